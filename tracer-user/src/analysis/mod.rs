@@ -1,0 +1,1 @@
+//! Reads a trace and answers a question. Never privileged.

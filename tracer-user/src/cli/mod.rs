@@ -1,0 +1,35 @@
+//! Flags, messages and progress.
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Records where the time went on a Linux host, and who is to blame.
+#[derive(Parser)]
+#[command(name = "tracer", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {}
+
+/// Runs the `tracer` command line. The first argument is the program's name.
+pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
+    let result: anyhow::Result<ExitCode> = match Cli::try_parse_from(arguments) {
+        Ok(cli) => match cli.command {},
+        Err(error) => Err(error.into()),
+    };
+    result.unwrap_or_else(|error| match error.downcast::<clap::Error>() {
+        Ok(usage) => {
+            let _ = usage.print();
+            ExitCode::from(if usage.use_stderr() { 2 } else { 0 })
+        }
+        Err(error) => {
+            eprintln!("tracer: {error:#}");
+            ExitCode::FAILURE
+        }
+    })
+}
