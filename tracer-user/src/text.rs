@@ -1,5 +1,6 @@
 //! Names from the kernel are arbitrary bytes. These make them storable and printable.
 
+use std::borrow::Cow;
 use std::fmt::Write;
 
 /// Valid UTF-8 as it is, and any other byte as `\xNN`.
@@ -17,4 +18,48 @@ pub fn from_bytes(bytes: &[u8]) -> String {
 /// The bytes before the first NUL, or all of them.
 pub fn until_nul(bytes: &[u8]) -> &[u8] {
     bytes.split(|&byte| byte == 0).next().unwrap_or(bytes)
+}
+
+/// Text that a terminal only displays: whatever would move the cursor, start an escape sequence,
+/// break the line or reorder it is spelled out, as `\n`, `\x1b` or `\u{202e}`.
+pub fn inert(text: &str) -> Cow<'_, str> {
+    if !text.contains(is_active) {
+        return Cow::Borrowed(text);
+    }
+    let mut inert = String::with_capacity(text.len());
+    for character in text.chars() {
+        let _ = match character {
+            _ if !is_active(character) => inert.write_char(character),
+            '\n' | '\r' | '\t' => write!(inert, "{}", character.escape_default()),
+            '\0'..='\x7f' => write!(inert, "\\x{:02x}", u32::from(character)),
+            _ => write!(inert, "{}", character.escape_unicode()),
+        };
+    }
+    Cow::Owned(inert)
+}
+
+/// Controls, the line and paragraph separators, and Unicode's `Bidi_Control` set.
+pub fn is_active(character: char) -> bool {
+    character.is_control()
+        || matches!(
+            character,
+            '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}'
+        )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn bytes_that_are_not_utf8_are_spelled_out() {
+        assert_eq!(from_bytes(b"a\xff\xc3\xa9\xc3"), "a\\xffé\\xc3");
+    }
+
+    #[test]
+    fn a_terminal_is_given_nothing_to_act_on() {
+        assert_eq!(inert("naïve \"名\" \\xff"), "naïve \"名\" \\xff");
+        assert_eq!(inert("\x1b[2J\r\n\x7f"), r"\x1b[2J\r\n\x7f");
+        assert_eq!(inert("\u{9b}a\u{202e}b"), r"\u{9b}a\u{202e}b");
+    }
 }

@@ -1,5 +1,7 @@
 //! Flags, messages and progress.
 
+mod units;
+
 use std::ffi::OsString;
 use std::process::ExitCode;
 
