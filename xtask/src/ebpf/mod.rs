@@ -1,0 +1,123 @@
+//! `cargo xtask ebpf`: builds the checked-in eBPF objects, the same bytes on every machine.
+
+mod strip;
+pub mod wrapper;
+
+use std::process::Command;
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::arch::Arch;
+use crate::command::{Run, cargo};
+use crate::paths;
+
+/// Another compiler or linker makes other bytes. Change these and rebuild the objects together.
+pub const RUSTC_VERSION: &str = "1.95.0";
+pub const LINKER_VERSION: &str = "0.10.3";
+
+const TARGET: &str = "bpfel-unknown-none";
+const OUTPUT: &str = "tracer-user/bpf";
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Rebuild and compare with what is checked in; write nothing
+    #[arg(long)]
+    pub check: bool,
+    /// Build only this one, leaving the other object and the hash of the sources as they are
+    #[arg(long)]
+    pub arch: Option<Arch>,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    require_tools()?;
+    let mut files = Vec::new();
+    for arch in Arch::selected(options.arch) {
+        files.push((format!("{OUTPUT}/tracer-{arch}.o"), build(arch)?));
+    }
+    if options.arch.is_none() {
+        files.push((format!("{OUTPUT}/sources.sha256"), hash_sources()?.into_bytes()));
+    }
+
+    let mut stale = Vec::new();
+    for (name, bytes) in files {
+        let path = paths::root().join(&name);
+        if fs::read(&path).is_ok_and(|old| old == bytes) {
+            println!("{name} is up to date");
+        } else if options.check {
+            stale.push(name);
+        } else {
+            fs::create_dir_all(paths::root().join(OUTPUT))?;
+            fs::write(&path, &bytes).with_context(|| format!("cannot write {name}"))?;
+            println!("wrote {name} ({} bytes)", bytes.len());
+        }
+    }
+    ensure!(
+        stale.is_empty(),
+        "not what the sources build: {}. Run `cargo xtask ebpf` and commit the result",
+        stale.join(", ")
+    );
+    Ok(())
+}
+
+fn require_tools() -> Result<()> {
+    let rustc = Command::new("rustc").arg("--version").read()?;
+    ensure!(
+        rustc.split_whitespace().nth(1) == Some(RUSTC_VERSION),
+        "the eBPF objects are made with rustc {RUSTC_VERSION}, and this is {}, which would make \
+         different bytes. Run `rustup toolchain install {RUSTC_VERSION}`, then use \
+         `cargo +{RUSTC_VERSION} xtask`",
+        rustc.trim()
+    );
+    ensure!(
+        has_linker(),
+        "the eBPF objects are made with bpf-linker {LINKER_VERSION}, which is not on PATH. \
+         `cargo xtask setup` installs it"
+    );
+    Ok(())
+}
+
+pub fn has_linker() -> bool {
+    let version = Command::new("bpf-linker").arg("--version").output();
+    version.is_ok_and(|output| {
+        let text = [output.stdout, output.stderr].concat();
+        String::from_utf8_lossy(&text).split_whitespace().any(|word| word == LINKER_VERSION)
+    })
+}
+
+fn build(arch: Arch) -> Result<Vec<u8>> {
+    cargo_for_bpf("build", arch)?.run()?;
+    let path = paths::target().join("ebpf").join(TARGET).join("ebpf/tracer-ebpf");
+    let object = fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
+    strip::without_dwarf(&object).with_context(|| format!("{} is malformed", path.display()))
+}
+
+fn cargo_for_bpf(subcommand: &str, arch: Arch) -> Result<Command> {
+    let arch = format!("--cfg=bpf_target_arch=\"{arch}\"");
+    let flags = [&arch, "-Ctarget-cpu=v3", "-Clink-arg=--btf"];
+    let mut cargo = cargo();
+    cargo
+        .args([subcommand, "--package=tracer-ebpf", "--bin=tracer-ebpf", "--profile=ebpf"])
+        .args(["--target", TARGET, "-Zbuild-std=core", "--target-dir"])
+        .arg(paths::target().join("ebpf"))
+        .env("RUSTC_BOOTSTRAP", "1")
+        .env("CARGO_INCREMENTAL", "0")
+        .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
+        .env("RUSTC_WRAPPER", env::current_exe()?)
+        .env(wrapper::REQUEST, "1");
+    Ok(cargo)
+}
+
+/// In the format of `sha256sum --check`, so that staleness shows without an eBPF toolchain.
+fn hash_sources() -> Result<String> {
+    let mut sha256sum = Command::new("sha256sum");
+    for package in ["tracer-common", "tracer-ebpf"] {
+        sha256sum.arg(format!("{package}/Cargo.toml"));
+        for file in paths::files_below(&paths::root().join(package).join("src"))? {
+            if file.extension().is_some_and(|extension| extension == "rs") {
+                sha256sum.arg(file.strip_prefix(paths::root())?);
+            }
+        }
+    }
+    sha256sum.current_dir(paths::root()).read()
+}

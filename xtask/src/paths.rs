@@ -1,0 +1,40 @@
+//! Where things are kept.
+
+use std::env;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+/// The top of the checkout.
+pub fn root() -> &'static Path {
+    let xtask = Path::new(env!("CARGO_MANIFEST_DIR"));
+    xtask.parent().unwrap_or(xtask)
+}
+
+/// Cargo's output directory.
+pub fn target() -> PathBuf {
+    root().join(env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
+}
+
+/// Downloads, which all of a user's checkouts share.
+pub fn cache() -> PathBuf {
+    let home = || env::home_dir().map_or_else(target, |home| home.join(".cache"));
+    let base = env::var_os("XDG_CACHE_HOME").filter(|dir| !dir.is_empty());
+    base.map_or_else(home, PathBuf::from).join("tracer-xtask")
+}
+
+/// Every file below `dir`, sorted.
+pub fn files_below(dir: &Path) -> Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(dir).with_context(|| format!("cannot list {}", dir.display()))? {
+        let entry = entry?;
+        if entry.file_type()?.is_dir() {
+            files.extend(files_below(&entry.path())?);
+        } else {
+            files.push(entry.path());
+        }
+    }
+    files.sort();
+    Ok(files)
+}
