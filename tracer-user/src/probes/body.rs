@@ -1,0 +1,157 @@
+//! Gathers all of a function's code: its symbol's extent, and the cold parts that lie elsewhere.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::image::Image;
+use super::instruction::{Flow, Instruction, Table};
+
+const MAX_PARTS: usize = 64;
+const MAX_INSTRUCTIONS: usize = 1 << 20;
+const MAX_CASES: usize = 1 << 18;
+
+pub struct Body {
+    pub entry: u64,
+    pub parts: Vec<Range<u64>>,
+    pub instructions: BTreeMap<u64, Instruction>,
+    /// Where each jump through a table of the function's own labels can go.
+    pub cases: BTreeMap<u64, Vec<u64>>,
+}
+
+impl Body {
+    pub fn gather(image: &Image, extent: Range<u64>) -> Result<Self> {
+        let mut body = Self {
+            entry: extent.start,
+            parts: Vec::new(),
+            instructions: BTreeMap::new(),
+            cases: BTreeMap::new(),
+        };
+        let mut next = Some(extent);
+        while let Some(part) = next {
+            ensure!(
+                body.parts.len() < MAX_PARTS && body.instructions.len() < MAX_INSTRUCTIONS,
+                "it is too large to follow"
+            );
+            let overlaps = |known: &Range<u64>| known.start < part.end && part.start < known.end;
+            ensure!(!body.parts.iter().any(overlaps), "its parts overlap at {:#x}", part.start);
+            body.instructions
+                .extend(image.decode(&part)?.into_iter().map(|each| (each.address, each)));
+            body.parts.push(part);
+            next = match body.part_behind_jumps(image) {
+                None => body.read_tables(image)?,
+                found => found,
+            };
+        }
+        Ok(body)
+    }
+
+    pub fn contains(&self, address: u64) -> bool {
+        self.parts.iter().any(|part| part.contains(&address))
+    }
+
+    /// Whether `address` is in the function, and not its start, which anyone may point to.
+    pub fn is_label(&self, address: u64) -> bool {
+        address != self.entry && self.contains(address)
+    }
+
+    fn part_behind_jumps(&self, image: &Image) -> Option<Range<u64>> {
+        self.instructions.values().find_map(|jump| {
+            let target = jump.flow.target().filter(|&target| !self.contains(target))?;
+            self.cold_part(image, jump, target, true)
+        })
+    }
+
+    /// The cold part at `target`, if that is one. `certain` says that `jump` does go there.
+    fn cold_part(
+        &self,
+        image: &Image,
+        jump: &Instruction,
+        target: u64,
+        certain: bool,
+    ) -> Option<Range<u64>> {
+        if let Some((symbol, name)) = image.symbols_at(target).next() {
+            let owner = cold_owner(name)?;
+            let ours = certain || image.symbols_at(self.entry).any(|(_, name)| name == owner);
+            return Some(symbol.extent()).filter(|extent| ours && !extent.is_empty());
+        }
+        // Without a name, a cold part is told from a static function by what no function does.
+        let extent = image.frames.piece(target).filter(|_| !image.is_stub(target))?.extent.clone();
+        let code = image.decode(&extent).ok()?;
+        let comes_back =
+            code.iter().filter_map(|each| each.flow.target()).any(|target| self.is_label(target));
+        let leaves = code.iter().any(|each| match each.flow.target() {
+            Some(target) => !extent.contains(&target),
+            None => !each.flow.falls_through() && each.flow != Flow::Trap,
+        });
+        // Code that never leaves gets no probe, so it does not matter whose it is.
+        let dead_end = !leaves && (target != extent.start || !matches!(jump.flow, Flow::Jump(_)));
+        (comes_back || (certain && (dead_end || image.frames.has_frame(jump.address))))
+            .then_some(extent)
+    }
+
+    /// Fills `cases`, or stops at a cold part that a table leads to.
+    fn read_tables(&mut self, image: &Image) -> Result<Option<Range<u64>>> {
+        let references: BTreeSet<u64> =
+            self.instructions.values().filter_map(|each| each.reference).collect();
+        let mut budget = MAX_CASES;
+        for jump in self.instructions.values() {
+            let Flow::Table(table) = &jump.flow else { continue };
+            let limit = references
+                .range(table.address.saturating_add(1)..)
+                .next()
+                .copied()
+                .unwrap_or(u64::MAX);
+            let mut cases = Vec::new();
+            for (index, target) in (0..).zip(entries(image, table, limit)) {
+                budget =
+                    budget.checked_sub(1).context("its jump tables are too large to follow")?;
+                // Only a relative table is known to hold labels before one has been seen.
+                let certain = index < table.checked && (table.relative || !cases.is_empty());
+                if self.is_label(target) && (certain || self.instructions.contains_key(&target)) {
+                    cases.push(target);
+                } else if self.contains(target) {
+                    ensure!(
+                        !certain,
+                        "the table of the jump at {:#x} leads back to its start",
+                        jump.address
+                    );
+                    break;
+                } else if self.parts.iter().any(|part| part.end == target)
+                    && (table.relative || !cases.is_empty())
+                {
+                    // Cases that cannot happen point just past the end.
+                } else if let Some(part) = self.cold_part(image, jump, target, certain) {
+                    return Ok(Some(part));
+                } else if certain {
+                    bail!(
+                        "the table of the jump at {:#x} leads out of the function, to {target:#x}",
+                        jump.address
+                    );
+                } else {
+                    break;
+                }
+            }
+            if !cases.is_empty() {
+                self.cases.insert(jump.address, cases);
+            }
+        }
+        Ok(None)
+    }
+}
+
+fn entries<'a>(image: &'a Image, table: &'a Table, limit: u64) -> impl Iterator<Item = u64> + 'a {
+    (table.address..limit).step_by(if table.relative { 4 } else { 8 }).map_while(|at| {
+        if table.relative {
+            Some(table.address.wrapping_add_signed(i32::from_le_bytes(image.data(at)?).into()))
+        } else {
+            image.pointer(at)
+        }
+    })
+}
+
+/// `f`, for `f.cold` and `f.cold.1`.
+pub fn cold_owner(name: &[u8]) -> Option<&[u8]> {
+    name.get(..name.windows(5).position(|window| window == b".cold")?)
+}

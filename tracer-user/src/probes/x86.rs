@@ -1,0 +1,168 @@
+//! Decodes x86-64, and recognises the jump tables that compilers emit.
+
+use anyhow::{Result, ensure};
+use iced_x86::{
+    Code, Decoder, DecoderOptions, EncodingKind, FlowControl, Instruction as Raw,
+    InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register,
+};
+
+use super::instruction::{Flow, Instruction, Table};
+
+/// How many instructions back the source of a register is looked for.
+const MAX_DISTANCE: usize = 4096;
+
+pub fn decode(code: &[u8], start: u64) -> Result<Vec<Instruction>> {
+    let all: Vec<Raw> =
+        Decoder::with_ip(64, code, start, DecoderOptions::NONE).into_iter().collect();
+    let mut info = InstructionInfoFactory::new();
+    let convert = |(index, raw): (usize, &Raw)| {
+        ensure!(!raw.is_invalid(), "the bytes at {:#x} are not an instruction", raw.ip());
+        let bytes = code.get(raw.ip().wrapping_sub(start) as usize..).unwrap_or_default();
+        Ok(Instruction {
+            address: raw.ip(),
+            end: raw.next_ip(),
+            flow: flow(raw, all.get(..index).unwrap_or_default()),
+            reference: reference(raw),
+            probeable: probeable(raw, bytes),
+            keeps_stack: !writes(&mut info, raw, Register::RSP),
+        })
+    };
+    all.iter().enumerate().map(convert).collect()
+}
+
+fn flow(raw: &Raw, before: &[Raw]) -> Flow {
+    let target = (raw.op0_kind() == OpKind::NearBranch64).then(|| raw.near_branch_target());
+    match (raw.mnemonic(), raw.flow_control()) {
+        (Mnemonic::Nop, _) => Flow::Nothing,
+        (Mnemonic::Endbr64, _) => Flow::Landing,
+        (Mnemonic::Int3 | Mnemonic::Hlt, _) | (_, FlowControl::Exception) => Flow::Trap,
+        (Mnemonic::Xbegin, _) | (_, FlowControl::ConditionalBranch) => {
+            target.map_or(Flow::Unknown, Flow::Branch)
+        }
+        (_, FlowControl::UnconditionalBranch) => target.map_or(Flow::Unknown, Flow::Jump),
+        (_, FlowControl::Call | FlowControl::IndirectCall) => Flow::Call(target),
+        (_, FlowControl::Return) if raw.code() == Code::Retnq => Flow::Return,
+        (_, FlowControl::IndirectBranch) if raw.code() == Code::Jmp_rm64 => indirect(raw, before),
+        (_, FlowControl::Return | FlowControl::IndirectBranch) => Flow::Unknown,
+        _ => Flow::Next,
+    }
+}
+
+fn indirect(jump: &Raw, before: &[Raw]) -> Flow {
+    let table =
+        |address, relative| Flow::Table(Table { address, relative, checked: range_check(before) });
+    let load = |load: &Raw, before: &[Raw]| {
+        let base = match (load.memory_base(), load.memory_index()) {
+            (_, Register::None) => None,
+            (Register::None, _) => Some(0),
+            (base, _) => constant(base, before),
+        };
+        base.map_or(Flow::Pointer, |base| {
+            table(base.wrapping_add(load.memory_displacement64()), false)
+        })
+    };
+    if jump.op0_kind() == OpKind::Memory {
+        return load(jump, before);
+    }
+    let Some((source, earlier)) = writer(jump.op0_register(), block(before)) else {
+        return Flow::Pointer;
+    };
+    let earlier =
+        before.get(..before.len() - block(before).len() + earlier.len()).unwrap_or_default();
+    let sum = |a, b| {
+        constant(a, earlier)
+            .or_else(|| constant(b, earlier))
+            .map_or(Flow::Unknown, |at| table(at, true))
+    };
+    match source.mnemonic() {
+        Mnemonic::Mov if source.op1_kind() == OpKind::Memory => load(source, earlier),
+        Mnemonic::Add if source.op1_kind() == OpKind::Register => {
+            sum(source.op1_register(), source.op0_register())
+        }
+        Mnemonic::Lea if source.memory_index() != Register::None => {
+            sum(source.memory_base(), source.memory_index())
+        }
+        Mnemonic::Add | Mnemonic::Sub => Flow::Unknown,
+        _ => Flow::Pointer,
+    }
+}
+
+/// The end of `before` that runs straight into what follows it.
+fn block(before: &[Raw]) -> &[Raw] {
+    let continues = |raw: &&Raw| {
+        matches!(raw.flow_control(), FlowControl::Next | FlowControl::ConditionalBranch)
+    };
+    let length = before.iter().rev().take(MAX_DISTANCE).take_while(continues).count();
+    before.get(before.len() - length..).unwrap_or_default()
+}
+
+/// The last instruction that writes `register`, and those before it.
+fn writer(register: Register, before: &[Raw]) -> Option<(&Raw, &[Raw])> {
+    let mut info = InstructionInfoFactory::new();
+    let distance =
+        before.iter().rev().take(MAX_DISTANCE).position(|raw| writes(&mut info, raw, register))?;
+    before.get(..before.len() - distance)?.split_last()
+}
+
+/// The address in `register`. A loop's is loaded ahead of it, perhaps with an epilogue between.
+fn constant(register: Register, before: &[Raw]) -> Option<u64> {
+    let loads = |raw: &Raw| raw.code() == Code::Lea_r64_m && raw.is_ip_rel_memory_operand();
+    let source = match writer(register, block(before)) {
+        Some((source, _)) => source,
+        None => before
+            .iter()
+            .rev()
+            .take(MAX_DISTANCE)
+            .find(|raw| loads(raw) && raw.op0_register() == register)?,
+    };
+    loads(source).then(|| source.ip_rel_memory_address())
+}
+
+/// The number of cases that a `cmp` and `ja` just before the jump let through.
+fn range_check(before: &[Raw]) -> u64 {
+    let mut recent = block(before)
+        .iter()
+        .rev()
+        .take(12)
+        .skip_while(|raw| raw.flow_control() == FlowControl::Next);
+    match (recent.next(), recent.find(|raw| raw.rflags_modified() != 0)) {
+        (Some(branch), Some(test))
+            if branch.mnemonic() == Mnemonic::Ja && test.mnemonic() == Mnemonic::Cmp =>
+        {
+            test.try_immediate(1).ok().and_then(|last| last.checked_add(1)).unwrap_or(0)
+        }
+        _ => 0,
+    }
+}
+
+fn writes(info: &mut InstructionInfoFactory, raw: &Raw, register: Register) -> bool {
+    info.info(raw).used_registers().iter().any(|used| {
+        used.register().full_register() == register
+            && !matches!(used.access(), OpAccess::Read | OpAccess::CondRead)
+    })
+}
+
+fn reference(raw: &Raw) -> Option<u64> {
+    (0..raw.op_count()).find_map(|operand| match raw.op_kind(operand) {
+        OpKind::Memory if matches!(raw.memory_base(), Register::RIP | Register::None) => {
+            Some(raw.memory_displacement64())
+        }
+        _ => None,
+    })
+}
+
+/// Follows `uprobe_init_insn` and `branch_setup_xol_ops`.
+fn probeable(raw: &Raw, bytes: &[u8]) -> bool {
+    let is_prefix = |byte: &&u8| matches!(byte, 0x26 | 0x2e | 0x36 | 0x3e | 0x40..=0x4f | 0x64..=0x67 | 0xf0 | 0xf2 | 0xf3);
+    let mut prefixes = bytes.iter().take_while(is_prefix);
+    let opcode = bytes.iter().find(|byte| !is_prefix(byte));
+    let branches = raw.flow_control() != FlowControl::Next || opcode == Some(&0x90);
+    // The kernel takes a VEX opcode for the one-byte one: it would emulate `vpor` as `jmp`.
+    raw.encoding() == EncodingKind::Legacy
+        && !prefixes.any(|byte| matches!(byte, 0x26 | 0x2e | 0x36 | 0x3e | 0xf0) || (*byte == 0x66 && branches))
+        && !matches!(raw.flow_control(), FlowControl::Interrupt | FlowControl::Exception | FlowControl::XbeginXabortXend)
+        && !raw.is_privileged()
+        // `mov ss` masks the single-step trap, and `xchg r8, rax` would be emulated as a no-op.
+        && opcode != Some(&0x8e)
+        && (opcode != Some(&0x90) || raw.mnemonic() != Mnemonic::Xchg)
+}
