@@ -15,6 +15,13 @@ impl Arch {
     pub fn selected(choice: Option<Self>) -> Vec<Self> {
         choice.map_or(vec![Self::X86_64, Self::Aarch64], |arch| vec![arch])
     }
+
+    pub fn debian(self) -> &'static str {
+        match self {
+            Self::X86_64 => "amd64",
+            Self::Aarch64 => "arm64",
+        }
+    }
 }
 
 impl fmt::Display for Arch {

@@ -1,6 +1,7 @@
 //! Running other programs, with errors that say which one failed.
 
 use std::env;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
@@ -20,6 +21,36 @@ pub fn cargo() -> Command {
         }
     }
     cargo
+}
+
+/// Runs a cargo command that builds, and returns the programs of the targets `names`.
+pub fn build<const N: usize>(cargo: &mut Command, names: [&str; N]) -> Result<[PathBuf; N]> {
+    let messages = cargo.arg("--message-format=json-render-diagnostics").read()?;
+    let mut programs = [const { PathBuf::new() }; N];
+    for (program, name) in programs.iter_mut().zip(names) {
+        *program = messages
+            .lines()
+            .filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok())
+            .filter(|message| message["target"]["name"] == name)
+            .find_map(|message| message["executable"].as_str().map(PathBuf::from))
+            .with_context(|| format!("cargo built no program named {name}"))?;
+    }
+    Ok(programs)
+}
+
+/// Compiles each `sources/NAME.c` into `output/NAME`.
+pub fn compile_workloads(cc: &Path, sources: &Path, output: &Path) -> Result<()> {
+    for source in paths::files_below(sources)? {
+        if let Some(name) = source.file_stem()
+            && source.extension().is_some_and(|extension| extension == "c")
+        {
+            Command::new(cc)
+                .args(["-O2", "-g", "-fno-omit-frame-pointer", "-pthread", "-o"])
+                .args([&output.join(name), &source])
+                .run()?;
+        }
+    }
+    Ok(())
 }
 
 pub trait Run {

@@ -4,6 +4,9 @@ mod arch;
 mod command;
 mod ebpf;
 mod paths;
+mod table;
+mod toolchain;
+mod vm;
 
 use std::process::ExitCode;
 
@@ -14,6 +17,8 @@ use clap::Parser;
 enum Task {
     /// Build the eBPF objects that are checked in under tracer-user/bpf
     Ebpf(ebpf::Options),
+    /// Run the kernel-facing tests, or a command, on other kernels under QEMU
+    Vm(vm::Options),
 }
 
 fn main() -> ExitCode {
@@ -30,5 +35,6 @@ fn main() -> ExitCode {
 fn run() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Ebpf(options) => ebpf::run(&options),
+        Task::Vm(options) => vm::run(&options),
     }
 }

@@ -24,6 +24,29 @@ pub fn cache() -> PathBuf {
     base.map_or_else(home, PathBuf::from).join("tracer-xtask")
 }
 
+/// Makes `dir` exist and be empty.
+pub fn empty(dir: &Path) -> Result<()> {
+    if dir.exists() {
+        fs::remove_dir_all(dir).with_context(|| format!("cannot remove {}", dir.display()))?;
+    }
+    fs::create_dir_all(dir).with_context(|| format!("cannot create {}", dir.display()))
+}
+
+/// The cache's directory `name`, which `fill` is asked to fill unless an earlier call finished.
+pub fn cached(name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+    let dir = cache().join(name);
+    let done = dir.join(".complete");
+    fs::create_dir_all(cache()).with_context(|| format!("cannot create {}", cache().display()))?;
+    let lock = fs::File::create(cache().join(format!("{name}.lock")))?;
+    lock.lock()?;
+    if !done.exists() {
+        empty(&dir)?;
+        fill(&dir)?;
+        fs::write(done, "")?;
+    }
+    Ok(dir)
+}
+
 /// Every file below `dir`, sorted.
 pub fn files_below(dir: &Path) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();

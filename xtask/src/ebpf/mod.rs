@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::arch::Arch;
 use crate::command::{Run, cargo};
-use crate::paths;
+use crate::{paths, toolchain};
 
 /// Another compiler or linker makes other bytes. Change these and rebuild the objects together.
 pub const RUSTC_VERSION: &str = "1.95.0";
@@ -98,13 +98,13 @@ fn cargo_for_bpf(subcommand: &str, arch: Arch) -> Result<Command> {
     let mut cargo = cargo();
     cargo
         .args([subcommand, "--package=tracer-ebpf", "--bin=tracer-ebpf", "--profile=ebpf"])
-        .args(["--target", TARGET, "-Zbuild-std=core", "--target-dir"])
+        .args(["--target", TARGET, "--target-dir"])
         .arg(paths::target().join("ebpf"))
-        .env("RUSTC_BOOTSTRAP", "1")
         .env("CARGO_INCREMENTAL", "0")
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
         .env("RUSTC_WRAPPER", env::current_exe()?)
         .env(wrapper::REQUEST, "1");
+    toolchain::build_std(&mut cargo, "core")?;
     Ok(cargo)
 }
 

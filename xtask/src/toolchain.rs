@@ -1,0 +1,56 @@
+//! The optional parts of the Rust toolchain, and what stands in where rustup cannot supply them.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::command::Run;
+use crate::ebpf::RUSTC_VERSION;
+use crate::paths;
+
+pub const ARM64_TARGET: &str = "aarch64-unknown-linux-gnu";
+const LIBRARY: &str = "lib/rustlib/src/rust/library";
+
+fn sysroot() -> Result<PathBuf> {
+    Ok(Command::new("rustc").args(["--print", "sysroot"]).read()?.trim_end().into())
+}
+
+fn rustup_add(kind: &str, name: &str) -> bool {
+    eprintln!("Installing {name} with rustup");
+    Command::new("rustup").args([kind, "add", name]).succeeds()
+}
+
+/// The standard library's sources, which are installed if need be.
+pub fn library_sources() -> Result<PathBuf> {
+    let in_sysroot = sysroot()?.join(LIBRARY);
+    let name = format!("rust-src-{RUSTC_VERSION}");
+    let in_cache = paths::cache().join(&name).join("prefix").join(LIBRARY);
+    if in_sysroot.exists() || (!in_cache.exists() && rustup_add("component", "rust-src")) {
+        return Ok(in_sysroot);
+    }
+    paths::cached(&name, |dir| {
+        eprintln!("rustup could not; installing rust-src from conda-forge");
+        Command::new("micromamba")
+            .args(["create", "--yes", "--quiet", "--no-deps", "--channel=conda-forge", "--prefix"])
+            .arg(dir.join("prefix"))
+            .arg(format!("rust-src={RUSTC_VERSION}"))
+            .run()
+    })?;
+    Ok(in_cache)
+}
+
+/// Makes `cargo` compile the standard library's `crates` from source.
+pub fn build_std(cargo: &mut Command, crates: &str) -> Result<()> {
+    cargo
+        .arg(format!("-Zbuild-std={crates}"))
+        .env("RUSTC_BOOTSTRAP", "1")
+        .env("__CARGO_TESTS_ONLY_SRC_ROOT", library_sources()?);
+    Ok(())
+}
+
+/// Whether a prebuilt standard library for arm64 is there, after trying to install one.
+pub fn obtain_arm64_std() -> Result<bool> {
+    let installed = sysroot()?.join("lib/rustlib").join(ARM64_TARGET).exists();
+    Ok(installed || rustup_add("target", ARM64_TARGET))
+}

@@ -1,0 +1,115 @@
+//! What guests are made of: kernels, BusyBox, QEMU and the cross compiler, fetched once each.
+
+use std::cell::OnceCell;
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use super::Guest;
+use super::apt::Apt;
+use crate::arch::Arch;
+use crate::paths;
+
+#[derive(Default)]
+pub struct Downloads {
+    /// Not set up until something is missing from the cache.
+    apt: OnceCell<Apt>,
+}
+
+impl Downloads {
+    fn apt(&self) -> Result<&Apt> {
+        if let Some(apt) = self.apt.get() {
+            return Ok(apt);
+        }
+        let apt = Apt::new(paths::target().join("vm/apt"))?;
+        Ok(self.apt.get_or_init(|| apt))
+    }
+
+    pub fn kernel(&self, guest: Guest) -> Result<PathBuf> {
+        let (series, arch) = (guest.kernel.to_string(), guest.arch.debian());
+        let dir = paths::cached(&format!("linux-{series}-{arch}"), |dir| {
+            let series = series.replace('.', r"\.");
+            let pattern = format!(r"^linux-image-{series}\.[0-9].*-cloud-{arch}-unsigned$");
+            let package = self.apt()?.newest(&pattern)?;
+            eprintln!("Fetching {package}");
+            self.apt()?.unpack(&[format!("{package}:{arch}")], dir)?;
+            // Guests load no modules.
+            for modules in ["lib", "usr"].map(|name| dir.join(name)) {
+                if modules.exists() {
+                    fs::remove_dir_all(modules)?;
+                }
+            }
+            Ok(())
+        })?;
+        let is_image = |file: &PathBuf| {
+            file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"vmlinuz-"))
+        };
+        let image = paths::files_below(&dir)?.into_iter().find(is_image);
+        image.with_context(|| format!("{} holds no kernel; remove it", dir.display()))
+    }
+
+    pub fn busybox(&self, arch: Arch) -> Result<PathBuf> {
+        let dir = paths::cached(&format!("busybox-{}", arch.debian()), |dir| {
+            self.apt()?.unpack(&[format!("busybox-static:{}", arch.debian())], dir)
+        })?;
+        let mut places = ["bin/busybox", "usr/bin/busybox"].map(|name| dir.join(name)).into_iter();
+        places.find(|place| place.exists()).context("busybox-static holds no busybox")
+    }
+
+    pub fn qemu(&self, arch: Arch) -> Result<PathBuf> {
+        let firmware = r#"-L "$root/usr/share/qemu" -L "$root/usr/share/seabios""#;
+        let programs = [("qemu-system-x86_64", firmware), ("qemu-system-aarch64", firmware)];
+        let packages = [
+            "qemu-system-x86",
+            "qemu-system-arm",
+            "qemu-system-common",
+            "qemu-system-data",
+            "seabios",
+        ];
+        Ok(self.tools("qemu", &packages, &programs)?.join(format!("qemu-system-{arch}")))
+    }
+
+    /// The C toolchain whose programs run in guests of `arch`.
+    pub fn compiler(&self, arch: Arch) -> Result<Compiler> {
+        if arch == Arch::X86_64 {
+            let libraries = "/lib/x86_64-linux-gnu".into();
+            return Ok(Compiler { cc: "cc".into(), ar: "ar".into(), libraries });
+        }
+        let (cc, ar) = ("aarch64-linux-gnu-gcc", "aarch64-linux-gnu-ar");
+        let packages = ["gcc-aarch64-linux-gnu", "libc6-dev-arm64-cross"];
+        let dir = self.tools("gcc-arm64", &packages, &[(cc, r#"--sysroot="$root""#), (ar, "")])?;
+        let libraries = dir.join("usr/aarch64-linux-gnu/lib");
+        Ok(Compiler { cc: dir.join(cc), ar: dir.join(ar), libraries })
+    }
+
+    /// Unpacks `packages`, and beside them writes a launcher for each of `programs`.
+    fn tools(&self, name: &str, packages: &[&str], programs: &[(&str, &str)]) -> Result<PathBuf> {
+        paths::cached(name, |dir| {
+            eprintln!("Fetching {}", packages.join(", "));
+            let apt = self.apt()?;
+            apt.unpack(&apt.with_dependencies(packages)?, dir)?;
+            programs.iter().try_for_each(|(program, flags)| write_launcher(dir, program, flags))
+        })
+    }
+}
+
+pub struct Compiler {
+    pub cc: PathBuf,
+    pub ar: PathBuf,
+    /// Holds the loader and the C library.
+    pub libraries: PathBuf,
+}
+
+fn write_launcher(dir: &Path, program: &str, flags: &str) -> Result<()> {
+    let script = format!(
+        r#"#!/bin/sh
+root=$(dirname "$0")
+export LD_LIBRARY_PATH="$root/usr/lib/x86_64-linux-gnu:$root/lib/x86_64-linux-gnu"
+exec "$root/usr/bin/{program}" {flags} "$@"
+"#
+    );
+    fs::write(dir.join(program), script)?;
+    Ok(fs::set_permissions(dir.join(program), fs::Permissions::from_mode(0o755))?)
+}

@@ -1,0 +1,169 @@
+//! `cargo xtask vm`: the kernel-facing tests on Debian's kernels, under emulation.
+
+mod apt;
+mod downloads;
+mod qemu;
+mod results;
+mod root;
+
+use std::fmt;
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+
+use crate::arch::Arch;
+use downloads::Downloads;
+use qemu::{MARK, Machine, Qemu};
+use results::Outcomes;
+use root::Root;
+
+const TIMEOUT_SECONDS: u32 = 1200;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Only this kernel
+    #[arg(long)]
+    kernel: Option<Kernel>,
+    /// Only this architecture
+    #[arg(long)]
+    arch: Option<Arch>,
+    /// Only the tests whose names contain this
+    #[arg(default_value = "", hide_default_value = true)]
+    filter: String,
+    /// Run this shell command instead, with tracer, kernel-tests and the workloads on PATH
+    #[arg(long, value_name = "COMMAND", conflicts_with = "filter")]
+    run: Option<String>,
+    /// The machine for --run [default: main]
+    #[arg(long, requires = "run")]
+    machine: Option<Machine>,
+    /// Fail a boot that takes longer
+    #[arg(long, value_name = "SECONDS", default_value_t = TIMEOUT_SECONDS)]
+    timeout: u32,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Kernel {
+    #[value(name = "6.1")]
+    V6_1,
+    #[value(name = "6.12")]
+    V6_12,
+}
+
+#[derive(Clone, Copy)]
+struct Guest {
+    kernel: Kernel,
+    arch: Arch,
+}
+
+impl fmt::Display for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(self.to_possible_value().ok_or(fmt::Error)?.get_name())
+    }
+}
+
+impl fmt::Display for Guest {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} {}", self.kernel, self.arch)
+    }
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let mut guests = Vec::new();
+    for arch in Arch::selected(options.arch) {
+        let kernels = Kernel::value_variants().iter().copied();
+        let kernels = kernels.filter(|&kernel| options.kernel.is_none_or(|only| only == kernel));
+        guests.extend(kernels.map(|kernel| Guest { kernel, arch }));
+    }
+    match &options.run {
+        Some(job) => {
+            run_job(&guests, options.machine.unwrap_or(Machine::Main), job, options.timeout)
+        }
+        None => run_tests(&guests, &options.filter, options.timeout),
+    }
+}
+
+fn run_job(guests: &[Guest], machine: Machine, job: &str, timeout: u32) -> Result<()> {
+    ensure!(
+        guests.iter().all(|guest| machine.exists_on(guest.arch)),
+        "only the arm64 guests have a PMU; add --arch aarch64"
+    );
+    let faults = for_each(guests, timeout, |qemu| {
+        eprintln!("Booting {}", qemu.guest);
+        Ok(qemu.boot(machine, job)?.faults)
+    })?;
+    conclude(&faults)
+}
+
+fn run_tests(guests: &[Guest], filter: &str, timeout: u32) -> Result<()> {
+    let mut matrix = Vec::new();
+    let mut faults = for_each(guests, timeout, |qemu| {
+        let (outcomes, faults) = test_guest(qemu, filter)?;
+        matrix.push((qemu.guest.to_string(), outcomes));
+        Ok(faults)
+    })?;
+    println!("\n{}", results::matrix(&matrix));
+    if !matrix.iter().any(|(_, outcomes)| results::any_ran(outcomes)) {
+        faults.push("no test ran".into());
+    }
+    conclude(&faults)
+}
+
+fn test_guest(qemu: &Qemu, filter: &str) -> Result<(Outcomes, Vec<String>)> {
+    let (mut outcomes, mut faults) = (Outcomes::new(), Vec::new());
+    let mut output = String::new();
+    for &machine in Machine::value_variants() {
+        let name = machine.name();
+        // The first boot says which of the others the filter leaves anything for.
+        let wanted = machine == Machine::Main
+            || filter.is_empty()
+            || output.contains(&format!("{MARK}elsewhere {name}\n"));
+        if !wanted || !machine.exists_on(qemu.guest.arch) {
+            continue;
+        }
+        // Lockdown cannot be undone, so its tests come last.
+        let groups = if machine == Machine::Main { "main lockdown" } else { name };
+        let job = format!("run-tests '{}' {groups}", filter.replace('\'', r"'\''"));
+
+        eprintln!("Booting {} ({name})", qemu.guest);
+        let start = Instant::now();
+        let mut boot = qemu.boot(machine, &job)?;
+        eprintln!("{} ({name}) took {} s", qemu.guest, start.elapsed().as_secs());
+
+        let found = results::parse(&boot.output);
+        if boot.faults.is_empty() && results::any_failed(&found) {
+            boot.faults.push(format!("not every test of the {name} boot finished"));
+        }
+        if filter.is_empty() && !results::any_ran(&found) {
+            boot.faults.push(format!("the {name} boot ran no test"));
+        }
+        outcomes.extend(found);
+        faults.extend(boot.faults);
+        output += &boot.output;
+    }
+    Ok((outcomes, faults))
+}
+
+/// Calls `visit` on each guest, and gathers the faults that it returns.
+fn for_each(
+    guests: &[Guest],
+    timeout_seconds: u32,
+    mut visit: impl FnMut(&Qemu) -> Result<Vec<String>>,
+) -> Result<Vec<String>> {
+    ensure!(cfg!(target_arch = "x86_64"), "guests can only be built on an x86-64 machine");
+    let downloads = &Downloads::default();
+    let mut faults = Vec::new();
+    for alike in guests.chunk_by(|a, b| a.arch == b.arch) {
+        let root = &Root::build(alike[0].arch, downloads)?;
+        for &guest in alike {
+            let found = visit(&Qemu { guest, root, downloads, timeout_seconds })?;
+            faults.extend(found.iter().map(|fault| format!("{guest}: {fault}")));
+        }
+    }
+    Ok(faults)
+}
+
+fn conclude(faults: &[String]) -> Result<()> {
+    ensure!(faults.is_empty(), "{}", faults.join("\n       "));
+    Ok(())
+}

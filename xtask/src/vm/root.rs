@@ -1,0 +1,89 @@
+//! A guest's root file system: BusyBox, the C library, tracer, its tests and their workloads.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use super::downloads::{Compiler, Downloads};
+use crate::arch::Arch;
+use crate::command::{self, Run, cargo};
+use crate::{paths, toolchain};
+
+const PASSWD: &str = "root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/nonexistent:/bin/sh\n";
+const GROUP: &str = "root:x:0:\nnogroup:x:65534:\n";
+
+pub struct Root {
+    dir: PathBuf,
+}
+
+impl Root {
+    pub fn build(arch: Arch, downloads: &Downloads) -> Result<Self> {
+        let compiler = downloads.compiler(arch)?;
+        let [tracer, tests] = build_programs(arch, &compiler)?;
+
+        let dir = paths::target().join(format!("vm/root-{arch}"));
+        paths::empty(&dir)?;
+        for name in "bin dev etc lib opt/tracer opt/workloads proc root run sys tmp usr".split(' ')
+        {
+            fs::create_dir_all(dir.join(name))?;
+        }
+        for (link, to) in [("sbin", "bin"), ("usr/bin", "../bin"), ("lib64", "lib")] {
+            symlink(to, dir.join(link))?;
+        }
+        fs::write(dir.join("etc/passwd"), PASSWD)?;
+        fs::write(dir.join("etc/group"), GROUP)?;
+
+        let install = |from: &Path, to: &str| {
+            fs::copy(from, dir.join(to)).with_context(|| format!("cannot copy {}", from.display()))
+        };
+        install(&downloads.busybox(arch)?, "bin/busybox")?;
+        install(&paths::root().join("xtask/guest/init"), "init")?;
+        install(&paths::root().join("xtask/guest/run-tests"), "opt/tracer/run-tests")?;
+        install(&tracer, "opt/tracer/tracer")?;
+        install(&tests, "opt/tracer/kernel-tests")?;
+        let loader = match arch {
+            Arch::X86_64 => "ld-linux-x86-64.so.2",
+            Arch::Aarch64 => "ld-linux-aarch64.so.1",
+        };
+        for library in [loader, "libc.so.6", "libm.so.6", "libgcc_s.so.1"] {
+            install(&compiler.libraries.join(library), &format!("lib/{library}"))?;
+        }
+        let workloads = paths::root().join("tracer-user/tests/workloads");
+        command::compile_workloads(&compiler.cc, &workloads, &dir.join("opt/workloads"))?;
+
+        // Whatever the umask here, tests also run programs as nobody.
+        Command::new("chmod").args(["-R", "a+rX"]).arg(&dir).run()?;
+        Ok(Self { dir })
+    }
+
+    /// Writes a disk image that runs the shell script `job` once it has booted.
+    pub fn write_image(&self, job: &str, image: &Path) -> Result<()> {
+        fs::write(self.dir.join("job"), job)?;
+        fs::File::create(image)?.set_len(4 << 30)?;
+        Command::new("/sbin/mke2fs")
+            .args(["-q", "-t", "ext4", "-d"])
+            .arg(&self.dir)
+            .arg(image)
+            .run()
+    }
+}
+
+/// In the profile of `cargo test`, so that the x86-64 guests need no build of their own.
+fn build_programs(arch: Arch, compiler: &Compiler) -> Result<[PathBuf; 2]> {
+    let mut cargo = cargo();
+    cargo.args(["test", "--no-run", "--package=tracer-user", "--test=kernel"]);
+    if arch == Arch::Aarch64 {
+        cargo
+            .args(["--target", toolchain::ARM64_TARGET])
+            .env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", &compiler.cc)
+            .env("CC_aarch64_unknown_linux_gnu", &compiler.cc)
+            .env("AR_aarch64_unknown_linux_gnu", &compiler.ar);
+        if !toolchain::obtain_arm64_std()? {
+            toolchain::build_std(&mut cargo, "std")?;
+        }
+    }
+    command::build(&mut cargo, ["tracer", "kernel"])
+}
