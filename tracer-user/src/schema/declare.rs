@@ -4,7 +4,7 @@ macro_rules! tables {
     ($(
         $(#[doc = $doc:literal])+
         $table:ident: $Row:ident {
-            $($(#[doc = $column_doc:literal])+ $column:ident: $type:ty,)+
+            $($(#[doc = $column_doc:literal])+ $column:ident: $type:ty $(= $pattern:ident)?,)+
         }
     )+) => {
         $(
@@ -13,21 +13,83 @@ macro_rules! tables {
             pub struct $Row {
                 $($(#[doc = $column_doc])+ pub $column: $type,)+
             }
+
+            impl $crate::schema::Table for $Row {
+                const INFO: &'static $crate::schema::TableInfo = &$crate::schema::TableInfo {
+                    name: stringify!($table),
+                    doc: concat!($($doc),+).trim_ascii(),
+                    columns: &[$($crate::schema::ColumnInfo {
+                        name: stringify!($column),
+                        doc: concat!($($column_doc),+).trim_ascii(),
+                        kind: <$type as $crate::schema::Value>::KIND,
+                        pattern: $crate::schema::declare::pattern!($($pattern)?),
+                    },)+],
+                };
+
+                fn split(rows: &[Self], columns: &mut [$crate::schema::Cells]) {
+                    if let [$($column),+] = columns {
+                        $(rows.iter().for_each(|row| $crate::schema::Value::put(&row.$column, $column));)+
+                    }
+                }
+
+                #[inline]
+                fn join(columns: &mut [$crate::schema::Cursor]) -> Option<Self> {
+                    let [$($column),+] = columns else { return None };
+                    Some(Self { $($column: $crate::schema::Value::take($column)?,)+ })
+                }
+            }
         )+
+
+        /// Every table, in the order declared.
+        pub const TABLES: &[&$crate::schema::TableInfo] = &[$(<$Row as $crate::schema::Table>::INFO,)+];
 
         /// Finished rows on their way to the store.
         #[derive(Clone, Debug, Default)]
         pub struct Rows {
             $(pub $table: Vec<$Row>,)+
         }
+
+        impl Rows {
+            /// Hands every table's rows to `sink`. The vectors keep their capacity.
+            pub fn drain_into(&mut self, sink: &mut impl $crate::schema::Sink) -> anyhow::Result<()> {
+                $(if !self.$table.is_empty() {
+                    sink.accept(&self.$table)?;
+                    self.$table.clear();
+                })+
+                Ok(())
+            }
+        }
+    };
+}
+
+macro_rules! pattern {
+    () => {
+        $crate::schema::Pattern::Repeating
+    };
+    ($pattern:ident) => {
+        $crate::schema::Pattern::$pattern
     };
 }
 
 macro_rules! ids {
-    ($($(#[doc = $doc:literal])+ $Id:ident;)+) => {$(
+    ($($(#[doc = $doc:literal])+ $Id:ident in $table:ident;)+) => {$(
         $(#[doc = $doc])+
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub struct $Id(pub i64);
+
+        impl $crate::schema::Value for $Id {
+            const KIND: $crate::schema::Kind = $crate::schema::Kind::of($crate::schema::Scalar::Id(stringify!($table)));
+
+            #[inline]
+            fn put(&self, cells: &mut $crate::schema::Cells) {
+                cells.numbers.push(self.0);
+            }
+
+            #[inline]
+            fn take(cursor: &mut $crate::schema::Cursor) -> Option<Self> {
+                cursor.number().map(Self)
+            }
+        }
     )+};
 }
 
@@ -40,16 +102,38 @@ macro_rules! words {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub enum $Set {
             $($(#[doc = $word_doc])+ $Word,)+
+            /// A word from a later version. The recorder never writes it.
+            Unrecognized,
         }
 
         impl $Set {
             pub fn as_str(self) -> &'static str {
                 match self {
                     $(Self::$Word => $text,)+
+                    Self::Unrecognized => $crate::schema::UNRECOGNIZED,
                 }
+            }
+        }
+
+        impl $crate::schema::Value for $Set {
+            const KIND: $crate::schema::Kind = $crate::schema::Kind::of($crate::schema::Scalar::Word(&$crate::schema::WordSet {
+                name: stringify!($Set),
+                doc: concat!($($doc),+).trim_ascii(),
+                words: &[$(($text, concat!($($word_doc),+).trim_ascii()),)+],
+            }));
+
+            #[inline]
+            fn put(&self, cells: &mut $crate::schema::Cells) {
+                cells.numbers.push(*self as i64);
+            }
+
+            #[inline]
+            fn take(cursor: &mut $crate::schema::Cursor) -> Option<Self> {
+                let word = [$(Self::$Word),+].get(cursor.number()? as usize).copied();
+                Some(word.unwrap_or(Self::Unrecognized))
             }
         }
     )+};
 }
 
-pub(super) use {ids, tables, words};
+pub(super) use {ids, pattern, tables, words};

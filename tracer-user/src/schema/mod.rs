@@ -1,9 +1,13 @@
 //! The tables of a trace, declared once, as plain rows. Knows neither the kernel nor Parquet.
 
+mod cells;
 mod declare;
+mod info;
 mod tables;
 mod values;
 
+pub use cells::{Cells, Cursor, Value};
+pub use info::*;
 pub use tables::*;
 pub use values::*;
 

@@ -10,7 +10,7 @@ tables! {
     /// The trace itself.
     traces: Trace {
         /// When the trace begins.
-        ts: Nanos,
+        ts: Nanos = Rising,
         /// Shared by the traces of one run of the recorder.
         recording_id: Name,
         /// The host name.
@@ -40,7 +40,7 @@ tables! {
         /// The parent process, if it is in the trace.
         parent_process_id: Option<ProcessId>,
         /// From when this row describes the thread.
-        since: Nanos,
+        since: Nanos = Rising,
         /// The process id in the recorder's PID namespace. NULL for `[outside]`.
         pid: Option<i32>,
         /// The thread id in the recorder's PID namespace.
@@ -74,9 +74,9 @@ tables! {
     /// A stretch on a CPU. Idle time has none.
     runs: Run {
         /// When it began.
-        ts: Nanos,
+        ts: Nanos = Rising,
         /// How long it lasted.
-        dur: Nanos,
+        dur: Nanos = Measured,
         /// The CPU.
         cpu: i32,
         /// Who ran.
@@ -88,9 +88,9 @@ tables! {
     /// A stretch off the CPU: blocked first, then runnable for its last `runq_dur + throttled_dur`.
     waits: Wait {
         /// When it began.
-        ts: Nanos,
+        ts: Nanos = Rising,
         /// How long it lasted.
-        dur: Nanos,
+        dur: Nanos = Measured,
         /// Who waited.
         task_id: TaskId,
         /// The `end_state` before it, or `new`.
@@ -100,9 +100,9 @@ tables! {
         /// The name of the system call that it blocked in.
         syscall: Option<Syscall>,
         /// Time runnable but waiting for a CPU. NULL if the wakeup was not seen.
-        runq_dur: Option<Nanos>,
+        runq_dur: Option<Nanos> = Measured,
         /// Time held back by a CPU quota. Where NULL, that time is in `runq_dur`.
-        throttled_dur: Option<Nanos>,
+        throttled_dur: Option<Nanos> = Measured,
         /// Where it ran next.
         cpu: Option<i32>,
         /// Who had that CPU just before. NULL: idle.
@@ -120,7 +120,7 @@ tables! {
     /// A new thread or process.
     forks: Fork {
         /// When.
-        ts: Nanos,
+        ts: Nanos = Rising,
         /// The creator.
         task_id: TaskId,
         /// The new thread.
@@ -130,7 +130,7 @@ tables! {
     /// An exec.
     execs: Exec {
         /// When.
-        ts: Nanos,
+        ts: Nanos = Rising,
         /// The task after the exec.
         task_id: TaskId,
         /// The path that was passed to `execve`.
@@ -144,7 +144,7 @@ tables! {
     /// A thread's exit.
     exits: Exit {
         /// When.
-        ts: Nanos,
+        ts: Nanos = Rising,
         /// Who exited.
         task_id: TaskId,
         /// The exit code. NULL after a fatal signal.
@@ -152,11 +152,11 @@ tables! {
         /// The fatal signal.
         signal: Option<i32>,
         /// The thread's CPU time over its whole life.
-        thread_cpu_dur: Option<Nanos>,
+        thread_cpu_dur: Option<Nanos> = Measured,
         /// True on a process's last thread, where `code` and `signal` are the process's.
         process_exit: bool,
         /// The process's CPU time over its whole life.
-        process_cpu_dur: Option<Nanos>,
+        process_cpu_dur: Option<Nanos> = Measured,
         /// The process's peak resident memory, in bytes.
         max_rss: Option<i64>,
     }
@@ -164,7 +164,7 @@ tables! {
     /// A counter or clock sample.
     samples: Sample {
         /// When.
-        ts: Nanos,
+        ts: Nanos = Rising,
         /// The CPU.
         cpu: i32,
         /// Who was running.
@@ -172,9 +172,9 @@ tables! {
         /// The event, as perf spells it.
         event: Name,
         /// How many events the sample stands for.
-        period: i64,
+        period: i64 = Measured,
         /// The CPU time that a `cycles` or clock sample stands for.
-        cpu_dur: Option<Nanos>,
+        cpu_dur: Option<Nanos> = Measured,
         /// Where it was.
         stack_id: Option<StackId>,
     }
@@ -214,7 +214,7 @@ tables! {
     /// An executable mapping.
     mappings: Mapping {
         /// When it was mapped or inherited, or first seen.
-        ts: Nanos,
+        ts: Nanos = Rising,
         /// Whose it is.
         process_id: ProcessId,
         /// Its first address.
@@ -232,11 +232,11 @@ tables! {
     /// A probed call or span.
     calls: Call {
         /// This row.
-        call_id: CallId,
+        call_id: CallId = Rising,
         /// When it was entered.
-        ts: Nanos,
+        ts: Nanos = Rising,
         /// How long it took. NULL unless it ended in `return` or `tail_call`.
-        dur: Option<Nanos>,
+        dur: Option<Nanos> = Measured,
         /// The thread at entry.
         task_id: TaskId,
         /// The thread at the end.
@@ -252,7 +252,7 @@ tables! {
         /// How it ended.
         ended: Ended,
         /// Its time on a CPU, if it is known to have had its thread throughout.
-        cpu_dur: Option<Nanos>,
+        cpu_dur: Option<Nanos> = Measured,
         /// Its first integer arguments.
         args: Option<Vec<i64>>,
         /// Its integer return value.
@@ -262,9 +262,9 @@ tables! {
     /// A counter, from one switch to the next.
     counters: Counter {
         /// When the stretch began.
-        ts: Nanos,
+        ts: Nanos = Rising,
         /// How long it lasted.
-        dur: Nanos,
+        dur: Nanos = Measured,
         /// The CPU.
         cpu: i32,
         /// Who ran.
@@ -272,7 +272,7 @@ tables! {
         /// The event.
         event: Name,
         /// The count, scaled for multiplexing. NULL if the counter never ran.
-        value: Option<i64>,
+        value: Option<i64> = Measured,
         /// The share of the stretch for which the counter ran.
         running_ratio: Option<f64>,
     }
@@ -280,19 +280,19 @@ tables! {
     /// A counter over one call.
     call_counters: CallCounter {
         /// The call.
-        call_id: CallId,
+        call_id: CallId = Rising,
         /// The event.
         event: Name,
         /// The count.
-        value: Option<i64>,
+        value: Option<i64> = Measured,
     }
 
     /// A quota throttle on one CPU.
     throttles: Throttle {
         /// When it began.
-        ts: Nanos,
+        ts: Nanos = Rising,
         /// How long it lasted.
-        dur: Nanos,
+        dur: Nanos = Measured,
         /// The CPU.
         cpu: i32,
         /// The group that holds the quota.
@@ -302,7 +302,7 @@ tables! {
     /// A user's note, a static probe's hit, or a change of settings.
     marks: Mark {
         /// When.
-        ts: Nanos,
+        ts: Nanos = Rising,
         /// The thread that hit the probe.
         task_id: Option<TaskId>,
         /// The note, or the probe's name.
@@ -314,9 +314,9 @@ tables! {
     /// A loss.
     gaps: Gap {
         /// When the first record was lost.
-        ts: Nanos,
+        ts: Nanos = Rising,
         /// Until the last one.
-        dur: Nanos,
+        dur: Nanos = Measured,
         /// The CPU. NULL for all.
         cpu: Option<i32>,
         /// What was lost.
@@ -330,10 +330,10 @@ tables! {
     /// A reading of the clocks, at least one a flush.
     clocks: Clock {
         /// `CLOCK_MONOTONIC`.
-        ts: Nanos,
+        ts: Nanos = Rising,
         /// `CLOCK_REALTIME`: nanoseconds since 1970.
-        realtime: Nanos,
+        realtime: Nanos = Rising,
         /// `CLOCK_BOOTTIME`.
-        boottime: Nanos,
+        boottime: Nanos = Rising,
     }
 }

@@ -4,17 +4,17 @@ use super::declare::{ids, words};
 
 ids! {
     /// A row of `tasks`: a thread as it was named and placed.
-    TaskId;
+    TaskId in tasks;
     /// A thread, for its whole life.
-    ThreadId;
+    ThreadId in tasks;
     /// A process, for its whole life.
-    ProcessId;
+    ProcessId in tasks;
     /// A row of `stacks`.
-    StackId;
+    StackId in stacks;
     /// A row of `frames`.
-    FrameId;
+    FrameId in frames;
     /// A row of `calls`.
-    CallId;
+    CallId in calls;
 }
 
 words! {

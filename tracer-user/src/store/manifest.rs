@@ -1,0 +1,112 @@
+//! `manifest.json`.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::directory::Directory;
+use super::layout::MANIFEST;
+use crate::schema::Nanos;
+
+pub const FORMAT_VERSION: u64 = 1;
+pub const MAX_MANIFEST_BYTES: u64 = 16 << 20;
+
+/// What a trace says about itself.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Manifest {
+    pub format_version: u64,
+    #[serde(default)]
+    pub trace_id: String,
+    pub state: TraceState,
+    /// Why the recording failed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    /// Every row that ended by this time has been published.
+    pub complete_until: Nanos,
+    #[serde(default)]
+    pub settings: Value,
+    #[serde(default)]
+    pub features: Value,
+    #[serde(default)]
+    pub cost: Cost,
+    /// The size of the Parquet files.
+    #[serde(default)]
+    pub bytes: u64,
+    /// How many files each table has.
+    #[serde(default)]
+    pub files: BTreeMap<String, u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum TraceState {
+    Recording,
+    Complete,
+    Failed,
+}
+
+/// What the recorder itself used.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Cost {
+    pub cpu_dur: Nanos,
+    /// In bytes.
+    pub max_rss: i64,
+    pub records: u64,
+    pub lost: u64,
+}
+
+/// How a trace was recorded.
+#[derive(Clone, Debug, Default)]
+pub struct Description {
+    /// What was asked for.
+    pub settings: Value,
+    /// What the host allowed.
+    pub features: Value,
+}
+
+impl Manifest {
+    pub(super) fn read(trace: &Directory) -> Result<Self> {
+        let mut text = Vec::new();
+        trace
+            .open_file(MANIFEST)?
+            .take(MAX_MANIFEST_BYTES + 1)
+            .read_to_end(&mut text)
+            .map_err(Into::into)
+            .and_then(|_| Self::parse(&text))
+            .with_context(|| format!("cannot read {}", trace.show(MANIFEST)))
+    }
+
+    fn parse(text: &[u8]) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            format_version: u64,
+        }
+        ensure!(
+            text.len() as u64 <= MAX_MANIFEST_BYTES,
+            "it is larger than {} MiB",
+            MAX_MANIFEST_BYTES >> 20
+        );
+        // serde quotes the offending text, which may hold terminal escapes.
+        let damaged = |error: serde_json::Error| {
+            anyhow::anyhow!("it is damaged: {}", super::directory::inert(&error.to_string()))
+        };
+        // The version comes first: the rest of a later manifest need not parse.
+        match serde_json::from_slice::<Versioned>(text).map_err(damaged)?.format_version {
+            FORMAT_VERSION => serde_json::from_slice(text).map_err(damaged),
+            0 => bail!("there is no format_version 0"),
+            newer => bail!(
+                "its format_version is {newer} and this tracer reads {FORMAT_VERSION}; use a newer tracer"
+            ),
+        }
+    }
+
+    pub(super) fn to_json(&self) -> Result<Vec<u8>> {
+        let mut text = serde_json::to_vec_pretty(self)?;
+        text.push(b'\n');
+        Ok(text)
+    }
+}

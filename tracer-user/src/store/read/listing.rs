@@ -1,0 +1,90 @@
+//! The files of one table, checked against the manifest.
+
+use std::ffi::OsString;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::file::ParquetFile;
+use crate::store::directory::Directory;
+use crate::store::layout::{FileName, MANIFEST};
+use crate::store::manifest::{Manifest, TraceState};
+
+#[derive(Debug)]
+pub struct Listing {
+    directory: Directory,
+    table: &'static str,
+    names: Vec<OsString>,
+    /// What the checksums begin with. `None` where the manifest counts no files, as in a trace that
+    /// another program wrote.
+    trace_id: Option<String>,
+}
+
+impl Listing {
+    pub fn take(root: &Directory, table: &'static str, manifest: &Manifest) -> Result<Self> {
+        let directory = root.child(table)?;
+        let mut names = directory.names()?;
+        names.retain(|name| {
+            !name.as_encoded_bytes().starts_with(b".")
+                && name.as_encoded_bytes().ends_with(b".parquet")
+        });
+        let counted = manifest.files.get(table).copied();
+        let mut listing =
+            Self { directory, table, names, trace_id: counted.map(|_| manifest.trace_id.clone()) };
+        if let Some(counted) = counted {
+            listing.check_count(counted, manifest.state)?;
+        }
+        ensure!(!listing.names.is_empty(), "{} is missing", listing.directory.show("*.parquet"));
+        Ok(listing)
+    }
+
+    fn check_count(&mut self, counted: u64, state: TraceState) -> Result<()> {
+        let mut found = 0;
+        for name in &self.names {
+            match name.to_str().and_then(FileName::parse).map(|name| name.sequence) {
+                // A listing can miss a file that appears during it, and yet see the next.
+                Some(sequence)
+                    if sequence > found && (found < counted || state == TraceState::Recording) =>
+                {
+                    break;
+                }
+                Some(sequence)
+                    if sequence == found && (found < counted || state == TraceState::Recording) =>
+                {
+                    found += 1
+                }
+                _ => bail!(
+                    "{} is not one of the files that {MANIFEST} counts; move it out of the trace",
+                    self.directory.show(name)
+                ),
+            }
+        }
+        let missing = self.directory.show(format!("{found:010}-*.parquet"));
+        ensure!(
+            found >= counted,
+            "{missing} is missing: {MANIFEST} counts {counted} files there; copy the whole trace again"
+        );
+        self.names.truncate(found as usize);
+        Ok(())
+    }
+
+    /// `None` after the last.
+    pub fn open(&self, index: usize) -> Option<Result<ParquetFile>> {
+        let name = self.names.get(index)?;
+        let is_intact = self.trace_id.as_ref().map(|trace_id| {
+            move |footer: &[u8]| {
+                *name == *FileName::new(trace_id, self.table, index as u64, footer).to_string()
+            }
+        });
+        Some(self.directory.open_file(name).and_then(|file| {
+            super::guard::contain(|| ParquetFile::open(file, is_intact))
+                .with_context(|| self.unreadable(index))
+        }))
+    }
+
+    pub fn unreadable(&self, index: usize) -> String {
+        format!(
+            "cannot read {}",
+            self.directory.show(self.names.get(index).cloned().unwrap_or_default())
+        )
+    }
+}

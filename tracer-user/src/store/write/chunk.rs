@@ -1,0 +1,200 @@
+//! One column of one row group, as Parquet pages.
+//!
+//! The `parquet` crate writes the page headers and the footer, but not the values. Its column
+//! writer hashes every string of every row, though a word already is a dictionary index, and it
+//! packs indexes across byte boundaries, which hides their repeats from zstd.
+
+use anyhow::Result;
+use bytes::Bytes;
+use parquet::basic::{Compression, Encoding};
+use parquet::column::page::{CompressedPage, Page, PageWriter};
+use parquet::column::writer::ColumnCloseResult;
+use parquet::file::metadata::ColumnChunkMetaData;
+use parquet::file::statistics::Statistics;
+use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
+use parquet::schema::types::ColumnDescPtr;
+
+use super::encode;
+use crate::schema::{Cells, ColumnInfo, Pattern, Scalar, Shape, UNRECOGNIZED};
+
+const ZSTD_LEVEL: i32 = 1;
+
+/// A column, or the keys or the values of a map.
+pub struct Leaf<'a> {
+    pub info: &'a ColumnInfo,
+    pub cells: &'a Cells,
+    pub numbers: &'a [i64],
+    pub rows: usize,
+}
+
+pub struct Encoder {
+    zstd: zstd::bulk::Compressor<'static>,
+    data: Vec<u8>,
+    dictionary: Vec<u8>,
+}
+
+impl Encoder {
+    pub fn new() -> Result<Self> {
+        Ok(Self {
+            zstd: zstd::bulk::Compressor::new(ZSTD_LEVEL)?,
+            data: Vec::new(),
+            dictionary: Vec::new(),
+        })
+    }
+
+    pub fn encode(
+        &mut self,
+        descriptor: ColumnDescPtr,
+        leaf: &Leaf,
+    ) -> Result<(Bytes, ColumnCloseResult)> {
+        self.data.clear();
+        self.dictionary.clear();
+        let slots = levels(leaf, &mut self.data);
+        let range = encode::range(leaf.numbers);
+        let (encoding, entries) = self.values(leaf, range);
+
+        let mut sink = TrackedWrite::new(Vec::new());
+        let mut pages = SerializedPageWriter::new(&mut sink);
+        let mut chunk = ColumnChunkMetaData::builder(descriptor);
+        let mut encodings = vec![Encoding::RLE, encoding];
+        let mut uncompressed = 0;
+        if encoding == Encoding::RLE_DICTIONARY {
+            let buf = self.zstd.compress(&self.dictionary)?.into();
+            let page = Page::DictionaryPage {
+                buf,
+                num_values: entries.try_into()?,
+                encoding: Encoding::PLAIN,
+                is_sorted: false,
+            };
+            uncompressed += pages
+                .write_page(CompressedPage::new(page, self.dictionary.len()))?
+                .uncompressed_size;
+            chunk = chunk.set_dictionary_page_offset(Some(0));
+            encodings.push(Encoding::PLAIN);
+        }
+        let page = Page::DataPage {
+            buf: self.zstd.compress(&self.data)?.into(),
+            num_values: slots.try_into()?,
+            encoding,
+            def_level_encoding: Encoding::RLE,
+            rep_level_encoding: Encoding::RLE,
+            statistics: None,
+        };
+        let written = pages.write_page(CompressedPage::new(page, self.data.len()))?;
+        let bytes = Bytes::from(sink.into_inner()?);
+        if let Some(statistics) = statistics(leaf, range) {
+            chunk = chunk.set_statistics(statistics);
+        }
+        let metadata = chunk
+            .set_compression(Compression::ZSTD(Default::default()))
+            .set_encodings(encodings)
+            .set_num_values(slots as i64)
+            .set_data_page_offset(written.offset as i64)
+            .set_total_compressed_size(bytes.len() as i64)
+            .set_total_uncompressed_size((uncompressed + written.uncompressed_size) as i64)
+            .build()?;
+        let (bytes_written, rows_written) = (bytes.len() as u64, leaf.rows as u64);
+        Ok((
+            bytes,
+            ColumnCloseResult {
+                bytes_written,
+                rows_written,
+                metadata,
+                bloom_filter: None,
+                column_index: None,
+                offset_index: None,
+            },
+        ))
+    }
+
+    /// Returns the encoding, and the number of entries in the dictionary if there is one.
+    fn values(&mut self, leaf: &Leaf, range: Option<(i64, i64)>) -> (Encoding, usize) {
+        let Some((min, max)) = range else { return (Encoding::PLAIN, 0) };
+        let width = if matches!(leaf.info.kind.scalar, Scalar::Int32) { 4 } else { 8 };
+        match leaf.info.kind.scalar {
+            Scalar::Bool => {
+                encode::pack(leaf.numbers.iter().map(|&bit| bit as u64), 1, &mut self.data);
+                (Encoding::PLAIN, 0)
+            }
+            Scalar::Text => {
+                self.strings(leaf.cells.texts().iter().map(|text| &**text), leaf.numbers)
+            }
+            Scalar::Word(set) => {
+                let words = set.words.iter().map(|word| word.0).chain([UNRECOGNIZED]);
+                self.strings(words.take(max as usize + 1), leaf.numbers)
+            }
+            Scalar::Int64 | Scalar::Id(_)
+                if leaf.info.pattern != Pattern::Repeating && min != max =>
+            {
+                encode::delta(leaf.numbers, &mut self.data);
+                (Encoding::DELTA_BINARY_PACKED, 0)
+            }
+            _ => {
+                let (entries, indexes) = encode::distinct(leaf.numbers);
+                encode::plain(&entries, width, &mut self.dictionary);
+                encode::indexes(&indexes, entries.len(), &mut self.data);
+                (Encoding::RLE_DICTIONARY, entries.len())
+            }
+        }
+    }
+
+    fn strings<'a>(
+        &mut self,
+        texts: impl Iterator<Item = &'a str>,
+        indexes: &[i64],
+    ) -> (Encoding, usize) {
+        let mut entries = 0;
+        for text in texts {
+            self.dictionary.extend((text.len() as u32).to_le_bytes());
+            self.dictionary.extend(text.as_bytes());
+            entries += 1;
+        }
+        encode::indexes(indexes, entries, &mut self.data);
+        (Encoding::RLE_DICTIONARY, entries)
+    }
+}
+
+/// Writes the repetition and definition levels, and returns how many there are of each.
+fn levels(leaf: &Leaf, out: &mut Vec<u8>) -> usize {
+    let (kind, cells) = (leaf.info.kind, leaf.cells);
+    if kind.shape == Shape::One {
+        if kind.nullable {
+            encode::levels(&cells.present, 1, out);
+        }
+        return leaf.rows;
+    }
+    let empty = u8::from(kind.nullable);
+    let (mut repetitions, mut definitions) = (Vec::new(), Vec::new());
+    let mut lengths = cells.lengths.iter();
+    for row in 0..leaf.rows {
+        let (slots, definition) =
+            match if cells.present.get(row) == Some(&false) { None } else { lengths.next() } {
+                None => (1, 0),
+                Some(0) => (1, empty),
+                Some(&length) => (length, empty + 1),
+            };
+        repetitions.extend((0..slots).map(|slot| slot > 0));
+        definitions.resize(repetitions.len(), definition);
+    }
+    encode::levels(&repetitions, 1, out);
+    encode::levels(&definitions, u32::from(empty) + 1, out);
+    definitions.len()
+}
+
+fn statistics(leaf: &Leaf, range: Option<(i64, i64)>) -> Option<Statistics> {
+    if leaf.info.kind.shape != Shape::One {
+        return None;
+    }
+    let ((min, max), nulls) = (range.unzip(), Some((leaf.rows - leaf.numbers.len()) as u64));
+    match leaf.info.kind.scalar {
+        Scalar::Int32 => Some(Statistics::int32(
+            min.map(|n| n as i32),
+            max.map(|n| n as i32),
+            None,
+            nulls,
+            false,
+        )),
+        Scalar::Int64 | Scalar::Id(_) => Some(Statistics::int64(min, max, None, nulls, false)),
+        _ => None,
+    }
+}

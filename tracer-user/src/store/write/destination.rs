@@ -1,0 +1,140 @@
+//! Decides whether a trace may be written at a path.
+
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use rustix::fs::{self, Access, AtFlags, FileType};
+
+use super::resolve::{is_ours, resolve};
+use crate::schema::TABLES;
+use crate::store::directory::{Directory, Owner, failure, show};
+use crate::store::layout::{FileName, MANIFEST, PARTIAL, RESERVE, VIEWS};
+use crate::store::manifest::Manifest;
+
+/// A place that was fit for a new trace when it was checked.
+#[derive(Debug)]
+pub struct Destination {
+    path: PathBuf,
+    pub(super) overwrite: bool,
+    pub(super) owner: Owner,
+    /// The trace's directory, or the nearest of its parents that exists.
+    pub(super) base: Directory,
+    /// The directories to make below `base`.
+    pub(super) missing: Vec<OsString>,
+}
+
+impl Destination {
+    /// Changes nothing on disk.
+    pub fn check(path: &Path, overwrite: bool, owner: Owner) -> Result<Self> {
+        let path: PathBuf = path.components().collect();
+        let (mut base, missing) = resolve(&path, owner)?;
+        if missing.is_empty() {
+            base = Directory::new(base.child(".")?.into(), path.clone());
+            ensure!(!base.is_locked(), in_use(&base));
+            check_existing(&base, overwrite, owner)?;
+        }
+        match fs::accessat(&base, ".", Access::WRITE_OK | Access::EXEC_OK, AtFlags::EACCESS) {
+            Ok(()) | Err(rustix::io::Errno::NOSYS) => {
+                Ok(Self { path, overwrite, owner, base, missing })
+            }
+            Err(errno) => Err(failure("write a trace to", &path, errno)),
+        }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+}
+
+pub fn in_use(root: &Directory) -> String {
+    format!(
+        "another recorder is writing to {}; stop it, or give -o another path",
+        show(root.path())
+    )
+}
+
+/// Accepts an empty directory, or with `overwrite` one that holds a trace and nothing else.
+pub fn check_existing(root: &Directory, overwrite: bool, owner: Owner) -> Result<()> {
+    let path = show(root.path());
+    let uid = fs::fstat(root)?.st_uid;
+    let names = root.names()?;
+    if !names.is_empty() {
+        // A recorder that was killed before its first flush left its reserve but no manifest.
+        let is_trace =
+            Manifest::read(root).is_ok() || root.kind(RESERVE).is_some() || has_header_file(root);
+        match (is_trace, overwrite) {
+            (true, true) => {}
+            (true, false) => bail!(
+                "{path} already holds a trace; replace it with --overwrite, or give -o another path"
+            ),
+            (false, true) => bail!(
+                "{path} is not a trace, so --overwrite will not replace it; give -o another path"
+            ),
+            (false, false) => bail!("{path} is not empty; give -o a new or empty directory"),
+        }
+        if let Some(foreign) = first_foreign(root, &names)? {
+            bail!(
+                "{foreign} is not part of a trace, so --overwrite will not delete it; move it, or give -o another path"
+            );
+        }
+    }
+    ensure!(
+        is_ours(uid) || uid == owner.uid || is_ours(owner.uid),
+        "{path} belongs to user {uid}; give -o a new directory"
+    );
+    Ok(())
+}
+
+fn has_header_file(root: &Directory) -> bool {
+    let names = root.child("traces").and_then(|table| table.names());
+    names.is_ok_and(|names| names.iter().any(|name| name != PARTIAL && is_table_file(name)))
+}
+
+fn first_foreign(root: &Directory, names: &[OsString]) -> Result<Option<String>> {
+    let is_file =
+        |directory: &Directory, name: &OsStr| directory.kind(name) == Some(FileType::RegularFile);
+    for name in names {
+        if TABLES.iter().any(|table| name == table.name)
+            && root.kind(name) == Some(FileType::Directory)
+        {
+            let table = root.child(name)?;
+            if let Some(name) =
+                table.names()?.iter().find(|name| !(is_table_file(name) && is_file(&table, name)))
+            {
+                return Ok(Some(table.show(name)));
+            }
+        } else if !(ROOT_FILES.iter().any(|known| name == known) && is_file(root, name)) {
+            return Ok(Some(root.show(name)));
+        }
+    }
+    Ok(None)
+}
+
+/// The manifest is first: once it is gone, nothing takes the rest for a whole trace.
+const ROOT_FILES: [&str; 4] = [MANIFEST, VIEWS, PARTIAL, RESERVE];
+
+fn is_table_file(name: &OsStr) -> bool {
+    name == PARTIAL || name.to_str().and_then(FileName::parse).is_some()
+}
+
+/// Removes the entries that a trace has, by name, and no others.
+pub fn clear(root: &Directory) -> Result<()> {
+    for name in ROOT_FILES.into_iter().filter(|name| root.kind(name).is_some()) {
+        root.remove_file(name)?;
+    }
+    // `traces` goes last, so that what an interruption leaves is still known for a trace.
+    for table in TABLES.iter().rev().filter(|table| root.kind(table.name).is_some()) {
+        // An empty one goes without being opened, even when no descriptor is left.
+        if root.remove_child(table.name).is_err() {
+            let directory = root.child(table.name)?;
+            directory
+                .names()?
+                .iter()
+                .filter(|name| is_table_file(name))
+                .try_for_each(|name| directory.remove_file(name))?;
+            root.remove_child(table.name)?;
+        }
+    }
+    Ok(())
+}

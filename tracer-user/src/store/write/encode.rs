@@ -1,0 +1,125 @@
+//! Parquet's value encodings, as its `Encodings.md` defines them.
+
+use rustc_hash::FxHashMap;
+
+/// Deltas in a block, and in each of its miniblocks. These are the sizes that parquet-java writes.
+const BLOCK: usize = 128;
+const MINIBLOCK: usize = 32;
+
+/// The least and the greatest.
+pub fn range(numbers: &[i64]) -> Option<(i64, i64)> {
+    let first = *numbers.first()?;
+    Some(
+        numbers
+            .iter()
+            .fold((first, first), |(min, max), &number| (min.min(number), max.max(number))),
+    )
+}
+
+/// The distinct numbers, and the place of each of `numbers` among them.
+pub fn distinct(numbers: &[i64]) -> (Vec<i64>, Vec<i64>) {
+    let (mut entries, mut places) = (Vec::new(), FxHashMap::default());
+    let place = |&number| {
+        *places.entry(number).or_insert_with(|| {
+            entries.push(number);
+            entries.len() as i64 - 1
+        })
+    };
+    let indexes = numbers.iter().map(place).collect();
+    (entries, indexes)
+}
+
+/// `PLAIN`, for numbers of `width` bytes.
+pub fn plain(numbers: &[i64], width: usize, out: &mut Vec<u8>) {
+    numbers.iter().for_each(|number| out.extend_from_slice(&number.to_le_bytes()[..width]));
+}
+
+/// `RLE_DICTIONARY`. The width divides a byte or is whole bytes, so that zstd sees repeats.
+pub fn indexes(indexes: &[i64], entries: usize, out: &mut Vec<u8>) {
+    let width = bits(entries.saturating_sub(1) as u64).next_power_of_two();
+    out.push(width as u8);
+    hybrid(indexes, width, out);
+}
+
+/// The levels of a version 1 data page: their length in bytes, then `RLE`.
+pub fn levels<T: Copy + PartialEq + Into<i64>>(levels: &[T], width: u32, out: &mut Vec<u8>) {
+    let start = out.len() + 4;
+    out.resize(start, 0);
+    hybrid(levels, width, out);
+    let length = (out.len() - start) as u32;
+    out[start - 4..start].copy_from_slice(&length.to_le_bytes());
+}
+
+/// One run if all are the same, else one bit-packed stretch: zstd finds the shorter runs.
+fn hybrid<T: Copy + PartialEq + Into<i64>>(values: &[T], width: u32, out: &mut Vec<u8>) {
+    let Some(&first) = values.first() else { return };
+    if values.iter().all(|&value| value == first) {
+        varint((values.len() as u64) << 1, out);
+        plain(&[first.into()], width.div_ceil(8) as usize, out);
+    } else {
+        let groups = values.len().div_ceil(8);
+        varint((groups as u64) << 1 | 1, out);
+        let end = out.len() + groups * width as usize;
+        pack(values.iter().map(|&value| value.into() as u64), width, out);
+        out.resize(end, 0);
+    }
+}
+
+/// `DELTA_BINARY_PACKED`, for 64-bit numbers.
+pub fn delta(numbers: &[i64], out: &mut Vec<u8>) {
+    let Some((&first, rest)) = numbers.split_first() else { return };
+    for header in [BLOCK as u64, (BLOCK / MINIBLOCK) as u64, numbers.len() as u64, zigzag(first)] {
+        varint(header, out);
+    }
+    let mut previous = first;
+    for block in rest.chunks(BLOCK) {
+        let (mut deltas, mut least) = ([0; BLOCK], i64::MAX);
+        for (delta, &number) in deltas.iter_mut().zip(block) {
+            *delta = number.wrapping_sub(previous);
+            (previous, least) = (number, least.min(*delta));
+        }
+        deltas[block.len()..].fill(least);
+        varint(zigzag(least), out);
+        let widths = out.len();
+        out.extend([0; BLOCK / MINIBLOCK]);
+        for (index, miniblock) in
+            deltas.chunks(MINIBLOCK).take(block.len().div_ceil(MINIBLOCK)).enumerate()
+        {
+            let excesses = miniblock.iter().map(|delta| delta.wrapping_sub(least) as u64);
+            let width = bits(excesses.clone().fold(0, |all, excess| all | excess));
+            out[widths + index] = width as u8;
+            pack(excesses, width, out);
+        }
+    }
+}
+
+/// Values of `width` bits each, the lowest bit first, padded to a byte.
+pub fn pack(values: impl Iterator<Item = u64>, width: u32, out: &mut Vec<u8>) {
+    let (mut word, mut used) = (0u64, 0);
+    for value in values {
+        word |= value << used;
+        used += width;
+        if used >= 64 {
+            out.extend_from_slice(&word.to_le_bytes());
+            used -= 64;
+            word = value.checked_shr(width - used).unwrap_or(0);
+        }
+    }
+    out.extend_from_slice(&word.to_le_bytes()[..used.div_ceil(8) as usize]);
+}
+
+fn bits(value: u64) -> u32 {
+    u64::BITS - value.leading_zeros()
+}
+
+fn zigzag(value: i64) -> u64 {
+    ((value << 1) ^ (value >> 63)) as u64
+}
+
+fn varint(mut value: u64, out: &mut Vec<u8>) {
+    while value >= 0x80 {
+        out.push(value as u8 | 0x80);
+        value >>= 7;
+    }
+    out.push(value as u8);
+}

@@ -1,0 +1,200 @@
+//! Rows in, whole files out.
+
+mod chunk;
+mod destination;
+mod encode;
+mod file;
+mod resolve;
+mod site;
+mod table;
+
+use std::fs::File;
+use std::io::Write;
+use std::os::unix::fs::FileExt;
+
+use anyhow::{Context, Result};
+use rustix::rand::{GetRandomFlags, getrandom};
+
+use self::chunk::Encoder;
+pub use self::destination::Destination;
+use self::site::Site;
+use self::table::TableWriter;
+use super::layout::{MANIFEST, PARTIAL, RESERVE, VIEWS, publication_order};
+use super::manifest::{Cost, Description, FORMAT_VERSION, Manifest, TraceState};
+use crate::schema::{self, Nanos, Rows, Sink, Table};
+
+/// A file is published once it is this large,
+pub const FILE_BYTES: u64 = 16 << 20;
+/// or has this many row groups, whose descriptions stay in memory until then.
+pub const FILE_GROUPS: usize = 64;
+/// The most rows in a row group.
+pub const GROUP_ROWS: usize = 32 << 10;
+/// When the rows in memory take more than this, the largest table's become a row group early.
+const BUFFERED_BYTES: usize = 6 << 20;
+/// Rows are turned into columns this many at a time, which stay in the CPU's cache meanwhile.
+const STRIDE: usize = 256;
+/// The most characters of a failure's cause that are kept.
+const CAUSE_CHARS: usize = 1000;
+
+/// Writes one trace. After an error, call [`Self::fail`] or [`Self::discard`].
+pub struct Writer {
+    /// In publication order.
+    tables: Vec<TableWriter>,
+    encoder: Encoder,
+    manifest: Manifest,
+    reserve: Option<File>,
+    site: Site,
+}
+
+impl Writer {
+    /// Makes a trace with no rows but `header`. Its manifest appears at the first [`Self::flush`].
+    pub fn create(
+        destination: Destination,
+        header: schema::Trace,
+        description: Description,
+    ) -> Result<Self> {
+        let mut random = [0; 16];
+        getrandom(&mut random, GetRandomFlags::empty()).context("cannot draw a trace id")?;
+        let manifest = Manifest {
+            format_version: FORMAT_VERSION,
+            trace_id: format!("{:032x}", u128::from_ne_bytes(random)),
+            state: TraceState::Recording,
+            error: None,
+            complete_until: header.ts,
+            settings: description.settings,
+            features: description.features,
+            cost: Cost::default(),
+            bytes: 0,
+            files: Default::default(),
+        };
+        let encoder = Encoder::new()?;
+        let mut writer = Self {
+            tables: Vec::new(),
+            encoder,
+            manifest,
+            reserve: None,
+            site: Site::claim(destination)?,
+        };
+        match writer.lay_out(header) {
+            Ok(()) => Ok(writer),
+            Err(error) => {
+                writer.discard();
+                Err(error)
+            }
+        }
+    }
+
+    fn lay_out(&mut self, header: schema::Trace) -> Result<()> {
+        // JSON spends at most six bytes on a character; the rest is for the counts to grow into.
+        let room = self.manifest.to_json()?.len() + 6 * CAUSE_CHARS + 2048;
+        self.reserve = Some(self.write_file(RESERVE, &vec![b' '; room])?);
+        self.replace_file(VIEWS, super::views::views().as_bytes())?;
+        for info in publication_order() {
+            self.tables.push(TableWriter::create(&self.site, info, &self.manifest.trace_id)?);
+        }
+        self.accept(&[header])?;
+        self.publish()
+    }
+
+    /// Takes all of `rows`. An id's row must come no later than in the same `Rows` as its first use.
+    pub fn append(&mut self, rows: &mut Rows) -> Result<()> {
+        rows.drain_into(self)?;
+        // Only here, with every table's rows taken, is no id missing.
+        if self.tables.iter().any(TableWriter::is_full) {
+            self.publish()?;
+        }
+        Ok(())
+    }
+
+    /// Publishes every row, then a manifest that says so.
+    pub fn flush(&mut self, complete_until: Nanos, cost: &Cost) -> Result<()> {
+        self.publish()?;
+        self.manifest.complete_until = complete_until;
+        self.manifest.cost = *cost;
+        let manifest = self.manifest_json()?;
+        self.replace_file(MANIFEST, &manifest)
+    }
+
+    /// Flushes for the last time and marks the trace complete.
+    pub fn finish(&mut self, complete_until: Nanos, cost: &Cost) -> Result<()> {
+        self.manifest.state = TraceState::Complete;
+        self.flush(complete_until, cost)?;
+        self.reserve = None;
+        let _ = self.site.root().remove_file(RESERVE);
+        self.site.root().unlock();
+        Ok(())
+    }
+
+    /// Drops what is unpublished and marks the trace failed. It needs no new block or inode.
+    pub fn fail(&mut self, cause: &str) {
+        let Some(reserve) = self.reserve.take() else { return };
+        self.tables.iter_mut().for_each(TableWriter::abandon);
+        let _ = self.site.root().remove_file(PARTIAL);
+        self.manifest.state = TraceState::Failed;
+        self.manifest.error = Some(cause.chars().take(CAUSE_CHARS).collect());
+        let written = self.manifest_json().and_then(|manifest| {
+            reserve.write_all_at(&manifest, 0)?;
+            // JSON allows the spaces that would remain.
+            let _ = reserve.set_len(manifest.len() as u64);
+            self.site.root().rename(RESERVE, MANIFEST)
+        });
+        if written.is_err() {
+            // The old manifest stands, and readers see a recorder that was killed.
+            let _ = self.site.root().remove_file(RESERVE);
+        }
+        self.site.root().unlock();
+    }
+
+    /// Removes all that [`Self::create`] made.
+    pub fn discard(self) {
+        drop(self.tables);
+        self.site.remove();
+    }
+
+    /// The size of the Parquet files so far.
+    pub fn bytes(&self) -> u64 {
+        self.tables.iter().map(TableWriter::bytes).sum()
+    }
+
+    fn publish(&mut self) -> Result<()> {
+        self.tables.iter_mut().try_for_each(|table| table.publish(&mut self.encoder))
+    }
+
+    fn manifest_json(&mut self) -> Result<Vec<u8>> {
+        self.manifest.bytes = self.bytes();
+        self.manifest.files =
+            self.tables.iter().map(|table| (table.name().into(), table.files())).collect();
+        self.manifest.to_json()
+    }
+
+    fn write_file(&self, name: &str, contents: &[u8]) -> Result<File> {
+        let mut file = self.site.root().create_file(name, self.site.owner())?;
+        file.write_all(contents)
+            .with_context(|| format!("cannot write {}", self.site.root().show(name)))?;
+        Ok(file)
+    }
+
+    fn replace_file(&self, name: &str, contents: &[u8]) -> Result<()> {
+        self.write_file(PARTIAL, contents)?;
+        self.site.root().rename(PARTIAL, name)
+    }
+}
+
+impl Sink for Writer {
+    fn accept<T: Table>(&mut self, rows: &[T]) -> Result<()> {
+        let index = self
+            .tables
+            .iter()
+            .position(|table| table.name() == T::INFO.name)
+            .context("no such table")?;
+        for stride in rows.chunks(STRIDE) {
+            self.tables[index].push(stride, &mut self.encoder)?;
+            if self.tables.iter().map(TableWriter::buffered).sum::<usize>() > BUFFERED_BYTES
+                && let Some(largest) = self.tables.iter_mut().max_by_key(|table| table.buffered())
+            {
+                largest.spill(&mut self.encoder)?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,103 @@
+//! Walks an output path one name at a time, following only links that nobody could have planted.
+
+use std::ffi::{OsStr, OsString};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Result, bail, ensure};
+use rustix::fs::{self, FileType, Mode, OFlags};
+use rustix::io::Errno;
+
+use crate::store::directory::{Directory, Owner, failure, show};
+
+/// The kernel's `MAXSYMLINKS`.
+const MAX_LINKS: u32 = 40;
+const STEP: OFlags = OFlags::PATH.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
+
+/// The last directory on `path` that exists, and the names after it.
+pub fn resolve(path: &Path, owner: Owner) -> Result<(Directory, Vec<OsString>)> {
+    ensure!(!path.as_os_str().is_empty(), "the output path is empty; name a directory");
+    let mut walk = Walk { owner, links: 0 };
+    let start = if path.has_root() { "/" } else { "." };
+    let mut here = fs::open(start, STEP, Mode::empty())
+        .map_err(|errno| failure("open", start.as_ref(), errno))?;
+    let mut walked = PathBuf::new();
+    let mut components = path.components();
+    while let Some(component) = components.next() {
+        let (next, last) = (walked.join(component), components.clone().next().is_none());
+        let Some(directory) = walk.step(&here, component.as_os_str(), &next, last)? else {
+            let missing =
+                [component].into_iter().chain(components).map(|component| match component {
+                    Component::Normal(name) => Ok(name.to_owned()),
+                    _ => bail!("cannot create {}: {} does not exist", show(path), show(&next)),
+                });
+            return Ok((Directory::new(here, walked), missing.collect::<Result<_>>()?));
+        };
+        (here, walked) = (directory, next);
+    }
+    Ok((Directory::new(here, walked), Vec::new()))
+}
+
+/// Whether `uid` is root or the recorder's own user.
+pub fn is_ours(uid: u32) -> bool {
+    uid == 0 || uid == rustix::process::geteuid().as_raw()
+}
+
+struct Walk {
+    owner: Owner,
+    links: u32,
+}
+
+impl Walk {
+    fn step(
+        &mut self,
+        from: impl AsFd,
+        name: &OsStr,
+        shown: &Path,
+        last: bool,
+    ) -> Result<Option<OwnedFd>> {
+        let unopened = |errno| failure("open", shown, errno);
+        let entry = match fs::openat(&from, name, STEP, Mode::empty()) {
+            Err(Errno::NOENT) => return Ok(None),
+            entry => entry.map_err(unopened)?,
+        };
+        let stat = fs::fstat(&entry).map_err(unopened)?;
+        match FileType::from_raw_mode(stat.st_mode) {
+            FileType::Directory => return Ok(Some(entry)),
+            FileType::Symlink if !last => {}
+            FileType::Symlink => {
+                bail!("{} is a symbolic link; give -o the directory itself", show(shown))
+            }
+            _ => bail!("{} is not a directory; give -o another path", show(shown)),
+        }
+        let uid = stat.st_uid;
+        let planted = || {
+            format!(
+                "{} is a symbolic link that user {uid} made; give -o a path without it",
+                show(shown)
+            )
+        };
+        ensure!(is_ours(uid) || uid == self.owner.uid, planted());
+        self.links += 1;
+        ensure!(self.links <= MAX_LINKS, unopened(Errno::LOOP));
+
+        let target = fs::readlinkat(&entry, "", Vec::new()).map_err(unopened)?;
+        let mut here = from.as_fd().try_clone_to_owned()?;
+        for component in Path::new(OsStr::from_bytes(target.as_bytes())).components() {
+            let Some(next) = self.step(here.as_fd(), component.as_os_str(), shown, false)? else {
+                bail!("{} is a symbolic link to nothing; give -o another path", show(shown));
+            };
+            here = next;
+        }
+        // The caller's own link is no danger if it leads where they could write without root.
+        let end = fs::fstat(&here).map_err(unopened)?;
+        ensure!(
+            is_ours(uid)
+                || end.st_uid == uid
+                || Mode::from_raw_mode(end.st_mode).contains(Mode::WOTH),
+            planted()
+        );
+        Ok(Some(here))
+    }
+}

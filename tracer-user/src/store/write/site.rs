@@ -1,0 +1,87 @@
+//! The directory that a trace is written in: made, locked, and removed again if need be.
+
+use std::ffi::OsString;
+
+use anyhow::{Result, ensure};
+use rustix::fs::{self, Mode};
+
+use super::destination::{Destination, check_existing, clear, in_use};
+use crate::store::directory::{Directory, Owner, failure};
+
+pub struct Site {
+    root: Directory,
+    owner: Owner,
+    /// Each directory that was made, outermost first, as its parent and its name.
+    made: Vec<(Directory, OsString)>,
+    /// The owner and mode of a directory that was there before.
+    previous: Option<(Owner, Mode)>,
+}
+
+impl Site {
+    /// Leaves an empty directory, locked against other recorders.
+    pub fn claim(destination: Destination) -> Result<Self> {
+        let Destination { overwrite, owner, base, missing, .. } = destination;
+        let mut site = Self { root: base, owner, made: Vec::new(), previous: None };
+        match if missing.is_empty() { site.take_over(overwrite) } else { site.make(missing) } {
+            Ok(()) => Ok(site),
+            Err(error) => {
+                site.undo();
+                Err(error)
+            }
+        }
+    }
+
+    fn make(&mut self, names: Vec<OsString>) -> Result<()> {
+        let depth = names.len();
+        for name in names {
+            let is_parent = self.made.len() + 1 < depth;
+            let mode = Mode::from_raw_mode(if is_parent { 0o755 } else { 0o700 });
+            let child = self.root.create_child(&name, mode, self.owner)?;
+            self.made.push((std::mem::replace(&mut self.root, child), name));
+        }
+        ensure!(self.root.lock(), in_use(&self.root));
+        Ok(())
+    }
+
+    fn take_over(&mut self, overwrite: bool) -> Result<()> {
+        ensure!(self.root.lock(), in_use(&self.root));
+        // Again, now under the lock: it may have changed since `Destination::check`.
+        check_existing(&self.root, overwrite, self.owner)?;
+        clear(&self.root)?;
+        let stat = fs::fstat(&self.root)?;
+        let mode = Mode::from_raw_mode(stat.st_mode);
+        // A sticky directory, such as an empty /tmp, is everyone's. What goes in it is private anyway.
+        if !mode.contains(Mode::SVTX) {
+            self.previous = Some((Owner { uid: stat.st_uid, gid: stat.st_gid }, mode));
+            let _ = fs::fchmod(&self.root, Mode::RWXU);
+            self.owner
+                .claim(&self.root)
+                .map_err(|errno| failure("set the owner of", self.root.path(), errno))?;
+        }
+        Ok(())
+    }
+
+    pub fn root(&self) -> &Directory {
+        &self.root
+    }
+
+    pub fn owner(&self) -> Owner {
+        self.owner
+    }
+
+    /// Removes the trace, and the directories that were made for it.
+    pub fn remove(self) {
+        let _ = clear(&self.root);
+        self.undo();
+    }
+
+    fn undo(self) {
+        if let Some((owner, mode)) = self.previous {
+            let _ = owner.claim(&self.root);
+            let _ = fs::fchmod(&self.root, mode);
+        }
+        for (parent, name) in self.made.iter().rev() {
+            let _ = parent.remove_child(name);
+        }
+    }
+}
