@@ -1,1 +1,48 @@
 //! Reads a trace and answers a question. Never privileged.
+//!
+//! Each analysis streams the tables that it needs through a [`Selection`], and keeps memory only
+//! for tasks, stacks and its own result.
+
+mod calls;
+mod check;
+mod clock;
+mod distribution;
+#[cfg(test)]
+pub mod fixtures;
+mod functions;
+mod intervals;
+mod loss;
+mod selection;
+mod tasks;
+mod tree;
+mod usage;
+mod waits;
+mod window;
+
+pub use calls::{CallStats, calls};
+#[cfg(test)]
+pub use check::check_rows;
+pub use check::{Rule, check};
+pub use clock::WallClock;
+pub use functions::{FunctionCost, Nameless, functions};
+pub use loss::{Loss, losses};
+pub use selection::Selection;
+pub use tasks::{Filter, Group, Grouping};
+pub use tree::{TreeNode, tree};
+pub use usage::{OffCpu, Usage, UsageByTask};
+pub use waits::{WaitGroup, WaitTotals, by_reason, waits};
+pub use window::{Moment, Window};
+
+use crate::schema::Nanos;
+
+/// Sums saturate, since the numbers in a trace can be anything.
+fn add(sum: &mut Nanos, more: Nanos) {
+    *sum = sum.saturating_add(more);
+}
+
+/// The sum is unknown until one of its terms is known.
+fn add_known(sum: &mut Option<Nanos>, more: Option<Nanos>) {
+    if let Some(more) = more {
+        add(sum.get_or_insert(0), more);
+    }
+}

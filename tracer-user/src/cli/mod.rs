@@ -1,6 +1,12 @@
 //! Flags, messages and progress.
 
+mod check;
+mod output;
+mod report;
+mod select;
+mod table;
 mod units;
+mod warnings;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -16,12 +22,20 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Say where the time went in a trace
+    Report(report::Args),
+    /// Verify that a trace is consistent; exit 1 if it is not
+    Check(check::Args),
+}
 
 /// Runs the `tracer` command line. The first argument is the program's name.
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     let result: anyhow::Result<ExitCode> = match Cli::try_parse_from(arguments) {
-        Ok(cli) => match cli.command {},
+        Ok(cli) => match cli.command {
+            Command::Report(args) => report::run(&args),
+            Command::Check(args) => check::run(&args),
+        },
         Err(error) => Err(error.into()),
     };
     result.unwrap_or_else(|error| match error.downcast::<clap::Error>() {

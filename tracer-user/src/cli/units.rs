@@ -120,6 +120,11 @@ pub fn count(number: u64) -> String {
     }
 }
 
+/// As in `1 gap` and `1,200 gaps`.
+pub fn quantity(number: u64, one: &str, many: &str) -> String {
+    format!("{} {}", count(number), if number == 1 { one } else { many })
+}
+
 fn three_digits(value: f64) -> String {
     let decimals = usize::from(value < 99.95) + usize::from(value < 9.995);
     format!("{value:.decimals$}")

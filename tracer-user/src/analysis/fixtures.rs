@@ -1,0 +1,75 @@
+//! Rows for tests, with every column that a test does not care about filled in.
+
+use crate::schema::*;
+
+/// The only task row of thread `tid`, whose ids are its tid and pid.
+pub fn task(pid: i32, tid: i32, comm: &str) -> Task {
+    Task {
+        task_id: TaskId(tid.into()),
+        thread_id: ThreadId(tid.into()),
+        process_id: ProcessId(pid.into()),
+        parent_process_id: None,
+        since: 0,
+        pid: Some(pid),
+        tid: Some(tid),
+        ns_pid: Some(pid),
+        ns_tid: Some(tid),
+        comm: comm.into(),
+        exe: None,
+        uid: None,
+        kernel_thread: Some(false),
+        cgroup: Some("/".into()),
+        container_id: None,
+        container: None,
+        image: None,
+        pod: None,
+        namespace: None,
+    }
+}
+
+pub fn run(task: i64, cpu: i32, ts: Nanos, end: Nanos, end_state: State) -> Run {
+    Run { ts, dur: end - ts, cpu, task_id: TaskId(task), end_state }
+}
+
+/// Blocked for `reason` and then queued for `runq`; with no reason, preempted.
+pub fn wait(task: i64, ts: Nanos, end: Nanos, reason: Option<WaitReason>, runq: Nanos) -> Wait {
+    Wait {
+        ts,
+        dur: end - ts,
+        task_id: TaskId(task),
+        state: if reason.is_some() { State::Sleeping } else { State::Preempted },
+        reason,
+        syscall: None,
+        runq_dur: Some(runq),
+        throttled_dur: None,
+        cpu: Some(0),
+        prev_task_id: None,
+        waker_task_id: None,
+        wake_source: None,
+        stack_id: None,
+        cut: false,
+    }
+}
+
+pub fn gap(class: Class, ts: Nanos, end: Nanos, lost: Option<i64>) -> Gap {
+    Gap { ts, dur: end - ts, cpu: Some(1), class, reason: GapReason::RingFull, lost }
+}
+
+/// It returned if it has a `dur`.
+pub fn call(id: i64, task: i64, function: &str, ts: Nanos, dur: Option<Nanos>) -> Call {
+    Call {
+        call_id: CallId(id),
+        ts,
+        dur,
+        task_id: TaskId(task),
+        end_task_id: dur.map(|_| TaskId(task)),
+        goroutine: None,
+        function: function.into(),
+        module: "/bin/app".into(),
+        depth: Some(0),
+        ended: if dur.is_some() { Ended::Return } else { Ended::Unwound },
+        cpu_dur: dur,
+        args: None,
+        retval: None,
+    }
+}

@@ -1,0 +1,46 @@
+//! What is missing from the window.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+
+use super::intervals::Intervals;
+use super::{Selection, add_known};
+use crate::schema::{Class, Gap, GapReason, Nanos};
+
+/// The gaps of one class that have one reason.
+pub struct Loss {
+    pub class: Class,
+    pub reason: GapReason,
+    pub gaps: u64,
+    /// The records lost in those gaps that have a count.
+    pub lost: Option<i64>,
+    /// How many have none.
+    pub uncounted_gaps: u64,
+    /// For how much of the window any CPU had such a gap.
+    pub dur: Nanos,
+}
+
+pub fn losses(selection: &Selection) -> Result<Vec<Loss>> {
+    let window = &selection.window;
+    let mut kinds = BTreeMap::new();
+    for gap in selection.trace.rows::<Gap>(None) {
+        let Gap { ts, dur, class, reason, lost, .. } = gap?;
+        let end = ts.saturating_add(dur);
+        // A lost name or mapping stays lost after its gap has ended.
+        let lingers = matches!(class, Class::Lifecycle | Class::Mappings);
+        let after = ts > window.bounds.end && window.end() < window.trace.end;
+        if after || (end < window.bounds.start && !lingers) {
+            continue;
+        }
+        let (loss, spans) = kinds.entry((class, reason)).or_insert_with(|| {
+            (Loss { class, reason, gaps: 0, lost: None, uncounted_gaps: 0, dur: 0 }, Vec::new())
+        });
+        loss.gaps += 1;
+        loss.uncounted_gaps += u64::from(lost.is_none());
+        add_known(&mut loss.lost, lost);
+        spans.push((ts, end));
+    }
+    let covered = |spans| Intervals::union(spans).cover(window.start(), window.end());
+    Ok(kinds.into_values().map(|(loss, spans)| Loss { dur: covered(spans), ..loss }).collect())
+}

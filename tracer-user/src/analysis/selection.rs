@@ -1,0 +1,35 @@
+//! A trace, narrowed to a window and to some tasks.
+
+use anyhow::Result;
+
+use super::tasks::Tasks;
+use super::{Filter, Window};
+use crate::schema::{Class, Table};
+use crate::store::Trace;
+
+pub struct Selection {
+    pub trace: Trace,
+    pub window: Window,
+    pub filter: Filter,
+    pub tasks: Tasks,
+}
+
+impl Selection {
+    pub fn new(trace: Trace, window: Window, filter: Filter) -> Result<Self> {
+        let tasks = Tasks::read(&trace, &window, &filter)?;
+        Ok(Self { trace, window, filter, tasks })
+    }
+
+    /// Every row that touches the window, and some that do not.
+    pub fn rows<T: Table>(&self) -> impl Iterator<Item = Result<T>> {
+        let bounds = &self.window.bounds;
+        self.trace.rows(Some(bounds.start.saturating_sub(1)..bounds.end))
+    }
+
+    /// Whether the recorder was told to leave this class out.
+    pub fn lacks(&self, class: Class) -> bool {
+        let classes =
+            self.trace.manifest().settings.get("classes").and_then(|list| list.as_array());
+        classes.is_some_and(|classes| !classes.iter().any(|name| name == class.as_str()))
+    }
+}

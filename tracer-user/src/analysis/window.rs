@@ -1,0 +1,132 @@
+//! The stretch of a trace that a question is about.
+
+use std::ops::Range;
+
+use anyhow::{Context, Result};
+use jiff::tz::TimeZone;
+use jiff::{Timestamp, civil};
+
+use super::WallClock;
+use crate::schema::Nanos;
+use crate::store::{Trace, TraceState};
+
+/// A point in a trace, as a person gives it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Moment {
+    AfterStart(Nanos),
+    BeforeEnd(Nanos),
+    /// In the reader's time zone: its last occurrence in the trace, else the nearest.
+    TimeOfDay(civil::Time),
+    Absolute(Timestamp),
+}
+
+impl Moment {
+    fn resolve(self, trace: &Range<Nanos>, clock: &WallClock, zone: &TimeZone) -> Option<Nanos> {
+        match self {
+            Self::AfterStart(dur) => Some(trace.start.saturating_add(dur)),
+            Self::BeforeEnd(dur) => Some(trace.end.saturating_sub(dur)),
+            Self::Absolute(time) => clock.ts(time),
+            Self::TimeOfDay(time) => {
+                let last_day = zone.to_datetime(clock.time(trace.end)?).date();
+                [last_day.tomorrow().ok()?, last_day, last_day.yesterday().ok()?]
+                    .into_iter()
+                    .filter_map(|day| clock.ts(zone.to_timestamp(day.to_datetime(time)).ok()?))
+                    .min_by_key(|&ts| ts.abs_diff(ts.max(trace.start).min(trace.end)))
+            }
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Window {
+    /// What the whole trace covers.
+    pub trace: Range<Nanos>,
+    /// As asked for. An end that was not given is open, so that rows on the trace's edges count.
+    pub bounds: Range<Nanos>,
+}
+
+impl Window {
+    pub fn new(trace: &Trace, from: Option<Moment>, to: Option<Moment>) -> Result<Self> {
+        let (start, manifest) = (trace.header().ts, trace.manifest());
+        let extent = start..manifest.complete_until.max(start);
+        let mut bounds = Nanos::MIN..Nanos::MAX;
+        if from.or(to).is_some() {
+            let (clock, zone) = (WallClock::read(trace)?, TimeZone::system());
+            for (moment, bound) in [(from, &mut bounds.start), (to, &mut bounds.end)] {
+                let Some(moment) = moment else { continue };
+                *bound = moment.resolve(&extent, &clock, &zone).context(
+                    "the trace has no clock readings; give a time from its start, such as 1.5s",
+                )?;
+            }
+        }
+        let mut window = Self { trace: extent, bounds };
+        if manifest.state != TraceState::Complete {
+            // Later rows may be there for some tables and not for others.
+            window.bounds.end = window.bounds.end.min(window.trace.end);
+        }
+        Ok(window)
+    }
+
+    pub fn start(&self) -> Nanos {
+        self.bounds.start.clamp(self.trace.start, self.trace.end)
+    }
+
+    pub fn end(&self) -> Nanos {
+        self.bounds.end.clamp(self.start(), self.trace.end)
+    }
+
+    pub fn dur(&self) -> Nanos {
+        self.end().saturating_sub(self.start())
+    }
+
+    pub fn trace_dur(&self) -> Nanos {
+        self.trace.end.saturating_sub(self.trace.start)
+    }
+
+    pub fn is_whole_trace(&self) -> bool {
+        (self.start()..self.end()) == self.trace
+    }
+
+    /// Half open, so that adjoining windows count each event once.
+    pub fn contains(&self, ts: Nanos) -> bool {
+        self.bounds.contains(&ts)
+    }
+
+    /// How much of `start..end` lies inside.
+    pub fn clip(&self, start: Nanos, end: Nanos) -> Nanos {
+        end.min(self.bounds.end).saturating_sub(start.max(self.bounds.start)).max(0)
+    }
+
+    /// Whether `start..end`, which may be an instant, lies inside at all.
+    pub fn overlaps(&self, start: Nanos, end: Nanos) -> bool {
+        self.contains(start) || self.clip(start, end) > 0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::schema::Clock;
+
+    const SECOND: Nanos = 1_000_000_000;
+
+    #[test]
+    fn a_time_of_day_is_found_across_midnight_and_a_step_of_the_clock() {
+        let reading = |seconds, time: &str| Clock {
+            ts: seconds * SECOND,
+            realtime: time.parse::<Timestamp>().unwrap().as_nanosecond() as Nanos,
+            boottime: 0,
+        };
+        let clock = WallClock::new(vec![
+            reading(100, "2026-03-01T23:59:00+02:00"),
+            reading(200, "2026-03-02T00:00:45+02:00"),
+        ]);
+        let zone = TimeZone::fixed(jiff::tz::offset(2));
+        let seconds = |time: &str| {
+            let moment = Moment::TimeOfDay(time.parse().unwrap());
+            moment.resolve(&(100 * SECOND..220 * SECOND), &clock, &zone).unwrap() / SECOND
+        };
+        let times = ["23:58:00", "23:59:30", "00:00:10", "00:00:50", "00:02:45"];
+        assert_eq!(times.map(seconds), [40, 130, 170, 205, 320]);
+    }
+}

@@ -1,0 +1,49 @@
+//! `tracer check`
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::{output, units, warnings};
+use crate::analysis::{self, Rule};
+use crate::store::Trace;
+use crate::text::inert;
+
+const RULES: [(Rule, &str); 4] = [
+    (Rule::ThreadsTile, "invariant 1: each thread's runs and waits tile its recorded life"),
+    (Rule::CpusExclusive, "invariant 2: runs on one CPU never overlap"),
+    (Rule::IdsExist, "invariant 3: every id that a row uses exists, once"),
+    (Rule::Durations, "no duration is negative or less than its parts"),
+];
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The trace [default: the newest in the current directory]
+    trace: Option<PathBuf>,
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let trace = Trace::open(args.trace.as_deref())?;
+    let verdict = analysis::check(&trace)?;
+    output::print(|out| {
+        let (runs, waits) = (units::count(verdict.runs), units::count(verdict.waits));
+        writeln!(out, "{}: {runs} runs, {waits} waits", inert(&trace.path().to_string_lossy()))?;
+        for (rule, statement) in RULES {
+            let Some(broken) = verdict.broken.get(&rule) else {
+                writeln!(out, "ok      {statement}")?;
+                continue;
+            };
+            writeln!(out, "FAILED  {statement}")?;
+            for example in &broken.examples {
+                writeln!(out, "          {example}")?;
+            }
+            if let more @ 1.. = broken.count - broken.examples.len() as u64 {
+                writeln!(out, "          and {} more", units::count(more))?;
+            }
+        }
+        Ok(())
+    })?;
+    warnings::warn(&trace, &[]);
+    Ok(if verdict.broken.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

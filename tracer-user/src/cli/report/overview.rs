@@ -1,0 +1,78 @@
+//! The head of the bare report.
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use serde_json::json;
+
+use crate::analysis::{Loss, Selection, Usage};
+use crate::cli::{units, warnings};
+
+/// What is said of the window as a whole.
+pub struct Overview<'a> {
+    pub selection: &'a Selection,
+    pub losses: &'a [Loss],
+    pub time: Option<Timestamp>,
+    /// `None` if context switches were not recorded.
+    pub usage: Option<Usage>,
+    pub processes: u64,
+    pub threads: u64,
+}
+
+impl Overview<'_> {
+    pub fn lines(&self) -> Vec<String> {
+        let Selection { trace, window, .. } = self.selection;
+        let (header, dur) = (trace.header(), units::duration(window.dur()));
+        let mut first = format!("{}: {dur}", trace.path().display());
+        if !window.is_whole_trace() {
+            first += &format!(" of {}", units::duration(window.trace_dur()));
+        }
+        if let Some(time) = self.time {
+            let time = TimeZone::system().to_datetime(time);
+            first += &format!(" from {}", time.strftime("%Y-%m-%d %H:%M:%S"));
+        }
+        let cpus = units::quantity(header.cpus.unsigned_abs().into(), "CPU", "CPUs");
+        let mut lines = vec![format!("{first} on {}, {cpus}", header.host)];
+        lines.push(match &self.usage {
+            Some(usage) => format!(
+                "{} of CPU ({:.2} CPUs busy), {}, {}, {}",
+                units::duration(usage.cpu),
+                usage.cpu as f64 / window.dur().max(1) as f64,
+                units::quantity(usage.switches, "switch", "switches"),
+                units::quantity(self.processes, "process", "processes"),
+                units::quantity(self.threads, "thread", "threads"),
+            ),
+            None => "Context switches were not recorded".into(),
+        });
+        let unfinished = warnings::why_unfinished(trace);
+        if self.losses.is_empty() && unfinished.is_none() {
+            lines[1] += "; nothing lost";
+        }
+        lines.extend(unfinished.map(|why| format!("INCOMPLETE: {why}")));
+        lines.extend(self.losses.iter().map(|loss| format!("GAPS: {}", warnings::describe(loss))));
+        lines
+    }
+
+    pub fn json(&self) -> serde_json::Value {
+        let Selection { trace, window, .. } = self.selection;
+        let (header, manifest, usage) = (trace.header(), trace.manifest(), self.usage.as_ref());
+        json!({
+            "path": trace.path().to_string_lossy(),
+            "trace_id": manifest.trace_id,
+            "state": warnings::state(trace),
+            "error": manifest.error,
+            "host": *header.host,
+            "kernel": *header.kernel,
+            "cpus": header.cpus,
+            "labels": header.labels,
+            "features": manifest.features,
+            "ts": window.start(),
+            "time": self.time.map(|time| time.to_string()),
+            "dur": window.dur(),
+            "cpu_dur": usage.map(|usage| usage.cpu),
+            "runq_dur": usage.map(|usage| usage.off_cpu.runq),
+            "switches": usage.map(|usage| usage.switches),
+            "processes": usage.map(|_| self.processes),
+            "threads": usage.map(|_| self.threads),
+        })
+    }
+}

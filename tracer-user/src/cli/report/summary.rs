@@ -1,0 +1,167 @@
+//! The bare report: one screen with what a person wants first.
+
+use std::cmp::Reverse;
+use std::io::Write;
+
+use anyhow::Result;
+
+use super::overview::Overview;
+use super::views;
+use crate::analysis::{
+    self, FunctionCost, Group, Grouping, Loss, Nameless, Selection, Usage, WaitGroup, WallClock,
+    Window,
+};
+use crate::cli::select::why_empty;
+use crate::cli::table::{self, Cell, Format, Table};
+use crate::cli::{output, units};
+use crate::schema::Class;
+use crate::text::inert;
+
+const SCREEN_LINES: usize = 29;
+const SCREEN_WIDTH: usize = 100;
+/// The first column of every section is at least this wide, so that they line up.
+const LEAD: usize = 34;
+const SECTION_ROWS: usize = 8;
+
+/// Returns why it is empty, if it is.
+pub fn write(
+    selection: &Selection,
+    losses: &[Loss],
+    format: Format,
+    limit: Option<usize>,
+    out: &mut dyn Write,
+) -> Result<Option<String>> {
+    let window = &selection.window;
+    let waits = analysis::waits(selection, Grouping::Name)?;
+    let mut users = waits.usage.grouped(Grouping::Command);
+    let mut usage = Usage::default();
+    users.iter().for_each(|(_, user)| usage.merge(user));
+    let overview = Overview {
+        selection,
+        losses,
+        time: WallClock::read(&selection.trace)?.time(window.start()),
+        usage: (!selection.lacks(Class::Sched)).then_some(usage),
+        processes: users.iter().map(|(group, _)| group.processes).sum(),
+        threads: users.iter().map(|(group, _)| group.threads).sum(),
+    };
+
+    let mut queued = users.clone();
+    queued.retain(|(_, usage)| usage.off_cpu.runnable() > 0);
+    queued.sort_by_key(|(_, usage)| Reverse(usage.off_cpu.runnable()));
+    users.retain(|(_, usage)| usage.cpu > 0);
+    let mut blocked = waits.groups;
+    blocked.retain(|group| group.totals.off_cpu.total() > group.totals.off_cpu.runnable());
+    blocked.sort_by_key(|group| group.totals.blocked_rank());
+    let mut functions = analysis::functions(selection, Nameless::ByModule)?;
+    let first_event = functions.first().map(|row| row.event.clone());
+    functions.retain(|row| row.own.samples > 0 && Some(&row.event) == first_event.as_ref());
+    let calls = analysis::calls(selection)?;
+
+    let mut sections = [
+        ("cpu", cpu(&users, window)),
+        ("runq", runq(&queued, window)),
+        ("blocked", blocks(&blocked)),
+        ("functions", hot_functions(&functions)),
+        ("calls", views::calls(&calls, "PROBED CALLS")),
+    ];
+    sections.iter_mut().for_each(|(_, table)| table.limit(limit.unwrap_or(usize::MAX)));
+    let empty = sections.iter().all(|(_, table)| table.rows() == 0);
+    if format == Format::Json {
+        write!(out, "{{\"trace\": {}", table::json(&overview.json()))?;
+        for (key, table) in sections.into_iter().chain([("gaps", views::losses(losses))]) {
+            write!(out, ",\n\"{key}\": ")?;
+            table.write_json(out)?;
+        }
+        writeln!(out, "}}")?;
+    } else {
+        let tables = sections.into_iter().map(|(_, table)| table).filter(|table| table.rows() > 0);
+        write_screen(&overview.lines(), tables.collect(), limit.is_none(), out)?;
+    }
+    Ok(empty.then(|| why_empty(selection, Class::Sched)))
+}
+
+fn write_screen(
+    head: &[String],
+    mut tables: Vec<Table>,
+    fit: bool,
+    out: &mut dyn Write,
+) -> Result<()> {
+    if fit {
+        // A section and the closing hint each take two lines besides their rows.
+        let mut spare = SCREEN_LINES.saturating_sub(head.len() + 2 * (tables.len() + 1));
+        for rows in 1..=SECTION_ROWS {
+            for table in tables.iter_mut().filter(|table| table.rows() >= rows) {
+                if spare > 0 || rows == 1 {
+                    table.limit(rows);
+                    spare = spare.saturating_sub(1);
+                }
+            }
+        }
+    }
+    head.iter().try_for_each(|line| writeln!(out, "{}", inert(line)))?;
+    let width = output::terminal_width().unwrap_or(SCREEN_WIDTH).min(SCREEN_WIDTH);
+    for table in &mut tables {
+        let (shown, rows) = (table.shown().count(), table.rows());
+        if shown < rows {
+            table.subtitle(&format!(" ({shown} of {})", units::count(rows as u64)));
+        }
+        writeln!(out)?;
+        table.write_text(out, LEAD, width)?;
+    }
+    if !tables.is_empty() {
+        writeln!(out, "\nMore: tracer report --by process|thread|tree|function|call|reason|wait")?;
+    }
+    Ok(())
+}
+
+fn processes_label((group, _): &(Group, Usage)) -> Cell {
+    let comm = &group.leader.comm;
+    Cell::Text(match group.pid {
+        Some(pid) => format!("{comm} {pid}"),
+        None => format!("{comm} x{}", units::count(group.processes)),
+    })
+}
+
+fn cpu<'a>(rows: &'a [(Group<'a>, Usage)], window: &Window) -> Table<'a> {
+    let wall = window.dur();
+    (views::commands(rows, window).hidden().show("WHO USED THE CPU", processes_label))
+        .show("CPU", |(_, usage)| Cell::Dur(usage.cpu))
+        .show("CPU%", move |(_, usage)| Cell::Share(usage.cpu, wall))
+        .show("THREADS", |(group, _)| Cell::Count(group.threads))
+        .show("SWITCHES", |(_, usage)| Cell::Count(usage.switches))
+        .done()
+}
+
+fn runq<'a>(rows: &'a [(Group<'a>, Usage)], window: &Window) -> Table<'a> {
+    (views::commands(rows, window).hidden().show("WHO WAITED FOR A CPU", processes_label))
+        .show("RUNQ", |(_, usage)| Cell::Dur(usage.off_cpu.runq))
+        .show("THROTTLED", |(_, usage)| usage.off_cpu.throttled.map(Cell::Dur))
+        .sparse()
+        .show("LONGEST", |(_, usage)| Cell::Dur(usage.max_runq))
+        .show("PREEMPTED", |(_, usage)| Cell::Count(usage.preemptions))
+        .done()
+}
+
+fn blocks<'a>(rows: &'a [WaitGroup<'a>]) -> Table<'a> {
+    let time = |row: &WaitGroup| row.totals.off_cpu.total() - row.totals.off_cpu.runnable();
+    (views::waits(rows).hidden())
+        .show("WHO WAS BLOCKED, IDLE LAST", |row| views::threads_label(&row.waiter))
+        .show("TIME", move |row| Cell::Dur(time(row)))
+        .show("WAITS", |row| Cell::Count(row.totals.waits))
+        .show("REASON", views::cause)
+        .show("WOKEN BY", views::waker)
+        .done()
+}
+
+fn hot_functions(rows: &[FunctionCost]) -> Table<'_> {
+    let title = match rows.first() {
+        Some(row) if row.all.dur.is_none() => format!("HOT FUNCTIONS, {}", inert(&row.event)),
+        _ => "HOT FUNCTIONS".into(),
+    };
+    (views::functions(rows).hidden().show(&title, |row| Cell::text(&row.function)))
+        .show("SELF", |row| views::amount(row.own.dur, row.own.count))
+        .show("SELF%", |row| Cell::Share(row.own.weight(), row.all.weight()))
+        .show("SAMPLES", |row| Cell::Count(row.own.samples))
+        .show("MODULE", |row| row.module.as_deref().map(views::file_name))
+        .done()
+}

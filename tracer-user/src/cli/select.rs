@@ -1,0 +1,147 @@
+//! The flags with which every reader chooses a trace, a window and tasks.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::error::ErrorKind;
+use jiff::tz::TimeZone;
+use jiff::{Timestamp, civil};
+
+use super::units;
+use crate::analysis::{Filter, Moment, Selection, Window};
+use crate::schema::{Class, Nanos};
+use crate::store::Trace;
+
+#[derive(clap::Args)]
+pub struct SelectArgs {
+    /// The trace [default: the newest in the current directory]
+    trace: Option<PathBuf>,
+
+    /// Start here: 1.5s from the start, -5m from the end, 14:03:05 local time, or RFC 3339
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = parse_moment)]
+    from: Option<Moment>,
+
+    /// Stop here, given as for --from
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = parse_moment)]
+    to: Option<Moment>,
+
+    /// Only these processes
+    #[arg(long, value_name = "PID,...", value_delimiter = ',')]
+    pid: Vec<i32>,
+
+    /// Only processes and threads with this name; repeatable
+    #[arg(long, value_name = "NAME")]
+    comm: Vec<String>,
+}
+
+impl SelectArgs {
+    pub fn open(&self) -> Result<Selection> {
+        let trace = Trace::open(self.trace.as_deref())?;
+        let window = Window::new(&trace, self.from, self.to)?;
+        let within = window.trace.contains(&window.bounds.start);
+        if within && self.to.is_some() && window.bounds.is_empty() {
+            let message = "--to must be later than --from\n";
+            return Err(clap::Error::raw(ErrorKind::ArgumentConflict, message).into());
+        }
+        Selection::new(trace, window, Filter { pids: self.pid.clone(), comms: self.comm.clone() })
+    }
+}
+
+fn parse_moment(text: &str) -> Result<Moment, String> {
+    let offset = |text| Nanos::try_from(units::parse_duration(text).ok()?.as_nanos()).ok();
+    let moment = if let Some(before_end) = text.strip_prefix('-') {
+        offset(before_end).map(Moment::BeforeEnd)
+    } else if !text.contains(':') {
+        offset(text.strip_prefix('+').unwrap_or(text)).map(Moment::AfterStart)
+    } else if text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b':' | b'.')) {
+        // jiff would take `14:03:05Z` too, and ignore its zone.
+        let pad = if text.find(':') == Some(1) { "0" } else { "" };
+        format!("{pad}{text}").parse().ok().map(Moment::TimeOfDay)
+    } else {
+        let local = || TimeZone::system().to_timestamp(text.parse::<civil::DateTime>().ok()?).ok();
+        text.parse::<Timestamp>().ok().or_else(local).map(Moment::Absolute)
+    };
+    moment.ok_or_else(|| {
+        "expected 1.5s (from the start), -5m (from the end), 14:03:05 or 2026-03-01T14:03:05Z"
+            .into()
+    })
+}
+
+/// Why a question about rows of `class` has no answer.
+pub fn why_empty(selection: &Selection, class: Class) -> String {
+    let Selection { window, filter, tasks, .. } = selection;
+    if selection.lacks(class) {
+        return match class {
+            Class::Calls => "no calls were recorded; record with --probe BINARY:FUNCTION".into(),
+            _ => format!("the class {} was not recorded; add it to --classes", class.as_str()),
+        };
+    }
+    if window.trace.is_empty() {
+        return "the trace covers no time yet".into();
+    }
+    if window.dur() == 0 {
+        let dur = units::duration(window.trace_dur());
+        return format!("--from and --to choose nothing of the trace, which lasts {dur}");
+    }
+    let tasks = || tasks.all().iter();
+    if !tasks().any(|task| filter.takes_pid(task.pid)) && !filter.pids.is_empty() {
+        let pids: Vec<_> = filter.pids.iter().map(i32::to_string).collect();
+        let thread =
+            tasks().filter(|task| filter.takes_pid(task.tid)).find_map(|t| t.tid.zip(t.pid));
+        let hint = thread.map(|(tid, pid)| format!("; {tid} is a thread of pid {pid}"));
+        return format!("the trace has no pid {}{}", pids.join(" or "), hint.unwrap_or_default());
+    }
+    if let Some(wanted) = filter.comms.first()
+        && !tasks().any(|task| task.chosen)
+    {
+        let nearest = (tasks().filter(|task| filter.takes_pid(task.pid)))
+            .map(|task| (strsim::jaro_winkler(wanted, &task.comm), &task.comm))
+            .max_by(|a, b| a.0.total_cmp(&b.0))
+            .filter(|&(likeness, _)| likeness > 0.7);
+        let hint = nearest.map(|(_, comm)| format!("; the nearest name is '{comm}'"));
+        let with_pid = if filter.pids.is_empty() { "" } else { " with that pid" };
+        let names = filter.comms.join("' or '");
+        return format!(
+            "the trace has no task{with_pid} named '{names}'{}",
+            hint.unwrap_or_default()
+        );
+    }
+    let what = match class {
+        Class::Calls => "probed calls",
+        Class::Samples => "samples",
+        Class::Lifecycle => "processes",
+        _ => "runs or waits",
+    };
+    let whose = if filter.is_empty() { "" } else { " of the chosen tasks" };
+    let when = if window.is_whole_trace() { "the trace" } else { "this window" };
+    let hint = match class {
+        Class::Samples => "; a short or idle program needs a higher -F",
+        Class::Sched if !filter.is_empty() && window.is_whole_trace() => {
+            ": they were outside the recorded scope"
+        }
+        _ => "",
+    };
+    format!("{when} has no {what}{whose}{hint}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_spelling_of_a_time_is_understood() {
+        assert_eq!(parse_moment("1.5"), Ok(Moment::AfterStart(1_500_000_000)));
+        assert_eq!(parse_moment("-5ms"), Ok(Moment::BeforeEnd(5_000_000)));
+        assert_eq!(
+            parse_moment("9:03:05.5"),
+            Ok(Moment::TimeOfDay(civil::time(9, 3, 5, 500_000_000)))
+        );
+        assert_eq!(
+            parse_moment("1970-01-01T02:00:00+02:00"),
+            Ok(Moment::Absolute(Timestamp::UNIX_EPOCH))
+        );
+        for text in ["", "-", "--to", "25:00:00", "14:03:05Z", "yesterday"] {
+            assert!(parse_moment(text).is_err(), "{text}");
+        }
+    }
+}

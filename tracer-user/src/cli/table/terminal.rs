@@ -1,0 +1,95 @@
+//! Aligned columns for people.
+
+use std::io::{self, Write};
+
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
+use super::{Cell, Column, Table};
+use crate::cli::units;
+use crate::text::inert;
+
+const GUTTER: &str = "  ";
+/// Names are not cut shorter than a whole thread name.
+const MIN_TEXT_WIDTH: usize = 15;
+/// Wider cells push their own row out of line rather than pad every other.
+const MAX_PADDING: usize = 200;
+
+struct Layout<'a> {
+    column: &'a Column<'a>,
+    heading: &'a str,
+    width: usize,
+    is_text: bool,
+}
+
+fn render(cell: &Cell) -> String {
+    match cell {
+        Cell::Null | Cell::Share(_, 0) => "-".into(),
+        Cell::Bool(value) => if *value { "yes" } else { "no" }.into(),
+        Cell::Int(value) => value.to_string(),
+        Cell::Count(value) => units::count(*value),
+        Cell::Dur(value) => units::duration(*value),
+        Cell::Size(value) => units::size(*value),
+        Cell::Share(part, whole) => format!("{:.1}%", 100.0 * *part as f64 / *whole as f64),
+        Cell::Text(text) | Cell::Figure(text) => inert(text).into(),
+        Cell::List(words) => inert(&words.join(" ")).into(),
+    }
+}
+
+fn cut(text: String, width: usize) -> String {
+    if text.width() <= width {
+        return text;
+    }
+    let mut used = 0;
+    let fits = |character: &char| {
+        used += character.width().unwrap_or(0);
+        used < width
+    };
+    text.chars().take_while(fits).chain(['…']).collect()
+}
+
+impl Table<'_> {
+    /// Pads the first column to `lead`, and cuts the longest names until lines fit in `width`.
+    pub fn write_text(&self, out: &mut dyn Write, lead: usize, width: usize) -> io::Result<()> {
+        let mut layouts: Vec<_> = self.columns.iter().filter_map(|c| self.lay_out(c)).collect();
+        layouts.iter_mut().take(1).for_each(|first| first.width = first.width.max(lead));
+        layouts.iter_mut().for_each(|layout| layout.width = layout.width.min(width));
+        let needed: usize = layouts.iter().map(|layout| layout.width + GUTTER.len()).sum();
+        for _ in width..needed.saturating_sub(GUTTER.len()) {
+            let names = layouts.iter_mut().filter(|l| l.is_text && l.width > MIN_TEXT_WIDTH);
+            let Some(widest) = names.max_by_key(|layout| layout.width) else { break };
+            widest.width -= 1;
+        }
+
+        write_line(out, &layouts, |layout| layout.heading.to_owned())?;
+        (self.shown()).try_for_each(|row| {
+            write_line(out, &layouts, |layout| render(&(layout.column.cell)(row)))
+        })
+    }
+
+    fn lay_out<'a>(&self, column: &'a Column<'a>) -> Option<Layout<'a>> {
+        let heading = column.heading.as_deref()?;
+        let mut layout = Layout { column, heading, width: heading.width(), is_text: false };
+        let mut wanted = !column.sparse;
+        for cell in self.shown().map(&column.cell) {
+            wanted |= !matches!(cell, Cell::Null | Cell::Count(0) | Cell::Dur(0));
+            layout.is_text |= matches!(cell, Cell::Text(_) | Cell::List(_));
+            layout.width = layout.width.max(render(&cell).width());
+        }
+        wanted.then_some(layout)
+    }
+}
+
+fn write_line(
+    out: &mut dyn Write,
+    layouts: &[Layout],
+    text: impl Fn(&Layout) -> String,
+) -> io::Result<()> {
+    let mut line = String::new();
+    for layout in layouts {
+        let text = cut(text(layout), layout.width);
+        let padding = " ".repeat(layout.width.min(MAX_PADDING).saturating_sub(text.width()));
+        let [left, right] = if layout.is_text { [text, padding] } else { [padding, text] };
+        line.extend([&left, &right, GUTTER]);
+    }
+    writeln!(out, "{}", line.trim_end())
+}

@@ -1,0 +1,82 @@
+//! What a reader must say about a trace before its answer can be trusted.
+
+use super::{output, units};
+use crate::analysis::Loss;
+use crate::schema::{Class, GapReason};
+use crate::store::{Trace, TraceState};
+
+pub fn warn(trace: &Trace, losses: &[Loss]) {
+    if let Some(why) = why_unfinished(trace) {
+        let dur = trace.manifest().complete_until.saturating_sub(trace.header().ts).max(0);
+        let dur = units::duration(dur);
+        output::warn(&format!("{why}; it covers {dur}, less the waits and calls still open then"));
+    }
+    for loss in losses {
+        let remedy = remedy(loss).map(|remedy| format!("; {remedy}")).unwrap_or_default();
+        output::warn(&format!("{}: {}{remedy}", describe(loss), effect(loss.class)));
+    }
+}
+
+/// The manifest's state, telling a dead recorder from a live one.
+pub fn state(trace: &Trace) -> &'static str {
+    match trace.manifest().state {
+        TraceState::Complete => "complete",
+        TraceState::Failed => "failed",
+        TraceState::Recording if trace.is_live() => "recording",
+        TraceState::Recording => "killed",
+    }
+}
+
+pub fn why_unfinished(trace: &Trace) -> Option<String> {
+    let cause = trace.manifest().error.as_deref().unwrap_or("cause unknown");
+    match trace.manifest().state {
+        TraceState::Complete => None,
+        TraceState::Recording if trace.is_live() => Some("the trace is still recording".into()),
+        TraceState::Recording => Some("the recorder was killed before it finished".into()),
+        TraceState::Failed => Some(format!("the recording failed ({cause})")),
+    }
+}
+
+/// As in `lost 1,200 sched records in 2 gaps over 1.00s (ring_full)`.
+pub fn describe(loss: &Loss) -> String {
+    let lost = match loss.lost.map(|lost| units::count(lost.unsigned_abs())) {
+        Some(lost) if loss.uncounted_gaps == 0 => lost,
+        Some(lost) => format!("at least {lost}"),
+        None => "an unknown number of".to_owned(),
+    };
+    let verb = if loss.reason == GapReason::Filtered { "left out" } else { "lost" };
+    let records = if loss.lost == Some(1) { "record" } else { "records" };
+    let over = (loss.dur > 0).then(|| format!(" over {}", units::duration(loss.dur)));
+    format!(
+        "{verb} {lost} {} {records} in {}{} ({})",
+        loss.class.as_str(),
+        units::quantity(loss.gaps, "gap", "gaps"),
+        over.unwrap_or_default(),
+        loss.reason.as_str(),
+    )
+}
+
+fn effect(class: Class) -> &'static str {
+    match class {
+        Class::Sched => "CPU and wait times are too low",
+        Class::Wakeups => "some waits have no waker or run-queue time",
+        Class::Lifecycle => "some processes, names or exits are missing",
+        Class::Samples => "function times are too low",
+        Class::Calls => "some calls are missing or have no duration",
+        Class::Counters => "counts are too low",
+        Class::WaitStacks => "some waits have no stack",
+        Class::Mappings => "some frames have no name",
+        Class::Unrecognized => "a newer tracer can say what that affects",
+    }
+}
+
+fn remedy(loss: &Loss) -> Option<&'static str> {
+    match (loss.reason, loss.class) {
+        (GapReason::RingFull, _) => Some("record with a larger --buffer-size or a narrower scope"),
+        (GapReason::PoolFull, _) => Some("record to a faster disk or with a narrower scope"),
+        (GapReason::RateLimited, Class::Samples) => Some("record with a lower -F"),
+        (GapReason::RateLimited, _) => Some("record with a narrower scope"),
+        (GapReason::KernelSkipped, _) => Some("the kernel did not deliver them"),
+        (GapReason::Disabled | GapReason::Filtered | GapReason::Unrecognized, _) => None,
+    }
+}
