@@ -18,7 +18,9 @@ pub fn decode(code: &[u8], start: u64) -> Result<Vec<Instruction>> {
             reference: (word & 0x3b00_0000 == 0x1800_0000)
                 .then(|| relative(address, word >> 5, 19)),
             probeable: flow != Flow::Trap && probeable(word),
-            keeps_stack: matches!(flow, Flow::Nothing | Flow::Landing) || is_system(word),
+            keeps_stack: matches!(flow, Flow::Nothing | Flow::Landing)
+                || is_system(word)
+                || is_ordered(word),
             flow,
         }
     };
@@ -77,6 +79,11 @@ fn relative(address: u64, field: u32, bits: u32) -> u64 {
 /// Hints, barriers, `mrs` and `msr`.
 fn is_system(word: u32) -> bool {
     word & 0xffc0_0000 == 0xd500_0000
+}
+
+/// `ldar` and `stlr`. Unlike `ldxr`, they start no sequence that a probe after them would break.
+fn is_ordered(word: u32) -> bool {
+    word & 0x3fa0_0000 == 0x0880_0000
 }
 
 /// Follows `arm_probe_decode_insn`, which neither steps nor simulates exceptions, exclusive

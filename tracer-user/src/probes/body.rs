@@ -39,6 +39,7 @@ impl Body {
             body.instructions
                 .extend(image.decode(&part)?.into_iter().map(|each| (each.address, each)));
             body.parts.push(part);
+            body.find_computed_gotos(image);
             next = match body.part_behind_jumps(image) {
                 None => body.read_tables(image)?,
                 found => found,
@@ -54,6 +55,26 @@ impl Body {
     /// Whether `address` is in the function, and not its start, which anyone may point to.
     pub fn is_label(&self, address: u64) -> bool {
         address != self.entry && self.contains(address)
+    }
+
+    /// A jump through a pointer cannot be a tail call while the frame is on the stack. If the
+    /// function has just one table of its labels, the pointer is from there.
+    fn find_computed_gotos(&mut self, image: &Image) {
+        let is_goto =
+            |each: &Instruction| each.flow == Flow::Pointer && image.frames.has_frame(each.address);
+        if !self.instructions.values().any(is_goto) {
+            return;
+        }
+        let references = self.instructions.values().filter_map(|each| each.reference);
+        let mut tables =
+            references.filter(|&at| image.pointer(at).is_some_and(|target| self.is_label(target)));
+        if let Some(address) = tables.next()
+            && tables.all(|other| other == address)
+        {
+            for each in self.instructions.values_mut().filter(|each| is_goto(each)) {
+                each.flow = Flow::Table(Table { address, relative: false, checked: 0 });
+            }
+        }
     }
 
     fn part_behind_jumps(&self, image: &Image) -> Option<Range<u64>> {

@@ -8,6 +8,7 @@ use object::elf::STT_GNU_IFUNC;
 use super::body::cold_owner;
 use super::image::Image;
 use crate::symbols::demangle::demangle;
+use crate::symbols::elf::Symbol;
 
 /// The name and extent of each function called `wanted`, raw or demangled. Static functions,
 /// overloads and symbol versions can share a name.
@@ -22,22 +23,24 @@ pub fn functions(image: &Image, wanted: &str) -> Result<Vec<(String, Range<u64>)
     if found.is_empty() {
         bail!(explain_absence(image, wanted));
     }
-    let function = |(symbol, raw): &(crate::symbols::elf::Symbol, Vec<u8>)| {
-        ensure!(
-            symbol.kind != STT_GNU_IFUNC,
-            "it is an IFUNC, which only chooses an implementation when the program loads; probe that by its own name"
-        );
-        ensure!(
-            cold_owner(raw).is_none(),
-            "it is a part of another function, and is never called; probe that one"
-        );
-        ensure!(
-            symbol.size > 0,
-            "its symbol has no size, so its end is unknown; in assembly, add a .size directive"
-        );
-        Ok((demangle(raw), symbol.extent()))
-    };
     found.into_iter().map(function).collect()
+}
+
+/// The name and extent of a symbol, if calls to it can be timed.
+pub fn function((symbol, raw): &(Symbol, Vec<u8>)) -> Result<(String, Range<u64>)> {
+    ensure!(
+        symbol.kind != STT_GNU_IFUNC,
+        "it is an IFUNC, which only chooses an implementation when the program loads; probe that by its own name"
+    );
+    ensure!(
+        cold_owner(raw).is_none(),
+        "it is a part of another function, and is never called; probe that one"
+    );
+    ensure!(
+        symbol.size > 0,
+        "its symbol has no size, so its end is unknown; in assembly, add a .size directive"
+    );
+    Ok((demangle(raw), symbol.extent()))
 }
 
 /// With or without its parameters.

@@ -1,5 +1,6 @@
 //! Finds the files that BINARY means.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, HashSet};
 use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;
@@ -49,8 +50,8 @@ struct Files(BTreeMap<(u64, u64), Binary>);
 impl Files {
     fn add(&mut self, found: &Found, path: &Path) -> io::Result<()> {
         let identity = (found.metadata.dev(), found.metadata.ino());
-        if !self.0.contains_key(&identity) {
-            self.0.insert(identity, Binary { file: found.open()?, path: path.into(), identity });
+        if let Entry::Vacant(entry) = self.0.entry(identity) {
+            entry.insert(Binary { file: found.open()?, path: path.into(), identity });
         }
         Ok(())
     }

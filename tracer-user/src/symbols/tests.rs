@@ -1,1 +1,232 @@
-//! Tests.
+//! Names are checked against binutils, on programs that are compiled and run here.
+
+use std::cell::Cell;
+use std::fs::{self, File};
+use std::os::unix::fs::symlink;
+use std::path::Path;
+
+use super::binary::Binary;
+use super::fixtures::{MAIN, Program, code_bias, hex, lld, mutate, tool};
+use super::modules::{Limits, Modules};
+use super::root::Found;
+use super::*;
+
+/// Above `PID_MAX_LIMIT`.
+const GONE: Pid = Pid(1 << 23);
+
+fn program(function: &str, flags: &str) -> Program {
+    // ld's build id does not cover `.symtab`, so the name goes into the data as well.
+    Program::compile(&format!("const char *{function}(void) {{ return __func__; }}\n{MAIN}"), flags)
+}
+
+/// The offset, size and name of each function, by `nm`.
+fn functions(path: &Path) -> Vec<(u64, u64, String)> {
+    let bias = code_bias(path);
+    let parse = |line: &str| match line.splitn(4, ' ').collect::<Vec<_>>()[..] {
+        [address, size, "t" | "T" | "W" | "i", name] => {
+            Some((hex(address).checked_sub(bias)?, hex(size), name.into()))
+        }
+        _ => None,
+    };
+    tool("nm -SC --defined-only", path).lines().filter_map(parse).collect()
+}
+
+fn offset_of(path: &Path, name: &str) -> FileOffset {
+    FileOffset(functions(path).into_iter().find(|function| function.2 == name).unwrap().0)
+}
+
+fn build_id(path: &Path) -> String {
+    tool("readelf -n", path).split("Build ID: ").nth(1).unwrap().lines().next().unwrap().into()
+}
+
+/// A mapping as perf reports it.
+fn by_build_id(path: &Path) -> Region {
+    let id = build_id(path);
+    let identity = FileIdentity::BuildId(
+        (0..id.len()).step_by(2).map(|at| hex(&id[at..at + 2]) as u8).collect(),
+    );
+    Region {
+        start: Address(0x1000),
+        size: 0x1000,
+        file_offset: FileOffset(0x1000),
+        path: path.into(),
+        identity,
+    }
+}
+
+#[test]
+fn names_agree_with_nm_however_the_program_is_linked() {
+    for flags in ["-pie -fPIE", "-no-pie", "-static", &lld()] {
+        let program = program("work", flags);
+        let running = program.start();
+        let mut symbols = Symbols::new();
+        let module = symbols.open(running.pid(), &running.region("program"));
+        let all = functions(&program.path);
+        assert!(all.iter().any(|function| function.2 == "work"));
+        for offset in
+            all.iter().flat_map(|&(start, size, _)| [start, start + size - 1, start + size])
+        {
+            let around =
+                all.iter().filter(|&&(start, size, _)| (start..start + size).contains(&offset));
+            let around: Vec<_> = around.map(|function| function.2.as_str()).collect();
+            let name = symbols.function(module, FileOffset(offset));
+            assert!(
+                name.as_deref().map_or(around.is_empty(), |name| around.contains(&name)),
+                "{name:?}, {around:?}"
+            );
+        }
+        if flags == "-static" {
+            assert_eq!(
+                symbols.function(module, offset_of(&program.path, "__libc_malloc")).as_deref(),
+                Some("malloc")
+            );
+        }
+    }
+}
+
+#[test]
+fn a_stripped_function_does_not_get_its_neighbour_s_name() {
+    let source = "int shown(int x) { return x; }\n__attribute__((used)) static int hidden(int x) { return -x; }";
+    let library = Program::compile(source, "-shared -fPIC -Wl,--build-id");
+    let offsets = ["shown", "hidden"].map(|name| offset_of(&library.path, name));
+    tool("strip", &library.path);
+    let mut symbols = Symbols::new();
+    let module = symbols.open(GONE, &by_build_id(&library.path));
+    assert_eq!(
+        offsets.map(|offset| symbols.function(module, offset)),
+        [Some("shown".into()), None]
+    );
+}
+
+#[test]
+fn names_outlive_the_process_and_the_file() {
+    let (old, new) = (program("old", "-Wl,--build-id"), program("new", ""));
+    let (offset, id) = (offset_of(&old.path, "old"), build_id(&old.path));
+    let running = old.start();
+    fs::rename(&new.path, &old.path).unwrap();
+    let mut symbols = Symbols::new();
+    let module = symbols.open(running.pid(), &running.region("program"));
+    drop(running);
+    assert_eq!(symbols.function(module, offset).as_deref(), Some("old"));
+    assert_eq!(
+        symbols.describe(module),
+        ModuleInfo { path: old.path.to_str().unwrap().into(), build_id: Some(id.into()) }
+    );
+}
+
+#[test]
+fn another_file_at_the_path_gives_no_names_until_the_right_one_is_mapped() {
+    let (old, new) = (program("old", "-Wl,--build-id"), program("new", "-Wl,--build-id"));
+    let (offset, region, aside) =
+        (offset_of(&old.path, "old"), by_build_id(&old.path), old.path.with_extension("aside"));
+    fs::rename(&old.path, &aside).unwrap();
+    fs::rename(&new.path, &old.path).unwrap();
+    let mut symbols = Symbols::new();
+    let module = symbols.open(GONE, &region);
+    assert_eq!(symbols.function(module, offset), None);
+    fs::rename(&aside, &old.path).unwrap();
+    assert_eq!(symbols.open(GONE, &region), module);
+    assert_eq!(symbols.function(module, offset).as_deref(), Some("old"));
+}
+
+#[test]
+fn a_file_rewritten_in_place_is_a_new_module() {
+    let (old, new) =
+        (program("old", "-Wl,--build-id=none"), program("newer", "-Wl,--build-id=none"));
+    let offset = offset_of(&old.path, "old");
+    let mut symbols = Symbols::new();
+    let mut open = || {
+        let running = old.start();
+        symbols.open(running.pid(), &running.region("program"))
+    };
+    let first = open();
+    assert_eq!(open(), first);
+    fs::write(&old.path, fs::read(&new.path).unwrap()).unwrap();
+    let second = open();
+    assert_eq!(symbols.function(first, offset), None);
+    assert_eq!(symbols.function(second, offset).as_deref(), Some("newer"));
+    File::create(&old.path).unwrap();
+    assert_eq!(symbols.function(second, offset), None);
+}
+
+#[test]
+fn an_inode_that_may_have_been_reused_is_not_trusted() {
+    let program = program("work", "");
+    let region = program.start().region("program");
+    // A change after the report is what a new file with the old number looks like.
+    let seen = fs::metadata(&program.path).unwrap().modified().unwrap();
+    assert!(locate::locate(GONE, &region, seen).is_err());
+    assert!(locate::locate(GONE, &region, seen + std::time::Duration::from_secs(60)).is_ok());
+}
+
+#[test]
+fn only_regular_files_inside_the_root_are_opened() {
+    let program = program("work", "-Wl,--build-id");
+    let (region, offset) = (by_build_id(&program.path), offset_of(&program.path, "work"));
+    let held = File::open(&program.path).unwrap();
+    let [fifo, device, magic] =
+        ["fifo", "device", "magic"].map(|name| program.path.with_file_name(name));
+    tool("mkfifo", &fifo);
+    symlink("/dev/zero", &device).unwrap();
+    symlink(format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&held)), &magic).unwrap();
+    let mut symbols = Symbols::new();
+    for path in [fifo, device, magic] {
+        assert!(Found::in_root(None, &path).is_err());
+        let module = symbols.open(GONE, &Region { path, ..region.clone() });
+        assert_eq!(symbols.function(module, offset), None);
+    }
+}
+
+#[test]
+fn the_vdso_is_named_for_64_bit_processes_only() {
+    let running = program("work", "").start();
+    let region = running.region("[vdso]");
+    let mut symbols = Symbols::new();
+    let mut names = |region: &Region| {
+        let module = symbols.open(running.pid(), region);
+        assert_eq!(symbols.describe(module).path.as_ref(), region.path.to_str().unwrap());
+        (0..region.size)
+            .step_by(4)
+            .filter_map(|at| symbols.function(module, FileOffset(at)))
+            .collect::<Vec<_>>()
+    };
+    assert!(names(&region).iter().any(|name| name.ends_with("clock_gettime")));
+    assert!(names(&Region { start: Address(0xf7f0_0000), ..region.clone() }).is_empty());
+    assert!(names(&Region { path: "//anon".into(), ..region }).is_empty());
+}
+
+#[test]
+fn churn_stays_within_the_limits_and_spares_a_live_process() {
+    let program = program("work", "-Wl,--build-id");
+    let (region, offset) = (by_build_id(&program.path), offset_of(&program.path, "work"));
+    let running = program.start();
+    let mut modules = Modules::with_limits(Limits { files: 8, table_bytes: 3000, modules: 32 });
+    let idle = modules.open(running.pid(), &running.region("program"));
+    let mut first = None;
+    for index in 0..200 {
+        let path = program.path.with_extension(index.to_string());
+        fs::hard_link(&program.path, &path).unwrap();
+        let module = modules.open(GONE, &Region { path, ..region.clone() });
+        first.get_or_insert(module);
+        assert_eq!(modules.function(module, offset).as_deref(), Some("work"));
+        let (files, bytes, count) = modules.usage();
+        assert!(files <= 8 && bytes <= 3000 && count <= 32, "{files} {bytes} {count}");
+    }
+    assert_eq!(modules.function(idle, offset).as_deref(), Some("work"));
+    assert_eq!(modules.describe(first.unwrap()).path.as_ref(), "[unknown]");
+}
+
+#[test]
+fn mutated_files_cost_little_and_never_panic() {
+    let program = program("work", "");
+    let offset = offset_of(&program.path, "work");
+    let named = Cell::new(0);
+    mutate(&program.path, 1000, |path| {
+        let mut binary = Binary::new(File::open(path).unwrap()).unwrap();
+        let names =
+            [offset, FileOffset(0), FileOffset(u64::MAX)].map(|offset| binary.function(offset));
+        named.set(named.get() + u32::from(names[0].is_some()));
+        assert!(binary.bytes() < 1 << 20);
+    });
+    assert!((1..1000).contains(&named.get()), "the mutations should break some files and not all");
+}
