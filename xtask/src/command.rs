@@ -23,6 +23,20 @@ pub fn cargo() -> Command {
     cargo
 }
 
+pub fn is_root() -> bool {
+    Command::new("id").arg("-u").read().is_ok_and(|uid| uid.trim() == "0")
+}
+
+/// `program`, under sudo unless we are root.
+pub fn as_root(program: &str) -> Command {
+    if is_root() {
+        return Command::new(program);
+    }
+    let mut sudo = Command::new("sudo");
+    sudo.arg(program);
+    sudo
+}
+
 /// Runs a cargo command that builds, and returns the programs of the targets `names`.
 pub fn build<const N: usize>(cargo: &mut Command, names: [&str; N]) -> Result<[PathBuf; N]> {
     let messages = cargo.arg("--message-format=json-render-diagnostics").read()?;

@@ -1,10 +1,14 @@
 //! The project's development commands: `cargo xtask --help`.
 
 mod arch;
+mod bench;
 mod command;
+mod docs;
 mod ebpf;
 mod paths;
+mod setup;
 mod table;
+mod test;
 mod toolchain;
 mod vm;
 
@@ -15,10 +19,18 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask", about = "Builds, tests and measures tracer")]
 enum Task {
+    /// Install what is missing, then run every check that CI runs
+    Test,
+    /// Install what the checks need and this machine lacks
+    Setup,
     /// Build the eBPF objects that are checked in under tracer-user/bpf
     Ebpf(ebpf::Options),
     /// Run the kernel-facing tests, or a command, on other kernels under QEMU
     Vm(vm::Options),
+    /// Regenerate the reference pages
+    Docs(docs::Options),
+    /// Measure what recording costs
+    Bench(bench::Options),
 }
 
 fn main() -> ExitCode {
@@ -34,7 +46,11 @@ fn main() -> ExitCode {
 
 fn run() -> anyhow::Result<()> {
     match Task::parse() {
+        Task::Test => test::run(),
+        Task::Setup => setup::run(),
         Task::Ebpf(options) => ebpf::run(&options),
         Task::Vm(options) => vm::run(&options),
+        Task::Docs(options) => docs::run(&options),
+        Task::Bench(options) => bench::run(&options),
     }
 }

@@ -60,6 +60,13 @@ pub fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
+/// Once for each architecture, since parts of the programs are compiled for only one.
+pub fn clippy() -> Result<()> {
+    Arch::selected(None)
+        .into_iter()
+        .try_for_each(|arch| cargo_for_bpf("clippy", arch)?.args(["--", "--deny=warnings"]).run())
+}
+
 fn require_tools() -> Result<()> {
     let rustc = Command::new("rustc").arg("--version").read()?;
     ensure!(

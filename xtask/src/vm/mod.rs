@@ -83,6 +83,15 @@ pub fn run(options: &Options) -> Result<()> {
     }
 }
 
+/// Both kernels and both architectures, in two guests.
+pub fn run_ci_guests() -> Result<()> {
+    let guests = [
+        Guest { kernel: Kernel::V6_1, arch: Arch::X86_64 },
+        Guest { kernel: Kernel::V6_12, arch: Arch::Aarch64 },
+    ];
+    run_tests(&guests, "", TIMEOUT_SECONDS)
+}
+
 fn run_job(guests: &[Guest], machine: Machine, job: &str, timeout: u32) -> Result<()> {
     ensure!(
         guests.iter().all(|guest| machine.exists_on(guest.arch)),

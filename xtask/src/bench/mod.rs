@@ -1,0 +1,99 @@
+//! `cargo xtask bench`. docs/performance.md describes the method.
+
+mod lab;
+mod pingpong;
+mod recorders;
+mod stats;
+mod storm;
+mod threads;
+
+use std::path::{Path, PathBuf};
+use std::{env, fs, process};
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+
+use crate::command::{self, Run, as_root, cargo};
+use crate::{paths, setup};
+use lab::Lab;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Only this benchmark
+    name: Option<Benchmark>,
+    /// pingpong: runs under each recorder
+    #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u32).range(1..))]
+    runs: u32,
+    /// pingpong: round trips in a run
+    #[arg(long, default_value_t = 300_000, value_parser = clap::value_parser!(u32).range(1..))]
+    round_trips: u32,
+    /// storm: how long it lasts
+    #[arg(long, default_value_t = 300, value_parser = clap::value_parser!(u32).range(8..))]
+    seconds: u32,
+    /// threads: how many
+    #[arg(long, default_value_t = 10_000)]
+    threads: u32,
+    /// Measure this program instead of a release build of the checkout
+    #[arg(long, value_name = "PATH")]
+    tracer: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Benchmark {
+    /// The cost of a context switch, beside perf's
+    Pingpong,
+    /// Whether memory stays flat under forks and switches
+    Storm,
+    /// Start time and memory with many live threads
+    Threads,
+}
+
+/// Names the program to measure, in the environment of our copy inside the namespaces.
+const INSIDE: &str = "TRACER_XTASK_BENCH";
+
+pub fn run(options: &Options) -> Result<()> {
+    let programs = paths::target().join("bench");
+    match env::var_os(INSIDE) {
+        Some(tracer) => measure(options, tracer.into(), programs),
+        None => prepare_and_enter(options, &programs),
+    }
+}
+
+fn prepare_and_enter(options: &Options, programs: &Path) -> Result<()> {
+    setup::debian_packages()?;
+    setup::python_packages()?;
+    let [tracer] = match &options.tracer {
+        Some(tracer) => [std::path::absolute(tracer)?],
+        None => command::build(
+            cargo().args(["build", "--release", "--package=tracer-user"]),
+            ["tracer"],
+        )?,
+    };
+    fs::create_dir_all(programs)?;
+    command::compile_workloads("cc".as_ref(), &paths::root().join("xtask/workloads"), programs)?;
+
+    // In a PID namespace `-a` sees only our workloads, and nothing outlives the benchmark. Without
+    // sudo's variables, tracer runs its command as root, like its peers.
+    as_root("env")
+        .args(["-uSUDO_UID", "-uSUDO_GID", "-uSUDO_USER"])
+        .arg(format!("{INSIDE}={}", tracer.display()))
+        .arg(format!("PATH={}", setup::search_path().display()))
+        .arg(format!("CARGO_TARGET_DIR={}", paths::target().display()))
+        .args(["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"])
+        .arg(env::current_exe()?)
+        .args(env::args_os().skip(1))
+        .run()
+        .map_err(|_| anyhow::anyhow!("the benchmark did not finish"))
+}
+
+fn measure(options: &Options, tracer: PathBuf, programs: PathBuf) -> Result<()> {
+    ensure!(process::id() == 1, "{INSIDE} is for internal use; unset it");
+    let lab = Lab::new(tracer, programs)?;
+    println!("{}", lab::describe_machine()?);
+    let chosen = options.name.as_ref().map_or(Benchmark::value_variants(), std::slice::from_ref);
+    chosen.iter().try_for_each(|benchmark| match benchmark {
+        Benchmark::Pingpong => pingpong::run(&lab, options.runs, options.round_trips),
+        Benchmark::Storm => storm::run(&lab, options.seconds),
+        Benchmark::Threads => threads::run(&lab, options.threads),
+    })
+}

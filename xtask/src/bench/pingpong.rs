@@ -1,0 +1,135 @@
+//! What recording a context switch costs, where nothing happens but switches.
+
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+
+use super::lab::{Figures, Lab, MIB};
+use super::recorders::{self, Recorder, Recording};
+use super::stats::{median, quantile};
+use crate::command::Run;
+use crate::table;
+
+/// A recorder also sees the switches of loading and exiting, which the workload cannot count.
+const UNCOUNTED_SWITCHES: f64 = 100.0;
+
+/// Times are in nanoseconds.
+struct Sample {
+    round_trip: f64,
+    switches: f64,
+    recorder_cpu: f64,
+    max_rss: f64,
+    start: f64,
+    stop: f64,
+    recording: Recording,
+}
+
+/// One recorder's turn, and what it is held against.
+struct Turn {
+    full: Sample,
+    /// With no round trips: what starting and stopping cost.
+    empty: Sample,
+    bare_round_trip: f64,
+}
+
+type Metric = (&'static str, fn(&Turn) -> f64);
+
+const METRICS: [Metric; 9] = [
+    ("added to a round trip, ns", |turn| turn.full.round_trip - turn.bare_round_trip),
+    ("recorder CPU a switch, ns", |Turn { full, empty, .. }| {
+        (full.recorder_cpu - empty.recorder_cpu) / full.switches
+    }),
+    ("bytes a switch", |turn| turn.full.recording.bytes / turn.full.switches),
+    ("peak memory, MiB", |turn| turn.full.max_rss / MIB),
+    ("start, ms", |turn| turn.full.start / 1e6),
+    ("stop, ms", |turn| turn.full.stop / 1e6),
+    ("CPU to start and stop, ms", |turn| turn.empty.recorder_cpu / 1e6),
+    ("switches the workload counted", |turn| turn.full.switches),
+    ("switches recorded", |turn| turn.full.recording.switches),
+];
+
+pub fn run(lab: &Lab, runs: u32, round_trips: u32) -> Result<()> {
+    println!("\npingpong: {runs} runs of {round_trips} round trips; median (quartiles)");
+    let mut bare = Vec::new();
+    let mut turns = recorders::ALL.map(|_| Vec::new());
+    for run in 0..runs as usize {
+        let bare_round_trip = sample(lab, None, round_trips)?.round_trip;
+        bare.push(bare_round_trip);
+        // The order rotates, so that none always inherits the same one's dirty pages.
+        for place in 0..turns.len() {
+            let index = (run + place) % turns.len();
+            let recorder = Some(&recorders::ALL[index]);
+            let empty = sample(lab, recorder, 0)?;
+            let full = sample(lab, recorder, round_trips)?;
+            turns[index].push(Turn { full, empty, bare_round_trip });
+        }
+    }
+    println!("bare round trip, ns: {}\n{}", spread(&bare), table::render(&rows(&turns)));
+    Ok(())
+}
+
+fn sample(lab: &Lab, recorder: Option<&Recorder>, round_trips: u32) -> Result<Sample> {
+    let mut measure = Command::new(lab.program("measure"));
+    if let Some(recorder) = recorder {
+        let command = (recorder.command)(lab)?;
+        measure.arg(command.get_program()).args(command.get_args()).arg("--");
+    }
+    let output = measure.arg(lab.program("pingpong")).arg(round_trips.to_string()).read()?;
+    let figures = Figures::parse(&output);
+    let difference = |a, b| anyhow::Ok((figures.get(a)? - figures.get(b)?) as f64);
+
+    let switches = figures.get("switches")? as f64;
+    let mut recording = Recording::default();
+    if let Some(recorder) = recorder.filter(|_| round_trips > 0) {
+        recording = (recorder.inspect)(lab)?;
+        ensure!(
+            recording.switches <= switches + UNCOUNTED_SWITCHES
+                && (recording.switches >= switches || recording.lost > 0.0),
+            "the workload made {switches} switches, but {} recorded {} and lost {}",
+            recorder.name,
+            recording.switches,
+            recording.lost
+        );
+    }
+    Ok(Sample {
+        round_trip: figures.get("loop")? as f64 / f64::from(round_trips.max(1)),
+        switches,
+        recorder_cpu: difference("all_cpu", "own_cpu")?,
+        max_rss: figures.get("max_rss")? as f64,
+        start: difference("began", "spawned")?,
+        stop: difference("exited", "ended")?,
+        recording,
+    })
+}
+
+fn rows(turns: &[Vec<Turn>]) -> Vec<Vec<String>> {
+    let names = recorders::ALL.map(|recorder| recorder.name);
+    let mut header = vec![String::new()];
+    header.extend(names.map(String::from));
+    header.extend(names[1..].iter().map(|peer| format!("{} / {peer}", names[0])));
+
+    let mut rows = vec![header];
+    for (title, metric) in METRICS {
+        let values: Vec<Vec<f64>> =
+            turns.iter().map(|own| own.iter().map(metric).collect()).collect();
+        let medians: Vec<f64> = values.iter().map(|own| median(own.iter().copied())).collect();
+        let mut row = vec![title.into()];
+        row.extend(values.iter().map(|own| spread(own)));
+        // Noise can make a small cost come out negative, and a ratio of that means nothing.
+        row.extend(medians[1..].iter().map(|&peer| match medians[0] {
+            ours if ours > 0.0 && peer > 0.0 => format!("{:.2}", ours / peer),
+            _ => "-".into(),
+        }));
+        rows.push(row);
+    }
+    let lost = |own: &Vec<Turn>| own.iter().map(|turn| turn.full.recording.lost).sum::<f64>();
+    let lost = turns.iter().map(|own| lost(own).to_string());
+    rows.push(["records lost, all runs".into()].into_iter().chain(lost).collect());
+    rows
+}
+
+fn spread(values: &[f64]) -> String {
+    let [low, middle, high] = [0.25, 0.5, 0.75].map(|at| quantile(values.iter().copied(), at));
+    let decimals = usize::from(middle.abs() < 100.0);
+    format!("{middle:.decimals$} ({low:.decimals$} to {high:.decimals$})")
+}

@@ -1,0 +1,96 @@
+//! `cargo xtask setup`: installs what the tests and benchmarks need and this machine lacks.
+
+use std::ffi::OsString;
+use std::process::Command;
+use std::{env, fs};
+
+use anyhow::{Context, Result};
+
+use crate::command::{Run, as_root, cargo};
+use crate::{ebpf, paths, toolchain};
+
+/// Each Debian package, and a shell command that succeeds if it, or something as good, is there.
+const PACKAGES: [(&str, &str); 13] = [
+    ("binutils", "command -v objdump"),
+    ("busybox-static", "command -v busybox"),
+    ("e2fsprogs", "test -x /sbin/mke2fs"),
+    ("g++", "command -v c++"),
+    ("gcc", "command -v cc"),
+    ("git", "command -v git"),
+    ("iproute2", "command -v ip"),
+    ("libc6-dev", "test -e /usr/include/stdio.h"),
+    ("linux-perf", "perf --version"),
+    ("make", "command -v make"),
+    ("python3-venv", "python3 -c 'import ensurepip'"),
+    ("sudo", "command -v sudo"),
+    ("util-linux", "command -v unshare && command -v setpriv"),
+];
+
+pub fn run() -> Result<()> {
+    debian_packages()?;
+    python_packages()?;
+    rust_tools()
+}
+
+pub fn debian_packages() -> Result<()> {
+    let lacking =
+        PACKAGES.iter().filter(|(_, has)| !Command::new("sh").args(["-c", has]).succeeds());
+    let missing: Vec<_> = lacking.map(|&(package, _)| package).collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    let names = missing.join(" ");
+    eprintln!("Installing {names}");
+    // One unreachable source fails the update and need not fail the installation.
+    if let Err(error) = as_root("apt-get").args(["update", "-qq"]).run() {
+        eprintln!("warning: {error:#}");
+    }
+    as_root("env")
+        .args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "install", "-qq"])
+        .args(["--no-install-recommends", "--no-remove"])
+        .args(&missing)
+        .run()
+        .with_context(|| format!("cannot install {names}; install them by hand and try again"))
+}
+
+pub fn python_packages() -> Result<()> {
+    let requirements = paths::root().join("xtask/requirements.txt");
+    let venv = paths::target().join("venv");
+    let installed = venv.join("requirements.txt");
+    if fs::read(&installed).ok() == Some(fs::read(&requirements)?) {
+        return Ok(());
+    }
+    eprintln!("Installing Python packages into {}", venv.display());
+    Command::new("python3").args(["-m", "venv", "--clear"]).arg(&venv).run()?;
+    Command::new(venv.join("bin/pip"))
+        .args(["install", "--quiet", "--disable-pip-version-check", "--requirement"])
+        .arg(&requirements)
+        .run()?;
+    fs::copy(requirements, installed)?;
+    Ok(())
+}
+
+/// `PATH`, with the Python packages' programs first.
+pub fn search_path() -> OsString {
+    let mut path = paths::target().join("venv/bin").into_os_string();
+    path.push(":");
+    path.push(env::var_os("PATH").unwrap_or_default());
+    path
+}
+
+fn rust_tools() -> Result<()> {
+    for (subcommand, component) in [("fmt", "rustfmt"), ("clippy", "clippy")] {
+        if !cargo().args([subcommand, "--version"]).succeeds() {
+            Command::new("rustup").args(["component", "add", component]).run()?;
+        }
+    }
+    toolchain::library_sources()?;
+    if !toolchain::obtain_arm64_std()? {
+        eprintln!("rustup could not; arm64 builds will compile the standard library instead");
+    }
+    if !ebpf::has_linker() {
+        let linker = format!("bpf-linker@{}", ebpf::LINKER_VERSION);
+        cargo().args(["install", "--locked", &linker]).run()?;
+    }
+    Ok(())
+}

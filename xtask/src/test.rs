@@ -1,0 +1,82 @@
+//! `cargo xtask test`: every check that a change must pass.
+
+use std::env::consts::ARCH;
+use std::process::Command;
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::command::{Run, cargo, is_root};
+use crate::{ebpf, paths, setup, table, vm};
+
+type Step = (&'static str, fn() -> Result<()>);
+
+const STEPS: [Step; 7] = [
+    ("rustfmt", || cargo().args(["fmt", "--all", "--check"]).run()),
+    ("clippy", clippy),
+    ("clippy, eBPF", ebpf::clippy),
+    ("ruff and mypy", python),
+    ("eBPF objects", || ebpf::run(&ebpf::Options { check: true, arch: None })),
+    ("tests", tests),
+    ("guests", vm::run_ci_guests),
+];
+
+/// Goes on after a failure, so that one run shows all that is wrong.
+pub fn run() -> Result<()> {
+    setup::run().context("setup failed")?;
+    let mut summary = Vec::new();
+    let mut errors = String::new();
+    for (name, step) in STEPS {
+        println!("\n==> {name}");
+        let start = Instant::now();
+        let outcome = step();
+        let verdict = if outcome.is_ok() { "ok" } else { "FAILED" };
+        summary.push(vec![name.into(), verdict.into(), format!("{} s", start.elapsed().as_secs())]);
+        if let Err(error) = outcome {
+            errors += &format!("\n{name}: {error:#}");
+        }
+    }
+    println!("\n==> summary\n{}", table::render(&summary));
+    ensure!(errors.is_empty(), "some checks failed{errors}");
+    println!("All checks passed.");
+    Ok(())
+}
+
+fn clippy() -> Result<()> {
+    cargo().args(["clippy", "--locked", "--all-targets", "--", "--deny=warnings"]).run()
+}
+
+fn python() -> Result<()> {
+    let listing = Command::new("git")
+        .args(["ls-files", "-z", "--cached", "--others", "--exclude-standard", "*.py"])
+        .current_dir(paths::root())
+        .read()?;
+    let files: Vec<_> = listing.split_terminator('\0').collect();
+    let mut sources = files.clone();
+    sources
+        .retain(|file| !file.split('/').any(|part| part == "tests" || part.starts_with("test_")));
+
+    let check = |program: &str, flags: &[&str], files: &[&str]| {
+        if files.is_empty() {
+            println!("{program}: no files to check");
+            return Ok(());
+        }
+        let mut command = Command::new(paths::target().join("venv/bin").join(program));
+        command.args(flags).arg("--cache-dir").arg(paths::target().join(program));
+        command.args(files).current_dir(paths::root()).run()
+    };
+    check("ruff", &["check"], &files)?;
+    check("mypy", &["--disallow-untyped-defs", "--ignore-missing-imports"], &sources)
+}
+
+fn tests() -> Result<()> {
+    let mut cargo = cargo();
+    cargo.args(["test", "--locked", "--no-fail-fast"]);
+    cargo.env("PATH", setup::search_path()).env_remove("TRACER_BLESS");
+    if !is_root() {
+        let runner = format!("CARGO_TARGET_{}_UNKNOWN_LINUX_GNU_RUNNER", ARCH.to_uppercase());
+        // Cargo splits this at spaces, and resolves it against its working directory.
+        cargo.env(runner, "xtask/test-runner");
+    }
+    cargo.run()
+}
