@@ -2,6 +2,7 @@
 
 mod check;
 mod output;
+mod query;
 mod report;
 mod select;
 mod table;
@@ -27,6 +28,8 @@ enum Command {
     Report(report::Args),
     /// Verify that a trace is consistent; exit 1 if it is not
     Check(check::Args),
+    /// Run SQL over a trace with DuckDB
+    Query(query::Args),
 }
 
 /// Runs the `tracer` command line. The first argument is the program's name.
@@ -35,6 +38,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         Ok(cli) => match cli.command {
             Command::Report(args) => report::run(&args),
             Command::Check(args) => check::run(&args),
+            Command::Query(args) => query::run(&args),
         },
         Err(error) => Err(error.into()),
     };

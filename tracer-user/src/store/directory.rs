@@ -10,6 +10,8 @@ use anyhow::{Context, Result, ensure};
 use rustix::fs::{self, AtFlags, FileType, FlockOperation, Gid, Mode, OFlags, Stat, Uid};
 use rustix::io::Errno;
 
+use crate::text::{from_bytes, inert};
+
 /// The most entries that are listed in one directory: five weeks of files at one every 3 s.
 pub const MAX_ENTRIES: usize = 1 << 20;
 
@@ -193,13 +195,7 @@ pub fn failure(verb: &str, path: &Path, errno: Errno) -> anyhow::Error {
 
 /// A path, fit for a terminal.
 pub fn show(path: &Path) -> String {
-    inert(&crate::text::from_bytes(path.as_os_str().as_bytes()))
-}
-
-pub fn inert(text: &str) -> String {
-    text.chars()
-        .map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() })
-        .collect()
+    inert(&from_bytes(path.as_os_str().as_bytes())).into_owned()
 }
 
 impl From<Directory> for OwnedFd {

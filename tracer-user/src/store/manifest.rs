@@ -92,7 +92,7 @@ impl Manifest {
         );
         // serde quotes the offending text, which may hold terminal escapes.
         let damaged = |error: serde_json::Error| {
-            anyhow::anyhow!("it is damaged: {}", super::directory::inert(&error.to_string()))
+            anyhow::anyhow!("it is damaged: {}", crate::text::inert(&error.to_string()))
         };
         // The version comes first: the rest of a later manifest need not parse.
         match serde_json::from_slice::<Versioned>(text).map_err(damaged)?.format_version {

@@ -4,10 +4,15 @@ mod directory;
 mod layout;
 mod manifest;
 mod read;
+#[cfg(test)]
+mod reference;
+#[cfg(test)]
+mod tests;
 mod views;
 mod write;
 
 pub use directory::Owner;
 pub use manifest::{Cost, Description, Manifest, TraceState};
 pub use read::Trace;
+pub use views::views_of;
 pub use write::{Destination, Writer};

@@ -1,10 +1,73 @@
 //! The DuckDB views over a trace.
 
-use crate::schema::TABLES;
+use std::path::Path;
 
-/// The text of `views.sql`.
+use anyhow::{Context, Result, ensure};
+
+use super::directory::show;
+use crate::schema::{TABLES, Table, TableInfo, Task};
+
+const PRELUDE: &str = "\
+-- Views over a trace, for DuckDB. Read this file from inside the trace, or first name the trace:
+--   SET VARIABLE trace = 'path/to/trace';
+
+CREATE OR REPLACE MACRO trace_table(name) AS TABLE
+FROM read_parquet(coalesce(getvariable('trace'), '.') || '/' || name || '/*.parquet', hive_partitioning = false);
+
+-- The wall clock keeps its distance from CLOCK_MONOTONIC until it is set or the host is suspended.
+CREATE OR REPLACE MACRO clock_steps() AS TABLE
+SELECT trace_id, list({ts: ts, shift: shift} ORDER BY ts) AS steps
+FROM (
+    SELECT trace_id, ts, realtime - ts AS shift
+    FROM trace_table('clocks')
+    QUALIFY coalesce(abs(realtime - ts - lag(realtime - ts) OVER (PARTITION BY trace_id ORDER BY ts)) > 1000000, true)
+)
+GROUP BY trace_id;
+
+CREATE OR REPLACE MACRO wall_clock(moment, steps) AS
+make_timestamp_ns(moment + coalesce([step['shift'] FOR step IN steps IF step['ts'] <= moment][-1], steps[1]['shift']));
+";
+
+/// Views that answer a common question. Each begins with a comment that the reference page quotes.
+pub(super) const QUESTIONS: &str = include_str!("questions.sql");
+
+/// The text of `views.sql`. It names no path, so it holds for a trace that was moved or copied.
 pub fn views() -> String {
-    let view =
-        |name| format!("CREATE OR REPLACE VIEW {name} AS FROM read_parquet('{name}/*.parquet');\n");
-    TABLES.iter().map(|table| view(table.name)).collect()
+    let tables: String = TABLES.iter().map(|table| table_view(table)).collect();
+    format!("{PRELUDE}{tables}\n{QUESTIONS}")
+}
+
+/// The views over the trace at `path`.
+pub fn views_of(path: &Path) -> Result<String> {
+    let unusable =
+        || format!("DuckDB cannot open {}; run `tracer query` from inside it", show(path));
+    let text = path.to_str().with_context(unusable)?;
+    // DuckDB takes a backslash for a separator when it expands a glob.
+    ensure!(!text.contains('\\'), unusable());
+    // `./` keeps a relative path from being taken for a URL or a home directory.
+    let mut pattern = String::from(if path.is_absolute() { "" } else { "./" });
+    for character in text.chars() {
+        match character {
+            '*' | '?' | '[' => pattern.extend(['[', character, ']']),
+            '\'' => pattern.push_str("''"),
+            _ => pattern.push(character),
+        }
+    }
+    Ok(format!("SET VARIABLE trace = '{pattern}';\n{}", views()))
+}
+
+fn table_view(table: &TableInfo) -> String {
+    let (mut columns, mut joins) = (String::new(), String::new());
+    if let Some(moment) = ["ts", "since"].into_iter().find(|name| table.position(name).is_some()) {
+        columns += &format!(", wall_clock(r.{moment}, c.steps) AS time");
+        joins += "\nLEFT JOIN clock_steps() c ON c.trace_id = r.trace_id";
+    }
+    if table.name != Task::INFO.name && table.position("task_id").is_some() {
+        columns += ", t.* EXCLUDE (trace_id, task_id, since)";
+        joins += "\nLEFT JOIN trace_table('tasks') t ON t.trace_id = r.trace_id AND t.task_id = r.task_id";
+    }
+    let TableInfo { name, doc, .. } = table;
+    format!(
+        "\n-- {doc}\nCREATE OR REPLACE VIEW {name} AS\nSELECT r.*{columns}\nFROM trace_table('{name}') r{joins};\n"
+    )
 }

@@ -14,7 +14,7 @@ use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::serialized_reader::SerializedPageReader;
 
 use super::file::ParquetFile;
-use crate::store::directory::inert;
+use crate::text::inert;
 
 pub const MAX_FOOTER_BYTES: usize = 16 << 20;
 /// Also the most text in one list.
@@ -46,7 +46,7 @@ pub fn contain<T>(decode: impl FnOnce() -> Result<T>) -> Result<T> {
     // The decoder's messages quote the file.
     result
         .unwrap_or_else(|_| bail!("it is damaged"))
-        .map_err(|error| anyhow!(inert(&format!("{error:#}"))))
+        .map_err(|error| anyhow!(inert(&format!("{error:#}")).into_owned()))
 }
 
 /// The pages of a column chunk, decompressed here so that their size can be limited.

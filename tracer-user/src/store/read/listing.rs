@@ -81,6 +81,13 @@ impl Listing {
         }))
     }
 
+    pub fn verify(&self) -> Result<()> {
+        for (index, file) in (0..).map_while(|index| self.open(index)).enumerate() {
+            file?.verify().with_context(|| self.unreadable(index))?;
+        }
+        Ok(())
+    }
+
     pub fn unreadable(&self, index: usize) -> String {
         format!(
             "cannot read {}",

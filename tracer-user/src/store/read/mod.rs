@@ -2,7 +2,7 @@
 
 mod column;
 mod file;
-mod guard;
+pub(super) mod guard;
 mod listing;
 mod rows;
 
@@ -78,6 +78,11 @@ impl Trace {
 
     pub fn header(&self) -> &schema::Trace {
         &self.header
+    }
+
+    /// Checks every file's checksums, for a caller that has another program read them.
+    pub fn verify(&self) -> Result<()> {
+        self.tables.values().try_for_each(Listing::verify)
     }
 
     /// A table's rows, in the order written. It ends after an error.

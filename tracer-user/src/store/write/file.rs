@@ -16,7 +16,7 @@ use crate::schema::{Cells, ColumnInfo, Kind, Nanos, Pattern, Scalar, Shape, Tabl
 use crate::store::layout::{BODY_CHECKSUM_KEY, SPANS_KEY};
 
 /// The column that every table begins with.
-pub const TRACE_ID: ColumnInfo = ColumnInfo {
+const TRACE_ID: ColumnInfo = ColumnInfo {
     name: "trace_id",
     doc: "The trace.",
     kind: Kind::of(Scalar::Text),

@@ -1,0 +1,186 @@
+//! `tracer query`
+
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
+use std::path::PathBuf;
+use std::process::{Command, ExitCode, Stdio};
+
+use anyhow::{Context, Result, bail};
+use unicode_width::UnicodeWidthStr;
+
+use super::table::Format;
+use super::{output, warnings};
+use crate::store::{Trace, views_of};
+use crate::text::{inert, is_active};
+
+/// How DuckDB is told to print NULL, to tell it from any string that a trace is likely to hold.
+const NULL: &str = "\u{10fffd}null";
+/// Columns are as wide as these first rows need; the rest stream past.
+const MEASURED_ROWS: usize = 1000;
+const MAX_PADDING: usize = 100;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The SQL, such as 'FROM cpu_by_process LIMIT 10'; 'SHOW TABLES' lists the views
+    #[arg(allow_hyphen_values = true)]
+    sql: String,
+    /// The trace [default: the newest in the current directory]
+    trace: Option<PathBuf>,
+    /// How to print the rows; json takes a single SELECT
+    #[arg(long, value_enum, default_value = "table")]
+    format: Format,
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let trace = Trace::open(args.trace.as_deref())?;
+    trace.verify()?;
+    let mut duckdb = Command::new("duckdb");
+    // A ~/.duckdbrc could change the output that is parsed here.
+    duckdb.args(["-init", "/dev/null", "-batch", "-bail"]);
+    // DuckDB's own tables fail on some control characters, and its JSON mode quotes sums.
+    let sql = if args.format == Format::Json {
+        duckdb.args(["-list", "-noheader"]);
+        format!(
+            "SELECT to_json(tracer_row) FROM query('{}') tracer_row",
+            args.sql.replace('\'', "''")
+        )
+    } else {
+        duckdb.args(["-csv", "-header", "-nullvalue", NULL]);
+        args.sql.clone()
+    };
+    duckdb.args(["-c", &views_of(trace.path())?, "-c", &sql]);
+    let mut child =
+        match duckdb.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn() {
+            Err(error) if error.kind() == ErrorKind::NotFound => bail!(
+                "there is no `duckdb` program on PATH; install it with `pip install duckdb-cli` \
+             or from https://duckdb.org/install"
+            ),
+            child => child.context("cannot run duckdb")?,
+        };
+    let (rows, mut errors) =
+        child.stdout.take().zip(child.stderr.take()).context("cannot read from duckdb")?;
+    let errors = std::thread::spawn(move || {
+        let mut text = Vec::new();
+        let _ = errors.read_to_end(&mut text);
+        String::from_utf8_lossy(&text).into_owned()
+    });
+    let printed = output::print(|out| match args.format {
+        Format::Table => print_table(rows, out),
+        Format::Json => print_json(rows, out),
+        Format::Csv => print_csv(rows, out),
+    });
+    if !matches!(printed, Ok(Some(_))) {
+        let _ = child.kill();
+    }
+    let status = child.wait()?;
+    let Some(any) = printed? else { return Ok(ExitCode::SUCCESS) };
+    if !status.success() {
+        let errors = inert_lines(errors.join().unwrap_or_default().trim_end());
+        bail!(if errors.is_empty() { format!("duckdb failed ({status})") } else { errors });
+    }
+    if args.format == Format::Json {
+        // Only now: a query that failed must not leave a well-formed array.
+        output::print(|out| Ok(writeln!(out, "{}", if any { "\n]" } else { "[]" })?))?;
+    }
+    warnings::warn(&trace, &[]);
+    Ok(ExitCode::SUCCESS)
+}
+
+fn inert_lines(text: &str) -> String {
+    text.split('\n').map(inert).collect::<Vec<_>>().join("\n")
+}
+
+fn records(csv: impl Read, cell: fn(&str) -> String) -> impl Iterator<Item = Result<Vec<String>>> {
+    let reader = csv::ReaderBuilder::new().has_headers(false).flexible(true).from_reader(csv);
+    reader.into_records().map(move |record| {
+        Ok(record.context("cannot read from duckdb")?.iter().map(cell).collect())
+    })
+}
+
+fn is_number(text: &str) -> bool {
+    text.parse::<f64>().is_ok()
+}
+
+/// Like the two below, returns whether it printed anything.
+fn print_table(csv: impl Read, out: &mut dyn Write) -> Result<bool> {
+    let mut records =
+        records(csv, |cell| if cell == NULL { "NULL".into() } else { inert(cell).into() });
+    let first: Vec<_> = records.by_ref().take(MEASURED_ROWS).collect::<Result<_>>()?;
+    let layout = |column| {
+        let cells =
+            first.iter().filter_map(move |row: &Vec<String>| row.get(column)).map(String::as_str);
+        let width =
+            cells.clone().map(|cell: &str| cell.width()).max().unwrap_or(0).min(MAX_PADDING);
+        (width, cells.skip(1).all(|cell| cell == "NULL" || is_number(cell)))
+    };
+    let layouts: Vec<_> = (0..first.iter().map(Vec::len).max().unwrap_or(0)).map(layout).collect();
+    for row in first.into_iter().map(Ok).chain(records) {
+        let mut line = String::new();
+        for (column, cell) in row?.iter().enumerate() {
+            let (width, numeric) = layouts.get(column).copied().unwrap_or_default();
+            let padding = " ".repeat(width.saturating_sub(cell.width()));
+            line.extend(if numeric { [&padding, cell, "  "] } else { [cell, &padding, "  "] });
+        }
+        writeln!(out, "{}", line.trim_end())?;
+    }
+    Ok(!layouts.is_empty())
+}
+
+fn print_csv(csv: impl Read, out: &mut dyn Write) -> Result<bool> {
+    let cell = |cell: &str| match cell {
+        NULL => String::new(),
+        // A spreadsheet would run it.
+        _ if cell.trim_start().starts_with(['=', '+', '-', '@']) && !is_number(cell) => {
+            format!("'{}", inert_lines(cell))
+        }
+        _ => inert_lines(cell),
+    };
+    // The crate's own conversion hides a closed pipe behind `ErrorKind::Other`.
+    let to_io = |error: csv::Error| match error.into_kind() {
+        csv::ErrorKind::Io(error) => error,
+        other => io::Error::other(format!("{other:?}")),
+    };
+    let (mut writer, mut any) = (csv::WriterBuilder::new().flexible(true).from_writer(out), false);
+    for row in records(csv, cell) {
+        writer.write_record(row?).map_err(to_io)?;
+        any = true;
+    }
+    writer.flush()?;
+    Ok(any)
+}
+
+/// Leaves the array open.
+fn print_json(objects: impl Read, out: &mut dyn Write) -> Result<bool> {
+    let mut any = false;
+    for object in BufReader::new(objects).lines() {
+        let escape = |c| if is_active(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
+        let mut object = object.context("cannot read from duckdb")?;
+        if object.contains(is_active) {
+            object = object.chars().map(escape).collect();
+        }
+        write!(out, "{}\n  {object}", if any { "," } else { "[" })?;
+        any = true;
+    }
+    Ok(any)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_format_is_inert() {
+        let csv = format!("comm,dur\n\"\x1b[2J\n\",-5\n=1+1,{NULL}\n");
+        let mut out = Vec::new();
+        print_table(csv.as_bytes(), &mut out).unwrap();
+        assert_eq!(
+            str::from_utf8(&out).unwrap(),
+            "comm        dur\n\\x1b[2J\\n    -5\n=1+1       NULL\n"
+        );
+        out.clear();
+        print_csv(csv.as_bytes(), &mut out).unwrap();
+        assert_eq!(str::from_utf8(&out).unwrap(), "comm,dur\n\"\\x1b[2J\n\",-5\n'=1+1,\n");
+        out.clear();
+        print_json("{\"a\":\"\u{9b}\"}\n{\"a\":1}\n".as_bytes(), &mut out).unwrap();
+        assert_eq!(str::from_utf8(&out).unwrap(), "[\n  {\"a\":\"\\u009b\"},\n  {\"a\":1}");
+    }
+}

@@ -1,0 +1,58 @@
+-- Each process under its last name, with its last exec and its exit where the trace has them.
+CREATE OR REPLACE VIEW processes AS
+WITH named AS (
+    SELECT trace_id, process_id, parent_process_id, pid, ns_pid, comm, exe, uid,
+        cgroup, container, pod, namespace,
+        min(since) OVER life AS since, min(time) OVER life AS time,
+        count(DISTINCT thread_id) OVER life AS threads
+    FROM tasks
+    WINDOW life AS (PARTITION BY trace_id, process_id)
+    QUALIFY row_number() OVER (
+        PARTITION BY trace_id, process_id ORDER BY tid = pid DESC, tasks.since DESC, task_id DESC
+    ) = 1
+), started AS (
+    SELECT trace_id, process_id, arg_max_null(argv, ts) AS argv FROM execs GROUP BY ALL
+), ended AS (
+    SELECT trace_id, process_id, ts AS exit_ts, code, signal, process_cpu_dur, max_rss
+    FROM exits WHERE process_exit
+)
+FROM named LEFT JOIN started USING (trace_id, process_id) LEFT JOIN ended USING (trace_id, process_id);
+
+-- Who used the CPU.
+CREATE OR REPLACE VIEW cpu_by_process AS
+SELECT p.trace_id, p.process_id, p.pid, p.comm, p.container, sum(r.dur)::BIGINT AS cpu_dur
+FROM runs r JOIN processes p USING (trace_id, process_id)
+GROUP BY ALL ORDER BY cpu_dur DESC;
+
+-- Who waited for a CPU, in all and at worst.
+CREATE OR REPLACE VIEW runq_by_process AS
+SELECT p.trace_id, p.process_id, p.pid, p.comm, p.container,
+    sum(w.runq_dur)::BIGINT AS runq_dur, max(w.runq_dur) AS max_runq_dur
+FROM waits w JOIN processes p USING (trace_id, process_id)
+GROUP BY ALL ORDER BY sum(w.runq_dur) DESC NULLS LAST;
+
+-- Why threads blocked, and for how long before they were woken.
+CREATE OR REPLACE VIEW blocked_by_reason AS
+SELECT comm, reason, syscall, count(*) AS waits,
+    sum(dur - coalesce(runq_dur, 0) - coalesce(throttled_dur, 0))::BIGINT AS blocked_dur
+FROM waits WHERE reason IS NOT NULL
+GROUP BY ALL ORDER BY blocked_dur DESC;
+
+-- The functions that samples landed in.
+CREATE OR REPLACE VIEW hot_functions AS
+SELECT event, functions[1] AS function, count(*) AS samples, sum(cpu_dur)::BIGINT AS cpu_dur
+FROM samples LEFT JOIN stacks USING (trace_id, stack_id)
+GROUP BY ALL ORDER BY samples DESC;
+
+-- How long probed calls took. `timed` counts those that have a duration.
+CREATE OR REPLACE VIEW call_latency AS
+SELECT function, module, count(*) AS calls, count(dur) AS timed, sum(dur)::BIGINT AS total_dur,
+    quantile_disc(dur, 0.5) AS p50, quantile_disc(dur, 0.99) AS p99, max(dur) AS max_dur
+FROM calls
+GROUP BY ALL ORDER BY total_dur DESC NULLS LAST;
+
+-- What was lost. `uncounted` gaps lost a number of records that the kernel did not say.
+CREATE OR REPLACE VIEW losses AS
+SELECT class, reason, count(*) AS gaps, sum(lost)::BIGINT AS lost, count(*) - count(lost) AS uncounted
+FROM gaps
+GROUP BY ALL ORDER BY class, reason;

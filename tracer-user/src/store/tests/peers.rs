@@ -1,0 +1,95 @@
+//! DuckDB as the oracle. These tests need the `duckdb` program.
+
+use std::process::Command;
+
+use super::damage::edit_manifest;
+use super::*;
+
+fn duckdb(trace: &Path, sql: &str) -> String {
+    let mut command = Command::new("duckdb");
+    command.args([
+        "-init",
+        "/dev/null",
+        "-batch",
+        "-bail",
+        "-list",
+        "-noheader",
+        "-c",
+        &views_of(trace).unwrap(),
+        "-c",
+        sql,
+    ]);
+    let output = command.output().expect("`duckdb` on PATH");
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+/// Has DuckDB write every table of `from` into `to`, in its own encodings.
+fn rewrite(from: &Path, to: &Path, columns: impl Fn(&str) -> &'static str) {
+    let copy = |table: &&TableInfo| {
+        let (name, directory) = (table.name, to.join(table.name));
+        fs::create_dir_all(&directory).unwrap();
+        format!(
+            "COPY (SELECT {} FROM trace_table('{name}')) TO '{}/all.parquet' (PARQUET_VERSION V1);",
+            columns(name),
+            directory.display()
+        )
+    };
+    duckdb(from, &TABLES.iter().map(copy).collect::<String>());
+    fs::copy(from.join("manifest.json"), to.join("manifest.json")).unwrap();
+    edit_manifest(to, "files", serde_json::json!({}));
+}
+
+#[test]
+fn duckdb_reads_the_same_values_from_any_path() {
+    let (dir, mut rng) = (tempfile::tempdir().unwrap(), seeded(2));
+    let (ours, theirs) = (dir.path().join("cpu=7/it's [a]*?"), dir.path().join("theirs"));
+    let batches = [1, 9, 130, 600].map(|rows| arbitrary_rows(&mut rng, rows));
+    record(&ours, &batches);
+    record(&dir.path().join("cpu=7/it's a decoy"), &batches[..1]);
+    rewrite(&ours, &theirs, |_| "*");
+    assert!(read_all(&theirs).unwrap() == joined(&batches));
+}
+
+#[test]
+fn a_later_version_may_add_columns_and_words() {
+    let dir = tempfile::tempdir().unwrap();
+    let (ours, later) = (dir.path().join("ours"), dir.path().join("later"));
+    record(&ours, &[Rows { runs: vec![run(1, 2)], ..Rows::default() }]);
+    rewrite(&ours, &later, |table| {
+        if table == "runs" { "[1] AS novelty, * REPLACE ('dozing' AS end_state)" } else { "*" }
+    });
+    let runs = read::<Run>(&Trace::open(Some(&later)).unwrap()).unwrap();
+    assert_eq!(runs, [Run { end_state: State::Unrecognized, ..run(1, 2) }]);
+}
+
+#[test]
+fn views_add_the_task_and_follow_the_wall_clock() {
+    const SECOND: Nanos = 1_000_000_000;
+    let dir = tempfile::tempdir().unwrap();
+    let task = |id, tid, comm: &str| Task {
+        task_id: TaskId(id),
+        thread_id: ThreadId(tid),
+        process_id: ProcessId(1),
+        since: id,
+        pid: Some(10),
+        tid: Some(tid as i32),
+        comm: comm.into(),
+        ..arbitrary(&mut seeded(0), 1).remove(0)
+    };
+    let rows = Rows {
+        tasks: vec![task(1, 10, "sh"), task(2, 10, "make"), task(3, 11, "worker")],
+        runs: vec![run(5, 1), Run { task_id: TaskId(3), ..run(3 * SECOND, 2) }],
+        // The clock is set an hour forward before the second reading.
+        clocks: [(1, 61), (2, 3662)]
+            .map(|(ts, real)| Clock { ts: ts * SECOND, realtime: real * SECOND, boottime: 0 })
+            .into(),
+        ..Rows::default()
+    };
+    record(dir.path(), &[rows]);
+    let sql = "SELECT comm, time FROM runs ORDER BY ts; SELECT comm, threads FROM processes; SELECT pid, cpu_dur FROM cpu_by_process";
+    assert_eq!(
+        duckdb(dir.path(), sql),
+        "sh|1970-01-01 00:01:00.000000005\nworker|1970-01-01 01:01:03\nmake|2\n10|3\n"
+    );
+}

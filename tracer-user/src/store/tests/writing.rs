@@ -1,0 +1,106 @@
+use super::*;
+use crate::store::layout::publication_order;
+use crate::store::write::{FILE_GROUPS, GROUP_ROWS};
+
+#[test]
+fn any_rows_read_back_as_written() {
+    for (seed, sizes) in
+        [[0, 1, 2], [7, 8, 9], [33, 128, 129], [130, 2049, 0]].into_iter().enumerate()
+    {
+        let (dir, mut rng) = (tempfile::tempdir().unwrap(), seeded(seed as u8));
+        let batches = sizes.map(|rows| arbitrary_rows(&mut rng, rows));
+        record(dir.path(), &batches);
+        assert!(read_all(dir.path()).unwrap() == joined(&batches), "sizes {sizes:?}");
+    }
+}
+
+#[test]
+fn ids_are_published_before_their_users() {
+    let place = |name| publication_order().iter().position(|table| table.name == name).unwrap();
+    for (first, then) in [
+        ("tasks", "runs"),
+        ("tasks", "mappings"),
+        ("frames", "stacks"),
+        ("stacks", "waits"),
+        ("calls", "call_counters"),
+    ] {
+        assert!(place(first) < place(then), "{first} before {then}");
+    }
+}
+
+#[test]
+fn a_full_file_is_published_with_the_tasks_that_it_uses() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut writer = create(dir.path());
+    writer.flush(1000, &Cost::default()).unwrap();
+    writer.append(&mut Rows { tasks: arbitrary(&mut seeded(0), 1), ..Rows::default() }).unwrap();
+    for _ in 0..=FILE_GROUPS {
+        writer.append(&mut Rows { runs: vec![run(1, 1); GROUP_ROWS], ..Rows::default() }).unwrap();
+    }
+    let trace = Trace::open(Some(dir.path())).unwrap();
+    assert!(trace.rows::<Run>(None).next().unwrap().is_ok());
+    assert_eq!(read::<Task>(&trace).unwrap().len(), 1);
+}
+
+#[test]
+fn a_reader_tells_a_live_recorder_from_a_dead_one() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut writer = create(dir.path());
+    assert!(cause(Trace::open(Some(dir.path()))).contains("has not begun"));
+    let mut rows = Rows { runs: vec![run(1, 1)], ..Rows::default() };
+    writer.append(&mut rows).unwrap();
+    assert!(rows.runs.is_empty() && rows.runs.capacity() > 0);
+    writer.flush(2, &Cost::default()).unwrap();
+    let (live, before) = (Trace::open(Some(dir.path())).unwrap(), files(dir.path()));
+    assert!(live.is_live());
+    writer.flush(3, &Cost::default()).unwrap();
+    assert_eq!(files(dir.path()), before, "no rows, so no new file");
+
+    writer.append(&mut Rows { runs: vec![run(4, 1)], ..Rows::default() }).unwrap();
+    writer.flush(5, &Cost::default()).unwrap();
+    assert_eq!(read::<Run>(&live).unwrap(), [run(1, 1)], "a snapshot does not grow");
+    drop(writer);
+    // Another test's child process holds a copy of the lock between its fork and its exec.
+    let opened = || Trace::open(Some(dir.path())).unwrap();
+    let dead = std::iter::repeat_with(opened).take(10_000).find(|trace| !trace.is_live()).unwrap();
+    assert_eq!((dead.manifest().state, dead.manifest().complete_until), (TraceState::Recording, 5));
+}
+
+#[test]
+fn a_failure_keeps_what_was_published_and_nothing_hidden() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut writer = create(dir.path());
+    writer.append(&mut Rows { runs: vec![run(1, 1)], ..Rows::default() }).unwrap();
+    writer.flush(2, &Cost::default()).unwrap();
+    writer.append(&mut Rows { runs: vec![run(3, 1); GROUP_ROWS + 1], ..Rows::default() }).unwrap();
+    let reserve = fs::metadata(dir.path().join(".reserve")).unwrap();
+    writer.fail(&"\u{1}".repeat(5000));
+
+    let manifest = fs::metadata(dir.path().join("manifest.json")).unwrap();
+    let inode = std::os::unix::fs::MetadataExt::ino;
+    assert!(
+        inode(&manifest) == inode(&reserve) && manifest.len() <= reserve.len(),
+        "it took no new inode or block"
+    );
+    let trace = Trace::open(Some(dir.path())).unwrap();
+    assert_eq!((trace.manifest().state, trace.manifest().complete_until), (TraceState::Failed, 2));
+    assert_eq!(trace.manifest().error, Some("\u{1}".repeat(1000)));
+    assert_eq!(read::<Run>(&trace).unwrap(), [run(1, 1)]);
+    assert!(
+        files(dir.path()).iter().all(|path| !path
+            .file_name()
+            .unwrap()
+            .to_str()
+            .unwrap()
+            .starts_with('.'))
+    );
+}
+
+#[test]
+fn a_window_skips_only_what_cannot_touch_it() {
+    let dir = tempfile::tempdir().unwrap();
+    let runs = [run(0, 10), run(100, 10), run(5, 500), run(600, 10)];
+    record(dir.path(), &runs.clone().map(|run| Rows { runs: vec![run], ..Rows::default() }));
+    let trace = Trace::open(Some(dir.path())).unwrap();
+    assert_eq!(trace.rows::<Run>(Some(105..200)).collect::<Result<Vec<_>>>().unwrap(), runs[1..3]);
+}
