@@ -26,10 +26,11 @@ impl Selection {
         self.trace.rows(Some(bounds.start.saturating_sub(1)..bounds.end))
     }
 
-    /// Whether the recorder was told to leave this class out.
+    /// Whether the recorder was told to leave this class out, which `lifecycle` cannot be.
     pub fn lacks(&self, class: Class) -> bool {
         let classes =
             self.trace.manifest().settings.get("classes").and_then(|list| list.as_array());
-        classes.is_some_and(|classes| !classes.iter().any(|name| name == class.as_str()))
+        class != Class::Lifecycle
+            && classes.is_some_and(|classes| !classes.iter().any(|name| name == class.as_str()))
     }
 }

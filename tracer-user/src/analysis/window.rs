@@ -46,7 +46,8 @@ pub struct Window {
 }
 
 impl Window {
-    pub fn new(trace: &Trace, from: Option<Moment>, to: Option<Moment>) -> Result<Self> {
+    /// `None` if `to` is no later than `from`.
+    pub fn new(trace: &Trace, from: Option<Moment>, to: Option<Moment>) -> Result<Option<Self>> {
         let (start, manifest) = (trace.header().ts, trace.manifest());
         let extent = start..manifest.complete_until.max(start);
         let mut bounds = Nanos::MIN..Nanos::MAX;
@@ -59,12 +60,14 @@ impl Window {
                 )?;
             }
         }
-        let mut window = Self { trace: extent, bounds };
+        if from.and(to).is_some() && bounds.is_empty() {
+            return Ok(None);
+        }
         if manifest.state != TraceState::Complete {
             // Later rows may be there for some tables and not for others.
-            window.bounds.end = window.bounds.end.min(window.trace.end);
+            bounds.end = bounds.end.min(extent.end);
         }
-        Ok(window)
+        Ok(Some(Self { trace: extent, bounds }))
     }
 
     pub fn start(&self) -> Nanos {

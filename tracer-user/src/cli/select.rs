@@ -37,12 +37,10 @@ pub struct SelectArgs {
 impl SelectArgs {
     pub fn open(&self) -> Result<Selection> {
         let trace = Trace::open(self.trace.as_deref())?;
-        let window = Window::new(&trace, self.from, self.to)?;
-        let within = window.trace.contains(&window.bounds.start);
-        if within && self.to.is_some() && window.bounds.is_empty() {
+        let Some(window) = Window::new(&trace, self.from, self.to)? else {
             let message = "--to must be later than --from\n";
             return Err(clap::Error::raw(ErrorKind::ArgumentConflict, message).into());
-        }
+        };
         Selection::new(trace, window, Filter { pids: self.pid.clone(), comms: self.comm.clone() })
     }
 }
@@ -115,6 +113,9 @@ pub fn why_empty(selection: &Selection, class: Class) -> String {
     let whose = if filter.is_empty() { "" } else { " of the chosen tasks" };
     let when = if window.is_whole_trace() { "the trace" } else { "this window" };
     let hint = match class {
+        Class::Calls if filter.is_empty() && window.is_whole_trace() => {
+            "; either nothing was given to --probe, or it was never called"
+        }
         Class::Samples => "; a short or idle program needs a higher -F",
         Class::Sched if !filter.is_empty() && window.is_whole_trace() => {
             ": they were outside the recorded scope"

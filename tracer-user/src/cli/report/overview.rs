@@ -44,6 +44,9 @@ impl Overview<'_> {
             None => "Context switches were not recorded".into(),
         });
         let unfinished = warnings::why_unfinished(trace);
+        if !self.selection.filter.is_empty() {
+            lines[1].insert_str(0, "Chosen tasks: ");
+        }
         if self.losses.is_empty() && unfinished.is_none() {
             lines[1] += "; nothing lost";
         }

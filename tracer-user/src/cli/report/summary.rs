@@ -73,7 +73,7 @@ pub fn write(
             table.write_json(out)?;
         }
         writeln!(out, "}}")?;
-    } else {
+    } else if !empty || (selection.filter.is_empty() && window.is_whole_trace()) {
         let tables = sections.into_iter().map(|(_, table)| table).filter(|table| table.rows() > 0);
         write_screen(&overview.lines(), tables.collect(), limit.is_none(), out)?;
     }

@@ -1,5 +1,7 @@
 //! A small trace whose every answer can be worked out by hand.
 
+use std::path::Path;
+
 use clap::Parser;
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -71,15 +73,7 @@ fn rows() -> Rows {
     }
 }
 
-/// What it prints, and its note on missing rows.
-fn printed(flags: &str) -> (String, Option<String>) {
-    #[derive(Parser)]
-    struct Cli {
-        #[command(flatten)]
-        args: Args,
-    }
-    let directory = TempDir::new().unwrap();
-    let path = directory.path().join("t");
+fn start(path: &Path) -> Writer {
     let header = Trace {
         ts: 0,
         recording_id: "r".into(),
@@ -92,11 +86,26 @@ fn printed(flags: &str) -> (String, Option<String>) {
         tracer_version: "0".into(),
     };
     let (uid, gid) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
-    let destination = Destination::check(&path, false, Owner { uid, gid }).unwrap();
+    let destination = Destination::check(path, false, Owner { uid, gid }).unwrap();
     let mut writer = Writer::create(destination, header, Description::default()).unwrap();
     writer.append(&mut rows()).unwrap();
-    writer.finish(1000, &Cost::default()).unwrap();
+    writer
+}
 
+fn printed(flags: &str) -> (String, Option<String>) {
+    let directory = TempDir::new().unwrap();
+    let path = directory.path().join("t");
+    start(&path).finish(1000, &Cost::default()).unwrap();
+    report_on(&path, flags)
+}
+
+/// What it prints, and its note on missing rows.
+fn report_on(path: &Path, flags: &str) -> (String, Option<String>) {
+    #[derive(Parser)]
+    struct Cli {
+        #[command(flatten)]
+        args: Args,
+    }
     let words = ["report", path.to_str().unwrap()].into_iter().chain(flags.split_whitespace());
     let args = Cli::try_parse_from(words).unwrap().args;
     let selection = args.select.open().unwrap();
@@ -186,10 +195,24 @@ fn missing_rows_are_explained() {
         ("--pid 3", "the trace has no pid 3; 3 is a thread of pid 2"),
         ("--by wait --comm mak", "the nearest name is 'make'"),
         ("--by process --pid 9", "outside the recorded scope"),
+        ("--by call --pid 1", "the trace has no probed calls of the chosen tasks"),
         ("--by call --from 1s", "which lasts 1.00us"),
         ("--by thread --format csv -n 1", "1 of 3 rows shown"),
     ] {
         let note = printed(flags).1.unwrap();
         assert!(note.contains(why), "{flags}: {note}");
     }
+}
+
+#[test]
+fn an_unfinished_trace_is_read_up_to_its_last_flush_and_says_why() {
+    let directory = TempDir::new().unwrap();
+    let path = directory.path().join("t");
+    let mut writer = start(&path);
+    writer.flush(400, &Cost::default()).unwrap();
+    let screen = || report_on(&path, "").0;
+    assert!(screen().contains("INCOMPLETE: the trace is still recording"));
+    assert!(screen().contains("400ns of CPU"));
+    writer.fail("disk full");
+    assert!(screen().contains("INCOMPLETE: the recording failed (disk full)"));
 }
