@@ -86,12 +86,10 @@ pub enum Shape {
 /// How a column's integers behave from row to row. It guides the encoding and never changes a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pattern {
-    /// A few values come again and again. The default.
+    /// Values may come again. The default.
     Repeating,
     /// Each is close to the one before.
     Rising,
-    /// Noisy quantities.
-    Measured,
 }
 
 #[derive(Debug)]

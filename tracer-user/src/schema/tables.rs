@@ -76,7 +76,7 @@ tables! {
         /// When it began.
         ts: Nanos = Rising,
         /// How long it lasted.
-        dur: Nanos = Measured,
+        dur: Nanos,
         /// The CPU.
         cpu: i32,
         /// Who ran.
@@ -90,7 +90,7 @@ tables! {
         /// When it began.
         ts: Nanos = Rising,
         /// How long it lasted.
-        dur: Nanos = Measured,
+        dur: Nanos,
         /// Who waited.
         task_id: TaskId,
         /// The `end_state` before it, or `new`.
@@ -100,9 +100,9 @@ tables! {
         /// The name of the system call that it blocked in.
         syscall: Option<Syscall>,
         /// Time runnable but waiting for a CPU. NULL if the wakeup was not seen.
-        runq_dur: Option<Nanos> = Measured,
+        runq_dur: Option<Nanos>,
         /// Time held back by a CPU quota. Where NULL, that time is in `runq_dur`.
-        throttled_dur: Option<Nanos> = Measured,
+        throttled_dur: Option<Nanos>,
         /// Where it ran next.
         cpu: Option<i32>,
         /// Who had that CPU just before. NULL: idle.
@@ -152,11 +152,11 @@ tables! {
         /// The fatal signal.
         signal: Option<i32>,
         /// The thread's CPU time over its whole life.
-        thread_cpu_dur: Option<Nanos> = Measured,
+        thread_cpu_dur: Option<Nanos>,
         /// True on a process's last thread, where `code` and `signal` are the process's.
         process_exit: bool,
         /// The process's CPU time over its whole life.
-        process_cpu_dur: Option<Nanos> = Measured,
+        process_cpu_dur: Option<Nanos>,
         /// The process's peak resident memory, in bytes.
         max_rss: Option<i64>,
     }
@@ -172,9 +172,9 @@ tables! {
         /// The event, as perf spells it.
         event: Name,
         /// How many events the sample stands for.
-        period: i64 = Measured,
+        period: i64,
         /// The CPU time that a `cycles` or clock sample stands for.
-        cpu_dur: Option<Nanos> = Measured,
+        cpu_dur: Option<Nanos>,
         /// Where it was.
         stack_id: Option<StackId>,
     }
@@ -236,7 +236,7 @@ tables! {
         /// When it was entered.
         ts: Nanos = Rising,
         /// How long it took. NULL unless it ended in `return` or `tail_call`.
-        dur: Option<Nanos> = Measured,
+        dur: Option<Nanos>,
         /// The thread at entry.
         task_id: TaskId,
         /// The thread at the end.
@@ -252,7 +252,7 @@ tables! {
         /// How it ended.
         ended: Ended,
         /// Its time on a CPU, if it is known to have had its thread throughout.
-        cpu_dur: Option<Nanos> = Measured,
+        cpu_dur: Option<Nanos>,
         /// Its first integer arguments.
         args: Option<Vec<i64>>,
         /// Its integer return value.
@@ -264,7 +264,7 @@ tables! {
         /// When the stretch began.
         ts: Nanos = Rising,
         /// How long it lasted.
-        dur: Nanos = Measured,
+        dur: Nanos,
         /// The CPU.
         cpu: i32,
         /// Who ran.
@@ -272,7 +272,7 @@ tables! {
         /// The event.
         event: Name,
         /// The count, scaled for multiplexing. NULL if the counter never ran.
-        value: Option<i64> = Measured,
+        value: Option<i64>,
         /// The share of the stretch for which the counter ran.
         running_ratio: Option<f64>,
     }
@@ -284,7 +284,7 @@ tables! {
         /// The event.
         event: Name,
         /// The count.
-        value: Option<i64> = Measured,
+        value: Option<i64>,
     }
 
     /// A quota throttle on one CPU.
@@ -292,7 +292,7 @@ tables! {
         /// When it began.
         ts: Nanos = Rising,
         /// How long it lasted.
-        dur: Nanos = Measured,
+        dur: Nanos,
         /// The CPU.
         cpu: i32,
         /// The group that holds the quota.
@@ -316,7 +316,7 @@ tables! {
         /// When the first record was lost.
         ts: Nanos = Rising,
         /// Until the last one.
-        dur: Nanos = Measured,
+        dur: Nanos,
         /// The CPU. NULL for all.
         cpu: Option<i32>,
         /// What was lost.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData};
 
-use super::guard::{MAX_FOOTER_BYTES, MAX_ROWS_PER_BYTE};
+use super::guard::{MAX_FOOTER_BYTES, MAX_ROWS_PER_BYTE, check_schema_size};
 use crate::schema::Nanos;
 use crate::store::layout::{BODY_CHECKSUM_KEY, SPANS_KEY};
 
@@ -46,6 +46,7 @@ impl ParquetFile {
         file.read_exact_at(&mut footer, body_bytes)?;
         ensure!(is_intact.as_ref().is_none_or(|is_intact| is_intact(&footer)), ALTERED);
 
+        check_schema_size(&footer)?;
         let metadata = ParquetMetaDataReader::decode_metadata(&footer[..length])?;
         let rows = metadata
             .row_groups()

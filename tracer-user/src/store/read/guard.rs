@@ -25,6 +25,25 @@ pub const MAX_DICTIONARY_ENTRIES: u32 = 2 << 20;
 /// Bounds the time that a small file can take.
 pub const MAX_ROWS_PER_BYTE: u64 = 1000;
 
+/// Columns and their groups. The decoder recurses as deep as they nest.
+pub const MAX_SCHEMA_NODES: usize = 500;
+
+/// Looks at the start of a footer, which in Thrift's compact protocol is the version and then the
+/// length of the schema's list: in the high half of a byte, or from 15 on in a varint after it.
+pub fn check_schema_size(footer: &[u8]) -> Result<()> {
+    let nodes = match *footer {
+        [0x15, _, 0x19, short, ..] if short < 0xf0 => usize::from(short >> 4),
+        [0x15, _, 0x19, _, low, ..] if low < 0x80 => usize::from(low),
+        [0x15, _, 0x19, _, low, high, ..] => usize::from(low & 0x7f) | usize::from(high) << 7,
+        _ => bail!("its footer is damaged"),
+    };
+    ensure!(
+        nodes <= MAX_SCHEMA_NODES,
+        "its schema has more than {MAX_SCHEMA_NODES} columns and groups"
+    );
+    Ok(())
+}
+
 thread_local! {
     static CONTAINING: Cell<bool> = const { Cell::new(false) };
 }

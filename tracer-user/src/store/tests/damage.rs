@@ -91,3 +91,16 @@ fn a_manifest_may_have_new_keys_but_not_a_new_version() {
     edit_manifest(dir.path(), "format_version", 2.into());
     assert!(cause(read_all(dir.path())).contains("use a newer tracer"));
 }
+
+#[test]
+fn a_deeply_nested_schema_is_refused_before_it_overflows_the_stack() {
+    let dir = tempfile::tempdir().unwrap();
+    record(dir.path(), &[]);
+    edit_manifest(dir.path(), "files", serde_json::json!({}));
+    // 2^18 required groups named `g`, each the only child of the one before.
+    let groups = [0x35, 0, 0x18, 1, b'g', 0x15, 2, 0].repeat(1 << 18);
+    let footer = [&[0x15, 2, 0x19, 0xfc, 0x80, 0x80, 0x10], &groups[..]].concat();
+    let file = [&footer[..], &(footer.len() as u32).to_le_bytes(), b"PAR1"].concat();
+    fs::write(dir.path().join("runs/deep.parquet"), file).unwrap();
+    assert!(cause(read_all(dir.path())).contains("deep.parquet: its schema has more than"));
+}

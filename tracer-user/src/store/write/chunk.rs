@@ -18,6 +18,8 @@ use super::encode;
 use crate::schema::{Cells, ColumnInfo, Pattern, Scalar, Shape, UNRECOGNIZED};
 
 const ZSTD_LEVEL: i32 = 1;
+/// With fewer rows than this for each entry, a dictionary costs more than it saves.
+const ROWS_PER_ENTRY: usize = 5;
 
 /// A column, or the keys or the values of a map.
 pub struct Leaf<'a> {
@@ -123,19 +125,27 @@ impl Encoder {
                 let words = set.words.iter().map(|word| word.0).chain([UNRECOGNIZED]);
                 self.strings(words.take(max as usize + 1), leaf.numbers)
             }
-            Scalar::Int64 | Scalar::Id(_)
-                if leaf.info.pattern != Pattern::Repeating && min != max =>
-            {
-                encode::delta(leaf.numbers, &mut self.data);
-                (Encoding::DELTA_BINARY_PACKED, 0)
-            }
-            _ => {
-                let (entries, indexes) = encode::distinct(leaf.numbers);
-                encode::plain(&entries, width, &mut self.dictionary);
-                encode::indexes(&indexes, entries.len(), &mut self.data);
-                (Encoding::RLE_DICTIONARY, entries.len())
+            _ if min == max => self.numbers(&[min], width, &vec![0; leaf.numbers.len()]),
+            scalar => {
+                let repeats = leaf.info.pattern == Pattern::Repeating;
+                let most = leaf.numbers.len() / ROWS_PER_ENTRY;
+                if repeats && let Some((entries, indexes)) = encode::distinct(leaf.numbers, most) {
+                    self.numbers(&entries, width, &indexes)
+                } else if matches!(scalar, Scalar::Int64 | Scalar::Id(_)) {
+                    encode::delta(leaf.numbers, &mut self.data);
+                    (Encoding::DELTA_BINARY_PACKED, 0)
+                } else {
+                    encode::plain(leaf.numbers, width, &mut self.data);
+                    (Encoding::PLAIN, 0)
+                }
             }
         }
+    }
+
+    fn numbers(&mut self, entries: &[i64], width: usize, indexes: &[i64]) -> (Encoding, usize) {
+        encode::plain(entries, width, &mut self.dictionary);
+        encode::indexes(indexes, entries.len(), &mut self.data);
+        (Encoding::RLE_DICTIONARY, entries.len())
     }
 
     fn strings<'a>(

@@ -16,17 +16,20 @@ pub fn range(numbers: &[i64]) -> Option<(i64, i64)> {
     )
 }
 
-/// The distinct numbers, and the place of each of `numbers` among them.
-pub fn distinct(numbers: &[i64]) -> (Vec<i64>, Vec<i64>) {
+/// The distinct numbers and the place of each of `numbers` among them, if there are at most `most`.
+pub fn distinct(numbers: &[i64], most: usize) -> Option<(Vec<i64>, Vec<i64>)> {
     let (mut entries, mut places) = (Vec::new(), FxHashMap::default());
-    let place = |&number| {
-        *places.entry(number).or_insert_with(|| {
+    let mut indexes = Vec::with_capacity(numbers.len());
+    for &number in numbers {
+        indexes.push(*places.entry(number).or_insert_with(|| {
             entries.push(number);
             entries.len() as i64 - 1
-        })
-    };
-    let indexes = numbers.iter().map(place).collect();
-    (entries, indexes)
+        }));
+        if entries.len() > most {
+            return None;
+        }
+    }
+    Some((entries, indexes))
 }
 
 /// `PLAIN`, for numbers of `width` bytes.
@@ -87,6 +90,8 @@ pub fn delta(numbers: &[i64], out: &mut Vec<u8>) {
         {
             let excesses = miniblock.iter().map(|delta| delta.wrapping_sub(least) as u64);
             let width = bits(excesses.clone().fold(0, |all, excess| all | excess));
+            // zstd codes whole bytes by their frequency, which more than repays a little padding.
+            let width = if width < 16 { width.next_multiple_of(8) } else { width };
             out[widths + index] = width as u8;
             pack(excesses, width, out);
         }
