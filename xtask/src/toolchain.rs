@@ -1,6 +1,6 @@
 //! The optional parts of the Rust toolchain, and what stands in where rustup cannot supply them.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
@@ -16,9 +16,12 @@ fn sysroot() -> Result<PathBuf> {
     Ok(Command::new("rustc").args(["--print", "sysroot"]).read()?.trim_end().into())
 }
 
-fn rustup_add(kind: &str, name: &str) -> bool {
-    eprintln!("Installing {name} with rustup");
-    Command::new("rustup").args([kind, "add", name]).succeeds()
+/// Whether `dir` exists, after asking rustup for the part that holds it if it did not.
+fn obtain(dir: &Path, kind: &str, name: &str) -> bool {
+    dir.exists() || {
+        eprintln!("Installing {name} with rustup");
+        Command::new("rustup").args([kind, "add", name]).succeeds() && dir.exists()
+    }
 }
 
 /// The standard library's sources, which are installed if need be.
@@ -26,7 +29,7 @@ pub fn library_sources() -> Result<PathBuf> {
     let in_sysroot = sysroot()?.join(LIBRARY);
     let name = format!("rust-src-{RUSTC_VERSION}");
     let in_cache = paths::cache().join(&name).join("prefix").join(LIBRARY);
-    if in_sysroot.exists() || (!in_cache.exists() && rustup_add("component", "rust-src")) {
+    if !in_cache.exists() && obtain(&in_sysroot, "component", "rust-src") {
         return Ok(in_sysroot);
     }
     paths::cached(&name, |dir| {
@@ -51,6 +54,5 @@ pub fn build_std(cargo: &mut Command, crates: &str) -> Result<()> {
 
 /// Whether a prebuilt standard library for arm64 is there, after trying to install one.
 pub fn obtain_arm64_std() -> Result<bool> {
-    let installed = sysroot()?.join("lib/rustlib").join(ARM64_TARGET).exists();
-    Ok(installed || rustup_add("target", ARM64_TARGET))
+    Ok(obtain(&sysroot()?.join("lib/rustlib").join(ARM64_TARGET), "target", ARM64_TARGET))
 }
