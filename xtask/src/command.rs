@@ -23,13 +23,9 @@ pub fn cargo() -> Command {
     cargo
 }
 
-pub fn is_root() -> bool {
-    Command::new("id").arg("-u").read().is_ok_and(|uid| uid.trim() == "0")
-}
-
 /// `program`, under sudo unless we are root.
 pub fn as_root(program: &str) -> Command {
-    if is_root() {
+    if Command::new("id").arg("-u").read().is_ok_and(|uid| uid.trim() == "0") {
         return Command::new(program);
     }
     let mut sudo = Command::new("sudo");

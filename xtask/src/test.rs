@@ -1,12 +1,11 @@
 //! `cargo xtask test`: every check that a change must pass.
 
-use std::env::consts::ARCH;
 use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::command::{Run, cargo, is_root};
+use crate::command::{Run, cargo};
 use crate::{ebpf, paths, setup, table, vm};
 
 type Step = (&'static str, fn() -> Result<()>);
@@ -70,13 +69,9 @@ fn python() -> Result<()> {
 }
 
 fn tests() -> Result<()> {
-    let mut cargo = cargo();
-    cargo.args(["test", "--locked", "--no-fail-fast"]);
-    cargo.env("PATH", setup::search_path()).env_remove("TRACER_BLESS");
-    if !is_root() {
-        let runner = format!("CARGO_TARGET_{}_UNKNOWN_LINUX_GNU_RUNNER", ARCH.to_uppercase());
-        // Cargo splits this at spaces, and resolves it against its working directory.
-        cargo.env(runner, "xtask/test-runner");
-    }
-    cargo.run()
+    cargo()
+        .args(["test", "--locked", "--no-fail-fast"])
+        .env("PATH", setup::search_path())
+        .env_remove("TRACER_BLESS")
+        .run()
 }

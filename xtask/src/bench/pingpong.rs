@@ -10,8 +10,8 @@ use super::stats::{median, quantile};
 use crate::command::Run;
 use crate::table;
 
-/// A recorder also sees the switches of loading and exiting, which the workload cannot count.
-const UNCOUNTED_SWITCHES: f64 = 100.0;
+/// The workload and a recorder start and stop counting at slightly different moments.
+const SWITCH_TOLERANCE: f64 = 100.0;
 
 /// Times are in nanoseconds.
 struct Sample {
@@ -83,8 +83,8 @@ fn sample(lab: &Lab, recorder: Option<&Recorder>, round_trips: u32) -> Result<Sa
     if let Some(recorder) = recorder.filter(|_| round_trips > 0) {
         recording = (recorder.inspect)(lab)?;
         ensure!(
-            recording.switches <= switches + UNCOUNTED_SWITCHES
-                && (recording.switches >= switches || recording.lost > 0.0),
+            recording.switches <= switches + SWITCH_TOLERANCE
+                && (recording.switches >= switches - SWITCH_TOLERANCE || recording.lost > 0.0),
             "the workload made {switches} switches, but {} recorded {} and lost {}",
             recorder.name,
             recording.switches,
