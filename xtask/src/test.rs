@@ -13,9 +13,9 @@ type Step = (&'static str, fn() -> Result<()>);
 const STEPS: [Step; 7] = [
     ("rustfmt", || cargo().args(["fmt", "--all", "--check"]).run()),
     ("clippy", clippy),
-    ("clippy, eBPF", ebpf::clippy),
+    ("clippy, eBPF", || ebpf::clippy(None)),
     ("ruff and mypy", python),
-    ("eBPF objects", || ebpf::run(&ebpf::Options { check: true, arch: None })),
+    ("eBPF objects", ebpf::check),
     ("tests", tests),
     ("guests", vm::run_ci_guests),
 ];

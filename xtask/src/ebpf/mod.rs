@@ -23,13 +23,24 @@ const OUTPUT: &str = "tracer-user/bpf";
 pub struct Options {
     /// Rebuild and compare with what is checked in; write nothing
     #[arg(long)]
-    pub check: bool,
+    check: bool,
     /// Build only this one, leaving the other object and the hash of the sources as they are
     #[arg(long)]
-    pub arch: Option<Arch>,
+    arch: Option<Arch>,
+    /// Run clippy on the programs instead
+    #[arg(long, conflicts_with = "check")]
+    clippy: bool,
 }
 
 pub fn run(options: &Options) -> Result<()> {
+    if options.clippy { clippy(options.arch) } else { update(options) }
+}
+
+pub fn check() -> Result<()> {
+    update(&Options { check: true, arch: None, clippy: false })
+}
+
+fn update(options: &Options) -> Result<()> {
     require_tools()?;
     let mut files = Vec::new();
     for arch in Arch::selected(options.arch) {
@@ -61,8 +72,8 @@ pub fn run(options: &Options) -> Result<()> {
 }
 
 /// Once for each architecture, since parts of the programs are compiled for only one.
-pub fn clippy() -> Result<()> {
-    Arch::selected(None)
+pub fn clippy(only: Option<Arch>) -> Result<()> {
+    Arch::selected(only)
         .into_iter()
         .try_for_each(|arch| cargo_for_bpf("clippy", arch)?.args(["--", "--deny=warnings"]).run())
 }
