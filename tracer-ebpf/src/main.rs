@@ -1,1 +1,25 @@
-fn main() {}
+//! The eBPF programs: they decide scope, fill records and count what does not fit.
+
+#![no_std]
+#![no_main]
+#![feature(asm_experimental_arch, core_intrinsics)]
+#![allow(internal_features)]
+
+mod calls;
+mod census;
+mod describe;
+#[allow(unsafe_code)]
+mod kernel;
+mod lifecycle;
+#[allow(unsafe_code)]
+mod programs;
+mod ring;
+mod switch;
+mod thread;
+mod wake;
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    // The verifier refuses a program that can get here.
+    loop {}
+}

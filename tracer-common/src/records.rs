@@ -1,0 +1,371 @@
+//! The records that the eBPF programs write. Each begins with its time and its [`kind`].
+
+use bytemuck::{Pod, Zeroable};
+
+/// The byte at offset 8 of every record.
+pub mod kind {
+    pub const SWITCH: u8 = 1;
+    pub const TASK: u8 = 2;
+    pub const RENAME: u8 = 3;
+    pub const EXEC: u8 = 4;
+    pub const EXIT: u8 = 5;
+    pub const GONE: u8 = 6;
+    pub const CALL: u8 = 7;
+    pub const LOSS: u8 = 8;
+    pub const RESYNC: u8 = 9;
+    pub const CALLS_LOST: u8 = 10;
+    pub const SEEN: u8 = 11;
+    /// Kinds from here on are made by the recorder.
+    pub const FIRST_OF_RECORDER: u8 = 128;
+}
+
+/// The classes of record whose losses the eBPF programs count.
+pub mod class {
+    pub const LIFECYCLE: u8 = 0;
+    pub const SCHED: u8 = 1;
+    pub const CALLS: u8 = 2;
+    pub const COUNT: usize = 3;
+}
+
+/// The most bytes of arguments that are kept for one exec.
+pub const MAX_ARGV: usize = 16 * 1024;
+/// The most bytes of an exec's file name: the kernel's `PATH_MAX`.
+pub const MAX_FILENAME: usize = 4096;
+/// A longer cgroup path is left for the recorder to look up.
+pub const MAX_CGROUP_PATH: usize = 1024;
+
+/// Names a thread in records for its whole life, also when an exec changes its id.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
+pub struct ThreadKey(pub u32);
+
+impl ThreadKey {
+    /// The idle task, or nobody.
+    pub const NONE: Self = Self(0);
+    /// Any task outside the recorder's PID namespace.
+    pub const OUTSIDE: Self = Self(1);
+
+    /// A thread id has 22 bits; some bits of the start time tell its reuses apart.
+    pub const fn new(global_tid: u32, start_time: u64) -> Self {
+        Self(1 << 31 | ((start_time >> 10) as u32 & 0x1ff) << 22 | global_tid)
+    }
+}
+
+/// Names a process for its whole life.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
+pub struct ProcessKey(pub u64);
+
+impl ProcessKey {
+    /// `de_thread` hands both values on when another thread takes over as the leader.
+    pub const fn new(global_pid: u32, leader_start_time: u64) -> Self {
+        Self(leader_start_time << 22 | global_pid as u64)
+    }
+}
+
+/// What a thread is doing as far as the scheduler is concerned.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Status {
+    /// One of the constants below, up to [`Status::DEAD`].
+    pub state: u8,
+    /// Any of the constants from [`Status::IOWAIT`] on.
+    pub flags: u8,
+    /// The system call of a blocked thread, or [`Status::NO_SYSCALL`].
+    pub syscall: u16,
+}
+
+impl Status {
+    pub const UNKNOWN: u8 = 0;
+    pub const RUNNING: u8 = 1;
+    pub const RUNNABLE: u8 = 2;
+    pub const SLEEPING: u8 = 3;
+    pub const UNINTERRUPTIBLE: u8 = 4;
+    pub const STOPPED: u8 = 5;
+    pub const DEAD: u8 = 6;
+
+    /// It waits for storage.
+    pub const IOWAIT: u8 = 1;
+    /// It entered the kernel from user code without a system call.
+    pub const IN_FAULT: u8 = 2;
+    /// `syscall` is from the 32-bit table.
+    pub const COMPAT: u8 = 4;
+
+    pub const NO_SYSCALL: u16 = u16::MAX;
+
+    pub const fn plain(state: u8) -> Self {
+        Self { state, flags: 0, syscall: Self::NO_SYSCALL }
+    }
+}
+
+/// What woke a thread, and how long before the record that carries this.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Wake(u64);
+
+impl Wake {
+    /// No wakeup was seen.
+    pub const NONE: u8 = 0;
+    pub const TASK: u8 = 1;
+    pub const TIMER: u8 = 2;
+    pub const NET: u8 = 3;
+    pub const DISK: u8 = 4;
+    pub const INTERRUPT: u8 = 5;
+    /// This kernel does not show whether an interrupt was being served.
+    pub const UNKNOWN: u8 = 6;
+
+    pub const fn new(source: u8, nanos_ago: u64) -> Self {
+        Self(nanos_ago << 8 | source as u64)
+    }
+
+    pub const fn source(self) -> u8 {
+        self.0 as u8
+    }
+
+    pub const fn nanos_ago(self) -> u64 {
+        self.0 >> 8
+    }
+}
+
+/// A context switch with a thread of the scope on either side.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Switch {
+    pub ts: u64,
+    pub kind: u8,
+    /// The state of [`Status`] in the low half, its flags in the high half.
+    pub prev_state: u8,
+    pub prev_syscall: u16,
+    pub prev: ThreadKey,
+    pub next: ThreadKey,
+    pub waker: ThreadKey,
+    pub wake: Wake,
+}
+
+impl Switch {
+    pub const fn set_prev_status(&mut self, status: Status) {
+        self.prev_state = status.state | status.flags << 4;
+        self.prev_syscall = status.syscall;
+    }
+
+    pub const fn prev_status(&self) -> Status {
+        Status {
+            state: self.prev_state & 0xf,
+            flags: self.prev_state >> 4,
+            syscall: self.prev_syscall,
+        }
+    }
+}
+
+/// A thread's ids in the recorder's PID namespace and in its own.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Ids {
+    pub pid: u32,
+    pub tid: u32,
+    pub ns_pid: u32,
+    pub ns_tid: u32,
+}
+
+/// Describes a thread, before any other record names it and whenever the description changes.
+///
+/// The names of its cgroup and that group's ancestors follow, each ending in a NUL, leaf first.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Task {
+    pub ts: u64,
+    pub kind: u8,
+    /// One of the constants below, up to [`Task::GROUP_MOVED`].
+    pub cause: u8,
+    /// Any of the constants from [`Task::IN_SCOPE`] on.
+    pub flags: u16,
+    pub key: ThreadKey,
+    /// For [`Task::FORKED`].
+    pub creator: ThreadKey,
+    pub uid: u32,
+    pub process: ProcessKey,
+    pub parent: ProcessKey,
+    pub ids: Ids,
+    pub comm: [u8; 16],
+    pub status: Status,
+    pub cpu: u32,
+    /// Differs after each exec, and `/proc/PID/stat` shows it too.
+    pub start_stack: u64,
+    /// The CPU time of the process's threads that are gone.
+    pub dead_threads_cpu: u64,
+    /// As in [`Resync`].
+    pub lost_at: u64,
+}
+
+impl Task {
+    /// Nothing happened just now: the recorder merely did not know, or not yet.
+    pub const NOTICED: u8 = 0;
+    pub const FORKED: u8 = 1;
+    pub const EXECED: u8 = 2;
+    pub const MOVED: u8 = 3;
+    /// It moved to another cgroup with all the threads of its process.
+    pub const GROUP_MOVED: u8 = 4;
+
+    pub const IN_SCOPE: u16 = 1;
+    pub const KERNEL_THREAD: u16 = 2;
+    /// The cgroup's path could not be read, or was too long.
+    pub const NO_CGROUP: u16 = 4;
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Rename {
+    pub ts: u64,
+    pub kind: u8,
+    pub _pad: [u8; 3],
+    pub key: ThreadKey,
+    pub comm: [u8; 16],
+}
+
+/// An exec in the scope. `filename_len` bytes follow, and then the NUL-separated arguments.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Exec {
+    pub ts: u64,
+    pub kind: u8,
+    pub truncated: u8,
+    pub filename_len: u16,
+    pub key: ThreadKey,
+}
+
+/// A thread begins to exit. It goes on running until [`Gone`].
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Exit {
+    pub ts: u64,
+    pub kind: u8,
+    /// No thread of the process is alive. Two that exit together can both say so.
+    pub none_alive: u8,
+    pub _pad: [u8; 2],
+    pub key: ThreadKey,
+    /// As `wait` reports it.
+    pub status: u32,
+    pub process_status: u32,
+    pub cpu_time: u64,
+    /// Misses threads that have exited and are not released yet.
+    pub other_threads_cpu: u64,
+    pub max_rss_pages: u64,
+}
+
+/// A thread left the CPU for the last time. No record names it afterwards, except as a waker.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Gone {
+    pub ts: u64,
+    pub kind: u8,
+    pub _pad: [u8; 3],
+    pub key: ThreadKey,
+    pub cpu_time: u64,
+    /// As in [`Resync`].
+    pub lost_at: u64,
+}
+
+/// A probed function is entered or left.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Call {
+    pub ts: u64,
+    pub kind: u8,
+    /// One of the constants below.
+    pub role: u8,
+    pub function: u16,
+    pub key: ThreadKey,
+    /// The same at the entry, at a return and at a tail call.
+    pub sp: u64,
+    pub retval: u64,
+}
+
+impl Call {
+    pub const ENTRY: u8 = 1;
+    pub const RETURN: u8 = 2;
+    pub const TAIL_CALL: u8 = 4;
+
+    /// What a probe is attached with. One instruction can be both the entry and an exit.
+    pub const fn cookie(function: u16, roles: u8) -> u64 {
+        (function as u64) << 8 | roles as u64
+    }
+}
+
+/// How many records of a class this CPU has dropped so far.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Loss {
+    pub ts: u64,
+    pub kind: u8,
+    pub class: u8,
+    /// One of the constants below.
+    pub phase: u8,
+    /// The recorder was not draining because it had no buffer to drain into.
+    pub pool_full: u8,
+    pub _pad: u32,
+    pub total: u64,
+    /// When the latest was dropped.
+    pub last: u64,
+}
+
+impl Loss {
+    pub const BEGINS: u8 = 0;
+    pub const GOES_ON: u8 = 1;
+    pub const ENDED: u8 = 2;
+}
+
+/// Some of a thread's switches were lost. Precedes the next one that is not.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Resync {
+    pub ts: u64,
+    pub kind: u8,
+    /// The kernel never showed the switch, so no [`Loss`] counts it.
+    pub skipped: u8,
+    pub _pad: [u8; 2],
+    pub key: ThreadKey,
+    /// When the first was lost; 0 if none was.
+    pub lost_at: u64,
+    /// The thread has had `status` since this switch, which took place on `cpu`.
+    pub since: u64,
+    pub status: Status,
+    pub cpu: u32,
+}
+
+/// Some of a thread's entries or returns were lost. Precedes the next one that is not.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct CallsLost {
+    pub ts: u64,
+    pub kind: u8,
+    pub _pad: [u8; 3],
+    pub key: ThreadKey,
+    /// The highest stack pointer among them. Calls above it are untouched.
+    pub highest_sp: u64,
+}
+
+/// A census found this thread alive.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Seen {
+    /// Of kind [`kind::SEEN`].
+    pub thread: Resync,
+    /// A wakeup since it last left the CPU.
+    pub wake: Wake,
+    pub waker: ThreadKey,
+    pub _pad: u32,
+}
+
+const _: () = {
+    assert!(size_of::<Switch>() == 32);
+    assert!(size_of::<Task>() == 104);
+    assert!(size_of::<Rename>() == 32);
+    assert!(size_of::<Exec>() == 16);
+    assert!(size_of::<Exit>() == 48);
+    assert!(size_of::<Gone>() == 32);
+    assert!(size_of::<Call>() == 32);
+    assert!(size_of::<Loss>() == 32);
+    assert!(size_of::<Resync>() == 40);
+    assert!(size_of::<CallsLost>() == 24);
+    assert!(size_of::<Seen>() == 56);
+};

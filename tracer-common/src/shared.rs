@@ -1,0 +1,60 @@
+//! Memory that both sides map and use while recording.
+
+use core::sync::atomic::AtomicU64;
+
+use crate::records::class;
+
+#[repr(C)]
+pub struct Control {
+    /// Written by the recorder: nothing is recorded any more.
+    pub stopped: AtomicU64,
+    /// Written by the recorder: it has no buffer to drain into.
+    pub pool_full: AtomicU64,
+    /// Written by the recorder: the census that it is about to take describes tasks too.
+    pub census_reports: AtomicU64,
+    /// The bits of the preempt count that mean a hardware interrupt. 0 until measured.
+    pub hardirq_mask: AtomicU64,
+    /// While `hardirq_mask` is 0, the preempt count in the latest timer interrupt.
+    pub count_in_timer: AtomicU64,
+    /// Set when a census adds a task to the scope, whose children it may have passed already.
+    pub census_followed: AtomicU64,
+    /// Set when threads changed cgroup and no tracepoint named them.
+    pub census_wanted: AtomicU64,
+    /// Set when the recorder's child has left the CPU for the last time.
+    pub command_gone: AtomicU64,
+    /// New tasks for which the kernel had no storage.
+    pub unadopted: AtomicU64,
+}
+
+/// One per CPU, on cache lines of its own.
+#[repr(C)]
+pub struct CpuState {
+    pub losses: [Losses; class::COUNT],
+    /// When this CPU last took a step towards going offline or online.
+    pub hotplug_at: AtomicU64,
+    pub interrupt: Interrupt,
+    _pad: u64,
+}
+
+#[repr(C)]
+pub struct Losses {
+    pub total: AtomicU64,
+    pub last: AtomicU64,
+    /// Nothing of this class was recorded since `last`.
+    pub open: AtomicU64,
+}
+
+/// What the interrupt or softirq being served is for. Only the preempt count says that one is.
+#[repr(C)]
+pub struct Interrupt {
+    pub softirq: AtomicU64,
+    pub hard_timer: AtomicU64,
+    /// The thread that sent `packet`.
+    pub sender: AtomicU64,
+    /// The address of the packet being received.
+    pub packet: AtomicU64,
+    /// Where a pointer is turned into a number.
+    pub scratch: AtomicU64,
+}
+
+const _: () = assert!(size_of::<CpuState>() == 128);

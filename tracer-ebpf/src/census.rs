@@ -1,0 +1,59 @@
+//! A walk over all tasks: it finds those that existed before, and makes up for lost records.
+
+use tracer_common::records::{self, Seen, Status, Wake, kind};
+use tracer_common::settings::ScopeRoot;
+
+use crate::kernel::{self, Bytes, Iteration, Program, SharedWord, Task};
+use crate::thread::Thread;
+use crate::{describe, switch};
+
+#[inline(always)]
+pub fn visit(step: Iteration) {
+    let task = step.task;
+    let Some(control) = kernel::control() else { return };
+    let Some(thread) = Thread::of(task).or_else(|| Thread::adopt(task)) else { return };
+    let reports = control.census_reports.read() != 0;
+
+    // A pid names the process that had it at the start, and no later one.
+    let named = !reports
+        && kernel::is_scope_root(ScopeRoot {
+            id: thread.ids.get().pid.into(),
+            space: ScopeRoot::PROCESS,
+        });
+    if !thread.followed.get() && (named || followed(task.leader()) || followed(task.parent())) {
+        thread.followed.set(true);
+        control.census_followed.write(1);
+    }
+    if !reports || thread.seen_state.get() == Status::DEAD {
+        return;
+    }
+
+    let ts = kernel::now();
+    // A wakeup from before the switch may be left over from a sleep that never began.
+    let woken = thread.woken_at.get() > thread.switched_at.get();
+    if thread.known.get() {
+        step.write(Bytes::of(&Seen {
+            thread: switch::loss_report(thread, kind::SEEN, ts),
+            wake: if woken { thread.wake(ts) } else { Wake::new(Wake::NONE, 0) },
+            waker: thread.waker.get(),
+            _pad: 0,
+        }));
+    }
+    if task.is_zombie() {
+        return;
+    }
+    thread.notice_move(task);
+    thread.decide_scope(task);
+    if thread.stale.get() && (thread.known.get() || thread.in_scope.get()) {
+        let Some(description) = kernel::description(Program::Census) else { return };
+        description.task.ts = ts;
+        description.task.cause = records::Task::NOTICED;
+        describe::fill(task, thread, description);
+        describe::settle(thread, ts, step.write(describe::bytes(description)));
+    }
+}
+
+#[inline(always)]
+fn followed(task: Task) -> bool {
+    Thread::of(task).is_some_and(|thread| thread.followed.get())
+}

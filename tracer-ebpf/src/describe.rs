@@ -1,0 +1,136 @@
+//! Telling the recorder who a thread is. That is done once, and again when something changes.
+
+use tracer_common::records::{self, MAX_CGROUP_PATH, Status, ThreadKey, class, kind};
+use tracer_common::settings::MAX_HIERARCHIES;
+
+use crate::kernel::{self, Bytes, Description, Program, Task, at_most, field, follow, setting};
+use crate::ring;
+use crate::thread::{self, MAX_CGROUP_DEPTH, Thread};
+
+/// Brings the recorder up to date with a thread that it follows, or that is about to be `named`.
+#[inline(always)]
+pub fn refresh(task: Task, thread: &Thread, named: bool, program: Program) {
+    // A census clears `stale` a moment before its description is out.
+    let due = if thread.known.get() { thread.stale.get() } else { named || thread.in_scope.get() };
+    if due {
+        send(task, thread, records::Task::NOTICED, kernel::now(), program);
+    }
+}
+
+/// The key to name a task by, which the recorder then knows if the ring had room.
+#[inline(always)]
+pub fn introduce(task: Task, program: Program) -> ThreadKey {
+    let Some(thread) = Thread::of(task) else { return ThreadKey::OUTSIDE };
+    refresh(task, thread, true, program);
+    thread.key
+}
+
+/// Sends a description. If it does not fit, the thread stays stale and a later event tries again.
+#[inline(never)]
+pub fn send(task: Task, thread: &Thread, cause: u8, ts: u64, program: Program) -> bool {
+    let Some(description) = kernel::description(program) else { return false };
+    description.task.ts = ts;
+    description.task.cause = cause;
+    fill(task, thread, description);
+    let sent = ring::send(class::LIFECYCLE, ts, bytes(description));
+    if !sent && cause != records::Task::NOTICED {
+        ring::lose(class::LIFECYCLE, ts);
+    }
+    settle(thread, ts, sent);
+    sent
+}
+
+/// Notes whether the description from [`fill`] went out.
+#[inline(always)]
+pub fn settle(thread: &Thread, ts: u64, sent: bool) {
+    let left_scope = thread.known.get() && !thread.in_scope.get();
+    if sent {
+        thread.known.set(true);
+        if left_scope {
+            thread.lost_at.set(0);
+        }
+    } else {
+        thread.stale.set(true);
+        if left_scope {
+            thread.touch_by_loss(ts, true);
+        }
+    }
+}
+
+#[inline(always)]
+pub fn bytes(description: &Description) -> Bytes {
+    let cgroup_len = at_most::<MAX_CGROUP_PATH>(description.cgroup_len);
+    Bytes::prefix(description, size_of::<records::Task>() + cgroup_len)
+}
+
+/// Fills in everything but the time and the cause.
+#[inline(never)]
+pub fn fill(task: Task, thread: &Thread, description: &mut Description) {
+    // Cleared first, so that a change made on another CPU meanwhile sets it again.
+    thread.stale.set(false);
+    let record = &mut description.task;
+    record.kind = kind::TASK;
+    record.flags = 0;
+    if thread.in_scope.get() {
+        record.flags |= records::Task::IN_SCOPE;
+    }
+    if task.is_kernel_thread() {
+        record.flags |= records::Task::KERNEL_THREAD;
+    }
+    record.key = thread.key;
+    record.uid = field!(follow!(task.0, task_real_cred), cred_uid);
+    record.process = thread.process;
+    record.parent = task.parent().process_key();
+    record.ids = thread.ids.get();
+    for (index, part) in record.comm.as_chunks_mut::<4>().0.iter_mut().enumerate() {
+        *part = task.0.get::<u32>(setting!(layout.task_comm) + 4 * index as u32).to_ne_bytes();
+    }
+    record.status = status(task, thread);
+    record.cpu = field!(task.0, task_cpu);
+    record.start_stack = field!(follow!(task.0, task_mm), mm_start_stack);
+    record.dead_threads_cpu = field!(follow!(task.0, task_signal), signal_runtime);
+    record.lost_at = thread.lost_at.get();
+    if !copy_cgroup(task, description) {
+        description.task.flags |= records::Task::NO_CGROUP;
+        description.cgroup_len = 0;
+    }
+}
+
+#[inline(always)]
+fn status(task: Task, thread: &Thread) -> Status {
+    // `on_cpu` lags behind the tracepoint, so it is trusted only for a thread never seen to switch.
+    let running = match thread.seen_state.get() {
+        Status::UNKNOWN => {
+            let on_cpu: u8 = field!(task.0, task_on_cpu);
+            on_cpu != 0
+        }
+        state => state == Status::RUNNING,
+    };
+    if running { Status::plain(Status::RUNNING) } else { task.status(task.state()) }
+}
+
+#[inline(always)]
+fn copy_cgroup(task: Task, description: &mut Description) -> bool {
+    description.cgroup_len = 0;
+    if setting!(read_kernel) == 0 {
+        return false;
+    }
+    let cgroups = thread::cgroups(task);
+    let below_root = |hierarchy| {
+        thread::cgroup_node(cgroups, hierarchy)
+            .filter(|node| !follow!(node, kernfs_parent).is_null())
+    };
+    let Some(mut node) = (0..MAX_HIERARCHIES).find_map(below_root) else { return true };
+    for _ in 0..MAX_CGROUP_DEPTH {
+        let parent = follow!(node, kernfs_parent);
+        if parent.is_null() {
+            return description.cgroup_len <= MAX_CGROUP_PATH;
+        }
+        // The length lives in the map, where the verifier does not track each value it can take.
+        let len = at_most::<MAX_CGROUP_PATH>(kernel::opaque(&description.cgroup_len));
+        let name = &mut description.cgroup[len..len + 256];
+        description.cgroup_len = len + kernel::read_kernel_string(name, field!(node, kernfs_name));
+        node = parent;
+    }
+    false
+}

@@ -1,0 +1,91 @@
+//! What each kind of program is called with.
+
+use core::ffi::c_void;
+
+use aya_ebpf::EbpfContext;
+use aya_ebpf::programs::{BtfTracePointContext, ProbeContext};
+
+use super::{Bytes, Object, Task, helpers};
+
+/// A tracepoint's arguments. They are read only where asked for: older kernels have fewer.
+pub trait Arguments {
+    fn scalar(&self, index: u32) -> u64;
+    fn object(&self, index: u32) -> Object;
+
+    #[inline(always)]
+    fn task(&self, index: u32) -> Task {
+        Task(self.object(index))
+    }
+}
+
+impl Arguments for BtfTracePointContext {
+    #[inline(always)]
+    fn scalar(&self, index: u32) -> u64 {
+        Object(self.as_ptr().cast()).get(index * 8)
+    }
+
+    #[inline(always)]
+    fn object(&self, index: u32) -> Object {
+        Object(self.as_ptr().cast()).follow(index * 8)
+    }
+}
+
+/// The registers of a thread at a probe.
+#[derive(Clone, Copy)]
+pub struct Registers(Object);
+
+impl Registers {
+    /// Offsets of the stack pointer and the return value in `pt_regs`, which ptrace has fixed.
+    const OFFSETS: (u32, u32) = if super::X86 { (152, 80) } else { (248, 0) };
+
+    #[inline(always)]
+    pub fn of(ctx: &ProbeContext) -> Self {
+        Self(Object(ctx.as_ptr().cast()))
+    }
+
+    #[inline(always)]
+    pub fn stack_pointer(self) -> u64 {
+        self.0.get(Self::OFFSETS.0)
+    }
+
+    #[inline(always)]
+    pub fn return_value(self) -> u64 {
+        self.0.get(Self::OFFSETS.1)
+    }
+
+    #[inline(always)]
+    pub fn cookie(self) -> u64 {
+        // SAFETY: the pointer is the program's context.
+        unsafe { helpers::bpf_get_attach_cookie(self.0.0 as _) }
+    }
+}
+
+/// One step of a task iterator.
+#[derive(Clone, Copy)]
+pub struct Iteration {
+    pub task: Task,
+    output: Object,
+}
+
+impl Iteration {
+    /// # Safety
+    /// `ctx` is a `bpf_iter__task`: a pointer to the output's pointer, then a task or null.
+    #[inline(always)]
+    pub unsafe fn new(ctx: *mut c_void) -> Option<Self> {
+        let ctx = Object(ctx.cast());
+        let task = ctx.follow(8);
+        (!task.is_null()).then(|| Self { task: Task(task), output: ctx.follow(0).follow(0) })
+    }
+
+    /// Writes a record after its length. If that fails, the kernel discards all of this step's
+    /// output and repeats the step.
+    #[inline(always)]
+    pub fn write(self, record: Bytes) -> bool {
+        let len = record.len as u64;
+        // SAFETY: the verifier checks both buffers.
+        unsafe {
+            helpers::bpf_seq_write(self.output.0 as _, (&raw const len).cast(), 8);
+            helpers::bpf_seq_write(self.output.0 as _, record.data.cast(), record.len as u32) == 0
+        }
+    }
+}

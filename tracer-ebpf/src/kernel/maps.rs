@@ -1,0 +1,175 @@
+//! The maps. Those of one entry here are sized by the recorder.
+
+use core::cell::Cell;
+use core::ffi::c_void;
+use core::ptr;
+
+use aya_ebpf::bindings::bpf_map_type::BPF_MAP_TYPE_TASK_STORAGE;
+use aya_ebpf::bindings::{
+    BPF_F_MMAPABLE, BPF_F_NO_PREALLOC, BPF_LOCAL_STORAGE_GET_F_CREATE, BPF_RB_AVAIL_DATA,
+    BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP,
+};
+use aya_ebpf::btf_maps::{Array, ArrayOfMaps, HashMap, PerCpuArray, RingBuf};
+use aya_ebpf::macros::btf_map;
+use tracer_common::records::{self, MAX_ARGV, MAX_CGROUP_PATH, MAX_FILENAME, ThreadKey};
+use tracer_common::settings::ScopeRoot;
+use tracer_common::shared::{Control, CpuState};
+
+use super::{Bytes, Task, helpers};
+use crate::thread::Thread;
+
+const MMAPABLE: usize = BPF_F_MMAPABLE as usize;
+
+#[btf_map]
+static CONTROL: Array<Control, 1, MMAPABLE> = Array::new();
+
+#[btf_map]
+static CPUS: Array<CpuState, 1, MMAPABLE> = Array::new();
+
+#[btf_map]
+static RINGS: ArrayOfMaps<RingBuf<u8, { 64 << 10 }>, 1> = ArrayOfMaps::new();
+
+#[btf_map]
+static SCOPE: HashMap<ScopeRoot, u32, 1> = HashMap::new();
+
+#[btf_map]
+static THREADS: TaskStorage = TaskStorage {
+    r#type: ptr::null(),
+    key: ptr::null(),
+    value: ptr::null(),
+    map_flags: ptr::null(),
+};
+
+#[btf_map]
+static DESCRIPTIONS: PerCpuArray<Description, { Program::Census as usize + 1 }> =
+    PerCpuArray::new();
+
+#[btf_map]
+static EXECS: PerCpuArray<ExecBuffer, 1> = PerCpuArray::new();
+
+#[btf_map]
+static PACKETS: Array<Packet, { 1 << PACKET_BITS }> = Array::new();
+
+const PACKET_BITS: u32 = 12;
+
+/// aya has no type for this kind of map. The loader reads the definition from its BTF.
+#[repr(C)]
+struct TaskStorage {
+    r#type: *const [i32; BPF_MAP_TYPE_TASK_STORAGE as usize],
+    key: *const i32,
+    value: *const Thread,
+    map_flags: *const [i32; BPF_F_NO_PREALLOC as usize],
+}
+
+// SAFETY: the pointers only carry types, and are never read.
+unsafe impl Sync for TaskStorage {}
+
+/// Programs can interrupt each other but never themselves, so each has its own scratch space.
+#[derive(Clone, Copy)]
+pub enum Program {
+    Switch,
+    Waking,
+    Packet,
+    Fork,
+    Exec,
+    Move,
+    Census,
+}
+
+#[repr(C)]
+pub struct Description {
+    pub task: records::Task,
+    /// With room for one more name, the longest being 255 bytes.
+    pub cgroup: [u8; MAX_CGROUP_PATH + 256],
+    pub cgroup_len: usize,
+}
+
+#[repr(C)]
+pub struct ExecBuffer {
+    pub exec: records::Exec,
+    pub text: [u8; MAX_FILENAME + MAX_ARGV],
+}
+
+/// A packet on its way from a local thread.
+#[repr(C)]
+pub struct Packet {
+    pub address: Cell<u64>,
+    pub device: Cell<u64>,
+    pub sender: Cell<ThreadKey>,
+}
+
+#[inline(always)]
+pub fn control() -> Option<&'static Control> {
+    CONTROL.get(0)
+}
+
+#[inline(always)]
+pub fn cpu_state(cpu: u32) -> Option<&'static CpuState> {
+    CPUS.get(cpu)
+}
+
+#[inline(always)]
+pub fn is_scope_root(root: ScopeRoot) -> bool {
+    SCOPE.get_ptr(root).is_some()
+}
+
+/// The one slot where a packet at this address is remembered. The verifier allows no arithmetic on
+/// a pointer, so the address must have been through a map.
+#[inline(always)]
+pub fn packet_slot(address: u64) -> Option<&'static Packet> {
+    PACKETS.get((address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - PACKET_BITS)) as u32)
+}
+
+#[inline(always)]
+pub fn description(program: Program) -> Option<&'static mut Description> {
+    // SAFETY: see `Program`.
+    DESCRIPTIONS.get_ptr_mut(program as u32).map(|buffer| unsafe { &mut *buffer })
+}
+
+#[inline(always)]
+pub fn exec_buffer() -> Option<&'static mut ExecBuffer> {
+    // SAFETY: only the exec program uses it, and the kernel never nests a program in itself.
+    EXECS.get_ptr_mut(0).map(|buffer| unsafe { &mut *buffer })
+}
+
+/// The task's storage. With `initial`, it is made if there is none.
+#[inline(always)]
+pub fn storage(task: Task, initial: Option<&Thread>) -> Option<&'static Thread> {
+    let map = (&raw const THREADS).cast_mut().cast();
+    let (value, flags) = match initial {
+        Some(thread) => (ptr::from_ref(thread), BPF_LOCAL_STORAGE_GET_F_CREATE),
+        None => (ptr::null(), 0),
+    };
+    // SAFETY: the storage outlives the program's run, and every field of it is a `Cell`.
+    unsafe {
+        helpers::bpf_task_storage_get(map, task.0.0 as _, value as _, flags.into())
+            .cast::<Thread>()
+            .as_ref()
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Ring(*mut c_void);
+
+impl Ring {
+    #[inline(always)]
+    pub fn of(cpu: u32) -> Option<Self> {
+        RINGS.get(cpu).map(|ring| Self(ptr::from_ref(ring).cast_mut().cast()))
+    }
+
+    #[inline(always)]
+    pub fn used(self) -> u64 {
+        // SAFETY: the pointer is a ring buffer map.
+        unsafe { helpers::bpf_ringbuf_query(self.0, BPF_RB_AVAIL_DATA.into()) }
+    }
+
+    #[inline(always)]
+    pub fn write(self, record: Bytes, wake_reader: bool) -> bool {
+        let flags = if wake_reader { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
+        // SAFETY: the verifier checks the buffer.
+        unsafe {
+            helpers::bpf_ringbuf_output(self.0, record.data as _, record.len as u64, flags.into())
+                == 0
+        }
+    }
+}

@@ -1,0 +1,223 @@
+//! Reading a `task_struct`.
+
+use tracer_common::records::{Ids, ProcessKey, Status};
+use tracer_common::settings::ABSENT;
+
+use super::{Object, helpers, read_kernel, setting};
+
+pub const X86: bool = cfg!(bpf_target_arch = "x86_64");
+
+/// Bits of `task_struct.__state`, from `include/linux/sched.h`.
+pub mod state {
+    pub const INTERRUPTIBLE: u32 = 0x1;
+    pub const UNINTERRUPTIBLE: u32 = 0x2;
+    pub const STOPPED: u32 = 0x4;
+    pub const TRACED: u32 = 0x8;
+    pub const PARKED: u32 = 0x40;
+    pub const DEAD: u32 = 0x80;
+    pub const NOLOAD: u32 = 0x400;
+    pub const RTLOCK_WAIT: u32 = 0x1000;
+    pub const FROZEN: u32 = 0x8000;
+}
+
+const PF_EXITING: u32 = 0x4;
+const PF_IO_WORKER: u32 = 0x10;
+const PF_KTHREAD: u32 = 0x20_0000;
+/// `TS_COMPAT` or `TIF_32BIT`.
+const COMPAT: u32 = if X86 { 0x2 } else { 1 << 22 };
+const MAX_PID_NS_LEVEL: u32 = 32;
+
+#[derive(Clone, Copy)]
+pub struct Task(pub Object);
+
+/// Reads a field by its name in `Layout`.
+macro_rules! field {
+    ($object:expr, $name:ident) => {
+        $object.get($crate::kernel::setting!(layout.$name))
+    };
+}
+pub(crate) use field;
+
+/// Follows a pointer field by its name in `Layout`.
+macro_rules! follow {
+    ($object:expr, $name:ident) => {
+        $object.follow($crate::kernel::setting!(layout.$name))
+    };
+}
+pub(crate) use follow;
+
+impl Task {
+    #[inline(always)]
+    pub fn current() -> Self {
+        // SAFETY: the helper has no preconditions.
+        Self(Object(unsafe { helpers::bpf_get_current_task_btf() }.cast()))
+    }
+
+    #[inline(always)]
+    pub fn leader(self) -> Self {
+        Self(follow!(self.0, task_group_leader))
+    }
+
+    #[inline(always)]
+    pub fn parent(self) -> Self {
+        Self(follow!(self.0, task_real_parent))
+    }
+
+    #[inline(always)]
+    pub fn global_tid(self) -> u32 {
+        field!(self.0, task_pid)
+    }
+
+    #[inline(always)]
+    pub fn is_idle(self) -> bool {
+        self.global_tid() == 0
+    }
+
+    #[inline(always)]
+    pub fn is_kernel_thread(self) -> bool {
+        self.flags() & PF_KTHREAD != 0
+    }
+
+    #[inline(always)]
+    pub fn is_zombie(self) -> bool {
+        let exit_state: u32 = field!(self.0, task_exit_state);
+        exit_state != 0
+    }
+
+    #[inline(always)]
+    pub fn in_iowait(self) -> bool {
+        self.0.bit(setting!(layout.task_in_iowait_bit))
+    }
+
+    #[inline(always)]
+    pub fn state(self) -> u32 {
+        field!(self.0, task_state)
+    }
+
+    #[inline(always)]
+    fn flags(self) -> u32 {
+        field!(self.0, task_flags)
+    }
+
+    /// `__schedule` counts a switch before its tracepoint fires.
+    #[inline(always)]
+    pub fn switches(self) -> u64 {
+        let voluntary: u64 = field!(self.0, task_nvcsw);
+        let involuntary: u64 = field!(self.0, task_nivcsw);
+        voluntary.wrapping_add(involuntary)
+    }
+
+    #[inline(always)]
+    pub fn process_key(self) -> ProcessKey {
+        ProcessKey::new(field!(self.0, task_tgid), field!(self.leader().0, task_start_time))
+    }
+
+    /// What a task that is off the CPU in this `state` is doing.
+    #[inline(always)]
+    pub fn status(self, state: u32) -> Status {
+        use state::*;
+        let frozen = setting!(layout.task_frozen_bit);
+        let state = if state & DEAD != 0 {
+            return Status::plain(Status::DEAD);
+        } else if state & (STOPPED | TRACED | FROZEN) != 0 {
+            return Status::plain(Status::STOPPED);
+        } else if state & (INTERRUPTIBLE | PARKED | NOLOAD) != 0 {
+            Status::SLEEPING
+        } else if state & (UNINTERRUPTIBLE | RTLOCK_WAIT) != 0 {
+            Status::UNINTERRUPTIBLE
+        } else {
+            return Status::plain(Status::RUNNABLE);
+        };
+        // The cgroup v2 freezer parks a task in an ordinary sleep.
+        if frozen != ABSENT && self.0.bit(frozen) && state == Status::SLEEPING {
+            return Status::plain(Status::STOPPED);
+        }
+
+        let mut status = Status::plain(state);
+        if self.in_iowait() {
+            status.flags |= Status::IOWAIT;
+        }
+        let flags = self.flags();
+        if flags & (PF_KTHREAD | PF_IO_WORKER) != 0 {
+            return status;
+        }
+        // SAFETY: the pointer is a task.
+        let registers = Object(unsafe { helpers::bpf_task_pt_regs(self.0.0 as _) } as _);
+        let syscall: u32 = field!(registers, regs_syscall);
+        if syscall < Status::NO_SYSCALL.into() {
+            status.syscall = syscall as u16;
+            let compat: u32 = field!(self.0, task_compat);
+            if compat & COMPAT != 0 {
+                status.flags |= Status::COMPAT;
+            }
+        } else if syscall == u32::MAX && flags & PF_EXITING == 0 {
+            status.flags |= Status::IN_FAULT;
+        }
+        status
+    }
+
+    /// The task's ids, if it is in the recorder's PID namespace or below and still has them.
+    #[inline(always)]
+    pub fn ids(self) -> Option<Ids> {
+        let tids = pid_numbers(follow!(self.0, task_thread_pid));
+        if tids as u32 == 0 {
+            return None;
+        }
+        let pids = pid_numbers(follow!(self.leader().0, task_thread_pid));
+        Some(Ids {
+            pid: pids as u32,
+            tid: tids as u32,
+            ns_pid: (pids >> 32) as u32,
+            ns_tid: (tids >> 32) as u32,
+        })
+    }
+
+    /// Of the CPU that this runs on; `self` must be the current task.
+    #[inline(always)]
+    pub fn preempt_count(self) -> Option<u32> {
+        let count: u32 = if !X86 {
+            field!(self.0, task_preempt_count)
+        } else if setting!(layout.rq_to_preempt_count) != ABSENT && setting!(read_kernel) != 0 {
+            // Per-CPU variables have no symbol on many kernels, but the run queue is one too.
+            let run_queue = follow!(follow!(self.0, task_cfs_rq), cfs_rq_rq).address();
+            let distance = setting!(layout.rq_to_preempt_count) as i32;
+            read_kernel(run_queue.wrapping_add_signed(distance.into()))
+        } else {
+            return None;
+        };
+        let softirqs = setting!(layout.task_softirq_count);
+        Some(if softirqs == ABSENT { count } else { count | self.0.get::<u32>(softirqs) })
+    }
+}
+
+/// A `struct pid`'s number in the recorder's namespace, or 0; in the high half, that in its own.
+#[inline(never)]
+fn pid_numbers(pid: Object) -> u64 {
+    let depth: u32 = field!(pid, pid_level);
+    let mut offset = setting!(layout.pid_numbers);
+    let (mut ours, mut own) = (0u32, 0u32);
+    for level in 0..MAX_PID_NS_LEVEL + 1 {
+        let (nr, ns) = (offset + setting!(layout.upid_nr), offset + setting!(layout.upid_ns));
+        let inum = setting!(layout.pid_namespace_inum);
+        let namespace: u32;
+        if setting!(layout.pid_numbers_flexible) != 0 || level == 0 {
+            own = pid.get(nr);
+            namespace = pid.follow(ns).get(inum);
+        } else if setting!(read_kernel) != 0 {
+            own = read_kernel(pid.address() + u64::from(nr));
+            namespace =
+                read_kernel(read_kernel::<u64>(pid.address() + u64::from(ns)) + u64::from(inum));
+        } else {
+            own = 0;
+            break;
+        }
+        if namespace == setting!(pid_namespace) {
+            ours = own;
+        }
+        if level >= depth {
+            break;
+        }
+        offset += setting!(layout.upid_size);
+    }
+    u64::from(own) << 32 | u64::from(ours)
+}

@@ -1,0 +1,166 @@
+//! Forks, execs, exits, renames and cgroup moves.
+
+use tracer_common::records::{
+    self, Exec, Exit, MAX_ARGV, MAX_FILENAME, Rename, Status, class, kind,
+};
+
+use crate::kernel::{
+    self, Bytes, Object, Program, SharedWord, Task, at_most, field, follow, setting,
+};
+use crate::thread::Thread;
+use crate::{describe, ring};
+
+const SIGNAL_GROUP_EXIT: u32 = 0x4;
+
+#[inline(always)]
+pub fn forked(child: Task) {
+    if !ring::recording() {
+        return;
+    }
+    let Some(thread) = Thread::adopt(child) else { return };
+    let current = Task::current();
+    if let Some(creator) = Thread::of(current) {
+        thread.followed.set(creator.followed.get());
+        thread.is_command.set(creator.is_recorder() && !thread.is_recorder());
+    }
+    thread.decide_scope(child);
+    // The recorder gathers the command's mappings during its exec, before it enters the scope.
+    if !thread.in_scope.get() && !thread.is_command.get() {
+        return;
+    }
+    let creator = describe::introduce(current, Program::Fork);
+    if let Some(description) = kernel::description(Program::Fork) {
+        description.task.creator = creator;
+        describe::send(child, thread, records::Task::FORKED, kernel::now(), Program::Fork);
+    }
+}
+
+#[inline(always)]
+pub fn execed(task: Task, binprm: Object) {
+    let (true, Some(thread)) = (ring::recording(), Thread::of(task)) else { return };
+    let ts = kernel::now();
+    // A thread that execs takes over its leader's id.
+    if let Some(ids) = task.ids() {
+        thread.ids.set(ids);
+    }
+    if thread.is_command.get() && setting!(follow_command) != 0 {
+        thread.followed.set(true);
+        thread.decide_scope(task);
+    }
+    if (thread.known.get() || thread.in_scope.get())
+        && describe::send(task, thread, records::Task::EXECED, ts, Program::Exec)
+        && thread.in_scope.get()
+    {
+        send_arguments(task, thread, binprm, ts);
+    }
+}
+
+/// The exec has just written the file name and the arguments to the new stack, so they are resident.
+#[inline(always)]
+fn send_arguments(task: Task, thread: &Thread, binprm: Object, ts: u64) {
+    let Some(buffer) = kernel::exec_buffer() else { return };
+    let filename = &mut buffer.text[..MAX_FILENAME];
+    let with_nul = kernel::read_user_string(filename, field!(binprm, binprm_exec));
+    let filename_len = at_most::<MAX_FILENAME>(with_nul.saturating_sub(1));
+    buffer.exec = Exec {
+        ts,
+        kind: kind::EXEC,
+        truncated: 0,
+        filename_len: filename_len as u16,
+        key: thread.key,
+    };
+    let bare = size_of::<Exec>() + filename_len;
+
+    if setting!(argv) != 0 {
+        let mm = follow!(task.0, task_mm);
+        let (start, end): (u64, u64) = (field!(mm, mm_arg_start), field!(mm, mm_arg_end));
+        let whole = end.wrapping_sub(start) as usize;
+        let len = at_most::<MAX_ARGV>(whole);
+        buffer.exec.truncated = (whole > MAX_ARGV).into();
+        if kernel::read_user(&mut buffer.text[filename_len..filename_len + len], start)
+            && ring::send(class::LIFECYCLE, ts, Bytes::prefix(buffer, bare + len))
+        {
+            return;
+        }
+        buffer.exec.truncated = 1;
+    }
+    ring::send_or_lose(class::LIFECYCLE, ts, Bytes::prefix(buffer, bare));
+}
+
+#[inline(always)]
+pub fn exiting(task: Task) {
+    let (true, Some(thread)) = (ring::recording(), Thread::of(task)) else { return };
+    if !thread.in_scope.get() {
+        return;
+    }
+    // Taken before `live` is read, so that the process's latest exit is sure to find none alive.
+    let ts = kernel::now();
+    if !thread.known.get() {
+        return ring::lose(class::LIFECYCLE, ts);
+    }
+    let (signal, leader) = (follow!(task.0, task_signal), task.leader());
+    let alive: u32 = field!(signal, signal_live);
+    let flags: u32 = field!(signal, signal_flags);
+    let mut other_threads_cpu: u64 = field!(signal, signal_runtime);
+    if leader.global_tid() != task.global_tid() {
+        let leader_cpu: u64 = field!(leader.0, task_runtime);
+        other_threads_cpu += leader_cpu;
+    }
+    let exit = Exit {
+        ts,
+        kind: kind::EXIT,
+        none_alive: (alive == 0).into(),
+        _pad: [0; 2],
+        key: thread.key,
+        status: field!(task.0, task_exit_code),
+        // As `wait_task_zombie` chooses it.
+        process_status: if flags & SIGNAL_GROUP_EXIT != 0 {
+            field!(signal, signal_exit_code)
+        } else {
+            field!(leader.0, task_exit_code)
+        },
+        cpu_time: field!(task.0, task_runtime),
+        other_threads_cpu,
+        max_rss_pages: field!(signal, signal_maxrss),
+    };
+    ring::send_or_lose(class::LIFECYCLE, ts, Bytes::of(&exit));
+}
+
+/// Fires before the task's name is overwritten.
+#[inline(always)]
+pub fn renaming(task: Task, name: u64) {
+    let (true, Some(thread)) = (ring::recording(), Thread::of(task)) else { return };
+    // The description at the end of an exec has the new name.
+    if !thread.known.get() || task.0.bit(setting!(layout.task_in_execve_bit)) {
+        return;
+    }
+    if setting!(read_kernel) != 0 {
+        let ts = kernel::now();
+        let mut rename =
+            Rename { ts, kind: kind::RENAME, _pad: [0; 3], key: thread.key, comm: [0; 16] };
+        kernel::read_kernel_string(&mut rename.comm, name);
+        if ring::send_or_lose(class::LIFECYCLE, ts, Bytes::of(&rename)) {
+            return;
+        }
+    }
+    thread.stale.set(true);
+}
+
+#[inline(always)]
+pub fn moved(task: Task, whole_process: bool) {
+    let (true, Some(thread)) = (ring::recording(), Thread::of(task)) else { return };
+    let ts = kernel::now();
+    thread.decide_scope(task);
+    let threads: u32 = field!(follow!(task.0, task_signal), signal_threads);
+    let alive = thread.seen_state.get() != Status::DEAD && !task.is_zombie();
+    if alive && (thread.known.get() || thread.in_scope.get()) {
+        let cause = if whole_process { records::Task::GROUP_MOVED } else { records::Task::MOVED };
+        describe::send(task, thread, cause, ts, Program::Move);
+    }
+    // Other threads notice at their next switch or wakeup, but some never have one.
+    if let (true, Some(control)) =
+        (whole_process && threads > 1 && (thread.in_scope.get() || !alive), kernel::control())
+    {
+        control.census_wanted.write(1);
+    }
+}

@@ -1,0 +1,121 @@
+//! The entry points. Each unpacks its arguments and hands them on.
+
+use core::ffi::c_void;
+
+use aya_ebpf::macros::{btf_tracepoint, uprobe};
+use aya_ebpf::programs::{BtfTracePointContext as Context, ProbeContext};
+
+use crate::kernel::{self, Arguments, Iteration, Registers, SharedWord, Task, setting};
+use crate::thread::Thread;
+use crate::{calls, census, lifecycle, switch, wake};
+
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
+
+#[btf_tracepoint]
+fn sched_switch(ctx: Context) -> i32 {
+    let state = (setting!(switch_has_state) != 0).then(|| ctx.scalar(3) as u32);
+    switch::switched(ctx.scalar(0) as u8 != 0, ctx.task(1), ctx.task(2), state);
+    0
+}
+
+#[btf_tracepoint]
+fn sched_waking(ctx: Context) -> i32 {
+    wake::waking(ctx.task(0));
+    0
+}
+
+/// Unlike `sched_process_fork` it also fires for `io_uring` workers, and unlike `sched_wakeup_new`
+/// it holds no run-queue lock, under which allocating storage can deadlock.
+#[btf_tracepoint]
+fn task_newtask(ctx: Context) -> i32 {
+    lifecycle::forked(ctx.task(0));
+    0
+}
+
+#[btf_tracepoint]
+fn sched_process_exec(ctx: Context) -> i32 {
+    lifecycle::execed(ctx.task(0), ctx.object(2));
+    0
+}
+
+#[btf_tracepoint]
+fn sched_process_exit(ctx: Context) -> i32 {
+    lifecycle::exiting(ctx.task(0));
+    0
+}
+
+#[btf_tracepoint]
+fn task_rename(ctx: Context) -> i32 {
+    lifecycle::renaming(ctx.task(0), ctx.scalar(1));
+    0
+}
+
+#[btf_tracepoint]
+fn cgroup_attach_task(ctx: Context) -> i32 {
+    lifecycle::moved(ctx.task(2), ctx.scalar(3) as u8 != 0);
+    0
+}
+
+#[btf_tracepoint]
+fn softirq_entry(ctx: Context) -> i32 {
+    wake::softirq_begins(ctx.scalar(0) as u32);
+    0
+}
+
+#[btf_tracepoint]
+fn hrtimer_expire_entry(_: Context) -> i32 {
+    wake::timer_begins();
+    0
+}
+
+#[btf_tracepoint]
+fn hrtimer_expire_exit(_: Context) -> i32 {
+    wake::timer_ends();
+    0
+}
+
+#[btf_tracepoint]
+fn netif_rx(ctx: Context) -> i32 {
+    wake::packet_queued(ctx.object(0));
+    0
+}
+
+#[btf_tracepoint]
+fn netif_receive_skb(ctx: Context) -> i32 {
+    wake::packet_received(ctx.object(0));
+    0
+}
+
+/// A CPU that goes offline loses its perf events for good, so the recorder must hear of it.
+#[btf_tracepoint]
+fn cpuhp_exit(ctx: Context) -> i32 {
+    if let Some(cpu) = kernel::cpu_state(ctx.scalar(0) as u32) {
+        cpu.hotplug_at.write(kernel::now());
+    }
+    0
+}
+
+#[uprobe]
+fn probe(ctx: ProbeContext) -> u32 {
+    calls::hit(Registers::of(&ctx));
+    0
+}
+
+/// The kernel writes the sample only if this returns 1.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "perf_event")]
+fn sample_filter(_: *mut c_void) -> u32 {
+    Thread::of(Task::current()).is_some_and(|thread| thread.in_scope.get()).into()
+}
+
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "iter/task")]
+fn take_census(ctx: *mut c_void) -> u32 {
+    // SAFETY: the kernel calls a task iterator with a `bpf_iter__task`.
+    if let Some(step) = unsafe { Iteration::new(ctx) } {
+        census::visit(step);
+    }
+    0
+}

@@ -1,0 +1,82 @@
+//! Writing to this CPU's ring, and counting what does not fit.
+
+use tracer_common::records::{Loss, class, kind};
+use tracer_common::shared::Losses;
+
+use crate::kernel::{self, Bytes, Ring, SharedWord, setting};
+
+/// What the kernel puts before each record.
+const HEADER: u64 = 8;
+/// Kept free so that the start of a loss can always be marked, for every class.
+const MARKER_ROOM: u64 = 512;
+
+#[inline(always)]
+pub fn recording() -> bool {
+    kernel::control().is_some_and(|control| control.stopped.read() == 0)
+}
+
+/// Writes a record unless the ring is too full for its class. The last quarter is kept for
+/// lifecycle records, so overload drops them last.
+#[inline(always)]
+pub fn send(class: u8, ts: u64, record: Bytes) -> bool {
+    let cpu = kernel::this_cpu();
+    let (Some(ring), Some(losses)) = (Ring::of(cpu), losses(cpu, class)) else { return false };
+    let size = u64::from(setting!(ring_size));
+    let limit = if class == class::LIFECYCLE { size - MARKER_ROOM } else { size - size / 4 };
+    let before = ring.used();
+    let after = before + HEADER + record.len as u64;
+    if after > limit {
+        return false;
+    }
+    if losses.open.read() != 0 {
+        losses.open.write(0);
+        mark(losses, class, Loss::ENDED, ts);
+    }
+    // The reader polls on a timer. Waking it costs more than a record, and disturbs the scheduler
+    // being measured, so it is woken once as the ring fills.
+    ring.write(record, before < size / 4 && after >= size / 4)
+}
+
+/// Counts a record that was not written.
+#[inline(never)]
+pub fn lose(class: u8, ts: u64) {
+    let Some(losses) = losses(kernel::this_cpu(), class) else { return };
+    kernel::increment(&losses.total);
+    losses.last.write(ts);
+    if losses.open.read() == 0 {
+        losses.open.write(1);
+        mark(losses, class, Loss::BEGINS, ts);
+    }
+}
+
+#[inline(always)]
+pub fn send_or_lose(class: u8, ts: u64, record: Bytes) -> bool {
+    let sent = send(class, ts, record);
+    if !sent {
+        lose(class, ts);
+    }
+    sent
+}
+
+#[inline(always)]
+fn losses(cpu: u32, class: u8) -> Option<&'static Losses> {
+    kernel::cpu_state(cpu)?.losses.get(usize::from(class))
+}
+
+#[inline(never)]
+fn mark(losses: &Losses, class: u8, phase: u8, ts: u64) {
+    let (Some(ring), Some(control)) = (Ring::of(kernel::this_cpu()), kernel::control()) else {
+        return;
+    };
+    let loss = Loss {
+        ts,
+        kind: kind::LOSS,
+        class,
+        phase,
+        pool_full: control.pool_full.read() as u8,
+        _pad: 0,
+        total: losses.total.read(),
+        last: losses.last.read(),
+    };
+    ring.write(Bytes::of(&loss), phase == Loss::BEGINS);
+}

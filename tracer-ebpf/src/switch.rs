@@ -1,0 +1,166 @@
+//! Context switches.
+
+use tracer_common::records::{Gone, Resync, Status, Switch, ThreadKey, Wake, class, kind};
+
+use crate::kernel::{self, Bytes, Program, SharedWord, Task, field, setting, state};
+use crate::thread::Thread;
+use crate::{describe, ring};
+
+#[inline(always)]
+pub fn switched(preempted: bool, prev: Task, next: Task, prev_state: Option<u32>) {
+    // A preempted task stays runnable whatever it had set its state to, and so does one that a
+    // pending signal has put back to running. Otherwise the argument is right: a waker on another
+    // CPU may have overwritten the field already.
+    let state = match prev.state() {
+        0 => 0,
+        _ if preempted => 0,
+        state => prev_state.unwrap_or(state),
+    };
+    let dead = state & state::DEAD != 0;
+    if (setting!(sched) == 0 && !dead) || !ring::recording() {
+        return;
+    }
+    let leaving = Thread::of(prev);
+    if setting!(sched) != 0 {
+        record(prev, leaving, next, state);
+    }
+    if let (true, Some(thread)) = (dead, leaving) {
+        gone(prev, thread);
+    }
+}
+
+#[inline(always)]
+fn record(prev: Task, leaving: Option<&Thread>, next: Task, state: u32) {
+    let arriving = Thread::of(next);
+    if let Some(thread) = arriving {
+        thread.notice_move(next);
+        describe::refresh(next, thread, false, Program::Switch);
+        thread.seen_state.set(Status::RUNNING);
+    }
+    let arriving = arriving.filter(|thread| thread.in_scope.get());
+    if let Some(thread) = leaving {
+        thread.notice_move(prev);
+        describe::refresh(prev, thread, arriving.is_some(), Program::Switch);
+        thread.seen_state.set(Status::RUNNABLE);
+    }
+    let prev_key = match leaving {
+        Some(thread) => thread.key,
+        None if prev.is_idle() => ThreadKey::NONE,
+        None => ThreadKey::OUTSIDE,
+    };
+    let leaving = leaving.filter(|thread| thread.in_scope.get());
+    if leaving.is_none() && arriving.is_none() {
+        return;
+    }
+
+    let ts = kernel::now();
+    let mut switch = Switch {
+        ts,
+        kind: kind::SWITCH,
+        prev_state: 0,
+        prev_syscall: 0,
+        prev: prev_key,
+        next: ThreadKey::NONE,
+        waker: ThreadKey::NONE,
+        wake: Wake::new(Wake::NONE, 0),
+    };
+    let mut intelligible = true;
+    if let Some(thread) = leaving {
+        let status = prev.status(state);
+        switch.set_prev_status(status);
+        intelligible &= advance(thread, prev.switches(), true, ts);
+        // A thread that blocks keeps its wakeup: it may have come just before this switch. If it is
+        // left over from a sleep that never began, the real one replaces it.
+        if status.state == Status::RUNNABLE {
+            thread.wake_source.set(Wake::NONE);
+        }
+    }
+    if let Some(thread) = arriving {
+        switch.next = thread.key;
+        switch.waker = thread.waker.get();
+        switch.wake = thread.wake(ts);
+        thread.wake_source.set(Wake::NONE);
+        intelligible &= advance(thread, next.switches(), false, ts);
+    }
+    if intelligible && ring::send(class::SCHED, ts, Bytes::of(&switch)) {
+        return;
+    }
+    ring::lose(class::SCHED, ts);
+    if let Some(thread) = leaving {
+        note_lost(thread, ts, switch.prev_status());
+    }
+    if let Some(thread) = arriving {
+        note_lost(thread, ts, Status::plain(Status::RUNNING));
+    }
+}
+
+/// Notes a switch of the thread. Says whether the recorder knows enough to make sense of it.
+#[inline(always)]
+fn advance(thread: &Thread, switches: u64, leaving: bool, ts: u64) -> bool {
+    let previous = thread.switches.replace(switches);
+    if previous != 0 && switches != previous + u64::from(leaving) {
+        // Older kernels refuse a storage lookup while another one is interrupted on the same CPU.
+        thread.touch_by_loss(thread.switched_at.get(), true);
+        thread.switched_at.set(ts);
+        thread.lost_status.set(Status::plain(Status::UNKNOWN));
+    }
+    let ready = thread.known.get() && (thread.lost_at.get() == 0 || resync(thread, ts));
+    thread.switched_at.set(ts);
+    ready
+}
+
+#[inline(always)]
+fn note_lost(thread: &Thread, ts: u64, status: Status) {
+    thread.touch_by_loss(ts, false);
+    thread.lost_status.set(status);
+    thread.lost_cpu.set(kernel::this_cpu());
+}
+
+#[inline(always)]
+pub fn loss_report(thread: &Thread, kind: u8, ts: u64) -> Resync {
+    Resync {
+        ts,
+        kind,
+        skipped: thread.skipped.get().into(),
+        _pad: [0; 2],
+        key: thread.key,
+        lost_at: thread.lost_at.get(),
+        since: thread.switched_at.get(),
+        status: thread.lost_status.get(),
+        cpu: thread.lost_cpu.get(),
+    }
+}
+
+#[inline(never)]
+fn resync(thread: &Thread, ts: u64) -> bool {
+    let sent = ring::send(class::SCHED, ts, Bytes::of(&loss_report(thread, kind::RESYNC, ts)));
+    if sent {
+        thread.lost_at.set(0);
+        thread.lost_status.set(Status::plain(Status::UNKNOWN));
+    }
+    sent
+}
+
+#[inline(never)]
+fn gone(task: Task, thread: &Thread) {
+    thread.seen_state.set(Status::DEAD);
+    if thread.known.get() {
+        let gone = Gone {
+            ts: kernel::now(),
+            kind: kind::GONE,
+            _pad: [0; 3],
+            key: thread.key,
+            cpu_time: field!(task.0, task_runtime),
+            lost_at: thread.lost_at.get(),
+        };
+        // No event is lost with it, but only a census can then tell that the thread is no more.
+        if let (false, Some(control)) =
+            (ring::send(class::LIFECYCLE, gone.ts, Bytes::of(&gone)), kernel::control())
+        {
+            control.census_wanted.write(1);
+        }
+    }
+    if let (true, Some(control)) = (thread.is_command.get(), kernel::control()) {
+        control.command_gone.write(1);
+    }
+}

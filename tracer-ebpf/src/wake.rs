@@ -1,0 +1,170 @@
+//! Who or what woke a thread.
+//!
+//! In an interrupt the current task is a bystander. Only the preempt count says reliably that one is
+//! being served; the tracepoints at its entry merely say what it is for.
+
+use tracer_common::records::{ThreadKey, Wake};
+use tracer_common::shared::Interrupt;
+
+use crate::describe;
+use crate::kernel::{self, Object, Program, SharedWord, Task, field};
+use crate::ring;
+use crate::thread::Thread;
+
+/// `SOFTIRQ_OFFSET`: a softirq is being served, not merely held off.
+const SERVING_SOFTIRQ: u32 = 0x100;
+
+/// Softirq vectors, from `include/linux/interrupt.h`.
+mod vector {
+    pub const TIMER: u32 = 1;
+    pub const NET_TX: u32 = 2;
+    pub const NET_RX: u32 = 3;
+    pub const BLOCK: u32 = 4;
+    pub const HRTIMER: u32 = 8;
+}
+
+#[derive(PartialEq)]
+enum Context {
+    Task,
+    Softirq,
+    Hardirq,
+    Unknown,
+}
+
+#[inline(always)]
+fn context(current: Task) -> Context {
+    let hardirq = kernel::control().map_or(0, |control| control.hardirq_mask.read() as u32);
+    match current.preempt_count() {
+        Some(_) if hardirq == 0 => Context::Unknown,
+        Some(count) if count & hardirq != 0 => Context::Hardirq,
+        Some(count) if count & SERVING_SOFTIRQ != 0 => Context::Softirq,
+        Some(_) => Context::Task,
+        None => Context::Unknown,
+    }
+}
+
+#[inline(always)]
+fn interrupt() -> Option<&'static Interrupt> {
+    kernel::cpu_state(kernel::this_cpu()).map(|cpu| &cpu.interrupt)
+}
+
+#[inline(always)]
+fn sender(interrupt: &Interrupt) -> ThreadKey {
+    ThreadKey(interrupt.sender.read() as u32)
+}
+
+#[inline(always)]
+fn set_sender(interrupt: &Interrupt, key: ThreadKey) {
+    interrupt.sender.write(key.0.into());
+}
+
+/// Leaves the wakeup with the thread; its next switch carries it to the recorder.
+#[inline(always)]
+pub fn waking(task: Task) {
+    let (true, Some(thread)) = (ring::recording(), Thread::of(task)) else { return };
+    thread.notice_move(task);
+    if !thread.in_scope.get() {
+        return;
+    }
+    describe::refresh(task, thread, false, Program::Waking);
+    let Some(interrupt) = interrupt() else { return };
+
+    let current = Task::current();
+    let device = || if task.in_iowait() { Wake::DISK } else { Wake::INTERRUPT };
+    let mut waker = ThreadKey::NONE;
+    let source = match context(current) {
+        Context::Hardirq | Context::Unknown if interrupt.hard_timer.read() != 0 => Wake::TIMER,
+        Context::Hardirq => device(),
+        Context::Softirq => match interrupt.softirq.read() as u32 {
+            vector::TIMER | vector::HRTIMER => Wake::TIMER,
+            vector::NET_RX | vector::NET_TX => {
+                waker = sender(interrupt);
+                if waker == ThreadKey::NONE { Wake::NET } else { Wake::TASK }
+            }
+            vector::BLOCK => Wake::DISK,
+            _ => device(),
+        },
+        Context::Task if current.is_idle() => device(),
+        Context::Task if current.is_kernel_thread() && task.in_iowait() => Wake::DISK,
+        Context::Task => {
+            waker = describe::introduce(current, Program::Waking);
+            Wake::TASK
+        }
+        Context::Unknown => Wake::UNKNOWN,
+    };
+    thread.woken_at.set(kernel::now());
+    thread.waker.set(waker);
+    thread.wake_source.set(source);
+}
+
+#[inline(always)]
+pub fn softirq_begins(vector: u32) {
+    if let Some(interrupt) = interrupt() {
+        interrupt.softirq.write(vector.into());
+        set_sender(interrupt, ThreadKey::NONE);
+    }
+}
+
+#[inline(always)]
+pub fn timer_begins() {
+    let (Some(interrupt), Some(control)) = (interrupt(), kernel::control()) else { return };
+    let current = Task::current();
+    if control.hardirq_mask.read() == 0 {
+        // The mask has moved between kernels, so the recorder works it out from a real interrupt.
+        if let Some(count) = current.preempt_count().filter(|count| count & SERVING_SOFTIRQ == 0) {
+            control.count_in_timer.write(count.into());
+        }
+    }
+    // Some timers run in a softirq, where a device can interrupt them.
+    if context(current) != Context::Softirq {
+        interrupt.hard_timer.write(1);
+    }
+}
+
+#[inline(always)]
+pub fn timer_ends() {
+    if let Some(interrupt) = interrupt() {
+        interrupt.hard_timer.write(0);
+    }
+}
+
+/// Loopback and veth devices queue a packet here, and a softirq delivers it later.
+#[inline(always)]
+pub fn packet_queued(packet: Object) {
+    let (true, Some(interrupt)) = (ring::recording(), interrupt()) else { return };
+    let current = Task::current();
+    let sender = match context(current) {
+        // A kernel thread only passes on what came from elsewhere.
+        Context::Task if !current.is_kernel_thread() => {
+            describe::introduce(current, Program::Packet)
+        }
+        // Forwarded from one device to the next, or an answer to the packet being received.
+        Context::Softirq => sender(interrupt),
+        _ => ThreadKey::NONE,
+    };
+    interrupt.scratch.write(packet.address());
+    if let Some(slot) = kernel::packet_slot(interrupt.scratch.read()) {
+        slot.address.set(packet.address());
+        slot.device.set(field!(packet, skb_dev));
+        slot.sender.set(sender);
+    }
+}
+
+#[inline(always)]
+pub fn packet_received(packet: Object) {
+    let Some(interrupt) = interrupt() else { return };
+    let previous = interrupt.packet.read();
+    interrupt.packet.write(packet.address());
+    let address = interrupt.packet.read();
+    let Some(slot) = kernel::packet_slot(address) else { return };
+    // The device tells a queued packet that was dropped from a later one in the same memory.
+    let device: u64 = field!(packet, skb_dev);
+    let arrived_before: u32 = field!(packet, skb_iif);
+    if slot.address.get() == address && slot.device.get() == device {
+        slot.address.set(0);
+        set_sender(interrupt, slot.sender.get());
+    } else if address != previous || arrived_before == 0 {
+        // Otherwise it is the same packet again, as a bridge passes it up.
+        set_sender(interrupt, ThreadKey::NONE);
+    }
+}
