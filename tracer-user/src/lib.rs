@@ -3,12 +3,15 @@
 //! The interface is the `tracer` command and the trace format. The library offers only [`run`];
 //! `docs/architecture.md` describes the modules behind it.
 
-// Removed once the recorder and the readers are wired together.
-#![allow(dead_code, unused_imports)]
-
 mod analysis;
+mod capture;
 mod cli;
+mod kernel;
+mod model;
+mod order;
 mod probes;
+mod record;
+mod records;
 mod schema;
 mod store;
 mod symbols;

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 
 use super::intervals::Intervals;
-use super::{Selection, add_known};
+use super::{Window, add_known};
 use crate::schema::{Class, Gap, GapReason, Nanos};
+use crate::store::Trace;
 
 /// The gaps of one class that have one reason.
 pub struct Loss {
@@ -21,10 +22,9 @@ pub struct Loss {
     pub dur: Nanos,
 }
 
-pub fn losses(selection: &Selection) -> Result<Vec<Loss>> {
-    let window = &selection.window;
+pub fn losses(trace: &Trace, window: &Window) -> Result<Vec<Loss>> {
     let mut kinds = BTreeMap::new();
-    for gap in selection.trace.rows::<Gap>(None) {
+    for gap in trace.rows::<Gap>(None) {
         let Gap { ts, dur, class, reason, lost, .. } = gap?;
         let end = ts.saturating_add(dur);
         // A lost name or mapping stays lost after its gap has ended.

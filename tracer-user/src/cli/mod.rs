@@ -1,8 +1,11 @@
 //! Flags, messages and progress.
 
 mod check;
+mod debug;
+mod doctor;
 mod output;
 mod query;
+mod record;
 mod report;
 mod select;
 mod table;
@@ -24,18 +27,24 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Record a trace
+    Record(record::Args),
     /// Say where the time went in a trace
     Report(report::Args),
     /// Verify that a trace is consistent; exit 1 if it is not
     Check(check::Args),
     /// Run SQL over a trace with DuckDB
     Query(query::Args),
+    /// Say what this host allows, and how to mend what it does not
+    Doctor(doctor::Args),
 }
 
 /// Runs the `tracer` command line. The first argument is the program's name.
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     let result: anyhow::Result<ExitCode> = match Cli::try_parse_from(arguments) {
         Ok(cli) => match cli.command {
+            Command::Record(args) => record::run(args),
+            Command::Doctor(args) => doctor::run(&args),
             Command::Report(args) => report::run(&args),
             Command::Check(args) => check::run(&args),
             Command::Query(args) => query::run(&args),
@@ -48,7 +57,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
             ExitCode::from(if usage.use_stderr() { 2 } else { 0 })
         }
         Err(error) => {
-            eprintln!("tracer: {error:#}");
+            output::fail(&error);
             ExitCode::FAILURE
         }
     })

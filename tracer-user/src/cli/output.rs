@@ -4,6 +4,7 @@ use std::io::{self, BufWriter, ErrorKind, Write};
 
 use anyhow::Result;
 
+use crate::kernel::Refusal;
 use crate::text::inert;
 
 /// `None` if the reader left early, as `head` does, which is no failure.
@@ -23,6 +24,17 @@ pub fn print<T>(write: impl FnOnce(&mut dyn Write) -> Result<T>) -> Result<Optio
 
 pub fn note(message: &str) {
     let _ = writeln!(io::stderr(), "tracer: {}", inert(message));
+}
+
+/// A refusal has lines of its own. In any other error, a line break came with a name.
+pub fn fail(error: &anyhow::Error) {
+    match error.downcast_ref::<Refusal>() {
+        Some(Refusal { found, needed, remedy }) => {
+            note(found);
+            let _ = writeln!(io::stderr(), "  needed: {needed}\n  remedy: {}", inert(remedy));
+        }
+        None => note(&format!("{error:#}")),
+    }
 }
 
 pub fn warn(message: &str) {

@@ -81,7 +81,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         // Only now: a query that failed must not leave a well-formed array.
         output::print(|out| Ok(writeln!(out, "{}", if any { "\n]" } else { "[]" })?))?;
     }
-    warnings::warn(&trace, &[]);
+    warnings::warn_of_whole(&trace)?;
     Ok(ExitCode::SUCCESS)
 }
 

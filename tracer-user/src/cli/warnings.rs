@@ -1,7 +1,7 @@
 //! What a reader must say about a trace before its answer can be trusted.
 
 use super::{output, units};
-use crate::analysis::Loss;
+use crate::analysis::{self, Loss, Window};
 use crate::schema::{Class, GapReason};
 use crate::store::{Trace, TraceState};
 
@@ -15,6 +15,14 @@ pub fn warn(trace: &Trace, losses: &[Loss]) {
         let remedy = remedy(loss).map(|remedy| format!("; {remedy}")).unwrap_or_default();
         output::warn(&format!("{}: {}{remedy}", describe(loss), effect(loss.class)));
     }
+}
+
+/// For a command that has no window of its own.
+pub fn warn_of_whole(trace: &Trace) -> anyhow::Result<()> {
+    let window = Window::new(trace, None, None)?;
+    let losses = window.map(|window| analysis::losses(trace, &window)).transpose()?;
+    warn(trace, &losses.unwrap_or_default());
+    Ok(())
 }
 
 /// The manifest's state, telling a dead recorder from a live one.

@@ -15,4 +15,4 @@ pub use directory::Owner;
 pub use manifest::{Cost, Description, Manifest, TraceState};
 pub use read::Trace;
 pub use views::views_of;
-pub use write::{Destination, Writer};
+pub use write::{Destination, Writer, random_id};

@@ -16,7 +16,7 @@ use crate::text;
 
 /// One content of one file at one path, or a kind of region without a file. Never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct ModuleId(u64);
+pub struct ModuleId(pub u64);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ModuleInfo {

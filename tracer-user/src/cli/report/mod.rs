@@ -64,7 +64,7 @@ impl Args {
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     let selection = args.select.open()?;
-    let losses = analysis::losses(&selection)?;
+    let losses = analysis::losses(&selection.trace, &selection.window)?;
     let note = output::print(|out| report(args, &selection, &losses, out))?;
     note.flatten().iter().for_each(|note| output::note(note));
     // Last, where a long table cannot scroll them away.

@@ -110,7 +110,13 @@ fn report_on(path: &Path, flags: &str) -> (String, Option<String>) {
     let args = Cli::try_parse_from(words).unwrap().args;
     let selection = args.select.open().unwrap();
     let mut out = Vec::new();
-    let note = report(&args, &selection, &analysis::losses(&selection).unwrap(), &mut out).unwrap();
+    let note = report(
+        &args,
+        &selection,
+        &analysis::losses(&selection.trace, &selection.window).unwrap(),
+        &mut out,
+    )
+    .unwrap();
     (String::from_utf8(out).unwrap(), note)
 }
 

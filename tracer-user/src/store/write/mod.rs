@@ -46,6 +46,13 @@ pub struct Writer {
     site: Site,
 }
 
+/// For a trace or a recording.
+pub fn random_id() -> Result<String> {
+    let mut random = [0; 16];
+    getrandom(&mut random, GetRandomFlags::empty()).context("cannot draw a random id")?;
+    Ok(format!("{:032x}", u128::from_ne_bytes(random)))
+}
+
 impl Writer {
     /// Makes a trace with no rows but `header`. Its manifest appears at the first [`Self::flush`].
     pub fn create(
@@ -53,11 +60,9 @@ impl Writer {
         header: schema::Trace,
         description: Description,
     ) -> Result<Self> {
-        let mut random = [0; 16];
-        getrandom(&mut random, GetRandomFlags::empty()).context("cannot draw a trace id")?;
         let manifest = Manifest {
             format_version: FORMAT_VERSION,
-            trace_id: format!("{:032x}", u128::from_ne_bytes(random)),
+            trace_id: random_id()?,
             state: TraceState::Recording,
             error: None,
             complete_until: header.ts,

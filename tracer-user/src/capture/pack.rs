@@ -1,0 +1,74 @@
+//! A pack holds every record of one stretch of time, from all sources.
+
+use std::ops::Range;
+
+use crate::records::{RecordBuffer, Records, Source};
+
+pub struct Pack {
+    buffer: RecordBuffer,
+    /// Each source's CPU, and where its records are.
+    segments: Vec<(u32, Range<usize>)>,
+}
+
+impl Pack {
+    pub fn with_capacity(bytes: usize) -> Self {
+        Self { buffer: RecordBuffer::with_capacity(bytes), segments: Vec::new() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.segments.is_empty()
+    }
+
+    /// The records of each source, with its CPU.
+    pub fn streams(&self) -> impl Iterator<Item = (u32, Records<'_>)> {
+        self.segments.iter().map(|(cpu, words)| (*cpu, self.buffer.records(words.clone())))
+    }
+
+    /// Takes the records from the start of `time` to the watermark, which it returns: the end of
+    /// `time`, or less if they would not fit or one is still being written. Later records stay in
+    /// their rings, so no pack has to be held back for the next.
+    pub fn fill(&mut self, sources: &mut [&mut dyn Source], time: Range<u64>) -> u64 {
+        self.buffer.clear();
+        self.segments.clear();
+        let watermark = self.watermark(sources, time);
+        for source in sources {
+            let start = self.buffer.position();
+            source.drain(watermark, &mut self.buffer);
+            if self.buffer.position() > start {
+                self.segments.push((source.cpu(), start..self.buffer.position()));
+            }
+        }
+        watermark
+    }
+
+    fn watermark(&self, sources: &[&mut dyn Source], time: Range<u64>) -> u64 {
+        let room = self.buffer.room();
+        // Everything up to `fits` fits, and everything up to `too_late` does not.
+        let (mut fits, mut too_late) = (time.start, None);
+        let mut until = time.end.max(time.start);
+        loop {
+            let (mut bytes, mut readable) = (0, until);
+            for source in sources {
+                let backlog = source.backlog(until, room - bytes);
+                readable = readable.min(backlog.blocked_after.unwrap_or(until)).max(time.start);
+                bytes += backlog.bytes;
+                if bytes > room {
+                    break;
+                }
+            }
+            if bytes > room {
+                too_late = Some(until);
+            } else if too_late.is_none() || readable < until || bytes >= room / 2 {
+                return readable;
+            } else {
+                fits = until;
+            }
+            until = fits + (too_late.unwrap_or(fits) - fits) / 2;
+            if until == fits {
+                // One instant has more than a pack holds, so take it in parts, once the rest is out.
+                let rest: usize = sources.iter().map(|source| source.backlog(fits, 0).bytes).sum();
+                return if rest > 0 { fits } else { too_late.unwrap_or(fits) };
+            }
+        }
+    }
+}

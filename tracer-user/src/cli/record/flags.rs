@@ -1,0 +1,193 @@
+//! The flags of `tracer record`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::RangedU64ValueParser;
+use clap::{ArgGroup, ValueEnum};
+
+use crate::cli::{output, units};
+use crate::kernel::{Event, Rate, Sampling};
+use crate::probes::Spec;
+use crate::record::Options;
+
+const SCOPE: &str = "Scope (at least one; they add up)";
+const WHAT: &str = "What to record";
+const HOW: &str = "Output";
+
+const DEFAULT_FREQUENCY: u64 = 99;
+const SHORTEST_FLUSH: Duration = Duration::from_millis(10);
+
+#[derive(clap::Args)]
+#[command(
+    group = ArgGroup::new("scope").required(true).multiple(true),
+    override_usage = "tracer record <-a | -p PID,... | --cgroup PATH> [OPTIONS] [-- COMMAND...]\n       \
+                      tracer record [OPTIONS] -- COMMAND...",
+    after_help = "Examples:\n  sudo tracer record -a -d 10s\n  sudo tracer record -- make -j8\n  \
+                  sudo tracer record -p 4242 --probe ./server:handle_request"
+)]
+pub struct Args {
+    /// Everything in this PID namespace and those below it: on a host, the whole system
+    #[arg(short, long, group = "scope", help_heading = SCOPE)]
+    all: bool,
+
+    /// These processes, with their threads and descendants, until all have exited
+    #[arg(short, long, value_name = "PID,...", value_delimiter = ',', group = "scope", help_heading = SCOPE)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(i32::MAX)))]
+    pid: Vec<u32>,
+
+    /// This cgroup and those below it: a directory, or a path as /proc/PID/cgroup shows it
+    #[arg(long, value_name = "PATH", group = "scope", help_heading = SCOPE)]
+    cgroup: Vec<PathBuf>,
+
+    /// Launch this, and stop when it ends. With no other scope, record it and its descendants
+    #[arg(last = true, value_name = "COMMAND", group = "scope", help_heading = SCOPE)]
+    command: Vec<OsString>,
+
+    /// Whom COMMAND runs as [default: who called sudo]
+    #[arg(long, value_name = "NAME", requires = "command", help_heading = SCOPE)]
+    user: Option<String>,
+
+    /// Stop after this long: 10s, 500ms, 2m, or a number of seconds
+    #[arg(short, long, value_parser = positive_duration, help_heading = WHAT)]
+    duration: Option<Duration>,
+
+    /// Only these classes; lifecycle is always on [default: all that apply]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', help_heading = WHAT)]
+    classes: Option<Vec<Class>>,
+
+    /// Sample this event, as perf spells it; repeatable [default: cycles, or cpu-clock with no PMU]
+    #[arg(short, long, value_delimiter = ',', help_heading = WHAT)]
+    event: Vec<Event>,
+
+    /// Samples a second [default: 99]
+    #[arg(short = 'F', long, value_name = "HZ", value_parser = positive(), help_heading = WHAT)]
+    freq: Option<u64>,
+
+    /// Sample once in this many events instead
+    #[arg(short, long, value_name = "PERIOD", value_parser = positive(), help_heading = WHAT)]
+    #[arg(conflicts_with = "freq")]
+    count: Option<u64>,
+
+    /// Accepted as in perf; stacks are always recorded
+    #[arg(short = 'g', help_heading = WHAT)]
+    call_graph: bool,
+
+    /// Time each call of a function; repeatable
+    #[arg(long, value_name = "BINARY:FUNCTION", help_heading = WHAT)]
+    probe: Vec<Spec>,
+
+    /// Leave programs' arguments out of the trace
+    #[arg(long, help_heading = WHAT)]
+    no_argv: bool,
+
+    /// The trace's directory [default: trace-YYYYMMDD-HHMMSS]
+    #[arg(short, long, value_name = "DIR", help_heading = HOW)]
+    output: Option<PathBuf>,
+
+    /// Replace the trace that is in DIR
+    #[arg(long, help_heading = HOW)]
+    overwrite: bool,
+
+    /// Keep this in traces.labels; repeatable
+    #[arg(long, value_name = "KEY=VALUE", value_parser = label, help_heading = HOW)]
+    label: Vec<(String, String)>,
+
+    /// Each CPU's ring, rounded up to a power of two [default: 4M, less above 16 CPUs]
+    #[arg(long, value_name = "SIZE", value_parser = ring_size, help_heading = HOW)]
+    buffer_size: Option<u64>,
+
+    /// How often what is recorded becomes readable
+    #[arg(long, value_name = "DURATION", default_value = "3s", value_parser = flush_interval)]
+    #[arg(help_heading = HOW)]
+    flush_interval: Duration,
+
+    /// No progress or summary; only warnings and errors
+    #[arg(short, long, help_heading = HOW)]
+    pub quiet: bool,
+
+    /// Log what the recorder and its eBPF programs do, with the verifier's reason for a refusal
+    #[arg(long, help_heading = HOW)]
+    debug: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Class {
+    Sched,
+    Samples,
+    Calls,
+    Lifecycle,
+}
+
+impl Args {
+    pub fn into_options(self) -> Options {
+        let on = |class| self.classes.as_ref().is_none_or(|classes| classes.contains(&class));
+        let tuned = !self.event.is_empty() || self.freq.is_some() || self.count.is_some();
+        if tuned && !on(Class::Samples) {
+            output::warn("-e, -F and -c do nothing, since --classes leaves out samples");
+        }
+        if !self.probe.is_empty() && !on(Class::Calls) {
+            output::warn("--probe does nothing, since --classes leaves out calls");
+        }
+        let sampling = Sampling {
+            events: if self.event.is_empty() { vec![Event::cycles()] } else { self.event },
+            rate: self
+                .count
+                .map_or(Rate::PerSecond(self.freq.unwrap_or(DEFAULT_FREQUENCY)), Rate::Period),
+            required: tuned || self.classes.is_some(),
+        };
+        let dated =
+            || jiff::ZonedDateTime::now().strftime("trace-%Y%m%d-%H%M%S").to_string().into();
+        Options {
+            all: self.all,
+            pids: self.pid,
+            cgroups: self.cgroup,
+            command: self.command,
+            user: self.user,
+            output: self.output.unwrap_or_else(dated),
+            overwrite: self.overwrite,
+            duration: self.duration,
+            sched: on(Class::Sched),
+            sampling: on(Class::Samples).then_some(sampling),
+            probes: if on(Class::Calls) { self.probe } else { Vec::new() },
+            argv: !self.no_argv,
+            buffer_size: self.buffer_size,
+            flush_interval: self.flush_interval,
+            labels: self.label.into_iter().collect(),
+            debug: self.debug,
+        }
+    }
+}
+
+fn positive() -> RangedU64ValueParser {
+    RangedU64ValueParser::new().range(1..=i64::MAX as u64)
+}
+
+fn positive_duration(text: &str) -> Result<Duration, String> {
+    let duration = units::parse_duration(text)?;
+    if duration.is_zero() { Err("give a duration above zero".into()) } else { Ok(duration) }
+}
+
+fn flush_interval(text: &str) -> Result<Duration, String> {
+    let interval = units::parse_duration(text)?;
+    if interval < SHORTEST_FLUSH {
+        Err(format!("give at least {SHORTEST_FLUSH:?}"))
+    } else {
+        Ok(interval)
+    }
+}
+
+fn ring_size(text: &str) -> Result<u64, String> {
+    let size = units::parse_size(text)?;
+    (1..=1 << 30)
+        .contains(&size)
+        .then_some(size)
+        .ok_or_else(|| "give a size above zero, up to 1G".into())
+}
+
+fn label(text: &str) -> Result<(String, String), String> {
+    let pair = text.split_once('=').filter(|(key, _)| !key.is_empty());
+    pair.map(|(key, value)| (key.into(), value.into()))
+        .ok_or_else(|| "write it as KEY=VALUE".into())
+}

@@ -1,0 +1,148 @@
+//! What `tracer record` says on standard error: notices, a live status line and a summary.
+
+use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::cli::output::{note, warn};
+use crate::cli::units::{count, duration, size};
+use crate::cli::warnings;
+use crate::kernel::{Features, Need};
+use crate::record::{Options, Outcome, Progress, Watcher};
+use crate::schema::Nanos;
+use crate::store::Trace;
+
+pub struct Terminal {
+    output: PathBuf,
+    until: String,
+    quiet: bool,
+    live: bool,
+    /// The command writes to this terminal too, and must find its cursor where it left it.
+    shared: bool,
+    status_shown: bool,
+}
+
+impl Terminal {
+    pub fn new(options: &Options, quiet: bool) -> Self {
+        let until = match options.duration {
+            Some(limit) => format!("for {}", duration(nanos(limit))),
+            None if options.command.is_empty() => "until Ctrl-C".into(),
+            None => "until the command ends".into(),
+        };
+        let terminal = io::stderr().is_terminal()
+            && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
+        Self {
+            output: options.output.clone(),
+            until,
+            quiet,
+            live: terminal && !quiet && !options.debug,
+            shared: !options.command.is_empty(),
+            status_shown: false,
+        }
+    }
+
+    pub fn clear_status(&mut self) {
+        if std::mem::take(&mut self.status_shown) {
+            let _ = write!(io::stderr(), "\r\x1b[K");
+        }
+    }
+
+    pub fn summary(&self, outcome: &Outcome) {
+        let (progress, cost, dur) =
+            (&outcome.trace.progress, &outcome.trace.cost, outcome.trace.dur);
+        if !self.quiet {
+            note(&format!(
+                "recorded {} in {}: {}",
+                duration(dur),
+                self.output.display(),
+                counts(progress)
+            ));
+            note(&format!(
+                "{} on disk, {}; the recorder used {} of CPU, start-up included, and {} of memory",
+                size(progress.bytes),
+                if progress.gaps == 0 {
+                    "nothing lost".into()
+                } else {
+                    format!("{} lost", count(progress.lost))
+                },
+                duration(cost.cpu_dur),
+                size(cost.max_rss as u64),
+            ));
+        }
+        if progress.gaps > 0 {
+            let trace = Trace::open(Some(&self.output));
+            if let Err(error) = trace.and_then(|trace| warnings::warn_of_whole(&trace)) {
+                warn(&format!("records were lost, and reading which failed: {error:#}"));
+            }
+        }
+        if !self.quiet {
+            note(&format!("next: tracer report {}", quoted(&self.output.to_string_lossy())));
+        }
+    }
+}
+
+impl Watcher for Terminal {
+    fn started(&mut self, features: &Features) {
+        for (need, cause) in
+            features.iter().filter_map(|(need, feature)| Some((need, feature.as_ref().err()?)))
+        {
+            match need {
+                // Either it was not asked for, or it follows from another that is named.
+                Need::Probes | Need::PacketSenders | Need::CpuHotplug => {}
+                Need::HardwareCounters if features.get(&Need::Samples) != Some(&Ok(())) => {}
+                Need::HardwareCounters => {
+                    note(&format!("{cause}; sampling cpu-clock instead of cycles"))
+                }
+                _ => warn(&format!("{cause}, so {} (see tracer doctor)", need.cost())),
+            }
+        }
+        if !self.quiet {
+            note(&format!("recording into {} {}", self.output.display(), self.until));
+        }
+    }
+
+    fn wants_status(&self) -> bool {
+        self.live && !self.shared
+    }
+
+    fn status(&mut self, elapsed: Duration, progress: &Progress) {
+        let line = format!(
+            "{:.1}s  {}, {} lost, {}",
+            elapsed.as_secs_f64(),
+            counts(progress),
+            count(progress.lost),
+            size(progress.bytes)
+        );
+        // A line that wraps cannot be redrawn.
+        let width =
+            rustix::termios::tcgetwinsize(io::stderr()).map_or(0, |size| usize::from(size.ws_col));
+        let width = if width == 0 { 79 } else { width - 1 };
+        let _ = write!(io::stderr(), "\r{line:.width$}\x1b[K");
+        self.status_shown = true;
+    }
+}
+
+fn nanos(duration: Duration) -> Nanos {
+    duration.as_nanos().try_into().unwrap_or(Nanos::MAX)
+}
+
+fn counts(progress: &Progress) -> String {
+    let counts = [
+        (progress.switches, "switch", "switches"),
+        (progress.execs, "exec", "execs"),
+        (progress.samples, "sample", "samples"),
+        (progress.calls, "call", "calls"),
+    ];
+    let shown =
+        counts.into_iter().enumerate().filter(|(index, (number, ..))| *index == 0 || *number > 0);
+    let shown = shown
+        .map(|(_, (n, one, many))| format!("{} {}", count(n), if n == 1 { one } else { many }));
+    shown.collect::<Vec<_>>().join(", ")
+}
+
+/// As it has to be typed into a shell.
+fn quoted(word: &str) -> String {
+    let word = if word.starts_with('-') { format!("./{word}") } else { word.into() };
+    let plain = word.chars().all(|c| c.is_alphanumeric() || "-_./=:+,@".contains(c));
+    if plain { word } else { format!("'{}'", word.replace('\'', r"'\''")) }
+}

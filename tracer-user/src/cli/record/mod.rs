@@ -1,0 +1,37 @@
+//! `tracer record`.
+
+mod flags;
+mod messages;
+
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitCode;
+
+use anyhow::Result;
+pub use flags::Args;
+
+use super::{debug, output};
+use crate::record::{self, CommandEnd};
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let quiet = args.quiet;
+    let options = args.into_options();
+    if options.debug {
+        debug::enable();
+    }
+    let mut terminal = messages::Terminal::new(&options, quiet);
+    let outcome = record::run(&options, &mut terminal);
+    terminal.clear_status();
+    let outcome = outcome?;
+    terminal.summary(&outcome);
+    let status = match outcome.command {
+        CommandEnd::NoMatter => 0,
+        CommandEnd::Exited(status) => {
+            status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1)
+        }
+        CommandEnd::Running { pid, after_signal } => {
+            output::warn(&format!("the command (pid {pid}) ignored SIGTERM and is still running"));
+            if after_signal { 128 + libc::SIGTERM } else { 0 }
+        }
+    };
+    Ok(ExitCode::from(status as u8))
+}

@@ -1,0 +1,92 @@
+//! Where the running kernel keeps the fields that the programs read. Rust has no CO-RE.
+
+use anyhow::{Result, anyhow};
+use tracer_common::settings::{ABSENT, Layout};
+
+use super::btf::Types;
+
+const X86: bool = cfg!(target_arch = "x86_64");
+
+pub fn layout(types: &Types) -> Result<Layout> {
+    // A field that was renamed is given by all its names, separated by `|`.
+    let bits = |paths: &str| {
+        let found = paths.split('|').find_map(|path| types.bit_offset(path));
+        found.ok_or_else(|| anyhow!("this kernel has no field {paths}"))
+    };
+    let at = |paths: &str| bits(paths).map(|bits| bits / 8);
+    let maybe = |paths: &str| at(paths).unwrap_or(ABSENT);
+    Ok(Layout {
+        task_state: at("task_struct.__state|task_struct.state")?,
+        task_flags: at("task_struct.flags")?,
+        task_on_cpu: at("task_struct.on_cpu")?,
+        task_cpu: at("task_struct.thread_info.cpu|task_struct.cpu")?,
+        task_pid: at("task_struct.pid")?,
+        task_tgid: at("task_struct.tgid")?,
+        task_comm: at("task_struct.comm")?,
+        task_start_time: at("task_struct.start_time")?,
+        task_thread_pid: at("task_struct.thread_pid")?,
+        task_group_leader: at("task_struct.group_leader")?,
+        task_real_parent: at("task_struct.real_parent")?,
+        task_real_cred: at("task_struct.real_cred")?,
+        task_signal: at("task_struct.signal")?,
+        task_mm: at("task_struct.mm")?,
+        task_cgroups: at("task_struct.cgroups")?,
+        task_nvcsw: at("task_struct.nvcsw")?,
+        task_nivcsw: at("task_struct.nivcsw")?,
+        task_runtime: at("task_struct.se.sum_exec_runtime")?,
+        task_exit_state: at("task_struct.exit_state")?,
+        task_exit_code: at("task_struct.exit_code")?,
+        task_in_iowait_bit: bits("task_struct.in_iowait")?,
+        task_in_execve_bit: bits("task_struct.in_execve")?,
+        task_frozen_bit: bits("task_struct.frozen").unwrap_or(ABSENT),
+        task_compat: at("task_struct.thread_info.status|task_struct.thread_info.flags")?,
+        task_softirq_count: maybe("task_struct.softirq_disable_cnt"),
+        task_preempt_count: if X86 { ABSENT } else { at("task_struct.thread_info.preempt.count")? },
+        task_cfs_rq: maybe("task_struct.se.cfs_rq"),
+        cfs_rq_rq: maybe("cfs_rq.rq"),
+        rq_to_preempt_count: rq_to_preempt_count(types).unwrap_or(ABSENT),
+        regs_syscall: at("pt_regs.orig_ax|pt_regs.syscallno")?,
+        cred_uid: at("cred.uid")?,
+        pid_level: at("pid.level")?,
+        pid_numbers: at("pid.numbers")?,
+        pid_numbers_flexible: (types.array_len("pid.numbers") == Some(0)).into(),
+        upid_size: types.size("upid").ok_or_else(|| anyhow!("this kernel has no struct upid"))?,
+        upid_nr: at("upid.nr")?,
+        upid_ns: at("upid.ns")?,
+        pid_namespace_inum: at("pid_namespace.ns.inum")?,
+        signal_live: at("signal_struct.live")?,
+        signal_threads: at("signal_struct.nr_threads")?,
+        signal_flags: at("signal_struct.flags")?,
+        signal_exit_code: at("signal_struct.group_exit_code")?,
+        signal_runtime: at("signal_struct.sum_sched_runtime")?,
+        signal_maxrss: at("signal_struct.maxrss")?,
+        mm_arg_start: at("mm_struct.arg_start")?,
+        mm_arg_end: at("mm_struct.arg_end")?,
+        mm_start_stack: at("mm_struct.start_stack")?,
+        binprm_exec: at("linux_binprm.exec")?,
+        css_set_default: at("css_set.dfl_cgrp")?,
+        css_cgroup: at("cgroup_subsys_state.cgroup")?,
+        cgroup_kn: at("cgroup.kn")?,
+        kernfs_parent: at("kernfs_node.__parent|kernfs_node.parent")?,
+        kernfs_name: at("kernfs_node.name")?,
+        kernfs_id: at("kernfs_node.id")?,
+        skb_dev: maybe("sk_buff.dev"),
+        skb_iif: maybe("sk_buff.skb_iif"),
+    })
+}
+
+fn rq_to_preempt_count(types: &Types) -> Option<u32> {
+    // The run queue is reached through these, which only exist with group scheduling.
+    types.offset("task_struct.se.cfs_rq").and(types.offset("cfs_rq.rq"))?;
+    let count = types.per_cpu_offset("__preempt_count").or_else(|| {
+        Some(types.per_cpu_offset("pcpu_hot")? + types.offset("pcpu_hot.preempt_count")?)
+    })?;
+    Some(count.wrapping_sub(types.per_cpu_offset("runqueues")?))
+}
+
+/// The offset in `css_set` of the pointer that leads to a task's group under a v1 controller.
+pub fn controller_offset(types: &Types, controller: &str) -> Option<u32> {
+    let name = if controller == "blkio" { "io" } else { controller };
+    let index = types.enum_value("cgroup_subsys_id", &format!("{name}_cgrp_id"))?;
+    Some(types.offset("css_set.subsys")? + index * 8)
+}

@@ -1,0 +1,14 @@
+//! The eBPF programs, their maps and their rings.
+
+mod btf;
+mod layout;
+mod programs;
+mod ring;
+mod settings;
+mod shared;
+mod sys;
+
+pub use programs::Programs;
+pub use ring::Ring;
+pub use settings::Configuration;
+pub use shared::Shared;

@@ -1,0 +1,173 @@
+//! Loading the programs, attaching them and asking them things. Closing their descriptors, as the
+//! death of the recorder does, removes every program and probe.
+
+use std::io::Read;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use aya::maps::{HashMap, Map, MapData};
+use aya::programs::uprobe::{UProbeAttachPoint, UProbeScope};
+use aya::programs::{BtfTracePoint, Iter, PerfEvent, Program, UProbe};
+use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
+use aya_log::EbpfLogger;
+use tracer_common::settings::{ScopeRoot, Settings};
+
+use super::settings::Configuration;
+use super::{Ring, Shared, sys};
+use crate::kernel::Probe;
+use crate::records::{Queue, Source};
+
+#[cfg(target_arch = "x86_64")]
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/tracer-x86_64.o");
+#[cfg(target_arch = "aarch64")]
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/tracer-aarch64.o");
+
+pub struct Programs {
+    ebpf: Ebpf,
+    /// Needed only until everything is attached.
+    btf: Option<aya::Btf>,
+    logger: Option<EbpfLogger<&'static dyn log::Log>>,
+    pub shared: Arc<Shared>,
+}
+
+impl Programs {
+    /// Makes the maps. No program runs yet.
+    pub fn new(configuration: Configuration, cpus: u32, debug: bool) -> Result<Self> {
+        let Configuration { settings, roots, btf } = configuration;
+        let settings: &Settings = &settings;
+        let log_level: u8 = if debug { u8::MAX } else { 0 };
+        let mut ebpf = EbpfLoader::new()
+            .btf(None)
+            // For task storage, which aya creates but has no type for.
+            .allow_unsupported_maps()
+            .verifier_log_level(VerifierLogLevel::DEBUG)
+            .override_global("SETTINGS", bytemuck::bytes_of(settings), true)
+            .override_global(aya_log::LEVEL, &log_level, false)
+            .map_max_entries("CPUS", cpus)
+            .map_max_entries("RINGS", cpus)
+            .map_max_entries("SCOPE", roots.len().max(1) as u32)
+            .load(OBJECT)?;
+
+        let scope = ebpf.map_mut("SCOPE").context("the eBPF object has no map SCOPE")?;
+        let mut scope = HashMap::<_, [u64; 2], u32>::try_from(scope)?;
+        for root in roots {
+            scope.insert(bytemuck::cast::<ScopeRoot, [u64; 2]>(root), 1, 0)?;
+        }
+        let shared = Shared::map(map_fd(&ebpf, "CONTROL")?, map_fd(&ebpf, "CPUS")?, cpus as usize)?;
+        let logger = debug.then(|| EbpfLogger::init(&mut ebpf)).transpose()?;
+        Ok(Self { ebpf, btf: Some(btf), logger, shared: Arc::new(shared) })
+    }
+
+    pub fn add_rings(&self, rings: &[Ring]) -> Result<()> {
+        let entries: Vec<_> = rings.iter().map(|ring| (ring.cpu(), ring.as_fd())).collect();
+        Ok(sys::set_inner_maps(map_fd(&self.ebpf, "RINGS")?, &entries)?)
+    }
+
+    /// Each program is named after its tracepoint.
+    pub fn attach(&mut self, tracepoint: &str) -> Result<()> {
+        let btf = self.btf.as_ref().context("the programs are attached already")?;
+        let program: &mut BtfTracePoint = program(&mut self.ebpf, tracepoint)?.try_into()?;
+        program
+            .load(tracepoint, btf)
+            .and_then(|()| program.attach())
+            .map(drop)
+            .with_context(|| format!("the kernel refused the program for {tracepoint}"))
+    }
+
+    pub fn attach_probes(&mut self, probes: &[Probe]) -> Result<()> {
+        let program: &mut UProbe = program(&mut self.ebpf, "probe")?.try_into()?;
+        program.load().context("the kernel refused the program for probes")?;
+        for probe in probes {
+            // By descriptor, so that it is the file that was decoded.
+            let path = format!("/proc/self/fd/{}", probe.file.as_raw_fd());
+            for &(offset, cookie) in &probe.sites {
+                let point = UProbeAttachPoint { location: offset.into(), cookie: Some(cookie) };
+                program.attach(point, &path, UProbeScope::AllProcesses).with_context(|| {
+                    format!("cannot probe {} at offset {offset:#x}", probe.path.display())
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The program that drops samples of tasks outside the scope.
+    pub fn sample_filter(&mut self) -> Result<std::os::fd::OwnedFd> {
+        let program: &mut PerfEvent = program(&mut self.ebpf, "sample_filter")?.try_into()?;
+        program.load().context("the kernel refused the program for samples")?;
+        Ok(program.fd()?.as_fd().try_clone_to_owned()?)
+    }
+
+    /// Loads the census, which is the last program to need the kernel's types.
+    pub fn load_census(&mut self) -> Result<()> {
+        let btf = self.btf.take().context("the census is loaded already")?;
+        let program: &mut Iter = program(&mut self.ebpf, "take_census")?.try_into()?;
+        program.load("task", &btf).context("the kernel refused the program that lists tasks")
+    }
+
+    /// Walks over all tasks. With `reports`, it describes them there; without, it only adopts them.
+    pub fn census(&mut self, reports: Option<&mut Queue>) -> Result<()> {
+        self.shared.control().census_reports.store(reports.is_some().into(), Relaxed);
+        let program: &mut Iter = program(&mut self.ebpf, "take_census")?.try_into()?;
+        let link = program.attach()?;
+        let mut walk = program.take_link(link)?.into_file()?;
+        let mut output = Vec::new();
+        // `bpf_seq_read` gives up after a million silent steps, and goes on at the next read.
+        while let Err(error) = walk.read_to_end(&mut output) {
+            if error.kind() != std::io::ErrorKind::WouldBlock {
+                return Err(error).context("cannot list tasks");
+            }
+        }
+        let (Some(queue), mut rest) = (reports, &output[..]) else { return Ok(()) };
+        while let Some((len, after)) = rest.split_first_chunk() {
+            let split = after.split_at_checked(u64::from_ne_bytes(*len) as usize);
+            let (record, after) = split.context("the list of tasks ends in part of a record")?;
+            queue.push_bytes(record, &[]);
+            rest = after;
+        }
+        Ok(())
+    }
+
+    /// Finds out which bits of the preempt count mean a hardware interrupt, by sleeping until a
+    /// timer has interrupted. Says whether the count could be read.
+    pub fn measure_hardirq_mask(&self) -> bool {
+        let control = self.shared.control();
+        (0..20).any(|_| {
+            std::thread::sleep(Duration::from_micros(50));
+            let count = control.count_in_timer.load(Relaxed);
+            // The newer place, then the older one, which newer kernels use for something else.
+            // Interrupts do not nest, so anything but a count of one is not what it should be.
+            let mask = [0x0f00_0000, 0xf_0000].into_iter().find(|mask| count & mask != 0);
+            let mask = mask.filter(|mask: &u64| count & mask == 1 << mask.trailing_zeros());
+            control.hardirq_mask.store(mask.unwrap_or(0), Relaxed);
+            mask.is_some()
+        })
+    }
+
+    /// How often the kernel skipped a program because it was running on that CPU already.
+    pub fn misses(&self, tracepoint: &str) -> Option<u64> {
+        let fd = self.ebpf.program(tracepoint)?.fd().ok()?.as_fd().as_raw_fd();
+        let info = std::fs::read_to_string(format!("/proc/self/fdinfo/{fd}")).ok()?;
+        info.lines().find_map(|line| line.strip_prefix("recursion_misses:"))?.trim().parse().ok()
+    }
+
+    pub fn forward_log(&mut self) {
+        if let Some(logger) = &mut self.logger {
+            logger.flush();
+        }
+    }
+}
+
+fn program<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut Program> {
+    ebpf.program_mut(name).ok_or_else(|| anyhow!("the eBPF object has no program {name}"))
+}
+
+fn map_fd<'a>(ebpf: &'a Ebpf, name: &str) -> Result<BorrowedFd<'a>> {
+    let data: &MapData = match ebpf.map(name) {
+        Some(Map::Array(data) | Map::ArrayOfMaps(data)) => data,
+        _ => return Err(anyhow!("the eBPF object has no array {name}")),
+    };
+    Ok(data.fd().as_fd())
+}

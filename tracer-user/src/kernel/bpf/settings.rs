@@ -1,0 +1,83 @@
+//! Turns a request into what the programs are loaded with.
+
+use std::os::unix::fs::MetadataExt;
+
+use anyhow::{Context, Result, bail};
+use aya::programs::ProgramType;
+use aya::sys::{BpfHelper, is_helper_supported};
+use tracer_common::settings::{ABSENT, MAX_HIERARCHIES, ScopeRoot, Settings};
+
+use super::btf::{self, Types};
+use super::layout::{controller_offset, layout};
+use crate::kernel::cgroups::{self, Hierarchy};
+use crate::kernel::{Refusal, Request};
+
+pub struct Configuration {
+    pub settings: Settings,
+    pub roots: Vec<ScopeRoot>,
+    pub btf: aya::Btf,
+}
+
+impl Configuration {
+    pub fn new(request: &Request, ring_size: u32) -> Result<Self> {
+        let bytes = std::fs::read(btf::PATH).map_err(|error| Refusal::no_btf(btf::PATH, &error))?;
+        let types = Types::parse(&bytes).map_err(|error| Refusal::no_btf(btf::PATH, &error))?;
+        let layout = layout(&types).map_err(|error| Refusal::old_kernel(&error))?;
+        if !supported(BpfHelper::BPF_FUNC_task_pt_regs)? {
+            return Err(Refusal::old_kernel(&"it lacks the BPF helper bpf_task_pt_regs").into());
+        }
+
+        let mut hierarchies = Vec::new();
+        let mut index_of = |hierarchy: &Hierarchy| {
+            let offset = match hierarchy {
+                Hierarchy::Unified => layout.css_set_default,
+                Hierarchy::Controller(name) => controller_offset(&types, name)
+                    .with_context(|| format!("this kernel has no cgroup controller {name}"))?,
+            };
+            if !hierarchies.contains(&offset) {
+                hierarchies.push(offset);
+            }
+            anyhow::Ok(hierarchies.iter().take_while(|known| **known != offset).count())
+        };
+        let scope = &request.scope;
+        let process = |pid: &u32| ScopeRoot { id: (*pid).into(), space: ScopeRoot::PROCESS };
+        let mut roots: Vec<_> = scope.pids.iter().map(process).collect();
+        let mut scope_hierarchies = 0;
+        for cgroup in &scope.cgroups {
+            let index = index_of(&cgroup.hierarchy)?;
+            scope_hierarchies = scope_hierarchies.max(index + 1);
+            roots.push(ScopeRoot { id: cgroup.id, space: index as u64 });
+        }
+        if scope_hierarchies > MAX_HIERARCHIES {
+            bail!("the groups are in more than {MAX_HIERARCHIES} cgroup hierarchies; name fewer");
+        }
+        for hierarchy in cgroups::describing_hierarchies() {
+            index_of(&hierarchy)?;
+        }
+
+        let namespace = std::fs::metadata("/proc/self/ns/pid").context("cannot read /proc/self")?;
+        let settings = Settings {
+            pid_namespace: namespace.ino() as u32,
+            recorder_pid: std::process::id(),
+            all: scope.all.into(),
+            follow_command: scope.command.into(),
+            sched: request.sched.into(),
+            argv: request.argv.into(),
+            ring_size,
+            read_kernel: supported(BpfHelper::BPF_FUNC_probe_read_kernel)?.into(),
+            switch_has_state: (types.tracepoint_arguments("sched_switch") >= Some(4)).into(),
+            hierarchies: std::array::from_fn(|i| hierarchies.get(i).copied().unwrap_or(ABSENT)),
+            scope_hierarchies: scope_hierarchies as u32,
+            layout,
+        };
+        drop(types);
+        let btf = aya::Btf::parse(&bytes, aya::Endianness::default())
+            .map_err(|error| Refusal::no_btf(btf::PATH, &error))?;
+        Ok(Self { settings, roots, btf })
+    }
+}
+
+fn supported(helper: BpfHelper) -> Result<bool> {
+    is_helper_supported(ProgramType::RawTracePoint, helper)
+        .map_err(|error| Refusal::of_bpf(error.into()))
+}

@@ -1,0 +1,43 @@
+//! The recorder's side of the memory that it shares with the programs.
+
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::sync::atomic::Ordering::Relaxed;
+
+use tracer_common::shared::{Control, CpuState};
+
+use crate::kernel::mapping::Mapping;
+
+pub struct Shared {
+    control: Mapping,
+    cpus: Mapping,
+}
+
+impl Shared {
+    pub fn map(control: BorrowedFd, cpus: BorrowedFd, cpu_count: usize) -> io::Result<Self> {
+        Ok(Self {
+            control: Mapping::new(control, 0, size_of::<Control>(), true)?,
+            cpus: Mapping::new(cpus, 0, cpu_count * size_of::<CpuState>(), true)?,
+        })
+    }
+
+    pub fn control(&self) -> &Control {
+        // SAFETY: `Control` is made of atomic words.
+        unsafe { &self.control.as_atomics()[0] }
+    }
+
+    /// By CPU number.
+    pub fn cpus(&self) -> &[CpuState] {
+        // SAFETY: `CpuState` is made of atomic words.
+        unsafe { self.cpus.as_atomics() }
+    }
+
+    /// How many records the programs have dropped.
+    pub fn lost(&self) -> u64 {
+        self.cpus()
+            .iter()
+            .flat_map(|cpu| &cpu.losses)
+            .map(|losses| losses.total.load(Relaxed))
+            .sum()
+    }
+}

@@ -1,0 +1,142 @@
+//! Finding a cgroup that a user names, on v1, v2 and hybrid hosts.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Hierarchy {
+    Unified,
+    /// A v1 hierarchy, by one of its controllers.
+    Controller(String),
+}
+
+#[derive(Clone, Debug)]
+pub struct Cgroup {
+    pub hierarchy: Hierarchy,
+    pub id: u64,
+    pub directory: PathBuf,
+}
+
+struct Mount {
+    /// `None` for a v1 hierarchy without a controller, which the programs cannot reach.
+    hierarchy: Option<Hierarchy>,
+    /// The group that is mounted, and where.
+    root: PathBuf,
+    directory: PathBuf,
+}
+
+/// The groups that `name` stands for. A path as `/proc/PID/cgroup` shows it can exist in several
+/// hierarchies, and then stands for those that describe tasks, or else for the first.
+pub fn resolve(name: &Path) -> Result<Vec<Cgroup>> {
+    let mounts = mounts()?;
+    let group = |mount: &Mount, directory: PathBuf| {
+        let id = directory.metadata().ok().filter(|found| found.is_dir())?.ino();
+        Some(Cgroup { hierarchy: mount.hierarchy.clone()?, id, directory })
+    };
+    if let Ok(directory) = name.canonicalize()
+        && let Some(mount) = mounts.iter().rfind(|mount| directory.starts_with(&mount.directory))
+    {
+        if mount.hierarchy.is_none() {
+            bail!(
+                "{} is in a cgroup v1 hierarchy with no controller, which cannot be a scope; name \
+                 the group in the unified hierarchy or under a controller",
+                name.display()
+            );
+        }
+        let found = group(mount, directory);
+        return found
+            .map(|found| vec![found])
+            .context(format!("{} is a file; name the cgroup's directory", name.display()));
+    }
+
+    let path = Path::new("/").join(name);
+    let mut found: Vec<Cgroup> = Vec::new();
+    for mount in &mounts {
+        let inside = path.strip_prefix(&mount.root).ok().map(|rest| mount.directory.join(rest));
+        let inside = inside.and_then(|directory| directory.canonicalize().ok());
+        let inside = inside.filter(|directory| directory.starts_with(&mount.directory));
+        found.extend(inside.and_then(|directory| group(mount, directory)));
+    }
+    let describing = describing_hierarchies();
+    if found.iter().any(|group| describing.contains(&group.hierarchy)) {
+        found.retain(|group| describing.contains(&group.hierarchy));
+    } else {
+        found.truncate(1);
+    }
+    if found.is_empty() {
+        bail!(
+            "there is no cgroup {}; give a directory under /sys/fs/cgroup, or a path as \
+             /proc/PID/cgroup shows it",
+            name.display()
+        );
+    }
+    Ok(found)
+}
+
+impl Cgroup {
+    /// Some of the processes that are in the group or below it now.
+    pub fn members(&self) -> Vec<u32> {
+        const ENOUGH: usize = 256;
+        let (mut pids, mut directories) = (Vec::new(), vec![self.directory.clone()]);
+        while let Some(directory) = directories.pop().filter(|_| pids.len() < ENOUGH) {
+            let list = std::fs::read_to_string(directory.join("cgroup.procs")).unwrap_or_default();
+            pids.extend(
+                list.lines().filter_map(|pid| pid.parse::<u32>().ok()).filter(|&pid| pid != 0),
+            );
+            let entries = std::fs::read_dir(directory).into_iter().flatten().flatten();
+            directories.extend(entries.map(|entry| entry.path()).filter(|path| path.is_dir()));
+        }
+        pids
+    }
+}
+
+/// Where `tasks.cgroup` comes from, in order of preference: quotas live with the CPU controller.
+pub(super) fn describing_hierarchies() -> Vec<Hierarchy> {
+    let own = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let v1_cpu = memberships(&own).any(|(controllers, _)| has(controllers, "cpu"));
+    v1_cpu
+        .then(|| Hierarchy::Controller("cpu".into()))
+        .into_iter()
+        .chain([Hierarchy::Unified])
+        .collect()
+}
+
+/// A thread's group, chosen as the programs choose it. For when they cannot read its path.
+pub fn of_thread(tid: u32) -> Option<String> {
+    let text = crate::text::from_bytes(&std::fs::read(format!("/proc/{tid}/cgroup")).ok()?);
+    let below_root = |wanted: &str| {
+        memberships(&text).find(|(controllers, path)| has(controllers, wanted) && *path != "/")
+    };
+    Some(below_root("cpu").or_else(|| below_root("")).map_or("/", |(_, path)| path).to_owned())
+}
+
+fn memberships(text: &str) -> impl Iterator<Item = (&str, &str)> {
+    text.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'))
+}
+
+fn has(controllers: &str, wanted: &str) -> bool {
+    controllers.split(',').any(|controller| controller == wanted)
+}
+
+fn mounts() -> Result<Vec<Mount>> {
+    let own = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let mut controllers: Vec<_> = memberships(&own).flat_map(|(list, _)| list.split(',')).collect();
+    controllers.retain(|name| !name.is_empty() && !name.starts_with("name="));
+    controllers.sort_by_key(|name| *name != "cpu");
+    let table = procfs::process::Process::myself().and_then(|own| own.mountinfo());
+    let mut mounts = Vec::new();
+    for mount in table.context("cannot read the mount table")? {
+        let hierarchy = match mount.fs_type.as_str() {
+            "cgroup2" => Some(Hierarchy::Unified),
+            "cgroup" => controllers
+                .iter()
+                .find(|name| mount.super_options.contains_key(**name))
+                .map(|name| Hierarchy::Controller((*name).into())),
+            _ => continue,
+        };
+        mounts.push(Mount { hierarchy, root: mount.root.into(), directory: mount.mount_point });
+    }
+    Ok(mounts)
+}

@@ -1,0 +1,52 @@
+//! The clock that all records are stamped with.
+
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::records::Tick;
+
+/// A time namespace shifts what `clock_gettime` says, but not the kernel's stamps.
+static OFFSETS: LazyLock<[i64; 2]> = LazyLock::new(|| {
+    let text = std::fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
+    ["monotonic", "boottime"].map(|clock| {
+        let line = text.lines().find_map(|line| line.strip_prefix(clock)).unwrap_or_default();
+        let mut parts = line.split_whitespace().map(|part| part.parse::<i64>().unwrap_or(0));
+        parts.next().unwrap_or(0) * 1_000_000_000 + parts.next().unwrap_or(0)
+    })
+});
+
+fn read(clock: ClockId) -> i64 {
+    let time = clock_gettime(clock);
+    time.tv_sec * 1_000_000_000 + time.tv_nsec
+}
+
+/// The host's `CLOCK_MONOTONIC`.
+pub fn now() -> u64 {
+    (read(ClockId::Monotonic) - OFFSETS[0]) as u64
+}
+
+pub fn nanos(duration: Duration) -> u64 {
+    duration.as_nanos().try_into().unwrap_or(u64::MAX)
+}
+
+pub(super) fn tick() -> Tick {
+    // Being preempted between the readings would skew them, so keep the tightest of a few.
+    let attempt = || {
+        let ts = now();
+        let tick = Tick::new(ts, read(ClockId::Realtime), read(ClockId::Boottime) - OFFSETS[1]);
+        (now() - ts, tick)
+    };
+    let (first, second) = (attempt(), attempt());
+    if first.0 < second.0 { first.1 } else { second.1 }
+}
+
+/// The CPU time of all the recorder's threads.
+pub fn process_cpu() -> i64 {
+    read(ClockId::ProcessCPUTime)
+}
+
+pub(super) fn thread_cpu() -> i64 {
+    read(ClockId::ThreadCPUTime)
+}

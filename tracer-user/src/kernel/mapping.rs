@@ -1,0 +1,98 @@
+//! Memory that is shared with the kernel.
+
+use std::io;
+use std::ops::Range;
+use std::os::fd::AsFd;
+use std::ptr::{self, NonNull};
+use std::sync::atomic::AtomicU64;
+
+use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
+
+pub struct Mapping {
+    start: NonNull<u64>,
+    len: usize,
+}
+
+// SAFETY: the memory belongs to no thread, and is reached through atomics or under a ring's rules.
+unsafe impl Send for Mapping {}
+// SAFETY: as above.
+unsafe impl Sync for Mapping {}
+
+impl Mapping {
+    pub fn new(fd: impl AsFd, offset: usize, len: usize, writable: bool) -> io::Result<Self> {
+        let access = if writable { ProtFlags::READ | ProtFlags::WRITE } else { ProtFlags::READ };
+        // SAFETY: the kernel picks an address that nothing else uses.
+        let start =
+            unsafe { mmap(ptr::null_mut(), len, access, MapFlags::SHARED, fd, offset as u64) }?;
+        let start = NonNull::new(start.cast()).ok_or(io::ErrorKind::AddrNotAvailable)?;
+        Ok(Self { start, len })
+    }
+
+    /// The word at this index. In a read-only mapping it may only be loaded.
+    pub fn word(&self, index: usize) -> &AtomicU64 {
+        assert!(index < self.len / 8);
+        // SAFETY: in bounds and aligned, and the mapping lives as long as the reference.
+        unsafe { AtomicU64::from_ptr(self.start.add(index).as_ptr()) }
+    }
+
+    /// # Safety
+    /// The kernel must not write to these words while the slice is in use.
+    pub unsafe fn words(&self, range: Range<usize>) -> &[u64] {
+        assert!(range.start <= range.end && range.end <= self.len / 8);
+        // SAFETY: in bounds and aligned; the caller vouches for the rest.
+        unsafe { std::slice::from_raw_parts(self.start.add(range.start).as_ptr(), range.len()) }
+    }
+
+    /// # Safety
+    /// `T` must consist of `AtomicU64`s, and of padding that nobody reads.
+    pub unsafe fn as_atomics<T>(&self) -> &[T] {
+        // SAFETY: the mapping is page-aligned, and any bits are a valid `T`.
+        unsafe { std::slice::from_raw_parts(self.start.cast().as_ptr(), self.len / size_of::<T>()) }
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: this is the whole mapping, and no reference into it outlives `self`.
+        let _ = unsafe { munmap(self.start.as_ptr().cast(), self.len) };
+    }
+}
+
+/// The data of a ring, which follows one page of something else. Positions are in bytes and only
+/// grow. The data is mapped once: mapping it twice would spare the split, and count twice as memory.
+pub struct RingData {
+    pub mapping: Mapping,
+    first: usize,
+    words: usize,
+}
+
+impl RingData {
+    /// `size` is a power of two.
+    pub fn new(fd: impl AsFd, offset: usize, size: usize, writable: bool) -> io::Result<Self> {
+        let page = rustix::param::page_size();
+        let mapping = Mapping::new(fd, offset, page + size, writable)?;
+        Ok(Self { mapping, first: page / 8, words: size / 8 })
+    }
+
+    fn index(&self, position: u64) -> usize {
+        (position / 8) as usize & (self.words - 1)
+    }
+
+    pub fn word(&self, position: u64) -> &AtomicU64 {
+        self.mapping.word(self.first + self.index(position))
+    }
+
+    /// The stretch, in two parts if it wraps around.
+    ///
+    /// # Safety
+    /// The kernel must have finished writing it, and it must not be handed back while in use.
+    pub unsafe fn stretch(&self, positions: Range<u64>) -> [&[u64]; 2] {
+        let start = self.index(positions.start);
+        let len = ((positions.end - positions.start) / 8) as usize;
+        let head = len.min(self.words - start);
+        // SAFETY: passed on to the caller.
+        [start..start + head, 0..len - head].map(|part| unsafe {
+            self.mapping.words(self.first + part.start..self.first + part.end)
+        })
+    }
+}

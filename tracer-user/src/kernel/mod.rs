@@ -1,0 +1,23 @@
+//! The only door to the kernel: eBPF programs, perf events, `/proc`, cgroups and the launched
+//! command. It hands out records and does not know rows.
+
+#![allow(unsafe_code)]
+
+mod bpf;
+pub mod cgroups;
+pub mod clock;
+pub mod command;
+mod cpus;
+mod features;
+mod mapping;
+mod perf;
+mod privilege;
+pub mod proc;
+mod request;
+mod tap;
+
+pub use features::{Features, Need};
+pub use perf::{Event, Rate, Sampling, cycles_per_nano};
+pub use privilege::{Refusal, check_core};
+pub use request::{Probe, Request, Scope};
+pub use tap::{Handle, Tap};

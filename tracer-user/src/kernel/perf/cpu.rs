@@ -1,0 +1,121 @@
+//! The perf events of one CPU.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+
+use anyhow::{Context, Result, bail};
+use perf_event_open_sys::bindings::*;
+
+use super::ring::Ring;
+use super::sys::{self, Counter, Target};
+use super::translate::Translator;
+use super::{Event, Rate, Sampling};
+use crate::records::made_class;
+
+const MAPPINGS_RING: usize = 256 << 10;
+/// `perf_swevent_start_hrtimer` lengthens a shorter one, and samples would then understate.
+const SHORTEST_CLOCK_PERIOD: u64 = 10_000;
+
+/// What to open on each CPU.
+pub struct Plan {
+    pub mappings: bool,
+    /// With the program that filters them.
+    pub samples: Option<(Sampling, OwnedFd)>,
+    pub samples_ring: usize,
+}
+
+/// The kernel ends these for good when their CPU goes offline.
+pub struct CpuEvents {
+    pub rings: Vec<Ring>,
+}
+
+impl CpuEvents {
+    pub fn open(plan: &Plan, cpu: u32) -> Result<Self> {
+        let mut rings = Vec::new();
+        if plan.mappings {
+            rings.push(Self::mappings(cpu)?);
+        }
+        if let Some((sampling, filter)) = &plan.samples {
+            rings.push(Self::samples(sampling, filter, cpu, plan.samples_ring)?);
+        }
+        Ok(Self { rings })
+    }
+
+    pub fn mappings(cpu: u32) -> Result<Ring> {
+        let mut attributes = perf_event_attr {
+            size: size_of::<perf_event_attr>() as u32,
+            type_: PERF_TYPE_SOFTWARE,
+            config: PERF_COUNT_SW_DUMMY.into(),
+            ..Default::default()
+        };
+        attributes.set_mmap(1);
+        attributes.set_mmap2(1);
+        attributes.set_build_id(1);
+        attributes.set_comm(1);
+        attributes.set_comm_exec(1);
+        let counter = open(attributes, cpu, MAPPINGS_RING).context("cannot follow mappings")?;
+        let translator = Translator::new(cpu, made_class::MAPPINGS, Vec::new(), None);
+        Ring::new(vec![counter], MAPPINGS_RING, translator).context("cannot map a perf ring")
+    }
+
+    pub fn samples(sampling: &Sampling, filter: &OwnedFd, cpu: u32, size: usize) -> Result<Ring> {
+        let (mut counters, mut ids) = (Vec::new(), Vec::new());
+        for event in &sampling.events {
+            let counter = open(sampling_attributes(event, sampling.rate)?, cpu, size)
+                .with_context(|| format!("cannot sample {event} on CPU {cpu}"))?;
+            counter.filter_with(filter.as_fd()).context("cannot filter samples")?;
+            ids.push(counter.id()?);
+            counters.push(counter);
+        }
+        let period = match sampling.rate {
+            Rate::Period(period) => Some(period),
+            Rate::PerSecond(_) => None,
+        };
+        let translator = Translator::new(cpu, made_class::SAMPLES, ids, period);
+        Ring::new(counters, size, translator).context("cannot map a perf ring; lower --buffer-size")
+    }
+}
+
+fn sampling_attributes(event: &Event, rate: Rate) -> Result<perf_event_attr> {
+    let mut attributes = sys::attributes(event);
+    attributes.sample_type = PERF_SAMPLE_CALLCHAIN.into();
+    match rate {
+        Rate::PerSecond(rate) => {
+            let most = std::fs::read_to_string("/proc/sys/kernel/perf_event_max_sample_rate");
+            let most = most.ok().and_then(|most| most.trim().parse().ok()).unwrap_or(u64::MAX);
+            if rate > most {
+                bail!(
+                    "this kernel takes at most {most} samples a second; lower -F, or raise \
+                     kernel.perf_event_max_sample_rate"
+                );
+            }
+            attributes.set_freq(1);
+            attributes.__bindgen_anon_1.sample_freq = rate;
+            // Not with a fixed period: `perf_swevent_event` would then sample every event.
+            attributes.sample_type |= u64::from(PERF_SAMPLE_PERIOD);
+        }
+        Rate::Period(period) if event.is_clock() && period < SHORTEST_CLOCK_PERIOD => {
+            bail!("{event} counts nanoseconds; give -c at least {SHORTEST_CLOCK_PERIOD}");
+        }
+        Rate::Period(period) => attributes.__bindgen_anon_1.sample_period = period,
+    }
+    Ok(attributes)
+}
+
+/// Adds what all of our events have in common, which `translate` relies on.
+fn open(mut attributes: perf_event_attr, cpu: u32, ring_size: usize) -> io::Result<Counter> {
+    attributes.sample_type |=
+        u64::from(PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_TID | PERF_SAMPLE_TIME);
+    attributes.set_sample_id_all(1);
+    attributes.set_disabled(1);
+    attributes.set_use_clockid(1);
+    attributes.clockid = libc::CLOCK_MONOTONIC;
+    attributes.set_watermark(1);
+    attributes.__bindgen_anon_2.wakeup_watermark = (ring_size / 4) as u32;
+    attributes.read_format = PERF_FORMAT_LOST.into();
+    Counter::open(&mut attributes, Target::Cpu(cpu)).or_else(|_| {
+        // Before Linux 6.0, a loss is only reported with the next record.
+        attributes.read_format = 0;
+        Counter::open(&mut attributes, Target::Cpu(cpu))
+    })
+}

@@ -1,0 +1,149 @@
+//! Reading a perf ring, by the rules in `include/uapi/linux/perf_event.h`.
+
+use std::io;
+use std::mem::offset_of;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use perf_event_open_sys::bindings::{PERF_RECORD_SAMPLE, perf_event_mmap_page};
+
+use super::sys::Counter;
+use super::translate::Translator;
+use crate::kernel::mapping::RingData;
+use crate::records::{Backlog, RecordBuffer, Skipped, Source};
+
+const HEAD: usize = offset_of!(perf_event_mmap_page, data_head) / 8;
+const TAIL: usize = offset_of!(perf_event_mmap_page, data_tail) / 8;
+const SMALLEST: usize = 16 << 10;
+
+pub struct Ring {
+    data: RingData,
+    /// All write to the ring of the first, which always exists.
+    counters: Vec<Counter>,
+    translator: Translator,
+    /// For a record that wraps around.
+    whole: Vec<u64>,
+}
+
+impl Ring {
+    /// Maps the ring and starts the events.
+    pub fn new(counters: Vec<Counter>, size: usize, translator: Translator) -> io::Result<Self> {
+        let (first, others) = counters.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+        let page = rustix::param::page_size();
+        let mut size = size.max(page);
+        let data = loop {
+            match RingData::new(&first.0, 0, size, true) {
+                // Without CAP_IPC_LOCK, a user's rings share a small allowance.
+                Err(error)
+                    if error.raw_os_error() == Some(libc::EPERM) && size > SMALLEST.max(page) =>
+                {
+                    size /= 2;
+                }
+                mapped => break mapped?,
+            }
+        };
+        others.iter().try_for_each(|other| other.share_ring_of(first))?;
+        counters.iter().try_for_each(|counter| counter.set_enabled(true))?;
+        Ok(Self { data, counters, translator, whole: Vec::new() })
+    }
+
+    pub fn disable(&self) {
+        for counter in &self.counters {
+            // It fails only where the CPU has gone, and then the event has stopped already.
+            let _ = counter.set_enabled(false);
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.records(u64::MAX).next().is_none()
+    }
+
+    /// A loss that the ring will not report, since no record came after it.
+    pub fn unreported_loss(&self, now: u64) -> Option<Skipped> {
+        let total: u64 =
+            self.counters.iter().filter_map(|counter| Some(counter.read().ok()?[1])).sum();
+        let mut translator = self.translator.clone();
+        let mut discarded = RecordBuffer::with_capacity(0);
+        let mut whole = Vec::new();
+        for (ts, record) in self.records(u64::MAX) {
+            translator.translate(ts, contiguous(&self.data, record, &mut whole), &mut discarded);
+        }
+        translator.loss_beyond_reported(total, now)
+    }
+
+    /// The time and the place of each record up to `until`.
+    fn records(&self, until: u64) -> impl Iterator<Item = (u64, std::ops::Range<u64>)> {
+        let head = self.data.mapping.word(HEAD).load(Acquire);
+        let mut position = self.data.mapping.word(TAIL).load(Relaxed);
+        std::iter::from_fn(move || {
+            let record = locate(&self.data, position, head).filter(|(ts, _)| *ts <= until)?;
+            position = record.1.end;
+            Some(record)
+        })
+    }
+}
+
+fn locate(data: &RingData, position: u64, head: u64) -> Option<(u64, std::ops::Range<u64>)> {
+    if position >= head {
+        return None;
+    }
+    let header = data.word(position).load(Relaxed);
+    let end = position + (header >> 48).max(8);
+    // A sample has its time after the event's id and the thread's; others, before the final id.
+    let time = if header as u32 == PERF_RECORD_SAMPLE { position + 24 } else { end - 16 };
+    Some((data.word(time).load(Relaxed), position..end))
+}
+
+fn contiguous<'a>(
+    data: &'a RingData,
+    record: std::ops::Range<u64>,
+    whole: &'a mut Vec<u64>,
+) -> &'a [u64] {
+    // SAFETY: the record lies before the head, and the tail moves past it only after its use.
+    match unsafe { data.stretch(record) } {
+        [record, []] => record,
+        [start, end] => {
+            whole.clear();
+            whole.extend_from_slice(start);
+            whole.extend_from_slice(end);
+            whole
+        }
+    }
+}
+
+impl AsFd for Ring {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.counters[0].0.as_fd()
+    }
+}
+
+impl Source for Ring {
+    fn cpu(&self) -> u32 {
+        self.translator.cpu
+    }
+
+    fn backlog(&self, until: u64, enough: usize) -> Backlog {
+        let mut bytes = 0;
+        for (_, record) in self.records(until) {
+            // No translation is longer than its original.
+            bytes += (record.end - record.start) as usize;
+            if bytes > enough {
+                break;
+            }
+        }
+        Backlog { bytes, blocked_after: None }
+    }
+
+    fn drain(&mut self, until: u64, out: &mut RecordBuffer) {
+        let head = self.data.mapping.word(HEAD).load(Acquire);
+        let mut tail = self.data.mapping.word(TAIL).load(Relaxed);
+        while let Some((ts, record)) = locate(&self.data, tail, head) {
+            if ts > until || (record.end - tail) as usize > out.room() {
+                break;
+            }
+            tail = record.end;
+            self.translator.translate(ts, contiguous(&self.data, record, &mut self.whole), out);
+        }
+        self.data.mapping.word(TAIL).store(tail, Release);
+    }
+}

@@ -1,0 +1,117 @@
+//! `perf_event_open` and its ioctls.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd};
+
+use anyhow::{Context, Result};
+use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, perf_event_attr};
+use perf_event_open_sys::{ioctls, perf_event_open};
+
+use super::Event;
+use crate::kernel::clock;
+
+pub struct Counter(pub File);
+
+pub enum Target {
+    Cpu(u32),
+    ThisThread,
+}
+
+pub fn attributes(event: &Event) -> perf_event_attr {
+    let mut attributes = perf_event_attr {
+        size: size_of::<perf_event_attr>() as u32,
+        type_: event.kind,
+        config: event.config,
+        ..Default::default()
+    };
+    attributes.set_exclude_user((!event.user).into());
+    attributes.set_exclude_kernel((!event.kernel).into());
+    attributes
+}
+
+fn checked(result: i32) -> io::Result<i32> {
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+impl Counter {
+    pub fn open(attributes: &mut perf_event_attr, target: Target) -> io::Result<Self> {
+        let (pid, cpu) = match target {
+            Target::Cpu(cpu) => (-1, cpu as i32),
+            Target::ThisThread => (0, -1),
+        };
+        // SAFETY: `size` is that of the structure, and the call returns a new descriptor.
+        unsafe {
+            let fd =
+                checked(perf_event_open(attributes, pid, cpu, -1, PERF_FLAG_FD_CLOEXEC.into()))?;
+            Ok(Self(File::from_raw_fd(fd)))
+        }
+    }
+
+    pub fn set_enabled(&self, enabled: bool) -> io::Result<()> {
+        let request = if enabled { ioctls::ENABLE } else { ioctls::DISABLE };
+        // SAFETY: takes a perf descriptor and flags.
+        checked(unsafe { request(self.0.as_raw_fd(), 0) }).map(drop)
+    }
+
+    /// What its samples are marked with.
+    pub fn id(&self) -> io::Result<u64> {
+        let mut id = 0;
+        // SAFETY: writes eight bytes to `id`.
+        checked(unsafe { ioctls::ID(self.0.as_raw_fd(), &mut id) }).map(|_| id)
+    }
+
+    pub fn filter_with(&self, program: BorrowedFd) -> io::Result<()> {
+        // SAFETY: takes two descriptors.
+        checked(unsafe { ioctls::SET_BPF(self.0.as_raw_fd(), program.as_raw_fd() as u32) })
+            .map(drop)
+    }
+
+    pub fn share_ring_of(&self, other: &Self) -> io::Result<()> {
+        // SAFETY: takes two descriptors.
+        checked(unsafe { ioctls::SET_OUTPUT(self.0.as_raw_fd(), other.0.as_raw_fd()) }).map(drop)
+    }
+
+    /// Its count, and then whatever its `read_format` asks for; the rest is 0.
+    pub fn read(&self) -> io::Result<[u64; 2]> {
+        let mut values = [0u64; 2];
+        let _len = (&self.0).read(bytemuck::bytes_of_mut(&mut values))?;
+        Ok(values)
+    }
+}
+
+/// Whether cycles can be sampled.
+pub fn hardware_counters() -> Result<()> {
+    let mut attributes = attributes(&Event::cycles());
+    attributes.__bindgen_anon_1.sample_period = 1 << 30;
+    attributes.set_disabled(1);
+    match Counter::open(&mut attributes, Target::ThisThread) {
+        Err(error) if error.kind() != io::ErrorKind::PermissionDenied => {
+            anyhow::bail!("this machine has no PMU that can sample")
+        }
+        opened => opened.map(drop).context("cannot open a cycle counter"),
+    }
+}
+
+/// The speed of this CPU just now, as a first guess at what a cycle is worth.
+pub fn cycles_per_nano() -> Option<f64> {
+    let counter = Counter::open(&mut attributes(&Event::cycles()), Target::ThisThread).ok()?;
+    let (start, before) = (clock::thread_cpu(), counter.read().ok()?[0]);
+    while clock::thread_cpu() - start < 1_000_000 {}
+    let cycles = counter.read().ok()?[0].checked_sub(before).filter(|&cycles| cycles > 0)?;
+    Some(cycles as f64 / (clock::thread_cpu() - start) as f64)
+}
+
+/// Whether a uprobe may be made. It asks for one on no file, which is refused last of all.
+pub fn probes() -> Result<()> {
+    let kind = std::fs::read_to_string("/sys/bus/event_source/devices/uprobe/type");
+    let kind = kind.context("this kernel has no uprobes")?.trim().parse()?;
+    let size = size_of::<perf_event_attr>() as u32;
+    let mut attributes = perf_event_attr { size, type_: kind, ..Default::default() };
+    match Counter::open(&mut attributes, Target::ThisThread) {
+        Err(error) if error.raw_os_error() != Some(libc::EINVAL) => {
+            Err(error).context("cannot make a uprobe")
+        }
+        _ => Ok(()),
+    }
+}

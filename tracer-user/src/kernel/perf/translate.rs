@@ -1,0 +1,124 @@
+//! Perf's records become ours, so that nothing after the kernel layer knows perf.
+
+use bytemuck::{bytes_of, cast_slice};
+use perf_event_open_sys::bindings::*;
+
+use crate::kernel::clock;
+use crate::records::{Mapped, NewImage, RecordBuffer, Sample, Skipped, made_kind};
+use crate::text::until_nul;
+
+/// What `sample_id_all` appends to every record but a sample: the thread, the time and the event.
+const TRAILER: usize = 3;
+
+#[derive(Clone)]
+pub struct Translator {
+    pub cpu: u32,
+    class: u8,
+    /// Of the sampled events, in the order asked for.
+    ids: Vec<u64>,
+    /// Samples carry their period unless it is fixed.
+    fixed_period: Option<u64>,
+    latest: u64,
+    reported_lost: u64,
+    throttled_since: Option<u64>,
+    chain: Vec<u64>,
+}
+
+impl Translator {
+    pub fn new(cpu: u32, class: u8, ids: Vec<u64>, fixed_period: Option<u64>) -> Self {
+        let (latest, chain) = (clock::now(), Vec::new());
+        Self {
+            cpu,
+            class,
+            ids,
+            fixed_period,
+            latest,
+            reported_lost: 0,
+            throttled_since: None,
+            chain,
+        }
+    }
+
+    pub fn translate(&mut self, ts: u64, record: &[u64], out: &mut RecordBuffer) {
+        let Some((&header, body)) = record.split_first() else { return };
+        let misc = u32::from((header >> 32) as u16);
+        match (header as u32, body) {
+            (PERF_RECORD_SAMPLE, [id, thread, _time, rest @ ..]) => {
+                self.sample(ts, *id, (thread >> 32) as u32, rest, out);
+            }
+            (PERF_RECORD_MMAP2, _) => mapped(ts, misc, body, out),
+            (PERF_RECORD_COMM, [thread, ..]) if misc & PERF_RECORD_MISC_COMM_EXEC != 0 => {
+                let image =
+                    NewImage { ts, kind: made_kind::NEW_IMAGE, _pad: [0; 3], pid: *thread as u32 };
+                out.push(bytes_of(&image), &[]);
+            }
+            (PERF_RECORD_LOST, [_id, lost, ..]) => {
+                self.reported_lost += lost;
+                out.push(bytes_of(&self.skipped(Skipped::RING_FULL, self.latest, ts, *lost)), &[]);
+            }
+            (PERF_RECORD_THROTTLE, _) => self.throttled_since = self.throttled_since.or(Some(ts)),
+            (PERF_RECORD_UNTHROTTLE, _) => {
+                if let Some(since) = self.throttled_since.take() {
+                    out.push(bytes_of(&self.skipped(Skipped::THROTTLED, since, ts, 0)), &[]);
+                }
+            }
+            _ => {}
+        }
+        self.latest = ts;
+    }
+
+    pub fn loss_beyond_reported(&self, total: u64, now: u64) -> Option<Skipped> {
+        let lost = total.checked_sub(self.reported_lost).filter(|&lost| lost > 0)?;
+        Some(self.skipped(Skipped::RING_FULL, self.latest, now, lost))
+    }
+
+    fn skipped(&self, why: u8, since: u64, ts: u64, lost: u64) -> Skipped {
+        Skipped::new(self.class, why, self.cpu, since..ts, lost)
+    }
+
+    fn sample(&mut self, ts: u64, id: u64, tid: u32, rest: &[u64], out: &mut RecordBuffer) {
+        let (period, chain) = match (self.fixed_period, rest) {
+            (Some(period), [_len, chain @ ..]) => (period, chain),
+            (None, [period, _len, chain @ ..]) => (*period, chain),
+            _ => return,
+        };
+        let Some(event) = self.ids.iter().position(|&known| known == id) else { return };
+        self.chain.clear();
+        let (mut context, mut kernel_frames) = (0, 0);
+        for &entry in chain {
+            if entry >= PERF_CONTEXT_MAX {
+                context = entry;
+            } else if context == PERF_CONTEXT_KERNEL || context == PERF_CONTEXT_USER {
+                kernel_frames += u16::from(context == PERF_CONTEXT_KERNEL);
+                self.chain.push(entry);
+            }
+        }
+        let sample =
+            Sample { ts, kind: made_kind::SAMPLE, event: event as u8, kernel_frames, tid, period };
+        out.push(bytes_of(&sample), cast_slice(&self.chain));
+    }
+}
+
+fn mapped(ts: u64, misc: u32, body: &[u64], out: &mut RecordBuffer) {
+    let &[thread, start, size, file_offset, a, b, c, _protection, ref rest @ ..] = body else {
+        return;
+    };
+    let mut identity: [u8; 24] = bytemuck::cast([a, b, c]);
+    let mut build_id_len = 0;
+    if misc & PERF_RECORD_MISC_MMAP_BUILD_ID != 0 {
+        // Its length and three reserved bytes come first.
+        build_id_len = identity[0].min(20);
+        identity.rotate_left(4);
+    }
+    let pid = thread as u32;
+    let kind = made_kind::MAPPED;
+    let mapped =
+        Mapped { ts, kind, build_id_len, _pad: [0; 2], pid, start, size, file_offset, identity };
+    // 0 is a process outside our PID namespace.
+    if pid != 0 {
+        out.push(
+            bytes_of(&mapped),
+            until_nul(cast_slice(&rest[..rest.len().saturating_sub(TRAILER)])),
+        );
+    }
+}

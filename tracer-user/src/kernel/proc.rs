@@ -1,0 +1,54 @@
+//! What `/proc` says about processes.
+
+use std::os::unix::ffi::OsStrExt;
+
+use anyhow::{Result, bail};
+use procfs::process::Process;
+
+/// The process that a `-p` argument names. A thread stands for its process.
+pub fn process_of(id: u32) -> Result<u32> {
+    match Process::new(id as i32).and_then(|found| found.status()) {
+        Ok(status) if status.state.starts_with('Z') && status.threads <= 1 => {
+            bail!("process {id} has exited already; `ps -e` lists those that run")
+        }
+        Ok(status) => Ok(status.tgid as u32),
+        // The file holds the name, which need not be text.
+        Err(_) if std::fs::exists(format!("/proc/{id}")).unwrap_or(false) => Ok(id),
+        Err(_) => bail!("there is no process {id}; `ps -e` lists those that run"),
+    }
+}
+
+/// The path of the process's program, if it has not called exec since its stack began there.
+pub fn program(pid: u32, start_stack: u64) -> Option<Vec<u8>> {
+    let link = std::fs::read_link(format!("/proc/{pid}/exe")).ok()?;
+    let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
+    // The name comes second and can hold anything; `startstack` is the 26th field after it.
+    let after_name = stat.rsplit(|&byte| byte == b')').next()?;
+    let field = str::from_utf8(after_name).ok()?.split_whitespace().nth(25)?;
+    let path = link.as_os_str().as_bytes();
+    (field.parse() == Ok(start_stack))
+        .then(|| path.strip_suffix(b" (deleted)").unwrap_or(path).into())
+}
+
+/// The recorder's peak resident memory, in bytes.
+pub fn peak_memory() -> u64 {
+    let status = Process::myself().and_then(|own| own.status());
+    status.ok().and_then(|status| status.vmhwm).unwrap_or(0) * 1024
+}
+
+pub struct Machine {
+    pub host: String,
+    pub boot_id: Option<String>,
+    pub kernel: String,
+    pub page_size: u64,
+}
+
+pub fn machine() -> Machine {
+    let names = rustix::system::uname();
+    Machine {
+        host: crate::text::from_bytes(names.nodename().to_bytes()),
+        boot_id: procfs::sys::kernel::random::boot_id().ok().map(|id| id.trim().to_owned()),
+        kernel: crate::text::from_bytes(names.release().to_bytes()),
+        page_size: rustix::param::page_size() as u64,
+    }
+}

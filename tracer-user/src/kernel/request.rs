@@ -1,0 +1,36 @@
+//! What the kernel is asked to record.
+
+use std::fs::File;
+use std::path::PathBuf;
+
+use super::Sampling;
+use super::cgroups::Cgroup;
+
+#[derive(Default)]
+pub struct Scope {
+    pub all: bool,
+    pub pids: Vec<u32>,
+    pub cgroups: Vec<Cgroup>,
+    /// The recorder's child, from its exec on.
+    pub command: bool,
+}
+
+/// Instructions of one file, each with the cookie that its records carry.
+pub struct Probe {
+    pub file: File,
+    pub path: PathBuf,
+    pub sites: Vec<(u64, u64)>,
+}
+
+#[derive(Default)]
+pub struct Request {
+    pub scope: Scope,
+    pub sched: bool,
+    pub argv: bool,
+    pub sampling: Option<Sampling>,
+    pub probes: Vec<Probe>,
+    /// For each CPU; rounded up to what the kernel takes.
+    pub ring_size: Option<u64>,
+    /// Pass the programs' own log lines on.
+    pub debug: bool,
+}

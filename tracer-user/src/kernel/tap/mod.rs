@@ -1,0 +1,222 @@
+//! Everything that is attached to the kernel for one recording, as a set of sources of records.
+
+mod hotplug;
+mod setup;
+
+use std::collections::BTreeMap;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::Duration;
+
+use anyhow::Result;
+use rustix::event::{Timespec, epoll};
+
+use super::bpf::{self, Programs, Shared};
+use super::perf::{self, CpuEvents};
+use super::{Features, Sampling, clock};
+use crate::records::{
+    Boundary, CensusEnd, Loss, Queue, Skipped, Source, class, kind, made_class, made_kind,
+};
+
+/// The tracepoints whose programs make records, with the class that is missing if one is skipped.
+const RECORDING_PROGRAMS: [(&str, u8); 7] = [
+    ("task_newtask", class::LIFECYCLE),
+    ("sched_process_exec", class::LIFECYCLE),
+    ("sched_process_exit", class::LIFECYCLE),
+    ("task_rename", class::LIFECYCLE),
+    ("cgroup_attach_task", class::LIFECYCLE),
+    ("sched_switch", class::SCHED),
+    ("sched_waking", made_class::WAKEUPS),
+];
+
+pub struct Tap {
+    programs: Programs,
+    rings: Vec<bpf::Ring>,
+    plan: perf::Plan,
+    events: BTreeMap<u32, CpuEvents>,
+    /// Of CPUs that went offline, until they are drained.
+    retired: Vec<CpuEvents>,
+    /// By CPU number: the latest hotplug step that was dealt with.
+    hotplug_at: Vec<u64>,
+    /// By CPU number: reports on losses that are still going on.
+    loss_reports: Vec<Queue>,
+    own: Queue,
+    epoll: OwnedFd,
+    handle: Handle,
+    last_tick: u64,
+    /// By [`RECORDING_PROGRAMS`], and then tasks that could not be adopted.
+    misses: [u64; RECORDING_PROGRAMS.len() + 1],
+    pub ring_size: u32,
+    pub features: Features,
+}
+
+/// For other threads to look at a tap and to wake it.
+#[derive(Clone)]
+pub struct Handle {
+    shared: Arc<Shared>,
+    wake: Arc<OwnedFd>,
+}
+
+impl Handle {
+    pub fn wake(&self) {
+        let _ = rustix::io::write(&self.wake, &1u64.to_ne_bytes());
+    }
+
+    /// Records that the programs have dropped.
+    pub fn lost(&self) -> u64 {
+        self.shared.lost()
+    }
+
+    pub fn has_stopped(&self) -> bool {
+        self.shared.control().stopped.load(Relaxed) != 0
+    }
+
+    /// Whether the recorder's child has had its last run, which ends after it can be waited for.
+    pub fn command_is_gone(&self) -> bool {
+        self.shared.control().command_gone.load(Relaxed) != 0
+    }
+}
+
+impl Tap {
+    pub fn handle(&self) -> Handle {
+        self.handle.clone()
+    }
+
+    /// What is really sampled.
+    pub fn sampling(&self) -> Option<&Sampling> {
+        self.plan.samples.as_ref().map(|(sampling, _)| sampling)
+    }
+
+    pub fn online_cpus(&self) -> usize {
+        self.events.len()
+    }
+
+    /// Describes the tasks that exist, and returns the time at which the trace begins.
+    pub fn start(&mut self) -> Result<u64> {
+        // A walk can pass a child before it reaches the parent that brings it into the scope.
+        loop {
+            self.programs.census(None)?;
+            if self.handle.shared.control().census_followed.swap(0, Relaxed) == 0 {
+                break;
+            }
+        }
+        self.programs.census(Some(&mut self.own))?;
+        self.last_tick = clock::now();
+        self.own.push(&Boundary::new(made_kind::START, self.last_tick));
+        Ok(self.last_tick)
+    }
+
+    /// Of two records with one time, that of the earlier source comes first.
+    pub fn sources(&mut self) -> Vec<&mut dyn Source> {
+        let events = self.events.values_mut().chain(&mut self.retired);
+        let mut sources: Vec<&mut dyn Source> = Vec::new();
+        sources.extend(self.rings.iter_mut().map(|ring| ring as &mut dyn Source));
+        sources.extend(events.flat_map(|cpu| &mut cpu.rings).map(|ring| ring as &mut dyn Source));
+        let reports = self.loss_reports.iter_mut().filter(|queue| !queue.is_empty());
+        sources.extend(reports.chain([&mut self.own]).map(|queue| queue as &mut dyn Source));
+        sources
+    }
+
+    /// Sleeps until a ring fills up, the handle wakes it, or the time is over.
+    pub fn wait(&self, patience: Duration) -> Result<()> {
+        let mut events = [const { std::mem::MaybeUninit::uninit() }; 64];
+        match epoll::wait(&self.epoll, &mut events, Some(&Timespec::try_from(patience)?)) {
+            Ok(_) | Err(rustix::io::Errno::INTR) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Edge-triggered, since a BPF ring counts as readable whenever it holds anything.
+    fn watch(&self, ring: impl AsFd) -> Result<()> {
+        let flags = epoll::EventFlags::IN | epoll::EventFlags::ET;
+        Ok(epoll::add(&self.epoll, ring, epoll::EventData::new_u64(0), flags)?)
+    }
+
+    pub fn set_pool_full(&self, full: bool) {
+        let flag = &self.handle.shared.control().pool_full;
+        // Every program reads this cache line.
+        if flag.load(Relaxed) != u64::from(full) {
+            flag.store(full.into(), Relaxed);
+        }
+    }
+
+    /// Does what the programs have asked for since the last time.
+    pub fn maintain(&mut self) -> Result<()> {
+        self.programs.forward_log();
+        self.follow_hotplug()?;
+        let wanted = &self.handle.shared.control().census_wanted;
+        // One census at a time, so that they do not pile up while nothing is drained.
+        if wanted.load(Relaxed) != 0 && self.own.is_empty() {
+            wanted.store(0, Relaxed);
+            self.census()?;
+        }
+        Ok(())
+    }
+
+    fn census(&mut self) -> Result<()> {
+        let began = clock::now();
+        self.programs.census(Some(&mut self.own))?;
+        self.own.push(&CensusEnd::new(began..clock::now()));
+        Ok(())
+    }
+
+    /// Asks for everything up to now to be published, and returns that time.
+    pub fn tick(&mut self) -> u64 {
+        self.report_misses();
+        self.report_open_losses();
+        let tick = clock::tick();
+        self.own.push(&tick);
+        self.last_tick = tick.ts;
+        tick.ts
+    }
+
+    /// Ends the trace, and returns the time of the last record.
+    pub fn stop(&mut self) -> Result<u64> {
+        let rings = || self.events.values().flat_map(|cpu| &cpu.rings);
+        rings().for_each(|ring| ring.disable());
+        self.handle.shared.control().stopped.store(1, SeqCst);
+        for loss in rings().filter_map(|ring| ring.unreported_loss(clock::now())) {
+            self.own.push(&loss);
+        }
+        self.own.push(&Boundary::new(made_kind::STOP, clock::now()));
+        self.census()?;
+        Ok(self.tick())
+    }
+
+    fn report_misses(&mut self) {
+        let control = self.handle.shared.control();
+        let programs = RECORDING_PROGRAMS.map(|(name, class)| (self.programs.misses(name), class));
+        let unadopted = (Some(control.unadopted.load(Relaxed)), class::LIFECYCLE);
+        for ((total, class), reported) in
+            programs.into_iter().chain([unadopted]).zip(&mut self.misses)
+        {
+            let Some(total) = total.filter(|total| total > reported) else { continue };
+            let (time, lost) = (self.last_tick..clock::now(), total - *reported);
+            self.own.push(&Skipped::new(class, Skipped::BY_KERNEL, Skipped::ALL_CPUS, time, lost));
+            *reported = total;
+            control.census_wanted.fetch_or((class == class::LIFECYCLE).into(), Relaxed);
+        }
+    }
+
+    /// A loss is marked in its ring when it begins and when it ends, but the end may never come.
+    fn report_open_losses(&mut self) {
+        for (cpu, queue) in self.handle.shared.cpus().iter().zip(&mut self.loss_reports) {
+            let open = (0..).zip(&cpu.losses).filter(|(_, losses)| losses.open.load(Relaxed) != 0);
+            for (class, losses) in open {
+                let (total, last) = (losses.total.load(Relaxed), losses.last.load(Relaxed));
+                let (ts, phase) = (clock::now(), Loss::GOES_ON);
+                queue.push(&Loss {
+                    ts,
+                    kind: kind::LOSS,
+                    class,
+                    phase,
+                    pool_full: 0,
+                    _pad: 0,
+                    total,
+                    last,
+                });
+            }
+        }
+    }
+}

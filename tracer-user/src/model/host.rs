@@ -1,0 +1,24 @@
+//! What the model has to ask, since records do not say it.
+
+use crate::schema::Name;
+use crate::symbols::{Address, FileOffset, KernelFrame, ModuleId, ModuleInfo, Pid, Region};
+
+/// A process's program and its executable mappings.
+pub struct Image {
+    pub exe: Name,
+    pub regions: Vec<Region>,
+}
+
+pub trait Host {
+    /// `None` if the process is gone, or has called exec since its stack began at that address.
+    fn image(&mut self, pid: Pid, start_stack: u64) -> Option<Image>;
+
+    /// For when the kernel could not tell.
+    fn cgroup(&mut self, tid: u32) -> Option<Name>;
+
+    fn open(&mut self, pid: Pid, region: &Region) -> (ModuleId, ModuleInfo);
+
+    fn function(&mut self, module: ModuleId, offset: FileOffset) -> Option<Name>;
+
+    fn kernel_function(&mut self, address: Address) -> Option<KernelFrame>;
+}

@@ -1,0 +1,185 @@
+//! Following each process's program and mappings through exec, fork and `mmap`.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+
+use super::registry::Process;
+use super::space::{Mapping, Space};
+use super::{Host, Model};
+use crate::records::{Mapped, NewImage, Task};
+use crate::schema::{self, Class, Name, Nanos, ProcessId, Rows};
+use crate::symbols::{Address, FileIdentity, FileOffset, Pid, Region};
+
+/// An exec maps the program, its loader and the vdso. More means that its end was lost.
+const MOST_DURING_EXEC: usize = 64;
+
+#[derive(Default)]
+pub struct ProcessImage {
+    exe: Option<Name>,
+    start_stack: u64,
+    /// `None` where it is not followed, or has to be read afresh. Forks share it until it changes.
+    space: Option<Arc<Space>>,
+    /// When an exec began that has not ended, and what it has mapped.
+    exec: Option<(Nanos, Vec<Region>)>,
+}
+
+impl ProcessImage {
+    pub fn forget_mappings(&mut self) {
+        self.space = None;
+    }
+
+    /// Some mappings were lost, perhaps this process's.
+    pub fn doubt(&mut self) {
+        (self.space, self.exec) = (None, None);
+    }
+}
+
+impl Model {
+    pub(super) fn new_image(&mut self, image: &NewImage) {
+        if let Some(process) = self.registry.process_of_pid(image.pid) {
+            (process.image.space, process.image.exec) = (None, Some((self.now, Vec::new())));
+        }
+    }
+
+    pub(super) fn mapped(&mut self, mapped: &Mapped, path: &[u8]) {
+        let Some(process) = self.registry.process_of_pid(mapped.pid) else { return };
+        match (&mut process.image.exec, &mut process.image.space) {
+            (Some((_, regions)), _) if regions.len() < MOST_DURING_EXEC => {
+                regions.push(region(mapped, path))
+            }
+            (Some(_), _) => process.image.doubt(),
+            (None, Some(space)) => {
+                let Some(mapping) = open(&mut *self.host, process.pid, &region(mapped, path))
+                else {
+                    return;
+                };
+                self.rows.mappings.push(row(&mapping, process.id, self.now));
+                Arc::make_mut(space).insert(mapping);
+            }
+            (None, None) => {}
+        }
+    }
+
+    /// Brings the image of a described task's process up to date, and returns the task's `exe`.
+    pub(super) fn update_image(&mut self, task: &Task, new_process: bool) -> Option<Name> {
+        let creator = self.registry.threads.get(&task.creator);
+        let inherited = creator.filter(|_| new_process && task.cause == Task::FORKED);
+        let inherited = inherited.and_then(|creator| self.registry.processes.get(&creator.process));
+        let inherited =
+            inherited.map(|parent| (parent.image.exe.clone(), parent.image.space.clone()));
+        let process = self.registry.processes.get_mut(&task.process)?;
+        let image = &mut process.image;
+
+        let exec_began = image.exec.as_ref().map(|(began, _)| *began);
+        let execed = task.cause == Task::EXECED
+            || exec_began.is_some_and(|began| self.losses.any_since(Class::Lifecycle, began));
+        let mapped = if execed { image.exec.take() } else { None };
+        if execed {
+            (image.exe, image.space) = (None, None);
+        }
+        // A task that is exiting has no stack any more.
+        if task.start_stack != 0 {
+            image.start_stack = task.start_stack;
+        }
+        if task.flags & (Task::IN_SCOPE | Task::KERNEL_THREAD) != Task::IN_SCOPE {
+            return image.exe.clone().filter(|_| process.threads_in_scope > 0);
+        }
+        if image.space.is_none() && image.exec.is_none() {
+            match (mapped.filter(|(_, regions)| !regions.is_empty()), inherited) {
+                (Some((_, regions)), _) => {
+                    let space = space(&mut *self.host, process.pid, &regions);
+                    // The program is mapped before its loader.
+                    let program = space.find(regions[0].start);
+                    image.exe = program.map(|(mapping, _)| mapping.info.path.clone());
+                    image.space = Some(Arc::new(space));
+                }
+                (None, Some((exe, Some(space)))) => (image.exe, image.space) = (exe, Some(space)),
+                (None, inherited) => {
+                    image.exe = image.exe.take().or(inherited.and_then(|(exe, _)| exe));
+                    read_afresh(&mut *self.host, process);
+                }
+            }
+            publish(process, self.now, &mut self.rows);
+        }
+        process.image.exe.clone()
+    }
+}
+
+/// The mappings to look a sample's addresses up in. There are none during an exec.
+pub fn current<'a>(
+    host: &mut dyn Host,
+    process: &'a mut Process,
+    now: Nanos,
+    rows: &mut Rows,
+) -> Option<&'a Space> {
+    if process.image.space.is_none() && process.image.exec.is_none() {
+        read_afresh(host, process);
+        publish(process, now, rows);
+    }
+    process.image.space.as_deref()
+}
+
+pub fn publish(process: &Process, ts: Nanos, rows: &mut Rows) {
+    let mappings = process.image.space.iter().flat_map(|space| space.mappings());
+    rows.mappings.extend(mappings.map(|mapping| row(mapping, process.id, ts)));
+}
+
+fn read_afresh(host: &mut dyn Host, process: &mut Process) {
+    let found = host.image(Pid(process.pid), process.image.start_stack);
+    let regions = found.as_ref().map_or(&[][..], |found| &found.regions);
+    process.image.space = Some(Arc::new(space(host, process.pid, regions)));
+    if let Some(found) = found {
+        process.image.exe = Some(found.exe);
+    }
+}
+
+fn space(host: &mut dyn Host, pid: u32, regions: &[Region]) -> Space {
+    let mut space = Space::default();
+    for mapping in regions.iter().filter_map(|region| open(host, pid, region)) {
+        space.insert(mapping);
+    }
+    space
+}
+
+/// `None` for `[vsyscall]`, which lies in the kernel's half.
+fn open(host: &mut dyn Host, pid: u32, region: &Region) -> Option<Mapping> {
+    let start = region.start.0;
+    let end =
+        start.checked_add(region.size).filter(|&end| end > start && end <= i64::MAX as u64)?;
+    let (module, info) = host.open(Pid(pid), region);
+    // For memory that is no file, perf reports the address as the offset.
+    let is_file =
+        region.path.is_absolute() && !region.path.as_os_str().as_bytes().starts_with(b"//");
+    let file_offset = if is_file { region.file_offset.0 } else { 0 };
+    Some(Mapping { start, end, file_offset, module, info })
+}
+
+fn region(mapped: &Mapped, path: &[u8]) -> Region {
+    let identity = match mapped.identity.get(..mapped.build_id_len.into()) {
+        Some(build_id) if !build_id.is_empty() => FileIdentity::BuildId(build_id.into()),
+        _ => {
+            let [device, inode, _generation]: [u64; 3] = bytemuck::cast(mapped.identity);
+            FileIdentity::Inode { major: device as u32, minor: (device >> 32) as u32, inode }
+        }
+    };
+    Region {
+        start: Address(mapped.start),
+        size: mapped.size,
+        file_offset: FileOffset(mapped.file_offset),
+        path: OsStr::from_bytes(path).into(),
+        identity,
+    }
+}
+
+fn row(mapping: &Mapping, process_id: ProcessId, ts: Nanos) -> schema::Mapping {
+    schema::Mapping {
+        ts,
+        process_id,
+        start: mapping.start as i64,
+        size: (mapping.end - mapping.start) as i64,
+        file_offset: mapping.file_offset as i64,
+        path: mapping.info.path.clone(),
+        build_id: mapping.info.build_id.clone(),
+    }
+}

@@ -1,0 +1,228 @@
+//! Who a thread is and whether it is in scope: forks, renames, execs and cgroup moves.
+
+use super::Model;
+use super::activity::{Activity, Woken};
+use super::reason::Blocked;
+use super::registry::Description;
+use crate::records::{self, Rename, Status, Task, ThreadKey};
+use crate::schema::{Class, Ended, Exec, Fork, Name, Nanos, State, WakeSource};
+use crate::text::{from_bytes, until_nul};
+
+impl Model {
+    pub(super) fn describe(&mut self, task: &Task, cgroup: &[u8]) {
+        let (key, in_scope) = (task.key, task.flags & Task::IN_SCOPE != 0);
+        if self.registry.threads.get(&key).is_some_and(|known| known.process != task.process) {
+            // The key is in use again, and the end of its last owner was lost.
+            self.retire(key, self.start, None);
+        }
+        let known = self.registry.threads.get(&key).filter(|thread| !thread.gone);
+        let was_in_scope = known.map(|thread| thread.in_scope);
+        if known.is_none() && self.registry.alive() >= self.config.max_threads {
+            return self.losses.refuse_thread(self.now);
+        }
+
+        let dead_cpu = task.dead_threads_cpu as Nanos;
+        let new_process =
+            self.registry.meet_process(task.process, task.ids.pid, dead_cpu, self.now);
+        let exe = self.update_image(task, new_process);
+        let description = Description {
+            ids: bytemuck::cast(task.ids),
+            comm: comm(&task.comm),
+            exe,
+            uid: task.uid,
+            kernel_thread: task.flags & Task::KERNEL_THREAD != 0,
+            cgroup: match task.flags & Task::NO_CGROUP {
+                0 => Some(cgroup_path(cgroup)),
+                _ => self.host.cgroup(task.ids.tid),
+            },
+        };
+        if was_in_scope.is_none() {
+            self.registry.add(key, task.process, description.clone(), self.now);
+        }
+        let Some(thread) = self.registry.threads.get_mut(&key) else { return };
+        (thread.parent, thread.seen_at, thread.suspended) = (task.parent, task.ts as Nanos, None);
+        let cgroup = description.cgroup.clone();
+
+        match (was_in_scope == Some(true), in_scope) {
+            (false, true) => self.enter(task, description),
+            (true, false) => {
+                let end = if task.lost_at == 0 { self.now } else { self.past(task.lost_at) };
+                self.leave_scope(key, description, end);
+            }
+            _ if task.cause == Task::EXECED => {
+                self.end_calls(key, Ended::Unwound);
+                self.new_row(key, description);
+            }
+            _ => self.change(key, description),
+        }
+        match task.cause {
+            Task::FORKED if in_scope => self.fork(task),
+            Task::GROUP_MOVED => self.move_other_threads(task, cgroup),
+            _ => {}
+        }
+    }
+
+    pub(super) fn rename(&mut self, rename: &Rename) {
+        let Some(thread) = self.registry.threads.get(&rename.key) else { return };
+        self.change(
+            rename.key,
+            Description { comm: comm(&rename.comm), ..thread.description.clone() },
+        );
+    }
+
+    pub(super) fn exec(&mut self, exec: &records::Exec, filename: &[u8], argv: &[u8]) {
+        let Some(task_id) = self.registry.in_scope_mut(exec.key).and_then(|thread| thread.task)
+        else {
+            return;
+        };
+        let arguments =
+            argv.split_inclusive(|&byte| byte == 0).map(|word| from_bytes(until_nul(word)));
+        self.rows.execs.push(Exec {
+            ts: self.now,
+            task_id,
+            filename: (!filename.is_empty()).then(|| from_bytes(filename)),
+            argv: self.config.argv.then(|| arguments.collect()),
+            truncated: exec.truncated != 0,
+        });
+    }
+
+    fn change(&mut self, key: ThreadKey, description: Description) {
+        if self.registry.threads.get(&key).is_some_and(|thread| thread.description != description) {
+            self.new_row(key, description);
+        }
+    }
+
+    fn new_row(&mut self, key: ThreadKey, description: Description) {
+        let thread = self.registry.in_scope_mut(key);
+        let in_scope =
+            thread.map(|thread| thread.split_run(self.now, &mut self.cpus, &mut self.rows));
+        self.registry.redescribe(key, description, self.now);
+        if in_scope.is_some() {
+            self.registry.task(key, &mut self.rows);
+        }
+    }
+
+    fn enter(&mut self, task: &Task, description: Description) {
+        // A thread that moved with its leader says so only at its next switch, or at a census.
+        let moved_in = self.registry.processes.get(&task.process).and_then(|p| p.moved_in.as_ref());
+        let moved_in = moved_in.filter(|(ts, cgroup)| {
+            task.cause == Task::NOTICED
+                && *cgroup == description.cgroup
+                && !self.losses.any_since(Class::Lifecycle, *ts)
+        });
+        let since = moved_in.map_or(self.now, |(ts, _)| *ts);
+        match task.status.state {
+            Status::RUNNING => self.enter_as(task.key, description, since, Ok(task.cpu)),
+            _ => self.enter_as(task.key, description, since, Err(Blocked::of(task.status))),
+        }
+    }
+
+    /// `doing` is the CPU that it runs on, or why it does not run.
+    fn enter_as(
+        &mut self,
+        key: ThreadKey,
+        description: Description,
+        since: Nanos,
+        doing: Result<u32, Blocked>,
+    ) {
+        let doing = doing.and_then(|cpu| match self.cpus.get(cpu).holder {
+            None => Ok(cpu),
+            Some(_) => Err(Blocked::plain(State::Unknown)),
+        });
+        let Some(thread) = self.registry.threads.get(&key) else { return };
+        let free_since = doing.map_or(0, |cpu| self.cpus.get(cpu).free_since);
+        let since = since.max(thread.accounted_until).max(free_since);
+        self.registry.set_in_scope(key, true);
+        self.registry.redescribe(key, description, since);
+        self.registry.task(key, &mut self.rows);
+        let Some(thread) = self.registry.in_scope_mut(key).filter(|_| self.config.sched) else {
+            return;
+        };
+        match doing {
+            Ok(cpu) => thread.begin_run(since, cpu, true, &mut self.cpus),
+            Err(blocked) => thread.begin_wait(since, blocked, true),
+        }
+        if let Activity::Waiting(waiting) = &mut thread.activity {
+            waiting.assumed = true;
+        }
+    }
+
+    fn leave_scope(&mut self, key: ThreadKey, description: Description, end: Nanos) {
+        self.close(key, end);
+        let Some(thread) = self.registry.threads.get_mut(&key) else { return };
+        thread.accounted_until = thread.accounted_until.max(end);
+        let since = thread.accounted_until.max(thread.since);
+        self.registry.set_in_scope(key, false);
+        self.registry.redescribe(key, description, since);
+        self.registry.task(key, &mut self.rows);
+    }
+
+    /// Cuts what the thread has open, since the trace follows it no further.
+    pub(super) fn close(&mut self, key: ThreadKey, end: Nanos) {
+        self.end_calls(key, Ended::Cut);
+        if let Some(thread) = self.registry.in_scope_mut(key) {
+            thread.interrupt(end, State::Running, &mut self.cpus, &mut self.rows);
+        }
+    }
+
+    fn fork(&mut self, task: &Task) {
+        let creator = self.registry.task(task.creator, &mut self.rows);
+        let Some(child) = self.registry.in_scope_mut(task.key) else { return };
+        if let (Some(task_id), Some(child_task_id)) = (creator, child.task) {
+            self.rows.forks.push(Fork { ts: self.now, task_id, child_task_id });
+        }
+        if let Activity::Waiting(waiting) = &mut child.activity {
+            let source = Some(WakeSource::Task);
+            waiting.woken = Woken::At { ts: self.now, source, waker: creator };
+            (waiting.blocked, waiting.cut, waiting.assumed) =
+                (Blocked::plain(State::New), false, false);
+        }
+    }
+
+    fn move_other_threads(&mut self, leader: &Task, cgroup: Option<Name>) {
+        let in_scope = leader.flags & Task::IN_SCOPE != 0;
+        let Some(process) = self.registry.processes.get_mut(&leader.process) else { return };
+        process.moved_in = in_scope.then(|| (self.now, cgroup.clone()));
+        let others: Vec<_> =
+            process.threads.iter().copied().filter(|&key| key != leader.key).collect();
+        for key in others {
+            let Some(thread) = self.registry.threads.get_mut(&key) else { continue };
+            let description = Description { cgroup: cgroup.clone(), ..thread.description.clone() };
+            match (thread.in_scope, in_scope) {
+                (true, false) => {
+                    thread.suspended = Some(thread.activity);
+                    self.leave_scope(key, description, self.now);
+                }
+                // Out and back in without a switch, it has nothing to notice and will not speak.
+                (false, true) => match thread.suspended.take() {
+                    Some(Activity::Running { cpu, .. }) => {
+                        self.enter_as(key, description, self.now, Ok(cpu))
+                    }
+                    Some(Activity::Waiting(waiting)) => {
+                        self.enter_as(key, description, self.now, Err(waiting.blocked));
+                    }
+                    Some(Activity::Unknown) => {
+                        self.enter_as(
+                            key,
+                            description,
+                            self.now,
+                            Err(Blocked::plain(State::Unknown)),
+                        );
+                    }
+                    None => {}
+                },
+                _ => self.change(key, description),
+            }
+        }
+    }
+}
+
+fn comm(bytes: &[u8]) -> Name {
+    from_bytes(until_nul(bytes)).into()
+}
+
+/// From names that each end in a NUL, leaf first.
+fn cgroup_path(names: &[u8]) -> Name {
+    let names = names.rsplit(|&byte| byte == 0).filter(|name| !name.is_empty());
+    format!("/{}", names.map(from_bytes).collect::<Vec<_>>().join("/")).into()
+}

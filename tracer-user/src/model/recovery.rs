@@ -1,0 +1,123 @@
+//! What a loss does to the threads that it touched. No duration is guessed across one.
+
+use super::activity::{Activity, Waiting, Woken};
+use super::reason::Blocked;
+use super::{Model, Phase};
+use crate::records::{Loss, Resync, Seen, Skipped, Status, ThreadKey, class};
+use crate::schema::{Class, Gap, GapReason, Nanos, State};
+
+impl Model {
+    pub(super) fn loss(&mut self, cpu: u32, loss: &Loss) {
+        let last = self.past(loss.last);
+        self.losses.update(cpu, loss, last, self.now, &mut self.rows);
+        // The first switch that a CPU loses is the end of its holder's run.
+        if (loss.class, loss.phase) == (class::SCHED, Loss::BEGINS)
+            && let Some(holder) = self.cpus.get(cpu).holder
+            && let Some(thread) = self.registry.in_scope_mut(holder)
+        {
+            thread.interrupt(self.now, State::Unknown, &mut self.cpus, &mut self.rows);
+        }
+    }
+
+    pub(super) fn skipped(&mut self, skipped: &Skipped) {
+        let Some(class) = super::losses::class_of(skipped.class) else { return };
+        let ts = self.past(skipped.since);
+        let gap = Gap {
+            ts,
+            dur: self.now - ts,
+            cpu: (skipped.cpu != Skipped::ALL_CPUS).then_some(skipped.cpu as i32),
+            class,
+            reason: match skipped.why {
+                Skipped::RING_FULL => GapReason::RingFull,
+                Skipped::THROTTLED => GapReason::RateLimited,
+                _ => GapReason::KernelSkipped,
+            },
+            lost: (skipped.lost != 0).then_some(skipped.lost as i64),
+        };
+        self.losses.add(gap, &mut self.rows);
+        if class == Class::Mappings {
+            self.registry.processes.values_mut().for_each(|process| process.image.doubt());
+        }
+    }
+
+    /// The kernel says when it lost sight of a thread, and what that has been doing since when.
+    pub(super) fn resync(&mut self, resync: &Resync) {
+        let (lost_at, since) = (self.past(resync.lost_at), self.past(resync.since));
+        let Some(thread) = self.registry.in_scope_mut(resync.key) else { return };
+        thread.interrupt(lost_at, State::Unknown, &mut self.cpus, &mut self.rows);
+        let hole = thread.accounted_until;
+        match resync.status.state {
+            Status::UNKNOWN | Status::DEAD => {}
+            Status::RUNNING if self.cpus.get(resync.cpu).holder.is_some() => {}
+            Status::RUNNING => thread.begin_run(since, resync.cpu, false, &mut self.cpus),
+            _ => {
+                let since = self.losses.end_of_sched_gap(resync.cpu, since);
+                thread.begin_wait(since, Blocked::of(resync.status), true);
+            }
+        }
+        if resync.skipped != 0 {
+            self.unexplained_gap(hole);
+        }
+    }
+
+    /// A switch does not fit what the thread was thought to be doing. That is to be expected if the
+    /// thread's description was `overtaken` by this very switch.
+    #[cold]
+    pub(super) fn contradicted(&mut self, key: ThreadKey, overtaken: bool) {
+        let Some(thread) = self.registry.in_scope_mut(key) else { return };
+        let known_until = thread.accounted_until;
+        match thread.activity {
+            Activity::Unknown => {}
+            Activity::Waiting(Waiting { assumed: true, .. }) if overtaken => {}
+            Activity::Running { assumed: true, .. } if overtaken => {
+                thread.end_run(known_until, State::Running, &mut self.cpus, &mut self.rows);
+                thread.begin_wait(known_until, Blocked::plain(State::Unknown), true);
+            }
+            _ => {
+                thread.interrupt(known_until, State::Unknown, &mut self.cpus, &mut self.rows);
+                self.unexplained_gap(known_until);
+            }
+        }
+    }
+
+    fn unexplained_gap(&mut self, ts: Nanos) {
+        let (class, reason) = (Class::Sched, GapReason::KernelSkipped);
+        let gap = Gap { ts, dur: self.now - ts, cpu: None, class, reason, lost: None };
+        self.losses.add(gap, &mut self.rows);
+    }
+
+    pub(super) fn seen(&mut self, seen: &Seen) {
+        let key = seen.thread.key;
+        let Some(thread) = self.registry.threads.get_mut(&key) else { return };
+        thread.seen_at = seen.thread.ts as Nanos;
+        // Earlier, the rest could be out of date by the time it is read; a switch will tell.
+        if self.phase != Phase::Stopped || !thread.in_scope || !self.config.sched {
+            return;
+        }
+        if seen.thread.lost_at != 0 {
+            self.resync(&seen.thread);
+        }
+        let woken = self.woken(seen.thread.ts, seen.wake, seen.waker);
+        if let Some(thread) = self.registry.in_scope_mut(key)
+            && let Activity::Waiting(waiting) = &mut thread.activity
+            && !matches!(waiting.woken, Woken::At { .. })
+        {
+            waiting.woken = woken.unwrap_or(Woken::NotYet);
+        }
+    }
+
+    /// Buries the threads that a census did not find and whose end may have been lost. One that has
+    /// exited is not found either, though it may still be running.
+    pub(super) fn sweep(&mut self, began: Nanos) {
+        let unseen = self.registry.threads.values().filter(|thread| {
+            let followed = !matches!(thread.activity, Activity::Unknown)
+                && !self.losses.any_since(Class::Sched, thread.accounted_until);
+            !thread.gone && thread.seen_at < began && !followed
+        });
+        let mut unseen: Vec<_> = unseen.map(|thread| (thread.id, thread.key)).collect();
+        unseen.sort_unstable_by_key(|(id, _)| *id);
+        for (_, key) in unseen {
+            self.retire(key, self.start, None);
+        }
+    }
+}

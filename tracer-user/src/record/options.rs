@@ -1,0 +1,125 @@
+//! What to record, and checking it before anything is started.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+
+use crate::kernel::{Probe, Request, Sampling, Scope, cgroups, proc};
+use crate::probes::{self, Exit, Site, Spec};
+use crate::records::Call;
+use crate::schema::{Class, Name};
+use crate::symbols::Pid;
+use crate::text::from_bytes;
+
+pub struct Options {
+    pub all: bool,
+    pub pids: Vec<u32>,
+    pub cgroups: Vec<PathBuf>,
+    pub command: Vec<OsString>,
+    pub user: Option<String>,
+    pub output: PathBuf,
+    pub overwrite: bool,
+    pub duration: Option<Duration>,
+    pub sched: bool,
+    pub sampling: Option<Sampling>,
+    pub probes: Vec<Spec>,
+    pub argv: bool,
+    pub buffer_size: Option<u64>,
+    pub flush_interval: Duration,
+    pub labels: BTreeMap<String, String>,
+    pub debug: bool,
+}
+
+impl Options {
+    /// Whether the recording is over once the scope is empty: nothing can enter it from outside.
+    pub(super) fn ends_with_scope(&self) -> bool {
+        !self.pids.is_empty() && !self.all && self.cgroups.is_empty()
+    }
+
+    /// Looks up all that is named. With it come the name and module of each probed function.
+    pub(super) fn request(&self) -> Result<(Request, Vec<(Name, Name)>)> {
+        let mut scope = Scope { all: self.all, ..Scope::default() };
+        scope.pids = self.pids.iter().map(|&pid| proc::process_of(pid)).collect::<Result<_>>()?;
+        for name in &self.cgroups {
+            scope.cgroups.extend(cgroups::resolve(name)?);
+        }
+        scope.command = !self.command.is_empty()
+            && !self.all
+            && self.pids.is_empty()
+            && self.cgroups.is_empty();
+
+        let (mut functions, mut probed) = (Vec::new(), Vec::new());
+        if !self.probes.is_empty() {
+            let members = scope.cgroups.iter().flat_map(|cgroup| cgroup.members());
+            let roots: Vec<_> = scope.pids.iter().copied().chain(members).map(Pid).collect();
+            let plan = probes::plan(&self.probes, &roots)?;
+            functions =
+                plan.functions.into_iter().map(|found| (found.name, found.module)).collect();
+            for file in plan.files {
+                let sites = file.sites.iter().map(site).collect::<Result<_>>()?;
+                probed.push(Probe { file: file.file, path: file.path, sites });
+            }
+        }
+        let request = Request {
+            scope,
+            sched: self.sched,
+            argv: self.argv,
+            sampling: self.sampling.clone(),
+            probes: probed,
+            ring_size: self.buffer_size,
+            debug: self.debug,
+        };
+        Ok((request, functions))
+    }
+
+    /// For the manifest, with what is really sampled and the real size of the rings.
+    pub(super) fn settings(&self, sampling: Option<&Sampling>, ring_size: u32) -> Value {
+        use crate::kernel::Rate;
+        let text = |word: &std::ffi::OsStr| from_bytes(word.as_encoded_bytes());
+        let classes = [
+            (Class::Lifecycle, true),
+            (Class::Sched, self.sched),
+            (Class::Samples, sampling.is_some()),
+            (Class::Calls, !self.probes.is_empty()),
+        ];
+        let classes = classes.iter().filter(|(_, on)| *on).map(|(class, _)| class.as_str());
+        let command = self.command.iter().take(if self.argv { usize::MAX } else { 1 });
+        let events = sampling.iter().flat_map(|sampling| &sampling.events);
+        let (frequency, period) = match sampling.map(|sampling| sampling.rate) {
+            Some(Rate::PerSecond(frequency)) => (Some(frequency), None),
+            Some(Rate::Period(period)) => (None, Some(period)),
+            None => (None, None),
+        };
+        json!({
+            "scope": {
+                "all": self.all,
+                "pids": self.pids,
+                "cgroups": self.cgroups.iter().map(|path| text(path.as_os_str())).collect::<Vec<_>>(),
+            },
+            "command": command.map(|word| text(word)).collect::<Vec<_>>(),
+            "classes": classes.collect::<Vec<_>>(),
+            "events": events.map(ToString::to_string).collect::<Vec<_>>(),
+            "frequency": frequency,
+            "period": period,
+            "probes": self.probes.iter().map(ToString::to_string).collect::<Vec<_>>(),
+            "argv": self.argv,
+            "buffer_size": ring_size,
+            "flush_interval": crate::kernel::clock::nanos(self.flush_interval),
+        })
+    }
+}
+
+fn site(site: &Site) -> Result<(u64, u64)> {
+    let function =
+        u16::try_from(site.function).context("at most 65,536 functions can be probed")?;
+    let exit = match site.exit {
+        Some(Exit::Return) => Call::RETURN,
+        Some(Exit::TailCall) => Call::TAIL_CALL,
+        None => 0,
+    };
+    Ok((site.offset.0, Call::cookie(function, exit | if site.entry { Call::ENTRY } else { 0 })))
+}

@@ -1,0 +1,36 @@
+//! Answers the model's questions from the real system.
+
+use crate::kernel::{cgroups, proc};
+use crate::model::{Host, Image};
+use crate::schema::Name;
+use crate::symbols::{
+    Address, FileOffset, KernelFrame, ModuleId, ModuleInfo, Pid, Region, Symbols, maps,
+};
+use crate::text::from_bytes;
+
+pub struct System(pub Symbols);
+
+impl Host for System {
+    fn image(&mut self, pid: Pid, start_stack: u64) -> Option<Image> {
+        // First, so that the check for an exec covers them too.
+        let regions = maps::executable(pid);
+        Some(Image { exe: from_bytes(&proc::program(pid.0, start_stack)?).into(), regions })
+    }
+
+    fn cgroup(&mut self, tid: u32) -> Option<Name> {
+        cgroups::of_thread(tid).map(Name::from)
+    }
+
+    fn open(&mut self, pid: Pid, region: &Region) -> (ModuleId, ModuleInfo) {
+        let module = self.0.open(pid, region);
+        (module, self.0.describe(module))
+    }
+
+    fn function(&mut self, module: ModuleId, offset: FileOffset) -> Option<Name> {
+        self.0.function(module, offset)
+    }
+
+    fn kernel_function(&mut self, address: Address) -> Option<KernelFrame> {
+        self.0.kernel_function(address)
+    }
+}

@@ -1,0 +1,143 @@
+//! The records that the recorder makes. Like the others, each begins with its time and its kind.
+
+use bytemuck::{Pod, Zeroable};
+use tracer_common::records::kind::FIRST_OF_RECORDER;
+
+pub mod made_kind {
+    use super::FIRST_OF_RECORDER as FIRST;
+
+    pub const SAMPLE: u8 = FIRST;
+    pub const MAPPED: u8 = FIRST + 1;
+    pub const NEW_IMAGE: u8 = FIRST + 2;
+    pub const SKIPPED: u8 = FIRST + 3;
+    pub const START: u8 = FIRST + 4;
+    pub const TICK: u8 = FIRST + 5;
+    pub const CENSUS_END: u8 = FIRST + 6;
+    pub const STOP: u8 = FIRST + 7;
+}
+
+/// Classes of record that only the recorder counts, numbered after those of the eBPF programs.
+pub mod made_class {
+    const FIRST: u8 = tracer_common::records::class::COUNT as u8;
+
+    pub const WAKEUPS: u8 = FIRST;
+    pub const SAMPLES: u8 = FIRST + 1;
+    pub const MAPPINGS: u8 = FIRST + 2;
+}
+
+/// A perf sample. Its call chain follows, leaf first: `kernel_frames` addresses, then the user's.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Sample {
+    pub ts: u64,
+    pub kind: u8,
+    /// An index into the events asked for.
+    pub event: u8,
+    pub kernel_frames: u16,
+    pub tid: u32,
+    pub period: u64,
+}
+
+/// A process mapped something executable. The path follows.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Mapped {
+    pub ts: u64,
+    pub kind: u8,
+    /// If 0, `identity` is the device's major and minor number, and then the inode.
+    pub build_id_len: u8,
+    pub _pad: [u8; 2],
+    pub pid: u32,
+    pub start: u64,
+    pub size: u64,
+    pub file_offset: u64,
+    pub identity: [u8; 24],
+}
+
+/// An exec has dropped a process's mappings. Those of the new program follow, its own first.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct NewImage {
+    pub ts: u64,
+    pub kind: u8,
+    pub _pad: [u8; 3],
+    pub pid: u32,
+}
+
+/// Records that went missing between `since` and `ts`, before the eBPF programs could count them.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Skipped {
+    pub ts: u64,
+    pub kind: u8,
+    pub class: u8,
+    /// One of the constants below.
+    pub why: u8,
+    pub _pad: u8,
+    pub cpu: u32,
+    pub since: u64,
+    /// 0 where the kernel does not say.
+    pub lost: u64,
+}
+
+impl Skipped {
+    pub const RING_FULL: u8 = 0;
+    pub const BY_KERNEL: u8 = 1;
+    pub const THROTTLED: u8 = 2;
+
+    pub const ALL_CPUS: u32 = u32::MAX;
+
+    pub fn new(class: u8, why: u8, cpu: u32, time: std::ops::Range<u64>, lost: u64) -> Self {
+        let (since, ts) = (time.start, time.end);
+        Self { ts, kind: made_kind::SKIPPED, class, why, _pad: 0, cpu, since, lost }
+    }
+}
+
+/// The trace begins or ends.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Boundary {
+    pub ts: u64,
+    /// [`made_kind::START`] or [`made_kind::STOP`].
+    pub kind: u8,
+    pub _pad: [u8; 7],
+}
+
+impl Boundary {
+    pub fn new(kind: u8, ts: u64) -> Self {
+        Self { ts, kind, _pad: [0; 7] }
+    }
+}
+
+/// Everything up to here is to be published. Carries the other clocks.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Tick {
+    pub ts: u64,
+    pub kind: u8,
+    pub _pad: [u8; 7],
+    pub realtime: i64,
+    pub boottime: i64,
+}
+
+impl Tick {
+    pub fn new(ts: u64, realtime: i64, boottime: i64) -> Self {
+        Self { ts, kind: made_kind::TICK, _pad: [0; 7], realtime, boottime }
+    }
+}
+
+/// A census is over. Threads that were known when it `began` and that it did not see are gone.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct CensusEnd {
+    pub ts: u64,
+    pub kind: u8,
+    pub _pad: [u8; 7],
+    pub began: u64,
+}
+
+impl CensusEnd {
+    pub fn new(time: std::ops::Range<u64>) -> Self {
+        Self { ts: time.end, kind: made_kind::CENSUS_END, _pad: [0; 7], began: time.start }
+    }
+}

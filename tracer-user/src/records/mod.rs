@@ -1,0 +1,99 @@
+//! The records that flow from the kernel layer to the model: those of the eBPF programs, and those
+//! that the recorder makes of perf events and of its own doings.
+
+mod buffer;
+mod made;
+mod queue;
+
+pub use buffer::{RecordBuffer, Records};
+use bytemuck::Pod;
+pub use made::*;
+pub use queue::Queue;
+pub use tracer_common::records::*;
+
+/// A stream of records in the order of their times, give or take a record that was interrupted.
+pub trait Source {
+    /// Whose ring this is. Meaningless for records that belong to no CPU.
+    fn cpu(&self) -> u32;
+
+    /// Looks at the records up to the time `until`, and gives up past `enough` bytes.
+    fn backlog(&self, until: u64, enough: usize) -> Backlog;
+
+    /// Moves the records up to the time `until` to `out`, as far as they fit.
+    fn drain(&mut self, until: u64, out: &mut RecordBuffer);
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Backlog {
+    /// No less than the records will take in a [`RecordBuffer`].
+    pub bytes: usize,
+    /// A record after this time is still being written, and hides any behind it.
+    pub blocked_after: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Record<'a> {
+    Switch(&'a Switch),
+    /// With the names along its cgroup's path.
+    Task(&'a Task, &'a [u8]),
+    Rename(&'a Rename),
+    /// With the file name and the arguments.
+    Exec(&'a Exec, &'a [u8], &'a [u8]),
+    Exit(&'a Exit),
+    Gone(&'a Gone),
+    Call(&'a Call),
+    Loss(&'a Loss),
+    Resync(&'a Resync),
+    CallsLost(&'a CallsLost),
+    Seen(&'a Seen),
+    /// With its call chain.
+    Sample(&'a Sample, &'a [u64]),
+    /// With its path.
+    Mapped(&'a Mapped, &'a [u8]),
+    NewImage(&'a NewImage),
+    Skipped(&'a Skipped),
+    Start,
+    Tick(&'a Tick),
+    CensusEnd(&'a CensusEnd),
+    Stop,
+}
+
+impl<'a> Record<'a> {
+    /// `None` if it is malformed, which would be a bug of ours.
+    #[inline]
+    pub fn decode(bytes: &'a [u8]) -> Option<Self> {
+        fn split<T: Pod>(bytes: &[u8]) -> Option<(&T, &[u8])> {
+            let (head, rest) = bytes.split_at_checked(size_of::<T>())?;
+            Some((bytemuck::try_from_bytes(head).ok()?, rest))
+        }
+        Some(match *bytes.get(8)? {
+            kind::SWITCH => Self::Switch(split(bytes)?.0),
+            kind::TASK => split(bytes).map(|(task, cgroup)| Self::Task(task, cgroup))?,
+            kind::RENAME => Self::Rename(split(bytes)?.0),
+            kind::EXEC => {
+                let (exec, text) = split::<Exec>(bytes)?;
+                let (filename, argv) = text.split_at_checked(exec.filename_len.into())?;
+                Self::Exec(exec, filename, argv)
+            }
+            kind::EXIT => Self::Exit(split(bytes)?.0),
+            kind::GONE => Self::Gone(split(bytes)?.0),
+            kind::CALL => Self::Call(split(bytes)?.0),
+            kind::LOSS => Self::Loss(split(bytes)?.0),
+            kind::RESYNC => Self::Resync(split(bytes)?.0),
+            kind::CALLS_LOST => Self::CallsLost(split(bytes)?.0),
+            kind::SEEN => Self::Seen(split(bytes)?.0),
+            made_kind::SAMPLE => {
+                let (sample, chain) = split(bytes)?;
+                Self::Sample(sample, bytemuck::try_cast_slice(chain).ok()?)
+            }
+            made_kind::MAPPED => split(bytes).map(|(mapped, path)| Self::Mapped(mapped, path))?,
+            made_kind::NEW_IMAGE => Self::NewImage(split(bytes)?.0),
+            made_kind::SKIPPED => Self::Skipped(split(bytes)?.0),
+            made_kind::START => Self::Start,
+            made_kind::TICK => Self::Tick(split(bytes)?.0),
+            made_kind::CENSUS_END => Self::CensusEnd(split(bytes)?.0),
+            made_kind::STOP => Self::Stop,
+            _ => return None,
+        })
+    }
+}
