@@ -15,6 +15,7 @@ pub mod kind {
     pub const RESYNC: u8 = 9;
     pub const CALLS_LOST: u8 = 10;
     pub const SEEN: u8 = 11;
+    pub const COUNTS: u8 = 16;
     /// Kinds from here on are made by the recorder.
     pub const FIRST_OF_RECORDER: u8 = 128;
 }
@@ -24,7 +25,8 @@ pub mod class {
     pub const LIFECYCLE: u8 = 0;
     pub const SCHED: u8 = 1;
     pub const CALLS: u8 = 2;
-    pub const COUNT: usize = 3;
+    pub const COUNTERS: u8 = 3;
+    pub const COUNT: usize = 4;
 }
 
 /// The most bytes of arguments that are kept for one exec.
@@ -33,6 +35,8 @@ pub const MAX_ARGV: usize = 16 * 1024;
 pub const MAX_FILENAME: usize = 4096;
 /// A longer cgroup path is left for the recorder to look up.
 pub const MAX_CGROUP_PATH: usize = 1024;
+/// The most events that can be counted at once.
+pub const MAX_COUNTERS: usize = 16;
 
 /// Names a thread in records for its whole life, also when an exec changes its id.
 #[repr(transparent)]
@@ -291,6 +295,36 @@ impl Call {
     }
 }
 
+/// A stretch on a CPU has ended. The growth of each counter over it follows, as a [`Reading`].
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Counts {
+    pub ts: u64,
+    pub kind: u8,
+    /// The thread had the CPU, and was in scope, throughout. If not, the readings mean nothing.
+    pub whole: u8,
+    pub _pad: [u8; 2],
+    pub key: ThreadKey,
+    /// When the stretch began; 0 if that was not seen.
+    pub since: u64,
+}
+
+/// The kernel's `bpf_perf_event_value`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Reading {
+    pub count: u64,
+    /// In nanoseconds.
+    pub enabled: u64,
+    /// The part of `enabled` for which it had a slot in the PMU.
+    pub running: u64,
+}
+
+impl Reading {
+    /// This CPU has no such counter, or had none a moment ago.
+    pub const NONE: Self = Self { count: 0, enabled: 0, running: 0 };
+}
+
 /// How many records of a class this CPU has dropped so far.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -304,7 +338,7 @@ pub struct Loss {
     pub pool_full: u8,
     pub _pad: u32,
     pub total: u64,
-    /// When the latest was dropped.
+    /// When the latest was dropped. Where a loss begins, the earliest time that it tells of.
     pub last: u64,
 }
 
@@ -364,6 +398,7 @@ const _: () = {
     assert!(size_of::<Exit>() == 48);
     assert!(size_of::<Gone>() == 32);
     assert!(size_of::<Call>() == 32);
+    assert!(size_of::<Counts>() == 24);
     assert!(size_of::<Loss>() == 32);
     assert!(size_of::<Resync>() == 40);
     assert!(size_of::<CallsLost>() == 24);

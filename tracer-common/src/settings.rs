@@ -21,6 +21,8 @@ pub struct Settings {
     pub follow_command: u32,
     pub sched: u32,
     pub argv: u32,
+    /// How many events are counted.
+    pub counters: u32,
     pub ring_size: u32,
     /// `bpf_probe_read_kernel` is allowed. Lockdown refuses it.
     pub read_kernel: u32,

@@ -33,7 +33,7 @@ pub struct CpuState {
     /// When this CPU last took a step towards going offline or online.
     pub hotplug_at: AtomicU64,
     pub interrupt: Interrupt,
-    _pad: u64,
+    _pad: [u64; 18 - 3 * class::COUNT],
 }
 
 #[repr(C)]
@@ -57,4 +57,4 @@ pub struct Interrupt {
     pub scratch: AtomicU64,
 }
 
-const _: () = assert!(size_of::<CpuState>() == 128);
+const _: () = assert!(size_of::<CpuState>() == 192);

@@ -4,6 +4,7 @@ use tracer_common::records::{
     self, Exec, Exit, MAX_ARGV, MAX_FILENAME, Rename, Status, class, kind,
 };
 
+use crate::counters::{self, Stay};
 use crate::kernel::{
     self, Bytes, Object, Program, SharedWord, Task, at_most, field, follow, setting,
 };
@@ -43,10 +44,12 @@ pub fn execed(task: Task, binprm: Object) {
     if let Some(ids) = task.ids() {
         thread.ids.set(ids);
     }
+    let before = Stay::of(task, thread);
     if thread.is_command.get() && setting!(follow_command) != 0 {
         thread.followed.set(true);
         thread.decide_scope(task);
     }
+    counters::split(ts, task, thread, before);
     if (thread.known.get() || thread.in_scope.get())
         && describe::send(task, thread, records::Task::EXECED, ts, Program::Exec)
         && thread.in_scope.get()
@@ -136,6 +139,7 @@ pub fn renaming(task: Task, name: u64) {
     }
     if setting!(read_kernel) != 0 {
         let ts = kernel::now();
+        counters::split(ts, task, thread, Stay::of(task, thread));
         let mut rename =
             Rename { ts, kind: kind::RENAME, _pad: [0; 3], key: thread.key, comm: [0; 16] };
         kernel::read_kernel_string(&mut rename.comm, name);
@@ -150,7 +154,9 @@ pub fn renaming(task: Task, name: u64) {
 pub fn moved(task: Task, whole_process: bool) {
     let (true, Some(thread)) = (ring::recording(), Thread::of(task)) else { return };
     let ts = kernel::now();
+    let before = Stay::of(task, thread);
     thread.decide_scope(task);
+    counters::split(ts, task, thread, before);
     let threads: u32 = field!(follow!(task.0, task_signal), signal_threads);
     let alive = thread.seen_state.get() != Status::DEAD && !task.is_zombie();
     if alive && (thread.known.get() || thread.in_scope.get()) {

@@ -7,6 +7,7 @@
 
 mod calls;
 mod census;
+mod counters;
 mod describe;
 #[allow(unsafe_code)]
 mod kernel;

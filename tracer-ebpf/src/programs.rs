@@ -7,7 +7,7 @@ use aya_ebpf::programs::{BtfTracePointContext as Context, ProbeContext};
 
 use crate::kernel::{self, Arguments, Iteration, Registers, SharedWord, Task, setting};
 use crate::thread::Thread;
-use crate::{calls, census, lifecycle, switch, wake};
+use crate::{calls, census, counters, lifecycle, switch, wake};
 
 #[unsafe(link_section = "license")]
 #[unsafe(no_mangle)]
@@ -100,6 +100,14 @@ fn cpuhp_exit(ctx: Context) -> i32 {
 #[uprobe]
 fn probe(ctx: ProbeContext) -> u32 {
     calls::hit(Registers::of(&ctx));
+    0
+}
+
+/// Attached to nothing: the recorder runs it.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "raw_tp")]
+fn flush_counters(_: *mut c_void) -> u32 {
+    counters::flush();
     0
 }
 

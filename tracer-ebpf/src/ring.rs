@@ -38,15 +38,22 @@ pub fn send(class: u8, ts: u64, record: Bytes) -> bool {
 }
 
 /// Counts a record that was not written.
-#[inline(never)]
+#[inline(always)]
 pub fn lose(class: u8, ts: u64) {
+    lose_stretch(class, ts, ts);
+}
+
+/// The same for a record that tells of all the time `since` then.
+#[inline(never)]
+pub fn lose_stretch(class: u8, since: u64, ts: u64) {
     let Some(losses) = losses(kernel::this_cpu(), class) else { return };
     kernel::increment(&losses.total);
-    losses.last.write(ts);
     if losses.open.read() == 0 {
+        losses.last.write(since);
         losses.open.write(1);
         mark(losses, class, Loss::BEGINS, ts);
     }
+    losses.last.write(ts);
 }
 
 #[inline(always)]

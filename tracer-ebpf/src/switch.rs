@@ -4,7 +4,7 @@ use tracer_common::records::{Gone, Resync, Status, Switch, ThreadKey, Wake, clas
 
 use crate::kernel::{self, Bytes, Program, SharedWord, Task, field, setting, state};
 use crate::thread::Thread;
-use crate::{describe, ring};
+use crate::{counters, describe, ring};
 
 #[inline(always)]
 pub fn switched(preempted: bool, prev: Task, next: Task, prev_state: Option<u32>) {
@@ -17,11 +17,12 @@ pub fn switched(preempted: bool, prev: Task, next: Task, prev_state: Option<u32>
         state => prev_state.unwrap_or(state),
     };
     let dead = state & state::DEAD != 0;
-    if (setting!(sched) == 0 && !dead) || !ring::recording() {
+    let wanted = setting!(sched) | setting!(counters) != 0;
+    if (!wanted && !dead) || !ring::recording() {
         return;
     }
     let leaving = Thread::of(prev);
-    if setting!(sched) != 0 {
+    if wanted {
         record(prev, leaving, next, state);
     }
     if let (true, Some(thread)) = (dead, leaving) {
@@ -49,11 +50,19 @@ fn record(prev: Task, leaving: Option<&Thread>, next: Task, state: u32) {
         None => ThreadKey::OUTSIDE,
     };
     let leaving = leaving.filter(|thread| thread.in_scope.get());
-    if leaving.is_none() && arriving.is_none() {
+    let involved = leaving.is_some() || arriving.is_some();
+    if !involved && setting!(counters) == 0 {
         return;
     }
 
     let ts = kernel::now();
+    if setting!(counters) != 0 {
+        // Even with neither in scope: `prev` may have been when it came.
+        counters::switched(ts, (prev, leaving), (next, arriving));
+        if !involved || setting!(sched) == 0 {
+            return;
+        }
+    }
     let mut switch = Switch {
         ts,
         kind: kind::SWITCH,

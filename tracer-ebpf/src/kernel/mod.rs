@@ -4,6 +4,7 @@
 //! kernel's types before a program may run, and a load through a stale pointer yields 0.
 
 mod context;
+mod counters;
 mod maps;
 mod task;
 
@@ -11,6 +12,7 @@ use core::sync::atomic::AtomicU64;
 
 use aya_ebpf::helpers::generated as helpers;
 pub use context::*;
+pub use counters::*;
 pub use maps::*;
 pub use task::*;
 use tracer_common::settings::Settings;

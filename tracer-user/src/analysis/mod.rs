@@ -6,6 +6,7 @@
 mod calls;
 mod check;
 mod clock;
+mod counters;
 mod distribution;
 #[cfg(test)]
 pub mod fixtures;
@@ -24,6 +25,7 @@ pub use calls::{CallStats, calls};
 pub use check::check_rows;
 pub use check::{Rule, check};
 pub use clock::WallClock;
+pub use counters::{Counted, Totals};
 pub use functions::{FunctionCost, Nameless, functions};
 pub use loss::{Loss, losses};
 pub use selection::Selection;

@@ -46,7 +46,7 @@ impl Capture {
             self.tap.maintain()?;
             // Ticks do not pile up while the reader is stalled.
             if clock::now() >= next_tick && self.watermark >= last_tick {
-                last_tick = self.tap.tick();
+                last_tick = self.tap.tick()?;
                 next_tick = last_tick.saturating_add(self.flush_interval);
             }
             let drained = self.drain(clock::now() - clock::nanos(SLACK));

@@ -3,6 +3,7 @@
 mod check;
 mod debug;
 mod doctor;
+mod list;
 mod output;
 mod query;
 mod record;
@@ -35,6 +36,8 @@ enum Command {
     Check(check::Args),
     /// Run SQL over a trace with DuckDB
     Query(query::Args),
+    /// Say what can be traced
+    List(list::Args),
     /// Say what this host allows, and how to mend what it does not
     Doctor(doctor::Args),
 }
@@ -45,6 +48,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         Ok(cli) => match cli.command {
             Command::Record(args) => record::run(args),
             Command::Doctor(args) => doctor::run(&args),
+            Command::List(args) => list::run(&args),
             Command::Report(args) => report::run(&args),
             Command::Check(args) => check::run(&args),
             Command::Query(args) => query::run(&args),

@@ -70,6 +70,7 @@ pub fn why_empty(selection: &Selection, class: Class) -> String {
     let Selection { window, filter, tasks, .. } = selection;
     if selection.lacks(class) {
         return match class {
+            Class::Counters => "nothing was counted; record with --counters LIST".into(),
             Class::Calls => "no calls were recorded; record with --probe BINARY:FUNCTION".into(),
             _ => format!("the class {} was not recorded; add it to --classes", class.as_str()),
         };

@@ -22,7 +22,7 @@ fn read(set: &str) -> Result<Vec<u32>> {
     parse(&text).with_context(|| format!("{path} holds {text:?}, which is not a list of CPUs"))
 }
 
-fn parse(list: &str) -> Option<Vec<u32>> {
+pub(super) fn parse(list: &str) -> Option<Vec<u32>> {
     let mut cpus = Vec::new();
     for range in list.trim().split(',') {
         let (first, last) = range.split_once('-').unwrap_or((range, range));

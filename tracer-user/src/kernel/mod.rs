@@ -17,7 +17,7 @@ mod request;
 mod tap;
 
 pub use features::{Features, Need};
-pub use perf::{Event, Rate, Sampling, cycles_per_nano};
+pub use perf::{Event, EventList, Listed, Rate, Sampling, catalog, cycles_per_nano};
 pub use privilege::{Refusal, check_core};
 pub use request::{Probe, Request, Scope};
 pub use tap::{Handle, Tap};

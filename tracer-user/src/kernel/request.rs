@@ -3,8 +3,8 @@
 use std::fs::File;
 use std::path::PathBuf;
 
-use super::Sampling;
 use super::cgroups::Cgroup;
+use super::{Event, Sampling};
 
 #[derive(Default)]
 pub struct Scope {
@@ -28,6 +28,7 @@ pub struct Request {
     pub sched: bool,
     pub argv: bool,
     pub sampling: Option<Sampling>,
+    pub counters: Vec<Event>,
     pub probes: Vec<Probe>,
     /// For each CPU; rounded up to what the kernel takes.
     pub ring_size: Option<u64>,

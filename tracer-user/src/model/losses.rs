@@ -13,6 +13,7 @@ pub fn class_of(class: u8) -> Option<Class> {
         class::LIFECYCLE => Class::Lifecycle,
         class::SCHED => Class::Sched,
         class::CALLS => Class::Calls,
+        class::COUNTERS => Class::Counters,
         made_class::WAKEUPS => Class::Wakeups,
         made_class::SAMPLES => Class::Samples,
         made_class::MAPPINGS => Class::Mappings,
@@ -77,7 +78,11 @@ impl Losses {
         ring.total += new;
         if ring.open.is_none() && (new > 0 || loss.phase == Loss::BEGINS) {
             // A CPU that has no ring yet cannot mark where its loss begins.
-            let ts = if loss.phase == Loss::BEGINS { now } else { self.flushed_at.min(last) };
+            let ts = match loss.phase {
+                Loss::BEGINS if class == Class::Counters => last,
+                Loss::BEGINS => now,
+                _ => self.flushed_at.min(last),
+            };
             let reason =
                 if loss.pool_full != 0 { GapReason::PoolFull } else { GapReason::RingFull };
             ring.open =

@@ -3,6 +3,7 @@
 mod activity;
 mod call_stack;
 mod calls;
+mod counters;
 mod exits;
 mod host;
 mod images;
@@ -17,6 +18,7 @@ mod stacks;
 mod switches;
 #[cfg(test)]
 mod tests;
+mod throttling;
 
 pub use host::{Host, Image};
 pub use samples::{SampledEvent, Worth};
@@ -35,6 +37,8 @@ pub struct Config {
     pub max_threads: usize,
     /// By their index in sample records.
     pub events: Vec<SampledEvent>,
+    /// The counted events, in the order of their readings.
+    pub counters: Vec<Name>,
     /// The name and the module of each probed function, by its index in call records.
     pub functions: Vec<(Name, Name)>,
 }
@@ -68,6 +72,8 @@ pub struct Model {
     cpus: activity::Cpus,
     losses: losses::Losses,
     sampler: samples::Sampler,
+    counted_until: counters::CountedUntil,
+    throttling: throttling::Throttling,
     call_ids: call_stack::CallIds,
     rows: Rows,
 }
@@ -84,6 +90,8 @@ impl Model {
             cpus: Default::default(),
             losses: Default::default(),
             sampler: Default::default(),
+            counted_until: Default::default(),
+            throttling: Default::default(),
             call_ids: Default::default(),
             rows: Rows::default(),
         }
@@ -121,6 +129,8 @@ impl Model {
             Record::Sample(sample, chain) => self.sample(cpu, sample, chain),
             Record::Mapped(mapped, path) => self.mapped(mapped, path),
             Record::NewImage(image) => self.new_image(image),
+            Record::Counts(counts, growth) => self.counts(cpu, counts, growth),
+            Record::Throttle(throttle) => self.throttle(cpu, throttle),
             Record::Loss(loss) => self.loss(cpu, loss),
             Record::Skipped(skipped) => self.skipped(skipped),
             Record::Resync(resync) => self.resync(resync),
@@ -152,6 +162,7 @@ impl Model {
         let &Tick { ts, realtime, boottime, .. } = tick;
         self.rows.clocks.push(Clock { ts: ts as Nanos, realtime, boottime });
         self.losses.flush(self.now, &mut self.rows);
+        self.flush_throttles();
         self.flush_exits();
         if self.phase == Phase::Stopped {
             for key in self.registry.keys_in_scope() {

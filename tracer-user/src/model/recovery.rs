@@ -29,12 +29,14 @@ impl Model {
             class,
             reason: match skipped.why {
                 Skipped::RING_FULL => GapReason::RingFull,
-                Skipped::THROTTLED => GapReason::RateLimited,
                 _ => GapReason::KernelSkipped,
             },
             lost: (skipped.lost != 0).then_some(skipped.lost as i64),
         };
         self.losses.add(gap, &mut self.rows);
+        if class == Class::Samples {
+            self.forget_throttles(skipped.cpu);
+        }
         if class == Class::Mappings {
             self.registry.processes.values_mut().for_each(|process| process.image.doubt());
         }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use crate::kernel::{Probe, Request, Sampling, Scope, cgroups, proc};
+use crate::kernel::{Event, Probe, Request, Sampling, Scope, cgroups, proc};
 use crate::probes::{self, Exit, Site, Spec};
 use crate::records::Call;
 use crate::schema::{Class, Name};
@@ -26,6 +26,7 @@ pub struct Options {
     pub duration: Option<Duration>,
     pub sched: bool,
     pub sampling: Option<Sampling>,
+    pub counters: Vec<Event>,
     pub probes: Vec<Spec>,
     pub argv: bool,
     pub buffer_size: Option<u64>,
@@ -69,6 +70,7 @@ impl Options {
             sched: self.sched,
             argv: self.argv,
             sampling: self.sampling.clone(),
+            counters: self.counters.clone(),
             probes: probed,
             ring_size: self.buffer_size,
             debug: self.debug,
@@ -84,6 +86,7 @@ impl Options {
             (Class::Lifecycle, true),
             (Class::Sched, self.sched),
             (Class::Samples, sampling.is_some()),
+            (Class::Counters, !self.counters.is_empty()),
             (Class::Calls, !self.probes.is_empty()),
         ];
         let classes = classes.iter().filter(|(_, on)| *on).map(|(class, _)| class.as_str());
@@ -105,6 +108,7 @@ impl Options {
             "events": events.map(ToString::to_string).collect::<Vec<_>>(),
             "frequency": frequency,
             "period": period,
+            "counters": self.counters.iter().map(ToString::to_string).collect::<Vec<_>>(),
             "probes": self.probes.iter().map(ToString::to_string).collect::<Vec<_>>(),
             "argv": self.argv,
             "buffer_size": ring_size,

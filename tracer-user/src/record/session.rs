@@ -147,6 +147,7 @@ fn new_model(
         events: events
             .map(|event| SampledEvent { name: event.to_string().into(), worth: worth(event) })
             .collect(),
+        counters: options.counters.iter().map(|event| event.to_string().into()).collect(),
         functions,
     };
     Model::new(config, Box::new(System(symbols)))

@@ -14,6 +14,7 @@ pub mod made_kind {
     pub const TICK: u8 = FIRST + 5;
     pub const CENSUS_END: u8 = FIRST + 6;
     pub const STOP: u8 = FIRST + 7;
+    pub const THROTTLE: u8 = FIRST + 16;
 }
 
 /// Classes of record that only the recorder counts, numbered after those of the eBPF programs.
@@ -83,13 +84,30 @@ pub struct Skipped {
 impl Skipped {
     pub const RING_FULL: u8 = 0;
     pub const BY_KERNEL: u8 = 1;
-    pub const THROTTLED: u8 = 2;
 
     pub const ALL_CPUS: u32 = u32::MAX;
 
     pub fn new(class: u8, why: u8, cpu: u32, time: std::ops::Range<u64>, lost: u64) -> Self {
         let (since, ts) = (time.start, time.end);
         Self { ts, kind: made_kind::SKIPPED, class, why, _pad: 0, cpu, since, lost }
+    }
+}
+
+/// The kernel has stopped a sampled event on this CPU for its rate, or restarted it.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Throttle {
+    pub ts: u64,
+    pub kind: u8,
+    pub stopped: u8,
+    pub _pad: [u8; 6],
+    /// The kernel's id of it.
+    pub event: u64,
+}
+
+impl Throttle {
+    pub fn new(ts: u64, event: u64, stopped: bool) -> Self {
+        Self { ts, kind: made_kind::THROTTLE, stopped: stopped.into(), _pad: [0; 6], event }
     }
 }
 

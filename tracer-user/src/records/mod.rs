@@ -42,6 +42,8 @@ pub enum Record<'a> {
     Exit(&'a Exit),
     Gone(&'a Gone),
     Call(&'a Call),
+    /// With the growth of each counter.
+    Counts(&'a Counts, &'a [Reading]),
     Loss(&'a Loss),
     Resync(&'a Resync),
     CallsLost(&'a CallsLost),
@@ -52,6 +54,7 @@ pub enum Record<'a> {
     Mapped(&'a Mapped, &'a [u8]),
     NewImage(&'a NewImage),
     Skipped(&'a Skipped),
+    Throttle(&'a Throttle),
     Start,
     Tick(&'a Tick),
     CensusEnd(&'a CensusEnd),
@@ -78,6 +81,10 @@ impl<'a> Record<'a> {
             kind::EXIT => Self::Exit(split(bytes)?.0),
             kind::GONE => Self::Gone(split(bytes)?.0),
             kind::CALL => Self::Call(split(bytes)?.0),
+            kind::COUNTS => {
+                let (counts, growth) = split(bytes)?;
+                Self::Counts(counts, bytemuck::try_cast_slice(growth).ok()?)
+            }
             kind::LOSS => Self::Loss(split(bytes)?.0),
             kind::RESYNC => Self::Resync(split(bytes)?.0),
             kind::CALLS_LOST => Self::CallsLost(split(bytes)?.0),
@@ -89,6 +96,7 @@ impl<'a> Record<'a> {
             made_kind::MAPPED => split(bytes).map(|(mapped, path)| Self::Mapped(mapped, path))?,
             made_kind::NEW_IMAGE => Self::NewImage(split(bytes)?.0),
             made_kind::SKIPPED => Self::Skipped(split(bytes)?.0),
+            made_kind::THROTTLE => Self::Throttle(split(bytes)?.0),
             made_kind::START => Self::Start,
             made_kind::TICK => Self::Tick(split(bytes)?.0),
             made_kind::CENSUS_END => Self::CensusEnd(split(bytes)?.0),

@@ -1,4 +1,4 @@
--- Each process under its last name, with its last exec and its exit where the trace has them.
+-- Each process under its last name, with its last exec and its exit where the trace has them. `counters` maps each counted event to its total.
 CREATE OR REPLACE VIEW processes AS
 WITH named AS (
     SELECT trace_id, process_id, parent_process_id, pid, ns_pid, comm, exe, uid,
@@ -15,8 +15,17 @@ WITH named AS (
 ), ended AS (
     SELECT trace_id, process_id, ts AS exit_ts, code, signal, process_cpu_dur, max_rss
     FROM exits WHERE process_exit
+), totals AS (
+    SELECT trace_id, process_id, event,
+        round(sum(value * running_ratio) * (sum(greatest(dur, 1))
+            / sum(greatest(dur, 1) * running_ratio) FILTER (value IS NOT NULL)))::BIGINT AS total
+    FROM counters GROUP BY ALL
+), counted AS (
+    SELECT trace_id, process_id, map(list(event ORDER BY event), list(total ORDER BY event)) AS counters
+    FROM totals GROUP BY ALL
 )
-FROM named LEFT JOIN started USING (trace_id, process_id) LEFT JOIN ended USING (trace_id, process_id);
+FROM named LEFT JOIN started USING (trace_id, process_id) LEFT JOIN ended USING (trace_id, process_id)
+LEFT JOIN counted USING (trace_id, process_id);
 
 -- Who used the CPU.
 CREATE OR REPLACE VIEW cpu_by_process AS

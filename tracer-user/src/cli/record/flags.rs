@@ -8,7 +8,7 @@ use clap::builder::RangedU64ValueParser;
 use clap::{ArgGroup, ValueEnum};
 
 use crate::cli::{output, units};
-use crate::kernel::{Event, Rate, Sampling};
+use crate::kernel::{Event, EventList, Rate, Sampling};
 use crate::probes::Spec;
 use crate::record::Options;
 
@@ -58,8 +58,8 @@ pub struct Args {
     classes: Option<Vec<Class>>,
 
     /// Sample this event, as perf spells it; repeatable [default: cycles, or cpu-clock with no PMU]
-    #[arg(short, long, value_delimiter = ',', help_heading = WHAT)]
-    event: Vec<Event>,
+    #[arg(short, long, help_heading = WHAT)]
+    event: Vec<EventList>,
 
     /// Samples a second [default: 99]
     #[arg(short = 'F', long, value_name = "HZ", value_parser = positive(), help_heading = WHAT)]
@@ -73,6 +73,10 @@ pub struct Args {
     /// Accepted as in perf; stacks are always recorded
     #[arg(short = 'g', help_heading = WHAT)]
     call_graph: bool,
+
+    /// Count these events for each thread, at every context switch; see `tracer list events`
+    #[arg(long, value_name = "LIST", help_heading = WHAT)]
+    counters: Vec<EventList>,
 
     /// Time each call of a function; repeatable
     #[arg(long, value_name = "BINARY:FUNCTION", help_heading = WHAT)]
@@ -116,6 +120,7 @@ pub struct Args {
 enum Class {
     Sched,
     Samples,
+    Counters,
     Calls,
     Lifecycle,
 }
@@ -130,8 +135,18 @@ impl Args {
         if !self.probe.is_empty() && !on(Class::Calls) {
             output::warn("--probe does nothing, since --classes leaves out calls");
         }
+        if !self.counters.is_empty() && !on(Class::Counters) {
+            output::warn("--counters does nothing, since --classes leaves out counters");
+        }
+        if self.counters.is_empty() && self.classes.is_some() && on(Class::Counters) {
+            output::warn("nothing is counted without --counters LIST");
+        }
         let sampling = Sampling {
-            events: if self.event.is_empty() { vec![Event::cycles()] } else { self.event },
+            events: if self.event.is_empty() {
+                vec![Event::cycles()]
+            } else {
+                distinct(self.event)
+            },
             rate: self
                 .count
                 .map_or(Rate::PerSecond(self.freq.unwrap_or(DEFAULT_FREQUENCY)), Rate::Period),
@@ -150,6 +165,7 @@ impl Args {
             duration: self.duration,
             sched: on(Class::Sched),
             sampling: on(Class::Samples).then_some(sampling),
+            counters: if on(Class::Counters) { distinct(self.counters) } else { Vec::new() },
             probes: if on(Class::Calls) { self.probe } else { Vec::new() },
             argv: !self.no_argv,
             buffer_size: self.buffer_size,
@@ -158,6 +174,19 @@ impl Args {
             debug: self.debug,
         }
     }
+}
+
+/// Rows tell events apart by name, so two with one name would be added up.
+fn distinct(lists: Vec<EventList>) -> Vec<Event> {
+    let mut events = Vec::<Event>::new();
+    for event in lists.into_iter().flat_map(|list| list.0) {
+        match events.iter().find(|known| known.to_string() == event.to_string()) {
+            None => events.push(event),
+            Some(known) if *known == event => {}
+            Some(_) => output::warn(&format!("two events are named {event}; taking the first")),
+        }
+    }
+    events
 }
 
 fn positive() -> RangedU64ValueParser {

@@ -1,5 +1,6 @@
 //! `tracer report`
 
+mod counters;
 mod overview;
 mod summary;
 #[cfg(test)]
@@ -15,7 +16,7 @@ use anyhow::Result;
 use super::select::{SelectArgs, why_empty};
 use super::table::{Format, Table};
 use super::{output, units, warnings};
-use crate::analysis::{self, Grouping, Loss, Nameless, Selection, UsageByTask};
+use crate::analysis::{self, Counted, Grouping, Loss, Nameless, Selection, UsageByTask};
 use crate::schema::Class;
 
 const DEFAULT_ROWS: usize = 25;
@@ -30,6 +31,8 @@ enum By {
     Tree,
     /// Self and total time of sampled functions
     Function,
+    /// Counted events of each process, with instructions per cycle and miss rates
+    Counter,
     /// Latency of probed functions
     Call,
     /// Time off the CPU, by why the thread left it
@@ -87,13 +90,19 @@ fn report(
     let mut print = |table: Table, class, legend| print(args, selection, table, class, legend, out);
     let window = &selection.window;
     match by {
-        By::Process => {
-            let rows = UsageByTask::read(selection)?.grouped(Grouping::Process);
-            print(views::processes(&rows, window), Class::Sched, "")
+        By::Process | By::Thread => {
+            let grouping = if by == By::Process { Grouping::Process } else { Grouping::Thread };
+            let view = if by == By::Process { views::processes } else { views::threads };
+            let rows = UsageByTask::read(selection)?.grouped(grouping);
+            let counted = Counted::read(selection)?;
+            let counts = counters::ByLeader::new(&counted, grouping);
+            print(counts.add_to(view(&rows, window)), Class::Sched, counts.legend())
         }
-        By::Thread => {
-            let rows = UsageByTask::read(selection)?.grouped(Grouping::Thread);
-            print(views::threads(&rows, window), Class::Sched, "")
+        By::Counter => {
+            let counted = Counted::read(selection)?;
+            let rows = counted.grouped(Grouping::Process);
+            let legend = counters::legend(rows.iter().map(|(_, totals)| totals));
+            print(counters::processes(&rows, &counted), Class::Counters, legend)
         }
         By::Tree => print(tree::table(&analysis::tree(selection)?, window), Class::Lifecycle, ""),
         By::Function => {

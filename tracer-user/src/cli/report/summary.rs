@@ -6,10 +6,10 @@ use std::io::Write;
 use anyhow::Result;
 
 use super::overview::Overview;
-use super::views;
+use super::{counters, views};
 use crate::analysis::{
-    self, FunctionCost, Group, Grouping, Loss, Nameless, Selection, Usage, WaitGroup, WallClock,
-    Window,
+    self, Counted, FunctionCost, Group, Grouping, Loss, Nameless, Selection, Usage, WaitGroup,
+    WallClock, Window,
 };
 use crate::cli::select::why_empty;
 use crate::cli::table::{self, Cell, Format, Table};
@@ -53,17 +53,24 @@ pub fn write(
     blocked.retain(|group| group.totals.off_cpu.total() > group.totals.off_cpu.runnable());
     blocked.sort_by_key(|group| group.totals.blocked_rank());
     let mut functions = analysis::functions(selection, Nameless::ByModule)?;
-    let first_event = functions.first().map(|row| row.event.clone());
-    functions.retain(|row| row.own.samples > 0 && Some(&row.event) == first_event.as_ref());
+    functions.retain(|row| row.own.samples > 0);
+    let mut profiles = functions.chunk_by(|a, b| a.event == b.event);
+    let several = profiles.clone().count() > 1;
+    let counted = Counted::read(selection)?;
+    let counts = counted.grouped(Grouping::Command);
     let calls = analysis::calls(selection)?;
 
-    let mut sections = [
+    let mut sections = vec![
         ("cpu", cpu(&users, window)),
         ("runq", runq(&queued, window)),
         ("blocked", blocks(&blocked)),
-        ("functions", hot_functions(&functions)),
-        ("calls", views::calls(&calls, "PROBED CALLS")),
+        ("counters", counters::commands(&counts, &counted, processes_label)),
+        ("functions", hot_functions(profiles.next().unwrap_or_default(), several)),
     ];
+    if format != Format::Json {
+        sections.extend(profiles.map(|rows| ("functions", hot_functions(rows, several))));
+    }
+    sections.push(("calls", views::calls(&calls, "PROBED CALLS")));
     sections.iter_mut().for_each(|(_, table)| table.limit(limit.unwrap_or(usize::MAX)));
     let empty = sections.iter().all(|(_, table)| table.rows() == 0);
     if format == Format::Json {
@@ -109,12 +116,15 @@ fn write_screen(
         table.write_text(out, LEAD, width)?;
     }
     if !tables.is_empty() {
-        writeln!(out, "\nMore: tracer report --by process|thread|tree|function|call|reason|wait")?;
+        writeln!(
+            out,
+            "\nMore: tracer report --by process|thread|tree|function|counter|call|reason|wait"
+        )?;
     }
     Ok(())
 }
 
-fn processes_label((group, _): &(Group, Usage)) -> Cell {
+fn processes_label(group: &Group) -> Cell {
     let comm = &group.leader.comm;
     Cell::Text(match group.pid {
         Some(pid) => format!("{comm} {pid}"),
@@ -124,22 +134,26 @@ fn processes_label((group, _): &(Group, Usage)) -> Cell {
 
 fn cpu<'a>(rows: &'a [(Group<'a>, Usage)], window: &Window) -> Table<'a> {
     let wall = window.dur();
-    (views::commands(rows, window).hidden().show("WHO USED THE CPU", processes_label))
-        .show("CPU", |(_, usage)| Cell::Dur(usage.cpu))
-        .show("CPU%", move |(_, usage)| Cell::Share(usage.cpu, wall))
-        .show("THREADS", |(group, _)| Cell::Count(group.threads))
-        .show("SWITCHES", |(_, usage)| Cell::Count(usage.switches))
-        .done()
+    (views::commands(rows, window)
+        .hidden()
+        .show("WHO USED THE CPU", |(group, _)| processes_label(group)))
+    .show("CPU", |(_, usage)| Cell::Dur(usage.cpu))
+    .show("CPU%", move |(_, usage)| Cell::Share(usage.cpu, wall))
+    .show("THREADS", |(group, _)| Cell::Count(group.threads))
+    .show("SWITCHES", |(_, usage)| Cell::Count(usage.switches))
+    .done()
 }
 
 fn runq<'a>(rows: &'a [(Group<'a>, Usage)], window: &Window) -> Table<'a> {
-    (views::commands(rows, window).hidden().show("WHO WAITED FOR A CPU", processes_label))
-        .show("RUNQ", |(_, usage)| Cell::Dur(usage.off_cpu.runq))
-        .show("THROTTLED", |(_, usage)| usage.off_cpu.throttled.map(Cell::Dur))
-        .sparse()
-        .show("LONGEST", |(_, usage)| Cell::Dur(usage.max_runq))
-        .show("PREEMPTED", |(_, usage)| Cell::Count(usage.preemptions))
-        .done()
+    (views::commands(rows, window)
+        .hidden()
+        .show("WHO WAITED FOR A CPU", |(group, _)| processes_label(group)))
+    .show("RUNQ", |(_, usage)| Cell::Dur(usage.off_cpu.runq))
+    .show("THROTTLED", |(_, usage)| usage.off_cpu.throttled.map(Cell::Dur))
+    .sparse()
+    .show("LONGEST", |(_, usage)| Cell::Dur(usage.max_runq))
+    .show("PREEMPTED", |(_, usage)| Cell::Count(usage.preemptions))
+    .done()
 }
 
 fn blocks<'a>(rows: &'a [WaitGroup<'a>]) -> Table<'a> {
@@ -153,9 +167,11 @@ fn blocks<'a>(rows: &'a [WaitGroup<'a>]) -> Table<'a> {
         .done()
 }
 
-fn hot_functions(rows: &[FunctionCost]) -> Table<'_> {
+fn hot_functions(rows: &[FunctionCost], several_events: bool) -> Table<'_> {
     let title = match rows.first() {
-        Some(row) if row.all.dur.is_none() => format!("HOT FUNCTIONS, {}", inert(&row.event)),
+        Some(row) if several_events || row.all.dur.is_none() => {
+            format!("HOT FUNCTIONS, {}", inert(&row.event))
+        }
         _ => "HOT FUNCTIONS".into(),
     };
     (views::functions(rows).hidden().show(&title, |row| Cell::text(&row.function)))

@@ -13,23 +13,23 @@ Rows with delay, and busy threads woken by other threads, come first; idle waits
 
 type Usages<'a> = &'a [(Group<'a>, Usage)];
 
-pub fn processes<'a>(rows: Usages<'a>, window: &Window) -> Table<'a> {
+pub fn processes<'a>(rows: Usages<'a>, window: &Window) -> Builder<'a, (Group<'a>, Usage)> {
     let table = Table::of(rows)
         .data("process_id", |(group, _)| Cell::Int(group.leader.process_id.0))
         .both("pid", "PID", |(group, _)| group.pid.map(Cell::int))
         .both("comm", "COMM", |(group, _)| Cell::text(&group.leader.comm))
         .both("threads", "THREADS", |(group, _)| Cell::Count(group.threads));
-    usage(table, window).done()
+    usage(table, window)
 }
 
-pub fn threads<'a>(rows: Usages<'a>, window: &Window) -> Table<'a> {
+pub fn threads<'a>(rows: Usages<'a>, window: &Window) -> Builder<'a, (Group<'a>, Usage)> {
     let table = Table::of(rows)
         .data("process_id", |(group, _)| Cell::Int(group.leader.process_id.0))
         .data("thread_id", |(group, _)| Cell::Int(group.leader.thread_id.0))
         .both("pid", "PID", |(group, _)| group.leader.pid.map(Cell::int))
         .both("tid", "TID", |(group, _)| group.leader.tid.map(Cell::int))
         .both("comm", "COMM", |(group, _)| Cell::text(&group.leader.comm));
-    usage(table, window).done()
+    usage(table, window)
 }
 
 /// Processes gathered by name.

@@ -25,6 +25,8 @@ fn value(cell: Cell) -> Value {
         Cell::Count(value) | Cell::Size(value) => value.into(),
         Cell::Share(part, whole) => (part as f64 / whole as f64).into(),
         Cell::Text(value) | Cell::Figure(value) => value.into(),
+        Cell::Ratio(value) => value.into(),
+        Cell::Object(value) => value.into(),
         Cell::List(value) => value.into(),
     }
 }

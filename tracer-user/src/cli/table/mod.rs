@@ -26,8 +26,10 @@ pub enum Cell {
     Size(u64),
     /// A part and its whole.
     Share(i64, i64),
+    Ratio(f64),
     Text(String),
     List(Vec<String>),
+    Object(serde_json::Map<String, serde_json::Value>),
     /// Text that lines up with numbers.
     Figure(String),
 }

@@ -31,6 +31,8 @@ fn render(cell: &Cell) -> String {
         Cell::Size(value) => units::size(*value),
         Cell::Share(part, whole) => format!("{:.1}%", 100.0 * *part as f64 / *whole as f64),
         Cell::Text(text) | Cell::Figure(text) => inert(text).into(),
+        Cell::Ratio(value) => format!("{value:.2}"),
+        Cell::Object(value) => super::json(&value.clone().into()),
         Cell::List(words) => inert(&words.join(" ")).into(),
     }
 }

@@ -1,6 +1,7 @@
 //! The eBPF programs, their maps and their rings.
 
 mod btf;
+mod counters;
 mod layout;
 mod programs;
 mod ring;
@@ -8,6 +9,7 @@ mod settings;
 mod shared;
 mod sys;
 
+pub use counters::CounterSlots;
 pub use programs::Programs;
 pub use ring::Ring;
 pub use settings::Configuration;

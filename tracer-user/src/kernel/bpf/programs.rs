@@ -10,13 +10,13 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use aya::maps::{HashMap, Map, MapData};
 use aya::programs::uprobe::{UProbeAttachPoint, UProbeScope};
-use aya::programs::{BtfTracePoint, Iter, PerfEvent, Program, UProbe};
+use aya::programs::{BtfTracePoint, Iter, PerfEvent, Program, RawTracePoint, UProbe};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::EbpfLogger;
 use tracer_common::settings::{ScopeRoot, Settings};
 
 use super::settings::Configuration;
-use super::{Ring, Shared, sys};
+use super::{CounterSlots, Ring, Shared, sys};
 use crate::kernel::Probe;
 use crate::records::{Queue, Source};
 
@@ -98,6 +98,14 @@ impl Programs {
         let program: &mut PerfEvent = program(&mut self.ebpf, "sample_filter")?.try_into()?;
         program.load().context("the kernel refused the program for samples")?;
         Ok(program.fd()?.as_fd().try_clone_to_owned()?)
+    }
+
+    pub fn counter_slots(&mut self, cpus: u32, per_cpu: u32) -> Result<CounterSlots> {
+        let flush: &mut RawTracePoint = program(&mut self.ebpf, "flush_counters")?.try_into()?;
+        flush.load().context("the kernel refused the program for counters")?;
+        let flush = flush.fd()?.as_fd().try_clone_to_owned()?;
+        CounterSlots::new(map_fd(&self.ebpf, "COUNTERS")?, flush, cpus, per_cpu)
+            .context("cannot make the map of counters")
     }
 
     /// Loads the census, which is the last program to need the kernel's types.

@@ -63,6 +63,7 @@ impl Configuration {
             follow_command: scope.command.into(),
             sched: request.sched.into(),
             argv: request.argv.into(),
+            counters: request.counters.len() as u32,
             ring_size,
             read_kernel: supported(BpfHelper::BPF_FUNC_probe_read_kernel)?.into(),
             switch_has_state: (types.tracepoint_arguments("sched_switch") >= Some(4)).into(),

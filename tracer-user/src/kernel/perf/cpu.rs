@@ -7,9 +7,9 @@ use anyhow::{Context, Result, bail};
 use perf_event_open_sys::bindings::*;
 
 use super::ring::Ring;
-use super::sys::{self, Counter, Target};
+use super::sys::{Counter, Target};
 use super::translate::Translator;
-use super::{Event, Rate, Sampling};
+use super::{Event, Rate, Sampling, opening};
 use crate::records::made_class;
 
 const MAPPINGS_RING: usize = 256 << 10;
@@ -36,7 +36,7 @@ impl CpuEvents {
             rings.push(Self::mappings(cpu)?);
         }
         if let Some((sampling, filter)) = &plan.samples {
-            rings.push(Self::samples(sampling, filter, cpu, plan.samples_ring)?);
+            rings.extend(Self::samples(sampling, filter, cpu, plan.samples_ring)?);
         }
         Ok(Self { rings })
     }
@@ -58,26 +58,44 @@ impl CpuEvents {
         Ring::new(vec![counter], MAPPINGS_RING, translator).context("cannot map a perf ring")
     }
 
-    pub fn samples(sampling: &Sampling, filter: &OwnedFd, cpu: u32, size: usize) -> Result<Ring> {
+    /// `None` if all the events belong to other types of core.
+    pub fn samples(
+        sampling: &Sampling,
+        filter: &OwnedFd,
+        cpu: u32,
+        size: usize,
+    ) -> Result<Option<Ring>> {
         let (mut counters, mut ids) = (Vec::new(), Vec::new());
         for event in &sampling.events {
-            let counter = open(sampling_attributes(event, sampling.rate)?, cpu, size)
-                .with_context(|| format!("cannot sample {event} on CPU {cpu}"))?;
+            let how = sampling_attributes(event, sampling.rate)?;
+            let counter =
+                opening::on_cpu(event, cpu, how, |attributes| open(attributes, cpu, size))
+                    .map_err(|error| opening::explain("sample", event, cpu, error))?;
+            let Some(counter) = counter else {
+                // No event has this id.
+                ids.push(0);
+                continue;
+            };
             counter.filter_with(filter.as_fd()).context("cannot filter samples")?;
             ids.push(counter.id()?);
             counters.push(counter);
+        }
+        if counters.is_empty() {
+            return Ok(None);
         }
         let period = match sampling.rate {
             Rate::Period(period) => Some(period),
             Rate::PerSecond(_) => None,
         };
         let translator = Translator::new(cpu, made_class::SAMPLES, ids, period);
-        Ring::new(counters, size, translator).context("cannot map a perf ring; lower --buffer-size")
+        Ring::new(counters, size, translator)
+            .map(Some)
+            .context("cannot map a perf ring; lower --buffer-size")
     }
 }
 
 fn sampling_attributes(event: &Event, rate: Rate) -> Result<perf_event_attr> {
-    let mut attributes = sys::attributes(event);
+    let mut attributes = perf_event_attr::default();
     attributes.sample_type = PERF_SAMPLE_CALLCHAIN.into();
     match rate {
         Rate::PerSecond(rate) => {

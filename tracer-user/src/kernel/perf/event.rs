@@ -1,51 +1,32 @@
-//! Events, spelled as perf spells them.
+//! Events, and what each is to the PMU of a given CPU.
 
 use std::fmt;
-use std::str::FromStr;
 
 use perf_event_open_sys::bindings::*;
 
-const HARDWARE: u32 = PERF_TYPE_HARDWARE;
-const SOFTWARE: u32 = PERF_TYPE_SOFTWARE;
-
-/// An event's names, the usual one first, with its type and its number.
-const GENERIC: &[(&[&str], u32, u32)] = &[
-    (&["cycles", "cpu-cycles"], HARDWARE, PERF_COUNT_HW_CPU_CYCLES),
-    (&["instructions"], HARDWARE, PERF_COUNT_HW_INSTRUCTIONS),
-    (&["cache-references"], HARDWARE, PERF_COUNT_HW_CACHE_REFERENCES),
-    (&["cache-misses"], HARDWARE, PERF_COUNT_HW_CACHE_MISSES),
-    (&["branches", "branch-instructions"], HARDWARE, PERF_COUNT_HW_BRANCH_INSTRUCTIONS),
-    (&["branch-misses"], HARDWARE, PERF_COUNT_HW_BRANCH_MISSES),
-    (&["bus-cycles"], HARDWARE, PERF_COUNT_HW_BUS_CYCLES),
-    (&["ref-cycles"], HARDWARE, PERF_COUNT_HW_REF_CPU_CYCLES),
-    (
-        &["stalled-cycles-frontend", "idle-cycles-frontend"],
-        HARDWARE,
-        PERF_COUNT_HW_STALLED_CYCLES_FRONTEND,
-    ),
-    (
-        &["stalled-cycles-backend", "idle-cycles-backend"],
-        HARDWARE,
-        PERF_COUNT_HW_STALLED_CYCLES_BACKEND,
-    ),
-    (&["cpu-clock"], SOFTWARE, PERF_COUNT_SW_CPU_CLOCK),
-    (&["task-clock"], SOFTWARE, PERF_COUNT_SW_TASK_CLOCK),
-    (&["page-faults", "faults"], SOFTWARE, PERF_COUNT_SW_PAGE_FAULTS),
-    (&["minor-faults"], SOFTWARE, PERF_COUNT_SW_PAGE_FAULTS_MIN),
-    (&["major-faults"], SOFTWARE, PERF_COUNT_SW_PAGE_FAULTS_MAJ),
-    (&["context-switches", "cs"], SOFTWARE, PERF_COUNT_SW_CONTEXT_SWITCHES),
-    (&["cpu-migrations", "migrations"], SOFTWARE, PERF_COUNT_SW_CPU_MIGRATIONS),
-    (&["alignment-faults"], SOFTWARE, PERF_COUNT_SW_ALIGNMENT_FAULTS),
-    (&["emulation-faults"], SOFTWARE, PERF_COUNT_SW_EMULATION_FAULTS),
-];
+use super::pmu::{Config, Pmu};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Event {
-    name: String,
-    pub(super) kind: u32,
-    pub(super) config: u64,
+    pub(super) name: String,
+    pub(super) meaning: Meaning,
     pub(super) user: bool,
     pub(super) kernel: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Meaning {
+    /// A type of the kernel's own, which holds on every CPU.
+    Generic(Encoding),
+    /// It exists only on the CPUs that one of these covers.
+    Named(Vec<(Pmu, Encoding)>),
+}
+
+/// What `perf_event_open` is told.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Encoding {
+    pub kind: u32,
+    pub config: Config,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,77 +43,82 @@ pub struct Sampling {
     pub required: bool,
 }
 
+impl Encoding {
+    pub fn new(kind: u32, config: u64) -> Self {
+        Self { kind, config: [config, 0, 0] }
+    }
+
+    /// A generic event, addressed to one of several core PMUs as `perf_init_event` expects.
+    pub fn addressed_to(self, pmu: &Pmu) -> Self {
+        match self.kind {
+            PERF_TYPE_RAW => Self { kind: pmu.kind, ..self },
+            kind => Self::new(kind, self.config[0] | u64::from(pmu.kind) << PERF_PMU_TYPE_SHIFT),
+        }
+    }
+}
+
 impl Event {
+    pub(super) fn new(name: &str, meaning: Meaning) -> Self {
+        Self { name: name.into(), meaning, user: true, kernel: true }
+    }
+
     fn generic(name: &str, kind: u32, config: u32) -> Self {
-        Self { name: name.into(), kind, config: config.into(), user: true, kernel: true }
+        Self::new(name, Meaning::Generic(Encoding::new(kind, config.into())))
     }
 
     pub fn cycles() -> Self {
-        Self::generic("cycles", HARDWARE, PERF_COUNT_HW_CPU_CYCLES)
+        Self::generic("cycles", PERF_TYPE_HARDWARE, PERF_COUNT_HW_CPU_CYCLES)
     }
 
     /// What stands in for cycles without a PMU.
     pub(in crate::kernel) fn as_clock(&self) -> Self {
-        let clock = Self::generic("cpu-clock", SOFTWARE, PERF_COUNT_SW_CPU_CLOCK);
+        let clock = Self::generic("cpu-clock", PERF_TYPE_SOFTWARE, PERF_COUNT_SW_CPU_CLOCK);
         Self { user: self.user, kernel: self.kernel, ..clock }
     }
 
     pub fn is_cycles(&self) -> bool {
-        (self.kind, self.config) == (HARDWARE, PERF_COUNT_HW_CPU_CYCLES.into())
+        self.meaning == Self::cycles().meaning
     }
 
     /// Whether it counts nanoseconds.
     pub fn is_clock(&self) -> bool {
-        self.kind == SOFTWARE && self.config <= PERF_COUNT_SW_TASK_CLOCK.into()
+        matches!(self.meaning, Meaning::Generic(Encoding { kind: PERF_TYPE_SOFTWARE, config })
+            if config[0] <= PERF_COUNT_SW_TASK_CLOCK.into())
     }
 
     pub(in crate::kernel) fn needs_pmu(&self) -> bool {
-        self.kind != SOFTWARE
-    }
-}
-
-impl FromStr for Event {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let (name, modifiers) = text.split_once(':').unwrap_or((text, ""));
-        let Some((names, kind, config)) = GENERIC.iter().find(|(names, ..)| names.contains(&name))
-        else {
-            let mut known: Vec<_> = GENERIC.iter().map(|(names, ..)| names[0]).collect();
-            known.sort_by_key(|known| strsim::levenshtein(known, name));
-            return Err(format!(
-                "unknown event {text:?}; the nearest are {}",
-                known[..3].join(", ")
-            ));
-        };
-        if let Some(other) = modifiers.chars().find(|modifier| !"uk".contains(*modifier)) {
-            return Err(format!("unknown modifier {other:?} in {text:?}; use :u or :k"));
+        match &self.meaning {
+            Meaning::Generic(encoding) => encoding.kind != PERF_TYPE_SOFTWARE,
+            Meaning::Named(choices) => choices.iter().any(|(pmu, _)| pmu.core),
         }
-        let has = |modifier| modifiers.is_empty() || modifiers.contains(modifier);
-        Ok(Self { user: has('u'), kernel: has('k'), ..Self::generic(names[0], *kind, *config) })
+    }
+
+    /// The ways to open it on a CPU, or on any, best first. None if that type of core lacks it.
+    pub(super) fn encodings(&self, pmus: &[Pmu], cpu: Option<u32>) -> Vec<Encoding> {
+        let covers = |pmu: &Pmu| cpu.is_none_or(|cpu| pmu.covers(cpu));
+        match &self.meaning {
+            Meaning::Named(choices) => {
+                choices.iter().filter(|(pmu, _)| covers(pmu)).map(|(_, way)| *way).collect()
+            }
+            Meaning::Generic(plain) => {
+                let cores = pmus.iter().filter(|pmu| pmu.core);
+                let hybrid = self.needs_pmu() && cores.clone().count() > 1;
+                let own = cores.filter(|pmu| hybrid && covers(pmu));
+                // arm64 takes no address before Linux 6.6, but offers the event to each PMU in turn.
+                own.map(|pmu| plain.addressed_to(pmu)).chain([*plain]).collect()
+            }
+        }
     }
 }
 
 impl fmt::Display for Event {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let modifier = match (self.user, self.kernel) {
-            (true, false) => ":u",
-            (false, true) => ":k",
-            _ => "",
+            (true, false) => "u",
+            (false, true) => "k",
+            _ => return f.write_str(&self.name),
         };
-        write!(f, "{}{modifier}", self.name)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn names_are_normalised_and_mistakes_corrected() {
-        assert_eq!("faults:u".parse::<Event>().unwrap().to_string(), "page-faults:u");
-        assert_eq!("cpu-cycles:uk".parse::<Event>().unwrap(), Event::cycles());
-        assert!("cyles".parse::<Event>().unwrap_err().contains("nearest are cycles"));
-        assert!("cycles:x".parse::<Event>().unwrap_err().contains("modifier 'x'"));
+        let colon = if self.name.ends_with('/') { "" } else { ":" };
+        write!(f, "{}{colon}{modifier}", self.name)
     }
 }

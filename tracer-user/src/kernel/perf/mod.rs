@@ -1,11 +1,21 @@
-//! Perf events: samples, and the mappings that their addresses belong to.
+//! Perf events: counters, samples, and the mappings that their addresses belong to.
 
+mod catalog;
 mod cpu;
 mod event;
+mod generic;
+mod opening;
+mod pmu;
 mod ring;
+mod spelling;
 mod sys;
+#[cfg(test)]
+mod tests;
 mod translate;
 
+pub use catalog::{Listed, catalog};
 pub use cpu::{CpuEvents, Plan};
 pub use event::{Event, Rate, Sampling};
+pub use opening::counter;
+pub use spelling::EventList;
 pub use sys::{cycles_per_nano, hardware_counters, probes};

@@ -8,7 +8,8 @@ use anyhow::{Context, Result};
 use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, perf_event_attr};
 use perf_event_open_sys::{ioctls, perf_event_open};
 
-use super::Event;
+use super::event::Encoding;
+use super::{Event, pmu};
 use crate::kernel::clock;
 
 pub struct Counter(pub File);
@@ -18,13 +19,21 @@ pub enum Target {
     ThisThread,
 }
 
-pub fn attributes(event: &Event) -> perf_event_attr {
+/// `how`, with what says which event it is.
+pub(super) fn attributes(
+    event: &Event,
+    encoding: Encoding,
+    how: perf_event_attr,
+) -> perf_event_attr {
+    let Encoding { kind, config } = encoding;
     let mut attributes = perf_event_attr {
         size: size_of::<perf_event_attr>() as u32,
-        type_: event.kind,
-        config: event.config,
-        ..Default::default()
+        type_: kind,
+        config: config[0],
+        ..how
     };
+    attributes.__bindgen_anon_3.config1 = config[1];
+    attributes.__bindgen_anon_4.config2 = config[2];
     attributes.set_exclude_user((!event.user).into());
     attributes.set_exclude_kernel((!event.kernel).into());
     attributes
@@ -80,12 +89,18 @@ impl Counter {
     }
 }
 
+/// This thread's cycles, on each type of core.
+fn cycle_counters(period: u64) -> impl Iterator<Item = io::Result<Counter>> {
+    Event::cycles().encodings(pmu::of_this_machine(), None).into_iter().map(move |encoding| {
+        let mut attributes = attributes(&Event::cycles(), encoding, Default::default());
+        attributes.__bindgen_anon_1.sample_period = period;
+        Counter::open(&mut attributes, Target::ThisThread)
+    })
+}
+
 /// Whether cycles can be sampled.
 pub fn hardware_counters() -> Result<()> {
-    let mut attributes = attributes(&Event::cycles());
-    attributes.__bindgen_anon_1.sample_period = 1 << 30;
-    attributes.set_disabled(1);
-    match Counter::open(&mut attributes, Target::ThisThread) {
+    match cycle_counters(1 << 30).reduce(Result::or).transpose() {
         Err(error) if error.kind() != io::ErrorKind::PermissionDenied => {
             anyhow::bail!("this machine has no PMU that can sample")
         }
@@ -95,10 +110,12 @@ pub fn hardware_counters() -> Result<()> {
 
 /// The speed of this CPU just now, as a first guess at what a cycle is worth.
 pub fn cycles_per_nano() -> Option<f64> {
-    let counter = Counter::open(&mut attributes(&Event::cycles()), Target::ThisThread).ok()?;
-    let (start, before) = (clock::thread_cpu(), counter.read().ok()?[0]);
+    let counters: Vec<_> = cycle_counters(0).flatten().collect();
+    // Only the PMU of this CPU counts.
+    let read = || counters.iter().filter_map(|counter| Some(counter.read().ok()?[0])).max();
+    let (start, before) = (clock::thread_cpu(), read()?);
     while clock::thread_cpu() - start < 1_000_000 {}
-    let cycles = counter.read().ok()?[0].checked_sub(before).filter(|&cycles| cycles > 0)?;
+    let cycles = read()?.checked_sub(before).filter(|&cycles| cycles > 0)?;
     Some(cycles as f64 / (clock::thread_cpu() - start) as f64)
 }
 

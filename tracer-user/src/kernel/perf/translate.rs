@@ -4,7 +4,7 @@ use bytemuck::{bytes_of, cast_slice};
 use perf_event_open_sys::bindings::*;
 
 use crate::kernel::clock;
-use crate::records::{Mapped, NewImage, RecordBuffer, Sample, Skipped, made_kind};
+use crate::records::{Mapped, NewImage, RecordBuffer, Sample, Skipped, Throttle, made_kind};
 use crate::text::until_nul;
 
 /// What `sample_id_all` appends to every record but a sample: the thread, the time and the event.
@@ -20,23 +20,13 @@ pub struct Translator {
     fixed_period: Option<u64>,
     latest: u64,
     reported_lost: u64,
-    throttled_since: Option<u64>,
     chain: Vec<u64>,
 }
 
 impl Translator {
     pub fn new(cpu: u32, class: u8, ids: Vec<u64>, fixed_period: Option<u64>) -> Self {
         let (latest, chain) = (clock::now(), Vec::new());
-        Self {
-            cpu,
-            class,
-            ids,
-            fixed_period,
-            latest,
-            reported_lost: 0,
-            throttled_since: None,
-            chain,
-        }
+        Self { cpu, class, ids, fixed_period, latest, reported_lost: 0, chain }
     }
 
     pub fn translate(&mut self, ts: u64, record: &[u64], out: &mut RecordBuffer) {
@@ -56,11 +46,8 @@ impl Translator {
                 self.reported_lost += lost;
                 out.push(bytes_of(&self.skipped(Skipped::RING_FULL, self.latest, ts, *lost)), &[]);
             }
-            (PERF_RECORD_THROTTLE, _) => self.throttled_since = self.throttled_since.or(Some(ts)),
-            (PERF_RECORD_UNTHROTTLE, _) => {
-                if let Some(since) = self.throttled_since.take() {
-                    out.push(bytes_of(&self.skipped(Skipped::THROTTLED, since, ts, 0)), &[]);
-                }
+            (kind @ (PERF_RECORD_THROTTLE | PERF_RECORD_UNTHROTTLE), [_time, id, ..]) => {
+                out.push(bytes_of(&Throttle::new(ts, *id, kind == PERF_RECORD_THROTTLE)), &[]);
             }
             _ => {}
         }

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::Tap;
 use crate::kernel::perf::CpuEvents;
 use crate::kernel::{bpf, clock, cpus};
-use crate::records::{Skipped, Source, made_class};
+use crate::records::{Skipped, Source, class, made_class};
 
 impl Tap {
     pub(super) fn follow_hotplug(&mut self) -> Result<()> {
@@ -28,6 +28,7 @@ impl Tap {
             events.rings.iter().for_each(|ring| ring.disable());
             self.retired.push(events);
         }
+        self.counting.iter().try_for_each(|counting| counting.close(cpu))?;
         if !cpus::online()?.contains(&cpu) {
             return Ok(true);
         }
@@ -39,10 +40,14 @@ impl Tap {
         }
         // It fails for a moment while the CPU is on its way up or down.
         let Ok(events) = CpuEvents::open(&self.plan, cpu) else { return Ok(false) };
+        if self.counting.as_ref().is_some_and(|counting| counting.open(cpu).is_err()) {
+            return Ok(false);
+        }
         self.add_events(cpu, events)?;
         let classes = [
             (made_class::MAPPINGS, self.plan.mappings),
             (made_class::SAMPLES, self.plan.samples.is_some()),
+            (class::COUNTERS, self.counting.is_some()),
         ];
         for (class, _) in classes.into_iter().filter(|(_, recorded)| *recorded) {
             self.own.push(&Skipped::new(class, Skipped::BY_KERNEL, cpu, since..clock::now(), 0));

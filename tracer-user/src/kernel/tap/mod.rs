@@ -1,5 +1,6 @@
 //! Everything that is attached to the kernel for one recording, as a set of sources of records.
 
+mod counting;
 mod hotplug;
 mod setup;
 
@@ -35,6 +36,7 @@ pub struct Tap {
     rings: Vec<bpf::Ring>,
     plan: perf::Plan,
     events: BTreeMap<u32, CpuEvents>,
+    counting: Option<counting::Counting>,
     /// Of CPUs that went offline, until they are drained.
     retired: Vec<CpuEvents>,
     /// By CPU number: the latest hotplug step that was dealt with.
@@ -102,7 +104,10 @@ impl Tap {
             }
         }
         self.programs.census(Some(&mut self.own))?;
+        // Once so that every running thread has a stretch, and again so that it begins in the trace.
+        self.flush_counters()?;
         self.last_tick = clock::now();
+        self.flush_counters()?;
         self.own.push(&Boundary::new(made_kind::START, self.last_tick));
         Ok(self.last_tick)
     }
@@ -162,26 +167,33 @@ impl Tap {
     }
 
     /// Asks for everything up to now to be published, and returns that time.
-    pub fn tick(&mut self) -> u64 {
+    pub fn tick(&mut self) -> Result<u64> {
+        self.flush_counters()?;
         self.report_misses();
         self.report_open_losses();
         let tick = clock::tick();
         self.own.push(&tick);
         self.last_tick = tick.ts;
-        tick.ts
+        Ok(tick.ts)
+    }
+
+    fn flush_counters(&self) -> Result<()> {
+        let Some(counting) = &self.counting else { return Ok(()) };
+        self.events.keys().try_for_each(|&cpu| counting.flush(cpu))
     }
 
     /// Ends the trace, and returns the time of the last record.
     pub fn stop(&mut self) -> Result<u64> {
         let rings = || self.events.values().flat_map(|cpu| &cpu.rings);
         rings().for_each(|ring| ring.disable());
+        self.flush_counters()?;
         self.handle.shared.control().stopped.store(1, SeqCst);
         for loss in rings().filter_map(|ring| ring.unreported_loss(clock::now())) {
             self.own.push(&loss);
         }
         self.own.push(&Boundary::new(made_kind::STOP, clock::now()));
         self.census()?;
-        Ok(self.tick())
+        self.tick()
     }
 
     fn report_misses(&mut self) {

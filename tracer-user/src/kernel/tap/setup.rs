@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, bail};
 use rustix::event::{EventfdFlags, epoll, eventfd};
 
+use super::counting::Counting;
 use super::{Handle, RECORDING_PROGRAMS, Tap};
 use crate::kernel::bpf::{self, Configuration, Programs};
 use crate::kernel::features::{self, tried};
@@ -32,11 +33,15 @@ impl Tap {
         let ring_size = ring_size(request.ring_size, present.len())?;
         let configuration = Configuration::new(request, ring_size)?;
         let reads = configuration.settings.read_kernel != 0;
-        let programs = Programs::new(configuration, cpu_count, request.debug)?;
+        let mut programs = Programs::new(configuration, cpu_count, request.debug)?;
         let rings: Result<Vec<_>, _> =
             present.iter().map(|&cpu| bpf::Ring::new(cpu, ring_size)).collect();
         let rings = rings.context("cannot make the rings")?;
         programs.add_rings(&rings)?;
+        let counting = Counting::new(&request.counters, &mut programs, cpu_count)?;
+        if let Some(counting) = &counting {
+            online.iter().try_for_each(|&cpu| counting.open(cpu))?;
+        }
 
         let wake = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
         let samples_ring = request.ring_size.map_or(DEFAULT_SAMPLES_RING, |_| ring_size as usize);
@@ -46,6 +51,7 @@ impl Tap {
             rings,
             plan: perf::Plan { mappings: false, samples: None, samples_ring },
             events: BTreeMap::new(),
+            counting,
             retired: Vec::new(),
             hotplug_at: vec![0; cpu_count as usize],
             loss_reports: (0..cpu_count).map(Queue::of_cpu).collect(),

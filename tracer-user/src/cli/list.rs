@@ -1,0 +1,51 @@
+//! `tracer list`
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::output;
+use super::table::{Cell, Format, Table};
+use crate::kernel::{self, Listed};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    what: What,
+}
+
+#[derive(clap::Subcommand)]
+enum What {
+    /// The events that -e and --counters take by name, and which of them work here
+    Events {
+        /// How to print
+        #[arg(long, default_value = "table")]
+        format: Format,
+    },
+}
+
+pub fn run(&Args { what: What::Events { format } }: &Args) -> Result<ExitCode> {
+    let mut events = kernel::catalog();
+    events.sort_by_key(|event| event.counts == Some(false));
+    let answer = |works: Option<bool>| {
+        Cell::text(works.map_or("?", |works| if works { "yes" } else { "no" }))
+    };
+    let table = Table::of::<Listed>(&events)
+        .both("event", "EVENT", |event| Cell::text(&event.name))
+        .both("kind", "KIND", |event| Cell::text(event.kind))
+        .data("counts", |event| event.counts.map(Cell::Bool))
+        .data("samples", |event| event.samples.map(Cell::Bool))
+        .data("aliases", |event| Cell::List(event.aliases.clone()))
+        .show("--counters", |event| answer(event.counts))
+        .show("-e", |event| answer(event.samples))
+        .done();
+    output::print(|out| match format {
+        Format::Table => Ok(table.write_text(out, 0, usize::MAX)?),
+        Format::Json => Ok(table.write_json(out).and_then(|()| writeln!(out))?),
+        Format::Csv => Ok(table.write_csv(out)?),
+    })?;
+    if events.iter().any(|event| event.counts.and(event.samples).is_none()) {
+        output::note("this user may not try every event; run with sudo to find out about the rest");
+    }
+    Ok(ExitCode::SUCCESS)
+}

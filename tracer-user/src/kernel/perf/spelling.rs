@@ -1,0 +1,120 @@
+//! Events as perf spells them: `cycles:u`, `LLC-load-misses`, `r01c2`, `cpu/event=0x3c,umask=1/`.
+
+use std::str::FromStr;
+
+use perf_event_open_sys::bindings::{PERF_TYPE_RAW, PERF_TYPE_SOFTWARE};
+
+use super::event::{Encoding, Meaning};
+use super::pmu::{self, Pmu, nearest};
+use super::{Event, generic};
+
+/// Events with commas between them.
+#[derive(Clone, Debug)]
+pub struct EventList(pub Vec<Event>);
+
+impl FromStr for EventList {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        parse_list(text, pmu::of_this_machine()).map(Self)
+    }
+}
+
+pub(super) fn parse_list(text: &str, pmus: &[Pmu]) -> Result<Vec<Event>, String> {
+    if text.contains(['{', '}']) {
+        return Err("groups of events are not supported; leave out the braces".into());
+    }
+    let mut inside = false;
+    let separator = |character| {
+        inside ^= character == '/';
+        character == ',' && !inside
+    };
+    text.split(separator).map(|event| parse(event.trim(), pmus)).collect()
+}
+
+pub(super) fn parse(text: &str, pmus: &[Pmu]) -> Result<Event, String> {
+    let (event, modifiers) = match text.split_once('/') {
+        Some((pmu, rest)) => {
+            let unclosed = || format!("{text:?} lacks its closing slash, as in msr/tsc/");
+            let (terms, modifiers) = rest.split_once('/').ok_or_else(unclosed)?;
+            (with_terms(pmu, terms, pmus)?, modifiers.strip_prefix(':').unwrap_or(modifiers))
+        }
+        None => {
+            let (name, modifiers) = text.split_once(':').unwrap_or((text, ""));
+            (by_name(name, pmus)?, modifiers)
+        }
+    };
+    if let Some(other) = modifiers.chars().find(|modifier| !"uk".contains(*modifier)) {
+        return Err(format!("unknown modifier {other:?} in {text:?}; use :u or :k"));
+    }
+    let has = |modifier| modifiers.is_empty() || modifiers.contains(modifier);
+    Ok(Event { user: has('u'), kernel: has('k'), ..event })
+}
+
+fn by_name(name: &str, pmus: &[Pmu]) -> Result<Event, String> {
+    if let Some(event) = generic::find(name) {
+        let meaning = Meaning::Generic(Encoding::new(event.kind, event.config));
+        return Ok(Event::new(&event.names[0], meaning));
+    }
+    if let Some(config) = pmu::raw(name) {
+        return Ok(Event::new(name, Meaning::Generic(Encoding::new(PERF_TYPE_RAW, config))));
+    }
+    let mut owners: Vec<_> = pmus.iter().filter(|pmu| pmu.alias(name).is_some()).collect();
+    if owners.iter().any(|pmu| pmu.core) {
+        owners.retain(|pmu| pmu.core);
+    } else if let [first, _, ..] = owners[..] {
+        return Err(format!("several PMUs have {name}; name one, as in {}/{name}/", first.name));
+    }
+    if owners.is_empty() {
+        let generic = generic::all().into_iter().map(|mut event| event.names.swap_remove(0));
+        let known = generic.chain(pmus.iter().flat_map(Pmu::aliases)).collect();
+        return Err(format!("unknown event {name:?}; {}", nearest(name, known)));
+    }
+    Ok(Event::new(name, on_each(&owners, &[name])?))
+}
+
+fn with_terms(pmu: &str, text: &str, pmus: &[Pmu]) -> Result<Event, String> {
+    // `cpu` stands for every type of core, whatever its PMU is called.
+    let is_meant = |own: &&Pmu| own.name == pmu || (pmu == "cpu" && own.core);
+    let meant: Vec<_> = pmus.iter().filter(is_meant).collect();
+    if meant.is_empty() && pmu == "cpu" {
+        return Err("this machine has no PMU for its CPUs; see `tracer list events`".into());
+    }
+    if meant.is_empty() {
+        let known = pmus.iter().map(|pmu| pmu.name.clone()).collect();
+        return Err(format!("this machine has no PMU {pmu:?}; {}", nearest(pmu, known)));
+    }
+    let (names, terms): (Vec<_>, Vec<_>) =
+        text.split(',').map(str::trim).partition(|term| term.starts_with("name="));
+    let name = names.last().and_then(|term| term.strip_prefix("name="));
+    let name = name.filter(|name| !name.is_empty()).map_or(format!("{pmu}/{text}/"), Into::into);
+    if terms.iter().all(|term| term.is_empty()) {
+        return Err(format!("{pmu}/{text}/ names no event; see `tracer list events`"));
+    }
+    Ok(Event::new(&name, on_each(&meant, &terms)?))
+}
+
+fn on_each(pmus: &[&Pmu], terms: &[&str]) -> Result<Meaning, String> {
+    let encode = |pmu: &Pmu| {
+        if pmu.shared {
+            return Err(format!(
+                "{} counts for a whole package or device, so its events belong to no thread",
+                pmu.name
+            ));
+        }
+        let encoded = pmu.encode(terms).map(|config| Encoding { kind: pmu.kind, config });
+        encoded.or_else(|error| {
+            let [name] = terms else { return Err(error) };
+            let event = generic::find(name).filter(|e| pmu.core && e.kind != PERF_TYPE_SOFTWARE);
+            let event = event.ok_or(error)?;
+            // Its own name for the event works on every kernel; an address does not.
+            let mut names = event.names.iter().flat_map(|n| [n.clone(), n.replace('-', "_")]);
+            Ok(match names.find_map(|name| pmu.encode(&[&name]).ok()) {
+                Some(config) => Encoding { kind: pmu.kind, config },
+                None => Encoding::new(event.kind, event.config).addressed_to(pmu),
+            })
+        })
+    };
+    let choices = pmus.iter().map(|&pmu| Ok((pmu.clone(), encode(pmu)?)));
+    choices.collect::<Result<_, String>>().map(Meaning::Named)
+}

@@ -1,0 +1,73 @@
+//! The times when the kernel stops a sampled event for taking too many samples.
+//!
+//! `__perf_event_account_interrupt` stops it and the next timer tick restarts it, up to a thousand
+//! times a second on each CPU. Stops that follow each other closely therefore share one gap.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use super::Model;
+use crate::records::Throttle;
+use crate::schema::{Class, Gap, GapReason, Nanos};
+
+/// Sampling that has gone on for this long ends a gap.
+const CALM: Nanos = 100_000_000;
+
+#[derive(Default)]
+pub struct Throttling(BTreeMap<u32, Cpu>);
+
+#[derive(Default)]
+struct Cpu {
+    /// The kernel's ids of the events that are stopped now.
+    stopped: Vec<u64>,
+    /// What has no row yet.
+    gap: Option<Range<Nanos>>,
+}
+
+impl Cpu {
+    fn advance(&mut self, now: Nanos) {
+        if !self.stopped.is_empty() {
+            self.gap.get_or_insert(now..now).end = now;
+        }
+    }
+}
+
+impl Model {
+    pub(super) fn throttle(&mut self, cpu: u32, throttle: &Throttle) {
+        let (state, now) = (self.throttling.0.entry(cpu).or_default(), self.now);
+        state.advance(now);
+        let over = state.gap.take_if(|gap| now - gap.end >= CALM);
+        state.stopped.retain(|&event| event != throttle.event);
+        state.stopped.extend((throttle.stopped != 0).then_some(throttle.event));
+        state.advance(now);
+        self.add_throttled(cpu, over);
+    }
+
+    /// After a loss of the CPU's samples, which may hold the record of a restart.
+    pub(super) fn forget_throttles(&mut self, cpu: u32) {
+        if let Some(state) = self.throttling.0.get_mut(&cpu) {
+            state.advance(self.now);
+            state.stopped.clear();
+        }
+    }
+
+    /// Gives a row to all up to now, events that are still stopped included.
+    pub(super) fn flush_throttles(&mut self) {
+        let mut throttling = std::mem::take(&mut self.throttling);
+        for (&cpu, state) in &mut throttling.0 {
+            state.advance(self.now);
+            self.add_throttled(cpu, state.gap.take());
+            state.advance(self.now);
+        }
+        self.throttling = throttling;
+    }
+
+    fn add_throttled(&mut self, cpu: u32, time: Option<Range<Nanos>>) {
+        let time = time.map(|time| time.start.max(self.start)..time.end);
+        if let Some(Range { start: ts, end }) = time.filter(|time| !time.is_empty()) {
+            let (class, reason) = (Class::Samples, GapReason::RateLimited);
+            let gap = Gap { ts, dur: end - ts, cpu: Some(cpu as i32), class, reason, lost: None };
+            self.losses.add(gap, &mut self.rows);
+        }
+    }
+}
