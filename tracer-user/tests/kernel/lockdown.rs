@@ -1,0 +1,37 @@
+//! Under `lockdown=confidentiality`, which lasts until the guest is shut down.
+
+use std::fs;
+
+use crate::support::*;
+use crate::wakes::expect_wakes;
+
+tests!(recording_goes_on_and_says_what_is_missing, no_bystander_is_blamed);
+
+fn lock_down() {
+    need_guest();
+    let path = "/sys/kernel/security/lockdown";
+    if !fs::read_to_string(path).unwrap().contains("[confidentiality]") {
+        fs::write(path, "confidentiality").unwrap();
+    }
+}
+
+fn recording_goes_on_and_says_what_is_missing() {
+    lock_down();
+    run(&mut tracer("record -o trace -- @spawn many 3")).exited(0).says(&["lockdown"]);
+    let trace = Trace::complete("trace");
+    trace.assert_whole();
+    assert!(!trace.has_feature("kernel_reads"));
+    assert_eq!(trace.traced_pids().len(), 4);
+    let execs = trace.rows("execs");
+    assert_eq!(execs.iter().filter(|exec| exec["argv"][1] == "child").count(), 3, "{execs:?}");
+    assert_eq!(sum(&trace.rows("exits"), "code"), 1 + 2);
+    assert!(run(&mut tracer("doctor")).exited(0).stdout.contains("lockdown"));
+}
+
+fn no_bystander_is_blamed() {
+    lock_down();
+    expect_wakes("timer", 50, "sleep", Some("timer"));
+    fs::remove_dir_all("trace").unwrap();
+    // Only arm64 keeps the preempt count where a direct load reaches it.
+    expect_wakes("disk", 50, "disk", cfg!(target_arch = "aarch64").then_some("disk"));
+}

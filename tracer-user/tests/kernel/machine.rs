@@ -1,0 +1,90 @@
+//! What touches the whole machine, and so runs only in a guest.
+
+use std::fs;
+
+use crate::support::*;
+
+tests! {
+    all_includes_every_thread_and_the_kernels_own,
+    a_cpu_that_is_offline_at_the_start_is_recorded,
+    a_cpu_that_goes_and_returns_is_recorded,
+}
+
+fn all_includes_every_thread_and_the_kernels_own() {
+    need_guest();
+    let pids = || -> Vec<i64> {
+        let entries = fs::read_dir("/proc").unwrap();
+        entries.filter_map(|entry| entry.unwrap().file_name().to_str()?.parse().ok()).collect()
+    };
+    let mut throughout = pids();
+    let trace = record("-a -- @block page_fault");
+    let after = pids();
+    throughout.retain(|pid| after.contains(pid));
+    trace.assert_whole();
+
+    let traced = trace.traced_pids();
+    for pid in throughout {
+        assert!(traced.contains(&pid), "{pid} is missing");
+        let by_kthreadd = pid == 2 || procfs::number(pid, "PPid") == 2;
+        assert_eq!(trace.thread(pid)[0]["kernel_thread"], by_kthreadd, "{pid}");
+    }
+    assert!(
+        trace.rows("runs").iter().any(|run| trace.task(run, "task_id")["kernel_thread"] == true)
+    );
+    assert!(!traced.contains(&0), "idle has no runs");
+    assert!(trace.tasks.iter().all(|task| task["comm"] != "[outside]"));
+}
+
+const ONLINE: &str = "/sys/devices/system/cpu/cpu1/online";
+
+/// CPU 1 is offline until this is dropped.
+struct Offline;
+
+impl Offline {
+    fn new() -> Self {
+        fs::write(ONLINE, "0").unwrap();
+        Self
+    }
+}
+
+impl Drop for Offline {
+    fn drop(&mut self) {
+        fs::write(ONLINE, "1").unwrap();
+    }
+}
+
+fn assert_cpu_1_is_recorded(mut recorder: Recorder, mut puppet: Process) {
+    puppet.ask("pin 1");
+    recorder.catch_up();
+    let spun = puppet.ask("spin 500");
+    let napped = puppet.ask("nap 5 20000");
+    let trace = recorder.stop();
+    let gaps = trace.rows("gaps");
+    assert!(gaps.iter().all(|gap| gap["class"] != "sched"), "{gaps:?}");
+    for (table, facts) in [("samples", spun), ("runs", napped)] {
+        let mut rows = trace.of(table, puppet.pid());
+        rows.retain(|row| row.during(&facts));
+        assert!(rows.len() >= 3 && rows.iter().all(|row| row["cpu"] == 1), "{table}: {rows:?}");
+    }
+}
+
+fn a_cpu_that_is_offline_at_the_start_is_recorded() {
+    need_guest();
+    let puppet = Process::puppet();
+    let offline = Offline::new();
+    let recorder = Recorder::start("-a -e cpu-clock --flush-interval 500ms");
+    drop(offline);
+    assert_cpu_1_is_recorded(recorder, puppet);
+}
+
+fn a_cpu_that_goes_and_returns_is_recorded() {
+    need_guest();
+    let mut puppet = Process::puppet();
+    let mut recorder = Recorder::start("-a -e cpu-clock --flush-interval 500ms");
+    puppet.ask("pin 1");
+    let offline = Offline::new();
+    recorder.catch_up();
+    drop(offline);
+    drop(Offline::new());
+    assert_cpu_1_is_recorded(recorder, puppet);
+}

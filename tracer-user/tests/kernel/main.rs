@@ -1,0 +1,54 @@
+//! Black-box tests of `tracer` against the running kernel.
+//!
+//! They run one at a time, as root, in PID and mount namespaces of their own or in a guest. Each
+//! starts in an empty directory, which is kept if it fails. Their oracles are the kernel's own
+//! accounts and the workloads in `tests/workloads`.
+
+mod support;
+
+use std::process::ExitCode;
+
+mod cgroups;
+mod command;
+mod disk;
+mod host;
+mod kill;
+mod lifecycle;
+mod lockdown;
+mod loss;
+mod machine;
+mod many_cpus;
+mod options;
+mod pmu;
+mod probes;
+mod readers;
+mod refusals;
+mod samples;
+mod sched;
+mod scopes;
+mod wakes;
+
+fn main() -> ExitCode {
+    let topics = [
+        sched::TESTS,
+        wakes::TESTS,
+        lifecycle::TESTS,
+        samples::TESTS,
+        probes::TESTS,
+        scopes::TESTS,
+        cgroups::TESTS,
+        command::TESTS,
+        options::TESTS,
+        refusals::TESTS,
+        readers::TESTS,
+        loss::TESTS,
+        disk::TESTS,
+        host::TESTS,
+        kill::TESTS,
+        machine::TESTS,
+        many_cpus::TESTS,
+        pmu::TESTS,
+        lockdown::TESTS,
+    ];
+    support::main(topics.concat())
+}

@@ -1,0 +1,58 @@
+//! What the tests share. Everything here panics on failure.
+
+mod harness;
+mod mount;
+mod process;
+pub mod procfs;
+mod recorder;
+mod trace;
+
+use std::time::{Duration, Instant};
+
+pub use harness::{Test, in_guest, main, need_guest, need_program, skip, tracer_path, workload};
+pub use mount::Mount;
+pub use process::{Facts, Output, Process, run};
+pub use recorder::{Recorder, confined, record, tracer};
+pub use rustix::process::Signal;
+pub use trace::{Row, Trace, manifest, sum};
+
+pub const MS: i64 = 1_000_000;
+pub const NOBODY: u32 = 65534;
+
+/// Lists a module's tests.
+macro_rules! tests {
+    ($($name:ident),* $(,)?) => {
+        pub const TESTS: &[Test] = &[$((concat!(module_path!(), "::", stringify!($name)), $name)),*];
+    };
+}
+pub(crate) use tests;
+
+/// Only a hang takes this long.
+const TIMEOUT: Duration = Duration::from_secs(180);
+
+/// Guests are emulated, and tens of times slower.
+pub fn scaled(on_a_host: i64, in_a_guest: i64) -> i64 {
+    if in_guest() { in_a_guest } else { on_a_host }
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < TIMEOUT, "timed out waiting until {what}");
+        std::thread::sleep(Duration::from_millis(scaled(3, 30) as u64));
+    }
+}
+
+/// `CLOCK_MONOTONIC`, as in traces.
+pub fn now() -> i64 {
+    let time = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+    time.tv_sec * 1000 * MS + time.tv_nsec
+}
+
+/// Asserts that `found` is within `percent` of `expected`, give or take `slack`.
+#[track_caller]
+pub fn assert_near(what: &str, found: i64, expected: i64, percent: i64, slack: i64) {
+    let allowed = expected * percent / 100 + slack;
+    assert!((found - expected).abs() <= allowed, "{what}: {found}, not {expected} ± {allowed}");
+}
