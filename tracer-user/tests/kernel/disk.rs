@@ -51,7 +51,8 @@ fn a_full_disk_fails_the_recording_cleanly() {
 fn a_write_error_fails_the_recording_cleanly() {
     fs::create_dir("disk").unwrap();
     fails_cleanly(record_on_disk("-- @puppet"), "File too large", |recorder| {
-        let limit = Rlimit { current: Some(1024), maximum: Some(1024) };
+        // Room for a manifest, and not for a flush of runs.
+        let limit = Rlimit { current: Some(6000), maximum: Some(6000) };
         prlimit(Pid::from_raw(recorder.pid() as i32), Resource::Fsize, limit).unwrap();
     });
 }

@@ -51,7 +51,8 @@ fn an_unknown_pid() {
 }
 
 fn an_unknown_event() {
-    refuses("-e cylces", &["cylces"]);
+    run(&mut tracer("record -e cylces -- touch started")).exited(2).says(&["cylces", "cycles"]);
+    assert_eq!(fs::read_dir(".").unwrap().count(), 0);
 }
 
 fn an_unknown_function_or_binary() {

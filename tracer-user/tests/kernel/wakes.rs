@@ -26,7 +26,13 @@ pub fn expect_wakes(how: &str, rounds: i64, reason: &str, source: Option<&str>) 
 
     let mut waits = trace.of("waits", threads["pid"]);
     waits.retain(|wait| wait.during(&facts) && wait["state"] != "preempted");
-    assert_eq!(waits.len() as i64, facts["blocks"]);
+    assert_near(
+        "blocked waits",
+        waits.len() as i64,
+        facts["blocks"],
+        0,
+        trace.withheld.len() as i64,
+    );
     // A page fault may block too.
     waits.retain(|wait| !wait["syscall"].is_null());
     if waits.is_empty() {
