@@ -60,7 +60,12 @@ fn assert_cpu_1_is_recorded(mut recorder: Recorder, mut puppet: Process) {
     let napped = puppet.ask("nap 5 20000");
     let trace = recorder.stop();
     let gaps = trace.rows("gaps");
-    assert!(gaps.iter().all(|gap| gap["class"] != "sched"), "{gaps:?}");
+    // Tracepoints need cpu_online(), so a dying CPU's last switch is never delivered. That gap
+    // must not cut a thread that had no part in it.
+    assert!(gaps.iter().all(|gap| gap["reason"] == "kernel_skipped"), "{gaps:?}");
+    let rows = [trace.of("runs", puppet.pid()), trace.of("waits", puppet.pid())].concat();
+    let first = rows.iter().map(|row| row.int("ts")).min().unwrap();
+    assert_eq!(sum(&rows, "dur"), rows.iter().map(Row::end).max().unwrap() - first);
     for (table, facts) in [("samples", spun), ("runs", napped)] {
         let mut rows = trace.of(table, puppet.pid());
         rows.retain(|row| row.during(&facts));
