@@ -15,6 +15,8 @@ pub struct Settings {
     /// The inode of the recorder's PID namespace.
     pub pid_namespace: u32,
     pub recorder_pid: u32,
+    /// Its child, or 0.
+    pub command_pid: u32,
     /// Everything in that namespace is in scope.
     pub all: u32,
     /// The recorder's child is in scope from its exec on.

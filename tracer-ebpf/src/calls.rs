@@ -36,7 +36,7 @@ fn send(thread: &Thread, call: &mut Call) {
     call.ts = kernel::now();
     let ready = thread.known.get() && (thread.lost_sp.get() == 0 || report_lost(thread, call.ts));
     if !(ready && ring::send(class::CALLS, call.ts, Bytes::of(call))) {
-        ring::lose(class::CALLS, call.ts);
+        ring::lose(class::CALLS, call.ts, false);
         thread.lost_sp.set(thread.lost_sp.get().max(call.sp));
     }
 }

@@ -3,7 +3,7 @@
 use tracer_common::records::{self, Seen, Status, Wake, kind};
 use tracer_common::settings::ScopeRoot;
 
-use crate::kernel::{self, Bytes, Iteration, Program, SharedWord, Task};
+use crate::kernel::{self, Bytes, Iteration, Program, SharedWord, Task, setting};
 use crate::thread::Thread;
 use crate::{describe, switch};
 
@@ -23,6 +23,9 @@ pub fn visit(step: Iteration) {
     if !thread.followed.get() && (named || followed(task.leader()) || followed(task.parent())) {
         thread.followed.set(true);
         control.census_followed.write(1);
+    }
+    if !reports && thread.ids.get().tid == setting!(command_pid) {
+        thread.is_command.set(true);
     }
     if !reports || thread.seen_state.get() == Status::DEAD {
         return;
@@ -44,12 +47,14 @@ pub fn visit(step: Iteration) {
     }
     thread.notice_move(task);
     thread.decide_scope(task);
-    if thread.stale.get() && (thread.known.get() || thread.in_scope.get()) {
+    // The recorder gathers the command's mappings during its exec, before it enters the scope.
+    let wanted = thread.known.get() || thread.in_scope.get() || thread.is_command.get();
+    if thread.stale.get() && wanted {
         let Some(description) = kernel::description(Program::Census) else { return };
         description.task.ts = ts;
         description.task.cause = records::Task::NOTICED;
         describe::fill(task, thread, description);
-        describe::settle(thread, ts, step.write(describe::bytes(description)));
+        describe::settle(thread, description, step.write(describe::bytes(description)));
     }
 }
 

@@ -34,25 +34,29 @@ pub fn send(task: Task, thread: &Thread, cause: u8, ts: u64, program: Program) -
     fill(task, thread, description);
     let sent = ring::send(class::LIFECYCLE, ts, bytes(description));
     if !sent && cause != records::Task::NOTICED {
-        ring::lose(class::LIFECYCLE, ts);
+        ring::lose(class::LIFECYCLE, ts, false);
     }
-    settle(thread, ts, sent);
+    settle(thread, description, sent);
     sent
 }
 
 /// Notes whether the description from [`fill`] went out.
 #[inline(always)]
-pub fn settle(thread: &Thread, ts: u64, sent: bool) {
-    let left_scope = thread.known.get() && !thread.in_scope.get();
+pub fn settle(thread: &Thread, description: &Description, sent: bool) {
     if sent {
-        thread.known.set(true);
-        if left_scope {
+        let in_scope = description.task.flags & records::Task::IN_SCOPE != 0;
+        // A description that changes the scope says all there is to say about earlier losses.
+        if !(in_scope && thread.known_in_scope.get()) {
             thread.lost_at.set(0);
         }
+        thread.known_in_scope.set(in_scope);
+        thread.known.set(true);
     } else {
         thread.stale.set(true);
-        if left_scope {
-            thread.touch_by_loss(ts, true);
+        // Its switches must be recorded, or counted as lost, until the recorder knows that it left.
+        if thread.known_in_scope.get() && !thread.in_scope.get() {
+            thread.in_scope.set(true);
+            thread.cgroups.set(0);
         }
     }
 }

@@ -21,11 +21,9 @@ pub fn forked(child: Task) {
     let current = Task::current();
     if let Some(creator) = Thread::of(current) {
         thread.followed.set(creator.followed.get());
-        thread.is_command.set(creator.is_recorder() && !thread.is_recorder());
     }
     thread.decide_scope(child);
-    // The recorder gathers the command's mappings during its exec, before it enters the scope.
-    if !thread.in_scope.get() && !thread.is_command.get() {
+    if !thread.in_scope.get() {
         return;
     }
     let creator = describe::introduce(current, Program::Fork);
@@ -96,7 +94,7 @@ pub fn exiting(task: Task) {
     // Taken before `live` is read, so that the process's latest exit is sure to find none alive.
     let ts = kernel::now();
     if !thread.known.get() {
-        return ring::lose(class::LIFECYCLE, ts);
+        return ring::lose(class::LIFECYCLE, ts, false);
     }
     let (signal, leader) = (follow!(task.0, task_signal), task.leader());
     let alive: u32 = field!(signal, signal_live);

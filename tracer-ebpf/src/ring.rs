@@ -37,13 +37,13 @@ pub fn send(class: u8, ts: u64, record: Bytes) -> bool {
     ring.write(record, before < size / 4 && after >= size / 4)
 }
 
-/// Counts a record that was not written.
+/// Counts a record that was not written. The first of a loss is marked, as is one marked `anew`.
 #[inline(never)]
-pub fn lose(class: u8, ts: u64) {
+pub fn lose(class: u8, ts: u64, anew: bool) {
     let Some(losses) = losses(kernel::this_cpu(), class) else { return };
     kernel::increment(&losses.total);
     losses.last.write(ts);
-    if losses.open.read() == 0 {
+    if anew || losses.open.read() == 0 {
         losses.open.write(1);
         mark(losses, class, Loss::BEGINS, ts);
     }
@@ -53,7 +53,7 @@ pub fn lose(class: u8, ts: u64) {
 pub fn send_or_lose(class: u8, ts: u64, record: Bytes) -> bool {
     let sent = send(class, ts, record);
     if !sent {
-        lose(class, ts);
+        lose(class, ts, false);
     }
     sent
 }

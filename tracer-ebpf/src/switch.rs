@@ -85,7 +85,8 @@ fn record(prev: Task, leaving: Option<&Thread>, next: Task, state: u32) {
     if intelligible && ring::send(class::SCHED, ts, Bytes::of(&switch)) {
         return;
     }
-    ring::lose(class::SCHED, ts);
+    // A thread can enter the scope in the middle of a loss, and the end of its run needs a mark too.
+    ring::lose(class::SCHED, ts, leaving.is_some_and(|thread| thread.lost_at.get() == 0));
     if let Some(thread) = leaving {
         note_lost(thread, ts, switch.prev_status());
     }

@@ -57,6 +57,8 @@ pub struct Thread {
     pub skipped: Flag,
     /// It is in scope wherever it goes, and so are its children.
     pub followed: Flag,
+    /// What the recorder was last told of `in_scope`.
+    pub known_in_scope: Flag,
     /// It is the recorder's child.
     pub is_command: Flag,
     /// Since the latest switch that was lost, and the CPU of that switch.
@@ -95,6 +97,7 @@ impl Thread {
             wake_source: Cell::new(Wake::NONE),
             skipped: Flag::new(false),
             followed: Flag::new(false),
+            known_in_scope: Flag::new(false),
             is_command: Flag::new(false),
             lost_status: Cell::new(Status::plain(Status::UNKNOWN)),
             lost_cpu: Cell::new(0),
@@ -137,7 +140,7 @@ impl Thread {
         }
     }
 
-    /// Notes that the recorder was not told of a switch, or of a change that makes it miss some.
+    /// Notes that the recorder was not told of a switch.
     #[inline(always)]
     pub fn touch_by_loss(&self, ts: u64, skipped: bool) {
         if self.lost_at.get() == 0 {

@@ -40,6 +40,8 @@ enum Command {
 }
 
 /// Runs the `tracer` command line. The first argument is the program's name.
+///
+/// It forks to launch a command, so call it before starting any thread.
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     let result: anyhow::Result<ExitCode> = match Cli::try_parse_from(arguments) {
         Ok(cli) => match cli.command {

@@ -1,66 +1,112 @@
 //! Launching the traced command as it would have run without us.
+//!
+//! It is forked before anything is set up, and held until recording is live. So it inherits none of
+//! our limits or signal handlers, and the kernel does not count our memory in its peak.
 
-use std::ffi::{CString, OsString};
+use std::ffi::OsString;
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, ExitStatus};
 
 use anyhow::{Context, Result, bail};
-use nix::unistd::{Gid, Uid, User, getegid, geteuid, getgrouplist};
-use rustix::process::{Resource, setrlimit};
+use nix::unistd::{Gid, Uid, geteuid, setgid, setgroups, setuid};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 
-use super::privilege::FILE_LIMIT;
+use super::Account;
 
-pub struct Account {
-    pub uid: u32,
-    pub gid: u32,
-    /// `None` for a number that has no entry in the user database.
-    entry: Option<User>,
+pub struct Child {
+    pid: Pid,
+    program: OsString,
+    /// A byte lets it go on to its exec; closing this makes it exit instead.
+    gate: Option<PipeWriter>,
+    /// Closes at its exec, or says why that failed.
+    failure: PipeReader,
+    status: Option<ExitStatus>,
 }
 
-impl Account {
-    /// Who called sudo, or else who we are.
-    pub fn caller() -> Self {
-        let from_sudo =
-            |name| std::env::var(name).ok()?.parse().ok().filter(|_| geteuid().is_root());
-        match (from_sudo("SUDO_UID"), from_sudo("SUDO_GID")) {
-            (Some(uid), gid) => Self::numbered(uid, gid),
-            (None, _) => Self::numbered(geteuid().as_raw(), Some(getegid().as_raw())),
-        }
-    }
-
-    fn numbered(uid: u32, gid: Option<u32>) -> Self {
-        let entry = User::from_uid(Uid::from_raw(uid)).ok().flatten();
-        let gid = gid.or(entry.as_ref().map(|user| user.gid.as_raw())).unwrap_or(uid);
-        Self { uid, gid, entry }
-    }
-
-    pub fn named(name: &str) -> Result<Self> {
-        let account = match (User::from_name(name).ok().flatten(), name.parse()) {
-            (Some(user), _) => {
-                Self { uid: user.uid.into(), gid: user.gid.into(), entry: Some(user) }
-            }
-            (None, Ok(uid)) if uid != u32::MAX => Self::numbered(uid, None),
-            (None, _) => {
-                bail!("there is no user {name:?}; give --user a name from `getent passwd`")
-            }
+impl Child {
+    /// The process must have one thread, since the child allocates.
+    pub fn fork(words: &[OsString], account: &Account) -> Result<Self> {
+        let (program, arguments) = words.split_first().context("the command is empty")?;
+        find(Path::new(program))?;
+        let ((gate_out, gate), (failure, mut failure_in)) = (io::pipe()?, io::pipe()?);
+        // SAFETY: there is no other thread whose locks the child could inherit.
+        let Some(pid) = Pid::from_raw(match unsafe { libc::fork() } {
+            -1 => return Err(io::Error::last_os_error()).context("cannot fork the command"),
+            pid => pid,
+        }) else {
+            drop(gate);
+            let Err(error) = exec(gate_out, Command::new(program).args(arguments), account);
+            let _ =
+                failure_in.write_all(&error.raw_os_error().unwrap_or(libc::EINVAL).to_ne_bytes());
+            // SAFETY: ends the child without running anything that is the parent's to run.
+            unsafe { libc::_exit(127) }
         };
-        if account.uid != geteuid().as_raw() && !geteuid().is_root() {
-            bail!("only root can run a command as {name}; use sudo, or leave out --user");
-        }
-        Ok(account)
+        Ok(Self { pid, program: program.clone(), gate: Some(gate), failure, status: None })
     }
 
-    fn groups(&self) -> Vec<u32> {
-        let name = self.entry.as_ref().and_then(|user| CString::new(user.name.as_str()).ok());
-        let groups = name.and_then(|name| getgrouplist(&name, Gid::from_raw(self.gid)).ok());
-        groups.map_or(vec![self.gid], |groups| groups.into_iter().map(Gid::as_raw).collect())
+    pub fn pid(&self) -> u32 {
+        self.pid.as_raw_pid() as u32
+    }
+
+    /// Returns once it has called exec.
+    pub fn release(&mut self) -> Result<()> {
+        // If it was killed meanwhile, its status will say so.
+        let _ = self.gate.take().map(|mut gate| gate.write_all(&[1]));
+        let mut errno = [0; 4];
+        match self.failure.read_exact(&mut errno) {
+            Ok(()) => Err(io::Error::from_raw_os_error(i32::from_ne_bytes(errno)))
+                .with_context(|| format!("cannot run {}", self.program.display())),
+            Err(_) => Ok(()),
+        }
+    }
+
+    pub fn try_wait(&mut self) -> Option<ExitStatus> {
+        self.status = self.status.or_else(|| {
+            let (_, status) = waitpid(Some(self.pid), WaitOptions::NOHANG).ok()??;
+            Some(ExitStatus::from_raw(status.as_raw()))
+        });
+        self.status
+    }
+
+    pub fn terminate(&mut self) {
+        // Until it is reaped, the pid is its own.
+        if self.try_wait().is_none() {
+            let _ = kill_process(self.pid, Signal::TERM);
+        }
     }
 }
 
-/// Whether a signal is ignored, as `nohup` and a shell's background jobs arrange.
+impl Drop for Child {
+    fn drop(&mut self) {
+        // One that was never released exits at once, and leaves no zombie behind.
+        if self.gate.take().is_some() && self.status.is_none() {
+            let _ = waitpid(Some(self.pid), WaitOptions::empty());
+        }
+    }
+}
+
+fn exec(
+    mut gate: PipeReader,
+    command: &mut Command,
+    account: &Account,
+) -> io::Result<std::convert::Infallible> {
+    if account.uid != geteuid().as_raw() {
+        setgroups(&account.groups().into_iter().map(Gid::from_raw).collect::<Vec<_>>())?;
+        setgid(Gid::from_raw(account.gid))?;
+        setuid(Uid::from_raw(account.uid))?;
+        if let Some(user) = &account.entry {
+            command.env("HOME", &user.dir).env("USER", &user.name).env("LOGNAME", &user.name);
+        }
+    }
+    gate.read_exact(&mut [0])?;
+    Err(command.exec())
+}
+
+/// Whether a signal is ignored, as `nohup` arranges.
 pub fn is_ignored(signal: i32) -> bool {
     // SAFETY: zero is a valid `sigaction`, and without a new action the call changes nothing.
     unsafe {
@@ -68,43 +114,6 @@ pub fn is_ignored(signal: i32) -> bool {
         libc::sigaction(signal, std::ptr::null(), &mut action) == 0
             && action.sa_sigaction == libc::SIG_IGN
     }
-}
-
-/// Call this before any signal handler is installed, so that the command inherits what we did.
-pub fn prepare(words: &[OsString], account: &Account) -> Result<Command> {
-    let (program, arguments) = words.split_first().context("the command is empty")?;
-    find(Path::new(program))?;
-    let mut command = Command::new(program);
-    command.args(arguments);
-
-    let other_user = account.uid != geteuid().as_raw();
-    if let (true, Some(user)) = (other_user, &account.entry) {
-        command.env("HOME", &user.dir).env("USER", &user.name).env("LOGNAME", &user.name);
-    }
-    let identity = other_user.then(|| (account.uid, account.gid, account.groups()));
-    let file_limit = *FILE_LIMIT;
-    let signals = [libc::SIGINT, libc::SIGTERM, libc::SIGXFSZ];
-    let ignored: Vec<_> = signals.into_iter().filter(|&signal| is_ignored(signal)).collect();
-    let between_fork_and_exec = move || {
-        setrlimit(Resource::Nofile, file_limit)?;
-        // SAFETY: plain system calls, on a list that outlives them.
-        unsafe {
-            for &signal in &ignored {
-                libc::signal(signal, libc::SIG_IGN);
-            }
-            if let Some((uid, gid, groups)) = &identity
-                && (libc::setgroups(groups.len(), groups.as_ptr()) != 0
-                    || libc::setgid(*gid) != 0
-                    || libc::setuid(*uid) != 0)
-            {
-                return Err(std::io::Error::last_os_error());
-            }
-        }
-        Ok(())
-    };
-    // SAFETY: the closure neither allocates nor locks.
-    unsafe { command.pre_exec(between_fork_and_exec) };
-    Ok(command)
 }
 
 /// Refuses a command that cannot run before anything is set up or overwritten for it.

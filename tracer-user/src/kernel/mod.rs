@@ -3,6 +3,7 @@
 
 #![allow(unsafe_code)]
 
+mod account;
 mod bpf;
 pub mod cgroups;
 pub mod clock;
@@ -16,6 +17,7 @@ pub mod proc;
 mod request;
 mod tap;
 
+pub use account::Account;
 pub use features::{Features, Need};
 pub use perf::{Event, Rate, Sampling, cycles_per_nano};
 pub use privilege::{Refusal, check_core};

@@ -106,12 +106,8 @@ pub fn check_core() -> Result<(), Refusal> {
     Ok(())
 }
 
-/// The limit on open files before it was raised, for the launched command to get back.
-pub(super) static FILE_LIMIT: std::sync::LazyLock<Rlimit> =
-    std::sync::LazyLock::new(|| getrlimit(Resource::Nofile));
-
 pub(super) fn raise_file_limit(needed: u64) -> Result<(), Refusal> {
-    let maximum = FILE_LIMIT.maximum;
+    let maximum = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
     match getrlimit(Resource::Nofile).current {
         Some(limit) if limit < needed => Err(Refusal::file_limit(Some(needed))),

@@ -25,6 +25,8 @@ pub struct Probe {
 #[derive(Default)]
 pub struct Request {
     pub scope: Scope,
+    /// The recorder's child, in scope or not.
+    pub command_pid: Option<u32>,
     pub sched: bool,
     pub argv: bool,
     pub sampling: Option<Sampling>,

@@ -5,16 +5,14 @@ use std::process::ExitStatus;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use rustix::process::{Pid, Signal, kill_process};
-use tokio::process::{Child, Command};
 use tokio::signal::unix::{self, SignalKind};
 use tokio::time::{Instant, interval, sleep, sleep_until, timeout};
 
 use super::Options;
 use super::pipeline::Progress;
 use super::session::{Finished, Session};
-use crate::kernel::command::{self, Account};
-use crate::kernel::{self, Features, Tap, clock};
+use crate::kernel::command::{self, Child};
+use crate::kernel::{self, Account, Features, Tap, clock};
 use crate::store::{Destination, Owner};
 
 const STATUS_INTERVAL: Duration = Duration::from_millis(250);
@@ -56,46 +54,38 @@ pub fn run(options: &Options, watcher: &mut dyn Watcher) -> Result<Outcome> {
     let caller = Account::caller();
     let owner = Owner { uid: caller.uid, gid: caller.gid };
     let account = options.user.as_deref().map_or(Ok(caller), Account::named)?;
-    let command =
-        (!options.command.is_empty()).then(|| command::prepare(&options.command, &account));
-    let command = command.transpose()?.map(Command::from);
+    let child = (!options.command.is_empty()).then(|| Child::fork(&options.command, &account));
+    let child = child.transpose()?;
     let destination = Destination::check(&options.output, options.overwrite, owner)?;
-    let (request, functions) = options.request()?;
+    let (request, functions) = options.request(child.as_ref().map(Child::pid))?;
     let tap = Tap::open(&request)?;
     let features = tap.features.clone();
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(async {
         let mut signals = Signals::listen().context("cannot handle signals")?;
+        let mut child = child.map(Launched::new).transpose()?;
         let mut session = Session::start(options, tap, functions, destination)?;
-        let live = session.progress.wait_for(|progress| progress.live).await.is_ok();
-        if live {
-            watcher.started(&features);
+        if session.progress.wait_for(|progress| progress.live).await.is_err() {
+            return session.finish().map(|trace| Outcome { trace, command: CommandEnd::NoMatter });
         }
-        let mut child =
-            match command.filter(|_| live).map(|mut command| command.spawn()).transpose() {
-                Ok(child) => child,
-                Err(error) => {
-                    session.discard();
-                    return Err(error)
-                        .context(format!("cannot run {}", options.command[0].display()));
-                }
-            };
+        watcher.started(&features);
+        if let Some(Err(error)) = child.as_mut().map(|launched| launched.child.release()) {
+            session.discard();
+            return Err(error);
+        }
 
         let why = supervise(options, &mut session, child.as_mut(), &mut signals, watcher).await;
         if why == Why::CommandExited {
             await_last_switch(&session).await;
         }
         session.stop();
-        // Only now, so that the trace does not hold a death that is our doing.
-        while !session.tap.has_stopped() && session.progress.has_changed().is_ok() {
-            sleep(Duration::from_millis(1)).await;
-        }
-        if let Some(pid) =
-            child.as_ref().and_then(Child::id).and_then(|pid| Pid::from_raw(pid as i32))
-        {
-            // It is not reaped, so the pid is still its own.
-            let _ = kill_process(pid, Signal::TERM);
+        if let Some(launched) = child.as_mut().filter(|_| why != Why::CommandExited) {
+            // The trace is not to hold a death that is our doing.
+            while !session.tap.has_stopped() && session.progress.has_changed().is_ok() {
+                sleep(Duration::from_millis(1)).await;
+            }
+            launched.child.terminate();
         }
         let trace = session.finish();
         let command = match child {
@@ -106,11 +96,29 @@ pub fn run(options: &Options, watcher: &mut dyn Watcher) -> Result<Outcome> {
     })
 }
 
+struct Launched {
+    child: Child,
+    changed: unix::Signal,
+}
+
+impl Launched {
+    fn new(child: Child) -> std::io::Result<Self> {
+        Ok(Self { child, changed: unix::signal(SignalKind::child())? })
+    }
+
+    async fn wait(&mut self) -> Option<ExitStatus> {
+        while self.child.try_wait().is_none() {
+            self.changed.recv().await?;
+        }
+        self.child.try_wait()
+    }
+}
+
 /// Returns when the recording is to end.
 async fn supervise(
     options: &Options,
     session: &mut Session,
-    mut child: Option<&mut Child>,
+    mut child: Option<&mut Launched>,
     signals: &mut Signals,
     watcher: &mut dyn Watcher,
 ) -> Why {
@@ -156,11 +164,11 @@ async fn await_last_switch(session: &Session) {
     let _ = timeout(Duration::from_millis(200), gone).await;
 }
 
-async fn await_command(mut child: Child, why: Why, signals: &mut Signals) -> CommandEnd {
-    let pid = child.id().unwrap_or(0);
+async fn await_command(mut child: Launched, why: Why, signals: &mut Signals) -> CommandEnd {
+    let pid = child.child.pid();
     let status = tokio::select! {
         biased;
-        status = child.wait() => status.ok(),
+        status = child.wait() => status,
         () = signals.next() => None,
         () = sleep(GRACE) => None,
     };

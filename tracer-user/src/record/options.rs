@@ -41,7 +41,7 @@ impl Options {
     }
 
     /// Looks up all that is named. With it come the name and module of each probed function.
-    pub(super) fn request(&self) -> Result<(Request, Vec<(Name, Name)>)> {
+    pub(super) fn request(&self, command_pid: Option<u32>) -> Result<(Request, Vec<(Name, Name)>)> {
         let mut scope = Scope { all: self.all, ..Scope::default() };
         scope.pids = self.pids.iter().map(|&pid| proc::process_of(pid)).collect::<Result<_>>()?;
         for name in &self.cgroups {
@@ -66,6 +66,7 @@ impl Options {
         }
         let request = Request {
             scope,
+            command_pid,
             sched: self.sched,
             argv: self.argv,
             sampling: self.sampling.clone(),

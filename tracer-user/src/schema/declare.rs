@@ -107,6 +107,7 @@ macro_rules! words {
         }
 
         impl $Set {
+            #[allow(dead_code, reason = "not every set of words is printed")]
             pub fn as_str(self) -> &'static str {
                 match self {
                     $(Self::$Word => $text,)+

@@ -43,6 +43,7 @@ impl TableInfo {
 }
 
 #[derive(Debug)]
+#[cfg_attr(not(test), expect(dead_code, reason = "a test generates the reference page from it"))]
 pub struct ColumnInfo {
     pub name: &'static str,
     pub doc: &'static str,
@@ -93,6 +94,7 @@ pub enum Pattern {
 }
 
 #[derive(Debug)]
+#[cfg_attr(not(test), expect(dead_code, reason = "a test generates the reference page from it"))]
 pub struct WordSet {
     pub name: &'static str,
     pub doc: &'static str,

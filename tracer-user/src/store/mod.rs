@@ -12,7 +12,7 @@ mod views;
 mod write;
 
 pub use directory::Owner;
-pub use manifest::{Cost, Description, Manifest, TraceState};
+pub use manifest::{Cost, Description, TraceState};
 pub use read::Trace;
 pub use views::views_of;
 pub use write::{Destination, Writer, random_id};

@@ -59,6 +59,7 @@ impl Configuration {
         let settings = Settings {
             pid_namespace: namespace.ino() as u32,
             recorder_pid: std::process::id(),
+            command_pid: request.command_pid.unwrap_or(0),
             all: scope.all.into(),
             follow_command: scope.command.into(),
             sched: request.sched.into(),

@@ -15,7 +15,6 @@ use crate::store::manifest::Manifest;
 /// A place that was fit for a new trace when it was checked.
 #[derive(Debug)]
 pub struct Destination {
-    path: PathBuf,
     pub(super) overwrite: bool,
     pub(super) owner: Owner,
     /// The trace's directory, or the nearest of its parents that exists.
@@ -35,15 +34,9 @@ impl Destination {
             check_existing(&base, overwrite, owner)?;
         }
         match fs::accessat(&base, ".", Access::WRITE_OK | Access::EXEC_OK, AtFlags::EACCESS) {
-            Ok(()) | Err(rustix::io::Errno::NOSYS) => {
-                Ok(Self { path, overwrite, owner, base, missing })
-            }
+            Ok(()) | Err(rustix::io::Errno::NOSYS) => Ok(Self { overwrite, owner, base, missing }),
             Err(errno) => Err(failure("write a trace to", &path, errno)),
         }
-    }
-
-    pub fn path(&self) -> &Path {
-        &self.path
     }
 }
 

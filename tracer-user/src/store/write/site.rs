@@ -20,7 +20,7 @@ pub struct Site {
 impl Site {
     /// Leaves an empty directory, locked against other recorders.
     pub fn claim(destination: Destination) -> Result<Self> {
-        let Destination { overwrite, owner, base, missing, .. } = destination;
+        let Destination { overwrite, owner, base, missing } = destination;
         let mut site = Self { root: base, owner, made: Vec::new(), previous: None };
         match if missing.is_empty() { site.take_over(overwrite) } else { site.make(missing) } {
             Ok(()) => Ok(site),

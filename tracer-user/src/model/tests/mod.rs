@@ -1,0 +1,8 @@
+//! Records in, rows out: short scripts for single cases, and a simulated kernel for the invariants.
+
+mod calls;
+mod lifecycle;
+mod properties;
+mod scheduler;
+mod script;
+mod simulation;
