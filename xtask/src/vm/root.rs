@@ -52,9 +52,7 @@ impl Root {
             install(&compiler.libraries.join(library), &format!("lib/{library}"))?;
         }
         let workloads = paths::root().join("tracer-user/tests/workloads");
-        if workloads.exists() {
-            command::compile_workloads(&compiler.cc, &workloads, &dir.join("opt/workloads"))?;
-        }
+        command::compile_workloads(&compiler.cc, &workloads, &dir.join("opt/workloads"))?;
 
         // Whatever the umask here, tests also run programs as nobody.
         Command::new("chmod").args(["-R", "a+rX"]).arg(&dir).run()?;
@@ -76,12 +74,7 @@ impl Root {
 /// In the profile of `cargo test`, so that the x86-64 guests need no build of their own.
 fn build_programs(arch: Arch, compiler: &Compiler) -> Result<[PathBuf; 2]> {
     let mut cargo = cargo();
-    let has_tests = paths::root().join("tracer-user/tests/kernel/main.rs").exists();
-    if has_tests {
-        cargo.args(["test", "--no-run", "--package=tracer-user", "--test=kernel"]);
-    } else {
-        cargo.args(["build", "--package=tracer-user"]);
-    }
+    cargo.args(["test", "--no-run", "--package=tracer-user", "--test=kernel"]);
     if arch == Arch::Aarch64 {
         cargo
             .args(["--target", toolchain::ARM64_TARGET])
@@ -92,5 +85,5 @@ fn build_programs(arch: Arch, compiler: &Compiler) -> Result<[PathBuf; 2]> {
             toolchain::build_std(&mut cargo, "std")?;
         }
     }
-    command::build(&mut cargo, ["tracer", if has_tests { "kernel" } else { "tracer" }])
+    command::build(&mut cargo, ["tracer", "kernel"])
 }
