@@ -15,6 +15,7 @@ pub mod kind {
     pub const RESYNC: u8 = 9;
     pub const CALLS_LOST: u8 = 10;
     pub const SEEN: u8 = 11;
+    pub const ARRIVED: u8 = 12;
     /// Kinds from here on are made by the recorder.
     pub const FIRST_OF_RECORDER: u8 = 128;
 }
@@ -350,10 +351,29 @@ pub struct CallsLost {
 pub struct Seen {
     /// Of kind [`kind::SEEN`].
     pub thread: Resync,
-    /// A wakeup since it last left the CPU.
+    pub arrival: Arrival,
+}
+
+/// A thread is about to leave a CPU, and the kernel did not show the switch that put it there.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Arrived {
+    pub ts: u64,
+    pub kind: u8,
+    pub _pad: [u8; 3],
+    pub key: ThreadKey,
+    pub arrival: Arrival,
+}
+
+/// What has happened to a thread since its latest switch off a CPU.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Arrival {
     pub wake: Wake,
     pub waker: ThreadKey,
-    pub _pad: u32,
+    pub cpu: u32,
+    /// When it got onto that CPU, by the scheduler's own account; 0 if it has not.
+    pub at: u64,
 }
 
 const _: () = {
@@ -367,5 +387,6 @@ const _: () = {
     assert!(size_of::<Loss>() == 32);
     assert!(size_of::<Resync>() == 40);
     assert!(size_of::<CallsLost>() == 24);
-    assert!(size_of::<Seen>() == 56);
+    assert!(size_of::<Seen>() == 64);
+    assert!(size_of::<Arrived>() == 40);
 };

@@ -85,6 +85,9 @@ pub struct Layout {
     pub task_preempt_count: u32,
     pub task_cfs_rq: u32,
     pub cfs_rq_rq: u32,
+    pub rq_clock: u32,
+    /// When it last got a CPU, by `rq_clock`.
+    pub task_last_arrival: u32,
     /// x86-64 keeps it per CPU, this signed distance from the CPU's run queue.
     pub rq_to_preempt_count: u32,
     pub regs_syscall: u32,

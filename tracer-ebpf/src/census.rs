@@ -1,6 +1,6 @@
 //! A walk over all tasks: it finds those that existed before, and makes up for lost records.
 
-use tracer_common::records::{self, Seen, Status, Wake, kind};
+use tracer_common::records::{self, Seen, Status, kind};
 use tracer_common::settings::ScopeRoot;
 
 use crate::kernel::{self, Bytes, Iteration, Program, SharedWord, Task, setting};
@@ -32,14 +32,10 @@ pub fn visit(step: Iteration) {
     }
 
     let ts = kernel::now();
-    // A wakeup from before the switch may be left over from a sleep that never began.
-    let woken = thread.woken_at.get() > thread.switched_at.get();
     if thread.known.get() {
         step.write(Bytes::of(&Seen {
             thread: switch::loss_report(thread, kind::SEEN, ts),
-            wake: if woken { thread.wake(ts) } else { Wake::new(Wake::NONE, 0) },
-            waker: thread.waker.get(),
-            _pad: 0,
+            arrival: switch::arrival(task, thread, ts),
         }));
     }
     if task.is_zombie() {

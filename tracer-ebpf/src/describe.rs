@@ -104,10 +104,7 @@ pub fn fill(task: Task, thread: &Thread, description: &mut Description) {
 fn status(task: Task, thread: &Thread) -> Status {
     // `on_cpu` lags behind the tracepoint, so it is trusted only for a thread never seen to switch.
     let running = match thread.seen_state.get() {
-        Status::UNKNOWN => {
-            let on_cpu: u8 = field!(task.0, task_on_cpu);
-            on_cpu != 0
-        }
+        Status::UNKNOWN => task.is_on_cpu(),
         state => state == Status::RUNNING,
     };
     if running { Status::plain(Status::RUNNING) } else { task.status(task.state()) }

@@ -18,6 +18,7 @@ pub fn forked(child: Task) {
         return;
     }
     let Some(thread) = Thread::adopt(child) else { return };
+    thread.seen_state.set(Status::RUNNABLE);
     let current = Task::current();
     if let Some(creator) = Thread::of(current) {
         thread.followed.set(creator.followed.get());

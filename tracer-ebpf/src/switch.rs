@@ -1,6 +1,8 @@
 //! Context switches.
 
-use tracer_common::records::{Gone, Resync, Status, Switch, ThreadKey, Wake, class, kind};
+use tracer_common::records::{
+    Arrival, Arrived, Gone, Resync, Status, Switch, ThreadKey, Wake, class, kind,
+};
 
 use crate::kernel::{self, Bytes, Program, SharedWord, Task, field, setting, state};
 use crate::thread::Thread;
@@ -38,8 +40,10 @@ fn record(prev: Task, leaving: Option<&Thread>, next: Task, state: u32) {
         thread.seen_state.set(Status::RUNNING);
     }
     let arriving = arriving.filter(|thread| thread.in_scope.get());
+    let mut unseen_arrival = false;
     if let Some(thread) = leaving {
         thread.notice_move(prev);
+        unseen_arrival = thread.seen_state.get() != Status::RUNNING;
         describe::refresh(prev, thread, arriving.is_some(), Program::Switch);
         thread.seen_state.set(Status::RUNNABLE);
     }
@@ -68,6 +72,9 @@ fn record(prev: Task, leaving: Option<&Thread>, next: Task, state: u32) {
     if let Some(thread) = leaving {
         let status = prev.status(state);
         switch.set_prev_status(status);
+        if unseen_arrival {
+            report_arrival(prev, thread, ts);
+        }
         intelligible &= advance(thread, prev.switches(), true, ts);
         // A thread that blocks keeps its wakeup: it may have come just before this switch. If it is
         // left over from a sleep that never began, the real one replaces it.
@@ -108,6 +115,36 @@ fn advance(thread: &Thread, switches: u64, leaving: bool, ts: u64) -> bool {
     let ready = thread.known.get() && (thread.lost_at.get() == 0 || resync(thread, ts));
     thread.switched_at.set(ts);
     ready
+}
+
+/// Some kernels show no tracer the switches away from certain tasks. The thread that came next has
+/// its own account of when that was.
+#[inline(never)]
+fn report_arrival(task: Task, thread: &Thread, ts: u64) {
+    let arrival = arrival(task, thread, ts);
+    let arrived = Arrived { ts, kind: kind::ARRIVED, _pad: [0; 3], key: thread.key, arrival };
+    let previous = thread.switches.get();
+    if arrival.at == 0 || (previous != 0 && task.switches() != previous + 1) {
+        return;
+    }
+    if thread.lost_at.get() != 0 || !ring::send(class::SCHED, ts, Bytes::of(&arrived)) {
+        thread.touch_by_loss(arrival.at, true);
+        thread.lost_status.set(Status::plain(Status::UNKNOWN));
+    }
+    thread.wake_source.set(Wake::NONE);
+}
+
+#[inline(always)]
+pub fn arrival(task: Task, thread: &Thread, ts: u64) -> Arrival {
+    // A wakeup from before the switch may be left over from a sleep that never began.
+    let woken = thread.woken_at.get() > thread.switched_at.get();
+    let time_on_cpu = task.time_on_cpu().filter(|_| task.is_on_cpu());
+    Arrival {
+        wake: if woken { thread.wake(ts) } else { Wake::new(Wake::NONE, 0) },
+        waker: thread.waker.get(),
+        cpu: field!(task.0, task_cpu),
+        at: time_on_cpu.map_or(0, |time| ts.saturating_sub(time)),
+    }
 }
 
 #[inline(always)]

@@ -156,6 +156,24 @@ impl Task {
         status
     }
 
+    #[inline(always)]
+    pub fn is_on_cpu(self) -> bool {
+        let on_cpu: u8 = field!(self.0, task_on_cpu);
+        on_cpu != 0
+    }
+
+    /// How long a task that is on a CPU has been there, as of that run queue's latest clock update.
+    #[inline(always)]
+    pub fn time_on_cpu(self) -> Option<u64> {
+        if setting!(layout.task_last_arrival) == ABSENT || setting!(layout.cfs_rq_rq) == ABSENT {
+            return None;
+        }
+        let clock: u64 = field!(follow!(follow!(self.0, task_cfs_rq), cfs_rq_rq), rq_clock);
+        let arrival: u64 = field!(self.0, task_last_arrival);
+        // Some kernels keep this account only while it is switched on.
+        clock.checked_sub(arrival).filter(|_| arrival != 0)
+    }
+
     /// The task's ids, if it is in the recorder's PID namespace or below and still has them.
     #[inline(always)]
     pub fn ids(self) -> Option<Ids> {

@@ -125,6 +125,7 @@ impl Model {
             Record::Skipped(skipped) => self.skipped(skipped),
             Record::Resync(resync) => self.resync(resync),
             Record::Seen(seen) => self.seen(seen),
+            Record::Arrived(late) => self.arrived(late.key, late.ts, &late.arrival),
             Record::CensusEnd(census) => self.sweep(census.began as Nanos),
             Record::Start => self.begin(),
             Record::Stop => self.phase = Phase::Stopped,

@@ -1,9 +1,9 @@
 //! What a loss does to the threads that it touched. No duration is guessed across one.
 
-use super::activity::{Activity, Waiting, Woken};
+use super::activity::{Activity, Resumed, Waiting, Woken};
 use super::reason::Blocked;
 use super::{Model, Phase};
-use crate::records::{Loss, Resync, Seen, Skipped, Status, ThreadKey, class};
+use crate::records::{Arrival, Loss, Resync, Seen, Skipped, Status, ThreadKey, class};
 use crate::schema::{Class, Gap, GapReason, Nanos, State};
 
 impl Model {
@@ -97,13 +97,31 @@ impl Model {
         if seen.thread.lost_at != 0 {
             self.resync(&seen.thread);
         }
-        let woken = self.woken(seen.thread.ts, seen.wake, seen.waker);
-        if let Some(thread) = self.registry.in_scope_mut(key)
-            && let Activity::Waiting(waiting) = &mut thread.activity
-            && !matches!(waiting.woken, Woken::At { .. })
-        {
-            waiting.woken = woken.unwrap_or(Woken::NotYet);
+        self.arrived(key, seen.thread.ts, &seen.arrival);
+    }
+
+    /// What became of a waiting thread, as a record of time `ts` tells in place of a switch.
+    pub(super) fn arrived(&mut self, key: ThreadKey, ts: u64, arrival: &Arrival) {
+        let woken = self.woken(ts, arrival.wake, arrival.waker);
+        let Some(thread) = self.registry.in_scope_mut(key) else { return };
+        let Activity::Waiting(waiting) = &mut thread.activity else { return };
+        let on_cpu = arrival.at != 0 && arrival.at as Nanos <= self.now;
+        if !matches!(waiting.woken, Woken::At { .. }) {
+            waiting.woken = woken.unwrap_or(if on_cpu { Woken::Unseen } else { Woken::NotYet });
         }
+        if !on_cpu {
+            return;
+        }
+        let cpu = arrival.cpu;
+        if let Some(holder) = self.cpus.get(cpu).holder {
+            self.contradicted(holder, false);
+        }
+        // Whoever had the CPU is hidden from us, which is as good as outside.
+        let prev_task = self.registry.task(ThreadKey::OUTSIDE, &mut self.rows);
+        let at = self.past(arrival.at).max(self.cpus.get(cpu).free_since);
+        let Some(thread) = self.registry.in_scope_mut(key) else { return };
+        thread.end_wait(at, Some(Resumed { cpu, prev_task }), &mut self.rows);
+        thread.begin_run(at, cpu, false, &mut self.cpus);
     }
 
     /// Buries the threads that a census did not find and whose end may have been lost. One that has

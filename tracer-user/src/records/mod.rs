@@ -46,6 +46,7 @@ pub enum Record<'a> {
     Resync(&'a Resync),
     CallsLost(&'a CallsLost),
     Seen(&'a Seen),
+    Arrived(&'a Arrived),
     /// With its call chain.
     Sample(&'a Sample, &'a [u64]),
     /// With its path.
@@ -82,6 +83,7 @@ impl<'a> Record<'a> {
             kind::RESYNC => Self::Resync(split(bytes)?.0),
             kind::CALLS_LOST => Self::CallsLost(split(bytes)?.0),
             kind::SEEN => Self::Seen(split(bytes)?.0),
+            kind::ARRIVED => Self::Arrived(split(bytes)?.0),
             made_kind::SAMPLE => {
                 let (sample, chain) = split(bytes)?;
                 Self::Sample(sample, bytemuck::try_cast_slice(chain).ok()?)

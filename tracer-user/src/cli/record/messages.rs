@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::cli::output::{note, warn};
-use crate::cli::units::{count, duration, size};
+use crate::cli::units::{count, duration, quantity, size};
 use crate::cli::warnings;
 use crate::kernel::{Features, Need};
 use crate::record::{Options, Outcome, Progress, Watcher};
@@ -60,10 +60,10 @@ impl Terminal {
             note(&format!(
                 "{} on disk, {}; the recorder used {} of CPU, start-up included, and {} of memory",
                 size(progress.bytes),
-                if progress.gaps == 0 {
-                    "nothing lost".into()
-                } else {
-                    format!("{} lost", count(progress.lost))
+                match (progress.gaps, progress.lost) {
+                    (0, _) => "nothing lost".into(),
+                    (gaps, 0) => quantity(gaps, "gap", "gaps"),
+                    (_, lost) => quantity(lost, "record lost", "records lost"),
                 },
                 duration(cost.cpu_dur),
                 size(cost.max_rss as u64),
@@ -135,8 +135,7 @@ fn counts(progress: &Progress) -> String {
     ];
     let shown =
         counts.into_iter().enumerate().filter(|(index, (number, ..))| *index == 0 || *number > 0);
-    let shown = shown
-        .map(|(_, (n, one, many))| format!("{} {}", count(n), if n == 1 { one } else { many }));
+    let shown = shown.map(|(_, (number, one, many))| quantity(number, one, many));
     shown.collect::<Vec<_>>().join(", ")
 }
 

@@ -1,19 +1,37 @@
 //! Questions to the running kernel's type information.
 
-use anyhow::{Context, Result};
-use btf_rs::{Btf, Struct, Type};
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::Write;
+use std::os::fd::AsRawFd;
+
+use anyhow::Result;
+use btf_rs::{Backend, Btf, BtfType, Struct, Type};
+use rustix::fs::{MemfdFlags, memfd_create};
 
 pub const PATH: &str = "/sys/kernel/btf/vmlinux";
 
-pub struct Types(Btf);
+pub struct Types {
+    btf: Btf,
+    /// Each search by name reads all types.
+    found: RefCell<HashMap<String, Vec<Type>>>,
+}
 
 impl Types {
-    pub fn parse(bytes: &[u8]) -> Result<Self> {
-        Btf::from_bytes(bytes).map(Self).with_context(|| format!("cannot parse {PATH}"))
+    /// Parses a type only when it is asked for, which saves a tenth of a second and 30 MB.
+    pub fn read() -> Result<Self> {
+        // Few kernels let the file itself be mapped.
+        let mut copy = File::from(memfd_create("btf", MemfdFlags::CLOEXEC)?);
+        copy.write_all(&std::fs::read(PATH)?)?;
+        let path = format!("/proc/self/fd/{}", copy.as_raw_fd());
+        let btf = Btf::from_file_with_backend(path, Backend::Mmap)?;
+        Ok(Self { btf, found: RefCell::default() })
     }
 
     fn named(&self, name: &str) -> Vec<Type> {
-        self.0.resolve_types_by_name(name).unwrap_or_default()
+        let search = || self.btf.resolve_types_by_name(name).unwrap_or_default();
+        self.found.borrow_mut().entry(name.into()).or_insert_with(search).clone()
     }
 
     fn structure(&self, name: &str) -> Option<Struct> {
@@ -42,11 +60,11 @@ impl Types {
     fn member(&self, outer: &Type, name: &str) -> Option<(u32, Type)> {
         let (Type::Struct(outer) | Type::Union(outer)) = outer else { return None };
         outer.members.iter().find_map(|member| {
-            let own_name = self.0.resolve_name(member).unwrap_or_default();
+            let own_name = self.btf.resolve_name(member).unwrap_or_default();
             if !own_name.is_empty() && own_name != name {
                 return None;
             }
-            let field = self.0.chained_type_iter(member).find(|found| {
+            let field = self.btf.chained_type_iter(member).find(|found| {
                 !matches!(found, Type::Typedef(_) | Type::Const(_) | Type::Volatile(_))
             })?;
             let (offset, field) =
@@ -75,15 +93,16 @@ impl Types {
             let Type::Enum(found) = found else { return None };
             let mut members = found.members.iter();
             Some(
-                members.find(|member| self.0.resolve_name(*member).is_ok_and(|n| n == name))?.val(),
+                members
+                    .find(|member| self.btf.resolve_name(*member).is_ok_and(|n| n == name))?
+                    .val(),
             )
         })
     }
 
     /// A variable's place among the per-CPU ones.
     pub fn per_cpu_offset(&self, variable: &str) -> Option<u32> {
-        use btf_rs::BtfType;
-        let ids = self.0.resolve_ids_by_name(variable).ok()?;
+        let ids = self.btf.resolve_ids_by_name(variable).ok()?;
         self.named(".data..percpu").into_iter().find_map(|found| {
             let Type::Datasec(section) = found else { return None };
             let mut variables = section.variables.iter();
@@ -94,7 +113,7 @@ impl Types {
     /// How many arguments a tracepoint has; `None` if there is no such tracepoint.
     pub fn tracepoint_arguments(&self, name: &str) -> Option<usize> {
         self.named(&format!("btf_trace_{name}")).into_iter().find_map(|found| {
-            self.0.chained_type_iter(found.as_btf_type()?).find_map(|link| match link {
+            self.btf.chained_type_iter(found.as_btf_type()?).find_map(|link| match link {
                 // The first is the tracepoint's own data.
                 Type::FuncProto(function) => function.parameters.len().checked_sub(1),
                 _ => None,

@@ -44,6 +44,8 @@ pub fn layout(types: &Types) -> Result<Layout> {
         task_preempt_count: if X86 { ABSENT } else { at("task_struct.thread_info.preempt.count")? },
         task_cfs_rq: maybe("task_struct.se.cfs_rq"),
         cfs_rq_rq: maybe("cfs_rq.rq"),
+        rq_clock: at("rq.clock")?,
+        task_last_arrival: maybe("task_struct.sched_info.last_arrival"),
         rq_to_preempt_count: rq_to_preempt_count(types).unwrap_or(ABSENT),
         regs_syscall: at("pt_regs.orig_ax|pt_regs.syscallno")?,
         cred_uid: at("cred.uid")?,

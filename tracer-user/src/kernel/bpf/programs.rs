@@ -13,7 +13,7 @@ use aya::programs::uprobe::{UProbeAttachPoint, UProbeScope};
 use aya::programs::{BtfTracePoint, Iter, PerfEvent, Program, UProbe};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::EbpfLogger;
-use tracer_common::settings::{ScopeRoot, Settings};
+use tracer_common::settings::ScopeRoot;
 
 use super::settings::Configuration;
 use super::{Ring, Shared, sys};
@@ -36,15 +36,14 @@ pub struct Programs {
 impl Programs {
     /// Makes the maps. No program runs yet.
     pub fn new(configuration: Configuration, cpus: u32, debug: bool) -> Result<Self> {
-        let Configuration { settings, roots, btf } = configuration;
-        let settings: &Settings = &settings;
+        let Configuration { settings, roots } = configuration;
         let log_level: u8 = if debug { u8::MAX } else { 0 };
         let mut ebpf = EbpfLoader::new()
             .btf(None)
             // For task storage, which aya creates but has no type for.
             .allow_unsupported_maps()
             .verifier_log_level(VerifierLogLevel::DEBUG)
-            .override_global("SETTINGS", bytemuck::bytes_of(settings), true)
+            .override_global("SETTINGS", bytemuck::bytes_of(&settings), true)
             .override_global(aya_log::LEVEL, &log_level, false)
             .map_max_entries("CPUS", cpus)
             .map_max_entries("RINGS", cpus)
@@ -58,6 +57,8 @@ impl Programs {
         }
         let shared = Shared::map(map_fd(&ebpf, "CONTROL")?, map_fd(&ebpf, "CPUS")?, cpus as usize)?;
         let logger = debug.then(|| EbpfLogger::init(&mut ebpf)).transpose()?;
+        // Only now that the loader has dropped its own copy, of some 20 MB.
+        let btf = aya::Btf::from_sys_fs()?;
         Ok(Self { ebpf, btf: Some(btf), logger, shared: Arc::new(shared) })
     }
 

@@ -15,14 +15,16 @@ use crate::kernel::{Refusal, Request};
 pub struct Configuration {
     pub settings: Settings,
     pub roots: Vec<ScopeRoot>,
-    pub btf: aya::Btf,
 }
 
 impl Configuration {
-    pub fn new(request: &Request, ring_size: u32) -> Result<Self> {
-        let bytes = std::fs::read(btf::PATH).map_err(|error| Refusal::no_btf(btf::PATH, &error))?;
-        let types = Types::parse(&bytes).map_err(|error| Refusal::no_btf(btf::PATH, &error))?;
+    /// Refuses a kernel that lacks one of the `needed` tracepoints.
+    pub fn new(request: &Request, ring_size: u32, needed: &[&str]) -> Result<Self> {
+        let types = Types::read().map_err(|error| Refusal::no_btf(btf::PATH, &error))?;
         let layout = layout(&types).map_err(|error| Refusal::old_kernel(&error))?;
+        if let Some(name) = needed.iter().find(|name| types.tracepoint_arguments(name).is_none()) {
+            return Err(Refusal::old_kernel(&format_args!("it lacks the tracepoint {name}")).into());
+        }
         if !supported(BpfHelper::BPF_FUNC_task_pt_regs)? {
             return Err(Refusal::old_kernel(&"it lacks the BPF helper bpf_task_pt_regs").into());
         }
@@ -71,10 +73,7 @@ impl Configuration {
             scope_hierarchies: scope_hierarchies as u32,
             layout,
         };
-        drop(types);
-        let btf = aya::Btf::parse(&bytes, aya::Endianness::default())
-            .map_err(|error| Refusal::no_btf(btf::PATH, &error))?;
-        Ok(Self { settings, roots, btf })
+        Ok(Self { settings, roots })
     }
 }
 

@@ -30,7 +30,8 @@ impl Tap {
         let cpu_count = cpus::possible()?.into_iter().max().map_or(1, |last| last + 1);
         privilege::raise_file_limit(descriptors_needed(request, present.len()))?;
         let ring_size = ring_size(request.ring_size, present.len())?;
-        let configuration = Configuration::new(request, ring_size)?;
+        let configuration =
+            Configuration::new(request, ring_size, &RECORDING_PROGRAMS.map(|(name, _)| name))?;
         let reads = configuration.settings.read_kernel != 0;
         let programs = Programs::new(configuration, cpu_count, request.debug)?;
         let rings: Result<Vec<_>, _> =

@@ -4,7 +4,8 @@ use syscalls::Sysno;
 use super::script::*;
 use crate::analysis::check_rows;
 use crate::records::{
-    Loss, Rename, Resync, Seen, Status, Switch, Task, ThreadKey, Wake, class, kind,
+    Arrival, Arrived, Loss, Rename, Resync, Seen, Status, Switch, Task, ThreadKey, Wake, class,
+    kind,
 };
 use crate::schema::{GapReason, WaitReason, WakeSource};
 
@@ -172,6 +173,36 @@ fn a_switch_that_nobody_counted_becomes_a_gap() {
     let gap = &rows.gaps[0];
     assert_eq!((gap.ts, gap.dur, gap.reason, gap.lost), (200, 200, GapReason::KernelSkipped, None));
     assert_eq!(check_rows(&rows, true), [""; 0]);
+}
+
+#[test]
+fn a_switch_that_the_kernel_withheld_is_placed_by_the_schedulers_account() {
+    let mut script = Script::starting_with([task(10), task(11)]);
+    let arrival = |cpu, at| Arrival { cpu, at, ..Arrival::zeroed() };
+    script.at(
+        400,
+        0,
+        Arrived {
+            kind: kind::ARRIVED,
+            key: key(10),
+            arrival: arrival(0, 250),
+            ..Arrived::zeroed()
+        },
+    );
+    script.at(400, 0, switch(10, asleep(), IDLE));
+    script.stop(500);
+    for (thread, arrival) in [(10, arrival(0, 505)), (11, arrival(1, 300))] {
+        let thread = Resync { kind: kind::SEEN, key: key(thread), ..Resync::zeroed() };
+        script.at(510, CPUS, Seen { thread, arrival });
+    }
+    script.tick(511);
+    let rows = script.replay(4096, |_| {});
+    assert_eq!(
+        timeline(&rows, 10),
+        ["100-250 wait preempted cut", "250-400 run sleeping", "400-500 wait sleeping cut"]
+    );
+    assert_eq!(timeline(&rows, 11), ["100-300 wait preempted cut", "300-500 run running"]);
+    assert!(rows.gaps.is_empty());
 }
 
 #[test]
