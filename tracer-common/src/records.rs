@@ -224,6 +224,7 @@ pub struct Rename {
 }
 
 /// An exec in the scope. `filename_len` bytes follow, and then the NUL-separated arguments.
+/// Without a file name, neither could be read.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Exec {

@@ -58,16 +58,16 @@ pub fn execed(task: Task, binprm: Object) {
 #[inline(always)]
 fn send_arguments(task: Task, thread: &Thread, binprm: Object, ts: u64) {
     let Some(buffer) = kernel::exec_buffer() else { return };
+    buffer.exec = Exec { ts, kind: kind::EXEC, truncated: 0, filename_len: 0, key: thread.key };
+    // Where kernel reads are refused, aya swaps user reads too for a helper that is refused.
+    if setting!(read_kernel) == 0 {
+        ring::send_or_lose(class::LIFECYCLE, ts, Bytes::of(&buffer.exec));
+        return;
+    }
     let filename = &mut buffer.text[..MAX_FILENAME];
     let with_nul = kernel::read_user_string(filename, field!(binprm, binprm_exec));
     let filename_len = at_most::<MAX_FILENAME>(with_nul.saturating_sub(1));
-    buffer.exec = Exec {
-        ts,
-        kind: kind::EXEC,
-        truncated: 0,
-        filename_len: filename_len as u16,
-        key: thread.key,
-    };
+    buffer.exec.filename_len = filename_len as u16;
     let bare = size_of::<Exec>() + filename_len;
 
     if setting!(argv) != 0 {

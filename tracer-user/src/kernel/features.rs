@@ -24,8 +24,8 @@ impl Need {
         match self {
             Self::KernelReads => [
                 "kernel_reads",
-                "names and cgroups read in the kernel",
-                "renames are noticed late, and short-lived tasks may lack their cgroup",
+                "names, arguments and cgroups read in the kernel",
+                "renames are noticed late, and short-lived tasks may lack their arguments and cgroup",
                 "boot with lockdown=integrity instead of lockdown=confidentiality",
             ],
             Self::WakeSources => [

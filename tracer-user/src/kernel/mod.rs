@@ -20,6 +20,6 @@ mod tap;
 pub use account::Account;
 pub use features::{Features, Need};
 pub use perf::{Event, Rate, Sampling, cycles_per_nano};
-pub use privilege::{Refusal, check_core};
+pub use privilege::{Refusal, check_core, hurry};
 pub use request::{Probe, Request, Scope};
 pub use tap::{Handle, Tap};

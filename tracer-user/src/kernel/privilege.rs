@@ -106,6 +106,12 @@ pub fn check_core() -> Result<(), Refusal> {
     Ok(())
 }
 
+/// Raises the calling thread's priority by this many nice levels, where that is allowed. It then
+/// uses no more CPU, but gets its turn among thousands of runnable threads.
+pub fn hurry(levels: i32) {
+    let _ = rustix::process::nice(-levels);
+}
+
 pub(super) fn raise_file_limit(needed: u64) -> Result<(), Refusal> {
     let maximum = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });

@@ -1,9 +1,12 @@
 //! What `/proc` says about processes.
 
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 
 use anyhow::{Result, bail};
 use procfs::process::Process;
+
+use crate::records::MAX_ARGV;
 
 /// The process that a `-p` argument names. A thread stands for its process.
 pub fn process_of(id: u32) -> Result<u32> {
@@ -28,6 +31,14 @@ pub fn program(pid: u32, start_stack: u64) -> Option<Vec<u8>> {
     let path = link.as_os_str().as_bytes();
     (field.parse() == Ok(start_stack))
         .then(|| path.strip_suffix(b" (deleted)").unwrap_or(path).into())
+}
+
+/// Its arguments, on the same condition, up to one byte more than is kept of them.
+pub fn arguments(pid: u32, start_stack: u64) -> Option<Vec<u8>> {
+    let mut arguments = Vec::new();
+    let file = std::fs::File::open(format!("/proc/{pid}/cmdline")).ok()?;
+    file.take(MAX_ARGV as u64 + 1).read_to_end(&mut arguments).ok()?;
+    program(pid, start_stack).map(|_| arguments)
 }
 
 /// The recorder's peak resident memory, in bytes.

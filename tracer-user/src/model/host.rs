@@ -13,6 +13,9 @@ pub trait Host {
     /// `None` if the process is gone, or has called exec since its stack began at that address.
     fn image(&mut self, pid: Pid, start_stack: u64) -> Option<Image>;
 
+    /// NUL-separated, for when the kernel could not tell. `None` as for [`Host::image`].
+    fn arguments(&mut self, pid: Pid, start_stack: u64) -> Option<Vec<u8>>;
+
     /// For when the kernel could not tell.
     fn cgroup(&mut self, tid: u32) -> Option<Name>;
 

@@ -17,7 +17,7 @@ const MOST_DURING_EXEC: usize = 64;
 #[derive(Default)]
 pub struct ProcessImage {
     exe: Option<Name>,
-    start_stack: u64,
+    pub start_stack: u64,
     /// `None` where it is not followed, or has to be read afresh. Forks share it until it changes.
     space: Option<Arc<Space>>,
     /// When an exec began that has not ended, and what it has mapped.

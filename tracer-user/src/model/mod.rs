@@ -3,6 +3,7 @@
 mod activity;
 mod call_stack;
 mod calls;
+mod execs;
 mod exits;
 mod host;
 mod images;

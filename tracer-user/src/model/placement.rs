@@ -4,8 +4,8 @@ use super::Model;
 use super::activity::{Activity, Woken};
 use super::reason::Blocked;
 use super::registry::Description;
-use crate::records::{self, Rename, Status, Task, ThreadKey};
-use crate::schema::{Class, Ended, Exec, Fork, Name, Nanos, State, WakeSource};
+use crate::records::{Rename, Status, Task, ThreadKey};
+use crate::schema::{Class, Ended, Fork, Name, Nanos, State, WakeSource};
 use crate::text::{from_bytes, until_nul};
 
 impl Model {
@@ -68,22 +68,6 @@ impl Model {
             rename.key,
             Description { comm: comm(&rename.comm), ..thread.description.clone() },
         );
-    }
-
-    pub(super) fn exec(&mut self, exec: &records::Exec, filename: &[u8], argv: &[u8]) {
-        let Some(task_id) = self.registry.in_scope_mut(exec.key).and_then(|thread| thread.task)
-        else {
-            return;
-        };
-        let arguments =
-            argv.split_inclusive(|&byte| byte == 0).map(|word| from_bytes(until_nul(word)));
-        self.rows.execs.push(Exec {
-            ts: self.now,
-            task_id,
-            filename: (!filename.is_empty()).then(|| from_bytes(filename)),
-            argv: self.config.argv.then(|| arguments.collect()),
-            truncated: exec.truncated != 0,
-        });
     }
 
     fn change(&mut self, key: ThreadKey, description: Description) {

@@ -20,6 +20,12 @@ impl Model {
     }
 
     pub(super) fn skipped(&mut self, skipped: &Skipped) {
+        if skipped.why == Skipped::CPU_OFFLINE {
+            if let Some(holder) = self.cpus.get(skipped.cpu).holder {
+                self.contradicted(holder, false);
+            }
+            return;
+        }
         let Some(class) = super::losses::class_of(skipped.class) else { return };
         let ts = self.past(skipped.since);
         let gap = Gap {

@@ -62,13 +62,13 @@ impl Session {
         let capture = Capture::new(tap, pool, options.flush_interval);
         let stop = Arc::new(AtomicBool::new(false));
         let stopped = stop.clone();
-        let capture = spawn("tracer-capture", move || capture.run(&stopped))?;
+        let capture = spawn("tracer-capture", 20, move || capture.run(&stopped))?;
 
         // The rings are being drained meanwhile: replacing a large trace takes a while.
         let writer = Writer::create(destination, header, description)?;
         let mut pipeline = Pipeline { model, writer, progress: Progress::default() };
         let (watchers, progress) = watch::channel(Progress::default());
-        let pipeline = spawn("tracer-model", move || {
+        let pipeline = spawn("tracer-model", 10, move || {
             let end = pipeline.run(packs, &watchers);
             (pipeline, end)
         })?;
@@ -119,8 +119,13 @@ impl Session {
 
 fn spawn<T: Send + 'static>(
     name: &str,
+    urgency: i32,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<JoinHandle<T>> {
+    let work = move || {
+        kernel::hurry(urgency);
+        work()
+    };
     Builder::new().name(name.into()).spawn(work).context("cannot start a thread")
 }
 

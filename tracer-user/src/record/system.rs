@@ -17,6 +17,10 @@ impl Host for System {
         Some(Image { exe: from_bytes(&proc::program(pid.0, start_stack)?).into(), regions })
     }
 
+    fn arguments(&mut self, pid: Pid, start_stack: u64) -> Option<Vec<u8>> {
+        proc::arguments(pid.0, start_stack)
+    }
+
     fn cgroup(&mut self, tid: u32) -> Option<Name> {
         cgroups::of_thread(tid).map(Name::from)
     }

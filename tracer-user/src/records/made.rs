@@ -84,6 +84,8 @@ impl Skipped {
     pub const RING_FULL: u8 = 0;
     pub const BY_KERNEL: u8 = 1;
     pub const THROTTLED: u8 = 2;
+    /// A CPU's tracepoints fall silent before its last switch.
+    pub const CPU_OFFLINE: u8 = 3;
 
     pub const ALL_CPUS: u32 = u32::MAX;
 

@@ -23,7 +23,13 @@ fn recording_goes_on_and_says_what_is_missing() {
     assert!(!trace.has_feature("kernel_reads"));
     assert_eq!(trace.traced_pids().len(), 4);
     let execs = trace.rows("execs");
-    assert_eq!(execs.iter().filter(|exec| exec["argv"][1] == "child").count(), 3, "{execs:?}");
+    assert_eq!(execs.len(), 4);
+    // Arguments come from /proc here, so a short life may leave none.
+    let known =
+        |argv: &serde_json::Value| argv.is_null() || argv[1] == "child" || argv[1] == "many";
+    assert!(execs.iter().all(|exec| known(&exec["argv"])), "{execs:?}");
+    run(&mut tracer("record -o slow -d 3 -- sleep 600")).exited(0);
+    assert_eq!(Trace::complete("slow").rows("execs")[0]["argv"][1], "600");
     assert_eq!(sum(&trace.rows("exits"), "code"), 1 + 2);
     assert!(run(&mut tracer("doctor")).exited(0).stdout.contains("lockdown"));
 }

@@ -26,7 +26,7 @@ fn small_ring(puppet: &Process, options: &str) -> Recorder {
 fn gaps(trace: &Trace, class: &str) -> Vec<Row> {
     let mut gaps = trace.rows("gaps");
     assert_eq!(trace.manifest["cost"]["lost"], sum(&gaps, "lost"));
-    gaps.retain(|gap| gap["class"] == class && !trace.withheld.contains(gap));
+    gaps.retain(|gap| gap["class"] == class);
     assert!(!gaps.is_empty() && gaps.iter().all(|gap| gap["reason"] == "ring_full"), "{gaps:?}");
     gaps
 }

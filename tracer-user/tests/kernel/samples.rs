@@ -42,7 +42,7 @@ fn samples_add_up_to_cpu_time_and_name_their_stacks() {
     assert_cpu_time(&trace, &samples, &spun);
     assert_spinning(&trace, &samples);
     let runs = trace.of("runs", puppet.pid());
-    for sample in samples.iter().filter(|sample| !trace.is_withheld(sample.int("ts"))) {
+    for sample in &samples {
         let holds = |run: &Row| (run.int("ts")..=run.end()).contains(&sample.int("ts"));
         assert!(runs.iter().any(|run| holds(run) && run["cpu"] == sample["cpu"]), "{sample:?}");
     }

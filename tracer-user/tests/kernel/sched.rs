@@ -39,12 +39,11 @@ fn competing_threads_match_schedstat() {
         let [cpu, runq, count] = std::array::from_fn(|i| after[i] - before[i]);
         let (runs, waits) = (trace.of("runs", tid), trace.of("waits", tid));
         let switches = runs.iter().filter(|run| run.switched_out()).count();
-        assert_near("runs", switches as i64, count, 0, 1 + trace.withheld.len() as i64);
-        let unknown = sum(&trace.withheld, "dur");
+        assert_near("runs", switches as i64, count, 0, 1);
         let on_cpu = sum(&runs, "dur");
-        assert_near("CPU time", on_cpu, on_cpu.clamp(cpu, cpu + stolen), 3, unknown);
+        assert_near("CPU time", on_cpu, on_cpu.clamp(cpu, cpu + stolen), 3, 0);
         let runnable = sum(&waits, "runq_dur") + sum(&waits, "throttled_dur");
-        assert_near("run-queue time", runnable, runq, 3, unknown);
+        assert_near("run-queue time", runnable, runq, 3, 0);
         let after_a_rival = |wait: &Row| {
             !wait["prev_task_id"].is_null() && trace.task(wait, "prev_task_id")["tid"] != tid
         };
@@ -63,7 +62,7 @@ fn preemption_is_not_a_sleep() {
 
     let (preempted, blocked): (Vec<_>, _) = waits.iter().partition(|w| w["state"] == "preempted");
     assert_eq!(blocked.len() as i64, facts["blocks"], "{blocked:?}");
-    assert!((preempted.len() + trace.withheld.len()) as i64 >= count, "{}", preempted.len());
+    assert!(preempted.len() as i64 >= count, "{}", preempted.len());
     for wait in preempted {
         assert!(wait["reason"].is_null() && wait["wake_source"].is_null(), "{wait:?}");
         assert_eq!(sum([wait], "runq_dur") + sum([wait], "throttled_dur"), wait.int("dur"));

@@ -26,13 +26,7 @@ pub fn expect_wakes(how: &str, rounds: i64, reason: &str, source: Option<&str>) 
 
     let mut waits = trace.of("waits", threads["pid"]);
     waits.retain(|wait| wait.during(&facts) && wait["state"] != "preempted");
-    assert_near(
-        "blocked waits",
-        waits.len() as i64,
-        facts["blocks"],
-        0,
-        trace.withheld.len() as i64,
-    );
+    assert_near("blocked waits", waits.len() as i64, facts["blocks"], 0, 0);
     // A page fault may block too.
     waits.retain(|wait| !wait["syscall"].is_null());
     if waits.is_empty() {

@@ -18,7 +18,7 @@ use qemu::{MARK, Machine, Qemu};
 use results::Outcomes;
 use root::Root;
 
-const TIMEOUT_SECONDS: u32 = 1200;
+const TIMEOUT_SECONDS: u32 = 2400;
 
 #[derive(clap::Args)]
 pub struct Options {

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::Tap;
 use crate::kernel::perf::CpuEvents;
 use crate::kernel::{bpf, clock, cpus};
-use crate::records::{Skipped, Source, made_class};
+use crate::records::{Skipped, Source, class, made_class};
 
 impl Tap {
     pub(super) fn follow_hotplug(&mut self) -> Result<()> {
@@ -29,6 +29,13 @@ impl Tap {
             self.retired.push(events);
         }
         if !cpus::online()?.contains(&cpu) {
+            self.own.push(&Skipped::new(
+                class::SCHED,
+                Skipped::CPU_OFFLINE,
+                cpu,
+                since..clock::now(),
+                0,
+            ));
             return Ok(true);
         }
         if !self.rings.iter().any(|ring| ring.cpu() == cpu) {

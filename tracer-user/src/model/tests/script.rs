@@ -134,6 +134,10 @@ impl Host for Paths {
         None
     }
 
+    fn arguments(&mut self, _: Pid, _: u64) -> Option<Vec<u8>> {
+        None
+    }
+
     fn cgroup(&mut self, _: u32) -> Option<Name> {
         None
     }

@@ -5,7 +5,6 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::{env, panic};
 
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
@@ -72,26 +71,7 @@ pub fn skip(reason: &str) -> ! {
     panic::resume_unwind(Box::new(Skip(reason.into())))
 }
 
-static DISTURBED: AtomicBool = AtomicBool::new(false);
-
-/// The kernel withheld an event, which may be the very one that the test looks for.
-pub fn allow_another_attempt() {
-    DISTURBED.store(true, Ordering::Relaxed);
-}
-
 fn run_test(test: fn()) -> Result<Completion, Failed> {
-    let mut attempts_left = 3;
-    loop {
-        let outcome = attempt(test);
-        attempts_left -= 1;
-        if !DISTURBED.swap(false, Ordering::Relaxed) || outcome.is_ok() || attempts_left == 0 {
-            return outcome;
-        }
-        eprintln!("the kernel withheld context switches; trying again");
-    }
-}
-
-fn attempt(test: fn()) -> Result<Completion, Failed> {
     let scratch = tempfile::Builder::new().prefix("tracer-test-").tempdir()?;
     // Some tests write here as nobody.
     fs::set_permissions(&scratch, Permissions::from_mode(0o1777))?;

@@ -10,7 +10,7 @@ use parquet::file::reader::SerializedFileReader;
 use parquet::record::Field;
 use serde_json::Value;
 
-use super::{Facts, harness, in_guest, run, tracer};
+use super::{Facts, run, tracer};
 
 #[derive(Clone, PartialEq)]
 pub struct Row(Vec<(String, Value)>);
@@ -85,9 +85,6 @@ pub struct Trace {
     dir: PathBuf,
     pub manifest: Value,
     pub tasks: Vec<Row>,
-    /// Gaps for switches that the kernel did not deliver. Some hosts withhold a few from every
-    /// tracer, perf included. The guests' kernels do not, so there such a gap is a failure.
-    pub withheld: Vec<Row>,
 }
 
 impl Trace {
@@ -117,16 +114,8 @@ impl Trace {
     pub fn open(dir: impl AsRef<Path>) -> Self {
         let dir = dir.as_ref();
         run(tracer("check").arg(dir)).exited(0);
-        let (tasks, withheld) = Default::default();
-        let mut trace = Self { dir: dir.into(), manifest: manifest(dir), tasks, withheld };
+        let mut trace = Self { dir: dir.into(), manifest: manifest(dir), tasks: Vec::new() };
         trace.tasks = trace.rows("tasks");
-        if !in_guest() {
-            let skipped = |gap: &Row| gap["class"] == "sched" && gap["reason"] == "kernel_skipped";
-            trace.withheld = trace.rows("gaps").into_iter().filter(skipped).collect();
-        }
-        if !trace.withheld.is_empty() {
-            harness::allow_another_attempt();
-        }
         trace
     }
 
@@ -209,10 +198,6 @@ impl Trace {
         ids.map(|id| serde_json::from_value(stacks[&id]["functions"].clone()).unwrap()).collect()
     }
 
-    pub fn is_withheld(&self, time: i64) -> bool {
-        self.withheld.iter().any(|gap| (gap.int("ts")..=gap.end()).contains(&time))
-    }
-
     pub fn has_feature(&self, name: &str) -> bool {
         self.manifest["features"][name]["available"].as_bool().expect("the manifest names it")
     }
@@ -222,18 +207,13 @@ impl Trace {
     #[track_caller]
     pub fn assert_whole(&self) {
         let gaps = self.rows("gaps");
-        assert!(
-            gaps.iter().all(|gap| gap["class"] == "samples" || self.withheld.contains(gap)),
-            "{gaps:?}"
-        );
+        assert!(gaps.iter().all(|gap| gap["class"] == "samples"), "{gaps:?}");
         let threads: BTreeMap<_, _> =
             self.tasks.iter().map(|task| (task.int("task_id"), task.int("thread_id"))).collect();
         let (runs, waits) = (self.rows("runs"), self.rows("waits"));
         let lives = runs.iter().chain(&waits).map(|row| (threads[&row.int("task_id")], row));
         for (thread, end, next) in seams(lives) {
-            let tiles =
-                end == next || (end < next && self.is_withheld(end) && self.is_withheld(next));
-            assert!(tiles, "thread_id {thread} has a hole or an overlap: {end}, then {next}");
+            assert!(end == next, "thread_id {thread} has a hole or an overlap: {end}, then {next}");
         }
         for (cpu, end, next) in seams(runs.iter().map(|run| (run.int("cpu"), run))) {
             assert!(end <= next, "runs overlap on CPU {cpu} at {next}");

@@ -1,0 +1,41 @@
+//! The rows of `execs`.
+
+use super::Model;
+use crate::records::{self, MAX_ARGV};
+use crate::schema::Exec;
+use crate::symbols::Pid;
+use crate::text::{from_bytes, until_nul};
+
+impl Model {
+    pub(super) fn exec(&mut self, exec: &records::Exec, filename: &[u8], argv: &[u8]) {
+        let Some(thread) = self.registry.in_scope_mut(exec.key) else { return };
+        let (Some(task_id), exe, key) =
+            (thread.task, thread.description.exe.clone(), thread.process)
+        else {
+            return;
+        };
+        let mut row = Exec {
+            ts: self.now,
+            task_id,
+            filename: None,
+            argv: None,
+            truncated: exec.truncated != 0,
+        };
+        if !filename.is_empty() {
+            (row.filename, row.argv) =
+                (Some(from_bytes(filename)), self.config.argv.then(|| words(argv)));
+        } else if let Some(process) = self.registry.processes.get(&key) {
+            row.filename = exe.as_deref().map(String::from);
+            let ask = || self.host.arguments(Pid(process.pid), process.image.start_stack);
+            if let Some(argv) = self.config.argv.then(ask).flatten() {
+                row.truncated = argv.len() > MAX_ARGV;
+                row.argv = Some(words(&argv[..argv.len().min(MAX_ARGV)]));
+            }
+        }
+        self.rows.execs.push(row);
+    }
+}
+
+fn words(argv: &[u8]) -> Vec<String> {
+    argv.split_inclusive(|&byte| byte == 0).map(|word| from_bytes(until_nul(word))).collect()
+}
