@@ -1,9 +1,9 @@
 //! A walk over all tasks: it finds those that existed before, and makes up for lost records.
 
-use tracer_common::records::{self, Seen, Status, Wake, kind};
+use tracer_common::records::{self, Seen, Status, kind};
 use tracer_common::settings::ScopeRoot;
 
-use crate::kernel::{self, Bytes, Iteration, Program, SharedWord, Task};
+use crate::kernel::{self, Bytes, Iteration, Program, SharedWord, Task, setting};
 use crate::thread::Thread;
 use crate::{describe, switch};
 
@@ -24,19 +24,18 @@ pub fn visit(step: Iteration) {
         thread.followed.set(true);
         control.census_followed.write(1);
     }
+    if !reports && thread.ids.get().tid == setting!(command_pid) {
+        thread.is_command.set(true);
+    }
     if !reports || thread.seen_state.get() == Status::DEAD {
         return;
     }
 
     let ts = kernel::now();
-    // A wakeup from before the switch may be left over from a sleep that never began.
-    let woken = thread.woken_at.get() > thread.switched_at.get();
     if thread.known.get() {
         step.write(Bytes::of(&Seen {
             thread: switch::loss_report(thread, kind::SEEN, ts),
-            wake: if woken { thread.wake(ts) } else { Wake::new(Wake::NONE, 0) },
-            waker: thread.waker.get(),
-            _pad: 0,
+            arrival: switch::arrival(task, thread, ts),
         }));
     }
     if task.is_zombie() {
@@ -44,12 +43,14 @@ pub fn visit(step: Iteration) {
     }
     thread.notice_move(task);
     thread.decide_scope(task);
-    if thread.stale.get() && (thread.known.get() || thread.in_scope.get()) {
+    // The recorder gathers the command's mappings during its exec, before it enters the scope.
+    let wanted = thread.known.get() || thread.in_scope.get() || thread.is_command.get();
+    if thread.stale.get() && wanted {
         let Some(description) = kernel::description(Program::Census) else { return };
         description.task.ts = ts;
         description.task.cause = records::Task::NOTICED;
         describe::fill(task, thread, description);
-        describe::settle(thread, ts, step.write(describe::bytes(description)));
+        describe::settle(thread, description, step.write(describe::bytes(description)));
     }
 }
 

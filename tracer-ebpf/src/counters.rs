@@ -33,7 +33,7 @@ pub fn switched(ts: u64, prev: (Task, Option<&Thread>), next: (Task, Option<&Thr
     let ending = Stay::new(prev.1, prev.0.switches().wrapping_sub(1));
     let known = prev.1.is_some_and(|thread| thread.known.get());
     if !turn(ts, ending, Stay::new(next.1, next.0.switches()), known) && ending != Stay::NONE {
-        ring::lose(class::COUNTERS, ts);
+        ring::lose(class::COUNTERS, ts, false);
     }
 }
 
@@ -79,7 +79,7 @@ fn turn(ts: u64, ending: Stay, beginning: Stay, known: bool) -> bool {
         let len = size_of::<Counts>() + readings * size_of::<Reading>();
         if (whole && !known) || !ring::send(class::COUNTERS, ts, Bytes::prefix(&tally.record, len))
         {
-            ring::lose_stretch(class::COUNTERS, if began == 0 { ts } else { began }, ts);
+            ring::lose_stretch(class::COUNTERS, if began == 0 { ts } else { began }, ts, false);
         }
     }
     tally.holder.write(beginning.0);

@@ -19,14 +19,13 @@ pub fn forked(child: Task) {
         return;
     }
     let Some(thread) = Thread::adopt(child) else { return };
+    thread.seen_state.set(Status::RUNNABLE);
     let current = Task::current();
     if let Some(creator) = Thread::of(current) {
         thread.followed.set(creator.followed.get());
-        thread.is_command.set(creator.is_recorder() && !thread.is_recorder());
     }
     thread.decide_scope(child);
-    // The recorder gathers the command's mappings during its exec, before it enters the scope.
-    if !thread.in_scope.get() && !thread.is_command.get() {
+    if !thread.in_scope.get() {
         return;
     }
     let creator = describe::introduce(current, Program::Fork);
@@ -62,16 +61,16 @@ pub fn execed(task: Task, binprm: Object) {
 #[inline(always)]
 fn send_arguments(task: Task, thread: &Thread, binprm: Object, ts: u64) {
     let Some(buffer) = kernel::exec_buffer() else { return };
+    buffer.exec = Exec { ts, kind: kind::EXEC, truncated: 0, filename_len: 0, key: thread.key };
+    // Where kernel reads are refused, aya swaps user reads too for a helper that is refused.
+    if setting!(read_kernel) == 0 {
+        ring::send_or_lose(class::LIFECYCLE, ts, Bytes::of(&buffer.exec));
+        return;
+    }
     let filename = &mut buffer.text[..MAX_FILENAME];
     let with_nul = kernel::read_user_string(filename, field!(binprm, binprm_exec));
     let filename_len = at_most::<MAX_FILENAME>(with_nul.saturating_sub(1));
-    buffer.exec = Exec {
-        ts,
-        kind: kind::EXEC,
-        truncated: 0,
-        filename_len: filename_len as u16,
-        key: thread.key,
-    };
+    buffer.exec.filename_len = filename_len as u16;
     let bare = size_of::<Exec>() + filename_len;
 
     if setting!(argv) != 0 {
@@ -99,7 +98,7 @@ pub fn exiting(task: Task) {
     // Taken before `live` is read, so that the process's latest exit is sure to find none alive.
     let ts = kernel::now();
     if !thread.known.get() {
-        return ring::lose(class::LIFECYCLE, ts);
+        return ring::lose(class::LIFECYCLE, ts, false);
     }
     let (signal, leader) = (follow!(task.0, task_signal), task.leader());
     let alive: u32 = field!(signal, signal_live);

@@ -3,6 +3,7 @@
 
 #![allow(unsafe_code)]
 
+mod account;
 mod bpf;
 pub mod cgroups;
 pub mod clock;
@@ -16,8 +17,9 @@ pub mod proc;
 mod request;
 mod tap;
 
+pub use account::Account;
 pub use features::{Features, Need};
 pub use perf::{Event, EventList, Listed, Rate, Sampling, catalog, cycles_per_nano};
-pub use privilege::{Refusal, check_core};
+pub use privilege::{Refusal, check_core, hurry};
 pub use request::{Probe, Request, Scope};
 pub use tap::{Handle, Tap};

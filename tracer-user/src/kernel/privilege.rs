@@ -106,12 +106,14 @@ pub fn check_core() -> Result<(), Refusal> {
     Ok(())
 }
 
-/// The limit on open files before it was raised, for the launched command to get back.
-pub(super) static FILE_LIMIT: std::sync::LazyLock<Rlimit> =
-    std::sync::LazyLock::new(|| getrlimit(Resource::Nofile));
+/// Raises the calling thread's priority by this many nice levels, where that is allowed. It then
+/// uses no more CPU, but gets its turn among thousands of runnable threads.
+pub fn hurry(levels: i32) {
+    let _ = rustix::process::nice(-levels);
+}
 
 pub(super) fn raise_file_limit(needed: u64) -> Result<(), Refusal> {
-    let maximum = FILE_LIMIT.maximum;
+    let maximum = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
     match getrlimit(Resource::Nofile).current {
         Some(limit) if limit < needed => Err(Refusal::file_limit(Some(needed))),

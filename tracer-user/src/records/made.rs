@@ -84,6 +84,8 @@ pub struct Skipped {
 impl Skipped {
     pub const RING_FULL: u8 = 0;
     pub const BY_KERNEL: u8 = 1;
+    /// A CPU's tracepoints fall silent before its last switch.
+    pub const CPU_OFFLINE: u8 = 3;
 
     pub const ALL_CPUS: u32 = u32::MAX;
 

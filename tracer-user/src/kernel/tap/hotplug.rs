@@ -30,6 +30,13 @@ impl Tap {
         }
         self.counting.iter().try_for_each(|counting| counting.close(cpu))?;
         if !cpus::online()?.contains(&cpu) {
+            self.own.push(&Skipped::new(
+                class::SCHED,
+                Skipped::CPU_OFFLINE,
+                cpu,
+                since..clock::now(),
+                0,
+            ));
             return Ok(true);
         }
         if !self.rings.iter().any(|ring| ring.cpu() == cpu) {
