@@ -100,6 +100,7 @@ impl Script {
             argv: true,
             page_size: 4096,
             max_threads: self.max_threads,
+            counters: Vec::new(),
             events: vec![SampledEvent {
                 name: "cycles".into(),
                 worth: Worth::Cycles { per_nano: 2.0, all_modes: true },
