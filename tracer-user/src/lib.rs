@@ -14,6 +14,7 @@ mod record;
 mod records;
 mod schema;
 mod store;
+mod symbolize;
 mod symbols;
 mod text;
 

@@ -1,5 +1,8 @@
 //! A fixed number of packs that go round between the capturing thread and the one that reads them.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use crossbeam_channel::{Receiver, Sender, bounded};
 
 use super::Pack;
@@ -8,7 +11,7 @@ use super::Pack;
 const PACKS: usize = 64;
 
 fn pack_size(cpus: usize) -> usize {
-    (cpus * (8 << 10)).max(256 << 10)
+    (cpus * (16 << 10)).max(256 << 10)
 }
 
 pub struct Pool {
@@ -16,6 +19,7 @@ pub struct Pool {
     spare: Vec<Pack>,
     returned: Receiver<Pack>,
     filled: Sender<Pack>,
+    crowded: Arc<AtomicBool>,
 }
 
 /// The reading end. It ends when the capture does.
@@ -24,17 +28,19 @@ pub struct Packs {
     returned: Sender<Pack>,
 }
 
-pub fn pool(cpus: usize) -> (Pool, Packs) {
+/// `crowded` is set while half of the packs are waiting to be read.
+pub fn pool(cpus: usize, crowded: Arc<AtomicBool>) -> (Pool, Packs) {
     let (to_reader, from_capture) = bounded(PACKS);
     let (to_capture, from_reader) = bounded(PACKS);
     let spare = (0..PACKS).map(|_| Pack::with_capacity(pack_size(cpus))).collect();
-    let pool = Pool { spare, returned: from_reader, filled: to_reader };
+    let pool = Pool { spare, returned: from_reader, filled: to_reader, crowded };
     (pool, Packs { filled: from_capture, returned: to_capture })
 }
 
 impl Pool {
     pub fn take(&mut self) -> Option<Pack> {
         self.spare.extend(self.returned.try_iter());
+        self.crowded.store(self.spare.len() < PACKS / 2, Ordering::Relaxed);
         self.spare.pop()
     }
 

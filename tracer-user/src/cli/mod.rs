@@ -9,6 +9,7 @@ mod query;
 mod record;
 mod report;
 mod select;
+mod symbolize;
 mod table;
 mod units;
 mod warnings;
@@ -38,6 +39,8 @@ enum Command {
     Query(query::Args),
     /// Say what can be traced
     List(list::Args),
+    /// Copy a trace, adding files, lines and inlined frames from debug info
+    Symbolize(symbolize::Args),
     /// Say what this host allows, and how to mend what it does not
     Doctor(doctor::Args),
 }
@@ -53,6 +56,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
             Command::List(args) => list::run(&args),
             Command::Report(args) => report::run(&args),
             Command::Check(args) => check::run(&args),
+            Command::Symbolize(args) => symbolize::run(&args),
             Command::Query(args) => query::run(&args),
         },
         Err(error) => Err(error.into()),

@@ -1,7 +1,7 @@
 //! What the model has to ask, since records do not say it.
 
-use crate::schema::Name;
-use crate::symbols::{Address, FileOffset, KernelFrame, ModuleId, ModuleInfo, Pid, Region};
+use crate::schema::{Name, Nanos, ProcessId};
+use crate::symbols::{Address, Code, FileOffset, KernelFrame, ModuleId, ModuleInfo, Pid, Region};
 
 /// A process's program and its executable mappings.
 pub struct Image {
@@ -21,7 +21,13 @@ pub trait Host {
 
     fn open(&mut self, pid: Pid, region: &Region) -> (ModuleId, ModuleInfo);
 
-    fn function(&mut self, module: ModuleId, offset: FileOffset) -> Option<Name>;
+    /// `None` while the module cannot be read.
+    fn code(&mut self, module: ModuleId, offset: FileOffset) -> Option<Code>;
+
+    /// The process has generated code, whose names may be asked for after it has gone.
+    fn follow_jit(&mut self, process: ProcessId, pid: Pid);
+
+    fn jit_function(&mut self, process: ProcessId, address: Address, ts: Nanos) -> Option<Name>;
 
     fn kernel_function(&mut self, address: Address) -> Option<KernelFrame>;
 }

@@ -54,6 +54,9 @@ impl Model {
                 else {
                     return;
                 };
+                if mapping.generated {
+                    self.host.follow_jit(process.id, Pid(process.pid));
+                }
                 self.rows.mappings.push(row(&mapping, process.id, self.now));
                 Arc::make_mut(space).insert(mapping);
             }
@@ -152,7 +155,9 @@ fn open(host: &mut dyn Host, pid: u32, region: &Region) -> Option<Mapping> {
     let is_file =
         region.path.is_absolute() && !region.path.as_os_str().as_bytes().starts_with(b"//");
     let file_offset = if is_file { region.file_offset.0 } else { 0 };
-    Some(Mapping { start, end, file_offset, module, info })
+    let path = region.path.as_os_str().as_bytes();
+    let generated = if is_file { path.starts_with(b"/memfd:") } else { path != b"[vdso]" };
+    Some(Mapping { start, end, file_offset, module, info, generated })
 }
 
 fn region(mapped: &Mapped, path: &[u8]) -> Region {

@@ -6,6 +6,7 @@ mod calls;
 mod counters;
 mod execs;
 mod exits;
+mod frames;
 mod host;
 mod images;
 mod losses;
@@ -75,6 +76,7 @@ pub struct Model {
     sampler: samples::Sampler,
     counted_until: counters::CountedUntil,
     throttling: throttling::Throttling,
+    stacks: stacks::Stacks,
     call_ids: call_stack::CallIds,
     rows: Rows,
 }
@@ -93,6 +95,7 @@ impl Model {
             sampler: Default::default(),
             counted_until: Default::default(),
             throttling: Default::default(),
+            stacks: Default::default(),
             call_ids: Default::default(),
             rows: Rows::default(),
         }
@@ -127,7 +130,7 @@ impl Model {
             Record::Gone(gone) => self.gone(gone),
             Record::Call(call) => self.call(call),
             Record::CallsLost(lost) => self.calls_lost(lost),
-            Record::Sample(sample, chain) => self.sample(cpu, sample, chain),
+            Record::Sample(sample, stack) => self.sample(cpu, sample, stack),
             Record::Mapped(mapped, path) => self.mapped(mapped, path),
             Record::NewImage(image) => self.new_image(image),
             Record::Counts(counts, growth) => self.counts(cpu, counts, growth),
@@ -150,6 +153,7 @@ impl Model {
         (self.phase, self.start) = (Phase::Recording, self.now);
         self.rows = Rows::default();
         self.sampler = Default::default();
+        self.stacks = Default::default();
         self.losses.begin(self.now);
         self.registry.republish(self.now, &mut self.rows);
         for process in self.registry.processes.values() {

@@ -3,9 +3,8 @@
 use rustc_hash::FxHashMap;
 
 use super::activity::Activity;
-use super::stacks::Stacks;
-use super::{Model, Phase, images};
-use crate::records;
+use super::{Model, Phase};
+use crate::records::{self, SampledStack};
 use crate::schema::{Name, Nanos, Sample};
 
 #[derive(Clone)]
@@ -29,13 +28,12 @@ pub enum Worth {
 
 #[derive(Default)]
 pub struct Sampler {
-    stacks: Stacks,
     /// By CPU: when its latest cycles sample was taken, and its speed.
     speeds: FxHashMap<u32, (Nanos, f64)>,
 }
 
 impl Model {
-    pub(super) fn sample(&mut self, cpu: u32, sample: &records::Sample, chain: &[u64]) {
+    pub(super) fn sample(&mut self, cpu: u32, sample: &records::Sample, stack: &[u8]) {
         // A thread has given up its id by its last moments.
         let key = self.registry.key_of_tid(sample.tid).or(self.cpus.get(cpu).holder);
         let thread = key.and_then(|key| self.registry.in_scope_mut(key));
@@ -62,18 +60,16 @@ impl Model {
             }
         };
 
-        let (kernel, user) = chain.split_at(usize::from(sample.kernel_frames).min(chain.len()));
-        let process = thread.process;
-        let process = self.registry.processes.get_mut(&process).filter(|_| !user.is_empty());
-        let host = &mut *self.host;
-        let space =
-            process.and_then(|process| images::current(host, process, self.now, &mut self.rows));
-        let stack_id = self.sampler.stacks.intern([kernel, user], space, host, &mut self.rows);
+        let (process, event) = (thread.process, event.name.clone());
+        let stack_id = SampledStack::decode(sample, stack).and_then(|stack| match stack.chain {
+            [] => self.stack(process, stack.kernel, stack.user),
+            chain => self.stack_with_chain(process, stack.kernel, stack.user, chain),
+        });
         self.rows.samples.push(Sample {
             ts: self.now,
             cpu: cpu as i32,
             task_id,
-            event: event.name.clone(),
+            event,
             period: sample.period as i64,
             cpu_dur,
             stack_id,

@@ -9,6 +9,8 @@ pub struct Mapping {
     pub file_offset: u64,
     pub module: ModuleId,
     pub info: ModuleInfo,
+    /// It is memory that a JIT may write code to.
+    pub generated: bool,
 }
 
 /// In order, without overlap. The kernel reports no unmapping, so a mapping stays until another one

@@ -1,146 +1,140 @@
-//! Gives each distinct frame and stack one row.
+//! Joins a thread's kernel stack to its unwound user stack, and gives each distinct stack one row.
 
 use std::hash::{BuildHasher, RandomState};
 
 use rustc_hash::FxHashMap;
 
-use super::Host;
+use super::frames::{Frames, Known};
 use super::space::Space;
-use crate::schema::{Frame, FrameId, FrameKind, Name, Rows, Stack, StackId};
-use crate::symbols::{Address, FileOffset, ModuleId};
+use super::{Host, Model, images};
+use crate::records::{ProcessKey, UserStack};
+use crate::schema::{FrameId, Name, Nanos, ProcessId, Rows, Stack, StackId};
+use crate::symbols::unwind::{self, Program, Rule};
+use crate::symbols::{Address, Pid};
 
-/// Past this many of either, all are forgotten and get new rows as they recur. Nothing is lost.
+/// Past this many frames or stacks, all are forgotten and get new rows as they recur.
 const REMEMBERED: usize = 200_000;
 
-/// Where threads begin. A chain of frame pointers that ends anywhere else has broken off.
-const OUTERMOST: [&str; 9] = [
-    "_start",
-    "clone",
-    "clone3",
-    "__clone",
-    "__clone3",
-    "thread_start",
-    "runtime.goexit",
-    "ret_from_fork",
-    "ret_from_fork_asm",
-];
-
-/// A frame's row, and how it is written in `stacks.functions`.
-type Known = (FrameId, Name);
+/// Where the kernel's threads begin.
+const OUTERMOST: [&str; 2] = ["ret_from_fork", "ret_from_fork_asm"];
 
 #[derive(Default)]
 pub struct Stacks {
-    user: FxHashMap<(ModuleId, FileOffset), Known>,
-    kernel: FxHashMap<Address, Known>,
-    /// Kernel frames have no offset, so one row serves a whole function.
-    kernel_functions: FxHashMap<(Option<Name>, Name), Known>,
+    frames: Frames,
     /// By a keyed hash of the frames: at this many stacks, two in a billion tables hold a collision.
-    stacks: FxHashMap<u64, StackId>,
+    ids: FxHashMap<u64, StackId>,
     hasher: RandomState,
-    last_frame: i64,
-    last_stack: i64,
+    last: i64,
     frame_ids: Vec<FrameId>,
     functions: Vec<Name>,
 }
 
-impl Stacks {
-    /// Both chains are leaf first. The user's ends at the first address that is in no mapping.
-    pub fn intern(
+impl Model {
+    /// The stack of a thread of `process`, as of now. `kernel` is leaf first. `None` without a frame.
+    pub(super) fn stack(
         &mut self,
-        [kernel, user]: [&[u64]; 2],
-        space: Option<&Space>,
-        host: &mut dyn Host,
-        rows: &mut Rows,
+        process: ProcessKey,
+        kernel: &[u64],
+        user: Option<UserStack>,
     ) -> Option<StackId> {
-        if self.stacks.len().max(self.user.len() + self.kernel.len()) >= REMEMBERED {
-            *self = Self {
-                last_frame: self.last_frame,
-                last_stack: self.last_stack,
-                ..Self::default()
-            };
+        self.stack_with_chain(process, kernel, user, &[])
+    }
+
+    /// `chain` is the kernel's walk of the frame pointers, which can leave the stack that was copied.
+    pub(super) fn stack_with_chain(
+        &mut self,
+        process: ProcessKey,
+        kernel: &[u64],
+        user: Option<UserStack>,
+        chain: &[u64],
+    ) -> Option<StackId> {
+        let (stacks, host, rows) = (&mut self.stacks, &mut *self.host, &mut self.rows);
+        stacks.begin();
+        for (depth, address) in kernel.iter().enumerate() {
+            // A return address can lie in the next function.
+            let site = Address(address.saturating_sub((depth > 0).into()));
+            let frame = stacks.frames.kernel(site, host, rows);
+            stacks.push(frame);
+        }
+        // The kernel's workers within a process, such as io_uring's, have registers of zero.
+        let complete = match user.filter(|user| user.ip != 0) {
+            None => stacks.functions.last().is_some_and(|last| OUTERMOST.contains(&&**last)),
+            Some(user) => self.registry.processes.get_mut(&process).is_some_and(|process| {
+                let (id, pid, now) = (process.id, Pid(process.pid), self.now);
+                let start_stack = process.image.start_stack;
+                images::current(host, process, now, rows).is_some_and(|space| {
+                    let mut walk = Walk { stacks, host, rows, space, id, pid, start_stack, now };
+                    unwind::walk(&user, chain, &mut walk)
+                })
+            }),
+        };
+        stacks.end(complete, rows)
+    }
+}
+
+impl Stacks {
+    fn begin(&mut self) {
+        if self.ids.len().max(self.frames.len()) >= REMEMBERED {
+            self.ids.clear();
+            self.frames.forget();
         }
         self.frame_ids.clear();
         self.functions.clear();
-        for address in call_sites(kernel) {
-            let (id, function) = self.kernel_frame(address, host, rows);
-            self.frame_ids.push(id);
-            self.functions.push(function);
-        }
-        for (mapping, offset) in call_sites(user).map_while(|address| space?.find(address)) {
-            let (id, function) = self.user.entry((mapping.module, offset)).or_insert_with(|| {
-                let (function, path) = (host.function(mapping.module, offset), &mapping.info.path);
-                let file_name = path.rsplit('/').next().unwrap_or(path);
-                let shown = function
-                    .clone()
-                    .unwrap_or_else(|| format!("{file_name}+{:#x}", offset.0).into());
-                let row = Frame {
-                    build_id: mapping.info.build_id.clone(),
-                    file_offset: i64::try_from(offset.0).ok().filter(|&offset| offset <= 1 << 53),
-                    ..frame(&mut self.last_frame, function, path.clone(), FrameKind::User)
-                };
-                rows.frames.push(row);
-                (FrameId(self.last_frame), shown)
-            });
-            self.frame_ids.push(*id);
-            self.functions.push(function.clone());
-        }
+    }
 
-        let outermost = self.functions.last()?;
-        // A process's kernel stack can begin at `ret_from_fork` too, on its way to user code.
-        let complete = OUTERMOST.contains(&&**outermost)
-            && (user.is_empty() || self.functions.len() > kernel.len());
+    fn push(&mut self, (id, function): Known) {
+        self.frame_ids.push(id);
+        self.functions.push(function);
+    }
+
+    fn end(&mut self, complete: bool, rows: &mut Rows) -> Option<StackId> {
+        self.frame_ids.first()?;
         let hash = self.hasher.hash_one((&self.frame_ids, complete));
-        Some(*self.stacks.entry(hash).or_insert_with(|| {
-            self.last_stack += 1;
-            let stack_id = StackId(self.last_stack);
+        Some(*self.ids.entry(hash).or_insert_with(|| {
+            self.last += 1;
+            let stack_id = StackId(self.last);
             let (functions, frame_ids) = (self.functions.clone(), self.frame_ids.clone());
             rows.stacks.push(Stack { stack_id, functions, frame_ids, complete });
             stack_id
         }))
     }
+}
 
-    fn kernel_frame(&mut self, address: Address, host: &mut dyn Host, rows: &mut Rows) -> Known {
-        let look_up = || {
-            let (function, module) = match host.kernel_function(address) {
-                Some(found) => (Some(found.function), found.module),
-                None => (None, "[kernel]".into()),
-            };
-            let new = |(function, module): &(Option<Name>, Name)| {
-                let row = frame(
-                    &mut self.last_frame,
-                    function.clone(),
-                    module.clone(),
-                    FrameKind::Kernel,
-                );
-                rows.frames.push(row);
-                // Its address would give away where the kernel lies.
-                (FrameId(self.last_frame), function.as_ref().unwrap_or(module).clone())
-            };
-            self.kernel_functions.entry((function, module)).or_insert_with_key(new).clone()
+/// One process, while a stack of it is unwound.
+struct Walk<'a> {
+    stacks: &'a mut Stacks,
+    host: &'a mut dyn Host,
+    rows: &'a mut Rows,
+    space: &'a Space,
+    id: ProcessId,
+    pid: Pid,
+    start_stack: u64,
+    now: Nanos,
+}
+
+impl Program for Walk<'_> {
+    fn enter(&mut self, address: Address) -> Option<Rule> {
+        let (mapping, offset) = self.space.find(address)?;
+        let generated = mapping.generated.then(|| {
+            // A fork inherits its generated code without a word from the kernel.
+            self.host.follow_jit(self.id, self.pid);
+            self.host.jit_function(self.id, address, self.now)
+        });
+        let (frame, rule) = match generated.flatten() {
+            Some(function) => (self.stacks.frames.generated(function, self.rows), None),
+            None => self.stacks.frames.user(mapping, offset, self.host, self.rows),
         };
-        self.kernel.entry(address).or_insert_with(look_up).clone()
+        self.stacks.push(frame);
+        let otherwise =
+            if mapping.generated { Rule::FramePointer { likely: true } } else { Rule::Stop };
+        Some(rule.unwrap_or(otherwise))
     }
-}
 
-/// A return address can lie in the next function, so callers are looked up one byte earlier.
-fn call_sites(chain: &[u64]) -> impl Iterator<Item = Address> {
-    chain
-        .iter()
-        .enumerate()
-        .map(|(depth, address)| Address(address.saturating_sub(u64::from(depth > 0))))
-}
+    fn mapping(&self, address: Address) -> Option<Address> {
+        self.space.find(address).map(|(mapping, _)| Address(mapping.start))
+    }
 
-fn frame(last: &mut i64, function: Option<Name>, module: Name, kind: FrameKind) -> Frame {
-    *last += 1;
-    let (frame_id, module) = (FrameId(*last), Some(module));
-    Frame {
-        frame_id,
-        function,
-        module,
-        build_id: None,
-        file_offset: None,
-        file: None,
-        line: None,
-        kind,
+    fn start_stack(&self) -> u64 {
+        self.start_stack
     }
 }

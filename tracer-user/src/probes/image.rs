@@ -10,11 +10,11 @@ use object::elf::{
     EM_AARCH64, EM_X86_64, R_AARCH64_RELATIVE, R_X86_64_RELATIVE, Rela64, SHT_RELA, SHT_SYMTAB,
 };
 
-use super::frames::Frames;
 use super::instruction::Instruction;
 use super::{arm64, x86};
 use crate::symbols::FileOffset;
 use crate::symbols::elf::{self, Elf, Symbol};
+use crate::symbols::frames::Frames;
 
 const MAX_FUNCTION_BYTES: u64 = 4 << 20;
 const MAX_NAME_BYTES: usize = 512 << 20;

@@ -6,7 +6,6 @@
 
 mod arm64;
 mod body;
-mod frames;
 mod image;
 mod instruction;
 mod lookup;

@@ -43,7 +43,8 @@ impl Session {
         destination: Destination,
     ) -> Result<Self> {
         let machine = proc::machine();
-        let model = new_model(options, &tap, functions, &machine);
+        let crowded = Arc::new(AtomicBool::new(false));
+        let model = new_model(options, &tap, functions, &machine, Symbols::new(crowded.clone()));
         let features = tap.features.iter().map(|(need, feature)| {
             let detail = feature
                 .as_ref()
@@ -58,7 +59,7 @@ impl Session {
 
         let (cpus, handle, start) = (tap.online_cpus(), tap.handle(), tap.start()?);
         let header = header(options, machine, start, cpus)?;
-        let (pool, packs) = capture::pool(cpus);
+        let (pool, packs) = capture::pool(cpus, crowded);
         let capture = Capture::new(tap, pool, options.flush_interval);
         let stop = Arc::new(AtomicBool::new(false));
         let stopped = stop.clone();
@@ -138,8 +139,8 @@ fn new_model(
     tap: &Tap,
     functions: Vec<(Name, Name)>,
     machine: &Machine,
+    mut symbols: Symbols,
 ) -> Model {
-    let mut symbols = Symbols::new();
     if tap.sampling().is_some() {
         symbols.preload_kernel();
     }

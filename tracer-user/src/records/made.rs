@@ -26,7 +26,8 @@ pub mod made_class {
     pub const MAPPINGS: u8 = FIRST + 2;
 }
 
-/// A perf sample. Its call chain follows, leaf first: `kernel_frames` addresses, then the user's.
+/// A perf sample. The kernel's call chain follows, leaf first, and then its walk of the user's frame
+/// pointers. For a thread with user code, `ip`, `sp`, `fp` and `lr` and its stack come last.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Sample {
@@ -34,7 +35,8 @@ pub struct Sample {
     pub kind: u8,
     /// An index into the events asked for.
     pub event: u8,
-    pub kernel_frames: u16,
+    pub kernel_frames: u8,
+    pub user_frames: u8,
     pub tid: u32,
     pub period: u64,
 }

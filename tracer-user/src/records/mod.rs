@@ -4,11 +4,13 @@
 mod buffer;
 mod made;
 mod queue;
+mod stack;
 
 pub use buffer::{RecordBuffer, Records};
 use bytemuck::Pod;
 pub use made::*;
 pub use queue::Queue;
+pub use stack::{STACK_BYTES, SampledStack, UserStack};
 pub use tracer_common::records::*;
 
 /// A stream of records in the order of their times, give or take a record that was interrupted.
@@ -49,8 +51,8 @@ pub enum Record<'a> {
     CallsLost(&'a CallsLost),
     Seen(&'a Seen),
     Arrived(&'a Arrived),
-    /// With its call chain.
-    Sample(&'a Sample, &'a [u64]),
+    /// With what [`SampledStack::decode`] reads.
+    Sample(&'a Sample, &'a [u8]),
     /// With its path.
     Mapped(&'a Mapped, &'a [u8]),
     NewImage(&'a NewImage),
@@ -91,10 +93,7 @@ impl<'a> Record<'a> {
             kind::CALLS_LOST => Self::CallsLost(split(bytes)?.0),
             kind::SEEN => Self::Seen(split(bytes)?.0),
             kind::ARRIVED => Self::Arrived(split(bytes)?.0),
-            made_kind::SAMPLE => {
-                let (sample, chain) = split(bytes)?;
-                Self::Sample(sample, bytemuck::try_cast_slice(chain).ok()?)
-            }
+            made_kind::SAMPLE => split(bytes).map(|(sample, stack)| Self::Sample(sample, stack))?,
             made_kind::MAPPED => split(bytes).map(|(mapped, path)| Self::Mapped(mapped, path))?,
             made_kind::NEW_IMAGE => Self::NewImage(split(bytes)?.0),
             made_kind::SKIPPED => Self::Skipped(split(bytes)?.0),

@@ -50,6 +50,12 @@ macro_rules! tables {
         }
 
         impl Rows {
+            /// Shows every table to `sink`, even one without rows.
+            pub fn show_to(&self, sink: &mut impl $crate::schema::Sink) -> anyhow::Result<()> {
+                $(sink.accept(&self.$table)?;)+
+                Ok(())
+            }
+
             /// Hands every table's rows to `sink`. The vectors keep their capacity.
             pub fn drain_into(&mut self, sink: &mut impl $crate::schema::Sink) -> anyhow::Result<()> {
                 $(if !self.$table.is_empty() {

@@ -197,15 +197,17 @@ tables! {
         frame_id: FrameId,
         /// The demangled name.
         function: Option<Name>,
-        /// The path of the binary, or `[kernel]`.
+        /// The path of the binary, `[kernel]`, `[vdso]` or `[jit]`.
         module: Option<Name>,
         /// The binary's build id, in hexadecimal.
         build_id: Option<Name>,
         /// The offset in the binary.
         file_offset: Option<i64>,
-        /// The source file.
+        /// The address that the linker gave it, as `addr2line` takes it.
+        address: Option<i64>,
+        /// The source file, from `tracer symbolize`.
         file: Option<Name>,
-        /// The source line.
+        /// The source line, from `tracer symbolize`.
         line: Option<i32>,
         /// Where the code lives.
         kind: FrameKind,

@@ -92,6 +92,8 @@ words! {
         User = "user",
         /// In the kernel.
         Kernel = "kernel",
+        /// In the process, inlined into the next frame of its stack. `tracer symbolize` adds these.
+        Inlined = "inlined",
     }
 
     /// A kind of record.

@@ -1,16 +1,16 @@
-//! An open file that was once mapped, and the names in it.
+//! An open file that was once mapped.
 
 use std::fs::{File, Metadata};
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
 use rustix::fs::MemfdFlags;
 
-use super::demangle::demangle;
+use super::contents::Contents;
 use super::elf::{self, Elf};
-use super::table::Table;
-use super::{FileOffset, Region, maps};
-use crate::schema::Name;
+use super::root::Root;
+use super::{Region, debug, maps};
 
 /// What tells one content of a file from the next.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,10 +22,9 @@ pub struct Version {
 
 pub struct Binary {
     file: File,
+    /// Where its debug file may be.
+    root: Option<Root>,
     pub version: Version,
-    /// The ctime at which `version` last held.
-    checked: (i64, i64),
-    names: Option<Option<(Elf, Table)>>,
 }
 
 impl Version {
@@ -36,10 +35,8 @@ impl Version {
 }
 
 impl Binary {
-    pub fn new(file: File) -> io::Result<Self> {
-        let metadata = file.metadata()?;
-        let version = Version::read(&file, &metadata);
-        Ok(Self { file, version, checked: (metadata.ctime(), metadata.ctime_nsec()), names: None })
+    pub fn new(file: File, root: Option<Root>) -> io::Result<Self> {
+        Ok(Self { version: Version::read(&file, &file.metadata()?), file, root })
     }
 
     /// Our own vdso, if `region` can be the same one.
@@ -51,45 +48,18 @@ impl Binary {
         let image = elf::read_at(&File::open("/proc/self/mem").ok()?, own.start.0, own.size)?;
         let mut file = File::from(rustix::fs::memfd_create("vdso", MemfdFlags::CLOEXEC).ok()?);
         file.write_all(&image).ok()?;
-        Self::new(file).ok()
+        Self::new(file, Some(Root::Ours)).ok()
     }
 
-    /// False once the file has been rewritten in place. Usually one `fstat`.
-    pub fn is_intact(&mut self) -> bool {
-        let Ok(metadata) = self.file.metadata() else { return false };
-        let changed = (metadata.ctime(), metadata.ctime_nsec());
-        // Deleting or renaming a file moves its ctime too, so that alone proves nothing.
-        let same = changed == self.checked && metadata.len() == self.version.size;
-        if !same && Version::read(&self.file, &metadata) != self.version {
-            return false;
-        }
-        self.checked = changed;
-        true
+    /// False once the file has been rewritten in place.
+    pub fn is_intact(&self) -> bool {
+        self.file.metadata().is_ok_and(|now| Version::read(&self.file, &now) == self.version)
     }
 
-    /// Check `is_intact` afterwards: the file can change during the read.
-    pub fn function(&mut self, offset: FileOffset) -> Option<Name> {
-        let file = &self.file;
-        let read = || {
-            let mut elf = Elf::read(file)?;
-            let table = Table::read(file, &elf);
-            elf.sections = Vec::new();
-            Some((elf, table))
-        };
-        let (elf, table) = self.names.get_or_insert_with(read).as_ref()?;
-        Some(demangle(&table.name(file, elf.code_address(offset)?)?).into())
-    }
-
-    /// The memory that its names take.
-    pub fn bytes(&self) -> usize {
-        self.names
-            .iter()
-            .flatten()
-            .map(|(elf, table)| size_of_val(elf.segments.as_slice()) + table.bytes())
-            .sum()
-    }
-
-    pub fn drop_names(&mut self) {
-        self.names = None;
+    /// `path` is where the process found it. Check `is_intact` afterwards.
+    pub fn read(&self, path: &Path) -> Option<Contents> {
+        Contents::read(&self.file, |elf| {
+            debug::separate(self.root.as_ref()?, path, &self.file, elf)
+        })
     }
 }

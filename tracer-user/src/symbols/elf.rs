@@ -23,6 +23,7 @@ type Header64 = elf::FileHeader64<Endianness>;
 pub struct Elf {
     pub machine: u16,
     pub is_64: bool,
+    pub entry: u64,
     pub segments: Vec<Segment>,
     pub sections: Vec<Section>,
     section_names: usize,
@@ -42,6 +43,7 @@ pub struct Section {
     pub address: u64,
     pub offset: u64,
     pub size: u64,
+    pub compressed: bool,
     name: u32,
     link: u32,
 }
@@ -91,12 +93,14 @@ impl Elf {
             address: section.sh_addr(e).into(),
             offset: section.sh_offset(e).into(),
             size: section.sh_size(e).into(),
+            compressed: section.sh_flags(e).into() & u64::from(elf::SHF_COMPRESSED) != 0,
             name: section.sh_name(e),
             link: section.sh_link(e),
         };
         Some(Self {
             machine: header.e_machine(e),
             is_64: header.is_class_64(),
+            entry: header.e_entry(e).into(),
             segments: read_array(
                 file,
                 header.e_phoff(e).into(),
@@ -167,13 +171,27 @@ impl Elf {
         self.sections.iter().filter(|section| name(section).is_some_and(&wanted)).collect()
     }
 
-    /// Visits `.dynsym` and `.symtab`, as far as each can be read.
+    pub fn is_stripped(&self) -> bool {
+        !self.sections.iter().any(|section| section.kind == elf::SHT_SYMTAB)
+    }
+
+    /// False for a file of debug info, whose segments are not where the binary has them.
+    pub fn has_code(&self, file: &File) -> bool {
+        let text = self.sections_named(file, |name| name == b".text");
+        text.iter().all(|text| text.kind != elf::SHT_NOBITS)
+    }
+
+    /// `.dynsym` and `.symtab`, each with its names.
+    pub fn symbol_tables(&self) -> impl Iterator<Item = (&Section, &Section)> {
+        [elf::SHT_DYNSYM, elf::SHT_SYMTAB].into_iter().filter_map(|kind| {
+            let table = self.sections.iter().find(|section| section.kind == kind)?;
+            Some((table, self.sections.get(table.link as usize)?))
+        })
+    }
+
+    /// Visits the symbol tables, as far as each can be read.
     pub fn symbols(&self, file: &File, mut visit: impl FnMut(Symbol)) {
-        for kind in [elf::SHT_DYNSYM, elf::SHT_SYMTAB] {
-            let Some(table) = self.sections.iter().find(|section| section.kind == kind) else {
-                continue;
-            };
-            let Some(names) = self.sections.get(table.link as usize) else { continue };
+        for (table, names) in self.symbol_tables() {
             if self.is_64 {
                 visit_table::<elf::Sym64<LittleEndian>>(file, table, names, &mut visit);
             } else {
@@ -212,14 +230,18 @@ fn visit_table<S: Sym<Endian = LittleEndian>>(
     }
 }
 
-/// The symbol's name, without a version such as `@@GLIBC_2.14`.
 pub fn name(file: &File, symbol: &Symbol) -> Option<Vec<u8>> {
     [256, MAX_NAME].into_iter().find_map(|size| {
         let mut bytes = vec![0; size];
         let read = file.read_at(&mut bytes, symbol.name).ok()?;
-        bytes.truncate(bytes.iter().take(read).position(|&byte| byte == 0 || byte == b'@')?);
-        (!bytes.is_empty()).then_some(bytes)
+        unversioned(bytes.get(..read)?).map(<[u8]>::to_vec)
     })
+}
+
+/// The name at the start of `strings`, without a version such as `@@GLIBC_2.14`.
+pub fn unversioned(strings: &[u8]) -> Option<&[u8]> {
+    let end = strings.iter().take(MAX_NAME).position(|&byte| byte == 0 || byte == b'@')?;
+    strings.get(..end).filter(|name| !name.is_empty())
 }
 
 /// Exactly `size` bytes. The caller bounds `size`.

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use rustix::io::Errno;
 
 use super::binary::Binary;
-use super::root::Found;
+use super::root::{Found, Root};
 use super::{FileIdentity, Pid, Region, maps};
 
 const BTRFS: u32 = 0x9123_683e;
@@ -104,7 +104,9 @@ fn attempt(
         }
         subvolume = (file_system == Some(BTRFS)).then_some(device);
     }
-    let binary = Binary::new(found.open()?)?;
+    // A process that has gone is taken to have had our root only if its file is there.
+    let root = Root::of(pid).ok().or((route == Route::OurRoot).then_some(Root::Ours));
+    let binary = Binary::new(found.open()?, root)?;
     let matches = match &region.identity {
         FileIdentity::BuildId(wanted) => binary.version.build_id.as_ref() == Some(wanted),
         FileIdentity::Inode { .. } => true,

@@ -1,28 +1,41 @@
 //! Turns addresses into frames.
 //!
 //! Every file read here belongs to someone else and can change at any moment, so it is read with
-//! `pread` and within limits. Where a name cannot be trusted there is none.
+//! `pread`, within limits and on a thread that may hang. Where a name cannot be trusted there is none.
 
 mod binary;
+mod contents;
+pub mod debug;
 pub mod demangle;
 pub mod elf;
 #[cfg(test)]
 pub mod fixtures;
+pub mod frames;
+mod go;
+mod jit;
 mod kallsyms;
 mod locate;
 pub mod maps;
+mod module;
 mod modules;
 pub mod root;
-mod table;
+pub mod table;
 #[cfg(test)]
 mod tests;
+pub mod unwind;
+mod worker;
 
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 pub use kallsyms::KernelFrame;
-pub use modules::{ModuleId, ModuleInfo};
+pub use module::ModuleInfo;
+pub use modules::ModuleId;
+use unwind::Rule;
+use worker::Worker;
 
-use crate::schema::Name;
+use crate::schema::{Name, Nanos, ProcessId};
 
 /// A process id in the recorder's PID namespace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -54,16 +67,36 @@ pub enum FileIdentity {
     BuildId(Vec<u8>),
 }
 
+/// What a binary says about one of its bytes.
+pub struct Code {
+    /// The function whose extent holds it.
+    pub function: Option<Name>,
+    /// As the linker gave it.
+    pub address: Option<u64>,
+    /// How to leave a frame that is there.
+    pub rule: Rule,
+}
+
 /// Names the code of every process, and of the kernel.
-#[derive(Default)]
 pub struct Symbols {
     modules: modules::Modules,
+    jits: jit::Jits,
     kernel: kallsyms::Kernel,
 }
 
 impl Symbols {
-    pub fn new() -> Self {
-        Self::default()
+    /// While `hurry` is set, a slow file is not waited for.
+    pub fn new(hurry: Arc<AtomicBool>) -> Self {
+        let modules = modules::Modules::new(Worker::new(hurry), Default::default());
+        Self { modules, jits: Default::default(), kernel: Default::default() }
+    }
+
+    /// Runs `job`, unless it takes too long.
+    pub fn unless_slow<T: Send + 'static>(
+        &mut self,
+        job: impl FnOnce() -> T + Send + 'static,
+    ) -> Option<T> {
+        self.modules.worker.now(job)
     }
 
     /// Takes hold of what `pid` has mapped. Call it soon: the process and the file may not last.
@@ -75,9 +108,24 @@ impl Symbols {
         self.modules.describe(module)
     }
 
-    /// The function whose extent holds `offset`. It reads the file, so callers keep the answer.
-    pub fn function(&mut self, module: ModuleId, offset: FileOffset) -> Option<Name> {
-        self.modules.function(module, offset)
+    /// `None` while the file cannot be read, which may change.
+    pub fn code(&mut self, module: ModuleId, offset: FileOffset) -> Option<Code> {
+        Some(self.modules.contents(module)?.code(offset))
+    }
+
+    /// Takes hold of the place where `pid` would write a JIT map. Call it soon, like `open`.
+    pub fn follow_jit(&mut self, process: ProcessId, pid: Pid) {
+        self.jits.follow(&mut self.modules.worker, process, pid);
+    }
+
+    /// The generated function that a followed process had at `address` at the time `ts`.
+    pub fn jit_function(
+        &mut self,
+        process: ProcessId,
+        address: Address,
+        ts: Nanos,
+    ) -> Option<Name> {
+        self.jits.function(&mut self.modules.worker, process, address, ts)
     }
 
     /// Starts reading the kernel's symbols in the background. They are read once, so BPF programs
@@ -90,4 +138,8 @@ impl Symbols {
     pub fn kernel_function(&mut self, address: Address) -> Option<KernelFrame> {
         self.kernel.function(address)
     }
+}
+
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }

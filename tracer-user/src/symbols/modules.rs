@@ -3,32 +3,26 @@
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
-use std::time::SystemTime;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use rustix::process::{Resource, getrlimit};
 
-use super::binary::{Binary, Version};
+use super::contents::Contents;
 use super::locate::{self, Located, Missing};
-use super::{FileIdentity, FileOffset, Pid, Region, maps};
-use crate::schema::Name;
-use crate::text;
+use super::module::{Module, ModuleInfo, Outcome, Variant};
+use super::worker::{Answer, Worker};
+use super::{FileIdentity, Pid, Region, hex, maps};
 
 /// One content of one file at one path, or a kind of region without a file. Never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ModuleId(pub u64);
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ModuleInfo {
-    pub path: Name,
-    pub build_id: Option<Name>,
-}
-
 /// Past a limit, the least recently used quarter goes.
 pub struct Limits {
     /// Open files, and never more than a quarter of `RLIMIT_NOFILE`. A closed one is found again.
     pub files: usize,
-    /// Symbol tables. A dropped one is read again.
+    /// Symbol and unwind tables. A dropped one is read again.
     pub table_bytes: usize,
     /// Modules, of which those of dead processes go first. A forgotten one is `[unknown]`.
     pub modules: usize,
@@ -36,7 +30,7 @@ pub struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { files: 2048, table_bytes: 64 << 20, modules: 16_384 }
+        Self { files: 2048, table_bytes: 256 << 20, modules: 16_384 }
     }
 }
 
@@ -47,33 +41,8 @@ struct Key {
     variant: Variant,
 }
 
-/// Tells apart what an identity and a path do not.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Variant {
-    Plain,
-    NoFile,
-    Vdso,
-    Subvolume(Option<u64>),
-}
-
-struct Module {
-    info: ModuleInfo,
-    variant: Variant,
-    /// The latest mapping of it, through which a closed file is found again.
-    pid: Pid,
-    region: Region,
-    first_seen: SystemTime,
-    /// Set when the file is first opened.
-    version: Option<Version>,
-    subvolume: Option<u64>,
-    binary: Option<Binary>,
-    /// A search failed, and only a new mapping is worth another.
-    lost: bool,
-    used: u64,
-}
-
-#[derive(Default)]
 pub struct Modules {
+    pub worker: Worker,
     limits: Limits,
     // Other users choose these keys, so the hash is the seeded one.
     ids: HashMap<Key, ModuleId>,
@@ -84,18 +53,17 @@ pub struct Modules {
 }
 
 impl Modules {
-    #[cfg(test)]
-    pub fn with_limits(limits: Limits) -> Self {
-        Self { limits, ..Self::default() }
+    pub fn new(worker: Worker, limits: Limits) -> Self {
+        let (ids, modules) = Default::default();
+        Self { worker, limits, ids, modules, clock: 0, files: 0, table_bytes: 0 }
     }
 
     /// Open files, bytes of tables, and modules, counted afresh.
     #[cfg(test)]
     pub fn usage(&self) -> (usize, usize, usize) {
-        let binaries = self.modules.values().filter_map(|module| module.binary.as_ref());
         (
-            binaries.clone().count(),
-            binaries.map(Binary::bytes).sum(),
+            self.modules.values().filter(|module| module.binary.is_some()).count(),
+            self.modules.values().map(Module::bytes).sum(),
             self.modules.len().max(self.ids.len()),
         )
     }
@@ -104,7 +72,8 @@ impl Modules {
         let mut key = Key::of(region);
         let known = self.ids.get(&key).and_then(|id| self.modules.get(id));
         if let Some(first) = known.and_then(|module| module.subvolume) {
-            let subvolume = locate::subvolume(pid, region);
+            let region = region.clone();
+            let subvolume = self.worker.now(move || locate::subvolume(pid, &region)).flatten();
             if subvolume != Some(first) {
                 key.variant = Variant::Subvolume(subvolume);
             }
@@ -132,13 +101,19 @@ impl Modules {
         let Some(module) = self.modules.get_mut(&id) else { return false };
         module.used = self.clock;
         (module.pid, module.region.start, module.region.size) = (pid, region.start, region.size);
-        if module.binary.as_mut().is_some_and(Binary::is_intact) {
+        let by_inode = matches!(region.identity, FileIdentity::Inode { .. });
+        // A build id says what the content is, whatever has become of the file.
+        if !by_inode && module.contents.is_some() || self.is_busy(id) {
             return true;
         }
-        self.close(id);
+        if let Some(binary) = self.modules.get(&id).and_then(|module| module.binary.clone()) {
+            match self.ask(id, move || Outcome::Intact(binary.is_intact())) {
+                Some(Outcome::Intact(false)) => self.close(id),
+                _ => return true,
+            }
+        }
         let located = self.search(id);
         let Some(module) = self.modules.get(&id) else { return false };
-        let by_inode = matches!(region.identity, FileIdentity::Inode { .. });
         match located {
             // Without the file, there is no telling whether the inode is still the one we read.
             None => !(by_inode && module.version.is_some()),
@@ -157,53 +132,76 @@ impl Modules {
         self.modules.get(&id).map_or_else(unknown, |module| module.info.clone())
     }
 
-    pub fn function(&mut self, id: ModuleId, offset: FileOffset) -> Option<Name> {
+    /// Its tables, which are read when they are first needed.
+    pub fn contents(&mut self, id: ModuleId) -> Option<&Contents> {
         self.clock += 1;
-        let module = self.modules.get_mut(&id)?;
-        module.used = self.clock;
-        if module.binary.is_none() && !module.lost {
-            let located = self.search(id)?;
-            self.hold(id, located);
+        self.modules.get_mut(&id)?.used = self.clock;
+        if !self.is_busy(id) && self.modules.get(&id)?.contents.is_none() {
+            let module = self.modules.get(&id)?;
+            if module.binary.is_none() && !module.lost {
+                let located = self.search(id)?;
+                self.hold(id, located);
+            }
+            let job = self.modules.get(&id)?.reading()?;
+            let outcome = self.ask(id, job)?;
+            self.accept(id, outcome);
         }
-        let binary = self.modules.get_mut(&id)?.binary.as_mut()?;
-        let before = binary.bytes();
-        let name = binary.function(offset);
-        let grown = binary.bytes() - before;
-        self.table_bytes += grown;
-        if !binary.is_intact() {
-            self.close(id);
-            return None;
+        self.modules.get(&id)?.contents.as_ref()?.as_deref()
+    }
+
+    /// `None` if the job is slow. Nothing more is then asked of the file until it has ended.
+    fn ask(
+        &mut self,
+        id: ModuleId,
+        job: impl FnOnce() -> Outcome + Send + 'static,
+    ) -> Option<Outcome> {
+        match self.worker.run(job) {
+            Answer::Done(outcome) => return Some(outcome),
+            Answer::Late(late) => self.modules.get_mut(&id)?.late = Some(late),
+            Answer::Failed => self.modules.get_mut(&id)?.contents = Some(None),
         }
-        if grown > 0 && self.table_bytes > self.limits.table_bytes {
-            self.drop_oldest_tables(id);
+        None
+    }
+
+    /// Whether a slow job is still at the file. If it has ended, its outcome is taken in.
+    fn is_busy(&mut self, id: ModuleId) -> bool {
+        let Some(module) = self.modules.get_mut(&id) else { return false };
+        let Some(late) = &module.late else { return false };
+        let Ok(outcome) = late.try_recv() else { return true };
+        module.late = None;
+        self.accept(id, outcome);
+        false
+    }
+
+    fn accept(&mut self, id: ModuleId, outcome: Outcome) {
+        match outcome {
+            Outcome::Searched(Ok(located)) => drop(self.hold(id, located)),
+            Outcome::Searched(Err(_)) | Outcome::Intact(true) => {}
+            Outcome::Intact(false) => self.close(id),
+            Outcome::Read(contents) => {
+                let Some(module) = self.modules.get_mut(&id) else { return };
+                module.contents = Some(contents);
+                self.table_bytes += module.bytes();
+                if self.table_bytes > self.limits.table_bytes {
+                    self.drop_oldest_tables(id);
+                }
+            }
         }
-        name
     }
 
     fn search(&mut self, id: ModuleId) -> Option<Located> {
         for _ in 0..2 {
             let module = self.modules.get_mut(&id)?;
             module.lost = true;
-            let found = match module.variant {
-                Variant::NoFile | Variant::Subvolume(None) => return None,
-                Variant::Vdso => {
-                    let binary = Binary::vdso(&module.region)?;
-                    return Some(Located {
-                        binary,
-                        changed: SystemTime::UNIX_EPOCH,
-                        subvolume: None,
-                    });
+            let job = module.searching()?;
+            match self.ask(id, job)? {
+                Outcome::Searched(Ok(located)) => return Some(located),
+                Outcome::Searched(Err(Missing::NoDescriptors)) => {
+                    self.modules.get_mut(&id)?.lost = false;
+                    // A search needs up to four at once.
+                    self.close_oldest((self.files / 4).max(4));
                 }
-                _ => locate::locate(module.pid, &module.region, module.first_seen),
-            };
-            match found {
-                Ok(located) => return Some(located),
-                Err(Missing::NotFound) => return None,
-                Err(Missing::NoDescriptors) => {
-                    module.lost = false;
-                    // A search needs up to three at once.
-                    self.close_oldest((self.files / 4).max(3));
-                }
+                _ => return None,
             }
         }
         None
@@ -224,10 +222,10 @@ impl Modules {
         {
             return false;
         }
-        module.info.build_id = version.build_id.as_deref().map(hex);
+        module.info.build_id = version.build_id.as_deref().map(|id| hex(id).into());
         module.version = Some(version.clone());
         (module.subvolume, module.binary, module.lost) =
-            (located.subvolume, Some(located.binary), false);
+            (located.subvolume, Some(Arc::new(located.binary)), false);
         self.files += 1;
         true
     }
@@ -235,7 +233,8 @@ impl Modules {
     fn close(&mut self, id: ModuleId) {
         if let Some(binary) = self.modules.get_mut(&id).and_then(|module| module.binary.take()) {
             self.files -= 1;
-            self.table_bytes -= binary.bytes();
+            // Closing a file can wait for its server too.
+            self.worker.now(move || drop(binary));
         }
     }
 
@@ -258,17 +257,13 @@ impl Modules {
     }
 
     fn drop_oldest_tables(&mut self, in_use: ModuleId) {
-        for id in
-            self.oldest(|module| module.binary.as_ref().map(|_| ())).filter(|&id| id != in_use)
-        {
+        for id in self.oldest(|module| module.contents.as_ref().map(|_| ())) {
             if self.table_bytes <= self.limits.table_bytes / 4 * 3 {
                 break;
             }
-            if let Some(binary) =
-                self.modules.get_mut(&id).and_then(|module| module.binary.as_mut())
-            {
-                self.table_bytes -= binary.bytes();
-                binary.drop_names();
+            if let Some(module) = self.modules.get_mut(&id).filter(|_| id != in_use) {
+                self.table_bytes -= module.bytes();
+                module.contents = None;
             }
         }
     }
@@ -278,7 +273,7 @@ impl Modules {
             self.oldest(|module| Some(is_alive(module.pid))).take(self.modules.len().div_ceil(4))
         {
             self.close(id);
-            self.modules.remove(&id);
+            self.table_bytes -= self.modules.remove(&id).map_or(0, |module| module.bytes());
         }
         self.ids.retain(|_, id| self.modules.contains_key(id));
     }
@@ -297,33 +292,7 @@ impl Key {
     }
 }
 
-impl Module {
-    fn new(pid: Pid, region: &Region, variant: Variant, used: u64) -> Self {
-        let path = text::from_bytes(maps::path(region).as_os_str().as_bytes()).into();
-        let build_id = match &region.identity {
-            FileIdentity::BuildId(id) => Some(hex(id)),
-            FileIdentity::Inode { .. } => None,
-        };
-        Self {
-            info: ModuleInfo { path, build_id },
-            variant,
-            pid,
-            region: region.clone(),
-            first_seen: SystemTime::now(),
-            version: None,
-            subvolume: None,
-            binary: None,
-            lost: false,
-            used,
-        }
-    }
-}
-
 fn is_alive(pid: Pid) -> bool {
     let pid = i32::try_from(pid.0).ok().and_then(rustix::process::Pid::from_raw);
     pid.is_some_and(|pid| rustix::process::test_kill_process(pid) != Err(rustix::io::Errno::SRCH))
-}
-
-fn hex(bytes: &[u8]) -> Name {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>().into()
 }

@@ -2,15 +2,64 @@
 
 use std::fs::{File, Metadata};
 use std::io;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::Path;
 
-use rustix::fs::{Mode, OFlags, ResolveFlags};
+use rustix::fs::{AtFlags, Mode, OFlags, ResolveFlags, StatxFlags};
 use rustix::io::Errno;
 
 use super::Pid;
 
 const FIND: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+
+/// A directory that no path leads out of.
+pub enum Root {
+    /// Needs no descriptor.
+    Ours,
+    Held(OwnedFd),
+}
+
+impl Root {
+    pub fn of(pid: Pid) -> io::Result<Self> {
+        let theirs = open_directory(&format!("/proc/{}/root", pid.0))?;
+        let identity = |directory: &OwnedFd| {
+            let wanted = StatxFlags::INO | StatxFlags::MNT_ID;
+            let status = rustix::fs::statx(directory, "", AtFlags::EMPTY_PATH, wanted);
+            status.map(|status| (status.stx_mnt_id, status.stx_ino))
+        };
+        let same = identity(&theirs)? == identity(&open_directory("/")?)?;
+        Ok(if same { Self::Ours } else { Self::Held(theirs) })
+    }
+
+    pub fn find(&self, path: &Path) -> io::Result<Found> {
+        Found::regular(self.resolve(path, FIND)?.into())
+    }
+
+    /// A file directly inside, and not a link to one.
+    pub fn entry(&self, name: &str) -> io::Result<Found> {
+        Found::regular(self.resolve(Path::new(name), FIND | OFlags::NOFOLLOW)?.into())
+    }
+
+    pub fn directory(&self, path: &Path) -> io::Result<Self> {
+        self.resolve(path, FIND | OFlags::DIRECTORY).map(Self::Held)
+    }
+
+    fn resolve(&self, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
+        let root = match self {
+            Self::Ours => &open_directory("/")?,
+            Self::Held(root) => root,
+        };
+        let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
+        let open = || rustix::fs::openat2(root, path, flags, Mode::empty(), resolve);
+        // `handle_dots` gives EAGAIN when any rename on the host races with a `..`.
+        let handle = (0..8).map(|_| open()).find(|result| !matches!(result, Err(Errno::AGAIN)));
+        Ok(handle.unwrap_or(Err(Errno::AGAIN))?)
+    }
+}
+
+fn open_directory(path: &str) -> io::Result<OwnedFd> {
+    Ok(rustix::fs::open(path, FIND | OFlags::DIRECTORY, Mode::empty())?)
+}
 
 /// A regular file that has been found but not opened.
 pub struct Found {
@@ -26,13 +75,7 @@ impl Found {
 
     /// Resolves `path` as `pid` would, or for `None` as we would.
     pub fn in_root(pid: Option<Pid>, path: &Path) -> io::Result<Self> {
-        let root = pid.map_or_else(|| "/".to_owned(), |pid| format!("/proc/{}/root", pid.0));
-        let root = rustix::fs::open(root, FIND | OFlags::DIRECTORY, Mode::empty())?;
-        let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
-        let open = || rustix::fs::openat2(&root, path, FIND, Mode::empty(), resolve);
-        // `handle_dots` gives EAGAIN when any rename on the host races with a `..`.
-        let handle = (0..8).map(|_| open()).find(|result| !matches!(result, Err(Errno::AGAIN)));
-        Self::regular(handle.unwrap_or(Err(Errno::AGAIN))?.into())
+        pid.map_or(Ok(Root::Ours), Root::of)?.find(path)
     }
 
     fn regular(handle: File) -> io::Result<Self> {

@@ -8,11 +8,17 @@ use std::path::Path;
 use super::binary::Binary;
 use super::fixtures::{MAIN, Program, code_bias, hex, lld, mutate, tool};
 use super::modules::{Limits, Modules};
-use super::root::Found;
+use super::root::{Found, Root};
 use super::*;
 
 /// Above `PID_MAX_LIMIT`.
 const GONE: Pid = Pid(1 << 23);
+
+impl Symbols {
+    fn function(&mut self, module: ModuleId, offset: FileOffset) -> Option<Name> {
+        self.code(module, offset)?.function
+    }
+}
 
 fn program(function: &str, flags: &str) -> Program {
     // ld's build id does not cover `.symtab`, so the name goes into the data as well.
@@ -59,7 +65,7 @@ fn names_agree_with_nm_however_the_program_is_linked() {
     for flags in ["-pie -fPIE", "-no-pie", "-static", &lld()] {
         let program = program("work", flags);
         let running = program.start();
-        let mut symbols = Symbols::new();
+        let mut symbols = Symbols::new(Arc::default());
         let module = symbols.open(running.pid(), &running.region("program"));
         let all = functions(&program.path);
         assert!(all.iter().any(|function| function.2 == "work"));
@@ -90,7 +96,7 @@ fn a_stripped_function_does_not_get_its_neighbour_s_name() {
     let library = Program::compile(source, "-shared -fPIC -Wl,--build-id");
     let offsets = ["shown", "hidden"].map(|name| offset_of(&library.path, name));
     tool("strip", &library.path);
-    let mut symbols = Symbols::new();
+    let mut symbols = Symbols::new(Arc::default());
     let module = symbols.open(GONE, &by_build_id(&library.path));
     assert_eq!(
         offsets.map(|offset| symbols.function(module, offset)),
@@ -104,7 +110,7 @@ fn names_outlive_the_process_and_the_file() {
     let (offset, id) = (offset_of(&old.path, "old"), build_id(&old.path));
     let running = old.start();
     fs::rename(&new.path, &old.path).unwrap();
-    let mut symbols = Symbols::new();
+    let mut symbols = Symbols::new(Arc::default());
     let module = symbols.open(running.pid(), &running.region("program"));
     drop(running);
     assert_eq!(symbols.function(module, offset).as_deref(), Some("old"));
@@ -121,7 +127,7 @@ fn another_file_at_the_path_gives_no_names_until_the_right_one_is_mapped() {
         (offset_of(&old.path, "old"), by_build_id(&old.path), old.path.with_extension("aside"));
     fs::rename(&old.path, &aside).unwrap();
     fs::rename(&new.path, &old.path).unwrap();
-    let mut symbols = Symbols::new();
+    let mut symbols = Symbols::new(Arc::default());
     let module = symbols.open(GONE, &region);
     assert_eq!(symbols.function(module, offset), None);
     fs::rename(&aside, &old.path).unwrap();
@@ -134,7 +140,7 @@ fn a_file_rewritten_in_place_is_a_new_module() {
     let (old, new) =
         (program("old", "-Wl,--build-id=none"), program("newer", "-Wl,--build-id=none"));
     let offset = offset_of(&old.path, "old");
-    let mut symbols = Symbols::new();
+    let mut symbols = Symbols::new(Arc::default());
     let mut open = || {
         let running = old.start();
         symbols.open(running.pid(), &running.region("program"))
@@ -146,7 +152,7 @@ fn a_file_rewritten_in_place_is_a_new_module() {
     assert_eq!(symbols.function(first, offset), None);
     assert_eq!(symbols.function(second, offset).as_deref(), Some("newer"));
     File::create(&old.path).unwrap();
-    assert_eq!(symbols.function(second, offset), None);
+    assert_eq!(symbols.function(second, offset).as_deref(), Some("newer"));
 }
 
 #[test]
@@ -169,7 +175,7 @@ fn only_regular_files_inside_the_root_are_opened() {
     tool("mkfifo", &fifo);
     symlink("/dev/zero", &device).unwrap();
     symlink(format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&held)), &magic).unwrap();
-    let mut symbols = Symbols::new();
+    let mut symbols = Symbols::new(Arc::default());
     for path in [fifo, device, magic] {
         assert!(Found::in_root(None, &path).is_err());
         let module = symbols.open(GONE, &Region { path, ..region.clone() });
@@ -181,7 +187,7 @@ fn only_regular_files_inside_the_root_are_opened() {
 fn the_vdso_is_named_for_64_bit_processes_only() {
     let running = program("work", "").start();
     let region = running.region("[vdso]");
-    let mut symbols = Symbols::new();
+    let mut symbols = Symbols::new(Arc::default());
     let mut names = |region: &Region| {
         let module = symbols.open(running.pid(), region);
         assert_eq!(symbols.describe(module).path.as_ref(), region.path.to_str().unwrap());
@@ -200,7 +206,10 @@ fn churn_stays_within_the_limits_and_spares_a_live_process() {
     let program = program("work", "-Wl,--build-id");
     let (region, offset) = (by_build_id(&program.path), offset_of(&program.path, "work"));
     let running = program.start();
-    let mut modules = Modules::with_limits(Limits { files: 8, table_bytes: 3000, modules: 32 });
+    let mut modules = Modules::new(
+        Worker::new(Arc::default()),
+        Limits { files: 8, table_bytes: 9000, modules: 32 },
+    );
     let idle = modules.open(running.pid(), &running.region("program"));
     let mut first = None;
     for index in 0..200 {
@@ -208,11 +217,14 @@ fn churn_stays_within_the_limits_and_spares_a_live_process() {
         fs::hard_link(&program.path, &path).unwrap();
         let module = modules.open(GONE, &Region { path, ..region.clone() });
         first.get_or_insert(module);
-        assert_eq!(modules.function(module, offset).as_deref(), Some("work"));
+        assert_eq!(
+            modules.contents(module).unwrap().code(offset).function.as_deref(),
+            Some("work")
+        );
         let (files, bytes, count) = modules.usage();
-        assert!(files <= 8 && bytes <= 3000 && count <= 32, "{files} {bytes} {count}");
+        assert!(files <= 8 && bytes <= 9000 && count <= 32, "{files} {bytes} {count}");
     }
-    assert_eq!(modules.function(idle, offset).as_deref(), Some("work"));
+    assert_eq!(modules.contents(idle).unwrap().code(offset).function.as_deref(), Some("work"));
     assert_eq!(modules.describe(first.unwrap()).path.as_ref(), "[unknown]");
 }
 
@@ -222,11 +234,13 @@ fn mutated_files_cost_little_and_never_panic() {
     let offset = offset_of(&program.path, "work");
     let named = Cell::new(0);
     mutate(&program.path, 1000, |path| {
-        let mut binary = Binary::new(File::open(path).unwrap()).unwrap();
-        let names =
-            [offset, FileOffset(0), FileOffset(u64::MAX)].map(|offset| binary.function(offset));
-        named.set(named.get() + u32::from(names[0].is_some()));
-        assert!(binary.bytes() < 1 << 20);
+        let binary = Binary::new(File::open(path).unwrap(), Some(Root::Ours)).unwrap();
+        let Some(contents) = binary.read(path) else { return };
+        for offset in (offset.0 - 256..offset.0 + 64).step_by(8).chain([0, u64::MAX]) {
+            contents.code(FileOffset(offset));
+        }
+        named.set(named.get() + u32::from(contents.code(offset).function.is_some()));
+        assert!(contents.bytes() < 1 << 20);
     });
     assert!((1..1000).contains(&named.get()), "the mutations should break some files and not all");
 }

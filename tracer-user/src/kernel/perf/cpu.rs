@@ -9,7 +9,7 @@ use perf_event_open_sys::bindings::*;
 use super::ring::Ring;
 use super::sys::{Counter, Target};
 use super::translate::Translator;
-use super::{Event, Rate, Sampling, opening};
+use super::{Event, Rate, Sampling, opening, user_state};
 use crate::records::made_class;
 
 const MAPPINGS_RING: usize = 256 << 10;
@@ -95,8 +95,7 @@ impl CpuEvents {
 }
 
 fn sampling_attributes(event: &Event, rate: Rate) -> Result<perf_event_attr> {
-    let mut attributes = perf_event_attr::default();
-    attributes.sample_type = PERF_SAMPLE_CALLCHAIN.into();
+    let mut attributes = user_state::attributes();
     match rate {
         Rate::PerSecond(rate) => {
             let most = std::fs::read_to_string("/proc/sys/kernel/perf_event_max_sample_rate");

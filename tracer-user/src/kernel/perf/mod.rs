@@ -12,6 +12,7 @@ mod sys;
 #[cfg(test)]
 mod tests;
 mod translate;
+mod user_state;
 
 pub use catalog::{Listed, catalog};
 pub use cpu::{CpuEvents, Plan};
@@ -19,3 +20,4 @@ pub use event::{Event, Rate, Sampling};
 pub use opening::counter;
 pub use spelling::EventList;
 pub use sys::{cycles_per_nano, hardware_counters, probes};
+pub use user_state::samples_ring;

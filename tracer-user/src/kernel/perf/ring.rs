@@ -10,11 +10,11 @@ use perf_event_open_sys::bindings::{PERF_RECORD_SAMPLE, perf_event_mmap_page};
 use super::sys::Counter;
 use super::translate::Translator;
 use crate::kernel::mapping::RingData;
-use crate::records::{Backlog, RecordBuffer, Skipped, Source};
+use crate::records::{Backlog, RecordBuffer, STACK_BYTES, Skipped, Source};
 
 const HEAD: usize = offset_of!(perf_event_mmap_page, data_head) / 8;
 const TAIL: usize = offset_of!(perf_event_mmap_page, data_tail) / 8;
-const SMALLEST: usize = 16 << 10;
+const SMALLEST: usize = 2 * STACK_BYTES;
 
 pub struct Ring {
     data: RingData,
@@ -94,6 +94,15 @@ fn locate(data: &RingData, position: u64, head: u64) -> Option<(u64, std::ops::R
     Some((data.word(time).load(Relaxed), position..end))
 }
 
+/// No translation is longer than its original, less the room for a stack that went unused.
+fn translated_size(data: &RingData, record: &std::ops::Range<u64>) -> usize {
+    let size = (record.end - record.start) as usize;
+    // Only a sample with a stack is this long. It ends with how much the kernel could copy.
+    size.checked_sub(STACK_BYTES).map_or(size, |rest| {
+        rest + STACK_BYTES.min(data.word(record.end - 8).load(Relaxed) as usize).next_multiple_of(8)
+    })
+}
+
 fn contiguous<'a>(
     data: &'a RingData,
     record: std::ops::Range<u64>,
@@ -125,8 +134,7 @@ impl Source for Ring {
     fn backlog(&self, until: u64, enough: usize) -> Backlog {
         let mut bytes = 0;
         for (_, record) in self.records(until) {
-            // No translation is longer than its original.
-            bytes += (record.end - record.start) as usize;
+            bytes += translated_size(&self.data, &record);
             if bytes > enough {
                 break;
             }
@@ -138,7 +146,7 @@ impl Source for Ring {
         let head = self.data.mapping.word(HEAD).load(Acquire);
         let mut tail = self.data.mapping.word(TAIL).load(Relaxed);
         while let Some((ts, record)) = locate(&self.data, tail, head) {
-            if ts > until || (record.end - tail) as usize > out.room() {
+            if ts > until || translated_size(&self.data, &record) > out.room() {
                 break;
             }
             tail = record.end;

@@ -3,12 +3,14 @@
 use bytemuck::{bytes_of, cast_slice};
 use perf_event_open_sys::bindings::*;
 
+use super::user_state;
 use crate::kernel::clock;
 use crate::records::{Mapped, NewImage, RecordBuffer, Sample, Skipped, Throttle, made_kind};
 use crate::text::until_nul;
 
 /// What `sample_id_all` appends to every record but a sample: the thread, the time and the event.
 const TRAILER: usize = 3;
+const SAMPLE_WORDS: usize = size_of::<Sample>() / 8;
 
 #[derive(Clone)]
 pub struct Translator {
@@ -20,13 +22,14 @@ pub struct Translator {
     fixed_period: Option<u64>,
     latest: u64,
     reported_lost: u64,
-    chain: Vec<u64>,
+    /// A sample, up to its stack.
+    head: Vec<u64>,
 }
 
 impl Translator {
     pub fn new(cpu: u32, class: u8, ids: Vec<u64>, fixed_period: Option<u64>) -> Self {
-        let (latest, chain) = (clock::now(), Vec::new());
-        Self { cpu, class, ids, fixed_period, latest, reported_lost: 0, chain }
+        let (latest, head) = (clock::now(), Vec::new());
+        Self { cpu, class, ids, fixed_period, latest, reported_lost: 0, head }
     }
 
     pub fn translate(&mut self, ts: u64, record: &[u64], out: &mut RecordBuffer) {
@@ -64,25 +67,37 @@ impl Translator {
     }
 
     fn sample(&mut self, ts: u64, id: u64, tid: u32, rest: &[u64], out: &mut RecordBuffer) {
-        let (period, chain) = match (self.fixed_period, rest) {
-            (Some(period), [_len, chain @ ..]) => (period, chain),
-            (None, [period, _len, chain @ ..]) => (*period, chain),
+        let (period, frames, rest) = match (self.fixed_period, rest) {
+            (Some(period), [frames, rest @ ..]) => (period, *frames, rest),
+            (None, [period, frames, rest @ ..]) => (*period, *frames, rest),
             _ => return,
         };
+        let Some((chain, user)) = rest.split_at_checked(frames as usize) else { return };
         let Some(event) = self.ids.iter().position(|&known| known == id) else { return };
-        self.chain.clear();
-        let (mut context, mut kernel_frames) = (0, 0);
+        let (kind, event) = (made_kind::SAMPLE, event as u8);
+        let mut sample = Sample { ts, kind, event, kernel_frames: 0, user_frames: 0, tid, period };
+        self.head.clear();
+        self.head.resize(SAMPLE_WORDS, 0);
+        let mut context = 0;
         for &entry in chain {
-            if entry >= PERF_CONTEXT_MAX {
-                context = entry;
-            } else if context == PERF_CONTEXT_KERNEL || context == PERF_CONTEXT_USER {
-                kernel_frames += u16::from(context == PERF_CONTEXT_KERNEL);
-                self.chain.push(entry);
+            let count = match context {
+                _ if entry >= PERF_CONTEXT_MAX => {
+                    context = entry;
+                    continue;
+                }
+                PERF_CONTEXT_KERNEL => &mut sample.kernel_frames,
+                PERF_CONTEXT_USER => &mut sample.user_frames,
+                _ => continue,
+            };
+            if let Some(more) = count.checked_add(1) {
+                *count = more;
+                self.head.push(entry);
             }
         }
-        let sample =
-            Sample { ts, kind: made_kind::SAMPLE, event: event as u8, kernel_frames, tid, period };
-        out.push(bytes_of(&sample), cast_slice(&self.chain));
+        self.head[..SAMPLE_WORDS].copy_from_slice(cast_slice(bytes_of(&sample)));
+        let user = user_state::parse(user);
+        self.head.extend(user.iter().flat_map(|user| [user.ip, user.sp, user.fp, user.lr]));
+        out.push(cast_slice(&self.head), user.map_or(&[], |user| user.bytes));
     }
 }
 

@@ -18,7 +18,6 @@ use crate::records::{Queue, made_class};
 const RINGS_BUDGET: u64 = 64 << 20;
 const DEFAULT_RING: std::ops::RangeInclusive<u64> = 512 << 10..=4 << 20;
 const LARGEST_RING: u64 = 1 << 30;
-const DEFAULT_SAMPLES_RING: usize = 256 << 10;
 
 impl Tap {
     pub fn open(request: &Request) -> Result<Self> {
@@ -45,7 +44,8 @@ impl Tap {
         }
 
         let wake = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
-        let samples_ring = request.ring_size.map_or(DEFAULT_SAMPLES_RING, |_| ring_size as usize);
+        let samples_ring =
+            perf::samples_ring(request.sampling.as_ref(), request.ring_size.map(|_| ring_size));
         let mut tap = Self {
             handle: Handle { shared: programs.shared.clone(), wake },
             programs,

@@ -30,13 +30,16 @@ fn map(script: &mut Script, ts: u64, pid: u32, start: u64, path: &str) {
     script.with_tail(ts, 0, mapped, path.as_bytes());
 }
 
+/// In code that keeps frame pointers.
 fn sample(script: &mut Script, ts: u64, tid: u32, period: u64, chain: &[u64]) {
-    script.with_tail(
-        ts,
-        0,
-        Sample { kind: made_kind::SAMPLE, tid, period, ..Sample::zeroed() },
-        cast_slice(chain),
-    );
+    const SP: u64 = 0x7000_0000;
+    let mut stack = Vec::new();
+    if let [ip, callers @ ..] = chain {
+        stack.extend([*ip, SP, SP, callers.first().copied().unwrap_or(0)]);
+        stack.extend((1..).zip(callers).flat_map(|(depth, &caller)| [SP + 16 * depth, caller]));
+    }
+    let sample = Sample { kind: made_kind::SAMPLE, tid, period, ..Sample::zeroed() };
+    script.with_tail(ts, 0, sample, cast_slice(&stack));
 }
 
 #[test]

@@ -7,7 +7,8 @@ use crate::model::{Config, Host, Image, Model, SampledEvent, Worth};
 use crate::order;
 use crate::records::*;
 use crate::schema::{self, Name, Rows};
-use crate::symbols::{Address, FileOffset, KernelFrame, ModuleId, ModuleInfo, Pid, Region};
+use crate::symbols::unwind::Rule;
+use crate::symbols::{Address, Code, FileOffset, KernelFrame, ModuleId, ModuleInfo, Pid, Region};
 
 pub const CPUS: u32 = 4;
 pub const IDLE: u32 = 0;
@@ -149,8 +150,16 @@ impl Host for Paths {
         (ModuleId(self.0.len() as u64 - 1), ModuleInfo { path, build_id: None })
     }
 
-    fn function(&mut self, module: ModuleId, offset: FileOffset) -> Option<Name> {
-        Some(format!("{}#{}", self.0[module.0 as usize], offset.0 / 4096).into())
+    fn code(&mut self, module: ModuleId, offset: FileOffset) -> Option<Code> {
+        let function = format!("{}#{}", self.0[module.0 as usize], offset.0 / 4096);
+        let rule = Rule::FramePointer { likely: true };
+        Some(Code { function: Some(function.into()), address: None, rule })
+    }
+
+    fn follow_jit(&mut self, _: schema::ProcessId, _: Pid) {}
+
+    fn jit_function(&mut self, _: schema::ProcessId, _: Address, _: schema::Nanos) -> Option<Name> {
+        None
     }
 
     fn kernel_function(&mut self, _: Address) -> Option<KernelFrame> {

@@ -1,6 +1,7 @@
 //! Rows in, whole files out.
 
 mod chunk;
+mod copy;
 mod destination;
 mod encode;
 mod file;
@@ -72,6 +73,14 @@ impl Writer {
             bytes: 0,
             files: Default::default(),
         };
+        Self::with_manifest(destination, header, manifest)
+    }
+
+    fn with_manifest(
+        destination: Destination,
+        header: schema::Trace,
+        manifest: Manifest,
+    ) -> Result<Self> {
         let encoder = Encoder::new()?;
         let mut writer = Self {
             tables: Vec::new(),
@@ -123,6 +132,10 @@ impl Writer {
     /// Flushes for the last time and marks the trace complete.
     pub fn finish(&mut self, complete_until: Nanos, cost: &Cost) -> Result<()> {
         self.manifest.state = TraceState::Complete;
+        self.seal(complete_until, cost)
+    }
+
+    fn seal(&mut self, complete_until: Nanos, cost: &Cost) -> Result<()> {
         self.flush(complete_until, cost)?;
         self.reserve = None;
         let _ = self.site.root().remove_file(RESERVE);

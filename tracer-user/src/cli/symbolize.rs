@@ -1,0 +1,82 @@
+//! `tracer symbolize`
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use rustix::process::{getegid, geteuid};
+
+use super::{output, units};
+use crate::store::{Destination, Owner, Trace, Writer};
+use crate::symbolize::{Search, Summary, symbolize};
+
+/// How many modules a warning names.
+const SHOWN: usize = 5;
+
+#[derive(clap::Args)]
+#[command(after_help = "Debug info that is not on this machine is fetched from the servers in \
+                        DEBUGINFOD_URLS, if that is set.")]
+pub struct Args {
+    /// The trace [default: the newest in the current directory]
+    trace: Option<PathBuf>,
+
+    /// Write the copy here
+    #[arg(short, long, value_name = "DIR")]
+    output: PathBuf,
+
+    /// Replace DIR if it is a trace
+    #[arg(long)]
+    overwrite: bool,
+
+    /// Also look here, for NAME, NAME.debug and .build-id/; repeatable
+    #[arg(long, value_name = "DIR")]
+    debug_dir: Vec<PathBuf>,
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let trace = Trace::open(args.trace.as_deref())?;
+    anyhow::ensure!(
+        args.output.canonicalize().ok() != Some(trace.path().canonicalize()?),
+        "the copy cannot replace the trace itself; give -o another path"
+    );
+    let owner = Owner { uid: geteuid().as_raw(), gid: getegid().as_raw() };
+    let destination = Destination::check(&args.output, args.overwrite, owner)?;
+    let directories = args.debug_dir.iter().map(|dir| {
+        dir.canonicalize().with_context(|| format!("cannot use --debug-dir {}", dir.display()))
+    });
+    let urls = std::env::var("DEBUGINFOD_URLS").unwrap_or_default();
+    let mut search = Search::new(directories.collect::<Result<_>>()?, &urls);
+
+    let (rows, summary) = symbolize(&trace, &mut search)?;
+    Writer::copy(&trace, destination, &rows)?;
+
+    search.faults().iter().for_each(|fault| output::warn(fault));
+    warn_of(
+        &summary,
+        true,
+        "no debug info was found",
+        "install it, or use --debug-dir or DEBUGINFOD_URLS",
+    );
+    warn_of(&summary, false, "no build id was recorded", "link with --build-id, and record again");
+    output::note(&format!(
+        "wrote {}: {} of {} got a line and {} a name; {} added",
+        args.output.display(),
+        units::count(summary.located),
+        units::quantity(summary.frames, "frame", "frames"),
+        units::count(summary.named),
+        units::quantity(summary.inlined, "inlined frame", "inlined frames"),
+    ));
+    Ok(ExitCode::SUCCESS)
+}
+
+fn warn_of(summary: &Summary, with_build_id: bool, cause: &str, remedy: &str) {
+    let modules = summary.missing.iter().filter(|(_, has_id)| *has_id == with_build_id);
+    let mut names: Vec<_> = modules.map(|(module, _)| module.to_string()).collect();
+    if names.len() > SHOWN {
+        let more = names.split_off(SHOWN).len();
+        names.push(format!("and {more} more"));
+    }
+    if !names.is_empty() {
+        output::warn(&format!("{cause} for {}; {remedy}", names.join(", ")));
+    }
+}

@@ -1,0 +1,43 @@
+//! A second trace with the same id.
+
+use anyhow::Result;
+
+use super::{Destination, GROUP_ROWS, Writer};
+use crate::schema::{self, Rows, Sink, Table};
+use crate::store::Trace;
+
+impl Writer {
+    /// Copies `trace`, except that a table that has rows in `replaced` gets those instead.
+    pub fn copy(trace: &Trace, destination: Destination, replaced: &Rows) -> Result<()> {
+        let manifest = trace.manifest();
+        let mut writer =
+            Self::with_manifest(destination, trace.header().clone(), manifest.clone())?;
+        let copied = replaced
+            .show_to(&mut Copy { trace, writer: &mut writer })
+            .and_then(|()| writer.seal(manifest.complete_until, &manifest.cost));
+        if copied.is_err() {
+            writer.discard();
+        }
+        copied
+    }
+}
+
+struct Copy<'a> {
+    trace: &'a Trace,
+    writer: &'a mut Writer,
+}
+
+impl Sink for Copy<'_> {
+    fn accept<T: Table>(&mut self, replaced: &[T]) -> Result<()> {
+        if !replaced.is_empty() || T::INFO.name == schema::Trace::INFO.name {
+            return self.writer.accept(replaced);
+        }
+        let mut rows = self.trace.rows::<T>(None).peekable();
+        while rows.peek().is_some() {
+            let batch: Vec<T> = rows.by_ref().take(GROUP_ROWS).collect::<Result<_>>()?;
+            self.writer.accept(&batch)?;
+            self.writer.append(&mut Rows::default())?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,135 @@
+//! What `.eh_frame` says about code: where its pieces are, and how their frames are laid out.
+
+use std::fs::File;
+use std::ops::Range;
+
+use gimli::{
+    BaseAddresses, CfaRule, CieOrFde, EhFrame, EhFrameHdr, EhFrameOffset, Encoding, EndianSlice,
+    LittleEndian, UnwindContext, UnwindSection, UnwindTableRow,
+};
+use object::elf::{EM_X86_64, PT_GNU_EH_FRAME};
+
+use super::elf::{self, Elf};
+
+const MAX_BYTES: u64 = 64 << 20;
+/// Finding a row means running its entry from the start.
+const MAX_ENTRY_BYTES: usize = 256 << 10;
+
+/// A function, or a part of one that the compiler put elsewhere. Stripping leaves these.
+pub struct Piece {
+    pub extent: Range<u64>,
+    /// Exceptions enter it at places that no jump leads to.
+    pub has_handlers: bool,
+    offset: usize,
+}
+
+/// The rules at one address.
+pub struct Row<'a> {
+    pub rules: UnwindTableRow<usize>,
+    pub return_address: gimli::Register,
+    pub is_signal_return: bool,
+    /// For the expressions in the rules.
+    pub section: EhFrame<EndianSlice<'a, LittleEndian>>,
+    pub encoding: Encoding,
+}
+
+pub struct Frames {
+    bytes: Vec<u8>,
+    bases: BaseAddresses,
+    pieces: Vec<Piece>,
+    at_entry: CfaRule<usize>,
+}
+
+impl Frames {
+    pub fn read(file: &File, elf: &Elf) -> Self {
+        let section = elf.sections_named(file, |name| name == b".eh_frame").pop();
+        let section = section.map(|section| (section.address, section.offset, section.size));
+        let (address, offset, size) = section.or_else(|| by_segment(file, elf)).unwrap_or_default();
+        let mut frames = Self {
+            bytes: elf::read_at(file, offset, size.min(MAX_BYTES)).unwrap_or_default(),
+            bases: BaseAddresses::default().set_eh_frame(address),
+            pieces: Vec::new(),
+            at_entry: match elf.machine {
+                EM_X86_64 => CfaRule::RegisterAndOffset { register: gimli::X86_64::RSP, offset: 8 },
+                _ => CfaRule::RegisterAndOffset { register: gimli::AArch64::SP, offset: 0 },
+            },
+        };
+        frames.pieces = frames.read_pieces();
+        frames
+    }
+
+    fn section(&self) -> EhFrame<EndianSlice<'_, LittleEndian>> {
+        let mut section = EhFrame::new(&self.bytes, LittleEndian);
+        // Lets arm64's note about signed return addresses be parsed.
+        section.set_vendor(gimli::Vendor::AArch64);
+        section
+    }
+
+    fn read_pieces(&self) -> Vec<Piece> {
+        let section = self.section();
+        let mut entries = section.entries(&self.bases);
+        let mut pieces = Vec::new();
+        while let Ok(Some(entry)) = entries.next() {
+            if let CieOrFde::Fde(partial) = entry
+                && let Ok(entry) = partial.parse(EhFrame::cie_from_offset)
+                && entry.len() > 0
+            {
+                let extent = entry.initial_address()..entry.end_address();
+                pieces.push(Piece {
+                    extent,
+                    has_handlers: entry.lsda().is_some(),
+                    offset: entry.offset(),
+                });
+            }
+        }
+        pieces.sort_unstable_by_key(|piece| piece.extent.start);
+        pieces.shrink_to_fit();
+        pieces
+    }
+
+    /// The memory that it takes.
+    pub fn bytes(&self) -> usize {
+        self.bytes.len() + size_of_val(self.pieces.as_slice())
+    }
+
+    pub fn piece(&self, address: u64) -> Option<&Piece> {
+        let index =
+            self.pieces.partition_point(|piece| piece.extent.start <= address).checked_sub(1)?;
+        self.pieces.get(index).filter(|piece| piece.extent.contains(&address))
+    }
+
+    pub fn row(&self, address: u64) -> Option<Row<'_>> {
+        let section = self.section();
+        let offset = EhFrameOffset(self.piece(address)?.offset);
+        let entry = section.fde_from_offset(&self.bases, offset, EhFrame::cie_from_offset).ok()?;
+        if entry.entry_len().max(entry.cie().entry_len()) > MAX_ENTRY_BYTES {
+            return None;
+        }
+        let mut context = UnwindContext::new();
+        let rules = entry.unwind_info_for_address(&section, &self.bases, &mut context, address);
+        Some(Row {
+            rules: rules.ok()?.clone(),
+            return_address: entry.cie().return_address_register(),
+            is_signal_return: entry.is_signal_trampoline(),
+            encoding: entry.cie().encoding(),
+            section,
+        })
+    }
+
+    /// Whether the function is known to have a frame on the stack at `address`, so that it cannot
+    /// be leaving there.
+    pub fn has_frame(&self, address: u64) -> bool {
+        self.row(address).is_some_and(|row| *row.rules.cfa() != self.at_entry)
+    }
+}
+
+/// The table's address and offset, and the most that its size can be, without section headers.
+fn by_segment(file: &File, elf: &Elf) -> Option<(u64, u64, u64)> {
+    let header = elf.segments.iter().find(|segment| segment.kind == PT_GNU_EH_FRAME)?;
+    let bytes = elf::read_at(file, header.offset, header.size.min(32))?;
+    let bases = BaseAddresses::default().set_eh_frame_hdr(header.address);
+    let header = EhFrameHdr::new(&bytes, LittleEndian).parse(&bases, 8).ok()?;
+    let address = header.eh_frame_ptr().direct().ok()?;
+    let (offset, segment) = elf.locate(&(address..address.checked_add(1)?))?;
+    Some((address, offset.0, segment.size - (address - segment.address)))
+}
