@@ -16,6 +16,7 @@ pub mod kind {
     pub const CALLS_LOST: u8 = 10;
     pub const SEEN: u8 = 11;
     pub const ARRIVED: u8 = 12;
+    pub const WAIT_STACK: u8 = 13;
     pub const COUNTS: u8 = 16;
     /// Kinds from here on are made by the recorder.
     pub const FIRST_OF_RECORDER: u8 = 128;
@@ -27,7 +28,8 @@ pub mod class {
     pub const SCHED: u8 = 1;
     pub const CALLS: u8 = 2;
     pub const COUNTERS: u8 = 3;
-    pub const COUNT: usize = 4;
+    pub const WAIT_STACKS: u8 = 4;
+    pub const COUNT: usize = 5;
 }
 
 /// The most bytes of arguments that are kept for one exec.
@@ -36,6 +38,9 @@ pub const MAX_ARGV: usize = 16 * 1024;
 pub const MAX_FILENAME: usize = 4096;
 /// A longer cgroup path is left for the recorder to look up.
 pub const MAX_CGROUP_PATH: usize = 1024;
+/// How much of its user stack a waiting thread's record holds, and how many kernel frames.
+pub const MAX_WAIT_STACK: usize = 24 * 1024;
+pub const MAX_WAIT_KERNEL_FRAMES: usize = 64;
 /// The most events that can be counted at once.
 pub const MAX_COUNTERS: usize = 16;
 
@@ -271,6 +276,20 @@ pub struct Gone {
     pub lost_at: u64,
 }
 
+/// Where a thread is waiting, or was until its latest switch. The kernel's frames follow, leaf first,
+/// and then the user stack from its pointer upwards.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct WaitStack {
+    pub ts: u64,
+    pub kind: u8,
+    pub kernel_frames: u8,
+    pub _pad: [u8; 2],
+    pub key: ThreadKey,
+    /// The user's instruction, stack and frame pointers, and link register. 0 in a kernel thread.
+    pub registers: [u64; 4],
+}
+
 /// A probed function is entered or left.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -418,6 +437,7 @@ const _: () = {
     assert!(size_of::<Exec>() == 16);
     assert!(size_of::<Exit>() == 48);
     assert!(size_of::<Gone>() == 32);
+    assert!(size_of::<WaitStack>() == 48);
     assert!(size_of::<Call>() == 32);
     assert!(size_of::<Counts>() == 24);
     assert!(size_of::<Loss>() == 32);

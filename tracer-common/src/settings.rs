@@ -9,9 +9,22 @@ pub const ABSENT: u32 = u32::MAX;
 /// How many cgroup hierarchies the programs look at.
 pub const MAX_HIERARCHIES: usize = 4;
 
+/// When the stack of a wait is taken.
+pub mod wait_stacks {
+    pub const NEVER: u32 = 0;
+    pub const ON_RESUME: u32 = 1;
+    /// Or as it begins, if the recorder finds that it may not make a kprobe.
+    pub const ON_RESUME_IF_ALLOWED: u32 = 2;
+}
+
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Settings {
+    /// A wait at least this long gets a stack, and a CPU takes one at most this often on average.
+    pub wait_threshold: u64,
+    pub wait_stack_interval: u64,
+    /// One of [`wait_stacks`].
+    pub wait_stacks: u32,
     /// The inode of the recorder's PID namespace.
     pub pid_namespace: u32,
     pub recorder_pid: u32,
@@ -85,6 +98,8 @@ pub struct Layout {
     pub task_softirq_count: u32,
     /// arm64 keeps the preempt count in the task.
     pub task_preempt_count: u32,
+    /// The address of its thread-local storage, as of its latest switch.
+    pub task_tls: u32,
     pub task_cfs_rq: u32,
     pub cfs_rq_rq: u32,
     pub rq_clock: u32,

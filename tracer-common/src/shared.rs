@@ -6,12 +6,14 @@ use crate::records::class;
 
 #[repr(C)]
 pub struct Control {
-    /// Written by the recorder: nothing is recorded any more.
+    /// Written by the recorder: the time from which nothing is recorded, or 0.
     pub stopped: AtomicU64,
     /// Written by the recorder: it has no buffer to drain into.
     pub pool_full: AtomicU64,
     /// Written by the recorder: the census that it is about to take describes tasks too.
     pub census_reports: AtomicU64,
+    /// Written by the recorder: no program runs when a thread resumes.
+    pub stacks_on_leaving: AtomicU64,
     /// The bits of the preempt count that mean a hardware interrupt. 0 until measured.
     pub hardirq_mask: AtomicU64,
     /// While `hardirq_mask` is 0, the preempt count in the latest timer interrupt.
@@ -33,7 +35,11 @@ pub struct CpuState {
     /// When this CPU last took a step towards going offline or online.
     pub hotplug_at: AtomicU64,
     pub interrupt: Interrupt,
-    _pad: [u64; 18 - 3 * class::COUNT],
+    /// The thread that is getting this CPU has waited long.
+    pub stack_wanted: AtomicU64,
+    /// Each wait stack moves this on by the interval of their rate. None is taken while it is ahead.
+    pub stacks_paid_until: AtomicU64,
+    pub stacks_over_rate: AtomicU64,
 }
 
 #[repr(C)]

@@ -89,6 +89,7 @@ pub fn fill(task: Task, thread: &Thread, description: &mut Description) {
     for (index, part) in record.comm.as_chunks_mut::<4>().0.iter_mut().enumerate() {
         *part = task.0.get::<u32>(setting!(layout.task_comm) + 4 * index as u32).to_ne_bytes();
     }
+    thread.switches_when_described.set(task.switches());
     record.status = status(task, thread);
     record.cpu = field!(task.0, task_cpu);
     record.start_stack = field!(follow!(task.0, task_mm), mm_start_stack);

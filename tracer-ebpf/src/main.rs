@@ -17,6 +17,7 @@ mod programs;
 mod ring;
 mod switch;
 mod thread;
+mod wait_stacks;
 mod wake;
 
 #[panic_handler]

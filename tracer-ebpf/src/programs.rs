@@ -2,12 +2,12 @@
 
 use core::ffi::c_void;
 
-use aya_ebpf::macros::{btf_tracepoint, uprobe};
+use aya_ebpf::macros::{btf_tracepoint, kprobe, uprobe};
 use aya_ebpf::programs::{BtfTracePointContext as Context, ProbeContext};
 
 use crate::kernel::{self, Arguments, Iteration, Registers, SharedWord, Task, setting};
 use crate::thread::Thread;
-use crate::{calls, census, counters, lifecycle, switch, wake};
+use crate::{calls, census, counters, lifecycle, switch, wait_stacks, wake};
 
 #[unsafe(link_section = "license")]
 #[unsafe(no_mangle)]
@@ -16,7 +16,26 @@ static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
 #[btf_tracepoint]
 fn sched_switch(ctx: Context) -> i32 {
     let state = (setting!(switch_has_state) != 0).then(|| ctx.scalar(3) as u32);
-    switch::switched(ctx.scalar(0) as u8 != 0, ctx.task(1), ctx.task(2), state);
+    switch::switched(
+        kernel::context(&ctx),
+        ctx.scalar(0) as u8 != 0,
+        ctx.task(1),
+        ctx.task(2),
+        state,
+    );
+    0
+}
+
+#[btf_tracepoint]
+fn sched_exit_tp(ctx: Context) -> i32 {
+    wait_stacks::resumed(kernel::context(&ctx));
+    0
+}
+
+/// For kernels that have no `sched_exit_tp`.
+#[kprobe]
+fn finish_task_switch(ctx: ProbeContext) -> u32 {
+    wait_stacks::resumed(kernel::context(&ctx));
     0
 }
 
@@ -124,6 +143,17 @@ fn take_census(ctx: *mut c_void) -> u32 {
     // SAFETY: the kernel calls a task iterator with a `bpf_iter__task`.
     if let Some(step) = unsafe { Iteration::new(ctx) } {
         census::visit(step);
+    }
+    0
+}
+
+/// It may sleep, as reading another process's memory does.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "iter.s/task")]
+fn last_wait_stacks(ctx: *mut c_void) -> u32 {
+    // SAFETY: the kernel calls a task iterator with a `bpf_iter__task`.
+    if let Some(step) = unsafe { Iteration::new(ctx) } {
+        wait_stacks::still_waiting(step);
     }
     0
 }

@@ -16,13 +16,17 @@ pub fn recording() -> bool {
 }
 
 /// Writes a record unless the ring is too full for its class. The last quarter is kept for
-/// lifecycle records, so overload drops them last.
+/// lifecycle records, so overload drops them last. Stacks are large, and go first.
 #[inline(always)]
 pub fn send(class: u8, ts: u64, record: Bytes) -> bool {
     let cpu = kernel::this_cpu();
     let (Some(ring), Some(losses)) = (Ring::of(cpu), losses(cpu, class)) else { return false };
     let size = u64::from(setting!(ring_size));
-    let limit = if class == class::LIFECYCLE { size - MARKER_ROOM } else { size - size / 4 };
+    let limit = match class {
+        class::LIFECYCLE => size - MARKER_ROOM,
+        class::WAIT_STACKS => size / 2,
+        _ => size - size / 4,
+    };
     let before = ring.used();
     let after = before + HEADER + record.len as u64;
     if after > limit {

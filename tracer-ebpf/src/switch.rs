@@ -3,13 +3,14 @@
 use tracer_common::records::{
     Arrival, Arrived, Gone, Resync, Status, Switch, ThreadKey, Wake, class, kind,
 };
+use tracer_common::settings::wait_stacks::NEVER;
 
-use crate::kernel::{self, Bytes, Program, SharedWord, Task, field, setting, state};
+use crate::kernel::{self, Bytes, Object, Program, SharedWord, Task, field, setting, state};
 use crate::thread::Thread;
-use crate::{counters, describe, ring};
+use crate::{counters, describe, ring, wait_stacks};
 
 #[inline(always)]
-pub fn switched(preempted: bool, prev: Task, next: Task, prev_state: Option<u32>) {
+pub fn switched(ctx: Object, preempted: bool, prev: Task, next: Task, prev_state: Option<u32>) {
     // A preempted task stays runnable whatever it had set its state to, and so does one that a
     // pending signal has put back to running. Otherwise the argument is right: a waker on another
     // CPU may have overwritten the field already.
@@ -25,7 +26,7 @@ pub fn switched(preempted: bool, prev: Task, next: Task, prev_state: Option<u32>
     }
     let leaving = Thread::of(prev);
     if wanted {
-        record(prev, leaving, next, state);
+        record(ctx, prev, leaving, next, state);
     }
     if let (true, Some(thread)) = (dead, leaving) {
         gone(prev, thread);
@@ -33,7 +34,7 @@ pub fn switched(preempted: bool, prev: Task, next: Task, prev_state: Option<u32>
 }
 
 #[inline(always)]
-fn record(prev: Task, leaving: Option<&Thread>, next: Task, state: u32) {
+fn record(ctx: Object, prev: Task, leaving: Option<&Thread>, next: Task, state: u32) {
     let arriving = Thread::of(next);
     if let Some(thread) = arriving {
         thread.notice_move(next);
@@ -96,9 +97,15 @@ fn record(prev: Task, leaving: Option<&Thread>, next: Task, state: u32) {
         switch.waker = thread.waker.get();
         switch.wake = thread.wake(ts);
         thread.wake_source.set(Wake::NONE);
+        if setting!(wait_stacks) != NEVER {
+            wait_stacks::arriving(thread, next.switches(), ts);
+        }
         intelligible &= advance(thread, next.switches(), false, ts);
     }
     if intelligible && ring::send(class::SCHED, ts, Bytes::of(&switch)) {
+        if let Some(thread) = leaving {
+            wait_stacks::leaving(ctx, prev, thread, switch.prev_status());
+        }
         return;
     }
     // A thread can enter the scope in the middle of a loss, and the end of its run needs a mark too.

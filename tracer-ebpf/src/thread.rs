@@ -59,6 +59,8 @@ pub struct Thread {
     pub followed: Flag,
     /// What the recorder was last told of `in_scope`.
     pub known_in_scope: Flag,
+    /// Its latest wait was long enough for a stack, or it has had none yet.
+    pub waited_long: Flag,
     /// It is the recorder's child.
     pub is_command: Flag,
     /// Since the latest switch that was lost, and the CPU of that switch.
@@ -66,6 +68,7 @@ pub struct Thread {
     pub lost_cpu: Cell<u32>,
     /// The highest stack pointer among calls lost since the last one recorded, or 0.
     pub lost_sp: Cell<u64>,
+    pub switches_when_described: Cell<u64>,
     /// Kept here because a task has lost them by its last switch.
     pub ids: Cell<Ids>,
     pub process: ProcessKey,
@@ -98,6 +101,8 @@ impl Thread {
             skipped: Flag::new(false),
             followed: Flag::new(false),
             known_in_scope: Flag::new(false),
+            waited_long: Flag::new(true),
+            switches_when_described: Cell::new(0),
             is_command: Flag::new(false),
             lost_status: Cell::new(Status::plain(Status::UNKNOWN)),
             lost_cpu: Cell::new(0),

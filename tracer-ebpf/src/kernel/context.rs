@@ -7,6 +7,12 @@ use aya_ebpf::programs::{BtfTracePointContext, ProbeContext};
 
 use super::{Bytes, Object, Task, helpers};
 
+/// For a helper that takes the program's context.
+#[inline(always)]
+pub fn context(ctx: &impl EbpfContext) -> Object {
+    Object(ctx.as_ptr().cast())
+}
+
 /// A tracepoint's arguments. They are read only where asked for: older kernels have fewer.
 pub trait Arguments {
     fn scalar(&self, index: u32) -> u64;
@@ -21,12 +27,12 @@ pub trait Arguments {
 impl Arguments for BtfTracePointContext {
     #[inline(always)]
     fn scalar(&self, index: u32) -> u64 {
-        Object(self.as_ptr().cast()).get(index * 8)
+        context(self).get(index * 8)
     }
 
     #[inline(always)]
     fn object(&self, index: u32) -> Object {
-        Object(self.as_ptr().cast()).follow(index * 8)
+        context(self).follow(index * 8)
     }
 }
 
@@ -40,7 +46,7 @@ impl Registers {
 
     #[inline(always)]
     pub fn of(ctx: &ProbeContext) -> Self {
-        Self(Object(ctx.as_ptr().cast()))
+        Self(context(ctx))
     }
 
     #[inline(always)]

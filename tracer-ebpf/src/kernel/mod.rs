@@ -6,6 +6,7 @@
 mod context;
 mod counters;
 mod maps;
+mod stack;
 mod task;
 
 use core::sync::atomic::AtomicU64;
@@ -14,6 +15,7 @@ use aya_ebpf::helpers::generated as helpers;
 pub use context::*;
 pub use counters::*;
 pub use maps::*;
+pub use stack::*;
 pub use task::*;
 use tracer_common::settings::Settings;
 

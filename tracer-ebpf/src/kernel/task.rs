@@ -112,6 +112,13 @@ impl Task {
         ProcessKey::new(field!(self.0, task_tgid), field!(self.leader().0, task_start_time))
     }
 
+    /// Those of its user code.
+    #[inline(always)]
+    pub fn registers(self) -> Object {
+        // SAFETY: the pointer is a task.
+        Object(unsafe { helpers::bpf_task_pt_regs(self.0.0 as _) } as _)
+    }
+
     /// What a task that is off the CPU in this `state` is doing.
     #[inline(always)]
     pub fn status(self, state: u32) -> Status {
@@ -141,9 +148,7 @@ impl Task {
         if flags & (PF_KTHREAD | PF_IO_WORKER) != 0 {
             return status;
         }
-        // SAFETY: the pointer is a task.
-        let registers = Object(unsafe { helpers::bpf_task_pt_regs(self.0.0 as _) } as _);
-        let syscall: u32 = field!(registers, regs_syscall);
+        let syscall: u32 = field!(self.registers(), regs_syscall);
         if syscall < Status::NO_SYSCALL.into() {
             status.syscall = syscall as u16;
             let compat: u32 = field!(self.0, task_compat);

@@ -14,8 +14,8 @@ use rustc_hash::FxHashMap;
 
 use super::intervals::Intervals;
 use super::usage::OffCpu;
-use super::{Group, Grouping, Selection, UsageByTask, add};
-use crate::schema::{Call, Nanos, State, Syscall, ThreadId, Wait, WaitReason, WakeSource};
+use super::{Group, Grouping, Places, Selection, UsageByTask, add};
+use crate::schema::{Call, Name, Nanos, State, Syscall, ThreadId, Wait, WaitReason, WakeSource};
 
 /// How many probed calls are searched for waits: those that spent longest off the CPU.
 const MAX_CALLS: usize = 1 << 20;
@@ -77,6 +77,8 @@ pub struct WaitGroup<'a> {
     pub syscall: Option<Syscall>,
     pub wake_source: Option<WakeSource>,
     pub waker: Option<Group<'a>>,
+    /// Where they waited, if the waits were told apart by that.
+    pub place: Option<Name>,
     pub totals: WaitTotals,
 }
 
@@ -93,6 +95,7 @@ struct Key {
     syscall: Option<Syscall>,
     wake_source: Option<WakeSource>,
     waker: Option<usize>,
+    place: usize,
 }
 
 #[derive(Default)]
@@ -115,7 +118,11 @@ impl Members {
 }
 
 /// Waiters and wakers are both gathered by `grouping`.
-pub fn waits(selection: &Selection, grouping: Grouping) -> Result<Waits<'_>> {
+pub fn waits<'a>(
+    selection: &'a Selection,
+    grouping: Grouping,
+    places: &Places,
+) -> Result<Waits<'a>> {
     let Selection { window, tasks, .. } = selection;
     let leaders = tasks.leaders(grouping);
     let calls = calls_that_waited(selection)?;
@@ -142,6 +149,7 @@ pub fn waits(selection: &Selection, grouping: Grouping) -> Result<Waits<'_>> {
             reason: reason(&wait),
             syscall: wait.syscall,
             wake_source: wait.wake_source,
+            place: places.of(wait.stack_id),
             waker: waker.map(|waker| leaders[waker]),
         };
         let sum = sums.entry(key).or_default();
@@ -163,6 +171,7 @@ pub fn waits(selection: &Selection, grouping: Grouping) -> Result<Waits<'_>> {
         syscall: key.syscall,
         wake_source: key.wake_source,
         waker: key.waker.map(|waker| tasks.group(waker, &sum.wakers.0)),
+        place: places.name(key.place),
         totals: sum.totals,
     });
     Ok(Waits { groups: groups.collect(), usage })

@@ -2,13 +2,14 @@
 
 use std::io::Write;
 use std::process::{Command, ExitCode, Stdio};
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::ValueEnum;
 use serde::Serialize;
 
 use super::{debug, output};
-use crate::kernel::{Event, Rate, Refusal, Request, Sampling, Tap, proc};
+use crate::kernel::{Event, Rate, Refusal, Request, Sampling, Tap, WaitStacks, proc};
 use crate::text::inert;
 
 #[derive(clap::Args)]
@@ -63,8 +64,13 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 fn examine(debug: bool) -> Vec<Finding> {
     let sampling =
         Sampling { events: vec![Event::cycles()], rate: Rate::PerSecond(1), required: false };
-    let tap =
-        Tap::open(&Request { sched: true, sampling: Some(sampling), debug, ..Request::default() });
+    let tap = Tap::open(&Request {
+        sched: true,
+        wait_stacks: Some(WaitStacks { threshold: Duration::MAX, per_second: 1 }),
+        sampling: Some(sampling),
+        debug,
+        ..Request::default()
+    });
     let refusal = tap.as_ref().err().map(|error| match error.downcast_ref::<Refusal>() {
         Some(Refusal { found, needed, remedy }) => {
             [found.clone(), format!("nothing can be recorded without {needed}"), remedy.clone()]

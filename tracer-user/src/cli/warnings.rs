@@ -83,6 +83,9 @@ fn remedy(loss: &Loss) -> Option<&'static str> {
         (GapReason::RingFull, _) => Some("record with a larger --buffer-size or a narrower scope"),
         (GapReason::PoolFull, _) => Some("record to a faster disk or with a narrower scope"),
         (GapReason::RateLimited, Class::Samples) => Some("record with a lower -F"),
+        (GapReason::RateLimited, Class::WaitStacks) => {
+            Some("record with a higher --wait-stack-rate or --wait-threshold")
+        }
         (GapReason::RateLimited, _) => Some("record with a narrower scope"),
         (GapReason::KernelSkipped, _) => Some("the kernel did not deliver them"),
         (GapReason::Disabled | GapReason::Filtered | GapReason::Unrecognized, _) => None,

@@ -7,6 +7,8 @@ pub enum Need {
     KernelReads,
     WakeSources,
     PacketSenders,
+    WaitStacks,
+    LastWaitStacks,
     CpuHotplug,
     Mappings,
     Samples,
@@ -39,6 +41,18 @@ impl Need {
                 "the sender of a local packet as the waker",
                 "wakeups by local packets say `net`, with no waker",
                 "mend wake_sources, on a kernel with CONFIG_NET=y",
+            ],
+            Self::WaitStacks => [
+                "wait_stacks",
+                "a stack for every long wait",
+                "only a wait that follows a long one gets a stack",
+                "use Linux 6.16 or later, or allow kprobes: CONFIG_KPROBE_EVENTS=y, no lockdown, sudo",
+            ],
+            Self::LastWaitStacks => [
+                "last_wait_stacks",
+                "stacks of threads that are still waiting at the end",
+                "deadlocked and idle threads have no stack",
+                "use Linux 5.18 or later",
             ],
             Self::CpuHotplug => [
                 "cpu_hotplug",

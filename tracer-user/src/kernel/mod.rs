@@ -21,5 +21,5 @@ pub use account::Account;
 pub use features::{Features, Need};
 pub use perf::{Event, EventList, Listed, Rate, Sampling, catalog, cycles_per_nano};
 pub use privilege::{Refusal, check_core, hurry};
-pub use request::{Probe, Request, Scope};
+pub use request::{Probe, Request, Scope, WaitStacks};
 pub use tap::{Handle, Tap};

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use super::cgroups::Cgroup;
 use super::{Event, Sampling};
@@ -22,6 +23,14 @@ pub struct Probe {
     pub sites: Vec<(u64, u64)>,
 }
 
+#[derive(Clone, Copy)]
+pub struct WaitStacks {
+    /// Shorter waits get no stack.
+    pub threshold: Duration,
+    /// On each CPU.
+    pub per_second: u64,
+}
+
 #[derive(Default)]
 pub struct Request {
     pub scope: Scope,
@@ -30,6 +39,7 @@ pub struct Request {
     pub sched: bool,
     pub argv: bool,
     pub sampling: Option<Sampling>,
+    pub wait_stacks: Option<WaitStacks>,
     pub counters: Vec<Event>,
     pub probes: Vec<Probe>,
     /// For each CPU; rounded up to what the kernel takes.

@@ -4,7 +4,7 @@
 use super::reason::Blocked;
 use super::registry::Thread;
 use crate::records::ThreadKey;
-use crate::schema::{Nanos, Rows, Run, State, TaskId, Wait, WakeSource};
+use crate::schema::{Nanos, Rows, Run, StackId, State, TaskId, Wait, WakeSource};
 
 #[derive(Clone, Copy)]
 pub enum Activity {
@@ -23,6 +23,7 @@ pub struct Waiting {
     /// The row that the thread had when the wait began.
     pub task: Option<TaskId>,
     pub woken: Woken,
+    pub stack: Option<StackId>,
     pub cut: bool,
     /// As for a run.
     pub assumed: bool,
@@ -86,8 +87,14 @@ impl Thread {
     #[inline]
     pub fn begin_wait(&mut self, ts: Nanos, blocked: Blocked, cut: bool) {
         self.accounted_until = ts.max(self.accounted_until);
-        let waiting =
-            Waiting { blocked, task: self.task, woken: Woken::Unseen, cut, assumed: false };
+        let waiting = Waiting {
+            blocked,
+            task: self.task,
+            woken: Woken::Unseen,
+            stack: None,
+            cut,
+            assumed: false,
+        };
         self.activity = Activity::Waiting(waiting);
     }
 
@@ -114,7 +121,8 @@ impl Thread {
     /// Without a switch that `resumed` the thread, the wait is cut.
     #[inline]
     pub fn end_wait(&mut self, end: Nanos, resumed: Option<Resumed>, rows: &mut Rows) {
-        let Activity::Waiting(Waiting { blocked, task, woken, cut, .. }) = self.activity else {
+        let Activity::Waiting(Waiting { blocked, task, woken, stack, cut, .. }) = self.activity
+        else {
             return;
         };
         let (ts, dur) = self.advance(end);
@@ -141,7 +149,7 @@ impl Thread {
             prev_task_id: resumed.as_ref().and_then(|resumed| resumed.prev_task),
             waker_task_id,
             wake_source,
-            stack_id: None,
+            stack_id: stack,
             cut: cut || resumed.is_none(),
         });
     }
@@ -158,7 +166,7 @@ impl Thread {
         self.accounted_until = start;
         (self.exit, self.calls) = (None, Default::default());
         if let Activity::Waiting(waiting) = &mut self.activity {
-            (waiting.task, waiting.cut) = (self.task, true);
+            (waiting.task, waiting.stack, waiting.cut) = (self.task, None, true);
             if let Woken::At { waker, source, .. } = &mut waiting.woken {
                 (*waker, *source) = (None, None);
             }

@@ -12,6 +12,7 @@ pub fn class_of(class: u8) -> Option<Class> {
     Some(match class {
         class::LIFECYCLE => Class::Lifecycle,
         class::SCHED => Class::Sched,
+        class::WAIT_STACKS => Class::WaitStacks,
         class::CALLS => Class::Calls,
         class::COUNTERS => Class::Counters,
         made_class::WAKEUPS => Class::Wakeups,

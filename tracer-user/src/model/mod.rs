@@ -21,6 +21,7 @@ mod switches;
 #[cfg(test)]
 mod tests;
 mod throttling;
+mod wait_stacks;
 
 pub use host::{Host, Image};
 pub use samples::{SampledEvent, Worth};
@@ -35,6 +36,8 @@ pub const MAX_THREADS: usize = 1 << 20;
 pub struct Config {
     pub sched: bool,
     pub argv: bool,
+    /// How long a wait has to be for a stack, if waits get any.
+    pub wait_threshold: Option<Nanos>,
     pub page_size: u64,
     pub max_threads: usize,
     /// By their index in sample records.
@@ -78,6 +81,7 @@ pub struct Model {
     throttling: throttling::Throttling,
     stacks: stacks::Stacks,
     call_ids: call_stack::CallIds,
+    held_waits: wait_stacks::HeldWaits,
     rows: Rows,
 }
 
@@ -97,6 +101,7 @@ impl Model {
             throttling: Default::default(),
             stacks: Default::default(),
             call_ids: Default::default(),
+            held_waits: Default::default(),
             rows: Rows::default(),
         }
     }
@@ -139,6 +144,7 @@ impl Model {
             Record::Skipped(skipped) => self.skipped(skipped),
             Record::Resync(resync) => self.resync(resync),
             Record::Seen(seen) => self.seen(seen),
+            Record::WaitStack(stack, kernel, user) => self.wait_stack(cpu, stack, kernel, user),
             Record::Arrived(late) => self.arrived(late.key, late.ts, &late.arrival),
             Record::CensusEnd(census) => self.sweep(census.began as Nanos),
             Record::Start => self.begin(),
@@ -151,6 +157,7 @@ impl Model {
     /// Makes the rows from here on a trace of their own, which refers to no earlier row.
     fn begin(&mut self) {
         (self.phase, self.start) = (Phase::Recording, self.now);
+        self.release_waits();
         self.rows = Rows::default();
         self.sampler = Default::default();
         self.stacks = Default::default();
@@ -169,6 +176,7 @@ impl Model {
         self.rows.clocks.push(Clock { ts: ts as Nanos, realtime, boottime });
         self.losses.flush(self.now, &mut self.rows);
         self.flush_throttles();
+        self.release_waits();
         self.flush_exits();
         if self.phase == Phase::Stopped {
             for key in self.registry.keys_in_scope() {

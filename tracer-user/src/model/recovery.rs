@@ -35,6 +35,7 @@ impl Model {
             class,
             reason: match skipped.why {
                 Skipped::RING_FULL => GapReason::RingFull,
+                Skipped::OVER_RATE => GapReason::RateLimited,
                 _ => GapReason::KernelSkipped,
             },
             lost: (skipped.lost != 0).then_some(skipped.lost as i64),

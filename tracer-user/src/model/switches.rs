@@ -12,6 +12,7 @@ impl Model {
         if let Some(holder) = self.cpus.get(cpu).holder.filter(|&holder| holder != switch.prev) {
             self.contradicted(holder, holder == switch.next);
         }
+        self.release_wait(cpu);
         self.leave(cpu, switch);
         self.arrive(cpu, switch);
     }
@@ -50,8 +51,12 @@ impl Model {
         if let (Activity::Waiting(waiting), Some(woken)) = (&mut thread.activity, woken) {
             waiting.woken = woken;
         }
+        let waits = self.rows.waits.len();
         thread.end_wait(self.now, Some(Resumed { cpu, prev_task }), &mut self.rows);
         thread.begin_run(self.now, cpu, false, &mut self.cpus);
+        if self.rows.waits.len() > waits {
+            self.hold_wait(cpu, switch.next);
+        }
     }
 
     /// The wakeup that a record of time `ts` carries, if there was one.

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use crate::kernel::{Event, Probe, Request, Sampling, Scope, cgroups, proc};
+use crate::kernel::{Event, Probe, Request, Sampling, Scope, WaitStacks, cgroups, clock, proc};
 use crate::probes::{self, Exit, Site, Spec};
 use crate::records::Call;
 use crate::schema::{Class, Name};
@@ -26,6 +26,7 @@ pub struct Options {
     pub duration: Option<Duration>,
     pub sched: bool,
     pub sampling: Option<Sampling>,
+    pub wait_stacks: Option<WaitStacks>,
     pub counters: Vec<Event>,
     pub probes: Vec<Spec>,
     pub argv: bool,
@@ -71,6 +72,7 @@ impl Options {
             sched: self.sched,
             argv: self.argv,
             sampling: self.sampling.clone(),
+            wait_stacks: self.wait_stacks,
             counters: self.counters.clone(),
             probes: probed,
             ring_size: self.buffer_size,
@@ -87,6 +89,7 @@ impl Options {
             (Class::Lifecycle, true),
             (Class::Sched, self.sched),
             (Class::Samples, sampling.is_some()),
+            (Class::WaitStacks, self.wait_stacks.is_some()),
             (Class::Counters, !self.counters.is_empty()),
             (Class::Calls, !self.probes.is_empty()),
         ];
@@ -109,11 +112,13 @@ impl Options {
             "events": events.map(ToString::to_string).collect::<Vec<_>>(),
             "frequency": frequency,
             "period": period,
+            "wait_threshold": self.wait_stacks.map(|wait| clock::nanos(wait.threshold)),
+            "wait_stack_rate": self.wait_stacks.map(|wait| wait.per_second),
             "counters": self.counters.iter().map(ToString::to_string).collect::<Vec<_>>(),
             "probes": self.probes.iter().map(ToString::to_string).collect::<Vec<_>>(),
             "argv": self.argv,
             "buffer_size": ring_size,
-            "flush_interval": crate::kernel::clock::nanos(self.flush_interval),
+            "flush_interval": clock::nanos(self.flush_interval),
         })
     }
 }

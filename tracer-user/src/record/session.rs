@@ -13,7 +13,7 @@ use super::pipeline::{Pipeline, Progress};
 use super::system::System;
 use crate::capture::{self, Capture};
 use crate::kernel::proc::Machine;
-use crate::kernel::{self, Event, Handle, Tap, proc};
+use crate::kernel::{self, Event, Handle, Tap, clock, proc};
 use crate::model::{self, Model, SampledEvent, Worth};
 use crate::schema::{self, Name, Nanos};
 use crate::store::{Cost, Description, Destination, Writer};
@@ -141,13 +141,16 @@ fn new_model(
     machine: &Machine,
     mut symbols: Symbols,
 ) -> Model {
-    if tap.sampling().is_some() {
+    if tap.sampling().is_some() || options.wait_stacks.is_some() {
         symbols.preload_kernel();
     }
     let events = tap.sampling().into_iter().flat_map(|sampling| &sampling.events);
     let config = model::Config {
         sched: options.sched,
         argv: options.argv,
+        wait_threshold: options
+            .wait_stacks
+            .map(|wait| clock::nanos(wait.threshold).min(Nanos::MAX as u64) as Nanos),
         page_size: machine.page_size,
         max_threads: model::MAX_THREADS,
         events: events

@@ -86,6 +86,7 @@ pub struct Skipped {
 impl Skipped {
     pub const RING_FULL: u8 = 0;
     pub const BY_KERNEL: u8 = 1;
+    pub const OVER_RATE: u8 = 2;
     /// A CPU's tracepoints fall silent before its last switch.
     pub const CPU_OFFLINE: u8 = 3;
 

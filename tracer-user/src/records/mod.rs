@@ -50,6 +50,8 @@ pub enum Record<'a> {
     Resync(&'a Resync),
     CallsLost(&'a CallsLost),
     Seen(&'a Seen),
+    /// With the kernel's frames and the bytes of the user stack.
+    WaitStack(&'a WaitStack, &'a [u64], &'a [u8]),
     Arrived(&'a Arrived),
     /// With what [`SampledStack::decode`] reads.
     Sample(&'a Sample, &'a [u8]),
@@ -92,6 +94,11 @@ impl<'a> Record<'a> {
             kind::RESYNC => Self::Resync(split(bytes)?.0),
             kind::CALLS_LOST => Self::CallsLost(split(bytes)?.0),
             kind::SEEN => Self::Seen(split(bytes)?.0),
+            kind::WAIT_STACK => {
+                let (stack, rest) = split::<WaitStack>(bytes)?;
+                let (kernel, user) = rest.split_at_checked(usize::from(stack.kernel_frames) * 8)?;
+                Self::WaitStack(stack, bytemuck::try_cast_slice(kernel).ok()?, user)
+            }
             kind::ARRIVED => Self::Arrived(split(bytes)?.0),
             made_kind::SAMPLE => split(bytes).map(|(sample, stack)| Self::Sample(sample, stack))?,
             made_kind::MAPPED => split(bytes).map(|(mapped, path)| Self::Mapped(mapped, path))?,

@@ -26,6 +26,7 @@ mod refusals;
 mod samples;
 mod sched;
 mod scopes;
+mod wait_stacks;
 mod wakes;
 
 fn main() -> ExitCode {
@@ -34,6 +35,7 @@ fn main() -> ExitCode {
         wakes::TESTS,
         lifecycle::TESTS,
         samples::TESTS,
+        wait_stacks::TESTS,
         probes::TESTS,
         scopes::TESTS,
         cgroups::TESTS,

@@ -8,7 +8,7 @@ use clap::builder::RangedU64ValueParser;
 use clap::{ArgGroup, ValueEnum};
 
 use crate::cli::{output, units};
-use crate::kernel::{Event, EventList, Rate, Sampling};
+use crate::kernel::{Event, EventList, Rate, Sampling, WaitStacks};
 use crate::probes::Spec;
 use crate::record::Options;
 
@@ -74,6 +74,16 @@ pub struct Args {
     #[arg(short = 'g', help_heading = WHAT)]
     call_graph: bool,
 
+    /// A wait at least this long gets a stack
+    #[arg(long, value_name = "DURATION", default_value = "1ms", value_parser = units::parse_duration)]
+    #[arg(help_heading = WHAT)]
+    wait_threshold: Duration,
+
+    /// The most wait stacks a second on each CPU; the rest are counted as a gap
+    #[arg(long, value_name = "N", default_value_t = 500, value_parser = positive())]
+    #[arg(help_heading = WHAT)]
+    wait_stack_rate: u64,
+
     /// Count these events for each thread, at every context switch; see `tracer list events`
     #[arg(long, value_name = "LIST", help_heading = WHAT)]
     counters: Vec<EventList>,
@@ -120,6 +130,7 @@ pub struct Args {
 enum Class {
     Sched,
     Samples,
+    WaitStacks,
     Counters,
     Calls,
     Lifecycle,
@@ -141,6 +152,11 @@ impl Args {
         if self.counters.is_empty() && self.classes.is_some() && on(Class::Counters) {
             output::warn("nothing is counted without --counters LIST");
         }
+        if on(Class::WaitStacks) && !on(Class::Sched) {
+            output::warn("there are no wait stacks, since --classes leaves out sched");
+        }
+        let wait_stacks =
+            WaitStacks { threshold: self.wait_threshold, per_second: self.wait_stack_rate };
         let sampling = Sampling {
             events: if self.event.is_empty() {
                 vec![Event::cycles()]
@@ -165,6 +181,7 @@ impl Args {
             duration: self.duration,
             sched: on(Class::Sched),
             sampling: on(Class::Samples).then_some(sampling),
+            wait_stacks: (on(Class::WaitStacks) && on(Class::Sched)).then_some(wait_stacks),
             counters: if on(Class::Counters) { distinct(self.counters) } else { Vec::new() },
             probes: if on(Class::Calls) { self.probe } else { Vec::new() },
             argv: !self.no_argv,

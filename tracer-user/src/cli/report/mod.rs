@@ -115,11 +115,18 @@ fn report(
         }
         By::Call => print(views::calls(&analysis::calls(selection)?, "FUNCTION"), Class::Calls, ""),
         By::Reason => {
-            let rows = analysis::by_reason(&analysis::waits(selection, Grouping::Pool)?.groups);
+            let rows = analysis::by_reason(
+                &analysis::waits(selection, Grouping::Pool, &analysis::Places::default())?.groups,
+            );
             print(views::reasons(&rows), Class::Sched, views::DELAY)
         }
         By::Wait => {
-            let rows = analysis::waits(selection, Grouping::Pool)?.groups;
+            let rows = analysis::waits(
+                selection,
+                Grouping::Pool,
+                &analysis::Places::read(&selection.trace)?,
+            )?
+            .groups;
             print(views::waits(&rows).done(), Class::Sched, views::DELAY)
         }
     }

@@ -32,7 +32,7 @@ pub fn write(
     out: &mut dyn Write,
 ) -> Result<Option<String>> {
     let window = &selection.window;
-    let waits = analysis::waits(selection, Grouping::Name)?;
+    let waits = analysis::waits(selection, Grouping::Name, &analysis::Places::default())?;
     let mut users = waits.usage.grouped(Grouping::Command);
     let mut usage = Usage::default();
     users.iter().for_each(|(_, user)| usage.merge(user));

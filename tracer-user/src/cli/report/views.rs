@@ -86,6 +86,7 @@ pub fn waits<'a>(rows: &'a [WaitGroup<'a>]) -> Builder<'a, WaitGroup<'a>> {
         .data("waker_pid", |row| row.waker.as_ref()?.pid.map(Cell::int))
         .data("waker_tid", |row| row.waker.as_ref()?.tid.map(Cell::int))
         .data("waker_comm", |row| Some(Cell::text(&row.waker.as_ref()?.leader.comm)))
+        .data("where", |row| row.place.as_ref().map(Cell::text))
         .data("waits", |row| Cell::Count(row.totals.waits))
         .data("delay_dur", |row| Cell::Dur(row.totals.delay))
         .data("dur", |row| Cell::Dur(row.totals.off_cpu.total()));
@@ -100,6 +101,7 @@ pub fn waits<'a>(rows: &'a [WaitGroup<'a>]) -> Builder<'a, WaitGroup<'a>> {
         .show("TOTAL", |row| Cell::Dur(row.totals.off_cpu.total()))
         .show("RUNQ", |row| Cell::Dur(row.totals.off_cpu.runq))
         .show("LONGEST", |row| Cell::Dur(row.totals.max))
+        .show("WHERE", |row| row.place.as_ref().map(Cell::text))
 }
 
 /// `cc1 4021`, `worker 4021/4023`, `worker 4021 x8`, or across processes `cc1 x120`.

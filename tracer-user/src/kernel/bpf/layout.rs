@@ -42,6 +42,7 @@ pub fn layout(types: &Types) -> Result<Layout> {
         task_compat: at("task_struct.thread_info.status|task_struct.thread_info.flags")?,
         task_softirq_count: maybe("task_struct.softirq_disable_cnt"),
         task_preempt_count: if X86 { ABSENT } else { at("task_struct.thread_info.preempt.count")? },
+        task_tls: maybe("task_struct.thread.fsbase|task_struct.thread.uw.tp_value"),
         task_cfs_rq: maybe("task_struct.se.cfs_rq"),
         cfs_rq_rq: maybe("cfs_rq.rq"),
         rq_clock: at("rq.clock")?,

@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use aya::maps::{HashMap, Map, MapData};
 use aya::programs::uprobe::{UProbeAttachPoint, UProbeScope};
-use aya::programs::{BtfTracePoint, Iter, PerfEvent, Program, RawTracePoint, UProbe};
+use aya::programs::{BtfTracePoint, Iter, KProbe, PerfEvent, Program, RawTracePoint, UProbe};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::EbpfLogger;
 use tracer_common::settings::ScopeRoot;
@@ -109,17 +109,42 @@ impl Programs {
             .context("cannot make the map of counters")
     }
 
+    /// Attaches a program to the first of these kernel functions that takes it.
+    pub fn attach_kprobe(&mut self, name: &str, functions: &[&str]) -> Result<()> {
+        let program: &mut KProbe = program(&mut self.ebpf, name)?.try_into()?;
+        program.load().context("the kernel refused the program for a kprobe")?;
+        let mut outcome = Ok(());
+        for function in functions {
+            outcome = program.attach(function, 0).map(drop);
+            if outcome.is_ok() {
+                break;
+            }
+        }
+        outcome.with_context(|| format!("cannot make a kprobe on {name}"))
+    }
+
+    pub fn load_iterator(&mut self, name: &str) -> Result<()> {
+        let btf = self.btf.as_ref().context("the programs are attached already")?;
+        let program: &mut Iter = program(&mut self.ebpf, name)?.try_into()?;
+        program.load("task", btf).with_context(|| format!("the kernel refused the program {name}"))
+    }
+
     /// Loads the census, which is the last program to need the kernel's types.
     pub fn load_census(&mut self) -> Result<()> {
-        let btf = self.btf.take().context("the census is loaded already")?;
-        let program: &mut Iter = program(&mut self.ebpf, "take_census")?.try_into()?;
-        program.load("task", &btf).context("the kernel refused the program that lists tasks")
+        self.load_iterator("take_census")?;
+        self.btf = None;
+        Ok(())
     }
 
     /// Walks over all tasks. With `reports`, it describes them there; without, it only adopts them.
     pub fn census(&mut self, reports: Option<&mut Queue>) -> Result<()> {
         self.shared.control().census_reports.store(reports.is_some().into(), Relaxed);
-        let program: &mut Iter = program(&mut self.ebpf, "take_census")?.try_into()?;
+        self.iterate("take_census", reports)
+    }
+
+    /// Runs a task iterator, and adds the records that it writes to `reports`.
+    pub fn iterate(&mut self, name: &str, reports: Option<&mut Queue>) -> Result<()> {
+        let program: &mut Iter = program(&mut self.ebpf, name)?.try_into()?;
         let link = program.attach()?;
         let mut walk = program.take_link(link)?.into_file()?;
         let mut output = Vec::new();

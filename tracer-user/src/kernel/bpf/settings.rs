@@ -5,12 +5,12 @@ use std::os::unix::fs::MetadataExt;
 use anyhow::{Context, Result, bail};
 use aya::programs::ProgramType;
 use aya::sys::{BpfHelper, is_helper_supported};
-use tracer_common::settings::{ABSENT, MAX_HIERARCHIES, ScopeRoot, Settings};
+use tracer_common::settings::{ABSENT, MAX_HIERARCHIES, ScopeRoot, Settings, wait_stacks};
 
 use super::btf::{self, Types};
 use super::layout::{controller_offset, layout};
 use crate::kernel::cgroups::{self, Hierarchy};
-use crate::kernel::{Refusal, Request};
+use crate::kernel::{Refusal, Request, clock};
 
 pub struct Configuration {
     pub settings: Settings,
@@ -58,7 +58,15 @@ impl Configuration {
         }
 
         let namespace = std::fs::metadata("/proc/self/ns/pid").context("cannot read /proc/self")?;
+        let wait = request.wait_stacks;
         let settings = Settings {
+            wait_threshold: wait.map_or(0, |wait| clock::nanos(wait.threshold)),
+            wait_stack_interval: wait.map_or(0, |wait| 1_000_000_000 / wait.per_second.max(1)),
+            wait_stacks: match (wait, types.tracepoint_arguments("sched_exit_tp")) {
+                (None, _) => wait_stacks::NEVER,
+                (_, Some(_)) => wait_stacks::ON_RESUME,
+                (_, None) => wait_stacks::ON_RESUME_IF_ALLOWED,
+            },
             pid_namespace: namespace.ino() as u32,
             recorder_pid: std::process::id(),
             command_pid: request.command_pid.unwrap_or(0),

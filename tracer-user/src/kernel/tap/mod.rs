@@ -3,6 +3,7 @@
 mod counting;
 mod hotplug;
 mod setup;
+mod wait_stacks;
 
 use std::collections::BTreeMap;
 use std::os::fd::{AsFd, OwnedFd};
@@ -170,6 +171,7 @@ impl Tap {
     pub fn tick(&mut self) -> Result<u64> {
         self.flush_counters()?;
         self.report_misses();
+        self.report_stacks_over_rate();
         self.report_open_losses();
         let tick = clock::tick();
         self.own.push(&tick);
@@ -187,12 +189,13 @@ impl Tap {
         let rings = || self.events.values().flat_map(|cpu| &cpu.rings);
         rings().for_each(|ring| ring.disable());
         self.flush_counters()?;
-        self.handle.shared.control().stopped.store(1, SeqCst);
+        self.handle.shared.control().stopped.store(clock::now(), SeqCst);
         for loss in rings().filter_map(|ring| ring.unreported_loss(clock::now())) {
             self.own.push(&loss);
         }
         self.own.push(&Boundary::new(made_kind::STOP, clock::now()));
         self.census()?;
+        self.take_last_wait_stacks()?;
         self.tick()
     }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail};
 use rustix::event::{EventfdFlags, epoll, eventfd};
+use tracer_common::settings::wait_stacks;
 
 use super::counting::Counting;
 use super::{Handle, RECORDING_PROGRAMS, Tap};
@@ -33,6 +34,7 @@ impl Tap {
         let configuration =
             Configuration::new(request, ring_size, &RECORDING_PROGRAMS.map(|(name, _)| name))?;
         let reads = configuration.settings.read_kernel != 0;
+        let stacks = configuration.settings.wait_stacks;
         let mut programs = Programs::new(configuration, cpu_count, request.debug)?;
         let rings: Result<Vec<_>, _> =
             present.iter().map(|&cpu| bpf::Ring::new(cpu, ring_size)).collect();
@@ -70,6 +72,9 @@ impl Tap {
         tap.features.insert(Need::KernelReads, reads.then_some(()).ok_or_else(locked));
         tap.features.insert(Need::OtherProcesses, features::other_processes());
 
+        if stacks != wait_stacks::NEVER {
+            tap.attach_wait_stacks(stacks == wait_stacks::ON_RESUME);
+        }
         tap.attach_programs(request.sched)?;
         tap.plan_events(request.sampling.as_ref(), *online.first().context("no CPU is online")?)?;
         for cpu in online {

@@ -99,6 +99,7 @@ impl Script {
         let config = Config {
             sched: true,
             argv: true,
+            wait_threshold: Some(50),
             page_size: 4096,
             max_threads: self.max_threads,
             counters: Vec::new(),

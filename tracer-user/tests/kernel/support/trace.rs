@@ -207,7 +207,10 @@ impl Trace {
     #[track_caller]
     pub fn assert_whole(&self) {
         let gaps = self.rows("gaps");
-        assert!(gaps.iter().all(|gap| gap["class"] == "samples"), "{gaps:?}");
+        assert!(
+            gaps.iter().all(|gap| gap["class"] == "samples" || gap["class"] == "wait-stacks"),
+            "{gaps:?}"
+        );
         let threads: BTreeMap<_, _> =
             self.tasks.iter().map(|task| (task.int("task_id"), task.int("thread_id"))).collect();
         let (runs, waits) = (self.rows("runs"), self.rows("waits"));

@@ -1,0 +1,109 @@
+//! Copying a thread's stacks.
+
+use aya_ebpf::btf_maps::PerCpuArray;
+use aya_ebpf::macros::btf_map;
+use tracer_common::records::{MAX_WAIT_KERNEL_FRAMES, MAX_WAIT_STACK, WaitStack};
+use tracer_common::settings::ABSENT;
+
+use super::{Bytes, Object, Task, X86, at_most, field, follow, helpers, read_user, setting};
+
+/// No page is smaller, so a piece that does not cross a multiple of this is readable or not as a whole.
+const PAGE: usize = 4096;
+const KERNEL_BYTES: usize = MAX_WAIT_KERNEL_FRAMES * 8;
+
+/// The first is used with interrupts or preemption off, and the second by the one task iterator.
+#[btf_map]
+static WAIT_STACKS: PerCpuArray<StackBuffer, 2> = PerCpuArray::new();
+
+#[repr(C)]
+pub struct StackBuffer {
+    pub head: WaitStack,
+    bytes: [u8; KERNEL_BYTES + MAX_WAIT_STACK + PAGE],
+    /// Kept here, where the verifier does not track each value that it can take.
+    len: usize,
+}
+
+/// Whose stack is copied.
+#[derive(Clone, Copy)]
+pub enum Whose {
+    /// With the program's context.
+    Current(Object),
+    /// Only for a program that may sleep.
+    Other,
+}
+
+impl StackBuffer {
+    /// Fills in all but the time, the kind and the key.
+    #[inline(always)]
+    pub fn of(task: Task, whose: Whose) -> Option<&'static mut Self> {
+        // SAFETY: see `WAIT_STACKS`.
+        let buffer =
+            unsafe { &mut *WAIT_STACKS.get_ptr_mut(matches!(whose, Whose::Other).into())? };
+        buffer.copy_kernel(task, whose);
+        buffer.head.registers = [0; 4];
+        if !task.is_kernel_thread() {
+            buffer.copy_user(task, whose);
+        }
+        Some(buffer)
+    }
+
+    #[inline(always)]
+    pub fn record(&self) -> Bytes {
+        let len = at_most::<{ KERNEL_BYTES + MAX_WAIT_STACK }>(self.len);
+        Bytes::prefix(self, size_of::<WaitStack>() + len)
+    }
+
+    #[inline(always)]
+    fn copy_kernel(&mut self, task: Task, whose: Whose) {
+        let (to, size) = (self.bytes.as_mut_ptr().cast(), KERNEL_BYTES as u32);
+        // SAFETY: the helpers write at most the size given.
+        let len = unsafe {
+            match whose {
+                Whose::Current(ctx) => helpers::bpf_get_stack(ctx.0 as _, to, size, 0),
+                Whose::Other => helpers::bpf_get_task_stack(task.0.0 as _, to, size, 0),
+            }
+        };
+        self.len = len.max(0) as usize;
+        self.head.kernel_frames = (self.len / 8) as u8;
+    }
+
+    #[inline(always)]
+    fn copy_user(&mut self, task: Task, whose: Whose) {
+        // Offsets in `pt_regs`, which ptrace has fixed.
+        let (ip, sp, fp) = if X86 { (128, 152, 32) } else { (256, 248, 232) };
+        let registers = task.registers();
+        let sp: u64 = registers.get(sp);
+        let lr = if X86 { 0 } else { registers.get(240) };
+        self.head.registers = [registers.get(ip), sp, registers.get(fp), lr];
+
+        // The main thread's stack ends where it began, and another's below its thread-local storage.
+        let main: u64 = field!(follow!(task.0, task_mm), mm_start_stack);
+        let local: u64 =
+            if setting!(layout.task_tls) == ABSENT { 0 } else { field!(task.0, task_tls) };
+        let to_end = main.wrapping_sub(sp).min(local.wrapping_sub(sp)).saturating_add(64);
+        let end = sp.wrapping_add(to_end.min(MAX_WAIT_STACK as u64));
+
+        let mut from = sp;
+        for _ in 0..MAX_WAIT_STACK / PAGE + 1 {
+            let in_page = PAGE - from as usize % PAGE;
+            let size = at_most::<PAGE>(in_page.min(end.wrapping_sub(from) as usize));
+            let len = at_most::<{ KERNEL_BYTES + MAX_WAIT_STACK }>(super::opaque(&self.len));
+            let to = &mut self.bytes[len..len + size];
+            let copied = size != 0
+                && match whose {
+                    // See `send_arguments` for why this takes kernel reads.
+                    Whose::Current(_) => setting!(read_kernel) != 0 && read_user(to, from),
+                    // SAFETY: the helper writes the size given, and survives any address.
+                    Whose::Other => unsafe {
+                        let (to, task) = (to.as_mut_ptr().cast(), task.0.0 as _);
+                        helpers::bpf_copy_from_user_task(to, size as u32, from as _, task, 0) == 0
+                    },
+                };
+            if !copied {
+                break;
+            }
+            self.len = len + size;
+            from += size as u64;
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! Gives waits their stacks. A stack comes just after the switch that ends its wait, or else while
+//! the wait is still open.
+
+use std::collections::BTreeMap;
+
+use super::Model;
+use super::activity::Activity;
+use crate::records::{ThreadKey, UserStack, WaitStack};
+use crate::schema::Wait;
+use crate::symbols::Address;
+
+/// By CPU: the wait that its latest switch ended, if a stack may yet come for it.
+pub type HeldWaits = BTreeMap<u32, (ThreadKey, Wait)>;
+
+impl Model {
+    /// Keeps the row of the wait that has just ended on this CPU, in case its stack follows.
+    #[inline]
+    pub(super) fn hold_wait(&mut self, cpu: u32, key: ThreadKey) {
+        let Some(threshold) = self.config.wait_threshold else { return };
+        if let Some(wait) = self.rows.waits.pop_if(|wait| wait.dur >= threshold || wait.cut) {
+            self.held_waits.insert(cpu, (key, wait));
+        }
+    }
+
+    #[inline]
+    pub(super) fn release_wait(&mut self, cpu: u32) {
+        if !self.held_waits.is_empty() {
+            self.rows.waits.extend(self.held_waits.remove(&cpu).map(|(_, wait)| wait));
+        }
+    }
+
+    pub(super) fn release_waits(&mut self) {
+        self.rows
+            .waits
+            .extend(std::mem::take(&mut self.held_waits).into_values().map(|(_, wait)| wait));
+    }
+
+    pub(super) fn wait_stack(
+        &mut self,
+        cpu: u32,
+        record: &WaitStack,
+        kernel: &[u64],
+        bytes: &[u8],
+    ) {
+        let held = self.held_waits.get(&cpu).is_some_and(|(key, _)| *key == record.key);
+        let Some(thread) = self.registry.in_scope_mut(record.key) else { return };
+        let open = matches!(thread.activity, Activity::Waiting(_));
+        if !(open || held) || self.phase == super::Phase::Before {
+            return;
+        }
+        let (process, [ip, sp, fp, lr]) = (thread.process, record.registers);
+        let kernel = self.without_tracing_frames(kernel);
+        let stack = self.stack(process, kernel, Some(UserStack { ip, sp, fp, lr, bytes }));
+        let activity = self.registry.in_scope_mut(record.key).map(|thread| &mut thread.activity);
+        if let Some(Activity::Waiting(waiting)) = activity {
+            waiting.stack = stack;
+        } else if let Some((_, wait)) = self.held_waits.get_mut(&cpu) {
+            wait.stack_id = stack;
+            self.release_wait(cpu);
+        }
+    }
+
+    /// Drops the frames of taking the stack, and of the switch itself, which every wait has.
+    fn without_tracing_frames<'a>(&mut self, kernel: &'a [u64]) -> &'a [u64] {
+        const MOST: usize = 10;
+        let switch = kernel.iter().take(MOST).position(|&address| {
+            let frame = self.host.kernel_function(Address(address.saturating_sub(1)));
+            frame.is_some_and(|frame| &*frame.function == "__schedule")
+        });
+        &kernel[switch.map_or(0, |depth| depth + 1)..]
+    }
+}

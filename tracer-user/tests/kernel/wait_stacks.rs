@@ -1,0 +1,92 @@
+//! The stacks of waits, in a workload without frame pointers.
+
+use crate::support::*;
+
+tests!(
+    long_waits_get_their_own_stacks,
+    short_waits_get_none_and_still_count,
+    stacks_over_the_rate_are_a_counted_gap,
+    deadlocked_threads_get_their_stacks,
+);
+
+fn naps(trace: &Trace) -> Vec<Row> {
+    let mut naps = trace.rows("waits");
+    naps.retain(|wait| wait["reason"] == "sleep");
+    assert!(naps.len() > 40, "{naps:?}");
+    naps
+}
+
+/// Some hosts withhold the switch that ends a wait, and then it has no stack.
+fn in_sight(trace: &Trace, wait: &Row) -> bool {
+    in_guest()
+        || wait["prev_task_id"].is_null()
+        || trace.task(wait, "prev_task_id")["comm"] != "[outside]"
+}
+
+fn waiting_by_place(place: &str) -> i64 {
+    let report = run(&mut tracer("report trace --by wait --format json")).exited(0);
+    let rows: Vec<serde_json::Value> = serde_json::from_str(&report.stdout).unwrap();
+    let rows = rows.iter().filter(|row| row["reason"] == "sleep");
+    let rows = rows.filter(|row| row["where"].as_str().unwrap().starts_with(place));
+    rows.map(|row| row["dur"].as_i64().unwrap()).sum()
+}
+
+fn long_waits_get_their_own_stacks() {
+    let trace = record("-- @waiter naps");
+    trace.assert_whole();
+    let naps = naps(&trace);
+    assert!(
+        naps.iter().all(|nap| !nap["stack_id"].is_null() || !in_sight(&trace, nap)),
+        "{naps:?}"
+    );
+    let stacks = trace.stacks(&naps);
+    let count = |stack: &[String], name: &str| stack.iter().filter(|frame| *frame == name).count();
+    for stack in &stacks {
+        let frames =
+            ["long_nap", "descend", "other_nap", "main", "_start"].map(|name| count(stack, name));
+        assert!(frames == [1, 201, 0, 1, 1] || frames == [0, 0, 1, 1, 1], "{stack:?}");
+        assert!(stack.iter().any(|frame| frame.contains("sys_clock_nanosleep")), "{stack:?}");
+        assert!(!stack.iter().any(|frame| frame.contains("bpf")), "{stack:?}");
+    }
+    let places = ["long_nap < descend < descend", "other_nap < main", "[no stack]"];
+    let [deep, shallow, none] = places.map(|place| waiting_by_place(place));
+    assert!(deep > 0 && shallow > 0);
+    assert_eq!(deep + shallow + none, sum(&naps, "dur"));
+}
+
+fn short_waits_get_none_and_still_count() {
+    let trace = record("--wait-threshold 10m -- @waiter naps");
+    let naps = naps(&trace);
+    assert!(trace.stacks(&naps).is_empty());
+    assert_eq!(waiting_by_place("[no stack]"), sum(&naps, "dur"));
+}
+
+fn stacks_over_the_rate_are_a_counted_gap() {
+    let trace = record("--wait-stack-rate 1 -- @waiter naps");
+    let mut long = trace.rows("waits");
+    long.retain(|wait| wait.int("dur") >= 1_000_000);
+    let mut gaps = trace.rows("gaps");
+    gaps.retain(|gap| gap["class"] == "wait-stacks" && gap["reason"] == "rate_limited");
+    let hidden = long.iter().filter(|wait| !in_sight(&trace, wait) && wait["stack_id"].is_null());
+    let (taken, lost) = (trace.stacks(&long).len() as i64, sum(&gaps, "lost"));
+    assert!(taken > 0 && lost > 0, "{taken} and {lost}");
+    assert!(
+        (long.len() - hidden.count()..=long.len()).contains(&((taken + lost) as usize)),
+        "{taken} + {lost} of {}",
+        long.len()
+    );
+    run(&mut tracer("report trace")).exited(0).says(&["--wait-stack-rate"]);
+}
+
+fn deadlocked_threads_get_their_stacks() {
+    let (workload, _) = Process::workload("waiter", &["deadlock"]);
+    procfs::wait_asleep(workload.pid());
+    let trace = Recorder::attach(&workload, "-d 100ms").ends();
+    let waits = trace.rows("waits");
+    assert!(waits.len() == 3 && waits.iter().all(|wait| wait["cut"] == true), "{waits:?}");
+    let stacks = trace.stacks(&waits);
+    let through =
+        |name: &str| stacks.iter().filter(|stack| stack.iter().any(|frame| frame == name)).count();
+    assert_eq!(["take_second_lock", "contend", "main"].map(through), [2, 2, 1], "{stacks:?}");
+    assert!(trace.rows("stacks").iter().all(|stack| stack["complete"] == true), "{stacks:?}");
+}
