@@ -5,7 +5,10 @@ use tracer_common::settings::MAX_HIERARCHIES;
 
 use crate::kernel::{self, Bytes, Description, Program, Task, at_most, field, follow, setting};
 use crate::ring;
-use crate::thread::{self, MAX_CGROUP_DEPTH, Thread};
+use crate::thread::{self, Thread};
+
+/// A deeper path is left for the recorder to look up. Each level costs the verifier time at every start.
+const MAX_PATH_DEPTH: u32 = 12;
 
 /// Brings the recorder up to date with a thread that it follows, or that is about to be `named`.
 #[inline(always)]
@@ -122,7 +125,7 @@ fn copy_cgroup(task: Task, description: &mut Description) -> bool {
             .filter(|node| !follow!(node, kernfs_parent).is_null())
     };
     let Some(mut node) = (0..MAX_HIERARCHIES).find_map(below_root) else { return true };
-    for _ in 0..MAX_CGROUP_DEPTH {
+    for _ in 0..MAX_PATH_DEPTH {
         let parent = follow!(node, kernfs_parent);
         if parent.is_null() {
             return description.cgroup_len <= MAX_CGROUP_PATH;

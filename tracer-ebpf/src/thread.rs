@@ -9,7 +9,7 @@ use tracer_common::settings::{ABSENT, MAX_HIERARCHIES, ScopeRoot};
 use crate::kernel::{self, Object, Task, field, follow, setting};
 
 /// Groups nested deeper than this below a root of the scope are not found to be inside it.
-pub const MAX_CGROUP_DEPTH: u32 = 32;
+const MAX_CGROUP_DEPTH: u32 = 32;
 
 /// A truth value that the compiler cannot assume to be 0 or 1, alone in its byte so that CPUs which
 /// set different ones do not race.

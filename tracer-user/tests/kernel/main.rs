@@ -37,10 +37,6 @@ fn main() -> ExitCode {
         probes::TESTS,
         scopes::TESTS,
         cgroups::TESTS,
-        command::TESTS,
-        options::TESTS,
-        refusals::TESTS,
-        readers::TESTS,
         loss::TESTS,
         disk::TESTS,
         host::TESTS,
@@ -50,5 +46,8 @@ fn main() -> ExitCode {
         pmu::TESTS,
         lockdown::TESTS,
     ];
-    support::main(topics.concat())
+    // These are the same on every kernel, and a recording takes seconds under emulation.
+    let portable = [command::TESTS, options::TESTS, refusals::TESTS, readers::TESTS];
+    let portable = if support::in_guest() { Vec::new() } else { portable.concat() };
+    support::main([topics.concat(), portable].concat())
 }

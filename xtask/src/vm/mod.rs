@@ -7,6 +7,7 @@ mod results;
 mod root;
 
 use std::fmt;
+use std::panic::resume_unwind;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
@@ -18,7 +19,9 @@ use qemu::{MARK, Machine, Qemu};
 use results::Outcomes;
 use root::Root;
 
-const TIMEOUT_SECONDS: u32 = 2400;
+const TIMEOUT_SECONDS: u32 = 2700;
+
+type Faults = Vec<String>;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -97,20 +100,15 @@ fn run_job(guests: &[Guest], machine: Machine, job: &str, timeout: u32) -> Resul
         guests.iter().all(|guest| machine.exists_on(guest.arch)),
         "only the arm64 guests have a PMU; add --arch aarch64"
     );
-    let faults = for_each(guests, timeout, |qemu| {
+    let (_, faults) = for_each(guests, timeout, |qemu| {
         eprintln!("Booting {}", qemu.guest);
-        Ok(qemu.boot(machine, job)?.faults)
+        Ok(((), qemu.boot(machine, job)?.faults))
     })?;
     conclude(&faults)
 }
 
 fn run_tests(guests: &[Guest], filter: &str, timeout: u32) -> Result<()> {
-    let mut matrix = Vec::new();
-    let mut faults = for_each(guests, timeout, |qemu| {
-        let (outcomes, faults) = test_guest(qemu, filter)?;
-        matrix.push((qemu.guest.to_string(), outcomes));
-        Ok(faults)
-    })?;
+    let (matrix, mut faults) = for_each(guests, timeout, |qemu| test_guest(qemu, filter))?;
     println!("\n{}", results::matrix(&matrix));
     if !matrix.iter().any(|(_, outcomes)| results::any_ran(outcomes)) {
         faults.push("no test ran".into());
@@ -153,23 +151,44 @@ fn test_guest(qemu: &Qemu, filter: &str) -> Result<(Outcomes, Vec<String>)> {
     Ok((outcomes, faults))
 }
 
-/// Calls `visit` on each guest, and gathers the faults that it returns.
-fn for_each(
+/// Calls `visit` on each guest, and gathers what it returns, with its faults. An emulator uses one
+/// core, so the architectures run side by side.
+fn for_each<T: Send>(
     guests: &[Guest],
     timeout_seconds: u32,
-    mut visit: impl FnMut(&Qemu) -> Result<Vec<String>>,
-) -> Result<Vec<String>> {
+    visit: impl Fn(&Qemu) -> Result<(T, Faults)> + Sync,
+) -> Result<(Vec<(String, T)>, Faults)> {
     ensure!(cfg!(target_arch = "x86_64"), "guests can only be built on an x86-64 machine");
-    let downloads = &Downloads::default();
-    let mut faults = Vec::new();
-    for alike in guests.chunk_by(|a, b| a.arch == b.arch) {
-        let root = &Root::build(alike[0].arch, downloads)?;
-        for &guest in alike {
-            let found = visit(&Qemu { guest, root, downloads, timeout_seconds })?;
-            faults.extend(found.iter().map(|fault| format!("{guest}: {fault}")));
-        }
+    // First, since apt runs one at a time.
+    let downloads = Downloads::default();
+    for &guest in guests {
+        downloads.kernel(guest)?;
+        downloads.qemu(guest.arch)?;
+        downloads.busybox(guest.arch)?;
+        downloads.compiler(guest.arch)?;
     }
-    Ok(faults)
+    let visit_alike = |alike: &[Guest]| -> Result<Vec<_>> {
+        let downloads = &Downloads::default();
+        let root = &Root::build(alike[0].arch, downloads)?;
+        alike
+            .iter()
+            .map(|&guest| visit(&Qemu { guest, root, downloads, timeout_seconds }))
+            .collect()
+    };
+    let visited = std::thread::scope(|scope| {
+        let alike = guests.chunk_by(|a, b| a.arch == b.arch);
+        let threads: Vec<_> = alike.map(|alike| scope.spawn(|| visit_alike(alike))).collect();
+        let joined = threads.into_iter().map(|thread| thread.join());
+        joined
+            .map(|found| found.unwrap_or_else(|panic| resume_unwind(panic)))
+            .collect::<Result<Vec<_>>>()
+    })?;
+    let (mut results, mut faults) = (Vec::new(), Vec::new());
+    for (guest, (result, found)) in guests.iter().zip(visited.into_iter().flatten()) {
+        results.push((guest.to_string(), result));
+        faults.extend(found.iter().map(|fault| format!("{guest}: {fault}")));
+    }
+    Ok((results, faults))
 }
 
 fn conclude(faults: &[String]) -> Result<()> {

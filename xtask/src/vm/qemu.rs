@@ -79,10 +79,10 @@ impl Qemu<'_> {
                 Some((before, note)) => {
                     exit = note.strip_prefix("exit ").map(String::from).or(exit);
                     if !before.is_empty() {
-                        println!("{before}");
+                        println!("[{}] {before}", self.guest);
                     }
                 }
-                None => println!("{line}"),
+                None => println!("[{}] {line}", self.guest),
             }
             output += &line;
             output.push('\n');
