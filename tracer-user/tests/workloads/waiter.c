@@ -8,7 +8,7 @@ static pthread_mutex_t locks[2] = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_MUTEX_INIT
 static pthread_barrier_t both_hold_one;
 
 KEPT static void long_nap(void) { usleep(3000); }
-KEPT static void other_nap(void) { usleep(3000); }
+KEPT static void other_nap(void) { usleep(3001); }
 KEPT static void take_second_lock(long first) { pthread_mutex_lock(&locks[!first]); }
 
 KEPT static void descend(int depth) {
