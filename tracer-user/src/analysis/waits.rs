@@ -77,7 +77,7 @@ pub struct WaitGroup<'a> {
     pub syscall: Option<Syscall>,
     pub wake_source: Option<WakeSource>,
     pub waker: Option<Group<'a>>,
-    /// Where they waited, if the waits were told apart by that.
+    /// Where they blocked, if the waits were told apart by that.
     pub place: Option<Name>,
     pub totals: WaitTotals,
 }
@@ -95,7 +95,7 @@ struct Key {
     syscall: Option<Syscall>,
     wake_source: Option<WakeSource>,
     waker: Option<usize>,
-    place: usize,
+    place: Option<usize>,
 }
 
 #[derive(Default)]
@@ -149,7 +149,8 @@ pub fn waits<'a>(
             reason: reason(&wait),
             syscall: wait.syscall,
             wake_source: wait.wake_source,
-            place: places.of(wait.stack_id),
+            // Where a thread was preempted is chance, and would only scatter its rows.
+            place: wait.reason.map(|_| places.of(wait.stack_id)),
             waker: waker.map(|waker| leaders[waker]),
         };
         let sum = sums.entry(key).or_default();
@@ -171,7 +172,7 @@ pub fn waits<'a>(
         syscall: key.syscall,
         wake_source: key.wake_source,
         waker: key.waker.map(|waker| tasks.group(waker, &sum.wakers.0)),
-        place: places.name(key.place),
+        place: key.place.and_then(|place| places.name(place)),
         totals: sum.totals,
     });
     Ok(Waits { groups: groups.collect(), usage })

@@ -26,6 +26,13 @@ pub struct Description {
     pub cgroup: Option<Name>,
 }
 
+impl Description {
+    pub fn runs_softirqs(&self) -> bool {
+        self.kernel_thread
+            && ["ksoftirqd/", "ktimers/"].iter().any(|name| self.comm.starts_with(name))
+    }
+}
+
 pub struct Thread {
     pub key: ThreadKey,
     /// Its current row. One outside the scope gets a row only when a wait names it.

@@ -49,7 +49,15 @@ impl Model {
         let woken = self.woken(switch.ts, switch.wake, switch.waker);
         let Some(thread) = self.registry.in_scope_mut(switch.next) else { return };
         if let (Activity::Waiting(waiting), Some(woken)) = (&mut thread.activity, woken) {
-            waiting.woken = woken;
+            waiting.woken = match woken {
+                // `irq_exit` wakes these after it has stopped counting as an interrupt.
+                Woken::At { ts, source: Some(WakeSource::Task), .. }
+                    if thread.description.runs_softirqs() =>
+                {
+                    Woken::At { ts, source: Some(WakeSource::Interrupt), waker: None }
+                }
+                woken => woken,
+            };
         }
         let waits = self.rows.waits.len();
         thread.end_wait(self.now, Some(Resumed { cpu, prev_task }), &mut self.rows);

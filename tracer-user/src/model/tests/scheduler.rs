@@ -4,8 +4,8 @@ use syscalls::Sysno;
 use super::script::*;
 use crate::analysis::check_rows;
 use crate::records::{
-    Arrival, Arrived, Loss, Rename, Resync, Seen, Status, Switch, Task, ThreadKey, Wake, class,
-    kind,
+    Arrival, Arrived, Loss, Rename, Resync, Seen, Status, Switch, Task, ThreadKey, WaitStack, Wake,
+    class, kind,
 };
 use crate::schema::{GapReason, WaitReason, WakeSource};
 
@@ -66,6 +66,40 @@ fn a_waker_is_named_as_it_was_when_it_woke() {
     script.at(400, 0, woken(10, 11, 150));
     let rows = script.end(500);
     assert_eq!(&*task_row(&rows, rows.waits[0].waker_task_id.unwrap()).comm, "work");
+}
+
+#[test]
+fn the_task_that_was_interrupted_did_not_wake_ksoftirqd() {
+    let flags = Task::IN_SCOPE | Task::KERNEL_THREAD;
+    let ksoftirqd = Task { flags, comm: *b"ksoftirqd/0\0\0\0\0\0", status: asleep(), ..task(10) };
+    let mut script = Script::starting_with([ksoftirqd, running(11, 1)]);
+    script.at(200, 0, woken(10, 11, 5));
+    let wait = &script.end(300).waits[0];
+    assert_eq!((wait.wake_source, wait.waker_task_id), (Some(WakeSource::Interrupt), None));
+}
+
+#[test]
+fn a_stack_belongs_to_the_wait_that_just_ended_or_is_open() {
+    let stack = |thread| WaitStack {
+        kind: kind::WAIT_STACK,
+        kernel_frames: 1,
+        key: key(thread),
+        ..WaitStack::zeroed()
+    };
+    let frames = 0x1000u64.to_ne_bytes();
+    let mut script = Script::starting_with([running(10, 0), running(11, 1)]);
+    script.at(200, 0, switch(10, asleep(), IDLE));
+    script.at(300, 0, woken(10, 11, 5));
+    script.with_tail(301, 0, stack(10), &frames);
+    // Neither waiting nor just resumed.
+    script.with_tail(302, 1, stack(11), &frames);
+    script.at(310, 0, switch(10, asleep(), IDLE));
+    script.at(400, 0, woken(10, 11, 5));
+    script.at(410, 0, switch(10, asleep(), IDLE));
+    script.with_tail(411, 0, stack(10), &frames);
+    let rows = script.end(500);
+    let waits: Vec<_> = rows.waits.iter().map(|wait| (wait.ts, wait.stack_id.is_some())).collect();
+    assert_eq!(waits, [(200, true), (310, false), (410, true)]);
 }
 
 #[test]
