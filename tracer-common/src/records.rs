@@ -54,6 +54,8 @@ impl ThreadKey {
     pub const NONE: Self = Self(0);
     /// Any task outside the recorder's PID namespace.
     pub const OUTSIDE: Self = Self(1);
+    /// Any task that the kernel hides from tracers.
+    pub const UNKNOWN: Self = Self(2);
 
     /// A thread id has 22 bits; some bits of the start time tell its reuses apart.
     pub const fn new(global_tid: u32, start_time: u64) -> Self {

@@ -20,7 +20,11 @@ pub fn visit(step: Iteration) {
             id: thread.ids.get().pid.into(),
             space: ScopeRoot::PROCESS,
         });
-    if !thread.followed.get() && (named || followed(task.leader()) || followed(task.parent())) {
+    // A recording that ends with its scope would never end with the recorder inside.
+    if !thread.followed.get()
+        && !thread.is_recorder()
+        && (named || followed(task.leader()) || followed(task.parent()))
+    {
         thread.followed.set(true);
         control.census_followed.write(1);
     }

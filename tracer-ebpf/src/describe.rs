@@ -85,7 +85,9 @@ pub fn fill(task: Task, thread: &Thread, description: &mut Description) {
         record.flags |= records::Task::KERNEL_THREAD;
     }
     record.key = thread.key;
-    record.uid = field!(follow!(task.0, task_real_cred), cred_uid);
+    let credentials = follow!(task.0, task_real_cred);
+    thread.credentials.set(credentials.address());
+    record.uid = field!(credentials, cred_uid);
     record.process = thread.process;
     record.parent = task.parent().process_key();
     record.ids = thread.ids.get();

@@ -44,6 +44,7 @@ pub fn execed(task: Task, binprm: Object) {
         thread.ids.set(ids);
     }
     let before = Stay::of(task, thread);
+    thread.notice_move(task);
     if thread.is_command.get() && setting!(follow_command) != 0 {
         thread.followed.set(true);
         thread.decide_scope(task);
@@ -153,7 +154,7 @@ pub fn renaming(task: Task, name: u64) {
 pub fn moved(task: Task, whole_process: bool) {
     let (true, Some(thread)) = (ring::recording(), Thread::of(task)) else { return };
     let ts = kernel::now();
-    let before = Stay::of(task, thread);
+    let (before, was_in_scope) = (Stay::of(task, thread), thread.in_scope.get());
     thread.decide_scope(task);
     counters::split(ts, task, thread, before);
     let threads: u32 = field!(follow!(task.0, task_signal), signal_threads);
@@ -163,9 +164,10 @@ pub fn moved(task: Task, whole_process: bool) {
         describe::send(task, thread, cause, ts, Program::Move);
     }
     // Other threads notice at their next switch or wakeup, but some never have one.
-    if let (true, Some(control)) =
-        (whole_process && threads > 1 && (thread.in_scope.get() || !alive), kernel::control())
-    {
+    if let (true, Some(control)) = (
+        whole_process && threads > 1 && (was_in_scope != thread.in_scope.get() || !alive),
+        kernel::control(),
+    ) {
         control.census_wanted.write(1);
     }
 }

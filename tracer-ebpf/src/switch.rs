@@ -45,6 +45,7 @@ fn record(ctx: Object, prev: Task, leaving: Option<&Thread>, next: Task, state: 
     let mut unseen_arrival = false;
     if let Some(thread) = leaving {
         thread.notice_move(prev);
+        thread.notice_user(prev);
         unseen_arrival = thread.seen_state.get() != Status::RUNNING;
         describe::refresh(prev, thread, arriving.is_some(), Program::Switch);
         thread.seen_state.set(Status::RUNNABLE);

@@ -45,6 +45,8 @@ pub struct Thread {
     pub seen_state: Cell<u8>,
     /// The address of the `css_set` that `in_scope` was decided by.
     pub cgroups: Cell<u64>,
+    /// The address of the credentials that it was last described with.
+    pub credentials: Cell<u64>,
     pub switched_at: Cell<u64>,
     /// The kernel's own count of its switches, at the latest one recorded; 0 if there was none.
     pub switches: Cell<u64>,
@@ -92,6 +94,7 @@ impl Thread {
             known: Flag::new(false),
             seen_state: Cell::new(Status::UNKNOWN),
             cgroups: Cell::new(cgroups(task).address()),
+            credentials: Cell::new(0),
             switched_at: Cell::new(0),
             switches: Cell::new(0),
             lost_at: Cell::new(0),
@@ -128,6 +131,14 @@ impl Thread {
     pub fn notice_move(&self, task: Task) {
         if self.cgroups.get() != cgroups(task).address() {
             self.decide_scope(task);
+            self.stale.set(true);
+        }
+    }
+
+    /// No tracepoint tells of a change of user.
+    #[inline(always)]
+    pub fn notice_user(&self, task: Task) {
+        if self.credentials.get() != follow!(task.0, task_real_cred).address() {
             self.stale.set(true);
         }
     }

@@ -22,6 +22,7 @@ pub mod state {
 
 const PF_EXITING: u32 = 0x4;
 const PF_IO_WORKER: u32 = 0x10;
+const PF_SIGNALED: u32 = 0x400;
 const PF_KTHREAD: u32 = 0x20_0000;
 /// `TS_COMPAT` or `TIF_32BIT`.
 const COMPAT: u32 = if X86 { 0x2 } else { 1 << 22 };
@@ -155,7 +156,7 @@ impl Task {
             if compat & COMPAT != 0 {
                 status.flags |= Status::COMPAT;
             }
-        } else if syscall == u32::MAX && flags & PF_EXITING == 0 {
+        } else if syscall == u32::MAX && flags & (PF_EXITING | PF_SIGNALED) == 0 {
             status.flags |= Status::IN_FAULT;
         }
         status

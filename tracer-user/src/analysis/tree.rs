@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::tasks::Task;
 use super::{Grouping, Selection, UsageByTask, add_known};
-use crate::schema::{Class, Exec, Exit, Fork, Nanos, ProcessId};
+use crate::schema::{Class, Exec, Exit, Fork, Gap, Nanos, ProcessId};
 
 pub struct TreeNode<'a> {
     /// The task that names the process.
@@ -15,8 +15,8 @@ pub struct TreeNode<'a> {
     pub depth: usize,
     /// When it was created, if the trace saw that.
     pub born: Option<Nanos>,
-    /// How much of the window it was alive for.
-    pub dur: Nanos,
+    /// For how much of the window it was alive and in the trace. `None` if a loss may hide an end.
+    pub dur: Option<Nanos>,
     /// Its last exec before the window's end.
     pub exec: Option<Exec>,
     /// Its exit, if that was before the window's end.
@@ -81,7 +81,7 @@ fn alive(selection: &Selection) -> Result<Vec<TreeNode<'_>>> {
         process: &tasks.all()[leaders[position]],
         depth: 0,
         born: None,
-        dur: 0,
+        dur: None,
         exec: None,
         exit: None,
         cpu: no_cpu,
@@ -124,10 +124,25 @@ fn alive(selection: &Selection) -> Result<Vec<TreeNode<'_>>> {
         }
     }
 
+    let mut first_seen = FxHashMap::<ProcessId, Nanos>::default();
+    for task in tasks.all() {
+        let first = first_seen.entry(task.process_id).or_insert(task.since);
+        *first = task.since.min(*first);
+    }
+    let (mut first_loss, mut last_loss) = (Nanos::MAX, Nanos::MIN);
+    for gap in trace.rows::<Gap>(None) {
+        let gap = gap?;
+        if gap.class == Class::Lifecycle {
+            (first_loss, last_loss) =
+                (first_loss.min(gap.ts), last_loss.max(gap.ts.saturating_add(gap.dur)));
+        }
+    }
     let living = nodes.into_values().filter_map(|mut node| {
-        let start = node.born.unwrap_or(window.trace.start);
+        let start = node.born.unwrap_or(first_seen[&node.process.process_id]);
         let end = node.exit.as_ref().map_or(window.trace.end, |exit| exit.ts);
-        node.dur = window.clip(start, end);
+        let hidden = (node.born.is_none() && first_loss <= start)
+            || (node.exit.is_none() && last_loss >= start);
+        node.dur = (!hidden).then(|| window.clip(start, end));
         // A thread still runs for a moment after its exit is recorded.
         (window.overlaps(start, end) || node.cpu > Some(0)).then_some(node)
     });

@@ -74,8 +74,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let status = child.wait()?;
     let Some(any) = printed? else { return Ok(ExitCode::SUCCESS) };
     if !status.success() {
-        let errors = inert_lines(errors.join().unwrap_or_default().trim_end());
-        bail!(if errors.is_empty() { format!("duckdb failed ({status})") } else { errors });
+        let _ = write!(io::stderr(), "{}", inert_lines(&errors.join().unwrap_or_default()));
+        bail!("duckdb failed ({status})");
     }
     if args.format == Format::Json {
         // Only now: a query that failed must not leave a well-formed array.
@@ -89,7 +89,31 @@ fn inert_lines(text: &str) -> String {
     text.split('\n').map(inert).collect::<Vec<_>>().join("\n")
 }
 
+/// A row of one empty string is a blank line, which a CSV reader would skip. This quotes it.
+struct KeepBlankRows<R> {
+    csv: BufReader<R>,
+    line: io::Cursor<Vec<u8>>,
+    in_quotes: bool,
+}
+
+impl<R: Read> Read for KeepBlankRows<R> {
+    fn read(&mut self, to: &mut [u8]) -> io::Result<usize> {
+        if self.line.fill_buf()?.is_empty() {
+            let mut line = Vec::new();
+            self.csv.read_until(b'\n', &mut line)?;
+            if !self.in_quotes && matches!(&line[..], b"\n" | b"\r\n") {
+                line = b"\"\"\n".into();
+            }
+            self.in_quotes ^= line.iter().filter(|&&byte| byte == b'"').count() % 2 == 1;
+            self.line = io::Cursor::new(line);
+        }
+        self.line.read(to)
+    }
+}
+
 fn records(csv: impl Read, cell: fn(&str) -> String) -> impl Iterator<Item = Result<Vec<String>>> {
+    let csv =
+        KeepBlankRows { csv: BufReader::new(csv), line: Default::default(), in_quotes: false };
     let reader = csv::ReaderBuilder::new().has_headers(false).flexible(true).from_reader(csv);
     reader.into_records().map(move |record| {
         Ok(record.context("cannot read from duckdb")?.iter().map(cell).collect())
@@ -166,6 +190,12 @@ fn print_json(objects: impl Read, out: &mut dyn Write) -> Result<bool> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_empty_string_is_a_row() {
+        let rows = records("x\n\n\"a\n\nb\"\n".as_bytes(), str::to_owned).map(Result::unwrap);
+        assert_eq!(rows.collect::<Vec<_>>(), [["x"], [""], ["a\n\nb"]]);
+    }
 
     #[test]
     fn every_format_is_inert() {

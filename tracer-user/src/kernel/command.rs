@@ -3,27 +3,30 @@
 //! It is forked before anything is set up, and held until recording is live. So it inherits none of
 //! our limits or signal handlers, and the kernel does not count our memory in its peak.
 
-use std::ffi::OsString;
-use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::convert::Infallible;
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, PipeReader, PipeWriter, Read, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, ExitStatus};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 use nix::unistd::{Gid, Uid, geteuid, setgid, setgroups, setuid};
+use rustix::fs::{Access, access};
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 
-use super::Account;
+use super::{Account, signals};
+
+const READY: u8 = 0;
 
 pub struct Child {
     pid: Pid,
-    program: OsString,
     /// A byte lets it go on to its exec; closing this makes it exit instead.
     gate: Option<PipeWriter>,
-    /// Closes at its exec, or says why that failed.
-    failure: PipeReader,
+    /// Says why it cannot run, or [`READY`]; then closes at its exec, or says why that failed.
+    failure: BufReader<PipeReader>,
     status: Option<ExitStatus>,
 }
 
@@ -31,7 +34,6 @@ impl Child {
     /// The process must have one thread, since the child allocates.
     pub fn fork(words: &[OsString], account: &Account) -> Result<Self> {
         let (program, arguments) = words.split_first().context("the command is empty")?;
-        find(Path::new(program))?;
         let ((gate_out, gate), (failure, mut failure_in)) = (io::pipe()?, io::pipe()?);
         // SAFETY: there is no other thread whose locks the child could inherit.
         let Some(pid) = Pid::from_raw(match unsafe { libc::fork() } {
@@ -39,13 +41,23 @@ impl Child {
             pid => pid,
         }) else {
             drop(gate);
-            let Err(error) = exec(gate_out, Command::new(program).args(arguments), account);
-            let _ =
-                failure_in.write_all(&error.raw_os_error().unwrap_or(libc::EINVAL).to_ne_bytes());
+            let Err(error) =
+                exec(gate_out, &mut failure_in, Command::new(program).args(arguments), account);
+            let _ = write!(failure_in, "cannot run {}: {error:#}", program.display());
             // SAFETY: ends the child without running anything that is the parent's to run.
             unsafe { libc::_exit(127) }
         };
-        Ok(Self { pid, program: program.clone(), gate: Some(gate), failure, status: None })
+        drop(failure_in);
+        let mut child =
+            Self { pid, gate: Some(gate), failure: BufReader::new(failure), status: None };
+        child.hear_failure().map(|()| child)
+    }
+
+    fn hear_failure(&mut self) -> Result<()> {
+        let mut said = Vec::new();
+        self.failure.read_until(READY, &mut said)?;
+        ensure!(said.is_empty() || said == [READY], "{}", String::from_utf8_lossy(&said));
+        Ok(())
     }
 
     pub fn pid(&self) -> u32 {
@@ -56,12 +68,7 @@ impl Child {
     pub fn release(&mut self) -> Result<()> {
         // If it was killed meanwhile, its status will say so.
         let _ = self.gate.take().map(|mut gate| gate.write_all(&[1]));
-        let mut errno = [0; 4];
-        match self.failure.read_exact(&mut errno) {
-            Ok(()) => Err(io::Error::from_raw_os_error(i32::from_ne_bytes(errno)))
-                .with_context(|| format!("cannot run {}", self.program.display())),
-            Err(_) => Ok(()),
-        }
+        self.hear_failure()
     }
 
     pub fn try_wait(&mut self) -> Option<ExitStatus> {
@@ -76,6 +83,8 @@ impl Child {
         // Until it is reaped, the pid is its own.
         if self.try_wait().is_none() {
             let _ = kill_process(self.pid, Signal::TERM);
+            // A stopped process would not act on it.
+            let _ = kill_process(self.pid, Signal::CONT);
         }
     }
 }
@@ -89,11 +98,13 @@ impl Drop for Child {
     }
 }
 
+/// What the child does.
 fn exec(
     mut gate: PipeReader,
+    parent: &mut PipeWriter,
     command: &mut Command,
     account: &Account,
-) -> io::Result<std::convert::Infallible> {
+) -> Result<Infallible> {
     if account.uid != geteuid().as_raw() {
         setgroups(&account.groups().into_iter().map(Gid::from_raw).collect::<Vec<_>>())?;
         setgid(Gid::from_raw(account.gid))?;
@@ -102,39 +113,37 @@ fn exec(
             command.env("HOME", &user.dir).env("USER", &user.name).env("LOGNAME", &user.name);
         }
     }
+    check_runnable(Path::new(command.get_program()))?;
+    parent.write_all(&[READY])?;
     gate.read_exact(&mut [0])?;
-    Err(command.exec())
+    // SAFETY: the closure runs in this process, and makes one system call.
+    unsafe { command.pre_exec(signals::restore_sigpipe) };
+    Err(command.exec().into())
 }
 
-/// Whether a signal is ignored, as `nohup` arranges.
-pub fn is_ignored(signal: i32) -> bool {
-    // SAFETY: zero is a valid `sigaction`, and without a new action the call changes nothing.
-    unsafe {
-        let mut action: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(signal, std::ptr::null(), &mut action) == 0
-            && action.sa_sigaction == libc::SIG_IGN
-    }
-}
-
-/// Refuses a command that cannot run before anything is set up or overwritten for it.
-fn find(program: &Path) -> Result<()> {
-    let runs = |path: &PathBuf| {
-        path.metadata()
-            .is_ok_and(|found| found.is_file() && found.permissions().mode() & 0o111 != 0)
+/// Refuses a command that cannot run, before anything is set up or overwritten for it.
+fn check_runnable(program: &Path) -> Result<()> {
+    let may_run = |path: &Path| {
+        access(path, Access::EXEC_OK).map_err(io::Error::from)?;
+        ensure!(path.is_file(), "it is not a file");
+        Ok(())
     };
-    let name = program.display();
-    if program.as_os_str().as_bytes().contains(&b'/') {
-        program.metadata().with_context(|| format!("cannot run {name}"))?;
-        if !runs(&program.into()) {
-            bail!("cannot run {name}: it is not an executable file; see `ls -l {name}`");
-        }
+    let file = if program.as_os_str().as_bytes().contains(&b'/') {
+        may_run(program).map(|()| program.to_owned())?
     } else {
         let path = std::env::var_os("PATH").unwrap_or_else(|| "/bin:/usr/bin".into());
-        if !std::env::split_paths(&path).any(|directory| runs(&directory.join(program))) {
-            bail!(
-                "cannot run {name}: command not found; give its path (sudo has a PATH of its own)"
-            );
-        }
-    }
-    Ok(())
+        let mut files = std::env::split_paths(&path).map(|directory| directory.join(program));
+        files
+            .find(|file| may_run(file).is_ok())
+            .context("command not found; give its path (sudo has a PATH of its own)")?
+    };
+
+    // `BINPRM_BUF_SIZE`. A program need not be readable.
+    let mut start = Vec::new();
+    let _ = File::open(file).and_then(|file| file.take(256).read_to_end(&mut start));
+    let line = start.strip_prefix(b"#!").and_then(|rest| rest.split(|&byte| byte == b'\n').next());
+    let mut words = line.unwrap_or_default().split(|byte| b" \t\0".contains(byte));
+    let Some(interpreter) = words.find(|word| !word.is_empty()) else { return Ok(()) };
+    let interpreter = Path::new(OsStr::from_bytes(interpreter));
+    may_run(interpreter).with_context(|| format!("its interpreter {}", interpreter.display()))
 }

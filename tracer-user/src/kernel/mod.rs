@@ -15,6 +15,7 @@ mod perf;
 mod privilege;
 pub mod proc;
 mod request;
+pub mod signals;
 mod tap;
 
 pub use account::Account;

@@ -90,7 +90,7 @@ pub fn check_core() -> Result<(), Refusal> {
             format_args!("no permission to trace: this process lacks {}", names.join(" and ")),
             "root, or the capabilities CAP_BPF and CAP_PERFMON",
             format_args!(
-                "run it with sudo, or once: sudo setcap cap_bpf,cap_perfmon+ep {}",
+                "run it with sudo; or, to let all who can run it trace everything: sudo setcap cap_bpf,cap_perfmon+ep {}",
                 program.display()
             ),
         ));

@@ -10,15 +10,29 @@ use crate::records::MAX_ARGV;
 
 /// The process that a `-p` argument names. A thread stands for its process.
 pub fn process_of(id: u32) -> Result<u32> {
-    match Process::new(id as i32).and_then(|found| found.status()) {
-        Ok(status) if status.state.starts_with('Z') && status.threads <= 1 => {
-            bail!("process {id} has exited already; `ps -e` lists those that run")
-        }
-        Ok(status) => Ok(status.tgid as u32),
-        // The file holds the name, which need not be text.
-        Err(_) if std::fs::exists(format!("/proc/{id}")).unwrap_or(false) => Ok(id),
-        Err(_) => bail!("there is no process {id}; `ps -e` lists those that run"),
+    // Not with `procfs`: the file holds the name, which need not be text.
+    let status = std::fs::read(format!("/proc/{id}/status")).unwrap_or_default();
+    let status = String::from_utf8_lossy(&status);
+    let field = |name| Some(status.lines().find_map(|line| line.strip_prefix(name))?.trim());
+    let Some(pid) = field("Tgid:").and_then(|pid| pid.parse().ok()) else {
+        bail!("there is no process {id}; `ps -e` lists those that run");
+    };
+    if field("State:").is_some_and(|state| state.starts_with('Z')) && field("Threads:") == Some("1")
+    {
+        bail!("process {id} has exited already; `ps -e` lists those that run");
     }
+    Ok(pid)
+}
+
+/// The id under which `/proc` shows the process's memory: that of a thread, if the first has exited.
+pub fn live_thread(pid: u32) -> u32 {
+    let has_memory = |id: &u32| std::fs::read_link(format!("/proc/{id}/exe")).is_ok();
+    if has_memory(&pid) {
+        return pid;
+    }
+    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let mut threads = threads.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).take(8);
+    threads.find(has_memory).unwrap_or(pid)
 }
 
 /// The path of the process's program, if it has not called exec since its stack began there.

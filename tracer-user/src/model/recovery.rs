@@ -125,8 +125,7 @@ impl Model {
         if let Some(holder) = self.cpus.get(cpu).holder {
             self.contradicted(holder, false);
         }
-        // Whoever had the CPU is hidden from us, which is as good as outside.
-        let prev_task = self.registry.task(ThreadKey::OUTSIDE, &mut self.rows);
+        let prev_task = self.registry.task(ThreadKey::UNKNOWN, &mut self.rows);
         let at = self.past(arrival.at).max(self.cpus.get(cpu).free_since);
         let Some(thread) = self.registry.in_scope_mut(key) else { return };
         thread.end_wait(at, Some(Resumed { cpu, prev_task }), &mut self.rows);

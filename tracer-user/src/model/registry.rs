@@ -85,7 +85,8 @@ pub struct Registry {
     by_tid: FxHashMap<u32, ThreadKey>,
     by_pid: FxHashMap<u32, ProcessKey>,
     dead: VecDeque<(ThreadKey, ThreadId)>,
-    outside: Option<TaskId>,
+    /// The rows that stand for many tasks.
+    shared: FxHashMap<ThreadKey, TaskId>,
     last_task: i64,
     last_thread: i64,
     last_process: i64,
@@ -223,7 +224,8 @@ impl Registry {
                 thread.earlier_task
             }
             Some(thread) => thread.task.or_else(|| self.publish(key, rows)),
-            None if key == ThreadKey::OUTSIDE => Some(self.outside(rows)),
+            None if key == ThreadKey::OUTSIDE => Some(self.shared(key, "[outside]", rows)),
+            None if key == ThreadKey::UNKNOWN => Some(self.shared(key, "[unknown]", rows)),
             None => None,
         }
     }
@@ -254,19 +256,20 @@ impl Registry {
         Some(task_id)
     }
 
-    fn outside(&mut self, rows: &mut Rows) -> TaskId {
-        *self.outside.get_or_insert_with(|| {
+    fn shared(&mut self, key: ThreadKey, name: &str, rows: &mut Rows) -> TaskId {
+        *self.shared.entry(key).or_insert_with(|| {
             let task_id = TaskId(next(&mut self.last_task));
             let thread = ThreadId(next(&mut self.last_thread));
             let process = ProcessId(next(&mut self.last_process));
-            rows.tasks.push(bare_task(task_id, thread, process, self.start, "[outside]".into()));
+            rows.tasks.push(bare_task(task_id, thread, process, self.start, name.into()));
             task_id
         })
     }
 
     /// Forgets all rows, and makes those of the scope's threads anew.
     pub fn republish(&mut self, start: Nanos, rows: &mut Rows) {
-        (self.start, self.outside, self.last_task) = (start, None, 0);
+        (self.start, self.last_task) = (start, 0);
+        self.shared.clear();
         for thread in self.threads.values_mut() {
             (thread.task, thread.earlier_task) = (None, None);
         }

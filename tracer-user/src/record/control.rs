@@ -11,11 +11,13 @@ use tokio::time::{Instant, interval, sleep, sleep_until, timeout};
 use super::Options;
 use super::pipeline::Progress;
 use super::session::{Finished, Session};
-use crate::kernel::command::{self, Child};
+use crate::kernel::command::Child;
 use crate::kernel::{self, Account, Features, Tap, clock};
 use crate::store::{Destination, Owner};
 
 const STATUS_INTERVAL: Duration = Duration::from_millis(250);
+/// How long a command may take over its own Ctrl-C before it is sent SIGTERM.
+const CLEAN_UP: Duration = Duration::from_secs(3);
 /// How long a command that was sent SIGTERM is waited for.
 const GRACE: Duration = Duration::from_secs(10);
 
@@ -46,6 +48,8 @@ pub enum CommandEnd {
 enum Why {
     Done,
     Signal,
+    /// The command has had the SIGINT too.
+    CtrlC,
     CommandExited,
 }
 
@@ -80,7 +84,7 @@ pub fn run(options: &Options, watcher: &mut dyn Watcher) -> Result<Outcome> {
             await_last_switch(&session).await;
         }
         session.stop();
-        if let Some(launched) = child.as_mut().filter(|_| why != Why::CommandExited) {
+        if let Some(launched) = child.as_mut().filter(|_| matches!(why, Why::Done | Why::Signal)) {
             // The trace is not to hold a death that is our doing.
             while !session.tap.has_stopped() && session.progress.has_changed().is_ok() {
                 sleep(Duration::from_millis(1)).await;
@@ -124,8 +128,10 @@ async fn supervise(
 ) -> Why {
     let start = session.start;
     let elapsed = || Duration::from_nanos(clock::now() - start);
+    // A command gets all of its time, however long the start took.
+    let used = if child.is_some() { Duration::ZERO } else { elapsed() };
     let deadline =
-        options.duration.and_then(|d| Instant::now().checked_add(d.saturating_sub(elapsed())));
+        options.duration.and_then(|d| Instant::now().checked_add(d.saturating_sub(used)));
     let mut status = interval(STATUS_INTERVAL);
     status.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Skip);
     let mut ending = session.progress.clone();
@@ -134,7 +140,7 @@ async fn supervise(
         tokio::select! {
             biased;
             _ = or_never(child.as_mut().map(|child| child.wait())) => return Why::CommandExited,
-            () = signals.next() => return Why::Signal,
+            why = signals.next() => return why,
             () = or_never(deadline.map(sleep_until)) => return Why::Done,
             // Or the pipeline has failed, which finishing it will tell.
             _ = ending.wait_for(scope_empty) => return Why::Done,
@@ -166,14 +172,20 @@ async fn await_last_switch(session: &Session) {
 
 async fn await_command(mut child: Launched, why: Why, signals: &mut Signals) -> CommandEnd {
     let pid = child.child.pid();
-    let status = tokio::select! {
-        biased;
-        status = child.wait() => status,
-        () = signals.next() => None,
-        () = sleep(GRACE) => None,
+    let mut wait = async |child: &mut Launched, patience| {
+        tokio::select! {
+            biased;
+            status = child.wait() => status,
+            _ = signals.next() => None,
+            () = sleep(patience) => None,
+        }
     };
+    if why == Why::CtrlC && wait(&mut child, CLEAN_UP).await.is_none() {
+        child.child.terminate();
+    }
+    let status = wait(&mut child, GRACE).await;
     match status {
-        None => CommandEnd::Running { pid, after_signal: why == Why::Signal },
+        None => CommandEnd::Running { pid, after_signal: why != Why::Done },
         Some(_) if why == Why::Done => CommandEnd::NoMatter,
         Some(status) => CommandEnd::Exited(status),
     }
@@ -188,10 +200,11 @@ struct Signals {
 
 impl Signals {
     fn listen() -> std::io::Result<Self> {
+        kernel::signals::unblock_all();
         // With a handler, passing the limit on file sizes is a write error like any other.
         let _ = unix::signal(SignalKind::from_raw(libc::SIGXFSZ))?;
-        let hangup =
-            (!command::is_ignored(libc::SIGHUP)).then(|| unix::signal(SignalKind::hangup()));
+        let hangup = (!kernel::signals::is_ignored(libc::SIGHUP))
+            .then(|| unix::signal(SignalKind::hangup()));
         Ok(Self {
             interrupt: unix::signal(SignalKind::interrupt())?,
             terminate: unix::signal(SignalKind::terminate())?,
@@ -199,11 +212,11 @@ impl Signals {
         })
     }
 
-    async fn next(&mut self) {
+    async fn next(&mut self) -> Why {
         tokio::select! {
-            _ = self.interrupt.recv() => {}
-            _ = self.terminate.recv() => {}
-            _ = or_never(self.hangup.as_mut().map(unix::Signal::recv)) => {}
+            _ = self.interrupt.recv() => if kernel::signals::in_foreground() { Why::CtrlC } else { Why::Signal },
+            _ = self.terminate.recv() => Why::Signal,
+            _ = or_never(self.hangup.as_mut().map(unix::Signal::recv)) => Why::Signal,
         }
     }
 }

@@ -57,7 +57,8 @@ impl Options {
         let (mut functions, mut probed) = (Vec::new(), Vec::new());
         if !self.probes.is_empty() {
             let members = scope.cgroups.iter().flat_map(|cgroup| cgroup.members());
-            let roots: Vec<_> = scope.pids.iter().copied().chain(members).map(Pid).collect();
+            let roots: Vec<_> =
+                scope.pids.iter().copied().chain(members).map(proc::live_thread).map(Pid).collect();
             let plan = probes::plan(&self.probes, &roots)?;
             functions =
                 plan.functions.into_iter().map(|found| (found.name, found.module)).collect();

@@ -159,7 +159,7 @@ fn new_model(
         counters: options.counters.iter().map(|event| event.to_string().into()).collect(),
         functions,
     };
-    Model::new(config, Box::new(System(symbols)))
+    Model::new(config, Box::new(System::new(symbols)))
 }
 
 fn worth(event: &Event) -> Worth {

@@ -1,5 +1,7 @@
 //! Answers the model's questions from the real system.
 
+use std::collections::HashMap;
+
 use crate::kernel::{cgroups, proc};
 use crate::model::{Host, Image};
 use crate::schema::{Name, Nanos, ProcessId};
@@ -8,20 +10,38 @@ use crate::symbols::{
 };
 use crate::text::from_bytes;
 
-pub struct System(pub Symbols);
+pub struct System {
+    symbols: Symbols,
+    /// A thread to look through, for each process that was found with its first thread gone.
+    stand_ins: HashMap<Pid, Pid>,
+}
+
+impl System {
+    pub fn new(symbols: Symbols) -> Self {
+        Self { symbols, stand_ins: HashMap::new() }
+    }
+}
 
 impl Host for System {
     fn image(&mut self, pid: Pid, start_stack: u64) -> Option<Image> {
         // Reading them takes a lock that the process may hold while it waits for a file.
-        self.0.unless_slow(move || {
+        let (thread, image) = self.symbols.unless_slow(move || {
+            let thread = Pid(proc::live_thread(pid.0));
             // First, so that the check for an exec covers them too.
-            let regions = maps::executable(pid);
-            Some(Image { exe: from_bytes(&proc::program(pid.0, start_stack)?).into(), regions })
-        })?
+            let regions = maps::executable(thread);
+            Some((
+                thread,
+                Image { exe: from_bytes(&proc::program(thread.0, start_stack)?).into(), regions },
+            ))
+        })??;
+        if thread != pid {
+            self.stand_ins.insert(pid, thread);
+        }
+        Some(image)
     }
 
     fn arguments(&mut self, pid: Pid, start_stack: u64) -> Option<Vec<u8>> {
-        self.0.unless_slow(move || proc::arguments(pid.0, start_stack))?
+        self.symbols.unless_slow(move || proc::arguments(pid.0, start_stack))?
     }
 
     fn cgroup(&mut self, tid: u32) -> Option<Name> {
@@ -29,23 +49,23 @@ impl Host for System {
     }
 
     fn open(&mut self, pid: Pid, region: &Region) -> (ModuleId, ModuleInfo) {
-        let module = self.0.open(pid, region);
-        (module, self.0.describe(module))
+        let module = self.symbols.open(*self.stand_ins.get(&pid).unwrap_or(&pid), region);
+        (module, self.symbols.describe(module))
     }
 
     fn code(&mut self, module: ModuleId, offset: FileOffset) -> Option<Code> {
-        self.0.code(module, offset)
+        self.symbols.code(module, offset)
     }
 
     fn follow_jit(&mut self, process: ProcessId, pid: Pid) {
-        self.0.follow_jit(process, pid);
+        self.symbols.follow_jit(process, pid);
     }
 
     fn jit_function(&mut self, process: ProcessId, address: Address, ts: Nanos) -> Option<Name> {
-        self.0.jit_function(process, address, ts)
+        self.symbols.jit_function(process, address, ts)
     }
 
     fn kernel_function(&mut self, address: Address) -> Option<KernelFrame> {
-        self.0.kernel_function(address)
+        self.symbols.kernel_function(address)
     }
 }

@@ -41,7 +41,7 @@ tables! {
         parent_process_id: Option<ProcessId>,
         /// From when this row describes the thread.
         since: Nanos = Rising,
-        /// The process id in the recorder's PID namespace. NULL for `[outside]`.
+        /// The process id in the recorder's PID namespace. NULL for `[outside]`, and for `[unknown]`, a task that the kernel hid.
         pid: Option<i32>,
         /// The thread id in the recorder's PID namespace.
         tid: Option<i32>,
@@ -53,7 +53,7 @@ tables! {
         comm: Name,
         /// The path of its program.
         exe: Option<Name>,
-        /// Its real user id.
+        /// Its real user id. A change makes a new row at the thread's next switch.
         uid: Option<i64>,
         /// Whether it is a kernel thread.
         kernel_thread: Option<bool>,
@@ -257,7 +257,7 @@ tables! {
         cpu_dur: Option<Nanos>,
         /// Its first integer arguments.
         args: Option<Vec<i64>>,
-        /// Its integer return value.
+        /// The whole return register. For a 32-bit result use its low half; for none, ignore it.
         retval: Option<i64>,
     }
 

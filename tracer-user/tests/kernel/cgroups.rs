@@ -13,6 +13,8 @@ tests! {
     v2_subtree_by_path,
     v2_moves_in_and_out,
     scopes_add_up,
+    a_group_that_is_made_again_is_followed,
+    a_thread_that_left_with_its_leader_stays_out,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -163,4 +165,31 @@ fn scopes_add_up() {
         puppet.ask("nap 1");
     }
     assert_eq!(recorder.stop().traced_pids(), puppets[..3].iter().map(Process::pid).collect());
+}
+
+fn a_group_that_is_made_again_is_followed() {
+    let top = Group::new(V2);
+    let first = top.child("service");
+    let mut recorder = Recorder::start(&format!("--flush-interval 50ms --cgroup {}", first.dir()));
+    drop(first);
+    let second = top.child("service");
+    let puppet = second.puppet();
+    recorder.catch_up();
+    recorder.catch_up();
+    let trace = recorder.stop();
+    assert_eq!(trace.traced_pids(), [puppet.pid()].into());
+    assert!(trace.rows("gaps").iter().any(|gap| gap["class"] == "lifecycle"));
+}
+
+fn a_thread_that_left_with_its_leader_stays_out() {
+    let top = Group::new(V2);
+    let (scope, elsewhere) = (top.child("in"), top.child("out"));
+    let (mut changer, _) = Process::workload("changer", &["exec"]);
+    scope.take(&changer);
+    let recorder = Recorder::start(&format!("--classes lifecycle --cgroup {}", scope.dir()));
+    elsewhere.take(&changer);
+    changer.tell("go");
+    changer.finish().exited(0);
+    let execs = recorder.stop().rows("execs");
+    assert!(execs.is_empty(), "{execs:?}");
 }

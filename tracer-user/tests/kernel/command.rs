@@ -15,6 +15,9 @@ tests! {
     under_sudo_it_and_the_trace_are_the_callers,
     it_runs_as_the_chosen_user,
     it_inherits_nothing_from_the_recorder,
+    it_keeps_the_signals_that_were_ignored_or_blocked,
+    it_is_terminated_even_if_stopped,
+    an_old_trace_survives_one_that_cannot_run,
 }
 
 fn its_exit_code_is_passed_on() {
@@ -95,4 +98,27 @@ fn it_inherits_nothing_from_the_recorder() {
     let bare = run(Command::new("sh").args(["-c", script])).exited(0);
     let traced = run(tracer("record -o trace -- sh -c").arg(script)).exited(0);
     assert_eq!(traced.stdout, bare.stdout);
+}
+
+fn it_keeps_the_signals_that_were_ignored_or_blocked() {
+    let show = ["sed", "-nE", "s/^(SigBlk|SigIgn):.{10}//p", "/proc/self/status"];
+    let with_signals = |prefix: &[&str]| {
+        let mut command = Command::new("env");
+        command.args(["--ignore-signal=PIPE", "--block-signal=CHLD"]).args(prefix).args(show);
+        run(&mut command).exited(0).stdout
+    };
+    assert_eq!(with_signals(&[&tracer_path(), "record", "-o", "trace", "--"]), with_signals(&[]));
+}
+
+fn it_is_terminated_even_if_stopped() {
+    let recorded = run(tracer("record -o trace -d 200ms -- sh -c").arg("kill -STOP $$")).exited(0);
+    assert!(!recorded.stderr.contains("still running"), "{}", recorded.stderr);
+}
+
+fn an_old_trace_survives_one_that_cannot_run() {
+    let old = record("-- true");
+    fs::write("script", "#!/no/such/shell\n").unwrap();
+    run(Command::new("chmod").args(["+x", "script"])).exited(0);
+    run(&mut tracer("record -o trace --overwrite -- ./script")).exited(1).says(&["/no/such/shell"]);
+    assert_eq!(Trace::complete("trace").manifest["trace_id"], old.manifest["trace_id"]);
 }

@@ -8,6 +8,7 @@ use serde_json::json;
 use crate::support::*;
 
 tests! {
+    a_process_without_its_leader_has_a_program_and_can_change_user,
     a_task_from_before_is_described,
     a_new_thread_starts_with_a_wait_ended_by_its_creator,
     short_lived_processes_keep_their_arguments_and_codes,
@@ -170,4 +171,18 @@ fn an_exit_has_its_signal_cpu_time_and_peak_memory() {
         assert!((cpu..=final_cpu).contains(&exit.int(column)), "{exit:?}: {cpu}..={final_cpu}");
     }
     assert_near("peak memory", exit.int("max_rss"), peak, 5, 0);
+}
+
+fn a_process_without_its_leader_has_a_program_and_can_change_user() {
+    let (mut changer, _) = Process::workload("changer", &["leaderless"]);
+    let pid = changer.pid();
+    wait_until("the leader has exited", || procfs::status(pid, "State")[0] == "Z");
+    let thread = procfs::tids(pid).into_iter().find(|&tid| tid != pid).unwrap();
+    let mut recorder = Recorder::start(&format!("-p {thread} --flush-interval 50ms"));
+    recorder.catch_up();
+    changer.tell("go");
+    let trace = recorder.ends();
+    let rows = trace.thread(thread);
+    assert_eq!(rows.iter().map(|task| task.int("uid")).collect::<Vec<_>>(), [0, 65534]);
+    assert_eq!(rows[0]["exe"], workload("changer"));
 }

@@ -5,6 +5,7 @@ use std::process::Command;
 use crate::support::*;
 
 tests! {
+    the_recorders_own_parent_can_be_followed_to_its_end,
     pids_bring_their_children_and_end_with_them,
     pids_bring_the_children_they_already_have,
     a_command_is_traced_from_its_exec,
@@ -116,4 +117,15 @@ fn a_pid_namespace_hides_what_is_outside() {
         );
     }
     assert!(trace.of("waits", pid).iter().any(|wait| wait["waker_task_id"] == outside["task_id"]));
+}
+
+fn the_recorders_own_parent_can_be_followed_to_its_end() {
+    let script = r#""$0" record -o trace -p $$ & echo pid=$$; read line"#;
+    let mut shell =
+        Process::spawn(std::process::Command::new("sh").args(["-c", script, &tracer_path()]));
+    let pid = shell.facts()["pid"];
+    wait_until("recording is live", || std::path::Path::new("trace/manifest.json").exists());
+    shell.close_input();
+    wait_until("it is over", || manifest("trace")["state"] == "complete");
+    assert_eq!(Trace::complete("trace").traced_pids(), [pid].into());
 }

@@ -20,7 +20,7 @@ fn naps(trace: &Trace) -> Vec<Row> {
 fn in_sight(trace: &Trace, wait: &Row) -> bool {
     in_guest()
         || wait["prev_task_id"].is_null()
-        || trace.task(wait, "prev_task_id")["comm"] != "[outside]"
+        || trace.task(wait, "prev_task_id")["comm"] != "[unknown]"
 }
 
 fn waiting_by_place(place: &str) -> i64 {

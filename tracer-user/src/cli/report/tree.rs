@@ -19,7 +19,7 @@ pub fn table<'a>(rows: &'a [TreeNode<'a>], window: &Window) -> Table<'a> {
         .both("pid", "PID", |row| row.process.pid.map(Cell::int))
         .data("comm", |row| Cell::text(&row.process.comm))
         .both("start", "START", move |row| row.born.map(|ts| Cell::Dur(ts.saturating_sub(start))))
-        .both("dur", "LIVED", |row| Cell::Dur(row.dur))
+        .both("dur", "LIVED", |row| row.dur.map(Cell::Dur))
         .both("cpu_dur", "CPU", |row| row.cpu.map(Cell::Dur))
         .both("tree_cpu_dur", "TREE CPU", |row| row.tree_cpu.map(Cell::Dur))
         .both("max_rss", "MAX RSS", move |row| max_rss(row).map(Cell::Size))

@@ -5,6 +5,7 @@ mod counters;
 mod layout;
 mod programs;
 mod ring;
+mod scope;
 mod settings;
 mod shared;
 mod sys;

@@ -8,13 +8,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use aya::maps::{HashMap, Map, MapData};
+use aya::maps::{Map, MapData};
 use aya::programs::uprobe::{UProbeAttachPoint, UProbeScope};
 use aya::programs::{BtfTracePoint, Iter, KProbe, PerfEvent, Program, RawTracePoint, UProbe};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::EbpfLogger;
-use tracer_common::settings::ScopeRoot;
 
+use super::scope::Roots;
 use super::settings::Configuration;
 use super::{CounterSlots, Ring, Shared, sys};
 use crate::kernel::Probe;
@@ -31,6 +31,7 @@ pub struct Programs {
     btf: Option<aya::Btf>,
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
     pub shared: Arc<Shared>,
+    pub roots: Roots,
 }
 
 impl Programs {
@@ -50,16 +51,13 @@ impl Programs {
             .map_max_entries("SCOPE", roots.len().max(1) as u32)
             .load(OBJECT)?;
 
-        let scope = ebpf.map_mut("SCOPE").context("the eBPF object has no map SCOPE")?;
-        let mut scope = HashMap::<_, [u64; 2], u32>::try_from(scope)?;
-        for root in roots {
-            scope.insert(bytemuck::cast::<ScopeRoot, [u64; 2]>(root), 1, 0)?;
-        }
+        let scope = ebpf.take_map("SCOPE").context("the eBPF object has no map SCOPE")?;
+        let roots = Roots::new(scope, roots)?;
         let shared = Shared::map(map_fd(&ebpf, "CONTROL")?, map_fd(&ebpf, "CPUS")?, cpus as usize)?;
         let logger = debug.then(|| EbpfLogger::init(&mut ebpf)).transpose()?;
         // Only now that the loader has dropped its own copy, of some 20 MB.
         let btf = aya::Btf::from_sys_fs()?;
-        Ok(Self { ebpf, btf: Some(btf), logger, shared: Arc::new(shared) })
+        Ok(Self { ebpf, btf: Some(btf), logger, shared: Arc::new(shared), roots })
     }
 
     pub fn add_rings(&self, rings: &[Ring]) -> Result<()> {

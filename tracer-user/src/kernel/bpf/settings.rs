@@ -1,6 +1,7 @@
 //! Turns a request into what the programs are loaded with.
 
 use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use aya::programs::ProgramType;
@@ -14,7 +15,8 @@ use crate::kernel::{Refusal, Request, clock};
 
 pub struct Configuration {
     pub settings: Settings,
-    pub roots: Vec<ScopeRoot>,
+    /// Those that are cgroups come with their directories.
+    pub roots: Vec<(ScopeRoot, Option<PathBuf>)>,
 }
 
 impl Configuration {
@@ -42,13 +44,17 @@ impl Configuration {
             anyhow::Ok(hierarchies.iter().take_while(|known| **known != offset).count())
         };
         let scope = &request.scope;
-        let process = |pid: &u32| ScopeRoot { id: (*pid).into(), space: ScopeRoot::PROCESS };
+        let process =
+            |pid: &u32| (ScopeRoot { id: (*pid).into(), space: ScopeRoot::PROCESS }, None);
         let mut roots: Vec<_> = scope.pids.iter().map(process).collect();
         let mut scope_hierarchies = 0;
         for cgroup in &scope.cgroups {
             let index = index_of(&cgroup.hierarchy)?;
             scope_hierarchies = scope_hierarchies.max(index + 1);
-            roots.push(ScopeRoot { id: cgroup.id, space: index as u64 });
+            roots.push((
+                ScopeRoot { id: cgroup.id, space: index as u64 },
+                Some(cgroup.directory.clone()),
+            ));
         }
         if scope_hierarchies > MAX_HIERARCHIES {
             bail!("the groups are in more than {MAX_HIERARCHIES} cgroup hierarchies; name fewer");

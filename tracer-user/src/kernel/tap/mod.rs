@@ -48,6 +48,7 @@ pub struct Tap {
     epoll: OwnedFd,
     handle: Handle,
     last_tick: u64,
+    maintained_at: u64,
     /// By [`RECORDING_PROGRAMS`], and then tasks that could not be adopted.
     misses: [u64; RECORDING_PROGRAMS.len() + 1],
     pub ring_size: u32,
@@ -152,6 +153,13 @@ impl Tap {
         self.programs.forward_log();
         self.follow_hotplug()?;
         let wanted = &self.handle.shared.control().census_wanted;
+        let since = std::mem::replace(&mut self.maintained_at, clock::now());
+        if self.programs.roots.follow_new_cgroups()? {
+            // Whatever happened in the new group until now went unseen.
+            let (class, time) = (class::LIFECYCLE, since..clock::now());
+            self.own.push(&Skipped::new(class, Skipped::BY_KERNEL, Skipped::ALL_CPUS, time, 0));
+            wanted.store(1, Relaxed);
+        }
         // One census at a time, so that they do not pile up while nothing is drained.
         if wanted.load(Relaxed) != 0 && self.own.is_empty() {
             wanted.store(0, Relaxed);

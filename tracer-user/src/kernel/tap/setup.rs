@@ -61,6 +61,7 @@ impl Tap {
             own: Queue::default(),
             epoll: epoll::create(epoll::CreateFlags::CLOEXEC)?,
             last_tick: 0,
+            maintained_at: 0,
             misses: Default::default(),
             ring_size,
             features: Features::new(),

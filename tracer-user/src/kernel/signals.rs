@@ -1,0 +1,50 @@
+//! The state of signals that the recorder inherits.
+
+use std::io;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+static SIGPIPE_IGNORED: AtomicBool = AtomicBool::new(false);
+
+/// Runs before Rust's runtime makes every program ignore SIGPIPE.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static AT_LOAD: extern "C" fn() = {
+    extern "C" fn note() {
+        SIGPIPE_IGNORED.store(is_ignored(libc::SIGPIPE), Relaxed);
+    }
+    note
+};
+
+/// For the command, which Rust would start with the default. systemd ignores it in every service.
+pub(super) fn restore_sigpipe() -> io::Result<()> {
+    // SAFETY: no handler is involved.
+    if SIGPIPE_IGNORED.load(Relaxed)
+        && unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) } == libc::SIG_ERR
+    {
+        return Err(io::Error::last_os_error());
+    }
+    Ok(())
+}
+
+/// As `nohup` arranges.
+pub fn is_ignored(signal: i32) -> bool {
+    // SAFETY: zero is a valid `sigaction`, and without a new action the call changes nothing.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &mut action) == 0
+            && action.sa_sigaction == libc::SIG_IGN
+    }
+}
+
+pub fn unblock_all() {
+    // SAFETY: zero is the empty set.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &std::mem::zeroed(), std::ptr::null_mut()) };
+}
+
+/// Whether Ctrl-C at a terminal reaches our process group, and so the command too.
+pub fn in_foreground() -> bool {
+    let group = std::fs::File::open("/dev/tty")
+        .ok()
+        .and_then(|terminal| rustix::termios::tcgetpgrp(terminal).ok());
+    group == Some(rustix::process::getpgrp())
+}
