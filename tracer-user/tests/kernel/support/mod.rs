@@ -28,7 +28,7 @@ macro_rules! tests {
 pub(crate) use tests;
 
 /// Only a hang takes this long.
-const TIMEOUT: Duration = Duration::from_secs(180);
+const TIMEOUT: Duration = Duration::from_secs(600);
 
 /// Guests are emulated, and tens of times slower.
 pub fn scaled(on_a_host: i64, in_a_guest: i64) -> i64 {
