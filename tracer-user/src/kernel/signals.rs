@@ -1,6 +1,7 @@
 //! The state of signals that the recorder inherits.
 
 use std::io;
+use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 static SIGPIPE_IGNORED: AtomicBool = AtomicBool::new(false);
@@ -43,8 +44,7 @@ pub fn unblock_all() {
 
 /// Whether Ctrl-C at a terminal reaches our process group, and so the command too.
 pub fn in_foreground() -> bool {
-    let group = std::fs::File::open("/dev/tty")
-        .ok()
-        .and_then(|terminal| rustix::termios::tcgetpgrp(terminal).ok());
-    group == Some(rustix::process::getpgrp())
+    let Ok(terminal) = std::fs::File::open("/dev/tty") else { return false };
+    // SAFETY: neither takes a pointer. rustix would refuse the 0 of a group outside our namespace.
+    unsafe { libc::tcgetpgrp(terminal.as_raw_fd()) == libc::getpgrp() }
 }
