@@ -113,10 +113,10 @@ impl Qemu<'_> {
             (Arch::Aarch64, Machine::Pmu) => {
                 ("-M virt -cpu cortex-a57 -icount shift=0", "console=ttyAMA0 job_port=ttyS0")
             }
-            // Without -icount the PMU counts no instructions, and the architected algorithm for
-            // pointer authentication takes longer to emulate than all the rest.
+            // Without -icount the PMU counts no instructions. The kernel would use the pointer
+            // authentication of `-cpu max` in every function, which is slow to emulate.
             (Arch::Aarch64, _) => (
-                "-M virt,gic-version=3 -cpu max,pmu=off,pauth-impdef=on",
+                "-M virt,gic-version=3 -cpu neoverse-n1,pmu=off",
                 "console=ttyAMA0 job_port=ttyS0",
             ),
         };
