@@ -222,3 +222,62 @@ fn an_unfinished_trace_is_read_up_to_its_last_flush_and_says_why() {
     writer.fail("disk full");
     assert!(screen().contains("INCOMPLETE: the recording failed (disk full)"));
 }
+
+/// `cc` has four events, two of them multiplexed; `make` has cycles alone.
+fn with_counters(flags: &str) -> String {
+    let row = |task, ts, event: &str, value, ratio| Counter {
+        ts,
+        dur: 100,
+        cpu: 0,
+        task_id: TaskId(task),
+        event: event.into(),
+        value,
+        running_ratio: Some(ratio),
+    };
+    let counters = vec![
+        row(1, 0, "cycles", Some(70), 1.0),
+        row(2, 100, "cycles", Some(100), 1.0),
+        row(2, 100, "instructions", Some(300), 1.0),
+        row(2, 100, "branches", Some(40), 0.5),
+        row(2, 100, "branch-misses", None, 0.0),
+        row(2, 200, "cycles", Some(300), 1.0),
+        row(2, 200, "instructions", Some(300), 1.0),
+        row(2, 200, "branches", Some(100), 1.0),
+        row(2, 200, "branch-misses", Some(4), 1.0),
+    ];
+    let directory = TempDir::new().unwrap();
+    let path = directory.path().join("t");
+    let mut writer = start(&path);
+    writer.append(&mut Rows { counters, ..Rows::default() }).unwrap();
+    writer.finish(1000, &Cost::default()).unwrap();
+    report_on(&path, flags).0
+}
+
+#[test]
+fn counts_are_scaled_over_a_whole_process_and_give_ratios() {
+    // 120 branches in 150 ns of 200, and 4 misses in 100.
+    let totals = json!({"cycles": 400, "instructions": 600, "branches": 160, "branch-misses": 8});
+    for view in ["counter", "process", "thread"] {
+        let rows: Value =
+            serde_json::from_str(&with_counters(&format!("--by {view} --format json"))).unwrap();
+        let figures = |row: usize| ["ipc", "miss_rates", "counters"].map(|key| &rows[row][key]);
+        assert_eq!(figures(0), [&json!(1.5), &json!({"branch-misses": 0.05}), &totals]);
+        let unknown = json!({"branch-misses": null});
+        assert_eq!(figures(1), [&Value::Null, &unknown, &json!({"cycles": 70})]);
+    }
+    let words = |text: String| text.split_whitespace().collect::<Vec<_>>().join(" ");
+    assert!(words(with_counters("--by counter")).starts_with(
+        "PID COMM IPC branch-miss% cycles instructions branches branch-misses MEASURED \
+         2 cc 1.50 5.0% 400 600 160 8 50.0% 1 make - - 70 - - - - MEASURED is"
+    ));
+    assert!(words(with_counters("-n 0")).contains("cc 2 1.50 5.0% 400 600 50.0%"));
+}
+
+#[test]
+fn a_window_takes_its_share_of_a_stretch() {
+    let printed = with_counters("--by counter --format json --from 150ns --to 200ns");
+    assert_eq!(
+        serde_json::from_str::<Value>(&printed).unwrap()[0]["counters"],
+        json!({"cycles": 50, "instructions": 150, "branches": 20, "branch-misses": null})
+    );
+}

@@ -93,3 +93,35 @@ fn views_add_the_task_and_follow_the_wall_clock() {
         "sh|1970-01-01 00:01:00.000000005\nworker|1970-01-01 01:01:03\nmake|2\n10|3\n"
     );
 }
+
+#[test]
+fn processes_have_their_counts_scaled_as_a_whole() {
+    let dir = tempfile::tempdir().unwrap();
+    let task = |id, process| Task {
+        task_id: TaskId(id),
+        process_id: ProcessId(process),
+        ..arbitrary(&mut seeded(0), 1).remove(0)
+    };
+    let count = |task, event: &str, dur, value, ratio| Counter {
+        ts: 0,
+        dur,
+        cpu: 0,
+        task_id: TaskId(task),
+        event: event.into(),
+        value,
+        running_ratio: Some(ratio),
+    };
+    let counters = vec![
+        count(1, "faults", 10, Some(3), 1.0),
+        count(2, "faults", 90, Some(4), 1.0),
+        count(1, "cycles", 100, Some(200), 0.5),
+        count(2, "cycles", 300, None, 0.0),
+        count(2, "never", 300, None, 0.0),
+    ];
+    let tasks = vec![task(1, 1), task(2, 1), task(3, 2)];
+    record(dir.path(), &[Rows { tasks, counters, ..Rows::default() }]);
+    assert_eq!(
+        duckdb(dir.path(), "SELECT counters FROM processes ORDER BY process_id"),
+        "{cycles=800, faults=7, never=NULL}\nNULL\n"
+    );
+}
