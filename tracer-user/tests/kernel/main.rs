@@ -10,6 +10,7 @@ use std::process::ExitCode;
 
 mod cgroups;
 mod command;
+mod counters;
 mod disk;
 mod host;
 mod kill;
@@ -36,6 +37,7 @@ fn main() -> ExitCode {
         lifecycle::TESTS,
         samples::TESTS,
         wait_stacks::TESTS,
+        counters::TESTS,
         probes::TESTS,
         scopes::TESTS,
         cgroups::TESTS,

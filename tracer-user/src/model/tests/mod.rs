@@ -1,6 +1,7 @@
 //! Records in, rows out: short scripts for single cases, and a simulated kernel for the invariants.
 
 mod calls;
+mod counters;
 mod lifecycle;
 mod properties;
 mod scheduler;

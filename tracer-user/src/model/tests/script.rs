@@ -102,7 +102,7 @@ impl Script {
             wait_threshold: Some(50),
             page_size: 4096,
             max_threads: self.max_threads,
-            counters: Vec::new(),
+            counters: vec!["cycles".into(), "instructions".into()],
             events: vec![SampledEvent {
                 name: "cycles".into(),
                 worth: Worth::Cycles { per_nano: 2.0, all_modes: true },
