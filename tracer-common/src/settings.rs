@@ -38,6 +38,8 @@ pub struct Settings {
     pub argv: u32,
     /// How many events are counted.
     pub counters: u32,
+    /// `bpf_perf_event_read_value` is there. Some 6.12 kernels lack it.
+    pub counter_times: u32,
     pub ring_size: u32,
     /// `bpf_probe_read_kernel` is allowed. Lockdown refuses it.
     pub read_kernel: u32,
@@ -49,6 +51,7 @@ pub struct Settings {
     /// How many of them, from the first, hold a group of the scope.
     pub scope_hierarchies: u32,
     pub layout: Layout,
+    pub _pad: u32,
 }
 
 /// A key of the map that holds the roots of the scope.

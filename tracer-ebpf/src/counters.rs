@@ -46,6 +46,20 @@ pub fn split(ts: u64, task: Task, thread: &Thread, before: Stay) {
     }
 }
 
+/// Runs just after a switch, and begins the stretch if the kernel has not shown the switch itself.
+#[inline(always)]
+pub fn resumed() {
+    let task = Task::current();
+    if let (true, Some(thread), Some(tally)) =
+        (ring::recording(), Thread::of(task), kernel::tally())
+    {
+        let stay = Stay::of(task, thread);
+        if stay.0 != tally.holder.read() {
+            turn(kernel::now(), Stay::NONE, stay, true);
+        }
+    }
+}
+
 /// The recorder runs this on each CPU, for the threads that never switch.
 #[inline(always)]
 pub fn flush() {
@@ -68,7 +82,7 @@ fn turn(ts: u64, ending: Stay, beginning: Stay, known: bool) -> bool {
     // A flush can get in between the taking of `ts` and here.
     let ts = ts.max(began);
     if ending.0 | beginning.0 != 0 {
-        read(counters, tally);
+        read(counters, tally, ts);
     }
     if ending.0 | holder.0 != 0 {
         let whole = ending == holder;
@@ -89,14 +103,14 @@ fn turn(ts: u64, ending: Stay, beginning: Stay, known: bool) -> bool {
 }
 
 #[inline(always)]
-fn read(counters: Counters, tally: &mut Tally) {
+fn read(counters: Counters, tally: &mut Tally, ts: u64) {
     let first = kernel::this_cpu() * setting!(counters);
     for index in 0..MAX_COUNTERS {
         if index >= setting!(counters) as usize {
             break;
         }
         let (latest, growth) = (&mut tally.latest[index], &mut tally.record.growth[index]);
-        let now = counters.read(first + index as u32);
+        let now = counters.read(first + index as u32, ts);
         *growth = Reading {
             count: now.count.wrapping_sub(latest.count),
             enabled: now.enabled.wrapping_sub(latest.enabled),

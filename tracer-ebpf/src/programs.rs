@@ -122,6 +122,15 @@ fn probe(ctx: ProbeContext) -> u32 {
     0
 }
 
+/// On `sched_exit_tp`, whose argument says whether there was a switch.
+#[btf_tracepoint]
+fn resume_counters(ctx: Context) -> i32 {
+    if ctx.scalar(0) as u8 != 0 {
+        counters::resumed();
+    }
+    0
+}
+
 /// Attached to nothing: the recorder runs it.
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "raw_tp")]

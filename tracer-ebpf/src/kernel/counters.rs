@@ -8,7 +8,7 @@ use aya_ebpf::btf_maps::{ArrayOfMaps, PerCpuArray, PerfEventArray};
 use aya_ebpf::macros::btf_map;
 use tracer_common::records::{Counts, MAX_COUNTERS, Reading};
 
-use super::helpers;
+use super::{helpers, setting};
 
 /// The recorder makes the inner map, since aya allows only one event for each CPU in its own.
 #[btf_map]
@@ -52,7 +52,18 @@ impl Counters {
 
     /// [`Reading::NONE`] for an empty slot.
     #[inline(always)]
-    pub fn read(self, slot: u32) -> Reading {
+    pub fn read(self, slot: u32, now: u64) -> Reading {
+        if setting!(counter_times) == 0 {
+            // The counters are pinned then: one that is not on the PMU is an error to read.
+            // SAFETY: the pointer is an array of perf events.
+            let count = unsafe { helpers::bpf_perf_event_read(self.0, slot.into()) };
+            let failed = (-4095..0).contains(&(count as i64));
+            return if failed {
+                Reading::NONE
+            } else {
+                Reading { count, enabled: now, running: now }
+            };
+        }
         let mut reading = Reading::NONE;
         let (to, size) = ((&raw mut reading).cast(), size_of::<Reading>() as u32);
         // SAFETY: the helper fills the size given, with zeros if it fails.

@@ -24,7 +24,7 @@ tests! {
 }
 
 /// A thread's rows for one event.
-pub fn counts(trace: &Trace, tid: i64, event: &str) -> Vec<Row> {
+fn counts(trace: &Trace, tid: i64, event: &str) -> Vec<Row> {
     let mut rows = trace.of("counters", tid);
     rows.retain(|row| row["event"] == event);
     rows
@@ -87,7 +87,9 @@ fn each_run_has_a_row_for_each_event() {
     procfs::wait_asleep(puppet.pid());
     let trace = whole(recorder);
     let places = |rows: &[Row]| -> Vec<_> {
-        rows.iter().map(|row| ["ts", "dur", "cpu", "task_id"].map(|name| row.int(name))).collect()
+        // Where a host's kernel withholds a switch, the stretch begins a moment after the run.
+        let start = |row: &Row| in_guest().then(|| row.int("ts"));
+        rows.iter().map(|row| (start(row), row.end(), row.int("cpu"), row.int("task_id"))).collect()
     };
     let runs = trace.of("runs", puppet.pid());
     for event in ["context-switches", "task-clock"] {
@@ -95,7 +97,8 @@ fn each_run_has_a_row_for_each_event() {
         assert_eq!(places(&rows), places(&runs));
         assert!(rows.iter().all(|row| row["running_ratio"] == 1.0));
     }
-    assert!(counts(&trace, puppet.pid(), "context-switches").iter().all(|row| row["value"] == 1));
+    let switches = sum(&counts(&trace, puppet.pid(), "context-switches"), "value");
+    assert_near("switches", switches, runs.len() as i64, scaled(20, 0), 0);
 }
 
 fn a_thread_that_never_switches_is_counted_at_each_flush() {
@@ -122,7 +125,8 @@ fn counts_go_to_the_task_row_that_made_them() {
     let trace = recorder.ends();
     assert_eq!(gaps(&trace, "counters"), []);
     let (tasks, runs) = (trace.thread(pid), trace.of("runs", pid));
-    let tasks: Vec<_> = tasks.iter().filter(|task| task.int("since") >= runs[0].int("ts")).collect();
+    let tasks: Vec<_> =
+        tasks.iter().filter(|task| task.int("since") >= runs[0].int("ts")).collect();
     assert_eq!(tasks.len(), 3, "the command, its new name and its exec: {tasks:?}");
     for (task, faults) in tasks.into_iter().zip(rounds) {
         let own = |mut rows: Vec<Row>| {
@@ -133,7 +137,7 @@ fn counts_go_to_the_task_row_that_made_them() {
         let counted = sum(&own(counts(&trace, pid, "page-faults")), "value");
         assert!((faults..faults + 200).contains(&counted), "{counted}, not {faults}: {task:?}");
         let time = sum(&own(counts(&trace, pid, "cpu-clock")), "dur");
-        assert_eq!(time, sum(&own(runs.clone()), "dur"));
+        assert_near("time", time, sum(&own(runs.clone()), "dur"), scaled(10, 0), 0);
     }
 }
 
@@ -164,8 +168,8 @@ fn stretches_recorded_plus_lost_equal_stretches_made() {
 
     let (rows, gaps) = (counts(&trace, pid, "context-switches"), gaps(&trace, "counters"));
     assert!(gaps.iter().all(|gap| gap["reason"] == "ring_full"), "{gaps:?}");
-    // A stretch counts the switch that began it; one that a flush began counts none.
-    assert_eq!(sum(&rows, "value") + sum(&gaps, "lost"), made);
+    let split_by_flush = rows.windows(2).filter(|pair| pair[0].end() == pair[1].int("ts")).count();
+    assert_eq!((rows.len() - split_by_flush) as i64 + sum(&gaps, "lost"), made);
     assert!(rows.iter().all(|row| row.int("value") <= 1), "a count spans the gap");
     let counted = sum(&counts(&trace, pid, "page-faults"), "value");
     assert!(counted <= faults - unseen["faults"], "a count spans the gap");

@@ -12,8 +12,16 @@ tests! {
 
 const PERIOD: i64 = 2_000_000;
 
-fn spin(events: &str) -> (Trace, Vec<Row>, i64) {
+/// QEMU has one count of instructions for all CPUs, so a busy neighbor would be counted too.
+fn on_one_cpu() {
     need_guest();
+    let mut cpus = rustix::thread::CpuSet::new();
+    cpus.set(1);
+    rustix::thread::sched_setaffinity(None, &cpus).unwrap();
+}
+
+fn spin(events: &str) -> (Trace, Vec<Row>, i64) {
+    on_one_cpu();
     let mut puppet = Process::puppet();
     let recorder = Recorder::attach(&puppet, &format!("-c {PERIOD} {events}"));
     let spun = puppet.ask("spin 200");
@@ -41,7 +49,7 @@ fn cycles_are_the_default() {
 }
 
 fn a_loop_of_known_length_is_counted() {
-    need_guest();
+    on_one_cpu();
     let events = ["instructions:u", "cycles:u", "r08:u", "cpu/inst_retired/u"];
     let options = format!("--classes sched,counters --counters {}", events.join(","));
     let trace = record(&format!("{options} --flush-interval 100ms -- @loop 100000000"));
@@ -54,10 +62,15 @@ fn a_loop_of_known_length_is_counted() {
 }
 
 fn more_counters_than_slots_are_scaled() {
-    need_guest();
+    on_one_cpu();
     let events: Vec<_> = (0..12).map(|n| format!("cpu/inst_retired,name=n{n}/u")).collect();
     let options = format!("--classes sched,counters --counters {}", events.join(","));
-    record(&format!("{options} -- @loop 200000000"));
+    let recorded = run(&mut tracer(&format!("record -o trace {options} -- @loop 200000000")));
+    if recorded.stderr.contains("lacks bpf_perf_event_read_value") {
+        recorded.exited(1).says(&["cannot count n", "no slot left"]);
+        skip("this kernel cannot scale counters, and tracer said so");
+    }
+    recorded.exited(0);
     let process = counted();
     assert!(percent(&process["running_ratio"]) < 70, "{process}");
     for n in 0..12 {

@@ -69,8 +69,13 @@ impl Programs {
 
     /// Each program is named after its tracepoint.
     pub fn attach(&mut self, tracepoint: &str) -> Result<()> {
+        self.attach_to(tracepoint, tracepoint)
+    }
+
+    /// For a second program on one tracepoint.
+    pub fn attach_to(&mut self, name: &str, tracepoint: &str) -> Result<()> {
         let btf = self.btf.as_ref().context("the programs are attached already")?;
-        let program: &mut BtfTracePoint = program(&mut self.ebpf, tracepoint)?.try_into()?;
+        let program: &mut BtfTracePoint = program(&mut self.ebpf, name)?.try_into()?;
         program
             .load(tracepoint, btf)
             .and_then(|()| program.attach())

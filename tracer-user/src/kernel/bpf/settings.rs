@@ -75,12 +75,16 @@ impl Configuration {
             sched: request.sched.into(),
             argv: request.argv.into(),
             counters: request.counters.len() as u32,
+            counter_times: (request.counters.is_empty()
+                || supported(BpfHelper::BPF_FUNC_perf_event_read_value)?)
+            .into(),
             ring_size,
             read_kernel: supported(BpfHelper::BPF_FUNC_probe_read_kernel)?.into(),
             switch_has_state: (types.tracepoint_arguments("sched_switch") >= Some(4)).into(),
             hierarchies: std::array::from_fn(|i| hierarchies.get(i).copied().unwrap_or(ABSENT)),
             scope_hierarchies: scope_hierarchies as u32,
             layout,
+            _pad: 0,
         };
         Ok(Self { settings, roots })
     }

@@ -27,18 +27,18 @@ pub fn on_cpu(
     outcome
 }
 
-/// It counts at once, whoever runs.
-pub fn counter(event: &Event, cpu: u32) -> Result<Option<Counter>> {
+/// It counts at once, whoever runs. One that is `pinned` never gives up its slot to another.
+pub fn counter(event: &Event, cpu: u32, pinned: bool) -> Result<Option<Counter>> {
     if event.is_clock() && !(event.user && event.kernel) {
         return Err(anyhow!("cannot count {event}: a clock runs in all modes; leave out :u or :k"));
     }
-    count(event, cpu).map_err(|error| explain("count", event, cpu, error))
+    count(event, cpu, pinned).map_err(|error| explain("count", event, cpu, error))
 }
 
-fn count(event: &Event, cpu: u32) -> io::Result<Option<Counter>> {
-    on_cpu(event, cpu, Default::default(), |mut attributes| {
-        Counter::open(&mut attributes, Target::Cpu(cpu))
-    })
+fn count(event: &Event, cpu: u32, pinned: bool) -> io::Result<Option<Counter>> {
+    let mut how = perf_event_attr::default();
+    how.set_pinned(pinned.into());
+    on_cpu(event, cpu, how, |mut attributes| Counter::open(&mut attributes, Target::Cpu(cpu)))
 }
 
 /// The kernel has a handful of error numbers for all causes, so this tries what else would work.
@@ -49,9 +49,9 @@ pub fn explain(verb: &str, event: &Event, cpu: u32, error: io::Error) -> Error {
         return Error::new(error).context(format!("{what} on CPU {cpu}"));
     }
     let in_all_modes = Event { user: true, kernel: true, ..event.clone() };
-    if verb == "sample" && count(event, cpu).is_ok() {
+    if verb == "sample" && count(event, cpu, false).is_ok() {
         anyhow!("{what}: it can only be counted here; use --counters")
-    } else if in_all_modes != *event && count(&in_all_modes, cpu).is_ok() {
+    } else if in_all_modes != *event && count(&in_all_modes, cpu, false).is_ok() {
         anyhow!("{what}: its PMU cannot tell user code from the kernel; use {in_all_modes}")
     } else if event.needs_pmu() && !pmu::of_this_machine().iter().any(|pmu| pmu.core) {
         let need = Need::HardwareCounters;

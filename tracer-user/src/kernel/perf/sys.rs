@@ -81,6 +81,10 @@ impl Counter {
         checked(unsafe { ioctls::SET_OUTPUT(self.0.as_raw_fd(), other.0.as_raw_fd()) }).map(drop)
     }
 
+    pub fn is_readable(&self) -> bool {
+        (&self.0).read(&mut [0; 8]).is_ok_and(|len| len > 0)
+    }
+
     /// Its count, and then whatever its `read_format` asks for; the rest is 0.
     pub fn read(&self) -> io::Result<[u64; 2]> {
         let mut values = [0u64; 2];

@@ -35,12 +35,13 @@ impl Tap {
             Configuration::new(request, ring_size, &RECORDING_PROGRAMS.map(|(name, _)| name))?;
         let reads = configuration.settings.read_kernel != 0;
         let stacks = configuration.settings.wait_stacks;
+        let counter_times = configuration.settings.counter_times != 0;
         let mut programs = Programs::new(configuration, cpu_count, request.debug)?;
         let rings: Result<Vec<_>, _> =
             present.iter().map(|&cpu| bpf::Ring::new(cpu, ring_size)).collect();
         let rings = rings.context("cannot make the rings")?;
         programs.add_rings(&rings)?;
-        let counting = Counting::new(&request.counters, &mut programs, cpu_count)?;
+        let counting = Counting::new(request, counter_times, &mut programs, cpu_count)?;
         if let Some(counting) = &counting {
             online.iter().try_for_each(|&cpu| counting.open(cpu))?;
         }
