@@ -19,3 +19,5 @@ mod symbols;
 mod text;
 
 pub use cli::run;
+#[cfg(fuzzing)]
+pub use symbols::fuzz;

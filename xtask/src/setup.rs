@@ -10,20 +10,24 @@ use crate::command::{Run, as_root, cargo};
 use crate::{ebpf, paths, toolchain};
 
 /// Each Debian package, and a shell command that succeeds if it, or something as good, is there.
-const PACKAGES: [(&str, &str); 13] = [
+const PACKAGES: [(&str, &str); 17] = [
     ("binutils", "command -v objdump"),
     ("busybox-static", "command -v busybox"),
+    ("curl", "command -v curl"),
     ("e2fsprogs", "test -x /sbin/mke2fs"),
     ("g++", "command -v c++"),
     ("gcc", "command -v cc"),
     ("git", "command -v git"),
+    ("golang-go", "command -v go"),
     ("iproute2", "command -v ip"),
     ("libc6-dev", "test -e /usr/include/stdio.h"),
     ("linux-perf", "perf --version"),
     ("make", "command -v make"),
     ("python3-venv", "python3 -c 'import ensurepip'"),
+    ("redis-tools", "command -v redis-benchmark"),
     ("sudo", "command -v sudo"),
     ("util-linux", "command -v unshare && command -v setpriv"),
+    ("xz-utils", "command -v xz"),
 ];
 
 pub fn run() -> Result<()> {

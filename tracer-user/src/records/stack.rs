@@ -2,8 +2,8 @@
 
 use super::Sample;
 
-/// How much of its stack a sample takes along.
-pub const STACK_BYTES: usize = 32 << 10;
+/// How much of its stack a sample takes along. A whole perf record must fit in 64 KiB.
+pub const STACK_BYTES: usize = 60 << 10;
 
 #[derive(Clone, Copy)]
 pub struct UserStack<'a> {

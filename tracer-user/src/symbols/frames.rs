@@ -45,11 +45,16 @@ impl Frames {
         let section = elf.sections_named(file, |name| name == b".eh_frame").pop();
         let section = section.map(|section| (section.address, section.offset, section.size));
         let (address, offset, size) = section.or_else(|| by_segment(file, elf)).unwrap_or_default();
+        let bytes = elf::read_at(file, offset, size.min(MAX_BYTES));
+        Self::parse(bytes.unwrap_or_default(), address, elf.machine)
+    }
+
+    pub fn parse(bytes: Vec<u8>, address: u64, machine: u16) -> Self {
         let mut frames = Self {
-            bytes: elf::read_at(file, offset, size.min(MAX_BYTES)).unwrap_or_default(),
+            bytes,
             bases: BaseAddresses::default().set_eh_frame(address),
             pieces: Vec::new(),
-            at_entry: match elf.machine {
+            at_entry: match machine {
                 EM_X86_64 => CfaRule::RegisterAndOffset { register: gimli::X86_64::RSP, offset: 8 },
                 _ => CfaRule::RegisterAndOffset { register: gimli::AArch64::SP, offset: 0 },
             },

@@ -43,7 +43,7 @@ impl Kernel {
 }
 
 #[derive(Default)]
-struct Table {
+pub struct Table {
     entries: Vec<Entry>,
     names: Vec<u8>,
     /// Each owner of symbols, and the addresses that it can have. The kernel is first.
@@ -67,7 +67,7 @@ impl Table {
         )
     }
 
-    fn parse(mut kallsyms: impl BufRead, modules: &str) -> Self {
+    pub fn parse(mut kallsyms: impl BufRead, modules: &str) -> Self {
         let mut table = Self { owners: vec![("[kernel]".into(), Some(0..0))], ..Self::default() };
         let mut line = Vec::new();
         while kallsyms.read_until(b'\n', &mut line).is_ok_and(|read| read > 0) {
@@ -127,7 +127,7 @@ impl Table {
         })
     }
 
-    fn function(&self, address: u64) -> Option<KernelFrame> {
+    pub fn function(&self, address: u64) -> Option<KernelFrame> {
         let entry = self
             .entries
             .get(self.entries.partition_point(|entry| entry.address <= address).checked_sub(1)?)?;

@@ -22,7 +22,7 @@ pub(super) fn read(maps: &str) -> Vec<Region> {
         .collect()
 }
 
-fn parse(line: &[u8]) -> Option<Region> {
+pub(super) fn parse(line: &[u8]) -> Option<Region> {
     let mut fields = line.splitn(6, |&byte| byte == b' ');
     let mut field = || str::from_utf8(fields.next()?).ok();
     let (range, access, offset, device, inode) = (field()?, field()?, field()?, field()?, field()?);

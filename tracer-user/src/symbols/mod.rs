@@ -11,6 +11,8 @@ pub mod elf;
 #[cfg(test)]
 pub mod fixtures;
 pub mod frames;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod go;
 mod jit;
 mod kallsyms;

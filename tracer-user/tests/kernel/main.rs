@@ -19,6 +19,7 @@ mod lockdown;
 mod loss;
 mod machine;
 mod many_cpus;
+mod names;
 mod options;
 mod pmu;
 mod probes;
@@ -27,6 +28,10 @@ mod refusals;
 mod samples;
 mod sched;
 mod scopes;
+mod shapes;
+mod shipped;
+mod symbolize;
+mod unwinding;
 mod wait_stacks;
 mod wakes;
 
@@ -36,6 +41,10 @@ fn main() -> ExitCode {
         wakes::TESTS,
         lifecycle::TESTS,
         samples::TESTS,
+        unwinding::TESTS,
+        names::TESTS,
+        shipped::TESTS,
+        symbolize::TESTS,
         wait_stacks::TESTS,
         counters::TESTS,
         probes::TESTS,

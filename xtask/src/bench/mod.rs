@@ -3,6 +3,7 @@
 mod lab;
 mod pingpong;
 mod recorders;
+mod stacks;
 mod stats;
 mod storm;
 mod threads;
@@ -42,6 +43,8 @@ pub struct Options {
 enum Benchmark {
     /// The cost of a context switch, beside perf's
     Pingpong,
+    /// The cost of a profile with full stacks, beside perf's
+    Stacks,
     /// Whether memory stays flat under forks and switches
     Storm,
     /// Start time and memory with many live threads
@@ -93,6 +96,7 @@ fn measure(options: &Options, tracer: PathBuf, programs: PathBuf) -> Result<()> 
     let chosen = options.name.as_ref().map_or(Benchmark::value_variants(), std::slice::from_ref);
     chosen.iter().try_for_each(|benchmark| match benchmark {
         Benchmark::Pingpong => pingpong::run(&lab, options.runs, options.round_trips),
+        Benchmark::Stacks => stacks::run(&lab),
         Benchmark::Storm => storm::run(&lab, options.seconds),
         Benchmark::Threads => threads::run(&lab, options.threads),
     })

@@ -14,7 +14,7 @@ use crate::records::{Backlog, RecordBuffer, STACK_BYTES, Skipped, Source};
 
 const HEAD: usize = offset_of!(perf_event_mmap_page, data_head) / 8;
 const TAIL: usize = offset_of!(perf_event_mmap_page, data_tail) / 8;
-const SMALLEST: usize = 2 * STACK_BYTES;
+const SMALLEST: usize = (2 * STACK_BYTES).next_power_of_two();
 
 pub struct Ring {
     data: RingData,

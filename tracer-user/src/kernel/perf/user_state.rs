@@ -9,6 +9,8 @@ const ARM64: bool = cfg!(target_arch = "aarch64");
 /// By `perf_regs.h`: `x29`, `lr`, `sp` and `pc`, or `bp`, `sp` and `ip`.
 const REGISTERS: u64 = if ARM64 { 0b1111 << 29 } else { 0b111 << 6 };
 const DEFAULT_RING: std::ops::RangeInclusive<usize> = 1 << 20..=8 << 20;
+/// For all CPUs' rings together, as far as the least of those sizes allows.
+const RINGS_BUDGET: usize = 256 << 20;
 const SMALLEST_RING: usize = 256 << 10;
 
 /// Asks for the call chain, and then for what [`parse`] reads.
@@ -24,12 +26,13 @@ pub fn attributes() -> perf_event_attr {
 
 /// Unless a size is `asked` for, room for an eighth of a second: every sample takes `STACK_BYTES`
 /// of the ring, however shallow its stack.
-pub fn samples_ring(sampling: Option<&Sampling>, asked: Option<u32>) -> usize {
+pub fn samples_ring(sampling: Option<&Sampling>, asked: Option<u32>, cpus: usize) -> usize {
     let per_second = sampling.map_or(0, |sampling| match sampling.rate {
         Rate::PerSecond(rate) => (rate as usize).saturating_mul(sampling.events.len()),
         Rate::Period(_) => usize::MAX,
     });
-    let enough = per_second.saturating_mul(STACK_BYTES / 8);
+    let enough =
+        per_second.saturating_mul(STACK_BYTES / 8).min(RINGS_BUDGET / cpus.next_power_of_two());
     let enough = enough.clamp(*DEFAULT_RING.start(), *DEFAULT_RING.end()).next_power_of_two();
     asked.map_or(enough, |asked| SMALLEST_RING.max(asked as usize))
 }

@@ -47,8 +47,11 @@ impl Tap {
         }
 
         let wake = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
-        let samples_ring =
-            perf::samples_ring(request.sampling.as_ref(), request.ring_size.map(|_| ring_size));
+        let samples_ring = perf::samples_ring(
+            request.sampling.as_ref(),
+            request.ring_size.map(|_| ring_size),
+            present.len(),
+        );
         let mut tap = Self {
             handle: Handle { shared: programs.shared.clone(), wake },
             programs,

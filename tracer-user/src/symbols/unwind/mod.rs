@@ -2,8 +2,6 @@
 
 pub(super) mod cfi;
 mod rule;
-#[cfg(test)]
-mod tests;
 
 pub use rule::{Layout, Register, Rule, Saved};
 

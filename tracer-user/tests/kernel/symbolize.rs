@@ -1,0 +1,125 @@
+//! `tracer symbolize`, against binutils' `addr2line`.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::sync::mpsc::{Receiver, channel};
+
+use crate::shapes::*;
+use crate::support::*;
+
+tests! {
+    lines_and_inlined_frames_agree_with_addr2line,
+    a_server_is_asked_only_if_named_and_believed_only_by_build_id,
+    a_fifo_in_place_of_the_binary_gives_nothing,
+}
+
+/// Records a stripped `./program`, whose debug info is then in `kept/program.debug`.
+fn record_stripped() -> Trace {
+    compile("program", "");
+    shell(
+        "mkdir kept; objcopy --only-keep-debug --compress-debug-sections program kept/program.debug; strip program",
+    );
+    profile(start("./program"), "nest 1");
+    Trace::complete("trace")
+}
+
+fn symbolize(output: &str, flags: &str, urls: Option<&str>) -> (Trace, Output) {
+    let mut command = tracer(&format!("symbolize trace -o {output} {flags}"));
+    command.env_remove("DEBUGINFOD_URLS").envs(urls.map(|urls| ("DEBUGINFOD_URLS", urls)));
+    let said = run(command.env("no_proxy", "*")).exited(0);
+    (Trace::complete(output), said)
+}
+
+fn assert_symbolized(trace: &Trace) {
+    assert_chain(&sampled(trace, |_| true), &["burn", "leaf", "nest", "obey", "main"], true);
+}
+
+fn has_names(trace: &Trace) -> bool {
+    trace.rows("frames").iter().any(|frame| frame["function"] == "leaf")
+}
+
+fn lines_and_inlined_frames_agree_with_addr2line() {
+    let before = record_stripped();
+    let (after, _) = symbolize("after", "--debug-dir kept", None);
+    assert_symbolized(&after);
+    assert_eq!(after.manifest["trace_id"], before.manifest["trace_id"]);
+    for table in Trace::TABLES.into_iter().filter(|table| !["frames", "stacks"].contains(table)) {
+        assert_eq!(after.rows(table), before.rows(table));
+    }
+
+    let frames = after.rows("frames");
+    let own = frames.iter().filter(|frame| frame["module"].as_str().unwrap().ends_with("/program"));
+    for frame in own.clone().filter(|frame| frame["kind"] == "user" && !frame["line"].is_null()) {
+        let inlined = own
+            .clone()
+            .filter(|other| other["address"] == frame["address"] && other["kind"] == "inlined");
+        let text = |frame: &Row| {
+            let [function, file] =
+                ["function", "file"].map(|column| frame[column].as_str().unwrap());
+            format!("{function}\n{}:{}\n", file.rsplit('/').next().unwrap(), frame["line"])
+        };
+        let address = frame.int("address");
+        let expected = shell(&format!(
+            "addr2line -fis -e kept/program.debug {address:x} | sed 's/ (disc.*//'"
+        ));
+        assert_eq!(inlined.chain([frame]).map(text).collect::<String>(), expected);
+    }
+
+    // A second pass adds nothing twice.
+    run(tracer("symbolize after -o again --debug-dir kept").env_remove("DEBUGINFOD_URLS"))
+        .exited(0);
+    assert_eq!(Trace::complete("again").rows("stacks"), after.rows("stacks"));
+}
+
+/// Serves `file` at `wanted` on loopback. Returns its URL, and the paths asked for.
+fn serve(wanted: String, file: &str) -> (String, Receiver<String>) {
+    let (listener, body) = (TcpListener::bind("127.0.0.1:0").unwrap(), fs::read(file).unwrap());
+    let url = format!("http://{}/", listener.local_addr().unwrap());
+    let (sender, requests) = channel();
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().map(Result::unwrap) {
+            let lines = BufReader::new(&stream).lines().map(Result::unwrap);
+            let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+            let path = head[0].split(' ').nth(1).unwrap();
+            let (status, body) = if path == wanted { (200, &body[..]) } else { (404, &[][..]) };
+            let _ = sender.send(path.to_owned());
+            let head = format!("HTTP/1.0 {status} -\r\nContent-Length: {}\r\n\r\n", body.len());
+            stream.write_all(&[head.as_bytes(), body].concat()).unwrap();
+        }
+    });
+    (url, requests)
+}
+
+fn a_server_is_asked_only_if_named_and_believed_only_by_build_id() {
+    need_program("curl");
+    record_stripped();
+    let id = shell("readelf -n program | sed -n 's/.*Build ID: //p'");
+    let path = format!("/buildid/{}/debuginfo", id.trim());
+    compile("other", "-O1");
+    shell("rm program");
+
+    // Every request is made by curl, so one that leaves a mark shows that there is none.
+    shell("mkdir bin; printf '#!/bin/sh\\n: > asked\\n' > bin/curl; chmod +x bin/curl");
+    let mut offline = tracer("symbolize trace -o offline");
+    run(offline.env_remove("DEBUGINFOD_URLS").env("PATH", "bin"))
+        .exited(0)
+        .says(&["no debug info", "/program"]);
+    assert!(!fs::exists("asked").unwrap() && !has_names(&Trace::complete("offline")));
+
+    let (wrong, _) = serve(path.clone(), "other");
+    let (trace, said) = symbolize("misled", "", Some(&wrong));
+    said.says(&["build id is not"]);
+    assert!(!has_names(&trace));
+
+    let (right, requests) = serve(path.clone(), "kept/program.debug");
+    assert_symbolized(&symbolize("served", "", Some(&format!("{wrong} {right}"))).0);
+    assert!(requests.try_iter().any(|asked| asked == path));
+}
+
+fn a_fifo_in_place_of_the_binary_gives_nothing() {
+    record_stripped();
+    shell("rm program; mkfifo program");
+    assert!(!has_names(&symbolize("after", "", None).0));
+    run(&mut tracer("symbolize trace -o trace --overwrite")).exited(1).says(&["another path"]);
+}
