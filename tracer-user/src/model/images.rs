@@ -156,7 +156,9 @@ fn open(host: &mut dyn Host, pid: u32, region: &Region) -> Option<Mapping> {
         region.path.is_absolute() && !region.path.as_os_str().as_bytes().starts_with(b"//");
     let file_offset = if is_file { region.file_offset.0 } else { 0 };
     let path = region.path.as_os_str().as_bytes();
-    let generated = if is_file { path.starts_with(b"/memfd:") } else { path != b"[vdso]" };
+    let anonymous = ["//anon", "[anon", "[heap]", "/memfd:", "/dev/zero"];
+    let generated =
+        path.is_empty() || anonymous.iter().any(|name| path.starts_with(name.as_bytes()));
     Some(Mapping { start, end, file_offset, module, info, generated })
 }
 

@@ -1,6 +1,7 @@
 //! What a binary says about its code, held in memory: no lookup touches the file.
 
 use std::fs::File;
+use std::ops::Range;
 
 use object::elf::{EM_AARCH64, EM_X86_64};
 
@@ -24,6 +25,8 @@ pub struct Contents {
     go: Option<GoTable>,
     /// The functions that have no unwind table and begin by setting up a frame pointer, in order.
     framed: Vec<u64>,
+    /// The PLT without its header. lld and arm64's linkers write no table for it.
+    stubs: Option<Range<u64>>,
 }
 
 impl Contents {
@@ -50,8 +53,12 @@ impl Contents {
             code.is_some_and(|code| sets_frame_pointer(&code))
         });
         let framed = framed.map(|symbol| symbol.address).collect();
+        let stubs = elf.sections_named(file, |name| name == b".plt").pop().map(|plt| {
+            plt.address.saturating_add(if ARM64 { 32 } else { 16 })
+                ..plt.address.saturating_add(plt.size)
+        });
         elf.sections = Vec::new();
-        Some(Self { elf, table, frames, go, framed })
+        Some(Self { elf, table, frames, go, framed, stubs })
     }
 
     pub fn code(&self, offset: FileOffset) -> Code {
@@ -82,6 +89,11 @@ impl Contents {
         }
         let by_go = self.go.as_ref().and_then(|go| go.function(address)?.rule());
         by_go.or_else(|| cfi::rule(&self.frames, address)).unwrap_or_else(|| {
+            // An x86-64 stub goes on to push, the first time that it is called.
+            let pushed = !ARM64 && !address.is_multiple_of(16);
+            if self.stubs.as_ref().is_some_and(|stubs| stubs.contains(&address)) && !pushed {
+                return Rule::ENTRY;
+            }
             let start = self.table.find(address).map(|(symbol, _)| symbol.address);
             let likely = start.is_some_and(|start| self.framed.binary_search(&start).is_ok());
             Rule::FramePointer { likely }

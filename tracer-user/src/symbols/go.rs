@@ -10,6 +10,7 @@ const MAX_BYTES: u64 = 128 << 20;
 const MAX_NAME: usize = 16 << 10;
 /// Of one function's table of stack sizes.
 const MAX_STEPS: usize = 1 << 16;
+const TOP_FRAME: u8 = 1;
 const SP_WRITE: u8 = 2;
 
 /// Where goroutines and threads begin. `mcall` starts the scheduler on an empty stack.
@@ -108,7 +109,12 @@ impl Function<'_> {
         if OUTERMOST.contains(&self.name) {
             return Some(Rule::Outermost);
         }
-        if self.table.bytes.get(self.record + self.table.flags)? & SP_WRITE != 0 {
+        let flags = self.table.bytes.get(self.record + self.table.flags)?;
+        // The signal handler, which the kernel starts on a stack of its own.
+        if flags & TOP_FRAME != 0 || self.name == b"runtime.sigtramp" {
+            return Some(Rule::Stop);
+        }
+        if flags & SP_WRITE != 0 {
             return Some(Rule::SwitchesStacks);
         }
         let size = self.frame_size()?;

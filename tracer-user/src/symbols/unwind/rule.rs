@@ -48,6 +48,16 @@ pub enum Rule {
 }
 
 impl Rule {
+    /// At a function's first instruction.
+    pub const ENTRY: Self = Self::Layout(Layout {
+        frame: (Register::Sp, if super::ARM64 { 0 } else { 8 }),
+        indirect: None,
+        return_address: if super::ARM64 { Saved::Unchanged } else { Saved::InFrame(-8) },
+        fp: Saved::Unchanged,
+        bx: Saved::Unchanged,
+        interrupted: false,
+    });
+
     /// Where a signal handler returns to: the stack holds the kernel's `rt_sigframe`.
     pub const SIGNAL_RETURN: Self = {
         // Offsets of the `sigcontext` fields.
