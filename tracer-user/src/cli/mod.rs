@@ -30,7 +30,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Record a trace
-    Record(record::Args),
+    Record(Box<record::Args>),
     /// Say where the time went in a trace
     Report(report::Args),
     /// Verify that a trace is consistent; exit 1 if it is not
@@ -51,7 +51,7 @@ enum Command {
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     let result: anyhow::Result<ExitCode> = match Cli::try_parse_from(arguments) {
         Ok(cli) => match cli.command {
-            Command::Record(args) => record::run(args),
+            Command::Record(args) => record::run(*args),
             Command::Doctor(args) => doctor::run(&args),
             Command::List(args) => list::run(&args),
             Command::Report(args) => report::run(&args),

@@ -32,6 +32,7 @@ pub struct Options {
     pub argv: bool,
     pub buffer_size: Option<u64>,
     pub flush_interval: Duration,
+    pub file_timeout: Option<Duration>,
     pub labels: BTreeMap<String, String>,
     pub debug: bool,
 }

@@ -17,7 +17,7 @@ use crate::kernel::{self, Event, Handle, Tap, clock, proc};
 use crate::model::{self, Model, SampledEvent, Worth};
 use crate::schema::{self, Name, Nanos};
 use crate::store::{Cost, Description, Destination, Writer};
-use crate::symbols::Symbols;
+use crate::symbols::{Patience, Symbols};
 
 pub struct Session {
     pub start: u64,
@@ -44,7 +44,9 @@ impl Session {
     ) -> Result<Self> {
         let machine = proc::machine();
         let crowded = Arc::new(AtomicBool::new(false));
-        let model = new_model(options, &tap, functions, &machine, Symbols::new(crowded.clone()));
+        let unless_crowded = Patience::UnlessHurried(crowded.clone());
+        let symbols = Symbols::new(options.file_timeout.map_or(unless_crowded, Patience::Always));
+        let model = new_model(options, &tap, functions, &machine, symbols);
         let features = tap.features.iter().map(|(need, feature)| {
             let detail = feature
                 .as_ref()

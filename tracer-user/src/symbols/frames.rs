@@ -4,8 +4,8 @@ use std::fs::File;
 use std::ops::Range;
 
 use gimli::{
-    BaseAddresses, CfaRule, CieOrFde, EhFrame, EhFrameHdr, EhFrameOffset, Encoding, EndianSlice,
-    LittleEndian, UnwindContext, UnwindSection, UnwindTableRow,
+    BaseAddresses, CfaRule, CieOrFde, CommonInformationEntry, EhFrame, EhFrameHdr, EhFrameOffset,
+    Encoding, EndianSlice, LittleEndian, UnwindContext, UnwindSection, UnwindTableRow,
 };
 use object::elf::{EM_X86_64, PT_GNU_EH_FRAME};
 
@@ -74,9 +74,18 @@ impl Frames {
         let section = self.section();
         let mut entries = section.entries(&self.bases);
         let mut pieces = Vec::new();
+        // Most entries share their CIE with the one before.
+        let mut latest: Option<CommonInformationEntry<_>> = None;
+        let mut cie =
+            |section: &EhFrame<_>, bases: &BaseAddresses, offset: EhFrameOffset| match &latest {
+                Some(cie) if cie.offset() == offset.0 => Ok(cie.clone()),
+                _ => {
+                    section.cie_from_offset(bases, offset).inspect(|cie| latest = Some(cie.clone()))
+                }
+            };
         while let Ok(Some(entry)) = entries.next() {
             if let CieOrFde::Fde(partial) = entry
-                && let Ok(entry) = partial.parse(EhFrame::cie_from_offset)
+                && let Ok(entry) = partial.parse(&mut cie)
                 && entry.len() > 0
             {
                 let extent = entry.initial_address()..entry.end_address();

@@ -28,13 +28,12 @@ pub mod unwind;
 mod worker;
 
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
 pub use kallsyms::KernelFrame;
 pub use module::ModuleInfo;
 pub use modules::ModuleId;
 use unwind::Rule;
+pub use worker::Patience;
 use worker::Worker;
 
 use crate::schema::{Name, Nanos, ProcessId};
@@ -87,9 +86,8 @@ pub struct Symbols {
 }
 
 impl Symbols {
-    /// While `hurry` is set, a slow file is not waited for.
-    pub fn new(hurry: Arc<AtomicBool>) -> Self {
-        let modules = modules::Modules::new(Worker::new(hurry), Default::default());
+    pub fn new(patience: Patience) -> Self {
+        let modules = modules::Modules::new(Worker::new(patience), Default::default());
         Self { modules, jits: Default::default(), kernel: Default::default() }
     }
 

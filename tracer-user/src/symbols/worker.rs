@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
 
 /// The most that waiting can be saved up. It is earned at half the pace of the clock.
-const PATIENCE: Duration = Duration::from_secs(2);
+const MOST_SAVED: Duration = Duration::from_secs(2);
 /// Every job gets this long.
 const GLANCE: Duration = Duration::from_millis(10);
 /// With this many threads stuck, jobs are refused.
@@ -25,20 +25,26 @@ pub enum Answer<T> {
     Failed,
 }
 
+/// How long a job is waited for.
+pub enum Patience {
+    /// Briefly, and no more than a glance while this is set.
+    UnlessHurried(Arc<AtomicBool>),
+    Always(Duration),
+}
+
 pub struct Worker {
     jobs: Option<Sender<Job>>,
     /// Each thread holds a copy.
     threads: Arc<()>,
-    hurry: Arc<AtomicBool>,
-    patience: Duration,
+    patience: Patience,
+    saved: Duration,
     earned_until: Instant,
 }
 
 impl Worker {
-    /// While `hurry` is set, no job is waited for beyond a glance.
-    pub fn new(hurry: Arc<AtomicBool>) -> Self {
+    pub fn new(patience: Patience) -> Self {
         let (threads, earned_until) = (Arc::new(()), Instant::now());
-        Self { jobs: None, threads, hurry, patience: PATIENCE, earned_until }
+        Self { jobs: None, threads, patience, saved: MOST_SAVED, earned_until }
     }
 
     pub fn run<T: Send + 'static>(
@@ -51,7 +57,13 @@ impl Worker {
             return Answer::Failed;
         }
         let start = Instant::now();
-        let patience = PATIENCE.min(self.patience + (start - self.earned_until) / 2);
+        let saved = MOST_SAVED.min(self.saved + (start - self.earned_until) / 2);
+        let give_up = || match &self.patience {
+            Patience::UnlessHurried(hurry) => {
+                start.elapsed() >= saved || hurry.load(Ordering::Relaxed)
+            }
+            Patience::Always(limit) => start.elapsed() >= *limit,
+        };
         let answer = loop {
             match answer.recv_timeout(GLANCE) {
                 Ok(value) => {
@@ -59,14 +71,14 @@ impl Worker {
                     break Answer::Done(value);
                 }
                 Err(RecvTimeoutError::Disconnected) => break Answer::Failed,
-                Err(_) if start.elapsed() >= patience || self.hurry.load(Ordering::Relaxed) => {
+                Err(_) if give_up() => {
                     break Answer::Late(answer);
                 }
                 Err(_) => {}
             }
         };
         self.earned_until = Instant::now();
-        self.patience = patience.saturating_sub(self.earned_until - start);
+        self.saved = saved.saturating_sub(self.earned_until - start);
         answer
     }
 
@@ -102,7 +114,7 @@ mod tests {
     #[test]
     fn a_stuck_job_delivers_late_and_holds_up_no_other() {
         let hurry = Arc::new(AtomicBool::new(true));
-        let mut worker = Worker::new(hurry.clone());
+        let mut worker = Worker::new(Patience::UnlessHurried(hurry.clone()));
         let (release, released) = bounded(0);
         let Answer::Late(late) = worker.run(move || released.recv()) else { panic!("not late") };
         hurry.store(false, Ordering::Relaxed);

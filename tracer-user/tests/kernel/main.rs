@@ -43,8 +43,6 @@ fn main() -> ExitCode {
         samples::TESTS,
         unwinding::TESTS,
         names::TESTS,
-        shipped::TESTS,
-        symbolize::TESTS,
         wait_stacks::TESTS,
         counters::TESTS,
         probes::TESTS,
@@ -60,7 +58,14 @@ fn main() -> ExitCode {
         lockdown::TESTS,
     ];
     // These are the same on every kernel, and a recording takes seconds under emulation.
-    let portable = [command::TESTS, options::TESTS, refusals::TESTS, readers::TESTS];
+    let portable = [
+        command::TESTS,
+        options::TESTS,
+        refusals::TESTS,
+        readers::TESTS,
+        shipped::TESTS,
+        symbolize::TESTS,
+    ];
     let portable = if support::in_guest() { Vec::new() } else { portable.concat() };
     support::main([topics.concat(), portable].concat())
 }

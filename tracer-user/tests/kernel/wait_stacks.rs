@@ -49,7 +49,7 @@ fn long_waits_get_their_own_stacks() {
         assert!(!stack.iter().any(|frame| frame.contains("bpf")), "{stack:?}");
     }
     let places = ["long_nap < descend < descend", "other_nap < main", "[no stack]"];
-    let [deep, shallow, none] = places.map(|place| waiting_by_place(place));
+    let [deep, shallow, none] = places.map(waiting_by_place);
     assert!(deep > 0 && shallow > 0);
     assert_eq!(deep + shallow + none, sum(&naps, "dur"));
 }

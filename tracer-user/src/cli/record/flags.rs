@@ -117,6 +117,10 @@ pub struct Args {
     #[arg(help_heading = HOW)]
     flush_interval: Duration,
 
+    /// Wait this long for a slow binary, even if records are lost meanwhile [default: up to 2s]
+    #[arg(long, value_name = "DURATION", value_parser = units::parse_duration, help_heading = HOW)]
+    file_timeout: Option<Duration>,
+
     /// No progress or summary; only warnings and errors
     #[arg(short, long, help_heading = HOW)]
     pub quiet: bool,
@@ -187,6 +191,7 @@ impl Args {
             argv: !self.no_argv,
             buffer_size: self.buffer_size,
             flush_interval: self.flush_interval,
+            file_timeout: self.file_timeout,
             labels: self.label.into_iter().collect(),
             debug: self.debug,
         }
