@@ -92,6 +92,11 @@ fn stripped_go_is_complete_and_named() {
     }
 }
 
+/// Of the names for one address, tracer and perf may choose different ones.
+fn one_alias(name: &str) -> String {
+    name.replace("cfree", "free").replace("memmove", "memcpy").replace("usize", "u64")
+}
+
 /// Both watch the same run.
 fn the_top_ten_agree_with_perf() {
     need_program("perf");
@@ -107,17 +112,14 @@ fn the_top_ten_agree_with_perf() {
         ours.filter(|sample| trace.task(sample, "task_id")["comm"] == "busy").collect();
     let mut shares = BTreeMap::<String, f64>::new();
     for stack in trace.stacks(&ours) {
-        *shares.entry(stack[0].replace("memmove", "memcpy")).or_default() +=
-            100.0 / ours.len() as f64;
+        *shares.entry(one_alias(&stack[0])).or_default() += 100.0 / ours.len() as f64;
     }
     let mut theirs = BTreeMap::<String, f64>::new();
     for line in report.lines().filter(|line| !line.is_empty()) {
         let (share, symbol) =
             (line.split('%').next().unwrap(), line.split("] ").last().unwrap().trim());
         let name = format!("{:#}", rustc_demangle::demangle(symbol.split('@').next().unwrap()));
-        // Of a function's aliases, the two may choose different ones.
-        let name = name.replace("cfree", "free").replace("memmove", "memcpy");
-        *theirs.entry(name).or_default() += share.trim().parse::<f64>().unwrap();
+        *theirs.entry(one_alias(&name)).or_default() += share.trim().parse::<f64>().unwrap();
     }
     // perf writes an address where it has no name.
     let mut theirs: Vec<_> =

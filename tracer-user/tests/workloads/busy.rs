@@ -11,7 +11,7 @@ fn work(seed: usize) -> usize {
 }
 
 fn main() {
-    let all = || std::hint::black_box((0..600).map(work).sum::<usize>());
+    let all = || std::hint::black_box((0..1200).map(work).sum::<usize>());
     let other = std::thread::spawn(all);
     assert_eq!(all(), other.join().unwrap());
 }
