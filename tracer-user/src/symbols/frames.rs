@@ -4,8 +4,8 @@ use std::fs::File;
 use std::ops::Range;
 
 use gimli::{
-    BaseAddresses, CfaRule, CieOrFde, EhFrame, EhFrameHdr, EhFrameOffset, Encoding, EndianSlice,
-    LittleEndian, UnwindContext, UnwindSection, UnwindTableRow,
+    BaseAddresses, CfaRule, CieOrFde, CommonInformationEntry, EhFrame, EhFrameHdr, EhFrameOffset,
+    Encoding, EndianSlice, LittleEndian, UnwindContext, UnwindSection, UnwindTableRow,
 };
 use object::elf::{EM_X86_64, PT_GNU_EH_FRAME};
 
@@ -45,11 +45,16 @@ impl Frames {
         let section = elf.sections_named(file, |name| name == b".eh_frame").pop();
         let section = section.map(|section| (section.address, section.offset, section.size));
         let (address, offset, size) = section.or_else(|| by_segment(file, elf)).unwrap_or_default();
+        let bytes = elf::read_at(file, offset, size.min(MAX_BYTES));
+        Self::parse(bytes.unwrap_or_default(), address, elf.machine)
+    }
+
+    pub fn parse(bytes: Vec<u8>, address: u64, machine: u16) -> Self {
         let mut frames = Self {
-            bytes: elf::read_at(file, offset, size.min(MAX_BYTES)).unwrap_or_default(),
+            bytes,
             bases: BaseAddresses::default().set_eh_frame(address),
             pieces: Vec::new(),
-            at_entry: match elf.machine {
+            at_entry: match machine {
                 EM_X86_64 => CfaRule::RegisterAndOffset { register: gimli::X86_64::RSP, offset: 8 },
                 _ => CfaRule::RegisterAndOffset { register: gimli::AArch64::SP, offset: 0 },
             },
@@ -69,9 +74,18 @@ impl Frames {
         let section = self.section();
         let mut entries = section.entries(&self.bases);
         let mut pieces = Vec::new();
+        // Most entries share their CIE with the one before.
+        let mut latest: Option<CommonInformationEntry<_>> = None;
+        let mut cie =
+            |section: &EhFrame<_>, bases: &BaseAddresses, offset: EhFrameOffset| match &latest {
+                Some(cie) if cie.offset() == offset.0 => Ok(cie.clone()),
+                _ => {
+                    section.cie_from_offset(bases, offset).inspect(|cie| latest = Some(cie.clone()))
+                }
+            };
         while let Ok(Some(entry)) = entries.next() {
             if let CieOrFde::Fde(partial) = entry
-                && let Ok(entry) = partial.parse(EhFrame::cie_from_offset)
+                && let Ok(entry) = partial.parse(&mut cie)
                 && entry.len() > 0
             {
                 let extent = entry.initial_address()..entry.end_address();

@@ -10,6 +10,7 @@ use std::process::ExitCode;
 
 mod cgroups;
 mod command;
+mod counters;
 mod disk;
 mod host;
 mod kill;
@@ -18,6 +19,7 @@ mod lockdown;
 mod loss;
 mod machine;
 mod many_cpus;
+mod names;
 mod options;
 mod pmu;
 mod probes;
@@ -26,6 +28,10 @@ mod refusals;
 mod samples;
 mod sched;
 mod scopes;
+mod shapes;
+mod shipped;
+mod symbolize;
+mod unwinding;
 mod wait_stacks;
 mod wakes;
 
@@ -35,7 +41,10 @@ fn main() -> ExitCode {
         wakes::TESTS,
         lifecycle::TESTS,
         samples::TESTS,
+        unwinding::TESTS,
+        names::TESTS,
         wait_stacks::TESTS,
+        counters::TESTS,
         probes::TESTS,
         scopes::TESTS,
         cgroups::TESTS,
@@ -49,7 +58,14 @@ fn main() -> ExitCode {
         lockdown::TESTS,
     ];
     // These are the same on every kernel, and a recording takes seconds under emulation.
-    let portable = [command::TESTS, options::TESTS, refusals::TESTS, readers::TESTS];
+    let portable = [
+        command::TESTS,
+        options::TESTS,
+        refusals::TESTS,
+        readers::TESTS,
+        shipped::TESTS,
+        symbolize::TESTS,
+    ];
     let portable = if support::in_guest() { Vec::new() } else { portable.concat() };
     support::main([topics.concat(), portable].concat())
 }
