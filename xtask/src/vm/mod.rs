@@ -21,6 +21,35 @@ use root::Root;
 
 const TIMEOUT_SECONDS: u32 = 2700;
 
+/// A recording takes some ten seconds under emulation, so CI runs this much.
+const CORE: &[&str] = &[
+    "sched::competing_threads",
+    "sched::futex_is",
+    "wakes::a_timer",
+    "wakes::a_disk",
+    "wakes::a_loopback",
+    "lifecycle::short_lived",
+    "lifecycle::an_exec_from_a_thread",
+    "lifecycle::an_exit_has",
+    "samples::kernel_frames",
+    "unwinding::a_signal_handler",
+    "wait_stacks::long_waits",
+    "wait_stacks::deadlocked",
+    "counters::page_faults_agree",
+    "probes::every_call",
+    "scopes::a_pid_namespace",
+    "cgroups::v2_moves",
+    "loss::switches_recorded",
+    "host::two_capabilities",
+    "kill::loses_at_most",
+    "machine::all_includes",
+    "machine::a_cpu_that_goes",
+    "lockdown::recording_goes_on",
+    "many_cpus::",
+    "pmu::cycles_and_instructions",
+    "pmu::a_loop",
+];
+
 type Faults = Vec<String>;
 
 #[derive(clap::Args)]
@@ -31,9 +60,12 @@ pub struct Options {
     /// Only this architecture
     #[arg(long)]
     arch: Option<Arch>,
-    /// Only the tests whose names contain this
+    /// Only the tests whose names contain this, or one of several separated by commas
     #[arg(default_value = "", hide_default_value = true)]
     filter: String,
+    /// Only the tests that CI runs: about one for each thing that differs between kernels
+    #[arg(long, conflicts_with_all = ["filter", "run"])]
+    core: bool,
     /// Run this shell command instead, with tracer, kernel-tests and the workloads on PATH
     #[arg(long, value_name = "COMMAND", conflicts_with = "filter")]
     run: Option<String>,
@@ -82,6 +114,7 @@ pub fn run(options: &Options) -> Result<()> {
         Some(job) => {
             run_job(&guests, options.machine.unwrap_or(Machine::Main), job, options.timeout)
         }
+        None if options.core => run_tests(&guests, &CORE.join(","), options.timeout),
         None => run_tests(&guests, &options.filter, options.timeout),
     }
 }
@@ -92,7 +125,7 @@ pub fn run_ci_guests() -> Result<()> {
         Guest { kernel: Kernel::V6_1, arch: Arch::X86_64 },
         Guest { kernel: Kernel::V6_12, arch: Arch::Aarch64 },
     ];
-    run_tests(&guests, "", TIMEOUT_SECONDS)
+    run_tests(&guests, &CORE.join(","), TIMEOUT_SECONDS)
 }
 
 fn run_job(guests: &[Guest], machine: Machine, job: &str, timeout: u32) -> Result<()> {

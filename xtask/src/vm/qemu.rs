@@ -115,10 +115,9 @@ impl Qemu<'_> {
             }
             // Without -icount the PMU counts no instructions. The kernel would use the pointer
             // authentication of `-cpu max` in every function, which is slow to emulate.
-            (Arch::Aarch64, _) => (
-                "-M virt,gic-version=3 -cpu neoverse-n1,pmu=off",
-                "console=ttyAMA0 job_port=ttyS0",
-            ),
+            (Arch::Aarch64, _) => {
+                ("-M virt,gic-version=3 -cpu neoverse-n1,pmu=off", "console=ttyAMA0 job_port=ttyS0")
+            }
         };
         let job_port = match self.guest.arch {
             Arch::X86_64 => "isa-serial",
