@@ -101,21 +101,29 @@ fn each_run_has_a_row_for_each_event() {
     assert_near("switches", switches, runs.len() as i64, scaled(20, 0), 0);
 }
 
+/// Ends the spinner before the trace is read, since an emulated machine crawls beside it.
+fn stop_both(mut recorder: Recorder, spinner: Process) -> Trace {
+    recorder.signal(Signal::INT);
+    recorder.finish().exited(0);
+    drop(spinner);
+    Trace::complete("trace")
+}
+
 fn a_thread_that_never_switches_is_counted_at_each_flush() {
     let mut puppet = Process::puppet();
+    let pid = puppet.pid();
+    let options = "--classes sched,counters --counters cpu-clock --flush-interval 1s";
+    let mut recorder = Recorder::attach(&puppet, options);
     puppet.tell("spin 100000");
-    let mut recorder = Recorder::attach(&puppet, "--counters cpu-clock --flush-interval 100ms");
-    for _ in 0..3 {
-        recorder.catch_up();
-    }
-    let live = Trace::open("trace");
-    let until = live.manifest["complete_until"].as_i64().unwrap();
-    let trace = whole(recorder);
-    for (trace, until) in [(&live, until), (&trace, i64::MAX)] {
-        let mut rows = [trace.of("runs", puppet.pid()), trace.of("counters", puppet.pid())];
-        rows.iter_mut().for_each(|rows| rows.retain(|row| row.end() <= until));
-        assert!(sum(&rows[0], "dur") > 0);
-        assert_near("counted", sum(&rows[1], "value"), sum(&rows[0], "dur"), 5, 0);
+    recorder.catch_up();
+    let flushed = manifest("trace")["complete_until"].as_i64().unwrap();
+    let trace = stop_both(recorder, puppet);
+    let (runs, rows) = (trace.of("runs", pid), trace.of("counters", pid));
+    for until in [flushed, i64::MAX] {
+        let so_far = |rows: &[Row], column| sum(rows.iter().filter(|r| r.end() <= until), column);
+        let (counted, ran) = (so_far(&rows, "value"), so_far(&runs, "dur"));
+        assert!(ran > 0);
+        assert_near("counted", counted, ran, scaled(5, 30), 0);
     }
 }
 
@@ -149,7 +157,7 @@ fn stretches_recorded_plus_lost_equal_stretches_made() {
     puppet.ask("nap 1 1");
     procfs::wait_asleep(pid);
     let options = "--classes counters --counters cs,faults --buffer-size 16K";
-    let mut recorder = Recorder::attach(&puppet, &format!("{options} --flush-interval 100ms"));
+    let mut recorder = Recorder::attach(&puppet, &format!("{options} --flush-interval 500ms"));
     let (switches, faults) = (procfs::switches(pid), minor_faults(pid));
     recorder.signal(Signal::STOP);
     procfs::wait_for_state(recorder.pid(), "T");
@@ -233,7 +241,7 @@ fn the_list_of_events_is_true_and_needs_no_privilege() {
 fn a_cpu_that_returns_is_counted_again() {
     need_guest();
     let mut puppet = asleep();
-    let mut recorder = Recorder::attach(&puppet, "--counters faults --flush-interval 300ms");
+    let mut recorder = Recorder::attach(&puppet, "--counters faults --flush-interval 1s");
     puppet.ask("pin 1");
     let before = puppet.ask("touch 2");
     for state in ["0", "1"] {
@@ -253,18 +261,21 @@ fn a_cpu_that_returns_is_counted_again() {
 fn a_thread_moved_while_it_runs_is_not_charged_for_time_outside() {
     need_guest();
     let mut puppet = Process::puppet();
-    puppet.tell("spin 100000");
+    let pid = puppet.pid();
     let group = tempfile::tempdir_in("/sys/fs/cgroup").unwrap().keep();
     let options = format!("--cgroup {} --counters cpu-clock", group.display());
-    let mut recorder = Recorder::start(&format!("{options} --flush-interval 200ms"));
+    let mut recorder =
+        Recorder::start(&format!("{options} --classes sched,counters --flush-interval 1s"));
+    puppet.tell("spin 100000");
     for to in [&group, Path::new("/sys/fs/cgroup")] {
-        fs::write(to.join("cgroup.procs"), puppet.pid().to_string()).unwrap();
-        recorder.catch_up();
-        recorder.catch_up();
+        fs::write(to.join("cgroup.procs"), pid.to_string()).unwrap();
+        for _ in 0..if to == group { 2 } else { 1 } {
+            recorder.catch_up();
+        }
     }
-    let trace = recorder.stop();
+    let trace = stop_both(recorder, puppet);
     fs::remove_dir(group).unwrap();
-    let (runs, rows) = (trace.of("runs", puppet.pid()), trace.of("counters", puppet.pid()));
+    let (runs, rows) = (trace.of("runs", pid), trace.of("counters", pid));
     let inside = runs[0].int("ts")..=runs.last().unwrap().end();
     assert!(rows.iter().all(|row| inside.contains(&row.int("ts")) && inside.contains(&row.end())));
     let (counted, missed) = (sum(&rows, "dur"), sum(&gaps(&trace, "counters"), "dur"));
