@@ -51,6 +51,8 @@ impl Lines<'_> {
     /// Innermost first. Empty unless all of it can be read.
     pub fn at(&self, address: u64) -> Vec<Level> {
         let read = || {
+            // The crate does this sum unchecked.
+            address.checked_add(1)?;
             let mut frames = self.0.find_frames(address).skip_all_loads().ok()?;
             let mut levels = Vec::new();
             while let Some(frame) = frames.next().ok().filter(|_| levels.len() < MAX_INLINED)? {
