@@ -17,7 +17,7 @@ tests! {
 }
 
 const SCRIPT: &str = "import json, re
-for i in range(150000):
+for i in range(450000):
     re.sub('[0-9]+', 'n', str(json.loads(json.dumps({'key': [i, i / 7]}))))
 ";
 
