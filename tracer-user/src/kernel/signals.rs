@@ -18,13 +18,12 @@ static AT_LOAD: extern "C" fn() = {
 
 /// For the command, which Rust would start with the default. systemd ignores it in every service.
 pub(super) fn restore_sigpipe() -> io::Result<()> {
-    // SAFETY: no handler is involved.
-    if SIGPIPE_IGNORED.load(Relaxed)
-        && unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) } == libc::SIG_ERR
-    {
-        return Err(io::Error::last_os_error());
+    let handler = if SIGPIPE_IGNORED.load(Relaxed) { libc::SIG_IGN } else { libc::SIG_DFL };
+    // SAFETY: neither is a function.
+    match unsafe { libc::signal(libc::SIGPIPE, handler) } {
+        libc::SIG_ERR => Err(io::Error::last_os_error()),
+        _ => Ok(()),
     }
-    Ok(())
 }
 
 /// As `nohup` arranges.

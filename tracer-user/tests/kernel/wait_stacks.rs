@@ -35,10 +35,9 @@ fn long_waits_get_their_own_stacks() {
     let trace = record("-- @waiter naps");
     trace.assert_whole();
     let naps = naps(&trace);
-    assert!(
-        naps.iter().all(|nap| !nap["stack_id"].is_null() || !in_sight(&trace, nap)),
-        "{naps:?}"
-    );
+    // A nap is shorter than asked for if its thread was held up on the way there.
+    let mut long = naps.iter().filter(|nap| nap.int("dur") > 1_100_000 && in_sight(&trace, nap));
+    assert_eq!(long.find(|nap| nap["stack_id"].is_null()), None);
     let stacks = trace.stacks(&naps);
     let count = |stack: &[String], name: &str| stack.iter().filter(|frame| *frame == name).count();
     for stack in &stacks {
