@@ -8,6 +8,7 @@ tests! {
     all_includes_every_thread_and_the_kernels_own,
     a_cpu_that_is_offline_at_the_start_is_recorded,
     a_cpu_that_goes_and_returns_is_recorded,
+    nothing_runs_on_a_cpu_that_is_offline,
 }
 
 fn all_includes_every_thread_and_the_kernels_own() {
@@ -60,9 +61,11 @@ fn assert_cpu_1_is_recorded(mut recorder: Recorder, mut puppet: Process) {
     let napped = puppet.ask("nap 5 20000");
     let trace = recorder.stop();
     let gaps = trace.rows("gaps");
-    // Tracepoints need cpu_online(), so a dying CPU's last switch is never delivered. That gap
-    // must not cut a thread that had no part in it.
-    assert!(gaps.iter().all(|gap| gap["reason"] == "kernel_skipped"), "{gaps:?}");
+    // A CPU has no perf events for a moment after it returns.
+    assert!(
+        gaps.iter().all(|gap| gap["class"] == "samples" || gap["class"] == "mappings"),
+        "{gaps:?}"
+    );
     let rows = [trace.of("runs", puppet.pid()), trace.of("waits", puppet.pid())].concat();
     let first = rows.iter().map(|row| row.int("ts")).min().unwrap();
     assert_eq!(sum(&rows, "dur"), rows.iter().map(Row::end).max().unwrap() - first);
@@ -77,7 +80,7 @@ fn a_cpu_that_is_offline_at_the_start_is_recorded() {
     need_guest();
     let puppet = Process::puppet();
     let offline = Offline::new();
-    let recorder = Recorder::start("-a -e cpu-clock --flush-interval 500ms");
+    let recorder = Recorder::attach(&puppet, "-e cpu-clock --flush-interval 500ms");
     drop(offline);
     assert_cpu_1_is_recorded(recorder, puppet);
 }
@@ -85,11 +88,24 @@ fn a_cpu_that_is_offline_at_the_start_is_recorded() {
 fn a_cpu_that_goes_and_returns_is_recorded() {
     need_guest();
     let mut puppet = Process::puppet();
-    let mut recorder = Recorder::start("-a -e cpu-clock --flush-interval 500ms");
+    let mut recorder = Recorder::attach(&puppet, "-e cpu-clock --flush-interval 500ms");
     puppet.ask("pin 1");
     let offline = Offline::new();
     recorder.catch_up();
     drop(offline);
     drop(Offline::new());
     assert_cpu_1_is_recorded(recorder, puppet);
+}
+
+/// Tracepoints need `cpu_online()`, so a dying CPU's last switch is never delivered.
+fn nothing_runs_on_a_cpu_that_is_offline() {
+    need_guest();
+    let recorder = Recorder::start("-a --classes sched --flush-interval 1h");
+    let offline = Offline::new();
+    let since = now();
+    let trace = recorder.stop();
+    drop(offline);
+    let runs = trace.rows("runs");
+    assert!(runs.iter().any(|run| run["cpu"] == 1));
+    assert_eq!(runs.iter().find(|run| run["cpu"] == 1 && run.end() > since), None);
 }

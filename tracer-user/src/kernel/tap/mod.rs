@@ -194,6 +194,7 @@ impl Tap {
 
     /// Ends the trace, and returns the time of the last record.
     pub fn stop(&mut self) -> Result<u64> {
+        self.follow_hotplug()?;
         let rings = || self.events.values().flat_map(|cpu| &cpu.rings);
         rings().for_each(|ring| ring.disable());
         self.flush_counters()?;
