@@ -138,17 +138,23 @@ fn advance(thread: &Thread, switches: u64, leaving: bool, ts: u64) -> bool {
 /// its own account of when that was.
 #[inline(never)]
 fn report_arrival(task: Task, thread: &Thread, ts: u64) {
-    let arrival = arrival(task, thread, ts);
-    let arrived = Arrived { ts, kind: kind::ARRIVED, _pad: [0; 3], key: thread.key, arrival };
+    let mut arrival = arrival(task, thread, ts);
     let previous = thread.switches.get();
     if arrival.at == 0 || (previous != 0 && task.switches() != previous + 1) {
         return;
     }
-    if thread.lost_at.get() != 0 || !ring::send(class::SCHED, ts, Bytes::of(&arrived)) {
-        thread.touch_by_loss(arrival.at, true);
-        thread.lost_status.set(Status::plain(Status::UNKNOWN));
+    // A wakeup since the arrival has overwritten that wait's, and belongs to the next.
+    arrival.wake = Wake::new(Wake::NONE, 0);
+    if thread.woken_at.get() <= arrival.at {
+        arrival.wake = thread.wake(ts);
+        thread.wake_source.set(Wake::NONE);
     }
-    thread.wake_source.set(Wake::NONE);
+    let arrived = Arrived { ts, kind: kind::ARRIVED, _pad: [0; 3], key: thread.key, arrival };
+    let ready = thread.lost_at.get() == 0 || resync(thread, ts);
+    if !(ready && ring::send(class::SCHED, ts, Bytes::of(&arrived))) {
+        ring::lose(class::SCHED, ts, false);
+        note_lost(thread, arrival.at, Status::plain(Status::UNKNOWN));
+    }
 }
 
 #[inline(always)]

@@ -5,6 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::{env, panic};
 
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
@@ -71,7 +72,25 @@ pub fn skip(reason: &str) -> ! {
     panic::resume_unwind(Box::new(Skip(reason.into())))
 }
 
+static DISTURBED: AtomicBool = AtomicBool::new(false);
+
+/// Some hosts hide certain tasks from all tracers, with the wakeups that happen while one runs.
+pub fn note_hidden_task() {
+    DISTURBED.store(true, Ordering::Relaxed);
+}
+
 fn run_test(test: fn()) -> Result<Completion, Failed> {
+    for _ in 0..2 {
+        let outcome = attempt(test);
+        if !DISTURBED.swap(false, Ordering::Relaxed) || outcome.is_ok() {
+            return outcome;
+        }
+        eprintln!("the kernel withheld events from that recording; trying again");
+    }
+    attempt(test)
+}
+
+fn attempt(test: fn()) -> Result<Completion, Failed> {
     let scratch = tempfile::Builder::new().prefix("tracer-test-").tempdir()?;
     // Some tests write here as nobody.
     fs::set_permissions(&scratch, Permissions::from_mode(0o1777))?;

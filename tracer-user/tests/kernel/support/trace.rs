@@ -116,6 +116,9 @@ impl Trace {
         run(tracer("check").arg(dir)).exited(0);
         let mut trace = Self { dir: dir.into(), manifest: manifest(dir), tasks: Vec::new() };
         trace.tasks = trace.rows("tasks");
+        if !super::in_guest() && trace.tasks.iter().any(|task| task["comm"] == "[unknown]") {
+            super::harness::note_hidden_task();
+        }
         trace
     }
 
