@@ -103,7 +103,9 @@ fn the_default_is_99_hz_and_a_fallback_is_announced() {
 fn events_repeat_and_take_a_period() {
     let mut puppet = Process::puppet();
     puppet.ask("stay");
-    let recorder = Recorder::attach(&puppet, "-c 16 -e page-faults -e minor-faults");
+    // All the samples come within milliseconds, so the ring has to hold them.
+    let recorder =
+        Recorder::attach(&puppet, "-c 16 -e page-faults -e minor-faults --buffer-size 64M");
     let touched = puppet.ask("touch 16");
     let samples = recorder.stop().rows("samples");
     assert!(samples.iter().all(|sample| sample["period"] == 16 && sample["cpu_dur"].is_null()));

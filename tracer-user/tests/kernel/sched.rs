@@ -34,6 +34,8 @@ fn competing_threads_match_schedstat() {
 
     trace.assert_whole();
     assert_eq!(before.len(), 3);
+    // An emulated CPU can be paused between the scheduler's reading of the clock and ours.
+    let percent = scaled(3, 20);
     for (tid, before) in before {
         let after = procfs::schedstat(tid);
         let [cpu, runq, count] = std::array::from_fn(|i| after[i] - before[i]);
@@ -41,9 +43,9 @@ fn competing_threads_match_schedstat() {
         let switches = runs.iter().filter(|run| run.switched_out()).count();
         assert_near("runs", switches as i64, count, 0, 1);
         let on_cpu = sum(&runs, "dur");
-        assert_near("CPU time", on_cpu, on_cpu.clamp(cpu, cpu + stolen), 3, 0);
+        assert_near("CPU time", on_cpu, on_cpu.clamp(cpu, cpu + stolen), percent, 0);
         let runnable = sum(&waits, "runq_dur") + sum(&waits, "throttled_dur");
-        assert_near("run-queue time", runnable, runq, 3, 0);
+        assert_near("run-queue time", runnable, runq, percent, 0);
         let after_a_rival = |wait: &Row| {
             !wait["prev_task_id"].is_null() && trace.task(wait, "prev_task_id")["tid"] != tid
         };
