@@ -5,7 +5,11 @@ use std::fs;
 use crate::support::*;
 use crate::wakes::expect_wakes;
 
-tests!(recording_goes_on_and_says_what_is_missing, no_bystander_is_blamed);
+tests! {
+    recording_goes_on_and_says_what_is_missing,
+    no_bystander_is_blamed,
+    waits_get_stacks_without_a_kprobe,
+}
 
 fn lock_down() {
     need_guest();
@@ -40,4 +44,16 @@ fn no_bystander_is_blamed() {
     fs::remove_dir_all("trace").unwrap();
     // Only arm64 keeps the preempt count where a direct load reaches it.
     expect_wakes("disk", 50, "disk", cfg!(target_arch = "aarch64").then_some("disk"));
+}
+
+fn waits_get_stacks_without_a_kprobe() {
+    lock_down();
+    let trace = record("-- @waiter naps");
+    let mut naps = trace.rows("waits");
+    naps.retain(|wait| wait["reason"] == "sleep");
+    let stacks = trace.stacks(&naps);
+    assert!(stacks.len() * 2 > naps.len(), "{} of {}", stacks.len(), naps.len());
+    for stack in stacks {
+        assert!(stack.last().unwrap().contains("clock_nanosleep"), "{stack:?}");
+    }
 }

@@ -96,6 +96,9 @@ fn a_damaged_file_is_named() {
 
 fn a_damaged_or_newer_manifest_is_named() {
     let mut manifest = record("-- true").manifest;
+    manifest["complete_until"] = 1.into();
+    fs::write("trace/manifest.json", manifest.to_string()).unwrap();
+    every_reader_fails(&["manifest.json", "complete_until"]);
     manifest["format_version"] = 99.into();
     let text = manifest.to_string();
     fs::write("trace/manifest.json", &text).unwrap();

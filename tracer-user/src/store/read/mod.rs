@@ -52,8 +52,13 @@ impl Trace {
             .map(|table| Ok((table.name, Listing::take(&root, table.name, &manifest)?)))
             .collect::<Result<_>>()?;
         let name = schema::Trace::INFO.name;
-        let header = RowReader::new(tables.get(name), None).next();
+        let header = RowReader::<schema::Trace>::new(tables.get(name), None).next();
         let header = header.with_context(|| format!("{} has no rows", root.show(name)))??;
+        ensure!(
+            manifest.complete_until >= header.ts,
+            "{} is damaged: complete_until lies before the start of the trace",
+            root.show(MANIFEST)
+        );
         Ok(Self {
             live: locked && manifest.state == TraceState::Recording,
             root,
