@@ -34,6 +34,8 @@ pub const MAX_THREADS: usize = 1 << 20;
 
 #[derive(Clone)]
 pub struct Config {
+    /// Every task of the recorder's PID namespace is in scope.
+    pub all: bool,
     pub sched: bool,
     pub argv: bool,
     /// How long a wait has to be for a stack, if waits get any.

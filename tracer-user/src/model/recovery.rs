@@ -122,10 +122,17 @@ impl Model {
             return;
         }
         let cpu = arrival.cpu;
-        if let Some(holder) = self.cpus.get(cpu).holder {
+        let holder = self.cpus.get(cpu).holder;
+        if let Some(holder) = holder {
             self.contradicted(holder, false);
         }
-        let prev_task = self.registry.task(ThreadKey::UNKNOWN, &mut self.rows);
+        // With everything in scope, a task of the namespace would have been seen to get the CPU.
+        let prev = if self.config.all && holder.is_none() {
+            ThreadKey::OUTSIDE
+        } else {
+            ThreadKey::UNKNOWN
+        };
+        let prev_task = self.registry.task(prev, &mut self.rows);
         let at = self.past(arrival.at).max(self.cpus.get(cpu).free_since);
         let Some(thread) = self.registry.in_scope_mut(key) else { return };
         thread.end_wait(at, Some(Resumed { cpu, prev_task }), &mut self.rows);

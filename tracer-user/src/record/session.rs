@@ -148,6 +148,7 @@ fn new_model(
     }
     let events = tap.sampling().into_iter().flat_map(|sampling| &sampling.events);
     let config = model::Config {
+        all: options.all,
         sched: options.sched,
         argv: options.argv,
         wait_threshold: options

@@ -97,6 +97,7 @@ impl Script {
     /// Calls `flushed` with the rows so far at each tick.
     pub fn replay(mut self, pack_size: usize, mut flushed: impl FnMut(&Rows)) -> Rows {
         let config = Config {
+            all: false,
             sched: true,
             argv: true,
             wait_threshold: Some(50),

@@ -26,7 +26,7 @@ fn only_a_finished_trace_with_nothing_else_in_it_is_overwritten() {
     let mut writer = create(dir.path());
     assert!(cause(check(true)).contains("another recorder"));
     writer.append(&mut arbitrary_rows(&mut seeded(0), 3)).unwrap();
-    writer.finish(1, &Cost::default()).unwrap();
+    writer.finish(1001, &Cost::default()).unwrap();
     assert!(cause(check(false)).contains("--overwrite"));
     for name in ["notes.txt", "runs/mine.parquet"] {
         let (checked, before) = (check(true).unwrap(), files(dir.path()).len());
@@ -38,7 +38,7 @@ fn only_a_finished_trace_with_nothing_else_in_it_is_overwritten() {
     }
     let mut writer =
         Writer::create(check(true).unwrap(), header(), Description::default()).unwrap();
-    writer.finish(1, &Cost::default()).unwrap();
+    writer.finish(1001, &Cost::default()).unwrap();
     assert_eq!(read_all(dir.path()).unwrap(), joined(&[]));
 }
 
@@ -71,9 +71,9 @@ fn swapping_entries_during_a_recording_redirects_nothing() {
     symlink(at("other"), at("t/runs")).unwrap();
     symlink(at("other/file"), at("t/manifest.json")).unwrap();
     writer.append(&mut Rows { runs: vec![run(1, 1)], ..Rows::default() }).unwrap();
-    writer.flush(2, &Cost::default()).unwrap();
+    writer.flush(1002, &Cost::default()).unwrap();
     symlink(at("other/file"), at("t/.partial")).unwrap();
-    assert!(cause(writer.flush(3, &Cost::default())).contains(".partial"));
+    assert!(cause(writer.flush(1003, &Cost::default())).contains(".partial"));
     writer.discard();
     assert_eq!(files(&at("other")), [at("other/file")]);
     assert_eq!(fs::read(at("other/file")).unwrap(), b"kept");

@@ -50,20 +50,23 @@ fn a_reader_tells_a_live_recorder_from_a_dead_one() {
     let mut rows = Rows { runs: vec![run(1, 1)], ..Rows::default() };
     writer.append(&mut rows).unwrap();
     assert!(rows.runs.is_empty() && rows.runs.capacity() > 0);
-    writer.flush(2, &Cost::default()).unwrap();
+    writer.flush(1002, &Cost::default()).unwrap();
     let (live, before) = (Trace::open(Some(dir.path())).unwrap(), files(dir.path()));
     assert!(live.is_live());
-    writer.flush(3, &Cost::default()).unwrap();
+    writer.flush(1003, &Cost::default()).unwrap();
     assert_eq!(files(dir.path()), before, "no rows, so no new file");
 
     writer.append(&mut Rows { runs: vec![run(4, 1)], ..Rows::default() }).unwrap();
-    writer.flush(5, &Cost::default()).unwrap();
+    writer.flush(1005, &Cost::default()).unwrap();
     assert_eq!(read::<Run>(&live).unwrap(), [run(1, 1)], "a snapshot does not grow");
     drop(writer);
     // Another test's child process holds a copy of the lock between its fork and its exec.
     let opened = || Trace::open(Some(dir.path())).unwrap();
     let dead = std::iter::repeat_with(opened).take(10_000).find(|trace| !trace.is_live()).unwrap();
-    assert_eq!((dead.manifest().state, dead.manifest().complete_until), (TraceState::Recording, 5));
+    assert_eq!(
+        (dead.manifest().state, dead.manifest().complete_until),
+        (TraceState::Recording, 1005)
+    );
 }
 
 #[test]
@@ -71,7 +74,7 @@ fn a_failure_keeps_what_was_published_and_nothing_hidden() {
     let dir = tempfile::tempdir().unwrap();
     let mut writer = create(dir.path());
     writer.append(&mut Rows { runs: vec![run(1, 1)], ..Rows::default() }).unwrap();
-    writer.flush(2, &Cost::default()).unwrap();
+    writer.flush(1002, &Cost::default()).unwrap();
     writer.append(&mut Rows { runs: vec![run(3, 1); GROUP_ROWS + 1], ..Rows::default() }).unwrap();
     let reserve = fs::metadata(dir.path().join(".reserve")).unwrap();
     writer.fail(&"\u{1}".repeat(5000));
@@ -83,7 +86,10 @@ fn a_failure_keeps_what_was_published_and_nothing_hidden() {
         "it took no new inode or block"
     );
     let trace = Trace::open(Some(dir.path())).unwrap();
-    assert_eq!((trace.manifest().state, trace.manifest().complete_until), (TraceState::Failed, 2));
+    assert_eq!(
+        (trace.manifest().state, trace.manifest().complete_until),
+        (TraceState::Failed, 1002)
+    );
     assert_eq!(trace.manifest().error, Some("\u{1}".repeat(1000)));
     assert_eq!(read::<Run>(&trace).unwrap(), [run(1, 1)]);
     assert!(
