@@ -6,6 +6,8 @@
 #![no_std]
 
 #[doc(hidden)]
+pub mod probes;
+#[doc(hidden)]
 pub mod records;
 #[doc(hidden)]
 pub mod settings;
