@@ -22,6 +22,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
+use tracer_common::probes::Operand;
 
 use crate::schema::Name;
 use crate::symbols::{FileOffset, Pid};
@@ -33,6 +34,8 @@ pub use spec::Spec;
 pub struct Plan {
     pub functions: Vec<Function>,
     pub files: Vec<ProbedFile>,
+    /// What was left out, and why.
+    pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,6 +43,22 @@ pub struct Function {
     pub name: Name,
     /// The binary's path, as the traced processes see it.
     pub module: Name,
+    pub kind: Kind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Native,
+    /// It uses Go's register convention. `goid_offset` is where a goroutine keeps its number.
+    Go {
+        goid_offset: Option<u32>,
+    },
+    /// A static probe; each of its sites is an entry.
+    Mark,
+    /// A pair of static probes, matched by thread or by their first argument.
+    Span {
+        by_id: bool,
+    },
 }
 
 #[derive(Debug)]
@@ -51,19 +70,27 @@ pub struct ProbedFile {
     pub sites: Vec<Site>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Site {
     pub offset: FileOffset,
     /// An index into [`Plan::functions`].
     pub function: u32,
     pub entry: bool,
     pub exit: Option<Exit>,
+    /// Of a static probe: the counter that tells the program that someone listens.
+    pub semaphore: Option<FileOffset>,
+    /// Of a static probe.
+    pub arguments: Vec<Operand>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
     Return,
     TailCall,
+    /// A conditional jump out of the function, with its x86 condition code: 0 is `jo`, 15 is `jg`.
+    TailCallIf(u8),
+    /// On an entry: the kernel is to catch the return.
+    Uretprobe,
 }
 
 /// Where to probe for `specs`. Binaries are looked up as the `roots` processes see them.
@@ -118,7 +145,11 @@ impl Plan {
                             );
                         }
                     }
-                    self.functions.push(Function { name: name.into(), module: module.clone() });
+                    self.functions.push(Function {
+                        name: name.into(),
+                        module: module.clone(),
+                        kind: Kind::Native,
+                    });
                 }
                 Ok(())
             };

@@ -41,6 +41,8 @@ pub fn find(image: &Image, extent: Range<u64>, function: u32) -> Result<Vec<Site
                 function,
                 entry: at == entry,
                 exit,
+                semaphore: None,
+                arguments: Vec::new(),
             });
         }
     }

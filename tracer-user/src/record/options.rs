@@ -131,6 +131,7 @@ fn site(site: &Site) -> Result<(u64, u64)> {
     let exit = match site.exit {
         Some(Exit::Return) => Call::RETURN,
         Some(Exit::TailCall) => Call::TAIL_CALL,
+        Some(Exit::TailCallIf(_) | Exit::Uretprobe) => anyhow::bail!("it cannot be probed"),
         None => 0,
     };
     Ok((site.offset.0, Call::cookie(function, exit | if site.entry { Call::ENTRY } else { 0 })))
