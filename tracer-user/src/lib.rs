@@ -6,6 +6,7 @@
 mod analysis;
 mod capture;
 mod cli;
+mod containers;
 mod kernel;
 mod model;
 mod order;

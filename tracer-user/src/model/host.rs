@@ -1,5 +1,8 @@
 //! What the model has to ask, since records do not say it.
 
+use std::sync::Arc;
+
+use crate::containers::Container;
 use crate::schema::{Name, Nanos, ProcessId};
 use crate::symbols::{Address, Code, FileOffset, KernelFrame, ModuleId, ModuleInfo, Pid, Region};
 
@@ -18,6 +21,9 @@ pub trait Host {
 
     /// For when the kernel could not tell.
     fn cgroup(&mut self, tid: u32) -> Option<Name>;
+
+    /// The container that holds a thread of `pid` which is in this cgroup.
+    fn container(&mut self, cgroup: &Name, pid: Pid) -> Option<Arc<Container>>;
 
     fn open(&mut self, pid: Pid, region: &Region) -> (ModuleId, ModuleInfo);
 

@@ -1,11 +1,15 @@
 //! Who a thread is and whether it is in scope: forks, renames, execs and cgroup moves.
 
+use std::sync::Arc;
+
 use super::Model;
 use super::activity::{Activity, Woken};
 use super::reason::Blocked;
 use super::registry::Description;
+use crate::containers::Container;
 use crate::records::{Rename, Status, Task, ThreadKey};
 use crate::schema::{Class, Ended, Fork, Name, Nanos, State, WakeSource};
+use crate::symbols::Pid;
 use crate::text::{from_bytes, until_nul};
 
 impl Model {
@@ -25,23 +29,27 @@ impl Model {
         let new_process =
             self.registry.meet_process(task.process, task.ids.pid, dead_cpu, self.now);
         let exe = self.update_image(task, new_process);
+        let cgroup = match task.flags & Task::NO_CGROUP {
+            0 => Some(cgroup_path(cgroup)),
+            _ => self.host.cgroup(task.ids.tid),
+        };
         let description = Description {
             ids: bytemuck::cast(task.ids),
             comm: comm(&task.comm),
             exe,
             uid: task.uid,
             kernel_thread: task.flags & Task::KERNEL_THREAD != 0,
-            cgroup: match task.flags & Task::NO_CGROUP {
-                0 => Some(cgroup_path(cgroup)),
-                _ => self.host.cgroup(task.ids.tid),
-            },
+            container: cgroup
+                .as_ref()
+                .and_then(|path| self.host.container(path, Pid(task.ids.pid))),
+            cgroup,
         };
         if was_in_scope.is_none() {
             self.registry.add(key, task.process, description.clone(), self.now);
         }
         let Some(thread) = self.registry.threads.get_mut(&key) else { return };
         (thread.parent, thread.seen_at, thread.suspended) = (task.parent, task.ts as Nanos, None);
-        let cgroup = description.cgroup.clone();
+        let place = (description.cgroup.clone(), description.container.clone());
 
         match (was_in_scope == Some(true), in_scope) {
             (false, true) => self.enter(task, description),
@@ -57,7 +65,7 @@ impl Model {
         }
         match task.cause {
             Task::FORKED if in_scope => self.fork(task),
-            Task::GROUP_MOVED => self.move_other_threads(task, cgroup),
+            Task::GROUP_MOVED => self.move_other_threads(task, place),
             _ => {}
         }
     }
@@ -163,15 +171,16 @@ impl Model {
         }
     }
 
-    fn move_other_threads(&mut self, leader: &Task, cgroup: Option<Name>) {
+    fn move_other_threads(&mut self, leader: &Task, place: (Option<Name>, Option<Arc<Container>>)) {
         let in_scope = leader.flags & Task::IN_SCOPE != 0;
         let Some(process) = self.registry.processes.get_mut(&leader.process) else { return };
-        process.moved_in = in_scope.then(|| (self.now, cgroup.clone()));
+        process.moved_in = in_scope.then(|| (self.now, place.0.clone()));
         let others: Vec<_> =
             process.threads.iter().copied().filter(|&key| key != leader.key).collect();
         for key in others {
             let Some(thread) = self.registry.threads.get_mut(&key) else { continue };
-            let description = Description { cgroup: cgroup.clone(), ..thread.description.clone() };
+            let (cgroup, container) = place.clone();
+            let description = Description { cgroup, container, ..thread.description.clone() };
             match (thread.in_scope, in_scope) {
                 (true, false) => {
                     thread.suspended = Some(thread.activity);

@@ -1,6 +1,7 @@
 //! The threads and processes that records name, and their rows in `tasks`.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -8,6 +9,7 @@ use super::activity::Activity;
 use super::call_stack::CallStack;
 use super::exits::PendingExit;
 use super::images::ProcessImage;
+use crate::containers::Container;
 use crate::records::{ProcessKey, ThreadKey};
 use crate::schema::{Name, Nanos, ProcessId, Rows, Task, TaskId, ThreadId};
 
@@ -24,6 +26,7 @@ pub struct Description {
     pub uid: u32,
     pub kernel_thread: bool,
     pub cgroup: Option<Name>,
+    pub container: Option<Arc<Container>>,
 }
 
 impl Description {
@@ -239,7 +242,9 @@ impl Registry {
             process.published = true;
         }
         let parent = self.processes.get(&thread.parent).filter(|parent| parent.published);
-        let Description { ids, comm, exe, uid, kernel_thread, cgroup } = thread.description.clone();
+        let Description { ids, comm, exe, uid, kernel_thread, cgroup, container } =
+            thread.description.clone();
+        let container = container.as_deref();
         let [pid, tid, ns_pid, ns_tid] = ids.map(|id| (id != 0).then_some(id as i32));
         rows.tasks.push(Task {
             parent_process_id: parent.map(|parent| parent.id).filter(|&id| id != thread.process_id),
@@ -251,6 +256,11 @@ impl Registry {
             uid: Some(uid.into()),
             kernel_thread: Some(kernel_thread),
             cgroup,
+            container_id: container.map(|container| container.id.clone()),
+            container: container.map(Container::best_name),
+            image: container.and_then(|container| container.image.clone()),
+            pod: container.and_then(|container| container.pod.clone()),
+            namespace: container.and_then(|container| container.namespace.clone()),
             ..bare_task(task_id, thread.id, thread.process_id, thread.since.max(self.start), comm)
         });
         Some(task_id)

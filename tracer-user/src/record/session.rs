@@ -12,6 +12,7 @@ use super::Options;
 use super::pipeline::{Pipeline, Progress};
 use super::system::System;
 use crate::capture::{self, Capture};
+use crate::containers::Containers;
 use crate::kernel::proc::Machine;
 use crate::kernel::{self, Event, Handle, Tap, clock, proc};
 use crate::model::{self, Model, SampledEvent, Worth};
@@ -45,8 +46,8 @@ impl Session {
         let machine = proc::machine();
         let crowded = Arc::new(AtomicBool::new(false));
         let unless_crowded = Patience::UnlessHurried(crowded.clone());
-        let symbols = Symbols::new(options.file_timeout.map_or(unless_crowded, Patience::Always));
-        let model = new_model(options, &tap, functions, &machine, symbols);
+        let patience = options.file_timeout.map_or(unless_crowded, Patience::Always);
+        let model = new_model(options, &tap, functions, &machine, patience);
         let features = tap.features.iter().map(|(need, feature)| {
             let detail = feature
                 .as_ref()
@@ -141,8 +142,9 @@ fn new_model(
     tap: &Tap,
     functions: Vec<(Name, Name)>,
     machine: &Machine,
-    mut symbols: Symbols,
+    patience: Patience,
 ) -> Model {
+    let mut symbols = Symbols::new(patience.clone());
     if tap.sampling().is_some() || options.wait_stacks.is_some() {
         symbols.preload_kernel();
     }
@@ -162,7 +164,7 @@ fn new_model(
         counters: options.counters.iter().map(|event| event.to_string().into()).collect(),
         functions,
     };
-    Model::new(config, Box::new(System::new(symbols)))
+    Model::new(config, Box::new(System::new(symbols, Containers::new(patience))))
 }
 
 fn worth(event: &Event) -> Worth {

@@ -1,7 +1,9 @@
 //! Answers the model's questions from the real system.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
+use crate::containers::{Container, Containers};
 use crate::kernel::{cgroups, proc};
 use crate::model::{Host, Image};
 use crate::schema::{Name, Nanos, ProcessId};
@@ -12,13 +14,14 @@ use crate::text::from_bytes;
 
 pub struct System {
     symbols: Symbols,
+    containers: Containers,
     /// A thread to look through, for each process that was found with its first thread gone.
     stand_ins: HashMap<Pid, Pid>,
 }
 
 impl System {
-    pub fn new(symbols: Symbols) -> Self {
-        Self { symbols, stand_ins: HashMap::new() }
+    pub fn new(symbols: Symbols, containers: Containers) -> Self {
+        Self { symbols, containers, stand_ins: HashMap::new() }
     }
 }
 
@@ -46,6 +49,10 @@ impl Host for System {
 
     fn cgroup(&mut self, tid: u32) -> Option<Name> {
         cgroups::of_thread(tid).map(Name::from)
+    }
+
+    fn container(&mut self, cgroup: &Name, _: Pid) -> Option<Arc<Container>> {
+        Some(self.containers.of(cgroup)?.0)
     }
 
     fn open(&mut self, pid: Pid, region: &Region) -> (ModuleId, ModuleInfo) {

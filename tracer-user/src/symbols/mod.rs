@@ -25,7 +25,7 @@ pub mod table;
 #[cfg(test)]
 mod tests;
 pub mod unwind;
-mod worker;
+pub mod worker;
 
 use std::path::PathBuf;
 

@@ -26,6 +26,7 @@ pub enum Answer<T> {
 }
 
 /// How long a job is waited for.
+#[derive(Clone)]
 pub enum Patience {
     /// Briefly, and no more than a glance while this is set.
     UnlessHurried(Arc<AtomicBool>),

@@ -1,8 +1,11 @@
 //! Writes records as the kernel layer would, and replays them through the capture and the merge.
 
+use std::sync::Arc;
+
 use bytemuck::{NoUninit, Zeroable, bytes_of};
 
 use crate::capture::Pack;
+use crate::containers::Container;
 use crate::model::{Config, Host, Image, Model, SampledEvent, Worth};
 use crate::order;
 use crate::records::*;
@@ -144,6 +147,12 @@ impl Host for Paths {
 
     fn cgroup(&mut self, _: u32) -> Option<Name> {
         None
+    }
+
+    /// Each group below `/containers` is one, with its name for an id.
+    fn container(&mut self, cgroup: &Name, _: Pid) -> Option<Arc<Container>> {
+        let id = cgroup.strip_prefix("/containers/")?.into();
+        Some(Arc::new(Container { id, ..Container::default() }))
     }
 
     fn open(&mut self, _: Pid, region: &Region) -> (ModuleId, ModuleInfo) {

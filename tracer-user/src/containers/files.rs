@@ -1,0 +1,67 @@
+//! Reads a runtime's state within bounds, and without leaving the root or the home that holds it.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use nix::unistd::{Uid, User};
+use serde::de::DeserializeOwned;
+
+use crate::schema::Name;
+use crate::symbols::root::Root;
+
+const LARGEST_FILE: u64 = 16 << 20;
+const MOST_ENTRIES: usize = 65_536;
+const LONGEST_NAME: usize = 1024;
+
+pub struct Files {
+    root: Root,
+    /// Whose home it is, for a rootless runtime.
+    pub user: Option<u32>,
+}
+
+impl Files {
+    pub fn open(root: &Path, user: Option<u32>) -> Option<Self> {
+        let flags = libc::O_PATH | libc::O_DIRECTORY;
+        let root = File::options().read(true).custom_flags(flags).open(root).ok()?;
+        let host = Self { root: Root::Held(root.into()), user: None };
+        let Some(uid) = user else { return Some(host) };
+        Some(Self { root: host.root.directory(&host.home(uid)?).ok()?, user })
+    }
+
+    fn home(&self, uid: u32) -> Option<PathBuf> {
+        let listed = self.text("/etc/passwd").unwrap_or_default();
+        let mut accounts = listed.lines().map(|line| line.split(':').collect::<Vec<_>>());
+        let account = accounts.find(|fields| fields.len() == 7 && fields[2].parse() == Ok(uid));
+        let by_service = || Some(User::from_uid(Uid::from_raw(uid)).ok()??.dir);
+        account.map(|fields| fields[5].into()).or_else(by_service)
+    }
+
+    pub fn text(&self, path: &str) -> Option<String> {
+        let found = self.root.find(Path::new(path)).ok()?;
+        let mut text = String::new();
+        let file = (found.metadata.len() <= LARGEST_FILE).then(|| found.open())?.ok()?;
+        file.take(LARGEST_FILE).read_to_string(&mut text).ok()?;
+        Some(text)
+    }
+
+    pub fn json<T: DeserializeOwned>(&self, path: &str) -> Option<T> {
+        serde_json::from_str(&self.text(path)?).ok()
+    }
+
+    /// The names of the directories in one.
+    pub fn subdirectories(&self, path: &str) -> Vec<String> {
+        let Ok(Root::Held(held)) = self.root.directory(Path::new(path)) else { return Vec::new() };
+        let entries = fs::read_dir(format!("/proc/self/fd/{}", held.as_raw_fd()));
+        let entries = entries.into_iter().flatten().map_while(Result::ok).take(MOST_ENTRIES);
+        let entries = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        entries.filter_map(|entry| entry.file_name().into_string().ok()).collect()
+    }
+}
+
+/// Runtimes write an empty string for what they do not know.
+pub fn name(text: &str) -> Option<Name> {
+    (1..=LONGEST_NAME).contains(&text.len()).then(|| text.into())
+}

@@ -1,0 +1,87 @@
+//! CRI-O and Podman share one library, which lists containers in `ROOT/DRIVER-containers/*.json`
+//! and gives each a bundle in `ROOT/DRIVER-containers/ID/userdata`.
+
+use serde::Deserialize;
+
+use super::files::{self, Files};
+use super::oci::Bundle;
+use super::{Container, group};
+
+#[derive(Deserialize)]
+struct Listed {
+    id: String,
+    #[serde(default)]
+    names: Vec<String>,
+    /// JSON again.
+    #[serde(default)]
+    metadata: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+struct Metadata {
+    image_name: String,
+}
+
+pub fn directories(files: &Files) -> Vec<String> {
+    let settings = files.text("/etc/containers/storage.conf").unwrap_or_default();
+    let setting = |key: &str, usual: &str| {
+        let pairs = settings.lines().filter_map(|line| line.split_once('='));
+        let mut values = pairs.filter(|(name, _)| name.trim() == key);
+        values.find_map(|(_, value)| value.split(['"', '\'']).nth(1)).unwrap_or(usual).to_owned()
+    };
+    let roots = match files.user {
+        Some(_) => vec![".local/share/containers/storage".into()],
+        None => vec![
+            setting("graphroot", "/var/lib/containers/storage"),
+            setting("runroot", "/run/containers/storage"),
+        ],
+    };
+    let of_drivers = |root: String| {
+        let names = files.subdirectories(&root).into_iter();
+        names.filter(|name| name.ends_with("-containers")).map(move |name| format!("{root}/{name}"))
+    };
+    roots.into_iter().flat_map(of_drivers).collect()
+}
+
+fn bundle(files: &Files, directories: &[String], id: &str) -> Option<Bundle> {
+    directories.iter().find_map(|place| Bundle::read(files, &format!("{place}/{id}/userdata")))
+}
+
+pub fn read_crio(files: &Files, id: &str) -> Option<Container> {
+    let bundle = bundle(files, &directories(files), id)?;
+    let labels = &bundle.annotations;
+    labels.any(&["io.kubernetes.cri-o.Name"])?;
+    Some(labels.of_kubelet(Container {
+        name: labels.any(&["io.kubernetes.cri-o.Name"]),
+        image: labels.any(&["io.kubernetes.cri-o.ImageName", "io.kubernetes.cri-o.Image"]),
+        groups: bundle.groups(files),
+        ..Container::default()
+    }))
+}
+
+pub fn read_podman(files: &Files, id: &str) -> Option<Container> {
+    let directories = directories(files);
+    // One that was run with `--rm` is volatile.
+    let lists = |place| ["", "volatile-"].map(|kind| format!("{place}/{kind}containers.json"));
+    let listed = directories.iter().flat_map(lists).find_map(|list| {
+        files.json::<Vec<Listed>>(&list)?.into_iter().find(|listed| listed.id == id)
+    })?;
+    let metadata: Metadata = serde_json::from_str(&listed.metadata).unwrap_or_default();
+    // It has no bundle until it is first started.
+    let usual = || {
+        let places = match files.user {
+            Some(_) => vec![format!("user.slice:libpod:{id}")],
+            None => {
+                vec![format!("machine.slice:libpod:{id}"), format!("/libpod_parent/libpod-{id}")]
+            }
+        };
+        places.iter().filter_map(|place| group::expand(place, files.user)).collect()
+    };
+    Some(Container {
+        name: listed.names.first().and_then(|name| files::name(name)),
+        image: files::name(&metadata.image_name),
+        groups: bundle(files, &directories, id).map_or_else(usual, |bundle| bundle.groups(files)),
+        ..Container::default()
+    })
+}
