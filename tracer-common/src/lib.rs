@@ -13,3 +13,5 @@ pub mod records;
 pub mod settings;
 #[doc(hidden)]
 pub mod shared;
+#[doc(hidden)]
+pub mod throttling;

@@ -18,6 +18,8 @@ pub mod kind {
     pub const ARRIVED: u8 = 12;
     pub const WAIT_STACK: u8 = 13;
     pub const COUNTS: u8 = 16;
+    pub const THROTTLED: u8 = 32;
+    pub const HELD: u8 = 33;
     /// Kinds from here on are made by the recorder.
     pub const FIRST_OF_RECORDER: u8 = 128;
 }
@@ -29,7 +31,8 @@ pub mod class {
     pub const CALLS: u8 = 2;
     pub const COUNTERS: u8 = 3;
     pub const WAIT_STACKS: u8 = 4;
-    pub const COUNT: usize = 5;
+    pub const THROTTLES: u8 = 5;
+    pub const COUNT: usize = 6;
 }
 
 /// The most bytes of arguments that are kept for one exec.

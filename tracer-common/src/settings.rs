@@ -50,6 +50,7 @@ pub struct Settings {
     pub hierarchies: [u32; MAX_HIERARCHIES],
     /// How many of them, from the first, hold a group of the scope.
     pub scope_hierarchies: u32,
+    pub throttling: crate::throttling::ThrottleSettings,
     pub layout: Layout,
     pub _pad: u32,
 }

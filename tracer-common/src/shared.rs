@@ -40,6 +40,7 @@ pub struct CpuState {
     /// Each wait stack moves this on by the interval of their rate. None is taken while it is ahead.
     pub stacks_paid_until: AtomicU64,
     pub stacks_over_rate: AtomicU64,
+    pub _pad: [AtomicU64; 5],
 }
 
 #[repr(C)]
@@ -63,4 +64,4 @@ pub struct Interrupt {
     pub scratch: AtomicU64,
 }
 
-const _: () = assert!(size_of::<CpuState>() == 192);
+const _: () = assert!(size_of::<CpuState>() == 256);

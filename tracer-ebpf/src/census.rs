@@ -5,6 +5,7 @@ use tracer_common::settings::ScopeRoot;
 
 use crate::kernel::{self, Bytes, Iteration, Program, SharedWord, Task, setting};
 use crate::thread::Thread;
+use crate::throttling::holds;
 use crate::{describe, switch};
 
 #[inline(always)]
@@ -35,6 +36,9 @@ pub fn visit(step: Iteration) {
         return;
     }
 
+    if control.stopped.read() != 0 {
+        holds::still_waiting(step, thread);
+    }
     let ts = kernel::now();
     if thread.known.get() {
         step.write(Bytes::of(&Seen {
@@ -47,6 +51,7 @@ pub fn visit(step: Iteration) {
     }
     thread.notice_move(task);
     thread.decide_scope(task);
+    holds::found(task, thread);
     // The recorder gathers the command's mappings during its exec, before it enters the scope.
     let wanted = thread.known.get() || thread.in_scope.get() || thread.is_command.get();
     if thread.stale.get() && wanted {

@@ -17,6 +17,7 @@ mod programs;
 mod ring;
 mod switch;
 mod thread;
+mod throttling;
 mod wait_stacks;
 mod wake;
 

@@ -7,6 +7,7 @@ use aya_ebpf::programs::{BtfTracePointContext as Context, ProbeContext};
 
 use crate::kernel::{self, Arguments, Iteration, Registers, SharedWord, Task, setting};
 use crate::thread::Thread;
+use crate::throttling::{holds, timers};
 use crate::{calls, census, counters, lifecycle, switch, wait_stacks, wake};
 
 #[unsafe(link_section = "license")]
@@ -92,6 +93,36 @@ fn hrtimer_expire_entry(_: Context) -> i32 {
 #[btf_tracepoint]
 fn hrtimer_expire_exit(_: Context) -> i32 {
     wake::timer_ends();
+    0
+}
+
+/// On `hrtimer_expire_entry`.
+#[btf_tracepoint]
+fn quota_timer_begins(ctx: Context) -> i32 {
+    timers::begins(ctx.object(0));
+    0
+}
+
+/// On `hrtimer_expire_exit`.
+#[btf_tracepoint]
+fn quota_timer_ends(_: Context) -> i32 {
+    timers::ends();
+    0
+}
+
+#[btf_tracepoint]
+fn sched_migrate_task(ctx: Context) -> i32 {
+    holds::migrating(ctx.task(0), ctx.scalar(1) as u32);
+    0
+}
+
+/// No other tracepoint shows which CPU a new thread was given.
+#[btf_tracepoint]
+fn sched_wakeup_new(ctx: Context) -> i32 {
+    let task = ctx.task(0);
+    if let Some(thread) = Thread::of(task).filter(|thread| thread.in_scope.get()) {
+        holds::woken(task, thread, kernel::now());
+    }
     0
 }
 

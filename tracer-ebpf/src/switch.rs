@@ -7,6 +7,7 @@ use tracer_common::settings::wait_stacks::NEVER;
 
 use crate::kernel::{self, Bytes, Object, Program, SharedWord, Task, field, setting, state};
 use crate::thread::Thread;
+use crate::throttling::holds;
 use crate::{counters, describe, ring, wait_stacks};
 
 #[inline(always)]
@@ -84,9 +85,11 @@ fn record(ctx: Object, prev: Task, leaving: Option<&Thread>, next: Task, state: 
         let status = prev.status(state);
         switch.set_prev_status(status);
         if unseen_arrival {
+            intelligible &= holds::arriving(prev, thread, ts);
             report_arrival(prev, thread, ts);
         }
         intelligible &= advance(thread, prev.switches(), true, ts);
+        holds::leaving(prev, thread, status, ts);
         // A thread that blocks keeps its wakeup: it may have come just before this switch. If it is
         // left over from a sleep that never began, the real one replaces it.
         if status.state == Status::RUNNABLE {
@@ -94,6 +97,7 @@ fn record(ctx: Object, prev: Task, leaving: Option<&Thread>, next: Task, state: 
         }
     }
     if let Some(thread) = arriving {
+        intelligible &= holds::arriving(next, thread, ts);
         switch.next = thread.key;
         switch.waker = thread.waker.get();
         switch.wake = thread.wake(ts);

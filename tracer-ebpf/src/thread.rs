@@ -7,6 +7,7 @@ use tracer_common::records::{Ids, ProcessKey, Status, ThreadKey, Wake};
 use tracer_common::settings::{ABSENT, MAX_HIERARCHIES, ScopeRoot};
 
 use crate::kernel::{self, Object, Task, field, follow, setting};
+use crate::throttling::holds::Hold;
 
 /// Groups nested deeper than this below a root of the scope are not found to be inside it.
 const MAX_CGROUP_DEPTH: u32 = 32;
@@ -74,6 +75,7 @@ pub struct Thread {
     /// Kept here because a task has lost them by its last switch.
     pub ids: Cell<Ids>,
     pub process: ProcessKey,
+    pub hold: Hold,
 }
 
 impl Thread {
@@ -112,6 +114,7 @@ impl Thread {
             lost_sp: Cell::new(0),
             ids: Cell::new(ids),
             process: task.process_key(),
+            hold: Hold::new(),
         };
         let thread = kernel::storage(task, Some(&initial));
         if thread.is_none() {
@@ -152,6 +155,7 @@ impl Thread {
             self.switches.set(0);
             self.wake_source.set(Wake::NONE);
             self.stale.set(true);
+            self.hold.forget();
             self.in_scope.set(inside);
         }
     }

@@ -10,6 +10,7 @@ use crate::describe;
 use crate::kernel::{self, Object, Program, SharedWord, Task, field};
 use crate::ring;
 use crate::thread::Thread;
+use crate::throttling::holds;
 
 /// `SOFTIRQ_OFFSET`: a softirq is being served, not merely held off.
 const SERVING_SOFTIRQ: u32 = 0x100;
@@ -95,6 +96,7 @@ pub fn waking(task: Task) {
     thread.woken_at.set(kernel::now());
     thread.waker.set(waker);
     thread.wake_source.set(source);
+    holds::woken(task, thread, thread.woken_at.get());
 }
 
 #[inline(always)]

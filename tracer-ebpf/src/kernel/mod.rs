@@ -8,6 +8,7 @@ mod counters;
 mod maps;
 mod stack;
 mod task;
+mod throttling;
 
 use core::sync::atomic::AtomicU64;
 
@@ -17,6 +18,7 @@ pub use counters::*;
 pub use maps::*;
 pub use stack::*;
 pub use task::*;
+pub use throttling::*;
 use tracer_common::settings::Settings;
 
 /// The recorder overwrites this before loading.

@@ -68,6 +68,9 @@ fn effect(class: Class) -> &'static str {
     match class {
         Class::Sched => "CPU and wait times are too low",
         Class::Wakeups => "some waits have no waker or run-queue time",
+        Class::Throttles => {
+            "some throttles have no row, and their waits may have no throttled time"
+        }
         Class::Lifecycle => "some processes, names or exits are missing",
         Class::Samples => "function times are too low",
         Class::Calls => "some calls are missing or have no duration",

@@ -7,6 +7,7 @@ pub enum Need {
     KernelReads,
     WakeSources,
     PacketSenders,
+    Throttling,
     WaitStacks,
     LastWaitStacks,
     CpuHotplug,
@@ -41,6 +42,12 @@ impl Need {
                 "the sender of a local packet as the waker",
                 "wakeups by local packets say `net`, with no waker",
                 "mend wake_sources, on a kernel with CONFIG_NET=y",
+            ],
+            Self::Throttling => [
+                "throttling",
+                "time held back by a CPU quota",
+                "time under a CPU quota counts as run-queue time, and `throttles` has no rows",
+                "boot without lockdown=confidentiality, on Linux 5.19 or later with CONFIG_CFS_BANDWIDTH=y",
             ],
             Self::WaitStacks => [
                 "wait_stacks",

@@ -3,6 +3,7 @@
 
 use super::reason::Blocked;
 use super::registry::Thread;
+use super::throttles::HeldFor;
 use crate::records::ThreadKey;
 use crate::schema::{Nanos, Rows, Run, StackId, State, TaskId, Wait, WakeSource};
 
@@ -23,6 +24,7 @@ pub struct Waiting {
     /// The row that the thread had when the wait began.
     pub task: Option<TaskId>,
     pub woken: Woken,
+    pub held: HeldFor,
     pub stack: Option<StackId>,
     pub cut: bool,
     /// As for a run.
@@ -91,6 +93,7 @@ impl Thread {
             blocked,
             task: self.task,
             woken: Woken::Unseen,
+            held: if cut { HeldFor::Unknown } else { HeldFor::SoFar(0) },
             stack: None,
             cut,
             assumed: false,
@@ -121,13 +124,14 @@ impl Thread {
     /// Without a switch that `resumed` the thread, the wait is cut.
     #[inline]
     pub fn end_wait(&mut self, end: Nanos, resumed: Option<Resumed>, rows: &mut Rows) {
-        let Activity::Waiting(Waiting { blocked, task, woken, stack, cut, .. }) = self.activity
+        let Activity::Waiting(Waiting { blocked, task, woken, held, stack, cut, .. }) =
+            self.activity
         else {
             return;
         };
         let (ts, dur) = self.advance(end);
         let Some(task_id) = task.filter(|_| dur > 0 || resumed.is_some()) else { return };
-        let (runq_dur, wake_source, waker_task_id) = match (blocked.state, woken) {
+        let (runnable, wake_source, waker_task_id) = match (blocked.state, woken) {
             (State::Preempted, _) => (Some(dur), None, None),
             // A wakeup can come before its target has left the CPU.
             (_, Woken::At { ts: at, source, waker }) => {
@@ -136,6 +140,7 @@ impl Thread {
             (_, Woken::NotYet) => (Some(0), None, None),
             (_, Woken::Unseen) => (None, None, None),
         };
+        let (runq_dur, throttled_dur) = held.split(runnable);
         rows.waits.push(Wait {
             ts,
             dur,
@@ -144,7 +149,7 @@ impl Thread {
             reason: blocked.reason,
             syscall: blocked.syscall(),
             runq_dur,
-            throttled_dur: None,
+            throttled_dur,
             cpu: resumed.as_ref().map(|resumed| resumed.cpu as i32),
             prev_task_id: resumed.as_ref().and_then(|resumed| resumed.prev_task),
             waker_task_id,
@@ -167,6 +172,7 @@ impl Thread {
         (self.exit, self.calls) = (None, Default::default());
         if let Activity::Waiting(waiting) = &mut self.activity {
             (waiting.task, waiting.stack, waiting.cut) = (self.task, None, true);
+            waiting.held = HeldFor::SoFar(0);
             if let Woken::At { waker, source, .. } = &mut waiting.woken {
                 (*waker, *source) = (None, None);
             }

@@ -13,6 +13,7 @@ pub fn class_of(class: u8) -> Option<Class> {
         class::LIFECYCLE => Class::Lifecycle,
         class::SCHED => Class::Sched,
         class::WAIT_STACKS => Class::WaitStacks,
+        class::THROTTLES => Class::Throttles,
         class::CALLS => Class::Calls,
         class::COUNTERS => Class::Counters,
         made_class::WAKEUPS => Class::Wakeups,

@@ -14,13 +14,14 @@ mod placement;
 mod reason;
 mod recovery;
 mod registry;
+mod sample_rate;
 mod samples;
 mod space;
 mod stacks;
 mod switches;
 #[cfg(test)]
 mod tests;
-mod throttling;
+mod throttles;
 mod wait_stacks;
 
 pub use host::{Host, Image};
@@ -37,6 +38,8 @@ pub struct Config {
     /// Every task of the recorder's PID namespace is in scope.
     pub all: bool,
     pub sched: bool,
+    /// The kernel shows what CPU quotas do.
+    pub throttling: bool,
     pub argv: bool,
     /// How long a wait has to be for a stack, if waits get any.
     pub wait_threshold: Option<Nanos>,
@@ -80,7 +83,8 @@ pub struct Model {
     losses: losses::Losses,
     sampler: samples::Sampler,
     counted_until: counters::CountedUntil,
-    throttling: throttling::Throttling,
+    rate_limits: sample_rate::RateLimits,
+    throttles: throttles::Throttles,
     stacks: stacks::Stacks,
     call_ids: call_stack::CallIds,
     held_waits: wait_stacks::HeldWaits,
@@ -100,7 +104,8 @@ impl Model {
             losses: Default::default(),
             sampler: Default::default(),
             counted_until: Default::default(),
-            throttling: Default::default(),
+            rate_limits: Default::default(),
+            throttles: Default::default(),
             stacks: Default::default(),
             call_ids: Default::default(),
             held_waits: Default::default(),
@@ -141,7 +146,9 @@ impl Model {
             Record::Mapped(mapped, path) => self.mapped(mapped, path),
             Record::NewImage(image) => self.new_image(image),
             Record::Counts(counts, growth) => self.counts(cpu, counts, growth),
-            Record::Throttle(throttle) => self.throttle(cpu, throttle),
+            Record::RateLimit(limit) => self.rate_limit(cpu, limit),
+            Record::Throttled(throttled, path) => self.throttled(throttled, path),
+            Record::Held(held, queues) => self.held(held, queues),
             Record::Loss(loss) => self.loss(cpu, loss),
             Record::Skipped(skipped) => self.skipped(skipped),
             Record::Resync(resync) => self.resync(resync),
@@ -177,7 +184,8 @@ impl Model {
         let &Tick { ts, realtime, boottime, .. } = tick;
         self.rows.clocks.push(Clock { ts: ts as Nanos, realtime, boottime });
         self.losses.flush(self.now, &mut self.rows);
-        self.flush_throttles();
+        self.flush_rate_limits();
+        self.flush_throttles(self.phase == Phase::Stopped);
         self.release_waits();
         self.flush_exits();
         if self.phase == Phase::Stopped {

@@ -6,6 +6,7 @@ use super::Model;
 use super::activity::{Activity, Woken};
 use super::reason::Blocked;
 use super::registry::Description;
+use super::throttles::HeldFor;
 use crate::containers::Container;
 use crate::records::{Rename, Status, Task, ThreadKey};
 use crate::schema::{Class, Ended, Fork, Name, Nanos, State, WakeSource};
@@ -136,6 +137,10 @@ impl Model {
         }
         if let Activity::Waiting(waiting) = &mut thread.activity {
             waiting.assumed = true;
+            // If it is blocked, all of its time in a queue is still to come.
+            if !matches!(waiting.blocked.state, State::Preempted | State::Unknown) {
+                waiting.held = HeldFor::SoFar(0);
+            }
         }
     }
 
@@ -166,6 +171,7 @@ impl Model {
         if let Activity::Waiting(waiting) = &mut child.activity {
             let source = Some(WakeSource::Task);
             waiting.woken = Woken::At { ts: self.now, source, waker: creator };
+            waiting.held = HeldFor::SoFar(0);
             (waiting.blocked, waiting.cut, waiting.assumed) =
                 (Blocked::plain(State::New), false, false);
         }
@@ -215,7 +221,7 @@ fn comm(bytes: &[u8]) -> Name {
 }
 
 /// From names that each end in a NUL, leaf first.
-fn cgroup_path(names: &[u8]) -> Name {
+pub(super) fn cgroup_path(names: &[u8]) -> Name {
     let names = names.rsplit(|&byte| byte == 0).filter(|name| !name.is_empty());
     format!("/{}", names.map(from_bytes).collect::<Vec<_>>().join("/")).into()
 }

@@ -42,7 +42,7 @@ impl Model {
         };
         self.losses.add(gap, &mut self.rows);
         if class == Class::Samples {
-            self.forget_throttles(skipped.cpu);
+            self.forget_rate_limits(skipped.cpu);
         }
         if class == Class::Mappings {
             self.registry.processes.values_mut().for_each(|process| process.image.doubt());
@@ -114,6 +114,9 @@ impl Model {
         let woken = self.woken(ts, arrival.wake, arrival.waker);
         let Some(thread) = self.registry.in_scope_mut(key) else { return };
         let Activity::Waiting(waiting) = &mut thread.activity else { return };
+        if self.config.throttling {
+            waiting.held.settle();
+        }
         let on_cpu = arrival.at != 0 && arrival.at as Nanos <= self.now;
         if !matches!(waiting.woken, Woken::At { .. }) {
             waiting.woken = woken.unwrap_or(if on_cpu { Woken::Unseen } else { Woken::NotYet });

@@ -59,6 +59,9 @@ impl Model {
                 woken => woken,
             };
         }
+        if let (Activity::Waiting(waiting), true) = (&mut thread.activity, self.config.throttling) {
+            waiting.held.settle();
+        }
         let waits = self.rows.waits.len();
         thread.end_wait(self.now, Some(Resumed { cpu, prev_task }), &mut self.rows);
         thread.begin_run(self.now, cpu, false, &mut self.cpus);

@@ -152,6 +152,7 @@ fn new_model(
     let config = model::Config {
         all: options.all,
         sched: options.sched,
+        throttling: tap.sees_throttling(),
         argv: options.argv,
         wait_threshold: options
             .wait_stacks

@@ -14,7 +14,7 @@ pub mod made_kind {
     pub const TICK: u8 = FIRST + 5;
     pub const CENSUS_END: u8 = FIRST + 6;
     pub const STOP: u8 = FIRST + 7;
-    pub const THROTTLE: u8 = FIRST + 16;
+    pub const RATE_LIMIT: u8 = FIRST + 16;
 }
 
 /// Classes of record that only the recorder counts, numbered after those of the eBPF programs.
@@ -101,7 +101,7 @@ impl Skipped {
 /// The kernel has stopped a sampled event on this CPU for its rate, or restarted it.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct Throttle {
+pub struct RateLimit {
     pub ts: u64,
     pub kind: u8,
     pub stopped: u8,
@@ -110,9 +110,9 @@ pub struct Throttle {
     pub event: u64,
 }
 
-impl Throttle {
+impl RateLimit {
     pub fn new(ts: u64, event: u64, stopped: bool) -> Self {
-        Self { ts, kind: made_kind::THROTTLE, stopped: stopped.into(), _pad: [0; 6], event }
+        Self { ts, kind: made_kind::RATE_LIMIT, stopped: stopped.into(), _pad: [0; 6], event }
     }
 }
 

@@ -12,6 +12,7 @@ pub use made::*;
 pub use queue::Queue;
 pub use stack::{STACK_BYTES, SampledStack, UserStack};
 pub use tracer_common::records::*;
+pub use tracer_common::throttling::{Held, Throttled};
 
 /// A stream of records in the order of their times, give or take a record that was interrupted.
 pub trait Source {
@@ -53,13 +54,17 @@ pub enum Record<'a> {
     /// With the kernel's frames and the bytes of the user stack.
     WaitStack(&'a WaitStack, &'a [u64], &'a [u8]),
     Arrived(&'a Arrived),
+    /// With the names along its cgroup's path.
+    Throttled(&'a Throttled, &'a [u8]),
+    /// With the addresses of its queues.
+    Held(&'a Held, &'a [u64]),
     /// With what [`SampledStack::decode`] reads.
     Sample(&'a Sample, &'a [u8]),
     /// With its path.
     Mapped(&'a Mapped, &'a [u8]),
     NewImage(&'a NewImage),
     Skipped(&'a Skipped),
-    Throttle(&'a Throttle),
+    RateLimit(&'a RateLimit),
     Start,
     Tick(&'a Tick),
     CensusEnd(&'a CensusEnd),
@@ -100,11 +105,16 @@ impl<'a> Record<'a> {
                 Self::WaitStack(stack, bytemuck::try_cast_slice(kernel).ok()?, user)
             }
             kind::ARRIVED => Self::Arrived(split(bytes)?.0),
+            kind::THROTTLED => split(bytes).map(|(record, path)| Self::Throttled(record, path))?,
+            kind::HELD => {
+                let (held, queues) = split(bytes)?;
+                Self::Held(held, bytemuck::try_cast_slice(queues).ok()?)
+            }
             made_kind::SAMPLE => split(bytes).map(|(sample, stack)| Self::Sample(sample, stack))?,
             made_kind::MAPPED => split(bytes).map(|(mapped, path)| Self::Mapped(mapped, path))?,
             made_kind::NEW_IMAGE => Self::NewImage(split(bytes)?.0),
             made_kind::SKIPPED => Self::Skipped(split(bytes)?.0),
-            made_kind::THROTTLE => Self::Throttle(split(bytes)?.0),
+            made_kind::RATE_LIMIT => Self::RateLimit(split(bytes)?.0),
             made_kind::START => Self::Start,
             made_kind::TICK => Self::Tick(split(bytes)?.0),
             made_kind::CENSUS_END => Self::CensusEnd(split(bytes)?.0),

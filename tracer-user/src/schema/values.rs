@@ -104,6 +104,8 @@ words! {
         Sched = "sched",
         /// Wakeups. A wait that lost its wakeup has no `runq_dur` or `wake_source`.
         Wakeups = "wakeups",
+        /// Throttles by a CPU quota.
+        Throttles = "throttles",
         /// Counter and clock samples.
         Samples = "samples",
         /// Stacks of waits.

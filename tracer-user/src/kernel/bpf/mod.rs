@@ -9,6 +9,7 @@ mod scope;
 mod settings;
 mod shared;
 mod sys;
+mod throttling;
 
 pub use counters::CounterSlots;
 pub use programs::Programs;

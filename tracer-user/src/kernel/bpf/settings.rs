@@ -10,6 +10,7 @@ use tracer_common::settings::{ABSENT, MAX_HIERARCHIES, ScopeRoot, Settings, wait
 
 use super::btf::{self, Types};
 use super::layout::{controller_offset, layout};
+use super::throttling;
 use crate::kernel::cgroups::{self, Hierarchy};
 use crate::kernel::{Refusal, Request, clock};
 
@@ -64,6 +65,8 @@ impl Configuration {
         }
 
         let namespace = std::fs::metadata("/proc/self/ns/pid").context("cannot read /proc/self")?;
+        let read_kernel = supported(BpfHelper::BPF_FUNC_probe_read_kernel)?;
+        let sees_quotas = request.sched && read_kernel && supported(BpfHelper::BPF_FUNC_loop)?;
         let wait = request.wait_stacks;
         let settings = Settings {
             wait_threshold: wait.map_or(0, |wait| clock::nanos(wait.threshold)),
@@ -85,10 +88,11 @@ impl Configuration {
                 || supported(BpfHelper::BPF_FUNC_perf_event_read_value)?)
             .into(),
             ring_size,
-            read_kernel: supported(BpfHelper::BPF_FUNC_probe_read_kernel)?.into(),
+            read_kernel: read_kernel.into(),
             switch_has_state: (types.tracepoint_arguments("sched_switch") >= Some(4)).into(),
             hierarchies: std::array::from_fn(|i| hierarchies.get(i).copied().unwrap_or(ABSENT)),
             scope_hierarchies: scope_hierarchies as u32,
+            throttling: throttling::settings(&types, sees_quotas),
             layout,
             _pad: 0,
         };

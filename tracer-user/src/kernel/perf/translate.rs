@@ -5,7 +5,7 @@ use perf_event_open_sys::bindings::*;
 
 use super::user_state;
 use crate::kernel::clock;
-use crate::records::{Mapped, NewImage, RecordBuffer, Sample, Skipped, Throttle, made_kind};
+use crate::records::{Mapped, NewImage, RateLimit, RecordBuffer, Sample, Skipped, made_kind};
 use crate::text::until_nul;
 
 /// What `sample_id_all` appends to every record but a sample: the thread, the time and the event.
@@ -50,7 +50,7 @@ impl Translator {
                 out.push(bytes_of(&self.skipped(Skipped::RING_FULL, self.latest, ts, *lost)), &[]);
             }
             (kind @ (PERF_RECORD_THROTTLE | PERF_RECORD_UNTHROTTLE), [_time, id, ..]) => {
-                out.push(bytes_of(&Throttle::new(ts, *id, kind == PERF_RECORD_THROTTLE)), &[]);
+                out.push(bytes_of(&RateLimit::new(ts, *id, kind == PERF_RECORD_THROTTLE)), &[]);
             }
             _ => {}
         }

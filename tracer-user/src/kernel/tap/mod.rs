@@ -3,6 +3,7 @@
 mod counting;
 mod hotplug;
 mod setup;
+mod throttling;
 mod wait_stacks;
 
 use std::collections::BTreeMap;

@@ -34,6 +34,7 @@ impl Tap {
         let configuration =
             Configuration::new(request, ring_size, &RECORDING_PROGRAMS.map(|(name, _)| name))?;
         let reads = configuration.settings.read_kernel != 0;
+        let throttling = configuration.settings.throttling.style;
         let stacks = configuration.settings.wait_stacks;
         let counter_times = configuration.settings.counter_times != 0;
         let mut programs = Programs::new(configuration, cpu_count, request.debug)?;
@@ -77,6 +78,9 @@ impl Tap {
         tap.features.insert(Need::KernelReads, reads.then_some(()).ok_or_else(locked));
         tap.features.insert(Need::OtherProcesses, features::other_processes());
 
+        if request.sched {
+            tap.attach_throttling(throttling);
+        }
         if stacks != wait_stacks::NEVER {
             tap.attach_wait_stacks(stacks == wait_stacks::ON_RESUME);
         }

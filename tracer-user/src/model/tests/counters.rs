@@ -67,10 +67,10 @@ fn a_stretch_with_an_unseen_end_is_a_gap() {
 
 const MS: u64 = 1_000_000;
 
-fn throttled(changes: impl IntoIterator<Item = (u64, u64, bool)>) -> Script {
+fn limited(changes: impl IntoIterator<Item = (u64, u64, bool)>) -> Script {
     let mut script = Script::starting_with([running(10, 0)]);
     for (ms, event, stopped) in changes {
-        script.at(ms * MS, 0, Throttle::new(0, event, stopped));
+        script.at(ms * MS, 0, RateLimit::new(0, event, stopped));
     }
     script
 }
@@ -81,24 +81,24 @@ fn rate_limited(rows: &Rows) -> Vec<(i64, i64)> {
 }
 
 #[test]
-fn throttling_at_every_tick_is_one_gap_for_each_flush() {
+fn a_limit_on_samples_at_every_tick_is_one_gap_for_each_flush() {
     let ticks = (1..=250).chain(500..=510).flat_map(|n| [(4 * n - 1, 1, true), (4 * n, 1, false)]);
-    let mut script = throttled(ticks);
+    let mut script = limited(ticks);
     script.tick(601 * MS);
     assert_eq!(rate_limited(&script.end(3000 * MS)), [(3, 600), (603, 1000), (1999, 2040)]);
 }
 
 #[test]
-fn throttling_lasts_until_every_event_is_restarted_or_the_trace_ends() {
-    let mut script = throttled([(1, 1, true), (2, 2, true), (3, 1, false), (500, 2, false)]);
-    script.at(900 * MS, 0, Throttle::new(0, 1, true));
+fn a_limit_on_samples_lasts_until_every_event_is_restarted_or_the_trace_ends() {
+    let mut script = limited([(1, 1, true), (2, 2, true), (3, 1, false), (500, 2, false)]);
+    script.at(900 * MS, 0, RateLimit::new(0, 1, true));
     script.tick(950 * MS);
     assert_eq!(rate_limited(&script.end(1000 * MS)), [(1, 500), (900, 950), (950, 1000)]);
 }
 
 #[test]
 fn a_restart_may_be_among_lost_samples() {
-    let mut script = throttled([(1, 1, true)]);
+    let mut script = limited([(1, 1, true)]);
     script.at(9 * MS, 0, Skipped::new(made_class::SAMPLES, Skipped::RING_FULL, 0, MS..9 * MS, 5));
     assert_eq!(rate_limited(&script.end(1000 * MS)), [(1, 9)]);
 }

@@ -59,14 +59,19 @@ pub struct Script {
     /// One for each CPU, then the recorder's own.
     queues: Vec<Queue>,
     pub max_threads: usize,
+    pub throttling: bool,
     latest: u64,
 }
 
 impl Script {
     /// A trace that starts at time 100 with these threads.
     pub fn starting_with(tasks: impl IntoIterator<Item = Task>) -> Self {
-        let mut script =
-            Self { queues: (0..=CPUS).map(Queue::of_cpu).collect(), max_threads: 1000, latest: 0 };
+        let mut script = Self {
+            queues: (0..=CPUS).map(Queue::of_cpu).collect(),
+            max_threads: 1000,
+            throttling: true,
+            latest: 0,
+        };
         tasks.into_iter().for_each(|task| script.at(50, CPUS, task));
         script.at(100, CPUS, Boundary::new(made_kind::START, 0));
         script
@@ -102,6 +107,7 @@ impl Script {
         let config = Config {
             all: false,
             sched: true,
+            throttling: self.throttling,
             argv: true,
             wait_threshold: Some(50),
             page_size: 4096,

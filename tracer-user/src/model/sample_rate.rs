@@ -7,14 +7,14 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::Model;
-use crate::records::Throttle;
+use crate::records::RateLimit;
 use crate::schema::{Class, Gap, GapReason, Nanos};
 
 /// Sampling that has gone on for this long ends a gap.
 const CALM: Nanos = 100_000_000;
 
 #[derive(Default)]
-pub struct Throttling(BTreeMap<u32, Cpu>);
+pub struct RateLimits(BTreeMap<u32, Cpu>);
 
 #[derive(Default)]
 struct Cpu {
@@ -33,36 +33,36 @@ impl Cpu {
 }
 
 impl Model {
-    pub(super) fn throttle(&mut self, cpu: u32, throttle: &Throttle) {
-        let (state, now) = (self.throttling.0.entry(cpu).or_default(), self.now);
+    pub(super) fn rate_limit(&mut self, cpu: u32, limit: &RateLimit) {
+        let (state, now) = (self.rate_limits.0.entry(cpu).or_default(), self.now);
         state.advance(now);
         let over = state.gap.take_if(|gap| now - gap.end >= CALM);
-        state.stopped.retain(|&event| event != throttle.event);
-        state.stopped.extend((throttle.stopped != 0).then_some(throttle.event));
+        state.stopped.retain(|&event| event != limit.event);
+        state.stopped.extend((limit.stopped != 0).then_some(limit.event));
         state.advance(now);
-        self.add_throttled(cpu, over);
+        self.add_limited(cpu, over);
     }
 
     /// After a loss of the CPU's samples, which may hold the record of a restart.
-    pub(super) fn forget_throttles(&mut self, cpu: u32) {
-        if let Some(state) = self.throttling.0.get_mut(&cpu) {
+    pub(super) fn forget_rate_limits(&mut self, cpu: u32) {
+        if let Some(state) = self.rate_limits.0.get_mut(&cpu) {
             state.advance(self.now);
             state.stopped.clear();
         }
     }
 
     /// Gives a row to all up to now, events that are still stopped included.
-    pub(super) fn flush_throttles(&mut self) {
-        let mut throttling = std::mem::take(&mut self.throttling);
-        for (&cpu, state) in &mut throttling.0 {
+    pub(super) fn flush_rate_limits(&mut self) {
+        let mut limits = std::mem::take(&mut self.rate_limits);
+        for (&cpu, state) in &mut limits.0 {
             state.advance(self.now);
-            self.add_throttled(cpu, state.gap.take());
+            self.add_limited(cpu, state.gap.take());
             state.advance(self.now);
         }
-        self.throttling = throttling;
+        self.rate_limits = limits;
     }
 
-    fn add_throttled(&mut self, cpu: u32, time: Option<Range<Nanos>>) {
+    fn add_limited(&mut self, cpu: u32, time: Option<Range<Nanos>>) {
         let time = time.map(|time| time.start.max(self.start)..time.end);
         if let Some(Range { start: ts, end }) = time.filter(|time| !time.is_empty()) {
             let (class, reason) = (Class::Samples, GapReason::RateLimited);
