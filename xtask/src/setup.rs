@@ -10,8 +10,9 @@ use crate::command::{Run, as_root, cargo};
 use crate::{ebpf, paths, toolchain};
 
 /// Each Debian package, and a shell command that succeeds if it, or something as good, is there.
-const PACKAGES: [(&str, &str); 17] = [
+const PACKAGES: &[(&str, &str)] = &[
     ("binutils", "command -v objdump"),
+    ("binutils-aarch64-linux-gnu", "command -v aarch64-linux-gnu-objdump"),
     ("busybox-static", "command -v busybox"),
     ("curl", "command -v curl"),
     ("e2fsprogs", "test -x /sbin/mke2fs"),
@@ -20,12 +21,14 @@ const PACKAGES: [(&str, &str); 17] = [
     ("git", "command -v git"),
     ("golang-go", "command -v go"),
     ("iproute2", "command -v ip"),
+    ("libc6-arm64-cross", "test -e /usr/aarch64-linux-gnu/lib/libc.so.6"),
     ("libc6-dev", "test -e /usr/include/stdio.h"),
     ("linux-perf", "perf --version"),
     ("make", "command -v make"),
     ("python3-venv", "python3 -c 'import ensurepip'"),
     ("redis-tools", "command -v redis-benchmark"),
     ("sudo", "command -v sudo"),
+    ("systemtap-sdt-dev", "echo '#include <sys/sdt.h>' | cc -E -"),
     ("util-linux", "command -v unshare && command -v setpriv"),
     ("xz-utils", "command -v xz"),
 ];

@@ -22,9 +22,18 @@ enum What {
         #[arg(long, default_value = "table")]
         format: Format,
     },
+    /// The functions and static probes that --probe can take from a binary, and why not the others
+    Functions(super::functions::Args),
 }
 
-pub fn run(&Args { what: What::Events { format } }: &Args) -> Result<ExitCode> {
+pub fn run(args: &Args) -> Result<ExitCode> {
+    match &args.what {
+        What::Events { format } => events(*format),
+        What::Functions(args) => super::functions::run(args),
+    }
+}
+
+fn events(format: Format) -> Result<ExitCode> {
     let mut events = kernel::catalog();
     events.sort_by_key(|event| event.counts == Some(false));
     let answer = |works: Option<bool>| {

@@ -3,6 +3,7 @@
 mod check;
 mod debug;
 mod doctor;
+mod functions;
 mod list;
 mod output;
 mod query;

@@ -2,7 +2,10 @@
 
 use anyhow::{Result, ensure};
 
-use super::instruction::{Flow, Instruction};
+use super::instruction::{Flow, Instruction, Table};
+
+/// How many instructions back the source of a register is looked for.
+const MAX_DISTANCE: usize = 32;
 
 pub fn decode(code: &[u8], start: u64) -> Result<Vec<Instruction>> {
     let (words, rest) = code.as_chunks();
@@ -10,24 +13,59 @@ pub fn decode(code: &[u8], start: u64) -> Result<Vec<Instruction>> {
     let words: Vec<u32> = words.iter().copied().map(u32::from_le_bytes).collect();
     let convert = |(index, &word): (usize, &u32)| {
         let address = start.wrapping_add(4 * index as u64);
-        let flow = flow(word, address, words.get(..index).unwrap_or_default());
+        let before = Before { words: words.get(..index).unwrap_or_default(), start };
+        let flow = flow(word, address, before);
+        let literal = is_literal(word).then(|| relative(address, word >> 5, 19));
         Instruction {
             address,
             end: address.wrapping_add(4),
-            // A load of a literal.
-            reference: (word & 0x3b00_0000 == 0x1800_0000)
-                .then(|| relative(address, word >> 5, 19)),
+            reference: literal.or_else(|| page_and_offset(word, before)),
+            loads_literal: literal.is_some(),
             probeable: flow != Flow::Trap && probeable(word),
-            keeps_stack: matches!(flow, Flow::Nothing | Flow::Landing)
-                || is_system(word)
-                || is_ordered(word),
+            // Hints, barriers and `msr`; a literal for a register that holds no argument.
+            keeps_call: word & 0xffe0_0000 == 0xd500_0000
+                || (literal.is_some() && (word & 1 << 26 != 0 || (16..28).contains(&(word & 31)))),
+            // `stp` or `str` to `[sp, #-N]!`, and `sub sp, sp, #N`.
+            moves_stack: word & 0xffc0_03e0 == 0xa980_03e0
+                || word & 0xffe0_0fe0 == 0xf800_0fe0
+                || word & 0xff80_03ff == 0xd100_03ff,
+            condition: None,
             flow,
         }
     };
     Ok(words.iter().enumerate().map(convert).collect())
 }
 
-fn flow(word: u32, address: u64, before: &[u32]) -> Flow {
+/// The instructions that come before one, from the address `start`.
+#[derive(Clone, Copy)]
+struct Before<'a> {
+    words: &'a [u32],
+    start: u64,
+}
+
+impl Before<'_> {
+    /// The nearest that may write `register`, and those before it.
+    fn writer(self, register: u32) -> Option<(u32, Self)> {
+        let writes = |&word: &u32| word & 31 == register && !is_branch_or_system(word);
+        let distance = self.words.iter().rev().take(MAX_DISTANCE).position(writes)?;
+        let (&word, words) = self.words.get(..self.words.len() - distance)?.split_last()?;
+        Some((word, Self { words, ..self }))
+    }
+}
+
+/// The address that an `add` makes of the page from an `adrp`.
+fn page_and_offset(add: u32, before: Before) -> Option<u64> {
+    if add & 0xffc0_0000 != 0x9100_0000 {
+        return None;
+    }
+    let (adrp, before) = before.writer(add >> 5 & 31)?;
+    let pages = ((adrp >> 5 << 13 | (adrp >> 29 & 3) << 11) as i32) >> 11;
+    let page = before.start.wrapping_add(4 * before.words.len() as u64) & !0xfff;
+    (adrp & 0x9f00_0000 == 0x9000_0000)
+        .then(|| page.wrapping_add_signed(i64::from(pages) << 12) | u64::from(add >> 10 & 0xfff))
+}
+
+fn flow(word: u32, address: u64, before: Before) -> Flow {
     let is = |mask, value| word & mask == value;
     match word {
         0xd503_201f => Flow::Nothing,
@@ -49,24 +87,29 @@ fn flow(word: u32, address: u64, before: &[u32]) -> Flow {
         _ if is(0xfeff_f000, 0xd63f_0000) => Flow::Call(None),
         // Other branches to a register, and compare-and-branch.
         _ if is(0xfe00_0000, 0xd600_0000) || is(0x7e00_0000, 0x7400_0000) => Flow::Unknown,
-        // brk, udf
+        // brk, udf, and the undefined word of older Go
+        0xbea7_1700 => Flow::Trap,
         _ if is(0xffe0_001f, 0xd420_0000) || is(0xffff_0000, 0) => Flow::Trap,
         _ => Flow::Next,
     }
 }
 
-/// A switch adds an entry of its table to a label that it took with `adr`.
-fn indirect(register: u32, before: &[u32]) -> Flow {
-    let mut recent = before.iter().rev().take(8);
-    match recent.find(|&&word| word & 31 == register) {
-        Some(sum) if sum & 0xff00_0000 == 0x8b00_0000 => {
-            let label = 0x1000_0000 | (sum >> 5 & 31);
-            if recent.any(|word| word & 0x9f00_001f == label) {
-                Flow::Switch
-            } else {
-                Flow::Unknown
+/// A switch adds an entry of its table to a label that it took with `adr`. In Go it loads a pointer.
+fn indirect(register: u32, before: Before) -> Flow {
+    match before.writer(register) {
+        Some((sum, before)) if sum & 0xff00_0000 == 0x8b00_0000 => {
+            match before.writer(sum >> 5 & 31) {
+                Some((label, _)) if label & 0x9f00_0000 == 0x1000_0000 => Flow::Switch,
+                _ => Flow::Unknown,
             }
         }
+        // ldr xN, [xM, index, lsl #3]
+        Some((load, before)) if load & 0xffe0_1c00 == 0xf860_1800 => before
+            .writer(load >> 5 & 31)
+            .and_then(|(add, before)| page_and_offset(add, before))
+            .map_or(Flow::Pointer, |address| {
+                Flow::Table(Table { address, relative: false, checked: 0 })
+            }),
         _ => Flow::Pointer,
     }
 }
@@ -76,24 +119,28 @@ fn relative(address: u64, field: u32, bits: u32) -> u64 {
     address.wrapping_add_signed(i64::from(words) * 4)
 }
 
-/// Hints, barriers, `mrs` and `msr`.
-fn is_system(word: u32) -> bool {
-    word & 0xffc0_0000 == 0xd500_0000
+fn is_branch_or_system(word: u32) -> bool {
+    word & 0x1c00_0000 == 0x1400_0000 && !is_mrs(word)
 }
 
-/// `ldar` and `stlr`. Unlike `ldxr`, they start no sequence that a probe after them would break.
-fn is_ordered(word: u32) -> bool {
-    word & 0x3fa0_0000 == 0x0880_0000
+fn is_mrs(word: u32) -> bool {
+    word & 0xfff0_0000 == 0xd530_0000
+}
+
+fn is_literal(word: u32) -> bool {
+    word & 0x3b00_0000 == 0x1800_0000
 }
 
 /// Follows `arm_probe_decode_insn`, which neither steps nor simulates exceptions, exclusive
-/// accesses, authenticated branches and most system instructions.
+/// accesses, authenticated branches, block copies, literals and most system instructions.
 fn probeable(word: u32) -> bool {
-    // nop, paciasp, pacibsp, bti
-    let hint = matches!(word, 0xd503_201f | 0xd503_233f | 0xd503_237f)
-        || word & 0xffff_ff3f == 0xd503_241f;
-    let authenticated = word & 0xfe00_0800 == 0xd600_0800;
-    let (exception, exclusive) =
-        (word & 0xff00_0000 == 0xd400_0000, word & 0x3f00_0000 == 0x0800_0000);
-    hint || !(is_system(word) || authenticated || exception || exclusive)
+    let is = |mask, value| word & mask == value;
+    // nop, paciasp, pacibsp, bti, and the read of the thread pointer
+    let allowed = matches!(word, 0xd503_201f | 0xd503_233f | 0xd503_237f)
+        || is(0xffff_ff3f, 0xd503_241f)
+        || is(0xffff_ffe0, 0xd53b_d040);
+    let (system, exception) = (is(0xffc0_0000, 0xd500_0000), is(0xff00_0000, 0xd400_0000));
+    let (authenticated, exclusive) = (is(0xfe00_0800, 0xd600_0800), is(0x3f80_0000, 0x0800_0000));
+    let copies = is(0x3b20_0c00, 0x1900_0400);
+    allowed || !(system || exception || authenticated || exclusive || copies || is_literal(word))
 }

@@ -11,6 +11,7 @@ use super::instruction::{Flow, Instruction, Table};
 const MAX_PARTS: usize = 64;
 const MAX_INSTRUCTIONS: usize = 1 << 20;
 const MAX_CASES: usize = 1 << 18;
+const START_BYTES: u64 = 64;
 
 pub struct Body {
     pub entry: u64,
@@ -48,6 +49,34 @@ impl Body {
         Ok(body)
     }
 
+    /// As much of the start of `extent` as can be decoded.
+    pub fn start(image: &Image, extent: Range<u64>) -> Result<Self> {
+        let ends = (1..=START_BYTES).rev().map(|size| extent.start.saturating_add(size));
+        let ends = [extent.end].into_iter().chain(ends.filter(|&end| end < extent.end));
+        let code = ends.filter_map(|end| image.decode(&(extent.start..end)).ok()).next();
+        let code = code.context("it does not start with an instruction")?;
+        Ok(Self {
+            entry: extent.start,
+            parts: vec![extent],
+            instructions: code.into_iter().map(|each| (each.address, each)).collect(),
+            cases: BTreeMap::new(),
+        })
+    }
+
+    /// Whether `jump` is a tail call to the function itself. No loop repeats the instruction that
+    /// makes the frame, or the mark for indirect calls.
+    pub fn calls_itself(&self, jump: &Instruction) -> bool {
+        let starts_calls = |first: &Instruction| first.moves_stack || first.flow == Flow::Landing;
+        jump.flow.target() == Some(self.entry)
+            && self.instructions.get(&self.entry).is_some_and(starts_calls)
+    }
+
+    /// The words that are loaded as constants, and those after them, which may be their other half.
+    pub fn literals(&self) -> BTreeSet<u64> {
+        let loads = self.instructions.values().filter(|each| each.loads_literal);
+        loads.filter_map(|each| each.reference).flat_map(|at| [at, at.wrapping_add(4)]).collect()
+    }
+
     pub fn contains(&self, address: u64) -> bool {
         self.parts.iter().any(|part| part.contains(&address))
     }
@@ -61,7 +90,7 @@ impl Body {
     /// function has just one table of its labels, the pointer is from there.
     fn find_computed_gotos(&mut self, image: &Image) {
         let is_goto =
-            |each: &Instruction| each.flow == Flow::Pointer && image.frames.has_frame(each.address);
+            |each: &Instruction| each.flow == Flow::Pointer && image.has_frame(each.address);
         if !self.instructions.values().any(is_goto) {
             return;
         }
@@ -93,7 +122,7 @@ impl Body {
         certain: bool,
     ) -> Option<Range<u64>> {
         if let Some((symbol, name)) = image.symbols_at(target).next() {
-            let owner = cold_owner(name)?;
+            let owner = image.cold_owner(symbol, name)?;
             let ours = certain || image.symbols_at(self.entry).any(|(_, name)| name == owner);
             return Some(symbol.extent()).filter(|extent| ours && !extent.is_empty());
         }
@@ -170,9 +199,4 @@ fn entries<'a>(image: &'a Image, table: &'a Table, limit: u64) -> impl Iterator<
             image.pointer(at)
         }
     })
-}
-
-/// `f`, for `f.cold` and `f.cold.1`.
-pub fn cold_owner(name: &[u8]) -> Option<&[u8]> {
-    name.get(..name.windows(5).position(|window| window == b".cold")?)
 }

@@ -4,78 +4,105 @@ use std::cell::OnceCell;
 use std::fs::File;
 use std::ops::Range;
 
-use anyhow::{Context, Result, bail, ensure};
-use object::LittleEndian as LE;
-use object::elf::{
-    EM_AARCH64, EM_X86_64, R_AARCH64_RELATIVE, R_X86_64_RELATIVE, Rela64, SHT_RELA, SHT_SYMTAB,
-};
+use anyhow::{Context, Result, ensure};
+use object::elf::{EM_AARCH64, EM_X86_64, PT_LOAD, STT_OBJECT};
 
+use super::dynamic::{self, Relocation, Versions};
+use super::go::{self, Go};
 use super::instruction::Instruction;
 use super::{arm64, x86};
-use crate::symbols::FileOffset;
 use crate::symbols::elf::{self, Elf, Symbol};
 use crate::symbols::frames::Frames;
+use crate::symbols::go::Function;
+use crate::symbols::{FileOffset, debug};
 
 const MAX_FUNCTION_BYTES: u64 = 4 << 20;
-const MAX_NAME_BYTES: usize = 512 << 20;
-const MAX_RELOCATIONS: u64 = 4 << 20;
+pub const MAX_NAME_BYTES: usize = 512 << 20;
+
+/// A symbol and its raw name.
+pub type Named = (Symbol, Vec<u8>);
 
 pub struct Image<'a> {
-    file: &'a File,
-    elf: Elf,
-    /// Functions and imports with their raw names, by address.
-    pub symbols: Vec<(Symbol, Vec<u8>)>,
+    pub file: &'a File,
+    pub elf: Elf,
+    /// Functions and imports, by address.
+    pub symbols: Vec<Named>,
     pub frames: Frames,
+    /// Only the functions that it exports have names.
+    pub is_stripped: bool,
+    pub is_go: bool,
+    /// `None` for a Go program too, if its table of functions cannot be read.
+    pub go: Option<Go>,
+    debug: Option<(File, Elf)>,
     stubs: Vec<Range<u64>>,
-    relocations: OnceCell<Vec<(u64, u64)>>,
+    relocations: OnceCell<Vec<Relocation>>,
+    versions: OnceCell<Versions>,
+    variables: OnceCell<Vec<Named>>,
 }
 
 impl<'a> Image<'a> {
-    pub fn read(file: &'a File) -> Result<Self> {
+    /// `separate` is asked for the file with its symbols, if it is stripped.
+    pub fn read(file: &'a File, separate: impl FnOnce(&Elf) -> Option<File>) -> Result<Self> {
         let elf = Elf::read(file)
             .context("it is not an ELF program or library; for a script, name its interpreter")?;
         ensure!(
             elf.is_64 && matches!(elf.machine, EM_X86_64 | EM_AARCH64),
             "only 64-bit x86 and arm binaries can be probed"
         );
-        if !elf
-            .sections_named(file, |name| matches!(name, b".gopclntab" | b".go.buildinfo"))
-            .is_empty()
-        {
-            bail!(
-                "it is a Go program, whose calls move between threads and stacks and cannot be paired"
-            );
-        }
-        let (mut symbols, mut bytes) = (Vec::new(), 0);
-        elf.symbols(file, |symbol| {
-            if (symbol.is_code() || !symbol.defined)
-                && bytes <= MAX_NAME_BYTES
-                && let Some(mut name) = elf::name(file, &symbol)
-            {
-                name.shrink_to_fit();
-                bytes += name.len() + size_of::<(Symbol, Vec<u8>)>();
-                symbols.push((symbol, name));
-            }
-        });
-        ensure!(bytes <= MAX_NAME_BYTES, "its symbols take more than {} MiB", MAX_NAME_BYTES >> 20);
-        symbols.sort_by_key(|(symbol, _)| symbol.address);
+        ensure!(
+            elf.segments.iter().any(|segment| segment.kind == PT_LOAD) && elf.has_code(file),
+            "it is an object file or debug info, which never runs; name the program or library"
+        );
+        let debug =
+            elf.is_stripped().then(|| separate(&elf).or_else(|| debug::embedded(file, &elf)));
+        let debug = debug.flatten().and_then(|file| Elf::read(&file).map(|elf| (file, elf)));
         let stubs = elf.sections_named(file, |name| name.starts_with(b".plt") || name == b".iplt");
-        let stubs = stubs
-            .iter()
-            .map(|stubs| stubs.address..stubs.address.saturating_add(stubs.size))
-            .collect();
-        Ok(Self {
+        let stubs =
+            stubs.iter().map(|stubs| stubs.address..stubs.address.saturating_add(stubs.size));
+        let mut image = Self {
             file,
+            symbols: Vec::new(),
             frames: Frames::read(file, &elf),
-            elf,
-            symbols,
-            stubs,
+            is_stripped: elf.is_stripped() && debug.is_none(),
+            is_go: !elf.sections_named(file, go::is_section).is_empty(),
+            go: None,
+            debug,
+            stubs: stubs.collect(),
             relocations: OnceCell::new(),
-        })
+            versions: OnceCell::new(),
+            variables: OnceCell::new(),
+            elf,
+        };
+        image.symbols = image.read_symbols(|symbol| symbol.is_code() || !symbol.defined)?;
+        image.go = image.is_go.then(|| Go::read(&image)).flatten();
+        if let Some(go) = &image.go {
+            go.replace_symbols(&mut image.symbols)?;
+            image.is_stripped = false;
+        }
+        image.symbols.sort_by_key(|(symbol, _)| symbol.address);
+        Ok(image)
     }
 
-    pub fn is_stripped(&self) -> bool {
-        !self.elf.sections.iter().any(|section| section.kind == SHT_SYMTAB)
+    fn read_symbols(&self, wanted: impl Fn(&Symbol) -> bool) -> Result<Vec<Named>> {
+        let (mut symbols, mut bytes) = (Vec::new(), 0);
+        let debug = self.debug.as_ref().map(|(file, elf)| (file, elf));
+        for (file, elf) in [(self.file, &self.elf)].into_iter().chain(debug) {
+            elf.symbols(file, |symbol| {
+                if wanted(&symbol)
+                    && bytes <= MAX_NAME_BYTES
+                    && let Some(name) = elf::name(file, &symbol)
+                {
+                    bytes += name.len() + size_of::<Named>();
+                    symbols.push((symbol, name));
+                }
+            });
+        }
+        ensure!(bytes <= MAX_NAME_BYTES, "its symbols take more than {} MiB", MAX_NAME_BYTES >> 20);
+        Ok(symbols)
+    }
+
+    pub fn is_x86(&self) -> bool {
+        self.elf.machine == EM_X86_64
     }
 
     /// Whether `address` is in the PLT.
@@ -84,11 +111,59 @@ impl<'a> Image<'a> {
     }
 
     /// The symbols that start at `address` or hold it, innermost first.
-    pub fn symbols_at(&self, address: u64) -> impl Iterator<Item = &(Symbol, Vec<u8>)> {
+    pub fn symbols_at(&self, address: u64) -> impl Iterator<Item = &Named> {
         let before = self.symbols.partition_point(|(symbol, _)| symbol.address <= address);
         self.symbols.iter().take(before).rev().take(64).filter(move |(symbol, _)| {
             symbol.defined && (symbol.address == address || symbol.extent().contains(&address))
         })
+    }
+
+    /// The function that starts at `address`, by its symbol or else by its unwind table.
+    pub fn extent_from(&self, address: u64) -> Option<Range<u64>> {
+        let named = self.symbols_at(address).map(|(symbol, _)| symbol.extent());
+        let unnamed = self.frames.piece(address).filter(|_| !self.is_stub(address));
+        named
+            .chain(unnamed.map(|piece| piece.extent.clone()))
+            .find(|extent| extent.start == address && !extent.is_empty())
+    }
+
+    /// `f`, for `f.cold` and `f.cold.1`.
+    pub fn cold_owner<'n>(&self, symbol: &Symbol, name: &'n [u8]) -> Option<&'n [u8]> {
+        let (owner, rest) = name.split_at(name.windows(5).rposition(|text| text == b".cold")?);
+        let numbered = rest.iter().skip(5).all(|&byte| byte == b'.' || byte.is_ascii_digit());
+        (numbered && self.go_function(symbol.address).is_none()).then_some(owner)
+    }
+
+    pub fn versions(&self, symbol: &Symbol) -> &[String] {
+        let read = || dynamic::versions(self.file, &self.elf).unwrap_or_default();
+        let found = self.versions.get_or_init(read).get(&(symbol.address, symbol.name));
+        found.map_or(&[], Vec::as_slice)
+    }
+
+    /// The address of the only variable called `name`.
+    pub fn variable(&self, name: &str) -> Option<u64> {
+        let variables = self.variables.get_or_init(|| {
+            let found = self.read_symbols(|symbol| symbol.defined && symbol.kind == STT_OBJECT);
+            let mut found = found.unwrap_or_default();
+            found.sort_unstable_by(|a, b| a.1.cmp(&b.1));
+            found
+        });
+        let first = variables.partition_point(|(_, other)| other.as_slice() < name.as_bytes());
+        let named = variables.iter().skip(first).take_while(|(_, other)| other == name.as_bytes());
+        let mut addresses = named.map(|(symbol, _)| symbol.address);
+        addresses.next().filter(|&first| addresses.all(|other| other == first))
+    }
+
+    pub fn go_function(&self, address: u64) -> Option<Function<'_>> {
+        self.go.as_ref()?.function(address)
+    }
+
+    /// Whether the function is known to have a frame on the stack at `address`.
+    pub fn has_frame(&self, address: u64) -> bool {
+        match self.go_function(address) {
+            Some(function) => function.frame_size().is_some_and(|size| size != 0),
+            None => self.frames.has_frame(address),
+        }
     }
 
     /// Where `extent` is in the file, if it is all executable.
@@ -99,16 +174,16 @@ impl<'a> Image<'a> {
             .0)
     }
 
-    /// Every instruction of `extent`, each starting where the last one ends.
-    pub fn decode(&self, extent: &Range<u64>) -> Result<Vec<Instruction>> {
+    pub fn code(&self, extent: &Range<u64>) -> Result<Vec<u8>> {
         let size = extent.end.saturating_sub(extent.start);
         ensure!(size <= MAX_FUNCTION_BYTES, "it is larger than {} MiB", MAX_FUNCTION_BYTES >> 20);
-        let code = elf::read_at(self.file, self.code_offset(extent)?.0, size)
-            .context("the file is cut short")?;
-        match self.elf.machine {
-            EM_X86_64 => x86::decode(&code, extent.start),
-            _ => arm64::decode(&code, extent.start),
-        }
+        elf::read_at(self.file, self.code_offset(extent)?.0, size).context("the file is cut short")
+    }
+
+    /// Every instruction of `extent`, each starting where the last one ends.
+    pub fn decode(&self, extent: &Range<u64>) -> Result<Vec<Instruction>> {
+        let decode = if self.is_x86() { x86::decode } else { arm64::decode };
+        decode(&self.code(extent)?, extent.start)
     }
 
     pub fn data<const N: usize>(&self, address: u64) -> Option<[u8; N]> {
@@ -118,29 +193,14 @@ impl<'a> Image<'a> {
 
     /// The pointer stored at `address`. lld leaves it in the relocation alone.
     pub fn pointer(&self, address: u64) -> Option<u64> {
-        let relocations = self.relocations.get_or_init(|| self.read_relocations());
-        match relocations.binary_search_by_key(&address, |&(at, _)| at) {
-            Ok(index) => relocations.get(index).map(|&(_, value)| value),
+        let relocations = self.relocations();
+        match relocations.binary_search_by_key(&address, |each| each.address) {
+            Ok(index) => relocations.get(index).map(|each| each.value),
             Err(_) => self.data(address).map(u64::from_le_bytes),
         }
     }
 
-    fn read_relocations(&self) -> Vec<(u64, u64)> {
-        let relative = |entry: &Rela64<LE>| {
-            matches!(entry.r_type(LE, false), R_X86_64_RELATIVE | R_AARCH64_RELATIVE)
-                .then(|| (entry.r_offset.get(LE), entry.r_addend.get(LE) as u64))
-        };
-        let tables = self
-            .elf
-            .sections
-            .iter()
-            .filter(|section| section.kind == SHT_RELA && section.address != 0);
-        let tables = tables.take(2).filter_map(|table| {
-            let count = (table.size / size_of::<Rela64<LE>>() as u64).min(MAX_RELOCATIONS);
-            elf::read_array(self.file, table.offset, count, relative)
-        });
-        let mut relocations: Vec<_> = tables.flatten().flatten().collect();
-        relocations.sort_unstable();
-        relocations
+    pub fn relocations(&self) -> &[Relocation] {
+        self.relocations.get_or_init(|| dynamic::relocations(self.file, &self.elf))
     }
 }

@@ -7,11 +7,20 @@ pub struct Instruction {
     pub flow: Flow,
     /// An address that it takes or reads.
     pub reference: Option<u64>,
+    /// It loads `reference` from among the code, as arm64 does with large constants.
+    pub loads_literal: bool,
     /// The kernel accepts a uprobe here, and then runs the instruction correctly.
     pub probeable: bool,
-    /// It leaves the stack pointer alone.
-    pub keeps_stack: bool,
+    /// It leaves the stack pointer, the return address and the arguments alone. Like `moves_stack`,
+    /// it is only worked out for the first [`PROLOGUE`] instructions.
+    pub keeps_call: bool,
+    pub moves_stack: bool,
+    /// Of a branch that depends on x86's flags alone: its condition code.
+    pub condition: Option<u8>,
 }
+
+/// How far into a function its entry site can be.
+pub const PROLOGUE: usize = 16;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Flow {

@@ -1,90 +1,155 @@
 //! Finds the functions that a name means, or says what was probably meant.
 
-use std::ops::Range;
+use std::cell::OnceCell;
+use std::collections::HashMap;
 
-use anyhow::{Result, bail, ensure};
-use object::elf::STT_GNU_IFUNC;
+use anyhow::{Result, bail};
 
-use super::body::cold_owner;
-use super::image::Image;
-use crate::symbols::demangle::demangle;
-use crate::symbols::elf::Symbol;
+use super::image::{Image, Named};
+use super::names;
+use super::pattern::{self, Pattern};
+use crate::symbols::table::obscurity;
+use crate::text;
 
-/// The name and extent of each function called `wanted`, raw or demangled. Static functions,
-/// overloads and symbol versions can share a name.
-pub fn functions(image: &Image, wanted: &str) -> Result<Vec<(String, Range<u64>)>> {
-    let defined = || image.symbols.iter().filter(|(symbol, _)| symbol.defined);
-    let mut found: Vec<_> = defined().filter(|(_, raw)| raw == wanted.as_bytes()).collect();
-    if found.is_empty() {
-        found.extend(
-            defined().filter(|(_, raw)| cold_owner(raw).is_none() && demangles_to(raw, wanted)),
-        );
-    }
-    if found.is_empty() {
-        bail!(explain_absence(image, wanted));
-    }
-    found.into_iter().map(function).collect()
+pub struct Index<'a> {
+    image: &'a Image<'a>,
+    /// Whatever is called by a name of its own.
+    functions: Vec<&'a Named>,
+    raw: HashMap<&'a [u8], Vec<&'a Named>>,
+    /// These demangle everything, which a raw name does not need.
+    spellings: OnceCell<Vec<Vec<String>>>,
+    spelled: OnceCell<HashMap<String, Vec<&'a Named>>>,
 }
 
-/// The name and extent of a symbol, if calls to it can be timed.
-pub fn function((symbol, raw): &(Symbol, Vec<u8>)) -> Result<(String, Range<u64>)> {
-    ensure!(
-        symbol.kind != STT_GNU_IFUNC,
-        "it is an IFUNC, which only chooses an implementation when the program loads; probe that by its own name"
-    );
-    ensure!(
-        cold_owner(raw).is_none(),
-        "it is a part of another function, and is never called; probe that one"
-    );
-    ensure!(
-        symbol.size > 0,
-        "its symbol has no size, so its end is unknown; in assembly, add a .size directive"
-    );
-    Ok((demangle(raw), symbol.extent()))
+pub struct Matches<'a> {
+    /// One for each address. Static functions, overloads and versions can share a name.
+    pub functions: Vec<&'a Named>,
+    pub by_glob: bool,
 }
 
-/// With or without its parameters.
-fn demangles_to(raw: &[u8], wanted: &str) -> bool {
-    (raw.starts_with(b"_Z") || raw.starts_with(b"_R"))
-        && demangle(raw).strip_prefix(wanted).is_some_and(|rest| {
-            rest.is_empty()
-                || (rest.starts_with('(') && !rest.contains(")::") && !rest.contains("[clone"))
-        })
-}
-
-fn explain_absence(image: &Image, wanted: &str) -> String {
-    if image.symbols.iter().any(|(_, raw)| raw == wanted.as_bytes() || demangles_to(raw, wanted)) {
-        return "it is only imported there; probe it in the library that defines it, which ldd lists".into();
+impl<'a> Index<'a> {
+    pub fn new(image: &'a Image<'a>) -> Self {
+        let is_wrapper = |address| image.go.as_ref().is_some_and(|go| go.is_wrapper(address));
+        let mut functions: Vec<_> = (image.symbols.iter())
+            .filter(|(symbol, _)| symbol.defined && !is_wrapper(symbol.address))
+            .collect();
+        let mut raw = HashMap::<_, Vec<_>>::new();
+        for &named in &functions {
+            let (name, original) = (named.1.as_slice(), names::original(&named.1));
+            raw.entry(name).or_default().push(named);
+            if original != name {
+                raw.entry(original).or_default().push(named);
+            }
+        }
+        functions.retain(|(symbol, name)| image.cold_owner(symbol, name).is_none());
+        Self { image, functions, raw, spellings: OnceCell::new(), spelled: OnceCell::new() }
     }
-    let mut reason = String::from(if image.is_stripped() {
-        "there is no such function; the binary is stripped, so only those that it exports have names"
-    } else {
-        "there is no such function; if the name is right, it may have been inlined, which `noinline` prevents"
-    });
-    let names =
-        image.symbols.iter().filter(|(symbol, raw)| symbol.defined && cold_owner(raw).is_none());
-    let mut near: Vec<_> = names
-        .map(|(_, raw)| demangle(raw))
-        .filter_map(|name| Some((distance(&name, wanted)?, name)))
-        .collect();
-    near.sort_unstable();
-    near.dedup();
-    if !near.is_empty() {
-        let near: Vec<_> =
-            near.iter().take(5).map(|(_, name)| name.escape_debug().to_string()).collect();
-        reason += &format!(". Nearest names: {}", near.join(", "));
-    }
-    reason
-}
 
-/// How far `name` is from `wanted`, if it is near at all.
-fn distance(name: &str, wanted: &str) -> Option<usize> {
-    // Without parameters, and without the suffix of a specialised copy such as `f.constprop.0`.
-    let stem = name.split(['(', '.']).next().unwrap_or(name);
-    let allowed = wanted.len().div_ceil(3);
-    let extra = stem.len().abs_diff(wanted.len());
-    let edits = (extra <= allowed)
-        .then(|| strsim::osa_distance(stem, wanted))
-        .filter(|&edits| edits <= allowed);
-    edits.or_else(|| stem.contains(wanted).then_some(allowed + extra))
+    /// By its name, raw or demangled, or else as a glob.
+    pub fn find(&self, wanted: &str) -> Result<Matches<'a>> {
+        let mut functions = self.named(wanted);
+        let by_glob = functions.is_empty() && pattern::is_glob(wanted);
+        if by_glob {
+            functions = self.matching(&Pattern::new(wanted));
+        }
+        if functions.is_empty() {
+            bail!(self.explain_absence(wanted));
+        }
+        functions.sort_by_key(|(symbol, name)| (symbol.address, symbol.local, obscurity(name)));
+        functions.dedup_by_key(|(symbol, _)| symbol.address);
+        Ok(Matches { functions, by_glob })
+    }
+
+    pub fn all(&self) -> &[&'a Named] {
+        &self.functions
+    }
+
+    /// The same, with every name of each address.
+    pub fn every(&self, wanted: &str) -> Vec<&'a Named> {
+        let named = self.named(wanted);
+        if named.is_empty() { self.matching(&Pattern::new(wanted)) } else { named }
+    }
+
+    /// Every symbol with that name, or with `name@VERSION`.
+    fn named(&self, wanted: &str) -> Vec<&'a Named> {
+        if let Some((name, version)) = wanted.split_once('@') {
+            let version = version.trim_start_matches('@');
+            let mut found = self.spelled(name);
+            found.retain(|(symbol, _)| self.image.versions(symbol).iter().any(|v| v == version));
+            return found;
+        }
+        self.spelled(wanted)
+    }
+
+    fn spelled(&self, wanted: &str) -> Vec<&'a Named> {
+        let by_spelling = || {
+            let mut all = HashMap::<_, Vec<_>>::new();
+            for (named, spellings) in self.with_spellings() {
+                spellings
+                    .iter()
+                    .for_each(|name| all.entry(names::key(name)).or_default().push(named));
+            }
+            all
+        };
+        let found = (self.raw.get(wanted.as_bytes()))
+            .or_else(|| self.spelled.get_or_init(by_spelling).get(&names::key(wanted)));
+        found.cloned().unwrap_or_default()
+    }
+
+    fn matching(&self, pattern: &Pattern) -> Vec<&'a Named> {
+        let found = self.with_spellings().filter(|((_, raw), spellings)| {
+            spellings.iter().any(|name| pattern.matches(name))
+                || pattern.matches(&text::from_bytes(raw))
+        });
+        found.map(|(named, _)| named).collect()
+    }
+
+    fn with_spellings(&self) -> impl Iterator<Item = (&'a Named, &Vec<String>)> {
+        let spell = || self.functions.iter().map(|(_, raw)| names::spellings(raw)).collect();
+        self.functions.iter().copied().zip(self.spellings.get_or_init(spell))
+    }
+
+    pub fn explain_absence(&self, wanted: &str) -> String {
+        let image = self.image;
+        if let Some((name, _)) = wanted.split_once('@') {
+            let found = self.spelled(name);
+            let versions: Vec<_> =
+                found.iter().flat_map(|(symbol, _)| image.versions(symbol)).cloned().collect();
+            return match (found.is_empty(), versions.is_empty()) {
+                (true, _) => self.explain_absence(name),
+                (_, true) => format!("it has no versions; name it {name}"),
+                _ => format!("it has no such version, only {}", versions.join(", ")),
+            };
+        }
+        let is_wanted = |raw: &[u8]| {
+            raw == wanted.as_bytes() || names::spellings(raw).iter().any(|name| name == wanted)
+        };
+        if image.symbols.iter().any(|(symbol, raw)| !symbol.defined && is_wanted(raw)) {
+            return "it is only imported there; probe it in the library that defines it, which ldd lists".into();
+        }
+        if let Some((name, _)) = wanted.split_once('+')
+            && !self.spelled(name).is_empty()
+        {
+            return format!("only a whole function can be timed; name it {name}");
+        }
+        let reason = if image.go.as_ref().is_some_and(|go| go.mentions(wanted)) {
+            "it was inlined into all its callers; probe one of them, or mark it //go:noinline"
+        } else if image.is_go && image.go.is_none() {
+            return super::function::OLD_GO.into();
+        } else if image.variable(wanted).is_some() {
+            "it is a variable, not a function"
+        } else if image.is_stripped {
+            "there is no such function; the binary is stripped, so only those that it exports have \
+             names until its debug symbols are installed"
+        } else if pattern::is_glob(wanted) && !wanted.contains('(') {
+            "no function matches"
+        } else {
+            "there is no such function; if the name is right, it may have been inlined, which \
+             `noinline` prevents"
+        };
+        let names = self.with_spellings().filter_map(|(_, spellings)| {
+            Some((spellings.last()?.clone(), spellings.first()?.clone()))
+        });
+        format!("{reason}{}", names::nearest(wanted, names))
+    }
 }

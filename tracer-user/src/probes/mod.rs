@@ -6,29 +6,47 @@
 
 mod arm64;
 mod body;
+mod dynamic;
+mod entry;
+mod file;
+mod function;
+mod go;
+mod ifunc;
 mod image;
 mod instruction;
+mod libraries;
+mod listing;
 mod lookup;
+mod names;
+mod pattern;
+mod planner;
+mod processes;
 mod resolve;
 mod sites;
 mod spec;
 #[cfg(test)]
 mod tests;
+mod usdt;
 mod x86;
 
-use std::collections::BTreeMap;
 use std::fs::File;
-use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
 use tracer_common::probes::Operand;
 
 use crate::schema::Name;
-use crate::symbols::{FileOffset, Pid};
-use crate::text;
-use image::Image;
-pub use spec::Spec;
+use crate::symbols::FileOffset;
+pub use listing::{Listed, list};
+pub use planner::plan;
+pub use spec::{SpanSpec, Spec};
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Wanted<'a> {
+    pub probes: &'a [Spec],
+    pub spans: &'a [SpanSpec],
+    /// Let the kernel catch returns, by rewriting the return address.
+    pub uretprobe: bool,
+}
 
 #[derive(Debug, Default)]
 pub struct Plan {
@@ -66,7 +84,7 @@ pub struct ProbedFile {
     /// The file that was decoded. Attach through it: `path` may be in another root.
     pub file: File,
     pub path: PathBuf,
-    /// In order, one for each instruction.
+    /// In order of offset. An instruction may have several, such as a mark that also begins a span.
     pub sites: Vec<Site>,
 }
 
@@ -91,77 +109,4 @@ pub enum Exit {
     TailCallIf(u8),
     /// On an entry: the kernel is to catch the return.
     Uretprobe,
-}
-
-/// Where to probe for `specs`. Binaries are looked up as the `roots` processes see them.
-pub fn plan(specs: &[Spec], roots: &[Pid]) -> Result<Plan> {
-    let mut binaries = BTreeMap::new();
-    let mut files = BTreeMap::<_, (resolve::Binary, Vec<&Spec>)>::new();
-    for spec in specs {
-        if !binaries.contains_key(&spec.binary) {
-            let found = resolve::binaries(&spec.binary, roots)
-                .with_context(|| format!("cannot probe {spec}"))?;
-            binaries.insert(
-                &spec.binary,
-                found.iter().map(|binary| binary.identity).collect::<Vec<_>>(),
-            );
-            for binary in found {
-                files.entry(binary.identity).or_insert((binary, Vec::new()));
-            }
-        }
-        for identity in binaries.get(&spec.binary).into_iter().flatten() {
-            files.entry(*identity).and_modify(|(_, wanted)| wanted.push(spec));
-        }
-    }
-    let mut plan = Plan::default();
-    for (binary, wanted) in files.into_values() {
-        plan.add_file(binary, &wanted)?;
-    }
-    Ok(plan)
-}
-
-impl Plan {
-    fn add_file(&mut self, binary: resolve::Binary, wanted: &[&Spec]) -> Result<()> {
-        let module: Name = text::from_bytes(binary.path.as_os_str().as_bytes()).into();
-        let image = Image::read(&binary.file)
-            .with_context(|| format!("cannot probe {}", module.escape_debug()))?;
-        let mut sites = BTreeMap::new();
-        let mut starts = Vec::new();
-        for spec in wanted {
-            let mut add = || -> Result<()> {
-                for (name, extent) in lookup::functions(&image, &spec.function)? {
-                    if starts.contains(&extent.start) {
-                        continue;
-                    }
-                    starts.push(extent.start);
-                    for site in sites::find(&image, extent, self.functions.len().try_into()?)? {
-                        let other = sites.insert(site.offset, site);
-                        if let Some(other) =
-                            other.and_then(|other| self.functions.get(other.function as usize))
-                        {
-                            bail!(
-                                "it shares code with {}; probe only one of the two",
-                                other.name.escape_debug()
-                            );
-                        }
-                    }
-                    self.functions.push(Function {
-                        name: name.into(),
-                        module: module.clone(),
-                        kind: Kind::Native,
-                    });
-                }
-                Ok(())
-            };
-            add().with_context(|| {
-                format!("cannot probe {} in {}", spec.function, module.escape_debug())
-            })?;
-        }
-        self.files.push(ProbedFile {
-            file: binary.file,
-            path: binary.path,
-            sites: sites.into_values().collect(),
-        });
-        Ok(())
-    }
 }

@@ -1,114 +1,208 @@
 //! Finds the files that BINARY means.
 
-use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::fs::{self, File};
+use std::io;
+use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{self, Path, PathBuf};
-use std::{env, io};
 
 use anyhow::{Context, Result, bail};
+use object::elf::{EM_AARCH64, EM_X86_64};
 
-use crate::symbols::root::Found;
-use crate::symbols::{Pid, maps};
+use super::image::Image;
+use super::libraries;
+use super::processes::View;
+use crate::symbols::elf::Elf;
+use crate::symbols::root::{Found, Root};
+use crate::symbols::{FileIdentity, Pid, Region, debug, maps};
+use crate::text;
 
-pub struct Binary {
+const OVERLAYFS: u32 = 0x794c_7630;
+pub const MACHINE: u16 = if cfg!(target_arch = "aarch64") { EM_AARCH64 } else { EM_X86_64 };
+
+pub struct Binary<'a> {
     pub file: File,
+    /// As the processes of `view` see it.
     pub path: PathBuf,
-    /// Device and inode.
-    pub identity: (u64, u64),
+    pub identity: Identity,
+    view: &'a View,
+}
+
+/// What tells the inodes that the kernel would put probes on apart.
+#[derive(Clone, Copy)]
+pub struct Identity {
+    device: u64,
+    inode: u64,
+    overlaid: bool,
+    /// The size, and the times of the last changes to the contents and to the inode.
+    stamp: (u64, [i64; 4]),
+}
+
+impl Identity {
+    fn of(found: &Found) -> Self {
+        let status = &found.metadata;
+        let times = [status.mtime(), status.mtime_nsec(), status.ctime(), status.ctime_nsec()];
+        let overlaid = found.file_system() == Some(OVERLAYFS);
+        Self { device: status.dev(), inode: status.ino(), overlaid, stamp: (status.len(), times) }
+    }
+
+    /// A probe goes on the file under an overlay. Each mount shows that file with a device of its
+    /// own, and perhaps a layer in the inode's high bits, but leaves the rest.
+    pub fn is(&self, other: &Self) -> bool {
+        (self.device, self.inode) == (other.device, other.inode)
+            || ((self.overlaid || other.overlaid)
+                && (self.inode as u32, self.stamp) == (other.inode as u32, other.stamp))
+    }
+}
+
+impl Binary<'_> {
+    pub fn module(&self) -> String {
+        text::from_bytes(self.path.as_os_str().as_bytes())
+    }
+
+    pub fn image(&self) -> Result<Image<'_>> {
+        Image::read(&self.file, |elf| {
+            debug::separate(&self.view.root().ok()?, &self.path, &self.file, elf)
+        })
+    }
+
+    /// Where it is mapped.
+    pub fn users(&self, views: &[View]) -> Vec<(Pid, Region)> {
+        let is_it = |(_, region): &&(Pid, Region)| {
+            maps::path(region).file_name() == self.path.file_name()
+                && matches!(region.identity, FileIdentity::Inode { inode, .. }
+                    if inode as u32 == self.identity.inode as u32)
+        };
+        views.iter().flat_map(View::mappings).filter(is_it).cloned().collect()
+    }
 }
 
 /// At least one file, and several if the processes see different ones.
-pub fn binaries(name: &str, roots: &[Pid]) -> Result<Vec<Binary>> {
-    let mut files = Files::default();
-    if name.contains('/') {
-        files.add_path(Path::new(name), roots).with_context(|| match roots {
-            [] => format!("cannot open {name}"),
-            _ => format!("cannot open {name} as the traced processes see it"),
-        })?;
-    } else {
-        files.add_mapped(name, roots)?;
-        for directory in env::split_paths(&env::var_os("PATH").unwrap_or_default()) {
-            if !files.0.is_empty() || files.add_path(&directory.join(name), roots).is_ok() {
-                break;
-            }
-        }
-        if files.0.is_empty() {
-            let mapped = if roots.is_empty() { "" } else { "mapped by the traced processes or " };
-            let example = if Path::new(name).is_file() { "./" } else { "/path/to/" };
-            bail!("no file named {name} is {mapped}on PATH; give its path, as in {example}{name}");
-        }
+pub fn binaries<'a>(
+    name: &str,
+    views: &'a [View],
+    warnings: &mut Vec<String>,
+) -> Result<Vec<Binary<'a>>> {
+    let mut files = Files { found: Vec::new(), warnings };
+    let running = views.iter().any(|view| !view.is_empty());
+    let mut failure = None;
+    for view in views {
+        let result = match name.contains('/') {
+            true => files.add_path(view, Path::new(name)),
+            false => files.add_name(view, name),
+        };
+        failure = result.err().or(failure);
     }
-    Ok(files.0.into_values().collect())
+    if !files.found.is_empty() {
+        return Ok(files.found);
+    }
+    if let Some(error) = failure {
+        let place =
+            if running && name.starts_with('/') { " as the traced processes see it" } else { "" };
+        return Err(error).context(format!("cannot open {name}{place}"));
+    }
+    let mapped = if running { "mapped by the traced processes, " } else { "" };
+    let example = if Path::new(name).is_file() { "./" } else { "/path/to/" };
+    bail!(
+        "no file named {name} is {mapped}on PATH or among the loader's libraries; \
+         give its path, as in {example}{name}"
+    )
 }
 
-#[derive(Default)]
-struct Files(BTreeMap<(u64, u64), Binary>);
+struct Files<'a, 'w> {
+    found: Vec<Binary<'a>>,
+    warnings: &'w mut Vec<String>,
+}
 
-impl Files {
-    fn add(&mut self, found: &Found, path: &Path) -> io::Result<()> {
-        let identity = (found.metadata.dev(), found.metadata.ino());
-        if let Entry::Vacant(entry) = self.0.entry(identity) {
-            entry.insert(Binary { file: found.open()?, path: path.into(), identity });
+impl<'a> Files<'a, '_> {
+    fn add(&mut self, view: &'a View, found: &Found, path: PathBuf) -> io::Result<()> {
+        let identity = Identity::of(found);
+        if !self.found.iter().any(|known| known.identity.is(&identity)) {
+            self.found.push(Binary { file: found.open()?, path, identity, view });
         }
         Ok(())
     }
 
-    fn add_path(&mut self, path: &Path, roots: &[Pid]) -> io::Result<()> {
-        if roots.is_empty() || path.is_relative() {
-            return self.add(
-                &Found::at(path)?,
-                &fs::canonicalize(path).or_else(|_| path::absolute(path))?,
-            );
-        }
-        let mut failure = None;
-        for &pid in roots {
-            match Found::in_root(Some(pid), path) {
-                Ok(found) => self.add(&found, path)?,
-                Err(error) => failure = Some(error),
-            }
-            // After an upgrade, a process runs the file that used to be at the path.
-            for region in maps::executable(pid) {
-                if maps::path(&region) == path
-                    && region.path != path
-                    && let Ok(found) = Found::at(maps::link(pid, &region))
-                {
-                    self.add(&found, path)?;
-                }
-            }
-        }
-        failure.filter(|_| self.0.is_empty()).map_or(Ok(()), Err)
+    /// A relative path is ours, since the processes may each be in another directory.
+    fn add_path(&mut self, view: &'a View, path: &Path) -> io::Result<()> {
+        let (found, root) = match view.is_empty() || path.is_relative() {
+            true => (Found::at(path), Root::Ours),
+            false => view.root().map(|root| (root.find(path), root))?,
+        };
+        let typed = path::absolute(path)?;
+        let mut shown = None;
+        let result = found.and_then(|found| {
+            shown = fs::read_link(format!("/proc/self/fd/{}", found.open()?.as_raw_fd())).ok();
+            // The kernel shows it without links, but from our root if that holds theirs.
+            let leads_there = |shown: &PathBuf| {
+                root.find(shown).is_ok_and(|other| Identity::of(&other).is(&Identity::of(&found)))
+            };
+            self.add(view, &found, shown.clone().filter(leads_there).unwrap_or(typed.clone()))
+        });
+        // After an upgrade, a process runs the file that used to be at the path.
+        let was_there = |region: &Region| {
+            let path = maps::path(region);
+            path != region.path && (path == typed || Some(path) == shown.as_deref())
+        };
+        if self.add_mapped(view, was_there)? { Ok(()) } else { result }
     }
 
-    fn add_mapped(&mut self, name: &str, roots: &[Pid]) -> Result<()> {
-        let mut seen = HashSet::new();
-        for &pid in roots {
-            for region in maps::executable(pid) {
-                let path = maps::path(&region);
-                if !is_named(path, name) || seen.contains(&region.identity) {
-                    continue;
+    fn add_name(&mut self, view: &'a View, name: &str) -> io::Result<()> {
+        if self.add_mapped(view, |region| libraries::is_named(maps::path(region), name))? {
+            return Ok(());
+        }
+        let root = view.root()?;
+        if let Some(path) = libraries::programs(name).find(|path| root.find(path).is_ok()) {
+            return self.add_path(view, &path);
+        }
+        // Linker scripts and 32-bit libraries have the same names.
+        let is_loadable = |path: &PathBuf| {
+            let elf =
+                root.find(path).and_then(|found| found.open()).ok().and_then(|f| Elf::read(&f));
+            elf.is_some_and(|elf| elf.is_64 && elf.machine == MACHINE)
+        };
+        let mut places = libraries::libraries(&root, name)
+            .map(|paths| paths.into_iter().filter(is_loadable).collect::<Vec<_>>());
+        let paths = places.find(|paths| !paths.is_empty()).unwrap_or_default();
+        paths.iter().try_for_each(|path| self.add_path(view, path))
+    }
+
+    /// Whether any was found.
+    fn add_mapped(&mut self, view: &'a View, wanted: impl Fn(&Region) -> bool) -> io::Result<bool> {
+        let (mut opened, mut hidden) = (HashSet::new(), Vec::new());
+        for (pid, region) in view.mappings().iter().filter(|(_, region)| wanted(region)) {
+            if opened.contains(&region.identity) {
+                continue;
+            }
+            // A process may exit at any time; another one may have the same file.
+            match mapped(*pid, region) {
+                Ok(found) => {
+                    self.add(view, &found, maps::path(region).into())?;
+                    opened.insert(&region.identity);
                 }
-                // A process may exit at any time; another one may have the same file.
-                if let Ok(found) = Found::at(maps::link(pid, &region))
-                    .or_else(|_| Found::in_root(Some(pid), &region.path))
-                {
-                    self.add(&found, path).with_context(|| format!("cannot open {path:?}"))?;
-                    seen.insert(region.identity);
-                }
+                Err(_) => hidden.push((pid, region)),
             }
         }
-        Ok(())
+        let is_lost = |(pid, region): &(&Pid, &Region)| {
+            !opened.contains(&region.identity) && Root::of(**pid).is_ok()
+        };
+        if let Some((pid, region)) = hidden.into_iter().find(is_lost) {
+            self.warnings.push(format!(
+                "process {} runs {}, which only root can open now; it is left out",
+                pid.0,
+                region.path.display()
+            ));
+        }
+        Ok(!opened.is_empty())
     }
 }
 
-/// `libc.so.6` also answers to `libc.so` and `libc`.
-fn is_named(path: &Path, name: &str) -> bool {
-    let rest = path.file_name().and_then(|file| file.as_bytes().strip_prefix(name.as_bytes()));
-    let versioned = |rest: &[u8]| name.contains(".so") && rest.starts_with(b".");
-    path.is_absolute()
-        && rest.is_some_and(|rest| {
-            rest.is_empty() || rest == b".so" || rest.starts_with(b".so.") || versioned(rest)
-        })
+fn mapped(pid: Pid, region: &Region) -> io::Result<Found> {
+    let exe = format!("/proc/{}/exe", pid.0);
+    Found::at(maps::link(pid, region)).or_else(|_| match fs::read_link(&exe) {
+        Ok(path) if path == region.path => Found::at(&exe),
+        _ => Found::in_root(Some(pid), &region.path),
+    })
 }

@@ -8,18 +8,20 @@ use anyhow::{Context, Result, bail, ensure};
 use super::body::Body;
 use super::image::Image;
 use super::instruction::{Flow, Instruction};
-use super::{Exit, Site};
+use super::{Exit, Site, entry};
 
 /// The sites of the function at `extent`, or why it has none that can be trusted.
-pub fn find(image: &Image, extent: Range<u64>, function: u32) -> Result<Vec<Site>> {
+pub fn find(image: &Image, extent: Range<u64>) -> Result<Vec<Site>> {
     let body = Body::gather(image, extent)?;
     let reached = reach(image, &body)?;
-    let entry = entry(&body, &reached)?;
+    let entry = entry::find(image, &body, &reached)?;
     let mut sites = Vec::new();
     for each in body.instructions.values().filter(|each| reached.contains(&each.address)) {
         let at = each.address;
         // Inline data could have been taken for code.
-        if let Some(inside) = each.reference.filter(|&address| body.is_label(address)) {
+        if let Some(inside) = each.reference.filter(|&address| body.is_label(address))
+            && (!each.loads_literal || reached.contains(&inside))
+        {
             bail!(
                 "the instruction at {at:#x} refers to {inside:#x} inside it, which may be data or a computed jump's target"
             );
@@ -27,7 +29,7 @@ pub fn find(image: &Image, extent: Range<u64>, function: u32) -> Result<Vec<Site
         let exit = exit(image, &body, each)?;
         if exit.is_some() {
             ensure!(
-                !image.frames.has_frame(at),
+                !image.has_frame(at),
                 "at {at:#x} it leaves without restoring the stack pointer"
             );
             ensure!(
@@ -36,28 +38,42 @@ pub fn find(image: &Image, extent: Range<u64>, function: u32) -> Result<Vec<Site
             );
         }
         if at == entry || exit.is_some() {
-            sites.push(Site {
-                offset: image.code_offset(&(at..each.end))?,
-                function,
-                entry: at == entry,
-                exit,
-                semaphore: None,
-                arguments: Vec::new(),
-            });
+            sites.push(site(image, each, at == entry, exit)?);
         }
     }
     check_indirect_jumps(image, &body, &reached)?;
     Ok(sites)
 }
 
-fn targets<'a>(body: &'a Body, each: &Instruction) -> impl Iterator<Item = u64> + use<'a> {
-    let direct = each.flow.target().filter(|&target| body.contains(target));
+/// The one site of a function whose return the kernel is to catch. Only its start must make sense.
+pub fn for_uretprobe(image: &Image, extent: Range<u64>) -> Result<Site> {
+    let followed = Body::gather(image, extent.clone())
+        .and_then(|body| Ok((reach(image, &body)?, body)))
+        .or_else(|_| {
+            let body = Body::start(image, extent)?;
+            anyhow::Ok((body.instructions.keys().copied().collect(), body))
+        });
+    let (reached, body) = followed?;
+    let entry = body.instructions.get(&entry::find(image, &body, &reached)?);
+    site(image, entry.context("it has no code")?, true, Some(Exit::Uretprobe))
+}
+
+/// Its function is for the planner to fill in.
+fn site(image: &Image, at: &Instruction, entry: bool, exit: Option<Exit>) -> Result<Site> {
+    let offset = image.code_offset(&(at.address..at.end))?;
+    Ok(Site { offset, function: 0, entry, exit, semaphore: None, arguments: Vec::new() })
+}
+
+pub fn targets<'a>(body: &'a Body, each: &Instruction) -> impl Iterator<Item = u64> + use<'a> {
+    let direct =
+        each.flow.target().filter(|&target| body.contains(target) && !body.calls_itself(each));
     direct.into_iter().chain(body.cases.get(&each.address).into_iter().flatten().copied())
 }
 
 /// The instructions that can run.
 fn reach(image: &Image, body: &Body) -> Result<BTreeSet<u64>> {
     let mut pending = vec![body.entry];
+    pending.extend(image.go_function(body.entry).and_then(|function| function.recovery()));
     // These are entered through tables that are not read. Only compilers make them, and they keep
     // data out of code, so everything but padding counts as reached.
     if body
@@ -66,9 +82,9 @@ fn reach(image: &Image, body: &Body) -> Result<BTreeSet<u64>> {
         .any(|part| image.frames.piece(part.start).is_some_and(|piece| piece.has_handlers))
         || body.instructions.values().any(|each| each.flow == Flow::Switch)
     {
-        pending.extend(
-            body.instructions.values().filter(|each| !is_padding(each)).map(|each| each.address),
-        );
+        let literals = body.literals();
+        let code = body.instructions.values().filter(|each| !is_padding(each));
+        pending.extend(code.map(|each| each.address).filter(|at| !literals.contains(at)));
     }
     let mut reached = BTreeSet::new();
     while let Some(at) = pending.pop() {
@@ -105,31 +121,6 @@ fn is_padding(each: &Instruction) -> bool {
     matches!(each.flow, Flow::Nothing | Flow::Trap)
 }
 
-/// An instruction at the start that runs once a call, with the stack pointer as the caller left it.
-fn entry(body: &Body, reached: &BTreeSet<u64>) -> Result<u64> {
-    let running = body.instructions.values().filter(|each| reached.contains(&each.address));
-    let joins: BTreeSet<u64> = running.flat_map(|each| targets(body, each)).collect();
-    ensure!(
-        !joins.contains(&body.entry),
-        "a loop jumps back to its first instruction, so each turn would count as a call; \
-         probe its caller, or build it with -fpatchable-function-entry=1"
-    );
-    let mut landing = None;
-    for each in body.instructions.range(body.entry..).map(|(_, each)| each) {
-        if joins.contains(&each.address) || !reached.contains(&each.address) {
-            break;
-        }
-        match each.flow {
-            // The kernel single-steps this, while what follows is often a `push`, which it emulates.
-            Flow::Landing => landing = landing.or(Some(each.address)),
-            _ if each.probeable => return Ok(each.address),
-            Flow::Next | Flow::Nothing if each.keeps_stack => {}
-            _ => break,
-        }
-    }
-    landing.context("the kernel cannot probe the instruction that it starts with")
-}
-
 fn exit(image: &Image, body: &Body, each: &Instruction) -> Result<Option<Exit>> {
     let at = each.address;
     Ok(match each.flow {
@@ -137,16 +128,24 @@ fn exit(image: &Image, body: &Body, each: &Instruction) -> Result<Option<Exit>> 
         Flow::Call(Some(target)) if body.is_label(target) => {
             bail!("at {at:#x} it calls into its own middle")
         }
-        Flow::Branch(target) if !body.contains(target) => {
+        Flow::Jump(_) if body.calls_itself(each) => Some(Exit::TailCall),
+        Flow::Branch(target) if !body.contains(target) || body.calls_itself(each) => {
             // A branch that cannot be taken may point just past the end.
-            let past_end =
-                body.parts.iter().any(|part| part.end == target) && image.frames.has_frame(at);
+            if body.parts.iter().any(|part| part.end == target) && image.has_frame(at) {
+                return Ok(None);
+            }
+            // Without a name, it could be a cold part with a return of its own.
+            let named = image.symbols_at(target).any(|(symbol, _)| symbol.address == target);
             ensure!(
-                past_end,
-                "at {at:#x} it leaves by a conditional jump, and a probe there would also fire when it stays; \
-                 build it with -fno-optimize-sibling-calls, and keep its symbols"
+                named || image.is_stub(target),
+                "at {at:#x} it jumps to {target:#x}, which is not known to start a function"
             );
-            None
+            let condition = each.condition.with_context(|| {
+                format!(
+                    "at {at:#x} it leaves by a conditional jump whose outcome a probe cannot tell"
+                )
+            })?;
+            Some(Exit::TailCallIf(condition))
         }
         Flow::Jump(target) if !body.contains(target) => {
             let (start, name) = match image.symbols_at(target).next() {
@@ -177,8 +176,9 @@ fn check_indirect_jumps(image: &Image, body: &Body, reached: &BTreeSet<u64>) -> 
     let Some(first) = indirect.clone().next() else { return Ok(()) };
     let tail_call = indirect.clone().find(|each| !body.cases.contains_key(&each.address));
     let leaves = |each: &Instruction| !matches!(exit(image, body, each), Ok(None));
-    if let Some(lost) =
-        rest.iter().find(|each| leaves(each) || (tail_call.is_some() && !is_padding(each)))
+    let literals = body.literals();
+    let mut rest = rest.iter().filter(|each| !literals.contains(&each.address));
+    if let Some(lost) = rest.find(|each| leaves(each) || (tail_call.is_some() && !is_padding(each)))
     {
         let jump = tail_call.unwrap_or(first).address;
         bail!(

@@ -3,28 +3,129 @@
 use std::fmt;
 use std::str::FromStr;
 
-/// `BINARY:FUNCTION`.
+/// `BINARY:FUNCTION`, `BINARY:0xOFFSET` or `usdt:BINARY:PROVIDER:NAME`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Spec {
     pub(super) binary: String,
-    pub(super) function: String,
+    pub(super) target: Target,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Target {
+    /// A name, or else a glob.
+    Function(String),
+    Offset(u64),
+    Static {
+        provider: String,
+        name: String,
+    },
+}
+
+/// `usdt:BINARY:PROVIDER:BEGIN,END[:id]`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SpanSpec {
+    pub(super) binary: String,
+    pub(super) provider: String,
+    pub(super) begin: String,
+    pub(super) end: String,
+    pub(super) by_id: bool,
 }
 
 impl FromStr for Spec {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        match text.split_once(':') {
-            Some((binary, function)) if !binary.is_empty() && !function.is_empty() => {
-                Ok(Self { binary: binary.into(), function: function.into() })
+        let halves = text.split_once(':').map(|(binary, rest)| (binary.trim(), rest.trim()));
+        let (binary, target) = match halves {
+            Some(("usdt", rest)) => match fields(rest, ':').as_deref() {
+                Some([_, _, name, ..]) if name.contains(',') => {
+                    return Err("give one static probe to each --probe, or a pair to --span".into());
+                }
+                Some(&[binary, provider, name]) => {
+                    (binary, Target::Static { provider: provider.into(), name: name.into() })
+                }
+                _ => {
+                    return Err("expected usdt:BINARY:PROVIDER:NAME, such as \
+                                usdt:postgres:postgresql:query__start; '*' is any provider"
+                        .into());
+                }
+            },
+            // As bpftrace spells it.
+            Some(("uprobe" | "uretprobe", rest)) if rest.contains(':') => {
+                return Err(format!("write it as {rest}, which times the whole call"));
             }
-            _ => Err("expected BINARY:FUNCTION, such as ./server:handle_request".into()),
+            Some((binary, function)) if !binary.is_empty() && !function.is_empty() => {
+                (binary, function_or_offset(function)?)
+            }
+            _ => return Err("expected BINARY:FUNCTION, such as ./server:handle_request".into()),
+        };
+        Ok(Self { binary: binary.into(), target })
+    }
+}
+
+fn function_or_offset(text: &str) -> Result<Target, String> {
+    match text.strip_prefix("0x").or_else(|| text.strip_prefix("0X")) {
+        Some(digits) => u64::from_str_radix(digits, 16)
+            .map(Target::Offset)
+            .map_err(|_| "expected an offset in hexadecimal, such as ./server:0x1a40".into()),
+        None => Ok(Target::Function(text.into())),
+    }
+}
+
+impl FromStr for SpanSpec {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let form = "expected usdt:BINARY:PROVIDER:BEGIN,END, with :id after it to match them by \
+                    their first argument; such as usdt:postgres:postgresql:query__start,query__done";
+        let (binary, provider, pair, by_id) = match fields(text, ':').as_deref() {
+            Some(&["usdt", binary, provider, pair]) => (binary, provider, pair, false),
+            Some(&["usdt", binary, provider, pair, "id"]) => (binary, provider, pair, true),
+            _ => return Err(form.into()),
+        };
+        match fields(pair, ',').as_deref() {
+            Some([begin, end]) if begin == end => {
+                Err("a span needs one probe to begin it and another to end it".into())
+            }
+            Some(&[begin, end]) => Ok(Self {
+                binary: binary.into(),
+                provider: provider.into(),
+                begin: begin.into(),
+                end: end.into(),
+                by_id,
+            }),
+            _ => Err(form.into()),
+        }
+    }
+}
+
+/// `None` if one is empty.
+fn fields(text: &str, separator: char) -> Option<Vec<&str>> {
+    text.split(separator)
+        .map(|field| Some(field.trim()).filter(|field| !field.is_empty()))
+        .collect()
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Function(name) => f.write_str(name),
+            Self::Offset(offset) => write!(f, "{offset:#x}"),
+            Self::Static { provider, name } => write!(f, "{provider}:{name}"),
         }
     }
 }
 
 impl fmt::Display for Spec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.binary, self.function)
+        let prefix = if matches!(self.target, Target::Static { .. }) { "usdt:" } else { "" };
+        write!(f, "{prefix}{}:{}", self.binary, self.target)
+    }
+}
+
+impl fmt::Display for SpanSpec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { binary, provider, begin, end, by_id } = self;
+        write!(f, "usdt:{binary}:{provider}:{begin},{end}{}", if *by_id { ":id" } else { "" })
     }
 }

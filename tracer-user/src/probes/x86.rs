@@ -6,10 +6,16 @@ use iced_x86::{
     InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register,
 };
 
-use super::instruction::{Flow, Instruction, Table};
+use super::instruction::{Flow, Instruction, PROLOGUE, Table};
 
 /// How many instructions back the source of a register is looked for.
 const MAX_DISTANCE: usize = 4096;
+
+/// The stack pointer, and the arguments.
+const CALL: [Register; 7] = {
+    use Register::*;
+    [RSP, RDI, RSI, RDX, RCX, R8, R9]
+};
 
 pub fn decode(code: &[u8], start: u64) -> Result<Vec<Instruction>> {
     let all: Vec<Raw> =
@@ -18,13 +24,17 @@ pub fn decode(code: &[u8], start: u64) -> Result<Vec<Instruction>> {
     let convert = |(index, raw): (usize, &Raw)| {
         ensure!(!raw.is_invalid(), "the bytes at {:#x} are not an instruction", raw.ip());
         let bytes = code.get(raw.ip().wrapping_sub(start) as usize..).unwrap_or_default();
+        let early = index < PROLOGUE;
         Ok(Instruction {
             address: raw.ip(),
             end: raw.next_ip(),
             flow: flow(raw, all.get(..index).unwrap_or_default()),
             reference: reference(raw),
             probeable: probeable(raw, bytes),
-            keeps_stack: !writes(&mut info, raw, Register::RSP),
+            loads_literal: false,
+            keeps_call: early && !CALL.iter().any(|&register| writes(&mut info, raw, register)),
+            moves_stack: early && writes(&mut info, raw, Register::RSP),
+            condition: condition(raw),
         })
     };
     all.iter().enumerate().map(convert).collect()
@@ -46,6 +56,11 @@ fn flow(raw: &Raw, before: &[Raw]) -> Flow {
         (_, FlowControl::Return | FlowControl::IndirectBranch) => Flow::Unknown,
         _ => Flow::Next,
     }
+}
+
+fn condition(raw: &Raw) -> Option<u8> {
+    // The decoder numbers them as the processor does, after a `None`.
+    (raw.condition_code() as u8).checked_sub(1).filter(|_| raw.is_jcc_short_or_near())
 }
 
 fn indirect(jump: &Raw, before: &[Raw]) -> Flow {
@@ -162,6 +177,12 @@ fn probeable(raw: &Raw, bytes: &[u8]) -> bool {
         && !prefixes.any(|byte| matches!(byte, 0x26 | 0x2e | 0x36 | 0x3e | 0xf0) || (*byte == 0x66 && branches))
         && !matches!(raw.flow_control(), FlowControl::Interrupt | FlowControl::Exception | FlowControl::XbeginXabortXend)
         && !raw.is_privileged()
+        // A step ends after one repetition, and the probe would fire again for the next.
+        && !(raw.is_string_instruction() && (raw.has_rep_prefix() || raw.has_repne_prefix()))
+        // These would let the program, or its child, keep the flag that makes the processor step.
+        && !matches!(raw.mnemonic(), Mnemonic::Pushf | Mnemonic::Pushfq | Mnemonic::Syscall | Mnemonic::Sysenter)
+        // `arch_uprobe_optimize` turns this no-op into a call, which Go's runtime cannot unwind.
+        && !(raw.mnemonic() == Mnemonic::Nop && raw.len() == 5)
         // `mov ss` masks the single-step trap, and `xchg r8, rax` would be emulated as a no-op.
         && opcode != Some(&0x8e)
         && (opcode != Some(&0x90) || raw.mnemonic() != Mnemonic::Xchg)

@@ -60,7 +60,8 @@ impl Options {
             let members = scope.cgroups.iter().flat_map(|cgroup| cgroup.members());
             let roots: Vec<_> =
                 scope.pids.iter().copied().chain(members).map(proc::live_thread).map(Pid).collect();
-            let plan = probes::plan(&self.probes, &roots)?;
+            let wanted = probes::Wanted { probes: &self.probes, ..Default::default() };
+            let plan = probes::plan(&wanted, &roots)?;
             functions =
                 plan.functions.into_iter().map(|found| (found.name, found.module)).collect();
             for file in plan.files {

@@ -2,6 +2,8 @@
 
 use std::fmt::{self, Write};
 
+use cpp_demangle::DemangleOptions;
+
 use crate::text;
 
 /// Back-references let a short symbol expand without end. One that passes this stays mangled.
@@ -9,30 +11,38 @@ const MAX_BYTES: usize = 16 << 10;
 
 /// The demangled name, or `raw` itself.
 pub fn demangle(raw: &[u8]) -> String {
-    rust(raw).or_else(|| cpp(raw)).unwrap_or_else(|| text::from_bytes(raw))
+    let name = rust(raw, false).or_else(|| cpp(raw, DemangleOptions::new()));
+    name.unwrap_or_else(|| text::from_bytes(raw))
 }
 
-fn rust(raw: &[u8]) -> Option<String> {
+/// Without parameters or a return type.
+pub fn bare(raw: &[u8]) -> Option<String> {
+    rust(raw, false).or_else(|| cpp(raw, DemangleOptions::new().no_params().no_return_type()))
+}
+
+/// A Rust name with the hash that tells it from others.
+pub fn with_hash(raw: &[u8]) -> Option<String> {
+    rust(raw, true)
+}
+
+fn rust(raw: &[u8], hash: bool) -> Option<String> {
     // The crate also takes these without the underscore, which on ELF are C names.
     if !raw.starts_with(b"_R") && !raw.starts_with(b"_ZN") {
         return None;
     }
     let symbol = rustc_demangle::try_demangle(str::from_utf8(raw).ok()?).ok()?;
     let mut name = Bounded::default();
-    write!(name, "{symbol:#}").ok()?;
+    if hash { write!(name, "{symbol}") } else { write!(name, "{symbol:#}") }.ok()?;
     Some(name.0)
 }
 
-fn cpp(raw: &[u8]) -> Option<String> {
+fn cpp(raw: &[u8], options: DemangleOptions) -> Option<String> {
     // The crate also takes bare types, and would turn a C function `f` into `float`.
     if !raw.starts_with(b"_Z") {
         return None;
     }
     let mut name = Bounded::default();
-    cpp_demangle::Symbol::new(raw)
-        .ok()?
-        .structured_demangle(&mut name, &Default::default())
-        .ok()?;
+    cpp_demangle::Symbol::new(raw).ok()?.structured_demangle(&mut name, &options).ok()?;
     Some(name.0)
 }
 

@@ -32,6 +32,7 @@ pub struct Elf {
 pub struct Segment {
     pub kind: u32,
     pub executable: bool,
+    pub writable: bool,
     pub address: u64,
     pub offset: u64,
     pub size: u64,
@@ -83,6 +84,7 @@ impl Elf {
         let segment = |segment: &H::ProgramHeader| Segment {
             kind: segment.p_type(e),
             executable: segment.p_flags(e) & elf::PF_X != 0,
+            writable: segment.p_flags(e) & elf::PF_W != 0,
             address: segment.p_vaddr(e).into(),
             offset: segment.p_offset(e).into(),
             size: segment.p_filesz(e).into(),

@@ -1,17 +1,19 @@
 //! Go's own table of functions, which stripping leaves: `pclntab`, as Go 1.18 and later write it.
 
 use std::fs::File;
+use std::ops::Range;
 
 use super::elf::{self, Elf};
 use super::unwind::{ARM64, Layout, Register, Rule, Saved};
 use crate::text::until_nul;
 
-const MAX_BYTES: u64 = 128 << 20;
+pub const MAX_BYTES: u64 = 128 << 20;
 const MAX_NAME: usize = 16 << 10;
 /// Of one function's table of stack sizes.
 const MAX_STEPS: usize = 1 << 16;
 const TOP_FRAME: u8 = 1;
 const SP_WRITE: u8 = 2;
+const ASSEMBLY: u8 = 4;
 
 /// Where goroutines and threads begin. `mcall` starts the scheduler on an empty stack.
 const OUTERMOST: [&[u8]; 4] =
@@ -19,7 +21,8 @@ const OUTERMOST: [&[u8]; 4] =
 
 pub struct GoTable {
     bytes: Vec<u8>,
-    text: u64,
+    /// The address that entries count from.
+    pub text: u64,
     /// The size of the shortest instruction.
     quantum: u32,
     count: usize,
@@ -32,6 +35,8 @@ pub struct GoTable {
 
 pub struct Function<'a> {
     pub name: &'a [u8],
+    /// With the padding after it.
+    pub extent: Range<u64>,
     table: &'a GoTable,
     record: usize,
     /// From its entry to the address that it was found by.
@@ -87,23 +92,47 @@ impl GoTable {
         let pairs = self.bytes.get(self.functions..)?.as_chunks::<8>().0.get(..self.count)?;
         let entry = |&[a, b, c, d, ..]: &[u8; 8]| u32::from_le_bytes([a, b, c, d]);
         let index = pairs.partition_point(|pair| entry(pair) <= offset).checked_sub(1)?;
+        let function = self.nth(index).filter(|function| function.extent.contains(&address))?;
+        Some(Function { offset: (address - function.extent.start) as u32, ..function })
+    }
+
+    pub fn functions(&self) -> impl Iterator<Item = Function<'_>> {
+        (0..self.count).map_while(|index| self.nth(index))
+    }
+
+    /// The names of all functions, and of those that were inlined, each ended by a zero.
+    pub fn names(&self) -> &[u8] {
+        self.bytes.get(self.names..self.values).unwrap_or_default()
+    }
+
+    fn nth(&self, index: usize) -> Option<Function<'_>> {
         let pair = self.functions + index * 8;
-        if offset >= self.number(pair + 8)? {
-            return None;
-        }
+        let address = |at| self.text.checked_add(self.number(at)?.into());
         let record = self.functions + self.number(pair + 4)? as usize;
         let name = self.bytes.get(self.names + self.number(record + 4)? as usize..)?;
         let name = until_nul(name.get(..MAX_NAME).unwrap_or(name));
-        Some(Function {
-            name,
-            table: self,
-            record,
-            offset: offset.checked_sub(self.number(pair)?)?,
-        })
+        let extent = address(pair)?..address(pair + 8)?;
+        Some(Function { name, extent, table: self, record, offset: 0 })
     }
 }
 
 impl Function<'_> {
+    pub fn is_assembly(&self) -> bool {
+        let flags = self.table.bytes.get(self.record + self.table.flags);
+        flags.is_none_or(|flags| flags & ASSEMBLY != 0)
+    }
+
+    /// Zero unless the runtime treats it specially. The numbers differ between releases.
+    pub fn role(&self) -> u8 {
+        self.table.bytes.get(self.record + self.table.flags - 1).copied().unwrap_or(0)
+    }
+
+    /// Where it goes on after one of its deferred calls has recovered from a panic.
+    pub fn recovery(&self) -> Option<u64> {
+        let offset = self.table.number(self.record + 12).filter(|&offset| offset != 0)?;
+        self.extent.start.checked_add(offset.into())
+    }
+
     /// `None` for C code that Go's linker took in.
     pub fn rule(&self) -> Option<Rule> {
         if OUTERMOST.contains(&self.name) {
@@ -137,7 +166,7 @@ impl Function<'_> {
     }
 
     /// As `runtime.pcvalue` reads the `pcsp` table.
-    fn frame_size(&self) -> Option<i32> {
+    pub fn frame_size(&self) -> Option<i32> {
         let table = self.table;
         let start = table.number(self.record + 16).filter(|&start| start != 0)?;
         let mut bytes = table.bytes.get(table.values + start as usize..)?.iter();

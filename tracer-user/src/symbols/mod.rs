@@ -13,7 +13,7 @@ pub mod fixtures;
 pub mod frames;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
-mod go;
+pub mod go;
 mod jit;
 mod kallsyms;
 mod locate;

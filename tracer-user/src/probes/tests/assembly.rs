@@ -48,7 +48,7 @@ fn sites_avoid_what_the_kernel_cannot_probe() {
 fn doubtful_code_is_refused_with_the_reason() {
     let expected = [
         ("spin", "1: dec edi; jnz 1b; ret", "first instruction"),
-        ("conditional", "test edi, edi; jz away; ret", "conditional jump"),
+        ("conditional", "jrcxz 1f; ret; 1:", "conditional jump"),
         ("overlap", "jz 1f + 1; 1: mov eax, 0xc3; ret", "middle of an instruction"),
         ("garbage", "jmp 1f; .byte 6; 1: ret", "not an instruction"),
         ("inline_data", "lea rax, [rip + 1f]; ret; 1: .byte 0xc3", "may be data"),
@@ -64,13 +64,14 @@ fn doubtful_code_is_refused_with_the_reason() {
             ".cfi_startproc; push rax; .cfi_def_cfa_offset 16; ret; .cfi_endproc",
             "stack pointer",
         ),
-        ("sizeless", "", "no size"),
     ];
-    let ifunc = ".type chooser, @gnu_indirect_function\nchooser: ret\n.size chooser, 1";
+    let ifunc = ".type chooser, @gnu_indirect_function\nchooser: ret\n.size chooser, 1\n\
+                 .type sizeless, @function\nsizeless: ret";
     let library = assemble(expected.iter().map(|&(name, code, _)| (name, code)), ifunc);
     for (name, _, reason) in expected {
         assert_refused(&library.path, name, reason);
     }
+    assert_refused(&library.path, "sizeless", "no size");
     assert_refused(&library.path, "chooser", "IFUNC");
     assert_refused(
         &assemble([].into_iter(), ".section .gopclntab\n.byte 0").path,

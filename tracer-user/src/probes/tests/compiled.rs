@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::path::Path;
 
-use super::super::{Image, lookup, sites};
+use super::super::{image::Image, sites};
 use super::{Exit, SHAPES, probe};
 use crate::symbols::fixtures::{MAIN, Program, code_bias, hex, lld, tool};
 
@@ -114,14 +114,12 @@ fn a_return_in_a_catch_block_is_found() {
 fn every_function_of_libc_is_planned_on_objdump_s_instructions_or_refused() {
     let path = Program::compile(MAIN, "").start().region("libc.so.6").path;
     let (listing, bias, file) = (disassemble(&path), code_bias(&path), File::open(&path).unwrap());
-    let image = Image::read(&file).unwrap();
+    let image = Image::read(&file, |_| None).unwrap();
     let (mut seen, mut refused) = (BTreeSet::new(), BTreeMap::<String, Vec<_>>::new());
     for function in
         image.symbols.iter().filter(|(symbol, _)| symbol.defined && seen.insert(symbol.address))
     {
-        let sites = match lookup::function(function)
-            .and_then(|(_, extent)| sites::find(&image, extent, 0))
-        {
+        let sites = match sites::find(&image, function.0.extent()) {
             Ok(sites) => sites,
             Err(error) => {
                 let reason: Vec<_> = error

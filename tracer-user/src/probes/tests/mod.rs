@@ -8,8 +8,11 @@ mod compiled;
 use std::cell::Cell;
 use std::path::Path;
 
+use anyhow::Result;
+
 use super::instruction::Flow;
 use super::*;
+use crate::symbols::Pid;
 use crate::symbols::fixtures::{MAIN, Program, mutate, tool};
 
 const SHAPES: &str = include_str!("shapes.c");
@@ -18,7 +21,8 @@ fn probe(binary: impl AsRef<Path>, functions: &[&str], roots: &[Pid]) -> Result<
     let specs = functions
         .iter()
         .map(|function| format!("{}:{function}", binary.as_ref().display()).parse().unwrap());
-    plan(&specs.collect::<Vec<_>>(), roots).map_err(|error| format!("{error:#}"))
+    let wanted = Wanted { probes: &specs.collect::<Vec<_>>(), ..Wanted::default() };
+    plan(&wanted, roots).map_err(|error| format!("{error:#}"))
 }
 
 #[track_caller]
@@ -31,7 +35,7 @@ fn assert_refused(binary: impl AsRef<Path>, function: &str, reason: &str) {
 fn a_spec_splits_at_its_first_colon() {
     let spec: Spec = "./a:space::f".parse().unwrap();
     assert_eq!(
-        (&*spec.binary, &*spec.function, &*spec.to_string()),
+        (&*spec.binary, &*spec.target.to_string(), &*spec.to_string()),
         ("./a", "space::f", "./a:space::f")
     );
     assert!(["f", ":f", "a:", ""].iter().all(|text| text.parse::<Spec>().is_err()));

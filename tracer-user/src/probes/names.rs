@@ -1,0 +1,111 @@
+//! The ways in which people write the name of a function.
+
+use crate::symbols::demangle::{self, demangle};
+use crate::text;
+
+/// What compilers put after the name of a copy that they call in the function's place.
+const COPIES: [&[u8]; 6] = [b"constprop", b"isra", b"lto_priv", b"llvm", b"specialized", b"__uniq"];
+const MAX_NEAREST: usize = 5;
+
+/// `f`, for `f.constprop.0.isra.0`.
+pub fn original(mut raw: &[u8]) -> &[u8] {
+    loop {
+        let mut parts = raw.rsplitn(3, |&byte| byte == b'.');
+        match (parts.next(), parts.next(), parts.next()) {
+            (Some(number), Some(kind), Some(rest))
+                if COPIES.contains(&kind) && number.iter().all(u8::is_ascii_digit) =>
+            {
+                raw = rest;
+            }
+            _ => return raw,
+        }
+    }
+}
+
+/// The name as traces show it, and then ever shorter ones: without parameters, without generic
+/// arguments.
+pub fn spellings(raw: &[u8]) -> Vec<String> {
+    let original = original(raw);
+    let mut all = vec![demangle(raw)];
+    if original != raw {
+        all.push(demangle(original));
+    }
+    // A piece split off a function does not answer to the function's name.
+    if memchr::memmem::find(raw, b".part.").is_none() {
+        all.extend(demangle::with_hash(original));
+        let bare = demangle::bare(original).unwrap_or_else(|| text::from_bytes(original));
+        let bare = inherent(&bare).unwrap_or(bare);
+        let general = without_arguments(&bare);
+        all.extend([bare, general]);
+    }
+    all.dedup();
+    all
+}
+
+/// What two spellings are compared by.
+pub fn key(spelling: &str) -> String {
+    spelling.replace(' ', "")
+}
+
+/// `a::Type::f`, for Rust's `<a::Type>::f`.
+fn inherent(name: &str) -> Option<String> {
+    let (owner, method) = name.strip_prefix('<')?.split_once(">::")?;
+    let balanced = owner.matches('<').count() == owner.matches('>').count();
+    (balanced && !owner.contains(" as ")).then(|| format!("{owner}::{method}"))
+}
+
+/// Drops `<int>`, `::<u8>`, `[abi:cxx11]` and Go's `[...]`, but not `<T as Trait>` or `operator<`.
+fn without_arguments(name: &str) -> String {
+    let (mut kept, mut depth, mut previous) = (String::new(), 0usize, ' ');
+    for (at, letter) in name.char_indices() {
+        match letter {
+            '<' | '[' if depth > 0 => depth += 1,
+            '>' | ']' if depth > 0 && previous != '-' => depth -= 1,
+            _ if depth > 0 => {}
+            '<' | '[' if kept.ends_with("::") && !name[at..].starts_with("<impl ") => {
+                kept.truncate(kept.len() - 2);
+                depth = 1;
+            }
+            '<' | '['
+                if kept.ends_with(|last: char| last.is_alphanumeric() || last == '_')
+                    && !kept.ends_with("operator") =>
+            {
+                depth = 1;
+            }
+            _ => kept.push(letter),
+        }
+        previous = letter;
+    }
+    kept
+}
+
+/// A sentence with the names that are most like `wanted`, or nothing. Each of `names` is what to
+/// compare and what to show.
+pub fn nearest(wanted: &str, names: impl Iterator<Item = (String, String)>) -> String {
+    let wanted = wanted.replace(['*', '?'], "").to_lowercase();
+    let rate = |(short, shown): (String, String)| {
+        Some((distance(&short.replace('*', "").to_lowercase(), &wanted)?, shown))
+    };
+    let mut near: Vec<_> = names.filter_map(rate).collect();
+    near.sort_unstable();
+    near.dedup();
+    let near: Vec<_> = near.into_iter().take(MAX_NEAREST).map(|(_, name)| name).collect();
+    if near.is_empty() { String::new() } else { format!(". Nearest names: {}", near.join(", ")) }
+}
+
+/// How far `name` is from `wanted`, if it is near at all.
+fn distance(name: &str, wanted: &str) -> Option<usize> {
+    // Without parameters; a Go method has its receiver in parentheses.
+    let wanted = match wanted.split_once('(') {
+        Some((stem, _)) if !stem.is_empty() && !stem.ends_with('.') => stem,
+        _ => wanted,
+    };
+    let allowed = wanted.len().div_ceil(3);
+    let edits = |name: &str| {
+        let comparable = name.len().abs_diff(wanted.len()) <= allowed;
+        comparable.then(|| strsim::osa_distance(name, wanted)).filter(|&edits| edits <= allowed)
+    };
+    let unqualified = name.rsplit([':', '.']).next().and_then(edits).map(|edits| edits + 1);
+    let within = || name.contains(wanted).then(|| allowed + name.len() - wanted.len());
+    edits(name).into_iter().chain(unqualified).min().or_else(within)
+}
