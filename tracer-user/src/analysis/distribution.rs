@@ -1,5 +1,7 @@
 //! Percentiles of durations: exact for as long as the caller can afford, then from a histogram.
 
+use std::hash::Hash;
+
 use rustc_hash::FxHashMap;
 
 use crate::schema::Nanos;
@@ -7,7 +9,52 @@ use crate::schema::Nanos;
 /// A bucket keeps this many leading bits of a value, so its middle is within 0.4% of all it holds.
 const BITS: u32 = 8;
 
-pub enum Distribution {
+/// How many values are kept one by one, for all keys together: 32 MiB.
+const EXACT_VALUES: usize = 4 << 20;
+
+#[derive(Clone, Copy, Default)]
+pub struct Percentiles {
+    pub p50: Option<Nanos>,
+    pub p99: Option<Nanos>,
+    /// They come from a histogram.
+    pub approximate: bool,
+}
+
+/// A distribution for each key. The largest give up exactness first.
+pub struct Distributions<K> {
+    /// Each with its maximum.
+    all: FxHashMap<K, (Distribution, Nanos)>,
+    held: usize,
+}
+
+impl<K: Eq + Hash> Distributions<K> {
+    pub fn new() -> Self {
+        Self { all: FxHashMap::default(), held: 0 }
+    }
+
+    pub fn add(&mut self, key: K, value: Nanos) {
+        let (values, max) = self.all.entry(key).or_default();
+        values.add(value);
+        *max = value.max(*max);
+        self.held += usize::from(values.is_exact());
+        if self.held >= EXACT_VALUES
+            && let Some((largest, _)) = self.all.values_mut().max_by_key(|(all, _)| all.held())
+        {
+            self.held -= largest.held();
+            largest.coarsen();
+        }
+    }
+
+    pub fn finish(self) -> impl Iterator<Item = (K, Percentiles)> {
+        self.all.into_iter().map(|(key, (mut values, max))| {
+            // The middle of a bucket can lie above every value in it.
+            let [p50, p99] = [50, 99].map(|percent| values.percentile(percent).min(Some(max)));
+            (key, Percentiles { p50, p99, approximate: !values.is_exact() })
+        })
+    }
+}
+
+enum Distribution {
     Exact(Vec<Nanos>),
     /// Counts, by the middle of each bucket. There are at most 7,300.
     Buckets(FxHashMap<Nanos, u64>),
@@ -20,7 +67,7 @@ impl Default for Distribution {
 }
 
 impl Distribution {
-    pub fn add(&mut self, value: Nanos) {
+    fn add(&mut self, value: Nanos) {
         let value = value.max(0);
         match self {
             Self::Exact(values) => values.push(value),
@@ -32,19 +79,19 @@ impl Distribution {
     }
 
     /// How many values are kept one by one.
-    pub fn held(&self) -> usize {
+    fn held(&self) -> usize {
         match self {
             Self::Exact(values) => values.len(),
             Self::Buckets(_) => 0,
         }
     }
 
-    pub fn is_exact(&self) -> bool {
+    fn is_exact(&self) -> bool {
         matches!(self, Self::Exact(_))
     }
 
     /// Gives up exactness for bounded memory.
-    pub fn coarsen(&mut self) {
+    fn coarsen(&mut self) {
         if let Self::Exact(values) = self {
             let values = std::mem::take(values);
             *self = Self::Buckets(FxHashMap::default());
@@ -53,7 +100,7 @@ impl Distribution {
     }
 
     /// By nearest rank: the least value that at least `percent` of all do not exceed.
-    pub fn percentile(&mut self, percent: u8) -> Option<Nanos> {
+    fn percentile(&mut self, percent: u8) -> Option<Nanos> {
         let index = |count: u64| (count * u64::from(percent)).div_ceil(100).checked_sub(1);
         match self {
             Self::Exact(values) => {

@@ -1,6 +1,47 @@
 //! Rows for tests, with every column that a test does not care about filled in.
 
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
 use crate::schema::*;
+use crate::store::{Cost, Description, Destination, Owner, Writer};
+
+/// Begins a trace at time 0.
+pub fn writer(path: &Path, settings: Value) -> Writer {
+    let header = Trace {
+        ts: 0,
+        recording_id: "r".into(),
+        host: "host".into(),
+        boot_id: None,
+        kernel: "6.1".into(),
+        arch: "x86_64".into(),
+        cpus: 2,
+        labels: Default::default(),
+        tracer_version: "0".into(),
+    };
+    let (uid, gid) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
+    let destination = Destination::check(path, false, Owner { uid, gid }).unwrap();
+    Writer::create(destination, header, Description { settings, ..Description::default() }).unwrap()
+}
+
+/// A complete trace, which is removed when dropped.
+pub struct Stored(TempDir);
+
+impl Stored {
+    pub fn new(mut rows: Rows, end: Nanos, settings: Value) -> Self {
+        let stored = Self(TempDir::new().unwrap());
+        let mut writer = writer(&stored.path(), settings);
+        writer.append(&mut rows).unwrap();
+        writer.finish(end, &Cost::default()).unwrap();
+        stored
+    }
+
+    pub fn path(&self) -> PathBuf {
+        self.0.path().join("t")
+    }
+}
 
 /// The only task row of thread `tid`, whose ids are its tid and pid.
 pub fn task(pid: i32, tid: i32, comm: &str) -> Task {
@@ -24,6 +65,19 @@ pub fn task(pid: i32, tid: i32, comm: &str) -> Task {
         image: None,
         pod: None,
         namespace: None,
+    }
+}
+
+/// The task in a container, whose cgroup is `/ID`. A pod is `NAMESPACE/NAME`.
+pub fn contained(task: Task, id: &str, name: &str, pod: Option<&str>) -> Task {
+    let (namespace, pod) = pod.and_then(|pod| pod.split_once('/')).unzip();
+    Task {
+        cgroup: Some(format!("/{id}").into()),
+        container_id: Some(id.into()),
+        container: Some(name.into()),
+        pod: pod.map(Into::into),
+        namespace: namespace.map(Into::into),
+        ..task
     }
 }
 

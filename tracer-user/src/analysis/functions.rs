@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Selection, add, add_known};
+use super::{Grouping, Selection, add, add_known};
 use crate::schema::{Frame, FrameId, Name, Nanos, Sample, Stack, StackId};
 
 /// What to do with frames that have no name.
@@ -40,6 +40,8 @@ impl Cost {
 }
 
 pub struct FunctionCost {
+    /// From [`functions_by`]: the position of the group's leader.
+    pub group: usize,
     pub event: Name,
     pub function: Name,
     pub module: Option<Name>,
@@ -78,13 +80,28 @@ impl Profile {
 
 /// Event by event, those that measure time first; within one, the most self time first.
 pub fn functions(selection: &Selection, nameless: Nameless) -> Result<Vec<FunctionCost>> {
-    let mut profiles = BTreeMap::<Name, Profile>::new();
+    profile(selection, nameless, |_| 0)
+}
+
+/// The same for one group after another.
+pub fn functions_by(selection: &Selection, grouping: Grouping) -> Result<Vec<FunctionCost>> {
+    let leaders = selection.tasks.leaders(grouping);
+    profile(selection, Nameless::ByModule, |position| leaders[position])
+}
+
+fn profile(
+    selection: &Selection,
+    nameless: Nameless,
+    group_of: impl Fn(usize) -> usize,
+) -> Result<Vec<FunctionCost>> {
+    let mut profiles = BTreeMap::<(usize, Name), Profile>::new();
     for sample in selection.rows::<Sample>() {
         let sample = sample?;
-        if selection.window.contains(sample.ts) && selection.tasks.chosen(sample.task_id)?.is_some()
+        if selection.window.contains(sample.ts)
+            && let Some(task) = selection.tasks.chosen(sample.task_id)?
         {
             let cost = Cost { samples: 1, count: sample.period, dur: sample.cpu_dur };
-            let profile = profiles.entry(sample.event).or_default();
+            let profile = profiles.entry((group_of(task), sample.event)).or_default();
             profile.all.merge(&cost);
             profile.stacks.entry(sample.stack_id).or_default().merge(&cost);
         }
@@ -94,16 +111,24 @@ pub fn functions(selection: &Selection, nameless: Nameless) -> Result<Vec<Functi
     }
 
     let mut rows = Vec::new();
-    for (event, mut profile) in profiles {
+    for ((group, event), mut profile) in profiles {
         for cost in std::mem::take(&mut profile.stacks).into_values() {
             profile.charge([("[no stack]".into(), None)].into_iter(), &cost);
         }
         rows.extend(profile.functions.into_iter().map(|((function, module), (own, total))| {
-            FunctionCost { event: event.clone(), function, module, own, total, all: profile.all }
+            FunctionCost {
+                group,
+                event: event.clone(),
+                function,
+                module,
+                own,
+                total,
+                all: profile.all,
+            }
         }));
     }
     rows.sort_by_cached_key(|row| {
-        let event = (row.all.dur.is_none(), row.event.clone());
+        let event = (row.group, row.all.dur.is_none(), row.event.clone());
         let cost = Reverse((row.own.weight(), row.total.weight()));
         (event, cost, row.function.clone(), row.module.clone())
     });
@@ -113,7 +138,7 @@ pub fn functions(selection: &Selection, nameless: Nameless) -> Result<Vec<Functi
 fn charge_stacks(
     selection: &Selection,
     nameless: Nameless,
-    profiles: &mut BTreeMap<Name, Profile>,
+    profiles: &mut BTreeMap<(usize, Name), Profile>,
 ) -> Result<()> {
     let unnamed = Name::from("[unnamed]");
     let mut frames = FxHashMap::<FrameId, (bool, Option<Name>)>::default();

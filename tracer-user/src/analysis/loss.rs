@@ -22,13 +22,27 @@ pub struct Loss {
     pub dur: Nanos,
 }
 
+impl Loss {
+    /// Nothing went wrong: the records were left out on request.
+    pub fn was_asked_for(&self) -> bool {
+        self.reason == GapReason::Filtered
+    }
+
+    /// How many calls `--min-duration` left out. Each is two records.
+    pub fn short_calls(&self) -> Option<u64> {
+        let lost = self.lost.filter(|_| self.class == Class::Calls && self.was_asked_for())?;
+        Some(lost.unsigned_abs() / 2)
+    }
+}
+
 pub fn losses(trace: &Trace, window: &Window) -> Result<Vec<Loss>> {
     let mut kinds = BTreeMap::new();
     for gap in trace.rows::<Gap>(None) {
         let Gap { ts, dur, class, reason, lost, .. } = gap?;
         let end = ts.saturating_add(dur);
-        // A lost name or mapping stays lost after its gap has ended.
-        let lingers = matches!(class, Class::Lifecycle | Class::Mappings);
+        // A lost name or mapping stays lost after its gap has ended, and a probe stays detached.
+        let lingers = matches!(class, Class::Lifecycle | Class::Mappings)
+            || (class, reason) == (Class::Calls, GapReason::RateLimited);
         let after = ts > window.bounds.end && window.end() < window.trace.end;
         if after || (end < window.bounds.start && !lingers) {
             continue;

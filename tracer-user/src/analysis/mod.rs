@@ -6,6 +6,7 @@
 mod calls;
 mod check;
 mod clock;
+mod containers;
 mod counters;
 mod distribution;
 #[cfg(test)]
@@ -13,7 +14,11 @@ pub mod fixtures;
 mod functions;
 mod intervals;
 mod loss;
+mod marks;
+mod neighbors;
+mod order;
 mod places;
+mod queueing;
 mod selection;
 mod tasks;
 mod tree;
@@ -21,17 +26,21 @@ mod usage;
 mod waits;
 mod window;
 
-pub use calls::{CallStats, calls};
+pub use calls::{CallStats, calls, count_calls};
 #[cfg(test)]
 pub use check::check_rows;
 pub use check::{Rule, check};
 pub use clock::WallClock;
 pub use counters::{Counted, Totals};
-pub use functions::{FunctionCost, Nameless, functions};
+pub use distribution::Percentiles;
+pub use functions::{FunctionCost, Nameless, functions, functions_by};
 pub use loss::{Loss, losses};
+pub use marks::{MarkCount, marks};
+pub use neighbors::{Cause, Charge, Neighbors, Party, Unit, Victim, Why, neighbors};
 pub use places::Places;
+pub use queueing::queueing;
 pub use selection::Selection;
-pub use tasks::{Filter, Group, Grouping};
+pub use tasks::{Filter, Group, Grouping, Task};
 pub use tree::{TreeNode, tree};
 pub use usage::{OffCpu, Usage, UsageByTask};
 pub use waits::{WaitGroup, WaitTotals, by_reason, waits};

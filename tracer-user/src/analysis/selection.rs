@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::tasks::Tasks;
 use super::{Filter, Window};
-use crate::schema::{Class, Table};
+use crate::schema::{Class, Nanos, Table};
 use crate::store::Trace;
 
 pub struct Selection {
@@ -24,6 +24,16 @@ impl Selection {
     pub fn rows<T: Table>(&self) -> impl Iterator<Item = Result<T>> {
         let bounds = &self.window.bounds;
         self.trace.rows(Some(bounds.start.saturating_sub(1)..bounds.end))
+    }
+
+    /// Whether it was recorded with `-a`.
+    pub fn has_all_in_scope(&self) -> bool {
+        self.trace.manifest().settings["scope"]["all"] == true
+    }
+
+    /// The recorder's `--min-duration`.
+    pub fn min_duration(&self) -> Option<Nanos> {
+        self.trace.manifest().settings["min_duration"].as_i64()
     }
 
     /// Whether the recorder was told to leave this class out, which `lifecycle` cannot be.

@@ -1,11 +1,14 @@
 //! Who the rows of a trace are about: which tasks were asked for, and what to call them.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::Hash;
+use std::rc::Rc;
 
 use anyhow::{Context, Result};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Window;
+use super::containers::{self, Census, Container, Pod};
 use crate::schema::{self, Name, Nanos, ProcessId, TaskId, ThreadId};
 use crate::store::Trace;
 
@@ -17,11 +20,19 @@ const COMM_BYTES: usize = 15;
 pub struct Filter {
     pub pids: Vec<i32>,
     pub comms: Vec<String>,
+    /// Names, labels or the beginnings of ids.
+    pub containers: Vec<String>,
+    /// Each as `NAMESPACE/NAME`.
+    pub pods: Vec<String>,
 }
 
 impl Filter {
     pub fn is_empty(&self) -> bool {
-        self.pids.is_empty() && self.comms.is_empty()
+        self.pids.is_empty() && self.comms.is_empty() && !self.names_containers()
+    }
+
+    pub fn names_containers(&self) -> bool {
+        !(self.containers.is_empty() && self.pods.is_empty())
     }
 
     pub fn takes_pid(&self, pid: Option<i32>) -> bool {
@@ -36,6 +47,7 @@ impl Filter {
 
 /// What analyses need of a row of `tasks`.
 pub struct Task {
+    pub task_id: TaskId,
     pub thread_id: ThreadId,
     pub process_id: ProcessId,
     pub parent_process_id: Option<ProcessId>,
@@ -43,8 +55,21 @@ pub struct Task {
     pub pid: Option<i32>,
     pub tid: Option<i32>,
     pub comm: Name,
+    pub kernel_thread: bool,
+    pub cgroup: Option<Name>,
+    pub container: Option<Rc<Container>>,
     /// It passes the filter.
     pub chosen: bool,
+}
+
+impl Task {
+    pub fn container_label(&self) -> Option<&Name> {
+        Some(&self.container.as_ref()?.label)
+    }
+
+    pub fn pod(&self) -> Option<&Pod> {
+        self.container.as_ref()?.pod.as_ref()
+    }
 }
 
 /// How tasks are gathered into the rows of a result.
@@ -54,16 +79,21 @@ pub enum Grouping {
     /// The threads of one process that share a name.
     Pool,
     Process,
-    /// The processes that share a name.
+    /// The processes that share a name and a container.
     Command,
-    /// The threads that share a name, in any process.
+    /// The threads that share a name and a container, in any process.
     Name,
+    /// The tasks that are in none make one group, here and for pods.
+    Container,
+    Pod,
 }
 
 #[derive(Clone)]
 pub struct Group<'a> {
     /// The task that gives the group its name.
     pub leader: &'a Task,
+    /// The leader's, which tells the groups of one grouping apart.
+    pub position: usize,
     /// Known if the group has only one.
     pub pid: Option<i32>,
     /// Known if the group has only one.
@@ -84,10 +114,13 @@ impl Tasks {
     pub fn read(trace: &Trace, window: &Window, filter: &Filter) -> Result<Self> {
         let mut tasks =
             Self { all: Vec::new(), positions: FxHashMap::default(), until: window.bounds.end };
+        let (mut census, mut places) = (Census::default(), Vec::new());
         for row in trace.rows::<schema::Task>(None) {
             let row = row?;
+            places.push(census.note(&row));
             tasks.positions.insert(row.task_id, tasks.all.len());
             tasks.all.push(Task {
+                task_id: row.task_id,
                 thread_id: row.thread_id,
                 process_id: row.process_id,
                 parent_process_id: row.parent_process_id,
@@ -95,13 +128,31 @@ impl Tasks {
                 pid: row.pid,
                 tid: row.tid,
                 comm: row.comm,
+                kernel_thread: row.kernel_thread == Some(true),
+                cgroup: row.cgroup,
+                container: None,
                 chosen: false,
             });
         }
+        let containers = census.finish();
+        for (task, place) in tasks.all.iter_mut().zip(places) {
+            task.container = place.map(|place| containers[place].clone());
+        }
+        let mut named = BTreeSet::new();
+        for wanted in &filter.containers {
+            named.extend(containers::find(&containers, wanted)?);
+        }
+        filter.pods.iter().try_for_each(|wanted| containers::find_pod(&containers, wanted))?;
+        let is_placed = |task: &Task| {
+            let in_pod = |wanted: &String| task.pod().is_some_and(|pod| *pod.label == **wanted);
+            (named.is_empty() || task.container_label().is_some_and(|it| named.contains(&**it)))
+                && (filter.pods.is_empty() || filter.pods.iter().any(in_pod))
+        };
         // A process's name chooses all its threads, whatever they call themselves.
         for (position, process) in tasks.leaders(Grouping::Process).into_iter().enumerate() {
             let (task, process) = (&tasks.all[position], &tasks.all[process]);
             tasks.all[position].chosen = filter.takes_pid(task.pid)
+                && is_placed(task)
                 && (filter.takes_comm(&task.comm) || filter.takes_comm(&process.comm));
         }
         Ok(tasks)
@@ -124,21 +175,27 @@ impl Tasks {
 
     /// For each task, the position of the one that names its group.
     pub fn leaders(&self, grouping: Grouping) -> Vec<usize> {
+        let name =
+            |position: usize| (&self.all[position].comm, self.all[position].container_label());
         match grouping {
             Grouping::Thread => self.leaders_by(|position| self.all[position].thread_id),
             Grouping::Process => self.leaders_by(|position| self.all[position].process_id),
             Grouping::Pool => self
                 .leaders_by(|position| (self.all[position].process_id, &self.all[position].comm)),
-            Grouping::Name => self.leaders_by(|position| &self.all[position].comm),
+            Grouping::Name => self.leaders_by(name),
             Grouping::Command => {
                 let processes = self.leaders(Grouping::Process);
-                self.leaders_by(|position| &self.all[processes[position]].comm)
+                self.leaders_by(|position| name(processes[position]))
+            }
+            Grouping::Container => self.leaders_by(|position| self.all[position].container_label()),
+            Grouping::Pod => {
+                self.leaders_by(|position| self.all[position].pod().map(|pod| &pod.label))
             }
         }
     }
 
     /// The leader is the main thread, as last named in the window; a chosen row comes first.
-    fn leaders_by<K: Eq + Hash>(&self, key: impl Fn(usize) -> K) -> Vec<usize> {
+    pub(super) fn leaders_by<K: Eq + Hash>(&self, key: impl Fn(usize) -> K) -> Vec<usize> {
         let rank = |position: usize| {
             let task = &self.all[position];
             (task.pid == task.tid, task.since < self.until, task.chosen, task.since, position)
@@ -153,6 +210,17 @@ impl Tasks {
         (0..self.all.len()).map(|position| leaders[&key(position)]).collect()
     }
 
+    /// The chosen tasks, whatever they did.
+    pub fn groups(&self, grouping: Grouping) -> impl Iterator<Item = Group<'_>> {
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        for (position, leader) in self.leaders(grouping).into_iter().enumerate() {
+            if self.all[position].chosen {
+                groups.entry(leader).or_default().push(position);
+            }
+        }
+        groups.into_iter().map(|(leader, members)| self.group(leader, &members))
+    }
+
     /// The group of a leader and the given members.
     pub fn group(&self, leader: usize, members: &[usize]) -> Group<'_> {
         let members = || members.iter().map(|&position| &self.all[position]);
@@ -160,6 +228,7 @@ impl Tasks {
         let processes: FxHashSet<_> = members().map(|task| task.process_id).collect();
         Group {
             leader: &self.all[leader],
+            position: leader,
             pid: members().next().filter(|_| processes.len() == 1).and_then(|task| task.pid),
             tid: members().next().filter(|_| threads.len() == 1).and_then(|task| task.tid),
             threads: threads.len() as u64,

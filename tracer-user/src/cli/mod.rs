@@ -5,10 +5,12 @@ mod debug;
 mod doctor;
 mod functions;
 mod list;
+mod neighbors;
 mod output;
 mod query;
 mod record;
 mod report;
+mod rows;
 mod select;
 mod symbolize;
 mod table;
@@ -34,6 +36,8 @@ enum Command {
     Record(Box<record::Args>),
     /// Say where the time went in a trace
     Report(report::Args),
+    /// Say who kept whom waiting for a CPU: a neighbor, or a quota
+    Neighbors(neighbors::Args),
     /// Verify that a trace is consistent; exit 1 if it is not
     Check(check::Args),
     /// Run SQL over a trace with DuckDB
@@ -56,6 +60,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
             Command::Doctor(args) => doctor::run(&args),
             Command::List(args) => list::run(&args),
             Command::Report(args) => report::run(&args),
+            Command::Neighbors(args) => neighbors::run(&args),
             Command::Check(args) => check::run(&args),
             Command::Symbolize(args) => symbolize::run(&args),
             Command::Query(args) => query::run(&args),

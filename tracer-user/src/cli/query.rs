@@ -1,15 +1,19 @@
 //! `tracer query`
 
-use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
-use std::path::PathBuf;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Seek, Write};
 use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::{Context, Result, bail};
+use rustix::fs::{MemfdFlags, memfd_create};
 use unicode_width::UnicodeWidthStr;
 
+use super::select::{SelectArgs, why_empty};
 use super::table::Format;
 use super::{output, warnings};
-use crate::store::{Trace, views_of};
+use crate::analysis::{self, Selection};
+use crate::schema::Class;
+use crate::store::{narrowing, views_of};
 use crate::text::{inert, is_active};
 
 /// How DuckDB is told to print NULL, to tell it from any string that a trace is likely to hold.
@@ -23,15 +27,16 @@ pub struct Args {
     /// The SQL, such as 'FROM cpu_by_process LIMIT 10'; 'SHOW TABLES' lists the views
     #[arg(allow_hyphen_values = true)]
     sql: String,
-    /// The trace [default: the newest in the current directory]
-    trace: Option<PathBuf>,
+    #[command(flatten)]
+    select: SelectArgs,
     /// How to print the rows; json takes a single SELECT
     #[arg(long, value_enum, default_value = "table")]
     format: Format,
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let trace = Trace::open(args.trace.as_deref())?;
+    let selection = args.select.open()?;
+    let trace = &selection.trace;
     trace.verify()?;
     let mut duckdb = Command::new("duckdb");
     // A ~/.duckdbrc could change the output that is parsed here.
@@ -47,9 +52,11 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         duckdb.args(["-csv", "-header", "-nullvalue", NULL]);
         args.sql.clone()
     };
-    duckdb.args(["-c", &views_of(trace.path())?, "-c", &sql]);
+    duckdb.args(["-c", &views_of(trace.path())?, "-c", ".read /dev/stdin", "-c", &sql]);
+    let filters =
+        filters(&selection, args.select.has_window()).context("cannot pass the filters on")?;
     let mut child =
-        match duckdb.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn() {
+        match duckdb.stdin(filters).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn() {
             Err(error) if error.kind() == ErrorKind::NotFound => bail!(
                 "there is no `duckdb` program on PATH; install it with `pip install duckdb-cli` \
              or from https://duckdb.org/install"
@@ -81,8 +88,24 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         // Only now: a query that failed must not leave a well-formed array.
         output::print(|out| Ok(writeln!(out, "{}", if any { "\n]" } else { "[]" })?))?;
     }
-    warnings::warn_of_whole(&trace)?;
+    let Selection { window, filter, tasks, .. } = &selection;
+    let no_task = !filter.is_empty() && !tasks.all().iter().any(|task| task.chosen);
+    if no_task || (args.select.has_window() && window.dur() == 0) {
+        output::note(&why_empty(&selection, Class::Lifecycle));
+    }
+    warnings::warn(trace, &analysis::losses(trace, window)?);
     Ok(ExitCode::SUCCESS)
+}
+
+/// The SQL that narrows the views. It can be too long for an argument.
+fn filters(selection: &Selection, has_window: bool) -> io::Result<File> {
+    let chosen = selection.tasks.all().iter().filter(|task| task.chosen).map(|task| task.task_id);
+    let tasks = (!selection.filter.is_empty()).then(|| Vec::from_iter(chosen));
+    let sql = narrowing(tasks.as_deref(), has_window.then_some(&selection.window.bounds));
+    let mut file = File::from(memfd_create("filters", MemfdFlags::CLOEXEC)?);
+    file.write_all(sql.as_bytes())?;
+    file.rewind()?;
+    Ok(file)
 }
 
 fn inert_lines(text: &str) -> String {
@@ -178,6 +201,9 @@ fn print_json(objects: impl Read, out: &mut dyn Write) -> Result<bool> {
     for object in BufReader::new(objects).lines() {
         let escape = |c| if is_active(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
         let mut object = object.context("cannot read from duckdb")?;
+        if object.contains("NaN") || object.contains("Infinity") {
+            object = finite(&object);
+        }
         if object.contains(is_active) {
             object = object.chars().map(escape).collect();
         }
@@ -185,6 +211,25 @@ fn print_json(objects: impl Read, out: &mut dyn Write) -> Result<bool> {
         any = true;
     }
     Ok(any)
+}
+
+/// DuckDB writes numbers that JSON does not have. They become `null`.
+fn finite(json: &str) -> String {
+    let (mut result, mut rest) = (String::new(), json);
+    let (mut in_string, mut escaped) = (false, false);
+    while let Some(next) = rest.chars().next() {
+        let mut words = ["NaN", "-NaN", "Infinity", "-Infinity"].into_iter().filter(|_| !in_string);
+        if let Some(after) = words.find_map(|word| rest.strip_prefix(word)) {
+            result += "null";
+            rest = after;
+            continue;
+        }
+        in_string ^= next == '"' && !escaped;
+        escaped = next == '\\' && !escaped;
+        result.push(next);
+        rest = &rest[next.len_utf8()..];
+    }
+    result
 }
 
 #[cfg(test)]
@@ -195,6 +240,14 @@ mod tests {
     fn an_empty_string_is_a_row() {
         let rows = records("x\n\n\"a\n\nb\"\n".as_bytes(), str::to_owned).map(Result::unwrap);
         assert_eq!(rows.collect::<Vec<_>>(), [["x"], [""], ["a\n\nb"]]);
+    }
+
+    #[test]
+    fn a_number_that_json_lacks_is_null() {
+        assert_eq!(
+            finite(r#"{"NaN":NaN,"é\\":[-Infinity,Infinity,-1],"c":"\"NaN"}"#),
+            r#"{"NaN":null,"é\\":[null,null,-1],"c":"\"NaN"}"#
+        );
     }
 
     #[test]

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use clap::builder::NonEmptyStringValueParser;
 use clap::error::ErrorKind;
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, civil};
@@ -32,16 +33,34 @@ pub struct SelectArgs {
     /// Only processes and threads with this name; repeatable
     #[arg(long, value_name = "NAME")]
     comm: Vec<String>,
+
+    /// Only containers with this name, or the one whose id begins so; repeatable
+    #[arg(long, value_name = "NAME_OR_ID", value_parser = NonEmptyStringValueParser::new())]
+    container: Vec<String>,
+
+    /// Only this pod; repeatable
+    #[arg(long, value_name = "NAMESPACE/NAME")]
+    pod: Vec<String>,
 }
 
 impl SelectArgs {
+    pub fn has_window(&self) -> bool {
+        self.from.or(self.to).is_some()
+    }
+
     pub fn open(&self) -> Result<Selection> {
         let trace = Trace::open(self.trace.as_deref())?;
         let Some(window) = Window::new(&trace, self.from, self.to)? else {
             let message = "--to must be later than --from\n";
             return Err(clap::Error::raw(ErrorKind::ArgumentConflict, message).into());
         };
-        Selection::new(trace, window, Filter { pids: self.pid.clone(), comms: self.comm.clone() })
+        let filter = Filter {
+            pids: self.pid.clone(),
+            comms: self.comm.clone(),
+            containers: self.container.clone(),
+            pods: self.pod.clone(),
+        };
+        Selection::new(trace, window, filter)
     }
 }
 
@@ -90,6 +109,10 @@ pub fn why_empty(selection: &Selection, class: Class) -> String {
         let hint = thread.map(|(tid, pid)| format!("; {tid} is a thread of pid {pid}"));
         return format!("the trace has no pid {}{}", pids.join(" or "), hint.unwrap_or_default());
     }
+    let has_name = tasks().any(|task| filter.takes_comm(&task.comm));
+    if filter.names_containers() && has_name && !tasks().any(|it| it.chosen) {
+        return "no task passes all of the filters at once".into();
+    }
     if let Some(wanted) = filter.comms.first()
         && !tasks().any(|task| task.chosen)
     {
@@ -109,6 +132,7 @@ pub fn why_empty(selection: &Selection, class: Class) -> String {
         Class::Calls => "probed calls",
         Class::Samples => "samples",
         Class::Lifecycle => "processes",
+        Class::Counters => "counts",
         _ => "runs or waits",
     };
     let whose = if filter.is_empty() { "" } else { " of the chosen tasks" };

@@ -11,9 +11,9 @@ pub fn warn(trace: &Trace, losses: &[Loss]) {
         let dur = units::duration(dur);
         output::warn(&format!("{why}; it covers {dur}, less the waits and calls still open then"));
     }
-    for loss in losses {
+    for loss in losses.iter().filter(|loss| !loss.was_asked_for()) {
         let remedy = remedy(loss).map(|remedy| format!("; {remedy}")).unwrap_or_default();
-        output::warn(&format!("{}: {}{remedy}", describe(loss), effect(loss.class)));
+        output::warn(&format!("{}: {}{remedy}", describe(loss), effect(loss)));
     }
 }
 
@@ -47,16 +47,18 @@ pub fn why_unfinished(trace: &Trace) -> Option<String> {
 
 /// As in `lost 1,200 sched records in 2 gaps over 1.00s (ring_full)`.
 pub fn describe(loss: &Loss) -> String {
+    if is_detachment(loss) {
+        return "a probe was detached for firing too often (rate_limited)".into();
+    }
     let lost = match loss.lost.map(|lost| units::count(lost.unsigned_abs())) {
         Some(lost) if loss.uncounted_gaps == 0 => lost,
         Some(lost) => format!("at least {lost}"),
         None => "an unknown number of".to_owned(),
     };
-    let verb = if loss.reason == GapReason::Filtered { "left out" } else { "lost" };
     let records = if loss.lost == Some(1) { "record" } else { "records" };
     let over = (loss.dur > 0).then(|| format!(" over {}", units::duration(loss.dur)));
     format!(
-        "{verb} {lost} {} {records} in {}{} ({})",
+        "lost {lost} {} {records} in {}{} ({})",
         loss.class.as_str(),
         units::quantity(loss.gaps, "gap", "gaps"),
         over.unwrap_or_default(),
@@ -64,8 +66,13 @@ pub fn describe(loss: &Loss) -> String {
     )
 }
 
-fn effect(class: Class) -> &'static str {
-    match class {
+fn is_detachment(loss: &Loss) -> bool {
+    (loss.class, loss.reason) == (Class::Calls, GapReason::RateLimited)
+}
+
+fn effect(loss: &Loss) -> &'static str {
+    match loss.class {
+        Class::Calls if is_detachment(loss) => "its function's later calls are missing",
         Class::Sched => "CPU and wait times are too low",
         Class::Wakeups => "some waits have no waker or run-queue time",
         Class::Throttles => {
@@ -89,6 +96,7 @@ fn remedy(loss: &Loss) -> Option<&'static str> {
         (GapReason::RateLimited, Class::WaitStacks) => {
             Some("record with a higher --wait-stack-rate or --wait-threshold")
         }
+        (GapReason::RateLimited, Class::Calls) => Some("record with a higher --max-call-rate"),
         (GapReason::RateLimited, _) => Some("record with a narrower scope"),
         (GapReason::KernelSkipped, _) => Some("the kernel did not deliver them"),
         (GapReason::Disabled | GapReason::Filtered | GapReason::Unrecognized, _) => None,

@@ -14,5 +14,5 @@ mod write;
 pub use directory::Owner;
 pub use manifest::{Cost, Description, TraceState};
 pub use read::Trace;
-pub use views::views_of;
+pub use views::{narrowing, views_of};
 pub use write::{Destination, Writer, random_id};

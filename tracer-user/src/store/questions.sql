@@ -6,6 +6,7 @@ WITH named AS (
         min(since) OVER life AS since, min(time) OVER life AS time,
         count(DISTINCT thread_id) OVER life AS threads
     FROM tasks
+    WHERE is_chosen(task_id)
     WINDOW life AS (PARTITION BY trace_id, process_id)
     QUALIFY row_number() OVER (
         PARTITION BY trace_id, process_id ORDER BY tid = pid DESC, tasks.since DESC, task_id DESC
@@ -29,16 +30,53 @@ LEFT JOIN counted USING (trace_id, process_id);
 
 -- Who used the CPU.
 CREATE OR REPLACE VIEW cpu_by_process AS
-SELECT p.trace_id, p.process_id, p.pid, p.comm, p.container, sum(r.dur)::BIGINT AS cpu_dur
+SELECT p.trace_id, p.process_id, p.pid, p.comm, p.container, sum(r.dur)::BIGINT AS cpu_dur, p.pod, p.namespace
 FROM runs r JOIN processes p USING (trace_id, process_id)
 GROUP BY ALL ORDER BY cpu_dur DESC;
 
 -- Who waited for a CPU, in all and at worst.
 CREATE OR REPLACE VIEW runq_by_process AS
 SELECT p.trace_id, p.process_id, p.pid, p.comm, p.container,
-    sum(w.runq_dur)::BIGINT AS runq_dur, max(w.runq_dur) AS max_runq_dur
+    sum(w.runq_dur)::BIGINT AS runq_dur, max(w.runq_dur) AS max_runq_dur, p.pod, p.namespace
 FROM waits w JOIN processes p USING (trace_id, process_id)
 GROUP BY ALL ORDER BY sum(w.runq_dur) DESC NULLS LAST;
+
+-- Each container's CPU time, run-queue time and throttled time. The tasks that are in none are one row.
+CREATE OR REPLACE VIEW containers AS
+WITH stretches AS (
+    SELECT trace_id, namespace, pod, container, container_id, image, dur AS cpu_dur FROM runs
+    UNION ALL BY NAME
+    SELECT trace_id, namespace, pod, container, container_id, image, throttled_dur,
+        CASE WHEN cpu IS NOT NULL OR runq_dur > 0 OR throttled_dur > 0 THEN runq_dur END AS runq_dur
+    FROM waits
+)
+SELECT trace_id, namespace, pod, container, max(container_id) AS container_id, max(image) AS image,
+    sum(cpu_dur)::BIGINT AS cpu_dur, sum(throttled_dur)::BIGINT AS throttled_dur, sum(runq_dur)::BIGINT AS runq_dur,
+    quantile_disc(runq_dur, 0.5) AS p50_runq_dur, quantile_disc(runq_dur, 0.99) AS p99_runq_dur
+FROM stretches
+GROUP BY trace_id, namespace, pod, container, CASE WHEN pod IS NULL THEN container_id END
+ORDER BY sum(cpu_dur) DESC NULLS LAST;
+
+-- The same for each pod.
+CREATE OR REPLACE VIEW pods AS
+WITH stretches AS (
+    SELECT trace_id, namespace, pod, dur AS cpu_dur FROM runs
+    UNION ALL BY NAME
+    SELECT trace_id, namespace, pod, throttled_dur,
+        CASE WHEN cpu IS NOT NULL OR runq_dur > 0 OR throttled_dur > 0 THEN runq_dur END AS runq_dur
+    FROM waits
+)
+SELECT trace_id, namespace, pod,
+    sum(cpu_dur)::BIGINT AS cpu_dur, sum(throttled_dur)::BIGINT AS throttled_dur, sum(runq_dur)::BIGINT AS runq_dur,
+    quantile_disc(runq_dur, 0.5) AS p50_runq_dur, quantile_disc(runq_dur, 0.99) AS p99_runq_dur
+FROM stretches
+GROUP BY ALL ORDER BY sum(cpu_dur) DESC NULLS LAST;
+
+-- For how long each quota held its group back, summed over CPUs as `cpu.stat` does.
+CREATE OR REPLACE VIEW throttled_by_cgroup AS
+SELECT trace_id, cgroup, count(*) AS throttles, sum(dur)::BIGINT AS throttled_dur, max(dur) AS max_dur
+FROM throttles
+GROUP BY ALL ORDER BY throttled_dur DESC;
 
 -- Why threads blocked, and for how long before they were woken.
 CREATE OR REPLACE VIEW blocked_by_reason AS
@@ -53,12 +91,30 @@ SELECT event, functions[1] AS function, count(*) AS samples, sum(cpu_dur)::BIGIN
 FROM samples LEFT JOIN stacks USING (trace_id, stack_id)
 GROUP BY ALL ORDER BY samples DESC;
 
--- How long probed calls took. `timed` counts those that have a duration.
+-- The same for each container.
+CREATE OR REPLACE VIEW hot_functions_by_container AS
+SELECT namespace, pod, container, event, functions[1] AS function, count(*) AS samples, sum(cpu_dur)::BIGINT AS cpu_dur
+FROM samples LEFT JOIN stacks USING (trace_id, stack_id)
+GROUP BY ALL ORDER BY samples DESC;
+
+-- How long probed calls took. `timed` counts those that have a duration. Each level of a recursion adds to `total_dur`.
 CREATE OR REPLACE VIEW call_latency AS
 SELECT function, module, count(*) AS calls, count(dur) AS timed, sum(dur)::BIGINT AS total_dur,
     quantile_disc(dur, 0.5) AS p50, quantile_disc(dur, 0.99) AS p99, max(dur) AS max_dur
 FROM calls
 GROUP BY ALL ORDER BY total_dur DESC NULLS LAST;
+
+-- The mean of each counted event over a function's calls.
+CREATE OR REPLACE VIEW counters_per_call AS
+SELECT function, module, event, count(value) AS calls, avg(value) AS mean
+FROM call_counters JOIN calls USING (trace_id, call_id)
+GROUP BY ALL ORDER BY function, module, event;
+
+-- How often each mark was made.
+CREATE OR REPLACE VIEW mark_counts AS
+SELECT text, count(*) AS marks
+FROM marks
+GROUP BY ALL ORDER BY count(*) DESC;
 
 -- What was lost. `uncounted` gaps lost a number of records that the kernel did not say.
 CREATE OR REPLACE VIEW losses AS

@@ -1,11 +1,12 @@
 //! The DuckDB views over a trace.
 
+use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
 use super::directory::show;
-use crate::schema::{TABLES, Table, TableInfo, Task};
+use crate::schema::{CallCounter, Nanos, TABLES, Table, TableInfo, Task, TaskId};
 
 const PRELUDE: &str = "\
 -- Views over a trace, for DuckDB. Read this file from inside the trace, or first name the trace:
@@ -26,6 +27,10 @@ GROUP BY trace_id;
 
 CREATE OR REPLACE MACRO wall_clock(moment, steps) AS
 make_timestamp_ns(moment + coalesce([step['shift'] FOR step IN steps IF step['ts'] <= moment][-1], steps[1]['shift']));
+
+-- Replace these to narrow every view, as the filters of `tracer query` do.
+CREATE OR REPLACE MACRO is_chosen(task) AS true;
+CREATE OR REPLACE MACRO in_window(began, lasted) AS true;
 ";
 
 /// Views that answer a common question. Each begins with a comment that the reference page quotes.
@@ -56,15 +61,49 @@ pub fn views_of(path: &Path) -> Result<String> {
     Ok(format!("SET VARIABLE trace = '{pattern}';\n{}", views()))
 }
 
+/// SQL to run after the views, so that they hold only rows of `tasks` that touch `window`.
+pub fn narrowing(tasks: Option<&[TaskId]>, window: Option<&Range<Nanos>>) -> String {
+    let mut sql = String::new();
+    if let Some(tasks) = tasks {
+        let ids = Vec::from_iter(tasks.iter().map(|id| id.0.to_string())).join(",");
+        sql += &format!(
+            "SET VARIABLE chosen_tasks = '[{ids}]'::BIGINT[];
+CREATE OR REPLACE MACRO is_chosen(task) AS task IS NULL OR task IN (SELECT unnest(getvariable('chosen_tasks')));\n"
+        );
+    }
+    if let Some(Range { start, end }) = window {
+        sql += &format!(
+            "CREATE OR REPLACE MACRO in_window(began, lasted) AS began < {end} AND (began >= {start} OR began + coalesce(lasted, 0) > {start});\n"
+        );
+    }
+    if !sql.is_empty() {
+        let name = CallCounter::INFO.name;
+        sql += &format!(
+            "CREATE OR REPLACE VIEW {name} AS FROM trace_table('{name}') SEMI JOIN calls USING (trace_id, call_id);\n"
+        );
+    }
+    sql
+}
+
 fn table_view(table: &TableInfo) -> String {
     let (mut columns, mut joins) = (String::new(), String::new());
     if let Some(moment) = ["ts", "since"].into_iter().find(|name| table.position(name).is_some()) {
         columns += &format!(", wall_clock(r.{moment}, c.steps) AS time");
         joins += "\nLEFT JOIN clock_steps() c ON c.trace_id = r.trace_id";
     }
+    let mut conditions = Vec::new();
+    // These describe what lasts beyond their `ts`.
+    if table.position("ts").is_some() && !["traces", "mappings", "clocks"].contains(&table.name) {
+        let lasts = table.position("dur").is_some();
+        conditions.push(if lasts { "in_window(r.ts, r.dur)" } else { "in_window(r.ts, 0)" });
+    }
     if table.name != Task::INFO.name && table.position("task_id").is_some() {
+        conditions.push("is_chosen(r.task_id)");
         columns += ", t.* EXCLUDE (trace_id, task_id, since)";
         joins += "\nLEFT JOIN trace_table('tasks') t ON t.trace_id = r.trace_id AND t.task_id = r.task_id";
+    }
+    if !conditions.is_empty() {
+        joins += &format!("\nWHERE {}", conditions.join(" AND "));
     }
     let TableInfo { name, doc, .. } = table;
     format!(

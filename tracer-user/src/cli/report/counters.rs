@@ -3,9 +3,9 @@
 use rustc_hash::FxHashMap;
 use serde_json::{Map, Value};
 
+use super::containers;
 use crate::analysis::{Counted, Group, Grouping, Totals, Usage};
 use crate::cli::table::{Builder, Cell, Table};
-use crate::schema::ThreadId;
 use crate::text::inert;
 
 const SCALED: &str = "
@@ -20,7 +20,8 @@ pub fn processes<'a>(rows: Rows<'a>, counted: &'a Counted) -> Table<'a> {
         .data("process_id", |(group, _)| Cell::Int(group.leader.process_id.0))
         .both("pid", "PID", |(group, _)| group.pid.map(Cell::int))
         .both("comm", "COMM", |(group, _)| Cell::text(&group.leader.comm));
-    columns(table, counted, usize::MAX, |(_, totals)| Some(totals))
+    let table = containers::columns(table, |(group, _)| group.leader);
+    columns(table, counted, usize::MAX, |(_, totals)| Some(totals)).done()
 }
 
 /// For the summary, which has room for only so many totals beside the ratios.
@@ -30,21 +31,25 @@ pub fn commands<'a>(rows: Rows<'a>, counted: &'a Counted, label: fn(&Group) -> C
         .data("pid", |(group, _)| group.pid.map(Cell::int))
         .data("processes", |(group, _)| Cell::Count(group.processes))
         .show("COUNTERS", move |(group, _)| label(group));
+    let table = containers::keys(table, |(group, _)| group.leader);
     let ratios = counted.ipc().into_iter().chain(counted.miss_rates()).count();
-    columns(table, counted, 4usize.saturating_sub(ratios), |(_, totals)| Some(totals))
+    columns(table, counted, 4usize.saturating_sub(ratios), |(_, totals)| Some(totals)).done()
 }
 
-/// The totals of each group, by the thread that leads it.
-pub struct ByLeader<'a>(&'a Counted<'a>, FxHashMap<ThreadId, Totals>);
+/// The totals of each group, by the position of its leader.
+pub struct ByLeader<'a>(&'a Counted<'a>, FxHashMap<usize, Totals>);
 
 impl<'a> ByLeader<'a> {
     pub fn new(counted: &'a Counted<'a>, grouping: Grouping) -> Self {
         let rows = counted.grouped(grouping).into_iter();
-        Self(counted, rows.map(|(group, totals)| (group.leader.thread_id, totals)).collect())
+        Self(counted, rows.map(|(group, totals)| (group.position, totals)).collect())
     }
 
-    pub fn add_to(&'a self, table: Builder<'a, (Group<'a>, Usage)>) -> Table<'a> {
-        columns(table, self.0, usize::MAX, |(group, _)| self.1.get(&group.leader.thread_id))
+    pub fn add_to(
+        &'a self,
+        table: Builder<'a, (Group<'a>, Usage)>,
+    ) -> Builder<'a, (Group<'a>, Usage)> {
+        columns(table, self.0, usize::MAX, |(group, _)| self.1.get(&group.position))
     }
 
     pub fn legend(&self) -> &'static str {
@@ -65,7 +70,7 @@ fn columns<'a, R>(
     counted: &'a Counted,
     most_totals: usize,
     of: impl Fn(&'a R) -> Option<&'a Totals> + Copy + 'a,
-) -> Table<'a> {
+) -> Builder<'a, R> {
     let (events, ipc, miss_rates) = (&counted.events, counted.ipc(), counted.miss_rates());
     let mut table =
         table.both("ipc", "IPC", move |row| of(row)?.ratio(&ipc?).map(Cell::Ratio)).sparse();
@@ -99,7 +104,6 @@ fn columns<'a, R>(
             Some(Cell::Share((ratio * 1000.0) as i64, 1000))
         })
         .sparse()
-        .done()
 }
 
 fn count(value: i64) -> Cell {

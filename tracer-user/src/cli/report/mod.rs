@@ -1,5 +1,7 @@
 //! `tracer report`
 
+mod calls;
+mod containers;
 mod counters;
 mod overview;
 mod summary;
@@ -13,16 +15,20 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
+use self::containers::Containers;
+use super::rows::RowsArgs;
 use super::select::{SelectArgs, why_empty};
 use super::table::{Format, Table};
-use super::{output, units, warnings};
+use super::{output, warnings};
 use crate::analysis::{self, Counted, Grouping, Loss, Nameless, Selection, UsageByTask};
 use crate::schema::Class;
 
-const DEFAULT_ROWS: usize = 25;
-
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum By {
+    /// CPU, run-queue latency, throttling, top functions and counts of each container
+    Container,
+    /// The same for each pod
+    Pod,
     /// CPU, run-queue and blocked time of each process
     Process,
     /// The same for each thread
@@ -33,8 +39,10 @@ enum By {
     Function,
     /// Counted events of each process, with instructions per cycle and miss rates
     Counter,
-    /// Latency of probed functions
+    /// Latency of probed functions, with histograms and the slowest calls
     Call,
+    /// How often each static probe was hit
+    Mark,
     /// Time off the CPU, by why the thread left it
     Reason,
     /// Who waited, in which system call, and who woke them
@@ -43,33 +51,22 @@ enum By {
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// One view in full [default: a summary]
+    /// One view in full [default: a summary; in CSV, process]
     #[arg(long, value_name = "VIEW")]
     by: Option<By>,
 
     #[command(flatten)]
     select: SelectArgs,
 
-    /// How to print. A summary has no CSV form, so there it means --by process
-    #[arg(long, default_value = "table")]
-    format: Format,
-
-    /// Print this many rows, or all for 0 [default: 25 in a table, all in JSON and CSV]
-    #[arg(short = 'n', long, value_name = "ROWS")]
-    limit: Option<usize>,
-}
-
-impl Args {
-    fn limit(&self) -> Option<usize> {
-        self.limit.map(|rows| if rows == 0 { usize::MAX } else { rows })
-    }
+    #[command(flatten)]
+    rows: RowsArgs,
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     let selection = args.select.open()?;
     let losses = analysis::losses(&selection.trace, &selection.window)?;
-    let note = output::print(|out| report(args, &selection, &losses, out))?;
-    note.flatten().iter().for_each(|note| output::note(note));
+    let notes = output::print(|out| report(args, &selection, &losses, out))?;
+    notes.iter().flatten().for_each(|note| output::note(note));
     // Last, where a long table cannot scroll them away.
     warnings::warn(&selection.trace, &losses);
     Ok(ExitCode::SUCCESS)
@@ -81,22 +78,33 @@ fn report(
     selection: &Selection,
     losses: &[Loss],
     out: &mut dyn Write,
-) -> Result<Option<String>> {
-    let by = match (args.by, args.format) {
+) -> Result<Vec<String>> {
+    let by = match (args.by, args.rows.format) {
         (Some(by), _) => by,
         (None, Format::Csv) => By::Process,
-        (None, format) => return summary::write(selection, losses, format, args.limit(), out),
+        (None, format) => {
+            let note = summary::write(selection, losses, format, args.rows.limit(), out)?;
+            return Ok(Vec::from_iter(note));
+        }
     };
     let mut print = |table: Table, class, legend| print(args, selection, table, class, legend, out);
     let window = &selection.window;
     match by {
+        By::Container | By::Pod => {
+            let grouping = if by == By::Pod { Grouping::Pod } else { Grouping::Container };
+            let (groups, counted) =
+                (Containers::read(selection, grouping)?, Counted::read(selection)?);
+            let counts = counters::ByLeader::new(&counted, grouping);
+            let table = groups.add_functions(counts.add_to(groups.table(window)));
+            print(table, Class::Sched, counts.legend())
+        }
         By::Process | By::Thread => {
             let grouping = if by == By::Process { Grouping::Process } else { Grouping::Thread };
             let view = if by == By::Process { views::processes } else { views::threads };
             let rows = UsageByTask::read(selection)?.grouped(grouping);
             let counted = Counted::read(selection)?;
             let counts = counters::ByLeader::new(&counted, grouping);
-            print(counts.add_to(view(&rows, window)), Class::Sched, counts.legend())
+            print(counts.add_to(view(&rows, window)).done(), Class::Sched, counts.legend())
         }
         By::Counter => {
             let counted = Counted::read(selection)?;
@@ -113,7 +121,27 @@ fn report(
                 "",
             )
         }
-        By::Call => print(views::calls(&analysis::calls(selection)?, "FUNCTION"), Class::Calls, ""),
+        By::Call => {
+            let mut rows = analysis::calls(selection)?;
+            analysis::count_calls(selection, &mut rows)?;
+            let table = calls::with_counters(calls::table(&rows, "FUNCTION", window), &rows);
+            let mut notes = print(table, Class::Calls, "")?;
+            if args.rows.format == Format::Table {
+                calls::write_details(&rows, args.rows.limit(), window, out)?;
+            }
+            if let Some(left_out) = calls::left_out(selection, losses) {
+                // That is then why there are no rows.
+                notes.retain(|_| !rows.is_empty());
+                notes.push(left_out);
+            }
+            Ok(notes)
+        }
+        By::Mark => {
+            let rows = analysis::marks(selection)?;
+            let cut = args.rows.print(views::marks(&rows, "MARK", window), out)?;
+            let none = "there are no marks here; they come from --probe usdt:BINARY:PROVIDER:NAME";
+            Ok(Vec::from_iter(cut.or(rows.is_empty().then(|| none.into()))))
+        }
         By::Reason => {
             let rows = analysis::by_reason(
                 &analysis::waits(selection, Grouping::Pool, &analysis::Places::default())?.groups,
@@ -135,28 +163,18 @@ fn report(
 fn print(
     args: &Args,
     selection: &Selection,
-    mut table: Table,
+    table: Table,
     class: Class,
     legend: &str,
     out: &mut dyn Write,
-) -> Result<Option<String>> {
-    let default = if args.format == Format::Table { DEFAULT_ROWS } else { usize::MAX };
-    table.limit(args.limit().unwrap_or(default));
-    let (shown, rows) = (table.shown().count() as u64, table.rows() as u64);
-    let mut cut = (shown < rows).then(|| {
-        format!("{} of {} rows shown; -n 0 shows all", units::count(shown), units::count(rows))
-    });
-    match args.format {
-        Format::Json => table.write_json(out).and_then(|()| writeln!(out))?,
-        Format::Csv => table.write_csv(out)?,
-        Format::Table if rows == 0 => {}
-        Format::Table => {
-            table.write_text(out, 0, output::terminal_width().unwrap_or(usize::MAX))?;
-            if let Some(cut) = cut.take() {
-                writeln!(out, "({cut})")?;
-            }
-            out.write_all(legend.as_bytes())?;
-        }
+) -> Result<Vec<String>> {
+    let empty = table.rows() == 0;
+    let cut = args.rows.print(table, out)?;
+    if empty {
+        return Ok(vec![why_empty(selection, class)]);
     }
-    Ok(if rows == 0 { Some(why_empty(selection, class)) } else { cut })
+    if args.rows.format == Format::Table {
+        out.write_all(legend.as_bytes())?;
+    }
+    Ok(Vec::from_iter(cut))
 }

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde_json::json;
 
+use super::calls;
 use crate::analysis::{Loss, Selection, Usage};
 use crate::cli::{units, warnings};
 
@@ -47,11 +48,13 @@ impl Overview<'_> {
         if !self.selection.filter.is_empty() {
             lines[1].insert_str(0, "Chosen tasks: ");
         }
-        if self.losses.is_empty() && unfinished.is_none() {
+        let losses = || self.losses.iter().filter(|loss| !loss.was_asked_for());
+        if losses().next().is_none() && unfinished.is_none() {
             lines[1] += "; nothing lost";
         }
         lines.extend(unfinished.map(|why| format!("INCOMPLETE: {why}")));
-        lines.extend(self.losses.iter().map(|loss| format!("GAPS: {}", warnings::describe(loss))));
+        lines.extend(losses().map(|loss| format!("GAPS: {}", warnings::describe(loss))));
+        lines.extend(calls::left_out(self.selection, self.losses));
         lines
     }
 
@@ -76,6 +79,8 @@ impl Overview<'_> {
             "switches": usage.map(|usage| usage.switches),
             "processes": usage.map(|_| self.processes),
             "threads": usage.map(|_| self.threads),
+            "min_duration": self.selection.min_duration(),
+            "calls_left_out": self.losses.iter().find_map(Loss::short_calls).unwrap_or(0),
         })
     }
 }

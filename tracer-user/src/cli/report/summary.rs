@@ -6,7 +6,7 @@ use std::io::Write;
 use anyhow::Result;
 
 use super::overview::Overview;
-use super::{counters, views};
+use super::{calls, counters, views};
 use crate::analysis::{
     self, Counted, FunctionCost, Group, Grouping, Loss, Nameless, Selection, Usage, WaitGroup,
     WallClock, Window,
@@ -22,6 +22,7 @@ const SCREEN_WIDTH: usize = 100;
 /// The first column of every section is at least this wide, so that they line up.
 const LEAD: usize = 34;
 const SECTION_ROWS: usize = 8;
+const MORE: &str = "More: tracer neighbors; tracer report --by container|process|thread|tree|function|call|wait|...";
 
 /// Returns why it is empty, if it is.
 pub fn write(
@@ -58,7 +59,7 @@ pub fn write(
     let several = profiles.clone().count() > 1;
     let counted = Counted::read(selection)?;
     let counts = counted.grouped(Grouping::Command);
-    let calls = analysis::calls(selection)?;
+    let (probed, marks) = (analysis::calls(selection)?, analysis::marks(selection)?);
 
     let mut sections = vec![
         ("cpu", cpu(&users, window)),
@@ -70,7 +71,8 @@ pub fn write(
     if format != Format::Json {
         sections.extend(profiles.map(|rows| ("functions", hot_functions(rows, several))));
     }
-    sections.push(("calls", views::calls(&calls, "PROBED CALLS")));
+    sections.push(("calls", calls::table(&probed, "PROBED CALLS", window).done()));
+    sections.push(("marks", views::marks(&marks, "MARKS", window)));
     sections.iter_mut().for_each(|(_, table)| table.limit(limit.unwrap_or(usize::MAX)));
     let empty = sections.iter().all(|(_, table)| table.rows() == 0);
     if format == Format::Json {
@@ -116,20 +118,18 @@ fn write_screen(
         table.write_text(out, LEAD, width)?;
     }
     if !tables.is_empty() {
-        writeln!(
-            out,
-            "\nMore: tracer report --by process|thread|tree|function|counter|call|reason|wait"
-        )?;
+        writeln!(out, "\n{MORE}")?;
     }
     Ok(())
 }
 
 fn processes_label(group: &Group) -> Cell {
     let comm = &group.leader.comm;
-    Cell::Text(match group.pid {
+    let label = match group.pid {
         Some(pid) => format!("{comm} {pid}"),
         None => format!("{comm} x{}", units::count(group.processes)),
-    })
+    };
+    views::placed(label, group)
 }
 
 fn cpu<'a>(rows: &'a [(Group<'a>, Usage)], window: &Window) -> Table<'a> {

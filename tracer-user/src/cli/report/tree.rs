@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::cmp::Reverse;
 
+use super::containers;
 use crate::analysis::{TreeNode, Window};
 use crate::cli::table::{Cell, Table};
 
@@ -12,7 +13,7 @@ const MAX_INDENT: usize = 16;
 pub fn table<'a>(rows: &'a [TreeNode<'a>], window: &Window) -> Table<'a> {
     let start = window.trace.start;
     let max_rss = |row: &TreeNode| u64::try_from(row.exit.as_ref()?.max_rss?).ok();
-    Table::of(rows)
+    let table = Table::of(rows)
         .data("process_id", |row| Cell::Int(row.process.process_id.0))
         .data("parent_process_id", |row| row.process.parent_process_id.map(|id| Cell::Int(id.0)))
         .data("depth", |row| Cell::Count(row.depth as u64))
@@ -28,7 +29,8 @@ pub fn table<'a>(rows: &'a [TreeNode<'a>], window: &Window) -> Table<'a> {
         .data("filename", |row| row.exec.as_ref()?.filename.as_ref().map(Cell::text))
         .data("argv", |row| row.exec.as_ref()?.argv.clone().map(Cell::List))
         .data("truncated", |row| Some(Cell::Bool(row.exec.as_ref()?.truncated)))
-        .show("EXIT", status)
+        .show("EXIT", status);
+    containers::columns(table, |row| row.process)
         .show("COMMAND", command)
         .done()
         .ranked(ranks(rows))

@@ -1,7 +1,8 @@
 //! The columns of each view.
 
+use super::containers;
 use crate::analysis::{
-    CallStats, FunctionCost, Group, Loss, OffCpu, Usage, WaitGroup, WaitTotals, Window,
+    FunctionCost, Group, Loss, MarkCount, OffCpu, Usage, WaitGroup, WaitTotals, Window,
 };
 use crate::cli::table::{Builder, Cell, Table};
 use crate::cli::units;
@@ -19,7 +20,7 @@ pub fn processes<'a>(rows: Usages<'a>, window: &Window) -> Builder<'a, (Group<'a
         .both("pid", "PID", |(group, _)| group.pid.map(Cell::int))
         .both("comm", "COMM", |(group, _)| Cell::text(&group.leader.comm))
         .both("threads", "THREADS", |(group, _)| Cell::Count(group.threads));
-    usage(table, window)
+    usage(containers::columns(table, |(group, _)| group.leader), window)
 }
 
 pub fn threads<'a>(rows: Usages<'a>, window: &Window) -> Builder<'a, (Group<'a>, Usage)> {
@@ -29,7 +30,7 @@ pub fn threads<'a>(rows: Usages<'a>, window: &Window) -> Builder<'a, (Group<'a>,
         .both("pid", "PID", |(group, _)| group.leader.pid.map(Cell::int))
         .both("tid", "TID", |(group, _)| group.leader.tid.map(Cell::int))
         .both("comm", "COMM", |(group, _)| Cell::text(&group.leader.comm));
-    usage(table, window)
+    usage(containers::columns(table, |(group, _)| group.leader), window)
 }
 
 /// Processes gathered by name.
@@ -39,7 +40,7 @@ pub fn commands<'a>(rows: Usages<'a>, window: &Window) -> Builder<'a, (Group<'a>
         .data("pid", |(group, _)| group.pid.map(Cell::int))
         .data("processes", |(group, _)| Cell::Count(group.processes))
         .data("threads", |(group, _)| Cell::Count(group.threads));
-    usage(table, window)
+    usage(containers::keys(table, |(group, _)| group.leader), window)
 }
 
 fn usage<'a, G>(table: Builder<'a, (G, Usage)>, window: &Window) -> Builder<'a, (G, Usage)> {
@@ -51,6 +52,14 @@ fn usage<'a, G>(table: Builder<'a, (G, Usage)>, window: &Window) -> Builder<'a, 
         .both("max_runq_dur", "MAX RUNQ", |(_, usage)| Cell::Dur(usage.max_runq))
         .both("switches", "SWITCHES", |(_, usage)| Cell::Count(usage.switches))
         .both("preemptions", "PREEMPTED", |(_, usage)| Cell::Count(usage.preemptions))
+}
+
+/// The keys of [`usage`], for a view that shows people other columns.
+pub fn usage_keys<'a, G>(
+    table: Builder<'a, (G, Usage)>,
+    window: &Window,
+) -> Builder<'a, (G, Usage)> {
+    table.for_programs(|table| usage(table, window))
 }
 
 fn off_cpu<'a, R>(table: Builder<'a, R>, time: fn(&R) -> &OffCpu) -> Builder<'a, R> {
@@ -90,8 +99,9 @@ pub fn waits<'a>(rows: &'a [WaitGroup<'a>]) -> Builder<'a, WaitGroup<'a>> {
         .data("waits", |row| Cell::Count(row.totals.waits))
         .data("delay_dur", |row| Cell::Dur(row.totals.delay))
         .data("dur", |row| Cell::Dur(row.totals.off_cpu.total()));
-    off_cpu(table, |row| &row.totals.off_cpu)
+    off_cpu(containers::keys(table, |row| row.waiter.leader), |row| &row.totals.off_cpu)
         .data("max_dur", |row| Cell::Dur(row.totals.max))
+        .data("waker_container", |row| row.waker.as_ref()?.leader.container_label().map(Cell::text))
         .hidden()
         .show("WAITER", |row| threads_label(&row.waiter))
         .show("REASON", cause)
@@ -107,12 +117,21 @@ pub fn waits<'a>(rows: &'a [WaitGroup<'a>]) -> Builder<'a, WaitGroup<'a>> {
 /// `cc1 4021`, `worker 4021/4023`, `worker 4021 x8`, or across processes `cc1 x120`.
 pub fn threads_label(group: &Group) -> Cell {
     let (comm, threads) = (&group.leader.comm, units::count(group.threads));
-    Cell::Text(match (group.pid, group.tid) {
+    let label = match (group.pid, group.tid) {
         (Some(pid), Some(tid)) if pid == tid => format!("{comm} {pid}"),
         (Some(pid), Some(tid)) => format!("{comm} {pid}/{tid}"),
         (Some(pid), None) => format!("{comm} {pid} x{threads}"),
         (None, _) if group.threads > 1 => format!("{comm} x{threads}"),
         (None, _) => comm.to_string(),
+    };
+    placed(label, group)
+}
+
+/// Adds `in CONTAINER`.
+pub fn placed(label: String, group: &Group) -> Cell {
+    Cell::Text(match group.leader.container_label() {
+        Some(container) => format!("{label} in {container}"),
+        None => label,
     })
 }
 
@@ -165,27 +184,13 @@ pub fn file_name(path: &str) -> Cell {
     Cell::text(path.rsplit('/').next().unwrap_or(path))
 }
 
-pub fn calls<'a>(rows: &'a [CallStats], title: &str) -> Table<'a> {
-    let has_namesake =
-        |row: &CallStats| rows.iter().filter(|r| r.function == row.function).count() > 1;
+pub fn marks<'a>(rows: &'a [MarkCount], title: &str, window: &Window) -> Table<'a> {
+    let start = window.trace.start;
     Table::of(rows)
-        .both("function", title, |row| Cell::text(&row.function))
-        .data("module", |row| Cell::text(&row.module))
-        .show("MODULE", move |row| has_namesake(row).then(|| file_name(&row.module)))
-        .sparse()
-        .both("calls", "CALLS", |row| Cell::Count(row.calls))
-        .both("unfinished", "NO END", |row| Cell::Count(row.unfinished))
-        .sparse()
-        .both("p50_dur", "P50", |row| row.p50.map(Cell::Dur))
-        .both("p99_dur", "P99", |row| row.p99.map(Cell::Dur))
-        .both("max_dur", "MAX", |row| row.slowest.map(|(dur, _)| Cell::Dur(dur)))
-        .both("total_dur", "TOTAL", |row| row.total.map(Cell::Dur))
-        .both("cpu_dur", "ON CPU", |row| row.cpu.map(Cell::Dur))
-        .both("off_cpu_dur", "OFF CPU", |row| row.off_cpu.map(Cell::Dur))
-        .both("unknown_dur", "UNKNOWN", |row| Cell::Dur(row.unknown))
-        .sparse()
-        .data("slowest_call_id", |row| row.slowest.map(|(_, id)| Cell::Int(id.0)))
-        .data("exact_percentiles", |row| Cell::Bool(row.exact))
+        .both("text", title, |row| Cell::text(&row.text))
+        .both("marks", "COUNT", |row| Cell::Count(row.marks))
+        .both("first", "FIRST", move |row| Cell::Dur(row.first.saturating_sub(start)))
+        .both("last", "LAST", move |row| Cell::Dur(row.last.saturating_sub(start)))
         .done()
 }
 

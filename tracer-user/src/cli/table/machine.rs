@@ -27,6 +27,7 @@ fn value(cell: Cell) -> Value {
         Cell::Text(value) | Cell::Figure(value) => value.into(),
         Cell::Ratio(value) => value.into(),
         Cell::Object(value) => value.into(),
+        Cell::Array(value) => value.into(),
         Cell::List(value) => value.into(),
     }
 }

@@ -30,6 +30,7 @@ pub enum Cell {
     Text(String),
     List(Vec<String>),
     Object(serde_json::Map<String, serde_json::Value>),
+    Array(Vec<serde_json::Value>),
     /// Text that lines up with numbers.
     Figure(String),
 }
@@ -134,6 +135,14 @@ impl<'a, R> Builder<'a, R> {
     pub fn hidden(mut self) -> Self {
         self.table.columns.iter_mut().for_each(|column| column.heading = None);
         self
+    }
+
+    /// People see none of the columns that `add` adds.
+    pub fn for_programs(self, add: impl FnOnce(Self) -> Self) -> Self {
+        let before = self.table.columns.len();
+        let mut this = add(self);
+        this.table.columns[before..].iter_mut().for_each(|column| column.heading = None);
+        this
     }
 
     pub fn done(self) -> Table<'a> {

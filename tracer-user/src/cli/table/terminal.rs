@@ -33,6 +33,7 @@ fn render(cell: &Cell) -> String {
         Cell::Text(text) | Cell::Figure(text) => inert(text).into(),
         Cell::Ratio(value) => format!("{value:.2}"),
         Cell::Object(value) => super::json(&value.clone().into()),
+        Cell::Array(value) => super::json(&value.clone().into()),
         Cell::List(words) => inert(&words.join(" ")).into(),
     }
 }

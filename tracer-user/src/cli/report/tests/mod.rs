@@ -1,5 +1,8 @@
 //! A small trace whose every answer can be worked out by hand.
 
+mod calls;
+mod containers;
+
 use std::path::Path;
 
 use clap::Parser;
@@ -7,10 +10,10 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::*;
-use crate::analysis::fixtures::{call, gap, run, task, wait};
+use crate::analysis::fixtures::{self, Stored, call, contained, gap, run, task, wait};
 use crate::schema::WaitReason::{Futex, Poll, Sleep};
 use crate::schema::*;
-use crate::store::{Cost, Description, Destination, Owner, Writer};
+use crate::store::{Cost, Writer};
 
 /// `make` (1) starts `cc` (2), whose thread `idler` (3) never runs. `sshd` (9) is out of scope.
 fn rows() -> Rows {
@@ -74,20 +77,7 @@ fn rows() -> Rows {
 }
 
 fn start(path: &Path) -> Writer {
-    let header = Trace {
-        ts: 0,
-        recording_id: "r".into(),
-        host: "host".into(),
-        boot_id: None,
-        kernel: "6.1".into(),
-        arch: "x86_64".into(),
-        cpus: 2,
-        labels: Default::default(),
-        tracer_version: "0".into(),
-    };
-    let (uid, gid) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
-    let destination = Destination::check(path, false, Owner { uid, gid }).unwrap();
-    let mut writer = Writer::create(destination, header, Description::default()).unwrap();
+    let mut writer = fixtures::writer(path, Value::Null);
     writer.append(&mut rows()).unwrap();
     writer
 }
@@ -99,33 +89,39 @@ fn printed(flags: &str) -> (String, Option<String>) {
     report_on(&path, flags)
 }
 
-/// What it prints, and its note on missing rows.
-fn report_on(path: &Path, flags: &str) -> (String, Option<String>) {
+fn parse(path: &Path, flags: &str) -> Args {
     #[derive(Parser)]
     struct Cli {
         #[command(flatten)]
         args: Args,
     }
     let words = ["report", path.to_str().unwrap()].into_iter().chain(flags.split_whitespace());
-    let args = Cli::try_parse_from(words).unwrap().args;
+    Cli::try_parse_from(words).unwrap().args
+}
+
+/// What it prints, and its last note.
+fn report_on(path: &Path, flags: &str) -> (String, Option<String>) {
+    let args = parse(path, flags);
     let selection = args.select.open().unwrap();
     let mut out = Vec::new();
-    let note = report(
+    let mut notes = report(
         &args,
         &selection,
         &analysis::losses(&selection.trace, &selection.window).unwrap(),
         &mut out,
     )
     .unwrap();
-    (String::from_utf8(out).unwrap(), note)
+    (String::from_utf8(out).unwrap(), notes.pop())
 }
 
 fn columns(flags: &str, keys: &str) -> Value {
-    let rows: Vec<Value> =
-        serde_json::from_str(&printed(&format!("{flags} --format json")).0).unwrap();
+    pick(&serde_json::from_str(&printed(&format!("{flags} --format json")).0).unwrap(), keys)
+}
+
+fn pick(rows: &Value, keys: &str) -> Value {
     let pick =
         |row: &Value| keys.split(' ').map(|key| row.get(key).unwrap().clone()).collect::<Value>();
-    rows.iter().map(pick).collect()
+    rows.as_array().unwrap().iter().map(pick).collect()
 }
 
 #[test]

@@ -1,0 +1,72 @@
+//! Who counts as one victim or culprit.
+
+use crate::analysis::tasks::Tasks;
+use crate::analysis::{Grouping, Task};
+use crate::schema::{Name, ProcessId};
+
+/// A task that is in no such unit goes by the next that it is in: pod, container, process.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Unit {
+    Pod,
+    Container,
+    Cgroup,
+    Process,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+enum Key<'a> {
+    Pod(&'a Name),
+    Container(&'a Name),
+    Cgroup(&'a Name),
+    Process(ProcessId),
+}
+
+#[derive(Clone, Copy)]
+pub struct Party<'a> {
+    pub name: &'a Name,
+    /// The task that names it, if it is a process.
+    pub process: Option<&'a Task>,
+}
+
+/// Each party goes by the position of one of its tasks.
+pub struct Parties<'a> {
+    tasks: &'a Tasks,
+    unit: Unit,
+    leaders: Vec<usize>,
+    processes: Vec<usize>,
+}
+
+impl<'a> Parties<'a> {
+    pub fn new(tasks: &'a Tasks, unit: Unit) -> Self {
+        let leaders = tasks.leaders_by(|position| key(&tasks.all()[position], unit));
+        Self { tasks, unit, leaders, processes: tasks.leaders(Grouping::Process) }
+    }
+
+    pub fn of(&self, position: usize) -> u32 {
+        self.leaders[position] as u32
+    }
+
+    pub fn describe(&self, party: u32) -> Party<'a> {
+        let tasks = self.tasks.all();
+        match key(&tasks[party as usize], self.unit) {
+            Key::Pod(name) | Key::Container(name) | Key::Cgroup(name) => {
+                Party { name, process: None }
+            }
+            Key::Process(_) => {
+                let process = &tasks[self.processes[party as usize]];
+                Party { name: &process.comm, process: Some(process) }
+            }
+        }
+    }
+}
+
+fn key(task: &Task, unit: Unit) -> Key<'_> {
+    let container = task.container_label().map(Key::Container);
+    let key = match unit {
+        Unit::Pod => task.pod().map(|pod| Key::Pod(&pod.label)).or(container),
+        Unit::Container => container,
+        Unit::Cgroup => task.cgroup.as_ref().map(Key::Cgroup),
+        Unit::Process => None,
+    };
+    key.unwrap_or(Key::Process(task.process_id))
+}
