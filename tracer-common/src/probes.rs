@@ -1,5 +1,7 @@
 //! What the program for probes is told about each site.
 
+use core::sync::atomic::AtomicU64;
+
 use bytemuck::{Pod, Zeroable};
 
 /// The most arguments that a call or a static probe keeps, as in `sys/sdt.h`.
@@ -10,7 +12,7 @@ pub const REGISTERS: usize = 33;
 
 /// Where an argument is: `displacement + base + (index << scale)`, or the memory at that address.
 #[repr(C)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
 pub struct Operand {
     pub displacement: i64,
     /// Registers, as the numbers of their words in `pt_regs`, or [`Operand::NO_REGISTER`]. The
@@ -51,4 +53,95 @@ impl Operand {
     pub const fn memory(base: u8, displacement: i64) -> Self {
         Self { base, in_memory: 1, ..Self::constant(displacement) }
     }
+}
+
+/// A row of the table that sites with the same arguments share.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
+pub struct Arguments {
+    pub count: u32,
+    /// Where a goroutine keeps its number, or 0.
+    pub goid_offset: u32,
+    pub operands: [Operand; MAX_ARGUMENTS],
+}
+
+/// What says which entry an exit belongs to.
+pub mod pairing {
+    /// The thread and its stack pointer.
+    pub const STACK: u8 = 0;
+    /// The goroutine, and the distance from the top of its stack, which moves.
+    pub const GOROUTINE: u8 = 1;
+    /// The thread's latest entry.
+    pub const THREAD: u8 = 2;
+    /// The process and the first argument.
+    pub const ID: u8 = 3;
+    /// A mark has no exit.
+    pub const NONE: u8 = 4;
+}
+
+/// What a probe is attached with, as one word.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Cookie {
+    pub function: u16,
+    /// A row of [`Arguments`].
+    pub arguments: u16,
+    /// Those of `Call`. One instruction can be both the entry and an exit.
+    pub roles: u8,
+    /// One of [`pairing`].
+    pub pairing: u8,
+    /// The x86 condition code under which the exit is taken, or [`Cookie::ALWAYS`].
+    pub condition: u8,
+    /// The kernel catches the return, by replacing the return address.
+    pub uretprobe: u8,
+}
+
+impl Cookie {
+    pub const ALWAYS: u8 = u8::MAX;
+
+    /// Whether the exit is taken with these x86 `flags`.
+    #[inline(always)]
+    pub const fn leaves(self, flags: u64) -> bool {
+        let (carry, parity, zero) = (flags & 1, flags >> 2 & 1, flags >> 6 & 1);
+        let (sign, overflow) = (flags >> 7 & 1, flags >> 11 & 1);
+        let less = sign ^ overflow;
+        // One bit for each pair of codes, of which the odd one is the negation.
+        let holds = overflow
+            | carry << 1
+            | zero << 2
+            | (carry | zero) << 3
+            | sign << 4
+            | parity << 5
+            | less << 6
+            | (less | zero) << 7;
+        let code = self.condition as u64;
+        self.condition == Self::ALWAYS || (holds >> (code >> 1 & 7) ^ code) & 1 != 0
+    }
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct ProbeSettings {
+    /// Shorter calls are left out.
+    pub min_duration: u64,
+    pub functions: u32,
+    /// Each function has this many [`Hits`], a power of two, so that CPUs seldom share one.
+    pub shards: u32,
+    /// Of any site.
+    pub most_arguments: u32,
+    pub _pad: u32,
+}
+
+/// What one function's probes have done on some of the CPUs. The recorder maps these.
+#[repr(C)]
+pub struct Hits {
+    /// In any process.
+    pub entries: AtomicU64,
+    /// Of all its sites, by threads of the scope and by others.
+    pub inside: AtomicU64,
+    pub outside: AtomicU64,
+    /// Calls that were too short to be kept.
+    pub filtered: AtomicU64,
+    /// Records that could not be made, for want of memory or of a page of the process.
+    pub skipped: AtomicU64,
 }

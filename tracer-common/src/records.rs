@@ -295,19 +295,38 @@ pub struct WaitStack {
     pub registers: [u64; 4],
 }
 
-/// A probed function is entered or left.
+/// A probed function is entered or left, or a static probe is hit. A [`Reading`] of the thread's total
+/// for each counter follows, and then the arguments.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Call {
     pub ts: u64,
     pub kind: u8,
-    /// One of the constants below.
+    /// One of the constants below, up to [`Call::TAIL_CALL`].
     pub role: u8,
     pub function: u16,
     pub key: ThreadKey,
-    /// The same at the entry, at a return and at a tail call.
-    pub sp: u64,
-    pub retval: u64,
+    /// The same at the entry and at the exit: the stack pointer, that less the top of a goroutine's
+    /// stack, or a span's id.
+    pub position: u64,
+    /// At an exit, the return register. At an entry, the position of a call that was unwound, or 0.
+    pub value: u64,
+    /// The address of the goroutine, and its number if that is known.
+    pub goroutine: u64,
+    pub goid: u64,
+    /// The sum of the thread's waits, of which it lacks this many.
+    pub off_cpu: u64,
+    pub unseen_switches: u32,
+    /// Changes when the totals of the counters miss a stretch.
+    pub uncounted_switches: u32,
+    /// Changes when a record of one of the process's goroutines or spans is lost.
+    pub losses: u32,
+    /// One of [`crate::probes::pairing`].
+    pub pairing: u8,
+    pub arguments: u8,
+    /// Any of the constants from [`Call::UNTIMED`] on.
+    pub flags: u8,
+    pub _pad: u8,
 }
 
 impl Call {
@@ -315,10 +334,14 @@ impl Call {
     pub const RETURN: u8 = 2;
     pub const TAIL_CALL: u8 = 4;
 
-    /// What a probe is attached with. One instruction can be both the entry and an exit.
-    pub const fn cookie(function: u16, roles: u8) -> u64 {
-        (function as u64) << 8 | roles as u64
-    }
+    /// `off_cpu` means nothing.
+    pub const UNTIMED: u8 = 1;
+    /// The readings mean nothing.
+    pub const UNCOUNTED: u8 = 2;
+    /// An argument was in a page that is not in memory.
+    pub const UNREADABLE: u8 = 4;
+    /// A function with a return probe has jumped here, and will return together with this one.
+    pub const CHAINED: u8 = 8;
 }
 
 /// A stretch on a CPU has ended. The growth of each counter over it follows, as a [`Reading`].
@@ -349,6 +372,33 @@ pub struct Reading {
 impl Reading {
     /// This CPU has no such counter, or had none a moment ago.
     pub const NONE: Self = Self { count: 0, enabled: 0, running: 0 };
+
+    /// The growth since an `earlier` reading of the same counter.
+    #[inline(always)]
+    pub const fn since(self, earlier: Self) -> Self {
+        if earlier.enabled == 0 || self.enabled < earlier.enabled {
+            return Self::NONE;
+        }
+        self.minus(earlier)
+    }
+
+    #[inline(always)]
+    pub const fn minus(self, other: Self) -> Self {
+        Self {
+            count: self.count.wrapping_sub(other.count),
+            enabled: self.enabled.wrapping_sub(other.enabled),
+            running: self.running.wrapping_sub(other.running),
+        }
+    }
+
+    #[inline(always)]
+    pub const fn plus(self, other: Self) -> Self {
+        Self {
+            count: self.count.wrapping_add(other.count),
+            enabled: self.enabled.wrapping_add(other.enabled),
+            running: self.running.wrapping_add(other.running),
+        }
+    }
 }
 
 /// How many records of a class this CPU has dropped so far.
@@ -443,7 +493,7 @@ const _: () = {
     assert!(size_of::<Exit>() == 48);
     assert!(size_of::<Gone>() == 32);
     assert!(size_of::<WaitStack>() == 48);
-    assert!(size_of::<Call>() == 32);
+    assert!(size_of::<Call>() == 72);
     assert!(size_of::<Counts>() == 24);
     assert!(size_of::<Loss>() == 32);
     assert!(size_of::<Resync>() == 40);

@@ -3,6 +3,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::probes::ProbeSettings;
+
 /// Stands for the offset of a field that this kernel lacks.
 pub const ABSENT: u32 = u32::MAX;
 
@@ -20,6 +22,7 @@ pub mod wait_stacks {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Settings {
+    pub probes: ProbeSettings,
     /// A wait at least this long gets a stack, and a CPU takes one at most this often on average.
     pub wait_threshold: u64,
     pub wait_stack_interval: u64,

@@ -6,7 +6,7 @@ use tracer_common::settings::ScopeRoot;
 use crate::kernel::{self, Bytes, Iteration, Program, SharedWord, Task, setting};
 use crate::thread::Thread;
 use crate::throttling::holds;
-use crate::{describe, switch};
+use crate::{calls, describe, switch};
 
 #[inline(always)]
 pub fn visit(step: Iteration) {
@@ -38,6 +38,7 @@ pub fn visit(step: Iteration) {
 
     if control.stopped.read() != 0 {
         holds::still_waiting(step, thread);
+        calls::outbox::release(task, thread);
     }
     let ts = kernel::now();
     if thread.known.get() {

@@ -3,8 +3,8 @@
 use tracer_common::records::{Counts, MAX_COUNTERS, Reading, ThreadKey, class, kind};
 
 use crate::kernel::{self, Bytes, Counters, SharedWord, Tally, Task, at_most, setting};
-use crate::ring;
 use crate::thread::Thread;
+use crate::{calls, ring};
 
 /// One stay of a thread of the scope on a CPU: its key, and the kernel's count of its switches. If
 /// a switch was missed the count differs, so nobody is charged with what others did meanwhile.
@@ -25,6 +25,12 @@ impl Stay {
     #[inline(always)]
     pub fn of(task: Task, thread: &Thread) -> Self {
         Self::new(Some(thread), task.switches())
+    }
+
+    /// Whether the open stretch is part of this stay.
+    #[inline(always)]
+    pub fn holds(self, tally: &Tally) -> bool {
+        self.0 == tally.holder.read()
     }
 }
 
@@ -54,7 +60,7 @@ pub fn resumed() {
         (ring::recording(), Thread::of(task), kernel::tally())
     {
         let stay = Stay::of(task, thread);
-        if stay.0 != tally.holder.read() {
+        if !stay.holds(tally) {
             turn(kernel::now(), Stay::NONE, stay, true);
         }
     }
@@ -84,6 +90,10 @@ fn turn(ts: u64, ending: Stay, beginning: Stay, known: bool) -> bool {
     if ending.0 | beginning.0 != 0 {
         read(counters, tally, ts);
     }
+    if ending != Stay::NONE {
+        let growth = (ending == holder).then_some(&tally.record.growth);
+        calls::clocks::stretch_ended(growth, ending != beginning);
+    }
     if ending.0 | holder.0 != 0 {
         let whole = ending == holder;
         let key = ThreadKey(ending.0 as u32);
@@ -111,14 +121,7 @@ fn read(counters: Counters, tally: &mut Tally, ts: u64) {
         }
         let (latest, growth) = (&mut tally.latest[index], &mut tally.record.growth[index]);
         let now = counters.read(first + index as u32, ts);
-        *growth = Reading {
-            count: now.count.wrapping_sub(latest.count),
-            enabled: now.enabled.wrapping_sub(latest.enabled),
-            running: now.running.wrapping_sub(latest.running),
-        };
-        if latest.enabled == 0 || now.enabled < latest.enabled {
-            *growth = Reading::NONE;
-        }
+        *growth = now.since(*latest);
         *latest = now;
     }
 }

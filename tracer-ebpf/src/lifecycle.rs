@@ -9,7 +9,7 @@ use crate::kernel::{
     self, Bytes, Object, Program, SharedWord, Task, at_most, field, follow, setting,
 };
 use crate::thread::Thread;
-use crate::{describe, ring};
+use crate::{calls, describe, ring};
 
 const SIGNAL_GROUP_EXIT: u32 = 0x4;
 
@@ -38,6 +38,7 @@ pub fn forked(child: Task) {
 #[inline(always)]
 pub fn execed(task: Task, binprm: Object) {
     let (true, Some(thread)) = (ring::recording(), Thread::of(task)) else { return };
+    calls::outbox::release(task, thread);
     let ts = kernel::now();
     // A thread that execs takes over its leader's id.
     if let Some(ids) = task.ids() {
@@ -96,6 +97,7 @@ pub fn exiting(task: Task) {
     if !thread.in_scope.get() {
         return;
     }
+    calls::outbox::release(task, thread);
     // Taken before `live` is read, so that the process's latest exit is sure to find none alive.
     let ts = kernel::now();
     if !thread.known.get() {

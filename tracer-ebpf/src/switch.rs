@@ -8,7 +8,7 @@ use tracer_common::settings::wait_stacks::NEVER;
 use crate::kernel::{self, Bytes, Object, Program, SharedWord, Task, field, setting, state};
 use crate::thread::Thread;
 use crate::throttling::holds;
-use crate::{counters, describe, ring, wait_stacks};
+use crate::{calls, counters, describe, ring, wait_stacks};
 
 #[inline(always)]
 pub fn switched(ctx: Object, preempted: bool, prev: Task, next: Task, prev_state: Option<u32>) {
@@ -105,6 +105,7 @@ fn record(ctx: Object, prev: Task, leaving: Option<&Thread>, next: Task, state: 
         if setting!(wait_stacks) != NEVER {
             wait_stacks::arriving(thread, next.switches(), ts);
         }
+        calls::clocks::arriving(thread, next.switches(), ts);
         intelligible &= advance(thread, next.switches(), false, ts);
     }
     if intelligible && ring::send(class::SCHED, ts, Bytes::of(&switch)) {

@@ -71,6 +71,9 @@ pub struct Thread {
     pub lost_cpu: Cell<u32>,
     /// The highest stack pointer among calls lost since the last one recorded, or 0.
     pub lost_sp: Cell<u64>,
+    /// With probes: the sum and the number of the waits whose beginning and end were both seen.
+    pub off_cpu: Cell<u64>,
+    pub timed_waits: Cell<u64>,
     pub switches_when_described: Cell<u64>,
     /// Kept here because a task has lost them by its last switch.
     pub ids: Cell<Ids>,
@@ -112,6 +115,8 @@ impl Thread {
             lost_status: Cell::new(Status::plain(Status::UNKNOWN)),
             lost_cpu: Cell::new(0),
             lost_sp: Cell::new(0),
+            off_cpu: Cell::new(0),
+            timed_waits: Cell::new(0),
             ids: Cell::new(ids),
             process: task.process_key(),
             hold: Hold::new(),

@@ -3,7 +3,7 @@
 use core::ffi::c_void;
 
 use aya_ebpf::EbpfContext;
-use aya_ebpf::programs::{BtfTracePointContext, ProbeContext};
+use aya_ebpf::programs::BtfTracePointContext;
 
 use super::{Bytes, Object, Task, helpers};
 
@@ -33,36 +33,6 @@ impl Arguments for BtfTracePointContext {
     #[inline(always)]
     fn object(&self, index: u32) -> Object {
         context(self).follow(index * 8)
-    }
-}
-
-/// The registers of a thread at a probe.
-#[derive(Clone, Copy)]
-pub struct Registers(Object);
-
-impl Registers {
-    /// Offsets of the stack pointer and the return value in `pt_regs`, which ptrace has fixed.
-    const OFFSETS: (u32, u32) = if super::X86 { (152, 80) } else { (248, 0) };
-
-    #[inline(always)]
-    pub fn of(ctx: &ProbeContext) -> Self {
-        Self(context(ctx))
-    }
-
-    #[inline(always)]
-    pub fn stack_pointer(self) -> u64 {
-        self.0.get(Self::OFFSETS.0)
-    }
-
-    #[inline(always)]
-    pub fn return_value(self) -> u64 {
-        self.0.get(Self::OFFSETS.1)
-    }
-
-    #[inline(always)]
-    pub fn cookie(self) -> u64 {
-        // SAFETY: the pointer is the program's context.
-        unsafe { helpers::bpf_get_attach_cookie(self.0.0 as _) }
     }
 }
 

@@ -18,7 +18,7 @@ use tracer_common::shared::{Control, CpuState};
 use super::{Bytes, Task, helpers};
 use crate::thread::Thread;
 
-const MMAPABLE: usize = BPF_F_MMAPABLE as usize;
+pub(super) const MMAPABLE: usize = BPF_F_MMAPABLE as usize;
 
 #[btf_map]
 static CONTROL: Array<Control, 1, MMAPABLE> = Array::new();
@@ -33,12 +33,7 @@ static RINGS: ArrayOfMaps<RingBuf<u8, { 64 << 10 }>, 1> = ArrayOfMaps::new();
 static SCOPE: HashMap<ScopeRoot, u32, 1> = HashMap::new();
 
 #[btf_map]
-static THREADS: TaskStorage = TaskStorage {
-    r#type: ptr::null(),
-    key: ptr::null(),
-    value: ptr::null(),
-    map_flags: ptr::null(),
-};
+static THREADS: TaskStorage<Thread> = TaskStorage::new();
 
 #[btf_map]
 static DESCRIPTIONS: PerCpuArray<Description, { Program::Census as usize + 1 }> =
@@ -54,15 +49,21 @@ const PACKET_BITS: u32 = 12;
 
 /// aya has no type for this kind of map. The loader reads the definition from its BTF.
 #[repr(C)]
-struct TaskStorage {
+pub(super) struct TaskStorage<T> {
     r#type: *const [i32; BPF_MAP_TYPE_TASK_STORAGE as usize],
     key: *const i32,
-    value: *const Thread,
+    value: *const T,
     map_flags: *const [i32; BPF_F_NO_PREALLOC as usize],
 }
 
 // SAFETY: the pointers only carry types, and are never read.
-unsafe impl Sync for TaskStorage {}
+unsafe impl<T> Sync for TaskStorage<T> {}
+
+impl<T> TaskStorage<T> {
+    pub(super) const fn new() -> Self {
+        Self { r#type: ptr::null(), key: ptr::null(), value: ptr::null(), map_flags: ptr::null() }
+    }
+}
 
 /// Programs can interrupt each other but never themselves, so each has its own scratch space.
 #[derive(Clone, Copy)]

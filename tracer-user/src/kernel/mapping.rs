@@ -21,11 +21,29 @@ unsafe impl Sync for Mapping {}
 impl Mapping {
     pub fn new(fd: impl AsFd, offset: usize, len: usize, writable: bool) -> io::Result<Self> {
         let access = if writable { ProtFlags::READ | ProtFlags::WRITE } else { ProtFlags::READ };
+        Self::map(fd, offset, len, access, MapFlags::SHARED)
+    }
+
+    /// A file from its start, as its code would be mapped. It is not to be read through this.
+    pub fn private(fd: impl AsFd, len: usize) -> io::Result<Self> {
+        Self::map(fd, 0, len, ProtFlags::READ, MapFlags::PRIVATE)
+    }
+
+    fn map(
+        fd: impl AsFd,
+        offset: usize,
+        len: usize,
+        access: ProtFlags,
+        flags: MapFlags,
+    ) -> io::Result<Self> {
         // SAFETY: the kernel picks an address that nothing else uses.
-        let start =
-            unsafe { mmap(ptr::null_mut(), len, access, MapFlags::SHARED, fd, offset as u64) }?;
+        let start = unsafe { mmap(ptr::null_mut(), len, access, flags, fd, offset as u64) }?;
         let start = NonNull::new(start.cast()).ok_or(io::ErrorKind::AddrNotAvailable)?;
         Ok(Self { start, len })
+    }
+
+    pub fn address(&self) -> u64 {
+        self.start.as_ptr() as u64
     }
 
     /// The word at this index. In a read-only mapping it may only be loaded.

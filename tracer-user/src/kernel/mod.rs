@@ -17,10 +17,12 @@ pub mod proc;
 mod request;
 pub mod signals;
 mod tap;
+mod uprobes;
 
 pub use account::Account;
 pub use features::{Features, Need};
 pub use perf::{Event, EventList, Listed, Rate, Sampling, catalog, cycles_per_nano};
 pub use privilege::{Refusal, check_core, hurry};
-pub use request::{Probe, Request, Scope, WaitStacks};
+pub use request::{ProbeSite, ProbedFile, Probes, Request, Scope, WaitStacks};
 pub use tap::{Handle, Tap};
+pub use uprobes::{Meter, Totals, TrapCost};

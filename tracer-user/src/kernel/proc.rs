@@ -24,6 +24,12 @@ pub fn process_of(id: u32) -> Result<u32> {
     Ok(pid)
 }
 
+/// Those of this PID namespace and below it.
+pub fn processes() -> Vec<u32> {
+    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
 /// The id under which `/proc` shows the process's memory: that of a thread, if the first has exited.
 pub fn live_thread(pid: u32) -> u32 {
     let has_memory = |id: &u32| std::fs::read_link(format!("/proc/{id}/exe")).is_ok();

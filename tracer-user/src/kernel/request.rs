@@ -4,8 +4,11 @@ use std::fs::File;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use tracer_common::probes::{Arguments, Cookie};
+
 use super::cgroups::Cgroup;
 use super::{Event, Sampling};
+use crate::records::Call;
 
 #[derive(Default)]
 pub struct Scope {
@@ -16,11 +19,37 @@ pub struct Scope {
     pub command: bool,
 }
 
-/// Instructions of one file, each with the cookie that its records carry.
-pub struct Probe {
+#[derive(Default)]
+pub struct Probes {
+    pub files: Vec<ProbedFile>,
+    /// For errors: those of the functions that cookies refer to.
+    pub names: Vec<String>,
+    /// The rows that cookies refer to.
+    pub arguments: Vec<Arguments>,
+    pub min_duration: Option<Duration>,
+    /// A function that is entered more often than this in a second is detached.
+    pub max_rate: Option<u64>,
+}
+
+pub struct ProbedFile {
     pub file: File,
     pub path: PathBuf,
-    pub sites: Vec<(u64, u64)>,
+    pub sites: Vec<ProbeSite>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct ProbeSite {
+    pub offset: u64,
+    /// The offset of a counter that the kernel raises while the probe is in place, or 0.
+    pub semaphore: u64,
+    pub cookie: Cookie,
+}
+
+impl ProbeSite {
+    /// Whether it fires when the function that begins here returns.
+    pub(super) fn on_return(&self) -> bool {
+        self.cookie.uretprobe != 0 && self.cookie.roles == Call::RETURN
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -41,7 +70,7 @@ pub struct Request {
     pub sampling: Option<Sampling>,
     pub wait_stacks: Option<WaitStacks>,
     pub counters: Vec<Event>,
-    pub probes: Vec<Probe>,
+    pub probes: Probes,
     /// For each CPU; rounded up to what the kernel takes.
     pub ring_size: Option<u64>,
     /// Pass the programs' own log lines on.

@@ -106,7 +106,6 @@ impl Thread {
         let Activity::Running { cpu, .. } = self.activity else { return };
         let (ts, dur) = self.advance(end);
         *cpus.get(cpu) = Cpu { holder: None, free_since: ts + dur };
-        self.cpu_time += dur;
         // A cut that leaves nothing is no row, but every switch is one.
         if let Some(task_id) = self.task.filter(|_| dur > 0 || end_state != State::Running) {
             rows.runs.push(Run { ts, dur, cpu: cpu as i32, task_id, end_state });
@@ -163,7 +162,6 @@ impl Thread {
     pub fn interrupt(&mut self, end: Nanos, end_state: State, cpus: &mut Cpus, rows: &mut Rows) {
         self.end_run(end, end_state, cpus, rows);
         self.end_wait(end, None, rows);
-        self.breaks += 1;
     }
 
     /// Drops all that came before `start`.
@@ -177,12 +175,6 @@ impl Thread {
                 (*waker, *source) = (None, None);
             }
         }
-    }
-
-    /// Its CPU time so far, if it is known to be running.
-    pub fn cpu_clock(&self, now: Nanos) -> Option<(Nanos, u32)> {
-        matches!(self.activity, Activity::Running { .. })
-            .then(|| (self.cpu_time + now - self.accounted_until, self.breaks))
     }
 
     #[inline]

@@ -48,7 +48,7 @@ impl Model {
 }
 
 /// What it would have counted with a slot all the time, and the share for which it had one.
-fn scaled(&Reading { count, enabled, running }: &Reading) -> (Option<i64>, f64) {
+pub(super) fn scaled(&Reading { count, enabled, running }: &Reading) -> (Option<i64>, f64) {
     /// Past this, readers that hold a nullable column as doubles would round.
     const LARGEST: u128 = 1 << 53;
     let (value, ratio) = match running {

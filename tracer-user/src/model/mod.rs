@@ -1,7 +1,6 @@
 //! Records in, rows out. No clock and no I/O, so tests replay records without privilege.
 
 mod activity;
-mod call_stack;
 mod calls;
 mod counters;
 mod execs;
@@ -24,6 +23,7 @@ mod tests;
 mod throttles;
 mod wait_stacks;
 
+pub use calls::Probed;
 pub use host::{Host, Image};
 pub use samples::{SampledEvent, Worth};
 
@@ -49,8 +49,7 @@ pub struct Config {
     pub events: Vec<SampledEvent>,
     /// The counted events, in the order of their readings.
     pub counters: Vec<Name>,
-    /// The name and the module of each probed function, by its index in call records.
-    pub functions: Vec<(Name, Name)>,
+    pub probed: Probed,
 }
 
 /// What a record asks of whoever stores the rows.
@@ -86,7 +85,7 @@ pub struct Model {
     rate_limits: sample_rate::RateLimits,
     throttles: throttles::Throttles,
     stacks: stacks::Stacks,
-    call_ids: call_stack::CallIds,
+    calls: calls::Calls,
     held_waits: wait_stacks::HeldWaits,
     rows: Rows,
 }
@@ -94,6 +93,7 @@ pub struct Model {
 impl Model {
     pub fn new(config: Config, host: Box<dyn Host + Send>) -> Self {
         Self {
+            calls: calls::Calls::new(&config),
             config,
             host,
             phase: Phase::Before,
@@ -107,7 +107,6 @@ impl Model {
             rate_limits: Default::default(),
             throttles: Default::default(),
             stacks: Default::default(),
-            call_ids: Default::default(),
             held_waits: Default::default(),
             rows: Rows::default(),
         }
@@ -140,7 +139,8 @@ impl Model {
             Record::Exec(exec, filename, argv) => self.exec(exec, filename, argv),
             Record::Exit(exit) => self.exit(exit),
             Record::Gone(gone) => self.gone(gone),
-            Record::Call(call) => self.call(call),
+            Record::Call(call, readings, args) => self.call(call, readings, args),
+            Record::Detached(detached) => self.detached(detached.function),
             Record::CallsLost(lost) => self.calls_lost(lost),
             Record::Sample(sample, stack) => self.sample(cpu, sample, stack),
             Record::Mapped(mapped, path) => self.mapped(mapped, path),
@@ -171,6 +171,7 @@ impl Model {
         self.sampler = Default::default();
         self.stacks = Default::default();
         self.losses.begin(self.now);
+        self.calls.begin(self.now);
         self.registry.republish(self.now, &mut self.rows);
         for process in self.registry.processes.values() {
             images::publish(process, self.now, &mut self.rows);
@@ -188,6 +189,7 @@ impl Model {
         self.flush_throttles(self.phase == Phase::Stopped);
         self.release_waits();
         self.flush_exits();
+        self.flush_calls();
         if self.phase == Phase::Stopped {
             for key in self.registry.keys_in_scope() {
                 self.close(key, self.now);

@@ -26,6 +26,9 @@ impl Model {
             }
             return;
         }
+        if skipped.why == Skipped::FILTERED {
+            return self.calls.add_filtered(skipped.lost);
+        }
         let Some(class) = super::losses::class_of(skipped.class) else { return };
         let ts = self.past(skipped.since);
         let gap = Gap {

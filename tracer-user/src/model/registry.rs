@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::activity::Activity;
-use super::call_stack::CallStack;
+use super::calls::ThreadCalls;
 use super::exits::PendingExit;
 use super::images::ProcessImage;
 use crate::containers::Container;
@@ -47,12 +47,9 @@ pub struct Thread {
     pub activity: Activity,
     /// Where its runs and waits have got to.
     pub accounted_until: Nanos,
-    /// The sum of its runs, and how often that sum has missed some.
-    pub cpu_time: Nanos,
-    pub breaks: u32,
     /// What it was doing when its leader's move took it out of the scope, until it says so itself.
     pub suspended: Option<Activity>,
-    pub calls: CallStack,
+    pub calls: ThreadCalls,
     pub exit: Option<PendingExit>,
     pub exited: bool,
     pub gone: bool,
@@ -167,10 +164,8 @@ impl Registry {
             in_scope: false,
             activity: Activity::Unknown,
             accounted_until: self.start,
-            cpu_time: 0,
-            breaks: 0,
             suspended: None,
-            calls: CallStack::default(),
+            calls: ThreadCalls::default(),
             exit: None,
             exited: false,
             gone: false,
@@ -296,7 +291,7 @@ impl Registry {
     pub fn bury(&mut self, key: ThreadKey) {
         self.set_in_scope(key, false);
         let Some(thread) = self.threads.get_mut(&key).filter(|thread| !thread.gone) else { return };
-        (thread.gone, thread.calls) = (true, CallStack::default());
+        (thread.gone, thread.calls) = (true, ThreadCalls::default());
         remove_if(&mut self.by_tid, thread.description.ids[1], key);
         if let Some(process) = self.processes.get_mut(&thread.process) {
             process.threads.remove(&key);

@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use tokio::signal::unix::{self, SignalKind};
-use tokio::time::{Instant, interval, sleep, sleep_until, timeout};
+use tokio::time::{Instant, interval, interval_at, sleep, sleep_until, timeout};
 
 use super::Options;
+use super::burden::{Burden, Notice};
 use super::pipeline::Progress;
 use super::session::{Finished, Session};
 use crate::kernel::command::Child;
@@ -16,6 +17,7 @@ use crate::kernel::{self, Account, Features, Tap, clock};
 use crate::store::{Destination, Owner};
 
 const STATUS_INTERVAL: Duration = Duration::from_millis(250);
+const BURDEN_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a command may take over its own Ctrl-C before it is sent SIGTERM.
 const CLEAN_UP: Duration = Duration::from_secs(3);
 /// How long a command that was sent SIGTERM is waited for.
@@ -23,6 +25,7 @@ const GRACE: Duration = Duration::from_secs(10);
 
 pub trait Watcher {
     fn started(&mut self, features: &Features);
+    fn notice(&mut self, notice: Notice);
     /// Whether [`Watcher::status`] is worth waking up for.
     fn wants_status(&self) -> bool;
     fn status(&mut self, elapsed: Duration, progress: &Progress);
@@ -61,15 +64,20 @@ pub fn run(options: &Options, watcher: &mut dyn Watcher) -> Result<Outcome> {
     let child = (!options.command.is_empty()).then(|| Child::fork(&options.command, &account));
     let child = child.transpose()?;
     let destination = Destination::check(&options.output, options.overwrite, owner)?;
-    let (request, functions) = options.request(child.as_ref().map(Child::pid))?;
+    let (request, mut planned) = options.request(child.as_ref().map(Child::pid))?;
+    planned.warnings.drain(..).for_each(|warning| watcher.notice(Notice::LeftOut(warning)));
     let tap = Tap::open(&request)?;
+    let mut burden = tap.handle().meter.map(|meter| Burden::new(meter, &planned));
+    if let Some(notice) = burden.as_ref().and_then(|burden| burden.at_start(&planned)) {
+        watcher.notice(notice);
+    }
     let features = tap.features.clone();
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(async {
         let mut signals = Signals::listen().context("cannot handle signals")?;
         let mut child = child.map(Launched::new).transpose()?;
-        let mut session = Session::start(options, tap, functions, destination)?;
+        let mut session = Session::start(options, tap, planned.probed, destination)?;
         if session.progress.wait_for(|progress| progress.live).await.is_err() {
             return session.finish().map(|trace| Outcome { trace, command: CommandEnd::NoMatter });
         }
@@ -79,7 +87,8 @@ pub fn run(options: &Options, watcher: &mut dyn Watcher) -> Result<Outcome> {
             return Err(error);
         }
 
-        let why = supervise(options, &mut session, child.as_mut(), &mut signals, watcher).await;
+        let (launched, probes) = (child.as_mut(), burden.as_mut());
+        let why = supervise(options, &mut session, launched, probes, &mut signals, watcher).await;
         if why == Why::CommandExited {
             await_last_switch(&session).await;
         }
@@ -91,6 +100,7 @@ pub fn run(options: &Options, watcher: &mut dyn Watcher) -> Result<Outcome> {
             }
             launched.child.terminate();
         }
+        burden.iter_mut().flat_map(Burden::look).for_each(|notice| watcher.notice(notice));
         let trace = session.finish();
         let command = match child {
             Some(child) => await_command(child, why, &mut signals).await,
@@ -123,6 +133,7 @@ async fn supervise(
     options: &Options,
     session: &mut Session,
     mut child: Option<&mut Launched>,
+    mut burden: Option<&mut Burden>,
     signals: &mut Signals,
     watcher: &mut dyn Watcher,
 ) -> Why {
@@ -134,6 +145,8 @@ async fn supervise(
         options.duration.and_then(|d| Instant::now().checked_add(d.saturating_sub(used)));
     let mut status = interval(STATUS_INTERVAL);
     status.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Skip);
+    let mut weighing = interval_at(Instant::now() + BURDEN_INTERVAL, BURDEN_INTERVAL);
+    weighing.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     let mut ending = session.progress.clone();
     let scope_empty = |progress: &Progress| options.ends_with_scope() && progress.threads == 0;
     loop {
@@ -144,6 +157,10 @@ async fn supervise(
             () = or_never(deadline.map(sleep_until)) => return Why::Done,
             // Or the pipeline has failed, which finishing it will tell.
             _ = ending.wait_for(scope_empty) => return Why::Done,
+            _ = weighing.tick(), if burden.is_some() => {
+                let notices = burden.iter_mut().flat_map(|burden| burden.look());
+                notices.for_each(|notice| watcher.notice(notice));
+            }
             _ = status.tick(), if watcher.wants_status() => {
                 let progress = *session.progress.borrow();
                 let lost = progress.lost.max(session.tap.lost());

@@ -5,13 +5,12 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde_json::{Value, json};
 
-use crate::kernel::{Event, Probe, Request, Sampling, Scope, WaitStacks, cgroups, clock, proc};
-use crate::probes::{self, Exit, Site, Spec};
-use crate::records::Call;
-use crate::schema::{Class, Name};
+use super::probing::{Planned, Probing};
+use crate::kernel::{Event, Request, Sampling, Scope, WaitStacks, cgroups, clock, proc};
+use crate::schema::Class;
 use crate::symbols::Pid;
 use crate::text::from_bytes;
 
@@ -28,7 +27,7 @@ pub struct Options {
     pub sampling: Option<Sampling>,
     pub wait_stacks: Option<WaitStacks>,
     pub counters: Vec<Event>,
-    pub probes: Vec<Spec>,
+    pub probing: Probing,
     pub argv: bool,
     pub buffer_size: Option<u64>,
     pub flush_interval: Duration,
@@ -43,8 +42,8 @@ impl Options {
         !self.pids.is_empty() && !self.all && self.cgroups.is_empty()
     }
 
-    /// Looks up all that is named. With it come the name and module of each probed function.
-    pub(super) fn request(&self, command_pid: Option<u32>) -> Result<(Request, Vec<(Name, Name)>)> {
+    /// Looks up all that is named.
+    pub(super) fn request(&self, command_pid: Option<u32>) -> Result<(Request, Planned)> {
         let mut scope = Scope { all: self.all, ..Scope::default() };
         scope.pids = self.pids.iter().map(|&pid| proc::process_of(pid)).collect::<Result<_>>()?;
         for name in &self.cgroups {
@@ -55,20 +54,14 @@ impl Options {
             && self.pids.is_empty()
             && self.cgroups.is_empty();
 
-        let (mut functions, mut probed) = (Vec::new(), Vec::new());
-        if !self.probes.is_empty() {
+        let (probes, planned) = if self.probing.is_empty() {
+            Default::default()
+        } else {
             let members = scope.cgroups.iter().flat_map(|cgroup| cgroup.members());
-            let roots: Vec<_> =
-                scope.pids.iter().copied().chain(members).map(proc::live_thread).map(Pid).collect();
-            let wanted = probes::Wanted { probes: &self.probes, ..Default::default() };
-            let plan = probes::plan(&wanted, &roots)?;
-            functions =
-                plan.functions.into_iter().map(|found| (found.name, found.module)).collect();
-            for file in plan.files {
-                let sites = file.sites.iter().map(site).collect::<Result<_>>()?;
-                probed.push(Probe { file: file.file, path: file.path, sites });
-            }
-        }
+            let everyone = if self.all { proc::processes() } else { Vec::new() };
+            let roots = scope.pids.iter().copied().chain(members).chain(everyone);
+            self.probing.plan(&roots.map(proc::live_thread).map(Pid).collect::<Vec<_>>())?
+        };
         let request = Request {
             scope,
             command_pid,
@@ -77,11 +70,11 @@ impl Options {
             sampling: self.sampling.clone(),
             wait_stacks: self.wait_stacks,
             counters: self.counters.clone(),
-            probes: probed,
+            probes,
             ring_size: self.buffer_size,
             debug: self.debug,
         };
-        Ok((request, functions))
+        Ok((request, planned))
     }
 
     /// For the manifest, with what is really sampled and the real size of the rings.
@@ -94,7 +87,7 @@ impl Options {
             (Class::Samples, sampling.is_some()),
             (Class::WaitStacks, self.wait_stacks.is_some()),
             (Class::Counters, !self.counters.is_empty()),
-            (Class::Calls, !self.probes.is_empty()),
+            (Class::Calls, !self.probing.is_empty()),
         ];
         let classes = classes.iter().filter(|(_, on)| *on).map(|(class, _)| class.as_str());
         let command = self.command.iter().take(if self.argv { usize::MAX } else { 1 });
@@ -118,22 +111,15 @@ impl Options {
             "wait_threshold": self.wait_stacks.map(|wait| clock::nanos(wait.threshold)),
             "wait_stack_rate": self.wait_stacks.map(|wait| wait.per_second),
             "counters": self.counters.iter().map(ToString::to_string).collect::<Vec<_>>(),
-            "probes": self.probes.iter().map(ToString::to_string).collect::<Vec<_>>(),
+            "probes": self.probing.probes.iter().map(ToString::to_string).collect::<Vec<_>>(),
+            "spans": self.probing.spans.iter().map(ToString::to_string).collect::<Vec<_>>(),
+            "args": self.probing.args,
+            "uretprobe": self.probing.uretprobe,
+            "min_duration": self.probing.min_duration.map(clock::nanos),
+            "max_call_rate": self.probing.max_call_rate,
             "argv": self.argv,
             "buffer_size": ring_size,
             "flush_interval": clock::nanos(self.flush_interval),
         })
     }
-}
-
-fn site(site: &Site) -> Result<(u64, u64)> {
-    let function =
-        u16::try_from(site.function).context("at most 65,536 functions can be probed")?;
-    let exit = match site.exit {
-        Some(Exit::Return) => Call::RETURN,
-        Some(Exit::TailCall) => Call::TAIL_CALL,
-        Some(Exit::TailCallIf(_) | Exit::Uretprobe) => anyhow::bail!("it cannot be probed"),
-        None => 0,
-    };
-    Ok((site.offset.0, Call::cookie(function, exit | if site.entry { Call::ENTRY } else { 0 })))
 }

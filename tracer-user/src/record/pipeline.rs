@@ -8,7 +8,7 @@ use crate::kernel::{clock, proc};
 use crate::model::{Model, Publish};
 use crate::order;
 use crate::records::Record;
-use crate::schema::{Nanos, State};
+use crate::schema::{GapReason, Nanos, State};
 use crate::store::{Cost, Writer};
 
 #[derive(Clone, Copy, Default)]
@@ -21,6 +21,9 @@ pub struct Progress {
     pub execs: u64,
     pub samples: u64,
     pub calls: u64,
+    pub marks: u64,
+    /// Calls that were too short to be kept, which is no loss.
+    pub short_calls: u64,
     pub lost: u64,
     /// Rows of `gaps`, some of which have no count.
     pub gaps: u64,
@@ -93,7 +96,13 @@ impl Pipeline {
         progress.execs += rows.execs.len() as u64;
         progress.samples += rows.samples.len() as u64;
         progress.calls += rows.calls.len() as u64;
-        progress.gaps += rows.gaps.len() as u64;
+        progress.marks += rows.marks.len() as u64;
+        for gap in &rows.gaps {
+            match gap.reason {
+                GapReason::Filtered => progress.short_calls += gap.lost.unwrap_or(0) as u64 / 2,
+                _ => progress.gaps += 1,
+            }
+        }
         self.writer.append(rows)?;
         progress.bytes = self.writer.bytes();
         Ok(())

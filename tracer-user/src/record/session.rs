@@ -15,7 +15,7 @@ use crate::capture::{self, Capture};
 use crate::containers::Containers;
 use crate::kernel::proc::Machine;
 use crate::kernel::{self, Event, Handle, Tap, clock, proc};
-use crate::model::{self, Model, SampledEvent, Worth};
+use crate::model::{self, Model, Probed, SampledEvent, Worth};
 use crate::schema::{self, Name, Nanos};
 use crate::store::{Cost, Description, Destination, Writer};
 use crate::symbols::{Patience, Symbols};
@@ -40,14 +40,14 @@ impl Session {
     pub fn start(
         options: &Options,
         mut tap: Tap,
-        functions: Vec<(Name, Name)>,
+        probed: Probed,
         destination: Destination,
     ) -> Result<Self> {
         let machine = proc::machine();
         let crowded = Arc::new(AtomicBool::new(false));
         let unless_crowded = Patience::UnlessHurried(crowded.clone());
         let patience = options.file_timeout.map_or(unless_crowded, Patience::Always);
-        let model = new_model(options, &tap, functions, &machine, patience);
+        let model = new_model(options, &tap, probed, &machine, patience);
         let features = tap.features.iter().map(|(need, feature)| {
             let detail = feature
                 .as_ref()
@@ -140,7 +140,7 @@ fn join<T>(thread: JoinHandle<T>) -> Result<T> {
 fn new_model(
     options: &Options,
     tap: &Tap,
-    functions: Vec<(Name, Name)>,
+    probed: Probed,
     machine: &Machine,
     patience: Patience,
 ) -> Model {
@@ -163,7 +163,7 @@ fn new_model(
             .map(|event| SampledEvent { name: event.to_string().into(), worth: worth(event) })
             .collect(),
         counters: options.counters.iter().map(|event| event.to_string().into()).collect(),
-        functions,
+        probed,
     };
     Model::new(config, Box::new(System::new(symbols, Containers::new(patience))))
 }

@@ -15,6 +15,7 @@ pub mod made_kind {
     pub const CENSUS_END: u8 = FIRST + 6;
     pub const STOP: u8 = FIRST + 7;
     pub const RATE_LIMIT: u8 = FIRST + 16;
+    pub const DETACHED: u8 = FIRST + 24;
 }
 
 /// Classes of record that only the recorder counts, numbered after those of the eBPF programs.
@@ -89,6 +90,7 @@ impl Skipped {
     pub const OVER_RATE: u8 = 2;
     /// A CPU's tracepoints fall silent before its last switch.
     pub const CPU_OFFLINE: u8 = 3;
+    pub const FILTERED: u8 = 4;
 
     pub const ALL_CPUS: u32 = u32::MAX;
 
@@ -113,6 +115,22 @@ pub struct RateLimit {
 impl RateLimit {
     pub fn new(ts: u64, event: u64, stopped: bool) -> Self {
         Self { ts, kind: made_kind::RATE_LIMIT, stopped: stopped.into(), _pad: [0; 6], event }
+    }
+}
+
+/// A probe has fired too often. Any of its records that follow are to be ignored.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Detached {
+    pub ts: u64,
+    pub kind: u8,
+    pub _pad: [u8; 5],
+    pub function: u16,
+}
+
+impl Detached {
+    pub fn new(ts: u64, function: u16) -> Self {
+        Self { ts, kind: made_kind::DETACHED, _pad: [0; 5], function }
     }
 }
 

@@ -44,7 +44,9 @@ pub enum Record<'a> {
     Exec(&'a Exec, &'a [u8], &'a [u8]),
     Exit(&'a Exit),
     Gone(&'a Gone),
-    Call(&'a Call),
+    /// With the counters' totals and the arguments.
+    Call(&'a Call, &'a [Reading], &'a [i64]),
+    Detached(&'a Detached),
     /// With the growth of each counter.
     Counts(&'a Counts, &'a [Reading]),
     Loss(&'a Loss),
@@ -79,6 +81,9 @@ impl<'a> Record<'a> {
             let (head, rest) = bytes.split_at_checked(size_of::<T>())?;
             Some((bytemuck::try_from_bytes(head).ok()?, rest))
         }
+        fn slice<T: Pod>(bytes: &[u8]) -> Option<&[T]> {
+            bytemuck::try_cast_slice(bytes).ok()
+        }
         Some(match *bytes.get(8)? {
             kind::SWITCH => Self::Switch(split(bytes)?.0),
             kind::TASK => split(bytes).map(|(task, cgroup)| Self::Task(task, cgroup))?,
@@ -90,10 +95,16 @@ impl<'a> Record<'a> {
             }
             kind::EXIT => Self::Exit(split(bytes)?.0),
             kind::GONE => Self::Gone(split(bytes)?.0),
-            kind::CALL => Self::Call(split(bytes)?.0),
+            kind::CALL => {
+                let (call, rest) = split::<Call>(bytes)?;
+                let readings = rest.len().checked_sub(usize::from(call.arguments) * 8)?;
+                let (readings, arguments) = rest.split_at(readings);
+                Self::Call(call, slice(readings)?, slice(arguments)?)
+            }
+            made_kind::DETACHED => Self::Detached(split(bytes)?.0),
             kind::COUNTS => {
                 let (counts, growth) = split(bytes)?;
-                Self::Counts(counts, bytemuck::try_cast_slice(growth).ok()?)
+                Self::Counts(counts, slice(growth)?)
             }
             kind::LOSS => Self::Loss(split(bytes)?.0),
             kind::RESYNC => Self::Resync(split(bytes)?.0),
@@ -102,7 +113,7 @@ impl<'a> Record<'a> {
             kind::WAIT_STACK => {
                 let (stack, rest) = split::<WaitStack>(bytes)?;
                 let (kernel, user) = rest.split_at_checked(usize::from(stack.kernel_frames) * 8)?;
-                Self::WaitStack(stack, bytemuck::try_cast_slice(kernel).ok()?, user)
+                Self::WaitStack(stack, slice(kernel)?, user)
             }
             kind::ARRIVED => Self::Arrived(split(bytes)?.0),
             kind::THROTTLED => split(bytes).map(|(record, path)| Self::Throttled(record, path))?,

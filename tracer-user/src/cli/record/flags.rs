@@ -9,8 +9,7 @@ use clap::{ArgGroup, ValueEnum};
 
 use crate::cli::{output, units};
 use crate::kernel::{Event, EventList, Rate, Sampling, WaitStacks};
-use crate::probes::Spec;
-use crate::record::Options;
+use crate::record::{Options, Probing};
 
 const SCOPE: &str = "Scope (at least one; they add up)";
 const WHAT: &str = "What to record";
@@ -88,13 +87,12 @@ pub struct Args {
     #[arg(long, value_name = "LIST", help_heading = WHAT)]
     counters: Vec<EventList>,
 
-    /// Time each call of a function; repeatable
-    #[arg(long, value_name = "BINARY:FUNCTION", help_heading = WHAT)]
-    probe: Vec<Spec>,
-
     /// Leave programs' arguments out of the trace
     #[arg(long, help_heading = WHAT)]
     no_argv: bool,
+
+    #[command(flatten)]
+    probing: super::probe_flags::Args,
 
     /// The trace's directory [default: trace-YYYYMMDD-HHMMSS]
     #[arg(short, long, value_name = "DIR", help_heading = HOW)]
@@ -147,8 +145,9 @@ impl Args {
         if tuned && !on(Class::Samples) {
             output::warn("-e, -F and -c do nothing, since --classes leaves out samples");
         }
-        if !self.probe.is_empty() && !on(Class::Calls) {
-            output::warn("--probe does nothing, since --classes leaves out calls");
+        let probing = self.probing.into_probing();
+        if !probing.is_empty() && !on(Class::Calls) {
+            output::warn("--probe and --span do nothing, since --classes leaves out calls");
         }
         if !self.counters.is_empty() && !on(Class::Counters) {
             output::warn("--counters does nothing, since --classes leaves out counters");
@@ -187,7 +186,7 @@ impl Args {
             sampling: on(Class::Samples).then_some(sampling),
             wait_stacks: (on(Class::WaitStacks) && on(Class::Sched)).then_some(wait_stacks),
             counters: if on(Class::Counters) { distinct(self.counters) } else { Vec::new() },
-            probes: if on(Class::Calls) { self.probe } else { Vec::new() },
+            probing: if on(Class::Calls) { probing } else { Probing::default() },
             argv: !self.no_argv,
             buffer_size: self.buffer_size,
             flush_interval: self.flush_interval,
@@ -211,11 +210,11 @@ fn distinct(lists: Vec<EventList>) -> Vec<Event> {
     events
 }
 
-fn positive() -> RangedU64ValueParser {
+pub(super) fn positive() -> RangedU64ValueParser {
     RangedU64ValueParser::new().range(1..=i64::MAX as u64)
 }
 
-fn positive_duration(text: &str) -> Result<Duration, String> {
+pub(super) fn positive_duration(text: &str) -> Result<Duration, String> {
     let duration = units::parse_duration(text)?;
     if duration.is_zero() { Err("give a duration above zero".into()) } else { Ok(duration) }
 }

@@ -8,7 +8,7 @@ use crate::cli::output::{note, warn};
 use crate::cli::units::{count, duration, quantity, size};
 use crate::cli::warnings;
 use crate::kernel::{Features, Need};
-use crate::record::{Options, Outcome, Progress, Watcher};
+use crate::record::{Heavy, Notice, Options, Outcome, Progress, Watcher};
 use crate::schema::Nanos;
 use crate::store::Trace;
 
@@ -57,6 +57,10 @@ impl Terminal {
                 self.output.display(),
                 counts(progress)
             ));
+            if progress.short_calls > 0 {
+                let calls = quantity(progress.short_calls, "call", "calls");
+                note(&format!("left out {calls} shorter than --min-duration"));
+            }
             note(&format!(
                 "{} on disk, {}; the recorder used {} of CPU, start-up included, and {} of memory",
                 size(progress.bytes),
@@ -101,6 +105,23 @@ impl Watcher for Terminal {
         }
     }
 
+    fn notice(&mut self, notice: Notice) {
+        self.clear_status();
+        warn(&match notice {
+            Notice::LeftOut(why) => why,
+            Notice::SlowToDetach { sites } => format!(
+                "this kernel removes probes one by one, so taking out these {} may take up to {}; \
+                 Linux 6.6 and later remove them together",
+                count(sites as u64),
+                duration(sites as Nanos * 100_000_000),
+            ),
+            Notice::Heavy(heavy) => slowed_by(&heavy),
+            Notice::Detached(function) => format!(
+                "detached {function}, which passed --max-call-rate; its later calls are not recorded"
+            ),
+        });
+    }
+
     fn wants_status(&self) -> bool {
         self.live && !self.shared
     }
@@ -122,6 +143,24 @@ impl Watcher for Terminal {
     }
 }
 
+fn slowed_by(heavy: &Heavy) -> String {
+    let &Heavy { ref function, calls_per_second, share, share_of_all, outside } = heavy;
+    let percent = |share: f64| format!("{:.*}%", usize::from(share < 0.095), 100.0 * share);
+    let mut text = format!(
+        "probing {function} slows its callers: {} calls a second at about {} each take {} of a CPU",
+        count(calls_per_second as u64),
+        duration((share * 1e9 / calls_per_second.max(1.0)) as Nanos),
+        percent(share),
+    );
+    if outside >= 0.1 {
+        text += &format!(", {} of that in processes outside the scope", percent(outside));
+    }
+    if share_of_all >= 1.1 * share {
+        text += &format!(", and all probes together {}", percent(share_of_all));
+    }
+    text + "; probe a function that is called less often, or set --max-call-rate"
+}
+
 fn nanos(duration: Duration) -> Nanos {
     duration.as_nanos().try_into().unwrap_or(Nanos::MAX)
 }
@@ -132,6 +171,7 @@ fn counts(progress: &Progress) -> String {
         (progress.execs, "exec", "execs"),
         (progress.samples, "sample", "samples"),
         (progress.calls, "call", "calls"),
+        (progress.marks, "mark", "marks"),
     ];
     let shown =
         counts.into_iter().enumerate().filter(|(index, (number, ..))| *index == 0 || *number > 0);

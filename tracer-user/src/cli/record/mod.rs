@@ -2,6 +2,7 @@
 
 mod flags;
 mod messages;
+mod probe_flags;
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitCode;

@@ -3,12 +3,13 @@
 mod btf;
 mod counters;
 mod layout;
+mod probe;
 mod programs;
 mod ring;
 mod scope;
 mod settings;
 mod shared;
-mod sys;
+pub mod sys;
 mod throttling;
 
 pub use counters::CounterSlots;

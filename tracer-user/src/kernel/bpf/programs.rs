@@ -2,22 +2,21 @@
 //! death of the recorder does, removes every program and probe.
 
 use std::io::Read;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use aya::maps::{Map, MapData};
-use aya::programs::uprobe::{UProbeAttachPoint, UProbeScope};
-use aya::programs::{BtfTracePoint, Iter, KProbe, PerfEvent, Program, RawTracePoint, UProbe};
+use aya::programs::{BtfTracePoint, Iter, KProbe, PerfEvent, Program, RawTracePoint};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::EbpfLogger;
+use tracer_common::probes::{Arguments, ProbeSettings};
 
 use super::scope::Roots;
 use super::settings::Configuration;
-use super::{CounterSlots, Ring, Shared, sys};
-use crate::kernel::Probe;
+use super::{CounterSlots, Ring, Shared, probe, sys};
 use crate::records::{Queue, Source};
 
 #[cfg(target_arch = "x86_64")]
@@ -32,12 +31,14 @@ pub struct Programs {
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
     pub shared: Arc<Shared>,
     pub roots: Roots,
+    pub probe_settings: ProbeSettings,
 }
 
 impl Programs {
     /// Makes the maps. No program runs yet.
     pub fn new(configuration: Configuration, cpus: u32, debug: bool) -> Result<Self> {
-        let Configuration { settings, roots } = configuration;
+        let Configuration { settings, roots, argument_rows } = configuration;
+        let probe_settings = settings.probes;
         let log_level: u8 = if debug { u8::MAX } else { 0 };
         let mut ebpf = EbpfLoader::new()
             .btf(None)
@@ -49,6 +50,8 @@ impl Programs {
             .map_max_entries("CPUS", cpus)
             .map_max_entries("RINGS", cpus)
             .map_max_entries("SCOPE", roots.len().max(1) as u32)
+            .map_max_entries("ARGUMENTS", argument_rows.max(1))
+            .map_max_entries("HITS", (probe_settings.functions * probe_settings.shards).max(1))
             .load(OBJECT)?;
 
         let scope = ebpf.take_map("SCOPE").context("the eBPF object has no map SCOPE")?;
@@ -57,7 +60,7 @@ impl Programs {
         let logger = debug.then(|| EbpfLogger::init(&mut ebpf)).transpose()?;
         // Only now that the loader has dropped its own copy, of some 20 MB.
         let btf = aya::Btf::from_sys_fs()?;
-        Ok(Self { ebpf, btf: Some(btf), logger, shared: Arc::new(shared), roots })
+        Ok(Self { ebpf, btf: Some(btf), logger, shared: Arc::new(shared), roots, probe_settings })
     }
 
     pub fn add_rings(&self, rings: &[Ring]) -> Result<()> {
@@ -81,24 +84,21 @@ impl Programs {
             .with_context(|| format!("the kernel refused the program for {tracepoint}"))
     }
 
-    pub fn attach_probes(&mut self, probes: &[Probe]) -> Result<()> {
-        let program: &mut UProbe = program(&mut self.ebpf, "probe")?.try_into()?;
-        program.load().context("the kernel refused the program for probes")?;
-        for probe in probes {
-            // By descriptor, so that it is the file that was decoded.
-            let path = format!("/proc/self/fd/{}", probe.file.as_raw_fd());
-            for &(offset, cookie) in &probe.sites {
-                let point = UProbeAttachPoint { location: offset.into(), cookie: Some(cookie) };
-                program.attach(point, &path, UProbeScope::AllProcesses).with_context(|| {
-                    format!("cannot probe {} at offset {offset:#x}", probe.path.display())
-                })?;
-            }
-        }
-        Ok(())
+    pub fn load_probe(&self) -> Result<OwnedFd> {
+        probe::load(OBJECT, &self.ebpf)
+    }
+
+    pub fn set_arguments(&self, rows: &[Arguments]) -> Result<()> {
+        let map = self.map_fd("ARGUMENTS")?;
+        Ok((0..).zip(rows).try_for_each(|(index, row)| sys::set_value(map, index, row))?)
+    }
+
+    pub fn map_fd(&self, name: &str) -> Result<BorrowedFd<'_>> {
+        map_fd(&self.ebpf, name)
     }
 
     /// The program that drops samples of tasks outside the scope.
-    pub fn sample_filter(&mut self) -> Result<std::os::fd::OwnedFd> {
+    pub fn sample_filter(&mut self) -> Result<OwnedFd> {
         let program: &mut PerfEvent = program(&mut self.ebpf, "sample_filter")?.try_into()?;
         program.load().context("the kernel refused the program for samples")?;
         Ok(program.fd()?.as_fd().try_clone_to_owned()?)
@@ -202,9 +202,16 @@ fn program<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut Program> {
 }
 
 fn map_fd<'a>(ebpf: &'a Ebpf, name: &str) -> Result<BorrowedFd<'a>> {
-    let data: &MapData = match ebpf.map(name) {
-        Some(Map::Array(data) | Map::ArrayOfMaps(data)) => data,
-        _ => return Err(anyhow!("the eBPF object has no array {name}")),
-    };
+    let data = map_data(ebpf, name).ok_or_else(|| anyhow!("the eBPF object has no map {name}"))?;
     Ok(data.fd().as_fd())
+}
+
+pub(super) fn map_data<'a>(ebpf: &'a Ebpf, name: &str) -> Option<&'a MapData> {
+    match ebpf.map(name)? {
+        Map::Array(data)
+        | Map::ArrayOfMaps(data)
+        | Map::PerCpuArray(data)
+        | Map::Unsupported(data) => Some(data),
+        _ => None,
+    }
 }

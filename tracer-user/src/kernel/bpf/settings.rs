@@ -6,18 +6,20 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 use aya::programs::ProgramType;
 use aya::sys::{BpfHelper, is_helper_supported};
+use tracer_common::probes::ProbeSettings;
 use tracer_common::settings::{ABSENT, MAX_HIERARCHIES, ScopeRoot, Settings, wait_stacks};
 
 use super::btf::{self, Types};
 use super::layout::{controller_offset, layout};
 use super::throttling;
 use crate::kernel::cgroups::{self, Hierarchy};
-use crate::kernel::{Refusal, Request, clock};
+use crate::kernel::{Probes, Refusal, Request, clock};
 
 pub struct Configuration {
     pub settings: Settings,
     /// Those that are cgroups come with their directories.
     pub roots: Vec<(ScopeRoot, Option<PathBuf>)>,
+    pub argument_rows: u32,
 }
 
 impl Configuration {
@@ -69,6 +71,7 @@ impl Configuration {
         let sees_quotas = request.sched && read_kernel && supported(BpfHelper::BPF_FUNC_loop)?;
         let wait = request.wait_stacks;
         let settings = Settings {
+            probes: probe_settings(&request.probes),
             wait_threshold: wait.map_or(0, |wait| clock::nanos(wait.threshold)),
             wait_stack_interval: wait.map_or(0, |wait| 1_000_000_000 / wait.per_second.max(1)),
             wait_stacks: match (wait, types.tracepoint_arguments("sched_exit_tp")) {
@@ -96,7 +99,24 @@ impl Configuration {
             layout,
             _pad: 0,
         };
-        Ok(Self { settings, roots })
+        Ok(Self { settings, roots, argument_rows: request.probes.arguments.len() as u32 })
+    }
+}
+
+fn probe_settings(probes: &Probes) -> ProbeSettings {
+    /// Each is 40 bytes.
+    const MOST_HITS: u32 = 1 << 14;
+    if probes.names.is_empty() {
+        return ProbeSettings::default();
+    }
+    // One more, for measuring what a hit costs.
+    let functions = probes.names.len() as u32 + 1;
+    ProbeSettings {
+        min_duration: probes.min_duration.map_or(0, clock::nanos),
+        functions,
+        shards: 1 << (MOST_HITS / functions).clamp(1, 256).ilog2(),
+        most_arguments: probes.arguments.iter().map(|row| row.count).max().unwrap_or(0),
+        _pad: 0,
     }
 }
 

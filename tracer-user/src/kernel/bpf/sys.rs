@@ -1,15 +1,22 @@
 //! The `bpf` commands that aya does not offer.
 
+use std::ffi::CStr;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
+use aya_obj::generated::bpf_insn;
 use bytemuck::{NoUninit, bytes_of};
 
 const MAP_CREATE: i32 = 0;
 const MAP_UPDATE_ELEM: i32 = 2;
 const MAP_DELETE_ELEM: i32 = 3;
+const PROG_LOAD: i32 = 5;
 const PROG_TEST_RUN: i32 = 10;
 const MAP_UPDATE_BATCH: i32 = 26;
+const LINK_CREATE: i32 = 28;
+const PROG_TYPE_KPROBE: u32 = 2;
+const ATTACH_PERF_EVENT: u32 = 41;
+const ATTACH_UPROBE_MULTI: u32 = 48;
 const MAP_TYPE_PERF_EVENT_ARRAY: u32 = 4;
 const MAP_TYPE_RINGBUF: u32 = 27;
 
@@ -24,6 +31,13 @@ unsafe fn bpf<T: NoUninit>(command: i32, attributes: &mut T) -> io::Result<i64> 
     }
 }
 
+/// # Safety
+/// As for [`bpf`], and the command must return a new descriptor.
+unsafe fn new_descriptor<T: NoUninit>(command: i32, attributes: &mut T) -> io::Result<OwnedFd> {
+    // SAFETY: passed on to the caller.
+    unsafe { Ok(OwnedFd::from_raw_fd(bpf(command, attributes)? as i32)) }
+}
+
 pub fn create_ring(size: u32) -> io::Result<OwnedFd> {
     create([MAP_TYPE_RINGBUF, 0, 0, size])
 }
@@ -35,9 +49,7 @@ pub fn create_perf_array(slots: u32) -> io::Result<OwnedFd> {
 /// From the type, the sizes of keys and values, and the number of entries.
 fn create(mut attributes: [u32; 4]) -> io::Result<OwnedFd> {
     // SAFETY: these are the first fields of the command, and none is a pointer.
-    let fd = unsafe { bpf(MAP_CREATE, &mut attributes) }?;
-    // SAFETY: the command returns a new descriptor.
-    Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) })
+    unsafe { new_descriptor(MAP_CREATE, &mut attributes) }
 }
 
 /// Puts maps into an array of maps. Each update by itself would wait for an RCU grace period.
@@ -70,9 +82,13 @@ pub fn set_inner_maps(outer: BorrowedFd, entries: &[(u32, BorrowedFd)]) -> io::R
 
 /// For an array of maps or of perf events.
 pub fn set_descriptor(map: BorrowedFd, key: u32, value: BorrowedFd) -> io::Result<()> {
-    let value = value.as_raw_fd();
-    let mut update = [map.as_raw_fd() as u64, &raw const key as u64, &raw const value as u64];
-    // SAFETY: the map, a key and a value, which outlive the call.
+    set_value(map, key, &value.as_raw_fd())
+}
+
+/// `T` is the type of the array's values.
+pub(super) fn set_value<T: NoUninit>(map: BorrowedFd, key: u32, value: &T) -> io::Result<()> {
+    let mut update = [map.as_raw_fd() as u64, &raw const key as u64, &raw const *value as u64];
+    // SAFETY: the map, a key and a value, which outlive the call and are only read.
     unsafe { bpf(MAP_UPDATE_ELEM, &mut update) }.map(drop)
 }
 
@@ -89,4 +105,75 @@ pub fn run_on_cpu(program: BorrowedFd, cpu: u32) -> io::Result<()> {
         (program.as_raw_fd() as u32, TEST_RUN_ON_CPU, cpu);
     // SAFETY: the program, its flags and the CPU; all pointers between them are null.
     unsafe { bpf(PROG_TEST_RUN, &mut attributes) }.map(drop)
+}
+
+/// Loads a program for [`link_uprobes`]. Kernels that lack such links take it for
+/// [`link_perf_event`]. The verifier explains itself in `log`, unless that is empty.
+pub fn load_uprobe(code: &[bpf_insn], license: &CStr, log: &mut [u8]) -> io::Result<OwnedFd> {
+    #[repr(C)]
+    #[derive(Clone, Copy, NoUninit)]
+    struct Load {
+        kind: u32,
+        len: u32,
+        code: u64,
+        license: u64,
+        log_level: u32,
+        log_len: u32,
+        log: u64,
+        version_and_flags: [u32; 2],
+        name: [u8; 16],
+        device: u32,
+        attach_type: u32,
+    }
+    let mut load = Load {
+        kind: PROG_TYPE_KPROBE,
+        len: code.len() as u32,
+        code: code.as_ptr() as u64,
+        license: license.as_ptr() as u64,
+        log_level: (!log.is_empty()).into(),
+        log_len: log.len() as u32,
+        log: if log.is_empty() { 0 } else { log.as_mut_ptr() as u64 },
+        version_and_flags: [0; 2],
+        name: *b"probe\0\0\0\0\0\0\0\0\0\0\0",
+        device: 0,
+        attach_type: ATTACH_UPROBE_MULTI,
+    };
+    // SAFETY: each pointer is to as much as its length says, and outlives the call.
+    unsafe { new_descriptor(PROG_LOAD, &mut load) }
+}
+
+/// Each site is an offset, that of its semaphore or 0, and a cookie.
+pub fn link_uprobes(
+    program: BorrowedFd,
+    path: &CStr,
+    sites: &[[u64; 3]],
+    on_return: bool,
+) -> io::Result<OwnedFd> {
+    #[repr(C)]
+    #[derive(Clone, Copy, NoUninit)]
+    struct Link {
+        head: [u32; 4],
+        path: u64,
+        columns: [u64; 3],
+        count: u32,
+        on_return: u32,
+    }
+    let columns = [0, 1, 2].map(|i| sites.iter().map(|site| site[i]).collect::<Vec<_>>());
+    let mut link = Link {
+        head: [program.as_raw_fd() as u32, 0, ATTACH_UPROBE_MULTI, 0],
+        path: path.as_ptr() as u64,
+        columns: columns.each_ref().map(|column| column.as_ptr() as u64),
+        count: sites.len() as u32,
+        on_return: on_return.into(),
+    };
+    // SAFETY: the path and the three arrays of `count` words outlive the call.
+    unsafe { new_descriptor(LINK_CREATE, &mut link) }
+}
+
+/// The link keeps the event open.
+pub fn link_perf_event(program: BorrowedFd, event: BorrowedFd, cookie: u64) -> io::Result<OwnedFd> {
+    let [low, high]: [u32; 2] = bytemuck::cast(cookie);
+    let (program, event) = (program.as_raw_fd() as u32, event.as_raw_fd() as u32);
+    // SAFETY: these are the first fields of the command, and none is a pointer.
+    unsafe { new_descriptor(LINK_CREATE, &mut [program, event, ATTACH_PERF_EVENT, 0, low, high]) }
 }

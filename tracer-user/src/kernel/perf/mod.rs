@@ -19,5 +19,5 @@ pub use cpu::{CpuEvents, Plan};
 pub use event::{Event, Rate, Sampling};
 pub use opening::counter;
 pub use spelling::EventList;
-pub use sys::{cycles_per_nano, hardware_counters, probes};
+pub use sys::{cycles_per_nano, hardware_counters, probes, uprobe};
 pub use user_state::samples_ring;

@@ -1,5 +1,6 @@
 //! `perf_event_open` and its ioctls.
 
+use std::ffi::CStr;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd};
@@ -123,12 +124,31 @@ pub fn cycles_per_nano() -> Option<f64> {
     Some(cycles as f64 / (clock::thread_cpu() - start) as f64)
 }
 
+fn uprobe_attributes() -> io::Result<perf_event_attr> {
+    let kind = std::fs::read_to_string("/sys/bus/event_source/devices/uprobe/type")?;
+    let type_ = kind.trim().parse().map_err(io::Error::other)?;
+    Ok(perf_event_attr { size: size_of::<perf_event_attr>() as u32, type_, ..Default::default() })
+}
+
+/// One breakpoint, in every process. `config` is laid out as in `perf_uprobe_event_init`.
+pub fn uprobe(
+    path: &CStr,
+    offset: u64,
+    semaphore: u64,
+    on_return: bool,
+    cpu: u32,
+) -> io::Result<Counter> {
+    let semaphore = u32::try_from(semaphore).map_err(io::Error::other)?;
+    let config = u64::from(semaphore) << 32 | u64::from(on_return);
+    let mut attributes = perf_event_attr { config, ..uprobe_attributes()? };
+    attributes.__bindgen_anon_3.config1 = path.as_ptr() as u64;
+    attributes.__bindgen_anon_4.config2 = offset;
+    Counter::open(&mut attributes, Target::Cpu(cpu))
+}
+
 /// Whether a uprobe may be made. It asks for one on no file, which is refused last of all.
 pub fn probes() -> Result<()> {
-    let kind = std::fs::read_to_string("/sys/bus/event_source/devices/uprobe/type");
-    let kind = kind.context("this kernel has no uprobes")?.trim().parse()?;
-    let size = size_of::<perf_event_attr>() as u32;
-    let mut attributes = perf_event_attr { size, type_: kind, ..Default::default() };
+    let mut attributes = uprobe_attributes().context("this kernel has no uprobes")?;
     match Counter::open(&mut attributes, Target::ThisThread) {
         Err(error) if error.raw_os_error() != Some(libc::EINVAL) => {
             Err(error).context("cannot make a uprobe")

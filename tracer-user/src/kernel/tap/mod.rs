@@ -2,6 +2,7 @@
 
 mod counting;
 mod hotplug;
+mod probing;
 mod setup;
 mod throttling;
 mod wait_stacks;
@@ -17,7 +18,7 @@ use rustix::event::{Timespec, epoll};
 
 use super::bpf::{self, Programs, Shared};
 use super::perf::{self, CpuEvents};
-use super::{Features, Sampling, clock};
+use super::{Features, Meter, Sampling, clock};
 use crate::records::{
     Boundary, CensusEnd, Loss, Queue, Skipped, Source, class, kind, made_class, made_kind,
 };
@@ -34,6 +35,8 @@ const RECORDING_PROGRAMS: [(&str, u8); 7] = [
 ];
 
 pub struct Tap {
+    /// First, so that the traced programs are the first to be left alone.
+    probing: Option<probing::Probing>,
     programs: Programs,
     rings: Vec<bpf::Ring>,
     plan: perf::Plan,
@@ -61,6 +64,8 @@ pub struct Tap {
 pub struct Handle {
     shared: Arc<Shared>,
     wake: Arc<OwnedFd>,
+    /// If anything is probed.
+    pub meter: Option<Arc<Meter>>,
 }
 
 impl Handle {
@@ -109,6 +114,9 @@ impl Tap {
         self.programs.census(Some(&mut self.own))?;
         // Once so that every running thread has a stretch, and again so that it begins in the trace.
         self.flush_counters()?;
+        if let Some(probing) = &mut self.probing {
+            probing.start();
+        }
         self.last_tick = clock::now();
         self.flush_counters()?;
         self.own.push(&Boundary::new(made_kind::START, self.last_tick));
@@ -153,6 +161,9 @@ impl Tap {
     pub fn maintain(&mut self) -> Result<()> {
         self.programs.forward_log();
         self.follow_hotplug()?;
+        if let Some(probing) = &mut self.probing {
+            probing.limit_rate(&mut self.own);
+        }
         let wanted = &self.handle.shared.control().census_wanted;
         let since = std::mem::replace(&mut self.maintained_at, clock::now());
         if self.programs.roots.follow_new_cgroups()? {
@@ -182,6 +193,9 @@ impl Tap {
         self.report_misses();
         self.report_stacks_over_rate();
         self.report_open_losses();
+        if let Some(probing) = &mut self.probing {
+            probing.report(self.last_tick, &mut self.own);
+        }
         let tick = clock::tick();
         self.own.push(&tick);
         self.last_tick = tick.ts;

@@ -8,10 +8,12 @@ use rustix::event::{EventfdFlags, epoll, eventfd};
 use tracer_common::settings::wait_stacks;
 
 use super::counting::Counting;
+use super::probing::Probing;
 use super::{Handle, RECORDING_PROGRAMS, Tap};
 use crate::kernel::bpf::{self, Configuration, Programs};
 use crate::kernel::features::{self, tried};
 use crate::kernel::perf::{self, CpuEvents};
+use crate::kernel::uprobes::Uprobes;
 use crate::kernel::{Features, Need, Refusal, Request, Sampling, cpus, privilege};
 use crate::records::{Queue, made_class};
 
@@ -54,12 +56,13 @@ impl Tap {
             present.len(),
         );
         let mut tap = Self {
-            handle: Handle { shared: programs.shared.clone(), wake },
+            handle: Handle { shared: programs.shared.clone(), wake, meter: None },
             programs,
             rings,
             plan: perf::Plan { mappings: false, samples: None, samples_ring },
             events: BTreeMap::new(),
             counting,
+            probing: None,
             retired: Vec::new(),
             hotplug_at: vec![0; cpu_count as usize],
             loss_reports: (0..cpu_count).map(Queue::of_cpu).collect(),
@@ -85,14 +88,17 @@ impl Tap {
             tap.attach_wait_stacks(stacks == wait_stacks::ON_RESUME);
         }
         tap.attach_programs(request.sched)?;
-        tap.plan_events(request.sampling.as_ref(), *online.first().context("no CPU is online")?)?;
+        let any_cpu = *online.first().context("no CPU is online")?;
+        tap.plan_events(request.sampling.as_ref(), any_cpu)?;
         for cpu in online {
             tap.add_events(cpu, CpuEvents::open(&tap.plan, cpu)?)?;
         }
         let probes = tried(&perf::probes());
-        if !request.probes.is_empty() {
+        if !request.probes.files.is_empty() {
             probes.clone().map_err(|cause| missing(Need::Probes, &cause))?;
-            tap.programs.attach_probes(&request.probes)?;
+            let uprobes = Uprobes::attach(&request.probes, &mut tap.programs, any_cpu)?;
+            tap.handle.meter = Some(uprobes.meter.clone());
+            tap.probing = Some(Probing::new(uprobes, request.probes.max_rate));
         }
         tap.features.insert(Need::Probes, probes);
         Ok(tap)
@@ -199,6 +205,6 @@ fn descriptors_needed(request: &Request, cpus: usize) -> u64 {
     // Programs, their links and maps; the trace's files; a few binaries.
     const FIXED: usize = 128;
     let events = request.sampling.as_ref().map_or(0, |sampling| sampling.events.len());
-    let sites: usize = request.probes.iter().map(|probe| 1 + 2 * probe.sites.len()).sum();
+    let sites: usize = request.probes.files.iter().map(|file| 1 + file.sites.len()).sum();
     (FIXED + cpus * (2 + events) + sites) as u64
 }

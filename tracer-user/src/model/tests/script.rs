@@ -6,7 +6,7 @@ use bytemuck::{NoUninit, Zeroable, bytes_of};
 
 use crate::capture::Pack;
 use crate::containers::Container;
-use crate::model::{Config, Host, Image, Model, SampledEvent, Worth};
+use crate::model::{Config, Host, Image, Model, Probed, SampledEvent, Worth};
 use crate::order;
 use crate::records::*;
 use crate::schema::{self, Name, Rows};
@@ -60,16 +60,19 @@ pub struct Script {
     queues: Vec<Queue>,
     pub max_threads: usize,
     pub throttling: bool,
+    pub probed: Probed,
     latest: u64,
 }
 
 impl Script {
     /// A trace that starts at time 100 with these threads.
     pub fn starting_with(tasks: impl IntoIterator<Item = Task>) -> Self {
+        let functions = ["outer", "inner"].map(|name| (name.into(), "/bin/work".into())).into();
         let mut script = Self {
             queues: (0..=CPUS).map(Queue::of_cpu).collect(),
             max_threads: 1000,
             throttling: true,
+            probed: Probed { functions, ..Probed::default() },
             latest: 0,
         };
         tasks.into_iter().for_each(|task| script.at(50, CPUS, task));
@@ -117,10 +120,7 @@ impl Script {
                 name: "cycles".into(),
                 worth: Worth::Cycles { per_nano: 2.0, all_modes: true },
             }],
-            functions: vec![
-                ("outer".into(), "/bin/work".into()),
-                ("inner".into(), "/bin/work".into()),
-            ],
+            probed: self.probed,
         };
         let mut model = Model::new(config, Box::new(Paths(Vec::new())));
         let (mut pack, mut watermark) = (Pack::with_capacity(pack_size), 0);

@@ -1,0 +1,176 @@
+//! The maps, registers and buffers of the program for probes.
+
+use core::ptr;
+use core::sync::atomic::AtomicU64;
+
+use aya_ebpf::bindings::BPF_LOCAL_STORAGE_GET_F_CREATE;
+use aya_ebpf::btf_maps::Array;
+use aya_ebpf::macros::btf_map;
+use aya_ebpf::programs::ProbeContext;
+use tracer_common::probes::{Arguments, Cookie, Hits, MAX_ARGUMENTS, REGISTERS};
+use tracer_common::records::{Call, MAX_COUNTERS, ProcessKey, Reading};
+
+use super::maps::{MMAPABLE, TaskStorage};
+use super::{Bytes, Object, Task, X86, at_most, context, helpers, read_user, setting, this_cpu};
+use crate::calls::Caller;
+
+#[btf_map]
+static CALLERS: TaskStorage<Caller> = TaskStorage::new();
+
+#[btf_map]
+static ARGUMENTS: Array<Arguments, 1> = Array::new();
+
+#[btf_map]
+static HITS: Array<Hits, 1, MMAPABLE> = Array::new();
+
+#[btf_map]
+static CALL_LOSSES: Array<AtomicU64, 1024> = Array::new();
+
+#[inline(always)]
+pub fn caller(task: Task, create: bool) -> Option<&'static mut Caller> {
+    let map = (&raw const CALLERS).cast_mut().cast();
+    let flags = if create { BPF_LOCAL_STORAGE_GET_F_CREATE } else { 0 };
+    // SAFETY: the storage outlives the program's run. A program that interrupts the one for probes
+    // changes only the counters' totals, which that one reads twice if so.
+    unsafe {
+        helpers::bpf_task_storage_get(map, task.0.0 as _, ptr::null_mut(), flags.into())
+            .cast::<Caller>()
+            .as_mut()
+    }
+}
+
+#[inline(always)]
+pub fn arguments(row: u16) -> Option<&'static Arguments> {
+    ARGUMENTS.get(row.into())
+}
+
+#[inline(always)]
+pub fn hits(function: u16) -> Option<&'static Hits> {
+    let shard = this_cpu() & setting!(probes.shards).wrapping_sub(1);
+    HITS.get(shard * setting!(probes.functions) + u32::from(function))
+}
+
+/// Counts the lost records of goroutines and spans. Processes whose pids are 1024 apart share one.
+#[inline(always)]
+pub fn call_losses(process: ProcessKey) -> Option<&'static AtomicU64> {
+    CALL_LOSSES.get(process.0 as u32 % 1024)
+}
+
+#[inline(always)]
+pub fn read_user_word(address: u64) -> Option<u64> {
+    let mut bytes = [0; 8];
+    read_user(&mut bytes, address).then(|| u64::from_ne_bytes(bytes))
+}
+
+/// Keeps the compiler from moving loads and stores past it.
+#[inline(always)]
+pub fn barrier() {
+    // SAFETY: it is no instruction.
+    unsafe { core::arch::asm!("", options(nostack)) };
+}
+
+/// The registers of a thread at a probe, in the order that ptrace has fixed.
+#[derive(Clone, Copy)]
+pub struct Registers(Object);
+
+impl Registers {
+    #[inline(always)]
+    pub fn of(ctx: &ProbeContext) -> Self {
+        Self(context(ctx))
+    }
+
+    #[inline(always)]
+    fn word(self, on_x86: u32, on_arm64: u32) -> u64 {
+        self.0.get(8 * if X86 { on_x86 } else { on_arm64 })
+    }
+
+    #[inline(always)]
+    pub fn stack_pointer(self) -> u64 {
+        self.word(19, 31)
+    }
+
+    #[inline(always)]
+    pub fn return_value(self) -> u64 {
+        self.word(10, 0)
+    }
+
+    /// Go keeps it in `r14` or `x28`.
+    #[inline(always)]
+    pub fn goroutine(self) -> u64 {
+        self.word(1, 28)
+    }
+
+    #[inline(always)]
+    pub fn x86_flags(self) -> u64 {
+        self.word(18, 33)
+    }
+
+    /// At an entry; 0 if it cannot be read.
+    #[inline(always)]
+    pub fn return_address(self) -> u64 {
+        if X86 { read_user_word(self.stack_pointer()).unwrap_or(0) } else { self.word(0, 30) }
+    }
+
+    #[inline(always)]
+    pub fn save(self, to: &mut [u64; REGISTERS + 1]) {
+        // Unrolled: the verifier takes only constant offsets into the context.
+        macro_rules! save {
+            ($($word:literal)*) => { $(to[$word] = self.word($word, $word);)* };
+        }
+        save!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20);
+        if !X86 {
+            save!(21 22 23 24 25 26 27 28 29 30 31 32);
+        }
+    }
+
+    #[inline(always)]
+    pub fn cookie(self) -> Cookie {
+        // SAFETY: the pointer is the program's context, and any bits are a cookie.
+        unsafe { core::mem::transmute(helpers::bpf_get_attach_cookie(self.0.0 as _)) }
+    }
+}
+
+#[repr(C)]
+pub struct CallBuffer {
+    pub call: Call,
+    tail: [u64; 3 * MAX_COUNTERS + MAX_ARGUMENTS],
+}
+
+impl CallBuffer {
+    #[inline(always)]
+    pub fn readings(&mut self) -> &mut [Reading; MAX_COUNTERS] {
+        // SAFETY: a reading is three words.
+        unsafe { &mut *self.tail.as_mut_ptr().cast() }
+    }
+
+    /// They follow the readings that are in use.
+    #[inline(always)]
+    pub fn arguments(&mut self) -> &mut [u64; MAX_ARGUMENTS] {
+        // SAFETY: there are at most `MAX_COUNTERS`, which the verifier checks.
+        unsafe { &mut *self.tail.as_mut_ptr().add(3 * setting!(counters) as usize).cast() }
+    }
+
+    #[inline(always)]
+    pub fn bytes(&self) -> Bytes {
+        let arguments = at_most::<MAX_ARGUMENTS>(self.call.arguments.into());
+        let words = 3 * setting!(counters) as usize + arguments;
+        Bytes::prefix(self, size_of::<Call>() + 8 * words)
+    }
+}
+
+/// Records side by side, each as long as the settings make it.
+#[repr(C)]
+pub struct CallBuffers([u64; (Self::LAST + size_of::<CallBuffer>()) / 8]);
+
+impl CallBuffers {
+    /// The offset of the last place at which one can begin.
+    pub const LAST: usize = 1536;
+
+    #[inline(always)]
+    pub fn at(&mut self, offset: usize) -> &'static mut CallBuffer {
+        let offset = at_most::<{ Self::LAST / 8 }>(offset / 8);
+        // SAFETY: in bounds and aligned, in storage that outlives the program's run. Buffers overlap
+        // only in the part of their tails that the settings leave unused.
+        unsafe { &mut *self.0.as_mut_ptr().add(offset).cast() }
+    }
+}

@@ -1,0 +1,67 @@
+//! Watches the probes' counts: reports what they left out, and detaches those that fire too often.
+
+use crate::kernel::clock;
+use crate::kernel::uprobes::Uprobes;
+use crate::records::{Detached, Queue, Skipped, class};
+
+const SECOND: u64 = 1_000_000_000;
+
+pub struct Probing {
+    uprobes: Uprobes,
+    max_rate: Option<u64>,
+    /// When the current second began, and each function's entries by then; `None` once detached.
+    second: (u64, Vec<Option<u64>>),
+    filtered: u64,
+    skipped: u64,
+}
+
+impl Probing {
+    pub fn new(uprobes: Uprobes, max_rate: Option<u64>) -> Self {
+        Self { uprobes, max_rate, second: (0, Vec::new()), filtered: 0, skipped: 0 }
+    }
+
+    /// Forgets what came before the trace.
+    pub fn start(&mut self) {
+        let totals = self.uprobes.meter.totals();
+        self.second = (clock::now(), totals.iter().map(|total| Some(total.entries)).collect());
+        self.report(0, &mut Queue::default());
+    }
+
+    pub fn limit_rate(&mut self, records: &mut Queue) {
+        let Some(limit) = self.max_rate else { return };
+        let (totals, now) = (self.uprobes.meter.totals(), clock::now());
+        let elapsed = now - self.second.0;
+        // We may be late, and must not hold several seconds' calls against one.
+        let allowed = (u128::from(limit) * u128::from(elapsed.max(SECOND)) / u128::from(SECOND))
+            .try_into()
+            .unwrap_or(u64::MAX);
+        for (function, (total, before)) in (0..=u16::MAX).zip(totals.iter().zip(&mut self.second.1))
+        {
+            if before.take_if(|before| total.entries - *before > allowed).is_some() {
+                records.push(&Detached::new(clock::now(), function));
+                self.uprobes.detach(function);
+            } else if elapsed >= SECOND {
+                *before = before.map(|_| total.entries);
+            }
+        }
+        if elapsed >= SECOND {
+            self.second.0 = now;
+        }
+    }
+
+    pub fn report(&mut self, since: u64, records: &mut Queue) {
+        let totals = self.uprobes.meter.totals();
+        // A call is two records.
+        let filtered = totals.iter().map(|total| 2 * total.filtered).sum();
+        let skipped = totals.iter().map(|total| total.skipped).sum();
+        for (why, total, reported) in [
+            (Skipped::FILTERED, filtered, &mut self.filtered),
+            (Skipped::BY_KERNEL, skipped, &mut self.skipped),
+        ] {
+            let (time, lost) = (since..clock::now(), total - std::mem::replace(reported, total));
+            if lost > 0 {
+                records.push(&Skipped::new(class::CALLS, why, Skipped::ALL_CPUS, time, lost));
+            }
+        }
+    }
+}

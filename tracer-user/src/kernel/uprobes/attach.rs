@@ -1,0 +1,115 @@
+//! Places every site of a request exactly once, or says which one the kernel refuses.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::{FileExt, MetadataExt};
+
+use anyhow::{Context, Result};
+
+use super::links::{Linker, Links};
+use crate::kernel::mapping::Mapping;
+use crate::kernel::{ProbeSite, ProbedFile, Probes};
+use crate::text::inert;
+
+/// With a limit on the rate, the links of each function by its number.
+pub fn all(probes: &Probes, linker: &Linker) -> Result<Vec<Links>> {
+    let singly = probes.max_rate.is_some();
+    let group = |site: &ProbeSite| if singly { usize::from(site.cookie.function) } else { 0 };
+    let mut links = Vec::new();
+    links.resize_with(if singly { probes.names.len() } else { 1 }, Links::default);
+    for (index, probed) in probes.files.iter().enumerate() {
+        let shown = || inert(&probed.path.to_string_lossy()).to_string();
+        // The kernel looks at an instruction only when some process maps it, and one that it
+        // refuses later is skipped in silence.
+        let view = View::of(&probed.file).with_context(|| format!("cannot map {}", shown()))?;
+        let twins = probes.files[..index].iter().filter(|earlier| view.is_twin_of(earlier));
+        let placed: HashSet<_> = twins.flat_map(|twin| &twin.sites).map(purpose).collect();
+        let mut sites = probed.sites.clone();
+        sites.retain(|site| !placed.contains(&purpose(site)));
+        sites.sort_by_key(group);
+        for sites in sites.chunk_by(|a, b| group(a) == group(b)) {
+            let made = linker.link(&probed.file, sites).map_err(|error| {
+                let site = first_refused(linker, &probed.file, sites, &error);
+                let name = &probes.names[usize::from(site.cookie.function)];
+                let remedy = remedy(&error);
+                anyhow::anyhow!(
+                    "cannot probe {} at offset {:#x} of {}: {remedy}",
+                    inert(name),
+                    site.offset,
+                    shown(),
+                )
+            })?;
+            let links = &mut links[group(&sites[0])];
+            *links = [std::mem::take(links), made].into_iter().collect();
+        }
+    }
+    Ok(links)
+}
+
+fn purpose(site: &ProbeSite) -> (u64, u8, u8) {
+    (site.offset, site.cookie.roles, site.cookie.pairing)
+}
+
+fn first_refused<'a>(
+    linker: &Linker,
+    file: &File,
+    mut sites: &'a [ProbeSite],
+    error: &io::Error,
+) -> &'a ProbeSite {
+    while sites.len() > 1 && error.kind() != io::ErrorKind::PermissionDenied {
+        let (first, second) = sites.split_at(sites.len() / 2);
+        sites = if linker.link(file, first).is_err() { first } else { second };
+    }
+    &sites[0]
+}
+
+fn remedy(error: &io::Error) -> String {
+    /// The kernel's own, which has no name outside it.
+    const ENOTSUPP: i32 = 524;
+    match error.raw_os_error() {
+        Some(ENOTSUPP | libc::EOPNOTSUPP | libc::ENOEXEC) => {
+            "the kernel cannot step over the instruction there; leave this function out".into()
+        }
+        Some(libc::EINVAL) => format!(
+            "{error}; another tracer may have a probe there with a different semaphore, or the \
+             kernel cannot step over the instruction"
+        ),
+        Some(libc::EIO) => {
+            format!("{error}; its file system does not take probes, so copy it to another")
+        }
+        _ => error.to_string(),
+    }
+}
+
+/// A file as the processes that run it see it, breakpoints included.
+struct View<'a> {
+    file: &'a File,
+    mapping: Mapping,
+}
+
+impl<'a> View<'a> {
+    fn of(file: &'a File) -> io::Result<Self> {
+        Ok(Self { file, mapping: Mapping::private(file, file.metadata()?.len() as usize)? })
+    }
+
+    /// Overlay mounts show one file under several identities, and a probe goes into the file below.
+    fn is_twin_of(&self, probed: &ProbedFile) -> bool {
+        let stamp = |file: &File| {
+            let stat = file.metadata().ok()?;
+            Some((stat.len(), stat.mtime(), stat.mtime_nsec(), stat.ctime(), stat.ctime_nsec()))
+        };
+        let patched = |site: &ProbeSite| self.is_patched(site.offset).unwrap_or(false);
+        stamp(self.file) == stamp(&probed.file) && probed.sites.first().is_some_and(patched)
+    }
+
+    fn is_patched(&self, offset: u64) -> io::Result<bool> {
+        let mut stored = [0; if cfg!(target_arch = "x86_64") { 1 } else { 4 }];
+        let mut mapped = stored;
+        self.file.read_exact_at(&mut stored, offset)?;
+        // Not by a load, which is a signal if the file's owner has just cut it short.
+        File::open("/proc/self/mem")?
+            .read_exact_at(&mut mapped, self.mapping.address() + offset)?;
+        Ok(stored != mapped)
+    }
+}

@@ -1,0 +1,153 @@
+//! Makes the rows of `calls` and `call_counters`, and accounts for the calls that get none.
+
+use std::collections::BTreeSet;
+
+use super::open::OpenCall;
+use crate::model::counters::scaled;
+use crate::records::{self, Reading};
+use crate::schema::{
+    Call, CallCounter, CallId, Class, Ended, Gap, GapReason, Mark, Name, Nanos, Rows, TaskId,
+};
+
+/// `MAX_URETPROBE_DEPTH`: the kernel catches no return of a call within this many others.
+const URETPROBE_DEPTH: i32 = 64;
+
+#[derive(Clone, Default)]
+pub struct Probed {
+    /// The name and the module of each, by its index in call records.
+    pub functions: Vec<(Name, Name)>,
+    /// Shorter calls are left out.
+    pub min_duration: Nanos,
+    pub uretprobe: bool,
+}
+
+pub struct Ledger {
+    probed: Probed,
+    counters: Vec<Name>,
+    last_id: i64,
+    detached: BTreeSet<u16>,
+    /// Since when probes have been detached without a gap to show it.
+    missing_since: Option<Nanos>,
+    /// Records of short calls since the latest flush.
+    pub filtered: u64,
+    pub flushed_at: Nanos,
+}
+
+impl Ledger {
+    pub fn new(probed: Probed, counters: Vec<Name>) -> Self {
+        let detached = BTreeSet::new();
+        Self {
+            probed,
+            counters,
+            last_id: 0,
+            detached,
+            missing_since: None,
+            filtered: 0,
+            flushed_at: 0,
+        }
+    }
+
+    pub fn is_attached(&self, function: u16) -> bool {
+        usize::from(function) < self.probed.functions.len() && !self.detached.contains(&function)
+    }
+
+    fn name(&self, function: u16) -> &Name {
+        &self.probed.functions[usize::from(function)].0
+    }
+
+    pub fn mark(&self, hit: OpenCall, rows: &mut Rows) {
+        let text = self.name(hit.function).clone();
+        rows.marks.push(Mark { ts: hit.ts, task_id: Some(hit.task), text, args: hit.args });
+    }
+
+    /// `end_task` is the thread that was seen to end it, though its time is not known.
+    pub fn unfinished(
+        &mut self,
+        call: OpenCall,
+        how: Ended,
+        end_task: Option<TaskId>,
+        rows: &mut Rows,
+    ) {
+        let unwatched =
+            self.probed.uretprobe && call.depth.is_none_or(|depth| depth >= URETPROBE_DEPTH);
+        let how = if unwatched && how == Ended::Unwound { Ended::Unknown } else { how };
+        rows.calls.push(Call { end_task_id: end_task, ..self.row(call, how) });
+    }
+
+    pub fn finished(
+        &mut self,
+        mut call: OpenCall,
+        (exit, readings): (&records::Call, &[Reading]),
+        end_task: TaskId,
+        rows: &mut Rows,
+    ) {
+        let dur = (exit.ts as Nanos - call.ts).max(0);
+        if dur < self.probed.min_duration {
+            self.filtered += 2;
+            return;
+        }
+        let clocks = call.clocks.take();
+        let off_cpu = clocks.as_ref().and_then(|clocks| clocks.off_cpu_until(exit));
+        let returned = exit.role == records::Call::RETURN;
+        let has_result = returned && super::is_function(exit);
+        let row = Call {
+            dur: Some(dur),
+            end_task_id: Some(end_task),
+            cpu_dur: off_cpu.map(|off_cpu| (dur - off_cpu).clamp(0, dur)),
+            retval: has_result.then_some(exit.value as i64),
+            ..self.row(call, if returned { Ended::Return } else { Ended::TailCall })
+        };
+        let before = clocks.as_ref().and_then(|clocks| clocks.counts_before(exit));
+        for (index, (event, after)) in self.counters.iter().zip(readings).enumerate() {
+            let growth = before.and_then(|before| Some(after.minus(*before.get(index)?)));
+            let value = growth.filter(|growth| *growth != Reading::NONE).and_then(|g| scaled(&g).0);
+            rows.call_counters.push(CallCounter {
+                call_id: row.call_id,
+                event: event.clone(),
+                value,
+            });
+        }
+        rows.calls.push(row);
+    }
+
+    fn row(&mut self, call: OpenCall, ended: Ended) -> Call {
+        let (function, module) = self.probed.functions[usize::from(call.function)].clone();
+        self.last_id += 1;
+        Call {
+            call_id: CallId(self.last_id),
+            ts: call.ts,
+            dur: None,
+            task_id: call.task,
+            end_task_id: None,
+            goroutine: call.goroutine,
+            function,
+            module,
+            depth: call.depth,
+            ended,
+            cpu_dur: None,
+            args: call.args,
+            retval: None,
+        }
+    }
+
+    pub fn detach(&mut self, function: u16, now: Nanos, rows: &mut Rows) {
+        self.detached.insert(function);
+        self.missing_since.get_or_insert(now);
+        let text = format!("--max-call-rate detached {}", self.name(function)).into();
+        rows.marks.push(Mark { ts: now, task_id: None, text, args: None });
+    }
+
+    /// These gaps cut no other call, so the account of losses is not told of them.
+    pub fn flush(&mut self, now: Nanos, rows: &mut Rows) {
+        let mut gap = |ts, reason, lost| {
+            rows.gaps.push(Gap { ts, dur: now - ts, cpu: None, class: Class::Calls, reason, lost });
+        };
+        let since = std::mem::replace(&mut self.flushed_at, now);
+        if self.filtered > 0 {
+            gap(since, GapReason::Filtered, Some(std::mem::take(&mut self.filtered) as i64));
+        }
+        if let Some(since) = &mut self.missing_since {
+            gap(std::mem::replace(since, now), GapReason::RateLimited, None);
+        }
+    }
+}

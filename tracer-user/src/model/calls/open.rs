@@ -1,0 +1,54 @@
+//! A call whose end has not been seen yet.
+
+use crate::records::{self, Reading};
+use crate::schema::{Ended, Nanos, TaskId};
+
+/// With more calls than this open in one place, the oldest end as `unknown`.
+pub const MOST_OPEN: usize = 1 << 16;
+
+pub struct OpenCall {
+    pub function: u16,
+    /// As in its records.
+    pub position: u64,
+    pub ts: Nanos,
+    pub task: TaskId,
+    pub goroutine: Option<i64>,
+    pub depth: Option<i32>,
+    pub args: Option<Vec<i64>>,
+    /// `None` where the thread's clocks do not measure the call.
+    pub clocks: Option<Clocks>,
+    /// How many records of goroutines and spans its process had lost.
+    pub losses: u32,
+}
+
+/// Told of calls that turn out to be over, though their exits were not seen.
+pub type Unfinished<'a> = dyn FnMut(OpenCall, Ended) + 'a;
+
+/// Each reading comes with the number of times that it has missed something.
+pub struct Clocks {
+    off_cpu: (u64, u32),
+    counts: Option<(Box<[Reading]>, u32)>,
+}
+
+impl Clocks {
+    pub fn at_entry(entry: &records::Call, readings: &[Reading]) -> Option<Self> {
+        (entry.flags & records::Call::UNTIMED == 0).then(|| Self {
+            off_cpu: (entry.off_cpu, entry.unseen_switches),
+            counts: (entry.flags & records::Call::UNCOUNTED == 0)
+                .then(|| (readings.into(), entry.uncounted_switches)),
+        })
+    }
+
+    pub fn off_cpu_until(&self, exit: &records::Call) -> Option<Nanos> {
+        let (waited, missed) = self.off_cpu;
+        (exit.flags & records::Call::UNTIMED == 0 && exit.unseen_switches == missed)
+            .then(|| exit.off_cpu.wrapping_sub(waited) as Nanos)
+    }
+
+    /// The readings at the entry, if those at the `exit` follow on from them.
+    pub fn counts_before(&self, exit: &records::Call) -> Option<&[Reading]> {
+        let (readings, missed) = self.counts.as_ref()?;
+        (exit.flags & records::Call::UNCOUNTED == 0 && exit.uncounted_switches == *missed)
+            .then_some(readings)
+    }
+}

@@ -1,0 +1,127 @@
+//! Where open calls are kept: with their thread, or with their process if any thread may end them.
+
+use rustc_hash::FxHashMap;
+
+use super::open::{MOST_OPEN, OpenCall, Unfinished};
+use super::stack::CallStack;
+use crate::schema::{Ended, Nanos};
+
+#[derive(Default)]
+pub struct ThreadCalls {
+    pub stack: CallStack,
+    /// Oldest first. They need not nest.
+    spans: Vec<OpenCall>,
+    /// When records of this thread were last lost.
+    pub lost_at: Nanos,
+    /// When its calls were last ended all together. The kernel may still hold earlier entries.
+    pub ended_at: Nanos,
+}
+
+impl ThreadCalls {
+    pub fn begin_span(&mut self, mut span: OpenCall, ended: &mut Unfinished) {
+        if self.spans.last().is_some_and(|last| last.losses != span.losses) {
+            self.spans.drain(..).for_each(|span| ended(span, Ended::Cut));
+        }
+        if self.spans.len() == MOST_OPEN {
+            self.spans.drain(..MOST_OPEN / 2).for_each(|oldest| ended(oldest, Ended::Unknown));
+        }
+        span.depth = Some(self.spans.len() as i32);
+        self.spans.push(span);
+    }
+
+    pub fn end_span(&mut self, function: u16) -> Option<OpenCall> {
+        let latest = self.spans.iter().rposition(|span| span.function == function)?;
+        Some(self.spans.remove(latest))
+    }
+
+    pub fn end_all(&mut self, how: Ended, now: Nanos, ended: &mut Unfinished) {
+        self.stack.end_all(how, ended);
+        std::mem::take(&mut self.spans).into_iter().for_each(|span| ended(span, how));
+        self.ended_at = now;
+    }
+
+    pub fn cut(&mut self, function: u16, ended: &mut Unfinished) {
+        self.stack.end_where(|call| call.function == function, Ended::Cut, ended);
+        let spans = self.spans.extract_if(.., |span| span.function == function);
+        spans.for_each(|span| ended(span, Ended::Cut));
+    }
+}
+
+#[derive(Default)]
+struct Goroutine {
+    /// The runtime gives the memory of one that has ended to another.
+    number: u64,
+    losses: u32,
+    stack: CallStack,
+}
+
+#[derive(Default)]
+pub struct ProcessCalls {
+    /// By address.
+    goroutines: FxHashMap<u64, Goroutine>,
+    /// By function and id.
+    spans: FxHashMap<(u16, u64), OpenCall>,
+}
+
+impl ProcessCalls {
+    /// The stack of the goroutine that made this record, less the calls that it shows to be over.
+    pub fn goroutine(
+        &mut self,
+        record: &crate::records::Call,
+        ended: &mut Unfinished,
+    ) -> &mut CallStack {
+        let goroutine = self.goroutines.entry(record.goroutine).or_default();
+        if std::mem::replace(&mut goroutine.losses, record.losses) != record.losses {
+            goroutine.stack.end_all(Ended::Cut, ended);
+        }
+        // 0 is unknown, for some functions or by a page that was away.
+        if record.goid != 0 && std::mem::replace(&mut goroutine.number, record.goid) != record.goid
+        {
+            let another = |call: &OpenCall| {
+                call.goroutine
+                    .is_some_and(|label| ![record.goid, record.goroutine].contains(&(label as u64)))
+            };
+            goroutine.stack.end_where(another, Ended::Unwound, ended);
+        }
+        goroutine.stack.unwind_below(record.position, ended);
+        &mut goroutine.stack
+    }
+
+    pub fn begin_span(&mut self, span: OpenCall, ended: &mut Unfinished) {
+        if self.spans.len() == MOST_OPEN {
+            let mut times: Vec<_> = self.spans.values().map(|span| span.ts).collect();
+            let median = *times.select_nth_unstable(MOST_OPEN / 2).1;
+            self.end_spans(|span| span.ts <= median, Ended::Unknown, ended);
+        }
+        let span = OpenCall { depth: Some(0), ..span };
+        if let Some(earlier) = self.spans.insert((span.function, span.position), span) {
+            ended(earlier, Ended::Unknown);
+        }
+    }
+
+    pub fn end_span(&mut self, function: u16, id: u64) -> Option<OpenCall> {
+        self.spans.remove(&(function, id))
+    }
+
+    pub fn end_where(
+        &mut self,
+        over: impl Fn(&OpenCall) -> bool,
+        how: Ended,
+        ended: &mut Unfinished,
+    ) {
+        for goroutine in self.goroutines.values_mut() {
+            goroutine.stack.end_where(&over, how, ended);
+        }
+        self.end_spans(over, how, ended);
+    }
+
+    fn end_spans(&mut self, over: impl Fn(&OpenCall) -> bool, how: Ended, ended: &mut Unfinished) {
+        self.spans.extract_if(|_, span| over(span)).for_each(|(_, span)| ended(span, how));
+    }
+
+    /// Forgets the goroutines that have no call open, and says whether anything is left.
+    pub fn prune(&mut self) -> bool {
+        self.goroutines.retain(|_, goroutine| !goroutine.stack.is_empty());
+        !self.goroutines.is_empty() || !self.spans.is_empty()
+    }
+}

@@ -1,0 +1,185 @@
+//! Notices probes that slow down what they trace.
+
+use std::sync::Arc;
+
+use super::probing::Planned;
+use crate::kernel::{Meter, Totals, TrapCost, clock};
+use crate::probes::Kind;
+use crate::schema::Name;
+
+/// Probes that together take this share of one CPU are named.
+const HEAVY: f64 = 0.05;
+/// With fewer hits than this, or than this a second, their cost is not even measured.
+const FEW_HITS: u64 = 1000;
+const MOST_NAMED: usize = 5;
+/// Where each site is taken out by itself, this many make the end noticeably slow.
+const MANY_SITES: usize = 100;
+
+pub enum Notice {
+    /// Something that was asked for is not probed, and why.
+    LeftOut(String),
+    SlowToDetach {
+        sites: usize,
+    },
+    Heavy(Heavy),
+    Detached(Name),
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Heavy {
+    pub function: Name,
+    pub calls_per_second: f64,
+    /// Of one CPU, for this function and for all that are probed.
+    pub share: f64,
+    pub share_of_all: f64,
+    /// The part of its hits that was in processes outside the scope.
+    pub outside: f64,
+}
+
+pub struct Burden {
+    meter: Arc<Meter>,
+    scale: Scale,
+    looked: (u64, Vec<Totals>),
+    detached: usize,
+}
+
+impl Burden {
+    pub fn new(meter: Arc<Meter>, planned: &Planned) -> Self {
+        let looked = (clock::now(), meter.totals());
+        Self { meter, scale: Scale::new(planned), looked, detached: 0 }
+    }
+
+    pub fn at_start(&self, planned: &Planned) -> Option<Notice> {
+        let sites = planned.sites;
+        (self.meter.detaches_slowly() && sites > MANY_SITES)
+            .then_some(Notice::SlowToDetach { sites })
+    }
+
+    /// What is new since the last time.
+    pub fn look(&mut self) -> Vec<Notice> {
+        let (then, before) =
+            std::mem::replace(&mut self.looked, (clock::now(), self.meter.totals()));
+        let growth = self.looked.1.iter().zip(before).map(|(now, before)| Totals {
+            entries: now.entries - before.entries,
+            inside: now.inside - before.inside,
+            outside: now.outside - before.outside,
+            ..Totals::default()
+        });
+        let growth: Vec<_> = growth.collect();
+        let heavy = self.scale.weigh(&growth, self.looked.0 - then, || self.meter.cost());
+        let detached = self.meter.detached().split_off(self.detached);
+        self.detached += detached.len();
+        let name = |function: u16| self.scale.functions[usize::from(function)].name.clone();
+        let detached = detached.into_iter().map(name).map(Notice::Detached);
+        heavy.into_iter().map(Notice::Heavy).chain(detached).collect()
+    }
+}
+
+struct Function {
+    name: Name,
+    /// Its exits are return instructions, which are dearer than its entry.
+    steps: bool,
+    named: bool,
+}
+
+struct Scale {
+    functions: Vec<Function>,
+    named: usize,
+}
+
+impl Scale {
+    fn new(planned: &Planned) -> Self {
+        let functions = planned.probed.functions.iter().zip(&planned.kinds);
+        let functions = functions.map(|((name, _), kind)| Function {
+            name: name.clone(),
+            steps: matches!(kind, Kind::Native | Kind::Go { .. }) && !planned.probed.uretprobe,
+            named: false,
+        });
+        Self { functions: functions.collect(), named: 0 }
+    }
+
+    /// The functions that `hits` in so many `nanos` make worth naming, and that have not been named.
+    fn weigh(
+        &mut self,
+        hits: &[Totals],
+        nanos: u64,
+        cost: impl Fn() -> Option<TrapCost>,
+    ) -> Vec<Heavy> {
+        let all: u64 = hits.iter().map(|hits| hits.inside + hits.outside).sum();
+        let seconds = nanos.max(1) as f64 / 1e9;
+        let worth_it = all as f64 >= FEW_HITS as f64 * seconds.max(1.0) && self.named < MOST_NAMED;
+        let Some(cost) = worth_it.then(cost).flatten() else { return Vec::new() };
+        let share = |(hits, function): (&Totals, &Function)| {
+            let exits = (hits.inside + hits.outside).saturating_sub(hits.entries);
+            let exit = if function.steps { cost.exit } else { cost.entry };
+            (hits.entries as f64 * cost.entry + exits as f64 * exit) / 1e9 / seconds
+        };
+        let mut shares: Vec<_> = hits.iter().zip(&self.functions).map(share).enumerate().collect();
+        shares.sort_by(|a, b| b.1.total_cmp(&a.1));
+        let share_of_all = shares.iter().map(|(_, share)| share).sum();
+        let mut heavy = Vec::new();
+        for (index, share) in shares {
+            // Many light ones can add up; the dearest then stands for them.
+            let weight = if self.named == 0 { share_of_all } else { share };
+            if weight < HEAVY || self.named == MOST_NAMED {
+                break;
+            }
+            let (function, hits) = (&mut self.functions[index], &hits[index]);
+            if !std::mem::replace(&mut function.named, true) {
+                self.named += 1;
+                heavy.push(Heavy {
+                    function: function.name.clone(),
+                    calls_per_second: hits.entries as f64 / seconds,
+                    share,
+                    share_of_all,
+                    outside: hits.outside as f64 / (hits.inside + hits.outside).max(1) as f64,
+                });
+            }
+        }
+        heavy
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SECOND: u64 = 1_000_000_000;
+
+    fn scale(functions: usize) -> Scale {
+        let function = |n| Function { name: format!("f{n}").into(), steps: true, named: false };
+        Scale { functions: (0..functions).map(function).collect(), named: 0 }
+    }
+
+    fn calls(entries: u64) -> Totals {
+        Totals { entries, inside: 2 * entries, ..Totals::default() }
+    }
+
+    fn cost() -> Option<TrapCost> {
+        Some(TrapCost { entry: 2000.0, exit: 8000.0 })
+    }
+
+    #[test]
+    fn a_heavy_probe_is_named_once_and_a_light_one_never() {
+        let (mut scale, hits) = (scale(2), [calls(100), calls(50_000)]);
+        let heavy = scale.weigh(&hits, 2 * SECOND, cost);
+        assert_eq!(heavy.len(), 1);
+        assert_eq!((&*heavy[0].function, heavy[0].calls_per_second), ("f1", 25_000.0));
+        assert_eq!(heavy[0].share, 0.25);
+        assert_eq!(scale.weigh(&hits, 2 * SECOND, cost), []);
+    }
+
+    #[test]
+    fn many_light_probes_are_named_by_the_dearest() {
+        let mut hits = vec![calls(100); 100];
+        hits[7] = calls(200);
+        let heavy = scale(100).weigh(&hits, SECOND, cost);
+        assert_eq!(heavy.iter().map(|heavy| &*heavy.function).collect::<Vec<_>>(), ["f7"]);
+        assert!(heavy[0].share < HEAVY && heavy[0].share_of_all > 0.1);
+    }
+
+    #[test]
+    fn few_hits_are_not_worth_measuring() {
+        assert_eq!(scale(1).weigh(&[calls(100)], SECOND / 1000, || panic!("measured")), []);
+    }
+}
