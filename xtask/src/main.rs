@@ -1,11 +1,13 @@
 //! The project's development commands: `cargo xtask --help`.
 
+mod apt;
 mod arch;
 mod bench;
 mod command;
 mod docs;
 mod ebpf;
 mod paths;
+mod servers;
 mod setup;
 mod table;
 mod test;

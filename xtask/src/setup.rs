@@ -7,7 +7,7 @@ use std::{env, fs};
 use anyhow::{Context, Result};
 
 use crate::command::{Run, as_root, cargo};
-use crate::{ebpf, paths, toolchain};
+use crate::{ebpf, paths, servers, toolchain};
 
 /// Each Debian package, and a shell command that succeeds if it, or something as good, is there.
 const PACKAGES: &[(&str, &str)] = &[
@@ -36,12 +36,17 @@ const PACKAGES: &[(&str, &str)] = &[
 pub fn run() -> Result<()> {
     debian_packages()?;
     python_packages()?;
+    servers::fetch()?;
     rust_tools()
 }
 
 pub fn debian_packages() -> Result<()> {
+    install(&PACKAGES)
+}
+
+pub fn install(packages: &[(&str, &str)]) -> Result<()> {
     let lacking =
-        PACKAGES.iter().filter(|(_, has)| !Command::new("sh").args(["-c", has]).succeeds());
+        packages.iter().filter(|(_, has)| !Command::new("sh").args(["-c", has]).succeeds());
     let missing: Vec<_> = lacking.map(|&(package, _)| package).collect();
     if missing.is_empty() {
         return Ok(());

@@ -8,10 +8,13 @@ mod support;
 
 use std::process::ExitCode;
 
+mod binaries;
+mod calls;
 mod cgroups;
 mod command;
 mod counters;
 mod disk;
+mod go;
 mod host;
 mod kill;
 mod lifecycle;
@@ -28,8 +31,10 @@ mod refusals;
 mod samples;
 mod sched;
 mod scopes;
+mod servers;
 mod shapes;
 mod shipped;
+mod static_probes;
 mod symbolize;
 mod unwinding;
 mod wait_stacks;
@@ -46,6 +51,9 @@ fn main() -> ExitCode {
         wait_stacks::TESTS,
         counters::TESTS,
         probes::TESTS,
+        calls::TESTS,
+        static_probes::TESTS,
+        go::TESTS,
         scopes::TESTS,
         cgroups::TESTS,
         loss::TESTS,
@@ -64,6 +72,8 @@ fn main() -> ExitCode {
         refusals::TESTS,
         readers::TESTS,
         shipped::TESTS,
+        binaries::TESTS,
+        servers::TESTS,
         symbolize::TESTS,
     ];
     let portable = if support::in_guest() { Vec::new() } else { portable.concat() };

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::Guest;
-use super::apt::Apt;
+use crate::apt::Apt;
 use crate::arch::Arch;
 use crate::paths;
 

@@ -1,6 +1,5 @@
 //! `cargo xtask vm`: the kernel-facing tests on Debian's kernels, under emulation.
 
-mod apt;
 mod downloads;
 mod qemu;
 mod results;
@@ -36,7 +35,10 @@ const CORE: &[&str] = &[
     "wait_stacks::long_waits",
     "wait_stacks::deadlocked",
     "counters::page_faults_agree",
-    "probes::every_call",
+    "calls::recursion",
+    "calls::arguments",
+    "static_probes::marks",
+    "go::growing",
     "scopes::a_pid_namespace",
     "cgroups::v2_moves",
     "loss::switches_recorded",

@@ -40,6 +40,8 @@ fn isolate() -> ExitCode {
     let sudo = if geteuid().is_root() { "env" } else { "sudo" };
     let error = Command::new(sudo)
         .args(["unshare", "--pid", "--kill-child", "--mount-proc", "env"])
+        // Under `nohup` or in the background, signals that tests send would be ignored.
+        .arg("--default-signal")
         .args(["-u", "SUDO_UID", "-u", "SUDO_GID", "-u", "SUDO_USER"])
         .arg(format!("{ISOLATED}=1"))
         .arg(format!("PATH={}:/usr/sbin:/sbin", env::var("PATH").unwrap_or_default()))

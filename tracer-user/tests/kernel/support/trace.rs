@@ -50,6 +50,12 @@ impl Row {
         (facts["from"]..=facts["to"]).contains(&self.int("ts"))
     }
 
+    /// Of a call: its depth, function, ending and return value, as in `1 parse return 0`.
+    pub fn outline(&self) -> String {
+        let text = |column: &str| self[column].as_str().unwrap();
+        format!("{} {} {} {}", self["depth"], text("function"), text("ended"), self["retval"])
+    }
+
     /// Whether this run ended in a recorded context switch.
     pub fn switched_out(&self) -> bool {
         self["end_state"] != "running" && self["end_state"] != "unknown"

@@ -1,0 +1,56 @@
+// Static probes, with notes written by hand so that it builds for any guest. Each line of input is a
+// command and a number, and is answered with `from`, `to` and `result`.
+#include "workload.h"
+
+// A probe's note holds its address, the address of a marker section, its semaphore and three strings.
+#define NOTED(name, semaphore, format, ...)                                                       \
+    __asm__ volatile("1: nop\n.pushsection .note.stapsdt,\"\",%%note\n.balign 4\n"                \
+                     ".4byte 8, 3f-2f, 3\n.asciz \"stapsdt\"\n2: .8byte 1b, marker, " semaphore   \
+                     "\n.asciz \"shop\", \"" name "\", \"" format "\"\n3: .balign 4\n.popsection" \
+                     :: __VA_ARGS__)
+__asm__(".pushsection .stapsdt.base,\"a\"\nmarker: .byte 0\n.popsection");
+
+volatile unsigned short listeners __attribute__((section(".probes")));
+static short level = -300;
+
+static void gauge(long n) {
+    volatile int on_stack = -7;
+    NOTED("gauge", "listeners", "-8@%0 -4@%1 -2@%2 1@%3 -4@%4", "r"(n), "m"(on_stack), "r"((long)level), "r"(0x1ffL), "n"(42));
+}
+
+__attribute__((noipa)) static void open_order(long id) { NOTED("open", "0", "-8@%0 -8@%1", "r"(id), "r"(10 * id)); }
+__attribute__((noipa)) static void close_order(long id) { NOTED("close", "0", "-8@%0", "r"(id)); }
+
+static void *close_all(void *count) {
+    for (long id = 1; id <= (long)count; id++) close_order(id);
+    return (void *)(long)gettid();
+}
+
+static long obey(const char *command, long n) {
+    if (IS(command, "listeners")) return listeners;
+    if (IS(command, "gauge")) {
+        for (long i = 0; i < n && listeners; i++) gauge(i - 1);
+    } else if (IS(command, "nested")) {
+        for (long id = 1; id <= n; id++) open_order(id);
+        usleep(20000);
+        for (long id = n; id >= 1; id--) close_order(id);
+    } else if (IS(command, "handed")) {
+        // They are closed in the order in which they were opened, by another thread.
+        void *closer;
+        for (long id = 1; id <= n + 1; id++) open_order(id);
+        pthread_join(start(close_all, n), &closer);
+        return (long)closer;
+    }
+    return n;
+}
+
+int main(void) {
+    SAY("pid=%d", getpid());
+    char line[64], command[32];
+    while (fgets(line, sizeof line, stdin)) {
+        long n = 0, from = now();
+        sscanf(line, "%31s %ld", command, &n);
+        long result = obey(command, n);
+        SAY("from=%ld to=%ld result=%ld", from, now(), result);
+    }
+}
