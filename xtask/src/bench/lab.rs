@@ -43,6 +43,13 @@ impl Lab {
         Ok(tracer)
     }
 
+    /// Runs it under `xtask/workloads/measure.c`.
+    pub fn measure(&self, command: &Command) -> Result<Figures> {
+        let mut measure = Command::new(self.program("measure"));
+        measure.arg(command.get_program()).args(command.get_args()).env_remove("DEBUGINFOD_URLS");
+        Ok(Figures::parse(&measure.read()?))
+    }
+
     /// The one number that `sql` selects. A table is written `'NAME/*.parquet'`.
     pub fn count(&self, sql: &str) -> Result<f64> {
         let mut duckdb = Command::new("duckdb");

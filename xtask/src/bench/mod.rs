@@ -2,6 +2,7 @@
 
 mod lab;
 mod pingpong;
+mod probes;
 mod recorders;
 mod stacks;
 mod stats;
@@ -45,6 +46,8 @@ enum Benchmark {
     Pingpong,
     /// The cost of a profile with full stacks, beside perf's
     Stacks,
+    /// The cost of a probed call and of attaching many probes, beside bpftrace's
+    Probes,
     /// Whether memory stays flat under forks and switches
     Storm,
     /// Start time and memory with many live threads
@@ -64,6 +67,7 @@ pub fn run(options: &Options) -> Result<()> {
 
 fn prepare_and_enter(options: &Options, programs: &Path) -> Result<()> {
     setup::debian_packages()?;
+    setup::install(&[("bpftrace", "command -v bpftrace")])?;
     setup::python_packages()?;
     let [tracer] = match &options.tracer {
         Some(tracer) => [std::path::absolute(tracer)?],
@@ -97,6 +101,7 @@ fn measure(options: &Options, tracer: PathBuf, programs: PathBuf) -> Result<()> 
     chosen.iter().try_for_each(|benchmark| match benchmark {
         Benchmark::Pingpong => pingpong::run(&lab, options.runs, options.round_trips),
         Benchmark::Stacks => stacks::run(&lab),
+        Benchmark::Probes => probes::run(&lab),
         Benchmark::Storm => storm::run(&lab, options.seconds),
         Benchmark::Threads => threads::run(&lab, options.threads),
     })

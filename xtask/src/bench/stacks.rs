@@ -5,9 +5,8 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 
-use super::lab::{Figures, Lab, bytes_below};
+use super::lab::{Lab, bytes_below};
 use super::stats::median;
-use crate::command::Run;
 use crate::{paths, table};
 
 const HZ: &str = "999";
@@ -63,7 +62,7 @@ pub fn run(lab: &Lab) -> Result<()> {
 fn tracer(lab: &Lab) -> Result<Cost> {
     let recording = record(lab, lab.record()?.args(["-e", "cpu-clock", "-F", HZ]))?;
     let mut report = Command::new(&lab.tracer);
-    let reporting = measure(lab, report.args(["report", "--by", "function"]).arg(lab.trace()))?;
+    let reporting = lab.measure(report.args(["report", "--by", "function"]).arg(lab.trace()))?;
     Ok(Cost {
         recording,
         reporting: reporting.get("all_cpu")? as f64,
@@ -80,19 +79,13 @@ fn perf(lab: &Lab) -> Result<Cost> {
     // Like tracer's, this report has each function's own and total time, and no inlined frames.
     let mut report = Command::new("perf");
     report.args(["report", "--stdio", "--no-inline", "-g", "none", "-i"]).arg(&data);
-    let reporting = measure(lab, &report)?.get("all_cpu")? as f64;
+    let reporting = lab.measure(&report)?.get("all_cpu")? as f64;
     Ok(Cost { recording, reporting, bytes: data.metadata()?.len() as f64 })
 }
 
 /// The recorder's CPU time, without the workload's.
 fn record(lab: &Lab, recorder: &mut Command) -> Result<f64> {
     let figures =
-        measure(lab, recorder.arg("--").arg(lab.program("python3")).args(["-c", SCRIPT]))?;
+        lab.measure(recorder.arg("--").arg(lab.program("python3")).args(["-c", SCRIPT]))?;
     Ok((figures.get("all_cpu")? - figures.get("own_cpu")?) as f64)
-}
-
-fn measure(lab: &Lab, command: &Command) -> Result<Figures> {
-    let mut measure = Command::new(lab.program("measure"));
-    measure.arg(command.get_program()).args(command.get_args()).env_remove("DEBUGINFOD_URLS");
-    Ok(Figures::parse(&measure.read()?))
 }
