@@ -72,6 +72,17 @@ impl ScopeRoot {
     pub const PROCESS: u64 = MAX_HIERARCHIES as u64;
 }
 
+/// A key of the map of groups that are to be roots of the scope whenever they are made.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct GroupName {
+    /// As `/proc/PID/cgroup` numbers it.
+    pub hierarchy: u64,
+    pub parent: u64,
+    /// Padded with NULs.
+    pub name: [u8; 256],
+}
+
 /// Offsets in the running kernel's structures, in bytes; those that end in `_bit`, in bits.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -137,6 +148,8 @@ pub struct Layout {
     pub css_set_default: u32,
     pub css_cgroup: u32,
     pub cgroup_kn: u32,
+    pub cgroup_root: u32,
+    pub cgroup_root_id: u32,
     pub kernfs_parent: u32,
     pub kernfs_name: u32,
     pub kernfs_id: u32,

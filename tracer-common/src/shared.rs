@@ -26,6 +26,8 @@ pub struct Control {
     pub command_gone: AtomicU64,
     /// New tasks for which the kernel had no storage.
     pub unadopted: AtomicU64,
+    /// When the first process of a PID namespace last called exec in the scope.
+    pub container_started_at: AtomicU64,
 }
 
 /// One per CPU, on cache lines of its own.

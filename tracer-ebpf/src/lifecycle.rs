@@ -51,6 +51,11 @@ pub fn execed(task: Task, binprm: Object) {
         thread.decide_scope(task);
     }
     counters::split(ts, task, thread, before);
+    if let (true, Some(control)) =
+        (thread.in_scope.get() && thread.ids.get().ns_pid == 1, kernel::control())
+    {
+        control.container_started_at.write(ts);
+    }
     if (thread.known.get() || thread.in_scope.get())
         && describe::send(task, thread, records::Task::EXECED, ts, Program::Exec)
         && thread.in_scope.get()

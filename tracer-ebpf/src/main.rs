@@ -9,6 +9,7 @@ mod calls;
 mod census;
 mod counters;
 mod describe;
+mod groups;
 #[allow(unsafe_code)]
 mod kernel;
 mod lifecycle;

@@ -8,7 +8,7 @@ use aya_ebpf::programs::{BtfTracePointContext as Context, ProbeContext};
 use crate::kernel::{self, Arguments, Iteration, Registers, SharedWord, Task, setting};
 use crate::thread::Thread;
 use crate::throttling::{holds, timers};
-use crate::{calls, census, counters, lifecycle, switch, wait_stacks, wake};
+use crate::{calls, census, counters, groups, lifecycle, switch, wait_stacks, wake};
 
 #[unsafe(link_section = "license")]
 #[unsafe(no_mangle)]
@@ -75,6 +75,12 @@ fn task_rename(ctx: Context) -> i32 {
 #[btf_tracepoint]
 fn cgroup_attach_task(ctx: Context) -> i32 {
     lifecycle::moved(ctx.task(2), ctx.scalar(3) as u8 != 0);
+    0
+}
+
+#[btf_tracepoint]
+fn cgroup_mkdir(ctx: Context) -> i32 {
+    groups::made(ctx.object(0));
     0
 }
 

@@ -37,8 +37,10 @@ pub fn send(class: u8, ts: u64, record: Bytes) -> bool {
         mark(losses, class, Loss::ENDED, ts);
     }
     // The reader polls on a timer. Waking it costs more than a record, and disturbs the scheduler
-    // being measured, so it is woken once as the ring fills.
-    ring.write(record, before < size / 4 && after >= size / 4)
+    // being measured, so it is woken once as the ring fills, and for a container that may not last.
+    let urgent = class == class::LIFECYCLE
+        && kernel::control().is_some_and(|control| control.container_started_at.read() == ts);
+    ring.write(record, urgent || before < size / 4 && after >= size / 4)
 }
 
 /// Counts a record that was not written. The first of a loss is marked, as is one marked `anew`.

@@ -12,7 +12,7 @@ use aya_ebpf::bindings::{
 use aya_ebpf::btf_maps::{Array, ArrayOfMaps, HashMap, PerCpuArray, RingBuf};
 use aya_ebpf::macros::btf_map;
 use tracer_common::records::{self, MAX_ARGV, MAX_CGROUP_PATH, MAX_FILENAME, ThreadKey};
-use tracer_common::settings::ScopeRoot;
+use tracer_common::settings::{GroupName, ScopeRoot};
 use tracer_common::shared::{Control, CpuState};
 
 use super::{Bytes, Task, helpers};
@@ -31,6 +31,10 @@ static RINGS: ArrayOfMaps<RingBuf<u8, { 64 << 10 }>, 1> = ArrayOfMaps::new();
 
 #[btf_map]
 static SCOPE: HashMap<ScopeRoot, u32, 1> = HashMap::new();
+
+/// The value is the entry of `SCOPE` for the latest group of that name.
+#[btf_map]
+static AWAITED: HashMap<GroupName, ScopeRoot, 1> = HashMap::new();
 
 #[btf_map]
 static THREADS: TaskStorage<Thread> = TaskStorage::new();
@@ -112,6 +116,19 @@ pub fn cpu_state(cpu: u32) -> Option<&'static CpuState> {
 #[inline(always)]
 pub fn is_scope_root(root: ScopeRoot) -> bool {
     SCOPE.get_ptr(root).is_some()
+}
+
+#[inline(always)]
+pub fn replace_scope_root(old: ScopeRoot, new: ScopeRoot) {
+    let _ = SCOPE.remove(old);
+    // If it fails, the recorder finds the group missing and reports a gap.
+    let _ = SCOPE.insert(new, 1, 0);
+}
+
+#[inline(always)]
+pub fn awaited_root(name: &GroupName) -> Option<&'static Cell<ScopeRoot>> {
+    // SAFETY: a `Cell` has the layout of its content, and the entry outlives the program's run.
+    AWAITED.get_ptr_mut(name).map(|root| unsafe { &*root.cast() })
 }
 
 /// The one slot where a packet at this address is remembered. The verifier allows no arithmetic on

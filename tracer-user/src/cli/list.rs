@@ -22,6 +22,12 @@ enum What {
         #[arg(long, default_value = "table")]
         format: Format,
     },
+    /// The containers that run on this host, by the names that --container and --pod take
+    Containers {
+        /// How to print
+        #[arg(long, default_value = "table")]
+        format: Format,
+    },
     /// The functions and static probes that --probe can take from a binary, and why not the others
     Functions(super::functions::Args),
 }
@@ -29,6 +35,7 @@ enum What {
 pub fn run(args: &Args) -> Result<ExitCode> {
     match &args.what {
         What::Events { format } => events(*format),
+        What::Containers { format } => super::list_containers::run(*format),
         What::Functions(args) => super::functions::run(args),
     }
 }

@@ -5,6 +5,7 @@ mod debug;
 mod doctor;
 mod functions;
 mod list;
+mod list_containers;
 mod neighbors;
 mod output;
 mod query;

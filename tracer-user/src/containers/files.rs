@@ -51,10 +51,15 @@ impl Files {
         serde_json::from_str(&self.text(path)?).ok()
     }
 
+    /// Gives a path of the directory to something that takes no descriptor.
+    pub fn through_proc<T>(&self, path: &str, work: impl FnOnce(&str) -> Option<T>) -> Option<T> {
+        let Ok(Root::Held(held)) = self.root.directory(Path::new(path)) else { return None };
+        work(&format!("/proc/self/fd/{}", held.as_raw_fd()))
+    }
+
     /// The names of the directories in one.
     pub fn subdirectories(&self, path: &str) -> Vec<String> {
-        let Ok(Root::Held(held)) = self.root.directory(Path::new(path)) else { return Vec::new() };
-        let entries = fs::read_dir(format!("/proc/self/fd/{}", held.as_raw_fd()));
+        let entries = self.through_proc(path, |path| fs::read_dir(path).ok());
         let entries = entries.into_iter().flatten().map_while(Result::ok).take(MOST_ENTRIES);
         let entries = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
         entries.filter_map(|entry| entry.file_name().into_string().ok()).collect()

@@ -3,10 +3,12 @@
 //! The path holds the container's id, and the runtime's state files hold the rest. They are written
 //! before the container starts, and can be read while its daemon is busy or dead.
 
+mod changes;
+mod choice;
 mod containerd;
 mod docker;
 mod files;
-pub mod group;
+mod group;
 mod oci;
 mod runtimes;
 mod storage;
@@ -18,6 +20,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub use changes::Changes;
+pub use choice::{Choice, PodName};
 use runtimes::Runtimes;
 pub use runtimes::{Runtime, Store};
 
@@ -50,6 +54,17 @@ impl Container {
         self.name.clone().unwrap_or_else(|| self.short_id().into())
     }
 
+    /// `NAMESPACE/POD`
+    pub fn pod_name(&self) -> Option<String> {
+        Some(format!("{}/{}", self.namespace.as_ref()?, self.pod.as_ref()?))
+    }
+
+    /// `NAMESPACE/POD/NAME`, or outside a pod its best name.
+    pub fn full_name(&self) -> String {
+        let name = self.best_name();
+        self.pod_name().map_or_else(|| name.to_string(), |pod| format!("{pod}/{name}"))
+    }
+
     pub fn short_id(&self) -> &str {
         if group::is_id(&self.id) { &self.id[..12] } else { &self.id }
     }
@@ -66,7 +81,7 @@ struct Answer {
 }
 
 pub struct Containers {
-    runtimes: Runtimes,
+    pub runtimes: Runtimes,
     recent: HashMap<Name, Answer>,
     older: HashMap<Name, Answer>,
 }
@@ -74,14 +89,12 @@ pub struct Containers {
 impl Containers {
     pub fn new(patience: Patience) -> Self {
         let given = std::env::var_os(HOST_ROOT).filter(|root| !root.is_empty());
-        // From a container that shares the host's processes, the first of them leads to its files.
-        let usual = || vec!["/".into(), "/proc/1/root".into()];
-        Self::under(given.map_or_else(usual, |root| vec![root.into()]), patience)
+        Self::under(given.map_or("/".into(), PathBuf::from), patience)
     }
 
-    fn under(roots: Vec<PathBuf>, patience: Patience) -> Self {
+    fn under(root: PathBuf, patience: Patience) -> Self {
         let (recent, older) = Default::default();
-        Self { runtimes: Runtimes::new(roots, patience), recent, older }
+        Self { runtimes: Runtimes::new(root, patience), recent, older }
     }
 
     /// The container that holds the group with this path.

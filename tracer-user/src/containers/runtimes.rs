@@ -1,11 +1,12 @@
 //! Asks the runtimes' files on another thread, since any of them may be on a mount that hangs.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::files::Files;
-use super::{Container, containerd, docker, storage};
+use super::{Changes, Container, containerd, docker, storage};
+use crate::schema::Name;
 use crate::symbols::Patience;
 use crate::symbols::worker::Worker;
 
@@ -17,6 +18,26 @@ pub enum Runtime {
     Podman,
 }
 
+impl Runtime {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Docker => "docker",
+            Self::Containerd => "containerd",
+            Self::CriO => "cri-o",
+            Self::Podman => "podman",
+        }
+    }
+
+    /// Those in which each of its containers has a directory, named by its id.
+    fn directories(self, files: &Files) -> Vec<String> {
+        match self {
+            Self::Docker => docker::directories(files),
+            Self::Containerd => containerd::directories(files),
+            Self::CriO | Self::Podman => storage::directories(files),
+        }
+    }
+}
+
 /// The state of one runtime: the system's, or a user's own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Store {
@@ -25,7 +46,7 @@ pub struct Store {
 }
 
 pub struct Runtimes {
-    roots: Arc<[PathBuf]>,
+    root: Arc<Path>,
     worker: Worker,
     /// A job holds a copy. A store that hangs is left alone until that job ends, so it costs one
     /// thread and one delay, however many containers it has.
@@ -33,8 +54,8 @@ pub struct Runtimes {
 }
 
 impl Runtimes {
-    pub fn new(roots: Vec<PathBuf>, patience: Patience) -> Self {
-        Self { roots: roots.into(), worker: Worker::new(patience), in_use: HashMap::new() }
+    pub fn new(root: PathBuf, patience: Patience) -> Self {
+        Self { root: root.into(), worker: Worker::new(patience), in_use: HashMap::new() }
     }
 
     pub fn read(&mut self, store: Store, id: &str) -> Option<Container> {
@@ -50,19 +71,48 @@ impl Runtimes {
         })
     }
 
-    /// The first answer that `question` has under any of the roots.
+    /// Of its containers, running or not. `None` if it does not answer.
+    pub fn ids(&mut self, store: Store) -> Option<Vec<Name>> {
+        self.ask(store, move |files| {
+            let directories = store.runtime.directories(files);
+            let ids = directories.iter().flat_map(|directory| files.subdirectories(directory));
+            Some(ids.map(Name::from).collect())
+        })
+    }
+
+    /// The containers of the system's runtimes that can be started again under the same id.
+    pub fn stored(&mut self) -> Vec<Container> {
+        let mut found = Vec::new();
+        for store in [Runtime::Docker, Runtime::Podman].map(|runtime| Store { runtime, user: None })
+        {
+            let ids = self.ids(store).unwrap_or_default();
+            found.extend(ids.iter().filter_map(|id| self.read(store, id)));
+        }
+        found
+    }
+
+    pub fn watch(&mut self, store: Store, changes: &Arc<Changes>) {
+        let changes = changes.clone();
+        self.ask(store, move |files| {
+            let directories = store.runtime.directories(files);
+            directories.iter().for_each(|directory| changes.watch(files, directory));
+            Some(())
+        });
+    }
+
+    /// `None` also if the store is slow, or still busy with an earlier question.
     pub(super) fn ask<T: Send + 'static>(
         &mut self,
         store: Store,
-        question: impl Fn(&Files) -> Option<T> + Send + 'static,
+        question: impl FnOnce(&Files) -> Option<T> + Send + 'static,
     ) -> Option<T> {
         self.in_use.retain(|_, job| Arc::strong_count(job) > 1);
         if self.in_use.contains_key(&store) {
             return None;
         }
-        let (roots, job) = (self.roots.clone(), self.in_use.entry(store).or_default().clone());
+        let (root, job) = (self.root.clone(), self.in_use.entry(store).or_default().clone());
         self.worker.now(move || {
-            let answer = roots.iter().find_map(|root| question(&Files::open(root, store.user)?));
+            let answer = Files::open(&root, store.user).and_then(|files| question(&files));
             drop(job);
             answer
         })?

@@ -27,7 +27,7 @@ impl Host {
     fn new() -> Self {
         let root = tempfile::tempdir().unwrap();
         let patience = Patience::Always(Duration::from_secs(600));
-        Self { containers: Containers::under(vec![root.path().into()], patience), root }
+        Self { containers: Containers::under(root.path().into(), patience), root }
     }
 
     fn path(&self, path: &str) -> PathBuf {
@@ -257,7 +257,7 @@ fn a_runtime_that_hangs_is_left_alone_and_holds_up_no_other() {
     host.podman(&format!("{STORAGE}/containers.json"), B, "db");
     let hurry = Arc::new(std::sync::atomic::AtomicBool::new(true));
     let patience = Patience::UnlessHurried(hurry.clone());
-    let mut runtimes = Runtimes::new(vec![host.root.path().into()], patience);
+    let mut runtimes = Runtimes::new(host.root.path().into(), patience);
     let [docker, podman] =
         [Runtime::Docker, Runtime::Podman].map(|runtime| Store { runtime, user: None });
     let (release, released) = crossbeam_channel::bounded::<()>(0);

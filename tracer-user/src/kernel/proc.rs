@@ -61,6 +61,12 @@ pub fn arguments(pid: u32, start_stack: u64) -> Option<Vec<u8>> {
     program(pid, start_stack).map(|_| arguments)
 }
 
+/// Whether the recorder is in the host's PID namespace, whose inode is `PROC_PID_INIT_INO`.
+pub fn sees_all_processes() -> bool {
+    use std::os::unix::fs::MetadataExt;
+    std::fs::metadata("/proc/self/ns/pid").is_ok_and(|namespace| namespace.ino() == 0xefff_fffc)
+}
+
 /// The recorder's peak resident memory, in bytes.
 pub fn peak_memory() -> u64 {
     let status = Process::myself().and_then(|own| own.status());

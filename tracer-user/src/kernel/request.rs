@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tracer_common::probes::{Arguments, Cookie};
 
-use super::cgroups::Cgroup;
+use super::cgroups::{Cgroup, Hierarchy};
 use super::{Event, Sampling};
 use crate::records::Call;
 
@@ -15,6 +15,8 @@ pub struct Scope {
     pub all: bool,
     pub pids: Vec<u32>,
     pub cgroups: Vec<Cgroup>,
+    /// Where groups may be added while recording.
+    pub grows_in: Option<Hierarchy>,
     /// The recorder's child, from its exec on.
     pub command: bool,
 }

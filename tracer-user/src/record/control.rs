@@ -10,6 +10,7 @@ use tokio::time::{Instant, interval, interval_at, sleep, sleep_until, timeout};
 
 use super::Options;
 use super::burden::{Burden, Notice};
+use super::containers::Chosen;
 use super::pipeline::Progress;
 use super::session::{Finished, Session};
 use crate::kernel::command::Child;
@@ -64,9 +65,15 @@ pub fn run(options: &Options, watcher: &mut dyn Watcher) -> Result<Outcome> {
     let child = (!options.command.is_empty()).then(|| Child::fork(&options.command, &account));
     let child = child.transpose()?;
     let destination = Destination::check(&options.output, options.overwrite, owner)?;
-    let (request, mut planned) = options.request(child.as_ref().map(Child::pid))?;
+    let chosen = Chosen::look_up(options)?;
+    let (request, mut planned) =
+        options.request(child.as_ref().map(Child::pid), chosen.as_ref())?;
     planned.warnings.drain(..).for_each(|warning| watcher.notice(Notice::LeftOut(warning)));
     let tap = Tap::open(&request)?;
+    if let Some(chosen) = chosen {
+        chosen.notices().for_each(|notice| watcher.notice(Notice::LeftOut(notice)));
+        chosen.follow(tap.handle()).context("cannot start a thread")?;
+    }
     let mut burden = tap.handle().meter.map(|meter| Burden::new(meter, &planned));
     if let Some(notice) = burden.as_ref().and_then(|burden| burden.at_start(&planned)) {
         watcher.notice(notice);

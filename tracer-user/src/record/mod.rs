@@ -2,14 +2,17 @@
 //! together, and decides when it is over.
 
 mod burden;
+mod containers;
 mod control;
 mod options;
 mod pipeline;
 mod probing;
+mod residents;
 mod session;
 mod system;
 
 pub use burden::{Heavy, Notice};
+pub use containers::{Running, running as running_containers};
 pub use control::{CommandEnd, Outcome, Watcher, run};
 pub use options::Options;
 pub use pipeline::Progress;

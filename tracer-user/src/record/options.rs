@@ -8,7 +8,9 @@ use std::time::Duration;
 use anyhow::Result;
 use serde_json::{Value, json};
 
+use super::containers::Chosen;
 use super::probing::{Planned, Probing};
+use crate::containers::PodName;
 use crate::kernel::{Event, Request, Sampling, Scope, WaitStacks, cgroups, clock, proc};
 use crate::schema::Class;
 use crate::symbols::Pid;
@@ -18,6 +20,8 @@ pub struct Options {
     pub all: bool,
     pub pids: Vec<u32>,
     pub cgroups: Vec<PathBuf>,
+    pub containers: Vec<String>,
+    pub pods: Vec<PodName>,
     pub command: Vec<OsString>,
     pub user: Option<String>,
     pub output: PathBuf,
@@ -39,20 +43,27 @@ pub struct Options {
 impl Options {
     /// Whether the recording is over once the scope is empty: nothing can enter it from outside.
     pub(super) fn ends_with_scope(&self) -> bool {
-        !self.pids.is_empty() && !self.all && self.cgroups.is_empty()
+        !self.pids.is_empty() && !self.all && !self.names_groups()
+    }
+
+    fn names_groups(&self) -> bool {
+        !(self.cgroups.is_empty() && self.containers.is_empty() && self.pods.is_empty())
     }
 
     /// Looks up all that is named.
-    pub(super) fn request(&self, command_pid: Option<u32>) -> Result<(Request, Planned)> {
+    pub(super) fn request(
+        &self,
+        command_pid: Option<u32>,
+        chosen: Option<&Chosen>,
+    ) -> Result<(Request, Planned)> {
         let mut scope = Scope { all: self.all, ..Scope::default() };
         scope.pids = self.pids.iter().map(|&pid| proc::process_of(pid)).collect::<Result<_>>()?;
+        chosen.inspect(|chosen| chosen.add_to(&mut scope));
         for name in &self.cgroups {
             scope.cgroups.extend(cgroups::resolve(name)?);
         }
-        scope.command = !self.command.is_empty()
-            && !self.all
-            && self.pids.is_empty()
-            && self.cgroups.is_empty();
+        scope.command =
+            !self.command.is_empty() && !self.all && self.pids.is_empty() && !self.names_groups();
 
         let (probes, planned) = if self.probing.is_empty() {
             Default::default()
@@ -102,6 +113,8 @@ impl Options {
                 "all": self.all,
                 "pids": self.pids,
                 "cgroups": self.cgroups.iter().map(|path| text(path.as_os_str())).collect::<Vec<_>>(),
+                "containers": self.containers,
+                "pods": self.pods.iter().map(ToString::to_string).collect::<Vec<_>>(),
             },
             "command": command.map(|word| text(word)).collect::<Vec<_>>(),
             "classes": classes.collect::<Vec<_>>(),

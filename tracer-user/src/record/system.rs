@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use super::residents::Residents;
 use crate::containers::{Container, Containers};
 use crate::kernel::{cgroups, proc};
 use crate::model::{Host, Image};
@@ -15,13 +16,14 @@ use crate::text::from_bytes;
 pub struct System {
     symbols: Symbols,
     containers: Containers,
+    residents: Residents,
     /// A thread to look through, for each process that was found with its first thread gone.
     stand_ins: HashMap<Pid, Pid>,
 }
 
 impl System {
     pub fn new(symbols: Symbols, containers: Containers) -> Self {
-        Self { symbols, containers, stand_ins: HashMap::new() }
+        Self { symbols, containers, residents: Residents::default(), stand_ins: HashMap::new() }
     }
 }
 
@@ -51,12 +53,19 @@ impl Host for System {
         cgroups::of_thread(tid).map(Name::from)
     }
 
-    fn container(&mut self, cgroup: &Name, _: Pid) -> Option<Arc<Container>> {
-        Some(self.containers.of(cgroup)?.0)
+    fn container(&mut self, cgroup: &Name, pid: Pid) -> Option<Arc<Container>> {
+        let container = self.containers.of(cgroup).map(|(container, _)| container);
+        self.residents.note(pid, container.as_ref().map(|container| &container.id));
+        container
     }
 
     fn open(&mut self, pid: Pid, region: &Region) -> (ModuleId, ModuleInfo) {
-        let module = self.symbols.open(*self.stand_ins.get(&pid).unwrap_or(&pid), region);
+        let mut module = self.symbols.open(*self.stand_ins.get(&pid).unwrap_or(&pid), region);
+        if self.symbols.is_lost(module)
+            && let Some(other) = self.residents.beside(pid)
+        {
+            module = self.symbols.open(other, region);
+        }
         (module, self.symbols.describe(module))
     }
 

@@ -104,6 +104,11 @@ impl Symbols {
         self.modules.open(pid, region)
     }
 
+    /// Whether its file was looked for in vain.
+    pub fn is_lost(&self, module: ModuleId) -> bool {
+        self.modules.is_lost(module)
+    }
+
     pub fn describe(&self, module: ModuleId) -> ModuleInfo {
         self.modules.describe(module)
     }

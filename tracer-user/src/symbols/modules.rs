@@ -127,6 +127,10 @@ impl Modules {
         }
     }
 
+    pub fn is_lost(&self, id: ModuleId) -> bool {
+        self.modules.get(&id).is_some_and(|module| module.lost && module.variant != Variant::NoFile)
+    }
+
     pub fn describe(&self, id: ModuleId) -> ModuleInfo {
         let unknown = || ModuleInfo { path: "[unknown]".into(), build_id: None };
         self.modules.get(&id).map_or_else(unknown, |module| module.info.clone())

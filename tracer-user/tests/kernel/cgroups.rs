@@ -1,8 +1,6 @@
 //! `--cgroup`, on each version that is mounted.
 
-use std::fs;
-use std::sync::atomic::{AtomicU32, Ordering};
-
+use crate::support::Version::*;
 use crate::support::*;
 
 tests! {
@@ -14,72 +12,8 @@ tests! {
     v2_moves_in_and_out,
     scopes_add_up,
     a_group_that_is_made_again_is_followed,
+    a_group_that_is_made_again_with_its_parent_is_followed_after_a_gap,
     a_thread_that_left_with_its_leader_stays_out,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Version {
-    V1,
-    V2,
-}
-use Version::*;
-
-/// It is removed when dropped, so it must outlive its processes.
-struct Group {
-    mount: String,
-    /// As `/proc/PID/cgroup` shows it.
-    path: String,
-}
-
-impl Group {
-    /// A new group under the tests' own; for version 1, in the hierarchy of the CPU controller.
-    fn new(version: Version) -> Self {
-        static SERIAL: AtomicU32 = AtomicU32::new(0);
-        let has_cpu = |list: &str| list.split(',').any(|name| name == "cpu");
-        let mounts = fs::read_to_string("/proc/mounts").unwrap();
-        let mut mounts = mounts.lines().map(|line| line.split(' ').collect::<Vec<_>>());
-        let mount = mounts.find(|fields| match version {
-            V1 => fields[2] == "cgroup" && has_cpu(fields[3]),
-            V2 => fields[2] == "cgroup2",
-        });
-        let mount = mount.unwrap_or_else(|| skip("that cgroup version is not mounted"))[1].into();
-        let own = fs::read_to_string("/proc/self/cgroup").unwrap();
-        let mut own = own.lines().map(|line| line.splitn(3, ':').collect::<Vec<_>>());
-        let own = own.find(|f| if version == V1 { has_cpu(f[1]) } else { f[0] == "0" }).unwrap();
-        let name = format!("tracer-test-{}-{}", now(), SERIAL.fetch_add(1, Ordering::Relaxed));
-        Self::make(mount, format!("{}/{name}", own[2].trim_end_matches('/')))
-    }
-
-    fn make(mount: String, path: String) -> Self {
-        fs::create_dir(format!("{mount}{path}")).unwrap();
-        Self { mount, path }
-    }
-
-    fn child(&self, name: &str) -> Self {
-        Self::make(self.mount.clone(), format!("{}/{name}", self.path))
-    }
-
-    fn dir(&self) -> String {
-        format!("{}{}", self.mount, self.path)
-    }
-
-    fn take(&self, process: &Process) {
-        fs::write(format!("{}/cgroup.procs", self.dir()), process.pid().to_string()).unwrap();
-    }
-
-    fn puppet(&self) -> Process {
-        let puppet = Process::puppet();
-        self.take(&puppet);
-        puppet
-    }
-}
-
-impl Drop for Group {
-    fn drop(&mut self) {
-        if let Err(error) = fs::remove_dir(self.dir()) {
-            eprintln!("cannot remove {}: {error}", self.dir());
-        }
-    }
 }
 
 fn subtree(version: Version, spell: fn(&Group) -> String) {
@@ -170,10 +104,30 @@ fn scopes_add_up() {
 fn a_group_that_is_made_again_is_followed() {
     let top = Group::new(V2);
     let first = top.child("service");
-    let mut recorder = Recorder::start(&format!("--flush-interval 50ms --cgroup {}", first.dir()));
+    let recorder = Recorder::start(&format!("--cgroup {}", first.dir()));
+    // The recorder has no part in it.
+    recorder.freeze();
     drop(first);
     let second = top.child("service");
+    let mut puppet = second.puppet();
+    let child = puppet.ask("fork 1")["result"];
+    recorder.signal(Signal::CONT);
+    let trace = recorder.stop();
+    trace.assert_whole();
+    assert_eq!(trace.traced_pids(), [puppet.pid(), child].into());
+}
+
+fn a_group_that_is_made_again_with_its_parent_is_followed_after_a_gap() {
+    let top = Group::new(V2);
+    let parent = top.child("slice");
+    let first = parent.child("service");
+    let mut recorder = Recorder::start(&format!("--flush-interval 50ms --cgroup {}", first.dir()));
+    recorder.freeze();
+    drop((first, parent));
+    let parent = top.child("slice");
+    let second = parent.child("service");
     let puppet = second.puppet();
+    recorder.signal(Signal::CONT);
     recorder.catch_up();
     recorder.catch_up();
     let trace = recorder.stop();

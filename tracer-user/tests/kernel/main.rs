@@ -12,6 +12,7 @@ mod binaries;
 mod calls;
 mod cgroups;
 mod command;
+mod containers;
 mod counters;
 mod disk;
 mod go;
@@ -56,6 +57,7 @@ fn main() -> ExitCode {
         go::TESTS,
         scopes::TESTS,
         cgroups::TESTS,
+        containers::TESTS,
         loss::TESTS,
         disk::TESTS,
         host::TESTS,

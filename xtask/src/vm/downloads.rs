@@ -58,6 +58,16 @@ impl Downloads {
         places.find(|place| place.exists()).context("busybox-static holds no busybox")
     }
 
+    /// A tree with crun and its libraries, other than the C library.
+    pub fn crun(&self, arch: Arch) -> Result<PathBuf> {
+        const PACKAGES: &str = "crun libyajl2 libseccomp2 libcap2 libsystemd0 libgcrypt20 \
+                                libgpg-error0 liblzma5 libzstd1 liblz4-1";
+        paths::cached(&format!("crun-{}", arch.debian()), |dir| {
+            let packages = PACKAGES.split(' ').map(|name| format!("{name}:{}", arch.debian()));
+            self.apt()?.unpack(&packages.collect::<Vec<_>>(), dir)
+        })
+    }
+
     pub fn qemu(&self, arch: Arch) -> Result<PathBuf> {
         let firmware = r#"-L "$root/usr/share/qemu" -L "$root/usr/share/seabios""#;
         let programs = [("qemu-system-x86_64", firmware), ("qemu-system-aarch64", firmware)];

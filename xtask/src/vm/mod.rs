@@ -41,6 +41,7 @@ const CORE: &[&str] = &[
     "go::growing",
     "scopes::a_pid_namespace",
     "cgroups::v2_moves",
+    "containers::crun_containers",
     "loss::switches_recorded",
     "host::two_capabilities",
     "kill::loses_at_most",
@@ -200,6 +201,7 @@ fn for_each<T: Send>(
         downloads.kernel(guest)?;
         downloads.qemu(guest.arch)?;
         downloads.busybox(guest.arch)?;
+        downloads.crun(guest.arch)?;
         downloads.compiler(guest.arch)?;
     }
     let visit_alike = |alike: &[Guest]| -> Result<Vec<_>> {

@@ -1,4 +1,4 @@
-//! A guest's root file system: BusyBox, the C library, tracer, its tests and their workloads.
+//! A guest's root file system: BusyBox, the C library, crun, tracer, its tests and their workloads.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -50,6 +50,15 @@ impl Root {
         };
         for library in [loader, "libc.so.6", "libm.so.6", "libgcc_s.so.1"] {
             install(&compiler.libraries.join(library), &format!("lib/{library}"))?;
+        }
+        let crun = downloads.crun(arch)?;
+        install(&crun.join("usr/bin/crun"), "bin/crun")?;
+        for place in ["lib", "usr/lib"].map(|lib| crun.join(format!("{lib}/{arch}-linux-gnu"))) {
+            for library in fs::read_dir(place).into_iter().flatten().flatten() {
+                if library.path().is_file() {
+                    install(&library.path(), &format!("lib/{}", library.file_name().display()))?;
+                }
+            }
         }
         let workloads = paths::root().join("tracer-user/tests/workloads");
         command::compile_workloads(&compiler.cc, &workloads, &dir.join("opt/workloads"))?;

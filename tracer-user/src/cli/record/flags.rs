@@ -4,10 +4,11 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::builder::RangedU64ValueParser;
+use clap::builder::{NonEmptyStringValueParser, RangedU64ValueParser};
 use clap::{ArgGroup, ValueEnum};
 
 use crate::cli::{output, units};
+use crate::containers::PodName;
 use crate::kernel::{Event, EventList, Rate, Sampling, WaitStacks};
 use crate::record::{Options, Probing};
 
@@ -22,6 +23,7 @@ const SHORTEST_FLUSH: Duration = Duration::from_millis(10);
 #[command(
     group = ArgGroup::new("scope").required(true).multiple(true),
     override_usage = "tracer record <-a | -p PID,... | --cgroup PATH> [OPTIONS] [-- COMMAND...]\n       \
+                      tracer record <--container NAME | --pod NAMESPACE/NAME> [OPTIONS] [-- COMMAND...]\n       \
                       tracer record [OPTIONS] -- COMMAND...",
     after_help = "Examples:\n  sudo tracer record -a -d 10s\n  sudo tracer record -- make -j8\n  \
                   sudo tracer record -p 4242 --probe ./server:handle_request"
@@ -39,6 +41,15 @@ pub struct Args {
     /// This cgroup and those below it: a directory, or a path as /proc/PID/cgroup shows it
     #[arg(long, value_name = "PATH", group = "scope", help_heading = SCOPE)]
     cgroup: Vec<PathBuf>,
+
+    /// This container, also after it restarts: a name, NAMESPACE/POD/NAME, or an id or its beginning
+    #[arg(long, value_name = "NAME_OR_ID", group = "scope", help_heading = SCOPE)]
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    container: Vec<String>,
+
+    /// This Kubernetes pod, with the containers that it has or will have
+    #[arg(long, value_name = "NAMESPACE/NAME", group = "scope", help_heading = SCOPE)]
+    pod: Vec<PodName>,
 
     /// Launch this, and stop when it ends. With no other scope, record it and its descendants
     #[arg(last = true, value_name = "COMMAND", group = "scope", help_heading = SCOPE)]
@@ -177,6 +188,8 @@ impl Args {
             all: self.all,
             pids: self.pid,
             cgroups: self.cgroup,
+            containers: self.container,
+            pods: self.pod,
             command: self.command,
             user: self.user,
             output: self.output.unwrap_or_else(dated),

@@ -70,6 +70,8 @@ pub fn layout(types: &Types) -> Result<Layout> {
         css_set_default: at("css_set.dfl_cgrp")?,
         css_cgroup: at("cgroup_subsys_state.cgroup")?,
         cgroup_kn: at("cgroup.kn")?,
+        cgroup_root: at("cgroup.root")?,
+        cgroup_root_id: at("cgroup_root.hierarchy_id")?,
         kernfs_parent: at("kernfs_node.__parent|kernfs_node.parent")?,
         kernfs_name: at("kernfs_node.name")?,
         kernfs_id: at("kernfs_node.id")?,

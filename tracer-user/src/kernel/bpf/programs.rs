@@ -49,13 +49,14 @@ impl Programs {
             .override_global(aya_log::LEVEL, &log_level, false)
             .map_max_entries("CPUS", cpus)
             .map_max_entries("RINGS", cpus)
-            .map_max_entries("SCOPE", roots.len().max(1) as u32)
+            .map_max_entries("SCOPE", roots.capacity())
+            .map_max_entries("AWAITED", roots.capacity())
             .map_max_entries("ARGUMENTS", argument_rows.max(1))
             .map_max_entries("HITS", (probe_settings.functions * probe_settings.shards).max(1))
             .load(OBJECT)?;
 
-        let scope = ebpf.take_map("SCOPE").context("the eBPF object has no map SCOPE")?;
-        let roots = Roots::new(scope, roots)?;
+        let mut take = |name| ebpf.take_map(name).context("the eBPF object lacks a map");
+        let roots = Roots::new([take("SCOPE")?, take("AWAITED")?], roots)?;
         let shared = Shared::map(map_fd(&ebpf, "CONTROL")?, map_fd(&ebpf, "CPUS")?, cpus as usize)?;
         let logger = debug.then(|| EbpfLogger::init(&mut ebpf)).transpose()?;
         // Only now that the loader has dropped its own copy, of some 20 MB.

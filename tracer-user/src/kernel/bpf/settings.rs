@@ -1,24 +1,23 @@
 //! Turns a request into what the programs are loaded with.
 
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use aya::programs::ProgramType;
 use aya::sys::{BpfHelper, is_helper_supported};
 use tracer_common::probes::ProbeSettings;
-use tracer_common::settings::{ABSENT, MAX_HIERARCHIES, ScopeRoot, Settings, wait_stacks};
+use tracer_common::settings::{ABSENT, MAX_HIERARCHIES, Settings, wait_stacks};
 
 use super::btf::{self, Types};
 use super::layout::{controller_offset, layout};
+use super::scope::Initial;
 use super::throttling;
 use crate::kernel::cgroups::{self, Hierarchy};
 use crate::kernel::{Probes, Refusal, Request, clock};
 
 pub struct Configuration {
     pub settings: Settings,
-    /// Those that are cgroups come with their directories.
-    pub roots: Vec<(ScopeRoot, Option<PathBuf>)>,
+    pub roots: Initial,
     pub argument_rows: u32,
 }
 
@@ -47,18 +46,14 @@ impl Configuration {
             anyhow::Ok(hierarchies.iter().take_while(|known| **known != offset).count())
         };
         let scope = &request.scope;
-        let process =
-            |pid: &u32| (ScopeRoot { id: (*pid).into(), space: ScopeRoot::PROCESS }, None);
-        let mut roots: Vec<_> = scope.pids.iter().map(process).collect();
-        let mut scope_hierarchies = 0;
-        for cgroup in &scope.cgroups {
-            let index = index_of(&cgroup.hierarchy)?;
-            scope_hierarchies = scope_hierarchies.max(index + 1);
-            roots.push((
-                ScopeRoot { id: cgroup.id, space: index as u64 },
-                Some(cgroup.directory.clone()),
-            ));
+        let (pids, cgroups) = (scope.pids.clone(), scope.cgroups.clone());
+        let mut roots = Initial { pids, cgroups, hierarchies: Vec::new() };
+        for hierarchy in scope.grows_in.iter().chain(scope.cgroups.iter().map(|it| &it.hierarchy)) {
+            if index_of(hierarchy)? == roots.hierarchies.len() {
+                roots.hierarchies.push(hierarchy.clone());
+            }
         }
+        let scope_hierarchies = roots.hierarchies.len();
         if scope_hierarchies > MAX_HIERARCHIES {
             bail!("the groups are in more than {MAX_HIERARCHIES} cgroup hierarchies; name fewer");
         }

@@ -9,14 +9,15 @@ mod wait_stacks;
 
 use std::collections::BTreeMap;
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
 use rustix::event::{Timespec, epoll};
 
 use super::bpf::{self, Programs, Shared};
+use super::cgroups::Cgroup;
 use super::perf::{self, CpuEvents};
 use super::{Features, Meter, Sampling, clock};
 use crate::records::{
@@ -33,6 +34,10 @@ const RECORDING_PROGRAMS: [(&str, u8); 7] = [
     ("sched_switch", class::SCHED),
     ("sched_waking", made_class::WAKEUPS),
 ];
+
+/// A container's files can be reached only while it lives, so its first records are read at once.
+const NEW_CONTAINER: Duration = Duration::from_millis(60);
+const NEW_CONTAINER_POLL: Duration = Duration::from_millis(3);
 
 pub struct Tap {
     /// First, so that the traced programs are the first to be left alone.
@@ -66,11 +71,20 @@ pub struct Handle {
     wake: Arc<OwnedFd>,
     /// If anything is probed.
     pub meter: Option<Arc<Meter>>,
+    added: Arc<Mutex<Vec<(Cgroup, u64)>>>,
 }
 
 impl Handle {
     pub fn wake(&self) {
         let _ = rustix::io::write(&self.wake, &1u64.to_ne_bytes());
+    }
+
+    /// Adds a group to the scope, now or when it is made. Nothing ran in it before `since`.
+    pub fn add_cgroup(&self, cgroup: Cgroup, since: u64) {
+        if let Ok(mut added) = self.added.lock() {
+            added.push((cgroup, since));
+        }
+        self.wake();
     }
 
     /// Records that the programs have dropped.
@@ -135,7 +149,11 @@ impl Tap {
     }
 
     /// Sleeps until a ring fills up, the handle wakes it, or the time is over.
-    pub fn wait(&self, patience: Duration) -> Result<()> {
+    pub fn wait(&self, mut patience: Duration) -> Result<()> {
+        let started = self.handle.shared.control().container_started_at.load(Relaxed);
+        if clock::now().saturating_sub(started) < clock::nanos(NEW_CONTAINER) {
+            patience = patience.min(NEW_CONTAINER_POLL);
+        }
         let mut events = [const { std::mem::MaybeUninit::uninit() }; 64];
         match epoll::wait(&self.epoll, &mut events, Some(&Timespec::try_from(patience)?)) {
             Ok(_) | Err(rustix::io::Errno::INTR) => Ok(()),
@@ -165,7 +183,12 @@ impl Tap {
             probing.limit_rate(&mut self.own);
         }
         let wanted = &self.handle.shared.control().census_wanted;
-        let since = std::mem::replace(&mut self.maintained_at, clock::now());
+        let mut since = std::mem::replace(&mut self.maintained_at, clock::now());
+        for (cgroup, empty_at) in self.handle.added.lock().iter_mut().flat_map(|all| all.drain(..))
+        {
+            self.programs.roots.add(cgroup);
+            since = since.min(empty_at);
+        }
         if self.programs.roots.follow_new_cgroups()? {
             // Whatever happened in the new group until now went unseen.
             let (class, time) = (class::LIFECYCLE, since..clock::now());

@@ -56,7 +56,12 @@ impl Tap {
             present.len(),
         );
         let mut tap = Self {
-            handle: Handle { shared: programs.shared.clone(), wake, meter: None },
+            handle: Handle {
+                shared: programs.shared.clone(),
+                wake,
+                meter: None,
+                added: Arc::default(),
+            },
             programs,
             rings,
             plan: perf::Plan { mappings: false, samples: None, samples_ring },
@@ -86,6 +91,9 @@ impl Tap {
         }
         if stacks != wait_stacks::NEVER {
             tap.attach_wait_stacks(stacks == wait_stacks::ON_RESUME);
+        }
+        if reads && (request.scope.grows_in.is_some() || !request.scope.cgroups.is_empty()) {
+            tap.programs.attach("cgroup_mkdir")?;
         }
         tap.attach_programs(request.sched)?;
         let any_cpu = *online.first().context("no CPU is online")?;

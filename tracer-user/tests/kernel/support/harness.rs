@@ -18,12 +18,22 @@ pub type Test = (&'static str, fn());
 const ISOLATED: &str = "TRACER_TEST_ISOLATED";
 
 pub fn main(tests: Vec<Test>) -> ExitCode {
+    run_under(&["unshare", "--pid", "--kill-child", "--mount-proc"], tests)
+}
+
+/// For tests that must see the host's processes, and so may not use `-a`.
+#[allow(dead_code, reason = "tests/docker uses it")]
+pub fn main_among_others(tests: Vec<Test>) -> ExitCode {
+    run_under(&[], tests)
+}
+
+fn run_under(isolation: &[&str], tests: Vec<Test>) -> ExitCode {
     let mut arguments = Arguments::from_args();
     arguments.test_threads = Some(1);
     if !arguments.list && !in_guest() {
         if env::var_os(ISOLATED).is_none() {
             build_workloads();
-            return isolate();
+            return isolate(isolation);
         }
         if std::process::id() == 1 {
             return be_init();
@@ -36,10 +46,11 @@ pub fn main(tests: Vec<Test>) -> ExitCode {
 }
 
 /// A PID namespace keeps `-a` to the tests' own processes, and ends whatever they leave running.
-fn isolate() -> ExitCode {
+fn isolate(isolation: &[&str]) -> ExitCode {
     let sudo = if geteuid().is_root() { "env" } else { "sudo" };
     let error = Command::new(sudo)
-        .args(["unshare", "--pid", "--kill-child", "--mount-proc", "env"])
+        .args(isolation)
+        .arg("env")
         // Under `nohup` or in the background, signals that tests send would be ignored.
         .arg("--default-signal")
         .args(["-u", "SUDO_UID", "-u", "SUDO_GID", "-u", "SUDO_USER"])

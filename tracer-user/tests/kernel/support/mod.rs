@@ -1,5 +1,6 @@
 //! What the tests share. Everything here panics on failure.
 
+mod group;
 mod harness;
 mod mount;
 mod process;
@@ -9,6 +10,9 @@ mod trace;
 
 use std::time::{Duration, Instant};
 
+pub use group::{Group, Version};
+#[allow(unused_imports, reason = "tests/docker uses it")]
+pub use harness::main_among_others;
 pub use harness::{Test, in_guest, main, need_guest, need_program, skip, tracer_path, workload};
 pub use mount::Mount;
 pub use process::{Facts, Output, Process, run};

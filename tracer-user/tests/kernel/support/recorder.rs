@@ -68,6 +68,18 @@ impl Recorder {
         assert!(condition(), "tracer exited before {what}: {:#?}", self.finish());
     }
 
+    /// Stops every thread of it, until SIGCONT.
+    pub fn freeze(&self) {
+        self.signal(Signal::STOP);
+        wait_until("the recorder has stopped", || {
+            let mut threads = fs::read_dir(format!("/proc/{}/task", self.pid())).unwrap().flatten();
+            threads.all(|thread| {
+                fs::read_to_string(thread.path().join("stat"))
+                    .is_ok_and(|stat| stat.contains(") T "))
+            })
+        });
+    }
+
     /// Waits until all that has happened so far is published.
     #[track_caller]
     pub fn catch_up(&mut self) {

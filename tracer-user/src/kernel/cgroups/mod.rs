@@ -1,15 +1,30 @@
 //! Finding a cgroup that a user names, on v1, v2 and hybrid hosts.
 
+mod tree;
+
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+pub use tree::Tree;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Hierarchy {
     Unified,
     /// A v1 hierarchy, by one of its controllers.
     Controller(String),
+}
+
+impl Hierarchy {
+    /// The kernel's number for it.
+    pub(super) fn number(&self) -> u32 {
+        let Self::Controller(name) = self else { return 0 };
+        let own = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+        let mut lines = own.lines().filter_map(|line| line.split_once(':'));
+        let found =
+            lines.find(|(_, rest)| rest.split(':').next().is_some_and(|list| has(list, name)));
+        found.and_then(|(number, _)| number.parse().ok()).unwrap_or(u32::MAX)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -32,7 +47,7 @@ struct Mount {
 pub fn resolve(name: &Path) -> Result<Vec<Cgroup>> {
     let mounts = mounts()?;
     let group = |mount: &Mount, directory: PathBuf| {
-        let id = directory.metadata().ok().filter(|found| found.is_dir())?.ino();
+        let id = id_of(&directory)?;
         Some(Cgroup { hierarchy: mount.hierarchy.clone()?, id, directory })
     };
     if let Ok(directory) = name.canonicalize()
@@ -73,6 +88,10 @@ pub fn resolve(name: &Path) -> Result<Vec<Cgroup>> {
         );
     }
     Ok(found)
+}
+
+pub(super) fn id_of(directory: &Path) -> Option<u64> {
+    directory.metadata().ok().filter(|found| found.is_dir()).map(|found| found.ino())
 }
 
 impl Cgroup {
