@@ -311,7 +311,7 @@ fn crun_containers_are_followed_from_their_first_exec() {
     podman(&id, "db");
     let bundle = format!("{STORAGE}/{id}/userdata");
     let rootfs = std::env::current_dir().unwrap().join("rootfs");
-    fs::create_dir_all(rootfs.join("app")).unwrap();
+    ["app", "dev"].iter().for_each(|name| fs::create_dir_all(rootfs.join(name)).unwrap());
     fs::copy(workload("puppet"), rootfs.join("app/server")).unwrap();
     let library = |at| json!({"destination": at, "source": "/lib", "options": ["bind", "ro"]});
     let proc = json!({"destination": "/proc", "type": "proc", "source": "proc"});
@@ -371,7 +371,7 @@ fn the_recorder_runs_under_crun_as_in_the_daemon_set() {
     let held: Vec<_> = added.split(", ").map(|name| format!("CAP_{name}")).collect();
     let here = std::env::current_dir().unwrap();
     let bind = |at: &str, from: Value| json!({"destination": at, "source": from, "options": ["bind", "ro"]});
-    fs::create_dir("rootfs").unwrap();
+    fs::create_dir_all("rootfs/dev").unwrap();
     let line = "/tracer record -o /traces/trace --file-timeout 60s --pod prod/web-0";
     write(
         "recorder/config.json",
