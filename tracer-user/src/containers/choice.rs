@@ -173,3 +173,47 @@ fn unknown(
         inert(text)
     )
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::containers::{Runtime, Store};
+
+    fn container(id: &str, name: &str, pod: Option<&str>) -> Container {
+        Container {
+            id: format!("{id:0<64}").into(),
+            name: Some(name.into()),
+            pod: pod.map(Into::into),
+            namespace: pod.map(|_| "prod".into()),
+            store: Some(Store { runtime: Runtime::Docker, user: None }),
+            ..Container::default()
+        }
+    }
+
+    #[test]
+    fn a_name_wins_over_the_beginning_of_an_id_even_if_it_is_stopped() {
+        let (web, db) = (container("db1", "web", None), container("e", "db", None));
+        let chosen = |text| Choice::container(text, &[&web], || vec![db.clone()]).unwrap().first;
+        assert_eq!((chosen("db"), chosen("db1")), (db.clone(), web.clone()));
+    }
+
+    #[test]
+    fn the_beginning_of_two_ids_is_ambiguous() {
+        let running = [&container("ab", "web", None), &container("ac", "db", None)];
+        let error = Choice::container("a", &running, Vec::new).unwrap_err().to_string();
+        assert!(error.contains("web (ab0000000000), db (ac0000000000)"), "{error}");
+    }
+
+    #[test]
+    fn an_id_has_successors_only_in_a_pod() {
+        for pod in [None, Some("web-0")] {
+            let (old, new) = (container("b", "app", pod), container("c", "app", pod));
+            let choose = |text| Choice::container(text, &[&old], Vec::new).unwrap();
+            assert!(choose("app").covers(&new));
+            assert_eq!(choose("b").covers(&new), pod.is_some());
+            assert!(!choose("app").covers(&container("d", "app", Some("web-1"))));
+            let store = Some(Store { runtime: Runtime::Docker, user: Some(1000) });
+            assert!(!choose("app").covers(&Container { store, ..new }));
+        }
+    }
+}

@@ -104,6 +104,18 @@ fn threads_are_traced_for_just_the_time_that_their_process_is_inside() {
 }
 
 #[test]
+fn threads_change_container_with_their_leader() {
+    let mut script = Script::starting_with([task(10), thread_of(10, task(11))]);
+    let moved = Task { cause: Task::GROUP_MOVED, ..task(10) };
+    script.with_tail(200, 0, moved, b"web\0containers\0");
+    script.with_tail(300, 0, moved, b"host\0");
+    let rows = script.end(400);
+    let tasks = rows.tasks.iter().filter(|task| task.tid == Some(11));
+    let places: Vec<_> = tasks.map(|task| (task.since, task.container.as_deref())).collect();
+    assert_eq!(places, [(100, None), (200, Some("web")), (300, None)]);
+}
+
+#[test]
 fn addresses_are_named_by_what_was_mapped_then() {
     let mut script = Script::starting_with([running(10, 0)]);
     script.at(200, 0, NewImage { kind: made_kind::NEW_IMAGE, pid: 10, ..NewImage::zeroed() });
