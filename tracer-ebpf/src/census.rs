@@ -12,7 +12,7 @@ use crate::{calls, describe, switch};
 pub fn visit(step: Iteration) {
     let task = step.task;
     let Some(control) = kernel::control() else { return };
-    let Some(thread) = Thread::of(task).or_else(|| Thread::adopt(task)) else { return };
+    let Some(thread) = Thread::of(task).or_else(|| adopt(task)) else { return };
     let reports = control.census_reports.read() != 0;
 
     // A pid names the process that had it at the start, and no later one.
@@ -62,6 +62,12 @@ pub fn visit(step: Iteration) {
         describe::fill(task, thread, description);
         describe::settle(thread, description, step.write(describe::bytes(description)));
     }
+}
+
+/// In a frame of its own: a program has 512 bytes for its deepest chain of calls, and this takes 200.
+#[inline(never)]
+fn adopt(task: Task) -> Option<&'static Thread> {
+    Thread::adopt(task)
 }
 
 #[inline(always)]

@@ -13,7 +13,7 @@ use crate::ring;
 
 /// Brings the recorder up to date with a queue, as of `survey.held.ts`. A throttle that came and
 /// went unseen is reported if it left a trace and began after `survey.held.since`.
-#[inline(never)]
+#[inline(always)]
 pub fn observe(queue: Queue, survey: &mut Survey) {
     let (throttled, stamp) = (queue.is_throttled(), queue.throttled_since());
     let now = survey.held.ts;
