@@ -21,4 +21,6 @@ mod text;
 
 pub use cli::run;
 #[cfg(fuzzing)]
+pub use probes::fuzz as fuzz_probes;
+#[cfg(fuzzing)]
 pub use symbols::fuzz;

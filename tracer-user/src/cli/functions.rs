@@ -17,19 +17,19 @@ pub struct Args {
     binary: String,
     /// A name, raw or demangled, or a glob such as 'ngx_http_*'; 'usdt:*' is the static probes
     glob: Option<String>,
-    /// Look for BINARY as this process sees it, in its container if it has one
-    #[arg(short, long, value_parser = clap::value_parser!(u32).range(1..))]
-    pid: Option<u32>,
+    /// Look for BINARY as these processes see it, in their containers if they have any
+    #[arg(short, long, value_name = "PID,...", value_delimiter = ',', value_parser = clap::value_parser!(u32).range(1..))]
+    pid: Vec<u32>,
     /// How to print
     #[arg(long, default_value = "table")]
     format: Format,
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    if let Some(pid) = args.pid {
+    for pid in &args.pid {
         ensure!(std::fs::exists(format!("/proc/{pid}"))?, "there is no process {pid}");
     }
-    let roots = Vec::from_iter(args.pid.map(proc::live_thread).map(Pid));
+    let roots = Vec::from_iter(args.pid.iter().copied().map(proc::live_thread).map(Pid));
     let listing = probes::list(&args.binary, args.glob.as_deref().map(str::trim), &roots)?;
     let rows = &listing.rows;
     let count = |count: usize| Cell::Int(count as i64);

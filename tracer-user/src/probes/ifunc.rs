@@ -29,32 +29,23 @@ pub fn implementations(
         let offset = image.code_offset(&extent)?.0;
         timer.extent(extent).with_context(|| format!("it is an IFUNC for the code at {offset:#x}"))
     };
-    let chosen = choices(image, &resolver, &(timer.users)());
-    if !chosen.is_empty() {
-        return Ok((chosen.into_iter().map(time).collect::<Result<_>>()?, None));
+    let mut chosen = choices(image, &resolver, &(timer.users)());
+    if chosen.is_empty() {
+        // A command that we launch has our processor and our environment.
+        chosen = choices(image, &resolver, &own_copies(image));
     }
-    // Our own choice is the likely one, but the traced program's environment may change it.
-    let ours = choices(image, &resolver, &own_copies(image));
-    let candidates = candidates(image, &resolver).or_else(|error| match ours.is_empty() {
-        true => Err(error),
-        false => Ok(BTreeSet::new()),
-    })?;
-    let mut timed = Vec::new();
-    for &start in candidates.union(&ours) {
-        match time(start) {
-            Ok(found) => timed.push(found),
-            Err(_) if !ours.is_empty() && !ours.contains(&start) => {}
-            Err(error) => return Err(error),
-        }
+    let mut warning = None;
+    if chosen.is_empty() {
+        chosen = candidates(image, &resolver)?;
+        warning = (chosen.len() > 1).then(|| {
+            format!(
+                "it is an IFUNC, and no running process shows its choice; all {} functions that \
+                 its resolver names are probed, and direct calls to them count too",
+                chosen.len()
+            )
+        });
     }
-    let warning = ours.is_empty().then(|| {
-        format!(
-            "it is an IFUNC, and no running process shows its choice; all {} functions that its \
-             resolver names are probed, and direct calls to them count too",
-            timed.len()
-        )
-    });
-    Ok((timed, warning))
+    Ok((chosen.into_iter().map(time).collect::<Result<_>>()?, warning))
 }
 
 /// What the loader wrote where the file refers to the symbol, in each process.

@@ -40,7 +40,7 @@ pub struct Listed {
 
 /// The functions and then the static probes of `binary` that `wanted` means, each by name.
 pub fn list(binary: &str, wanted: Option<&str>, roots: &[Pid]) -> Result<Listing> {
-    let views = processes::views(roots).context("cannot see the files of that process")?;
+    let views = processes::views(roots).context("cannot see the files of those processes")?;
     let mut listing = Listing::default();
     let mut failure = None;
     let binaries = resolve::binaries(binary, &views, &mut listing.notes)?;

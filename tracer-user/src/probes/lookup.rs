@@ -4,6 +4,7 @@ use std::cell::OnceCell;
 use std::collections::HashMap;
 
 use anyhow::{Result, bail};
+use object::elf::STT_GNU_IFUNC;
 
 use super::image::{Image, Named};
 use super::names;
@@ -55,8 +56,17 @@ impl<'a> Index<'a> {
         if functions.is_empty() {
             bail!(self.explain_absence(wanted));
         }
-        functions.sort_by_key(|(symbol, name)| (symbol.address, symbol.local, obscurity(name)));
-        functions.dedup_by_key(|(symbol, _)| symbol.address);
+        functions.sort_by_key(|(symbol, name)| {
+            (
+                symbol.address,
+                symbol.kind != STT_GNU_IFUNC,
+                symbol.size == 0,
+                symbol.local,
+                obscurity(name),
+            )
+        });
+        // A resolver may have a name of its own beside the IFUNC's.
+        functions.dedup_by_key(|(symbol, _)| (symbol.address, symbol.kind == STT_GNU_IFUNC));
         Ok(Matches { functions, by_glob })
     }
 

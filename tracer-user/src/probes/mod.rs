@@ -10,6 +10,8 @@ mod dynamic;
 mod entry;
 mod file;
 mod function;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod go;
 mod ifunc;
 mod image;

@@ -55,7 +55,7 @@ fn inherent(name: &str) -> Option<String> {
 }
 
 /// Drops `<int>`, `::<u8>`, `[abi:cxx11]` and Go's `[...]`, but not `<T as Trait>` or `operator<`.
-fn without_arguments(name: &str) -> String {
+pub fn without_arguments(name: &str) -> String {
     let (mut kept, mut depth, mut previous) = (String::new(), 0usize, ' ');
     for (at, letter) in name.char_indices() {
         match letter {

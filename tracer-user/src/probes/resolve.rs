@@ -134,7 +134,8 @@ impl<'a> Files<'a, '_> {
         let typed = path::absolute(path)?;
         let mut shown = None;
         let result = found.and_then(|found| {
-            shown = fs::read_link(format!("/proc/self/fd/{}", found.open()?.as_raw_fd())).ok();
+            let file = found.open()?;
+            shown = fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).ok();
             // The kernel shows it without links, but from our root if that holds theirs.
             let leads_there = |shown: &PathBuf| {
                 root.find(shown).is_ok_and(|other| Identity::of(&other).is(&Identity::of(&found)))

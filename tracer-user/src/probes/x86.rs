@@ -24,11 +24,21 @@ pub fn decode(code: &[u8], start: u64) -> Result<Vec<Instruction>> {
     let convert = |(index, raw): (usize, &Raw)| {
         ensure!(!raw.is_invalid(), "the bytes at {:#x} are not an instruction", raw.ip());
         let bytes = code.get(raw.ip().wrapping_sub(start) as usize..).unwrap_or_default();
+        let flow = match flow(raw, all.get(..index).unwrap_or_default()) {
+            // glibc hops over a `lock` prefix while the process has one thread.
+            Flow::Branch(target)
+                if target == raw.next_ip().wrapping_add(1)
+                    && bytes.get(raw.len()) == Some(&0xf0) =>
+            {
+                Flow::Branch(raw.next_ip())
+            }
+            flow => flow,
+        };
         let early = index < PROLOGUE;
         Ok(Instruction {
             address: raw.ip(),
             end: raw.next_ip(),
-            flow: flow(raw, all.get(..index).unwrap_or_default()),
+            flow,
             reference: reference(raw),
             probeable: probeable(raw, bytes),
             loads_literal: false,

@@ -107,7 +107,7 @@ impl Program for Spelled {
     }
 }
 
-fn file_of(bytes: &[u8]) -> File {
+pub fn file_of(bytes: &[u8]) -> File {
     let file = rustix::fs::memfd_create("input", MemfdFlags::CLOEXEC);
     let mut file = File::from(file.expect("no memfd"));
     file.write_all(bytes).expect("no memory");

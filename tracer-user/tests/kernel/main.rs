@@ -15,6 +15,7 @@ mod command;
 mod containers;
 mod counters;
 mod disk;
+mod functions;
 mod go;
 mod host;
 mod kill;
@@ -70,6 +71,7 @@ fn main() -> ExitCode {
     // These are the same on every kernel, and a recording takes seconds under emulation.
     let portable = [
         command::TESTS,
+        functions::TESTS,
         options::TESTS,
         refusals::TESTS,
         readers::TESTS,

@@ -12,8 +12,10 @@ use object::elf::STT_FUNC;
 use super::body::Body;
 use super::image::{Image, MAX_NAME_BYTES, Named};
 use super::instruction::{Flow, Instruction, PROLOGUE};
+use super::names;
 use crate::symbols::elf::Symbol;
 use crate::symbols::go::{Function, GoTable};
+use crate::text;
 
 /// To save and restore every register that can hold an argument, and a few more.
 const MAX_GROWTH_INSTRUCTIONS: usize = 80;
@@ -122,8 +124,10 @@ fn wrappers(table: &GoTable) -> BTreeSet<u64> {
     let wrapper = (1..=u8::MAX).max_by_key(|&role| counts[usize::from(role)]);
     let (wrappers, others): (Vec<_>, Vec<_>) =
         table.functions().partition(|function| Some(function.role()) == wrapper);
-    let names: HashSet<_> = others.iter().map(|function| function.name).collect();
-    let namesakes = wrappers.iter().filter(|function| names.contains(function.name));
+    // `F[int]` passes the call on to `F[go.shape.int]`.
+    let general = |function: &Function| names::without_arguments(&text::from_bytes(function.name));
+    let names: HashSet<_> = others.iter().map(general).collect();
+    let namesakes = wrappers.iter().filter(|function| names.contains(&general(function)));
     namesakes.map(|function| function.extent.start).collect()
 }
 

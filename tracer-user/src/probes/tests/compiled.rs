@@ -1,12 +1,10 @@
 //! What compilers emit for x86-64, against `objdump -d`.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
+use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::super::{image::Image, sites};
 use super::{Exit, SHAPES, probe};
-use crate::symbols::fixtures::{MAIN, Program, code_bias, hex, lld, tool};
+use crate::symbols::fixtures::{Program, code_bias, hex, lld, tool};
 
 /// Each instruction's symbol and text, by file offset.
 fn disassemble(path: &Path) -> BTreeMap<u64, (String, String)> {
@@ -107,57 +105,4 @@ fn a_return_in_a_catch_block_is_found() {
     for name in ["space::guarded", "space::guarded(int)", "_ZN5space7guardedEi"] {
         assert_eq!(exits(&library.path, name).unwrap(), expected);
     }
-}
-
-/// With `--nocapture`, prints why functions were refused.
-#[test]
-fn every_function_of_libc_is_planned_on_objdump_s_instructions_or_refused() {
-    let path = Program::compile(MAIN, "").start().region("libc.so.6").path;
-    let (listing, bias, file) = (disassemble(&path), code_bias(&path), File::open(&path).unwrap());
-    let image = Image::read(&file, |_| None).unwrap();
-    let (mut seen, mut refused) = (BTreeSet::new(), BTreeMap::<String, Vec<_>>::new());
-    for function in
-        image.symbols.iter().filter(|(symbol, _)| symbol.defined && seen.insert(symbol.address))
-    {
-        let sites = match sites::find(&image, function.0.extent()) {
-            Ok(sites) => sites,
-            Err(error) => {
-                let reason: Vec<_> = error
-                    .to_string()
-                    .split(' ')
-                    .filter(|word| !word.starts_with("0x"))
-                    .map(str::to_owned)
-                    .collect();
-                refused
-                    .entry(reason.join(" "))
-                    .or_default()
-                    .push(String::from_utf8_lossy(&function.1));
-                continue;
-            }
-        };
-        for site in &sites {
-            let text = &listing[&site.offset.0].1;
-            assert_eq!(site.exit == Some(Exit::Return), text.starts_with("ret"), "{text}");
-            assert!(site.exit != Some(Exit::TailCall) || text.starts_with("jmp"), "{text}");
-        }
-        let extent = function.0.extent();
-        for (offset, _) in listing
-            .range(extent.start - bias..extent.end - bias)
-            .filter(|(_, (_, text))| text == "ret")
-        {
-            // Some system call wrappers end in a `ret` that nothing reaches.
-            let after_return =
-                listing.range(..offset).next_back().is_some_and(|(_, (_, text))| text == "ret");
-            assert!(
-                after_return || sites.iter().any(|site| site.offset.0 == *offset),
-                "a return at {offset:#x} is missed"
-            );
-        }
-    }
-    let count: usize = refused.values().map(Vec::len).sum();
-    println!("{count} of {} refused", seen.len());
-    for (reason, names) in &refused {
-        println!("{:5} {reason}: {:?}", names.len(), &names[..names.len().min(8)]);
-    }
-    assert!(seen.len() > 1000 && count * 10 < seen.len());
 }

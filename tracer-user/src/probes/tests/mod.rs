@@ -4,6 +4,11 @@
 mod assembly;
 #[cfg(target_arch = "x86_64")]
 mod compiled;
+mod files;
+mod go;
+mod names;
+mod objdump;
+mod usdt;
 
 use std::cell::Cell;
 use std::path::Path;
@@ -13,7 +18,7 @@ use anyhow::Result;
 use super::instruction::Flow;
 use super::*;
 use crate::symbols::Pid;
-use crate::symbols::fixtures::{MAIN, Program, mutate, tool};
+use crate::symbols::fixtures::{Program, code_bias, hex, mutate, tool};
 
 const SHAPES: &str = include_str!("shapes.c");
 
@@ -31,55 +36,68 @@ fn assert_refused(binary: impl AsRef<Path>, function: &str, reason: &str) {
     assert!(error.contains(reason), "{function}: {error}");
 }
 
-#[test]
-fn a_spec_splits_at_its_first_colon() {
-    let spec: Spec = "./a:space::f".parse().unwrap();
-    assert_eq!(
-        (&*spec.binary, &*spec.target.to_string(), &*spec.to_string()),
-        ("./a", "space::f", "./a:space::f")
+fn function_names(plan: &Plan) -> Vec<&str> {
+    let mut names: Vec<_> = plan.functions.iter().map(|function| &*function.name).collect();
+    names.sort_unstable();
+    names
+}
+
+fn entries(plan: &Plan) -> Vec<u64> {
+    let sites = plan.files.iter().flat_map(|file| &file.sites);
+    sites.filter(|site| site.entry).map(|site| site.offset.0).collect()
+}
+
+/// A function's offset in the file, by `nm`.
+fn offset_of(path: &Path, function: &str) -> u64 {
+    let symbols = tool("nm", path);
+    let line = symbols.lines().find(|line| line.ends_with(&format!(" {function}"))).unwrap();
+    hex(&line[..16]) - code_bias(path)
+}
+
+/// Assembles and links a library for arm64, beside an empty one for this machine.
+fn for_arm64(source: &str) -> Program {
+    let program = Program::compile("", "-shared");
+    let (input, object) = (program.path.with_extension("s"), program.path.with_extension("o"));
+    std::fs::write(&input, source).unwrap();
+    tool(&format!("aarch64-linux-gnu-as -march=armv8.5-a -o {}", object.display()), &input);
+    tool(
+        &format!("aarch64-linux-gnu-ld -shared -Bsymbolic -o {}", program.path.display()),
+        &object,
     );
-    assert!(["f", ":f", "a:", ""].iter().all(|text| text.parse::<Spec>().is_err()));
+    program
 }
 
 #[test]
-fn two_names_for_a_function_probe_it_once() {
-    let library = Program::compile(SHAPES, "-O2 -shared -fPIC");
-    let plan = probe(&library.path, &["leaf", "synonym", "empty", "leaf"], &[]).unwrap();
-    assert_eq!(
-        plan.functions.iter().map(|function| &*function.name).collect::<Vec<_>>(),
-        ["leaf", "empty"]
-    );
-    assert_eq!(plan.files.len(), 1);
-    assert_eq!(plan.files[0].sites.iter().filter(|site| site.entry).count(), 2);
-}
-
-#[test]
-fn a_missing_function_is_explained() {
-    let library = Program::compile(SHAPES, "-O2 -shared -fPIC");
-    assert_refused(&library.path, "retruns", "Nearest names: returns");
-    assert_refused(&library.path, "nothing_like_it", "inlined");
-    assert_refused(&library.path, "other", "only imported");
-    tool("strip", &library.path);
-    assert_refused(&library.path, "local", "stripped");
-    assert_refused(library.path.with_file_name("source.c"), "leaf", "not an ELF");
-    assert_refused(library.path.with_file_name("absent"), "leaf", "No such file");
-    assert_refused(library.path.parent().unwrap(), "leaf", "not a regular file");
-    assert_refused("no-such-program", "leaf", "on PATH");
-}
-
-#[test]
-fn a_running_process_is_probed_in_the_file_that_it_runs() {
-    let program = Program::compile(MAIN, "");
-    let running = program.start();
-    let paths = |binary: &Path, function| {
-        let files = probe(binary, &[function], &[running.pid()]).unwrap().files;
-        files.into_iter().map(|file| file.path).collect::<Vec<_>>()
-    };
-    assert_eq!(paths("program".as_ref(), "main"), std::slice::from_ref(&program.path));
-    assert_eq!(paths(&program.path, "main"), std::slice::from_ref(&program.path));
-    assert_eq!(paths("libc".as_ref(), "getpid"), [running.region("libc.so.6").path]);
-    std::fs::remove_file(&program.path).unwrap();
-    assert_eq!(paths(&program.path, "main"), std::slice::from_ref(&program.path));
+fn specs_are_read_as_people_type_them() {
+    for (typed, meant) in [
+        ("./a:space::f", "./a:space::f"),
+        (" libc: malloc\r", "libc:malloc"),
+        ("a:0X1F", "a:0x1f"),
+        ("usdt:./a:app:done", "usdt:./a:app:done"),
+    ] {
+        assert_eq!(typed.parse::<Spec>().unwrap().to_string(), meant);
+    }
+    assert_eq!("./a:space::f".parse::<Spec>().unwrap().binary, "./a");
+    for (typed, advice) in [
+        ("f", "BINARY:FUNCTION"),
+        (":f", "BINARY:FUNCTION"),
+        ("a:", "BINARY:FUNCTION"),
+        ("a:0xg", "hexadecimal"),
+        ("usdt:a:done", "PROVIDER"),
+        ("usdt:a::done", "PROVIDER"),
+        ("usdt:a:app:begin,end", "--span"),
+        ("uprobe:./a:f", "write it as ./a:f"),
+    ] {
+        assert!(typed.parse::<Spec>().unwrap_err().contains(advice), "{typed}");
+    }
+    for typed in ["usdt:a:app:begin,end", "usdt:a:app:begin,end:id"] {
+        assert_eq!(typed.replace(',', ", ").parse::<SpanSpec>().unwrap().to_string(), typed);
+    }
+    for typed in
+        ["a:f,g", "usdt:a:app:begin", "usdt:a:app:x,x", "usdt:a:app:x,y,z", "usdt:a:p:x,y:tid"]
+    {
+        assert!(typed.parse::<SpanSpec>().is_err(), "{typed}");
+    }
 }
 
 #[test]
@@ -96,6 +114,11 @@ fn arm64_branches_are_decoded() {
         (0x1000_0061, Flow::Next, true),               // adr x1
         (0x8b20_8820, Flow::Next, true),               // add x0, x1, w0, sxtb #2
         (0xd61f_0000, Flow::Switch, true),             // br x0
+        (0x5800_0040, Flow::Next, false),              // ldr x0, literal
+        (0xc85f_7c20, Flow::Next, false),              // ldxr
+        (0xc802_7c20, Flow::Next, false),              // stxr
+        (0xc8df_fc20, Flow::Next, true),               // ldar
+        (0xd53b_d040, Flow::Next, true),               // mrs x0, tpidr_el0
         (0xd400_0001, Flow::Next, false),              // svc
         (0xd420_7d00, Flow::Trap, false),              // brk
     ];

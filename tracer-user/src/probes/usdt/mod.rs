@@ -12,7 +12,7 @@ use tracer_common::probes::MAX_ARGUMENTS;
 
 use super::image::Image;
 use super::instruction::Flow;
-use super::pattern::{self, Pattern};
+use super::pattern::Pattern;
 use super::{Site, names};
 use crate::symbols::{FileOffset, elf};
 use crate::text;
@@ -72,10 +72,7 @@ pub fn parse(bytes: &[u8], base: Option<u64>) -> Vec<Note> {
 /// The notes that `provider` and `name` mean; either may be a glob.
 pub fn find<'a>(notes: &'a [Note], provider: &str, name: &str) -> Result<Vec<&'a Note>> {
     // DTrace writes `query-start` for `query__start`.
-    let pattern = |text: &str| {
-        let dashed = !pattern::is_glob(text) || !text.contains('[');
-        [Pattern::new(text), Pattern::new(&text.replace('-', if dashed { "__" } else { "-" }))]
-    };
+    let pattern = |text: &str| [Pattern::new(text), Pattern::new(&text.replace('-', "__"))];
     let (providers, names) = (pattern(provider), pattern(name));
     let matches = |patterns: &[Pattern; 2], text| patterns.iter().any(|each| each.matches(text));
     let found: Vec<_> = notes
