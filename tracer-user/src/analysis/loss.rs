@@ -40,9 +40,8 @@ pub fn losses(trace: &Trace, window: &Window) -> Result<Vec<Loss>> {
     for gap in trace.rows::<Gap>(None) {
         let Gap { ts, dur, class, reason, lost, .. } = gap?;
         let end = ts.saturating_add(dur);
-        // A lost name or mapping stays lost after its gap has ended, and a probe stays detached.
-        let lingers = matches!(class, Class::Lifecycle | Class::Mappings)
-            || (class, reason) == (Class::Calls, GapReason::RateLimited);
+        // A lost name or mapping stays lost after its gap has ended.
+        let lingers = matches!(class, Class::Lifecycle | Class::Mappings);
         let after = ts > window.bounds.end && window.end() < window.trace.end;
         if after || (end < window.bounds.start && !lingers) {
             continue;

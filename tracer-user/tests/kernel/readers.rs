@@ -3,13 +3,14 @@
 use std::fs;
 use std::process::Command;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::support::*;
 
 tests! {
     duckdb_and_pandas_read_every_table,
     query_and_the_views_agree_with_the_files,
+    query_takes_the_filters_and_prints_valid_json,
     the_report_agrees_with_the_files,
     a_damaged_file_is_named,
     a_damaged_or_newer_manifest_is_named,
@@ -60,6 +61,32 @@ fn query_and_the_views_agree_with_the_files() {
     );
 }
 
+fn query_takes_the_filters_and_prints_valid_json() {
+    need_program("duckdb");
+    let trace = varied();
+    let ask = |flags: &str, sql| {
+        json(tracer(&format!("query --format json {flags}")).args([sql, "trace"]))
+    };
+    let child = trace.tasks.iter().map(|task| task["pid"].as_i64()).max().flatten().unwrap();
+    let sql = "select (select count(*) from runs) as runs, (select count(*) from tasks) as tasks, \
+               (select count(*) from processes) as processes";
+    assert_eq!(
+        ask(&format!("--pid {child}"), sql)[0],
+        json!({"runs": trace.of("runs", child).len(), "tasks": trace.tasks.len(), "processes": 1})
+    );
+    let middle = trace.rows("traces")[0].int("ts") + 100 * MS;
+    let early = trace.rows("runs").iter().filter(|run| run.int("ts") < middle).count();
+    assert_eq!(ask("--to 100ms", sql)[0]["runs"], early);
+    assert_eq!(ask("--comm nobody", sql)[0]["runs"], 0);
+    assert_eq!(
+        ask("", "select 'nan'::double as a, ['-inf'::double] as b, 'NaN' as c")[0],
+        json!({"a": null, "b": [null], "c": "NaN"})
+    );
+    for reader in ["query --container nowhere 1 trace", "neighbors trace --pod no/where"] {
+        run(&mut tracer(reader)).exited(1).says(&["the trace has no", "where'"]);
+    }
+}
+
 fn the_report_agrees_with_the_files() {
     let trace = varied();
     let view = |by: &str| json(&mut tracer(&format!("report trace --by {by} --format json")));
@@ -77,7 +104,7 @@ fn the_report_agrees_with_the_files() {
 }
 
 fn every_reader_fails(phrases: &[&str]) {
-    for reader in ["check trace", "report trace"] {
+    for reader in ["check trace", "report trace", "neighbors trace"] {
         let mut output = run(&mut tracer(reader)).exited(1);
         output.stderr += &output.stdout;
         output.says(phrases);

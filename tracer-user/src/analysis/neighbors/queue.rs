@@ -11,7 +11,6 @@ use crate::schema::Nanos;
 
 /// An idle CPU starts a thread in its queue sooner than this.
 const WAKING_UP: Nanos = 1_000_000;
-const MOVED: Holder = Holder::Unknown(Why::Moved);
 
 /// The runnable part of a wait.
 pub struct Stay {
@@ -37,7 +36,6 @@ impl Stay {
     /// Gives stretches that tile its time.
     pub fn follow(&self, timeline: &Timeline, mut charge: impl FnMut(Held)) {
         let Range { start, end } = self.time;
-        let unknown = |start, end| Held { start, end, holder: MOVED };
         match (self.last_cpu.filter(|_| self.preempted), self.cpu) {
             (Some(from), Some(to)) if from == to => {
                 timeline.holders(to, start..end).for_each(charge)
@@ -45,39 +43,47 @@ impl Stay {
             (Some(from), Some(to)) => {
                 let left_by = self.left_by(timeline, from);
                 let came_after = self.last_idle(timeline, to).map_or(start, |idle| idle.end);
-                let between = left_by.min(came_after)..left_by.max(came_after);
-                timeline.holders(from, start..between.start).for_each(&mut charge);
-                // In either queue, or else perhaps in a third.
-                let in_either = came_after < left_by;
-                for old in timeline.holders(from, between.clone()) {
-                    for new in timeline.holders(to, old.start..old.end) {
-                        let agreed = old.holder == new.holder
-                            && (in_either || !matches!(new.holder, Holder::Party(_)));
-                        charge(if agreed { new } else { unknown(new.start, new.end) });
+                timeline.holders(from, start..left_by.min(came_after)).for_each(&mut charge);
+                either(timeline, [from, to], came_after..left_by).for_each(&mut charge);
+                // Each has gone idle, so it may have been in a third queue.
+                either(timeline, [from, to], left_by..came_after).for_each(|held| {
+                    match held.holder {
+                        Holder::Party(_) => charge(moved(held.start..held.end)),
+                        _ => charge(held),
                     }
-                }
-                timeline.holders(to, between.end..end).for_each(charge);
+                });
+                timeline.holders(to, left_by.max(came_after)..end).for_each(charge);
             }
             (Some(from), None) => {
                 let left_by = self.left_by(timeline, from);
                 timeline.holders(from, start..left_by).for_each(&mut charge);
-                charge(unknown(left_by, end));
+                charge(moved(left_by..end));
             }
-            (None, Some(to)) => {
-                let came_after = match self.last_idle(timeline, to).filter(|_| !self.throttled) {
-                    Some(Held { start, end, holder: Holder::Idle })
-                        if end.saturating_sub(start) > WAKING_UP && self.last_cpu != Some(to) =>
-                    {
-                        end
-                    }
-                    Some(idle) => idle.start,
-                    None => start,
-                };
-                charge(unknown(start, came_after));
-                timeline.holders(to, came_after..end).for_each(charge);
-            }
-            (None, None) => charge(unknown(start, end)),
+            (None, Some(to)) => self.follow_woken(timeline, to, charge),
+            (None, None) => charge(moved(start..end)),
         }
+    }
+
+    /// Its first queue is not recorded. The likely ones are where it ran before, and where it ran next.
+    fn follow_woken(&self, timeline: &Timeline, to: i32, mut charge: impl FnMut(Held)) {
+        let Range { start, end } = self.time;
+        let is_long = |start: Nanos, end: Nanos| end.saturating_sub(start) > WAKING_UP;
+        let came_after = match self.last_idle(timeline, to).filter(|_| !self.throttled) {
+            Some(Held { start, end, holder: Holder::Idle })
+                if is_long(start, end) && self.last_cpu != Some(to) =>
+            {
+                end
+            }
+            Some(idle) => idle.start,
+            None => start,
+        };
+        charge(moved(start..came_after));
+        let mut came_by = came_after;
+        if let Some(from) = self.last_cpu.filter(|&from| from != to && is_long(start, end)) {
+            came_by = self.left_by(timeline, from).max(came_after);
+            either(timeline, [from, to], came_after..came_by).for_each(&mut charge);
+        }
+        timeline.holders(to, came_by..end).for_each(charge);
     }
 
     fn left_by(&self, timeline: &Timeline, cpu: i32) -> Nanos {
@@ -94,4 +100,18 @@ impl Stay {
         };
         timeline.holders(cpu, self.time.clone()).filter(is_idle).last()
     }
+}
+
+fn moved(Range { start, end }: Range<Nanos>) -> Held {
+    Held { start, end, holder: Holder::Unknown(Why::Moved) }
+}
+
+/// For a thread in the queue of one of two CPUs: whoever held both.
+fn either(timeline: &Timeline, cpus: [i32; 2], time: Range<Nanos>) -> impl Iterator<Item = Held> {
+    timeline.holders(cpus[0], time).flat_map(move |one| {
+        timeline.holders(cpus[1], one.start..one.end).map(move |other| match other.holder {
+            holder if holder == one.holder => other,
+            _ => moved(other.start..other.end),
+        })
+    })
 }

@@ -8,7 +8,7 @@ use proptest::test_runner::{RngAlgorithm, TestRng};
 use crate::analysis::fixtures::{run, task, wait};
 use crate::schema::*;
 
-pub const TICK: Nanos = 600_000;
+pub const TICK: Nanos = 1_100_000;
 const CPUS: usize = 3;
 const THREADS: usize = 7;
 const BUSY_TICKS: Nanos = 150;
@@ -19,6 +19,7 @@ const LIMITED: usize = 0;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Moves {
     Nobody,
+    /// And a thread wakes on any CPU, where otherwise it wakes on its last.
     Preempted,
     Anybody,
 }
@@ -34,6 +35,7 @@ enum Doing {
 struct Thread {
     doing: Doing,
     since: Nanos,
+    last_cpu: Option<usize>,
     preempted: bool,
     moved: bool,
     /// Of its current wait.
@@ -69,6 +71,7 @@ pub fn simulate(seed: u64, moves: Moves) -> World {
     let asleep = |_| Thread {
         doing: Doing::Sleeping,
         since: 0,
+        last_cpu: None,
         preempted: false,
         moved: false,
         truth: Truth::new(),
@@ -80,10 +83,13 @@ pub fn simulate(seed: u64, moves: Moves) -> World {
         let busy = now < BUSY_TICKS * TICK;
         for (at, thread) in threads.iter_mut().enumerate() {
             let doing = thread.doing;
-            let may_move =
-                moves == Moves::Anybody || (moves == Moves::Preempted && thread.preempted);
+            let may_move = (moves == Moves::Anybody && thread.last_cpu.is_some())
+                || (moves == Moves::Preempted && thread.preempted);
             thread.doing = match doing {
-                Doing::Sleeping if busy && roll(5) == 0 => Doing::Queued(roll(CPUS)),
+                Doing::Sleeping if busy && roll(5) == 0 => {
+                    let sticks = thread.last_cpu.filter(|_| moves != Moves::Preempted);
+                    Doing::Queued(sticks.unwrap_or(roll(CPUS)))
+                }
                 Doing::Running(_) if roll(6) == 0 => Doing::Sleeping,
                 Doing::Running(cpu) if roll(4) == 0 => Doing::Queued(cpu),
                 Doing::Running(cpu) | Doing::Queued(cpu)
@@ -128,6 +134,7 @@ pub fn simulate(seed: u64, moves: Moves) -> World {
                 ..wait(id(at), thread.since, now, reason, truth.values().sum::<Nanos>() - throttled)
             });
             world.truths.push(truth);
+            thread.last_cpu = Some(cpu);
             (thread.doing, thread.since, thread.moved) = (Doing::Running(cpu), now, false);
         }
         for thread in &mut threads {

@@ -16,15 +16,22 @@ pub struct Victim<'a> {
     by_cause: [Nanos; CAUSES.len()],
     /// The neighbor with the largest charge, and that charge.
     pub worst: Option<(Party<'a>, Nanos)>,
+    /// How often any task handed the CPU over to it.
+    pub handovers: u64,
+    /// A neighbor that has no charge, but made most of those handovers.
+    pub suspect: Option<Party<'a>>,
 }
 
 impl<'a> Victim<'a> {
     pub(super) fn new(party: Party<'a>, cpu: Nanos, charges: &[Charge<'a>]) -> Self {
         let mut by_cause = [0; CAUSES.len()];
         charges.iter().for_each(|charge| add(&mut by_cause[charge.cause as usize], charge.dur));
-        let neighbors = charges.iter().filter(|charge| charge.cause == Cause::Neighbor);
-        let worst = neighbors.max_by_key(|charge| charge.dur);
-        Self { party, cpu, by_cause, worst: worst.and_then(|it| Some((it.culprit?, it.dur))) }
+        let mut neighbors = charges.iter().filter(|charge| charge.cause == Cause::Neighbor);
+        let worst = neighbors.clone().max_by_key(|charge| charge.dur);
+        let worst = worst.and_then(|charge| Some((charge.culprit?, charge.dur)));
+        let handovers = charges.iter().filter_map(|it| it.culprit.map(|_| it.handovers)).sum();
+        let suspect = neighbors.find(|charge| charge.dur == 0 && 2 * charge.handovers > handovers);
+        Self { party, cpu, by_cause, worst, handovers, suspect: suspect.and_then(|it| it.culprit) }
     }
 
     pub fn lost_to(&self, cause: Cause) -> Nanos {

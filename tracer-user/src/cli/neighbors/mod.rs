@@ -40,7 +40,8 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<ExitCode> {
     let selection = args.select.open()?;
     let mut losses = analysis::losses(&selection.trace, &selection.window)?;
-    losses.retain(|loss| matches!(loss.class, Class::Sched | Class::Wakeups | Class::Lifecycle));
+    let used = [Class::Sched, Class::Wakeups, Class::Throttles, Class::Lifecycle];
+    losses.retain(|loss| used.contains(&loss.class));
     let notes = output::print(|out| write(args, &selection, out))?;
     notes.iter().flatten().for_each(|note| output::note(note));
     warnings::warn(&selection.trace, &losses);
@@ -55,8 +56,12 @@ fn write(args: &Args, selection: &Selection, out: &mut dyn Write) -> Result<Vec<
         By::Cgroup => Unit::Cgroup,
         By::Process => Unit::Process,
     };
-    let found = analysis::neighbors(selection, unit)?;
+    let mut found = analysis::neighbors(selection, unit)?;
     if args.rows.format == Format::Table {
+        if args.rows.limit().is_none() {
+            let Neighbors { charges, victims, .. } = &mut found;
+            charges.retain(|it| it.dur > 0 || it.handovers >= victims[it.victim].handovers / 10);
+        }
         args.rows.print(victims(&found.victims), out)?;
         if !found.charges.is_empty() {
             writeln!(out)?;
@@ -99,7 +104,10 @@ fn verdict(victim: &Victim) -> String {
         (Cause::Throttled, _) => "its quota".into(),
         (Cause::Own, _) => "its own threads".into(),
         (Cause::Idle, _) => "an idle CPU's wakeup".into(),
-        (Cause::Unknown, _) => "[unknown]".into(),
+        (Cause::Unknown, _) => match &victim.suspect {
+            Some(suspect) => format!("[unknown] (perhaps {})", label(suspect)),
+            None => "[unknown]".into(),
+        },
     });
     match Vec::from_iter(words).join(" and ") {
         words if words.is_empty() => "its own code".into(),
@@ -163,7 +171,10 @@ fn doubts(found: &Neighbors, selection: &Selection) -> Vec<String> {
                 "the trace cannot tell an idle CPU from a task that is outside the recorder's PID \
                  namespace, or that the kernel hides"
             }
-            Why::Scope => "tasks outside the scope have no runs; record with -a to see them",
+            Why::Scope => {
+                "of a task outside the scope, the trace shows only its HANDOVERS of the CPU; \
+                 record with -a to see for how long it ran"
+            }
             Why::Gap => "switches were lost",
             Why::Moved => "a thread may have changed CPUs while it waited, at an unknown time",
             Why::Throttling => "the trace does not say which part of a wait was throttled",

@@ -84,6 +84,8 @@ shop/web/app  shop/batch/app  300ns  37.5%          1
 fn a_trace_of_one_container_names_who_came_before_and_suggests_all() {
     let mut rows = rows();
     rows.runs.retain(|run| run.task_id == TaskId(1));
+    let table = printed(rows.clone(), false, "").0;
+    assert!(table.contains("its quota and [unknown] (perhaps shop/batch/app)"), "{table}");
     let (json, notes) = printed(rows, false, "--by pod --format json");
     assert_eq!(
         triples(&json),
