@@ -45,6 +45,10 @@ impl<K: Eq + Hash> Distributions<K> {
         }
     }
 
+    pub fn into_each(self) -> impl Iterator<Item = (K, Distribution)> {
+        self.all.into_iter().map(|(key, (values, _))| (key, values))
+    }
+
     pub fn finish(self) -> impl Iterator<Item = (K, Percentiles)> {
         self.all.into_iter().map(|(key, (mut values, max))| {
             // The middle of a bucket can lie above every value in it.
@@ -54,7 +58,7 @@ impl<K: Eq + Hash> Distributions<K> {
     }
 }
 
-enum Distribution {
+pub enum Distribution {
     Exact(Vec<Nanos>),
     /// Counts, by the middle of each bucket. There are at most 7,300.
     Buckets(FxHashMap<Nanos, u64>),
@@ -101,14 +105,22 @@ impl Distribution {
 
     /// By nearest rank: the least value that at least `percent` of all do not exceed.
     fn percentile(&mut self, percent: u8) -> Option<Nanos> {
-        let index = |count: u64| (count * u64::from(percent)).div_ceil(100).checked_sub(1);
+        self.at_rank((self.count() * u64::from(percent)).div_ceil(100))
+    }
+
+    pub fn count(&self) -> u64 {
         match self {
-            Self::Exact(values) => {
-                let index = index(values.len() as u64)? as usize;
-                Some(*values.select_nth_unstable(index).1)
-            }
+            Self::Exact(values) => values.len() as u64,
+            Self::Buckets(counts) => counts.values().sum(),
+        }
+    }
+
+    /// The least value has rank 1.
+    pub fn at_rank(&mut self, rank: u64) -> Option<Nanos> {
+        let index = rank.checked_sub(1).filter(|&index| index < self.count())?;
+        match self {
+            Self::Exact(values) => Some(*values.select_nth_unstable(index as usize).1),
             Self::Buckets(counts) => {
-                let index = index(counts.values().sum())?;
                 let mut buckets: Vec<_> = counts.iter().collect();
                 buckets.sort_unstable();
                 let mut seen = 0;

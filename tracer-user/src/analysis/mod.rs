@@ -8,6 +8,7 @@ mod check;
 mod clock;
 mod containers;
 mod counters;
+pub mod diff;
 mod distribution;
 #[cfg(test)]
 pub mod fixtures;

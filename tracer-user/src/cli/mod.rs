@@ -1,7 +1,9 @@
 //! Flags, messages and progress.
 
 mod check;
+mod compact;
 mod debug;
+mod diff;
 mod doctor;
 mod functions;
 mod list;
@@ -39,6 +41,8 @@ enum Command {
     Report(report::Args),
     /// Say who kept whom waiting for a CPU: a neighbor, or a quota
     Neighbors(neighbors::Args),
+    /// Say what changed between two traces, and what is only noise
+    Diff(diff::Args),
     /// Verify that a trace is consistent; exit 1 if it is not
     Check(check::Args),
     /// Run SQL over a trace with DuckDB
@@ -47,6 +51,8 @@ enum Command {
     List(list::Args),
     /// Copy a trace, adding files, lines and inlined frames from debug info
     Symbolize(symbolize::Args),
+    /// Copy a trace, with one file for each table
+    Compact(compact::Args),
     /// Say what this host allows, and how to mend what it does not
     Doctor(doctor::Args),
 }
@@ -62,6 +68,8 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
             Command::List(args) => list::run(&args),
             Command::Report(args) => report::run(&args),
             Command::Neighbors(args) => neighbors::run(&args),
+            Command::Diff(args) => diff::run(&args),
+            Command::Compact(args) => compact::run(&args),
             Command::Check(args) => check::run(&args),
             Command::Symbolize(args) => symbolize::run(&args),
             Command::Query(args) => query::run(&args),

@@ -18,6 +18,12 @@ pub struct SelectArgs {
     /// The trace [default: the newest in the current directory]
     trace: Option<PathBuf>,
 
+    #[command(flatten)]
+    filters: FilterArgs,
+}
+
+#[derive(clap::Args)]
+pub struct FilterArgs {
     /// Start here: 1.5s from the start, -5m from the end, 14:03:05 local time, or RFC 3339
     #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = parse_moment)]
     from: Option<Moment>,
@@ -45,11 +51,16 @@ pub struct SelectArgs {
 
 impl SelectArgs {
     pub fn has_window(&self) -> bool {
-        self.from.or(self.to).is_some()
+        self.filters.from.or(self.filters.to).is_some()
     }
 
     pub fn open(&self) -> Result<Selection> {
-        let trace = Trace::open(self.trace.as_deref())?;
+        self.filters.apply(Trace::open(self.trace.as_deref())?)
+    }
+}
+
+impl FilterArgs {
+    pub fn apply(&self, trace: Trace) -> Result<Selection> {
         let Some(window) = Window::new(&trace, self.from, self.to)? else {
             let message = "--to must be later than --from\n";
             return Err(clap::Error::raw(ErrorKind::ArgumentConflict, message).into());

@@ -6,15 +6,21 @@ use crate::schema::{Class, GapReason};
 use crate::store::{Trace, TraceState};
 
 pub fn warn(trace: &Trace, losses: &[Loss]) {
+    warnings(trace, losses).iter().for_each(|warning| output::warn(warning));
+}
+
+pub fn warnings(trace: &Trace, losses: &[Loss]) -> Vec<String> {
+    let mut all = Vec::new();
     if let Some(why) = why_unfinished(trace) {
         let dur = trace.manifest().complete_until.saturating_sub(trace.header().ts).max(0);
         let dur = units::duration(dur);
-        output::warn(&format!("{why}; it covers {dur}, less the waits and calls still open then"));
+        all.push(format!("{why}; it covers {dur}, less the waits and calls still open then"));
     }
     for loss in losses.iter().filter(|loss| !loss.was_asked_for()) {
         let remedy = remedy(loss).map(|remedy| format!("; {remedy}")).unwrap_or_default();
-        output::warn(&format!("{}: {}{remedy}", describe(loss), effect(loss)));
+        all.push(format!("{}: {}{remedy}", describe(loss), effect(loss)));
     }
+    all
 }
 
 /// For a command that has no window of its own.

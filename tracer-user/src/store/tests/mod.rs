@@ -1,5 +1,6 @@
 //! Traces written and read back, by this crate and by others.
 
+mod compact;
 mod damage;
 mod destination;
 mod peers;

@@ -2,16 +2,35 @@
 
 use anyhow::Result;
 
-use super::{Destination, GROUP_ROWS, Writer};
+use super::{Destination, Files, Writer};
 use crate::schema::{self, Rows, Sink, Table};
 use crate::store::Trace;
+
+/// How many rows are in memory at a time, besides the writer's.
+const BATCH_ROWS: usize = 1024;
 
 impl Writer {
     /// Copies `trace`, except that a table that has rows in `replaced` gets those instead.
     pub fn copy(trace: &Trace, destination: Destination, replaced: &Rows) -> Result<()> {
+        Self::copy_as(Files::Rolling, trace, destination, replaced)
+    }
+
+    /// Copies `trace` with one file a table.
+    pub fn compact(trace: &Trace, destination: Destination) -> Result<()> {
+        // Before what `destination` holds is deleted for a copy that cannot be made.
+        trace.verify()?;
+        Self::copy_as(Files::Compact, trace, destination, &Rows::default())
+    }
+
+    fn copy_as(
+        files: Files,
+        trace: &Trace,
+        destination: Destination,
+        replaced: &Rows,
+    ) -> Result<()> {
         let manifest = trace.manifest();
         let mut writer =
-            Self::with_manifest(destination, trace.header().clone(), manifest.clone())?;
+            Self::with_manifest(destination, trace.header().clone(), manifest.clone(), files)?;
         let copied = replaced
             .show_to(&mut Copy { trace, writer: &mut writer })
             .and_then(|()| writer.seal(manifest.complete_until, &manifest.cost));
@@ -34,7 +53,7 @@ impl Sink for Copy<'_> {
         }
         let mut rows = self.trace.rows::<T>(None).peekable();
         while rows.peek().is_some() {
-            let batch: Vec<T> = rows.by_ref().take(GROUP_ROWS).collect::<Result<_>>()?;
+            let batch: Vec<T> = rows.by_ref().take(BATCH_ROWS).collect::<Result<_>>()?;
             self.writer.accept(&batch)?;
             self.writer.append(&mut Rows::default())?;
         }

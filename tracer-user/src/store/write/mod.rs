@@ -28,6 +28,8 @@ use crate::schema::{self, Nanos, Rows, Sink, Table};
 pub const FILE_BYTES: u64 = 16 << 20;
 /// or has this many row groups, whose descriptions stay in memory until then.
 pub const FILE_GROUPS: usize = 64;
+/// The same in a compact copy. It keeps the footer well under what readers accept.
+const COMPACT_GROUPS: usize = 4096;
 /// The most rows in a row group.
 pub const GROUP_ROWS: usize = 32 << 10;
 /// When the rows in memory take more than this, the largest table's become a row group early.
@@ -37,10 +39,20 @@ const STRIDE: usize = 256;
 /// The most characters of a failure's cause that are kept.
 const CAUSE_CHARS: usize = 1000;
 
+/// How a table is split into files.
+#[derive(Clone, Copy, PartialEq)]
+enum Files {
+    /// Small ones, from an empty first one on, so that the trace reads at any moment.
+    Rolling,
+    /// As few as can be.
+    Compact,
+}
+
 /// Writes one trace. After an error, call [`Self::fail`] or [`Self::discard`].
 pub struct Writer {
     /// In publication order.
     tables: Vec<TableWriter>,
+    files: Files,
     encoder: Encoder,
     manifest: Manifest,
     reserve: Option<File>,
@@ -73,17 +85,19 @@ impl Writer {
             bytes: 0,
             files: Default::default(),
         };
-        Self::with_manifest(destination, header, manifest)
+        Self::with_manifest(destination, header, manifest, Files::Rolling)
     }
 
     fn with_manifest(
         destination: Destination,
         header: schema::Trace,
         manifest: Manifest,
+        files: Files,
     ) -> Result<Self> {
         let encoder = Encoder::new()?;
         let mut writer = Self {
             tables: Vec::new(),
+            files,
             encoder,
             manifest,
             reserve: None,
@@ -107,17 +121,21 @@ impl Writer {
             self.tables.push(TableWriter::create(&self.site, info, &self.manifest.trace_id)?);
         }
         self.accept(&[header])?;
-        self.publish()
+        if self.files == Files::Rolling { self.publish() } else { Ok(()) }
     }
 
     /// Takes all of `rows`. An id's row must come no later than in the same `Rows` as its first use.
     pub fn append(&mut self, rows: &mut Rows) -> Result<()> {
         rows.drain_into(self)?;
-        // Only here, with every table's rows taken, is no id missing.
-        if self.tables.iter().any(TableWriter::is_full) {
-            self.publish()?;
+        match self.files {
+            // Only here, with every table's rows taken, is no id missing.
+            Files::Rolling if self.tables.iter().any(TableWriter::is_full) => self.publish(),
+            Files::Rolling => Ok(()),
+            // A copy has no manifest, and so no reader, until it is whole.
+            Files::Compact => (self.tables.iter_mut())
+                .filter(|table| table.groups() >= COMPACT_GROUPS)
+                .try_for_each(|table| table.publish(&mut self.encoder)),
         }
-        Ok(())
     }
 
     /// Publishes every row, then a manifest that says so.

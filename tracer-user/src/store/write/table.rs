@@ -57,6 +57,11 @@ impl TableWriter {
         self.published_bytes + self.partial.as_ref().map_or(0, ParquetFile::bytes)
     }
 
+    /// The row groups that are written but not published.
+    pub fn groups(&self) -> usize {
+        self.partial.as_ref().map_or(0, ParquetFile::groups)
+    }
+
     pub fn is_full(&self) -> bool {
         self.partial
             .as_ref()

@@ -1,0 +1,184 @@
+//! What changed between two traces, and which differences are noise. `docs/diff.md` has the method.
+
+mod command;
+mod pairs;
+mod side;
+#[cfg(test)]
+mod simulation;
+mod statistics;
+
+use std::cmp::Reverse;
+
+use self::pairs::{Both, Error, Pair, pairs};
+pub use self::side::Side;
+use self::statistics::{percentile_error, standard_errors};
+use crate::schema::{Name, Nanos};
+
+/// The chance of a false alarm: for the metric alone, and again for all other rows together.
+const RISK: f64 = 0.01;
+/// A sum must change by more than this,
+const LEAST_DUR: f64 = 1e6;
+/// and by more than this share of its whole.
+const LEAST_SHARE: f64 = 0.01;
+/// Windows whose lengths differ by less than this share are equally long.
+const SAME_LENGTH: f64 = 0.01;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    Total,
+    Function,
+    Reason,
+    Container,
+    Call,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Measure {
+    Cpu,
+    Wall,
+    /// A function's self time.
+    Own,
+    P50,
+    P99,
+    Total,
+    Blocked,
+    Runq,
+    Throttled,
+}
+
+/// What a row compares.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Subject {
+    pub kind: Kind,
+    /// `None` for a total, and for the tasks that are in no container.
+    pub name: Option<Name>,
+    pub measure: Measure,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Verdict {
+    More,
+    Less,
+    Noise,
+    Unknown(Doubt),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Doubt {
+    Gaps,
+    /// The windows differ in length, and that is not the command's doing.
+    Length,
+    /// The calls were chosen differently.
+    Settings,
+    TooFew,
+}
+
+#[derive(Debug)]
+pub struct Row {
+    pub subject: Subject,
+    pub before: Nanos,
+    pub after: Nanos,
+    pub counts: Option<Both<u64>>,
+    /// The largest change that is taken for noise. `None` if it cannot be compared at all.
+    pub margin: Option<Nanos>,
+    /// The least and the most that the change could be, were nothing missing.
+    pub bounds: [f64; 2],
+    pub verdict: Verdict,
+}
+
+impl Row {
+    pub fn change(&self) -> Nanos {
+        self.after - self.before
+    }
+
+    pub fn has_changed(&self) -> bool {
+        matches!(self.verdict, Verdict::More | Verdict::Less)
+    }
+}
+
+/// Whether one side's sums are larger just because it was recorded for longer.
+pub fn lengths_differ(before: &Side, after: &Side) -> bool {
+    before.command.and(after.command).is_none()
+        && before.dur.abs_diff(after.dur) as f64 > SAME_LENGTH * before.dur.max(after.dur) as f64
+}
+
+/// Kind by kind; in each, changes first, then the largest differences. `variation` is the share by
+/// which one run is taken to differ from the next, and `metric` the row that was chosen beforehand.
+pub fn diff(before: &mut Side, after: &mut Side, variation: f64, metric: &Subject) -> Vec<Row> {
+    let pairs = pairs([before, after]);
+    // A row too small to be called a change cannot raise a false alarm.
+    let tested =
+        pairs.iter().filter(|pair| pair.values[0].max(pair.values[1]) as f64 > least(pair));
+    let shared_risk = RISK / tested.count().max(1) as f64;
+    let limits = [RISK, shared_risk].map(|risk| (risk, standard_errors(risk)));
+    let mut rows = Vec::new();
+    for pair in pairs {
+        let (risk, z) = limits[usize::from(pair.subject != *metric)];
+        let error = match pair.error {
+            Error::None => Some(0.0),
+            Error::Variance(variance) => Some(z * variance.sqrt()),
+            Error::Sampled { variance, share, drift } => {
+                Some((z * share.sqrt() + drift).min(z * variance.sqrt()))
+            }
+            Error::Percentile(percent) => {
+                error_of_percentile(&pair, [before, after], percent, risk)
+            }
+        };
+        let unrecorded = unrecorded(&pair, before, after);
+        rows.push(judge(pair, error, variation, unrecorded));
+    }
+    rows.sort_by_cached_key(|row| {
+        let Subject { kind, measure, .. } = row.subject;
+        // A function's callers change with it, and would bury it.
+        let derived = (kind, measure) == (Kind::Function, Measure::Total);
+        let size = (kind != Kind::Total).then(|| Reverse(row.change().abs()));
+        (kind, !row.has_changed(), derived, size, row.subject.clone())
+    });
+    rows
+}
+
+fn least(pair: &Pair) -> f64 {
+    match pair.error {
+        Error::Percentile(_) => 0.0,
+        _ => LEAST_DUR.max(LEAST_SHARE * pair.whole as f64),
+    }
+}
+
+fn error_of_percentile(pair: &Pair, sides: Both<&mut Side>, percent: u8, risk: f64) -> Option<f64> {
+    let name = pair.subject.name.as_ref()?;
+    let [before, after] = sides.map(|side| side.calls.as_mut()?.functions.get_mut(name));
+    let (before, after) = (&mut before?.durations, &mut after?.durations);
+    let (low, high) =
+        if pair.values[0] <= pair.values[1] { (before, after) } else { (after, before) };
+    percentile_error(low, high, percent, risk)
+}
+
+/// What the shorter side would add to a sum in the time that it lacks, at the faster of the two paces.
+fn unrecorded(pair: &Pair, before: &Side, after: &Side) -> Both<f64> {
+    if matches!(pair.error, Error::Percentile(_)) || !lengths_differ(before, after) {
+        return [0.0; 2];
+    }
+    let durs = [before.dur, after.dur].map(|dur| dur.max(1) as f64);
+    let pace = (pair.values[0] as f64 / durs[0]).max(pair.values[1] as f64 / durs[1]);
+    durs.map(|dur| pace * (durs[0].max(durs[1]) - dur))
+}
+
+fn judge(pair: Pair, error: Option<f64>, variation: f64, unrecorded: Both<f64>) -> Row {
+    let [before, after] = pair.values;
+    let change = (after - before) as f64;
+    let missing = [0, 1].map(|side| pair.hidden[side] + unrecorded[side]);
+    let bounds = [change - missing[0], change + missing[1]];
+    // The two are independent, so they add as the sides of a right triangle do.
+    let margin = error.filter(|_| pair.void.is_none());
+    let margin = margin.map(|error| error.hypot(variation * before as f64).max(least(&pair)));
+    let verdict = match margin {
+        None => Verdict::Unknown(pair.void.unwrap_or(Doubt::TooFew)),
+        Some(margin) if bounds[0] > margin => Verdict::More,
+        Some(margin) if bounds[1] < -margin => Verdict::Less,
+        Some(margin) if -margin <= bounds[0] && bounds[1] <= margin => Verdict::Noise,
+        Some(_) if unrecorded == [0.0; 2] => Verdict::Unknown(Doubt::Gaps),
+        Some(_) => Verdict::Unknown(Doubt::Length),
+    };
+    let margin = margin.map(|margin| margin as Nanos);
+    Row { subject: pair.subject, before, after, counts: pair.counts, margin, bounds, verdict }
+}

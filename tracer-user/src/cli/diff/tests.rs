@@ -1,0 +1,271 @@
+use clap::Parser;
+use serde_json::{Value, json};
+
+use super::*;
+use crate::analysis::fixtures::{Stored, call, contained, gap, run, task, wait};
+use crate::schema::{Exec, Exit, Nanos, Rows, Sample, Stack, StackId, State, TaskId, WaitReason};
+
+const MS: Nanos = 1_000_000;
+
+/// A command that is in `parse`, then in `render`, and then naps, for so many milliseconds each.
+struct Recording {
+    rows: Rows,
+    end: Nanos,
+    settings: Value,
+}
+
+fn recording([parse, render, naps]: [Nanos; 3], period: Nanos) -> Recording {
+    let (cpu, end, task_id) = ((parse + render) * MS, (parse + render + naps) * MS, TaskId(1));
+    let stack = |(id, leaf): (i64, &str)| Stack {
+        stack_id: StackId(id),
+        functions: vec![leaf.into(), "main".into()],
+        frame_ids: Vec::new(),
+        complete: true,
+    };
+    let sample = |ts| Sample {
+        ts,
+        cpu: 0,
+        task_id,
+        event: "cpu-clock".into(),
+        period,
+        cpu_dur: Some(period),
+        stack_id: Some(StackId(1 + i64::from(ts >= parse * MS))),
+    };
+    let nap = |n| {
+        let [from, to] = [n, n + 1].map(|n| cpu + n * naps * MS / 10);
+        wait(1, from, to, Some(WaitReason::Sleep), 0)
+    };
+    let filename = Some("/bin/app".into());
+    let rows = Rows {
+        tasks: vec![contained(task(1, 1, "app"), "aa11", "web", None)],
+        runs: vec![run(1, 0, 0, cpu, State::Sleeping)],
+        waits: (0..10).map(nap).collect(),
+        stacks: [(1, "parse"), (2, "render")].map(stack).into(),
+        samples: (0..cpu).step_by(period as usize).map(sample).collect(),
+        calls: (0..100).map(|n| call(n, 1, "parse", n, Some(parse * MS / 100 - n))).collect(),
+        execs: vec![Exec { ts: 0, task_id, filename, argv: None, truncated: false }],
+        exits: vec![Exit {
+            ts: end,
+            task_id,
+            code: Some(0),
+            signal: None,
+            thread_cpu_dur: None,
+            process_exit: true,
+            process_cpu_dur: None,
+            max_rss: None,
+        }],
+        ..Rows::default()
+    };
+    let settings = json!({
+        "command": ["app"],
+        "classes": ["lifecycle", "sched", "samples", "calls"],
+        "frequency": 1000 * MS / period,
+    });
+    Recording { rows, end, settings }
+}
+
+fn usual() -> Recording {
+    recording([3000, 1000, 500], MS)
+}
+
+fn slower() -> Recording {
+    recording([3600, 1000, 500], MS)
+}
+
+/// As if recorded with `-d`.
+fn without_command(mut recording: Recording) -> Recording {
+    recording.settings["command"] = json!([]);
+    recording
+}
+
+#[derive(Debug)]
+struct Outcome {
+    out: String,
+    said: String,
+    code: u8,
+}
+
+impl Outcome {
+    /// Of JSON: each row that is not noise.
+    fn findings(&self) -> Vec<String> {
+        let rows: Vec<Value> = serde_json::from_str(&self.out).unwrap();
+        let words = |row: &Value| {
+            let words = ["by", "name", "measure", "verdict", "doubt"].map(|key| row[key].as_str());
+            Vec::from_iter(words.into_iter().flatten()).join(" ")
+        };
+        rows.iter().filter(|row| row["verdict"] != "noise").map(words).collect()
+    }
+
+    #[track_caller]
+    fn is(self, code: u8, phrase: &str) -> Self {
+        assert!(self.code == code && self.said.contains(phrase), "{self:#?}");
+        self
+    }
+}
+
+fn compared(before: Recording, after: Recording, flags: &str) -> Outcome {
+    #[derive(Parser)]
+    struct Cli {
+        #[command(flatten)]
+        args: Args,
+    }
+    let stored = [before, after].map(|it| Stored::new(it.rows, it.end, it.settings));
+    let paths = stored.each_ref().map(|it| it.path().to_str().unwrap().to_owned());
+    let words = ["diff", &paths[0], &paths[1]].into_iter().chain(flags.split_whitespace());
+    let (args, mut out) = (Cli::try_parse_from(words).unwrap().args, Vec::new());
+    let mut said = Vec::new();
+    let gate = compare(&args).and_then(|comparison| {
+        said = write(&args, &comparison, &mut out)?;
+        said.extend(caveats::caveats(&comparison));
+        gate(&args, &comparison)
+    });
+    let (code, last) = match gate {
+        Ok(Gate::Passed) => (0, None),
+        Ok(Gate::WithinNoise(message)) => (0, Some(message)),
+        Ok(Gate::Exceeded(message)) => (EXIT_ABOVE, Some(message)),
+        Err(error) => (1, Some(format!("{error:#}"))),
+    };
+    said.extend(last);
+    Outcome { out: String::from_utf8(out).unwrap(), said: said.join("\n"), code }
+}
+
+#[test]
+fn a_slowdown_shows_in_absolute_time_and_leaves_other_functions_alone() {
+    let outcome = compared(usual(), slower(), "--format json");
+    let expected = [
+        "total cpu more",
+        "total wall more",
+        "function parse self more",
+        "function main total more",
+        "container web cpu more",
+        "call parse total more",
+        "call parse p50 more",
+        "call parse p99 more",
+    ];
+    assert_eq!((outcome.findings(), &*outcome.said), (expected.map(String::from).into(), ""));
+    let text = compared(usual(), slower(), "").out;
+    let line = "CPU time went from 4.00s to 4.60s (+15.0%): slower; parse changed most, by +600ms";
+    assert!(text.contains(line), "{text}");
+    assert!(compared(slower(), usual(), "--format json").findings()[0] == "total cpu less");
+}
+
+#[test]
+fn longer_sleeps_change_the_wall_time_and_not_the_cpu_time() {
+    let sleepy = || recording([3000, 1000, 1500], MS);
+    let outcome = compared(usual(), sleepy(), "--format json --fail-above 5").is(0, "");
+    assert_eq!(outcome.findings(), ["total wall more", "reason sleep blocked more"]);
+    compared(usual(), sleepy(), "--metric wall --fail-above 5").is(3, "wall time rose by 22.2%");
+}
+
+#[test]
+fn two_runs_with_a_hundred_samples_each_are_noise() {
+    let [before, after] = [[500, 500, 0], [610, 390, 0]].map(|times| recording(times, 10 * MS));
+    let outcome = compared(before, after, "--by function --format json --noise 0");
+    assert!(outcome.out.contains("\"before_count\": 50, \"after_count\": 61"), "{outcome:?}");
+    assert_eq!(outcome.findings(), [""; 0]);
+}
+
+#[test]
+fn too_few_samples_to_place_a_change_are_said_to_be() {
+    let [before, after] = [[300, 100, 0], [360, 100, 0]].map(|times| recording(times, 10 * MS));
+    compared(before, after, "").is(0, "the likeliest is parse");
+}
+
+#[test]
+fn the_gate_fails_only_above_both_its_limit_and_the_noise() {
+    for (flags, code, phrase) in [
+        ("--fail-above 14.9%", 3, "CPU time rose by 15.0%"),
+        ("--fail-above 15", 0, ""),
+        ("--fail-above 5 --noise 20", 0, "within the noise of ±800ms"),
+        ("--fail-above 19 --metric p50:parse", 3, "p50 of parse rose by 20.0%"),
+        ("--fail-above 19 --metric p99:parse", 3, "p99 of parse"),
+        ("--fail-above 19 --metric p99:prase", 1, "the nearest is 'parse'"),
+        ("--metric wall --to 1s", 1, "compare whole traces"),
+        ("--fail-above 5 --comm ap", 1, "the nearest name is 'app'"),
+        ("--fail-above 5 --from 1m", 1, "choose nothing"),
+    ] {
+        compared(usual(), slower(), flags).is(code, phrase);
+    }
+    compared(slower(), usual(), "--fail-above 0").is(0, "");
+    compared(usual(), recording([3200, 1000, 500], MS), "--fail-above 2").is(3, "5.0%");
+}
+
+#[test]
+fn a_longer_recording_is_not_a_slower_program() {
+    let pair = || [usual(), recording([6000, 2000, 1000], MS)].map(without_command);
+    let [short, long] = pair();
+    let outcome = compared(short, long, "--by function --format json --fail-above 5");
+    let outcome = outcome.is(1, "differ in length (4.50s, then 9.00s)");
+    assert!(outcome.findings().iter().all(|row| row.ends_with("unknown length")), "{outcome:?}");
+    let [short, long] = pair();
+    compared(short, long, "--to 3s --fail-above 5").is(0, "");
+}
+
+#[test]
+fn another_rate_or_other_classes_are_said_and_make_no_change() {
+    let coarse = recording([3000, 1000, 500], 10 * MS);
+    let outcome = compared(usual(), coarse, "--format json").is(0, "-F (1000, then 100)");
+    assert_eq!(outcome.findings(), [""; 0]);
+    let mut bare = slower();
+    bare.settings["classes"] = json!(["lifecycle", "samples"]);
+    (bare.rows.runs, bare.rows.waits, bare.rows.calls) = Default::default();
+    let outcome = compared(usual(), bare, "--format json --fail-above 10").is(3, "--classes");
+    assert!(!outcome.out.contains("\"reason\"") && !outcome.out.contains("\"call\""));
+}
+
+#[test]
+fn a_gap_that_could_explain_or_hide_a_change_makes_it_unknown() {
+    let lossy = |mut recording: Recording, class, millis: Nanos| {
+        recording.rows.gaps.push(gap(class, 0, millis * MS, Some(millis)));
+        recording
+    };
+    let gate = "--format json --fail-above 5";
+    compared(lossy(usual(), Class::Sched, 10), slower(), gate).is(3, "lost 10 sched records");
+    compared(lossy(usual(), Class::Sched, 600), slower(), gate).is(1, "too much was lost");
+    compared(usual(), lossy(usual(), Class::Sched, 600), gate).is(1, "too much was lost");
+    let findings = compared(lossy(usual(), Class::Samples, 600), slower(), gate).findings();
+    assert!(findings.contains(&"function parse self unknown gaps".into()), "{findings:?}");
+    let findings = compared(usual(), lossy(slower(), Class::Calls, 2), gate).findings();
+    for row in ["call parse p50 more", "call parse p99 unknown gaps"] {
+        assert!(findings.contains(&row.into()), "{findings:?}");
+    }
+}
+
+#[test]
+fn calls_that_are_too_few_or_filtered_differently_pass_no_gate() {
+    let gate = "--metric p50:parse --fail-above 50";
+    let [before, after] = [usual(), slower()].map(|mut recording| {
+        recording.rows.calls.truncate(3);
+        recording
+    });
+    compared(before, after, gate).is(1, "too few calls");
+    let mut filtered = usual();
+    filtered.settings["min_duration"] = json!(1000);
+    compared(usual(), filtered, gate).is(1, "--min-duration (none, then 1000)");
+}
+
+#[test]
+fn absurd_numbers_and_hostile_names_do_no_harm() {
+    for extreme in [Nanos::MAX, Nanos::MIN, -1] {
+        let absurd = || {
+            let mut recording = recording([30, 10, 10], MS);
+            let Rows { runs, waits, samples, calls, stacks, gaps, .. } = &mut recording.rows;
+            (runs[0].dur, waits[0].dur, waits[1].runq_dur) = (extreme, extreme, Some(extreme));
+            samples[..2].iter_mut().for_each(|sample| sample.cpu_dur = Some(extreme));
+            calls[..9].iter_mut().for_each(|call| call.dur = Some(extreme));
+            stacks[0].functions[0] = "\x1b[2J".into();
+            gaps.extend([Class::Samples, Class::Calls].map(|it| gap(it, 0, 1, Some(extreme))));
+            recording
+        };
+        for outcome in [compared(usual(), absurd(), "-n 0"), compared(absurd(), usual(), "-n 0")] {
+            assert!(outcome.out.contains("\\x1b[2J") && !outcome.out.contains('\x1b'));
+        }
+    }
+}
+
+#[test]
+fn a_metric_and_a_percentage_are_checked() {
+    assert_eq!(parse_metric("p99:a::b").unwrap().name.as_deref(), Some("a::b"));
+    assert!(["", "p99", "p99:", "p90:f", "cpu:f"].iter().all(|text| parse_metric(text).is_err()));
+    assert!(["", "-1", "nan", "inf", "5%%"].iter().all(|text| parse_percent(text).is_err()));
+}
