@@ -89,11 +89,24 @@ impl Modules {
         }
         let id = ModuleId(self.clock);
         self.modules.insert(id, Module::new(pid, region, key.variant, self.clock));
+        let id = match self.search(id) {
+            Some(located) => {
+                self.hold(id, located);
+                id
+            }
+            None => self.held_twin(id).unwrap_or(id),
+        };
         self.ids.insert(key, id);
-        if let Some(located) = self.search(id) {
-            self.hold(id, located);
-        }
         id
+    }
+
+    /// A module with the same path and build id whose file is open. A container that restarts can
+    /// be gone again before its files are looked for, and those of its first life were known by inode.
+    fn held_twin(&self, id: ModuleId) -> Option<ModuleId> {
+        let info = &self.modules.get(&id)?.info;
+        info.build_id.as_ref()?;
+        let twin = |module: &Module| module.binary.is_some() && module.info == *info;
+        self.modules.iter().find(|(_, module)| twin(module)).map(|(&id, _)| id)
     }
 
     /// Notes another mapping of a known module. False if the file is no longer that module's.

@@ -76,18 +76,23 @@ fn a_restart_is_followed_from_its_first_exec() {
     let image = Image::new();
     let (first, name) = (image.serve("web"), image.container("web"));
     let recorder = Recorder::start(&format!("--container {}", &inspect(&name, "Id")[..12]));
+    // The kernel does it alone, and names come from the files of the container's first life.
+    recorder.freeze();
     end(first);
     let pids = [(); 2].map(|()| {
-        let again = listening(&mut docker(&format!("start -ai {name}")));
+        let mut again = listening(&mut docker(&format!("start -ai {name}")));
+        again.ask("spin 100");
         let pid = pid(&name);
         end(again);
         pid
     });
+    recorder.signal(Signal::CONT);
     let trace = recorder.stop();
     assert!(!has_lifecycle_gap(&trace));
     let tasks = execs_of(&trace, "/app/server");
     assert_eq!(tasks.iter().map(|task| task.int("pid")).collect::<Vec<_>>(), pids);
     assert!(tasks.iter().all(|task| task["container"] == name), "{tasks:?}");
+    assert_spun(&trace);
 }
 
 fn one_that_is_started_or_made_anew_later_is_followed() {

@@ -97,12 +97,17 @@ pub(super) fn id_of(directory: &Path) -> Option<u64> {
 impl Cgroup {
     /// Some of the processes that are in the group or below it now.
     pub fn members(&self) -> Vec<u32> {
-        const ENOUGH: usize = 256;
+        // Each container of a pod has files of its own, so none may crowd out the others.
+        const OF_EACH: usize = 256;
+        const ENOUGH: usize = 2048;
         let (mut pids, mut directories) = (Vec::new(), vec![self.directory.clone()]);
         while let Some(directory) = directories.pop().filter(|_| pids.len() < ENOUGH) {
             let list = std::fs::read_to_string(directory.join("cgroup.procs")).unwrap_or_default();
             pids.extend(
-                list.lines().filter_map(|pid| pid.parse::<u32>().ok()).filter(|&pid| pid != 0),
+                list.lines()
+                    .filter_map(|pid| pid.parse::<u32>().ok())
+                    .filter(|&pid| pid != 0)
+                    .take(OF_EACH),
             );
             let entries = std::fs::read_dir(directory).into_iter().flatten().flatten();
             directories.extend(entries.map(|entry| entry.path()).filter(|path| path.is_dir()));

@@ -40,7 +40,7 @@ fn run_under(isolation: &[&str], tests: Vec<Test>) -> ExitCode {
         }
     }
     let trials = tests.into_iter().map(|(path, test)| {
-        Trial::ignorable_test(path.trim_start_matches("kernel::"), move || run_test(test))
+        Trial::ignorable_test(path.split_once("::").unwrap().1, move || run_test(test))
     });
     libtest_mimic::run(&arguments, trials.collect()).exit_code()
 }
