@@ -25,6 +25,7 @@ mod loss;
 mod machine;
 mod many_cpus;
 mod names;
+mod neighbors;
 mod options;
 mod pmu;
 mod probes;
@@ -59,6 +60,7 @@ fn main() -> ExitCode {
         scopes::TESTS,
         cgroups::TESTS,
         containers::TESTS,
+        neighbors::TESTS,
         loss::TESTS,
         disk::TESTS,
         host::TESTS,

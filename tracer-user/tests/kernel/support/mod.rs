@@ -5,6 +5,7 @@ mod harness;
 mod mount;
 mod process;
 pub mod procfs;
+mod quota;
 mod recorder;
 mod trace;
 
@@ -16,6 +17,7 @@ pub use harness::main_among_others;
 pub use harness::{Test, in_guest, main, need_guest, need_program, skip, tracer_path, workload};
 pub use mount::Mount;
 pub use process::{Facts, Output, Process, run};
+pub use quota::Limited;
 pub use recorder::{Recorder, confined, record, tracer};
 pub use rustix::process::Signal;
 pub use trace::{Row, Trace, manifest, sum};

@@ -1,0 +1,150 @@
+//! `tracer neighbors` on staged cases. The oracles are `schedstat`, `cpu.stat` and the bare rows.
+
+use std::collections::BTreeMap;
+
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use serde_json::Value;
+
+use crate::support::*;
+
+tests! {
+    a_hog_on_the_same_cpu_is_blamed,
+    a_quota_with_nobody_competing_blames_no_neighbor,
+    a_hog_and_a_quota_at_once_share_the_blame,
+    a_trace_of_one_group_names_who_came_before_and_suggests_all,
+}
+
+#[derive(Debug)]
+struct Answer {
+    /// The time and the handovers of each culprit: `hog`, one in brackets, or another cgroup.
+    charges: BTreeMap<String, (i64, i64)>,
+    /// The victim's line in the table, and standard error.
+    verdict: String,
+    notes: String,
+    ran: i64,
+    /// By `cpu.stat`.
+    throttled: i64,
+    /// For how long the hog ran while the victim was runnable and its group was not throttled.
+    behind_hog: i64,
+}
+
+impl Answer {
+    fn dur(&self, culprit: &str) -> i64 {
+        self.charges.get(culprit).map_or(0, |charge| charge.0)
+    }
+}
+
+/// Keeps the recorder off the puppets' CPU, where it would be a neighbor.
+fn start_elsewhere(line: &str) -> Recorder {
+    let allowed = sched_getaffinity(None).unwrap();
+    let mut others = allowed;
+    others.unset((0..CpuSet::MAX_CPU).find(|&cpu| allowed.is_set(cpu)).unwrap());
+    if others.count() == 0 {
+        skip("it needs two CPUs");
+    }
+    sched_setaffinity(None, &others).unwrap();
+    let recorder = Recorder::start(line);
+    sched_setaffinity(None, &allowed).unwrap();
+    recorder
+}
+
+/// A victim burns CPU time in a group of its own.
+fn stage(with_hog: bool, with_quota: bool, all: bool) -> Answer {
+    let top = Limited::new();
+    let (home, next_door) = (top.child("victim"), top.child("hog"));
+    let (mut victim, mut hog) = (home.puppet(), next_door.puppet());
+    let scope = if all { "-a".into() } else { format!("--cgroup {}", home.0.dir()) };
+    let recorder = start_elsewhere(&format!("--classes sched {scope}"));
+    if with_quota {
+        home.limit(10, 100);
+    }
+    if with_hog {
+        hog.tell("spin 1000000");
+    }
+    let before = procfs::schedstat(victim.pid())[1];
+    let ran = victim.ask("spin 100")["cpu"];
+    procfs::wait_asleep(victim.pid());
+    let delay = procfs::schedstat(victim.pid())[1] - before;
+    let trace = recorder.stop();
+
+    let neighbors = |format: &str| {
+        let line = format!("neighbors trace --by cgroup --pid {} --format {format}", victim.pid());
+        run(&mut tracer(&line)).exited(0)
+    };
+    let rows: Vec<Value> = serde_json::from_str(&neighbors("json").stdout).unwrap();
+    assert!(rows.iter().all(|row| row["victim"] == home.0.path), "{rows:?}");
+    assert!(rows.is_sorted_by_key(|row| -row["dur"].as_i64().unwrap()), "{rows:?}");
+    let charges = BTreeMap::from_iter(rows.iter().map(|row| {
+        let culprit = row["culprit"].as_str().unwrap().replace(&next_door.0.path, "hog");
+        (culprit, (row["dur"].as_i64().unwrap(), row["handovers"].as_i64().unwrap_or(0)))
+    }));
+    let waits = trace.of("waits", victim.pid());
+    let charged: i64 = charges.values().map(|charge| charge.0).sum();
+    assert_eq!(charged, sum(&waits, "runq_dur") + sum(&waits, "throttled_dur"));
+    assert_near("the charges", charged, delay, 5, 2 * MS);
+
+    let after_hog = |wait: &&Row| {
+        let named = sum([*wait], "runq_dur") > 0 && !wait["prev_task_id"].is_null();
+        named && trace.task(wait, "prev_task_id")["pid"] == hog.pid()
+    };
+    let handovers = charges.get("hog").map_or(0, |charge| charge.1);
+    assert_eq!(handovers, waits.iter().filter(after_hog).count() as i64);
+
+    let (hog_runs, throttles) = (trace.of("runs", hog.pid()), home.rows(&trace));
+    let mut behind_hog = 0;
+    for wait in &waits {
+        let since = wait.end() - sum([wait], "runq_dur") - sum([wait], "throttled_dur");
+        for run in &hog_runs {
+            let (start, end) = (since.max(run.int("ts")), wait.end().min(run.end()));
+            let shared = |row: &Row| (end.min(row.end()) - start.max(row.int("ts"))).max(0);
+            behind_hog += (end - start).max(0) - throttles.iter().map(shared).sum::<i64>();
+        }
+    }
+    let table = neighbors("table");
+    let verdict = table.stdout.lines().nth(1).unwrap().into();
+    Answer { charges, verdict, notes: table.stderr, ran, throttled: home.throttled(), behind_hog }
+}
+
+/// `cpu.stat` also counts a last throttle that found the victim about to sleep.
+fn assert_throttled(answer: &Answer) {
+    assert!(answer.dur("[throttled]") > answer.ran, "{answer:?}");
+    assert_near("[throttled]", answer.dur("[throttled]"), answer.throttled, 5, 100 * MS);
+    assert!(answer.verdict.contains("its quota"), "{answer:?}");
+}
+
+fn a_hog_on_the_same_cpu_is_blamed() {
+    let answer = stage(true, false, true);
+    assert_eq!(answer.dur("hog"), answer.behind_hog);
+    assert!(answer.dur("hog") > answer.ran / 2, "{answer:?}");
+    assert_eq!(answer.dur("[throttled]"), 0);
+    assert!(!answer.verdict.contains("quota"), "{answer:?}");
+    // Tasks outside the tests' namespace may take most of the CPU.
+    if answer.dur("[unknown]") < answer.ran {
+        assert!(answer.verdict.contains("neighbor"), "{answer:?}");
+    }
+}
+
+fn a_quota_with_nobody_competing_blames_no_neighbor() {
+    let answer = stage(false, true, true);
+    assert_throttled(&answer);
+    assert!(!answer.charges.contains_key("hog"), "{answer:?}");
+    assert!(!answer.verdict.contains("neighbor"), "{answer:?}");
+}
+
+fn a_hog_and_a_quota_at_once_share_the_blame() {
+    let answer = stage(true, true, true);
+    assert_throttled(&answer);
+    // The hog runs all through the throttles too, and is not blamed for them.
+    assert_near("the hog", answer.dur("hog"), answer.behind_hog, 10, 2 * MS);
+    assert!((answer.ran / 10..answer.ran * 3).contains(&answer.dur("hog")), "{answer:?}");
+}
+
+fn a_trace_of_one_group_names_who_came_before_and_suggests_all() {
+    let answer = stage(true, false, false);
+    assert!(answer.dur("[unknown]") > answer.ran / 2, "{answer:?}");
+    // On a busy machine it need not be the hog that comes just before.
+    let mut others = answer.charges.iter().filter(|(culprit, _)| *culprit != "[unknown]");
+    assert!(others.clone().count() > 0, "{answer:?}");
+    assert!(others.all(|(_, charge)| matches!(charge, (0, 1..))), "{answer:?}");
+    assert!(answer.notes.contains("record with -a"), "{answer:?}");
+}
