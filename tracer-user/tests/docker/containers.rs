@@ -98,7 +98,7 @@ fn a_restart_is_followed_from_its_first_exec() {
 fn one_that_is_started_or_made_anew_later_is_followed() {
     let image = Image::new();
     let name = image.container("web");
-    run(&mut image.command("create -i", "web", "/app/server")).exited(0);
+    end(image.serve("web"));
     let probing = format!("record --container {name} --probe /app/server:triple");
     run(&mut tracer(&probing)).exited(1).says(&["not running"]);
     let recorder = Recorder::start(&format!("--flush-interval 50ms --container {name}"));

@@ -63,7 +63,7 @@ impl Image {
         format!("{}-{role}", self.name)
     }
 
-    /// `verb` is `run` or `create`, with any options.
+    /// `verb` is `run`, with any options.
     pub fn command(&self, verb: &str, role: &str, program: &str) -> Command {
         let name = self.container(role);
         docker(&format!("{verb} --network none --name {name} {} {program}", self.name))

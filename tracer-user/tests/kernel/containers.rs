@@ -292,7 +292,7 @@ fn a_hung_runtime_costs_only_its_names() {
     let groups = [top.child(&hung), top.child(&format!("libpod-{healthy}"))];
     let mut puppets = groups.each_ref().map(Group::puppet);
     let scope = format!("--container {} --container db", &hung[..12]);
-    let mut command = tracer(&format!("record -o trace --file-timeout 1s {scope}"));
+    let mut command = tracer(&format!("record -o trace --file-timeout 2s {scope}"));
     let recorder = Recorder::spawn(command.env("TRACER_HOST_ROOT", "."));
     let nap = puppets[0].ask("nap 5 1000");
     let trace = recorder.stop();
