@@ -125,5 +125,6 @@ pub fn call(id: i64, task: i64, function: &str, ts: Nanos, dur: Option<Nanos>) -
         cpu_dur: dur,
         args: None,
         retval: None,
+        own_thread: true,
     }
 }

@@ -10,6 +10,7 @@ mod containers;
 mod counters;
 pub mod diff;
 mod distribution;
+pub mod explain;
 #[cfg(test)]
 pub mod fixtures;
 mod functions;

@@ -20,7 +20,26 @@ pub enum Moment {
     Absolute(Timestamp),
 }
 
+fn extent(trace: &Trace) -> Range<Nanos> {
+    let start = trace.header().ts;
+    start..trace.manifest().complete_until.max(start)
+}
+
 impl Moment {
+    pub fn in_trace(self, trace: &Trace) -> Result<Nanos> {
+        self.resolve(&extent(trace), &WallClock::read(trace)?, &TimeZone::system())
+            .context("the trace has no clock readings; give a time from its start, such as 1.5s")
+    }
+
+    /// Whether it is a time of day with no fraction of a second.
+    pub fn is_whole_second(self) -> bool {
+        match self {
+            Self::AfterStart(_) | Self::BeforeEnd(_) => false,
+            Self::TimeOfDay(time) => time.subsec_nanosecond() == 0,
+            Self::Absolute(time) => time.subsec_nanosecond() == 0,
+        }
+    }
+
     fn resolve(self, trace: &Range<Nanos>, clock: &WallClock, zone: &TimeZone) -> Option<Nanos> {
         match self {
             Self::AfterStart(dur) => Some(trace.start.saturating_add(dur)),
@@ -48,18 +67,9 @@ pub struct Window {
 impl Window {
     /// `None` if `to` is no later than `from`.
     pub fn new(trace: &Trace, from: Option<Moment>, to: Option<Moment>) -> Result<Option<Self>> {
-        let (start, manifest) = (trace.header().ts, trace.manifest());
-        let extent = start..manifest.complete_until.max(start);
-        let mut bounds = Nanos::MIN..Nanos::MAX;
-        if from.or(to).is_some() {
-            let (clock, zone) = (WallClock::read(trace)?, TimeZone::system());
-            for (moment, bound) in [(from, &mut bounds.start), (to, &mut bounds.end)] {
-                let Some(moment) = moment else { continue };
-                *bound = moment.resolve(&extent, &clock, &zone).context(
-                    "the trace has no clock readings; give a time from its start, such as 1.5s",
-                )?;
-            }
-        }
+        let (extent, manifest) = (extent(trace), trace.manifest());
+        let bound = |moment: Option<Moment>, open| moment.map_or(Ok(open), |it| it.in_trace(trace));
+        let mut bounds = bound(from, Nanos::MIN)?..bound(to, Nanos::MAX)?;
         if from.and(to).is_some() && bounds.is_empty() {
             return Ok(None);
         }

@@ -5,6 +5,7 @@ mod compact;
 mod debug;
 mod diff;
 mod doctor;
+mod explain;
 mod functions;
 mod list;
 mod list_containers;
@@ -39,6 +40,8 @@ enum Command {
     Record(Box<record::Args>),
     /// Say where the time went in a trace
     Report(report::Args),
+    /// Say why a call, a thread or the launched command took as long as it did
+    Explain(explain::Args),
     /// Say who kept whom waiting for a CPU: a neighbor, or a quota
     Neighbors(neighbors::Args),
     /// Say what changed between two traces, and what is only noise
@@ -67,6 +70,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
             Command::Doctor(args) => doctor::run(&args),
             Command::List(args) => list::run(&args),
             Command::Report(args) => report::run(&args),
+            Command::Explain(args) => explain::run(&args),
             Command::Neighbors(args) => neighbors::run(&args),
             Command::Diff(args) => diff::run(&args),
             Command::Compact(args) => compact::run(&args),

@@ -75,7 +75,7 @@ impl FilterArgs {
     }
 }
 
-fn parse_moment(text: &str) -> Result<Moment, String> {
+pub fn parse_moment(text: &str) -> Result<Moment, String> {
     let offset = |text| Nanos::try_from(units::parse_duration(text).ok()?.as_nanos()).ok();
     let moment = if let Some(before_end) = text.strip_prefix('-') {
         offset(before_end).map(Moment::BeforeEnd)

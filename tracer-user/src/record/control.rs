@@ -84,7 +84,8 @@ pub fn run(options: &Options, watcher: &mut dyn Watcher) -> Result<Outcome> {
     runtime.block_on(async {
         let mut signals = Signals::listen().context("cannot handle signals")?;
         let mut child = child.map(Launched::new).transpose()?;
-        let mut session = Session::start(options, tap, planned.probed, destination)?;
+        let mut session =
+            Session::start(options, tap, planned.probed, request.command_pid, destination)?;
         if session.progress.wait_for(|progress| progress.live).await.is_err() {
             return session.finish().map(|trace| Outcome { trace, command: CommandEnd::NoMatter });
         }

@@ -89,7 +89,12 @@ impl Options {
     }
 
     /// For the manifest, with what is really sampled and the real size of the rings.
-    pub(super) fn settings(&self, sampling: Option<&Sampling>, ring_size: u32) -> Value {
+    pub(super) fn settings(
+        &self,
+        sampling: Option<&Sampling>,
+        ring_size: u32,
+        command_pid: Option<u32>,
+    ) -> Value {
         use crate::kernel::Rate;
         let text = |word: &std::ffi::OsStr| from_bytes(word.as_encoded_bytes());
         let classes = [
@@ -117,6 +122,7 @@ impl Options {
                 "pods": self.pods.iter().map(ToString::to_string).collect::<Vec<_>>(),
             },
             "command": command.map(|word| text(word)).collect::<Vec<_>>(),
+            "command_pid": command_pid,
             "classes": classes.collect::<Vec<_>>(),
             "events": events.map(ToString::to_string).collect::<Vec<_>>(),
             "frequency": frequency,

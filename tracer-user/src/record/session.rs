@@ -41,6 +41,7 @@ impl Session {
         options: &Options,
         mut tap: Tap,
         probed: Probed,
+        command_pid: Option<u32>,
         destination: Destination,
     ) -> Result<Self> {
         let machine = proc::machine();
@@ -56,7 +57,7 @@ impl Session {
             (need.name().to_owned(), json!({ "available": feature.is_ok(), "detail": detail }))
         });
         let description = Description {
-            settings: options.settings(tap.sampling(), tap.ring_size),
+            settings: options.settings(tap.sampling(), tap.ring_size, command_pid),
             features: features.collect(),
         };
 

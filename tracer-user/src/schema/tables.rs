@@ -259,6 +259,9 @@ tables! {
         args: Option<Vec<i64>>,
         /// The whole return register. For a 32-bit result use its low half; for none, ignore it.
         retval: Option<i64>,
+        /// False if its thread may have done other work meanwhile: in Go, for a span with an id, and
+        /// where stacks were seen to be switched.
+        own_thread: bool,
     }
 
     /// A counter, from one switch to the next.

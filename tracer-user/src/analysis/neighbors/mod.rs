@@ -19,7 +19,10 @@ use anyhow::Result;
 
 use self::parties::Parties;
 pub use self::parties::{Party, Unit};
+pub(super) use self::queue::Stay;
+pub(super) use self::sight::Sight;
 use self::sweep::Owed;
+pub(super) use self::timeline::{Held, Timeline};
 pub use self::verdict::Victim;
 use super::{Selection, add};
 use crate::schema::Nanos;
@@ -40,7 +43,7 @@ pub enum Why {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-enum Holder {
+pub(super) enum Holder {
     Party(u32),
     Throttled,
     Idle,

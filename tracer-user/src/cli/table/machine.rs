@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use serde_json::Value;
 
-use super::{Cell, Column, Table};
+use super::{Cell, Column, Format, Table};
 use crate::text::{inert, is_active};
 
 /// JSON that is safe on a terminal: serde escapes only the controls that JSON forbids.
@@ -52,30 +52,64 @@ impl Table<'_> {
 
     /// An array with one object on each line, and no newline after it.
     pub fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
-        let mut empty = true;
-        for row in self.shown() {
-            out.write_all(if std::mem::take(&mut empty) { b"[\n" } else { b",\n" })?;
-            for (index, (key, column)) in self.keyed().enumerate() {
+        let mut stream = Stream::new(Format::Json);
+        stream.write(self, out)?;
+        stream.finish(out)
+    }
+
+    pub fn write_csv(&self, out: &mut dyn Write) -> io::Result<()> {
+        Stream::new(Format::Csv).write(self, out)
+    }
+}
+
+/// Prints tables with the same columns as one, in JSON or else in CSV.
+pub struct Stream {
+    format: Format,
+    begun: bool,
+}
+
+impl Stream {
+    pub fn new(format: Format) -> Self {
+        Self { format, begun: false }
+    }
+
+    pub fn write(&mut self, table: &Table, out: &mut dyn Write) -> io::Result<()> {
+        if self.format == Format::Json { self.json(table, out) } else { self.csv(table, out) }
+    }
+
+    pub fn finish(self, out: &mut dyn Write) -> io::Result<()> {
+        match self.format {
+            Format::Json => out.write_all(if self.begun { b"\n]" } else { b"[]" }),
+            _ => Ok(()),
+        }
+    }
+
+    fn json(&mut self, table: &Table, out: &mut dyn Write) -> io::Result<()> {
+        for row in table.shown() {
+            out.write_all(if std::mem::replace(&mut self.begun, true) { b",\n" } else { b"[\n" })?;
+            for (index, (key, column)) in table.keyed().enumerate() {
                 let before = if index == 0 { "  {" } else { ", " };
                 write!(out, "{before}\"{key}\": {}", json(&value((column.cell)(row))))?;
             }
             out.write_all(b"}")?;
         }
-        out.write_all(if empty { b"[]" } else { b"\n]" })
+        Ok(())
     }
 
-    pub fn write_csv(&self, out: &mut dyn Write) -> io::Result<()> {
-        // The crate's own conversion hides a closed pipe behind `ErrorKind::Other`.
-        let to_io = |error: csv::Error| match error.into_kind() {
-            csv::ErrorKind::Io(error) => error,
-            other => io::Error::other(format!("{other:?}")),
-        };
-        let mut csv = csv::Writer::from_writer(out);
-        csv.write_record(self.keyed().map(|(key, _)| key)).map_err(to_io)?;
-        for row in self.shown() {
-            let fields = self.keyed().map(|(_, column)| csv_field((column.cell)(row)));
-            csv.write_record(fields).map_err(to_io)?;
+    fn csv(&mut self, table: &Table, out: &mut dyn Write) -> io::Result<()> {
+        if !std::mem::replace(&mut self.begun, true) {
+            csv_line(table.keyed().map(|(key, _)| key.to_owned()), out)?;
         }
-        csv.flush()
+        table.shown().try_for_each(|row| {
+            csv_line(table.keyed().map(|(_, column)| csv_field((column.cell)(row))), out)
+        })
     }
+}
+
+/// Through memory, since the crate flushes what it writes to and hides a closed pipe's error.
+fn csv_line(fields: impl Iterator<Item = String>, out: &mut dyn Write) -> io::Result<()> {
+    let mut line = csv::WriterBuilder::new().buffer_capacity(256).from_writer(Vec::new());
+    line.write_record(fields)?;
+    line.flush()?;
+    out.write_all(line.get_ref())
 }

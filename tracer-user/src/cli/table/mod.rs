@@ -3,7 +3,7 @@
 mod machine;
 mod terminal;
 
-pub use self::machine::json;
+pub use self::machine::{Stream, json};
 use crate::schema::Nanos;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]

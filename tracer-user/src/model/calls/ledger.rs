@@ -86,7 +86,7 @@ impl Ledger {
             self.filtered += 2;
             return;
         }
-        let clocks = call.clocks.take();
+        let clocks = call.clocks.take().filter(|_| call.own_thread);
         let off_cpu = clocks.as_ref().and_then(|clocks| clocks.off_cpu_until(exit));
         let returned = exit.role == records::Call::RETURN;
         let has_result = returned && super::is_function(exit);
@@ -127,6 +127,7 @@ impl Ledger {
             cpu_dur: None,
             args: call.args,
             retval: None,
+            own_thread: call.own_thread,
         }
     }
 

@@ -51,7 +51,7 @@ fn is_function(record: &Call) -> bool {
 /// What a record says of its call. For an exit, that is all there is if the entry was not seen.
 fn opened(record: &Call, readings: &[Reading], args: &[i64], task: TaskId) -> OpenCall {
     let enters = record.role == Call::ENTRY;
-    let keeps_thread = matches!(record.pairing, pairing::STACK | pairing::THREAD);
+    let own_thread = matches!(record.pairing, pairing::STACK | pairing::THREAD);
     let has_args = record.flags & Call::UNREADABLE == 0
         && (!args.is_empty() || enters && !is_function(record));
     let goroutine = if record.goid != 0 { record.goid } else { record.goroutine };
@@ -63,7 +63,8 @@ fn opened(record: &Call, readings: &[Reading], args: &[i64], task: TaskId) -> Op
         goroutine: (1..1 << 53).contains(&goroutine).then_some(goroutine as i64),
         depth: None,
         args: has_args.then(|| args.to_vec()),
-        clocks: (enters && keeps_thread).then(|| Clocks::at_entry(record, readings)).flatten(),
+        clocks: (enters && own_thread).then(|| Clocks::at_entry(record, readings)).flatten(),
+        own_thread,
         losses: record.losses,
     }
 }

@@ -15,7 +15,8 @@ pub struct OpenCall {
     pub goroutine: Option<i64>,
     pub depth: Option<i32>,
     pub args: Option<Vec<i64>>,
-    /// `None` where the thread's clocks do not measure the call.
+    /// Otherwise the thread's clocks do not measure it.
+    pub own_thread: bool,
     pub clocks: Option<Clocks>,
     /// How many records of goroutines and spans its process had lost.
     pub losses: u32,

@@ -59,7 +59,7 @@ impl CallStack {
         self.pass(sp, ended);
         let call = self.open.pop_if(|top| top.position == sp).or_else(|| {
             // The thread ran other things in between, so its CPU time is not the call's.
-            self.aside.remove(&sp).map(|aside| OpenCall { clocks: None, ..aside.call })
+            self.aside.remove(&sp).map(|aside| OpenCall { own_thread: false, ..aside.call })
         });
         match call {
             Some(call) if call.function != function => ended(call, Ended::Unwound),
@@ -138,7 +138,8 @@ impl CallStack {
         }
         // It may have been another stack, with work of its own.
         if !likely_unwound {
-            self.open.iter_mut().rev().map_while(|call| call.clocks.take()).for_each(drop);
+            let fresh = self.open.iter_mut().rev().take_while(|call| call.own_thread);
+            fresh.for_each(|call| call.own_thread = false);
         }
     }
 }

@@ -1,0 +1,92 @@
+//! Why something took as long as it did: its critical path, through the threads that it waited for.
+//!
+//! The path is found backwards, since a wait says who ended it, and is then described forwards. Each
+//! turn goes through a temporary file if it is long, so memory does not grow with the path.
+
+mod outline;
+mod past;
+mod segments;
+mod subject;
+mod tape;
+#[cfg(test)]
+mod tests;
+mod walk;
+
+use std::ops::Range;
+
+use anyhow::Result;
+pub use outline::{Line, Outline, Role};
+pub use subject::{Comparison, Subject};
+
+use super::{Selection, Task};
+use crate::schema::{Name, Nanos, StackId, Syscall, WaitReason, WakeSource};
+
+/// A stretch of the path, in which one thread did one thing.
+pub struct Segment<'a> {
+    /// An index into the subjects.
+    pub subject: usize,
+    pub time: Range<Nanos>,
+    pub task: &'a Task,
+    pub doing: Doing<'a>,
+    /// Each with how often it was seen, the commonest first.
+    pub stacks: Vec<(StackId, usize)>,
+    /// Those that wait meanwhile, each for the next and the last for `task`.
+    pub via: Vec<Waiter<'a>>,
+}
+
+#[derive(Clone)]
+pub enum Doing<'a> {
+    Running,
+    Queued(Behind<'a>),
+    /// With the cgroup whose quota it was.
+    Throttled(Option<Name>),
+    /// With what ended it.
+    Blocked(Blocked, Option<Woken<'a>>),
+    Unknown(Unknown),
+}
+
+#[derive(Clone, Copy)]
+pub enum Behind<'a> {
+    Task(&'a Task),
+    Idle,
+    Unknown,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Blocked {
+    pub reason: Option<WaitReason>,
+    pub syscall: Option<Syscall>,
+    /// By a signal, a debugger or the freezer.
+    pub stopped: bool,
+}
+
+#[derive(Clone, Copy)]
+pub enum Woken<'a> {
+    Task(&'a Task),
+    Source(WakeSource),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Unknown {
+    Gap,
+    Scope,
+    /// A goroutine, a coroutine or an async span can be parked while its thread does other work.
+    NoThread,
+}
+
+pub struct Waiter<'a> {
+    pub task: &'a Task,
+    pub blocked: Blocked,
+    pub stack: Option<StackId>,
+}
+
+/// Gives segments that tile each subject's time, in order. The subjects are in order and do not overlap.
+pub fn explain<'a>(
+    selection: &'a Selection,
+    subjects: &[Subject],
+    each: impl FnMut(&Segment<'a>) -> Result<()>,
+) -> Result<()> {
+    let Some((first, last)) = subjects.first().zip(subjects.last()) else { return Ok(()) };
+    let path = walk::walk(selection, subjects)?;
+    segments::segments(selection, first.time.start..last.time.end, path, each)
+}

@@ -1,0 +1,168 @@
+//! Adds up the segments of paths, as a tree of who waited for whom.
+
+use std::cmp::Reverse;
+
+use indexmap::IndexMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::{Behind, Blocked, Doing, Segment, Unknown, Woken};
+use crate::analysis::{Places, Task, add};
+use crate::schema::{Name, Nanos, ThreadId, WakeSource};
+
+#[derive(Clone)]
+pub enum Role<'a> {
+    /// For those on the lines below it.
+    Waits(Blocked),
+    Does(Doing<'a>),
+}
+
+/// Threads are told apart, unless several calls are added up.
+#[derive(PartialEq, Eq, Hash)]
+struct Who<'a>(Option<ThreadId>, &'a Name, Option<&'a Name>);
+
+#[derive(PartialEq, Eq, Hash)]
+enum What<'a> {
+    Waits(Blocked),
+    Running,
+    Behind(Option<Who<'a>>, bool),
+    Throttled,
+    Blocked(Blocked, Option<Who<'a>>, Option<WakeSource>),
+    Unknown(Unknown),
+}
+
+/// Times are by side: the calls in question, and those that they are compared with.
+struct Node<'a> {
+    task: &'a Task,
+    role: Role<'a>,
+    time: [Nanos; 2],
+    /// How many stacks were seen in each place, or for a wait how long it was there.
+    places: FxHashMap<usize, [i64; 2]>,
+}
+
+pub struct Line<'a> {
+    pub depth: usize,
+    pub task: &'a Task,
+    pub role: Role<'a>,
+    /// The mean of each side.
+    pub time: [Nanos; 2],
+    /// The place that stands out, and the share of the line that was there.
+    pub place: Option<(Name, f64)>,
+}
+
+impl Line<'_> {
+    pub fn excess(&self) -> Nanos {
+        self.time[0].saturating_sub(self.time[1])
+    }
+}
+
+pub struct Outline<'a> {
+    places: Places,
+    /// How many subjects each side has.
+    sides: [usize; 2],
+    nodes: IndexMap<(Option<usize>, Who<'a>, What<'a>), Node<'a>, FxBuildHasher>,
+}
+
+impl<'a> Outline<'a> {
+    pub fn new(places: Places, sides: [usize; 2]) -> Self {
+        Self { places, sides, nodes: IndexMap::default() }
+    }
+
+    pub fn add(&mut self, segment: &Segment<'a>, side: usize) {
+        let dur = segment.time.end.saturating_sub(segment.time.start);
+        let mut parent = None;
+        for waiter in &segment.via {
+            let role = Role::Waits(waiter.blocked.clone());
+            let node = self.node(parent, waiter.task, role, side, dur);
+            add(
+                &mut self.nodes[node].places.entry(self.places.of(waiter.stack)).or_default()[side],
+                dur,
+            );
+            parent = Some(node);
+        }
+        let node = self.node(parent, segment.task, Role::Does(segment.doing.clone()), side, dur);
+        let places = &mut self.nodes[node].places;
+        if matches!(segment.doing, Doing::Running) {
+            for &(stack, count) in &segment.stacks {
+                places.entry(self.places.of(Some(stack))).or_default()[side] += count as i64;
+            }
+        } else {
+            let stack = segment.stacks.first().map(|&(stack, _)| stack);
+            add(&mut places.entry(self.places.of(stack)).or_default()[side], dur);
+        }
+    }
+
+    fn node(
+        &mut self,
+        parent: Option<usize>,
+        task: &'a Task,
+        role: Role<'a>,
+        side: usize,
+        dur: Nanos,
+    ) -> usize {
+        let apart = self.sides == [1, 0];
+        let who = |task: &'a Task| {
+            Who(apart.then_some(task.thread_id), &task.comm, task.container_label())
+        };
+        let what = match role.clone() {
+            Role::Waits(blocked) => What::Waits(blocked),
+            Role::Does(Doing::Running) => What::Running,
+            Role::Does(Doing::Queued(Behind::Task(task))) => What::Behind(Some(who(task)), false),
+            Role::Does(Doing::Queued(behind)) => What::Behind(None, matches!(behind, Behind::Idle)),
+            Role::Does(Doing::Throttled(_)) => What::Throttled,
+            Role::Does(Doing::Blocked(blocked, woken)) => match woken {
+                Some(Woken::Task(task)) => What::Blocked(blocked, Some(who(task)), None),
+                Some(Woken::Source(source)) => What::Blocked(blocked, None, Some(source)),
+                None => What::Blocked(blocked, None, None),
+            },
+            Role::Does(Doing::Unknown(why)) => What::Unknown(why),
+        };
+        let entry = self.nodes.entry((parent, who(task), what));
+        let index = entry.index();
+        let node = entry.or_insert_with(|| Node {
+            task,
+            role,
+            time: [0; 2],
+            places: FxHashMap::default(),
+        });
+        add(&mut node.time[side], dur);
+        index
+    }
+
+    /// Each line is followed by those that it waited for. Among equals, the greatest excess comes first.
+    pub fn lines(&self) -> Vec<Line<'a>> {
+        let mut children = FxHashMap::<_, Vec<_>>::default();
+        for (index, ((parent, ..), node)) in self.nodes.iter().enumerate() {
+            children.entry(*parent).or_default().push((index, self.line(node)));
+        }
+        let mut sorted = |parent, depth| {
+            let mut lines = children.remove(&parent).unwrap_or_default();
+            lines.sort_by_key(|(_, line)| Reverse(line.excess()));
+            lines.into_iter().rev().map(move |(index, line)| (index, Line { depth, ..line }))
+        };
+        let (mut lines, mut pending) = (Vec::new(), Vec::from_iter(sorted(None, 0)));
+        while let Some((index, line)) = pending.pop() {
+            pending.extend(sorted(Some(index), line.depth + 1));
+            lines.push(line);
+        }
+        lines
+    }
+
+    fn line(&self, node: &Node<'a>) -> Line<'a> {
+        let mean = |sums: [i64; 2], side: usize| sums[side] as f64 / self.sides[side].max(1) as f64;
+        let seen = node.places.values().map(|sums| sums[0] as f64).sum::<f64>();
+        let named = node
+            .places
+            .iter()
+            .filter(|(place, sums)| **place != self.places.of(None) && sums[0] > 0);
+        let excess = |sums: &[i64; 2]| mean(*sums, 0) - mean(*sums, 1);
+        let place = named.max_by(|a, b| excess(a.1).total_cmp(&excess(b.1)).then(b.0.cmp(a.0)));
+        Line {
+            depth: 0,
+            task: node.task,
+            role: node.role.clone(),
+            time: [0, 1].map(|side| node.time[side] / self.sides[side].max(1) as Nanos),
+            place: place
+                .and_then(|(&place, sums)| Some((self.places.name(place)?, sums[0] as f64 / seen))),
+        }
+    }
+}

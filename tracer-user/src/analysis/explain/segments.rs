@@ -1,0 +1,172 @@
+//! Goes along a path from its beginning, and adds who held the CPU and what was sampled.
+
+use std::iter;
+
+use anyhow::Result;
+use rustc_hash::FxHashSet;
+
+use super::past::{Facts, Past};
+use super::walk::{Part, Path, Piece};
+use super::{Behind, Blocked, Doing, Segment, Waiter, Woken};
+use crate::analysis::neighbors::{Held, Holder, Sight, Stay, Timeline};
+use crate::analysis::order::sorted;
+use crate::analysis::{Selection, Task};
+use crate::schema::{Name, Nanos, Run, Sample, StackId, State, Throttle};
+
+pub fn segments<'a>(
+    selection: &'a Selection,
+    span: std::ops::Range<Nanos>,
+    mut path: Path,
+    mut each: impl FnMut(&Segment<'a>) -> Result<()>,
+) -> Result<()> {
+    let Selection { trace, tasks, .. } = selection;
+    let (runnable, longest) = path.runnable.take().unwrap_or((0..0, 0));
+    let mut runs = sorted(|| {
+        let rows = (!runnable.is_empty()).then(|| trace.rows::<Run>(Some(runnable.clone())));
+        rows.into_iter().flatten().map(|run| {
+            let Run { ts, dur, cpu, task_id, .. } = run?;
+            Ok((ts, ts.saturating_add(dur), cpu, tasks.position(task_id)? as u32))
+        })
+    })?;
+    let mut samples = sorted(|| {
+        let rows = trace.rows::<Sample>(Some(span.clone()));
+        rows.filter(|sample| sample.as_ref().map_or(true, |it| it.cpu_dur.is_some())).map(
+            |sample| {
+                let Sample { ts, task_id, stack_id, .. } = sample?;
+                Ok((ts, tasks.position(task_id)?, stack_id))
+            },
+        )
+    })?;
+    let mut quotas = FxHashSet::default();
+    for throttle in trace.rows::<Throttle>(Some(runnable.clone())) {
+        quotas.extend(throttle?.cgroup);
+    }
+    // One wait can reach that far into the future, and the next as far into the past.
+    let mut timeline = Timeline::new(Sight::read(selection)?, longest.saturating_mul(2));
+
+    let (mut via, mut stacks) = ((None, Vec::new()), Vec::new());
+    while let Some(piece) = path.pieces.pop_if(|_| true)? {
+        let (step, past) = (path.steps[piece.step], &path.past);
+        let task = &tasks.all()[step.task];
+        if via.0 != step.link {
+            let links = iter::successors(step.link, |&link| path.links[link].outer);
+            via = (
+                step.link,
+                links.map(|link| waiter(selection, &past.facts[path.links[link].facts])).collect(),
+            );
+            via.1.reverse();
+        }
+        stacks.clear();
+        while let Some((ts, sampled, stack)) = samples.next_if(|sample| sample.0 < piece.end)? {
+            let own = ts >= piece.start && past.threads[sampled] == past.threads[step.task];
+            stacks.extend(stack.filter(|_| own && step.part == Part::Running));
+        }
+        let facts = || past.facts_of(&piece.activity);
+        if matches!(step.part, Part::Queued | Part::Throttled | Part::Blocked) {
+            stacks.extend(facts().wait.as_ref().and_then(|wait| wait.stack));
+        }
+        let mut segment = Segment {
+            subject: step.subject,
+            time: piece.start..piece.end,
+            task,
+            doing: Doing::Running,
+            stacks: tally(&mut stacks),
+            via: std::mem::take(&mut via.1),
+        };
+        match step.part {
+            Part::Running => {}
+            Part::Throttled => segment.doing = Doing::Throttled(quota(task, &quotas)),
+            Part::Blocked => {
+                segment.doing = Doing::Blocked(blocked(facts()), woken(selection, facts()))
+            }
+            Part::Unknown(why) => segment.doing = Doing::Unknown(why),
+            Part::Queued => {
+                while let Some((start, end, cpu, task)) =
+                    runs.next_if(|run| run.0 < piece.activity.end)?
+                {
+                    timeline.hold(cpu, Held { start, end, holder: Holder::Party(task) });
+                }
+                for (index, (time, behind)) in
+                    holders(selection, past, &piece, &timeline).into_iter().enumerate()
+                {
+                    if index > 0 {
+                        each(&segment)?;
+                    }
+                    (segment.time, segment.doing) = (time, Doing::Queued(behind));
+                }
+            }
+        }
+        each(&segment)?;
+        via.1 = segment.via;
+    }
+    Ok(())
+}
+
+fn tally(stacks: &mut [StackId]) -> Vec<(StackId, usize)> {
+    stacks.sort_unstable();
+    let mut counts: Vec<_> =
+        stacks.chunk_by(PartialEq::eq).map(|same| (same[0], same.len())).collect();
+    counts.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
+    counts
+}
+
+fn blocked(facts: &Facts) -> Blocked {
+    let wait = facts.wait.as_ref();
+    Blocked {
+        reason: wait.and_then(|wait| wait.reason),
+        syscall: wait.and_then(|wait| wait.syscall.clone()),
+        stopped: wait.is_some_and(|wait| wait.state == State::Stopped),
+    }
+}
+
+fn woken<'a>(selection: &'a Selection, facts: &Facts) -> Option<Woken<'a>> {
+    let wait = facts.wait.as_ref()?;
+    let waker = wait.waker.map(|waker| Woken::Task(&selection.tasks.all()[waker]));
+    waker.or(wait.source.map(Woken::Source))
+}
+
+fn waiter<'a>(selection: &'a Selection, facts: &Facts) -> Waiter<'a> {
+    let stack = facts.wait.as_ref().and_then(|wait| wait.stack);
+    Waiter { task: &selection.tasks.all()[facts.task], blocked: blocked(facts), stack }
+}
+
+/// The group whose quota it was, if only one of those that hold the task was throttled.
+fn quota(task: &Task, throttled: &FxHashSet<Name>) -> Option<Name> {
+    let own = std::path::Path::new(task.cgroup.as_deref()?);
+    let mut above = throttled.iter().filter(|group| own.starts_with(&***group));
+    above.next().filter(|_| above.next().is_none()).cloned()
+}
+
+/// Stretches that tile the piece.
+fn holders<'a>(
+    selection: &'a Selection,
+    past: &Past,
+    piece: &Piece,
+    timeline: &Timeline,
+) -> Vec<(std::ops::Range<Nanos>, Behind<'a>)> {
+    let (activity, facts) = (piece.activity, past.facts_of(&piece.activity));
+    let wait = facts.wait.as_ref();
+    let stay = Stay {
+        time: activity.woke..activity.end,
+        last_cpu: (activity.last_cpu >= 0).then_some(activity.last_cpu),
+        preempted: wait.is_some_and(|wait| wait.state == State::Preempted),
+        throttled: activity.woke < activity.queued,
+        cpu: facts.cpu,
+        ended_idle: wait.is_some_and(|wait| wait.ended_idle),
+    };
+    let mut stretches = Vec::<Held>::new();
+    stay.follow(timeline, |held| {
+        let (start, end) = (held.start.max(piece.start), held.end.min(piece.end));
+        match stretches.last_mut() {
+            _ if start >= end => {}
+            Some(last) if last.holder == held.holder => last.end = end,
+            _ => stretches.push(Held { start, end, ..held }),
+        }
+    });
+    let behind = |holder| match holder {
+        Holder::Party(task) => Behind::Task(&selection.tasks.all()[task as usize]),
+        Holder::Idle => Behind::Idle,
+        Holder::Throttled | Holder::Unknown(_) => Behind::Unknown,
+    };
+    stretches.into_iter().map(|held| (held.start..held.end, behind(held.holder))).collect()
+}

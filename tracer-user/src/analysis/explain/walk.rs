@@ -1,0 +1,276 @@
+//! Finds the critical path, from its end to its beginning.
+//!
+//! While a thread was blocked the path is that of its waker, and so on. It comes back to the thread
+//! where that began to wait. The exception is a wait for the end of one's own offspring: that is
+//! followed to its birth, since nothing that its creator did meanwhile made it end sooner.
+
+use anyhow::Result;
+use bytemuck::{Pod, Zeroable};
+use indexmap::IndexSet;
+use rustc_hash::FxBuildHasher;
+
+use super::past::{Activity, Past};
+use super::tape::Tape;
+use super::{Subject, Unknown};
+use crate::analysis::Selection;
+use crate::analysis::intervals::Intervals;
+use crate::schema::{Class, Gap, GapReason, Nanos, State, WaitReason};
+use crate::store::TraceState;
+
+/// Before Linux 6.16 a thread wakes its joiner first, and its exit is recorded a little later.
+const EXITING: Nanos = 20_000_000;
+
+/// A thread that is blocked while the path is elsewhere.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Link {
+    /// The one that waits for this one.
+    pub outer: Option<usize>,
+    pub facts: usize,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Part {
+    Running,
+    Queued,
+    Throttled,
+    Blocked,
+    Unknown(Unknown),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Step {
+    pub subject: usize,
+    pub task: usize,
+    pub part: Part,
+    pub link: Option<usize>,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Piece {
+    pub start: Nanos,
+    pub end: Nanos,
+    /// An index into [`Path::steps`].
+    pub step: usize,
+    /// Zeros for what is unknown.
+    pub activity: Activity,
+}
+
+pub struct Path {
+    pub past: Past,
+    pub links: IndexSet<Link, FxBuildHasher>,
+    pub steps: IndexSet<Step, FxBuildHasher>,
+    /// The earliest is last.
+    pub pieces: Tape<Piece>,
+    /// The time that the runnable parts of its waits span, and the longest of them.
+    pub runnable: Option<(std::ops::Range<Nanos>, Nanos)>,
+}
+
+#[derive(Clone, Copy)]
+struct Frame {
+    task: usize,
+    /// The path leaves this thread at this time.
+    floor: Nanos,
+    link: Option<usize>,
+    /// When the path came to it, and the wait that led here.
+    entered: Option<(Nanos, Activity)>,
+    /// The frame that takes over again when the path reaches its thread.
+    ancestor: Option<usize>,
+}
+
+struct Walk {
+    path: Path,
+    blind: Intervals,
+    subject: usize,
+    frames: Vec<Frame>,
+    now: Nanos,
+}
+
+/// The subjects are in order, and do not overlap.
+pub fn walk(selection: &Selection, subjects: &[Subject]) -> Result<Path> {
+    let times: Vec<_> = subjects.iter().map(|subject| subject.time.clone()).collect();
+    let path = Path {
+        past: Past::read(selection, &times)?,
+        links: IndexSet::default(),
+        steps: IndexSet::default(),
+        pieces: Tape::new(),
+        runnable: None,
+    };
+    let mut walk = Walk { path, blind: blind(selection)?, subject: 0, frames: Vec::new(), now: 0 };
+    for (index, subject) in subjects.iter().enumerate().rev() {
+        let (task, floor) = (subject.task, subject.time.start);
+        let frame = Frame { task, floor, link: None, entered: None, ancestor: None };
+        (walk.subject, walk.now, walk.frames) = (index, subject.time.end, vec![frame]);
+        if subject.call.as_ref().is_some_and(|call| !call.own_thread) {
+            walk.emit(frame, Part::Unknown(Unknown::NoThread), floor, Activity::zeroed())?;
+        }
+        while let Some(&frame) = walk.frames.last() {
+            if walk.now <= frame.floor {
+                walk.frames.pop();
+            } else {
+                walk.step(frame)?;
+            }
+        }
+    }
+    Ok(walk.path)
+}
+
+/// When runs and waits may be missing.
+fn blind(selection: &Selection) -> Result<Intervals> {
+    let mut times = Vec::new();
+    for gap in selection.trace.rows::<Gap>(None) {
+        let Gap { ts, dur, class, reason, .. } = gap?;
+        if matches!(class, Class::Sched | Class::Lifecycle) && reason != GapReason::Filtered {
+            times.push((ts, ts.saturating_add(dur)));
+        }
+    }
+    // A wait that is still open has no row, however long ago it began.
+    if selection.trace.manifest().state != TraceState::Complete {
+        times.push((Nanos::MIN, Nanos::MAX));
+    }
+    Ok(Intervals::union(times))
+}
+
+impl Walk {
+    /// Moves time back, or moves to a thread that this instant has not visited.
+    fn step(&mut self, frame: Frame) -> Result<()> {
+        let (thread, now) = (self.path.past.threads[frame.task], self.now);
+        if frame.ancestor.is_some_and(|outer| self.thread_of(self.frames[outer].task) == thread) {
+            self.frames.pop();
+            return Ok(());
+        }
+        let birth = self.path.past.births.get(&thread).copied();
+        // Tasks are numbered as they appear, so this ends whatever the trace says.
+        if let Some(birth) =
+            birth.filter(|birth| birth.ts >= now && self.was_born_before(birth.creator, thread))
+        {
+            self.frames.pop();
+            self.frames.push(Frame { task: birth.creator, entered: None, ..frame });
+            return Ok(());
+        }
+        let Some(activity) = self.path.past.before(thread, now)? else {
+            let floor = birth.map(|birth| birth.ts).filter(|&ts| ts < now).unwrap_or(Nanos::MIN);
+            return self.unseen(frame, floor.max(frame.floor));
+        };
+        let facts = self.path.past.facts_of(&activity);
+        let frame = Frame { task: facts.task, ..frame };
+        let Some(wait) = &facts.wait else {
+            return self.emit(frame, Part::Running, activity.ts, activity);
+        };
+        // A packet can arrive after its sender has left the CPU.
+        if let Some((_, cause)) =
+            frame.entered.filter(|&(at, cause)| at == now && cause.woke == now)
+            && now.abs_diff(activity.ts) <= now.abs_diff(activity.end)
+        {
+            return self.blocked_on(cause, frame, activity.ts);
+        }
+        if now > activity.queued {
+            self.emit(frame, Part::Queued, activity.queued, activity)
+        } else if now > activity.woke {
+            self.emit(frame, Part::Throttled, activity.woke, activity)
+        } else if !wait.divided || wait.state == State::Unknown {
+            self.emit(frame, Part::Unknown(Unknown::Gap), activity.ts, Activity::zeroed())
+        } else if let Some(waker) = wait.waker.filter(|&waker| self.leads_on(waker, wait.reason)) {
+            self.follow(frame, activity, waker);
+            Ok(())
+        } else {
+            self.emit(frame, Part::Blocked, activity.ts, activity)
+        }
+    }
+
+    fn thread_of(&self, task: usize) -> usize {
+        self.path.past.threads[task]
+    }
+
+    fn was_born_before(&self, creator: usize, thread: usize) -> bool {
+        let born = |thread| self.path.past.births.get(&thread).map(|birth| (birth.ts, thread));
+        born(self.thread_of(creator)) < born(thread)
+    }
+
+    fn leads_on(&self, waker: usize, reason: Option<WaitReason>) -> bool {
+        let thread = self.thread_of(waker);
+        let just_now = |frame: &&Frame| frame.entered.is_none_or(|(at, _)| at == self.now);
+        let mut visited = self.frames.iter().rev().take_while(just_now);
+        // For these the reason says more than a waker of whom nothing is known.
+        let plain =
+            matches!(reason, Some(WaitReason::Disk | WaitReason::PageFault | WaitReason::Sleep));
+        (self.path.past.seen[thread] || !plain)
+            && self.frames.len() <= self.path.past.threads.len()
+            && visited.all(|frame| self.thread_of(frame.task) != thread)
+    }
+
+    fn follow(&mut self, frame: Frame, wait: Activity, waker: usize) {
+        let link = Link { outer: frame.link, facts: wait.facts as usize };
+        let joins = self.is_ending_offspring(waker, frame, wait);
+        self.frames.push(Frame {
+            task: waker,
+            floor: if joins { frame.floor } else { frame.floor.max(wait.ts) },
+            link: Some(self.path.links.insert_full(link).0),
+            entered: Some((self.now, wait)),
+            ancestor: joins.then_some(self.frames.len() - 1),
+        });
+    }
+
+    fn is_ending_offspring(&self, waker: usize, frame: Frame, wait: Activity) -> bool {
+        let (past, mut thread) = (&self.path.past, self.thread_of(waker));
+        let ends =
+            past.exits.get(&thread).is_some_and(|&ts| ts <= wait.woke.saturating_add(EXITING));
+        let within = frame.floor..self.now;
+        while let Some(birth) =
+            past.births.get(&thread).filter(|birth| ends && within.contains(&birth.ts))
+            && self.was_born_before(birth.creator, thread)
+        {
+            thread = self.thread_of(birth.creator);
+            if thread == self.thread_of(frame.task) {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// The frame's thread has no run or wait just before now.
+    fn unseen(&mut self, frame: Frame, floor: Nanos) -> Result<()> {
+        let (thread, now) = (self.thread_of(frame.task), self.now);
+        let since = self.path.past.last_seen(thread, floor)?;
+        let lost =
+            (self.path.past.seen[thread] || frame.link.is_none()) && self.blind.touch(since, now);
+        let exited = self.path.past.exits.get(&thread).is_some_and(|&ts| ts <= since);
+        match frame.entered {
+            Some((_, cause)) if exited && !lost && since >= cause.ts => {
+                self.blocked_on(cause, frame, since)
+            }
+            _ => {
+                let why = if lost { Unknown::Gap } else { Unknown::Scope };
+                self.emit(frame, Part::Unknown(why), since, Activity::zeroed())
+            }
+        }
+    }
+
+    /// The waker in `frame` had done its part by `since`, and yet the wait went on.
+    fn blocked_on(&mut self, wait: Activity, frame: Frame, since: Nanos) -> Result<()> {
+        let link = frame.link.and_then(|link| self.path.links[link].outer);
+        let waiter = Frame { task: self.path.past.facts_of(&wait).task, link, ..frame };
+        self.emit(waiter, Part::Blocked, since.max(wait.ts), wait)
+    }
+
+    fn emit(&mut self, frame: Frame, part: Part, since: Nanos, activity: Activity) -> Result<()> {
+        let step = Step { subject: self.subject, task: frame.task, part, link: frame.link };
+        let step = self.path.steps.insert_full(step).0;
+        let (start, end) = (since.max(frame.floor), self.now);
+        self.now = start;
+        if matches!(part, Part::Queued | Part::Throttled) {
+            let (span, longest) =
+                self.path.runnable.get_or_insert((activity.woke..activity.end, 0));
+            *span = span.start.min(activity.woke)..span.end.max(activity.end);
+            *longest = activity.end.saturating_sub(activity.woke).max(*longest);
+        }
+        match self.path.pieces.last()? {
+            // A flush cuts a run in two.
+            Some(next) if next.step == step && matches!(part, Part::Running | Part::Unknown(_)) => {
+                next.start = start;
+                Ok(())
+            }
+            _ => self.path.pieces.push(Piece { start, end, step, activity }),
+        }
+    }
+}
