@@ -11,7 +11,7 @@ tests! {
 }
 
 /// As `./goroutines`, stripped. Guests have no compiler, and are given one.
-fn start() -> Process {
+pub fn start() -> Process {
     if in_guest() {
         std::fs::copy(workload("goroutines"), "goroutines").unwrap();
     } else {

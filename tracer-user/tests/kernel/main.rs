@@ -16,6 +16,7 @@ mod containers;
 mod counters;
 mod disk;
 mod functions;
+mod explain;
 mod go;
 mod host;
 mod kill;
@@ -80,6 +81,7 @@ fn main() -> ExitCode {
         shipped::TESTS,
         binaries::TESTS,
         servers::TESTS,
+        explain::TESTS,
         symbolize::TESTS,
     ];
     let portable = if support::in_guest() { Vec::new() } else { portable.concat() };
