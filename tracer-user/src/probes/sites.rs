@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::body::Body;
 use super::image::Image;
 use super::instruction::{Flow, Instruction};
-use super::{Exit, Site, entry};
+use super::{Exit, Site, entry, go};
 
 /// The sites of the function at `extent`, or why it has none that can be trusted.
 pub fn find(image: &Image, extent: Range<u64>) -> Result<Vec<Site>> {
@@ -73,7 +73,7 @@ pub fn targets<'a>(body: &'a Body, each: &Instruction) -> impl Iterator<Item = u
 /// The instructions that can run.
 fn reach(image: &Image, body: &Body) -> Result<BTreeSet<u64>> {
     let mut pending = vec![body.entry];
-    pending.extend(image.go_function(body.entry).and_then(|function| function.recovery()));
+    pending.extend(go::recoveries(image, body));
     // These are entered through tables that are not read. Only compilers make them, and they keep
     // data out of code, so everything but padding counts as reached.
     if body

@@ -162,3 +162,15 @@ pub fn after_stack_check(image: &Image, body: &Body) -> Result<u64> {
         }
     }
 }
+
+/// Where a function may go on once one of its deferred calls has recovered from a panic.
+pub fn recoveries(image: &Image, body: &Body) -> Vec<u64> {
+    let Some(known) = image.go_function(body.entry).and_then(|function| function.recovery()) else {
+        return Vec::new();
+    };
+    // The table names one call to `deferreturn`. Which of several is resumed is up to the runtime.
+    let call = body.instructions.get(&known).map(|each| &each.flow);
+    let alike =
+        |each: &&Instruction| matches!(each.flow, Flow::Call(_)) && Some(&each.flow) == call;
+    body.instructions.values().filter(alike).map(|each| each.address).chain([known]).collect()
+}
