@@ -100,8 +100,8 @@ impl<'a> FilePlan<'a> {
     }
 
     fn add_timed(&mut self, name: &Name, mut all: Vec<Timed>, by_name: bool) -> Result<()> {
-        let known = all.iter().filter_map(|timed| self.starts.get(&timed.start));
-        if let Some(other) = known.filter(|&other| by_name && other != name).next_back().cloned() {
+        let mut known = all.iter().filter_map(|timed| self.starts.get(&timed.start));
+        if let Some(other) = known.find(|&other| by_name && other != name).cloned() {
             self.warn(name, &format!("it is the same code as {other}, and is recorded as that"));
         }
         all.retain(|timed| !self.starts.contains_key(&timed.start));

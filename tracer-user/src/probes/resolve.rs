@@ -127,6 +127,9 @@ impl<'a> Files<'a, '_> {
 
     /// A relative path is ours, since the processes may each be in another directory.
     fn add_path(&mut self, view: &'a View, path: &Path) -> io::Result<()> {
+        if let Some((found, path)) = through_proc(path) {
+            return self.add(view, &found?, path);
+        }
         let (found, root) = match view.is_empty() || path.is_relative() {
             true => (Found::at(path), Root::Ours),
             false => view.root().map(|root| (root.find(path), root))?,
@@ -206,4 +209,19 @@ fn mapped(pid: Pid, region: &Region) -> io::Result<Found> {
         Ok(path) if path == region.path => Found::at(&exe),
         _ => Found::in_root(Some(pid), &region.path),
     })
+}
+
+/// `/proc/PID/exe` and `/proc/PID/root/PATH`, with the path that the process has for them. Left to
+/// the kernel, an absolute link in the second would lead into our root.
+fn through_proc(path: &Path) -> Option<(io::Result<Found>, PathBuf)> {
+    let mut parts = path.strip_prefix("/proc").ok()?.iter();
+    let pid = Pid(parts.next()?.to_str()?.parse().ok()?);
+    match parts.next()?.to_str()? {
+        "exe" => Some((Found::at(path), fs::read_link(path).unwrap_or(path.into()))),
+        "root" => {
+            let inside = Path::new("/").join(parts.as_path());
+            Some((Found::in_root(Some(pid), &inside), inside))
+        }
+        _ => None,
+    }
 }

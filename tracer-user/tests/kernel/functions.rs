@@ -90,7 +90,9 @@ fn a_binary_is_found_in_another_root_and_no_link_leads_out() {
         assert_eq!(list(&format!("{name} handle -p {pid}")).len(), 1, "{name}");
         run(&mut tracer(&format!("list functions {name}"))).exited(1);
     }
-    for name in ["/outside", "/above", "/../server"] {
+    assert_eq!(list(&format!("/proc/{pid}/root/absolute handle")).len(), 1);
+    assert_eq!(list(&format!("/proc/{pid}/exe handle -p {pid}")).len(), 1);
+    for name in [&format!("/proc/{pid}/root/outside"), "/outside", "/above", "/../server"] {
         let output = run(&mut tracer(&format!("list functions {name} -p {pid}")));
         output.exited(1).says(&["No such file"]);
     }
