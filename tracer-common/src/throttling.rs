@@ -77,6 +77,8 @@ impl Throttled {
     pub const ENDED: u8 = 1;
     /// It is over, and nothing shows since when.
     pub const ENDED_UNSEEN: u8 = 2;
+    /// The end is when its queue's clock stopped, which an ancestor's throttle would have put off.
+    pub const RELEASED: u8 = 3;
 }
 
 /// A quota may have held a thread back while it was runnable on one queue, from `since` to `ts`. The

@@ -8,7 +8,7 @@ use tracer_common::settings::wait_stacks::NEVER;
 use crate::kernel::{self, Bytes, Object, Program, SharedWord, Task, field, setting, state};
 use crate::thread::Thread;
 use crate::throttling::holds;
-use crate::{calls, counters, describe, ring, wait_stacks};
+use crate::{calls, counters, describe, outside, ring, wait_stacks};
 
 #[inline(always)]
 pub fn switched(ctx: Object, preempted: bool, prev: Task, next: Task, prev_state: Option<u32>) {
@@ -21,6 +21,9 @@ pub fn switched(ctx: Object, preempted: bool, prev: Task, next: Task, prev_state
         state => prev_state.unwrap_or(state),
     };
     let dead = state & state::DEAD != 0;
+    if !dead && outside::is_known(prev) && outside::is_known(next) {
+        return;
+    }
     let wanted = setting!(sched) | setting!(counters) != 0;
     if (!wanted && !dead) || !ring::recording() {
         return;
@@ -42,6 +45,7 @@ fn record(ctx: Object, prev: Task, leaving: Option<&Thread>, next: Task, state: 
         describe::refresh(next, thread, false, Program::Switch);
         thread.seen_state.set(Status::RUNNING);
     }
+    outside::note(next, arriving);
     let arriving = arriving.filter(|thread| thread.in_scope.get());
     let mut unseen_arrival = false;
     if let Some(thread) = leaving {
@@ -51,6 +55,7 @@ fn record(ctx: Object, prev: Task, leaving: Option<&Thread>, next: Task, state: 
         describe::refresh(prev, thread, arriving.is_some(), Program::Switch);
         thread.seen_state.set(Status::RUNNABLE);
     }
+    outside::note(prev, leaving);
     let prev_key = match leaving {
         Some(thread) => thread.key,
         None if prev.is_idle() => ThreadKey::NONE,

@@ -7,6 +7,7 @@ use tracer_common::records::{Ids, ProcessKey, Status, ThreadKey, Wake};
 use tracer_common::settings::{ABSENT, MAX_HIERARCHIES, ScopeRoot};
 
 use crate::kernel::{self, Object, Task, field, follow, setting};
+use crate::outside;
 use crate::throttling::holds::Hold;
 
 /// Groups nested deeper than this below a root of the scope are not found to be inside it.
@@ -163,6 +164,7 @@ impl Thread {
             self.hold.forget();
             self.in_scope.set(inside);
         }
+        outside::forget(task);
     }
 
     /// Notes that the recorder was not told of a switch.

@@ -8,6 +8,7 @@ use tracer_common::shared::Interrupt;
 
 use crate::describe;
 use crate::kernel::{self, Object, Program, SharedWord, Task, field};
+use crate::outside;
 use crate::ring;
 use crate::thread::Thread;
 use crate::throttling::holds;
@@ -62,6 +63,9 @@ fn set_sender(interrupt: &Interrupt, key: ThreadKey) {
 /// Leaves the wakeup with the thread; its next switch carries it to the recorder.
 #[inline(always)]
 pub fn waking(task: Task) {
+    if outside::is_known(task) {
+        return;
+    }
     let (true, Some(thread)) = (ring::recording(), Thread::of(task)) else { return };
     thread.notice_move(task);
     if !thread.in_scope.get() {

@@ -17,6 +17,13 @@ static void pin_to_one_cpu(void) {
     check(sched_setaffinity(0, sizeof cpus, &cpus) == 0, "sched_setaffinity");
 }
 
+// Short enough that most batches are not interrupted.
+enum { BATCH = 50 };
+
+static int ascending(const void *a, const void *b) {
+    return (*(long *)a > *(long *)b) - (*(long *)a < *(long *)b);
+}
+
 static long switches(const struct rusage *usage) { return usage->ru_nvcsw + usage->ru_nivcsw; }
 
 int main(int argc, char **argv) {
@@ -37,10 +44,16 @@ int main(int argc, char **argv) {
     }
     close(pong[1]);
 
-    long start = now(CLOCK_MONOTONIC);
-    for (long round = 0; round < rounds; round++)
+    long batches = 0, *times = calloc(rounds / BATCH + 1, sizeof *times);
+    check(times != NULL, "calloc");
+    long start = now(CLOCK_MONOTONIC), latest = start;
+    for (long round = 1; round <= rounds; round++) {
         check(write(ping[1], &byte, 1) == 1 && read(pong[0], &byte, 1) == 1, "round trip");
+        if (round % BATCH == 0) latest += times[batches++] = now(CLOCK_MONOTONIC) - latest;
+    }
     long loop = now(CLOCK_MONOTONIC) - start;
+    qsort(times, batches, sizeof *times, ascending);
+    printf("{\"typical_round\": %ld}\n", batches ? times[batches / 2] / BATCH : loop / (rounds ?: 1));
 
     close(ping[1]);
     check(wait4(pid, NULL, 0, &child) == pid, "wait4");

@@ -3,6 +3,7 @@
 use core::cell::Cell;
 use core::ffi::c_void;
 use core::ptr;
+use core::sync::atomic::AtomicU64;
 
 use aya_ebpf::bindings::bpf_map_type::BPF_MAP_TYPE_TASK_STORAGE;
 use aya_ebpf::bindings::{
@@ -50,6 +51,11 @@ static EXECS: PerCpuArray<ExecBuffer, 1> = PerCpuArray::new();
 static PACKETS: Array<Packet, { 1 << PACKET_BITS }> = Array::new();
 
 const PACKET_BITS: u32 = 12;
+
+#[btf_map]
+static OUTSIDERS: Array<Outsider, OUTSIDER_SLOTS> = Array::new();
+
+const OUTSIDER_SLOTS: usize = 1 << 15;
 
 /// aya has no type for this kind of map. The loader reads the definition from its BTF.
 #[repr(C)]
@@ -101,6 +107,18 @@ pub struct Packet {
     pub address: Cell<u64>,
     pub device: Cell<u64>,
     pub sender: Cell<ThreadKey>,
+}
+
+/// See [`crate::outside`].
+#[repr(C)]
+pub struct Outsider {
+    pub tag: AtomicU64,
+    pub cgroups: AtomicU64,
+}
+
+#[inline(always)]
+pub fn outsider_slot(task: Task) -> Option<&'static Outsider> {
+    OUTSIDERS.get(task.global_tid() % OUTSIDER_SLOTS as u32)
 }
 
 #[inline(always)]

@@ -83,6 +83,14 @@ pub fn increment(counter: &AtomicU64) {
     unsafe { atomic_xadd::<u64, u64, { AtomicOrdering::Relaxed }>(counter.as_ptr(), 1) };
 }
 
+/// A store that no earlier or later access passes.
+#[inline(always)]
+pub fn publish(word: &AtomicU64, value: u64) {
+    use core::intrinsics::{AtomicOrdering, atomic_xchg};
+    // SAFETY: the pointer comes from a reference to an atomic.
+    unsafe { atomic_xchg::<u64, { AtomicOrdering::SeqCst }>(word.as_ptr(), value) };
+}
+
 /// A pointer to a kernel structure whose type the verifier knows.
 #[derive(Clone, Copy)]
 pub struct Object(*const u8);

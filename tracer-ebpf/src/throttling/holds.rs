@@ -10,6 +10,7 @@ use crate::kernel::{
     self, Bytes, Entity, Iteration, Object, Queue, SharedWord, Survey, Surveyor, Task, at_most,
     follow, opaque, setting,
 };
+use crate::outside;
 use crate::ring;
 use crate::thread::Thread;
 
@@ -87,6 +88,9 @@ pub fn arriving(task: Task, thread: &Thread, ts: u64) -> bool {
 /// The task is still on its old queue.
 #[inline(always)]
 pub fn migrating(task: Task, cpu: u32) {
+    if outside::is_known(task) {
+        return;
+    }
     let Some(thread) = Thread::of(task).filter(|thread| thread.in_scope.get()) else { return };
     let hold = &thread.hold;
     if hold.state.get() < Hold::WOKEN {

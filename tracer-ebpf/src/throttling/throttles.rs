@@ -27,7 +27,13 @@ pub fn observe(queue: Queue, survey: &mut Survey) {
             } else if kernel::is_timed() && queue.held_since().wrapping_sub(1) >= known.stamp.get()
             {
                 let until = known.origin.get().wrapping_add(queue.held_total());
-                end(queue, known, Throttled::ENDED, until.wrapping_add(clock::offset(now)), survey);
+                end(
+                    queue,
+                    known,
+                    Throttled::RELEASED,
+                    until.wrapping_add(clock::offset(now)),
+                    survey,
+                );
             } else {
                 end(queue, known, Throttled::ENDED_UNSEEN, now, survey);
             }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
+use std::path::Path;
 
 use super::Model;
 use super::activity::Activity;
@@ -14,6 +15,8 @@ const MEMORY: Nanos = 30_000_000_000;
 const REMEMBERED: usize = 1024;
 /// How late a quota's timer may be before its throttles are taken to have ended unseen.
 const PATIENCE: Nanos = 1_000_000_000;
+/// How far apart the end of a timer and the stop of a queue's clock can be.
+const CLOCK_ERROR: Nanos = 1_000_000;
 
 /// The part of an open wait that a quota has held it for.
 #[derive(Clone, Copy)]
@@ -48,6 +51,8 @@ pub struct Throttles(BTreeMap<u64, Queue>);
 
 #[derive(Default)]
 struct Queue {
+    cpu: i32,
+    cgroup: Option<Name>,
     open: Option<Open>,
     /// That of the latest throttle to end. Two CPUs can both report one.
     ended_stamp: u64,
@@ -60,8 +65,6 @@ struct Open {
     since: Nanos,
     /// More will have been heard of it by this time.
     due: Nanos,
-    cpu: i32,
-    cgroup: Option<Name>,
 }
 
 struct Past {
@@ -71,6 +74,21 @@ struct Past {
 }
 
 impl Throttles {
+    /// Whether an ancestor of the queue was throttled until about `ts`.
+    fn is_held_from_above(&self, address: u64, ts: Nanos) -> bool {
+        let Some(own) = self.0.get(&address) else { return false };
+        let is_above = |other: &Queue| match (&other.cgroup, &own.cgroup) {
+            (Some(other), Some(own)) => Path::new(&**own).starts_with(&**other),
+            _ => true,
+        };
+        let others = self
+            .0
+            .iter()
+            .filter(|(other, queue)| **other != address && queue.cpu == own.cpu && is_above(queue));
+        let above: Vec<_> = others.map(|(other, _)| *other).collect();
+        self.overlap(&above, ts - CLOCK_ERROR..ts) != Some(0)
+    }
+
     /// For how much of `time` at least one of the queues was throttled.
     fn overlap(&self, queues: &[u64], time: Range<Nanos>) -> Option<Nanos> {
         let mut parts = Vec::new();
@@ -108,9 +126,9 @@ impl Model {
             stamp: record.stamp,
             since: (record.since as Nanos).min(self.now),
             due: 0,
-            cpu: record.cpu as i32,
-            cgroup: (!path.is_empty()).then(|| cgroup_path(path)),
         });
+        (queue.cpu, queue.cgroup) =
+            (record.cpu as i32, (!path.is_empty()).then(|| cgroup_path(path)));
         if let Some(earlier) = earlier {
             self.end_throttle(record.queue, earlier, open.since, false);
         }
@@ -119,7 +137,11 @@ impl Model {
             self.throttles.0.entry(record.queue).or_default().open = Some(open);
         } else {
             let end = open.due.min(self.now);
-            self.end_throttle(record.queue, open, end, record.phase == Throttled::ENDED);
+            let seen = match record.phase {
+                Throttled::RELEASED => !self.throttles.is_held_from_above(record.queue, end),
+                phase => phase == Throttled::ENDED,
+            };
+            self.end_throttle(record.queue, open, end, seen);
         }
     }
 
@@ -134,10 +156,10 @@ impl Model {
         {
             (next.time.start, next.throughout) = (oldest.time.start, false);
         }
-        let (ts, cpu) = (since.max(self.start), open.cpu);
+        let (ts, cpu) = (since.max(self.start), queue.cpu);
         let dur = end - ts;
         if dur > 0 && seen {
-            self.rows.throttles.push(Throttle { ts, dur, cpu, cgroup: open.cgroup });
+            self.rows.throttles.push(Throttle { ts, dur, cpu, cgroup: queue.cgroup.clone() });
         } else if dur > 0 {
             let (class, reason) = (Class::Throttles, GapReason::KernelSkipped);
             let gap = Gap { ts, dur, cpu: Some(cpu), class, reason, lost: Some(1) };
@@ -168,16 +190,17 @@ impl Model {
 
     /// Ends the throttles that are overdue, and at the end of the trace all.
     pub(super) fn flush_throttles(&mut self, finished: bool) {
-        let (now, mut ended) = (self.now, Vec::new());
-        self.throttles.0.retain(|&address, queue| {
-            let open = queue.open.take_if(|open| finished || now > open.due + PATIENCE);
-            ended.extend(open.map(|open| (address, open)));
-            while queue.past.pop_front_if(|past| past.time.end < now - MEMORY).is_some() {}
-            queue.open.is_some() || !queue.past.is_empty()
+        let now = self.now;
+        let ended = self.throttles.0.iter_mut().filter_map(|(&address, queue)| {
+            Some((address, queue.open.take_if(|open| finished || now > open.due + PATIENCE)?))
         });
-        for (address, open) in ended {
+        for (address, open) in ended.collect::<Vec<_>>() {
             let goes_on = now <= open.due;
             self.end_throttle(address, open, now, goes_on);
         }
+        self.throttles.0.retain(|_, queue| {
+            while queue.past.pop_front_if(|past| past.time.end < now - MEMORY).is_some() {}
+            queue.open.is_some() || !queue.past.is_empty()
+        });
     }
 }

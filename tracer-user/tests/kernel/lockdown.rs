@@ -24,7 +24,8 @@ fn recording_goes_on_and_says_what_is_missing() {
     run(&mut tracer("record -o trace -- @spawn many 3")).exited(0).says(&["lockdown"]);
     let trace = Trace::complete("trace");
     trace.assert_whole();
-    assert!(!trace.has_feature("kernel_reads"));
+    assert!(!trace.has_feature("kernel_reads") && !trace.has_feature("throttling"));
+    assert!(trace.rows("waits").iter().all(|wait| wait["throttled_dur"].is_null()));
     assert_eq!(trace.traced_pids().len(), 4);
     let execs = trace.rows("execs");
     assert_eq!(execs.len(), 4);

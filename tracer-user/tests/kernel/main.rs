@@ -40,6 +40,7 @@ mod shapes;
 mod shipped;
 mod static_probes;
 mod symbolize;
+mod throttling;
 mod unwinding;
 mod wait_stacks;
 mod wakes;
@@ -62,6 +63,7 @@ fn main() -> ExitCode {
         cgroups::TESTS,
         containers::TESTS,
         neighbors::TESTS,
+        throttling::TESTS,
         loss::TESTS,
         disk::TESTS,
         host::TESTS,

@@ -106,6 +106,12 @@ static long obey(const char *command, long a, long b) {
         pin(a);
     } else if (IS(command, "stay")) {
         pin(result = allowed_cpu(0));
+    } else if (IS(command, "hop")) {
+        // To the Ath CPU, free to move on from there.
+        cpu_set_t allowed;
+        MUST(sched_getaffinity(0, sizeof allowed, &allowed));
+        pin(allowed_cpu(a));
+        MUST(sched_setaffinity(0, sizeof allowed, &allowed));
     } else if (IS(command, "checksum")) {
         result = code_checksum();
     } else if (IS(command, "foreground")) {

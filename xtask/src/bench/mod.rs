@@ -1,6 +1,7 @@
 //! `cargo xtask bench`. docs/performance.md describes the method.
 
 mod lab;
+mod outside;
 mod pingpong;
 mod probes;
 mod recorders;
@@ -23,10 +24,10 @@ use lab::Lab;
 pub struct Options {
     /// Only this benchmark
     name: Option<Benchmark>,
-    /// pingpong: runs under each recorder
+    /// pingpong, outside: runs under each recorder
     #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
-    /// pingpong: round trips in a run
+    /// pingpong, outside: round trips in a run
     #[arg(long, default_value_t = 300_000, value_parser = clap::value_parser!(u32).range(1..))]
     round_trips: u32,
     /// storm: how long it lasts
@@ -44,6 +45,8 @@ pub struct Options {
 enum Benchmark {
     /// The cost of a context switch, beside perf's
     Pingpong,
+    /// What recording one container costs a process outside it
+    Outside,
     /// The cost of a profile with full stacks, beside perf's
     Stacks,
     /// The cost of a probed call and of attaching many probes, beside bpftrace's
@@ -100,6 +103,7 @@ fn measure(options: &Options, tracer: PathBuf, programs: PathBuf) -> Result<()> 
     let chosen = options.name.as_ref().map_or(Benchmark::value_variants(), std::slice::from_ref);
     chosen.iter().try_for_each(|benchmark| match benchmark {
         Benchmark::Pingpong => pingpong::run(&lab, options.runs, options.round_trips),
+        Benchmark::Outside => outside::run(&lab, options.runs, options.round_trips),
         Benchmark::Stacks => stacks::run(&lab),
         Benchmark::Probes => probes::run(&lab),
         Benchmark::Storm => storm::run(&lab, options.seconds),

@@ -128,7 +128,7 @@ fn rows(turns: &[Vec<Turn>]) -> Vec<Vec<String>> {
     rows
 }
 
-fn spread(values: &[f64]) -> String {
+pub fn spread(values: &[f64]) -> String {
     let [low, middle, high] = [0.25, 0.5, 0.75].map(|at| quantile(values.iter().copied(), at));
     let decimals = usize::from(middle.abs() < 100.0);
     format!("{middle:.decimals$} ({low:.decimals$} to {high:.decimals$})")

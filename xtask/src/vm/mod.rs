@@ -42,6 +42,7 @@ const CORE: &[&str] = &[
     "scopes::a_pid_namespace",
     "cgroups::v2_moves",
     "containers::crun_containers",
+    "throttling::agrees_with_cpu_stat",
     "loss::switches_recorded",
     "host::two_capabilities",
     "kill::loses_at_most",

@@ -7,3 +7,4 @@ mod properties;
 mod scheduler;
 mod script;
 mod simulation;
+mod throttles;
