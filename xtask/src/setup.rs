@@ -25,6 +25,7 @@ const PACKAGES: &[(&str, &str)] = &[
     ("libc6-dev", "test -e /usr/include/stdio.h"),
     ("linux-perf", "perf --version"),
     ("make", "command -v make"),
+    ("openjdk-17-jre-headless", "java --version"),
     ("python3-venv", "python3 -c 'import ensurepip'"),
     ("redis-tools", "command -v redis-benchmark"),
     ("sudo", "command -v sudo"),

@@ -1,9 +1,11 @@
 //! `cargo xtask test`: every check that a change must pass.
 
+use std::fs;
 use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
+use serde_json::Value;
 
 use crate::command::{Run, cargo};
 use crate::{ebpf, paths, setup, table, vm};
@@ -47,13 +49,16 @@ fn clippy() -> Result<()> {
 
 fn python() -> Result<()> {
     let listing = Command::new("git")
-        .args(["ls-files", "-z", "--cached", "--others", "--exclude-standard", "*.py"])
+        .args(["ls-files", "-z", "--cached", "--others", "--exclude-standard"])
+        .args(["*.py", "*.ipynb"])
         .current_dir(paths::root())
         .read()?;
     let files: Vec<_> = listing.split_terminator('\0').collect();
     let mut sources = files.clone();
     sources
         .retain(|file| !file.split('/').any(|part| part == "tests" || part.starts_with("test_")));
+    let sources: Vec<_> = sources.into_iter().map(as_script).collect::<Result<_>>()?;
+    let sources: Vec<_> = sources.iter().map(String::as_str).collect();
 
     let check = |program: &str, flags: &[&str], files: &[&str]| {
         if files.is_empty() {
@@ -66,6 +71,23 @@ fn python() -> Result<()> {
     };
     check("ruff", &["check"], &files)?;
     check("mypy", &["--disallow-untyped-defs", "--ignore-missing-imports"], &sources)
+}
+
+/// mypy cannot read a notebook, so its code is copied to a script under `target/`.
+fn as_script(file: &str) -> Result<String> {
+    let Some(stem) = file.strip_suffix(".ipynb") else { return Ok(file.into()) };
+    let notebook: Value = serde_json::from_slice(&fs::read(paths::root().join(file))?)
+        .with_context(|| format!("{file} is not a notebook"))?;
+    let cells = notebook["cells"].as_array().into_iter().flatten();
+    let code = cells.filter(|cell| cell["cell_type"] == "code").map(|cell| {
+        let lines = cell["source"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        lines.chain(["\n\n"]).collect::<String>()
+    });
+    let directory = paths::target().join("notebooks");
+    fs::create_dir_all(&directory)?;
+    let script = directory.join(stem.replace(['/', '-'], "_") + ".py");
+    fs::write(&script, code.collect::<String>())?;
+    Ok(script.display().to_string())
 }
 
 fn tests() -> Result<()> {

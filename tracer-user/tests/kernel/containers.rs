@@ -58,18 +58,18 @@ fn podman(id: &str, name: &str) {
     write(&format!("{STORAGE}/containers.json"), list);
 }
 
-struct Pod {
+pub struct Pod {
     name: &'static str,
-    group: Group,
+    pub group: Group,
 }
 
 impl Pod {
-    fn new(kubepods: &Group, name: &'static str) -> Self {
+    pub fn new(kubepods: &Group, name: &'static str) -> Self {
         Self { name, group: kubepods.child(&format!("pod{}", &new_id()[..32])) }
     }
 
     /// Writes a container's bundle as containerd does, and returns its id.
-    fn create(&self, name: &str) -> String {
+    pub fn create(&self, name: &str) -> String {
         let id = new_id();
         let annotations = json!({
             "io.kubernetes.cri.container-name": name,

@@ -14,6 +14,7 @@ mod cgroups;
 mod command;
 mod containers;
 mod counters;
+mod diff;
 mod disk;
 mod functions;
 mod explain;
@@ -27,6 +28,7 @@ mod machine;
 mod many_cpus;
 mod names;
 mod neighbors;
+mod notebooks;
 mod options;
 mod pmu;
 mod probes;
@@ -80,6 +82,8 @@ fn main() -> ExitCode {
         options::TESTS,
         refusals::TESTS,
         readers::TESTS,
+        diff::TESTS,
+        notebooks::TESTS,
         shipped::TESTS,
         binaries::TESTS,
         servers::TESTS,

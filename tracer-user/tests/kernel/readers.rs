@@ -8,7 +8,10 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 tests! {
-    duckdb_and_pandas_read_every_table,
+    pandas_polars_duckdb_and_spark_read_the_same_values_with_no_options,
+    idle_workers_hold_99_percent_of_waiting_and_the_report_leads_with_what_delayed_work,
+    durations_sizes_and_odd_trace_paths_are_understood,
+    a_compact_copy_has_the_same_rows_in_one_file_a_table,
     query_and_the_views_agree_with_the_files,
     query_takes_the_filters_and_prints_valid_json,
     the_report_agrees_with_the_files,
@@ -33,17 +36,101 @@ fn json(command: &mut Command) -> Value {
     serde_json::from_str(&run(command).exited(0).stdout).unwrap()
 }
 
-fn duckdb_and_pandas_read_every_table() {
-    need_program("python3");
-    if run(Command::new("python3").args(["-c", "import duckdb, pandas, pyarrow"])).code != Some(0) {
-        skip("python3 lacks duckdb, pandas or pyarrow");
-    }
-    let trace = varied();
-    let read = json(Command::new("python3").args(["-c", include_str!("read_tables.py"), "trace"]));
+fn pandas_polars_duckdb_and_spark_read_the_same_values_with_no_options() {
+    let mut python = python(&["duckdb", "pandas", "polars", "pyarrow", "pyspark"]);
+    // With rows in every table but `throttles`, and a name that is not ASCII.
+    let probes = format!("--probe {}:triple --probe {0}:spin_outer", workload("puppet"));
+    let marks = format!("--probe usdt:{}:shop:gauge", workload("noted"));
+    let line = format!(
+        "record -o trace {probes} {marks} --args 1 --min-duration 50ms --counters page-faults \
+         --label a=é --flush-interval 100ms -- sh -c"
+    );
+    let script = "echo gauge 3 | $0; printf 'spin 200\\ncall 10\\nrename 1\\nnap 5 1000\\n' | $1";
+    run(tracer(&line).args([script, &workload("noted"), &workload("puppet")])).exited(0);
+    let trace = Trace::complete("trace");
+    let read = json(python.args(["-c", include_str!("read_tables.py"), "trace"]));
     for table in Trace::TABLES {
-        let rows: Value = trace.rows(table).iter().map(Row::to_json).collect();
-        assert_eq!(read[table]["duckdb"], rows, "{table} in DuckDB");
-        assert_eq!(read[table]["pandas"], rows, "{table} in pandas");
+        let rows = trace.rows(table);
+        assert!(!rows.is_empty() || table == "throttles", "{table} has no rows to compare");
+        // Spark promises no order.
+        let sorted = |rows: Vec<Value>| {
+            let mut rows = Vec::from_iter(rows.iter().map(Value::to_string));
+            rows.sort();
+            rows
+        };
+        let rows = sorted(rows.iter().map(Row::to_json).collect());
+        for reader in ["duckdb", "pandas", "polars", "spark"] {
+            let theirs = sorted(read[table][reader].as_array().unwrap().clone());
+            assert_eq!(theirs, rows, "{table} in {reader}");
+        }
+    }
+}
+
+fn idle_workers_hold_99_percent_of_waiting_and_the_report_leads_with_what_delayed_work() {
+    let (mut shop, _) = Process::workload("shop", &["400"]);
+    let recorder = Recorder::attach(&shop, "");
+    shop.ask("");
+    let trace = recorder.stop();
+    let waits = trace.rows("waits");
+    let idle = waits.iter().filter(|wait| trace.task(wait, "task_id")["comm"] == "idle-worker");
+    assert!(sum(idle, "dur") * 100 >= sum(&waits, "dur") * 99);
+    let first = &json(&mut tracer("report trace --format json"))["blocked"][0];
+    let first = ["comm", "reason", "waker_comm"].map(|key| first[key].as_str());
+    assert_eq!(first, ["shop", "futex", "checkpoint"].map(Some));
+    let by_wait = json(&mut tracer("report trace --by wait --format json"));
+    assert_ne!(by_wait[0]["comm"], "idle-worker");
+}
+
+fn durations_sizes_and_odd_trace_paths_are_understood() {
+    let paths = ["a=b/my trace/", "k=v/its copy/"];
+    for (size, duration, path) in [("64M", "10", paths[0]), ("64MiB", "1m30s", paths[1])] {
+        let line = format!("record --buffer-size {size} -d {duration} --flush-interval {duration}");
+        run(tracer(&line).args(["-o", path, "--", &workload("stages"), "10", "10"])).exited(0);
+        let settings = &manifest(path)["settings"];
+        let seconds = if duration == "10" { 10 } else { 90 };
+        assert_eq!(settings["buffer_size"], 64 << 20);
+        assert_eq!(settings["flush_interval"], seconds * 1000 * MS);
+    }
+    run(tracer("compact --overwrite").args([paths[0], "-o", paths[1]])).exited(0);
+    for reader in ["report --by process", "neighbors", "diff"] {
+        let read = |path: &str, to: &str| {
+            let mut command = tracer(&format!("{reader} --format json --to {to}"));
+            json(command.args([path].repeat(1 + usize::from(reader == "diff"))))
+        };
+        let first = read(paths[0], "1m30s");
+        assert!(reader == "neighbors" || first[0].is_object(), "{reader}");
+        for (path, to) in [(paths[1], "90"), (paths[1].trim_end_matches('/'), "90s")] {
+            assert_eq!(read(path, to), first, "{reader} {path} --to {to}");
+        }
+    }
+    need_program("duckdb");
+    let counted =
+        json(tracer("query --format json").args(["select count(*) n from runs", paths[1]]));
+    assert_eq!(counted[0]["n"], Trace::complete(paths[0]).rows("runs").len());
+}
+
+fn a_compact_copy_has_the_same_rows_in_one_file_a_table() {
+    let mut recorder = Recorder::start("--flush-interval 50ms -- @puppet");
+    recorder.facts();
+    for command in ["spin 50", "fork 2"] {
+        recorder.ask(command);
+        recorder.catch_up();
+    }
+    run(&mut tracer("compact trace -o copy")).exited(1).says(&["still recording"]);
+    recorder.close_input();
+    let trace = recorder.ends();
+    std::os::unix::fs::symlink("trace", "link").unwrap();
+    for inside in ["trace", "./trace/", "trace/runs/new", "link/a/b"] {
+        let mut compact = tracer(&format!("compact trace --overwrite -o {inside}"));
+        run(&mut compact).exited(1).says(&["another path"]);
+    }
+    run(&mut tracer("compact trace -o copy")).exited(0).says(&["18 files"]);
+    run(&mut tracer("compact trace -o copy")).exited(1).says(&["--overwrite"]);
+    let copy = Trace::complete("copy");
+    assert_eq!(copy.manifest["trace_id"], trace.manifest["trace_id"]);
+    assert!(trace.files("runs").len() > 2);
+    for table in Trace::TABLES {
+        assert_eq!((copy.files(table).len(), copy.rows(table)), (1, trace.rows(table)), "{table}");
     }
 }
 
@@ -83,7 +170,7 @@ fn query_takes_the_filters_and_prints_valid_json() {
         json!({"a": null, "b": [null], "c": "NaN"})
     );
     for reader in ["query --container nowhere 1 trace", "neighbors trace --pod no/where"] {
-        run(&mut tracer(reader)).exited(1).says(&["the trace has no", "where'"]);
+        run(&mut tracer(&reader)).exited(1).says(&["the trace has no", "where'"]);
     }
 }
 
@@ -104,8 +191,9 @@ fn the_report_agrees_with_the_files() {
 }
 
 fn every_reader_fails(phrases: &[&str]) {
-    for reader in ["check trace", "report trace", "neighbors trace"] {
-        let mut output = run(&mut tracer(reader)).exited(1);
+    let readers = ["check", "report", "neighbors", "diff trace", "compact -o copy"];
+    for reader in readers.map(|reader| format!("{reader} trace")) {
+        let mut output = run(&mut tracer(&reader)).exited(1);
         output.stderr += &output.stdout;
         output.says(phrases);
     }

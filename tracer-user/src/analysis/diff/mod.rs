@@ -66,6 +66,8 @@ pub enum Verdict {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Doubt {
     Gaps,
+    /// One side has more frames without a name, or more stacks that were cut short.
+    Stacks,
     /// The windows differ in length, and that is not the command's doing.
     Length,
     /// The calls were chosen differently.
@@ -131,10 +133,18 @@ pub fn diff(before: &mut Side, after: &mut Side, variation: f64, metric: &Subjec
         let Subject { kind, measure, .. } = row.subject;
         // A function's callers change with it, and would bury it.
         let derived = (kind, measure) == (Kind::Function, Measure::Total);
+        let is_root = derived && is_most(row.before, before) && is_most(row.after, after);
         let size = (kind != Kind::Total).then(|| Reverse(row.change().abs()));
-        (kind, !row.has_changed(), derived, size, row.subject.clone())
+        (kind, is_root, !row.has_changed(), derived, size, row.subject.clone())
     });
     rows
+}
+
+/// Nearly all of the sampled time, as is spent under `main`. It says no more than the total does.
+fn is_most(time: Nanos, side: &Side) -> bool {
+    side.profile
+        .as_ref()
+        .is_some_and(|it| time as f64 >= 0.95 * (it.all.sum - it.incomplete) as f64)
 }
 
 fn least(pair: &Pair) -> f64 {
@@ -166,7 +176,7 @@ fn unrecorded(pair: &Pair, before: &Side, after: &Side) -> Both<f64> {
 fn judge(pair: Pair, error: Option<f64>, variation: f64, unrecorded: Both<f64>) -> Row {
     let [before, after] = pair.values;
     let change = (after - before) as f64;
-    let missing = [0, 1].map(|side| pair.hidden[side] + unrecorded[side]);
+    let missing = [0, 1].map(|side| pair.hidden[side] + pair.obscured[side] + unrecorded[side]);
     let bounds = [change - missing[0], change + missing[1]];
     // The two are independent, so they add as the sides of a right triangle do.
     let margin = error.filter(|_| pair.void.is_none());
@@ -176,8 +186,15 @@ fn judge(pair: Pair, error: Option<f64>, variation: f64, unrecorded: Both<f64>) 
         Some(margin) if bounds[0] > margin => Verdict::More,
         Some(margin) if bounds[1] < -margin => Verdict::Less,
         Some(margin) if -margin <= bounds[0] && bounds[1] <= margin => Verdict::Noise,
-        Some(_) if unrecorded == [0.0; 2] => Verdict::Unknown(Doubt::Gaps),
-        Some(_) => Verdict::Unknown(Doubt::Length),
+        Some(_) => {
+            let causes = [
+                (pair.hidden, Doubt::Gaps),
+                (pair.obscured, Doubt::Stacks),
+                (unrecorded, Doubt::Length),
+            ];
+            let largest = causes.into_iter().max_by_key(|([a, b], _)| (a + b) as u64);
+            Verdict::Unknown(largest.map_or(Doubt::Gaps, |(_, doubt)| doubt))
+        }
     };
     let margin = margin.map(|margin| margin as Nanos);
     Row { subject: pair.subject, before, after, counts: pair.counts, margin, bounds, verdict }

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::side::{CallTimes, Calls, Profile, RUNQ, Schedule, Side, THROTTLED};
-use super::statistics::{Scatter, rank};
+use super::side::{CallTimes, Calls, Profile, RUNQ, Schedule, Side, THROTTLED, Waited};
+use super::statistics::rank;
 use super::{Doubt, Kind, Measure, Subject};
 use crate::schema::{Name, Nanos};
 
@@ -18,6 +18,8 @@ pub struct Pair {
     pub error: Error,
     /// How much more each could be, were nothing lost.
     pub hidden: Both<f64>,
+    /// The same, had its stacks been as good as the other side's.
+    pub obscured: Both<f64>,
     /// What it is a part of. A change that is tiny beside that is not worth a word.
     pub whole: Nanos,
     /// Why it cannot be compared at all.
@@ -46,6 +48,7 @@ impl Pair {
             counts: None,
             error: Error::None,
             hidden: [0.0; 2],
+            obscured: [0.0; 2],
             whole: 0,
             void: None,
         }
@@ -91,13 +94,9 @@ fn scheduled(sides: Both<&Schedule>, dur: Nanos, pairs: &mut Vec<Pair>) {
         whole: totals[0].max(totals[1]),
         ..Pair::new(kind, name, Measure::Cpu, values)
     };
-    let waited = |kind, name, measure, waits: Both<Scatter>| Pair {
+    let waited = |kind, name, measure, waits: Both<Waited>| Pair {
         counts: Some(waits.map(|waits| waits.count)),
-        // A program decides when it blocks, but not when it is kept from a CPU.
-        error: Error::Variance(match measure {
-            Measure::Blocked => waits.iter().map(Scatter::variance).sum(),
-            _ => waits.iter().map(Scatter::variance_of_arrivals).sum(),
-        }),
+        error: Error::Variance(waits[0].variance + waits[1].variance),
         hidden: sides.map(|side| side.hidden_waits),
         whole: dur,
         ..Pair::new(kind, name, measure, waits.map(|waits| waits.sum))
@@ -156,7 +155,23 @@ fn sampled(sides: Both<&Profile>, schedules: Option<Both<&Schedule>>, pairs: &mu
             drift: (excess[1] - excess[0]).abs(),
         }
     };
+    // A flaw that both sides have in like measure is taken to hide the same from both.
+    let beyond_other = |flawed: Both<Nanos>| {
+        let shares = [0, 1].map(|side| flawed[side] as f64 / all[side].max(1) as f64);
+        [0, 1].map(|side| (shares[side] - shares[1 - side]).max(0.0) * all[side] as f64)
+    };
+    let cut_short = beyond_other(sides.map(|side| side.incomplete));
     for (name, times) in joined(sides.map(|side| &side.functions)) {
+        let row = sides.iter().find_map(|side| side.nameless_rows.get(name));
+        let nameless = sides.map(|side| row.and_then(|row| side.functions.get(row)));
+        let nameless = nameless.map(|times| times.copied().unwrap_or_default());
+        let obscured = |measure| match measure {
+            Measure::Own => beyond_other(nameless.map(|it| it.own)),
+            _ => {
+                let unnamed = beyond_other(nameless.map(|it| it.total));
+                [0, 1].map(|side| unnamed[side].max(cut_short[side]))
+            }
+        };
         let own = (Measure::Own, times.map(|it| it.own), times.map(|it| it.own_samples));
         let total = (Measure::Total, times.map(|it| it.total), times.map(|it| it.total_samples));
         // For a function that calls none, the two are one.
@@ -165,6 +180,7 @@ fn sampled(sides: Both<&Profile>, schedules: Option<Both<&Schedule>>, pairs: &mu
             counts: Some(counts),
             error: error(values.map(|value| value.max(0))),
             hidden,
+            obscured: obscured(measure),
             whole: all[0].max(all[1]),
             ..Pair::new(Kind::Function, Some(name), measure, values)
         }));

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use rustc_hash::FxHashSet;
 
 use super::command::{CommandRun, command_run};
 use super::statistics::Scatter;
 use crate::analysis::distribution::{Distribution, Distributions};
 use crate::analysis::usage::{OffCpu, UsageByTask};
 use crate::analysis::{Grouping, Loss, Nameless, Selection, add, calls, functions, losses};
-use crate::schema::{Call, Class, Gap, GapReason, Name, Nanos, Sample, Wait};
+use crate::schema::{Call, Class, Gap, GapReason, Name, Nanos, Sample, Stack, Wait};
 
 #[derive(Default)]
 pub struct Side {
@@ -26,7 +27,7 @@ pub struct Side {
 pub struct Schedule {
     pub cpu: Nanos,
     /// Blocked time by its reason, and [`RUNQ`] and [`THROTTLED`].
-    pub reasons: BTreeMap<&'static str, Scatter>,
+    pub reasons: BTreeMap<&'static str, Waited>,
     /// `None` is for the tasks that are in none.
     pub containers: BTreeMap<Option<Name>, ContainerTimes>,
     /// The most CPU time and the most waiting time that gaps can hide.
@@ -37,8 +38,28 @@ pub struct Schedule {
 #[derive(Clone, Copy, Default)]
 pub struct ContainerTimes {
     pub cpu: Nanos,
-    pub runq: Scatter,
-    pub throttled: Scatter,
+    pub runq: Waited,
+    pub throttled: Waited,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Waited {
+    pub count: u64,
+    pub sum: Nanos,
+    /// Of the sum.
+    pub variance: f64,
+}
+
+impl Waited {
+    fn merge(&mut self, waits: &Scatter, reason: &str) {
+        self.count += waits.count;
+        add(&mut self.sum, waits.sum);
+        // A program decides when it blocks, but not when it is kept from a CPU.
+        self.variance += match reason {
+            RUNQ | THROTTLED => waits.variance_of_arrivals(),
+            _ => waits.variance(),
+        };
+    }
 }
 
 /// The samples of one event that measures time.
@@ -47,7 +68,12 @@ pub struct Profile {
     pub event: Name,
     pub all: Scatter,
     pub functions: BTreeMap<Name, FunctionTimes>,
+    /// The most time that gaps can hide.
     pub hidden: f64,
+    /// The time of the samples whose stack lacks its outer frames, or is missing.
+    pub incomplete: Nanos,
+    /// For each named function, the row of the nameless frames in its binary.
+    pub nameless_rows: BTreeMap<Name, Name>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -104,6 +130,8 @@ impl Schedule {
             add(&mut this.cpu, usage.cpu);
             this.containers.entry(label(group.position)).or_default().cpu = usage.cpu;
         }
+        // By the thread's name, or an idle thread's one long wait would pass for scatter in all others'.
+        let (names, mut kinds) = (tasks.leaders(Grouping::Name), BTreeMap::<_, Scatter>::new());
         for wait in selection.rows::<Wait>() {
             let wait = wait?;
             let Some(position) = tasks.chosen(wait.task_id)? else { continue };
@@ -112,14 +140,16 @@ impl Schedule {
             let throttled = throttled.unwrap_or(0);
             let parts = [(reason, blocked + unknown), (RUNQ, runq), (THROTTLED, throttled)];
             for (reason, dur) in parts.into_iter().filter(|&(_, dur)| dur > 0) {
-                this.reasons.entry(reason).or_default().add(dur);
-                match reason {
-                    RUNQ => this.containers.entry(label(position)).or_default().runq.add(dur),
-                    THROTTLED => {
-                        this.containers.entry(label(position)).or_default().throttled.add(dur)
-                    }
-                    _ => {}
-                }
+                kinds.entry((names[position], reason)).or_default().add(dur);
+            }
+        }
+        for ((leader, reason), waits) in kinds {
+            this.reasons.entry(reason).or_default().merge(&waits, reason);
+            let container = this.containers.entry(label(leader)).or_default();
+            match reason {
+                RUNQ => container.runq.merge(&waits, reason),
+                THROTTLED => container.throttled.merge(&waits, reason),
+                _ => {}
             }
         }
         let threads = tasks.groups(Grouping::Thread).count() as f64;
@@ -145,11 +175,13 @@ impl Profile {
         }
         for row in rows.iter().filter(|row| row.event == this.event) {
             // Not by module otherwise: two builds of a program seldom have one path.
-            let name = match &row.module {
-                Some(module) if &*row.function == "[unnamed]" => {
-                    format!("[unnamed] in {}", module.rsplit('/').next().unwrap_or_default()).into()
+            let file = row.module.as_ref().and_then(|module| module.rsplit('/').next());
+            let name = match file.map(|file| Name::from(format!("[unnamed] in {file}"))) {
+                Some(nameless) if &*row.function == "[unnamed]" => nameless,
+                nameless => {
+                    this.nameless_rows.extend(nameless.map(|it| (row.function.clone(), it)));
+                    row.function.clone()
                 }
-                _ => row.function.clone(),
             };
             let times = this.functions.entry(name).or_default();
             add(&mut times.own, row.own.weight().max(0));
@@ -158,13 +190,22 @@ impl Profile {
             times.total = times.total.saturating_add(row.total.weight()).min(row.all.weight());
             times.total_samples = row.all.samples.min(times.total_samples + row.total.samples);
         }
+        let mut complete = FxHashSet::default();
+        for stack in selection.trace.rows::<Stack>(None) {
+            let stack = stack?;
+            complete.extend(stack.complete.then_some(stack.stack_id));
+        }
         for sample in selection.rows::<Sample>() {
             let sample = sample?;
             if sample.event == this.event
                 && selection.window.contains(sample.ts)
                 && selection.tasks.chosen(sample.task_id)?.is_some()
             {
-                this.all.add(sample.cpu_dur.unwrap_or(0).max(0));
+                let dur = sample.cpu_dur.unwrap_or(0).max(0);
+                this.all.add(dur);
+                if !sample.stack_id.is_some_and(|id| complete.contains(&id)) {
+                    add(&mut this.incomplete, dur);
+                }
             }
         }
         for gap in gaps(selection, Class::Samples) {

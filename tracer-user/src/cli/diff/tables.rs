@@ -165,6 +165,7 @@ fn doubt_name(verdict: Verdict) -> Option<&'static str> {
     let Verdict::Unknown(doubt) = verdict else { return None };
     Some(match doubt {
         Doubt::Gaps => "gaps",
+        Doubt::Stacks => "stacks",
         Doubt::Length => "length",
         Doubt::Settings => "settings",
         Doubt::TooFew => "too_few",

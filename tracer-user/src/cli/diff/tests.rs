@@ -3,7 +3,10 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::analysis::fixtures::{Stored, call, contained, gap, run, task, wait};
-use crate::schema::{Exec, Exit, Nanos, Rows, Sample, Stack, StackId, State, TaskId, WaitReason};
+use crate::schema::{
+    Exec, Exit, Frame, FrameId, FrameKind, Nanos, Rows, Sample, Stack, StackId, State, TaskId,
+    WaitReason,
+};
 
 const MS: Nanos = 1_000_000;
 
@@ -229,6 +232,51 @@ fn a_gap_that_could_explain_or_hide_a_change_makes_it_unknown() {
     for row in ["call parse p50 more", "call parse p99 unknown gaps"] {
         assert!(findings.contains(&row.into()), "{findings:?}");
     }
+}
+
+#[test]
+fn frames_that_one_recording_could_not_name_or_reach_are_no_change() {
+    let framed = |mut recording: Recording| {
+        let frame = |(id, function): (i64, Option<&str>)| Frame {
+            frame_id: FrameId(id),
+            function: function.map(Into::into),
+            module: Some("/bin/app".into()),
+            build_id: None,
+            file_offset: None,
+            address: None,
+            file: None,
+            line: None,
+            kind: FrameKind::User,
+        };
+        let Rows { frames, stacks, .. } = &mut recording.rows;
+        *frames = [(1, Some("parse")), (2, None)].map(frame).into();
+        stacks[0].frame_ids = vec![FrameId(1)];
+        let (functions, frame_ids) = (vec!["app+0x10".into()], vec![FrameId(2)]);
+        stacks.push(Stack { stack_id: StackId(3), functions, frame_ids, complete: false });
+        recording
+    };
+    let mut late = framed(usual());
+    late.rows.samples[..900].iter_mut().for_each(|sample| sample.stack_id = Some(StackId(3)));
+    assert_eq!(
+        compared(late, framed(usual()), "--format json").findings(),
+        [
+            "function [unnamed] in app self less",
+            "function parse self unknown stacks",
+            "function main total unknown stacks"
+        ]
+    );
+}
+
+#[test]
+fn an_idle_thread_does_not_drown_the_waits_of_another() {
+    let [before, after] = [500, 1500].map(|naps| {
+        let mut recording = recording([3000, 1000, naps], MS);
+        recording.rows.tasks.push(task(1, 2, "idler"));
+        recording.rows.waits.push(wait(2, 0, 4000 * MS, Some(WaitReason::Sleep), 0));
+        recording
+    });
+    let outcome = compared(before, after, "--by reason --format json");
+    assert_eq!(outcome.findings(), ["reason sleep blocked more"]);
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod compact;
 mod damage;
 mod destination;
 mod peers;
+mod recipes;
 mod writing;
 
 use std::collections::BTreeMap;

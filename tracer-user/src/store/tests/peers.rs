@@ -5,7 +5,7 @@ use std::process::Command;
 use super::damage::edit_manifest;
 use super::*;
 
-fn duckdb(trace: &Path, sql: &str) -> String {
+pub fn duckdb(trace: &Path, sql: &str) -> String {
     let mut command = Command::new("duckdb");
     command.args([
         "-init",

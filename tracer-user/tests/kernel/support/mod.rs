@@ -6,6 +6,7 @@ mod mount;
 mod process;
 pub mod procfs;
 mod quota;
+mod python;
 mod recorder;
 mod trace;
 
@@ -18,6 +19,8 @@ pub use harness::{Test, in_guest, main, need_guest, need_program, skip, tracer_p
 pub use mount::Mount;
 pub use process::{Facts, Output, Process, run};
 pub use quota::Limited;
+#[allow(unused_imports, reason = "tests/docker does not use it")]
+pub use python::python;
 pub use recorder::{Recorder, confined, record, tracer};
 pub use rustix::process::Signal;
 pub use trace::{Row, Trace, manifest, sum};
