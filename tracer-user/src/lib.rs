@@ -7,6 +7,7 @@ mod analysis;
 mod capture;
 mod cli;
 mod containers;
+mod export;
 mod kernel;
 mod model;
 mod order;

@@ -6,11 +6,14 @@ mod debug;
 mod diff;
 mod doctor;
 mod explain;
+mod export;
+mod file;
 mod functions;
 mod list;
 mod list_containers;
 mod neighbors;
 mod output;
+mod progress;
 mod query;
 mod record;
 mod report;
@@ -46,6 +49,8 @@ enum Command {
     Neighbors(neighbors::Args),
     /// Say what changed between two traces, and what is only noise
     Diff(diff::Args),
+    /// Write a trace for Perfetto, Chrome or pprof, or as folded stacks or a flame graph
+    Export(export::Args),
     /// Verify that a trace is consistent; exit 1 if it is not
     Check(check::Args),
     /// Run SQL over a trace with DuckDB
@@ -74,6 +79,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
             Command::Neighbors(args) => neighbors::run(&args),
             Command::Diff(args) => diff::run(&args),
             Command::Compact(args) => compact::run(&args),
+            Command::Export(args) => export::run(&args),
             Command::Check(args) => check::run(&args),
             Command::Symbolize(args) => symbolize::run(&args),
             Command::Query(args) => query::run(&args),

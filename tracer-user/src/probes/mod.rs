@@ -38,7 +38,9 @@ use tracer_common::probes::Operand;
 
 use crate::schema::Name;
 use crate::symbols::FileOffset;
+
 pub use listing::{Listed, list};
+pub use pattern::Pattern;
 pub use planner::plan;
 pub use spec::{SpanSpec, Spec};
 

@@ -16,6 +16,7 @@ mod containers;
 mod counters;
 mod diff;
 mod disk;
+mod exports;
 mod functions;
 mod explain;
 mod go;
@@ -30,6 +31,7 @@ mod names;
 mod neighbors;
 mod notebooks;
 mod options;
+mod page;
 mod pmu;
 mod probes;
 mod readers;
@@ -84,6 +86,8 @@ fn main() -> ExitCode {
         readers::TESTS,
         diff::TESTS,
         notebooks::TESTS,
+        exports::TESTS,
+        page::TESTS,
         shipped::TESTS,
         binaries::TESTS,
         servers::TESTS,

@@ -77,7 +77,7 @@ fn write(args: &Args, selection: &Selection, out: &mut dyn Write) -> Result<Vec<
     Ok(notes)
 }
 
-fn victims<'a>(rows: &'a [Victim<'a>]) -> Table<'a> {
+pub fn victims<'a>(rows: &'a [Victim<'a>]) -> Table<'a> {
     let lost_to = |cause| move |row: &Victim| Cell::Dur(row.lost_to(cause));
     Table::of(rows)
         .show("VICTIM", |row| Cell::Text(label(&row.party)))
@@ -115,7 +115,7 @@ fn verdict(victim: &Victim) -> String {
     }
 }
 
-fn charges<'a>(found: &'a Neighbors<'a>) -> Table<'a> {
+pub fn charges<'a>(found: &'a Neighbors<'a>) -> Table<'a> {
     let victim = |row: &Charge| &found.victims[row.victim];
     let culprit = |row: &Charge, name: fn(&Party) -> String| match (&row.culprit, row.cause) {
         (Some(party), _) => Cell::Text(name(party)),
@@ -162,7 +162,7 @@ fn label(party: &Party) -> String {
 }
 
 /// Why time is `[unknown]`, or may be charged wrongly.
-fn doubts(found: &Neighbors, selection: &Selection) -> Vec<String> {
+pub fn doubts(found: &Neighbors, selection: &Selection) -> Vec<String> {
     let waited = found.victims.iter().map(Victim::waited).fold(0, Nanos::saturating_add);
     let matters = |&(&why, &dur): &(&Why, &Nanos)| why == Why::Scope || dur >= waited / 100;
     let unknown = found.unknown.iter().filter(matters).map(|(why, &dur)| {

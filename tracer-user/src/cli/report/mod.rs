@@ -3,6 +3,7 @@
 mod calls;
 mod containers;
 mod counters;
+mod html;
 mod overview;
 mod summary;
 #[cfg(test)]
@@ -11,6 +12,7 @@ mod tree;
 mod views;
 
 use std::io::Write;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -55,6 +57,10 @@ pub struct Args {
     #[arg(long, value_name = "VIEW")]
     by: Option<By>,
 
+    /// Write one self-contained web page instead, with flame graphs and charts
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["by", "format"])]
+    html: Option<PathBuf>,
+
     #[command(flatten)]
     select: SelectArgs,
 
@@ -65,8 +71,12 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<ExitCode> {
     let selection = args.select.open()?;
     let losses = analysis::losses(&selection.trace, &selection.window)?;
-    let notes = output::print(|out| report(args, &selection, &losses, out))?;
-    notes.iter().flatten().for_each(|note| output::note(note));
+    if let Some(path) = &args.html {
+        html::save(path, &selection, &losses, args.rows.limit())?;
+    } else {
+        let notes = output::print(|out| report(args, &selection, &losses, out))?;
+        notes.iter().flatten().for_each(|note| output::note(note));
+    }
     // Last, where a long table cannot scroll them away.
     warnings::warn(&selection.trace, &losses);
     Ok(ExitCode::SUCCESS)

@@ -24,6 +24,9 @@ const LEAD: usize = 34;
 const SECTION_ROWS: usize = 8;
 const MORE: &str = "More: tracer neighbors; tracer report --by container|process|thread|tree|function|call|wait|...";
 
+/// Each table, with its key in JSON.
+pub type Sections<'a> = Vec<(&'static str, Table<'a>)>;
+
 /// Returns why it is empty, if it is.
 pub fn write(
     selection: &Selection,
@@ -32,6 +35,32 @@ pub fn write(
     limit: Option<usize>,
     out: &mut dyn Write,
 ) -> Result<Option<String>> {
+    gather(selection, losses, format != Format::Json, |overview, mut sections| {
+        sections.iter_mut().for_each(|(_, table)| table.limit(limit.unwrap_or(usize::MAX)));
+        let empty = sections.iter().all(|(_, table)| table.rows() == 0);
+        if format == Format::Json {
+            write!(out, "{{\"trace\": {}", table::json(&overview.json()))?;
+            for (key, table) in sections.into_iter().chain([("gaps", views::losses(losses))]) {
+                write!(out, ",\n\"{key}\": ")?;
+                table.write_json(out)?;
+            }
+            writeln!(out, "}}")?;
+        } else if !empty || (selection.filter.is_empty() && selection.window.is_whole_trace()) {
+            let tables =
+                sections.into_iter().map(|(_, table)| table).filter(|table| table.rows() > 0);
+            write_screen(&overview.lines(), tables.collect(), limit.is_none(), out)?;
+        }
+        Ok(empty.then(|| why_empty(selection, Class::Sched)))
+    })
+}
+
+/// Reads the trace, and lends the result to `show`.
+pub fn gather<T>(
+    selection: &Selection,
+    losses: &[Loss],
+    every_event: bool,
+    show: impl FnOnce(&Overview, Sections) -> Result<T>,
+) -> Result<T> {
     let window = &selection.window;
     let waits = analysis::waits(selection, Grouping::Name, &analysis::Places::default())?;
     let mut users = waits.usage.grouped(Grouping::Command);
@@ -68,25 +97,12 @@ pub fn write(
         ("counters", counters::commands(&counts, &counted, processes_label)),
         ("functions", hot_functions(profiles.next().unwrap_or_default(), several)),
     ];
-    if format != Format::Json {
+    if every_event {
         sections.extend(profiles.map(|rows| ("functions", hot_functions(rows, several))));
     }
     sections.push(("calls", calls::table(&probed, "PROBED CALLS", window).done()));
     sections.push(("marks", views::marks(&marks, "MARKS", window)));
-    sections.iter_mut().for_each(|(_, table)| table.limit(limit.unwrap_or(usize::MAX)));
-    let empty = sections.iter().all(|(_, table)| table.rows() == 0);
-    if format == Format::Json {
-        write!(out, "{{\"trace\": {}", table::json(&overview.json()))?;
-        for (key, table) in sections.into_iter().chain([("gaps", views::losses(losses))]) {
-            write!(out, ",\n\"{key}\": ")?;
-            table.write_json(out)?;
-        }
-        writeln!(out, "}}")?;
-    } else if !empty || (selection.filter.is_empty() && window.is_whole_trace()) {
-        let tables = sections.into_iter().map(|(_, table)| table).filter(|table| table.rows() > 0);
-        write_screen(&overview.lines(), tables.collect(), limit.is_none(), out)?;
-    }
-    Ok(empty.then(|| why_empty(selection, Class::Sched)))
+    show(&overview, sections)
 }
 
 fn write_screen(

@@ -1,9 +1,11 @@
 //! Rows, described once and printed as a table for people or as JSON or CSV for programs.
 
+mod html;
 mod machine;
 mod terminal;
 
 pub use self::machine::{Stream, json};
+pub use self::html::escape;
 use crate::schema::Nanos;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]

@@ -14,14 +14,14 @@ const MIN_TEXT_WIDTH: usize = 15;
 /// Wider cells push their own row out of line rather than pad every other.
 const MAX_PADDING: usize = 200;
 
-struct Layout<'a> {
-    column: &'a Column<'a>,
-    heading: &'a str,
+pub(super) struct Layout<'a> {
+    pub(super) column: &'a Column<'a>,
+    pub heading: &'a str,
     width: usize,
-    is_text: bool,
+    pub is_text: bool,
 }
 
-fn render(cell: &Cell) -> String {
+pub(super) fn render(cell: &Cell) -> String {
     match cell {
         Cell::Null | Cell::Share(_, 0) => "-".into(),
         Cell::Bool(value) => if *value { "yes" } else { "no" }.into(),
@@ -69,7 +69,7 @@ impl Table<'_> {
         })
     }
 
-    fn lay_out<'a>(&self, column: &'a Column<'a>) -> Option<Layout<'a>> {
+    pub(super) fn lay_out<'a>(&self, column: &'a Column<'a>) -> Option<Layout<'a>> {
         let heading = column.heading.as_deref()?;
         let mut layout = Layout { column, heading, width: heading.width(), is_text: false };
         let mut wanted = !column.sparse;

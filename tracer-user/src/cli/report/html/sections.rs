@@ -1,0 +1,67 @@
+//! The parts of the page that are mostly tables.
+
+use anyhow::Result;
+
+use super::Page;
+use crate::analysis::{self, CallStats, Unit};
+use crate::cli::report::calls;
+use crate::cli::report::summary::Sections;
+use crate::cli::table::escape;
+use crate::cli::{neighbors, units};
+
+impl Page<'_> {
+    /// Writes nothing if it has no rows. Calls have a section of their own.
+    pub(super) fn summary(&mut self, mut sections: Sections) -> Result<()> {
+        sections.retain(|(key, table)| *key != "calls" && table.rows() > 0);
+        if sections.is_empty() {
+            return Ok(());
+        }
+        writeln!(self.out, "<section id=summary><h2>Summary</h2><div class=\"grid wide\">")?;
+        for (key, table) in sections {
+            self.top(table, key == "counters")?;
+        }
+        Ok(writeln!(self.out, "</div></section>")?)
+    }
+
+    pub(super) fn calls(&mut self) -> Result<()> {
+        let mut rows = analysis::calls(self.selection)?;
+        if rows.is_empty() {
+            return Ok(());
+        }
+        analysis::count_calls(self.selection, &mut rows)?;
+        writeln!(self.out, "<section id=calls><h2>Probed calls</h2>")?;
+        let table = calls::table(&rows, "FUNCTION", &self.selection.window);
+        self.top(calls::with_counters(table, &rows), true)?;
+        write!(self.out, "<div class=grid>")?;
+        for row in rows.iter().take(self.rows).filter(|row| !row.slowest.is_empty()) {
+            self.histogram(row)?;
+        }
+        Ok(writeln!(self.out, "</div></section>")?)
+    }
+
+    fn histogram(&mut self, row: &CallStats) -> Result<()> {
+        let most = row.histogram().map(|(.., calls)| calls).max().unwrap_or(0).max(1);
+        let name = escape(&row.function);
+        write!(self.out, "<figure><figcaption>{name}</figcaption><div class=bars>")?;
+        for (from, to, calls) in row.histogram() {
+            let (from, to) = (units::duration(from), units::duration(to));
+            let (width, calls) = ((100 * calls).div_ceil(most), units::count(calls));
+            let bar = format_args!("<i style=\"width:{width}%\"></i>");
+            writeln!(self.out, "<span>{from} – {to}</span>{bar}<span>{calls}</span>")?;
+        }
+        Ok(writeln!(self.out, "</div></figure>")?)
+    }
+
+    pub(super) fn neighbors(&mut self) -> Result<()> {
+        let mut found = analysis::neighbors(self.selection, Unit::Container)?;
+        found.charges.retain(|charge| charge.dur > 0);
+        if found.charges.is_empty() {
+            return Ok(());
+        }
+        writeln!(self.out, "<section id=neighbors><h2>Neighbors</h2>")?;
+        self.top(neighbors::victims(&found.victims), true)?;
+        self.top(neighbors::charges(&found), true)?;
+        neighbors::doubts(&found, self.selection).iter().try_for_each(|doubt| self.note(doubt))?;
+        Ok(writeln!(self.out, "</section>")?)
+    }
+}
