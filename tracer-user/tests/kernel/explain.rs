@@ -59,16 +59,22 @@ impl Answer {
         };
         let segment = self.segments.iter().find(at_work).unwrap_or_else(|| panic!("{}", self.text));
         let waiters = segment["via"].as_array().unwrap().iter();
-        let waiters = waiters.map(|it| (it["comm"].as_str().unwrap(), it["reason"].as_str().unwrap()));
+        let waiters =
+            waiters.map(|it| (it["comm"].as_str().unwrap(), it["reason"].as_str().unwrap()));
         assert_eq!((&segment["comm"], &waiters.collect::<Vec<_>>()[..]), (&comm.into(), via));
         let sentence = self.text.lines().nth(1).unwrap();
-        assert!(sentence.contains(&format!("for {comm} ")) && self.text.contains("checkpoint"), "{}", self.text);
+        assert!(
+            sentence.contains(&format!("for {comm} ")) && self.text.contains("checkpoint"),
+            "{}",
+            self.text
+        );
     }
 }
 
 /// Records some quick calls around a slow one, and explains that.
 fn slowest(process: &mut Process, scope: &str) -> Answer {
-    let recorder = Recorder::start(&format!("{scope} -F 499 --probe {}:handle", workload("planted")));
+    let recorder =
+        Recorder::start(&format!("{scope} -F 499 --probe {}:handle", workload("planted")));
     let calls = [0, 0, 0, PLANTED, 0, 0, 0].map(|millis| process.ask(&millis.to_string()));
     recorder.stop();
     let answer = Answer::to("--slowest handle");
@@ -97,7 +103,8 @@ fn with_server(all: bool) -> Answer {
     web.take(&client);
     let members = format!("{}/cgroup.procs", db.dir());
     fs::write(&members, facts["other"].to_string()).unwrap();
-    let answer = slowest(&mut client, &if all { "-a".into() } else { format!("--cgroup {}", web.dir()) });
+    let answer =
+        slowest(&mut client, &if all { "-a".into() } else { format!("--cgroup {}", web.dir()) });
     drop(client);
     wait_until("the server has gone", || fs::read(&members).unwrap().is_empty());
     answer
@@ -111,7 +118,8 @@ fn a_server_in_another_container_over_tcp() {
 
 fn a_server_outside_the_scope_is_unknown() {
     let answer = with_server(false);
-    let unknown = answer.time(&[("comm", "server"), ("state", "unknown"), ("reason", "out_of_scope")]);
+    let unknown =
+        answer.time(&[("comm", "server"), ("state", "unknown"), ("reason", "out_of_scope")]);
     assert!(unknown >= MOST && unknown == answer.time(&[("comm", "server")]), "{}", answer.text);
 }
 
@@ -125,7 +133,11 @@ fn a_neighbor() {
     let behind = |culprit| answer.time(&[("state", "runq"), ("culprit", culprit)]);
     assert!(behind("puppet") > answer.time(&[("state", "running")]), "{}", answer.text);
     assert!(behind("decoy") < behind("puppet") / 10 && answer.time(&[("state", "throttled")]) == 0);
-    assert!(answer.text.contains(&format!("queued behind puppet {}", hog.pid())), "{}", answer.text);
+    assert!(
+        answer.text.contains(&format!("queued behind puppet {}", hog.pid())),
+        "{}",
+        answer.text
+    );
 }
 
 fn a_quota() {
@@ -163,12 +175,18 @@ fn the_long_step_of_a_parallel_make() {
         format!("{name}.done:\n\techo spin {millis} | ./{name}\n")
     };
     // The last step sleeps through much of the long one, so that `make` wakes in between.
-    let rules = [step("long", 2 * PLANTED), step("decoy", PLANTED / 6), "nap.done:\n\tsleep 0.2\n".into()];
-    fs::write("Makefile", format!("all: long.done decoy.done nap.done\n{}", rules.concat())).unwrap();
+    let rules =
+        [step("long", 2 * PLANTED), step("decoy", PLANTED / 6), "nap.done:\n\tsleep 0.2\n".into()];
+    fs::write("Makefile", format!("all: long.done decoy.done nap.done\n{}", rules.concat()))
+        .unwrap();
     record("-- make -j3");
     let answer = Answer::to("");
     assert!(answer.time(&[("comm", "long"), ("state", "running")]) >= 2 * MOST, "{}", answer.text);
-    assert!(answer.time(&[("comm", "sleep")]) == 0 && answer.text.contains("(`long`)"), "{}", answer.text);
+    assert!(
+        answer.time(&[("comm", "sleep")]) == 0 && answer.text.contains("(`long`)"),
+        "{}",
+        answer.text
+    );
 }
 
 fn a_goroutine_that_parks_is_unknown() {

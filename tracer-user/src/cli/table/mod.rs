@@ -4,8 +4,8 @@ mod html;
 mod machine;
 mod terminal;
 
-pub use self::machine::{Stream, json};
 pub use self::html::escape;
+pub use self::machine::{Stream, json};
 use crate::schema::Nanos;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]

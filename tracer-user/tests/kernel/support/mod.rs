@@ -5,8 +5,8 @@ mod harness;
 mod mount;
 mod process;
 pub mod procfs;
-mod quota;
 mod python;
+mod quota;
 mod recorder;
 mod trace;
 
@@ -18,9 +18,9 @@ pub use harness::main_among_others;
 pub use harness::{Test, in_guest, main, need_guest, need_program, skip, tracer_path, workload};
 pub use mount::Mount;
 pub use process::{Facts, Output, Process, run};
-pub use quota::Limited;
 #[allow(unused_imports, reason = "tests/docker does not use it")]
 pub use python::python;
+pub use quota::Limited;
 pub use recorder::{Recorder, confined, record, tracer};
 pub use rustix::process::Signal;
 pub use trace::{Row, Trace, manifest, sum};
