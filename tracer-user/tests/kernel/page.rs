@@ -44,6 +44,7 @@ const INSPECT_PAGE: &str = r##"
         names, widths, zoomed,
         legend: texts(".legend li"),
         cells: texts("td"),
+        slowest: texts("#slowest p")[0],
         histograms: texts("#calls figcaption"),
         charts: all("#time path.s0").map((path) => path.getBBox().height > 0),
         gaps: texts("#gaps p").join(),
@@ -88,11 +89,12 @@ fn the_page_loads_alone_zooms_and_keeps_names_as_text() {
     let function = format!("</script>{SHOWN}");
     assert_eq!(
         page["sections"],
-        json!(["gaps", "time", "flames", "calls", "neighbors", "summary"])
+        json!(["gaps", "slowest", "time", "flames", "calls", "neighbors", "summary"])
     );
     assert_eq!(page["markup"], json!([0, 2]));
     assert!(has("names", PROGRAM) && has("legend", PROGRAM), "{page}");
     assert!(["names", "cells", "histograms"].iter().all(|list| has(list, &function)), "{page}");
+    assert!(page["slowest"].as_str().unwrap().starts_with(&format!("{function} took")), "{page}");
     assert!(page["gaps"].as_str().unwrap().contains("ring_full"));
     assert_eq!((&page["charts"], &page["overflows"]), (&json!([true, true]), &json!(false)));
     let widths = &page["widths"];

@@ -61,6 +61,8 @@ impl Page<'_> {
         }
         let has_switches = !selection.lacks(Class::Sched);
         if has_switches {
+            progress.stage("explaining the slowest call");
+            self.slowest_call()?;
             progress.stage("charting the load");
             charts::write(selection, self.out)?;
         }

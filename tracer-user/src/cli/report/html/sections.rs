@@ -3,7 +3,9 @@
 use anyhow::Result;
 
 use super::Page;
+use crate::analysis::explain::Comparison;
 use crate::analysis::{self, CallStats, Unit};
+use crate::cli::explain::Story;
 use crate::cli::report::calls;
 use crate::cli::report::summary::Sections;
 use crate::cli::table::escape;
@@ -50,6 +52,18 @@ impl Page<'_> {
             writeln!(self.out, "<span>{from} – {to}</span>{bar}<span>{calls}</span>")?;
         }
         Ok(writeln!(self.out, "</div></figure>")?)
+    }
+
+    /// The critical path of the slowest call of any function.
+    pub(super) fn slowest_call(&mut self) -> Result<()> {
+        let Some(calls) = Comparison::of(self.selection, None)? else { return Ok(()) };
+        let Some(slowest) = calls.slow.first() else { return Ok(()) };
+        let story = Story::of(self.selection, slowest, Some(&calls))?;
+        writeln!(self.out, "<section id=slowest><h2>The slowest call</h2>")?;
+        writeln!(self.out, "<p>{}</p>", escape(&story.sentences.join(" ")))?;
+        self.table(story.table(None), true)?;
+        story.advice.iter().try_for_each(|advice| self.note(advice))?;
+        Ok(writeln!(self.out, "</section>")?)
     }
 
     pub(super) fn neighbors(&mut self) -> Result<()> {
