@@ -42,7 +42,8 @@ pub fn note(task: Task, thread: Option<&Thread>) {
         // Its switches go unseen from here on.
         thread.seen_state.set(Status::UNKNOWN);
     }
-    if is_known(task) {
+    // Older kernels can refuse a storage lookup, so having none proves nothing.
+    if is_known(task) || (thread.is_none() && !task.is_idle() && task.ids().is_some()) {
         return;
     }
     slot.cgroups.write(thread.map_or(cgroups(task).address(), |thread| thread.cgroups.get()));

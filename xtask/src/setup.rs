@@ -44,7 +44,7 @@ pub fn run() -> Result<()> {
 }
 
 pub fn debian_packages() -> Result<()> {
-    install(&PACKAGES)
+    install(PACKAGES)
 }
 
 pub fn install(packages: &[(&str, &str)]) -> Result<()> {

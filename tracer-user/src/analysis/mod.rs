@@ -6,6 +6,7 @@
 mod calls;
 mod check;
 mod clock;
+mod command;
 mod containers;
 mod counters;
 pub mod diff;

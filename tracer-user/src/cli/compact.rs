@@ -1,5 +1,6 @@
 //! `tracer compact`
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -31,7 +32,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         trace.path().display()
     );
     ensure!(
-        !lies_in(&args.output, &trace.path().canonicalize()?),
+        !lies_in(&args.output, trace.path()),
         "the copy cannot replace the trace itself or lie inside it; give -o another path"
     );
     let owner = Owner { uid: geteuid().as_raw(), gid: getegid().as_raw() };
@@ -52,11 +53,12 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// `path` need not exist yet.
+/// `path` need not exist yet. One directory can be mounted in two places, so this goes by inodes.
 fn lies_in(path: &Path, directory: &Path) -> bool {
+    let inode = |path: &Path| path.metadata().ok().map(|found| (found.dev(), found.ino()));
     let Ok(path) = std::path::absolute(path) else { return false };
     let existing = path.ancestors().find_map(|path| path.canonicalize().ok());
-    existing.is_some_and(|path| path.starts_with(directory))
+    existing.is_some_and(|path| path.ancestors().any(|above| inode(above) == inode(directory)))
 }
 
 fn numbers(version: &str) -> Vec<u64> {

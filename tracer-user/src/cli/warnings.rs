@@ -54,7 +54,11 @@ pub fn why_unfinished(trace: &Trace) -> Option<String> {
 /// As in `lost 1,200 sched records in 2 gaps over 1.00s (ring_full)`.
 pub fn describe(loss: &Loss) -> String {
     if is_detachment(loss) {
-        return "a probe was detached for firing too often (rate_limited)".into();
+        let why = match loss.reason {
+            GapReason::FileChanged => "since its file was written to",
+            _ => "for firing too often",
+        };
+        return format!("a probe was detached {why} ({})", loss.reason.as_str());
     }
     let lost = match loss.lost.map(|lost| units::count(lost.unsigned_abs())) {
         Some(lost) if loss.uncounted_gaps == 0 => lost,
@@ -73,7 +77,8 @@ pub fn describe(loss: &Loss) -> String {
 }
 
 fn is_detachment(loss: &Loss) -> bool {
-    (loss.class, loss.reason) == (Class::Calls, GapReason::RateLimited)
+    loss.class == Class::Calls
+        && matches!(loss.reason, GapReason::RateLimited | GapReason::FileChanged)
 }
 
 fn effect(loss: &Loss) -> &'static str {
@@ -104,6 +109,7 @@ fn remedy(loss: &Loss) -> Option<&'static str> {
         }
         (GapReason::RateLimited, Class::Calls) => Some("record with a higher --max-call-rate"),
         (GapReason::RateLimited, _) => Some("record with a narrower scope"),
+        (GapReason::FileChanged, _) => Some("record again to probe the new code"),
         (GapReason::KernelSkipped, _) => Some("the kernel did not deliver them"),
         (GapReason::Disabled | GapReason::Filtered | GapReason::Unrecognized, _) => None,
     }

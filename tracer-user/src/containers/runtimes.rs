@@ -51,11 +51,18 @@ pub struct Runtimes {
     /// A job holds a copy. A store that hangs is left alone until that job ends, so it costs one
     /// thread and one delay, however many containers it has.
     in_use: HashMap<Store, Arc<()>>,
+    /// How many questions got no answer in time.
+    pub unanswered: u64,
 }
 
 impl Runtimes {
     pub fn new(root: PathBuf, patience: Patience) -> Self {
-        Self { root: root.into(), worker: Worker::new(patience), in_use: HashMap::new() }
+        Self {
+            root: root.into(),
+            worker: Worker::new(patience),
+            in_use: HashMap::new(),
+            unanswered: 0,
+        }
     }
 
     pub fn read(&mut self, store: Store, id: &str) -> Option<Container> {
@@ -108,13 +115,16 @@ impl Runtimes {
     ) -> Option<T> {
         self.in_use.retain(|_, job| Arc::strong_count(job) > 1);
         if self.in_use.contains_key(&store) {
+            self.unanswered += 1;
             return None;
         }
         let (root, job) = (self.root.clone(), self.in_use.entry(store).or_default().clone());
-        self.worker.now(move || {
+        let answer = self.worker.now(move || {
             let answer = Files::open(&root, store.user).and_then(|files| question(&files));
             drop(job);
             answer
-        })?
+        });
+        self.unanswered += u64::from(answer.is_none());
+        answer?
     }
 }

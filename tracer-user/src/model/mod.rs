@@ -140,7 +140,7 @@ impl Model {
             Record::Exit(exit) => self.exit(exit),
             Record::Gone(gone) => self.gone(gone),
             Record::Call(call, readings, args) => self.call(call, readings, args),
-            Record::Detached(detached) => self.detached(detached.function),
+            Record::Detached(detached) => self.detached(detached),
             Record::CallsLost(lost) => self.calls_lost(lost),
             Record::Sample(sample, stack) => self.sample(cpu, sample, stack),
             Record::Mapped(mapped, path) => self.mapped(mapped, path),
@@ -196,6 +196,7 @@ impl Model {
             }
             return Publish::Finished(self.now);
         }
+        self.name_containers();
         for key in self.cpus.holders() {
             if let Some(thread) = self.registry.threads.get_mut(&key) {
                 thread.split_run(self.now, &mut self.cpus, &mut self.rows);

@@ -79,6 +79,24 @@ impl Model {
         );
     }
 
+    /// Asks again about the containers whose runtime was slow to answer.
+    pub(super) fn name_containers(&mut self) {
+        let is_nameless =
+            |it: &Description| it.container.as_ref().is_some_and(|it| it.store.is_none());
+        let threads = self.registry.threads.values();
+        let nameless =
+            threads.filter(|it| it.in_scope && !it.exited && is_nameless(&it.description));
+        let mut nameless = Vec::from_iter(nameless.map(|it| (it.key, it.description.clone())));
+        nameless.sort_by_key(|(_, description)| description.ids);
+        for (key, description) in nameless {
+            let pid = Pid(description.ids[0]);
+            let container = description.cgroup.as_ref().and_then(|it| self.host.container(it, pid));
+            if container.as_ref().is_some_and(|container| container.store.is_some()) {
+                self.change(key, Description { container, ..description });
+            }
+        }
+    }
+
     fn change(&mut self, key: ThreadKey, description: Description) {
         if self.registry.threads.get(&key).is_some_and(|thread| thread.description != description) {
             self.new_row(key, description);

@@ -1,10 +1,11 @@
-//! Notices probes that slow down what they trace.
+//! Notices probes that slow down or endanger programs, and those that were taken out.
 
 use std::sync::Arc;
 
 use super::probing::Planned;
 use crate::kernel::{Meter, Totals, TrapCost, clock};
 use crate::probes::Kind;
+use crate::records::Detached;
 use crate::schema::Name;
 
 /// Probes that together take this share of one CPU are named.
@@ -23,6 +24,10 @@ pub enum Notice {
     },
     Heavy(Heavy),
     Detached(Name),
+    /// The probes of this function, and of so many others, were taken out of a file that is written to.
+    FileChanged(Name, usize),
+    /// `--uretprobe` has changed a return address in a process outside the scope.
+    Bystander,
 }
 
 #[derive(Debug, PartialEq)]
@@ -41,12 +46,20 @@ pub struct Burden {
     scale: Scale,
     looked: (u64, Vec<Totals>),
     detached: usize,
+    /// Return addresses are replaced, and no warning has said so yet.
+    endangers: bool,
 }
 
 impl Burden {
     pub fn new(meter: Arc<Meter>, planned: &Planned) -> Self {
         let looked = (clock::now(), meter.totals());
-        Self { meter, scale: Scale::new(planned), looked, detached: 0 }
+        Self {
+            meter,
+            scale: Scale::new(planned),
+            looked,
+            detached: 0,
+            endangers: planned.probed.uretprobe,
+        }
     }
 
     pub fn at_start(&self, planned: &Planned) -> Option<Notice> {
@@ -70,8 +83,17 @@ impl Burden {
         let detached = self.meter.detached().split_off(self.detached);
         self.detached += detached.len();
         let name = |function: u16| self.scale.functions[usize::from(function)].name.clone();
-        let detached = detached.into_iter().map(name).map(Notice::Detached);
-        heavy.into_iter().map(Notice::Heavy).chain(detached).collect()
+        let (over, changed): (Vec<_>, Vec<_>) =
+            detached.into_iter().partition(|&(_, why)| why == Detached::OVER_RATE);
+        let mut notices = Vec::from_iter(heavy.into_iter().map(Notice::Heavy));
+        notices.extend(over.into_iter().map(|(function, _)| Notice::Detached(name(function))));
+        notices
+            .extend(changed.first().map(|it| Notice::FileChanged(name(it.0), changed.len() - 1)));
+        if self.endangers && growth.iter().any(|total| total.outside > 0) {
+            self.endangers = false;
+            notices.push(Notice::Bystander);
+        }
+        notices
     }
 }
 

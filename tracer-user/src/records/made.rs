@@ -118,19 +118,23 @@ impl RateLimit {
     }
 }
 
-/// A probe has fired too often. Any of its records that follow are to be ignored.
+/// A function is no longer probed. Any of its records that follow are to be ignored.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Detached {
     pub ts: u64,
     pub kind: u8,
-    pub _pad: [u8; 5],
+    pub why: u8,
+    pub _pad: [u8; 4],
     pub function: u16,
 }
 
 impl Detached {
-    pub fn new(ts: u64, function: u16) -> Self {
-        Self { ts, kind: made_kind::DETACHED, _pad: [0; 5], function }
+    pub const OVER_RATE: u8 = 0;
+    pub const FILE_CHANGED: u8 = 1;
+
+    pub fn new(ts: u64, function: u16, why: u8) -> Self {
+        Self { ts, kind: made_kind::DETACHED, why, _pad: [0; 4], function }
     }
 }
 

@@ -132,6 +132,8 @@ words! {
         Disabled = "disabled",
         /// Left out on request. It cuts nothing.
         Filtered = "filtered",
+        /// A probed file was written to, so its probes were taken out.
+        FileChanged = "file_changed",
     }
 }
 

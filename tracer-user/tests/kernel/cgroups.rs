@@ -14,6 +14,7 @@ tests! {
     a_group_that_is_made_again_is_followed,
     a_group_that_is_made_again_with_its_parent_is_followed_after_a_gap,
     a_thread_that_left_with_its_leader_stays_out,
+    a_thread_that_came_with_its_leader_is_traced,
 }
 
 fn subtree(version: Version, spell: fn(&Group) -> String) {
@@ -146,4 +147,20 @@ fn a_thread_that_left_with_its_leader_stays_out() {
     changer.finish().exited(0);
     let execs = recorder.stop().rows("execs");
     assert!(execs.is_empty(), "{execs:?}");
+}
+
+fn a_thread_that_came_with_its_leader_is_traced() {
+    let scope = Group::new(V2);
+    let recorder = Recorder::start(&format!("--cgroup {}", scope.dir()));
+    // Its second thread holds the lock, and has been seen to switch outside the scope.
+    let mut process = Process::workload("planted", &["lock"]).0;
+    process.ask("5");
+    scope.take(&process);
+    let inside = process.ask("50");
+    let trace = recorder.stop();
+    let mut runs = trace.rows("runs");
+    runs.retain(|run| trace.task(run, "task_id")["comm"] == "holder");
+    let waits = trace.rows("waits").into_iter().filter(|wait| !wait["waker_task_id"].is_null());
+    assert!(waits.into_iter().any(|wait| trace.task(&wait, "task_id")["comm"] == "holder"));
+    assert!(sum(&runs, "dur") >= 49 * MS && runs.iter().any(|run| run.end() > inside["from"]));
 }

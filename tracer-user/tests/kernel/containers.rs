@@ -19,6 +19,7 @@ tests! {
     a_successor_that_is_found_late_leaves_a_gap,
     a_task_is_traced_just_while_it_is_inside,
     a_hung_runtime_costs_only_its_names,
+    a_name_that_comes_late_is_still_taken,
     crun_containers_are_followed_from_their_first_exec,
     the_recorder_runs_under_crun_as_in_the_daemon_set,
 }
@@ -271,6 +272,19 @@ fn a_task_is_traced_just_while_it_is_inside() {
     });
     assert_eq!(covered, [0, naps[1]["to"] - naps[1]["from"], 0]);
     assert_eq!(last_names(&trace, visitor.pid())[1], "other");
+}
+
+fn a_name_that_comes_late_is_still_taken() {
+    let (top, id) = (Group::describing(), new_id());
+    let group = top.child(&id);
+    let puppet = group.puppet();
+    docker(&new_id(), "other");
+    let mut recorder = start(&format!("--flush-interval 100ms -p {}", puppet.pid()));
+    recorder.catch_up();
+    docker(&id, "web");
+    let is_named = || run(&mut tracer("report trace --container web")).code == Some(0);
+    wait_until("the container has its name", is_named);
+    assert_eq!(last_names(&recorder.stop(), puppet.pid())[1], "web");
 }
 
 fn a_hung_runtime_costs_only_its_names() {

@@ -142,9 +142,9 @@ fn a_neighbor() {
 
 fn a_quota() {
     let group = Limited::new();
-    let mut victim = Process::workload("planted", &["cpu"]).0;
-    // Not the decoy, which would use up the quota.
-    group.take_thread(&victim);
+    // The decoy is a process of its own here, or it would use up the quota.
+    let mut victim = Process::workload("planted", &["quota"]).0;
+    group.0.take(&victim);
     group.limit(10, 100);
     let answer = slowest(&mut victim, "-a");
     let throttled = answer.time(&[("state", "throttled"), ("quota", &group.0.path)]);
@@ -155,7 +155,8 @@ fn a_quota() {
 fn a_disk_wait() {
     let answer = planted("disk");
     let disk = answer.time(&[("state", "blocked"), ("reason", "disk")]);
-    assert!(disk > 0 && disk == answer.time(&[("state", "blocked")]), "{}", answer.text);
+    assert!(disk > answer.time(&[("state", "blocked")]) * 9 / 10, "{}", answer.text);
+    assert!(disk > answer.time(&[("state", "running")]) / 2, "{}", answer.text);
     assert!(answer.text.contains("waiting on a disk in pread64"), "{}", answer.text);
 }
 

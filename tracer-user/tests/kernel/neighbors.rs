@@ -56,7 +56,7 @@ fn stage(with_hog: bool, with_quota: bool, all: bool) -> Answer {
     let scope = if all { "-a".into() } else { format!("--cgroup {}", home.0.dir()) };
     let recorder = start_elsewhere(&format!("--classes sched {scope}"));
     if with_quota {
-        home.limit(10, 100);
+        home.limit(if with_hog { 25 } else { 10 }, 100);
     }
     if with_hog {
         hog.tell("spin 1000000");
@@ -137,6 +137,10 @@ fn a_hog_and_a_quota_at_once_share_the_blame() {
     // The hog runs all through the throttles too, and is not blamed for them.
     assert_near("the hog", answer.dur("hog"), answer.behind_hog, 10, 2 * MS);
     assert!((answer.ran / 10..answer.ran * 3).contains(&answer.dur("hog")), "{answer:?}");
+    // A cause is named from a tenth of the time, which tasks outside the namespace may stretch.
+    if answer.dur("[unknown]") < answer.ran / 10 {
+        assert!(answer.verdict.contains("its quota and a neighbor"), "{answer:?}");
+    }
 }
 
 fn a_trace_of_one_group_names_who_came_before_and_suggests_all() {

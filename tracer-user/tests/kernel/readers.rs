@@ -170,7 +170,7 @@ fn query_takes_the_filters_and_prints_valid_json() {
         json!({"a": null, "b": [null], "c": "NaN"})
     );
     for reader in ["query --container nowhere 1 trace", "neighbors trace --pod no/where"] {
-        run(&mut tracer(&reader)).exited(1).says(&["the trace has no", "where'"]);
+        run(&mut tracer(reader)).exited(1).says(&["the trace has no", "where'"]);
     }
 }
 

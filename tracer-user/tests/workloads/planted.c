@@ -112,8 +112,9 @@ int main(int argc, char **argv) {
     if (IS(cause, "tcp")) other = server();
     if (IS(cause, "disk")) open_disk();
     if (IS(cause, "lock")) MUST(pipe(orders)), start(holder, 0);
-    start(decoy, allowed_cpu(1));
-    if (IS(cause, "cpu")) pin(allowed_cpu(0));
+    if (!IS(cause, "quota")) start(decoy, allowed_cpu(1));
+    else if (MUST(fork()) == 0) prctl(PR_SET_PDEATHSIG, SIGKILL), decoy((void *)(long)allowed_cpu(1));
+    if (IS(cause, "cpu") || IS(cause, "quota")) pin(allowed_cpu(0));
     SAY("pid=%d other=%ld", getpid(), other);
     for (long millis; scanf("%ld", &millis) == 1;) {
         if (IS(cause, "lock") && millis) {

@@ -70,8 +70,10 @@ pub enum Doubt {
     Stacks,
     /// The windows differ in length, and that is not the command's doing.
     Length,
-    /// The calls were chosen differently.
+    /// The calls were chosen differently, or by their length.
     Settings,
+    /// Too many calls were not seen to end.
+    Unfinished,
     TooFew,
 }
 

@@ -191,30 +191,50 @@ fn probed(mut sides: Both<&mut Calls>, pairs: &mut Vec<Pair>) {
     let names: BTreeSet<Name> =
         sides.iter().flat_map(|side| side.functions.keys().cloned()).collect();
     let lost = sides.each_ref().map(|side| side.lost);
+    let short = sides.each_ref().map(|side| side.short as f64);
     let same_filter = sides[0].min_duration == sides[1].min_duration;
     let same_probes = sides[0].probes == sides[1].probes;
     for name in names {
         let mut times: Both<&mut CallTimes> =
             sides.each_mut().map(|side| side.functions.entry(name.clone()).or_default());
         let counts = times.each_ref().map(|times| times.scatter.count);
-        let pair = |measure, percent: u8, values, error| {
-            // Lost calls may all be slow ones, so they must be few beside those above the percentile.
-            let tolerated = |side: usize| counts[side] as f64 * f64::from(100 - percent) / 1000.0;
-            let void = if !same_filter || (!same_probes && counts.contains(&0)) {
-                Some(Doubt::Settings)
-            } else {
-                (0..2).any(|side| lost[side] > tolerated(side)).then_some(Doubt::Gaps)
+        let pair = |measure, percent: u8, values, error, unfinished: Both<usize>| {
+            // Missing calls may all be slow ones, so they must be few beside those above the percentile.
+            let are_many = |missing: Both<f64>| {
+                (0..2).any(|side| {
+                    missing[side] > counts[side] as f64 * f64::from(100 - percent) / 1000.0
+                })
             };
+            let doubts = [
+                (
+                    !same_filter || are_many(short) || (!same_probes && counts.contains(&0)),
+                    Doubt::Settings,
+                ),
+                (are_many(lost), Doubt::Gaps),
+                (are_many(unfinished.map(|calls| calls as f64)), Doubt::Unfinished),
+            ];
+            let void = doubts.into_iter().find_map(|(holds, doubt)| holds.then_some(doubt));
             let pair = Pair::new(Kind::Call, Some(&name), measure, values);
             Pair { counts: Some(counts), error, void, ..pair }
         };
         for (measure, percent) in [(Measure::P50, 50), (Measure::P99, 99)] {
             let at = |side: usize| times[side].durations.at_rank(rank(counts[side], percent));
             if let Some(values) = both([0, 1].map(at)) {
-                pairs.push(pair(measure, percent, values, Error::Percentile(percent)));
+                // One that the end of the trace cut soon after its entry is like any other.
+                let overdue = |side: usize| {
+                    times[side].unfinished.iter().filter(|&&age| age > values[side]).count()
+                };
+                pairs.push(pair(
+                    measure,
+                    percent,
+                    values,
+                    Error::Percentile(percent),
+                    [0, 1].map(overdue),
+                ));
             }
         }
+        let unfinished = times.each_ref().map(|times| times.unfinished.len());
         let error = Error::Variance(times.iter_mut().map(|times| times.scatter.variance()).sum());
-        pairs.push(pair(Measure::Total, 50, times.map(|times| times.total), error));
+        pairs.push(pair(Measure::Total, 50, times.map(|times| times.total), error, unfinished));
     }
 }

@@ -10,13 +10,15 @@ use super::statistics::Scatter;
 use crate::analysis::distribution::{Distribution, Distributions};
 use crate::analysis::usage::{OffCpu, UsageByTask};
 use crate::analysis::{Grouping, Loss, Nameless, Selection, add, calls, functions, losses};
-use crate::schema::{Call, Class, Gap, GapReason, Name, Nanos, Sample, Stack, Wait};
+use crate::schema::{Call, Class, Ended, Gap, GapReason, Name, Nanos, Sample, Stack, Wait};
 
 #[derive(Default)]
 pub struct Side {
     /// The window's.
     pub dur: Nanos,
     pub command: Option<CommandRun>,
+    /// The signal that ended the launched command.
+    pub killed: Option<i32>,
     pub schedule: Option<Schedule>,
     pub profile: Option<Profile>,
     pub calls: Option<Calls>,
@@ -54,9 +56,9 @@ impl Waited {
     fn merge(&mut self, waits: &Scatter, reason: &str) {
         self.count += waits.count;
         add(&mut self.sum, waits.sum);
-        // A program decides when it blocks, but not when it is kept from a CPU.
+        // A program decides when it blocks, but not when it is kept from a CPU or a lock.
         self.variance += match reason {
-            RUNQ | THROTTLED => waits.variance_of_arrivals(),
+            RUNQ | THROTTLED | "futex" => waits.variance_of_arrivals(),
             _ => waits.variance(),
         };
     }
@@ -89,6 +91,8 @@ pub struct Calls {
     pub functions: BTreeMap<Name, CallTimes>,
     /// How many records were lost, of any function. Infinite if that is unknown.
     pub lost: f64,
+    /// How many `--min-duration` left out, of any function.
+    pub short: u64,
     /// The recorder's `--min-duration`.
     pub min_duration: Option<Nanos>,
     /// What the recorder was told to probe, without the binaries, which may differ.
@@ -101,6 +105,8 @@ pub struct CallTimes {
     pub total: Nanos,
     pub scatter: Scatter,
     pub durations: Distribution,
+    /// For each call that was not seen to end, the time from its entry to the end of the trace.
+    pub unfinished: Vec<Nanos>,
 }
 
 pub const RUNQ: &str = "runq";
@@ -110,9 +116,11 @@ impl Side {
     pub fn read(selection: &Selection) -> Result<Self> {
         let losses = losses(&selection.trace, &selection.window)?;
         let has = |class| (!selection.lacks(class)).then_some(selection);
+        let (command, killed) = command_run(selection)?;
         Ok(Self {
             dur: selection.window.dur(),
-            command: command_run(selection)?,
+            command,
+            killed,
             schedule: has(Class::Sched).map(Schedule::read).transpose()?,
             profile: has(Class::Samples).map(Profile::read).transpose()?.flatten(),
             calls: has(Class::Calls).map(|it| Calls::read(it, &losses)).transpose()?,
@@ -153,7 +161,7 @@ impl Schedule {
             }
         }
         let threads = tasks.groups(Grouping::Thread).count() as f64;
-        for gap in gaps(selection, Class::Sched) {
+        for gap in gaps(selection, Class::Sched).chain(gaps(selection, Class::Lifecycle)) {
             let (gap, dur) = gap?;
             this.hidden_cpu += dur * cpus(selection, &gap).min(threads);
             this.hidden_waits += dur * threads;
@@ -239,6 +247,13 @@ impl Calls {
             {
                 this.functions.entry(call.function.clone()).or_default().scatter.add(dur);
                 durations.add(call.function, dur);
+            } else if matches!(call.ended, Ended::Cut | Ended::Unknown)
+                && window.contains(call.ts)
+                && call.ts > window.trace.start
+                && tasks.chosen(call.task_id)?.is_some()
+            {
+                let age = window.trace.end.saturating_sub(call.ts);
+                this.functions.entry(call.function).or_default().unfinished.push(age);
             }
         }
         for (function, durations) in durations.into_each() {
@@ -248,6 +263,7 @@ impl Calls {
             let counted = loss.uncounted_gaps == 0 && loss.reason != GapReason::RateLimited;
             this.lost += loss.lost.filter(|_| counted).map_or(f64::INFINITY, |lost| lost as f64);
         }
+        this.short = losses.iter().filter_map(Loss::short_calls).fold(0, u64::saturating_add);
         let settings = &trace.manifest().settings;
         let lists = ["probes", "spans"].into_iter().filter_map(|key| settings[key].as_array());
         let specs = lists.flatten().filter_map(|spec| spec.as_str());
@@ -262,7 +278,9 @@ impl Calls {
 fn gaps(selection: &Selection, class: Class) -> impl Iterator<Item = Result<(Gap, f64)>> {
     let window = &selection.window;
     let inside = move |gap: Gap| {
-        let end = gap.ts.saturating_add(gap.dur);
+        // Threads that were left out for their number stay out.
+        let lasts = (gap.class, gap.reason) == (Class::Lifecycle, GapReason::RateLimited);
+        let end = if lasts { Nanos::MAX } else { gap.ts.saturating_add(gap.dur) };
         let dur = window.clip(gap.ts, end) as f64;
         (gap.class == class && gap.reason != GapReason::Filtered && window.overlaps(gap.ts, end))
             .then_some((gap, dur))

@@ -3,6 +3,7 @@
 //! The path is found backwards, since a wait says who ended it, and is then described forwards. Each
 //! turn goes through a temporary file if it is long, so memory does not grow with the path.
 
+mod joins;
 mod outline;
 mod past;
 mod segments;

@@ -24,7 +24,11 @@ struct Who<'a>(Option<ThreadId>, &'a Name, Option<&'a Name>);
 enum What<'a> {
     Waits(Blocked),
     Running,
-    Behind(Option<Who<'a>>, bool),
+    /// All threads of another container, or else those of one name, whatever its number.
+    Behind(Option<&'a Name>, &'a str),
+    BehindNobody {
+        idle: bool,
+    },
     Throttled,
     Blocked(Blocked, Option<Who<'a>>, Option<WakeSource>),
     Unknown(Unknown),
@@ -37,12 +41,16 @@ struct Node<'a> {
     time: [Nanos; 2],
     /// How many stacks were seen in each place, or for a wait how long it was there.
     places: FxHashMap<usize, [i64; 2]>,
+    /// Whom it was queued behind, and for how long.
+    holders: FxHashMap<ThreadId, (Nanos, &'a Task)>,
 }
 
 pub struct Line<'a> {
     pub depth: usize,
     pub task: &'a Task,
     pub role: Role<'a>,
+    /// How many threads it was queued behind. `role` names the one that held it up longest.
+    pub holders: usize,
     /// The mean of each side.
     pub time: [Nanos; 2],
     /// The place that stands out, and the share of the line that was there.
@@ -80,7 +88,10 @@ impl<'a> Outline<'a> {
             parent = Some(node);
         }
         let node = self.node(parent, segment.task, Role::Does(segment.doing.clone()), side, dur);
-        let places = &mut self.nodes[node].places;
+        let Node { places, holders, .. } = &mut self.nodes[node];
+        if let Doing::Queued(Behind::Task(holder)) = segment.doing {
+            add(&mut holders.entry(holder.thread_id).or_insert((0, holder)).0, dur);
+        }
         if matches!(segment.doing, Doing::Running) {
             for &(stack, count) in &segment.stacks {
                 places.entry(self.places.of(Some(stack))).or_default()[side] += count as i64;
@@ -106,8 +117,15 @@ impl<'a> Outline<'a> {
         let what = match role.clone() {
             Role::Waits(blocked) => What::Waits(blocked),
             Role::Does(Doing::Running) => What::Running,
-            Role::Does(Doing::Queued(Behind::Task(task))) => What::Behind(Some(who(task)), false),
-            Role::Does(Doing::Queued(behind)) => What::Behind(None, matches!(behind, Behind::Idle)),
+            Role::Does(Doing::Queued(Behind::Task(holder))) => match holder.container_label() {
+                Some(other) if Some(other) != task.container_label() => {
+                    What::Behind(Some(other), "")
+                }
+                own => What::Behind(own, holder.comm.trim_end_matches(char::is_numeric)),
+            },
+            Role::Does(Doing::Queued(behind)) => {
+                What::BehindNobody { idle: matches!(behind, Behind::Idle) }
+            }
             Role::Does(Doing::Throttled(_)) => What::Throttled,
             Role::Does(Doing::Blocked(blocked, woken)) => match woken {
                 Some(Woken::Task(task)) => What::Blocked(blocked, Some(who(task)), None),
@@ -123,6 +141,7 @@ impl<'a> Outline<'a> {
             role,
             time: [0; 2],
             places: FxHashMap::default(),
+            holders: FxHashMap::default(),
         });
         add(&mut node.time[side], dur);
         index
@@ -156,10 +175,13 @@ impl<'a> Outline<'a> {
             .filter(|(place, sums)| **place != self.places.of(None) && sums[0] > 0);
         let excess = |sums: &[i64; 2]| mean(*sums, 0) - mean(*sums, 1);
         let place = named.max_by(|a, b| excess(a.1).total_cmp(&excess(b.1)).then(b.0.cmp(a.0)));
+        let holder = node.holders.values().max_by_key(|(dur, task)| (*dur, task.task_id));
         Line {
             depth: 0,
             task: node.task,
-            role: node.role.clone(),
+            role: holder
+                .map_or(node.role.clone(), |it| Role::Does(Doing::Queued(Behind::Task(it.1)))),
+            holders: node.holders.len(),
             time: [0, 1].map(|side| node.time[side] / self.sides[side].max(1) as Nanos),
             place: place
                 .and_then(|(&place, sums)| Some((self.places.name(place)?, sums[0] as f64 / seen))),

@@ -7,6 +7,7 @@ use bytemuck::{Pod, Zeroable};
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use super::joins::Joins;
 use super::tape::Tape;
 use crate::analysis::intervals::Intervals;
 use crate::analysis::order::sorted;
@@ -14,6 +15,9 @@ use crate::analysis::{Grouping, Selection};
 use crate::schema::{
     Exit, Fork, Nanos, Run, StackId, State, Syscall, Wait, WaitReason, WakeSource,
 };
+
+/// How far up a line of creators is searched.
+const GENERATIONS: usize = 32;
 
 /// A run or a wait, less its times. Tasks are given by position.
 #[derive(PartialEq, Eq, Hash)]
@@ -31,6 +35,8 @@ pub struct Waited {
     pub syscall: Option<Syscall>,
     /// It is known where its blocked part ends.
     pub divided: bool,
+    /// It is known for how long it was throttled.
+    pub shows_quota: bool,
     pub waker: Option<usize>,
     pub source: Option<WakeSource>,
     pub stack: Option<StackId>,
@@ -58,12 +64,52 @@ pub struct Birth {
 }
 
 /// A thread goes by the position of one of its tasks.
-pub struct Past {
-    pub facts: IndexSet<Facts, FxBuildHasher>,
+pub struct Lives {
     /// By task.
     pub threads: Vec<usize>,
     pub births: FxHashMap<usize, Birth>,
     pub exits: FxHashMap<usize, Nanos>,
+}
+
+impl Lives {
+    fn read(Selection { trace, tasks, .. }: &Selection) -> Result<Self> {
+        let threads = tasks.leaders(Grouping::Thread);
+        let (mut births, mut exits) = (FxHashMap::default(), FxHashMap::default());
+        for fork in trace.rows::<Fork>(None) {
+            let Fork { ts, task_id, child_task_id } = fork?;
+            let birth = Birth { ts, creator: tasks.position(task_id)? };
+            births.insert(threads[tasks.position(child_task_id)?], birth);
+        }
+        for exit in trace.rows::<Exit>(None) {
+            let Exit { ts, task_id, .. } = exit?;
+            exits.insert(threads[tasks.position(task_id)?], ts);
+        }
+        Ok(Self { threads, births, exits })
+    }
+
+    /// Only one whose creator was born earlier, so that a line of them ends whatever the trace says.
+    pub fn birth(&self, thread: usize) -> Option<Birth> {
+        let born = |thread| self.births.get(&thread).map(|birth| (birth.ts, thread));
+        self.births.get(&thread).filter(|it| born(self.threads[it.creator]) < born(thread)).copied()
+    }
+
+    /// The child of `ancestor` that `thread` is or descends from, and when that was born.
+    pub fn line(&self, ancestor: usize, mut thread: usize) -> Option<(usize, Nanos)> {
+        for _ in 0..GENERATIONS {
+            let birth = self.birth(thread)?;
+            if self.threads[birth.creator] == ancestor {
+                return Some((thread, birth.ts));
+            }
+            thread = self.threads[birth.creator];
+        }
+        None
+    }
+}
+
+pub struct Past {
+    pub facts: IndexSet<Facts, FxBuildHasher>,
+    pub lives: Lives,
+    pub joins: Joins,
     /// The threads that have runs or waits.
     pub seen: Vec<bool>,
     /// In the order of their ends.
@@ -75,26 +121,15 @@ pub struct Past {
 impl Past {
     /// Of the given times.
     pub fn read(selection: &Selection, times: &[std::ops::Range<Nanos>]) -> Result<Self> {
-        let Selection { trace, tasks, .. } = selection;
-        let threads = tasks.leaders(Grouping::Thread);
+        let lives = Lives::read(selection)?;
         let mut past = Self {
             facts: IndexSet::default(),
-            births: FxHashMap::default(),
-            exits: FxHashMap::default(),
-            seen: vec![false; threads.len()],
+            joins: Joins::new(&lives),
+            seen: vec![false; lives.threads.len()],
             earlier: Tape::new(),
-            current: vec![None; threads.len()],
-            threads,
+            current: vec![None; lives.threads.len()],
+            lives,
         };
-        for fork in trace.rows::<Fork>(None) {
-            let Fork { ts, task_id, child_task_id } = fork?;
-            let birth = Birth { ts, creator: tasks.position(task_id)? };
-            past.births.insert(past.threads[tasks.position(child_task_id)?], birth);
-        }
-        for exit in trace.rows::<Exit>(None) {
-            let Exit { ts, task_id, .. } = exit?;
-            past.exits.insert(past.threads[tasks.position(task_id)?], ts);
-        }
         past.read_activities(selection, times)?;
         Ok(past)
     }
@@ -137,6 +172,7 @@ impl Past {
                         reason: wait.reason,
                         syscall: wait.syscall,
                         divided: wait.runq_dur.is_some(),
+                        shows_quota: wait.throttled_dur.is_some(),
                         waker: wait.waker_task_id.map(|id| tasks.position(id)).transpose()?,
                         source: wait.wake_source,
                         stack: wait.stack_id,
@@ -157,16 +193,17 @@ impl Past {
             )
         })?;
 
-        let mut last_runs = vec![(Nanos::MIN, -1); self.threads.len()];
+        let mut last_runs = vec![(Nanos::MIN, -1); self.seen.len()];
         let mut add = |mut activity: Activity| {
             let facts = &facts.borrow()[activity.facts as usize];
-            let thread = self.threads[facts.task];
+            let thread = self.lives.threads[facts.task];
             match (&facts.wait, last_runs[thread]) {
                 (None, _) => last_runs[thread] = (activity.end, facts.cpu.unwrap_or(-1)),
                 (Some(_), (end, cpu)) if end == activity.ts => activity.last_cpu = cpu,
                 _ => {}
             }
             self.seen[thread] = true;
+            self.joins.add(&self.lives, &activity, facts);
             self.earlier.push(activity)
         };
         while let Some(wait) = waits.next()? {
@@ -207,7 +244,7 @@ impl Past {
         wanted: impl FnOnce(&Activity) -> bool,
     ) -> Result<Option<(usize, Nanos)>> {
         let Some(activity) = self.earlier.pop_if(wanted)? else { return Ok(None) };
-        let thread = self.threads[self.facts_of(&activity).task];
+        let thread = self.lives.threads[self.facts_of(&activity).task];
         self.current[thread] = Some(activity);
         Ok(Some((thread, activity.end)))
     }

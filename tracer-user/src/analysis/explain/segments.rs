@@ -3,15 +3,14 @@
 use std::iter;
 
 use anyhow::Result;
-use rustc_hash::FxHashSet;
 
 use super::past::{Facts, Past};
 use super::walk::{Part, Path, Piece};
 use super::{Behind, Blocked, Doing, Segment, Waiter, Woken};
-use crate::analysis::neighbors::{Held, Holder, Sight, Stay, Timeline};
+use crate::analysis::neighbors::{Held, Holder, Quotas, Sight, Stay, Timeline};
 use crate::analysis::order::sorted;
 use crate::analysis::{Selection, Task};
-use crate::schema::{Name, Nanos, Run, Sample, StackId, State, Throttle};
+use crate::schema::{Name, Nanos, Run, Sample, StackId, State};
 
 pub fn segments<'a>(
     selection: &'a Selection,
@@ -37,10 +36,8 @@ pub fn segments<'a>(
             },
         )
     })?;
-    let mut quotas = FxHashSet::default();
-    for throttle in trace.rows::<Throttle>(Some(runnable.clone())) {
-        quotas.extend(throttle?.cgroup);
-    }
+    let quotas = Quotas::read(trace, runnable.clone())?;
+    let mut throttles = sorted(|| quotas.spans())?;
     // One wait can reach that far into the future, and the next as far into the past.
     let mut timeline = Timeline::new(Sight::read(selection)?, longest.saturating_mul(2));
 
@@ -58,7 +55,8 @@ pub fn segments<'a>(
         }
         stacks.clear();
         while let Some((ts, sampled, stack)) = samples.next_if(|sample| sample.0 < piece.end)? {
-            let own = ts >= piece.start && past.threads[sampled] == past.threads[step.task];
+            let own =
+                ts >= piece.start && past.lives.threads[sampled] == past.lives.threads[step.task];
             stacks.extend(stack.filter(|_| own && step.part == Part::Running));
         }
         let facts = || past.facts_of(&piece.activity);
@@ -86,8 +84,13 @@ pub fn segments<'a>(
                 {
                     timeline.hold(cpu, Held { start, end, holder: Holder::Party(task) });
                 }
+                while let Some((start, end, cpu, group)) =
+                    throttles.next_if(|throttle| throttle.0 < piece.activity.end)?
+                {
+                    group.into_iter().for_each(|group| timeline.throttle(cpu, group, start, end));
+                }
                 for (index, (time, behind)) in
-                    holders(selection, past, &piece, &timeline).into_iter().enumerate()
+                    holders(selection, past, &piece, &timeline, &quotas).into_iter().enumerate()
                 {
                     if index > 0 {
                         each(&segment)?;
@@ -131,10 +134,9 @@ fn waiter<'a>(selection: &'a Selection, facts: &Facts) -> Waiter<'a> {
 }
 
 /// The group whose quota it was, if only one of those that hold the task was throttled.
-fn quota(task: &Task, throttled: &FxHashSet<Name>) -> Option<Name> {
-    let own = std::path::Path::new(task.cgroup.as_deref()?);
-    let mut above = throttled.iter().filter(|group| own.starts_with(&***group));
-    above.next().filter(|_| above.next().is_none()).cloned()
+fn quota(task: &Task, quotas: &Quotas) -> Option<Name> {
+    let mut above = quotas.above(task);
+    above.next().filter(|_| above.next().is_none()).map(|(path, _)| path.clone())
 }
 
 /// Stretches that tile the piece.
@@ -143,6 +145,7 @@ fn holders<'a>(
     past: &Past,
     piece: &Piece,
     timeline: &Timeline,
+    quotas: &Quotas,
 ) -> Vec<(std::ops::Range<Nanos>, Behind<'a>)> {
     let (activity, facts) = (piece.activity, past.facts_of(&piece.activity));
     let wait = facts.wait.as_ref();
@@ -155,14 +158,28 @@ fn holders<'a>(
         ended_idle: wait.is_some_and(|wait| wait.ended_idle),
     };
     let mut stretches = Vec::<Held>::new();
-    stay.follow(timeline, |held| {
+    let mut keep = |held: Held| {
         let (start, end) = (held.start.max(piece.start), held.end.min(piece.end));
         match stretches.last_mut() {
             _ if start >= end => {}
             Some(last) if last.holder == held.holder => last.end = end,
             _ => stretches.push(Held { start, end, ..held }),
         }
-    });
+    };
+    let mut groups = quotas.above(&selection.tasks.all()[facts.task]).map(|it| it.1).peekable();
+    let shown = wait.is_some_and(|wait| wait.shows_quota);
+    if stay.throttled || (!shown && groups.peek().is_some()) {
+        let throttled = shown.then(|| activity.queued.saturating_sub(activity.woke));
+        let (mut shares, mut start) =
+            (stay.shares(timeline, groups, &stay.time, throttled), activity.queued);
+        shares.remove(&Holder::Throttled);
+        for (holder, dur) in shares {
+            keep(Held { start, end: start.saturating_add(dur), holder });
+            start = start.saturating_add(dur);
+        }
+    } else {
+        stay.follow(timeline, keep);
+    }
     let behind = |holder| match holder {
         Holder::Party(task) => Behind::Task(&selection.tasks.all()[task as usize]),
         Holder::Idle => Behind::Idle,

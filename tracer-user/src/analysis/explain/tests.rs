@@ -7,7 +7,7 @@ use crate::analysis::fixtures::*;
 use crate::analysis::{Filter, Window};
 use crate::schema::State::{Exited, New, Running, Sleeping};
 use crate::schema::WaitReason::{Child, Disk, Futex, Io, Sleep};
-use crate::schema::{Class, Exit, Fork, Rows, TaskId, Wait};
+use crate::schema::{Class, Exit, Fork, Rows, TaskId, Throttle, Wait};
 use crate::store::Trace;
 
 const THREADS: i32 = 5;
@@ -80,6 +80,7 @@ fn held_lock() -> Rows {
             },
             woken_by(2, wait(1, 100, 700, Some(Futex), 0)),
         ],
+        throttles: vec![Throttle { ts: 300, dur: 100, cpu: 0, cgroup: Some("/".into()) }],
         ..Rows::default()
     }
 }
@@ -154,8 +155,51 @@ fn the_long_step_is_followed_to_its_birth_past_the_short_one() {
     };
     assert_eq!(
         told(rows, 0..950),
-        ["0..10 1 running", "10..15 2 behind ?", "15..900 2 running", "900..950 1 running"]
+        ["0..10 1 running", "10..15 2 behind 1", "15..900 2 running", "900..950 1 running"]
     );
+}
+
+#[test]
+fn offspring_that_is_told_to_stop_is_not_the_long_step() {
+    let born = |id| Fork { ts: 10, task_id: TaskId(1), child_task_id: TaskId(id) };
+    let joined = Rows {
+        forks: vec![born(2), born(3)],
+        exits: vec![exit(2, 895), exit(3, 865)],
+        waits: vec![woken_by(2, wait(1, 880, 900, Some(Futex), 0))],
+        ..Rows::default()
+    };
+    let runs = vec![run(1, 0, 0, 880, Sleeping), run(2, 1, 10, 905, Exited)];
+    let path = told(Rows { runs, ..joined.clone() }, 0..900);
+    assert_eq!(path, ["0..880 1 running", "880..900 2 running"]);
+
+    // 1 waits for its other child, 3, and then stops 2, which sleeps in naps or until it is woken.
+    let beside_a_worker = |waits: Vec<Wait>| {
+        let mut rows = joined.clone();
+        rows.waits.extend(waits);
+        rows.runs = vec![
+            run(1, 0, 0, 20, Sleeping),
+            run(3, 2, 10, 870, Exited),
+            run(1, 0, 870, 880, Sleeping),
+            run(2, 1, 890, 905, Exited),
+        ];
+        rows.waits.push(woken_by(3, wait(1, 20, 870, Some(Futex), 0)));
+        told(rows, 0..900)[1].clone()
+    };
+    let nap =
+        |ts| Wait { wake_source: Some(WakeSource::Timer), ..wait(2, ts, ts + 440, Some(Sleep), 0) };
+    assert_eq!(beside_a_worker(vec![nap(10), nap(450)]), "10..870 3 running");
+    let stopped = woken_by(1, wait(2, 10, 890, Some(Sleep), 15));
+    assert_eq!(beside_a_worker(vec![stopped]), "10..870 3 running");
+}
+
+#[test]
+fn whoever_had_the_cpu_during_a_throttle_is_not_blamed() {
+    let mut rows = Rows { throttles: Vec::new(), ..held_lock() };
+    rows.runs[1] = run(3, 0, 0, 400, Sleeping);
+    rows.runs.push(run(4, 0, 400, 500, Sleeping));
+    assert_eq!(told(rows.clone(), 400..500), ["400..500 2 behind ?"]);
+    rows.throttles.push(Throttle { ts: 400, dur: 100, cpu: 0, cgroup: Some("/".into()) });
+    assert_eq!(told(rows, 400..500), ["400..500 2 behind 3"]);
 }
 
 /// Each thread alternates between runs and waits. A wait that ends while another thread runs may be woken by it.

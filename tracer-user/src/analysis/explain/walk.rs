@@ -1,13 +1,13 @@
 //! Finds the critical path, from its end to its beginning.
 //!
 //! While a thread was blocked the path is that of its waker, and so on. It comes back to the thread
-//! where that began to wait. The exception is a wait for the end of one's own offspring: that is
-//! followed to its birth, since nothing that its creator did meanwhile made it end sooner.
+//! where that began to wait. The exception is a [join](super::joins), which is followed to the
+//! offspring's birth, or to where its creator woke it.
 
 use anyhow::Result;
 use bytemuck::{Pod, Zeroable};
 use indexmap::IndexSet;
-use rustc_hash::FxBuildHasher;
+use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::past::{Activity, Past};
 use super::tape::Tape;
@@ -17,8 +17,8 @@ use crate::analysis::intervals::Intervals;
 use crate::schema::{Class, Gap, GapReason, Nanos, State, WaitReason};
 use crate::store::TraceState;
 
-/// Before Linux 6.16 a thread wakes its joiner first, and its exit is recorded a little later.
-const EXITING: Nanos = 20_000_000;
+/// In a convoy nearly every chain of waiters is new. Past this many, one keeps only its two ends.
+const MOST_LINKS: usize = 1 << 16;
 
 /// A thread that is blocked while the path is elsewhere.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -74,13 +74,15 @@ struct Frame {
     link: Option<usize>,
     /// When the path came to it, and the wait that led here.
     entered: Option<(Nanos, Activity)>,
-    /// The frame that takes over again when the path reaches its thread.
-    ancestor: Option<usize>,
+    /// The frame that takes over again when the path reaches its thread, and when its wait began.
+    ancestor: Option<(usize, Nanos)>,
 }
 
 struct Walk {
     path: Path,
     blind: Intervals,
+    /// By task: it would have runs and waits, were nothing lost.
+    in_scope: Vec<bool>,
     subject: usize,
     frames: Vec<Frame>,
     now: Nanos,
@@ -96,7 +98,8 @@ pub fn walk(selection: &Selection, subjects: &[Subject]) -> Result<Path> {
         pieces: Tape::new(),
         runnable: None,
     };
-    let mut walk = Walk { path, blind: blind(selection)?, subject: 0, frames: Vec::new(), now: 0 };
+    let (blind, in_scope) = (blind(selection)?, in_scope(selection, &path.past));
+    let mut walk = Walk { path, blind, in_scope, subject: 0, frames: Vec::new(), now: 0 };
     for (index, subject) in subjects.iter().enumerate().rev() {
         let (task, floor) = (subject.task, subject.time.start);
         let frame = Frame { task, floor, link: None, entered: None, ancestor: None };
@@ -113,6 +116,13 @@ pub fn walk(selection: &Selection, subjects: &[Subject]) -> Result<Path> {
         }
     }
     Ok(walk.path)
+}
+
+fn in_scope(selection: &Selection, past: &Past) -> Vec<bool> {
+    let (tasks, all) = (selection.tasks.all(), selection.has_all_in_scope());
+    let seen = tasks.iter().zip(&past.lives.threads).filter(|&(_, &thread)| past.seen[thread]);
+    let processes: FxHashSet<_> = seen.map(|(task, _)| task.process_id).collect();
+    tasks.iter().map(|it| (all && it.pid.is_some()) || processes.contains(&it.process_id)).collect()
 }
 
 /// When runs and waits may be missing.
@@ -134,16 +144,16 @@ fn blind(selection: &Selection) -> Result<Intervals> {
 impl Walk {
     /// Moves time back, or moves to a thread that this instant has not visited.
     fn step(&mut self, frame: Frame) -> Result<()> {
-        let (thread, now) = (self.path.past.threads[frame.task], self.now);
-        if frame.ancestor.is_some_and(|outer| self.thread_of(self.frames[outer].task) == thread) {
+        let (thread, now) = (self.thread_of(frame.task), self.now);
+        if frame
+            .ancestor
+            .is_some_and(|(outer, _)| self.thread_of(self.frames[outer].task) == thread)
+        {
             self.frames.pop();
             return Ok(());
         }
-        let birth = self.path.past.births.get(&thread).copied();
-        // Tasks are numbered as they appear, so this ends whatever the trace says.
-        if let Some(birth) =
-            birth.filter(|birth| birth.ts >= now && self.was_born_before(birth.creator, thread))
-        {
+        let birth = self.path.past.lives.birth(thread);
+        if let Some(birth) = birth.filter(|birth| birth.ts >= now) {
             self.frames.pop();
             self.frames.push(Frame { task: birth.creator, entered: None, ..frame });
             return Ok(());
@@ -179,12 +189,7 @@ impl Walk {
     }
 
     fn thread_of(&self, task: usize) -> usize {
-        self.path.past.threads[task]
-    }
-
-    fn was_born_before(&self, creator: usize, thread: usize) -> bool {
-        let born = |thread| self.path.past.births.get(&thread).map(|birth| (birth.ts, thread));
-        born(self.thread_of(creator)) < born(thread)
+        self.path.past.lives.threads[task]
     }
 
     fn leads_on(&self, waker: usize, reason: Option<WaitReason>) -> bool {
@@ -195,37 +200,30 @@ impl Walk {
         let plain =
             matches!(reason, Some(WaitReason::Disk | WaitReason::PageFault | WaitReason::Sleep));
         (self.path.past.seen[thread] || !plain)
-            && self.frames.len() <= self.path.past.threads.len()
+            && self.frames.len() <= self.path.past.seen.len()
             && visited.all(|frame| self.thread_of(frame.task) != thread)
     }
 
     fn follow(&mut self, frame: Frame, wait: Activity, waker: usize) {
-        let link = Link { outer: frame.link, facts: wait.facts as usize };
-        let joins = self.is_ending_offspring(waker, frame, wait);
+        let is_resumed = |(outer, since): (usize, Nanos)| {
+            self.now <= since && self.thread_of(self.frames[outer].task) == self.thread_of(waker)
+        };
+        if frame.ancestor.is_some_and(is_resumed) {
+            self.frames.pop();
+            return;
+        }
+        let outermost = self.frames.get(1).and_then(|frame| frame.link);
+        let outer = if self.path.links.len() < MOST_LINKS { frame.link } else { outermost };
+        let link = Link { outer, facts: wait.facts as usize };
+        let born = self.path.past.joins.born(&wait);
+        let joins = born.is_some_and(|born| (frame.floor..self.now).contains(&born));
         self.frames.push(Frame {
             task: waker,
             floor: if joins { frame.floor } else { frame.floor.max(wait.ts) },
             link: Some(self.path.links.insert_full(link).0),
             entered: Some((self.now, wait)),
-            ancestor: joins.then_some(self.frames.len() - 1),
+            ancestor: joins.then_some((self.frames.len() - 1, wait.ts)),
         });
-    }
-
-    fn is_ending_offspring(&self, waker: usize, frame: Frame, wait: Activity) -> bool {
-        let (past, mut thread) = (&self.path.past, self.thread_of(waker));
-        let ends =
-            past.exits.get(&thread).is_some_and(|&ts| ts <= wait.woke.saturating_add(EXITING));
-        let within = frame.floor..self.now;
-        while let Some(birth) =
-            past.births.get(&thread).filter(|birth| ends && within.contains(&birth.ts))
-            && self.was_born_before(birth.creator, thread)
-        {
-            thread = self.thread_of(birth.creator);
-            if thread == self.thread_of(frame.task) {
-                return true;
-            }
-        }
-        false
     }
 
     /// The frame's thread has no run or wait just before now.
@@ -233,8 +231,8 @@ impl Walk {
         let (thread, now) = (self.thread_of(frame.task), self.now);
         let since = self.path.past.last_seen(thread, floor)?;
         let lost =
-            (self.path.past.seen[thread] || frame.link.is_none()) && self.blind.touch(since, now);
-        let exited = self.path.past.exits.get(&thread).is_some_and(|&ts| ts <= since);
+            (self.in_scope[frame.task] || frame.link.is_none()) && self.blind.touch(since, now);
+        let exited = self.path.past.lives.exits.get(&thread).is_some_and(|&ts| ts <= since);
         match frame.entered {
             Some((_, cause)) if exited && !lost && since >= cause.ts => {
                 self.blocked_on(cause, frame, since)

@@ -3,6 +3,7 @@
 
 mod parties;
 mod queue;
+mod quotas;
 mod sight;
 #[cfg(test)]
 mod simulation;
@@ -20,6 +21,7 @@ use anyhow::Result;
 use self::parties::Parties;
 pub use self::parties::{Party, Unit};
 pub(super) use self::queue::Stay;
+pub(super) use self::quotas::Quotas;
 pub(super) use self::sight::Sight;
 use self::sweep::Owed;
 pub(super) use self::timeline::{Held, Timeline};

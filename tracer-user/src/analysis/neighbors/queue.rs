@@ -3,10 +3,12 @@
 //! A trace says where a thread ran before and after a wait, but not when it changed queues. What
 //! bounds that is idleness: a CPU does not go idle with a thread in its queue.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::timeline::{Held, Timeline};
 use super::{Holder, Why};
+use crate::analysis::add;
 use crate::schema::Nanos;
 
 /// An idle CPU starts a thread in its queue sooner than this.
@@ -28,9 +30,43 @@ pub struct Stay {
 }
 
 impl Stay {
-    /// Where a quota would have held it.
-    pub fn first_cpu(&self) -> Option<i32> {
-        self.last_cpu.filter(|_| self.preempted).or(self.cpu)
+    /// Shares out its time in `window`, if the quotas of `groups` may have held it back.
+    ///
+    /// The wait says for how long, if that is known, and `throttles` says when. Where those rows leave
+    /// too much time, the surplus could have been anyone's, so it is taken from each holder.
+    pub fn shares(
+        &self,
+        timeline: &Timeline,
+        groups: impl Iterator<Item = usize>,
+        window: &Range<Nanos>,
+        throttled: Option<Nanos>,
+    ) -> BTreeMap<Holder, Nanos> {
+        let Range { start, end } = self.time;
+        let clip = |start: Nanos, end: Nanos| (start.max(window.start), end.min(window.end));
+        let (whole, (from, to)) = (end.saturating_sub(start), clip(start, end));
+        let inside = to.saturating_sub(from).max(0);
+        let cpu = self.last_cpu.filter(|_| self.preempted).or(self.cpu);
+        let rows = timeline.throttled(cpu.unwrap_or(-1), groups, start);
+        let surplus = throttled.map_or(0, |dur| dur.min(whole) - rows.cover(start, end));
+        let held = throttled.map_or(0, |dur| {
+            let placed = if inside > 0 { rows.cover(from, to) + surplus.min(0) } else { 0 };
+            placed.max(dur - (whole - inside)).clamp(0, inside)
+        });
+        let mut shares = BTreeMap::new();
+        self.follow(timeline, |held| {
+            let (start, end) = clip(held.start, held.end);
+            if start < end {
+                let free = end.saturating_sub(start) - rows.cover(start, end);
+                add(shares.entry(held.holder).or_default(), free);
+            }
+        });
+        let mut left = inside - held;
+        for dur in shares.values_mut() {
+            *dur = (*dur - surplus.max(0)).clamp(0, left);
+            left -= *dur;
+        }
+        shares.extend([(Holder::Unknown(Why::Throttling), left), (Holder::Throttled, held)]);
+        shares
     }
 
     /// Gives stretches that tile its time.

@@ -1,19 +1,19 @@
 //! Goes through waits as they end, with the runs and throttles that began before.
 
 use std::cell::Cell;
-use std::iter;
 
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::parties::Parties;
 use super::queue::Stay;
+use super::quotas::Quotas;
 use super::sight::Sight;
 use super::timeline::{Held, Timeline};
 use super::{Holder, Why};
 use crate::analysis::order::sorted;
 use crate::analysis::{Grouping, OffCpu, Selection, add};
-use crate::schema::{Name, Nanos, Run, State, Throttle, Wait};
+use crate::schema::{Nanos, Run, State, Wait};
 
 #[derive(Clone, Copy, Default)]
 pub struct Owed {
@@ -46,10 +46,10 @@ struct Queued {
     end: Nanos,
     ts: Nanos,
     runnable_since: Nanos,
-    /// These two are clipped to the window.
+    /// Its runnable time in the window.
+    inside: Nanos,
     runq: Nanos,
     throttled: Option<Nanos>,
-    was_throttled: bool,
     preempted: bool,
     task: u32,
     cpu: Option<i32>,
@@ -66,9 +66,9 @@ impl Queued {
             end,
             ts: wait.ts,
             runnable_since: end.saturating_sub(runq.saturating_add(throttled)).max(wait.ts),
-            runq: inside.runq,
-            throttled: inside.throttled,
-            was_throttled: throttled > 0,
+            inside: inside.runnable(),
+            runq,
+            throttled: wait.throttled_dur.map(|_| throttled),
             preempted: wait.state == State::Preempted,
             task: tasks.position(wait.task_id)? as u32,
             cpu: wait.cpu,
@@ -81,8 +81,7 @@ struct Sweep<'a> {
     selection: &'a Selection,
     parties: &'a Parties<'a>,
     timeline: Timeline,
-    /// The numbers of the groups that were ever throttled.
-    cgroups: &'a FxHashMap<Name, usize>,
+    quotas: &'a Quotas<'a>,
     /// For each task, its thread's place in `last_runs`.
     threads: Vec<usize>,
     /// The end and the CPU of each thread's latest run.
@@ -98,7 +97,7 @@ pub fn sweep(selection: &Selection, parties: &Parties) -> Result<Ledger> {
     let mut waits = sorted(|| {
         selection.rows::<Wait>().map(|wait| {
             let wait = Queued::of(&wait?, selection)?;
-            if wait.runq > 0 && tasks.all()[wait.task as usize].chosen {
+            if wait.runq > 0 && wait.inside > 0 && tasks.all()[wait.task as usize].chosen {
                 first.update(|first| first.min(wait.ts));
                 last.update(|last| last.max(wait.end));
                 reach.update(|reach| wait.end.saturating_sub(wait.runnable_since).max(reach));
@@ -106,30 +105,21 @@ pub fn sweep(selection: &Selection, parties: &Parties) -> Result<Ledger> {
             Ok(wait)
         })
     })?;
-    let span = Some(first.get().saturating_sub(1)..last.get());
+    let span = first.get().saturating_sub(1)..last.get();
     let mut runs = sorted(|| {
-        trace.rows::<Run>(span.clone()).map(|run| {
+        trace.rows::<Run>(Some(span.clone())).map(|run| {
             let Run { ts, dur, cpu, task_id, .. } = run?;
             Ok((ts, ts.saturating_add(dur), cpu, tasks.position(task_id)?))
         })
     })?;
-    let mut cgroups = FxHashMap::default();
-    for throttle in trace.rows::<Throttle>(span.clone()) {
-        let next = cgroups.len();
-        throttle?.cgroup.into_iter().for_each(|path| _ = cgroups.entry(path).or_insert(next));
-    }
-    let mut throttles = sorted(|| {
-        trace.rows::<Throttle>(span.clone()).map(|throttle| {
-            let Throttle { ts, dur, cpu, cgroup } = throttle?;
-            Ok((ts, ts.saturating_add(dur), cpu, cgroup.and_then(|it| cgroups.get(&it).copied())))
-        })
-    })?;
+    let quotas = Quotas::read(trace, span.clone())?;
+    let mut throttles = sorted(|| quotas.spans())?;
 
     let mut sweep = Sweep {
         selection,
         parties,
         timeline: Timeline::new(Sight::read(selection)?, reach.get()),
-        cgroups: &cgroups,
+        quotas: &quotas,
         threads: tasks.leaders(Grouping::Thread),
         last_runs: vec![None; tasks.all().len()],
         ledger: Ledger::default(),
@@ -184,12 +174,11 @@ impl Sweep<'_> {
     fn blame(&mut self, wait: &Queued) {
         let (task, window) = (wait.task as usize, &self.selection.window);
         let victim = self.parties.of(task);
-        self.ledger.charge(victim, Holder::Throttled, wait.throttled.unwrap_or(0));
-        if wait.runq == 0 {
-            return;
+        if wait.runq == 0 || wait.inside == 0 {
+            return self.ledger.charge(victim, Holder::Throttled, wait.inside);
         }
         if wait.throttled.is_none() {
-            add(&mut self.ledger.maybe_throttled, wait.runq);
+            add(&mut self.ledger.maybe_throttled, wait.inside);
         }
         if let Some(prev) = self.prev(wait).filter(|_| window.contains(wait.end)) {
             self.ledger.owed.entry((victim, prev)).or_default().handovers += 1;
@@ -199,49 +188,20 @@ impl Sweep<'_> {
             time: wait.runnable_since..wait.end,
             last_cpu: last_run.map(|(_, cpu)| cpu),
             preempted: wait.preempted,
-            throttled: wait.was_throttled,
+            throttled: wait.throttled.is_some_and(|dur| dur > 0),
             cpu: wait.cpu,
             ended_idle: wait.prev.is_none(),
         };
-        match stay.first_cpu().filter(|_| stay.throttled) {
-            Some(cpu) => self.blame_around_throttles(wait, &stay, cpu),
-            None if stay.throttled => {
-                self.ledger.charge(victim, Holder::Unknown(Why::Moved), wait.runq)
+        if wait.throttled != Some(0) {
+            let groups = self.quotas.above(&self.selection.tasks.all()[task]).map(|it| it.1);
+            for (holder, dur) in stay.shares(&self.timeline, groups, &window.bounds, wait.throttled)
+            {
+                self.ledger.charge(victim, holder, dur);
             }
-            None => stay.follow(&self.timeline, |held| {
+        } else {
+            stay.follow(&self.timeline, |held| {
                 self.ledger.charge(victim, held.holder, window.clip(held.start, held.end));
-            }),
+            });
         }
-    }
-
-    /// The wait says how long the thread was throttled, and `throttles` says when. Where those rows
-    /// leave too much time, the surplus could have been anyone's, so it is taken from each holder.
-    fn blame_around_throttles(&mut self, wait: &Queued, stay: &Stay, cpu: i32) {
-        let Selection { window, tasks, .. } = self.selection;
-        let (task, victim) =
-            (&tasks.all()[wait.task as usize], self.parties.of(wait.task as usize));
-        let ancestors = iter::successors(task.cgroup.as_deref(), |path| {
-            path.rsplit_once('/').map(|(parent, _)| parent)
-        });
-        // The root of a cgroup namespace can have a quota.
-        let cgroups = ancestors.chain(["/"]).filter_map(|path| self.cgroups.get(path).copied());
-        let throttled = self.timeline.throttled(cpu, cgroups, stay.time.start);
-        let mut holders = FxHashMap::<Holder, Nanos>::default();
-        stay.follow(&self.timeline, |held| {
-            let (start, end) =
-                (held.start.max(window.bounds.start), held.end.min(window.bounds.end));
-            if start < end {
-                let free = end.saturating_sub(start) - throttled.cover(start, end);
-                add(holders.entry(held.holder).or_default(), free);
-            }
-        });
-        let seen = holders.values().copied().fold(0, Nanos::saturating_add);
-        let (surplus, mut left) = ((seen - wait.runq).max(0), wait.runq);
-        for (holder, dur) in holders {
-            let proven = (dur - surplus).clamp(0, left);
-            self.ledger.charge(victim, holder, proven);
-            left -= proven;
-        }
-        self.ledger.charge(victim, Holder::Unknown(Why::Throttling), left);
     }
 }

@@ -156,6 +156,36 @@ fn staged(runs: &[(i64, i32, Nanos, Nanos, State)], wait: Wait) -> serde_json::V
 }
 
 #[test]
+fn throttles_place_the_time_of_a_wait_that_is_cut_or_does_not_say() {
+    let charged = |throttled: Option<Nanos>, from: Nanos| {
+        let runq = 100 * MS - throttled.unwrap_or(0);
+        let rows = Rows {
+            tasks: vec![task(1, 1, "victim"), task(2, 2, "hog")],
+            runs: vec![run(1, 0, 0, 10 * MS, Preempted), run(2, 0, 10 * MS, 110 * MS, Preempted)],
+            waits: vec![Wait {
+                throttled_dur: throttled,
+                ..wait(1, 10 * MS, 110 * MS, None, runq)
+            }],
+            throttles: vec![Throttle {
+                ts: 10 * MS,
+                dur: 90 * MS,
+                cpu: 0,
+                cgroup: Some("/".into()),
+            }],
+            ..Rows::default()
+        };
+        let found =
+            charges_in(&store(&rows, 200 * MS, true), Some(from * MS), None, Filter::default());
+        serde_json::Value::from_iter(
+            found.into_iter().map(|((_, culprit), dur)| (culprit, dur / MS)),
+        )
+    };
+    assert_eq!(charged(Some(90 * MS), 100), json!({"hog": 10}));
+    assert_eq!(charged(Some(90 * MS), 95), json!({"hog": 10, "[throttled]": 5}));
+    assert_eq!(charged(None, 0), json!({"hog": 10, "[unknown]": 90}));
+}
+
+#[test]
 fn idleness_shows_when_a_thread_had_not_yet_moved() {
     let moved = Wait { cpu: Some(1), ..wait(1, 10 * MS, 50 * MS, None, 40 * MS) };
     let before = [(1, 0, 0, 10, Preempted), (2, 0, 10, 90, Running)];

@@ -52,6 +52,8 @@ pub fn caveats(comparison: &Comparison) -> Vec<String> {
         format!("{} {} with {} CPUs", header.arch, header.kernel, header.cpus)
     });
     differ("machine", machines, "that alone may change every time");
+    let signals = inputs.map(|it| it.side.killed.map_or("none".into(), |it| it.to_string()));
+    differ("the signal that ended the command", signals, "one did not do all of its work");
     if let (Some(a), Some(b)) = (before.side.command, after.side.command) {
         let codes = [a, b].map(|run| run.code.to_string());
         differ("the command's exit code", codes, "one may not have done all of its work");

@@ -83,7 +83,12 @@ pub fn gate(row: &Row, limit: f64) -> Result<Gate> {
         (verdict, _) => {
             let why = match verdict {
                 Verdict::Unknown(Doubt::TooFew) => "there are too few calls; make more",
-                Verdict::Unknown(Doubt::Settings) => "the calls were recorded differently",
+                Verdict::Unknown(Doubt::Settings) => {
+                    "the calls were probed differently, or with --min-duration"
+                }
+                Verdict::Unknown(Doubt::Unfinished) => {
+                    "too many calls were not seen to end; see `tracer report --by call`"
+                }
                 Verdict::Unknown(Doubt::Length) => "the recordings differ in length",
                 Verdict::Unknown(Doubt::Gaps) => "too much was lost; record again",
                 _ => "too much is missing from the traces",

@@ -131,7 +131,14 @@ fn compare(args: &Args) -> Result<Comparison> {
 
 fn gate(args: &Args, comparison: &Comparison) -> Result<Gate> {
     match args.fail_above {
-        Some(percent) => metric::gate(metric::find(comparison)?, percent),
+        Some(percent) => {
+            let [before, after] = comparison.inputs.each_ref().map(|input| input.side.killed);
+            ensure!(
+                before == after,
+                "a signal ended the command in one trace, so they cannot tell whether it got slower"
+            );
+            metric::gate(metric::find(comparison)?, percent)
+        }
         None if args.metric.is_some() => metric::find(comparison).map(|_| Gate::Passed),
         None => Ok(Gate::Passed),
     }

@@ -168,6 +168,7 @@ fn doubt_name(verdict: Verdict) -> Option<&'static str> {
         Doubt::Stacks => "stacks",
         Doubt::Length => "length",
         Doubt::Settings => "settings",
+        Doubt::Unfinished => "unfinished",
         Doubt::TooFew => "too_few",
     })
 }

@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 use super::*;
 use crate::analysis::fixtures::{Stored, call, contained, gap, run, task, wait};
 use crate::schema::{
-    Exec, Exit, Frame, FrameId, FrameKind, Nanos, Rows, Sample, Stack, StackId, State, TaskId,
-    WaitReason,
+    Call, Ended, Exec, Exit, Frame, FrameId, FrameKind, Gap, GapReason, Nanos, Rows, Sample, Stack,
+    StackId, State, TaskId, WaitReason,
 };
 
 const MS: Nanos = 1_000_000;
@@ -60,7 +60,7 @@ fn recording([parse, render, naps]: [Nanos; 3], period: Nanos) -> Recording {
         ..Rows::default()
     };
     let settings = json!({
-        "command": ["app"],
+        "command_pid": 1,
         "classes": ["lifecycle", "sched", "samples", "calls"],
         "frequency": 1000 * MS / period,
     });
@@ -77,7 +77,7 @@ fn slower() -> Recording {
 
 /// As if recorded with `-d`.
 fn without_command(mut recording: Recording) -> Recording {
-    recording.settings["command"] = json!([]);
+    recording.settings["command_pid"] = Value::Null;
     recording
 }
 
@@ -290,6 +290,29 @@ fn calls_that_are_too_few_or_filtered_differently_pass_no_gate() {
     let mut filtered = usual();
     filtered.settings["min_duration"] = json!(1000);
     compared(usual(), filtered, gate).is(1, "--min-duration (none, then 1000)");
+}
+
+#[test]
+fn calls_that_hang_or_were_left_out_and_a_crash_pass_no_gate() {
+    let gate = "--metric p99:parse --fail-above 50";
+    let with_open_call = |ts| {
+        let mut recording = usual();
+        recording.rows.calls.push(Call { ended: Ended::Cut, ..call(100, 1, "parse", ts, None) });
+        recording
+    };
+    compared(usual(), with_open_call(MS), gate).is(1, "not seen to end");
+    compared(usual(), with_open_call(4499 * MS), gate).is(0, "");
+
+    let [before, after] = [usual(), usual()].map(|mut recording| {
+        let short = Gap { reason: GapReason::Filtered, ..gap(Class::Calls, 0, MS, Some(200)) };
+        recording.rows.gaps.push(short);
+        recording
+    });
+    compared(before, after, gate).is(1, "--min-duration");
+
+    let mut crashed = recording([1500, 500, 250], MS);
+    (crashed.rows.exits[0].code, crashed.rows.exits[0].signal) = (None, Some(11));
+    compared(usual(), crashed, "--fail-above 5").is(1, "(none, then 11)");
 }
 
 #[test]

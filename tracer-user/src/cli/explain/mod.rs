@@ -101,6 +101,12 @@ fn write(
         let calls = units::quantity(calls.unfinished, "call has", "calls have");
         notes.push(format!("{calls} no duration, and may have been slower"));
     }
+    if let Some(least) = selection.min_duration().filter(|_| comparison.is_some()) {
+        let least = units::duration(least);
+        notes.push(format!(
+            "calls under {least} were not recorded, so the median is that of the rest"
+        ));
+    }
     let contrast = comparison.as_ref().filter(|_| args.vs_median);
     let contrast = contrast.map(|calls| Story::of_contrast(selection, calls)).transpose()?;
     let time = contrast.as_ref().map_or(subject.time.clone(), |story| story.time.clone());

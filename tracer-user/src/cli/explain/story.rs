@@ -199,7 +199,7 @@ impl<'a> Story<'a> {
                 Role::Does(Doing::Unknown(Unknown::NoThread)) => {
                     " is unknown, having no thread of its own".into()
                 }
-                _ => format!(" was {}", doing(&line.role, with_id)),
+                _ => format!(" was {}", doing(line, with_id)),
             };
         }
         if let Some((place, share)) =
@@ -257,7 +257,7 @@ impl<'a> Story<'a> {
             .show("THREAD", move |line| {
                 Cell::Text("  ".repeat(line.depth) + &who(line.task, with_id))
             })
-            .show("WAS", move |line| Cell::Text(doing(&line.role, with_id)))
+            .show("WAS", move |line| Cell::Text(doing(line, with_id)))
             .show("WHERE", move |line| line.place.as_ref().map(place))
             .sparse()
             .show("COMMAND", |line| {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use jiff::tz::TimeZone;
 
-use crate::analysis::explain::{Behind, Blocked, Doing, Role, Unknown, Woken};
+use crate::analysis::explain::{Behind, Blocked, Doing, Line, Role, Unknown, Woken};
 use crate::analysis::{Selection, Task, WallClock};
 use crate::schema::{Nanos, WaitReason, WakeSource};
 
@@ -20,13 +20,16 @@ pub fn who(task: &Task, with_id: bool) -> String {
 }
 
 /// It reads after "was".
-pub fn doing(role: &Role, with_id: bool) -> String {
-    let doing = match role {
+pub fn doing(line: &Line, with_id: bool) -> String {
+    let doing = match &line.role {
         Role::Waits(blocked) => return waiting(blocked),
         Role::Does(doing) => doing,
     };
     match doing {
         Doing::Running => "running".into(),
+        Doing::Queued(Behind::Task(task)) if line.holders > 1 => {
+            format!("queued behind {} threads like {}", line.holders, who(task, false))
+        }
         Doing::Queued(Behind::Task(task)) => format!("queued behind {}", who(task, with_id)),
         Doing::Queued(Behind::Idle) => "queued on an idle CPU".into(),
         Doing::Queued(Behind::Unknown) => "queued behind [unknown]".into(),

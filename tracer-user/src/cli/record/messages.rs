@@ -119,6 +119,12 @@ impl Watcher for Terminal {
             Notice::Detached(function) => format!(
                 "detached {function}, which passed --max-call-rate; its later calls are not recorded"
             ),
+            Notice::FileChanged(function, others) => format!(
+                "detached {function}{}, since the file is being written to; record again to probe the new code",
+                if others > 0 { format!(" and {} more", count(others as u64)) } else { String::new() },
+            ),
+            Notice::Bystander => "--uretprobe also replaces return addresses in processes outside the scope, \
+                and one has called a probed function; stop now if any may throw through it or switch stacks".into(),
         });
     }
 

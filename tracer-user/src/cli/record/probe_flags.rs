@@ -41,7 +41,7 @@ pub struct Args {
     max_call_rate: Option<u64>,
 
     /// Catch returns by replacing return addresses. It is cheaper and takes any function, but can
-    /// crash a program that throws exceptions or switches stacks
+    /// crash a program that throws exceptions or switches stacks, in the scope or not
     #[arg(long, requires = "probe", help_heading = PROBES)]
     uretprobe: bool,
 }

@@ -180,7 +180,7 @@ impl Tap {
         self.programs.forward_log();
         self.follow_hotplug()?;
         if let Some(probing) = &mut self.probing {
-            probing.limit_rate(&mut self.own);
+            probing.maintain(&mut self.own);
         }
         let wanted = &self.handle.shared.control().census_wanted;
         let mut since = std::mem::replace(&mut self.maintained_at, clock::now());

@@ -1,4 +1,4 @@
-//! Watches the probes' counts: reports what they left out, and detaches those that fire too often.
+//! Watches the probes' counts: reports what they left out, and detaches those that must go.
 
 use crate::kernel::clock;
 use crate::kernel::uprobes::Uprobes;
@@ -27,7 +27,14 @@ impl Probing {
         self.report(0, &mut Queue::default());
     }
 
-    pub fn limit_rate(&mut self, records: &mut Queue) {
+    pub fn maintain(&mut self, records: &mut Queue) {
+        for function in self.uprobes.leave_changing_files() {
+            records.push(&Detached::new(clock::now(), function, Detached::FILE_CHANGED));
+        }
+        self.limit_rate(records);
+    }
+
+    fn limit_rate(&mut self, records: &mut Queue) {
         let Some(limit) = self.max_rate else { return };
         let (totals, now) = (self.uprobes.meter.totals(), clock::now());
         let elapsed = now - self.second.0;
@@ -38,7 +45,7 @@ impl Probing {
         for (function, (total, before)) in (0..=u16::MAX).zip(totals.iter().zip(&mut self.second.1))
         {
             if before.take_if(|before| total.entries - *before > allowed).is_some() {
-                records.push(&Detached::new(clock::now(), function));
+                records.push(&Detached::new(clock::now(), function, Detached::OVER_RATE));
                 self.uprobes.detach(function);
             } else if elapsed >= SECOND {
                 *before = before.map(|_| total.entries);

@@ -1,33 +1,51 @@
 //! Places every site of a request exactly once, or says which one the kernel refuses.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 
 use anyhow::{Context, Result};
 
+use super::guard::Guard;
 use super::links::{Linker, Links};
 use crate::kernel::mapping::Mapping;
 use crate::kernel::{ProbeSite, ProbedFile, Probes};
 use crate::text::inert;
 
-/// With a limit on the rate, the links of each function by its number.
-pub fn all(probes: &Probes, linker: &Linker) -> Result<Vec<Links>> {
+/// The probes in one file. The fields are dropped in this order.
+pub struct Placed {
+    /// By function if they can be detached singly, and otherwise all under 0.
+    pub links: BTreeMap<u16, Links>,
+    pub guard: Guard,
+    pub functions: BTreeSet<u16>,
+}
+
+impl Placed {
+    pub fn take_links(&mut self) -> impl Iterator<Item = Links> + use<> {
+        std::mem::take(&mut self.links).into_values()
+    }
+}
+
+pub fn all(probes: &Probes, linker: &Linker) -> Result<Vec<Placed>> {
     let singly = probes.max_rate.is_some();
-    let group = |site: &ProbeSite| if singly { usize::from(site.cookie.function) } else { 0 };
-    let mut links = Vec::new();
-    links.resize_with(if singly { probes.names.len() } else { 1 }, Links::default);
+    let group = |site: &ProbeSite| if singly { site.cookie.function } else { 0 };
+    let mut files = Vec::new();
     for (index, probed) in probes.files.iter().enumerate() {
         let shown = || inert(&probed.path.to_string_lossy()).to_string();
         // The kernel looks at an instruction only when some process maps it, and one that it
         // refuses later is skipped in silence.
         let view = View::of(&probed.file).with_context(|| format!("cannot map {}", shown()))?;
         let twins = probes.files[..index].iter().filter(|earlier| view.is_twin_of(earlier));
-        let placed: HashSet<_> = twins.flat_map(|twin| &twin.sites).map(purpose).collect();
+        let taken: HashSet<_> = twins.flat_map(|twin| &twin.sites).map(purpose).collect();
         let mut sites = probed.sites.clone();
-        sites.retain(|site| !placed.contains(&purpose(site)));
+        sites.retain(|site| !taken.contains(&purpose(site)));
         sites.sort_by_key(group);
+        let mut placed = Placed {
+            links: BTreeMap::new(),
+            guard: Guard::new(&probed.file).with_context(|| format!("cannot watch {}", shown()))?,
+            functions: sites.iter().map(|site| site.cookie.function).collect(),
+        };
         for sites in sites.chunk_by(|a, b| group(a) == group(b)) {
             let made = linker.link(&probed.file, sites).map_err(|error| {
                 let site = first_refused(linker, &probed.file, sites, &error);
@@ -40,11 +58,11 @@ pub fn all(probes: &Probes, linker: &Linker) -> Result<Vec<Links>> {
                     shown(),
                 )
             })?;
-            let links = &mut links[group(&sites[0])];
-            *links = [std::mem::take(links), made].into_iter().collect();
+            placed.links.insert(group(&sites[0]), made);
         }
+        files.push(placed);
     }
-    Ok(links)
+    Ok(files)
 }
 
 fn purpose(site: &ProbeSite) -> (u64, u8, u8) {

@@ -27,7 +27,7 @@ pub struct Meter {
     slots: usize,
     linker: Linker,
     cost: OnceLock<Option<TrapCost>>,
-    detached: Mutex<Vec<u16>>,
+    detached: Mutex<Vec<(u16, u8)>>,
 }
 
 impl Meter {
@@ -71,12 +71,12 @@ impl Meter {
         !self.linker.multi
     }
 
-    /// The functions that have passed the limit on the rate, in that order.
-    pub fn detached(&self) -> Vec<u16> {
+    /// The functions that were detached, in that order, each with its `Detached::why`.
+    pub fn detached(&self) -> Vec<(u16, u8)> {
         self.detached.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    pub(super) fn note_detached(&self, function: u16) {
-        self.detached.lock().unwrap_or_else(PoisonError::into_inner).push(function);
+    pub(super) fn note_detached(&self, function: u16, why: u8) {
+        self.detached.lock().unwrap_or_else(PoisonError::into_inner).push((function, why));
     }
 }

@@ -1,10 +1,10 @@
 //! Makes the rows of `calls` and `call_counters`, and accounts for the calls that get none.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use super::open::OpenCall;
 use crate::model::counters::scaled;
-use crate::records::{self, Reading};
+use crate::records::{self, Detached, Reading};
 use crate::schema::{
     Call, CallCounter, CallId, Class, Ended, Gap, GapReason, Mark, Name, Nanos, Rows, TaskId,
 };
@@ -25,9 +25,10 @@ pub struct Ledger {
     probed: Probed,
     counters: Vec<Name>,
     last_id: i64,
-    detached: BTreeSet<u16>,
+    /// Since when.
+    detached: BTreeMap<u16, Nanos>,
     /// Since when probes have been detached without a gap to show it.
-    missing_since: Option<Nanos>,
+    missing_since: BTreeMap<GapReason, Nanos>,
     /// Records of short calls since the latest flush.
     pub filtered: u64,
     pub flushed_at: Nanos,
@@ -35,20 +36,24 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn new(probed: Probed, counters: Vec<Name>) -> Self {
-        let detached = BTreeSet::new();
         Self {
             probed,
             counters,
             last_id: 0,
-            detached,
-            missing_since: None,
+            detached: BTreeMap::new(),
+            missing_since: BTreeMap::new(),
             filtered: 0,
             flushed_at: 0,
         }
     }
 
     pub fn is_attached(&self, function: u16) -> bool {
-        usize::from(function) < self.probed.functions.len() && !self.detached.contains(&function)
+        usize::from(function) < self.probed.functions.len()
+            && !self.detached.contains_key(&function)
+    }
+
+    pub fn was_detached_after(&self, function: u16, ts: Nanos) -> bool {
+        self.detached.get(&function).is_some_and(|&since| ts < since)
     }
 
     fn name(&self, function: u16) -> &Name {
@@ -131,11 +136,17 @@ impl Ledger {
         }
     }
 
-    pub fn detach(&mut self, function: u16, now: Nanos, rows: &mut Rows) {
-        self.detached.insert(function);
-        self.missing_since.get_or_insert(now);
-        let text = format!("--max-call-rate detached {}", self.name(function)).into();
-        rows.marks.push(Mark { ts: now, task_id: None, text, args: None });
+    pub fn detach(&mut self, record: &Detached, now: Nanos, rows: &mut Rows) {
+        let name = self.name(record.function);
+        let (reason, text) = match record.why {
+            Detached::OVER_RATE => {
+                (GapReason::RateLimited, format!("--max-call-rate detached {name}"))
+            }
+            _ => (GapReason::FileChanged, format!("a write to its file detached {name}")),
+        };
+        self.detached.insert(record.function, now);
+        self.missing_since.entry(reason).or_insert(now);
+        rows.marks.push(Mark { ts: now, task_id: None, text: text.into(), args: None });
     }
 
     /// These gaps cut no other call, so the account of losses is not told of them.
@@ -147,8 +158,8 @@ impl Ledger {
         if self.filtered > 0 {
             gap(since, GapReason::Filtered, Some(std::mem::take(&mut self.filtered) as i64));
         }
-        if let Some(since) = &mut self.missing_since {
-            gap(std::mem::replace(since, now), GapReason::RateLimited, None);
+        for (&reason, since) in &mut self.missing_since {
+            gap(std::mem::replace(since, now), reason, None);
         }
     }
 }

@@ -10,8 +10,9 @@ pub use owners::ThreadCalls;
 use rustc_hash::FxHashMap;
 use tracer_common::probes::pairing;
 
+use super::registry::Registry;
 use super::{Config, Model, Phase};
-use crate::records::{Call, CallsLost, ProcessKey, Reading, ThreadKey};
+use crate::records::{Call, CallsLost, Detached, ProcessKey, Reading, ThreadKey};
 use crate::schema::{Class, Ended, Nanos, TaskId};
 use ledger::Ledger;
 use open::{Clocks, OpenCall};
@@ -69,14 +70,22 @@ fn opened(record: &Call, readings: &[Reading], args: &[i64], task: TaskId) -> Op
     }
 }
 
+/// The call that this exit ends, if a coroutine entered it on another thread.
+fn moved(registry: &mut Registry, process: ProcessKey, exit: &Call) -> Option<OpenCall> {
+    registry.processes.get(&process)?.threads.iter().find_map(|key| {
+        registry.threads.get_mut(key)?.calls.stack.give_up(exit.function, exit.position)
+    })
+}
+
 impl Model {
     /// A call's times are its records' own, since the kernel may hold an entry back.
     pub(super) fn call(&mut self, record: &Call, readings: &[Reading], args: &[i64]) {
         let (ts, Calls { ledger, processes }) = (record.ts as Nanos, &mut self.calls);
         let in_trace = self.phase != Phase::Before && (self.start..=self.now).contains(&ts);
         let thread = self.registry.in_scope_mut(record.key);
+        let was_open = record.role == Call::ENTRY && ledger.was_detached_after(record.function, ts);
         if !in_trace
-            || !ledger.is_attached(record.function)
+            || !(was_open || ledger.is_attached(record.function))
             || thread.is_none_or(|thread| ts < thread.calls.ended_at)
         {
             return;
@@ -88,6 +97,10 @@ impl Model {
         let (here, rows) = (opened(record, readings, args, task), &mut self.rows);
         if record.pairing == pairing::NONE {
             return ledger.mark(here, rows);
+        }
+
+        if was_open {
+            return ledger.unfinished(here, Ended::Cut, None, rows);
         }
 
         // Losses of calls on a thread's stack have a record of their own.
@@ -112,8 +125,12 @@ impl Model {
                 _ => of(processes, process).begin_span(here, ended),
             };
         }
+        // Code that jumps into the middle of a function leaves by its exits too.
+        let is_stray = record.pairing == pairing::STACK && own.stack.has_been_above(position);
+        let since = thread.since.max(own.lost_at).clamp(self.start, ts);
         let call = match record.pairing {
-            pairing::STACK => own.stack.leave(function, position, ended),
+            pairing::STACK => (own.stack.leave(function, position, ended))
+                .or_else(|| moved(&mut self.registry, process, record)),
             pairing::THREAD => own.end_span(function),
             pairing::GOROUTINE => {
                 of(processes, process).goroutine(record, ended).leave(function, position, ended)
@@ -123,11 +140,9 @@ impl Model {
         match call {
             Some(call) if lost(&call) => ledger.unfinished(call, Ended::Cut, None, rows),
             Some(call) => ledger.finished(call, (record, readings), task, rows),
-            None => {
-                // It was entered before the thread came into sight, which is where its row is cut.
-                let ts = thread.since.max(own.lost_at).clamp(self.start, ts);
-                ledger.unfinished(OpenCall { ts, ..here }, Ended::Cut, Some(task), rows);
-            }
+            None if is_stray => {}
+            // It was entered before the thread came into sight, which is where its row is cut.
+            None => ledger.unfinished(OpenCall { ts: since, ..here }, Ended::Cut, Some(task), rows),
         }
     }
 
@@ -168,12 +183,13 @@ impl Model {
         }
     }
 
-    pub(super) fn detached(&mut self, function: u16) {
+    pub(super) fn detached(&mut self, record: &Detached) {
+        let function = record.function;
         let Calls { ledger, processes } = &mut self.calls;
         if !ledger.is_attached(function) {
             return;
         }
-        ledger.detach(function, self.now, &mut self.rows);
+        ledger.detach(record, self.now, &mut self.rows);
         let ended = &mut |call, how| ledger.unfinished(call, how, None, &mut self.rows);
         for thread in self.registry.threads.values_mut() {
             thread.calls.cut(function, ended);

@@ -51,7 +51,6 @@ impl ThreadCalls {
 struct Goroutine {
     /// The runtime gives the memory of one that has ended to another.
     number: u64,
-    losses: u32,
     stack: CallStack,
 }
 
@@ -71,9 +70,6 @@ impl ProcessCalls {
         ended: &mut Unfinished,
     ) -> &mut CallStack {
         let goroutine = self.goroutines.entry(record.goroutine).or_default();
-        if std::mem::replace(&mut goroutine.losses, record.losses) != record.losses {
-            goroutine.stack.end_all(Ended::Cut, ended);
-        }
         // 0 is unknown, for some functions or by a page that was away.
         if record.goid != 0 && std::mem::replace(&mut goroutine.number, record.goid) != record.goid
         {

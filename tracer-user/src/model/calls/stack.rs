@@ -23,6 +23,8 @@ pub struct CallStack {
     aside: BTreeMap<u64, Aside>,
     /// Calls at this stack pointer or deeper may be open without our knowing.
     unseen_below: u64,
+    /// The highest stack pointer seen since records were last lost.
+    highest: u64,
     /// Those that were given up for their number, which still count towards the depth.
     dropped: usize,
 }
@@ -49,7 +51,11 @@ impl CallStack {
         // The thread may be back on the stack of a call that was set aside, and so within it.
         let enclosing = self.open.last().map_or(u64::MAX, |top| top.position);
         let above = self.aside.range(sp..enclosing).next();
-        let certain = self.unseen_below == 0 && above.is_none_or(|(_, aside)| aside.likely_unwound);
+        // A goroutine's losses are known only by their count.
+        let is_stale = |top: &OpenCall| call.goroutine.is_some() && top.losses != call.losses;
+        let certain = self.unseen_below == 0
+            && !self.open.first().is_some_and(is_stale)
+            && above.is_none_or(|(_, aside)| aside.likely_unwound);
         call.depth = certain.then_some((self.dropped + self.open.len()) as i32);
         self.open.push(call);
     }
@@ -69,6 +75,24 @@ impl CallStack {
         None
     }
 
+    /// Then no call from before is still open at `sp`, unless it is on another stack.
+    pub fn has_been_above(&self, sp: u64) -> bool {
+        self.highest >= sp
+    }
+
+    /// The call that another thread has left, so this one had switched stacks.
+    pub fn give_up(&mut self, function: u16, sp: u64) -> Option<OpenCall> {
+        let is_it = |call: &OpenCall| (call.function, call.position) == (function, sp);
+        let index = self.open.partition_point(|call| call.position > sp);
+        let call = if self.open.get(index).is_some_and(is_it) {
+            self.open.remove(index)
+        } else {
+            self.aside.extract_if(sp..=sp, |_, aside| is_it(&aside.call)).next()?.1.call
+        };
+        self.open.iter_mut().for_each(|call| call.own_thread = false);
+        Some(OpenCall { own_thread: false, ..call })
+    }
+
     /// The thread is at `sp`, and the calls from there up to `position` are known to be over.
     pub fn unwind(&mut self, sp: u64, position: u64, ended: &mut Unfinished) {
         self.pass(sp, ended);
@@ -82,7 +106,7 @@ impl CallStack {
 
     /// Records were lost, none of them above `highest_sp`.
     pub fn lose(&mut self, highest_sp: u64, ended: &mut Unfinished) {
-        self.unseen_below = self.unseen_below.max(highest_sp);
+        (self.unseen_below, self.highest) = (self.unseen_below.max(highest_sp), 0);
         for (_, aside) in self.aside.extract_if(..=highest_sp, |_, _| true) {
             ended(aside.call, Ended::Unknown);
         }
@@ -120,6 +144,7 @@ impl CallStack {
 
     /// Sets aside the calls that are deeper than `sp`.
     fn pass(&mut self, sp: u64, ended: &mut Unfinished) {
+        self.highest = self.highest.max(sp);
         if sp >= self.unseen_below {
             self.unseen_below = 0;
         }

@@ -126,6 +126,21 @@ fn a_call_on_another_stack_is_not_taken_for_unwound() {
 }
 
 #[test]
+fn a_coroutine_that_changes_threads_keeps_its_calls_apart() {
+    let on_other = |call| Call { key: key(11), ..call };
+    let (entry, exit) = (enter(OUTER, 900), leave(OUTER, 900));
+    let rows = script(&[entry, on_other(exit), on_other(entry), exit]).end(400);
+    assert_eq!(calls(&rows), ["outer return depth 0 dur 10"; 2]);
+    assert!(rows.calls.iter().all(|call| call.cpu_dur.is_none() && !call.own_thread));
+}
+
+#[test]
+fn an_exit_that_code_jumps_to_from_elsewhere_is_no_call() {
+    let steps = [enter(OUTER, 900), leave(INNER, 800), leave(OUTER, 900), leave(INNER, 900)];
+    assert_eq!(calls(&script(&steps).end(400)), ["outer return depth 0 dur 20"]);
+}
+
+#[test]
 fn a_loss_cuts_the_calls_that_it_may_have_touched() {
     let mut script = script(&[enter(OUTER, 900), enter(INNER, 800)]);
     let lost =
@@ -179,7 +194,7 @@ fn no_goroutine_or_span_is_timed_across_a_loss() {
         let steps =
             [Call { pairing, ..enter(OUTER, 9) }, Call { pairing, losses: 2, ..leave(OUTER, 9) }];
         let found = calls(&script(&steps).end(400));
-        assert!(!found.is_empty() && found.iter().all(|call| call.contains("cut")), "{found:?}");
+        assert!(found == ["outer cut depth 0 dur -"], "{found:?}");
     }
 }
 
@@ -209,7 +224,7 @@ fn short_calls_are_one_gap_that_cuts_nothing() {
 #[test]
 fn a_detached_function_is_cut_and_missing_from_then_on() {
     let mut script = script(&[enter(OUTER, 900), enter(INNER, 800)]);
-    script.at(250, CPUS, Detached::new(0, INNER));
+    script.at(250, CPUS, Detached::new(0, INNER, Detached::OVER_RATE));
     script.at(260, 0, leave(INNER, 800));
     script.at(270, 0, leave(OUTER, 900));
     script.tick(300);

@@ -102,15 +102,14 @@ impl Note {
 
     /// With the first argument that cannot be read, if any. Those after it are left out too.
     pub fn site(&self, image: &Image) -> Result<(Site, Option<&str>)> {
-        // The no-op is 1 byte, or 5 or 10 where the kernel may turn it into a call.
-        let sizes: &[u64] = if image.is_x86() { &[1, 5, 10] } else { &[4] };
+        // A kernel may turn a no-op of 5 bytes into a call, which overwrites the red zone.
+        let sizes: &[u64] = if image.is_x86() { &[1, 10] } else { &[4] };
         let first = sizes
             .iter()
             .find_map(|&size| image.decode(&self.extent(size)).ok()?.into_iter().next());
         ensure!(
-            first.is_some_and(|first| first.flow == Flow::Nothing
-                && (first.probeable || first.end.wrapping_sub(first.address) == 5)),
-            "its note points to {:#x}, where there is no no-op; was the binary rewritten?",
+            first.is_some_and(|first| first.flow == Flow::Nothing && first.probeable),
+            "its note points to {:#x}, where there is no no-op that is safe to probe; was the binary rewritten?",
             self.address
         );
         let syntax = if image.is_x86() { Syntax::X86 } else { Syntax::Arm64 };

@@ -92,9 +92,10 @@ impl Follower {
         let changes = std::sync::Arc::new(Changes::new());
         self.known.keys().for_each(|&store| containers.runtimes.watch(store, &changes));
         let (mut changed, mut changed_at) = (true, Instant::now());
-        let (mut looked_at, mut walked_at) = (clock::now(), clock::now());
+        // The first two do not advance while a runtime is not answering.
+        let [mut looked_at, mut found_at, mut walked_at] = [clock::now(); 3];
         while !tap.has_stopped() {
-            let began = clock::now();
+            let (began, unanswered) = (clock::now(), containers.runtimes.unanswered);
             let walk = began - walked_at >= clock::nanos(SLOW);
             if changed || walk {
                 self.list(&mut containers);
@@ -111,22 +112,28 @@ impl Follower {
                 found.groups.iter().for_each(|own| add(&found, own, looked_at));
                 let runs =
                     found.groups.iter().any(|own| tree.group(own).is_some_and(|own| own.id != 0));
-                !runs && (newcomer.chosen || newcomer.seen.elapsed() < RENAMED_WITHIN)
+                let is_unread = containers.runtimes.unanswered != unanswered;
+                !runs && (newcomer.chosen || is_unread || newcomer.seen.elapsed() < RENAMED_WITHIN)
             });
             // Its group may not be where it was expected.
             if walk && self.newcomers.iter().any(|newcomer| newcomer.chosen) {
                 for Running { container, path, .. } in find(tree, &mut containers) {
-                    add(&container, &path, walked_at);
+                    add(&container, &path, found_at);
                     self.newcomers.retain(|newcomer| newcomer.id != container.id);
                 }
             }
-            (looked_at, walked_at) = (began, if walk { began } else { walked_at });
+            let answered = containers.runtimes.unanswered == unanswered;
+            if answered {
+                (looked_at, found_at) = (began, if walk { began } else { found_at });
+            }
+            walked_at = if walk { began } else { walked_at };
 
             let quick = !self.newcomers.is_empty() && changed_at.elapsed() < AFTER_CHANGE;
             changed = changes.wait(if quick { QUICK } else { SLOW });
             if changed {
                 changed_at = Instant::now();
             }
+            changed |= !answered;
         }
     }
 

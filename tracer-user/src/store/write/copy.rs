@@ -1,6 +1,6 @@
 //! A second trace with the same id.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::{Destination, Files, Writer};
 use crate::schema::{self, Rows, Sink, Table};
@@ -29,6 +29,10 @@ impl Writer {
         replaced: &Rows,
     ) -> Result<()> {
         let manifest = trace.manifest();
+        ensure!(
+            !manifest.trace_id.is_empty(),
+            "the manifest has no trace_id, which the copy needs; add the one that is in the traces table"
+        );
         let mut writer =
             Self::with_manifest(destination, trace.header().clone(), manifest.clone(), files)?;
         let copied = replaced

@@ -5,8 +5,9 @@ use std::ops::Range;
 use anyhow::{Context, Result, bail};
 
 use super::Subject;
+use crate::analysis::command::Launched;
 use crate::analysis::{Grouping, OffCpu, Selection, Window, add};
-use crate::schema::{Exec, Exit, Nanos, Run, Wait, WaitReason};
+use crate::schema::{Nanos, Run, Wait, WaitReason};
 
 impl Subject {
     /// As much of `time` as the thread was recorded for. Of several with the id, the last to begin by then.
@@ -26,16 +27,11 @@ impl Subject {
 
     /// From its exec to its exit. `None` if no command was launched.
     pub fn command(selection: &Selection) -> Result<Option<Self>> {
-        let Selection { trace, tasks, window, .. } = selection;
-        let Some(pid) = trace.manifest().settings["command_pid"].as_i64() else { return Ok(None) };
-        let is_it = |position: usize| tasks.all()[position].pid.map(i64::from) == Some(pid);
-        let mut first = None;
-        for exec in trace.rows::<Exec>(None) {
-            let Exec { ts, task_id, .. } = exec?;
-            first =
-                first.or(Some(tasks.position(task_id)?).filter(|&it| is_it(it)).map(|it| (ts, it)));
+        let Selection { trace, window, .. } = selection;
+        if trace.manifest().settings["command_pid"].is_null() {
+            return Ok(None);
         }
-        let Some((start, task)) = first else {
+        let Some(Launched { exec: start, task, end }) = Launched::find(selection)? else {
             bail!(
                 "the launched command was outside the scope; explain a thread with --tid, or a call with --slowest"
             );
@@ -43,16 +39,11 @@ impl Subject {
         let time = start.max(window.start())..window.end();
         let main = Self::life(selection, task, time.clone())?;
         let main = main.context("the launched command did not run between --from and --to")?;
-        for exit in trace.rows::<Exit>(None) {
-            let Exit { task_id, process_exit, .. } = exit?;
-            let last = tasks.position(task_id)?;
-            if process_exit && tasks.all()[last].process_id == tasks.all()[task].process_id {
-                // The first thread may end long before the rest. Otherwise the last is just one that was killed.
-                let end =
-                    Self::life(selection, last, time.clone())?.map_or(0, |last| last.time.end);
-                if end.saturating_sub(main.time.end) > main.dur() / 10 {
-                    return Ok(Some(Self { time: main.time.start..end, task: last, call: None }));
-                }
+        if let Some((last, _)) = end {
+            // The first thread may end long before the rest. Otherwise the last is just one that was killed.
+            let end = Self::life(selection, last, time)?.map_or(0, |last| last.time.end);
+            if end.saturating_sub(main.time.end) > main.dur() / 10 {
+                return Ok(Some(Self { time: main.time.start..end, task: last, call: None }));
             }
         }
         Ok(Some(main))
