@@ -36,7 +36,7 @@ impl Limited {
         format!("{}/{name}", self.0.dir())
     }
 
-    fn has(&self, name: &str) -> bool {
+    pub fn has(&self, name: &str) -> bool {
         Path::new(&self.file(name)).exists()
     }
 
