@@ -53,7 +53,15 @@ impl Binary {
 
     /// False once the file has been rewritten in place.
     pub fn is_intact(&self) -> bool {
-        self.file.metadata().is_ok_and(|now| Version::read(&self.file, &now) == self.version)
+        match self.file.metadata() {
+            Ok(now) => Version::read(&self.file, &now) == self.version,
+            // fuse-overlayfs still reads a deleted image's file, but no longer describes it.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                Elf::read(&self.file).map(|elf| elf.build_id(&self.file)).as_ref()
+                    == Some(&self.version.build_id)
+            }
+            Err(_) => false,
+        }
     }
 
     /// `path` is where the process found it. Check `is_intact` afterwards.

@@ -279,7 +279,7 @@ fn a_name_that_comes_late_is_still_taken() {
     let group = top.child(&id);
     let puppet = group.puppet();
     docker(&new_id(), "other");
-    let mut recorder = start(&format!("--flush-interval 100ms -p {}", puppet.pid()));
+    let mut recorder = start(&format!("-p {}", puppet.pid()));
     recorder.catch_up();
     docker(&id, "web");
     let is_named = || run(&mut tracer("report trace --container web")).code == Some(0);

@@ -17,8 +17,7 @@ tests! {
 fn record_stages(name: &str, hertz: u32, [parse, render]: [u32; 2]) {
     wait_until("a run is undisturbed", || {
         let _ = fs::remove_dir_all(name);
-        let line =
-            format!("record -o {name} --classes sched,samples -F {hertz} --file-timeout 60s");
+        let line = format!("record -o {name} --classes sched,samples -F {hertz}");
         let output = run(&mut tracer(&format!("{line} -- @stages {parse} {render}"))).exited(0);
         let (clock, trace) = (Facts::parse(&output.stdout)["cpu"], Trace::complete(name));
         let excess = sum(&trace.rows("runs"), "dur") - clock;

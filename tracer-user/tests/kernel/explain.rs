@@ -126,6 +126,7 @@ fn a_server_outside_the_scope_is_unknown() {
 fn a_neighbor() {
     let (mut victim, mut hog) = (Process::workload("planted", &["cpu"]).0, Process::puppet());
     // Both keep to the first CPU, where the victim has a third of the hog's weight.
+    hog.ask("stay");
     hog.tell("spin 1000000");
     let pid = rustix::process::Pid::from_raw(victim.pid() as i32);
     rustix::process::setpriority_process(pid, 5).unwrap();

@@ -206,11 +206,11 @@ fn pprof(flags: &str) -> BTreeMap<String, i64> {
     let mut pprof = Command::new("go");
     pprof.args(["tool", "pprof", "-top", "-unit=ns", "-nodefraction=0", "-nodecount=0", "profile"]);
     let text = run(pprof.env("HOME", std::env::current_dir().unwrap())).exited(0).stdout;
-    let nanos = |word: &str| word.trim_end_matches("ns").parse::<i64>().unwrap();
+    let nanos = |word: &str| word.trim_end_matches("ns").parse::<i64>().expect(&text);
     let rows = text.lines().skip_while(|line| !line.contains("flat%")).skip(1);
     let rows: Vec<Vec<_>> = rows.map(|row| row.split_whitespace().collect()).collect();
     let total = (String::new(), rows.iter().map(|row| nanos(row[0])).sum());
-    rows.iter().map(|row| (row[5..].join(" "), nanos(row[4]))).chain([total]).collect()
+    rows.iter().map(|row| (row[5..].join(" "), nanos(row[3]))).chain([total]).collect()
 }
 
 fn go_tool_pprof_reads_cpu_wait_and_wall_time() {

@@ -157,7 +157,8 @@ fn an_exit_has_its_signal_cpu_time_and_peak_memory() {
     let pid = puppet.pid();
     puppet.ask("spin 100");
     let recorder = Recorder::attach(&puppet, "");
-    puppet.ask("touch 32");
+    // More than this program has, which the kernel counts from before the exec.
+    puppet.ask("touch 128");
     procfs::wait_asleep(pid);
     let (cpu, peak) = (procfs::schedstat(pid)[0], procfs::number(pid, "VmHWM") << 10);
     puppet.signal(Signal::TERM);

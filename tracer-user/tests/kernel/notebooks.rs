@@ -27,7 +27,7 @@ fn record_host(host: &str, [web, batch]: [&'static str; 2]) -> Trace {
     shop.facts();
     groups[0].take(&shop);
 
-    let probe = format!("--file-timeout 60s --probe {}:handle_request", workload("shop"));
+    let probe = format!("--probe {}:handle_request", workload("shop"));
     let record = tracer(&format!("record -o trace --cgroup {} -F 499 {probe}", top.dir()));
     let mut named = Command::new("unshare");
     named.args(["--uts", "sh", "-c", "hostname $0 && exec \"$@\"", host]);

@@ -71,8 +71,9 @@ fn the_page_loads_alone_zooms_and_keeps_names_as_text() {
         .exited(0);
     let mut puppet = Process::spawn(&mut Command::new(format!("./{PROGRAM}")));
     puppet.facts();
-    let flags = format!("--probe ./{PROGRAM}:*alert* --buffer-size 64K --flush-interval 100ms");
-    let mut recorder = Recorder::attach(&puppet, &flags);
+    let flags = format!("-p {} --buffer-size 64K --flush-interval 100ms", puppet.pid());
+    let mut command = tracer(&format!("record -o trace {flags} --probe"));
+    let mut recorder = Recorder::spawn(command.arg(format!("./{PROGRAM}:*alert*")));
     for command in ["spin 200", "spin 100", "nap 3 100000"] {
         puppet.ask(command);
     }

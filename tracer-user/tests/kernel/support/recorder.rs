@@ -5,9 +5,7 @@ use std::ops::{Deref, DerefMut};
 use std::path::Path;
 use std::process::Command;
 
-use super::{
-    Process, Signal, Trace, in_guest, manifest, now, run, tracer_path, wait_until, workload,
-};
+use super::{Process, Signal, Trace, manifest, now, run, tracer_path, wait_until, workload};
 
 fn words(line: &str) -> impl Iterator<Item = String> {
     line.split_whitespace().map(|word| word.strip_prefix('@').map_or(word.into(), workload))
@@ -15,8 +13,8 @@ fn words(line: &str) -> impl Iterator<Item = String> {
 
 pub fn tracer(line: &str) -> Command {
     let mut command = Command::new(tracer_path());
-    // Under emulation every binary is slow to read.
-    let patient = line.strip_prefix("record ").filter(|_| in_guest());
+    // An unoptimised recorder is slow to read binaries, above all under emulation.
+    let patient = line.strip_prefix("record ");
     let patient = patient.map(|rest| format!("record --file-timeout 60s {rest}"));
     command.args(words(patient.as_deref().unwrap_or(line)));
     command
