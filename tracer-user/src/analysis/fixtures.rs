@@ -105,6 +105,19 @@ pub fn wait(task: i64, ts: Nanos, end: Nanos, reason: Option<WaitReason>, runq: 
     }
 }
 
+pub fn exit(task: i64, ts: Nanos) -> Exit {
+    Exit {
+        ts,
+        task_id: TaskId(task),
+        code: Some(0),
+        signal: None,
+        thread_cpu_dur: None,
+        process_exit: true,
+        process_cpu_dur: None,
+        max_rss: None,
+    }
+}
+
 pub fn gap(class: Class, ts: Nanos, end: Nanos, lost: Option<i64>) -> Gap {
     Gap { ts, dur: end - ts, cpu: Some(1), class, reason: GapReason::RingFull, lost }
 }

@@ -18,6 +18,8 @@ pub struct Loss {
     pub lost: Option<i64>,
     /// How many have none.
     pub uncounted_gaps: u64,
+    /// Some of those records may have been lost outside the window.
+    pub overhangs: bool,
     /// For how much of the window any CPU had such a gap.
     pub dur: Nanos,
 }
@@ -47,11 +49,23 @@ pub fn losses(trace: &Trace, window: &Window) -> Result<Vec<Loss>> {
             continue;
         }
         let (loss, spans) = kinds.entry((class, reason)).or_insert_with(|| {
-            (Loss { class, reason, gaps: 0, lost: None, uncounted_gaps: 0, dur: 0 }, Vec::new())
+            (
+                Loss {
+                    class,
+                    reason,
+                    gaps: 0,
+                    lost: None,
+                    uncounted_gaps: 0,
+                    overhangs: false,
+                    dur: 0,
+                },
+                Vec::new(),
+            )
         });
         loss.gaps += 1;
         loss.uncounted_gaps += u64::from(lost.is_none());
         add_known(&mut loss.lost, lost);
+        loss.overhangs |= !lingers && (ts < window.bounds.start || end > window.bounds.end);
         spans.push((ts, end));
     }
     let covered = |spans| Intervals::union(spans).cover(window.start(), window.end());

@@ -61,6 +61,7 @@ pub fn describe(loss: &Loss) -> String {
         return format!("a probe was detached {why} ({})", loss.reason.as_str());
     }
     let lost = match loss.lost.map(|lost| units::count(lost.unsigned_abs())) {
+        Some(lost) if loss.uncounted_gaps == 0 && loss.overhangs => format!("up to {lost}"),
         Some(lost) if loss.uncounted_gaps == 0 => lost,
         Some(lost) => format!("at least {lost}"),
         None => "an unknown number of".to_owned(),

@@ -13,6 +13,7 @@ use crate::support::*;
 tests! {
     each_runtime_names_its_tasks_and_conmon_is_not_the_container,
     two_pods_with_an_app_each_are_kept_apart,
+    with_only_cgroup_v1_mounted_the_answers_are_the_same,
     unknown_and_ambiguous_names_are_refused,
     a_pod_and_a_container_add_up_and_take_in_later_containers,
     a_successor_with_a_new_id_is_followed,
@@ -178,6 +179,20 @@ fn two_pods_with_an_app_each_are_kept_apart() {
         last_names(&trace, apps[1].pid()),
         json!([apps[1].id, "app", "shop:3", "prod", "web-1"])
     );
+}
+
+fn with_only_cgroup_v1_mounted_the_answers_are_the_same() {
+    let (top, id) = (Group::new(Version::V1), new_id());
+    docker(&id, "web");
+    let group = top.child(&id);
+    let (puppet, _outsider) = (group.puppet(), top.puppet());
+    let script = r#"umount -a -t cgroup2; ! grep cgroup2 /proc/mounts && exec "$@""#;
+    let mut command = Command::new("unshare");
+    command.args(["--mount", "sh", "-c", script, "sh"]).arg(tracer_path());
+    command.args(["record", "-o", "trace", "--container", "web"]).env("TRACER_HOST_ROOT", "host");
+    let trace = Recorder::spawn(&mut command).stop();
+    assert_eq!(trace.traced_pids(), [puppet.pid()].into());
+    assert_eq!(last_names(&trace, puppet.pid()), json!([id, "web", "nginx:1", null, null]));
 }
 
 fn unknown_and_ambiguous_names_are_refused() {

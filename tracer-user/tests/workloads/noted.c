@@ -45,12 +45,5 @@ static long obey(const char *command, long n) {
 }
 
 int main(void) {
-    SAY("pid=%d", getpid());
-    char line[64], command[32];
-    while (fgets(line, sizeof line, stdin)) {
-        long n = 0, from = now();
-        sscanf(line, "%31s %ld", command, &n);
-        long result = obey(command, n);
-        SAY("from=%ld to=%ld result=%ld", from, now(), result);
-    }
+    serve(obey);
 }

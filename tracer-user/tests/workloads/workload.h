@@ -84,3 +84,15 @@ static inline __attribute__((always_inline)) void burn(long millis) {
     while (nanos(CLOCK_THREAD_CPUTIME_ID) < end)
         for (volatile int i = 0; i < 200000; i++) {}
 }
+
+// Answers each line of input, a command and a number, with its times and its result.
+static inline void serve(long (*obey)(const char *, long)) {
+    SAY("pid=%d", getpid());
+    char line[64], command[32];
+    while (fgets(line, sizeof line, stdin)) {
+        long n = 0, from = now();
+        sscanf(line, "%31s %ld", command, &n);
+        long result = obey(command, n);
+        SAY("from=%ld to=%ld result=%ld", from, now(), result);
+    }
+}

@@ -7,7 +7,7 @@ use crate::analysis::fixtures::*;
 use crate::analysis::{Filter, Window};
 use crate::schema::State::{Exited, New, Running, Sleeping};
 use crate::schema::WaitReason::{Child, Disk, Futex, Io, Sleep};
-use crate::schema::{Class, Exit, Fork, Rows, TaskId, Throttle, Wait};
+use crate::schema::{Class, Fork, Rows, TaskId, Throttle, Wait};
 use crate::store::Trace;
 
 const THREADS: i32 = 5;
@@ -47,19 +47,6 @@ fn told(rows: Rows, time: Range<Nanos>) -> Vec<String> {
 
 fn woken_by(waker: i64, wait: Wait) -> Wait {
     Wait { waker_task_id: Some(TaskId(waker)), wake_source: Some(WakeSource::Task), ..wait }
-}
-
-fn exit(task: i64, ts: Nanos) -> Exit {
-    Exit {
-        ts,
-        task_id: TaskId(task),
-        code: Some(0),
-        signal: None,
-        thread_cpu_dur: None,
-        process_exit: true,
-        process_cpu_dur: None,
-        max_rss: None,
-    }
 }
 
 /// 1 waits for 2, which sleeps, is throttled, queues behind 3 and runs.

@@ -2,9 +2,9 @@ use clap::Parser;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::analysis::fixtures::{Stored, call, contained, gap, run, task, wait};
+use crate::analysis::fixtures::{Stored, call, contained, exit, gap, run, task, wait};
 use crate::schema::{
-    Call, Ended, Exec, Exit, Frame, FrameId, FrameKind, Gap, GapReason, Nanos, Rows, Sample, Stack,
+    Call, Ended, Exec, Frame, FrameId, FrameKind, Gap, GapReason, Nanos, Rows, Sample, Stack,
     StackId, State, TaskId, WaitReason,
 };
 
@@ -47,16 +47,7 @@ fn recording([parse, render, naps]: [Nanos; 3], period: Nanos) -> Recording {
         samples: (0..cpu).step_by(period as usize).map(sample).collect(),
         calls: (0..100).map(|n| call(n, 1, "parse", n, Some(parse * MS / 100 - n))).collect(),
         execs: vec![Exec { ts: 0, task_id, filename, argv: None, truncated: false }],
-        exits: vec![Exit {
-            ts: end,
-            task_id,
-            code: Some(0),
-            signal: None,
-            thread_cpu_dur: None,
-            process_exit: true,
-            process_cpu_dur: None,
-            max_rss: None,
-        }],
+        exits: vec![exit(1, end)],
         ..Rows::default()
     };
     let settings = json!({
