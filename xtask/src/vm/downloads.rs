@@ -88,7 +88,13 @@ impl Downloads {
             return Ok(Compiler { cc: "cc".into(), ar: "ar".into(), libraries });
         }
         let (cc, ar) = ("aarch64-linux-gnu-gcc", "aarch64-linux-gnu-ar");
-        let packages = ["gcc-aarch64-linux-gnu", "libc6-dev-arm64-cross"];
+        // Named even if the machine has them, since the compiler looks only beside itself.
+        let packages = [
+            "gcc-aarch64-linux-gnu",
+            "binutils-aarch64-linux-gnu",
+            "libc6-arm64-cross",
+            "libc6-dev-arm64-cross",
+        ];
         let dir = self.tools("gcc-arm64", &packages, &[(cc, r#"--sysroot="$root""#), (ar, "")])?;
         let libraries = dir.join("usr/aarch64-linux-gnu/lib");
         Ok(Compiler { cc: dir.join(cc), ar: dir.join(ar), libraries })
