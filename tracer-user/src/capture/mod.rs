@@ -78,8 +78,9 @@ impl Capture {
         let mut sources = self.tap.sources();
         loop {
             let Some(mut pack) = self.pool.take() else { return Drained::PoolFull };
+            let room = pack.room();
             self.watermark = pack.fill(&mut sources, self.watermark..until);
-            let stuck = pack.is_empty();
+            let stuck = pack.room() == room;
             if !self.pool.send(pack) {
                 return Drained::ReaderGone;
             }

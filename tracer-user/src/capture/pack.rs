@@ -1,4 +1,4 @@
-//! A pack holds every record of one stretch of time, from all sources.
+//! A pack holds every record of one or more stretches of time, from all sources.
 
 use std::ops::Range;
 
@@ -6,8 +6,8 @@ use crate::records::{RecordBuffer, Records, Source};
 
 pub struct Pack {
     buffer: RecordBuffer,
-    /// Each source's CPU, and where its records are.
-    segments: Vec<(u32, Range<usize>)>,
+    /// For each stretch and source: where the stretch begins, the source's CPU, and where its records are.
+    segments: Vec<(usize, u32, Range<usize>)>,
 }
 
 impl Pack {
@@ -15,27 +15,33 @@ impl Pack {
         Self { buffer: RecordBuffer::with_capacity(bytes), segments: Vec::new() }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.segments.is_empty()
+    /// In bytes.
+    pub fn room(&self) -> usize {
+        self.buffer.room()
     }
 
-    /// The records of each source, with its CPU.
-    pub fn streams(&self) -> impl Iterator<Item = (u32, Records<'_>)> {
-        self.segments.iter().map(|(cpu, words)| (*cpu, self.buffer.records(words.clone())))
+    pub fn clear(&mut self) {
+        self.buffer.clear();
+        self.segments.clear();
     }
 
-    /// Takes the records from the start of `time` to the watermark, which it returns: the end of
+    /// Each stretch in turn, as the records of each source with its CPU.
+    pub fn stretches(&self) -> impl Iterator<Item = impl Iterator<Item = (u32, Records<'_>)>> {
+        self.segments.chunk_by(|a, b| a.0 == b.0).map(|segments| {
+            segments.iter().map(|(_, cpu, words)| (*cpu, self.buffer.records(words.clone())))
+        })
+    }
+
+    /// Adds the records from the start of `time` to the watermark, which it returns: the end of
     /// `time`, or less if they would not fit or one is still being written. Later records stay in
     /// their rings, so no pack has to be held back for the next.
     pub fn fill(&mut self, sources: &mut [&mut dyn Source], time: Range<u64>) -> u64 {
-        self.buffer.clear();
-        self.segments.clear();
-        let watermark = self.watermark(sources, time);
+        let (watermark, stretch) = (self.watermark(sources, time), self.buffer.position());
         for source in sources {
             let start = self.buffer.position();
             source.drain(watermark, &mut self.buffer);
             if self.buffer.position() > start {
-                self.segments.push((source.cpu(), start..self.buffer.position()));
+                self.segments.push((stretch, source.cpu(), start..self.buffer.position()));
             }
         }
         watermark

@@ -17,6 +17,9 @@ fn pack_size(cpus: usize) -> usize {
 pub struct Pool {
     /// Used last in, first out, which keeps the same few warm.
     spare: Vec<Pack>,
+    /// One that is kept back for more, so that a stall uses up the pool's bytes, not just its packs.
+    open: Option<Pack>,
+    size: usize,
     returned: Receiver<Pack>,
     filled: Sender<Pack>,
     crowded: Arc<AtomicBool>,
@@ -33,7 +36,14 @@ pub fn pool(cpus: usize, crowded: Arc<AtomicBool>) -> (Pool, Packs) {
     let (to_reader, from_capture) = bounded(PACKS);
     let (to_capture, from_reader) = bounded(PACKS);
     let spare = (0..PACKS).map(|_| Pack::with_capacity(pack_size(cpus))).collect();
-    let pool = Pool { spare, returned: from_reader, filled: to_reader, crowded };
+    let pool = Pool {
+        spare,
+        open: None,
+        size: pack_size(cpus),
+        returned: from_reader,
+        filled: to_reader,
+        crowded,
+    };
     (pool, Packs { filled: from_capture, returned: to_capture })
 }
 
@@ -41,7 +51,7 @@ impl Pool {
     pub fn take(&mut self) -> Option<Pack> {
         self.spare.extend(self.returned.try_iter());
         self.crowded.store(self.spare.len() < PACKS / 2, Ordering::Relaxed);
-        self.spare.pop()
+        self.open.take().or_else(|| self.spare.pop())
     }
 
     /// Waits for a pack to come back, for a while. False if the reader is gone.
@@ -55,21 +65,54 @@ impl Pool {
 
     /// False if the reader is gone.
     pub fn send(&mut self, pack: Pack) -> bool {
-        if pack.is_empty() {
-            self.spare.push(pack);
+        let is_behind = self.filled.len() > 1;
+        if pack.room() == self.size || (is_behind && pack.room() > self.size / 2) {
+            self.open = Some(pack);
             return true;
         }
         self.filled.send(pack).is_ok()
     }
 }
 
+impl Drop for Pool {
+    fn drop(&mut self) {
+        let _ = self.open.take().map(|pack| self.filled.send(pack));
+    }
+}
+
 impl Packs {
     pub fn try_for_each<E>(self, mut read: impl FnMut(&Pack) -> Result<(), E>) -> Result<(), E> {
-        for pack in &self.filled {
+        for mut pack in &self.filled {
             read(&pack)?;
+            pack.clear();
             // The capture may be over, and then nobody needs it back.
             let _ = self.returned.send(pack);
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::records::{Boundary, Queue};
+
+    #[test]
+    fn a_stalled_reader_loses_nothing_of_many_small_stretches() {
+        let (mut pool, packs) = pool(1, Arc::default());
+        let times = Vec::from_iter(1..=100 * PACKS as u64);
+        for &ts in &times {
+            let (mut queue, mut pack) = (Queue::default(), pool.take().unwrap());
+            queue.push(&Boundary::new(0, ts));
+            pack.fill(&mut [&mut queue], ts - 1..ts);
+            assert!(pool.send(pack));
+        }
+        drop(pool);
+        let mut read = Vec::new();
+        let Ok(()) = packs.try_for_each(|pack| {
+            read.extend(pack.stretches().flatten().flat_map(|(_, records)| records.next_time()));
+            Ok::<_, std::convert::Infallible>(())
+        });
+        assert_eq!(read, times);
     }
 }

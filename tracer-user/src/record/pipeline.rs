@@ -45,7 +45,7 @@ impl Pipeline {
     ) -> Result<Option<Nanos>> {
         let mut end = None;
         packs.try_for_each(|pack| {
-            order::merge(pack.streams(), |cpu, ts, bytes| {
+            let mut feed = |cpu, ts, bytes| {
                 let record =
                     Record::decode(bytes).context("a record is malformed; this is a bug")?;
                 self.progress.records += 1;
@@ -55,7 +55,8 @@ impl Pipeline {
                     None => {}
                 }
                 anyhow::Ok(())
-            })?;
+            };
+            pack.stretches().try_for_each(|streams| order::merge(streams, &mut feed))?;
             self.store()?;
             // Most changes can wait for the status line's timer.
             watchers.send_if_modified(|seen| {

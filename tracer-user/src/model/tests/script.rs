@@ -127,8 +127,9 @@ impl Script {
         while self.queues.iter().any(|queue| !queue.is_empty()) {
             let mut sources: Vec<_> =
                 self.queues.iter_mut().map(|queue| queue as &mut dyn Source).collect();
+            pack.clear();
             watermark = pack.fill(&mut sources, watermark..self.latest);
-            let Ok(()) = order::merge(pack.streams(), |cpu, ts, bytes| {
+            let Ok(()) = order::merge(pack.stretches().flatten(), |cpu, ts, bytes| {
                 if model.feed(cpu, ts, Record::decode(bytes).unwrap()).is_some() {
                     flushed(model.rows().unwrap());
                 }
