@@ -32,7 +32,8 @@ pub fn is_known(task: Task) -> bool {
 #[inline(always)]
 pub fn note(task: Task, thread: Option<&Thread>) {
     let matters = |thread: &Thread| {
-        thread.in_scope.get() || thread.known_in_scope.get() || thread.is_command.get()
+        let will_enter = setting!(follow_command) != 0 && thread.is_command.get();
+        thread.in_scope.get() || thread.known_in_scope.get() || will_enter
     };
     if !is_in_use() || thread.is_some_and(matters) {
         return;

@@ -24,10 +24,10 @@ use lab::Lab;
 pub struct Options {
     /// Only this benchmark
     name: Option<Benchmark>,
-    /// pingpong, outside: runs under each recorder
+    /// pingpong: runs under each recorder
     #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
-    /// pingpong, outside: round trips in a run
+    /// pingpong: round trips in a run
     #[arg(long, default_value_t = 300_000, value_parser = clap::value_parser!(u32).range(1..))]
     round_trips: u32,
     /// storm: how long it lasts
@@ -103,7 +103,7 @@ fn measure(options: &Options, tracer: PathBuf, programs: PathBuf) -> Result<()> 
     let chosen = options.name.as_ref().map_or(Benchmark::value_variants(), std::slice::from_ref);
     chosen.iter().try_for_each(|benchmark| match benchmark {
         Benchmark::Pingpong => pingpong::run(&lab, options.runs, options.round_trips),
-        Benchmark::Outside => outside::run(&lab, options.runs, options.round_trips),
+        Benchmark::Outside => outside::run(&lab),
         Benchmark::Stacks => stacks::run(&lab),
         Benchmark::Probes => probes::run(&lab),
         Benchmark::Storm => storm::run(&lab, options.seconds),

@@ -10,6 +10,12 @@ use super::lab::{Figures, Lab};
 use super::pingpong::spread;
 use crate::command::Run;
 
+/// Many and short, since a machine's speed drifts by more than the effect within seconds.
+const RUNS: usize = 61;
+const ROUND_TRIPS: u32 = 10_000;
+/// The first are the default ones.
+const CLASSES: [&str; 2] = ["sched,samples,wait-stacks", "sched,samples"];
+
 /// A cgroup with one sleeping process. Both go when it is dropped.
 struct Container {
     directory: PathBuf,
@@ -45,26 +51,35 @@ impl Drop for Container {
     }
 }
 
-pub fn run(lab: &Lab, runs: u32, round_trips: u32) -> Result<()> {
-    println!("\noutside: {runs} runs of {round_trips} round trips; median (quartiles)");
+pub fn run(lab: &Lab) -> Result<()> {
+    println!("\noutside: {RUNS} runs of {ROUND_TRIPS} round trips; median (quartiles)");
     let container = Container::start()?;
-    let (pingpong, rounds) = (lab.program("pingpong"), round_trips.to_string());
+    let pingpong = lab.program("pingpong");
     let switch = |command: &mut Command| {
-        let figures = Figures::parse(&command.arg(&rounds).read()?);
+        let figures = Figures::parse(&command.arg(ROUND_TRIPS.to_string()).read()?);
         anyhow::Ok(figures.get("typical_round")? as f64 / 2.0)
     };
     let mut bare = vec![switch(&mut Command::new(&pingpong))?];
-    let mut added = Vec::new();
-    for run in 0..runs as usize {
-        // Beside another scope, the command is not recorded.
-        let mut tracer = lab.record()?;
-        let recorded =
-            switch(tracer.arg("--cgroup").arg(&container.directory).arg("--").arg(&pingpong))?;
-        let inside = lab.count("FROM 'waits/*.parquet' SELECT count(DISTINCT task_id)")?;
-        ensure!(inside == 1.0, "the trace has {inside} tasks' waits, and the container has one");
-        bare.push(switch(&mut Command::new(&pingpong))?);
-        added.push(recorded - (bare[run] + bare[run + 1]) / 2.0);
+    let mut added = CLASSES.map(|_| Vec::new());
+    for _ in 0..RUNS {
+        for (classes, added) in CLASSES.iter().zip(&mut added) {
+            // Beside another scope, the command is not recorded.
+            let mut tracer = lab.record()?;
+            tracer.args(["-e", "cpu-clock", "--classes", classes, "--cgroup"]);
+            let recorded = switch(tracer.arg(&container.directory).arg("--").arg(&pingpong))?;
+            let inside = lab.count("FROM 'waits/*.parquet' SELECT count(DISTINCT task_id)")?;
+            ensure!(
+                inside == 1.0,
+                "the trace has {inside} tasks' waits, and the container has one"
+            );
+            let (before, after) = (bare[bare.len() - 1], switch(&mut Command::new(&pingpong))?);
+            added.push(recorded - (before + after) / 2.0);
+            bare.push(after);
+        }
     }
-    println!("bare switch, ns: {}\nadded to a switch, ns: {}", spread(&bare), spread(&added));
+    println!("bare switch, ns: {}", spread(&bare));
+    for (classes, added) in CLASSES.iter().zip(added) {
+        println!("added with --classes {classes}, ns: {}", spread(&added));
+    }
     Ok(())
 }

@@ -1,8 +1,9 @@
 //! The cost of a probed call, and of attaching and detaching many probes, beside bpftrace's.
 
+use std::fs;
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::lab::{Figures, Lab};
 use super::stats::median;
@@ -111,5 +112,9 @@ fn bpftrace(lab: &Lab, script: &str, calls: u32) -> Result<Figures> {
     let mut bpftrace = Command::new("bpftrace");
     bpftrace.args(["-q", "-e", &script.replace("BINARY", &program)]);
     bpftrace.arg("-o").arg(lab.scratch.join("output"));
-    lab.measure(bpftrace.args(["-c", &format!("{program} {calls}")]))
+    bpftrace.args(["-c", &format!("{program} {calls}")]);
+    // Without tracefs it complains of each probe that it has removed.
+    let (log, mut quiet) = (lab.scratch.join("errors"), Command::new("sh"));
+    quiet.args(["-c", r#"exec "$@" 2> "$0""#]).arg(&log).arg("bpftrace").args(bpftrace.get_args());
+    lab.measure(&quiet).with_context(|| fs::read_to_string(log).unwrap_or_default())
 }
