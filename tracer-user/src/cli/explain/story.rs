@@ -258,7 +258,7 @@ impl<'a> Story<'a> {
                 Cell::Text("  ".repeat(line.depth) + &who(line.task, with_id))
             })
             .show("WAS", move |line| Cell::Text(doing(line, with_id)))
-            .show("WHERE", move |line| line.place.as_ref().map(place))
+            .show("WHERE", move |line| line.place.as_ref().filter(|it| it.1 >= 0.01).map(place))
             .sparse()
             .show("COMMAND", |line| {
                 let root = self.lines.first()?;

@@ -20,7 +20,7 @@ impl Page<'_> {
         }
         writeln!(self.out, "<section id=summary><h2>Summary</h2><div class=\"grid wide\">")?;
         for (key, table) in sections {
-            self.top(table, key == "counters")?;
+            self.top(table, !matches!(key, "cpu" | "runq"))?;
         }
         Ok(writeln!(self.out, "</div></section>")?)
     }
