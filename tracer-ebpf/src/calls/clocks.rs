@@ -35,6 +35,7 @@ pub fn stretch_ended(growth: Option<&[Reading; MAX_COUNTERS]>, switched: bool) {
     let counted = &mut caller.counted;
     let Some(growth) = growth else { return counted.balance = counted.balance.wrapping_add(1) };
     counted.balance = counted.balance.wrapping_sub(switched.into());
+    #[expect(clippy::needless_range_loop, reason = "the verifier must see the index's bound")]
     for index in 0..MAX_COUNTERS {
         if index >= setting!(counters) as usize {
             break;

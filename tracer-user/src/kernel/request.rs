@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use tracer_common::probes::{Arguments, Cookie};
 
@@ -35,6 +35,8 @@ pub struct Probes {
 
 pub struct ProbedFile {
     pub file: File,
+    /// When it had last been written to, as it was decoded.
+    pub modified: SystemTime,
     pub path: PathBuf,
     pub sites: Vec<ProbeSite>,
 }

@@ -18,12 +18,14 @@ pub struct Frames {
     kernel: FxHashMap<Address, Known>,
     /// Frames of the kernel and of JITs have no offset, so one row serves a whole function.
     functions: FxHashMap<(Option<Name>, Name), Known>,
+    name_bytes: usize,
     last: i64,
 }
 
 impl Frames {
+    /// A long name counts as several frames.
     pub fn len(&self) -> usize {
-        self.user.len() + self.kernel.len() + self.functions.len()
+        self.name_bytes / 512 + self.user.len() + self.kernel.len() + self.functions.len()
     }
 
     /// Frames get new rows as they recur.
@@ -58,6 +60,7 @@ impl Frames {
             address: address.and_then(cell),
             ..row(&mut self.last, function, path.clone(), FrameKind::User)
         });
+        self.name_bytes += shown.len();
         let known = ((FrameId(self.last), shown), rule);
         self.user.insert((mapping.module, offset), known.clone());
         known

@@ -12,9 +12,12 @@ pub struct Image {
     pub regions: Vec<Region>,
 }
 
+/// The answer did not come in time.
+pub struct Slow;
+
 pub trait Host {
     /// `None` if the process is gone, or has called exec since its stack began at that address.
-    fn image(&mut self, pid: Pid, start_stack: u64) -> Option<Image>;
+    fn image(&mut self, pid: Pid, start_stack: u64) -> Result<Option<Image>, Slow>;
 
     /// NUL-separated, for when the kernel could not tell. `None` as for [`Host::image`].
     fn arguments(&mut self, pid: Pid, start_stack: u64) -> Option<Vec<u8>>;

@@ -14,6 +14,10 @@ use crate::symbols::{Address, FileIdentity, FileOffset, Pid, Region};
 /// An exec maps the program, its loader and the vdso. More means that its end was lost.
 const MOST_DURING_EXEC: usize = 64;
 
+/// A reading that is too slow is tried again, but each one that hangs keeps a thread.
+const MOST_TRIES: u32 = 4;
+const BETWEEN_TRIES: Nanos = 1_000_000_000;
+
 #[derive(Default)]
 pub struct ProcessImage {
     exe: Option<Name>,
@@ -22,6 +26,8 @@ pub struct ProcessImage {
     space: Option<Arc<Space>>,
     /// When an exec began that has not ended, and what it has mapped.
     exec: Option<(Nanos, Vec<Region>)>,
+    /// How many readings in a row were too slow, and when the last was.
+    slow: (u32, Nanos),
 }
 
 impl ProcessImage {
@@ -79,7 +85,7 @@ impl Model {
             || exec_began.is_some_and(|began| self.losses.any_since(Class::Lifecycle, began));
         let mapped = if execed { image.exec.take() } else { None };
         if execed {
-            (image.exe, image.space) = (None, None);
+            (image.exe, image.space, image.slow) = (None, None, (0, 0));
         }
         // A task that is exiting has no stack any more.
         if task.start_stack != 0 {
@@ -100,7 +106,7 @@ impl Model {
                 (None, Some((exe, Some(space)))) => (image.exe, image.space) = (exe, Some(space)),
                 (None, inherited) => {
                     image.exe = image.exe.take().or(inherited.and_then(|(exe, _)| exe));
-                    read_afresh(&mut *self.host, process);
+                    read_afresh(&mut *self.host, process, self.now);
                 }
             }
             publish(process, self.now, &mut self.rows);
@@ -116,8 +122,10 @@ pub fn current<'a>(
     now: Nanos,
     rows: &mut Rows,
 ) -> Option<&'a Space> {
-    if process.image.space.is_none() && process.image.exec.is_none() {
-        read_afresh(host, process);
+    let (tries, tried) = process.image.slow;
+    let is_due = (1..MOST_TRIES).contains(&tries) && now - tried > BETWEEN_TRIES;
+    if (process.image.space.is_none() || is_due) && process.image.exec.is_none() {
+        read_afresh(host, process, now);
         publish(process, now, rows);
     }
     process.image.space.as_deref()
@@ -128,8 +136,11 @@ pub fn publish(process: &Process, ts: Nanos, rows: &mut Rows) {
     rows.mappings.extend(mappings.map(|mapping| row(mapping, process.id, ts)));
 }
 
-fn read_afresh(host: &mut dyn Host, process: &mut Process) {
+fn read_afresh(host: &mut dyn Host, process: &mut Process, now: Nanos) {
     let found = host.image(Pid(process.pid), process.image.start_stack);
+    process.image.slow =
+        (if found.is_err() { process.image.slow.0.saturating_add(1) } else { 0 }, now);
+    let found = found.unwrap_or_default();
     let regions = found.as_ref().map_or(&[][..], |found| &found.regions);
     process.image.space = Some(Arc::new(space(host, process.pid, regions)));
     if let Some(found) = found {

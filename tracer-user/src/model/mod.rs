@@ -24,7 +24,7 @@ mod throttles;
 mod wait_stacks;
 
 pub use calls::Probed;
-pub use host::{Host, Image};
+pub use host::{Host, Image, Slow};
 pub use samples::{SampledEvent, Worth};
 
 use crate::records::{Record, Tick};

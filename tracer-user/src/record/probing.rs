@@ -76,7 +76,8 @@ impl Probing {
                     sites.extend(cookies.map(|cookie| ProbeSite { offset, semaphore, cookie }));
                 }
             }
-            files.push(ProbedFile { file: file.file, path: file.path, sites });
+            let modified = file.file.metadata()?.modified()?;
+            files.push(ProbedFile { file: file.file, modified, path: file.path, sites });
         }
         let sites = files.iter().map(|file| file.sites.len()).sum();
         let probes = Probes {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::residents::Residents;
 use crate::containers::{Container, Containers};
 use crate::kernel::{cgroups, proc};
-use crate::model::{Host, Image};
+use crate::model::{Host, Image, Slow};
 use crate::schema::{Name, Nanos, ProcessId};
 use crate::symbols::{
     Address, Code, FileOffset, KernelFrame, ModuleId, ModuleInfo, Pid, Region, Symbols, maps,
@@ -28,9 +28,9 @@ impl System {
 }
 
 impl Host for System {
-    fn image(&mut self, pid: Pid, start_stack: u64) -> Option<Image> {
+    fn image(&mut self, pid: Pid, start_stack: u64) -> Result<Option<Image>, Slow> {
         // Reading them takes a lock that the process may hold while it waits for a file.
-        let (thread, image) = self.symbols.unless_slow(move || {
+        let found = self.symbols.unless_slow(move || {
             let thread = Pid(proc::live_thread(pid.0));
             // First, so that the check for an exec covers them too.
             let regions = maps::executable(thread);
@@ -38,11 +38,12 @@ impl Host for System {
                 thread,
                 Image { exe: from_bytes(&proc::program(thread.0, start_stack)?).into(), regions },
             ))
-        })??;
+        });
+        let Some((thread, image)) = found.ok_or(Slow)? else { return Ok(None) };
         if thread != pid {
             self.stand_ins.insert(pid, thread);
         }
-        Some(image)
+        Ok(Some(image))
     }
 
     fn arguments(&mut self, pid: Pid, start_stack: u64) -> Option<Vec<u8>> {

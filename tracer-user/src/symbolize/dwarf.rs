@@ -13,6 +13,8 @@ use crate::symbols::elf::{self, Elf};
 use crate::text;
 
 const MAX_SECTION_BYTES: u64 = 4 << 30;
+const MAX_EXPANSION: u64 = 100;
+const MAX_DISCARDED_BYTES: u64 = 1 << 20;
 const MAX_INLINED: usize = 256;
 
 /// One function at an address, and where in its source that is.
@@ -25,7 +27,13 @@ pub struct Level {
 
 pub struct Sections(DwarfSections<Vec<u8>>);
 
-pub struct Lines<'a>(addr2line::Context<EndianSlice<'a, LittleEndian>>);
+pub struct Lines<'a> {
+    context: addr2line::Context<Slice<'a>>,
+    /// Below this, code that the linker discarded has lines too.
+    shadowed: u64,
+}
+
+type Slice<'a> = EndianSlice<'a, LittleEndian>;
 
 impl Sections {
     /// One that is missing or damaged is empty.
@@ -40,11 +48,25 @@ impl Sections {
         Self(sections)
     }
 
-    pub fn lines<'a>(&'a self, shared: Option<&'a Self>) -> Option<Lines<'a>> {
+    /// For addresses from `lowest` on.
+    pub fn lines<'a>(&'a self, shared: Option<&'a Self>, lowest: u64) -> Option<Lines<'a>> {
         let shared = shared.map(|shared| &shared.0);
         let dwarf = self.0.borrow_with_sup(shared, |bytes| EndianSlice::new(bytes, LittleEndian));
-        addr2line::Context::from_dwarf(dwarf).ok().map(Lines)
+        let shadowed = if lowest < MAX_DISCARDED_BYTES { discarded_extent(&dwarf) } else { 0 };
+        Some(Lines { context: addr2line::Context::from_dwarf(dwarf).ok()?, shadowed })
     }
+}
+
+/// With `--gc-sections`, GNU ld leaves a discarded function's lines at address 0.
+fn discarded_extent(dwarf: &gimli::Dwarf<Slice>) -> u64 {
+    let (mut units, mut extent) = (dwarf.units(), 0);
+    while let Ok(Some(header)) = units.next() {
+        let program = dwarf.unit(header).ok().and_then(|unit| unit.line_program);
+        let sequences = program.and_then(|program| program.sequences().ok()).map(|(_, all)| all);
+        let discarded = sequences.into_iter().flatten().filter(|sequence| sequence.start == 0);
+        extent = discarded.map(|sequence| sequence.end).fold(extent, u64::max);
+    }
+    extent
 }
 
 impl Lines<'_> {
@@ -52,8 +74,8 @@ impl Lines<'_> {
     pub fn at(&self, address: u64) -> Vec<Level> {
         let read = || {
             // The crate does this sum unchecked.
-            address.checked_add(1)?;
-            let mut frames = self.0.find_frames(address).skip_all_loads().ok()?;
+            address.checked_add(1).filter(|_| address >= self.shadowed)?;
+            let mut frames = self.context.find_frames(address).skip_all_loads().ok()?;
             let mut levels = Vec::new();
             while let Some(frame) = frames.next().ok().filter(|_| levels.len() < MAX_INLINED)? {
                 let location = frame.location.as_ref();
@@ -95,16 +117,15 @@ fn section(file: &File, elf: &Elf, id: SectionId) -> Option<Vec<u8>> {
         return Some(bytes);
     }
     let packed = bytes.get(if elf.is_64 { 24 } else { 12 }..)?;
+    let most = MAX_SECTION_BYTES.min(MAX_EXPANSION * section.size + (1 << 20));
     match u32::from_le_bytes(*bytes.first_chunk()?) {
-        ELFCOMPRESS_ZLIB => miniz_oxide::inflate::decompress_to_vec_zlib_with_limit(
-            packed,
-            MAX_SECTION_BYTES as usize,
-        )
-        .ok(),
+        ELFCOMPRESS_ZLIB => {
+            miniz_oxide::inflate::decompress_to_vec_zlib_with_limit(packed, most as usize).ok()
+        }
         ELFCOMPRESS_ZSTD => {
             let mut unpacked = Vec::new();
             let decoder = zstd::Decoder::with_buffer(packed).ok()?;
-            decoder.take(MAX_SECTION_BYTES).read_to_end(&mut unpacked).ok().map(|_| unpacked)
+            decoder.take(most).read_to_end(&mut unpacked).ok().map(|_| unpacked)
         }
         _ => None,
     }

@@ -114,7 +114,8 @@ fn look_up(
     let shared =
         dwarf::shared_file(&file, &elf).and_then(|(path, id)| search.debug_info(&path, &id));
     let (own, shared) = (Sections::read(&file), shared.as_ref().map(Sections::read));
-    let lines = own.lines(shared.as_ref());
+    let lowest = frames.iter().filter_map(|frame| frame.address).min().unwrap_or(0);
+    let lines = own.lines(shared.as_ref(), lowest as u64);
     let levels = |address: u64| {
         let mut levels = lines.as_ref().map(|lines| lines.at(address)).unwrap_or_default();
         // As the recorder would have named it.

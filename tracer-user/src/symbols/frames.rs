@@ -76,11 +76,17 @@ impl Frames {
         let mut pieces = Vec::new();
         // Most entries share their CIE with the one before.
         let mut latest: Option<CommonInformationEntry<_>> = None;
+        let mut budget = 16 * self.bytes.len();
         let mut cie =
             |section: &EhFrame<_>, bases: &BaseAddresses, offset: EhFrameOffset| match &latest {
                 Some(cie) if cie.offset() == offset.0 => Ok(cie.clone()),
+                _ if budget == 0 => Err(gimli::Error::NotCieId(offset.0 as u64)),
                 _ => {
-                    section.cie_from_offset(bases, offset).inspect(|cie| latest = Some(cie.clone()))
+                    let cie = section.cie_from_offset(bases, offset);
+                    // One that fails may have been read to the end of the section.
+                    let cost = cie.as_ref().map_or(self.bytes.len(), |cie| cie.entry_len());
+                    budget = budget.saturating_sub(cost);
+                    cie.inspect(|cie| latest = Some(cie.clone()))
                 }
             };
         while let Ok(Some(entry)) = entries.next() {

@@ -29,7 +29,7 @@ pub fn elf(bytes: &[u8]) {
 pub fn debug_info(bytes: &[u8]) {
     let file = file_of(bytes);
     Elf::read(&file).and_then(|elf| dwarf::shared_file(&file, &elf));
-    if let Some(lines) = dwarf::Sections::read(&file).lines(None) {
+    if let Some(lines) = dwarf::Sections::read(&file).lines(None, 0) {
         places(0x2000).for_each(|address| drop(lines.at(address)));
     }
 }

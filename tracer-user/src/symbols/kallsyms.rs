@@ -10,8 +10,8 @@ use super::table::obscurity;
 use crate::schema::Name;
 use crate::text;
 
-/// kallsyms gives no sizes, so a function ends at the next symbol. After a BPF program or a
-/// trampoline that can be far off, with code between that was loaded later.
+/// kallsyms gives no sizes. After a BPF program or a trampoline comes code that it does not list,
+/// such as seccomp filters, so what is this near is named only by its kind.
 const MAX_GENERATED_SIZE: u64 = 4096;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -136,7 +136,10 @@ impl Table {
             .as_ref()
             .map_or(address - entry.address < MAX_GENERATED_SIZE, |all| all.contains(&address));
         (inside && entry.length > 0).then(|| KernelFrame {
-            function: text::from_bytes(entry.name(&self.names)).into(),
+            function: match extent {
+                Some(_) => text::from_bytes(entry.name(&self.names)).into(),
+                None => module.clone(),
+            },
             module: module.clone(),
         })
     }
@@ -178,7 +181,7 @@ mod tests {
             (0x11ff, "work [kernel]"),
             (0x80ff, "probe [nvme]"),
             (0x9001, "mount [xfs]"),
-            (0x20010, "bpf_prog_1 [bpf]"),
+            (0x20010, "[bpf] [bpf]"),
         ] {
             assert_eq!(name(address).as_deref(), Some(expected));
         }

@@ -175,6 +175,7 @@ impl Modules {
         match self.worker.run(job) {
             Answer::Done(outcome) => return Some(outcome),
             Answer::Late(late) => self.modules.get_mut(&id)?.late = Some(late),
+            Answer::Refused => self.modules.get_mut(&id)?.lost = false,
             Answer::Failed => self.modules.get_mut(&id)?.contents = Some(None),
         }
         None

@@ -21,7 +21,9 @@ type Job = Box<dyn FnOnce() + Send>;
 pub enum Answer<T> {
     Done(T),
     Late(Receiver<T>),
-    /// There was no thread for the job, or it crashed.
+    /// There was no thread for the job.
+    Refused,
+    /// It crashed.
     Failed,
 }
 
@@ -52,7 +54,7 @@ impl Worker {
         &mut self,
         job: impl FnOnce() -> T + Send + 'static,
     ) -> Answer<T> {
-        let Some(jobs) = self.jobs.take().or_else(|| self.spawn()) else { return Answer::Failed };
+        let Some(jobs) = self.jobs.take().or_else(|| self.spawn()) else { return Answer::Refused };
         let (reply, answer) = bounded(1);
         if jobs.send(Box::new(move || drop(reply.send(job())))).is_err() {
             return Answer::Failed;
@@ -90,7 +92,7 @@ impl Worker {
     ) -> Option<T> {
         match self.run(job) {
             Answer::Done(value) => Some(value),
-            Answer::Late(_) | Answer::Failed => None,
+            Answer::Late(_) | Answer::Refused | Answer::Failed => None,
         }
     }
 

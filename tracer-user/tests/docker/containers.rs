@@ -182,7 +182,7 @@ fn the_recorder_runs_in_a_container_with_the_documented_privileges() {
     let (mut web, name) = (image.serve("web"), image.container("web"));
     let here = std::env::current_dir().unwrap();
     let verb = format!("run {privileges} -v {}:/traces", here.display());
-    let line = format!("/tracer record -o /traces/trace --container {name}");
+    let line = format!("/tracer record -o /traces/trace --file-timeout 60s --container {name}");
     let recorder = Recorder::spawn(&mut tool.command(&verb, "recorder", &line));
     web.ask("spin 200");
     let trace = recorder.stop();

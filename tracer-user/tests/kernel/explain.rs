@@ -2,6 +2,7 @@
 //! thread, so these compare causes with each other and with the work that was planted, not with the whole.
 
 use std::fs;
+use std::process::Command;
 
 use serde_json::Value;
 
@@ -154,6 +155,9 @@ fn a_quota() {
 }
 
 fn a_disk_wait() {
+    if run(Command::new("stat").args(["-fc", "%T", "."])).stdout.trim() == "tmpfs" {
+        skip("the temporary directory is not on a disk");
+    }
     let answer = planted("disk");
     let disk = answer.time(&[("state", "blocked"), ("reason", "disk")]);
     assert!(disk > answer.time(&[("state", "blocked")]) * 9 / 10, "{}", answer.text);

@@ -12,6 +12,7 @@ tests! {
     lines_and_inlined_frames_agree_with_addr2line,
     a_server_is_asked_only_if_named_and_believed_only_by_build_id,
     a_fifo_in_place_of_the_binary_gives_nothing,
+    code_that_the_linker_discarded_lends_no_lines,
 }
 
 /// Records a stripped `./program`, whose debug info is then in `kept/program.debug`.
@@ -122,4 +123,18 @@ fn a_fifo_in_place_of_the_binary_gives_nothing() {
     shell("rm program; mkfifo program");
     assert!(!has_names(&symbolize("after", "", None).0));
     run(&mut tracer("symbolize trace -o trace --overwrite")).exited(1).says(&["another path"]);
+}
+
+fn code_that_the_linker_discarded_lends_no_lines() {
+    fs::write(
+        "unused.c",
+        format!("void unused(volatile int *n) {{\n{}}}\n", "*n += 1;\n".repeat(9000)),
+    )
+    .unwrap();
+    compile("program", "-ffunction-sections -Wl,--gc-sections unused.c");
+    profile(start("./program"), "nest 1");
+    let (after, _) = symbolize("after", "", None);
+    let mut files =
+        after.rows("frames").into_iter().filter_map(|it| it["file"].as_str().map(String::from));
+    assert!(has_names(&after) && !files.any(|file| file.ends_with("unused.c")));
 }

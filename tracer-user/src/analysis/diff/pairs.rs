@@ -198,6 +198,12 @@ fn probed(mut sides: Both<&mut Calls>, pairs: &mut Vec<Pair>) {
         let mut times: Both<&mut CallTimes> =
             sides.each_mut().map(|side| side.functions.entry(name.clone()).or_default());
         let counts = times.each_ref().map(|times| times.scatter.count);
+        // Some programs throw all the time, so only those beyond the other side's share count.
+        let unwound = [0, 1].map(|side| {
+            let [own, other] = [side, 1 - side].map(|side| times[side].unwound as f64);
+            let expected = other * counts[side] as f64 / counts[1 - side].max(1) as f64;
+            (own - expected - 4.0 * (2.0 * expected).sqrt()).max(0.0)
+        });
         let pair = |measure, percent: u8, values, error, unfinished: Both<usize>| {
             // Missing calls may all be slow ones, so they must be few beside those above the percentile.
             let are_many = |missing: Both<f64>| {
@@ -211,7 +217,10 @@ fn probed(mut sides: Both<&mut Calls>, pairs: &mut Vec<Pair>) {
                     Doubt::Settings,
                 ),
                 (are_many(lost), Doubt::Gaps),
-                (are_many(unfinished.map(|calls| calls as f64)), Doubt::Unfinished),
+                (
+                    are_many([0, 1].map(|side| unfinished[side] as f64 + unwound[side])),
+                    Doubt::Unfinished,
+                ),
             ];
             let void = doubts.into_iter().find_map(|(holds, doubt)| holds.then_some(doubt));
             let pair = Pair::new(Kind::Call, Some(&name), measure, values);

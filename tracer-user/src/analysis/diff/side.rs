@@ -107,6 +107,8 @@ pub struct CallTimes {
     pub durations: Distribution,
     /// For each call that was not seen to end, the time from its entry to the end of the trace.
     pub unfinished: Vec<Nanos>,
+    /// How many an exception or an exit passed through.
+    pub unwound: u64,
 }
 
 pub const RUNQ: &str = "runq";
@@ -247,13 +249,17 @@ impl Calls {
             {
                 this.functions.entry(call.function.clone()).or_default().scatter.add(dur);
                 durations.add(call.function, dur);
-            } else if matches!(call.ended, Ended::Cut | Ended::Unknown)
+            } else if call.dur.is_none()
                 && window.contains(call.ts)
                 && call.ts > window.trace.start
                 && tasks.chosen(call.task_id)?.is_some()
             {
                 let age = window.trace.end.saturating_sub(call.ts);
-                this.functions.entry(call.function).or_default().unfinished.push(age);
+                let times = this.functions.entry(call.function).or_default();
+                match call.ended {
+                    Ended::Unwound => times.unwound += 1,
+                    _ => times.unfinished.push(age),
+                }
             }
         }
         for (function, durations) in durations.into_each() {

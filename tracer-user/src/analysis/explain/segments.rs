@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::past::{Facts, Past};
 use super::walk::{Part, Path, Piece};
 use super::{Behind, Blocked, Doing, Segment, Waiter, Woken};
-use crate::analysis::neighbors::{Held, Holder, Quotas, Sight, Stay, Timeline};
+use crate::analysis::neighbors::{Held, Holder, Quotas, Sight, Stay, Timeline, Why};
 use crate::analysis::order::sorted;
 use crate::analysis::{Selection, Task};
 use crate::schema::{Name, Nanos, Run, Sample, StackId, State};
@@ -173,6 +173,12 @@ fn holders<'a>(
         let (mut shares, mut start) =
             (stay.shares(timeline, groups, &stay.time, throttled), activity.queued);
         shares.remove(&Holder::Throttled);
+        shares.retain(|_, dur| *dur > 0);
+        // Their order is made up, so it must not decide who is in a part of the wait.
+        if shares.len() > 1 && (piece.start, piece.end) != (activity.queued, activity.end) {
+            shares =
+                [(Holder::Unknown(Why::Throttling), activity.end.saturating_sub(start))].into();
+        }
         for (holder, dur) in shares {
             keep(Held { start, end: start.saturating_add(dur), holder });
             start = start.saturating_add(dur);

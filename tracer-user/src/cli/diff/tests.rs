@@ -293,6 +293,13 @@ fn calls_that_hang_or_were_left_out_and_a_crash_pass_no_gate() {
     };
     compared(usual(), with_open_call(MS), gate).is(1, "not seen to end");
     compared(usual(), with_open_call(4499 * MS), gate).is(0, "");
+    let throwing = || {
+        let mut recording = with_open_call(MS);
+        recording.rows.calls[100].ended = Ended::Unwound;
+        recording
+    };
+    compared(usual(), throwing(), gate).is(1, "not seen to end");
+    compared(throwing(), throwing(), gate).is(0, "");
 
     let [before, after] = [usual(), usual()].map(|mut recording| {
         let short = Gap { reason: GapReason::Filtered, ..gap(Class::Calls, 0, MS, Some(200)) };

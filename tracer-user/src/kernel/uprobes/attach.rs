@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::guard::Guard;
 use super::links::{Linker, Links};
@@ -46,6 +46,11 @@ pub fn all(probes: &Probes, linker: &Linker) -> Result<Vec<Placed>> {
             guard: Guard::new(&probed.file).with_context(|| format!("cannot watch {}", shown()))?,
             functions: sites.iter().map(|site| site.cookie.function).collect(),
         };
+        ensure!(
+            probed.file.metadata()?.modified()? == probed.modified,
+            "{} was written to while it was being probed; try again",
+            shown()
+        );
         for sites in sites.chunk_by(|a, b| group(a) == group(b)) {
             let made = linker.link(&probed.file, sites).map_err(|error| {
                 let site = first_refused(linker, &probed.file, sites, &error);

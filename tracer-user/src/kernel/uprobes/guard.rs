@@ -31,11 +31,8 @@ impl Guard {
     }
 
     pub fn is_breached(&self) -> bool {
-        if self.leased {
-            self.control(libc::F_GETLEASE, 0) == libc::F_UNLCK
-        } else {
-            self.stamp() != self.stamp
-        }
+        (self.leased && self.control(libc::F_GETLEASE, 0) == libc::F_UNLCK)
+            || self.stamp().is_some_and(|now| Some(now) != self.stamp)
     }
 
     /// From the kernel's cache, so that no file server is waited for.

@@ -72,9 +72,12 @@ fn opened(record: &Call, readings: &[Reading], args: &[i64], task: TaskId) -> Op
 
 /// The call that this exit ends, if a coroutine entered it on another thread.
 fn moved(registry: &mut Registry, process: ProcessKey, exit: &Call) -> Option<OpenCall> {
-    registry.processes.get(&process)?.threads.iter().find_map(|key| {
-        registry.threads.get_mut(key)?.calls.stack.give_up(exit.function, exit.position)
-    })
+    let held = registry.processes.get(&process)?.threads.iter().filter_map(|key| {
+        Some((registry.threads.get(key)?.calls.stack.entered(exit.function, exit.position)?, key))
+    });
+    // An older one was unwound, on a stack that has been used again.
+    let (_, key) = held.max_by_key(|&(ts, _)| ts)?;
+    registry.threads.get_mut(key)?.calls.stack.give_up(exit.position)
 }
 
 impl Model {
@@ -128,9 +131,11 @@ impl Model {
         // Code that jumps into the middle of a function leaves by its exits too.
         let is_stray = record.pairing == pairing::STACK && own.stack.has_been_above(position);
         let since = thread.since.max(own.lost_at).clamp(self.start, ts);
+        let (lost_at, mut is_moved) = (own.lost_at, false);
         let call = match record.pairing {
-            pairing::STACK => (own.stack.leave(function, position, ended))
-                .or_else(|| moved(&mut self.registry, process, record)),
+            pairing::STACK => (own.stack.leave(function, position, ended)).or_else(|| {
+                moved(&mut self.registry, process, record).inspect(|_| is_moved = true)
+            }),
             pairing::THREAD => own.end_span(function),
             pairing::GOROUTINE => {
                 of(processes, process).goroutine(record, ended).leave(function, position, ended)
@@ -138,7 +143,10 @@ impl Model {
             _ => of(processes, process).end_span(function, position),
         };
         match call {
-            Some(call) if lost(&call) => ledger.unfinished(call, Ended::Cut, None, rows),
+            // The thread that it moved to may have lost its exit, and the next call's entry.
+            Some(call) if lost(&call) || (is_moved && call.ts <= lost_at) => {
+                ledger.unfinished(call, Ended::Cut, None, rows)
+            }
             Some(call) => ledger.finished(call, (record, readings), task, rows),
             None if is_stray => {}
             // It was entered before the thread came into sight, which is where its row is cut.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::open::{MOST_OPEN, OpenCall, Unfinished};
-use crate::schema::Ended;
+use crate::schema::{Ended, Nanos};
 
 /// Two stack pointers this close are on one stack, unless one stack lies in a frame of the other.
 const NEAR: u64 = 4096;
@@ -80,14 +80,22 @@ impl CallStack {
         self.highest >= sp
     }
 
+    fn index_of(&self, sp: u64) -> Option<usize> {
+        self.open.binary_search_by(|call| sp.cmp(&call.position)).ok()
+    }
+
+    /// When the call at `sp` began, if it is one of `function`.
+    pub fn entered(&self, function: u16, sp: u64) -> Option<Nanos> {
+        let open = self.index_of(sp).map(|index| &self.open[index]);
+        let call = open.or_else(|| Some(&self.aside.get(&sp)?.call))?;
+        (call.function == function).then_some(call.ts)
+    }
+
     /// The call that another thread has left, so this one had switched stacks.
-    pub fn give_up(&mut self, function: u16, sp: u64) -> Option<OpenCall> {
-        let is_it = |call: &OpenCall| (call.function, call.position) == (function, sp);
-        let index = self.open.partition_point(|call| call.position > sp);
-        let call = if self.open.get(index).is_some_and(is_it) {
-            self.open.remove(index)
-        } else {
-            self.aside.extract_if(sp..=sp, |_, aside| is_it(&aside.call)).next()?.1.call
+    pub fn give_up(&mut self, sp: u64) -> Option<OpenCall> {
+        let call = match self.index_of(sp) {
+            Some(index) => self.open.remove(index),
+            None => self.aside.remove(&sp)?.call,
         };
         self.open.iter_mut().for_each(|call| call.own_thread = false);
         Some(OpenCall { own_thread: false, ..call })

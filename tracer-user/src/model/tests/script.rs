@@ -144,8 +144,8 @@ impl Script {
 struct Paths(Vec<Name>);
 
 impl Host for Paths {
-    fn image(&mut self, _: Pid, _: u64) -> Option<Image> {
-        None
+    fn image(&mut self, _: Pid, _: u64) -> Result<Option<Image>, crate::model::Slow> {
+        Ok(None)
     }
 
     fn arguments(&mut self, _: Pid, _: u64) -> Option<Vec<u8>> {

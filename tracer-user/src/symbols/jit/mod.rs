@@ -79,7 +79,7 @@ impl Followed {
         match answer {
             Answer::Done(file) => self.file = file,
             Answer::Late(late) => self.late = Some(late),
-            Answer::Failed => {}
+            Answer::Refused | Answer::Failed => {}
         }
     }
 }
