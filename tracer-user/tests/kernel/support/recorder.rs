@@ -14,7 +14,7 @@ fn words(line: &str) -> impl Iterator<Item = String> {
 pub fn tracer(line: &str) -> Command {
     let mut command = Command::new(tracer_path());
     // An unoptimised recorder is slow to read binaries, above all under emulation.
-    let patient = line.strip_prefix("record ");
+    let patient = line.strip_prefix("record ").filter(|rest| !rest.contains("--file-timeout"));
     let patient = patient.map(|rest| format!("record --file-timeout 60s {rest}"));
     command.args(words(patient.as_deref().unwrap_or(line)));
     command
