@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 
-use super::{Group, Grouping, Selection, Window, add, add_known};
+use super::{Group, Grouping, Selection, Split, Window, add, add_known};
 use crate::schema::{Nanos, Run, State, Wait};
 
 /// Time off the CPU, in parts that do not overlap.
@@ -22,19 +22,10 @@ pub struct OffCpu {
 impl OffCpu {
     /// The part of a wait that lies in the window.
     pub fn of(wait: &Wait, window: &Window) -> Self {
-        let end = wait.ts.saturating_add(wait.dur);
-        let inside = window.clip(wait.ts, end);
-        let (throttled, runq) = (wait.throttled_dur.unwrap_or(0).max(0), wait.runq_dur);
-        let runnable = throttled.saturating_add(runq.unwrap_or(0).max(0));
-        let runnable_inside = window.clip(end.saturating_sub(runnable).max(wait.ts), end);
-        // The trace does not say which came first, so a window that cuts them takes a share of each.
-        let throttled = match throttled {
-            0 => 0,
-            _ => {
-                (i128::from(throttled) * i128::from(runnable_inside) / i128::from(runnable))
-                    as Nanos
-            }
-        };
+        let (split, runq) = (Split::of(wait), wait.runq_dur);
+        let inside = window.clip(wait.ts, split.end);
+        let runnable_inside = window.clip(split.woken, split.end);
+        let throttled = split.throttled_in(runnable_inside);
         let rest = inside - runnable_inside;
         Self {
             blocked: if runq.is_some() { rest } else { 0 },

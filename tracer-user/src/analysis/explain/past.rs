@@ -11,7 +11,7 @@ use super::joins::Joins;
 use super::tape::Tape;
 use crate::analysis::intervals::Intervals;
 use crate::analysis::order::sorted;
-use crate::analysis::{Grouping, Selection};
+use crate::analysis::{Grouping, Selection, Split};
 use crate::schema::{
     Exit, Fork, Nanos, Run, StackId, State, Syscall, Wait, WaitReason, WakeSource,
 };
@@ -167,6 +167,7 @@ impl Past {
             rows.filter(|wait| wait.as_ref().map_or(true, |it| is_wanted(it.ts, it.dur))).map(
                 |wait| {
                     let wait = wait?;
+                    let Split { woken, end, runq, .. } = Split::of(&wait);
                     let waited = Waited {
                         state: wait.state,
                         reason: wait.reason,
@@ -184,11 +185,8 @@ impl Past {
                         wait.dur,
                         Facts { task, cpu: wait.cpu, wait: Some(waited) },
                     );
-                    let back = |from: Nanos, dur: Option<Nanos>| {
-                        from.saturating_sub(dur.unwrap_or(0).max(0)).max(whole.ts)
-                    };
-                    let queued = back(whole.end, wait.runq_dur);
-                    Ok(Activity { woke: back(queued, wait.throttled_dur), queued, ..whole })
+                    let queued = end.saturating_sub(runq).max(woken);
+                    Ok(Activity { woke: woken, queued, ..whole })
                 },
             )
         })?;

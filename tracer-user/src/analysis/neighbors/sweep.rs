@@ -12,7 +12,7 @@ use super::sight::Sight;
 use super::timeline::{Held, Timeline};
 use super::{Holder, Why};
 use crate::analysis::order::sorted;
-use crate::analysis::{Grouping, OffCpu, Selection, add};
+use crate::analysis::{Grouping, Selection, Split, add};
 use crate::schema::{Nanos, Run, State, Wait};
 
 #[derive(Clone, Copy, Default)]
@@ -59,14 +59,12 @@ struct Queued {
 impl Queued {
     fn of(wait: &Wait, selection: &Selection) -> Result<Self> {
         let Selection { window, tasks, .. } = selection;
-        let (end, inside) = (wait.ts.saturating_add(wait.dur.max(0)), OffCpu::of(wait, window));
-        let [runq, throttled] =
-            [wait.runq_dur, wait.throttled_dur].map(|it| it.unwrap_or(0).max(0));
+        let Split { woken, end, runq, throttled } = Split::of(wait);
         Ok(Self {
             end,
             ts: wait.ts,
-            runnable_since: end.saturating_sub(runq.saturating_add(throttled)).max(wait.ts),
-            inside: inside.runnable(),
+            runnable_since: woken,
+            inside: window.clip(woken, end),
             runq,
             throttled: wait.throttled_dur.map(|_| throttled),
             preempted: wait.state == State::Preempted,

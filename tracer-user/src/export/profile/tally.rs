@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::within::Within;
 use super::{Activity, Question, Time, total};
+use crate::analysis::Split;
 use crate::export::Source;
 use crate::schema::{Name, Nanos, Run, Sample, StackId, Wait};
 
@@ -95,14 +96,9 @@ fn waits(source: &Source, question: &Question, within: &Within, sums: &mut Sums)
         let wait = wait?;
         let Some(task) = tasks.chosen(wait.task_id)? else { continue };
         let clip = |start, end| within.clip(tasks.all()[task].thread_id, window, start, end);
-        let end = wait.ts.saturating_add(wait.dur);
-        let [runq, throttled] =
-            [wait.runq_dur, wait.throttled_dur].map(|dur| dur.unwrap_or(0).max(0));
-        let runnable = runq.saturating_add(throttled);
-        let woken = end.saturating_sub(runnable).max(wait.ts);
-        // The trace does not say which came first, so a cut takes a share of each.
+        let split @ Split { woken, end, .. } = Split::of(&wait);
         let inside = clip(woken, end);
-        let throttled = share(inside, throttled, runnable);
+        let throttled = split.throttled_in(inside);
         let blocked = if wait.runq_dur.is_some() { Activity::Blocked } else { Activity::Unsplit };
         let parts = [
             (blocked(wait.reason), clip(wait.ts, woken)),

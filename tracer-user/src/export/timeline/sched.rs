@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Result, ensure};
 
 use super::{Actor, Cast, Event, Sink, Track, clip, int, text};
-use crate::analysis::{Places, sorted};
+use crate::analysis::{Places, Split, sorted};
 use crate::export::Source;
 use crate::schema::{Nanos, Run, State, Wait, WakeSource};
 
@@ -69,10 +69,7 @@ pub fn waits(source: &Source, cast: &Cast, sink: &mut impl Sink) -> Result<()> {
         }
         let (actor, chosen) = cast.of(wait.task_id)?;
         let waker = wait.waker_task_id.map(|id| cast.of(id)).transpose()?.map(|(waker, _)| waker);
-        let end = wait.ts.saturating_add(wait.dur.max(0));
-        let [runq, throttled] =
-            [wait.runq_dur, wait.throttled_dur].map(|dur| dur.unwrap_or(0).max(0));
-        let woken = end.saturating_sub(runq.saturating_add(throttled)).max(wait.ts);
+        let Split { woken, end, runq, throttled } = Split::of(&wait);
 
         // A thread that was still asleep at the end has a `runq_dur` of 0 too.
         let was_woken = wait.runq_dur.is_some() && (woken < end || wait.cpu.is_some());
