@@ -1,31 +1,18 @@
 //! `tracer compact`
 
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use rustix::process::{getegid, geteuid};
 
+use super::copy::{CopyArgs, is_same};
 use super::{output, units, warnings};
-use crate::store::{Destination, Owner, Trace, Writer};
+use crate::store::{Trace, Writer};
 
-#[derive(clap::Args)]
-pub struct Args {
-    /// The trace [default: the newest in the current directory]
-    trace: Option<PathBuf>,
-
-    /// Write the copy here
-    #[arg(short, long, value_name = "DIR")]
-    output: PathBuf,
-
-    /// Replace DIR if it is a trace
-    #[arg(long)]
-    overwrite: bool,
-}
+pub type Args = CopyArgs;
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let trace = Trace::open(args.trace.as_deref())?;
+    let trace = args.open()?;
     ensure!(
         !trace.is_live(),
         "{} is still recording; compact it once it has ended",
@@ -35,8 +22,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         !lies_in(&args.output, trace.path()),
         "the copy cannot replace the trace itself or lie inside it; give -o another path"
     );
-    let owner = Owner { uid: geteuid().as_raw(), gid: getegid().as_raw() };
-    Writer::compact(&trace, Destination::check(&args.output, args.overwrite, owner)?)?;
+    Writer::compact(&trace, args.destination(&trace)?)?;
 
     let copy = Trace::open(Some(&args.output))?;
     warnings::warn_of_whole(&copy)?;
@@ -53,12 +39,11 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// `path` need not exist yet. One directory can be mounted in two places, so this goes by inodes.
+/// `path` need not exist yet.
 fn lies_in(path: &Path, directory: &Path) -> bool {
-    let inode = |path: &Path| path.metadata().ok().map(|found| (found.dev(), found.ino()));
     let Ok(path) = std::path::absolute(path) else { return false };
     let existing = path.ancestors().find_map(|path| path.canonicalize().ok());
-    existing.is_some_and(|path| path.ancestors().any(|above| inode(above) == inode(directory)))
+    existing.is_some_and(|path| path.ancestors().any(|above| is_same(above, directory)))
 }
 
 fn numbers(version: &str) -> Vec<u64> {

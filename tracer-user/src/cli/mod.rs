@@ -2,6 +2,7 @@
 
 mod check;
 mod compact;
+mod copy;
 mod debug;
 mod diff;
 mod doctor;

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use rustix::process::{getegid, geteuid};
 
+use super::copy::CopyArgs;
 use super::{output, units};
-use crate::store::{Destination, Owner, Trace, Writer};
+use crate::store::Writer;
 use crate::symbolize::{Search, Summary, symbolize};
 
 /// How many modules a warning names.
@@ -17,16 +17,8 @@ const SHOWN: usize = 5;
 #[command(after_help = "Debug info that is not on this machine is fetched from the servers in \
                         DEBUGINFOD_URLS, if that is set.")]
 pub struct Args {
-    /// The trace [default: the newest in the current directory]
-    trace: Option<PathBuf>,
-
-    /// Write the copy here
-    #[arg(short, long, value_name = "DIR")]
-    output: PathBuf,
-
-    /// Replace DIR if it is a trace
-    #[arg(long)]
-    overwrite: bool,
+    #[command(flatten)]
+    copy: CopyArgs,
 
     /// Also look here, for NAME, NAME.debug and .build-id/; repeatable
     #[arg(long, value_name = "DIR")]
@@ -34,13 +26,8 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let trace = Trace::open(args.trace.as_deref())?;
-    anyhow::ensure!(
-        args.output.canonicalize().ok() != Some(trace.path().canonicalize()?),
-        "the copy cannot replace the trace itself; give -o another path"
-    );
-    let owner = Owner { uid: geteuid().as_raw(), gid: getegid().as_raw() };
-    let destination = Destination::check(&args.output, args.overwrite, owner)?;
+    let trace = args.copy.open()?;
+    let destination = args.copy.destination(&trace)?;
     let directories = args.debug_dir.iter().map(|dir| {
         dir.canonicalize().with_context(|| format!("cannot use --debug-dir {}", dir.display()))
     });
@@ -60,7 +47,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     warn_of(&summary, false, "no build id was recorded", "link with --build-id, and record again");
     output::note(&format!(
         "wrote {}: {} of {} got a line and {} a name; {} added",
-        args.output.display(),
+        args.copy.output.display(),
         units::count(summary.located),
         units::quantity(summary.frames, "frame", "frames"),
         units::count(summary.named),

@@ -1,0 +1,44 @@
+//! What the commands that write a copy of a trace have in common.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use rustix::process::{getegid, geteuid};
+
+use crate::store::{Destination, Owner, Trace};
+
+#[derive(clap::Args)]
+pub struct CopyArgs {
+    /// The trace [default: the newest in the current directory]
+    trace: Option<PathBuf>,
+
+    /// Write the copy here
+    #[arg(short, long, value_name = "DIR")]
+    pub output: PathBuf,
+
+    /// Replace DIR if it is a trace
+    #[arg(long)]
+    overwrite: bool,
+}
+
+impl CopyArgs {
+    pub fn open(&self) -> Result<Trace> {
+        Trace::open(self.trace.as_deref())
+    }
+
+    pub fn destination(&self, trace: &Trace) -> Result<Destination> {
+        ensure!(
+            !is_same(&self.output, trace.path()),
+            "the copy cannot replace the trace itself; give -o another path"
+        );
+        let owner = Owner { uid: geteuid().as_raw(), gid: getegid().as_raw() };
+        Destination::check(&self.output, self.overwrite, owner)
+    }
+}
+
+/// One directory can be mounted in two places, so this goes by inodes.
+pub fn is_same(path: &Path, directory: &Path) -> bool {
+    let inode = |path: &Path| path.metadata().ok().map(|found| (found.dev(), found.ino()));
+    inode(path) == inode(directory)
+}
