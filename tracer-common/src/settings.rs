@@ -37,7 +37,8 @@ pub struct Settings {
     pub all: u32,
     /// The recorder's child is in scope from its exec on.
     pub follow_command: u32,
-    pub sched: u32,
+    /// The programs time themselves.
+    pub metered: u32,
     pub argv: u32,
     /// How many events are counted.
     pub counters: u32,

@@ -4,14 +4,27 @@ use core::sync::atomic::AtomicU64;
 
 use crate::records::class;
 
+pub mod census {
+    /// It finds the tasks and their scope, and says nothing.
+    pub const ADOPT: u64 = 0;
+    /// It says which threads are alive, and describes those that have changed.
+    pub const REPORT: u64 = 1;
+    /// It forgets the switches that were seen before `sched` was switched off.
+    pub const FORGET: u64 = 2;
+    /// It describes every thread of the scope.
+    pub const DESCRIBE: u64 = 3;
+}
+
 #[repr(C)]
 pub struct Control {
     /// Written by the recorder: the time from which nothing is recorded, or 0.
     pub stopped: AtomicU64,
+    /// Written by the recorder: a bit for each [`class`] that is switched off.
+    pub off: AtomicU64,
     /// Written by the recorder: it has no buffer to drain into.
     pub pool_full: AtomicU64,
-    /// Written by the recorder: the census that it is about to take describes tasks too.
-    pub census_reports: AtomicU64,
+    /// Written by the recorder: what the [`census`] that it is about to take is for.
+    pub census: AtomicU64,
     /// Written by the recorder: no program runs when a thread resumes.
     pub stacks_on_leaving: AtomicU64,
     /// The bits of the preempt count that mean a hardware interrupt. 0 until measured.
@@ -42,7 +55,11 @@ pub struct CpuState {
     /// Each wait stack moves this on by the interval of their rate. None is taken while it is ahead.
     pub stacks_paid_until: AtomicU64,
     pub stacks_over_rate: AtomicU64,
-    pub _pad: [AtomicU64; 5],
+    /// By class: the nanoseconds that the programs have spent on it, if they are metered.
+    pub spent: [AtomicU64; class::COUNT],
+    /// How many more runs of the scheduler's programs go untimed.
+    pub untimed: AtomicU64,
+    pub _pad: [AtomicU64; 6],
 }
 
 #[repr(C)]
@@ -66,4 +83,4 @@ pub struct Interrupt {
     pub scratch: AtomicU64,
 }
 
-const _: () = assert!(size_of::<CpuState>() == 256);
+const _: () = assert!(size_of::<CpuState>() == 320);

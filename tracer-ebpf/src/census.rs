@@ -2,6 +2,7 @@
 
 use tracer_common::records::{self, Seen, Status, kind};
 use tracer_common::settings::ScopeRoot;
+use tracer_common::shared::census;
 
 use crate::kernel::{self, Bytes, Iteration, Program, SharedWord, Task, setting};
 use crate::thread::Thread;
@@ -13,7 +14,11 @@ pub fn visit(step: Iteration) {
     let task = step.task;
     let Some(control) = kernel::control() else { return };
     let Some(thread) = Thread::of(task).or_else(|| adopt(task)) else { return };
-    let reports = control.census_reports.read() != 0;
+    let purpose = control.census.read();
+    if purpose == census::FORGET {
+        return thread.forget_switches();
+    }
+    let reports = purpose != census::ADOPT;
 
     // A pid names the process that had it at the start, and no later one.
     let named = !reports
@@ -55,7 +60,7 @@ pub fn visit(step: Iteration) {
     holds::found(task, thread);
     // The recorder gathers the command's mappings during its exec, before it enters the scope.
     let wanted = thread.known.get() || thread.in_scope.get() || thread.is_command.get();
-    if thread.stale.get() && wanted {
+    if wanted && (thread.stale.get() || purpose == census::DESCRIBE && thread.in_scope.get()) {
         let Some(description) = kernel::description(Program::Census) else { return };
         description.task.ts = ts;
         description.task.cause = records::Task::NOTICED;

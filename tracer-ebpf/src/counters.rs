@@ -35,7 +35,15 @@ impl Stay {
 }
 
 #[inline(always)]
+pub fn are_on() -> bool {
+    setting!(counters) != 0 && ring::wants(class::COUNTERS)
+}
+
+#[inline(always)]
 pub fn switched(ts: u64, prev: (Task, Option<&Thread>), next: (Task, Option<&Thread>)) {
+    if !are_on() {
+        return;
+    }
     let ending = Stay::new(prev.1, prev.0.switches().wrapping_sub(1));
     let known = prev.1.is_some_and(|thread| thread.known.get());
     if !turn(ts, ending, Stay::new(next.1, next.0.switches()), known) && ending != Stay::NONE {
@@ -47,7 +55,7 @@ pub fn switched(ts: u64, prev: (Task, Option<&Thread>), next: (Task, Option<&Thr
 /// stay as it was before any change of scope.
 #[inline(always)]
 pub fn split(ts: u64, task: Task, thread: &Thread, before: Stay) {
-    if setting!(counters) != 0 && task.global_tid() == Task::current().global_tid() {
+    if are_on() && task.global_tid() == Task::current().global_tid() {
         turn(ts, before, Stay::of(task, thread), thread.known.get());
     }
 }
@@ -56,8 +64,8 @@ pub fn split(ts: u64, task: Task, thread: &Thread, before: Stay) {
 #[inline(always)]
 pub fn resumed() {
     let task = Task::current();
-    if let (true, Some(thread), Some(tally)) =
-        (ring::recording(), Thread::of(task), kernel::tally())
+    if are_on()
+        && let (Some(thread), Some(tally)) = (Thread::of(task), kernel::tally())
     {
         let stay = Stay::of(task, thread);
         if !stay.holds(tally) {

@@ -19,7 +19,9 @@ pub fn forked(child: Task) {
         return;
     }
     let Some(thread) = Thread::adopt(child) else { return };
-    thread.seen_state.set(Status::RUNNABLE);
+    if ring::wants(class::SCHED) {
+        thread.seen_state.set(Status::RUNNABLE);
+    }
     let current = Task::current();
     if let Some(creator) = Thread::of(current) {
         thread.followed.set(creator.followed.get());

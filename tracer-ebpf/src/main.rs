@@ -13,6 +13,7 @@ mod groups;
 #[allow(unsafe_code)]
 mod kernel;
 mod lifecycle;
+mod meter;
 mod outside;
 #[allow(unsafe_code)]
 mod programs;

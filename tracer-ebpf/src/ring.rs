@@ -15,6 +15,13 @@ pub fn recording() -> bool {
     kernel::control().is_some_and(|control| control.stopped.read() == 0)
 }
 
+/// Whether the class is being recorded just now.
+#[inline(always)]
+pub fn wants(class: u8) -> bool {
+    kernel::control()
+        .is_some_and(|control| control.stopped.read() | control.off.read() & 1 << class == 0)
+}
+
 /// Writes a record unless the ring is too full for its class. The last quarter is kept for
 /// lifecycle records, so overload drops them last. Stacks are large, and go first.
 #[inline(always)]

@@ -8,7 +8,7 @@ use tracer_common::settings::wait_stacks::NEVER;
 use crate::kernel::{self, Bytes, Object, Program, SharedWord, Task, field, setting, state};
 use crate::thread::Thread;
 use crate::throttling::holds;
-use crate::{calls, counters, describe, outside, ring, wait_stacks};
+use crate::{calls, counters, describe, meter, outside, ring, wait_stacks};
 
 #[inline(always)]
 pub fn switched(ctx: Object, preempted: bool, prev: Task, next: Task, prev_state: Option<u32>) {
@@ -24,8 +24,8 @@ pub fn switched(ctx: Object, preempted: bool, prev: Task, next: Task, prev_state
     if !dead && outside::is_known(prev) && outside::is_known(next) {
         return;
     }
-    let wanted = setting!(sched) | setting!(counters) != 0;
-    if (!wanted && !dead) || !ring::recording() {
+    let wanted = ring::wants(class::SCHED) || counters::are_on();
+    if !(wanted || dead && ring::recording()) {
         return;
     }
     let leaving = Thread::of(prev);
@@ -70,8 +70,8 @@ fn record(ctx: Object, prev: Task, leaving: Option<&Thread>, next: Task, state: 
     let ts = kernel::now();
     if setting!(counters) != 0 {
         // Even with neither in scope: `prev` may have been when it came.
-        counters::switched(ts, (prev, leaving), (next, arriving));
-        if !involved || setting!(sched) == 0 {
+        meter::timed(class::COUNTERS, || counters::switched(ts, (prev, leaving), (next, arriving)));
+        if !involved || !ring::wants(class::SCHED) {
             return;
         }
     }

@@ -167,6 +167,24 @@ impl Thread {
         outside::forget(task);
     }
 
+    /// Its switches have gone unseen for a while. The recorder is told anew what it is doing.
+    #[inline(always)]
+    pub fn forget_switches(&self) {
+        if self.seen_state.get() != Status::DEAD {
+            self.seen_state.set(Status::UNKNOWN);
+        }
+        self.switches.set(0);
+        self.switched_at.set(0);
+        self.lost_at.set(0);
+        self.lost_status.set(Status::plain(Status::UNKNOWN));
+        self.wake_source.set(Wake::NONE);
+        self.waited_long.set(true);
+        self.hold.forget();
+        if self.in_scope.get() {
+            self.stale.set(true);
+        }
+    }
+
     /// Notes that the recorder was not told of a switch.
     #[inline(always)]
     pub fn touch_by_loss(&self, ts: u64, skipped: bool) {

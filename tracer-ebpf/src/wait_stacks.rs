@@ -5,8 +5,8 @@ use tracer_common::records::{Status, class, kind};
 use tracer_common::settings::wait_stacks as mode;
 
 use crate::kernel::{self, Iteration, Object, SharedWord, StackBuffer, Task, Whose, setting};
-use crate::ring;
 use crate::thread::Thread;
+use crate::{meter, ring};
 
 /// A quiet spell saves up for this long a burst.
 const BURST: u64 = 1_000_000_000;
@@ -18,7 +18,10 @@ pub fn arriving(thread: &Thread, switches: u64, ts: u64) {
     let long =
         ts.wrapping_sub(thread.switched_at.get()) >= setting!(wait_threshold) && switches != 0;
     thread.waited_long.set(long);
-    if long && let Some(cpu) = kernel::cpu_state(kernel::this_cpu()) {
+    if long
+        && ring::wants(class::WAIT_STACKS)
+        && let Some(cpu) = kernel::cpu_state(kernel::this_cpu())
+    {
         cpu.stack_wanted.write(1);
     }
 }
@@ -36,7 +39,7 @@ pub fn resumed(ctx: Object) {
         && thread.waited_long.get()
         && thread.lost_at.get() == 0
     {
-        send(ctx, task, thread);
+        meter::timed(class::WAIT_STACKS, || send(ctx, task, thread));
     }
 }
 
@@ -48,13 +51,15 @@ pub fn leaving(ctx: Object, task: Task, thread: &Thread, status: Status) {
         && status.state != Status::DEAD
         && kernel::control().is_some_and(|control| control.stacks_on_leaving.read() != 0)
     {
-        send(ctx, task, thread);
+        meter::timed(class::WAIT_STACKS, || send(ctx, task, thread));
     }
 }
 
 #[inline(never)]
 fn send(ctx: Object, task: Task, thread: &Thread) {
-    let (true, Some(cpu)) = (ring::recording(), kernel::cpu_state(kernel::this_cpu())) else {
+    let (true, Some(cpu)) =
+        (ring::wants(class::WAIT_STACKS), kernel::cpu_state(kernel::this_cpu()))
+    else {
         return;
     };
     let ts = kernel::now();
@@ -68,7 +73,7 @@ fn send(ctx: Object, task: Task, thread: &Thread) {
     ring::send_or_lose(class::WAIT_STACKS, ts, buffer.record());
 }
 
-/// After the recording, for a thread that is still in the wait that the trace ends in.
+/// For a thread that is still in the wait that a trace ends in.
 #[inline(always)]
 pub fn still_waiting(step: Iteration) {
     let task = step.task;
@@ -79,7 +84,11 @@ pub fn still_waiting(step: Iteration) {
         thread.switches.get()
     };
     let unmoved = || !task.is_on_cpu() && task.switches() == recorded;
-    let waited = control.stopped.read().saturating_sub(thread.switched_at.get());
+    let end = match control.stopped.read() {
+        0 => kernel::now(),
+        stopped => stopped,
+    };
+    let waited = end.saturating_sub(thread.switched_at.get());
     if !thread.in_scope.get()
         || task.is_zombie()
         || waited < setting!(wait_threshold)

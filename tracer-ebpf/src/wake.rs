@@ -3,7 +3,7 @@
 //! In an interrupt the current task is a bystander. Only the preempt count says reliably that one is
 //! being served; the tracepoints at its entry merely say what it is for.
 
-use tracer_common::records::{ThreadKey, Wake};
+use tracer_common::records::{ThreadKey, Wake, class};
 use tracer_common::shared::Interrupt;
 
 use crate::describe;
@@ -63,10 +63,10 @@ fn set_sender(interrupt: &Interrupt, key: ThreadKey) {
 /// Leaves the wakeup with the thread; its next switch carries it to the recorder.
 #[inline(always)]
 pub fn waking(task: Task) {
-    if outside::is_known(task) {
+    if outside::is_known(task) || !ring::wants(class::SCHED) {
         return;
     }
-    let (true, Some(thread)) = (ring::recording(), Thread::of(task)) else { return };
+    let Some(thread) = Thread::of(task) else { return };
     thread.notice_move(task);
     if !thread.in_scope.get() {
         return;
@@ -137,7 +137,7 @@ pub fn timer_ends() {
 /// Loopback and veth devices queue a packet here, and a softirq delivers it later.
 #[inline(always)]
 pub fn packet_queued(packet: Object) {
-    let (true, Some(interrupt)) = (ring::recording(), interrupt()) else { return };
+    let (true, Some(interrupt)) = (ring::wants(class::SCHED), interrupt()) else { return };
     let current = Task::current();
     let sender = match context(current) {
         // A kernel thread only passes on what came from elsewhere.

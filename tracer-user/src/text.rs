@@ -47,6 +47,32 @@ pub fn is_active(character: char) -> bool {
         )
 }
 
+/// JSON that is safe on a terminal: serde escapes only the controls that JSON forbids.
+pub fn inert_json(json: String) -> String {
+    if !json.contains(is_active) {
+        return json;
+    }
+    let escape = |c| if is_active(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
+    json.chars().map(escape).collect()
+}
+
+/// The functions that a typed name stands for: that very one, else those that only add parameters
+/// to it, else those that it matches as a glob.
+pub fn names_matching<'a, T: AsRef<str>>(
+    wanted: &str,
+    all: impl Iterator<Item = &'a T> + Clone,
+) -> Vec<&'a T> {
+    let pattern = glob::Pattern::new(wanted).ok();
+    let rules: [&dyn Fn(&str) -> bool; 3] = [
+        &|name| name == wanted,
+        &|name| name.strip_prefix(wanted).is_some_and(|rest| rest.starts_with(['(', '<'])),
+        &|name| pattern.as_ref().is_some_and(|pattern| pattern.matches(name)),
+    ];
+    let mut found =
+        rules.map(|rule| all.clone().filter(|name| rule(name.as_ref())).collect()).into_iter();
+    found.find(|names: &Vec<_>| !names.is_empty()).unwrap_or_default()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -32,6 +32,7 @@ const PACKAGES: &[(&str, &str)] = &[
     ("redis-tools", "command -v redis-benchmark"),
     ("sudo", "command -v sudo"),
     ("systemtap-sdt-dev", "echo '#include <sys/sdt.h>' | cc -E -"),
+    ("tmux", "command -v tmux"),
     ("util-linux", "command -v unshare && command -v setpriv"),
     ("xz-utils", "command -v xz"),
 ];

@@ -88,7 +88,7 @@ pub fn arriving(task: Task, thread: &Thread, ts: u64) -> bool {
 /// The task is still on its old queue.
 #[inline(always)]
 pub fn migrating(task: Task, cpu: u32) {
-    if outside::is_known(task) {
+    if outside::is_known(task) || !ring::wants(class::SCHED) {
         return;
     }
     let Some(thread) = Thread::of(task).filter(|thread| thread.in_scope.get()) else { return };

@@ -8,10 +8,9 @@ use tempfile::TempDir;
 use crate::schema::*;
 use crate::store::{Cost, Description, Destination, Owner, Writer};
 
-/// Begins a trace at time 0.
-pub fn writer(path: &Path, settings: Value) -> Writer {
-    let header = Trace {
-        ts: 0,
+pub fn header(ts: Nanos) -> Trace {
+    Trace {
+        ts,
         recording_id: "r".into(),
         host: "host".into(),
         boot_id: None,
@@ -20,20 +19,28 @@ pub fn writer(path: &Path, settings: Value) -> Writer {
         cpus: 2,
         labels: Default::default(),
         tracer_version: "0".into(),
-    };
-    let (uid, gid) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
-    let destination = Destination::check(path, false, Owner { uid, gid }).unwrap();
-    Writer::create(destination, header, Description { settings, ..Description::default() }).unwrap()
+    }
+}
+
+pub fn me() -> Owner {
+    Owner { uid: rustix::process::geteuid().as_raw(), gid: rustix::process::getegid().as_raw() }
+}
+
+/// Begins a trace at time 0.
+pub fn writer(path: &Path, settings: Value) -> Writer {
+    let destination = Destination::check(path, false, me()).unwrap();
+    Writer::create(destination, header(0), Description { settings, ..Description::default() })
+        .unwrap()
 }
 
 /// A complete trace, which is removed when dropped.
 pub struct Stored(TempDir);
 
 impl Stored {
-    pub fn new(mut rows: Rows, end: Nanos, settings: Value) -> Self {
+    pub fn new(rows: Rows, end: Nanos, settings: Value) -> Self {
         let stored = Self(TempDir::new().unwrap());
         let mut writer = writer(&stored.path(), settings);
-        writer.append(&mut rows).unwrap();
+        writer.append(&rows).unwrap();
         writer.finish(end, &Cost::default()).unwrap();
         stored
     }

@@ -3,17 +3,22 @@
 //! When the pool is empty nothing is drained: the rings then overflow in the kernel, which counts
 //! what it drops, and neither the traced programs nor the recorder's memory notice.
 
+mod orders;
 mod pack;
 mod pool;
 
+use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::Result;
+use crossbeam_channel::Receiver;
+pub use orders::{Order, Orders, Switch};
 pub use pack::Pack;
 pub use pool::{Packs, pool};
 
 use crate::kernel::{Tap, clock};
+use crate::records::{Tick, made_kind};
 
 /// How often the rings are drained if none asks for it sooner.
 const POLL: Duration = Duration::from_millis(50);
@@ -27,40 +32,67 @@ enum Drained {
     ReaderGone,
 }
 
+/// Something that falls due again and again.
+struct Timer {
+    interval: u64,
+    due: u64,
+}
+
 pub struct Capture {
     tap: Tap,
     pool: pool::Pool,
-    flush_interval: u64,
+    orders: Receiver<Order>,
+    /// Those that have to wait for the kernel, and the ones behind them.
+    switches: VecDeque<Switch>,
+    flush: Timer,
+    pulse: Timer,
+    cut_at: u64,
+    /// The time of the latest record that we made and that somebody is waiting for.
+    awaited: u64,
     watermark: u64,
 }
 
 impl Capture {
-    pub fn new(tap: Tap, pool: pool::Pool, flush_interval: Duration) -> Self {
-        Self { tap, pool, flush_interval: clock::nanos(flush_interval), watermark: 0 }
+    /// Between flushes, there is a pulse at the given interval.
+    pub fn new(
+        tap: Tap,
+        pool: pool::Pool,
+        orders: Receiver<Order>,
+        flush_interval: Duration,
+        pulse_interval: Option<Duration>,
+    ) -> Self {
+        let timer = |interval| Timer { interval, due: 0 };
+        Self {
+            tap,
+            pool,
+            orders,
+            switches: VecDeque::new(),
+            flush: timer(clock::nanos(flush_interval)),
+            pulse: timer(pulse_interval.map_or(u64::MAX, clock::nanos)),
+            cut_at: u64::MAX,
+            awaited: 0,
+            watermark: 0,
+        }
     }
 
     /// Runs until `stop` is set and the tap is woken, or until nobody reads the packs any more.
     pub fn run(mut self, stop: &AtomicBool) -> Result<()> {
-        let (mut last_tick, mut next_tick) = (0, 0);
         while !stop.load(Ordering::Relaxed) {
             self.tap.maintain()?;
             // Ticks do not pile up while the reader is stalled.
-            if clock::now() >= next_tick && self.watermark >= last_tick {
-                last_tick = self.tap.tick()?;
-                next_tick = last_tick.saturating_add(self.flush_interval);
+            if self.watermark >= self.awaited {
+                self.obey();
+                self.keep_time()?;
             }
             let drained = self.drain(clock::now() - clock::nanos(SLACK));
             self.tap.set_pool_full(matches!(drained, Drained::PoolFull));
             match drained {
-                Drained::Completely if self.watermark < last_tick => self.tap.wait(SLACK)?,
-                Drained::Completely => {
-                    let to_tick = Duration::from_nanos(next_tick.saturating_sub(clock::now()));
-                    self.tap.wait(POLL.min(to_tick))?;
-                }
+                Drained::Completely => self.tap.wait(self.patience())?,
                 Drained::PoolFull if self.pool.wait(POLL) => {}
                 Drained::PoolFull | Drained::ReaderGone => return Ok(()),
             }
         }
+        self.obey();
         let end = self.tap.stop()?;
         while self.watermark < end {
             match self.drain(end) {
@@ -72,6 +104,49 @@ impl Capture {
         // Handing back the rings and probes waits on the kernel, which the reader need not.
         drop(self.pool);
         Ok(())
+    }
+
+    fn obey(&mut self) {
+        for order in self.orders.try_iter() {
+            match order {
+                Order::Switch(switch) => self.switches.push_back(switch),
+                Order::Note(text) => self.awaited = self.tap.say(made_kind::NOTE, &text),
+                Order::Snapshot => self.awaited = self.tap.say(made_kind::SNAPSHOT, ""),
+                Order::Confirm(done) => done(),
+                Order::Flush => self.flush.due = 0,
+                Order::CutAt(ts) => self.cut_at = self.cut_at.min(ts),
+            }
+        }
+        while let Some(switch) =
+            self.switches.pop_front_if(|it| !it.on || self.tap.can_switch(it.class))
+        {
+            (switch.done)(self.tap.switch(switch.class, switch.on, switch.for_overhead));
+            self.awaited = clock::now();
+        }
+    }
+
+    fn keep_time(&mut self) -> Result<()> {
+        let now = clock::now();
+        let flushes = now >= self.flush.due;
+        if flushes || now >= self.pulse.due {
+            self.awaited = self.tap.tick(if flushes { Tick::PUBLISH } else { Tick::PULSE })?;
+            self.pulse.due = self.awaited.saturating_add(self.pulse.interval);
+        }
+        if flushes {
+            self.flush.due = self.awaited.saturating_add(self.flush.interval);
+        }
+        if now >= self.cut_at {
+            (self.awaited, self.cut_at) = (self.tap.cut()?, u64::MAX);
+        }
+        Ok(())
+    }
+
+    fn patience(&self) -> Duration {
+        if self.watermark < self.awaited || !self.switches.is_empty() || !self.orders.is_empty() {
+            return SLACK;
+        }
+        let due = self.flush.due.min(self.pulse.due).min(self.cut_at);
+        POLL.min(Duration::from_nanos(due.saturating_sub(clock::now())))
     }
 
     fn drain(&mut self, until: u64) -> Drained {

@@ -10,6 +10,7 @@ use serde::Serialize;
 
 use super::{debug, output};
 use crate::kernel::{Event, Rate, Refusal, Request, Sampling, Tap, WaitStacks, proc};
+use crate::records::Classes;
 use crate::text::inert;
 
 #[derive(clap::Args)]
@@ -65,7 +66,7 @@ fn examine(debug: bool) -> Vec<Finding> {
     let sampling =
         Sampling { events: vec![Event::cycles()], rate: Rate::PerSecond(1), required: false };
     let tap = Tap::open(&Request {
-        sched: true,
+        on: Classes::ALL,
         wait_stacks: Some(WaitStacks { threshold: Duration::MAX, per_second: 1 }),
         sampling: Some(sampling),
         debug,

@@ -1,8 +1,10 @@
 //! Flags, messages and progress.
 
 mod check;
+mod class;
 mod compact;
 mod copy;
+mod ctl;
 mod debug;
 mod diff;
 mod doctor;
@@ -10,6 +12,7 @@ mod explain;
 mod export;
 mod file;
 mod functions;
+mod incident;
 mod list;
 mod list_containers;
 mod neighbors;
@@ -19,9 +22,11 @@ mod query;
 mod record;
 mod report;
 mod rows;
+mod scope;
 mod select;
 mod symbolize;
 mod table;
+mod top;
 mod units;
 mod warnings;
 
@@ -42,6 +47,10 @@ struct Cli {
 enum Command {
     /// Record a trace
     Record(Box<record::Args>),
+    /// Steer a running recorder
+    Ctl(ctl::Args),
+    /// Show who uses the CPUs, and who waits for them because of whom, as it happens
+    Top(top::Args),
     /// Say where the time went in a trace
     Report(report::Args),
     /// Say why a call, a thread or the launched command took as long as it did
@@ -73,6 +82,8 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     let result: anyhow::Result<ExitCode> = match Cli::try_parse_from(arguments) {
         Ok(cli) => match cli.command {
             Command::Record(args) => record::run(*args),
+            Command::Ctl(args) => ctl::run(&args),
+            Command::Top(args) => top::run(args),
             Command::Doctor(args) => doctor::run(&args),
             Command::List(args) => list::run(&args),
             Command::Report(args) => report::run(&args),

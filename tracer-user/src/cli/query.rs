@@ -14,7 +14,7 @@ use super::{output, warnings};
 use crate::analysis::{self, Selection};
 use crate::schema::Class;
 use crate::store::{narrowing, views_of};
-use crate::text::{inert, is_active};
+use crate::text::{inert, inert_json};
 
 /// How DuckDB is told to print NULL, to tell it from any string that a trace is likely to hold.
 const NULL: &str = "\u{10fffd}null";
@@ -52,17 +52,17 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         duckdb.args(["-csv", "-header", "-nullvalue", NULL]);
         args.sql.clone()
     };
-    duckdb.args(["-c", &views_of(trace.path())?, "-c", ".read /dev/stdin", "-c", &sql]);
-    let filters =
-        filters(&selection, args.select.has_window()).context("cannot pass the filters on")?;
-    let mut child =
-        match duckdb.stdin(filters).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn() {
-            Err(error) if error.kind() == ErrorKind::NotFound => bail!(
-                "there is no `duckdb` program on PATH; install it with `pip install duckdb-cli` \
+    duckdb.args(["-c", ".read /dev/stdin", "-c", &sql]);
+    let views = views(views_of(trace)?, &selection, args.select.has_window());
+    let views = views.context("cannot pass the views on")?;
+    let mut child = match duckdb.stdin(views).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()
+    {
+        Err(error) if error.kind() == ErrorKind::NotFound => bail!(
+            "there is no `duckdb` program on PATH; install it with `pip install duckdb-cli` \
              or from https://duckdb.org/install"
-            ),
-            child => child.context("cannot run duckdb")?,
-        };
+        ),
+        child => child.context("cannot run duckdb")?,
+    };
     let (rows, mut errors) =
         child.stdout.take().zip(child.stderr.take()).context("cannot read from duckdb")?;
     let errors = std::thread::spawn(move || {
@@ -97,12 +97,12 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// The SQL that narrows the views. It can be too long for an argument.
-fn filters(selection: &Selection, has_window: bool) -> io::Result<File> {
+/// With the SQL that narrows them. It can be too long for an argument.
+fn views(mut sql: String, selection: &Selection, has_window: bool) -> io::Result<File> {
     let chosen = selection.tasks.all().iter().filter(|task| task.chosen).map(|task| task.task_id);
     let tasks = (!selection.filter.is_empty()).then(|| Vec::from_iter(chosen));
-    let sql = narrowing(tasks.as_deref(), has_window.then_some(&selection.window.bounds));
-    let mut file = File::from(memfd_create("filters", MemfdFlags::CLOEXEC)?);
+    sql += &narrowing(tasks.as_deref(), has_window.then_some(&selection.window.bounds));
+    let mut file = File::from(memfd_create("views", MemfdFlags::CLOEXEC)?);
     file.write_all(sql.as_bytes())?;
     file.rewind()?;
     Ok(file)
@@ -199,15 +199,11 @@ fn print_csv(csv: impl Read, out: &mut dyn Write) -> Result<bool> {
 fn print_json(objects: impl Read, out: &mut dyn Write) -> Result<bool> {
     let mut any = false;
     for object in BufReader::new(objects).lines() {
-        let escape = |c| if is_active(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
         let mut object = object.context("cannot read from duckdb")?;
         if object.contains("NaN") || object.contains("Infinity") {
             object = finite(&object);
         }
-        if object.contains(is_active) {
-            object = object.chars().map(escape).collect();
-        }
-        write!(out, "{}\n  {object}", if any { "," } else { "[" })?;
+        write!(out, "{}\n  {}", if any { "," } else { "[" }, inert_json(object))?;
         any = true;
     }
     Ok(any)

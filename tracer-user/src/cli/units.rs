@@ -120,6 +120,11 @@ pub fn count(number: u64) -> String {
     }
 }
 
+/// As in `0.5%` and `25%`.
+pub fn percent(share: f64) -> String {
+    format!("{:.*}%", usize::from(share < 0.095), 100.0 * share)
+}
+
 /// As in `1 gap` and `1,200 gaps`.
 pub fn quantity(number: u64, one: &str, many: &str) -> String {
     format!("{} {}", count(number), if number == 1 { one } else { many })

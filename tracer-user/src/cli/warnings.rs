@@ -1,6 +1,6 @@
 //! What a reader must say about a trace before its answer can be trusted.
 
-use super::{output, units};
+use super::{incident, output, units};
 use crate::analysis::{self, Loss, Window};
 use crate::schema::{Class, GapReason};
 use crate::store::{Trace, TraceState};
@@ -10,7 +10,19 @@ pub fn warn(trace: &Trace, losses: &[Loss]) {
 }
 
 pub fn warnings(trace: &Trace, losses: &[Loss]) -> Vec<String> {
-    let mut all = Vec::new();
+    let mut all = trace.left_out().to_vec();
+    if let Some(incident) = &trace.manifest().role.incident {
+        let start = trace.header().ts;
+        let shortened =
+            Some(incident).filter(|incident| incident.shortened).map(incident::shortened);
+        all.extend(
+            shortened.map(|why| format!("the window is shortened: {why}; record with more of it")),
+        );
+        if let Some(trigger) = incident.triggers.first().filter(|trigger| trigger.ts < start) {
+            let early = units::duration(start.saturating_sub(trigger.ts));
+            all.push(format!("what fired {} began {early} before the incident does", trigger.rule));
+        }
+    }
     if let Some(why) = why_unfinished(trace) {
         let dur = trace.manifest().complete_until.saturating_sub(trace.header().ts).max(0);
         let dur = units::duration(dur);
@@ -60,6 +72,13 @@ pub fn describe(loss: &Loss) -> String {
         };
         return format!("a probe was detached {why} ({})", loss.reason.as_str());
     }
+    match (loss.reason, loss.class.as_str(), units::duration(loss.dur)) {
+        (GapReason::Disabled, class, dur) => {
+            return format!("{class} was off for {dur} (disabled)");
+        }
+        (GapReason::NotRecorded, _, dur) => return format!("no part covers {dur} (not_recorded)"),
+        _ => {}
+    }
     let lost = match loss.lost.map(|lost| units::count(lost.unsigned_abs())) {
         Some(lost) if loss.uncounted_gaps == 0 && loss.overhangs => format!("up to {lost}"),
         Some(lost) if loss.uncounted_gaps == 0 => lost,
@@ -85,6 +104,7 @@ fn is_detachment(loss: &Loss) -> bool {
 fn effect(loss: &Loss) -> &'static str {
     match loss.class {
         Class::Calls if is_detachment(loss) => "its function's later calls are missing",
+        _ if loss.reason == GapReason::NotRecorded => "all that happened then is missing",
         Class::Sched => "CPU and wait times are too low",
         Class::Wakeups => "some waits have no waker or run-queue time",
         Class::Throttles => {
@@ -112,6 +132,12 @@ fn remedy(loss: &Loss) -> Option<&'static str> {
         (GapReason::RateLimited, _) => Some("record with a narrower scope"),
         (GapReason::FileChanged, _) => Some("record again to probe the new code"),
         (GapReason::KernelSkipped, _) => Some("the kernel did not deliver them"),
-        (GapReason::Disabled | GapReason::Filtered | GapReason::Unrecognized, _) => None,
+        (
+            GapReason::Disabled
+            | GapReason::NotRecorded
+            | GapReason::Filtered
+            | GapReason::Unrecognized,
+            _,
+        ) => None,
     }
 }

@@ -50,3 +50,9 @@ pub fn process_cpu() -> i64 {
 pub(super) fn thread_cpu() -> i64 {
     read(ClockId::ThreadCPUTime)
 }
+
+/// What to add to [`now`] for the nanoseconds since 1970.
+pub fn realtime_offset() -> i64 {
+    let tick = tick();
+    tick.realtime - tick.ts as i64
+}

@@ -10,7 +10,7 @@ use std::io::{self, BufRead, BufReader, PipeReader, PipeWriter, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
-use std::process::{Command, ExitStatus};
+use std::process::{Command, ExitStatus, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use nix::unistd::{Gid, Uid, geteuid, setgid, setgroups, setuid};
@@ -20,6 +20,14 @@ use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 use super::{Account, signals};
 
 const READY: u8 = 0;
+
+/// What becomes of its standard streams.
+#[derive(Clone, Copy)]
+pub enum Streams {
+    Inherited,
+    OutputToErrors,
+    Closed,
+}
 
 pub struct Child {
     pid: Pid,
@@ -32,7 +40,7 @@ pub struct Child {
 
 impl Child {
     /// The process must have one thread, since the child allocates.
-    pub fn fork(words: &[OsString], account: &Account) -> Result<Self> {
+    pub fn fork(words: &[OsString], account: &Account, streams: Streams) -> Result<Self> {
         let (program, arguments) = words.split_first().context("the command is empty")?;
         let ((gate_out, gate), (failure, mut failure_in)) = (io::pipe()?, io::pipe()?);
         // SAFETY: there is no other thread whose locks the child could inherit.
@@ -41,8 +49,16 @@ impl Child {
             pid => pid,
         }) else {
             drop(gate);
-            let Err(error) =
-                exec(gate_out, &mut failure_in, Command::new(program).args(arguments), account);
+            let mut command = Command::new(program);
+            match streams {
+                Streams::Inherited => &mut command,
+                Streams::OutputToErrors => command.stdout(io::stderr()),
+                Streams::Closed => {
+                    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null())
+                }
+            }
+            .args(arguments);
+            let Err(error) = exec(gate_out, &mut failure_in, &mut command, account);
             let _ = write!(failure_in, "cannot run {}: {error:#}", program.display());
             // SAFETY: ends the child without running anything that is the parent's to run.
             unsafe { libc::_exit(127) }

@@ -89,3 +89,14 @@ pub fn machine() -> Machine {
         page_size: rustix::param::page_size() as u64,
     }
 }
+
+/// The CPU time of the recorder's living threads whose names are among `names`, in nanoseconds.
+pub fn cpu_of_own_threads(names: &[&str]) -> u64 {
+    let threads = std::fs::read_dir("/proc/self/task").into_iter().flatten().flatten();
+    let cpu = threads.filter_map(|thread| {
+        let read = |file| std::fs::read_to_string(thread.path().join(file)).ok();
+        names.contains(&read("comm")?.trim_end()).then_some(())?;
+        read("schedstat")?.split(' ').next()?.parse::<u64>().ok()
+    });
+    cpu.sum()
+}

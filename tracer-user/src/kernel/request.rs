@@ -2,13 +2,14 @@
 
 use std::fs::File;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use tracer_common::probes::{Arguments, Cookie};
 
 use super::cgroups::{Cgroup, Hierarchy};
 use super::{Event, Sampling};
-use crate::records::Call;
+use crate::records::{Call, Classes};
 
 #[derive(Default)]
 pub struct Scope {
@@ -69,12 +70,15 @@ pub struct Request {
     pub scope: Scope,
     /// The recorder's child, in scope or not.
     pub command_pid: Option<u32>,
-    pub sched: bool,
+    /// The classes that it begins with. Any other that it describes can be switched on later.
+    pub on: Classes,
+    /// The programs time themselves.
+    pub metered: bool,
     pub argv: bool,
     pub sampling: Option<Sampling>,
     pub wait_stacks: Option<WaitStacks>,
     pub counters: Vec<Event>,
-    pub probes: Probes,
+    pub probes: Arc<Probes>,
     /// For each CPU; rounded up to what the kernel takes.
     pub ring_size: Option<u64>,
     /// Pass the programs' own log lines on.

@@ -31,6 +31,41 @@ pub struct Waiting {
     pub assumed: bool,
 }
 
+impl Waiting {
+    /// A cut that leaves nothing is no row.
+    #[inline]
+    pub fn row(self, ts: Nanos, dur: Nanos, resumed: Option<Resumed>) -> Option<Wait> {
+        let Self { blocked, task, woken, held, stack, cut, .. } = self;
+        let task_id = task.filter(|_| dur > 0 || resumed.is_some())?;
+        let (runnable, wake_source, waker_task_id) = match (blocked.state, woken) {
+            (State::Preempted, _) => (Some(dur), None, None),
+            // A wakeup can come before its target has left the CPU.
+            (_, Woken::At { ts: at, source, waker }) => {
+                (Some((ts + dur - at).clamp(0, dur)), source, waker)
+            }
+            (_, Woken::NotYet) => (Some(0), None, None),
+            (_, Woken::Unseen) => (None, None, None),
+        };
+        let (runq_dur, throttled_dur) = held.split(runnable);
+        Some(Wait {
+            ts,
+            dur,
+            task_id,
+            state: blocked.state,
+            reason: blocked.reason,
+            syscall: blocked.syscall(),
+            runq_dur,
+            throttled_dur,
+            cpu: resumed.as_ref().map(|resumed| resumed.cpu as i32),
+            prev_task_id: resumed.as_ref().and_then(|resumed| resumed.prev_task),
+            waker_task_id,
+            wake_source,
+            stack_id: stack,
+            cut: cut || resumed.is_none(),
+        })
+    }
+}
+
 #[derive(Clone, Copy)]
 pub enum Woken {
     /// Nobody can say whether it was.
@@ -123,39 +158,11 @@ impl Thread {
     /// Without a switch that `resumed` the thread, the wait is cut.
     #[inline]
     pub fn end_wait(&mut self, end: Nanos, resumed: Option<Resumed>, rows: &mut Rows) {
-        let Activity::Waiting(Waiting { blocked, task, woken, held, stack, cut, .. }) =
-            self.activity
-        else {
-            return;
-        };
+        let Activity::Waiting(waiting) = self.activity else { return };
         let (ts, dur) = self.advance(end);
-        let Some(task_id) = task.filter(|_| dur > 0 || resumed.is_some()) else { return };
-        let (runnable, wake_source, waker_task_id) = match (blocked.state, woken) {
-            (State::Preempted, _) => (Some(dur), None, None),
-            // A wakeup can come before its target has left the CPU.
-            (_, Woken::At { ts: at, source, waker }) => {
-                (Some((ts + dur - at).clamp(0, dur)), source, waker)
-            }
-            (_, Woken::NotYet) => (Some(0), None, None),
-            (_, Woken::Unseen) => (None, None, None),
-        };
-        let (runq_dur, throttled_dur) = held.split(runnable);
-        rows.waits.push(Wait {
-            ts,
-            dur,
-            task_id,
-            state: blocked.state,
-            reason: blocked.reason,
-            syscall: blocked.syscall(),
-            runq_dur,
-            throttled_dur,
-            cpu: resumed.as_ref().map(|resumed| resumed.cpu as i32),
-            prev_task_id: resumed.as_ref().and_then(|resumed| resumed.prev_task),
-            waker_task_id,
-            wake_source,
-            stack_id: stack,
-            cut: cut || resumed.is_none(),
-        });
+        if let Some(row) = waiting.row(ts, dur, resumed) {
+            rows.waits.push(row);
+        }
     }
 
     /// Ends whatever it is doing without a switch. A run gets `end_state`.

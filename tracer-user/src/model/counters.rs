@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::{Model, Phase};
-use crate::records::{Counts, Reading};
+use crate::records::{Counts, Reading, Switchable};
 use crate::schema::{Class, Counter, Gap, GapReason, Nanos};
 
 /// By CPU: when its latest stretch ended.
@@ -14,7 +14,9 @@ impl Model {
         let (since, end) = (counts.since as Nanos, self.past(counts.ts));
         let previous = self.counted_until.insert(cpu, end).unwrap_or(0);
         // Every CPU is read just after the start, so little of such a stretch lies in the trace.
-        if self.phase != Phase::Recording || (1..self.start).contains(&since) {
+        let on_since = self.switches.on_since[Switchable::Counters as usize].max(self.start);
+        let on = self.switches.covers(Switchable::Counters, counts.ts as Nanos);
+        if self.phase != Phase::Recording || !on || (1..on_since).contains(&since) {
             return;
         }
         let thread = self.registry.threads.get(&counts.key);

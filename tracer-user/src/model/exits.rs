@@ -7,7 +7,7 @@ use crate::schema::{Class, Ended, Exit, Nanos, State};
 /// An exit's row waits for the last switch: until then the kernel's count of the thread's CPU time
 /// is up to a tick behind, which is all of a short process's.
 pub struct PendingExit {
-    row: Exit,
+    pub row: Exit,
     other_threads_cpu: Nanos,
 }
 

@@ -19,7 +19,7 @@ pub struct Frames {
     /// Frames of the kernel and of JITs have no offset, so one row serves a whole function.
     functions: FxHashMap<(Option<Name>, Name), Known>,
     name_bytes: usize,
-    last: i64,
+    pub last: i64,
 }
 
 impl Frames {
@@ -28,9 +28,9 @@ impl Frames {
         self.name_bytes / 512 + self.user.len() + self.kernel.len() + self.functions.len()
     }
 
-    /// Frames get new rows as they recur.
-    pub fn forget(&mut self) {
-        *self = Self { last: self.last, ..Self::default() };
+    /// Its ids are above `last`.
+    pub fn after(last: i64) -> Self {
+        Self { last, ..Self::default() }
     }
 
     pub fn user(

@@ -2,6 +2,7 @@
 
 mod activity;
 mod calls;
+mod classes;
 mod counters;
 mod execs;
 mod exits;
@@ -9,6 +10,7 @@ mod frames;
 mod host;
 mod images;
 mod losses;
+mod open;
 mod placement;
 mod reason;
 mod recovery;
@@ -27,8 +29,9 @@ pub use calls::Probed;
 pub use host::{Host, Image, Slow};
 pub use samples::{SampledEvent, Worth};
 
-use crate::records::{Record, Tick};
+use crate::records::{Classes, Record, Switchable, Tick};
 use crate::schema::{Clock, Name, Nanos, Rows};
+use crate::text::from_bytes;
 
 /// Past this many threads alive at once, new ones are left out, as a `rate_limited` gap.
 pub const MAX_THREADS: usize = 1 << 20;
@@ -37,12 +40,15 @@ pub const MAX_THREADS: usize = 1 << 20;
 pub struct Config {
     /// Every task of the recorder's PID namespace is in scope.
     pub all: bool,
-    pub sched: bool,
+    /// The classes that it begins with.
+    pub on: Classes,
+    /// Every id is above this.
+    pub last_id: i64,
     /// The kernel shows what CPU quotas do.
     pub throttling: bool,
     pub argv: bool,
-    /// How long a wait has to be for a stack, if waits get any.
-    pub wait_threshold: Option<Nanos>,
+    /// How long a wait has to be for a stack.
+    pub wait_threshold: Nanos,
     pub page_size: u64,
     pub max_threads: usize,
     /// By their index in sample records.
@@ -57,6 +63,14 @@ pub struct Config {
 pub enum Publish {
     /// Every row that ends up to this time has been made.
     Until(Nanos),
+    /// The same, but they need not be published yet.
+    Pulse(Nanos),
+    /// The same. A part or an incident ends at this time, once [`Self::CutEnds`].
+    CutBegins(Nanos),
+    /// [`Model::open_rows`] knows what was going on when the cut began.
+    CutEnds,
+    /// An incident is wanted, as of this time.
+    Snapshot(Nanos),
     /// The trace ends at this time, and there are no more rows.
     Finished(Nanos),
 }
@@ -74,6 +88,8 @@ pub struct Model {
     config: Config,
     host: Box<dyn Host + Send>,
     phase: Phase,
+    cutting: bool,
+    switches: classes::Switches,
     start: Nanos,
     /// Never goes back, whatever the records say.
     now: Nanos,
@@ -94,12 +110,14 @@ impl Model {
     pub fn new(config: Config, host: Box<dyn Host + Send>) -> Self {
         Self {
             calls: calls::Calls::new(&config),
+            switches: classes::Switches::new(config.on),
+            registry: registry::Registry::after(config.last_id),
             config,
             host,
             phase: Phase::Before,
+            cutting: false,
             start: 0,
             now: 0,
-            registry: Default::default(),
             cpus: Default::default(),
             losses: Default::default(),
             sampler: Default::default(),
@@ -122,6 +140,21 @@ impl Model {
         self.registry.in_scope
     }
 
+    /// The time that it has reached.
+    pub fn now(&self) -> Nanos {
+        self.now
+    }
+
+    /// Those that have been on.
+    pub fn classes(&self) -> Classes {
+        self.switches.ever_on
+    }
+
+    /// No id of any kind is higher.
+    pub fn last_id(&self) -> i64 {
+        self.registry.last_id().max(self.stacks.last_id()).max(self.calls.last_id())
+    }
+
     /// How many records the `gaps` rows count.
     pub fn lost(&self) -> u64 {
         self.losses.counted
@@ -133,6 +166,9 @@ impl Model {
             self.now = self.now.max(ts as Nanos);
         }
         match record {
+            // They were on their way as the class was switched off.
+            Record::Switch(_) | Record::Resync(_) | Record::Arrived(_)
+                if !self.switches.covers(Switchable::Sched, ts as Nanos) => {}
             Record::Switch(switch) => self.switch(cpu, switch),
             Record::Task(task, cgroup) => self.describe(task, cgroup),
             Record::Rename(rename) => self.rename(rename),
@@ -156,6 +192,14 @@ impl Model {
             Record::WaitStack(stack, kernel, user) => self.wait_stack(cpu, stack, kernel, user),
             Record::Arrived(late) => self.arrived(late.key, late.ts, &late.arrival),
             Record::CensusEnd(census) => self.sweep(census.began as Nanos),
+            Record::Switched(switched) => self.switched(switched),
+            Record::Note(text) => self.note(&from_bytes(text)),
+            Record::Snapshot => return Some(Publish::Snapshot(self.now)),
+            Record::CutEnd => {
+                self.cutting = false;
+                self.settle();
+                return Some(Publish::CutEnds);
+            }
             Record::Start => self.begin(),
             Record::Stop => self.phase = Phase::Stopped,
             Record::Tick(tick) => return Some(self.tick(tick)),
@@ -163,16 +207,16 @@ impl Model {
         None
     }
 
-    /// Makes the rows from here on a trace of their own, which refers to no earlier row.
+    /// Forgets the rows so far, and describes the living anew.
     fn begin(&mut self) {
         (self.phase, self.start) = (Phase::Recording, self.now);
         self.release_waits();
         self.rows = Rows::default();
         self.sampler = Default::default();
-        self.stacks = Default::default();
+        self.stacks = stacks::Stacks::after(self.config.last_id);
         self.losses.begin(self.now);
         self.calls.begin(self.now);
-        self.registry.republish(self.now, &mut self.rows);
+        self.registry.republish(self.now, self.config.last_id, &mut self.rows);
         for process in self.registry.processes.values() {
             images::publish(process, self.now, &mut self.rows);
         }
@@ -190,6 +234,7 @@ impl Model {
         self.release_waits();
         self.flush_exits();
         self.flush_calls();
+        self.flush_disabled();
         if self.phase == Phase::Stopped {
             for key in self.registry.keys_in_scope() {
                 self.close(key, self.now);
@@ -197,12 +242,23 @@ impl Model {
             return Publish::Finished(self.now);
         }
         self.name_containers();
+        self.settle();
+        self.cutting = tick.purpose == Tick::CUT;
+        match tick.purpose {
+            Tick::PULSE => Publish::Pulse(self.now),
+            Tick::CUT => Publish::CutBegins(self.now),
+            _ => Publish::Until(self.now),
+        }
+    }
+
+    /// Makes the rows of all runs so far, and of the waits before them.
+    fn settle(&mut self) {
+        self.release_waits();
         for key in self.cpus.holders() {
             if let Some(thread) = self.registry.threads.get_mut(&key) {
                 thread.split_run(self.now, &mut self.cpus, &mut self.rows);
             }
         }
-        Publish::Until(self.now)
     }
 
     /// A time from the kernel, kept within the trace so far.

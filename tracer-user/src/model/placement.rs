@@ -8,7 +8,7 @@ use super::reason::Blocked;
 use super::registry::Description;
 use super::throttles::HeldFor;
 use crate::containers::Container;
-use crate::records::{Rename, Status, Task, ThreadKey};
+use crate::records::{Rename, Status, Switchable, Task, ThreadKey};
 use crate::schema::{Class, Ended, Fork, Name, Nanos, State, WakeSource};
 use crate::symbols::Pid;
 use crate::text::{from_bytes, until_nul};
@@ -64,6 +64,7 @@ impl Model {
             }
             _ => self.change(key, description),
         }
+        self.regain_sight(task);
         match task.cause {
             Task::FORKED if in_scope => self.fork(task),
             Task::GROUP_MOVED => self.move_other_threads(task, place),
@@ -122,13 +123,27 @@ impl Model {
                 && !self.losses.any_since(Class::Lifecycle, *ts)
         });
         let since = moved_in.map_or(self.now, |(ts, _)| *ts);
-        match task.status.state {
-            Status::RUNNING => self.enter_as(task.key, description, since, Ok(task.cpu)),
-            _ => self.enter_as(task.key, description, since, Err(Blocked::of(task.status))),
+        self.enter_as(task.key, description, since, doing(task));
+    }
+
+    fn regain_sight(&mut self, task: &Task) {
+        let sched = self.switches.covers(Switchable::Sched, task.ts as Nanos);
+        if let Some(thread) = self.registry.in_scope_mut(task.key).filter(|_| sched)
+            && std::mem::take(&mut thread.out_of_sight)
+            && matches!(thread.activity, Activity::Unknown)
+        {
+            let doing = self.unless_taken(doing(task));
+            self.assume(task.key, self.now, doing);
         }
     }
 
-    /// `doing` is the CPU that it runs on, or why it does not run.
+    fn unless_taken(&mut self, doing: Result<u32, Blocked>) -> Result<u32, Blocked> {
+        doing.and_then(|cpu| match self.cpus.get(cpu).holder {
+            None => Ok(cpu),
+            Some(_) => Err(Blocked::plain(State::Unknown)),
+        })
+    }
+
     fn enter_as(
         &mut self,
         key: ThreadKey,
@@ -136,19 +151,21 @@ impl Model {
         since: Nanos,
         doing: Result<u32, Blocked>,
     ) {
-        let doing = doing.and_then(|cpu| match self.cpus.get(cpu).holder {
-            None => Ok(cpu),
-            Some(_) => Err(Blocked::plain(State::Unknown)),
-        });
+        let doing = self.unless_taken(doing);
         let Some(thread) = self.registry.threads.get(&key) else { return };
         let free_since = doing.map_or(0, |cpu| self.cpus.get(cpu).free_since);
         let since = since.max(thread.accounted_until).max(free_since);
         self.registry.set_in_scope(key, true);
         self.registry.redescribe(key, description, since);
         self.registry.task(key, &mut self.rows);
-        let Some(thread) = self.registry.in_scope_mut(key).filter(|_| self.config.sched) else {
-            return;
-        };
+        if self.switches.on.has(Switchable::Sched) {
+            self.assume(key, since.max(self.switches.on_since[Switchable::Sched as usize]), doing);
+        }
+    }
+
+    /// Begins a run or a wait whose switch was not seen.
+    fn assume(&mut self, key: ThreadKey, since: Nanos, doing: Result<u32, Blocked>) {
+        let Some(thread) = self.registry.in_scope_mut(key) else { return };
         match doing {
             Ok(cpu) => thread.begin_run(since, cpu, true, &mut self.cpus),
             Err(blocked) => thread.begin_wait(since, blocked, true),
@@ -232,6 +249,11 @@ impl Model {
             }
         }
     }
+}
+
+/// The CPU that it runs on, or why it does not run.
+fn doing(task: &Task) -> Result<u32, Blocked> {
+    if task.status.state == Status::RUNNING { Ok(task.cpu) } else { Err(Blocked::of(task.status)) }
 }
 
 fn comm(bytes: &[u8]) -> Name {

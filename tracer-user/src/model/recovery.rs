@@ -3,7 +3,7 @@
 use super::activity::{Activity, Resumed, Waiting, Woken};
 use super::reason::Blocked;
 use super::{Model, Phase};
-use crate::records::{Arrival, Loss, Resync, Seen, Skipped, Status, ThreadKey, class};
+use crate::records::{Arrival, Loss, Resync, Seen, Skipped, Status, Switchable, ThreadKey, class};
 use crate::schema::{Class, Gap, GapReason, Nanos, State};
 
 impl Model {
@@ -102,8 +102,14 @@ impl Model {
         let key = seen.thread.key;
         let Some(thread) = self.registry.threads.get_mut(&key) else { return };
         thread.seen_at = seen.thread.ts as Nanos;
+        if !thread.in_scope || !self.switches.on.has(Switchable::Sched) {
+            return;
+        }
+        if self.cutting {
+            return self.glimpse(seen);
+        }
         // Earlier, the rest could be out of date by the time it is read; a switch will tell.
-        if self.phase != Phase::Stopped || !thread.in_scope || !self.config.sched {
+        if self.phase != Phase::Stopped {
             return;
         }
         if seen.thread.lost_at != 0 {

@@ -9,6 +9,7 @@ use super::activity::Activity;
 use super::calls::ThreadCalls;
 use super::exits::PendingExit;
 use super::images::ProcessImage;
+use super::open::Glimpse;
 use crate::containers::Container;
 use crate::records::{ProcessKey, ThreadKey};
 use crate::schema::{Name, Nanos, ProcessId, Rows, Task, TaskId, ThreadId};
@@ -49,6 +50,9 @@ pub struct Thread {
     pub accounted_until: Nanos,
     /// What it was doing when its leader's move took it out of the scope, until it says so itself.
     pub suspended: Option<Activity>,
+    /// Its switches were not recorded for a while, so its next description says what it is doing.
+    pub out_of_sight: bool,
+    pub glimpse: Option<Glimpse>,
     pub calls: ThreadCalls,
     pub exit: Option<PendingExit>,
     pub exited: bool,
@@ -99,6 +103,19 @@ fn next(counter: &mut i64) -> i64 {
 }
 
 impl Registry {
+    /// Its ids are above `last_id`.
+    pub fn after(last_id: i64) -> Self {
+        Self { last_thread: last_id, last_process: last_id, ..Self::default() }
+    }
+
+    pub fn last_id(&self) -> i64 {
+        self.last_task.max(self.last_thread).max(self.last_process)
+    }
+
+    pub fn shared_tasks(&self) -> impl Iterator<Item = TaskId> {
+        self.shared.values().copied()
+    }
+
     pub fn alive(&self) -> usize {
         self.threads.len().saturating_sub(self.dead.len())
     }
@@ -165,6 +182,8 @@ impl Registry {
             activity: Activity::Unknown,
             accounted_until: self.start,
             suspended: None,
+            out_of_sight: true,
+            glimpse: None,
             calls: ThreadCalls::default(),
             exit: None,
             exited: false,
@@ -272,8 +291,8 @@ impl Registry {
     }
 
     /// Forgets all rows, and makes those of the scope's threads anew.
-    pub fn republish(&mut self, start: Nanos, rows: &mut Rows) {
-        (self.start, self.last_task) = (start, 0);
+    pub fn republish(&mut self, start: Nanos, last_id: i64, rows: &mut Rows) {
+        (self.start, self.last_task) = (start, last_id);
         self.shared.clear();
         for thread in self.threads.values_mut() {
             (thread.task, thread.earlier_task) = (None, None);

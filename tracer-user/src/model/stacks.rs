@@ -73,10 +73,23 @@ impl Model {
 }
 
 impl Stacks {
+    /// Its ids are above `last_id`.
+    pub fn after(last_id: i64) -> Self {
+        Self { frames: Frames::after(last_id), last: last_id, ..Self::default() }
+    }
+
+    pub fn last_id(&self) -> i64 {
+        self.last.max(self.frames.last)
+    }
+
+    /// Stacks and frames get new rows as they recur.
+    pub fn forget(&mut self) {
+        (self.ids, self.frames) = (FxHashMap::default(), Frames::after(self.frames.last));
+    }
+
     fn begin(&mut self) {
         if self.ids.len().max(self.frames.len()) >= REMEMBERED {
-            self.ids.clear();
-            self.frames.forget();
+            self.forget();
         }
         self.frame_ids.clear();
         self.functions.clear();

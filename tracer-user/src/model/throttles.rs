@@ -188,6 +188,17 @@ impl Model {
         waiting.held = dur.map_or(HeldFor::Unknown, |dur| HeldFor::SoFar(so_far + dur));
     }
 
+    /// Those that are known to be going on, as of now.
+    pub(super) fn open_throttles(&self) -> Vec<Throttle> {
+        let rows = self.throttles.0.values().filter_map(|queue| {
+            let open = queue.open.as_ref().filter(|open| self.now <= open.due)?;
+            let ts =
+                open.since.max(queue.past.back().map_or(0, |past| past.time.end)).max(self.start);
+            Some(Throttle { ts, dur: self.now - ts, cpu: queue.cpu, cgroup: queue.cgroup.clone() })
+        });
+        rows.collect()
+    }
+
     /// Ends the throttles that are overdue, and at the end of the trace all.
     pub(super) fn flush_throttles(&mut self, finished: bool) {
         let now = self.now;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use super::Model;
 use super::activity::Activity;
-use crate::records::{ThreadKey, UserStack, WaitStack};
+use crate::records::{Switchable, ThreadKey, UserStack, WaitStack};
 use crate::schema::Wait;
 use crate::symbols::Address;
 
@@ -16,7 +16,10 @@ impl Model {
     /// Keeps the row of the wait that has just ended on this CPU, in case its stack follows.
     #[inline]
     pub(super) fn hold_wait(&mut self, cpu: u32, key: ThreadKey) {
-        let Some(threshold) = self.config.wait_threshold else { return };
+        if !self.switches.on.has(Switchable::WaitStacks) {
+            return;
+        }
+        let threshold = self.config.wait_threshold;
         if let Some(wait) = self.rows.waits.pop_if(|wait| wait.dur >= threshold || wait.cut) {
             self.held_waits.insert(cpu, (key, wait));
         }

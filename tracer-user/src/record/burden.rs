@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::Notice;
 use super::probing::Planned;
 use crate::kernel::{Meter, Totals, TrapCost, clock};
 use crate::probes::Kind;
@@ -15,20 +16,6 @@ const FEW_HITS: u64 = 1000;
 const MOST_NAMED: usize = 5;
 /// Where each site is taken out by itself, this many make the end noticeably slow.
 const MANY_SITES: usize = 100;
-
-pub enum Notice {
-    /// Something that was asked for is not probed, and why.
-    LeftOut(String),
-    SlowToDetach {
-        sites: usize,
-    },
-    Heavy(Heavy),
-    Detached(Name),
-    /// The probes of this function, and of so many others, were taken out of a file that is written to.
-    FileChanged(Name, usize),
-    /// `--uretprobe` has changed a return address in a process outside the scope.
-    Bystander,
-}
 
 #[derive(Debug, PartialEq)]
 pub struct Heavy {

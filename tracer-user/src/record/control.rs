@@ -1,35 +1,44 @@
-//! The control plane: signals, timers and the launched command.
+//! The control plane: from the checks before a recording to what is left to wait for after it.
 
-use std::future::pending;
-use std::process::ExitStatus;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use tokio::signal::unix::{self, SignalKind};
-use tokio::time::{Instant, interval, interval_at, sleep, sleep_until, timeout};
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::time::{
+    Instant, Interval, MissedTickBehavior, interval_at, sleep, sleep_until, timeout,
+};
 
-use super::Options;
-use super::burden::{Burden, Notice};
+use super::burden::Burden;
 use super::containers::Chosen;
+use super::launched::{CommandEnd, Launched, Signals, Why, await_command, or_never};
+use super::notice::Event;
+use super::outputs::Draining;
+use super::overhead::{self, Overhead};
 use super::pipeline::Progress;
-use super::session::{Finished, Session};
+use super::remote::Server;
+use super::session::{Finished, Plan, Session};
+use super::{Events, Notice, Options};
+use crate::flight::Rules;
 use crate::kernel::command::Child;
 use crate::kernel::{self, Account, Features, Tap, clock};
 use crate::store::{Destination, Owner};
 
 const STATUS_INTERVAL: Duration = Duration::from_millis(250);
 const BURDEN_INTERVAL: Duration = Duration::from_secs(1);
-/// How long a command may take over its own Ctrl-C before it is sent SIGTERM.
-const CLEAN_UP: Duration = Duration::from_secs(3);
-/// How long a command that was sent SIGTERM is waited for.
-const GRACE: Duration = Duration::from_secs(10);
+/// At the end, the stream's reader has this long to take its rows. It then gets only their count,
+/// and has this long for that, or after a signal the same again.
+const STREAM_ROWS: Duration = Duration::from_secs(2);
+const STREAM_COUNT: Duration = Duration::from_secs(30);
 
 pub trait Watcher {
-    fn started(&mut self, features: &Features);
+    /// `events` can end the recording.
+    fn started(&mut self, features: &Features, events: &Events) -> Result<()>;
     fn notice(&mut self, notice: Notice);
     /// Whether [`Watcher::status`] is worth waking up for.
-    fn wants_status(&self) -> bool;
-    fn status(&mut self, elapsed: Duration, progress: &Progress);
+    fn wants_status(&self) -> bool {
+        false
+    }
+    fn status(&mut self, _elapsed: Duration, _: &Progress) {}
 }
 
 pub struct Outcome {
@@ -37,152 +46,182 @@ pub struct Outcome {
     pub command: CommandEnd,
 }
 
-pub enum CommandEnd {
-    /// There was none, or it was ended because the recording had done what it was asked to.
-    NoMatter,
-    Exited(ExitStatus),
-    /// It has outlived its SIGTERM.
-    Running {
-        pid: u32,
-        after_signal: bool,
-    },
-}
-
-#[derive(PartialEq)]
-enum Why {
-    Done,
-    Signal,
-    /// The command has had the SIGINT too.
-    CtrlC,
-    CommandExited,
-}
-
 pub fn run(options: &Options, watcher: &mut dyn Watcher) -> Result<Outcome> {
     kernel::check_core()?;
-    let caller = Account::caller();
+    let (scope, caller) = (&options.scope, Account::caller());
     let owner = Owner { uid: caller.uid, gid: caller.gid };
-    let account = options.user.as_deref().map_or(Ok(caller), Account::named)?;
-    let child = (!options.command.is_empty()).then(|| Child::fork(&options.command, &account));
+    let account = scope.user.as_deref().map_or(Ok(caller), Account::named)?;
+    let child = (!scope.command.is_empty())
+        .then(|| Child::fork(&scope.command, &account, options.streams()));
     let child = child.transpose()?;
-    let destination = Destination::check(&options.output, options.overwrite, owner)?;
+    let check =
+        if options.is_series() { Destination::check_for_series } else { Destination::check };
+    let destination = options.output.as_ref().map(|path| check(path, options.overwrite, owner));
+    let destination = destination.transpose()?;
     let chosen = Chosen::look_up(options)?;
     let (request, mut planned) =
         options.request(child.as_ref().map(Child::pid), chosen.as_ref())?;
     planned.warnings.drain(..).for_each(|warning| watcher.notice(Notice::LeftOut(warning)));
+    let probed = Vec::from_iter(planned.probed.functions.iter().map(|(name, _)| name.clone()));
+    let rules = options.flight.as_ref().map_or(&[][..], |flight| &flight.rules);
+    let rules = Rules::new(rules, &probed, std::process::id())?;
     let tap = Tap::open(&request)?;
     if let Some(chosen) = chosen {
         chosen.notices().for_each(|notice| watcher.notice(Notice::LeftOut(notice)));
         chosen.follow(tap.handle()).context("cannot start a thread")?;
     }
-    let mut burden = tap.handle().meter.map(|meter| Burden::new(meter, &planned));
+    let burden = tap.handle().meter.map(|meter| Burden::new(meter, &planned));
     if let Some(notice) = burden.as_ref().and_then(|burden| burden.at_start(&planned)) {
         watcher.notice(notice);
     }
-    let features = tap.features.clone();
+    let plan =
+        Plan { probed: planned.probed, rules, command_pid: request.command_pid, destination };
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(async {
-        let mut signals = Signals::listen().context("cannot handle signals")?;
-        let mut child = child.map(Launched::new).transpose()?;
-        let mut session =
-            Session::start(options, tap, planned.probed, request.command_pid, destination)?;
-        if session.progress.wait_for(|progress| progress.live).await.is_err() {
+        let signals = Signals::listen().context("cannot handle signals")?;
+        let child = child.map(Launched::new).transpose()?;
+        let (events, heard) = Events::new();
+        let mut supervisor = Supervisor { options, watcher, signals, child, burden, events, heard };
+        supervisor.record(tap, plan, owner).await
+    })
+}
+
+struct Supervisor<'a> {
+    options: &'a Options,
+    watcher: &'a mut dyn Watcher,
+    signals: Signals,
+    child: Option<Launched>,
+    burden: Option<Burden>,
+    events: Events,
+    heard: UnboundedReceiver<Event>,
+}
+
+impl Supervisor<'_> {
+    async fn record(&mut self, tap: Tap, plan: Plan, owner: Owner) -> Result<Outcome> {
+        let features = tap.features.clone();
+        let mut session = Session::start(self.options, tap, plan, self.events.clone())?;
+        if session.progress.wait_for(|progress| progress.complete_until.is_some()).await.is_err() {
             return session.finish().map(|trace| Outcome { trace, command: CommandEnd::NoMatter });
         }
-        watcher.started(&features);
-        if let Some(Err(error)) = child.as_mut().map(|launched| launched.child.release()) {
-            session.discard();
-            return Err(error);
-        }
+        let overhead = self
+            .options
+            .max_overhead
+            .map(|limit| Overhead::new(limit, &session, self.events.clone()));
+        let begun = (self.watcher.started(&features, &self.events))
+            .and_then(|()| {
+                Server::start(&mut session, overhead.as_ref(), self.events.clone(), owner)
+            })
+            .and_then(|server| {
+                self.child.iter_mut().try_for_each(|it| it.child.release()).map(|()| server)
+            });
+        let server = match begun {
+            Ok(server) => server,
+            Err(error) => {
+                session.discard();
+                return Err(error);
+            }
+        };
 
-        let (launched, probes) = (child.as_mut(), burden.as_mut());
-        let why = supervise(options, &mut session, launched, probes, &mut signals, watcher).await;
+        let why = self.supervise(&session, overhead).await;
         if why == Why::CommandExited {
             await_last_switch(&session).await;
         }
         session.stop();
-        if let Some(launched) = child.as_mut().filter(|_| matches!(why, Why::Done | Why::Signal)) {
+        if let Some(launched) =
+            self.child.as_mut().filter(|_| matches!(why, Why::Done | Why::Signal))
+        {
             // The trace is not to hold a death that is our doing.
             while !session.tap.has_stopped() && session.progress.has_changed().is_ok() {
                 sleep(Duration::from_millis(1)).await;
             }
             launched.child.terminate();
         }
-        burden.iter_mut().flat_map(Burden::look).for_each(|notice| watcher.notice(notice));
-        let trace = session.finish();
-        let command = match child {
-            Some(child) => await_command(child, why, &mut signals).await,
+        self.weigh_probes();
+        let stream = session.stream.take();
+        let mut trace = session.finish();
+        while let Ok(event) = self.heard.try_recv() {
+            self.hear(event);
+        }
+        server.finish(trace.as_ref().err()).await;
+        if let (Some(stream), Ok(finished)) = (stream, &mut trace) {
+            let drained =
+                self.drain(stream, why).await.map(|rows| finished.progress.unstreamed += rows);
+            trace = drained.context("the stream failed; the trace is whole").and(trace);
+        }
+        let command = match self.child.take() {
+            Some(child) => await_command(child, why, &mut self.signals).await,
             None => CommandEnd::NoMatter,
         };
         Ok(Outcome { trace: trace?, command })
-    })
-}
-
-struct Launched {
-    child: Child,
-    changed: unix::Signal,
-}
-
-impl Launched {
-    fn new(child: Child) -> std::io::Result<Self> {
-        Ok(Self { child, changed: unix::signal(SignalKind::child())? })
     }
 
-    async fn wait(&mut self) -> Option<ExitStatus> {
-        while self.child.try_wait().is_none() {
-            self.changed.recv().await?;
-        }
-        self.child.try_wait()
-    }
-}
-
-/// Returns when the recording is to end.
-async fn supervise(
-    options: &Options,
-    session: &mut Session,
-    mut child: Option<&mut Launched>,
-    mut burden: Option<&mut Burden>,
-    signals: &mut Signals,
-    watcher: &mut dyn Watcher,
-) -> Why {
-    let start = session.start;
-    let elapsed = || Duration::from_nanos(clock::now() - start);
-    // A command gets all of its time, however long the start took.
-    let used = if child.is_some() { Duration::ZERO } else { elapsed() };
-    let deadline =
-        options.duration.and_then(|d| Instant::now().checked_add(d.saturating_sub(used)));
-    let mut status = interval(STATUS_INTERVAL);
-    status.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Skip);
-    let mut weighing = interval_at(Instant::now() + BURDEN_INTERVAL, BURDEN_INTERVAL);
-    weighing.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-    let mut ending = session.progress.clone();
-    let scope_empty = |progress: &Progress| options.ends_with_scope() && progress.threads == 0;
-    loop {
-        tokio::select! {
-            biased;
-            _ = or_never(child.as_mut().map(|child| child.wait())) => return Why::CommandExited,
-            why = signals.next() => return why,
-            () = or_never(deadline.map(sleep_until)) => return Why::Done,
-            // Or the pipeline has failed, which finishing it will tell.
-            _ = ending.wait_for(scope_empty) => return Why::Done,
-            _ = weighing.tick(), if burden.is_some() => {
-                let notices = burden.iter_mut().flat_map(|burden| burden.look());
-                notices.for_each(|notice| watcher.notice(notice));
-            }
-            _ = status.tick(), if watcher.wants_status() => {
-                let progress = *session.progress.borrow();
-                let lost = progress.lost.max(session.tap.lost());
-                watcher.status(elapsed(), &Progress { lost, ..progress });
+    /// Returns when the recording is to end.
+    async fn supervise(&mut self, session: &Session, mut overhead: Option<Overhead>) -> Why {
+        let elapsed = || Duration::from_nanos(clock::now() - session.start);
+        // A command gets all of its time, however long the start took.
+        let used = if self.child.is_some() { Duration::ZERO } else { elapsed() };
+        let deadline =
+            self.options.duration.and_then(|d| Instant::now().checked_add(d.saturating_sub(used)));
+        let [mut status, mut weighing, mut governing] =
+            [STATUS_INTERVAL, BURDEN_INTERVAL, overhead::INTERVAL].map(every);
+        let (mut ending, can_end) = (session.progress.clone(), self.options.scope.can_end());
+        let mut scope_is_empty =
+            async || drop(ending.wait_for(|it| can_end && it.threads == 0).await);
+        loop {
+            tokio::select! {
+                biased;
+                _ = or_never(self.child.as_mut().map(|child| child.wait())) => return Why::CommandExited,
+                why = self.signals.next() => return why,
+                () = or_never(deadline.map(sleep_until)) => return Why::Done,
+                // Or the pipeline has failed, which finishing it will tell.
+                () = scope_is_empty() => return Why::Done,
+                Some(event) = self.heard.recv() => if !self.hear(event) { return Why::Done },
+                _ = weighing.tick(), if self.burden.is_some() => self.weigh_probes(),
+                _ = governing.tick(), if overhead.is_some() => overhead.iter_mut().for_each(Overhead::govern),
+                _ = status.tick(), if self.watcher.wants_status() => {
+                    let progress = *session.progress.borrow();
+                    let lost = progress.lost.max(session.tap.lost());
+                    self.watcher.status(elapsed(), &Progress { lost, ..progress });
+                }
             }
         }
     }
+
+    /// Says whether the recording goes on.
+    fn hear(&mut self, event: Event) -> bool {
+        let Event::Notice(notice) = event else { return false };
+        self.watcher.notice(notice);
+        true
+    }
+
+    fn weigh_probes(&mut self) {
+        self.burden
+            .iter_mut()
+            .flat_map(Burden::look)
+            .for_each(|notice| self.watcher.notice(notice));
+    }
+
+    /// Returns how many more rows were dropped.
+    async fn drain(&mut self, mut stream: Draining, why: Why) -> Result<u64> {
+        let last = if matches!(why, Why::Signal | Why::CtrlC) { STREAM_ROWS } else { STREAM_COUNT };
+        for patience in [STREAM_ROWS, last] {
+            tokio::select! {
+                done = &mut stream.done => return done.context("its thread crashed; this is a bug")?,
+                _ = self.signals.next() => break,
+                () = sleep(patience) => stream.hurry(),
+            }
+        }
+        let unread = "the stream's reader has stopped reading, so it lacks the end of the trace";
+        self.watcher.notice(Notice::LeftOut(unread.into()));
+        Ok(0)
+    }
 }
 
-async fn or_never<T>(future: Option<impl Future<Output = T>>) -> T {
-    match future {
-        Some(future) => future.await,
-        None => pending().await,
-    }
+fn every(period: Duration) -> Interval {
+    let mut interval = interval_at(Instant::now() + period, period);
+    interval.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    interval
 }
 
 /// A process wakes its parent a little before it leaves the CPU for the last time.
@@ -193,55 +232,4 @@ async fn await_last_switch(session: &Session) {
         }
     };
     let _ = timeout(Duration::from_millis(200), gone).await;
-}
-
-async fn await_command(mut child: Launched, why: Why, signals: &mut Signals) -> CommandEnd {
-    let pid = child.child.pid();
-    let mut wait = async |child: &mut Launched, patience| {
-        tokio::select! {
-            biased;
-            status = child.wait() => status,
-            _ = signals.next() => None,
-            () = sleep(patience) => None,
-        }
-    };
-    if why == Why::CtrlC && wait(&mut child, CLEAN_UP).await.is_none() {
-        child.child.terminate();
-    }
-    let status = wait(&mut child, GRACE).await;
-    match status {
-        None => CommandEnd::Running { pid, after_signal: why != Why::Done },
-        Some(_) if why == Why::Done => CommandEnd::NoMatter,
-        Some(status) => CommandEnd::Exited(status),
-    }
-}
-
-struct Signals {
-    interrupt: unix::Signal,
-    terminate: unix::Signal,
-    /// Not under `nohup`.
-    hangup: Option<unix::Signal>,
-}
-
-impl Signals {
-    fn listen() -> std::io::Result<Self> {
-        kernel::signals::unblock_all();
-        // With a handler, passing the limit on file sizes is a write error like any other.
-        let _ = unix::signal(SignalKind::from_raw(libc::SIGXFSZ))?;
-        let hangup = (!kernel::signals::is_ignored(libc::SIGHUP))
-            .then(|| unix::signal(SignalKind::hangup()));
-        Ok(Self {
-            interrupt: unix::signal(SignalKind::interrupt())?,
-            terminate: unix::signal(SignalKind::terminate())?,
-            hangup: hangup.transpose()?,
-        })
-    }
-
-    async fn next(&mut self) -> Why {
-        tokio::select! {
-            _ = self.interrupt.recv() => if kernel::signals::in_foreground() { Why::CtrlC } else { Why::Signal },
-            _ = self.terminate.recv() => Why::Signal,
-            _ = or_never(self.hangup.as_mut().map(unix::Signal::recv)) => Why::Signal,
-        }
-    }
 }

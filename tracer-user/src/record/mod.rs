@@ -1,19 +1,28 @@
-//! One recording from start to end: wires the kernel, the capture, the model and the store
+//! One recording from start to end: wires the kernel, the capture, the model and the outputs
 //! together, and decides when it is over.
 
 mod burden;
 mod containers;
 mod control;
+mod governor;
+mod launched;
+mod notice;
 mod options;
+mod outputs;
+mod overhead;
 mod pipeline;
 mod probing;
+pub mod remote;
 mod residents;
 mod session;
+mod settings;
 mod system;
 
-pub use burden::{Heavy, Notice};
+pub use burden::Heavy;
 pub use containers::{Running, running as running_containers};
-pub use control::{CommandEnd, Outcome, Watcher, run};
-pub use options::Options;
+pub use control::{Outcome, Watcher, run};
+pub use launched::CommandEnd;
+pub use notice::{Events, Notice};
+pub use options::{FlightOptions, Options, PartOptions, Retain, Scope, ViewOptions};
 pub use pipeline::Progress;
 pub use probing::Probing;

@@ -3,20 +3,24 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use serde_json::{Value, json};
+use crossbeam_channel::Sender;
 
 use super::containers::Chosen;
 use super::probing::{Planned, Probing};
 use crate::containers::PodName;
-use crate::kernel::{Event, Request, Sampling, Scope, WaitStacks, cgroups, clock, proc};
-use crate::schema::Class;
+use crate::flight::Rule;
+use crate::kernel::command::Streams;
+use crate::kernel::{self, Event, Request, Sampling, WaitStacks, cgroups, proc};
+use crate::records::Classes;
+use crate::store::Trace;
 use crate::symbols::Pid;
-use crate::text::from_bytes;
 
-pub struct Options {
+#[derive(Default)]
+pub struct Scope {
     pub all: bool,
     pub pids: Vec<u32>,
     pub cgroups: Vec<PathBuf>,
@@ -24,10 +28,17 @@ pub struct Options {
     pub pods: Vec<PodName>,
     pub command: Vec<OsString>,
     pub user: Option<String>,
-    pub output: PathBuf,
+}
+
+#[derive(Default)]
+pub struct Options {
+    pub scope: Scope,
+    /// `None` if nothing is written.
+    pub output: Option<PathBuf>,
     pub overwrite: bool,
     pub duration: Option<Duration>,
-    pub sched: bool,
+    /// The classes that it begins with. What follows is for whenever each is on.
+    pub on: Classes,
     pub sampling: Option<Sampling>,
     pub wait_stacks: Option<WaitStacks>,
     pub counters: Vec<Event>,
@@ -37,17 +48,72 @@ pub struct Options {
     pub flush_interval: Duration,
     pub file_timeout: Option<Duration>,
     pub labels: BTreeMap<String, String>,
+    pub parts: Option<PartOptions>,
+    pub flight: Option<FlightOptions>,
+    pub stream: bool,
+    pub view: Option<ViewOptions>,
+    /// As a share of one CPU.
+    pub max_overhead: Option<f64>,
     pub debug: bool,
 }
 
-impl Options {
-    /// Whether the recording is over once the scope is empty: nothing can enter it from outside.
-    pub(super) fn ends_with_scope(&self) -> bool {
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Retain {
+    For(Duration),
+    Bytes(u64),
+}
+
+#[derive(Clone, Copy)]
+pub struct PartOptions {
+    /// `None` keeps them all.
+    pub retain: Option<Retain>,
+    pub rotate: Duration,
+    pub classes: Classes,
+}
+
+pub struct FlightOptions {
+    pub window: Duration,
+    pub memory: u64,
+    pub rules: Vec<Rule>,
+    pub max_incidents: u64,
+}
+
+/// For a live view, which is sent a trace of each interval unless it is still busy with the last.
+pub struct ViewOptions {
+    pub interval: Duration,
+    pub traces: Sender<Trace>,
+    /// It takes the whole terminal.
+    pub full_screen: bool,
+}
+
+impl Scope {
+    /// Whether the recording is over once it is empty: nothing can enter it from outside.
+    pub(super) fn can_end(&self) -> bool {
         !self.pids.is_empty() && !self.all && !self.names_groups()
     }
 
     fn names_groups(&self) -> bool {
         !(self.cgroups.is_empty() && self.containers.is_empty() && self.pods.is_empty())
+    }
+
+    /// Besides a command.
+    pub fn is_empty(&self) -> bool {
+        !self.all && self.pids.is_empty() && !self.names_groups()
+    }
+}
+
+impl Options {
+    /// Whether the output is a directory of parts and incidents.
+    pub fn is_series(&self) -> bool {
+        self.parts.is_some() || self.flight.is_some()
+    }
+
+    pub(super) fn streams(&self) -> Streams {
+        match &self.view {
+            Some(view) if view.full_screen => Streams::Closed,
+            None if !self.stream => Streams::Inherited,
+            _ => Streams::OutputToErrors,
+        }
     }
 
     /// Looks up all that is named.
@@ -56,89 +122,36 @@ impl Options {
         command_pid: Option<u32>,
         chosen: Option<&Chosen>,
     ) -> Result<(Request, Planned)> {
-        let mut scope = Scope { all: self.all, ..Scope::default() };
-        scope.pids = self.pids.iter().map(|&pid| proc::process_of(pid)).collect::<Result<_>>()?;
+        let named = &self.scope;
+        let mut scope = kernel::Scope { all: named.all, ..Default::default() };
+        scope.pids = named.pids.iter().map(|&pid| proc::process_of(pid)).collect::<Result<_>>()?;
         chosen.inspect(|chosen| chosen.add_to(&mut scope));
-        for name in &self.cgroups {
+        for name in &named.cgroups {
             scope.cgroups.extend(cgroups::resolve(name)?);
         }
-        scope.command =
-            !self.command.is_empty() && !self.all && self.pids.is_empty() && !self.names_groups();
+        scope.command = !named.command.is_empty() && named.is_empty();
 
         let (probes, planned) = if self.probing.is_empty() {
             Default::default()
         } else {
             let members = scope.cgroups.iter().flat_map(|cgroup| cgroup.members());
-            let everyone = if self.all { proc::processes() } else { Vec::new() };
+            let everyone = if named.all { proc::processes() } else { Vec::new() };
             let roots = scope.pids.iter().copied().chain(members).chain(everyone);
             self.probing.plan(&roots.map(proc::live_thread).map(Pid).collect::<Vec<_>>())?
         };
         let request = Request {
             scope,
             command_pid,
-            sched: self.sched,
+            on: self.on,
+            metered: self.max_overhead.is_some(),
             argv: self.argv,
             sampling: self.sampling.clone(),
             wait_stacks: self.wait_stacks,
             counters: self.counters.clone(),
-            probes,
+            probes: Arc::new(probes),
             ring_size: self.buffer_size,
             debug: self.debug,
         };
         Ok((request, planned))
-    }
-
-    /// For the manifest, with what is really sampled and the real size of the rings.
-    pub(super) fn settings(
-        &self,
-        sampling: Option<&Sampling>,
-        ring_size: u32,
-        command_pid: Option<u32>,
-    ) -> Value {
-        use crate::kernel::Rate;
-        let text = |word: &std::ffi::OsStr| from_bytes(word.as_encoded_bytes());
-        let classes = [
-            (Class::Lifecycle, true),
-            (Class::Sched, self.sched),
-            (Class::Samples, sampling.is_some()),
-            (Class::WaitStacks, self.wait_stacks.is_some()),
-            (Class::Counters, !self.counters.is_empty()),
-            (Class::Calls, !self.probing.is_empty()),
-        ];
-        let classes = classes.iter().filter(|(_, on)| *on).map(|(class, _)| class.as_str());
-        let command = self.command.iter().take(if self.argv { usize::MAX } else { 1 });
-        let events = sampling.iter().flat_map(|sampling| &sampling.events);
-        let (frequency, period) = match sampling.map(|sampling| sampling.rate) {
-            Some(Rate::PerSecond(frequency)) => (Some(frequency), None),
-            Some(Rate::Period(period)) => (None, Some(period)),
-            None => (None, None),
-        };
-        json!({
-            "scope": {
-                "all": self.all,
-                "pids": self.pids,
-                "cgroups": self.cgroups.iter().map(|path| text(path.as_os_str())).collect::<Vec<_>>(),
-                "containers": self.containers,
-                "pods": self.pods.iter().map(ToString::to_string).collect::<Vec<_>>(),
-            },
-            "command": command.map(|word| text(word)).collect::<Vec<_>>(),
-            "command_pid": command_pid,
-            "classes": classes.collect::<Vec<_>>(),
-            "events": events.map(ToString::to_string).collect::<Vec<_>>(),
-            "frequency": frequency,
-            "period": period,
-            "wait_threshold": self.wait_stacks.map(|wait| clock::nanos(wait.threshold)),
-            "wait_stack_rate": self.wait_stacks.map(|wait| wait.per_second),
-            "counters": self.counters.iter().map(ToString::to_string).collect::<Vec<_>>(),
-            "probes": self.probing.probes.iter().map(ToString::to_string).collect::<Vec<_>>(),
-            "spans": self.probing.spans.iter().map(ToString::to_string).collect::<Vec<_>>(),
-            "args": self.probing.args,
-            "uretprobe": self.probing.uretprobe,
-            "min_duration": self.probing.min_duration.map(clock::nanos),
-            "max_call_rate": self.probing.max_call_rate,
-            "argv": self.argv,
-            "buffer_size": ring_size,
-            "flush_interval": clock::nanos(self.flush_interval),
-        })
     }
 }

@@ -1,33 +1,54 @@
 //! The two threads of a running recording, from their start to their end.
 
+use std::os::unix::net::UnixListener;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{Builder, JoinHandle};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use serde_json::json;
 use tokio::sync::watch;
 
-use super::Options;
+use super::outputs::{self, Draining, Origin, Written};
 use super::pipeline::{Pipeline, Progress};
+use super::settings::Settings;
 use super::system::System;
-use crate::capture::{self, Capture};
+use super::{Events, Notice, Options};
+use crate::capture::{self, Capture, Orders};
 use crate::containers::Containers;
+use crate::flight::Rules;
 use crate::kernel::proc::Machine;
 use crate::kernel::{self, Event, Handle, Tap, clock, proc};
 use crate::model::{self, Model, Probed, SampledEvent, Worth};
+use crate::records::Switchable;
 use crate::schema::{self, Name, Nanos};
-use crate::store::{Cost, Description, Destination, Writer};
+use crate::store::{Cost, Destination, Socket};
 use crate::symbols::{Patience, Symbols};
+
+/// How long a row can wait for a stream or a trigger.
+const PULSE: Duration = Duration::from_millis(400);
 
 pub struct Session {
     pub start: u64,
     pub tap: Handle,
+    pub orders: Orders,
     /// Closes if the pipeline ends, which before [`Session::stop`] is a failure.
     pub progress: watch::Receiver<Progress>,
+    pub incidents: Option<watch::Receiver<Written>>,
+    pub listener: Option<UnixListener>,
+    pub stream: Option<Draining>,
+    socket: Option<Socket>,
     stop: Arc<AtomicBool>,
     capture: JoinHandle<Result<()>>,
     pipeline: JoinHandle<(Pipeline, Result<Option<Nanos>>)>,
+}
+
+/// What has been looked up for a recording.
+pub struct Plan {
+    pub probed: Probed,
+    pub rules: Rules,
+    pub command_pid: Option<u32>,
+    pub destination: Option<Destination>,
 }
 
 pub struct Finished {
@@ -37,92 +58,108 @@ pub struct Finished {
 }
 
 impl Session {
-    pub fn start(
-        options: &Options,
-        mut tap: Tap,
-        probed: Probed,
-        command_pid: Option<u32>,
-        destination: Destination,
-    ) -> Result<Self> {
-        let machine = proc::machine();
+    pub fn start(options: &Options, mut tap: Tap, plan: Plan, events: Events) -> Result<Self> {
+        let (machine, classes) = (proc::machine(), tap.classes());
         let crowded = Arc::new(AtomicBool::new(false));
         let unless_crowded = Patience::UnlessHurried(crowded.clone());
         let patience = options.file_timeout.map_or(unless_crowded, Patience::Always);
-        let model = new_model(options, &tap, probed, &machine, patience);
-        let features = tap.features.iter().map(|(need, feature)| {
-            let detail = feature
-                .as_ref()
-                .err()
-                .map_or(need.gives().into(), |cause| format!("{cause}: {}", need.cost()));
-            (need.name().to_owned(), json!({ "available": feature.is_ok(), "detail": detail }))
-        });
-        let description = Description {
-            settings: options.settings(tap.sampling(), tap.ring_size, command_pid),
-            features: features.collect(),
-        };
+        let mut symbols = Symbols::new(patience.clone());
+        if classes.has(Switchable::Samples)
+            || classes.has(Switchable::WaitStacks) && classes.has(Switchable::Sched)
+        {
+            symbols.preload_kernel();
+        }
+        let config = config(options, &tap, plan.probed, &machine);
+        let settings = Settings::new(options, &tap, plan.command_pid);
 
         let (cpus, handle, start) = (tap.online_cpus(), tap.handle(), tap.start()?);
-        let header = header(options, machine, start, cpus)?;
-        let (pool, packs) = capture::pool(cpus, crowded);
-        let capture = Capture::new(tap, pool, options.flush_interval);
+        let origin =
+            Origin { header: header(options, machine, start, cpus)?, settings, classes, events };
+        let ((pool, packs), (orders, given)) =
+            (capture::pool(cpus, crowded), Orders::new(handle.clone()));
+        let pulse = (options.stream || options.flight.is_some()).then_some(PULSE);
+        let capture = Capture::new(tap, pool, given, options.flush_interval, pulse);
         let stop = Arc::new(AtomicBool::new(false));
         let stopped = stop.clone();
         let capture = spawn("tracer-capture", 20, move || capture.run(&stopped))?;
 
         // The rings are being drained meanwhile: replacing a large trace takes a while.
-        let writer = Writer::create(destination, header, description)?;
-        let mut pipeline = Pipeline { model, writer, progress: Progress::default() };
+        let opened = outputs::open(options, plan.destination, &origin, plan.rules)?;
+        let unsteered =
+            |error| Notice::LeftOut(format!("`tracer ctl` cannot reach this recording: {error:#}"));
+        let socket = opened
+            .socket
+            .and_then(|it| it.map_err(|error| origin.events.tell(unsteered(error))).ok());
+        let (socket, listener) = socket.unzip();
+
+        let host = Box::new(System::new(symbols, Containers::new(patience)));
+        let model = Model::new(model::Config { last_id: opened.last_id, ..config }, host);
+        let needs_catalog = options.is_series() || options.stream || options.view.is_some();
+        let mut pipeline = Pipeline::new(model, opened.outputs, needs_catalog, orders.clone());
         let (watchers, progress) = watch::channel(Progress::default());
         let pipeline = spawn("tracer-model", 10, move || {
             let end = pipeline.run(packs, &watchers);
             (pipeline, end)
         })?;
-        Ok(Self { start, tap: handle, progress, stop, capture, pipeline })
+        let (incidents, stream) = (opened.incidents, opened.stream);
+        Ok(Self {
+            start,
+            tap: handle,
+            orders,
+            progress,
+            incidents,
+            listener,
+            stream,
+            socket,
+            stop,
+            capture,
+            pipeline,
+        })
     }
 
     /// Ends the trace here. The threads go on until all is written.
-    pub fn stop(&self) {
+    pub fn stop(&mut self) {
+        self.socket = None;
         self.stop.store(true, Ordering::Relaxed);
         self.tap.wake();
     }
 
     /// Completes the trace, or marks it as failed.
-    pub fn finish(self) -> Result<Finished> {
+    pub fn finish(mut self) -> Result<Finished> {
         self.stop();
         let (mut pipeline, end) = join(self.pipeline)?;
-        let cost = pipeline.cost();
         let finished = end.and_then(|end| {
-            end.map(|end| pipeline.writer.finish(end, &cost).map(|()| end)).transpose()
+            end.map(|end| pipeline.finish(end).map(|cost| (end, cost))).transpose()
         });
         let captured = join(self.capture).flatten();
         match finished.and_then(|end| {
             end.map_or_else(|| captured.and(Err(anyhow!("the capture ended early"))), Ok)
         }) {
-            Ok(end) => {
-                let progress = Progress { bytes: pipeline.writer.bytes(), ..pipeline.progress };
-                Ok(Finished { dur: end - self.start as Nanos, progress, cost })
+            Ok((end, cost)) => {
+                Ok(Finished { dur: end - self.start as Nanos, progress: pipeline.progress, cost })
             }
-            Err(error) if pipeline.progress.live => {
-                pipeline.writer.fail(&format!("{error:#}"));
+            Err(error) if pipeline.progress.complete_until.is_some() => {
+                pipeline.fail(&format!("{error:#}"));
                 Err(error.context("the recording failed; what was written before can be read"))
             }
             Err(error) => {
-                pipeline.writer.discard();
+                pipeline.discard();
                 Err(error)
             }
         }
     }
 
     /// Removes the trace, of which nothing came.
-    pub fn discard(self) {
+    pub fn discard(mut self) {
         self.stop();
         if let Ok((pipeline, _)) = join(self.pipeline) {
-            pipeline.writer.discard();
+            pipeline.discard();
         }
     }
 }
 
-fn spawn<T: Send + 'static>(
+/// `urgency` is in nice levels above the thread that calls this.
+pub fn spawn<T: Send + 'static>(
     name: &str,
     urgency: i32,
     work: impl FnOnce() -> T + Send + 'static,
@@ -134,30 +171,20 @@ fn spawn<T: Send + 'static>(
     Builder::new().name(name.into()).spawn(work).context("cannot start a thread")
 }
 
-fn join<T>(thread: JoinHandle<T>) -> Result<T> {
+pub fn join<T>(thread: JoinHandle<T>) -> Result<T> {
     thread.join().map_err(|_| anyhow!("a thread of the recorder crashed; this is a bug"))
 }
 
-fn new_model(
-    options: &Options,
-    tap: &Tap,
-    probed: Probed,
-    machine: &Machine,
-    patience: Patience,
-) -> Model {
-    let mut symbols = Symbols::new(patience.clone());
-    if tap.sampling().is_some() || options.wait_stacks.is_some() {
-        symbols.preload_kernel();
-    }
+fn config(options: &Options, tap: &Tap, probed: Probed, machine: &Machine) -> model::Config {
     let events = tap.sampling().into_iter().flat_map(|sampling| &sampling.events);
-    let config = model::Config {
-        all: options.all,
-        sched: options.sched,
+    let threshold = options.wait_stacks.map_or(u64::MAX, |wait| clock::nanos(wait.threshold));
+    model::Config {
+        all: options.scope.all,
+        on: tap.classes(),
+        last_id: 0,
         throttling: tap.sees_throttling(),
         argv: options.argv,
-        wait_threshold: options
-            .wait_stacks
-            .map(|wait| clock::nanos(wait.threshold).min(Nanos::MAX as u64) as Nanos),
+        wait_threshold: threshold.min(Nanos::MAX as u64) as Nanos,
         page_size: machine.page_size,
         max_threads: model::MAX_THREADS,
         events: events
@@ -165,8 +192,7 @@ fn new_model(
             .collect(),
         counters: options.counters.iter().map(|event| event.to_string().into()).collect(),
         probed,
-    };
-    Model::new(config, Box::new(System::new(symbols, Containers::new(patience))))
+    }
 }
 
 fn worth(event: &Event) -> Worth {

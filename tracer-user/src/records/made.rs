@@ -14,6 +14,10 @@ pub mod made_kind {
     pub const TICK: u8 = FIRST + 5;
     pub const CENSUS_END: u8 = FIRST + 6;
     pub const STOP: u8 = FIRST + 7;
+    pub const CUT_END: u8 = FIRST + 8;
+    pub const SWITCHED: u8 = FIRST + 9;
+    pub const NOTE: u8 = FIRST + 10;
+    pub const SNAPSHOT: u8 = FIRST + 11;
     pub const RATE_LIMIT: u8 = FIRST + 16;
     pub const DETACHED: u8 = FIRST + 24;
 }
@@ -138,12 +142,35 @@ impl Detached {
     }
 }
 
-/// The trace begins or ends.
+/// A class is switched on or off.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Switched {
+    pub ts: u64,
+    pub kind: u8,
+    /// Its place in [`super::Switchable::ALL`].
+    pub class: u8,
+    /// One of the constants below.
+    pub phase: u8,
+    /// `--max-overhead` did it.
+    pub for_overhead: u8,
+    /// The kernel shows what CPU quotas do.
+    pub throttling: u8,
+    pub _pad: [u8; 3],
+}
+
+impl Switched {
+    pub const OFF: u8 = 0;
+    /// Switches flow again, and each thread is about to be described.
+    pub const RESUMING: u8 = 1;
+    pub const ON: u8 = 2;
+}
+
+/// An instant, such as the beginning or the end of the trace. That of a note has its text after it.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Boundary {
     pub ts: u64,
-    /// [`made_kind::START`] or [`made_kind::STOP`].
     pub kind: u8,
     pub _pad: [u8; 7],
 }
@@ -154,20 +181,28 @@ impl Boundary {
     }
 }
 
-/// Everything up to here is to be published. Carries the other clocks.
+/// Every row that has ended by now is to be made. Carries the other clocks.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Tick {
     pub ts: u64,
     pub kind: u8,
-    pub _pad: [u8; 7],
+    /// One of the constants below.
+    pub purpose: u8,
+    pub _pad: [u8; 6],
     pub realtime: i64,
     pub boottime: i64,
 }
 
 impl Tick {
+    pub const PUBLISH: u8 = 0;
+    /// For those who take rows as they come.
+    pub const PULSE: u8 = 1;
+    /// A part or an incident ends here. A census follows, and then [`made_kind::CUT_END`].
+    pub const CUT: u8 = 2;
+
     pub fn new(ts: u64, realtime: i64, boottime: i64) -> Self {
-        Self { ts, kind: made_kind::TICK, _pad: [0; 7], realtime, boottime }
+        Self { ts, kind: made_kind::TICK, purpose: Self::PUBLISH, _pad: [0; 6], realtime, boottime }
     }
 }
 

@@ -2,12 +2,14 @@
 //! that the recorder makes of perf events and of its own doings.
 
 mod buffer;
+mod classes;
 mod made;
 mod queue;
 mod stack;
 
 pub use buffer::{RecordBuffer, Records};
 use bytemuck::Pod;
+pub use classes::{Classes, Switchable};
 pub use made::*;
 pub use queue::Queue;
 pub use stack::{STACK_BYTES, SampledStack, UserStack};
@@ -67,9 +69,14 @@ pub enum Record<'a> {
     NewImage(&'a NewImage),
     Skipped(&'a Skipped),
     RateLimit(&'a RateLimit),
+    Switched(&'a Switched),
+    /// With its text.
+    Note(&'a [u8]),
+    Snapshot,
     Start,
     Tick(&'a Tick),
     CensusEnd(&'a CensusEnd),
+    CutEnd,
     Stop,
 }
 
@@ -126,6 +133,10 @@ impl<'a> Record<'a> {
             made_kind::NEW_IMAGE => Self::NewImage(split(bytes)?.0),
             made_kind::SKIPPED => Self::Skipped(split(bytes)?.0),
             made_kind::RATE_LIMIT => Self::RateLimit(split(bytes)?.0),
+            made_kind::SWITCHED => Self::Switched(split(bytes)?.0),
+            made_kind::NOTE => Self::Note(split::<Boundary>(bytes)?.1),
+            made_kind::SNAPSHOT => Self::Snapshot,
+            made_kind::CUT_END => Self::CutEnd,
             made_kind::START => Self::Start,
             made_kind::TICK => Self::Tick(split(bytes)?.0),
             made_kind::CENSUS_END => Self::CensusEnd(split(bytes)?.0),

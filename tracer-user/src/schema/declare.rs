@@ -56,13 +56,28 @@ macro_rules! tables {
                 Ok(())
             }
 
-            /// Hands every table's rows to `sink`. The vectors keep their capacity.
-            pub fn drain_into(&mut self, sink: &mut impl $crate::schema::Sink) -> anyhow::Result<()> {
-                $(if !self.$table.is_empty() {
-                    sink.accept(&self.$table)?;
-                    self.$table.clear();
-                })+
-                Ok(())
+            /// Asks for the tables in the order in which [`Self::show_to`] shows them.
+            pub fn supplied_by(supply: &mut impl $crate::schema::Supply) -> anyhow::Result<Self> {
+                Ok(Self { $($table: supply.supply()?,)+ })
+            }
+
+            pub fn of<T: $crate::schema::Table>(&self) -> &[T] {
+                let tables = [$(&self.$table as &dyn std::any::Any),+];
+                tables.into_iter().find_map(|rows| rows.downcast_ref::<Vec<T>>()).map_or(&[], Vec::as_slice)
+            }
+
+            /// Of all tables together.
+            pub fn count(&self) -> usize {
+                [$(self.$table.len()),+].into_iter().sum()
+            }
+
+            pub fn append(&mut self, mut more: Self) {
+                $(self.$table.append(&mut more.$table);)+
+            }
+
+            /// The vectors keep their capacity.
+            pub fn clear(&mut self) {
+                $(self.$table.clear();)+
             }
         }
     };
@@ -113,6 +128,9 @@ macro_rules! words {
         }
 
         impl $Set {
+            #[allow(dead_code, reason = "not every set of words is typed")]
+            pub const ALL: &[Self] = &[$(Self::$Word),+];
+
             #[allow(dead_code, reason = "not every set of words is printed")]
             pub fn as_str(self) -> &'static str {
                 match self {
@@ -136,7 +154,7 @@ macro_rules! words {
 
             #[inline]
             fn take(cursor: &mut $crate::schema::Cursor) -> Option<Self> {
-                let word = [$(Self::$Word),+].get(cursor.number()? as usize).copied();
+                let word = Self::ALL.get(cursor.number()? as usize).copied();
                 Some(word.unwrap_or(Self::Unrecognized))
             }
         }

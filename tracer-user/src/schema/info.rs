@@ -6,7 +6,7 @@ use super::{Cells, Cursor};
 pub const UNRECOGNIZED: &str = "unrecognized";
 
 /// A row type.
-pub trait Table: Sized + 'static {
+pub trait Table: Clone + 'static {
     const INFO: &'static TableInfo;
 
     /// Appends `rows` to `columns`, which are those of [`Self::INFO`].
@@ -19,6 +19,11 @@ pub trait Table: Sized + 'static {
 /// Takes rows of any table.
 pub trait Sink {
     fn accept<T: Table>(&mut self, rows: &[T]) -> anyhow::Result<()>;
+}
+
+/// Gives rows of any table.
+pub trait Supply {
+    fn supply<T: Table>(&mut self) -> anyhow::Result<Vec<T>>;
 }
 
 #[derive(Debug)]

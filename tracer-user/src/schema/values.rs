@@ -122,7 +122,7 @@ words! {
     GapReason {
         /// A kernel ring filled before the recorder drained it.
         RingFull = "ring_full",
-        /// The recorder's buffers were full, usually because the disk was slow.
+        /// The recorder's buffers were full, usually because the disk or the reader of a stream was slow.
         PoolFull = "pool_full",
         /// The kernel did not deliver the event.
         KernelSkipped = "kernel_skipped",
@@ -134,6 +134,8 @@ words! {
         Filtered = "filtered",
         /// A probed file was written to, so its probes were taken out.
         FileChanged = "file_changed",
+        /// No part of a directory covers this time. `tracer` adds these as it reads the directory.
+        NotRecorded = "not_recorded",
     }
 }
 

@@ -7,6 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use nix::fcntl::{FcntlArg, fcntl};
 use rustix::fs::{self, AtFlags, FileType, FlockOperation, Gid, Mode, OFlags, Stat, Uid};
 use rustix::io::Errno;
 
@@ -39,6 +40,7 @@ pub struct Directory {
     fd: OwnedFd,
     /// For messages only.
     path: PathBuf,
+    follows_links: bool,
 }
 
 impl Directory {
@@ -50,7 +52,21 @@ impl Directory {
     }
 
     pub fn new(fd: OwnedFd, path: PathBuf) -> Self {
-        Self { fd, path }
+        Self { fd, path, follows_links: true }
+    }
+
+    /// For root reading below a directory that a user can write to.
+    pub fn refusing_links(self) -> Self {
+        Self { follows_links: false, ..self }
+    }
+
+    /// With locks of its own.
+    pub fn reopen(&self) -> Result<Self> {
+        Ok(self.child(".")?.shown_as(self.path.clone()))
+    }
+
+    pub fn shown_as(self, path: PathBuf) -> Self {
+        Self { path, ..self }
     }
 
     pub fn path(&self) -> &Path {
@@ -71,7 +87,7 @@ impl Directory {
         let name = name.as_ref();
         let fd = fs::openat(self, name, LIST | OFlags::NOFOLLOW, Mode::empty())
             .map_err(self.failure("open", name))?;
-        Ok(Self::new(fd, self.path.join(name)))
+        Ok(Self { fd, path: self.path.join(name), follows_links: self.follows_links })
     }
 
     pub fn create_child(&self, name: &OsStr, mode: Mode, owner: Owner) -> Result<Self> {
@@ -102,7 +118,8 @@ impl Directory {
             Ok(())
         };
         regular(fs::statat(self, name, AtFlags::empty()))?;
-        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+        let mut flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+        flags.set(OFlags::NOFOLLOW, !self.follows_links);
         let fd =
             fs::openat(self, name, flags, Mode::empty()).map_err(self.failure("open", name))?;
         regular(fs::fstat(&fd))?;
@@ -120,6 +137,12 @@ impl Directory {
 
     pub fn rename(&self, from: &str, to: &str) -> Result<()> {
         fs::renameat(self, from, self, to).map_err(self.failure("publish", to))
+    }
+
+    /// Swaps two entries in one step.
+    pub fn exchange(&self, one: &str, other: &str) -> Result<()> {
+        fs::renameat_with(self, one, self, other, fs::RenameFlags::EXCHANGE)
+            .map_err(self.failure("replace", other))
     }
 
     pub fn remove_file(&self, name: impl AsRef<Path>) -> Result<()> {
@@ -174,6 +197,25 @@ impl Directory {
         let _ = fs::flock(self, FlockOperation::Unlock);
     }
 
+    /// Asks a recorder to leave its files be until it is closed, even if it is given another name.
+    /// This kind of lock is apart from the recorder's own.
+    pub fn pin(&self) {
+        let _ = fcntl(self, FcntlArg::F_OFD_SETLK(&whole_file(libc::F_RDLCK)));
+    }
+
+    /// Through another descriptor.
+    pub fn is_pinned(&self) -> bool {
+        let mut lock = whole_file(libc::F_WRLCK);
+        fcntl(self, FcntlArg::F_OFD_GETLK(&mut lock)).is_ok()
+            && i32::from(lock.l_type) != libc::F_UNLCK
+    }
+
+    /// Whether `child` is still the entry of that name.
+    pub fn holds(&self, name: &str, child: &Self) -> bool {
+        let inode = |stat: rustix::io::Result<Stat>| stat.ok().map(|stat| stat.st_ino);
+        inode(fs::statat(self, name, AtFlags::SYMLINK_NOFOLLOW)) == inode(fs::fstat(child))
+    }
+
     /// Whether a recorder holds the lock. Not for the holder to ask: it would lose it.
     pub fn is_locked(&self) -> bool {
         let locked =
@@ -181,6 +223,10 @@ impl Directory {
         self.unlock();
         locked
     }
+}
+
+fn whole_file(kind: i32) -> libc::flock {
+    libc::flock { l_type: kind as i16, l_whence: 0, l_start: 0, l_len: 0, l_pid: 0 }
 }
 
 impl AsFd for Directory {
@@ -196,10 +242,4 @@ pub fn failure(verb: &str, path: &Path, errno: Errno) -> anyhow::Error {
 /// A path, fit for a terminal.
 pub fn show(path: &Path) -> String {
     inert(&from_bytes(path.as_os_str().as_bytes())).into_owned()
-}
-
-impl From<Directory> for OwnedFd {
-    fn from(directory: Directory) -> Self {
-        directory.fd
-    }
 }

@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::directory::Directory;
 use super::layout::MANIFEST;
+use super::role::Role;
 use crate::schema::Nanos;
 
 pub const FORMAT_VERSION: u64 = 1;
@@ -38,6 +39,11 @@ pub struct Manifest {
     /// How many files each table has.
     #[serde(default)]
     pub files: BTreeMap<String, u64>,
+    /// It has as few files as can be.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub compact: bool,
+    #[serde(flatten)]
+    pub role: Role,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -66,9 +72,28 @@ pub struct Description {
     pub settings: Value,
     /// What the host allowed.
     pub features: Value,
+    pub role: Role,
 }
 
 impl Manifest {
+    /// That of a trace that is being recorded, and has no rows yet.
+    pub(super) fn new(trace_id: String, start: Nanos, description: Description) -> Self {
+        Self {
+            format_version: FORMAT_VERSION,
+            trace_id,
+            state: TraceState::Recording,
+            error: None,
+            complete_until: start,
+            settings: description.settings,
+            features: description.features,
+            cost: Cost::default(),
+            bytes: 0,
+            files: BTreeMap::new(),
+            compact: false,
+            role: description.role,
+        }
+    }
+
     pub(super) fn read(trace: &Directory) -> Result<Self> {
         let mut text = Vec::new();
         trace

@@ -6,13 +6,18 @@ mod manifest;
 mod read;
 #[cfg(test)]
 mod reference;
+mod role;
+mod socket;
 #[cfg(test)]
 mod tests;
 mod views;
 mod write;
 
 pub use directory::Owner;
+pub use layout::Member;
 pub use manifest::{Cost, Description, TraceState};
 pub use read::Trace;
+pub use role::{Incident, Part, Role, Trigger};
+pub use socket::Socket;
 pub use views::{narrowing, views_of};
-pub use write::{Destination, Writer, random_id};
+pub use write::{Destination, Series, Shelf, Stored, Writer, random_id};

@@ -1,20 +1,24 @@
 //! The DuckDB views over a trace.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
+use std::os::fd::{AsFd, AsRawFd};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use rustix::process::{DumpableBehavior, dumpable_behavior};
 
+use super::Trace;
 use super::directory::show;
 use crate::schema::{CallCounter, Nanos, TABLES, Table, TableInfo, Task, TaskId};
+use crate::text::inert;
 
-const PRELUDE: &str = "\
+const HEADING: &str = "\
 -- Views over a trace, for DuckDB. Read this file from inside the trace, or first name the trace:
 --   SET VARIABLE trace = 'path/to/trace';
+";
 
-CREATE OR REPLACE MACRO trace_table(name) AS TABLE
-FROM read_parquet(coalesce(getvariable('trace'), '.') || '/' || name || '/*.parquet', hive_partitioning = false);
-
+const PRELUDE: &str = "
 -- The wall clock keeps its distance from CLOCK_MONOTONIC until it is set or the host is suspended.
 CREATE OR REPLACE MACRO clock_steps() AS TABLE
 SELECT trace_id, list({ts: ts, shift: shift} ORDER BY ts) AS steps
@@ -38,12 +42,79 @@ pub(super) const QUESTIONS: &str = include_str!("questions.sql");
 
 /// The text of `views.sql`. It names no path, so it holds for a trace that was moved or copied.
 pub fn views() -> String {
-    let tables: String = TABLES.iter().map(|table| table_view(table)).collect();
-    format!("{PRELUDE}{tables}\n{QUESTIONS}")
+    over(&table_macro("trace_table", &glob("/")))
 }
 
-/// The views over the trace at `path`.
-pub fn views_of(path: &Path) -> Result<String> {
+/// The same for a directory of parts.
+pub fn views_of_parts(series_id: &str) -> String {
+    over(&joined(series_id, &glob("/part-*/")))
+}
+
+/// The SQL for a table's files, with `between` the trace's path and the table's name.
+fn glob(between: &str) -> String {
+    format!("coalesce(getvariable('trace'), '.') || '{between}' || name || '/*.parquet'")
+}
+
+fn table_macro(name: &str, files: &str) -> String {
+    format!(
+        "\nCREATE OR REPLACE MACRO {name}(name) AS TABLE\nFROM read_parquet({files}, hive_partitioning = false);\n"
+    )
+}
+
+/// `tables` defines the macro `trace_table`.
+fn over(tables: &str) -> String {
+    let views: String = TABLES.iter().map(|table| table_view(table)).collect();
+    format!("{HEADING}{tables}{PRELUDE}{views}\n{QUESTIONS}")
+}
+
+fn joined(series_id: &str, files: &str) -> String {
+    const JOINED: &str = include_str!("joined.sql");
+    let mut sql = table_macro("part_table", files);
+    sql +=
+        &format!("\nCREATE OR REPLACE MACRO series_id() AS {};\n\n{JOINED}\n", quoted(series_id));
+    for TableInfo { name, .. } in
+        TABLES.iter().filter(|it| !JOINED.contains(&format!("joined.{} ", it.name)))
+    {
+        sql += &format!("CREATE OR REPLACE VIEW joined.{name} AS FROM rows_of_parts('{name}');\n");
+    }
+    sql + "\nCREATE OR REPLACE MACRO trace_table(name) AS TABLE FROM query_table('joined.' || name);\n"
+}
+
+fn quoted(text: &str) -> String {
+    format!("'{}'", inert(text).replace('\'', "''"))
+}
+
+/// The views over `trace`, which hold while it is open.
+pub fn views_of(trace: &Trace) -> Result<String> {
+    let Some(parts) = trace.parts() else { return views_at(trace.path()) };
+    // By descriptor, since the recorder may swap or remove a part at any moment. The kernel hides
+    // those of a program that has file capabilities.
+    let is_open = dumpable_behavior() == Ok(DumpableBehavior::Dumpable);
+    let process = Path::new("/proc/self").canonicalize().ok().filter(|_| is_open);
+    let mut tables = BTreeMap::<_, Vec<_>>::new();
+    for part in parts {
+        let held =
+            process.as_ref().map(|it| it.join(format!("fd/{}", part.root.as_fd().as_raw_fd())));
+        let root = held.as_deref().unwrap_or(part.root.path());
+        for (table, listing) in &part.tables {
+            for name in listing.names() {
+                tables.entry(table).or_default().push(pattern(&root.join(table).join(name))?);
+            }
+        }
+    }
+    let lists = tables
+        .iter()
+        .map(|(table, paths)| format!("SET VARIABLE files_of_{table} = [{}];\n", paths.join(",")));
+    Ok(String::from_iter(lists)
+        + &over(&joined(&trace.manifest().trace_id, "getvariable('files_of_' || name)")))
+}
+
+pub(super) fn views_at(path: &Path) -> Result<String> {
+    Ok(format!("SET VARIABLE trace = {};\n{}", pattern(path)?, views()))
+}
+
+/// As SQL for a glob that matches only that path.
+fn pattern(path: &Path) -> Result<String> {
     let unusable =
         || format!("DuckDB cannot open {}; run `tracer query` from inside it", show(path));
     let text = path.to_str().with_context(unusable)?;
@@ -58,7 +129,7 @@ pub fn views_of(path: &Path) -> Result<String> {
             _ => pattern.push(character),
         }
     }
-    Ok(format!("SET VARIABLE trace = '{pattern}';\n{}", views()))
+    Ok(format!("'{pattern}'"))
 }
 
 /// SQL to run after the views, so that they hold only rows of `tasks` that touch `window`.

@@ -14,10 +14,12 @@ mod cgroups;
 mod command;
 mod containers;
 mod counters;
+mod ctl;
 mod diff;
 mod disk;
 mod explain;
 mod exports;
+mod flight;
 mod functions;
 mod go;
 mod host;
@@ -31,7 +33,9 @@ mod names;
 mod neighbors;
 mod notebooks;
 mod options;
+mod overhead;
 mod page;
+mod parts;
 mod pmu;
 mod probes;
 mod readers;
@@ -43,8 +47,10 @@ mod servers;
 mod shapes;
 mod shipped;
 mod static_probes;
+mod stream;
 mod symbolize;
 mod throttling;
+mod top;
 mod unwinding;
 mod wait_stacks;
 mod wakes;
@@ -72,6 +78,9 @@ fn main() -> ExitCode {
         disk::TESTS,
         host::TESTS,
         kill::TESTS,
+        ctl::TESTS,
+        flight::TESTS,
+        overhead::TESTS,
         machine::TESTS,
         many_cpus::TESTS,
         pmu::TESTS,
@@ -93,6 +102,9 @@ fn main() -> ExitCode {
         servers::TESTS,
         explain::TESTS,
         symbolize::TESTS,
+        parts::TESTS,
+        stream::TESTS,
+        top::TESTS,
     ];
     let portable = if support::in_guest() { Vec::new() } else { portable.concat() };
     support::main([topics.concat(), portable].concat())

@@ -116,6 +116,9 @@ static long obey(const char *command, long a, long b) {
         result = code_checksum();
     } else if (IS(command, "foreground")) {
         result = isatty(2) && tcgetpgrp(2) == getpgrp();
+    } else if (IS(command, "signal-child")) {
+        if ((result = MUST(fork())) == 0) setrlimit(RLIMIT_CORE, &(struct rlimit){0}), raise(a);
+        reap(result);
     } else if (IS(command, "exit")) {
         exit(a);
     } else {

@@ -1,34 +1,7 @@
 //! Which ids are used, and which exist.
 
-use rustc_hash::FxHashMap;
-
 use super::{Rule, Verdict};
-
-/// One bit an id when they are dense, as the recorder's are: there is one for every call.
-#[derive(Default)]
-struct IdSet(FxHashMap<i64, u64>);
-
-impl IdSet {
-    /// Whether `id` is new.
-    fn insert(&mut self, id: i64) -> bool {
-        let (word, bit) = (self.0.entry(id >> 6).or_default(), 1 << (id & 63));
-        let new = *word & bit == 0;
-        *word |= bit;
-        new
-    }
-
-    /// In ascending order.
-    fn without(&self, other: &Self) -> impl Iterator<Item = i64> {
-        let mut words: Vec<_> = (self.0.iter())
-            .map(|(&index, word)| (index, word & !other.0.get(&index).unwrap_or(&0)))
-            .filter(|&(_, word)| word != 0)
-            .collect();
-        words.sort_unstable();
-        words.into_iter().flat_map(|(index, word)| {
-            (0..64).filter(move |bit| word >> bit & 1 == 1).map(move |bit| index << 6 | bit)
-        })
-    }
-}
+use crate::schema::IdSet;
 
 /// The ids of one kind.
 #[derive(Default)]

@@ -2,7 +2,7 @@
 
 use crate::analysis::tasks::Tasks;
 use crate::analysis::{Grouping, Task};
-use crate::schema::{Name, ProcessId};
+use crate::schema::{Name, ProcessId, ThreadId};
 
 /// A task that is in no such unit goes by the next that it is in: pod, container, process.
 #[derive(Clone, Copy, PartialEq)]
@@ -11,6 +11,7 @@ pub enum Unit {
     Container,
     Cgroup,
     Process,
+    Thread,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -19,13 +20,16 @@ enum Key<'a> {
     Container(&'a Name),
     Cgroup(&'a Name),
     Process(ProcessId),
+    Thread(ThreadId),
 }
 
 #[derive(Clone, Copy)]
 pub struct Party<'a> {
     pub name: &'a Name,
-    /// The task that names it, if it is a process.
+    /// The task that names it, if it is a process or a thread.
     pub process: Option<&'a Task>,
+    /// That of one of its tasks.
+    pub position: usize,
 }
 
 /// Each party goes by the position of one of its tasks.
@@ -47,16 +51,15 @@ impl<'a> Parties<'a> {
     }
 
     pub fn describe(&self, party: u32) -> Party<'a> {
-        let tasks = self.tasks.all();
-        match key(&tasks[party as usize], self.unit) {
+        let (tasks, position) = (self.tasks.all(), party as usize);
+        let task = match key(&tasks[position], self.unit) {
             Key::Pod(name) | Key::Container(name) | Key::Cgroup(name) => {
-                Party { name, process: None }
+                return Party { name, process: None, position };
             }
-            Key::Process(_) => {
-                let process = &tasks[self.processes[party as usize]];
-                Party { name: &process.comm, process: Some(process) }
-            }
-        }
+            Key::Process(_) => &tasks[self.processes[position]],
+            Key::Thread(_) => &tasks[position],
+        };
+        Party { name: &task.comm, process: Some(task), position }
     }
 }
 
@@ -67,6 +70,7 @@ fn key(task: &Task, unit: Unit) -> Key<'_> {
         Unit::Container => container,
         Unit::Cgroup => task.cgroup.as_ref().map(Key::Cgroup),
         Unit::Process => None,
+        Unit::Thread => Some(Key::Thread(task.thread_id)),
     };
     key.unwrap_or(Key::Process(task.process_id))
 }

@@ -16,7 +16,7 @@ pub use story::Story;
 
 use super::select::{SelectArgs, parse_moment, why_empty};
 use super::table::Format;
-use super::{output, units, warnings};
+use super::{incident, output, units, warnings};
 use crate::analysis::explain::{Comparison, Subject};
 use crate::analysis::{self, Moment, Selection};
 use crate::schema::{CallId, Class, Nanos};
@@ -26,7 +26,7 @@ const SECOND: Nanos = 1_000_000_000;
 #[derive(clap::Args)]
 #[command(
     group = ArgGroup::new("a_call").conflicts_with_all(["tid", "at"]),
-    after_help = "With nothing to explain given, it is the launched command.\n\nExamples:\n  \
+    after_help = "With nothing to explain given, it is the launched command, or what triggered an incident.\n\nExamples:\n  \
                   tracer explain --slowest handle_request --vs-median\n  \
                   tracer explain --tid 4242 --from 1.5s --to 2s\n  tracer explain --at 14:03:07"
 )]
@@ -136,6 +136,13 @@ fn choose(args: &Args, selection: &Selection, notes: &mut Vec<String>) -> Result
         (Some(tid), _) => return Subject::thread(selection, tid, time),
         (None, Some(_)) => Subject::at(selection, instant, time)?,
         (None, None) if !selection.filter.is_empty() => Subject::most_held_up(selection, time)?,
+        (None, None) if let Some(incident) = &selection.trace.manifest().role.incident => {
+            notes.push(incident::summary(incident));
+            match Subject::trigger(selection, incident, time.clone())? {
+                Some(cause) => return Ok(cause),
+                None => Subject::at(selection, None, time)?,
+            }
+        }
         (None, None) => match Subject::command(selection)? {
             Some(command) => return Ok(command),
             None => bail!(

@@ -1,22 +1,22 @@
 //! The flags of `tracer record`.
 
-use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::builder::{NonEmptyStringValueParser, RangedU64ValueParser};
-use clap::{ArgGroup, ValueEnum};
+use clap::ArgGroup;
+use clap::builder::RangedU64ValueParser;
 
+use crate::cli::class::Class;
+use crate::cli::scope::ScopeArgs;
 use crate::cli::{output, units};
-use crate::containers::PodName;
 use crate::kernel::{Event, EventList, Rate, Sampling, WaitStacks};
-use crate::record::{Options, Probing};
+use crate::record::Options;
+use crate::records::{Classes, Switchable};
 
-const SCOPE: &str = "Scope (at least one; they add up)";
 const WHAT: &str = "What to record";
 const HOW: &str = "Output";
 
-const DEFAULT_FREQUENCY: u64 = 99;
+pub const DEFAULT_FREQUENCY: u64 = 99;
 const SHORTEST_FLUSH: Duration = Duration::from_millis(10);
 
 #[derive(clap::Args)]
@@ -26,38 +26,13 @@ const SHORTEST_FLUSH: Duration = Duration::from_millis(10);
                       tracer record <--container NAME | --pod NAMESPACE/NAME> [OPTIONS] [-- COMMAND...]\n       \
                       tracer record [OPTIONS] -- COMMAND...",
     after_help = "Examples:\n  sudo tracer record -a -d 10s\n  sudo tracer record -- make -j8\n  \
-                  sudo tracer record -p 4242 --probe ./server:handle_request"
+                  sudo tracer record -p 4242 --probe ./server:handle_request\n  \
+                  sudo tracer record -a --retain 24h -o /var/lib/tracer\n  \
+                  sudo tracer record -a --flight 30s --trigger 'runq>50ms'"
 )]
 pub struct Args {
-    /// Everything in this PID namespace and those below it: on a host, the whole system
-    #[arg(short, long, group = "scope", help_heading = SCOPE)]
-    all: bool,
-
-    /// These processes, with their threads and descendants, until all have exited
-    #[arg(short, long, value_name = "PID,...", value_delimiter = ',', group = "scope", help_heading = SCOPE)]
-    #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(i32::MAX)))]
-    pid: Vec<u32>,
-
-    /// This cgroup and those below it: a directory, or a path as /proc/PID/cgroup shows it
-    #[arg(long, value_name = "PATH", group = "scope", help_heading = SCOPE)]
-    cgroup: Vec<PathBuf>,
-
-    /// This container, also after it restarts: a name, NAMESPACE/POD/NAME, or an id or its beginning
-    #[arg(long, value_name = "NAME_OR_ID", group = "scope", help_heading = SCOPE)]
-    #[arg(value_parser = NonEmptyStringValueParser::new())]
-    container: Vec<String>,
-
-    /// This Kubernetes pod, with the containers that it has or will have
-    #[arg(long, value_name = "NAMESPACE/NAME", group = "scope", help_heading = SCOPE)]
-    pod: Vec<PodName>,
-
-    /// Launch this, and stop when it ends. With no other scope, record it and its descendants
-    #[arg(last = true, value_name = "COMMAND", group = "scope", help_heading = SCOPE)]
-    command: Vec<OsString>,
-
-    /// Whom COMMAND runs as [default: who called sudo]
-    #[arg(long, value_name = "NAME", requires = "command", help_heading = SCOPE)]
-    user: Option<String>,
+    #[command(flatten)]
+    scope: ScopeArgs,
 
     /// Stop after this long: 10s, 500ms, 2m, or a number of seconds
     #[arg(short, long, value_parser = positive_duration, help_heading = WHAT)]
@@ -105,6 +80,13 @@ pub struct Args {
     #[command(flatten)]
     probing: super::probe_flags::Args,
 
+    /// While the recording costs more than this much of one CPU, switch off the dearest class
+    #[arg(long, value_name = "PERCENT", value_parser = share, help_heading = WHAT)]
+    max_overhead: Option<f64>,
+
+    #[command(flatten)]
+    always_on: super::always_on::Args,
+
     /// The trace's directory [default: trace-YYYYMMDD-HHMMSS]
     #[arg(short, long, value_name = "DIR", help_heading = HOW)]
     output: Option<PathBuf>,
@@ -112,6 +94,10 @@ pub struct Args {
     /// Replace the trace that is in DIR
     #[arg(long, help_heading = HOW)]
     overwrite: bool,
+
+    /// Also write each row to standard output as a line of JSON; COMMAND's output goes to standard error
+    #[arg(long, help_heading = HOW)]
+    stream: bool,
 
     /// Keep this in traces.labels; repeatable
     #[arg(long, value_name = "KEY=VALUE", value_parser = label, help_heading = HOW)]
@@ -139,34 +125,30 @@ pub struct Args {
     debug: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Class {
-    Sched,
-    Samples,
-    WaitStacks,
-    Counters,
-    Calls,
-    Lifecycle,
-}
-
 impl Args {
-    pub fn into_options(self) -> Options {
-        let on = |class| self.classes.as_ref().is_none_or(|classes| classes.contains(&class));
+    pub fn into_options(self) -> Result<Options, clap::Error> {
+        let mut classes = self.classes.as_deref().map_or(Classes::ALL, Class::switchable);
+        let on = |class| classes.has(class);
+        let unused = |flags, class| {
+            output::warn(&format!(
+                "{flags} nothing until `tracer ctl` enables {class}, which --classes leaves out"
+            ));
+        };
         let tuned = !self.event.is_empty() || self.freq.is_some() || self.count.is_some();
-        if tuned && !on(Class::Samples) {
-            output::warn("-e, -F and -c do nothing, since --classes leaves out samples");
+        if tuned && !on(Switchable::Samples) {
+            unused("-e, -F and -c do", Switchable::Samples);
         }
         let probing = self.probing.into_probing();
-        if !probing.is_empty() && !on(Class::Calls) {
-            output::warn("--probe and --span do nothing, since --classes leaves out calls");
+        if !probing.is_empty() && !on(Switchable::Calls) {
+            unused("--probe and --span do", Switchable::Calls);
         }
-        if !self.counters.is_empty() && !on(Class::Counters) {
-            output::warn("--counters does nothing, since --classes leaves out counters");
+        if !self.counters.is_empty() && !on(Switchable::Counters) {
+            unused("--counters does", Switchable::Counters);
         }
-        if self.counters.is_empty() && self.classes.is_some() && on(Class::Counters) {
+        if self.counters.is_empty() && self.classes.is_some() && on(Switchable::Counters) {
             output::warn("nothing is counted without --counters LIST");
         }
-        if on(Class::WaitStacks) && !on(Class::Sched) {
+        if on(Switchable::WaitStacks) && !on(Switchable::Sched) {
             output::warn("there are no wait stacks, since --classes leaves out sched");
         }
         let wait_stacks =
@@ -184,29 +166,34 @@ impl Args {
         };
         let dated =
             || jiff::ZonedDateTime::now().strftime("trace-%Y%m%d-%H%M%S").to_string().into();
-        Options {
-            all: self.all,
-            pids: self.pid,
-            cgroups: self.cgroup,
-            containers: self.container,
-            pods: self.pod,
-            command: self.command,
-            user: self.user,
-            output: self.output.unwrap_or_else(dated),
+        classes.set(
+            Switchable::Counters,
+            classes.has(Switchable::Counters) && !self.counters.is_empty(),
+        );
+        classes.set(Switchable::Calls, classes.has(Switchable::Calls) && !probing.is_empty());
+        let (parts, flight) = self.always_on.resolve(classes)?;
+        Ok(Options {
+            scope: self.scope.into(),
+            output: Some(self.output.unwrap_or_else(dated)),
             overwrite: self.overwrite,
             duration: self.duration,
-            sched: on(Class::Sched),
-            sampling: on(Class::Samples).then_some(sampling),
-            wait_stacks: (on(Class::WaitStacks) && on(Class::Sched)).then_some(wait_stacks),
-            counters: if on(Class::Counters) { distinct(self.counters) } else { Vec::new() },
-            probing: if on(Class::Calls) { probing } else { Probing::default() },
+            on: classes,
+            sampling: Some(sampling),
+            wait_stacks: Some(wait_stacks),
+            counters: distinct(self.counters),
+            probing,
+            parts,
+            flight,
+            stream: self.stream,
+            view: None,
+            max_overhead: self.max_overhead,
             argv: !self.no_argv,
             buffer_size: self.buffer_size,
             flush_interval: self.flush_interval,
             file_timeout: self.file_timeout,
             labels: self.label.into_iter().collect(),
             debug: self.debug,
-        }
+        })
     }
 }
 
@@ -223,11 +210,11 @@ fn distinct(lists: Vec<EventList>) -> Vec<Event> {
     events
 }
 
-pub(super) fn positive() -> RangedU64ValueParser {
+pub fn positive() -> RangedU64ValueParser {
     RangedU64ValueParser::new().range(1..=i64::MAX as u64)
 }
 
-pub(super) fn positive_duration(text: &str) -> Result<Duration, String> {
+pub fn positive_duration(text: &str) -> Result<Duration, String> {
     let duration = units::parse_duration(text)?;
     if duration.is_zero() { Err("give a duration above zero".into()) } else { Ok(duration) }
 }
@@ -247,6 +234,14 @@ fn ring_size(text: &str) -> Result<u64, String> {
         .contains(&size)
         .then_some(size)
         .ok_or_else(|| "give a size above zero, up to 1G".into())
+}
+
+fn share(text: &str) -> Result<f64, String> {
+    let percent = text.trim().trim_end_matches('%').trim_end().parse::<f64>().ok();
+    let percent = percent.filter(|percent| percent.is_finite() && *percent > 0.0);
+    percent
+        .map(|percent| percent / 100.0)
+        .ok_or_else(|| "give a percentage above zero, such as 2 or 0.5".into())
 }
 
 fn label(text: &str) -> Result<(String, String), String> {

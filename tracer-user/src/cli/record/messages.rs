@@ -1,23 +1,26 @@
 //! What `tracer record` says on standard error: notices, a live status line and a summary.
 
 use std::io::{self, IsTerminal, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::cli::output::{note, warn};
-use crate::cli::units::{count, duration, quantity, size};
-use crate::cli::warnings;
+use crate::cli::units::{count, duration, percent, quantity, size};
+use crate::cli::{incident, warnings};
 use crate::kernel::{Features, Need};
-use crate::record::{Heavy, Notice, Options, Outcome, Progress, Watcher};
+use crate::record::{
+    Events, FlightOptions, Heavy, Notice, Options, Outcome, PartOptions, Progress, Retain, Watcher,
+};
 use crate::schema::Nanos;
-use crate::store::Trace;
+use crate::store::{Incident, Member, Trace};
 
 pub struct Terminal {
     output: PathBuf,
-    until: String,
+    /// What it says once it is recording.
+    opening: Vec<String>,
     quiet: bool,
     live: bool,
-    /// The command writes to this terminal too, and must find its cursor where it left it.
+    /// The command or the stream writes to this terminal too, and must find its cursor where it left it.
     shared: bool,
     status_shown: bool,
 }
@@ -26,17 +29,22 @@ impl Terminal {
     pub fn new(options: &Options, quiet: bool) -> Self {
         let until = match options.duration {
             Some(limit) => format!("for {}", duration(nanos(limit))),
-            None if options.command.is_empty() => "until Ctrl-C".into(),
+            None if options.scope.command.is_empty() => "until Ctrl-C".into(),
             None => "until the command ends".into(),
         };
         let terminal = io::stderr().is_terminal()
             && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
+        let output = options.output.clone().unwrap_or_default();
+        let mut opening = vec![format!("recording into {} {until}", output.display())];
+        opening.extend(options.parts.as_ref().map(parts_plan));
+        opening.extend(options.flight.as_ref().map(|flight| flight_plan(flight, &output)));
         Self {
-            output: options.output.clone(),
-            until,
+            output,
+            opening,
             quiet,
             live: terminal && !quiet && !options.debug,
-            shared: !options.command.is_empty(),
+            shared: !options.scope.command.is_empty()
+                || options.stream && io::stdout().is_terminal(),
             status_shown: false,
         }
     }
@@ -73,41 +81,58 @@ impl Terminal {
                 size(cost.max_rss as u64),
             ));
         }
-        if progress.gaps > 0 {
+        if progress.unstreamed > 0 {
+            let rows = quantity(progress.unstreamed, "row", "rows");
+            warn(&format!(
+                "the stream lacks {rows} that its reader was too slow for; the trace has them"
+            ));
+        }
+        // With incidents alone, most of the recording is gone, and its gaps with it.
+        let incidents = progress.flight.filter(|_| progress.part.is_none()).map(|it| it.incidents);
+        if progress.gaps > 0 && incidents.is_none() {
             let trace = Trace::open(Some(&self.output));
             if let Err(error) = trace.and_then(|trace| warnings::warn_of_whole(&trace)) {
                 warn(&format!("records were lost, and reading which failed: {error:#}"));
             }
         }
-        if !self.quiet {
-            note(&format!("next: tracer report {}", quoted(&self.output.to_string_lossy())));
+        let path = quoted(&self.output.to_string_lossy());
+        match incidents {
+            _ if self.quiet => {}
+            None => note(&format!("next: tracer report {path}")),
+            Some(0) => note("no trigger fired, so nothing was written"),
+            Some(count) => note(&format!(
+                "wrote {}; next: tracer explain {path}",
+                quantity(count, "incident", "incidents")
+            )),
         }
     }
 }
 
-impl Watcher for Terminal {
-    fn started(&mut self, features: &Features) {
-        for (need, cause) in
-            features.iter().filter_map(|(need, feature)| Some((need, feature.as_ref().err()?)))
-        {
-            match need {
-                // Either it was not asked for, or it follows from another that is named.
-                Need::Probes | Need::PacketSenders | Need::CpuHotplug => {}
-                Need::HardwareCounters if features.get(&Need::Samples) != Some(&Ok(())) => {}
-                Need::HardwareCounters => {
-                    note(&format!("{cause}; sampling cpu-clock instead of cycles"))
-                }
-                _ => warn(&format!("{cause}, so {} (see tracer doctor)", need.cost())),
+/// What the host does not allow, each with whether that is worth a warning.
+pub fn caveats(features: &Features) -> impl Iterator<Item = (bool, String)> {
+    features.iter().filter_map(|(need, feature)| {
+        let cause = feature.as_ref().err()?;
+        match need {
+            // Either it was not asked for, or it follows from another that is named.
+            Need::Probes | Need::PacketSenders | Need::CpuHotplug => None,
+            Need::HardwareCounters if features.get(&Need::Samples) != Some(&Ok(())) => None,
+            Need::HardwareCounters => {
+                Some((false, format!("{cause}; sampling cpu-clock instead of cycles")))
             }
+            _ => Some((true, format!("{cause}, so {} (see tracer doctor)", need.cost()))),
         }
-        if !self.quiet {
-            note(&format!("recording into {} {}", self.output.display(), self.until));
-        }
-    }
+    })
+}
 
-    fn notice(&mut self, notice: Notice) {
-        self.clear_status();
-        warn(&match notice {
+pub fn describe(notice: Notice) -> String {
+    let cost = |share| {
+        format!("the recording costs {} of a CPU, which is over --max-overhead", percent(share))
+    };
+    match notice {
+            Notice::Incident(incident) => format!("wrote {}: {}", Member::Incident.name(incident.number), incident::summary(&incident)),
+            Notice::Shed(class, share) => format!("{}; switched off {class} for a while", cost(share)),
+            Notice::Restored(class) => format!("switched {class} on again"),
+            Notice::OverLimit(share) => format!("{}, and has no class left to switch off; narrow the scope", cost(share)),
             Notice::LeftOut(why) => why,
             Notice::SlowToDetach { sites } => format!(
                 "this kernel removes probes one by one, so taking out these {} may take up to {}; \
@@ -125,7 +150,27 @@ impl Watcher for Terminal {
             ),
             Notice::Bystander => "--uretprobe also replaces return addresses in processes outside the scope, \
                 and one has called a probed function; stop now if any may throw through it or switch stacks".into(),
-        });
+        }
+}
+
+impl Watcher for Terminal {
+    fn started(&mut self, features: &Features, _: &Events) -> anyhow::Result<()> {
+        caveats(features)
+            .for_each(|(matters, text)| if matters { warn(&text) } else { note(&text) });
+        self.opening.iter().filter(|_| !self.quiet).for_each(|line| note(line));
+        Ok(())
+    }
+
+    fn notice(&mut self, notice: Notice) {
+        self.clear_status();
+        match notice {
+            Notice::Incident(Incident { shortened: false, .. }) | Notice::Restored(_)
+                if self.quiet => {}
+            Notice::Incident(Incident { shortened: false, .. }) | Notice::Restored(_) => {
+                note(&describe(notice))
+            }
+            _ => warn(&describe(notice)),
+        }
     }
 
     fn wants_status(&self) -> bool {
@@ -133,12 +178,16 @@ impl Watcher for Terminal {
     }
 
     fn status(&mut self, elapsed: Duration, progress: &Progress) {
+        let incidents = progress
+            .flight
+            .map(|it| format!(", {}", quantity(it.incidents, "incident", "incidents")));
         let line = format!(
-            "{:.1}s  {}, {} lost, {}",
+            "{:.1}s  {}, {} lost, {}{}",
             elapsed.as_secs_f64(),
             counts(progress),
             count(progress.lost),
-            size(progress.bytes)
+            size(progress.bytes),
+            incidents.unwrap_or_default(),
         );
         // A line that wraps cannot be redrawn.
         let width =
@@ -149,9 +198,27 @@ impl Watcher for Terminal {
     }
 }
 
+fn parts_plan(parts: &PartOptions) -> String {
+    let kept = match parts.retain {
+        Some(Retain::For(dur)) => format!("keeping the last {}", duration(nanos(dur))),
+        Some(Retain::Bytes(bytes)) => format!("or sooner, keeping the last {}", size(bytes)),
+        None => "keeping them all".into(),
+    };
+    format!("a new part every {}, {kept}", duration(nanos(parts.rotate)))
+}
+
+fn flight_plan(flight: &FlightOptions, output: &Path) -> String {
+    let mut causes = Vec::from_iter(flight.rules.iter().map(|rule| rule.text.clone()));
+    causes.push(format!("`tracer ctl {} snapshot`", quoted(&output.to_string_lossy())));
+    let (window, memory) = (duration(nanos(flight.window)), size(flight.memory));
+    format!(
+        "keeping the last {window} in up to {memory} of memory; an incident on {}",
+        causes.join(" or ")
+    )
+}
+
 fn slowed_by(heavy: &Heavy) -> String {
     let &Heavy { ref function, calls_per_second, share, share_of_all, outside } = heavy;
-    let percent = |share: f64| format!("{:.*}%", usize::from(share < 0.095), 100.0 * share);
     let mut text = format!(
         "probing {function} slows its callers: {} calls a second at about {} each take {} of a CPU",
         count(calls_per_second as u64),

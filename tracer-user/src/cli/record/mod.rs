@@ -1,5 +1,6 @@
 //! `tracer record`.
 
+mod always_on;
 mod flags;
 mod messages;
 mod probe_flags;
@@ -8,14 +9,15 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitCode;
 
 use anyhow::Result;
-pub use flags::Args;
+pub use flags::{Args, DEFAULT_FREQUENCY, positive_duration};
+pub use messages::{caveats, describe};
 
 use super::{debug, output};
 use crate::record::{self, CommandEnd};
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let quiet = args.quiet;
-    let options = args.into_options();
+    let options = args.into_options()?;
     if options.debug {
         debug::enable();
     }
@@ -24,7 +26,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
     terminal.clear_status();
     let outcome = outcome?;
     terminal.summary(&outcome);
-    let status = match outcome.command {
+    Ok(exit_code(&outcome.command))
+}
+
+pub fn exit_code(command: &CommandEnd) -> ExitCode {
+    let status = match *command {
         CommandEnd::NoMatter => 0,
         CommandEnd::Exited(status) => {
             status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1)
@@ -34,5 +40,5 @@ pub fn run(args: Args) -> Result<ExitCode> {
             if after_signal { 128 + libc::SIGTERM } else { 0 }
         }
     };
-    Ok(ExitCode::from(status as u8))
+    ExitCode::from(status as u8)
 }

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::calls;
 use crate::analysis::{Loss, Selection, Usage};
-use crate::cli::{units, warnings};
+use crate::cli::{incident, units, warnings};
 
 /// What is said of the window as a whole.
 pub struct Overview<'a> {
@@ -52,6 +52,14 @@ impl Overview<'_> {
         if losses().next().is_none() && unfinished.is_none() {
             lines[1] += "; nothing lost";
         }
+        lines.extend(
+            trace
+                .manifest()
+                .role
+                .incident
+                .iter()
+                .map(|it| format!("INCIDENT: {}", incident::summary(it))),
+        );
         lines.extend(unfinished.map(|why| format!("INCOMPLETE: {why}")));
         lines.extend(losses().map(|loss| format!("GAPS: {}", warnings::describe(loss))));
         lines.extend(calls::left_out(self.selection, self.losses));
@@ -71,6 +79,7 @@ impl Overview<'_> {
             "cpus": header.cpus,
             "labels": header.labels,
             "features": manifest.features,
+            "incident": manifest.role.incident,
             "ts": window.start(),
             "time": self.time.map(|time| time.to_string()),
             "dur": window.dur(),

@@ -5,16 +5,10 @@ use std::io::{self, Write};
 use serde_json::Value;
 
 use super::{Cell, Column, Format, Table};
-use crate::text::{inert, is_active};
+use crate::text::{inert, inert_json};
 
-/// JSON that is safe on a terminal: serde escapes only the controls that JSON forbids.
 pub fn json(value: &Value) -> String {
-    let text = value.to_string();
-    if !text.contains(is_active) {
-        return text;
-    }
-    let escape = |c| if is_active(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
-    text.chars().map(escape).collect()
+    inert_json(value.to_string())
 }
 
 fn value(cell: Cell) -> Value {

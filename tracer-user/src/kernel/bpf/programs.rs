@@ -26,7 +26,7 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/tracer-aarch64.
 
 pub struct Programs {
     ebpf: Ebpf,
-    /// Needed only until everything is attached.
+    /// Kept only while programs are being attached.
     btf: Option<aya::Btf>,
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
     pub shared: Arc<Shared>,
@@ -59,9 +59,7 @@ impl Programs {
         let roots = Roots::new([take("SCOPE")?, take("AWAITED")?], roots)?;
         let shared = Shared::map(map_fd(&ebpf, "CONTROL")?, map_fd(&ebpf, "CPUS")?, cpus as usize)?;
         let logger = debug.then(|| EbpfLogger::init(&mut ebpf)).transpose()?;
-        // Only now that the loader has dropped its own copy, of some 20 MB.
-        let btf = aya::Btf::from_sys_fs()?;
-        Ok(Self { ebpf, btf: Some(btf), logger, shared: Arc::new(shared), roots, probe_settings })
+        Ok(Self { ebpf, btf: None, logger, shared: Arc::new(shared), roots, probe_settings })
     }
 
     pub fn add_rings(&self, rings: &[Ring]) -> Result<()> {
@@ -76,7 +74,7 @@ impl Programs {
 
     /// For a second program on one tracepoint.
     pub fn attach_to(&mut self, name: &str, tracepoint: &str) -> Result<()> {
-        let btf = self.btf.as_ref().context("the programs are attached already")?;
+        let btf = types(&mut self.btf)?;
         let program: &mut BtfTracePoint = program(&mut self.ebpf, name)?.try_into()?;
         program
             .load(tracepoint, btf)
@@ -101,7 +99,9 @@ impl Programs {
     /// The program that drops samples of tasks outside the scope.
     pub fn sample_filter(&mut self) -> Result<OwnedFd> {
         let program: &mut PerfEvent = program(&mut self.ebpf, "sample_filter")?.try_into()?;
-        program.load().context("the kernel refused the program for samples")?;
+        if program.fd().is_err() {
+            program.load().context("the kernel refused the program for samples")?;
+        }
         Ok(program.fd()?.as_fd().try_clone_to_owned()?)
     }
 
@@ -128,21 +128,19 @@ impl Programs {
     }
 
     pub fn load_iterator(&mut self, name: &str) -> Result<()> {
-        let btf = self.btf.as_ref().context("the programs are attached already")?;
+        let btf = types(&mut self.btf)?;
         let program: &mut Iter = program(&mut self.ebpf, name)?.try_into()?;
         program.load("task", btf).with_context(|| format!("the kernel refused the program {name}"))
     }
 
-    /// Loads the census, which is the last program to need the kernel's types.
-    pub fn load_census(&mut self) -> Result<()> {
-        self.load_iterator("take_census")?;
+    /// Gives back the kernel's types, which take some 20 MB.
+    pub fn done_attaching(&mut self) {
         self.btf = None;
-        Ok(())
     }
 
-    /// Walks over all tasks. With `reports`, it describes them there; without, it only adopts them.
-    pub fn census(&mut self, reports: Option<&mut Queue>) -> Result<()> {
-        self.shared.control().census_reports.store(reports.is_some().into(), Relaxed);
+    /// Walks over all tasks, for one of the purposes in [`tracer_common::shared::census`].
+    pub fn census(&mut self, purpose: u64, reports: Option<&mut Queue>) -> Result<()> {
+        self.shared.control().census.store(purpose, Relaxed);
         self.iterate("take_census", reports)
     }
 
@@ -195,6 +193,13 @@ impl Programs {
         if let Some(logger) = &mut self.logger {
             logger.flush();
         }
+    }
+}
+
+fn types(btf: &mut Option<aya::Btf>) -> Result<&aya::Btf> {
+    match btf {
+        Some(btf) => Ok(btf),
+        None => Ok(btf.insert(aya::Btf::from_sys_fs()?)),
     }
 }
 

@@ -63,7 +63,7 @@ impl Configuration {
 
         let namespace = std::fs::metadata("/proc/self/ns/pid").context("cannot read /proc/self")?;
         let read_kernel = supported(BpfHelper::BPF_FUNC_probe_read_kernel)?;
-        let sees_quotas = request.sched && read_kernel && supported(BpfHelper::BPF_FUNC_loop)?;
+        let sees_quotas = read_kernel && supported(BpfHelper::BPF_FUNC_loop)?;
         let wait = request.wait_stacks;
         let settings = Settings {
             probes: probe_settings(&request.probes),
@@ -79,7 +79,7 @@ impl Configuration {
             command_pid: request.command_pid.unwrap_or(0),
             all: scope.all.into(),
             follow_command: scope.command.into(),
-            sched: request.sched.into(),
+            metered: request.metered.into(),
             argv: request.argv.into(),
             counters: request.counters.len() as u32,
             counter_times: (request.counters.is_empty()

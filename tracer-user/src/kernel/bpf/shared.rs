@@ -32,6 +32,12 @@ impl Shared {
         unsafe { self.cpus.as_atomics() }
     }
 
+    /// The nanoseconds that metered programs have spent on a class of theirs.
+    pub fn spent(&self, class: u8) -> u64 {
+        let counts = self.cpus().iter().filter_map(|cpu| cpu.spent.get(usize::from(class)));
+        counts.map(|spent| spent.load(Relaxed)).sum()
+    }
+
     /// How many records the programs have dropped.
     pub fn lost(&self) -> u64 {
         self.cpus()

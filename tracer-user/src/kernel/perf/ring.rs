@@ -10,7 +10,7 @@ use perf_event_open_sys::bindings::{PERF_RECORD_SAMPLE, perf_event_mmap_page};
 use super::sys::Counter;
 use super::translate::Translator;
 use crate::kernel::mapping::RingData;
-use crate::records::{Backlog, RecordBuffer, STACK_BYTES, Skipped, Source};
+use crate::records::{Backlog, RecordBuffer, STACK_BYTES, Skipped, Source, made_class};
 
 const HEAD: usize = offset_of!(perf_event_mmap_page, data_head) / 8;
 const TAIL: usize = offset_of!(perf_event_mmap_page, data_tail) / 8;
@@ -47,10 +47,14 @@ impl Ring {
         Ok(Self { data, counters, translator, whole: Vec::new() })
     }
 
-    pub fn disable(&self) {
+    pub fn holds_samples(&self) -> bool {
+        self.translator.class == made_class::SAMPLES
+    }
+
+    pub fn set_enabled(&self, enabled: bool) {
         for counter in &self.counters {
             // It fails only where the CPU has gone, and then the event has stopped already.
-            let _ = counter.set_enabled(false);
+            let _ = counter.set_enabled(enabled);
         }
     }
 

@@ -15,7 +15,7 @@ const SAMPLE_WORDS: usize = size_of::<Sample>() / 8;
 #[derive(Clone)]
 pub struct Translator {
     pub cpu: u32,
-    class: u8,
+    pub class: u8,
     /// Of the sampled events, in the order asked for.
     ids: Vec<u64>,
     /// Samples carry their period unless it is fixed.

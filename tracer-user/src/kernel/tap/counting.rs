@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::kernel::bpf::{CounterSlots, Programs};
 use crate::kernel::{Event, Request, perf};
-use crate::records::MAX_COUNTERS;
+use crate::records::{MAX_COUNTERS, Switchable};
 
 pub struct Counting {
     events: Vec<Event>,
@@ -34,7 +34,8 @@ impl Counting {
         if let Err(error) = programs.attach_to("resume_counters", "sched_exit_tp") {
             log::debug!("{error:#}");
         }
-        let sampled = request.sampling.iter().flat_map(|sampling| sampling.events.clone());
+        let sampling = request.sampling.iter().filter(|_| request.on.has(Switchable::Samples));
+        let sampled = sampling.flat_map(|sampling| sampling.events.clone());
         Ok(Some(Self { events, slots, pinned: !times, sampled: sampled.collect() }))
     }
 

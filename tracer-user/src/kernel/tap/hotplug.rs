@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::Tap;
 use crate::kernel::perf::CpuEvents;
 use crate::kernel::{bpf, clock, cpus};
-use crate::records::{Skipped, Source, class, made_class};
+use crate::records::{Skipped, Source, Switchable, class, made_class};
 
 impl Tap {
     pub(super) fn follow_hotplug(&mut self) -> Result<()> {
@@ -25,7 +25,7 @@ impl Tap {
     /// Says whether that is all there is to do for now.
     fn reopen(&mut self, cpu: u32, since: u64) -> Result<bool> {
         if let Some(events) = self.events.remove(&cpu) {
-            events.rings.iter().for_each(|ring| ring.disable());
+            events.rings.iter().for_each(|ring| ring.set_enabled(false));
             self.retired.push(events);
         }
         self.counting.iter().try_for_each(|counting| counting.close(cpu))?;
@@ -51,10 +51,11 @@ impl Tap {
             return Ok(false);
         }
         self.add_events(cpu, events)?;
+        self.set_sampling(self.on.has(Switchable::Samples));
         let classes = [
             (made_class::MAPPINGS, self.plan.mappings),
-            (made_class::SAMPLES, self.plan.samples.is_some()),
-            (class::COUNTERS, self.counting.is_some()),
+            (made_class::SAMPLES, self.on.has(Switchable::Samples)),
+            (class::COUNTERS, self.on.has(Switchable::Counters)),
         ];
         for (class, _) in classes.into_iter().filter(|(_, recorded)| *recorded) {
             self.own.push(&Skipped::new(class, Skipped::BY_KERNEL, cpu, since..clock::now(), 0));

@@ -1,8 +1,10 @@
 //! Everything that is attached to the kernel for one recording, as a set of sources of records.
 
+mod classes;
 mod counting;
 mod hotplug;
 mod probing;
+mod sampling;
 mod setup;
 mod throttling;
 mod wait_stacks;
@@ -15,13 +17,16 @@ use std::time::Duration;
 
 use anyhow::Result;
 use rustix::event::{Timespec, epoll};
+use tracer_common::shared::census;
 
 use super::bpf::{self, Programs, Shared};
 use super::cgroups::Cgroup;
+use super::features::Feature;
 use super::perf::{self, CpuEvents};
 use super::{Features, Meter, Sampling, clock};
 use crate::records::{
-    Boundary, CensusEnd, Loss, Queue, Skipped, Source, class, kind, made_class, made_kind,
+    Boundary, CensusEnd, Classes, Loss, Queue, Skipped, Source, Switchable, Tick, class, kind,
+    made_class, made_kind,
 };
 
 /// The tracepoints whose programs make records, with the class that is missing if one is skipped.
@@ -60,6 +65,14 @@ pub struct Tap {
     maintained_at: u64,
     /// By [`RECORDING_PROGRAMS`], and then tasks that could not be adopted.
     misses: [u64; RECORDING_PROGRAMS.len() + 1],
+    on: Classes,
+    /// The classes whose programs are attached, switched on or not.
+    attached: Classes,
+    /// What the programs were loaded with, for when their classes are first switched on.
+    throttling: u32,
+    wait_stacks: u32,
+    /// With whether there is a PMU, if that matters.
+    sampling: Option<(Sampling, Option<Feature>)>,
     pub ring_size: u32,
     pub features: Features,
 }
@@ -92,6 +105,17 @@ impl Handle {
         self.shared.lost()
     }
 
+    /// The nanoseconds that metered programs have spent on a class of theirs.
+    pub fn spent(&self, class: u8) -> u64 {
+        self.shared.spent(class)
+    }
+
+    /// Those that are on.
+    pub fn classes(&self) -> Classes {
+        let off = self.shared.control().off.load(Relaxed);
+        Switchable::ALL.into_iter().filter(|class| off >> class.number() & 1 == 0).collect()
+    }
+
     pub fn has_stopped(&self) -> bool {
         self.shared.control().stopped.load(Relaxed) != 0
     }
@@ -107,11 +131,6 @@ impl Tap {
         self.handle.clone()
     }
 
-    /// What is really sampled.
-    pub fn sampling(&self) -> Option<&Sampling> {
-        self.plan.samples.as_ref().map(|(sampling, _)| sampling)
-    }
-
     pub fn online_cpus(&self) -> usize {
         self.events.len()
     }
@@ -120,12 +139,12 @@ impl Tap {
     pub fn start(&mut self) -> Result<u64> {
         // A walk can pass a child before it reaches the parent that brings it into the scope.
         loop {
-            self.programs.census(None)?;
+            self.programs.census(census::ADOPT, None)?;
             if self.handle.shared.control().census_followed.swap(0, Relaxed) == 0 {
                 break;
             }
         }
-        self.programs.census(Some(&mut self.own))?;
+        self.programs.census(census::REPORT, Some(&mut self.own))?;
         // Once so that every running thread has a stretch, and again so that it begins in the trace.
         self.flush_counters()?;
         if let Some(probing) = &mut self.probing {
@@ -205,13 +224,29 @@ impl Tap {
 
     fn census(&mut self) -> Result<()> {
         let began = clock::now();
-        self.programs.census(Some(&mut self.own))?;
+        self.programs.census(census::REPORT, Some(&mut self.own))?;
         self.own.push(&CensusEnd::new(began..clock::now()));
         Ok(())
     }
 
-    /// Asks for everything up to now to be published, and returns that time.
-    pub fn tick(&mut self) -> Result<u64> {
+    /// Adds a record of this instant, with a `text` if it is a note, and returns its time.
+    pub fn say(&mut self, kind: u8, text: &str) -> u64 {
+        let now = clock::now();
+        self.own.push_bytes(bytemuck::bytes_of(&Boundary::new(kind, now)), text.as_bytes());
+        now
+    }
+
+    /// Ends a part or an incident now, and then finds out what the threads that are waiting are at.
+    /// Returns the time of the last record.
+    pub fn cut(&mut self) -> Result<u64> {
+        self.tick(Tick::CUT)?;
+        self.census()?;
+        self.take_last_wait_stacks()?;
+        Ok(self.say(made_kind::CUT_END, ""))
+    }
+
+    /// Asks for every row up to now to be made, and returns that time.
+    pub fn tick(&mut self, purpose: u8) -> Result<u64> {
         self.flush_counters()?;
         self.report_misses();
         self.report_stacks_over_rate();
@@ -219,7 +254,7 @@ impl Tap {
         if let Some(probing) = &mut self.probing {
             probing.report(self.last_tick, &mut self.own);
         }
-        let tick = clock::tick();
+        let tick = Tick { purpose, ..clock::tick() };
         self.own.push(&tick);
         self.last_tick = tick.ts;
         Ok(tick.ts)
@@ -234,16 +269,16 @@ impl Tap {
     pub fn stop(&mut self) -> Result<u64> {
         self.follow_hotplug()?;
         let rings = || self.events.values().flat_map(|cpu| &cpu.rings);
-        rings().for_each(|ring| ring.disable());
+        rings().for_each(|ring| ring.set_enabled(false));
         self.flush_counters()?;
         self.handle.shared.control().stopped.store(clock::now(), SeqCst);
         for loss in rings().filter_map(|ring| ring.unreported_loss(clock::now())) {
             self.own.push(&loss);
         }
-        self.own.push(&Boundary::new(made_kind::STOP, clock::now()));
+        self.say(made_kind::STOP, "");
         self.census()?;
         self.take_last_wait_stacks()?;
-        self.tick()
+        self.tick(Tick::PUBLISH)
     }
 
     fn report_misses(&mut self) {

@@ -7,7 +7,7 @@ use crate::records::{Detached, Queue, Skipped, class};
 const SECOND: u64 = 1_000_000_000;
 
 pub struct Probing {
-    uprobes: Uprobes,
+    pub uprobes: Uprobes,
     max_rate: Option<u64>,
     /// When the current second began, and each function's entries by then; `None` once detached.
     second: (u64, Vec<Option<u64>>),

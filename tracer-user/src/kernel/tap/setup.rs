@@ -3,19 +3,18 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use rustix::event::{EventfdFlags, epoll, eventfd};
-use tracer_common::settings::wait_stacks;
 
 use super::counting::Counting;
 use super::probing::Probing;
-use super::{Handle, RECORDING_PROGRAMS, Tap};
+use super::{Handle, RECORDING_PROGRAMS, Tap, sampling};
 use crate::kernel::bpf::{self, Configuration, Programs};
 use crate::kernel::features::{self, tried};
 use crate::kernel::perf::{self, CpuEvents};
 use crate::kernel::uprobes::Uprobes;
-use crate::kernel::{Features, Need, Refusal, Request, Sampling, cpus, privilege};
-use crate::records::{Queue, made_class};
+use crate::kernel::{Features, Need, Refusal, Request, cpus, privilege};
+use crate::records::{Classes, Queue, Switchable, made_class};
 
 /// Unless a size is given, all CPUs' rings together get about this, within the bounds below.
 const RINGS_BUDGET: u64 = 64 << 20;
@@ -37,7 +36,7 @@ impl Tap {
             Configuration::new(request, ring_size, &RECORDING_PROGRAMS.map(|(name, _)| name))?;
         let reads = configuration.settings.read_kernel != 0;
         let throttling = configuration.settings.throttling.style;
-        let stacks = configuration.settings.wait_stacks;
+        let wait_stacks = configuration.settings.wait_stacks;
         let counter_times = configuration.settings.counter_times != 0;
         let mut programs = Programs::new(configuration, cpu_count, request.debug)?;
         let rings: Result<Vec<_>, _> =
@@ -76,6 +75,11 @@ impl Tap {
             last_tick: 0,
             maintained_at: 0,
             misses: Default::default(),
+            on: Classes::default(),
+            attached: Classes::default(),
+            throttling,
+            wait_stacks,
+            sampling: request.sampling.clone().map(sampling::resolve),
             ring_size,
             features: Features::new(),
         };
@@ -86,116 +90,61 @@ impl Tap {
         tap.features.insert(Need::KernelReads, reads.then_some(()).ok_or_else(locked));
         tap.features.insert(Need::OtherProcesses, features::other_processes());
 
-        if request.sched {
-            tap.attach_throttling(throttling);
-        }
-        if stacks != wait_stacks::NEVER {
-            tap.attach_wait_stacks(stacks == wait_stacks::ON_RESUME);
-        }
         if reads && (request.scope.grows_in.is_some() || !request.scope.cgroups.is_empty()) {
             tap.programs.attach("cgroup_mkdir")?;
         }
-        tap.attach_programs(request.sched)?;
-        let any_cpu = *online.first().context("no CPU is online")?;
-        tap.plan_events(request.sampling.as_ref(), any_cpu)?;
-        for cpu in online {
-            tap.add_events(cpu, CpuEvents::open(&tap.plan, cpu)?)?;
-        }
-        let probes = tried(&perf::probes());
-        if !request.probes.files.is_empty() {
-            probes.clone().map_err(|cause| missing(Need::Probes, &cause))?;
-            let uprobes = Uprobes::attach(&request.probes, &mut tap.programs, any_cpu)?;
-            tap.handle.meter = Some(uprobes.meter.clone());
-            tap.probing = Some(Probing::new(uprobes, request.probes.max_rate));
-        }
-        tap.features.insert(Need::Probes, probes);
+        tap.attach_classes(request, &online)?;
+        tap.programs.done_attaching();
         Ok(tap)
     }
 
-    fn attach_programs(&mut self, sched: bool) -> Result<()> {
-        let programs = &mut self.programs;
-        if sched {
-            let mut attach_all =
-                |names: &[&str]| names.iter().try_for_each(|name| programs.attach(name));
-            let labels =
-                attach_all(&["hrtimer_expire_exit", "hrtimer_expire_entry", "softirq_entry"]);
-            let sources = labels.and_then(|()| match programs.measure_hardirq_mask() {
-                true => Ok(()),
-                false => Err(anyhow!("the kernel's preempt count cannot be read")),
-            });
-            let senders = match &sources {
-                Ok(()) => {
-                    programs.attach("netif_receive_skb").and_then(|()| programs.attach("netif_rx"))
-                }
-                Err(_) => Err(anyhow!("wake sources are missing")),
-            };
-            self.features.insert(Need::WakeSources, tried(&sources));
-            self.features.insert(Need::PacketSenders, tried(&senders));
+    fn attach_classes(&mut self, request: &Request, online: &[u32]) -> Result<()> {
+        let begin = |tap: &mut Self, class| {
+            let on = request.on.has(class);
+            on.then(|| tap.attach_class(class)).transpose().map(|_| tap.set(class, on))
+        };
+        begin(self, Switchable::Sched)?;
+        begin(self, Switchable::WaitStacks)?;
+        if self.counting.is_some() {
+            begin(self, Switchable::Counters)?;
         }
-        self.features.insert(Need::CpuHotplug, tried(&programs.attach("cpuhp_exit")));
+        self.features.insert(Need::CpuHotplug, tried(&self.programs.attach("cpuhp_exit")));
         // Even without the scheduler's class, only the last switch says that a thread is gone. New
         // tasks come last, so that none is described whose end could be missed.
         for (name, class) in RECORDING_PROGRAMS.into_iter().rev() {
-            if sched || class != made_class::WAKEUPS {
-                programs.attach(name)?;
+            if class != made_class::WAKEUPS {
+                self.programs.attach(name)?;
             }
         }
-        programs.load_census()
-    }
+        self.programs.load_iterator("take_census")?;
+        self.programs.done_attaching();
 
-    /// Finds out on one CPU what can be opened on all.
-    fn plan_events(&mut self, sampling: Option<&Sampling>, cpu: u32) -> Result<()> {
-        let mappings = tried(&CpuEvents::mappings(cpu));
+        let any_cpu = *online.first().context("no CPU is online")?;
+        let mappings = tried(&CpuEvents::mappings(any_cpu));
         self.plan.mappings = mappings.is_ok();
         self.features.insert(Need::Mappings, mappings);
-        let Some(mut sampling) = sampling.cloned() else { return Ok(()) };
-
-        if sampling.events.iter().any(|event| event.needs_pmu()) {
-            let pmu = tried(&perf::hardware_counters());
-            if let Err(cause) = &pmu {
-                for event in sampling.events.iter_mut().filter(|event| event.needs_pmu()) {
-                    if !event.is_cycles() {
-                        return Err(missing(
-                            Need::HardwareCounters,
-                            &format!("cannot sample {event}: {cause}"),
-                        ));
-                    }
-                    *event = event.as_clock();
-                }
-            }
-            self.features.insert(Need::HardwareCounters, pmu);
+        for &cpu in online {
+            self.add_events(cpu, CpuEvents::open(&self.plan, cpu)?)?;
         }
-        // An event that is sampled twice would count twice.
-        let mut seen = Vec::new();
-        sampling.events.retain(|event| {
-            !seen.contains(event) && {
-                seen.push(event.clone());
-                true
-            }
-        });
-
-        let filter = self.programs.sample_filter().and_then(|filter| {
-            CpuEvents::samples(&sampling, &filter, cpu, self.plan.samples_ring).map(|_| filter)
-        });
-        self.features.insert(Need::Samples, tried(&filter));
-        match filter {
-            Ok(filter) => {
-                self.features.insert(Need::KernelSymbols, features::kernel_symbols());
-                self.plan.samples = Some((sampling, filter));
-            }
-            Err(error) if sampling.required => {
-                let denied = error.downcast_ref::<std::io::Error>().map(std::io::Error::kind)
-                    == Some(std::io::ErrorKind::PermissionDenied);
-                let cause = format!("{error:#}");
-                return Err(if denied { missing(Need::Samples, &cause) } else { anyhow!(cause) });
-            }
-            Err(_) => {}
+        let sampled = begin(self, Switchable::Samples);
+        if request.sampling.as_ref().is_some_and(|sampling| sampling.required) {
+            sampled?;
         }
+
+        let probes = tried(&perf::probes());
+        if !request.probes.files.is_empty() {
+            probes.clone().map_err(|cause| missing(Need::Probes, &cause))?;
+            let uprobes = Uprobes::new(request.probes.clone(), &mut self.programs, any_cpu)?;
+            self.handle.meter = Some(uprobes.meter.clone());
+            self.probing = Some(Probing::new(uprobes, request.probes.max_rate));
+            begin(self, Switchable::Calls)?;
+        }
+        self.features.insert(Need::Probes, probes);
         Ok(())
     }
 }
 
-fn missing(need: Need, cause: &str) -> anyhow::Error {
+pub(super) fn missing(need: Need, cause: &str) -> anyhow::Error {
     Refusal { found: cause.into(), needed: need.gives().into(), remedy: need.remedy().into() }
         .into()
 }

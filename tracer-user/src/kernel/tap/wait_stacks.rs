@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::Tap;
 use crate::kernel::features::tried;
 use crate::kernel::{Need, clock};
-use crate::records::{Skipped, class};
+use crate::records::{Skipped, Switchable, class};
 
 /// The compiler decides which of these the kernel has.
 const AFTER_SWITCH: [&str; 2] = ["finish_task_switch.isra.0", "finish_task_switch"];
@@ -25,9 +25,10 @@ impl Tap {
         self.features.insert(Need::LastWaitStacks, tried(&last));
     }
 
-    /// For the threads that never resume.
+    /// For the threads that are still waiting at the end of a trace.
     pub(super) fn take_last_wait_stacks(&mut self) -> Result<()> {
-        if self.features.get(&Need::LastWaitStacks) == Some(&Ok(())) {
+        let wanted = self.on.has(Switchable::WaitStacks) && self.on.has(Switchable::Sched);
+        if wanted && self.features.get(&Need::LastWaitStacks) == Some(&Ok(())) {
             self.programs.iterate("last_wait_stacks", Some(&mut self.own))?;
         }
         Ok(())

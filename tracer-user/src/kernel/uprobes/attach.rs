@@ -27,11 +27,15 @@ impl Placed {
     }
 }
 
-pub fn all(probes: &Probes, linker: &Linker) -> Result<Vec<Placed>> {
+/// But for the functions that are `left_out`.
+pub fn all(probes: &Probes, left_out: &HashSet<u16>, linker: &Linker) -> Result<Vec<Placed>> {
     let singly = probes.max_rate.is_some();
     let group = |site: &ProbeSite| if singly { site.cookie.function } else { 0 };
     let mut files = Vec::new();
     for (index, probed) in probes.files.iter().enumerate() {
+        if probed.sites.iter().all(|site| left_out.contains(&site.cookie.function)) {
+            continue;
+        }
         let shown = || inert(&probed.path.to_string_lossy()).to_string();
         // The kernel looks at an instruction only when some process maps it, and one that it
         // refuses later is skipped in silence.
@@ -39,7 +43,9 @@ pub fn all(probes: &Probes, linker: &Linker) -> Result<Vec<Placed>> {
         let twins = probes.files[..index].iter().filter(|earlier| view.is_twin_of(earlier));
         let taken: HashSet<_> = twins.flat_map(|twin| &twin.sites).map(purpose).collect();
         let mut sites = probed.sites.clone();
-        sites.retain(|site| !taken.contains(&purpose(site)));
+        sites.retain(|site| {
+            !taken.contains(&purpose(site)) && !left_out.contains(&site.cookie.function)
+        });
         sites.sort_by_key(group);
         let mut placed = Placed {
             links: BTreeMap::new(),
@@ -48,7 +54,7 @@ pub fn all(probes: &Probes, linker: &Linker) -> Result<Vec<Placed>> {
         };
         ensure!(
             probed.file.metadata()?.modified()? == probed.modified,
-            "{} was written to while it was being probed; try again",
+            "{} has been written to since it was read; record again to probe the new code",
             shown()
         );
         for sites in sites.chunk_by(|a, b| group(a) == group(b)) {

@@ -25,7 +25,7 @@ pub struct Meter {
     hits: Mapping,
     /// The last is no function, and counts the hits by which their cost is measured.
     slots: usize,
-    linker: Linker,
+    pub(super) linker: Linker,
     cost: OnceLock<Option<TrapCost>>,
     detached: Mutex<Vec<(u16, u8)>>,
 }

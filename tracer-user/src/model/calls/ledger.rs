@@ -24,7 +24,7 @@ pub struct Probed {
 pub struct Ledger {
     probed: Probed,
     counters: Vec<Name>,
-    last_id: i64,
+    pub last_id: i64,
     /// Since when.
     detached: BTreeMap<u16, Nanos>,
     /// Since when probes have been detached without a gap to show it.
@@ -35,11 +35,11 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    pub fn new(probed: Probed, counters: Vec<Name>) -> Self {
+    pub fn new(probed: Probed, counters: Vec<Name>, last_id: i64) -> Self {
         Self {
             probed,
             counters,
-            last_id: 0,
+            last_id,
             detached: BTreeMap::new(),
             missing_since: BTreeMap::new(),
             filtered: 0,
@@ -115,7 +115,7 @@ impl Ledger {
         rows.calls.push(row);
     }
 
-    fn row(&mut self, call: OpenCall, ended: Ended) -> Call {
+    pub fn row(&mut self, call: OpenCall, ended: Ended) -> Call {
         let (function, module) = self.probed.functions[usize::from(call.function)].clone();
         self.last_id += 1;
         Call {

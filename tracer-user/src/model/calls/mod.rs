@@ -5,6 +5,8 @@ mod open;
 mod owners;
 mod stack;
 
+use std::ops::Range;
+
 pub use ledger::Probed;
 pub use owners::ThreadCalls;
 use rustc_hash::FxHashMap;
@@ -12,8 +14,8 @@ use tracer_common::probes::pairing;
 
 use super::registry::Registry;
 use super::{Config, Model, Phase};
-use crate::records::{Call, CallsLost, Detached, ProcessKey, Reading, ThreadKey};
-use crate::schema::{Class, Ended, Nanos, TaskId};
+use crate::records::{Call, CallsLost, Detached, ProcessKey, Reading, Switchable, ThreadKey};
+use crate::schema::{self, Class, Ended, Nanos, TaskId};
 use ledger::Ledger;
 use open::{Clocks, OpenCall};
 use owners::ProcessCalls;
@@ -25,13 +27,17 @@ pub struct Calls {
 
 impl Calls {
     pub fn new(config: &Config) -> Self {
-        let ledger = Ledger::new(config.probed.clone(), config.counters.clone());
+        let ledger = Ledger::new(config.probed.clone(), config.counters.clone(), config.last_id);
         Self { ledger, processes: FxHashMap::default() }
     }
 
     pub fn begin(&mut self, start: Nanos) {
         (self.ledger.flushed_at, self.ledger.filtered) = (start, 0);
         self.processes.clear();
+    }
+
+    pub fn last_id(&self) -> i64 {
+        self.ledger.last_id
     }
 
     /// The kernel has left out this many records of short calls.
@@ -84,7 +90,9 @@ impl Model {
     /// A call's times are its records' own, since the kernel may hold an entry back.
     pub(super) fn call(&mut self, record: &Call, readings: &[Reading], args: &[i64]) {
         let (ts, Calls { ledger, processes }) = (record.ts as Nanos, &mut self.calls);
-        let in_trace = self.phase != Phase::Before && (self.start..=self.now).contains(&ts);
+        let in_trace = self.phase != Phase::Before
+            && (self.start..=self.now).contains(&ts)
+            && self.switches.covers(Switchable::Calls, ts);
         let thread = self.registry.in_scope_mut(record.key);
         let was_open = record.role == Call::ENTRY && ledger.was_detached_after(record.function, ts);
         if !in_trace
@@ -205,6 +213,25 @@ impl Model {
         for calls in processes.values_mut() {
             calls.end_where(|call| call.function == function, Ended::Cut, ended);
         }
+    }
+
+    /// With each, whether it was set aside.
+    fn calls_not_ended(&self) -> impl Iterator<Item = (&OpenCall, bool)> {
+        let own = self.registry.threads.values().flat_map(|thread| thread.calls.calls());
+        own.chain(self.calls.processes.values().flat_map(ProcessCalls::calls))
+    }
+
+    pub(super) fn tasks_in_calls(&self) -> impl Iterator<Item = TaskId> {
+        self.calls_not_ended().map(|(call, _)| call.task)
+    }
+
+    /// A cut row, with an id of its own, for each open call that began in that time.
+    pub(super) fn open_calls(&mut self, began: Range<Nanos>) -> Vec<schema::Call> {
+        let open =
+            self.calls_not_ended().filter(|(call, aside)| !aside && began.contains(&call.ts));
+        let mut open = Vec::from_iter(open.map(|(call, _)| call.clone()));
+        open.sort_by_key(|call| call.ts);
+        open.into_iter().map(|call| self.calls.ledger.row(call, Ended::Cut)).collect()
     }
 
     pub(super) fn flush_calls(&mut self) {

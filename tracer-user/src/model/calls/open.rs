@@ -6,6 +6,7 @@ use crate::schema::{Ended, Nanos, TaskId};
 /// With more calls than this open in one place, the oldest end as `unknown`.
 pub const MOST_OPEN: usize = 1 << 16;
 
+#[derive(Clone)]
 pub struct OpenCall {
     pub function: u16,
     /// As in its records.
@@ -26,6 +27,7 @@ pub struct OpenCall {
 pub type Unfinished<'a> = dyn FnMut(OpenCall, Ended) + 'a;
 
 /// Each reading comes with the number of times that it has missed something.
+#[derive(Clone)]
 pub struct Clocks {
     off_cpu: (u64, u32),
     counts: Option<(Box<[Reading]>, u32)>,

@@ -18,6 +18,11 @@ pub struct ThreadCalls {
 }
 
 impl ThreadCalls {
+    /// With each, whether it was set aside.
+    pub fn calls(&self) -> impl Iterator<Item = (&OpenCall, bool)> {
+        self.stack.calls().chain(self.spans.iter().map(|span| (span, false)))
+    }
+
     pub fn begin_span(&mut self, mut span: OpenCall, ended: &mut Unfinished) {
         if self.spans.last().is_some_and(|last| last.losses != span.losses) {
             self.spans.drain(..).for_each(|span| ended(span, Ended::Cut));
@@ -63,6 +68,12 @@ pub struct ProcessCalls {
 }
 
 impl ProcessCalls {
+    /// With each, whether it was set aside.
+    pub fn calls(&self) -> impl Iterator<Item = (&OpenCall, bool)> {
+        let stacks = self.goroutines.values().flat_map(|goroutine| goroutine.stack.calls());
+        stacks.chain(self.spans.values().map(|span| (span, false)))
+    }
+
     /// The stack of the goroutine that made this record, less the calls that it shows to be over.
     pub fn goroutine(
         &mut self,

@@ -34,6 +34,12 @@ impl CallStack {
         self.open.is_empty() && self.aside.is_empty()
     }
 
+    /// With each, whether it was set aside.
+    pub fn calls(&self) -> impl Iterator<Item = (&OpenCall, bool)> {
+        let aside = self.aside.values().map(|aside| (&aside.call, true));
+        self.open.iter().map(|call| (call, false)).chain(aside)
+    }
+
     /// A `chained` call shares its position with the one that jumped to it.
     pub fn enter(&mut self, mut call: OpenCall, chained: bool, ended: &mut Unfinished) {
         let sp = call.position;

@@ -2,6 +2,7 @@
 
 mod calls;
 mod counters;
+mod excerpts;
 mod lifecycle;
 mod properties;
 mod scheduler;

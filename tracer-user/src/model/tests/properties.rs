@@ -5,12 +5,16 @@ use super::script::{self, CPUS, Script, task_row};
 use super::simulation::{Kernel, Step};
 use crate::analysis::check_rows;
 use crate::records::Status;
-use crate::schema::{Class, Rows, State};
+use crate::schema::{Class, GapReason, Rows, State};
 
-type Steps = Vec<(Step, u32, usize, u64)>;
+pub type Steps = Vec<(Step, u32, usize, u64)>;
 
 /// `pressure` is how full a ring can get: 1 drops switches, and 2 drops everything.
 fn steps(pressure: u8) -> impl Strategy<Value = Steps> {
+    steps_with(pressure, Step::Tick)
+}
+
+pub fn steps_with(pressure: u8, extra: Step) -> impl Strategy<Value = Steps> {
     let step = prop_oneof![
         12 => any::<bool>().prop_map(|blocks| Step::Switch { blocks }),
         6 => Just(Step::Wake),
@@ -20,15 +24,21 @@ fn steps(pressure: u8) -> impl Strategy<Value = Steps> {
         2 => Just(Step::Move),
         4 => (0..=pressure).prop_map(Step::Pressure),
         1 => Just(Step::Tick),
+        1 => Just(extra),
     ];
     prop::collection::vec((step, 0..CPUS, 0..64usize, 1..50u64), 0..250)
 }
 
-/// Replays the steps, checks the invariants at every flush, and checks the rows against the truth.
-fn replay(steps: Steps, pack_size: usize) -> Rows {
+pub fn run(steps: Steps) -> Kernel {
     let mut kernel = Kernel::new();
     steps.into_iter().for_each(|(step, cpu, pick, delay)| kernel.step(step, cpu, pick, delay));
     kernel.finish();
+    kernel
+}
+
+/// Replays the steps, checks the invariants at every flush, and checks the rows against the truth.
+fn replay(steps: Steps, pack_size: usize) -> Rows {
+    let kernel = run(steps);
     let rows = kernel.script.replay(pack_size, |rows| assert_eq!(check_rows(rows, false), [""; 0]));
     assert_eq!(check_rows(&rows, true), [""; 0]);
 
@@ -76,6 +86,18 @@ proptest! {
     #[test]
     fn nothing_is_guessed_when_lifecycle_records_are_lost_too(steps in steps(2)) {
         replay(steps, 1024);
+    }
+
+    #[test]
+    fn nothing_is_guessed_while_sched_is_off(steps in steps_with(1, Step::Toggle)) {
+        let rows = replay(steps, 1024);
+        let toggles = rows.marks.iter().filter(|mark| mark.text.contains("disabled")).count();
+        let gaps = Vec::from_iter(rows.gaps.iter().filter(|gap| gap.reason == GapReason::Disabled));
+        prop_assert!(gaps.len() >= toggles);
+        // A thread is described again an instant before the gap ends.
+        let is_inside = |ts, dur| gaps.iter().any(|gap| ts + dur > gap.ts && ts < gap.ts + gap.dur - 1);
+        prop_assert!(!rows.runs.iter().any(|run| is_inside(run.ts, run.dur)));
+        prop_assert!(!rows.waits.iter().any(|wait| is_inside(wait.ts, wait.dur)));
     }
 
     /// Not even records that are out of order and contradict each other break the invariants.

@@ -6,7 +6,7 @@ use bytemuck::{NoUninit, Zeroable, bytes_of};
 
 use crate::capture::Pack;
 use crate::containers::Container;
-use crate::model::{Config, Host, Image, Model, Probed, SampledEvent, Worth};
+use crate::model::{Config, Host, Image, Model, Probed, Publish, SampledEvent, Worth};
 use crate::order;
 use crate::records::*;
 use crate::schema::{self, Name, Rows};
@@ -95,6 +95,11 @@ impl Script {
         self.at(ts, CPUS, Tick::new(0, 0, 0));
     }
 
+    pub fn switch_class(&mut self, ts: u64, class: Switchable, phase: u8) {
+        let (kind, class) = (made_kind::SWITCHED, class as u8);
+        self.at(ts, CPUS, Switched { kind, class, phase, throttling: 1, ..Switched::zeroed() });
+    }
+
     pub fn stop(&mut self, ts: u64) {
         self.at(ts, CPUS, Boundary::new(made_kind::STOP, 0));
     }
@@ -106,13 +111,25 @@ impl Script {
     }
 
     /// Calls `flushed` with the rows so far at each tick.
-    pub fn replay(mut self, pack_size: usize, mut flushed: impl FnMut(&Rows)) -> Rows {
+    pub fn replay(self, pack_size: usize, mut flushed: impl FnMut(&Rows)) -> Rows {
+        self.drive(pack_size, |model, publish| {
+            publish.into_iter().for_each(|_| flushed(model.rows().unwrap()))
+        })
+    }
+
+    /// Calls `fed` after each record.
+    pub fn drive(
+        mut self,
+        pack_size: usize,
+        mut fed: impl FnMut(&mut Model, Option<Publish>),
+    ) -> Rows {
         let config = Config {
             all: false,
-            sched: true,
+            on: Classes::ALL,
+            last_id: 0,
             throttling: self.throttling,
             argv: true,
-            wait_threshold: Some(50),
+            wait_threshold: 50,
             page_size: 4096,
             max_threads: self.max_threads,
             counters: vec!["cycles".into(), "instructions".into()],
@@ -130,9 +147,8 @@ impl Script {
             pack.clear();
             watermark = pack.fill(&mut sources, watermark..self.latest);
             let Ok(()) = order::merge(pack.stretches().flatten(), |cpu, ts, bytes| {
-                if model.feed(cpu, ts, Record::decode(bytes).unwrap()).is_some() {
-                    flushed(model.rows().unwrap());
-                }
+                let publish = model.feed(cpu, ts, Record::decode(bytes).unwrap());
+                fed(&mut model, publish);
                 Ok::<_, std::convert::Infallible>(())
             });
         }

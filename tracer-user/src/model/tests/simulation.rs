@@ -25,6 +25,10 @@ pub enum Step {
     /// The CPU's ring becomes too full for switches, or for everything, or has room again.
     Pressure(u8),
     Tick,
+    /// A cut begins, or the one that has begun ends with its census.
+    Cut,
+    /// `sched` is switched off, or on again.
+    Toggle,
 }
 
 /// A stretch of a thread's life: when it began and ended, and on which CPU if it ran.
@@ -66,6 +70,8 @@ pub struct Kernel {
     cpus: [Cpu; CPUS as usize],
     now: u64,
     last_id: u32,
+    cutting: bool,
+    off: bool,
 }
 
 impl Kernel {
@@ -88,6 +94,8 @@ impl Kernel {
             cpus: Default::default(),
             now: 100,
             last_id: 13,
+            cutting: false,
+            off: false,
         }
     }
 
@@ -100,7 +108,11 @@ impl Kernel {
                 self.switch(cpu, if blocks { Status::SLEEPING } else { Status::RUNNABLE }, pick)
             }
             Step::Pressure(level) => self.cpus[cpu as usize].pressure = level,
-            Step::Tick => self.tick(),
+            Step::Cut if self.cutting => self.end_cut(),
+            Step::Tick | Step::Toggle if self.cutting => {}
+            Step::Tick => self.tick(Tick::PUBLISH),
+            Step::Cut => self.tick(Tick::CUT),
+            Step::Toggle => self.toggle(),
             _ if current == IDLE => {}
             Step::Wake => {
                 let Some(id) = self.pick(pick, |thread| thread.blocked) else { return };
@@ -165,6 +177,9 @@ impl Kernel {
 
     pub fn finish(&mut self) {
         self.now += 1;
+        if self.cutting {
+            self.end_cut();
+        }
         self.script.stop(self.now);
         for (&id, thread) in &self.threads {
             self.truth.entry(id).or_default().push((thread.since, self.now, thread.cpu));
@@ -177,17 +192,50 @@ impl Kernel {
         }
         self.script.at(self.now + 2, CPUS, CensusEnd::new(self.now + 1..0));
         self.now += 3;
-        self.tick();
+        self.tick(Tick::PUBLISH);
     }
 
-    fn tick(&mut self) {
+    fn end_cut(&mut self) {
+        for (&id, thread) in &self.threads {
+            let mut seen =
+                Seen { thread: thread.loss.unwrap_or(Resync::zeroed()), ..Seen::zeroed() };
+            (seen.thread.kind, seen.thread.key) = (kind::SEEN, key(id));
+            if let Some((ts, waker)) = thread.woken {
+                (seen.arrival.wake, seen.arrival.waker) =
+                    (Wake::new(Wake::TASK, self.now - ts), key(waker));
+            }
+            self.script.at(self.now, CPUS, seen);
+        }
+        self.script.at(self.now, CPUS, Boundary::new(made_kind::CUT_END, 0));
+        self.cutting = false;
+    }
+
+    fn toggle(&mut self) {
+        self.off ^= true;
+        if self.off {
+            return self.script.switch_class(self.now, Switchable::Sched, Switched::OFF);
+        }
+        self.script.switch_class(self.now, Switchable::Sched, Switched::RESUMING);
+        self.now += 1;
+        for id in Vec::from_iter(self.threads.keys().copied()) {
+            let thread = self.threads.get_mut(&id).unwrap();
+            (thread.loss, thread.woken) = (None, None);
+            if thread.in_scope {
+                self.describe(0, id, Task::NOTICED);
+            }
+        }
+        self.script.switch_class(self.now, Switchable::Sched, Switched::ON);
+    }
+
+    fn tick(&mut self, purpose: u8) {
+        self.cutting = purpose == Tick::CUT;
         for (cpu, class) in (0..CPUS).flat_map(|cpu| [(cpu, class::LIFECYCLE), (cpu, class::SCHED)])
         {
             if self.cpus[cpu as usize].losses[usize::from(class)].2 {
                 self.mark(cpu, class, Loss::GOES_ON);
             }
         }
-        self.script.tick(self.now);
+        self.script.at(self.now, CPUS, Tick { purpose, ..Tick::new(0, 0, 0) });
     }
 
     fn pick(&self, pick: usize, fits: impl Fn(&Thread) -> bool) -> Option<u32> {
@@ -206,7 +254,8 @@ impl Kernel {
         self.refresh(cpu, next, false);
         self.refresh(cpu, prev, self.threads.get(&next).is_some_and(|thread| thread.in_scope));
         let in_scope = |id: &u32| self.threads.get(id).is_some_and(|thread| thread.in_scope);
-        let sides: Vec<_> = [prev, next].into_iter().filter(in_scope).collect();
+        let sides: Vec<_> =
+            [prev, next].into_iter().filter(|id| in_scope(id) && !self.off).collect();
 
         let mut switch = script::switch(
             prev,

@@ -55,7 +55,7 @@ pub struct Chosen {
 impl Chosen {
     /// `None` if the options name no container or pod.
     pub fn look_up(options: &Options) -> Result<Option<Self>> {
-        if options.containers.is_empty() && options.pods.is_empty() {
+        if options.scope.containers.is_empty() && options.scope.pods.is_empty() {
             return Ok(None);
         }
         let tree = Tree::describing()?;
@@ -64,10 +64,10 @@ impl Chosen {
         let running = find(&tree, &mut containers);
         let among: Vec<_> = running.iter().map(|one| &*one.container).collect();
         let mut choices = Vec::new();
-        for text in &options.containers {
+        for text in &options.scope.containers {
             choices.push(Choice::container(text, &among, || containers.runtimes.stored())?);
         }
-        for pod in &options.pods {
+        for pod in &options.scope.pods {
             choices.push(Choice::pod(pod, &among)?);
         }
 

@@ -1,6 +1,8 @@
 //! The files of one table, checked against the manifest.
 
 use std::ffi::OsString;
+use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -11,7 +13,8 @@ use crate::store::manifest::{Manifest, TraceState};
 
 #[derive(Debug)]
 pub struct Listing {
-    directory: Directory,
+    /// That of the trace. A directory of parts has too many tables to keep each open.
+    root: Arc<Directory>,
     table: &'static str,
     names: Vec<OsString>,
     /// What the checksums begin with. `None` where the manifest counts no files, as in a trace that
@@ -20,20 +23,23 @@ pub struct Listing {
 }
 
 impl Listing {
-    pub fn take(root: &Directory, table: &'static str, manifest: &Manifest) -> Result<Self> {
-        let directory = root.child(table)?;
-        let mut names = directory.names()?;
+    pub fn take(root: &Arc<Directory>, table: &'static str, manifest: &Manifest) -> Result<Self> {
+        let mut names = root.child(table)?.names()?;
         names.retain(|name| {
             !name.as_encoded_bytes().starts_with(b".")
                 && name.as_encoded_bytes().ends_with(b".parquet")
         });
         let counted = manifest.files.get(table).copied();
-        let mut listing =
-            Self { directory, table, names, trace_id: counted.map(|_| manifest.trace_id.clone()) };
+        let mut listing = Self {
+            root: root.clone(),
+            table,
+            names,
+            trace_id: counted.map(|_| manifest.trace_id.clone()),
+        };
         if let Some(counted) = counted {
             listing.check_count(counted, manifest.state)?;
         }
-        ensure!(!listing.names.is_empty(), "{} is missing", listing.directory.show("*.parquet"));
+        ensure!(!listing.names.is_empty(), "{} is missing", listing.show("*.parquet"));
         Ok(listing)
     }
 
@@ -54,11 +60,11 @@ impl Listing {
                 }
                 _ => bail!(
                     "{} is not one of the files that {MANIFEST} counts; move it out of the trace",
-                    self.directory.show(name)
+                    self.show(name)
                 ),
             }
         }
-        let missing = self.directory.show(format!("{found:010}-*.parquet"));
+        let missing = self.show(format!("{found:010}-*.parquet"));
         ensure!(
             found >= counted,
             "{missing} is missing: {MANIFEST} counts {counted} files there; copy the whole trace again"
@@ -75,10 +81,18 @@ impl Listing {
                 *name == *FileName::new(trace_id, self.table, index as u64, footer).to_string()
             }
         });
-        Some(self.directory.open_file(name).and_then(|file| {
+        Some(self.root.child(self.table).and_then(|table| table.open_file(name)).and_then(|file| {
             super::guard::contain(|| ParquetFile::open(file, is_intact))
                 .with_context(|| self.unreadable(index))
         }))
+    }
+
+    fn show(&self, name: impl AsRef<Path>) -> String {
+        self.root.show(Path::new(self.table).join(name))
+    }
+
+    pub fn names(&self) -> &[OsString] {
+        &self.names
     }
 
     pub fn verify(&self) -> Result<()> {
@@ -89,9 +103,6 @@ impl Listing {
     }
 
     pub fn unreadable(&self, index: usize) -> String {
-        format!(
-            "cannot read {}",
-            self.directory.show(self.names.get(index).cloned().unwrap_or_default())
-        )
+        format!("cannot read {}", self.show(self.names.get(index).cloned().unwrap_or_default()))
     }
 }

@@ -2,74 +2,89 @@
 
 mod column;
 mod file;
+mod files;
 pub(super) mod guard;
+mod joined;
 mod listing;
+mod parts;
 mod rows;
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result};
 
+pub(super) use self::files::Files;
 use self::listing::Listing;
 use self::rows::RowReader;
-use super::directory::{Directory, show};
-use super::layout::{MANIFEST, RESERVE, publication_order};
-use super::manifest::{Manifest, TraceState};
-use crate::schema::{self, Nanos, Table};
+use super::directory::Directory;
+use super::layout::{MANIFEST, VIEWS};
+use super::manifest::{Description, Manifest, TraceState};
+use crate::schema::{self, Nanos, Rows, Table};
 
 /// A trace, as it was when it was opened.
 #[derive(Debug)]
 pub struct Trace {
-    root: Directory,
+    path: PathBuf,
     manifest: Manifest,
     live: bool,
     header: schema::Trace,
-    tables: BTreeMap<&'static str, Listing>,
+    source: Source,
+    left_out: Vec<String>,
+}
+
+#[derive(Debug)]
+enum Source {
+    Files(Box<Files>),
+    /// In order of time.
+    Parts(Vec<Files>),
+    Memory(Box<Rows>),
 }
 
 impl Trace {
     /// Opens `path`, or the newest trace in the current directory.
     pub fn open(path: Option<&Path>) -> Result<Self> {
-        let root =
-            Directory::open(&path.map_or_else(|| newest(Path::new(".")), |path| Ok(path.into()))?)?;
-        if root.kind(MANIFEST).is_none() {
-            let (path, manifest) = (show(root.path()), root.show(MANIFEST));
-            ensure!(
-                root.kind(RESERVE).is_none(),
-                "{manifest} is missing: the recording has not begun, or was killed before it did"
-            );
-            bail!(
-                "{path} is not a trace: {manifest} is missing. Name a directory that `tracer record` wrote"
-            );
+        let path = path.map_or_else(|| newest(Path::new(".")), |path| Ok(path.into()))?;
+        let root = Directory::open(&path)?;
+        if parts::is_series(&root) { parts::open(&root) } else { Self::open_directory(root) }
+    }
+
+    pub(super) fn open_directory(root: Directory) -> Result<Self> {
+        root.pin();
+        Files::open(root).map(Self::of_files)
+    }
+
+    fn of_files(files: Files) -> Self {
+        Self {
+            path: files.root.path().into(),
+            manifest: files.manifest.clone(),
+            live: files.live,
+            header: files.header.clone(),
+            source: Source::Files(Box::new(files)),
+            left_out: Vec::new(),
         }
-        // The lock first: a recorder that finishes in between must not pass for a killed one.
-        let locked = root.is_locked();
-        let manifest = Manifest::read(&root)?;
-        // Users of ids before the tables that define them, so that every id listed is defined.
-        let tables: BTreeMap<_, _> = (publication_order().iter().rev())
-            .map(|table| Ok((table.name, Listing::take(&root, table.name, &manifest)?)))
-            .collect::<Result<_>>()?;
-        let name = schema::Trace::INFO.name;
-        let header = RowReader::<schema::Trace>::new(tables.get(name), None).next();
-        let header = header.with_context(|| format!("{} has no rows", root.show(name)))??;
-        ensure!(
-            manifest.complete_until >= header.ts,
-            "{} is damaged: complete_until lies before the start of the trace",
-            root.show(MANIFEST)
-        );
-        Ok(Self {
-            live: locked && manifest.state == TraceState::Recording,
-            root,
-            manifest,
+    }
+
+    /// A complete one that was never stored.
+    pub fn of_rows(
+        header: schema::Trace,
+        end: Nanos,
+        description: Description,
+        rows: Rows,
+    ) -> Self {
+        let manifest = Manifest::new(header.recording_id.to_string(), end, description);
+        Self {
+            path: PathBuf::new(),
+            manifest: Manifest { state: TraceState::Complete, ..manifest },
+            live: false,
             header,
-            tables,
-        })
+            source: Source::Memory(Box::new(rows)),
+            left_out: Vec::new(),
+        }
     }
 
     pub fn path(&self) -> &Path {
-        self.root.path()
+        &self.path
     }
 
     pub fn manifest(&self) -> &Manifest {
@@ -85,16 +100,53 @@ impl Trace {
         &self.header
     }
 
-    /// Checks every file's checksums, for a caller that has another program read them.
-    pub fn verify(&self) -> Result<()> {
-        self.tables.values().try_for_each(Listing::verify)
+    /// What its directory holds that is not read with it, and why.
+    pub fn left_out(&self) -> &[String] {
+        &self.left_out
     }
 
-    /// A table's rows, in the order written. It ends after an error.
+    /// `None` unless it is a directory of parts.
+    pub(super) fn parts(&self) -> Option<&[Files]> {
+        if let Source::Parts(parts) = &self.source { Some(parts) } else { None }
+    }
+
+    /// Checks every file's checksums, for a caller that has another program read them.
+    pub fn verify(&self) -> Result<()> {
+        let all = match &self.source {
+            Source::Files(files) => std::slice::from_ref(&**files),
+            Source::Parts(parts) => parts,
+            Source::Memory(_) => &[],
+        };
+        all.iter().flat_map(|files| files.tables.values()).try_for_each(Listing::verify)
+    }
+
+    /// A table's rows, in the order written. What follows an error is of no use.
     ///
     /// `window` skips row groups in which no row touches it; rows outside it still come.
     pub fn rows<T: Table>(&self, window: Option<Range<Nanos>>) -> impl Iterator<Item = Result<T>> {
-        RowReader::new(self.tables.get(T::INFO.name), window)
+        match &self.source {
+            Source::Files(files) => AnyRows::Direct(files.rows(window)),
+            Source::Parts(parts) => AnyRows::Other(joined::rows(parts, window)),
+            Source::Memory(rows) => AnyRows::Other(Box::new(rows.of().iter().cloned().map(Ok))),
+        }
+    }
+}
+
+/// Spares a plain trace a call through a pointer for each row.
+enum AnyRows<'a, T> {
+    Direct(RowReader<'a, T>),
+    Other(joined::Boxed<'a, T>),
+}
+
+impl<T: Table> Iterator for AnyRows<'_, T> {
+    type Item = Result<T>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Result<T>> {
+        match self {
+            Self::Direct(rows) => rows.next(),
+            Self::Other(rows) => rows.next(),
+        }
     }
 }
 
@@ -102,10 +154,15 @@ impl Trace {
 fn newest(directory: &Path) -> Result<PathBuf> {
     let written = |path: PathBuf| {
         // Browser extensions and the like have a manifest.json too.
-        path.join(schema::Trace::INFO.name).is_dir().then_some(())?;
+        (path.join(schema::Trace::INFO.name).is_dir() || path.join(VIEWS).is_file())
+            .then_some(())?;
         Some((path.join(MANIFEST).metadata().ok()?.modified().ok()?, path))
     };
-    let names = Directory::open(directory)?.names()?;
+    let here = Directory::open(directory)?;
+    if parts::is_series(&here) {
+        return Ok(directory.into());
+    }
+    let names = here.names()?;
     let paths =
         names.iter().map(|name| if directory == "." { name.into() } else { directory.join(name) });
     let found = paths.filter_map(written).max().or_else(|| written(directory.into()));

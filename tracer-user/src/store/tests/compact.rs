@@ -33,7 +33,7 @@ fn a_table_that_fills_several_files_of_a_recording_still_gets_one() {
     let mut writer = create(&from);
     let runs = vec![run(5, 1); GROUP_ROWS];
     for _ in 0..FILE_GROUPS + 2 {
-        writer.append(&mut Rows { runs: runs.clone(), ..Rows::default() }).unwrap();
+        writer.append(&Rows { runs: runs.clone(), ..Rows::default() }).unwrap();
     }
     writer.finish(3000, &Cost::default()).unwrap();
     assert_eq!(files(&from.join("runs")).len(), 3);

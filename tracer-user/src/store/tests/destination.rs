@@ -25,7 +25,7 @@ fn only_a_finished_trace_with_nothing_else_in_it_is_overwritten() {
 
     let mut writer = create(dir.path());
     assert!(cause(check(true)).contains("another recorder"));
-    writer.append(&mut arbitrary_rows(&mut seeded(0), 3)).unwrap();
+    writer.append(&arbitrary_rows(&mut seeded(0), 3)).unwrap();
     writer.finish(1001, &Cost::default()).unwrap();
     assert!(cause(check(false)).contains("--overwrite"));
     for name in ["notes.txt", "runs/mine.parquet"] {
@@ -70,7 +70,7 @@ fn swapping_entries_during_a_recording_redirects_nothing() {
     fs::rename(at("t/runs"), at("t/moved")).unwrap();
     symlink(at("other"), at("t/runs")).unwrap();
     symlink(at("other/file"), at("t/manifest.json")).unwrap();
-    writer.append(&mut Rows { runs: vec![run(1, 1)], ..Rows::default() }).unwrap();
+    writer.append(&Rows { runs: vec![run(1, 1)], ..Rows::default() }).unwrap();
     writer.flush(1002, &Cost::default()).unwrap();
     symlink(at("other/file"), at("t/.partial")).unwrap();
     assert!(cause(writer.flush(1003, &Cost::default())).contains(".partial"));

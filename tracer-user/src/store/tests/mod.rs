@@ -5,6 +5,7 @@ mod damage;
 mod destination;
 mod peers;
 mod recipes;
+mod series;
 mod writing;
 
 use std::collections::BTreeMap;
@@ -16,16 +17,13 @@ use proptest::prelude::{Rng, RngExt};
 use proptest::test_runner::{RngAlgorithm, TestRng};
 
 use super::*;
+use crate::analysis::fixtures::me;
 use crate::schema::{self, *};
 
 type Trace = super::Trace;
 
 fn seeded(seed: u8) -> TestRng {
     TestRng::from_seed(RngAlgorithm::ChaCha, &[seed; 32])
-}
-
-fn me() -> Owner {
-    Owner { uid: rustix::process::geteuid().as_raw(), gid: rustix::process::getegid().as_raw() }
 }
 
 fn header() -> schema::Trace {
@@ -51,7 +49,7 @@ fn create(path: &Path) -> Writer {
 fn record(path: &Path, batches: &[Rows]) {
     let mut writer = create(path);
     for batch in batches {
-        writer.append(&mut batch.clone()).unwrap();
+        writer.append(batch).unwrap();
         writer.flush(2000, &Cost::default()).unwrap();
     }
     writer.finish(3000, &Cost::default()).unwrap();

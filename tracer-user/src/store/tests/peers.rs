@@ -15,7 +15,7 @@ pub fn duckdb(trace: &Path, sql: &str) -> String {
         "-list",
         "-noheader",
         "-c",
-        &views_of(trace).unwrap(),
+        &views::views_at(trace).unwrap(),
         "-c",
         sql,
     ]);

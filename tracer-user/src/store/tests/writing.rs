@@ -16,7 +16,8 @@ fn any_rows_read_back_as_written() {
 
 #[test]
 fn ids_are_published_before_their_users() {
-    let place = |name| publication_order().iter().position(|table| table.name == name).unwrap();
+    let place =
+        |name| publication_order(false).iter().position(|table| table.name == name).unwrap();
     for (first, then) in [
         ("tasks", "runs"),
         ("tasks", "mappings"),
@@ -33,9 +34,9 @@ fn a_full_file_is_published_with_the_tasks_that_it_uses() {
     let dir = tempfile::tempdir().unwrap();
     let mut writer = create(dir.path());
     writer.flush(1000, &Cost::default()).unwrap();
-    writer.append(&mut Rows { tasks: arbitrary(&mut seeded(0), 1), ..Rows::default() }).unwrap();
+    writer.append(&Rows { tasks: arbitrary(&mut seeded(0), 1), ..Rows::default() }).unwrap();
     for _ in 0..=FILE_GROUPS {
-        writer.append(&mut Rows { runs: vec![run(1, 1); GROUP_ROWS], ..Rows::default() }).unwrap();
+        writer.append(&Rows { runs: vec![run(1, 1); GROUP_ROWS], ..Rows::default() }).unwrap();
     }
     let trace = Trace::open(Some(dir.path())).unwrap();
     assert!(trace.rows::<Run>(None).next().unwrap().is_ok());
@@ -47,8 +48,8 @@ fn a_reader_tells_a_live_recorder_from_a_dead_one() {
     let dir = tempfile::tempdir().unwrap();
     let mut writer = create(dir.path());
     assert!(cause(Trace::open(Some(dir.path()))).contains("has not begun"));
-    let mut rows = Rows { runs: vec![run(1, 1)], ..Rows::default() };
-    writer.append(&mut rows).unwrap();
+    let rows = Rows { runs: vec![run(1, 1)], ..Rows::default() };
+    writer.append(&rows).unwrap();
     assert!(rows.runs.is_empty() && rows.runs.capacity() > 0);
     writer.flush(1002, &Cost::default()).unwrap();
     let (live, before) = (Trace::open(Some(dir.path())).unwrap(), files(dir.path()));
@@ -56,7 +57,7 @@ fn a_reader_tells_a_live_recorder_from_a_dead_one() {
     writer.flush(1003, &Cost::default()).unwrap();
     assert_eq!(files(dir.path()), before, "no rows, so no new file");
 
-    writer.append(&mut Rows { runs: vec![run(4, 1)], ..Rows::default() }).unwrap();
+    writer.append(&Rows { runs: vec![run(4, 1)], ..Rows::default() }).unwrap();
     writer.flush(1005, &Cost::default()).unwrap();
     assert_eq!(read::<Run>(&live).unwrap(), [run(1, 1)], "a snapshot does not grow");
     drop(writer);
@@ -73,9 +74,9 @@ fn a_reader_tells_a_live_recorder_from_a_dead_one() {
 fn a_failure_keeps_what_was_published_and_nothing_hidden() {
     let dir = tempfile::tempdir().unwrap();
     let mut writer = create(dir.path());
-    writer.append(&mut Rows { runs: vec![run(1, 1)], ..Rows::default() }).unwrap();
+    writer.append(&Rows { runs: vec![run(1, 1)], ..Rows::default() }).unwrap();
     writer.flush(1002, &Cost::default()).unwrap();
-    writer.append(&mut Rows { runs: vec![run(3, 1); GROUP_ROWS + 1], ..Rows::default() }).unwrap();
+    writer.append(&Rows { runs: vec![run(3, 1); GROUP_ROWS + 1], ..Rows::default() }).unwrap();
     let reserve = fs::metadata(dir.path().join(".reserve")).unwrap();
     writer.fail(&"\u{1}".repeat(5000));
 
@@ -109,4 +110,15 @@ fn a_window_skips_only_what_cannot_touch_it() {
     record(dir.path(), &runs.clone().map(|run| Rows { runs: vec![run], ..Rows::default() }));
     let trace = Trace::open(Some(dir.path())).unwrap();
     assert_eq!(trace.rows::<Run>(Some(105..200)).collect::<Result<Vec<_>>>().unwrap(), runs[1..3]);
+}
+
+#[test]
+fn the_flight_recorders_blocks_give_back_any_rows() {
+    for (seed, count) in [(1, 0), (2, 1), (3, 500)] {
+        let (rows, mut staging) =
+            (arbitrary_rows(&mut seeded(seed), count), crate::flight::block::Staging::default());
+        rows.show_to(&mut staging).unwrap();
+        let back = crate::flight::block::expand(&staging.compress().unwrap()).unwrap();
+        assert_eq!(format!("{back:?}"), format!("{rows:?}"));
+    }
 }

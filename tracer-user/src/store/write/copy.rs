@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 
 use super::{Destination, Files, Writer};
-use crate::schema::{self, Rows, Sink, Table};
+use crate::schema::{self, Rows, Sink, Table, WholeWait};
 use crate::store::Trace;
 
 /// How many rows are in memory at a time, besides the writer's.
@@ -35,8 +35,9 @@ impl Writer {
         );
         let mut writer =
             Self::with_manifest(destination, trace.header().clone(), manifest.clone(), files)?;
-        let copied = replaced
-            .show_to(&mut Copy { trace, writer: &mut writer })
+        let mut copy = Copy { trace, writer: &mut writer };
+        let copied = (replaced.show_to(&mut copy))
+            .and_then(|()| copy.accept::<WholeWait>(&[]))
             .and_then(|()| writer.seal(manifest.complete_until, &manifest.cost));
         if copied.is_err() {
             writer.discard();
@@ -59,7 +60,7 @@ impl Sink for Copy<'_> {
         while rows.peek().is_some() {
             let batch: Vec<T> = rows.by_ref().take(BATCH_ROWS).collect::<Result<_>>()?;
             self.writer.accept(&batch)?;
-            self.writer.append(&mut Rows::default())?;
+            self.writer.append(&Rows::default())?;
         }
         Ok(())
     }

@@ -7,15 +7,18 @@ use anyhow::{Result, bail, ensure};
 use rustix::fs::{self, Access, AtFlags, FileType};
 
 use super::resolve::{is_ours, resolve};
-use crate::schema::TABLES;
 use crate::store::directory::{Directory, Owner, failure, show};
-use crate::store::layout::{FileName, MANIFEST, PARTIAL, RESERVE, VIEWS};
+use crate::store::layout::{
+    FileName, MANIFEST, PARTIAL, RESERVE, SOCKET, VIEWS, all_tables, is_member,
+};
 use crate::store::manifest::Manifest;
 
 /// A place that was fit for a new trace when it was checked.
 #[derive(Debug)]
 pub struct Destination {
     pub(super) overwrite: bool,
+    /// It may hold earlier parts and incidents, to carry on after.
+    pub(super) resume: bool,
     pub(super) owner: Owner,
     /// The trace's directory, or the nearest of its parents that exists.
     pub(super) base: Directory,
@@ -26,15 +29,26 @@ pub struct Destination {
 impl Destination {
     /// Changes nothing on disk.
     pub fn check(path: &Path, overwrite: bool, owner: Owner) -> Result<Self> {
+        Self::new(path, overwrite, false, owner)
+    }
+
+    /// The same for parts and incidents.
+    pub fn check_for_series(path: &Path, overwrite: bool, owner: Owner) -> Result<Self> {
+        Self::new(path, overwrite, !overwrite, owner)
+    }
+
+    fn new(path: &Path, overwrite: bool, resume: bool, owner: Owner) -> Result<Self> {
         let path: PathBuf = path.components().collect();
         let (mut base, missing) = resolve(&path, owner)?;
         if missing.is_empty() {
-            base = Directory::new(base.child(".")?.into(), path.clone());
+            base = base.reopen()?.shown_as(path.clone());
             ensure!(!base.is_locked(), in_use(&base));
-            check_existing(&base, overwrite, owner)?;
+            check_existing(&base, overwrite, resume, owner)?;
         }
         match fs::accessat(&base, ".", Access::WRITE_OK | Access::EXEC_OK, AtFlags::EACCESS) {
-            Ok(()) | Err(rustix::io::Errno::NOSYS) => Ok(Self { overwrite, owner, base, missing }),
+            Ok(()) | Err(rustix::io::Errno::NOSYS) => {
+                Ok(Self { overwrite, resume, owner, base, missing })
+            }
             Err(errno) => Err(failure("write a trace to", &path, errno)),
         }
     }
@@ -47,17 +61,22 @@ pub fn in_use(root: &Directory) -> String {
     )
 }
 
-/// Accepts an empty directory, or with `overwrite` one that holds a trace and nothing else.
-pub fn check_existing(root: &Directory, overwrite: bool, owner: Owner) -> Result<()> {
+/// Accepts an empty directory, or with `overwrite` one that holds a trace and nothing else, or
+/// with `resume` one of parts and incidents.
+pub fn check_existing(root: &Directory, overwrite: bool, resume: bool, owner: Owner) -> Result<()> {
     let path = show(root.path());
     let uid = fs::fstat(root)?.st_uid;
     let names = root.names()?;
-    if !names.is_empty() {
+    if !(names.is_empty() || resume && is_series(root)) {
         // A recorder that was killed before its first flush left its reserve but no manifest.
         let is_trace =
             Manifest::read(root).is_ok() || root.kind(RESERVE).is_some() || has_header_file(root);
         match (is_trace, overwrite) {
             (true, true) => {}
+            (true, false) if is_series(root) => bail!(
+                "{path} already holds parts or incidents; carry on there with --retain or --flight, \
+                 replace them with --overwrite, or give -o another path"
+            ),
             (true, false) => bail!(
                 "{path} already holds a trace; replace it with --overwrite, or give -o another path"
             ),
@@ -66,7 +85,7 @@ pub fn check_existing(root: &Directory, overwrite: bool, owner: Owner) -> Result
             ),
             (false, false) => bail!("{path} is not empty; give -o a new or empty directory"),
         }
-        if let Some(foreign) = first_foreign(root, &names)? {
+        if let Some(foreign) = first_foreign(root, true)? {
             bail!(
                 "{foreign} is not part of a trace, so --overwrite will not delete it; move it, or give -o another path"
             );
@@ -79,24 +98,36 @@ pub fn check_existing(root: &Directory, overwrite: bool, owner: Owner) -> Result
     Ok(())
 }
 
+fn is_series(root: &Directory) -> bool {
+    match Manifest::read(root) {
+        Ok(manifest) => manifest.role.series.is_some(),
+        Err(_) => root.kind(RESERVE).is_some() && root.kind("traces").is_none(),
+    }
+}
+
 fn has_header_file(root: &Directory) -> bool {
     let names = root.child("traces").and_then(|table| table.names());
     names.is_ok_and(|names| names.iter().any(|name| name != PARTIAL && is_table_file(name)))
 }
 
-fn first_foreign(root: &Directory, names: &[OsString]) -> Result<Option<String>> {
+/// An entry that no recorder has made.
+pub fn first_foreign(root: &Directory, with_members: bool) -> Result<Option<String>> {
     let is_file =
         |directory: &Directory, name: &OsStr| directory.kind(name) == Some(FileType::RegularFile);
-    for name in names {
-        if TABLES.iter().any(|table| name == table.name)
-            && root.kind(name) == Some(FileType::Directory)
-        {
+    for name in &root.names()? {
+        let is_directory = root.kind(name) == Some(FileType::Directory);
+        if is_directory && with_members && is_member(name) {
+            if let Some(foreign) = first_foreign(&root.child(name)?, false)? {
+                return Ok(Some(foreign));
+            }
+        } else if is_directory && all_tables().any(|table| name == table.name) {
             let table = root.child(name)?;
             if let Some(name) =
                 table.names()?.iter().find(|name| !(is_table_file(name) && is_file(&table, name)))
             {
                 return Ok(Some(table.show(name)));
             }
+        } else if name == SOCKET && root.kind(name) == Some(FileType::Socket) {
         } else if !(ROOT_FILES.iter().any(|known| name == known) && is_file(root, name)) {
             return Ok(Some(root.show(name)));
         }
@@ -111,13 +142,31 @@ fn is_table_file(name: &OsStr) -> bool {
     name == PARTIAL || name.to_str().and_then(FileName::parse).is_some()
 }
 
+/// Removes what only a live recorder needs.
+pub fn clear_leftovers(root: &Directory) -> Result<()> {
+    let mut left = [PARTIAL, RESERVE, SOCKET].into_iter().filter(|name| root.kind(name).is_some());
+    left.try_for_each(|name| root.remove_file(name))
+}
+
+/// Removes the parts and incidents, and then the rest.
+pub fn clear_series(root: &Directory) -> Result<()> {
+    let mut members = root.names()?.into_iter().filter(|name| is_member(name));
+    members.try_for_each(|name| remove_member(root, &name))?;
+    clear(root)
+}
+
+pub fn remove_member(root: &Directory, name: &OsStr) -> Result<()> {
+    clear(&root.child(name)?)?;
+    root.remove_child(name)
+}
+
 /// Removes the entries that a trace has, by name, and no others.
 pub fn clear(root: &Directory) -> Result<()> {
-    for name in ROOT_FILES.into_iter().filter(|name| root.kind(name).is_some()) {
+    for name in ROOT_FILES.into_iter().chain([SOCKET]).filter(|name| root.kind(name).is_some()) {
         root.remove_file(name)?;
     }
     // `traces` goes last, so that what an interruption leaves is still known for a trace.
-    for table in TABLES.iter().rev().filter(|table| root.kind(table.name).is_some()) {
+    for table in all_tables().rev().filter(|table| root.kind(table.name).is_some()) {
         // An empty one goes without being opened, even when no descriptor is left.
         if root.remove_child(table.name).is_err() {
             let directory = root.child(table.name)?;

@@ -6,22 +6,28 @@ mod destination;
 mod encode;
 mod file;
 mod resolve;
+mod series;
+mod shelf;
 mod site;
 mod table;
 
 use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::FileExt;
+use std::os::unix::net::UnixListener;
 
 use anyhow::{Context, Result};
 use rustix::rand::{GetRandomFlags, getrandom};
 
 use self::chunk::Encoder;
 pub use self::destination::Destination;
+pub use self::series::Series;
+pub use self::shelf::{Shelf, Stored};
 use self::site::Site;
 use self::table::TableWriter;
 use super::layout::{MANIFEST, PARTIAL, RESERVE, VIEWS, publication_order};
-use super::manifest::{Cost, Description, FORMAT_VERSION, Manifest, TraceState};
+use super::manifest::{Cost, Description, Manifest, TraceState};
+use super::socket::Socket;
 use crate::schema::{self, Nanos, Rows, Sink, Table};
 
 /// A file is published once it is this large,
@@ -73,19 +79,18 @@ impl Writer {
         header: schema::Trace,
         description: Description,
     ) -> Result<Self> {
-        let manifest = Manifest {
-            format_version: FORMAT_VERSION,
-            trace_id: random_id()?,
-            state: TraceState::Recording,
-            error: None,
-            complete_until: header.ts,
-            settings: description.settings,
-            features: description.features,
-            cost: Cost::default(),
-            bytes: 0,
-            files: Default::default(),
-        };
+        let manifest = Manifest::new(random_id()?, header.ts, description);
         Self::with_manifest(destination, header, manifest, Files::Rolling)
+    }
+
+    /// The same for one that nobody reads before [`Self::finish`]. It gets one file a table.
+    pub fn create_compact(
+        destination: Destination,
+        header: schema::Trace,
+        description: Description,
+    ) -> Result<Self> {
+        let manifest = Manifest::new(random_id()?, header.ts, description);
+        Self::with_manifest(destination, header, manifest, Files::Compact)
     }
 
     fn with_manifest(
@@ -94,15 +99,7 @@ impl Writer {
         manifest: Manifest,
         files: Files,
     ) -> Result<Self> {
-        let encoder = Encoder::new()?;
-        let mut writer = Self {
-            tables: Vec::new(),
-            files,
-            encoder,
-            manifest,
-            reserve: None,
-            site: Site::claim(destination)?,
-        };
+        let mut writer = Self::without_tables(Site::claim(destination)?, manifest, files)?;
         match writer.lay_out(header) {
             Ok(()) => Ok(writer),
             Err(error) => {
@@ -112,21 +109,37 @@ impl Writer {
         }
     }
 
-    fn lay_out(&mut self, header: schema::Trace) -> Result<()> {
+    fn without_tables(site: Site, manifest: Manifest, files: Files) -> Result<Self> {
+        let manifest = Manifest { compact: files == Files::Compact, ..manifest };
+        Ok(Self {
+            tables: Vec::new(),
+            files,
+            encoder: Encoder::new()?,
+            manifest,
+            reserve: None,
+            site,
+        })
+    }
+
+    fn write_reserve_and_views(&mut self, views: &str) -> Result<()> {
         // JSON spends at most six bytes on a character; the rest is for the counts to grow into.
         let room = self.manifest.to_json()?.len() + 6 * CAUSE_CHARS + 2048;
         self.reserve = Some(self.write_file(RESERVE, &vec![b' '; room])?);
-        self.replace_file(VIEWS, super::views::views().as_bytes())?;
-        for info in publication_order() {
+        self.replace_file(VIEWS, views.as_bytes())
+    }
+
+    fn lay_out(&mut self, header: schema::Trace) -> Result<()> {
+        self.write_reserve_and_views(&super::views::views())?;
+        for info in publication_order(self.manifest.role.part.is_some()) {
             self.tables.push(TableWriter::create(&self.site, info, &self.manifest.trace_id)?);
         }
         self.accept(&[header])?;
         if self.files == Files::Rolling { self.publish() } else { Ok(()) }
     }
 
-    /// Takes all of `rows`. An id's row must come no later than in the same `Rows` as its first use.
-    pub fn append(&mut self, rows: &mut Rows) -> Result<()> {
-        rows.drain_into(self)?;
+    /// An id's row must come no later than in the same `Rows` as its first use.
+    pub fn append(&mut self, rows: &Rows) -> Result<()> {
+        rows.show_to(self)?;
         match self.files {
             // Only here, with every table's rows taken, is no id missing.
             Files::Rolling if self.tables.iter().any(TableWriter::is_full) => self.publish(),
@@ -187,6 +200,24 @@ impl Writer {
         self.site.remove();
     }
 
+    pub fn id(&self) -> &str {
+        &self.manifest.trace_id
+    }
+
+    /// For the next manifest.
+    pub fn set_settings(&mut self, settings: serde_json::Value) {
+        self.manifest.settings = settings;
+    }
+
+    pub fn listen(&self) -> Result<(Socket, UnixListener)> {
+        Socket::listen(self.site.root().reopen()?, self.site.owner())
+    }
+
+    /// How many Parquet files are published.
+    pub fn files(&self) -> u64 {
+        self.tables.iter().map(TableWriter::files).sum()
+    }
+
     /// The size of the Parquet files so far.
     pub fn bytes(&self) -> u64 {
         self.tables.iter().map(TableWriter::bytes).sum()
@@ -218,6 +249,9 @@ impl Writer {
 
 impl Sink for Writer {
     fn accept<T: Table>(&mut self, rows: &[T]) -> Result<()> {
+        if rows.is_empty() {
+            return Ok(());
+        }
         let index = self
             .tables
             .iter()

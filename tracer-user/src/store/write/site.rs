@@ -5,7 +5,9 @@ use std::ffi::OsString;
 use anyhow::{Result, ensure};
 use rustix::fs::{self, Mode};
 
-use super::destination::{Destination, check_existing, clear, in_use};
+use super::destination::{
+    Destination, check_existing, clear, clear_leftovers, clear_series, in_use,
+};
 use crate::store::directory::{Directory, Owner, failure};
 
 pub struct Site {
@@ -18,11 +20,15 @@ pub struct Site {
 }
 
 impl Site {
-    /// Leaves an empty directory, locked against other recorders.
+    /// Leaves a directory that is locked against other recorders, and empty unless it is resumed.
     pub fn claim(destination: Destination) -> Result<Self> {
-        let Destination { overwrite, owner, base, missing } = destination;
+        let Destination { overwrite, resume, owner, base, missing } = destination;
         let mut site = Self { root: base, owner, made: Vec::new(), previous: None };
-        match if missing.is_empty() { site.take_over(overwrite) } else { site.make(missing) } {
+        match if missing.is_empty() {
+            site.take_over(overwrite, resume)
+        } else {
+            site.make(missing)
+        } {
             Ok(()) => Ok(site),
             Err(error) => {
                 site.undo();
@@ -43,11 +49,11 @@ impl Site {
         Ok(())
     }
 
-    fn take_over(&mut self, overwrite: bool) -> Result<()> {
+    fn take_over(&mut self, overwrite: bool, resume: bool) -> Result<()> {
         ensure!(self.root.lock(), in_use(&self.root));
         // Again, now under the lock: it may have changed since `Destination::check`.
-        check_existing(&self.root, overwrite, self.owner)?;
-        clear(&self.root)?;
+        check_existing(&self.root, overwrite, resume, self.owner)?;
+        if resume { clear_leftovers(&self.root) } else { clear_series(&self.root) }?;
         let stat = fs::fstat(&self.root)?;
         let mode = Mode::from_raw_mode(stat.st_mode);
         // A sticky directory, such as an empty /tmp, is everyone's. What goes in it is private anyway.

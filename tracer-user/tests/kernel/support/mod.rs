@@ -21,9 +21,9 @@ pub use process::{Facts, Output, Process, run};
 #[allow(unused_imports, reason = "tests/docker does not use it")]
 pub use python::python;
 pub use quota::Limited;
-pub use recorder::{Recorder, confined, record, tracer};
+pub use recorder::{Recorder, confined, ctl, json, record, tracer};
 pub use rustix::process::Signal;
-pub use trace::{Row, Trace, manifest, sum};
+pub use trace::{Row, Trace, manifest, members, sum};
 
 pub const MS: i64 = 1_000_000;
 pub const NOBODY: u32 = 65534;

@@ -32,6 +32,19 @@ pub fn confined(how: &str, line: &str) -> Command {
     command
 }
 
+/// Steers the recorder of `trace`, and returns what that prints.
+#[track_caller]
+pub fn ctl(line: &str) -> String {
+    run(&mut tracer(&format!("ctl trace --timeout 10m {line}"))).exited(0).stdout
+}
+
+/// What a command prints with `--format json`.
+#[track_caller]
+pub fn json(line: &str) -> serde_json::Value {
+    serde_json::from_str(&run(&mut tracer(&format!("{line} --format json"))).exited(0).stdout)
+        .unwrap()
+}
+
 /// Records into `trace` until the recording ends by itself.
 #[track_caller]
 pub fn record(line: &str) -> Trace {
@@ -61,7 +74,7 @@ impl Recorder {
     }
 
     #[track_caller]
-    fn wait_for(&mut self, what: &str, condition: impl Fn() -> bool) {
+    pub fn wait_for(&mut self, what: &str, condition: impl Fn() -> bool) {
         wait_until(what, || self.has_exited() || condition());
         assert!(condition(), "tracer exited before {what}: {:#?}", self.finish());
     }
@@ -89,6 +102,14 @@ impl Recorder {
     pub fn stop(self) -> Trace {
         self.signal(Signal::INT);
         self.ends()
+    }
+
+    /// For a directory of parts or incidents.
+    #[track_caller]
+    pub fn stop_series(mut self) -> super::Output {
+        ctl("stop");
+        assert_eq!(manifest("trace")["state"], "complete");
+        self.finish().exited(0)
     }
 
     /// Waits for the recording to end by itself.

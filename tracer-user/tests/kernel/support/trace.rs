@@ -87,6 +87,16 @@ pub fn manifest(trace: impl AsRef<Path>) -> Value {
     serde_json::from_slice(&fs::read(trace.as_ref().join("manifest.json")).unwrap()).unwrap()
 }
 
+/// The paths of `trace/KIND-N`, oldest first.
+pub fn members(kind: &str) -> Vec<String> {
+    let names = fs::read_dir("trace").unwrap().map(|entry| entry.unwrap().file_name());
+    let number = |name: std::ffi::OsString| {
+        name.to_str()?.strip_prefix(kind)?.strip_prefix('-')?.parse().ok()
+    };
+    let numbers: BTreeSet<u64> = names.filter_map(number).collect();
+    numbers.iter().map(|number| format!("trace/{kind}-{number}")).collect()
+}
+
 pub struct Trace {
     dir: PathBuf,
     pub manifest: Value,

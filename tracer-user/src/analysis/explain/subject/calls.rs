@@ -9,6 +9,7 @@ use anyhow::{Context, Result, bail};
 use super::Subject;
 use crate::analysis::Selection;
 use crate::schema::{Call, CallId, Ended, Name, Nanos};
+use crate::text::names_matching;
 
 /// The slowest are a hundredth of the calls, up to this many.
 const MOST_SLOW: usize = 20;
@@ -127,15 +128,8 @@ fn names(selection: &Selection, wanted: Option<&str>) -> Result<Option<BTreeSet<
     let Some(wanted) = wanted.filter(|_| !all.is_empty()) else {
         return Ok(slowest.map(|(_, name)| [name].into()));
     };
-    let pattern = glob::Pattern::new(wanted).ok();
-    let rules: [&dyn Fn(&str) -> bool; 3] = [
-        &|name| name == wanted,
-        &|name| name.strip_prefix(wanted).is_some_and(|rest| rest.starts_with(['(', '<'])),
-        &|name| pattern.as_ref().is_some_and(|pattern| pattern.matches(name)),
-    ];
-    let matching =
-        |rule: &dyn Fn(&str) -> bool| all.iter().filter(|name| rule(name)).cloned().collect();
-    let found = rules.into_iter().map(matching).find(|names: &BTreeSet<_>| !names.is_empty());
+    let found = BTreeSet::from_iter(names_matching(wanted, all.iter()).into_iter().cloned());
+    let found = Some(found).filter(|names| !names.is_empty());
     found.map(Some).with_context(|| {
         let mut names: Vec<_> = all.iter().map(|name| &**name).collect();
         names.sort_by(|a, b| {

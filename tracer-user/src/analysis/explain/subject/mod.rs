@@ -9,7 +9,8 @@ use anyhow::Result;
 pub use calls::Comparison;
 
 use crate::analysis::Selection;
-use crate::schema::{Call, Nanos};
+use crate::schema::{Call, CallId, Nanos};
+use crate::store::Incident;
 
 #[derive(Clone)]
 pub struct Subject {
@@ -33,6 +34,29 @@ impl Subject {
             }
         }
         Self::most_held_up(selection, around)
+    }
+
+    /// The longest of what triggered an incident, as far as it lies in `time`; for a crash, the
+    /// thread's last second. `None` for a snapshot.
+    pub fn trigger(
+        selection: &Selection,
+        incident: &Incident,
+        time: Range<Nanos>,
+    ) -> Result<Option<Self>> {
+        let of_threads = incident.triggers.iter().rev().filter_map(|it| Some((it, it.tid?)));
+        let Some((trigger, tid)) = of_threads.max_by_key(|(it, _)| (it.signal, it.dur)) else {
+            return Ok(None);
+        };
+        if let Some(id) = trigger.call_id {
+            return Self::call(selection, CallId(id)).map(Some);
+        }
+        let start = if trigger.dur.is_some() {
+            trigger.ts
+        } else {
+            trigger.ts.saturating_sub(1_000_000_000)
+        };
+        Self::thread(selection, tid, start.max(time.start)..trigger.fired_at.min(time.end))
+            .map(Some)
     }
 
     pub fn dur(&self) -> Nanos {

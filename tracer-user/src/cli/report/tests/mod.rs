@@ -78,7 +78,7 @@ fn rows() -> Rows {
 
 fn start(path: &Path) -> Writer {
     let mut writer = fixtures::writer(path, Value::Null);
-    writer.append(&mut rows()).unwrap();
+    writer.append(&rows()).unwrap();
     writer
 }
 
@@ -244,7 +244,7 @@ fn with_counters(flags: &str) -> String {
     let directory = TempDir::new().unwrap();
     let path = directory.path().join("t");
     let mut writer = start(&path);
-    writer.append(&mut Rows { counters, ..Rows::default() }).unwrap();
+    writer.append(&Rows { counters, ..Rows::default() }).unwrap();
     writer.finish(1000, &Cost::default()).unwrap();
     report_on(&path, flags).0
 }

@@ -1,0 +1,13 @@
+//! The flight recorder: recent rows in memory, the rules that make them worth keeping, and the rows
+//! of an incident. No clock and no I/O.
+
+pub(crate) mod block;
+mod incident;
+mod pool;
+mod rule;
+mod schedule;
+
+pub use incident::Contents;
+pub use pool::Pool;
+pub use rule::{Condition, Rule, Rules};
+pub use schedule::{Pending, Schedule};

@@ -1,0 +1,142 @@
+//! When an incident is written, and which triggers share it.
+
+use crate::schema::Nanos;
+use crate::store::{Incident, Trigger};
+
+const SECOND: Nanos = 1_000_000_000;
+/// An incident goes on for this long after its first trigger.
+const AFTERMATH: Nanos = SECOND / 2;
+/// A trigger this soon after an incident is part of a storm, and the next incident takes twice as long.
+const CALM: Nanos = SECOND;
+/// After this many in quick succession there is one a period, which is the window within these bounds.
+const BURST: Nanos = 8;
+const PERIOD: (Nanos, Nanos) = (10 * SECOND, 60 * SECOND);
+/// The first and the longest are listed; the rest are counted.
+const LISTED: usize = 16;
+
+/// An incident that has been triggered, and has not ended yet.
+pub struct Pending {
+    pub due: Nanos,
+    /// A window before its first trigger, and that or the beginning of a longer cause.
+    pub window_start: Nanos,
+    pub start: Nanos,
+    /// When its earliest cause began.
+    pub cause: Nanos,
+    /// When a snapshot was last asked for.
+    pub snapshot: Option<Nanos>,
+    pub summary: Incident,
+}
+
+pub struct Schedule {
+    window: Nanos,
+    pub pending: Option<Pending>,
+    /// When the latest incident ended, and how long after its first trigger it was due.
+    latest: Option<(Nanos, Nanos)>,
+    delay: Nanos,
+    /// Each incident moves this on by a period.
+    paid_until: Nanos,
+}
+
+impl Schedule {
+    pub fn new(window: Nanos) -> Self {
+        Self { window, pending: None, latest: None, delay: AFTERMATH, paid_until: 0 }
+    }
+
+    fn period(&self) -> Nanos {
+        self.window.clamp(PERIOD.0, PERIOD.1)
+    }
+
+    pub fn fire(&mut self, trigger: Trigger) {
+        let (now, period) = (trigger.fired_at, self.period());
+        let pending = self.pending.get_or_insert_with(|| {
+            let storm = self.latest.filter(|&(end, _)| now - end < CALM);
+            self.delay = storm.map_or(AFTERMATH, |(_, delay)| period.min(2 * delay));
+            let due = (now + self.delay).max(self.paid_until - (BURST - 1) * period);
+            let storm = due > now + AFTERMATH;
+            let summary = Incident { window: self.window, storm, ..Incident::default() };
+            let start = now.saturating_sub(self.window);
+            Pending { due, window_start: start, start, cause: now, snapshot: None, summary }
+        });
+        (pending.start, pending.cause) =
+            (pending.start.min(trigger.ts), pending.cause.min(trigger.ts));
+        pending.summary.fired += 1;
+        let listed = &mut pending.summary.triggers;
+        listed.push(trigger);
+        // A snapshot or a crash has no duration, and counts as the longest.
+        let length = |&index: &usize| listed[index].dur.unwrap_or(Nanos::MAX);
+        if let Some(shortest) =
+            (1..listed.len()).filter(|_| listed.len() > LISTED).min_by_key(length)
+        {
+            listed.remove(shortest);
+        }
+    }
+
+    /// It waits for nothing, and a storm never pushes it out.
+    pub fn snapshot(&mut self, now: Nanos) {
+        self.fire(Trigger {
+            rule: "snapshot".into(),
+            fired_at: now,
+            ts: now,
+            ..Trigger::default()
+        });
+        if let Some(pending) = &mut self.pending {
+            (pending.due, pending.snapshot, pending.summary.storm) = (now, Some(now), false);
+        }
+    }
+
+    /// The incident that ends at `ts`. Triggers that have fired since begin the next.
+    pub fn end(&mut self, ts: Nanos) -> Option<Pending> {
+        let mut pending = self.pending.take()?;
+        let later = Vec::from_iter(pending.summary.triggers.extract_if(.., |it| it.fired_at > ts));
+        pending.summary.fired -= later.len() as u64;
+        if pending.snapshot.is_none() {
+            self.latest = Some((ts, self.delay));
+            self.paid_until = self.paid_until.max(ts) + self.period();
+        }
+        later.into_iter().for_each(|trigger| self.fire(trigger));
+        Some(pending)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MS: Nanos = SECOND / 1000;
+
+    /// The incidents that triggers at these times lead to, each with its end.
+    fn incidents(window: Nanos, times: impl IntoIterator<Item = Nanos>) -> Vec<(Nanos, Pending)> {
+        let (mut schedule, mut all) = (Schedule::new(window), Vec::new());
+        for ts in times.into_iter().map(|ts| 1000 * SECOND + ts).chain([Nanos::MAX / 2]) {
+            if let Some(due) = schedule.pending.as_ref().map(|it| it.due).filter(|&due| due < ts) {
+                all.extend(schedule.end(due).map(|pending| (due, pending)));
+            }
+            let dur = Some(ts / MS % 97);
+            schedule.fire(Trigger { fired_at: ts, ts: ts - MS, dur, ..Trigger::default() });
+        }
+        all
+    }
+
+    #[test]
+    fn triggers_seconds_apart_get_an_incident_each() {
+        let all = incidents(30 * SECOND, [0, 100 * MS, 2 * SECOND, 4 * SECOND]);
+        let facts = all.iter().map(|(_, it)| (it.summary.fired, it.summary.storm));
+        assert_eq!(Vec::from_iter(facts), [(2, false), (1, false), (1, false)]);
+    }
+
+    #[test]
+    fn any_storm_is_merged_and_every_trigger_is_in_an_incident() {
+        for step in [MS, 300 * MS, 1600 * MS, 5 * SECOND] {
+            let times = (0..3600 * SECOND).step_by(step as usize);
+            let all = incidents(30 * SECOND, times.clone());
+            assert!(all.len() <= 120 + BURST as usize + 1, "{} at {step}", all.len());
+            let fired: u64 = all.iter().map(|(_, pending)| pending.summary.fired).sum();
+            assert_eq!(fired, times.count() as u64);
+            assert!(!all[0].1.summary.storm && all[all.len() - 1].1.summary.storm);
+            for (end, Pending { start, summary, .. }) in &all {
+                assert!(summary.triggers.len() <= LISTED && end - start <= 60 * SECOND);
+                assert!(summary.triggers.iter().all(|it| it.ts >= *start && it.fired_at <= *end));
+            }
+        }
+    }
+}

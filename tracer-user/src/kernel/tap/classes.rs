@@ -1,0 +1,123 @@
+//! Switching classes on and off. What a class needs is attached when it is first switched on.
+
+use std::sync::atomic::Ordering::SeqCst;
+
+use anyhow::{Result, anyhow, ensure};
+use tracer_common::settings::wait_stacks;
+use tracer_common::shared::census;
+
+use super::Tap;
+use crate::kernel::features::tried;
+use crate::kernel::{Need, clock};
+use crate::records::{Classes, Switchable, Switched, made_kind};
+
+impl Tap {
+    pub fn classes(&self) -> Classes {
+        self.on
+    }
+
+    /// False while the class is still on its way out, and so cannot be switched on yet.
+    pub fn can_switch(&self, class: Switchable) -> bool {
+        class != Switchable::Calls || self.probing.as_ref().is_none_or(|it| it.uprobes.is_settled())
+    }
+
+    /// The gap that it leaves is a little longer than the time for which the class was off.
+    pub fn switch(&mut self, class: Switchable, on: bool, for_overhead: bool) -> Result<()> {
+        if self.on.has(class) == on {
+            return Ok(());
+        }
+        let say = |tap: &mut Self, phase, ts| {
+            let switched = Switched {
+                ts,
+                kind: made_kind::SWITCHED,
+                class: class as u8,
+                phase,
+                for_overhead: for_overhead.into(),
+                throttling: tap.sees_throttling().into(),
+                _pad: [0; 3],
+            };
+            tap.own.push(&switched);
+        };
+        if !on {
+            self.flush_counters()?;
+            say(self, Switched::OFF, clock::now());
+            self.set(class, false);
+            self.probing.iter_mut().filter(|_| class == Switchable::Calls).for_each(|probing| {
+                probing.uprobes.take_out();
+            });
+            return Ok(());
+        }
+
+        let attached = self.attach_class(class);
+        self.programs.done_attaching();
+        attached?;
+        if class == Switchable::Sched {
+            self.programs.census(census::FORGET, None)?;
+            say(self, Switched::RESUMING, clock::now());
+            self.set(class, true);
+            self.programs.census(census::DESCRIBE, Some(&mut self.own))?;
+        } else {
+            self.set(class, true);
+        }
+        // As at the start: once so that each thread has a stretch, and again so that it begins now.
+        self.flush_counters()?;
+        say(self, Switched::ON, clock::now());
+        self.flush_counters()
+    }
+
+    pub(super) fn set(&mut self, class: Switchable, on: bool) {
+        self.on.set(class, on);
+        let off = Switchable::ALL.into_iter().filter(|&class| !self.on.has(class));
+        self.handle.shared.control().off.store(off.map(|it| 1 << it.number()).sum(), SeqCst);
+        if class == Switchable::Samples {
+            self.set_sampling(on);
+        }
+    }
+
+    pub(super) fn attach_class(&mut self, class: Switchable) -> Result<()> {
+        match class {
+            Switchable::Calls => {
+                let probing = self.probing.as_mut();
+                let probing =
+                    probing.ok_or_else(|| anyhow!("the recorder has no --probe or --span"));
+                return probing?.uprobes.put_in();
+            }
+            _ if self.attached.has(class) => {}
+            Switchable::Sched => self.attach_sched()?,
+            Switchable::Samples => self.attach_sampling()?,
+            Switchable::WaitStacks => {
+                ensure!(
+                    self.wait_stacks != wait_stacks::NEVER,
+                    "the recorder takes no wait stacks"
+                );
+                self.attach_wait_stacks(self.wait_stacks == wait_stacks::ON_RESUME);
+            }
+            Switchable::Counters => {
+                ensure!(self.counting.is_some(), "the recorder has no --counters")
+            }
+        }
+        self.attached.set(class, true);
+        Ok(())
+    }
+
+    /// All but the program for switches, which is always attached.
+    fn attach_sched(&mut self) -> Result<()> {
+        self.attach_throttling(self.throttling);
+        let programs = &mut self.programs;
+        let labels = ["hrtimer_expire_exit", "hrtimer_expire_entry", "softirq_entry"];
+        let labels = labels.iter().try_for_each(|name| programs.attach(name));
+        let sources = labels.and_then(|()| match programs.measure_hardirq_mask() {
+            true => Ok(()),
+            false => Err(anyhow!("the kernel's preempt count cannot be read")),
+        });
+        let senders = match &sources {
+            Ok(()) => {
+                programs.attach("netif_receive_skb").and_then(|()| programs.attach("netif_rx"))
+            }
+            Err(_) => Err(anyhow!("wake sources are missing")),
+        };
+        self.features.insert(Need::WakeSources, tried(&sources));
+        self.features.insert(Need::PacketSenders, tried(&senders));
+        programs.attach("sched_waking")
+    }
+}

@@ -1,0 +1,116 @@
+//! Classes that are switched off and on. The time between is a `disabled` gap.
+
+use super::Model;
+use super::activity::Activity;
+use crate::records::{Classes, Switchable, Switched};
+use crate::schema::{Class, Ended, Gap, GapReason, Mark, Nanos, State};
+
+impl From<Switchable> for Class {
+    fn from(class: Switchable) -> Self {
+        match class {
+            Switchable::Sched => Self::Sched,
+            Switchable::Samples => Self::Samples,
+            Switchable::WaitStacks => Self::WaitStacks,
+            Switchable::Counters => Self::Counters,
+            Switchable::Calls => Self::Calls,
+        }
+    }
+}
+
+pub struct Switches {
+    pub on: Classes,
+    /// One that has never been on is not part of the trace, and leaves no gap.
+    pub ever_on: Classes,
+    /// By class: when it was last switched on. Records that tell of earlier times are stale.
+    pub on_since: [Nanos; Switchable::ALL.len()],
+    /// By class: where the gap begins that has no row yet.
+    missing_since: [Option<Nanos>; Switchable::ALL.len()],
+}
+
+impl Switches {
+    pub fn new(on: Classes) -> Self {
+        Self { on, ever_on: on, on_since: Default::default(), missing_since: Default::default() }
+    }
+
+    /// Whether the class has been on all the time since `ts`.
+    #[inline]
+    pub fn covers(&self, class: Switchable, ts: Nanos) -> bool {
+        self.on.has(class) && ts >= self.on_since[class as usize]
+    }
+}
+
+impl Model {
+    pub(super) fn switched(&mut self, record: &Switched) {
+        let Some(&class) = Switchable::ALL.get(usize::from(record.class)) else { return };
+        let (on, index) = (record.phase != Switched::OFF, class as usize);
+        self.config.throttling = record.throttling != 0;
+        if on && !self.switches.ever_on.has(class) {
+            self.switches.ever_on.set(class, true);
+            self.switches.missing_since[index] = Some(self.start);
+        }
+        if on != self.switches.on.has(class) {
+            self.switches.on.set(class, on);
+            // The record's own time, which the kernel's records are compared with.
+            self.switches.on_since[index] = record.ts as Nanos;
+            self.interrupt_class(class);
+            let who = if record.for_overhead != 0 { "--max-overhead" } else { "ctl" };
+            self.note(&format!("{who} {} {class}", if on { "enabled" } else { "disabled" }));
+        }
+        match record.phase {
+            Switched::OFF => self.switches.missing_since[index] = Some(self.now),
+            Switched::ON => self.add_disabled(class, None),
+            _ => {}
+        }
+    }
+
+    pub(super) fn note(&mut self, text: &str) {
+        self.rows.marks.push(Mark { ts: self.now, task_id: None, text: text.into(), args: None });
+    }
+
+    /// Ends what is open of a class that is being switched, either way.
+    fn interrupt_class(&mut self, class: Switchable) {
+        self.release_waits();
+        match class {
+            Switchable::Sched => {
+                for key in self.registry.keys_in_scope() {
+                    let Some(thread) = self.registry.in_scope_mut(key) else { continue };
+                    thread.interrupt(self.now, State::Unknown, &mut self.cpus, &mut self.rows);
+                }
+                for thread in self.registry.threads.values_mut() {
+                    thread.suspended = thread.suspended.map(|_| Activity::Unknown);
+                    thread.out_of_sight = true;
+                }
+            }
+            Switchable::Calls => {
+                for key in self.registry.keys_in_scope() {
+                    self.end_calls(key, Ended::Cut);
+                    let Some(thread) = self.registry.in_scope_mut(key) else { continue };
+                    thread.calls.lost_at = self.now;
+                }
+            }
+            Switchable::Samples => {
+                self.flush_rate_limits();
+                self.rate_limits = Default::default();
+            }
+            Switchable::WaitStacks | Switchable::Counters => {}
+        }
+    }
+
+    /// Gives the classes that are off a row for the time so far.
+    pub(super) fn flush_disabled(&mut self) {
+        for class in Switchable::ALL {
+            if self.switches.missing_since[class as usize].is_some() {
+                self.add_disabled(class, Some(self.now));
+            }
+        }
+    }
+
+    /// `rest` is where the next row begins, if the class stays off.
+    fn add_disabled(&mut self, class: Switchable, rest: Option<Nanos>) {
+        if let Some(ts) = std::mem::replace(&mut self.switches.missing_since[class as usize], rest)
+        {
+            let (dur, class, reason) = (self.now - ts, class.into(), GapReason::Disabled);
+            self.rows.gaps.push(Gap { ts, dur, cpu: None, class, reason, lost: None });
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! What is still open, for a part or an incident that ends while the recording goes on. Nothing is
+//! ended for it: each wait, call and throttle gets its whole row later all the same.
+
+use std::ops::Range;
+
+use super::activity::{Activity, Woken};
+use super::registry::Thread;
+use super::throttles::HeldFor;
+use super::{Model, Phase};
+use crate::records::Seen;
+use crate::schema::{Nanos, Referenced, Rows, State, TaskId, Wait};
+
+/// What a census has seen of a waiting thread.
+#[derive(Clone, Copy)]
+pub struct Glimpse {
+    woken: Woken,
+    /// When the kernel lost sight of it.
+    lost_at: Option<Nanos>,
+}
+
+impl Model {
+    pub(super) fn glimpse(&mut self, seen: &Seen) {
+        let Seen { thread: report, arrival } = seen;
+        let unwoken = if arrival.at == 0 { Woken::NotYet } else { Woken::Unseen };
+        let woken = self.woken(report.ts, arrival.wake, arrival.waker).unwrap_or(unwoken);
+        let lost_at = (report.lost_at != 0).then(|| self.past(report.lost_at));
+        if let Some(thread) = self.registry.in_scope_mut(report.key) {
+            thread.glimpse = Some(Glimpse { woken, lost_at });
+        }
+    }
+
+    /// The rows of `tasks` that the threads of the scope have now.
+    pub fn living(&self) -> Vec<TaskId> {
+        let threads = self.registry.threads.values().filter(|thread| thread.in_scope);
+        let mut tasks = Vec::from_iter(threads.filter_map(|thread| thread.task));
+        tasks.sort_unstable();
+        tasks
+    }
+
+    /// The waits, calls and throttles that are open, cut as of now. Call it as a cut ends.
+    pub fn open_rows(&mut self) -> Rows {
+        let mut rows = Rows::default();
+        if self.phase != Phase::Recording {
+            return rows;
+        }
+        for key in self.registry.keys_in_scope() {
+            let Some(thread) = self.registry.in_scope_mut(key) else { continue };
+            let glimpse = thread.glimpse.take();
+            rows.waits.extend(open_wait(thread, glimpse, self.now, self.config.throttling));
+        }
+        rows.calls = self.open_calls(Nanos::MIN..Nanos::MAX);
+        rows.throttles = self.open_throttles();
+        rows
+    }
+
+    /// The waits and calls that were seen to begin in that time, and have not ended.
+    pub fn stuck_since(&mut self, began: Range<Nanos>) -> Rows {
+        let is_stuck = |thread: &&Thread| {
+            matches!(thread.activity, Activity::Waiting(waiting) if !waiting.cut)
+                && began.contains(&thread.accounted_until)
+        };
+        let stuck = self.registry.threads.values().map(|thread| &**thread).filter(is_stuck);
+        let waits = stuck.filter_map(|thread| open_wait(thread, None, self.now, false)).collect();
+        Rows { waits, calls: self.open_calls(began), ..Rows::default() }
+    }
+
+    /// Stacks and frames get new rows as they recur.
+    pub fn forget_stacks(&mut self) {
+        self.stacks.forget();
+    }
+
+    /// The rows that later ones may name, besides the stacks that it has not forgotten.
+    pub fn referenced(&self) -> Referenced {
+        let mut ids = Referenced::default();
+        ids.tasks.extend(self.registry.shared_tasks());
+        for thread in self.registry.threads.values() {
+            ids.tasks.extend([thread.task, thread.earlier_task].into_iter().flatten());
+            ids.tasks.extend(thread.exit.as_ref().map(|exit| exit.row.task_id));
+            if let Activity::Waiting(waiting) = thread.activity {
+                ids.tasks.extend(waiting.task);
+                ids.stacks.extend(waiting.stack);
+                if let Woken::At { waker, .. } = waiting.woken {
+                    ids.tasks.extend(waker);
+                }
+            }
+        }
+        ids.tasks.extend(self.tasks_in_calls());
+        self.held_waits.values().for_each(|(_, wait)| ids.add_wait(wait));
+        ids
+    }
+}
+
+fn open_wait(
+    thread: &Thread,
+    glimpse: Option<Glimpse>,
+    now: Nanos,
+    throttling: bool,
+) -> Option<Wait> {
+    let Activity::Waiting(mut waiting) = thread.activity else { return None };
+    let end = glimpse.and_then(|glimpse| glimpse.lost_at).unwrap_or(now);
+    if let (Some(Glimpse { woken, lost_at: None }), Woken::Unseen) = (glimpse, waiting.woken) {
+        waiting.woken = woken;
+    }
+    // A quota's share of the time in a queue is known only at the end of it.
+    let is_asleep =
+        matches!(waiting.woken, Woken::NotYet) && waiting.blocked.state != State::Preempted;
+    waiting.held = if is_asleep && throttling { HeldFor::InAll(0) } else { HeldFor::Unknown };
+    waiting.row(thread.accounted_until, end - thread.accounted_until, None)
+}

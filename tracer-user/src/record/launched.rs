@@ -1,0 +1,113 @@
+//! The launched command, and the signals that end a recording.
+
+use std::future::pending;
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use tokio::signal::unix::{self, SignalKind};
+use tokio::time::sleep;
+
+use crate::kernel;
+use crate::kernel::command::Child;
+
+/// How long a command may take over its own Ctrl-C before it is sent SIGTERM.
+const CLEAN_UP: Duration = Duration::from_secs(3);
+/// How long a command that was sent SIGTERM is waited for.
+const GRACE: Duration = Duration::from_secs(10);
+
+pub enum CommandEnd {
+    /// There was none, or it was ended because the recording had done what it was asked to.
+    NoMatter,
+    Exited(ExitStatus),
+    /// It has outlived its SIGTERM.
+    Running {
+        pid: u32,
+        after_signal: bool,
+    },
+}
+
+/// Why a recording ends.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Why {
+    Done,
+    Signal,
+    /// The command has had the SIGINT too.
+    CtrlC,
+    CommandExited,
+}
+
+pub struct Launched {
+    pub child: Child,
+    changed: unix::Signal,
+}
+
+impl Launched {
+    pub fn new(child: Child) -> std::io::Result<Self> {
+        Ok(Self { child, changed: unix::signal(SignalKind::child())? })
+    }
+
+    pub async fn wait(&mut self) -> Option<ExitStatus> {
+        while self.child.try_wait().is_none() {
+            self.changed.recv().await?;
+        }
+        self.child.try_wait()
+    }
+}
+
+pub async fn or_never<T>(future: Option<impl Future<Output = T>>) -> T {
+    match future {
+        Some(future) => future.await,
+        None => pending().await,
+    }
+}
+
+pub async fn await_command(mut child: Launched, why: Why, signals: &mut Signals) -> CommandEnd {
+    let pid = child.child.pid();
+    let mut wait = async |child: &mut Launched, patience| {
+        tokio::select! {
+            biased;
+            status = child.wait() => status,
+            _ = signals.next() => None,
+            () = sleep(patience) => None,
+        }
+    };
+    if why == Why::CtrlC && wait(&mut child, CLEAN_UP).await.is_none() {
+        child.child.terminate();
+    }
+    let status = wait(&mut child, GRACE).await;
+    match status {
+        None => CommandEnd::Running { pid, after_signal: why != Why::Done },
+        Some(_) if why == Why::Done => CommandEnd::NoMatter,
+        Some(status) => CommandEnd::Exited(status),
+    }
+}
+
+pub struct Signals {
+    interrupt: unix::Signal,
+    terminate: unix::Signal,
+    /// Not under `nohup`.
+    hangup: Option<unix::Signal>,
+}
+
+impl Signals {
+    pub fn listen() -> std::io::Result<Self> {
+        kernel::signals::unblock_all();
+        // With a handler, passing the limit on file sizes is a write error like any other.
+        let _ = unix::signal(SignalKind::from_raw(libc::SIGXFSZ))?;
+        let hangup = (!kernel::signals::is_ignored(libc::SIGHUP))
+            .then(|| unix::signal(SignalKind::hangup()));
+        Ok(Self {
+            interrupt: unix::signal(SignalKind::interrupt())?,
+            terminate: unix::signal(SignalKind::terminate())?,
+            hangup: hangup.transpose()?,
+        })
+    }
+
+    pub async fn next(&mut self) -> Why {
+        tokio::select! {
+            _ = self.interrupt.recv() => if kernel::signals::in_foreground() { Why::CtrlC } else { Why::Signal },
+            _ = self.terminate.recv() => Why::Signal,
+            _ = or_never(self.hangup.as_mut().map(unix::Signal::recv)) => Why::Signal,
+        }
+    }
+}
