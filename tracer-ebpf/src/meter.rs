@@ -6,6 +6,8 @@ use crate::kernel::{self, SharedWord, setting};
 
 /// One in so many runs of the scheduler's programs is timed. It is prime, as they come in patterns.
 const STRIDE: u64 = 17;
+/// Nanoseconds. A run that took longer was preempted, by the kernel or by the hypervisor.
+const LONGEST: u64 = 100_000;
 
 #[inline(always)]
 pub fn timed(class: u8, work: impl FnOnce()) {
@@ -32,7 +34,7 @@ fn begin(class: u8) -> u64 {
 #[inline(always)]
 fn end(class: u8, began: u64) {
     let stride = if class == class::SCHED { STRIDE } else { 1 };
-    let dur = kernel::now().wrapping_sub(began) * stride;
+    let dur = kernel::now().wrapping_sub(began).min(LONGEST) * stride;
     if let Some(cpu) = kernel::cpu_state(kernel::this_cpu()) {
         let spent = &cpu.spent[usize::from(class)];
         spent.write(spent.read() + dur);

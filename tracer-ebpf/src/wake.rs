@@ -158,7 +158,7 @@ pub fn packet_queued(packet: Object) {
 
 #[inline(always)]
 pub fn packet_received(packet: Object) {
-    let Some(interrupt) = interrupt() else { return };
+    let (true, Some(interrupt)) = (crate::ring::wants(class::SCHED), interrupt()) else { return };
     let previous = interrupt.packet.read();
     interrupt.packet.write(packet.address());
     let address = interrupt.packet.read();

@@ -9,7 +9,7 @@ mod frames;
 pub mod outbox;
 
 use tracer_common::probes::{Cookie, Hits, pairing};
-use tracer_common::records::{Call, kind};
+use tracer_common::records::{Call, class, kind};
 
 use crate::kernel::{self, CallBuffer, Registers, Task, X86, setting};
 use crate::ring;
@@ -38,6 +38,9 @@ pub fn hit(registers: Registers) {
         return kernel::increment(&hits.outside);
     };
     kernel::increment(&hits.inside);
+    if !ring::wants(class::CALLS) {
+        return;
+    }
     if enters {
         report(registers, thread, hits, Call::ENTRY);
     }

@@ -77,6 +77,13 @@ impl<T, I: Iterator<Item = Result<T>>> Sorted<T, I> {
         self.next_if(|_| true)
     }
 
+    pub fn peek(&mut self) -> Result<Option<T>>
+    where
+        T: Copy,
+    {
+        self.next_if(|_| false).map(|_| self.peeked)
+    }
+
     pub fn next_if(&mut self, wanted: impl FnOnce(&T) -> bool) -> Result<Option<T>> {
         if self.peeked.is_none() {
             self.peeked = self.rows.next().transpose()?;

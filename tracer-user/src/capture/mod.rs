@@ -7,7 +7,6 @@ mod orders;
 mod pack;
 mod pool;
 
-use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
@@ -42,11 +41,12 @@ pub struct Capture {
     tap: Tap,
     pool: pool::Pool,
     orders: Receiver<Order>,
-    /// Those that have to wait for the kernel, and the ones behind them.
-    switches: VecDeque<Switch>,
+    /// Those that have to wait for the kernel, and the later ones of their classes.
+    switches: Vec<Switch>,
     flush: Timer,
     pulse: Timer,
     cut_at: u64,
+    cutting: bool,
     /// The time of the latest record that we made and that somebody is waiting for.
     awaited: u64,
     watermark: u64,
@@ -66,10 +66,11 @@ impl Capture {
             tap,
             pool,
             orders,
-            switches: VecDeque::new(),
+            switches: Vec::new(),
             flush: timer(clock::nanos(flush_interval)),
             pulse: timer(pulse_interval.map_or(u64::MAX, clock::nanos)),
             cut_at: u64::MAX,
+            cutting: false,
             awaited: 0,
             watermark: 0,
         }
@@ -79,8 +80,9 @@ impl Capture {
     pub fn run(mut self, stop: &AtomicBool) -> Result<()> {
         while !stop.load(Ordering::Relaxed) {
             self.tap.maintain()?;
+            self.end_cut(false)?;
             // Ticks do not pile up while the reader is stalled.
-            if self.watermark >= self.awaited {
+            if self.watermark >= self.awaited && !self.cutting {
                 self.obey();
                 self.keep_time()?;
             }
@@ -92,6 +94,7 @@ impl Capture {
                 Drained::PoolFull | Drained::ReaderGone => return Ok(()),
             }
         }
+        self.end_cut(true)?;
         self.obey();
         let end = self.tap.stop()?;
         while self.watermark < end {
@@ -109,7 +112,7 @@ impl Capture {
     fn obey(&mut self) {
         for order in self.orders.try_iter() {
             match order {
-                Order::Switch(switch) => self.switches.push_back(switch),
+                Order::Switch(switch) => self.switches.push(switch),
                 Order::Note(text) => self.awaited = self.tap.say(made_kind::NOTE, &text),
                 Order::Snapshot => self.awaited = self.tap.say(made_kind::SNAPSHOT, ""),
                 Order::Confirm(done) => done(),
@@ -117,9 +120,12 @@ impl Capture {
                 Order::CutAt(ts) => self.cut_at = self.cut_at.min(ts),
             }
         }
-        while let Some(switch) =
-            self.switches.pop_front_if(|it| !it.on || self.tap.can_switch(it.class))
-        {
+        for switch in std::mem::take(&mut self.switches) {
+            let is_behind = self.switches.iter().any(|earlier| earlier.class == switch.class);
+            if is_behind || switch.on && !self.tap.prepare(switch.class) {
+                self.switches.push(switch);
+                continue;
+            }
             (switch.done)(self.tap.switch(switch.class, switch.on, switch.for_overhead));
             self.awaited = clock::now();
         }
@@ -136,13 +142,25 @@ impl Capture {
             self.flush.due = self.awaited.saturating_add(self.flush.interval);
         }
         if now >= self.cut_at {
-            (self.awaited, self.cut_at) = (self.tap.cut()?, u64::MAX);
+            self.tap.begin_cut()?;
+            (self.cutting, self.cut_at) = (true, u64::MAX);
+            self.end_cut(false)?;
+        }
+        Ok(())
+    }
+
+    fn end_cut(&mut self, wait: bool) -> Result<()> {
+        if self.cutting
+            && let Some(end) = self.tap.end_cut(wait)?
+        {
+            (self.awaited, self.cutting) = (end, false);
         }
         Ok(())
     }
 
     fn patience(&self) -> Duration {
-        if self.watermark < self.awaited || !self.switches.is_empty() || !self.orders.is_empty() {
+        let is_busy = self.cutting || !self.switches.is_empty() || !self.orders.is_empty();
+        if is_busy || self.watermark < self.awaited {
             return SLACK;
         }
         let due = self.flush.due.min(self.pulse.due).min(self.cut_at);

@@ -1,11 +1,10 @@
 //! `tracer compact`
 
-use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 
-use super::copy::{CopyArgs, is_same};
+use super::copy::{CopyArgs, lies_in};
 use super::{output, units, warnings};
 use crate::store::{Trace, Writer};
 
@@ -37,13 +36,6 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let (path, is) = (args.output.display(), extent(&copy));
     output::note(&format!("wrote {path}: {is}{}", was.unwrap_or_default()));
     Ok(ExitCode::SUCCESS)
-}
-
-/// `path` need not exist yet.
-fn lies_in(path: &Path, directory: &Path) -> bool {
-    let Ok(path) = std::path::absolute(path) else { return false };
-    let existing = path.ancestors().find_map(|path| path.canonicalize().ok());
-    existing.is_some_and(|path| path.ancestors().any(|above| is_same(above, directory)))
 }
 
 fn numbers(version: &str) -> Vec<u64> {

@@ -29,16 +29,27 @@ impl CopyArgs {
 
     pub fn destination(&self, trace: &Trace) -> Result<Destination> {
         ensure!(
-            !is_same(&self.output, trace.path()),
+            !lies_in(trace.path(), &self.output),
             "the copy cannot replace the trace itself; give -o another path"
+        );
+        ensure!(
+            !(lies_in(&self.output, trace.path()) && self.output.exists()),
+            "the copy cannot replace the trace itself, or a part of it; give -o another path"
         );
         let owner = Owner { uid: geteuid().as_raw(), gid: getegid().as_raw() };
         Destination::check(&self.output, self.overwrite, owner)
     }
 }
 
+/// `path` need not exist yet.
+pub fn lies_in(path: &Path, directory: &Path) -> bool {
+    let Ok(path) = std::path::absolute(path) else { return false };
+    let existing = path.ancestors().find_map(|path| path.canonicalize().ok());
+    existing.is_some_and(|path| path.ancestors().any(|above| is_same(above, directory)))
+}
+
 /// One directory can be mounted in two places, so this goes by inodes.
-pub fn is_same(path: &Path, directory: &Path) -> bool {
+fn is_same(path: &Path, directory: &Path) -> bool {
     let inode = |path: &Path| path.metadata().ok().map(|found| (found.dev(), found.ino()));
-    inode(path) == inode(directory)
+    inode(path).is_some_and(|found| Some(found) == inode(directory))
 }

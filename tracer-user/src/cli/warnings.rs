@@ -30,7 +30,11 @@ pub fn warnings(trace: &Trace, losses: &[Loss]) -> Vec<String> {
     }
     for loss in losses.iter().filter(|loss| !loss.was_asked_for()) {
         let remedy = remedy(loss).map(|remedy| format!("; {remedy}")).unwrap_or_default();
-        all.push(format!("{}: {}{remedy}", describe(loss), effect(loss)));
+        let text = format!("{}: {}{remedy}", describe(loss), effect(loss));
+        // The time between two recorders is a gap of every class.
+        if !all.contains(&text) {
+            all.push(text);
+        }
     }
     all
 }

@@ -91,7 +91,9 @@ impl Schedule {
         pending.summary.fired -= later.len() as u64;
         if pending.snapshot.is_none() {
             self.latest = Some((ts, self.delay));
-            self.paid_until = self.paid_until.max(ts) + self.period();
+            // A pool that fills forces incidents sooner, and those must not run up a debt.
+            self.paid_until =
+                (self.paid_until.max(ts) + self.period()).min(ts + BURST * self.period());
         }
         later.into_iter().for_each(|trigger| self.fire(trigger));
         Some(pending)
@@ -122,6 +124,18 @@ mod tests {
         let all = incidents(30 * SECOND, [0, 100 * MS, 2 * SECOND, 4 * SECOND]);
         let facts = all.iter().map(|(_, it)| (it.summary.fired, it.summary.storm));
         assert_eq!(Vec::from_iter(facts), [(2, false), (1, false), (1, false)]);
+    }
+
+    #[test]
+    fn incidents_that_were_forced_do_not_delay_one_that_comes_much_later() {
+        let (mut schedule, later) = (Schedule::new(30 * SECOND), 4000 * SECOND);
+        let at = |ts| Trigger { fired_at: ts, ts, ..Trigger::default() };
+        for ts in (0..3600).map(|second| second * SECOND) {
+            schedule.fire(at(ts));
+            schedule.end(ts);
+        }
+        schedule.fire(at(later));
+        assert_eq!(schedule.pending.map(|it| it.due), Some(later + AFTERMATH));
     }
 
     #[test]

@@ -42,6 +42,12 @@ impl Switches {
 impl Model {
     pub(super) fn switched(&mut self, record: &Switched) {
         let Some(&class) = Switchable::ALL.get(usize::from(record.class)) else { return };
+        if class == Switchable::Sched {
+            self.cutting = record.phase == Switched::PAUSING;
+        }
+        if record.phase == Switched::PAUSING {
+            return;
+        }
         let (on, index) = (record.phase != Switched::OFF, class as usize);
         self.config.throttling = record.throttling != 0;
         if on && !self.switches.ever_on.has(class) {
@@ -74,7 +80,8 @@ impl Model {
             Switchable::Sched => {
                 for key in self.registry.keys_in_scope() {
                     let Some(thread) = self.registry.in_scope_mut(key) else { continue };
-                    thread.interrupt(self.now, State::Unknown, &mut self.cpus, &mut self.rows);
+                    let end = thread.heed_glimpse().unwrap_or(self.now);
+                    thread.interrupt(end, State::Unknown, &mut self.cpus, &mut self.rows);
                 }
                 for thread in self.registry.threads.values_mut() {
                     thread.suspended = thread.suspended.map(|_| Activity::Unknown);
@@ -109,8 +116,12 @@ impl Model {
     fn add_disabled(&mut self, class: Switchable, rest: Option<Nanos>) {
         if let Some(ts) = std::mem::replace(&mut self.switches.missing_since[class as usize], rest)
         {
-            let (dur, class, reason) = (self.now - ts, class.into(), GapReason::Disabled);
-            self.rows.gaps.push(Gap { ts, dur, cpu: None, class, reason, lost: None });
+            let (dur, reason) = (self.now - ts, GapReason::Disabled);
+            // A group is found through its threads' switches.
+            let throttles = class == Switchable::Sched && self.config.throttling;
+            for class in [class.into()].into_iter().chain(throttles.then_some(Class::Throttles)) {
+                self.rows.gaps.push(Gap { ts, dur, cpu: None, class, reason, lost: None });
+            }
         }
     }
 }

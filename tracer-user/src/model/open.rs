@@ -13,9 +13,28 @@ use crate::schema::{Nanos, Referenced, Rows, State, TaskId, Wait};
 /// What a census has seen of a waiting thread.
 #[derive(Clone, Copy)]
 pub struct Glimpse {
+    /// When the wait began that it is of.
+    since: Nanos,
     woken: Woken,
     /// When the kernel lost sight of it.
     lost_at: Option<Nanos>,
+}
+
+impl Thread {
+    fn take_glimpse(&mut self) -> Option<Glimpse> {
+        self.glimpse.take().filter(|glimpse| glimpse.since == self.accounted_until)
+    }
+
+    /// For a wait that is about to be ended. Returns when the kernel lost sight of it, if it did.
+    pub fn heed_glimpse(&mut self) -> Option<Nanos> {
+        let Glimpse { woken, lost_at, .. } = self.take_glimpse()?;
+        if let (Activity::Waiting(waiting), None) = (&mut self.activity, lost_at)
+            && matches!(waiting.woken, Woken::Unseen)
+        {
+            waiting.woken = woken;
+        }
+        lost_at
+    }
 }
 
 impl Model {
@@ -25,7 +44,7 @@ impl Model {
         let woken = self.woken(report.ts, arrival.wake, arrival.waker).unwrap_or(unwoken);
         let lost_at = (report.lost_at != 0).then(|| self.past(report.lost_at));
         if let Some(thread) = self.registry.in_scope_mut(report.key) {
-            thread.glimpse = Some(Glimpse { woken, lost_at });
+            thread.glimpse = Some(Glimpse { since: thread.accounted_until, woken, lost_at });
         }
     }
 
@@ -45,7 +64,7 @@ impl Model {
         }
         for key in self.registry.keys_in_scope() {
             let Some(thread) = self.registry.in_scope_mut(key) else { continue };
-            let glimpse = thread.glimpse.take();
+            let glimpse = thread.take_glimpse();
             rows.waits.extend(open_wait(thread, glimpse, self.now, self.config.throttling));
         }
         rows.calls = self.open_calls(Nanos::MIN..Nanos::MAX);
@@ -98,7 +117,7 @@ fn open_wait(
 ) -> Option<Wait> {
     let Activity::Waiting(mut waiting) = thread.activity else { return None };
     let end = glimpse.and_then(|glimpse| glimpse.lost_at).unwrap_or(now);
-    if let (Some(Glimpse { woken, lost_at: None }), Woken::Unseen) = (glimpse, waiting.woken) {
+    if let (Some(Glimpse { woken, lost_at: None, .. }), Woken::Unseen) = (glimpse, waiting.woken) {
         waiting.woken = woken;
     }
     // A quota's share of the time in a queue is known only at the end of it.

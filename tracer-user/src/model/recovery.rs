@@ -93,6 +93,7 @@ impl Model {
     }
 
     fn unexplained_gap(&mut self, ts: Nanos) {
+        let ts = ts.max(self.switches.on_since[Switchable::Sched as usize]).min(self.now);
         let (class, reason) = (Class::Sched, GapReason::KernelSkipped);
         let gap = Gap { ts, dur: self.now - ts, cpu: None, class, reason, lost: None };
         self.losses.add(gap, &mut self.rows);

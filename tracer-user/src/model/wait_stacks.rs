@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use super::Model;
 use super::activity::Activity;
 use crate::records::{Switchable, ThreadKey, UserStack, WaitStack};
-use crate::schema::Wait;
+use crate::schema::{Nanos, Wait};
 use crate::symbols::Address;
 
 /// By CPU: the wait that its latest switch ended, if a stack may yet come for it.
@@ -48,7 +48,9 @@ impl Model {
         let held = self.held_waits.get(&cpu).is_some_and(|(key, _)| *key == record.key);
         let Some(thread) = self.registry.in_scope_mut(record.key) else { return };
         let open = matches!(thread.activity, Activity::Waiting(_));
-        if !(open || held) || self.phase == super::Phase::Before {
+        // The stacks of a cut come late, and by then the thread may be in another wait.
+        let stale = self.cutting && open && (record.ts as Nanos) < thread.accounted_until;
+        if !(open || held) || stale || self.phase == super::Phase::Before {
             return;
         }
         let (process, [ip, sp, fp, lr]) = (thread.process, record.registers);

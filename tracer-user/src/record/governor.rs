@@ -67,7 +67,9 @@ impl Governor {
     pub fn decide(&mut self, costs: &Costs, on: Classes) -> Option<Decision> {
         self.interval += 1;
         let now = self.interval;
-        if costs.total() <= self.limit {
+        // What is off still costs while its probes are on their way out, and no other can help that.
+        let total = costs.rest + on.iter().map(|it| costs.classes[it as usize]).sum::<f64>();
+        if total <= self.limit {
             self.over = 0;
             let shed = Switchable::ALL
                 .into_iter()

@@ -164,6 +164,8 @@ impl Switched {
     /// Switches flow again, and each thread is about to be described.
     pub const RESUMING: u8 = 1;
     pub const ON: u8 = 2;
+    /// Switches are about to cease, and a census tells what the waiting threads are at.
+    pub const PAUSING: u8 = 3;
 }
 
 /// An instant, such as the beginning or the end of the trace. That of a note has its text after it.

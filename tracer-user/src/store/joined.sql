@@ -38,6 +38,6 @@ FROM latest WHERE kept > 0;
 CREATE OR REPLACE VIEW joined.gaps AS
 FROM rows_of_parts('gaps')
 UNION ALL BY NAME
-SELECT series_id() AS trace_id, until AS ts, lead(parts.ts) OVER (ORDER BY parts.ts) - until AS dur,
-    'sched' AS class, 'not_recorded' AS reason
-FROM parts QUALIFY dur > 10000000;
+SELECT series_id() AS trace_id, until AS ts, lead(parts.ts) OVER (PARTITION BY class ORDER BY parts.ts) - until AS dur,
+    class, 'not_recorded' AS reason
+FROM parts, (VALUES ('sched'), ('lifecycle')) AS missing(class) QUALIFY dur > 10000000;

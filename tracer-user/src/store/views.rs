@@ -47,7 +47,7 @@ pub fn views() -> String {
 
 /// The same for a directory of parts.
 pub fn views_of_parts(series_id: &str) -> String {
-    over(&joined(series_id, &glob("/part-*/")))
+    over(&joined(series_id, &glob("/part-*[0-9]/")))
 }
 
 /// The SQL for a table's files, with `between` the trace's path and the table's name.

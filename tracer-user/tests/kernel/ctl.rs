@@ -4,6 +4,8 @@ use std::fs::{self, Permissions};
 use std::io::{Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 
 use crate::support::*;
 
@@ -11,6 +13,7 @@ tests! {
     flush_mark_status_and_stop,
     an_off_class_has_no_rows_and_a_gap,
     calls_that_are_off_leave_no_breakpoint,
+    a_file_that_is_rewritten_while_calls_are_off_is_not_probed_again,
     a_class_that_was_left_out_can_be_switched_on,
     a_thousand_toggles_and_flushes_under_load_keep_the_invariants,
     only_the_owner_and_root_can_steer,
@@ -136,6 +139,20 @@ fn calls_that_are_off_leave_no_breakpoint() {
     assert!(calls.len() == 30 && calls.iter().all(|call| call["ended"] == "return"), "{calls:?}");
 }
 
+fn a_file_that_is_rewritten_while_calls_are_off_is_not_probed_again() {
+    fs::copy(workload("puppet"), "copy").unwrap();
+    let mut puppet = Process::puppet();
+    let line = format!("--probe ./copy:triple --probe {}:triple", workload("puppet"));
+    let recorder = Recorder::attach(&puppet, &line);
+    ctl("disable calls");
+    fs::write("copy", "other code").unwrap();
+    ctl("enable calls");
+    puppet.ask("call 10");
+    let trace = recorder.stop();
+    assert!(trace.rows("gaps").iter().any(|gap| gap["reason"] == "file_changed"));
+    assert_eq!(trace.rows("calls").len(), 10);
+}
+
 fn a_class_that_was_left_out_can_be_switched_on() {
     let mut puppet = Process::puppet();
     let recorder =
@@ -204,7 +221,12 @@ fn only_the_owner_and_root_can_steer() {
     let puppet = Process::puppet();
     let mut command = tracer(&format!("record -o trace -p {}", puppet.pid()));
     let recorder = Recorder::spawn(command.env("SUDO_UID", "4242").env("SUDO_GID", "4242"));
-    let as_user = |uid: u32, line: &str| run(&mut confined(&format!("user {uid}"), line));
+    // For the copy that any user can reach.
+    confined("", "");
+    let as_user = |uid: u32, line: &str| {
+        let mut command = Command::new("./tracer");
+        run(command.args(line.split(" ")).uid(uid).gid(uid))
+    };
     as_user(NOBODY, "ctl trace stop").exited(1).says(&["owner and root"]);
     // Not even once the owner has shared the trace.
     for path in ["trace", "trace/.ctl"] {

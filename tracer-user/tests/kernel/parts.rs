@@ -16,6 +16,8 @@ tests! {
     a_limit_on_size_holds,
     readers_work_while_parts_are_swapped_and_removed,
     a_restarted_recorder_carries_on,
+    a_copy_never_replaces_its_source,
+    plain_traces_with_the_names_of_parts_are_not_joined,
     a_used_directory_is_refused_or_replaced,
     kill_9_during_rotations_and_incidents_leaves_only_readable_traces,
 }
@@ -57,7 +59,7 @@ fn a_wait_that_spans_three_parts_is_counted_once() {
     let report = json("report trace --by reason");
     let slept = report.as_array().unwrap().iter().find(|row| row["reason"] == "sleep").unwrap();
     assert_eq!(slept["waits"], 1, "{slept}");
-    assert_eq!(slept["dur"].as_i64().unwrap() + sum(&pieces, "runq_dur"), dur, "{slept}");
+    assert!(slept["dur"] == dur && slept["runq_dur"] == sum(&pieces, "runq_dur"), "{slept}");
     let whole = serde_json::json!([{ "dur": dur, "cut": false, "wake_source": "timer" }]);
     let sql = "SELECT dur, cut, wake_source FROM waits WHERE reason = 'sleep'";
     assert_eq!(query(sql), whole);
@@ -180,6 +182,25 @@ fn a_restarted_recorder_carries_on() {
         Vec::from_iter(report.as_array().unwrap().iter().filter_map(|row| row["pid"].as_i64()));
     assert!(children.iter().all(|child| pids.contains(child)), "{report}");
     assert_eq!(query("SELECT gaps FROM losses WHERE reason = 'not_recorded'")[0]["gaps"], 2);
+    run(&mut tracer("report trace")).says(&["trace/part-2 did not finish it"]);
+
+    // As after a power failure.
+    fs::write("trace/part-2/manifest.json", "").unwrap();
+    run(&mut tracer("report trace")).exited(0).says(&["left out part-2"]);
+}
+
+fn a_copy_never_replaces_its_source() {
+    run(&mut tracer("record -o trace --retain 1h -- true")).exited(0);
+    for line in ["compact trace/part-1 -o trace", "symbolize trace -o trace/part-1"] {
+        run(&mut tracer(&format!("{line} --overwrite"))).exited(1).says(&["cannot replace"]);
+    }
+    Trace::complete("trace/part-1");
+}
+
+fn plain_traces_with_the_names_of_parts_are_not_joined() {
+    run(&mut tracer("record -o part-1 -- true")).exited(0);
+    run(&mut tracer("record -o part-2 -- true")).exited(0);
+    assert!(run(&mut tracer("report")).exited(0).stdout.starts_with("part-2: "));
 }
 
 fn a_used_directory_is_refused_or_replaced() {

@@ -7,6 +7,7 @@ use crate::support::*;
 tests! {
     plain_text_names_the_culprit_the_quota_and_the_hot_function,
     in_a_terminal_it_sorts_filters_and_drills_down,
+    it_ends_when_its_terminal_closes,
 }
 
 /// Two that compete for one CPU, of which the first gets a third as much.
@@ -129,4 +130,14 @@ fn in_a_terminal_it_sorts_filters_and_drills_down() {
     tmux.press(&["q"], |screen| has(screen, &["exited 0"]) && !has(screen, &["THREAD"]));
     let modes = || ["before", "after"].map(|file| std::fs::read(file).unwrap_or_default());
     wait_until("the terminal is as it was", || modes()[0] == modes()[1]);
+}
+
+fn it_ends_when_its_terminal_closes() {
+    need_program("tmux");
+    Tmux::command(&["new-session", "-d", &format!("echo $$ > pid; exec {} top", tracer_path())]);
+    Tmux.press(&[], |screen| screen.iter().any(|line| line.contains("CPU▾")));
+    let stat = format!("/proc/{}/stat", std::fs::read_to_string("pid").unwrap().trim());
+    wait_until("it is gone", || {
+        std::fs::read_to_string(&stat).map_or(true, |it| it.contains(") Z"))
+    });
 }

@@ -30,9 +30,9 @@ pub struct Options {
     /// pingpong: round trips in a run
     #[arg(long, default_value_t = 300_000, value_parser = clap::value_parser!(u32).range(1..))]
     round_trips: u32,
-    /// storm: how long it lasts
-    #[arg(long, default_value_t = 300, value_parser = clap::value_parser!(u32).range(8..))]
-    seconds: u32,
+    /// storm, always-on: how long it lasts [default: 300, 1200]
+    #[arg(long, value_parser = clap::value_parser!(u32).range(8..))]
+    seconds: Option<u32>,
     /// threads: how many
     #[arg(long, default_value_t = 10_000)]
     threads: u32,
@@ -53,6 +53,8 @@ enum Benchmark {
     Probes,
     /// Whether memory stays flat under forks and switches
     Storm,
+    /// The same for 20 minutes with a flight recorder, triggers and parts; and the disk too
+    AlwaysOn,
     /// Start time and memory with many live threads
     Threads,
 }
@@ -106,7 +108,8 @@ fn measure(options: &Options, tracer: PathBuf, programs: PathBuf) -> Result<()> 
         Benchmark::Outside => outside::run(&lab),
         Benchmark::Stacks => stacks::run(&lab),
         Benchmark::Probes => probes::run(&lab),
-        Benchmark::Storm => storm::run(&lab, options.seconds),
+        Benchmark::Storm => storm::plain(&lab, options.seconds.unwrap_or(300)),
+        Benchmark::AlwaysOn => storm::always_on(&lab, options.seconds.unwrap_or(1200)),
         Benchmark::Threads => threads::run(&lab, options.threads),
     })
 }

@@ -14,20 +14,25 @@ const INTERVAL: Duration = Duration::from_millis(250);
 /// Growth up to this fraction, from the second quarter to the last, counts as flat.
 const FLAT: f64 = 0.05;
 
+/// Its trigger fires without pause too.
+const ALWAYS_ON: &str = "--retain 64M --flight 5s --max-incidents 5 --trigger runq>2ms";
+
 struct Sample {
     rss: f64,
     descriptors: f64,
+    disk: f64,
 }
 
-pub fn run(lab: &Lab, seconds: u32) -> Result<()> {
-    println!("\nstorm: {seconds} s of forks, execs and switches under -a");
+/// Records the storm with these flags, prints what stayed flat, and returns the number of forks.
+fn watch(lab: &Lab, seconds: u32, flags: &str) -> Result<i64> {
     let mut command = lab.record()?;
-    command.args(["-a", "--"]).arg(lab.program("storm")).arg(seconds.to_string());
+    command.args(flags.split_whitespace()).args(["-a", "--"]);
+    command.arg(lab.program("storm")).arg(seconds.to_string());
     let mut recorder = command.stdout(Stdio::piped()).spawn()?;
     let start = Instant::now();
     let mut samples = Vec::new();
     while start.elapsed().as_secs() < seconds.into() && recorder.try_wait()?.is_none() {
-        samples.extend(sample(recorder.id()));
+        samples.extend(sample(recorder.id(), lab));
         thread::sleep(INTERVAL);
     }
     let output = recorder.wait_with_output()?;
@@ -38,23 +43,42 @@ pub fn run(lab: &Lab, seconds: u32) -> Result<()> {
         let bound = |quarter| samples.len() * quarter / 4;
         [0, 1, 2, 3].map(|n| median(samples[bound(n)..bound(n + 1)].iter().map(value)))
     };
-    let memory = quarters(|sample| sample.rss / MIB);
-    let descriptors = quarters(|sample| sample.descriptors);
-    let row = |title: &str, cells: [String; 4]| [title.into()].into_iter().chain(cells).collect();
-    let rows = [
-        row("median in quarter", [1, 2, 3, 4].map(|quarter| quarter.to_string())),
-        row("resident memory, MiB", memory.map(|size| format!("{size:.1}"))),
-        row("open descriptors", descriptors.map(|count| format!("{count:.0}"))),
+    let mut measures = vec![
+        ("resident memory, MiB", quarters(|sample| sample.rss / MIB)),
+        ("open descriptors", quarters(|sample| sample.descriptors)),
     ];
-    print!("{}", table::render(&rows));
-    // The first quarter is left out: buffers are still being touched for the first time.
-    for (name, [_, second, _, last]) in [("memory", memory), ("descriptors", descriptors)] {
+    if !flags.is_empty() {
+        measures.push(("disk, MiB", quarters(|sample| sample.disk / MIB)));
+    }
+    let mut rows =
+        vec![["median in quarter", "1", "2", "3", "4", "from 2 to 4"].map(String::from).into()];
+    for (name, values @ [_, second, _, last]) in measures {
+        // The first quarter is left out: buffers are still being touched for the first time.
         let growth = last / second - 1.0;
         let verdict = if growth <= FLAT { "flat" } else { "NOT FLAT" };
-        println!("{name}: {verdict} ({:+.1}% from quarter 2 to 4)", growth * 100.0);
+        let cells = [name.into()].into_iter().chain(values.map(|value| format!("{value:.1}")));
+        rows.push(cells.chain([format!("{verdict} ({:+.1}%)", growth * 100.0)]).collect());
     }
+    print!("{}", table::render(&rows));
+    Figures::parse(&String::from_utf8_lossy(&output.stdout)).get("forks")
+}
 
-    let forks = Figures::parse(&String::from_utf8_lossy(&output.stdout)).get("forks")?;
+pub fn always_on(lab: &Lab, seconds: u32) -> Result<()> {
+    println!("\nalways-on: {seconds} s of forks, execs and switches under -a {ALWAYS_ON}");
+    let forks = watch(lab, seconds, ALWAYS_ON)?;
+    println!(
+        "{forks} forks; {} records, {} lost; recorder CPU {:.1} s, peak memory {:.1} MiB",
+        lab.cost("records")?,
+        lab.cost("lost")?,
+        lab.cost("cpu_dur")? / 1e9,
+        lab.cost("max_rss")? / MIB,
+    );
+    lab.check()
+}
+
+pub fn plain(lab: &Lab, seconds: u32) -> Result<()> {
+    println!("\nstorm: {seconds} s of forks, execs and switches under -a");
+    let forks = watch(lab, seconds, "")?;
     let recorded = lab.count(
         "FROM 'forks/*.parquet' JOIN 'tasks/*.parquet' USING (task_id) \
          SELECT count(*) WHERE comm = 'storm'",
@@ -72,11 +96,12 @@ pub fn run(lab: &Lab, seconds: u32) -> Result<()> {
     lab.check()
 }
 
-/// `None` once the process has exited.
-fn sample(pid: u32) -> Option<Sample> {
+/// `None` once the process has exited, and if a part is removed while it is measured.
+fn sample(pid: u32, lab: &Lab) -> Option<Sample> {
     let rss = proc_field(&format!("/proc/{pid}/status"), "VmRSS")?;
     Some(Sample {
         rss: rss.strip_suffix(" kB")?.parse::<f64>().ok()? * 1024.0,
         descriptors: fs::read_dir(format!("/proc/{pid}/fd")).ok()?.count() as f64,
+        disk: bytes_below(&lab.trace()).ok()?,
     })
 }

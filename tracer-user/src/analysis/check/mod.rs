@@ -4,22 +4,22 @@
 //! 2. Runs on one CPU never overlap.
 //! 3. Every id that a row uses exists in its table.
 //!
-//! A first pass over every table checks ids and single rows, and learns how far out of order the
-//! runs and waits are. A second pass follows them in time.
+//! A first pass over every table checks ids and single rows. A second follows the runs and waits
+//! in time.
 
 mod ids;
-mod order;
 #[cfg(test)]
 mod tests;
 mod tiling;
 
 use std::collections::BTreeMap;
+use std::iter;
 
 use anyhow::Result;
 
 use self::ids::Ids;
-use self::order::Disorder;
 use self::tiling::{Stretch, Tiling};
+use super::order::sorted;
 use crate::schema::{
     Call, CallCounter, Counter, Exec, Exit, Fork, Frame, Gap, Mapping, Mark, Nanos, Run, Sample,
     Stack, Table, Task, Throttle, Wait,
@@ -114,13 +114,11 @@ fn verify(source: &impl Source, complete_until: Nanos) -> Result<Verdict> {
     let mut verdict = Verdict::default();
     let mut ids = Ids::default();
     let mut tiling = Tiling::new(complete_until);
-    let (mut runs, mut waits) = (Disorder::default(), Disorder::default());
 
     source.each(|run: Run| {
         ids.tasks.used("runs.task_id", Some(run.task_id.0));
         verdict.runs += 1;
         verdict.duration("runs", run.ts, "dur", Some(run.dur));
-        runs.observe(Stretch::from(&run));
     })?;
     source.each(|wait: Wait| {
         ids.tasks.used("waits.task_id", Some(wait.task_id.0));
@@ -129,7 +127,6 @@ fn verify(source: &impl Source, complete_until: Nanos) -> Result<Verdict> {
         ids.stacks.used("waits.stack_id", wait.stack_id.map(|id| id.0));
         verdict.waits += 1;
         verdict.wait_durations(&wait);
-        waits.observe(Stretch::from(&wait));
     })?;
     other_tables(source, &mut ids, &mut verdict)?;
     source.each(|gap: Gap| {
@@ -144,9 +141,14 @@ fn verify(source: &impl Source, complete_until: Nanos) -> Result<Verdict> {
     })?;
     ids.find_missing(&mut verdict);
 
-    let runs = runs.sort(source.read::<Run>().map(|run| Ok(Stretch::from(&run?))));
-    let waits = waits.sort(source.read::<Wait>().map(|wait| Ok(Stretch::from(&wait?))));
-    tiling.follow(order::merge(runs, waits), &mut verdict)?;
+    let mut runs = sorted(|| source.read::<Run>().map(|run| Ok(Stretch::from(&run?))))?;
+    let mut waits = sorted(|| source.read::<Wait>().map(|wait| Ok(Stretch::from(&wait?))))?;
+    let earliest = || {
+        let wait = waits.peek()?;
+        runs.next_if(|run| wait.is_none_or(|wait| *run <= wait))?
+            .map_or_else(|| waits.next(), |run| Ok(Some(run)))
+    };
+    tiling.follow(iter::repeat_with(earliest).map_while(Result::transpose), &mut verdict)?;
     Ok(verdict)
 }
 

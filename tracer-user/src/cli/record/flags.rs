@@ -172,6 +172,11 @@ impl Args {
         );
         classes.set(Switchable::Calls, classes.has(Switchable::Calls) && !probing.is_empty());
         let (parts, flight) = self.always_on.resolve(classes)?;
+        if probing.min_duration.is_some() && (parts.is_some() || flight.is_some()) {
+            output::warn(
+                "with --min-duration a call is seen only once it ends: one that hangs fires no trigger, and is in no part or incident",
+            );
+        }
         Ok(Options {
             scope: self.scope.into(),
             output: Some(self.output.unwrap_or_else(dated)),

@@ -8,7 +8,7 @@ mod state;
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use clap::ArgGroup;
@@ -24,6 +24,9 @@ use crate::records::Switchable;
 use crate::store::Trace;
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
+
+/// How long the view has to show its last picture.
+const PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 #[command(
@@ -141,8 +144,14 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let outcome = record::run(&options, &mut viewer);
     // The view ends with the last sender, and gives the terminal back before any error is printed.
     drop(options);
+    // It never ends if the terminal has gone, or if nobody reads the pipe.
+    let began = Instant::now();
+    while viewer.thread.as_ref().is_some_and(|it| !it.is_finished()) && began.elapsed() < PATIENCE {
+        std::thread::sleep(Duration::from_millis(10));
+    }
     let shown = viewer
         .thread
+        .filter(JoinHandle::is_finished)
         .map(|thread| thread.join().map_err(|_| anyhow!("the view crashed; this is a bug")));
     viewer.notices.1.try_iter().for_each(|text| output::warn(&text));
     let outcome = outcome?;

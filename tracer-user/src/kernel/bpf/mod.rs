@@ -11,9 +11,11 @@ mod settings;
 mod shared;
 pub mod sys;
 mod throttling;
+mod walk;
 
 pub use counters::CounterSlots;
 pub use programs::Programs;
 pub use ring::Ring;
 pub use settings::Configuration;
 pub use shared::Shared;
+pub use walk::{Walk, Walked};

@@ -1,7 +1,6 @@
 //! Loading the programs, attaching them and asking them things. Closing their descriptors, as the
 //! death of the recorder does, removes every program and probe.
 
-use std::io::Read;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -16,7 +15,7 @@ use tracer_common::probes::{Arguments, ProbeSettings};
 
 use super::scope::Roots;
 use super::settings::Configuration;
-use super::{CounterSlots, Ring, Shared, probe, sys};
+use super::{CounterSlots, Ring, Shared, Walk, probe, sys};
 use crate::records::{Queue, Source};
 
 #[cfg(target_arch = "x86_64")]
@@ -141,29 +140,16 @@ impl Programs {
     /// Walks over all tasks, for one of the purposes in [`tracer_common::shared::census`].
     pub fn census(&mut self, purpose: u64, reports: Option<&mut Queue>) -> Result<()> {
         self.shared.control().census.store(purpose, Relaxed);
-        self.iterate("take_census", reports)
+        let output = self.walk("take_census")?.read(u64::MAX)?;
+        reports.into_iter().for_each(|queue| output.add_to(queue));
+        Ok(())
     }
 
-    /// Runs a task iterator, and adds the records that it writes to `reports`.
-    pub fn iterate(&mut self, name: &str, reports: Option<&mut Queue>) -> Result<()> {
+    /// A task iterator, which runs as it is read.
+    pub fn walk(&mut self, name: &str) -> Result<Walk> {
         let program: &mut Iter = program(&mut self.ebpf, name)?.try_into()?;
         let link = program.attach()?;
-        let mut walk = program.take_link(link)?.into_file()?;
-        let mut output = Vec::new();
-        // `bpf_seq_read` gives up after a million silent steps, and goes on at the next read.
-        while let Err(error) = walk.read_to_end(&mut output) {
-            if error.kind() != std::io::ErrorKind::WouldBlock {
-                return Err(error).context("cannot list tasks");
-            }
-        }
-        let (Some(queue), mut rest) = (reports, &output[..]) else { return Ok(()) };
-        while let Some((len, after)) = rest.split_first_chunk() {
-            let split = after.split_at_checked(u64::from_ne_bytes(*len) as usize);
-            let (record, after) = split.context("the list of tasks ends in part of a record")?;
-            queue.push_bytes(record, &[]);
-            rest = after;
-        }
-        Ok(())
+        Ok(Walk(program.take_link(link)?.into_file()?))
     }
 
     /// Finds out which bits of the preempt count mean a hardware interrupt, by sleeping until a

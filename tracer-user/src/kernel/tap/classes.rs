@@ -16,9 +16,10 @@ impl Tap {
         self.on
     }
 
-    /// False while the class is still on its way out, and so cannot be switched on yet.
-    pub fn can_switch(&self, class: Switchable) -> bool {
-        class != Switchable::Calls || self.probing.as_ref().is_none_or(|it| it.uprobes.is_settled())
+    /// Whether the class can be switched on without a long wait. If not, that wait has begun.
+    pub fn prepare(&mut self, class: Switchable) -> bool {
+        let is_due = class == Switchable::Calls && !self.on.has(class);
+        !is_due || self.probing.as_mut().is_none_or(|it| it.uprobes.prepare())
     }
 
     /// The gap that it leaves is a little longer than the time for which the class was off.
@@ -39,30 +40,36 @@ impl Tap {
             tap.own.push(&switched);
         };
         if !on {
-            self.flush_counters()?;
+            if class == Switchable::Sched {
+                say(self, Switched::PAUSING, clock::now());
+                // Without it, the waits that are open end with less known about them.
+                let _ = self.programs.census(census::REPORT, Some(&mut self.own));
+            }
+            let flushed = self.flush_counters();
             say(self, Switched::OFF, clock::now());
             self.set(class, false);
             self.probing.iter_mut().filter(|_| class == Switchable::Calls).for_each(|probing| {
                 probing.uprobes.take_out();
             });
-            return Ok(());
+            return flushed;
         }
 
         let attached = self.attach_class(class);
         self.programs.done_attaching();
         attached?;
-        if class == Switchable::Sched {
+        let described = if class == Switchable::Sched {
             self.programs.census(census::FORGET, None)?;
             say(self, Switched::RESUMING, clock::now());
             self.set(class, true);
-            self.programs.census(census::DESCRIBE, Some(&mut self.own))?;
+            self.programs.census(census::DESCRIBE, Some(&mut self.own))
         } else {
             self.set(class, true);
-        }
+            Ok(())
+        };
         // As at the start: once so that each thread has a stretch, and again so that it begins now.
-        self.flush_counters()?;
+        let flushed = self.flush_counters();
         say(self, Switched::ON, clock::now());
-        self.flush_counters()
+        described.and(flushed).and(self.flush_counters())
     }
 
     pub(super) fn set(&mut self, class: Switchable, on: bool) {
@@ -93,7 +100,10 @@ impl Tap {
                 self.attach_wait_stacks(self.wait_stacks == wait_stacks::ON_RESUME);
             }
             Switchable::Counters => {
-                ensure!(self.counting.is_some(), "the recorder has no --counters")
+                ensure!(
+                    self.counting.is_some(),
+                    "the recorder has no --counters that it could open"
+                )
             }
         }
         self.attached.set(class, true);

@@ -71,6 +71,7 @@ pub struct Tap {
     /// What the programs were loaded with, for when their classes are first switched on.
     throttling: u32,
     wait_stacks: u32,
+    last_stacks: Option<wait_stacks::LastStacks>,
     /// With whether there is a PMU, if that matters.
     sampling: Option<(Sampling, Option<Feature>)>,
     pub ring_size: u32,
@@ -236,13 +237,20 @@ impl Tap {
         now
     }
 
-    /// Ends a part or an incident now, and then finds out what the threads that are waiting are at.
-    /// Returns the time of the last record.
-    pub fn cut(&mut self) -> Result<u64> {
+    /// Ends a part or an incident now, and begins to find out what the waiting threads are at. There
+    /// must be no tick or switch until [`Self::end_cut`] has succeeded.
+    pub fn begin_cut(&mut self) -> Result<()> {
         self.tick(Tick::CUT)?;
+        self.ask_for_last_wait_stacks(true)
+    }
+
+    /// Returns the time of the last record, unless it is too early and it is not to `wait`.
+    pub fn end_cut(&mut self, wait: bool) -> Result<Option<u64>> {
+        if !self.take_last_wait_stacks(wait) {
+            return Ok(None);
+        }
         self.census()?;
-        self.take_last_wait_stacks()?;
-        Ok(self.say(made_kind::CUT_END, ""))
+        Ok(Some(self.say(made_kind::CUT_END, "")))
     }
 
     /// Asks for every row up to now to be made, and returns that time.
@@ -277,7 +285,8 @@ impl Tap {
         }
         self.say(made_kind::STOP, "");
         self.census()?;
-        self.take_last_wait_stacks()?;
+        self.ask_for_last_wait_stacks(false)?;
+        self.take_last_wait_stacks(true);
         self.tick(Tick::PUBLISH)
     }
 

@@ -44,9 +44,11 @@ impl Tap {
         let rings = rings.context("cannot make the rings")?;
         programs.add_rings(&rings)?;
         let counting = Counting::new(request, counter_times, &mut programs, cpu_count)?;
-        if let Some(counting) = &counting {
-            online.iter().try_for_each(|&cpu| counting.open(cpu))?;
-        }
+        let open = |counting: &Counting| online.iter().try_for_each(|&cpu| counting.open(cpu));
+        let counting = match counting.as_ref().map_or(Ok(()), open) {
+            Err(_) if !request.on.has(Switchable::Counters) => None,
+            opened => opened.map(|()| counting)?,
+        };
 
         let wake = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
         let samples_ring = perf::samples_ring(
@@ -67,6 +69,7 @@ impl Tap {
             events: BTreeMap::new(),
             counting,
             probing: None,
+            last_stacks: None,
             retired: Vec::new(),
             hotplug_at: vec![0; cpu_count as usize],
             loss_reports: (0..cpu_count).map(Queue::of_cpu).collect(),

@@ -1,16 +1,28 @@
 //! Taking the stacks of waits, in the best way that the kernel allows.
 
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use crossbeam_channel::Receiver;
 
 use super::Tap;
+use crate::kernel::bpf::Walked;
 use crate::kernel::features::tried;
 use crate::kernel::{Need, clock};
 use crate::records::{Skipped, Switchable, class};
 
 /// The compiler decides which of these the kernel has.
 const AFTER_SWITCH: [&str; 2] = ["finish_task_switch.isra.0", "finish_task_switch"];
+
+/// How long the stacks of open waits are waited for, and how many bytes of them are taken.
+const AT_CUT: (Duration, u64) = (Duration::from_millis(300), 16 << 20);
+const AT_END: (Duration, u64) = (Duration::from_secs(30), u64::MAX);
+
+pub struct LastStacks {
+    walked: Receiver<Walked>,
+    deadline: Instant,
+}
 
 impl Tap {
     pub(super) fn attach_wait_stacks(&mut self, has_tracepoint: bool) {
@@ -25,13 +37,36 @@ impl Tap {
         self.features.insert(Need::LastWaitStacks, tried(&last));
     }
 
-    /// For the threads that are still waiting at the end of a trace.
-    pub(super) fn take_last_wait_stacks(&mut self) -> Result<()> {
+    /// For the threads that are still waiting. Reading their memory can take for ever, so a thread
+    /// does it, and no second one is started while that one is stuck.
+    pub(super) fn ask_for_last_wait_stacks(&mut self, at_cut: bool) -> Result<()> {
         let wanted = self.on.has(Switchable::WaitStacks) && self.on.has(Switchable::Sched);
-        if wanted && self.features.get(&Need::LastWaitStacks) == Some(&Ok(())) {
-            self.programs.iterate("last_wait_stacks", Some(&mut self.own))?;
+        let is_stuck = |it: &LastStacks| it.walked.try_recv().is_err_and(|it| it.is_empty());
+        if let Some(stuck) = self.last_stacks.take().filter(is_stuck) {
+            self.last_stacks = Some(LastStacks { deadline: Instant::now(), ..stuck });
+        } else if wanted && self.features.get(&Need::LastWaitStacks) == Some(&Ok(())) {
+            let (patience, limit) = if at_cut { AT_CUT } else { AT_END };
+            let (walk, handle) = (self.programs.walk("last_wait_stacks")?, self.handle());
+            let (done, walked) = crossbeam_channel::bounded(1);
+            let _ = std::thread::Builder::new().name("tracer-stacks".into()).spawn(move || {
+                let _ = walk.read(limit).map(|stacks| done.send(stacks));
+                drop(done);
+                handle.wake();
+            });
+            self.last_stacks = Some(LastStacks { walked, deadline: Instant::now() + patience });
         }
         Ok(())
+    }
+
+    /// Adds those that were asked for. False if they are still to come, and it is not to `wait`.
+    pub(super) fn take_last_wait_stacks(&mut self, wait: bool) -> bool {
+        let Some(LastStacks { walked, deadline }) = &self.last_stacks else { return true };
+        match walked.recv_deadline(if wait { *deadline } else { Instant::now() }) {
+            Ok(stacks) => stacks.add_to(&mut self.own),
+            Err(error) if error.is_timeout() => return Instant::now() >= *deadline,
+            Err(_) => {}
+        }
+        true
     }
 
     pub(super) fn report_stacks_over_rate(&mut self) {

@@ -19,61 +19,74 @@ pub struct Placed {
     pub links: BTreeMap<u16, Links>,
     pub guard: Guard,
     pub functions: BTreeSet<u16>,
+    /// Its place in [`Probes::files`], and the sites that it does not share with a twin.
+    index: usize,
+    sites: Vec<ProbeSite>,
 }
 
 impl Placed {
     pub fn take_links(&mut self) -> impl Iterator<Item = Links> + use<> {
         std::mem::take(&mut self.links).into_values()
     }
+
+    /// But for the functions that are `left_out`.
+    pub fn link(
+        &mut self,
+        probes: &Probes,
+        left_out: &HashSet<u16>,
+        linker: &Linker,
+    ) -> Result<()> {
+        let probed = &probes.files[self.index];
+        if self.guard.is_breached() {
+            return Ok(());
+        }
+        let _view = View::of(probed)?;
+        let singly = probes.max_rate.is_some();
+        let group = |site: &ProbeSite| if singly { site.cookie.function } else { 0 };
+        self.sites.retain(|site| !left_out.contains(&site.cookie.function));
+        self.sites.sort_by_key(group);
+        for sites in self.sites.chunk_by(|a, b| group(a) == group(b)) {
+            let made = linker.link(&probed.file, sites).map_err(|error| {
+                let site = first_refused(linker, &probed.file, sites, &error);
+                let name = inert(&probes.names[usize::from(site.cookie.function)]);
+                let (offset, path, remedy) = (site.offset, shown(probed), remedy(&error));
+                anyhow::anyhow!("cannot probe {name} at offset {offset:#x} of {path}: {remedy}")
+            })?;
+            self.links.insert(group(&sites[0]), made);
+        }
+        Ok(())
+    }
 }
 
 /// But for the functions that are `left_out`.
 pub fn all(probes: &Probes, left_out: &HashSet<u16>, linker: &Linker) -> Result<Vec<Placed>> {
-    let singly = probes.max_rate.is_some();
-    let group = |site: &ProbeSite| if singly { site.cookie.function } else { 0 };
     let mut files = Vec::new();
     for (index, probed) in probes.files.iter().enumerate() {
         if probed.sites.iter().all(|site| left_out.contains(&site.cookie.function)) {
             continue;
         }
-        let shown = || inert(&probed.path.to_string_lossy()).to_string();
-        // The kernel looks at an instruction only when some process maps it, and one that it
-        // refuses later is skipped in silence.
-        let view = View::of(&probed.file).with_context(|| format!("cannot map {}", shown()))?;
+        let view = View::of(probed)?;
         let twins = probes.files[..index].iter().filter(|earlier| view.is_twin_of(earlier));
         let taken: HashSet<_> = twins.flat_map(|twin| &twin.sites).map(purpose).collect();
         let mut sites = probed.sites.clone();
-        sites.retain(|site| {
-            !taken.contains(&purpose(site)) && !left_out.contains(&site.cookie.function)
-        });
-        sites.sort_by_key(group);
-        let mut placed = Placed {
-            links: BTreeMap::new(),
-            guard: Guard::new(&probed.file).with_context(|| format!("cannot watch {}", shown()))?,
-            functions: sites.iter().map(|site| site.cookie.function).collect(),
-        };
+        sites.retain(|site| !taken.contains(&purpose(site)));
+        let guard = Guard::new(&probed.file);
+        let guard = guard.with_context(|| format!("cannot watch {}", shown(probed)))?;
         ensure!(
             probed.file.metadata()?.modified()? == probed.modified,
             "{} has been written to since it was read; record again to probe the new code",
-            shown()
+            shown(probed)
         );
-        for sites in sites.chunk_by(|a, b| group(a) == group(b)) {
-            let made = linker.link(&probed.file, sites).map_err(|error| {
-                let site = first_refused(linker, &probed.file, sites, &error);
-                let name = &probes.names[usize::from(site.cookie.function)];
-                let remedy = remedy(&error);
-                anyhow::anyhow!(
-                    "cannot probe {} at offset {:#x} of {}: {remedy}",
-                    inert(name),
-                    site.offset,
-                    shown(),
-                )
-            })?;
-            placed.links.insert(group(&sites[0]), made);
-        }
+        let functions = sites.iter().map(|site| site.cookie.function).collect();
+        let mut placed = Placed { links: BTreeMap::new(), guard, functions, index, sites };
+        placed.link(probes, left_out, linker)?;
         files.push(placed);
     }
     Ok(files)
+}
+
+fn shown(probed: &ProbedFile) -> String {
+    inert(&probed.path.to_string_lossy()).to_string()
 }
 
 fn purpose(site: &ProbeSite) -> (u64, u8, u8) {
@@ -118,8 +131,15 @@ struct View<'a> {
 }
 
 impl<'a> View<'a> {
-    fn of(file: &'a File) -> io::Result<Self> {
-        Ok(Self { file, mapping: Mapping::private(file, file.metadata()?.len() as usize)? })
+    /// The kernel looks at an instruction only when some process maps it, and one that it refuses
+    /// later is skipped in silence.
+    fn of(probed: &'a ProbedFile) -> Result<Self> {
+        let file = &probed.file;
+        let mapping = file.metadata().and_then(|it| Mapping::private(file, it.len() as usize));
+        Ok(Self {
+            file,
+            mapping: mapping.with_context(|| format!("cannot map {}", shown(probed)))?,
+        })
     }
 
     /// Overlay mounts show one file under several identities, and a probe goes into the file below.

@@ -10,21 +10,24 @@ mod hits;
 mod links;
 
 use std::sync::Arc;
-use std::thread::JoinHandle;
+use std::thread::{Builder, JoinHandle};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 pub use cost::TrapCost;
 pub use hits::{Meter, Totals};
 
 use super::Probes;
 use super::bpf::Programs;
 use crate::records::Detached;
+use attach::Placed;
 use links::{Linker, Links};
 
 pub struct Uprobes {
     pub meter: Arc<Meter>,
     probes: Arc<Probes>,
-    files: Vec<attach::Placed>,
+    files: Vec<Placed>,
+    /// The thread that is putting them back.
+    arriving: Option<JoinHandle<Result<Vec<Placed>>>>,
     /// The threads that are taking probes out.
     leaving: Vec<JoinHandle<()>>,
 }
@@ -35,27 +38,55 @@ impl Uprobes {
         programs.set_arguments(&probes.arguments)?;
         let linker = Linker::new(programs.load_probe()?, cpu);
         let meter = Meter::new(programs.map_fd("HITS")?, programs.probe_settings, linker)?;
-        Ok(Self { meter: Arc::new(meter), probes, files: Vec::new(), leaving: Vec::new() })
+        Ok(Self {
+            meter: Arc::new(meter),
+            probes,
+            files: Vec::new(),
+            arriving: None,
+            leaving: Vec::new(),
+        })
     }
 
-    /// Places all but those that were detached for good. With others still on their way out, a hit
-    /// would count twice.
+    /// Begins to place them on a thread, and says whether [`Self::put_in`] would return at once.
+    pub fn prepare(&mut self) -> bool {
+        // With others still on their way out, a hit would count twice.
+        if self.arriving.is_none() && self.is_settled() {
+            let (placing, files) = (self.placing(), std::mem::take(&mut self.files));
+            self.arriving = thread().spawn(|| placing(files)).ok();
+            return self.arriving.is_none();
+        }
+        self.arriving.as_ref().is_some_and(JoinHandle::is_finished)
+    }
+
+    /// Places all but those that were detached for good.
     pub fn put_in(&mut self) -> Result<()> {
-        let detached = self.meter.detached().into_iter().map(|(function, _)| function).collect();
-        self.files = attach::all(&self.probes, &detached, &self.meter.linker)?;
+        self.files = match self.arriving.take() {
+            Some(thread) => thread.join().map_err(|_| anyhow!("placing the probes crashed"))?,
+            None => self.placing()(std::mem::take(&mut self.files)),
+        }?;
         Ok(())
     }
 
-    /// Returns at once; hits go on until [`Self::is_settled`].
-    pub fn take_out(&mut self) {
-        let mut files = std::mem::take(&mut self.files);
-        self.drop_later((
-            files.iter_mut().flat_map(attach::Placed::take_links).collect::<Links>(),
-            files,
-        ));
+    /// Takes the files that were probed before, if any.
+    fn placing(&self) -> impl FnOnce(Vec<Placed>) -> Result<Vec<Placed>> + use<> {
+        let (probes, meter) = (self.probes.clone(), self.meter.clone());
+        move |mut files| {
+            let detached = meter.detached().into_iter().map(|(function, _)| function).collect();
+            if files.is_empty() {
+                return attach::all(&probes, &detached, &meter.linker);
+            }
+            files.iter_mut().try_for_each(|it| it.link(&probes, &detached, &meter.linker))?;
+            Ok(files)
+        }
     }
 
-    pub fn is_settled(&self) -> bool {
+    /// Returns at once, and hits go on for a while. The files stay guarded.
+    pub fn take_out(&mut self) {
+        let links = self.files.iter_mut().flat_map(Placed::take_links).collect::<Links>();
+        self.drop_later(links);
+    }
+
+    fn is_settled(&self) -> bool {
         self.leaving.iter().all(JoinHandle::is_finished)
     }
 
@@ -72,7 +103,14 @@ impl Uprobes {
         let mut functions = Vec::new();
         for mut file in Vec::from_iter(self.files.extract_if(.., |file| file.guard.is_breached())) {
             functions.extend(&file.functions);
-            self.drop_later((file.take_links().collect::<Links>(), file));
+            // The writer waits for the probes that are on their way out, too.
+            let (links, earlier) =
+                (file.take_links().collect::<Links>(), self.leaving.split_off(0));
+            self.leaving.extend(thread().spawn(|| {
+                drop(links);
+                earlier.into_iter().for_each(|thread| drop(thread.join()));
+                drop(file);
+            }));
         }
         functions.iter().for_each(|&it| self.meter.note_detached(it, Detached::FILE_CHANGED));
         functions
@@ -81,12 +119,16 @@ impl Uprobes {
     fn drop_later(&mut self, links: impl Send + 'static) {
         self.leaving.retain(|thread| !thread.is_finished());
         // If there is no thread to be had, they are dropped here.
-        self.leaving.extend(std::thread::Builder::new().spawn(|| drop(links)));
+        self.leaving.extend(thread().spawn(|| drop(links)));
     }
+}
+
+fn thread() -> Builder {
+    Builder::new().name("tracer-probes".into())
 }
 
 impl Drop for Uprobes {
     fn drop(&mut self) {
-        drop(self.files.iter_mut().flat_map(attach::Placed::take_links).collect::<Links>());
+        drop(self.files.iter_mut().flat_map(Placed::take_links).collect::<Links>());
     }
 }

@@ -89,6 +89,7 @@ fn moved(registry: &mut Registry, process: ProcessKey, exit: &Call) -> Option<Op
 impl Model {
     /// A call's times are its records' own, since the kernel may hold an entry back.
     pub(super) fn call(&mut self, record: &Call, readings: &[Reading], args: &[i64]) {
+        let readings = if self.switches.on.has(Switchable::Counters) { readings } else { &[] };
         let (ts, Calls { ledger, processes }) = (record.ts as Nanos, &mut self.calls);
         let in_trace = self.phase != Phase::Before
             && (self.start..=self.now).contains(&ts)

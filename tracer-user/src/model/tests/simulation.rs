@@ -195,7 +195,7 @@ impl Kernel {
         self.tick(Tick::PUBLISH);
     }
 
-    fn end_cut(&mut self) {
+    fn glimpse(&mut self) {
         for (&id, thread) in &self.threads {
             let mut seen =
                 Seen { thread: thread.loss.unwrap_or(Resync::zeroed()), ..Seen::zeroed() };
@@ -206,6 +206,10 @@ impl Kernel {
             }
             self.script.at(self.now, CPUS, seen);
         }
+    }
+
+    fn end_cut(&mut self) {
+        self.glimpse();
         self.script.at(self.now, CPUS, Boundary::new(made_kind::CUT_END, 0));
         self.cutting = false;
     }
@@ -213,6 +217,8 @@ impl Kernel {
     fn toggle(&mut self) {
         self.off ^= true;
         if self.off {
+            self.script.switch_class(self.now, Switchable::Sched, Switched::PAUSING);
+            self.glimpse();
             return self.script.switch_class(self.now, Switchable::Sched, Switched::OFF);
         }
         self.script.switch_class(self.now, Switchable::Sched, Switched::RESUMING);

@@ -39,6 +39,13 @@ struct Work {
     parts: BTreeMap<u64, Kept>,
 }
 
+/// For a recorder that starts on a disk that an earlier one has filled.
+pub fn make_room(shelf: Arc<Shelf>, retain: Option<Retain>, events: Events) {
+    let mut work = Work { shelf, retain, events, bytes: Arc::default(), parts: BTreeMap::new() };
+    // The janitor will meet the same failure, and tell.
+    let _ = work.remove_surplus(u64::MAX);
+}
+
 impl Janitor {
     pub fn start(shelf: Arc<Shelf>, retain: Option<Retain>, events: Events) -> Result<Self> {
         let ((orders, given), bytes) =
@@ -85,9 +92,8 @@ impl Work {
         }
     }
 
-    /// Removing comes first, so that the limit holds even if compacting falls behind. Returns how
-    /// soon there is more to do.
-    fn step(&mut self, before: u64) -> Result<Duration> {
+    /// Says whether readers are holding on to some that are to go.
+    fn remove_surplus(&mut self, before: u64) -> Result<bool> {
         // Their owner may have moved some elsewhere.
         let mut present = self.shelf.numbers(Member::Part)?;
         present.retain(|&number| number < before);
@@ -103,8 +109,13 @@ impl Work {
             self.shelf.retire(&Member::Part.name(number))?;
         }
         self.bytes.store(self.parts.values().map(|part| part.bytes).sum(), Relaxed);
-        let is_held = self.shelf.empty_trash()?;
+        self.shelf.empty_trash()
+    }
 
+    /// Removing comes first, so that the limit holds even if compacting falls behind. Returns how
+    /// soon there is more to do.
+    fn step(&mut self, before: u64) -> Result<Duration> {
+        let is_held = self.remove_surplus(before)?;
         let Some((&number, _)) = self.parts.iter().rfind(|(_, part)| !part.settled) else {
             return Ok(if is_held { RETRY } else { Duration::MAX });
         };
@@ -140,11 +151,12 @@ fn surplus(parts: &[Kept], retain: Retain, now: SystemTime) -> usize {
     let count = match retain {
         Retain::For(dur) => {
             let is_old = |part: &&Kept| now.duration_since(part.ended).is_ok_and(|age| age > dur);
-            parts.iter().take_while(is_old).count()
+            // The wall clock may have been ahead for some that are older still.
+            parts.iter().rposition(|part| is_old(&part)).map_or(0, |at| at + 1)
         }
         Retain::Bytes(limit) => {
             // For the part that is being written, and for the copy of one that is being compacted.
-            let largest = parts.iter().map(|part| part.bytes).max().unwrap_or(0);
+            let largest = parts.iter().rev().take(2).map(|part| part.bytes).max().unwrap_or(0);
             let mut room = limit.saturating_sub(2 * largest.max(limit / PARTS_IN_LIMIT));
             let fits =
                 |part: &&Kept| room.checked_sub(part.bytes).map(|left| room = left).is_some();
@@ -166,5 +178,10 @@ mod tests {
         let gone = |retain| surplus(&parts, retain, at(100));
         assert_eq!([800, 1400, 1].map(Retain::Bytes).map(gone), [4, 0, 9]);
         assert_eq!([35, 30, 1000].map(Duration::from_secs).map(Retain::For).map(gone), [6, 6, 0]);
+
+        let mut odd = parts.clone();
+        (odd[0].ended, odd[0].bytes) = (at(1_000_000), 1000);
+        let rules = [Retain::For(Duration::from_secs(35)), Retain::Bytes(1400)];
+        assert_eq!(rules.map(|retain| surplus(&odd, retain, at(100))), [6, 1]);
     }
 }

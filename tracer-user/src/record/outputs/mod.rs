@@ -128,7 +128,9 @@ impl Opened {
         let (settings, mut trace_id) = (origin.settings.clone(), String::new());
         match destination {
             Some(destination) if options.is_series() => {
-                let series = Series::open(destination, origin.header.ts, description)?;
+                let retain = options.parts.and_then(|parts| parts.retain);
+                let make_room = |shelf| janitor::make_room(shelf, retain, origin.events.clone());
+                let series = Series::open(destination, origin.header.ts, description, make_room)?;
                 let shelf = series.shelf.clone();
                 (self.last_id, self.socket) = (series.last_id(), Some(series.writer.listen()));
                 trace_id.clone_from(&shelf.series_id);

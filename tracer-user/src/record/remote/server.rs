@@ -87,6 +87,7 @@ async fn serve(
     };
     let busy = steering.ending.subscribe();
     let answer = match request {
+        Ok(request @ (Request::Status | Request::Stop)) => steering.obey(request).await,
         Ok(_) if steering.ending.receiver_count() > MOST_BUSY => {
             Err(anyhow::anyhow!("the recorder is too busy"))
         }

@@ -103,12 +103,16 @@ impl Steering {
     }
 
     async fn switch(&self, class: Switchable, on: bool) -> Result<()> {
-        self.overhead.iter().for_each(|overhead| overhead.lock().governor.release(class));
+        let release = || self.overhead.iter().for_each(|it| it.lock().governor.release(class));
+        release();
         let (done, switched) = oneshot::channel();
         let done = Box::new(move |outcome| done.send(outcome).unwrap_or(()));
         self.orders.give(Order::Switch(Switch { class, on, for_overhead: false, done }));
         let verb = if on { "enable" } else { "disable" };
-        switched.await.ok().context(ENDED)?.with_context(|| format!("cannot {verb} {class}"))
+        let outcome = switched.await.ok().context(ENDED)?;
+        // The governor may have shed it while the order waited.
+        release();
+        outcome.with_context(|| format!("cannot {verb} {class}"))
     }
 
     fn status(&self) -> Status {

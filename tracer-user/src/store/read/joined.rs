@@ -105,17 +105,18 @@ fn holes(parts: &[Files]) -> Vec<Gap> {
         lost: None,
     };
     let mut gaps = Vec::new();
-    for [before, after] in parts.array_windows() {
-        let (ts, end) = (before.manifest.complete_until, after.header.ts);
-        gaps.extend((ts < end).then(|| gap(ts, end, Class::Sched, GapReason::NotRecorded)));
-    }
     let has = |part: &Files, class: Class| {
         let classes = part.manifest.settings["classes"].as_array();
         classes.is_some_and(|classes| classes.iter().any(|name| name == class.as_str()))
     };
-    for class in [Class::Sched, Class::Samples, Class::WaitStacks, Class::Counters, Class::Calls] {
-        if parts.iter().any(|part| has(part, class)) {
-            let lacking = parts.iter().filter(|part| !has(part, class));
+    use Class::{Calls, Counters, Lifecycle, Samples, Sched, WaitStacks};
+    for class in [Sched, Samples, WaitStacks, Counters, Calls, Lifecycle] {
+        if class == Lifecycle || parts.iter().any(|part| has(part, class)) {
+            for [before, after] in parts.array_windows() {
+                let (ts, end) = (before.manifest.complete_until, after.header.ts);
+                gaps.extend((ts < end).then(|| gap(ts, end, class, GapReason::NotRecorded)));
+            }
+            let lacking = parts.iter().filter(|part| class != Lifecycle && !has(part, class));
             gaps.extend(lacking.map(|it| {
                 gap(it.header.ts, it.manifest.complete_until, class, GapReason::Disabled)
             }));

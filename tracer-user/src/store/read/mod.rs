@@ -18,7 +18,7 @@ pub(super) use self::files::Files;
 use self::listing::Listing;
 use self::rows::RowReader;
 use super::directory::Directory;
-use super::layout::{MANIFEST, VIEWS};
+use super::layout::{MANIFEST, Member, VIEWS};
 use super::manifest::{Description, Manifest, TraceState};
 use crate::schema::{self, Nanos, Rows, Table};
 
@@ -100,7 +100,7 @@ impl Trace {
         &self.header
     }
 
-    /// What its directory holds that is not read with it, and why.
+    /// What is missing from a directory of parts, and why.
     pub fn left_out(&self) -> &[String] {
         &self.left_out
     }
@@ -159,12 +159,22 @@ fn newest(directory: &Path) -> Result<PathBuf> {
         Some((path.join(MANIFEST).metadata().ok()?.modified().ok()?, path))
     };
     let here = Directory::open(directory)?;
-    if parts::is_series(&here) {
+    let is_series = parts::is_series(&here);
+    if is_series && here.kind(MANIFEST).is_some() {
         return Ok(directory.into());
     }
     let names = here.names()?;
     let paths =
         names.iter().map(|name| if directory == "." { name.into() } else { directory.join(name) });
     let found = paths.filter_map(written).max().or_else(|| written(directory.into()));
+    // Parts that were copied here are read together.
+    let is_part = |path: &Path| {
+        !Member::Part
+            .among(&Vec::from_iter(path.file_name().map(std::ffi::OsStr::to_owned)))
+            .is_empty()
+    };
+    if is_series && found.as_ref().is_some_and(|(_, path)| is_part(path)) {
+        return Ok(directory.into());
+    }
     Ok(found.context("there is no trace in the current directory; name one, or make one with `tracer record`")?.1)
 }

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{Files, Source, Trace};
 use crate::store::directory::{Directory, show};
 use crate::store::layout::{MANIFEST, Member};
-use crate::store::manifest::Manifest;
+use crate::store::manifest::{Manifest, TraceState};
 use crate::store::role::Role;
 
 /// Parts that were copied elsewhere may have come without the directory's manifest.
@@ -16,7 +16,11 @@ pub fn is_series(root: &Directory) -> bool {
         return Manifest::read(root).is_ok_and(|manifest| manifest.role.series.is_some());
     }
     let names = root.names().unwrap_or_default();
-    [Member::Part, Member::Incident].iter().any(|member| !member.among(&names).is_empty())
+    let role = |name| Some(Manifest::read(&root.child(name).ok()?).ok()?.role);
+    [Member::Part, Member::Incident].iter().any(|member| {
+        let mut roles = member.among(&names).into_iter().filter_map(|it| role(member.name(it)));
+        roles.any(|role| role.part.is_some() || role.incident.is_some())
+    })
 }
 
 pub fn open(root: &Directory) -> Result<Trace> {
@@ -26,10 +30,21 @@ pub fn open(root: &Directory) -> Result<Trace> {
     let names = root.names()?;
     let (mut parts, mut left_out) = (Vec::<Files>::new(), Vec::new());
     // The oldest first, since they are the next to go.
-    for number in Member::Part.among(&names) {
-        parts.extend(member(root, &Member::Part.name(number))?);
+    let mut failure = None;
+    for name in Member::Part.among(&names).into_iter().map(|number| Member::Part.name(number)) {
+        match member(root, &name) {
+            Ok(Some(files)) if files.manifest.role.part.is_none() => {
+                left_out.push(format!("left out {name}, which was not recorded as a part"));
+            }
+            Ok(files) => parts.extend(files),
+            Err(error) => {
+                left_out.push(format!("left out {name}: {error:#}"));
+                failure = Some(error);
+            }
+        }
     }
     let Some(last) = parts.last() else {
+        failure.map_or(Ok(()), Err)?;
         for number in Member::Incident.among(&names).into_iter().rev() {
             if let Some(files) = member(root, &Member::Incident.name(number))? {
                 return Ok(Trace::of_files(files));
@@ -82,12 +97,18 @@ fn member(root: &Directory, name: &str) -> Result<Option<Files>> {
     }
 }
 
-fn join(root: &Directory, parts: Vec<Files>, left_out: Vec<String>) -> Result<Trace> {
+fn join(root: &Directory, parts: Vec<Files>, mut left_out: Vec<String>) -> Result<Trace> {
     let (first, last) = parts.first().zip(parts.last()).context("there are no parts")?;
     for [before, after] in parts.array_windows() {
         if after.header.ts < before.manifest.complete_until {
             let [before, after] = [before, after].map(|files| show(files.root.path()));
             bail!("{after} begins before {before} ends; move one of them out of the directory");
+        }
+        if before.manifest.state != TraceState::Complete && !before.live {
+            left_out.push(format!(
+                "the recorder of {} did not finish it; the waits and calls that were open then are missing",
+                show(before.root.path())
+            ));
         }
     }
     let mut manifest = Manifest {
@@ -112,6 +133,11 @@ fn join(root: &Directory, parts: Vec<Files>, left_out: Vec<String>) -> Result<Tr
                 classes.push(class.clone());
             }
         }
+    }
+    if parts.iter().any(|it| it.manifest.settings["scope"]["all"] != true)
+        && let Some(all) = manifest.settings.pointer_mut("/scope/all")
+    {
+        *all = false.into();
     }
     let (path, live, header) =
         (root.path().into(), last.live || root.is_locked(), first.header.clone());

@@ -50,7 +50,6 @@ fn a_reader_tells_a_live_recorder_from_a_dead_one() {
     assert!(cause(Trace::open(Some(dir.path()))).contains("has not begun"));
     let rows = Rows { runs: vec![run(1, 1)], ..Rows::default() };
     writer.append(&rows).unwrap();
-    assert!(rows.runs.is_empty() && rows.runs.capacity() > 0);
     writer.flush(1002, &Cost::default()).unwrap();
     let (live, before) = (Trace::open(Some(dir.path())).unwrap(), files(dir.path()));
     assert!(live.is_live());

@@ -23,12 +23,19 @@ pub struct Series {
 }
 
 impl Series {
-    pub fn open(destination: Destination, start: Nanos, description: Description) -> Result<Self> {
+    /// `make_room` is called before anything is written.
+    pub fn open(
+        destination: Destination,
+        start: Nanos,
+        description: Description,
+        make_room: impl FnOnce(Arc<Shelf>),
+    ) -> Result<Self> {
         let site = Site::claim(destination)?;
-        let earlier = Manifest::read(site.root()).ok();
+        let earlier = Manifest::read(&site.root().reopen()?.refusing_links()).ok();
         let id = earlier.as_ref().map_or_else(random_id, |it| Ok(it.trace_id.clone()))?;
         let state = earlier.as_ref().and_then(|it| it.role.series).unwrap_or_default();
         let shelf = Arc::new(Shelf::open(site.root().reopen()?, site.owner(), id.clone(), state)?);
+        make_room(shelf.clone());
         let mut manifest = Manifest::new(id.clone(), start, description);
         manifest.role.series = Some(state);
         let writer = Writer::without_tables(site, manifest, Files::Rolling)?;

@@ -141,7 +141,7 @@ impl Shelf {
         let (mut names, mut is_held) = (self.root.names()?, false);
         names.retain(|name| name.as_encoded_bytes().starts_with(TRASH.as_bytes()));
         for name in names {
-            let trash = self.root.child(&name)?;
+            let Ok(trash) = self.root.child(&name) else { continue };
             // Renaming it has set this time.
             let retired = Duration::from_secs(fs::fstat(&trash)?.st_ctime.max(0) as u64);
             let age = (SystemTime::UNIX_EPOCH + retired).elapsed();

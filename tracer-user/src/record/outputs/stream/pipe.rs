@@ -70,7 +70,7 @@ fn write_lines(mut text: &[u8]) -> io::Result<()> {
         match rustix::io::write(io::stdout(), lines) {
             Ok(written) => text = &text[written..],
             Err(Errno::AGAIN) => {
-                drop(poll(&mut [PollFd::new(&io::stdout(), PollFlags::OUT)], None))
+                let _ = poll(&mut [PollFd::new(&io::stdout(), PollFlags::OUT)], None);
             }
             Err(Errno::INTR) => {}
             Err(Errno::CONNRESET) => return Err(ErrorKind::BrokenPipe.into()),
