@@ -167,7 +167,8 @@ fn a_class_that_was_left_out_can_be_switched_on() {
     assert_eq!(trace.manifest["settings"]["classes"].as_array().unwrap().len(), 6);
     let covers =
         |gap: &Row| gap["reason"] == "disabled" && gap.int("ts") < before.0 && gap.end() > before.1;
-    assert_eq!(trace.rows("gaps").iter().filter(|gap| covers(gap)).count(), 5);
+    let gaps = trace.rows("gaps");
+    assert!(CLASSES.iter().all(|class| gaps.iter().any(|gap| gap["class"] == *class && covers(gap))));
     assert!(
         trace
             .rows("waits")
