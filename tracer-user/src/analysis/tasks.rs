@@ -162,6 +162,7 @@ impl Tasks {
         &self.all
     }
 
+    #[inline]
     pub fn position(&self, id: TaskId) -> Result<usize> {
         self.positions.get(&id).copied().with_context(|| {
             format!("the trace is damaged: task_id {} is not in tasks; try `tracer check`", id.0)

@@ -30,6 +30,12 @@ impl Cells {
 
     /// The place of `text` in [`Self::texts`].
     pub fn intern(&mut self, text: &str) -> i64 {
+        // Among a few, comparing is quicker than hashing.
+        if self.texts.len() <= 4
+            && let Some(place) = self.texts.iter().position(|known| **known == *text)
+        {
+            return place as i64;
+        }
         if let Some(&place) = self.places.get(text) {
             return place;
         }
@@ -97,10 +103,15 @@ fn next<T: Copy>(values: &[T], position: &mut usize) -> Option<T> {
 }
 
 /// A type that a column can have.
-pub trait Value: Sized {
+pub trait Value: Sized + 'static {
     const KIND: Kind;
     fn put(&self, cells: &mut Cells);
     fn take(cursor: &mut Cursor) -> Option<Self>;
+
+    #[inline]
+    fn put_all<'a>(values: impl Iterator<Item = &'a Self> + Clone, cells: &mut Cells) {
+        values.for_each(|value| value.put(cells));
+    }
 }
 
 macro_rules! scalars {
@@ -113,6 +124,16 @@ macro_rules! scalars {
                 let ($value, $cells) = (self, &mut *cells);
                 let number = $put;
                 cells.numbers.push(number);
+            }
+
+            #[inline]
+            fn put_all<'a>(values: impl Iterator<Item = &'a Self> + Clone, cells: &mut Cells) {
+                let mut numbers = std::mem::take(&mut cells.numbers);
+                numbers.extend(values.map(|$value| {
+                    let $cells = &mut *cells;
+                    $put
+                }));
+                cells.numbers = numbers;
             }
 
             #[inline]
@@ -155,6 +176,12 @@ impl<T: Value> Value for Option<T> {
         if let Some(value) = self {
             value.put(cells);
         }
+    }
+
+    #[inline]
+    fn put_all<'a>(values: impl Iterator<Item = &'a Self> + Clone, cells: &mut Cells) {
+        cells.present.extend(values.clone().map(Option::is_some));
+        T::put_all(values.filter_map(Option::as_ref), cells);
     }
 
     #[inline]

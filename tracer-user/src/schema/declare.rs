@@ -28,7 +28,7 @@ macro_rules! tables {
 
                 fn split(rows: &[Self], columns: &mut [$crate::schema::Cells]) {
                     if let [$($column),+] = columns {
-                        $(rows.iter().for_each(|row| $crate::schema::Value::put(&row.$column, $column));)+
+                        $($crate::schema::Value::put_all(rows.iter().map(|row| &row.$column), $column);)+
                     }
                 }
 
@@ -107,6 +107,11 @@ macro_rules! ids {
             }
 
             #[inline]
+            fn put_all<'a>(values: impl Iterator<Item = &'a Self> + Clone, cells: &mut $crate::schema::Cells) {
+                cells.numbers.extend(values.map(|value| value.0));
+            }
+
+            #[inline]
             fn take(cursor: &mut $crate::schema::Cursor) -> Option<Self> {
                 cursor.number().map(Self)
             }
@@ -150,6 +155,11 @@ macro_rules! words {
             #[inline]
             fn put(&self, cells: &mut $crate::schema::Cells) {
                 cells.numbers.push(*self as i64);
+            }
+
+            #[inline]
+            fn put_all<'a>(values: impl Iterator<Item = &'a Self> + Clone, cells: &mut $crate::schema::Cells) {
+                cells.numbers.extend(values.map(|value| *value as i64));
             }
 
             #[inline]

@@ -168,7 +168,9 @@ fn a_class_that_was_left_out_can_be_switched_on() {
     let covers =
         |gap: &Row| gap["reason"] == "disabled" && gap.int("ts") < before.0 && gap.end() > before.1;
     let gaps = trace.rows("gaps");
-    assert!(CLASSES.iter().all(|class| gaps.iter().any(|gap| gap["class"] == *class && covers(gap))));
+    assert!(
+        CLASSES.iter().all(|class| gaps.iter().any(|gap| gap["class"] == *class && covers(gap)))
+    );
     assert!(
         trace
             .rows("waits")

@@ -50,6 +50,14 @@ impl Lab {
         Ok(Figures::parse(&measure.read()?))
     }
 
+    /// The same, with what it writes to standard error shown only if it fails.
+    pub fn measure_quietly(&self, command: &Command) -> Result<Figures> {
+        let (log, mut quiet) = (self.scratch.join("errors"), Command::new("sh"));
+        quiet.args(["-c", r#"exec "$@" 2> "$0""#]).arg(&log);
+        quiet.arg(command.get_program()).args(command.get_args());
+        self.measure(&quiet).with_context(|| fs::read_to_string(log).unwrap_or_default())
+    }
+
     /// The one number that `sql` selects. A table is written `'NAME/*.parquet'`.
     pub fn count(&self, sql: &str) -> Result<f64> {
         let mut duckdb = Command::new("duckdb");

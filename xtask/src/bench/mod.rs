@@ -1,10 +1,13 @@
 //! `cargo xtask bench`. docs/performance.md describes the method.
 
+mod extremes;
 mod lab;
 mod outside;
 mod pingpong;
 mod probes;
+mod readers;
 mod recorders;
+mod servers;
 mod stacks;
 mod stats;
 mod storm;
@@ -24,7 +27,7 @@ use lab::Lab;
 pub struct Options {
     /// Only this benchmark
     name: Option<Benchmark>,
-    /// pingpong: runs under each recorder
+    /// pingpong, servers: runs under each recorder
     #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
     /// pingpong: round trips in a run
@@ -33,6 +36,9 @@ pub struct Options {
     /// storm, always-on: how long it lasts [default: 300, 1200]
     #[arg(long, value_parser = clap::value_parser!(u32).range(8..))]
     seconds: Option<u32>,
+    /// readers: in the trace
+    #[arg(long, default_value_t = 10_000_000, value_parser = clap::value_parser!(u32).range(5_000_000..))]
+    switches: u32,
     /// threads: how many
     #[arg(long, default_value_t = 10_000)]
     threads: u32,
@@ -45,6 +51,12 @@ pub struct Options {
 enum Benchmark {
     /// The cost of a context switch, beside perf's
     Pingpong,
+    /// What Redis, PostgreSQL and a build lose to a recording, beside perf's
+    Servers,
+    /// An idle machine, and one that only switches
+    Extremes,
+    /// The time and memory to read a large trace, beside perf's
+    Readers,
     /// What recording one container costs a process outside it
     Outside,
     /// The cost of a profile with full stacks, beside perf's
@@ -105,6 +117,9 @@ fn measure(options: &Options, tracer: PathBuf, programs: PathBuf) -> Result<()> 
     let chosen = options.name.as_ref().map_or(Benchmark::value_variants(), std::slice::from_ref);
     chosen.iter().try_for_each(|benchmark| match benchmark {
         Benchmark::Pingpong => pingpong::run(&lab, options.runs, options.round_trips),
+        Benchmark::Servers => servers::run(&lab, options.runs),
+        Benchmark::Extremes => extremes::run(&lab),
+        Benchmark::Readers => readers::run(&lab, options.switches),
         Benchmark::Outside => outside::run(&lab),
         Benchmark::Stacks => stacks::run(&lab),
         Benchmark::Probes => probes::run(&lab),

@@ -1,9 +1,8 @@
 //! The cost of a probed call, and of attaching and detaching many probes, beside bpftrace's.
 
-use std::fs;
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use super::lab::{Figures, Lab};
 use super::stats::median;
@@ -114,7 +113,5 @@ fn bpftrace(lab: &Lab, script: &str, calls: u32) -> Result<Figures> {
     bpftrace.arg("-o").arg(lab.scratch.join("output"));
     bpftrace.args(["-c", &format!("{program} {calls}")]);
     // Without tracefs it complains of each probe that it has removed.
-    let (log, mut quiet) = (lab.scratch.join("errors"), Command::new("sh"));
-    quiet.args(["-c", r#"exec "$@" 2> "$0""#]).arg(&log).arg("bpftrace").args(bpftrace.get_args());
-    lab.measure(&quiet).with_context(|| fs::read_to_string(log).unwrap_or_default())
+    lab.measure_quietly(&bpftrace)
 }

@@ -41,7 +41,7 @@ fn inspect_tracer(lab: &Lab) -> Result<Recording> {
     })
 }
 
-fn perf(lab: &Lab) -> Result<Command> {
+pub fn perf(lab: &Lab) -> Result<Command> {
     paths::empty(&lab.scratch)?;
     // The benchmarks have a mount namespace of their own.
     if !Path::new("/sys/kernel/tracing/events").exists() {

@@ -109,7 +109,11 @@ impl Timeline {
     pub fn holders(&self, cpu: i32, time: Range<Nanos>) -> impl Iterator<Item = Held> {
         static NEVER_SEEN: Cpu = Cpu { held: VecDeque::new(), since: Nanos::MIN };
         let Cpu { held, since } = self.cpus.get(&cpu).unwrap_or(&NEVER_SEEN);
-        let (mut start, mut index) = (time.start, held.partition_point(|it| it.end <= time.start));
+        // Most waits are short, so the search begins at the end.
+        let is_before = |it: &Held| it.end <= time.start;
+        let recent = held.iter().rev().take(8).position(is_before).map(|back| held.len() - back);
+        let (mut start, mut index) =
+            (time.start, recent.unwrap_or_else(|| held.partition_point(is_before)));
         iter::from_fn(move || {
             let (end, holder) = match held.get(index) {
                 _ if start >= time.end => return None,

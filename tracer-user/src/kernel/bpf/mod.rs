@@ -3,6 +3,7 @@
 mod btf;
 mod counters;
 mod layout;
+mod parsing;
 mod probe;
 mod programs;
 mod ring;
@@ -14,6 +15,7 @@ mod throttling;
 mod walk;
 
 pub use counters::CounterSlots;
+pub use parsing::Parsing;
 pub use programs::Programs;
 pub use ring::Ring;
 pub use settings::Configuration;

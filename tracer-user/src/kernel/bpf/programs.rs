@@ -2,8 +2,9 @@
 //! death of the recorder does, removes every program and probe.
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
@@ -15,7 +16,7 @@ use tracer_common::probes::{Arguments, ProbeSettings};
 
 use super::scope::Roots;
 use super::settings::Configuration;
-use super::{CounterSlots, Ring, Shared, Walk, probe, sys};
+use super::{CounterSlots, Parsing, Ring, Shared, Walk, probe, sys};
 use crate::records::{Queue, Source};
 
 #[cfg(target_arch = "x86_64")]
@@ -35,11 +36,17 @@ pub struct Programs {
 
 impl Programs {
     /// Makes the maps. No program runs yet.
-    pub fn new(configuration: Configuration, cpus: u32, debug: bool) -> Result<Self> {
+    pub fn new(
+        configuration: Configuration,
+        parsing: Parsing,
+        cpus: u32,
+        debug: bool,
+    ) -> Result<Self> {
         let Configuration { settings, roots, argument_rows } = configuration;
         let probe_settings = settings.probes;
         let log_level: u8 = if debug { u8::MAX } else { 0 };
-        let mut ebpf = EbpfLoader::new()
+        let mut loader: EbpfLoader = parsing.loader.recv().unwrap_or_default();
+        let mut ebpf = loader
             .btf(None)
             // For task storage, which aya creates but has no type for.
             .allow_unsupported_maps()
@@ -58,12 +65,41 @@ impl Programs {
         let roots = Roots::new([take("SCOPE")?, take("AWAITED")?], roots)?;
         let shared = Shared::map(map_fd(&ebpf, "CONTROL")?, map_fd(&ebpf, "CPUS")?, cpus as usize)?;
         let logger = debug.then(|| EbpfLogger::init(&mut ebpf)).transpose()?;
-        Ok(Self { ebpf, btf: None, logger, shared: Arc::new(shared), roots, probe_settings })
+        let btf = parsing.types.recv().ok();
+        Ok(Self { ebpf, btf, logger, shared: Arc::new(shared), roots, probe_settings })
     }
 
     pub fn add_rings(&self, rings: &[Ring]) -> Result<()> {
         let entries: Vec<_> = rings.iter().map(|ring| (ring.cpu(), ring.as_fd())).collect();
         Ok(sys::set_inner_maps(map_fd(&self.ebpf, "RINGS")?, &entries)?)
+    }
+
+    /// Has these verified side by side, starting with the first. One that is refused is tried again
+    /// when it is attached, which then says why.
+    pub fn load_ahead(&mut self, names: &[&str]) {
+        const MOST_THREADS: usize = 4;
+        let Ok(btf) = types(&mut self.btf) else { return };
+        let place = |name: &str| names.iter().position(|wanted| *wanted == name);
+        let mut wanted =
+            Vec::from_iter(self.ebpf.programs_mut().filter(|it| place(it.0).is_some()));
+        wanted.sort_by_key(|(name, _)| place(name));
+        let queue = Mutex::new(wanted.into_iter());
+        let next = || queue.lock().ok()?.next();
+        let work = || {
+            while let Some((name, program)) = next() {
+                let _ = match program {
+                    Program::BtfTracePoint(program) => program.load(name, btf),
+                    Program::Iter(program) => program.load("task", btf),
+                    _ => Ok(()),
+                };
+            }
+        };
+        thread::scope(|scope| {
+            for _ in 1..thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS) {
+                let _ = thread::Builder::new().spawn_scoped(scope, work);
+            }
+            work();
+        });
     }
 
     /// Each program is named after its tracepoint.
@@ -75,8 +111,8 @@ impl Programs {
     pub fn attach_to(&mut self, name: &str, tracepoint: &str) -> Result<()> {
         let btf = types(&mut self.btf)?;
         let program: &mut BtfTracePoint = program(&mut self.ebpf, name)?.try_into()?;
-        program
-            .load(tracepoint, btf)
+        let loaded = if program.fd().is_ok() { Ok(()) } else { program.load(tracepoint, btf) };
+        loaded
             .and_then(|()| program.attach())
             .map(drop)
             .with_context(|| format!("the kernel refused the program for {tracepoint}"))
@@ -129,7 +165,8 @@ impl Programs {
     pub fn load_iterator(&mut self, name: &str) -> Result<()> {
         let btf = types(&mut self.btf)?;
         let program: &mut Iter = program(&mut self.ebpf, name)?.try_into()?;
-        program.load("task", btf).with_context(|| format!("the kernel refused the program {name}"))
+        let loaded = if program.fd().is_ok() { Ok(()) } else { program.load("task", btf) };
+        loaded.with_context(|| format!("the kernel refused the program {name}"))
     }
 
     /// Gives back the kernel's types, which take some 20 MB.
@@ -157,7 +194,7 @@ impl Programs {
     pub fn measure_hardirq_mask(&self) -> bool {
         let control = self.shared.control();
         (0..20).any(|_| {
-            std::thread::sleep(Duration::from_micros(50));
+            thread::sleep(Duration::from_micros(50));
             let count = control.count_in_timer.load(Relaxed);
             // The newer place, then the older one, which newer kernels use for something else.
             // Interrupts do not nest, so anything but a count of one is not what it should be.

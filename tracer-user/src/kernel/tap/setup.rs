@@ -14,7 +14,7 @@ use crate::kernel::features::{self, tried};
 use crate::kernel::perf::{self, CpuEvents};
 use crate::kernel::uprobes::Uprobes;
 use crate::kernel::{Features, Need, Refusal, Request, cpus, privilege};
-use crate::records::{Classes, Queue, Switchable, made_class};
+use crate::records::{Classes, Queue, Switchable, class, made_class};
 
 /// Unless a size is given, all CPUs' rings together get about this, within the bounds below.
 const RINGS_BUDGET: u64 = 64 << 20;
@@ -32,13 +32,14 @@ impl Tap {
         let cpu_count = cpus::possible()?.into_iter().max().map_or(1, |last| last + 1);
         privilege::raise_file_limit(descriptors_needed(request, present.len()))?;
         let ring_size = ring_size(request.ring_size, present.len())?;
+        let parsing = bpf::Parsing::start();
         let configuration =
             Configuration::new(request, ring_size, &RECORDING_PROGRAMS.map(|(name, _)| name))?;
         let reads = configuration.settings.read_kernel != 0;
         let throttling = configuration.settings.throttling.style;
         let wait_stacks = configuration.settings.wait_stacks;
         let counter_times = configuration.settings.counter_times != 0;
-        let mut programs = Programs::new(configuration, cpu_count, request.debug)?;
+        let mut programs = Programs::new(configuration, parsing, cpu_count, request.debug)?;
         let rings: Result<Vec<_>, _> =
             present.iter().map(|&cpu| bpf::Ring::new(cpu, ring_size)).collect();
         let rings = rings.context("cannot make the rings")?;
@@ -106,6 +107,17 @@ impl Tap {
             let on = request.on.has(class);
             on.then(|| tap.attach_class(class)).transpose().map(|_| tap.set(class, on))
         };
+        // The slowest to verify come first.
+        let mut programs = vec!["sched_switch", "take_census"];
+        let lifecycle = RECORDING_PROGRAMS.iter().filter(|(_, it)| *it == class::LIFECYCLE);
+        programs.extend(lifecycle.map(|(name, _)| *name));
+        if request.on.has(Switchable::Sched) {
+            programs.extend(["sched_waking", "hrtimer_expire_entry", "hrtimer_expire_exit"]);
+        }
+        if request.on.has(Switchable::WaitStacks) {
+            programs.extend(["sched_exit_tp", "last_wait_stacks"]);
+        }
+        self.programs.load_ahead(&programs);
         begin(self, Switchable::Sched)?;
         begin(self, Switchable::WaitStacks)?;
         if self.counting.is_some() {

@@ -1,12 +1,14 @@
 //! One column of one row group, from Parquet values and levels to cells.
 
 use anyhow::{Context, Result, bail, ensure};
+use bytes::Bytes;
 use parquet::basic::Type;
 use parquet::column::reader::{ColumnReader, ColumnReaderImpl, get_column_reader};
 use parquet::data_type::{ByteArray, DataType};
 use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 use rustc_hash::FxHashMap;
 
+use super::dictionary;
 use super::file::ParquetFile;
 use super::guard::{MAX_PAGE_BYTES, Pages};
 use crate::schema::{Cells, ColumnInfo, Scalar, Shape};
@@ -81,6 +83,8 @@ fn check_text_size(cells: &Cells, leaves: usize) -> Result<()> {
 
 struct Leaf {
     reader: ColumnReader,
+    /// If the reader gives indexes into it, in place of strings.
+    dictionary: Option<Vec<Bytes>>,
     levels: Levels,
     /// The definition level of a value.
     full: i16,
@@ -121,7 +125,7 @@ impl Leaf {
         rows: usize,
         info: &ColumnInfo,
     ) -> Result<Self> {
-        let descriptor = chunk.column_descr_ptr();
+        let mut descriptor = chunk.column_descr_ptr();
         let is_list = info.kind.shape != Shape::One;
         let fits = match info.kind.scalar {
             Scalar::Bool => chunk.column_type() == Type::BOOLEAN,
@@ -134,8 +138,10 @@ impl Leaf {
         ensure!(fits && descriptor.max_rep_level() == i16::from(is_list), "it has the wrong type");
         let full = descriptor.max_def_level();
         let empty = is_list.then(|| full - 1 - i16::from(descriptor.self_type().is_optional()));
-        let reader = get_column_reader(descriptor, Box::new(Pages::new(file, chunk, rows)?));
-        Ok(Self { reader, levels: Levels::default(), full, empty })
+        let mut pages = Pages::new(file, chunk, rows)?;
+        let dictionary = dictionary::detach(&mut pages, &mut descriptor, rows)?;
+        let reader = get_column_reader(descriptor, Box::new(pages));
+        Ok(Self { reader, dictionary, levels: Levels::default(), full, empty })
     }
 
     fn read(&mut self, rows: usize, scalar: Scalar, cells: &mut Cells) -> Result<()> {
@@ -145,7 +151,11 @@ impl Leaf {
                 numbers.extend(levels.read(reader, rows)?.into_iter().map(i64::from))
             }
             ColumnReader::Int32ColumnReader(reader) => {
-                numbers.extend(levels.read(reader, rows)?.into_iter().map(i64::from))
+                let values = levels.read(reader, rows)?;
+                match &self.dictionary {
+                    Some(entries) => look_up(&values, entries, scalar, cells)?,
+                    None => numbers.extend(values.into_iter().map(i64::from)),
+                }
             }
             ColumnReader::Int64ColumnReader(reader) => *numbers = levels.read(reader, rows)?,
             ColumnReader::DoubleColumnReader(reader) => {
@@ -194,13 +204,7 @@ fn strings(values: &[ByteArray], scalar: Scalar, cells: &mut Cells) -> Result<()
             None => {
                 text_bytes += bytes.len();
                 ensure!(text_bytes <= MAX_PAGE_BYTES, "it holds too much text");
-                let text = str::from_utf8(bytes).context("it holds a string that is not UTF-8")?;
-                let place = match scalar {
-                    Scalar::Word(set) => {
-                        set.words.iter().take_while(|word| word.0 != text).count() as i64
-                    }
-                    _ => cells.intern(text),
-                };
+                let place = place_of(bytes, scalar, cells)?;
                 places.insert(key, place);
                 place
             }
@@ -208,4 +212,25 @@ fn strings(values: &[ByteArray], scalar: Scalar, cells: &mut Cells) -> Result<()
         cells.numbers.push(place);
     }
     Ok(())
+}
+
+fn look_up(indexes: &[i32], entries: &[Bytes], scalar: Scalar, cells: &mut Cells) -> Result<()> {
+    let mut places = vec![None; entries.len()];
+    for &index in indexes {
+        let place = match places.get_mut(index as usize).context("it is damaged")? {
+            Some(place) => *place,
+            none => *none.insert(place_of(&entries[index as usize], scalar, cells)?),
+        };
+        cells.numbers.push(place);
+    }
+    Ok(())
+}
+
+/// Among its set of words, or among the texts of the cells.
+fn place_of(bytes: &[u8], scalar: Scalar, cells: &mut Cells) -> Result<i64> {
+    let text = str::from_utf8(bytes).context("it holds a string that is not UTF-8")?;
+    Ok(match scalar {
+        Scalar::Word(set) => set.words.iter().take_while(|word| word.0 != text).count() as i64,
+        _ => cells.intern(text),
+    })
 }

@@ -1,6 +1,6 @@
 //! Stands between a file and the Parquet decoder, which believes the sizes that it is told.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::io::Read;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Once;
@@ -12,6 +12,7 @@ use parquet::column::page::{Page, PageMetadata, PageReader};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::serialized_reader::SerializedPageReader;
+use zstd::zstd_safe::{DCtx, ResetDirective};
 
 use super::file::ParquetFile;
 use crate::text::inert;
@@ -46,6 +47,8 @@ pub fn check_schema_size(footer: &[u8]) -> Result<()> {
 
 thread_local! {
     static CONTAINING: Cell<bool> = const { Cell::new(false) };
+    /// Making one takes longer than most pages do.
+    static ZSTD: RefCell<DCtx<'static>> = RefCell::new(DCtx::create());
 }
 
 /// Turns a panic in `decode` into an error, and prints nothing for it.
@@ -73,6 +76,8 @@ pub struct Pages {
     raw: SerializedPageReader<std::fs::File>,
     compression: Compression,
     values_left: u64,
+    /// Those that have been looked at, and come next.
+    seen: Vec<Page>,
 }
 
 impl Pages {
@@ -84,12 +89,24 @@ impl Pages {
         Ok(Self {
             raw: SerializedPageReader::new(file.file.clone(), &as_stored, rows, None)?,
             compression: chunk.compression(),
+            seen: Vec::new(),
             values_left: if chunk.column_descr().max_rep_level() > 0 {
                 MAX_LIST_ITEMS
             } else {
                 rows as u64
             },
         })
+    }
+
+    /// Up to so many pages, which can be changed before they are read. Not for a column of lists.
+    pub fn first(&mut self, count: usize) -> Result<&mut [Page]> {
+        while self.seen.len() < count
+            && let Some(page) = self.raw.get_next_page()?
+        {
+            let page = self.admit(page)?;
+            self.seen.push(page);
+        }
+        Ok(&mut self.seen)
     }
 
     fn admit(&mut self, mut page: Page) -> Result<Page> {
@@ -133,9 +150,13 @@ impl Pages {
             _ if compressed.is_empty() => {}
             Compression::UNCOMPRESSED => return Ok(page.clone()),
             Compression::ZSTD(_) => {
-                zstd::Decoder::with_buffer(compressed)?
-                    .take(MAX_PAGE_BYTES as u64 + 1)
-                    .read_to_end(&mut out)?;
+                ZSTD.with_borrow_mut(|context| {
+                    context
+                        .reset(ResetDirective::SessionOnly)
+                        .map_err(|_| anyhow!("zstd failed"))?;
+                    let decoder = zstd::Decoder::with_context(compressed, context);
+                    anyhow::Ok(decoder.take(MAX_PAGE_BYTES as u64 + 1).read_to_end(&mut out)?)
+                })?;
             }
             Compression::SNAPPY => {
                 ensure!(snap::raw::decompress_len(compressed)? <= MAX_PAGE_BYTES, too_large());
@@ -150,6 +171,9 @@ impl Pages {
 
 impl PageReader for Pages {
     fn get_next_page(&mut self) -> parquet::errors::Result<Option<Page>> {
+        if !self.seen.is_empty() {
+            return Ok(Some(self.seen.remove(0)));
+        }
         let page = self.raw.get_next_page()?.map(|page| self.admit(page));
         page.transpose().map_err(|error| ParquetError::General(error.to_string()))
     }

@@ -11,7 +11,7 @@ use crate::store::directory::Directory;
 use crate::store::layout::{FileName, MANIFEST};
 use crate::store::manifest::{Manifest, TraceState};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Listing {
     /// That of the trace. A directory of parts has too many tables to keep each open.
     root: Arc<Directory>,

@@ -1,6 +1,8 @@
 //! Files in, rows out. A trace is someone else's data: nothing in it is trusted.
 
+mod batches;
 mod column;
+mod dictionary;
 mod file;
 mod files;
 pub(super) mod guard;

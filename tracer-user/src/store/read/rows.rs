@@ -1,44 +1,64 @@
-//! Streams one table's rows, a batch of columns at a time.
+//! Streams one table's rows. A long table is decoded on a thread of its own.
 
 use std::marker::PhantomData;
 use std::ops::Range;
+use std::thread::{self, available_parallelism};
 
 use anyhow::{Context, Result, anyhow};
+use crossbeam_channel::{Receiver, Sender, bounded};
 
-use super::column::Column;
-use super::file::ParquetFile;
-use super::guard::contain;
+use super::batches::{Batch, Batches};
 use super::listing::Listing;
-use crate::schema::{Cursor, Nanos, Table, TableInfo};
+use crate::schema::{Nanos, Table};
 
-const BATCH_ROWS: usize = 2048;
+/// After so many batches, a thread is worth its start.
+const LONG: usize = if cfg!(test) { 2 } else { 32 };
+/// How many batches that thread can be ahead.
+const AHEAD: usize = 8;
 
 pub struct RowReader<'a, T> {
-    batches: Batches<'a>,
-    left: usize,
+    /// `None` after an error.
+    listing: Option<&'a Listing>,
+    supply: Option<Supply>,
+    batch: Batch,
+    batches_read: usize,
     row: PhantomData<T>,
+}
+
+enum Supply {
+    Here(Box<Batches>),
+    /// The last is `None`. Dropping it ends the thread.
+    Ahead {
+        filled: Receiver<Result<Option<Batch>>>,
+        spent: Sender<Batch>,
+    },
 }
 
 impl<'a, T: Table> RowReader<'a, T> {
     pub fn new(listing: Option<&'a Listing>, window: Option<Range<Nanos>>) -> Self {
-        let cursors = T::INFO.columns.iter().map(|_| Cursor::default()).collect();
-        let batches = Batches {
-            info: T::INFO,
-            listing,
-            window,
-            index: 0,
-            file: None,
-            columns: Vec::new(),
-            left: 0,
-            cursors,
-        };
-        Self { batches, left: 0, row: PhantomData }
+        let batches = listing.map(|listing| Batches::new(T::INFO, listing.clone(), window));
+        let supply = batches.map(|batches| Supply::Here(Box::new(batches)));
+        Self { listing, supply, batch: Batch::default(), batches_read: 0, row: PhantomData }
     }
 
     #[cold]
-    fn stop(&mut self, error: anyhow::Error) -> Option<Result<T>> {
-        (self.batches.listing, self.left) = (None, 0);
-        Some(Err(error))
+    fn refill(&mut self) -> Result<()> {
+        let Some(mut supply) = self.supply.take() else { return Ok(()) };
+        self.batches_read += 1;
+        if self.batches_read == LONG && available_parallelism().is_ok_and(|cpus| cpus.get() > 1) {
+            supply = supply.ahead();
+        }
+        if let Some(batch) = supply.next(std::mem::take(&mut self.batch))? {
+            (self.batch, self.supply) = (batch, Some(supply));
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn out_of_range(&mut self) -> Option<Result<T>> {
+        (self.supply, self.batch.rows) = (None, 0);
+        let file = self.listing.take()?.unreadable(self.batch.file);
+        Some(Err(anyhow!("it holds a value out of range").context(file)))
     }
 }
 
@@ -47,73 +67,45 @@ impl<T: Table> Iterator for RowReader<'_, T> {
 
     #[inline]
     fn next(&mut self) -> Option<Result<T>> {
-        if self.left == 0 {
-            match self.batches.next() {
-                Ok(rows) => self.left = rows?,
-                Err(error) => return self.stop(error),
-            }
-        }
-        self.left -= 1;
-        match T::join(&mut self.batches.cursors) {
-            Some(row) => Some(Ok(row)),
-            None => self.stop(
-                anyhow!("it holds a value out of range")
-                    .context(self.batches.listing?.unreadable(self.batches.index)),
-            ),
-        }
-    }
-}
-
-/// The part that is the same for every row type.
-struct Batches<'a> {
-    info: &'static TableInfo,
-    listing: Option<&'a Listing>,
-    window: Option<Range<Nanos>>,
-    /// The place of `file` in the listing.
-    index: usize,
-    file: Option<ParquetFile>,
-    columns: Vec<Column>,
-    /// Rows of the row group that are still to be read.
-    left: usize,
-    cursors: Vec<Cursor>,
-}
-
-impl Batches<'_> {
-    /// Refills the cursors, and returns how many rows they hold.
-    fn next(&mut self) -> Result<Option<usize>> {
-        let Some(listing) = self.listing else { return Ok(None) };
-        loop {
-            if self.file.is_none() {
-                let Some(file) = listing.open(self.index) else { return Ok(None) };
-                self.file = Some(file?);
-            }
-            match contain(|| self.next_in_file()).with_context(|| listing.unreadable(self.index))? {
-                Some(rows) => return Ok(Some(rows)),
-                None => (self.file, self.index) = (None, self.index + 1),
-            }
-        }
-    }
-
-    fn next_in_file(&mut self) -> Result<Option<usize>> {
-        let Some(file) = &mut self.file else { return Ok(None) };
-        while self.left == 0 {
-            self.columns.clear();
-            let Some(group) = file.next_group(self.window.as_ref())? else { return Ok(None) };
-            self.left = group.num_rows() as usize;
-            for info in self.info.columns.iter().filter(|_| self.left > 0) {
-                self.columns.push(
-                    Column::open(file, &group, info)
-                        .with_context(|| format!("column {}", info.name))?,
-                );
-            }
-        }
-        let rows = self.left.min(BATCH_ROWS);
-        self.left -= rows;
-        for ((column, cursor), info) in
-            self.columns.iter_mut().zip(&mut self.cursors).zip(self.info.columns)
+        if self.batch.rows == 0
+            && let Err(error) = self.refill()
         {
-            column.read(rows, cursor.refill()).with_context(|| format!("column {}", info.name))?;
+            return Some(Err(error));
         }
-        Ok(Some(rows))
+        self.batch.rows = self.batch.rows.checked_sub(1)?;
+        T::join(&mut self.batch.cursors).map(Ok).or_else(|| self.out_of_range())
+    }
+}
+
+impl Supply {
+    fn next(&mut self, used: Batch) -> Result<Option<Batch>> {
+        match self {
+            Self::Here(batches) => batches.next(used),
+            Self::Ahead { filled, spent } => {
+                let _ = spent.try_send(used);
+                filled
+                    .recv()
+                    .ok()
+                    .context("the thread that read the trace crashed; this is a bug")?
+            }
+        }
+    }
+
+    /// It stays as it is if there is no thread to be had.
+    fn ahead(self) -> Self {
+        let ((fill, filled), (spent, spare)) = (bounded(AHEAD), bounded(AHEAD));
+        let (hand_over, handed) = bounded::<Self>(1);
+        let read = move || {
+            let Ok(mut supply) = handed.recv() else { return };
+            loop {
+                let batch = supply.next(spare.try_recv().unwrap_or_default());
+                let is_last = !matches!(batch, Ok(Some(_)));
+                if fill.send(batch).is_err() || is_last {
+                    return;
+                }
+            }
+        };
+        let _ = thread::Builder::new().name("tracer-read".into()).spawn(read);
+        hand_over.send(self).map_or_else(|back| back.0, |()| Self::Ahead { filled, spent })
     }
 }

@@ -19,14 +19,20 @@ pub fn range(numbers: &[i64]) -> Option<(i64, i64)> {
 /// The distinct numbers and the place of each of `numbers` among them, if there are at most `most`.
 pub fn distinct(numbers: &[i64], most: usize) -> Option<(Vec<i64>, Vec<i64>)> {
     let (mut entries, mut places) = (Vec::new(), FxHashMap::default());
-    let mut indexes = Vec::with_capacity(numbers.len());
-    for &number in numbers {
-        indexes.push(*places.entry(number).or_insert_with(|| {
-            entries.push(number);
-            entries.len() as i64 - 1
-        }));
-        if entries.len() > most {
-            return None;
+    // A guess at each number's place, by its low bits. Most are right, which saves the hashing.
+    let (mut guesses, mut indexes) = ([0u16; 1 << 12], vec![0; numbers.len()]);
+    for (index, &number) in indexes.iter_mut().zip(numbers) {
+        let guess = &mut guesses[number as usize % (1 << 12)];
+        *index = i64::from(*guess);
+        if entries.get(usize::from(*guess)) != Some(&number) {
+            *index = *places.entry(number).or_insert_with(|| {
+                entries.push(number);
+                entries.len() as i64 - 1
+            });
+            *guess = *index as u16;
+            if entries.len() > most {
+                return None;
+            }
         }
     }
     Some((entries, indexes))
@@ -63,9 +69,27 @@ fn hybrid<T: Copy + PartialEq + Into<i64>>(values: &[T], width: u32, out: &mut V
         let groups = values.len().div_ceil(8);
         varint((groups as u64) << 1 | 1, out);
         let end = out.len() + groups * width as usize;
-        pack(values.iter().map(|&value| value.into() as u64), width, out);
+        match width {
+            1 => pack_narrow::<1, T>(values, out),
+            2 => pack_narrow::<2, T>(values, out),
+            4 => pack_narrow::<4, T>(values, out),
+            8 => pack_narrow::<8, T>(values, out),
+            16 => out.extend(values.iter().flat_map(|&value| (value.into() as u16).to_le_bytes())),
+            _ => pack(values.iter().map(|&value| value.into() as u64), width, out),
+        }
         out.resize(end, 0);
     }
+}
+
+/// [`pack`] for a width that divides a byte, in a form that the compiler unrolls.
+fn pack_narrow<const WIDTH: usize, T: Copy + Into<i64>>(values: &[T], out: &mut Vec<u8>) {
+    let byte = |values: &[T]| {
+        values.iter().rfold(0u32, |byte, &value| byte << WIDTH | value.into() as u32) as u8
+    };
+    let whole = values.chunks_exact(8 / WIDTH);
+    let rest = whole.remainder();
+    out.extend(whole.map(byte));
+    out.extend((!rest.is_empty()).then(|| byte(rest)));
 }
 
 /// `DELTA_BINARY_PACKED`, for 64-bit numbers.

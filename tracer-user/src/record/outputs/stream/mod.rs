@@ -94,7 +94,7 @@ impl Stream {
             until: self.until,
         };
         self.queue.bytes.fetch_add(batch.bytes, Relaxed);
-        let _ = self.batches.as_ref().map(|batches| batches.send(batch));
+        let _ = self.batches.as_ref().map(|batches| batches.send(batch).is_ok());
     }
 }
 
