@@ -57,9 +57,10 @@ pub struct CpuState {
     pub stacks_over_rate: AtomicU64,
     /// By class: the nanoseconds that the programs have spent on it, if they are metered.
     pub spent: [AtomicU64; class::COUNT],
+    /// By class: when the run began that is being timed, or 0.
+    pub timed_since: [AtomicU64; class::COUNT],
     /// How many more runs of the scheduler's programs go untimed.
     pub untimed: AtomicU64,
-    pub _pad: [AtomicU64; 6],
 }
 
 #[repr(C)]

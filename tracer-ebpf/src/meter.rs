@@ -2,41 +2,52 @@
 
 use tracer_common::records::class;
 
-use crate::kernel::{self, SharedWord, setting};
+use crate::kernel::{self, SharedWord};
 
 /// One in so many runs of the scheduler's programs is timed. It is prime, as they come in patterns.
 const STRIDE: u64 = 17;
 /// Nanoseconds. A run that took longer was preempted, by the kernel or by the hypervisor.
 const LONGEST: u64 = 100_000;
 
-#[inline(always)]
-pub fn timed(class: u8, work: impl FnOnce()) {
-    let began = if setting!(metered) == 0 { 0 } else { begin(class) };
-    work();
-    if began != 0 {
-        end(class, began);
-    }
+/// Not a function with a closure, which would be one more frame in the deepest chain of calls.
+macro_rules! timed {
+    ($class:expr, $work:expr) => {{
+        if $crate::kernel::setting!(metered) != 0 {
+            $crate::meter::begin($class);
+        }
+        $work;
+        if $crate::kernel::setting!(metered) != 0 {
+            $crate::meter::end($class);
+        }
+    }};
 }
+pub(crate) use timed;
 
-#[inline(always)]
-fn begin(class: u8) -> u64 {
+#[inline(never)]
+pub fn begin(class: u8) {
+    let Some(cpu) = kernel::cpu_state(kernel::this_cpu()) else { return };
     if class == class::SCHED {
-        let Some(cpu) = kernel::cpu_state(kernel::this_cpu()) else { return 0 };
         let untimed = cpu.untimed.read();
         cpu.untimed.write(if untimed == 0 { STRIDE - 1 } else { untimed - 1 });
         if untimed != 0 {
-            return 0;
+            return;
         }
     }
-    kernel::now()
+    if let Some(since) = cpu.timed_since.get(usize::from(class)) {
+        since.write(kernel::now());
+    }
 }
 
-#[inline(always)]
-fn end(class: u8, began: u64) {
-    let stride = if class == class::SCHED { STRIDE } else { 1 };
-    let dur = kernel::now().wrapping_sub(began).min(LONGEST) * stride;
-    if let Some(cpu) = kernel::cpu_state(kernel::this_cpu()) {
-        let spent = &cpu.spent[usize::from(class)];
-        spent.write(spent.read() + dur);
+#[inline(never)]
+pub fn end(class: u8) {
+    let (Some(cpu), index) = (kernel::cpu_state(kernel::this_cpu()), usize::from(class)) else {
+        return;
+    };
+    if let (Some(since), Some(spent)) = (cpu.timed_since.get(index), cpu.spent.get(index))
+        && since.read() != 0
+    {
+        let stride = if class == class::SCHED { STRIDE } else { 1 };
+        spent.write(spent.read() + kernel::now().wrapping_sub(since.read()).min(LONGEST) * stride);
+        since.write(0);
     }
 }

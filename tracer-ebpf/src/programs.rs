@@ -19,7 +19,7 @@ static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
 #[btf_tracepoint]
 fn sched_switch(ctx: Context) -> i32 {
     let state = (setting!(switch_has_state) != 0).then(|| ctx.scalar(3) as u32);
-    timed(SCHED, || {
+    timed!(SCHED, {
         let preempted = ctx.scalar(0) as u8 != 0;
         switch::switched(kernel::context(&ctx), preempted, ctx.task(1), ctx.task(2), state);
     });
@@ -41,7 +41,7 @@ fn finish_task_switch(ctx: ProbeContext) -> u32 {
 
 #[btf_tracepoint]
 fn sched_waking(ctx: Context) -> i32 {
-    timed(SCHED, || wake::waking(ctx.task(0)));
+    timed!(SCHED, wake::waking(ctx.task(0)));
     0
 }
 
@@ -49,19 +49,19 @@ fn sched_waking(ctx: Context) -> i32 {
 /// it holds no run-queue lock, under which allocating storage can deadlock.
 #[btf_tracepoint]
 fn task_newtask(ctx: Context) -> i32 {
-    timed(LIFECYCLE, || lifecycle::forked(ctx.task(0)));
+    timed!(LIFECYCLE, lifecycle::forked(ctx.task(0)));
     0
 }
 
 #[btf_tracepoint]
 fn sched_process_exec(ctx: Context) -> i32 {
-    timed(LIFECYCLE, || lifecycle::execed(ctx.task(0), ctx.object(2)));
+    timed!(LIFECYCLE, lifecycle::execed(ctx.task(0), ctx.object(2)));
     0
 }
 
 #[btf_tracepoint]
 fn sched_process_exit(ctx: Context) -> i32 {
-    timed(LIFECYCLE, || lifecycle::exiting(ctx.task(0)));
+    timed!(LIFECYCLE, lifecycle::exiting(ctx.task(0)));
     0
 }
 
@@ -117,7 +117,7 @@ fn quota_timer_ends(_: Context) -> i32 {
 
 #[btf_tracepoint]
 fn sched_migrate_task(ctx: Context) -> i32 {
-    timed(SCHED, || holds::migrating(ctx.task(0), ctx.scalar(1) as u32));
+    timed!(SCHED, holds::migrating(ctx.task(0), ctx.scalar(1) as u32));
     0
 }
 
@@ -133,13 +133,13 @@ fn sched_wakeup_new(ctx: Context) -> i32 {
 
 #[btf_tracepoint]
 fn netif_rx(ctx: Context) -> i32 {
-    timed(SCHED, || wake::packet_queued(ctx.object(0)));
+    timed!(SCHED, wake::packet_queued(ctx.object(0)));
     0
 }
 
 #[btf_tracepoint]
 fn netif_receive_skb(ctx: Context) -> i32 {
-    timed(SCHED, || wake::packet_received(ctx.object(0)));
+    timed!(SCHED, wake::packet_received(ctx.object(0)));
     0
 }
 
@@ -154,7 +154,7 @@ fn cpuhp_exit(ctx: Context) -> i32 {
 
 #[uprobe]
 fn probe(ctx: ProbeContext) -> u32 {
-    timed(CALLS, || calls::hit(Registers::of(&ctx)));
+    timed!(CALLS, calls::hit(Registers::of(&ctx)));
     0
 }
 

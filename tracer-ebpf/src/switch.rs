@@ -70,7 +70,7 @@ fn record(ctx: Object, prev: Task, leaving: Option<&Thread>, next: Task, state: 
     let ts = kernel::now();
     if setting!(counters) != 0 {
         // Even with neither in scope: `prev` may have been when it came.
-        meter::timed(class::COUNTERS, || counters::switched(ts, (prev, leaving), (next, arriving)));
+        meter::timed!(class::COUNTERS, counters::switched(ts, (prev, leaving), (next, arriving)));
         if !involved || !ring::wants(class::SCHED) {
             return;
         }

@@ -39,7 +39,7 @@ pub fn resumed(ctx: Object) {
         && thread.waited_long.get()
         && thread.lost_at.get() == 0
     {
-        meter::timed(class::WAIT_STACKS, || send(ctx, task, thread));
+        meter::timed!(class::WAIT_STACKS, send(ctx, task, thread));
     }
 }
 
@@ -51,7 +51,7 @@ pub fn leaving(ctx: Object, task: Task, thread: &Thread, status: Status) {
         && status.state != Status::DEAD
         && kernel::control().is_some_and(|control| control.stacks_on_leaving.read() != 0)
     {
-        meter::timed(class::WAIT_STACKS, || send(ctx, task, thread));
+        meter::timed!(class::WAIT_STACKS, send(ctx, task, thread));
     }
 }
 

@@ -10,6 +10,7 @@ pub mod clock;
 pub mod command;
 mod cpus;
 mod features;
+pub mod heap;
 mod mapping;
 mod perf;
 mod privilege;

@@ -6,7 +6,7 @@ use tokio::sync::watch;
 use super::outputs::{Output, Standing};
 use crate::capture::{Order, Orders, Packs};
 use crate::excerpt::{Catalog, Cut};
-use crate::kernel::{clock, proc};
+use crate::kernel::{clock, heap, proc};
 use crate::model::{Model, Publish};
 use crate::order;
 use crate::records::Record;
@@ -150,7 +150,7 @@ impl Pipeline {
                 }
             }
             Publish::CutBegins(ts) => self.cutting = Some(ts),
-            Publish::CutEnds => self.cut()?,
+            Publish::CutEnds => self.cut().map(|()| heap::trim())?,
             Publish::Snapshot(ts) => self.outputs.iter_mut().for_each(|output| output.snapshot(ts)),
             Publish::Finished(_) => {}
         }

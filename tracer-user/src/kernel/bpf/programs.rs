@@ -17,6 +17,7 @@ use tracer_common::probes::{Arguments, ProbeSettings};
 use super::scope::Roots;
 use super::settings::Configuration;
 use super::{CounterSlots, Parsing, Ring, Shared, Walk, probe, sys};
+use crate::kernel::heap;
 use crate::records::{Queue, Source};
 
 #[cfg(target_arch = "x86_64")]
@@ -171,7 +172,9 @@ impl Programs {
 
     /// Gives back the kernel's types, which take some 20 MB.
     pub fn done_attaching(&mut self) {
-        self.btf = None;
+        if self.btf.take().map(drop).is_some() {
+            heap::trim();
+        }
     }
 
     /// Walks over all tasks, for one of the purposes in [`tracer_common::shared::census`].

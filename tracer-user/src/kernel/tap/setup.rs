@@ -13,7 +13,7 @@ use crate::kernel::bpf::{self, Configuration, Programs};
 use crate::kernel::features::{self, tried};
 use crate::kernel::perf::{self, CpuEvents};
 use crate::kernel::uprobes::Uprobes;
-use crate::kernel::{Features, Need, Refusal, Request, cpus, privilege};
+use crate::kernel::{Features, Need, Refusal, Request, cpus, heap, privilege};
 use crate::records::{Classes, Queue, Switchable, class, made_class};
 
 /// Unless a size is given, all CPUs' rings together get about this, within the bounds below.
@@ -24,6 +24,7 @@ const LARGEST_RING: u64 = 1 << 30;
 impl Tap {
     pub fn open(request: &Request) -> Result<Self> {
         privilege::check_core()?;
+        heap::limit_hoarding();
         Self::attach(request).map_err(Refusal::of_bpf)
     }
 
