@@ -27,7 +27,7 @@ const AS_NOBODY: &str = r#"pg() {
     LD_LIBRARY_PATH=$PWD/disk/usr/lib/x86_64-linux-gnu setpriv --reuid 65534 --regid 65534 \
         --clear-groups $PWD/disk/usr/lib/postgresql/15/bin/$program "$@"
 }
-start() { pg pg_ctl -s -D data -l log -o "-k $PWD -c listen_addresses= -c fsync=off" start; }"#;
+start() { pg pg_ctl -s -D data -l data/log -o "-k $PWD -c listen_addresses= -c fsync=off" start; }"#;
 
 const LOADS: [Load; 3] = [
     Load {
