@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use aya::maps::{Map, MapData};
 use aya::programs::{BtfTracePoint, Iter, KProbe, PerfEvent, Program, RawTracePoint};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
@@ -181,7 +181,8 @@ impl Programs {
     pub fn census(&mut self, purpose: u64, reports: Option<&mut Queue>) -> Result<()> {
         self.shared.control().census.store(purpose, Relaxed);
         let output = self.walk("take_census")?.read(u64::MAX)?;
-        reports.into_iter().for_each(|queue| output.add_to(queue));
+        let is_whole = reports.is_none_or(|queue| output.add_to(queue));
+        ensure!(is_whole, "the list of tasks ends in part of a record");
         Ok(())
     }
 

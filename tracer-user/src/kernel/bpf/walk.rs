@@ -26,8 +26,8 @@ impl Walk {
 }
 
 impl Walked {
-    /// The records that are whole.
-    pub fn add_to(&self, queue: &mut Queue) {
+    /// Adds the records that are whole, and says whether all were.
+    pub fn add_to(&self, queue: &mut Queue) -> bool {
         let mut rest = &self.0[..];
         while let Some((len, after)) = rest.split_first_chunk()
             && let Some((record, after)) = after.split_at_checked(u64::from_ne_bytes(*len) as usize)
@@ -35,5 +35,6 @@ impl Walked {
             queue.push_bytes(record, &[]);
             rest = after;
         }
+        rest.is_empty()
     }
 }

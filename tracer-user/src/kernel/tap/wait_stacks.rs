@@ -62,7 +62,8 @@ impl Tap {
     pub(super) fn take_last_wait_stacks(&mut self, wait: bool) -> bool {
         let Some(LastStacks { walked, deadline }) = &self.last_stacks else { return true };
         match walked.recv_deadline(if wait { *deadline } else { Instant::now() }) {
-            Ok(stacks) => stacks.add_to(&mut self.own),
+            // The limit may have cut the last one short.
+            Ok(stacks) => _ = stacks.add_to(&mut self.own),
             Err(error) if error.is_timeout() => return Instant::now() >= *deadline,
             Err(_) => {}
         }
