@@ -2,8 +2,9 @@
 
 use std::ffi::OsStr;
 use std::fmt;
+use std::ops::Range;
 
-use crate::schema::{TABLES, Table, TableInfo, WholeWait};
+use crate::schema::{Nanos, TABLES, Table, TableInfo, WholeWait};
 
 pub const MANIFEST: &str = "manifest.json";
 pub const VIEWS: &str = "views.sql";
@@ -61,6 +62,8 @@ pub fn all_tables() -> impl DoubleEndedIterator<Item = &'static TableInfo> {
 
 /// The footer key of the checksum of all that precedes the footer.
 pub const BODY_CHECKSUM_KEY: &str = "tracer.crc32";
+/// The footer key of where each row group ends in the file, with the checksum of all before that.
+pub const GROUP_CHECKSUMS_KEY: &str = "tracer.group_crc32s";
 /// The footer key of each row group's first `ts` and last `ts + dur`.
 pub const SPANS_KEY: &str = "tracer.spans";
 
@@ -80,35 +83,63 @@ pub fn publication_order(of_part: bool) -> Vec<&'static TableInfo> {
     tables
 }
 
-/// The name of a table's file. The checksum is here so that it needs no entry in the manifest,
-/// which would grow with the trace and lag behind its files.
+/// The first `ts` and the last `ts + dur` of some rows.
+pub type Span = (Nanos, Nanos);
+
+/// Whether one of the rows may share an instant with the window.
+pub fn touches((start, end): Span, window: &Range<Nanos>) -> bool {
+    start <= window.end && end >= window.start
+}
+
+/// The name of a table's file. The checksum and the span are here so that they need no entry in the
+/// manifest, which would grow with the trace and lag behind its files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FileName {
     pub sequence: u64,
-    pub checksum: u32,
+    checksum: u32,
+    /// The span, widened to whole milliseconds and in those.
+    millis: Option<(u64, u64)>,
 }
 
+const MILLI: u64 = 1_000_000;
+
 impl FileName {
+    /// It has no checksum until it is [`Self::signed`].
+    pub fn new(sequence: u64, span: Option<Span>) -> Self {
+        let widen = |(start, end): Span| {
+            Some((u64::try_from(start).ok()? / MILLI, u64::try_from(end).ok()?.div_ceil(MILLI)))
+        };
+        Self { sequence, checksum: 0, millis: span.and_then(widen) }
+    }
+
     /// The checksum also covers where the file belongs, so one that was moved there fails it.
-    pub fn new(trace_id: &str, table: &str, sequence: u64, footer: &[u8]) -> Self {
+    pub fn signed(self, trace_id: &str, table: &str, footer: &[u8]) -> Self {
         let mut hasher = crc32fast::Hasher::new();
-        hasher.update(format!("{trace_id}/{table}/{sequence}").as_bytes());
+        hasher.update(format!("{trace_id}/{table}/{}{}", self.sequence, self.suffix()).as_bytes());
         hasher.update(footer);
-        Self { sequence, checksum: hasher.finalize() }
+        Self { checksum: hasher.finalize(), ..self }
     }
 
     pub fn parse(name: &str) -> Option<Self> {
-        let (sequence, checksum) = name.strip_suffix(".parquet")?.split_once('-')?;
-        let parsed = Self {
-            sequence: sequence.parse().ok()?,
-            checksum: u32::from_str_radix(checksum, 16).ok()?,
-        };
+        let mut parts = name.strip_suffix(".parquet")?.split('-');
+        let mut number = |radix| u64::from_str_radix(parts.next()?, radix).ok();
+        let (sequence, checksum) = (number(10)?, number(16)? as u32);
+        let parsed = Self { sequence, checksum, millis: number(10).zip(number(10)) };
         (parsed.to_string() == name).then_some(parsed)
+    }
+
+    pub fn span(&self) -> Option<Span> {
+        let nanos = |millis: u64| millis.saturating_mul(MILLI).try_into().unwrap_or(Nanos::MAX);
+        self.millis.map(|(start, end)| (nanos(start), nanos(end)))
+    }
+
+    fn suffix(&self) -> String {
+        self.millis.map(|(start, end)| format!("-{start}-{end}")).unwrap_or_default()
     }
 }
 
 impl fmt::Display for FileName {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        write!(out, "{:010}-{:08x}.parquet", self.sequence, self.checksum)
+        write!(out, "{:010}-{:08x}{}.parquet", self.sequence, self.checksum, self.suffix())
     }
 }

@@ -45,6 +45,9 @@ impl Batches {
         cursors.resize_with(self.info.columns.len(), Cursor::default);
         loop {
             if self.file.is_none() {
+                while self.window.as_ref().is_some_and(|it| self.listing.misses(self.index, it)) {
+                    self.index += 1;
+                }
                 let Some(file) = self.listing.open(self.index) else { return Ok(None) };
                 self.file = Some(file?);
             }

@@ -10,7 +10,7 @@ use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader, RowGroupMe
 
 use super::guard::{MAX_FOOTER_BYTES, MAX_ROWS_PER_BYTE, check_schema_size};
 use crate::schema::Nanos;
-use crate::store::layout::{BODY_CHECKSUM_KEY, SPANS_KEY};
+use crate::store::layout::{BODY_CHECKSUM_KEY, GROUP_CHECKSUMS_KEY, SPANS_KEY, Span, touches};
 
 const MAGIC: &[u8; 4] = b"PAR1";
 const ALTERED: &str = "its checksum does not match, so it was damaged, edited or taken from elsewhere; copy the trace again";
@@ -20,7 +20,9 @@ pub struct ParquetFile {
     /// Where the footer begins.
     pub body_bytes: u64,
     metadata: ParquetMetaData,
-    spans: Vec<(Nanos, Nanos)>,
+    spans: Vec<Span>,
+    /// Where each row group ends, and the checksum of all before that.
+    group_ends: Vec<(u64, u32)>,
     /// The body's checksum, until it has been verified.
     unverified: Option<String>,
     next_group: usize,
@@ -56,27 +58,36 @@ impl ParquetFile {
         // A program that rewrites a file may copy these keys, so they count only in an intact footer.
         let pairs = metadata.file_metadata().key_value_metadata().filter(|_| is_intact.is_some());
         let value = |key| pairs?.iter().find(|pair| pair.key == key)?.value.clone();
-        let spans = value(SPANS_KEY)
-            .and_then(|spans| serde_json::from_str(&spans).ok())
-            .unwrap_or_default();
+        let (spans, group_ends) = (list(value(SPANS_KEY)), list(value(GROUP_CHECKSUMS_KEY)));
         let unverified = value(BODY_CHECKSUM_KEY);
-        Ok(Self { file: Arc::new(file), body_bytes, metadata, spans, unverified, next_group: 0 })
+        Ok(Self {
+            file: Arc::new(file),
+            body_bytes,
+            metadata,
+            spans,
+            group_ends,
+            unverified,
+            next_group: 0,
+        })
     }
 
-    /// The next row group that may have a row in `window`. The body is read only if there is one.
+    /// The next row group that may have a row in `window`. No other is read.
     pub fn next_group(
         &mut self,
         window: Option<&Range<Nanos>>,
     ) -> Result<Option<RowGroupMetaData>> {
         while let Some(group) = self.metadata.row_groups().get(self.next_group) {
-            let span = self.spans.get(self.next_group);
+            let index = self.next_group;
             self.next_group += 1;
-            if window
-                .zip(span)
-                .is_none_or(|(window, &(start, end))| start <= window.end && end >= window.start)
-            {
+            if window.zip(self.spans.get(index)).is_none_or(|(it, &span)| touches(span, it)) {
                 let group = group.clone();
-                self.verify()?;
+                match self.group_ends.get(index).filter(|_| window.is_some()) {
+                    Some(&(end, expected)) => {
+                        let (start, before) = self.group_ends[..index].last().unwrap_or(&(0, 0));
+                        ensure!(self.checksum(*before, *start..end)? == expected, ALTERED);
+                    }
+                    None => self.verify()?,
+                }
                 return Ok(Some(group));
             }
         }
@@ -85,14 +96,23 @@ impl ParquetFile {
 
     pub fn verify(&mut self) -> Result<()> {
         let Some(expected) = self.unverified.take() else { return Ok(()) };
-        let mut hasher = crc32fast::Hasher::new();
-        let mut buffer = vec![0; self.body_bytes.min(1 << 17) as usize];
-        for offset in (0..self.body_bytes).step_by(1 << 17) {
-            buffer.truncate((self.body_bytes - offset) as usize);
+        ensure!(format!("{:08x}", self.checksum(0, 0..self.body_bytes)?) == expected, ALTERED);
+        Ok(())
+    }
+
+    /// Goes on from the checksum of all `before` these bytes.
+    fn checksum(&self, before: u32, bytes: Range<u64>) -> Result<u32> {
+        const STEP: u64 = 1 << 17;
+        let (mut hasher, mut buffer) = (crc32fast::Hasher::new_with_initial(before), Vec::new());
+        for offset in bytes.clone().step_by(STEP as usize) {
+            buffer.resize((bytes.end - offset).min(STEP) as usize, 0);
             self.file.read_exact_at(&mut buffer, offset)?;
             hasher.update(&buffer);
         }
-        ensure!(format!("{:08x}", hasher.finalize()) == expected, ALTERED);
-        Ok(())
+        Ok(hasher.finalize())
     }
+}
+
+fn list<T: serde::de::DeserializeOwned>(json: Option<String>) -> Vec<T> {
+    json.and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default()
 }

@@ -1,14 +1,16 @@
 //! The files of one table, checked against the manifest.
 
 use std::ffi::OsString;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 
 use super::file::ParquetFile;
+use crate::schema::Nanos;
 use crate::store::directory::Directory;
-use crate::store::layout::{FileName, MANIFEST};
+use crate::store::layout::{FileName, MANIFEST, touches};
 use crate::store::manifest::{Manifest, TraceState};
 
 #[derive(Clone, Debug)]
@@ -73,12 +75,23 @@ impl Listing {
         Ok(())
     }
 
+    fn name(&self, index: usize) -> Option<FileName> {
+        FileName::parse(self.names.get(index)?.to_str()?)
+    }
+
+    /// Whether the file's name shows that it has no row in the window.
+    pub fn misses(&self, index: usize, window: &Range<Nanos>) -> bool {
+        let span = self.trace_id.as_ref().and_then(|_| self.name(index)?.span());
+        span.is_some_and(|span| !touches(span, window))
+    }
+
     /// `None` after the last.
     pub fn open(&self, index: usize) -> Option<Result<ParquetFile>> {
         let name = self.names.get(index)?;
         let is_intact = self.trace_id.as_ref().map(|trace_id| {
             move |footer: &[u8]| {
-                *name == *FileName::new(trace_id, self.table, index as u64, footer).to_string()
+                self.name(index)
+                    .is_some_and(|name| name == name.signed(trace_id, self.table, footer))
             }
         });
         Some(self.root.child(self.table).and_then(|table| table.open_file(name)).and_then(|file| {

@@ -124,7 +124,7 @@ impl Trace {
 
     /// A table's rows, in the order written. What follows an error is of no use.
     ///
-    /// `window` skips row groups in which no row touches it; rows outside it still come.
+    /// `window` skips files and row groups in which no row touches it; rows outside it still come.
     pub fn rows<T: Table>(&self, window: Option<Range<Nanos>>) -> impl Iterator<Item = Result<T>> {
         match &self.source {
             Source::Files(files) => AnyRows::Direct(files.rows(window)),

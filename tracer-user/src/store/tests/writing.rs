@@ -112,6 +112,36 @@ fn a_window_skips_only_what_cannot_touch_it() {
 }
 
 #[test]
+fn a_window_reads_no_file_and_no_row_group_outside_it() {
+    let dir = tempfile::tempdir().unwrap();
+    let second = 1_000_000_000;
+    let group = |at: Nanos| (0..GROUP_ROWS as Nanos).map(move |row| run(at * second + row, 1));
+    let file = |at: Nanos| Rows { runs: (at..at + 3).flat_map(group).collect(), ..Rows::default() };
+    record(dir.path(), &[0, 3, 6].map(file));
+    let [_, before, needed, after] = &files(&dir.path().join("runs"))[..] else { panic!() };
+    assert!(needed.to_str().unwrap().ends_with("-3000-5001.parquet"), "{needed:?}");
+    for path in [before, after] {
+        fs::write(path, "").unwrap();
+    }
+    let mut bytes = fs::read(needed).unwrap();
+    bytes[10] ^= 1;
+    fs::write(needed, bytes).unwrap();
+
+    let trace = Trace::open(Some(dir.path())).unwrap();
+    let rows = |at| trace.rows(Some(at * second..at * second + 1)).collect::<Result<Vec<Run>>>();
+    assert!(rows(4).unwrap() == Vec::from_iter(group(4)));
+    assert!(cause(rows(3)).contains("checksum") && cause(rows(7)).contains("truncated"));
+}
+
+#[test]
+fn row_groups_keep_their_order_whichever_thread_encodes_them() {
+    let dir = tempfile::tempdir().unwrap();
+    let runs = Vec::from_iter((0..12 * GROUP_ROWS as Nanos).map(|ts| run(ts, ts % 7)));
+    record(dir.path(), &[Rows { runs: runs.clone(), ..Rows::default() }]);
+    assert!(read::<Run>(&Trace::open(Some(dir.path())).unwrap()).unwrap() == runs);
+}
+
+#[test]
 fn the_flight_recorders_blocks_give_back_any_rows() {
     for (seed, count) in [(1, 0), (2, 1), (3, 500)] {
         let (rows, mut staging) =

@@ -4,29 +4,22 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::KeyValue;
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::parser::parse_message_type;
+use parquet::schema::types::ColumnDescPtr;
 
-use super::chunk::{Encoder, Leaf};
-use crate::schema::{Cells, ColumnInfo, Kind, Nanos, Pattern, Scalar, Shape, TableInfo};
-use crate::store::layout::{BODY_CHECKSUM_KEY, SPANS_KEY};
-
-/// The column that every table begins with.
-const TRACE_ID: ColumnInfo = ColumnInfo {
-    name: "trace_id",
-    doc: "The trace.",
-    kind: Kind::of(Scalar::Text),
-    pattern: Pattern::Repeating,
-};
+use super::group::{Encoded, TRACE_ID};
+use crate::schema::{ColumnInfo, Scalar, Shape, TableInfo};
+use crate::store::layout::{BODY_CHECKSUM_KEY, GROUP_CHECKSUMS_KEY, SPANS_KEY, Span};
 
 pub struct ParquetFile {
-    info: &'static TableInfo,
     writer: SerializedFileWriter<Checksummed>,
-    spans: Vec<(Nanos, Nanos)>,
+    spans: Vec<Span>,
+    group_ends: Vec<(u64, u32)>,
 }
 
 impl ParquetFile {
@@ -36,9 +29,9 @@ impl ParquetFile {
         let properties = WriterProperties::builder().set_offset_index_disabled(true).build();
         let sink = Checksummed { file, body: crc32fast::Hasher::new(), footer: None };
         Ok(Self {
-            info,
             writer: SerializedFileWriter::new(sink, Arc::new(schema), Arc::new(properties))?,
             spans: Vec::new(),
+            group_ends: Vec::new(),
         })
     }
 
@@ -50,54 +43,46 @@ impl ParquetFile {
         self.writer.flushed_row_groups().len()
     }
 
-    pub fn write_group(
-        &mut self,
-        trace_id: &str,
-        rows: usize,
-        columns: &[Cells],
-        encoder: &mut Encoder,
-    ) -> Result<()> {
-        let mut ids = Cells::default();
-        ids.numbers = vec![ids.intern(trace_id); rows];
-        let mut descriptors = self.writer.schema_descr().columns().to_vec().into_iter();
+    pub fn descriptors(&self) -> Vec<ColumnDescPtr> {
+        self.writer.schema_descr().columns().to_vec()
+    }
+
+    /// Of all its rows.
+    pub fn span(&self) -> Option<Span> {
+        self.spans.iter().copied().reduce(|all, one| (all.0.min(one.0), all.1.max(one.1)))
+    }
+
+    pub fn append(&mut self, Encoded { chunks, span }: Encoded) -> Result<()> {
         let mut group = self.writer.next_row_group()?;
-        for (info, cells) in
-            [(&TRACE_ID, &ids)].into_iter().chain(self.info.columns.iter().zip(columns))
-        {
-            let mut write = |numbers: &[i64]| {
-                let descriptor = descriptors.next().context("more columns than the schema has")?;
-                let (bytes, chunk) =
-                    encoder.encode(descriptor, &Leaf { info, cells, numbers, rows })?;
-                group.append_column(&bytes, chunk).map_err(cause)
-            };
-            if info.kind.shape == Shape::Map {
-                for side in 0..2 {
-                    write(
-                        &cells.numbers.iter().copied().skip(side).step_by(2).collect::<Vec<_>>(),
-                    )?;
-                }
-            } else {
-                write(&cells.numbers)?;
-            }
+        for (bytes, chunk) in chunks {
+            group.append_column(&bytes, chunk).map_err(cause)?;
         }
         group.close().map_err(cause)?;
-        self.spans.extend(span(self.info, columns));
+        self.spans.extend(span);
+        let checksum = self.checksum()?;
+        self.group_ends.push((self.bytes(), checksum));
         Ok(())
+    }
+
+    /// Of all that has been written.
+    fn checksum(&mut self) -> Result<u32> {
+        self.writer.flush()?;
+        Ok(self.writer.inner_mut().body.clone().finalize())
     }
 
     /// Returns the file's size and its footer.
     pub fn close(mut self) -> Result<(u64, Vec<u8>)> {
-        self.writer.flush()?;
-        let sink = self.writer.inner_mut();
-        sink.footer = Some(Vec::new());
-        let checksum = format!("{:08x}", sink.body.clone().finalize());
-        self.writer.append_key_value_metadata(KeyValue::new(BODY_CHECKSUM_KEY.into(), checksum));
+        let mut keys = vec![(BODY_CHECKSUM_KEY, format!("{:08x}", self.checksum()?))];
         if !self.spans.is_empty() {
-            self.writer.append_key_value_metadata(KeyValue::new(
-                SPANS_KEY.into(),
-                serde_json::to_string(&self.spans)?,
-            ));
+            keys.push((SPANS_KEY, serde_json::to_string(&self.spans)?));
         }
+        if self.spans.len() > 1 {
+            keys.push((GROUP_CHECKSUMS_KEY, serde_json::to_string(&self.group_ends)?));
+        }
+        for (key, value) in keys {
+            self.writer.append_key_value_metadata(KeyValue::new(key.into(), value));
+        }
+        self.writer.inner_mut().footer = Some(Vec::new());
         self.writer.finish().map_err(cause)?;
         Ok((self.bytes(), self.writer.inner_mut().footer.take().unwrap_or_default()))
     }
@@ -135,20 +120,6 @@ fn field(column: &ColumnInfo) -> String {
             )
         }
     }
-}
-
-/// The first `ts` and the last `ts + dur`. A row whose `dur` is NULL may reach any later time.
-fn span(info: &TableInfo, columns: &[Cells]) -> Option<(Nanos, Nanos)> {
-    let column = |name| Some(&columns.get(info.position(name)?)?.numbers);
-    let starts = column("ts")?;
-    let end = match column("dur") {
-        None => *starts.iter().max()?,
-        Some(durs) if durs.len() < starts.len() => Nanos::MAX,
-        Some(durs) => {
-            starts.iter().zip(durs).map(|(ts, dur)| ts.saturating_add(*dur.max(&0))).max()?
-        }
-    };
-    Some((*starts.iter().min()?, end))
 }
 
 /// Sums the body on its way to the file, and keeps a copy of the footer.

@@ -4,7 +4,9 @@ mod chunk;
 mod copy;
 mod destination;
 mod encode;
+mod encoders;
 mod file;
+mod group;
 mod resolve;
 mod series;
 mod shelf;
@@ -19,8 +21,8 @@ use std::os::unix::net::UnixListener;
 use anyhow::{Context, Result};
 use rustix::rand::{GetRandomFlags, getrandom};
 
-use self::chunk::Encoder;
 pub use self::destination::Destination;
+use self::encoders::Encoders;
 pub use self::series::Series;
 pub use self::shelf::{Shelf, Stored};
 use self::site::Site;
@@ -59,7 +61,7 @@ pub struct Writer {
     /// In publication order.
     tables: Vec<TableWriter>,
     files: Files,
-    encoder: Encoder,
+    encoders: Encoders,
     manifest: Manifest,
     reserve: Option<File>,
     site: Site,
@@ -114,7 +116,7 @@ impl Writer {
         Ok(Self {
             tables: Vec::new(),
             files,
-            encoder: Encoder::new()?,
+            encoders: Encoders::new()?,
             manifest,
             reserve: None,
             site,
@@ -147,7 +149,7 @@ impl Writer {
             // A copy has no manifest, and so no reader, until it is whole.
             Files::Compact => (self.tables.iter_mut())
                 .filter(|table| table.groups() >= COMPACT_GROUPS)
-                .try_for_each(|table| table.publish(&mut self.encoder)),
+                .try_for_each(|table| table.publish(&mut self.encoders)),
         }
     }
 
@@ -224,7 +226,7 @@ impl Writer {
     }
 
     fn publish(&mut self) -> Result<()> {
-        self.tables.iter_mut().try_for_each(|table| table.publish(&mut self.encoder))
+        self.tables.iter_mut().try_for_each(|table| table.publish(&mut self.encoders))
     }
 
     fn manifest_json(&mut self) -> Result<Vec<u8>> {
@@ -258,11 +260,11 @@ impl Sink for Writer {
             .position(|table| table.name() == T::INFO.name)
             .context("no such table")?;
         for stride in rows.chunks(STRIDE) {
-            self.tables[index].push(stride, &mut self.encoder)?;
+            self.tables[index].push(stride, &mut self.encoders)?;
             if self.tables.iter().map(TableWriter::buffered).sum::<usize>() > BUFFERED_BYTES
                 && let Some(largest) = self.tables.iter_mut().max_by_key(|table| table.buffered())
             {
-                largest.spill(&mut self.encoder)?;
+                largest.spill(&mut self.encoders)?;
             }
         }
         Ok(())
