@@ -1,7 +1,7 @@
 //! The containers of a trace: which are the same, what to call them, and finding them by name.
 
 use std::collections::BTreeSet;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use anyhow::{Error, Result, anyhow, ensure};
 use rustc_hash::FxHashMap;
@@ -70,7 +70,7 @@ impl Census {
         Some(index)
     }
 
-    pub fn finish(self) -> Vec<Rc<Container>> {
+    pub fn finish(self) -> Vec<Arc<Container>> {
         let mut all = Vec::<Container>::new();
         let (mut in_pods, mut namesakes) = (FxHashMap::default(), FxHashMap::<_, u32>::default());
         let mut places = Vec::new();
@@ -93,7 +93,7 @@ impl Census {
             let id = container.ids.first().map_or("", |id| short(id));
             container.label = format!("{}@{id}", container.label).into();
         }
-        let all: Vec<_> = all.into_iter().map(Rc::new).collect();
+        let all: Vec<_> = all.into_iter().map(Arc::new).collect();
         places.into_iter().map(|place| all[place].clone()).collect()
     }
 }
@@ -107,7 +107,7 @@ fn within(outer: &Option<Name>, name: &Name) -> Name {
 }
 
 /// The labels of the containers with that name or label, or else of the one whose id begins so.
-pub fn find<'a>(all: &'a [Rc<Container>], wanted: &str) -> Result<BTreeSet<&'a str>> {
+pub fn find<'a>(all: &'a [Arc<Container>], wanted: &str) -> Result<BTreeSet<&'a str>> {
     let labels = |test: &dyn Fn(&Container) -> bool| -> BTreeSet<&'a str> {
         all.iter().filter(|container| test(container)).map(|container| &*container.label).collect()
     };
@@ -123,7 +123,7 @@ pub fn find<'a>(all: &'a [Rc<Container>], wanted: &str) -> Result<BTreeSet<&'a s
     Ok(begun)
 }
 
-pub fn find_pod(all: &[Rc<Container>], wanted: &str) -> Result<()> {
+pub fn find_pod(all: &[Arc<Container>], wanted: &str) -> Result<()> {
     let pods: BTreeSet<_> = all.iter().filter_map(|c| Some(&*c.pod.as_ref()?.label)).collect();
     if pods.contains(wanted) { Ok(()) } else { Err(missing("pod", wanted, pods)) }
 }

@@ -3,6 +3,7 @@
 //! Each analysis streams the tables that it needs through a [`Selection`], and keeps memory only
 //! for tasks, stacks and its own result.
 
+mod ahead;
 mod calls;
 mod check;
 mod clock;
@@ -49,7 +50,7 @@ pub use queueing::queueing;
 pub use selection::Selection;
 pub use series::{Load, OverTime, Series, over_time};
 pub use split::Split;
-pub use tasks::{Filter, Group, Grouping, Task};
+pub use tasks::{Filter, Group, Grouping, Task, Tasks};
 pub use tree::{TreeNode, tree};
 pub use usage::{OffCpu, Usage, UsageByTask};
 pub use waits::{WaitGroup, WaitTotals, by_reason, waits};

@@ -64,7 +64,12 @@ pub fn sorted<T: Ord + Copy, I: Iterator<Item = Result<T>>>(
         }
         ready.next().map(Ok)
     });
-    Ok(Sorted { rows, peeked: None })
+    Ok(as_written(rows))
+}
+
+/// For a caller that can tell whether the order was good enough.
+pub fn as_written<T, I: Iterator<Item = Result<T>>>(rows: I) -> Sorted<T, I> {
+    Sorted { rows, peeked: None }
 }
 
 pub struct Sorted<T, I> {
@@ -73,6 +78,10 @@ pub struct Sorted<T, I> {
 }
 
 impl<T, I: Iterator<Item = Result<T>>> Sorted<T, I> {
+    pub fn into_rest(self) -> impl Iterator<Item = Result<T>> {
+        self.peeked.map(Ok).into_iter().chain(self.rows)
+    }
+
     pub fn next(&mut self) -> Result<Option<T>> {
         self.next_if(|_| true)
     }
@@ -84,6 +93,7 @@ impl<T, I: Iterator<Item = Result<T>>> Sorted<T, I> {
         self.next_if(|_| false).map(|_| self.peeked)
     }
 
+    #[inline]
     pub fn next_if(&mut self, wanted: impl FnOnce(&T) -> bool) -> Result<Option<T>> {
         if self.peeked.is_none() {
             self.peeked = self.rows.next().transpose()?;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::Hash;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -57,7 +57,7 @@ pub struct Task {
     pub comm: Name,
     pub kernel_thread: bool,
     pub cgroup: Option<Name>,
-    pub container: Option<Rc<Container>>,
+    pub container: Option<Arc<Container>>,
     /// It passes the filter.
     pub chosen: bool,
 }
@@ -164,6 +164,15 @@ impl Tasks {
 
     #[inline]
     pub fn position(&self, id: TaskId) -> Result<usize> {
+        // A recorder numbers them in order.
+        let guess = id.0.wrapping_sub(self.all.first().map_or(0, |first| first.task_id.0)) as usize;
+        match self.all.get(guess) {
+            Some(task) if task.task_id == id && self.positions.len() == self.all.len() => Ok(guess),
+            _ => self.look_up(id),
+        }
+    }
+
+    fn look_up(&self, id: TaskId) -> Result<usize> {
         self.positions.get(&id).copied().with_context(|| {
             format!("the trace is damaged: task_id {} is not in tasks; try `tracer check`", id.0)
         })

@@ -27,7 +27,9 @@ fn extent(trace: &Trace) -> Range<Nanos> {
 
 impl Moment {
     pub fn in_trace(self, trace: &Trace) -> Result<Nanos> {
-        self.resolve(&extent(trace), &WallClock::read(trace)?, &TimeZone::system())
+        let is_relative = matches!(self, Self::AfterStart(_) | Self::BeforeEnd(_));
+        let clock = if is_relative { WallClock::new(Vec::new()) } else { WallClock::read(trace)? };
+        self.resolve(&extent(trace), &clock, &TimeZone::system())
             .context("the trace has no clock readings; give a time from its start, such as 1.5s")
     }
 

@@ -41,7 +41,7 @@ impl Joins {
         Self { threads, found: FxHashMap::default() }
     }
 
-    /// Takes activities in the order of their ends.
+    /// Takes each thread's activities in order, and a wait after those of its waker.
     pub fn add(&mut self, lives: &Lives, activity: &Activity, facts: &Facts) {
         let thread = lives.threads[facts.task];
         let before = |ts: Nanos| ts.min(activity.woke).saturating_sub(activity.ts).max(0);

@@ -1,6 +1,7 @@
 //! Adds up the segments of paths, as a tree of who waited for whom.
 
 use std::cmp::Reverse;
+use std::hash::{Hash, Hasher};
 
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -17,8 +18,17 @@ pub enum Role<'a> {
 }
 
 /// Threads are told apart, unless several calls are added up.
-#[derive(PartialEq, Eq, Hash)]
+#[derive(PartialEq, Eq)]
 struct Who<'a>(Option<ThreadId>, &'a Name, Option<&'a Name>);
+
+impl Hash for Who<'_> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        match self.0 {
+            Some(thread) => thread.hash(state),
+            None => (self.1, self.2).hash(state),
+        }
+    }
+}
 
 #[derive(PartialEq, Eq, Hash)]
 enum What<'a> {

@@ -8,10 +8,11 @@ use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::joins::Joins;
-use super::tape::Tape;
+use super::tape::{SortingTape, Timed};
+use crate::analysis::ahead::ahead;
 use crate::analysis::intervals::Intervals;
-use crate::analysis::order::sorted;
-use crate::analysis::{Grouping, Selection, Split};
+use crate::analysis::order::{Sorted, as_written, sorted};
+use crate::analysis::{Grouping, Selection, Split, Tasks};
 use crate::schema::{
     Exit, Fork, Nanos, Run, StackId, State, Syscall, Wait, WaitReason, WakeSource,
 };
@@ -26,6 +27,25 @@ pub struct Facts {
     /// Of a wait: where it ran next.
     pub cpu: Option<i32>,
     pub wait: Option<Waited>,
+}
+
+type AllFacts = IndexSet<Facts, FxBuildHasher>;
+
+impl Facts {
+    fn of(wait: Wait, tasks: &Tasks) -> Result<Self> {
+        let waited = Waited {
+            state: wait.state,
+            reason: wait.reason,
+            syscall: wait.syscall,
+            divided: wait.runq_dur.is_some(),
+            shows_quota: wait.throttled_dur.is_some(),
+            waker: wait.waker_task_id.map(|id| tasks.position(id)).transpose()?,
+            source: wait.wake_source,
+            stack: wait.stack_id,
+            ended_idle: wait.prev_task_id.is_none(),
+        };
+        Ok(Self { task: tasks.position(wait.task_id)?, cpu: wait.cpu, wait: Some(waited) })
+    }
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -55,6 +75,25 @@ pub struct Activity {
     pub facts: u32,
     /// Where the thread ran just before, or -1.
     pub last_cpu: i32,
+}
+
+impl Activity {
+    fn of_run(ts: Nanos, dur: Nanos) -> Self {
+        let end = ts.saturating_add(dur);
+        Self { end, ts, woke: end, queued: end, facts: 0, last_cpu: -1 }
+    }
+
+    fn of_wait(wait: &Wait) -> Self {
+        let Split { woken, end, runq, .. } = Split::of(wait);
+        let queued = end.saturating_sub(runq).max(woken);
+        Self { woke: woken, queued, ..Self::of_run(wait.ts, wait.dur) }
+    }
+}
+
+impl Timed for Activity {
+    fn time(&self) -> Nanos {
+        self.end
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -107,13 +146,12 @@ impl Lives {
 }
 
 pub struct Past {
-    pub facts: IndexSet<Facts, FxBuildHasher>,
+    pub facts: AllFacts,
     pub lives: Lives,
     pub joins: Joins,
     /// The threads that have runs or waits.
     pub seen: Vec<bool>,
-    /// In the order of their ends.
-    earlier: Tape<Activity>,
+    earlier: SortingTape<Activity>,
     /// By thread: the earliest that has been taken off the tape.
     current: Vec<Option<Activity>>,
 }
@@ -121,100 +159,83 @@ pub struct Past {
 impl Past {
     /// Of the given times.
     pub fn read(selection: &Selection, times: &[std::ops::Range<Nanos>]) -> Result<Self> {
-        let lives = Lives::read(selection)?;
-        let mut past = Self {
-            facts: IndexSet::default(),
-            joins: Joins::new(&lives),
-            seen: vec![false; lives.threads.len()],
-            earlier: Tape::new(),
-            current: vec![None; lives.threads.len()],
-            lives,
-        };
-        past.read_activities(selection, times)?;
-        Ok(past)
-    }
-
-    fn read_activities(
-        &mut self,
-        selection: &Selection,
-        times: &[std::ops::Range<Nanos>],
-    ) -> Result<()> {
         let Selection { trace, tasks, .. } = selection;
         let span = times.first().zip(times.last()).map(|(first, last)| first.start..last.end);
         let wanted = Intervals::union(times.iter().map(|time| (time.start, time.end)).collect());
         let is_wanted = |ts: Nanos, dur: Nanos| dur > 0 && wanted.touch(ts, ts.saturating_add(dur));
-        let facts = RefCell::new(std::mem::take(&mut self.facts));
-        let activity = |ts: Nanos, dur, known: Facts| {
-            let (end, facts) =
-                (ts.saturating_add(dur), facts.borrow_mut().insert_full(known).0 as u32);
-            Activity { end, ts, woke: end, queued: end, facts, last_cpu: -1 }
+        let facts = RefCell::new(AllFacts::default());
+        let numbered = |row: Result<(Activity, Facts)>| {
+            let (activity, known) = row?;
+            Ok(Activity { facts: facts.borrow_mut().insert_full(known).0 as u32, ..activity })
         };
-        let mut runs = sorted(|| {
+        let runs = || {
             let rows = trace.rows::<Run>(span.clone());
-            rows.filter(|run| run.as_ref().map_or(true, |run| is_wanted(run.ts, run.dur))).map(
-                |run| {
-                    let Run { ts, dur, cpu, task_id, .. } = run?;
-                    Ok(activity(
-                        ts,
-                        dur,
-                        Facts { task: tasks.position(task_id)?, cpu: Some(cpu), wait: None },
-                    ))
-                },
-            )
-        })?;
-        let mut waits = sorted(|| {
+            rows.filter(|run| run.as_ref().map_or(true, |it| is_wanted(it.ts, it.dur))).map(|run| {
+                let Run { ts, dur, cpu, task_id, .. } = run?;
+                let facts = Facts { task: tasks.position(task_id)?, cpu: Some(cpu), wait: None };
+                numbered(Ok((Activity::of_run(ts, dur), facts)))
+            })
+        };
+        let waits = || {
             let rows = trace.rows::<Wait>(span.clone());
-            rows.filter(|wait| wait.as_ref().map_or(true, |it| is_wanted(it.ts, it.dur))).map(
-                |wait| {
-                    let wait = wait?;
-                    let Split { woken, end, runq, .. } = Split::of(&wait);
-                    let waited = Waited {
-                        state: wait.state,
-                        reason: wait.reason,
-                        syscall: wait.syscall,
-                        divided: wait.runq_dur.is_some(),
-                        shows_quota: wait.throttled_dur.is_some(),
-                        waker: wait.waker_task_id.map(|id| tasks.position(id)).transpose()?,
-                        source: wait.wake_source,
-                        stack: wait.stack_id,
-                        ended_idle: wait.prev_task_id.is_none(),
-                    };
-                    let task = tasks.position(wait.task_id)?;
-                    let whole = activity(
-                        wait.ts,
-                        wait.dur,
-                        Facts { task, cpu: wait.cpu, wait: Some(waited) },
-                    );
-                    let queued = end.saturating_sub(runq).max(woken);
-                    Ok(Activity { woke: woken, queued, ..whole })
-                },
-            )
+            let rows = rows.filter(|it| it.as_ref().map_or(true, |it| is_wanted(it.ts, it.dur)));
+            rows.map(|wait| wait.and_then(|it| Ok((Activity::of_wait(&it), Facts::of(it, tasks)?))))
+        };
+        // Sorting reads all twice, and only each thread's own order matters. A recorder keeps that.
+        let mut past = Self::new(Lives::read(selection)?);
+        let was_in_order = std::thread::scope(|scope| {
+            let waits = ahead(scope, || Ok(waits()))?.map(numbered);
+            past.add_all(as_written(runs()), as_written(waits), &facts)
         })?;
+        if !was_in_order {
+            past = Self::new(past.lives);
+            past.add_all(sorted(runs)?, sorted(|| waits().map(numbered))?, &facts)?;
+        }
+        past.facts = facts.take();
+        Ok(past)
+    }
 
-        let mut last_runs = vec![(Nanos::MIN, -1); self.seen.len()];
-        let mut add = |mut activity: Activity| {
+    fn new(lives: Lives) -> Self {
+        Self {
+            facts: AllFacts::default(),
+            joins: Joins::new(&lives),
+            seen: vec![false; lives.threads.len()],
+            earlier: SortingTape::new(),
+            current: vec![None; lives.threads.len()],
+            lives,
+        }
+    }
+
+    /// Stops with false at one that ends before another of its thread that was added.
+    fn add_all(
+        &mut self,
+        mut runs: Sorted<Activity, impl Iterator<Item = Result<Activity>>>,
+        mut waits: Sorted<Activity, impl Iterator<Item = Result<Activity>>>,
+        facts: &RefCell<AllFacts>,
+    ) -> Result<bool> {
+        // By thread: the end of its latest, and of its latest run with that one's CPU.
+        let mut latest = vec![(Nanos::MIN, (Nanos::MIN, -1)); self.seen.len()];
+        loop {
+            let until = waits.peek()?.map_or(Nanos::MAX, |wait| wait.end);
+            let next = runs.next_if(|run| run.end <= until).transpose();
+            let Some(mut activity) = next.map_or_else(|| waits.next(), |run| run.map(Some))? else {
+                return Ok(true);
+            };
             let facts = &facts.borrow()[activity.facts as usize];
             let thread = self.lives.threads[facts.task];
-            match (&facts.wait, last_runs[thread]) {
-                (None, _) => last_runs[thread] = (activity.end, facts.cpu.unwrap_or(-1)),
-                (Some(_), (end, cpu)) if end == activity.ts => activity.last_cpu = cpu,
-                _ => {}
+            let (end, last_run) = &mut latest[thread];
+            if std::mem::replace(end, activity.end) > activity.end {
+                return Ok(false);
+            }
+            match facts.wait {
+                None => *last_run = (activity.end, facts.cpu.unwrap_or(-1)),
+                Some(_) if last_run.0 == activity.ts => activity.last_cpu = last_run.1,
+                Some(_) => {}
             }
             self.seen[thread] = true;
             self.joins.add(&self.lives, &activity, facts);
-            self.earlier.push(activity)
-        };
-        while let Some(wait) = waits.next()? {
-            while let Some(run) = runs.next_if(|run| run.end <= wait.end)? {
-                add(run)?;
-            }
-            add(wait)?;
+            self.earlier.push(activity)?;
         }
-        while let Some(run) = runs.next()? {
-            add(run)?;
-        }
-        self.facts = facts.take();
-        Ok(())
     }
 
     pub fn facts_of(&self, activity: &Activity) -> &Facts {

@@ -1,32 +1,52 @@
 //! Goes along a path from its beginning, and adds who held the CPU and what was sampled.
 
 use std::iter;
+use std::ops::Range;
 
 use anyhow::Result;
 
 use super::past::{Facts, Past};
 use super::walk::{Part, Path, Piece};
 use super::{Behind, Blocked, Doing, Segment, Waiter, Woken};
+use crate::analysis::ahead::ahead;
 use crate::analysis::neighbors::{Held, Holder, Quotas, Sight, Stay, Timeline, Why};
-use crate::analysis::order::sorted;
+use crate::analysis::order::{Sorted, as_written, sorted};
 use crate::analysis::{Selection, Task};
 use crate::schema::{Name, Nanos, Run, Sample, StackId, State};
 
+/// A run's start, end, CPU and task.
+type Ran = (Nanos, Nanos, i32, u32);
+
 pub fn segments<'a>(
     selection: &'a Selection,
-    span: std::ops::Range<Nanos>,
-    mut path: Path,
-    mut each: impl FnMut(&Segment<'a>) -> Result<()>,
+    span: Range<Nanos>,
+    path: Path,
+    each: impl FnMut(&Segment<'a>) -> Result<()>,
 ) -> Result<()> {
     let Selection { trace, tasks, .. } = selection;
-    let (runnable, longest) = path.runnable.take().unwrap_or((0..0, 0));
-    let mut runs = sorted(|| {
-        let rows = (!runnable.is_empty()).then(|| trace.rows::<Run>(Some(runnable.clone())));
+    let runnable = path.runnable.as_ref().map(|(time, _)| time.clone()).filter(|it| !it.is_empty());
+    let runs = || {
+        let rows = runnable.is_some().then(|| trace.rows::<Run>(runnable.clone()));
         rows.into_iter().flatten().map(|run| {
             let Run { ts, dur, cpu, task_id, .. } = run?;
             Ok((ts, ts.saturating_add(dur), cpu, tasks.position(task_id)? as u32))
         })
-    })?;
+    };
+    std::thread::scope(|scope| {
+        let runs = ahead(scope, || Ok(sorted(runs)?.into_rest()))?;
+        describe(selection, span, path, as_written(runs), each)
+    })
+}
+
+fn describe<'a>(
+    selection: &'a Selection,
+    span: Range<Nanos>,
+    mut path: Path,
+    mut runs: Sorted<Ran, impl Iterator<Item = Result<Ran>>>,
+    mut each: impl FnMut(&Segment<'a>) -> Result<()>,
+) -> Result<()> {
+    let Selection { trace, tasks, .. } = selection;
+    let (runnable, longest) = path.runnable.take().unwrap_or((0..0, 0));
     let mut samples = sorted(|| {
         let rows = trace.rows::<Sample>(Some(span.clone()));
         rows.filter(|sample| sample.as_ref().map_or(true, |it| it.cpu_dur.is_some())).map(
@@ -41,16 +61,15 @@ pub fn segments<'a>(
     // One wait can reach that far into the future, and the next as far into the past.
     let mut timeline = Timeline::new(Sight::read(selection)?, longest.saturating_mul(2));
 
-    let (mut via, mut stacks) = ((None, Vec::new()), Vec::new());
-    while let Some(piece) = path.pieces.pop_if(|_| true)? {
+    let (mut via, mut stacks, mut held) = ((None, Vec::new()), Vec::new(), Vec::new());
+    while let Some(piece) = path.pieces.pop()? {
         let (step, past) = (path.steps[piece.step], &path.past);
         let task = &tasks.all()[step.task];
         if via.0 != step.link {
             let links = iter::successors(step.link, |&link| path.links[link].outer);
-            via = (
-                step.link,
-                links.map(|link| waiter(selection, &past.facts[path.links[link].facts])).collect(),
-            );
+            via.0 = step.link;
+            via.1.clear();
+            via.1.extend(links.map(|link| waiter(selection, &past.facts[path.links[link].facts])));
             via.1.reverse();
         }
         stacks.clear();
@@ -89,13 +108,13 @@ pub fn segments<'a>(
                 {
                     group.into_iter().for_each(|group| timeline.throttle(cpu, group, start, end));
                 }
-                for (index, (time, behind)) in
-                    holders(selection, past, &piece, &timeline, &quotas).into_iter().enumerate()
-                {
+                holders(selection, past, &piece, &timeline, &quotas, &mut held);
+                for (index, Held { start, end, holder }) in held.drain(..).enumerate() {
                     if index > 0 {
                         each(&segment)?;
                     }
-                    (segment.time, segment.doing) = (time, Doing::Queued(behind));
+                    (segment.time, segment.doing) =
+                        (start..end, Doing::Queued(behind(selection, holder)));
                 }
             }
         }
@@ -106,6 +125,9 @@ pub fn segments<'a>(
 }
 
 fn tally(stacks: &mut [StackId]) -> Vec<(StackId, usize)> {
+    if stacks.is_empty() {
+        return Vec::new();
+    }
     stacks.sort_unstable();
     let mut counts: Vec<_> =
         stacks.chunk_by(PartialEq::eq).map(|same| (same[0], same.len())).collect();
@@ -139,14 +161,15 @@ fn quota(task: &Task, quotas: &Quotas) -> Option<Name> {
     above.next().filter(|_| above.next().is_none()).map(|(path, _)| path.clone())
 }
 
-/// Stretches that tile the piece.
-fn holders<'a>(
-    selection: &'a Selection,
+/// Fills the empty `stretches` so that they tile the piece.
+fn holders(
+    selection: &Selection,
     past: &Past,
     piece: &Piece,
     timeline: &Timeline,
     quotas: &Quotas,
-) -> Vec<(std::ops::Range<Nanos>, Behind<'a>)> {
+    stretches: &mut Vec<Held>,
+) {
     let (activity, facts) = (piece.activity, past.facts_of(&piece.activity));
     let wait = facts.wait.as_ref();
     let stay = Stay {
@@ -157,7 +180,6 @@ fn holders<'a>(
         cpu: facts.cpu,
         ended_idle: wait.is_some_and(|wait| wait.ended_idle),
     };
-    let mut stretches = Vec::<Held>::new();
     let mut keep = |held: Held| {
         let (start, end) = (held.start.max(piece.start), held.end.min(piece.end));
         match stretches.last_mut() {
@@ -186,10 +208,12 @@ fn holders<'a>(
     } else {
         stay.follow(timeline, keep);
     }
-    let behind = |holder| match holder {
+}
+
+fn behind(selection: &Selection, holder: Holder) -> Behind<'_> {
+    match holder {
         Holder::Party(task) => Behind::Task(&selection.tasks.all()[task as usize]),
         Holder::Idle => Behind::Idle,
         Holder::Throttled | Holder::Unknown(_) => Behind::Unknown,
-    };
-    stretches.into_iter().map(|held| (held.start..held.end, behind(held.holder))).collect()
+    }
 }

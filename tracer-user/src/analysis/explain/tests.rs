@@ -88,6 +88,14 @@ fn the_path_is_the_wakers_for_as_long_as_the_wait() {
 }
 
 #[test]
+fn the_order_of_the_rows_does_not_change_the_path() {
+    let mut rows = held_lock();
+    rows.runs.reverse();
+    rows.waits.reverse();
+    assert_eq!(told(rows, 50..800), told(held_lock(), 50..800));
+}
+
+#[test]
 fn a_stretch_that_ends_within_a_wait_still_follows_its_waker() {
     assert_eq!(told(held_lock(), 150..350), ["150..300 2 sleep", "300..350 2 throttled"]);
 }

@@ -80,7 +80,28 @@ impl Subject {
         scored.max().map_or(Ok(None), |(_, task)| Self::life(selection, task, time))
     }
 
+    /// Only its two ends are read, in windows that grow until they hold a row of the thread.
     fn life(selection: &Selection, task: usize, time: Range<Nanos>) -> Result<Option<Self>> {
+        let search = |window: &dyn Fn(Nanos) -> Range<Nanos>| {
+            let mut reach: Nanos = 1_000_000;
+            loop {
+                let part = window(reach);
+                match Self::life_within(selection, task, part.clone())? {
+                    None if part != time => reach = reach.saturating_mul(32),
+                    found => return anyhow::Ok(found),
+                }
+                if reach == Nanos::MAX {
+                    return Self::life_within(selection, task, time.clone());
+                }
+            }
+        };
+        let first = search(&|reach| time.start..time.start.saturating_add(reach).min(time.end))?;
+        let Some(Range { start, .. }) = first.map(|first| first.time) else { return Ok(None) };
+        let last = search(&|reach| time.end.saturating_sub(reach).max(time.start)..time.end)?;
+        Ok(last.map(|last| Self { time: start..last.time.end, ..last }))
+    }
+
+    fn life_within(selection: &Selection, task: usize, time: Range<Nanos>) -> Result<Option<Self>> {
         let Selection { trace, tasks, .. } = selection;
         let runs = trace
             .rows::<Run>(Some(time.clone()))
