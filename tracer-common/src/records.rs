@@ -17,6 +17,8 @@ pub mod kind {
     pub const SEEN: u8 = 11;
     pub const ARRIVED: u8 = 12;
     pub const WAIT_STACK: u8 = 13;
+    /// Only wakes the recorder, and has nothing after its kind.
+    pub const NUDGE: u8 = 14;
     pub const COUNTS: u8 = 16;
     pub const THROTTLED: u8 = 32;
     pub const HELD: u8 = 33;

@@ -45,6 +45,10 @@ pub struct Settings {
     /// `bpf_perf_event_read_value` is there. Some 6.12 kernels lack it.
     pub counter_times: u32,
     pub ring_size: u32,
+    /// In each CPU's lane; a power of two.
+    pub lane_slots: u32,
+    /// `CPUHP_ONLINE`.
+    pub cpu_online: u32,
     /// `bpf_probe_read_kernel` is allowed. Lockdown refuses it.
     pub read_kernel: u32,
     /// `sched_switch` has its fourth argument.

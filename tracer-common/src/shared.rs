@@ -2,7 +2,7 @@
 
 use core::sync::atomic::AtomicU64;
 
-use crate::records::class;
+use crate::records::{Switch, class};
 
 pub mod census {
     /// It finds the tasks and their scope, and says nothing.
@@ -13,6 +13,15 @@ pub mod census {
     pub const FORGET: u64 = 2;
     /// It describes every thread of the scope.
     pub const DESCRIBE: u64 = 3;
+}
+
+/// How the recorder waits for lifecycle records, which it must read soon: they name files that may go.
+pub mod watch {
+    /// One has come since the recorder last looked.
+    pub const STIRRED: u64 = 0;
+    pub const POLLING: u64 = 1;
+    /// It looks rarely, and the next one is to wake it.
+    pub const DOZING: u64 = 2;
 }
 
 #[repr(C)]
@@ -41,6 +50,8 @@ pub struct Control {
     pub unadopted: AtomicU64,
     /// When the first process of a PID namespace last called exec in the scope.
     pub container_started_at: AtomicU64,
+    /// One of [`watch`].
+    pub watch: AtomicU64,
 }
 
 /// One per CPU, on cache lines of its own.
@@ -61,6 +72,17 @@ pub struct CpuState {
     pub timed_since: [AtomicU64; class::COUNT],
     /// How many more runs of the scheduler's programs go untimed.
     pub untimed: AtomicU64,
+    /// How many switches have been put in this CPU's lane, and how many the recorder has taken.
+    pub lane_head: AtomicU64,
+    pub lane_tail: AtomicU64,
+    pub _pad: [AtomicU64; 6],
+}
+
+/// A place in a lane, laid out as a record is in a ring.
+#[repr(C)]
+pub struct LaneSlot {
+    pub len: u64,
+    pub switch: Switch,
 }
 
 #[repr(C)]
@@ -84,4 +106,4 @@ pub struct Interrupt {
     pub scratch: AtomicU64,
 }
 
-const _: () = assert!(size_of::<CpuState>() == 320);
+const _: () = assert!(size_of::<CpuState>() == 384);

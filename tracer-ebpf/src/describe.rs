@@ -87,7 +87,8 @@ pub fn fill(task: Task, thread: &Thread, description: &mut Description) {
     record.key = thread.key;
     let credentials = follow!(task.0, task_real_cred);
     thread.credentials.set(credentials.address());
-    record.uid = field!(credentials, cred_uid);
+    // Where the kernel's types mark a pointer as `__rcu`, the verifier wants it tested.
+    record.uid = if credentials.is_null() { u32::MAX } else { field!(credentials, cred_uid) };
     record.process = thread.process;
     record.parent = task.parent().process_key();
     record.ids = thread.ids.get();

@@ -178,5 +178,6 @@ pub fn moved(task: Task, whole_process: bool) {
         kernel::control(),
     ) {
         control.census_wanted.write(1);
+        ring::rouse(ts);
     }
 }

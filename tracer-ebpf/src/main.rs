@@ -12,6 +12,7 @@ mod describe;
 mod groups;
 #[allow(unsafe_code)]
 mod kernel;
+mod lane;
 mod lifecycle;
 mod meter;
 mod outside;

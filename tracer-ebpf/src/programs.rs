@@ -10,7 +10,7 @@ use crate::kernel::{self, Arguments, Iteration, Registers, SharedWord, Task, set
 use crate::meter::timed;
 use crate::thread::Thread;
 use crate::throttling::{holds, timers};
-use crate::{calls, census, counters, groups, lifecycle, switch, wait_stacks, wake};
+use crate::{calls, census, counters, groups, lifecycle, ring, switch, wait_stacks, wake};
 
 #[unsafe(link_section = "license")]
 #[unsafe(no_mangle)]
@@ -146,8 +146,11 @@ fn netif_receive_skb(ctx: Context) -> i32 {
 /// A CPU that goes offline loses its perf events for good, so the recorder must hear of it.
 #[btf_tracepoint]
 fn cpuhp_exit(ctx: Context) -> i32 {
-    if let Some(cpu) = kernel::cpu_state(ctx.scalar(0) as u32) {
+    // `cpuhp_invoke_callback` also runs on CPUs that stay online, when a driver adds a state.
+    let stays = ctx.scalar(1) as u32 == setting!(cpu_online);
+    if let (false, Some(cpu)) = (stays, kernel::cpu_state(ctx.scalar(0) as u32)) {
         cpu.hotplug_at.write(kernel::now());
+        ring::rouse(kernel::now());
     }
     0
 }

@@ -1,7 +1,7 @@
 //! Writing to this CPU's ring, and counting what does not fit.
 
 use tracer_common::records::{Loss, class, kind};
-use tracer_common::shared::Losses;
+use tracer_common::shared::{Losses, watch};
 
 use crate::kernel::{self, Bytes, Ring, SharedWord, setting};
 
@@ -44,10 +44,40 @@ pub fn send(class: u8, ts: u64, record: Bytes) -> bool {
         mark(losses, class, Loss::ENDED, ts);
     }
     // The reader polls on a timer. Waking it costs more than a record, and disturbs the scheduler
-    // being measured, so it is woken once as the ring fills, and for a container that may not last.
-    let urgent = class == class::LIFECYCLE
-        && kernel::control().is_some_and(|control| control.container_started_at.read() == ts);
+    // being measured, so it is woken once as the ring fills, and for what cannot wait.
+    let urgent = class == class::LIFECYCLE && stir(ts);
     ring.write(record, urgent || before < size / 4 && after >= size / 4)
+}
+
+/// Says whether the recorder is to be woken: it dozes, or a container that may not last has started.
+#[inline(always)]
+fn stir(ts: u64) -> bool {
+    let Some(control) = kernel::control() else { return false };
+    let before = control.watch.read();
+    // Every program reads this cache line.
+    if before != watch::STIRRED {
+        control.watch.write(watch::STIRRED);
+    }
+    before == watch::DOZING || control.container_started_at.read() == ts
+}
+
+/// For what is as urgent as a lifecycle record, and has none.
+#[inline(always)]
+pub fn rouse(ts: u64) {
+    if stir(ts) {
+        nudge(ts);
+    }
+}
+
+/// Has the recorder look at its rings and at what is asked of it.
+#[inline(never)]
+pub fn nudge(ts: u64) {
+    // A ring that is fuller has woken it already.
+    if let Some(ring) = Ring::of(kernel::this_cpu())
+        && ring.used() < u64::from(setting!(ring_size) / 4)
+    {
+        ring.write(Bytes::of(&[ts, kind::NUDGE.into()]), true);
+    }
 }
 
 /// Counts a record that was not written. The first of a loss is marked, as is one marked `anew`.

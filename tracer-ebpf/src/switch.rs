@@ -8,7 +8,7 @@ use tracer_common::settings::wait_stacks::NEVER;
 use crate::kernel::{self, Bytes, Object, Program, SharedWord, Task, field, setting, state};
 use crate::thread::Thread;
 use crate::throttling::holds;
-use crate::{calls, counters, describe, meter, outside, ring, wait_stacks};
+use crate::{calls, counters, describe, lane, meter, outside, ring, wait_stacks};
 
 #[inline(always)]
 pub fn switched(ctx: Object, preempted: bool, prev: Task, next: Task, prev_state: Option<u32>) {
@@ -113,7 +113,12 @@ fn record(ctx: Object, prev: Task, leaving: Option<&Thread>, next: Task, state: 
         calls::clocks::arriving(thread, next.switches(), ts);
         intelligible &= advance(thread, next.switches(), false, ts);
     }
-    if intelligible && ring::send(class::SCHED, ts, Bytes::of(&switch)) {
+    // Only within the ring is a switch sure to be lost with its description, or to precede its `Gone`.
+    let is_stale = |thread: Option<&Thread>| thread.is_some_and(|thread| thread.stale.get());
+    let plain = state & state::DEAD == 0 && !is_stale(leaving) && !is_stale(arriving);
+    if intelligible
+        && (plain && lane::send(&switch) || ring::send(class::SCHED, ts, Bytes::of(&switch)))
+    {
         if let Some(thread) = leaving {
             wait_stacks::leaving(ctx, prev, thread, switch.prev_status());
         }

@@ -144,10 +144,12 @@ impl Thread {
         }
     }
 
-    /// No tracepoint tells of a change of user.
+    /// No tracepoint tells of a change of user. An exec always makes one, and is described at its end.
     #[inline(always)]
     pub fn notice_user(&self, task: Task) {
-        if self.credentials.get() != follow!(task.0, task_real_cred).address() {
+        if self.credentials.get() != follow!(task.0, task_real_cred).address()
+            && !task.0.bit(setting!(layout.task_in_execve_bit))
+        {
             self.stale.set(true);
         }
     }

@@ -42,17 +42,18 @@ pub fn hit(registers: Registers) {
         return;
     }
     if enters {
-        report(registers, thread, hits, Call::ENTRY);
+        report(registers, thread, hits, &Cookie { roles: Call::ENTRY, ..cookie });
     }
     let exit = cookie.roles & !Call::ENTRY;
     if exit != 0 && (!X86 || cookie.leaves(registers.x86_flags())) {
-        report(registers, thread, hits, exit);
+        report(registers, thread, hits, &Cookie { roles: exit, ..cookie });
     }
 }
 
+/// The cookie has one role.
 #[inline(never)]
-fn report(registers: Registers, thread: &Thread, hits: &Hits, role: u8) {
-    let cookie = registers.cookie();
+fn report(registers: Registers, thread: &Thread, hits: &Hits, cookie: &Cookie) {
+    let (cookie, role) = (*cookie, cookie.roles);
     // A return probe runs once `ret` has popped the return address.
     let popped = X86 && cookie.uretprobe != 0 && role != Call::ENTRY;
     let sp = registers.stack_pointer().wrapping_sub(8 * u64::from(popped));

@@ -14,7 +14,7 @@ use aya_ebpf::btf_maps::{Array, ArrayOfMaps, HashMap, PerCpuArray, RingBuf};
 use aya_ebpf::macros::btf_map;
 use tracer_common::records::{self, MAX_ARGV, MAX_CGROUP_PATH, MAX_FILENAME, ThreadKey};
 use tracer_common::settings::{GroupName, ScopeRoot};
-use tracer_common::shared::{Control, CpuState};
+use tracer_common::shared::{Control, CpuState, LaneSlot};
 
 use super::{Bytes, Task, helpers};
 use crate::thread::Thread;
@@ -29,6 +29,10 @@ static CPUS: Array<CpuState, 1, MMAPABLE> = Array::new();
 
 #[btf_map]
 static RINGS: ArrayOfMaps<RingBuf<u8, { 64 << 10 }>, 1> = ArrayOfMaps::new();
+
+/// That of CPU 0, then that of CPU 1, and so on.
+#[btf_map]
+static LANES: Array<LaneSlot, 1, MMAPABLE> = Array::new();
 
 #[btf_map]
 static SCOPE: HashMap<ScopeRoot, u32, 1> = HashMap::new();
@@ -129,6 +133,12 @@ pub fn control() -> Option<&'static Control> {
 #[inline(always)]
 pub fn cpu_state(cpu: u32) -> Option<&'static CpuState> {
     CPUS.get(cpu)
+}
+
+#[inline(always)]
+pub fn lane_slot(index: u32) -> Option<&'static mut LaneSlot> {
+    // SAFETY: only its CPU's switches write to it, and the recorder reads it only once it is published.
+    LANES.get_ptr_mut(index).map(|slot| unsafe { &mut *slot })
 }
 
 #[inline(always)]

@@ -23,6 +23,7 @@ pub mod state {
 const PF_EXITING: u32 = 0x4;
 const PF_IO_WORKER: u32 = 0x10;
 const PF_SIGNALED: u32 = 0x400;
+const PF_USER_WORKER: u32 = 0x4000;
 const PF_KTHREAD: u32 = 0x20_0000;
 /// `TS_COMPAT` or `TIF_32BIT`.
 const COMPAT: u32 = if X86 { 0x2 } else { 1 << 22 };
@@ -146,7 +147,7 @@ impl Task {
             status.flags |= Status::IOWAIT;
         }
         let flags = self.flags();
-        if flags & (PF_KTHREAD | PF_IO_WORKER) != 0 {
+        if flags & (PF_KTHREAD | PF_IO_WORKER | PF_USER_WORKER) != 0 {
             return status;
         }
         let syscall: u32 = field!(self.registers(), regs_syscall);

@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 
 use super::Pack;
+use crate::records::Source;
 
 /// With [`pack_size`], 16 MiB on most hosts. Memory that was never needed is never touched.
 const PACKS: usize = 64;
@@ -14,12 +16,20 @@ fn pack_size(cpus: usize) -> usize {
     (cpus * (16 << 10)).max(256 << 10)
 }
 
+pub enum Drained {
+    Completely,
+    PoolFull,
+    ReaderGone,
+}
+
 pub struct Pool {
     /// Used last in, first out, which keeps the same few warm.
     spare: Vec<Pack>,
     /// One that is kept back for more, so that a stall uses up the pool's bytes, not just its packs.
     open: Option<Pack>,
     size: usize,
+    /// Every record up to this time is in a pack.
+    pub watermark: u64,
     returned: Receiver<Pack>,
     filled: Sender<Pack>,
     crowded: Arc<AtomicBool>,
@@ -40,6 +50,7 @@ pub fn pool(cpus: usize, crowded: Arc<AtomicBool>) -> (Pool, Packs) {
         spare,
         open: None,
         size: pack_size(cpus),
+        watermark: 0,
         returned: from_reader,
         filled: to_reader,
         crowded,
@@ -48,14 +59,42 @@ pub fn pool(cpus: usize, crowded: Arc<AtomicBool>) -> (Pool, Packs) {
 }
 
 impl Pool {
-    pub fn take(&mut self) -> Option<Pack> {
+    /// Moves the records up to that time into packs, and sends those on.
+    pub fn drain(&mut self, sources: &mut [&mut dyn Source], until: u64) -> Drained {
+        loop {
+            let Some(mut pack) = self.take() else { return Drained::PoolFull };
+            let room = pack.room();
+            self.watermark = pack.fill(sources, self.watermark..until);
+            let stuck = pack.room() == room;
+            if !self.send(pack) {
+                return Drained::ReaderGone;
+            }
+            if self.watermark >= until || stuck {
+                return Drained::Completely;
+            }
+        }
+    }
+
+    /// The same, however long the reader takes. False if it is gone.
+    pub fn drain_all(&mut self, sources: &mut [&mut dyn Source], until: u64) -> bool {
+        while self.watermark < until {
+            match self.drain(sources, until) {
+                Drained::Completely => {}
+                Drained::PoolFull if self.wait(Duration::from_secs(1)) => {}
+                Drained::PoolFull | Drained::ReaderGone => return false,
+            }
+        }
+        true
+    }
+
+    fn take(&mut self) -> Option<Pack> {
         self.spare.extend(self.returned.try_iter());
         self.crowded.store(self.spare.len() < PACKS / 2, Ordering::Relaxed);
         self.open.take().or_else(|| self.spare.pop())
     }
 
     /// Waits for a pack to come back, for a while. False if the reader is gone.
-    pub fn wait(&mut self, patience: std::time::Duration) -> bool {
+    pub fn wait(&mut self, patience: Duration) -> bool {
         match self.returned.recv_timeout(patience) {
             Ok(pack) => self.spare.push(pack),
             Err(error) => return error.is_timeout(),
@@ -64,7 +103,7 @@ impl Pool {
     }
 
     /// False if the reader is gone.
-    pub fn send(&mut self, pack: Pack) -> bool {
+    fn send(&mut self, pack: Pack) -> bool {
         let is_behind = self.filled.len() > 1;
         if pack.room() == self.size || (is_behind && pack.room() > self.size / 2) {
             self.open = Some(pack);

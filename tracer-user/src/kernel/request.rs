@@ -77,6 +77,8 @@ pub struct Request {
     pub argv: bool,
     pub sampling: Option<Sampling>,
     pub wait_stacks: Option<WaitStacks>,
+    /// How long a cut waits for the stacks of open waits, if not briefly.
+    pub stack_timeout: Option<Duration>,
     pub counters: Vec<Event>,
     pub probes: Arc<Probes>,
     /// For each CPU; rounded up to what the kernel takes.

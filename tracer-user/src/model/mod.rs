@@ -21,7 +21,7 @@ mod space;
 mod stacks;
 mod switches;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 mod throttles;
 mod wait_stacks;
 
@@ -194,6 +194,7 @@ impl Model {
             Record::CensusEnd(census) => self.sweep(census.began as Nanos),
             Record::Switched(switched) => self.switched(switched),
             Record::Note(text) => self.note(&from_bytes(text)),
+            Record::Nudge => {}
             Record::Snapshot => return Some(Publish::Snapshot(self.now)),
             Record::CutEnd => {
                 self.cutting = false;

@@ -2,17 +2,21 @@
 //! together, and decides when it is over.
 
 mod burden;
+mod conductor;
 mod containers;
 mod control;
 mod governor;
 mod launched;
 mod notice;
 mod options;
+mod orders;
 mod outputs;
 mod overhead;
 mod pipeline;
 mod probing;
 pub mod remote;
+#[cfg(test)]
+mod replay;
 mod residents;
 mod session;
 mod settings;

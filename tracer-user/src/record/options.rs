@@ -147,6 +147,7 @@ impl Options {
             argv: self.argv,
             sampling: self.sampling.clone(),
             wait_stacks: self.wait_stacks,
+            stack_timeout: self.file_timeout,
             counters: self.counters.clone(),
             probes: Arc::new(probes),
             ring_size: self.buffer_size,

@@ -1,4 +1,4 @@
-//! What other threads can ask of the capture, which alone holds the tap.
+//! What other threads can ask of the conductor, which alone holds the tap.
 
 use anyhow::Result;
 use crossbeam_channel::{Receiver, Sender};
@@ -37,7 +37,7 @@ impl Orders {
         (Self { queue, tap }, given)
     }
 
-    /// Nothing comes of it once the capture is over.
+    /// Nothing comes of it once the recording is over.
     pub fn give(&self, order: Order) {
         let _ = self.queue.send(order);
         self.tap.wake();

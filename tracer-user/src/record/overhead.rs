@@ -8,8 +8,8 @@ use tokio::sync::watch;
 use super::governor::{Costs, Decision, Governor};
 use super::session::Session;
 use super::{Events, Notice, Progress};
-use crate::capture::{Order, Orders, Switch};
 use crate::kernel::{Handle, Totals, clock, proc};
+use crate::record::orders::{Order, Orders, Switch};
 use crate::records::{Switchable, class};
 
 pub const INTERVAL: Duration = Duration::from_millis(500);

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use tokio::sync::watch;
 
 use super::outputs::{Output, Standing};
-use crate::capture::{Order, Orders, Packs};
+use crate::capture::Packs;
 use crate::excerpt::{Catalog, Cut};
 use crate::kernel::{clock, heap, proc};
 use crate::model::{Model, Publish};
@@ -83,7 +83,8 @@ pub struct Pipeline {
     /// Empty unless some output needs it.
     catalog: Catalog,
     needs_catalog: bool,
-    orders: Orders,
+    /// Asks for a cut at that time.
+    cut_at: Box<dyn Fn(u64) + Send>,
     /// The time of a cut that has been asked for, and of one whose rows are being held.
     asked: Option<Nanos>,
     cutting: Option<Nanos>,
@@ -96,10 +97,10 @@ impl Pipeline {
         model: Model,
         outputs: Vec<Box<dyn Output>>,
         needs_catalog: bool,
-        orders: Orders,
+        cut_at: Box<dyn Fn(u64) + Send>,
     ) -> Self {
         let (catalog, asked, cutting, clock, progress) = Default::default();
-        Self { model, outputs, catalog, needs_catalog, orders, asked, cutting, clock, progress }
+        Self { model, outputs, catalog, needs_catalog, cut_at, asked, cutting, clock, progress }
     }
 
     /// Returns when the trace ends, or `None` if the packs stopped coming before it did.
@@ -183,7 +184,7 @@ impl Pipeline {
     fn ask_for_cut(&mut self) {
         let due = self.outputs.iter().filter_map(|output| output.due()).min();
         if let Some(due) = due.filter(|&due| self.asked.is_none_or(|asked| due < asked)) {
-            self.orders.give(Order::CutAt(due.max(0) as u64));
+            (self.cut_at)(due.max(0) as u64);
             self.asked = Some(due);
         }
     }

@@ -9,12 +9,14 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use tokio::sync::watch;
 
+use super::conductor::Conductor;
+use super::orders::{Order, Orders};
 use super::outputs::{self, Draining, Origin, Written};
 use super::pipeline::{Pipeline, Progress};
 use super::settings::Settings;
 use super::system::System;
 use super::{Events, Notice, Options};
-use crate::capture::{self, Capture, Orders};
+use crate::capture;
 use crate::containers::Containers;
 use crate::flight::Rules;
 use crate::kernel::proc::Machine;
@@ -78,7 +80,7 @@ impl Session {
         let ((pool, packs), (orders, given)) =
             (capture::pool(cpus, crowded), Orders::new(handle.clone()));
         let pulse = (options.stream || options.flight.is_some()).then_some(PULSE);
-        let capture = Capture::new(tap, pool, given, options.flush_interval, pulse);
+        let capture = Conductor::new(tap, pool, given, options.flush_interval, pulse);
         let stop = Arc::new(AtomicBool::new(false));
         let stopped = stop.clone();
         let capture = spawn("tracer-capture", 20, move || capture.run(&stopped))?;
@@ -95,7 +97,9 @@ impl Session {
         let host = Box::new(System::new(symbols, Containers::new(patience)));
         let model = Model::new(model::Config { last_id: opened.last_id, ..config }, host);
         let needs_catalog = options.is_series() || options.stream || options.view.is_some();
-        let mut pipeline = Pipeline::new(model, opened.outputs, needs_catalog, orders.clone());
+        let cuts = orders.clone();
+        let cut_at = Box::new(move |ts| cuts.give(Order::CutAt(ts)));
+        let mut pipeline = Pipeline::new(model, opened.outputs, needs_catalog, cut_at);
         let (watchers, progress) = watch::channel(Progress::default());
         let pipeline = spawn("tracer-model", 10, move || {
             let end = pipeline.run(packs, &watchers);

@@ -24,7 +24,8 @@ pub trait Source {
     /// Looks at the records up to the time `until`, and gives up past `enough` bytes.
     fn backlog(&self, until: u64, enough: usize) -> Backlog;
 
-    /// Moves the records up to the time `until` to `out`, as far as they fit.
+    /// Moves the records up to the time `until` to `out`, as far as they fit. It may leave those
+    /// that have come since [`Self::backlog`] was asked.
     fn drain(&mut self, until: u64, out: &mut RecordBuffer);
 }
 
@@ -72,6 +73,7 @@ pub enum Record<'a> {
     Switched(&'a Switched),
     /// With its text.
     Note(&'a [u8]),
+    Nudge,
     Snapshot,
     Start,
     Tick(&'a Tick),
@@ -122,6 +124,7 @@ impl<'a> Record<'a> {
                 let (kernel, user) = rest.split_at_checked(usize::from(stack.kernel_frames) * 8)?;
                 Self::WaitStack(stack, slice(kernel)?, user)
             }
+            kind::NUDGE => Self::Nudge,
             kind::ARRIVED => Self::Arrived(split(bytes)?.0),
             kind::THROTTLED => split(bytes).map(|(record, path)| Self::Throttled(record, path))?,
             kind::HELD => {

@@ -73,6 +73,9 @@ fn short_lived_processes_keep_their_arguments_and_codes() {
         assert_eq!(exec["argv"], json!(["spawn", "child", number.to_string()]));
         assert!(exec["filename"] == "/proc/self/exe" && exec["truncated"] == false, "{exec:?}");
         assert_eq!(trace.task(exec, "task_id")["parent_process_id"], parent);
+        // Some are preempted in the middle of the exec, with half of their new description.
+        let rows = trace.thread(trace.task(exec, "task_id").int("tid"));
+        assert_eq!(rows.len(), 2, "one from the fork and one from the exec: {rows:?}");
         let exit = &exits[process];
         assert!(exit["code"] == number % 256 && exit["process_exit"] == true, "{exit:?}");
         numbers.push(number);

@@ -112,7 +112,7 @@ pub struct Args {
     #[arg(help_heading = HOW)]
     flush_interval: Duration,
 
-    /// Wait this long for a slow binary, even if records are lost meanwhile [default: up to 2s]
+    /// Wait this long for a slow binary or stack, even if records are lost meanwhile [default: up to 2s]
     #[arg(long, value_name = "DURATION", value_parser = units::parse_duration, help_heading = HOW)]
     file_timeout: Option<Duration>,
 

@@ -2,6 +2,7 @@
 
 mod btf;
 mod counters;
+mod lane;
 mod layout;
 mod parsing;
 mod probe;
@@ -15,6 +16,7 @@ mod throttling;
 mod walk;
 
 pub use counters::CounterSlots;
+pub use lane::Lane;
 pub use parsing::Parsing;
 pub use programs::Programs;
 pub use ring::Ring;

@@ -36,15 +36,15 @@ pub struct Programs {
 }
 
 impl Programs {
-    /// Makes the maps. No program runs yet.
+    /// Makes the maps, with a lane for the first `lanes` of the `cpus`. No program runs yet.
     pub fn new(
         configuration: Configuration,
         parsing: Parsing,
-        cpus: u32,
+        [cpus, lanes]: [u32; 2],
         debug: bool,
     ) -> Result<Self> {
         let Configuration { settings, roots, argument_rows } = configuration;
-        let probe_settings = settings.probes;
+        let (probe_settings, slots) = (settings.probes, lanes * settings.lane_slots);
         let log_level: u8 = if debug { u8::MAX } else { 0 };
         let mut loader: EbpfLoader = parsing.loader.recv().unwrap_or_default();
         let mut ebpf = loader
@@ -56,6 +56,7 @@ impl Programs {
             .override_global(aya_log::LEVEL, &log_level, false)
             .map_max_entries("CPUS", cpus)
             .map_max_entries("RINGS", cpus)
+            .map_max_entries("LANES", slots)
             .map_max_entries("SCOPE", roots.capacity())
             .map_max_entries("AWAITED", roots.capacity())
             .map_max_entries("ARGUMENTS", argument_rows.max(1))
@@ -64,7 +65,8 @@ impl Programs {
 
         let mut take = |name| ebpf.take_map(name).context("the eBPF object lacks a map");
         let roots = Roots::new([take("SCOPE")?, take("AWAITED")?], roots)?;
-        let shared = Shared::map(map_fd(&ebpf, "CONTROL")?, map_fd(&ebpf, "CPUS")?, cpus as usize)?;
+        let maps = [map_fd(&ebpf, "CONTROL")?, map_fd(&ebpf, "CPUS")?, map_fd(&ebpf, "LANES")?];
+        let shared = Shared::map(maps, cpus as usize, slots as usize)?;
         let logger = debug.then(|| EbpfLogger::init(&mut ebpf)).transpose()?;
         let btf = parsing.types.recv().ok();
         Ok(Self { ebpf, btf, logger, shared: Arc::new(shared), roots, probe_settings })

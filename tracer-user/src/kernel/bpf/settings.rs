@@ -11,7 +11,7 @@ use tracer_common::settings::{ABSENT, MAX_HIERARCHIES, Settings, wait_stacks};
 use super::btf::{self, Types};
 use super::layout::{controller_offset, layout};
 use super::scope::Initial;
-use super::throttling;
+use super::{Lane, throttling};
 use crate::kernel::cgroups::{self, Hierarchy};
 use crate::kernel::{Probes, Refusal, Request, clock};
 
@@ -86,6 +86,8 @@ impl Configuration {
                 || supported(BpfHelper::BPF_FUNC_perf_event_read_value)?)
             .into(),
             ring_size,
+            lane_slots: Lane::slots(ring_size),
+            cpu_online: types.enum_value("cpuhp_state", "CPUHP_ONLINE").unwrap_or(ABSENT),
             read_kernel: read_kernel.into(),
             switch_has_state: (types.tracepoint_arguments("sched_switch") >= Some(4)).into(),
             hierarchies: std::array::from_fn(|i| hierarchies.get(i).copied().unwrap_or(ABSENT)),

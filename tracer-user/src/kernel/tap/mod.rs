@@ -8,15 +8,15 @@ mod sampling;
 mod setup;
 mod throttling;
 mod wait_stacks;
+mod waiting;
 
 use std::collections::BTreeMap;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
-use rustix::event::{Timespec, epoll};
 use tracer_common::shared::census;
 
 use super::bpf::{self, Programs, Shared};
@@ -40,15 +40,12 @@ const RECORDING_PROGRAMS: [(&str, u8); 7] = [
     ("sched_waking", made_class::WAKEUPS),
 ];
 
-/// A container's files can be reached only while it lives, so its first records are read at once.
-const NEW_CONTAINER: Duration = Duration::from_millis(60);
-const NEW_CONTAINER_POLL: Duration = Duration::from_millis(3);
-
 pub struct Tap {
     /// First, so that the traced programs are the first to be left alone.
     probing: Option<probing::Probing>,
     programs: Programs,
     rings: Vec<bpf::Ring>,
+    lanes: Vec<bpf::Lane>,
     plan: perf::Plan,
     events: BTreeMap<u32, CpuEvents>,
     counting: Option<counting::Counting>,
@@ -63,6 +60,7 @@ pub struct Tap {
     handle: Handle,
     last_tick: u64,
     maintained_at: u64,
+    stirred_at: u64,
     /// By [`RECORDING_PROGRAMS`], and then tasks that could not be adopted.
     misses: [u64; RECORDING_PROGRAMS.len() + 1],
     on: Classes,
@@ -72,6 +70,7 @@ pub struct Tap {
     throttling: u32,
     wait_stacks: u32,
     last_stacks: Option<wait_stacks::LastStacks>,
+    stack_timeout: Option<Duration>,
     /// With whether there is a PMU, if that matters.
     sampling: Option<(Sampling, Option<Feature>)>,
     pub ring_size: u32,
@@ -162,29 +161,11 @@ impl Tap {
         let events = self.events.values_mut().chain(&mut self.retired);
         let mut sources: Vec<&mut dyn Source> = Vec::new();
         sources.extend(self.rings.iter_mut().map(|ring| ring as &mut dyn Source));
+        sources.extend(self.lanes.iter_mut().map(|lane| lane as &mut dyn Source));
         sources.extend(events.flat_map(|cpu| &mut cpu.rings).map(|ring| ring as &mut dyn Source));
         let reports = self.loss_reports.iter_mut().filter(|queue| !queue.is_empty());
         sources.extend(reports.chain([&mut self.own]).map(|queue| queue as &mut dyn Source));
         sources
-    }
-
-    /// Sleeps until a ring fills up, the handle wakes it, or the time is over.
-    pub fn wait(&self, mut patience: Duration) -> Result<()> {
-        let started = self.handle.shared.control().container_started_at.load(Relaxed);
-        if clock::now().saturating_sub(started) < clock::nanos(NEW_CONTAINER) {
-            patience = patience.min(NEW_CONTAINER_POLL);
-        }
-        let mut events = [const { std::mem::MaybeUninit::uninit() }; 64];
-        match epoll::wait(&self.epoll, &mut events, Some(&Timespec::try_from(patience)?)) {
-            Ok(_) | Err(rustix::io::Errno::INTR) => Ok(()),
-            Err(error) => Err(error.into()),
-        }
-    }
-
-    /// Edge-triggered, since a BPF ring counts as readable whenever it holds anything.
-    fn watch(&self, ring: impl AsFd) -> Result<()> {
-        let flags = epoll::EventFlags::IN | epoll::EventFlags::ET;
-        Ok(epoll::add(&self.epoll, ring, epoll::EventData::new_u64(0), flags)?)
     }
 
     pub fn set_pool_full(&self, full: bool) {

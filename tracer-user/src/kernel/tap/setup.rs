@@ -40,7 +40,11 @@ impl Tap {
         let throttling = configuration.settings.throttling.style;
         let wait_stacks = configuration.settings.wait_stacks;
         let counter_times = configuration.settings.counter_times != 0;
-        let mut programs = Programs::new(configuration, parsing, cpu_count, request.debug)?;
+        let lanes = present.iter().max().map_or(1, |last| last + 1);
+        let mut programs =
+            Programs::new(configuration, parsing, [cpu_count, lanes], request.debug)?;
+        let lane = |cpu| bpf::Lane::new(cpu, programs.shared.clone(), ring_size);
+        let lanes = (0..lanes).map(lane).collect();
         let rings: Result<Vec<_>, _> =
             present.iter().map(|&cpu| bpf::Ring::new(cpu, ring_size)).collect();
         let rings = rings.context("cannot make the rings")?;
@@ -67,11 +71,13 @@ impl Tap {
             },
             programs,
             rings,
+            lanes,
             plan: perf::Plan { mappings: false, samples: None, samples_ring },
             events: BTreeMap::new(),
             counting,
             probing: None,
             last_stacks: None,
+            stack_timeout: request.stack_timeout,
             retired: Vec::new(),
             hotplug_at: vec![0; cpu_count as usize],
             loss_reports: (0..cpu_count).map(Queue::of_cpu).collect(),
@@ -79,6 +85,7 @@ impl Tap {
             epoll: epoll::create(epoll::CreateFlags::CLOEXEC)?,
             last_tick: 0,
             maintained_at: 0,
+            stirred_at: 0,
             misses: Default::default(),
             on: Classes::default(),
             attached: Classes::default(),

@@ -46,6 +46,7 @@ impl Tap {
             self.last_stacks = Some(LastStacks { deadline: Instant::now(), ..stuck });
         } else if wanted && self.features.get(&Need::LastWaitStacks) == Some(&Ok(())) {
             let (patience, limit) = if at_cut { AT_CUT } else { AT_END };
+            let patience = self.stack_timeout.map_or(patience, |it| it.clamp(patience, AT_END.0));
             let (walk, handle) = (self.programs.walk("last_wait_stacks")?, self.handle());
             let (done, walked) = crossbeam_channel::bounded(1);
             let _ = std::thread::Builder::new().name("tracer-stacks".into()).spawn(move || {

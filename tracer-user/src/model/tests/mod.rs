@@ -6,6 +6,6 @@ mod excerpts;
 mod lifecycle;
 mod properties;
 mod scheduler;
-mod script;
+pub mod script;
 mod simulation;
 mod throttles;

@@ -123,23 +123,8 @@ impl Script {
         pack_size: usize,
         mut fed: impl FnMut(&mut Model, Option<Publish>),
     ) -> Rows {
-        let config = Config {
-            all: false,
-            on: Classes::ALL,
-            last_id: 0,
-            throttling: self.throttling,
-            argv: true,
-            wait_threshold: 50,
-            page_size: 4096,
-            max_threads: self.max_threads,
-            counters: vec!["cycles".into(), "instructions".into()],
-            events: vec![SampledEvent {
-                name: "cycles".into(),
-                worth: Worth::Cycles { per_nano: 2.0, all_modes: true },
-            }],
-            probed: self.probed,
-        };
-        let mut model = Model::new(config, Box::new(Paths(Vec::new())));
+        let Self { throttling, max_threads, probed, .. } = self;
+        let mut model = model(Config { throttling, max_threads, probed, ..config() });
         let (mut pack, mut watermark) = (Pack::with_capacity(pack_size), 0);
         while self.queues.iter().any(|queue| !queue.is_empty()) {
             let mut sources: Vec<_> =
@@ -154,6 +139,29 @@ impl Script {
         }
         std::mem::take(model.rows().unwrap())
     }
+}
+
+pub fn config() -> Config {
+    Config {
+        all: false,
+        on: Classes::ALL,
+        last_id: 0,
+        throttling: true,
+        argv: true,
+        wait_threshold: 50,
+        page_size: 4096,
+        max_threads: crate::model::MAX_THREADS,
+        counters: vec!["cycles".into(), "instructions".into()],
+        events: vec![SampledEvent {
+            name: "cycles".into(),
+            worth: Worth::Cycles { per_nano: 2.0, all_modes: true },
+        }],
+        probed: Probed::default(),
+    }
+}
+
+pub fn model(config: Config) -> Model {
+    Model::new(config, Box::new(Paths(Vec::new())))
 }
 
 /// A system with no processes, in which each page of a file is a function named after both.

@@ -4,8 +4,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 use tokio::sync::{oneshot, watch};
 
 use super::{Answer, MAX_MARK, Request, Status};
-use crate::capture::{Order, Orders, Switch};
 use crate::kernel::{Handle, clock};
+use crate::record::orders::{Order, Orders, Switch};
 use crate::record::outputs::Written;
 use crate::record::overhead::{Overhead, Shared};
 use crate::record::session::Session;
