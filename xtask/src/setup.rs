@@ -45,12 +45,8 @@ pub fn run() -> Result<()> {
 }
 
 pub fn debian_packages() -> Result<()> {
-    install(PACKAGES)
-}
-
-pub fn install(packages: &[(&str, &str)]) -> Result<()> {
     let lacking =
-        packages.iter().filter(|(_, has)| !Command::new("sh").args(["-c", has]).succeeds());
+        PACKAGES.iter().filter(|(_, has)| !Command::new("sh").args(["-c", has]).succeeds());
     let missing: Vec<_> = lacking.map(|&(package, _)| package).collect();
     if missing.is_empty() {
         return Ok(());

@@ -16,9 +16,10 @@ __attribute__((noipa)) static long helper(long x) { return x; }
 // It begins with a push and ends with a return, as most functions do.
 __attribute__((noipa)) long probed(long x) { return helper(x) + 1; }
 
+static void call(void) { probed(0); }
+
 int main(int argc, char **argv) {
-    long calls = only_argument(argc, argv), began = now(CLOCK_REALTIME), start = now(CLOCK_MONOTONIC);
-    for (long made = 0; made < calls;) made = probed(made);
-    long took = now(CLOCK_MONOTONIC) - start;
-    printf("\n{\"began\": %ld, \"ended\": %ld, \"took\": %ld}\n", began, now(CLOCK_REALTIME), took);
+    long began = now(CLOCK_REALTIME);
+    time_steps(only_argument(argc, argv), call);
+    printf("{\"began\": %ld, \"ended\": %ld}\n", began, now(CLOCK_REALTIME));
 }

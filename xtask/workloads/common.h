@@ -27,3 +27,24 @@ static inline long cpu_time(const struct rusage *usage) {
     return (usage->ru_utime.tv_sec + usage->ru_stime.tv_sec) * 1000000000 +
            (usage->ru_utime.tv_usec + usage->ru_stime.tv_usec) * 1000;
 }
+
+static inline int ascending(const void *a, const void *b) {
+    return (*(long *)a > *(long *)b) - (*(long *)a < *(long *)b);
+}
+
+// Does `step` so many times, and prints how long that took. A step's time is also given for the
+// median batch, and for the batch that only a twentieth are faster than: noise can only add.
+static inline void time_steps(long steps, void (*step)(void)) {
+    enum { BATCH = 50 };
+    long batches = 0, *times = calloc(steps / BATCH + 1, sizeof *times);
+    check(times != NULL, "calloc");
+    long start = now(CLOCK_MONOTONIC), latest = start;
+    for (long made = 1; made <= steps; made++) {
+        step();
+        if (made % BATCH == 0) latest += times[batches++] = now(CLOCK_MONOTONIC) - latest;
+    }
+    long loop = now(CLOCK_MONOTONIC) - start;
+    qsort(times, batches, sizeof *times, ascending);
+    printf("\n{\"loop\": %ld, \"typical\": %ld, \"undisturbed\": %ld}\n", loop,
+           times[batches / 2] / BATCH, times[batches / 20] / BATCH);
+}

@@ -27,14 +27,17 @@ pub fn run(lab: &Lab) -> Result<()> {
     let cpus = cpus.lines().filter_map(|line| line.split(' ').next()?.strip_prefix("cpu"));
     let pingpong = lab.program("pingpong");
     let each = |cpu| format!("taskset -c {cpu} '{}' {ROUND_TRIPS} & ", pingpong.display());
-    let script = cpus.filter(|cpu| !cpu.is_empty()).map(each).collect::<String>() + "wait";
-    let titles = ["a ping-pong on every CPU", "switches recorded", "a second", "records lost"];
+    let cpus = Vec::from_iter(cpus.filter(|cpu| !cpu.is_empty()));
+    let (count, script) =
+        (cpus.len() as i64, cpus.into_iter().map(each).collect::<String>() + "wait");
+    let titles = ["a ping-pong on every CPU", "switches", "a second", "records lost"];
     let mut rows = vec![titles.map(String::from).into()];
-    for recorder in &recorders::ALL {
+    for recorder in recorders::available() {
         let figures = lab.measure((recorder.command)(lab)?.args(["--", "sh", "-c", &script]))?;
         let recording = (recorder.inspect)(lab)?;
-        let rate = recording.switches / (figures.get("loop")? as f64 / 1e9);
-        let cells = [recording.switches, rate, recording.lost].map(|it| format!("{it:.0}"));
+        let switches = recording.switches.unwrap_or((figures.get("switches")? * count) as f64);
+        let rate = switches / (figures.get("loop")? as f64 / 1e9);
+        let cells = [switches, rate, recording.lost].map(|it| format!("{it:.0}"));
         rows.push([recorder.name.into()].into_iter().chain(cells).collect());
     }
     print!("{}", table::render(&rows));

@@ -95,9 +95,19 @@ impl Figures {
         Self(objects.flatten().collect())
     }
 
+    /// What `time_steps` says of a step: its mean time, and its time when nothing disturbs it.
+    pub fn steps(&self, count: u32) -> Result<[f64; 2]> {
+        Ok([self.get("loop")? as f64 / f64::from(count.max(1)), self.get("undisturbed")? as f64])
+    }
+
     pub fn get(&self, name: &str) -> Result<i64> {
         self.0.get(name).and_then(Value::as_i64).with_context(|| format!("no {name} was reported"))
     }
+}
+
+pub fn on_path(program: &str) -> bool {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    std::env::split_paths(&path).any(|directory| directory.join(program).is_file())
 }
 
 pub fn bytes_below(dir: &Path) -> Result<f64> {

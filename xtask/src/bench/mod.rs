@@ -1,7 +1,9 @@
 //! `cargo xtask bench`. docs/performance.md describes the method.
 
+mod events;
 mod extremes;
 mod lab;
+mod large_host;
 mod outside;
 mod pingpong;
 mod probes;
@@ -27,7 +29,7 @@ use lab::Lab;
 pub struct Options {
     /// Only this benchmark
     name: Option<Benchmark>,
-    /// pingpong, servers: runs under each recorder
+    /// pingpong, events, servers: runs under each recorder
     #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
     /// pingpong: round trips in a run
@@ -47,16 +49,20 @@ pub struct Options {
     tracer: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Benchmark {
-    /// The cost of a context switch, beside perf's
+    /// The cost of a context switch, beside perf's and wprof's
     Pingpong,
+    /// The time in each tracepoint, beside theirs and an empty program's
+    Events,
     /// What Redis, PostgreSQL and a build lose to a recording, beside perf's
     Servers,
     /// An idle machine, and one that only switches
     Extremes,
     /// The time and memory to read a large trace, beside perf's
     Readers,
+    /// Generated records of 192 CPUs through the recorder
+    LargeHost,
     /// What recording one container costs a process outside it
     Outside,
     /// The cost of a profile with full stacks, beside perf's
@@ -84,7 +90,6 @@ pub fn run(options: &Options) -> Result<()> {
 
 fn prepare_and_enter(options: &Options, programs: &Path) -> Result<()> {
     setup::debian_packages()?;
-    setup::install(&[("bpftrace", "command -v bpftrace")])?;
     setup::python_packages()?;
     let [tracer] = match &options.tracer {
         Some(tracer) => [std::path::absolute(tracer)?],
@@ -94,6 +99,11 @@ fn prepare_and_enter(options: &Options, programs: &Path) -> Result<()> {
         )?,
     };
     fs::create_dir_all(programs)?;
+    if options.name.is_none_or(|name| name == Benchmark::LargeHost) {
+        let build = ["test", "--release", "--package=tracer-user", "--lib", "--no-run"];
+        let [tests] = command::build(cargo().args(build), ["tracer_user"])?;
+        fs::copy(tests, programs.join("unit-tests"))?;
+    }
     command::compile_workloads("cc".as_ref(), &paths::root().join("xtask/workloads"), programs)?;
 
     // In a PID namespace `-a` sees only our workloads, and nothing outlives the benchmark. Without
@@ -114,9 +124,14 @@ fn measure(options: &Options, tracer: PathBuf, programs: PathBuf) -> Result<()> 
     ensure!(process::id() == 1, "{INSIDE} is for internal use; unset it");
     let lab = Lab::new(tracer, programs)?;
     println!("{}", lab::describe_machine()?);
+    for peer in ["perf", "bpftrace", "wprof"].into_iter().filter(|peer| !lab::on_path(peer)) {
+        println!("{peer} is not on PATH, and is left out");
+    }
     let chosen = options.name.as_ref().map_or(Benchmark::value_variants(), std::slice::from_ref);
     chosen.iter().try_for_each(|benchmark| match benchmark {
         Benchmark::Pingpong => pingpong::run(&lab, options.runs, options.round_trips),
+        Benchmark::Events => events::run(&lab, options.runs),
+        Benchmark::LargeHost => large_host::run(&lab, &lab.program("unit-tests")),
         Benchmark::Servers => servers::run(&lab, options.runs),
         Benchmark::Extremes => extremes::run(&lab),
         Benchmark::Readers => readers::run(&lab, options.switches),

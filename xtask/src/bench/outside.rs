@@ -7,7 +7,7 @@ use std::process::{Child, Command};
 use anyhow::{Context, Result, ensure};
 
 use super::lab::{Figures, Lab};
-use super::pingpong::spread;
+use super::stats::spread;
 use crate::command::Run;
 
 /// Many and short, since a machine's speed drifts by more than the effect within seconds.
@@ -57,7 +57,7 @@ pub fn run(lab: &Lab) -> Result<()> {
     let pingpong = lab.program("pingpong");
     let switch = |command: &mut Command| {
         let figures = Figures::parse(&command.arg(ROUND_TRIPS.to_string()).read()?);
-        anyhow::Ok(figures.get("typical_round")? as f64 / 2.0)
+        anyhow::Ok(figures.get("typical")? as f64 / 2.0)
     };
     let mut bare = vec![switch(&mut Command::new(&pingpong))?];
     let mut added = CLASSES.map(|_| Vec::new());

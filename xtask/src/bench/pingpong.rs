@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::lab::{Figures, Lab, MIB};
 use super::recorders::{self, Recorder, Recording};
-use super::stats::{median, quantile};
+use super::stats::{in_turns, median, ratio, spread};
 use crate::command::Run;
 use crate::table;
 
@@ -15,7 +15,8 @@ const SWITCH_TOLERANCE: f64 = 100.0;
 
 /// Times are in nanoseconds.
 struct Sample {
-    round_trip: f64,
+    /// The mean, and that of an undisturbed batch.
+    round_trip: [f64; 2],
     switches: f64,
     recorder_cpu: f64,
     max_rss: f64,
@@ -29,13 +30,14 @@ struct Turn {
     full: Sample,
     /// With no round trips: what starting and stopping cost.
     empty: Sample,
-    bare_round_trip: f64,
+    bare_round_trip: [f64; 2],
 }
 
 type Metric = (&'static str, fn(&Turn) -> f64);
 
-const METRICS: [Metric; 9] = [
-    ("added to a round trip, ns", |turn| turn.full.round_trip - turn.bare_round_trip),
+const METRICS: [Metric; 10] = [
+    ("added to a round trip, ns", |turn| turn.full.round_trip[0] - turn.bare_round_trip[0]),
+    ("to an undisturbed one, ns", |turn| turn.full.round_trip[1] - turn.bare_round_trip[1]),
     ("recorder CPU a switch, ns", |Turn { full, empty, .. }| {
         (full.recorder_cpu - empty.recorder_cpu) / full.switches
     }),
@@ -45,26 +47,22 @@ const METRICS: [Metric; 9] = [
     ("stop, ms", |turn| turn.full.stop / 1e6),
     ("CPU to start and stop, ms", |turn| turn.empty.recorder_cpu / 1e6),
     ("switches the workload counted", |turn| turn.full.switches),
-    ("switches recorded", |turn| turn.full.recording.switches),
+    ("switches recorded", |turn| turn.full.recording.switches.unwrap_or(f64::NAN)),
 ];
 
 pub fn run(lab: &Lab, runs: u32, round_trips: u32) -> Result<()> {
     println!("\npingpong: {runs} runs of {round_trips} round trips; median (quartiles)");
-    let mut bare = Vec::new();
-    let mut turns = recorders::ALL.map(|_| Vec::new());
-    for run in 0..runs as usize {
+    let (recorders, mut bare) = (recorders::available(), Vec::new());
+    let mut turns = Vec::from_iter(recorders.iter().map(|_| Vec::new()));
+    for index in in_turns(recorders.len(), runs) {
+        let empty = sample(lab, Some(recorders[index]), 0)?;
         let bare_round_trip = sample(lab, None, round_trips)?.round_trip;
-        bare.push(bare_round_trip);
-        // The order rotates, so that none always inherits the same one's dirty pages.
-        for place in 0..turns.len() {
-            let index = (run + place) % turns.len();
-            let recorder = Some(&recorders::ALL[index]);
-            let empty = sample(lab, recorder, 0)?;
-            let full = sample(lab, recorder, round_trips)?;
-            turns[index].push(Turn { full, empty, bare_round_trip });
-        }
+        let full = sample(lab, Some(recorders[index]), round_trips)?;
+        turns[index].push(Turn { full, empty, bare_round_trip });
+        bare.push(bare_round_trip[0]);
     }
-    println!("bare round trip, ns: {}\n{}", spread(&bare), table::render(&rows(&turns)));
+    let table = table::render(&rows(&recorders, &turns));
+    println!("bare round trip, ns: {}\n{table}", spread(&bare));
     Ok(())
 }
 
@@ -82,17 +80,17 @@ fn sample(lab: &Lab, recorder: Option<&Recorder>, round_trips: u32) -> Result<Sa
     let mut recording = Recording::default();
     if let Some(recorder) = recorder.filter(|_| round_trips > 0) {
         recording = (recorder.inspect)(lab)?;
+        let recorded = recording.switches.unwrap_or(switches);
         ensure!(
-            recording.switches <= switches + SWITCH_TOLERANCE
-                && (recording.switches >= switches - SWITCH_TOLERANCE || recording.lost > 0.0),
-            "the workload made {switches} switches, but {} recorded {} and lost {}",
+            recorded <= switches + SWITCH_TOLERANCE
+                && (recorded >= switches - SWITCH_TOLERANCE || recording.lost > 0.0),
+            "the workload made {switches} switches, but {} recorded {recorded} and lost {}",
             recorder.name,
-            recording.switches,
             recording.lost
         );
     }
     Ok(Sample {
-        round_trip: figures.get("loop")? as f64 / f64::from(round_trips.max(1)),
+        round_trip: figures.steps(round_trips)?,
         switches,
         recorder_cpu: difference("all_cpu", "own_cpu")?,
         max_rss: figures.get("max_rss")? as f64,
@@ -102,10 +100,10 @@ fn sample(lab: &Lab, recorder: Option<&Recorder>, round_trips: u32) -> Result<Sa
     })
 }
 
-fn rows(turns: &[Vec<Turn>]) -> Vec<Vec<String>> {
-    let names = recorders::ALL.map(|recorder| recorder.name);
+fn rows(recorders: &[&Recorder], turns: &[Vec<Turn>]) -> Vec<Vec<String>> {
+    let names = Vec::from_iter(recorders.iter().map(|recorder| recorder.name));
     let mut header = vec![String::new()];
-    header.extend(names.map(String::from));
+    header.extend(names.iter().map(|name| name.to_string()));
     header.extend(names[1..].iter().map(|peer| format!("{} / {peer}", names[0])));
 
     let mut rows = vec![header];
@@ -115,21 +113,11 @@ fn rows(turns: &[Vec<Turn>]) -> Vec<Vec<String>> {
         let medians: Vec<f64> = values.iter().map(|own| median(own.iter().copied())).collect();
         let mut row = vec![title.into()];
         row.extend(values.iter().map(|own| spread(own)));
-        // Noise can make a small cost come out negative, and a ratio of that means nothing.
-        row.extend(medians[1..].iter().map(|&peer| match medians[0] {
-            ours if ours > 0.0 && peer > 0.0 => format!("{:.2}", ours / peer),
-            _ => "-".into(),
-        }));
+        row.extend(medians[1..].iter().map(|&peer| ratio(medians[0], peer)));
         rows.push(row);
     }
     let lost = |own: &Vec<Turn>| own.iter().map(|turn| turn.full.recording.lost).sum::<f64>();
     let lost = turns.iter().map(|own| lost(own).to_string());
     rows.push(["records lost, all runs".into()].into_iter().chain(lost).collect());
     rows
-}
-
-pub fn spread(values: &[f64]) -> String {
-    let [low, middle, high] = [0.25, 0.5, 0.75].map(|at| quantile(values.iter().copied(), at));
-    let decimals = usize::from(middle.abs() < 100.0);
-    format!("{middle:.decimals$} ({low:.decimals$} to {high:.decimals$})")
 }

@@ -2,14 +2,15 @@
 
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
-use super::lab::{Figures, Lab};
-use super::stats::median;
+use super::lab::{Figures, Lab, on_path};
+use super::stats::{in_turns, median, ratio, spread};
+use crate::command::Run;
 use crate::{paths, table};
 
 const CALLS: u32 = 200_000;
-const RUNS: usize = 7;
+const RUNS: u32 = 7;
 /// bpftrace takes this many out one by one, so 2,000 would take minutes.
 const PEERS_FUNCTIONS: &str = "idle00*";
 
@@ -21,12 +22,14 @@ const COUNTS: &str = "uretprobe:BINARY:probed { @took = hist(nsecs - @start[tid]
 #[derive(Clone, Copy)]
 enum Way {
     Bare,
+    Empty,
     Tracer(&'static [&'static str]),
     Bpftrace(&'static str),
 }
 
-const WAYS: [(&str, Way); 6] = [
+const WAYS: [(&str, Way); 7] = [
     ("not probed", Way::Bare),
+    ("empty probes at the same sites", Way::Empty),
     ("bpftrace, printing each call", Way::Bpftrace(PRINTS)),
     ("bpftrace, keeping a histogram", Way::Bpftrace(COUNTS)),
     ("tracer", Way::Tracer(&[])),
@@ -35,27 +38,35 @@ const WAYS: [(&str, Way); 6] = [
 ];
 
 pub fn run(lab: &Lab) -> Result<()> {
-    println!("\nprobes: {CALLS} calls of a short function, median of {RUNS} runs");
+    println!("\nprobes: {RUNS} runs of {CALLS} calls of a short function; median (quartiles)");
     let mut times = WAYS.map(|_| Vec::new());
-    for _ in 0..RUNS {
-        for ((_, way), times) in WAYS.iter().zip(&mut times) {
-            times.push(time_per_call(lab, *way)?);
+    for index in in_turns(WAYS.len(), RUNS) {
+        times[index].push(time_per_call(lab, WAYS[index].1)?);
+    }
+    for (index, title) in ["mean", "undisturbed"].into_iter().enumerate() {
+        let times = times.each_ref().map(|runs| Vec::from_iter(runs.iter().map(|run| run[index])));
+        let titles = [title, "ns a call", "of empty probes", "of printing", "of a histogram"];
+        let mut rows = vec![titles.map(String::from).into()];
+        for ((title, _), own) in WAYS.iter().zip(&times) {
+            let [own_median, peers @ ..] =
+                [own, &times[1], &times[2], &times[3]].map(|it| median(it.iter().copied()));
+            let ratios = peers.map(|peer| ratio(own_median, peer));
+            rows.push([title.to_string(), spread(own)].into_iter().chain(ratios).collect());
         }
+        println!("{}", table::render(&rows));
     }
-    let medians = times.map(median);
-    let mut rows =
-        vec![["", "ns a call", "of printing", "of a histogram"].map(String::from).into()];
-    for ((title, _), time) in WAYS.iter().zip(medians) {
-        let [printing, counting] = [1, 2].map(|peer| format!("{:.2}", time / medians[peer]));
-        rows.push(vec![title.to_string(), format!("{time:.0}"), printing, counting]);
-    }
-    print!("{}", table::render(&rows));
     attach_and_detach(lab)
 }
 
-fn time_per_call(lab: &Lab, way: Way) -> Result<f64> {
+fn time_per_call(lab: &Lab, way: Way) -> Result<[f64; 2]> {
     let figures = match way {
         Way::Bare => lab.measure(Command::new(lab.program("calls")).arg(CALLS.to_string()))?,
+        Way::Empty => {
+            let (program, mut floor) = (lab.program("calls"), Command::new(lab.program("floor")));
+            floor.arg(&program).args(sites(lab)?).arg("--").arg(&program);
+            lab.measure(floor.arg(CALLS.to_string()))?
+        }
+        Way::Bpftrace(_) if !on_path("bpftrace") => return Ok([f64::NAN; 2]),
         Way::Bpftrace(at_return) => bpftrace(lab, &format!("{AT_ENTRY} {at_return}"), CALLS)?,
         Way::Tracer(flags) => {
             let figures = tracer(lab, "probed", flags, CALLS)?;
@@ -67,7 +78,29 @@ fn time_per_call(lab: &Lab, way: Way) -> Result<f64> {
             figures
         }
     };
-    Ok(figures.get("took")? as f64 / f64::from(CALLS))
+    figures.steps(CALLS)
+}
+
+/// The offsets in the file of the function's first instruction and of its returns.
+fn sites(lab: &Lab) -> Result<Vec<String>> {
+    let mut objdump = Command::new("objdump");
+    objdump.args(["--disassemble=probed", "--no-show-raw-insn", "--file-offsets"]);
+    let listing = objdump.arg(lab.program("calls")).read()?;
+    let hex = |text: &str| u64::from_str_radix(text.trim(), 16).ok();
+    let sites = || {
+        let (offset, code) = listing.split_once("<probed> (File Offset: 0x")?.1.split_once("):")?;
+        let code = code.lines().filter_map(|line| line.split_once(":\t"));
+        let (offset, entry) = (hex(offset)?, hex(code.clone().next()?.0)?);
+        let returns = code.filter(|(_, text)| text.starts_with("ret")).filter_map(|it| hex(it.0));
+        Some(
+            [entry]
+                .into_iter()
+                .chain(returns)
+                .map(|at| (at - entry + offset).to_string())
+                .collect(),
+        )
+    };
+    sites().context("objdump does not show the probed function")
 }
 
 fn attach_and_detach(lab: &Lab) -> Result<()> {
@@ -82,9 +115,13 @@ fn attach_and_detach(lab: &Lab) -> Result<()> {
         }),
         ("bpftrace, 100", &|| bpftrace(lab, &both_ends, 0)),
     ];
-    let mut times = ways.map(|_| [Vec::new(), Vec::new()]);
-    for _ in 0..3 {
-        for ((_, way), [start, stop]) in ways.iter().zip(&mut times) {
+    let ways = &ways[..ways.len() - usize::from(!on_path("bpftrace"))];
+    let mut times = vec![[Vec::new(), Vec::new()]; ways.len()];
+    for run in 0..3 {
+        // The slow ones are far apart in one run.
+        for ((_, way), [start, stop]) in
+            ways.iter().zip(&mut times).take(if run == 0 { 4 } else { 2 })
+        {
             let figures = way()?;
             start.push((figures.get("began")? - figures.get("spawned")?) as f64 / 1e6);
             stop.push((figures.get("exited")? - figures.get("ended")?) as f64 / 1e6);
@@ -95,14 +132,14 @@ fn attach_and_detach(lab: &Lab) -> Result<()> {
         let [start, stop] = times.map(|times| format!("{:.0}", median(times)));
         rows.push(vec![title.to_string(), start, stop]);
     }
-    print!("\n{}", table::render(&rows));
+    print!("{}", table::render(&rows));
     Ok(())
 }
 
 fn tracer(lab: &Lab, functions: &str, flags: &[&str], calls: u32) -> Result<Figures> {
     let (program, mut record) = (lab.program("calls"), lab.record()?);
     record.arg("--probe").arg(format!("{}:{functions}", program.display())).args(flags);
-    lab.measure(record.arg("--").arg(program).arg(calls.to_string()))
+    lab.measure_quietly(record.arg("--").arg(program).arg(calls.to_string()))
 }
 
 fn bpftrace(lab: &Lab, script: &str, calls: u32) -> Result<Figures> {

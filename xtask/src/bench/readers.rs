@@ -6,7 +6,7 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 
-use super::lab::{Lab, MIB};
+use super::lab::{Lab, MIB, on_path};
 use super::recorders;
 use super::stats::median;
 use crate::table;
@@ -29,13 +29,15 @@ pub fn run(lab: &Lab, switches: u32) -> Result<()> {
         ensure!(lab.cost("lost")? == 0.0, "tracer lost records");
         fs::rename(lab.trace(), path)?;
     }
-    record(recorders::perf(lab)?, switches)?;
-    fs::rename(lab.scratch.join("perf.data"), &perf_data)?;
-
-    let mut perf = Command::new("perf");
-    perf.args(["sched", "latency", "-i"]).arg(&perf_data);
-    let mut ways = vec![("perf sched latency", vec![perf])];
-    for line in ["report", "neighbors", "explain", "explain --from 1s --to 2s"] {
+    let mut ways = vec![("perf sched latency", Vec::new())];
+    if on_path("perf") {
+        record(recorders::perf(lab)?, switches)?;
+        fs::rename(lab.scratch.join("perf.data"), &perf_data)?;
+        let mut perf = Command::new("perf");
+        perf.args(["sched", "latency", "-i"]).arg(&perf_data);
+        ways[0].1.push(perf);
+    }
+    for line in ["report", "neighbors", "explain", "explain --at 2s", "report --from 1s --to 2s"] {
         let tracer = |trace: &Path| {
             let mut tracer = Command::new(&lab.tracer);
             tracer.args(line.split(' ')).arg(trace);

@@ -1,14 +1,15 @@
 //! What recording costs real programs that keep every CPU busy, beside perf's scheduler recording.
 
 use std::os::unix::fs::chown;
+use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
-use super::lab::Lab;
-use super::pingpong::spread;
-use super::recorders;
-use super::stats::median;
+use super::events::timed;
+use super::lab::{Figures, Lab};
+use super::recorders::{self, Recorder};
+use super::stats::{in_turns, median, ratio, spread};
 use crate::command::Run;
 use crate::{paths, servers, table};
 
@@ -18,8 +19,10 @@ const NOBODY: u32 = 65534;
 struct Load {
     name: &'static str,
     prepare: &'static str,
-    /// Its last line is how much it got done in a second.
+    start: &'static str,
+    /// Works for about `$1` seconds, and prints how much it got done in one.
     work: &'static str,
+    stop: &'static str,
 }
 
 const AS_NOBODY: &str = r#"pg() {
@@ -29,34 +32,45 @@ const AS_NOBODY: &str = r#"pg() {
 }
 start() { pg pg_ctl -s -D data -l data/log -o "-k $PWD -c listen_addresses= -c fsync=off" start; }"#;
 
+/// After a second of work, in which a recorder reads the programs' symbols. It is the shell's parent.
+const MEASURE: &str = r#"cpu() { cat /proc/$PPID/task/*/schedstat | awk '{ sum += $1 } END { printf "%.0f", sum }'; }
+sh -e work 1 > /dev/null
+before=$(cpu) began=$(date +%s%N)
+$STOPWATCH sh -ec 'sh -e work 2 > rate'
+echo "{\"recorder\": $(($(cpu) - before)), \"wall\": $(($(date +%s%N) - began))}"
+awk '{ printf "{\"milli\": %.0f}\n", 1000 * $1 }' rate"#;
+
 const LOADS: [Load; 3] = [
     Load {
         name: "Redis, requests",
         // One program is both, and goes by its name.
         prepare: "cp $(command -v redis-check-rdb) redis-server",
-        work: r#"./redis-server --port 0 --unixsocket socket --save '' > log &
-            until redis-cli -s socket ping > /dev/null 2>&1; do sleep 0.01; done
-            redis-benchmark -s socket --csv -n 200000 -t get | tail -n 1 | cut -d '"' -f 4
-            kill $! && wait"#,
+        start: "./redis-server --port 0 --unixsocket socket --save '' > log &
+            until redis-cli -s socket ping > /dev/null 2>&1; do sleep 0.01; done",
+        work: r#"redis-benchmark -s socket --csv -n ${1}00000 -t get | tail -n 1 | cut -d '"' -f 4"#,
+        stop: "kill $! && wait",
     },
     Load {
         name: "PostgreSQL, transactions",
         prepare: "pg initdb -D data -A trust --no-sync > /dev/null; start
             pg pgbench -h $PWD -i -q postgres 2> /dev/null; pg pg_ctl -s -D data stop",
-        work: r"start; pg pgbench -h $PWD -n -S -c 8 -j 2 -T 2 postgres | sed -n 's/^tps = \([0-9]*\).*/\1/p'
-            pg pg_ctl -s -D data stop",
+        start: "start",
+        work: r"pg pgbench -h $PWD -n -S -c 8 -j 2 -T $1 postgres | sed -n 's/^tps = \([0-9]*\).*/\1/p'",
+        stop: "pg pg_ctl -s -D data stop",
     },
     Load {
         name: "A parallel build, files",
-        prepare: "true",
+        prepare: "",
+        start: "",
         work: r#"began=$(date +%s%N)
-            seq 40 | xargs -P $((2 * $(nproc))) -I N cc -O2 -c -o N.o "$SOURCES/pingpong.c"
-            awk "BEGIN { print 40e9 / $(($(date +%s%N) - began)) }""#,
+            seq $((20 * $1)) | xargs -P $((2 * $(nproc))) -I N cc -O2 -c -o N.o "$SOURCES/pingpong.c"
+            awk "BEGIN { print 20e9 * $1 / $(($(date +%s%N) - began)) }""#,
+        stop: "",
     },
 ];
 
 pub fn run(lab: &Lab, runs: u32) -> Result<()> {
-    println!("\nservers: throughput lost in {runs} runs, %; median (quartiles)");
+    println!("\nservers: {runs} runs; median (quartiles)");
     servers::fetch()?;
     // Where any user can reach them. The benchmarks have a mount namespace of their own.
     let home = tempfile::tempdir()?;
@@ -68,38 +82,67 @@ pub fn run(lab: &Lab, runs: u32) -> Result<()> {
         command.args(["sh", "-ec", &format!("{AS_NOBODY}\n{script}")]).current_dir(home.path());
         command.env("SOURCES", paths::root().join("xtask/workloads")).env("LC_ALL", "C").read()
     };
-    let outcome = compare(lab, runs, &shell);
+    let outcome = compare(lab, runs, home.path(), &shell);
     Command::new("umount").arg("-l").arg(&disk).run()?;
     outcome
 }
 
-fn compare(lab: &Lab, runs: u32, shell: &dyn Fn(Command, &str) -> Result<String>) -> Result<()> {
-    let mut rows =
-        vec![["a second", "bare", "tracer", "perf", "tracer / perf"].map(String::from).into()];
-    for Load { name, prepare, work } in LOADS {
+type Shell<'a> = &'a dyn Fn(Command, &str) -> Result<String>;
+
+fn compare(lab: &Lab, runs: u32, home: &Path, shell: Shell) -> Result<()> {
+    let mut recorders = recorders::available();
+    // It can be pointed at these loads only by names that others' processes may have too.
+    recorders.retain(|recorder| recorder.name != "wprof");
+    let titles = ["a second", "bare", "%", "tracer", "perf", "tracer / perf"];
+    let mut rows = vec![titles.map(String::from).into()];
+    for Load { name, prepare, start, work, stop } in LOADS {
         shell(Command::new("env"), prepare)?;
-        // Each recorder, and then none.
-        let mut rates = [const { Vec::<f64>::new() }; recorders::ALL.len() + 1];
-        for run in 0..runs as usize {
-            for index in (0..rates.len()).map(|place| (run + place) % (recorders::ALL.len() + 1)) {
-                let recorder = recorders::ALL.get(index).map(|recorder| (recorder.command)(lab));
-                let mut command = recorder.transpose()?.unwrap_or_else(|| Command::new("env"));
-                command.arg("--");
-                let output = shell(command, work)?;
-                let rate = output.lines().last().and_then(|line| line.parse().ok());
-                rates[index].push(rate.with_context(|| format!("{name}: no rate in {output:?}"))?);
+        std::fs::write(home.join("work"), format!("{AS_NOBODY}\n{work}"))?;
+        let measure = |recorder: Option<&&Recorder>, is_timed: bool| {
+            let (stopwatch, mut command) = (lab.program("stopwatch"), Command::new("env"));
+            if is_timed {
+                command.env("STOPWATCH", &stopwatch).arg(&stopwatch).arg("env");
             }
-        }
-        let [ours, theirs, bare] = &rates;
-        let [ours, theirs] = [ours, theirs].map(|rates| {
-            Vec::from_iter(rates.iter().zip(bare).map(|(rate, bare)| 100.0 * (1.0 - rate / bare)))
-        });
-        let ratio = match [&ours, &theirs].map(|losses| median(losses.iter().copied())) {
-            [ours, theirs] if ours > 0.0 && theirs > 0.0 => format!("{:.2}", ours / theirs),
-            _ => "-".into(),
+            if let Some(recorder) = recorder.map(|it| (it.command)(lab)).transpose()? {
+                command.arg(recorder.get_program()).args(recorder.get_args()).arg("--");
+            }
+            anyhow::Ok(Figures::parse(&shell(command, &format!("{start}\n{MEASURE}\n{stop}"))?))
         };
-        rows.push(vec![name.into(), spread(bare), spread(&ours), spread(&theirs), ratio]);
+        // Each recorder, and then none.
+        let mut rates = vec![Vec::new(); recorders.len() + 1];
+        for index in in_turns(rates.len(), runs) {
+            rates[index].push(measure(recorders.get(index), false)?.get("milli")? as f64 / 1e3);
+        }
+        let bare = rates.pop().unwrap_or_default();
+        let lost = rates.iter().map(|rates| {
+            rates.iter().zip(&bare).map(|(rate, bare)| 100.0 * (1.0 - rate / bare)).collect()
+        });
+        rows.push(row([name.into(), spread(&bare), "throughput lost".into()], lost.collect()));
+
+        let (mut taken, own) = (vec![Vec::new(); recorders.len()], timed(&measure(None, true)?)?);
+        for index in in_turns(recorders.len(), runs.min(3)) {
+            taken[index].push(share_taken(&measure(recorders.get(index), true)?, &own)?);
+        }
+        rows.push(row([String::new(), String::new(), "CPU taken".into()], taken));
     }
     print!("{}", table::render(&rows));
     Ok(())
+}
+
+/// In tracepoints and by the recorder's threads, as a percentage of all CPUs. Unlike throughput, it
+/// does not drift with the machine's speed. `own` is what the stopwatch itself takes.
+fn share_taken(figures: &Figures, own: &[(f64, f64)]) -> Result<f64> {
+    let inside =
+        timed(figures)?.into_iter().zip(own).map(|((time, events), own)| (time - own.0) * events);
+    let all = figures.get("wall")? as f64 * std::thread::available_parallelism()?.get() as f64;
+    Ok(100.0 * (inside.sum::<f64>() + figures.get("recorder")? as f64) / all)
+}
+
+fn row(head: [String; 3], mut values: Vec<Vec<f64>>) -> Vec<String> {
+    values.resize(2, Vec::new());
+    let [ours, theirs] = [0, 1].map(|index| median(values[index].iter().copied()));
+    head.into_iter()
+        .chain(values.iter().map(|it| spread(it)))
+        .chain([ratio(ours, theirs)])
+        .collect()
 }

@@ -5,8 +5,8 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 
-use super::lab::{Lab, bytes_below};
-use super::stats::median;
+use super::lab::{Lab, bytes_below, on_path};
+use super::stats::{median, ratio};
 use crate::{paths, table};
 
 const HZ: &str = "999";
@@ -33,7 +33,7 @@ pub fn run(lab: &Lab) -> Result<()> {
     let (mut ours, mut theirs) = (Vec::new(), Vec::new());
     let mut complete = Vec::new();
     for _ in 0..RUNS {
-        theirs.push(perf(lab)?);
+        theirs.extend(on_path("perf").then(|| perf(lab)).transpose()?);
         ours.push(tracer(lab)?);
         complete.push(lab.count(
             "FROM 'samples/*.parquet' LEFT JOIN 'stacks/*.parquet' USING (stack_id) \
@@ -44,11 +44,15 @@ pub fn run(lab: &Lab) -> Result<()> {
 
     let row = |title: &str, value: fn(&Cost) -> f64| {
         let [ours, theirs] = [&ours, &theirs].map(|costs| median(costs.iter().map(value)));
-        let ratio = format!("{:.2}%", 100.0 * ours / theirs);
-        vec![title.into(), format!("{ours:.0}"), format!("{theirs:.0}"), ratio]
+        vec![
+            title.into(),
+            format!("{ours:.0}"),
+            format!("{theirs:.0}"),
+            ratio(100.0 * ours, theirs),
+        ]
     };
     let rows = [
-        ["", "tracer", "perf", "of perf's"].map(String::from).into(),
+        ["", "tracer", "perf", "% of perf's"].map(String::from).into(),
         row("CPU to record, ms", |cost| cost.recording / 1e6),
         row("CPU to report, ms", |cost| cost.reporting / 1e6),
         row("CPU for both, ms", |cost| (cost.recording + cost.reporting) / 1e6),

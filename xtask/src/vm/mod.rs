@@ -178,9 +178,7 @@ fn test_guest(qemu: &Qemu, filter: &str) -> Result<(Outcomes, Vec<String>)> {
         eprintln!("{} ({name}) took {} s", qemu.guest, start.elapsed().as_secs());
 
         let found = results::parse(&boot.output);
-        if boot.faults.is_empty() && results::any_failed(&found) {
-            boot.faults.push(format!("not every test of the {name} boot finished"));
-        }
+        boot.faults.extend(results::failures(&found, &boot.output));
         if filter.is_empty() && !results::any_ran(&found) {
             boot.faults.push(format!("the {name} boot ran no test"));
         }

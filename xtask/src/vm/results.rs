@@ -54,8 +54,16 @@ pub fn any_ran(outcomes: &Outcomes) -> bool {
     outcomes.values().any(|outcome| matches!(outcome, Outcome::Passed | Outcome::Failed))
 }
 
-pub fn any_failed(outcomes: &Outcomes) -> bool {
-    outcomes.values().any(|outcome| matches!(outcome, Outcome::Failed | Outcome::Unfinished))
+/// A line for each test that did not pass or skip, with the beginning of what it printed.
+pub fn failures(outcomes: &Outcomes, output: &str) -> Vec<String> {
+    let describe = |(name, outcome): (&String, &Outcome)| {
+        let said = output.split_once(&format!("test {name} ")).map_or("", |(_, rest)| rest);
+        let said = said.lines().skip(1).take_while(|line| !line.starts_with("test "));
+        let said: String = Vec::from_iter(said).join(" ").chars().take(600).collect();
+        format!("{name} {} {said}", label(outcome))
+    };
+    let failed = outcomes.iter().filter(|it| matches!(it.1, Outcome::Failed | Outcome::Unfinished));
+    failed.map(describe).collect()
 }
 
 fn label(outcome: &Outcome) -> &'static str {
@@ -127,9 +135,19 @@ test a::hangs   ... ";
     }
 
     #[test]
+    fn a_failure_is_told_with_its_message() {
+        let output =
+            "xtask: here a\ntest a ... \npanicked at a.rs:\n1 is not 2\nFAILED\ntest result:";
+        assert_eq!(
+            failures(&parse(output), output),
+            ["a FAILED panicked at a.rs: 1 is not 2 FAILED"]
+        );
+    }
+
+    #[test]
     fn a_skip_is_not_a_pass() {
         let outcomes = parse("xtask: here a\ntest a ... ignored, no PMU\n");
-        assert!(!any_ran(&outcomes) && !any_failed(&outcomes));
+        assert!(!any_ran(&outcomes) && failures(&outcomes, "").is_empty());
         let text = matrix(&[("6.1".into(), outcomes)]);
         let words = text.split_whitespace().collect::<Vec<_>>().join(" ");
         assert_eq!(
