@@ -10,6 +10,7 @@ mod containers;
 mod excerpt;
 mod export;
 mod flight;
+mod foreign;
 mod kernel;
 mod model;
 mod order;
@@ -25,5 +26,7 @@ mod text;
 pub use cli::run;
 #[cfg(fuzzing)]
 pub use probes::fuzz as fuzz_probes;
+#[cfg(fuzzing)]
+pub use symbolize::fuzz as fuzz_debug_info;
 #[cfg(fuzzing)]
 pub use symbols::fuzz;

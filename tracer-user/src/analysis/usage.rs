@@ -98,8 +98,7 @@ impl<'a> UsageByTask<'a> {
         for run in selection.rows::<Run>() {
             let run = run?;
             let end = run.ts.saturating_add(run.dur);
-            let switched =
-                window.contains(end) && !matches!(run.end_state, State::Running | State::Unknown);
+            let switched = window.contains(end) && run.end_state.is_switch();
             if switched || window.overlaps(run.ts, end) {
                 let usage = usage[tasks.position(run.task_id)?].get_or_insert_default();
                 add(&mut usage.cpu, window.clip(run.ts, end));

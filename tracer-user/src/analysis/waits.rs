@@ -203,8 +203,8 @@ fn calls_that_waited(selection: &Selection) -> Result<FxHashMap<ThreadId, Interv
     let mut longest = BinaryHeap::new();
     for call in selection.rows::<Call>() {
         let call = call?;
-        // The thread that a goroutine leaves waits on behalf of others.
-        let (Some(dur), None) = (call.dur, call.goroutine) else { continue };
+        // The thread that a goroutine, a coroutine or a span with an id leaves waits on behalf of others.
+        let (Some(dur), true) = (call.dur, call.own_thread) else { continue };
         let off_cpu = dur.saturating_sub(call.cpu_dur.unwrap_or(0));
         let end = call.ts.saturating_add(dur);
         if off_cpu > 0 && window.overlaps(call.ts, end) {

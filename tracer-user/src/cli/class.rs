@@ -1,6 +1,6 @@
 //! The classes, as people type them.
 
-use crate::records::{Classes, Switchable};
+use crate::schema::{Classes, Switchable};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Class {

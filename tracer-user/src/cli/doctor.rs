@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::{debug, output};
 use crate::kernel::{Event, Rate, Refusal, Request, Sampling, Tap, WaitStacks, proc};
-use crate::records::Classes;
+use crate::schema::Classes;
 use crate::text::inert;
 
 #[derive(clap::Args)]

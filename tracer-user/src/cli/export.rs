@@ -211,6 +211,13 @@ fn doubts(profile: &Profile) -> Vec<String> {
         let calls = units::quantity(profile.unusable_calls, "call", "calls");
         notes.push(format!("--within leaves out {calls} with no end on the thread of entry"));
     }
+    if profile.shared_calls > 0 {
+        let calls =
+            units::quantity(profile.shared_calls, "span or coroutine", "spans or coroutines");
+        notes.push(format!(
+            "--within counts all that the thread did during {calls}, its work for others too"
+        ));
+    }
     if profile.doubtful > 0 {
         notes.push(format!(
             "{} has no stack and may lie outside the function; it is kept as [no stack]",

@@ -6,9 +6,9 @@ use anyhow::{Result, ensure};
 
 use super::output;
 use super::table::{Cell, Format, Table};
+use crate::foreign::Pid;
 use crate::kernel::proc;
 use crate::probes::{self, Listed};
-use crate::symbols::Pid;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -53,12 +53,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         // One column, since a name may be any length.
         .show("NAME", |row| Cell::Text(describe(row, rows)))
         .done();
-    output::print(|out| match args.format {
-        Format::Table if rows.is_empty() => Ok(()),
-        Format::Table => Ok(table.write_text(out, 0, usize::MAX)?),
-        Format::Json => Ok(table.write_json(out).and_then(|()| writeln!(out))?),
-        Format::Csv => Ok(table.write_csv(out)?),
-    })?;
+    output::print(|out| Ok(table.write(args.format, out, usize::MAX)?))?;
     listing.notes.iter().for_each(|note| output::note(note));
     Ok(ExitCode::SUCCESS)
 }

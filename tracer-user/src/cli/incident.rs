@@ -1,7 +1,7 @@
 //! What set off an incident, in words.
 
 use super::units::{count, duration};
-use crate::store::{Incident, Trigger};
+use crate::schema::{Incident, Trigger};
 
 /// As in `call:handle>20ms fired: handle took 94ms in server 25742 (and 3 more)`.
 pub fn summary(incident: &Incident) -> String {

@@ -55,11 +55,7 @@ fn events(format: Format) -> Result<ExitCode> {
         .show("--counters", |event| answer(event.counts))
         .show("-e", |event| answer(event.samples))
         .done();
-    output::print(|out| match format {
-        Format::Table => Ok(table.write_text(out, 0, usize::MAX)?),
-        Format::Json => Ok(table.write_json(out).and_then(|()| writeln!(out))?),
-        Format::Csv => Ok(table.write_csv(out)?),
-    })?;
+    output::print(|out| Ok(table.write(format, out, usize::MAX)?))?;
     if events.iter().any(|event| event.counts.and(event.samples).is_none()) {
         output::note("this user may not try every event; run with sudo to find out about the rest");
     }

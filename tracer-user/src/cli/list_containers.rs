@@ -28,12 +28,7 @@ pub fn run(format: Format) -> Result<ExitCode> {
         })
         .data("cgroup", |one| Cell::text(&one.path))
         .done();
-    output::print(|out| match format {
-        Format::Table if running.is_empty() => Ok(()),
-        Format::Table => Ok(table.write_text(out, 0, usize::MAX)?),
-        Format::Json => Ok(table.write_json(out).and_then(|()| writeln!(out))?),
-        Format::Csv => Ok(table.write_csv(out)?),
-    })?;
+    output::print(|out| Ok(table.write(format, out, usize::MAX)?))?;
     match running.iter().filter(|one| one.container.store.is_none()).count() {
         0 if running.is_empty() => output::note("no container is running"),
         0 => {}

@@ -14,7 +14,7 @@ use super::{output, warnings};
 use crate::analysis::{self, Selection};
 use crate::schema::Class;
 use crate::store::{narrowing, views_of};
-use crate::text::{inert, inert_json};
+use crate::text::{inert, inert_cell, inert_json, inert_lines};
 
 /// How DuckDB is told to print NULL, to tell it from any string that a trace is likely to hold.
 const NULL: &str = "\u{10fffd}null";
@@ -108,10 +108,6 @@ fn views(mut sql: String, selection: &Selection, has_window: bool) -> io::Result
     Ok(file)
 }
 
-fn inert_lines(text: &str) -> String {
-    text.split('\n').map(inert).collect::<Vec<_>>().join("\n")
-}
-
 /// A row of one empty string is a blank line, which a CSV reader would skip. This quotes it.
 struct KeepBlankRows<R> {
     csv: BufReader<R>,
@@ -175,11 +171,8 @@ fn print_table(csv: impl Read, out: &mut dyn Write) -> Result<bool> {
 fn print_csv(csv: impl Read, out: &mut dyn Write) -> Result<bool> {
     let cell = |cell: &str| match cell {
         NULL => String::new(),
-        // A spreadsheet would run it.
-        _ if cell.trim_start().starts_with(['=', '+', '-', '@']) && !is_number(cell) => {
-            format!("'{}", inert_lines(cell))
-        }
-        _ => inert_lines(cell),
+        _ if is_number(cell) => inert_lines(cell),
+        _ => inert_cell(cell),
     };
     // The crate's own conversion hides a closed pipe behind `ErrorKind::Other`.
     let to_io = |error: csv::Error| match error.into_kind() {

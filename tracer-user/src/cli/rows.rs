@@ -34,16 +34,9 @@ impl RowsArgs {
         let mut cut = (shown < rows).then(|| {
             format!("{} of {} rows shown; -n 0 shows all", units::count(shown), units::count(rows))
         });
-        match self.format {
-            Format::Json => table.write_json(out).and_then(|()| writeln!(out))?,
-            Format::Csv => table.write_csv(out)?,
-            Format::Table if rows == 0 => {}
-            Format::Table => {
-                table.write_text(out, 0, output::terminal_width().unwrap_or(usize::MAX))?;
-                if let Some(cut) = cut.take() {
-                    writeln!(out, "({cut})")?;
-                }
-            }
+        table.write(self.format, out, output::terminal_width().unwrap_or(usize::MAX))?;
+        if let Some(cut) = cut.take_if(|_| self.format == Format::Table) {
+            writeln!(out, "({cut})")?;
         }
         Ok(cut)
     }

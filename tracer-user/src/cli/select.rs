@@ -5,11 +5,12 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::builder::NonEmptyStringValueParser;
 use clap::error::ErrorKind;
-use jiff::tz::TimeZone;
+use jiff::tz::{Offset, TimeZone};
 use jiff::{Timestamp, civil};
 
-use super::units;
+use super::{output, units};
 use crate::analysis::{Filter, Moment, Selection, Window};
+use crate::containers::PodName;
 use crate::schema::{Class, Nanos};
 use crate::store::Trace;
 
@@ -46,7 +47,7 @@ pub struct FilterArgs {
 
     /// Only this pod; repeatable
     #[arg(long, value_name = "NAMESPACE/NAME")]
-    pod: Vec<String>,
+    pod: Vec<PodName>,
 }
 
 impl SelectArgs {
@@ -69,7 +70,7 @@ impl FilterArgs {
             pids: self.pid.clone(),
             comms: self.comm.clone(),
             containers: self.container.clone(),
-            pods: self.pod.clone(),
+            pods: self.pod.iter().map(PodName::to_string).collect(),
         };
         Selection::new(trace, window, filter)
     }
@@ -86,7 +87,16 @@ pub fn parse_moment(text: &str) -> Result<Moment, String> {
         let pad = if text.find(':') == Some(1) { "0" } else { "" };
         format!("{pad}{text}").parse().ok().map(Moment::TimeOfDay)
     } else {
-        let local = || TimeZone::system().to_timestamp(text.parse::<civil::DateTime>().ok()?).ok();
+        let local = || {
+            let zone = TimeZone::system();
+            let time = zone.to_timestamp(text.parse::<civil::DateTime>().ok()?).ok()?;
+            if zone.to_offset(time) != Offset::UTC {
+                output::warn(&format!(
+                    "{text} is taken as local time; add Z to a time from `tracer query`, which is UTC"
+                ));
+            }
+            Some(time)
+        };
         text.parse::<Timestamp>().ok().or_else(local).map(Moment::Absolute)
     };
     moment.ok_or_else(|| {

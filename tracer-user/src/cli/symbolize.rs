@@ -37,6 +37,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let (rows, summary) = symbolize(&trace, &mut search)?;
     Writer::copy(&trace, destination, &rows)?;
 
+    if trace.is_live() {
+        output::warn("it is still recording, so the copy reads as one that ended abruptly here");
+    }
     search.faults().iter().for_each(|fault| output::warn(fault));
     warn_of(
         &summary,

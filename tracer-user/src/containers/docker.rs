@@ -47,7 +47,18 @@ pub fn directories(files: &Files) -> Vec<String> {
         }
         None => vec![configured.as_str()],
     };
-    roots.into_iter().map(|root| format!("{root}/containers")).collect()
+    // With `userns-remap`, `setupDaemonRoot` adds a level named `UID.GID`.
+    let is_ids = |name: &String| {
+        name.split_once('.')
+            .is_some_and(|(uid, gid)| [uid, gid].iter().all(|id| id.parse::<u32>().is_ok()))
+    };
+    let with_remapped = |root: &str| {
+        let remapped = files.subdirectories(root).into_iter().filter(is_ids);
+        Vec::from_iter(
+            [root.to_owned()].into_iter().chain(remapped.map(|ids| format!("{root}/{ids}"))),
+        )
+    };
+    roots.into_iter().flat_map(with_remapped).map(|root| format!("{root}/containers")).collect()
 }
 
 pub fn read(files: &Files, id: &str) -> Option<Container> {

@@ -6,11 +6,11 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use nix::unistd::{Uid, User};
 use serde::de::DeserializeOwned;
 
+use crate::foreign::Root;
+use crate::foreign::users::User;
 use crate::schema::Name;
-use crate::symbols::root::Root;
 
 const LARGEST_FILE: u64 = 16 << 20;
 const MOST_ENTRIES: usize = 65_536;
@@ -33,10 +33,7 @@ impl Files {
 
     fn home(&self, uid: u32) -> Option<PathBuf> {
         let listed = self.text("/etc/passwd").unwrap_or_default();
-        let mut accounts = listed.lines().map(|line| line.split(':').collect::<Vec<_>>());
-        let account = accounts.find(|fields| fields.len() == 7 && fields[2].parse() == Ok(uid));
-        let by_service = || Some(User::from_uid(Uid::from_raw(uid)).ok()??.dir);
-        account.map(|fields| fields[5].into()).or_else(by_service)
+        Some(User::numbered_in(&listed, uid)?.home)
     }
 
     pub fn text(&self, path: &str) -> Option<String> {

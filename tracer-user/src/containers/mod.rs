@@ -25,8 +25,8 @@ pub use choice::{Choice, PodName};
 use runtimes::Runtimes;
 pub use runtimes::{Runtime, Store};
 
+use crate::foreign::Patience;
 use crate::schema::Name;
-use crate::symbols::Patience;
 
 /// Where the host's files are, for a recorder in a container.
 pub const HOST_ROOT: &str = "TRACER_HOST_ROOT";

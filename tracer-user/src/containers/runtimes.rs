@@ -6,9 +6,8 @@ use std::sync::Arc;
 
 use super::files::Files;
 use super::{Changes, Container, containerd, docker, storage};
+use crate::foreign::{Patience, Worker};
 use crate::schema::Name;
-use crate::symbols::Patience;
-use crate::symbols::worker::Worker;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Runtime {

@@ -21,6 +21,8 @@ struct Listed {
 #[serde(default, rename_all = "kebab-case")]
 struct Metadata {
     image_name: String,
+    /// Only CRI-O sets it.
+    pod_id: String,
 }
 
 pub fn directories(files: &Files) -> Vec<String> {
@@ -68,6 +70,9 @@ pub fn read_podman(files: &Files, id: &str) -> Option<Container> {
         files.json::<Vec<Listed>>(&list)?.into_iter().find(|listed| listed.id == id)
     })?;
     let metadata: Metadata = serde_json::from_str(&listed.metadata).unwrap_or_default();
+    if !metadata.pod_id.is_empty() {
+        return None;
+    }
     // It has no bundle until it is first started.
     let usual = || {
         let places = match files.user {

@@ -107,6 +107,17 @@ fn docker_with_either_driver() {
 }
 
 #[test]
+fn stopped_containers_are_those_that_can_start_again() {
+    let mut host = Host::new();
+    host.docker("var/lib/docker/1000.1000", A, "/remapped", Value::Null);
+    let of_crio = json!([{"id": B, "names": ["k8s_app"], "metadata": r#"{"pod-id": "1"}"#}]);
+    host.write(&format!("{STORAGE}/volatile-containers.json"), of_crio);
+    host.bundle(&format!("{STORAGE}/{B}/userdata"), POD, json!({}));
+    let stored = host.containers.runtimes.stored();
+    assert_eq!(Vec::from_iter(stored.iter().map(Container::best_name)), ["remapped".into()]);
+}
+
+#[test]
 fn docker_under_a_kubelet_with_a_data_root_of_its_own() {
     let mut host = Host::new();
     host.write("etc/docker/daemon.json", json!({"data-root": "/data"}));

@@ -1,9 +1,9 @@
 //! One of a row of traces that follow each other without a break.
 
 use super::{Catalog, Excerpt, introduce};
-use crate::records::{Classes, Switchable};
 use crate::schema::{
-    Class, Clip, Clock, Gap, GapReason, Nanos, Referenced, Rows, TaskId, WholeWait, clip_all,
+    Class, Classes, Clip, Clock, Gap, GapReason, Nanos, Referenced, Rows, Switchable, TaskId,
+    WholeWait, clip_all,
 };
 
 /// Where one trace ends while the recording goes on.

@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::timeline::{self, Cast, Event, Sink, Stint, Track, UNUSED_IDS, Value, Wakeup};
 use super::{Source, printable};
-use crate::schema::Nanos;
+use crate::schema::{MAX_EXACT, Nanos};
 
 /// The process that holds the CPUs' tracks, and the others that belong to no task.
 const MACHINE: i32 = UNUSED_IDS;
@@ -126,7 +126,9 @@ impl Sink for Writer<'_> {
         let args = event.details.iter().filter_map(|(key, value)| {
             let value = match value.as_ref()? {
                 // A double would round it.
-                Value::Int(number) if number.unsigned_abs() > 1 << 53 => number.to_string().into(),
+                Value::Int(number) if number.unsigned_abs() > MAX_EXACT => {
+                    number.to_string().into()
+                }
                 Value::Int(number) => (*number).into(),
                 Value::Text(text) => quoted(text),
             };

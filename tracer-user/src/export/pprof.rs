@@ -55,6 +55,9 @@ struct Label {
 struct Mapping {
     #[prost(uint64, tag = "1")]
     id: u64,
+    /// The greatest, from a start of 0, tells pprof that addresses are as the linker gave them.
+    #[prost(uint64, tag = "3")]
+    memory_limit: u64,
     #[prost(int64, tag = "5")]
     filename: i64,
     #[prost(int64, tag = "6")]
@@ -195,7 +198,8 @@ impl<'a> Writer<'a> {
         let build_id = self.string(frame.build_id.as_deref().unwrap_or_default());
         let id = self.mappings.len() as u64 + 1;
         Some(*self.mappings.entry((filename, build_id)).or_insert_with(|| {
-            let mapping = Mapping { id, filename, build_id, has_functions: true };
+            let mapping =
+                Mapping { id, memory_limit: u64::MAX, filename, build_id, has_functions: true };
             message::encode(MAPPING, &mapping, &mut self.buffer);
             id
         }))

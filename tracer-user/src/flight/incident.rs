@@ -9,8 +9,7 @@ use super::block::expand;
 use super::pool::Block;
 use super::{Pending, Pool};
 use crate::excerpt::{Catalog, Cut, Excerpt, introduce};
-use crate::schema::{IdSet, Mark, Nanos, Referenced, Rows, clip_all};
-use crate::store::Incident;
+use crate::schema::{IdSet, Incident, Mark, Nanos, Referenced, Rows, clip_all};
 
 /// All that an incident is made of. It needs nothing more of the recorder.
 pub struct Contents {

@@ -4,9 +4,8 @@ use anyhow::{Result, bail};
 use rustc_hash::FxHashSet;
 
 use crate::excerpt::Catalog;
-use crate::schema::{Name, Nanos, Rows, TaskId, Wait, WaitReason};
-use crate::store::Trigger;
-use crate::text::names_matching;
+use crate::schema::{Name, Nanos, Rows, TaskId, Trigger, Wait, WaitReason};
+use crate::text::Function;
 
 /// Those whose default action is to dump core, by `SIG_KERNEL_COREDUMP_MASK`.
 const CRASHES: [i32; 10] = {
@@ -60,7 +59,7 @@ impl Rules {
             let Condition::Call(wanted) = &rule.condition else {
                 return Ok((rule.clone(), FxHashSet::default()));
             };
-            let found = names_matching(wanted, probed.iter());
+            let found = Function::new(wanted).among(probed.iter());
             if found.is_empty() {
                 let likeness = |name: &&Name| (strsim::jaro_winkler(wanted, name) * 1e6) as u64;
                 let nearest = probed.iter().max_by_key(likeness);

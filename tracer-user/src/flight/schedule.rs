@@ -1,7 +1,6 @@
 //! When an incident is written, and which triggers share it.
 
-use crate::schema::Nanos;
-use crate::store::{Incident, Trigger};
+use crate::schema::{Incident, Nanos, Trigger};
 
 const SECOND: Nanos = 1_000_000_000;
 /// An incident goes on for this long after its first trigger.

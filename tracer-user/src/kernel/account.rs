@@ -1,9 +1,9 @@
 //! Whom the trace belongs to, and whom the command runs as.
 
-use std::ffi::CString;
-
 use anyhow::{Result, bail};
-use nix::unistd::{Gid, Uid, User, getegid, geteuid, getgrouplist};
+use nix::unistd::{getegid, geteuid};
+
+use crate::foreign::users::User;
 
 pub struct Account {
     pub uid: u32,
@@ -24,16 +24,14 @@ impl Account {
     }
 
     fn numbered(uid: u32, gid: Option<u32>) -> Self {
-        let entry = User::from_uid(Uid::from_raw(uid)).ok().flatten();
-        let gid = gid.or(entry.as_ref().map(|user| user.gid.as_raw())).unwrap_or(uid);
+        let entry = User::numbered(uid);
+        let gid = gid.or(entry.as_ref().map(|user| user.gid)).unwrap_or(uid);
         Self { uid, gid, entry }
     }
 
     pub fn named(name: &str) -> Result<Self> {
-        let account = match (User::from_name(name).ok().flatten(), name.parse()) {
-            (Some(user), _) => {
-                Self { uid: user.uid.into(), gid: user.gid.into(), entry: Some(user) }
-            }
+        let account = match (User::named(name), name.parse()) {
+            (Some(user), _) => Self { uid: user.uid, gid: user.gid, entry: Some(user) },
             (None, Ok(uid)) if uid != u32::MAX => Self::numbered(uid, None),
             (None, _) => {
                 bail!("there is no user {name:?}; give --user a name from `getent passwd`")
@@ -46,8 +44,7 @@ impl Account {
     }
 
     pub(super) fn groups(&self) -> Vec<u32> {
-        let name = self.entry.as_ref().and_then(|user| CString::new(user.name.as_str()).ok());
-        let groups = name.and_then(|name| getgrouplist(&name, Gid::from_raw(self.gid)).ok());
-        groups.map_or(vec![self.gid], |groups| groups.into_iter().map(Gid::as_raw).collect())
+        let others = self.entry.iter().flat_map(User::groups).filter(|&gid| gid != self.gid);
+        [self.gid].into_iter().chain(others).collect()
     }
 }

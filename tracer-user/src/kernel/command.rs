@@ -126,7 +126,7 @@ fn exec(
         setgid(Gid::from_raw(account.gid))?;
         setuid(Uid::from_raw(account.uid))?;
         if let Some(user) = &account.entry {
-            command.env("HOME", &user.dir).env("USER", &user.name).env("LOGNAME", &user.name);
+            command.env("HOME", &user.home).env("USER", &user.name).env("LOGNAME", &user.name);
         }
     }
     check_runnable(Path::new(command.get_program()))?;

@@ -22,7 +22,7 @@ mod uprobes;
 
 pub use account::Account;
 pub use features::{Features, Need};
-pub use perf::{Event, EventList, Listed, Rate, Sampling, catalog, cycles_per_nano};
+pub use perf::{Event, EventList, Listed, Rate, Sampling, catalog, cycles_per_nano, most_samples};
 pub use privilege::{Refusal, check_core, hurry};
 pub use request::{ProbeSite, ProbedFile, Probes, Request, Scope, WaitStacks};
 pub use tap::{Handle, Tap};

@@ -4,20 +4,18 @@ use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 
 use anyhow::{Result, bail};
-use procfs::process::Process;
 
+use crate::foreign::Pid;
 use crate::records::MAX_ARGV;
 
 /// The process that a `-p` argument names. A thread stands for its process.
 pub fn process_of(id: u32) -> Result<u32> {
-    // Not with `procfs`: the file holds the name, which need not be text.
-    let status = std::fs::read(format!("/proc/{id}/status")).unwrap_or_default();
-    let status = String::from_utf8_lossy(&status);
-    let field = |name| Some(status.lines().find_map(|line| line.strip_prefix(name))?.trim());
-    let Some(pid) = field("Tgid:").and_then(|pid| pid.parse().ok()) else {
+    let field = Pid(id).status();
+    let Some(pid) = field("Tgid").and_then(|pid| pid.parse().ok()) else {
         bail!("there is no process {id}; `ps -e` lists those that run");
     };
-    if field("State:").is_some_and(|state| state.starts_with('Z')) && field("Threads:") == Some("1")
+    if field("State").is_some_and(|state| state.starts_with('Z'))
+        && field("Threads").as_deref() == Some("1")
     {
         bail!("process {id} has exited already; `ps -e` lists those that run");
     }
@@ -69,8 +67,8 @@ pub fn sees_all_processes() -> bool {
 
 /// The recorder's peak resident memory, in bytes.
 pub fn peak_memory() -> u64 {
-    let status = Process::myself().and_then(|own| own.status());
-    status.ok().and_then(|status| status.vmhwm).unwrap_or(0) * 1024
+    let kib = Pid::own().status()("VmHWM").and_then(|it| it.strip_suffix(" kB")?.parse().ok());
+    kib.unwrap_or(0) * 1024
 }
 
 pub struct Machine {

@@ -9,7 +9,8 @@ use tracer_common::probes::{Arguments, Cookie};
 
 use super::cgroups::{Cgroup, Hierarchy};
 use super::{Event, Sampling};
-use crate::records::{Call, Classes};
+use crate::records::Call;
+use crate::schema::Classes;
 
 #[derive(Default)]
 pub struct Scope {

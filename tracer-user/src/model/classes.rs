@@ -2,20 +2,8 @@
 
 use super::Model;
 use super::activity::Activity;
-use crate::records::{Classes, Switchable, Switched};
-use crate::schema::{Class, Ended, Gap, GapReason, Mark, Nanos, State};
-
-impl From<Switchable> for Class {
-    fn from(class: Switchable) -> Self {
-        match class {
-            Switchable::Sched => Self::Sched,
-            Switchable::Samples => Self::Samples,
-            Switchable::WaitStacks => Self::WaitStacks,
-            Switchable::Counters => Self::Counters,
-            Switchable::Calls => Self::Calls,
-        }
-    }
-}
+use crate::records::Switched;
+use crate::schema::{Class, Classes, Ended, Gap, GapReason, Mark, Nanos, State, Switchable};
 
 pub struct Switches {
     pub on: Classes,

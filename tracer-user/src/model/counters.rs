@@ -3,8 +3,8 @@
 use rustc_hash::FxHashMap;
 
 use super::{Model, Phase};
-use crate::records::{Counts, Reading, Switchable};
-use crate::schema::{Class, Counter, Gap, GapReason, Nanos};
+use crate::records::{Counts, Reading};
+use crate::schema::{Class, Counter, Gap, GapReason, MAX_EXACT, Nanos, Switchable};
 
 /// By CPU: when its latest stretch ended.
 pub type CountedUntil = FxHashMap<u32, Nanos>;
@@ -51,8 +51,6 @@ impl Model {
 
 /// What it would have counted with a slot all the time, and the share for which it had one.
 pub(super) fn scaled(&Reading { count, enabled, running }: &Reading) -> (Option<i64>, f64) {
-    /// Past this, readers that hold a nullable column as doubles would round.
-    const LARGEST: u128 = 1 << 53;
     let (value, ratio) = match running {
         _ if running >= enabled => (count.into(), 1.0),
         0 => return (None, 0.0),
@@ -62,5 +60,5 @@ pub(super) fn scaled(&Reading { count, enabled, running }: &Reading) -> (Option<
         }
     };
     // A gauge, such as a temperature, can go down, which no count does.
-    ((value <= LARGEST).then_some(value as i64), ratio)
+    ((value <= MAX_EXACT.into()).then_some(value as i64), ratio)
 }

@@ -1,9 +1,9 @@
 //! The rows of `execs`.
 
 use super::Model;
+use crate::foreign::Pid;
 use crate::records::{self, MAX_ARGV};
 use crate::schema::Exec;
-use crate::symbols::Pid;
 use crate::text::{from_bytes, until_nul};
 
 impl Model {

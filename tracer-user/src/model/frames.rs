@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::Host;
 use super::space::Mapping;
-use crate::schema::{Frame, FrameId, FrameKind, Name, Rows};
+use crate::schema::{Frame, FrameId, FrameKind, MAX_EXACT, Name, Rows};
 use crate::symbols::unwind::Rule;
 use crate::symbols::{Address, FileOffset, ModuleId};
 
@@ -49,7 +49,7 @@ impl Frames {
             (None, Some(known)) => return known.clone(),
             (None, None) => (None, None, None),
         };
-        let cell = |number| i64::try_from(number).ok().filter(|&number| number <= 1 << 53);
+        let cell = |number| (number <= MAX_EXACT).then_some(number as i64);
         let path = &mapping.info.path;
         let file_name = path.rsplit('/').next().filter(|name| !name.is_empty()).unwrap_or("anon");
         let shown =

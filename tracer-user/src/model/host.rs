@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use crate::containers::Container;
+use crate::foreign::Pid;
 use crate::schema::{Name, Nanos, ProcessId};
-use crate::symbols::{Address, Code, FileOffset, KernelFrame, ModuleId, ModuleInfo, Pid, Region};
+use crate::symbols::{Address, Code, FileOffset, KernelFrame, ModuleId, ModuleInfo, Region};
 
 /// A process's program and its executable mappings.
 pub struct Image {

@@ -7,9 +7,10 @@ use std::sync::Arc;
 use super::registry::Process;
 use super::space::{Mapping, Space};
 use super::{Host, Model};
+use crate::foreign::Pid;
 use crate::records::{Mapped, NewImage, Task};
 use crate::schema::{self, Class, Name, Nanos, ProcessId, Rows};
-use crate::symbols::{Address, FileIdentity, FileOffset, Pid, Region};
+use crate::symbols::{Address, FileIdentity, FileOffset, Region};
 
 /// An exec maps the program, its loader and the vdso. More means that its end was lost.
 const MOST_DURING_EXEC: usize = 64;

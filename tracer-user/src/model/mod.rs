@@ -29,8 +29,8 @@ pub use calls::Probed;
 pub use host::{Host, Image, Slow};
 pub use samples::{SampledEvent, Worth};
 
-use crate::records::{Classes, Record, Switchable, Tick};
-use crate::schema::{Clock, Name, Nanos, Rows};
+use crate::records::{Record, Tick};
+use crate::schema::{Classes, Clock, Name, Nanos, Rows, Switchable};
 use crate::text::from_bytes;
 
 /// Past this many threads alive at once, new ones are left out, as a `rate_limited` gap.

@@ -8,9 +8,9 @@ use super::reason::Blocked;
 use super::registry::Description;
 use super::throttles::HeldFor;
 use crate::containers::Container;
-use crate::records::{Rename, Status, Switchable, Task, ThreadKey};
-use crate::schema::{Class, Ended, Fork, Name, Nanos, State, WakeSource};
-use crate::symbols::Pid;
+use crate::foreign::Pid;
+use crate::records::{Rename, Status, Task, ThreadKey};
+use crate::schema::{Class, Ended, Fork, Name, Nanos, State, Switchable, WakeSource};
 use crate::text::{from_bytes, until_nul};
 
 impl Model {

@@ -3,8 +3,8 @@
 use super::activity::{Activity, Resumed, Waiting, Woken};
 use super::reason::Blocked;
 use super::{Model, Phase};
-use crate::records::{Arrival, Loss, Resync, Seen, Skipped, Status, Switchable, ThreadKey, class};
-use crate::schema::{Class, Gap, GapReason, Nanos, State};
+use crate::records::{Arrival, Loss, Resync, Seen, Skipped, Status, ThreadKey, class};
+use crate::schema::{Class, Gap, GapReason, Nanos, State, Switchable};
 
 impl Model {
     pub(super) fn loss(&mut self, cpu: u32, loss: &Loss) {

@@ -7,10 +7,11 @@ use rustc_hash::FxHashMap;
 use super::frames::{Frames, Known};
 use super::space::Space;
 use super::{Host, Model, images};
+use crate::foreign::Pid;
 use crate::records::{ProcessKey, UserStack};
 use crate::schema::{FrameId, Name, Nanos, ProcessId, Rows, Stack, StackId};
+use crate::symbols::Address;
 use crate::symbols::unwind::{self, Program, Rule};
-use crate::symbols::{Address, Pid};
 
 /// Past this many frames or stacks, all are forgotten and get new rows as they recur.
 const REMEMBERED: usize = 200_000;

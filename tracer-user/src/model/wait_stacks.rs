@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 
 use super::Model;
 use super::activity::Activity;
-use crate::records::{Switchable, ThreadKey, UserStack, WaitStack};
-use crate::schema::{Nanos, Wait};
+use crate::records::{ThreadKey, UserStack, WaitStack};
+use crate::schema::{Nanos, Switchable, Wait};
 use crate::symbols::Address;
 
 /// By CPU: the wait that its latest switch ended, if a stack may yet come for it.

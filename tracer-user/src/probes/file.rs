@@ -10,10 +10,11 @@ use super::image::Named;
 use super::lookup::Index;
 use super::spec::{SpanSpec, Target};
 use super::usdt::{self, Note};
-use super::{Exit, Function, Kind, Plan, Site, names};
+use super::{Exit, Function, Kind, Plan, Site};
 use crate::schema::Name;
 use crate::symbols::FileOffset;
 use crate::symbols::demangle::demangle;
+use crate::text::functions;
 
 /// How many refused functions a warning names.
 const MAX_NAMED: usize = 5;
@@ -91,7 +92,7 @@ impl<'a> FilePlan<'a> {
         if let Some(warning) = warning {
             self.warn(typed, &warning);
         }
-        let original = names::original(&named.1);
+        let original = functions::original(&named.1);
         if demangle(original) != **name && typed != &**name && typed.as_bytes() != named.1 {
             let copy = "is probed under that name, and its arguments may differ";
             self.warn(typed, &format!("the compiler's copy {name} {copy}"));

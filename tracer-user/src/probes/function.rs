@@ -7,9 +7,10 @@ use object::elf::STT_GNU_IFUNC;
 
 use super::image::{Image, Named};
 use super::{Kind, Site, ifunc, sites};
+use crate::foreign::Pid;
 use crate::symbols::demangle::demangle;
 use crate::symbols::table::obscurity;
-use crate::symbols::{FileOffset, Pid, Region};
+use crate::symbols::{FileOffset, Region};
 
 pub const OLD_GO: &str = "it is a Go program whose table of functions cannot be read; \
                           those built by Go 1.18 or later can be probed";

@@ -3,10 +3,10 @@
 use super::function::Timer;
 use super::image::Image;
 use super::lookup::Index;
-use super::pattern::Pattern;
 use super::usdt::operand::{self, Syntax};
 use super::{SpanSpec, Spec, names, usdt};
 use crate::symbols::fuzz::file_of;
+use crate::text::Pattern;
 
 const MAX_FUNCTIONS: usize = 64;
 

@@ -10,8 +10,9 @@ use anyhow::{Context, Result, ensure};
 use super::function::{Timed, Timer};
 use super::image::Image;
 use super::instruction::Flow;
-use crate::symbols::elf::{self, Elf};
-use crate::symbols::{Pid, Region, maps};
+use crate::foreign::Pid;
+use crate::symbols::elf::Elf;
+use crate::symbols::{Region, maps};
 
 /// Processes on one machine choose alike, unless they are told otherwise.
 const MAX_PROCESSES: usize = 256;
@@ -56,10 +57,10 @@ fn choices(image: &Image, resolver: &Range<u64>, users: &[(Pid, Region)]) -> BTr
         let within = image.code_offset(resolver).ok()?.0.checked_sub(region.file_offset.0)?;
         let loaded = region.start.0.checked_add(Some(within).filter(|&at| at < region.size)?)?;
         let bias = loaded.wrapping_sub(resolver.start);
-        let memory = File::open(format!("/proc/{}/mem", pid.0)).ok()?;
         slots.iter().find_map(|slot| {
-            let bytes = elf::read_at(&memory, slot.wrapping_add(bias), 8)?;
-            let start = u64::from_le_bytes(bytes.try_into().ok()?).wrapping_sub(bias);
+            let mut bytes = [0; 8];
+            pid.read_memory(slot.wrapping_add(bias), &mut bytes).ok()?;
+            let start = u64::from_le_bytes(bytes).wrapping_sub(bias);
             // The process may have written anything there.
             image.extent_from(start).map(|_| start).filter(|&start| start != resolver.start)
         })
@@ -74,7 +75,7 @@ fn own_copies(image: &Image) -> Vec<(Pid, Region)> {
         let file = File::open(&region.path).ok().filter(|_| region.path.is_absolute());
         file.and_then(|file| Elf::read(&file)?.build_id(&file)).is_some_and(|other| other == id)
     };
-    let pid = Pid(std::process::id());
+    let pid = Pid::own();
     maps::executable(pid).into_iter().filter(is_same).map(|region| (pid, region)).collect()
 }
 

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{self, Path, PathBuf};
 use std::{env, fs};
 
-use crate::symbols::root::Root;
+use crate::foreign::Root;
 
 const MAX_CACHE_BYTES: u64 = 8 << 20;
 const MAX_ENTRIES: usize = 1 << 16;

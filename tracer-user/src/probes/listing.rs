@@ -8,12 +8,13 @@ use object::elf::STT_GNU_IFUNC;
 use super::function::Timer;
 use super::image::Named;
 use super::lookup::Index;
-use super::pattern::Pattern;
 use super::{processes, resolve, usdt};
+use crate::foreign::Pid;
 use crate::schema::Name;
+use crate::symbols::FileOffset;
 use crate::symbols::demangle::demangle;
-use crate::symbols::{FileOffset, Pid};
 use crate::text;
+use crate::text::Pattern;
 
 #[derive(Default)]
 pub struct Listing {

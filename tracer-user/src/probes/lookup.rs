@@ -8,9 +8,9 @@ use object::elf::STT_GNU_IFUNC;
 
 use super::image::{Image, Named};
 use super::names;
-use super::pattern::{self, Pattern};
 use crate::symbols::table::obscurity;
 use crate::text;
+use crate::text::{Pattern, functions, is_glob};
 
 pub struct Index<'a> {
     image: &'a Image<'a>,
@@ -36,7 +36,7 @@ impl<'a> Index<'a> {
             .collect();
         let mut raw = HashMap::<_, Vec<_>>::new();
         for &named in &functions {
-            let (name, original) = (named.1.as_slice(), names::original(&named.1));
+            let (name, original) = (named.1.as_slice(), functions::original(&named.1));
             raw.entry(name).or_default().push(named);
             if original != name {
                 raw.entry(original).or_default().push(named);
@@ -49,7 +49,7 @@ impl<'a> Index<'a> {
     /// By its name, raw or demangled, or else as a glob.
     pub fn find(&self, wanted: &str) -> Result<Matches<'a>> {
         let mut functions = self.named(wanted);
-        let by_glob = functions.is_empty() && pattern::is_glob(wanted);
+        let by_glob = functions.is_empty() && is_glob(wanted);
         if by_glob {
             functions = self.matching(&Pattern::new(wanted));
         }
@@ -97,12 +97,12 @@ impl<'a> Index<'a> {
             for (named, spellings) in self.with_spellings() {
                 spellings
                     .iter()
-                    .for_each(|name| all.entry(names::key(name)).or_default().push(named));
+                    .for_each(|name| all.entry(functions::key(name)).or_default().push(named));
             }
             all
         };
         let found = (self.raw.get(wanted.as_bytes()))
-            .or_else(|| self.spelled.get_or_init(by_spelling).get(&names::key(wanted)));
+            .or_else(|| self.spelled.get_or_init(by_spelling).get(&functions::key(wanted)));
         found.cloned().unwrap_or_default()
     }
 
@@ -151,7 +151,7 @@ impl<'a> Index<'a> {
         } else if image.is_stripped {
             "there is no such function; the binary is stripped, so only those that it exports have \
              names until its debug symbols are installed"
-        } else if pattern::is_glob(wanted) && !wanted.contains('(') {
+        } else if is_glob(wanted) && !wanted.contains('(') {
             "no function matches"
         } else {
             "there is no such function; if the name is right, it may have been inlined, which \

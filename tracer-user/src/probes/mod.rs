@@ -6,6 +6,7 @@
 
 mod arm64;
 mod body;
+pub mod cookies;
 mod dynamic;
 mod entry;
 mod file;
@@ -20,7 +21,6 @@ mod libraries;
 mod listing;
 mod lookup;
 mod names;
-mod pattern;
 mod planner;
 mod processes;
 mod resolve;
@@ -40,7 +40,6 @@ use crate::schema::Name;
 use crate::symbols::FileOffset;
 
 pub use listing::{Listed, list};
-pub use pattern::Pattern;
 pub use planner::plan;
 pub use spec::{SpanSpec, Spec};
 

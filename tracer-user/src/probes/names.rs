@@ -2,25 +2,9 @@
 
 use crate::symbols::demangle::{self, demangle};
 use crate::text;
+use crate::text::functions::{inherent, original, without_arguments};
 
-/// What compilers put after the name of a copy that they call in the function's place.
-const COPIES: [&[u8]; 6] = [b"constprop", b"isra", b"lto_priv", b"llvm", b"specialized", b"__uniq"];
 const MAX_NEAREST: usize = 5;
-
-/// `f`, for `f.constprop.0.isra.0`.
-pub fn original(mut raw: &[u8]) -> &[u8] {
-    loop {
-        let mut parts = raw.rsplitn(3, |&byte| byte == b'.');
-        match (parts.next(), parts.next(), parts.next()) {
-            (Some(number), Some(kind), Some(rest))
-                if COPIES.contains(&kind) && number.iter().all(u8::is_ascii_digit) =>
-            {
-                raw = rest;
-            }
-            _ => return raw,
-        }
-    }
-}
 
 /// The name as traces show it, and then ever shorter ones: without parameters, without generic
 /// arguments.
@@ -40,43 +24,6 @@ pub fn spellings(raw: &[u8]) -> Vec<String> {
     }
     all.dedup();
     all
-}
-
-/// What two spellings are compared by.
-pub fn key(spelling: &str) -> String {
-    spelling.replace(' ', "")
-}
-
-/// `a::Type::f`, for Rust's `<a::Type>::f`.
-fn inherent(name: &str) -> Option<String> {
-    let (owner, method) = name.strip_prefix('<')?.split_once(">::")?;
-    let balanced = owner.matches('<').count() == owner.matches('>').count();
-    (balanced && !owner.contains(" as ")).then(|| format!("{owner}::{method}"))
-}
-
-/// Drops `<int>`, `::<u8>`, `[abi:cxx11]` and Go's `[...]`, but not `<T as Trait>` or `operator<`.
-pub fn without_arguments(name: &str) -> String {
-    let (mut kept, mut depth, mut previous) = (String::new(), 0usize, ' ');
-    for (at, letter) in name.char_indices() {
-        match letter {
-            '<' | '[' if depth > 0 => depth += 1,
-            '>' | ']' if depth > 0 && previous != '-' => depth -= 1,
-            _ if depth > 0 => {}
-            '<' | '[' if kept.ends_with("::") && !name[at..].starts_with("<impl ") => {
-                kept.truncate(kept.len() - 2);
-                depth = 1;
-            }
-            '<' | '['
-                if kept.ends_with(|last: char| last.is_alphanumeric() || last == '_')
-                    && !kept.ends_with("operator") =>
-            {
-                depth = 1;
-            }
-            _ => kept.push(letter),
-        }
-        previous = letter;
-    }
-    kept
 }
 
 /// A sentence with the names that are most like `wanted`, or nothing. Each of `names` is what to

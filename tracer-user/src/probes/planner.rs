@@ -8,8 +8,8 @@ use super::file::FilePlan;
 use super::function::Timer;
 use super::resolve::{self, Binary};
 use super::{Plan, ProbedFile, SpanSpec, Spec, Wanted, processes};
+use crate::foreign::Pid;
 use crate::schema::Name;
-use crate::symbols::Pid;
 
 #[derive(Clone, Copy)]
 enum Request<'a> {

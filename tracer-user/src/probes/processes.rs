@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::{fs, io};
 
-use crate::symbols::root::Root;
-use crate::symbols::{Pid, Region, maps};
+use crate::foreign::{Pid, Root};
+use crate::symbols::{Region, maps};
 
 /// Processes with one root and one set of mounts. Our own view may have none.
 #[derive(Default)]

@@ -14,12 +14,12 @@ use object::elf::{EM_AARCH64, EM_X86_64};
 use super::image::Image;
 use super::libraries;
 use super::processes::View;
+use crate::foreign::{Found, Pid, Root};
 use crate::symbols::elf::Elf;
-use crate::symbols::root::{Found, Root};
-use crate::symbols::{FileIdentity, Pid, Region, debug, maps};
+use crate::symbols::{FileIdentity, Region, debug, maps};
 use crate::text;
 
-const OVERLAYFS: u32 = 0x794c_7630;
+const OVERLAYFS: u32 = libc::OVERLAYFS_SUPER_MAGIC as u32;
 pub const MACHINE: u16 = if cfg!(target_arch = "aarch64") { EM_AARCH64 } else { EM_X86_64 };
 
 pub struct Binary<'a> {

@@ -1,6 +1,6 @@
 //! `--max-overhead`: which class to switch off, and when to try it again. No clock and no I/O.
 
-use crate::records::{Classes, Switchable};
+use crate::schema::{Classes, Switchable};
 
 /// A class stays off for this many intervals, and for twice as many each time that it fails again.
 const FIRST_REST: u32 = 10;

@@ -11,6 +11,7 @@ mod notice;
 mod options;
 mod orders;
 mod outputs;
+mod outset;
 mod overhead;
 mod pipeline;
 mod probing;
@@ -21,6 +22,7 @@ mod residents;
 mod session;
 mod settings;
 mod system;
+mod threads;
 
 pub use burden::Heavy;
 pub use containers::{Running, running as running_containers};

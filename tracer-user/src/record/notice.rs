@@ -3,9 +3,7 @@
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::Heavy;
-use crate::records::Switchable;
-use crate::schema::Name;
-use crate::store::Incident;
+use crate::schema::{Incident, Name, Switchable};
 
 pub enum Notice {
     /// Something that was asked for is not done, and why.

@@ -13,11 +13,11 @@ use super::containers::Chosen;
 use super::probing::{Planned, Probing};
 use crate::containers::PodName;
 use crate::flight::Rule;
+use crate::foreign::Pid;
 use crate::kernel::command::Streams;
 use crate::kernel::{self, Event, Request, Sampling, WaitStacks, cgroups, proc};
-use crate::records::Classes;
+use crate::schema::Classes;
 use crate::store::Trace;
-use crate::symbols::Pid;
 
 #[derive(Default)]
 pub struct Scope {

@@ -4,7 +4,7 @@ use anyhow::Result;
 use crossbeam_channel::{Receiver, Sender};
 
 use crate::kernel::Handle;
-use crate::records::Switchable;
+use crate::schema::Switchable;
 
 pub enum Order {
     Switch(Switch),

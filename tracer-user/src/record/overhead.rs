@@ -10,7 +10,8 @@ use super::session::Session;
 use super::{Events, Notice, Progress};
 use crate::kernel::{Handle, Totals, clock, proc};
 use crate::record::orders::{Order, Orders, Switch};
-use crate::records::{Switchable, class};
+use crate::records::class;
+use crate::schema::Switchable;
 
 pub const INTERVAL: Duration = Duration::from_millis(500);
 /// The threads whose work comes and goes with the records.

@@ -10,7 +10,7 @@ use crate::kernel::{clock, heap, proc};
 use crate::model::{Model, Publish};
 use crate::order;
 use crate::records::Record;
-use crate::schema::{Clock, GapReason, Nanos, Rows, State};
+use crate::schema::{Clock, GapReason, Nanos, Rows};
 use crate::store::Cost;
 
 #[derive(Clone, Copy, Default)]
@@ -51,10 +51,7 @@ pub struct FlightProgress {
 
 impl Progress {
     fn count(&mut self, rows: &Rows) {
-        let switches = rows
-            .runs
-            .iter()
-            .filter(|run| !matches!(run.end_state, State::Running | State::Unknown));
+        let switches = rows.runs.iter().filter(|run| run.end_state.is_switch());
         self.switches += switches.count() as u64;
         self.execs += rows.execs.len() as u64;
         self.changes += (rows.forks.len() + rows.execs.len() + rows.exits.len()) as u64;

@@ -90,7 +90,7 @@ impl Host {
 
     fn below(&mut self, limit: usize) -> usize {
         self.random = self.random.wrapping_mul(6364136223846793005).wrapping_add(1);
-        ((self.random >> 32) * limit as u64 >> 32) as usize
+        (((self.random >> 32) * limit as u64) >> 32) as usize
     }
 
     /// Any thread can come next on any CPU, which is the worst case for every cache.

@@ -6,8 +6,8 @@ use std::collections::HashMap;
 
 use rustc_hash::FxHashMap;
 
+use crate::foreign::Pid;
 use crate::schema::Name;
-use crate::symbols::Pid;
 
 /// Past this many entries, a table is emptied and fills again.
 const REMEMBERED: usize = 16_384;

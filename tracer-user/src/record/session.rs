@@ -3,29 +3,30 @@
 use std::os::unix::net::UnixListener;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::{Builder, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use tokio::sync::watch;
 
 use super::conductor::Conductor;
 use super::orders::{Order, Orders};
 use super::outputs::{self, Draining, Origin, Written};
+use super::outset::{config, header};
 use super::pipeline::{Pipeline, Progress};
 use super::settings::Settings;
 use super::system::System;
+use super::threads::{join, spawn};
 use super::{Events, Notice, Options};
 use crate::capture;
 use crate::containers::Containers;
 use crate::flight::Rules;
-use crate::kernel::proc::Machine;
-use crate::kernel::{self, Event, Handle, Tap, clock, proc};
-use crate::model::{self, Model, Probed, SampledEvent, Worth};
-use crate::records::Switchable;
-use crate::schema::{self, Name, Nanos};
+use crate::foreign::Patience;
+use crate::kernel::{Handle, Tap, clock, proc};
+use crate::model::{self, Model, Probed};
+use crate::schema::{Nanos, Switchable};
 use crate::store::{Cost, Destination, Socket};
-use crate::symbols::{Patience, Symbols};
+use crate::symbols::Symbols;
 
 /// How long a row can wait for a stream or a trigger.
 const PULSE: Duration = Duration::from_millis(400);
@@ -65,7 +66,7 @@ impl Session {
         let crowded = Arc::new(AtomicBool::new(false));
         let unless_crowded = Patience::UnlessHurried(crowded.clone());
         let patience = options.file_timeout.map_or(unless_crowded, Patience::Always);
-        let mut symbols = Symbols::new(patience.clone());
+        let mut symbols = Symbols::new(patience.clone(), clock::now);
         if classes.has(Switchable::Samples)
             || classes.has(Switchable::WaitStacks) && classes.has(Switchable::Sched)
         {
@@ -160,66 +161,4 @@ impl Session {
             pipeline.discard();
         }
     }
-}
-
-/// `urgency` is in nice levels above the thread that calls this.
-pub fn spawn<T: Send + 'static>(
-    name: &str,
-    urgency: i32,
-    work: impl FnOnce() -> T + Send + 'static,
-) -> Result<JoinHandle<T>> {
-    let work = move || {
-        kernel::hurry(urgency);
-        work()
-    };
-    Builder::new().name(name.into()).spawn(work).context("cannot start a thread")
-}
-
-pub fn join<T>(thread: JoinHandle<T>) -> Result<T> {
-    thread.join().map_err(|_| anyhow!("a thread of the recorder crashed; this is a bug"))
-}
-
-fn config(options: &Options, tap: &Tap, probed: Probed, machine: &Machine) -> model::Config {
-    let events = tap.sampling().into_iter().flat_map(|sampling| &sampling.events);
-    let threshold = options.wait_stacks.map_or(u64::MAX, |wait| clock::nanos(wait.threshold));
-    model::Config {
-        all: options.scope.all,
-        on: tap.classes(),
-        last_id: 0,
-        throttling: tap.sees_throttling(),
-        argv: options.argv,
-        wait_threshold: threshold.min(Nanos::MAX as u64) as Nanos,
-        page_size: machine.page_size,
-        max_threads: model::MAX_THREADS,
-        events: events
-            .map(|event| SampledEvent { name: event.to_string().into(), worth: worth(event) })
-            .collect(),
-        counters: options.counters.iter().map(|event| event.to_string().into()).collect(),
-        probed,
-    }
-}
-
-fn worth(event: &Event) -> Worth {
-    if event.is_clock() {
-        return Worth::Nanos;
-    }
-    let speed = event.is_cycles().then(kernel::cycles_per_nano).flatten();
-    speed.map_or(Worth::None, |per_nano| Worth::Cycles {
-        per_nano,
-        all_modes: *event == Event::cycles(),
-    })
-}
-
-fn header(options: &Options, machine: Machine, start: u64, cpus: usize) -> Result<schema::Trace> {
-    Ok(schema::Trace {
-        ts: start as Nanos,
-        recording_id: crate::store::random_id()?.into(),
-        host: machine.host.into(),
-        boot_id: machine.boot_id.map(Name::from),
-        kernel: machine.kernel.into(),
-        arch: std::env::consts::ARCH.into(),
-        cpus: cpus as i32,
-        labels: options.labels.clone(),
-        tracer_version: env!("CARGO_PKG_VERSION").into(),
-    })
 }

@@ -4,8 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Options, Retain};
 use crate::kernel::{Rate, Tap, clock};
-use crate::records::{Classes, Switchable};
-use crate::schema::Class;
+use crate::schema::{Class, Classes, Switchable};
 use crate::store::{Description, Role};
 use crate::text::from_bytes;
 

@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use super::residents::Residents;
 use crate::containers::{Container, Containers};
+use crate::foreign::Pid;
 use crate::kernel::{cgroups, proc};
 use crate::model::{Host, Image, Slow};
 use crate::schema::{Name, Nanos, ProcessId};
 use crate::symbols::{
-    Address, Code, FileOffset, KernelFrame, ModuleId, ModuleInfo, Pid, Region, Symbols, maps,
+    Address, Code, FileOffset, KernelFrame, ModuleId, ModuleInfo, Region, Symbols, maps,
 };
 use crate::text::from_bytes;
 

@@ -2,19 +2,32 @@
 //! that the recorder makes of perf events and of its own doings.
 
 mod buffer;
-mod classes;
 mod made;
 mod queue;
 mod stack;
 
 pub use buffer::{RecordBuffer, Records};
 use bytemuck::Pod;
-pub use classes::{Classes, Switchable};
 pub use made::*;
 pub use queue::Queue;
 pub use stack::{STACK_BYTES, SampledStack, UserStack};
 pub use tracer_common::records::*;
 pub use tracer_common::throttling::{Held, Throttled};
+
+use crate::schema::Switchable;
+
+impl Switchable {
+    /// As records name it.
+    pub fn number(self) -> u8 {
+        match self {
+            Self::Sched => class::SCHED,
+            Self::Samples => made_class::SAMPLES,
+            Self::WaitStacks => class::WAIT_STACKS,
+            Self::Counters => class::COUNTERS,
+            Self::Calls => class::CALLS,
+        }
+    }
+}
 
 /// A stream of records in the order of their times, give or take a record that was interrupted.
 pub trait Source {

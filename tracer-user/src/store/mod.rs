@@ -17,7 +17,7 @@ pub use directory::Owner;
 pub use layout::Member;
 pub use manifest::{Cost, Description, TraceState};
 pub use read::Trace;
-pub use role::{Incident, Part, Role, Trigger};
+pub use role::{Part, Role};
 pub use socket::Socket;
 pub use views::{narrowing, views_of};
 pub use write::{Destination, Series, Shelf, Stored, Writer, random_id};

@@ -12,10 +12,11 @@ WITH named AS (
         PARTITION BY trace_id, process_id ORDER BY tid = pid DESC, tasks.since DESC, task_id DESC
     ) = 1
 ), started AS (
-    SELECT trace_id, process_id, arg_max_null(argv, ts) AS argv FROM execs GROUP BY ALL
+    SELECT trace_id, process_id, arg_max_null(argv, ts) AS argv
+    FROM trace_table('execs') JOIN trace_table('tasks') USING (trace_id, task_id) GROUP BY ALL
 ), ended AS (
     SELECT trace_id, process_id, ts AS exit_ts, code, signal, process_cpu_dur, max_rss
-    FROM exits WHERE process_exit
+    FROM trace_table('exits') JOIN trace_table('tasks') USING (trace_id, task_id) WHERE process_exit
 ), totals AS (
     SELECT trace_id, process_id, event,
         round(sum(value * running_ratio) * (sum(greatest(dur, 1))
@@ -26,7 +27,8 @@ WITH named AS (
     FROM totals GROUP BY ALL
 )
 FROM named LEFT JOIN started USING (trace_id, process_id) LEFT JOIN ended USING (trace_id, process_id)
-LEFT JOIN counted USING (trace_id, process_id);
+LEFT JOIN counted USING (trace_id, process_id)
+WHERE in_window(since, coalesce(exit_ts - since + 1, 1::BIGINT << 62));
 
 -- Who used the CPU.
 CREATE OR REPLACE VIEW cpu_by_process AS

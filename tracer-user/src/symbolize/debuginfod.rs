@@ -6,7 +6,6 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, bail};
 
 use crate::symbols::debug::has_build_id;
-use crate::symbols::hex;
 
 /// curl's status for an HTTP error.
 const REFUSED: i32 = 22;
@@ -28,7 +27,7 @@ impl Servers {
 
     /// `kind` is `debuginfo` or `executable`. A server that fails is not asked again.
     pub fn fetch(&mut self, id: &[u8], kind: &str) -> Option<File> {
-        let (mut found, hex) = (None, hex(id));
+        let (mut found, hex) = (None, hex::encode(id));
         self.urls.retain(|url| {
             if found.is_some() {
                 return true;

@@ -118,15 +118,11 @@ fn section(file: &File, elf: &Elf, id: SectionId) -> Option<Vec<u8>> {
     }
     let packed = bytes.get(if elf.is_64 { 24 } else { 12 }..)?;
     let most = MAX_SECTION_BYTES.min(MAX_EXPANSION * section.size + (1 << 20));
-    match u32::from_le_bytes(*bytes.first_chunk()?) {
-        ELFCOMPRESS_ZLIB => {
-            miniz_oxide::inflate::decompress_to_vec_zlib_with_limit(packed, most as usize).ok()
-        }
-        ELFCOMPRESS_ZSTD => {
-            let mut unpacked = Vec::new();
-            let decoder = zstd::Decoder::with_buffer(packed).ok()?;
-            decoder.take(most).read_to_end(&mut unpacked).ok().map(|_| unpacked)
-        }
-        _ => None,
-    }
+    let decoder: Box<dyn Read> = match u32::from_le_bytes(*bytes.first_chunk()?) {
+        ELFCOMPRESS_ZLIB => Box::new(flate2::bufread::ZlibDecoder::new(packed)),
+        ELFCOMPRESS_ZSTD => Box::new(zstd::Decoder::with_buffer(packed).ok()?),
+        _ => return None,
+    };
+    let mut unpacked = Vec::new();
+    decoder.take(most).read_to_end(&mut unpacked).ok().map(|_| unpacked)
 }

@@ -3,7 +3,9 @@
 //! The trace names the files, and is not trusted: only a file with the right build id is believed.
 
 mod debuginfod;
-pub mod dwarf;
+mod dwarf;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod search;
 
 use std::collections::BTreeMap;
@@ -12,11 +14,10 @@ use anyhow::{Context, Result};
 use rustc_hash::FxHashMap;
 pub use search::Search;
 
-use crate::schema::{Frame, FrameId, FrameKind, Name, Rows, Stack};
+use crate::schema::{Frame, FrameId, FrameKind, MAX_EXACT, Name, Rows, Stack};
 use crate::store::Trace;
-use crate::symbols::FileOffset;
 use crate::symbols::elf::Elf;
-use crate::symbols::{demangle::demangle, table::Table};
+use crate::symbols::{FileOffset, demangle::demangle, table::Table};
 use dwarf::{Level, Sections};
 
 #[derive(Default)]
@@ -104,7 +105,7 @@ fn look_up(
     {
         for frame in frames.iter_mut().filter(|frame| frame.address.is_none()) {
             let address = elf.code_address(FileOffset(frame.file_offset? as u64));
-            frame.address = address.filter(|&address| address <= 1 << 53).map(|at| at as i64);
+            frame.address = address.filter(|&address| address <= MAX_EXACT).map(|at| at as i64);
         }
     }
 

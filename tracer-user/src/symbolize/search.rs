@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use super::debuginfod::Servers;
 use super::dwarf::has_debug_info;
+use crate::foreign::{Found, Root};
 use crate::symbols::debug::{self, has_build_id};
 use crate::symbols::elf::Elf;
-use crate::symbols::root::{Found, Root};
 
 pub struct Search {
     directories: Vec<PathBuf>,
@@ -63,8 +63,6 @@ impl Search {
     }
 }
 
-pub fn parse_build_id(hex: &str) -> Option<Vec<u8>> {
-    let (pairs @ [_, ..], []) = hex.as_bytes().as_chunks::<2>() else { return None };
-    let digit = |digit: u8| char::from(digit).to_digit(16).map(|value| value as u8);
-    pairs.iter().map(|&[high, low]| Some(digit(high)? << 4 | digit(low)?)).collect()
+pub fn parse_build_id(text: &str) -> Option<Vec<u8>> {
+    hex::decode(text).ok().filter(|id| !id.is_empty())
 }

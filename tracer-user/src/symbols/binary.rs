@@ -8,9 +8,9 @@ use std::path::Path;
 use rustix::fs::MemfdFlags;
 
 use super::contents::Contents;
-use super::elf::{self, Elf};
-use super::root::Root;
+use super::elf::Elf;
 use super::{Region, debug, maps};
+use crate::foreign::{Pid, Root};
 
 /// What tells one content of a file from the next.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,7 +45,8 @@ impl Binary {
         if own.size < region.size {
             return None;
         }
-        let image = elf::read_at(&File::open("/proc/self/mem").ok()?, own.start.0, own.size)?;
+        let mut image = vec![0; own.size as usize];
+        Pid::own().read_memory(own.start.0, &mut image).ok()?;
         let mut file = File::from(rustix::fs::memfd_create("vdso", MemfdFlags::CLOEXEC).ok()?);
         file.write_all(&image).ok()?;
         Self::new(file, Some(Root::Ours)).ok()

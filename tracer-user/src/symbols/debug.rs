@@ -11,7 +11,7 @@ use lzma_rust2::XzReader;
 use rustix::fs::MemfdFlags;
 
 use super::elf::{self, Elf};
-use super::root::Root;
+use crate::foreign::Root;
 use crate::text;
 
 pub const DIRECTORY: &str = "/usr/lib/debug";
@@ -42,7 +42,7 @@ pub fn separate(root: &Root, path: &Path, file: &File, elf: &Elf) -> Option<File
 
 /// `directory/.build-id/ab/cdef.debug`, if it really has that id.
 pub fn by_build_id(root: &Root, directory: &Path, id: &[u8]) -> Option<File> {
-    let hex = super::hex(id);
+    let hex = hex::encode(id);
     let (first, rest) = hex.split_at_checked(2)?;
     let path = directory.join(format!(".build-id/{first}/{rest}.debug"));
     root.find(&path).ok()?.open().ok().filter(|file| has_build_id(file, id))

@@ -9,7 +9,8 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use tempfile::TempDir;
 
-use super::{Pid, Region, maps};
+use super::{Region, maps};
+use crate::foreign::Pid;
 
 /// A `main` that says when it has started, and then waits for its input to close.
 pub const MAIN: &str = "#include <unistd.h>\nint main(void) { char c = 0; return write(1, &c, 1) + read(0, &c, 1); }\n";

@@ -7,14 +7,12 @@ use std::path::Path;
 use rustix::fs::MemfdFlags;
 
 use super::contents::Contents;
-use super::elf::Elf;
 use super::frames::Frames;
 use super::go::GoTable;
-use super::root::Root;
 use super::unwind::{self, Layout, Program, Register, Rule, Saved, cfi};
 use super::{Address, FileOffset, debug, jit};
+use crate::foreign::Root;
 use crate::records::UserStack;
-use crate::symbolize::dwarf;
 
 /// Headers, notes, symbols, debug links and MiniDebugInfo.
 pub fn elf(bytes: &[u8]) {
@@ -22,15 +20,6 @@ pub fn elf(bytes: &[u8]) {
     let separate = |elf: &_| debug::separate(&Root::Ours, Path::new("/dev/null/input"), &file, elf);
     if let Some(contents) = Contents::read(&file, separate) {
         places(bytes.len() as u64).for_each(|offset| drop(contents.code(FileOffset(offset))));
-    }
-}
-
-/// What `tracer symbolize` reads of an ELF file.
-pub fn debug_info(bytes: &[u8]) {
-    let file = file_of(bytes);
-    Elf::read(&file).and_then(|elf| dwarf::shared_file(&file, &elf));
-    if let Some(lines) = dwarf::Sections::read(&file).lines(None, 0) {
-        places(0x2000).for_each(|address| drop(lines.at(address)));
     }
 }
 
@@ -114,7 +103,7 @@ pub fn file_of(bytes: &[u8]) -> File {
     file
 }
 
-fn places(size: u64) -> impl Iterator<Item = u64> {
+pub fn places(size: u64) -> impl Iterator<Item = u64> {
     (0..size).step_by(size as usize / 256 + 1).chain([u64::MAX])
 }
 
@@ -130,7 +119,7 @@ fn mutated_input_never_panics() {
             parsers.iter().for_each(|parse| parse(&bytes));
         });
     };
-    try_all(&[elf, debug_info]);
+    try_all(&[elf]);
     tool("objcopy -O binary -j .eh_frame", path);
     try_all(&[eh_frame]);
 

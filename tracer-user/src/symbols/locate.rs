@@ -7,11 +7,11 @@ use std::time::{Duration, SystemTime};
 use rustix::io::Errno;
 
 use super::binary::Binary;
-use super::root::{Found, Root};
-use super::{FileIdentity, Pid, Region, maps};
+use super::{FileIdentity, Region, maps};
+use crate::foreign::{Found, Pid, Root};
 
-const BTRFS: u32 = 0x9123_683e;
-const OVERLAYFS: u32 = 0x794c_7630;
+const BTRFS: u32 = libc::BTRFS_SUPER_MAGIC as u32;
+const OVERLAYFS: u32 = libc::OVERLAYFS_SUPER_MAGIC as u32;
 /// The longest that a mapping is taken to have waited before it is reported to us.
 const REPORT_DELAY: Duration = Duration::from_secs(1);
 

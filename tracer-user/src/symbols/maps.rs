@@ -6,7 +6,8 @@ use std::io::{BufRead, BufReader};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use super::{Address, FileIdentity, FileOffset, Pid, Region};
+use super::{Address, FileIdentity, FileOffset, Region};
+use crate::foreign::Pid;
 
 /// Empty if the process is gone, or is not ours to look at.
 pub fn executable(pid: Pid) -> Vec<Region> {

@@ -20,12 +20,10 @@ mod locate;
 pub mod maps;
 mod module;
 mod modules;
-pub mod root;
 pub mod table;
 #[cfg(test)]
 mod tests;
 pub mod unwind;
-pub mod worker;
 
 use std::path::PathBuf;
 
@@ -33,14 +31,9 @@ pub use kallsyms::KernelFrame;
 pub use module::ModuleInfo;
 pub use modules::ModuleId;
 use unwind::Rule;
-pub use worker::Patience;
-use worker::Worker;
 
+use crate::foreign::{Patience, Pid, Worker};
 use crate::schema::{Name, Nanos, ProcessId};
-
-/// A process id in the recorder's PID namespace.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Pid(pub u32);
 
 /// An address in a process or in the kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -86,9 +79,10 @@ pub struct Symbols {
 }
 
 impl Symbols {
-    pub fn new(patience: Patience) -> Self {
+    /// `now` is the clock of the records.
+    pub fn new(patience: Patience, now: fn() -> u64) -> Self {
         let modules = modules::Modules::new(Worker::new(patience), Default::default());
-        Self { modules, jits: Default::default(), kernel: Default::default() }
+        Self { modules, jits: jit::Jits::new(now), kernel: Default::default() }
     }
 
     /// Runs `job`, unless it takes too long.
@@ -143,8 +137,4 @@ impl Symbols {
     pub fn kernel_function(&mut self, address: Address) -> Option<KernelFrame> {
         self.kernel.function(address)
     }
-}
-
-pub fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }

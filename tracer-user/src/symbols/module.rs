@@ -9,7 +9,8 @@ use crossbeam_channel::Receiver;
 use super::binary::{Binary, Version};
 use super::contents::Contents;
 use super::locate::{self, Located, Missing};
-use super::{FileIdentity, Pid, Region, hex, maps};
+use super::{FileIdentity, Region, maps};
+use crate::foreign::Pid;
 use crate::schema::Name;
 use crate::text;
 
@@ -58,7 +59,7 @@ impl Module {
     pub fn new(pid: Pid, region: &Region, variant: Variant, used: u64) -> Self {
         let path = text::from_bytes(maps::path(region).as_os_str().as_bytes()).into();
         let build_id = match &region.identity {
-            FileIdentity::BuildId(id) => Some(hex(id).into()),
+            FileIdentity::BuildId(id) => Some(hex::encode(id).into()),
             FileIdentity::Inode { .. } => None,
         };
         Self {

@@ -11,8 +11,8 @@ use rustix::process::{Resource, getrlimit};
 use super::contents::Contents;
 use super::locate::{self, Located, Missing};
 use super::module::{Module, ModuleInfo, Outcome, Variant};
-use super::worker::{Answer, Worker};
-use super::{FileIdentity, Pid, Region, hex, maps};
+use super::{FileIdentity, Region, maps};
+use crate::foreign::{Answer, Pid, Worker};
 
 /// One content of one file at one path, or a kind of region without a file. Never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -240,7 +240,7 @@ impl Modules {
         {
             return false;
         }
-        module.info.build_id = version.build_id.as_deref().map(|id| hex(id).into());
+        module.info.build_id = version.build_id.as_deref().map(|id| hex::encode(id).into());
         module.version = Some(version.clone());
         (module.subvolume, module.binary, module.lost) =
             (located.subvolume, Some(Arc::new(located.binary)), false);

@@ -8,8 +8,8 @@ use std::path::Path;
 use super::binary::Binary;
 use super::fixtures::{MAIN, Program, code_bias, hex, lld, mutate, tool};
 use super::modules::{Limits, Modules};
-use super::root::{Found, Root};
 use super::*;
+use crate::foreign::{Found, Root};
 
 /// Above `PID_MAX_LIMIT`.
 const GONE: Pid = Pid(1 << 23);
@@ -66,7 +66,7 @@ fn names_agree_with_nm_however_the_program_is_linked() {
     for flags in ["-pie -fPIE", "-no-pie", "-static", &lld()] {
         let program = program("work", flags);
         let running = program.start();
-        let mut symbols = Symbols::new(PATIENT);
+        let mut symbols = Symbols::new(PATIENT, crate::kernel::clock::now);
         let module = symbols.open(running.pid(), &running.region("program"));
         let all = functions(&program.path);
         assert!(all.iter().any(|function| function.2 == "work"));
@@ -97,7 +97,7 @@ fn a_stripped_function_does_not_get_its_neighbour_s_name() {
     let library = Program::compile(source, "-shared -fPIC -Wl,--build-id");
     let offsets = ["shown", "hidden"].map(|name| offset_of(&library.path, name));
     tool("strip", &library.path);
-    let mut symbols = Symbols::new(PATIENT);
+    let mut symbols = Symbols::new(PATIENT, crate::kernel::clock::now);
     let module = symbols.open(GONE, &by_build_id(&library.path));
     assert_eq!(
         offsets.map(|offset| symbols.function(module, offset)),
@@ -111,7 +111,7 @@ fn names_outlive_the_process_and_the_file() {
     let (offset, id) = (offset_of(&old.path, "old"), build_id(&old.path));
     let running = old.start();
     fs::rename(&new.path, &old.path).unwrap();
-    let mut symbols = Symbols::new(PATIENT);
+    let mut symbols = Symbols::new(PATIENT, crate::kernel::clock::now);
     let module = symbols.open(running.pid(), &running.region("program"));
     drop(running);
     assert_eq!(symbols.function(module, offset).as_deref(), Some("old"));
@@ -128,7 +128,7 @@ fn another_file_at_the_path_gives_no_names_until_the_right_one_is_mapped() {
         (offset_of(&old.path, "old"), by_build_id(&old.path), old.path.with_extension("aside"));
     fs::rename(&old.path, &aside).unwrap();
     fs::rename(&new.path, &old.path).unwrap();
-    let mut symbols = Symbols::new(PATIENT);
+    let mut symbols = Symbols::new(PATIENT, crate::kernel::clock::now);
     let module = symbols.open(GONE, &region);
     assert_eq!(symbols.function(module, offset), None);
     fs::rename(&aside, &old.path).unwrap();
@@ -141,7 +141,7 @@ fn a_file_rewritten_in_place_is_a_new_module() {
     let (old, new) =
         (program("old", "-Wl,--build-id=none"), program("newer", "-Wl,--build-id=none"));
     let offset = offset_of(&old.path, "old");
-    let mut symbols = Symbols::new(PATIENT);
+    let mut symbols = Symbols::new(PATIENT, crate::kernel::clock::now);
     let mut open = || {
         let running = old.start();
         symbols.open(running.pid(), &running.region("program"))
@@ -176,7 +176,7 @@ fn only_regular_files_inside_the_root_are_opened() {
     tool("mkfifo", &fifo);
     symlink("/dev/zero", &device).unwrap();
     symlink(format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&held)), &magic).unwrap();
-    let mut symbols = Symbols::new(PATIENT);
+    let mut symbols = Symbols::new(PATIENT, crate::kernel::clock::now);
     for path in [fifo, device, magic] {
         assert!(Found::in_root(None, &path).is_err());
         let module = symbols.open(GONE, &Region { path, ..region.clone() });
@@ -188,7 +188,7 @@ fn only_regular_files_inside_the_root_are_opened() {
 fn the_vdso_is_named_for_64_bit_processes_only() {
     let running = program("work", "").start();
     let region = running.region("[vdso]");
-    let mut symbols = Symbols::new(PATIENT);
+    let mut symbols = Symbols::new(PATIENT, crate::kernel::clock::now);
     let mut names = |region: &Region| {
         let module = symbols.open(running.pid(), region);
         assert_eq!(symbols.describe(module).path.as_ref(), region.path.to_str().unwrap());

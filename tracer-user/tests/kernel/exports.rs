@@ -197,7 +197,10 @@ fn overlapping_spans_goroutines_and_gaps_import_cleanly() {
     let cpu = "select tid as key, sum(dur) as value from sched join thread using (utid) \
                where tid > 0 group by tid";
     let inside = by_tid(&trace, "runs", |run| (run.end().min(to) - run.int("ts").max(from)).max(0));
-    assert_eq!(pairs(&imported(&window, [cpu])[0]), inside);
+    let priority = "select min(priority) as key, max(priority) as value from sched";
+    let found = imported(&window, [cpu, priority]);
+    assert_eq!(pairs(&found[0]), inside);
+    assert_eq!(pairs(&found[1]), [(120, 120)].into(), "below 100 it is drawn as real time");
 }
 
 /// The cumulative nanoseconds of each function, and under `""` the total.

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use rustix::fs::StatVfsMountFlags;
 use serde_json::Value;
 
 use crate::refusals::refused;
@@ -14,6 +15,7 @@ tests! {
     a_low_file_limit,
     no_file_limit_fails_obscurely,
     two_capabilities_are_enough,
+    the_capabilities_can_be_the_files,
     doctor_lists_what_the_manifest_does,
 }
 
@@ -74,6 +76,22 @@ fn two_capabilities_are_enough() {
     // Debian's kernels keep perf events to CAP_SYS_ADMIN; the manifest must tell the truth.
     assert_eq!(trace.has_feature("samples"), !trace.rows("samples").is_empty());
     run(&mut confined("capabilities", "doctor")).exited(0);
+}
+
+/// As `setcap` gives them, which also closes much of `/proc/self`.
+fn the_capabilities_can_be_the_files() {
+    const EFFECTIVE_V2: u32 = 0x0200_0001;
+    let perfmon_and_bpf = 1 << (38 - 32) | 1 << (39 - 32);
+    let attribute = [EFFECTIVE_V2, 0, 0, perfmon_and_bpf, 0].map(u32::to_le_bytes).concat();
+    fs::copy(tracer_path(), "tracer").unwrap();
+    let flags = rustix::fs::XattrFlags::empty();
+    let ignored = rustix::fs::statvfs(".").unwrap().f_flag.contains(StatVfsMountFlags::NOSUID);
+    if ignored || rustix::fs::setxattr("tracer", "security.capability", &attribute, flags).is_err()
+    {
+        skip("this file system has no file capabilities");
+    }
+    run(&mut confined("nobody", "record -o trace -- true")).exited(0);
+    assert_eq!(Trace::complete("trace").rows("exits").len(), 1);
 }
 
 fn doctor_lists_what_the_manifest_does() {

@@ -45,6 +45,7 @@ const CORE: &[&str] = &[
     "throttling::agrees_with_cpu_stat",
     "loss::switches_recorded",
     "host::two_capabilities",
+    "host::the_capabilities_can",
     "kill::loses_at_most",
     "ctl::a_class_that_was_left_out",
     "flight::a_snapshot",

@@ -284,9 +284,7 @@ impl Calls {
 fn gaps(selection: &Selection, class: Class) -> impl Iterator<Item = Result<(Gap, f64)>> {
     let window = &selection.window;
     let inside = move |gap: Gap| {
-        // Threads that were left out for their number stay out.
-        let lasts = (gap.class, gap.reason) == (Class::Lifecycle, GapReason::RateLimited);
-        let end = if lasts { Nanos::MAX } else { gap.ts.saturating_add(gap.dur) };
+        let end = gap.lasts_until();
         let dur = window.clip(gap.ts, end) as f64;
         (gap.class == class && gap.reason != GapReason::Filtered && window.overlaps(gap.ts, end))
             .then_some((gap, dur))

@@ -14,7 +14,7 @@ use super::tape::Tape;
 use super::{Subject, Unknown};
 use crate::analysis::Selection;
 use crate::analysis::intervals::Intervals;
-use crate::schema::{Class, Gap, GapReason, Nanos, State, WaitReason};
+use crate::schema::{Gap, Nanos, State, WaitReason};
 use crate::store::TraceState;
 
 /// In a convoy nearly every chain of waiters is new. Past this many, one keeps only its two ends.
@@ -129,10 +129,7 @@ fn in_scope(selection: &Selection, past: &Past) -> Vec<bool> {
 fn blind(selection: &Selection) -> Result<Intervals> {
     let mut times = Vec::new();
     for gap in selection.trace.rows::<Gap>(None) {
-        let Gap { ts, dur, class, reason, .. } = gap?;
-        if matches!(class, Class::Sched | Class::Lifecycle) && reason != GapReason::Filtered {
-            times.push((ts, ts.saturating_add(dur)));
-        }
+        times.extend(gap?.blinds());
     }
     // A wait that is still open has no row, however long ago it began.
     if selection.trace.manifest().state != TraceState::Complete {

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use super::{Holder, Why};
 use crate::analysis::Selection;
 use crate::analysis::intervals::Intervals;
-use crate::schema::{Class, Gap, GapReason, Nanos};
+use crate::schema::{Gap, Nanos};
 use crate::store::TraceState;
 
 pub struct Sight {
@@ -21,15 +21,10 @@ impl Sight {
         let (trace, tasks) = (&selection.trace, selection.tasks.all());
         let mut blind = FxHashMap::<_, Vec<_>>::default();
         for gap in trace.rows::<Gap>(None) {
-            let Gap { ts, dur, cpu, class, reason, .. } = gap?;
-            let end = match (class, reason) {
-                (_, GapReason::Filtered) => continue,
-                // Threads that were left out for their number stay out.
-                (Class::Lifecycle, GapReason::RateLimited) => Nanos::MAX,
-                (Class::Sched | Class::Lifecycle, _) => ts.saturating_add(dur),
-                _ => continue,
-            };
-            blind.entry(cpu).or_default().push((ts, end));
+            let gap = gap?;
+            if let Some(time) = gap.blinds() {
+                blind.entry(gap.cpu).or_default().push(time);
+            }
         }
         if trace.manifest().state != TraceState::Complete {
             let unpublished = (trace.manifest().complete_until.saturating_add(1), Nanos::MAX);

@@ -1,11 +1,14 @@
 //! `--metric` and `--fail-above`.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, bail};
 
 use super::tables::{label, percent, signed};
-use super::{Comparison, caveats};
+use super::{Comparison, Input, caveats};
 use crate::analysis::diff::{Doubt, Kind, Measure, Row, Subject, Verdict};
 use crate::cli::units;
+use crate::text::Function;
 
 pub const CPU: Subject = Subject { kind: Kind::Total, name: None, measure: Measure::Cpu };
 
@@ -30,6 +33,20 @@ pub fn parse_percent(text: &str) -> Result<f64, String> {
     let number = text.strip_suffix('%').unwrap_or(text).parse().ok();
     (number.filter(|number: &f64| number.is_finite() && *number >= 0.0))
         .ok_or_else(|| "expected a percentage such as 5, 2.5 or 10%".into())
+}
+
+/// Gives its function the name that the traces have for it.
+pub fn resolve(metric: Subject, inputs: [&Input; 2]) -> Result<Subject> {
+    let Some(typed) = &metric.name else { return Ok(metric) };
+    let calls = inputs.iter().flat_map(|input| &input.side.calls);
+    let all = BTreeSet::from_iter(calls.flat_map(|calls| calls.functions.keys()));
+    match Function::new(typed).among(all.iter().copied())[..] {
+        [only] => Ok(Subject { name: Some(only.clone()), ..metric }),
+        [one, other, ..] if !all.contains(typed) => {
+            bail!("'{typed}' fits both '{one}' and '{other}'; give --metric one of them")
+        }
+        _ => Ok(metric),
+    }
 }
 
 /// The metric's row, or why there is none.

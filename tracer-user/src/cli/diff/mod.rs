@@ -124,7 +124,7 @@ fn compare(args: &Args) -> Result<Comparison> {
     };
     let (mut before, mut after) = (read(&args.before)?, read(&args.after)?);
     let noise = args.noise.unwrap_or(DEFAULT_NOISE.min(args.fail_above.unwrap_or(f64::MAX)));
-    let metric = args.metric.clone().unwrap_or(metric::CPU);
+    let metric = metric::resolve(args.metric.clone().unwrap_or(metric::CPU), [&before, &after])?;
     let rows = diff(&mut before.side, &mut after.side, noise / 100.0, &metric);
     Ok(Comparison { inputs: [before, after], metric, noise, rows })
 }

@@ -9,8 +9,7 @@ use crate::cli::class::Class;
 use crate::cli::{output, units};
 use crate::flight::{Condition, Rule};
 use crate::record::{FlightOptions, PartOptions, Retain};
-use crate::records::{Classes, Switchable};
-use crate::schema::{Nanos, WaitReason};
+use crate::schema::{Classes, Nanos, Switchable, WaitReason};
 
 const HEADING: &str = "Leaving it on";
 

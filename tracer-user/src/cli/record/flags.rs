@@ -9,9 +9,9 @@ use clap::builder::RangedU64ValueParser;
 use crate::cli::class::Class;
 use crate::cli::scope::ScopeArgs;
 use crate::cli::{output, units};
-use crate::kernel::{Event, EventList, Rate, Sampling, WaitStacks};
+use crate::kernel::{Event, EventList, Rate, Sampling, WaitStacks, most_samples};
 use crate::record::Options;
-use crate::records::{Classes, Switchable};
+use crate::schema::{Classes, Switchable};
 
 const WHAT: &str = "What to record";
 const HOW: &str = "Output";
@@ -46,8 +46,8 @@ pub struct Args {
     #[arg(short, long, help_heading = WHAT)]
     event: Vec<EventList>,
 
-    /// Samples a second [default: 99]
-    #[arg(short = 'F', long, value_name = "HZ", value_parser = positive(), help_heading = WHAT)]
+    /// Samples a second, or max [default: 99]
+    #[arg(short = 'F', long, value_name = "HZ", value_parser = frequency, help_heading = WHAT)]
     freq: Option<u64>,
 
     /// Sample once in this many events instead
@@ -213,6 +213,11 @@ fn distinct(lists: Vec<EventList>) -> Vec<Event> {
         }
     }
     events
+}
+
+fn frequency(text: &str) -> Result<u64, String> {
+    let hertz = if text == "max" { most_samples() } else { text.parse().ok() };
+    hertz.filter(|&hertz| hertz > 0).ok_or_else(|| "expected a number above 0, or max".into())
 }
 
 pub fn positive() -> RangedU64ValueParser {

@@ -11,8 +11,8 @@ use crate::kernel::{Features, Need};
 use crate::record::{
     Events, FlightOptions, Heavy, Notice, Options, Outcome, PartOptions, Progress, Retain, Watcher,
 };
-use crate::schema::Nanos;
-use crate::store::{Incident, Member, Trace};
+use crate::schema::{Incident, Nanos};
+use crate::store::{Member, Trace};
 
 pub struct Terminal {
     output: PathBuf,

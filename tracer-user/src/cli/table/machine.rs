@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use serde_json::Value;
 
 use super::{Cell, Column, Format, Table};
-use crate::text::{inert, inert_json};
+use crate::text::{inert_cell, inert_json};
 
 pub fn json(value: &Value) -> String {
     inert_json(value.to_string())
@@ -29,12 +29,7 @@ fn value(cell: Cell) -> Value {
 fn csv_field(cell: Cell) -> String {
     match value(cell) {
         Value::Null => String::new(),
-        Value::String(text) => {
-            // Quoting carries a newline; nothing in CSV carries an escape sequence safely.
-            let text = text.split('\n').map(inert).collect::<Vec<_>>().join("\n");
-            let formula = text.trim_start().starts_with(['=', '+', '-', '@']);
-            if formula { format!("'{text}") } else { text }
-        }
+        Value::String(text) => inert_cell(&text),
         other => json(&other),
     }
 }
@@ -42,6 +37,16 @@ fn csv_field(cell: Cell) -> String {
 impl Table<'_> {
     fn keyed(&self) -> impl Iterator<Item = (&'static str, &Column<'_>)> {
         self.columns.iter().filter_map(|column| Some((column.key?, column)))
+    }
+
+    /// As text, one without rows is nothing at all.
+    pub fn write(&self, format: Format, out: &mut dyn Write, width: usize) -> io::Result<()> {
+        match format {
+            Format::Table if self.rows() == 0 => Ok(()),
+            Format::Table => self.write_text(out, 0, width),
+            Format::Json => self.write_json(out).and_then(|()| writeln!(out)),
+            Format::Csv => self.write_csv(out),
+        }
     }
 
     /// An array with one object on each line, and no newline after it.

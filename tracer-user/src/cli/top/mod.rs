@@ -20,7 +20,7 @@ use super::scope::ScopeArgs;
 use super::{output, units};
 use crate::kernel::{Event, Features, Rate, Sampling};
 use crate::record::{self, Events, Notice, Options, Scope, ViewOptions, Watcher};
-use crate::records::Switchable;
+use crate::schema::Switchable;
 use crate::store::Trace;
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);

@@ -6,6 +6,8 @@ use crate::schema::{Nanos, State};
 
 /// `TRACE_FLAG_HARDIRQ`
 const IN_INTERRUPT: u32 = 0x08;
+/// A trace has no priorities, and Perfetto would draw 0 as real time. This is `DEFAULT_PRIO`.
+const PRIORITY: i32 = 120;
 
 /// `prev_state` as Linux 4.14 and later report it.
 fn prev_state(state: State) -> i64 {
@@ -54,7 +56,15 @@ fn switch(timestamp: Nanos, prev: Option<&Holder>, next: Option<&Actor>) -> Ftra
     FtraceEvent {
         timestamp,
         pid: prev_pid,
-        sched_switch: Some(SchedSwitch { prev_comm, prev_pid, prev_state, next_comm, next_pid }),
+        sched_switch: Some(SchedSwitch {
+            prev_comm,
+            prev_pid,
+            prev_prio: PRIORITY,
+            prev_state,
+            next_comm,
+            next_pid,
+            next_prio: PRIORITY,
+        }),
         ..Default::default()
     }
 }
@@ -68,6 +78,7 @@ pub fn waking(wakeup: &Wakeup) -> FtraceEvent {
         sched_waking: Some(SchedWaking {
             comm: actor.name.clone(),
             pid: actor.tid,
+            prio: PRIORITY,
             target_cpu: cpu,
         }),
         sched_switch: None,

@@ -89,12 +89,16 @@ pub struct SchedSwitch {
     pub prev_comm: String,
     #[prost(int32, required, tag = "2")]
     pub prev_pid: i32,
+    #[prost(int32, tag = "3")]
+    pub prev_prio: i32,
     #[prost(int64, required, tag = "4")]
     pub prev_state: i64,
     #[prost(string, tag = "5")]
     pub next_comm: String,
     #[prost(int32, required, tag = "6")]
     pub next_pid: i32,
+    #[prost(int32, tag = "7")]
+    pub next_prio: i32,
 }
 
 #[derive(Message)]
@@ -103,6 +107,8 @@ pub struct SchedWaking {
     pub comm: String,
     #[prost(int32, tag = "2")]
     pub pid: i32,
+    #[prost(int32, tag = "3")]
+    pub prio: i32,
     #[prost(int32, optional, tag = "5")]
     pub target_cpu: Option<i32>,
 }

@@ -17,8 +17,8 @@ use self::stacks::{Location, Stacks};
 use self::within::Within;
 use super::Source;
 use crate::analysis::Task;
-use crate::probes::Pattern;
 use crate::schema::{Name, Nanos};
+use crate::text::Function;
 
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
 pub enum Time {
@@ -67,6 +67,8 @@ pub struct Profile<'a> {
     pub entries: Vec<Entry<'a>>,
     /// The calls of `within` that are left out, for having no end on their own thread.
     pub unusable_calls: u64,
+    /// Those that are kept, though their threads may have worked for others meanwhile.
+    pub shared_calls: u64,
     /// The time without a stack that is kept, though it may lie outside `within`.
     pub doubtful: Nanos,
     /// The time that `exclude` took away.
@@ -106,6 +108,7 @@ impl<'a> Profile<'a> {
             locations: stacks.locations,
             entries: Vec::new(),
             unusable_calls: within.unusable_calls,
+            shared_calls: within.shared_calls,
             doubtful: 0,
             excluded: 0,
         };
@@ -158,19 +161,6 @@ impl<'a> Profile<'a> {
 impl Entry<'_> {
     fn has_no_stack(&self) -> bool {
         *self.stack == [stacks::NO_STACK]
-    }
-}
-
-/// A name or a glob, which need not spell out the parameters of a C++ function.
-struct Function(Pattern);
-
-impl Function {
-    fn new(text: &str) -> Self {
-        Self(Pattern::new(text))
-    }
-
-    fn matches(&self, name: &str) -> bool {
-        self.0.matches(name) || name.split_once('(').is_some_and(|(bare, _)| self.0.matches(bare))
     }
 }
 

@@ -3,10 +3,10 @@
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use super::Function;
 use crate::analysis::{Intervals, Window};
 use crate::export::Source;
 use crate::schema::{Call, Name, Nanos, ThreadId};
+use crate::text::Function;
 
 #[derive(Default)]
 pub struct Within {
@@ -15,6 +15,7 @@ pub struct Within {
     /// What a stack must hold, if stacks decide.
     pub on_stack: Option<Function>,
     pub unusable_calls: u64,
+    pub shared_calls: u64,
 }
 
 impl Within {
@@ -22,7 +23,8 @@ impl Within {
         let Some(function) = function.map(Function::new) else { return Ok(Self::default()) };
         let (tasks, window) = (&source.selection.tasks, &source.selection.window);
         let thread = |id| tasks.position(id).map(|position| tasks.all()[position].thread_id);
-        let (mut spans, mut unusable_calls) = (FxHashMap::<_, Vec<_>>::default(), 0);
+        let mut spans = FxHashMap::<_, Vec<_>>::default();
+        let (mut unusable_calls, mut shared_calls) = (0, 0);
         let mut matches = FxHashMap::<Name, bool>::default();
         for call in source.rows::<Call>() {
             let call = call?;
@@ -41,6 +43,7 @@ impl Within {
             let entered = thread(call.task_id)?;
             if call.dur.is_some() && call.end_task_id.map(thread).transpose()? == Some(entered) {
                 spans.entry(entered).or_default().push((call.ts, end));
+                shared_calls += u64::from(!call.own_thread);
             } else {
                 unusable_calls += 1;
             }
@@ -49,7 +52,7 @@ impl Within {
             return Ok(Self { on_stack: Some(function), ..Self::default() });
         }
         let calls = spans.into_iter().map(|(thread, spans)| (thread, Intervals::union(spans)));
-        Ok(Self { calls: Some(calls.collect()), on_stack: None, unusable_calls })
+        Ok(Self { calls: Some(calls.collect()), on_stack: None, unusable_calls, shared_calls })
     }
 
     pub fn contains(&self, thread: ThreadId, ts: Nanos) -> bool {

@@ -94,12 +94,16 @@ impl CpuEvents {
     }
 }
 
+/// In a second.
+pub fn most_samples() -> Option<u64> {
+    std::fs::read_to_string("/proc/sys/kernel/perf_event_max_sample_rate").ok()?.trim().parse().ok()
+}
+
 fn sampling_attributes(event: &Event, rate: Rate) -> Result<perf_event_attr> {
     let mut attributes = user_state::attributes();
     match rate {
         Rate::PerSecond(rate) => {
-            let most = std::fs::read_to_string("/proc/sys/kernel/perf_event_max_sample_rate");
-            let most = most.ok().and_then(|most| most.trim().parse().ok()).unwrap_or(u64::MAX);
+            let most = most_samples().unwrap_or(u64::MAX);
             if rate > most {
                 bail!(
                     "this kernel takes at most {most} samples a second; lower -F, or raise \

@@ -9,7 +9,8 @@ use tracer_common::shared::census;
 use super::Tap;
 use crate::kernel::features::tried;
 use crate::kernel::{Need, clock};
-use crate::records::{Classes, Switchable, Switched, made_kind};
+use crate::records::{Switched, made_kind};
+use crate::schema::{Classes, Switchable};
 
 impl Tap {
     pub fn classes(&self) -> Classes {

@@ -6,7 +6,8 @@ use anyhow::{Context, Result, ensure};
 
 use crate::kernel::bpf::{CounterSlots, Programs};
 use crate::kernel::{Event, Request, perf};
-use crate::records::{MAX_COUNTERS, Switchable};
+use crate::records::MAX_COUNTERS;
+use crate::schema::Switchable;
 
 pub struct Counting {
     events: Vec<Event>,

@@ -7,7 +7,8 @@ use anyhow::Result;
 use super::Tap;
 use crate::kernel::perf::CpuEvents;
 use crate::kernel::{bpf, clock, cpus};
-use crate::records::{Skipped, Source, Switchable, class, made_class};
+use crate::records::{Skipped, Source, class, made_class};
+use crate::schema::Switchable;
 
 impl Tap {
     pub(super) fn follow_hotplug(&mut self) -> Result<()> {

@@ -25,9 +25,9 @@ use super::features::Feature;
 use super::perf::{self, CpuEvents};
 use super::{Features, Meter, Sampling, clock};
 use crate::records::{
-    Boundary, CensusEnd, Classes, Loss, Queue, Skipped, Source, Switchable, Tick, class, kind,
-    made_class, made_kind,
+    Boundary, CensusEnd, Loss, Queue, Skipped, Source, Tick, class, kind, made_class, made_kind,
 };
+use crate::schema::{Classes, Switchable};
 
 /// The tracepoints whose programs make records, with the class that is missing if one is skipped.
 const RECORDING_PROGRAMS: [(&str, u8); 7] = [
@@ -61,6 +61,8 @@ pub struct Tap {
     last_tick: u64,
     maintained_at: u64,
     stirred_at: u64,
+    /// Not with probes or cgroups, which are checked at each look.
+    may_doze: bool,
     /// By [`RECORDING_PROGRAMS`], and then tasks that could not be adopted.
     misses: [u64; RECORDING_PROGRAMS.len() + 1],
     on: Classes,

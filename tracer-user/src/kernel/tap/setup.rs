@@ -14,7 +14,8 @@ use crate::kernel::features::{self, tried};
 use crate::kernel::perf::{self, CpuEvents};
 use crate::kernel::uprobes::Uprobes;
 use crate::kernel::{Features, Need, Refusal, Request, cpus, heap, privilege};
-use crate::records::{Classes, Queue, Switchable, class, made_class};
+use crate::records::{Queue, class, made_class};
+use crate::schema::{Classes, Switchable};
 
 /// Unless a size is given, all CPUs' rings together get about this, within the bounds below.
 const RINGS_BUDGET: u64 = 64 << 20;
@@ -62,6 +63,7 @@ impl Tap {
             request.ring_size.map(|_| ring_size),
             present.len(),
         );
+        let has_groups = request.scope.grows_in.is_some() || !request.scope.cgroups.is_empty();
         let mut tap = Self {
             handle: Handle {
                 shared: programs.shared.clone(),
@@ -86,6 +88,7 @@ impl Tap {
             last_tick: 0,
             maintained_at: 0,
             stirred_at: 0,
+            may_doze: !has_groups && request.probes.files.is_empty(),
             misses: Default::default(),
             on: Classes::default(),
             attached: Classes::default(),
@@ -102,7 +105,7 @@ impl Tap {
         tap.features.insert(Need::KernelReads, reads.then_some(()).ok_or_else(locked));
         tap.features.insert(Need::OtherProcesses, features::other_processes());
 
-        if reads && (request.scope.grows_in.is_some() || !request.scope.cgroups.is_empty()) {
+        if reads && has_groups {
             tap.programs.attach("cgroup_mkdir")?;
         }
         tap.attach_classes(request, &online)?;

@@ -10,7 +10,8 @@ use super::Tap;
 use crate::kernel::bpf::Walked;
 use crate::kernel::features::tried;
 use crate::kernel::{Need, clock};
-use crate::records::{Skipped, Switchable, class};
+use crate::records::{Skipped, class};
+use crate::schema::Switchable;
 
 /// The compiler decides which of these the kernel has.
 const AFTER_SWITCH: [&str; 2] = ["finish_task_switch.isra.0", "finish_task_switch"];

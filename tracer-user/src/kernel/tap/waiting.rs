@@ -32,8 +32,7 @@ impl Tap {
     fn poll_interval(&mut self) -> Duration {
         let (control, now) = (self.handle.shared.control(), clock::now());
         let change = |from, to| control.watch.compare_exchange(from, to, Relaxed, Relaxed);
-        // The rate of probed calls is watched at each look.
-        if change(watch::STIRRED, watch::POLLING).is_ok() || self.probing.is_some() {
+        if change(watch::STIRRED, watch::POLLING).is_ok() || !self.may_doze {
             self.stirred_at = now;
         }
         let started = control.container_started_at.load(Relaxed);

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::guard::Guard;
 use super::links::{Linker, Links};
+use crate::foreign::Pid;
 use crate::kernel::mapping::Mapping;
 use crate::kernel::{ProbeSite, ProbedFile, Probes};
 use crate::text::inert;
@@ -157,8 +158,7 @@ impl<'a> View<'a> {
         let mut mapped = stored;
         self.file.read_exact_at(&mut stored, offset)?;
         // Not by a load, which is a signal if the file's owner has just cut it short.
-        File::open("/proc/self/mem")?
-            .read_exact_at(&mut mapped, self.mapping.address() + offset)?;
+        Pid::own().read_memory(self.mapping.address() + offset, &mut mapped)?;
         Ok(stored != mapped)
     }
 }

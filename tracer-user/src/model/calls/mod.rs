@@ -14,8 +14,8 @@ use tracer_common::probes::pairing;
 
 use super::registry::Registry;
 use super::{Config, Model, Phase};
-use crate::records::{Call, CallsLost, Detached, ProcessKey, Reading, Switchable, ThreadKey};
-use crate::schema::{self, Class, Ended, Nanos, TaskId};
+use crate::records::{Call, CallsLost, Detached, ProcessKey, Reading, ThreadKey};
+use crate::schema::{self, Class, Ended, MAX_EXACT, Nanos, Switchable, TaskId};
 use ledger::Ledger;
 use open::{Clocks, OpenCall};
 use owners::ProcessCalls;
@@ -67,7 +67,7 @@ fn opened(record: &Call, readings: &[Reading], args: &[i64], task: TaskId) -> Op
         position: record.position,
         ts: record.ts as Nanos,
         task,
-        goroutine: (1..1 << 53).contains(&goroutine).then_some(goroutine as i64),
+        goroutine: (1..MAX_EXACT).contains(&goroutine).then_some(goroutine as i64),
         depth: None,
         args: has_args.then(|| args.to_vec()),
         clocks: (enters && own_thread).then(|| Clocks::at_entry(record, readings)).flatten(),

@@ -12,8 +12,7 @@ use crate::analysis::{check, check_rows};
 use crate::excerpt::{Catalog, Cut, Slice, Sliced};
 use crate::flight::{Contents, Pool, Schedule};
 use crate::model::{Model, Publish};
-use crate::records::Classes;
-use crate::schema::{Nanos, Rows, Sink, Table, Wait, clip_all};
+use crate::schema::{Classes, Nanos, Rows, Sink, Table, Wait, clip_all};
 use crate::store::{Cost, Description, Destination, Member, Part, Role, Series, Trace, Writer};
 
 const START: Nanos = 100;

@@ -6,12 +6,13 @@ use bytemuck::{NoUninit, Zeroable, bytes_of};
 
 use crate::capture::Pack;
 use crate::containers::Container;
+use crate::foreign::Pid;
 use crate::model::{Config, Host, Image, Model, Probed, Publish, SampledEvent, Worth};
 use crate::order;
 use crate::records::*;
-use crate::schema::{self, Name, Rows};
+use crate::schema::{self, Classes, Name, Rows, Switchable};
 use crate::symbols::unwind::Rule;
-use crate::symbols::{Address, Code, FileOffset, KernelFrame, ModuleId, ModuleInfo, Pid, Region};
+use crate::symbols::{Address, Code, FileOffset, KernelFrame, ModuleId, ModuleInfo, Region};
 
 pub const CPUS: u32 = 4;
 pub const IDLE: u32 = 0;

@@ -7,6 +7,7 @@ use bytemuck::{NoUninit, Zeroable};
 
 use super::script::{self, CPUS, IDLE, Script, key};
 use crate::records::*;
+use crate::schema::Switchable;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Step {

@@ -12,10 +12,10 @@ use object::elf::STT_FUNC;
 use super::body::Body;
 use super::image::{Image, MAX_NAME_BYTES, Named};
 use super::instruction::{Flow, Instruction, PROLOGUE};
-use super::names;
 use crate::symbols::elf::Symbol;
 use crate::symbols::go::{Function, GoTable};
 use crate::text;
+use crate::text::functions;
 
 /// To save and restore every register that can hold an argument, and a few more.
 const MAX_GROWTH_INSTRUCTIONS: usize = 80;
@@ -125,7 +125,8 @@ fn wrappers(table: &GoTable) -> BTreeSet<u64> {
     let (wrappers, others): (Vec<_>, Vec<_>) =
         table.functions().partition(|function| Some(function.role()) == wrapper);
     // `F[int]` passes the call on to `F[go.shape.int]`.
-    let general = |function: &Function| names::without_arguments(&text::from_bytes(function.name));
+    let general =
+        |function: &Function| functions::without_arguments(&text::from_bytes(function.name));
     let names: HashSet<_> = others.iter().map(general).collect();
     let namesakes = wrappers.iter().filter(|function| names.contains(&general(function)));
     namesakes.map(|function| function.extent.start).collect()

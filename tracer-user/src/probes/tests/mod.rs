@@ -17,7 +17,7 @@ use anyhow::Result;
 
 use super::instruction::Flow;
 use super::*;
-use crate::symbols::Pid;
+use crate::foreign::Pid;
 use crate::symbols::fixtures::{Program, code_bias, hex, mutate, tool};
 
 const SHAPES: &str = include_str!("shapes.c");

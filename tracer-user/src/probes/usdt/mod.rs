@@ -12,10 +12,10 @@ use tracer_common::probes::MAX_ARGUMENTS;
 
 use super::image::Image;
 use super::instruction::Flow;
-use super::pattern::Pattern;
 use super::{Site, names};
 use crate::symbols::{FileOffset, elf};
 use crate::text;
+use crate::text::Pattern;
 use operand::Syntax;
 
 const MAX_NOTE_BYTES: u64 = 16 << 20;

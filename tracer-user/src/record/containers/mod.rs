@@ -9,9 +9,9 @@ use anyhow::{Result, bail};
 
 use super::Options;
 use crate::containers::{Choice, Container, Containers};
+use crate::foreign::Patience;
 use crate::kernel::cgroups::{Cgroup, Tree};
 use crate::kernel::{Handle, Scope, proc};
-use crate::symbols::Patience;
 use crate::text::inert;
 use follower::Follower;
 

@@ -11,7 +11,7 @@ use crate::excerpt::{Catalog, Cut};
 use crate::flight::{Contents, Pool, Rules, Schedule};
 use crate::model::Model;
 use crate::record::pipeline::FlightProgress;
-use crate::record::session::{join, spawn};
+use crate::record::threads::{join, spawn};
 use crate::record::{FlightOptions, Notice, Progress};
 use crate::schema::{Nanos, Rows};
 use crate::store::{Member, Role, Shelf, Writer};

@@ -10,7 +10,7 @@ use anyhow::Result;
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 
 use super::parts::PARTS_IN_LIMIT;
-use crate::record::session::spawn;
+use crate::record::threads::spawn;
 use crate::record::{Events, Notice, Retain};
 use crate::store::{Member, Shelf, Stored};
 

@@ -21,8 +21,7 @@ use crate::excerpt::{Catalog, Cut};
 use crate::flight::Rules;
 use crate::kernel::clock;
 use crate::model::Model;
-use crate::records::Classes;
-use crate::schema::{self, Nanos, Rows};
+use crate::schema::{self, Classes, Nanos, Rows};
 use crate::store::{Cost, Destination, Role, Series, Socket, Writer};
 
 /// How the recording stands, for a manifest.

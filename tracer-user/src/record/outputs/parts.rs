@@ -9,8 +9,7 @@ use super::{Origin, Output, Standing, nanos};
 use crate::excerpt::{Catalog, Cut, Slice, Sliced};
 use crate::kernel::clock;
 use crate::record::{PartOptions, Progress, Retain};
-use crate::records::Classes;
-use crate::schema::{Nanos, Rows, Sink};
+use crate::schema::{Classes, Nanos, Rows, Sink};
 use crate::store::{Cost, Member, Part, Role, Shelf, Writer};
 
 /// With a limit on size, a part ends at this share of it, but not before it is this large and old.

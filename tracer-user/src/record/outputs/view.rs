@@ -6,8 +6,7 @@ use crossbeam_channel::Sender;
 use super::{Origin, Output, Standing, nanos};
 use crate::excerpt::{Catalog, Cut, Slice};
 use crate::record::ViewOptions;
-use crate::records::Classes;
-use crate::schema::{Nanos, Rows};
+use crate::schema::{Classes, Nanos, Rows};
 use crate::store::{Role, Trace};
 
 /// An interval ends early with this many rows, which take some 50 MiB.

@@ -11,8 +11,7 @@ pub use client::ask;
 use serde::{Deserialize, Serialize};
 pub(super) use server::Server;
 
-use crate::records::Switchable;
-use crate::schema::Nanos;
+use crate::schema::{Nanos, Switchable};
 
 /// The most bytes of a mark.
 pub const MAX_MARK: usize = 4096;

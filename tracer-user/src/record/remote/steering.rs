@@ -10,8 +10,7 @@ use crate::record::outputs::Written;
 use crate::record::overhead::{Overhead, Shared};
 use crate::record::session::Session;
 use crate::record::{Events, Progress};
-use crate::records::Switchable;
-use crate::schema::Nanos;
+use crate::schema::{Nanos, Switchable};
 use crate::store::Member;
 
 const ENDED: &str = "the recording ended first";

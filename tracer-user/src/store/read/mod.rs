@@ -11,15 +11,16 @@ mod listing;
 mod parts;
 mod rows;
 
+use std::io::ErrorKind;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
 pub(super) use self::files::Files;
 use self::listing::Listing;
 use self::rows::RowReader;
-use super::directory::Directory;
+use super::directory::{Directory, show};
 use super::layout::{MANIFEST, Member, VIEWS};
 use super::manifest::{Description, Manifest, TraceState};
 use crate::schema::{self, Nanos, Rows, Table};
@@ -168,7 +169,16 @@ fn newest(directory: &Path) -> Result<PathBuf> {
     let names = here.names()?;
     let paths =
         names.iter().map(|name| if directory == "." { name.into() } else { directory.join(name) });
-    let found = paths.filter_map(written).max().or_else(|| written(directory.into()));
+    let found = paths.clone().filter_map(written).max().or_else(|| written(directory.into()));
+    // An older one would pass for the recording that was just made.
+    let closed = |path: PathBuf| {
+        let denied = path.join(MANIFEST).metadata().err()?.kind() == ErrorKind::PermissionDenied;
+        let is_ours = path.file_name()?.as_encoded_bytes().starts_with(b"trace-");
+        (denied && is_ours).then_some((path.metadata().ok()?.modified().ok()?, path))
+    };
+    if let Some((_, path)) = paths.filter_map(closed).max().filter(|it| Some(it) > found.as_ref()) {
+        bail!("the newest trace, {}, belongs to another user; use sudo, or name one", show(&path));
+    }
     // Parts that were copied here are read together.
     let is_part = |path: &Path| {
         !Member::Part

@@ -17,8 +17,6 @@ impl Writer {
 
     /// Copies `trace` with one file a table.
     pub fn compact(trace: &Trace, destination: Destination) -> Result<()> {
-        // Before what `destination` holds is deleted for a copy that cannot be made.
-        trace.verify()?;
         Self::copy_as(Files::Compact, trace, destination, &Rows::default())
     }
 
@@ -33,6 +31,8 @@ impl Writer {
             !manifest.trace_id.is_empty(),
             "the manifest has no trace_id, which the copy needs; add the one that is in the traces table"
         );
+        // Before what `destination` holds is deleted for a copy that cannot be made.
+        trace.verify()?;
         let mut writer =
             Self::with_manifest(destination, trace.header().clone(), manifest.clone(), files)?;
         let mut copy = Copy { trace, writer: &mut writer };

@@ -1,5 +1,6 @@
 //! Parquet's value encodings, as its `Encodings.md` defines them.
 
+use prost::encoding::encode_varint as varint;
 use rustc_hash::FxHashMap;
 
 /// Deltas in a block, and in each of its miniblocks. These are the sizes that parquet-java writes.
@@ -143,12 +144,4 @@ fn bits(value: u64) -> u32 {
 
 fn zigzag(value: i64) -> u64 {
     ((value << 1) ^ (value >> 63)) as u64
-}
-
-fn varint(mut value: u64, out: &mut Vec<u8>) {
-    while value >= 0x80 {
-        out.push(value as u8 | 0x80);
-        value >>= 7;
-    }
-    out.push(value as u8);
 }

@@ -5,6 +5,7 @@ mod copy;
 mod destination;
 mod encode;
 mod encoders;
+mod entries;
 mod file;
 mod group;
 mod resolve;

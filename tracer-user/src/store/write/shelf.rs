@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Result, bail};
 use rustix::fs::{self, AtFlags, FileType, Mode, Stat};
 
-use super::destination::{first_foreign, remove_member};
+use super::entries::{first_foreign, remove_member};
 use super::{Destination, Writer, random_id};
 use crate::store::Trace;
 use crate::store::directory::{Directory, Owner};

@@ -5,9 +5,8 @@ use std::ffi::OsString;
 use anyhow::{Result, ensure};
 use rustix::fs::{self, Mode};
 
-use super::destination::{
-    Destination, check_existing, clear, clear_leftovers, clear_series, in_use,
-};
+use super::destination::{Destination, check_existing, in_use};
+use super::entries::{clear, clear_leftovers, clear_series};
 use crate::store::directory::{Directory, Owner, failure};
 
 pub struct Site {

@@ -8,8 +8,8 @@ use std::time::{Duration, SystemTime};
 use rustix::time::{ClockId, clock_gettime};
 
 use super::map::Map;
-use crate::symbols::root::Root;
-use crate::symbols::{Pid, elf};
+use crate::foreign::{Pid, Root};
+use crate::symbols::elf;
 
 /// Past either, the file is given up: what is unread may replace what was read.
 const MAX_FILE: u64 = 1 << 30;
@@ -36,14 +36,16 @@ impl MapFile {
     pub fn of(pid: Pid) -> Option<Self> {
         let process = procfs::process::Process::new(pid.0.try_into().ok()?).ok()?;
         let directory = Root::of(pid).ok()?.directory(Path::new("/tmp")).ok()?;
-        let (status, ticks) = (process.status().ok()?, process.stat().ok()?.starttime);
-        let own_pid = status.nspid.and_then(|pids| pids.last().copied()).unwrap_or(status.pid);
+        let (status, ticks) = (pid.status(), process.stat().ok()?.starttime);
+        // The id in its own namespace, and the user for files.
+        let last = |field| status(field)?.split_whitespace().last()?.parse::<u32>().ok();
+        let own_pid = last("NSpid").unwrap_or(pid.0);
         let uptime = Duration::try_from(clock_gettime(ClockId::Boottime)).ok()?;
         let start = Duration::from_millis(ticks.checked_mul(1000)? / procfs::ticks_per_second());
         Some(Self {
             directory,
             name: format!("perf-{own_pid}.map"),
-            owner: status.fuid,
+            owner: last("Uid")?,
             started: SystemTime::now().checked_sub(uptime.saturating_sub(start) + CLOCK_SLACK)?,
             read_until: 0,
             last_read: Vec::new(),

@@ -8,10 +8,9 @@ use std::collections::hash_map::Entry;
 use crossbeam_channel::Receiver;
 use file::MapFile;
 use rustc_hash::FxHashMap;
-use rustix::time::{ClockId, clock_gettime};
 
-use super::worker::{Answer, Worker};
-use super::{Address, Pid};
+use super::Address;
+use crate::foreign::{Answer, Pid, Worker};
 use crate::schema::{Name, Nanos, ProcessId};
 
 /// Past either, the least recently used maps go. That of a live process is read again if needed.
@@ -26,12 +25,18 @@ struct Followed {
     read_at: Nanos,
 }
 
-#[derive(Default)]
-pub struct Jits(FxHashMap<ProcessId, Followed>);
+pub struct Jits {
+    followed: FxHashMap<ProcessId, Followed>,
+    now: fn() -> u64,
+}
 
 impl Jits {
+    pub fn new(now: fn() -> u64) -> Self {
+        Self { followed: FxHashMap::default(), now }
+    }
+
     pub fn follow(&mut self, worker: &mut Worker, process: ProcessId, pid: Pid) {
-        if let Entry::Vacant(entry) = self.0.entry(process) {
+        if let Entry::Vacant(entry) = self.followed.entry(process) {
             entry.insert(Followed::default()).take(worker.run(move || MapFile::of(pid)));
             self.trim(process);
         }
@@ -45,12 +50,12 @@ impl Jits {
         address: Address,
         ts: Nanos,
     ) -> Option<Name> {
-        let followed = self.0.get_mut(&process)?;
+        let followed = self.followed.get_mut(&process)?;
         if let Some(Ok(file)) = followed.late.as_ref().map(Receiver::try_recv) {
             (followed.file, followed.late) = (file, None);
         }
         if let Some(mut file) = followed.file.take_if(|_| followed.read_at <= ts) {
-            followed.read_at = now();
+            followed.read_at = (self.now)() as Nanos;
             followed.take(worker.run(move || {
                 // Most processes with generated code write no map.
                 let _ = file.refresh();
@@ -58,18 +63,19 @@ impl Jits {
             }));
             self.trim(process);
         }
-        self.0.get(&process)?.file.as_ref()?.map.function(address.0)
+        self.followed.get(&process)?.file.as_ref()?.map.function(address.0)
     }
 
     fn trim(&mut self, in_use: ProcessId) {
         let bytes = |followed: &Followed| followed.file.as_ref().map_or(0, |file| file.map.bytes());
-        while self.0.len() > MAX_PROCESSES || self.0.values().map(bytes).sum::<usize>() > MAX_BYTES
+        while self.followed.len() > MAX_PROCESSES
+            || self.followed.values().map(bytes).sum::<usize>() > MAX_BYTES
         {
-            let others = self.0.iter().filter(|(process, _)| **process != in_use);
+            let others = self.followed.iter().filter(|(process, _)| **process != in_use);
             let Some((&oldest, _)) = others.min_by_key(|(id, other)| (other.read_at, id.0)) else {
                 return;
             };
-            self.0.remove(&oldest);
+            self.followed.remove(&oldest);
         }
     }
 }
@@ -82,9 +88,4 @@ impl Followed {
             Answer::Refused | Answer::Failed => {}
         }
     }
-}
-
-fn now() -> Nanos {
-    let time = clock_gettime(ClockId::Monotonic);
-    time.tv_sec * 1_000_000_000 + time.tv_nsec
 }

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail};
 use super::Subject;
 use crate::analysis::Selection;
 use crate::schema::{Call, CallId, Ended, Name, Nanos};
-use crate::text::names_matching;
+use crate::text::Function;
 
 /// The slowest are a hundredth of the calls, up to this many.
 const MOST_SLOW: usize = 20;
@@ -128,7 +128,7 @@ fn names(selection: &Selection, wanted: Option<&str>) -> Result<Option<BTreeSet<
     let Some(wanted) = wanted.filter(|_| !all.is_empty()) else {
         return Ok(slowest.map(|(_, name)| [name].into()));
     };
-    let found = BTreeSet::from_iter(names_matching(wanted, all.iter()).into_iter().cloned());
+    let found = BTreeSet::from_iter(Function::new(wanted).among(all.iter()).into_iter().cloned());
     let found = Some(found).filter(|names| !names.is_empty());
     found.map(Some).with_context(|| {
         let mut names: Vec<_> = all.iter().map(|name| &**name).collect();

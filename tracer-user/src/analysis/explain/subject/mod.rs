@@ -9,8 +9,7 @@ use anyhow::Result;
 pub use calls::Comparison;
 
 use crate::analysis::Selection;
-use crate::schema::{Call, CallId, Nanos};
-use crate::store::Incident;
+use crate::schema::{Call, CallId, Incident, Nanos};
 
 #[derive(Clone)]
 pub struct Subject {

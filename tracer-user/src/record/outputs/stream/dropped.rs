@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use crate::schema::{Class, Gap, GapReason, Nanos, Rows, State};
+use crate::schema::{Class, Gap, GapReason, Nanos, Rows};
 
 #[derive(Default)]
 struct Tally {
@@ -27,10 +27,7 @@ impl Dropped {
     /// next row that names them.
     pub fn add(&mut self, rows: &Rows, time: Range<Nanos>) -> u64 {
         self.cover(time);
-        let switches = rows
-            .runs
-            .iter()
-            .filter(|run| !matches!(run.end_state, State::Running | State::Unknown));
+        let switches = rows.runs.iter().filter(|run| run.end_state.is_switch());
         let hits = rows.marks.iter().filter(|mark| mark.task_id.is_some()).count();
         let one_each = |class, table, rows| (class, table, rows, rows);
         let tables = [

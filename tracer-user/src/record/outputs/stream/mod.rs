@@ -14,7 +14,7 @@ use self::dropped::Dropped;
 use super::{Origin, Output, Standing};
 use crate::excerpt::{Catalog, Cut, Excerpt};
 use crate::record::Progress;
-use crate::record::session::spawn;
+use crate::record::threads::spawn;
 use crate::schema::{Nanos, Referenced, Rows};
 
 /// Roughly how much memory the rows that wait for the reader may take.

@@ -1,7 +1,14 @@
-//! Names from the kernel are arbitrary bytes. These make them storable and printable.
+//! Names from the kernel are arbitrary bytes. These make them storable and printable, and find
+//! them by what people type.
+
+pub mod functions;
+mod pattern;
 
 use std::borrow::Cow;
 use std::fmt::Write;
+
+pub use functions::Function;
+pub use pattern::{Pattern, is_glob};
 
 /// Valid UTF-8 as it is, and any other byte as `\xNN`.
 pub fn from_bytes(bytes: &[u8]) -> String {
@@ -38,6 +45,17 @@ pub fn inert(text: &str) -> Cow<'_, str> {
     Cow::Owned(inert)
 }
 
+/// For a cell of CSV. Quoting carries a newline, but nothing carries an escape sequence safely.
+pub fn inert_lines(text: &str) -> String {
+    text.split('\n').map(inert).collect::<Vec<_>>().join("\n")
+}
+
+/// The same, and a spreadsheet does not take it for a formula.
+pub fn inert_cell(text: &str) -> String {
+    let text = inert_lines(text);
+    if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{text}") } else { text }
+}
+
 /// Controls, the line and paragraph separators, and Unicode's `Bidi_Control` set.
 pub fn is_active(character: char) -> bool {
     character.is_control()
@@ -54,23 +72,6 @@ pub fn inert_json(json: String) -> String {
     }
     let escape = |c| if is_active(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
     json.chars().map(escape).collect()
-}
-
-/// The functions that a typed name stands for: that very one, else those that only add parameters
-/// to it, else those that it matches as a glob.
-pub fn names_matching<'a, T: AsRef<str>>(
-    wanted: &str,
-    all: impl Iterator<Item = &'a T> + Clone,
-) -> Vec<&'a T> {
-    let pattern = glob::Pattern::new(wanted).ok();
-    let rules: [&dyn Fn(&str) -> bool; 3] = [
-        &|name| name == wanted,
-        &|name| name.strip_prefix(wanted).is_some_and(|rest| rest.starts_with(['(', '<'])),
-        &|name| pattern.as_ref().is_some_and(|pattern| pattern.matches(name)),
-    ];
-    let mut found =
-        rules.map(|rule| all.clone().filter(|name| rule(name.as_ref())).collect()).into_iter();
-    found.find(|names: &Vec<_>| !names.is_empty()).unwrap_or_default()
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{class, made_class};
+use super::Class;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -18,19 +18,20 @@ impl Switchable {
     pub const ALL: [Self; 5] =
         [Self::Sched, Self::Samples, Self::WaitStacks, Self::Counters, Self::Calls];
 
-    /// As records name it.
-    pub fn number(self) -> u8 {
-        match self {
-            Self::Sched => class::SCHED,
-            Self::Samples => made_class::SAMPLES,
-            Self::WaitStacks => class::WAIT_STACKS,
-            Self::Counters => class::COUNTERS,
-            Self::Calls => class::CALLS,
-        }
-    }
-
     pub fn name(self) -> &'static str {
-        ["sched", "samples", "wait-stacks", "counters", "calls"][self as usize]
+        Class::from(self).as_str()
+    }
+}
+
+impl From<Switchable> for Class {
+    fn from(class: Switchable) -> Self {
+        match class {
+            Switchable::Sched => Self::Sched,
+            Switchable::Samples => Self::Samples,
+            Switchable::WaitStacks => Self::WaitStacks,
+            Switchable::Counters => Self::Counters,
+            Switchable::Calls => Self::Calls,
+        }
     }
 }
 

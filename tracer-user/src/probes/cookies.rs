@@ -1,0 +1,81 @@
+//! What the eBPF program is told of a site: its role, and where its arguments are.
+
+use std::collections::HashMap;
+
+use anyhow::{Result, ensure};
+use bytemuck::Zeroable;
+use tracer_common::probes::{Arguments, Cookie, MAX_ARGUMENTS, Operand, pairing};
+use tracer_common::records::Call;
+
+use super::{Exit, Kind, Site};
+
+/// Registers by their words in `pt_regs`: those that carry the integer arguments of C and of Go, and
+/// the stack pointer, with the distance from it to C's further arguments.
+const C_REGISTERS: &[u8] = if X86 { &[14, 13, 12, 11, 9, 8] } else { &[0, 1, 2, 3, 4, 5, 6, 7] };
+const GO_REGISTERS: &[u8] =
+    if X86 { &[10, 5, 11, 14, 13, 9, 8, 7, 6] } else { &[0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11] };
+const STACK: (u8, i64) = if X86 { (19, 8) } else { (31, 0) };
+const X86: bool = cfg!(target_arch = "x86_64");
+
+/// A function keeps `count` of them.
+pub fn arguments(site: &Site, kind: Kind, count: usize) -> Arguments {
+    let in_registers = |registers: &'static [u8]| registers.iter().copied().map(Operand::register);
+    let on_stack = (0..).map(|slot| Operand::memory(STACK.0, STACK.1 + 8 * slot));
+    let operands: Vec<_> = match kind {
+        Kind::Native => in_registers(C_REGISTERS).chain(on_stack).take(count).collect(),
+        // Where Go puts the rest depends on their types.
+        Kind::Go { .. } => in_registers(GO_REGISTERS).take(count).collect(),
+        Kind::Span { .. } if !site.entry => site.arguments.iter().copied().take(1).collect(),
+        Kind::Mark | Kind::Span { .. } => site.arguments.clone(),
+    };
+    let mut row = Arguments::zeroed();
+    row.count = operands.len().min(MAX_ARGUMENTS) as u32;
+    row.operands.iter_mut().zip(operands).for_each(|(slot, operand)| *slot = operand);
+    if let Kind::Go { goid_offset } = kind {
+        row.goid_offset = goid_offset.unwrap_or(0);
+    }
+    row
+}
+
+#[derive(Default)]
+pub struct Rows {
+    pub rows: Vec<Arguments>,
+    numbers: HashMap<Arguments, usize>,
+}
+
+impl Rows {
+    pub fn number(&mut self, row: Arguments) -> Result<u16> {
+        let number = *self.numbers.entry(row).or_insert_with(|| {
+            self.rows.push(row);
+            self.rows.len() - 1
+        });
+        ensure!(number <= u16::MAX.into(), "too many static probes match; use a narrower glob");
+        Ok(number as u16)
+    }
+}
+
+/// One for the site, and another for the return if the kernel is to catch that.
+pub fn cookies(site: &Site, kind: Kind, arguments: u16) -> impl Iterator<Item = Cookie> {
+    let (exit, condition) = match site.exit {
+        Some(Exit::Return) => (Call::RETURN, Cookie::ALWAYS),
+        Some(Exit::TailCall) => (Call::TAIL_CALL, Cookie::ALWAYS),
+        Some(Exit::TailCallIf(condition)) => (Call::TAIL_CALL, condition),
+        Some(Exit::Uretprobe) | None => (0, Cookie::ALWAYS),
+    };
+    let uretprobe = site.exit == Some(Exit::Uretprobe);
+    let cookie = Cookie {
+        function: site.function as u16,
+        arguments,
+        roles: exit | if site.entry { Call::ENTRY } else { 0 },
+        pairing: match kind {
+            Kind::Native => pairing::STACK,
+            Kind::Go { .. } => pairing::GOROUTINE,
+            Kind::Mark => pairing::NONE,
+            Kind::Span { by_id: false } => pairing::THREAD,
+            Kind::Span { by_id: true } => pairing::ID,
+        },
+        condition,
+        uretprobe: uretprobe.into(),
+    };
+    std::iter::once(cookie).chain(uretprobe.then_some(Cookie { roles: Call::RETURN, ..cookie }))
+}

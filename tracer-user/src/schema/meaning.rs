@@ -1,0 +1,26 @@
+//! What some values imply, for all who read them.
+
+use super::{Class, Gap, GapReason, Nanos, State};
+
+impl State {
+    /// Whether a run that ends so ended in a recorded context switch.
+    pub fn is_switch(self) -> bool {
+        !matches!(self, Self::Running | Self::Unknown)
+    }
+}
+
+impl Gap {
+    /// Until when rows are missing. Threads that were left out for their number stay out.
+    pub fn lasts_until(&self) -> Nanos {
+        match (self.class, self.reason) {
+            (Class::Lifecycle, GapReason::RateLimited) => Nanos::MAX,
+            _ => self.ts.saturating_add(self.dur),
+        }
+    }
+
+    /// The time in which runs and waits may be missing because of it.
+    pub fn blinds(&self) -> Option<(Nanos, Nanos)> {
+        let blinds = matches!(self.class, Class::Sched | Class::Lifecycle);
+        (blinds && self.reason != GapReason::Filtered).then(|| (self.ts, self.lasts_until()))
+    }
+}
