@@ -11,6 +11,8 @@ mod excerpt;
 mod export;
 mod flight;
 mod foreign;
+#[cfg(test)]
+mod generated;
 mod kernel;
 mod model;
 mod order;

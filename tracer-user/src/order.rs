@@ -1,33 +1,36 @@
 //! Merges streams of records by time. Does not know what a record means.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
-use std::collections::binary_heap::PeekMut;
+/// Where a record is, and its turn.
+#[derive(Clone, Copy)]
+pub struct Place {
+    /// The latest time in its stream so far.
+    due: u64,
+    pub position: u32,
+    pub cpu: u32,
+}
 
-use crate::records::Records;
-
-/// Calls `each` with the CPU, the time and the bytes of every record. Records of one stream keep
-/// their order even where their times do not, and a tie goes to the earlier stream.
-pub fn merge<'a, E>(
-    streams: impl Iterator<Item = (u32, Records<'a>)>,
-    mut each: impl FnMut(u32, u64, &'a [u8]) -> Result<(), E>,
-) -> Result<(), E> {
-    let mut streams: Vec<_> = streams.collect();
-    let heads = streams.iter().enumerate();
-    let mut heads: BinaryHeap<_> = heads
-        .filter_map(|(index, (_, records))| Some(Reverse((records.next_time()?, index))))
-        .collect();
-    while let Some(mut head) = heads.peek_mut() {
-        let Reverse((_, index)) = *head;
-        let (cpu, records) = &mut streams[index];
-        let record = records.next();
-        match records.next_time().filter(|_| record.is_some()) {
-            Some(ts) => *head = Reverse((ts, index)),
-            None => drop(PeekMut::pop(head)),
-        }
-        if let Some((ts, bytes)) = record {
-            each(*cpu, ts, bytes)?;
-        }
+/// Adds the places of all records to `merged`, in order. Each stream has its CPU, and the time and
+/// position of each record. Its records keep their order even where their times do not, and a tie
+/// goes to the earlier stream.
+pub fn merge(
+    streams: impl Iterator<Item = (u32, impl Iterator<Item = (u64, usize)>)>,
+    merged: &mut Vec<Place>,
+) {
+    let start = merged.len();
+    for (cpu, records) in streams {
+        let mut due = 0;
+        merged.extend(records.map(|(ts, position)| {
+            due = ts.max(due);
+            Place { due, position: position as u32, cpu }
+        }));
     }
-    Ok(())
+    // It merges a few long runs, and sorts many short ones without the branches of a heap.
+    merged[start..].sort_by_key(|place| place.due);
+}
+
+#[test]
+fn a_stream_keeps_its_order_and_wins_ties_with_later_ones() {
+    let (streams, mut merged) = ([vec![(5, 0), (2, 1), (7, 2)], vec![(3, 3), (5, 4)]], Vec::new());
+    merge((0..).zip(streams.map(Vec::into_iter)), &mut merged);
+    assert_eq!(Vec::from_iter(merged.iter().map(|place| place.position)), [3, 0, 1, 4, 2]);
 }

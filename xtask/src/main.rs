@@ -4,6 +4,7 @@ mod apt;
 mod arch;
 mod bench;
 mod command;
+mod dist;
 mod docs;
 mod ebpf;
 mod paths;
@@ -31,6 +32,8 @@ enum Task {
     Vm(vm::Options),
     /// Regenerate the reference pages
     Docs(docs::Options),
+    /// Build a static binary and a .deb, in target/dist
+    Dist(dist::Options),
     /// Measure what recording costs
     Bench(bench::Options),
 }
@@ -53,6 +56,7 @@ fn run() -> anyhow::Result<()> {
         Task::Ebpf(options) => ebpf::run(&options),
         Task::Vm(options) => vm::run(&options),
         Task::Docs(options) => docs::run(&options),
+        Task::Dist(options) => dist::run(&options),
         Task::Bench(options) => bench::run(&options),
     }
 }

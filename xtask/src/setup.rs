@@ -1,6 +1,7 @@
 //! `cargo xtask setup`: installs what the tests and benchmarks need and this machine lacks.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::process::Command;
 use std::{env, fs};
 
@@ -41,6 +42,7 @@ pub fn run() -> Result<()> {
     debian_packages()?;
     python_packages()?;
     servers::fetch()?;
+    cargo_deny()?;
     rust_tools()
 }
 
@@ -88,6 +90,20 @@ pub fn search_path() -> OsString {
     path.push(":");
     path.push(env::var_os("PATH").unwrap_or_default());
     path
+}
+
+/// conda-forge's build saves minutes of compiling.
+pub fn cargo_deny() -> Result<PathBuf> {
+    const VERSION: &str = "0.19.0";
+    let dir = paths::cached(&format!("cargo-deny-{VERSION}"), |dir| {
+        eprintln!("Installing cargo-deny");
+        let prefix = dir.join("prefix");
+        toolchain::from_conda_forge(&format!("cargo-deny={VERSION}"), &prefix).or_else(|_| {
+            let package = format!("cargo-deny@{VERSION}");
+            cargo().args(["install", "--locked", &package, "--root"]).arg(&prefix).run()
+        })
+    })?;
+    Ok(dir.join("prefix/bin/cargo-deny"))
 }
 
 fn rust_tools() -> Result<()> {

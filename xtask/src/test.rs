@@ -8,15 +8,17 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use crate::command::{Run, cargo};
-use crate::{ebpf, paths, setup, table, vm};
+use crate::{dist, ebpf, paths, setup, table, vm};
 
 type Step = (&'static str, fn() -> Result<()>);
 
-const STEPS: [Step; 7] = [
+const STEPS: [Step; 9] = [
     ("rustfmt", || cargo().args(["fmt", "--all", "--check"]).run()),
     ("clippy", clippy),
     ("clippy, eBPF", || ebpf::clippy(None)),
     ("ruff and mypy", python),
+    ("licences, duplicates", deny),
+    ("packages", || dist::package(&["--no-verify"])),
     ("eBPF objects", ebpf::check),
     ("tests", tests),
     ("guests", vm::run_ci_guests),
@@ -45,6 +47,11 @@ pub fn run() -> Result<()> {
 
 fn clippy() -> Result<()> {
     cargo().args(["clippy", "--locked", "--all-targets", "--", "--deny=warnings"]).run()
+}
+
+fn deny() -> Result<()> {
+    let mut deny = Command::new(setup::cargo_deny()?);
+    deny.args(["--locked", "check", "licenses", "bans", "sources"]).current_dir(paths::root()).run()
 }
 
 fn python() -> Result<()> {

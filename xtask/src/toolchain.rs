@@ -34,13 +34,17 @@ pub fn library_sources() -> Result<PathBuf> {
     }
     paths::cached(&name, |dir| {
         eprintln!("rustup could not; installing rust-src from conda-forge");
-        Command::new("micromamba")
-            .args(["create", "--yes", "--quiet", "--no-deps", "--channel=conda-forge", "--prefix"])
-            .arg(dir.join("prefix"))
-            .arg(format!("rust-src={RUSTC_VERSION}"))
-            .run()
+        from_conda_forge(&format!("rust-src={RUSTC_VERSION}"), &dir.join("prefix"))
     })?;
     Ok(in_cache)
+}
+
+/// Without what it depends on.
+pub fn from_conda_forge(package: &str, prefix: &Path) -> Result<()> {
+    Command::new("micromamba")
+        .args(["create", "--yes", "--quiet", "--no-deps", "--channel=conda-forge", "--prefix"])
+        .args([prefix, package.as_ref()])
+        .run()
 }
 
 /// Makes `cargo` compile the standard library's `crates` from source.

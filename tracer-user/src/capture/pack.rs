@@ -2,17 +2,17 @@
 
 use std::ops::Range;
 
-use crate::records::{RecordBuffer, Records, Source};
+use crate::order::{self, Place};
+use crate::records::{RecordBuffer, Source};
 
 pub struct Pack {
     buffer: RecordBuffer,
-    /// For each stretch and source: where the stretch begins, the source's CPU, and where its records are.
-    segments: Vec<(usize, u32, Range<usize>)>,
+    places: Vec<Place>,
 }
 
 impl Pack {
     pub fn with_capacity(bytes: usize) -> Self {
-        Self { buffer: RecordBuffer::with_capacity(bytes), segments: Vec::new() }
+        Self { buffer: RecordBuffer::with_capacity(bytes), places: Vec::new() }
     }
 
     /// In bytes.
@@ -22,13 +22,14 @@ impl Pack {
 
     pub fn clear(&mut self) {
         self.buffer.clear();
-        self.segments.clear();
+        self.places.clear();
     }
 
-    /// Each stretch in turn, as the records of each source with its CPU.
-    pub fn stretches(&self) -> impl Iterator<Item = impl Iterator<Item = (u32, Records<'_>)>> {
-        self.segments.chunk_by(|a, b| a.0 == b.0).map(|segments| {
-            segments.iter().map(|(_, cpu, words)| (*cpu, self.buffer.records(words.clone())))
+    /// In the order of their times: each one's CPU, time and bytes.
+    pub fn records(&self) -> impl Iterator<Item = (u32, u64, &[u8])> {
+        self.places.iter().filter_map(|place| {
+            let words = place.position as usize..self.buffer.position();
+            self.buffer.records(words).next().map(|(ts, bytes)| (place.cpu, ts, bytes))
         })
     }
 
@@ -36,14 +37,15 @@ impl Pack {
     /// `time`, or less if they would not fit or one is still being written. Later records stay in
     /// their rings, so no pack has to be held back for the next.
     pub fn fill(&mut self, sources: &mut [&mut dyn Source], time: Range<u64>) -> u64 {
-        let (watermark, stretch) = (self.watermark(sources, time), self.buffer.position());
-        for source in sources {
+        let watermark = self.watermark(sources, time);
+        let drain = |source: &mut &mut dyn Source| {
             let start = self.buffer.position();
             source.drain(watermark, &mut self.buffer);
-            if self.buffer.position() > start {
-                self.segments.push((stretch, source.cpu(), start..self.buffer.position()));
-            }
-        }
+            (source.cpu(), start..self.buffer.position())
+        };
+        let segments = Vec::from_iter(sources.iter_mut().map(drain));
+        let streams = segments.into_iter().map(|(cpu, words)| (cpu, self.buffer.positions(words)));
+        order::merge(streams, &mut self.places);
         watermark
     }
 

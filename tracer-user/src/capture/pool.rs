@@ -61,11 +61,16 @@ pub fn pool(cpus: usize, crowded: Arc<AtomicBool>) -> (Pool, Packs) {
 impl Pool {
     /// Moves the records up to that time into packs, and sends those on.
     pub fn drain(&mut self, sources: &mut [&mut dyn Source], until: u64) -> Drained {
+        // What filled one pack is the first guess for the next, which spares a search.
+        let mut stride = u64::MAX;
         loop {
             let Some(mut pack) = self.take() else { return Drained::PoolFull };
             let room = pack.room();
-            self.watermark = pack.fill(sources, self.watermark..until);
-            let stuck = pack.room() == room;
+            let time = self.watermark..until.min(self.watermark.saturating_add(stride));
+            self.watermark = pack.fill(sources, time.clone());
+            let stuck = pack.room() == room && stride == u64::MAX;
+            let is_full = room - pack.room() >= self.size / 2 && self.watermark > time.start;
+            stride = if is_full { self.watermark - time.start } else { u64::MAX };
             if !self.send(pack) {
                 return Drained::ReaderGone;
             }
@@ -149,7 +154,7 @@ mod tests {
         drop(pool);
         let mut read = Vec::new();
         let Ok(()) = packs.try_for_each(|pack| {
-            read.extend(pack.stretches().flatten().flat_map(|(_, records)| records.next_time()));
+            read.extend(pack.records().map(|(_, ts, _)| ts));
             Ok::<_, std::convert::Infallible>(())
         });
         assert_eq!(read, times);

@@ -12,6 +12,7 @@ mod explain;
 mod export;
 mod file;
 mod functions;
+mod generate;
 mod incident;
 mod list;
 mod list_containers;
@@ -20,6 +21,8 @@ mod output;
 mod progress;
 mod query;
 mod record;
+#[cfg(test)]
+mod reference;
 mod report;
 mod rows;
 mod scope;
@@ -38,6 +41,11 @@ use clap::{Parser, Subcommand};
 /// Records where the time went on a Linux host, and who is to blame.
 #[derive(Parser)]
 #[command(name = "tracer", version)]
+#[command(after_help = "Examples:
+  sudo tracer record -a -d 5s && tracer report       Where the machine's time goes
+  sudo tracer record -- make -j8 && tracer explain   Why a command is slow
+  sudo tracer record -a -d 5s --probe server:handle  Time each request, and then
+  tracer explain --slowest handle                    say why the slowest was slow")]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -73,6 +81,8 @@ enum Command {
     Compact(compact::Args),
     /// Say what this host allows, and how to mend what it does not
     Doctor(doctor::Args),
+    /// Make manual pages or shell completions
+    Generate(generate::Args),
 }
 
 /// Runs the `tracer` command line. The first argument is the program's name.
@@ -85,6 +95,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
             Command::Ctl(args) => ctl::run(&args),
             Command::Top(args) => top::run(args),
             Command::Doctor(args) => doctor::run(&args),
+            Command::Generate(args) => generate::run(&args),
             Command::List(args) => list::run(&args),
             Command::Report(args) => report::run(&args),
             Command::Explain(args) => explain::run(&args),

@@ -104,7 +104,7 @@ impl Model {
             }
         }
         ids.tasks.extend(self.tasks_in_calls());
-        self.held_waits.values().for_each(|(_, wait)| ids.add_wait(wait));
+        self.held_waits.all().for_each(|wait| ids.add_wait(wait));
         ids
     }
 }

@@ -37,17 +37,21 @@ impl Description {
     }
 }
 
+/// What every switch needs comes first, and on few cache lines.
+#[repr(C, align(64))]
 pub struct Thread {
     pub key: ThreadKey,
+    pub in_scope: bool,
+    /// It is `ksoftirqd` or the like.
+    pub runs_softirqs: bool,
     /// Its current row. One outside the scope gets a row only when a wait names it.
     pub task: Option<TaskId>,
     pub since: Nanos,
-    /// The row before `since`.
-    pub earlier_task: Option<TaskId>,
-    pub in_scope: bool,
-    pub activity: Activity,
     /// Where its runs and waits have got to.
     pub accounted_until: Nanos,
+    pub activity: Activity,
+    /// The row before `since`.
+    pub earlier_task: Option<TaskId>,
     /// What it was doing when its leader's move took it out of the scope, until it says so itself.
     pub suspended: Option<Activity>,
     /// Its switches were not recorded for a while, so its next description says what it is doing.
@@ -179,6 +183,7 @@ impl Registry {
             since: now,
             earlier_task: None,
             in_scope: false,
+            runs_softirqs: description.runs_softirqs(),
             activity: Activity::Unknown,
             accounted_until: self.start,
             suspended: None,
@@ -224,6 +229,7 @@ impl Registry {
             self.by_tid.insert(tid, key);
         }
         thread.earlier_task = thread.task.take();
+        thread.runs_softirqs = description.runs_softirqs();
         (thread.description, thread.since) = (description, since);
     }
 

@@ -51,9 +51,7 @@ impl Model {
         if let (Activity::Waiting(waiting), Some(woken)) = (&mut thread.activity, woken) {
             waiting.woken = match woken {
                 // `irq_exit` wakes these after it has stopped counting as an interrupt.
-                Woken::At { ts, source: Some(WakeSource::Task), .. }
-                    if thread.description.runs_softirqs() =>
-                {
+                Woken::At { ts, source: Some(WakeSource::Task), .. } if thread.runs_softirqs => {
                     Woken::At { ts, source: Some(WakeSource::Interrupt), waker: None }
                 }
                 woken => woken,

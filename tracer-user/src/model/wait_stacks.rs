@@ -1,8 +1,6 @@
 //! Gives waits their stacks. A stack comes just after the switch that ends its wait, or else while
 //! the wait is still open.
 
-use std::collections::BTreeMap;
-
 use super::Model;
 use super::activity::Activity;
 use crate::records::{ThreadKey, UserStack, WaitStack};
@@ -10,7 +8,22 @@ use crate::schema::{Nanos, Switchable, Wait};
 use crate::symbols::Address;
 
 /// By CPU: the wait that its latest switch ended, if a stack may yet come for it.
-pub type HeldWaits = BTreeMap<u32, (ThreadKey, Wait)>;
+#[derive(Default)]
+pub struct HeldWaits(Vec<Option<(ThreadKey, Wait)>>);
+
+impl HeldWaits {
+    pub fn all(&self) -> impl Iterator<Item = &Wait> {
+        self.0.iter().flatten().map(|(_, wait)| wait)
+    }
+
+    #[inline]
+    fn of(&mut self, cpu: u32) -> &mut Option<(ThreadKey, Wait)> {
+        if cpu as usize >= self.0.len() {
+            self.0.resize(cpu as usize + 1, None);
+        }
+        &mut self.0[cpu as usize]
+    }
+}
 
 impl Model {
     /// Keeps the row of the wait that has just ended on this CPU, in case its stack follows.
@@ -21,21 +34,19 @@ impl Model {
         }
         let threshold = self.config.wait_threshold;
         if let Some(wait) = self.rows.waits.pop_if(|wait| wait.dur >= threshold || wait.cut) {
-            self.held_waits.insert(cpu, (key, wait));
+            *self.held_waits.of(cpu) = Some((key, wait));
         }
     }
 
     #[inline]
     pub(super) fn release_wait(&mut self, cpu: u32) {
-        if !self.held_waits.is_empty() {
-            self.rows.waits.extend(self.held_waits.remove(&cpu).map(|(_, wait)| wait));
+        if let Some((_, wait)) = self.held_waits.of(cpu).take() {
+            self.rows.waits.push(wait);
         }
     }
 
     pub(super) fn release_waits(&mut self) {
-        self.rows
-            .waits
-            .extend(std::mem::take(&mut self.held_waits).into_values().map(|(_, wait)| wait));
+        self.rows.waits.extend(self.held_waits.0.drain(..).flatten().map(|(_, wait)| wait));
     }
 
     pub(super) fn wait_stack(
@@ -45,7 +56,7 @@ impl Model {
         kernel: &[u64],
         bytes: &[u8],
     ) {
-        let held = self.held_waits.get(&cpu).is_some_and(|(key, _)| *key == record.key);
+        let held = self.held_waits.of(cpu).as_ref().is_some_and(|(key, _)| *key == record.key);
         let Some(thread) = self.registry.in_scope_mut(record.key) else { return };
         let open = matches!(thread.activity, Activity::Waiting(_));
         // The stacks of a cut come late, and by then the thread may be in another wait.
@@ -59,7 +70,7 @@ impl Model {
         let activity = self.registry.in_scope_mut(record.key).map(|thread| &mut thread.activity);
         if let Some(Activity::Waiting(waiting)) = activity {
             waiting.stack = stack;
-        } else if let Some((_, wait)) = self.held_waits.get_mut(&cpu) {
+        } else if let Some((_, wait)) = self.held_waits.of(cpu) {
             wait.stack_id = stack;
             self.release_wait(cpu);
         }

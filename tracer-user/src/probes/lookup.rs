@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use object::elf::STT_GNU_IFUNC;
 
 use super::image::{Image, Named};
-use super::names;
+use super::{names, usdt};
 use crate::symbols::table::obscurity;
 use crate::text;
 use crate::text::{Pattern, functions, is_glob};
@@ -142,6 +142,16 @@ impl<'a> Index<'a> {
         {
             return format!("only a whole function can be timed; name it {name}");
         }
+        let notes = usdt::notes(image);
+        if let Some(note) =
+            notes.iter().find(|note| [&note.name, &note.full_name()].contains(&&wanted.into()))
+        {
+            return format!(
+                "it is a static probe; mark its hits with --probe usdt:BINARY:{0}, or time from it to \
+                 another with --span usdt:BINARY:{0},END",
+                note.full_name()
+            );
+        }
         let reason = if image.go.as_ref().is_some_and(|go| go.mentions(wanted)) {
             "it was inlined into all its callers; probe one of them, or mark it //go:noinline"
         } else if image.is_go && image.go.is_none() {
@@ -160,6 +170,12 @@ impl<'a> Index<'a> {
         let names = self.with_spellings().filter_map(|(_, spellings)| {
             Some((spellings.last()?.clone(), spellings.first()?.clone()))
         });
-        format!("{reason}{}", names::nearest(wanted, names))
+        let instead = notes.first().filter(|_| image.is_stripped).map(|note| {
+            format!(
+                ". It has static probes, which --span can time; see `tracer list functions BINARY '{}:*'`",
+                note.provider
+            )
+        });
+        format!("{reason}{}{}", names::nearest(wanted, names), instead.unwrap_or_default())
     }
 }

@@ -1,4 +1,4 @@
-//! The thread that holds the tap: it has the rings drained, obeys orders and keeps time.
+//! The thread that holds the tap: it has the rings drained and merged, obeys orders and keeps time.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;

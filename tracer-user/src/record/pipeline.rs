@@ -1,4 +1,4 @@
-//! The thread that turns packs into rows and hands them to the outputs: order, model, store.
+//! The thread that turns packs into rows and hands them to the outputs.
 
 use anyhow::{Context, Result};
 use tokio::sync::watch;
@@ -8,10 +8,12 @@ use crate::capture::Packs;
 use crate::excerpt::{Catalog, Cut};
 use crate::kernel::{clock, heap, proc};
 use crate::model::{Model, Publish};
-use crate::order;
 use crate::records::Record;
 use crate::schema::{Clock, GapReason, Nanos, Rows};
 use crate::store::Cost;
+
+/// The rows of so many records are still in the CPU's cache when the outputs get them.
+const BATCH: u64 = 1024;
 
 #[derive(Clone, Copy, Default)]
 pub struct Progress {
@@ -108,18 +110,17 @@ impl Pipeline {
     ) -> Result<Option<Nanos>> {
         let mut end = None;
         packs.try_for_each(|pack| {
-            let mut feed = |cpu, ts, bytes| {
+            for (cpu, ts, bytes) in pack.records() {
                 let record =
                     Record::decode(bytes).context("a record is malformed; this is a bug")?;
                 self.progress.records += 1;
                 match self.model.feed(cpu, ts, record) {
                     Some(Publish::Finished(ts)) => end = Some(ts),
                     Some(publish) => self.publish(publish)?,
+                    None if self.progress.records.is_multiple_of(BATCH) => self.hand_over()?,
                     None => {}
                 }
-                anyhow::Ok(())
-            };
-            pack.stretches().try_for_each(|streams| order::merge(streams, &mut feed))?;
+            }
             self.hand_over()?;
             self.ask_for_cut();
             self.report();

@@ -6,7 +6,7 @@ use rustix::time::{ClockId, clock_gettime};
 use serde_json::json;
 
 use super::outputs::{Output, Standing};
-use super::pipeline::Pipeline;
+use super::pipeline::{Pipeline, Progress};
 use crate::analysis::fixtures;
 use crate::capture;
 use crate::excerpt::{Catalog, Cut};
@@ -169,6 +169,10 @@ impl Output for Writer {
 
     fn finish(&mut self, end: &Cut, _: &Catalog, standing: &Standing) -> anyhow::Result<()> {
         Writer::finish(self, end.ts, &standing.cost)
+    }
+
+    fn report(&self, progress: &mut Progress) {
+        progress.bytes = self.bytes();
     }
 }
 

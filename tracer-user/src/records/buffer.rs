@@ -47,6 +47,17 @@ impl RecordBuffer {
         self.words.extend_from_slice(words);
     }
 
+    /// The time of each record among these words, and where it begins.
+    pub fn positions(&self, words: Range<usize>) -> impl Iterator<Item = (u64, usize)> {
+        let mut next = words.start;
+        self.records(words).map(move |(ts, record)| {
+            let start = next;
+            next += Self::words_for(record.len());
+            (ts, start)
+        })
+    }
+
+    #[inline]
     pub fn records(&self, words: Range<usize>) -> Records<'_> {
         Records(self.words.get(words).unwrap_or_default())
     }
@@ -64,13 +75,6 @@ pub(super) fn append(words: &mut Vec<u64>, head: &[u8], tail: &[u8]) {
 /// Yields each record's time and bytes.
 #[derive(Clone, Default)]
 pub struct Records<'a>(pub(super) &'a [u64]);
-
-impl Records<'_> {
-    #[inline]
-    pub fn next_time(&self) -> Option<u64> {
-        self.0.get(1).copied()
-    }
-}
 
 impl<'a> Iterator for Records<'a> {
     type Item = (u64, &'a [u8]);

@@ -6,7 +6,7 @@ mod made;
 mod queue;
 mod stack;
 
-pub use buffer::{RecordBuffer, Records};
+pub use buffer::RecordBuffer;
 use bytemuck::Pod;
 pub use made::*;
 pub use queue::Queue;

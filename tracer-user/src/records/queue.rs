@@ -2,8 +2,8 @@
 
 use bytemuck::NoUninit;
 
-use super::buffer::append;
-use super::{Backlog, RecordBuffer, Records, Source};
+use super::buffer::{Records, append};
+use super::{Backlog, RecordBuffer, Source};
 
 #[derive(Default)]
 pub struct Queue {

@@ -23,6 +23,13 @@ pub struct Cells {
 }
 
 impl Cells {
+    /// Takes its contents, and leaves room for as many again.
+    pub fn take_leaving_room(&mut self) -> Self {
+        let (present, numbers) = (self.present.len(), self.numbers.len());
+        let (present, numbers) = (Vec::with_capacity(present), Vec::with_capacity(numbers));
+        std::mem::replace(self, Self { present, numbers, ..Self::default() })
+    }
+
     /// The distinct strings.
     pub fn texts(&self) -> &[Name] {
         &self.texts

@@ -6,6 +6,7 @@ use super::directory::MAX_ENTRIES;
 use super::manifest::{FORMAT_VERSION, MAX_MANIFEST_BYTES};
 use super::read::guard;
 use super::{views, write};
+use crate::generated::{assert_fresh, assert_kept};
 use crate::schema::{ColumnInfo, Pattern, Scalar, Shape, TABLES, WordSet};
 
 fn type_name(column: &ColumnInfo) -> String {
@@ -117,10 +118,20 @@ fn page() -> String {
 
 #[test]
 fn generated_docs_describe_the_trace_format() {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/trace-format.md");
-    if std::env::var_os("TRACER_BLESS").is_some_and(|value| value == "1") {
-        std::fs::write(path, page()).unwrap();
+    assert_fresh("../docs/trace-format.md", &page());
+}
+
+#[test]
+fn generated_docs_keep_every_column() {
+    let mut lines = Vec::new();
+    for table in super::layout::all_tables() {
+        for column in table.columns {
+            let name = format!("{}.{}", table.name, column.name);
+            lines.push(format!("{name}: {}", write::field(column)));
+            if let Scalar::Word(set) = column.kind.scalar {
+                lines.extend(set.words.iter().map(|(word, _)| format!("{name}: can be {word}")));
+            }
+        }
     }
-    let is_fresh = std::fs::read_to_string(path).is_ok_and(|text| text == page());
-    assert!(is_fresh, "docs/trace-format.md is stale; run `cargo xtask docs`");
+    assert_kept("tests/promises/columns.txt", lines);
 }

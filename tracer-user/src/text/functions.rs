@@ -105,7 +105,10 @@ impl Function {
     fn closeness(&self, name: &str) -> Option<u8> {
         let bare = without_signature(uncopied(name));
         let bare = inherent(bare).unwrap_or_else(|| bare.into());
-        let spellings = [name, uncopied(name), &bare, &without_arguments(&bare)];
+        // A span is named PROVIDER:BEGIN.
+        let span = name.split_once(':').map(|it| it.1).filter(|begin| !begin.contains(':'));
+        let spellings =
+            [name, uncopied(name), &bare, &without_arguments(&bare), span.unwrap_or(name)];
         let spelled = spellings.iter().position(|spelling| key(spelling) == self.key);
         let globbed = || spellings.iter().any(|it| self.pattern.matches(it)).then_some(2);
         spelled.map(|place| u8::from(place > 1)).or_else(globbed)
@@ -129,6 +132,7 @@ fn a_name_in_a_trace_answers_to_what_was_probed() {
         ("scale", "scale.constprop.0"),
         ("scale", "scale(int) [clone .isra.0]"),
         ("app::Cache::get", "<app::Cache>::get"),
+        ("query__start", "postgresql:query__start"),
         ("main.Larger", "main.Larger[go.shape.int]"),
         ("main.F[*]", "main.F[go.shape.int]"),
         ("main.(*T).serve", "main.(*T).serve"),

@@ -22,6 +22,7 @@ mod exports;
 mod flight;
 mod functions;
 mod go;
+mod guides;
 mod host;
 mod kill;
 mod lifecycle;
@@ -38,6 +39,7 @@ mod page;
 mod parts;
 mod pmu;
 mod probes;
+mod promises;
 mod readers;
 mod refusals;
 mod samples;
@@ -93,6 +95,7 @@ fn main() -> ExitCode {
         options::TESTS,
         refusals::TESTS,
         readers::TESTS,
+        promises::TESTS,
         diff::TESTS,
         notebooks::TESTS,
         exports::TESTS,
@@ -100,6 +103,7 @@ fn main() -> ExitCode {
         shipped::TESTS,
         binaries::TESTS,
         servers::TESTS,
+        guides::TESTS,
         explain::TESTS,
         symbolize::TESTS,
         parts::TESTS,

@@ -13,8 +13,10 @@ tests! {
     spans_equal_the_queries_that_pgbench_sent,
 }
 
+pub const PG_BIN: &str = "usr/lib/postgresql/15/bin";
+
 /// Shows the unpacked packages as `./disk`, where any user can reach them.
-fn servers() -> Mount {
+pub fn servers() -> Mount {
     let dir = concat!(env!("CARGO_TARGET_TMPDIR"), "/../servers");
     let Ok(dir) = fs::canonicalize(dir) else {
         skip("`cargo xtask setup` has not fetched the servers")
@@ -22,7 +24,7 @@ fn servers() -> Mount {
     Mount::new(&format!("--bind {}", dir.display()))
 }
 
-fn as_nobody(line: &str) -> Command {
+pub fn as_nobody(line: &str) -> Command {
     let here = env::current_dir().unwrap();
     let line = line.replace("$PWD", here.to_str().unwrap());
     let mut words = line.split_whitespace();
@@ -78,22 +80,28 @@ fn calls_equal_nginxs_own_count_of_requests() {
     assert!(calls.len() <= whole + 1);
 }
 
-fn spans_equal_the_queries_that_pgbench_sent() {
-    const BIN: &str = "usr/lib/postgresql/15/bin";
-    let _servers = servers();
-    run(&mut as_nobody(&format!("{BIN}/initdb -D data -A trust -U tester --no-sync"))).exited(0);
+/// Of [`servers`], on a socket in the current directory.
+pub fn postgres() -> Process {
+    run(&mut as_nobody(&format!("{PG_BIN}/initdb -D data -A trust -U tester --no-sync"))).exited(0);
     let options = "-c listen_addresses= -c autovacuum=off -c jit=off -c fsync=off";
     let mut postgres =
-        Process::spawn(&mut as_nobody(&format!("{BIN}/postgres -D data -k $PWD {options}")));
+        Process::spawn(&mut as_nobody(&format!("{PG_BIN}/postgres -D data -k $PWD {options}")));
     wait_until("PostgreSQL is ready", || {
         assert!(!postgres.has_exited(), "{}", postgres.stderr());
         postgres.stderr().contains("ready to accept connections")
     });
+    postgres
+}
 
-    let span = format!("--span usdt:disk/{BIN}/postgres:postgresql:query__start,query__done");
+fn spans_equal_the_queries_that_pgbench_sent() {
+    let _servers = servers();
+    let mut postgres = postgres();
+
+    let span = format!("--span usdt:disk/{PG_BIN}/postgres:postgresql:query__start,query__done");
     let recorder = Recorder::attach(&postgres, &span);
     fs::write("script.sql", "SELECT count(*) FROM pg_class;\nSELECT pg_sleep(0.001);\n").unwrap();
-    let pgbench = format!("{BIN}/pgbench -h $PWD -U tester -n -c 4 -t 250 -f script.sql postgres");
+    let pgbench =
+        format!("{PG_BIN}/pgbench -h $PWD -U tester -n -c 4 -t 250 -f script.sql postgres");
     let report = run(&mut as_nobody(&pgbench)).exited(0).stdout;
     assert!(report.contains("actually processed: 1000/1000"), "{report}");
     postgres.signal(Signal::INT);

@@ -18,8 +18,8 @@ const RINGS: [&str; 5] = ["192", "512", "160", "256", "1024"];
 type Metric = (&'static str, fn(&dyn Fn(&str) -> f64) -> f64);
 
 const METRICS: [Metric; 10] = [
-    ("capture, ns a record", |it| it("capture") / it("records")),
-    ("merge and model, ns a record", |it| it("model") / it("records")),
+    ("capture and merge, ns a record", |it| it("capture") / it("records")),
+    ("model and writer, ns a record", |it| it("model") / it("records")),
     ("encoding threads, ns a record", |it| it("encoders") / it("records")),
     ("million records a second of CPU", |it| {
         1e3 * it("records") / (it("capture") + it("model") + it("encoders"))

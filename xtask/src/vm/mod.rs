@@ -7,6 +7,7 @@ mod root;
 
 use std::fmt;
 use std::panic::resume_unwind;
+use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
@@ -134,6 +135,15 @@ pub fn run_ci_guests() -> Result<()> {
         Guest { kernel: Kernel::V6_12, arch: Arch::Aarch64 },
     ];
     run_tests(&guests, &CORE.join(","), TIMEOUT_SECONDS)
+}
+
+/// Runs a shell script where there is no C library.
+pub fn run_bare(tracer: &Path, job: &str) -> Result<()> {
+    let (guest, downloads) =
+        (Guest { kernel: Kernel::V6_1, arch: Arch::X86_64 }, &Downloads::default());
+    let root = &Root::bare(guest.arch, downloads, tracer)?;
+    let qemu = Qemu { guest, root, downloads, timeout_seconds: TIMEOUT_SECONDS };
+    conclude(&qemu.boot(Machine::Main, job)?.faults)
 }
 
 fn run_job(guests: &[Guest], machine: Machine, job: &str, timeout: u32) -> Result<()> {

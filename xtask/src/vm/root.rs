@@ -20,10 +20,8 @@ pub struct Root {
 }
 
 impl Root {
-    pub fn build(arch: Arch, downloads: &Downloads) -> Result<Self> {
-        let compiler = downloads.compiler(arch)?;
-        let [tracer, tests] = build_programs(arch, &compiler)?;
-
+    /// With nothing but BusyBox and that `tracer`.
+    pub fn bare(arch: Arch, downloads: &Downloads, tracer: &Path) -> Result<Self> {
         let dir = paths::target().join(format!("vm/root-{arch}"));
         paths::empty(&dir)?;
         for name in "bin dev etc lib opt/tracer opt/workloads proc root run sys tmp usr".split(' ')
@@ -36,13 +34,24 @@ impl Root {
         fs::write(dir.join("etc/passwd"), PASSWD)?;
         fs::write(dir.join("etc/group"), GROUP)?;
 
-        let install = |from: &Path, to: &str| {
-            fs::copy(from, dir.join(to)).with_context(|| format!("cannot copy {}", from.display()))
-        };
-        install(&downloads.busybox(arch)?, "bin/busybox")?;
-        install(&paths::root().join("xtask/guest/init"), "init")?;
+        let root = Self { dir };
+        root.install(&downloads.busybox(arch)?, "bin/busybox")?;
+        root.install(&paths::root().join("xtask/guest/init"), "init")?;
+        root.install(tracer, "opt/tracer/tracer")?;
+        Ok(root)
+    }
+
+    fn install(&self, from: &Path, to: &str) -> Result<u64> {
+        fs::copy(from, self.dir.join(to)).with_context(|| format!("cannot copy {}", from.display()))
+    }
+
+    pub fn build(arch: Arch, downloads: &Downloads) -> Result<Self> {
+        let compiler = downloads.compiler(arch)?;
+        let [tracer, tests] = build_programs(arch, &compiler)?;
+
+        let root = Self::bare(arch, downloads, &tracer)?;
+        let (dir, install) = (&root.dir, |from: &Path, to: &str| root.install(from, to));
         install(&paths::root().join("xtask/guest/run-tests"), "opt/tracer/run-tests")?;
-        install(&tracer, "opt/tracer/tracer")?;
         install(&tests, "opt/tracer/kernel-tests")?;
         let loader = match arch {
             Arch::X86_64 => "ld-linux-x86-64.so.2",
@@ -70,8 +79,8 @@ impl Root {
             .run()?;
 
         // Whatever the umask here, tests also run programs as nobody.
-        Command::new("chmod").args(["-R", "a+rX"]).arg(&dir).run()?;
-        Ok(Self { dir })
+        Command::new("chmod").args(["-R", "a+rX"]).arg(dir).run()?;
+        Ok(root)
     }
 
     /// Writes a disk image that runs the shell script `job` once it has booted.

@@ -19,7 +19,7 @@ use super::table::Format;
 use super::{incident, output, units, warnings};
 use crate::analysis::explain::{Comparison, Subject};
 use crate::analysis::{self, Moment, Selection};
-use crate::schema::{CallId, Class, Nanos};
+use crate::schema::{Call, CallId, Class, Nanos};
 
 const SECOND: Nanos = 1_000_000_000;
 
@@ -145,10 +145,15 @@ fn choose(args: &Args, selection: &Selection, notes: &mut Vec<String>) -> Result
         }
         (None, None) => match Subject::command(selection)? {
             Some(command) => return Ok(command),
-            None => bail!(
-                "no command was launched, so say what to explain: --slowest FUNCTION, --call ID, \
-                 --tid N or --at TIME"
-            ),
+            None => {
+                let probed = selection.rows::<Call>().next().transpose()?;
+                let hint = probed.map(|call| format!("; try --slowest '{}'", call.function));
+                bail!(
+                    "no command was launched, so say what to explain: --slowest FUNCTION, --call ID, \
+                     --tid N or --at TIME{}",
+                    hint.unwrap_or_default()
+                )
+            }
         },
     };
     let found = found.with_context(|| why_empty(selection, Class::Sched))?;

@@ -1,12 +1,13 @@
 //! A path as people read it: a sentence or two, and a tree of who waited for whom.
 
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
 use rustc_hash::FxHashMap;
 
-use super::words::{doing, time_of_day, who};
+use super::words::{doing, doing_in_general, time_of_day, who};
 use crate::analysis::explain::{
     self, Behind, Comparison, Doing, Line, Outline, Role, Subject, Unknown,
 };
@@ -66,6 +67,9 @@ impl<'a> Story<'a> {
             let (time, share) = (duration(story.lines[0].excess()), story.share(&story.lines[0]));
             story.sentences.push(format!("For {time} ({share:.0}%) {cause}."));
         }
+        story
+            .sentences
+            .extend(story.totals().map(|totals| format!("In all, the path was {totals}.")));
         if subject.call.as_ref().is_some_and(|call| !call.own_thread) {
             story.advice.push(
                 "a goroutine, a coroutine or a span with an id can be parked while its thread does other \
@@ -112,6 +116,9 @@ impl<'a> Story<'a> {
             let more = duration(story.lines[0].excess());
             story.sentences.push(format!("For {more} longer than in a typical call, {cause}."));
         }
+        story
+            .sentences
+            .extend(story.totals().map(|totals| format!("In all, the extra time was {totals}.")));
         Ok(story)
     }
 
@@ -155,11 +162,12 @@ impl<'a> Story<'a> {
                 Role::Does(Doing::Unknown(Unknown::Scope) | Doing::Queued(Behind::Unknown))
             )
         });
-        if unseen.map(|line| story.share(line)).sum::<f64>() >= 5.0 && !selection.has_all_in_scope()
-        {
-            story.advice.push(
-                "tasks outside the scope have no runs or waits; record with -a to see them".into(),
-            );
+        if unseen.map(|line| story.share(line)).sum::<f64>() >= 5.0 {
+            story.advice.push(String::from(if selection.has_all_in_scope() {
+                "the trace cannot say who had the CPU for some of that time; `tracer neighbors` says why"
+            } else {
+                "tasks outside the scope have no runs or waits; record with -a to see them"
+            }));
         }
         Ok(story)
     }
@@ -167,6 +175,22 @@ impl<'a> Story<'a> {
     /// In percent.
     fn share(&self, line: &Line) -> f64 {
         100.0 * line.excess() as f64 / self.total.max(1) as f64
+    }
+
+    /// As in `60% queued behind hog, 30% running`, if no one line tells most of the story.
+    fn totals(&self) -> Option<String> {
+        let leaves = self.lines.iter().filter(|line| matches!(line.role, Role::Does(_)));
+        if self.total <= 0 || leaves.clone().any(|line| self.share(line) >= 50.0) {
+            return None;
+        }
+        let mut shares = BTreeMap::<String, f64>::new();
+        leaves.for_each(|line| {
+            *shares.entry(doing_in_general(line)).or_default() += self.share(line)
+        });
+        let mut shares = Vec::from_iter(shares.into_iter().filter(|(_, share)| *share >= 5.0));
+        shares.sort_by(|a, b| b.1.total_cmp(&a.1));
+        let parts = shares.iter().take(4).map(|(what, share)| format!("{share:.0}% {what}"));
+        Some(Vec::from_iter(parts).join(", ")).filter(|text| !text.is_empty())
     }
 
     /// Follows the first line, and the first below each, as in `it was waiting on a futex for db, which was running`.

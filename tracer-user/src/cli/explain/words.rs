@@ -55,6 +55,18 @@ pub fn doing(line: &Line, with_id: bool) -> String {
     }
 }
 
+/// The same without ids and numbers, so that lines can be added up by it.
+pub fn doing_in_general(line: &Line) -> String {
+    match &line.role {
+        Role::Does(Doing::Queued(Behind::Task(task))) => {
+            let name = task.container_label().unwrap_or(&task.comm);
+            format!("queued behind {name}")
+        }
+        Role::Does(Doing::Running) => format!("running {}", who(line.task, false)),
+        _ => doing(line, false),
+    }
+}
+
 fn waiting(blocked: &Blocked) -> String {
     let what = match blocked.reason {
         _ if blocked.stopped => return "stopped".into(),

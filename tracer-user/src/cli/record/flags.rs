@@ -27,6 +27,7 @@ const SHORTEST_FLUSH: Duration = Duration::from_millis(10);
                       tracer record [OPTIONS] -- COMMAND...",
     after_help = "Examples:\n  sudo tracer record -a -d 10s\n  sudo tracer record -- make -j8\n  \
                   sudo tracer record -p 4242 --probe ./server:handle_request\n  \
+                  sudo tracer record -a --span usdt:postgres:postgresql:query__start,query__done\n  \
                   sudo tracer record -a --retain 24h -o /var/lib/tracer\n  \
                   sudo tracer record -a --flight 30s --trigger 'runq>50ms'"
 )]

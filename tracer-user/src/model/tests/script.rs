@@ -8,7 +8,6 @@ use crate::capture::Pack;
 use crate::containers::Container;
 use crate::foreign::Pid;
 use crate::model::{Config, Host, Image, Model, Probed, Publish, SampledEvent, Worth};
-use crate::order;
 use crate::records::*;
 use crate::schema::{self, Classes, Name, Rows, Switchable};
 use crate::symbols::unwind::Rule;
@@ -132,11 +131,10 @@ impl Script {
                 self.queues.iter_mut().map(|queue| queue as &mut dyn Source).collect();
             pack.clear();
             watermark = pack.fill(&mut sources, watermark..self.latest);
-            let Ok(()) = order::merge(pack.stretches().flatten(), |cpu, ts, bytes| {
+            for (cpu, ts, bytes) in pack.records() {
                 let publish = model.feed(cpu, ts, Record::decode(bytes).unwrap());
                 fed(&mut model, publish);
-                Ok::<_, std::convert::Infallible>(())
-            });
+            }
         }
         std::mem::take(model.rows().unwrap())
     }
@@ -162,11 +160,11 @@ pub fn config() -> Config {
 }
 
 pub fn model(config: Config) -> Model {
-    Model::new(config, Box::new(Paths(Vec::new())))
+    Model::new(config, Box::new(Paths(Default::default())))
 }
 
 /// A system with no processes, in which each page of a file is a function named after both.
-struct Paths(Vec<Name>);
+struct Paths(indexmap::IndexSet<Name>);
 
 impl Host for Paths {
     fn image(&mut self, _: Pid, _: u64) -> Result<Option<Image>, crate::model::Slow> {
@@ -189,8 +187,8 @@ impl Host for Paths {
 
     fn open(&mut self, _: Pid, region: &Region) -> (ModuleId, ModuleInfo) {
         let path: Name = region.path.to_str().unwrap().into();
-        self.0.push(path.clone());
-        (ModuleId(self.0.len() as u64 - 1), ModuleInfo { path, build_id: None })
+        let (module, _) = self.0.insert_full(path.clone());
+        (ModuleId(module as u64), ModuleInfo { path, build_id: None })
     }
 
     fn code(&mut self, module: ModuleId, offset: FileOffset) -> Option<Code> {

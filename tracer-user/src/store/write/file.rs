@@ -96,7 +96,8 @@ fn cause(error: ParquetError) -> anyhow::Error {
     }
 }
 
-fn field(column: &ColumnInfo) -> String {
+/// As Parquet's schemas spell it.
+pub fn field(column: &ColumnInfo) -> String {
     let (physical, logical) = match column.kind.scalar {
         Scalar::Bool => ("boolean", ""),
         Scalar::Int32 => ("int32", ""),

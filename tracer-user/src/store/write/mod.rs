@@ -24,6 +24,8 @@ use rustix::rand::{GetRandomFlags, getrandom};
 
 pub use self::destination::Destination;
 use self::encoders::Encoders;
+#[cfg(test)]
+pub use self::file::field;
 pub use self::series::Series;
 pub use self::shelf::{Shelf, Stored};
 use self::site::Site;

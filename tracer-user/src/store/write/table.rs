@@ -101,13 +101,14 @@ impl TableWriter {
         if self.rows > 0 {
             let since = std::mem::replace(&mut self.spilled_at, Instant::now());
             let rush = self.rows > GROUP_ROWS / 2 && self.spilled_at - since < RUSH;
+            // Otherwise every table would keep the most memory that it ever needed.
+            let take = if rush { Cells::take_leaving_room } else { std::mem::take };
             let group = Group {
                 info: self.info,
                 descriptors: file.descriptors(),
                 trace_id: self.trace_id.clone(),
                 rows: self.rows,
-                // Not reused: every table would keep the most memory that it ever needed.
-                columns: self.columns.iter_mut().map(std::mem::take).collect(),
+                columns: self.columns.iter_mut().map(take).collect(),
             };
             self.promised.push_back(encoders.encode(group, rush));
         }

@@ -19,7 +19,7 @@ impl Limited {
         Self::with_controller(self.0.child(name))
     }
 
-    fn with_controller(group: Group) -> Self {
+    pub fn with_controller(group: Group) -> Self {
         let group = Self(group);
         let parent = group.file("../cgroup.subtree_control");
         // Above the tests' groups, only a guest is ours to change.

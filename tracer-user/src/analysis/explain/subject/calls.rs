@@ -112,7 +112,6 @@ fn chosen(selection: &Selection) -> impl Iterator<Item = Result<Call>> {
     selection.rows::<Call>().filter_map(move |call| call.and_then(is_chosen).transpose())
 }
 
-/// The name itself, else those that only add parameters to it, else those that it matches as a glob.
 /// `None` if there are no calls at all.
 fn names(selection: &Selection, wanted: Option<&str>) -> Result<Option<BTreeSet<Name>>> {
     let (mut all, mut slowest) = (BTreeSet::new(), None);

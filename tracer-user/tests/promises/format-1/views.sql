@@ -1,0 +1,271 @@
+-- Views over a trace, for DuckDB. Read this file from inside the trace, or first name the trace:
+--   SET VARIABLE trace = 'path/to/trace';
+
+CREATE OR REPLACE MACRO trace_table(name) AS TABLE
+FROM read_parquet(coalesce(getvariable('trace'), '.') || '/' || name || '/*.parquet', hive_partitioning = false);
+
+-- The wall clock keeps its distance from CLOCK_MONOTONIC until it is set or the host is suspended.
+CREATE OR REPLACE MACRO clock_steps() AS TABLE
+SELECT trace_id, list({ts: ts, shift: shift} ORDER BY ts) AS steps
+FROM (
+    SELECT trace_id, ts, realtime - ts AS shift
+    FROM trace_table('clocks')
+    QUALIFY coalesce(abs(realtime - ts - lag(realtime - ts) OVER (PARTITION BY trace_id ORDER BY ts)) > 1000000, true)
+)
+GROUP BY trace_id;
+
+CREATE OR REPLACE MACRO wall_clock(moment, steps) AS
+make_timestamp_ns(moment + coalesce([step['shift'] FOR step IN steps IF step['ts'] <= moment][-1], steps[1]['shift']));
+
+-- Replace these to narrow every view, as the filters of `tracer query` do.
+CREATE OR REPLACE MACRO is_chosen(task) AS true;
+CREATE OR REPLACE MACRO in_window(began, lasted) AS true;
+
+-- The trace itself.
+CREATE OR REPLACE VIEW traces AS
+SELECT r.*, wall_clock(r.ts, c.steps) AS time
+FROM trace_table('traces') r
+LEFT JOIN clock_steps() c ON c.trace_id = r.trace_id;
+
+-- A thread as it was named and placed; a new row follows each rename, exec or cgroup move.
+CREATE OR REPLACE VIEW tasks AS
+SELECT r.*, wall_clock(r.since, c.steps) AS time
+FROM trace_table('tasks') r
+LEFT JOIN clock_steps() c ON c.trace_id = r.trace_id;
+
+-- A stretch on a CPU. Idle time has none.
+CREATE OR REPLACE VIEW runs AS
+SELECT r.*, wall_clock(r.ts, c.steps) AS time, t.* EXCLUDE (trace_id, task_id, since)
+FROM trace_table('runs') r
+LEFT JOIN clock_steps() c ON c.trace_id = r.trace_id
+LEFT JOIN trace_table('tasks') t ON t.trace_id = r.trace_id AND t.task_id = r.task_id
+WHERE in_window(r.ts, r.dur) AND is_chosen(r.task_id);
+
+-- A stretch off the CPU: blocked first, then runnable for its last `runq_dur + throttled_dur`.
+CREATE OR REPLACE VIEW waits AS
+SELECT r.*, wall_clock(r.ts, c.steps) AS time, t.* EXCLUDE (trace_id, task_id, since)
+FROM trace_table('waits') r
+LEFT JOIN clock_steps() c ON c.trace_id = r.trace_id
+LEFT JOIN trace_table('tasks') t ON t.trace_id = r.trace_id AND t.task_id = r.task_id
+WHERE in_window(r.ts, r.dur) AND is_chosen(r.task_id);
+
+-- A new thread or process.
+CREATE OR REPLACE VIEW forks AS
+SELECT r.*, wall_clock(r.ts, c.steps) AS time, t.* EXCLUDE (trace_id, task_id, since)
+FROM trace_table('forks') r
+LEFT JOIN clock_steps() c ON c.trace_id = r.trace_id
+LEFT JOIN trace_table('tasks') t ON t.trace_id = r.trace_id AND t.task_id = r.task_id
+WHERE in_window(r.ts, 0) AND is_chosen(r.task_id);
+
+-- An exec.
+CREATE OR REPLACE VIEW execs AS
+SELECT r.*, wall_clock(r.ts, c.steps) AS time, t.* EXCLUDE (trace_id, task_id, since)
+FROM trace_table('execs') r
+LEFT JOIN clock_steps() c ON c.trace_id = r.trace_id
+LEFT JOIN trace_table('tasks') t ON t.trace_id = r.trace_id AND t.task_id = r.task_id
+WHERE in_window(r.ts, 0) AND is_chosen(r.task_id);
+
+-- A thread's exit.
+CREATE OR REPLACE VIEW exits AS
+SELECT r.*, wall_clock(r.ts, c.steps) AS time, t.* EXCLUDE (trace_id, task_id, since)
+FROM trace_table('exits') r
+LEFT JOIN clock_steps() c ON c.trace_id = r.trace_id
+LEFT JOIN trace_table('tasks') t ON t.trace_id = r.trace_id AND t.task_id = r.task_id
+WHERE in_window(r.ts, 0) AND is_chosen(r.task_id);
+
+-- A counter or clock sample.
+CREATE OR REPLACE VIEW samples AS
+SELECT r.*, wall_clock(r.ts, c.steps) AS time, t.* EXCLUDE (trace_id, task_id, since)
+FROM trace_table('samples') r
+LEFT JOIN clock_steps() c ON c.trace_id = r.trace_id
+LEFT JOIN trace_table('tasks') t ON t.trace_id = r.trace_id AND t.task_id = r.task_id
+WHERE in_window(r.ts, 0) AND is_chosen(r.task_id);
+
+-- A distinct stack.
+CREATE OR REPLACE VIEW stacks AS
+SELECT r.*
+FROM trace_table('stacks') r;
+
+-- A distinct frame.
+CREATE OR REPLACE VIEW frames AS
+SELECT r.*
+FROM trace_table('frames') r;
+
+-- An executable mapping.
+CREATE OR REPLACE VIEW mappings AS
+SELECT r.*, wall_clock(r.ts, c.steps) AS time
+FROM trace_table('mappings') r
+LEFT JOIN clock_steps() c ON c.trace_id = r.trace_id;
+
+-- A probed call or span.
+CREATE OR REPLACE VIEW calls AS
+SELECT r.*, wall_clock(r.ts, c.steps) AS time, t.* EXCLUDE (trace_id, task_id, since)
+FROM trace_table('calls') r
+LEFT JOIN clock_steps() c ON c.trace_id = r.trace_id
+LEFT JOIN trace_table('tasks') t ON t.trace_id = r.trace_id AND t.task_id = r.task_id
+WHERE in_window(r.ts, r.dur) AND is_chosen(r.task_id);
+
+-- A counter, from one switch to the next.
+CREATE OR REPLACE VIEW counters AS
+SELECT r.*, wall_clock(r.ts, c.steps) AS time, t.* EXCLUDE (trace_id, task_id, since)
+FROM trace_table('counters') r
+LEFT JOIN clock_steps() c ON c.trace_id = r.trace_id
+LEFT JOIN trace_table('tasks') t ON t.trace_id = r.trace_id AND t.task_id = r.task_id
+WHERE in_window(r.ts, r.dur) AND is_chosen(r.task_id);
+
+-- A counter over one call.
+CREATE OR REPLACE VIEW call_counters AS
+SELECT r.*
+FROM trace_table('call_counters') r;
+
+-- A quota throttle on one CPU.
+CREATE OR REPLACE VIEW throttles AS
+SELECT r.*, wall_clock(r.ts, c.steps) AS time
+FROM trace_table('throttles') r
+LEFT JOIN clock_steps() c ON c.trace_id = r.trace_id
+WHERE in_window(r.ts, r.dur);
+
+-- A user's note, a static probe's hit, or a change of settings.
+CREATE OR REPLACE VIEW marks AS
+SELECT r.*, wall_clock(r.ts, c.steps) AS time, t.* EXCLUDE (trace_id, task_id, since)
+FROM trace_table('marks') r
+LEFT JOIN clock_steps() c ON c.trace_id = r.trace_id
+LEFT JOIN trace_table('tasks') t ON t.trace_id = r.trace_id AND t.task_id = r.task_id
+WHERE in_window(r.ts, 0) AND is_chosen(r.task_id);
+
+-- A loss.
+CREATE OR REPLACE VIEW gaps AS
+SELECT r.*, wall_clock(r.ts, c.steps) AS time
+FROM trace_table('gaps') r
+LEFT JOIN clock_steps() c ON c.trace_id = r.trace_id
+WHERE in_window(r.ts, r.dur);
+
+-- A reading of the clocks, at least one a flush.
+CREATE OR REPLACE VIEW clocks AS
+SELECT r.*, wall_clock(r.ts, c.steps) AS time
+FROM trace_table('clocks') r
+LEFT JOIN clock_steps() c ON c.trace_id = r.trace_id;
+
+-- Each process under its last name, with its last exec and its exit where the trace has them. `counters` maps each counted event to its total.
+CREATE OR REPLACE VIEW processes AS
+WITH named AS (
+    SELECT trace_id, process_id, parent_process_id, pid, ns_pid, comm, exe, uid,
+        cgroup, container, pod, namespace,
+        min(since) OVER life AS since, min(time) OVER life AS time,
+        count(DISTINCT thread_id) OVER life AS threads
+    FROM tasks
+    WHERE is_chosen(task_id)
+    WINDOW life AS (PARTITION BY trace_id, process_id)
+    QUALIFY row_number() OVER (
+        PARTITION BY trace_id, process_id ORDER BY tid = pid DESC, tasks.since DESC, task_id DESC
+    ) = 1
+), started AS (
+    SELECT trace_id, process_id, arg_max_null(argv, ts) AS argv FROM execs GROUP BY ALL
+), ended AS (
+    SELECT trace_id, process_id, ts AS exit_ts, code, signal, process_cpu_dur, max_rss
+    FROM exits WHERE process_exit
+), totals AS (
+    SELECT trace_id, process_id, event,
+        round(sum(value * running_ratio) * (sum(greatest(dur, 1))
+            / sum(greatest(dur, 1) * running_ratio) FILTER (value IS NOT NULL)))::BIGINT AS total
+    FROM counters GROUP BY ALL
+), counted AS (
+    SELECT trace_id, process_id, map(list(event ORDER BY event), list(total ORDER BY event)) AS counters
+    FROM totals GROUP BY ALL
+)
+FROM named LEFT JOIN started USING (trace_id, process_id) LEFT JOIN ended USING (trace_id, process_id)
+LEFT JOIN counted USING (trace_id, process_id);
+
+-- Who used the CPU.
+CREATE OR REPLACE VIEW cpu_by_process AS
+SELECT p.trace_id, p.process_id, p.pid, p.comm, p.container, sum(r.dur)::BIGINT AS cpu_dur, p.pod, p.namespace
+FROM runs r JOIN processes p USING (trace_id, process_id)
+GROUP BY ALL ORDER BY cpu_dur DESC;
+
+-- Who waited for a CPU, in all and at worst.
+CREATE OR REPLACE VIEW runq_by_process AS
+SELECT p.trace_id, p.process_id, p.pid, p.comm, p.container,
+    sum(w.runq_dur)::BIGINT AS runq_dur, max(w.runq_dur) AS max_runq_dur, p.pod, p.namespace
+FROM waits w JOIN processes p USING (trace_id, process_id)
+GROUP BY ALL ORDER BY sum(w.runq_dur) DESC NULLS LAST;
+
+-- Each container's CPU time, run-queue time and throttled time. The tasks that are in none are one row.
+CREATE OR REPLACE VIEW containers AS
+WITH stretches AS (
+    SELECT trace_id, namespace, pod, container, container_id, image, dur AS cpu_dur FROM runs
+    UNION ALL BY NAME
+    SELECT trace_id, namespace, pod, container, container_id, image, throttled_dur,
+        CASE WHEN cpu IS NOT NULL OR runq_dur > 0 OR throttled_dur > 0 THEN runq_dur END AS runq_dur
+    FROM waits
+)
+SELECT trace_id, namespace, pod, container, max(container_id) AS container_id, max(image) AS image,
+    sum(cpu_dur)::BIGINT AS cpu_dur, sum(throttled_dur)::BIGINT AS throttled_dur, sum(runq_dur)::BIGINT AS runq_dur,
+    quantile_disc(runq_dur, 0.5) AS p50_runq_dur, quantile_disc(runq_dur, 0.99) AS p99_runq_dur
+FROM stretches
+GROUP BY trace_id, namespace, pod, container, CASE WHEN pod IS NULL THEN container_id END
+ORDER BY sum(cpu_dur) DESC NULLS LAST;
+
+-- The same for each pod.
+CREATE OR REPLACE VIEW pods AS
+WITH stretches AS (
+    SELECT trace_id, namespace, pod, dur AS cpu_dur FROM runs
+    UNION ALL BY NAME
+    SELECT trace_id, namespace, pod, throttled_dur,
+        CASE WHEN cpu IS NOT NULL OR runq_dur > 0 OR throttled_dur > 0 THEN runq_dur END AS runq_dur
+    FROM waits
+)
+SELECT trace_id, namespace, pod,
+    sum(cpu_dur)::BIGINT AS cpu_dur, sum(throttled_dur)::BIGINT AS throttled_dur, sum(runq_dur)::BIGINT AS runq_dur,
+    quantile_disc(runq_dur, 0.5) AS p50_runq_dur, quantile_disc(runq_dur, 0.99) AS p99_runq_dur
+FROM stretches
+GROUP BY ALL ORDER BY sum(cpu_dur) DESC NULLS LAST;
+
+-- For how long each quota held its group back, summed over CPUs as `cpu.stat` does.
+CREATE OR REPLACE VIEW throttled_by_cgroup AS
+SELECT trace_id, cgroup, count(*) AS throttles, sum(dur)::BIGINT AS throttled_dur, max(dur) AS max_dur
+FROM throttles
+GROUP BY ALL ORDER BY throttled_dur DESC;
+
+-- Why threads blocked, and for how long before they were woken.
+CREATE OR REPLACE VIEW blocked_by_reason AS
+SELECT comm, reason, syscall, count(*) AS waits,
+    sum(dur - coalesce(runq_dur, 0) - coalesce(throttled_dur, 0))::BIGINT AS blocked_dur
+FROM waits WHERE reason IS NOT NULL
+GROUP BY ALL ORDER BY blocked_dur DESC;
+
+-- The functions that samples landed in.
+CREATE OR REPLACE VIEW hot_functions AS
+SELECT event, functions[1] AS function, count(*) AS samples, sum(cpu_dur)::BIGINT AS cpu_dur
+FROM samples LEFT JOIN stacks USING (trace_id, stack_id)
+GROUP BY ALL ORDER BY samples DESC;
+
+-- The same for each container.
+CREATE OR REPLACE VIEW hot_functions_by_container AS
+SELECT namespace, pod, container, event, functions[1] AS function, count(*) AS samples, sum(cpu_dur)::BIGINT AS cpu_dur
+FROM samples LEFT JOIN stacks USING (trace_id, stack_id)
+GROUP BY ALL ORDER BY samples DESC;
+
+-- How long probed calls took. `timed` counts those that have a duration. Each level of a recursion adds to `total_dur`.
+CREATE OR REPLACE VIEW call_latency AS
+SELECT function, module, count(*) AS calls, count(dur) AS timed, sum(dur)::BIGINT AS total_dur,
+    quantile_disc(dur, 0.5) AS p50, quantile_disc(dur, 0.99) AS p99, max(dur) AS max_dur
+FROM calls
+GROUP BY ALL ORDER BY total_dur DESC NULLS LAST;
+
+-- The mean of each counted event over a function's calls.
+CREATE OR REPLACE VIEW counters_per_call AS
+SELECT function, module, event, count(value) AS calls, avg(value) AS mean
+FROM call_counters JOIN calls USING (trace_id, call_id)
+GROUP BY ALL ORDER BY function, module, event;
+
+-- How often each mark was made.
+CREATE OR REPLACE VIEW mark_counts AS
+SELECT text, count(*) AS marks
+FROM marks
+GROUP BY ALL ORDER BY count(*) DESC;
+
+-- What was lost. `uncounted` gaps lost a number of records that the kernel did not say.
+CREATE OR REPLACE VIEW losses AS
+SELECT class, reason, count(*) AS gaps, sum(lost)::BIGINT AS lost, count(*) - count(lost) AS uncounted
+FROM gaps
+GROUP BY ALL ORDER BY class, reason;
