@@ -71,7 +71,8 @@ fn copyright() -> Result<String> {
     let crates = BTreeSet::from_iter(tree.lines().filter(|line| !line.starts_with("tracer-")));
     Ok(format!(
         "tracer is under the MIT licence below or Apache-2.0, as you choose; its eBPF programs are under\n\
-         MIT or GPL-2.0. The binary also holds the GNU C library (LGPL-2.1-or-later) and these crates:\n\n\
+         MIT or GPL-2.0. The binary also holds the GNU C library (LGPL-2.1-or-later) and these crates,\n\
+         whose source is on crates.io:\n\n\
          {}\n\n{}",
         Vec::from_iter(crates).join("\n"),
         fs::read_to_string(paths::root().join("LICENSE-MIT"))?
