@@ -1,5 +1,7 @@
 //! Sampling, and the names in stacks.
 
+use rustix::thread::{CpuSet, sched_getaffinity};
+
 use crate::support::*;
 
 tests! {
@@ -7,6 +9,7 @@ tests! {
     a_launched_command_has_named_stacks_and_mappings,
     kernel_frames_are_named,
     the_default_is_99_hz_and_a_fallback_is_announced,
+    the_clocks_of_two_cpus_do_not_stay_in_step,
     events_repeat_and_take_a_period,
 }
 
@@ -98,6 +101,29 @@ fn the_default_is_99_hz_and_a_fallback_is_announced() {
             assert_eq!(sample["cpu_dur"], sample["period"]);
         }
     }
+}
+
+fn the_clocks_of_two_cpus_do_not_stay_in_step() {
+    let allowed = sched_getaffinity(None).unwrap();
+    let mut cpus = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu));
+    let (Some(one), Some(other)) = (cpus.next(), cpus.next()) else { skip("it needs two CPUs") };
+    let mut puppet = Process::puppet();
+    let recorder = Recorder::attach(&puppet, "-e cpu-clock");
+    let stretches = [one, other].map(|cpu| {
+        puppet.ask(&format!("pin {cpu}"));
+        puppet.ask("spin 500")
+    });
+    let samples = recorder.stop().rows("samples");
+    // By the kernel's timestamps. A sample is missing where another task had the CPU.
+    let [first, second] = stretches.map(|spun| {
+        let during = samples.iter().filter(|sample| sample.during(&spun));
+        let times = Vec::from_iter(during.map(|sample| sample.int("ts")));
+        let steps = times.windows(5).map(|few| few[4] - few[0]);
+        let mut steps = Vec::from_iter(steps.map(|four| four / (four / (10 * MS)).max(1)));
+        steps.sort_unstable();
+        steps[steps.len() / 2]
+    });
+    assert!((10_000..200_000).contains(&(first - second).abs()), "{first} and {second} ns");
 }
 
 fn events_repeat_and_take_a_period() {

@@ -67,7 +67,7 @@ impl CpuEvents {
     ) -> Result<Option<Ring>> {
         let (mut counters, mut ids) = (Vec::new(), Vec::new());
         for event in &sampling.events {
-            let how = sampling_attributes(event, sampling.rate)?;
+            let how = sampling_attributes(event, sampling.rate, cpu)?;
             let counter =
                 opening::on_cpu(event, cpu, how, |attributes| open(attributes, cpu, size))
                     .map_err(|error| opening::explain("sample", event, cpu, error))?;
@@ -99,7 +99,15 @@ pub fn most_samples() -> Option<u64> {
     std::fs::read_to_string("/proc/sys/kernel/perf_event_max_sample_rate").ok()?.trim().parse().ok()
 }
 
-fn sampling_attributes(event: &Event, rate: Rate) -> Result<perf_event_attr> {
+/// Clocks with one period would stay in step. The recorder, woken by one CPU's sample, would then be
+/// running at another's time after time, and be counted in place of what it displaced. So each CPU's
+/// period is up to 1% longer, by multiples of the golden ratio, which keep neighbors apart.
+fn detuned_period(rate: u64, cpu: u32) -> u64 {
+    let period = (1_000_000_000 / rate.max(1)).max(SHORTEST_CLOCK_PERIOD);
+    period + period * (u64::from(cpu) * 618 % 1000) / 100_000
+}
+
+fn sampling_attributes(event: &Event, rate: Rate, cpu: u32) -> Result<perf_event_attr> {
     let mut attributes = user_state::attributes();
     match rate {
         Rate::PerSecond(rate) => {
@@ -110,9 +118,13 @@ fn sampling_attributes(event: &Event, rate: Rate) -> Result<perf_event_attr> {
                      kernel.perf_event_max_sample_rate"
                 );
             }
-            attributes.set_freq(1);
-            attributes.__bindgen_anon_1.sample_freq = rate;
-            // Not with a fixed period: `perf_swevent_event` would then sample every event.
+            if event.is_clock() {
+                attributes.__bindgen_anon_1.sample_period = detuned_period(rate, cpu);
+            } else {
+                attributes.set_freq(1);
+                attributes.__bindgen_anon_1.sample_freq = rate;
+            }
+            // Not with `-c`: `perf_swevent_event` would then sample every event.
             attributes.sample_type |= u64::from(PERF_SAMPLE_PERIOD);
         }
         Rate::Period(period) if event.is_clock() && period < SHORTEST_CLOCK_PERIOD => {
