@@ -6,6 +6,10 @@ use super::{Model, Phase};
 use crate::records::{Arrival, Loss, Resync, Seen, Skipped, Status, ThreadKey, class};
 use crate::schema::{Class, Gap, GapReason, Nanos, State, Switchable};
 
+/// The programs stop just before the trace does, and the scheduler's clock lags ours. So a switch that
+/// the last census dates this close to the end came after the last record, and is no loss.
+const AT_THE_STOP: Nanos = 1_000_000;
+
 impl Model {
     pub(super) fn loss(&mut self, cpu: u32, loss: &Loss) {
         let last = self.past(loss.last);
@@ -137,6 +141,9 @@ impl Model {
         let cpu = arrival.cpu;
         let holder = self.cpus.get(cpu).holder;
         if let Some(holder) = holder {
+            if self.phase == Phase::Stopped && self.now - arrival.at as Nanos <= AT_THE_STOP {
+                return;
+            }
             self.contradicted(holder, false);
         }
         // With everything in scope, a task of the namespace would have been seen to get the CPU.

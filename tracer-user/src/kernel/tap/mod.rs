@@ -262,10 +262,11 @@ impl Tap {
         let rings = || self.events.values().flat_map(|cpu| &cpu.rings);
         rings().for_each(|ring| ring.set_enabled(false));
         self.flush_counters()?;
-        self.handle.shared.control().stopped.store(clock::now(), SeqCst);
         for loss in rings().filter_map(|ring| ring.unreported_loss(clock::now())) {
             self.own.push(&loss);
         }
+        // A switch between these two is in the trace's time and has no record.
+        self.handle.shared.control().stopped.store(clock::now(), SeqCst);
         self.say(made_kind::STOP, "");
         self.census()?;
         self.ask_for_last_wait_stacks(false)?;

@@ -240,6 +240,21 @@ fn a_switch_that_the_kernel_withheld_is_placed_by_the_schedulers_account() {
 }
 
 #[test]
+fn a_switch_as_the_recording_stops_is_no_gap_but_an_earlier_one_is() {
+    for (at, gaps) in [(4_999_000, 0), (2_000_000, 1)] {
+        let mut script = Script::starting_with([running(10, 0), task(11)]);
+        script.stop(5_000_000);
+        let thread = Resync { kind: kind::SEEN, key: key(11), ..Resync::zeroed() };
+        script.at(5_000_010, CPUS, Seen { thread, arrival: Arrival { at, ..Arrival::zeroed() } });
+        script.tick(5_000_011);
+        let rows = script.replay(4096, |_| {});
+        assert_eq!(rows.gaps.len(), gaps);
+        assert_eq!(timeline(&rows, 10) == ["100-5000000 run running"], gaps == 0);
+        assert_eq!(check_rows(&rows, true), [""; 0]);
+    }
+}
+
+#[test]
 fn a_description_that_ran_ahead_of_a_switch_is_no_gap() {
     let mut script = Script::starting_with([]);
     script.at(200, 1, Task { cause: Task::MOVED, ..running(10, 0) });
