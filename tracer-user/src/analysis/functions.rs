@@ -9,6 +9,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{Grouping, Selection, add, add_known};
 use crate::schema::{Frame, FrameId, Name, Nanos, Sample, Stack, StackId};
 
+/// Stands for all of a module's frames that have no name.
+pub const UNNAMED: &str = "[unnamed]";
+
 /// What to do with frames that have no name.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Nameless {
@@ -140,7 +143,7 @@ fn charge_stacks(
     nameless: Nameless,
     profiles: &mut BTreeMap<(usize, Name), Profile>,
 ) -> Result<()> {
-    let unnamed = Name::from("[unnamed]");
+    let unnamed = Name::from(UNNAMED);
     let mut frames = FxHashMap::<FrameId, (bool, Option<Name>)>::default();
     for frame in selection.trace.rows::<Frame>(None) {
         let frame = frame?;

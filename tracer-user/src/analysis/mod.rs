@@ -39,7 +39,7 @@ pub use check::{Rule, check};
 pub use clock::WallClock;
 pub use counters::{Counted, Totals};
 pub use distribution::Percentiles;
-pub use functions::{FunctionCost, Nameless, functions, functions_by};
+pub use functions::{FunctionCost, Nameless, UNNAMED, functions, functions_by};
 pub use intervals::Intervals;
 pub use loss::{Loss, losses};
 pub use marks::{MarkCount, marks};

@@ -201,7 +201,7 @@ fn caveats(selection: &Selection, losses: &[Loss]) -> Vec<String> {
     let losses = losses.iter().filter(|loss| !loss.was_asked_for());
     unfinished
         .into_iter()
-        .chain(losses.map(|it| format!("GAPS: {}", warnings::describe(it))))
+        .chain(warnings::describe_all(losses).map(|loss| format!("GAPS: {loss}")))
         .collect()
 }
 

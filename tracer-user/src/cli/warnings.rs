@@ -1,5 +1,7 @@
 //! What a reader must say about a trace before its answer can be trusted.
 
+use indexmap::IndexSet;
+
 use super::{incident, output, units};
 use crate::analysis::{self, Loss, Window};
 use crate::schema::{Class, GapReason};
@@ -67,8 +69,13 @@ pub fn why_unfinished(trace: &Trace) -> Option<String> {
     }
 }
 
+/// The time between two recorders is a gap of every class, and is told once.
+pub fn describe_all<'a>(losses: impl Iterator<Item = &'a Loss>) -> impl Iterator<Item = String> {
+    IndexSet::<_>::from_iter(losses.map(describe)).into_iter()
+}
+
 /// As in `lost 1,200 sched records in 2 gaps over 1.00s (ring_full)`.
-pub fn describe(loss: &Loss) -> String {
+fn describe(loss: &Loss) -> String {
     if is_detachment(loss) {
         let why = match loss.reason {
             GapReason::FileChanged => "since its file was written to",

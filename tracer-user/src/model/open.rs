@@ -20,6 +20,14 @@ pub struct Glimpse {
     lost_at: Option<Nanos>,
 }
 
+impl Glimpse {
+    fn inform(&self, woken: &mut Woken) {
+        if self.lost_at.is_none() && matches!(woken, Woken::Unseen) {
+            *woken = self.woken;
+        }
+    }
+}
+
 impl Thread {
     fn take_glimpse(&mut self) -> Option<Glimpse> {
         self.glimpse.take().filter(|glimpse| glimpse.since == self.accounted_until)
@@ -27,13 +35,11 @@ impl Thread {
 
     /// For a wait that is about to be ended. Returns when the kernel lost sight of it, if it did.
     pub fn heed_glimpse(&mut self) -> Option<Nanos> {
-        let Glimpse { woken, lost_at, .. } = self.take_glimpse()?;
-        if let (Activity::Waiting(waiting), None) = (&mut self.activity, lost_at)
-            && matches!(waiting.woken, Woken::Unseen)
-        {
-            waiting.woken = woken;
+        let glimpse = self.take_glimpse()?;
+        if let Activity::Waiting(waiting) = &mut self.activity {
+            glimpse.inform(&mut waiting.woken);
         }
-        lost_at
+        glimpse.lost_at
     }
 }
 
@@ -117,8 +123,8 @@ fn open_wait(
 ) -> Option<Wait> {
     let Activity::Waiting(mut waiting) = thread.activity else { return None };
     let end = glimpse.and_then(|glimpse| glimpse.lost_at).unwrap_or(now);
-    if let (Some(Glimpse { woken, lost_at: None, .. }), Woken::Unseen) = (glimpse, waiting.woken) {
-        waiting.woken = woken;
+    if let Some(glimpse) = glimpse {
+        glimpse.inform(&mut waiting.woken);
     }
     // A quota's share of the time in a queue is known only at the end of it.
     let is_asleep =

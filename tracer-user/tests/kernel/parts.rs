@@ -176,7 +176,8 @@ fn a_restarted_recorder_carries_on() {
     }
     assert_eq!(members("part"), [1, 2, 3].map(|number| format!("trace/part-{number}")));
     run(&mut tracer("check trace")).exited(0);
-    run(&mut tracer("report trace")).exited(0).says(&["no part covers", "not_recorded"]);
+    let told = run(&mut tracer("report trace")).exited(0).says(&["no part covers", "not_recorded"]);
+    assert_eq!(told.stdout.matches("no part covers").count(), 1, "{}", told.stdout);
     let report = json("report trace --by process");
     let pids =
         Vec::from_iter(report.as_array().unwrap().iter().filter_map(|row| row["pid"].as_i64()));

@@ -9,7 +9,9 @@ use super::command::{CommandRun, command_run};
 use super::statistics::Scatter;
 use crate::analysis::distribution::{Distribution, Distributions};
 use crate::analysis::usage::{OffCpu, UsageByTask};
-use crate::analysis::{Grouping, Loss, Nameless, Selection, add, calls, functions, losses};
+use crate::analysis::{
+    Grouping, Loss, Nameless, Selection, UNNAMED, add, calls, functions, losses,
+};
 use crate::schema::{Call, Class, Ended, Gap, GapReason, Name, Nanos, Sample, Stack, Wait};
 
 #[derive(Default)]
@@ -187,7 +189,7 @@ impl Profile {
             // Not by module otherwise: two builds of a program seldom have one path.
             let file = row.module.as_ref().and_then(|module| module.rsplit('/').next());
             let name = match file.map(|file| Name::from(format!("[unnamed] in {file}"))) {
-                Some(nameless) if &*row.function == "[unnamed]" => nameless,
+                Some(nameless) if &*row.function == UNNAMED => nameless,
                 nameless => {
                     this.nameless_rows.extend(nameless.map(|it| (row.function.clone(), it)));
                     row.function.clone()

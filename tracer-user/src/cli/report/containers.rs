@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::views;
 use crate::analysis::{
-    self, FunctionCost, Group, Grouping, Percentiles, Selection, Task, Usage, Window,
+    self, FunctionCost, Group, Grouping, Percentiles, Selection, Task, UNNAMED, Usage, Window,
 };
 use crate::cli::table::{Builder, Cell, Table};
 use crate::schema::Class;
@@ -118,8 +118,7 @@ impl<'a> Containers<'a> {
             })
             .show("TOP FUNCTIONS", move |row| {
                 let functions = top(row).take(SHOWN_FUNCTIONS).map(|row| {
-                    let name = match row.module.as_deref().filter(|_| &*row.function == "[unnamed]")
-                    {
+                    let name = match row.module.as_deref().filter(|_| &*row.function == UNNAMED) {
                         Some(module) => {
                             format!("[{}]", module.rsplit('/').next().unwrap_or(module))
                         }

@@ -61,7 +61,7 @@ impl Overview<'_> {
                 .map(|it| format!("INCIDENT: {}", incident::summary(it))),
         );
         lines.extend(unfinished.map(|why| format!("INCOMPLETE: {why}")));
-        lines.extend(losses().map(|loss| format!("GAPS: {}", warnings::describe(loss))));
+        lines.extend(warnings::describe_all(losses()).map(|loss| format!("GAPS: {loss}")));
         lines.extend(calls::left_out(self.selection, self.losses));
         lines
     }

@@ -7,7 +7,8 @@ use jiff::tz::TimeZone;
 use rustc_hash::FxHashMap;
 
 use crate::analysis::{
-    self, Cause, Charge, Filter, Group, Grouping, Selection, Unit, UsageByTask, WallClock, Window,
+    self, Cause, Charge, Filter, Group, Grouping, Selection, UNNAMED, Unit, UsageByTask, WallClock,
+    Window,
 };
 use crate::cli::table::{Cell, Table};
 use crate::cli::{units, warnings};
@@ -77,7 +78,7 @@ impl Picture {
             trace.header().host,
             units::duration(window.dur())
         );
-        let warnings = losses.iter().map(warnings::describe).collect();
+        let warnings = warnings::describe_all(losses.iter()).collect();
         Ok(Self { selection: Selection::new(trace, window, Filter::default())?, heading, warnings })
     }
 
@@ -125,7 +126,7 @@ impl Picture {
         {
             let file = cost.module.as_deref().and_then(|module| module.rsplit('/').next());
             let name = match (&*cost.function, file) {
-                ("[unnamed]", Some(file)) => format!("[{file}]"),
+                (UNNAMED, Some(file)) => format!("[{file}]"),
                 (function, _) => function.into(),
             };
             let share = cost.own.weight() as f64 / cost.all.weight().max(1) as f64;

@@ -131,7 +131,7 @@ fn an_unknown_name_is_an_error_that_lists_what_is_there() {
             "--container ap",
             "it has db@dd55, db@ee66, shop/batch/app, shop/web/app, shop/web/proxy",
         ),
-        (&stored, "--pod web", "no pod 'web'; it has shop/batch, shop/web"),
+        (&stored, "--pod shop/we", "no pod 'shop/we'; it has shop/batch, shop/web"),
         (&bare, "--container app", "none of its tasks is in a container"),
     ] {
         let error = parse(&trace.path(), flags).select.open().err().unwrap().to_string();
