@@ -12,7 +12,7 @@ use crate::{paths, vm};
 const USE: &str = "set -e
 tracer record -o trace -- sh -c 'sleep 0.3; ls /' > /dev/null
 tracer report trace > said; cat said; grep -q 'WHO USED THE CPU' said
-tracer explain trace > said; cat said; grep -q 'which was sleeping' said";
+tracer explain trace > said; cat said; grep -q 'sleep [0-9]* *sleeping' said";
 
 pub fn all(binary: &Path, deb: &Path) -> Result<()> {
     let scratch = tempfile::tempdir()?;
