@@ -47,7 +47,7 @@ pub fn process_cpu() -> i64 {
     read(ClockId::ProcessCPUTime)
 }
 
-pub(super) fn thread_cpu() -> i64 {
+pub fn thread_cpu() -> i64 {
     read(ClockId::ThreadCPUTime)
 }
 

@@ -2,7 +2,6 @@
 //! `cargo xtask bench large-host` runs this with more records, and reads what it prints.
 
 use bytemuck::{Zeroable, bytes_of, cast_slice};
-use rustix::time::{ClockId, clock_gettime};
 use serde_json::json;
 
 use super::outputs::{Output, Standing};
@@ -10,7 +9,8 @@ use super::pipeline::{Pipeline, Progress};
 use crate::analysis::fixtures;
 use crate::capture;
 use crate::excerpt::{Catalog, Cut};
-use crate::kernel::{clock, heap, proc};
+use crate::kernel::clock::{self, thread_cpu};
+use crate::kernel::{heap, proc};
 use crate::model::Config;
 use crate::model::tests::script::{self, blocked_in, key};
 use crate::records::*;
@@ -151,11 +151,6 @@ impl Host {
         }
         draining
     }
-}
-
-fn thread_cpu() -> Nanos {
-    let time = clock_gettime(ClockId::ThreadCPUTime);
-    time.tv_sec * 1_000_000_000 + time.tv_nsec
 }
 
 impl Output for Writer {
