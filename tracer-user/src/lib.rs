@@ -14,6 +14,7 @@ mod foreign;
 #[cfg(test)]
 mod generated;
 mod kernel;
+mod mask;
 mod model;
 mod order;
 mod probes;
@@ -26,6 +27,8 @@ mod symbols;
 mod text;
 
 pub use cli::run;
+#[cfg(fuzzing)]
+pub use mask::fuzz as fuzz_mask;
 #[cfg(fuzzing)]
 pub use probes::fuzz as fuzz_probes;
 #[cfg(fuzzing)]

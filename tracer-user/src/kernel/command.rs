@@ -59,7 +59,9 @@ impl Child {
             }
             .args(arguments);
             let Err(error) = exec(gate_out, &mut failure_in, &mut command, account);
-            let _ = write!(failure_in, "cannot run {}: {error:#}", program.display());
+            // It can be a whole command line, or an assignment that was meant for a shell.
+            let program = program.to_string_lossy();
+            let _ = write!(failure_in, "cannot run {}: {error:#}", crate::mask::text(&program));
             // SAFETY: ends the child without running anything that is the parent's to run.
             unsafe { libc::_exit(127) }
         };

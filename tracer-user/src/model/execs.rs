@@ -2,6 +2,7 @@
 
 use super::Model;
 use crate::foreign::Pid;
+use crate::mask::{self, Argv};
 use crate::records::{self, MAX_ARGV};
 use crate::schema::Exec;
 use crate::text::{from_bytes, until_nul};
@@ -21,16 +22,20 @@ impl Model {
             argv: None,
             truncated: exec.truncated != 0,
         };
+        let has_argv = self.config.argv != Argv::None;
         if !filename.is_empty() {
-            (row.filename, row.argv) =
-                (Some(from_bytes(filename)), self.config.argv.then(|| words(argv)));
+            (row.filename, row.argv) = (Some(from_bytes(filename)), has_argv.then(|| words(argv)));
         } else if let Some(process) = self.registry.processes.get(&key) {
             row.filename = exe.as_deref().map(String::from);
             let ask = || self.host.arguments(Pid(process.pid), process.image.start_stack);
-            if let Some(argv) = self.config.argv.then(ask).flatten() {
+            if let Some(argv) = has_argv.then(ask).flatten() {
                 row.truncated = argv.len() > MAX_ARGV;
                 row.argv = Some(words(&argv[..argv.len().min(MAX_ARGV)]));
             }
+        }
+        // Every output gets its rows from here.
+        if let (Argv::Masked, Some(argv)) = (self.config.argv, &mut row.argv) {
+            mask::arguments(argv, row.truncated);
         }
         self.rows.execs.push(row);
     }

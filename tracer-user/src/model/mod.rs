@@ -46,7 +46,7 @@ pub struct Config {
     pub last_id: i64,
     /// The kernel shows what CPU quotas do.
     pub throttling: bool,
-    pub argv: bool,
+    pub argv: crate::mask::Argv,
     /// How long a wait has to be for a stack.
     pub wait_threshold: Nanos,
     pub page_size: u64,

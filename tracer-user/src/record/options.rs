@@ -16,6 +16,7 @@ use crate::flight::Rule;
 use crate::foreign::Pid;
 use crate::kernel::command::Streams;
 use crate::kernel::{self, Event, Request, Sampling, WaitStacks, cgroups, proc};
+use crate::mask::Argv;
 use crate::schema::Classes;
 use crate::store::Trace;
 
@@ -43,7 +44,7 @@ pub struct Options {
     pub wait_stacks: Option<WaitStacks>,
     pub counters: Vec<Event>,
     pub probing: Probing,
-    pub argv: bool,
+    pub argv: Argv,
     pub buffer_size: Option<u64>,
     pub flush_interval: Duration,
     pub file_timeout: Option<Duration>,
@@ -144,7 +145,7 @@ impl Options {
             command_pid,
             on: self.on,
             metered: self.max_overhead.is_some(),
-            argv: self.argv,
+            argv: self.argv != Argv::None,
             sampling: self.sampling.clone(),
             wait_stacks: self.wait_stacks,
             stack_timeout: self.file_timeout,

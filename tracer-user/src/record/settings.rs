@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Options, Retain};
 use crate::kernel::{Rate, Tap, clock};
+use crate::mask::{self, Argv};
 use crate::schema::{Class, Classes, Switchable};
 use crate::store::{Description, Role};
 use crate::text::from_bytes;
@@ -20,7 +21,13 @@ impl Settings {
     pub fn new(options: &Options, tap: &Tap, command_pid: Option<u32>) -> Self {
         let Options { scope, probing, wait_stacks, parts, flight, .. } = options;
         let text = |word: &std::ffi::OsStr| from_bytes(word.as_encoded_bytes());
-        let command = scope.command.iter().take(if options.argv { usize::MAX } else { 1 });
+        let mut command = Vec::from_iter(scope.command.iter().map(|word| text(word)));
+        if options.argv == Argv::None {
+            command.truncate(1);
+        }
+        if options.argv != Argv::Full {
+            mask::arguments(&mut command, false);
+        }
         let events = tap.sampling().into_iter().flat_map(|sampling| &sampling.events);
         let (frequency, period) = match tap.sampling().map(|sampling| sampling.rate) {
             Some(Rate::PerSecond(frequency)) => (Some(frequency), None),
@@ -41,7 +48,7 @@ impl Settings {
                 "containers": scope.containers,
                 "pods": texts(&scope.pods),
             },
-            "command": Vec::from_iter(command.map(|word| text(word))),
+            "command": command,
             "command_pid": command_pid,
             "events": texts(events),
             "frequency": frequency,
@@ -55,7 +62,8 @@ impl Settings {
             "uretprobe": probing.uretprobe,
             "min_duration": probing.min_duration.map(clock::nanos),
             "max_call_rate": probing.max_call_rate,
-            "argv": options.argv,
+            "argv": options.argv != Argv::None,
+            "argv_mode": options.argv,
             "buffer_size": tap.ring_size,
             "flush_interval": clock::nanos(options.flush_interval),
             "rotate": parts.map(|parts| clock::nanos(parts.rotate)),

@@ -135,7 +135,7 @@ tables! {
         task_id: TaskId,
         /// The path that was passed to `execve`.
         filename: Option<String>,
-        /// The arguments. NULL under `--no-argv`, or if they could not be read.
+        /// The arguments, with `***` for [secrets](privacy.md#masking) unless `--argv full`. NULL under `--argv none`, or if they could not be read.
         argv: Option<Vec<String>>,
         /// Whether `argv` was cut short.
         truncated: bool,

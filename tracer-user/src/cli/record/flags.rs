@@ -10,6 +10,7 @@ use crate::cli::class::Class;
 use crate::cli::scope::ScopeArgs;
 use crate::cli::{output, units};
 use crate::kernel::{Event, EventList, Rate, Sampling, WaitStacks, most_samples};
+use crate::mask::Argv;
 use crate::record::Options;
 use crate::schema::{Classes, Switchable};
 
@@ -74,8 +75,12 @@ pub struct Args {
     #[arg(long, value_name = "LIST", help_heading = WHAT)]
     counters: Vec<EventList>,
 
-    /// Leave programs' arguments out of the trace
-    #[arg(long, help_heading = WHAT)]
+    /// How to keep programs' arguments
+    #[arg(long, value_name = "HOW", value_enum, default_value_t, help_heading = WHAT)]
+    argv: Argv,
+
+    /// The same as --argv none
+    #[arg(long, conflicts_with = "argv", help_heading = WHAT)]
     no_argv: bool,
 
     #[command(flatten)]
@@ -193,7 +198,7 @@ impl Args {
             stream: self.stream,
             view: None,
             max_overhead: self.max_overhead,
-            argv: !self.no_argv,
+            argv: if self.no_argv { Argv::None } else { self.argv },
             buffer_size: self.buffer_size,
             flush_interval: self.flush_interval,
             file_timeout: self.file_timeout,

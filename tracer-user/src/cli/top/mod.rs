@@ -19,6 +19,7 @@ use super::record::{DEFAULT_FREQUENCY, caveats, describe, exit_code, positive_du
 use super::scope::ScopeArgs;
 use super::{output, units};
 use crate::kernel::{Event, Features, Rate, Sampling};
+use crate::mask::Argv;
 use crate::record::{self, Events, Notice, Options, Scope, ViewOptions, Watcher};
 use crate::schema::Switchable;
 use crate::store::Trace;
@@ -130,6 +131,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         duration: args.duration,
         on: [Switchable::Sched, Switchable::Samples].into_iter().collect(),
         sampling: Some(Sampling { events: vec![Event::cycles()], rate, required: false }),
+        argv: Argv::None,
         flush_interval: Duration::MAX,
         view: Some(ViewOptions { interval: args.interval, traces: sender, full_screen }),
         ..Options::default()

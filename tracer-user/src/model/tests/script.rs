@@ -146,7 +146,7 @@ pub fn config() -> Config {
         on: Classes::ALL,
         last_id: 0,
         throttling: true,
-        argv: true,
+        argv: crate::mask::Argv::Masked,
         wait_threshold: 50,
         page_size: 4096,
         max_threads: crate::model::MAX_THREADS,

@@ -1,0 +1,153 @@
+//! The secrets of one command, where an argument is one because of those before it.
+//!
+//! A client's flags apply from wherever its name stands. So no list of wrappers is needed to see
+//! through `sudo`, `ssh`, `docker exec` or an interpreter.
+
+use super::clients::{self, Client, Operands, Part};
+use super::names::{Secrecy, is_harmless, is_name_byte, is_source_file, is_switch, secrecy};
+use super::scan::{skip, skip_back};
+use super::tokens::names_build_id;
+use super::{Span, word};
+
+/// Each with the index of its word.
+pub type Found = Vec<(usize, Span)>;
+
+/// A client that has been named.
+struct Running {
+    client: &'static Client,
+    /// Once its operands are secret, how many come before the first that is.
+    operands_to_skip: Option<usize>,
+}
+
+pub fn find(words: &[&[u8]], depth: usize) -> Found {
+    let (mut found, mut inside, mut running) = (Found::new(), Vec::new(), Vec::<Running>::new());
+    let (mut in_shell, mut in_compiler) = (false, false);
+    for (index, &word) in words.iter().enumerate() {
+        let previous = index.checked_sub(1).map_or(&b""[..], |before| words[before]);
+        if !(names_build_id(previous) && word.iter().all(|&it| is_name_byte(it) || it == b'/')) {
+            let is_script = in_shell && previous.starts_with(b"-") && previous.ends_with(b"c");
+            word::find(word, is_script, depth, &mut inside);
+            found.extend(inside.drain(..).map(|span| (index, span)));
+        }
+        if is_named_by(previous, word) {
+            found.push((index, 0..word.len()));
+        }
+        running.retain_mut(|running| running.take(words, index, &mut found));
+
+        let Some(program) = program(word, index == 0) else { continue };
+        // A compiler's `-o mysql` and `-I include/mysql` run no client.
+        if !(in_compiler && previous.starts_with(b"-"))
+            && let Some(client) = clients::named(program, index == 0)
+            && !running.iter().any(|running| std::ptr::eq(running.client, client))
+        {
+            let skip = if let Operands::From(skip) = client.operands { Some(skip) } else { None };
+            running.push(Running { client, operands_to_skip: skip });
+        }
+        in_shell |= clients::is_shell(program);
+        in_compiler |= clients::is_compiler(program);
+    }
+    found
+}
+
+/// The name of the program that a word may stand for, without its directory, tag or extension.
+fn program(word: &[u8], is_first: bool) -> Option<&str> {
+    let path = match memchr::memrchr(b'=', word) {
+        // A script can be the value of a flag or a variable.
+        Some(at) if is_first || word.starts_with(b"--entrypoint=") => &word[at + 1..],
+        Some(_) => return None,
+        None => word,
+    };
+    let name = &path[skip_back(path, path.len(), |byte| byte != b'/')..];
+    let name = str::from_utf8(&name[..skip(name, 0, |byte| byte != b':')]).ok()?;
+    let name = match name.rsplit_once('.') {
+        Some((stem, "exe" | "sh" | "py" | "pl" | "rb" | "js" | "real" | "bin")) => stem,
+        _ => name,
+    };
+    let name = name.trim_end_matches(|it: char| it.is_ascii_digit() || it == '.' || it == '-');
+    (!path.starts_with(b"-") && !name.contains('.')).then_some(name)
+}
+
+/// For `--password x`, and for `password: x` and `Bearer x` where they are separate words.
+fn is_named_by(previous: &[u8], value: &[u8]) -> bool {
+    if matches!(previous, b"Bearer" | b"AUTH" | b"requirepass" | b"masterauth") {
+        return true;
+    }
+    if let Some(name) = previous.strip_suffix(b":") {
+        let is_sure =
+            name.iter().copied().all(is_name_byte) && secrecy(name) == Some(Secrecy::Sure);
+        return is_sure
+            && !matches!(value, b"Bearer" | b"Basic")
+            && !is_harmless(value, Secrecy::Sure);
+    }
+    // The flag may begin the value of another, as in `OPTS=--password x`.
+    let start = skip_back(previous, previous.len(), is_name_byte);
+    let flag = &previous[start..];
+    if !flag.starts_with(b"-") || (start > 0 && previous[start - 1] != b'=') {
+        return false;
+    }
+    let Some(secrecy) = secrecy(flag).filter(|_| !is_switch(flag)) else { return false };
+    // A compiler's `-lsecret` and `-DUSE_TOKEN` take no value.
+    let is_long = flag.starts_with(b"--");
+    let is_next_flag = match value {
+        [b'-', _] | [b'-', b'-', b'a'..=b'z', ..] => true,
+        [b'-', ..] => !is_long || secrecy == Secrecy::Likely,
+        _ => false,
+    };
+    !(is_next_flag || is_harmless(value, secrecy) || (!is_long && is_source_file(value)))
+}
+
+impl Running {
+    /// Looks at one of its arguments, and says whether more of them can follow.
+    fn take(&mut self, words: &[&[u8]], index: usize, found: &mut Found) -> bool {
+        let (client, word) = (self.client, words[index]);
+        let mut add = |index: usize, start: usize, part: Part| {
+            let Some(value) = words.get(index).map(|word| &word[start..]) else { return };
+            let secret = match part {
+                Part::Attached | Part::All => Some(0),
+                Part::After(separator) => memchr::memchr(separator, value).map(|at| at + 1),
+            };
+            // `user:` has no password, which makes the user a key.
+            let secret = secret.map(|at| if at == value.len() { 0 } else { at });
+            found.extend(secret.map(|at| (index, start + at..words[index].len())));
+        };
+        match client.flag(word) {
+            Some((part, start)) if start < word.len() => add(index, start, part),
+            Some((Part::Attached, _)) | None => {}
+            Some((part, _)) => add(index + 1, 0, part),
+        }
+        if word.starts_with(b"-") {
+            if client.operands == Operands::LastInBatch
+                && !word.starts_with(b"--")
+                && word.contains(&b'b')
+            {
+                add(words.len() - 1, 0, Part::All);
+            }
+            return true;
+        }
+        match &mut self.operands_to_skip {
+            Some(0) => add(index, 0, Part::All),
+            Some(left) => *left -= 1,
+            None => self.operands_to_skip = client.operands_after(word),
+        }
+        match client.operands {
+            Operands::Command => return matches!(words[index - 1], b"-p" | b"-P" | b"-f" | b"-d"),
+            Operands::Logon if !matches!(word.first(), Some(b'/' | b'@' | b'.')) => {
+                let end = memchr::memrchr(b'@', word).unwrap_or(word.len());
+                found.extend(memchr::memchr(b'/', &word[..end]).map(|at| (index, at + 1..end)));
+            }
+            Operands::AfterShare if words[index - 1].starts_with(b"//") => add(index, 0, Part::All),
+            Operands::Settings => {
+                let name = &word[skip_back(word, word.len(), is_name_byte)..];
+                let value = words.get(index + 1).filter(|value| !value.starts_with(b"--"));
+                if let Some((secrecy, value)) = secrecy(name).zip(value)
+                    && !word.contains(&b'=')
+                    && !is_harmless(value, secrecy)
+                {
+                    add(index + 1, 0, Part::All);
+                }
+            }
+            _ => {}
+        }
+        true
+    }
+}

@@ -1,0 +1,82 @@
+//! Steps through bytes, for the finders.
+
+use super::Span;
+
+/// The first place from `at` on whose byte fails `test`, or the end.
+pub fn skip(text: &[u8], mut at: usize, test: impl Fn(u8) -> bool) -> usize {
+    while at < text.len() && test(text[at]) {
+        at += 1;
+    }
+    at
+}
+
+/// The start of the bytes before `at` that pass `test`.
+pub fn skip_back(text: &[u8], at: usize, test: impl Fn(u8) -> bool) -> usize {
+    text[..at].iter().rposition(|&byte| !test(byte)).map_or(0, |other| other + 1)
+}
+
+/// The next stretch of bytes that pass `test`.
+pub fn next_run(text: &[u8], at: usize, test: impl Fn(u8) -> bool) -> Option<Span> {
+    let start = skip(text, at, |byte| !test(byte));
+    (start < text.len()).then(|| start..skip(text, start, test))
+}
+
+pub fn runs(text: &[u8], test: impl Fn(u8) -> bool + Copy) -> impl Iterator<Item = Span> {
+    std::iter::successors(next_run(text, 0, test), move |last| next_run(text, last.end, test))
+}
+
+/// Where `needle` next begins, or the end.
+pub fn until(text: &[u8], at: usize, needle: &[u8]) -> usize {
+    memchr::memmem::find(&text[at..], needle).map_or(text.len(), |found| at + found)
+}
+
+pub fn is_blank(byte: u8) -> bool {
+    matches!(byte, b' ' | b'\t')
+}
+
+pub fn is_space(byte: u8) -> bool {
+    byte.is_ascii_whitespace()
+}
+
+pub fn is_quote(byte: u8) -> bool {
+    matches!(byte, b'"' | b'\'')
+}
+
+/// The place after the quote at `at`, which may be escaped any number of times.
+pub fn after_quote(text: &[u8], at: usize) -> Option<usize> {
+    let quote = skip(text, at, |byte| byte == b'\\');
+    is_quote(*text.get(quote)?).then_some(quote + 1)
+}
+
+/// The inside of the string that opens at `at`, as JSON, SQL, Python or a shell writes one. A string
+/// that is never closed runs to the end.
+pub fn string(text: &[u8], at: usize) -> Option<Span> {
+    let at = match text.get(at..)? {
+        [b'$', b'$', ..] => return Some(at + 2..until(text, at + 2, b"$$")),
+        [b'E' | b'N' | b'$', b'\'', ..] => at + 1,
+        _ => at,
+    };
+    let start = after_quote(text, at)?;
+    let (quote, escapes) = (text[start - 1], start - 1 - at);
+    let mut next = start;
+    while let Some(end) = memchr::memchr(quote, &text[next..]).map(|found| next + found) {
+        let backslashes = end - skip_back(text, end, |byte| byte == b'\\');
+        next = end + 1;
+        if backslashes % (2 * escapes + 2) != escapes {
+            continue;
+        }
+        // SQL and YAML write a quote twice to mean one.
+        if text.get(next) != Some(&quote) {
+            return Some(start..(end - escapes).max(start));
+        }
+        next += 1;
+    }
+    Some(start..text.len())
+}
+
+/// Without the punctuation that closes what the value stands in.
+pub fn trimmed(text: &[u8], value: Span) -> Span {
+    let closers =
+        skip_back(&text[value.clone()], value.len(), |byte| b"\"'`\\)]};,".contains(&byte));
+    value.start..value.start + closers
+}

@@ -1,0 +1,183 @@
+//! Strings that are secrets by their shape alone.
+
+use memchr::memmem;
+
+use super::Span;
+use super::scan::{is_quote, is_space, runs, skip, skip_back, until};
+
+/// How their issuers begin tokens.
+const PREFIXES: &str = "eyJ AKIA ASIA AIza ya29. GOCSPX- ghp_ gho_ ghu_ ghs_ ghr_ github_pat_ glpat- \
+    glrt- gldt- xoxa- xoxb- xoxc- xoxe- xoxp- xoxr- xoxs- xapp- sk- sk_live_ sk_test_ rk_live_ whsec_ \
+    npm_ pypi-Ag hf_ hvs. hvb. dop_v1_ dckr_pat_ shpat_ glsa_ tskey- SG. AGE-SECRET-KEY-";
+/// What follows these in a URL is all that it takes to post there.
+const WEBHOOKS: [&str; 3] = ["hooks.slack.com/services/", "/api/webhooks/", "api.telegram.org/bot"];
+/// How `crypt` begins a password's hash.
+const HASHES: [&str; 8] = ["$5$", "$6$", "$y$", "$2a$", "$2b$", "$2y$", "$apr1$", "$argon2"];
+
+const MIN_TOKEN: usize = 20;
+/// The same where slashes are taken for base64's, and not for those of a path.
+const MIN_BASE64: usize = 32;
+/// The same for what is left of a token that was cut short.
+const MIN_REMNANT: usize = 6;
+
+fn is_token_byte(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-' | b'+' | b'/' | b'.')
+}
+
+pub fn find(text: &[u8], found: &mut Vec<Span>) {
+    if text.len() < MIN_TOKEN {
+        return;
+    }
+    private_keys(text, found);
+    password_hashes(text, found);
+    for run in runs(text, is_token_byte).filter(|run| run.len() >= MIN_TOKEN) {
+        let start = after_escape(text, run.start);
+        if names_build_id(&text[..start]) {
+            continue;
+        }
+        let mut inside = Vec::new();
+        in_run(&text[start..run.end], &mut inside);
+        for span in inside {
+            // Base64 ends with padding.
+            let end = skip(text, start + span.end, |byte| byte == b'=');
+            found.push(start + span.start..end);
+        }
+    }
+}
+
+/// Go's build ids look like tokens.
+pub fn names_build_id(before: &[u8]) -> bool {
+    before[..skip_back(before, before.len(), |byte| b" ='\"".contains(&byte))]
+        .ends_with(b"-buildid")
+}
+
+/// The `n` of `\n` and the `xff` of `\xff` are no part of what follows them.
+fn after_escape(text: &[u8], start: usize) -> usize {
+    match text[start.saturating_sub(1)..] {
+        [b'\\', b'n' | b'r' | b't', ..] => start + 1,
+        [b'\\', b'x', _, _, ..] => start + 3,
+        _ => start,
+    }
+}
+
+fn private_keys(text: &[u8], found: &mut Vec<Span>) {
+    let mut at = 0;
+    while let Some(dash) = memchr::memchr(b'-', &text[at..]).map(|dash| at + dash) {
+        at = dash + 1;
+        if text[dash..].starts_with(b"-----BEGIN ") {
+            let label = dash + 11..skip(text, dash + 11, |byte| byte != b'-');
+            if memmem::find(&text[label.clone()], b"PRIVATE").is_some() {
+                let body = skip(text, label.end, |byte| byte == b'-');
+                at = until(text, body, b"-----END ");
+                found.push(body..at);
+            }
+        }
+    }
+}
+
+fn password_hashes(text: &[u8], found: &mut Vec<Span>) {
+    let mut at = 0;
+    while let Some(dollar) = memchr::memchr(b'$', &text[at..]).map(|dollar| at + dollar) {
+        at = dollar + 1;
+        if HASHES.iter().any(|hash| text[dollar..].starts_with(hash.as_bytes())) {
+            at = skip(text, at, |byte| !is_space(byte) && !is_quote(byte) && byte != b':');
+            found.extend((at - dollar >= MIN_TOKEN).then_some(dollar..at));
+        }
+    }
+}
+
+fn in_run(run: &[u8], found: &mut Vec<Span>) {
+    if run.starts_with(b"//") {
+        let hook = |hook: &str| Some(memmem::find(run, hook.as_bytes())? + hook.len()..run.len());
+        found.extend(WEBHOOKS.into_iter().filter_map(hook));
+    }
+    for name in runs(run, |byte| byte != b'/').filter(|name| name.len() >= MIN_TOKEN) {
+        found.extend(is_issued(&run[name.clone()], MIN_TOKEN).then_some(name));
+    }
+    // Hashes, commit ids, container ids and the names in Nix's store have one case.
+    if !run.iter().any(u8::is_ascii_uppercase) {
+        return;
+    }
+    for piece in runs(run, |byte| byte != b'.').filter(|piece| piece.len() >= MIN_TOKEN) {
+        let text = &run[piece.clone()];
+        let slashes = text.iter().filter(|&&byte| byte == b'/').count();
+        let is_base64 = text.len() >= MIN_BASE64
+            && slashes * 8 <= text.len()
+            && !text.iter().any(|byte| matches!(byte, b'-' | b'_'));
+        if is_base64 && is_random(text) {
+            found.push(piece);
+            continue;
+        }
+        for name in runs(text, |byte| byte != b'/').filter(|name| name.len() >= MIN_TOKEN) {
+            let (start, name) = (piece.start + name.start, &text[name]);
+            // These are the mangled names of C++ and Rust.
+            if name.starts_with(b"_Z") || name.starts_with(b"_R") {
+                continue;
+            }
+            let mut parts = runs(name, |byte| byte.is_ascii_alphanumeric());
+            if is_random(name) || parts.any(|it| it.len() >= MIN_TOKEN && is_random(&name[it])) {
+                found.push(start..start + name.len());
+            }
+        }
+    }
+}
+
+fn is_issued(name: &[u8], min_length: usize) -> bool {
+    // The list is only read for a name that could be in it.
+    if name.len() < min_length || !b"eAGSygxsrwnphdt".contains(&name[0]) {
+        return false;
+    }
+    let mut prefixes = PREFIXES.split(' ').map(str::as_bytes);
+    let Some(rest) = prefixes.find_map(|prefix| name.strip_prefix(prefix)) else { return false };
+    // `npm_config_registry` and `sk-learn-examples-2024` are made of words.
+    let is_word = |part: Span| {
+        let part = &rest[part];
+        part.len() < 8 || (part.len() < 16 && part.iter().all(u8::is_ascii_lowercase))
+    };
+    min_length < MIN_TOKEN || !runs(rest, |byte| byte.is_ascii_alphanumeric()).all(is_word)
+}
+
+/// Whether it has both cases, changes between them often, and is not made of words.
+fn is_random(text: &[u8]) -> bool {
+    let count = |test: fn(&u8) -> bool| text.iter().filter(|byte| test(byte)).count();
+    let (upper, lower) = (count(u8::is_ascii_uppercase), count(u8::is_ascii_lowercase));
+    if upper.min(lower) * 8 < text.len() {
+        return false;
+    }
+    let (mut changes, mut in_words) = (0, 0);
+    for run in runs(text, |byte| byte.is_ascii_alphanumeric()) {
+        let mut at = run.start;
+        while at < run.end {
+            let end = syllable_end(text, at);
+            changes += usize::from(at > run.start);
+            in_words += if is_word(&text[at..end]) { end - at } else { 0 };
+            at = end;
+        }
+    }
+    changes * 10 >= text.len() * 3 && in_words * 5 < text.len() * 2
+}
+
+/// The end of the digits, capitals or word at `at`, as a name in camel case is split.
+fn syllable_end(text: &[u8], at: usize) -> usize {
+    let capitals = skip(text, at, |byte| byte.is_ascii_uppercase());
+    let small = skip(text, capitals, |byte| byte.is_ascii_lowercase());
+    match capitals - at {
+        _ if small == at => skip(text, at, |byte| byte.is_ascii_digit()),
+        2.. if small > capitals => capitals - 1,
+        _ => small,
+    }
+}
+
+fn is_word(letters: &[u8]) -> bool {
+    let is_vowel = |byte: &u8| b"aeiouy".contains(&byte.to_ascii_lowercase());
+    letters.len() >= 3
+        && letters[1].is_ascii_lowercase()
+        && letters.iter().filter(|byte| is_vowel(byte)).count() * 4 >= letters.len()
+}
+
+/// What may be the beginning of a token, at the end of a text that was cut short.
+pub fn remnant(text: &[u8]) -> Option<Span> {
+    let name = text.rsplit(|&byte| byte == b'/' || !is_token_byte(byte)).next()?;
+    let is_token = is_issued(name, MIN_REMNANT) || (name.len() >= MIN_REMNANT && is_random(name));
+    is_token.then_some(text.len() - name.len()..text.len())
+}
