@@ -1,6 +1,6 @@
 //! A trace, narrowed to a window and to some tasks.
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 
 use super::tasks::Tasks;
 use super::{Filter, Window};
@@ -16,7 +16,15 @@ pub struct Selection {
 
 impl Selection {
     pub fn new(trace: Trace, window: Window, filter: Filter) -> Result<Self> {
-        let tasks = Tasks::read(&trace, &window, &filter)?;
+        // So that the gaps tell of all damage before any analysis has read them.
+        trace.verify_within(Some(&(window.bounds.start.saturating_sub(1)..window.bounds.end)))?;
+        let tasks = Tasks::read(&trace, &window, &filter).map_err(|error| {
+            // The container that was asked for may have been in a damaged file.
+            match trace.damage().first() {
+                Some(damage) => anyhow!("{error:#}; the trace is damaged: {damage}"),
+                None => error,
+            }
+        })?;
         Ok(Self { trace, window, filter, tasks })
     }
 

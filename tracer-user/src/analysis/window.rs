@@ -75,7 +75,7 @@ impl Window {
         if from.and(to).is_some() && bounds.is_empty() {
             return Ok(None);
         }
-        if manifest.state != TraceState::Complete {
+        if matches!(manifest.state, TraceState::Recording | TraceState::Failed) {
             // Later rows may be there for some tables and not for others.
             bounds.end = bounds.end.min(extent.end);
         }

@@ -10,7 +10,8 @@ use crate::analysis::{self, Rule};
 use crate::store::Trace;
 use crate::text::inert;
 
-const RULES: [(Rule, &str); 4] = [
+const RULES: [(Rule, &str); 5] = [
+    (Rule::Whole, "no file or part is damaged, missing or out of place"),
     (Rule::ThreadsTile, "invariant 1: each thread's runs and waits tile its recorded life"),
     (Rule::CpusExclusive, "invariant 2: runs on one CPU never overlap"),
     (Rule::IdsExist, "invariant 3: every id that a row uses exists, once"),
@@ -25,7 +26,16 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     let trace = Trace::open(args.trace.as_deref())?;
-    let verdict = analysis::check(&trace)?;
+    let mut passed = check(&trace)?;
+    for other in trace.others()? {
+        // One that cannot be read must not keep the rest from being checked.
+        passed &= other.and_then(|other| check(&other)).inspect_err(output::fail).unwrap_or(false);
+    }
+    Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn check(trace: &Trace) -> Result<bool> {
+    let verdict = analysis::check(trace)?;
     output::print(|out| {
         let (runs, waits) = (units::count(verdict.runs), units::count(verdict.waits));
         writeln!(out, "{}: {runs} runs, {waits} waits", inert(&trace.path().to_string_lossy()))?;
@@ -36,7 +46,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             };
             writeln!(out, "FAILED  {statement}")?;
             for example in &broken.examples {
-                writeln!(out, "          {example}")?;
+                writeln!(out, "          {}", inert(example))?;
             }
             if let more @ 1.. = broken.count - broken.examples.len() as u64 {
                 writeln!(out, "          and {} more", units::count(more))?;
@@ -44,6 +54,6 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         }
         Ok(())
     })?;
-    warnings::warn(&trace, &[]);
-    Ok(if verdict.broken.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    warnings::besides_damage(trace, &[]).iter().for_each(|warning| output::warn(warning));
+    Ok(verdict.broken.is_empty())
 }

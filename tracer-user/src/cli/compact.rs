@@ -24,7 +24,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     Writer::compact(&trace, args.destination(&trace)?)?;
 
     let copy = Trace::open(Some(&args.output))?;
-    warnings::warn_of_whole(&copy)?;
+    warnings::warn_of_whole(&trace)?;
     let version = &trace.header().tracer_version;
     if numbers(version) > numbers(env!("CARGO_PKG_VERSION")) {
         output::warn(&format!(

@@ -3,7 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use rustix::process::{getegid, geteuid};
 
 use crate::store::{Destination, Owner, Trace};
@@ -36,6 +36,15 @@ impl CopyArgs {
             !(lies_in(&self.output, trace.path()) && self.output.exists()),
             "the copy cannot replace the trace itself, or a part of it; give -o another path"
         );
+        if self.overwrite && self.output.read_dir().is_ok_and(|mut names| names.next().is_some()) {
+            trace.verify()?;
+            if let Some(damage) = trace.damage().first() {
+                bail!(
+                    "{damage}; {} may hold what is lost, so it is not replaced; give -o another path",
+                    self.output.display()
+                );
+            }
+        }
         let owner = Owner { uid: geteuid().as_raw(), gid: getegid().as_raw() };
         Destination::check(&self.output, self.overwrite, owner)
     }

@@ -196,10 +196,8 @@ fn why_no_time(
 
 /// What the file says of the trace, for whoever is handed it without the warnings.
 fn caveats(selection: &Selection, losses: &[Loss]) -> Vec<String> {
-    let unfinished =
-        warnings::why_unfinished(&selection.trace).map(|why| format!("INCOMPLETE: {why}"));
     let losses = losses.iter().filter(|loss| !loss.was_asked_for());
-    unfinished
+    warnings::flaws(&selection.trace)
         .into_iter()
         .chain(warnings::describe_all(losses).map(|loss| format!("GAPS: {loss}")))
         .collect()

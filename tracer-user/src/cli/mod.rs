@@ -69,7 +69,7 @@ enum Command {
     Diff(diff::Args),
     /// Write a trace for Perfetto, Chrome or pprof, or as folded stacks or a flame graph
     Export(export::Args),
-    /// Verify that a trace is consistent; exit 1 if it is not
+    /// Verify that a trace is whole and consistent; exit 1 if it is not
     Check(check::Args),
     /// Run SQL over a trace with DuckDB
     Query(query::Args),

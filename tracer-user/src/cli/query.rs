@@ -37,7 +37,6 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<ExitCode> {
     let selection = args.select.open()?;
     let trace = &selection.trace;
-    trace.verify()?;
     let mut duckdb = Command::new("duckdb");
     // A ~/.duckdbrc could change the output that is parsed here.
     duckdb.args(["-init", "/dev/null", "-batch", "-bail"]);

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 
 use super::copy::CopyArgs;
-use super::{output, units};
+use super::{output, units, warnings};
 use crate::store::Writer;
 use crate::symbolize::{Search, Summary, symbolize};
 
@@ -37,6 +37,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let (rows, summary) = symbolize(&trace, &mut search)?;
     Writer::copy(&trace, destination, &rows)?;
 
+    warnings::warn_of_whole(&trace)?;
     if trace.is_live() {
         output::warn("it is still recording, so the copy reads as one that ended abruptly here");
     }

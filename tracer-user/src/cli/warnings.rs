@@ -7,11 +7,18 @@ use crate::analysis::{self, Loss, Window};
 use crate::schema::{Class, GapReason};
 use crate::store::{Trace, TraceState};
 
+/// How many damaged files are named. A power failure can leave thousands.
+const MAX_NAMED: usize = 5;
+
 pub fn warn(trace: &Trace, losses: &[Loss]) {
     warnings(trace, losses).iter().for_each(|warning| output::warn(warning));
 }
 
 pub fn warnings(trace: &Trace, losses: &[Loss]) -> Vec<String> {
+    [damage(trace), besides_damage(trace, losses)].concat()
+}
+
+pub fn besides_damage(trace: &Trace, losses: &[Loss]) -> Vec<String> {
     let mut all = trace.left_out().to_vec();
     if let Some(incident) = &trace.manifest().role.incident {
         let start = trace.header().ts;
@@ -28,7 +35,10 @@ pub fn warnings(trace: &Trace, losses: &[Loss]) -> Vec<String> {
     if let Some(why) = why_unfinished(trace) {
         let dur = trace.manifest().complete_until.saturating_sub(trace.header().ts).max(0);
         let dur = units::duration(dur);
-        all.push(format!("{why}; it covers {dur}, less the waits and calls still open then"));
+        all.push(match trace.manifest().state {
+            TraceState::Unknown => format!("{why}; its rows cover {dur}"),
+            _ => format!("{why}; it covers {dur}, less the waits and calls still open then"),
+        });
     }
     for loss in losses.iter().filter(|loss| !loss.was_asked_for()) {
         let remedy = remedy(loss).map(|remedy| format!("; {remedy}")).unwrap_or_default();
@@ -39,6 +49,26 @@ pub fn warnings(trace: &Trace, losses: &[Loss]) -> Vec<String> {
         }
     }
     all
+}
+
+pub fn warn_of_damage(trace: &Trace) {
+    damage(trace).iter().for_each(|damage| output::warn(damage));
+}
+
+fn damage(trace: &Trace) -> Vec<String> {
+    let mut all = trace.damage();
+    if all.len() > MAX_NAMED + 1 {
+        let more = units::count(all.split_off(MAX_NAMED).len() as u64);
+        all.push(format!("{more} more are damaged or missing; `tracer check` names them"));
+    }
+    all
+}
+
+/// For the head of a result, which may be passed on without the warnings.
+pub fn flaws(trace: &Trace) -> Vec<String> {
+    let unfinished = why_unfinished(trace).map(|why| format!("INCOMPLETE: {why}"));
+    let damaged = damage(trace).into_iter().map(|damage| format!("DAMAGED: {damage}"));
+    unfinished.into_iter().chain(damaged).collect()
 }
 
 /// For a command that has no window of its own.
@@ -54,6 +84,7 @@ pub fn state(trace: &Trace) -> &'static str {
     match trace.manifest().state {
         TraceState::Complete => "complete",
         TraceState::Failed => "failed",
+        TraceState::Unknown => "unknown",
         TraceState::Recording if trace.is_live() => "recording",
         TraceState::Recording => "killed",
     }
@@ -66,6 +97,9 @@ pub fn why_unfinished(trace: &Trace) -> Option<String> {
         TraceState::Recording if trace.is_live() => Some("the trace is still recording".into()),
         TraceState::Recording => Some("the recorder was killed before it finished".into()),
         TraceState::Failed => Some(format!("the recording failed ({cause})")),
+        TraceState::Unknown => Some(
+            "its manifest was lost, and with it the settings and how the recording ended".into(),
+        ),
     }
 }
 
@@ -142,6 +176,7 @@ fn remedy(loss: &Loss) -> Option<&'static str> {
         (GapReason::RateLimited, Class::Calls) => Some("record with a higher --max-call-rate"),
         (GapReason::RateLimited, _) => Some("record with a narrower scope"),
         (GapReason::FileChanged, _) => Some("record again to probe the new code"),
+        (GapReason::Damaged, _) => Some("copy the trace again, if there is an intact one"),
         (GapReason::KernelSkipped, _) => Some("the kernel did not deliver them"),
         (
             GapReason::Disabled

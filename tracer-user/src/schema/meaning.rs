@@ -9,6 +9,17 @@ impl State {
     }
 }
 
+impl Class {
+    /// The one of `--classes` that brings it.
+    pub fn recorded_with(self) -> Self {
+        match self {
+            Self::Wakeups | Self::Throttles => Self::Sched,
+            Self::Mappings => Self::Lifecycle,
+            _ => self,
+        }
+    }
+}
+
 impl Gap {
     /// Until when rows are missing. Threads that were left out for their number stay out.
     pub fn lasts_until(&self) -> Nanos {

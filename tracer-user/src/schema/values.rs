@@ -136,6 +136,8 @@ words! {
         FileChanged = "file_changed",
         /// No part of a directory covers this time. `tracer` adds these as it reads the directory.
         NotRecorded = "not_recorded",
+        /// A file of the trace is damaged or missing, and its rows lay in this time. `tracer` adds these as it reads.
+        Damaged = "damaged",
     }
 }
 

@@ -86,6 +86,11 @@ pub fn publication_order(of_part: bool) -> Vec<&'static TableInfo> {
 /// The first `ts` and the last `ts + dur` of some rows.
 pub type Span = (Nanos, Nanos);
 
+/// The span of the rows of both.
+pub fn widen(one: Span, other: Span) -> Span {
+    (one.0.min(other.0), one.1.max(other.1))
+}
+
 /// Whether one of the rows may share an instant with the window.
 pub fn touches((start, end): Span, window: &Range<Nanos>) -> bool {
     start <= window.end && end >= window.start

@@ -1,6 +1,7 @@
 //! `manifest.json`.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::io::Read;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -52,6 +53,22 @@ pub enum TraceState {
     Recording,
     Complete,
     Failed,
+    /// The manifest was lost, so nothing says whether the recording was finished.
+    Unknown,
+}
+
+/// A manifest that is not damaged, but of a later version.
+#[derive(Debug)]
+pub struct NewerFormat(u64);
+
+impl fmt::Display for NewerFormat {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let Self(newer) = self;
+        write!(
+            out,
+            "its format_version is {newer} and this tracer reads {FORMAT_VERSION}; use a newer tracer"
+        )
+    }
 }
 
 /// What the recorder itself used.
@@ -115,6 +132,7 @@ impl Manifest {
             "it is larger than {} MiB",
             MAX_MANIFEST_BYTES >> 20
         );
+        let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
         // serde quotes the offending text, which may hold terminal escapes.
         let damaged = |error: serde_json::Error| {
             anyhow::anyhow!("it is damaged: {}", crate::text::inert(&error.to_string()))
@@ -123,9 +141,7 @@ impl Manifest {
         match serde_json::from_slice::<Versioned>(text).map_err(damaged)?.format_version {
             FORMAT_VERSION => serde_json::from_slice(text).map_err(damaged),
             0 => bail!("there is no format_version 0"),
-            newer => bail!(
-                "its format_version is {newer} and this tracer reads {FORMAT_VERSION}; use a newer tracer"
-            ),
+            newer => bail!(NewerFormat(newer)),
         }
     }
 

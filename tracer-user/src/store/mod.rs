@@ -3,6 +3,7 @@
 mod directory;
 mod layout;
 mod manifest;
+mod pins;
 mod read;
 #[cfg(test)]
 mod reference;

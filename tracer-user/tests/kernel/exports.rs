@@ -263,9 +263,11 @@ fn a_failed_export_says_why_and_leaves_no_file() {
     full.exited(1).says(&["out/p", "No space left"]);
     assert_eq!(left, 0);
 
-    // Runs are read after waits, when much has been written.
-    let damaged = trace.files("runs").pop_last().unwrap();
-    fs::write(&damaged, "ts,dur\n").unwrap();
-    export("--format chrome -o out/p.gz").exited(1).says(&[damaged.to_str().unwrap()]);
+    // Runs are read after waits, when much has been written. Only those of other programs can fail then.
+    let mut manifest = trace.manifest.clone();
+    manifest["files"].as_object_mut().unwrap().remove("runs");
+    fs::write("trace/manifest.json", manifest.to_string()).unwrap();
+    fs::copy(trace.files("clocks").pop_last().unwrap(), "trace/runs/other.parquet").unwrap();
+    export("--format chrome -o out/p.gz").exited(1).says(&["trace/runs/other.parquet"]);
     assert_eq!(fs::read_dir("out").unwrap().count(), 0);
 }

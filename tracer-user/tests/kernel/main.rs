@@ -15,6 +15,7 @@ mod command;
 mod containers;
 mod counters;
 mod ctl;
+mod damage;
 mod diff;
 mod disk;
 mod explain;
@@ -95,6 +96,7 @@ fn main() -> ExitCode {
         options::TESTS,
         refusals::TESTS,
         readers::TESTS,
+        damage::TESTS,
         promises::TESTS,
         diff::TESTS,
         notebooks::TESTS,

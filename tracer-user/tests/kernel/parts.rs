@@ -187,7 +187,8 @@ fn a_restarted_recorder_carries_on() {
 
     // As after a power failure.
     fs::write("trace/part-2/manifest.json", "").unwrap();
-    run(&mut tracer("report trace")).exited(0).says(&["left out part-2"]);
+    run(&mut tracer("report trace")).exited(0).says(&["part-2/manifest.json"]);
+    run(&mut tracer("check trace")).exited(1);
 }
 
 fn a_copy_never_replaces_its_source() {

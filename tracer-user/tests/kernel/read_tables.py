@@ -25,9 +25,9 @@ def plain(column: str, value: object) -> object:
 
 
 def read(table: Path) -> dict[str, object]:
-    relation = duckdb.sql(f"select * from '{table}/*.parquet'")
+    relation = duckdb.sql(f"select * from '{table}/[!.]*.parquet'")
     records = pandas.read_parquet(table).to_dict("records")
-    dicts = polars.read_parquet(f"{table}/*.parquet").to_dicts()
+    dicts = polars.read_parquet(f"{table}/[!.]*.parquet").to_dicts()
     return {
         "duckdb": [dict(zip(relation.columns, row, strict=True)) for row in relation.fetchall()],
         "pandas": [{key: plain(str(key), row[key]) for key in row} for row in records],

@@ -1,6 +1,5 @@
 //! Real traces, in other people's readers and in ours.
 
-use std::fs;
 use std::process::Command;
 
 use serde_json::{Value, json};
@@ -15,8 +14,6 @@ tests! {
     query_and_the_views_agree_with_the_files,
     query_takes_the_filters_and_prints_valid_json,
     the_report_agrees_with_the_files,
-    a_damaged_file_is_named,
-    a_damaged_or_newer_manifest_is_named,
 }
 
 /// A trace with rows from all four sources.
@@ -192,36 +189,4 @@ fn the_report_agrees_with_the_files() {
     assert_eq!(view("function")[0]["function"], "spin_leaf");
     assert_eq!(view("call")[0]["function"], "triple");
     assert!(run(&mut tracer("report trace")).exited(0).stdout.lines().count() <= 40);
-}
-
-fn every_reader_fails(phrases: &[&str]) {
-    let readers = ["check", "report", "neighbors", "diff trace", "compact -o copy"];
-    for reader in readers.map(|reader| format!("{reader} trace")) {
-        let mut output = run(&mut tracer(&reader)).exited(1);
-        output.stderr += &output.stdout;
-        output.says(phrases);
-    }
-}
-
-fn a_damaged_file_is_named() {
-    let files = record("-- @spawn many 5").files("runs");
-    let path = files.iter().max_by_key(|path| path.metadata().unwrap().len()).unwrap();
-    let bytes = fs::read(path).unwrap();
-    for damaged in [&bytes[..bytes.len() / 2], b"", b"ts,dur\n1,2\n"] {
-        fs::write(path, damaged).unwrap();
-        every_reader_fails(&[path.to_str().unwrap()]);
-    }
-}
-
-fn a_damaged_or_newer_manifest_is_named() {
-    let mut manifest = record("-- true").manifest;
-    manifest["complete_until"] = 1.into();
-    fs::write("trace/manifest.json", manifest.to_string()).unwrap();
-    every_reader_fails(&["manifest.json", "complete_until"]);
-    manifest["format_version"] = 99.into();
-    let text = manifest.to_string();
-    fs::write("trace/manifest.json", &text).unwrap();
-    every_reader_fails(&["manifest.json", "99", "newer"]);
-    fs::write("trace/manifest.json", &text[..text.len() / 2]).unwrap();
-    every_reader_fails(&["manifest.json"]);
 }

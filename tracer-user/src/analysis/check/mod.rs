@@ -1,4 +1,4 @@
-//! Verifies the invariants of the trace format:
+//! Verifies that nothing is damaged or missing, and the invariants of the trace format:
 //!
 //! 1. A thread's runs and waits tile its recorded life.
 //! 2. Runs on one CPU never overlap.
@@ -21,8 +21,8 @@ use self::ids::Ids;
 use self::tiling::{Stretch, Tiling};
 use super::order::sorted;
 use crate::schema::{
-    Call, CallCounter, Counter, Exec, Exit, Fork, Frame, Gap, Mapping, Mark, Nanos, Run, Sample,
-    Stack, Table, Task, Throttle, Wait,
+    Call, CallCounter, Counter, Exec, Exit, Fork, Frame, Gap, GapReason, Mapping, Mark, Nanos, Run,
+    Sample, Stack, Table, Task, Throttle, Wait,
 };
 use crate::store::{Trace, TraceState};
 
@@ -31,6 +31,7 @@ const EXAMPLES: usize = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Rule {
+    Whole,
     ThreadsTile,
     CpusExclusive,
     IdsExist,
@@ -98,7 +99,25 @@ impl Source for Trace {
 pub fn check(trace: &Trace) -> Result<Verdict> {
     let manifest = trace.manifest();
     let complete = manifest.state == TraceState::Complete;
-    verify(trace, if complete { Nanos::MAX } else { manifest.complete_until })
+    trace.verify()?;
+    let mut verdict = verify(trace, if complete { Nanos::MAX } else { manifest.complete_until })?;
+    // Each is named, since each is a file to fetch again.
+    let examples = trace.damage();
+    if examples.is_empty() {
+        trace.each(|Gap { ts, class, reason, .. }| {
+            if reason == GapReason::Damaged {
+                verdict.violate(Rule::Whole, || {
+                    format!(
+                        "it was copied from a damaged trace, and lacks {} rows from ts {ts}",
+                        class.as_str()
+                    )
+                });
+            }
+        })?;
+    } else {
+        verdict.broken.insert(Rule::Whole, Broken { count: examples.len() as u64, examples });
+    }
+    Ok(verdict)
 }
 
 /// The first violations in rows that were never stored. Unless they are `complete`, they are

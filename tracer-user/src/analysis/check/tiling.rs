@@ -61,7 +61,10 @@ impl Tiling {
     }
 
     pub fn add_gap(&mut self, gap: &Gap) {
-        if gap.class == Class::Sched && gap.reason != GapReason::Filtered {
+        // A thread's rows also fall apart where a file of its task rows is lost.
+        let hides_rows = gap.class == Class::Sched
+            || (gap.class == Class::Lifecycle && gap.reason == GapReason::Damaged);
+        if hides_rows && gap.reason != GapReason::Filtered {
             self.gaps.push((gap.ts, gap.ts.saturating_add(gap.dur)));
         }
     }

@@ -66,7 +66,10 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     let selection = args.select.open()?;
-    let (notes, time) = output::print(|out| write(args, &selection, out))?.unwrap_or_default();
+    let written = output::print(|out| write(args, &selection, out));
+    // What was asked about may have been in a damaged file.
+    let written = written.inspect_err(|_| warnings::warn_of_damage(&selection.trace))?;
+    let (notes, time) = written.unwrap_or_default();
     notes.iter().for_each(|note| output::note(note));
     // Only those that touch what was explained.
     let window = analysis::Window { bounds: time, ..selection.window.clone() };

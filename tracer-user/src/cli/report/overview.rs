@@ -32,7 +32,11 @@ impl Overview<'_> {
             first += &format!(" from {}", time.strftime("%Y-%m-%d %H:%M:%S"));
         }
         let cpus = units::quantity(header.cpus.unsigned_abs().into(), "CPU", "CPUs");
-        let mut lines = vec![format!("{first} on {}, {cpus}", header.host)];
+        // A trace that has lost its header has neither.
+        if header.cpus > 0 {
+            first += &format!(" on {}, {cpus}", header.host);
+        }
+        let mut lines = vec![first];
         lines.push(match &self.usage {
             Some(usage) => format!(
                 "{} of CPU ({:.2} CPUs busy), {}, {}, {}",
@@ -44,12 +48,12 @@ impl Overview<'_> {
             ),
             None => "Context switches were not recorded".into(),
         });
-        let unfinished = warnings::why_unfinished(trace);
+        let flaws = warnings::flaws(trace);
         if !self.selection.filter.is_empty() {
             lines[1].insert_str(0, "Chosen tasks: ");
         }
         let losses = || self.losses.iter().filter(|loss| !loss.was_asked_for());
-        if losses().next().is_none() && unfinished.is_none() {
+        if losses().next().is_none() && flaws.is_empty() {
             lines[1] += "; nothing lost";
         }
         lines.extend(
@@ -60,7 +64,7 @@ impl Overview<'_> {
                 .iter()
                 .map(|it| format!("INCIDENT: {}", incident::summary(it))),
         );
-        lines.extend(unfinished.map(|why| format!("INCOMPLETE: {why}")));
+        lines.extend(flaws);
         lines.extend(warnings::describe_all(losses()).map(|loss| format!("GAPS: {loss}")));
         lines.extend(calls::left_out(self.selection, self.losses));
         lines
@@ -74,9 +78,10 @@ impl Overview<'_> {
             "trace_id": manifest.trace_id,
             "state": warnings::state(trace),
             "error": manifest.error,
+            "damage": trace.damage(),
             "host": *header.host,
             "kernel": *header.kernel,
-            "cpus": header.cpus,
+            "cpus": (header.cpus > 0).then_some(header.cpus),
             "labels": header.labels,
             "features": manifest.features,
             "incident": manifest.role.incident,

@@ -1,6 +1,7 @@
 //! One table's files, a batch of columns at a time. This part is the same for every row type.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
@@ -24,7 +25,7 @@ pub struct Batch {
 
 pub struct Batches {
     info: &'static TableInfo,
-    listing: Listing,
+    listing: Arc<Listing>,
     window: Option<Range<Nanos>>,
     /// The place of `file` in the listing.
     index: usize,
@@ -35,7 +36,8 @@ pub struct Batches {
 }
 
 impl Batches {
-    pub fn new(info: &'static TableInfo, listing: Listing, window: Option<Range<Nanos>>) -> Self {
+    pub fn new(listing: Arc<Listing>, window: Option<Range<Nanos>>) -> Self {
+        let info = listing.table;
         Self { info, listing, window, index: 0, file: None, columns: Vec::new(), left: 0 }
     }
 
@@ -45,11 +47,10 @@ impl Batches {
         cursors.resize_with(self.info.columns.len(), Cursor::default);
         loop {
             if self.file.is_none() {
-                while self.window.as_ref().is_some_and(|it| self.listing.misses(self.index, it)) {
-                    self.index += 1;
+                if self.index == self.listing.files() {
+                    return Ok(None);
                 }
-                let Some(file) = self.listing.open(self.index) else { return Ok(None) };
-                self.file = Some(file?);
+                self.file = self.listing.open(self.index, self.window.as_ref())?;
             }
             let rows = contain(|| self.next_in_file(&mut cursors));
             match rows.with_context(|| self.listing.unreadable(self.index))? {
@@ -63,7 +64,7 @@ impl Batches {
         let Some(file) = &mut self.file else { return Ok(None) };
         while self.left == 0 {
             self.columns.clear();
-            let Some(group) = file.next_group(self.window.as_ref())? else { return Ok(None) };
+            let Some(group) = file.next_group(self.window.as_ref()) else { return Ok(None) };
             self.left = group.num_rows() as usize;
             for info in self.info.columns.iter().filter(|_| self.left > 0) {
                 let column = Column::open(file, &group, info);

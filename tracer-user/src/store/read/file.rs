@@ -10,10 +10,13 @@ use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader, RowGroupMe
 
 use super::guard::{MAX_FOOTER_BYTES, MAX_ROWS_PER_BYTE, check_schema_size};
 use crate::schema::Nanos;
-use crate::store::layout::{BODY_CHECKSUM_KEY, GROUP_CHECKSUMS_KEY, SPANS_KEY, Span, touches};
+use crate::store::layout::{
+    BODY_CHECKSUM_KEY, GROUP_CHECKSUMS_KEY, SPANS_KEY, Span, touches, widen,
+};
 
 const MAGIC: &[u8; 4] = b"PAR1";
-const ALTERED: &str = "its checksum does not match, so it was damaged, edited or taken from elsewhere; copy the trace again";
+const ALTERED: &str =
+    "its checksum does not match, so it was damaged, edited or taken from elsewhere";
 
 pub struct ParquetFile {
     pub file: Arc<File>,
@@ -23,8 +26,7 @@ pub struct ParquetFile {
     spans: Vec<Span>,
     /// Where each row group ends, and the checksum of all before that.
     group_ends: Vec<(u64, u32)>,
-    /// The body's checksum, until it has been verified.
-    unverified: Option<String>,
+    body_checksum: Option<String>,
     next_group: usize,
 }
 
@@ -59,45 +61,55 @@ impl ParquetFile {
         let pairs = metadata.file_metadata().key_value_metadata().filter(|_| is_intact.is_some());
         let value = |key| pairs?.iter().find(|pair| pair.key == key)?.value.clone();
         let (spans, group_ends) = (list(value(SPANS_KEY)), list(value(GROUP_CHECKSUMS_KEY)));
-        let unverified = value(BODY_CHECKSUM_KEY);
+        let body_checksum = value(BODY_CHECKSUM_KEY);
         Ok(Self {
             file: Arc::new(file),
             body_bytes,
             metadata,
             spans,
             group_ends,
-            unverified,
+            body_checksum,
             next_group: 0,
         })
     }
 
-    /// The next row group that may have a row in `window`. No other is read.
-    pub fn next_group(
-        &mut self,
-        window: Option<&Range<Nanos>>,
-    ) -> Result<Option<RowGroupMetaData>> {
-        while let Some(group) = self.metadata.row_groups().get(self.next_group) {
-            let index = self.next_group;
-            self.next_group += 1;
-            if window.zip(self.spans.get(index)).is_none_or(|(it, &span)| touches(span, it)) {
-                let group = group.clone();
-                match self.group_ends.get(index).filter(|_| window.is_some()) {
-                    Some(&(end, expected)) => {
-                        let (start, before) = self.group_ends[..index].last().unwrap_or(&(0, 0));
-                        ensure!(self.checksum(*before, *start..end)? == expected, ALTERED);
-                    }
-                    None => self.verify()?,
-                }
-                return Ok(Some(group));
-            }
-        }
-        Ok(None)
+    pub fn is_empty(&self) -> bool {
+        self.metadata.row_groups().iter().all(|group| group.num_rows() == 0)
     }
 
-    pub fn verify(&mut self) -> Result<()> {
-        let Some(expected) = self.unverified.take() else { return Ok(()) };
-        ensure!(format!("{:08x}", self.checksum(0, 0..self.body_bytes)?) == expected, ALTERED);
-        Ok(())
+    /// Of all its rows.
+    pub fn span(&self) -> Option<Span> {
+        self.spans.iter().copied().reduce(widen)
+    }
+
+    fn group_touches(&self, index: usize, window: Option<&Range<Nanos>>) -> bool {
+        window.zip(self.spans.get(index)).is_none_or(|(window, &span)| touches(span, window))
+    }
+
+    /// The next row group that may have a row in `window`. No other is read.
+    pub fn next_group(&mut self, window: Option<&Range<Nanos>>) -> Option<RowGroupMetaData> {
+        let groups = self.metadata.row_groups();
+        let index = (self.next_group..groups.len()).find(|&at| self.group_touches(at, window))?;
+        self.next_group = index + 1;
+        Some(groups[index].clone())
+    }
+
+    /// Checks the row groups that may have a row in `window`, and says whether that was all of it.
+    pub fn verify(&self, window: Option<&Range<Nanos>>) -> Result<bool> {
+        let groups = 0..self.group_ends.len();
+        if groups.clone().all(|index| self.group_touches(index, window)) {
+            if let Some(expected) = &self.body_checksum {
+                let found = format!("{:08x}", self.checksum(0, 0..self.body_bytes)?);
+                ensure!(found == *expected, ALTERED);
+            }
+            return Ok(true);
+        }
+        for index in groups.filter(|&index| self.group_touches(index, window)) {
+            let (end, expected) = self.group_ends[index];
+            let (start, before) = self.group_ends[..index].last().unwrap_or(&(0, 0));
+            ensure!(self.checksum(*before, *start..end)? == expected, ALTERED);
+        }
+        Ok(false)
     }
 
     /// Goes on from the checksum of all `before` these bytes.

@@ -1,59 +1,121 @@
 //! One directory with a manifest and tables.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 
 use super::listing::Listing;
+use super::location::Location;
 use super::rows::RowReader;
-use crate::schema::{self, Nanos, Table};
+use super::{Tables, is_shortage, salvage};
+use crate::schema::{self, Class, Clock, Nanos, Table, TableInfo, WholeWait};
 use crate::store::directory::{Directory, show};
-use crate::store::layout::{MANIFEST, RESERVE, publication_order};
-use crate::store::manifest::{Manifest, TraceState};
+use crate::store::layout::{MANIFEST, RESERVE, VIEWS, publication_order};
+use crate::store::manifest::{Manifest, NewerFormat, TraceState};
 
 #[derive(Debug)]
 pub struct Files {
-    pub root: Arc<Directory>,
+    pub location: Arc<Location>,
     pub manifest: Manifest,
     pub live: bool,
     pub header: schema::Trace,
-    pub tables: BTreeMap<&'static str, Listing>,
+    /// If not, `header` has only its `ts`.
+    pub has_header: bool,
+    pub tables: Tables,
+    /// What is wrong outside the tables.
+    pub faults: Vec<String>,
 }
 
 impl Files {
-    pub fn open(root: Directory) -> Result<Self> {
+    pub fn open(location: Location) -> Result<Self> {
+        let (root, location) = (location.open()?, Arc::new(location));
         if root.kind(MANIFEST).is_none() {
             let (path, manifest) = (show(root.path()), root.show(MANIFEST));
             ensure!(
                 root.kind(RESERVE).is_none(),
                 "{manifest} is missing: the recording has not begun, or was killed before it did"
             );
-            bail!(
+            ensure!(
+                root.kind(schema::Trace::INFO.name).is_some(),
                 "{path} is not a trace: {manifest} is missing. Name a directory that `tracer record` wrote"
             );
         }
         // The lock first: a recorder that finishes in between must not pass for a killed one.
-        let (locked, root) = (root.is_locked(), Arc::new(root));
-        let manifest = Manifest::read(&root)?;
-        // Users of ids before the tables that define them, so that every id listed is defined.
-        let tables: BTreeMap<_, _> = (publication_order(manifest.role.part.is_some()).iter().rev())
-            .map(|table| Ok((table.name, Listing::take(&root, table.name, &manifest)?)))
-            .collect::<Result<_>>()?;
-        let name = schema::Trace::INFO.name;
-        let header = RowReader::<schema::Trace>::new(tables.get(name), None).next();
-        let header = header.with_context(|| format!("{} has no rows", root.show(name)))??;
-        ensure!(
-            manifest.complete_until >= header.ts,
-            "{} is damaged: complete_until lies before the start of the trace",
-            root.show(MANIFEST)
-        );
+        let locked = root.is_locked();
+        let error = match Manifest::read(&root).and_then(|it| Self::with(&location, it, locked)) {
+            Err(error) if !is_shortage(&error) && !error.is::<NewerFormat>() => error,
+            files => return files,
+        };
+        let mut files = salvage::manifest(&location)
+            .and_then(|manifest| Self::with(&location, manifest, locked));
+        if let Ok(files) = &mut files {
+            let end = salvage::extent(&files.tables)?.map_or(Nanos::MIN, |(_, end)| end);
+            files.manifest.complete_until = end.max(files.header.ts);
+            files.faults.push(format!("{error:#}; the tables are read without it"));
+        }
+        files.map_err(|other| if is_shortage(&other) { other } else { error })
+    }
+
+    fn with(location: &Arc<Location>, manifest: Manifest, locked: bool) -> Result<Self> {
         let live = locked && manifest.state == TraceState::Recording;
-        Ok(Self { root, manifest, live, header, tables })
+        let (root, is_part) = (location.open()?, manifest.role.part.is_some());
+        let damaged = |why: &str| anyhow!("{} is damaged: {why}", location.show(MANIFEST));
+        if !is_part && manifest.files.contains_key(WholeWait::INFO.name) {
+            bail!(damaged("it counts the files of a part, and has no key `part`"));
+        }
+        // Users of ids before the tables that define them, so that every id listed is defined.
+        let tables: Tables = (publication_order(is_part).into_iter().rev())
+            .map(|it| Ok((it.name, Arc::new(Listing::take(location, it, &manifest, live)?))))
+            .collect::<Result<_>>()?;
+        let (traces, clocks) = (&tables[schema::Trace::INFO.name], &tables[Clock::INFO.name]);
+        let stored = RowReader::<schema::Trace>::new(Some(traces), None).next().transpose()?;
+        let has_header = stored.is_some();
+        let header = match (stored, traces.faults().next()) {
+            (Some(header), _) => header,
+            (None, None) => bail!("{} has no rows", location.show(traces.table.name)),
+            (None, Some(fault)) => {
+                // Under the wrong `trace_id`, every file fails its checksum.
+                clocks.verify(None)?;
+                if clocks.intact().next().is_none() {
+                    let manifest = location.show(MANIFEST);
+                    bail!("the tables do not fit {manifest}: {}", fault.message);
+                }
+                salvage::header(&tables, manifest.complete_until)?
+            }
+        };
+        if manifest.complete_until < header.ts {
+            bail!(damaged("complete_until lies before the start of the trace"));
+        }
+        // Another program need not write views.
+        let faults = Vec::from_iter(lost_views(&root).filter(|_| !manifest.files.is_empty()));
+        Ok(Self { location: location.clone(), manifest, live, header, has_header, tables, faults })
     }
 
     pub fn rows<T: Table>(&self, window: Option<Range<Nanos>>) -> RowReader<'_, T> {
         RowReader::new(self.tables.get(T::INFO.name), window)
     }
+
+    /// All that has been found to be wrong so far.
+    pub fn damage(&self) -> impl Iterator<Item = String> {
+        let of_tables = self.tables.values().flat_map(|listing| listing.faults());
+        self.faults.iter().cloned().chain(of_tables.map(|fault| fault.message))
+    }
+
+    pub fn lacks_rows_of(&self, table: &TableInfo) -> bool {
+        self.tables.get(table.name).is_some_and(|listing| listing.lacks_rows())
+    }
+
+    /// Whether its recorder was told to record that class. `None` if the manifest does not say.
+    pub fn records(&self, class: Class) -> Option<bool> {
+        let classes = self.manifest.settings["classes"].as_array()?;
+        Some(class == Class::Lifecycle || classes.iter().any(|name| name == class.as_str()))
+    }
+}
+
+/// No reader here needs that file, but a notebook does.
+pub fn lost_views(root: &Directory) -> Option<String> {
+    let size = rustix::fs::statat(root, VIEWS, rustix::fs::AtFlags::empty()).map(|it| it.st_size);
+    matches!(size, Ok(0) | Err(rustix::io::Errno::NOENT))
+        .then(|| format!("{} is missing or empty", root.show(VIEWS)))
 }

@@ -15,6 +15,7 @@ use parquet::file::serialized_reader::SerializedPageReader;
 use zstd::zstd_safe::{DCtx, ResetDirective};
 
 use super::file::ParquetFile;
+use super::is_shortage;
 use crate::text::inert;
 
 pub const MAX_FOOTER_BYTES: usize = 16 << 20;
@@ -66,9 +67,9 @@ pub fn contain<T>(decode: impl FnOnce() -> Result<T>) -> Result<T> {
     let result = panic::catch_unwind(AssertUnwindSafe(decode));
     CONTAINING.set(outer);
     // The decoder's messages quote the file.
-    result
-        .unwrap_or_else(|_| bail!("it is damaged"))
-        .map_err(|error| anyhow!(inert(&format!("{error:#}")).into_owned()))
+    result.unwrap_or_else(|_| bail!("it is damaged")).map_err(|error| {
+        if is_shortage(&error) { error } else { anyhow!(inert(&format!("{error:#}")).into_owned()) }
+    })
 }
 
 /// The pages of a column chunk, decompressed here so that their size can be limited.

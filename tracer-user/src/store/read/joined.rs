@@ -8,8 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Files;
 use crate::schema::{
-    self, Class, Clip, Frame, Gap, GapReason, IdSet, Mapping, Nanos, Stack, Table, Task, Wait,
-    WholeWait,
+    Class, Clip, Frame, Gap, GapReason, IdSet, Mapping, Nanos, Stack, Table, Task, Wait, WholeWait,
 };
 
 pub type Boxed<'a, T> = Box<dyn Iterator<Item = Result<T>> + 'a>;
@@ -29,14 +28,13 @@ pub fn rows<T: Table>(parts: &[Files], window: Window) -> Boxed<'_, T> {
         name if name == Gap::INFO.name => {
             Box::new(all().chain(cast(holes(parts).into_iter().map(Ok))))
         }
-        name if name == schema::Trace::INFO.name => Box::new(all().take(1)),
         name if name == WholeWait::INFO.name => Box::new(std::iter::empty()),
         _ => Box::new(all()),
     }
 }
 
 /// `U` is `T`.
-fn cast<'a, T: Table, U: Table>(rows: impl Iterator<Item = Result<U>> + 'a) -> Boxed<'a, T> {
+pub fn cast<'a, T: Table, U: Table>(rows: impl Iterator<Item = Result<U>> + 'a) -> Boxed<'a, T> {
     Box::new(rows.filter_map(|row| {
         row.map(|row| (&mut Some(row) as &mut dyn Any).downcast_mut::<Option<T>>()?.take())
             .transpose()
@@ -57,21 +55,44 @@ fn once_each<'a, T: Table, U: Table>(
 
 /// Each part also repeats those that were made before it.
 fn mappings(parts: &[Files]) -> impl Iterator<Item = Result<Mapping>> {
-    parts.iter().enumerate().flat_map(|(index, part)| {
-        let is_new = move |row: &Mapping| index == 0 || row.ts >= part.header.ts;
-        part.rows(None).filter(move |row| row.as_ref().map_or(true, is_new))
-    })
+    let mut seen = FxHashSet::default();
+    let mut is_new = move |row: &Mapping| {
+        let Mapping { ts, process_id, start, size, file_offset, path, build_id } = row.clone();
+        seen.insert((ts, process_id, start, size, file_offset, path, build_id))
+    };
+    let rows = parts.iter().flat_map(|part| part.rows(None));
+    rows.filter(move |row| row.as_ref().map_or(true, &mut is_new))
+}
+
+/// For each part, how far back its whole waits may reach; `None` if some of them are lost. Such a
+/// part gives its pieces instead, and no later wait reaches into it.
+pub fn reaches(parts: &[Files]) -> Result<Vec<Option<Nanos>>> {
+    let mut since = parts.first().map_or(0, |first| first.header.ts);
+    let reach = |part: &Files| {
+        part.tables.get(WholeWait::INFO.name).map_or(Ok(()), |listing| listing.verify(None))?;
+        let is_whole = !part.lacks_rows_of(WholeWait::INFO);
+        if !is_whole {
+            since = part.manifest.complete_until;
+        }
+        Ok(is_whole.then_some(since))
+    };
+    parts.iter().map(reach).collect()
 }
 
 /// A wait that crosses an edge comes once, from the last part that knows of it.
-fn waits(parts: &[Files], window: Window) -> impl Iterator<Item = Result<Wait>> {
-    let time = parts.first().map_or(0, |first| first.header.ts)..Nanos::MAX;
-    parts.iter().enumerate().flat_map(move |(index, part)| -> Boxed<Wait> {
-        let read = |part: Option<&Files>| -> Result<Vec<Wait>> {
+fn waits(parts: &[Files], window: Window) -> Boxed<'_, Wait> {
+    let reaches = match reaches(parts) {
+        Ok(reaches) => reaches,
+        Err(error) => return Box::new([Err(error)].into_iter()),
+    };
+    Box::new(parts.iter().enumerate().flat_map(move |(index, part)| -> Boxed<Wait> {
+        let Some(since) = reaches[index] else { return Box::new(part.rows(window.clone())) };
+        let read = |index: usize| -> Result<Vec<Wait>> {
+            let part = parts.get(index).filter(|_| reaches[index].is_some());
             let rows = part.into_iter().flat_map(|part| part.rows::<WholeWait>(window.clone()));
             rows.map(|row| Ok(row?.0)).collect()
         };
-        let (mut whole, next) = match (read(Some(part)), read(parts.get(index + 1))) {
+        let (mut whole, next) = match (read(index), read(index + 1)) {
             (Ok(whole), Ok(next)) => (whole, next),
             (Err(error), _) | (_, Err(error)) => return Box::new([Err(error)].into_iter()),
         };
@@ -89,9 +110,9 @@ fn waits(parts: &[Files], window: Window) -> impl Iterator<Item = Result<Wait>> 
         let inner =
             part.rows(window.clone()).filter(move |wait| !wait.as_ref().is_ok_and(&is_piece));
         // These come last: readers sort in little memory as long as no row is early.
-        let time = time.clone();
+        let time = since..Nanos::MAX;
         Box::new(inner.chain(whole.into_iter().filter_map(move |wait| wait.clip(&time)).map(Ok)))
-    })
+    }))
 }
 
 /// The times between two recorders, and the classes that only some parts have.
@@ -105,18 +126,14 @@ fn holes(parts: &[Files]) -> Vec<Gap> {
         lost: None,
     };
     let mut gaps = Vec::new();
-    let has = |part: &Files, class: Class| {
-        let classes = part.manifest.settings["classes"].as_array();
-        classes.is_some_and(|classes| classes.iter().any(|name| name == class.as_str()))
-    };
     use Class::{Calls, Counters, Lifecycle, Samples, Sched, WaitStacks};
     for class in [Sched, Samples, WaitStacks, Counters, Calls, Lifecycle] {
-        if class == Lifecycle || parts.iter().any(|part| has(part, class)) {
+        if class == Lifecycle || parts.iter().any(|part| part.records(class) == Some(true)) {
             for [before, after] in parts.array_windows() {
                 let (ts, end) = (before.manifest.complete_until, after.header.ts);
                 gaps.extend((ts < end).then(|| gap(ts, end, class, GapReason::NotRecorded)));
             }
-            let lacking = parts.iter().filter(|part| class != Lifecycle && !has(part, class));
+            let lacking = parts.iter().filter(|part| part.records(class) == Some(false));
             gaps.extend(lacking.map(|it| {
                 gap(it.header.ts, it.manifest.complete_until, class, GapReason::Disabled)
             }));

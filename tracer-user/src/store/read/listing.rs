@@ -1,121 +1,244 @@
-//! The files of one table, checked against the manifest.
+//! The files of one table, checked against the manifest and their checksums.
 
 use std::ffi::OsString;
 use std::ops::Range;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result};
 
+use super::damage::{Fault, is_shortage};
 use super::file::ParquetFile;
-use crate::schema::Nanos;
+use super::guard::contain;
+use super::location::Location;
+use crate::schema::{Nanos, TableInfo};
 use crate::store::directory::Directory;
-use crate::store::layout::{FileName, MANIFEST, touches};
+use crate::store::layout::{FileName, MANIFEST, Span, touches};
 use crate::store::manifest::{Manifest, TraceState};
 
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Listing {
-    /// That of the trace. A directory of parts has too many tables to keep each open.
-    root: Arc<Directory>,
-    table: &'static str,
-    names: Vec<OsString>,
+    location: Arc<Location>,
+    pub table: &'static TableInfo,
+    entries: Vec<Entry>,
     /// What the checksums begin with. `None` where the manifest counts no files, as in a trace that
     /// another program wrote.
     trace_id: Option<String>,
+    /// What was wrong with the list itself.
+    faults: Vec<Fault>,
+}
+
+#[derive(Debug)]
+struct Entry {
+    name: OsString,
+    /// Set once the whole file has been verified, or any of it has failed.
+    condition: OnceLock<Condition>,
+}
+
+#[derive(Debug)]
+enum Condition {
+    Intact,
+    Empty,
+    Damaged(String),
+}
+
+impl Entry {
+    fn parsed(&self) -> Option<FileName> {
+        FileName::parse(self.name.to_str()?)
+    }
+}
+
+/// Hidden files are passed over: `.partial` is one, and so is what macOS adds to a copy.
+pub fn parquet_files(root: &Directory, table: &str) -> Result<Vec<OsString>> {
+    let mut names = root.child(table)?.names()?;
+    names.retain(|name| {
+        !name.as_encoded_bytes().starts_with(b".") && name.as_encoded_bytes().ends_with(b".parquet")
+    });
+    Ok(names)
 }
 
 impl Listing {
-    pub fn take(root: &Arc<Directory>, table: &'static str, manifest: &Manifest) -> Result<Self> {
-        let mut names = root.child(table)?.names()?;
-        names.retain(|name| {
-            !name.as_encoded_bytes().starts_with(b".")
-                && name.as_encoded_bytes().ends_with(b".parquet")
-        });
-        let counted = manifest.files.get(table).copied();
+    pub fn take(
+        location: &Arc<Location>,
+        table: &'static TableInfo,
+        manifest: &Manifest,
+        live: bool,
+    ) -> Result<Self> {
+        let (root, counted) = (location.open()?, manifest.files.get(table.name).copied());
         let mut listing = Self {
-            root: root.clone(),
+            location: location.clone(),
             table,
-            names,
+            entries: Vec::new(),
             trace_id: counted.map(|_| manifest.trace_id.clone()),
+            faults: Vec::new(),
         };
-        if let Some(counted) = counted {
-            listing.check_count(counted, manifest.state)?;
+        // The table is newer than the trace.
+        if counted.is_none() && !manifest.files.is_empty() && root.kind(table.name).is_none() {
+            return Ok(listing);
         }
-        ensure!(!listing.names.is_empty(), "{} is missing", listing.show("*.parquet"));
+        let entry = |name| Entry { name, condition: OnceLock::new() };
+        match (parquet_files(&root, table.name), counted) {
+            (Err(error), _) if is_shortage(&error) => return Err(error),
+            (Err(error), _) => listing.faults.push(Fault::at_any_time(format!("{error:#}"))),
+            (Ok(names), Some(counted)) => {
+                let found = Vec::from_iter(names.into_iter().map(entry));
+                listing.take_counted(found, counted, manifest.state, live)?;
+            }
+            (Ok(names), None) if names.is_empty() => {
+                let missing = format!("{} is missing", listing.show("*.parquet"));
+                listing.faults.push(Fault::at_any_time(missing));
+            }
+            (Ok(names), None) => listing.entries.extend(names.into_iter().map(entry)),
+        }
         Ok(listing)
     }
 
-    fn check_count(&mut self, counted: u64, state: TraceState) -> Result<()> {
-        let mut found = 0;
-        for name in &self.names {
-            match name.to_str().and_then(FileName::parse).map(|name| name.sequence) {
-                // A listing can miss a file that appears during it, and yet see the next.
-                Some(sequence)
-                    if sequence > found && (found < counted || state == TraceState::Recording) =>
-                {
-                    break;
-                }
-                Some(sequence)
-                    if sequence == found && (found < counted || state == TraceState::Recording) =>
-                {
-                    found += 1
-                }
-                _ => bail!(
-                    "{} is not one of the files that {MANIFEST} counts; move it out of the trace",
-                    self.show(name)
-                ),
+    fn take_counted(
+        &mut self,
+        found: Vec<Entry>,
+        counted: u64,
+        state: TraceState,
+        live: bool,
+    ) -> Result<()> {
+        let (mut found, mut next) = (found.into_iter().peekable(), 0);
+        while let Some(entry) = found.next() {
+            let sequence = entry.parsed().map(|name| name.sequence);
+            // A listing can miss a file that appears during it, and yet see the next.
+            if live && next >= counted && sequence > Some(next) {
+                break;
             }
+            let is_uncounted = sequence >= Some(counted) && state != TraceState::Recording;
+            let has_rival = found.peek().and_then(Entry::parsed).map(|it| it.sequence) == sequence;
+            let belongs = sequence >= Some(next)
+                && (!(is_uncounted || has_rival) || self.open_entry(&entry, None)?.is_ok());
+            let name = self.show(&entry.name);
+            let Some(sequence) = sequence.filter(|_| belongs) else {
+                self.faults.push(Fault::harmless(format!(
+                    "left out {name}, which is not one of the files that {MANIFEST} counts; move it out of the trace"
+                )));
+                continue;
+            };
+            if is_uncounted {
+                self.faults.push(Fault::harmless(format!("{MANIFEST} does not count {name}")));
+            }
+            self.note_missing(next..sequence);
+            next = sequence.saturating_add(1);
+            self.entries.push(entry);
         }
-        let missing = self.show(format!("{found:010}-*.parquet"));
-        ensure!(
-            found >= counted,
-            "{missing} is missing: {MANIFEST} counts {counted} files there; copy the whole trace again"
-        );
-        self.names.truncate(found as usize);
+        self.note_missing(next..counted);
         Ok(())
     }
 
-    fn name(&self, index: usize) -> Option<FileName> {
-        FileName::parse(self.names.get(index)?.to_str()?)
+    fn note_missing(&mut self, sequences: Range<u64>) {
+        let first = self.show(format!("{:010}-*.parquet", sequences.start));
+        let message = match sequences.end.saturating_sub(sequences.start) {
+            0 => return,
+            1 => format!("{first} is missing"),
+            count => format!("{first} is missing, and the {} after it", count - 1),
+        };
+        self.faults.push(Fault::at_any_time(message));
     }
 
-    /// Whether the file's name shows that it has no row in the window.
-    pub fn misses(&self, index: usize, window: &Range<Nanos>) -> bool {
-        let span = self.trace_id.as_ref().and_then(|_| self.name(index)?.span());
-        span.is_some_and(|span| !touches(span, window))
+    pub fn files(&self) -> usize {
+        self.entries.len()
     }
 
-    /// `None` after the last.
-    pub fn open(&self, index: usize) -> Option<Result<ParquetFile>> {
-        let name = self.names.get(index)?;
+    /// What its name says of the times of a file's rows, if the name can be believed.
+    fn span_of(&self, entry: &Entry) -> Option<Span> {
+        self.trace_id.as_ref().and_then(|_| entry.parsed()?.span())
+    }
+
+    /// `None` if it has no row in the window, or is damaged; [`Self::faults`] then has it.
+    pub fn open(&self, index: usize, window: Option<&Range<Nanos>>) -> Result<Option<ParquetFile>> {
+        let entry = &self.entries[index];
+        let misses = self.span_of(entry).zip(window).is_some_and(|(span, it)| !touches(span, it));
+        match entry.condition.get() {
+            _ if misses => Ok(None),
+            Some(Condition::Empty | Condition::Damaged(_)) => Ok(None),
+            // Some of the answer may rest on it already.
+            Some(Condition::Intact) => {
+                let file = self.open_entry(entry, window)?;
+                file.map(Some).context("the trace changed while it was being read")
+            }
+            None => Ok(self
+                .open_entry(entry, window)?
+                .map_err(|error| entry.condition.set(Condition::Damaged(format!("{error:#}"))))
+                .ok()),
+        }
+    }
+
+    /// The inner error is the file's fault, and the outer one is not.
+    fn open_entry(
+        &self,
+        entry: &Entry,
+        window: Option<&Range<Nanos>>,
+    ) -> Result<Result<ParquetFile>> {
         let is_intact = self.trace_id.as_ref().map(|trace_id| {
             move |footer: &[u8]| {
-                self.name(index)
-                    .is_some_and(|name| name == name.signed(trace_id, self.table, footer))
+                entry.parsed().is_some_and(|it| it == it.signed(trace_id, self.table.name, footer))
             }
         });
-        Some(self.root.child(self.table).and_then(|table| table.open_file(name)).and_then(|file| {
-            super::guard::contain(|| ParquetFile::open(file, is_intact))
-                .with_context(|| self.unreadable(index))
-        }))
+        let verified = |file| {
+            let file = ParquetFile::open(file, is_intact)?;
+            if entry.condition.get().is_none() && file.verify(window)? {
+                let _ = entry.condition.set(if file.is_empty() {
+                    Condition::Empty
+                } else {
+                    Condition::Intact
+                });
+            }
+            Ok(file)
+        };
+        let table = self.location.open()?.child(self.table.name);
+        let file = table.and_then(|table| table.open_file(&entry.name)).and_then(|file| {
+            contain(|| verified(file))
+                .with_context(|| format!("cannot read {}", self.show(&entry.name)))
+        });
+        match file {
+            Err(error) if is_shortage(&error) => Err(error),
+            file => Ok(file),
+        }
+    }
+
+    /// Finds the damage among the files that may have a row in the window.
+    pub fn verify(&self, window: Option<&Range<Nanos>>) -> Result<()> {
+        let mut unknown =
+            (0..self.files()).filter(|&at| self.entries[at].condition.get().is_none());
+        unknown.try_for_each(|index| self.open(index, window).map(drop))
+    }
+
+    /// Those that have been found so far.
+    pub fn faults(&self) -> impl Iterator<Item = Fault> {
+        let has_spans = self.trace_id.is_some() && self.table.position("ts").is_some();
+        let damaged = self.entries.iter().filter_map(move |entry| {
+            let Condition::Damaged(message) = entry.condition.get()? else { return None };
+            // Where names have spans, a file without one has no rows.
+            Some(match self.span_of(entry) {
+                None if has_spans => Fault::harmless(message.clone()),
+                None => Fault::at_any_time(message.clone()),
+                lost => Fault { message: message.clone(), lost },
+            })
+        });
+        self.faults.iter().cloned().chain(damaged)
+    }
+
+    pub fn lacks_rows(&self) -> bool {
+        self.faults().any(|fault| fault.lost.is_some())
+    }
+
+    /// The files that have been verified from end to end.
+    pub fn intact(&self) -> impl Iterator<Item = &OsString> {
+        let is_intact = |entry: &&Entry| {
+            matches!(entry.condition.get(), Some(Condition::Intact | Condition::Empty))
+        };
+        self.entries.iter().filter(is_intact).map(|entry| &entry.name)
     }
 
     fn show(&self, name: impl AsRef<Path>) -> String {
-        self.root.show(Path::new(self.table).join(name))
-    }
-
-    pub fn names(&self) -> &[OsString] {
-        &self.names
-    }
-
-    pub fn verify(&self) -> Result<()> {
-        for (index, file) in (0..).map_while(|index| self.open(index)).enumerate() {
-            file?.verify().with_context(|| self.unreadable(index))?;
-        }
-        Ok(())
+        self.location.show(Path::new(self.table.name).join(name))
     }
 
     pub fn unreadable(&self, index: usize) -> String {
-        format!("cannot read {}", self.show(self.names.get(index).cloned().unwrap_or_default()))
+        format!("cannot read {}", self.show(&self.entries[index].name))
     }
 }

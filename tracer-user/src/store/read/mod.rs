@@ -2,30 +2,49 @@
 
 mod batches;
 mod column;
+mod damage;
 mod dictionary;
 mod file;
 mod files;
 pub(super) mod guard;
 mod joined;
+mod lineup;
 mod listing;
+mod location;
+mod newest;
 mod parts;
 mod rows;
+mod salvage;
 
-use std::io::ErrorKind;
+use std::collections::BTreeMap;
+use std::iter;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 
+use self::damage::is_shortage;
+pub(super) use self::damage::{classes_of, gaps as damage_gaps, lost_tasks};
 pub(super) use self::files::Files;
+use self::joined::cast;
+pub(super) use self::joined::reaches;
 use self::listing::Listing;
+use self::location::{Location, Parent};
+use self::newest::newest;
+use self::parts::Remarks;
 use self::rows::RowReader;
-use super::directory::{Directory, show};
-use super::layout::{MANIFEST, Member, VIEWS};
+use super::directory::Directory;
+use super::layout::Member;
 use super::manifest::{Description, Manifest, TraceState};
-use crate::schema::{self, Nanos, Rows, Table};
+use crate::schema::{self, Gap, Nanos, Rows, Table, Task};
+
+type Tables = BTreeMap<&'static str, Arc<Listing>>;
 
 /// A trace, as it was when it was opened.
+///
+/// A damaged or missing file is no error. Its rows are left out, gaps stand for them, and
+/// [`Self::damage`] names it.
 #[derive(Debug)]
 pub struct Trace {
     path: PathBuf,
@@ -33,7 +52,9 @@ pub struct Trace {
     live: bool,
     header: schema::Trace,
     source: Source,
-    left_out: Vec<String>,
+    /// The directory of parts and incidents that was named, if one was.
+    parent: Option<Arc<Parent>>,
+    remarks: Remarks,
 }
 
 #[derive(Debug)]
@@ -49,22 +70,30 @@ impl Trace {
     pub fn open(path: Option<&Path>) -> Result<Self> {
         let path = path.map_or_else(|| newest(Path::new(".")), |path| Ok(path.into()))?;
         let root = Directory::open(&path)?;
-        if parts::is_series(&root) { parts::open(&root) } else { Self::open_directory(root) }
+        if parts::is_series(&root)? { parts::open(root) } else { Self::open_plain(root) }
     }
 
-    pub(super) fn open_directory(root: Directory) -> Result<Self> {
+    fn open_plain(root: Directory) -> Result<Self> {
         root.pin();
-        Files::open(root).map(Self::of_files)
+        Files::open(Location::of(root)).map(Self::of_files)
+    }
+
+    /// For one that is to be replaced by its copy, so any damage is an error.
+    pub(super) fn open_directory(root: Directory) -> Result<Self> {
+        let trace = Self::open_plain(root)?;
+        trace.verify()?;
+        trace.damage().into_iter().next().map_or(Ok(trace), |damage| bail!(damage))
     }
 
     fn of_files(files: Files) -> Self {
         Self {
-            path: files.root.path().into(),
+            path: files.location.path().into(),
             manifest: files.manifest.clone(),
             live: files.live,
             header: files.header.clone(),
             source: Source::Files(Box::new(files)),
-            left_out: Vec::new(),
+            parent: None,
+            remarks: Remarks::default(),
         }
     }
 
@@ -82,7 +111,8 @@ impl Trace {
             live: false,
             header,
             source: Source::Memory(Box::new(rows)),
-            left_out: Vec::new(),
+            parent: None,
+            remarks: Remarks::default(),
         }
     }
 
@@ -103,9 +133,15 @@ impl Trace {
         &self.header
     }
 
-    /// What is missing from a directory of parts, and why.
+    /// What a directory of parts lacks as one trace, though nothing in it is damaged.
     pub fn left_out(&self) -> &[String] {
-        &self.left_out
+        &self.remarks.left_out
+    }
+
+    /// Each file or part that has been found to be damaged, missing or out of place.
+    pub fn damage(&self) -> Vec<String> {
+        let of_files = self.stored().iter().flat_map(Files::damage);
+        self.remarks.damage.iter().cloned().chain(of_files).collect()
     }
 
     /// `None` unless it is a directory of parts.
@@ -113,24 +149,70 @@ impl Trace {
         if let Source::Parts(parts) = &self.source { Some(parts) } else { None }
     }
 
-    /// Checks every file's checksums, for a caller that has another program read them.
-    pub fn verify(&self) -> Result<()> {
-        let all = match &self.source {
+    pub(super) fn stored(&self) -> &[Files] {
+        match &self.source {
             Source::Files(files) => std::slice::from_ref(&**files),
             Source::Parts(parts) => parts,
             Source::Memory(_) => &[],
-        };
-        all.iter().flat_map(|files| files.tables.values()).try_for_each(Listing::verify)
+        }
+    }
+
+    /// The traces of its directory that are no part of it: each earlier boot, and each incident.
+    pub fn others(&self) -> Result<impl Iterator<Item = Result<Self>>> {
+        let names = self.parent.as_ref().map(|parent| parent.root.names()).transpose()?;
+        let boots = self.remarks.earlier_boots.iter().filter_map(|numbers| {
+            let (parent, mut remarks) = (self.parent.clone()?, Remarks::default());
+            match parts::open_parts(&parent, numbers, &mut remarks) {
+                Ok((parts, failure)) if parts.is_empty() => failure.map(Err),
+                Ok((parts, _)) => Some(lineup::join(parent, parts, remarks)),
+                Err(error) => Some(Err(error)),
+            }
+        });
+        let incidents = Member::Incident.among(&names.unwrap_or_default()).into_iter();
+        let incidents = (incidents.map(|number| Member::Incident.name(number)))
+            .filter(|name| self.parts().is_some() || !self.path.ends_with(name))
+            .filter_map(|name| parts::member(self.parent.as_ref()?, &name).transpose());
+        Ok(boots.chain(incidents.map(|files| files.map(Self::of_files))))
+    }
+
+    /// Checks every file's checksums, so that [`Self::damage`] and the gaps are complete.
+    pub fn verify(&self) -> Result<()> {
+        self.verify_within(None)
+    }
+
+    /// The same for the files that may have a row in the window. The rest are checked if they are read.
+    pub fn verify_within(&self, window: Option<&Range<Nanos>>) -> Result<()> {
+        let mut tables = self.stored().iter().flat_map(|files| files.tables.values());
+        tables.try_for_each(|listing| listing.verify(window))
     }
 
     /// A table's rows, in the order written. What follows an error is of no use.
     ///
     /// `window` skips files and row groups in which no row touches it; rows outside it still come.
     pub fn rows<T: Table>(&self, window: Option<Range<Nanos>>) -> impl Iterator<Item = Result<T>> {
-        match &self.source {
+        let stored = match &self.source {
             Source::Files(files) => AnyRows::Direct(files.rows(window)),
             Source::Parts(parts) => AnyRows::Other(joined::rows(parts, window)),
             Source::Memory(rows) => AnyRows::Other(Box::new(rows.of().iter().cloned().map(Ok))),
+        };
+        // These come last, since reading the stored rows may find more damage.
+        let files = iter::once(self.stored());
+        match T::INFO.name {
+            name if name == Gap::INFO.name => {
+                let gaps = files.flatten().flat_map(damage_gaps).map(Ok);
+                AnyRows::Other(Box::new(stored.chain(cast(gaps))))
+            }
+            name if name == Task::INFO.name => {
+                let tasks = files.flat_map(|files| match lost_tasks(files) {
+                    Ok(tasks) => Vec::from_iter(tasks.into_iter().map(Ok)),
+                    Err(error) => vec![Err(error)],
+                });
+                AnyRows::Other(Box::new(stored.chain(cast(tasks))))
+            }
+            name if name == schema::Trace::INFO.name => {
+                AnyRows::Other(cast(iter::once(Ok(self.header.clone()))))
+            }
+            _ => stored,
         }
     }
 }
@@ -151,42 +233,4 @@ impl<T: Table> Iterator for AnyRows<'_, T> {
             Self::Other(rows) => rows.next(),
         }
     }
-}
-
-/// The trace in `directory` whose manifest was written last, or `directory` if it is one itself.
-fn newest(directory: &Path) -> Result<PathBuf> {
-    let written = |path: PathBuf| {
-        // Browser extensions and the like have a manifest.json too.
-        (path.join(schema::Trace::INFO.name).is_dir() || path.join(VIEWS).is_file())
-            .then_some(())?;
-        Some((path.join(MANIFEST).metadata().ok()?.modified().ok()?, path))
-    };
-    let here = Directory::open(directory)?;
-    let is_series = parts::is_series(&here);
-    if is_series && here.kind(MANIFEST).is_some() {
-        return Ok(directory.into());
-    }
-    let names = here.names()?;
-    let paths =
-        names.iter().map(|name| if directory == "." { name.into() } else { directory.join(name) });
-    let found = paths.clone().filter_map(written).max().or_else(|| written(directory.into()));
-    // An older one would pass for the recording that was just made.
-    let closed = |path: PathBuf| {
-        let denied = path.join(MANIFEST).metadata().err()?.kind() == ErrorKind::PermissionDenied;
-        let is_ours = path.file_name()?.as_encoded_bytes().starts_with(b"trace-");
-        (denied && is_ours).then_some((path.metadata().ok()?.modified().ok()?, path))
-    };
-    if let Some((_, path)) = paths.filter_map(closed).max().filter(|it| Some(it) > found.as_ref()) {
-        bail!("the newest trace, {}, belongs to another user; use sudo, or name one", show(&path));
-    }
-    // Parts that were copied here are read together.
-    let is_part = |path: &Path| {
-        !Member::Part
-            .among(&Vec::from_iter(path.file_name().map(std::ffi::OsStr::to_owned)))
-            .is_empty()
-    };
-    if is_series && found.as_ref().is_some_and(|(_, path)| is_part(path)) {
-        return Ok(directory.into());
-    }
-    Ok(found.context("there is no trace in the current directory; name one, or make one with `tracer record`")?.1)
 }

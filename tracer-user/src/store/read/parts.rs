@@ -1,145 +1,206 @@
 //! Opens a directory of parts and incidents, while its recorder adds, swaps and removes them.
 
-use anyhow::{Context, Result, bail};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use serde_json::Value;
+use std::sync::Arc;
 
-use super::{Files, Source, Trace};
+use anyhow::{Result, bail};
+use serde_json::{Value, json};
+
+use super::files::lost_views;
+use super::location::{Location, Parent};
+use super::{Files, Trace, is_shortage, lineup};
+use crate::schema::{self, Table, WholeWait};
 use crate::store::directory::{Directory, show};
-use crate::store::layout::{MANIFEST, Member};
+use crate::store::layout::{MANIFEST, Member, RESERVE, VIEWS};
 use crate::store::manifest::{Manifest, TraceState};
-use crate::store::role::Role;
+use crate::store::pins;
 
-/// Parts that were copied elsewhere may have come without the directory's manifest.
-pub fn is_series(root: &Directory) -> bool {
-    if root.kind(MANIFEST).is_some() {
-        return Manifest::read(root).is_ok_and(|manifest| manifest.role.series.is_some());
-    }
-    let names = root.names().unwrap_or_default();
-    let role = |name| Some(Manifest::read(&root.child(name).ok()?).ok()?.role);
-    [Member::Part, Member::Incident].iter().any(|member| {
-        let mut roles = member.among(&names).into_iter().filter_map(|it| role(member.name(it)));
-        roles.any(|role| role.part.is_some() || role.incident.is_some())
-    })
+/// The directory, and what is said of it besides the faults of the parts that are read.
+#[derive(Debug, Default)]
+pub struct Remarks {
+    pub damage: Vec<String>,
+    pub left_out: Vec<String>,
+    /// The numbers of the parts of each earlier boot.
+    pub earlier_boots: Vec<Vec<u64>>,
 }
 
-pub fn open(root: &Directory) -> Result<Trace> {
-    // Each part is held open.
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+/// `None` for an error that is the file's fault.
+fn readable<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if is_shortage(&error) => Err(error),
+        result => Ok(result.ok()),
+    }
+}
+
+/// The directory's manifest may be damaged, and parts that were copied elsewhere come without it.
+pub fn is_series(root: &Directory) -> Result<bool> {
+    if readable(Manifest::read(root))?.is_some_and(|manifest| manifest.role.series.is_some()) {
+        return Ok(true);
+    }
+    if root.kind(schema::Trace::INFO.name).is_some() && root.kind(VIEWS).is_some() {
+        return Ok(false);
+    }
     let names = root.names()?;
-    let (mut parts, mut left_out) = (Vec::<Files>::new(), Vec::new());
-    // The oldest first, since they are the next to go.
-    let mut failure = None;
-    for name in Member::Part.among(&names).into_iter().map(|number| Member::Part.name(number)) {
-        match member(root, &name) {
-            Ok(Some(files)) if files.manifest.role.part.is_none() => {
-                left_out.push(format!("left out {name}, which was not recorded as a part"));
+    for kind in [Member::Part, Member::Incident] {
+        for number in kind.among(&names) {
+            let Some(member) = readable(root.child(kind.name(number)))? else { continue };
+            // A plain trace may have been given such a name.
+            let is_member = match readable(Manifest::read(&member))? {
+                Some(Manifest { role, .. }) => role.part.is_some() || role.incident.is_some(),
+                None => root.kind(VIEWS).is_some() || member.kind(WholeWait::INFO.name).is_some(),
+            };
+            if is_member {
+                return Ok(true);
             }
-            Ok(files) => parts.extend(files),
+        }
+    }
+    Ok(false)
+}
+
+pub fn open(root: Directory) -> Result<Trace> {
+    let (parent, mut remarks) = (Parent::new(root), Remarks::default());
+    let root = &parent.root;
+    // Before the listing, so that it tells of no part that came after that.
+    let manifest = own_manifest(root, &mut remarks)?;
+    let mut tried = Vec::new();
+    let (names, numbers, parts, mut failure) = loop {
+        let names = root.names()?;
+        let numbers = Member::Part.among(&names);
+        let (parts, failure) = open_parts(&parent, &numbers, &mut remarks)?;
+        // Otherwise the recorder has removed all that were listed, and made newer ones.
+        if numbers == tried || !parts.is_empty() || !remarks.damage.is_empty() {
+            break (names, numbers, parts, failure);
+        }
+        tried = numbers;
+    };
+    let finished = manifest.filter(|manifest| manifest.state == TraceState::Complete);
+    let written = finished.and_then(|it| it.role.series).map_or(0, |it| it.last_part);
+    if let Some(&last) = numbers.last().filter(|&&last| last < written) {
+        remarks.damage.push(missing(root, last + 1, written));
+    }
+    if !parts.is_empty() {
+        return lineup::join(parent, parts, remarks);
+    }
+    for number in Member::Incident.among(&names).into_iter().rev() {
+        let name = Member::Incident.name(number);
+        match member(&parent, &name) {
+            Ok(None) => {}
+            Ok(Some(files)) => {
+                return Ok(Trace { parent: Some(parent), remarks, ..Trace::of_files(files) });
+            }
+            Err(error) if is_shortage(&error) => return Err(error),
             Err(error) => {
-                left_out.push(format!("left out {name}: {error:#}"));
+                remarks.damage.push(format!("left out {name}: {error:#}"));
+                failure.get_or_insert(error);
+            }
+        }
+    }
+    failure.map_or(Ok(()), Err)?;
+    let path = show(root.path());
+    bail!(
+        "{path} has no part or incident; while it is recorded to, `tracer ctl {path} snapshot` makes one"
+    );
+}
+
+/// Each part has all that is needed to read it, so losing this costs nothing.
+fn own_manifest(root: &Directory, remarks: &mut Remarks) -> Result<Option<Manifest>> {
+    let was_written = root.kind(VIEWS).is_some() && root.kind(RESERVE).is_none();
+    if root.kind(MANIFEST).is_none() && !was_written {
+        return Ok(None);
+    }
+    match Manifest::read(root) {
+        Ok(manifest) => {
+            remarks.damage.extend(lost_views(root));
+            Ok(Some(manifest))
+        }
+        Err(error) if is_shortage(&error) => Err(error),
+        Err(error) => {
+            remarks.damage.push(format!("{error:#}; the rest is read without it"));
+            Ok(None)
+        }
+    }
+}
+
+/// Those that can be read, and why the last one of the rest cannot.
+pub fn open_parts(
+    parent: &Arc<Parent>,
+    numbers: &[u64],
+    remarks: &mut Remarks,
+) -> Result<(Vec<Files>, Option<anyhow::Error>)> {
+    let is_there = |number| parent.root.kind(Member::Part.name(number)).is_some();
+    let (mut parts, mut damage, mut failure) = (Vec::<Files>::new(), Vec::new(), None);
+    // The oldest first, since they are the next to go.
+    let (mut next, mut previous) = (numbers.first().copied(), None::<u64>);
+    while let Some(number) = next {
+        let name = Member::Part.name(number);
+        let opened = member(parent, &name).transpose();
+        let listed = numbers.get(numbers.partition_point(|&it| it <= number)).copied();
+        // A listing can miss a part that is added or swapped during it.
+        next =
+            listed.map(|it| if it > number + 1 && is_there(number + 1) { number + 1 } else { it });
+        let Some(opened) = opened else { continue };
+        match previous.replace(number) {
+            Some(before) if before + 1 == number => {}
+            Some(before) if is_there(before) => {
+                damage.push(missing(&parent.root, before + 1, number - 1));
+            }
+            // The recorder has removed the oldest ones faster than they were opened.
+            _ => (parts, damage) = Default::default(),
+        }
+        match opened {
+            Ok(files) if files.manifest.role.part.is_none() => {
+                damage.push(format!("left out {name}, which was not recorded as a part"));
+            }
+            Ok(files) => {
+                pins::pin(&parent.root, &files.manifest);
+                files.location.release();
+                shrink_last(&mut parts, &files);
+                parts.push(files);
+            }
+            Err(error) if is_shortage(&error) => return Err(error),
+            Err(error) => {
+                damage.push(format!("left out {name}: {error:#}"));
                 failure = Some(error);
             }
         }
     }
-    let Some(last) = parts.last() else {
-        failure.map_or(Ok(()), Err)?;
-        for number in Member::Incident.among(&names).into_iter().rev() {
-            if let Some(files) = member(root, &Member::Incident.name(number))? {
-                return Ok(Trace::of_files(files));
-            }
-        }
-        let path = show(root.path());
-        bail!(
-            "{path} has no part or incident; while it is recorded to, `tracer ctl {path} snapshot` makes one"
-        );
-    };
+    remarks.damage.append(&mut damage);
+    Ok((parts, failure))
+}
 
-    // Times compare only within one boot, and ids within one series.
-    let family = |files: &Files| {
-        (
-            files.manifest.role.part.as_ref().map(|part| part.series_id.clone()),
-            files.header.boot_id.clone(),
-        )
+/// Only the last full manifest of a recording is shown, and each takes several KiB.
+fn shrink_last(parts: &mut [Files], next: &Files) {
+    let is_repeated = |last: &&mut Files| {
+        last.header.recording_id == next.header.recording_id && !next.manifest.settings.is_null()
     };
-    let newest = family(last);
-    let strangers = parts.iter().rposition(|files| family(files) != newest).map_or(0, |at| at + 1);
-    if let [first, .., last] | [first @ last] = &parts[..strangers] {
-        let name = |files: &Files| show(files.root.path().file_name().unwrap_or_default().as_ref());
-        let which =
-            if strangers == 1 { name(last) } else { format!("{} to {}", name(first), name(last)) };
-        let why = if family(last).0 == newest.0 {
-            "from before the host last booted"
-        } else {
-            "from another directory"
-        };
-        left_out.push(format!(
-            "left out {which}, {why}; name one, or copy some to a directory of their own"
-        ));
+    if let Some(Files { manifest, .. }) = parts.last_mut().filter(is_repeated) {
+        let Manifest { settings, features, .. } = manifest;
+        let kept = json!({ "classes": settings["classes"], "scope": settings["scope"] });
+        (*settings, *features) = (kept, Value::Null);
+        manifest.files.clear();
     }
-    parts.drain(..strangers);
-    join(root, parts, left_out)
+}
+
+fn missing(root: &Directory, first: u64, last: u64) -> String {
+    let path = root.show(Member::Part.name(first));
+    if first == last {
+        format!("{path} is missing")
+    } else {
+        format!("{path} to {} are missing", Member::Part.name(last))
+    }
 }
 
 /// `None` if it has been removed meanwhile.
-fn member(root: &Directory, name: &str) -> Result<Option<Files>> {
+pub fn member(parent: &Arc<Parent>, name: &str) -> Result<Option<Files>> {
+    let root = &parent.root;
     loop {
         let directory = match root.child(name) {
-            Err(_) if root.kind(name).is_none() => return Ok(None),
+            Err(error) if !is_shortage(&error) && root.kind(name).is_none() => return Ok(None),
             directory => directory?,
         };
         // The recorder renames first and looks for a pin second.
         directory.pin();
         if root.holds(name, &directory) {
-            return Files::open(directory).map(Some);
+            return Files::open(Location::within(parent, name, directory)?).map(Some);
         }
     }
-}
-
-fn join(root: &Directory, parts: Vec<Files>, mut left_out: Vec<String>) -> Result<Trace> {
-    let (first, last) = parts.first().zip(parts.last()).context("there are no parts")?;
-    for [before, after] in parts.array_windows() {
-        if after.header.ts < before.manifest.complete_until {
-            let [before, after] = [before, after].map(|files| show(files.root.path()));
-            bail!("{after} begins before {before} ends; move one of them out of the directory");
-        }
-        if before.manifest.state != TraceState::Complete && !before.live {
-            left_out.push(format!(
-                "the recorder of {} did not finish it; the waits and calls that were open then are missing",
-                show(before.root.path())
-            ));
-        }
-    }
-    let mut manifest = Manifest {
-        trace_id: last
-            .manifest
-            .role
-            .part
-            .as_ref()
-            .map_or(&last.manifest.trace_id, |it| &it.series_id)
-            .clone(),
-        bytes: parts.iter().fold(0, |sum, files| files.manifest.bytes.saturating_add(sum)),
-        files: Default::default(),
-        role: Role::default(),
-        ..last.manifest.clone()
-    };
-    // The recorders may have had different flags.
-    if let Some(Value::Array(classes)) = manifest.settings.get_mut("classes") {
-        for class in
-            parts.iter().filter_map(|it| it.manifest.settings["classes"].as_array()).flatten()
-        {
-            if !classes.contains(class) {
-                classes.push(class.clone());
-            }
-        }
-    }
-    if parts.iter().any(|it| it.manifest.settings["scope"]["all"] != true)
-        && let Some(all) = manifest.settings.pointer_mut("/scope/all")
-    {
-        *all = false.into();
-    }
-    let (path, live, header) =
-        (root.path().into(), last.live || root.is_locked(), first.header.clone());
-    Ok(Trace { path, manifest, live, header, source: Source::Parts(parts), left_out })
 }

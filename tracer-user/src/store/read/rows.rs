@@ -2,6 +2,7 @@
 
 use std::marker::PhantomData;
 use std::ops::Range;
+use std::sync::Arc;
 use std::thread::{self, available_parallelism};
 
 use anyhow::{Context, Result, anyhow};
@@ -18,7 +19,7 @@ const AHEAD: usize = 8;
 
 pub struct RowReader<'a, T> {
     /// `None` after an error.
-    listing: Option<&'a Listing>,
+    listing: Option<&'a Arc<Listing>>,
     supply: Option<Supply>,
     batch: Batch,
     batches_read: usize,
@@ -35,8 +36,8 @@ enum Supply {
 }
 
 impl<'a, T: Table> RowReader<'a, T> {
-    pub fn new(listing: Option<&'a Listing>, window: Option<Range<Nanos>>) -> Self {
-        let batches = listing.map(|listing| Batches::new(T::INFO, listing.clone(), window));
+    pub fn new(listing: Option<&'a Arc<Listing>>, window: Option<Range<Nanos>>) -> Self {
+        let batches = listing.map(|listing| Batches::new(listing.clone(), window));
         let supply = batches.map(|batches| Supply::Here(Box::new(batches)));
         Self { listing, supply, batch: Batch::default(), batches_read: 0, row: PhantomData }
     }

@@ -44,19 +44,20 @@ fn a_table_that_fills_several_files_of_a_recording_still_gets_one() {
 }
 
 #[test]
-fn a_damaged_trace_leaves_no_copy_and_spares_the_one_it_would_replace() {
-    let (dir, mut rng) = (tempfile::tempdir().unwrap(), seeded(8));
-    let [from, old, new] = ["from", "old", "new"].map(|name| dir.path().join(name));
-    let batches = [arbitrary_rows(&mut rng, 20)];
-    record(&from, &batches);
-    compact(&from, &old).unwrap();
-    let damaged = files(&from.join("waits")).pop().unwrap();
+fn a_damaged_part_is_not_swapped_for_a_copy() {
+    use super::history::{BOTH, Recording, record_parts};
+    let dir = tempfile::tempdir().unwrap();
+    record_parts(
+        dir.path(),
+        &mut seeded(8),
+        &Recording { edges: &[0, 9], boot: "b", classes: BOTH },
+    );
+    let damaged = files(&dir.path().join("part-1/waits")).pop().unwrap();
     let mut bytes = fs::read(&damaged).unwrap();
     bytes[20] ^= 1;
-    fs::write(&damaged, bytes).unwrap();
-    for to in [&old, &new] {
-        assert!(cause(compact(&from, to)).contains(damaged.to_str().unwrap()));
-    }
-    assert!(!new.exists());
-    assert!(read_all(&old).unwrap() == joined(&batches));
+    fs::write(&damaged, &bytes).unwrap();
+    let destination = Destination::check_for_series(dir.path(), false, me()).unwrap();
+    let series = Series::open(destination, 0, Description::default(), drop).unwrap();
+    assert!(cause(series.shelf.compact("part-1")).contains(damaged.to_str().unwrap()));
+    assert_eq!(fs::read(&damaged).unwrap(), bytes);
 }

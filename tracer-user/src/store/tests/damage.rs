@@ -12,10 +12,16 @@ pub fn edit_manifest(trace: &Path, key: &str, value: serde_json::Value) {
     fs::write(path, manifest.to_string()).unwrap();
 }
 
-/// Damages one file at a time, and gives `judge` the outcome of reading its table.
-fn damage<T: Table>(trace: &Path, rounds: usize, judge: impl Fn(&Path, Result<Vec<T>>)) {
+/// The rows of a table, and what was found to be wrong in reading them.
+fn salvaged<T: Table>(path: &Path) -> Result<(Vec<T>, String)> {
+    let trace = Trace::open(Some(path))?;
+    Ok((read(&trace)?, trace.damage().join("\n")))
+}
+
+/// Damages a table's last file in many ways, and gives `judge` the outcome of reading the table.
+fn damage<T: Table>(trace: &Path, rounds: usize, judge: impl Fn(&Path, Result<(Vec<T>, String)>)) {
     let (mut rng, path) = (seeded(1), files(&trace.join(T::INFO.name)).pop().unwrap());
-    let (whole, opened) = (fs::read(&path).unwrap(), Trace::open(Some(trace)).unwrap());
+    let whole = fs::read(&path).unwrap();
     for _ in 0..rounds {
         let (mut bytes, at) = (whole.clone(), rng.random_range(0..whole.len()));
         match rng.random_range(0..8) {
@@ -24,22 +30,27 @@ fn damage<T: Table>(trace: &Path, rounds: usize, judge: impl Fn(&Path, Result<Ve
             _ => bytes[at] ^= 1 << rng.random_range(0..8),
         }
         fs::write(&path, bytes).unwrap();
-        judge(&path, read(&opened));
+        judge(&path, salvaged(trace));
     }
     fs::write(&path, whole).unwrap();
 }
 
 #[test]
-fn any_damage_is_an_error_that_names_the_file() {
-    let dir = tempfile::tempdir().unwrap();
-    record(dir.path(), &[arbitrary_rows(&mut seeded(0), 40)]);
-    damage::<Wait>(dir.path(), 500, |path, rows| assert!(cause(rows).contains(name(path))));
+fn any_damage_costs_that_file_and_names_it() {
+    let (dir, mut rng) = (tempfile::tempdir().unwrap(), seeded(0));
+    let batches = [3, 40].map(|rows| arbitrary_rows(&mut rng, rows));
+    record(dir.path(), &batches);
+    damage::<Wait>(dir.path(), 500, |path, outcome| {
+        let (rows, damage) = outcome.unwrap();
+        assert!(rows == batches[0].waits && damage.contains(name(path)), "{damage}");
+    });
 }
 
 #[test]
 fn without_checksums_damage_is_still_no_panic() {
-    fn judge<T>(path: &Path, rows: Result<Vec<T>>) {
-        assert!(rows.is_ok() || cause(rows).contains(name(path)));
+    fn judge<T>(path: &Path, outcome: Result<(Vec<T>, String)>) {
+        let said = outcome.map_or_else(|error| format!("{error:#}"), |(_, damage)| damage);
+        assert!(said.is_empty() || said.contains(name(path)), "{said}");
     }
     let dir = tempfile::tempdir().unwrap();
     record(dir.path(), &[arbitrary_rows(&mut seeded(0), 40)]);
@@ -50,33 +61,80 @@ fn without_checksums_damage_is_still_no_panic() {
 }
 
 #[test]
-fn a_missing_swapped_or_added_file_is_named() {
+fn a_missing_swapped_or_added_file_is_named_and_the_rest_is_read() {
     let dir = tempfile::tempdir().unwrap();
     let (trace, other) = (dir.path().join("a"), dir.path().join("b"));
     let batches = [1, 2].map(|ts| Rows { runs: vec![run(ts, 1)], ..Rows::default() });
     record(&trace, &batches);
     record(&other, &batches);
     let runs = trace.join("runs");
-    for (path, stranger) in files(&runs).iter().zip(files(&other.join("runs"))) {
+    let says = |phrase: &str, left: &[Nanos]| {
+        let (rows, damage) = salvaged::<Run>(&trace).unwrap();
+        assert!(damage.contains(phrase) && damage.lines().count() == 1, "{damage}");
+        assert_eq!(Vec::from_iter(rows.iter().map(|run| run.ts)), left, "{damage}");
+    };
+    let strangers = files(&other.join("runs")).into_iter().zip([&[1, 2][..], &[2], &[1]]);
+    for (path, (stranger, left)) in files(&runs).iter().zip(strangers) {
         let aside = dir.path().join("aside");
-        fs::rename(path, &aside).unwrap();
-        assert!(
-            cause(read_all(&trace))
-                .contains(&format!("runs/{}-*.parquet is missing", &name(path)[..10]))
-        );
-
         fs::copy(&stranger, runs.join(name(&stranger))).unwrap();
-        assert!(cause(read_all(&trace)).contains(name(&stranger)));
+        says(name(&stranger), &[1, 2]);
+        fs::rename(path, &aside).unwrap();
+        says(name(&stranger), left);
         fs::remove_file(runs.join(name(&stranger))).unwrap();
-
+        says(&format!("runs/{}-*.parquet is missing", &name(path)[..10]), left);
         rustix::fs::mkfifoat(rustix::fs::CWD, path, rustix::fs::Mode::RWXU).unwrap();
-        assert!(
-            cause(read_all(&trace)).contains(&format!("{}: it is not a regular file", name(path)))
-        );
+        says(&format!("{}: it is not a regular file", name(path)), left);
         fs::rename(aside, path).unwrap();
     }
     fs::write(runs.join("more.parquet"), "").unwrap();
-    assert!(cause(read_all(&trace)).contains("more.parquet"));
+    says("more.parquet", &[1, 2]);
+    fs::remove_dir_all(&runs).unwrap();
+    says("runs: No such file", &[]);
+}
+
+#[test]
+fn a_gap_lies_over_the_rows_of_a_damaged_file_even_if_they_are_not_asked_for() {
+    const MS: Nanos = 1_000_000;
+    let dir = tempfile::tempdir().unwrap();
+    let mut writer = create(dir.path());
+    for ts in [10, 20, 30] {
+        writer.append(&Rows { runs: vec![run(ts * MS, 3 * MS)], ..Rows::default() }).unwrap();
+        writer.flush((ts + 5) * MS, &Cost::default()).unwrap();
+    }
+    writer.finish(40 * MS, &Cost::default()).unwrap();
+    let runs = files(&dir.path().join("runs"));
+    let gaps = |window| {
+        let trace = Trace::open(Some(dir.path())).unwrap();
+        trace.verify_within(Some(&window)).unwrap();
+        Vec::from_iter(read::<Gap>(&trace).unwrap().iter().map(|it| (it.class, it.ts, it.dur)))
+    };
+    // The first file has no rows.
+    runs.iter().step_by(2).for_each(|path| fs::write(path, "").unwrap());
+    assert_eq!(gaps(0..Nanos::MAX), [(Class::Sched, 20 * MS, 3 * MS)]);
+    assert_eq!(gaps(0..15 * MS), []);
+    fs::remove_file(&runs[2]).unwrap();
+    assert_eq!(gaps(0..15 * MS), [(Class::Sched, 1000, 40 * MS - 1000)]);
+}
+
+#[test]
+fn a_file_that_goes_while_it_is_being_read_is_an_error() {
+    let dir = tempfile::tempdir().unwrap();
+    record(dir.path(), &[Rows { runs: vec![run(1, 1)], ..Rows::default() }]);
+    let trace = Trace::open(Some(dir.path())).unwrap();
+    trace.verify().unwrap();
+    fs::remove_dir_all(dir.path().join("runs")).unwrap();
+    assert!(cause(read::<Run>(&trace)).contains("changed while it was being read"));
+}
+
+#[test]
+fn a_table_that_is_newer_than_the_trace_is_empty() {
+    let dir = tempfile::tempdir().unwrap();
+    record(dir.path(), &[]);
+    let mut counts = Trace::open(Some(dir.path())).unwrap().manifest().files.clone();
+    counts.remove("marks");
+    edit_manifest(dir.path(), "files", serde_json::json!(counts));
+    fs::remove_dir_all(dir.path().join("marks")).unwrap();
+    assert_eq!(salvaged::<Mark>(dir.path()).unwrap(), (vec![], String::new()));
 }
 
 #[test]
@@ -86,7 +144,7 @@ fn a_manifest_may_have_new_keys_but_not_a_new_version() {
     edit_manifest(dir.path(), "novelty", 1.into());
     assert!(read_all(dir.path()).is_ok());
     edit_manifest(dir.path(), "state", "\x1b[2J".into());
-    let message = cause(read_all(dir.path()));
+    let (_, message) = salvaged::<Run>(dir.path()).unwrap();
     assert!(message.contains("manifest.json: it is damaged") && !message.contains('\x1b'));
     edit_manifest(dir.path(), "format_version", 2.into());
     assert!(cause(read_all(dir.path())).contains("use a newer tracer"));
@@ -102,5 +160,7 @@ fn a_deeply_nested_schema_is_refused_before_it_overflows_the_stack() {
     let footer = [&[0x15, 2, 0x19, 0xfc, 0x80, 0x80, 0x10], &groups[..]].concat();
     let file = [&footer[..], &(footer.len() as u32).to_le_bytes(), b"PAR1"].concat();
     fs::write(dir.path().join("runs/deep.parquet"), file).unwrap();
-    assert!(cause(read_all(dir.path())).contains("deep.parquet: its schema has more than"));
+    assert!(
+        salvaged::<Run>(dir.path()).unwrap().1.contains("deep.parquet: its schema has more than")
+    );
 }

@@ -1,8 +1,11 @@
 //! Traces written and read back, by this crate and by others.
 
+mod agreement;
 mod compact;
 mod damage;
+mod damaged_parts;
 mod destination;
+mod history;
 mod peers;
 mod recipes;
 mod series;

@@ -5,20 +5,20 @@ use std::process::Command;
 use super::damage::edit_manifest;
 use super::*;
 
+/// The trace's own `views.sql`, as a notebook reads it.
+pub fn views_at(trace: &Path) -> String {
+    let views = fs::read_to_string(trace.join("views.sql")).unwrap();
+    format!("SET VARIABLE trace = {};\n{views}", views::pattern(trace).unwrap())
+}
+
 pub fn duckdb(trace: &Path, sql: &str) -> String {
+    duckdb_with(&views_at(trace), sql)
+}
+
+pub fn duckdb_with(views: &str, sql: &str) -> String {
     let mut command = Command::new("duckdb");
-    command.args([
-        "-init",
-        "/dev/null",
-        "-batch",
-        "-bail",
-        "-list",
-        "-noheader",
-        "-c",
-        &views::views_at(trace).unwrap(),
-        "-c",
-        sql,
-    ]);
+    command.args(["-init", "/dev/null", "-batch", "-bail", "-list", "-noheader"]);
+    command.args(["-c", views, "-c", sql]);
     let output = command.output().expect("`duckdb` on PATH");
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()

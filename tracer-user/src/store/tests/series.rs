@@ -86,7 +86,7 @@ fn what_cannot_be_read_with_the_rest_is_named() {
         [(10, 5, GapReason::NotRecorded)]
     );
     add_part(&series, 18..30, "new");
-    assert!(cause(Trace::open(Some(&path))).contains("part-5 begins before"));
+    assert!(Trace::open(Some(&path)).unwrap().damage()[0].contains("part-5 begins before"));
 }
 
 #[test]

@@ -130,7 +130,10 @@ fn a_window_reads_no_file_and_no_row_group_outside_it() {
     let trace = Trace::open(Some(dir.path())).unwrap();
     let rows = |at| trace.rows(Some(at * second..at * second + 1)).collect::<Result<Vec<Run>>>();
     assert!(rows(4).unwrap() == Vec::from_iter(group(4)));
-    assert!(cause(rows(3)).contains("checksum") && cause(rows(7)).contains("truncated"));
+    assert!(trace.damage().is_empty());
+    assert!(rows(3).unwrap().is_empty() && rows(7).unwrap().is_empty());
+    let [flipped, emptied] = &trace.damage()[..] else { panic!() };
+    assert!(flipped.contains("checksum") && emptied.contains("truncated"));
 }
 
 #[test]

@@ -145,7 +145,9 @@ impl Shelf {
             // Renaming it has set this time.
             let retired = Duration::from_secs(fs::fstat(&trash)?.st_ctime.max(0) as u64);
             let age = (SystemTime::UNIX_EPOCH + retired).elapsed();
-            if trash.is_pinned() && !age.is_ok_and(|age| age > READERS_GRACE) {
+            if crate::store::pins::is_pinned(&self.root, &trash)
+                && !age.is_ok_and(|age| age > READERS_GRACE)
+            {
                 is_held = true;
             } else if let Err(error) = remove_member(&self.root, &name) {
                 // Somebody has put a file of their own in it.

@@ -1,16 +1,16 @@
 //! The DuckDB views over a trace.
 
-use std::collections::BTreeMap;
+mod verified;
+
 use std::ops::Range;
-use std::os::fd::{AsFd, AsRawFd};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use rustix::process::{DumpableBehavior, dumpable_behavior};
 
-use super::Trace;
+pub use self::verified::views_of;
 use super::directory::show;
-use crate::schema::{CallCounter, Nanos, TABLES, Table, TableInfo, Task, TaskId};
+use super::read::classes_of;
+use crate::schema::{CallCounter, Gap, Nanos, TABLES, Table, TableInfo, Task, TaskId};
 use crate::text::inert;
 
 const HEADING: &str = "\
@@ -42,36 +42,49 @@ pub(super) const QUESTIONS: &str = include_str!("questions.sql");
 
 /// The text of `views.sql`. It names no path, so it holds for a trace that was moved or copied.
 pub fn views() -> String {
-    over(&table_macro("trace_table", &glob("/")))
+    let stored = stored();
+    over(&format!(
+        "
+CREATE OR REPLACE MACRO trace_glob() AS coalesce(getvariable('trace'), '.');
+
+{stored}
+CREATE OR REPLACE MACRO trace_table(name) AS TABLE SELECT * EXCLUDE (stored_in) FROM stored_table(name);
+CREATE OR REPLACE MACRO damage_gaps() AS TABLE FROM gaps_of_missing_files();
+"
+    ))
 }
 
-/// The same for a directory of parts.
+/// The same for a directory of parts and incidents.
 pub fn views_of_parts(series_id: &str) -> String {
-    over(&joined(series_id, &glob("/part-*[0-9]/")))
+    let (id, parts) = (quoted(series_id), include_str!("parts.sql").replace("{STORED}", &stored()));
+    over(&format!("\nCREATE OR REPLACE MACRO series_id() AS {id};\n\n{parts}\n{}", joined()))
 }
 
-/// The SQL for a table's files, with `between` the trace's path and the table's name.
-fn glob(between: &str) -> String {
-    format!("coalesce(getvariable('trace'), '.') || '{between}' || name || '/*.parquet'")
-}
-
-fn table_macro(name: &str, files: &str) -> String {
+/// The macros that find files, wherever `trace_glob` says.
+fn stored() -> String {
+    let row = |table: &&TableInfo| {
+        let (name, classes) = (table.name, classes_of(table.name).iter());
+        classes.map(move |it| {
+            format!("('{name}', '{}', '{}')", it.as_str(), it.recorded_with().as_str())
+        })
+    };
     format!(
-        "\nCREATE OR REPLACE MACRO {name}(name) AS TABLE\nFROM read_parquet({files}, hive_partitioning = false);\n"
+        "CREATE OR REPLACE MACRO classes_of_tables() AS TABLE\nFROM (VALUES\n    {}\n) AS needs(name, class, recorded_with);\n\n{}",
+        Vec::from_iter(TABLES.iter().flat_map(row)).join(",\n    "),
+        include_str!("stored.sql")
     )
 }
 
-/// `tables` defines the macro `trace_table`.
+/// `tables` defines the macros `trace_table` and `damage_gaps`.
 fn over(tables: &str) -> String {
     let views: String = TABLES.iter().map(|table| table_view(table)).collect();
     format!("{HEADING}{tables}{PRELUDE}{views}\n{QUESTIONS}")
 }
 
-fn joined(series_id: &str, files: &str) -> String {
+/// Defines `trace_table`, from `parts` and the macros `part_table` and `joined_id`.
+fn joined() -> String {
     const JOINED: &str = include_str!("joined.sql");
-    let mut sql = table_macro("part_table", files);
-    sql +=
-        &format!("\nCREATE OR REPLACE MACRO series_id() AS {};\n\n{JOINED}\n", quoted(series_id));
+    let mut sql = format!("{JOINED}\n");
     for TableInfo { name, .. } in
         TABLES.iter().filter(|it| !JOINED.contains(&format!("joined.{} ", it.name)))
     {
@@ -84,37 +97,8 @@ fn quoted(text: &str) -> String {
     format!("'{}'", inert(text).replace('\'', "''"))
 }
 
-/// The views over `trace`, which hold while it is open.
-pub fn views_of(trace: &Trace) -> Result<String> {
-    let Some(parts) = trace.parts() else { return views_at(trace.path()) };
-    // By descriptor, since the recorder may swap or remove a part at any moment. The kernel hides
-    // those of a program that has file capabilities.
-    let is_open = dumpable_behavior() == Ok(DumpableBehavior::Dumpable);
-    let process = Path::new("/proc/self").canonicalize().ok().filter(|_| is_open);
-    let mut tables = BTreeMap::<_, Vec<_>>::new();
-    for part in parts {
-        let held =
-            process.as_ref().map(|it| it.join(format!("fd/{}", part.root.as_fd().as_raw_fd())));
-        let root = held.as_deref().unwrap_or(part.root.path());
-        for (table, listing) in &part.tables {
-            for name in listing.names() {
-                tables.entry(table).or_default().push(pattern(&root.join(table).join(name))?);
-            }
-        }
-    }
-    let lists = tables
-        .iter()
-        .map(|(table, paths)| format!("SET VARIABLE files_of_{table} = [{}];\n", paths.join(",")));
-    Ok(String::from_iter(lists)
-        + &over(&joined(&trace.manifest().trace_id, "getvariable('files_of_' || name)")))
-}
-
-pub(super) fn views_at(path: &Path) -> Result<String> {
-    Ok(format!("SET VARIABLE trace = {};\n{}", pattern(path)?, views()))
-}
-
 /// As SQL for a glob that matches only that path.
-fn pattern(path: &Path) -> Result<String> {
+pub(super) fn pattern(path: &Path) -> Result<String> {
     let unusable =
         || format!("DuckDB cannot open {}; run `tracer query` from inside it", show(path));
     let text = path.to_str().with_context(unusable)?;
@@ -177,7 +161,11 @@ fn table_view(table: &TableInfo) -> String {
         joins += &format!("\nWHERE {}", conditions.join(" AND "));
     }
     let TableInfo { name, doc, .. } = table;
+    let mut rows = format!("trace_table('{name}')");
+    if *name == Gap::INFO.name {
+        rows = format!("(FROM {rows} UNION ALL BY NAME FROM damage_gaps())");
+    }
     format!(
-        "\n-- {doc}\nCREATE OR REPLACE VIEW {name} AS\nSELECT r.*{columns}\nFROM trace_table('{name}') r{joins};\n"
+        "\n-- {doc}\nCREATE OR REPLACE VIEW {name} AS\nSELECT r.*{columns}\nFROM {rows} r{joins};\n"
     )
 }
