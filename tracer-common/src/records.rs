@@ -227,6 +227,8 @@ impl Task {
     pub const KERNEL_THREAD: u16 = 2;
     /// The cgroup's path could not be read, or was too long.
     pub const NO_CGROUP: u16 = 4;
+    /// Its process has other threads.
+    pub const HAS_THREADS: u16 = 8;
 }
 
 #[repr(C)]

@@ -83,9 +83,29 @@ impl ScopeRoot {
 pub struct GroupName {
     /// As `/proc/PID/cgroup` numbers it.
     pub hierarchy: u64,
+    /// The id of its parent, or one of the constants below.
     pub parent: u64,
     /// Padded with NULs.
     pub name: [u8; 256],
+}
+
+impl GroupName {
+    /// The first group of this name is meant, wherever it is made.
+    pub const ANYWHERE: u64 = u64::MAX;
+    /// `name` is the whole path from the root of the hierarchy.
+    pub const BY_PATH: u64 = 0;
+}
+
+/// A cgroup has been made.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct MadeGroup {
+    pub ts: u64,
+    pub id: u64,
+    /// It is in the scope.
+    pub inside: u64,
+    /// As much of its path as fits. Under lockdown that is nothing.
+    pub path: GroupName,
 }
 
 /// Offsets in the running kernel's structures, in bytes; those that end in `_bit`, in bits.

@@ -52,6 +52,13 @@ pub struct Control {
     pub container_started_at: AtomicU64,
     /// One of [`watch`].
     pub watch: AtomicU64,
+    /// Written by the recorder: 1 more than the kernel's number of the hierarchy whose new cgroups
+    /// it wants to hear of, or 0; and that hierarchy's index in the settings.
+    pub logged_hierarchy: AtomicU64,
+    pub logged_space: AtomicU64,
+    /// When the latest of those was made outside the scope, and how many did not fit in their ring.
+    pub group_made_at: AtomicU64,
+    pub groups_unlogged: AtomicU64,
 }
 
 /// One per CPU, on cache lines of its own.
@@ -75,7 +82,9 @@ pub struct CpuState {
     /// How many switches have been put in this CPU's lane, and how many the recorder has taken.
     pub lane_head: AtomicU64,
     pub lane_tail: AtomicU64,
-    pub _pad: [AtomicU64; 6],
+    /// How many samples the filter has let through.
+    pub samples_taken: AtomicU64,
+    pub _pad: [AtomicU64; 5],
 }
 
 /// A place in a lane, laid out as a record is in a ring.

@@ -84,6 +84,10 @@ pub fn fill(task: Task, thread: &Thread, description: &mut Description) {
     if task.is_kernel_thread() {
         record.flags |= records::Task::KERNEL_THREAD;
     }
+    let threads: u32 = field!(follow!(task.0, task_signal), signal_threads);
+    if threads > 1 {
+        record.flags |= records::Task::HAS_THREADS;
+    }
     record.key = thread.key;
     let credentials = follow!(task.0, task_real_cred);
     thread.credentials.set(credentials.address());

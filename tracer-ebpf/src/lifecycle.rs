@@ -24,6 +24,7 @@ pub fn forked(child: Task) {
     }
     let current = Task::current();
     if let Some(creator) = Thread::of(current) {
+        creator.notice_move(current);
         thread.followed.set(creator.followed.get());
     }
     thread.decide_scope(child);
@@ -101,6 +102,10 @@ fn send_arguments(task: Task, thread: &Thread, binprm: Object, ts: u64) {
 #[inline(always)]
 pub fn exiting(task: Task) {
     let (true, Some(thread)) = (ring::recording(), Thread::of(task)) else { return };
+    if thread.has_moved(task) {
+        thread.notice_move(task);
+        describe::refresh(task, thread, false, Program::Exit);
+    }
     if !thread.in_scope.get() {
         return;
     }
@@ -178,6 +183,6 @@ pub fn moved(task: Task, whole_process: bool) {
         kernel::control(),
     ) {
         control.census_wanted.write(1);
-        ring::rouse(ts);
+        ring::nudge(ts);
     }
 }

@@ -79,7 +79,7 @@ fn cgroup_attach_task(ctx: Context) -> i32 {
 
 #[btf_tracepoint]
 fn cgroup_mkdir(ctx: Context) -> i32 {
-    groups::made(ctx.object(0));
+    groups::made(ctx.object(0), ctx.scalar(1));
     0
 }
 
@@ -182,7 +182,12 @@ fn flush_counters(_: *mut c_void) -> u32 {
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "perf_event")]
 fn sample_filter(_: *mut c_void) -> u32 {
-    Thread::of(Task::current()).is_some_and(|thread| thread.in_scope.get()).into()
+    let task = Task::current();
+    let wanted = Thread::of(task).is_some_and(|thread| thread.is_in_scope_now(task));
+    if let (true, Some(cpu)) = (wanted, kernel::cpu_state(kernel::this_cpu())) {
+        kernel::increment(&cpu.samples_taken);
+    }
+    wanted.into()
 }
 
 #[unsafe(no_mangle)]

@@ -138,10 +138,26 @@ impl Thread {
     /// The tracepoint for a move names only the leader, so other threads find out for themselves.
     #[inline(always)]
     pub fn notice_move(&self, task: Task) {
-        if self.cgroups.get() != cgroups(task).address() {
+        if self.has_moved(task) {
             self.decide_scope(task);
             self.stale.set(true);
         }
+    }
+
+    #[inline(always)]
+    pub fn has_moved(&self, task: Task) -> bool {
+        self.cgroups.get() != cgroups(task).address()
+    }
+
+    /// Also after a move that it has not noticed. It changes nothing, so an NMI may ask.
+    #[inline(always)]
+    pub fn is_in_scope_now(&self, task: Task) -> bool {
+        if self.has_moved(task) { self.belongs(cgroups(task)) } else { self.in_scope.get() }
+    }
+
+    #[inline(always)]
+    fn belongs(&self, cgroups: Object) -> bool {
+        setting!(all) != 0 || self.followed.get() || in_scope_cgroup(cgroups)
     }
 
     /// No tracepoint tells of a change of user. An exec always makes one, and is described at its end.
@@ -158,7 +174,7 @@ impl Thread {
     pub fn decide_scope(&self, task: Task) {
         let cgroups = cgroups(task);
         self.cgroups.set(cgroups.address());
-        let inside = setting!(all) != 0 || self.followed.get() || in_scope_cgroup(cgroups);
+        let inside = self.belongs(cgroups);
         if inside != self.in_scope.get() {
             self.switches.set(0);
             self.wake_source.set(Wake::NONE);
@@ -228,16 +244,24 @@ fn in_scope_cgroup(cgroups: Object) -> bool {
         if hierarchy >= setting!(scope_hierarchies) as usize {
             break;
         }
-        let Some(mut node) = cgroup_node(cgroups, hierarchy) else { break };
-        for _ in 0..MAX_CGROUP_DEPTH {
-            let id = field!(node, kernfs_id);
-            if kernel::is_scope_root(ScopeRoot { id, space: hierarchy as u64 }) {
-                return true;
-            }
-            node = follow!(node, kernfs_parent);
-            if node.is_null() {
-                break;
-            }
+        let Some(node) = cgroup_node(cgroups, hierarchy) else { break };
+        if is_below_root(node, hierarchy as u64) {
+            return true;
+        }
+    }
+    false
+}
+
+/// Whether the group with this `kernfs_node` is a root of the scope, or lies below one.
+#[inline(always)]
+pub fn is_below_root(mut node: Object, space: u64) -> bool {
+    for _ in 0..MAX_CGROUP_DEPTH {
+        if kernel::is_scope_root(ScopeRoot { id: field!(node, kernfs_id), space }) {
+            return true;
+        }
+        node = follow!(node, kernfs_parent);
+        if node.is_null() {
+            break;
         }
     }
     false

@@ -39,7 +39,11 @@ static SCOPE: HashMap<ScopeRoot, u32, 1> = HashMap::new();
 
 /// The value is the entry of `SCOPE` for the latest group of that name.
 #[btf_map]
-static AWAITED: HashMap<GroupName, ScopeRoot, 1> = HashMap::new();
+static AWAITED: HashMap<GroupName, ScopeRoot, 1, { BPF_F_NO_PREALLOC as usize }> = HashMap::new();
+
+/// Of `MadeGroup`s.
+#[btf_map]
+static GROUPS: RingBuf<u8, { 64 << 10 }> = RingBuf::new();
 
 #[btf_map]
 static THREADS: TaskStorage<Thread> = TaskStorage::new();
@@ -87,6 +91,7 @@ pub enum Program {
     Packet,
     Fork,
     Exec,
+    Exit,
     Move,
     Census,
 }
@@ -201,6 +206,11 @@ impl Ring {
     #[inline(always)]
     pub fn of(cpu: u32) -> Option<Self> {
         RINGS.get(cpu).map(|ring| Self(ptr::from_ref(ring).cast_mut().cast()))
+    }
+
+    #[inline(always)]
+    pub fn of_groups() -> Self {
+        Self((&raw const GROUPS).cast_mut().cast())
     }
 
     #[inline(always)]

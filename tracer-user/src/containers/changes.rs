@@ -1,12 +1,14 @@
 //! Waits for a runtime to make or remove a container.
 
-use std::os::fd::OwnedFd;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 
 use super::files::Files;
+use crate::schema::Name;
 
 /// Without a descriptor, as when the user's are used up, it only lets the time pass.
 pub struct Changes(Option<OwnedFd>);
@@ -22,10 +24,22 @@ impl Changes {
         files.through_proc(directory, |path| inotify::add_watch(inotify, path, flags).ok());
     }
 
-    /// Says whether there was a change.
-    pub fn wait(&self, patience: Duration) -> bool {
-        let mut ready: Vec<_> = self.0.iter().map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
+    /// Also ends when `other` can be read.
+    pub fn wait(&self, other: BorrowedFd, patience: Duration) {
+        let watched = self.0.iter().map(AsFd::as_fd).chain([other]);
+        let mut ready =
+            Vec::from_iter(watched.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)));
         let _ = poll(&mut ready, Timespec::try_from(patience).ok().as_ref());
-        self.0.as_ref().is_some_and(|fd| rustix::io::read(fd, &mut [0; 4096]).is_ok())
+    }
+
+    /// The ids of the containers that have been made or removed since the last time.
+    pub fn take(&self) -> Vec<Name> {
+        let Some(inotify) = &self.0 else { return Vec::new() };
+        let mut buffer = [MaybeUninit::uninit(); 4096];
+        let (mut reader, mut ids) = (inotify::Reader::new(inotify, &mut buffer), Vec::new());
+        while let Ok(event) = reader.next() {
+            ids.push(event.file_name().unwrap_or_default().to_string_lossy().into());
+        }
+        ids
     }
 }

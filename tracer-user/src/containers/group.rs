@@ -53,6 +53,12 @@ pub(super) fn candidates(path: &str) -> Vec<Candidate<'_>> {
     found
 }
 
+/// The id of the container whose own group this may be, and the stores that would know it.
+pub fn owner(path: &str) -> Option<(&str, Vec<Store>)> {
+    let last = candidates(path).pop().filter(|last| last.end == path.len())?;
+    Some((last.id, last.stores))
+}
+
 fn id_in(name: &str) -> Option<(&str, &'static [Runtime])> {
     let name = name.strip_suffix(".scope").unwrap_or(name);
     // runc's cgroupfs driver takes `SLICE:PREFIX:ID`, which is meant for systemd, as a name.

@@ -22,6 +22,7 @@ use std::time::{Duration, Instant};
 
 pub use changes::Changes;
 pub use choice::{Choice, PodName};
+pub use group::{is_id, owner};
 use runtimes::Runtimes;
 pub use runtimes::{Runtime, Store};
 
@@ -89,7 +90,9 @@ pub struct Containers {
 impl Containers {
     pub fn new(patience: Patience) -> Self {
         let given = std::env::var_os(HOST_ROOT).filter(|root| !root.is_empty());
-        Self::under(given.map_or("/".into(), PathBuf::from), patience)
+        // The recorder may leave its working directory.
+        let root = given.map(|root| std::path::absolute(&root).unwrap_or(root.into()));
+        Self::under(root.unwrap_or("/".into()), patience)
     }
 
     fn under(root: PathBuf, patience: Patience) -> Self {

@@ -44,6 +44,14 @@ impl Root {
         self.resolve(path, FIND | OFlags::DIRECTORY).map(Self::Held)
     }
 
+    /// Whether it is the directory that we have at `path`, through whichever mount.
+    pub fn is_at(&self, path: &Path) -> bool {
+        let Self::Held(held) = self else { return path == Path::new("/") };
+        let identity = |status: rustix::fs::Stat| (status.st_dev, status.st_ino);
+        let ours = rustix::fs::stat(path).map(identity);
+        ours.is_ok() && ours == rustix::fs::fstat(held).map(identity)
+    }
+
     fn resolve(&self, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
         let root = match self {
             Self::Ours => &open_directory("/")?,

@@ -56,3 +56,8 @@ pub fn realtime_offset() -> i64 {
     let tick = tick();
     tick.realtime - tick.ts as i64
 }
+
+/// How far a file's times can lag behind the change that set them.
+pub fn file_tick() -> i64 {
+    rustix::time::clock_getres(ClockId::RealtimeCoarse).tv_nsec
+}

@@ -79,9 +79,17 @@ impl Refusal {
     }
 }
 
+fn held() -> CapabilitySet {
+    capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective)
+}
+
+pub(super) fn may_lock_memory() -> bool {
+    held().contains(CapabilitySet::IPC_LOCK)
+}
+
 /// Refuses early, and clearly, what would fail obscurely later.
 pub fn check_core() -> Result<(), Refusal> {
-    let held = capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
+    let held = held();
     let missing = (CapabilitySet::BPF | CapabilitySet::PERFMON).difference(held);
     if !missing.is_empty() && !held.contains(CapabilitySet::SYS_ADMIN) {
         let names: Vec<_> = missing.iter_names().map(|(name, _)| format!("CAP_{name}")).collect();

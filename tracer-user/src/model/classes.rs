@@ -86,6 +86,7 @@ impl Model {
             Switchable::Samples => {
                 self.flush_rate_limits();
                 self.rate_limits = Default::default();
+                self.sampler.forget_rhythm(None);
             }
             Switchable::WaitStacks | Switchable::Counters => {}
         }

@@ -55,7 +55,7 @@ impl Frames {
         let shown =
             function.clone().unwrap_or_else(|| format!("{file_name}+{:#x}", offset.0).into());
         rows.frames.push(Frame {
-            build_id: mapping.info.build_id.clone(),
+            build_id: mapping.info.build_id.clone().or_else(|| host.build_id(mapping.module)),
             file_offset: cell(offset.0),
             address: address.and_then(cell),
             ..row(&mut self.last, function, path.clone(), FrameKind::User)

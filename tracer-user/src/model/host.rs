@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::containers::Container;
 use crate::foreign::Pid;
 use crate::schema::{Name, Nanos, ProcessId};
-use crate::symbols::{Address, Code, FileOffset, KernelFrame, ModuleId, ModuleInfo, Region};
+use crate::symbols::{Address, Code, FileOffset, KernelFrame, ModuleId, ModuleInfo, Region, Use};
 
 /// A process's program and its executable mappings.
 pub struct Image {
@@ -29,7 +29,16 @@ pub trait Host {
     /// The container that holds a thread of `pid` which is in this cgroup.
     fn container(&mut self, cgroup: &Name, pid: Pid) -> Option<Arc<Container>>;
 
-    fn open(&mut self, pid: Pid, region: &Region) -> (ModuleId, ModuleInfo);
+    /// The region was mapped at the time `ts`.
+    fn open(&mut self, pid: Pid, region: &Region, ts: Nanos) -> (ModuleId, ModuleInfo);
+
+    /// For a module that had none when it was mapped.
+    fn build_id(&mut self, _module: ModuleId) -> Option<Name> {
+        None
+    }
+
+    /// From `ts` on, only these mappings and new ones will be asked about.
+    fn release(&mut self, _ts: Nanos, _uses: &[Use]) {}
 
     /// `None` while the module cannot be read.
     fn code(&mut self, module: ModuleId, offset: FileOffset) -> Option<Code>;

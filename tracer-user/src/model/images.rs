@@ -10,7 +10,7 @@ use super::{Host, Model};
 use crate::foreign::Pid;
 use crate::records::{Mapped, NewImage, Task};
 use crate::schema::{self, Class, Name, Nanos, ProcessId, Rows};
-use crate::symbols::{Address, FileIdentity, FileOffset, Region};
+use crate::symbols::{Address, FileIdentity, FileOffset, Region, Use};
 
 /// An exec maps the program, its loader and the vdso. More means that its end was lost.
 const MOST_DURING_EXEC: usize = 64;
@@ -57,7 +57,8 @@ impl Model {
             }
             (Some(_), _) => process.image.doubt(),
             (None, Some(space)) => {
-                let Some(mapping) = open(&mut *self.host, process.pid, &region(mapped, path))
+                let Some(mapping) =
+                    open(&mut *self.host, process.pid, &region(mapped, path), self.now)
                 else {
                     return;
                 };
@@ -69,6 +70,20 @@ impl Model {
             }
             (None, None) => {}
         }
+    }
+
+    pub(super) fn release_files(&mut self) {
+        let mut uses = Vec::new();
+        for Process { id, pid, image, .. } in self.registry.processes.values() {
+            uses.extend(image.space.iter().flat_map(|space| space.mappings()).map(|mapping| Use {
+                process: *id,
+                pid: Pid(*pid),
+                module: mapping.module,
+                start: Address(mapping.start),
+                generated: mapping.generated,
+            }));
+        }
+        self.host.release(self.now, &uses);
     }
 
     /// Brings the image of a described task's process up to date, and returns the task's `exe`.
@@ -98,7 +113,7 @@ impl Model {
         if image.space.is_none() && image.exec.is_none() {
             match (mapped.filter(|(_, regions)| !regions.is_empty()), inherited) {
                 (Some((_, regions)), _) => {
-                    let space = space(&mut *self.host, process.pid, &regions);
+                    let space = space(&mut *self.host, process.pid, &regions, self.now);
                     // The program is mapped before its loader.
                     let program = space.find(regions[0].start);
                     image.exe = program.map(|(mapping, _)| mapping.info.path.clone());
@@ -143,26 +158,26 @@ fn read_afresh(host: &mut dyn Host, process: &mut Process, now: Nanos) {
         (if found.is_err() { process.image.slow.0.saturating_add(1) } else { 0 }, now);
     let found = found.unwrap_or_default();
     let regions = found.as_ref().map_or(&[][..], |found| &found.regions);
-    process.image.space = Some(Arc::new(space(host, process.pid, regions)));
+    process.image.space = Some(Arc::new(space(host, process.pid, regions, now)));
     if let Some(found) = found {
         process.image.exe = Some(found.exe);
     }
 }
 
-fn space(host: &mut dyn Host, pid: u32, regions: &[Region]) -> Space {
+fn space(host: &mut dyn Host, pid: u32, regions: &[Region], ts: Nanos) -> Space {
     let mut space = Space::default();
-    for mapping in regions.iter().filter_map(|region| open(host, pid, region)) {
+    for mapping in regions.iter().filter_map(|region| open(host, pid, region, ts)) {
         space.insert(mapping);
     }
     space
 }
 
 /// `None` for `[vsyscall]`, which lies in the kernel's half.
-fn open(host: &mut dyn Host, pid: u32, region: &Region) -> Option<Mapping> {
+fn open(host: &mut dyn Host, pid: u32, region: &Region, ts: Nanos) -> Option<Mapping> {
     let start = region.start.0;
     let end =
         start.checked_add(region.size).filter(|&end| end > start && end <= i64::MAX as u64)?;
-    let (module, info) = host.open(Pid(pid), region);
+    let (module, info) = host.open(Pid(pid), region, ts);
     // For memory that is no file, perf reports the address as the offset.
     let is_file =
         region.path.is_absolute() && !region.path.as_os_str().as_bytes().starts_with(b"//");
@@ -175,13 +190,9 @@ fn open(host: &mut dyn Host, pid: u32, region: &Region) -> Option<Mapping> {
 }
 
 fn region(mapped: &Mapped, path: &[u8]) -> Region {
-    let identity = match mapped.identity.get(..mapped.build_id_len.into()) {
-        Some(build_id) if !build_id.is_empty() => FileIdentity::BuildId(build_id.into()),
-        _ => {
-            let [device, inode, _generation]: [u64; 3] = bytemuck::cast(mapped.identity);
-            FileIdentity::Inode { major: device as u32, minor: (device >> 32) as u32, inode }
-        }
-    };
+    let &Mapped { major, minor, inode, generation, .. } = mapped;
+    let generation = Some(generation as u32).filter(|&generation| generation != 0);
+    let identity = FileIdentity { major, minor, inode, generation };
     Region {
         start: Address(mapped.start),
         size: mapped.size,

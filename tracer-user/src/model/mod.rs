@@ -4,6 +4,7 @@ mod activity;
 mod calls;
 mod classes;
 mod counters;
+mod early_samples;
 mod execs;
 mod exits;
 mod frames;
@@ -97,6 +98,9 @@ pub struct Model {
     cpus: activity::Cpus,
     losses: losses::Losses,
     sampler: samples::Sampler,
+    early_samples: early_samples::EarlySamples,
+    /// When the latest census that is over began.
+    census_began: Nanos,
     counted_until: counters::CountedUntil,
     rate_limits: sample_rate::RateLimits,
     throttles: throttles::Throttles,
@@ -121,6 +125,8 @@ impl Model {
             cpus: Default::default(),
             losses: Default::default(),
             sampler: Default::default(),
+            early_samples: Default::default(),
+            census_began: 0,
             counted_until: Default::default(),
             rate_limits: Default::default(),
             throttles: Default::default(),
@@ -178,7 +184,7 @@ impl Model {
             Record::Call(call, readings, args) => self.call(call, readings, args),
             Record::Detached(detached) => self.detached(detached),
             Record::CallsLost(lost) => self.calls_lost(lost),
-            Record::Sample(sample, stack) => self.sample(cpu, sample, stack),
+            Record::Sample(sample, stack) => self.sample(cpu, self.now, sample, stack),
             Record::Mapped(mapped, path) => self.mapped(mapped, path),
             Record::NewImage(image) => self.new_image(image),
             Record::Counts(counts, growth) => self.counts(cpu, counts, growth),
@@ -195,6 +201,7 @@ impl Model {
             Record::Switched(switched) => self.switched(switched),
             Record::Note(text) => self.note(&from_bytes(text)),
             Record::Nudge => {}
+            Record::Release => self.release_files(),
             Record::Snapshot => return Some(Publish::Snapshot(self.now)),
             Record::CutEnd => {
                 self.cutting = false;
@@ -231,6 +238,7 @@ impl Model {
         self.rows.clocks.push(Clock { ts: ts as Nanos, realtime, boottime });
         self.losses.flush(self.now, &mut self.rows);
         self.flush_rate_limits();
+        self.flush_early_samples(tick.purpose == Tick::CUT);
         self.flush_throttles(self.phase == Phase::Stopped);
         self.release_waits();
         self.flush_exits();

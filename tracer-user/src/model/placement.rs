@@ -10,7 +10,9 @@ use super::throttles::HeldFor;
 use crate::containers::Container;
 use crate::foreign::Pid;
 use crate::records::{Rename, Status, Task, ThreadKey};
-use crate::schema::{Class, Ended, Fork, Name, Nanos, State, Switchable, WakeSource};
+use crate::schema::{
+    Class, Ended, Fork, Gap, GapReason, Name, Nanos, State, Switchable, WakeSource,
+};
 use crate::text::{from_bytes, until_nul};
 
 impl Model {
@@ -51,6 +53,7 @@ impl Model {
         let Some(thread) = self.registry.threads.get_mut(&key) else { return };
         (thread.parent, thread.seen_at, thread.suspended) = (task.parent, task.ts as Nanos, None);
         let place = (description.cgroup.clone(), description.container.clone());
+        let moved_in = self.note_move(task, was_in_scope == Some(true), &place.0);
 
         match (was_in_scope == Some(true), in_scope) {
             (false, true) => self.enter(task, description),
@@ -67,7 +70,7 @@ impl Model {
         self.regain_sight(task);
         match task.cause {
             Task::FORKED if in_scope => self.fork(task),
-            Task::GROUP_MOVED => self.move_other_threads(task, place),
+            Task::GROUP_MOVED => self.move_other_threads(task, place, moved_in),
             _ => {}
         }
     }
@@ -124,6 +127,44 @@ impl Model {
         });
         let since = moved_in.map_or(self.now, |(ts, _)| *ts);
         self.enter_as(task.key, description, since, doing(task));
+        if let Some(since) = self.registry.threads.get(&task.key).map(|thread| thread.since) {
+            self.take_early_samples(task.ids.tid, since);
+        }
+    }
+
+    /// Returns since when the threads of a process that moves as a whole have been in this cgroup.
+    fn note_move(&mut self, leader: &Task, was_in_scope: bool, cgroup: &Option<Name>) -> Nanos {
+        let process = self.registry.processes.get_mut(&leader.process);
+        let Some(process) = process.filter(|_| leader.cause == Task::GROUP_MOVED) else {
+            return self.now;
+        };
+        let in_scope = leader.flags & Task::IN_SCOPE != 0;
+        let unfound = process
+            .moved_in
+            .as_ref()
+            .filter(|(ts, _)| process.brought_threads && *ts > self.census_began);
+        match unfound {
+            // Under cgroup v1 it is moved once for each hierarchy.
+            Some((ts, before)) if in_scope && before == cgroup => return *ts,
+            // Those that have not spoken were there unseen, and now they never will.
+            Some(&(ts, _)) => {
+                let (ts, class, reason) =
+                    (ts.max(self.start), Class::Lifecycle, GapReason::KernelSkipped);
+                // It names no lost record, so it casts no doubt on those that follow.
+                self.rows.gaps.push(Gap {
+                    ts,
+                    dur: self.now - ts,
+                    cpu: None,
+                    class,
+                    reason,
+                    lost: None,
+                });
+            }
+            None => {
+                process.brought_threads = !was_in_scope && leader.flags & Task::HAS_THREADS != 0
+            }
+        }
+        self.now
     }
 
     fn regain_sight(&mut self, task: &Task) {
@@ -212,10 +253,15 @@ impl Model {
         }
     }
 
-    fn move_other_threads(&mut self, leader: &Task, place: (Option<Name>, Option<Arc<Container>>)) {
+    fn move_other_threads(
+        &mut self,
+        leader: &Task,
+        place: (Option<Name>, Option<Arc<Container>>),
+        since: Nanos,
+    ) {
         let in_scope = leader.flags & Task::IN_SCOPE != 0;
         let Some(process) = self.registry.processes.get_mut(&leader.process) else { return };
-        process.moved_in = in_scope.then(|| (self.now, place.0.clone()));
+        process.moved_in = in_scope.then(|| (since, place.0.clone()));
         let others: Vec<_> =
             process.threads.iter().copied().filter(|&key| key != leader.key).collect();
         for key in others {

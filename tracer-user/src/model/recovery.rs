@@ -162,6 +162,7 @@ impl Model {
     /// Buries the threads that a census did not find and whose end may have been lost. One that has
     /// exited is not found either, though it may still be running.
     pub(super) fn sweep(&mut self, began: Nanos) {
+        self.census_began = began;
         let unseen = self.registry.threads.values().filter(|thread| {
             let followed = !matches!(thread.activity, Activity::Unknown)
                 && !self.losses.any_since(Class::Sched, thread.accounted_until);

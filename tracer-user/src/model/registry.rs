@@ -80,6 +80,8 @@ pub struct Process {
     pub image: ProcessImage,
     /// When all its threads last moved into the scope, and to which cgroup.
     pub moved_in: Option<(Nanos, Option<Name>)>,
+    /// It had other threads then, which only a census is sure to find.
+    pub brought_threads: bool,
     /// Of the threads that have exited.
     pub exited_cpu: Nanos,
     pub exit_reported: bool,
@@ -158,6 +160,7 @@ impl Registry {
                 threads_in_scope: 0,
                 image: ProcessImage::default(),
                 moved_in: None,
+                brought_threads: false,
                 exited_cpu: dead_cpu,
                 exit_reported: false,
             };

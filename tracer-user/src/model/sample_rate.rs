@@ -34,6 +34,7 @@ impl Cpu {
 
 impl Model {
     pub(super) fn rate_limit(&mut self, cpu: u32, limit: &RateLimit) {
+        self.sampler.forget_rhythm(Some(cpu));
         let (state, now) = (self.rate_limits.0.entry(cpu).or_default(), self.now);
         state.advance(now);
         let over = state.gap.take_if(|gap| now - gap.end >= CALM);
@@ -45,6 +46,7 @@ impl Model {
 
     /// After a loss of the CPU's samples, which may hold the record of a restart.
     pub(super) fn forget_rate_limits(&mut self, cpu: u32) {
+        self.sampler.forget_rhythm(Some(cpu));
         if let Some(state) = self.rate_limits.0.get_mut(&cpu) {
             state.advance(self.now);
             state.stopped.clear();

@@ -16,7 +16,7 @@ use super::libraries;
 use super::processes::View;
 use crate::foreign::{Found, Pid, Root};
 use crate::symbols::elf::Elf;
-use crate::symbols::{FileIdentity, Region, debug, maps};
+use crate::symbols::{Region, debug, maps};
 use crate::text;
 
 const OVERLAYFS: u32 = libc::OVERLAYFS_SUPER_MAGIC as u32;
@@ -72,8 +72,7 @@ impl Binary<'_> {
     pub fn users(&self, views: &[View]) -> Vec<(Pid, Region)> {
         let is_it = |(_, region): &&(Pid, Region)| {
             maps::path(region).file_name() == self.path.file_name()
-                && matches!(region.identity, FileIdentity::Inode { inode, .. }
-                    if inode as u32 == self.identity.inode as u32)
+                && region.identity.inode as u32 == self.identity.inode as u32
         };
         views.iter().flat_map(View::mappings).filter(is_it).cloned().collect()
     }

@@ -17,6 +17,9 @@ const STALL: Duration = Duration::from_millis(50);
 /// model moves it to the time that it has reached.
 const SLACK: Duration = Duration::from_millis(1);
 
+/// How often the model lets go of files. One goes the second time that it is found unused.
+const RELEASE: Duration = Duration::from_secs(2);
+
 /// Something that falls due again and again.
 struct Timer {
     interval: u64,
@@ -31,6 +34,7 @@ pub struct Conductor {
     switches: Vec<Switch>,
     flush: Timer,
     pulse: Timer,
+    release_at: u64,
     cut_at: u64,
     cutting: bool,
     /// The time of the latest record that we made and that somebody is waiting for.
@@ -54,6 +58,7 @@ impl Conductor {
             switches: Vec::new(),
             flush: timer(clock::nanos(flush_interval)),
             pulse: timer(pulse_interval.map_or(u64::MAX, clock::nanos)),
+            release_at: clock::now() + clock::nanos(RELEASE),
             cut_at: u64::MAX,
             cutting: false,
             awaited: 0,
@@ -112,6 +117,10 @@ impl Conductor {
 
     fn keep_time(&mut self) -> Result<()> {
         let now = clock::now();
+        if now >= self.release_at {
+            self.awaited = self.tap.say(made_kind::RELEASE, "");
+            self.release_at = self.awaited + clock::nanos(RELEASE);
+        }
         let flushes = now >= self.flush.due;
         if flushes || now >= self.pulse.due {
             self.awaited = self.tap.tick(if flushes { Tick::PUBLISH } else { Tick::PULSE })?;

@@ -65,10 +65,10 @@ pub fn run(options: &Options, watcher: &mut dyn Watcher) -> Result<Outcome> {
     let probed = Vec::from_iter(planned.probed.functions.iter().map(|(name, _)| name.clone()));
     let rules = options.flight.as_ref().map_or(&[][..], |flight| &flight.rules);
     let rules = Rules::new(rules, &probed, std::process::id())?;
-    let tap = Tap::open(&request)?;
+    let mut tap = Tap::open(&request)?;
     if let Some(chosen) = chosen {
         chosen.notices().for_each(|notice| watcher.notice(Notice::LeftOut(notice)));
-        chosen.follow(tap.handle()).context("cannot start a thread")?;
+        chosen.follow(&mut tap)?;
     }
     let burden = tap.handle().meter.map(|meter| Burden::new(meter, &planned));
     if let Some(notice) = burden.as_ref().and_then(|burden| burden.at_start(&planned)) {
@@ -123,6 +123,10 @@ impl Supervisor<'_> {
             }
         };
 
+        if self.options.needs_no_working_directory() {
+            // It would keep its disk from being unmounted.
+            let _ = std::env::set_current_dir("/");
+        }
         let why = self.supervise(&session, overhead).await;
         if why == Why::CommandExited {
             await_last_switch(&session).await;

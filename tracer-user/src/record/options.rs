@@ -109,6 +109,11 @@ impl Options {
         self.parts.is_some() || self.flight.is_some()
     }
 
+    /// Once recording. Cgroups have been resolved by then, and the command has its own.
+    pub(super) fn needs_no_working_directory(&self) -> bool {
+        self.probing.is_empty() && self.output.as_ref().is_some_and(|path| path.is_absolute())
+    }
+
     pub(super) fn streams(&self) -> Streams {
         match &self.view {
             Some(view) if view.full_screen => Streams::Closed,

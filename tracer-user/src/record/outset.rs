@@ -30,7 +30,7 @@ pub fn config(options: &Options, tap: &Tap, probed: Probed, machine: &Machine) -
 
 fn worth(event: &Event) -> Worth {
     if event.is_clock() {
-        return Worth::Nanos;
+        return Worth::Nanos { all_modes: event.is_in_all_modes() };
     }
     let speed = event.is_cycles().then(kernel::cycles_per_nano).flatten();
     speed.map_or(Worth::None, |per_nano| Worth::Cycles {

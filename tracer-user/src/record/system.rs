@@ -10,7 +10,8 @@ use crate::kernel::{cgroups, proc};
 use crate::model::{Host, Image, Slow};
 use crate::schema::{Name, Nanos, ProcessId};
 use crate::symbols::{
-    Address, Code, FileOffset, KernelFrame, ModuleId, ModuleInfo, Region, Symbols, maps,
+    Address, Code, FileOffset, KernelFrame, Mapper, ModuleId, ModuleInfo, Region, Symbols, Use,
+    maps,
 };
 use crate::text::from_bytes;
 
@@ -61,14 +62,18 @@ impl Host for System {
         container
     }
 
-    fn open(&mut self, pid: Pid, region: &Region) -> (ModuleId, ModuleInfo) {
-        let mut module = self.symbols.open(*self.stand_ins.get(&pid).unwrap_or(&pid), region);
-        if self.symbols.is_lost(module)
-            && let Some(other) = self.residents.beside(pid)
-        {
-            module = self.symbols.open(other, region);
-        }
-        (module, self.symbols.describe(module))
+    fn open(&mut self, pid: Pid, region: &Region, ts: Nanos) -> (ModuleId, ModuleInfo) {
+        let (beside, pid) = (self.residents.beside(pid), *self.stand_ins.get(&pid).unwrap_or(&pid));
+        self.symbols.open(Mapper { pid, beside, ts }, region)
+    }
+
+    fn build_id(&mut self, module: ModuleId) -> Option<Name> {
+        self.symbols.build_id(module)
+    }
+
+    fn release(&mut self, ts: Nanos, uses: &[Use]) {
+        self.stand_ins.retain(|pid, _| uses.iter().any(|used| used.pid == *pid));
+        self.symbols.release(ts, uses);
     }
 
     fn code(&mut self, module: ModuleId, offset: FileOffset) -> Option<Code> {

@@ -18,6 +18,7 @@ pub mod made_kind {
     pub const SWITCHED: u8 = FIRST + 9;
     pub const NOTE: u8 = FIRST + 10;
     pub const SNAPSHOT: u8 = FIRST + 11;
+    pub const RELEASE: u8 = FIRST + 15;
     pub const RATE_LIMIT: u8 = FIRST + 16;
     pub const DETACHED: u8 = FIRST + 24;
 }
@@ -52,14 +53,15 @@ pub struct Sample {
 pub struct Mapped {
     pub ts: u64,
     pub kind: u8,
-    /// If 0, `identity` is the device's major and minor number, and then the inode.
-    pub build_id_len: u8,
-    pub _pad: [u8; 2],
+    pub _pad: [u8; 3],
     pub pid: u32,
     pub start: u64,
     pub size: u64,
     pub file_offset: u64,
-    pub identity: [u8; 24],
+    pub major: u32,
+    pub minor: u32,
+    pub inode: u64,
+    pub generation: u64,
 }
 
 /// An exec has dropped a process's mappings. Those of the new program follow, its own first.

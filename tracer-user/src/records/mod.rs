@@ -87,6 +87,8 @@ pub enum Record<'a> {
     /// With its text.
     Note(&'a [u8]),
     Nudge,
+    /// It is time to let go of the files that no process of the scope needs any more.
+    Release,
     Snapshot,
     Start,
     Tick(&'a Tick),
@@ -152,6 +154,7 @@ impl<'a> Record<'a> {
             made_kind::SWITCHED => Self::Switched(split(bytes)?.0),
             made_kind::NOTE => Self::Note(split::<Boundary>(bytes)?.1),
             made_kind::SNAPSHOT => Self::Snapshot,
+            made_kind::RELEASE => Self::Release,
             made_kind::CUT_END => Self::CutEnd,
             made_kind::START => Self::Start,
             made_kind::TICK => Self::Tick(split(bytes)?.0),

@@ -11,12 +11,15 @@ use super::contents::Contents;
 use super::elf::Elf;
 use super::{Region, debug, maps};
 use crate::foreign::{Pid, Root};
+use crate::kernel::inode;
 
 /// What tells one content of a file from the next.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Version {
     size: u64,
     modified: (i64, i64),
+    inode: u64,
+    pub generation: Option<u32>,
     pub build_id: Option<Vec<u8>>,
 }
 
@@ -30,7 +33,22 @@ pub struct Binary {
 impl Version {
     fn read(file: &File, metadata: &Metadata) -> Self {
         let build_id = Elf::read(file).and_then(|elf| elf.build_id(file));
-        Self { size: metadata.len(), modified: (metadata.mtime(), metadata.mtime_nsec()), build_id }
+        let (size, modified) = (metadata.len(), (metadata.mtime(), metadata.mtime_nsec()));
+        Self {
+            size,
+            modified,
+            inode: metadata.ino(),
+            generation: inode::generation(file),
+            build_id,
+        }
+    }
+
+    /// The part that all copies of the file share, as those in the containers of one image do.
+    pub fn content(&self) -> Self {
+        match &self.build_id {
+            Some(id) => Self { size: self.size, build_id: Some(id.clone()), ..Self::default() },
+            None => self.clone(),
+        }
     }
 }
 

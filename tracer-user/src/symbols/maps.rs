@@ -37,10 +37,11 @@ pub(super) fn parse(line: &[u8]) -> Option<Region> {
         size: hex(end)?.checked_sub(hex(start)?)?,
         file_offset: FileOffset(hex(offset)?),
         path: OsStr::from_bytes(fields.next().unwrap_or_default().trim_ascii_start()).into(),
-        identity: FileIdentity::Inode {
+        identity: FileIdentity {
             major: hex(major)?.try_into().ok()?,
             minor: hex(minor)?.try_into().ok()?,
             inode: inode.parse().ok()?,
+            generation: None,
         },
     })
 }

@@ -14,12 +14,14 @@ pub mod frames;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 pub mod go;
+mod identify;
 mod jit;
 mod kallsyms;
 mod locate;
 pub mod maps;
 mod module;
 mod modules;
+mod release;
 pub mod table;
 #[cfg(test)]
 mod tests;
@@ -55,10 +57,40 @@ pub struct Region {
 }
 
 /// What tells the mapped file from another one at the same path.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum FileIdentity {
-    Inode { major: u32, minor: u32, inode: u64 },
-    BuildId(Vec<u8>),
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct FileIdentity {
+    pub major: u32,
+    pub minor: u32,
+    pub inode: u64,
+    /// Tells apart the files that have had this inode. `/proc` shows none, nor does an overlay.
+    pub generation: Option<u32>,
+}
+
+impl FileIdentity {
+    fn may_be(&self, other: &Self) -> bool {
+        (self.major, self.minor, self.inode) == (other.major, other.minor, other.inode)
+            && self.generation.zip(other.generation).is_none_or(|(ours, theirs)| ours == theirs)
+    }
+}
+
+/// Who has mapped a region, and when.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Mapper {
+    pub pid: Pid,
+    /// Another process of its container, through which to look if it has gone.
+    pub beside: Option<Pid>,
+    pub ts: Nanos,
+}
+
+/// A mapping that a process of the scope has, unless it has unmapped it.
+#[derive(Clone, Copy)]
+pub struct Use {
+    pub process: ProcessId,
+    pub pid: Pid,
+    pub module: ModuleId,
+    pub start: Address,
+    /// It is memory that a JIT may write code to.
+    pub generated: bool,
 }
 
 /// What a binary says about one of its bytes.
@@ -93,23 +125,28 @@ impl Symbols {
         self.modules.worker.now(job)
     }
 
-    /// Takes hold of what `pid` has mapped. Call it soon: the process and the file may not last.
-    pub fn open(&mut self, pid: Pid, region: &Region) -> ModuleId {
-        self.modules.open(pid, region)
+    /// Takes hold of what has been mapped. Call it soon: the process and the file may not last.
+    pub fn open(&mut self, mapper: Mapper, region: &Region) -> (ModuleId, ModuleInfo) {
+        let module = self.modules.open(mapper, region);
+        (module, self.modules.describe(module, mapper))
     }
 
-    /// Whether its file was looked for in vain.
-    pub fn is_lost(&self, module: ModuleId) -> bool {
-        self.modules.is_lost(module)
-    }
-
-    pub fn describe(&self, module: ModuleId) -> ModuleInfo {
-        self.modules.describe(module)
+    /// Lets go of what only processes other than those of `uses` needed. Nothing will be asked
+    /// about the time before `ts` any more.
+    pub fn release(&mut self, ts: Nanos, uses: &[Use]) {
+        let generating = uses.iter().filter(|it| it.generated).map(|it| it.process);
+        self.jits.keep_only(&mut self.modules.worker, &generating.collect());
+        self.modules.release(ts, uses);
     }
 
     /// `None` while the file cannot be read, which may change.
     pub fn code(&mut self, module: ModuleId, offset: FileOffset) -> Option<Code> {
         Some(self.modules.contents(module)?.code(offset))
+    }
+
+    /// It is known once the file has been found, which may be later than its mapping.
+    pub fn build_id(&self, module: ModuleId) -> Option<Name> {
+        self.modules.build_id(module)
     }
 
     /// Takes hold of the place where `pid` would write a JIT map. Call it soon, like `open`.

@@ -2,16 +2,14 @@
 
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use crossbeam_channel::Receiver;
 
 use super::binary::{Binary, Version};
 use super::contents::Contents;
 use super::locate::{self, Located, Missing};
-use super::{FileIdentity, Region, maps};
-use crate::foreign::Pid;
-use crate::schema::Name;
+use super::{Mapper, Region, maps};
+use crate::schema::{Name, Nanos};
 use crate::text;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,13 +18,22 @@ pub struct ModuleInfo {
     pub build_id: Option<Name>,
 }
 
-/// Tells apart what an identity and a path do not.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Variant {
     Plain,
     NoFile,
     Vdso,
-    Subvolume(Option<u64>),
+}
+
+impl Variant {
+    pub fn of(region: &Region) -> Self {
+        match region.path.as_os_str().as_bytes() {
+            // A 32-bit process has a vdso of its own kind, which is not ours.
+            b"[vdso]" if region.start.0 > u32::MAX.into() => Self::Vdso,
+            [b'/', second, ..] if *second != b'/' => Self::Plain,
+            _ => Self::NoFile,
+        }
+    }
 }
 
 pub enum Outcome {
@@ -38,14 +45,17 @@ pub enum Outcome {
 pub struct Module {
     pub info: ModuleInfo,
     pub variant: Variant,
-    /// The latest mapping of it, through which a closed file is found again.
-    pub pid: Pid,
+    /// The mapping through which its file is open, or else the latest, to find it again.
+    pub mapper: Mapper,
     pub region: Region,
-    pub first_seen: SystemTime,
-    /// Set when the file is first opened.
-    pub version: Option<Version>,
-    pub subvolume: Option<u64>,
+    pub first_mapped: Nanos,
+    /// These are set when a file is opened.
+    pub content: Option<Version>,
+    pub changed: Option<Nanos>,
+    pub may_have_snapshots: bool,
     pub binary: Option<Arc<Binary>>,
+    /// When it was found that no process maps the open file.
+    pub unused_since: Option<Nanos>,
     /// Once it has been read; the inner `None` is a file that could not be.
     pub contents: Option<Option<Box<Contents>>>,
     /// A job that was too slow to wait for.
@@ -56,21 +66,19 @@ pub struct Module {
 }
 
 impl Module {
-    pub fn new(pid: Pid, region: &Region, variant: Variant, used: u64) -> Self {
+    pub fn new(mapper: Mapper, region: &Region, used: u64) -> Self {
         let path = text::from_bytes(maps::path(region).as_os_str().as_bytes()).into();
-        let build_id = match &region.identity {
-            FileIdentity::BuildId(id) => Some(hex::encode(id).into()),
-            FileIdentity::Inode { .. } => None,
-        };
         Self {
-            info: ModuleInfo { path, build_id },
-            variant,
-            pid,
+            info: ModuleInfo { path, build_id: None },
+            variant: Variant::of(region),
+            mapper,
             region: region.clone(),
-            first_seen: SystemTime::now(),
-            version: None,
-            subvolume: None,
+            first_mapped: mapper.ts,
+            content: None,
+            changed: None,
+            may_have_snapshots: false,
             binary: None,
+            unused_since: None,
             contents: None,
             late: None,
             lost: false,
@@ -85,17 +93,13 @@ impl Module {
 
     /// `None` if there is no file to look for.
     pub fn searching(&self) -> Option<impl FnOnce() -> Outcome + use<>> {
-        let Self { variant, pid, first_seen, .. } = *self;
-        if matches!(variant, Variant::NoFile | Variant::Subvolume(None)) {
-            return None;
-        }
-        let region = self.region.clone();
-        Some(move || {
+        let (variant, mapper, region) = (self.variant, self.mapper, self.region.clone());
+        (variant != Variant::NoFile).then_some(move || {
             Outcome::Searched(match variant {
-                Variant::Vdso => Binary::vdso(&region).ok_or(Missing::NotFound).map(|binary| {
-                    Located { binary, changed: SystemTime::UNIX_EPOCH, subvolume: None }
-                }),
-                _ => locate::locate(pid, &region, first_seen),
+                Variant::Vdso => Binary::vdso(&region)
+                    .map(|binary| Located { binary, changed: None, may_have_snapshots: false })
+                    .ok_or(Missing::NotFound),
+                _ => locate::locate(mapper, &region),
             })
         })
     }

@@ -1,18 +1,22 @@
 //! The modules seen so far, within limits on descriptors and memory.
 
 use std::collections::HashMap;
-use std::ffi::OsString;
-use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
+use crossbeam_channel::Receiver;
 use rustc_hash::FxHashMap;
 use rustix::process::{Resource, getrlimit};
 
+use super::binary::Version;
 use super::contents::Contents;
-use super::locate::{self, Located, Missing};
-use super::module::{Module, ModuleInfo, Outcome, Variant};
-use super::{FileIdentity, Region, maps};
+use super::identify::Files;
+use super::locate::{Located, Missing};
+use super::module::{Module, ModuleInfo, Outcome};
+use super::release::Finding;
+use super::{Mapper, Region};
 use crate::foreign::{Answer, Pid, Worker};
+use crate::kernel::clock;
+use crate::schema::Name;
 
 /// One content of one file at one path, or a kind of region without a file. Never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -34,28 +38,25 @@ impl Default for Limits {
     }
 }
 
-#[derive(Clone, PartialEq, Eq, Hash)]
-struct Key {
-    identity: FileIdentity,
-    path: OsString,
-    variant: Variant,
-}
-
 pub struct Modules {
     pub worker: Worker,
-    limits: Limits,
-    // Other users choose these keys, so the hash is the seeded one.
-    ids: HashMap<Key, ModuleId>,
-    modules: FxHashMap<ModuleId, Module>,
-    clock: u64,
+    pub(super) limits: Limits,
+    pub(super) known_files: Files,
+    /// By path and content. Other users choose these keys, so the hash is the seeded one.
+    pub(super) ids: HashMap<(Name, Version), ModuleId>,
+    pub(super) modules: FxHashMap<ModuleId, Module>,
+    /// A look at the open files that was too slow to wait for.
+    pub(super) late_findings: Option<Receiver<Vec<Finding>>>,
+    pub(super) clock: u64,
     files: usize,
     table_bytes: usize,
 }
 
 impl Modules {
     pub fn new(worker: Worker, limits: Limits) -> Self {
-        let (ids, modules) = Default::default();
-        Self { worker, limits, ids, modules, clock: 0, files: 0, table_bytes: 0 }
+        let (known_files, ids, modules, late_findings, clock, files, table_bytes) =
+            Default::default();
+        Self { worker, limits, known_files, ids, modules, late_findings, clock, files, table_bytes }
     }
 
     /// Open files, bytes of tables, and modules, counted afresh.
@@ -64,89 +65,36 @@ impl Modules {
         (
             self.modules.values().filter(|module| module.binary.is_some()).count(),
             self.modules.values().map(Module::bytes).sum(),
-            self.modules.len().max(self.ids.len()),
+            self.modules.len().max(self.ids.len()).max(self.known_files.len()),
         )
     }
 
-    pub fn open(&mut self, pid: Pid, region: &Region) -> ModuleId {
-        let mut key = Key::of(region);
-        let known = self.ids.get(&key).and_then(|id| self.modules.get(id));
-        if let Some(first) = known.and_then(|module| module.subvolume) {
-            let region = region.clone();
-            let subvolume = self.worker.now(move || locate::subvolume(pid, &region)).flatten();
-            if subvolume != Some(first) {
-                key.variant = Variant::Subvolume(subvolume);
-            }
-        }
-        self.clock += 1;
-        if let Some(&id) = self.ids.get(&key)
-            && self.revisit(id, pid, region)
-        {
-            return id;
-        }
+    /// A module whose file has not been looked for.
+    pub(super) fn add(&mut self, mapper: Mapper, region: &Region) -> ModuleId {
         if self.modules.len() >= self.limits.modules {
             self.forget_oldest();
         }
-        let id = ModuleId(self.clock);
-        self.modules.insert(id, Module::new(pid, region, key.variant, self.clock));
-        let id = match self.search(id) {
-            Some(located) => {
-                self.hold(id, located);
-                id
-            }
-            None => self.held_twin(id).unwrap_or(id),
+        self.clock += 1;
+        self.modules.insert(ModuleId(self.clock), Module::new(mapper, region, self.clock));
+        ModuleId(self.clock)
+    }
+
+    /// As far as it is certain for this mapping.
+    pub fn describe(&self, id: ModuleId, mapper: Mapper) -> ModuleInfo {
+        let Some(module) = self.modules.get(&id) else {
+            return ModuleInfo { path: "[unknown]".into(), build_id: None };
         };
-        self.ids.insert(key, id);
-        id
-    }
-
-    /// A module with the same path and build id whose file is open. A container that restarts can
-    /// be gone again before its files are looked for, and those of its first life were known by inode.
-    fn held_twin(&self, id: ModuleId) -> Option<ModuleId> {
-        let info = &self.modules.get(&id)?.info;
-        info.build_id.as_ref()?;
-        let twin = |module: &Module| module.binary.is_some() && module.info == *info;
-        self.modules.iter().find(|(_, module)| twin(module)).map(|(&id, _)| id)
-    }
-
-    /// Notes another mapping of a known module. False if the file is no longer that module's.
-    fn revisit(&mut self, id: ModuleId, pid: Pid, region: &Region) -> bool {
-        let Some(module) = self.modules.get_mut(&id) else { return false };
-        module.used = self.clock;
-        (module.pid, module.region.start, module.region.size) = (pid, region.start, region.size);
-        let by_inode = matches!(region.identity, FileIdentity::Inode { .. });
-        // A build id says what the content is, whatever has become of the file.
-        if !by_inode && module.contents.is_some() || self.is_busy(id) {
-            return true;
-        }
-        if let Some(binary) = self.modules.get(&id).and_then(|module| module.binary.clone()) {
-            match self.ask(id, move || Outcome::Intact(binary.is_intact())) {
-                Some(Outcome::Intact(false)) => self.close(id),
-                _ => return true,
-            }
-        }
-        let located = self.search(id);
-        let Some(module) = self.modules.get(&id) else { return false };
-        match located {
-            // Without the file, there is no telling whether the inode is still the one we read.
-            None => !(by_inode && module.version.is_some()),
-            Some(located) => {
-                // The first mapping may have been of an earlier file with this inode.
-                let doubtful = by_inode
-                    && module.version.is_none()
-                    && !locate::predates(located.changed, module.first_seen);
-                !doubtful && self.hold(id, located)
-            }
+        // Within one tick, a file can be run and then rewritten without its time changing.
+        let is_fresh = module.changed.is_some_and(|ts| mapper.ts < ts + clock::file_tick());
+        let is_doubtful = is_fresh && !is_alive(mapper.pid);
+        ModuleInfo {
+            build_id: module.info.build_id.clone().filter(|_| !is_doubtful),
+            ..module.info.clone()
         }
     }
 
-    pub fn is_lost(&self, id: ModuleId) -> bool {
-        self.modules.get(&id).is_some_and(|module| module.lost && module.variant != Variant::NoFile)
-    }
-
-    pub fn describe(&self, id: ModuleId) -> ModuleInfo {
-        let unknown = || ModuleInfo { path: "[unknown]".into(), build_id: None };
-        self.modules.get(&id).map_or_else(unknown, |module| module.info.clone())
+    pub fn build_id(&self, id: ModuleId) -> Option<Name> {
+        self.modules.get(&id)?.info.build_id.clone()
     }
 
     /// Its tables, which are read when they are first needed.
@@ -167,7 +115,7 @@ impl Modules {
     }
 
     /// `None` if the job is slow. Nothing more is then asked of the file until it has ended.
-    fn ask(
+    pub(super) fn ask(
         &mut self,
         id: ModuleId,
         job: impl FnOnce() -> Outcome + Send + 'static,
@@ -182,7 +130,7 @@ impl Modules {
     }
 
     /// Whether a slow job is still at the file. If it has ended, its outcome is taken in.
-    fn is_busy(&mut self, id: ModuleId) -> bool {
+    pub(super) fn is_busy(&mut self, id: ModuleId) -> bool {
         let Some(module) = self.modules.get_mut(&id) else { return false };
         let Some(late) = &module.late else { return false };
         let Ok(outcome) = late.try_recv() else { return true };
@@ -207,7 +155,7 @@ impl Modules {
         }
     }
 
-    fn search(&mut self, id: ModuleId) -> Option<Located> {
+    pub(super) fn search(&mut self, id: ModuleId) -> Option<Located> {
         for _ in 0..2 {
             let module = self.modules.get_mut(&id)?;
             module.lost = true;
@@ -225,31 +173,33 @@ impl Modules {
         None
     }
 
-    /// Keeps the file open, unless it differs from the one that the module had before.
-    fn hold(&mut self, id: ModuleId, located: Located) -> bool {
+    /// Keeps the file open in place of any other, unless it has another content than the module.
+    pub(super) fn hold(&mut self, id: ModuleId, located: Located) -> bool {
+        let content = located.binary.version.content();
+        let fits = |module: &Module| module.content.as_ref().is_none_or(|it| *it == content);
+        if !self.modules.get(&id).is_some_and(fits) {
+            return false;
+        }
+        self.close(id);
         let allowed =
             getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| (limit / 4) as usize);
         if self.files >= self.limits.files.min(allowed) {
             self.close_oldest(self.files.div_ceil(4));
         }
         let Some(module) = self.modules.get_mut(&id) else { return false };
-        let version = &located.binary.version;
-        if module.variant != Variant::Vdso
-            && matches!(module.region.identity, FileIdentity::Inode { .. })
-            && module.version.as_ref().is_some_and(|known| known != version)
-        {
-            return false;
-        }
-        module.info.build_id = version.build_id.as_deref().map(|id| hex::encode(id).into());
-        module.version = Some(version.clone());
-        (module.subvolume, module.binary, module.lost) =
-            (located.subvolume, Some(Arc::new(located.binary)), false);
+        self.ids.entry((module.info.path.clone(), content.clone())).or_insert(id);
+        module.info.build_id = content.build_id.as_deref().map(|id| hex::encode(id).into());
+        (module.content, module.changed) = (Some(content), located.changed);
+        module.may_have_snapshots |= located.may_have_snapshots;
+        (module.binary, module.lost) = (Some(Arc::new(located.binary)), false);
         self.files += 1;
         true
     }
 
-    fn close(&mut self, id: ModuleId) {
-        if let Some(binary) = self.modules.get_mut(&id).and_then(|module| module.binary.take()) {
+    pub(super) fn close(&mut self, id: ModuleId) {
+        let Some(module) = self.modules.get_mut(&id) else { return };
+        module.unused_since = None;
+        if let Some(binary) = module.binary.take() {
             self.files -= 1;
             // Closing a file can wait for its server too.
             self.worker.now(move || drop(binary));
@@ -287,26 +237,14 @@ impl Modules {
     }
 
     fn forget_oldest(&mut self) {
-        for id in
-            self.oldest(|module| Some(is_alive(module.pid))).take(self.modules.len().div_ceil(4))
+        for id in self
+            .oldest(|module| Some(is_alive(module.mapper.pid)))
+            .take(self.modules.len().div_ceil(4))
         {
             self.close(id);
             self.table_bytes -= self.modules.remove(&id).map_or(0, |module| module.bytes());
         }
         self.ids.retain(|_, id| self.modules.contains_key(id));
-    }
-}
-
-impl Key {
-    fn of(region: &Region) -> Self {
-        let path = maps::path(region).as_os_str();
-        let variant = match path.as_bytes() {
-            // A 32-bit process has a vdso of its own kind, which is not ours.
-            b"[vdso]" if region.start.0 > u32::MAX.into() => Variant::Vdso,
-            [b'/', second, ..] if *second != b'/' => Variant::Plain,
-            _ => Variant::NoFile,
-        };
-        Self { identity: region.identity.clone(), path: path.to_owned(), variant }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::fs::{self, File};
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::Path;
 
 use super::binary::Binary;
@@ -16,6 +16,10 @@ const GONE: Pid = Pid(1 << 23);
 const PATIENT: Patience = Patience::Always(std::time::Duration::MAX);
 
 impl Symbols {
+    fn map(&mut self, pid: Pid, region: &Region) -> ModuleId {
+        self.open(just_now(pid), region).0
+    }
+
     fn function(&mut self, module: ModuleId, offset: FileOffset) -> Option<Name> {
         self.code(module, offset)?.function
     }
@@ -47,11 +51,14 @@ fn build_id(path: &Path) -> String {
 }
 
 /// A mapping as perf reports it.
-fn by_build_id(path: &Path) -> Region {
-    let id = build_id(path);
-    let identity = FileIdentity::BuildId(
-        (0..id.len()).step_by(2).map(|at| hex(&id[at..at + 2]) as u8).collect(),
-    );
+fn mapping_of(path: &Path) -> Region {
+    let (file, metadata) = (File::open(path).unwrap(), fs::metadata(path).unwrap());
+    let identity = FileIdentity {
+        major: rustix::fs::major(metadata.dev()),
+        minor: rustix::fs::minor(metadata.dev()),
+        inode: metadata.ino(),
+        generation: crate::kernel::inode::generation(&file),
+    };
     Region {
         start: Address(0x1000),
         size: 0x1000,
@@ -61,13 +68,21 @@ fn by_build_id(path: &Path) -> Region {
     }
 }
 
+fn now() -> Nanos {
+    crate::kernel::clock::now() as Nanos
+}
+
+fn just_now(pid: Pid) -> Mapper {
+    Mapper { pid, beside: None, ts: now() }
+}
+
 #[test]
 fn names_agree_with_nm_however_the_program_is_linked() {
     for flags in ["-pie -fPIE", "-no-pie", "-static", &lld()] {
         let program = program("work", flags);
         let running = program.start();
         let mut symbols = Symbols::new(PATIENT, crate::kernel::clock::now);
-        let module = symbols.open(running.pid(), &running.region("program"));
+        let module = symbols.map(running.pid(), &running.region("program"));
         let all = functions(&program.path);
         assert!(all.iter().any(|function| function.2 == "work"));
         for offset in
@@ -98,7 +113,7 @@ fn a_stripped_function_does_not_get_its_neighbour_s_name() {
     let offsets = ["shown", "hidden"].map(|name| offset_of(&library.path, name));
     tool("strip", &library.path);
     let mut symbols = Symbols::new(PATIENT, crate::kernel::clock::now);
-    let module = symbols.open(GONE, &by_build_id(&library.path));
+    let module = symbols.map(GONE, &mapping_of(&library.path));
     assert_eq!(
         offsets.map(|offset| symbols.function(module, offset)),
         [Some("shown".into()), None]
@@ -112,11 +127,11 @@ fn names_outlive_the_process_and_the_file() {
     let running = old.start();
     fs::rename(&new.path, &old.path).unwrap();
     let mut symbols = Symbols::new(PATIENT, crate::kernel::clock::now);
-    let module = symbols.open(running.pid(), &running.region("program"));
+    let module = symbols.map(running.pid(), &running.region("program"));
     drop(running);
     assert_eq!(symbols.function(module, offset).as_deref(), Some("old"));
     assert_eq!(
-        symbols.describe(module),
+        symbols.modules.describe(module, just_now(Pid::own())),
         ModuleInfo { path: old.path.to_str().unwrap().into(), build_id: Some(id.into()) }
     );
 }
@@ -125,14 +140,14 @@ fn names_outlive_the_process_and_the_file() {
 fn another_file_at_the_path_gives_no_names_until_the_right_one_is_mapped() {
     let (old, new) = (program("old", "-Wl,--build-id"), program("new", "-Wl,--build-id"));
     let (offset, region, aside) =
-        (offset_of(&old.path, "old"), by_build_id(&old.path), old.path.with_extension("aside"));
+        (offset_of(&old.path, "old"), mapping_of(&old.path), old.path.with_extension("aside"));
     fs::rename(&old.path, &aside).unwrap();
     fs::rename(&new.path, &old.path).unwrap();
     let mut symbols = Symbols::new(PATIENT, crate::kernel::clock::now);
-    let module = symbols.open(GONE, &region);
+    let module = symbols.map(GONE, &region);
     assert_eq!(symbols.function(module, offset), None);
     fs::rename(&aside, &old.path).unwrap();
-    assert_eq!(symbols.open(GONE, &region), module);
+    let module = symbols.map(GONE, &region);
     assert_eq!(symbols.function(module, offset).as_deref(), Some("old"));
 }
 
@@ -144,7 +159,7 @@ fn a_file_rewritten_in_place_is_a_new_module() {
     let mut symbols = Symbols::new(PATIENT, crate::kernel::clock::now);
     let mut open = || {
         let running = old.start();
-        symbols.open(running.pid(), &running.region("program"))
+        symbols.map(running.pid(), &running.region("program"))
     };
     let first = open();
     assert_eq!(open(), first);
@@ -158,18 +173,64 @@ fn a_file_rewritten_in_place_is_a_new_module() {
 
 #[test]
 fn an_inode_that_may_have_been_reused_is_not_trusted() {
+    let before = now() - crate::kernel::clock::file_tick();
     let program = program("work", "");
-    let region = program.start().region("program");
-    // A change after the report is what a new file with the old number looks like.
-    let seen = fs::metadata(&program.path).unwrap().modified().unwrap();
-    assert!(locate::locate(GONE, &region, seen).is_err());
-    assert!(locate::locate(GONE, &region, seen + std::time::Duration::from_secs(60)).is_ok());
+    let region = mapping_of(&program.path);
+    assert!(locate::locate(just_now(GONE), &region).is_ok());
+    // A change after the mapping is what a new file with the old number looks like.
+    assert!(locate::locate(Mapper { ts: before, ..just_now(GONE) }, &region).is_err());
+    let generation = region.identity.generation.map(|generation| generation ^ 1);
+    let earlier = Region { identity: FileIdentity { generation, ..region.identity }, ..region };
+    assert_eq!(locate::locate(just_now(GONE), &earlier).is_ok(), generation.is_none());
+}
+
+#[test]
+fn a_build_id_is_unknown_if_the_file_changed_in_the_tick_of_a_mapping_that_is_gone() {
+    let program = program("work", "-Wl,--build-id");
+    let region = mapping_of(&program.path);
+    let changed = locate::locate(just_now(GONE), &region).ok().unwrap().changed.unwrap();
+    let mut symbols = Symbols::new(PATIENT, crate::kernel::clock::now);
+    let tick = crate::kernel::clock::file_tick();
+    let ids = [tick / 2, 2 * tick].map(|age| {
+        symbols.open(Mapper { ts: changed + age, ..just_now(GONE) }, &region).1.build_id
+    });
+    assert_eq!(ids, [None, Some(build_id(&program.path).into())]);
+}
+
+#[test]
+fn a_file_is_closed_after_its_last_process_and_its_tables_serve_the_next() {
+    let program = program("work", "-Wl,--build-id");
+    let mut modules = Modules::new(Worker::new(PATIENT), Limits::default());
+    let [first, second] = [(); 2].map(|()| program.start());
+    let uses = [&first, &second].map(|running| {
+        let (pid, region) = (running.pid(), running.region("program"));
+        let (process, module) = (ProcessId(pid.0.into()), modules.open(just_now(pid), &region));
+        Use { process, pid, module, start: region.start, generated: false }
+    });
+    let module = uses[0].module;
+    let open_files = |modules: &mut Modules, ts: fn() -> Nanos| {
+        (0..2).for_each(|_| modules.release(ts(), &uses));
+        modules.usage().0
+    };
+    drop(first);
+    assert_eq!(open_files(&mut modules, now), 1);
+    drop(second);
+    assert_eq!(open_files(&mut modules, || 0), 1, "stacks from before the exit may still come");
+    assert!(modules.contents(module).is_some());
+    assert_eq!(open_files(&mut modules, now), 0);
+
+    // A copy, as in another container of the same image.
+    let (tables, copy) = (modules.usage().1, program.path.with_extension("copy"));
+    fs::copy(&program.path, &copy).unwrap();
+    fs::rename(&copy, &program.path).unwrap();
+    assert_eq!(modules.open(just_now(GONE), &mapping_of(&program.path)), module);
+    assert!(tables > 0 && modules.usage().1 == tables);
 }
 
 #[test]
 fn only_regular_files_inside_the_root_are_opened() {
     let program = program("work", "-Wl,--build-id");
-    let (region, offset) = (by_build_id(&program.path), offset_of(&program.path, "work"));
+    let (region, offset) = (mapping_of(&program.path), offset_of(&program.path, "work"));
     let held = File::open(&program.path).unwrap();
     let [fifo, device, magic] =
         ["fifo", "device", "magic"].map(|name| program.path.with_file_name(name));
@@ -179,7 +240,7 @@ fn only_regular_files_inside_the_root_are_opened() {
     let mut symbols = Symbols::new(PATIENT, crate::kernel::clock::now);
     for path in [fifo, device, magic] {
         assert!(Found::in_root(None, &path).is_err());
-        let module = symbols.open(GONE, &Region { path, ..region.clone() });
+        let module = symbols.map(GONE, &Region { path, ..region.clone() });
         assert_eq!(symbols.function(module, offset), None);
     }
 }
@@ -190,8 +251,11 @@ fn the_vdso_is_named_for_64_bit_processes_only() {
     let region = running.region("[vdso]");
     let mut symbols = Symbols::new(PATIENT, crate::kernel::clock::now);
     let mut names = |region: &Region| {
-        let module = symbols.open(running.pid(), region);
-        assert_eq!(symbols.describe(module).path.as_ref(), region.path.to_str().unwrap());
+        let module = symbols.map(running.pid(), region);
+        assert_eq!(
+            symbols.modules.describe(module, just_now(Pid::own())).path.as_ref(),
+            region.path.to_str().unwrap()
+        );
         (0..region.size)
             .step_by(4)
             .filter_map(|at| symbols.function(module, FileOffset(at)))
@@ -205,16 +269,16 @@ fn the_vdso_is_named_for_64_bit_processes_only() {
 #[test]
 fn churn_stays_within_the_limits_and_spares_a_live_process() {
     let program = program("work", "-Wl,--build-id");
-    let (region, offset) = (by_build_id(&program.path), offset_of(&program.path, "work"));
+    let (region, offset) = (mapping_of(&program.path), offset_of(&program.path, "work"));
     let running = program.start();
     let mut modules =
         Modules::new(Worker::new(PATIENT), Limits { files: 8, table_bytes: 9000, modules: 32 });
-    let idle = modules.open(running.pid(), &running.region("program"));
+    let idle = modules.open(just_now(running.pid()), &running.region("program"));
     let mut first = None;
     for index in 0..200 {
         let path = program.path.with_extension(index.to_string());
         fs::hard_link(&program.path, &path).unwrap();
-        let module = modules.open(GONE, &Region { path, ..region.clone() });
+        let module = modules.open(just_now(GONE), &Region { path, ..region.clone() });
         first.get_or_insert(module);
         assert_eq!(
             modules.contents(module).unwrap().code(offset).function.as_deref(),
@@ -224,7 +288,7 @@ fn churn_stays_within_the_limits_and_spares_a_live_process() {
         assert!(files <= 8 && bytes <= 9000 && count <= 32, "{files} {bytes} {count}");
     }
     assert_eq!(modules.contents(idle).unwrap().code(offset).function.as_deref(), Some("work"));
-    assert_eq!(modules.describe(first.unwrap()).path.as_ref(), "[unknown]");
+    assert_eq!(modules.describe(first.unwrap(), just_now(GONE)).path.as_ref(), "[unknown]");
 }
 
 #[test]

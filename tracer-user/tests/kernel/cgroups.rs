@@ -12,9 +12,11 @@ tests! {
     v2_moves_in_and_out,
     scopes_add_up,
     a_group_that_is_made_again_is_followed,
-    a_group_that_is_made_again_with_its_parent_is_followed_after_a_gap,
+    a_group_that_comes_and_goes_with_its_parent_is_followed,
     a_thread_that_left_with_its_leader_stays_out,
     a_thread_that_came_with_its_leader_is_traced,
+    a_running_thread_has_its_samples_and_its_exit_from_the_move_on,
+    a_thread_that_came_and_went_unseen_leaves_a_gap,
 }
 
 fn subtree(version: Version, spell: fn(&Group) -> String) {
@@ -118,22 +120,21 @@ fn a_group_that_is_made_again_is_followed() {
     assert_eq!(trace.traced_pids(), [puppet.pid(), child].into());
 }
 
-fn a_group_that_is_made_again_with_its_parent_is_followed_after_a_gap() {
+fn a_group_that_comes_and_goes_with_its_parent_is_followed() {
     let top = Group::new(V2);
     let parent = top.child("slice");
     let first = parent.child("service");
-    let mut recorder = Recorder::start(&format!("--flush-interval 50ms --cgroup {}", first.dir()));
+    let recorder = Recorder::start(&format!("--cgroup {}", first.dir()));
     recorder.freeze();
     drop((first, parent));
-    let parent = top.child("slice");
-    let second = parent.child("service");
-    let puppet = second.puppet();
+    let [parent, other] = ["slice", "other"].map(|name| top.child(name));
+    let groups = [&parent, &other].map(|parent| parent.child("service"));
+    let pids = groups.each_ref().map(|group| group.puppet().ask("nap 1")["pid"]);
+    drop((groups, parent));
     recorder.signal(Signal::CONT);
-    recorder.catch_up();
-    recorder.catch_up();
     let trace = recorder.stop();
-    assert_eq!(trace.traced_pids(), [puppet.pid()].into());
-    assert!(trace.rows("gaps").iter().any(|gap| gap["class"] == "lifecycle"));
+    trace.assert_whole();
+    assert_eq!(trace.traced_pids(), [pids[0]].into());
 }
 
 fn a_thread_that_left_with_its_leader_stays_out() {
@@ -163,4 +164,41 @@ fn a_thread_that_came_with_its_leader_is_traced() {
     let waits = trace.rows("waits").into_iter().filter(|wait| !wait["waker_task_id"].is_null());
     assert!(waits.into_iter().any(|wait| trace.task(&wait, "task_id")["comm"] == "holder"));
     assert!(sum(&runs, "dur") >= 49 * MS && runs.iter().any(|run| run.end() > inside["from"]));
+}
+
+fn a_running_thread_has_its_samples_and_its_exit_from_the_move_on() {
+    let (scope, mut tenant) = (Group::new(V2), Process::workload("tenant", &[]).0);
+    let tid = tenant.ask("start-spinner")["result"];
+    // With no switches recorded and the recorder stopped, nothing but its exit tells of the thread.
+    let flags = "--classes samples -e cpu-clock --buffer-size 64M";
+    let recorder = Recorder::start(&format!("{flags} --cgroup {}", scope.dir()));
+    recorder.freeze();
+    scope.take(&tenant);
+    let (moved, before) = (now(), procfs::schedstat(tid)[0]);
+    wait_until("it has run", || procfs::schedstat(tid)[0] > before + 500 * MS);
+    let ended = tenant.ask("end-spinner");
+    recorder.signal(Signal::CONT);
+    let trace = recorder.stop();
+    drop(tenant);
+    assert!(trace.thread(tid)[0].int("since") <= moved);
+    let samples = trace.of("samples", tid);
+    let early = samples.iter().filter(|sample| sample.int("ts") < ended["from"]);
+    assert!(early.count() >= 10, "{samples:?}");
+    assert_eq!(trace.of("exits", tid).len(), 1);
+}
+
+fn a_thread_that_came_and_went_unseen_leaves_a_gap() {
+    let [scope, elsewhere] = [V2; 2].map(Group::new);
+    let mut tenant = Process::workload("tenant", &[]).0;
+    tenant.ask("start-sleeper");
+    procfs::wait_asleep(tenant.pid());
+    let recorder = Recorder::start(&format!("--cgroup {}", scope.dir()));
+    recorder.freeze();
+    scope.take(&tenant);
+    let inside = now();
+    elsewhere.take(&tenant);
+    recorder.signal(Signal::CONT);
+    let gaps = recorder.stop().rows("gaps");
+    let covers = |gap: &Row| (gap.int("ts")..gap.end()).contains(&inside);
+    assert!(gaps.iter().any(|gap| gap["class"] == "lifecycle" && covers(gap)), "{gaps:?}");
 }

@@ -93,7 +93,7 @@ fn it_runs_as_the_chosen_user() {
 
 fn it_inherits_nothing_from_the_recorder() {
     // Only the low signals are compared: the C library keeps 32 and 33 for itself.
-    let script = r"ls /proc/$$/fd; ulimit -n; umask
+    let script = r"ls /proc/$$/fd; ulimit -a; umask; nice; pwd
         exec sed -nE 's/^(SigBlk|SigIgn):.{10}//p; /^Cpus_allowed/p' /proc/self/status";
     let bare = run(Command::new("sh").args(["-c", script])).exited(0);
     let traced = run(tracer("record -o trace -- sh -c").arg(script)).exited(0);

@@ -28,7 +28,7 @@ tests! {
 const TASKS: &str = "run/containerd/io.containerd.runtime.v2.task/k8s.io";
 const STORAGE: &str = "var/lib/containers/storage/overlay-containers";
 
-fn new_id() -> String {
+pub fn new_id() -> String {
     let uuid = || fs::read_to_string("/proc/sys/kernel/random/uuid").unwrap();
     (uuid() + &uuid()).replace(['-', '\n'], "")
 }
@@ -45,11 +45,11 @@ fn staged(line: &str) -> Command {
     command
 }
 
-fn start(line: &str) -> Recorder {
+pub fn start(line: &str) -> Recorder {
     Recorder::spawn(&mut staged(&format!("record -o trace --flush-interval 50ms {line}")))
 }
 
-fn docker(id: &str, name: &str) {
+pub fn docker(id: &str, name: &str) {
     let state = json!({"Name": format!("/{name}"), "Config": {"Image": "nginx:1", "Labels": {}}});
     write(&format!("var/lib/docker/containers/{id}/config.v2.json"), state);
 }
@@ -117,7 +117,7 @@ fn last_names(trace: &Trace, pid: i64) -> Value {
     names(trace.thread(pid).last().expect("it is in the trace"))
 }
 
-fn has_lifecycle_gap(trace: &Trace) -> bool {
+pub fn has_lifecycle_gap(trace: &Trace) -> bool {
     trace.rows("gaps").iter().any(|gap| gap["class"] == "lifecycle")
 }
 

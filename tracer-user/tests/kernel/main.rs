@@ -9,6 +9,8 @@ mod support;
 use std::process::ExitCode;
 
 mod binaries;
+mod brief_containers;
+mod build_ids;
 mod calls;
 mod cgroups;
 mod command;
@@ -16,6 +18,7 @@ mod containers;
 mod counters;
 mod ctl;
 mod damage;
+mod deploy;
 mod diff;
 mod disk;
 mod explain;
@@ -29,6 +32,7 @@ mod kill;
 mod lifecycle;
 mod lockdown;
 mod loss;
+mod lost_samples;
 mod machine;
 mod many_cpus;
 mod names;
@@ -43,6 +47,7 @@ mod probes;
 mod promises;
 mod readers;
 mod refusals;
+mod release;
 mod samples;
 mod sched;
 mod scopes;
@@ -75,9 +80,11 @@ fn main() -> ExitCode {
         scopes::TESTS,
         cgroups::TESTS,
         containers::TESTS,
+        brief_containers::TESTS,
         neighbors::TESTS,
         throttling::TESTS,
         loss::TESTS,
+        lost_samples::TESTS,
         disk::TESTS,
         host::TESTS,
         kill::TESTS,
@@ -103,6 +110,9 @@ fn main() -> ExitCode {
         exports::TESTS,
         page::TESTS,
         shipped::TESTS,
+        build_ids::TESTS,
+        release::TESTS,
+        deploy::TESTS,
         binaries::TESTS,
         servers::TESTS,
         guides::TESTS,

@@ -18,7 +18,7 @@ mod walk;
 pub use counters::CounterSlots;
 pub use lane::Lane;
 pub use parsing::Parsing;
-pub use programs::Programs;
+pub use programs::{Programs, SampleFilter};
 pub use ring::Ring;
 pub use settings::Configuration;
 pub use shared::Shared;

@@ -35,6 +35,12 @@ pub struct Programs {
     pub probe_settings: ProbeSettings,
 }
 
+/// The program that drops samples of tasks outside the scope, and counts the others.
+pub struct SampleFilter {
+    pub program: OwnedFd,
+    pub shared: Arc<Shared>,
+}
+
 impl Programs {
     /// Makes the maps, with a lane for the first `lanes` of the `cpus`. No program runs yet.
     pub fn new(
@@ -59,6 +65,7 @@ impl Programs {
             .map_max_entries("LANES", slots)
             .map_max_entries("SCOPE", roots.capacity())
             .map_max_entries("AWAITED", roots.capacity())
+            .map_max_entries("GROUPS", roots.log_size())
             .map_max_entries("ARGUMENTS", argument_rows.max(1))
             .map_max_entries("HITS", (probe_settings.functions * probe_settings.shards).max(1))
             .load(OBJECT)?;
@@ -121,6 +128,10 @@ impl Programs {
             .with_context(|| format!("the kernel refused the program for {tracepoint}"))
     }
 
+    pub fn group_log(&mut self) -> Result<Map> {
+        self.ebpf.take_map("GROUPS").context("the eBPF object lacks a map")
+    }
+
     pub fn load_probe(&self) -> Result<OwnedFd> {
         probe::load(OBJECT, &self.ebpf)
     }
@@ -134,13 +145,13 @@ impl Programs {
         map_fd(&self.ebpf, name)
     }
 
-    /// The program that drops samples of tasks outside the scope.
-    pub fn sample_filter(&mut self) -> Result<OwnedFd> {
+    pub fn sample_filter(&mut self) -> Result<SampleFilter> {
         let program: &mut PerfEvent = program(&mut self.ebpf, "sample_filter")?.try_into()?;
         if program.fd().is_err() {
             program.load().context("the kernel refused the program for samples")?;
         }
-        Ok(program.fd()?.as_fd().try_clone_to_owned()?)
+        let program = program.fd()?.as_fd().try_clone_to_owned()?;
+        Ok(SampleFilter { program, shared: self.shared.clone() })
     }
 
     pub fn counter_slots(&mut self, cpus: u32, per_cpu: u32) -> Result<CounterSlots> {

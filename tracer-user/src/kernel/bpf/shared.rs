@@ -44,6 +44,11 @@ impl Shared {
         counts.map(|spent| spent.load(Relaxed)).sum()
     }
 
+    /// How many samples of the scope a CPU has taken, whether or not they fitted in its ring.
+    pub fn samples_taken(&self, cpu: u32) -> u64 {
+        self.cpus().get(cpu as usize).map_or(0, |cpu| cpu.samples_taken.load(Relaxed))
+    }
+
     /// How many records the programs have dropped.
     pub fn lost(&self) -> u64 {
         self.cpus()

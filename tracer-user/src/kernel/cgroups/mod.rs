@@ -95,6 +95,18 @@ pub(super) fn id_of(directory: &Path) -> Option<u64> {
 }
 
 impl Cgroup {
+    /// As the kernel writes it. `None` if the root of its hierarchy is not mounted above it.
+    pub(super) fn path(&self) -> Option<PathBuf> {
+        let is_root = |directory: &&Path| {
+            let kinds = [libc::CGROUP_SUPER_MAGIC as u32, libc::CGROUP2_SUPER_MAGIC as u32];
+            id_of(directory) == Some(1)
+                && rustix::fs::statfs(*directory)
+                    .is_ok_and(|it| kinds.contains(&(it.f_type as u32)))
+        };
+        let root = self.directory.ancestors().find(is_root)?;
+        Some(Path::new("/").join(self.directory.strip_prefix(root).ok()?))
+    }
+
     /// Some of the processes that are in the group or below it now.
     pub fn members(&self) -> Vec<u32> {
         // Each container of a pod has files of its own, so none may crowd out the others.

@@ -1,7 +1,7 @@
 //! The perf events of one CPU.
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 
 use anyhow::{Context, Result, bail};
 use perf_event_open_sys::bindings::*;
@@ -10,17 +10,19 @@ use super::ring::Ring;
 use super::sys::{Counter, Target};
 use super::translate::Translator;
 use super::{Event, Rate, Sampling, opening, user_state};
+use crate::kernel::bpf::SampleFilter;
+use crate::kernel::privilege;
 use crate::records::made_class;
 
-const MAPPINGS_RING: usize = 256 << 10;
+const MAPPINGS_RING: std::ops::RangeInclusive<usize> = 256 << 10..=4 << 20;
 /// `perf_swevent_start_hrtimer` lengthens a shorter one, and samples would then understate.
 const SHORTEST_CLOCK_PERIOD: u64 = 10_000;
 
 /// What to open on each CPU.
 pub struct Plan {
     pub mappings: bool,
-    /// With the program that filters them.
-    pub samples: Option<(Sampling, OwnedFd)>,
+    pub mappings_ring: usize,
+    pub samples: Option<(Sampling, SampleFilter)>,
     pub samples_ring: usize,
 }
 
@@ -33,7 +35,7 @@ impl CpuEvents {
     pub fn open(plan: &Plan, cpu: u32) -> Result<Self> {
         let mut rings = Vec::new();
         if plan.mappings {
-            rings.push(Self::mappings(cpu)?);
+            rings.push(Self::mappings(cpu, plan.mappings_ring)?);
         }
         if let Some((sampling, filter)) = &plan.samples {
             rings.extend(Self::samples(sampling, filter, cpu, plan.samples_ring)?);
@@ -41,7 +43,7 @@ impl CpuEvents {
         Ok(Self { rings })
     }
 
-    pub fn mappings(cpu: u32) -> Result<Ring> {
+    pub fn mappings(cpu: u32, size: usize) -> Result<Ring> {
         let mut attributes = perf_event_attr {
             size: size_of::<perf_event_attr>() as u32,
             type_: PERF_TYPE_SOFTWARE,
@@ -49,19 +51,20 @@ impl CpuEvents {
             ..Default::default()
         };
         attributes.set_mmap(1);
+        // Not `build_id`: `perf_event_mmap_output` leaves its flag set in the records of every other
+        // consumer, and perf 6.1 crashes on those.
         attributes.set_mmap2(1);
-        attributes.set_build_id(1);
         attributes.set_comm(1);
         attributes.set_comm_exec(1);
-        let counter = open(attributes, cpu, MAPPINGS_RING).context("cannot follow mappings")?;
+        let counter = open(attributes, cpu, size).context("cannot follow mappings")?;
         let translator = Translator::new(cpu, made_class::MAPPINGS, Vec::new(), None);
-        Ring::new(vec![counter], MAPPINGS_RING, translator).context("cannot map a perf ring")
+        Ring::new(vec![counter], size, translator, None).context("cannot map a perf ring")
     }
 
     /// `None` if all the events belong to other types of core.
     pub fn samples(
         sampling: &Sampling,
-        filter: &OwnedFd,
+        filter: &SampleFilter,
         cpu: u32,
         size: usize,
     ) -> Result<Option<Ring>> {
@@ -76,7 +79,7 @@ impl CpuEvents {
                 ids.push(0);
                 continue;
             };
-            counter.filter_with(filter.as_fd()).context("cannot filter samples")?;
+            counter.filter_with(filter.program.as_fd()).context("cannot filter samples")?;
             ids.push(counter.id()?);
             counters.push(counter);
         }
@@ -88,10 +91,18 @@ impl CpuEvents {
             Rate::PerSecond(_) => None,
         };
         let translator = Translator::new(cpu, made_class::SAMPLES, ids, period);
-        Ring::new(counters, size, translator)
+        Ring::new(counters, size, translator, Some(filter.shared.clone()))
             .map(Some)
             .context("cannot map a perf ring; lower --buffer-size")
     }
+}
+
+/// The kernel puts every fork and exit in the ring for mappings too, at 56 bytes each. So it grows
+/// with the programs' own ring of `ring_size`.
+pub fn mappings_ring(ring_size: u32) -> usize {
+    // Without the capability all rings share a small allowance, which samples need more.
+    let size = if privilege::may_lock_memory() { ring_size as usize / 2 } else { 0 };
+    size.clamp(*MAPPINGS_RING.start(), *MAPPINGS_RING.end())
 }
 
 /// In a second.

@@ -80,6 +80,10 @@ impl Event {
         self.meaning == Self::cycles().meaning
     }
 
+    pub fn is_in_all_modes(&self) -> bool {
+        self.user && self.kernel
+    }
+
     /// Whether it counts nanoseconds.
     pub fn is_clock(&self) -> bool {
         matches!(self.meaning, Meaning::Generic(Encoding { kind: PERF_TYPE_SOFTWARE, config })

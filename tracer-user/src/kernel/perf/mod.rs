@@ -15,7 +15,7 @@ mod translate;
 mod user_state;
 
 pub use catalog::{Listed, catalog};
-pub use cpu::{CpuEvents, Plan, most_samples};
+pub use cpu::{CpuEvents, Plan, mappings_ring, most_samples};
 pub use event::{Event, Rate, Sampling};
 pub use opening::counter;
 pub use spelling::EventList;

@@ -3,12 +3,14 @@
 use std::io;
 use std::mem::offset_of;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use perf_event_open_sys::bindings::{PERF_RECORD_SAMPLE, perf_event_mmap_page};
+use perf_event_open_sys::bindings::{PERF_RECORD_LOST, PERF_RECORD_SAMPLE, perf_event_mmap_page};
 
 use super::sys::Counter;
 use super::translate::Translator;
+use crate::kernel::bpf::Shared;
 use crate::kernel::mapping::RingData;
 use crate::records::{Backlog, RecordBuffer, STACK_BYTES, Skipped, Source, made_class};
 
@@ -23,11 +25,19 @@ pub struct Ring {
     translator: Translator,
     /// For a record that wraps around.
     whole: Vec<u64>,
+    /// For samples: where they are counted, and how many were taken before this ring.
+    taken: Option<(Arc<Shared>, u64)>,
 }
 
 impl Ring {
     /// Maps the ring and starts the events.
-    pub fn new(counters: Vec<Counter>, size: usize, translator: Translator) -> io::Result<Self> {
+    pub fn new(
+        counters: Vec<Counter>,
+        size: usize,
+        translator: Translator,
+        counted_in: Option<Arc<Shared>>,
+    ) -> io::Result<Self> {
+        let taken = counted_in.map(|shared| (shared.clone(), shared.samples_taken(translator.cpu)));
         let (first, others) = counters.split_first().ok_or(io::ErrorKind::InvalidInput)?;
         let page = rustix::param::page_size();
         let mut size = size.max(page);
@@ -44,7 +54,7 @@ impl Ring {
         };
         others.iter().try_for_each(|other| other.share_ring_of(first))?;
         counters.iter().try_for_each(|counter| counter.set_enabled(true))?;
-        Ok(Self { data, counters, translator, whole: Vec::new() })
+        Ok(Self { data, counters, translator, whole: Vec::new(), taken })
     }
 
     pub fn holds_samples(&self) -> bool {
@@ -62,11 +72,29 @@ impl Ring {
         self.records(u64::MAX).next().is_none()
     }
 
-    /// A loss that the ring will not report, since no record came after it.
+    /// How many samples of the scope have not fitted so far. `tail` is where the unread ones begin.
+    ///
+    /// The kernel's own counts are too high: that of the ring includes records that are no samples,
+    /// and some kernels add to that of the event what they withhold, in the scope or not.
+    fn samples_lost(&self, mut tail: u64) -> Option<u64> {
+        let (shared, before) = self.taken.as_ref()?;
+        let taken = shared.samples_taken(self.translator.cpu) - before;
+        let (head, mut kept) =
+            (self.data.mapping.word(HEAD).load(Acquire), self.translator.samples);
+        while let Some((_, record)) = locate(&self.data, tail, head) {
+            kept += u64::from(self.data.word(tail).load(Relaxed) as u32 == PERF_RECORD_SAMPLE);
+            tail = record.end;
+        }
+        Some(taken.saturating_sub(kept))
+    }
+
+    /// A loss that the ring will not report, since no record came after it. Its events have stopped.
     pub fn unreported_loss(&self, now: u64) -> Option<Skipped> {
-        let total: u64 =
-            self.counters.iter().filter_map(|counter| Some(counter.read().ok()?[1])).sum();
+        let by_kernel = || self.counters.iter().filter_map(|it| Some(it.read().ok()?[1])).sum();
+        let tail = self.data.mapping.word(TAIL).load(Relaxed);
+        let total = self.samples_lost(tail).unwrap_or_else(by_kernel);
         let mut translator = self.translator.clone();
+        translator.max_lost = total;
         let mut discarded = RecordBuffer::with_capacity(0);
         let mut whole = Vec::new();
         for (ts, record) in self.records(u64::MAX) {
@@ -152,6 +180,9 @@ impl Source for Ring {
         while let Some((ts, record)) = locate(&self.data, tail, head) {
             if ts > until || translated_size(&self.data, &record) > out.room() {
                 break;
+            }
+            if self.data.word(tail).load(Relaxed) as u32 == PERF_RECORD_LOST {
+                self.translator.max_lost = self.samples_lost(tail).unwrap_or(u64::MAX);
             }
             tail = record.end;
             self.translator.translate(ts, contiguous(&self.data, record, &mut self.whole), out);

@@ -21,7 +21,11 @@ pub struct Translator {
     /// Samples carry their period unless it is fixed.
     fixed_period: Option<u64>,
     latest: u64,
+    /// How many it has been given.
+    pub samples: u64,
     reported_lost: u64,
+    /// No more than this is reported as lost, all told.
+    pub max_lost: u64,
     /// A sample, up to its stack.
     head: Vec<u64>,
 }
@@ -29,7 +33,17 @@ pub struct Translator {
 impl Translator {
     pub fn new(cpu: u32, class: u8, ids: Vec<u64>, fixed_period: Option<u64>) -> Self {
         let (latest, head) = (clock::now(), Vec::new());
-        Self { cpu, class, ids, fixed_period, latest, reported_lost: 0, head }
+        Self {
+            cpu,
+            class,
+            ids,
+            fixed_period,
+            latest,
+            samples: 0,
+            reported_lost: 0,
+            max_lost: u64::MAX,
+            head,
+        }
     }
 
     pub fn translate(&mut self, ts: u64, record: &[u64], out: &mut RecordBuffer) {
@@ -37,17 +51,19 @@ impl Translator {
         let misc = u32::from((header >> 32) as u16);
         match (header as u32, body) {
             (PERF_RECORD_SAMPLE, [id, thread, _time, rest @ ..]) => {
+                self.samples += 1;
                 self.sample(ts, *id, (thread >> 32) as u32, rest, out);
             }
-            (PERF_RECORD_MMAP2, _) => mapped(ts, misc, body, out),
+            (PERF_RECORD_MMAP2, _) => mapped(ts, body, out),
             (PERF_RECORD_COMM, [thread, ..]) if misc & PERF_RECORD_MISC_COMM_EXEC != 0 => {
                 let image =
                     NewImage { ts, kind: made_kind::NEW_IMAGE, _pad: [0; 3], pid: *thread as u32 };
                 out.push(bytes_of(&image), &[]);
             }
             (PERF_RECORD_LOST, [_id, lost, ..]) => {
+                let lost = self.max_lost.saturating_sub(self.reported_lost).min(*lost);
                 self.reported_lost += lost;
-                out.push(bytes_of(&self.skipped(Skipped::RING_FULL, self.latest, ts, *lost)), &[]);
+                out.push(bytes_of(&self.skipped(Skipped::RING_FULL, self.latest, ts, lost)), &[]);
             }
             (kind @ (PERF_RECORD_THROTTLE | PERF_RECORD_UNTHROTTLE), [_time, id, ..]) => {
                 out.push(bytes_of(&RateLimit::new(ts, *id, kind == PERF_RECORD_THROTTLE)), &[]);
@@ -101,21 +117,28 @@ impl Translator {
     }
 }
 
-fn mapped(ts: u64, misc: u32, body: &[u64], out: &mut RecordBuffer) {
-    let &[thread, start, size, file_offset, a, b, c, _protection, ref rest @ ..] = body else {
+/// `PERF_RECORD_MISC_MMAP_BUILD_ID` is not heeded. We ask for no build ids, so it can only have been
+/// left over from another consumer's record.
+fn mapped(ts: u64, body: &[u64], out: &mut RecordBuffer) {
+    let &[thread, start, size, file_offset, device, inode, generation, _protection, ref rest @ ..] =
+        body
+    else {
         return;
     };
-    let mut identity: [u8; 24] = bytemuck::cast([a, b, c]);
-    let mut build_id_len = 0;
-    if misc & PERF_RECORD_MISC_MMAP_BUILD_ID != 0 {
-        // Its length and three reserved bytes come first.
-        build_id_len = identity[0].min(20);
-        identity.rotate_left(4);
-    }
-    let pid = thread as u32;
-    let kind = made_kind::MAPPED;
-    let mapped =
-        Mapped { ts, kind, build_id_len, _pad: [0; 2], pid, start, size, file_offset, identity };
+    let (kind, pid, [major, minor]) = (made_kind::MAPPED, thread as u32, bytemuck::cast(device));
+    let mapped = Mapped {
+        ts,
+        kind,
+        _pad: [0; 3],
+        pid,
+        start,
+        size,
+        file_offset,
+        major,
+        minor,
+        inode,
+        generation,
+    };
     // 0 is a process outside our PID namespace.
     if pid != 0 {
         out.push(

@@ -2,6 +2,7 @@
 
 mod classes;
 mod counting;
+mod groups;
 mod hotplug;
 mod probing;
 mod sampling;
@@ -17,10 +18,10 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
+pub use groups::{Addition, GroupLog, NewGroup};
 use tracer_common::shared::census;
 
 use super::bpf::{self, Programs, Shared};
-use super::cgroups::Cgroup;
 use super::features::Feature;
 use super::perf::{self, CpuEvents};
 use super::{Features, Meter, Sampling, clock};
@@ -86,20 +87,12 @@ pub struct Handle {
     wake: Arc<OwnedFd>,
     /// If anything is probed.
     pub meter: Option<Arc<Meter>>,
-    added: Arc<Mutex<Vec<(Cgroup, u64)>>>,
+    groups: Arc<Mutex<groups::News>>,
 }
 
 impl Handle {
     pub fn wake(&self) {
         let _ = rustix::io::write(&self.wake, &1u64.to_ne_bytes());
-    }
-
-    /// Adds a group to the scope, now or when it is made. Nothing ran in it before `since`.
-    pub fn add_cgroup(&self, cgroup: Cgroup, since: u64) {
-        if let Ok(mut added) = self.added.lock() {
-            added.push((cgroup, since));
-        }
-        self.wake();
     }
 
     /// Records that the programs have dropped.
@@ -185,19 +178,8 @@ impl Tap {
         if let Some(probing) = &mut self.probing {
             probing.maintain(&mut self.own);
         }
+        self.follow_groups(false)?;
         let wanted = &self.handle.shared.control().census_wanted;
-        let mut since = std::mem::replace(&mut self.maintained_at, clock::now());
-        for (cgroup, empty_at) in self.handle.added.lock().iter_mut().flat_map(|all| all.drain(..))
-        {
-            self.programs.roots.add(cgroup);
-            since = since.min(empty_at);
-        }
-        if self.programs.roots.follow_new_cgroups()? {
-            // Whatever happened in the new group until now went unseen.
-            let (class, time) = (class::LIFECYCLE, since..clock::now());
-            self.own.push(&Skipped::new(class, Skipped::BY_KERNEL, Skipped::ALL_CPUS, time, 0));
-            wanted.store(1, Relaxed);
-        }
         // One census at a time, so that they do not pile up while nothing is drained.
         if wanted.load(Relaxed) != 0 && self.own.is_empty() {
             wanted.store(0, Relaxed);
@@ -242,6 +224,7 @@ impl Tap {
         self.report_misses();
         self.report_stacks_over_rate();
         self.report_open_losses();
+        self.report_refused_groups();
         if let Some(probing) = &mut self.probing {
             probing.report(self.last_tick, &mut self.own);
         }
@@ -259,6 +242,10 @@ impl Tap {
     /// Ends the trace, and returns the time of the last record.
     pub fn stop(&mut self) -> Result<u64> {
         self.follow_hotplug()?;
+        self.follow_groups(true)?;
+        if self.handle.shared.control().census_wanted.load(Relaxed) != 0 {
+            self.census()?;
+        }
         let rings = || self.events.values().flat_map(|cpu| &cpu.rings);
         rings().for_each(|ring| ring.set_enabled(false));
         self.flush_counters()?;

@@ -63,18 +63,19 @@ impl Tap {
             request.ring_size.map(|_| ring_size),
             present.len(),
         );
+        let mappings_ring = perf::mappings_ring(ring_size);
         let has_groups = request.scope.grows_in.is_some() || !request.scope.cgroups.is_empty();
         let mut tap = Self {
             handle: Handle {
                 shared: programs.shared.clone(),
                 wake,
                 meter: None,
-                added: Arc::default(),
+                groups: Arc::default(),
             },
             programs,
             rings,
             lanes,
-            plan: perf::Plan { mappings: false, samples: None, samples_ring },
+            plan: perf::Plan { mappings: false, mappings_ring, samples: None, samples_ring },
             events: BTreeMap::new(),
             counting,
             probing: None,
@@ -105,7 +106,7 @@ impl Tap {
         tap.features.insert(Need::KernelReads, reads.then_some(()).ok_or_else(locked));
         tap.features.insert(Need::OtherProcesses, features::other_processes());
 
-        if reads && has_groups {
+        if has_groups {
             tap.programs.attach("cgroup_mkdir")?;
         }
         tap.attach_classes(request, &online)?;
@@ -146,7 +147,7 @@ impl Tap {
         self.programs.done_attaching();
 
         let any_cpu = *online.first().context("no CPU is online")?;
-        let mappings = tried(&CpuEvents::mappings(any_cpu));
+        let mappings = tried(&CpuEvents::mappings(any_cpu, self.plan.mappings_ring));
         self.plan.mappings = mappings.is_ok();
         self.features.insert(Need::Mappings, mappings);
         for &cpu in online {

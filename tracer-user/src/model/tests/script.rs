@@ -185,7 +185,7 @@ impl Host for Paths {
         Some(Arc::new(Container { id, ..Container::default() }))
     }
 
-    fn open(&mut self, _: Pid, region: &Region) -> (ModuleId, ModuleInfo) {
+    fn open(&mut self, _: Pid, region: &Region, _: schema::Nanos) -> (ModuleId, ModuleInfo) {
         let path: Name = region.path.to_str().unwrap().into();
         let (module, _) = self.0.insert_full(path.clone());
         (ModuleId(module as u64), ModuleInfo { path, build_id: None })

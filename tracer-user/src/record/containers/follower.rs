@@ -1,15 +1,16 @@
 //! Finds the containers that take the place of chosen ones under a new id.
 //!
 //! A runtime writes a container's state some time before it makes the cgroup. That is the time in
-//! which to tell the kernel what name to await. A group that is found only later makes a gap.
+//! which to tell the kernel what name to await. Whatever is missed, [`Groups`] makes up for.
 
 use std::collections::{HashMap, HashSet, VecDeque};
+use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
-use super::{Running, find};
-use crate::containers::{Changes, Choice, Container, Containers, Store};
-use crate::kernel::cgroups::Tree;
-use crate::kernel::{self, Handle, clock};
+use super::Running;
+use super::groups::Groups;
+use crate::containers::{Changes, Choice, Container, Containers, Store, owner};
+use crate::kernel::{self, clock};
 use crate::schema::Name;
 
 /// How often newcomers are read in the time after a change, and how often otherwise.
@@ -19,6 +20,7 @@ const SLOW: Duration = Duration::from_secs(1);
 /// Compose gives a new container its name only once the old one has stopped.
 const RENAMED_WITHIN: Duration = Duration::from_secs(60);
 const MOST_NEWCOMERS: usize = 64;
+const MAX_CHANGED: usize = 1024;
 
 /// A container that has not been seen to run.
 struct Newcomer {
@@ -28,9 +30,12 @@ struct Newcomer {
     chosen: bool,
 }
 
+#[derive(Default)]
 pub struct Follower {
     /// The ids in each store that is watched.
     known: HashMap<Store, HashSet<Name>>,
+    /// The latest ids to have come or gone, some of them too quickly to be listed.
+    changed: VecDeque<Name>,
     newcomers: VecDeque<Newcomer>,
 }
 
@@ -41,7 +46,7 @@ impl Follower {
         running: &[Running],
         stopped: &[Container],
     ) -> Self {
-        let mut follower = Self { known: HashMap::new(), newcomers: VecDeque::new() };
+        let mut follower = Self::default();
         let watched = choices.iter().filter(|choice| choice.has_successors());
         for store in watched.filter_map(|choice| choice.first.store) {
             // One that is about to start may be a successor.
@@ -73,67 +78,59 @@ impl Follower {
         self.newcomers.push_back(Newcomer { store, id, seen: Instant::now(), chosen: false });
     }
 
-    pub fn start(
-        self,
-        tree: Tree,
-        containers: Containers,
-        choices: Vec<Choice>,
-        tap: Handle,
-    ) -> std::io::Result<()> {
-        if self.known.is_empty() && self.newcomers.is_empty() {
-            return Ok(());
-        }
+    pub fn start(self, scope: Groups, containers: Containers) -> std::io::Result<()> {
         let thread = std::thread::Builder::new().name("tracer-follow".into());
-        thread.spawn(move || self.run(&tree, containers, &choices, &tap)).map(drop)
+        thread.spawn(move || self.run(scope, containers)).map(drop)
     }
 
-    fn run(mut self, tree: &Tree, mut containers: Containers, choices: &[Choice], tap: &Handle) {
+    fn run(mut self, mut scope: Groups, mut containers: Containers) {
         kernel::hurry(10);
         let changes = std::sync::Arc::new(Changes::new());
         self.known.keys().for_each(|&store| containers.runtimes.watch(store, &changes));
-        let (mut changed, mut changed_at) = (true, Instant::now());
-        // The first two do not advance while a runtime is not answering.
-        let [mut looked_at, mut found_at, mut walked_at] = [clock::now(); 3];
-        while !tap.has_stopped() {
+        let (mut changed_at, mut listed_at) = (Instant::now(), None::<Instant>);
+        // It does not advance while a runtime is not answering.
+        let mut looked_at = clock::now();
+        scope.add_running(&mut containers, looked_at);
+        while !scope.log.has_stopped() {
             let (began, unanswered) = (clock::now(), containers.runtimes.unanswered);
-            let walk = began - walked_at >= clock::nanos(SLOW);
-            if changed || walk {
-                self.list(&mut containers);
+            // The groups first: a container's state is made before its group, so it is heard of too.
+            let made = scope.take_made(&mut containers, looked_at);
+            let changed = changes.take();
+            if !changed.is_empty() {
+                changed_at = Instant::now();
             }
-            let add = |container: &Container, own: &str, since| {
-                let covering = choices.iter().filter(|choice| choice.covers(container));
-                let groups = covering.filter_map(|choice| tree.group(choice.group(own)));
-                groups.for_each(|cgroup| tap.add_cgroup(cgroup, since));
-            };
+            if !changed.is_empty() || listed_at.is_none_or(|at| at.elapsed() >= SLOW) {
+                self.list(&mut containers);
+                listed_at = Some(Instant::now());
+            }
+            self.changed.extend(changed);
+            self.changed.drain(..self.changed.len().saturating_sub(MAX_CHANGED));
+            for (id, _) in made.iter().filter_map(|group| owner(group.path.as_ref()?)) {
+                self.newcomers.retain(|newcomer| *newcomer.id != *id);
+            }
+            scope.place(made, &mut containers, |store, id| {
+                let ids = self.known.get(&store);
+                ids.is_some_and(|ids| ids.contains(id) || self.changed.iter().any(|it| **it == *id))
+            });
+            scope.log.looked(began, scope.doubt());
+
             self.newcomers.retain_mut(|newcomer| {
                 let found =
                     containers.runtimes.read(newcomer.store, &newcomer.id).unwrap_or_default();
-                newcomer.chosen = choices.iter().any(|choice| choice.covers(&found));
-                found.groups.iter().for_each(|own| add(&found, own, looked_at));
-                let runs =
-                    found.groups.iter().any(|own| tree.group(own).is_some_and(|own| own.id != 0));
+                newcomer.chosen = scope.covers(&found);
+                scope.await_group_of(&found, looked_at);
+                let runs = found.groups.iter().any(|own| scope.exists(own));
                 let is_unread = containers.runtimes.unanswered != unanswered;
                 !runs && (newcomer.chosen || is_unread || newcomer.seen.elapsed() < RENAMED_WITHIN)
             });
-            // Its group may not be where it was expected.
-            if walk && self.newcomers.iter().any(|newcomer| newcomer.chosen) {
-                for Running { container, path, .. } in find(tree, &mut containers) {
-                    add(&container, &path, found_at);
-                    self.newcomers.retain(|newcomer| newcomer.id != container.id);
-                }
+            if containers.runtimes.unanswered == unanswered {
+                looked_at = began;
+            } else {
+                listed_at = None;
             }
-            let answered = containers.runtimes.unanswered == unanswered;
-            if answered {
-                (looked_at, found_at) = (began, if walk { began } else { found_at });
-            }
-            walked_at = if walk { began } else { walked_at };
 
             let quick = !self.newcomers.is_empty() && changed_at.elapsed() < AFTER_CHANGE;
-            changed = changes.wait(if quick { QUICK } else { SLOW });
-            if changed {
-                changed_at = Instant::now();
-            }
-            changed |= !answered;
+            changes.wait(scope.log.as_fd(), if quick { QUICK } else { SLOW });
         }
     }
 

@@ -1,19 +1,21 @@
 //! `--container` and `--pod`: from names to the cgroups of the scope.
 
 mod follower;
+mod groups;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 
 use super::Options;
 use crate::containers::{Choice, Container, Containers};
 use crate::foreign::Patience;
 use crate::kernel::cgroups::{Cgroup, Tree};
-use crate::kernel::{Handle, Scope, proc};
+use crate::kernel::{Scope, Tap, proc};
 use crate::text::inert;
 use follower::Follower;
+use groups::Groups;
 
 /// For each of a runtime's answers, unless `--file-timeout` says otherwise.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -112,8 +114,9 @@ impl Chosen {
     }
 
     /// Adds their successors to the scope for as long as the tap records.
-    pub fn follow(self, tap: Handle) -> std::io::Result<()> {
+    pub fn follow(self, tap: &mut Tap) -> Result<()> {
         let Self { tree, containers, choices, follower, .. } = self;
-        follower.start(tree, containers, choices, tap)
+        let log = tap.log_groups(&tree.hierarchy)?;
+        follower.start(Groups::new(tree, choices, log), containers).context("cannot start a thread")
     }
 }

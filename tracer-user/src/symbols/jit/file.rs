@@ -11,6 +11,7 @@ use super::map::Map;
 use crate::foreign::{Pid, Root};
 use crate::symbols::elf;
 
+const DIRECTORY: &str = "/tmp";
 /// Past either, the file is given up: what is unread may replace what was read.
 const MAX_FILE: u64 = 1 << 30;
 const MAX_MEMORY: usize = 64 << 20;
@@ -21,8 +22,8 @@ const OVERLAP: u64 = 256;
 const CLOCK_SLACK: Duration = Duration::from_millis(50);
 
 pub struct MapFile {
-    /// Held, since it outlasts the process and its mounts.
-    directory: Root,
+    /// A container's is held, since it goes with the process. Ours must stay free to be unmounted.
+    directory: Option<Root>,
     name: String,
     owner: u32,
     started: SystemTime,
@@ -35,7 +36,8 @@ impl MapFile {
     /// The file itself need not exist yet.
     pub fn of(pid: Pid) -> Option<Self> {
         let process = procfs::process::Process::new(pid.0.try_into().ok()?).ok()?;
-        let directory = Root::of(pid).ok()?.directory(Path::new("/tmp")).ok()?;
+        let directory = Root::of(pid).ok()?.directory(Path::new(DIRECTORY)).ok()?;
+        let directory = Some(directory).filter(|theirs| !theirs.is_at(Path::new(DIRECTORY)));
         let (status, ticks) = (pid.status(), process.stat().ok()?.starttime);
         // The id in its own namespace, and the user for files.
         let last = |field| status(field)?.split_whitespace().last()?.parse::<u32>().ok();
@@ -55,7 +57,10 @@ impl MapFile {
 
     /// Reads what is new. After an error, what was read before still holds.
     pub fn refresh(&mut self) -> io::Result<()> {
-        let found = self.directory.entry(&self.name)?;
+        let found = match &self.directory {
+            Some(directory) => directory.entry(&self.name)?,
+            None => Root::Ours.directory(Path::new(DIRECTORY))?.entry(&self.name)?,
+        };
         let (metadata, size) = (&found.metadata, found.metadata.len());
         // Anyone can write to /tmp, and an earlier process with this pid may have.
         if ![0, self.owner].contains(&metadata.uid())

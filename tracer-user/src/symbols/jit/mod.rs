@@ -7,7 +7,7 @@ use std::collections::hash_map::Entry;
 
 use crossbeam_channel::Receiver;
 use file::MapFile;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Address;
 use crate::foreign::{Answer, Pid, Worker};
@@ -39,6 +39,16 @@ impl Jits {
         if let Entry::Vacant(entry) = self.followed.entry(process) {
             entry.insert(Followed::default()).take(worker.run(move || MapFile::of(pid)));
             self.trim(process);
+        }
+    }
+
+    /// Lets go of the directories of all other processes.
+    pub fn keep_only(&mut self, worker: &mut Worker, living: &FxHashSet<ProcessId>) {
+        let ended =
+            Vec::from_iter(self.followed.extract_if(|process, _| !living.contains(process)));
+        if !ended.is_empty() {
+            // The last reference to a mount does the unmounting.
+            worker.now(move || drop(ended));
         }
     }
 

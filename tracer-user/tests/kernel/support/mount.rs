@@ -21,6 +21,6 @@ impl Mount {
 
 impl Drop for Mount {
     fn drop(&mut self) {
-        let _ = Command::new("umount").args(["-l", "disk"]).status();
+        let _ = Command::new("umount").args(["-l", "disk"]).output();
     }
 }

@@ -1,0 +1,150 @@
+//! Puts the chosen containers' cgroups in the scope, and accounts for each new group that is not.
+//!
+//! The kernel tells of every group that is made. One that is a chosen container's and was not
+//! awaited leaves a gap, as does one of which that cannot be told, even if it is long gone.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use super::{Running, find};
+use crate::containers::{self, Choice, Container, Containers, Store};
+use crate::kernel::cgroups::Tree;
+use crate::kernel::{Addition, GroupLog, NewGroup, clock};
+
+/// How long a running container's state may be unreadable before that is a gap.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+/// The group of a container whose state has not been read.
+struct Unnamed {
+    path: String,
+    inside: bool,
+    /// The time from which it has no gap.
+    since: u64,
+}
+
+pub struct Groups {
+    tree: Tree,
+    choices: Vec<Choice>,
+    pub log: GroupLog,
+    unnamed: Vec<Unnamed>,
+}
+
+impl Groups {
+    pub fn new(tree: Tree, choices: Vec<Choice>, log: GroupLog) -> Self {
+        Self { tree, choices, log, unnamed: Vec::new() }
+    }
+
+    pub fn covers(&self, container: &Container) -> bool {
+        self.choices.iter().any(|choice| choice.covers(container))
+    }
+
+    pub fn exists(&self, path: &str) -> bool {
+        self.tree.group(path).is_some_and(|group| group.id != 0)
+    }
+
+    /// Since when a group that may belong in the scope has had neither rows nor a gap.
+    pub fn doubt(&self) -> Option<u64> {
+        self.unnamed.iter().map(|unnamed| unnamed.since).min()
+    }
+
+    /// If it is chosen. Nothing ran in its group before `since`.
+    pub fn await_group_of(&self, container: &Container, since: u64) {
+        container.groups.iter().for_each(|own| self.add(container, own, since));
+    }
+
+    fn add(&self, container: &Container, own: &str, since: u64) {
+        for choice in self.choices.iter().filter(|choice| choice.covers(container)) {
+            let path = choice.group(own);
+            let anywhere = path == own && containers::is_id(&container.id);
+            if let Some(cgroup) = self.tree.group(path) {
+                self.log.add(Addition { cgroup, anywhere, since });
+            }
+        }
+    }
+
+    pub fn add_running(&self, containers: &mut Containers, since: u64) {
+        for Running { container, path, .. } in find(&self.tree, containers) {
+            self.add(&container, &path, since);
+        }
+    }
+
+    /// The groups made since `looked_at`, each with a path if it can be found.
+    pub fn take_made(&mut self, containers: &mut Containers, looked_at: u64) -> Vec<NewGroup> {
+        let (mut made, some_missing) = self.log.take();
+        if some_missing {
+            self.add_running(containers, looked_at);
+            self.log.missed(looked_at);
+        }
+        let pathless = made.iter_mut().filter(|group| group.path.is_none());
+        let mut pathless: HashMap<_, _> = pathless.map(|group| (group.id, group)).collect();
+        if !pathless.is_empty() {
+            self.tree.walk(|path| {
+                if let Some(group) = self.tree.group(path).and_then(|it| pathless.remove(&it.id)) {
+                    group.path = Some(path.into());
+                }
+                !pathless.is_empty()
+            });
+        }
+        made
+    }
+
+    /// `has_had` says whether a store whose containers can be successors has had one with that id.
+    pub fn place(
+        &mut self,
+        made: Vec<NewGroup>,
+        containers: &mut Containers,
+        has_had: impl Fn(Store, &str) -> bool,
+    ) {
+        let mut groups = std::mem::take(&mut self.unnamed);
+        for NewGroup { ts, inside, path, .. } in made {
+            match path {
+                Some(path) => groups.push(Unnamed { path, inside, since: ts }),
+                None if inside => {}
+                None => self.log.missed(ts),
+            }
+        }
+        for mut group in groups {
+            if self.settle(&group, containers, &has_had) || group.inside {
+                continue;
+            }
+            let (exists, now) = (self.exists(&group.path), clock::now());
+            if !exists || now.saturating_sub(group.since) >= clock::nanos(PATIENCE) {
+                self.log.missed(std::mem::replace(&mut group.since, now));
+            }
+            self.unnamed.extend(exists.then_some(group));
+        }
+    }
+
+    /// Adds the group if it is a chosen container's. Says whether that could be told.
+    fn settle(
+        &self,
+        group: &Unnamed,
+        containers: &mut Containers,
+        has_had: impl Fn(Store, &str) -> bool,
+    ) -> bool {
+        let Some((id, mut stores)) = containers::owner(&group.path) else { return true };
+        let may_succeed = |store: &Store| {
+            self.choices.iter().any(|it| it.has_successors() && it.first.store == Some(*store))
+        };
+        stores.retain(may_succeed);
+        let unanswered = containers.runtimes.unanswered;
+        let first = self.choices.iter().find(|choice| *choice.first.id == *id);
+        let found = first.map(|choice| choice.first.clone());
+        let found =
+            found.or_else(|| stores.iter().find_map(|&it| containers.runtimes.read(it, id)));
+        let Some(container) = found else {
+            return containers.runtimes.unanswered == unanswered
+                && !stores.iter().any(|&store| has_had(store, id));
+        };
+        // A name that is no id can be any group's.
+        if self.covers(&container)
+            && (containers::is_id(id) || container.groups.contains(&group.path))
+        {
+            self.add(&container, &group.path, group.since);
+            if !group.inside {
+                self.log.missed(group.since);
+            }
+        }
+        true
+    }
+}
