@@ -20,6 +20,10 @@ spec:
   template:
     metadata:
       labels: {app: tracer}
+      annotations:
+        # The default profile keeps it from the files of other containers' processes. Kubernetes
+        # before 1.30 refuses the field that replaces this; later releases warn, and obey it.
+        container.apparmor.security.beta.kubernetes.io/tracer: unconfined
     spec:
       hostPID: true
       automountServiceAccountToken: false
@@ -33,18 +37,18 @@ spec:
           env:
             - {name: TRACER_HOST_ROOT, value: /host}
           resources:
-            # No CPU limit: a recorder that is throttled loses records.
-            requests: {cpu: 10m, memory: 64Mi}
+            # The request is all the CPU that a busy node leaves it, and a recorder that falls
+            # behind loses records. So does one that is throttled, hence no CPU limit.
+            requests: {cpu: 500m, memory: 256Mi}
             limits: {memory: 1Gi}
           securityContext:
             readOnlyRootFilesystem: true
-            # The default profiles keep it from the files of other containers' processes.
-            appArmorProfile: {type: Unconfined}
+            # As for AppArmor, above.
             seLinuxOptions: {type: spc_t}
             capabilities:
               drop: [ALL]
               # For --probe, and where kernel.perf_event_paranoid is above 2, add SYS_ADMIN.
-              add: [BPF, PERFMON, SYS_PTRACE, DAC_READ_SEARCH, SYSLOG]
+              add: [BPF, PERFMON, SYS_PTRACE, DAC_READ_SEARCH, CHECKPOINT_RESTORE, SYSLOG, SYS_NICE, IPC_LOCK]
           volumeMounts:
             - {name: cgroups, mountPath: /sys/fs/cgroup, readOnly: true}
             - {name: state, mountPath: /host/run/containerd/io.containerd.runtime.v2.task, readOnly: true}
