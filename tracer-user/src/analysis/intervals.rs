@@ -24,6 +24,11 @@ impl Intervals {
         self.touching(start, end).next().is_some()
     }
 
+    /// Whether one holds all of `start..=end`.
+    pub fn contain(&self, start: Nanos, end: Nanos) -> bool {
+        self.touching(start, end).next().is_some_and(|it| it.0 <= start && end <= it.1)
+    }
+
     /// How much of `start..end` they cover.
     pub fn cover(&self, start: Nanos, end: Nanos) -> Nanos {
         (self.touching(start, end))

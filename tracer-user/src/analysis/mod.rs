@@ -43,7 +43,7 @@ pub use functions::{FunctionCost, Nameless, UNNAMED, functions, functions_by};
 pub use intervals::Intervals;
 pub use loss::{Loss, losses};
 pub use marks::{MarkCount, marks};
-pub use neighbors::{Cause, Charge, Neighbors, Party, Unit, Victim, Why, neighbors};
+pub use neighbors::{Cause, Charge, MAX_CULPRITS, Neighbors, Party, Unit, Victim, Why, neighbors};
 pub use order::sorted;
 pub use places::Places;
 pub use queueing::queueing;

@@ -192,8 +192,10 @@ fn holders(
     let shown = wait.is_some_and(|wait| wait.shows_quota);
     if stay.throttled || (!shown && groups.peek().is_some()) {
         let throttled = shown.then(|| activity.queued.saturating_sub(activity.woke));
+        let rows = timeline.throttled(stay.quota_cpu(), groups, stay.time.start);
+        let outside = stay.outside(timeline, &rows, &stay.time);
         let (mut shares, mut start) =
-            (stay.shares(timeline, groups, &stay.time, throttled), activity.queued);
+            (stay.shares(outside, &rows, &stay.time, throttled), activity.queued);
         shares.remove(&Holder::Throttled);
         shares.retain(|_, dur| *dur > 0);
         // Their order is made up, so it must not decide who is in a part of the wait.
@@ -214,6 +216,6 @@ fn behind(selection: &Selection, holder: Holder) -> Behind<'_> {
     match holder {
         Holder::Party(task) => Behind::Task(&selection.tasks.all()[task as usize]),
         Holder::Idle => Behind::Idle,
-        Holder::Throttled | Holder::Unknown(_) => Behind::Unknown,
+        Holder::Others | Holder::Throttled | Holder::Unknown(_) => Behind::Unknown,
     }
 }

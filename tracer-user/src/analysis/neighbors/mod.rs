@@ -1,6 +1,9 @@
 //! Who kept whom waiting for a CPU. Every nanosecond for which a victim was runnable is charged
 //! once, and to a name only where the trace shows who held the CPU.
 
+mod crowd;
+#[cfg(test)]
+mod crowd_tests;
 mod parties;
 mod queue;
 mod quotas;
@@ -18,12 +21,13 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 
+pub use self::crowd::MAX_CULPRITS;
 use self::parties::Parties;
 pub use self::parties::{Party, Unit};
 pub(super) use self::queue::Stay;
 pub(super) use self::quotas::Quotas;
 pub(super) use self::sight::Sight;
-use self::sweep::Owed;
+use self::sweep::{Ledger, Owed};
 pub(super) use self::timeline::{Held, Timeline};
 pub use self::verdict::Victim;
 use super::{Selection, add};
@@ -47,6 +51,8 @@ pub enum Why {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Holder {
     Party(u32),
+    /// Neighbors that are too many to name.
+    Others,
     Throttled,
     Idle,
     Unknown(Why),
@@ -66,11 +72,18 @@ pub struct Charge<'a> {
     /// An index into [`Neighbors::victims`].
     pub victim: usize,
     pub cause: Cause,
-    /// For a neighbor, or the victim itself.
+    /// For a neighbor, or the victim itself. `None` for the small neighbors in a crowd, together.
     pub culprit: Option<Party<'a>>,
     pub dur: Nanos,
     /// How often the culprit had the CPU just before the victim got it.
     pub handovers: u64,
+}
+
+impl Charge<'_> {
+    /// Whether tasks are to blame, named or not.
+    pub fn is_to_tasks(&self) -> bool {
+        matches!(self.cause, Cause::Neighbor | Cause::Own)
+    }
 }
 
 pub struct Neighbors<'a> {
@@ -85,8 +98,10 @@ pub struct Neighbors<'a> {
 
 pub fn neighbors(selection: &Selection, unit: Unit) -> Result<Neighbors<'_>> {
     let parties = Parties::new(&selection.tasks, unit);
-    let ledger = sweep::sweep(selection, &parties)?;
+    Ok(settle(sweep::sweep(selection, &parties)?, &parties))
+}
 
+fn settle<'a>(ledger: Ledger, parties: &Parties<'a>) -> Neighbors<'a> {
     let mut unknown = BTreeMap::new();
     let mut accounts = BTreeMap::<u32, BTreeMap<(Cause, Option<u32>), Owed>>::new();
     accounts.extend(ledger.cpu.keys().map(|&victim| (victim, BTreeMap::new())));
@@ -94,6 +109,7 @@ pub fn neighbors(selection: &Selection, unit: Unit) -> Result<Neighbors<'_>> {
         let key = match holder {
             Holder::Party(party) if party == victim => (Cause::Own, Some(party)),
             Holder::Party(party) => (Cause::Neighbor, Some(party)),
+            Holder::Others => (Cause::Neighbor, None),
             Holder::Throttled => (Cause::Throttled, None),
             // That a CPU was idle at the last instant says nothing of the time before.
             Holder::Idle if owed.dur == 0 => continue,
@@ -128,5 +144,5 @@ pub fn neighbors(selection: &Selection, unit: Unit) -> Result<Neighbors<'_>> {
         victims.push(Victim::new(parties.describe(party), cpu, &charges[first..]));
     }
     charges.sort_by_key(|charge| Reverse((charge.dur, charge.handovers)));
-    Ok(Neighbors { victims, charges, unknown, maybe_throttled: ledger.maybe_throttled })
+    Neighbors { victims, charges, unknown, maybe_throttled: ledger.maybe_throttled }
 }

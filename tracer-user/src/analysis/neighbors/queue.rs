@@ -9,10 +9,48 @@ use std::ops::Range;
 use super::timeline::{Held, Timeline};
 use super::{Holder, Why};
 use crate::analysis::add;
+use crate::analysis::intervals::Intervals;
 use crate::schema::Nanos;
 
 /// An idle CPU starts a thread in its queue sooner than this.
 const WAKING_UP: Nanos = 1_000_000;
+
+/// Where a thread was queued, as far as that is known.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Queue {
+    Of(i32),
+    /// It stood behind whoever held both.
+    Either([i32; 2]),
+    /// Each has gone idle, so it may have been in a third queue.
+    EitherOrThird([i32; 2]),
+    Unknown,
+}
+
+impl Queue {
+    pub fn cpus(&self) -> &[i32] {
+        match self {
+            Self::Of(cpu) => std::slice::from_ref(cpu),
+            Self::Either(cpus) | Self::EitherOrThird(cpus) => cpus,
+            Self::Unknown => &[],
+        }
+    }
+
+    /// Gives stretches that tile `time`.
+    pub fn holders(self, timeline: &Timeline, time: Range<Nanos>, mut charge: impl FnMut(Held)) {
+        match self {
+            _ if time.is_empty() => {}
+            Self::Of(cpu) => timeline.holders(cpu, time).for_each(charge),
+            Self::Either(cpus) => either(timeline, cpus, time).for_each(charge),
+            Self::EitherOrThird(cpus) => {
+                either(timeline, cpus, time).for_each(|held| match held.holder {
+                    Holder::Party(_) => charge(moved(held.start..held.end)),
+                    _ => charge(held),
+                })
+            }
+            Self::Unknown => charge(moved(time)),
+        }
+    }
+}
 
 /// The runnable part of a wait.
 pub struct Stay {
@@ -30,35 +68,49 @@ pub struct Stay {
 }
 
 impl Stay {
-    /// Shares out its time in `window`, if the quotas of `groups` may have held it back.
-    ///
-    /// The wait says for how long, if that is known, and `throttles` says when. Where those rows leave
-    /// too much time, the surplus could have been anyone's, so it is taken from each holder.
-    pub fn shares(
+    /// The CPU on which a quota would have held it.
+    pub fn quota_cpu(&self) -> i32 {
+        self.last_cpu.filter(|_| self.preempted).or(self.cpu).unwrap_or(-1)
+    }
+
+    /// Each holder's time in `window`, less the time in `rows`.
+    pub fn outside(
         &self,
         timeline: &Timeline,
-        groups: impl Iterator<Item = usize>,
+        rows: &Intervals,
         window: &Range<Nanos>,
-        throttled: Option<Nanos>,
     ) -> BTreeMap<Holder, Nanos> {
-        let Range { start, end } = self.time;
-        let clip = |start: Nanos, end: Nanos| (start.max(window.start), end.min(window.end));
-        let (whole, (from, to)) = (end.saturating_sub(start), clip(start, end));
-        let inside = to.saturating_sub(from).max(0);
-        let cpu = self.last_cpu.filter(|_| self.preempted).or(self.cpu);
-        let rows = timeline.throttled(cpu.unwrap_or(-1), groups, start);
-        let surplus = throttled.map_or(0, |dur| dur.min(whole) - rows.cover(start, end));
-        let held = throttled.map_or(0, |dur| {
-            let placed = if inside > 0 { rows.cover(from, to) + surplus.min(0) } else { 0 };
-            placed.max(dur - (whole - inside)).clamp(0, inside)
-        });
         let mut shares = BTreeMap::new();
         self.follow(timeline, |held| {
-            let (start, end) = clip(held.start, held.end);
+            let (start, end) = (held.start.max(window.start), held.end.min(window.end));
             if start < end {
                 let free = end.saturating_sub(start) - rows.cover(start, end);
                 add(shares.entry(held.holder).or_default(), free);
             }
+        });
+        shares
+    }
+
+    /// Shares out its time in `window`, if quotas may have held it back.
+    ///
+    /// The wait says for how long, if that is known, and the `rows` of `throttles` say when. `shares`
+    /// has the time [outside](Self::outside) those. Where they leave too much time, the surplus
+    /// could have been anyone's, so it is taken from each holder.
+    pub fn shares(
+        &self,
+        mut shares: BTreeMap<Holder, Nanos>,
+        rows: &Intervals,
+        window: &Range<Nanos>,
+        throttled: Option<Nanos>,
+    ) -> BTreeMap<Holder, Nanos> {
+        let Range { start, end } = self.time;
+        let (whole, from, to) =
+            (end.saturating_sub(start), start.max(window.start), end.min(window.end));
+        let inside = to.saturating_sub(from).max(0);
+        let surplus = throttled.map_or(0, |dur| dur.min(whole) - rows.cover(start, end));
+        let held = throttled.map_or(0, |dur| {
+            let placed = if inside > 0 { rows.cover(from, to) + surplus.min(0) } else { 0 };
+            placed.max(dur - (whole - inside)).clamp(0, inside)
         });
         let mut left = inside - held;
         for dur in shares.values_mut() {
@@ -71,37 +123,39 @@ impl Stay {
 
     /// Gives stretches that tile its time.
     pub fn follow(&self, timeline: &Timeline, mut charge: impl FnMut(Held)) {
+        self.queues(timeline, |queue, time| queue.holders(timeline, time, &mut charge));
+    }
+
+    /// Says where it was queued, in stretches that tile its time. Some may be empty.
+    pub fn queues(&self, timeline: &Timeline, mut each: impl FnMut(Queue, Range<Nanos>)) {
         let Range { start, end } = self.time;
         match (self.last_cpu.filter(|_| self.preempted), self.cpu) {
-            (Some(from), Some(to)) if from == to => {
-                timeline.holders(to, start..end).for_each(charge)
-            }
+            (Some(from), Some(to)) if from == to => each(Queue::Of(to), start..end),
             (Some(from), Some(to)) => {
                 let left_by = self.left_by(timeline, from);
                 let came_after = self.last_idle(timeline, to).map_or(start, |idle| idle.end);
-                timeline.holders(from, start..left_by.min(came_after)).for_each(&mut charge);
-                either(timeline, [from, to], came_after..left_by).for_each(&mut charge);
-                // Each has gone idle, so it may have been in a third queue.
-                either(timeline, [from, to], left_by..came_after).for_each(|held| {
-                    match held.holder {
-                        Holder::Party(_) => charge(moved(held.start..held.end)),
-                        _ => charge(held),
-                    }
-                });
-                timeline.holders(to, left_by.max(came_after)..end).for_each(charge);
+                each(Queue::Of(from), start..left_by.min(came_after));
+                each(Queue::Either([from, to]), came_after..left_by);
+                each(Queue::EitherOrThird([from, to]), left_by..came_after);
+                each(Queue::Of(to), left_by.max(came_after)..end);
             }
             (Some(from), None) => {
                 let left_by = self.left_by(timeline, from);
-                timeline.holders(from, start..left_by).for_each(&mut charge);
-                charge(moved(left_by..end));
+                each(Queue::Of(from), start..left_by);
+                each(Queue::Unknown, left_by..end);
             }
-            (None, Some(to)) => self.follow_woken(timeline, to, charge),
-            (None, None) => charge(moved(start..end)),
+            (None, Some(to)) => self.queues_of_woken(timeline, to, each),
+            (None, None) => each(Queue::Unknown, start..end),
         }
     }
 
     /// Its first queue is not recorded. The likely ones are where it ran before, and where it ran next.
-    fn follow_woken(&self, timeline: &Timeline, to: i32, mut charge: impl FnMut(Held)) {
+    fn queues_of_woken(
+        &self,
+        timeline: &Timeline,
+        to: i32,
+        mut each: impl FnMut(Queue, Range<Nanos>),
+    ) {
         let Range { start, end } = self.time;
         let is_long = |start: Nanos, end: Nanos| end.saturating_sub(start) > WAKING_UP;
         let came_after = match self.last_idle(timeline, to).filter(|_| !self.throttled) {
@@ -113,28 +167,29 @@ impl Stay {
             Some(idle) => idle.start,
             None => start,
         };
-        charge(moved(start..came_after));
+        each(Queue::Unknown, start..came_after);
         let mut came_by = came_after;
         if let Some(from) = self.last_cpu.filter(|&from| from != to && is_long(start, end)) {
             came_by = self.left_by(timeline, from).max(came_after);
-            either(timeline, [from, to], came_after..came_by).for_each(&mut charge);
+            each(Queue::Either([from, to]), came_after..came_by);
         }
-        timeline.holders(to, came_by..end).for_each(charge);
+        each(Queue::Of(to), came_by..end);
     }
 
     fn left_by(&self, timeline: &Timeline, cpu: i32) -> Nanos {
-        let mut holders = timeline.holders(cpu, self.time.clone()).filter(|_| !self.throttled);
-        holders.find(|held| held.holder == Holder::Idle).map_or(self.time.end, |idle| idle.start)
+        let idle = timeline.first_idle(cpu, &self.time).filter(|_| !self.throttled);
+        idle.map_or(self.time.end, |idle| idle.start)
     }
 
     /// The last stretch at whose end the CPU on which it ran next was idle.
     fn last_idle(&self, timeline: &Timeline, cpu: i32) -> Option<Held> {
-        let is_idle = |held: &Held| match held.holder {
-            Holder::Idle => true,
-            Holder::Unknown(_) => self.ended_idle && held.end == self.time.end,
-            _ => false,
-        };
-        timeline.holders(cpu, self.time.clone()).filter(is_idle).last()
+        let last = timeline.just_before(cpu, &self.time, self.time.end)?;
+        match last.holder {
+            Holder::Idle => Some(last),
+            Holder::Unknown(_) if self.ended_idle => Some(last),
+            _ if last.start == self.time.start => None,
+            _ => timeline.last_idle(cpu, &self.time),
+        }
     }
 }
 
@@ -142,7 +197,7 @@ fn moved(Range { start, end }: Range<Nanos>) -> Held {
     Held { start, end, holder: Holder::Unknown(Why::Moved) }
 }
 
-/// For a thread in the queue of one of two CPUs: whoever held both.
+/// Whoever held both CPUs.
 fn either(timeline: &Timeline, cpus: [i32; 2], time: Range<Nanos>) -> impl Iterator<Item = Held> {
     timeline.holders(cpus[0], time).flat_map(move |one| {
         timeline.holders(cpus[1], one.start..one.end).map(move |other| match other.holder {

@@ -10,7 +10,6 @@ use crate::schema::*;
 
 pub const TICK: Nanos = 1_100_000;
 const CPUS: usize = 3;
-const THREADS: usize = 7;
 const BUSY_TICKS: Nanos = 150;
 /// The only thread whose group has a quota.
 const LIMITED: usize = 0;
@@ -58,16 +57,20 @@ pub fn name(id: i64) -> String {
 }
 
 pub fn simulate(seed: u64, moves: Moves) -> World {
+    simulate_many(seed, moves, 7)
+}
+
+pub fn simulate_many(seed: u64, moves: Moves, count: usize) -> World {
     let mut rng = TestRng::from_seed(RngAlgorithm::ChaCha, &[seed.to_le_bytes(); 4].concat());
     let mut roll = move |sides: usize| rng.next_u32() as usize % sides;
     let id = |thread: usize| thread as i64 + 1;
     let mut world = World::default();
     let rows = &mut world.rows;
-    rows.tasks.extend((0..THREADS).map(|at| Task {
+    rows.tasks.extend((0..count).map(|at| Task {
         cgroup: Some(if at == LIMITED { "/quota/inner" } else { "/quota2" }.into()),
         ..task(id(at) as i32, id(at) as i32, &name(id(at)))
     }));
-    rows.tasks.push(Task { kernel_thread: Some(true), ..task(99, 99, "kthreadd") });
+    rows.tasks.push(Task { kernel_thread: Some(true), ..task(9999, 9999, "kthreadd") });
     let asleep = |_| Thread {
         doing: Doing::Sleeping,
         since: 0,
@@ -76,7 +79,7 @@ pub fn simulate(seed: u64, moves: Moves) -> World {
         moved: false,
         truth: Truth::new(),
     };
-    let mut threads = Vec::from_iter((0..THREADS).map(asleep));
+    let mut threads = Vec::from_iter((0..count).map(asleep));
     let mut holders = [None::<usize>; CPUS];
 
     for now in (1..).map(|tick| tick * TICK) {
@@ -119,7 +122,7 @@ pub fn simulate(seed: u64, moves: Moves) -> World {
                 continue;
             }
             let queue =
-                Vec::from_iter((0..THREADS).filter(|&at| threads[at].doing == Doing::Queued(cpu)));
+                Vec::from_iter((0..count).filter(|&at| threads[at].doing == Doing::Queued(cpu)));
             let next = (!queue.is_empty()).then(|| queue[roll(queue.len())]);
             let prev = std::mem::replace(holder, next);
             let Some(at) = next else { continue };

@@ -5,6 +5,7 @@ use std::cell::Cell;
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
+use super::crowd::{Crowd, Throttled};
 use super::parties::Parties;
 use super::queue::Stay;
 use super::quotas::Quotas;
@@ -14,6 +15,11 @@ use super::{Holder, Why};
 use crate::analysis::order::sorted;
 use crate::analysis::{Grouping, Selection, Split, add};
 use crate::schema::{Nanos, Run, State, Wait};
+
+/// Every culprit is named while that takes no more steps, and makes no more pairs, than these: a
+/// fixed number, and so many for each run. A thread's waits do not overlap, so it takes a step a run.
+const MAX_STEPS: (usize, usize) = (if cfg!(test) { 1 << 12 } else { 1 << 22 }, 32);
+const MAX_PAIRS: (usize, usize) = (if cfg!(test) { 1 << 8 } else { 1 << 16 }, 1);
 
 #[derive(Clone, Copy, Default)]
 pub struct Owed {
@@ -30,9 +36,20 @@ pub struct Ledger {
     pub cpu: FxHashMap<u32, Nanos>,
     /// Run-queue time that may have been throttling, which the kernel did not show.
     pub maybe_throttled: Nanos,
+    /// See [`Timeline::steps`].
+    #[cfg(test)]
+    pub steps: usize,
+    /// Naming every culprit cost too much, and nothing else here is filled in.
+    pub gave_up: bool,
 }
 
 impl Ledger {
+    fn hand_over(&mut self, victim: u32, prev: Option<Holder>) {
+        if let Some(prev) = prev {
+            self.owed.entry((victim, prev)).or_default().handovers += 1;
+        }
+    }
+
     fn charge(&mut self, victim: u32, holder: Holder, dur: Nanos) {
         if dur > 0 {
             add(&mut self.owed.entry((victim, holder)).or_default().dur, dur);
@@ -84,10 +101,18 @@ struct Sweep<'a> {
     threads: Vec<usize>,
     /// The end and the CPU of each thread's latest run.
     last_runs: Vec<Option<(Nanos, i32)>>,
+    runs: usize,
+    crowd: Option<Crowd>,
     ledger: Ledger,
 }
 
 pub fn sweep(selection: &Selection, parties: &Parties) -> Result<Ledger> {
+    let whole = attempt(selection, parties, None)?;
+    // It begins again, so that the waits before the limit are treated like those after it.
+    if whole.gave_up { attempt(selection, parties, Some(Crowd::default())) } else { Ok(whole) }
+}
+
+pub fn attempt(selection: &Selection, parties: &Parties, crowd: Option<Crowd>) -> Result<Ledger> {
     let Selection { trace, window, tasks, .. } = selection;
     // A wait that the window cuts is followed whole, so that windows add up.
     let (first, last) = (Cell::new(window.start()), Cell::new(window.end()));
@@ -120,6 +145,8 @@ pub fn sweep(selection: &Selection, parties: &Parties) -> Result<Ledger> {
         quotas: &quotas,
         threads: tasks.leaders(Grouping::Thread),
         last_runs: vec![None; tasks.all().len()],
+        runs: 0,
+        crowd,
         ledger: Ledger::default(),
     };
     while let Some(wait) = waits.next()? {
@@ -133,16 +160,30 @@ pub fn sweep(selection: &Selection, parties: &Parties) -> Result<Ledger> {
         if tasks.all()[wait.task as usize].chosen {
             sweep.blame(&wait);
         }
+        if sweep.is_too_dear() {
+            return Ok(Ledger { gave_up: true, ..Ledger::default() });
+        }
     }
     while let Some(run) = runs.next()? {
         sweep.run(run);
     }
-    Ok(sweep.ledger)
+    Ok(Ledger {
+        #[cfg(test)]
+        steps: sweep.timeline.steps(),
+        ..sweep.ledger
+    })
 }
 
 impl Sweep<'_> {
+    fn is_too_dear(&self) -> bool {
+        let most = |(fixed, each): (usize, usize)| fixed + each * self.runs;
+        self.crowd.is_none()
+            && (self.timeline.steps() > most(MAX_STEPS) || self.ledger.owed.len() > most(MAX_PAIRS))
+    }
+
     fn run(&mut self, (start, end, cpu, task): (Nanos, Nanos, i32, usize)) {
         let party = self.parties.of(task);
+        self.runs += 1;
         self.timeline.hold(cpu, Held { start, end, holder: Holder::Party(party) });
         self.last_runs[self.threads[task]] = Some((end, cpu));
         let inside = self.selection.window.clip(start, end);
@@ -178,9 +219,7 @@ impl Sweep<'_> {
         if wait.throttled.is_none() {
             add(&mut self.ledger.maybe_throttled, wait.inside);
         }
-        if let Some(prev) = self.prev(wait).filter(|_| window.contains(wait.end)) {
-            self.ledger.owed.entry((victim, prev)).or_default().handovers += 1;
-        }
+        let prev = self.prev(wait).filter(|_| window.contains(wait.end));
         let last_run = self.last_runs[self.threads[task]].filter(|&(end, _)| end == wait.ts);
         let stay = Stay {
             time: wait.runnable_since..wait.end,
@@ -190,16 +229,36 @@ impl Sweep<'_> {
             cpu: wait.cpu,
             ended_idle: wait.prev.is_none(),
         };
-        if wait.throttled != Some(0) {
-            let groups = self.quotas.above(&self.selection.tasks.all()[task]).map(|it| it.1);
-            for (holder, dur) in stay.shares(&self.timeline, groups, &window.bounds, wait.throttled)
-            {
-                self.ledger.charge(victim, holder, dur);
-            }
+        let (timeline, bounds) = (&self.timeline, &window.bounds);
+        let shares = if wait.throttled != Some(0) {
+            let groups = || self.quotas.above(&self.selection.tasks.all()[task]).map(|it| it.1);
+            let times = &timeline.throttled(stay.quota_cpu(), groups(), stay.time.start);
+            let outside = match &mut self.crowd {
+                Some(crowd) => {
+                    let throttled = Throttled { key: (stay.quota_cpu(), groups().next()), times };
+                    crowd.sum(timeline, (victim, &stay), bounds, Some(throttled))
+                }
+                None => stay.outside(timeline, times, bounds),
+            };
+            stay.shares(outside, times, bounds, wait.throttled)
+        } else if let Some(crowd) = &mut self.crowd {
+            crowd.sum(timeline, (victim, &stay), bounds, None)
         } else {
-            stay.follow(&self.timeline, |held| {
+            self.ledger.hand_over(victim, prev);
+            return stay.follow(timeline, |held| {
                 self.ledger.charge(victim, held.holder, window.clip(held.start, held.end));
             });
-        }
+        };
+        // One that ran, and got a row with no time, would pass for a task outside the scope.
+        let is_unnamed = |prev: Holder| {
+            let last = || timeline.just_before(wait.cpu?, &stay.time, wait.end);
+            matches!(prev, Holder::Party(party) if party != victim)
+                && shares.contains_key(&Holder::Others)
+                && !shares.contains_key(&prev)
+                && last().is_some_and(|last| last.holder == prev)
+        };
+        self.ledger
+            .hand_over(victim, prev.map(|it| if is_unnamed(it) { Holder::Others } else { it }));
+        shares.into_iter().for_each(|(holder, dur)| self.ledger.charge(victim, holder, dur));
     }
 }

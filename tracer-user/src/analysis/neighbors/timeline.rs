@@ -1,5 +1,6 @@
 //! The recent past of each CPU: who held it, and which groups were throttled on it.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::iter;
 use std::ops::Range;
@@ -26,16 +27,32 @@ struct Cpu {
     held: VecDeque<Held>,
     /// All before this is forgotten.
     since: Nanos,
+    /// How many stretches that was, and so the number of the first in `held`.
+    forgotten: usize,
+    /// When each stretch of idleness between those ended.
+    idle_until: VecDeque<Nanos>,
 }
 
 impl Cpu {
+    const fn new() -> Self {
+        Self { held: VecDeque::new(), since: Nanos::MIN, forgotten: 0, idle_until: VecDeque::new() }
+    }
+
     fn end(&self) -> Nanos {
         self.held.back().map_or(self.since, |last| last.end)
     }
 
     fn forget(&mut self, stretches: usize) {
         self.since = self.held.drain(..stretches).next_back().map_or(self.since, |last| last.end);
+        self.forgotten += stretches;
+        while self.idle_until.pop_front_if(|end| *end <= self.since).is_some() {}
     }
+}
+
+/// Most waits are short, so the search begins at the end.
+fn partition_point<T>(all: &VecDeque<T>, is_before: impl Fn(&T) -> bool) -> usize {
+    let recent = all.iter().rev().take(8).position(&is_before).map(|back| all.len() - back);
+    recent.unwrap_or_else(|| all.partition_point(is_before))
 }
 
 pub struct Timeline {
@@ -46,6 +63,7 @@ pub struct Timeline {
     throttles: FxHashMap<(i32, usize), VecDeque<(Nanos, Nanos)>>,
     /// No question reaches further into the past.
     reach: Nanos,
+    steps: Cell<usize>,
 }
 
 impl Timeline {
@@ -56,22 +74,41 @@ impl Timeline {
             stretches: 0,
             throttles: Default::default(),
             reach,
+            steps: Cell::new(0),
         }
+    }
+
+    /// The work that questions have taken: how many stretches, or sums of them, were looked at.
+    pub fn steps(&self) -> usize {
+        self.steps.get()
+    }
+
+    pub fn count_steps(&self, steps: usize) {
+        self.steps.update(|sum| sum + steps);
+    }
+
+    fn cpu(&self, cpu: i32) -> &Cpu {
+        static NEVER_SEEN: Cpu = Cpu::new();
+        self.cpus.get(&cpu).unwrap_or(&NEVER_SEEN)
     }
 
     /// When the last that is known of a CPU ends.
     pub fn known_until(&self, cpu: i32) -> Nanos {
-        self.cpus.get(&cpu).map_or(Nanos::MIN, Cpu::end)
+        self.cpu(cpu).end()
     }
 
     /// Adds as much of it as comes after all that is known.
-    pub fn hold(&mut self, cpu: i32, Held { start, end, holder }: Held) {
-        let cpu = self.cpus.entry(cpu).or_insert(Cpu { held: VecDeque::new(), since: Nanos::MIN });
-        let start = start.max(cpu.end());
+    pub fn hold(&mut self, number: i32, Held { start, end, holder }: Held) {
+        let cpu = self.cpus.entry(number).or_insert_with(Cpu::new);
+        let (free_since, start) = (cpu.end(), start.max(cpu.end()));
         match cpu.held.back_mut() {
             _ if start >= end => return,
             Some(last) if (last.end, last.holder) == (start, holder) => return last.end = end,
             _ => cpu.held.push_back(Held { start, end, holder }),
+        }
+        if free_since < start && self.sight.between_runs(number, free_since, start) == Holder::Idle
+        {
+            cpu.idle_until.push_back(start);
         }
         let horizon = start.saturating_sub(self.reach);
         let stale = cpu.held.iter().take_while(|held| held.end < horizon).count();
@@ -105,15 +142,54 @@ impl Timeline {
         Intervals::union(recent.copied().collect())
     }
 
+    /// The numbers of the remembered stretches that begin in `time`. Each CPU counts its own.
+    pub fn beginning_in(&self, cpu: i32, time: &Range<Nanos>) -> Range<usize> {
+        let Cpu { held, forgotten, .. } = self.cpu(cpu);
+        let number = |ts| forgotten + partition_point(held, |it| it.start < ts);
+        number(time.start)..number(time.end)
+    }
+
+    pub fn remembers(&self, cpu: i32, number: usize) -> bool {
+        number >= self.cpu(cpu).forgotten
+    }
+
+    /// Of a stretch that is remembered.
+    pub fn start_of(&self, cpu: i32, number: usize) -> Nanos {
+        let Cpu { held, forgotten, .. } = self.cpu(cpu);
+        held[number - forgotten].start
+    }
+
+    /// The first of [`Self::holders`] that is idleness.
+    pub fn first_idle(&self, cpu: i32, time: &Range<Nanos>) -> Option<Held> {
+        let ends = &self.cpu(cpu).idle_until;
+        let end = ends.get(partition_point(ends, |&end| end <= time.start)).unwrap_or(&time.end);
+        self.just_before(cpu, time, time.end.min(*end)).filter(|held| held.holder == Holder::Idle)
+    }
+
+    /// The last of [`Self::holders`] that is idleness, and that a run ended in `time`.
+    pub fn last_idle(&self, cpu: i32, time: &Range<Nanos>) -> Option<Held> {
+        let ends = &self.cpu(cpu).idle_until;
+        let last = partition_point(ends, |&end| end <= time.end).checked_sub(1)?;
+        self.just_before(cpu, time, ends[last])
+    }
+
+    /// The one of [`Self::holders`] that has the instant before `ts`.
+    pub fn just_before(&self, cpu: i32, time: &Range<Nanos>, ts: Nanos) -> Option<Held> {
+        let Cpu { held, since, .. } = self.cpu(cpu);
+        let start = match partition_point(held, |it| it.start < ts).checked_sub(1) {
+            _ if ts <= time.start => return None,
+            Some(last) if held[last].end < ts => held[last].end,
+            Some(last) => held[last].start,
+            None if *since < ts => *since,
+            None => time.start,
+        };
+        self.holders(cpu, start.max(time.start)..time.end).next()
+    }
+
     /// Stretches that tile `time`.
     pub fn holders(&self, cpu: i32, time: Range<Nanos>) -> impl Iterator<Item = Held> {
-        static NEVER_SEEN: Cpu = Cpu { held: VecDeque::new(), since: Nanos::MIN };
-        let Cpu { held, since } = self.cpus.get(&cpu).unwrap_or(&NEVER_SEEN);
-        // Most waits are short, so the search begins at the end.
-        let is_before = |it: &Held| it.end <= time.start;
-        let recent = held.iter().rev().take(8).position(is_before).map(|back| held.len() - back);
-        let (mut start, mut index) =
-            (time.start, recent.unwrap_or_else(|| held.partition_point(is_before)));
+        let Cpu { held, since, .. } = self.cpu(cpu);
+        let (mut start, mut index) = (time.start, partition_point(held, |it| it.end <= time.start));
         iter::from_fn(move || {
             let (end, holder) = match held.get(index) {
                 _ if start >= time.end => return None,
@@ -129,6 +205,7 @@ impl Timeline {
                 }
             };
             let end = end.min(time.end);
+            self.count_steps(1);
             Some(Held { start: std::mem::replace(&mut start, end), end, holder })
         })
     }

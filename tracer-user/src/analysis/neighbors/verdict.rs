@@ -26,10 +26,11 @@ impl<'a> Victim<'a> {
     pub(super) fn new(party: Party<'a>, cpu: Nanos, charges: &[Charge<'a>]) -> Self {
         let mut by_cause = [0; CAUSES.len()];
         charges.iter().for_each(|charge| add(&mut by_cause[charge.cause as usize], charge.dur));
-        let mut neighbors = charges.iter().filter(|charge| charge.cause == Cause::Neighbor);
+        let mut neighbors =
+            charges.iter().filter(|it| it.cause == Cause::Neighbor && it.culprit.is_some());
         let worst = neighbors.clone().max_by_key(|charge| charge.dur);
         let worst = worst.and_then(|charge| Some((charge.culprit?, charge.dur)));
-        let handovers = charges.iter().filter_map(|it| it.culprit.map(|_| it.handovers)).sum();
+        let handovers = charges.iter().filter(|it| it.is_to_tasks()).map(|it| it.handovers).sum();
         let suspect = neighbors.find(|charge| charge.dur == 0 && 2 * charge.handovers > handovers);
         Self { party, cpu, by_cause, worst, handovers, suspect: suspect.and_then(|it| it.culprit) }
     }

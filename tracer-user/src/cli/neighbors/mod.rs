@@ -9,7 +9,9 @@ use super::rows::RowsArgs;
 use super::select::{SelectArgs, why_empty};
 use super::table::{Cell, Format, Table};
 use super::{output, units, warnings};
-use crate::analysis::{self, Cause, Charge, Neighbors, Party, Selection, Unit, Victim, Why};
+use crate::analysis::{
+    self, Cause, Charge, MAX_CULPRITS, Neighbors, Party, Selection, Unit, Victim, Why,
+};
 use crate::schema::{Class, Nanos};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -119,6 +121,7 @@ pub fn charges<'a>(found: &'a Neighbors<'a>) -> Table<'a> {
     let victim = |row: &Charge| &found.victims[row.victim];
     let culprit = |row: &Charge, name: fn(&Party) -> String| match (&row.culprit, row.cause) {
         (Some(party), _) => Cell::Text(name(party)),
+        (None, Cause::Neighbor) => Cell::text("[others]"),
         (None, Cause::Throttled) => Cell::text("[throttled]"),
         (None, Cause::Idle) => Cell::text("[idle]"),
         (None, _) => Cell::text("[unknown]"),
@@ -136,7 +139,9 @@ pub fn charges<'a>(found: &'a Neighbors<'a>) -> Table<'a> {
         .both("dur", "TIME", |row| Cell::Dur(row.dur))
         .show("SHARE", move |row| Cell::Share(row.dur, victim(row).waited()))
         .data("cause", |row| Cell::text(cause(row.cause)))
-        .both("handovers", "HANDOVERS", |row| row.culprit.map(|_| Cell::Count(row.handovers)))
+        .both("handovers", "HANDOVERS", |row| {
+            row.is_to_tasks().then_some(Cell::Count(row.handovers))
+        })
         .data("victim_pid", move |row| pid(&victim(row).party))
         .data("culprit_pid", move |row| pid(row.culprit.as_ref()?))
         .data("victim_container", move |row| container(&victim(row).party))
@@ -161,7 +166,7 @@ fn label(party: &Party) -> String {
     format!("{}{}{}", party.name, pid.unwrap_or_default(), place.unwrap_or_default())
 }
 
-/// Why time is `[unknown]`, or may be charged wrongly.
+/// Why time is `[unknown]` or `[others]`, or may be charged wrongly.
 pub fn doubts(found: &Neighbors, selection: &Selection) -> Vec<String> {
     let waited = found.victims.iter().map(Victim::waited).fold(0, Nanos::saturating_add);
     let matters = |&(&why, &dur): &(&Why, &Nanos)| why == Why::Scope || dur >= waited / 100;
@@ -189,7 +194,14 @@ pub fn doubts(found: &Neighbors, selection: &Selection) -> Vec<String> {
             units::duration(found.maybe_throttled)
         )
     });
-    unknown.chain(unshown).collect()
+    let is_others = |charge: &Charge| charge.cause == Cause::Neighbor && charge.culprit.is_none();
+    let crowded = found.charges.iter().any(is_others).then(|| {
+        format!(
+            "too many waited at once to list every pair: [others] is the neighbors that each took \
+             at most 1/{MAX_CULPRITS} of a wait; choose a victim with --pid or --container to name them all"
+        )
+    });
+    unknown.chain(unshown).chain(crowded).collect()
 }
 
 #[cfg(test)]

@@ -103,3 +103,29 @@ fn a_trace_that_does_not_show_throttling_says_so() {
     let rows = Rows { waits: vec![wait(1, 100, 900, None, 800)], ..rows() };
     assert!(printed(rows, true, "").1.contains("does not show throttling for 800ns"));
 }
+
+#[test]
+fn a_crowd_is_others_and_none_of_it_is_a_suspect() {
+    let (count, mut rows) = (100, Rows::default());
+    for id in 1..=count {
+        let ts = 10 * (id - 1);
+        rows.tasks.push(task(id as i32, id as i32, "w"));
+        rows.runs.push(run(id, 0, ts + 8, ts + 10, Preempted));
+        let prev_task_id = (id > 1).then_some(TaskId(id - 1));
+        let queued = Wait { prev_task_id, throttled_dur: Some(0), ..wait(id, 0, ts, None, ts) };
+        rows.waits.push(queued);
+    }
+    let (table, notes) = printed(rows.clone(), false, "-n 1");
+    assert!(table.contains("[unknown] and neighbors") && notes.contains("--pid"), "{table}{notes}");
+    let json: Vec<Value> = serde_json::from_str(&printed(rows, false, "--format json").0).unwrap();
+    let last = json.iter().filter(|row| row["victim_pid"] == count);
+    assert_eq!(
+        Value::from_iter(last.map(|it| json!([
+            it["culprit"],
+            it["cause"],
+            it["dur"],
+            it["handovers"]
+        ]))),
+        json!([["[unknown]", "unknown", 792, null], ["[others]", "neighbor", 198, 1]])
+    );
+}
