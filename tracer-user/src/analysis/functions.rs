@@ -150,6 +150,11 @@ fn charge_stacks(
         let folded = nameless == Nameless::ByModule && frame.function.is_none();
         frames.insert(frame.frame_id, (folded, frame.module));
     }
+    let mut profiles = Vec::from_iter(profiles.values_mut());
+    let mut sampled_in = FxHashMap::<_, Vec<usize>>::default();
+    for (index, profile) in profiles.iter().enumerate() {
+        profile.stacks.keys().for_each(|&id| sampled_in.entry(id).or_default().push(index));
+    }
     for stack in selection.trace.rows::<Stack>(None) {
         let stack = stack?;
         let function = |(depth, name): (usize, &Name)| match stack
@@ -161,7 +166,9 @@ fn charge_stacks(
             Some((false, module)) => (name.clone(), module.clone()),
             None => (name.clone(), None),
         };
-        for profile in profiles.values_mut().filter(|_| !stack.functions.is_empty()) {
+        let indexes = sampled_in.get(&Some(stack.stack_id)).filter(|_| !stack.functions.is_empty());
+        for &index in indexes.into_iter().flatten() {
+            let profile = &mut *profiles[index];
             if let Some(cost) = profile.stacks.remove(&Some(stack.stack_id)) {
                 profile.charge(stack.functions.iter().enumerate().map(function), &cost);
             }

@@ -7,7 +7,7 @@
 //! threads that do no work at the bottom.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap};
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
 use anyhow::Result;
 use rustc_hash::FxHashMap;
@@ -101,20 +101,9 @@ struct Key {
 #[derive(Default)]
 struct Sum {
     totals: WaitTotals,
-    waiters: Members,
-    wakers: Members,
-}
-
-/// Positions of tasks, each once.
-#[derive(Default)]
-struct Members(Vec<usize>);
-
-impl Members {
-    fn insert(&mut self, position: usize) {
-        if let Err(index) = self.0.binary_search(&position) {
-            self.0.insert(index, position);
-        }
-    }
+    /// These two hold positions of tasks.
+    waiters: BTreeSet<usize>,
+    wakers: BTreeSet<usize>,
 }
 
 /// Waiters and wakers are both gathered by `grouping`.
@@ -156,7 +145,7 @@ pub fn waits<'a>(
         let sum = sums.entry(key).or_default();
         sum.totals.merge(&totals);
         sum.waiters.insert(waiter);
-        waker.into_iter().for_each(|waker| sum.wakers.insert(waker));
+        sum.wakers.extend(waker);
     }
 
     let mut group_cpu = vec![0; leaders.len()];
@@ -167,11 +156,11 @@ pub fn waits<'a>(
     }
     sums.sort_unstable_by(|a, b| (a.1.totals.rank(), &a.0).cmp(&(b.1.totals.rank(), &b.0)));
     let groups = sums.into_iter().map(|(key, sum)| WaitGroup {
-        waiter: tasks.group(key.waiter, &sum.waiters.0),
+        waiter: tasks.group(key.waiter, &Vec::from_iter(sum.waiters)),
         reason: key.reason,
         syscall: key.syscall,
         wake_source: key.wake_source,
-        waker: key.waker.map(|waker| tasks.group(waker, &sum.wakers.0)),
+        waker: key.waker.map(|waker| tasks.group(waker, &Vec::from_iter(sum.wakers))),
         place: key.place.and_then(|place| places.name(place)),
         totals: sum.totals,
     });

@@ -88,6 +88,32 @@ fn the_path_is_the_wakers_for_as_long_as_the_wait() {
 }
 
 #[test]
+fn a_chain_of_any_length_is_followed_to_its_end_and_its_segments_stay_small() {
+    let (last, end) = (300, 1000);
+    let mut rows = Rows::default();
+    for id in 1..=last {
+        rows.tasks.push(task(id as i32, id as i32, "t"));
+        let woken = if id < last { end - id } else { 0 };
+        rows.runs.push(run(id, 0, woken, end - id + 1, Sleeping));
+        rows.waits.extend((id < last).then(|| woken_by(id + 1, wait(id, 0, woken, Some(Io), 0))));
+    }
+    let stored = Stored::new(rows, end, json!({}));
+    let trace = Trace::open(Some(&stored.path())).unwrap();
+    let window = Window::new(&trace, None, None).unwrap().unwrap();
+    let selection = Selection::new(trace, window, Filter::default()).unwrap();
+    let mut path = Vec::new();
+    explain(&selection, &[Subject { time: 0..end, task: 0, call: None }], |segment| {
+        let id = segment.task.task_id.0;
+        let expected = (1..id).filter(|&it| it < walk::MAX_WAITERS as i64 || it == id - 1);
+        assert!(segment.via.iter().map(|waiter| waiter.task.task_id.0).eq(expected));
+        path.push(id);
+        Ok(())
+    })
+    .unwrap();
+    assert!(path.into_iter().eq((1..=last).rev()));
+}
+
+#[test]
 fn the_order_of_the_rows_does_not_change_the_path() {
     let mut rows = held_lock();
     rows.runs.reverse();

@@ -19,6 +19,8 @@ use crate::store::TraceState;
 
 /// In a convoy nearly every chain of waiters is new. Past this many, one keeps only its two ends.
 const MOST_LINKS: usize = 1 << 16;
+/// Every segment has its chain, so a longer one than this keeps only its beginning and its last.
+pub const MAX_WAITERS: usize = 32;
 
 /// A thread that is blocked while the path is elsewhere.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -209,8 +211,9 @@ impl Walk {
             self.frames.pop();
             return;
         }
-        let outermost = self.frames.get(1).and_then(|frame| frame.link);
-        let outer = if self.path.links.len() < MOST_LINKS { frame.link } else { outermost };
+        // The frame at each depth has a chain of as many waiters.
+        let kept = if self.path.links.len() < MOST_LINKS { MAX_WAITERS - 1 } else { 1 };
+        let outer = self.frames.get(kept).map_or(frame.link, |frame| frame.link);
         let link = Link { outer, facts: wait.facts as usize };
         let born = self.path.past.joins.born(&wait);
         let joins = born.is_some_and(|born| (frame.floor..self.now).contains(&born));
