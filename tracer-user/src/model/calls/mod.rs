@@ -1,5 +1,6 @@
 //! Probed calls, spans and marks: takes each record to the calls that it may pair with.
 
+mod entrants;
 mod ledger;
 mod open;
 mod owners;
@@ -12,10 +13,10 @@ pub use owners::ThreadCalls;
 use rustc_hash::FxHashMap;
 use tracer_common::probes::pairing;
 
-use super::registry::Registry;
 use super::{Config, Model, Phase};
 use crate::records::{Call, CallsLost, Detached, ProcessKey, Reading, ThreadKey};
 use crate::schema::{self, Class, Ended, MAX_EXACT, Nanos, Switchable, TaskId};
+use entrants::Entrants;
 use ledger::Ledger;
 use open::{Clocks, OpenCall};
 use owners::ProcessCalls;
@@ -23,12 +24,13 @@ use owners::ProcessCalls;
 pub struct Calls {
     ledger: Ledger,
     processes: FxHashMap<ProcessKey, ProcessCalls>,
+    entrants: Entrants,
 }
 
 impl Calls {
     pub fn new(config: &Config) -> Self {
         let ledger = Ledger::new(config.probed.clone(), config.counters.clone(), config.last_id);
-        Self { ledger, processes: FxHashMap::default() }
+        Self { ledger, processes: FxHashMap::default(), entrants: Entrants::default() }
     }
 
     pub fn begin(&mut self, start: Nanos) {
@@ -76,21 +78,11 @@ fn opened(record: &Call, readings: &[Reading], args: &[i64], task: TaskId) -> Op
     }
 }
 
-/// The call that this exit ends, if a coroutine entered it on another thread.
-fn moved(registry: &mut Registry, process: ProcessKey, exit: &Call) -> Option<OpenCall> {
-    let held = registry.processes.get(&process)?.threads.iter().filter_map(|key| {
-        Some((registry.threads.get(key)?.calls.stack.entered(exit.function, exit.position)?, key))
-    });
-    // An older one was unwound, on a stack that has been used again.
-    let (_, key) = held.max_by_key(|&(ts, _)| ts)?;
-    registry.threads.get_mut(key)?.calls.stack.give_up(exit.position)
-}
-
 impl Model {
     /// A call's times are its records' own, since the kernel may hold an entry back.
     pub(super) fn call(&mut self, record: &Call, readings: &[Reading], args: &[i64]) {
         let readings = if self.switches.on.has(Switchable::Counters) { readings } else { &[] };
-        let (ts, Calls { ledger, processes }) = (record.ts as Nanos, &mut self.calls);
+        let (ts, Calls { ledger, processes, entrants }) = (record.ts as Nanos, &mut self.calls);
         let in_trace = self.phase != Phase::Before
             && (self.start..=self.now).contains(&ts)
             && self.switches.covers(Switchable::Calls, ts);
@@ -129,6 +121,7 @@ impl Model {
                 pairing::STACK => {
                     own.stack.unwind(position, record.value, ended);
                     own.stack.enter(here, record.flags & Call::CHAINED != 0, ended);
+                    entrants.enter(process, record);
                 }
                 pairing::THREAD => own.begin_span(here, ended),
                 pairing::GOROUTINE => {
@@ -142,9 +135,11 @@ impl Model {
         let since = thread.since.max(own.lost_at).clamp(self.start, ts);
         let (lost_at, mut is_moved) = (own.lost_at, false);
         let call = match record.pairing {
-            pairing::STACK => (own.stack.leave(function, position, ended)).or_else(|| {
-                moved(&mut self.registry, process, record).inspect(|_| is_moved = true)
-            }),
+            pairing::STACK => (own.stack.leave(function, position, ended))
+                .inspect(|_| entrants.leave(process, record))
+                .or_else(|| {
+                    entrants.take(&mut self.registry, process, record).inspect(|_| is_moved = true)
+                }),
             pairing::THREAD => own.end_span(function),
             pairing::GOROUTINE => {
                 of(processes, process).goroutine(record, ended).leave(function, position, ended)
@@ -173,7 +168,7 @@ impl Model {
     /// Its process's calls end too, unless another thread is left to be seen ending them.
     pub(super) fn end_calls(&mut self, key: ThreadKey, how: Ended) {
         let Some(thread) = self.registry.in_scope_mut(key) else { return };
-        let (process, Calls { ledger, processes }) = (thread.process, &mut self.calls);
+        let (process, Calls { ledger, processes, .. }) = (thread.process, &mut self.calls);
         // The thread has had no chance to say that its return was among the lost.
         let ended = &mut |call: OpenCall, how| {
             let maybe_lost = self.losses.any_since(Class::Calls, call.ts);
@@ -202,7 +197,7 @@ impl Model {
 
     pub(super) fn detached(&mut self, record: &Detached) {
         let function = record.function;
-        let Calls { ledger, processes } = &mut self.calls;
+        let Calls { ledger, processes, .. } = &mut self.calls;
         if !ledger.is_attached(function) {
             return;
         }
@@ -238,5 +233,6 @@ impl Model {
     pub(super) fn flush_calls(&mut self) {
         self.calls.ledger.flush(self.now, &mut self.rows);
         self.calls.processes.retain(|_, calls| calls.prune());
+        self.calls.entrants.prune(&self.registry);
     }
 }
