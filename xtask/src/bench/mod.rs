@@ -9,6 +9,7 @@ mod pingpong;
 mod probes;
 mod readers;
 mod recorders;
+mod scaling;
 mod servers;
 mod stacks;
 mod stats;
@@ -29,9 +30,9 @@ use lab::Lab;
 pub struct Options {
     /// Only this benchmark
     name: Option<Benchmark>,
-    /// pingpong, events, servers: runs under each recorder
-    #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u32).range(1..))]
-    runs: u32,
+    /// pingpong, events, servers: runs under each recorder [default: 9]; scaling: at each size [default: 3]
+    #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
+    runs: Option<u32>,
     /// pingpong: round trips in a run
     #[arg(long, default_value_t = 300_000, value_parser = clap::value_parser!(u32).range(1..))]
     round_trips: u32,
@@ -44,6 +45,12 @@ pub struct Options {
     /// threads: how many
     #[arg(long, default_value_t = 10_000)]
     threads: u32,
+    /// scaling: only this
+    #[arg(long)]
+    dimension: Option<scaling::Dimension>,
+    /// scaling: the smaller of the two sizes [default: by dimension]
+    #[arg(long, requires = "dimension", value_parser = clap::value_parser!(u32).range(1..))]
+    size: Option<u32>,
     /// Measure this program instead of a release build of the checkout
     #[arg(long, value_name = "PATH")]
     tracer: Option<PathBuf>,
@@ -75,6 +82,8 @@ enum Benchmark {
     AlwaysOn,
     /// Start time and memory with many live threads
     Threads,
+    /// The recorder and every reader at ten times the processes, threads, mappings, containers or parts
+    Scaling,
 }
 
 /// Names the program to measure, in the environment of our copy inside the namespaces.
@@ -128,11 +137,12 @@ fn measure(options: &Options, tracer: PathBuf, programs: PathBuf) -> Result<()> 
         println!("{peer} is not on PATH, and is left out");
     }
     let chosen = options.name.as_ref().map_or(Benchmark::value_variants(), std::slice::from_ref);
+    let runs = options.runs.unwrap_or(9);
     chosen.iter().try_for_each(|benchmark| match benchmark {
-        Benchmark::Pingpong => pingpong::run(&lab, options.runs, options.round_trips),
-        Benchmark::Events => events::run(&lab, options.runs),
+        Benchmark::Pingpong => pingpong::run(&lab, runs, options.round_trips),
+        Benchmark::Events => events::run(&lab, runs),
         Benchmark::LargeHost => large_host::run(&lab, &lab.program("unit-tests")),
-        Benchmark::Servers => servers::run(&lab, options.runs),
+        Benchmark::Servers => servers::run(&lab, runs),
         Benchmark::Extremes => extremes::run(&lab),
         Benchmark::Readers => readers::run(&lab, options.switches),
         Benchmark::Outside => outside::run(&lab),
@@ -141,5 +151,8 @@ fn measure(options: &Options, tracer: PathBuf, programs: PathBuf) -> Result<()> 
         Benchmark::Storm => storm::plain(&lab, options.seconds.unwrap_or(300)),
         Benchmark::AlwaysOn => storm::always_on(&lab, options.seconds.unwrap_or(1200)),
         Benchmark::Threads => threads::run(&lab, options.threads),
+        Benchmark::Scaling => {
+            scaling::run(&lab, options.dimension, options.size, options.runs.unwrap_or(3))
+        }
     })
 }

@@ -1,0 +1,89 @@
+//! Records one job twice: while it grows, and from when it is fully grown until it ends.
+
+use std::io::{Read, Write};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, SystemTime};
+use std::{fs, thread};
+
+use anyhow::{Context, Result, ensure};
+
+use super::containers::Containers;
+use super::{Cost, Dimension};
+use crate::bench::lab::{Figures, Lab};
+use crate::command::Run;
+use crate::paths;
+
+pub struct Recorded {
+    /// The workload's.
+    pub pid: u32,
+    pub costs: Vec<(String, Cost)>,
+}
+
+/// Ends with its input, which is closed when this is dropped.
+struct Workload(Child);
+
+impl Drop for Workload {
+    fn drop(&mut self) {
+        let _ = self.0.wait();
+    }
+}
+
+/// Leaves the first of the two recordings as the lab's trace.
+pub fn record(lab: &Lab, dimension: Dimension, size: u32) -> Result<Recorded> {
+    paths::empty(&lab.scratch)?;
+    let host = lab.scratch.join("host");
+    fs::create_dir(&host)?;
+    let containers =
+        (dimension == Dimension::Containers).then(|| Containers::stage(size, &host)).transpose()?;
+    let mut workload = Command::new(lab.program("scaling"));
+    workload.args([dimension.name(), size.to_string()]);
+    workload.arg(containers.as_ref().map_or(&host, |it| &it.parent));
+    let mut workload = Workload(workload.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?);
+    let pid = workload.0.id();
+
+    let flags: &[_] = if dimension == Dimension::Parts { &["--rotate", "100ms"] } else { &[] };
+    let recorder = start(lab, pid, &lab.trace(), &host, flags)?;
+    workload.0.stdin.as_mut().context("no pipe")?.write_all(&[0])?;
+    let answer = workload.0.stdout.as_mut().context("no pipe")?.read_exact(&mut [0]);
+    answer.context("the workload failed")?;
+    let asked = SystemTime::UNIX_EPOCH.elapsed()?;
+    Command::new(&lab.tracer).arg("ctl").arg(lab.trace()).arg("stop").read()?;
+    let growing = finish(recorder)?;
+    let exit = growing.get("exited")? as f64 / 1e9 - asked.as_secs_f64();
+
+    let recorder = start(lab, pid, &lab.scratch.join("grown"), &host, &[])?;
+    ensure!(workload.0.wait()?.success(), "the workload failed");
+    let grown = finish(recorder)?;
+    let costs = vec![
+        ("record, as it grows".into(), Cost::of(&growing)?),
+        ("  its exit, in wall time".into(), Cost { seconds: exit, mib: f64::NAN }),
+        ("record, from its full size".into(), Cost::of(&grown)?),
+    ];
+    Ok(Recorded { pid, costs })
+}
+
+/// Returns once it is recording.
+fn start(lab: &Lab, pid: u32, trace: &Path, host: &Path, flags: &[&str]) -> Result<Child> {
+    let program = lab.program("scaling");
+    let program = program.display();
+    let mut recorder = Command::new(lab.program("measure"));
+    recorder.arg(&lab.tracer).args(["record", "-q", "-o"]).arg(trace).args(flags);
+    recorder.args(["-p", &pid.to_string(), "--counters", "page-faults"]);
+    recorder.args(["--probe", &format!("{program}:step")]);
+    recorder.args(["--probe", &format!("usdt:{program}:scaling:step")]);
+    let log = trace.with_extension("log");
+    recorder.env("TRACER_HOST_ROOT", host).stderr(fs::File::create(&log)?);
+    let mut recorder = recorder.stdout(Stdio::piped()).spawn()?;
+    while !trace.join("manifest.json").exists() {
+        ensure!(recorder.try_wait()?.is_none(), "{}", fs::read_to_string(log)?);
+        thread::sleep(Duration::from_millis(5));
+    }
+    Ok(recorder)
+}
+
+fn finish(recorder: Child) -> Result<Figures> {
+    let output = recorder.wait_with_output()?;
+    ensure!(output.status.success(), "the recorder failed ({})", output.status);
+    Ok(Figures::parse(&String::from_utf8_lossy(&output.stdout)))
+}
