@@ -20,8 +20,8 @@ pub struct Client {
 #[derive(Clone, Copy)]
 pub enum Part {
     All,
-    /// All, but only in the flag's own word: alone, the flag asks at the terminal.
-    Attached,
+    /// All, if there is one. Alone, the flag asks at the terminal, but people give it a password anyway.
+    Optional,
     After(u8),
 }
 
@@ -54,10 +54,9 @@ const USER: Part = After(b':');
 static CLIENTS: &[Client] = &[
     Client {
         switches: "ABCEHNfnqstv",
-        operands: Subcommands(&[("password", 0)]),
-        ..client("mysql* mariadb* mycli mytop innobackupex xtrabackup", &[("-p", Attached)])
+        ..client("mysql* mariadb* mycli mytop innobackupex xtrabackup", &[("-p", Optional)])
     },
-    client("7z 7za 7zr 7zz rar unrar", &[("-p", Attached)]),
+    client("7z 7za 7zr 7zz rar unrar", &[("-p", Optional)]),
     client(
         "mongo* cqlsh beeline cypher-shell rdesktop useradd usermod groupadd groupmod mydumper \
          myloader wsadmin ncftp*",
@@ -101,7 +100,7 @@ static CLIENTS: &[Client] = &[
             &[("-U", After(b'%')), ("--user", After(b'%'))],
         )
     },
-    client("xfreerdp wlfreerdp", &[("/p:", Attached), ("/gp:", Attached), ("/pth:", Attached)]),
+    client("xfreerdp wlfreerdp", &[("/p:", Optional), ("/gp:", Optional), ("/pth:", Optional)]),
     client("snmp*", &[("-c", All), ("-A", All), ("-X", All)]),
     client("ssh-keygen", &[("-N", All), ("-P", All)]),
     client("influx", &[("-t", All), ("-p", All)]),

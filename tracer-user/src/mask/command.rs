@@ -72,6 +72,9 @@ fn is_named_by(previous: &[u8], value: &[u8]) -> bool {
     if matches!(previous, b"Bearer" | b"AUTH" | b"requirepass" | b"masterauth") {
         return true;
     }
+    if previous.eq_ignore_ascii_case(b"password") {
+        return !value.starts_with(b"-") && !is_harmless(value, Secrecy::Likely);
+    }
     if let Some(name) = previous.strip_suffix(b":") {
         let is_sure =
             name.iter().copied().all(is_name_byte) && secrecy(name) == Some(Secrecy::Sure);
@@ -96,14 +99,19 @@ fn is_named_by(previous: &[u8], value: &[u8]) -> bool {
     !(is_next_flag || is_harmless(value, secrecy) || (!is_long && is_source_file(value)))
 }
 
+fn is_port_mapping(word: &[u8]) -> bool {
+    word.contains(&b':') && word.iter().all(|byte| matches!(byte, b'0'..=b'9' | b':' | b'.'))
+}
+
 impl Running {
     /// Looks at one of its arguments, and says whether more of them can follow.
     fn take(&mut self, words: &[&[u8]], index: usize, found: &mut Found) -> bool {
         let (client, word) = (self.client, words[index]);
+        let next = words.get(index + 1).copied().unwrap_or_default();
         let mut add = |index: usize, start: usize, part: Part| {
             let Some(value) = words.get(index).map(|word| &word[start..]) else { return };
             let secret = match part {
-                Part::Attached | Part::All => Some(0),
+                Part::Optional | Part::All => Some(0),
                 Part::After(separator) => memchr::memchr(separator, value).map(|at| at + 1),
             };
             // `user:` has no password, which makes the user a key.
@@ -112,8 +120,10 @@ impl Running {
         };
         match client.flag(word) {
             Some((part, start)) if start < word.len() => add(index, start, part),
-            Some((Part::Attached, _)) | None => {}
-            Some((part, _)) => add(index + 1, 0, part),
+            Some((Part::Optional, _)) if next.starts_with(b"-") => {}
+            // In `docker run --name mongo -p 80:80`, the flag is not that of the client.
+            Some((part, _)) if word != b"-p" || !is_port_mapping(next) => add(index + 1, 0, part),
+            _ => {}
         }
         if word.starts_with(b"-") {
             if client.operands == Operands::LastInBatch

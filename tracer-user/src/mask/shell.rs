@@ -3,7 +3,7 @@
 //! It takes any text, and also splits an array of strings such as `["mysql", "-pX"]`.
 
 use super::Span;
-use super::scan::{is_blank, is_quote, is_space, skip};
+use super::scan::{is_quote, is_space, skip};
 
 #[derive(Default)]
 pub struct Command {
@@ -47,6 +47,7 @@ struct Splitter {
     /// `None` between words.
     word: Option<Word>,
     quote: Option<u8>,
+    in_array: bool,
 }
 
 impl Splitter {
@@ -72,9 +73,6 @@ pub fn split(script: &[u8]) -> Vec<Command> {
     let (mut splitter, mut at) = (Splitter::default(), 0);
     while at < script.len() {
         let next = script.get(at + 1).copied();
-        let after_quote = at > 0 && is_quote(script[at - 1]);
-        let before_quote =
-            || script.get(skip(script, at + 1, is_blank)).copied().is_some_and(is_quote);
         match (splitter.quote, script[at]) {
             (Some(quote), byte) if byte == quote => splitter.quote = None,
             (None | Some(b'"'), b'\\') if next == Some(b'\n') => at += 1,
@@ -102,9 +100,14 @@ pub fn split(script: &[u8]) -> Vec<Command> {
                 splitter.end_word();
                 at = end - 1;
             }
-            (None, b'[') if next.is_some_and(is_quote) => splitter.end_word(),
-            (None, b']') if after_quote => splitter.end_word(),
-            (None, b',') if after_quote && before_quote() => splitter.end_word(),
+            (None, b'[') if next.is_some_and(is_quote) => {
+                splitter.end_word();
+                splitter.in_array = true;
+            }
+            (None, byte @ (b',' | b']')) if splitter.in_array => {
+                splitter.end_word();
+                splitter.in_array = byte == b',';
+            }
             (None, byte) if is_space(byte) => splitter.end_word(),
             (None, _) => splitter.push(script, at, false),
         }

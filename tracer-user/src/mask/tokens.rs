@@ -3,6 +3,7 @@
 use memchr::memmem;
 
 use super::Span;
+use super::names::is_source_file;
 use super::scan::{is_quote, is_space, runs, skip, skip_back, until};
 
 /// How their issuers begin tokens.
@@ -15,8 +16,8 @@ const WEBHOOKS: [&str; 3] = ["hooks.slack.com/services/", "/api/webhooks/", "api
 const HASHES: [&str; 8] = ["$5$", "$6$", "$y$", "$2a$", "$2b$", "$2y$", "$apr1$", "$argon2"];
 
 const MIN_TOKEN: usize = 20;
-/// The same where slashes are taken for base64's, and not for those of a path.
-const MIN_BASE64: usize = 32;
+/// The same with less to go by: in one case, or with slashes that could be a path's.
+const MIN_PLAIN_TOKEN: usize = 32;
 /// The same for what is left of a token that was cut short.
 const MIN_REMNANT: usize = 6;
 
@@ -79,7 +80,8 @@ fn password_hashes(text: &[u8], found: &mut Vec<Span>) {
     let mut at = 0;
     while let Some(dollar) = memchr::memchr(b'$', &text[at..]).map(|dollar| at + dollar) {
         at = dollar + 1;
-        if HASHES.iter().any(|hash| text[dollar..].starts_with(hash.as_bytes())) {
+        let is_in_name = text[..dollar].last().is_some_and(u8::is_ascii_alphanumeric);
+        if !is_in_name && HASHES.iter().any(|hash| text[dollar..].starts_with(hash.as_bytes())) {
             at = skip(text, at, |byte| !is_space(byte) && !is_quote(byte) && byte != b':');
             found.extend((at - dollar >= MIN_TOKEN).then_some(dollar..at));
         }
@@ -94,32 +96,35 @@ fn in_run(run: &[u8], found: &mut Vec<Span>) {
     for name in runs(run, |byte| byte != b'/').filter(|name| name.len() >= MIN_TOKEN) {
         found.extend(is_issued(&run[name.clone()], MIN_TOKEN).then_some(name));
     }
+    if is_base32(run) {
+        return found.push(0..run.len());
+    }
     // Hashes, commit ids, container ids and the names in Nix's store have one case.
-    if !run.iter().any(u8::is_ascii_uppercase) {
+    if !run.iter().any(u8::is_ascii_uppercase) || is_source_file(run) {
         return;
     }
-    for piece in runs(run, |byte| byte != b'.').filter(|piece| piece.len() >= MIN_TOKEN) {
-        let text = &run[piece.clone()];
-        let slashes = text.iter().filter(|&&byte| byte == b'/').count();
-        let is_base64 = text.len() >= MIN_BASE64
-            && slashes * 8 <= text.len()
-            && !text.iter().any(|byte| matches!(byte, b'-' | b'_'));
-        if is_base64 && is_random(text) {
-            found.push(piece);
-            continue;
-        }
-        for name in runs(text, |byte| byte != b'/').filter(|name| name.len() >= MIN_TOKEN) {
-            let (start, name) = (piece.start + name.start, &text[name]);
-            // These are the mangled names of C++ and Rust.
-            if name.starts_with(b"_Z") || name.starts_with(b"_R") {
-                continue;
-            }
-            let mut parts = runs(name, |byte| byte.is_ascii_alphanumeric());
-            if is_random(name) || parts.any(|it| it.len() >= MIN_TOKEN && is_random(&name[it])) {
-                found.push(start..start + name.len());
-            }
-        }
+    let slashes = run.iter().filter(|&&byte| byte == b'/').count();
+    let is_base64 = run.len() >= MIN_PLAIN_TOKEN
+        && slashes * 8 <= run.len()
+        && !run.iter().any(|byte| matches!(byte, b'-' | b'_' | b'.'));
+    if is_base64 && is_random(run) {
+        return found.push(0..run.len());
     }
+    found.extend(runs(run, |byte| byte != b'/' && byte != b'.').filter(|name| {
+        let name = &run[name.clone()];
+        let is_token = |part: &[u8]| part.len() >= MIN_TOKEN && is_random(part);
+        let is_mangled = name.starts_with(b"_Z") || name.starts_with(b"_R");
+        !is_mangled && (is_token(name) || name.split(|it| b"-_+".contains(it)).any(is_token))
+    }));
+}
+
+/// Letters of one case with digits all through them, in no path, and no hash in hexadecimal.
+fn is_base32(run: &[u8]) -> bool {
+    run.len() >= MIN_PLAIN_TOKEN
+        && run.iter().all(u8::is_ascii_alphanumeric)
+        && !(run.iter().any(u8::is_ascii_uppercase) && run.iter().any(u8::is_ascii_lowercase))
+        && !run.strip_prefix(b"0x").unwrap_or(run).iter().all(u8::is_ascii_hexdigit)
+        && runs(run, |byte| byte.is_ascii_digit()).count() >= 3
 }
 
 fn is_issued(name: &[u8], min_length: usize) -> bool {
@@ -141,7 +146,7 @@ fn is_issued(name: &[u8], min_length: usize) -> bool {
 fn is_random(text: &[u8]) -> bool {
     let count = |test: fn(&u8) -> bool| text.iter().filter(|byte| test(byte)).count();
     let (upper, lower) = (count(u8::is_ascii_uppercase), count(u8::is_ascii_lowercase));
-    if upper.min(lower) * 8 < text.len() {
+    if upper.min(lower) * 12 < text.len() {
         return false;
     }
     let (mut changes, mut in_words) = (0, 0);
@@ -154,7 +159,7 @@ fn is_random(text: &[u8]) -> bool {
             at = end;
         }
     }
-    changes * 10 >= text.len() * 3 && in_words * 5 < text.len() * 2
+    changes * 7 >= text.len() * 2 && in_words * 2 < text.len()
 }
 
 /// The end of the digits, capitals or word at `at`, as a name in camel case is split.

@@ -155,7 +155,7 @@ fn nearly_all_random_tokens_are_masked() {
     let mut runner = TestRunner::new(config(0));
     let letters = String::from_iter(('A'..='Z').chain('a'..='z').chain('0'..='9'));
     for (signs, length, percent) in
-        [("", 24, 90), ("", 32, 95), ("+/", 40, 95), ("-_", 43, 95), ("+/", 88, 99)]
+        [("", 24, 95), ("", 32, 97), ("+/", 40, 98), ("-_", 43, 98), ("+/", 88, 99)]
     {
         let alphabet = Vec::from_iter(letters.chars().chain(signs.chars()));
         let mut letter = |_| alphabet[runner.rng().next_u32() as usize % alphabet.len()];
