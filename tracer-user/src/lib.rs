@@ -20,6 +20,7 @@ mod order;
 mod probes;
 mod record;
 mod records;
+mod redact;
 mod schema;
 mod store;
 mod symbolize;

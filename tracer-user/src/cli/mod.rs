@@ -21,6 +21,7 @@ mod output;
 mod progress;
 mod query;
 mod record;
+mod redact;
 #[cfg(test)]
 mod reference;
 mod report;
@@ -79,6 +80,8 @@ enum Command {
     Symbolize(symbolize::Args),
     /// Copy a trace, with one file for each table
     Compact(compact::Args),
+    /// Copy a trace to share it, without what says whose it is
+    Redact(redact::Args),
     /// Say what this host allows, and how to mend what it does not
     Doctor(doctor::Args),
     /// Make manual pages or shell completions
@@ -102,6 +105,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
             Command::Neighbors(args) => neighbors::run(&args),
             Command::Diff(args) => diff::run(&args),
             Command::Compact(args) => compact::run(&args),
+            Command::Redact(args) => redact::run(&args),
             Command::Export(args) => export::run(&args),
             Command::Check(args) => check::run(&args),
             Command::Symbolize(args) => symbolize::run(&args),

@@ -1,6 +1,6 @@
 //! Splits a script into commands and words, and remembers where each byte of a word came from.
 //!
-//! It takes any text, and also splits an array of strings such as `["mysql", "-pX"]`.
+//! It takes any text, and also splits the items of JSON, such as `["mysql", "-pX"]`.
 
 use super::Span;
 use super::scan::{is_quote, is_space, skip};
@@ -47,7 +47,7 @@ struct Splitter {
     /// `None` between words.
     word: Option<Word>,
     quote: Option<u8>,
-    in_array: bool,
+    json_depth: usize,
 }
 
 impl Splitter {
@@ -100,13 +100,13 @@ pub fn split(script: &[u8]) -> Vec<Command> {
                 splitter.end_word();
                 at = end - 1;
             }
-            (None, b'[') if next.is_some_and(is_quote) => {
+            (None, b'[' | b'{') if splitter.json_depth > 0 || next.is_some_and(is_quote) => {
                 splitter.end_word();
-                splitter.in_array = true;
+                splitter.json_depth += 1;
             }
-            (None, byte @ (b',' | b']')) if splitter.in_array => {
+            (None, byte @ (b',' | b']' | b'}')) if splitter.json_depth > 0 => {
                 splitter.end_word();
-                splitter.in_array = byte == b',';
+                splitter.json_depth -= usize::from(byte != b',');
             }
             (None, byte) if is_space(byte) => splitter.end_word(),
             (None, _) => splitter.push(script, at, false),

@@ -46,11 +46,13 @@ mod pmu;
 mod probes;
 mod promises;
 mod readers;
+mod redact;
 mod refusals;
 mod release;
 mod samples;
 mod sched;
 mod scopes;
+mod secrets;
 mod servers;
 mod shapes;
 mod shipped;
@@ -103,6 +105,8 @@ fn main() -> ExitCode {
         options::TESTS,
         refusals::TESTS,
         readers::TESTS,
+        secrets::TESTS,
+        redact::TESTS,
         damage::TESTS,
         promises::TESTS,
         diff::TESTS,

@@ -1,14 +1,16 @@
 //! One directory with a manifest and tables.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Result, anyhow, bail, ensure};
+use tempfile::TempPath;
 
 use super::listing::Listing;
 use super::location::Location;
 use super::rows::RowReader;
-use super::{Tables, is_shortage, salvage};
+use super::{Tables, is_shortage, salvage, secrets};
+use crate::mask::Argv;
 use crate::schema::{self, Class, Clock, Nanos, Table, TableInfo, WholeWait};
 use crate::store::directory::{Directory, show};
 use crate::store::layout::{MANIFEST, RESERVE, VIEWS, publication_order};
@@ -19,6 +21,10 @@ pub struct Files {
     pub location: Arc<Location>,
     pub manifest: Manifest,
     pub live: bool,
+    /// How its files keep arguments. If they do not say, those are masked as they are read.
+    pub argv: Option<Argv>,
+    /// What DuckDB reads in place of an `execs` that holds secrets.
+    pub masked_execs: OnceLock<TempPath>,
     pub header: schema::Trace,
     /// If not, `header` has only its `ts`.
     pub has_header: bool,
@@ -57,7 +63,8 @@ impl Files {
         files.map_err(|other| if is_shortage(&other) { other } else { error })
     }
 
-    fn with(location: &Arc<Location>, manifest: Manifest, locked: bool) -> Result<Self> {
+    fn with(location: &Arc<Location>, mut manifest: Manifest, locked: bool) -> Result<Self> {
+        let argv = secrets::mask_settings(&mut manifest.settings);
         let live = locked && manifest.state == TraceState::Recording;
         let (root, is_part) = (location.open()?, manifest.role.part.is_some());
         let damaged = |why: &str| anyhow!("{} is damaged: {why}", location.show(MANIFEST));
@@ -89,11 +96,21 @@ impl Files {
         }
         // Another program need not write views.
         let faults = Vec::from_iter(lost_views(&root).filter(|_| !manifest.files.is_empty()));
-        Ok(Self { location: location.clone(), manifest, live, header, has_header, tables, faults })
+        Ok(Self {
+            location: location.clone(),
+            manifest,
+            live,
+            argv,
+            masked_execs: OnceLock::new(),
+            header,
+            has_header,
+            tables,
+            faults,
+        })
     }
 
     pub fn rows<T: Table>(&self, window: Option<Range<Nanos>>) -> RowReader<'_, T> {
-        RowReader::new(self.tables.get(T::INFO.name), window)
+        RowReader::new(self.tables.get(T::INFO.name), window).masking(self.argv.is_none())
     }
 
     /// All that has been found to be wrong so far.

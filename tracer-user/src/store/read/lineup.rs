@@ -173,6 +173,7 @@ fn manifest(parts: &[Files], last: &Files) -> Manifest {
         ..last.manifest.clone()
     };
     // The recorders may have had different flags.
+    super::secrets::join_settings(&mut manifest.settings, parts);
     if let Some(Value::Array(classes)) = manifest.settings.get_mut("classes") {
         for class in
             parts.iter().filter_map(|it| it.manifest.settings["classes"].as_array()).flatten()

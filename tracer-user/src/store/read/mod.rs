@@ -15,6 +15,7 @@ mod newest;
 mod parts;
 mod rows;
 mod salvage;
+mod secrets;
 
 use std::collections::BTreeMap;
 use std::iter;
@@ -118,6 +119,11 @@ impl Trace {
 
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// The directory of parts and incidents that it was opened as.
+    pub fn directory(&self) -> Option<&Path> {
+        self.parent.as_ref().map(|parent| parent.root.path())
     }
 
     pub fn manifest(&self) -> &Manifest {

@@ -10,6 +10,7 @@ use crossbeam_channel::{Receiver, Sender, bounded};
 
 use super::batches::{Batch, Batches};
 use super::listing::Listing;
+use super::secrets::mask_row;
 use crate::schema::{Nanos, Table};
 
 /// After so many batches, a thread is worth its start.
@@ -23,6 +24,7 @@ pub struct RowReader<'a, T> {
     supply: Option<Supply>,
     batch: Batch,
     batches_read: usize,
+    is_masking: bool,
     row: PhantomData<T>,
 }
 
@@ -39,7 +41,18 @@ impl<'a, T: Table> RowReader<'a, T> {
     pub fn new(listing: Option<&'a Arc<Listing>>, window: Option<Range<Nanos>>) -> Self {
         let batches = listing.map(|listing| Batches::new(listing.clone(), window));
         let supply = batches.map(|batches| Supply::Here(Box::new(batches)));
-        Self { listing, supply, batch: Batch::default(), batches_read: 0, row: PhantomData }
+        Self {
+            listing,
+            supply,
+            batch: Batch::default(),
+            batches_read: 0,
+            is_masking: false,
+            row: PhantomData,
+        }
+    }
+
+    pub fn masking(self, is_masking: bool) -> Self {
+        Self { is_masking, ..self }
     }
 
     #[cold]
@@ -74,7 +87,11 @@ impl<T: Table> Iterator for RowReader<'_, T> {
             return Some(Err(error));
         }
         self.batch.rows = self.batch.rows.checked_sub(1)?;
-        T::join(&mut self.batch.cursors).map(Ok).or_else(|| self.out_of_range())
+        let Some(mut row) = T::join(&mut self.batch.cursors) else { return self.out_of_range() };
+        if self.is_masking {
+            mask_row(&mut row);
+        }
+        Some(Ok(row))
     }
 }
 

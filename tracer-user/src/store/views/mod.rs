@@ -1,5 +1,6 @@
 //! The DuckDB views over a trace.
 
+mod masked;
 mod verified;
 
 use std::ops::Range;

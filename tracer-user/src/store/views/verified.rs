@@ -9,8 +9,8 @@ use rustix::process::{
     DumpableBehavior, Resource, Rlimit, dumpable_behavior, getrlimit, setrlimit,
 };
 
-use super::{joined, over, pattern, quoted};
-use crate::schema::{self, ColumnInfo, Gap, Scalar, Shape, Table, TableInfo, Task};
+use super::{joined, masked, over, pattern, quoted};
+use crate::schema::{self, ColumnInfo, Exec, Gap, Scalar, Shape, Table, TableInfo, Task};
 use crate::store::Trace;
 use crate::store::layout::all_tables;
 use crate::store::read::{Files, damage_gaps, lost_tasks, reaches};
@@ -24,8 +24,12 @@ pub fn views_of(trace: &Trace) -> Result<String> {
     let (stored, mut sql) = (trace.stored(), String::new());
     let roots = roots(stored)?;
     for table in all_tables() {
-        let mut paths = Vec::new();
+        let (mut paths, mut to_mask) = (Vec::new(), Vec::new());
         for (files, root) in stored.iter().zip(&roots) {
+            if table.name == Exec::INFO.name && files.hides_secrets()? {
+                to_mask.push(files);
+                continue;
+            }
             for name in files.tables.get(table.name).into_iter().flat_map(|it| it.intact()) {
                 paths.push(pattern(&root.join(table.name).join(name))?);
             }
@@ -37,6 +41,7 @@ pub fn views_of(trace: &Trace) -> Result<String> {
             sql += &format!("SET VARIABLE files_of_{name} = [{}];\n", paths.join(","));
             format!("FROM read_parquet(getvariable('files_of_{name}'), hive_partitioning = false)")
         };
+        rows += &masked::execs(&to_mask)?;
         if name == Task::INFO.name {
             rows += &tasks(stored)?;
         } else if name == schema::Trace::INFO.name {

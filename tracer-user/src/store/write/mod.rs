@@ -9,6 +9,7 @@ mod entries;
 mod file;
 mod group;
 mod resolve;
+mod rewrite;
 mod series;
 mod shelf;
 mod site;
@@ -26,6 +27,7 @@ pub use self::destination::Destination;
 use self::encoders::Encoders;
 #[cfg(test)]
 pub use self::file::field;
+pub use self::rewrite::Edit;
 pub use self::series::Series;
 pub use self::shelf::{Shelf, Stored};
 use self::site::Site;
