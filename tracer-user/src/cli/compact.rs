@@ -25,6 +25,12 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 
     let copy = Trace::open(Some(&args.output))?;
     warnings::warn_of_whole(&trace)?;
+    if let incidents @ 1.. = trace.other_incidents()?.len() as u64 {
+        let incidents = units::quantity(incidents, "incident", "incidents");
+        output::warn(&format!(
+            "the copy lacks {incidents} of that directory; compact each by name"
+        ));
+    }
     let version = &trace.header().tracer_version;
     if numbers(version) > numbers(env!("CARGO_PKG_VERSION")) {
         output::warn(&format!(

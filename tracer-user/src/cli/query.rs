@@ -78,12 +78,13 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         let _ = child.kill();
     }
     let status = child.wait()?;
-    let Some(any) = printed? else { return Ok(ExitCode::SUCCESS) };
-    if !status.success() {
+    // `None` if the reader left early. What it has seen still needs the warnings.
+    let printed = printed?;
+    if printed.is_some() && !status.success() {
         let _ = write!(io::stderr(), "{}", inert_lines(&errors.join().unwrap_or_default()));
         bail!("duckdb failed ({status})");
     }
-    if args.format == Format::Json {
+    if let Some(any) = printed.filter(|_| args.format == Format::Json) {
         // Only now: a query that failed must not leave a well-formed array.
         output::print(|out| Ok(writeln!(out, "{}", if any { "\n]" } else { "[]" })?))?;
     }

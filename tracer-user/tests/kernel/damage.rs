@@ -14,6 +14,7 @@ tests! {
     a_trace_reads_without_its_manifest_unless_that_is_newer,
     a_file_that_may_not_be_read_is_a_gap,
     a_damaged_incident_fails_the_check_of_its_directory,
+    a_command_that_cannot_start_leaves_no_missing_part,
     all_parts_are_read_with_few_descriptors_or_the_reader_fails,
     what_a_mac_or_an_editor_adds_changes_no_answer,
 }
@@ -76,6 +77,8 @@ fn every_reader_goes_on_without_a_damaged_file_and_says_so() {
             gaps.filter(|gap| gap["reason"] == "damaged").map(|gap| gap["class"].as_str());
         assert_eq!(Option::<String>::from_iter(classes).unwrap(), class);
         assert!(!run(&mut tracer("report trace")).stdout.contains("nothing lost"));
+        let script = format!("'{}' query 'FROM range(1000000)' trace | head -1", tracer_path());
+        run(Command::new("sh").args(["-c", &script])).says(&[&path]);
         check_fails(&path);
         fs::write(&path, bytes).unwrap();
     }
@@ -108,6 +111,7 @@ fn a_trace_reads_without_its_manifest_unless_that_is_newer() {
         assert_eq!(rows(), whole);
         assert_eq!(json("report trace")["trace"]["state"], "unknown");
         run(&mut tracer("neighbors trace")).exited(0).says(&[path]);
+        run(&mut tracer("explain trace")).exited(1).says(&["lost manifest", "--tid"]);
         check_fails(path);
     }
     manifest["format_version"] = 99.into();
@@ -131,9 +135,21 @@ fn a_damaged_incident_fails_the_check_of_its_directory() {
     ctl("snapshot");
     recorder.stop_series();
     run(&mut tracer("check trace")).exited(0);
+    run(&mut tracer("compact trace -o copy")).exited(0).says(&["lacks 1 incident"]);
     let path = largest(&Trace::complete("trace/incident-1"), "waits");
     fs::write(&path, "").unwrap();
     check_fails(&path);
+}
+
+fn a_command_that_cannot_start_leaves_no_missing_part() {
+    // Only the exec itself finds out that a program is still being written.
+    fs::copy(workload("puppet"), "busy").unwrap();
+    let _writing = fs::File::options().append(true).open("busy").unwrap();
+    for command in ["true", "./busy", "true"] {
+        run(&mut tracer(&format!("record -o trace --retain 1h -- {command}")));
+        run(&mut tracer("check trace")).exited(0);
+    }
+    assert_eq!(members("part"), ["trace/part-1", "trace/part-2"]);
 }
 
 fn record_parts(count: usize) {

@@ -163,9 +163,16 @@ impl Trace {
         }
     }
 
+    /// The names of the incidents in its directory, except the one that it may be.
+    pub fn other_incidents(&self) -> Result<Vec<String>> {
+        let names = self.parent.as_ref().map(|parent| parent.root.names()).transpose()?;
+        let numbers = Member::Incident.among(&names.unwrap_or_default());
+        let names = numbers.into_iter().map(|number| Member::Incident.name(number));
+        Ok(names.filter(|name| self.parts().is_some() || !self.path.ends_with(name)).collect())
+    }
+
     /// The traces of its directory that are no part of it: each earlier boot, and each incident.
     pub fn others(&self) -> Result<impl Iterator<Item = Result<Self>>> {
-        let names = self.parent.as_ref().map(|parent| parent.root.names()).transpose()?;
         let boots = self.remarks.earlier_boots.iter().filter_map(|numbers| {
             let (parent, mut remarks) = (self.parent.clone()?, Remarks::default());
             match parts::open_parts(&parent, numbers, &mut remarks) {
@@ -174,9 +181,7 @@ impl Trace {
                 Err(error) => Some(Err(error)),
             }
         });
-        let incidents = Member::Incident.among(&names.unwrap_or_default()).into_iter();
-        let incidents = (incidents.map(|number| Member::Incident.name(number)))
-            .filter(|name| self.parts().is_some() || !self.path.ends_with(name))
+        let incidents = (self.other_incidents()?.into_iter())
             .filter_map(|name| parts::member(self.parent.as_ref()?, &name).transpose());
         Ok(boots.chain(incidents.map(|files| files.map(Self::of_files))))
     }

@@ -82,8 +82,11 @@ impl Series {
     /// Leaves what was there before.
     pub fn discard(mut self) {
         let Some(earlier) = self.earlier else { return self.writer.discard() };
-        let (until, cost, role) =
+        let (until, cost, mut role) =
             (earlier.complete_until, earlier.cost, self.writer.manifest.role.clone());
+        // A number that no part has would read as a missing part.
+        role.series.get_or_insert_default().last_part =
+            earlier.role.series.map_or(0, |state| state.last_part);
         self.writer.manifest = Manifest { role, ..earlier };
         let _ = self.writer.seal(until, &cost);
     }

@@ -8,6 +8,7 @@ use super::Subject;
 use crate::analysis::command::Launched;
 use crate::analysis::{Grouping, OffCpu, Selection, Window, add};
 use crate::schema::{Nanos, Run, Wait, WaitReason};
+use crate::store::TraceState;
 
 impl Subject {
     /// As much of `time` as the thread was recorded for. Of several with the id, the last to begin by then.
@@ -28,13 +29,17 @@ impl Subject {
     /// From its exec to its exit. `None` if no command was launched.
     pub fn command(selection: &Selection) -> Result<Option<Self>> {
         let Selection { trace, window, .. } = selection;
-        if trace.manifest().settings["command_pid"].is_null() {
+        const INSTEAD: &str = "explain a thread with --tid, or a call with --slowest";
+        let manifest = trace.manifest();
+        if manifest.state == TraceState::Unknown && manifest.settings.is_null() {
+            bail!("only the lost manifest said whether a command was launched; {INSTEAD}");
+        }
+        if manifest.settings["command_pid"].is_null() {
             return Ok(None);
         }
         let Some(Launched { exec: start, task, end }) = Launched::find(selection)? else {
-            bail!(
-                "the launched command was outside the scope; explain a thread with --tid, or a call with --slowest"
-            );
+            let or = if trace.damage().is_empty() { "" } else { ", or in a damaged file" };
+            bail!("the launched command was outside the scope{or}; {INSTEAD}");
         };
         let time = start.max(window.start())..window.end();
         let main = Self::life(selection, task, time.clone())?;
