@@ -6,6 +6,7 @@ mod damage;
 mod damaged_parts;
 mod destination;
 mod history;
+mod engines;
 mod peers;
 mod recipes;
 mod series;

@@ -4,6 +4,8 @@
 //! writer hashes every string of every row, though a word already is a dictionary index, and it
 //! packs indexes across byte boundaries, which hides their repeats from zstd.
 
+use std::ops::Range;
+
 use anyhow::Result;
 use bytes::Bytes;
 use parquet::basic::{Compression, Encoding};
@@ -29,6 +31,16 @@ pub struct Leaf<'a> {
     pub rows: usize,
 }
 
+/// How the values of a column are stored.
+enum Values {
+    /// They follow the levels in `Encoder::data`.
+    Plain,
+    /// The same, and `Encoder::dictionary` has the entries.
+    Indexes { entries: usize },
+    /// They are yet to be encoded, in the pages of [`encode::delta_pages`].
+    Pages(Vec<(Range<usize>, bool)>),
+}
+
 pub struct Encoder {
     zstd: zstd::bulk::Compressor<'static>,
     data: Vec<u8>,
@@ -51,16 +63,15 @@ impl Encoder {
     ) -> Result<(Bytes, ColumnCloseResult)> {
         self.data.clear();
         self.dictionary.clear();
-        let slots = levels(leaf, &mut self.data);
+        let slots = levels(leaf, 0..leaf.rows, &mut self.data);
         let range = encode::range(leaf.numbers);
-        let (encoding, entries) = self.values(leaf, range);
+        let values = self.values(leaf, range);
 
         let mut sink = TrackedWrite::new(Vec::new());
         let mut pages = SerializedPageWriter::new(&mut sink);
         let mut chunk = ColumnChunkMetaData::builder(descriptor);
-        let mut encodings = vec![Encoding::RLE, encoding];
-        let mut uncompressed = 0;
-        if encoding == Encoding::RLE_DICTIONARY {
+        let (mut encodings, mut uncompressed, mut offset) = (vec![Encoding::RLE], 0, None);
+        if let Values::Indexes { entries } = values {
             let buf = self.zstd.compress(&self.dictionary)?.into();
             let page = Page::DictionaryPage {
                 buf,
@@ -74,15 +85,38 @@ impl Encoder {
             chunk = chunk.set_dictionary_page_offset(Some(0));
             encodings.push(Encoding::PLAIN);
         }
-        let page = Page::DataPage {
-            buf: self.zstd.compress(&self.data)?.into(),
-            num_values: slots.try_into()?,
-            encoding,
-            def_level_encoding: Encoding::RLE,
-            rep_level_encoding: Encoding::RLE,
-            statistics: None,
+        let mut write_page = |this: &mut Self, encoding, slots: usize| {
+            let page = Page::DataPage {
+                buf: this.zstd.compress(&this.data)?.into(),
+                num_values: slots.try_into()?,
+                encoding,
+                def_level_encoding: Encoding::RLE,
+                rep_level_encoding: Encoding::RLE,
+                statistics: None,
+            };
+            let written = pages.write_page(CompressedPage::new(page, this.data.len()))?;
+            uncompressed += written.uncompressed_size;
+            offset.get_or_insert(written.offset as i64);
+            encodings.push(encoding);
+            anyhow::Ok(())
         };
-        let written = pages.write_page(CompressedPage::new(page, self.data.len()))?;
+        match values {
+            Values::Plain => write_page(self, Encoding::PLAIN, slots)?,
+            Values::Indexes { .. } => write_page(self, Encoding::RLE_DICTIONARY, slots)?,
+            Values::Pages(parts) => {
+                for (rows, numbers, as_deltas) in with_rows(leaf, parts) {
+                    self.data.clear();
+                    let slots = levels(leaf, rows, &mut self.data);
+                    if as_deltas {
+                        encode::delta(numbers, &mut self.data);
+                        write_page(self, Encoding::DELTA_BINARY_PACKED, slots)?;
+                    } else {
+                        encode::plain(numbers, 8, &mut self.data);
+                        write_page(self, Encoding::PLAIN, slots)?;
+                    }
+                }
+            }
+        }
         let bytes = Bytes::from(sink.into_inner()?);
         if let Some(statistics) = statistics(leaf, range) {
             chunk = chunk.set_statistics(statistics);
@@ -91,9 +125,9 @@ impl Encoder {
             .set_compression(Compression::ZSTD(Default::default()))
             .set_encodings(encodings)
             .set_num_values(slots as i64)
-            .set_data_page_offset(written.offset as i64)
+            .set_data_page_offset(offset.unwrap_or(0))
             .set_total_compressed_size(bytes.len() as i64)
-            .set_total_uncompressed_size((uncompressed + written.uncompressed_size) as i64)
+            .set_total_uncompressed_size(uncompressed as i64)
             .build()?;
         let (bytes_written, rows_written) = (bytes.len() as u64, leaf.rows as u64);
         Ok((
@@ -109,14 +143,13 @@ impl Encoder {
         ))
     }
 
-    /// Returns the encoding, and the number of entries in the dictionary if there is one.
-    fn values(&mut self, leaf: &Leaf, range: Option<(i64, i64)>) -> (Encoding, usize) {
-        let Some((min, max)) = range else { return (Encoding::PLAIN, 0) };
+    fn values(&mut self, leaf: &Leaf, range: Option<(i64, i64)>) -> Values {
+        let Some((min, max)) = range else { return Values::Plain };
         let width = if matches!(leaf.info.kind.scalar, Scalar::Int32) { 4 } else { 8 };
         match leaf.info.kind.scalar {
             Scalar::Bool => {
                 encode::pack(leaf.numbers.iter().map(|&bit| bit as u64), 1, &mut self.data);
-                (Encoding::PLAIN, 0)
+                Values::Plain
             }
             Scalar::Text => {
                 self.strings(leaf.cells.texts().iter().map(|text| &**text), leaf.numbers)
@@ -132,27 +165,29 @@ impl Encoder {
                 if repeats && let Some((entries, indexes)) = encode::distinct(leaf.numbers, most) {
                     self.numbers(&entries, width, &indexes)
                 } else if matches!(scalar, Scalar::Int64 | Scalar::Id(_)) {
-                    encode::delta(leaf.numbers, &mut self.data);
-                    (Encoding::DELTA_BINARY_PACKED, 0)
+                    let pages = encode::delta_pages(leaf.numbers);
+                    // A page must not begin inside a list.
+                    let is_whole = pages.len() == 1 || leaf.info.kind.shape == Shape::One;
+                    Values::Pages(if is_whole {
+                        pages
+                    } else {
+                        vec![(0..leaf.numbers.len(), false)]
+                    })
                 } else {
                     encode::plain(leaf.numbers, width, &mut self.data);
-                    (Encoding::PLAIN, 0)
+                    Values::Plain
                 }
             }
         }
     }
 
-    fn numbers(&mut self, entries: &[i64], width: usize, indexes: &[i64]) -> (Encoding, usize) {
+    fn numbers(&mut self, entries: &[i64], width: usize, indexes: &[i64]) -> Values {
         encode::plain(entries, width, &mut self.dictionary);
         encode::indexes(indexes, entries.len(), &mut self.data);
-        (Encoding::RLE_DICTIONARY, entries.len())
+        Values::Indexes { entries: entries.len() }
     }
 
-    fn strings<'a>(
-        &mut self,
-        texts: impl Iterator<Item = &'a str>,
-        indexes: &[i64],
-    ) -> (Encoding, usize) {
+    fn strings<'a>(&mut self, texts: impl Iterator<Item = &'a str>, indexes: &[i64]) -> Values {
         let mut entries = 0;
         for text in texts {
             self.dictionary.extend((text.len() as u32).to_le_bytes());
@@ -160,23 +195,39 @@ impl Encoder {
             entries += 1;
         }
         encode::indexes(indexes, entries, &mut self.data);
-        (Encoding::RLE_DICTIONARY, entries)
+        Values::Indexes { entries }
     }
 }
 
-/// Writes the repetition and definition levels, and returns how many there are of each.
-fn levels(leaf: &Leaf, out: &mut Vec<u8>) -> usize {
+/// Gives each page its rows. A NULL goes with the value before it.
+fn with_rows<'a>(
+    leaf: &'a Leaf,
+    pages: Vec<(Range<usize>, bool)>,
+) -> impl Iterator<Item = (Range<usize>, &'a [i64], bool)> {
+    let mut filled = (0..leaf.rows).filter(|&row| leaf.cells.present.get(row) != Some(&false));
+    let mut start = 0;
+    filled.next();
+    pages.into_iter().map(move |(values, as_deltas)| {
+        let is_last = values.end == leaf.numbers.len();
+        let end = if is_last { None } else { filled.nth(values.len() - 1) }.unwrap_or(leaf.rows);
+        (std::mem::replace(&mut start, end)..end, &leaf.numbers[values], as_deltas)
+    })
+}
+
+/// Writes the repetition and definition levels, and returns how many there are of each. A column
+/// of lists has one page, with all the rows.
+fn levels(leaf: &Leaf, rows: Range<usize>, out: &mut Vec<u8>) -> usize {
     let (kind, cells) = (leaf.info.kind, leaf.cells);
     if kind.shape == Shape::One {
         if kind.nullable {
-            encode::levels(&cells.present, 1, out);
+            encode::levels(&cells.present[rows.clone()], 1, out);
         }
-        return leaf.rows;
+        return rows.len();
     }
     let empty = u8::from(kind.nullable);
     let (mut repetitions, mut definitions) = (Vec::new(), Vec::new());
     let mut lengths = cells.lengths.iter();
-    for row in 0..leaf.rows {
+    for row in rows {
         let (slots, definition) =
             match if cells.present.get(row) == Some(&false) { None } else { lengths.next() } {
                 None => (1, 0),

@@ -1,11 +1,18 @@
 //! Parquet's value encodings, as its `Encodings.md` defines them.
 
+use std::ops::Range;
+
 use prost::encoding::encode_varint as varint;
 use rustc_hash::FxHashMap;
 
 /// Deltas in a block, and in each of its miniblocks. These are the sizes that parquet-java writes.
 const BLOCK: usize = 128;
 const MINIBLOCK: usize = 32;
+/// fastparquet's `delta_read_bitpacked` holds two values and a byte in 64 bits, and silently
+/// misreads a miniblock of more than 28. Deltas under this, of either sign, need no more.
+const MAX_DELTA: u64 = 1 << 27;
+/// Fewer deltas than this save less than a page of their own costs.
+const MIN_DELTA_PAGE: usize = 256;
 
 /// The least and the greatest.
 pub fn range(numbers: &[i64]) -> Option<(i64, i64)> {
@@ -46,7 +53,9 @@ pub fn plain(numbers: &[i64], width: usize, out: &mut Vec<u8>) {
 
 /// `RLE_DICTIONARY`. The width divides a byte or is whole bytes, so that zstd sees repeats.
 pub fn indexes(indexes: &[i64], entries: usize, out: &mut Vec<u8>) {
-    let width = bits(entries.saturating_sub(1) as u64).next_power_of_two();
+    let width = bits(entries.saturating_sub(1) as u64);
+    // fastparquet's `read_bitpacked` misreads a width of 32.
+    let width = if width > 16 { width.next_multiple_of(8) } else { width.next_power_of_two() };
     out.push(width as u8);
     hybrid(indexes, width, out);
 }
@@ -91,6 +100,21 @@ fn pack_narrow<const WIDTH: usize, T: Copy + Into<i64>>(values: &[T], out: &mut 
     let rest = whole.remainder();
     out.extend(whole.map(byte));
     out.extend((!rest.is_empty()).then(|| byte(rest)));
+}
+
+/// Splits `numbers` into pages, and says of each whether it is fit for [`delta`].
+pub fn delta_pages(numbers: &[i64]) -> Vec<(Range<usize>, bool)> {
+    let (mut pages, mut start) = (Vec::<(Range<usize>, bool)>::new(), 0);
+    for stretch in numbers.chunk_by(|before, after| before.abs_diff(*after) < MAX_DELTA) {
+        let (end, fits) =
+            (start + stretch.len(), stretch.len() >= MIN_DELTA_PAGE.min(numbers.len()));
+        match pages.last_mut() {
+            Some((page, false)) if !fits => page.end = end,
+            _ => pages.push((start..end, fits)),
+        }
+        start = end;
+    }
+    pages
 }
 
 /// `DELTA_BINARY_PACKED`, for 64-bit numbers.
