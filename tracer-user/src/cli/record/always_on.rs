@@ -24,7 +24,7 @@ const SMALLEST_POOL: u64 = 64 << 10;
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Args {
-    /// Record into DIR/part-N, and delete the oldest parts past this age (30m, 24h) or size (500M, 10G)
+    /// Record into DIR/part-N, and delete the oldest parts past this age (30min, 24h) or size (500M, 10G)
     #[arg(long, value_name = "DURATION_OR_SIZE", value_parser = retain, help_heading = HEADING)]
     retain: Option<Retain>,
 
@@ -105,11 +105,24 @@ impl Args {
 }
 
 fn retain(text: &str) -> Result<Retain, String> {
+    let has_both_readings = text.trim().trim_end_matches('m').trim_end().parse::<f64>().is_ok();
     match (units::parse_duration(text), units::parse_size(text)) {
         (Ok(Duration::ZERO), _) | (_, Ok(0)) => Err("give a duration or a size above zero".into()),
+        // Either mistake is silent: it fills the disk, or deletes what was to be kept.
+        (_, Ok(_)) if has_both_readings => {
+            Err(match text.trim().strip_suffix('m').map(str::trim_end) {
+                Some(number) => {
+                    format!("it is ambiguous; write {number}min for minutes, or {number}M for MiB")
+                }
+                None => format!(
+                    "it is ambiguous; write {0}s for seconds, or {0}B for bytes",
+                    text.trim()
+                ),
+            })
+        }
         (Ok(dur), _) => Ok(Retain::For(dur)),
         (_, Ok(bytes)) => Ok(Retain::Bytes(bytes)),
-        _ => Err("expected a duration such as 30m or 24h, or a size such as 500M or 10G".into()),
+        _ => Err("expected a duration such as 30min or 24h, or a size such as 500M or 10G".into()),
     }
 }
 
@@ -160,11 +173,21 @@ mod tests {
     #[test]
     fn minutes_and_megabytes_are_told_apart() {
         let minutes = Retain::For(Duration::from_secs(600));
-        assert_eq!(["10m", "600", "10min"].map(retain), [0; 3].map(|_| Ok(minutes)));
+        assert_eq!(["9m60s", "600s", "10min"].map(retain), [0; 3].map(|_| Ok(minutes)));
         assert_eq!(
             ["10M", "10MiB", "10mb"].map(retain),
             [0; 3].map(|_| Ok(Retain::Bytes(10 << 20)))
         );
+        for (text, age, size) in
+            [("500m", "500min", "500M"), (" 1.5 m", "1.5min", "1.5M"), ("600", "600s", "600B")]
+        {
+            let refusal = retain(text).unwrap_err();
+            assert!(refusal.contains(age) && refusal.contains(size), "{refusal}");
+            assert!(matches!(
+                (retain(age), retain(size)),
+                (Ok(Retain::For(_)), Ok(Retain::Bytes(_)))
+            ));
+        }
         assert!(["0", "0G", "soon", ""].iter().all(|text| retain(text).is_err()));
     }
 
