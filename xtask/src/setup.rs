@@ -31,6 +31,7 @@ const PACKAGES: &[(&str, &str)] = &[
     ("nodejs", "command -v node"),
     ("python3-venv", "python3 -c 'import ensurepip'"),
     ("redis-tools", "command -v redis-benchmark"),
+    ("strace", "command -v strace"),
     ("sudo", "command -v sudo"),
     ("systemtap-sdt-dev", "echo '#include <sys/sdt.h>' | cc -E -"),
     ("tmux", "command -v tmux"),

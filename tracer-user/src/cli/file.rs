@@ -88,6 +88,11 @@ impl Draft {
             None => Builder::new().prefix(PREFIX).make_in(directory, link)?.into_temp_path(),
         };
         name.persist(&target)?;
+        // The new name survives a power failure only with its directory, which may be unreadable.
+        match File::open(directory).map(|directory| directory.sync_all()) {
+            Ok(Err(error)) if error.kind() != io::ErrorKind::InvalidInput => return Err(error),
+            _ => {}
+        }
         Ok(file.metadata()?.len())
     }
 }

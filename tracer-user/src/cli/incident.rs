@@ -1,6 +1,6 @@
 //! What set off an incident, in words.
 
-use super::units::{count, duration};
+use super::units::{count, duration, quantity};
 use crate::schema::{Incident, Trigger};
 
 /// As in `call:handle>20ms fired: handle took 94ms in server 25742 (and 3 more)`.
@@ -11,6 +11,10 @@ pub fn summary(incident: &Incident) -> String {
     }
     if incident.shortened {
         text += &format!("; {}", shortened(incident));
+    }
+    if incident.lost_before > 0 {
+        let lost = quantity(incident.lost_before, "incident", "incidents");
+        text += &format!("; a full disk cost {lost} before it");
     }
     text
 }

@@ -6,9 +6,11 @@
 
 mod catalog;
 mod slice;
+mod unended;
 
 pub use catalog::Catalog;
 pub use slice::{Cut, Slice, Sliced};
+pub use unended::Unended;
 
 use crate::schema::{FrameId, IdSet, Nanos, ProcessId, Referenced, Rows, StackId, TaskId};
 

@@ -1,6 +1,6 @@
 //! One of a row of traces that follow each other without a break.
 
-use super::{Catalog, Excerpt, introduce};
+use super::{Catalog, Excerpt, Unended, introduce};
 use crate::schema::{
     Class, Classes, Clip, Clock, Gap, GapReason, Nanos, Referenced, Rows, Switchable, TaskId,
     WholeWait, clip_all,
@@ -27,15 +27,45 @@ pub struct Sliced {
 
 pub struct Slice {
     pub start: Nanos,
+    /// From when the slices have followed each other without a break.
+    unbroken_since: Nanos,
     /// The rest are left out.
     classes: Classes,
     excerpt: Excerpt,
+    unended: Unended,
 }
 
 impl Slice {
     /// The first of a recording.
     pub fn new(start: Nanos, classes: Classes) -> Self {
-        Self { start, classes, excerpt: Excerpt::default() }
+        let (excerpt, unended) = Default::default();
+        Self { start, unbroken_since: Nanos::MIN, classes, excerpt, unended }
+    }
+
+    /// The first after a break, and its first rows. It is as if the recording began there, since
+    /// the slice before the break has its own rows for the waits that were open.
+    pub fn resume(cut: &Cut, classes: Classes, catalog: &Catalog) -> (Self, Sliced) {
+        let mut slice = Self { unbroken_since: cut.ts, ..Self::new(cut.ts, classes) };
+        let first = slice.first(cut, catalog);
+        (slice, first)
+    }
+
+    /// Of the waits and calls that are `open`, what has changed; and before that, the tasks and
+    /// stacks that those name.
+    pub fn changes(&mut self, mut open: Rows, catalog: &Catalog) -> (Rows, Rows) {
+        narrow(&mut open, &mut Vec::new(), self.classes);
+        self.forget_before_break(&mut open);
+        let changes = self.unended.changes(open);
+        let (mut named, mut ids) = (Rows::default(), Referenced::default());
+        ids.add(&changes);
+        self.excerpt.complete(&mut named, ids, catalog);
+        (named, changes)
+    }
+
+    fn forget_before_break(&self, rows: &mut Rows) {
+        if self.unbroken_since > Nanos::MIN {
+            clip_all(&mut rows.waits, &(self.unbroken_since..Nanos::MAX));
+        }
     }
 
     pub fn take(&mut self, rows: &Rows, catalog: &Catalog) -> Sliced {
@@ -66,19 +96,25 @@ impl Slice {
         clip_all(&mut last.throttles, &before);
         clip_all(&mut last.gaps, &before);
         clip_all(&mut unfinished, &before);
+        clip_all(&mut unfinished, &(self.unbroken_since..Nanos::MAX));
         let last = self.finish(last, unfinished.into_iter().map(WholeWait).collect(), catalog);
 
-        *self = Self::new(cut.ts, self.classes);
-        let mut first = held.clone();
+        *self = Self { unbroken_since: self.unbroken_since, ..Self::new(cut.ts, self.classes) };
+        [last, self.first(cut, catalog)]
+    }
+
+    fn first(&mut self, cut: &Cut, catalog: &Catalog) -> Sliced {
+        let mut first = cut.held.clone();
         first.waits.retain(|wait| wait.ts >= cut.ts || wait.ts + wait.dur > cut.ts);
         first.clocks.splice(..0, cut.clock.clone());
         introduce(&cut.living, cut.ts, &mut first, catalog);
-        [last, self.finish(first, Vec::new(), catalog)]
+        self.finish(first, Vec::new(), catalog)
     }
 
     /// `whole` are the waits that go on after its end.
     fn finish(&mut self, mut rows: Rows, mut whole: Vec<WholeWait>, catalog: &Catalog) -> Sliced {
         let time = self.start..Nanos::MAX;
+        self.forget_before_break(&mut rows);
         let begun_before = rows.waits.extract_if(.., |wait| wait.ts < time.start);
         whole.extend(begun_before.map(WholeWait));
         narrow(&mut rows, &mut whole, self.classes);

@@ -12,6 +12,7 @@ use crate::excerpt::{Catalog, Cut, Excerpt, introduce};
 use crate::schema::{IdSet, Incident, Mark, Nanos, Referenced, Rows, clip_all};
 
 /// All that an incident is made of. It needs nothing more of the recorder.
+#[derive(Clone)]
 pub struct Contents {
     pub time: Range<Nanos>,
     pub summary: Incident,
@@ -40,6 +41,11 @@ impl Contents {
         let summary = Incident { shortened, ..pending.summary };
         let blocks = pool.blocks_from(start).cloned().collect();
         Ok(Self { time: start..cut.ts, summary, blocks, open })
+    }
+
+    /// The memory of its blocks, which is about what it takes on disk.
+    pub fn bytes(&self) -> u64 {
+        self.blocks.iter().map(|block| block.bytes.len() as u64).sum()
     }
 
     /// Gives up each block as it has been dealt with.

@@ -78,6 +78,16 @@ impl Model {
         rows
     }
 
+    /// The waits and calls that are open at a flush, cut as of now.
+    pub fn unended(&mut self) -> Rows {
+        if self.phase != Phase::Recording {
+            return Rows::default();
+        }
+        let threads = self.registry.threads.values().filter(|thread| thread.in_scope);
+        let waits = threads.filter_map(|thread| open_wait(thread, None, self.now, false)).collect();
+        Rows { waits, calls: self.open_calls(Nanos::MIN..Nanos::MAX), ..Rows::default() }
+    }
+
     /// The waits and calls that were seen to begin in that time, and have not ended.
     pub fn stuck_since(&mut self, began: Range<Nanos>) -> Rows {
         let is_stuck = |thread: &&Thread| {

@@ -143,6 +143,8 @@ impl Pipeline {
                     .iter_mut()
                     .try_for_each(|it| it.pulse(&mut self.model, &self.catalog))?;
                 if let Publish::Until(ts) = publish {
+                    (self.outputs.iter_mut())
+                        .try_for_each(|it| it.note_open(&mut self.model, &self.catalog))?;
                     let standing = self.standing();
                     self.outputs.iter_mut().try_for_each(|output| output.flush(ts, &standing))?;
                     self.progress.complete_until = Some(ts);
@@ -205,7 +207,7 @@ impl Pipeline {
         let progress = &mut self.progress;
         (progress.threads, progress.lost) = (self.model.threads_in_scope(), self.model.lost());
         progress.bytes = 0;
-        self.outputs.iter().for_each(|output| output.report(progress));
+        self.outputs.iter_mut().for_each(|output| output.report(progress));
     }
 
     fn standing(&mut self) -> Standing {

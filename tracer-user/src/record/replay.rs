@@ -166,7 +166,7 @@ impl Output for Writer {
         Writer::finish(self, end.ts, &standing.cost)
     }
 
-    fn report(&self, progress: &mut Progress) {
+    fn report(&mut self, progress: &mut Progress) {
         progress.bytes = self.bytes();
     }
 }

@@ -16,6 +16,8 @@ pub struct Incident {
     pub storm: bool,
     /// How many triggers it stands for, listed or not.
     pub fired: u64,
+    /// How many incidents just before it the disk had no room for.
+    pub lost_before: u64,
     pub triggers: Vec<Trigger>,
 }
 

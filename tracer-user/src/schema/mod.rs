@@ -20,7 +20,7 @@ pub use incident::{Incident, Trigger};
 pub use info::*;
 pub use tables::*;
 pub use values::*;
-pub use whole::WholeWait;
+pub use whole::{OpenCall, OpenWait, WholeWait};
 
 /// A time on the host's `CLOCK_MONOTONIC`, or a duration, in nanoseconds.
 pub type Nanos = i64;

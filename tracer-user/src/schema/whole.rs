@@ -1,21 +1,35 @@
-//! The table that only parts have.
+//! The tables that only parts and unfinished traces have. Each has the columns of another.
 
-use super::{Cells, Cursor, Table, TableInfo, Wait};
+use super::{Call, Cells, Cursor, Table, TableInfo, Wait};
 
-/// A wait that an edge of its part cuts, from its real beginning. Reading the parts as one trace
-/// takes these in place of the pieces in `waits`.
-#[derive(Clone, Debug, PartialEq)]
-pub struct WholeWait(pub Wait);
+macro_rules! like {
+    ($($(#[doc = $doc:literal])+ $table:ident: $Row:ident($Like:ident);)+) => {$(
+        $(#[doc = $doc])+
+        #[derive(Clone, Debug, PartialEq)]
+        pub struct $Row(pub $Like);
 
-impl Table for WholeWait {
-    const INFO: &'static TableInfo =
-        &TableInfo { name: "whole_waits", doc: Wait::INFO.doc, columns: Wait::INFO.columns };
+        impl Table for $Row {
+            const INFO: &'static TableInfo = &TableInfo { name: stringify!($table), ..*$Like::INFO };
 
-    fn split(rows: &[Self], columns: &mut [Cells]) {
-        rows.iter().for_each(|row| Wait::split(std::slice::from_ref(&row.0), columns));
-    }
+            fn split(rows: &[Self], columns: &mut [Cells]) {
+                rows.iter().for_each(|row| $Like::split(std::slice::from_ref(&row.0), columns));
+            }
 
-    fn join(columns: &mut [Cursor]) -> Option<Self> {
-        Wait::join(columns).map(Self)
-    }
+            fn join(columns: &mut [Cursor]) -> Option<Self> {
+                $Like::join(columns).map(Self)
+            }
+        }
+    )+};
+}
+
+like! {
+    /// A wait that an edge of its part cuts, from its real beginning. Reading the parts as one trace
+    /// takes these in place of the pieces in `waits`.
+    whole_waits: WholeWait(Wait);
+
+    /// A wait as the first flush found it that it was open at. The row comes again once it is not.
+    open_waits: OpenWait(Wait);
+
+    /// The same for a call.
+    open_calls: OpenCall(Call);
 }

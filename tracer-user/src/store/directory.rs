@@ -126,6 +126,12 @@ impl Directory {
         Ok(fd.into())
     }
 
+    /// Opens a file or a directory that is not a link, to sync it.
+    pub fn open_entry(&self, name: impl AsRef<Path>) -> rustix::io::Result<OwnedFd> {
+        let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+        fs::openat(self, name.as_ref(), flags | OFlags::RDONLY, Mode::empty())
+    }
+
     /// `O_EXCL` refuses a link of either kind in the file's place.
     pub fn create_file(&self, name: &str, owner: Owner) -> Result<File> {
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
@@ -236,7 +242,9 @@ impl AsFd for Directory {
 }
 
 pub fn failure(verb: &str, path: &Path, errno: Errno) -> anyhow::Error {
-    anyhow::Error::new(std::io::Error::from(errno)).context(format!("cannot {verb} {}", show(path)))
+    let remedy = if errno == Errno::MFILE { " (raise the limit with `ulimit -n`)" } else { "" };
+    let failed = format!("cannot {verb} {}{remedy}", show(path));
+    anyhow::Error::new(std::io::Error::from(errno)).context(failed)
 }
 
 /// A path, fit for a terminal.

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::fmt;
 use std::ops::Range;
 
-use crate::schema::{Nanos, TABLES, Table, TableInfo, WholeWait};
+use crate::schema::{Nanos, OpenCall, OpenWait, TABLES, Table, TableInfo, WholeWait};
 
 pub const MANIFEST: &str = "manifest.json";
 pub const VIEWS: &str = "views.sql";
@@ -55,9 +55,14 @@ pub fn is_member(name: &OsStr) -> bool {
     is_hidden || [Member::Part, Member::Incident].iter().any(|it| !it.among(&[name]).is_empty())
 }
 
-/// Those of any trace, and the one that parts add.
+/// Those of any trace, and those that parts and unfinished traces add.
 pub fn all_tables() -> impl DoubleEndedIterator<Item = &'static TableInfo> {
-    TABLES.iter().copied().chain([WholeWait::INFO])
+    TABLES.iter().copied().chain([WholeWait::INFO, OpenWait::INFO, OpenCall::INFO])
+}
+
+/// Whether it is a table of what was still open at a flush.
+pub fn is_open_table(name: &str) -> bool {
+    [OpenWait::INFO.name, OpenCall::INFO.name].contains(&name)
 }
 
 /// The footer key of the checksum of all that precedes the footer.

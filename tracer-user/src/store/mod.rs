@@ -21,4 +21,4 @@ pub use read::Trace;
 pub use role::{Part, Role};
 pub use socket::Socket;
 pub use views::{narrowing, views_of};
-pub use write::{Destination, Edit, Series, Shelf, Stored, Writer, random_id};
+pub use write::{Destination, Edit, Series, Shelf, Stored, Usage, Writer, is_disk_full, random_id};

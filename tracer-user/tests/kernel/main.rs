@@ -21,9 +21,11 @@ mod damage;
 mod deploy;
 mod diff;
 mod disk;
+mod durable;
 mod explain;
 mod exports;
 mod flight;
+mod full_disk;
 mod functions;
 mod go;
 mod guides;
@@ -123,6 +125,8 @@ fn main() -> ExitCode {
         explain::TESTS,
         symbolize::TESTS,
         parts::TESTS,
+        full_disk::TESTS,
+        durable::TESTS,
         stream::TESTS,
         top::TESTS,
     ];

@@ -44,7 +44,7 @@ fn record(steps: Steps, mut take: impl FnMut(&Cut, Option<Nanos>, &Catalog)) -> 
 
 fn record_parts(path: &Path, steps: Steps) -> Rows {
     let destination = Destination::check_for_series(path, false, me()).unwrap();
-    let mut series = Series::open(destination, START, Description::default(), drop).unwrap();
+    let mut series = Series::open(destination, START, Description::default(), |_| false).unwrap();
     let shelf = series.shelf.clone();
     let begin = |start| {
         let name = Member::Part.name(shelf.next_number(Member::Part));

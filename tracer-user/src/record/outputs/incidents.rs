@@ -1,41 +1,22 @@
 //! The flight recorder at work: it fills the pool, fires triggers, and has incidents written.
 
-use std::sync::Arc;
 use std::thread::JoinHandle;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use tokio::sync::watch;
 
-use super::{Origin, Output, Standing, nanos};
+use super::scribe::{Scribe, Written};
+use super::{Output, Standing, nanos};
 use crate::excerpt::{Catalog, Cut};
 use crate::flight::{Contents, Pool, Rules, Schedule};
 use crate::model::Model;
 use crate::record::pipeline::FlightProgress;
 use crate::record::threads::{join, spawn};
-use crate::record::{FlightOptions, Notice, Progress};
+use crate::record::{FlightOptions, Progress};
 use crate::schema::{Nanos, Rows};
-use crate::store::{Member, Role, Shelf, Writer};
 
 /// The pool keeps this much more than the window, for a cause that is as long and is noticed late.
 const MARGIN: Nanos = 1_500_000_000;
-
-/// What this recorder has written.
-#[derive(Clone, Copy, Default)]
-pub struct Written {
-    pub count: u64,
-    /// Of all the incidents that are kept.
-    pub bytes: u64,
-    /// When the latest snapshot was asked for, and the number of its incident.
-    pub snapshot: Option<(Nanos, u64)>,
-}
-
-#[derive(Clone)]
-struct Scribe {
-    shelf: Arc<Shelf>,
-    origin: Origin,
-    most: usize,
-    written: watch::Sender<Written>,
-}
 
 pub struct Incidents {
     window: Nanos,
@@ -45,19 +26,21 @@ pub struct Incidents {
     now: Nanos,
     /// When it last looked for waits and calls that do not end.
     looked_at: Nanos,
-    scribe: Scribe,
-    writing: Option<JoinHandle<Result<()>>>,
+    /// `None` while it is on the thread that is `writing`.
+    scribe: Option<Scribe>,
+    writing: Option<JoinHandle<Result<Scribe>>>,
+    written: watch::Receiver<Written>,
 }
 
 impl Incidents {
     pub fn new(
         options: &FlightOptions,
         rules: Rules,
-        shelf: Arc<Shelf>,
-        origin: Origin,
+        start: Nanos,
+        scribe: Scribe,
     ) -> (Self, watch::Receiver<Written>) {
-        let (now, window) = (origin.header.ts, nanos(options.window));
-        let (written, watched) = watch::channel(Written::default());
+        let (now, window) = (start, nanos(options.window));
+        let watched = scribe.written.subscribe();
         let this = Self {
             window,
             pool: Pool::new(now, window, options.memory as usize),
@@ -65,22 +48,28 @@ impl Incidents {
             schedule: Schedule::new(window),
             now,
             looked_at: now,
-            scribe: Scribe { shelf, origin, most: options.max_incidents as usize, written },
+            scribe: Some(scribe),
+            written: watched.clone(),
             writing: None,
         };
         (this, watched)
     }
 
     fn await_scribe(&mut self) -> Result<()> {
-        self.writing.take().map_or(Ok(()), |thread| join(thread).flatten())
+        if let Some(thread) = self.writing.take() {
+            self.scribe = Some(join(thread).flatten()?);
+        }
+        Ok(())
     }
 
     fn end_incident(&mut self, cut: &Cut, catalog: &Catalog, standing: Standing) -> Result<()> {
         let Some(pending) = self.schedule.end(cut.ts) else { return Ok(()) };
-        let (scribe, snapshot) = (self.scribe.clone(), pending.snapshot);
+        let mut scribe =
+            self.scribe.take().context("an incident is being written; this is a bug")?;
+        let snapshot = pending.snapshot;
         let contents = Contents::gather(&mut self.pool, pending, cut, self.now, catalog)?;
         // It takes no precedence over the traced programs, as the thread that starts it does.
-        let write = move || scribe.write(contents, &standing, snapshot);
+        let write = move || scribe.write(contents, &standing, snapshot).map(|()| scribe);
         self.writing = Some(spawn("tracer-incident", -10, write)?);
         Ok(())
     }
@@ -136,75 +125,24 @@ impl Output for Incidents {
     fn finish(&mut self, end: &Cut, catalog: &Catalog, standing: &Standing) -> Result<()> {
         self.await_scribe()?;
         self.end_incident(end, catalog, *standing)?;
-        self.await_scribe()
+        self.await_scribe()?;
+        // No later incident is there to say so.
+        let lost = self.scribe.as_ref().map_or(0, |scribe| scribe.lost);
+        ensure!(lost == 0, "the disk had no room for the last of the incidents ({lost} lost)");
+        Ok(())
     }
 
     fn fail(&mut self, _: &str) {
         let _ = self.await_scribe();
     }
 
-    fn report(&self, progress: &mut Progress) {
-        let written = *self.scribe.written.borrow();
+    fn report(&mut self, progress: &mut Progress) {
+        let written = *self.written.borrow();
         progress.bytes += written.bytes;
         progress.flight = Some(FlightProgress {
             incidents: written.count,
             memory: self.pool.bytes() as u64,
             covers: self.window.min(self.now - self.pool.start()),
         });
-    }
-}
-
-impl Scribe {
-    fn write(
-        self,
-        mut contents: Contents,
-        standing: &Standing,
-        snapshot: Option<Nanos>,
-    ) -> Result<()> {
-        let number = self.shelf.next_number(Member::Incident);
-        contents.summary.number = number;
-        let (name, summary, time) =
-            (Member::Incident.name(number), contents.summary.clone(), contents.time.clone());
-        let role = Role { incident: Some(summary.clone()), ..Role::default() };
-        let description = self.origin.settings.describe(standing.classes, role);
-        let draft = || {
-            let header = self.origin.header_at(time.start);
-            let mut writer = Writer::create_compact(self.shelf.draft(&name)?, header, description)?;
-            contents.write(|rows| writer.append(rows))?;
-            writer.finish(time.end, &standing.cost)?;
-            self.shelf.sync_draft(&name)?;
-            self.shelf.publish(&name)
-        };
-        draft().inspect_err(|_| self.shelf.drop_draft(&name))?;
-
-        let bytes = self.make_room().unwrap_or_else(|error| {
-            self.origin
-                .events
-                .tell(Notice::LeftOut(format!("cannot remove an old incident: {error:#}")));
-            0
-        });
-        self.origin.events.tell(Notice::Incident(summary));
-        self.written.send_modify(|written| {
-            let snapshot = snapshot.map(|ts| (ts, number)).or(written.snapshot);
-            *written = Written { count: written.count + 1, bytes, snapshot };
-        });
-        Ok(())
-    }
-
-    /// A storm pushes out its own incidents before any other. Returns the size of those that stay.
-    fn make_room(&self) -> Result<u64> {
-        let names =
-            self.shelf.numbers(Member::Incident)?.into_iter().map(|it| Member::Incident.name(it));
-        let mut kept = Vec::from_iter(names.filter_map(|name| {
-            let stored = self.shelf.inspect(&name).ok()?;
-            let storm = stored.manifest.and_then(|it| it.role.incident).is_some_and(|it| it.storm);
-            Some((name, storm, stored.bytes))
-        }));
-        while kept.len() > self.most {
-            let oldest = kept[..kept.len() - 1].iter().position(|&(_, storm, _)| storm);
-            self.shelf.retire(&kept.remove(oldest.unwrap_or(0)).0)?;
-        }
-        self.shelf.empty_trash()?;
-        Ok(kept.iter().map(|(.., bytes)| bytes).sum())
     }
 }

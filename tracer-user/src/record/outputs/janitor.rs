@@ -1,187 +1,224 @@
-//! The thread that compacts finished parts, and removes those that `--retain` has no room for.
+//! The thread that compacts and syncs finished parts, and removes those that there is no room for.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread::JoinHandle;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
+use tokio::sync::watch;
 
-use super::parts::PARTS_IN_LIMIT;
-use crate::record::threads::spawn;
+use super::eviction::Eviction;
+use super::retention::{Inventory, Kept};
+use crate::record::threads::{join, spawn};
 use crate::record::{Events, Notice, Retain};
-use crate::store::{Member, Shelf, Stored};
+use crate::store::{Member, Shelf, Stored, Usage, is_disk_full};
 
 /// How often it looks whether readers have let go of what is to be removed.
 const RETRY: Duration = Duration::from_secs(1);
+/// It begins no compaction later than this after the end. The next recorder does the rest.
+const LAST_COMPACTIONS: Duration = Duration::from_secs(2);
+/// The directory is listed again once it has gained a part for every so many that it has.
+const PARTS_PER_LISTING: usize = 64;
 
 pub struct Janitor {
-    work: Option<(Sender<u64>, JoinHandle<()>)>,
-    bytes: Arc<AtomicU64>,
+    work: Option<(Sender<Order>, JoinHandle<Result<()>>)>,
+    total: watch::Receiver<Usage>,
 }
 
-/// A finished part.
-#[derive(Clone, Copy)]
-struct Kept {
-    bytes: u64,
-    ended: SystemTime,
-    /// It is compact, or cannot be made so.
-    settled: bool,
+#[derive(Clone, Copy, Default)]
+struct Order {
+    /// The parts with lower numbers are finished.
+    before: u64,
+    /// Of the one that is being written.
+    open: Usage,
+    /// When the recording ended.
+    ended: Option<Instant>,
 }
 
 struct Work {
     shelf: Arc<Shelf>,
     retain: Option<Retain>,
+    eviction: Eviction,
     events: Events,
-    bytes: Arc<AtomicU64>,
-    parts: BTreeMap<u64, Kept>,
-}
-
-/// For a recorder that starts on a disk that an earlier one has filled.
-pub fn make_room(shelf: Arc<Shelf>, retain: Option<Retain>, events: Events) {
-    let mut work = Work { shelf, retain, events, bytes: Arc::default(), parts: BTreeMap::new() };
-    // The janitor will meet the same failure, and tell.
-    let _ = work.remove_surplus(u64::MAX);
+    total: watch::Sender<Usage>,
+    parts: Inventory,
+    /// It knows of the parts with lower numbers: now, and when it last listed them.
+    known_before: u64,
+    listed_before: u64,
+    uncompacted: BTreeSet<u64>,
+    /// A compaction has found the disk full. None is tried again until this part is finished.
+    postponed_until: u64,
+    /// The parts from this one on are this recorder's own, and so are its to sync.
+    first_own: u64,
+    /// The first failure to sync, which the recording ends with.
+    synced: Result<()>,
 }
 
 impl Janitor {
-    pub fn start(shelf: Arc<Shelf>, retain: Option<Retain>, events: Events) -> Result<Self> {
-        let ((orders, given), bytes) =
-            (crossbeam_channel::unbounded(), Arc::<AtomicU64>::default());
-        let work = Work { shelf, retain, events, bytes: bytes.clone(), parts: BTreeMap::new() };
+    pub fn start(
+        shelf: Arc<Shelf>,
+        retain: Option<Retain>,
+        eviction: Eviction,
+        events: Events,
+    ) -> Result<Self> {
+        let (orders, given) = crossbeam_channel::unbounded();
+        let (total, watched) = watch::channel(Usage::default());
+        let (parts, known_before, listed_before, uncompacted, postponed_until) = Default::default();
+        let work = Work {
+            first_own: shelf.last(Member::Part) + 1,
+            shelf,
+            retain,
+            eviction,
+            events,
+            total,
+            parts,
+            known_before,
+            listed_before,
+            uncompacted,
+            postponed_until,
+            synced: Ok(()),
+        };
         // The thread that starts it has the usual priority.
         let thread = spawn("tracer-janitor", 0, move || work.run(&given))?;
-        Ok(Self { work: Some((orders, thread)), bytes })
+        Ok(Self { work: Some((orders, thread)), total: watched })
     }
 
-    /// The parts with lower numbers are finished.
-    pub fn tidy_before(&self, number: u64) {
-        let _ = self.work.as_ref().map(|(orders, _)| orders.send(number));
+    /// The parts with numbers lower than `before` are finished, and the next takes `open`.
+    pub fn tidy(&self, before: u64, open: Usage) {
+        let order = Order { before, open, ended: None };
+        let _ = self.work.as_ref().map(|(orders, _)| orders.send(order));
     }
 
-    /// Waits until all that it was asked to is done.
-    pub fn finish(&mut self) {
-        if let Some((orders, thread)) = self.work.take() {
-            drop(orders);
-            let _ = thread.join();
-        }
+    /// Waits until the parts with lower numbers would survive a power failure.
+    pub fn finish(&mut self, before: u64) -> Result<()> {
+        let Some((orders, thread)) = self.work.take() else { return Ok(()) };
+        let _ = orders.send(Order { before, open: Usage::default(), ended: Some(Instant::now()) });
+        join(thread).flatten()
     }
 
     /// Of the finished parts.
-    pub fn bytes(&self) -> u64 {
-        self.bytes.load(Relaxed)
+    pub fn usage(&self) -> Usage {
+        *self.total.borrow()
     }
 }
 
 impl Work {
-    fn run(mut self, orders: &Receiver<u64>) {
-        let (mut before, mut patience) = (0, Duration::MAX);
-        loop {
+    fn run(mut self, orders: &Receiver<Order>) -> Result<()> {
+        let (mut order, mut patience) = (Order::default(), Duration::MAX);
+        while order.ended.is_none() || patience.is_zero() {
             match orders.recv_timeout(patience) {
-                Ok(number) => before = orders.try_iter().last().unwrap_or(number),
+                Ok(next) => order = orders.try_iter().last().unwrap_or(next),
                 Err(RecvTimeoutError::Timeout) => {}
-                Err(RecvTimeoutError::Disconnected) if patience.is_zero() => {}
-                Err(RecvTimeoutError::Disconnected) => return,
+                Err(RecvTimeoutError::Disconnected) => return Ok(()),
             }
-            patience = self.step(before).unwrap_or_else(|error| {
+            // Removing comes first, so that the limit holds even if compacting falls behind.
+            let is_held = self.remove_surplus(order).unwrap_or_else(|error| {
                 self.events.tell(Notice::LeftOut(format!("cannot tidy the parts: {error:#}")));
-                Duration::MAX
+                false
             });
+            patience = match self.next_to_compact(order) {
+                Some(number) => {
+                    self.compact(number);
+                    Duration::ZERO
+                }
+                None if is_held => RETRY,
+                None => Duration::MAX,
+            };
         }
+        self.synced?;
+        self.shelf.sync(self.uncompacted.range(self.first_own..).copied())
+    }
+
+    fn note_finished(&mut self, before: u64) -> Result<()> {
+        let unlisted = before.saturating_sub(self.listed_before) as usize;
+        let mut new = Vec::from_iter((self.known_before..before).take(self.parts.len()));
+        // Their owner may have moved some elsewhere.
+        if unlisted > self.parts.len() / PARTS_PER_LISTING {
+            new = self.shelf.numbers(Member::Part)?;
+            self.parts.keep_only(&new);
+            new.retain(|&number| number < before && self.parts.get(number).is_none());
+            self.listed_before = before;
+        }
+        self.known_before = before;
+        for number in new {
+            if self.inspect(number) == Some(false) {
+                self.uncompacted.insert(number);
+            }
+        }
+        Ok(())
     }
 
     /// Says whether readers are holding on to some that are to go.
-    fn remove_surplus(&mut self, before: u64) -> Result<bool> {
-        // Their owner may have moved some elsewhere.
-        let mut present = self.shelf.numbers(Member::Part)?;
-        present.retain(|&number| number < before);
-        self.parts.retain(|number, _| present.binary_search(number).is_ok());
-        for number in present {
-            if !self.parts.contains_key(&number) {
-                self.inspect(number);
+    fn remove_surplus(&mut self, order: Order) -> Result<bool> {
+        self.note_finished(order.before)?;
+        let is_held = self.shelf.empty_trash()?;
+        if let Some(retain) = self.retain {
+            let allowance = self.shelf.space().allowance(self.parts.total() + order.open);
+            let now = SystemTime::now();
+            loop {
+                let is_past = self.parts.is_past(retain, now);
+                // What readers hold is about to be free, and more that is retired would be held too.
+                let crowds = !is_held && self.parts.crowds(order.open, allowance);
+                let Some(number) = (is_past || crowds).then(|| self.parts.pop()).flatten() else {
+                    break;
+                };
+                if !is_past {
+                    self.eviction.warn();
+                }
+                self.uncompacted.remove(&number);
+                self.shelf.retire(&Member::Part.name(number))?;
             }
         }
-        let sizes = Vec::from_iter(self.parts.values().copied());
-        for _ in 0..self.retain.map_or(0, |retain| surplus(&sizes, retain, SystemTime::now())) {
-            let Some((number, _)) = self.parts.pop_first() else { break };
-            self.shelf.retire(&Member::Part.name(number))?;
-        }
-        self.bytes.store(self.parts.values().map(|part| part.bytes).sum(), Relaxed);
+        self.total.send_replace(self.parts.total());
         self.shelf.empty_trash()
     }
 
-    /// Removing comes first, so that the limit holds even if compacting falls behind. Returns how
-    /// soon there is more to do.
-    fn step(&mut self, before: u64) -> Result<Duration> {
-        let is_held = self.remove_surplus(before)?;
-        let Some((&number, _)) = self.parts.iter().rfind(|(_, part)| !part.settled) else {
-            return Ok(if is_held { RETRY } else { Duration::MAX });
-        };
-        let name = Member::Part.name(number);
-        if let Err(error) = self.shelf.compact(&name) {
-            self.events
-                .tell(Notice::LeftOut(format!("{name} stays as it is, uncompacted: {error:#}")));
-        }
-        self.inspect(number);
-        self.parts.entry(number).and_modify(|part| part.settled = true);
-        Ok(Duration::ZERO)
+    /// The newest, if there is time, and room for its copy beside what is being recorded.
+    fn next_to_compact(&self, order: Order) -> Option<u64> {
+        let &number = self.uncompacted.last()?;
+        let size = self.parts.get(number).map(|part| part.usage).unwrap_or_default();
+        let is_late = order.ended.is_some_and(|ended| ended.elapsed() > LAST_COMPACTIONS);
+        let is_crowded = (size + order.open).exceeds(self.shelf.space().free);
+        (!is_late && !is_crowded && order.before >= self.postponed_until).then_some(number)
     }
 
-    fn inspect(&mut self, number: u64) {
-        let Ok(Stored { bytes, manifest, modified }) =
-            self.shelf.inspect(&Member::Part.name(number))
-        else {
-            return;
-        };
+    fn compact(&mut self, number: u64) {
+        let name = Member::Part.name(number);
+        match self.shelf.compact(&name) {
+            Ok(()) => {}
+            Err(_) if !self.shelf.holds(&name) => {}
+            Err(error) if is_disk_full(&error) => {
+                self.postponed_until = self.known_before + 1;
+                return;
+            }
+            Err(error) => {
+                let warning = format!("{name} stays as it is, uncompacted: {error:#}");
+                self.events.tell(Notice::LeftOut(warning));
+                if number >= self.first_own && self.synced.is_ok() {
+                    self.synced = self.shelf.sync([number]);
+                }
+            }
+        }
+        self.uncompacted.remove(&number);
+        self.inspect(number);
+    }
+
+    /// Says whether it is compact, if it is there. One that is damaged still goes in its turn.
+    fn inspect(&mut self, number: u64) -> Option<bool> {
+        let name = Some(Member::Part.name(number)).filter(|name| self.shelf.holds(name))?;
+        let unreadable =
+            |_| Stored { usage: Usage::default(), manifest: None, modified: SystemTime::now() };
+        let Stored { usage, manifest, modified } =
+            self.shelf.inspect(&name).unwrap_or_else(unreadable);
         let ended = manifest.as_ref().and_then(|manifest| {
             let nanos = manifest
                 .complete_until
                 .checked_add(manifest.role.part.as_ref()?.realtime_offset)?;
             Some(SystemTime::UNIX_EPOCH + Duration::from_nanos(nanos.try_into().ok()?))
         });
-        let settled = manifest.is_some_and(|manifest| manifest.compact);
-        self.parts.insert(number, Kept { bytes, ended: ended.unwrap_or(modified), settled });
-    }
-}
-
-/// How many of the oldest parts have to go. The newest never does.
-fn surplus(parts: &[Kept], retain: Retain, now: SystemTime) -> usize {
-    let count = match retain {
-        Retain::For(dur) => {
-            let is_old = |part: &&Kept| now.duration_since(part.ended).is_ok_and(|age| age > dur);
-            // The wall clock may have been ahead for some that are older still.
-            parts.iter().rposition(|part| is_old(&part)).map_or(0, |at| at + 1)
-        }
-        Retain::Bytes(limit) => {
-            // For the part that is being written, and for the copy of one that is being compacted.
-            let largest = parts.iter().rev().take(2).map(|part| part.bytes).max().unwrap_or(0);
-            let mut room = limit.saturating_sub(2 * largest.max(limit / PARTS_IN_LIMIT));
-            let fits =
-                |part: &&Kept| room.checked_sub(part.bytes).map(|left| room = left).is_some();
-            parts.len() - parts.iter().rev().take_while(fits).count()
-        }
-    };
-    count.min(parts.len().saturating_sub(1))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_oldest_go_until_the_rest_and_the_next_fit() {
-        let at = |seconds| SystemTime::UNIX_EPOCH + Duration::from_secs(seconds);
-        let parts =
-            Vec::from_iter((1..=10).map(|n| Kept { bytes: 100, ended: at(10 * n), settled: true }));
-        let gone = |retain| surplus(&parts, retain, at(100));
-        assert_eq!([800, 1400, 1].map(Retain::Bytes).map(gone), [4, 0, 9]);
-        assert_eq!([35, 30, 1000].map(Duration::from_secs).map(Retain::For).map(gone), [6, 6, 0]);
-
-        let mut odd = parts.clone();
-        (odd[0].ended, odd[0].bytes) = (at(1_000_000), 1000);
-        let rules = [Retain::For(Duration::from_secs(35)), Retain::Bytes(1400)];
-        assert_eq!(rules.map(|retain| surplus(&odd, retain, at(100))), [6, 1]);
+        self.parts.insert(number, Kept { usage, ended: ended.unwrap_or(modified) });
+        Some(manifest.is_some_and(|manifest| manifest.compact))
     }
 }

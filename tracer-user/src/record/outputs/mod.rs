@@ -1,20 +1,26 @@
 //! Where the model's rows go: a trace or a directory of parts and incidents, a stream, a live view.
 
+mod eviction;
 mod incidents;
 mod janitor;
 mod json;
+mod outage;
+mod part;
 mod parts;
 mod plain;
+mod retention;
+mod scribe;
 mod stream;
 mod view;
 
 use std::os::unix::net::UnixListener;
 
 use anyhow::Result;
-pub use incidents::Written;
+pub use scribe::Written;
 pub use stream::Draining;
 use tokio::sync::watch;
 
+use self::eviction::{Eviction, Newest};
 use super::settings::Settings;
 use super::{Events, Options, Progress};
 use crate::excerpt::{Catalog, Cut};
@@ -22,7 +28,10 @@ use crate::flight::Rules;
 use crate::kernel::clock;
 use crate::model::Model;
 use crate::schema::{self, Classes, Nanos, Rows};
-use crate::store::{Cost, Destination, Role, Series, Socket, Writer};
+use crate::store::{Cost, Destination, Role, Series, Shelf, Socket, Writer};
+
+/// The free space is looked at with each flush, and whenever a trace has grown by this much.
+const BYTES_PER_LOOK: u64 = 1 << 20;
 
 /// How the recording stands, for a manifest.
 #[derive(Clone, Copy)]
@@ -43,7 +52,12 @@ pub trait Output: Send {
         Ok(())
     }
 
-    /// The same, and they are to be readable.
+    /// A flush follows. What is open now is to be in the trace, should that flush be the last.
+    fn note_open(&mut self, _: &mut Model, _: &Catalog) -> Result<()> {
+        Ok(())
+    }
+
+    /// Every row that has ended is taken, and they are to be readable.
     fn flush(&mut self, _until: Nanos, _: &Standing) -> Result<()> {
         Ok(())
     }
@@ -68,7 +82,7 @@ pub trait Output: Send {
     /// Removes what it has made, of which nothing came.
     fn discard(self: Box<Self>) {}
 
-    fn report(&self, _: &mut Progress) {}
+    fn report(&mut self, _: &mut Progress) {}
 }
 
 /// What every trace of a recording has in common.
@@ -127,8 +141,8 @@ impl Opened {
         let (settings, mut trace_id) = (origin.settings.clone(), String::new());
         match destination {
             Some(destination) if options.is_series() => {
-                let retain = options.parts.and_then(|parts| parts.retain);
-                let make_room = |shelf| janitor::make_room(shelf, retain, origin.events.clone());
+                let eviction = Eviction::new(options, origin.events.clone());
+                let make_room = |shelf: &Shelf| eviction.make_room(shelf, 0, Newest::Goes);
                 let series = Series::open(destination, origin.header.ts, description, make_room)?;
                 let shelf = series.shelf.clone();
                 (self.last_id, self.socket) = (series.last_id(), Some(series.writer.listen()));
@@ -136,12 +150,18 @@ impl Opened {
                 // Its manifest says that the others' rows are published, so it stays behind them.
                 self.outputs.push(Box::new(plain::Directory { series, settings }));
                 if let Some(options) = options.parts {
-                    let parts = parts::Parts::start(options, shelf.clone(), origin.clone())?;
+                    let parts = parts::Parts::start(
+                        options,
+                        shelf.clone(),
+                        eviction.clone(),
+                        origin.clone(),
+                    )?;
                     self.outputs.insert(0, Box::new(parts));
                 }
                 if let Some(options) = &options.flight {
+                    let scribe = scribe::Scribe::new(options, shelf, eviction, origin.clone());
                     let (incidents, written) =
-                        incidents::Incidents::new(options, rules, shelf, origin.clone());
+                        incidents::Incidents::new(options, rules, origin.header.ts, scribe);
                     self.outputs.insert(0, Box::new(incidents));
                     self.incidents = Some(written);
                 }
@@ -149,7 +169,11 @@ impl Opened {
             Some(destination) => {
                 let writer = Writer::create(destination, origin.header.clone(), description)?;
                 (trace_id, self.socket) = (writer.id().into(), Some(writer.listen()));
-                self.outputs.push(Box::new(plain::Plain { writer, settings }));
+                self.outputs.push(Box::new(plain::Plain::new(
+                    writer,
+                    settings,
+                    origin.events.clone(),
+                )));
             }
             None => {}
         }

@@ -1,131 +1,190 @@
-//! Continuous recording: one part after another.
+//! Continuous recording: one part after another, with a pause whenever the disk is full.
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
+use super::eviction::{Eviction, Newest};
 use super::janitor::Janitor;
-use super::{Origin, Output, Standing, nanos};
-use crate::excerpt::{Catalog, Cut, Slice, Sliced};
+use super::outage::Outages;
+use super::part::{OpenPart, Seal};
+use super::retention::PARTS_IN_LIMIT;
+use super::{BYTES_PER_LOOK, Origin, Output, Standing, nanos};
+use crate::excerpt::{Catalog, Cut, Slice};
 use crate::kernel::clock;
-use crate::record::{PartOptions, Progress, Retain};
-use crate::schema::{Classes, Nanos, Rows, Sink};
-use crate::store::{Cost, Member, Part, Role, Shelf, Writer};
+use crate::model::Model;
+use crate::record::{Notice, PartOptions, Progress, Retain};
+use crate::schema::{Mark, Nanos, Rows};
+use crate::store::{Cost, Member, Shelf, Usage, Writer, is_disk_full};
 
-/// With a limit on size, a part ends at this share of it, but not before it is this large and old.
-pub const PARTS_IN_LIMIT: u64 = 8;
-const SMALLEST: u64 = 64 << 10;
+/// No limit ends a part before it has grown this much and is this old.
+const SMALLEST: Usage = Usage { bytes: 64 << 10, inodes: 16 };
 const SHORTEST: Nanos = 1_000_000_000;
-/// What a file takes on disk beyond its bytes, at most.
-const BLOCK: u64 = 4096;
-
-struct Current {
-    writer: Writer,
-    number: u64,
-    /// Its size with no rows.
-    bare: u64,
-    /// It has its name only once it has a manifest.
-    visible: bool,
-    /// The recorder's cost before it.
-    cost_before: Cost,
-}
 
 pub struct Parts {
     options: PartOptions,
     shelf: Arc<Shelf>,
     origin: Origin,
     slice: Slice,
-    current: Current,
+    /// `None` during an outage.
+    open: Option<OpenPart>,
+    /// How far the open part may grow, and its size when that was worked out.
+    limit: (Usage, u64),
+    outages: Outages,
+    /// Outages that have not been counted among the gaps yet.
+    uncounted: u64,
+    eviction: Eviction,
     janitor: Janitor,
 }
 
-impl Current {
-    fn begin(
-        shelf: &Shelf,
-        origin: &Origin,
-        start: Nanos,
-        classes: Classes,
-        cost_before: Cost,
-    ) -> Result<Self> {
-        let number = shelf.next_number(Member::Part);
-        let (name, series_id) = (Member::Part.name(number), shelf.series_id.clone());
-        let part = Part { number, series_id, realtime_offset: clock::realtime_offset() };
-        let description =
-            origin.settings.describe(classes, Role { part: Some(part), ..Role::default() });
-        let writer = Writer::create(shelf.draft(&name)?, origin.header_at(start), description);
-        let writer = writer.inspect_err(|_| shelf.drop_draft(&name))?;
-        let mut current = Self { writer, number, bare: 0, visible: false, cost_before };
-        current.bare = current.size();
-        Ok(current)
-    }
-
-    fn size(&self) -> u64 {
-        self.writer.bytes() + BLOCK * self.writer.files()
-    }
-
-    fn add(&mut self, sliced: &Sliced) -> Result<()> {
-        self.writer.accept(&sliced.whole)?;
-        self.writer.append(&sliced.rows)
-    }
-
-    fn cost(&self, so_far: &Cost) -> Cost {
-        let Cost { cpu_dur, records, lost, .. } = self.cost_before;
-        Cost {
-            cpu_dur: so_far.cpu_dur - cpu_dur,
-            records: so_far.records - records,
-            lost: so_far.lost - lost,
-            ..*so_far
-        }
-    }
-}
-
 impl Parts {
-    pub fn start(options: PartOptions, shelf: Arc<Shelf>, origin: Origin) -> Result<Self> {
+    pub fn start(
+        options: PartOptions,
+        shelf: Arc<Shelf>,
+        eviction: Eviction,
+        origin: Origin,
+    ) -> Result<Self> {
         let (start, classes) = (origin.header.ts, origin.classes.and(options.classes));
-        let janitor = Janitor::start(shelf.clone(), options.retain, origin.events.clone())?;
-        let current = Current::begin(&shelf, &origin, start, classes, Cost::default())?;
-        Ok(Self {
-            slice: Slice::new(start, options.classes),
+        let events = origin.events.clone();
+        let janitor = Janitor::start(shelf.clone(), options.retain, eviction.clone(), events)?;
+        let open = loop {
+            match OpenPart::begin(&shelf, &origin, start, classes, Cost::default()) {
+                Err(error)
+                    if is_disk_full(&error) && eviction.make_room(&shelf, 0, Newest::Goes) => {}
+                open => break Some(open?),
+            }
+        };
+        let (slice, (limit, outages, uncounted)) =
+            (Slice::new(start, options.classes), Default::default());
+        let mut this = Self {
             options,
             shelf,
             origin,
-            current,
+            slice,
+            open,
+            limit,
+            outages,
+            uncounted,
+            eviction,
             janitor,
-        })
+        };
+        this.look_at_disk();
+        Ok(this)
     }
 
-    /// `seal` is [`Writer::flush`] or [`Writer::finish`].
-    fn publish(
-        &mut self,
-        seal: fn(&mut Writer, Nanos, &Cost) -> Result<()>,
-        until: Nanos,
-        standing: &Standing,
-    ) -> Result<()> {
-        let (current, classes) = (&mut self.current, standing.classes.and(self.options.classes));
-        current.writer.set_settings(self.origin.settings.of(classes));
-        let cost = current.cost(&standing.cost);
-        seal(&mut current.writer, until, &cost)?;
-        if !current.visible {
-            self.shelf.publish(&Member::Part.name(current.number))?;
-            current.visible = true;
-            self.janitor.tidy_before(current.number);
+    /// The number of the open part, or else of the next.
+    fn number(&self) -> u64 {
+        let is_visible = self.open.as_ref().is_some_and(|open| open.is_visible);
+        self.shelf.last(Member::Part) + u64::from(!is_visible)
+    }
+
+    /// The disk is one more limit on size. Where nothing may be deleted, the part ends at it.
+    fn look_at_disk(&mut self) {
+        let open = self.open.as_ref().map(|open| open.writer.usage()).unwrap_or_default();
+        self.janitor.tidy(self.number(), open);
+        let own = self.janitor.usage() + open;
+        let Usage { bytes, inodes } = self.shelf.space().allowance(own);
+        let share = |bytes| {
+            SMALLEST.max(Usage { bytes: bytes / PARTS_IN_LIMIT, inodes: inodes / PARTS_IN_LIMIT })
+        };
+        let limit = match self.options.retain {
+            Some(Retain::Bytes(limit)) => share(bytes.min(limit)),
+            Some(Retain::For(_)) => share(bytes),
+            None if own.exceeds(Usage { bytes, inodes }) => Usage::default(),
+            None => Usage { bytes, inodes },
+        };
+        self.limit = (limit, open.bytes);
+    }
+
+    fn publish(&mut self, seal: Seal, until: Nanos, standing: &Standing) -> Result<()> {
+        let Some(open) = &mut self.open else { return Ok(()) };
+        open.writer
+            .set_settings(self.origin.settings.of(standing.classes.and(self.options.classes)));
+        open.publish(seal, until, standing, &self.shelf)
+    }
+
+    fn note_open_rows(&mut self, rows: Rows, catalog: &Catalog) -> Result<()> {
+        self.open.as_mut().map_or(Ok(()), |open| open.note_open(&mut self.slice, rows, catalog))
+    }
+
+    fn rotate(&mut self, cut: &Cut, catalog: &Catalog, standing: &Standing) -> Result<()> {
+        // What is open now is the next part's to tell of.
+        self.note_open_rows(Rows::default(), catalog)?;
+        let mut first;
+        if let Some(open) = &mut self.open {
+            let last;
+            [last, first] = self.slice.cut(cut, catalog);
+            open.add(&last)?;
+            self.publish(Writer::finish, cut.ts, standing)?;
+            self.open = None;
+        } else {
+            (self.slice, first) = Slice::resume(cut, self.options.classes, catalog);
+            let text = "recording goes on after a full disk".into();
+            first.rows.marks.push(Mark { ts: cut.ts, task_id: None, text, args: None });
         }
+        if self.options.retain.is_none() {
+            self.shelf.space().check(self.janitor.usage())?;
+        }
+        let classes = standing.classes.and(self.options.classes);
+        let open = OpenPart::begin(&self.shelf, &self.origin, cut.ts, classes, standing.cost)?;
+        self.open.insert(open).add(&first)?;
+        self.note_open_rows(cut.open.clone(), catalog)?;
+        self.publish(Writer::flush, cut.ts, standing)?;
+        self.outages.current = None;
+        self.look_at_disk();
+        Ok(())
+    }
+
+    /// A full disk costs the rows that were not published yet, and those until a part begins again.
+    fn survive(&mut self, outcome: Result<()>) -> Result<()> {
+        let cause = match outcome {
+            Err(error) if is_disk_full(&error) => format!("{error:#}"),
+            outcome => return outcome,
+        };
+        let (mut since, mut size) = (self.slice.start, 0);
+        if let Some(mut open) = self.open.take() {
+            (since, size) = (open.until, open.writer.usage().bytes);
+            open.writer.forget_open_calls();
+            open.fail(&cause, &self.shelf);
+        }
+        self.uncounted += u64::from(self.outages.current.is_none());
+        let has_room = self.eviction.make_room(&self.shelf, size, Newest::Stays);
+        let warning = match has_room {
+            true => format!("{cause}; the parts have a gap here, and old ones make room"),
+            false => format!("{cause}; no part is written until there is room again"),
+        };
+        if self.outages.fail(since, clock::now() as Nanos, cause) {
+            self.origin.events.tell(Notice::LeftOut(warning));
+        }
+        self.look_at_disk();
         Ok(())
     }
 }
 
 impl Output for Parts {
     fn take(&mut self, rows: &Rows, _: Nanos, catalog: &Catalog) -> Result<()> {
-        self.current.add(&self.slice.take(rows, catalog))
+        let Some(open) = &mut self.open else { return Ok(()) };
+        let added = open.add(&self.slice.take(rows, catalog));
+        if open.writer.usage().bytes > self.limit.1 + BYTES_PER_LOOK {
+            self.look_at_disk();
+        }
+        self.survive(added)
+    }
+
+    fn note_open(&mut self, model: &mut Model, catalog: &Catalog) -> Result<()> {
+        let noted = self.note_open_rows(model.unended(), catalog);
+        self.survive(noted)
     }
 
     fn flush(&mut self, until: Nanos, standing: &Standing) -> Result<()> {
-        self.publish(Writer::flush, until, standing)
+        let published = self.publish(Writer::flush, until, standing);
+        self.look_at_disk();
+        self.survive(published)
     }
 
     fn due(&self) -> Option<Nanos> {
-        let is_full = matches!(self.options.retain, Some(Retain::Bytes(limit))
-            if self.current.size() - self.current.bare >= SMALLEST.max(limit / PARTS_IN_LIMIT));
+        let Some(open) = &self.open else { return Some(self.outages.retry_at) };
+        let is_full = open.growth().exceeds(self.limit.0);
         let length = nanos(self.options.rotate);
         Some(self.slice.start + if is_full { SHORTEST.min(length) } else { length })
     }
@@ -134,37 +193,37 @@ impl Output for Parts {
         if self.due() > Some(cut.ts) {
             return self.take(&cut.held, now, catalog);
         }
-        let [last, first] = self.slice.cut(cut, catalog);
-        self.current.add(&last)?;
-        self.publish(Writer::finish, cut.ts, standing)?;
-        let classes = standing.classes.and(self.options.classes);
-        self.current = Current::begin(&self.shelf, &self.origin, cut.ts, classes, standing.cost)?;
-        self.current.add(&first)?;
-        self.flush(cut.ts, standing)
+        let rotated = self.rotate(cut, catalog, standing);
+        self.survive(rotated)
     }
 
-    fn finish(&mut self, end: &Cut, _: &Catalog, standing: &Standing) -> Result<()> {
+    fn finish(&mut self, end: &Cut, catalog: &Catalog, standing: &Standing) -> Result<()> {
+        // No later part is there to show this gap.
+        if let Some((since, cause)) = &self.outages.current {
+            let seconds = (end.ts - since).max(0) as f64 / 1e9;
+            bail!("the last {seconds:.1}s are in no part: {cause}");
+        }
+        self.note_open_rows(Rows::default(), catalog)?;
         self.publish(Writer::finish, end.ts, standing)?;
-        self.janitor.tidy_before(self.current.number + 1);
-        self.janitor.finish();
-        Ok(())
+        self.janitor.finish(self.number() + 1)
     }
 
     fn fail(&mut self, cause: &str) {
-        self.current.writer.fail(cause);
-        self.shelf.drop_draft(&Member::Part.name(self.current.number));
-        self.janitor.finish();
+        self.open.take().into_iter().for_each(|open| open.fail(cause, &self.shelf));
+        let _ = self.janitor.finish(self.number());
     }
 
     fn discard(mut self: Box<Self>) {
-        self.janitor.finish();
-        let name = Member::Part.name(self.current.number);
-        self.shelf.drop_draft(&name);
-        let _ = self.shelf.retire(&name).and_then(|()| self.shelf.empty_trash());
+        let _ = self.janitor.finish(self.number());
+        let Some(OpenPart { name, .. }) = &self.open else { return };
+        self.shelf.drop_draft(name);
+        let _ = self.shelf.retire(name).and_then(|()| self.shelf.empty_trash());
     }
 
-    fn report(&self, progress: &mut Progress) {
-        progress.bytes += self.janitor.bytes() + self.current.writer.bytes();
-        progress.part = Some(self.current.number);
+    fn report(&mut self, progress: &mut Progress) {
+        let open = self.open.as_ref().map_or(0, |open| open.writer.bytes());
+        progress.bytes += self.janitor.usage().bytes + open;
+        progress.gaps += std::mem::take(&mut self.uncounted);
+        progress.part = Some(self.number());
     }
 }

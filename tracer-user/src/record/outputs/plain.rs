@@ -1,32 +1,70 @@
 //! The directory that `-o` names: one trace, or what holds the parts and incidents.
 
-use anyhow::Result;
+use std::io;
 
-use super::{Output, Standing};
-use crate::excerpt::{Catalog, Cut};
-use crate::record::Progress;
+use anyhow::{Result, bail};
+
+use super::{BYTES_PER_LOOK, Output, Standing};
+use crate::excerpt::{Catalog, Cut, Unended};
+use crate::model::Model;
 use crate::record::settings::Settings;
+use crate::record::{Events, Progress};
 use crate::schema::{Nanos, Rows};
 use crate::store::{Series, Writer};
 
 pub struct Plain {
-    pub writer: Writer,
-    pub settings: Settings,
+    writer: Writer,
+    settings: Settings,
+    events: Events,
+    unended: Unended,
+    /// Its size when the free space was last looked at.
+    looked_at: u64,
+    /// Why it has asked for the recording to end.
+    shortage: Option<io::Error>,
+}
+
+impl Plain {
+    pub fn new(writer: Writer, settings: Settings, events: Events) -> Self {
+        let (unended, looked_at, shortage) = Default::default();
+        Self { writer, settings, events, unended, looked_at, shortage }
+    }
+
+    /// The recording ends while there is still room for its last rows, and for the traced programs.
+    fn look_at_disk(&mut self) {
+        self.looked_at = self.writer.bytes();
+        if self.shortage.is_none() {
+            self.shortage = self.writer.space().check(self.writer.usage()).err();
+            self.shortage.iter().for_each(|_| self.events.stop());
+        }
+    }
 }
 
 impl Output for Plain {
     fn take(&mut self, rows: &Rows, _: Nanos, _: &Catalog) -> Result<()> {
-        self.writer.append(rows)
+        self.writer.append(rows)?;
+        if self.writer.bytes() > self.looked_at + BYTES_PER_LOOK {
+            self.look_at_disk();
+        }
+        Ok(())
+    }
+
+    fn note_open(&mut self, model: &mut Model, _: &Catalog) -> Result<()> {
+        self.writer.note_open(self.unended.changes(model.unended()))
     }
 
     fn flush(&mut self, until: Nanos, standing: &Standing) -> Result<()> {
         self.writer.set_settings(self.settings.of(standing.classes));
-        self.writer.flush(until, &standing.cost)
+        self.writer.flush(until, &standing.cost).map(|()| self.look_at_disk())
     }
 
     fn finish(&mut self, end: &Cut, _: &Catalog, standing: &Standing) -> Result<()> {
         self.writer.set_settings(self.settings.of(standing.classes));
-        self.writer.finish(end.ts, &standing.cost)
+        self.writer.note_open(self.unended.changes(Rows::default()))?;
+        let Some(shortage) = self.shortage.take() else {
+            return self.writer.finish(end.ts, &standing.cost);
+        };
+        self.writer.flush(end.ts, &standing.cost)?;
+        bail!("{shortage}, so it ended early; free some, give -o another disk, or use --retain")
     }
 
     fn fail(&mut self, cause: &str) {
@@ -37,7 +75,7 @@ impl Output for Plain {
         self.writer.discard();
     }
 
-    fn report(&self, progress: &mut Progress) {
+    fn report(&mut self, progress: &mut Progress) {
         progress.bytes = self.writer.bytes();
     }
 }
@@ -63,7 +101,7 @@ impl Output for Directory {
     }
 
     fn fail(&mut self, cause: &str) {
-        self.series.writer.fail(cause);
+        self.series.fail(cause);
     }
 
     fn discard(self: Box<Self>) {

@@ -74,7 +74,8 @@ impl Steering {
                 if number.is_none() {
                     self.end().await?;
                 }
-                return Ok(Answer::Incident(Member::Incident.name(number.context(ENDED)?.1)));
+                let number = number.context(ENDED)?.1.context("the disk has no room for it")?;
+                return Ok(Answer::Incident(Member::Incident.name(number)));
             }
             Request::Mark(text) => {
                 ensure!(text.len() <= MAX_MARK, "a mark can have at most {MAX_MARK} bytes");

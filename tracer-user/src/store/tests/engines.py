@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import duckdb
+import fastparquet
 import pandas
 import polars
 import pyarrow.parquet
@@ -21,7 +22,8 @@ def plain(value: object) -> object:
 compared = 0
 for table in (path for path in Path(sys.argv[1]).iterdir() if path.is_dir()):
     files = f"{table}/*.parquet"
-    frame = pandas.read_parquet(table, engine="fastparquet")
+    # pandas would turn the nullable integers of either engine into floats, which hide wrong low bits.
+    frame = fastparquet.ParquetFile(str(table)).to_pandas()
     engines = {
         "fastparquet": {name: frame[name].tolist() for name in frame.columns},
         "polars": polars.read_parquet(files).to_dict(as_series=False),

@@ -5,10 +5,11 @@ mod compact;
 mod damage;
 mod damaged_parts;
 mod destination;
-mod history;
 mod engines;
+mod history;
 mod peers;
 mod recipes;
+mod restart;
 mod series;
 mod writing;
 

@@ -5,7 +5,7 @@ use crate::analysis::fixtures::{task, wait};
 
 fn open_series(path: &Path) -> Series {
     let destination = Destination::check_for_series(path, false, me()).unwrap();
-    Series::open(destination, 0, Description::default(), drop).unwrap()
+    Series::open(destination, 0, Description::default(), |_| false).unwrap()
 }
 
 /// A part of two flushes, which holds a wait that began at 0 and goes on after it.

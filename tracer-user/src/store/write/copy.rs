@@ -36,7 +36,7 @@ impl Writer {
         );
         // Before what `destination` holds is deleted for a copy that cannot be made.
         trace.verify()?;
-        let mut writer = Self::with_manifest(destination, header, manifest.clone(), files)?;
+        let mut writer = Self::with_manifest(destination, header, manifest.clone(), files, true)?;
         let mut copy = Copy { trace, writer: &mut writer, edit };
         let copied = (replaced.show_to(&mut copy))
             .and_then(|()| copy.accept::<WholeWait>(&[]))

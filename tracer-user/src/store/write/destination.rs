@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail, ensure};
 use rustix::fs::{self, Access, AtFlags};
 
-use super::entries::{first_foreign, is_table_file};
+use super::entries::{first_foreign, is_litter, is_table_file};
+use super::recover::is_series;
 use super::resolve::{is_ours, resolve};
 use crate::store::directory::{Directory, Owner, failure, show};
 use crate::store::layout::{PARTIAL, RESERVE};
@@ -65,11 +66,13 @@ pub fn in_use(root: &Directory) -> String {
 pub fn check_existing(root: &Directory, overwrite: bool, resume: bool, owner: Owner) -> Result<()> {
     let path = show(root.path());
     let uid = fs::fstat(root)?.st_uid;
-    let names = root.names()?;
-    if !(names.is_empty() || resume && is_series(root)) {
+    let is_empty = root.names()?.iter().all(|name| is_litter(root, name));
+    if !(is_empty || resume && is_series(root)) {
         // A recorder that was killed before its first flush left its reserve but no manifest.
-        let is_trace =
-            Manifest::read(root).is_ok() || root.kind(RESERVE).is_some() || has_header_file(root);
+        let is_trace = Manifest::read(root).is_ok()
+            || root.kind(RESERVE).is_some()
+            || has_header_file(root)
+            || is_series(root);
         match (is_trace, overwrite) {
             (true, true) => {}
             (true, false) if is_series(root) => bail!(
@@ -95,13 +98,6 @@ pub fn check_existing(root: &Directory, overwrite: bool, resume: bool, owner: Ow
         "{path} belongs to user {uid}; give -o a new directory"
     );
     Ok(())
-}
-
-fn is_series(root: &Directory) -> bool {
-    match Manifest::read(root) {
-        Ok(manifest) => manifest.role.series.is_some(),
-        Err(_) => root.kind(RESERVE).is_some() && root.kind("traces").is_none(),
-    }
 }
 
 fn has_header_file(root: &Directory) -> bool {

@@ -16,15 +16,17 @@ pub fn first_foreign(root: &Directory, with_members: bool) -> Result<Option<Stri
         |directory: &Directory, name: &OsStr| directory.kind(name) == Some(FileType::RegularFile);
     for name in &root.names()? {
         let is_directory = root.kind(name) == Some(FileType::Directory);
-        if is_directory && with_members && is_member(name) {
+        if is_litter(root, name) {
+        } else if is_directory && with_members && is_member(name) {
             if let Some(foreign) = first_foreign(&root.child(name)?, false)? {
                 return Ok(Some(foreign));
             }
         } else if is_directory && all_tables().any(|table| name == table.name) {
             let table = root.child(name)?;
-            if let Some(name) =
-                table.names()?.iter().find(|name| !(is_table_file(name) && is_file(&table, name)))
-            {
+            let is_known = |name: &OsStr| {
+                is_table_file(name) && is_file(&table, name) || is_litter(&table, name)
+            };
+            if let Some(name) = table.names()?.iter().find(|name| !is_known(name)) {
                 return Ok(Some(table.show(name)));
             }
         } else if name == SOCKET && root.kind(name) == Some(FileType::Socket) {
@@ -42,6 +44,13 @@ pub fn is_table_file(name: &OsStr) -> bool {
     name == PARTIAL || name.to_str().and_then(FileName::parse).is_some()
 }
 
+/// What macOS and Windows leave in any directory that they copy or show.
+pub fn is_litter(directory: &Directory, name: &OsStr) -> bool {
+    let is_named = name.as_encoded_bytes().starts_with(b"._")
+        || [".DS_Store", "Thumbs.db", "desktop.ini"].iter().any(|known| name == *known);
+    is_named && directory.kind(name) == Some(FileType::RegularFile)
+}
+
 /// Removes what only a live recorder needs.
 pub fn clear_leftovers(root: &Directory) -> Result<()> {
     let mut left = [PARTIAL, RESERVE, SOCKET].into_iter().filter(|name| root.kind(name).is_some());
@@ -56,7 +65,13 @@ pub fn clear_series(root: &Directory) -> Result<()> {
 }
 
 pub fn remove_member(root: &Directory, name: &OsStr) -> Result<()> {
-    clear(&root.child(name)?)?;
+    let member = root.child(name)?;
+    clear(&member)?;
+    member
+        .names()?
+        .iter()
+        .filter(|it| is_litter(&member, it))
+        .try_for_each(|it| member.remove_file(it))?;
     root.remove_child(name)
 }
 
@@ -66,17 +81,19 @@ pub fn clear(root: &Directory) -> Result<()> {
         root.remove_file(name)?;
     }
     // `traces` goes last, so that what an interruption leaves is still known for a trace.
-    for table in all_tables().rev().filter(|table| root.kind(table.name).is_some()) {
-        // An empty one goes without being opened, even when no descriptor is left.
-        if root.remove_child(table.name).is_err() {
-            let directory = root.child(table.name)?;
-            directory
-                .names()?
-                .iter()
-                .filter(|name| is_table_file(name))
-                .try_for_each(|name| directory.remove_file(name))?;
-            root.remove_child(table.name)?;
-        }
+    let tables = all_tables().rev().filter(|table| root.kind(table.name).is_some());
+    // A stranger's file keeps its own table's directory, and no other.
+    tables.map(|table| remove_table(root, table.name)).fold(Ok(()), Result::and)
+}
+
+pub fn remove_table(root: &Directory, name: &str) -> Result<()> {
+    // An empty one goes without being opened, even when no descriptor is left.
+    if root.remove_child(name).is_ok() {
+        return Ok(());
     }
-    Ok(())
+    let table = root.child(name)?;
+    let mut files = table.names()?;
+    files.retain(|file| is_table_file(file) || is_litter(&table, file));
+    files.iter().try_for_each(|file| table.remove_file(file))?;
+    root.remove_child(name)
 }

@@ -29,7 +29,8 @@ impl ParquetFile {
         let properties = WriterProperties::builder().set_offset_index_disabled(true).build();
         let sink = Checksummed { file, body: crc32fast::Hasher::new(), footer: None };
         Ok(Self {
-            writer: SerializedFileWriter::new(sink, Arc::new(schema), Arc::new(properties))?,
+            writer: SerializedFileWriter::new(sink, Arc::new(schema), Arc::new(properties))
+                .map_err(cause)?,
             spans: Vec::new(),
             group_ends: Vec::new(),
         })
@@ -53,7 +54,7 @@ impl ParquetFile {
     }
 
     pub fn append(&mut self, Encoded { chunks, span }: Encoded) -> Result<()> {
-        let mut group = self.writer.next_row_group()?;
+        let mut group = self.writer.next_row_group().map_err(cause)?;
         for (bytes, chunk) in chunks {
             group.append_column(&bytes, chunk).map_err(cause)?;
         }
@@ -91,7 +92,10 @@ impl ParquetFile {
 /// "No space left on device" rather than "External: No space left on device".
 fn cause(error: ParquetError) -> anyhow::Error {
     match error {
-        ParquetError::External(inner) => anyhow::Error::from_boxed(inner),
+        // A full disk is known by the error's type.
+        ParquetError::External(inner) => {
+            inner.downcast::<io::Error>().map_or_else(anyhow::Error::from_boxed, |it| (*it).into())
+        }
         other => other.into(),
     }
 }

@@ -8,16 +8,19 @@ mod encoders;
 mod entries;
 mod file;
 mod group;
+mod open;
+mod recover;
 mod resolve;
 mod rewrite;
 mod series;
 mod shelf;
 mod site;
+mod space;
+mod state;
+mod sync;
 mod table;
 
 use std::fs::File;
-use std::io::Write;
-use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixListener;
 
 use anyhow::{Context, Result};
@@ -31,11 +34,13 @@ pub use self::rewrite::Edit;
 pub use self::series::Series;
 pub use self::shelf::{Shelf, Stored};
 use self::site::Site;
+pub use self::space::{Space, Usage, is_disk_full};
+use self::sync::Syncer;
 use self::table::TableWriter;
-use super::layout::{MANIFEST, PARTIAL, RESERVE, VIEWS, publication_order};
-use super::manifest::{Cost, Description, Manifest, TraceState};
+use super::layout::{is_open_table, publication_order};
+use super::manifest::{Description, Manifest};
 use super::socket::Socket;
-use crate::schema::{self, Nanos, Rows, Sink, Table};
+use crate::schema::{self, Rows, Sink, Table};
 
 /// A file is published once it is this large,
 pub const FILE_BYTES: u64 = 16 << 20;
@@ -49,8 +54,8 @@ pub const GROUP_ROWS: usize = 32 << 10;
 const BUFFERED_BYTES: usize = 6 << 20;
 /// Rows are turned into columns this many at a time, which stay in the CPU's cache meanwhile.
 const STRIDE: usize = 256;
-/// The most characters of a failure's cause that are kept.
-const CAUSE_CHARS: usize = 1000;
+/// What a file takes on disk beyond its bytes, at most.
+const BLOCK: u64 = 4096;
 
 /// How a table is split into files.
 #[derive(Clone, Copy, PartialEq)]
@@ -69,6 +74,8 @@ pub struct Writer {
     encoders: Encoders,
     manifest: Manifest,
     reserve: Option<File>,
+    /// `None` for a part that is being recorded: a compact copy is about to replace its files.
+    syncer: Option<Syncer>,
     site: Site,
 }
 
@@ -86,8 +93,9 @@ impl Writer {
         header: schema::Trace,
         description: Description,
     ) -> Result<Self> {
+        let is_durable = description.role.part.is_none();
         let manifest = Manifest::new(random_id()?, header.ts, description);
-        Self::with_manifest(destination, header, manifest, Files::Rolling)
+        Self::with_manifest(destination, header, manifest, Files::Rolling, is_durable)
     }
 
     /// The same for one that nobody reads before [`Self::finish`]. It gets one file a table.
@@ -97,7 +105,7 @@ impl Writer {
         description: Description,
     ) -> Result<Self> {
         let manifest = Manifest::new(random_id()?, header.ts, description);
-        Self::with_manifest(destination, header, manifest, Files::Compact)
+        Self::with_manifest(destination, header, manifest, Files::Compact, true)
     }
 
     fn with_manifest(
@@ -105,9 +113,10 @@ impl Writer {
         header: schema::Trace,
         manifest: Manifest,
         files: Files,
+        is_durable: bool,
     ) -> Result<Self> {
         let mut writer = Self::without_tables(Site::claim(destination)?, manifest, files)?;
-        match writer.lay_out(header) {
+        match writer.lay_out(header, is_durable) {
             Ok(()) => Ok(writer),
             Err(error) => {
                 writer.discard();
@@ -124,18 +133,20 @@ impl Writer {
             encoders: Encoders::new()?,
             manifest,
             reserve: None,
+            syncer: None,
             site,
         })
     }
 
-    fn write_reserve_and_views(&mut self, views: &str) -> Result<()> {
-        // JSON spends at most six bytes on a character; the rest is for the counts to grow into.
-        let room = self.manifest.to_json()?.len() + 6 * CAUSE_CHARS + 2048;
-        self.reserve = Some(self.write_file(RESERVE, &vec![b' '; room])?);
-        self.replace_file(VIEWS, views.as_bytes())
+    fn start_syncing(&mut self) -> Result<()> {
+        self.syncer = Some(Syncer::start(self.site.root().reopen()?)?);
+        Ok(())
     }
 
-    fn lay_out(&mut self, header: schema::Trace) -> Result<()> {
+    fn lay_out(&mut self, header: schema::Trace, is_durable: bool) -> Result<()> {
+        if is_durable {
+            self.start_syncing()?;
+        }
         self.write_reserve_and_views(&super::views::views())?;
         for info in publication_order(self.manifest.role.part.is_some()) {
             self.tables.push(TableWriter::create(&self.site, info, &self.manifest.trace_id)?);
@@ -154,51 +165,8 @@ impl Writer {
             // A copy has no manifest, and so no reader, until it is whole.
             Files::Compact => (self.tables.iter_mut())
                 .filter(|table| table.groups() >= COMPACT_GROUPS)
-                .try_for_each(|table| table.publish(&mut self.encoders)),
+                .try_for_each(|table| table.publish(&mut self.encoders, self.syncer.as_ref())),
         }
-    }
-
-    /// Publishes every row, then a manifest that says so.
-    pub fn flush(&mut self, complete_until: Nanos, cost: &Cost) -> Result<()> {
-        self.publish()?;
-        self.manifest.complete_until = complete_until;
-        self.manifest.cost = *cost;
-        let manifest = self.manifest_json()?;
-        self.replace_file(MANIFEST, &manifest)
-    }
-
-    /// Flushes for the last time and marks the trace complete.
-    pub fn finish(&mut self, complete_until: Nanos, cost: &Cost) -> Result<()> {
-        self.manifest.state = TraceState::Complete;
-        self.seal(complete_until, cost)
-    }
-
-    fn seal(&mut self, complete_until: Nanos, cost: &Cost) -> Result<()> {
-        self.flush(complete_until, cost)?;
-        self.reserve = None;
-        let _ = self.site.root().remove_file(RESERVE);
-        self.site.root().unlock();
-        Ok(())
-    }
-
-    /// Drops what is unpublished and marks the trace failed. It needs no new block or inode.
-    pub fn fail(&mut self, cause: &str) {
-        let Some(reserve) = self.reserve.take() else { return };
-        self.tables.iter_mut().for_each(TableWriter::abandon);
-        let _ = self.site.root().remove_file(PARTIAL);
-        self.manifest.state = TraceState::Failed;
-        self.manifest.error = Some(cause.chars().take(CAUSE_CHARS).collect());
-        let written = self.manifest_json().and_then(|manifest| {
-            reserve.write_all_at(&manifest, 0)?;
-            // JSON allows the spaces that would remain.
-            let _ = reserve.set_len(manifest.len() as u64);
-            self.site.root().rename(RESERVE, MANIFEST)
-        });
-        if written.is_err() {
-            // The old manifest stands, and readers see a recorder that was killed.
-            let _ = self.site.root().remove_file(RESERVE);
-        }
-        self.site.root().unlock();
     }
 
     /// Removes all that [`Self::create`] made.
@@ -220,37 +188,26 @@ impl Writer {
         Socket::listen(self.site.root().reopen()?, self.site.owner())
     }
 
-    /// How many Parquet files are published.
-    pub fn files(&self) -> u64 {
-        self.tables.iter().map(TableWriter::files).sum()
+    /// About what its tables take on disk.
+    pub fn usage(&self) -> Usage {
+        let inodes = self.tables.iter().map(|table| 1 + table.files()).sum();
+        let bytes: u64 = self.tables.iter().map(TableWriter::bytes).sum();
+        Usage { bytes: bytes + BLOCK * inodes, inodes }
     }
 
-    /// The size of the Parquet files so far.
+    pub fn space(&self) -> Space {
+        Space::of(self.site.root())
+    }
+
+    /// The size of the Parquet files so far, without those that go when it is complete.
     pub fn bytes(&self) -> u64 {
-        self.tables.iter().map(TableWriter::bytes).sum()
+        let lasting = self.tables.iter().filter(|table| !is_open_table(table.name()));
+        lasting.map(TableWriter::bytes).sum()
     }
 
     fn publish(&mut self) -> Result<()> {
-        self.tables.iter_mut().try_for_each(|table| table.publish(&mut self.encoders))
-    }
-
-    fn manifest_json(&mut self) -> Result<Vec<u8>> {
-        self.manifest.bytes = self.bytes();
-        self.manifest.files =
-            self.tables.iter().map(|table| (table.name().into(), table.files())).collect();
-        self.manifest.to_json()
-    }
-
-    fn write_file(&self, name: &str, contents: &[u8]) -> Result<File> {
-        let mut file = self.site.root().create_file(name, self.site.owner())?;
-        file.write_all(contents)
-            .with_context(|| format!("cannot write {}", self.site.root().show(name)))?;
-        Ok(file)
-    }
-
-    fn replace_file(&self, name: &str, contents: &[u8]) -> Result<()> {
-        self.write_file(PARTIAL, contents)?;
-        self.site.root().rename(PARTIAL, name)
+        let syncer = self.syncer.as_ref();
+        self.tables.iter_mut().try_for_each(|table| table.publish(&mut self.encoders, syncer))
     }
 }
 

@@ -4,16 +4,14 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
+use super::recover::{IDS_AHEAD, recover};
 use super::site::Site;
-use super::{Destination, Files, Shelf, Writer, random_id};
+use super::{Destination, Files, Shelf, Writer, is_disk_full, random_id};
 use crate::schema::Nanos;
 use crate::store::layout::{MANIFEST, Member};
 use crate::store::manifest::{Cost, Description, Manifest};
 use crate::store::role::SeriesState;
 use crate::store::views::views_of_parts;
-
-/// A killed recorder may have used more ids than it has said, so a live one claims this many ahead.
-const IDS_AHEAD: i64 = 1_000_000_000;
 
 pub struct Series {
     pub writer: Writer,
@@ -23,31 +21,45 @@ pub struct Series {
 }
 
 impl Series {
-    /// `make_room` is called before anything is written.
+    /// `make_room` is called when the disk is too full to begin, and says whether it has made any.
     pub fn open(
         destination: Destination,
         start: Nanos,
         description: Description,
-        make_room: impl FnOnce(Arc<Shelf>),
+        make_room: impl Fn(&Shelf) -> bool,
     ) -> Result<Self> {
         let site = Site::claim(destination)?;
-        let earlier = Manifest::read(&site.root().reopen()?.refusing_links()).ok();
-        let id = earlier.as_ref().map_or_else(random_id, |it| Ok(it.trace_id.clone()))?;
+        let root = site.root().reopen()?.refusing_links();
+        let mut manifest = Manifest::new(random_id()?, start, description);
+        let stored = Manifest::read(&root).ok().filter(|it| it.role.series.is_some());
+        let earlier = stored.or_else(|| {
+            let ((id, state), mut earlier) = (recover(&root)?, manifest.clone());
+            (earlier.trace_id, earlier.role.series) = (id.unwrap_or(earlier.trace_id), Some(state));
+            Some(earlier)
+        });
         let state = earlier.as_ref().and_then(|it| it.role.series).unwrap_or_default();
-        let shelf = Arc::new(Shelf::open(site.root().reopen()?, site.owner(), id.clone(), state)?);
-        make_room(shelf.clone());
-        let mut manifest = Manifest::new(id.clone(), start, description);
-        manifest.role.series = Some(state);
+        let id = earlier.as_ref().unwrap_or(&manifest).trace_id.clone();
+        let views = views_of_parts(&id);
+        (manifest.trace_id, manifest.role.series) = (id.clone(), Some(state));
+        let shelf = Arc::new(Shelf::open(root, site.owner(), id, state)?);
         let writer = Writer::without_tables(site, manifest, Files::Rolling)?;
         let mut series = Self { writer, shelf, earlier };
-        let views = views_of_parts(&id);
-        match series.writer.write_reserve_and_views(&views).and_then(|()| series.claim_ids()) {
-            Ok(()) => Ok(series),
-            Err(error) => {
-                series.discard();
-                Err(error)
+        loop {
+            match series.begin(&views) {
+                Ok(()) => return Ok(series),
+                Err(error) if is_disk_full(&error) && make_room(&series.shelf) => {}
+                Err(error) => {
+                    series.discard();
+                    return Err(error);
+                }
             }
         }
+    }
+
+    fn begin(&mut self, views: &str) -> Result<()> {
+        self.writer.write_reserve_and_views(views)?;
+        self.claim_ids()?;
+        self.writer.start_syncing()
     }
 
     /// Ids go on from here, so that the parts of several recorders read as one trace.
@@ -63,14 +75,29 @@ impl Series {
         self.writer.replace_file(MANIFEST, &earlier.to_json()?)
     }
 
+    /// On a full disk the old manifest stands. It counts no files, and has claimed enough ids.
     pub fn flush(&mut self, complete_until: Nanos, cost: &Cost, last_id: i64) -> Result<()> {
         self.set_state(last_id + IDS_AHEAD);
-        self.writer.flush(complete_until, cost)
+        match self.writer.flush(complete_until, cost) {
+            Err(error) if is_disk_full(&error) && self.has_manifest() => Ok(()),
+            flushed => flushed,
+        }
+    }
+
+    fn has_manifest(&self) -> bool {
+        self.writer.site.root().kind(MANIFEST).is_some()
     }
 
     pub fn finish(&mut self, complete_until: Nanos, cost: &Cost, last_id: i64) -> Result<()> {
         self.set_state(last_id);
         self.writer.finish(complete_until, cost)
+    }
+
+    /// Keeps the numbers and ids that have been used, for the next recorder.
+    pub fn fail(&mut self, cause: &str) {
+        let state = self.writer.manifest.role.series.unwrap_or_default();
+        self.set_state(state.last_id);
+        self.writer.fail(cause);
     }
 
     fn set_state(&mut self, last_id: i64) {

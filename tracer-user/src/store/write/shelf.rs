@@ -2,19 +2,22 @@
 //!
 //! One is made under a hidden name, and given another before it is removed. Any thread may do so.
 
-use std::sync::Mutex;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, bail};
 use rustix::fs::{self, AtFlags, FileType, Mode, Stat};
 
 use super::entries::{first_foreign, remove_member};
-use super::{Destination, Writer, random_id};
+use super::sync::{MAX_FSYNCS, sync_all, sync_file_system, sync_one};
+use super::{Destination, Space, Usage, Writer, random_id};
 use crate::store::Trace;
 use crate::store::directory::{Directory, Owner};
 use crate::store::layout::{DRAFT, Member, TRASH};
 use crate::store::manifest::Manifest;
+use crate::store::pins::is_pinned;
 use crate::store::role::SeriesState;
 
 /// How long a reader can keep what is due for removal.
@@ -26,13 +29,13 @@ pub struct Shelf {
     pub series_id: String,
     /// By [`Member`]: the highest number that has been given out.
     last: [AtomicU64; 2],
-    emptying: Mutex<()>,
+    /// The names of what is to be removed. Listing the directory would take longer with each part.
+    trash: Mutex<Vec<String>>,
 }
 
 /// A part or an incident, as it is on disk.
 pub struct Stored {
-    /// The blocks that it takes.
-    pub bytes: u64,
+    pub usage: Usage,
     /// `None` if that is damaged.
     pub manifest: Option<Manifest>,
     pub modified: SystemTime,
@@ -49,12 +52,13 @@ impl Shelf {
         let last = [(Member::Part, state.last_part), (Member::Incident, state.last_incident)].map(
             |(member, said)| member.among(&names).pop().unwrap_or(0).max(said.min(1 << 31)).into(),
         );
-        for name in
-            names.iter().filter(|name| name.as_encoded_bytes().starts_with(DRAFT.as_bytes()))
-        {
-            remove_member(&root, name)?;
+        let names = names.into_iter().filter_map(|name| name.into_string().ok());
+        let (trash, others): (Vec<_>, Vec<_>) = names.partition(|name| name.starts_with(TRASH));
+        let shelf = Self { root, owner, series_id, last, trash: Mutex::new(trash) };
+        for draft in others.iter().filter(|name| name.starts_with(DRAFT)) {
+            remove_member(&shelf.root, draft.as_ref()).or_else(|_| shelf.retire(draft))?;
         }
-        Ok(Self { root: root.refusing_links(), owner, series_id, last, emptying: Mutex::new(()) })
+        Ok(shelf)
     }
 
     pub fn last(&self, member: Member) -> u64 {
@@ -88,16 +92,28 @@ impl Shelf {
         self.root.rename(&format!("{DRAFT}{name}"), name)
     }
 
-    /// Waits until the draft would survive a power failure.
-    pub fn sync_draft(&self, name: &str) -> Result<()> {
-        let draft = self.root.child(format!("{DRAFT}{name}"))?;
-        walk(&draft, 2, &mut |directory, name, stat| {
-            match FileType::from_raw_mode(stat.st_mode) {
-                FileType::RegularFile => directory.open_file(name)?.sync_all()?,
-                _ => drop(fs::fsync(directory.child(name)?)),
+    pub fn space(&self) -> Space {
+        Space::of(&self.root)
+    }
+
+    /// Waits until these parts, and the names of all members, would survive a power failure.
+    pub fn sync(&self, parts: impl IntoIterator<Item = u64>) -> Result<()> {
+        let mut paths = Vec::new();
+        for name in parts.into_iter().map(|number| Member::Part.name(number)) {
+            // Its owner may have moved it elsewhere.
+            let Ok(part) = self.root.child(&name) else { continue };
+            walk(&part, name.as_ref(), 2, &mut |path, stat| {
+                let kind = FileType::from_raw_mode(stat.st_mode);
+                paths.extend(
+                    matches!(kind, FileType::RegularFile | FileType::Directory).then_some(path),
+                );
+            })?;
+            paths.push(name.into());
+            if paths.len() > MAX_FSYNCS {
+                return sync_file_system(&self.root);
             }
-            Ok(())
-        })
+        }
+        sync_all(&self.root, &paths).and_then(|()| sync_one(&self.root, "."))
     }
 
     pub fn drop_draft(&self, name: &str) {
@@ -107,13 +123,22 @@ impl Shelf {
     pub fn inspect(&self, name: &str) -> Result<Stored> {
         let member = self.root.child(name)?;
         let own = fs::fstat(&member)?;
-        let mut bytes = own.st_blocks as u64 * 512;
-        walk(&member, 2, &mut |_, _, stat| {
-            bytes += (stat.st_blocks as u64 * 512).max(stat.st_size as u64);
-            Ok(())
+        let mut usage = Usage { bytes: own.st_blocks as u64 * 512, inodes: 1 };
+        walk(&member, name.as_ref(), 2, &mut |_, stat| {
+            let bytes = (stat.st_blocks as u64 * 512).max(stat.st_size as u64);
+            usage = usage + Usage { bytes, inodes: 1 };
         })?;
         let modified = SystemTime::UNIX_EPOCH + Duration::from_secs(own.st_mtime.max(0) as u64);
-        Ok(Stored { bytes, manifest: Manifest::read(&member).ok(), modified })
+        Ok(Stored { usage, manifest: Manifest::read(&member).ok(), modified })
+    }
+
+    pub fn holds(&self, name: &str) -> bool {
+        self.root.kind(name) == Some(FileType::Directory)
+    }
+
+    /// Whether it is being recorded.
+    pub fn is_open(&self, name: &str) -> bool {
+        self.root.child(name).is_ok_and(|member| member.is_locked())
     }
 
     /// Swaps it for a copy with one file a table.
@@ -124,52 +149,71 @@ impl Shelf {
         }
         let trace = Trace::open_directory(original)?;
         let swapped = Writer::compact(&trace, self.draft(name)?)
-            .and_then(|()| self.sync_draft(name))
             .and_then(|()| self.root.exchange(&draft, name));
         swapped.inspect_err(|_| self.drop_draft(name))?;
-        self.retire(&draft)
+        // The original must not be deleted on disk before the copy has its name there.
+        let synced = self.sync([]);
+        self.retire(&draft).and(synced)
     }
 
-    /// Hides it, for [`Self::empty_trash`] to remove.
+    /// Hides it, for [`Self::empty_trash`] to remove. Another thread may have done so already.
     pub fn retire(&self, name: &str) -> Result<()> {
-        self.root.rename(name, &format!("{TRASH}{}", random_id()?))
+        let hidden = format!("{TRASH}{}", random_id()?);
+        match self.root.rename(name, &hidden) {
+            Ok(()) => self.trash().push(hidden),
+            Err(_) if !self.holds(name) => {}
+            // Even a new name can need a block.
+            Err(error) if super::is_disk_full(&error) => remove_member(&self.root, name.as_ref())?,
+            Err(error) => return Err(error),
+        }
+        Ok(())
     }
 
     /// Says whether readers are holding on to some of it.
     pub fn empty_trash(&self) -> Result<bool> {
-        let _alone = self.emptying.lock();
-        let (mut names, mut is_held) = (self.root.names()?, false);
-        names.retain(|name| name.as_encoded_bytes().starts_with(TRASH.as_bytes()));
-        for name in names {
-            let Ok(trash) = self.root.child(&name) else { continue };
+        self.empty_trash_after(READERS_GRACE).map(|_| !self.trash().is_empty())
+    }
+
+    /// Gives readers only so long. Says whether it has removed anything.
+    pub fn empty_trash_after(&self, grace: Duration) -> Result<bool> {
+        let mut trash = self.trash();
+        let is_due = |name: &mut String| {
+            let Ok(member) = self.root.child(&*name) else { return true };
             // Renaming it has set this time.
-            let retired = Duration::from_secs(fs::fstat(&trash)?.st_ctime.max(0) as u64);
-            let age = (SystemTime::UNIX_EPOCH + retired).elapsed();
-            if crate::store::pins::is_pinned(&self.root, &trash)
-                && !age.is_ok_and(|age| age > READERS_GRACE)
-            {
-                is_held = true;
-            } else if let Err(error) = remove_member(&self.root, &name) {
-                // Somebody has put a file of their own in it.
-                let kept = name.to_string_lossy().replace(TRASH, "kept-");
-                self.root.rename(&name.to_string_lossy(), &kept)?;
-                return Err(error.context(format!("what is left is in {}", self.root.show(kept))));
-            }
-        }
-        Ok(is_held)
+            let retired = fs::fstat(&member).map_or(0, |stat| stat.st_ctime.max(0) as u64);
+            let age = (SystemTime::UNIX_EPOCH + Duration::from_secs(retired)).elapsed();
+            !is_pinned(&self.root, &member) || age.is_ok_and(|age| age >= grace)
+        };
+        let due = Vec::from_iter(trash.extract_if(.., is_due));
+        let remove = |name: &String| {
+            let Err(error) = remove_member(&self.root, name.as_ref()) else { return Ok(()) };
+            // Somebody has put a file of their own in it.
+            let kept = name.replace(TRASH, "kept-");
+            self.root.rename(name, &kept)?;
+            Err(error.context(format!("what is left is in {}", self.root.show(kept))))
+        };
+        let present = due.iter().filter(|name| self.holds(name));
+        present.map(remove).fold(Ok(()), Result::and).map(|()| !due.is_empty())
+    }
+
+    fn trash(&self) -> MutexGuard<'_, Vec<String>> {
+        self.trash.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-type Visit<'a> = dyn FnMut(&Directory, &std::ffi::OsStr, &Stat) -> Result<()> + 'a;
-
 /// A directory comes after what it holds.
-fn walk(directory: &Directory, depth: u32, visit: &mut Visit) -> Result<()> {
+fn walk(
+    directory: &Directory,
+    path: &Path,
+    depth: u32,
+    visit: &mut dyn FnMut(PathBuf, &Stat),
+) -> Result<()> {
     for name in directory.names()? {
         let stat = fs::statat(directory, &name, AtFlags::SYMLINK_NOFOLLOW)?;
         if depth > 1 && FileType::from_raw_mode(stat.st_mode) == FileType::Directory {
-            walk(&directory.child(&name)?, depth - 1, visit)?;
+            walk(&directory.child(&name)?, &path.join(&name), depth - 1, visit)?;
         }
-        visit(directory, &name, &stat)?;
+        visit(path.join(name), &stat);
     }
     Ok(())
 }

@@ -7,6 +7,7 @@ use rustix::fs::{self, Mode};
 
 use super::destination::{Destination, check_existing, in_use};
 use super::entries::{clear, clear_leftovers, clear_series};
+use super::sync::sync_one;
 use crate::store::directory::{Directory, Owner, failure};
 
 pub struct Site {
@@ -72,6 +73,14 @@ impl Site {
 
     pub fn owner(&self) -> Owner {
         self.owner
+    }
+
+    /// Syncs its entries, and those that lead to it.
+    pub fn sync(&self) -> Result<()> {
+        sync_one(&self.root, ".")?;
+        // One that may be written to but not read cannot be synced.
+        let mut parents = self.made.iter().rev().filter_map(|(parent, _)| parent.reopen().ok());
+        parents.try_for_each(|parent| sync_one(&parent, "."))
     }
 
     /// Removes the trace, and the directories that were made for it.

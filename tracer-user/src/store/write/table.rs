@@ -10,6 +10,7 @@ use super::encoders::{Encoders, Promise};
 use super::file::ParquetFile;
 use super::group::Group;
 use super::site::Site;
+use super::sync::Syncer;
 use super::{FILE_BYTES, FILE_GROUPS, GROUP_ROWS};
 use crate::schema::{Cells, Table, TableInfo};
 use crate::store::directory::{Directory, Owner};
@@ -130,7 +131,7 @@ impl TableWriter {
     }
 
     /// Makes every row visible. Only a table's first file may have none.
-    pub fn publish(&mut self, encoders: &mut Encoders) -> Result<()> {
+    pub fn publish(&mut self, encoders: &mut Encoders, syncer: Option<&Syncer>) -> Result<()> {
         if self.rows > 0 || self.files == 0 {
             self.spill(encoders)?;
         }
@@ -140,6 +141,7 @@ impl TableWriter {
         let (bytes, footer) = file.close().with_context(|| self.unwritten())?;
         let name = name.signed(&self.trace_id, self.info.name, &footer);
         self.directory.rename(PARTIAL, &name.to_string())?;
+        syncer.inspect(|syncer| syncer.add(format!("{}/{name}", self.info.name)));
         self.files += 1;
         self.published_bytes += bytes;
         Ok(())

@@ -129,7 +129,7 @@ impl Output for Stream {
         Ok(())
     }
 
-    fn report(&self, progress: &mut Progress) {
+    fn report(&mut self, progress: &mut Progress) {
         progress.unstreamed = self.dropped_in_all;
     }
 }

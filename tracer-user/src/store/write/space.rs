@@ -1,0 +1,119 @@
+//! How much of its file system a recording may take.
+
+use std::io::{self, ErrorKind};
+use std::ops::{Add, Sub};
+
+use crate::store::directory::Directory;
+
+/// A recording leaves this share of the file system to others, or this much if that is less.
+const RESERVED_SHARE: u64 = 20;
+const MAX_RESERVED: Usage = Usage { bytes: 1 << 30, inodes: 1 << 16 };
+/// Sums of it stay in range.
+const UNLIMITED: u64 = 1 << 60;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    pub bytes: u64,
+    pub inodes: u64,
+}
+
+impl Usage {
+    pub fn exceeds(self, limit: Self) -> bool {
+        self.bytes > limit.bytes || self.inodes > limit.inodes
+    }
+
+    pub fn max(self, other: Self) -> Self {
+        self.zip(other, u64::max)
+    }
+
+    fn zip(self, other: Self, join: impl Fn(u64, u64) -> u64) -> Self {
+        Self { bytes: join(self.bytes, other.bytes), inodes: join(self.inodes, other.inodes) }
+    }
+}
+
+impl Add for Usage {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        self.zip(other, u64::saturating_add)
+    }
+}
+
+impl Sub for Usage {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        self.zip(other, u64::saturating_sub)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Space {
+    pub free: Usage,
+    size: Usage,
+}
+
+impl Space {
+    /// A file system that gives no size, or no count of inodes, has no such limit.
+    pub(super) fn of(directory: &Directory) -> Self {
+        let stat = rustix::fs::fstatvfs(directory).ok();
+        let measure = |count: fn(&rustix::fs::StatVfs) -> [u64; 3]| match stat.as_ref().map(count) {
+            Some([free, size, unit]) if size > 0 => [free, size].map(|it| it.saturating_mul(unit)),
+            _ => [UNLIMITED; 2],
+        };
+        let bytes = measure(|stat| [stat.f_bavail, stat.f_blocks, stat.f_frsize]);
+        let inodes = measure(|stat| [stat.f_favail, stat.f_files, 1]);
+        let [free, size] = [0, 1].map(|at| Usage { bytes: bytes[at], inodes: inodes[at] });
+        Self { free, size }
+    }
+
+    /// The most that a recording may hold, of which it holds `own` already. Where the reserve is
+    /// not to be had, it may still take as much as it leaves.
+    pub fn allowance(self, own: Usage) -> Usage {
+        let reserved = self.size.zip(MAX_RESERVED, |size, most| most.min(size / RESERVED_SHARE));
+        (self.free + own).zip(reserved, |all, reserved| all - reserved.min(all / 2))
+    }
+
+    /// An error of [`is_disk_full`], if `own` is past its allowance.
+    pub fn check(self, own: Usage) -> io::Result<()> {
+        let what = match self.allowance(own) {
+            limit if own.bytes > limit.bytes => "space",
+            limit if own.inodes > limit.inodes => "inodes",
+            _ => return Ok(()),
+        };
+        let cause = format!("the disk is nearly out of {what}, and the rest is left to others");
+        Err(io::Error::new(ErrorKind::StorageFull, cause))
+    }
+}
+
+/// Out of blocks, inodes or quota.
+pub fn is_disk_full(error: &anyhow::Error) -> bool {
+    let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
+    causes.any(|cause| matches!(cause.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded))
+}
+
+#[cfg(test)]
+mod tests {
+    use rustix::io::Errno;
+
+    use super::*;
+    use crate::store::directory::failure;
+
+    #[test]
+    fn a_recording_leaves_the_reserve_or_as_much_as_it_takes() {
+        let mib = |count: u64| Usage { bytes: count << 20, inodes: 0 };
+        let allowed =
+            |size, free, own| Space { free: mib(free), size: mib(size) }.allowance(mib(own));
+        assert_eq!(allowed(1 << 20, 5000, 120), mib(4096));
+        assert_eq!(allowed(2000, 900, 100), mib(900));
+        assert_eq!(allowed(1 << 20, 60, 0), mib(30));
+        assert_eq!(allowed(1 << 20, 0, 60), mib(30));
+    }
+
+    #[test]
+    fn a_quota_is_a_full_disk_and_other_errors_are_not() {
+        let is_full = |errno| is_disk_full(&failure("create", "x".as_ref(), errno).context("more"));
+        let errors = [Errno::NOSPC, Errno::DQUOT, Errno::IO, Errno::FBIG];
+        assert_eq!(errors.map(is_full), [true, true, false, false]);
+    }
+}
