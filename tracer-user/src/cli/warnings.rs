@@ -37,6 +37,9 @@ pub fn besides_damage(trace: &Trace, losses: &[Loss]) -> Vec<String> {
         let dur = units::duration(dur);
         all.push(match trace.manifest().state {
             TraceState::Unknown => format!("{why}; its rows cover {dur}"),
+            _ if trace.manifest().open_rows => {
+                format!("{why}; it covers {dur}, and the waits and calls still open then are cut")
+            }
             _ => format!("{why}; it covers {dur}, less the waits and calls still open then"),
         });
     }

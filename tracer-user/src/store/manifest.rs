@@ -43,6 +43,9 @@ pub struct Manifest {
     /// It has as few files as can be.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub compact: bool,
+    /// What was open at its last flush is among its rows, even if it is unfinished.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub open_rows: bool,
     #[serde(flatten)]
     pub role: Role,
 }
@@ -107,6 +110,7 @@ impl Manifest {
             bytes: 0,
             files: BTreeMap::new(),
             compact: false,
+            open_rows: false,
             role: description.role,
         }
     }

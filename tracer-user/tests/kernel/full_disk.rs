@@ -107,6 +107,8 @@ fn without_a_limit_nothing_is_deleted_and_recording_goes_on_once_there_is_room()
     puppet.ask("spin 1");
     rotations(&mut recorder, 2);
     fill_until(&mut recorder, "until there is room");
+    run(&mut tracer("ctl trace flush")).exited(1).says(&["no room"]);
+    assert_eq!(json("ctl trace status")["state"], "disk_full");
     fs::remove_file("disk/ballast").unwrap();
     rotations(&mut recorder, 3);
     puppet.ask("spin 1");

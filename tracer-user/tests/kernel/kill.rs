@@ -10,6 +10,7 @@ use crate::support::*;
 tests! {
     at_random_instants_leaves_a_readable_trace_and_nothing_loaded,
     loses_at_most_one_flush_interval,
+    keeps_the_waits_and_calls_that_were_open,
 }
 
 /// The programs, links and maps that a process holds, as `prog_id:N` and so on.
@@ -105,4 +106,48 @@ fn loses_at_most_one_flush_interval() {
         exits.iter().map(|exit| trace.task(exit, "task_id").int("pid")).collect();
     assert!(forks.iter().all(|fork| exited.contains(&fork["result"])));
     run(&mut tracer("report trace")).exited(0).says(&["killed"]);
+}
+
+fn keeps_the_waits_and_calls_that_were_open() {
+    for flags in ["", "--rotate 300ms"] {
+        let _ = fs::remove_dir_all("trace");
+        let mut puppet = Process::puppet();
+        let probe = format!("--probe {}:doze", workload("puppet"));
+        let mut recorder =
+            Recorder::attach(&puppet, &format!("--flush-interval 50ms {probe} {flags}"));
+        // One that is open at several flushes and ends, and one that never does.
+        let ended = puppet.ask("doze 400000");
+        puppet.tell("doze 600000000");
+        let syscall = || fs::read_to_string(format!("/proc/{}/syscall", puppet.pid())).unwrap();
+        wait_until("it sleeps", || {
+            syscall().starts_with(&format!("{} ", libc::SYS_clock_nanosleep))
+        });
+        let asleep = now();
+        recorder.wait_for("it has slept for a while", || {
+            manifest("trace")["complete_until"].as_i64() > Some(asleep + 700 * MS)
+        });
+        recorder.signal(Signal::KILL);
+        recorder.finish();
+
+        run(&mut tracer("check trace")).exited(0);
+        run(&mut tracer("report trace")).exited(0).says(&["killed", "are cut"]);
+        run(&mut tracer("compact trace -o copy --overwrite")).exited(0);
+        let copy = Trace::open("copy");
+        copy.assert_whole();
+        let mut naps = copy.of("waits", puppet.pid());
+        naps.retain(|wait| wait["reason"] == "sleep");
+        let ([first, last], [returned, stuck]) = (&naps[..], &copy.of("calls", puppet.pid())[..])
+        else {
+            panic!("{naps:?} {:?}", copy.rows("calls"));
+        };
+        assert!(first.during(&ended) && first["cut"] == false && returned["ended"] == "return");
+        assert!(last["cut"] == true && stuck["ended"] == "cut" && stuck.int("ts") > ended["to"]);
+        assert!(
+            last.int("ts") < asleep + 100 * MS
+                && last.end() >= copy.manifest["complete_until"].as_i64().unwrap()
+        );
+    }
+    // A trace that was finished has no need of the notes.
+    run(&mut tracer("record -o whole --flush-interval 20ms -- sleep 0.2")).exited(0);
+    assert!(!fs::exists("whole/open_waits").unwrap());
 }

@@ -21,6 +21,8 @@ NAMED long descend(long levels) {
     return below + 1;
 }
 
+NAMED long doze(long micros) { return usleep(micros) + sink++; }
+
 static void *brief_thread(void *tid) {
     *(long *)tid = gettid();
     usleep(1000);
@@ -70,6 +72,8 @@ static long obey(const char *command, long a, long b) {
     long result = 0;
     if (IS(command, "nap")) {
         while (a--) usleep(b);
+    } else if (IS(command, "doze")) {
+        doze(a);
     } else if (IS(command, "spin")) {
         spin_outer(a);
     } else if (IS(command, "syscalls")) {

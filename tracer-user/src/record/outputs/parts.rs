@@ -108,8 +108,6 @@ impl Parts {
     }
 
     fn rotate(&mut self, cut: &Cut, catalog: &Catalog, standing: &Standing) -> Result<()> {
-        // What is open now is the next part's to tell of.
-        self.note_open_rows(Rows::default(), catalog)?;
         let mut first;
         if let Some(open) = &mut self.open {
             let last;
@@ -197,13 +195,12 @@ impl Output for Parts {
         self.survive(rotated)
     }
 
-    fn finish(&mut self, end: &Cut, catalog: &Catalog, standing: &Standing) -> Result<()> {
+    fn finish(&mut self, end: &Cut, _: &Catalog, standing: &Standing) -> Result<()> {
         // No later part is there to show this gap.
         if let Some((since, cause)) = &self.outages.current {
             let seconds = (end.ts - since).max(0) as f64 / 1e9;
             bail!("the last {seconds:.1}s are in no part: {cause}");
         }
-        self.note_open_rows(Rows::default(), catalog)?;
         self.publish(Writer::finish, end.ts, standing)?;
         self.janitor.finish(self.number() + 1)
     }
@@ -224,6 +221,7 @@ impl Output for Parts {
         let open = self.open.as_ref().map_or(0, |open| open.writer.bytes());
         progress.bytes += self.janitor.usage().bytes + open;
         progress.gaps += std::mem::take(&mut self.uncounted);
+        progress.is_disk_full = self.outages.current.is_some();
         progress.part = Some(self.number());
     }
 }

@@ -59,10 +59,10 @@ impl Output for Plain {
 
     fn finish(&mut self, end: &Cut, _: &Catalog, standing: &Standing) -> Result<()> {
         self.writer.set_settings(self.settings.of(standing.classes));
-        self.writer.note_open(self.unended.changes(Rows::default()))?;
         let Some(shortage) = self.shortage.take() else {
             return self.writer.finish(end.ts, &standing.cost);
         };
+        self.writer.note_open(self.unended.changes(Rows::default()))?;
         self.writer.flush(end.ts, &standing.cost)?;
         bail!("{shortage}, so it ended early; free some, give -o another disk, or use --retain")
     }

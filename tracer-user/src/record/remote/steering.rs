@@ -61,6 +61,7 @@ impl Steering {
                 if !self.reaches(|progress| progress.complete_until >= Some(asked)).await {
                     self.end().await?;
                 }
+                ensure!(!self.progress.borrow().is_disk_full, "the disk has no room for it");
             }
             Request::Snapshot => {
                 let mut incidents = self.incidents.clone().context(
@@ -126,7 +127,7 @@ impl Steering {
         let classes = Switchable::ALL.map(|class| (class.name(), state(class)));
         let classes = classes.into_iter().chain([("lifecycle", "on")]);
         Status {
-            state: "recording".into(),
+            state: if progress.is_disk_full { "disk_full" } else { "recording" }.into(),
             pid: std::process::id(),
             dur: (clock::now() - self.start) as Nanos,
             complete_until: progress.complete_until,

@@ -48,12 +48,12 @@ pub fn classes_of(table: &str) -> &'static [Class] {
     match table {
         // The pieces in `waits` stand in for whole waits, and the other two hold no events.
         "whole_waits" | "traces" | "clocks" => &[],
-        "runs" | "waits" => &[Class::Sched],
+        "runs" | "waits" | "open_waits" => &[Class::Sched],
         "tasks" | "forks" | "execs" | "exits" => &[Class::Lifecycle],
         "samples" => &[Class::Samples],
         "stacks" => &[Class::Samples, Class::WaitStacks],
         "frames" | "mappings" => &[Class::Mappings],
-        "calls" | "marks" => &[Class::Calls],
+        "calls" | "marks" | "open_calls" => &[Class::Calls],
         "counters" | "call_counters" => &[Class::Counters],
         "throttles" => &[Class::Throttles],
         // A lost gap may have been of any class.

@@ -9,11 +9,13 @@ use tempfile::TempPath;
 use super::listing::Listing;
 use super::location::Location;
 use super::rows::RowReader;
-use super::{Tables, is_shortage, salvage, secrets};
+use super::{AnyRows, Tables, is_shortage, open, salvage, secrets};
 use crate::mask::Argv;
 use crate::schema::{self, Class, Clock, Nanos, Table, TableInfo, WholeWait};
 use crate::store::directory::{Directory, show};
-use crate::store::layout::{MANIFEST, RESERVE, VIEWS, publication_order};
+use crate::store::layout::{
+    MANIFEST, RESERVE, VIEWS, all_tables, is_open_table, publication_order,
+};
 use crate::store::manifest::{Manifest, NewerFormat, TraceState};
 
 #[derive(Debug)]
@@ -72,7 +74,9 @@ impl Files {
             bail!(damaged("it counts the files of a part, and has no key `part`"));
         }
         // Users of ids before the tables that define them, so that every id listed is defined.
-        let tables: Tables = (publication_order(is_part).into_iter().rev())
+        let open = all_tables()
+            .filter(|it| is_open_table(it.name) && manifest.files.contains_key(it.name));
+        let tables: Tables = (publication_order(is_part).into_iter().chain(open).rev())
             .map(|it| Ok((it.name, Arc::new(Listing::take(location, it, &manifest, live)?))))
             .collect::<Result<_>>()?;
         let (traces, clocks) = (&tables[schema::Trace::INFO.name], &tables[Clock::INFO.name]);
@@ -109,8 +113,12 @@ impl Files {
         })
     }
 
-    pub fn rows<T: Table>(&self, window: Option<Range<Nanos>>) -> RowReader<'_, T> {
-        RowReader::new(self.tables.get(T::INFO.name), window).masking(self.argv.is_none())
+    pub fn rows<T: Table>(&self, window: Option<Range<Nanos>>) -> AnyRows<'_, T> {
+        if let Some(rows) = open::rows(self, window.clone()) {
+            return AnyRows::Other(rows);
+        }
+        let stored = RowReader::new(self.tables.get(T::INFO.name), window);
+        AnyRows::Direct(stored.masking(self.argv.is_none()))
     }
 
     /// All that has been found to be wrong so far.

@@ -29,8 +29,9 @@ pub fn join(parent: Arc<Parent>, mut parts: Vec<Files>, mut remarks: Remarks) ->
             && !before.live
         {
             remarks.left_out.push(format!(
-                "the recorder of {} did not finish it; the waits and calls that were open then are missing",
-                show(before.location.path())
+                "the recorder of {} did not finish it; the waits and calls that were open then are {}",
+                show(before.location.path()),
+                if before.manifest.open_rows { "cut" } else { "missing" }
             ));
         }
     }

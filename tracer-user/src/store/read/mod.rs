@@ -12,6 +12,7 @@ mod lineup;
 mod listing;
 mod location;
 mod newest;
+mod open;
 mod parts;
 mod rows;
 mod salvage;
@@ -202,7 +203,7 @@ impl Trace {
     /// `window` skips files and row groups in which no row touches it; rows outside it still come.
     pub fn rows<T: Table>(&self, window: Option<Range<Nanos>>) -> impl Iterator<Item = Result<T>> {
         let stored = match &self.source {
-            Source::Files(files) => AnyRows::Direct(files.rows(window)),
+            Source::Files(files) => files.rows(window),
             Source::Parts(parts) => AnyRows::Other(joined::rows(parts, window)),
             Source::Memory(rows) => AnyRows::Other(Box::new(rows.of().iter().cloned().map(Ok))),
         };
@@ -229,7 +230,7 @@ impl Trace {
 }
 
 /// Spares a plain trace a call through a pointer for each row.
-enum AnyRows<'a, T> {
+pub(super) enum AnyRows<'a, T> {
     Direct(RowReader<'a, T>),
     Other(joined::Boxed<'a, T>),
 }

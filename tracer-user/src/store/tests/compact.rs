@@ -57,7 +57,7 @@ fn a_damaged_part_is_not_swapped_for_a_copy() {
     bytes[20] ^= 1;
     fs::write(&damaged, &bytes).unwrap();
     let destination = Destination::check_for_series(dir.path(), false, me()).unwrap();
-    let series = Series::open(destination, 0, Description::default(), drop).unwrap();
+    let series = Series::open(destination, 0, Description::default(), |_| false).unwrap();
     assert!(cause(series.shelf.compact("part-1")).contains(damaged.to_str().unwrap()));
     assert_eq!(fs::read(&damaged).unwrap(), bytes);
 }

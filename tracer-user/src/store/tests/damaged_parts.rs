@@ -153,7 +153,7 @@ fn a_reader_keeps_only_the_parts_that_it_opened() {
         &Recording { edges: &[50, 60], boot: "b", classes: BOTH },
     );
     let destination = Destination::check_for_series(dir.path(), false, me()).unwrap();
-    let shelf = Series::open(destination, 0, Description::default(), drop).unwrap().shelf;
+    let shelf = Series::open(destination, 0, Description::default(), |_| false).unwrap().shelf;
     (1..=5).for_each(|number| shelf.retire(&Member::Part.name(number)).unwrap());
     assert!(shelf.empty_trash().unwrap());
     let kept = files(dir.path()).into_iter().filter(|path| path.ends_with("manifest.json"));

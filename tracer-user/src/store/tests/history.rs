@@ -81,7 +81,8 @@ pub fn record_parts(path: &Path, rng: &mut TestRng, recording: &Recording) -> Ro
     let Recording { edges, boot, classes } = *recording;
     let time = edges[0] * MS..edges[edges.len() - 1] * MS;
     let destination = Destination::check_for_series(path, false, me()).unwrap();
-    let mut series = Series::open(destination, time.start, Description::default(), drop).unwrap();
+    let mut series =
+        Series::open(destination, time.start, Description::default(), |_| false).unwrap();
     let (first, shelf) = (series.last_id() + 1, series.shelf.clone());
     let mut truth = truth(rng, first, time.clone());
     truth.samples.retain(|_| classes.contains(&"samples"));
@@ -110,7 +111,8 @@ pub fn record_parts(path: &Path, rng: &mut TestRng, recording: &Recording) -> Ro
 pub fn record_incident(path: &Path, rng: &mut TestRng, time: Range<Nanos>) {
     let time = time.start * MS..time.end * MS;
     let destination = Destination::check_for_series(path, false, me()).unwrap();
-    let mut series = Series::open(destination, time.start, Description::default(), drop).unwrap();
+    let mut series =
+        Series::open(destination, time.start, Description::default(), |_| false).unwrap();
     let name = Member::Incident.name(series.shelf.next_number(Member::Incident));
     let role = Role { incident: Some(Incident::default()), ..Role::default() };
     let (header, description) =

@@ -11,6 +11,7 @@ mod peers;
 mod recipes;
 mod restart;
 mod series;
+mod unfinished;
 mod writing;
 
 use std::collections::BTreeMap;

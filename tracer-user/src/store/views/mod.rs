@@ -38,6 +38,9 @@ CREATE OR REPLACE MACRO is_chosen(task) AS true;
 CREATE OR REPLACE MACRO in_window(began, lasted) AS true;
 ";
 
+/// Defines `with_open_rows`, from the macros `published`, `noted` and `unfinished`.
+const OPEN: &str = include_str!("open.sql");
+
 /// Views that answer a common question. Each begins with a comment that the reference page quotes.
 pub(super) const QUESTIONS: &str = include_str!("questions.sql");
 
@@ -49,7 +52,10 @@ pub fn views() -> String {
 CREATE OR REPLACE MACRO trace_glob() AS coalesce(getvariable('trace'), '.');
 
 {stored}
-CREATE OR REPLACE MACRO trace_table(name) AS TABLE SELECT * EXCLUDE (stored_in) FROM stored_table(name);
+CREATE OR REPLACE MACRO published(name) AS TABLE SELECT * EXCLUDE (stored_in) FROM stored_table(name);
+
+{OPEN}
+CREATE OR REPLACE MACRO trace_table(name) AS TABLE FROM with_open_rows(name);
 CREATE OR REPLACE MACRO damage_gaps() AS TABLE FROM gaps_of_missing_files();
 "
     ))
@@ -57,7 +63,10 @@ CREATE OR REPLACE MACRO damage_gaps() AS TABLE FROM gaps_of_missing_files();
 
 /// The same for a directory of parts and incidents.
 pub fn views_of_parts(series_id: &str) -> String {
-    let (id, parts) = (quoted(series_id), include_str!("parts.sql").replace("{STORED}", &stored()));
+    let (id, parts) = (
+        quoted(series_id),
+        include_str!("parts.sql").replace("{STORED}", &stored()).replace("{OPEN}", OPEN),
+    );
     over(&format!("\nCREATE OR REPLACE MACRO series_id() AS {id};\n\n{parts}\n{}", joined()))
 }
 

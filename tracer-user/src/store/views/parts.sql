@@ -13,10 +13,13 @@ coalesce(getvariable('trace'), '.') || '/' || coalesce(getvariable('newest_incid
 
 {STORED}
 -- An incident has no whole waits. Its `reach` is NULL, so what is read in their place is not used.
-CREATE OR REPLACE MACRO part_table(name) AS TABLE
+CREATE OR REPLACE MACRO published(name) AS TABLE
 SELECT * EXCLUDE (stored_in)
 FROM stored_table(CASE WHEN name = 'whole_waits' AND getvariable('newest_incident') IS NOT NULL THEN 'waits' ELSE name END)
 WHERE regexp_matches(stored_in, '/(part|incident)-[0-9]+/[^/]+/[^/]+$');
+
+{OPEN}
+CREATE OR REPLACE MACRO part_table(name) AS TABLE FROM with_open_rows(name);
 
 -- The parts of the latest boot. Times from an earlier one do not compare with theirs.
 -- `reach` is how far back a part's whole waits go.

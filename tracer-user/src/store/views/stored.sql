@@ -25,3 +25,11 @@ LEFT JOIN (SELECT directory, name, count(*) AS files FROM stored_files() GROUP B
 WHERE (json ->> 'state') <> 'recording'
     AND coalesce(f.files, 0) < try_cast(json -> 'files' ->> c.name AS BIGINT)
     AND coalesce(list_contains(m.classes, c.recorded_with), true);
+
+-- A pattern must match some file, and most traces have no open_waits or open_calls.
+CREATE OR REPLACE MACRO noted(name) AS TABLE
+SELECT * EXCLUDE (stored_in) FROM stored_table('*' || name) WHERE regexp_matches(stored_in, '/open_[a-z]+/[^/]+$');
+
+CREATE OR REPLACE MACRO unfinished(name) AS TABLE
+SELECT trace_id, t.ts AS began, until FROM manifests() JOIN stored_table('traces') t USING (trace_id)
+WHERE (json -> 'files' ->> ('open_' || name)) IS NOT NULL;

@@ -9,10 +9,10 @@ use rustix::process::{
     DumpableBehavior, Resource, Rlimit, dumpable_behavior, getrlimit, setrlimit,
 };
 
-use super::{joined, masked, over, pattern, quoted};
+use super::{OPEN, joined, masked, over, pattern, quoted};
 use crate::schema::{self, ColumnInfo, Exec, Gap, Scalar, Shape, Table, TableInfo, Task};
 use crate::store::Trace;
-use crate::store::layout::all_tables;
+use crate::store::layout::{all_tables, is_open_table};
 use crate::store::read::{Files, damage_gaps, lost_tasks, reaches};
 
 /// For reading the trace and for running DuckDB.
@@ -50,9 +50,11 @@ pub fn views_of(trace: &Trace) -> Result<String> {
         sql += &format!("SET VARIABLE rows_of_{name} = {};\n", quoted(&rows));
     }
     let name = if trace.parts().is_some() { "part_table" } else { "trace_table" };
-    sql += &format!(
-        "CREATE MACRO {name}(name) AS TABLE FROM query(getvariable('rows_of_' || name));\n"
-    );
+    sql += "CREATE MACRO published(name) AS TABLE FROM query(getvariable('rows_of_' || name));\n";
+    let open = open_rows(stored);
+    let rows = if open.is_some() { "with_open_rows" } else { "published" };
+    sql += &open.unwrap_or_default();
+    sql += &format!("CREATE MACRO {name}(name) AS TABLE FROM {rows}(name);\n");
     let id = quoted(&trace.manifest().trace_id);
     let gaps = stored.iter().flat_map(damage_gaps).map(|Gap { ts, dur, class, reason, .. }| {
         format!("{id}, {ts}, {dur}, '{}', '{}'", class.as_str(), reason.as_str())
@@ -120,6 +122,24 @@ fn added(columns: &str, rows: impl Iterator<Item = String>) -> String {
         return String::new();
     }
     format!(" UNION ALL BY NAME FROM {}", values(columns, &rows))
+}
+
+/// `None` if nothing was left open.
+fn open_rows(stored: &[Files]) -> Option<String> {
+    let unfinished = stored.iter().filter(|files| files.tables.keys().any(|it| is_open_table(it)));
+    let rows = Vec::from_iter(unfinished.map(|Files { manifest, header, .. }| {
+        format!(
+            "{}, {}::BIGINT, {}::BIGINT",
+            quoted(&manifest.trace_id),
+            header.ts,
+            manifest.complete_until
+        )
+    }));
+    let unfinished = (!rows.is_empty()).then(|| values("trace_id, began, until", &rows))?;
+    Some(format!(
+        "CREATE MACRO noted(name) AS TABLE FROM published('open_' || name);
+CREATE MACRO unfinished(name) AS TABLE FROM {unfinished};\n{OPEN}"
+    ))
 }
 
 fn tasks(stored: &[Files]) -> Result<String> {

@@ -5,11 +5,13 @@ use anyhow::Result;
 use super::entries::remove_table;
 use super::{TableWriter, Writer};
 use crate::schema::{OpenCall, OpenWait, Rows, Sink, Table};
+use crate::store::layout::is_open_table;
 
 impl Writer {
     /// `changes` are the waits and calls that have come to be open since the last flush, and once
     /// more those that have ceased to be. Call it just before a flush.
     pub fn note_open(&mut self, changes: Rows) -> Result<()> {
+        self.manifest.open_rows = true;
         self.accept_open(&Vec::from_iter(changes.waits.into_iter().map(OpenWait)))?;
         self.accept_open(&Vec::from_iter(changes.calls.into_iter().map(OpenCall)))
     }
@@ -24,14 +26,13 @@ impl Writer {
 
     /// For a part that fails while its recorder goes on: those calls get their rows in a later one.
     pub fn forget_open_calls(&mut self) {
-        self.remove_open_tables(|name| name == OpenCall::INFO.name);
+        self.tables.retain(|table| table.name() != OpenCall::INFO.name);
     }
 
-    /// They stay on disk if a reader may have listed them.
-    pub(super) fn remove_open_tables(&mut self, is_chosen: fn(&str) -> bool) {
+    /// For a trace whose manifest no longer counts them. They stay if a reader may have listed them.
+    pub(super) fn remove_open_tables(&mut self) {
         let root = self.site.root();
-        for mut table in self.tables.extract_if(.., |table| is_chosen(table.name())) {
-            table.abandon();
+        for table in self.tables.extract_if(.., |table| is_open_table(table.name())) {
             if !root.is_pinned() {
                 let _ = remove_table(root, table.name());
             }

@@ -54,7 +54,7 @@ impl Writer {
         }
         self.write_last_manifest(is_durable)?;
         if is_durable {
-            self.remove_open_tables(is_open_table);
+            self.remove_open_tables();
             self.site.sync()?;
         }
         self.site.root().unlock();
