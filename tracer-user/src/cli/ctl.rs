@@ -113,7 +113,10 @@ fn write_status(status: &Status, out: &mut dyn Write) -> Result<()> {
         quantity(status.calls, "call", "calls"),
     ];
     let threads = quantity(status.threads, "thread", "threads");
-    let part = status.part.map(|number| format!(", writing part-{number}"));
+    let part = status.part.map(|number| match &*status.state {
+        "disk_full" => format!(", waiting for room to write part-{number}"),
+        _ => format!(", writing part-{number}"),
+    });
     let flight = status.flight_dur.zip(status.flight_bytes).map(|(dur, bytes)| {
         let incidents = quantity(status.incidents.unwrap_or(0), "incident", "incidents");
         format!("the last {} in {} of memory; {incidents} written", duration(dur), size(bytes))

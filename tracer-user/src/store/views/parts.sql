@@ -2,7 +2,7 @@
 SET VARIABLE newest_incident = (
     SELECT CASE WHEN bool_and(kind = 'incident') THEN 'incident-' || max(number::BIGINT) END
     FROM (
-        SELECT unnest(regexp_extract(file, '/(part|incident)-([0-9]+)/traces/[^/]+$', ['kind', 'number']))
+        SELECT unnest(regexp_extract(file, '(?:^|/)(part|incident)-([0-9]+)/traces/[^/]+$', ['kind', 'number']))
         FROM glob(coalesce(getvariable('trace'), '.') || '/*[0-9]/traces/[!.]*.parquet')
     )
     WHERE kind <> ''
@@ -16,7 +16,7 @@ coalesce(getvariable('trace'), '.') || '/' || coalesce(getvariable('newest_incid
 CREATE OR REPLACE MACRO published(name) AS TABLE
 SELECT * EXCLUDE (stored_in)
 FROM stored_table(CASE WHEN name = 'whole_waits' AND getvariable('newest_incident') IS NOT NULL THEN 'waits' ELSE name END)
-WHERE regexp_matches(stored_in, '/(part|incident)-[0-9]+/[^/]+/[^/]+$');
+WHERE regexp_matches(stored_in, '(?:^|/)(part|incident)-[0-9]+/[^/]+/[^/]+$');
 
 {OPEN}
 CREATE OR REPLACE MACRO part_table(name) AS TABLE FROM with_open_rows(name);
@@ -26,7 +26,7 @@ CREATE OR REPLACE MACRO part_table(name) AS TABLE FROM with_open_rows(name);
 CREATE OR REPLACE VIEW parts AS
 WITH headers AS (
     SELECT * EXCLUDE (stored_in), parse_dirpath(parse_dirpath(stored_in)) AS directory,
-        try_cast(regexp_extract(stored_in, '/(?:part|incident)-([0-9]+)/[^/]+/[^/]+$', 1) AS BIGINT) AS number
+        try_cast(regexp_extract(stored_in, '(?:^|/)(?:part|incident)-([0-9]+)/[^/]+/[^/]+$', 1) AS BIGINT) AS number
     FROM stored_table('traces')
 ), last_rows AS (
     SELECT directory, max(try_cast(regexp_extract(file, '-[0-9]+-[0-9]+-([0-9]+)[.]parquet$|-[0-9a-f]{8}-[0-9]+-([0-9]+)[.]parquet$', 2) AS BIGINT)) * 1000000 AS ended

@@ -11,7 +11,8 @@ SELECT directory, json, json ->> 'trace_id' AS trace_id, try_cast(json ->> 'comp
     try_cast(json -> '$.settings.classes' AS VARCHAR[]) AS classes
 FROM (
     SELECT parse_dirpath(filename) AS directory, try(ltrim(decode(content), chr(65279))::JSON) AS json
-    FROM read_blob(trace_glob() || '/manifest.json')
+    -- As a pattern, so that its path is spelled like those of the tables: a glob drops a leading ./
+    FROM read_blob(trace_glob() || '/manifest.jso[n]')
 );
 
 -- A table with fewer files than its manifest counts may lack rows of any time.
@@ -28,7 +29,7 @@ WHERE (json ->> 'state') <> 'recording'
 
 -- A pattern must match some file, and most traces have no open_waits or open_calls.
 CREATE OR REPLACE MACRO noted(name) AS TABLE
-SELECT * EXCLUDE (stored_in) FROM stored_table('*' || name) WHERE regexp_matches(stored_in, '/open_[a-z]+/[^/]+$');
+SELECT * EXCLUDE (stored_in) FROM stored_table('*' || name) WHERE regexp_matches(stored_in, '(^|/)open_[a-z]+/[^/]+$');
 
 CREATE OR REPLACE MACRO unfinished(name) AS TABLE
 SELECT trace_id, t.ts AS began, until FROM manifests() JOIN stored_table('traces') t USING (trace_id)
