@@ -55,7 +55,10 @@ CREATE OR REPLACE MACRO trace_glob() AS coalesce(getvariable('trace'), '.');
 CREATE OR REPLACE MACRO published(name) AS TABLE SELECT * EXCLUDE (stored_in) FROM stored_table(name);
 
 {OPEN}
-CREATE OR REPLACE MACRO trace_table(name) AS TABLE FROM with_open_rows(name);
+-- A complete trace is spared that work, and so its rows keep the order of its files.
+SET VARIABLE complete_glob = (SELECT trace_glob() FROM manifests() HAVING bool_and((json ->> 'state') = 'complete'));
+CREATE OR REPLACE MACRO trace_table(name) AS TABLE
+FROM query('FROM ' || CASE WHEN getvariable('complete_glob') = trace_glob() THEN 'published' ELSE 'with_open_rows' END || '(''' || name || ''')');
 CREATE OR REPLACE MACRO damage_gaps() AS TABLE FROM gaps_of_missing_files();
 "
     ))
