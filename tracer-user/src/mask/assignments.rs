@@ -74,9 +74,9 @@ impl Scanner<'_> {
         let before = self.byte_before(name.start);
         let closed = after_quote(text, name.end).filter(|_| before.is_some_and(is_quote));
         let end = skip(text, closed.unwrap_or(name.end), |byte| byte == b']');
-        let at = skip(text, end, is_blank);
+        let at = skip(text, end, is_space);
         let string_at = |at| {
-            let at = skip(text, at, is_blank);
+            let at = skip(text, at, is_space);
             after_quote(text, at).is_some()
                 || matches!(text[at..], [b'E' | b'N' | b'$', b'\'', ..] | [b'$', b'$', ..])
         };
@@ -119,7 +119,9 @@ impl Scanner<'_> {
 
     fn value(&self, assignment: &Assignment) -> Span {
         let (text, &Assignment { ref name, is_quoted, link, rest }) = (self.text, assignment);
-        let start = skip(text, rest, is_blank);
+        // In JSON and SQL, a value can be on a later line.
+        let spans_lines = is_quoted || link == Link::String;
+        let start = skip(text, rest, if spans_lines { is_space } else { is_blank });
         // It says what the assignment stands in.
         let opener = self.byte_before(skip_back(text, name.start, is_blank)).unwrap_or(b' ');
         let in_quotes = self.byte_before(name.start).filter(|&it| is_quote(it) && !is_quoted);
@@ -135,7 +137,7 @@ impl Scanner<'_> {
             (_, Some(&first)) if Some(first) == in_quotes => start..start,
             _ if let Some(string) = scan::string(text, start) => string,
             (_, Some(b'{' | b'[')) => start..after_brackets(text, start),
-            (Link::Colon, Some(b'|' | b'>')) => start..after_block(text, name.start, start),
+            (Link::Colon, Some(b'|' | b'>' | b'\n')) => start..after_block(text, name.start, start),
             (Link::Colon, _) if is_quoted => {
                 start..skip(text, start, |byte| !b",}]\n".contains(&byte))
             }

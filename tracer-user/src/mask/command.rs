@@ -32,6 +32,7 @@ pub fn find(words: &[&[u8]], depth: usize) -> Found {
         if is_named_by(previous, word) {
             found.push((index, 0..word.len()));
         }
+        found.extend(password_of_user(previous, word).map(|span| (index, span)));
         running.retain_mut(|running| running.take(words, index, &mut found));
 
         let Some(program) = program(word, index == 0) else { continue };
@@ -97,6 +98,16 @@ fn is_named_by(previous: &[u8], value: &[u8]) -> bool {
         _ => false,
     };
     !(is_next_flag || is_harmless(value, secrecy) || (!is_long && is_source_file(value)))
+}
+
+/// For `--user name:password`, which is told from `--user name:group` only as far as can be.
+fn password_of_user(previous: &[u8], word: &[u8]) -> Option<Span> {
+    let value =
+        word.strip_prefix(b"--user=").or(matches!(previous, b"-u" | b"--user").then_some(word))?;
+    let colon = memchr::memchr(b':', value)?;
+    let (user, rest) = (&value[..colon], &value[colon + 1..]);
+    let is_group = user == rest || user.iter().all(u8::is_ascii_digit) || rest.starts_with(b"//");
+    (!is_group).then(|| word.len() - rest.len()..word.len())
 }
 
 fn is_port_mapping(word: &[u8]) -> bool {

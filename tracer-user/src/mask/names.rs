@@ -54,7 +54,7 @@ pub fn secrecy(name: &[u8]) -> Option<Secrecy> {
         | ("jobserver", "auth")
         | ("proxy", "pass")
         | ("max" | "min" | "num" | "new", "tokens") => None,
-        (_, "sig" | "signature" | "pin" | "salt" | "hmac" | "community" | "keys") => {
+        (_, "session" | "sig" | "signature" | "pin" | "salt" | "hmac" | "community" | "keys") => {
             Some(Secrecy::Likely)
         }
         _ => of_part(last).or_else(|| {
@@ -148,7 +148,7 @@ pub fn is_harmless(value: &[u8], secrecy: Secrecy) -> bool {
             Secrecy::Likely => {
                 (is_rooted && is_path(value))
                     || is_file()
-                    || (value.len() <= 3 && value.iter().all(u8::is_ascii_digit))
+                    || (value.len() <= 2 && value.iter().all(u8::is_ascii_digit))
             }
         }
 }

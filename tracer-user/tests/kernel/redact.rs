@@ -129,6 +129,8 @@ fn parts_and_incidents_are_copied_with_the_same_aliases() {
         let copy = Trace::complete(member.replace("trace/", "copy/"));
         assert_same_figures(&Trace::complete(&member), &copy);
         assert_eq!(host(&copy), host(&alone));
+        let described = json!([copy.manifest["settings"], copy.manifest["incident"]]).to_string();
+        assert!(!described.contains("[redacted]"), "a string has no rule: {described}");
     }
     let waits = |trace| figures(json(&format!("report {trace} --by reason")));
     assert_eq!(waits("trace"), waits("copy"));
