@@ -57,8 +57,11 @@ pub struct Control {
     pub logged_hierarchy: AtomicU64,
     pub logged_space: AtomicU64,
     /// When the latest of those was made outside the scope, and how many did not fit in their ring.
+    /// If it wants none, when any was last made that had not been awaited.
     pub group_made_at: AtomicU64,
     pub groups_unlogged: AtomicU64,
+    /// When a process whose first thread has exited was moved into the scope; 0 once that is heard.
+    pub leaderless_move_at: AtomicU64,
 }
 
 /// One per CPU, on cache lines of its own.

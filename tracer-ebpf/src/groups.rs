@@ -13,18 +13,17 @@ pub fn made(cgroup: Object, path: u64) {
     let (false, Some(control)) = (parent.is_null(), kernel::control()) else { return };
     let name = GroupName { hierarchy, parent: field!(parent, kernfs_id), name: [0; 256] };
     let mut made = MadeGroup { ts: 0, id: field!(node, kernfs_id), inside: 0, path: name };
+    let mut taken = false;
     if setting!(read_kernel) != 0 {
         let name = &mut made.path;
         kernel::read_kernel_string(&mut name.name, field!(node, kernfs_name));
-        let mut taken = take_if_awaited(name, made.id);
+        taken = take_if_awaited(name, made.id);
         name.parent = GroupName::ANYWHERE;
         taken = taken || take_if_awaited(name, made.id);
         // The path is longer than the name, so none of that is left.
         name.parent = GroupName::BY_PATH;
         kernel::read_kernel_string(&mut name.name, path);
-        if !taken {
-            take_if_awaited(name, made.id);
-        }
+        taken = taken || take_if_awaited(name, made.id);
     }
 
     if control.logged_hierarchy.read() == hierarchy + 1 {
@@ -37,6 +36,8 @@ pub fn made(cgroup: Object, path: u64) {
         if !Ring::of_groups().write(Bytes::of(&made), true) && made.inside == 0 {
             kernel::increment(&control.groups_unlogged);
         }
+    } else if control.logged_hierarchy.read() == 0 && !taken {
+        control.group_made_at.write(kernel::now());
     }
 }
 

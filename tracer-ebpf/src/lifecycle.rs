@@ -8,7 +8,7 @@ use crate::counters::{self, Stay};
 use crate::kernel::{
     self, Bytes, Object, Program, SharedWord, Task, at_most, field, follow, setting,
 };
-use crate::thread::Thread;
+use crate::thread::{self, Thread};
 use crate::{calls, describe, ring};
 
 const SIGNAL_GROUP_EXIT: u32 = 0x4;
@@ -165,7 +165,7 @@ pub fn renaming(task: Task, name: u64) {
 }
 
 #[inline(always)]
-pub fn moved(task: Task, whole_process: bool) {
+pub fn moved(to: Object, task: Task, whole_process: bool) {
     let (true, Some(thread)) = (ring::recording(), Thread::of(task)) else { return };
     let ts = kernel::now();
     let (before, was_in_scope) = (Stay::of(task, thread), thread.in_scope.get());
@@ -182,6 +182,10 @@ pub fn moved(task: Task, whole_process: bool) {
         whole_process && threads > 1 && (was_in_scope != thread.in_scope.get() || !alive),
         kernel::control(),
     ) {
+        // A leader that has exited stays where it was, and no record can say when the others moved.
+        if !alive && control.leaderless_move_at.read() == 0 && thread::may_be_in_scope(to) {
+            control.leaderless_move_at.write(ts);
+        }
         control.census_wanted.write(1);
         ring::nudge(ts);
     }

@@ -73,7 +73,7 @@ fn task_rename(ctx: Context) -> i32 {
 
 #[btf_tracepoint]
 fn cgroup_attach_task(ctx: Context) -> i32 {
-    lifecycle::moved(ctx.task(2), ctx.scalar(3) as u8 != 0);
+    lifecycle::moved(ctx.object(0), ctx.task(2), ctx.scalar(3) as u8 != 0);
     0
 }
 

@@ -252,6 +252,16 @@ fn in_scope_cgroup(cgroups: Object) -> bool {
     false
 }
 
+/// For a group of any hierarchy, though its id may mean another group in those of the scope.
+#[inline(always)]
+pub fn may_be_in_scope(cgroup: Object) -> bool {
+    let mut spaces = 0..MAX_HIERARCHIES as u32;
+    spaces.any(|space| {
+        space < setting!(scope_hierarchies)
+            && is_below_root(follow!(cgroup, cgroup_kn), space.into())
+    })
+}
+
 /// Whether the group with this `kernfs_node` is a root of the scope, or lies below one.
 #[inline(always)]
 pub fn is_below_root(mut node: Object, space: u64) -> bool {

@@ -17,6 +17,7 @@ tests! {
     a_thread_that_came_with_its_leader_is_traced,
     a_running_thread_has_its_samples_and_its_exit_from_the_move_on,
     a_thread_that_came_and_went_unseen_leaves_a_gap,
+    a_thread_whose_leader_has_exited_is_traced_after_a_gap,
 }
 
 fn subtree(version: Version, spell: fn(&Group) -> String) {
@@ -198,7 +199,25 @@ fn a_thread_that_came_and_went_unseen_leaves_a_gap() {
     let inside = now();
     elsewhere.take(&tenant);
     recorder.signal(Signal::CONT);
-    let gaps = recorder.stop().rows("gaps");
-    let covers = |gap: &Row| (gap.int("ts")..gap.end()).contains(&inside);
+    assert_gap_at(&recorder.stop(), inside);
+}
+
+#[track_caller]
+pub fn assert_gap_at(trace: &Trace, ts: i64) {
+    let gaps = trace.rows("gaps");
+    let covers = |gap: &Row| (gap.int("ts")..gap.end()).contains(&ts);
     assert!(gaps.iter().any(|gap| gap["class"] == "lifecycle" && covers(gap)), "{gaps:?}");
+}
+
+fn a_thread_whose_leader_has_exited_is_traced_after_a_gap() {
+    let (scope, changer) = (Group::new(V2), Process::workload("changer", &["leaderless"]).0);
+    wait_until("its leader has exited", || procfs::status(changer.pid(), "State")[0] == "Z");
+    let recorder = Recorder::start(&format!("--cgroup {}", scope.dir()));
+    recorder.freeze();
+    scope.take(&changer);
+    let inside = now();
+    recorder.signal(Signal::CONT);
+    let trace = recorder.stop();
+    assert_gap_at(&trace, inside);
+    assert_eq!(trace.traced_pids(), [changer.pid()].into());
 }

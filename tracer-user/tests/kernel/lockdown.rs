@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use crate::cgroups::assert_gap_at;
+use crate::containers::{docker, new_id, start};
 use crate::support::*;
 use crate::wakes::expect_wakes;
 
@@ -9,6 +11,7 @@ tests! {
     recording_goes_on_and_says_what_is_missing,
     no_bystander_is_blamed,
     waits_get_stacks_without_a_kprobe,
+    a_brief_group_or_container_leaves_a_gap,
 }
 
 fn lock_down() {
@@ -56,5 +59,22 @@ fn waits_get_stacks_without_a_kprobe() {
     assert!(stacks.len() * 2 > naps.len(), "{} of {}", stacks.len(), naps.len());
     for stack in stacks {
         assert!(stack.last().unwrap().contains("clock_nanosleep"), "{stack:?}");
+    }
+}
+
+fn a_brief_group_or_container_leaves_a_gap() {
+    lock_down();
+    let (top, id) = (Group::describing(), new_id());
+    docker(&id, "web");
+    for scope in [format!("--cgroup {}/{id}", top.dir()), "--container web".into()] {
+        let first = top.child(&id);
+        let mut recorder = start(&scope);
+        recorder.freeze();
+        drop(first);
+        let lived = top.child(&id).puppet().ask("nap 1");
+        recorder.signal(Signal::CONT);
+        recorder.catch_up();
+        assert_gap_at(&recorder.stop(), lived["from"]);
+        fs::remove_dir_all("trace").unwrap();
     }
 }

@@ -105,6 +105,12 @@ impl Roots {
         lacked
     }
 
+    /// Whether a group is absent that the programs might not know by its name if it came and went.
+    pub fn awaits_blindly(&self, reads_names: bool) -> bool {
+        let is_blind = |it: &&Followed| !reads_names || it.awaited[1].is_none();
+        self.cgroups.iter().filter(is_blind).any(|it| !it.cgroup.directory.exists())
+    }
+
     /// Keeps up with groups that are removed and made again, as a container's is when it restarts.
     /// Says whether there was one that the programs had not taken in as it was made.
     pub fn follow_new_cgroups(&mut self) -> Result<bool> {

@@ -10,7 +10,7 @@ use tracer_common::settings::MadeGroup;
 
 use super::{Handle, Tap};
 use crate::kernel::cgroups::{Cgroup, Hierarchy};
-use crate::kernel::clock;
+use crate::kernel::{Need, clock};
 use crate::records::{Skipped, class};
 use crate::text::until_nul;
 
@@ -118,7 +118,8 @@ impl Tap {
     pub(super) fn follow_groups(&mut self, is_end: bool) -> Result<()> {
         let control = self.handle.shared.control();
         let made_at = control.group_made_at.load(Relaxed);
-        let is_unseen = |news: &News| made_at > news.looked_at;
+        let is_logged = control.logged_hierarchy.load(Relaxed) != 0;
+        let is_unseen = |news: &News| is_logged && made_at > news.looked_at;
         let began = Instant::now();
         while is_end
             && began.elapsed() < LAST_LOOK
@@ -134,6 +135,14 @@ impl Tap {
             let open = news.doubt.into_iter().chain(is_unseen(&news).then_some(news.looked_at));
             missed.extend(open.filter(|_| is_end));
         }
+        if !is_logged && made_at > since {
+            let reads_names = self.features.get(&Need::KernelReads) == Some(&Ok(()));
+            missed.extend(self.programs.roots.awaits_blindly(reads_names).then_some(since));
+        }
+        // Every program reads this cache line.
+        if control.leaderless_move_at.load(Relaxed) != 0 {
+            missed.push(control.leaderless_move_at.swap(0, Relaxed));
+        }
         for addition in added {
             self.programs.roots.add(addition.cgroup, addition.anywhere);
             since = since.min(addition.since);
@@ -141,6 +150,11 @@ impl Tap {
         missed.extend(self.programs.roots.follow_new_cgroups()?.then_some(since));
         if let Some(since) = missed.into_iter().min() {
             control.census_wanted.store(1, Relaxed);
+            // The gap lasts until the threads have been found, unless an earlier census is unread.
+            if self.own.is_empty() {
+                control.census_wanted.store(0, Relaxed);
+                self.census()?;
+            }
             self.report_missed_group(since);
         }
         Ok(())
