@@ -284,7 +284,7 @@ impl Registry {
             image: container.and_then(|container| container.image.clone()),
             pod: container.and_then(|container| container.pod.clone()),
             namespace: container.and_then(|container| container.namespace.clone()),
-            ..bare_task(task_id, thread.id, thread.process_id, thread.since.max(self.start), comm)
+            ..Task::bare(task_id, thread.id, thread.process_id, thread.since.max(self.start), comm)
         });
         Some(task_id)
     }
@@ -294,7 +294,7 @@ impl Registry {
             let task_id = TaskId(next(&mut self.last_task));
             let thread = ThreadId(next(&mut self.last_thread));
             let process = ProcessId(next(&mut self.last_process));
-            rows.tasks.push(bare_task(task_id, thread, process, self.start, name.into()));
+            rows.tasks.push(Task::bare(task_id, thread, process, self.start, name.into()));
             task_id
         })
     }
@@ -342,35 +342,5 @@ impl Registry {
 fn remove_if<T: PartialEq>(index: &mut FxHashMap<u32, T>, id: u32, owner: T) {
     if index.get(&id) == Some(&owner) {
         index.remove(&id);
-    }
-}
-
-fn bare_task(
-    task_id: TaskId,
-    thread_id: ThreadId,
-    process_id: ProcessId,
-    since: Nanos,
-    comm: Name,
-) -> Task {
-    Task {
-        task_id,
-        thread_id,
-        process_id,
-        parent_process_id: None,
-        since,
-        pid: None,
-        tid: None,
-        ns_pid: None,
-        ns_tid: None,
-        comm,
-        exe: None,
-        uid: None,
-        kernel_thread: None,
-        cgroup: None,
-        container_id: None,
-        container: None,
-        image: None,
-        pod: None,
-        namespace: None,
     }
 }

@@ -1,6 +1,6 @@
 //! What some values imply, for all who read them.
 
-use super::{Class, Gap, GapReason, Nanos, State};
+use super::{Class, Gap, GapReason, Name, Nanos, ProcessId, State, Task, TaskId, ThreadId};
 
 impl State {
     /// Whether a run that ends so ended in a recorded context switch.
@@ -16,6 +16,39 @@ impl Class {
             Self::Wakeups | Self::Throttles => Self::Sched,
             Self::Mappings => Self::Lifecycle,
             _ => self,
+        }
+    }
+}
+
+impl Task {
+    /// One of which nothing else is known.
+    pub fn bare(
+        task_id: TaskId,
+        thread_id: ThreadId,
+        process_id: ProcessId,
+        since: Nanos,
+        comm: Name,
+    ) -> Self {
+        Self {
+            task_id,
+            thread_id,
+            process_id,
+            parent_process_id: None,
+            since,
+            pid: None,
+            tid: None,
+            ns_pid: None,
+            ns_tid: None,
+            comm,
+            exe: None,
+            uid: None,
+            kernel_thread: None,
+            cgroup: None,
+            container_id: None,
+            container: None,
+            image: None,
+            pod: None,
+            namespace: None,
         }
     }
 }

@@ -14,6 +14,7 @@ tests! {
     query_and_the_views_agree_with_the_files,
     query_takes_the_filters_and_prints_valid_json,
     the_report_agrees_with_the_files,
+    views_and_reports_agree_over_the_parts_of_several_recorders,
 }
 
 /// A trace with rows from all four sources.
@@ -189,4 +190,45 @@ fn the_report_agrees_with_the_files() {
     assert_eq!(view("function")[0]["function"], "spin_leaf");
     assert_eq!(view("call")[0]["function"], "triple");
     assert!(run(&mut tracer("report trace")).exited(0).stdout.lines().count() <= 40);
+}
+
+fn views_and_reports_agree_over_the_parts_of_several_recorders() {
+    need_program("duckdb");
+    let mut puppet = Process::puppet();
+    for (classes, signal) in [("sched", Signal::KILL), ("sched,samples", Signal::INT)] {
+        let before = if std::fs::exists("trace").unwrap() { members("part").len() } else { 0 };
+        let line = format!("--rotate 200ms --classes {classes}");
+        let mut recorder = Recorder::attach(&puppet, &line);
+        recorder.wait_for("its own part is there", || members("part").len() > before);
+        puppet.ask("nap 3 150000");
+        puppet.ask("spin 50");
+        recorder.wait_for("it has rotated", || members("part").len() > before + 2);
+        recorder.signal(signal);
+        recorder.finish();
+    }
+    let rows = |value: Value, keys: &[&str]| {
+        let row = |row: &Value| Vec::from_iter(keys.iter().map(|&key| row[key].to_string()));
+        let mut rows = Vec::from_iter(value.as_array().unwrap().iter().map(row));
+        rows.sort();
+        rows
+    };
+    let ours = |by: &str| json(&mut tracer(&format!("report trace {by} --format json")));
+    for (report, keys, sql) in [
+        (ours("--by process"), &["pid", "cpu_dur"][..], "FROM cpu_by_process"),
+        (
+            ours("--by reason"),
+            &["reason", "waits", "dur"],
+            "SELECT coalesce(reason, state) AS reason, count(*) AS waits, sum(dur)::BIGINT AS dur \
+             FROM waits GROUP BY ALL",
+        ),
+        (ours("")["gaps"].take(), &["class", "reason", "gaps"], "FROM losses"),
+    ] {
+        let mut duckdb = Command::new("duckdb");
+        let own =
+            json(duckdb.current_dir("trace").args(["-json", "-c", ".read views.sql", "-c", sql]));
+        let queried = json(tracer("query --format json").args([sql, "trace"]));
+        let expected = rows(report, keys);
+        assert!(!expected.is_empty());
+        assert_eq!([own, queried].map(|it| rows(it, keys)), [expected.clone(), expected], "{sql}");
+    }
 }

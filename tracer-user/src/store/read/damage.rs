@@ -10,7 +10,7 @@ use super::batches::{Batch, Batches};
 use crate::schema::{
     Call, Class, Gap, GapReason, IdSet, Nanos, ProcessId, Table, Task, TaskId, ThreadId, Value,
 };
-use crate::store::layout::Span;
+use crate::store::layout::{Span, is_open_table};
 
 /// The name of a task whose row was in a lost file.
 const LOST_TASK: &str = "[lost]";
@@ -71,6 +71,8 @@ pub fn gaps(files: &Files) -> Vec<Gap> {
             let is_early_call = table == Call::INFO.name && files.manifest.role.part.is_some();
             let ts =
                 if is_early_call && from >= 0 { from.min(end) } else { from.clamp(start, end) };
+            // What was open when it was noted may have stayed so to the end.
+            let to = if is_open_table(table) { end } else { to };
             let dur = to.clamp(ts, end).saturating_sub(ts);
             let classes = classes_of(table)
                 .iter()
@@ -118,25 +120,5 @@ pub fn lost_tasks(parts: &[Files]) -> Result<Vec<Task>> {
 }
 
 fn nameless(id: i64, since: Nanos) -> Task {
-    Task {
-        task_id: TaskId(id),
-        thread_id: ThreadId(!id),
-        process_id: ProcessId(!id),
-        parent_process_id: None,
-        since,
-        pid: None,
-        tid: None,
-        ns_pid: None,
-        ns_tid: None,
-        comm: LOST_TASK.into(),
-        exe: None,
-        uid: None,
-        kernel_thread: None,
-        cgroup: None,
-        container_id: None,
-        container: None,
-        image: None,
-        pod: None,
-        namespace: None,
-    }
+    Task::bare(TaskId(id), ThreadId(!id), ProcessId(!id), since, LOST_TASK.into())
 }

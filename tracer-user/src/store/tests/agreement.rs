@@ -2,7 +2,7 @@
 
 use super::damage::edit_manifest;
 use super::history::{BOTH, Recording, litter, record_incident, record_parts};
-use super::peers::{duckdb_with, views_at};
+use super::peers::{duckdb_in, duckdb_with, views_at};
 use super::*;
 
 /// Every row of every table, sorted, as text to compare.
@@ -101,6 +101,30 @@ fn a_directory_with_only_incidents_is_its_newest() {
     let (dir, mut rng) = (tempfile::tempdir().unwrap(), seeded(5));
     (0..11).for_each(|at| record_incident(dir.path(), &mut rng, at * 10..at * 10 + 30));
     assert!(assert_all_agree(dir.path()).path().ends_with("incident-11"));
+}
+
+#[test]
+fn the_views_do_not_depend_on_how_the_path_is_spelled() {
+    let (dir, mut rng) = (tempfile::tempdir().unwrap(), seeded(7));
+    let recording = Recording { edges: &[0, 9, 20], boot: "b", classes: BOTH };
+    record_parts(&dir.path().join("parts"), &mut rng, &recording);
+    fs::write(dir.path().join("parts/part-1/manifest.json"), "").unwrap();
+    record_incident(&dir.path().join("incidents"), &mut rng, 0..30);
+    for name in ["parts", "parts/part-2", "incidents"] {
+        let path = dir.path().join(name);
+        let runs = read::<Run>(&Trace::open(Some(&path)).unwrap()).unwrap().len();
+        let views = fs::read_to_string(path.join("views.sql")).unwrap();
+        let roundabout = format!("'.././/{}/'", path.file_name().unwrap().display());
+        for spelling in ["NULL", &roundabout] {
+            let views = format!("SET VARIABLE trace = {spelling};\n{views}");
+            let sql = "SELECT count(*), (SELECT count(*) FROM gaps) FROM runs";
+            assert_eq!(
+                duckdb_in(&path, &views, sql),
+                format!("{runs}|0\n"),
+                "{name} as {spelling}"
+            );
+        }
+    }
 }
 
 #[test]

@@ -16,7 +16,12 @@ pub fn duckdb(trace: &Path, sql: &str) -> String {
 }
 
 pub fn duckdb_with(views: &str, sql: &str) -> String {
+    duckdb_in(Path::new("."), views, sql)
+}
+
+pub fn duckdb_in(directory: &Path, views: &str, sql: &str) -> String {
     let mut command = Command::new("duckdb");
+    command.current_dir(directory);
     command.args(["-init", "/dev/null", "-batch", "-bail", "-list", "-noheader"]);
     command.args(["-c", views, "-c", sql]);
     let output = command.output().expect("`duckdb` on PATH");

@@ -29,7 +29,8 @@ WITH headers AS (
         try_cast(regexp_extract(stored_in, '(?:^|/)(?:part|incident)-([0-9]+)/[^/]+/[^/]+$', 1) AS BIGINT) AS number
     FROM stored_table('traces')
 ), last_rows AS (
-    SELECT directory, max(try_cast(regexp_extract(file, '-[0-9]+-[0-9]+-([0-9]+)[.]parquet$|-[0-9a-f]{8}-[0-9]+-([0-9]+)[.]parquet$', 2) AS BIGINT)) * 1000000 AS ended
+    -- For a part whose manifest is lost. The name of a file that has rows ends with their last millisecond.
+    SELECT directory, max(try_cast(regexp_extract(file, '-([0-9]+)[.]parquet$', 1) AS BIGINT)) * 1000000 AS ended
     FROM stored_files() WHERE name IN ('runs', 'waits') AND parse_filename(file) LIKE '%-%-%-%' GROUP BY ALL
 ), newest AS (
     SELECT t.* EXCLUDE (directory, number), coalesce(m.until, ended, t.ts) AS until, m.classes
