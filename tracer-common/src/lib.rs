@@ -6,6 +6,8 @@
 #![no_std]
 
 #[doc(hidden)]
+pub mod alerts;
+#[doc(hidden)]
 pub mod probes;
 #[doc(hidden)]
 pub mod records;

@@ -77,6 +77,8 @@ pub mod pairing {
     pub const ID: u8 = 3;
     /// A mark has no exit.
     pub const NONE: u8 = 4;
+    /// The cookie belongs to a trace event with many sites. See [`super::site_key`].
+    pub const BY_SITE: u8 = 5;
 }
 
 /// What a probe is attached with, as one word.
@@ -94,6 +96,13 @@ pub struct Cookie {
     pub condition: u8,
     /// The kernel catches the return, by replacing the return address.
     pub uretprobe: u8,
+}
+
+/// Finds a site's own cookie. Mappings begin on a page, so a site's address in any process ends in
+/// the same twelve bits as its offset in the file, and no two sites of a trace event share those.
+#[inline(always)]
+pub const fn site_key(event: u16, address: u64) -> u32 {
+    (event as u32) << 12 | address as u32 & 0xfff
 }
 
 impl Cookie {
@@ -129,7 +138,8 @@ pub struct ProbeSettings {
     pub shards: u32,
     /// Of any site.
     pub most_arguments: u32,
-    pub _pad: u32,
+    pub page_shift: u32,
+    pub layout: crate::alerts::Layout,
 }
 
 /// What one function's probes have done on some of the CPUs. The recorder maps these.
@@ -137,7 +147,7 @@ pub struct ProbeSettings {
 pub struct Hits {
     /// In any process.
     pub entries: AtomicU64,
-    /// Of all its sites, by threads of the scope and by others.
+    /// Of all its sites, by threads of the scope and by others but the recorder's.
     pub inside: AtomicU64,
     pub outside: AtomicU64,
     /// Calls that were too short to be kept.

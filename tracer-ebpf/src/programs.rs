@@ -6,6 +6,7 @@ use aya_ebpf::macros::{btf_tracepoint, kprobe, uprobe};
 use aya_ebpf::programs::{BtfTracePointContext as Context, ProbeContext};
 use tracer_common::records::class::{CALLS, LIFECYCLE, SCHED};
 
+use crate::calls::{alerts, remapping};
 use crate::kernel::{self, Arguments, Iteration, Registers, SharedWord, Task, setting};
 use crate::meter::timed;
 use crate::thread::Thread;
@@ -158,6 +159,48 @@ fn cpuhp_exit(ctx: Context) -> i32 {
 #[uprobe]
 fn probe(ctx: ProbeContext) -> u32 {
     timed!(CALLS, calls::hit(Registers::of(&ctx)));
+    0
+}
+
+/// This and the next two follow the lifecycle's programs on their tracepoints.
+#[btf_tracepoint]
+fn alert_fork(ctx: Context) -> i32 {
+    alerts::forked(ctx.task(0));
+    0
+}
+
+#[btf_tracepoint]
+fn alert_exec(ctx: Context) -> i32 {
+    remapping::forget(ctx.task(0));
+    alerts::execed(ctx.task(0));
+    0
+}
+
+#[btf_tracepoint]
+fn alert_move(ctx: Context) -> i32 {
+    alerts::moved(ctx.task(2));
+    0
+}
+
+#[btf_tracepoint]
+fn signal_generate(ctx: Context) -> i32 {
+    alerts::signalled(ctx.scalar(0) as u32);
+    0
+}
+
+#[btf_tracepoint]
+fn sys_enter(ctx: Context) -> i32 {
+    remapping::system_call(ctx.scalar(1), ctx.object(0));
+    0
+}
+
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "iter/task")]
+fn list_members(ctx: *mut c_void) -> u32 {
+    // SAFETY: the kernel calls a task iterator with a `bpf_iter__task`.
+    if let Some(step) = unsafe { Iteration::new(ctx) } {
+        alerts::list(step);
+    }
     0
 }
 

@@ -156,7 +156,7 @@ impl Thread {
     }
 
     #[inline(always)]
-    fn belongs(&self, cgroups: Object) -> bool {
+    pub fn belongs(&self, cgroups: Object) -> bool {
         setting!(all) != 0 || self.followed.get() || in_scope_cgroup(cgroups)
     }
 

@@ -20,6 +20,7 @@ const PACKAGES: &[(&str, &str)] = &[
     ("e2fsprogs", "test -x /sbin/mke2fs"),
     ("g++", "command -v c++"),
     ("gcc", "command -v cc"),
+    ("gdb", "command -v gdb"),
     ("git", "command -v git"),
     ("golang-go", "command -v go"),
     ("iproute2", "command -v ip"),

@@ -10,8 +10,8 @@ pub type Saved = [u64; REGISTERS + 1];
 
 /// If one cannot be read, the record has none.
 #[inline(never)]
-pub fn read(registers: Registers, saved: &mut Saved, record: &mut CallBuffer) {
-    let Some(row) = kernel::arguments(registers.cookie().arguments) else { return };
+pub fn read(registers: Registers, row: u16, saved: &mut Saved, record: &mut CallBuffer) {
+    let Some(row) = kernel::arguments(row) else { return };
     if setting!(probes.most_arguments) == 0 || row.count == 0 {
         return;
     }

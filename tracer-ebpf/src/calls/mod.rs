@@ -3,10 +3,12 @@
 //! This program can be preempted, though not moved to another CPU. So all that it writes to belongs
 //! to the thread.
 
+pub mod alerts;
 mod arguments;
 pub mod clocks;
 mod frames;
 pub mod outbox;
+pub mod remapping;
 
 use tracer_common::probes::{Cookie, Hits, pairing};
 use tracer_common::records::{Call, class, kind};
@@ -26,15 +28,17 @@ pub struct Caller {
 
 #[inline(always)]
 pub fn hit(registers: Registers) {
-    let cookie = registers.cookie();
-    let (true, Some(hits)) = (ring::recording(), kernel::hits(cookie.function)) else { return };
+    let (true, Some(cookie)) = (ring::recording(), registers.cookie()) else { return };
+    let Some(hits) = kernel::hits(cookie.function) else { return };
+    let thread = Thread::of(Task::current());
+    if thread.is_some_and(Thread::is_recorder) {
+        return;
+    }
     let enters = cookie.roles & Call::ENTRY != 0;
     if enters {
         kernel::increment(&hits.entries);
     }
-    let thread = Thread::of(Task::current());
-    let Some(thread) = thread.filter(|thread| thread.in_scope.get() && !thread.is_recorder())
-    else {
+    let Some(thread) = thread.filter(|thread| thread.in_scope.get()) else {
         return kernel::increment(&hits.outside);
     };
     kernel::increment(&hits.inside);
@@ -87,7 +91,7 @@ fn report(registers: Registers, thread: &Thread, hits: &Hits, cookie: &Cookie) {
         clocks::read(thread, &caller.counted, record);
     }
     if role == Call::ENTRY || cookie.pairing == pairing::ID {
-        arguments::read(registers, &mut caller.registers, record);
+        arguments::read(registers, cookie.arguments, &mut caller.registers, record);
     }
     let regular = cookie.pairing != pairing::STACK
         || caller.frames.follow(registers, cookie.uretprobe != 0, &mut record.call);

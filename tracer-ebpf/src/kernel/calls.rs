@@ -1,13 +1,12 @@
 //! The maps, registers and buffers of the program for probes.
 
-use core::ptr;
 use core::sync::atomic::AtomicU64;
 
-use aya_ebpf::bindings::BPF_LOCAL_STORAGE_GET_F_CREATE;
-use aya_ebpf::btf_maps::Array;
+use aya_ebpf::bindings::BPF_F_NO_PREALLOC;
+use aya_ebpf::btf_maps::{Array, HashMap};
 use aya_ebpf::macros::btf_map;
 use aya_ebpf::programs::ProbeContext;
-use tracer_common::probes::{Arguments, Cookie, Hits, MAX_ARGUMENTS, REGISTERS};
+use tracer_common::probes::{Arguments, Cookie, Hits, MAX_ARGUMENTS, REGISTERS, pairing, site_key};
 use tracer_common::records::{Call, MAX_COUNTERS, ProcessKey, Reading};
 
 use super::maps::{MMAPABLE, TaskStorage};
@@ -24,19 +23,16 @@ static ARGUMENTS: Array<Arguments, 1> = Array::new();
 static HITS: Array<Hits, 1, MMAPABLE> = Array::new();
 
 #[btf_map]
+static SITES: HashMap<u32, Cookie, 1, { BPF_F_NO_PREALLOC as usize }> = HashMap::new();
+
+#[btf_map]
 static CALL_LOSSES: Array<AtomicU64, 1024> = Array::new();
 
 #[inline(always)]
 pub fn caller(task: Task, create: bool) -> Option<&'static mut Caller> {
-    let map = (&raw const CALLERS).cast_mut().cast();
-    let flags = if create { BPF_LOCAL_STORAGE_GET_F_CREATE } else { 0 };
-    // SAFETY: the storage outlives the program's run. A program that interrupts the one for probes
-    // changes only the counters' totals, which that one reads twice if so.
-    unsafe {
-        helpers::bpf_task_storage_get(map, task.0.0 as _, ptr::null_mut(), flags.into())
-            .cast::<Caller>()
-            .as_mut()
-    }
+    // SAFETY: a program that interrupts the one for probes changes only the counters' totals, which
+    // that one reads twice if so.
+    unsafe { CALLERS.of(task, create) }
 }
 
 #[inline(always)]
@@ -124,9 +120,16 @@ impl Registers {
     }
 
     #[inline(always)]
-    pub fn cookie(self) -> Cookie {
+    pub fn cookie(self) -> Option<Cookie> {
+        let context = self.0.0 as _;
         // SAFETY: the pointer is the program's context, and any bits are a cookie.
-        unsafe { core::mem::transmute(helpers::bpf_get_attach_cookie(self.0.0 as _)) }
+        let cookie: Cookie =
+            unsafe { core::mem::transmute(helpers::bpf_get_attach_cookie(context)) };
+        if cookie.pairing != pairing::BY_SITE {
+            return Some(cookie);
+        }
+        // SAFETY: as above. An entry of the map outlives the run of a program that has found it.
+        unsafe { SITES.get(site_key(cookie.function, helpers::bpf_get_func_ip(context))).copied() }
     }
 }
 

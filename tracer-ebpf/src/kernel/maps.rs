@@ -81,6 +81,22 @@ impl<T> TaskStorage<T> {
     pub(super) const fn new() -> Self {
         Self { r#type: ptr::null(), key: ptr::null(), value: ptr::null(), map_flags: ptr::null() }
     }
+
+    /// The task's value, which begins as zeros if it is made now.
+    ///
+    /// # Safety
+    /// No other program may change what the caller reads of it, while the caller runs.
+    #[inline(always)]
+    pub(super) unsafe fn of(&self, task: Task, create: bool) -> Option<&'static mut T> {
+        let map = ptr::from_ref(self).cast_mut().cast();
+        let flags = if create { BPF_LOCAL_STORAGE_GET_F_CREATE } else { 0 };
+        // SAFETY: the storage outlives the program's run.
+        unsafe {
+            helpers::bpf_task_storage_get(map, task.0.0 as _, ptr::null_mut(), flags.into())
+                .cast::<T>()
+                .as_mut()
+        }
+    }
 }
 
 /// Programs can interrupt each other but never themselves, so each has its own scratch space.
@@ -200,7 +216,7 @@ pub fn storage(task: Task, initial: Option<&Thread>) -> Option<&'static Thread> 
 }
 
 #[derive(Clone, Copy)]
-pub struct Ring(*mut c_void);
+pub struct Ring(pub(super) *mut c_void);
 
 impl Ring {
     #[inline(always)]

@@ -3,6 +3,7 @@
 //! What makes the code in here sound is the verifier: it proves each access against the running
 //! kernel's types before a program may run, and a load through a stale pointer yields 0.
 
+mod alerts;
 mod calls;
 mod context;
 mod counters;
@@ -13,6 +14,7 @@ mod throttling;
 
 use core::sync::atomic::AtomicU64;
 
+pub use alerts::*;
 use aya_ebpf::helpers::generated as helpers;
 pub use calls::*;
 pub use context::*;

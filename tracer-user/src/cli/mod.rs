@@ -39,6 +39,8 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+use crate::kernel::uprobes;
+
 /// Records where the time went on a Linux host, and who is to blame.
 #[derive(Parser)]
 #[command(name = "tracer", version)]
@@ -92,6 +94,13 @@ enum Command {
 ///
 /// It forks to launch a command, so call it before starting any thread.
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
+    let arguments = Vec::from_iter(arguments);
+    if let [name, group] = &arguments[..]
+        && name == uprobes::CLEANER
+    {
+        uprobes::clean_up(&group.to_string_lossy());
+        return ExitCode::SUCCESS;
+    }
     let result: anyhow::Result<ExitCode> = match Cli::try_parse_from(arguments) {
         Ok(cli) => match cli.command {
             Command::Record(args) => record::run(*args),

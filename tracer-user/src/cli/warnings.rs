@@ -114,15 +114,17 @@ pub fn describe_all<'a>(losses: impl Iterator<Item = &'a Loss>) -> impl Iterator
 /// As in `lost 1,200 sched records in 2 gaps over 1.00s (ring_full)`.
 fn describe(loss: &Loss) -> String {
     if is_detachment(loss) {
-        let why = match loss.reason {
-            GapReason::FileChanged => "since its file was written to",
-            _ => "for firing too often",
-        };
-        return format!("a probe was detached {why} ({})", loss.reason.as_str());
+        return format!("a probe was detached for firing too often ({})", loss.reason.as_str());
     }
     match (loss.reason, loss.class.as_str(), units::duration(loss.dur)) {
         (GapReason::Disabled, class, dur) => {
             return format!("{class} was off for {dur} (disabled)");
+        }
+        (GapReason::FileChanged, _, dur) => {
+            return format!("a rewritten or replaced file had no probes for {dur} (file_changed)");
+        }
+        (GapReason::NotProbed, _, dur) => {
+            return format!("a process had no probes for {dur} (not_probed)");
         }
         (GapReason::NotRecorded, _, dur) => return format!("no part covers {dur} (not_recorded)"),
         _ => {}
@@ -145,13 +147,15 @@ fn describe(loss: &Loss) -> String {
 }
 
 fn is_detachment(loss: &Loss) -> bool {
-    loss.class == Class::Calls
-        && matches!(loss.reason, GapReason::RateLimited | GapReason::FileChanged)
+    loss.class == Class::Calls && loss.reason == GapReason::RateLimited
 }
 
 fn effect(loss: &Loss) -> &'static str {
     match loss.class {
         Class::Calls if is_detachment(loss) => "its function's later calls are missing",
+        Class::Calls if matches!(loss.reason, GapReason::FileChanged | GapReason::NotProbed) => {
+            "any calls that it had then are missing"
+        }
         _ if loss.reason == GapReason::NotRecorded => "all that happened then is missing",
         Class::Sched => "CPU and wait times are too low",
         Class::Wakeups => "some waits have no waker or run-queue time",
@@ -178,13 +182,14 @@ fn remedy(loss: &Loss) -> Option<&'static str> {
         }
         (GapReason::RateLimited, Class::Calls) => Some("record with a higher --max-call-rate"),
         (GapReason::RateLimited, _) => Some("record with a narrower scope"),
-        (GapReason::FileChanged, _) => Some("record again to probe the new code"),
         (GapReason::Damaged, _) => Some("copy the trace again, if there is an intact one"),
         (GapReason::KernelSkipped, _) => Some("the kernel did not deliver them"),
         (
             GapReason::Disabled
             | GapReason::NotRecorded
             | GapReason::Filtered
+            | GapReason::FileChanged
+            | GapReason::NotProbed
             | GapReason::Unrecognized,
             _,
         ) => None,

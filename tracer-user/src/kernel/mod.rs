@@ -19,7 +19,7 @@ pub mod proc;
 mod request;
 pub mod signals;
 mod tap;
-mod uprobes;
+pub mod uprobes;
 
 pub use account::Account;
 pub use features::{Features, Need};
@@ -27,4 +27,4 @@ pub use perf::{Event, EventList, Listed, Rate, Sampling, catalog, cycles_per_nan
 pub use privilege::{Refusal, check_core, hurry};
 pub use request::{ProbeSite, ProbedFile, Probes, Request, Scope, WaitStacks};
 pub use tap::{Addition, GroupLog, Handle, NewGroup, Tap};
-pub use uprobes::{Meter, Totals, TrapCost};
+pub use uprobes::{Meter, Totals, TrapCost, Uprobes};

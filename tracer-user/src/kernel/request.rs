@@ -2,10 +2,9 @@
 
 use std::fs::File;
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use tracer_common::probes::{Arguments, Cookie};
+use tracer_common::probes::Cookie;
 
 use super::cgroups::{Cgroup, Hierarchy};
 use super::{Event, Sampling};
@@ -23,13 +22,14 @@ pub struct Scope {
     pub command: bool,
 }
 
-#[derive(Default)]
+/// What the programs need room for. The files are given to [`super::Uprobes`] as they are found.
+#[derive(Clone, Copy, Default)]
 pub struct Probes {
-    pub files: Vec<ProbedFile>,
-    /// For errors: those of the functions that cookies refer to.
-    pub names: Vec<String>,
-    /// The rows that cookies refer to.
-    pub arguments: Vec<Arguments>,
+    pub functions: u32,
+    pub sites: u32,
+    /// How many rows of arguments cookies can refer to, and the most arguments in one.
+    pub argument_rows: u32,
+    pub arguments: u32,
     pub min_duration: Option<Duration>,
     /// A function that is entered more often than this in a second is detached.
     pub max_rate: Option<u64>,
@@ -37,8 +37,6 @@ pub struct Probes {
 
 pub struct ProbedFile {
     pub file: File,
-    /// When it had last been written to, as it was decoded.
-    pub modified: SystemTime,
     pub path: PathBuf,
     pub sites: Vec<ProbeSite>,
 }
@@ -81,7 +79,7 @@ pub struct Request {
     /// How long a cut waits for the stacks of open waits, if not briefly.
     pub stack_timeout: Option<Duration>,
     pub counters: Vec<Event>,
-    pub probes: Arc<Probes>,
+    pub probes: Option<Probes>,
     /// For each CPU; rounded up to what the kernel takes.
     pub ring_size: Option<u64>,
     /// Pass the programs' own log lines on.

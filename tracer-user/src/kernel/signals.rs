@@ -36,6 +36,15 @@ pub fn is_ignored(signal: i32) -> bool {
     }
 }
 
+pub fn block_all() {
+    // SAFETY: zero is a set, and both calls are given one.
+    unsafe {
+        let mut all = std::mem::zeroed();
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &all, std::ptr::null_mut());
+    }
+}
+
 pub fn unblock_all() {
     // SAFETY: zero is the empty set.
     unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &std::mem::zeroed(), std::ptr::null_mut()) };

@@ -182,6 +182,7 @@ impl Model {
             Record::Exit(exit) => self.exit(exit),
             Record::Gone(gone) => self.gone(gone),
             Record::Call(call, readings, args) => self.call(call, readings, args),
+            Record::Attached(attached, text) => self.calls.attached(attached, &from_bytes(text)),
             Record::Detached(detached) => self.detached(detached),
             Record::CallsLost(lost) => self.calls_lost(lost),
             Record::Sample(sample, stack) => self.sample(cpu, self.now, sample, stack),

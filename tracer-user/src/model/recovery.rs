@@ -43,6 +43,8 @@ impl Model {
             reason: match skipped.why {
                 Skipped::RING_FULL => GapReason::RingFull,
                 Skipped::OVER_RATE => GapReason::RateLimited,
+                Skipped::FILE_CHANGED => GapReason::FileChanged,
+                Skipped::NOT_PROBED => GapReason::NotProbed,
                 _ => GapReason::KernelSkipped,
             },
             lost: (skipped.lost != 0).then_some(skipped.lost as i64),

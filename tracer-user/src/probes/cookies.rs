@@ -55,7 +55,12 @@ impl Rows {
 }
 
 /// One for the site, and another for the return if the kernel is to catch that.
-pub fn cookies(site: &Site, kind: Kind, arguments: u16) -> impl Iterator<Item = Cookie> {
+pub fn cookies(
+    site: &Site,
+    kind: Kind,
+    function: u16,
+    arguments: u16,
+) -> impl Iterator<Item = Cookie> {
     let (exit, condition) = match site.exit {
         Some(Exit::Return) => (Call::RETURN, Cookie::ALWAYS),
         Some(Exit::TailCall) => (Call::TAIL_CALL, Cookie::ALWAYS),
@@ -64,7 +69,7 @@ pub fn cookies(site: &Site, kind: Kind, arguments: u16) -> impl Iterator<Item = 
     };
     let uretprobe = site.exit == Some(Exit::Uretprobe);
     let cookie = Cookie {
-        function: site.function as u16,
+        function,
         arguments,
         roles: exit | if site.entry { Call::ENTRY } else { 0 },
         pairing: match kind {

@@ -11,6 +11,7 @@ use crate::text;
 
 const MAX_RELOCATIONS: u64 = 4 << 20;
 const MAX_SYMBOLS: u64 = 1 << 20;
+const MAX_NAME_BYTES: u64 = 64 << 20;
 const MAX_VERSIONS: usize = 1024;
 const MAX_VERSION_BYTES: u64 = 128;
 
@@ -43,15 +44,31 @@ pub fn relocations(file: &File, elf: &Elf) -> Vec<Relocation> {
         let value = base.wrapping_add_signed(entry.r_addend.get(LE));
         Some(Relocation { address: entry.r_offset.get(LE), value })
     };
+    let mut relocations = entries(file, elf, convert);
+    relocations.sort_unstable();
+    relocations
+}
+
+/// Where the loader writes the addresses of the symbols with these names.
+pub fn slots(file: &File, elf: &Elf, wanted: &[&str]) -> Vec<u64> {
+    let Some((symbols, names)) = symbols(file, elf) else { return Vec::new() };
+    let names =
+        elf::read_at(file, names.offset, names.size.min(MAX_NAME_BYTES)).unwrap_or_default();
+    entries(file, elf, |entry| {
+        let symbol = symbols.get(entry.r_sym(LE, false) as usize)?;
+        let name = text::until_nul(names.get(symbol.st_name.get(LE) as usize..)?);
+        wanted.iter().any(|it| it.as_bytes() == name).then(|| entry.r_offset.get(LE))
+    })
+}
+
+fn entries<T>(file: &File, elf: &Elf, convert: impl Fn(&Rela64<LE>) -> Option<T>) -> Vec<T> {
     let tables =
         elf.sections.iter().filter(|table| table.kind == abi::SHT_RELA && table.address != 0);
     let tables = tables.take(3).filter_map(|table| {
         let count = (table.size / size_of::<Rela64<LE>>() as u64).min(MAX_RELOCATIONS);
-        elf::read_array(file, table.offset, count, convert)
+        elf::read_array(file, table.offset, count, &convert)
     });
-    let mut relocations: Vec<_> = tables.flatten().flatten().collect();
-    relocations.sort_unstable();
-    relocations
+    tables.flatten().flatten().collect()
 }
 
 /// The versions of each exported symbol, by its address and the place of its name.

@@ -66,6 +66,9 @@ impl Timer<'_> {
     pub fn extent(&self, extent: Range<u64>) -> Result<Timed> {
         let (image, start) = (self.image, extent.start);
         ensure!(!image.is_go || image.go.is_some(), OLD_GO);
+        if let Some(objection) = image.objection(&extent) {
+            bail!(objection);
+        }
         if let Some((go, function)) = image.go.as_ref().zip(image.go_function(start)) {
             ensure!(
                 !self.uretprobe,
@@ -130,9 +133,7 @@ impl Timer<'_> {
             bail!("that is a function's address; its offset in the file is {right:#x}");
         }
         let address = address.context("that offset is not in the file's executable code")?;
-        let named = image.symbols_at(address).next().map(|(symbol, _)| symbol.extent());
-        let around =
-            named.or_else(|| image.frames.piece(address).map(|piece| piece.extent.clone()));
+        let around = image.extent_around(address);
         let around = around.filter(|around| around.start != address).context(
             "no symbol or unwind table says that a function starts there, and a probe within an \
              instruction would corrupt the program",

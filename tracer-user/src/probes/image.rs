@@ -5,11 +5,12 @@ use std::fs::File;
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
-use object::elf::{EM_AARCH64, EM_X86_64, PT_LOAD, STT_OBJECT};
+use object::elf::{EM_AARCH64, EM_X86_64, PT_LOAD, STT_NOTYPE, STT_OBJECT};
 
 use super::dynamic::{self, Relocation, Versions};
 use super::go::{self, Go};
 use super::instruction::Instruction;
+use super::self_reading::ReadCode;
 use super::{arm64, x86};
 use crate::symbols::elf::{self, Elf, Symbol};
 use crate::symbols::frames::Frames;
@@ -38,6 +39,7 @@ pub struct Image<'a> {
     relocations: OnceCell<Vec<Relocation>>,
     versions: OnceCell<Versions>,
     variables: OnceCell<Vec<Named>>,
+    read_code: OnceCell<ReadCode>,
 }
 
 impl<'a> Image<'a> {
@@ -71,6 +73,7 @@ impl<'a> Image<'a> {
             relocations: OnceCell::new(),
             versions: OnceCell::new(),
             variables: OnceCell::new(),
+            read_code: OnceCell::new(),
             elf,
         };
         image.symbols = image.read_symbols(|symbol| symbol.is_code() || !symbol.defined)?;
@@ -125,6 +128,22 @@ impl<'a> Image<'a> {
         named
             .chain(unnamed.map(|piece| piece.extent.clone()))
             .find(|extent| extent.start == address && !extent.is_empty())
+    }
+
+    /// The function that holds `address`, in the same way.
+    pub fn extent_around(&self, address: u64) -> Option<Range<u64>> {
+        let named = self.symbols_at(address).next().map(|(symbol, _)| symbol.extent());
+        named.or_else(|| self.frames.piece(address).map(|piece| piece.extent.clone()))
+    }
+
+    /// The symbols that only mark a place.
+    pub fn labels(&self) -> Vec<Named> {
+        self.read_symbols(|symbol| symbol.defined && symbol.kind == STT_NOTYPE).unwrap_or_default()
+    }
+
+    /// Why the function must have no breakpoint, if the program reads its code.
+    pub fn objection(&self, function: &Range<u64>) -> Option<String> {
+        self.read_code.get_or_init(|| ReadCode::find(self)).objection(self, function)
     }
 
     /// `f`, for `f.cold` and `f.cold.1`.

@@ -14,6 +14,7 @@ mod function;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod go;
+mod identity;
 mod ifunc;
 mod image;
 mod instruction;
@@ -24,11 +25,13 @@ mod names;
 mod planner;
 mod processes;
 mod resolve;
+mod self_reading;
 mod sites;
 mod spec;
 #[cfg(test)]
 mod tests;
 mod usdt;
+mod watched;
 mod x86;
 
 use std::fs::File;
@@ -39,9 +42,12 @@ use tracer_common::probes::Operand;
 use crate::schema::Name;
 use crate::symbols::FileOffset;
 
+pub use identity::Identity;
 pub use listing::{Listed, list};
-pub use planner::plan;
+pub use planner::{plan, plan_new};
+pub use processes::{has_moved, runs};
 pub use spec::{SpanSpec, Spec};
+pub use watched::Watched;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Wanted<'a> {
@@ -55,6 +61,9 @@ pub struct Wanted<'a> {
 pub struct Plan {
     pub functions: Vec<Function>,
     pub files: Vec<ProbedFile>,
+    /// The files that were meant, and in which nothing can be probed.
+    pub left_out: Vec<Identity>,
+    pub watched: Vec<Watched>,
     /// What was left out, and why.
     pub warnings: Vec<String>,
 }
@@ -87,6 +96,8 @@ pub struct ProbedFile {
     /// The file that was decoded. Attach through it: `path` may be in another root.
     pub file: File,
     pub path: PathBuf,
+    /// From before it was read.
+    pub identity: Identity,
     /// In order of offset. An instruction may have several, such as a mark that also begins a span.
     pub sites: Vec<Site>,
 }

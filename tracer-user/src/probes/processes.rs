@@ -3,8 +3,12 @@
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::{fs, io};
 
+use procfs::process::{MMPermissions, MMapPath, MemoryMap, Process};
+
+use super::Identity;
 use crate::foreign::{Pid, Root};
 use crate::symbols::{Region, maps};
 
@@ -56,4 +60,30 @@ impl View {
             self.pids.iter().flat_map(of).filter(|(_, region)| region.path.is_absolute()).collect()
         })
     }
+}
+
+/// It may say so wrongly of a file on another disk with the same inode number.
+pub fn runs(pid: Pid, file: &Identity) -> bool {
+    maps::executable(pid).iter().any(|region| file.may_be(region))
+}
+
+/// Whether the process has loaded the file, and yet does not map the code at one of these offsets.
+pub fn has_moved(
+    pid: Pid,
+    file: &Identity,
+    path: &Path,
+    mut offsets: impl Iterator<Item = u64>,
+) -> bool {
+    let is_it = |map: &MemoryMap| {
+        file.may_have(map.inode)
+            && matches!(&map.pathname, MMapPath::Path(mapped) if mapped.file_name() == path.file_name())
+    };
+    let maps = Process::new(pid.0 as i32).and_then(|process| process.maps());
+    let maps = Vec::from_iter(maps.into_iter().flatten().filter(is_it));
+    let holds = |map: &MemoryMap, offset| {
+        (map.offset..map.offset + (map.address.1 - map.address.0)).contains(&offset)
+    };
+    // A program that only reads the file has no data segment of it.
+    maps.iter().any(|map| map.offset > 0 && map.perms.contains(MMPermissions::WRITE))
+        && offsets.any(|offset| !maps.iter().any(|map| holds(map, offset)))
 }

@@ -5,12 +5,12 @@ use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{self, Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use object::elf::{EM_AARCH64, EM_X86_64};
 
+use super::identity::Identity;
 use super::image::Image;
 use super::libraries;
 use super::processes::View;
@@ -19,7 +19,6 @@ use crate::symbols::elf::Elf;
 use crate::symbols::{Region, debug, maps};
 use crate::text;
 
-const OVERLAYFS: u32 = libc::OVERLAYFS_SUPER_MAGIC as u32;
 pub const MACHINE: u16 = if cfg!(target_arch = "aarch64") { EM_AARCH64 } else { EM_X86_64 };
 
 pub struct Binary<'a> {
@@ -28,33 +27,6 @@ pub struct Binary<'a> {
     pub path: PathBuf,
     pub identity: Identity,
     view: &'a View,
-}
-
-/// What tells the inodes that the kernel would put probes on apart.
-#[derive(Clone, Copy)]
-pub struct Identity {
-    device: u64,
-    inode: u64,
-    overlaid: bool,
-    /// The size, and the times of the last changes to the contents and to the inode.
-    stamp: (u64, [i64; 4]),
-}
-
-impl Identity {
-    fn of(found: &Found) -> Self {
-        let status = &found.metadata;
-        let times = [status.mtime(), status.mtime_nsec(), status.ctime(), status.ctime_nsec()];
-        let overlaid = found.file_system() == Some(OVERLAYFS);
-        Self { device: status.dev(), inode: status.ino(), overlaid, stamp: (status.len(), times) }
-    }
-
-    /// A probe goes on the file under an overlay. Each mount shows that file with a device of its
-    /// own, and perhaps a layer in the inode's high bits, but leaves the rest.
-    pub fn is(&self, other: &Self) -> bool {
-        (self.device, self.inode) == (other.device, other.inode)
-            || ((self.overlaid || other.overlaid)
-                && (self.inode as u32, self.stamp) == (other.inode as u32, other.stamp))
-    }
 }
 
 impl Binary<'_> {
@@ -71,8 +43,7 @@ impl Binary<'_> {
     /// Where it is mapped.
     pub fn users(&self, views: &[View]) -> Vec<(Pid, Region)> {
         let is_it = |(_, region): &&(Pid, Region)| {
-            maps::path(region).file_name() == self.path.file_name()
-                && region.identity.inode as u32 == self.identity.inode as u32
+            maps::path(region).file_name() == self.path.file_name() && self.identity.may_be(region)
         };
         views.iter().flat_map(View::mappings).filter(is_it).cloned().collect()
     }
@@ -212,7 +183,7 @@ fn mapped(pid: Pid, region: &Region) -> io::Result<Found> {
 
 /// `/proc/PID/exe` and `/proc/PID/root/PATH`, with the path that the process has for them. Left to
 /// the kernel, an absolute link in the second would lead into our root.
-fn through_proc(path: &Path) -> Option<(io::Result<Found>, PathBuf)> {
+pub fn through_proc(path: &Path) -> Option<(io::Result<Found>, PathBuf)> {
     let mut parts = path.strip_prefix("/proc").ok()?.iter();
     let pid = Pid(parts.next()?.to_str()?.parse().ok()?);
     match parts.next()?.to_str()? {

@@ -8,13 +8,13 @@ use tokio::time::{
     Instant, Interval, MissedTickBehavior, interval_at, sleep, sleep_until, timeout,
 };
 
-use super::burden::Burden;
 use super::containers::Chosen;
 use super::launched::{CommandEnd, Launched, Signals, Why, await_command, or_never};
 use super::notice::Event;
 use super::outputs::Draining;
 use super::overhead::{self, Overhead};
 use super::pipeline::Progress;
+use super::probing::{Burden, Keeper, KeeperThread};
 use super::remote::Server;
 use super::session::{Finished, Plan, Session};
 use super::{Events, Notice, Options};
@@ -61,28 +61,33 @@ pub fn run(options: &Options, watcher: &mut dyn Watcher) -> Result<Outcome> {
     let chosen = Chosen::look_up(options)?;
     let (request, mut planned) =
         options.request(child.as_ref().map(Child::pid), chosen.as_ref())?;
-    planned.warnings.drain(..).for_each(|warning| watcher.notice(Notice::LeftOut(warning)));
-    let probed = Vec::from_iter(planned.probed.functions.iter().map(|(name, _)| name.clone()));
+    let warnings = planned.iter_mut().flat_map(|planned| planned.warnings.drain(..));
+    warnings.for_each(|warning| watcher.notice(Notice::LeftOut(warning)));
+    let probed = planned.as_ref().map(|planned| planned.probed()).unwrap_or_default();
+    let names = Vec::from_iter(probed.functions.iter().map(|(name, _)| name.clone()));
     let rules = options.flight.as_ref().map_or(&[][..], |flight| &flight.rules);
-    let rules = Rules::new(rules, &probed, std::process::id())?;
+    let rules = Rules::new(rules, &names, std::process::id())?;
     let mut tap = Tap::open(&request)?;
     if let Some(chosen) = chosen {
         chosen.notices().for_each(|notice| watcher.notice(Notice::LeftOut(notice)));
         chosen.follow(&mut tap)?;
     }
-    let burden = tap.handle().meter.map(|meter| Burden::new(meter, &planned));
-    if let Some(notice) = burden.as_ref().and_then(|burden| burden.at_start(&planned)) {
-        watcher.notice(notice);
+    let ((events, heard), mut probes) = (Events::new(), None);
+    if let Some((planned, uprobes)) = planned.zip(tap.uprobes.take()) {
+        let (burden, notice) = Burden::new(&uprobes, &planned);
+        notice.into_iter().for_each(|notice| watcher.notice(notice));
+        probes = Some((burden, Keeper::new(planned, uprobes, tap.handle(), events.clone())?));
     }
-    let plan =
-        Plan { probed: planned.probed, rules, command_pid: request.command_pid, destination };
+    let (burden, keeper) = probes.unzip();
+    let keeper = keeper.map(KeeperThread::start).transpose()?;
+    let plan = Plan { probed, rules, command_pid: request.command_pid, destination };
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(async {
         let signals = Signals::listen().context("cannot handle signals")?;
         let child = child.map(Launched::new).transpose()?;
-        let (events, heard) = Events::new();
-        let mut supervisor = Supervisor { options, watcher, signals, child, burden, events, heard };
+        let mut supervisor =
+            Supervisor { options, watcher, signals, child, burden, keeper, events, heard };
         supervisor.record(tap, plan, owner).await
     })
 }
@@ -93,6 +98,7 @@ struct Supervisor<'a> {
     signals: Signals,
     child: Option<Launched>,
     burden: Option<Burden>,
+    keeper: Option<KeeperThread>,
     events: Events,
     heard: UnboundedReceiver<Event>,
 }
@@ -131,6 +137,7 @@ impl Supervisor<'_> {
         if why == Why::CommandExited {
             await_last_switch(&session).await;
         }
+        self.keeper.iter().for_each(KeeperThread::look_last);
         session.stop();
         if let Some(launched) =
             self.child.as_mut().filter(|_| matches!(why, Why::Done | Why::Signal))
@@ -194,8 +201,13 @@ impl Supervisor<'_> {
 
     /// Says whether the recording goes on.
     fn hear(&mut self, event: Event) -> bool {
-        let Event::Notice(notice) = event else { return false };
-        self.watcher.notice(notice);
+        match event {
+            Event::Notice(notice) => self.watcher.notice(notice),
+            Event::Probed(number, function) => {
+                self.burden.iter_mut().for_each(|burden| burden.learn(number, &function))
+            }
+            Event::Stop => return false,
+        }
         true
     }
 

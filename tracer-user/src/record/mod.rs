@@ -1,7 +1,6 @@
 //! One recording from start to end: wires the kernel, the capture, the model and the outputs
 //! together, and decides when it is over.
 
-mod burden;
 mod conductor;
 mod containers;
 mod control;
@@ -24,11 +23,10 @@ mod settings;
 mod system;
 mod threads;
 
-pub use burden::Heavy;
 pub use containers::{Running, running as running_containers};
 pub use control::{Outcome, Watcher, run};
 pub use launched::CommandEnd;
 pub use notice::{Events, Notice};
 pub use options::{FlightOptions, Options, PartOptions, Retain, Scope, ViewOptions};
 pub use pipeline::Progress;
-pub use probing::Probing;
+pub use probing::{Heavy, Probing};

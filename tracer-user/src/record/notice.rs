@@ -3,6 +3,7 @@
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::Heavy;
+use crate::probes::Function;
 use crate::schema::{Incident, Name, Switchable};
 
 pub enum Notice {
@@ -13,10 +14,11 @@ pub enum Notice {
     },
     Heavy(Heavy),
     Detached(Name),
-    /// The probes of this function, and of so many others, were taken out of a file that is written to.
-    FileChanged(Name, usize),
-    /// `--uretprobe` has changed a return address in a process outside the scope.
-    Bystander,
+    /// A process outside the scope has hit a breakpoint, which is in it for this reason.
+    Bystander {
+        why: String,
+        uretprobe: bool,
+    },
     Incident(Incident),
     /// A class was switched off, since the recording cost this share of a CPU.
     Shed(Switchable, f64),
@@ -27,6 +29,8 @@ pub enum Notice {
 
 pub enum Event {
     Notice(Notice),
+    /// A function of a new file has this number from now on.
+    Probed(u16, Function),
     Stop,
 }
 
@@ -40,11 +44,15 @@ impl Events {
     }
 
     pub(super) fn tell(&self, notice: Notice) {
-        let _ = self.0.send(Event::Notice(notice));
+        self.send(Event::Notice(notice));
+    }
+
+    pub(super) fn send(&self, event: Event) {
+        let _ = self.0.send(event);
     }
 
     /// Ends the recording as `-d` would.
     pub fn stop(&self) {
-        let _ = self.0.send(Event::Stop);
+        self.send(Event::Stop);
     }
 }

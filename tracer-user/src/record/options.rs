@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -111,7 +110,7 @@ impl Options {
 
     /// Once recording. Cgroups have been resolved by then, and the command has its own.
     pub(super) fn needs_no_working_directory(&self) -> bool {
-        self.probing.is_empty() && self.output.as_ref().is_some_and(|path| path.is_absolute())
+        self.output.as_ref().is_some_and(|path| path.is_absolute())
     }
 
     pub(super) fn streams(&self) -> Streams {
@@ -127,7 +126,7 @@ impl Options {
         &self,
         command_pid: Option<u32>,
         chosen: Option<&Chosen>,
-    ) -> Result<(Request, Planned)> {
+    ) -> Result<(Request, Option<Planned>)> {
         let named = &self.scope;
         let mut scope = kernel::Scope { all: named.all, ..Default::default() };
         scope.pids = named.pids.iter().map(|&pid| proc::process_of(pid)).collect::<Result<_>>()?;
@@ -138,12 +137,12 @@ impl Options {
         scope.command = !named.command.is_empty() && named.is_empty();
 
         let (probes, planned) = if self.probing.is_empty() {
-            Default::default()
+            (None, None)
         } else {
             let members = scope.cgroups.iter().flat_map(|cgroup| cgroup.members());
             let everyone = if named.all { proc::processes() } else { Vec::new() };
             let roots = scope.pids.iter().copied().chain(members).chain(everyone);
-            self.probing.plan(&roots.map(proc::live_thread).map(Pid).collect::<Vec<_>>())?
+            Some(self.probing.plan(&Vec::from_iter(roots.map(proc::live_thread).map(Pid)))?).unzip()
         };
         let request = Request {
             scope,
@@ -155,7 +154,7 @@ impl Options {
             wait_stacks: self.wait_stacks,
             stack_timeout: self.file_timeout,
             counters: self.counters.clone(),
-            probes: Arc::new(probes),
+            probes,
             ring_size: self.buffer_size,
             debug: self.debug,
         };

@@ -21,6 +21,7 @@ pub mod made_kind {
     pub const RELEASE: u8 = FIRST + 15;
     pub const RATE_LIMIT: u8 = FIRST + 16;
     pub const DETACHED: u8 = FIRST + 24;
+    pub const ATTACHED: u8 = FIRST + 25;
 }
 
 /// Classes of record that only the recorder counts, numbered after those of the eBPF programs.
@@ -97,6 +98,10 @@ impl Skipped {
     /// A CPU's tracepoints fall silent before its last switch.
     pub const CPU_OFFLINE: u8 = 3;
     pub const FILTERED: u8 = 4;
+    /// A probed file has new code, or a path leads to a new file, and that has no probes.
+    pub const FILE_CHANGED: u8 = 16;
+    /// A process of the scope runs probed code without the breakpoints.
+    pub const NOT_PROBED: u8 = 17;
 
     pub const ALL_CPUS: u32 = u32::MAX;
 
@@ -137,10 +142,27 @@ pub struct Detached {
 
 impl Detached {
     pub const OVER_RATE: u8 = 0;
-    pub const FILE_CHANGED: u8 = 1;
+    /// Its file has changed or is no longer in use. Its number may be given to another.
+    pub const FILE_GONE: u8 = 1;
 
     pub fn new(ts: u64, function: u16, why: u8) -> Self {
         Self { ts, kind: made_kind::DETACHED, why, _pad: [0; 4], function }
+    }
+}
+
+/// A function of a new file is about to be probed. Its name, a NUL and its module follow.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Attached {
+    pub ts: u64,
+    pub kind: u8,
+    pub _pad: [u8; 5],
+    pub function: u16,
+}
+
+impl Attached {
+    pub fn new(ts: u64, function: u16) -> Self {
+        Self { ts, kind: made_kind::ATTACHED, _pad: [0; 5], function }
     }
 }
 

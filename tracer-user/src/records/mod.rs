@@ -62,6 +62,8 @@ pub enum Record<'a> {
     Gone(&'a Gone),
     /// With the counters' totals and the arguments.
     Call(&'a Call, &'a [Reading], &'a [i64]),
+    /// With its name and its module.
+    Attached(&'a Attached, &'a [u8]),
     Detached(&'a Detached),
     /// With the growth of each counter.
     Counts(&'a Counts, &'a [Reading]),
@@ -125,6 +127,7 @@ impl<'a> Record<'a> {
                 let (readings, arguments) = rest.split_at(readings);
                 Self::Call(call, slice(readings)?, slice(arguments)?)
             }
+            made_kind::ATTACHED => split(bytes).map(|(head, text)| Self::Attached(head, text))?,
             made_kind::DETACHED => Self::Detached(split(bytes)?.0),
             kind::COUNTS => {
                 let (counts, growth) = split(bytes)?;

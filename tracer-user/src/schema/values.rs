@@ -132,8 +132,10 @@ words! {
         Disabled = "disabled",
         /// Left out on request. It cuts nothing.
         Filtered = "filtered",
-        /// A probed file was written to, so its probes were taken out.
+        /// A probed file was rewritten or replaced, and the new code had no probes.
         FileChanged = "file_changed",
+        /// A process had no probes: it had just entered the scope, or it had moved its code.
+        NotProbed = "not_probed",
         /// No part of a directory covers this time. `tracer` adds these as it reads the directory.
         NotRecorded = "not_recorded",
         /// A file of the trace is damaged or missing, and its rows lay in this time. `tracer` adds these as it reads.

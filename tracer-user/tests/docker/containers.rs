@@ -14,6 +14,7 @@ tests! {
     one_that_is_started_or_made_anew_later_is_followed,
     containers_that_live_50_ms_are_named_from_their_first_exec,
     stacks_and_probes_outlive_a_deleted_container,
+    probes_follow_a_container_to_another_image_and_reach_no_other,
     a_process_that_has_gone_is_named_through_its_container,
     the_recorder_runs_in_a_container_with_the_documented_privileges,
 }
@@ -160,6 +161,30 @@ fn stacks_and_probes_outlive_a_deleted_container() {
     assert_spun(&trace);
 }
 
+fn probes_follow_a_container_to_another_image_and_reach_no_other() {
+    let (next, image) = (Image::new(), Image::new());
+    let (mut web, mut neighbor) = (image.serve("web"), image.serve("db"));
+    let (name, code) = (image.container("web"), neighbor.ask("checksum")["result"]);
+    let mut recorder = Recorder::start(&format!("--container {name} --probe /app/server:triple"));
+    let patched = web.ask("checksum")["result"];
+    assert!(patched != code);
+    assert_eq!(neighbor.ask("checksum")["result"] == code, keeps_to_scope());
+    web.ask("call 2");
+    end(web);
+    ask(&format!("rm {name}"));
+
+    let deploy = format!("run -i --network none --name {name} {} /app/server", next.name);
+    let mut web = listening(&mut docker(&deploy));
+    let early = web.ask("call 1");
+    wait_until("the new file is probed", || web.ask("checksum")["result"] == patched);
+    recorder.catch_up();
+    let late = web.ask("call 5");
+    let trace = recorder.stop();
+    let calls = trace.rows("calls");
+    assert_eq!(calls.iter().filter(|call| call.during(&late)).count(), 5);
+    assert!(calls.len() == 8 || is_in_gap(&trace, "file_changed", early["from"]), "{calls:?}");
+}
+
 fn a_process_that_has_gone_is_named_through_its_container() {
     let image = Image::new();
     let name = image.container("idle");
@@ -182,10 +207,14 @@ fn the_recorder_runs_in_a_container_with_the_documented_privileges() {
     let (mut web, name) = (image.serve("web"), image.container("web"));
     let here = std::env::current_dir().unwrap();
     let verb = format!("run {privileges} -v {}:/traces", here.display());
-    let line = format!("/tracer record -o /traces/trace --file-timeout 60s --container {name}");
+    let line = format!(
+        "/tracer record -o /traces/trace --file-timeout 60s --container {name} --probe server:triple"
+    );
     let recorder = Recorder::spawn(&mut tool.command(&verb, "recorder", &line));
     web.ask("spin 200");
+    web.ask("call 3");
     let trace = recorder.stop();
+    assert_eq!(trace.rows("calls").len(), 3);
     assert_eq!(trace.traced_pids(), BTreeSet::from([pid(&name)]));
     assert_eq!(trace.thread(pid(&name))[0]["container"], name);
     assert_spun(&trace);

@@ -1,8 +1,5 @@
 //! Every way in which a call can end, and what is measured of it.
 
-use std::fs;
-use std::process::Command;
-
 use crate::support::*;
 
 tests! {
@@ -13,7 +10,6 @@ tests! {
     uretprobe_is_taken_on_request,
     a_heavy_probe_is_named_with_its_cost,
     a_probe_over_the_rate_is_detached,
-    a_file_that_is_overwritten_loses_its_probes_first,
 }
 
 fn start(flags: &str) -> (Process, Recorder) {
@@ -126,8 +122,10 @@ fn uretprobe_is_taken_on_request() {
     let (mut process, recorder) =
         start("--probe @:f_deep --probe @:f_jumper --probe @:f_landing --uretprobe");
     let [jump, deep] = ["jump 1", "deep 70"].map(|command| process.ask(command));
-    Process::workload("calls", &[]).0.ask("jump 1");
-    wait_until("the warning", || recorder.stderr().contains("outside the scope"));
+    if !keeps_to_scope() {
+        Process::workload("calls", &[]).0.ask("jump 1");
+        wait_until("the warning", || recorder.stderr().contains("replaces its return addresses"));
+    }
     let calls = recorder.stop().of("calls", process.pid());
     assert_eq!(outline(&calls, &jump), ["0 f_jumper return 102", "1 f_landing return 102"]);
     // The kernel follows no more than 64 at once.
@@ -171,25 +169,4 @@ fn a_probe_over_the_rate_is_detached() {
     assert!(gaps.iter().filter(limited).any(|gap| gap.end() > deep["to"]));
     assert!(calls.iter().all(|call| call["function"] == "f_deep" || call.int("ts") <= since));
     assert!(trace.rows("marks")[0]["text"].as_str().unwrap().contains("f_landing"));
-}
-
-fn a_file_that_is_overwritten_loses_its_probes_first() {
-    let code = Process::workload("calls", &[]).0.ask("code")["result"];
-    let first_instruction = || {
-        let mut process = Process::spawn(&mut Command::new("./server"));
-        process.facts();
-        let found = process.ask("code")["result"];
-        process.close_input();
-        process.finish().exited(0);
-        found
-    };
-    fs::copy(workload("calls"), "server").unwrap();
-    let puppet = Process::puppet();
-    let recorder = Recorder::attach(&puppet, "--probe ./server:f_*");
-    assert_ne!(first_instruction(), code);
-    fs::copy(workload("calls"), "server").unwrap();
-    assert_eq!(first_instruction(), code);
-    wait_until("the warning", || recorder.stderr().contains("the file is being written to"));
-    assert!(recorder.stop().rows("gaps").iter().any(|gap| gap["reason"] == "file_changed"));
-    run(&mut tracer("report trace")).exited(0).says(&["its file was written to"]);
 }

@@ -45,6 +45,9 @@ mod overhead;
 mod page;
 mod parts;
 mod pmu;
+mod probe_files;
+mod probe_peers;
+mod probe_reach;
 mod probes;
 mod promises;
 mod readers;
@@ -78,6 +81,8 @@ fn main() -> ExitCode {
         wait_stacks::TESTS,
         counters::TESTS,
         probes::TESTS,
+        probe_reach::TESTS,
+        probe_files::TESTS,
         calls::TESTS,
         static_probes::TESTS,
         go::TESTS,
@@ -120,6 +125,7 @@ fn main() -> ExitCode {
         release::TESTS,
         deploy::TESTS,
         binaries::TESTS,
+        probe_peers::TESTS,
         servers::TESTS,
         guides::TESTS,
         explain::TESTS,

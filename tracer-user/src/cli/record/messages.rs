@@ -129,28 +129,36 @@ pub fn describe(notice: Notice) -> String {
         format!("the recording costs {} of a CPU, which is over --max-overhead", percent(share))
     };
     match notice {
-            Notice::Incident(incident) => format!("wrote {}: {}", Member::Incident.name(incident.number), incident::summary(&incident)),
-            Notice::Shed(class, share) => format!("{}; switched off {class} for a while", cost(share)),
-            Notice::Restored(class) => format!("switched {class} on again"),
-            Notice::OverLimit(share) => format!("{}, and has no class left to switch off; narrow the scope", cost(share)),
-            Notice::LeftOut(why) => why,
-            Notice::SlowToDetach { sites } => format!(
-                "this kernel removes probes one by one, so taking out these {} may take up to {}; \
-                 Linux 6.6 and later remove them together",
-                count(sites as u64),
-                duration(sites as Nanos * 100_000_000),
-            ),
-            Notice::Heavy(heavy) => slowed_by(&heavy),
-            Notice::Detached(function) => format!(
-                "detached {function}, which passed --max-call-rate; its later calls are not recorded"
-            ),
-            Notice::FileChanged(function, others) => format!(
-                "detached {function}{}, since the file is being written to; record again to probe the new code",
-                if others > 0 { format!(" and {} more", count(others as u64)) } else { String::new() },
-            ),
-            Notice::Bystander => "--uretprobe also replaces return addresses in processes outside the scope, \
-                and one has called a probed function; stop now if any may throw through it or switch stacks".into(),
+        Notice::Incident(incident) => format!(
+            "wrote {}: {}",
+            Member::Incident.name(incident.number),
+            incident::summary(&incident)
+        ),
+        Notice::Shed(class, share) => format!("{}; switched off {class} for a while", cost(share)),
+        Notice::Restored(class) => format!("switched {class} on again"),
+        Notice::OverLimit(share) => {
+            format!("{}, and has no class left to switch off; narrow the scope", cost(share))
         }
+        Notice::LeftOut(why) => why,
+        Notice::SlowToDetach { sites } => format!(
+            "this kernel removes probes one by one, so taking out these {} may take up to {}; \
+                 Linux 6.6 and later remove them together",
+            count(sites as u64),
+            duration(sites as Nanos * 100_000_000),
+        ),
+        Notice::Heavy(heavy) => slowed_by(&heavy),
+        Notice::Detached(function) => format!(
+            "detached {function}, which passed --max-call-rate; its later calls are not recorded"
+        ),
+        Notice::Bystander { why, uretprobe } => format!(
+            "a process outside the scope runs a probed file, and pays for its breakpoints too: {why}{}",
+            if uretprobe {
+                "; --uretprobe replaces its return addresses, so stop now if it may throw through a probed function or switch stacks"
+            } else {
+                ""
+            },
+        ),
+    }
 }
 
 impl Watcher for Terminal {

@@ -1,18 +1,21 @@
 //! Where the running kernel keeps the fields that the programs read. Rust has no CO-RE.
 
 use anyhow::{Result, anyhow};
+use tracer_common::alerts;
 use tracer_common::settings::{ABSENT, Layout};
 
 use super::btf::Types;
 
 const X86: bool = cfg!(target_arch = "x86_64");
 
+/// A field that was renamed is given by all its names, separated by `|`.
+fn bit_offset(types: &Types, paths: &str) -> Result<u32> {
+    let found = paths.split('|').find_map(|path| types.bit_offset(path));
+    found.ok_or_else(|| anyhow!("this kernel has no field {paths}"))
+}
+
 pub fn layout(types: &Types) -> Result<Layout> {
-    // A field that was renamed is given by all its names, separated by `|`.
-    let bits = |paths: &str| {
-        let found = paths.split('|').find_map(|path| types.bit_offset(path));
-        found.ok_or_else(|| anyhow!("this kernel has no field {paths}"))
-    };
+    let bits = |paths: &str| bit_offset(types, paths);
     let at = |paths: &str| bits(paths).map(|bits| bits / 8);
     let maybe = |paths: &str| at(paths).unwrap_or(ABSENT);
     Ok(Layout {
@@ -77,6 +80,27 @@ pub fn layout(types: &Types) -> Result<Layout> {
         kernfs_id: at("kernfs_node.id")?,
         skb_dev: maybe("sk_buff.dev"),
         skb_iif: maybe("sk_buff.skb_iif"),
+    })
+}
+
+pub fn alerts_layout(types: &Types) -> Result<alerts::Layout> {
+    let at = |paths: &str| bit_offset(types, paths).map(|bits| bits / 8);
+    let context = "task_struct.perf_event_ctxp";
+    Ok(alerts::Layout {
+        task_ptrace: at("task_struct.ptrace")?,
+        task_perf_context: if types.array_len(context).is_some() { ABSENT } else { at(context)? },
+        task_nsproxy: at("task_struct.nsproxy")?,
+        task_fs: at("task_struct.fs")?,
+        nsproxy_mounts: at("nsproxy.mnt_ns")?,
+        mounts_inum: at("mnt_namespace.ns.inum")?,
+        fs_root: at("fs_struct.root.dentry")?,
+        dentry_inode: at("dentry.d_inode")?,
+        inode_number: at("inode.i_ino")?,
+        vma_start: at("vm_area_struct.vm_start")?,
+        vma_flags: at("vm_area_struct.vm_flags|vm_area_struct.flags")?,
+        vma_page_offset: at("vm_area_struct.vm_pgoff")?,
+        vma_file: at("vm_area_struct.vm_file")?,
+        vma_private_pages: at("vm_area_struct.anon_vma")?,
     })
 }
 

@@ -1,5 +1,6 @@
 //! The eBPF programs, their maps and their rings.
 
+mod alerts;
 mod btf;
 mod counters;
 mod lane;
@@ -15,6 +16,7 @@ pub mod sys;
 mod throttling;
 mod walk;
 
+pub use alerts::Alerts;
 pub use counters::CounterSlots;
 pub use lane::Lane;
 pub use parsing::Parsing;

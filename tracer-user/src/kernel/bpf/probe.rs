@@ -12,7 +12,7 @@ use super::sys;
 const LOG_BYTES: usize = 4 << 20;
 
 /// It shares the maps of `loaded`, which came from the same `object`.
-pub fn load(object: &[u8], loaded: &Ebpf) -> Result<OwnedFd> {
+pub fn load(object: &[u8], loaded: &Ebpf, multi: bool) -> Result<OwnedFd> {
     let mut object = Object::parse(object)?;
     let text = object.functions.keys().map(|(section, _)| *section).collect();
     let definitions = std::mem::take(&mut object.maps);
@@ -27,7 +27,8 @@ pub fn load(object: &[u8], loaded: &Ebpf) -> Result<OwnedFd> {
     let program = object.programs.get("probe").context("the eBPF object has no program probe")?;
     let function = object.functions.get(&program.function_key()).context("it has no code")?;
 
-    let load = |log: &mut [u8]| sys::load_uprobe(&function.instructions, &program.license, log);
+    let load =
+        |log: &mut [u8]| sys::load_uprobe(&function.instructions, &program.license, multi, log);
     let outcome = load(&mut []);
     if outcome.is_err() && log::log_enabled!(log::Level::Debug) {
         let mut log = vec![0; LOG_BYTES];

@@ -9,10 +9,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use aya::maps::{Map, MapData};
+use aya::programs::tp_btf::{BtfTracePointLink, BtfTracePointLinkId};
 use aya::programs::{BtfTracePoint, Iter, KProbe, PerfEvent, Program, RawTracePoint};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::EbpfLogger;
-use tracer_common::probes::{Arguments, ProbeSettings};
+use tracer_common::alerts::Alert;
+use tracer_common::probes::ProbeSettings;
 
 use super::scope::Roots;
 use super::settings::Configuration;
@@ -49,7 +51,7 @@ impl Programs {
         [cpus, lanes]: [u32; 2],
         debug: bool,
     ) -> Result<Self> {
-        let Configuration { settings, roots, argument_rows } = configuration;
+        let Configuration { settings, roots, argument_rows, sites } = configuration;
         let (probe_settings, slots) = (settings.probes, lanes * settings.lane_slots);
         let log_level: u8 = if debug { u8::MAX } else { 0 };
         let mut loader: EbpfLoader = parsing.loader.recv().unwrap_or_default();
@@ -67,6 +69,8 @@ impl Programs {
             .map_max_entries("AWAITED", roots.capacity())
             .map_max_entries("GROUPS", roots.log_size())
             .map_max_entries("ARGUMENTS", argument_rows.max(1))
+            .map_max_entries("SITES", sites.max(1))
+            .map_max_entries("ALERTS", if sites > 0 { Alert::RING_BYTES } else { 1 })
             .map_max_entries("HITS", (probe_settings.functions * probe_settings.shards).max(1))
             .load(OBJECT)?;
 
@@ -119,26 +123,38 @@ impl Programs {
 
     /// For a second program on one tracepoint.
     pub fn attach_to(&mut self, name: &str, tracepoint: &str) -> Result<()> {
+        self.attached(name, tracepoint).map(drop)
+    }
+
+    /// The same, for as long as the caller keeps the link.
+    pub(super) fn link(&mut self, name: &str, tracepoint: &str) -> Result<BtfTracePointLink> {
+        let (program, link) = self.attached(name, tracepoint)?;
+        Ok(program.take_link(link)?)
+    }
+
+    fn attached(
+        &mut self,
+        name: &str,
+        tracepoint: &str,
+    ) -> Result<(&mut BtfTracePoint, BtfTracePointLinkId)> {
         let btf = types(&mut self.btf)?;
         let program: &mut BtfTracePoint = program(&mut self.ebpf, name)?.try_into()?;
         let loaded = if program.fd().is_ok() { Ok(()) } else { program.load(tracepoint, btf) };
-        loaded
-            .and_then(|()| program.attach())
-            .map(drop)
-            .with_context(|| format!("the kernel refused the program for {tracepoint}"))
+        let link = loaded.and_then(|()| program.attach());
+        Ok((
+            program,
+            link.with_context(|| format!("the kernel refused the program for {tracepoint}"))?,
+        ))
     }
 
-    pub fn group_log(&mut self) -> Result<Map> {
-        self.ebpf.take_map("GROUPS").context("the eBPF object lacks a map")
+    /// With `multi`, it is for links that have many sites.
+    pub fn load_probe(&self, multi: bool) -> Result<OwnedFd> {
+        probe::load(OBJECT, &self.ebpf, multi)
     }
 
-    pub fn load_probe(&self) -> Result<OwnedFd> {
-        probe::load(OBJECT, &self.ebpf)
-    }
-
-    pub fn set_arguments(&self, rows: &[Arguments]) -> Result<()> {
-        let map = self.map_fd("ARGUMENTS")?;
-        Ok((0..).zip(rows).try_for_each(|(index, row)| sys::set_value(map, index, row))?)
+    /// No program that is loaded by [`Self::load_probe`] later can use it.
+    pub fn take_map(&mut self, name: &str) -> Result<Map> {
+        self.ebpf.take_map(name).ok_or_else(|| anyhow!("the eBPF object has no map {name}"))
     }
 
     pub fn map_fd(&self, name: &str) -> Result<BorrowedFd<'_>> {
@@ -181,6 +197,12 @@ impl Programs {
         let program: &mut Iter = program(&mut self.ebpf, name)?.try_into()?;
         let loaded = if program.fd().is_ok() { Ok(()) } else { program.load("task", btf) };
         loaded.with_context(|| format!("the kernel refused the program {name}"))
+    }
+
+    /// For [`sys::iterate`], on any thread.
+    pub(super) fn iterator(&mut self, name: &str) -> Result<OwnedFd> {
+        self.load_iterator(name)?;
+        Ok(program(&mut self.ebpf, name)?.fd()?.as_fd().try_clone_to_owned()?)
     }
 
     /// Gives back the kernel's types, which take some 20 MB.
@@ -256,6 +278,7 @@ pub(super) fn map_data<'a>(ebpf: &'a Ebpf, name: &str) -> Option<&'a MapData> {
     match ebpf.map(name)? {
         Map::Array(data)
         | Map::ArrayOfMaps(data)
+        | Map::HashMap(data)
         | Map::PerCpuArray(data)
         | Map::Unsupported(data) => Some(data),
         _ => None,

@@ -9,7 +9,7 @@ use tracer_common::probes::ProbeSettings;
 use tracer_common::settings::{ABSENT, MAX_HIERARCHIES, Settings, wait_stacks};
 
 use super::btf::{self, Types};
-use super::layout::{controller_offset, layout};
+use super::layout::{alerts_layout, controller_offset, layout};
 use super::scope::Initial;
 use super::{Lane, throttling};
 use crate::kernel::cgroups::{self, Hierarchy};
@@ -19,6 +19,7 @@ pub struct Configuration {
     pub settings: Settings,
     pub roots: Initial,
     pub argument_rows: u32,
+    pub sites: u32,
 }
 
 impl Configuration {
@@ -66,7 +67,7 @@ impl Configuration {
         let sees_quotas = read_kernel && supported(BpfHelper::BPF_FUNC_loop)?;
         let wait = request.wait_stacks;
         let settings = Settings {
-            probes: probe_settings(&request.probes),
+            probes: probe_settings(request.probes.as_ref(), &types)?,
             wait_threshold: wait.map_or(0, |wait| clock::nanos(wait.threshold)),
             wait_stack_interval: wait.map_or(0, |wait| 1_000_000_000 / wait.per_second.max(1)),
             wait_stacks: match (wait, types.tracepoint_arguments("sched_exit_tp")) {
@@ -96,25 +97,25 @@ impl Configuration {
             layout,
             _pad: 0,
         };
-        Ok(Self { settings, roots, argument_rows: request.probes.arguments.len() as u32 })
+        let Probes { argument_rows, sites, .. } = request.probes.unwrap_or_default();
+        Ok(Self { settings, roots, argument_rows, sites })
     }
 }
 
-fn probe_settings(probes: &Probes) -> ProbeSettings {
+fn probe_settings(probes: Option<&Probes>, types: &Types) -> Result<ProbeSettings> {
     /// Each is 40 bytes.
     const MOST_HITS: u32 = 1 << 14;
-    if probes.names.is_empty() {
-        return ProbeSettings::default();
-    }
+    let Some(probes) = probes else { return Ok(ProbeSettings::default()) };
     // One more, for measuring what a hit costs.
-    let functions = probes.names.len() as u32 + 1;
-    ProbeSettings {
+    let functions = probes.functions + 1;
+    Ok(ProbeSettings {
         min_duration: probes.min_duration.map_or(0, clock::nanos),
         functions,
         shards: 1 << (MOST_HITS / functions).clamp(1, 256).ilog2(),
-        most_arguments: probes.arguments.iter().map(|row| row.count).max().unwrap_or(0),
-        _pad: 0,
-    }
+        most_arguments: probes.arguments,
+        page_shift: rustix::param::page_size().ilog2(),
+        layout: alerts_layout(types).map_err(|error| Refusal::old_kernel(&error))?,
+    })
 }
 
 fn supported(helper: BpfHelper) -> Result<bool> {

@@ -14,7 +14,9 @@ const PROG_LOAD: i32 = 5;
 const PROG_TEST_RUN: i32 = 10;
 const MAP_UPDATE_BATCH: i32 = 26;
 const LINK_CREATE: i32 = 28;
+const ITER_CREATE: i32 = 33;
 const PROG_TYPE_KPROBE: u32 = 2;
+const ATTACH_ITERATOR: u32 = 28;
 const ATTACH_PERF_EVENT: u32 = 41;
 const ATTACH_UPROBE_MULTI: u32 = 48;
 const MAP_TYPE_PERF_EVENT_ARRAY: u32 = 4;
@@ -86,7 +88,7 @@ pub fn set_descriptor(map: BorrowedFd, key: u32, value: BorrowedFd) -> io::Resul
 }
 
 /// `T` is the type of the array's values.
-pub(super) fn set_value<T: NoUninit>(map: BorrowedFd, key: u32, value: &T) -> io::Result<()> {
+pub fn set_value<T: NoUninit>(map: BorrowedFd, key: u32, value: &T) -> io::Result<()> {
     let mut update = [map.as_raw_fd() as u64, &raw const key as u64, &raw const *value as u64];
     // SAFETY: the map, a key and a value, which outlive the call and are only read.
     unsafe { bpf(MAP_UPDATE_ELEM, &mut update) }.map(drop)
@@ -107,9 +109,24 @@ pub fn run_on_cpu(program: BorrowedFd, cpu: u32) -> io::Result<()> {
     unsafe { bpf(PROG_TEST_RUN, &mut attributes) }.map(drop)
 }
 
-/// Loads a program for [`link_uprobes`]. Kernels that lack such links take it for
-/// [`link_perf_event`]. The verifier explains itself in `log`, unless that is empty.
-pub fn load_uprobe(code: &[bpf_insn], license: &CStr, log: &mut [u8]) -> io::Result<OwnedFd> {
+/// Something to read, which runs an iterator's program from its first step.
+pub fn iterate(program: BorrowedFd) -> io::Result<OwnedFd> {
+    // SAFETY: these are the first fields of each command, and none is a pointer.
+    unsafe {
+        let link =
+            new_descriptor(LINK_CREATE, &mut [program.as_raw_fd() as u32, 0, ATTACH_ITERATOR])?;
+        new_descriptor(ITER_CREATE, &mut [link.as_raw_fd(), 0])
+    }
+}
+
+/// Loads a program for [`link_uprobes`] if it is `multi` and the kernel has such links, and otherwise
+/// for [`link_perf_event`]. The verifier explains itself in `log`, unless that is empty.
+pub fn load_uprobe(
+    code: &[bpf_insn],
+    license: &CStr,
+    multi: bool,
+    log: &mut [u8],
+) -> io::Result<OwnedFd> {
     #[repr(C)]
     #[derive(Clone, Copy, NoUninit)]
     struct Load {
@@ -136,7 +153,7 @@ pub fn load_uprobe(code: &[bpf_insn], license: &CStr, log: &mut [u8]) -> io::Res
         version_and_flags: [0; 2],
         name: *b"probe\0\0\0\0\0\0\0\0\0\0\0",
         device: 0,
-        attach_type: ATTACH_UPROBE_MULTI,
+        attach_type: if multi { ATTACH_UPROBE_MULTI } else { 0 },
     };
     // SAFETY: each pointer is to as much as its length says, and outlives the call.
     unsafe { new_descriptor(PROG_LOAD, &mut load) }

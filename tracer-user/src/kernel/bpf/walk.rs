@@ -26,15 +26,20 @@ impl Walk {
 }
 
 impl Walked {
+    /// Those that are whole.
+    pub fn records(&self) -> impl Iterator<Item = &[u8]> {
+        let mut rest = &self.0[..];
+        std::iter::from_fn(move || {
+            let (len, after) = rest.split_first_chunk()?;
+            let (record, after) = after.split_at_checked(u64::from_ne_bytes(*len) as usize)?;
+            rest = after;
+            Some(record)
+        })
+    }
+
     /// Adds the records that are whole, and says whether all were.
     pub fn add_to(&self, queue: &mut Queue) -> bool {
-        let mut rest = &self.0[..];
-        while let Some((len, after)) = rest.split_first_chunk()
-            && let Some((record, after)) = after.split_at_checked(u64::from_ne_bytes(*len) as usize)
-        {
-            queue.push_bytes(record, &[]);
-            rest = after;
-        }
-        rest.is_empty()
+        let added = self.records().inspect(|record| queue.push_bytes(record, &[]));
+        added.map(|record| size_of::<u64>() + record.len()).sum::<usize>() == self.0.len()
     }
 }

@@ -12,6 +12,7 @@ mod sys;
 #[cfg(test)]
 mod tests;
 mod translate;
+mod uprobes;
 mod user_state;
 
 pub use catalog::{Listed, catalog};
@@ -19,5 +20,6 @@ pub use cpu::{CpuEvents, Plan, mappings_ring, most_samples};
 pub use event::{Event, Rate, Sampling};
 pub use opening::counter;
 pub use spelling::EventList;
-pub use sys::{cycles_per_nano, hardware_counters, probes, uprobe};
+pub use sys::{Counter, cycles_per_nano, hardware_counters};
+pub use uprobes::{Heirs, inherits_in_place, probes, trace_event, uprobe};
 pub use user_state::samples_ring;

@@ -1,6 +1,5 @@
 //! `perf_event_open` and its ioctls.
 
-use std::ffi::CStr;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd};
@@ -18,6 +17,7 @@ pub struct Counter(pub File);
 pub enum Target {
     Cpu(u32),
     ThisThread,
+    Thread(u32),
 }
 
 /// `how`, with what says which event it is.
@@ -49,6 +49,7 @@ impl Counter {
         let (pid, cpu) = match target {
             Target::Cpu(cpu) => (-1, cpu as i32),
             Target::ThisThread => (0, -1),
+            Target::Thread(tid) => (tid as i32, -1),
         };
         // SAFETY: `size` is that of the structure, and the call returns a new descriptor.
         unsafe {
@@ -122,37 +123,4 @@ pub fn cycles_per_nano() -> Option<f64> {
     while clock::thread_cpu() - start < 1_000_000 {}
     let cycles = read()?.checked_sub(before).filter(|&cycles| cycles > 0)?;
     Some(cycles as f64 / (clock::thread_cpu() - start) as f64)
-}
-
-fn uprobe_attributes() -> io::Result<perf_event_attr> {
-    let kind = std::fs::read_to_string("/sys/bus/event_source/devices/uprobe/type")?;
-    let type_ = kind.trim().parse().map_err(io::Error::other)?;
-    Ok(perf_event_attr { size: size_of::<perf_event_attr>() as u32, type_, ..Default::default() })
-}
-
-/// One breakpoint, in every process. `config` is laid out as in `perf_uprobe_event_init`.
-pub fn uprobe(
-    path: &CStr,
-    offset: u64,
-    semaphore: u64,
-    on_return: bool,
-    cpu: u32,
-) -> io::Result<Counter> {
-    let semaphore = u32::try_from(semaphore).map_err(io::Error::other)?;
-    let config = u64::from(semaphore) << 32 | u64::from(on_return);
-    let mut attributes = perf_event_attr { config, ..uprobe_attributes()? };
-    attributes.__bindgen_anon_3.config1 = path.as_ptr() as u64;
-    attributes.__bindgen_anon_4.config2 = offset;
-    Counter::open(&mut attributes, Target::Cpu(cpu))
-}
-
-/// Whether a uprobe may be made. It asks for one on no file, which is refused last of all.
-pub fn probes() -> Result<()> {
-    let mut attributes = uprobe_attributes().context("this kernel has no uprobes")?;
-    match Counter::open(&mut attributes, Target::ThisThread) {
-        Err(error) if error.raw_os_error() != Some(libc::EINVAL) => {
-            Err(error).context("cannot make a uprobe")
-        }
-        _ => Ok(()),
-    }
 }

@@ -20,7 +20,10 @@ impl Tap {
     /// Whether the class can be switched on without a long wait. If not, that wait has begun.
     pub fn prepare(&mut self, class: Switchable) -> bool {
         let is_due = class == Switchable::Calls && !self.on.has(class);
-        !is_due || self.probing.as_mut().is_none_or(|it| it.uprobes.prepare())
+        self.probing.as_ref().filter(|_| is_due).is_none_or(|probing| {
+            probing.mailbox.want(true);
+            probing.mailbox.placed().is_some()
+        })
     }
 
     /// The gap that it leaves is a little longer than the time for which the class was off.
@@ -49,8 +52,8 @@ impl Tap {
             let flushed = self.flush_counters();
             say(self, Switched::OFF, clock::now());
             self.set(class, false);
-            self.probing.iter_mut().filter(|_| class == Switchable::Calls).for_each(|probing| {
-                probing.uprobes.take_out();
+            self.probing.iter().filter(|_| class == Switchable::Calls).for_each(|probing| {
+                probing.mailbox.want(false);
             });
             return flushed;
         }
@@ -88,7 +91,10 @@ impl Tap {
                 let probing = self.probing.as_mut();
                 let probing =
                     probing.ok_or_else(|| anyhow!("the recorder has no --probe or --span"));
-                return probing?.uprobes.put_in();
+                let mailbox = &probing?.mailbox;
+                mailbox.want(true);
+                // At the start there is no answer yet, and a failure ends the recording.
+                return mailbox.placed().unwrap_or(Ok(())).inspect_err(|_| mailbox.want(false));
             }
             _ if self.attached.has(class) => {}
             Switchable::Sched => self.attach_sched()?,

@@ -107,7 +107,7 @@ impl Tap {
         let numbers = self.programs.roots.numbers(hierarchy);
         let (space, number) =
             numbers.context("that hierarchy is not in the scope; this is a bug")?;
-        let ring = self.programs.group_log()?.try_into()?;
+        let ring = self.programs.take_map("GROUPS")?.try_into()?;
         let control = self.handle.shared.control();
         control.logged_space.store(space, SeqCst);
         control.logged_hierarchy.store(u64::from(number) + 1, SeqCst);
@@ -155,6 +155,7 @@ impl Tap {
                 control.census_wanted.store(0, Relaxed);
                 self.census()?;
             }
+            self.probing.iter().for_each(|probing| probing.mailbox.scope_grew(since));
             self.report_missed_group(since);
         }
         Ok(())

@@ -24,7 +24,7 @@ use tracer_common::shared::census;
 use super::bpf::{self, Programs, Shared};
 use super::features::Feature;
 use super::perf::{self, CpuEvents};
-use super::{Features, Meter, Sampling, clock};
+use super::{Features, Meter, Sampling, Uprobes, clock};
 use crate::records::{
     Boundary, CensusEnd, Loss, Queue, Skipped, Source, Tick, class, kind, made_class, made_kind,
 };
@@ -42,8 +42,9 @@ const RECORDING_PROGRAMS: [(&str, u8); 7] = [
 ];
 
 pub struct Tap {
-    /// First, so that the traced programs are the first to be left alone.
     probing: Option<probing::Probing>,
+    /// For the thread that is to keep the probes in place.
+    pub uprobes: Option<Uprobes>,
     programs: Programs,
     rings: Vec<bpf::Ring>,
     lanes: Vec<bpf::Lane>,
@@ -130,15 +131,20 @@ impl Tap {
         self.events.len()
     }
 
-    /// Describes the tasks that exist, and returns the time at which the trace begins.
-    pub fn start(&mut self) -> Result<u64> {
+    /// Finds the tasks that exist, and which of them are followed.
+    fn adopt(&mut self) -> Result<()> {
         // A walk can pass a child before it reaches the parent that brings it into the scope.
         loop {
             self.programs.census(census::ADOPT, None)?;
             if self.handle.shared.control().census_followed.swap(0, Relaxed) == 0 {
-                break;
+                return Ok(());
             }
         }
+    }
+
+    /// Describes the tasks that exist, and returns the time at which the trace begins.
+    pub fn start(&mut self) -> Result<u64> {
+        self.adopt()?;
         self.programs.census(census::REPORT, Some(&mut self.own))?;
         // Once so that every running thread has a stretch, and again so that it begins in the trace.
         self.flush_counters()?;

@@ -1,13 +1,16 @@
-//! Watches the probes' counts: reports what they left out, and detaches those that must go.
+//! Watches the probes' counts: reports what they left out, and which must go for their rate.
+
+use std::sync::Arc;
 
 use crate::kernel::clock;
-use crate::kernel::uprobes::Uprobes;
+use crate::kernel::uprobes::{Mailbox, Meter, Uprobes};
 use crate::records::{Detached, Queue, Skipped, class};
 
 const SECOND: u64 = 1_000_000_000;
 
 pub struct Probing {
-    pub uprobes: Uprobes,
+    pub mailbox: Arc<Mailbox>,
+    meter: Arc<Meter>,
     max_rate: Option<u64>,
     /// When the current second began, and each function's entries by then; `None` once detached.
     second: (u64, Vec<Option<u64>>),
@@ -16,27 +19,26 @@ pub struct Probing {
 }
 
 impl Probing {
-    pub fn new(uprobes: Uprobes, max_rate: Option<u64>) -> Self {
-        Self { uprobes, max_rate, second: (0, Vec::new()), filtered: 0, skipped: 0 }
+    pub fn new(uprobes: &Uprobes, max_rate: Option<u64>) -> Self {
+        let (mailbox, meter) = (uprobes.mailbox.clone(), uprobes.meter.clone());
+        Self { mailbox, meter, max_rate, second: (0, Vec::new()), filtered: 0, skipped: 0 }
     }
 
     /// Forgets what came before the trace.
     pub fn start(&mut self) {
-        let totals = self.uprobes.meter.totals();
+        let totals = self.meter.totals();
         self.second = (clock::now(), totals.iter().map(|total| Some(total.entries)).collect());
         self.report(0, &mut Queue::default());
     }
 
     pub fn maintain(&mut self, records: &mut Queue) {
-        for function in self.uprobes.leave_changing_files() {
-            records.push(&Detached::new(clock::now(), function, Detached::FILE_CHANGED));
-        }
+        self.mailbox.collect(false, records);
         self.limit_rate(records);
     }
 
     fn limit_rate(&mut self, records: &mut Queue) {
         let Some(limit) = self.max_rate else { return };
-        let (totals, now) = (self.uprobes.meter.totals(), clock::now());
+        let (totals, now) = (self.meter.totals(), clock::now());
         let elapsed = now - self.second.0;
         // We may be late, and must not hold several seconds' calls against one.
         let allowed = (u128::from(limit) * u128::from(elapsed.max(SECOND)) / u128::from(SECOND))
@@ -46,7 +48,8 @@ impl Probing {
         {
             if before.take_if(|before| total.entries - *before > allowed).is_some() {
                 records.push(&Detached::new(clock::now(), function, Detached::OVER_RATE));
-                self.uprobes.detach(function);
+                self.meter.note_over_rate(function);
+                self.mailbox.wake();
             } else if elapsed >= SECOND {
                 *before = before.map(|_| total.entries);
             }
@@ -57,7 +60,8 @@ impl Probing {
     }
 
     pub fn report(&mut self, since: u64, records: &mut Queue) {
-        let totals = self.uprobes.meter.totals();
+        self.mailbox.collect(true, records);
+        let totals = self.meter.totals();
         // A call is two records.
         let filtered = totals.iter().map(|total| 2 * total.filtered).sum();
         let skipped = totals.iter().map(|total| total.skipped).sum();

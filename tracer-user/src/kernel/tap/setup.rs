@@ -79,6 +79,7 @@ impl Tap {
             events: BTreeMap::new(),
             counting,
             probing: None,
+            uprobes: None,
             last_stacks: None,
             stack_timeout: request.stack_timeout,
             retired: Vec::new(),
@@ -89,7 +90,7 @@ impl Tap {
             last_tick: 0,
             maintained_at: 0,
             stirred_at: 0,
-            may_doze: !has_groups && request.probes.files.is_empty(),
+            may_doze: !has_groups && request.probes.is_none(),
             misses: Default::default(),
             on: Classes::default(),
             attached: Classes::default(),
@@ -144,9 +145,20 @@ impl Tap {
             }
         }
         self.programs.load_iterator("take_census")?;
+        let any_cpu = *online.first().context("no CPU is online")?;
+        let allowed = tried(&perf::probes());
+        if let Some(probes) = &request.probes {
+            allowed.clone().map_err(|cause| missing(Need::Probes, &cause))?;
+            self.adopt()?;
+            let uprobes = Uprobes::new(probes, request.scope.all, &mut self.programs, any_cpu)?;
+            self.handle.meter = Some(uprobes.meter.clone());
+            self.probing = Some(Probing::new(&uprobes, probes.max_rate));
+            self.uprobes = Some(uprobes);
+            begin(self, Switchable::Calls)?;
+        }
+        self.features.insert(Need::Probes, allowed);
         self.programs.done_attaching();
 
-        let any_cpu = *online.first().context("no CPU is online")?;
         let mappings = tried(&CpuEvents::mappings(any_cpu, self.plan.mappings_ring));
         self.plan.mappings = mappings.is_ok();
         self.features.insert(Need::Mappings, mappings);
@@ -158,15 +170,6 @@ impl Tap {
             sampled?;
         }
 
-        let probes = tried(&perf::probes());
-        if !request.probes.files.is_empty() {
-            probes.clone().map_err(|cause| missing(Need::Probes, &cause))?;
-            let uprobes = Uprobes::new(request.probes.clone(), &mut self.programs, any_cpu)?;
-            self.handle.meter = Some(uprobes.meter.clone());
-            self.probing = Some(Probing::new(uprobes, request.probes.max_rate));
-            begin(self, Switchable::Calls)?;
-        }
-        self.features.insert(Need::Probes, probes);
         Ok(())
     }
 }
@@ -189,6 +192,5 @@ fn descriptors_needed(request: &Request, cpus: usize) -> u64 {
     // Programs, their links and maps; the trace's files; a few binaries.
     const FIXED: usize = 128;
     let events = request.sampling.as_ref().map_or(0, |sampling| sampling.events.len());
-    let sites: usize = request.probes.files.iter().map(|file| 1 + file.sites.len()).sum();
-    (FIXED + cpus * (2 + events) + sites) as u64
+    (FIXED + cpus * (2 + events)) as u64
 }

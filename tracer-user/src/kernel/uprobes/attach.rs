@@ -1,89 +1,150 @@
 //! Places every site of a request exactly once, or says which one the kernel refuses.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow};
+use tracer_common::records::Call;
 
+use super::code::{BREAKPOINT, Code};
+use super::events::Event;
 use super::guard::Guard;
-use super::links::{Linker, Links};
+use super::links::Links;
+use super::{Reach, Uprobes};
 use crate::foreign::Pid;
 use crate::kernel::mapping::Mapping;
-use crate::kernel::{ProbeSite, ProbedFile, Probes};
+use crate::kernel::{ProbeSite, ProbedFile};
+use crate::schema::Name;
 use crate::text::inert;
 
-/// The probes in one file. The fields are dropped in this order.
+/// Sites that come and go together. One of the two is empty.
+#[derive(Default)]
+struct Group {
+    links: Links,
+    events: Vec<Event>,
+}
+
+/// The probes in one file.
 pub struct Placed {
     /// By function if they can be detached singly, and otherwise all under 0.
-    pub links: BTreeMap<u16, Links>,
-    pub guard: Guard,
-    pub functions: BTreeSet<u16>,
-    /// Its place in [`Probes::files`], and the sites that it does not share with a twin.
-    index: usize,
-    sites: Vec<ProbeSite>,
+    groups: BTreeMap<u16, Group>,
+    pub(super) code: Code,
+    guard: Guard,
+    /// It relies on the sites of another file, which is the same one under an overlay.
+    pub has_twin: bool,
 }
 
 impl Placed {
-    pub fn take_links(&mut self) -> impl Iterator<Item = Links> + use<> {
-        std::mem::take(&mut self.links).into_values()
+    fn events(&mut self) -> impl Iterator<Item = &mut Event> {
+        self.groups.values_mut().flat_map(|group| &mut group.events)
     }
 
-    /// But for the functions that are `left_out`.
-    pub fn link(
-        &mut self,
-        probes: &Probes,
-        left_out: &HashSet<u16>,
-        linker: &Linker,
-    ) -> Result<()> {
-        let probed = &probes.files[self.index];
-        if self.guard.is_breached() {
-            return Ok(());
-        }
-        let _view = View::of(probed)?;
-        let singly = probes.max_rate.is_some();
-        let group = |site: &ProbeSite| if singly { site.cookie.function } else { 0 };
-        self.sites.retain(|site| !left_out.contains(&site.cookie.function));
-        self.sites.sort_by_key(group);
-        for sites in self.sites.chunk_by(|a, b| group(a) == group(b)) {
-            let made = linker.link(&probed.file, sites).map_err(|error| {
-                let site = first_refused(linker, &probed.file, sites, &error);
-                let name = inert(&probes.names[usize::from(site.cookie.function)]);
-                let (offset, path, remedy) = (site.offset, shown(probed), remedy(&error));
-                anyhow::anyhow!("cannot probe {name} at offset {offset:#x} of {path}: {remedy}")
-            })?;
-            self.links.insert(group(&sites[0]), made);
-        }
-        Ok(())
+    /// Gives the breakpoints to these threads and their descendants too.
+    pub fn admit(&mut self, threads: &[u32]) -> io::Result<()> {
+        self.events().try_for_each(|event| event.admit(threads))
+    }
+
+    /// Marks all that have been admitted so far, for [`Self::dismiss_outdated`].
+    pub fn outdate(&mut self) {
+        self.events().for_each(Event::outdate);
+    }
+
+    /// With them go all that have inherited from them, unless they have been admitted since.
+    pub fn dismiss_outdated(&mut self) {
+        self.events().for_each(Event::dismiss_outdated);
+    }
+
+    pub fn detach(&mut self, function: u16) {
+        self.groups.remove(&function);
+    }
+
+    /// Takes the breakpoints out. Whoever waits for that goes on only when the files are dropped.
+    pub fn take_out<'a>(files: impl Iterator<Item = &'a mut Self>) {
+        let groups = files.flat_map(|file| std::mem::take(&mut file.groups).into_values());
+        drop(groups.map(|group| group.links).collect::<Links>());
+    }
+
+    pub fn saw_writer(&self) -> bool {
+        self.guard.saw_writer()
+    }
+
+    /// Whether the file still has the code that the breakpoints are in.
+    pub fn fits(&self, probed: &ProbedFile) -> bool {
+        Code::read(&probed.file, &probed.sites).is_ok_and(|code| code == self.code)
     }
 }
 
-/// But for the functions that are `left_out`.
-pub fn all(probes: &Probes, left_out: &HashSet<u16>, linker: &Linker) -> Result<Vec<Placed>> {
-    let mut files = Vec::new();
-    for (index, probed) in probes.files.iter().enumerate() {
-        if probed.sites.iter().all(|site| left_out.contains(&site.cookie.function)) {
-            continue;
-        }
-        let view = View::of(probed)?;
-        let twins = probes.files[..index].iter().filter(|earlier| view.is_twin_of(earlier));
-        let taken: HashSet<_> = twins.flat_map(|twin| &twin.sites).map(purpose).collect();
-        let mut sites = probed.sites.clone();
-        sites.retain(|site| !taken.contains(&purpose(site)));
-        let guard = Guard::new(&probed.file);
-        let guard = guard.with_context(|| format!("cannot watch {}", shown(probed)))?;
-        ensure!(
-            probed.file.metadata()?.modified()? == probed.modified,
-            "{} has been written to since it was read; record again to probe the new code",
-            shown(probed)
-        );
-        let functions = sites.iter().map(|site| site.cookie.function).collect();
-        let mut placed = Placed { links: BTreeMap::new(), guard, functions, index, sites };
-        placed.link(probes, left_out, linker)?;
-        files.push(placed);
+impl Drop for Placed {
+    fn drop(&mut self) {
+        Self::take_out(std::iter::once(self));
     }
-    Ok(files)
+}
+
+impl Uprobes {
+    /// Starts to guard a file. It is for the caller to see that nobody wrote to it before.
+    pub fn guard(&self, probed: &ProbedFile) -> Result<Placed> {
+        let guard = Guard::new(&probed.file, &self.mailbox);
+        let code = Code::read(&probed.file, &probed.sites);
+        let code = code.with_context(|| format!("cannot read {}", shown(probed)))?;
+        Ok(Placed { groups: BTreeMap::new(), code, guard, has_twin: false })
+    }
+
+    /// Places the sites of the functions that have a `name`, but for those that one of the `others`
+    /// has placed. `threads` are those of the scope.
+    pub fn place(
+        &self,
+        (probed, placed): (&ProbedFile, &mut Placed),
+        others: &[&ProbedFile],
+        threads: &[u32],
+        name: impl Fn(u16) -> Option<Name>,
+    ) -> Result<()> {
+        let view = View::of(probed)?;
+        let twins = others.iter().filter(|other| view.is_twin_of(other));
+        let taken: HashSet<_> = twins.flat_map(|twin| &twin.sites).map(purpose).collect();
+        placed.has_twin = !taken.is_empty();
+        let mut sites = probed.sites.clone();
+        sites
+            .retain(|site| name(site.cookie.function).is_some() && !taken.contains(&purpose(site)));
+        let group = |site: &ProbeSite| if self.singly { site.cookie.function } else { 0 };
+        // Exits go in first, or a call could be seen to begin and not to end.
+        sites.sort_by_key(|site| (group(site), site.cookie.roles & Call::ENTRY));
+        for sites in sites.chunk_by(|a, b| group(a) == group(b)) {
+            let made = self.group(&probed.file, sites, threads).map_err(|error| {
+                let site = self.first_refused(&probed.file, sites, &error);
+                let name = name(site.cookie.function).unwrap_or_default();
+                let (offset, path, remedy) = (site.offset, shown(probed), remedy(&error));
+                anyhow!("cannot probe {} at offset {offset:#x} of {path}: {remedy}", inert(&name))
+            })?;
+            placed.groups.insert(group(&sites[0]), made);
+        }
+        Ok(())
+    }
+
+    fn group(&self, file: &File, sites: &[ProbeSite], threads: &[u32]) -> io::Result<Group> {
+        let mut group = Group::default();
+        match &self.reach {
+            Reach::Scope(scoped) => group.events = Event::for_sites(scoped, file, sites, threads)?,
+            Reach::File(_) => group.links = self.meter.linker.link(file, sites)?,
+        }
+        Ok(group)
+    }
+
+    fn first_refused<'a>(
+        &self,
+        file: &File,
+        mut sites: &'a [ProbeSite],
+        error: &io::Error,
+    ) -> &'a ProbeSite {
+        let is_any =
+            matches!(error.raw_os_error(), Some(libc::EPERM | libc::EACCES | libc::EMFILE));
+        while sites.len() > 1 && !is_any {
+            let (first, second) = sites.split_at(sites.len() / 2);
+            sites = if self.group(file, first, &[]).is_err() { first } else { second };
+        }
+        &sites[0]
+    }
 }
 
 fn shown(probed: &ProbedFile) -> String {
@@ -92,19 +153,6 @@ fn shown(probed: &ProbedFile) -> String {
 
 fn purpose(site: &ProbeSite) -> (u64, u8, u8) {
     (site.offset, site.cookie.roles, site.cookie.pairing)
-}
-
-fn first_refused<'a>(
-    linker: &Linker,
-    file: &File,
-    mut sites: &'a [ProbeSite],
-    error: &io::Error,
-) -> &'a ProbeSite {
-    while sites.len() > 1 && error.kind() != io::ErrorKind::PermissionDenied {
-        let (first, second) = sites.split_at(sites.len() / 2);
-        sites = if linker.link(file, first).is_err() { first } else { second };
-    }
-    &sites[0]
 }
 
 fn remedy(error: &io::Error) -> String {
@@ -120,6 +168,9 @@ fn remedy(error: &io::Error) -> String {
         ),
         Some(libc::EIO) => {
             format!("{error}; its file system does not take probes, so copy it to another")
+        }
+        Some(libc::EMFILE) => {
+            format!("{error}; a probe takes some for each site or thread, so raise `ulimit -Hn`")
         }
         _ => error.to_string(),
     }
@@ -154,7 +205,7 @@ impl<'a> View<'a> {
     }
 
     fn is_patched(&self, offset: u64) -> io::Result<bool> {
-        let mut stored = [0; if cfg!(target_arch = "x86_64") { 1 } else { 4 }];
+        let mut stored = [0; BREAKPOINT.len()];
         let mut mapped = stored;
         self.file.read_exact_at(&mut stored, offset)?;
         // Not by a load, which is a signal if the file's owner has just cut it short.

@@ -27,7 +27,7 @@ pub struct Meter {
     slots: usize,
     pub(super) linker: Linker,
     cost: OnceLock<Option<TrapCost>>,
-    detached: Mutex<Vec<(u16, u8)>>,
+    over_rate: Mutex<Vec<u16>>,
 }
 
 impl Meter {
@@ -39,7 +39,7 @@ impl Meter {
         let slots = settings.functions as usize;
         let hits =
             Mapping::new(map, 0, slots * settings.shards as usize * size_of::<Hits>(), true)?;
-        Ok(Self { hits, slots, linker, cost: OnceLock::new(), detached: Mutex::default() })
+        Ok(Self { hits, slots, linker, cost: OnceLock::new(), over_rate: Mutex::default() })
     }
 
     /// By function.
@@ -66,17 +66,12 @@ impl Meter {
         })
     }
 
-    /// Whether this kernel takes each site out by itself, and waits after each.
-    pub fn detaches_slowly(&self) -> bool {
-        !self.linker.multi
+    /// The functions that have passed the limit on their rate, in that order.
+    pub fn over_rate(&self) -> Vec<u16> {
+        self.over_rate.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    /// The functions that were detached, in that order, each with its `Detached::why`.
-    pub fn detached(&self) -> Vec<(u16, u8)> {
-        self.detached.lock().unwrap_or_else(PoisonError::into_inner).clone()
-    }
-
-    pub(super) fn note_detached(&self, function: u16, why: u8) {
-        self.detached.lock().unwrap_or_else(PoisonError::into_inner).push((function, why));
+    pub(in crate::kernel) fn note_over_rate(&self, function: u16) {
+        self.over_rate.lock().unwrap_or_else(PoisonError::into_inner).push(function);
     }
 }

@@ -4,131 +4,121 @@
 //! restores every instruction.
 
 mod attach;
+mod code;
+mod copies;
 mod cost;
+mod events;
 mod guard;
 mod hits;
 mod links;
+mod mailbox;
+mod mounts;
+mod tracefs;
 
+use std::collections::HashSet;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
-use std::thread::{Builder, JoinHandle};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, ensure};
+pub use attach::Placed;
+pub use copies::Stopped;
 pub use cost::TrapCost;
+pub use guard::is_being_written;
 pub use hits::{Meter, Totals};
+pub use mailbox::{Mailbox, Note, Outage};
+pub use mounts::unpinned;
+pub use tracefs::{CLEANER, clean_up};
+use tracer_common::alerts::Member;
+use tracer_common::probes::Arguments;
 
-use super::Probes;
-use super::bpf::Programs;
-use crate::records::Detached;
-use attach::Placed;
-use links::{Linker, Links};
+use super::bpf::{Alerts, Programs, sys};
+use super::{Probes, perf};
+use events::Scoped;
+use links::Linker;
+use tracefs::Tracefs;
+
+/// `PROC_PID_INIT_INO`: the PID namespace that holds every process.
+const FIRST_PID_NAMESPACE: u64 = 0xefff_fffc;
+/// The kernel searches a list of the probed threads at each hit, and visits every process that
+/// maps the file for each probed process that it gives up.
+const MAX_PROCESSES: usize = 1024;
+const MAX_THREADS: usize = 16_384;
+
+/// Which processes get a probed file's breakpoints.
+enum Reach {
+    Scope(Arc<Scoped>),
+    /// All that map the file. If they are not all in the scope, this says why it is so.
+    File(Option<String>),
+}
 
 pub struct Uprobes {
     pub meter: Arc<Meter>,
-    probes: Arc<Probes>,
-    files: Vec<Placed>,
-    /// The thread that is putting them back.
-    arriving: Option<JoinHandle<Result<Vec<Placed>>>>,
-    /// The threads that are taking probes out.
-    leaving: Vec<JoinHandle<()>>,
+    pub mailbox: Arc<Mailbox>,
+    pub alerts: Alerts,
+    reach: Reach,
+    arguments: OwnedFd,
+    /// Each function can be detached by itself.
+    singly: bool,
 }
 
 impl Uprobes {
-    /// Nothing is probed until [`Self::put_in`].
-    pub fn new(probes: Arc<Probes>, programs: &mut Programs, cpu: u32) -> Result<Self> {
-        programs.set_arguments(&probes.arguments)?;
-        let linker = Linker::new(programs.load_probe()?, cpu);
-        let meter = Meter::new(programs.map_fd("HITS")?, programs.probe_settings, linker)?;
+    /// The scope's tasks must have been adopted. Nothing is probed until [`Self::place`].
+    pub fn new(probes: &Probes, all: bool, programs: &mut Programs, cpu: u32) -> Result<Self> {
+        let mut alerts = Alerts::new(programs)?;
+        let namespace = rustix::fs::stat("/proc/self/ns/pid")?.st_ino;
+        let tracefs = (!all || namespace != FIRST_PID_NAMESPACE)
+            .then(|| alerts.members().and_then(|members| tracefs_for(&members)));
+        let program = programs.load_probe(!matches!(tracefs, Some(Ok(_))))?;
+        let reach = match tracefs {
+            Some(Ok(tracefs)) => {
+                alerts.report_forks(programs)?;
+                let sites = programs.take_map("SITES")?.try_into()?;
+                Reach::Scope(Arc::new(Scoped::new(tracefs, program.try_clone()?, sites)))
+            }
+            Some(Err(error)) => Reach::File(Some(format!("{error:#}"))),
+            None => Reach::File(None),
+        };
+        let linker = Linker::new(program, cpu);
         Ok(Self {
-            meter: Arc::new(meter),
-            probes,
-            files: Vec::new(),
-            arriving: None,
-            leaving: Vec::new(),
+            meter: Arc::new(Meter::new(programs.map_fd("HITS")?, programs.probe_settings, linker)?),
+            mailbox: Arc::new(Mailbox::new()?),
+            alerts,
+            reach,
+            arguments: programs.map_fd("ARGUMENTS")?.try_clone_to_owned()?,
+            singly: probes.max_rate.is_some(),
         })
     }
 
-    /// Begins to place them on a thread, and says whether [`Self::put_in`] would return at once.
-    pub fn prepare(&mut self) -> bool {
-        // With others still on their way out, a hit would count twice.
-        if self.arriving.is_none() && self.is_settled() {
-            let (placing, files) = (self.placing(), std::mem::take(&mut self.files));
-            self.arriving = thread().spawn(|| placing(files)).ok();
-            return self.arriving.is_none();
-        }
-        self.arriving.as_ref().is_some_and(JoinHandle::is_finished)
+    /// Whether a thread has breakpoints only if it, or one that it descends from, was admitted.
+    pub fn are_per_thread(&self) -> bool {
+        matches!(self.reach, Reach::Scope(_))
     }
 
-    /// Places all but those that were detached for good.
-    pub fn put_in(&mut self) -> Result<()> {
-        self.files = match self.arriving.take() {
-            Some(thread) => thread.join().map_err(|_| anyhow!("placing the probes crashed"))?,
-            None => self.placing()(std::mem::take(&mut self.files)),
-        }?;
-        Ok(())
-    }
-
-    /// Takes the files that were probed before, if any.
-    fn placing(&self) -> impl FnOnce(Vec<Placed>) -> Result<Vec<Placed>> + use<> {
-        let (probes, meter) = (self.probes.clone(), self.meter.clone());
-        move |mut files| {
-            let detached = meter.detached().into_iter().map(|(function, _)| function).collect();
-            if files.is_empty() {
-                return attach::all(&probes, &detached, &meter.linker);
-            }
-            files.iter_mut().try_for_each(|it| it.link(&probes, &detached, &meter.linker))?;
-            Ok(files)
+    /// Why processes outside the scope get breakpoints too, if they do.
+    pub fn why_file_wide(&self) -> Option<&str> {
+        match &self.reach {
+            Reach::File(why) => why.as_deref(),
+            Reach::Scope(_) => None,
         }
     }
 
-    /// Returns at once, and hits go on for a while. The files stay guarded.
-    pub fn take_out(&mut self) {
-        let links = self.files.iter_mut().flat_map(Placed::take_links).collect::<Links>();
-        self.drop_later(links);
+    /// Whether the kernel takes each site out by itself, and waits after each.
+    pub fn detach_slowly(&self) -> bool {
+        !self.are_per_thread() && !self.meter.linker.multi
     }
 
-    fn is_settled(&self) -> bool {
-        self.leaving.iter().all(JoinHandle::is_finished)
-    }
-
-    /// For good. It returns at once too.
-    pub fn detach(&mut self, function: u16) {
-        self.meter.note_detached(function, Detached::OVER_RATE);
-        let links = self.files.iter_mut().filter_map(|file| file.links.remove(&function));
-        let links = links.collect::<Links>();
-        self.drop_later(links);
-    }
-
-    /// Detaches the probes of the files that somebody writes to, and returns their functions.
-    pub fn leave_changing_files(&mut self) -> Vec<u16> {
-        let mut functions = Vec::new();
-        for mut file in Vec::from_iter(self.files.extract_if(.., |file| file.guard.is_breached())) {
-            functions.extend(&file.functions);
-            // The writer waits for the probes that are on their way out, too.
-            let (links, earlier) =
-                (file.take_links().collect::<Links>(), self.leaving.split_off(0));
-            self.leaving.extend(thread().spawn(|| {
-                drop(links);
-                earlier.into_iter().for_each(|thread| drop(thread.join()));
-                drop(file);
-            }));
-        }
-        functions.iter().for_each(|&it| self.meter.note_detached(it, Detached::FILE_CHANGED));
-        functions
-    }
-
-    fn drop_later(&mut self, links: impl Send + 'static) {
-        self.leaving.retain(|thread| !thread.is_finished());
-        // If there is no thread to be had, they are dropped here.
-        self.leaving.extend(thread().spawn(|| drop(links)));
+    pub fn set_arguments(&self, index: u16, row: &Arguments) -> Result<()> {
+        sys::set_value(self.arguments.as_fd(), index.into(), row)
+            .context("the probed files have too many different lists of arguments")
     }
 }
 
-fn thread() -> Builder {
-    Builder::new().name("tracer-probes".into())
-}
-
-impl Drop for Uprobes {
-    fn drop(&mut self) {
-        drop(self.files.iter_mut().flat_map(Placed::take_links).collect::<Links>());
-    }
+fn tracefs_for(members: &[Member]) -> Result<Tracefs> {
+    ensure!(perf::inherits_in_place(), "only Linux 6.12 and later can keep them to the scope");
+    let processes = HashSet::<u32>::from_iter(members.iter().map(|member| member.pid)).len();
+    ensure!(
+        processes <= MAX_PROCESSES && members.len() <= MAX_THREADS,
+        "they can be kept only to a scope of up to {MAX_PROCESSES} processes and {MAX_THREADS} threads"
+    );
+    Tracefs::open().context("keeping them to the scope takes tracefs and CAP_SYS_ADMIN")
 }

@@ -27,8 +27,8 @@ pub struct Ledger {
     pub last_id: i64,
     /// Since when.
     detached: BTreeMap<u16, Nanos>,
-    /// Since when probes have been detached without a gap to show it.
-    missing_since: BTreeMap<GapReason, Nanos>,
+    /// Since when probes have been detached for their rate without a gap to show it.
+    limited_since: Option<Nanos>,
     /// Records of short calls since the latest flush.
     pub filtered: u64,
     pub flushed_at: Nanos,
@@ -41,7 +41,7 @@ impl Ledger {
             counters,
             last_id,
             detached: BTreeMap::new(),
-            missing_since: BTreeMap::new(),
+            limited_since: None,
             filtered: 0,
             flushed_at: 0,
         }
@@ -136,17 +136,22 @@ impl Ledger {
         }
     }
 
+    /// No call of the function that had this number before is open.
+    pub fn attach(&mut self, function: u16, name: Name, module: Name) {
+        let (functions, index) = (&mut self.probed.functions, usize::from(function));
+        functions.resize_with(functions.len().max(index + 1), Default::default);
+        functions[index] = (name, module);
+        self.detached.remove(&function);
+    }
+
+    /// The time without a file's probes has records of its own.
     pub fn detach(&mut self, record: &Detached, now: Nanos, rows: &mut Rows) {
-        let name = self.name(record.function);
-        let (reason, text) = match record.why {
-            Detached::OVER_RATE => {
-                (GapReason::RateLimited, format!("--max-call-rate detached {name}"))
-            }
-            _ => (GapReason::FileChanged, format!("a write to its file detached {name}")),
-        };
         self.detached.insert(record.function, now);
-        self.missing_since.entry(reason).or_insert(now);
-        rows.marks.push(Mark { ts: now, task_id: None, text: text.into(), args: None });
+        if record.why == Detached::OVER_RATE {
+            self.limited_since.get_or_insert(now);
+            let text = format!("--max-call-rate detached {}", self.name(record.function));
+            rows.marks.push(Mark { ts: now, task_id: None, text: text.into(), args: None });
+        }
     }
 
     /// These gaps cut no other call, so the account of losses is not told of them.
@@ -158,8 +163,8 @@ impl Ledger {
         if self.filtered > 0 {
             gap(since, GapReason::Filtered, Some(std::mem::take(&mut self.filtered) as i64));
         }
-        for (&reason, since) in &mut self.missing_since {
-            gap(std::mem::replace(since, now), reason, None);
+        if let Some(since) = &mut self.limited_since {
+            gap(std::mem::replace(since, now), GapReason::RateLimited, None);
         }
     }
 }

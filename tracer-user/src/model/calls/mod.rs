@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 use tracer_common::probes::pairing;
 
 use super::{Config, Model, Phase};
-use crate::records::{Call, CallsLost, Detached, ProcessKey, Reading, ThreadKey};
+use crate::records::{Attached, Call, CallsLost, Detached, ProcessKey, Reading, ThreadKey};
 use crate::schema::{self, Class, Ended, MAX_EXACT, Nanos, Switchable, TaskId};
 use entrants::Entrants;
 use ledger::Ledger;
@@ -40,6 +40,11 @@ impl Calls {
 
     pub fn last_id(&self) -> i64 {
         self.ledger.last_id
+    }
+
+    pub fn attached(&mut self, record: &Attached, text: &str) {
+        let (name, module) = text.split_once('\0').unwrap_or((text, ""));
+        self.ledger.attach(record.function, name.into(), module.into());
     }
 
     /// The kernel has left out this many records of short calls.

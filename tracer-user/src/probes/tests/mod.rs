@@ -8,6 +8,7 @@ mod files;
 mod go;
 mod names;
 mod objdump;
+mod self_reading;
 mod usdt;
 
 use std::cell::Cell;

@@ -3,6 +3,7 @@
 mod group;
 mod harness;
 mod mount;
+mod probes;
 mod process;
 pub mod procfs;
 mod python;
@@ -17,6 +18,8 @@ pub use group::{Group, Version};
 pub use harness::main_among_others;
 pub use harness::{Test, in_guest, main, need_guest, need_program, skip, tracer_path, workload};
 pub use mount::Mount;
+#[allow(unused_imports, reason = "tests/docker does not use them all")]
+pub use probes::{gaps_of, is_in_gap, keeps_to_scope};
 pub use process::{Facts, Output, Process, run};
 #[allow(unused_imports, reason = "tests/docker does not use it")]
 pub use python::python;

@@ -1,12 +1,11 @@
-//! Notices probes that slow down or endanger programs, and those that were taken out.
+//! Notices probes that slow programs down, or that reach programs outside the scope.
 
 use std::sync::Arc;
 
-use super::Notice;
-use super::probing::Planned;
-use crate::kernel::{Meter, Totals, TrapCost, clock};
-use crate::probes::Kind;
-use crate::records::Detached;
+use super::Planned;
+use crate::kernel::{Meter, Totals, TrapCost, Uprobes, clock};
+use crate::probes::{self, Kind};
+use crate::record::Notice;
 use crate::schema::Name;
 
 /// Probes that together take this share of one CPU are named.
@@ -32,27 +31,32 @@ pub struct Burden {
     meter: Arc<Meter>,
     scale: Scale,
     looked: (u64, Vec<Totals>),
-    detached: usize,
-    /// Return addresses are replaced, and no warning has said so yet.
-    endangers: bool,
+    uretprobe: bool,
+    /// Why breakpoints go into processes outside the scope too, until a warning has said so.
+    why_file_wide: Option<String>,
 }
 
 impl Burden {
-    pub fn new(meter: Arc<Meter>, planned: &Planned) -> Self {
-        let looked = (clock::now(), meter.totals());
-        Self {
+    /// With what is to be said at the start.
+    pub fn new(uprobes: &Uprobes, planned: &Planned) -> (Self, Option<Notice>) {
+        let (meter, sites) = (uprobes.meter.clone(), planned.sites);
+        let mut burden = Self {
+            looked: (clock::now(), meter.totals()),
             meter,
-            scale: Scale::new(planned),
-            looked,
-            detached: 0,
-            endangers: planned.probed.uretprobe,
-        }
+            scale: Scale { functions: Vec::new(), named: 0 },
+            uretprobe: planned.probing.uretprobe,
+            why_file_wide: uprobes.why_file_wide().map(Into::into),
+        };
+        (0..).zip(&planned.functions).for_each(|(number, function)| burden.learn(number, function));
+        let is_slow = uprobes.detach_slowly() && sites > MANY_SITES;
+        (burden, is_slow.then_some(Notice::SlowToDetach { sites }))
     }
 
-    pub fn at_start(&self, planned: &Planned) -> Option<Notice> {
-        let sites = planned.sites;
-        (self.meter.detaches_slowly() && sites > MANY_SITES)
-            .then_some(Notice::SlowToDetach { sites })
+    pub fn learn(&mut self, number: u16, function: &probes::Function) {
+        let (functions, index) = (&mut self.scale.functions, usize::from(number));
+        functions.resize_with(functions.len().max(index + 1), Default::default);
+        let steps = matches!(function.kind, Kind::Native | Kind::Go { .. }) && !self.uretprobe;
+        functions[index] = Function { name: function.name.clone(), steps, named: false };
     }
 
     /// What is new since the last time.
@@ -67,23 +71,14 @@ impl Burden {
         });
         let growth: Vec<_> = growth.collect();
         let heavy = self.scale.weigh(&growth, self.looked.0 - then, || self.meter.cost());
-        let detached = self.meter.detached().split_off(self.detached);
-        self.detached += detached.len();
-        let name = |function: u16| self.scale.functions[usize::from(function)].name.clone();
-        let (over, changed): (Vec<_>, Vec<_>) =
-            detached.into_iter().partition(|&(_, why)| why == Detached::OVER_RATE);
         let mut notices = Vec::from_iter(heavy.into_iter().map(Notice::Heavy));
-        notices.extend(over.into_iter().map(|(function, _)| Notice::Detached(name(function))));
-        notices
-            .extend(changed.first().map(|it| Notice::FileChanged(name(it.0), changed.len() - 1)));
-        if self.endangers && growth.iter().any(|total| total.outside > 0) {
-            self.endangers = false;
-            notices.push(Notice::Bystander);
-        }
+        let reached = self.why_file_wide.take_if(|_| growth.iter().any(|total| total.outside > 0));
+        notices.extend(reached.map(|why| Notice::Bystander { why, uretprobe: self.uretprobe }));
         notices
     }
 }
 
+#[derive(Default)]
 struct Function {
     name: Name,
     /// Its exits are return instructions, which are dearer than its entry.
@@ -97,16 +92,6 @@ struct Scale {
 }
 
 impl Scale {
-    fn new(planned: &Planned) -> Self {
-        let functions = planned.probed.functions.iter().zip(&planned.kinds);
-        let functions = functions.map(|((name, _), kind)| Function {
-            name: name.clone(),
-            steps: matches!(kind, Kind::Native | Kind::Go { .. }) && !planned.probed.uretprobe,
-            named: false,
-        });
-        Self { functions: functions.collect(), named: 0 }
-    }
-
     /// The functions that `hits` in so many `nanos` make worth naming, and that have not been named.
     fn weigh(
         &mut self,

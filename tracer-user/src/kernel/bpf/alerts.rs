@@ -1,0 +1,71 @@
+//! The programs that watch over probed processes, and what they report.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::Ordering::Relaxed;
+
+use anyhow::{Context, Result};
+use aya::maps::{MapData, RingBuf};
+use aya::programs::tp_btf::BtfTracePointLink;
+use tracer_common::alerts::{Alert, AlertState, Member};
+
+use super::{Programs, Walk, sys};
+use crate::kernel::mapping::Mapping;
+
+pub struct Alerts {
+    ring: RingBuf<MapData>,
+    state: Mapping,
+    list_members: OwnedFd,
+    /// They are ours, so that the programs stay for as long as any breakpoint does.
+    links: Vec<BtfTracePointLink>,
+}
+
+impl Alerts {
+    pub fn new(programs: &mut Programs) -> Result<Self> {
+        let state = programs.map_fd("ALERT_STATE")?;
+        let state = Mapping::new(state, 0, size_of::<AlertState>(), false)?;
+        let list_members = programs.iterator("list_members")?;
+        let links = vec![
+            programs.link("alert_exec", "sched_process_exec")?,
+            programs.link("alert_move", "cgroup_attach_task")?,
+            programs.link("signal_generate", "signal_generate")?,
+            programs.link("sys_enter", "sys_enter")?,
+        ];
+        Ok(Self { ring: programs.take_map("ALERTS")?.try_into()?, state, list_members, links })
+    }
+
+    /// Only probes that are tied to threads need to hear of new ones.
+    pub fn report_forks(&mut self, programs: &mut Programs) -> Result<()> {
+        self.links.push(programs.link("alert_fork", "task_newtask")?);
+        Ok(())
+    }
+
+    /// There are no more alerts once this returns.
+    pub fn detach(&mut self) {
+        self.links.clear();
+        // The kernel does not wait for a program that is running, which takes microseconds.
+        std::thread::sleep(std::time::Duration::from_millis(2));
+    }
+
+    pub fn take(&mut self) -> Vec<Alert> {
+        let next = || self.ring.next().map(|bytes| bytemuck::pod_read_unaligned(&bytes));
+        std::iter::from_fn(next).collect()
+    }
+
+    /// How many have not fitted their ring so far.
+    pub fn lost(&self) -> u64 {
+        self.state.word(std::mem::offset_of!(AlertState, lost) / 8).load(Relaxed)
+    }
+
+    /// The threads of the scope, and the command that is about to enter it.
+    pub fn members(&self) -> Result<Vec<Member>> {
+        let walk = sys::iterate(self.list_members.as_fd()).context("cannot list tasks")?;
+        let walked = Walk(walk.into()).read(u64::MAX)?;
+        Ok(walked.records().map(bytemuck::pod_read_unaligned).collect())
+    }
+}
+
+impl AsFd for Alerts {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.ring.as_fd()
+    }
+}

@@ -1,0 +1,77 @@
+//! The perf events that put breakpoints in place.
+
+use std::ffi::CStr;
+use std::io;
+
+use anyhow::{Context, Result};
+use perf_event_open_sys::bindings::*;
+
+use super::sys::{Counter, Target};
+
+/// What a thread's event means for the threads and processes that it makes.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Heirs {
+    None,
+    Probed,
+    /// The same, but no breakpoint is placed until another event is opened. Placing them visits
+    /// every process that maps the file, which is best done once.
+    ProbedLater,
+}
+
+fn attributes(type_: u32, config: u64) -> perf_event_attr {
+    let size = size_of::<perf_event_attr>() as u32;
+    perf_event_attr { size, type_, config, ..Default::default() }
+}
+
+/// It counts nothing: that it exists is all that the kernel asks.
+fn on_thread(mut attributes: perf_event_attr, tid: u32, heirs: Heirs) -> io::Result<Counter> {
+    attributes.set_disabled(1);
+    attributes.set_inherit((heirs != Heirs::None).into());
+    attributes.set_enable_on_exec((heirs == Heirs::ProbedLater).into());
+    // Otherwise `perf_event_context_sched_out` lets a parent and its child swap their events, and
+    // the one that exits first takes the other's breakpoints with it.
+    attributes.sample_type = u64::from(PERF_SAMPLE_READ | PERF_SAMPLE_TID);
+    Counter::open(&mut attributes, Target::Thread(tid))
+}
+
+/// For the trace event that has this `id` in tracefs.
+pub fn trace_event(id: u64, tid: u32, heirs: Heirs) -> io::Result<Counter> {
+    on_thread(attributes(PERF_TYPE_TRACEPOINT, id), tid, heirs)
+}
+
+/// Whether an inherited event can be made to stay with its thread.
+pub fn inherits_in_place() -> bool {
+    let attributes = attributes(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY.into());
+    on_thread(attributes, 0, Heirs::Probed).is_ok()
+}
+
+fn uprobe_attributes(config: u64) -> io::Result<perf_event_attr> {
+    let kind = std::fs::read_to_string("/sys/bus/event_source/devices/uprobe/type")?;
+    Ok(attributes(kind.trim().parse().map_err(io::Error::other)?, config))
+}
+
+/// One breakpoint, in every process. `config` is laid out as in `perf_uprobe_event_init`.
+pub fn uprobe(
+    path: &CStr,
+    offset: u64,
+    semaphore: u64,
+    on_return: bool,
+    cpu: u32,
+) -> io::Result<Counter> {
+    let semaphore = u32::try_from(semaphore).map_err(io::Error::other)?;
+    let mut attributes = uprobe_attributes(u64::from(semaphore) << 32 | u64::from(on_return))?;
+    attributes.__bindgen_anon_3.config1 = path.as_ptr() as u64;
+    attributes.__bindgen_anon_4.config2 = offset;
+    Counter::open(&mut attributes, Target::Cpu(cpu))
+}
+
+/// Whether a uprobe may be made. It asks for one on no file, which is refused last of all.
+pub fn probes() -> Result<()> {
+    let mut attributes = uprobe_attributes(0).context("this kernel has no uprobes")?;
+    match Counter::open(&mut attributes, Target::ThisThread) {
+        Err(error) if error.raw_os_error() != Some(libc::EINVAL) => {
+            Err(error).context("cannot make a uprobe")
+        }
+        _ => Ok(()),
+    }
+}

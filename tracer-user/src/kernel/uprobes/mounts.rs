@@ -1,0 +1,45 @@
+//! Mounts that belong to no mount namespace, and that go when their last descriptor does.
+
+use std::ffi::CStr;
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+
+const FSOPEN_CLOEXEC: u32 = 1;
+const FSCONFIG_CMD_CREATE: u32 = 6;
+const FSMOUNT_CLOEXEC: u32 = 1;
+const OPEN_TREE_CLONE: i32 = 1;
+
+/// # Safety
+/// `result` must come from a system call that returns a new descriptor.
+unsafe fn descriptor(result: libc::c_long) -> io::Result<OwnedFd> {
+    match result {
+        -1 => Err(io::Error::last_os_error()),
+        // SAFETY: passed on to the caller.
+        fd => Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) }),
+    }
+}
+
+/// The root directory of one of the kernel's own file systems.
+pub fn mount(kind: &CStr) -> io::Result<OwnedFd> {
+    // SAFETY: the only pointer is a C string, and the first and the last call return descriptors.
+    unsafe {
+        let context = descriptor(libc::syscall(libc::SYS_fsopen, kind.as_ptr(), FSOPEN_CLOEXEC))?;
+        let (context, none) = (context.as_raw_fd(), 0usize);
+        if libc::syscall(libc::SYS_fsconfig, context, FSCONFIG_CMD_CREATE, none, none, 0) != 0 {
+            return Err(io::Error::last_os_error());
+        }
+        descriptor(libc::syscall(libc::SYS_fsmount, context, FSMOUNT_CLOEXEC, 0))
+    }
+}
+
+/// The same file through a mount of its own, so that holding it keeps nobody from unmounting. The
+/// kernel copies only our own namespace's mounts; another's goes with its processes.
+pub fn unpinned(file: File) -> File {
+    let flags = OPEN_TREE_CLONE | libc::O_CLOEXEC | libc::AT_EMPTY_PATH;
+    // SAFETY: the only pointer is a C string, and the call returns a descriptor.
+    let tree = unsafe {
+        descriptor(libc::syscall(libc::SYS_open_tree, file.as_raw_fd(), c"".as_ptr(), flags))
+    };
+    tree.and_then(|tree| File::open(format!("/proc/self/fd/{}", tree.as_raw_fd()))).unwrap_or(file)
+}

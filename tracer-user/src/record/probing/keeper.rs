@@ -1,0 +1,202 @@
+//! Keeps the probes on the code that was asked for, in the scope's processes, while those change.
+
+use anyhow::{Error, Result};
+use tracer_common::alerts::Alert;
+
+use super::files::{File, Files};
+use super::hazards::Hazards;
+use super::scope::{Admissions, Members};
+use super::views::{Discovery, Views};
+use super::{Planned, Probing};
+use crate::kernel::uprobes::{Note, Outage, Placed};
+use crate::kernel::{Handle, Uprobes, clock};
+use crate::record::notice::Event;
+use crate::record::{Events, Notice};
+use crate::records::{Detached, Skipped};
+
+pub struct Keeper {
+    probing: Probing,
+    /// Before `uprobes`, whose cleaner must outlive every event.
+    files: Files,
+    pub uprobes: Uprobes,
+    views: Views,
+    admissions: Admissions,
+    hazards: Hazards,
+    pub tap: Handle,
+    events: Events,
+    looked_at: u64,
+    lost_alerts: u64,
+    over_rate: usize,
+    /// While some thread of the scope could not be admitted.
+    unadmitted: Option<Outage>,
+}
+
+impl Keeper {
+    /// Places the probes if the class is on, or says why the kernel refuses one.
+    pub fn new(planned: Planned, uprobes: Uprobes, tap: Handle, events: Events) -> Result<Self> {
+        let Planned { probing, files, watched, own_is_scope, .. } = planned;
+        let views = Views::new(watched, own_is_scope, &Members::of(&uprobes));
+        let (admissions, hazards, looked_at, lost_alerts, over_rate, unadmitted) =
+            Default::default();
+        let mut keeper = Self {
+            probing,
+            files,
+            uprobes,
+            views,
+            admissions,
+            hazards,
+            tap,
+            events,
+            looked_at,
+            lost_alerts,
+            over_rate,
+            unadmitted,
+        };
+        if keeper.uprobes.mailbox.is_wanted() {
+            keeper.place().into_iter().next().map_or(Ok(()), Err)?;
+        }
+        Ok(keeper)
+    }
+
+    /// Deals with all that has happened since the last time. The `last` time, it only owns up to
+    /// what is not probed.
+    pub fn look(&mut self, last: bool) {
+        let (wanted, before) = (self.uprobes.mailbox.is_wanted(), self.looked_at);
+        self.looked_at = clock::now();
+        let alerts = self.rescue();
+        self.detach_over_rate();
+        self.views.note(&alerts);
+        self.follow_scope(&alerts, before);
+
+        let mut changed = self.files.take_changed();
+        let _outage = (!changed.is_empty())
+            .then(|| self.uprobes.mailbox.outage(Skipped::FILE_CHANGED, before));
+        self.retire(&mut changed);
+        let all = last || !changed.is_empty() || self.views.is_due();
+        self.find_new_files(all, last);
+        if !wanted {
+            self.files.take_out();
+        } else if !last {
+            let errors = self.place();
+            errors.iter().for_each(|error| self.warn(error));
+            self.uprobes.mailbox.answer(&errors.into_iter().next().map_or(Ok(()), Err));
+        }
+        // Whoever has opened one of these goes on only now, and so is probed from its first call.
+        drop(changed);
+        if all && !last {
+            let mut unused = self.files.take_unused(&Members::of(&self.uprobes));
+            self.retire(&mut unused);
+        }
+        self.hazards.follow(&alerts, &self.files, &self.uprobes, &self.events);
+    }
+
+    /// Returns the alerts, of which it has dealt with those that cannot wait.
+    pub fn rescue(&mut self) -> Vec<Alert> {
+        let alerts = self.uprobes.alerts.take();
+        self.hazards.rescue(&alerts, &self.files, &self.uprobes, &self.events);
+        alerts
+    }
+
+    fn warn(&self, error: &Error) {
+        self.events.tell(Notice::LeftOut(format!("{error:#}")));
+    }
+
+    fn place(&mut self) -> Vec<Error> {
+        if !self.files.is_any_unplaced() {
+            return Vec::new();
+        }
+        let (since, threads) = (clock::now(), Members::of(&self.uprobes).tids());
+        let mut errors = self.files.place(&self.uprobes, &threads);
+        if self.uprobes.are_per_thread() {
+            errors.extend(self.admissions.catch_up(&threads, &mut self.files, &self.uprobes).err());
+        }
+        self.hazards.find_moves(since, &self.files, &self.uprobes, &self.events);
+        errors
+    }
+
+    fn detach_over_rate(&mut self) {
+        for function in self.uprobes.meter.over_rate().split_off(self.over_rate) {
+            self.over_rate += 1;
+            self.files.placed().for_each(|placed| placed.detach(function));
+            if let Some(name) = self.files.numbers.ban(function) {
+                self.events.tell(Notice::Detached(name));
+            }
+        }
+    }
+
+    fn follow_scope(&mut self, alerts: &[Alert], before: u64) {
+        let Self { files, uprobes, admissions, .. } = self;
+        let lost = uprobes.alerts.lost();
+        let has_lost = std::mem::replace(&mut self.lost_alerts, lost) != lost;
+        let unheard = uprobes.mailbox.take_growth().or(has_lost.then_some(before));
+        let _outage = unheard.map(|since| uprobes.mailbox.outage(Skipped::NOT_PROBED, since));
+        if let Some(since) = unheard {
+            let members = Members::of(uprobes);
+            members.threads().iter().for_each(|it| self.views.add(it.view, it.tid, since));
+        }
+        if !uprobes.are_per_thread() || files.placed().next().is_none() {
+            return;
+        }
+        let followed = match unheard {
+            Some(_) => admissions.renew(files, uprobes),
+            None => admissions.follow(alerts, files, uprobes),
+        };
+        if let (Err(error), None) = (followed, &self.unadmitted) {
+            self.unadmitted = Some(uprobes.mailbox.outage(Skipped::NOT_PROBED, before));
+            self.warn(&error);
+        }
+    }
+
+    /// Takes their breakpoints out. They stay guarded until they are dropped.
+    fn retire(&mut self, files: &mut [File]) {
+        let functions = Vec::from_iter(files.iter().flat_map(|file| &file.functions).copied());
+        self.deliver(functions.iter().map(|&it| Note::Detached(it, Detached::FILE_GONE)).collect());
+        Placed::take_out(files.iter_mut().filter_map(|file| file.placed.as_mut()));
+        self.files.numbers.release(&functions);
+    }
+
+    fn deliver(&self, notes: Vec<Note>) {
+        if !notes.is_empty() {
+            self.uprobes.mailbox.deliver(notes, || self.tap.wake());
+        }
+    }
+
+    fn find_new_files(&mut self, all: bool, last: bool) {
+        let (mut numbers, mut watched) = (Vec::new(), Vec::new());
+        let found = |Discovery { plan, since, _outage }, files: &mut Files| {
+            let outage = || Some(self.uprobes.mailbox.outage(Skipped::FILE_CHANGED, since));
+            plan.warnings.into_iter().for_each(|text| self.events.tell(Notice::LeftOut(text)));
+            plan.left_out.into_iter().for_each(|identity| files.leave_out(identity, outage()));
+            watched.extend(plan.watched);
+            for file in plan.files {
+                let identity = file.identity;
+                match files.add(file, &plan.functions, outage()) {
+                    Ok(added) => numbers.extend(added),
+                    Err(error) => {
+                        self.events.tell(Notice::LeftOut(format!("{error:#}")));
+                        files.leave_out(identity, outage());
+                    }
+                }
+            }
+        };
+        let wanted = (!last).then(|| self.probing.wanted());
+        self.views.check(all, wanted.as_ref(), (&mut self.files, &self.uprobes), found);
+        self.views.watch(watched);
+        let added =
+            numbers.into_iter().filter_map(|it| Some((it, self.files.numbers.function(it)?)));
+        let notes = added.map(|(function, found)| {
+            self.events.send(Event::Probed(function, found.clone()));
+            Note::Attached { function, name: found.name.clone(), module: found.module.clone() }
+        });
+        self.deliver(notes.collect());
+    }
+}
+
+impl Drop for Keeper {
+    fn drop(&mut self) {
+        // In this order, no process is left with a breakpoint that nobody watches, or left stopped.
+        Placed::take_out(self.files.placed());
+        self.uprobes.alerts.detach();
+        self.rescue();
+    }
+}

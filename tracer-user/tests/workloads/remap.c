@@ -1,0 +1,44 @@
+// remap HOW: moves its code to anonymous memory, as programs do for huge pages, and then serves.
+// HOW is `mremap`, `mprotect` (fill the new memory, then make it executable), `rwx` (never protect
+// it), `munmap` (unmap the code first) or `later` (at the command `move`).
+#include "workload.h"
+#include <sys/mman.h>
+
+#define PAGES __attribute__((noipa, aligned(65536)))
+#define ANONYMOUS (MAP_PRIVATE | MAP_ANONYMOUS)
+
+// In a section of its own, so that the code that moves it stays mapped.
+__attribute__((section("moved"))) PAGES long triple(long n) { return 3 * n + 1; }
+asm(".pushsection moved, 1, \"ax\", %progbits\n.balign 65536\n.popsection");
+extern char __start_moved[];
+
+static long move(const char *how) {
+    // What does this for real finds its code in /proc/self/maps, and names no function of it.
+    static char *volatile end = __start_moved + 65536;
+    size_t size = 65536;
+    char *code = end - size;
+    char *copy = (char *)MUST(mmap(NULL, size, PROT_READ | PROT_WRITE, ANONYMOUS, -1, 0));
+    memcpy(copy, code, size);
+    if (IS(how, "mremap")) {
+        MUST(mprotect(copy, size, PROT_READ | PROT_EXEC));
+        MUST(mremap(copy, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, code));
+    } else {
+        if (IS(how, "munmap")) MUST(munmap(code, size));
+        int access = PROT_READ | PROT_WRITE | (IS(how, "rwx") ? PROT_EXEC : 0);
+        MUST(mmap(code, size, access, ANONYMOUS | MAP_FIXED, -1, 0));
+        memcpy(code, copy, size);
+        if (!IS(how, "rwx")) MUST(mprotect(code, size, PROT_READ | PROT_EXEC));
+    }
+    __builtin___clear_cache(code, code + size);
+    return 0;
+}
+
+static long obey(const char *command, long n) {
+    if (IS(command, "move")) return move("mprotect");
+    return triple(n);
+}
+
+int main(int argc, char **argv) {
+    if (argc > 1 && !IS(argv[1], "later")) move(argv[1]);
+    serve(obey);
+}
