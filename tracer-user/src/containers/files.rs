@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::Read;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
@@ -15,6 +15,9 @@ use crate::schema::Name;
 const LARGEST_FILE: u64 = 16 << 20;
 const MOST_ENTRIES: usize = 65_536;
 const LONGEST_NAME: usize = 1024;
+
+/// A file's inode, size and time of change.
+pub type Version = (u64, u64, i64, i64);
 
 pub struct Files {
     root: Root,
@@ -42,6 +45,11 @@ impl Files {
         let file = (found.metadata.len() <= LARGEST_FILE).then(|| found.open())?.ok()?;
         file.take(LARGEST_FILE).read_to_string(&mut text).ok()?;
         Some(text)
+    }
+
+    pub fn version(&self, path: &str) -> Option<Version> {
+        let found = self.root.find(Path::new(path)).ok()?.metadata;
+        Some((found.ino(), found.len(), found.ctime(), found.ctime_nsec()))
     }
 
     pub fn json<T: DeserializeOwned>(&self, path: &str) -> Option<T> {

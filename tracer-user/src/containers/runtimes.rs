@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use super::files::Files;
 use super::{Changes, Container, containerd, docker, storage};
@@ -50,6 +50,8 @@ pub struct Runtimes {
     /// A job holds a copy. A store that hangs is left alone until that job ends, so it costs one
     /// thread and one delay, however many containers it has.
     in_use: HashMap<Store, Arc<()>>,
+    /// Only one job at a time is at a store, so none waits for this lock.
+    lists: HashMap<Store, Arc<Mutex<storage::Lists>>>,
     /// How many questions got no answer in time.
     pub unanswered: u64,
 }
@@ -60,18 +62,19 @@ impl Runtimes {
             root: root.into(),
             worker: Worker::new(patience),
             in_use: HashMap::new(),
+            lists: HashMap::new(),
             unanswered: 0,
         }
     }
 
     pub fn read(&mut self, store: Store, id: &str) -> Option<Container> {
-        let id = id.to_owned();
+        let (id, lists) = (id.to_owned(), self.lists.entry(store).or_default().clone());
         self.ask(store, move |files| {
             let found = match store.runtime {
                 Runtime::Docker => docker::read(files, &id),
                 Runtime::Containerd => containerd::read(files, &id),
                 Runtime::CriO => storage::read_crio(files, &id),
-                Runtime::Podman => storage::read_podman(files, &id),
+                Runtime::Podman => storage::read_podman(files, &mut *lists.lock().ok()?, &id),
             };
             Some(Container { id: id.as_str().into(), store: Some(store), ..found? })
         })

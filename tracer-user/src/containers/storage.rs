@@ -1,13 +1,15 @@
 //! CRI-O and Podman share one library, which lists containers in `ROOT/DRIVER-containers/*.json`
 //! and gives each a bundle in `ROOT/DRIVER-containers/ID/userdata`.
 
+use std::collections::HashMap;
+
 use serde::Deserialize;
 
-use super::files::{self, Files};
+use super::files::{self, Files, Version};
 use super::oci::Bundle;
 use super::{Container, group};
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 struct Listed {
     id: String,
     #[serde(default)]
@@ -15,6 +17,21 @@ struct Listed {
     /// JSON again.
     #[serde(default)]
     metadata: String,
+}
+
+/// The lists of a store, by path. Each holds all its containers, so it is read only when it changes.
+#[derive(Default)]
+pub struct Lists(HashMap<String, (Version, HashMap<String, Listed>)>);
+
+impl Lists {
+    fn find(&mut self, files: &Files, path: &str, id: &str) -> Option<Listed> {
+        let version = files.version(path)?;
+        if self.0.get(path).is_none_or(|(known, _)| *known != version) {
+            let listed = files.json::<Vec<Listed>>(path)?.into_iter().map(|it| (it.id.clone(), it));
+            self.0.insert(path.into(), (version, listed.collect()));
+        }
+        self.0.get(path)?.1.get(id).cloned()
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -62,13 +79,12 @@ pub fn read_crio(files: &Files, id: &str) -> Option<Container> {
     }))
 }
 
-pub fn read_podman(files: &Files, id: &str) -> Option<Container> {
+pub fn read_podman(files: &Files, known: &mut Lists, id: &str) -> Option<Container> {
     let directories = directories(files);
     // One that was run with `--rm` is volatile.
     let lists = |place| ["", "volatile-"].map(|kind| format!("{place}/{kind}containers.json"));
-    let listed = directories.iter().flat_map(lists).find_map(|list| {
-        files.json::<Vec<Listed>>(&list)?.into_iter().find(|listed| listed.id == id)
-    })?;
+    let listed =
+        directories.iter().flat_map(lists).find_map(|list| known.find(files, &list, id))?;
     let metadata: Metadata = serde_json::from_str(&listed.metadata).unwrap_or_default();
     if !metadata.pod_id.is_empty() {
         return None;

@@ -184,6 +184,15 @@ fn crio_with_either_driver_and_conmon_beside_it() {
 }
 
 #[test]
+fn podmans_list_is_read_again_when_it_changes() {
+    let (mut host, list) = (Host::new(), format!("{STORAGE}/containers.json"));
+    for (id, name) in [(A, "db"), (B, "newcomer")] {
+        host.podman(&list, id, name);
+        host.expect(&format!("/libpod_parent/libpod-{id}"), &format!("{name} quay.io/db:2 -/-"));
+    }
+}
+
+#[test]
 fn podman_with_either_driver_and_conmon_beside_it() {
     let mut host = Host::new();
     host.podman(&format!("{STORAGE}/containers.json"), A, "db");
