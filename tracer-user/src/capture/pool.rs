@@ -9,8 +9,11 @@ use crossbeam_channel::{Receiver, Sender, bounded};
 use super::Pack;
 use crate::records::Source;
 
-/// With [`pack_size`], 16 MiB on most hosts. Memory that was never needed is never touched.
+/// With [`pack_size`], 16 MiB on most hosts. Each is made when it is needed.
 const PACKS: usize = 64;
+/// Packs that were spare for this many nanoseconds are freed, or the pool would keep for ever the
+/// memory of its longest stall.
+const MAX_IDLE: u64 = 5_000_000_000;
 
 fn pack_size(cpus: usize) -> usize {
     (cpus * (16 << 10)).max(256 << 10)
@@ -25,6 +28,10 @@ pub enum Drained {
 pub struct Pool {
     /// Used last in, first out, which keeps the same few warm.
     spare: Vec<Pack>,
+    /// How many more may be made.
+    unmade: usize,
+    /// So many at the bottom of `spare` have not been used since that watermark.
+    idle: (usize, u64),
     /// One that is kept back for more, so that a stall uses up the pool's bytes, not just its packs.
     open: Option<Pack>,
     size: usize,
@@ -45,9 +52,10 @@ pub struct Packs {
 pub fn pool(cpus: usize, crowded: Arc<AtomicBool>) -> (Pool, Packs) {
     let (to_reader, from_capture) = bounded(PACKS);
     let (to_capture, from_reader) = bounded(PACKS);
-    let spare = (0..PACKS).map(|_| Pack::with_capacity(pack_size(cpus))).collect();
     let pool = Pool {
-        spare,
+        spare: Vec::new(),
+        unmade: PACKS,
+        idle: (0, 0),
         open: None,
         size: pack_size(cpus),
         watermark: 0,
@@ -94,8 +102,23 @@ impl Pool {
 
     fn take(&mut self) -> Option<Pack> {
         self.spare.extend(self.returned.try_iter());
-        self.crowded.store(self.spare.len() < PACKS / 2, Ordering::Relaxed);
-        self.open.take().or_else(|| self.spare.pop())
+        self.free_idle();
+        self.crowded.store(self.spare.len() + self.unmade < PACKS / 2, Ordering::Relaxed);
+        let pack = self.open.take().or_else(|| self.spare.pop());
+        self.idle.0 = self.idle.0.min(self.spare.len());
+        pack.or_else(|| {
+            self.unmade = self.unmade.checked_sub(1)?;
+            Some(Pack::with_capacity(self.size))
+        })
+    }
+
+    fn free_idle(&mut self) {
+        let (packs, since) = self.idle;
+        if self.watermark.saturating_sub(since) >= MAX_IDLE {
+            self.spare.drain(..packs);
+            self.unmade += packs;
+            self.idle = (self.spare.len(), self.watermark);
+        }
     }
 
     /// Waits for a pack to come back, for a while. False if the reader is gone.
@@ -140,6 +163,19 @@ impl Packs {
 mod tests {
     use super::*;
     use crate::records::{Boundary, Queue};
+
+    #[test]
+    fn the_packs_of_a_stall_are_freed_and_can_be_had_again() {
+        let (mut pool, packs) = pool(1, Arc::default());
+        let take_all = |pool: &mut Pool| Vec::from_iter(std::iter::from_fn(|| pool.take()));
+        take_all(&mut pool).into_iter().for_each(|pack| packs.returned.send(pack).unwrap());
+        for _ in 0..30 {
+            pool.watermark += MAX_IDLE / 10;
+            packs.returned.send(pool.take().unwrap()).unwrap();
+        }
+        assert_eq!(pool.spare.len() + pool.returned.len(), 1);
+        assert_eq!(take_all(&mut pool).len(), PACKS);
+    }
 
     #[test]
     fn a_stalled_reader_loses_nothing_of_many_small_stretches() {

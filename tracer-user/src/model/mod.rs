@@ -11,6 +11,7 @@ mod frames;
 mod host;
 mod images;
 mod losses;
+mod names;
 mod open;
 mod placement;
 mod reason;
@@ -95,6 +96,7 @@ pub struct Model {
     /// Never goes back, whatever the records say.
     now: Nanos,
     registry: registry::Registry,
+    names: names::Names,
     cpus: activity::Cpus,
     losses: losses::Losses,
     sampler: samples::Sampler,
@@ -122,6 +124,7 @@ impl Model {
             cutting: false,
             start: 0,
             now: 0,
+            names: Default::default(),
             cpus: Default::default(),
             losses: Default::default(),
             sampler: Default::default(),

@@ -36,9 +36,10 @@ impl Model {
             0 => Some(cgroup_path(cgroup)),
             _ => self.host.cgroup(task.ids.tid),
         };
+        let cgroup = cgroup.map(|path| self.names.share(path));
         let description = Description {
             ids: bytemuck::cast(task.ids),
-            comm: comm(&task.comm),
+            comm: self.names.share(comm(&task.comm)),
             exe,
             uid: task.uid,
             kernel_thread: task.flags & Task::KERNEL_THREAD != 0,
@@ -77,10 +78,8 @@ impl Model {
 
     pub(super) fn rename(&mut self, rename: &Rename) {
         let Some(thread) = self.registry.threads.get(&rename.key) else { return };
-        self.change(
-            rename.key,
-            Description { comm: comm(&rename.comm), ..thread.description.clone() },
-        );
+        let comm = self.names.share(comm(&rename.comm));
+        self.change(rename.key, Description { comm, ..thread.description.clone() });
     }
 
     /// Asks again about the containers whose runtime was slow to answer.

@@ -16,6 +16,7 @@ use crate::schema::{Name, Nanos, ProcessId, Rows, Task, TaskId, ThreadId};
 
 /// A waker can be gone before the thread it woke gets to run, so this many are remembered.
 const REMEMBERED_DEAD: usize = 8192;
+const MAX_SPARE: usize = 1024;
 
 /// What a row of `tasks` says. A change makes a new row.
 #[derive(Clone, PartialEq)]
@@ -95,6 +96,9 @@ pub struct Registry {
     by_tid: FxHashMap<u32, ThreadKey>,
     by_pid: FxHashMap<u32, ProcessKey>,
     dead: VecDeque<(ThreadKey, ThreadId)>,
+    /// The memory of forgotten threads. Fresh blocks would spread over ever more of the heap's pages.
+    #[expect(clippy::vec_box, reason = "it is the blocks that are kept")]
+    spare: Vec<Box<Thread>>,
     /// The rows that stand for many tasks.
     shared: FxHashMap<ThreadKey, TaskId>,
     last_task: i64,
@@ -203,7 +207,14 @@ impl Registry {
             parent: process,
             description,
         };
-        self.threads.insert(key, Box::new(thread));
+        let block = match self.spare.pop() {
+            Some(mut block) => {
+                *block = thread;
+                block
+            }
+            None => Box::new(thread),
+        };
+        self.threads.insert(key, block);
     }
 
     pub fn set_in_scope(&mut self, key: ThreadKey, in_scope: bool) {
@@ -333,7 +344,7 @@ impl Registry {
             && let Some((key, id)) = self.dead.pop_front()
             && self.threads.get(&key).is_some_and(|thread| thread.id == id)
         {
-            self.threads.remove(&key);
+            self.spare.extend(self.threads.remove(&key).filter(|_| self.spare.len() < MAX_SPARE));
         }
     }
 }

@@ -150,6 +150,7 @@ impl Pipeline {
                     let standing = self.standing();
                     self.outputs.iter_mut().try_for_each(|output| output.flush(ts, &standing))?;
                     self.progress.complete_until = Some(ts);
+                    heap::trim();
                 }
             }
             Publish::CutBegins(ts) => self.cutting = Some(ts),
