@@ -3,14 +3,17 @@
 mod containers;
 mod recording;
 
+use std::fs;
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
+use self::recording::Recorded;
 use super::lab::{Figures, Lab, MIB};
 use super::stats::{in_turns, median};
-use crate::table;
+use crate::{paths, table};
 
 const FACTOR: u32 = 10;
 /// At [`FACTOR`] times the size, nothing may take more than this many times as long.
@@ -19,7 +22,7 @@ const MAX_RATIO: f64 = 12.0;
 const VIEWS: &str = "container pod process thread tree function counter call mark reason wait";
 const EXPORTS: &str = "perfetto chrome pprof folded flamegraph";
 /// Besides those. Each is given the trace last.
-const READERS: [&str; 12] = [
+const READERS: [&str; 13] = [
     "report",
     "report --html OUT",
     "explain --tid PID",
@@ -32,6 +35,7 @@ const READERS: [&str; 12] = [
     "query SQL",
     "compact -o OUT",
     "symbolize -o OUT",
+    "redact -o OUT",
 ];
 const SQL: &str = "FROM cpu_by_process LIMIT 10";
 
@@ -98,24 +102,47 @@ pub fn run(lab: &Lab, only: Option<Dimension>, size: Option<u32>, runs: u32) -> 
     Ok(())
 }
 
+/// A row of the table: what ran, and its runs at each size.
+type Row = (String, [Vec<Cost>; 2]);
+
 /// Prints a table, and returns what is over the limit.
 fn compare(lab: &Lab, dimension: Dimension, sizes: [u32; 2], runs: u32) -> Result<Vec<String>> {
-    let (name, [small, large]) = (dimension.name(), sizes);
-    println!("\nscaling: {name}, {small} and {large}; median of {runs} runs");
-    let (mut turns, mut lost) = ([Vec::new(), Vec::new()], [0.0f64; 2]);
+    // A reader has little fixed cost, so noise brings it nearer to the limit.
+    let (name, [small, large], readings) = (dimension.name(), sizes, 2 * runs - 1);
+    println!(
+        "\nscaling: {name}, {small} and {large}; median of {runs} recordings, {readings} readings"
+    );
+    // Each recording empties the lab's own directory.
+    let kept = tempfile::tempdir_in(lab.scratch.join(".."))?;
+    let mut traces = ["small", "large"].map(|name| (kept.path().join(name), 0));
+    let mut measured = Vec::from_iter(recording::STAGES.map(|it| (it.into(), Default::default())));
+    let mut lost = [0.0f64; 2];
     for side in in_turns(2, runs) {
-        let recorded = recording::record(lab, dimension, sizes[side])?;
+        let Recorded { pid, costs } = recording::record(lab, dimension, sizes[side])?;
+        measured
+            .iter_mut()
+            .zip(costs)
+            .for_each(|(row, cost): (&mut Row, _)| row.1[side].push(cost));
         lost[side] = lost[side].max(lab.cost("lost")?);
-        turns[side].push([recorded.costs, read(lab, recorded.pid)?].concat());
+        paths::empty(&traces[side].0)?;
+        fs::rename(lab.trace(), &traces[side].0)?;
+        traces[side].1 = pid;
+    }
+    for line in readers() {
+        let mut costs = [Vec::new(), Vec::new()];
+        for side in in_turns(2, readings) {
+            costs[side].push(read(lab, &line, &traces[side].0, traces[side].1)?);
+        }
+        measured.push((line.replace(" -o OUT", "").replace(" OUT", ""), costs));
     }
 
     let titles = ["", "CPU seconds", "at ten times", "ratio", "MiB", "at ten times", "ratio", ""];
     let (mut rows, mut over) = (vec![titles.map(String::from).into()], Vec::new());
-    for (index, (what, _)) in turns[0][0].iter().enumerate() {
+    for (what, costs) in &measured {
         let (mut row, mut is_over) = (vec![what.clone()], false);
         for (figure, decimals) in [((|it| it.seconds) as fn(Cost) -> f64, 3), (|it| it.mib, 0)] {
             let [less, more] =
-                turns.each_ref().map(|side| median(side.iter().map(|turn| figure(turn[index].1))));
+                costs.each_ref().map(|side| median(side.iter().copied().map(figure)));
             let cells = [(less, decimals), (more, decimals), (more / less, 1)];
             row.extend(cells.map(|(it, decimals)| {
                 if it.is_nan() { "-".into() } else { format!("{it:.decimals$}") }
@@ -131,26 +158,26 @@ fn compare(lab: &Lab, dimension: Dimension, sizes: [u32; 2], runs: u32) -> Resul
     Ok(over)
 }
 
-/// Runs every reader on the latest recording.
-fn read(lab: &Lab, pid: u32) -> Result<Vec<(String, Cost)>> {
+fn readers() -> impl Iterator<Item = String> {
     let views = VIEWS.split(' ').map(|view| format!("report --by {view} --format json"));
     let exports = EXPORTS.split(' ').map(|format| {
         let time = if ["perfetto", "chrome"].contains(&format) { "" } else { " --time wall" };
         format!("export --format {format}{time} -o OUT")
     });
-    let measure = |line: String| {
-        let place = tempfile::tempdir_in(&lab.scratch)?;
-        let mut tracer = Command::new("sh");
-        tracer.args(["-c", r#"exec "$@" > "$0""#]).arg(place.path().join("printed"));
-        tracer.arg(&lab.tracer).args(line.split(' ').map(|word| match word {
-            "OUT" => place.path().join("out"),
-            "TRACE" => lab.trace(),
-            "PID" => pid.to_string().into(),
-            "SQL" => SQL.into(),
-            word => word.into(),
-        }));
-        let cost = Cost::of(&lab.measure_quietly(tracer.arg(lab.trace()))?)?;
-        Ok((line.replace(" -o OUT", "").replace(" OUT", ""), cost))
-    };
-    READERS.map(String::from).into_iter().chain(views).chain(exports).map(measure).collect()
+    READERS.map(String::from).into_iter().chain(views).chain(exports)
+}
+
+/// `pid` is the workload's.
+fn read(lab: &Lab, line: &str, trace: &Path, pid: u32) -> Result<Cost> {
+    let place = tempfile::tempdir_in(&lab.scratch)?;
+    let mut tracer = Command::new("sh");
+    tracer.args(["-c", r#"exec "$@" > "$0""#]).arg(place.path().join("printed"));
+    tracer.arg(&lab.tracer).args(line.split(' ').map(|word| match word {
+        "OUT" => place.path().join("out"),
+        "TRACE" => trace.into(),
+        "PID" => pid.to_string().into(),
+        "SQL" => SQL.into(),
+        word => word.into(),
+    }));
+    Cost::of(&lab.measure_quietly(tracer.arg(trace))?)
 }

@@ -14,10 +14,14 @@ use crate::bench::lab::{Figures, Lab};
 use crate::command::Run;
 use crate::paths;
 
+pub const STAGES: [&str; 3] =
+    ["record, as it grows", "  its exit, in wall time", "record, from its full size"];
+
 pub struct Recorded {
     /// The workload's.
     pub pid: u32,
-    pub costs: Vec<(String, Cost)>,
+    /// Of the [`STAGES`].
+    pub costs: [Cost; 3],
 }
 
 /// Ends with its input, which is closed when this is dropped.
@@ -55,11 +59,7 @@ pub fn record(lab: &Lab, dimension: Dimension, size: u32) -> Result<Recorded> {
     let recorder = start(lab, pid, &lab.scratch.join("grown"), &host, &[])?;
     ensure!(workload.0.wait()?.success(), "the workload failed");
     let grown = finish(recorder)?;
-    let costs = vec![
-        ("record, as it grows".into(), Cost::of(&growing)?),
-        ("  its exit, in wall time".into(), Cost { seconds: exit, mib: f64::NAN }),
-        ("record, from its full size".into(), Cost::of(&grown)?),
-    ];
+    let costs = [Cost::of(&growing)?, Cost { seconds: exit, mib: f64::NAN }, Cost::of(&grown)?];
     Ok(Recorded { pid, costs })
 }
 
