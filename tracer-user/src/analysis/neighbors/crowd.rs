@@ -22,6 +22,8 @@ pub const MAX_CULPRITS: usize = if cfg!(test) { 4 } else { 32 };
 const LEAF: usize = if cfg!(test) { 2 } else { 16 };
 /// The blocks in the next larger one.
 const FAN_OUT: usize = 4;
+/// A CPU cannot switch many times in this, which spares most waits a search.
+const BRIEF: Nanos = 50_000;
 
 type Sums = Vec<(Holder, Nanos)>;
 
@@ -127,6 +129,13 @@ impl Crowd {
         self.summaries.insert(block, summary.clone());
         summary
     }
+}
+
+/// Whether it spans so many stretches that sums are quicker than a walk.
+pub fn is_long(timeline: &Timeline, stay: &Stay) -> bool {
+    let is_busy = |cpu| timeline.beginning_in(cpu, &stay.time).len() > 2 * LEAF;
+    stay.time.end.saturating_sub(stay.time.start) > BRIEF
+        && stay.cpu.into_iter().chain(stay.last_cpu).any(is_busy)
 }
 
 impl Block {

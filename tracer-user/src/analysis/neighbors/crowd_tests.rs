@@ -1,10 +1,9 @@
-//! Sums of blocks against the walk through every run, which the other tests hold to the truth.
+//! The answer for a crowd against the whole answer, which the other tests hold to the truth.
 
 use std::collections::BTreeMap;
 
 use serde_json::json;
 
-use super::crowd::Crowd;
 use super::simulation::{Moves, TICK, simulate_many};
 use super::sweep::{attempt, sweep};
 use super::*;
@@ -48,13 +47,13 @@ fn in_a_crowd_each_cause_is_exact_and_no_neighbor_is_charged_too_much() {
         let stored = Stored::new(world.rows, world.end, json!({"scope": {"all": true}}));
         let selection = select(&stored, seed as Nanos * 3 * TICK + 7, Filter::default());
         let parties = Parties::new(&selection.tasks, Unit::Process);
-        let summed = durs(&attempt(&selection, &parties, Some(Crowd::default())).unwrap());
+        let summed = durs(&attempt(&selection, &parties, true).unwrap());
 
         let mut walked = BTreeMap::new();
         for pids in Vec::from_iter(1..=40).chunks(4) {
             let filter = Filter { pids: pids.into(), ..Filter::default() };
             let few = select(&stored, seed as Nanos * 3 * TICK + 7, filter);
-            let ledger = attempt(&few, &parties, None).unwrap();
+            let ledger = attempt(&few, &parties, false).unwrap();
             assert!(!ledger.gave_up);
             durs(&ledger).into_iter().for_each(|it| *walked.entry(it.0).or_default() += it.1);
         }
@@ -106,7 +105,7 @@ fn ten_times_the_crowd_takes_far_less_than_a_hundred_times_the_work() {
             let stored = crowd(count, quota);
             let selection = select(&stored, 0, Filter::default());
             let parties = Parties::new(&selection.tasks, Unit::Process);
-            let ledger = attempt(&selection, &parties, Some(Crowd::default())).unwrap();
+            let ledger = attempt(&selection, &parties, true).unwrap();
             (ledger.steps, ledger.owed.len())
         });
         // The blocks of a test are tiny, so the logarithm of their number shows.

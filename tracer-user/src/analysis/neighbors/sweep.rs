@@ -5,7 +5,7 @@ use std::cell::Cell;
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use super::crowd::{Crowd, Throttled};
+use super::crowd::{Crowd, Throttled, is_long};
 use super::parties::Parties;
 use super::queue::Stay;
 use super::quotas::Quotas;
@@ -102,17 +102,19 @@ struct Sweep<'a> {
     /// The end and the CPU of each thread's latest run.
     last_runs: Vec<Option<(Nanos, i32)>>,
     runs: usize,
-    crowd: Option<Crowd>,
+    crowd: Crowd,
+    /// Small culprits may be [`Holder::Others`]. Otherwise a wait that has many is walked through.
+    folds: bool,
     ledger: Ledger,
 }
 
 pub fn sweep(selection: &Selection, parties: &Parties) -> Result<Ledger> {
-    let whole = attempt(selection, parties, None)?;
+    let whole = attempt(selection, parties, false)?;
     // It begins again, so that the waits before the limit are treated like those after it.
-    if whole.gave_up { attempt(selection, parties, Some(Crowd::default())) } else { Ok(whole) }
+    if whole.gave_up { attempt(selection, parties, true) } else { Ok(whole) }
 }
 
-pub fn attempt(selection: &Selection, parties: &Parties, crowd: Option<Crowd>) -> Result<Ledger> {
+pub fn attempt(selection: &Selection, parties: &Parties, folds: bool) -> Result<Ledger> {
     let Selection { trace, window, tasks, .. } = selection;
     // A wait that the window cuts is followed whole, so that windows add up.
     let (first, last) = (Cell::new(window.start()), Cell::new(window.end()));
@@ -146,7 +148,8 @@ pub fn attempt(selection: &Selection, parties: &Parties, crowd: Option<Crowd>) -
         threads: tasks.leaders(Grouping::Thread),
         last_runs: vec![None; tasks.all().len()],
         runs: 0,
-        crowd,
+        crowd: Crowd::default(),
+        folds,
         ledger: Ledger::default(),
     };
     while let Some(wait) = waits.next()? {
@@ -177,7 +180,7 @@ pub fn attempt(selection: &Selection, parties: &Parties, crowd: Option<Crowd>) -
 impl Sweep<'_> {
     fn is_too_dear(&self) -> bool {
         let most = |(fixed, each): (usize, usize)| fixed + each * self.runs;
-        self.crowd.is_none()
+        !self.folds
             && (self.timeline.steps() > most(MAX_STEPS) || self.ledger.owed.len() > most(MAX_PAIRS))
     }
 
@@ -230,19 +233,20 @@ impl Sweep<'_> {
             ended_idle: wait.prev.is_none(),
         };
         let (timeline, bounds) = (&self.timeline, &window.bounds);
+        let mut summed = |throttled: Option<Throttled>| {
+            (self.folds || is_long(timeline, &stay))
+                .then(|| self.crowd.sum(timeline, (victim, &stay), bounds, throttled))
+                .filter(|sums| self.folds || !sums.contains_key(&Holder::Others))
+        };
         let shares = if wait.throttled != Some(0) {
             let groups = || self.quotas.above(&self.selection.tasks.all()[task]).map(|it| it.1);
             let times = &timeline.throttled(stay.quota_cpu(), groups(), stay.time.start);
-            let outside = match &mut self.crowd {
-                Some(crowd) => {
-                    let throttled = Throttled { key: (stay.quota_cpu(), groups().next()), times };
-                    crowd.sum(timeline, (victim, &stay), bounds, Some(throttled))
-                }
-                None => stay.outside(timeline, times, bounds),
-            };
+            let key = (stay.quota_cpu(), groups().next());
+            let outside = summed(Some(Throttled { key, times }))
+                .unwrap_or_else(|| stay.outside(timeline, times, bounds));
             stay.shares(outside, times, bounds, wait.throttled)
-        } else if let Some(crowd) = &mut self.crowd {
-            crowd.sum(timeline, (victim, &stay), bounds, None)
+        } else if let Some(sums) = summed(None) {
+            sums
         } else {
             self.ledger.hand_over(victim, prev);
             return stay.follow(timeline, |held| {
