@@ -31,21 +31,22 @@ impl Model {
         let dead_cpu = task.dead_threads_cpu as Nanos;
         let new_process =
             self.registry.meet_process(task.process, task.ids.pid, dead_cpu, self.now);
-        let exe = self.update_image(task, new_process);
         let cgroup = match task.flags & Task::NO_CGROUP {
             0 => Some(cgroup_path(cgroup)),
             _ => self.host.cgroup(task.ids.tid),
         };
         let cgroup = cgroup.map(|path| self.names.share(path));
+        // The container comes first, since the process's files may be reached through it.
+        let container =
+            cgroup.as_ref().and_then(|path| self.host.container(path, Pid(task.ids.pid)));
+        let exe = self.update_image(task, new_process);
         let description = Description {
             ids: bytemuck::cast(task.ids),
             comm: self.names.share(comm(&task.comm)),
             exe,
             uid: task.uid,
             kernel_thread: task.flags & Task::KERNEL_THREAD != 0,
-            container: cgroup
-                .as_ref()
-                .and_then(|path| self.host.container(path, Pid(task.ids.pid))),
+            container,
             cgroup,
         };
         if was_in_scope.is_none() {

@@ -3,6 +3,7 @@
 //! A brief process is gone by the time that its mappings are read, and its root with it.
 
 use std::collections::HashMap;
+use std::hash::BuildHasher;
 
 use rustc_hash::FxHashMap;
 
@@ -33,6 +34,11 @@ impl Residents {
         if *eldest != pid && std::fs::read_link(format!("/proc/{}/root", eldest.0)).is_err() {
             *eldest = pid;
         }
+    }
+
+    /// A hash of the id of the process's container.
+    pub fn container(&self, pid: Pid) -> Option<u64> {
+        Some(self.eldest.hasher().hash_one(self.container_of.get(&pid)?))
     }
 
     /// It may have gone too, and its pid to a stranger, so a file found there must be verified.

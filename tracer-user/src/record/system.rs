@@ -63,8 +63,9 @@ impl Host for System {
     }
 
     fn open(&mut self, pid: Pid, region: &Region, ts: Nanos) -> (ModuleId, ModuleInfo) {
+        let container = self.residents.container(pid);
         let (beside, pid) = (self.residents.beside(pid), *self.stand_ins.get(&pid).unwrap_or(&pid));
-        self.symbols.open(Mapper { pid, beside, ts }, region)
+        self.symbols.open(Mapper { pid, beside, container, ts }, region)
     }
 
     fn build_id(&mut self, module: ModuleId) -> Option<Name> {

@@ -88,7 +88,10 @@ impl Modules {
                 self.offer(found, located, mapper, region);
                 found
             }
-            None => unused.filter(|&id| self.holds_unchanged(id, region)).unwrap_or(id),
+            None => unused
+                .filter(|&id| self.holds_unchanged(id, region))
+                .or_else(|| self.of_earlier_life(id, mapper, region))
+                .unwrap_or(id),
         };
         if found != id && unfound.is_none() {
             self.modules.remove(&id);
@@ -99,10 +102,28 @@ impl Modules {
         found
     }
 
+    /// A container that restarts can be gone again before its files are looked for. Its new root has
+    /// another device but the same inodes, so a file that is still open from before stands for `lost`.
+    fn of_earlier_life(
+        &mut self,
+        lost: ModuleId,
+        mapper: Mapper,
+        region: &Region,
+    ) -> Option<ModuleId> {
+        let (place, lost) = ((mapper.container?, region.identity.inode), self.modules.get(&lost)?);
+        let mut modules =
+            self.modules.iter().filter(|(_, it)| it.binary.is_some() && lost.late.is_none());
+        let (&id, earlier) =
+            modules.find(|(_, it)| it.found_in == Some(place) && it.info.path == lost.info.path)?;
+        let held = earlier.region.clone();
+        self.holds_unchanged(id, &held).then_some(id)
+    }
+
     /// Has the module keep the file open, unless it has one that is in use.
     fn offer(&mut self, id: ModuleId, located: Located, mapper: Mapper, region: &Region) {
         let Some(module) = self.modules.get_mut(&id) else { return };
         module.changed = located.changed;
+        module.found_in = mapper.container.zip(Some(region.identity.inode)).or(module.found_in);
         module.may_have_snapshots |= located.may_have_snapshots;
         if module.binary.is_none() || module.unused_since.is_some() {
             (module.mapper, module.region) = (mapper, region.clone());

@@ -79,6 +79,8 @@ pub struct Mapper {
     pub pid: Pid,
     /// Another process of its container, through which to look if it has gone.
     pub beside: Option<Pid>,
+    /// A hash of its container's id.
+    pub container: Option<u64>,
     pub ts: Nanos,
 }
 

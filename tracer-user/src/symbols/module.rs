@@ -53,6 +53,8 @@ pub struct Module {
     pub content: Option<Version>,
     pub changed: Option<Nanos>,
     pub may_have_snapshots: bool,
+    /// The latest container in which its file was found, and the inode there.
+    pub found_in: Option<(u64, u64)>,
     pub binary: Option<Arc<Binary>>,
     /// When it was found that no process maps the open file.
     pub unused_since: Option<Nanos>,
@@ -77,6 +79,7 @@ impl Module {
             content: None,
             changed: None,
             may_have_snapshots: false,
+            found_in: None,
             binary: None,
             unused_since: None,
             contents: None,

@@ -123,7 +123,7 @@ fn examine(held: Vec<Held>) -> Vec<Finding> {
             (thread, maps::executable(thread))
         });
         let region = regions.iter().find(|region| holds(region, used))?;
-        let mapper = Mapper { pid: *pid, beside: None, ts: clock::now() as Nanos };
+        let mapper = Mapper { pid: *pid, beside: None, container: None, ts: clock::now() as Nanos };
         Some((mapper, region.clone(), locate::locate(mapper, region).ok()?))
     };
     let unmapped = held.into_iter().filter(|held| !held.is_mapped());

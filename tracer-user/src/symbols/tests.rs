@@ -73,7 +73,7 @@ fn now() -> Nanos {
 }
 
 fn just_now(pid: Pid) -> Mapper {
-    Mapper { pid, beside: None, ts: now() }
+    Mapper { pid, beside: None, container: None, ts: now() }
 }
 
 #[test]
