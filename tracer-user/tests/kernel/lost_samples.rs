@@ -19,7 +19,8 @@ fn a_brief_command_at_the_highest_rate_loses_no_more_than_it_can_produce() {
     }
     let trace = record("-e cpu-clock -F max -- sleep 0.3");
     let (samples, runs) = (trace.rows("samples"), trace.rows("runs"));
-    let most = sum(&runs, "dur") / samples[0].int("period") + runs.len() as i64;
+    // The kernel runs no clock faster than this, whatever period it reports.
+    let most = sum(&runs, "dur") / 10_000 + runs.len() as i64;
     let lost = sum(&gaps(&trace, "samples"), "lost");
     assert!(samples.len() as i64 + lost <= most, "{} + {lost} of {most}", samples.len());
 }
@@ -62,7 +63,7 @@ fn samples_that_the_kernel_drops_for_ebpf_are_a_gap() {
     let trace = recorder.stop();
     let (samples, runs, gaps) =
         (trace.rows("samples"), trace.rows("runs"), gaps(&trace, "samples"));
-    let most = sum(&runs, "dur") / samples[0].int("period") + runs.len() as i64;
+    let most = sum(&runs, "dur") / MS + runs.len() as i64;
     let lost = sum(gaps.iter().filter(|gap| gap["reason"] == "kernel_skipped"), "lost");
     assert!(
         lost > 0 && samples.len() as i64 + lost <= most,
