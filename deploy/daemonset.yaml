@@ -47,7 +47,8 @@ spec:
             seLinuxOptions: {type: spc_t}
             capabilities:
               drop: [ALL]
-              # For --probe, and where kernel.perf_event_paranoid is above 2, add SYS_ADMIN.
+              # Where kernel.perf_event_paranoid is above 2, add SYS_ADMIN.
+              # For --probe, add SYS_ADMIN, KILL and DAC_OVERRIDE.
               add: [BPF, PERFMON, SYS_PTRACE, DAC_READ_SEARCH, CHECKPOINT_RESTORE, SYSLOG, SYS_NICE, IPC_LOCK]
           volumeMounts:
             - {name: cgroups, mountPath: /sys/fs/cgroup, readOnly: true}

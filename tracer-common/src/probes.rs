@@ -139,6 +139,8 @@ pub struct ProbeSettings {
     /// Of any site.
     pub most_arguments: u32,
     pub page_shift: u32,
+    /// The only user whose processes the recorder can repair, or [`crate::settings::ABSENT`] for all.
+    pub repairs_uid: u32,
     pub layout: crate::alerts::Layout,
 }
 

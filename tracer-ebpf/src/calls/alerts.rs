@@ -26,9 +26,16 @@ pub fn list(step: Iteration) {
 
 #[inline(always)]
 pub fn forked(child: Task) {
-    let Some(thread) = in_scope(child) else { return };
+    let is_born_inside = Thread::of(Task::current()).is_some_and(|creator| creator.in_scope.get());
+    let Some(thread) = in_scope(child) else {
+        // `clone3` can make it in another cgroup.
+        if let (true, Some(thread)) = (is_born_inside && has_events(child), Thread::of(child)) {
+            send(Alert::LEFT, child, thread, false);
+        }
+        return;
+    };
     let ids = thread.ids.get();
-    if !Thread::of(Task::current()).is_some_and(|creator| creator.in_scope.get()) {
+    if !is_born_inside {
         send(Alert::ENTERED, child, thread, true);
     } else if ids.pid == ids.tid || !has_events(child) {
         send(Alert::FORKED, child, thread, !has_events(child));
@@ -76,12 +83,12 @@ pub fn remapped(task: Task, thread: &Thread, remapped: Remapped) -> bool {
 
 #[inline(always)]
 fn in_scope(task: Task) -> Option<&'static Thread> {
-    let thread = Thread::of(task).filter(|thread| thread.in_scope.get() && !thread.is_recorder());
-    thread.filter(|_| ring::wants(class::CALLS))
+    Thread::of(task).filter(|thread| thread.in_scope.get() && !thread.is_recorder())
 }
 
 #[inline(never)]
 fn send(kind: u64, task: Task, thread: &Thread, urgent: bool) {
+    let urgent = urgent && ring::wants(class::CALLS);
     let (ring, remapped) = (kernel::alerts(), Remapped::default());
     let alert = Alert { ts: kernel::now(), kind, thread: member(task, thread), remapped };
     let sent =

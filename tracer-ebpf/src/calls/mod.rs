@@ -39,7 +39,9 @@ pub fn hit(registers: Registers) {
         kernel::increment(&hits.entries);
     }
     let Some(thread) = thread.filter(|thread| thread.in_scope.get()) else {
-        return kernel::increment(&hits.outside);
+        // One that has just moved with its leader may be in the scope, and cannot be named yet.
+        let is_in_doubt = thread.is_some_and(|thread| thread.has_moved(Task::current()));
+        return kernel::increment(if is_in_doubt { &hits.skipped } else { &hits.outside });
     };
     kernel::increment(&hits.inside);
     if !ring::wants(class::CALLS) {

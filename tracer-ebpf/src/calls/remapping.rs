@@ -4,9 +4,10 @@
 //! they would be fatal, so the recorder takes them out of the copy and lets the process go on.
 
 use tracer_common::alerts::Remapped;
+use tracer_common::settings::ABSENT;
 
 use super::alerts;
-use crate::kernel::{self, Object, Task, X86, setting};
+use crate::kernel::{self, Object, Task, X86, follow, setting};
 use crate::thread::Thread;
 
 const MMAP: u64 = if X86 { 9 } else { 222 };
@@ -23,6 +24,9 @@ const MAP_FIXED: u64 = 0x10;
 const MAP_DENYWRITE: u64 = 0x800;
 const MREMAP_FIXED: u64 = 0x2;
 const VM_EXEC: u64 = 0x4;
+const MMF_HAS_UPROBES: u64 = 1 << 19;
+/// About a millisecond's worth.
+const MAX_ATTEMPTS: usize = 20_000;
 
 /// How far a thread has got with moving code. It begins as zeros.
 #[repr(C)]
@@ -56,45 +60,71 @@ pub fn system_call(number: u64, registers: Object) {
         MUNMAP => (argument(0), argument(1), false, false),
         _ => return,
     };
-    let end = start.wrapping_add(len);
-    let found =
-        if replaces || !runs { patched_code(task, start, end) } else { Remapped::default() };
-    let Some(remapping) = kernel::remapping(task, found.end != 0) else { return };
-    if found.end != 0 {
-        *remapping = Remapping { code: found, replaced: 0 };
-    }
-    if start >= remapping.code.end || end <= remapping.code.start {
+    let (end, memory) = (start.wrapping_add(len), follow!(task.0, task_mm));
+    if memory.get::<u64>(setting!(probes.layout.mm_flags)) & MMF_HAS_UPROBES == 0 {
         return;
     }
-    if replaces || !runs {
-        remapping.replaced = replaces.into();
+    let unmaps = replaces || !runs;
+    let found = if unmaps { patched_code(task, start, end) } else { Remapped::default() };
+    let Some(remapping) = kernel::remapping(task, found.end != 0) else { return };
+    if found.end != 0 {
+        *remapping = Remapping { code: found, replaced: replaces.into() };
+    } else if start >= remapping.code.end || end <= remapping.code.start {
+        return;
+    } else if replaces && remapping.replaced == 0 && start == remapping.code.start {
+        remapping.replaced = 1;
+    } else if unmaps || remapping.replaced == 0 {
+        // The addresses have found another use.
+        remapping.code.end = 0;
+        return;
     }
-    if let (true, Some(thread)) = (runs && remapping.replaced != 0, Thread::of(task))
-        && !thread.is_recorder()
-        && alerts::remapped(task, thread, remapping.code)
-    {
+    let (true, Some(thread), code) = (runs, Thread::of(task), remapping.code) else { return };
+    // Only memory that is new may still be filled from a copy, and then protected.
+    if number != MMAP {
+        remapping.code.end = 0;
+    }
+    if !thread.is_recorder() && can_be_repaired(task) && alerts::remapped(task, thread, code) {
         kernel::stop_current();
     }
+}
+
+/// Any other process would stay stopped, since the recorder may not signal it.
+#[inline(always)]
+fn can_be_repaired(task: Task) -> bool {
+    let (credentials, uid) = (follow!(task.0, task_real_cred), setting!(probes.repairs_uid));
+    uid == ABSENT
+        || !credentials.is_null() && credentials.get::<u32>(setting!(layout.cred_uid)) == uid
 }
 
 /// The range, if it holds a file's code with pages of its own, as breakpoints make them.
 #[inline(always)]
 fn patched_code(task: Task, start: u64, end: u64) -> Remapped {
-    let mut found = Remapped::default();
-    // A range that is rounded to huge pages can begin before the code, and end after it.
-    for address in [start, start / 2 + end / 2, end.wrapping_sub(1)] {
-        kernel::find_mapping(task, address, |mapping| {
-            let word = |offset| mapping.get::<u64>(offset);
-            if word(setting!(probes.layout.vma_flags)) & VM_EXEC != 0
-                && !mapping.follow(setting!(probes.layout.vma_file)).is_null()
-                && !mapping.follow(setting!(probes.layout.vma_private_pages)).is_null()
-            {
-                let offset = word(setting!(probes.layout.vma_page_offset));
-                let bias = word(setting!(probes.layout.vma_start))
-                    .wrapping_sub(offset << (setting!(probes.page_shift) & 63));
-                found = Remapped { start, end, bias };
-            }
-        });
-    }
+    let (memory, mut found) = (follow!(task.0, task_mm), Remapped::default());
+    let program = memory.get::<u64>(setting!(probes.layout.mm_start_code))
+        ..memory.get::<u64>(setting!(probes.layout.mm_end_code));
+    // Another thread may have the mappings locked. Only the program's own code is worth waiting for.
+    let attempts = if start < program.end && end > program.start { MAX_ATTEMPTS } else { 1 };
+    kernel::repeat(attempts, || {
+        let mut look = |address| {
+            kernel::find_mapping(task, address, |mapping| {
+                if let Some(bias) = bias_of_patched(mapping) {
+                    found = Remapped { start, end, bias };
+                }
+            })
+        };
+        // A range that is rounded to huge pages can begin before the code, and end after it.
+        !(look(start) && look(start / 2 + end / 2) && look(end.wrapping_sub(1)))
+    });
     found
+}
+
+#[inline(always)]
+fn bias_of_patched(mapping: Object) -> Option<u64> {
+    let word = |offset| mapping.get::<u64>(offset);
+    let is_patched = word(setting!(probes.layout.vma_flags)) & VM_EXEC != 0
+        && !mapping.follow(setting!(probes.layout.vma_file)).is_null()
+        && !mapping.follow(setting!(probes.layout.vma_private_pages)).is_null();
+    let offset =
+        word(setting!(probes.layout.vma_page_offset)) << (setting!(probes.page_shift) & 63);
+    is_patched.then(|| word(setting!(probes.layout.vma_start)).wrapping_sub(offset))
 }

@@ -37,17 +37,18 @@ pub fn remapping(task: Task, create: bool) -> Option<&'static mut Remapping> {
     unsafe { REMAPPINGS.of(task, create) }
 }
 
-/// Calls `visit` with the `vm_area_struct` at that address, unless there is none or the task's
-/// mappings are locked.
+/// Calls `visit` with the `vm_area_struct` at that address, if there is one. Returns false if the
+/// task's mappings are locked.
 #[inline(always)]
-pub fn find_mapping<F: FnMut(Object)>(task: Task, address: u64, mut visit: F) {
+pub fn find_mapping<F: FnMut(Object)>(task: Task, address: u64, mut visit: F) -> bool {
+    const EBUSY: i64 = 16;
     extern "C" fn call<F: FnMut(Object)>(_: *const u8, mapping: *const u8, visit: &mut F) -> u64 {
         visit(Object(mapping));
         0
     }
     let (function, context) = (call::<F> as *mut c_void, (&raw mut visit).cast());
     // SAFETY: the helper passes the context on to the function, and keeps neither.
-    unsafe { helpers::bpf_find_vma(task.0.0 as _, address, function, context, 0) };
+    unsafe { helpers::bpf_find_vma(task.0.0 as _, address, function, context, 0) != -EBUSY }
 }
 
 /// The current thread stops its process as it next returns from the kernel.

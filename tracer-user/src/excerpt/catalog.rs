@@ -12,8 +12,8 @@ use crate::schema::{
 const FEW_TASKS: usize = 2048;
 /// Counting a stack once for each of its frames. That is some 10 MiB.
 const FEW_FRAMES: usize = 300_000;
-/// A JIT can map without end.
-const MOST_MAPPINGS: usize = 4096;
+/// A JIT can map without end. By default, the kernel lets a process have fewer than this at once.
+const MOST_MAPPINGS: usize = 1 << 16;
 /// What a row of `frames` or `stacks` weighs beside one frame of a stack.
 const ROW_WEIGHT: usize = 6;
 
@@ -50,7 +50,7 @@ impl Catalog {
         }
         for mapping in &rows.mappings {
             let mappings = &mut self.processes.entry(mapping.process_id).or_default().mappings;
-            if mappings.len() < MOST_MAPPINGS {
+            if mappings.len() < MOST_MAPPINGS || mappings.contains_key(&mapping.start) {
                 mappings.insert(mapping.start, mapping.clone());
             }
         }

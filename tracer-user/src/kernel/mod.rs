@@ -24,7 +24,7 @@ pub mod uprobes;
 pub use account::Account;
 pub use features::{Features, Need};
 pub use perf::{Event, EventList, Listed, Rate, Sampling, catalog, cycles_per_nano, most_samples};
-pub use privilege::{Refusal, check_core, hurry};
+pub use privilege::{Refusal, check_core, confining_uid, hurry};
 pub use request::{ProbeSite, ProbedFile, Probes, Request, Scope, WaitStacks};
 pub use tap::{Addition, GroupLog, Handle, NewGroup, Tap};
 pub use uprobes::{Meter, Totals, TrapCost, Uprobes};

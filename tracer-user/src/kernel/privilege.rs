@@ -87,6 +87,12 @@ pub(super) fn may_lock_memory() -> bool {
     held().contains(CapabilitySet::IPC_LOCK)
 }
 
+/// The only user whose processes the recorder may write to and signal, unless it may all.
+pub fn confining_uid() -> Option<u32> {
+    let needed = CapabilitySet::KILL | CapabilitySet::SYS_PTRACE | CapabilitySet::DAC_OVERRIDE;
+    (!held().contains(needed)).then(|| rustix::process::geteuid().as_raw())
+}
+
 /// Refuses early, and clearly, what would fail obscurely later.
 pub fn check_core() -> Result<(), Refusal> {
     let held = held();

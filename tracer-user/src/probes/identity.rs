@@ -37,9 +37,13 @@ impl Identity {
     /// A probe goes on the file under an overlay. Each mount shows that file with a device of its
     /// own, and perhaps a layer in the inode's high bits, but leaves the rest.
     pub fn is(&self, other: &Self) -> bool {
-        (self.device, self.inode) == (other.device, other.inode)
+        self.has_numbers_of(other)
             || ((self.overlaid || other.overlaid)
                 && (self.inode as u32, self.stamp) == (other.inode as u32, other.stamp))
+    }
+
+    pub fn has_numbers_of(&self, other: &Self) -> bool {
+        (self.device, self.inode) == (other.device, other.inode)
     }
 
     pub fn is_unchanged(&self, other: &Self) -> bool {

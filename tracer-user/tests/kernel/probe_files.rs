@@ -14,6 +14,8 @@ tests! {
     a_link_that_comes_to_lead_elsewhere_is_followed,
     a_new_file_without_the_function_is_a_gap,
     a_probed_file_keeps_no_disk_busy,
+    two_recorders_do_not_wait_for_each_other,
+    a_deploy_while_the_class_is_off_leaves_the_old_file_probed,
 }
 
 /// Records a shell, which runs what it is told.
@@ -147,4 +149,29 @@ fn a_probed_file_keeps_no_disk_busy() {
     wait_until("the deleted file's space is free", || used() < both);
     wait_until("it unmounts", || run(Command::new("umount").arg("disk")).code == Some(0));
     assert_eq!(finish(shell).rows("calls").len() as i64, made);
+}
+
+fn two_recorders_do_not_wait_for_each_other() {
+    fs::copy(workload("puppet"), "server").unwrap();
+    let mut first = shell();
+    let line = format!("record -o second -p {} --probe ./server:triple", first.pid());
+    let mut second = Process::spawn(&mut tracer(&line));
+    wait_until("the second is live", || fs::exists("second/manifest.json").unwrap());
+    assert!(run_family(&mut first, &format!("cat {} > server", workload("family"))) > 0);
+    finish(first);
+    second.finish().exited(0);
+}
+
+fn a_deploy_while_the_class_is_off_leaves_the_old_file_probed() {
+    ["server", "next"].iter().for_each(|name| _ = fs::copy(workload("puppet"), name).unwrap());
+    let mut old = Process::spawn(&mut Command::new("./server"));
+    old.facts();
+    let mut recorder = Recorder::attach(&old, "--probe ./server:triple");
+    ctl("disable calls");
+    recorder.catch_up();
+    fs::rename("next", "server").unwrap();
+    recorder.catch_up();
+    ctl("enable calls");
+    old.ask("call 4");
+    assert_eq!(recorder.stop().rows("calls").len(), 4);
 }

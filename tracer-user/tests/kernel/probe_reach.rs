@@ -11,6 +11,7 @@ tests! {
     a_process_has_probes_while_it_is_in_the_group,
     a_process_that_moves_its_code_lives,
     moved_code_is_a_gap,
+    only_a_process_with_breakpoints_is_stopped_and_only_once,
     a_killed_recorder_leaves_no_trace_event,
 }
 
@@ -110,6 +111,19 @@ fn moved_code_is_a_gap() {
         assert!(is_in_gap(&trace, "not_probed", missed["from"]), "{how}");
         run(&mut tracer("report trace")).exited(0).says(&["a process had no probes"]);
         fs::remove_dir_all("trace").unwrap();
+    }
+}
+
+fn only_a_process_with_breakpoints_is_stopped_and_only_once() {
+    fs::copy(workload("remap"), "other").unwrap();
+    let (mut probed, mut other) = (remapper("later"), Process::spawn(&mut Command::new("./other")));
+    other.facts();
+    let _recorder = Recorder::attach(&probed, &probe("remap"));
+    other.ask("patch");
+    for (process, stops) in [(&mut probed, 1), (&mut other, 0)] {
+        process.ask("move");
+        process.ask("protect 20");
+        assert_eq!(process.ask("continued")["result"], stops);
     }
 }
 

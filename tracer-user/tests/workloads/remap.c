@@ -12,11 +12,17 @@ __attribute__((section("moved"))) PAGES long triple(long n) { return 3 * n + 1; 
 asm(".pushsection moved, 1, \"ax\", %progbits\n.balign 65536\n.popsection");
 extern char __start_moved[];
 
-static long move(const char *how) {
-    // What does this for real finds its code in /proc/self/maps, and names no function of it.
+static const size_t size = 65536;
+static volatile long continued;
+
+// What does this for real finds its code in /proc/self/maps, and names no function of it.
+static char *find_code(void) {
     static char *volatile end = __start_moved + 65536;
-    size_t size = 65536;
-    char *code = end - size;
+    return end - size;
+}
+
+static long move(const char *how) {
+    char *code = find_code();
     char *copy = (char *)MUST(mmap(NULL, size, PROT_READ | PROT_WRITE, ANONYMOUS, -1, 0));
     memcpy(copy, code, size);
     if (IS(how, "mremap")) {
@@ -33,12 +39,26 @@ static long move(const char *how) {
     return 0;
 }
 
+static void count(int signal) { continued += signal == SIGCONT; }
+
 static long obey(const char *command, long n) {
     if (IS(command, "move")) return move("mprotect");
+    if (IS(command, "continued")) return continued;
+    if (IS(command, "patch")) {
+        // The code gets a page of its own, as by a relocation.
+        volatile char *code = find_code();
+        MUST(mprotect(find_code(), size, PROT_READ | PROT_WRITE | PROT_EXEC));
+        return code[0] = code[0];
+    }
+    if (IS(command, "protect")) {
+        while (n--) MUST(mprotect(find_code(), size, PROT_READ | PROT_EXEC));
+        return 0;
+    }
     return triple(n);
 }
 
 int main(int argc, char **argv) {
+    signal(SIGCONT, count);
     if (argc > 1 && !IS(argv[1], "later")) move(argv[1]);
     serve(obey);
 }

@@ -41,7 +41,9 @@ impl Alerts {
 
     /// There are no more alerts once this returns.
     pub fn detach(&mut self) {
-        self.links.clear();
+        if std::mem::take(&mut self.links).is_empty() {
+            return;
+        }
         // The kernel does not wait for a program that is running, which takes microseconds.
         std::thread::sleep(std::time::Duration::from_millis(2));
     }

@@ -13,7 +13,7 @@ use super::layout::{alerts_layout, controller_offset, layout};
 use super::scope::Initial;
 use super::{Lane, throttling};
 use crate::kernel::cgroups::{self, Hierarchy};
-use crate::kernel::{Probes, Refusal, Request, clock};
+use crate::kernel::{Probes, Refusal, Request, clock, confining_uid};
 
 pub struct Configuration {
     pub settings: Settings,
@@ -114,6 +114,7 @@ fn probe_settings(probes: Option<&Probes>, types: &Types) -> Result<ProbeSetting
         shards: 1 << (MOST_HITS / functions).clamp(1, 256).ilog2(),
         most_arguments: probes.arguments,
         page_shift: rustix::param::page_size().ilog2(),
+        repairs_uid: confining_uid().unwrap_or(ABSENT),
         layout: alerts_layout(types).map_err(|error| Refusal::old_kernel(&error))?,
     })
 }

@@ -21,5 +21,5 @@ pub use event::{Event, Rate, Sampling};
 pub use opening::counter;
 pub use spelling::EventList;
 pub use sys::{Counter, cycles_per_nano, hardware_counters};
-pub use uprobes::{Heirs, inherits_in_place, probes, trace_event, uprobe};
+pub use uprobes::{Heirs, inherits_in_place, probes, trace_event, trace_event_everywhere, uprobe};
 pub use user_state::samples_ring;

@@ -39,6 +39,13 @@ pub fn trace_event(id: u64, tid: u32, heirs: Heirs) -> io::Result<Counter> {
     on_thread(attributes(PERF_TYPE_TRACEPOINT, id), tid, heirs)
 }
 
+/// The same for every process. A perf event needs a CPU, though this one counts on none.
+pub fn trace_event_everywhere(id: u64) -> io::Result<Counter> {
+    let mut attributes = attributes(PERF_TYPE_TRACEPOINT, id);
+    attributes.set_disabled(1);
+    Counter::open(&mut attributes, Target::Cpu(rustix::thread::sched_getcpu() as u32))
+}
+
 /// Whether an inherited event can be made to stay with its thread.
 pub fn inherits_in_place() -> bool {
     let attributes = attributes(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY.into());

@@ -60,10 +60,20 @@ impl Placed {
         self.groups.remove(&function);
     }
 
-    /// Takes the breakpoints out. Whoever waits for that goes on only when the files are dropped.
+    /// For a file that is unchanged, and whose probes are about to be taken out of so many processes.
+    pub fn prepare_to_close(&mut self, processes: usize) {
+        if !self.saw_writer() {
+            self.events().for_each(|event| event.prepare_to_close(processes));
+        }
+    }
+
+    /// Whoever has opened one of the files goes on when it is dropped, or after a second.
     pub fn take_out<'a>(files: impl Iterator<Item = &'a mut Self>) {
-        let groups = files.flat_map(|file| std::mem::take(&mut file.groups).into_values());
+        let mut files = Vec::from_iter(files);
+        let groups =
+            files.iter_mut().flat_map(|file| std::mem::take(&mut file.groups).into_values());
         drop(groups.map(|group| group.links).collect::<Links>());
+        files.iter().for_each(|file| file.guard.relent());
     }
 
     pub fn saw_writer(&self) -> bool {

@@ -72,8 +72,11 @@ pub struct Event {
     threads: Vec<Counter>,
     /// So many of them, from the first.
     outdated: usize,
+    everywhere: Option<Counter>,
     _link: OwnedFd,
     id: u64,
+    /// How many sites it has, unless they replace return addresses.
+    plain_sites: usize,
     _definition: Definition,
     _rows: Rows,
 }
@@ -104,12 +107,33 @@ impl Event {
             Cookie { function: rows.number, pairing: pairing::BY_SITE, ..Cookie::zeroed() };
         let link =
             sys::link_perf_event(scoped.program.as_fd(), own.0.as_fd(), bytemuck::cast(cookie))?;
-        Ok(Self { threads, outdated: 0, _link: link, id, _definition: definition, _rows: rows })
+        let plain_sites = sites.iter().filter(|site| !site.on_return()).count();
+        Ok(Self {
+            threads,
+            outdated: 0,
+            everywhere: None,
+            _link: link,
+            id,
+            plain_sites,
+            _definition: definition,
+            _rows: rows,
+        })
     }
 
     pub fn admit(&mut self, threads: &[u32]) -> io::Result<()> {
         self.threads.extend(open(self.id, threads, Heirs::Probed)?);
         Ok(())
+    }
+
+    /// For each process that it gives up, the kernel locks every other that maps the file, once for
+    /// each site, and holds up all forks on the host meanwhile. With many, that takes seconds. It
+    /// does so only once if the event is for every process, which is then the lesser harm.
+    pub fn prepare_to_close(&mut self, processes: usize) {
+        /// About a quarter of a second's worth.
+        const MAX_VISITS: usize = 100_000;
+        if processes * processes * self.plain_sites > MAX_VISITS {
+            self.everywhere = perf::trace_event_everywhere(self.id).ok();
+        }
     }
 
     pub fn outdate(&mut self) {

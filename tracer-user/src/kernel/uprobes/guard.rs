@@ -8,6 +8,7 @@ use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use nix::sys::fanotify::{
     EventFFlags, Fanotify, FanotifyResponse, InitFlags, MarkFlags, MaskFlags, Response,
@@ -15,14 +16,17 @@ use nix::sys::fanotify::{
 use rustix::event::{PollFd, PollFlags, poll};
 
 use super::Mailbox;
+use crate::foreign::Pid;
 
+const PATIENCE: Duration = Duration::from_secs(1);
 /// `libc` lacks it for glibc.
 const F_SETSIG: i32 = 10;
 
 /// Dropping it lets everybody go on.
 pub enum Guard {
-    /// Closing the pipe ends the thread that listens, and with it the marks.
-    Marks { written: Arc<AtomicBool>, _pipe: PipeWriter },
+    /// A byte in the pipe says that the breakpoints are out. Closing it ends the thread that listens,
+    /// and with it the marks.
+    Marks { written: Arc<AtomicBool>, pipe: PipeWriter },
     /// Without `CAP_SYS_ADMIN` it is the writer that waits, and one that may not block fails once.
     Lease(Lease),
     /// A change is noticed only afterwards.
@@ -48,7 +52,14 @@ impl Guard {
         let flag = written.clone();
         let thread = std::thread::Builder::new().name("tracer-guard".into()).stack_size(128 << 10);
         thread.spawn(move || listen(&group, &ended, &flag, &mailbox))?;
-        Ok(Self::Marks { written, _pipe: pipe })
+        Ok(Self::Marks { written, pipe })
+    }
+
+    /// The file is safe to run now. Its openers wait only a little longer, for the new probes.
+    pub fn relent(&self) {
+        if let Self::Marks { pipe, .. } = self {
+            let _ = rustix::io::write(pipe, &[0]);
+        }
     }
 
     pub fn saw_writer(&self) -> bool {
@@ -61,21 +72,28 @@ impl Guard {
 }
 
 /// It has a thread of its own, since the recorder's other threads open the file too.
-fn listen(group: &Fanotify, ended: &PipeReader, written: &AtomicBool, mailbox: &Mailbox) {
+fn listen(group: &Fanotify, pipe: &PipeReader, written: &AtomicBool, mailbox: &Mailbox) {
     // An answer names its question by descriptor, so those of the unanswered stay taken.
-    let mut waiting = Vec::new();
-    loop {
+    let (mut waiting, mut deadline) = (Vec::new(), None::<Instant>);
+    let name = |pid| Pid(pid).status()("Name");
+    while deadline.is_none_or(|deadline| Instant::now() < deadline) {
         let mut ready =
-            [group.as_fd(), ended.as_fd()].map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
-        if poll(&mut ready, None).is_ok() && !ready[1].revents().is_empty() {
-            return;
+            [group.as_fd(), pipe.as_fd()].map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+        let left =
+            deadline.and_then(|it| it.saturating_duration_since(Instant::now()).try_into().ok());
+        if poll(&mut ready, left.as_ref()).is_ok() && !ready[1].revents().is_empty() {
+            match rustix::io::read(pipe, &mut [0]) {
+                Ok(0) => return,
+                _ => deadline.get_or_insert(Instant::now() + PATIENCE),
+            };
         }
         for event in group.read_events().unwrap_or_default() {
             if !written.swap(true, Relaxed) {
                 mailbox.wake();
             }
             match event.fd().filter(|_| event.mask().contains(MaskFlags::FAN_OPEN_PERM)) {
-                Some(fd) if event.pid() as u32 == std::process::id() => {
+                // No recorder runs the file, and two that probe it would wait for each other.
+                Some(fd) if name(event.pid() as u32) == name(std::process::id()) => {
                     let _ = group.write_response(FanotifyResponse::new(fd, Response::FAN_ALLOW));
                 }
                 Some(_) => waiting.push(event),

@@ -28,7 +28,7 @@ pub use hits::{Meter, Totals};
 pub use mailbox::{Mailbox, Note, Outage};
 pub use mounts::unpinned;
 pub use tracefs::{CLEANER, clean_up};
-use tracer_common::alerts::Member;
+use tracer_common::alerts::{Alert, Member};
 use tracer_common::probes::Arguments;
 
 use super::bpf::{Alerts, Programs, sys};
@@ -110,6 +110,14 @@ impl Uprobes {
     pub fn set_arguments(&self, index: u16, row: &Arguments) -> Result<()> {
         sys::set_value(self.arguments.as_fd(), index.into(), row)
             .context("the probed files have too many different lists of arguments")
+    }
+}
+
+impl Drop for Uprobes {
+    fn drop(&mut self) {
+        self.alerts.detach();
+        let stopped = self.alerts.take().into_iter().filter(|alert| alert.kind == Alert::REMAPPED);
+        stopped.for_each(|alert| drop(Stopped::wait_for(&alert)));
     }
 }
 

@@ -49,14 +49,10 @@ impl File {
     /// Whether its code is no longer what was decoded. A `touch` changes none.
     fn has_changed(&mut self) -> bool {
         let now = Identity::of_file(&self.probed.file).unwrap_or(self.latest);
-        let is_touched = std::mem::replace(&mut self.latest, now) != now;
-        // Through an overlay it makes a copy, which is another file to the kernel.
-        if !now.is_overlaid() {
-            self.identity = now;
-        }
+        let before = std::mem::replace(&mut self.latest, now);
         match &self.placed {
-            Some(placed) => placed.saw_writer() || is_touched && !placed.fits(&self.probed),
-            None => is_touched,
+            Some(placed) => placed.saw_writer() || now != before && !placed.fits(&self.probed),
+            None => !now.has_contents_of(&before),
         }
     }
 }
@@ -95,10 +91,15 @@ impl Files {
 
     /// Notes that a path leads to this file, and says whether it has been dealt with.
     pub fn see(&mut self, identity: &Identity) -> bool {
-        let probed = self.all.iter_mut().map(|file| (&file.identity, &mut file.seen_at));
-        let left_out = self.left_out.iter_mut().map(|file| (&file.identity, &mut file.seen_at));
-        let same = probed.chain(left_out).filter(|(known, _)| known.is_unchanged(identity));
-        same.map(|(_, seen_at)| *seen_at = clock::now()).count() > 0
+        let is_probed = |file: &&mut File| {
+            // A touch through an overlay makes a copy, which is another file to the kernel.
+            let is_inode = file.identity.has_numbers_of(identity) && !identity.is_overlaid();
+            is_inode || file.identity.is_unchanged(identity)
+        };
+        let probed = self.all.iter_mut().filter(is_probed).map(|file| &mut file.seen_at);
+        let left_out = self.left_out.iter_mut().filter(|file| file.identity.is_unchanged(identity));
+        let same = probed.chain(left_out.map(|file| &mut file.seen_at));
+        same.map(|seen_at| *seen_at = clock::now()).count() > 0
     }
 
     pub fn placed(&mut self) -> impl Iterator<Item = &mut Placed> {
@@ -115,7 +116,19 @@ impl Files {
         while let Some(index) = self.all.iter().position(|file| file.placed.is_none()) {
             let mut file = self.all.remove(index);
             match self.placement(&file, uprobes, threads) {
-                Ok(placed) => self.all.push(File { placed: Some(placed), outage: None, ..file }),
+                Ok(placed) => {
+                    let is_same = |it: &&mut File| {
+                        placed.has_twin && it.identity.has_numbers_of(&file.identity)
+                    };
+                    match self.all.iter_mut().rev().find(is_same) {
+                        // It was touched through an overlay, and had been copied before.
+                        Some(same) => {
+                            (same.identity, same.seen_at) = (file.identity, file.seen_at);
+                            self.numbers.release(&file.functions);
+                        }
+                        None => self.all.push(File { placed: Some(placed), outage: None, ..file }),
+                    }
+                }
                 Err(error) => {
                     errors.push(error);
                     self.numbers.release(&file.functions);
@@ -141,8 +154,13 @@ impl Files {
         Ok(placed)
     }
 
-    pub fn take_out(&mut self) {
+    /// They stay guarded, and their code stays known, until [`Self::forget_placements`].
+    pub fn take_out(&mut self, members: &Members) {
+        self.placed().for_each(|placed| placed.prepare_to_close(members.processes().count()));
         Placed::take_out(self.placed());
+    }
+
+    pub fn forget_placements(&mut self) {
         self.all.iter_mut().for_each(|file| file.placed = None);
     }
 
@@ -150,15 +168,15 @@ impl Files {
         self.take(File::has_changed)
     }
 
-    /// Those that no path has led to for a while, and that no process of the scope runs.
-    pub fn take_unused(&mut self, members: &Members) -> Vec<File> {
-        let is_stale = |seen_at: u64| clock::now() - seen_at > GRACE;
+    /// Those that no path has led to for a while before `now`, and that no process of the scope runs.
+    pub fn take_unused(&mut self, now: u64, members: &Members) -> Vec<File> {
+        let is_stale = |seen_at: u64| now.saturating_sub(seen_at) > GRACE;
         self.left_out.retain(|file| !is_stale(file.seen_at));
         self.take(|file| {
             is_stale(file.seen_at) && {
                 let user = file.user.filter(|&pid| file.is_run_by(pid));
                 file.user = user.or_else(|| members.processes().find(|&pid| file.is_run_by(pid)));
-                file.user.is_none()
+                file.user.is_none() && members.are_known()
             }
         })
     }

@@ -7,8 +7,8 @@ use tracer_common::alerts::Alert;
 use super::files::{File, Files};
 use super::scope::Members;
 use crate::foreign::Pid;
-use crate::kernel::Uprobes;
 use crate::kernel::uprobes::{Outage, Stopped};
+use crate::kernel::{Uprobes, clock, confining_uid};
 use crate::probes;
 use crate::record::{Events, Notice};
 use crate::records::Skipped;
@@ -41,6 +41,21 @@ fn moved_from(pid: Pid, files: &Files) -> Option<&File> {
     };
     // For an instant, a file that is being loaded looks the same.
     files.all.iter().find(|file| has_moved(file) && has_moved(file))
+}
+
+/// Warns if the scope has a process that the recorder lacks the privilege to rescue.
+pub fn check_privilege(members: &Members, events: &Events) {
+    let Some(own) = confining_uid().map(|uid| uid.to_string()) else { return };
+    let is_foreign = |pid: &Pid| {
+        pid.status()("Uid").is_some_and(|ids| ids.split_whitespace().next() != Some(&own))
+    };
+    if let Some(pid) = members.processes().find(is_foreign) {
+        events.tell(Notice::LeftOut(format!(
+            "{} belongs to another user, and would die if it moved its probed code onto huge pages; \
+             to prevent that, give tracer CAP_KILL, CAP_SYS_PTRACE and CAP_DAC_OVERRIDE",
+            name(pid)
+        )));
+    }
 }
 
 impl Hazards {
@@ -97,7 +112,7 @@ impl Hazards {
     pub fn follow(&mut self, alerts: &[Alert], files: &Files, uprobes: &Uprobes, events: &Events) {
         // Its children run the same copy.
         if self.moved.as_ref().is_some_and(|(pid, _)| moved_from(*pid, files).is_none()) {
-            self.find_moves(crate::kernel::clock::now(), files, uprobes, events);
+            self.find_moves(clock::now(), files, uprobes, events);
         }
         let stopped = alerts.iter().filter(|alert| alert.kind == Alert::DEBUGGED);
         let room = MAX_DEBUGGED - self.debugged.len();

@@ -4,7 +4,7 @@ use anyhow::{Error, Result};
 use tracer_common::alerts::Alert;
 
 use super::files::{File, Files};
-use super::hazards::Hazards;
+use super::hazards::{self, Hazards};
 use super::scope::{Admissions, Members};
 use super::views::{Discovery, Views};
 use super::{Planned, Probing};
@@ -35,7 +35,9 @@ impl Keeper {
     /// Places the probes if the class is on, or says why the kernel refuses one.
     pub fn new(planned: Planned, uprobes: Uprobes, tap: Handle, events: Events) -> Result<Self> {
         let Planned { probing, files, watched, own_is_scope, .. } = planned;
-        let views = Views::new(watched, own_is_scope, &Members::of(&uprobes));
+        let members = Members::of(&uprobes);
+        hazards::check_privilege(&members, &events);
+        let views = Views::new(watched, own_is_scope, &members);
         let (admissions, hazards, looked_at, lost_alerts, over_rate, unadmitted) =
             Default::default();
         let mut keeper = Self {
@@ -75,7 +77,8 @@ impl Keeper {
         let all = last || !changed.is_empty() || self.views.is_due();
         self.find_new_files(all, last);
         if !wanted {
-            self.files.take_out();
+            self.files.take_out(&Members::of(&self.uprobes));
+            self.files.forget_placements();
         } else if !last {
             let errors = self.place();
             errors.iter().for_each(|error| self.warn(error));
@@ -84,7 +87,7 @@ impl Keeper {
         // Whoever has opened one of these goes on only now, and so is probed from its first call.
         drop(changed);
         if all && !last {
-            let mut unused = self.files.take_unused(&Members::of(&self.uprobes));
+            let mut unused = self.files.take_unused(self.looked_at, &Members::of(&self.uprobes));
             self.retire(&mut unused);
         }
         self.hazards.follow(&alerts, &self.files, &self.uprobes, &self.events);
@@ -141,9 +144,13 @@ impl Keeper {
             Some(_) => admissions.renew(files, uprobes),
             None => admissions.follow(alerts, files, uprobes),
         };
-        if let (Err(error), None) = (followed, &self.unadmitted) {
+        if admissions.is_complete() {
+            self.unadmitted = None;
+        } else if self.unadmitted.is_none() {
             self.unadmitted = Some(uprobes.mailbox.outage(Skipped::NOT_PROBED, before));
-            self.warn(&error);
+            if let Err(error) = followed {
+                self.warn(&error);
+            }
         }
     }
 
@@ -195,7 +202,7 @@ impl Keeper {
 impl Drop for Keeper {
     fn drop(&mut self) {
         // In this order, no process is left with a breakpoint that nobody watches, or left stopped.
-        Placed::take_out(self.files.placed());
+        self.files.take_out(&Members::of(&self.uprobes));
         self.uprobes.alerts.detach();
         self.rescue();
     }

@@ -23,7 +23,7 @@ const MAX_ROUNDS: usize = 3;
 /// The threads of the scope. Listing them visits every task of the host, so it is done only if asked.
 pub struct Members<'a> {
     uprobes: &'a Uprobes,
-    listed: OnceCell<Vec<Member>>,
+    listed: OnceCell<Option<Vec<Member>>>,
 }
 
 impl<'a> Members<'a> {
@@ -31,11 +31,17 @@ impl<'a> Members<'a> {
         Self { uprobes, listed: OnceCell::new() }
     }
 
+    fn listed(&self) -> Option<&[Member]> {
+        self.listed.get_or_init(|| self.uprobes.alerts.members().ok()).as_deref()
+    }
+
+    /// Otherwise the recorder is out of descriptors or memory, and they seem to be none.
+    pub fn are_known(&self) -> bool {
+        self.listed().is_some()
+    }
+
     pub fn threads(&self) -> &[Member] {
-        self.listed.get_or_init(|| {
-            let members = self.uprobes.alerts.members();
-            members.inspect_err(|error| log::debug!("{error:#}")).unwrap_or_default()
-        })
+        self.listed().unwrap_or_default()
     }
 
     /// The same, but they are listed only if the first is asked for.
@@ -61,6 +67,8 @@ pub struct Admissions {
     /// The events from before the latest renewal are still open.
     is_renewing: bool,
     needs_renewal: bool,
+    /// Some thread could not be admitted, since the latest renewal that worked.
+    has_failed: bool,
     /// Since the latest renewal. Each holds descriptors, for its descendants' sake, even when dead.
     admitted: usize,
     renewed: (u64, usize),
@@ -70,22 +78,35 @@ impl Admissions {
     /// After a placement for these threads, admits those that they have made meanwhile.
     pub fn catch_up(&mut self, done: &[u32], files: &mut Files, uprobes: &Uprobes) -> Result<()> {
         let mut done = HashSet::<u32>::from_iter(done.iter().copied());
+        self.renewed.0 = clock::now();
         for _ in 0..MAX_ROUNDS {
-            let mut new = Members::of(uprobes).tids();
-            new.retain(|&tid| done.insert(tid));
-            if new.is_empty() {
+            if !self.admit(files, uprobes, |member| done.insert(member.tid))? {
                 break;
             }
-            self.admit(&new, files)?;
         }
         (self.settled_at, self.admitted) = (clock::now() + SETTLING, 0);
         self.renewed = (clock::now(), done.len());
         Ok(())
     }
 
-    fn admit(&mut self, threads: &[u32], files: &mut Files) -> Result<()> {
-        self.admitted += threads.len();
-        let admitted = files.placed().try_for_each(|placed| placed.admit(threads));
+    pub fn is_complete(&self) -> bool {
+        !self.has_failed
+    }
+
+    /// Says whether any member was `wanted`.
+    fn admit(
+        &mut self,
+        files: &mut Files,
+        uprobes: &Uprobes,
+        wanted: impl FnMut(&&Member) -> bool,
+    ) -> Result<bool> {
+        let admitted = uprobes.alerts.members().and_then(|members| {
+            let threads = Vec::from_iter(members.iter().filter(wanted).map(|member| member.tid));
+            self.admitted += threads.len();
+            files.placed().try_for_each(|placed| placed.admit(&threads))?;
+            Ok(!threads.is_empty())
+        });
+        self.has_failed |= admitted.is_err();
         admitted.context("cannot probe a process that has entered the scope")
     }
 
@@ -101,10 +122,7 @@ impl Admissions {
         let entering = alerts.iter().filter(|alert| lacks_events(alert) || is_in_doubt(alert));
         let entering = HashSet::<u32>::from_iter(entering.map(|alert| alert.thread.pid));
         if !entering.is_empty() {
-            let members = Members::of(uprobes);
-            let new = members.threads().iter();
-            let new = new.filter(|member| member.has_events == 0 || entering.contains(&member.pid));
-            self.admit(&Vec::from_iter(new.map(|member| member.tid)), files)?;
+            self.admit(files, uprobes, |it| it.has_events == 0 || entering.contains(&it.pid))?;
             let may_have_called = |alert: &&Alert| {
                 let pid = Pid(alert.thread.tid);
                 alert.kind == Alert::EXECED
@@ -121,9 +139,11 @@ impl Admissions {
 
     /// Whoever is in the scope gets new events. The old ones go once every child has the new.
     pub fn renew(&mut self, files: &mut Files, uprobes: &Uprobes) -> Result<()> {
-        (self.needs_renewal, self.is_renewing) = (false, true);
+        self.is_renewing = false;
         files.placed().for_each(Placed::outdate);
-        self.catch_up(&[], files, uprobes)
+        self.catch_up(&[], files, uprobes)?;
+        (self.is_renewing, self.needs_renewal, self.has_failed) = (true, false, false);
+        Ok(())
     }
 
     fn renew_if_due(&mut self, files: &mut Files, uprobes: &Uprobes) -> Result<()> {
@@ -132,7 +152,7 @@ impl Admissions {
             self.is_renewing = false;
             files.placed().for_each(Placed::dismiss_outdated);
         }
-        let is_wanted = self.needs_renewal || self.admitted > threads + 64;
+        let is_wanted = self.needs_renewal || self.has_failed || self.admitted > threads + 64;
         match is_wanted && now > renewed_at + RENEWAL_INTERVAL {
             true => self.renew(files, uprobes),
             false => Ok(()),
