@@ -38,7 +38,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         !lies_in(path, trace.directory().unwrap_or(trace.path())),
         "the copy cannot replace the trace itself or lie inside it; give -o another path"
     );
-    let mut redactor = Redactor::new(trace.header(), &args.keep, args.key.as_deref());
+    let mut redactor = Redactor::new(trace.header(), &args.keep, args.key.as_deref())?;
     let damage = Writer::rewrite(&trace, args.copy.destination(&trace)?, &mut redactor)?;
 
     damage.iter().for_each(|what| output::warn(what));

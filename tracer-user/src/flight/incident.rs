@@ -69,13 +69,13 @@ impl Contents {
         let triggers = self.summary.triggers.iter().map(|trigger| Mark {
             ts: trigger.fired_at.clamp(self.time.start, self.time.end),
             task_id: trigger.task().filter(|&task| excerpt.has_task(task)),
-            text: format!("trigger {}", trigger.rule).into(),
+            text: format!("{}{}", Mark::TRIGGER, trigger.rule).into(),
             args: None,
         });
         let shortened = self.summary.shortened.then(|| Mark {
             ts: self.time.start,
             task_id: None,
-            text: "--flight-memory shortened the window".into(),
+            text: Mark::SHORTENED.into(),
             args: None,
         });
         write(&Rows { marks: shortened.into_iter().chain(triggers).collect(), ..Rows::default() })

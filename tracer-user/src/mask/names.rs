@@ -118,7 +118,7 @@ fn is_listed(list: &str, word: &str) -> bool {
 pub fn is_switch(flag: &[u8]) -> bool {
     let mut parts = flag.split(|&byte| byte == b'-').filter(|part| !part.is_empty());
     let first = str::from_utf8(parts.next().unwrap_or_default()).unwrap_or_default();
-    is_listed(" no ask skip prompt enable disable with without show use ", first)
+    is_listed(" no ask skip prompt enable disable without show ", first)
 }
 
 fn is_path(value: &[u8]) -> bool {
@@ -140,13 +140,16 @@ pub fn is_harmless(value: &[u8], secrecy: Secrecy) -> bool {
         ["0", "1", "true", "false", "yes", "no", "on", "off", "null", "none"];
     let is_file = || is_source_file(value) || has_extension(value, OTHER_FILES);
     let is_rooted = ["/", "./", "../", "~/"].iter().any(|root| value.starts_with(root.as_bytes()));
+    // One in 64 passwords in Base64 begins with a slash.
+    let is_one_name =
+        matches!(value, [b'/', name @ ..] if !name.is_empty() && !name.contains(&b'/'));
     // Quotes alone are those of a shell, around a string that is found once they are removed.
     value.iter().all(|&byte| is_quote(byte) || byte == b'\\')
         || SWITCHES.iter().any(|switch| value.eq_ignore_ascii_case(switch.as_bytes()))
         || match secrecy {
             Secrecy::Sure => is_rooted && is_file(),
             Secrecy::Likely => {
-                (is_rooted && is_path(value))
+                (is_rooted && is_path(value) && !is_one_name)
                     || is_file()
                     || (value.len() <= 2 && value.iter().all(u8::is_ascii_digit))
             }

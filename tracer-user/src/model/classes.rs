@@ -47,8 +47,7 @@ impl Model {
             // The record's own time, which the kernel's records are compared with.
             self.switches.on_since[index] = record.ts as Nanos;
             self.interrupt_class(class);
-            let who = if record.for_overhead != 0 { "--max-overhead" } else { "ctl" };
-            self.note(&format!("{who} {} {class}", if on { "enabled" } else { "disabled" }));
+            self.note(&Mark::text_of_switch(class, on, record.for_overhead != 0));
         }
         match record.phase {
             Switched::OFF => self.switches.missing_since[index] = Some(self.now),

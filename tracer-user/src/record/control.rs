@@ -88,7 +88,9 @@ pub fn run(options: &Options, watcher: &mut dyn Watcher) -> Result<Outcome> {
         let child = child.map(Launched::new).transpose()?;
         let mut supervisor =
             Supervisor { options, watcher, signals, child, burden, keeper, events, heard };
-        supervisor.record(tap, plan, owner).await
+        let outcome = supervisor.record(tap, plan, owner).await;
+        // A start that fails may have deleted old parts.
+        outcome.inspect_err(|_| supervisor.hear_the_rest())
     })
 }
 
@@ -151,9 +153,7 @@ impl Supervisor<'_> {
         self.weigh_probes();
         let stream = session.stream.take();
         let mut trace = session.finish();
-        while let Ok(event) = self.heard.try_recv() {
-            self.hear(event);
-        }
+        self.hear_the_rest();
         server.finish(trace.as_ref().err()).await;
         if let (Some(stream), Ok(finished)) = (stream, &mut trace) {
             let drained =
@@ -209,6 +209,12 @@ impl Supervisor<'_> {
             Event::Stop => return false,
         }
         true
+    }
+
+    fn hear_the_rest(&mut self) {
+        while let Ok(event) = self.heard.try_recv() {
+            self.hear(event);
+        }
     }
 
     fn weigh_probes(&mut self) {

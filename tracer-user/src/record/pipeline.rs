@@ -38,6 +38,8 @@ pub struct Progress {
     pub bytes: u64,
     /// The number of the one that is being written.
     pub part: Option<u64>,
+    /// The parts with lower numbers are those of earlier recordings.
+    pub first_part: u64,
     /// No part is being written, for lack of room.
     pub is_disk_full: bool,
     pub flight: Option<FlightProgress>,

@@ -20,7 +20,7 @@ use self::rules::{Action, Rule};
 use self::texts::Modules;
 use crate::mask;
 use crate::schema::{self, Cells, Cursor, Exec, Kind, Mark, Scalar, Shape, Table};
-use crate::store::Edit;
+use crate::store::{Edit, random_id};
 
 /// What a copy lacks unless it is kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, clap::ValueEnum)]
@@ -70,14 +70,16 @@ pub struct Redactor {
 
 impl Redactor {
     /// Without a `key`, the aliases derive from the boot's id, which no copy holds.
-    pub fn new(header: &schema::Trace, keep: &[Private], key: Option<&str>) -> Self {
-        let key = key.or(header.boot_id.as_deref()).unwrap_or(&header.recording_id);
-        Self {
+    pub fn new(header: &schema::Trace, keep: &[Private], key: Option<&str>) -> Result<Self> {
+        // A header that was lost has nothing secret.
+        let recording = Some(&*header.recording_id).filter(|&id| id != schema::Trace::UNKNOWN);
+        let key = key.or(header.boot_id.as_deref()).or(recording);
+        Ok(Self {
             keep: keep.iter().copied().collect(),
-            aliases: Aliases::new(key),
+            aliases: Aliases::new(&key.map_or_else(random_id, |key| Ok(key.into()))?),
             modules: Modules::default(),
             triggers: Vec::new(),
-        }
+        })
     }
 
     fn keeps(&self, private: Private) -> bool {

@@ -5,7 +5,7 @@ use crate::analysis::fixtures::{call, contained, header, task};
 use crate::schema::{TABLES, Task, TaskId, WholeWait};
 
 fn redactor(keep: &[Private]) -> Redactor {
-    Redactor::new(&header(0), keep, None)
+    Redactor::new(&header(0), keep, None).unwrap()
 }
 
 #[test]
@@ -102,10 +102,20 @@ fn only_a_users_own_marks_are_replaced() {
     for (text, task, stays) in [
         ("db:query", Some(TaskId(1)), true),
         ("ctl disabled sched", None, true),
+        ("recording goes on after a full disk", None, true),
+        ("a write to its file detached f", None, true),
         ("ctl disabled acme", None, false),
         ("trigger deploy", None, false),
     ] {
         let mark = Mark { ts: 0, task_id: task, text: text.into(), args: None };
         assert_eq!(redactor(&[]).mark(&mark) == text, stays, "{text}");
     }
+}
+
+#[test]
+fn the_aliases_of_a_trace_that_has_lost_its_header_cannot_be_guessed() {
+    let lost = schema::Trace { recording_id: "unknown".into(), boot_id: None, ..header(0) };
+    let alias = |key| Redactor::new(&lost, &[], key).unwrap().aliases.name("host", "acme");
+    assert_ne!(alias(None), alias(None));
+    assert_eq!(alias(Some("ours")), alias(Some("ours")));
 }

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use super::rules::Action;
 use super::{Private, Redactor};
 use crate::mask;
-use crate::schema::{Class, Mark};
+use crate::schema::Mark;
 
 pub const REDACTED: &str = "[redacted]";
 
@@ -120,19 +120,7 @@ impl Redactor {
     /// A probe's name and the recorder's own notes stay.
     pub(super) fn mark(&self, mark: &Mark) -> String {
         let text = &*mark.text;
-        let is_switch = matches!(
-            Vec::from_iter(text.split(' '))[..],
-            ["ctl" | "--max-overhead", "enabled" | "disabled", class]
-                if Class::ALL.iter().any(|it| it.as_str() == class)
-        );
-        let rule = text.strip_prefix("trigger ");
-        let is_ours = mark.task_id.is_some()
-            || is_switch
-            || rule.is_some_and(|rule| self.triggers.iter().any(|it| it == rule))
-            || text == "--flight-memory shortened the window"
-            || text.starts_with("--max-call-rate detached ")
-            || text.starts_with("a write to its file detached ");
-        if is_ours {
+        if mark.task_id.is_some() || mark.is_recorders(&self.triggers) {
             self.function(text)
         } else if self.keeps(Private::Marks) {
             mask::text(text).into()

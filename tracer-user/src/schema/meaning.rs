@@ -2,6 +2,11 @@
 
 use super::{Class, Gap, GapReason, Name, Nanos, ProcessId, State, Task, TaskId, ThreadId};
 
+impl super::Trace {
+    /// Each text of a header that was lost.
+    pub const UNKNOWN: &str = "unknown";
+}
+
 impl State {
     /// Whether a run that ends so ended in a recorded context switch.
     pub fn is_switch(self) -> bool {

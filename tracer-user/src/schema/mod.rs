@@ -7,6 +7,7 @@ mod declare;
 mod ids;
 mod incident;
 mod info;
+mod marks;
 mod meaning;
 mod tables;
 mod values;

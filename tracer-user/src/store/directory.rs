@@ -206,12 +206,22 @@ impl Directory {
     /// Asks a recorder to leave its files be until it is closed, even if it is given another name.
     /// This kind of lock is apart from the recorder's own.
     pub fn pin(&self) {
-        let _ = fcntl(self, FcntlArg::F_OFD_SETLK(&whole_file(libc::F_RDLCK)));
+        self.pin_at(None);
+    }
+
+    /// The same for what one byte stands for, or else all of them.
+    pub fn pin_at(&self, byte: Option<i64>) {
+        // A filesystem without locks can still be read.
+        let _ = fcntl(self, FcntlArg::F_OFD_SETLK(&byte_lock(libc::F_RDLCK, byte)));
     }
 
     /// Through another descriptor.
     pub fn is_pinned(&self) -> bool {
-        let mut lock = whole_file(libc::F_WRLCK);
+        self.is_pinned_at(None)
+    }
+
+    pub fn is_pinned_at(&self, byte: Option<i64>) -> bool {
+        let mut lock = byte_lock(libc::F_WRLCK, byte);
         fcntl(self, FcntlArg::F_OFD_GETLK(&mut lock)).is_ok()
             && i32::from(lock.l_type) != libc::F_UNLCK
     }
@@ -231,8 +241,9 @@ impl Directory {
     }
 }
 
-fn whole_file(kind: i32) -> libc::flock {
-    libc::flock { l_type: kind as i16, l_whence: 0, l_start: 0, l_len: 0, l_pid: 0 }
+fn byte_lock(kind: i32, byte: Option<i64>) -> libc::flock {
+    let (l_start, l_len) = byte.map_or((0, 0), |byte| (byte, 1));
+    libc::flock { l_type: kind as i16, l_whence: 0, l_start, l_len, l_pid: 0 }
 }
 
 impl AsFd for Directory {

@@ -3,8 +3,6 @@
 //! It holds a shared lock on one byte of their directory for each. Neighboring locks merge, so the
 //! kernel's list stays short.
 
-use nix::fcntl::{FcntlArg, fcntl};
-
 use super::directory::Directory;
 use super::manifest::Manifest;
 
@@ -14,16 +12,9 @@ fn byte(manifest: &Manifest) -> Option<i64> {
     Some(i64::from(manifest.compact) << 32 | i64::from(number))
 }
 
-/// Without a byte, it covers every part.
-fn lock(kind: i32, byte: Option<i64>) -> libc::flock {
-    let (l_start, l_len) = byte.map_or((0, 0), |byte| (byte, 1));
-    libc::flock { l_type: kind as i16, l_whence: 0, l_start, l_len, l_pid: 0 }
-}
-
 /// Asks the recorder to leave that part's files be until `root` is closed.
 pub fn pin(root: &Directory, part: &Manifest) {
-    // A filesystem without locks can still be read.
-    let _ = fcntl(root, FcntlArg::F_OFD_SETLK(&lock(libc::F_RDLCK, byte(part))));
+    root.pin_at(byte(part));
 }
 
 /// Whether a reader needs this part or incident of `root`, under whatever name it now has.
@@ -36,6 +27,5 @@ pub fn is_pinned(root: &Directory, member: &Directory) -> bool {
         Ok(manifest) if manifest.role.incident.is_some() => return false,
         manifest => manifest.ok().as_ref().and_then(byte),
     };
-    let mut lock = lock(libc::F_WRLCK, byte);
-    fcntl(root, FcntlArg::F_OFD_GETLK(&mut lock)).is_ok() && i32::from(lock.l_type) != libc::F_UNLCK
+    root.is_pinned_at(byte)
 }

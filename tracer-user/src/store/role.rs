@@ -15,6 +15,12 @@ pub struct Role {
     pub incident: Option<Incident>,
 }
 
+impl Role {
+    pub fn is_member(&self) -> bool {
+        self.part.is_some() || self.incident.is_some()
+    }
+}
+
 /// Where the next recorder in a directory of parts and incidents carries on.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]

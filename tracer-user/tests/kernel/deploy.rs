@@ -5,6 +5,7 @@ use crate::support::*;
 tests! {
     the_daemon_set_applies_before_kubernetes_1_30,
     the_daemon_set_has_half_a_cpu_on_a_busy_node,
+    the_service_keeps_no_command_lines,
 }
 
 fn daemon_set() -> String {
@@ -28,4 +29,12 @@ fn the_daemon_set_has_half_a_cpu_on_a_busy_node() {
     assert!(between("requests: {cpu: ", "m").parse::<u32>().unwrap() >= 500);
     assert!(!between("limits: {", "}").contains("cpu"));
     assert!(between("add: [", "]").contains("SYS_NICE"));
+}
+
+fn the_service_keeps_no_command_lines() {
+    let unit = include_str!("../../../deploy/tracer.service");
+    let flags = unit.split_once("TRACER_FLAGS=").unwrap().1.split_once('"').unwrap().0;
+    run(&mut tracer(&format!("record -o trace {flags} -- true private"))).exited(0);
+    let execs = Trace::complete("trace/part-1").rows("execs").to_vec();
+    assert!(!execs.is_empty() && execs.iter().all(|exec| exec["argv"].is_null()), "{execs:?}");
 }

@@ -3,6 +3,8 @@
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::symlink;
+use std::path::PathBuf;
+use std::process::Command;
 
 use crate::support::*;
 
@@ -13,6 +15,8 @@ tests! {
     without_a_limit_nothing_is_deleted_and_recording_goes_on_once_there_is_room,
     old_incidents_make_room_and_a_lost_one_is_told_of,
     no_recording_takes_the_last_of_a_disk,
+    parts_whose_deletion_frees_nothing_are_kept,
+    no_incident_makes_room_for_a_part_or_for_one_that_cannot_fit,
 }
 
 /// `trace` leads to `disk/trace`.
@@ -163,4 +167,59 @@ fn no_recording_takes_the_last_of_a_disk() {
         fs::write("disk/others", vec![0; 1 << 20]).unwrap();
         run(&mut tracer("check trace")).exited(0);
     }
+}
+
+fn parts_whose_deletion_frees_nothing_are_kept() {
+    let (_disk, puppet) = (small_disk("size=16m"), Process::puppet());
+    let mut recorder = record_on_disk(&puppet, "--rotate 100ms");
+    rotations(&mut recorder, 6);
+    recorder.stop_series();
+    let restart = || run(&mut tracer("record -o disk/trace --retain 1d -- true"));
+
+    run(Command::new("cp").args(["-al", "disk/trace", "disk/backup"])).exited(0);
+    let mut recorder = record_on_disk(&puppet, "--retain 1d --rotate 100ms");
+    rotations(&mut recorder, 2);
+    fill_until(&mut recorder, "part-1 is kept");
+    fs::remove_file("disk/ballast").unwrap();
+    rotations(&mut recorder, 2);
+    recorder.stop_series();
+    let old = members("part");
+    assert_eq!(old.len() as u64, newest_part());
+    fill_disk();
+    restart().exited(1).says(&["part-1 is kept", "hard links"]);
+    assert_eq!(members("part"), old);
+    fs::remove_dir_all("disk/backup").unwrap();
+
+    // An open file keeps its blocks, as one in a snapshot does.
+    let entries =
+        |path: PathBuf| fs::read_dir(path).into_iter().flatten().map(|it| it.unwrap().path());
+    let top = Vec::from_iter(old.iter().flat_map(|part| entries(part.into())));
+    let all = top.iter().cloned().flat_map(entries).chain(top.iter().cloned());
+    let _held = Vec::from_iter(all.map(|path| File::open(path).unwrap()));
+    fill_disk();
+    restart().exited(1).says(&["sooner than --retain", "freed nothing"]);
+    assert_eq!(members("part"), old[1..]);
+}
+
+fn no_incident_makes_room_for_a_part_or_for_one_that_cannot_fit() {
+    let (_disk, puppet) = (small_disk("size=16m"), Process::puppet());
+    let mut recorder = record_on_disk(&puppet, "--flight 1s --rotate 300ms");
+    ctl("snapshot");
+    ctl("snapshot");
+    fill_until(&mut recorder, "until there is room");
+    assert_eq!(members("incident").len(), 2);
+    fs::remove_file("disk/ballast").unwrap();
+    rotations(&mut recorder, 2);
+    recorder.stop_series();
+
+    // The one that is left takes less than a new one is reckoned to need.
+    fs::remove_dir_all("trace/incident-1").unwrap();
+    let mut recorder = record_on_disk(&puppet, "--flight 1s --flush-interval 1h");
+    recorder.wait_for("it answers", || run(&mut tracer("ctl trace flush")).code == Some(0));
+    fill_disk();
+    run(&mut tracer("ctl trace snapshot")).exited(1).says(&["no room"]);
+    assert_eq!(members("incident"), ["trace/incident-2"]);
+    fs::remove_file("disk/ballast").unwrap();
+    ctl("snapshot");
+    recorder.stop_series().says(&["whatever is deleted"]);
 }

@@ -90,7 +90,7 @@ impl Terminal {
         // With incidents alone, most of the recording is gone, and its gaps with it.
         let incidents = progress.flight.filter(|_| progress.part.is_none()).map(|it| it.incidents);
         if progress.gaps > 0 && incidents.is_none() {
-            let trace = Trace::open(Some(&self.output));
+            let trace = Trace::open_from_part(&self.output, progress.first_part);
             if let Err(error) = trace.and_then(|trace| warnings::warn_of_whole(&trace)) {
                 warn(&format!("records were lost, and reading which failed: {error:#}"));
             }

@@ -149,7 +149,7 @@ impl Ledger {
         self.detached.insert(record.function, now);
         if record.why == Detached::OVER_RATE {
             self.limited_since.get_or_insert(now);
-            let text = format!("--max-call-rate detached {}", self.name(record.function));
+            let text = format!("{}{}", Mark::OVER_RATE, self.name(record.function));
             rows.marks.push(Mark { ts: now, task_id: None, text: text.into(), args: None });
         }
     }

@@ -1,25 +1,42 @@
 //! Makes room on a full disk, by deleting the oldest of what the user has allowed to be deleted.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
+use anyhow::Result;
+
+use super::futility::Futility;
 use crate::record::{Events, Notice, Options};
-use crate::store::{Member, Shelf};
+use crate::store::{Member, Shelf, Usage};
+
+/// A start needs far less. If it still fails, deleting more will not help.
+const MAX_BYTES_TO_START: u64 = 8 << 20;
 
 #[derive(Clone)]
 pub struct Eviction {
     /// Parts go before incidents, which were chosen for what they show.
     kinds: Vec<Member>,
     events: Events,
-    has_warned: Arc<AtomicBool>,
+    state: Arc<Mutex<State>>,
 }
 
-/// Whether the newest incident may go too.
+#[derive(Default)]
+struct State {
+    futility: Futility,
+    /// Whether the oldest part was kept when it was last to go.
+    keeps_parts: bool,
+    deleted_bytes: u64,
+    /// By [`Member`]: whether the user knows that such are deleted.
+    has_warned: [bool; 2],
+    has_warned_of_keeping: bool,
+}
+
 #[derive(Clone, Copy, PartialEq)]
-pub enum Newest {
-    Stays,
-    Goes,
+pub enum Need {
+    /// The newest of each kind stays, and so does what is being read.
+    Foreseen,
+    /// The recording now matters more than a report, which can be run again.
+    WriteFailed,
 }
 
 impl Eviction {
@@ -27,49 +44,134 @@ impl Eviction {
         let parts = options.parts.and_then(|parts| parts.retain).map(|_| Member::Part);
         let incidents = options.flight.as_ref().map(|_| Member::Incident);
         let kinds = parts.into_iter().chain(incidents).collect();
-        Self { kinds, events, has_warned: Arc::default() }
+        Self { kinds, events, state: Arc::default() }
     }
 
-    /// Deletes one, or as many as take `bytes`. Says whether there was any to delete. It does not
-    /// wait for readers: the recording matters more than a report, which can be run again.
-    pub fn make_room(&self, shelf: &Shelf, bytes: u64, newest: Newest) -> bool {
-        let empty_trash = || {
-            shelf.empty_trash_after(Duration::ZERO).unwrap_or_else(|error| {
-                self.events.tell(Notice::LeftOut(format!("cannot make room: {error:#}")));
-                true
-            })
-        };
-        if empty_trash() {
-            return true;
+    /// No incident is deleted to make room for a part.
+    pub fn of_parts(&self) -> Self {
+        let mut this = self.clone();
+        this.kinds.retain(|&kind| kind == Member::Part);
+        this
+    }
+
+    /// Whether deleting parts has been found to free nothing.
+    pub fn keeps_parts(&self) -> bool {
+        self.state().keeps_parts
+    }
+
+    /// Whether there would be room for `size`, were all deleted that may be.
+    pub fn could_fit(&self, shelf: &Shelf, size: Usage) -> bool {
+        let mut room = shelf.space().free;
+        let mut candidates = self.candidates(shelf, Need::WriteFailed);
+        while size.exceeds(room) {
+            let Some((.., usage)) = candidates.next() else { return false };
+            room = room + usage;
         }
-        let names = self.kinds.iter().flat_map(|&kind| {
-            let mut numbers = shelf.numbers(kind).unwrap_or_default();
-            numbers.pop_if(|_| kind == Member::Incident && newest == Newest::Stays);
-            numbers.into_iter().map(move |number| kind.name(number))
-        });
-        let mut freed = 0;
-        for name in names.filter(|name| shelf.holds(name) && !shelf.is_open(name)) {
-            let size = shelf.inspect(&name).map_or(0, |stored| stored.usage.bytes);
-            if shelf.retire(&name).is_ok() {
-                freed += size.max(1);
-                empty_trash();
-                self.warn();
-            }
-            if freed >= bytes.max(1) {
+        true
+    }
+
+    pub fn make_room_to_start(&self, shelf: &Shelf) -> bool {
+        let deleted = self.state().deleted_bytes;
+        deleted < MAX_BYTES_TO_START && self.make_room(shelf, 0, Need::WriteFailed)
+    }
+
+    /// Deletes one, or as many as take `bytes`. Says whether it has deleted any.
+    pub fn make_room(&self, shelf: &Shelf, bytes: u64, need: Need) -> bool {
+        let complain = |error| {
+            self.events.tell(Notice::LeftOut(format!("cannot make room: {error:#}")));
+        };
+        let before = shelf.space().free;
+        let mut has_deleted = empty_trash(shelf, need).map_err(complain).unwrap_or(true);
+        let mut freed = (shelf.space().free - before).bytes;
+        let mut candidates = self.candidates(shelf, need);
+        while !has_deleted || freed < bytes {
+            let Some((kind, number, usage)) = candidates.next() else { break };
+            let _ = self.delete(shelf, kind, number, usage, need).map_err(complain);
+            if shelf.holds(&kind.name(number)) {
                 break;
             }
+            (has_deleted, freed) = (true, freed + usage.bytes);
         }
-        freed > 0
+        has_deleted
     }
 
-    pub fn warn(&self) {
-        if !self.has_warned.swap(true, Relaxed) {
-            let what = match self.kinds[..] {
-                [Member::Part] => "parts are deleted sooner than --retain says",
-                [Member::Incident] => "incidents are deleted sooner than --max-incidents says",
-                _ => "parts, and then incidents, are deleted early",
+    /// The oldest first. One that stays keeps the later ones too, or a part would read as missing.
+    fn candidates(&self, shelf: &Shelf, need: Need) -> impl Iterator<Item = (Member, u64, Usage)> {
+        self.kinds.iter().flat_map(move |&kind| {
+            let mut numbers = shelf.numbers(kind).unwrap_or_default();
+            numbers.pop_if(|&mut number| shelf.is_open(&kind.name(number)));
+            numbers.pop_if(|_| need == Need::Foreseen);
+            let is_idle = move |&number: &u64| {
+                let name = kind.name(number);
+                !shelf.is_open(&name) && (need == Need::WriteFailed || !shelf.is_pinned(&name))
+            };
+            let present = numbers.into_iter().filter(move |&it| shelf.holds(&kind.name(it)));
+            (present.take_while(is_idle))
+                .map_while(move |it| Some((kind, it, self.gain(shelf, kind, it)?)))
+        })
+    }
+
+    /// What deleting it should free. `None` if that would be in vain.
+    pub fn gain(&self, shelf: &Shelf, kind: Member, number: u64) -> Option<Usage> {
+        let name = kind.name(number);
+        let stored = shelf.inspect(&name).ok();
+        let mut state = self.state();
+        let why = if stored.as_ref().is_some_and(|stored| stored.is_linked) {
+            Some("its files have other hard links")
+        } else if state.futility.holds(shelf.space().free.bytes, Instant::now()) {
+            Some("the last deletion freed nothing, as when a snapshot holds the files")
+        } else {
+            None
+        };
+        if kind == Member::Part {
+            state.keeps_parts = why.is_some();
+        }
+        let Some(why) = why else { return Some(stored.map(|it| it.usage).unwrap_or_default()) };
+        if !std::mem::replace(&mut state.has_warned_of_keeping, true) {
+            let warning = format!("the disk is short of room, but {name} is kept: {why}");
+            self.events.tell(Notice::LeftOut(warning));
+        }
+        None
+    }
+
+    /// Measures what that has freed, unless a reader holds on to it.
+    pub fn delete(
+        &self,
+        shelf: &Shelf,
+        kind: Member,
+        number: u64,
+        gain: Usage,
+        need: Need,
+    ) -> Result<()> {
+        let before = shelf.space();
+        shelf.retire(&kind.name(number))?;
+        self.warn(kind);
+        let is_gone = empty_trash(shelf, need)?;
+        let mut state = self.state();
+        state.deleted_bytes += gain.bytes;
+        if is_gone && before.has_size() {
+            let free = [before, shelf.space()].map(|space| space.free.bytes);
+            state.futility.note_deletion(gain.bytes, free, Instant::now());
+        }
+        Ok(())
+    }
+
+    fn warn(&self, kind: Member) {
+        if !std::mem::replace(&mut self.state().has_warned[kind as usize], true) {
+            let what = match kind {
+                Member::Part => "parts are deleted sooner than --retain says",
+                Member::Incident => "incidents are deleted sooner than --max-incidents says",
             };
             self.events.tell(Notice::LeftOut(format!("the disk is short of room, so old {what}")));
         }
     }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Says whether it has removed anything.
+fn empty_trash(shelf: &Shelf, need: Need) -> Result<bool> {
+    shelf.empty_trash_after(if need == Need::WriteFailed { Duration::ZERO } else { Duration::MAX })
 }

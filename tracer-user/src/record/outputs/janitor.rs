@@ -9,7 +9,7 @@ use anyhow::Result;
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use tokio::sync::watch;
 
-use super::eviction::Eviction;
+use super::eviction::{Eviction, Need};
 use super::retention::{Inventory, Kept};
 use crate::record::threads::{join, spawn};
 use crate::record::{Events, Notice, Retain};
@@ -153,22 +153,31 @@ impl Work {
     /// Says whether readers are holding on to some that are to go.
     fn remove_surplus(&mut self, order: Order) -> Result<bool> {
         self.note_finished(order.before)?;
-        let is_held = self.shelf.empty_trash()?;
+        let mut is_held = self.shelf.empty_trash()?;
         if let Some(retain) = self.retain {
             let allowance = self.shelf.space().allowance(self.parts.total() + order.open);
             let now = SystemTime::now();
-            loop {
-                let is_past = self.parts.is_past(retain, now);
+            while let Some(number) = self.parts.oldest() {
+                if self.parts.is_past(retain, now) {
+                    self.shelf.retire(&Member::Part.name(number))?;
                 // What readers hold is about to be free, and more that is retired would be held too.
-                let crowds = !is_held && self.parts.crowds(order.open, allowance);
-                let Some(number) = (is_past || crowds).then(|| self.parts.pop()).flatten() else {
+                } else if !is_held
+                    && self.parts.crowds(order.open, allowance)
+                    && let Some(gain) = self.eviction.gain(&self.shelf, Member::Part, number)
+                {
+                    self.eviction.delete(
+                        &self.shelf,
+                        Member::Part,
+                        number,
+                        gain,
+                        Need::Foreseen,
+                    )?;
+                    is_held = self.shelf.empty_trash()?;
+                } else {
                     break;
-                };
-                if !is_past {
-                    self.eviction.warn();
                 }
+                self.parts.pop();
                 self.uncompacted.remove(&number);
-                self.shelf.retire(&Member::Part.name(number))?;
             }
         }
         self.total.send_replace(self.parts.total());
@@ -208,9 +217,13 @@ impl Work {
     /// Says whether it is compact, if it is there. One that is damaged still goes in its turn.
     fn inspect(&mut self, number: u64) -> Option<bool> {
         let name = Some(Member::Part.name(number)).filter(|name| self.shelf.holds(name))?;
-        let unreadable =
-            |_| Stored { usage: Usage::default(), manifest: None, modified: SystemTime::now() };
-        let Stored { usage, manifest, modified } =
+        let unreadable = |_| Stored {
+            usage: Usage::default(),
+            is_linked: false,
+            manifest: None,
+            modified: SystemTime::now(),
+        };
+        let Stored { usage, manifest, modified, .. } =
             self.shelf.inspect(&name).unwrap_or_else(unreadable);
         let ended = manifest.as_ref().and_then(|manifest| {
             let nanos = manifest

@@ -1,6 +1,7 @@
 //! Where the model's rows go: a trace or a directory of parts and incidents, a stream, a live view.
 
 mod eviction;
+mod futility;
 mod incidents;
 mod janitor;
 mod json;
@@ -20,7 +21,7 @@ pub use scribe::Written;
 pub use stream::Draining;
 use tokio::sync::watch;
 
-use self::eviction::{Eviction, Newest};
+use self::eviction::Eviction;
 use super::settings::Settings;
 use super::{Events, Options, Progress};
 use crate::excerpt::{Catalog, Cut};
@@ -142,7 +143,9 @@ impl Opened {
         match destination {
             Some(destination) if options.is_series() => {
                 let eviction = Eviction::new(options, origin.events.clone());
-                let make_room = |shelf: &Shelf| eviction.make_room(shelf, 0, Newest::Goes);
+                let of_parts = eviction.of_parts();
+                let at_start = if options.parts.is_some() { &of_parts } else { &eviction };
+                let make_room = |shelf: &Shelf| at_start.make_room_to_start(shelf);
                 let series = Series::open(destination, origin.header.ts, description, make_room)?;
                 let shelf = series.shelf.clone();
                 (self.last_id, self.socket) = (series.last_id(), Some(series.writer.listen()));
@@ -150,12 +153,8 @@ impl Opened {
                 // Its manifest says that the others' rows are published, so it stays behind them.
                 self.outputs.push(Box::new(plain::Directory { series, settings }));
                 if let Some(options) = options.parts {
-                    let parts = parts::Parts::start(
-                        options,
-                        shelf.clone(),
-                        eviction.clone(),
-                        origin.clone(),
-                    )?;
+                    let parts =
+                        parts::Parts::start(options, shelf.clone(), of_parts, origin.clone())?;
                     self.outputs.insert(0, Box::new(parts));
                 }
                 if let Some(options) = &options.flight {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 
-use super::eviction::{Eviction, Newest};
+use super::eviction::{Eviction, Need};
 use super::janitor::Janitor;
 use super::outage::Outages;
 use super::part::{OpenPart, Seal};
@@ -25,6 +25,8 @@ pub struct Parts {
     options: PartOptions,
     shelf: Arc<Shelf>,
     origin: Origin,
+    /// The number of this recording's first part.
+    first: u64,
     slice: Slice,
     /// `None` during an outage.
     open: Option<OpenPart>,
@@ -45,12 +47,11 @@ impl Parts {
         origin: Origin,
     ) -> Result<Self> {
         let (start, classes) = (origin.header.ts, origin.classes.and(options.classes));
-        let events = origin.events.clone();
+        let (events, first) = (origin.events.clone(), shelf.last(Member::Part) + 1);
         let janitor = Janitor::start(shelf.clone(), options.retain, eviction.clone(), events)?;
         let open = loop {
             match OpenPart::begin(&shelf, &origin, start, classes, Cost::default()) {
-                Err(error)
-                    if is_disk_full(&error) && eviction.make_room(&shelf, 0, Newest::Goes) => {}
+                Err(error) if is_disk_full(&error) && eviction.make_room_to_start(&shelf) => {}
                 open => break Some(open?),
             }
         };
@@ -60,6 +61,7 @@ impl Parts {
             options,
             shelf,
             origin,
+            first,
             slice,
             open,
             limit,
@@ -78,6 +80,10 @@ impl Parts {
         self.shelf.last(Member::Part) + u64::from(!is_visible)
     }
 
+    fn keeps_all(&self) -> bool {
+        self.options.retain.is_none() || self.eviction.keeps_parts()
+    }
+
     /// The disk is one more limit on size. Where nothing may be deleted, the part ends at it.
     fn look_at_disk(&mut self) {
         let open = self.open.as_ref().map(|open| open.writer.usage()).unwrap_or_default();
@@ -88,9 +94,9 @@ impl Parts {
             SMALLEST.max(Usage { bytes: bytes / PARTS_IN_LIMIT, inodes: inodes / PARTS_IN_LIMIT })
         };
         let limit = match self.options.retain {
+            _ if self.keeps_all() && own.exceeds(Usage { bytes, inodes }) => Usage::default(),
             Some(Retain::Bytes(limit)) => share(bytes.min(limit)),
             Some(Retain::For(_)) => share(bytes),
-            None if own.exceeds(Usage { bytes, inodes }) => Usage::default(),
             None => Usage { bytes, inodes },
         };
         self.limit = (limit, open.bytes);
@@ -117,10 +123,10 @@ impl Parts {
             self.open = None;
         } else {
             (self.slice, first) = Slice::resume(cut, self.options.classes, catalog);
-            let text = "recording goes on after a full disk".into();
+            let text = Mark::AFTER_FULL_DISK.into();
             first.rows.marks.push(Mark { ts: cut.ts, task_id: None, text, args: None });
         }
-        if self.options.retain.is_none() {
+        if self.keeps_all() {
             self.shelf.space().check(self.janitor.usage())?;
         }
         let classes = standing.classes.and(self.options.classes);
@@ -146,7 +152,7 @@ impl Parts {
             open.fail(&cause, &self.shelf);
         }
         self.uncounted += u64::from(self.outages.current.is_none());
-        let has_room = self.eviction.make_room(&self.shelf, size, Newest::Stays);
+        let has_room = self.eviction.make_room(&self.shelf, size, Need::WriteFailed);
         let warning = match has_room {
             true => format!("{cause}; the parts have a gap here, and old ones make room"),
             false => format!("{cause}; no part is written until there is room again"),
@@ -222,6 +228,7 @@ impl Output for Parts {
         progress.bytes += self.janitor.usage().bytes + open;
         progress.gaps += std::mem::take(&mut self.uncounted);
         progress.is_disk_full = self.outages.current.is_some();
+        progress.first_part = self.first;
         progress.part = Some(self.number());
     }
 }

@@ -36,9 +36,6 @@ impl Inventory {
     }
 
     pub fn insert(&mut self, number: u64, part: Kept) {
-        // The wall clock may have been ahead for some that are older still.
-        let earlier = self.parts.range_mut(..number).rev().map(|(_, earlier)| earlier);
-        earlier.take_while(|it| it.ended > part.ended).for_each(|it| it.ended = part.ended);
         let replaced = self.parts.insert(number, part);
         self.total = self.total + part.usage - replaced.map(|it| it.usage).unwrap_or_default();
     }
@@ -50,17 +47,22 @@ impl Inventory {
     }
 
     /// The oldest, unless it is also the newest.
+    pub fn oldest(&self) -> Option<u64> {
+        self.parts.keys().next().copied().filter(|_| self.len() > 1)
+    }
+
     pub fn pop(&mut self) -> Option<u64> {
-        let (number, part) = (self.len() > 1).then(|| self.parts.pop_first())??;
+        let (number, part) = self.parts.remove_entry(&self.oldest()?)?;
         self.total = self.total - part.usage;
         Some(number)
     }
 
     pub fn is_past(&self, retain: Retain, now: SystemTime) -> bool {
         match retain {
-            Retain::For(dur) => (self.parts.first_key_value()).is_some_and(|(_, oldest)| {
-                now.duration_since(oldest.ended).is_ok_and(|age| age > dur)
-            }),
+            // One whose wall clock was ahead of `now` is as old as the next that is not.
+            Retain::For(dur) => (self.parts.values())
+                .find_map(|part| now.duration_since(part.ended).ok())
+                .is_some_and(|age| age > dur),
             // It leaves room for the part that is being written, and for the copy of another.
             Retain::Bytes(limit) => {
                 let next = self.recent().bytes.max(limit / PARTS_IN_LIMIT);
@@ -108,6 +110,16 @@ mod tests {
         let ages = [35, 30, 1000].map(Duration::from_secs).map(Retain::For);
         assert_eq!(ages.map(past((100, 10))), [6, 6, 0]);
         assert_eq!([ages[0], Retain::Bytes(1400)].map(past((1000, 1_000_000))), [6, 1]);
+    }
+
+    #[test]
+    fn a_part_with_a_slow_clock_takes_no_older_one_with_it() {
+        let mut parts = Inventory::default();
+        for (number, ended) in (1..).zip([1000, 1010, 3, 1030]) {
+            parts.insert(number, Kept { usage: Usage::default(), ended: at(ended) });
+        }
+        let is_past = |now| parts.is_past(Retain::For(Duration::from_secs(100)), at(now));
+        assert_eq!([5, 1040, 1101].map(is_past), [false, false, true]);
     }
 
     #[test]

@@ -1,12 +1,13 @@
 //! Writes an incident, and deletes those that it takes the place of.
 
 use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
 use std::sync::Arc;
 
 use anyhow::Result;
 use tokio::sync::watch;
 
-use super::eviction::{Eviction, Newest};
+use super::eviction::{Eviction, Need};
 use super::{Origin, Standing};
 use crate::flight::Contents;
 use crate::record::{FlightOptions, Notice};
@@ -87,20 +88,24 @@ impl Scribe {
         Ok(())
     }
 
-    fn find_room_and_write(&mut self, mut contents: Contents, standing: &Standing) -> Result<()> {
+    fn find_room_and_write(&mut self, contents: Contents, standing: &Standing) -> Result<()> {
         self.list()?;
         let (own, size) = (self.usage(), BARE + Usage { bytes: contents.bytes(), inodes: 0 });
+        if !self.eviction.could_fit(&self.shelf, size) {
+            let cause = "the disk has no room for it, whatever is deleted";
+            return Err(io::Error::new(ErrorKind::StorageFull, cause).into());
+        }
         let lacking = own + size - self.shelf.space().allowance(own);
         if lacking != Usage::default() {
-            self.eviction.make_room(&self.shelf, lacking.bytes, Newest::Stays);
+            self.eviction.make_room(&self.shelf, lacking.bytes, Need::Foreseen);
         }
-        loop {
-            let spare = (contents.bytes() <= self.max_held).then(|| contents.clone());
-            let Err(error) = self.publish(contents, standing) else { return Ok(()) };
-            let has_room = is_disk_full(&error)
-                && self.eviction.make_room(&self.shelf, size.bytes, Newest::Goes);
-            contents = spare.filter(|_| has_room).ok_or(error)?;
-        }
+        let spare = (contents.bytes() <= self.max_held).then(|| contents.clone());
+        let Err(error) = self.publish(contents, standing) else { return Ok(()) };
+        let spare = spare.filter(|_| {
+            is_disk_full(&error)
+                && self.eviction.make_room(&self.shelf, size.bytes, Need::WriteFailed)
+        });
+        self.publish(spare.ok_or(error)?, standing)
     }
 
     fn publish(&self, contents: Contents, standing: &Standing) -> Result<()> {

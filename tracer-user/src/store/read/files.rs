@@ -11,7 +11,7 @@ use super::location::Location;
 use super::rows::RowReader;
 use super::{AnyRows, Tables, is_shortage, open, salvage, secrets};
 use crate::mask::Argv;
-use crate::schema::{self, Class, Clock, Nanos, Table, TableInfo, WholeWait};
+use crate::schema::{self, Class, Clock, Nanos, OpenCall, Table, TableInfo, WholeWait};
 use crate::store::directory::{Directory, show};
 use crate::store::layout::{
     MANIFEST, RESERVE, VIEWS, all_tables, is_open_table, publication_order,
@@ -119,6 +119,20 @@ impl Files {
         }
         let stored = RowReader::new(self.tables.get(T::INFO.name), window);
         AnyRows::Direct(stored.masking(self.argv.is_none()))
+    }
+
+    pub fn has_open_calls(&self) -> bool {
+        self.tables.contains_key(OpenCall::INFO.name)
+    }
+
+    /// The calls that were open in a part get their rows later, if its recording went on.
+    pub fn leave_open_calls_to(&mut self, next: &Self) {
+        if self.has_header
+            && next.has_header
+            && self.header.recording_id == next.header.recording_id
+        {
+            self.tables.remove(OpenCall::INFO.name);
+        }
     }
 
     /// All that has been found to be wrong so far.

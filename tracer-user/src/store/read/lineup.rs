@@ -22,7 +22,13 @@ const MAX_CLOCK_SHIFT: Nanos = 1_000_000_000;
 pub fn join(parent: Arc<Parent>, mut parts: Vec<Files>, mut remarks: Remarks) -> Result<Trace> {
     lend_headers(&mut parts);
     let parts = of_newest_boot(of_newest_series(parts, &mut remarks), &mut remarks);
-    let parts = in_order_of_time(parts, &mut remarks)?;
+    let mut parts = in_order_of_time(parts, &mut remarks)?;
+    for at in 1..parts.len() {
+        let (earlier, later) = parts.split_at_mut(at);
+        if let Some(next) = later.iter().find(|part| part.has_header) {
+            earlier[at - 1].leave_open_calls_to(next);
+        }
+    }
     let (first, last) = parts.first().zip(parts.last()).context("there are no parts")?;
     for before in &parts[..parts.len() - 1] {
         if matches!(before.manifest.state, TraceState::Recording | TraceState::Failed)

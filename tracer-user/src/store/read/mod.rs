@@ -71,8 +71,13 @@ impl Trace {
     /// Opens `path`, or the newest trace in the current directory.
     pub fn open(path: Option<&Path>) -> Result<Self> {
         let path = path.map_or_else(|| newest(Path::new(".")), |path| Ok(path.into()))?;
-        let root = Directory::open(&path)?;
-        if parts::is_series(&root)? { parts::open(root) } else { Self::open_plain(root) }
+        Self::open_from_part(&path, 0)
+    }
+
+    /// Of a directory of parts, it takes only those from that number on.
+    pub fn open_from_part(path: &Path, first: u64) -> Result<Self> {
+        let root = Directory::open(path)?;
+        if parts::is_series(&root)? { parts::open(root, first) } else { Self::open_plain(root) }
     }
 
     fn open_plain(root: Directory) -> Result<Self> {
@@ -85,6 +90,16 @@ impl Trace {
         let trace = Self::open_plain(root)?;
         trace.verify()?;
         trace.damage().into_iter().next().map_or(Ok(trace), |damage| bail!(damage))
+    }
+
+    /// For a part that is to be replaced by its copy, in which open calls would be rows for good.
+    pub(super) fn leave_open_calls_to(&mut self, next: Directory) {
+        if let Source::Files(files) = &mut self.source
+            && files.has_open_calls()
+            && let Ok(next) = Files::open(Location::of(next))
+        {
+            files.leave_open_calls_to(&next);
+        }
     }
 
     fn of_files(files: Files) -> Self {

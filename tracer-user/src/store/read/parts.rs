@@ -45,7 +45,7 @@ pub fn is_series(root: &Directory) -> Result<bool> {
             let Some(member) = readable(root.child(kind.name(number)))? else { continue };
             // A plain trace may have been given such a name.
             let is_member = match readable(Manifest::read(&member))? {
-                Some(Manifest { role, .. }) => role.part.is_some() || role.incident.is_some(),
+                Some(Manifest { role, .. }) => role.is_member(),
                 None => root.kind(VIEWS).is_some() || member.kind(WholeWait::INFO.name).is_some(),
             };
             if is_member {
@@ -56,7 +56,8 @@ pub fn is_series(root: &Directory) -> Result<bool> {
     Ok(false)
 }
 
-pub fn open(root: Directory) -> Result<Trace> {
+/// The parts with lower numbers than `first` are passed over.
+pub fn open(root: Directory, first: u64) -> Result<Trace> {
     let (parent, mut remarks) = (Parent::new(root), Remarks::default());
     let root = &parent.root;
     // Before the listing, so that it tells of no part that came after that.
@@ -64,7 +65,8 @@ pub fn open(root: Directory) -> Result<Trace> {
     let mut tried = Vec::new();
     let (names, numbers, parts, mut failure) = loop {
         let names = root.names()?;
-        let numbers = Member::Part.among(&names);
+        let mut numbers = Member::Part.among(&names);
+        numbers.retain(|&number| number >= first);
         let (parts, failure) = open_parts(&parent, &numbers, &mut remarks)?;
         // Otherwise the recorder has removed all that were listed, and made newer ones.
         if numbers == tried || !parts.is_empty() || !remarks.damage.is_empty() {

@@ -74,7 +74,7 @@ pub fn manifest(location: &Arc<Location>) -> Result<Manifest> {
 
 /// One that says only when the trace's rows begin.
 pub fn header(tables: &Tables, complete_until: Nanos) -> Result<schema::Trace> {
-    let unknown = || Name::from("unknown");
+    let unknown = || Name::from(schema::Trace::UNKNOWN);
     Ok(schema::Trace {
         ts: extent(tables)?.map_or(complete_until, |(start, _)| start.min(complete_until)),
         recording_id: unknown(),

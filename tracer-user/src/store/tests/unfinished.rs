@@ -137,6 +137,33 @@ fn a_wait_in_the_open_part_is_whole_in_the_directory_and_a_piece_in_the_part() {
     second.fail("killed");
     shelf.compact("part-2").unwrap();
     assert_eq!(readings(dir.path()), before);
+
+    // The manifest of the third still counts a call that ends in the fourth.
+    let (mut third, mut fourth) = (begin(3, 3000), begin(4, 4000));
+    let tasks = Rows { tasks: vec![task(1, 1, "t")], ..Rows::default() };
+    third.append(&tasks).unwrap();
+    third.note_open(Rows { calls: vec![open_call(30, 1, 3500)], ..Rows::default() }).unwrap();
+    third.flush(4000, &Cost::default()).unwrap();
+    drop(third);
+    fourth.append(&Rows { calls: vec![call(31, 1, "f", 3500, Some(900))], ..tasks }).unwrap();
+    fourth.finish(5000, &Cost::default()).unwrap();
+    let calls =
+        || Vec::from_iter(readings(dir.path()).into_iter().filter(|it| it.starts_with("call 1")));
+    assert_eq!(calls(), ["call 1 3500 return"]);
+    shelf.compact("part-3").unwrap();
+    assert_eq!(calls(), ["call 1 3500 return"]);
+    assert_eq!(Trace::open_from_part(dir.path(), 3).unwrap().header().ts, 3000);
+}
+
+#[test]
+fn the_views_show_a_file_that_a_killed_trace_lacks() {
+    let dir = tempfile::tempdir().unwrap();
+    record_until_killed(&mut create(dir.path()), 1000);
+    let sql = "SELECT DISTINCT reason FROM gaps";
+    let reasons = || peers::duckdb_with(&peers::views_at(dir.path()), sql);
+    assert_eq!(reasons(), "");
+    fs::remove_file(files(&dir.path().join("waits")).last().unwrap()).unwrap();
+    assert_eq!(reasons(), "damaged\n");
 }
 
 #[test]

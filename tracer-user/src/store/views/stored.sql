@@ -15,22 +15,40 @@ FROM (
     FROM read_blob(trace_glob() || '/manifest.jso[n]')
 );
 
+-- A query lists files before it reads a manifest, by when a live recorder may have counted more.
+-- So an unfinished trace is held only to what it had counted when these views were loaded.
+SET VARIABLE counted_at_first = (
+    SELECT json_group_object(md5(trace_id), json -> 'files') FROM manifests()
+    WHERE (json ->> 'state') = 'recording' AND trace_id IS NOT NULL
+);
+
 -- A table with fewer files than its manifest counts may lack rows of any time.
 CREATE OR REPLACE MACRO gaps_of_missing_files() AS TABLE
-SELECT m.trace_id, t.ts, m.until - t.ts AS dur, c.class, 'damaged' AS reason
-FROM manifests() m
-JOIN stored_table('traces') t USING (trace_id)
-CROSS JOIN classes_of_tables() c
-LEFT JOIN (SELECT directory, name, count(*) AS files FROM stored_files() GROUP BY ALL) f
-    ON f.directory = m.directory AND f.name = c.name
-WHERE (json ->> 'state') <> 'recording'
-    AND coalesce(f.files, 0) < try_cast(json -> 'files' ->> c.name AS BIGINT)
-    AND coalesce(list_contains(m.classes, c.recorded_with), true);
+SELECT trace_id, ts, dur, class, 'damaged' AS reason
+FROM (
+    SELECT m.trace_id, t.ts, m.until - t.ts AS dur, c.class, f.sequences, least(
+        coalesce(try_cast(json -> 'files' ->> c.name AS BIGINT), 0),
+        CASE WHEN (json ->> 'state') = 'recording' THEN coalesce(
+            try_cast(json_extract(getvariable('counted_at_first')::JSON, md5(m.trace_id)) ->> c.name AS BIGINT), 0
+        ) END
+    ) AS counted
+    FROM manifests() m
+    JOIN stored_table('traces') t USING (trace_id)
+    CROSS JOIN classes_of_tables() c
+    LEFT JOIN (
+        SELECT directory, name, list(coalesce(try_cast(split_part(parse_filename(file), '-', 1) AS BIGINT), 0)) AS sequences
+        FROM stored_files() GROUP BY ALL
+    ) f ON f.directory = m.directory AND f.name = c.name
+    WHERE coalesce(list_contains(m.classes, c.recorded_with), true)
+)
+WHERE coalesce(len([it FOR it IN sequences IF it < counted]), 0) < counted;
 
 -- A pattern must match some file, and most traces have no open_waits or open_calls.
 CREATE OR REPLACE MACRO noted(name) AS TABLE
 SELECT * EXCLUDE (stored_in) FROM stored_table('*' || name) WHERE regexp_matches(stored_in, '(^|/)open_[a-z]+/[^/]+$');
 
+-- A call that was open in one part has its row in a later one, if that recording has any.
 CREATE OR REPLACE MACRO unfinished(name) AS TABLE
-SELECT trace_id, t.ts AS began, until FROM manifests() JOIN stored_table('traces') t USING (trace_id)
-WHERE (json -> 'files' ->> ('open_' || name)) IS NOT NULL;
+SELECT trace_id, t.ts AS began, until FROM manifests()
+JOIN (SELECT *, max(ts) OVER (PARTITION BY recording_id) AS last_began FROM stored_table('traces')) t USING (trace_id)
+WHERE (json -> 'files' ->> ('open_' || name)) IS NOT NULL AND (name <> 'calls' OR t.ts = last_began);

@@ -7,7 +7,7 @@ use anyhow::{Result, bail, ensure};
 use rustix::fs::{self, Access, AtFlags};
 
 use super::entries::{first_foreign, is_litter, is_table_file};
-use super::recover::is_series;
+use super::recover::can_resume;
 use super::resolve::{is_ours, resolve};
 use crate::store::directory::{Directory, Owner, failure, show};
 use crate::store::layout::{PARTIAL, RESERVE};
@@ -67,15 +67,15 @@ pub fn check_existing(root: &Directory, overwrite: bool, resume: bool, owner: Ow
     let path = show(root.path());
     let uid = fs::fstat(root)?.st_uid;
     let is_empty = root.names()?.iter().all(|name| is_litter(root, name));
-    if !(is_empty || resume && is_series(root)) {
+    if !(is_empty || resume && can_resume(root)) {
         // A recorder that was killed before its first flush left its reserve but no manifest.
         let is_trace = Manifest::read(root).is_ok()
             || root.kind(RESERVE).is_some()
             || has_header_file(root)
-            || is_series(root);
+            || can_resume(root);
         match (is_trace, overwrite) {
             (true, true) => {}
-            (true, false) if is_series(root) => bail!(
+            (true, false) if can_resume(root) => bail!(
                 "{path} already holds parts or incidents; carry on there with --retain or --flight, \
                  replace them with --overwrite, or give -o another path"
             ),

@@ -12,8 +12,9 @@ use crate::store::role::SeriesState;
 /// A killed recorder may have used more ids than it has said, so a live one claims this many ahead.
 pub const IDS_AHEAD: i64 = 1_000_000_000;
 
-/// Whether a recorder may carry on in it.
-pub fn is_series(root: &Directory) -> bool {
+/// Whether a recorder may carry on in it, and so delete from it. That takes more than a reader
+/// needs to take it for a series.
+pub fn can_resume(root: &Directory) -> bool {
     if Manifest::read(root).is_ok_and(|manifest| manifest.role.series.is_some()) {
         return true;
     }
@@ -27,7 +28,7 @@ pub fn is_series(root: &Directory) -> bool {
         let mut all = [Member::Part, Member::Incident].into_iter().flat_map(|it| members(root, it));
         all.any(|member| {
             let manifest = member.and_then(|member| Manifest::read(&member).ok());
-            manifest.is_some_and(|it| it.role.part.is_some() || it.role.incident.is_some())
+            manifest.is_some_and(|it| it.role.is_member())
         })
     };
     // Copies of parts in a directory of their own have none of these, and are not ours to delete.

@@ -36,6 +36,8 @@ pub struct Shelf {
 /// A part or an incident, as it is on disk.
 pub struct Stored {
     pub usage: Usage,
+    /// Most of it has other hard links, and so would outlast its removal.
+    pub is_linked: bool,
     /// `None` if that is damaged.
     pub manifest: Option<Manifest>,
     pub modified: SystemTime,
@@ -124,12 +126,21 @@ impl Shelf {
         let member = self.root.child(name)?;
         let own = fs::fstat(&member)?;
         let mut usage = Usage { bytes: own.st_blocks as u64 * 512, inodes: 1 };
+        let (mut linked, mut unlinked) = (0, 0);
         walk(&member, name.as_ref(), 2, &mut |_, stat| {
             let bytes = (stat.st_blocks as u64 * 512).max(stat.st_size as u64);
             usage = usage + Usage { bytes, inodes: 1 };
+            if FileType::from_raw_mode(stat.st_mode) == FileType::RegularFile {
+                *(if stat.st_nlink > 1 { &mut linked } else { &mut unlinked }) += bytes;
+            }
         })?;
         let modified = SystemTime::UNIX_EPOCH + Duration::from_secs(own.st_mtime.max(0) as u64);
-        Ok(Stored { usage, manifest: Manifest::read(&member).ok(), modified })
+        Ok(Stored {
+            usage,
+            is_linked: linked > unlinked,
+            manifest: Manifest::read(&member).ok(),
+            modified,
+        })
     }
 
     pub fn holds(&self, name: &str) -> bool {
@@ -141,13 +152,22 @@ impl Shelf {
         self.root.child(name).is_ok_and(|member| member.is_locked())
     }
 
+    /// Whether it is being read.
+    pub fn is_pinned(&self, name: &str) -> bool {
+        self.root.child(name).is_ok_and(|member| is_pinned(&self.root, &member))
+    }
+
     /// Swaps it for a copy with one file a table.
     pub fn compact(&self, name: &str) -> Result<()> {
         let (original, draft) = (self.root.child(name)?, format!("{DRAFT}{name}"));
         if let Some(foreign) = first_foreign(&original, false)? {
             bail!("{foreign} is not part of a trace");
         }
-        let trace = Trace::open_directory(original)?;
+        let mut trace = Trace::open_directory(original)?;
+        let number = trace.manifest().role.part.as_ref().map(|part| part.number.saturating_add(1));
+        if let Some(next) = number.and_then(|it| self.root.child(Member::Part.name(it)).ok()) {
+            trace.leave_open_calls_to(next);
+        }
         let swapped = Writer::compact(&trace, self.draft(name)?)
             .and_then(|()| self.root.exchange(&draft, name));
         swapped.inspect_err(|_| self.drop_draft(name))?;

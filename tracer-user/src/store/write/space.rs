@@ -8,6 +8,9 @@ use crate::store::directory::Directory;
 /// A recording leaves this share of the file system to others, or this much if that is less.
 const RESERVED_SHARE: u64 = 20;
 const MAX_RESERVED: Usage = Usage { bytes: 1 << 30, inodes: 1 << 16 };
+/// Of the blocks that a file system keeps for root, so many count as free. A disk that is full
+/// for everyone else can then still be traced.
+const MAX_FROM_ROOTS_RESERVE: u64 = 64 << 20;
 /// Sums of it stay in range.
 const UNLIMITED: u64 = 1 << 60;
 
@@ -61,10 +64,18 @@ impl Space {
             Some([free, size, unit]) if size > 0 => [free, size].map(|it| it.saturating_mul(unit)),
             _ => [UNLIMITED; 2],
         };
-        let bytes = measure(|stat| [stat.f_bavail, stat.f_blocks, stat.f_frsize]);
+        let mut bytes = measure(|stat| [stat.f_bavail, stat.f_blocks, stat.f_frsize]);
+        if rustix::process::geteuid().is_root() {
+            let [unused, _] = measure(|stat| [stat.f_bfree, stat.f_blocks, stat.f_frsize]);
+            bytes[0] = free_for_root(bytes[0], unused);
+        }
         let inodes = measure(|stat| [stat.f_favail, stat.f_files, 1]);
         let [free, size] = [0, 1].map(|at| Usage { bytes: bytes[at], inodes: inodes[at] });
         Self { free, size }
+    }
+
+    pub fn has_size(self) -> bool {
+        self.size.bytes != UNLIMITED
     }
 
     /// The most that a recording may hold, of which it holds `own` already. Where the reserve is
@@ -84,6 +95,10 @@ impl Space {
         let cause = format!("the disk is nearly out of {what}, and the rest is left to others");
         Err(io::Error::new(ErrorKind::StorageFull, cause))
     }
+}
+
+fn free_for_root(available: u64, unused: u64) -> u64 {
+    available.max(unused.min(MAX_FROM_ROOTS_RESERVE))
 }
 
 /// Out of blocks, inodes or quota.
@@ -108,6 +123,17 @@ mod tests {
         assert_eq!(allowed(2000, 900, 100), mib(900));
         assert_eq!(allowed(1 << 20, 60, 0), mib(30));
         assert_eq!(allowed(1 << 20, 0, 60), mib(30));
+    }
+
+    #[test]
+    fn root_can_record_a_little_on_a_disk_that_is_full_for_others() {
+        let mib = |count: u64| Usage { bytes: count << 20, inodes: 0 };
+        let fits = |(unused, own): (u64, u64)| {
+            let free = Usage { bytes: free_for_root(0, unused << 20), inodes: 0 };
+            Space { free, size: mib(100_000) }.check(mib(own)).is_ok()
+        };
+        let cases = [(5000, 1), (5000, 64), (5000, 65), (0, 1)];
+        assert_eq!(cases.map(fits), [true, true, false, false]);
     }
 
     #[test]

@@ -1,0 +1,55 @@
+//! Whether deleting frees any room. It does not while a snapshot holds the files. No clock and no I/O.
+
+use std::time::{Duration, Instant};
+
+/// It tries again, since another writer may merely have taken the room first.
+const MIN_PAUSE: Duration = Duration::from_secs(60);
+const MAX_PAUSE: Duration = Duration::from_secs(3600);
+/// A deletion is to free this share of its size, which leaves a margin for other writers.
+const EXPECTED_SHARE: u64 = 4;
+
+#[derive(Default)]
+pub struct Futility(Option<Pause>);
+
+struct Pause {
+    /// The free bytes that would show the last deletion to have worked.
+    expected: u64,
+    since: Instant,
+    length: Duration,
+}
+
+impl Futility {
+    pub fn note_deletion(&mut self, size: u64, [before, after]: [u64; 2], now: Instant) {
+        let expected = before + size / EXPECTED_SHARE;
+        let length = self.0.as_ref().map_or(MIN_PAUSE, |last| MAX_PAUSE.min(2 * last.length));
+        self.0 = (after < expected).then_some(Pause { expected, since: now, length });
+    }
+
+    /// Whether nothing is to be deleted for now.
+    pub fn holds(&mut self, free: u64, now: Instant) -> bool {
+        // Some file systems free blocks a while later.
+        self.0.take_if(|pause| free >= pause.expected);
+        self.0.as_ref().is_some_and(|pause| now - pause.since < pause.length)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn deletions_that_free_nothing_become_rare_until_room_appears() {
+        let (mut futility, start) = (Futility::default(), Instant::now());
+        let at = |minute: u64| start + Duration::from_secs(60 * minute);
+        futility.note_deletion(1000, [0, 900], at(0));
+        let deleted = (0..200).filter(|&minute| {
+            let deletes = !futility.holds(50, at(minute));
+            if deletes {
+                futility.note_deletion(1000, [50, 60], at(minute));
+            }
+            deletes
+        });
+        assert_eq!(Vec::from_iter(deleted), [0, 1, 3, 7, 15, 31, 63, 123, 183]);
+        assert!(futility.holds(299, at(200)) && !futility.holds(300, at(200)));
+    }
+}
