@@ -2,8 +2,8 @@
 
 use core::ffi::c_void;
 
-use aya_ebpf::macros::{btf_tracepoint, kprobe, uprobe};
-use aya_ebpf::programs::{BtfTracePointContext as Context, ProbeContext};
+use aya_ebpf::macros::{btf_tracepoint, fentry, kprobe, uprobe};
+use aya_ebpf::programs::{BtfTracePointContext as Context, FEntryContext, ProbeContext};
 use tracer_common::records::class::{CALLS, LIFECYCLE, SCHED};
 
 use crate::calls::{alerts, remapping};
@@ -188,6 +188,25 @@ fn signal_generate(ctx: Context) -> i32 {
     0
 }
 
+/// Each is on the kernel function for its system call, whose argument is the saved registers.
+macro_rules! on_system_call {
+    ($($name:ident: $number:ident),*) => {$(
+        #[fentry]
+        fn $name(ctx: FEntryContext) -> i32 {
+            remapping::system_call(remapping::$number, kernel::context(&ctx).follow(0));
+            0
+        }
+    )*};
+}
+on_system_call!(
+    sys_mmap: MMAP,
+    sys_mprotect: MPROTECT,
+    sys_munmap: MUNMAP,
+    sys_mremap: MREMAP,
+    sys_pkey_mprotect: PKEY_MPROTECT
+);
+
+/// For kernels that refuse those.
 #[btf_tracepoint]
 fn sys_enter(ctx: Context) -> i32 {
     remapping::system_call(ctx.scalar(1), ctx.object(0));

@@ -10,11 +10,11 @@ use super::alerts;
 use crate::kernel::{self, Object, Task, X86, follow, setting};
 use crate::thread::Thread;
 
-const MMAP: u64 = if X86 { 9 } else { 222 };
-const MPROTECT: u64 = if X86 { 10 } else { 226 };
-const MUNMAP: u64 = if X86 { 11 } else { 215 };
-const MREMAP: u64 = if X86 { 25 } else { 216 };
-const PKEY_MPROTECT: u64 = if X86 { 329 } else { 288 };
+pub const MMAP: u64 = if X86 { 9 } else { 222 };
+pub const MPROTECT: u64 = if X86 { 10 } else { 226 };
+pub const MUNMAP: u64 = if X86 { 11 } else { 215 };
+pub const MREMAP: u64 = if X86 { 25 } else { 216 };
+pub const PKEY_MPROTECT: u64 = if X86 { 329 } else { 288 };
 /// The words of `pt_regs` that hold a system call's arguments.
 const ARGUMENTS: [u32; 5] = if X86 { [14, 13, 12, 7, 9] } else { [0, 1, 2, 3, 4] };
 
@@ -43,7 +43,7 @@ pub fn forget(task: Task) {
     }
 }
 
-/// Runs for every system call on the host, so most leave at once.
+/// Without fentry it runs for every system call on the host, so most leave at once.
 #[inline(always)]
 pub fn system_call(number: u64, registers: Object) {
     if !matches!(number, MMAP | MPROTECT | MUNMAP | MREMAP | PKEY_MPROTECT) {

@@ -5,18 +5,21 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result};
 use aya::maps::{MapData, RingBuf};
-use aya::programs::tp_btf::BtfTracePointLink;
+use aya::programs::links::FdLink;
 use tracer_common::alerts::{Alert, AlertState, Member};
 
 use super::{Programs, Walk, sys};
 use crate::kernel::mapping::Mapping;
+
+const REMAPPING_CALLS: [&str; 5] =
+    ["sys_mmap", "sys_mprotect", "sys_munmap", "sys_mremap", "sys_pkey_mprotect"];
 
 pub struct Alerts {
     ring: RingBuf<MapData>,
     state: Mapping,
     list_members: OwnedFd,
     /// They are ours, so that the programs stay for as long as any breakpoint does.
-    links: Vec<BtfTracePointLink>,
+    links: Vec<FdLink>,
 }
 
 impl Alerts {
@@ -24,12 +27,20 @@ impl Alerts {
         let state = programs.map_fd("ALERT_STATE")?;
         let state = Mapping::new(state, 0, size_of::<AlertState>(), false)?;
         let list_members = programs.iterator("list_members")?;
-        let links = vec![
+        let mut links = vec![
             programs.link("alert_exec", "sched_process_exec")?,
             programs.link("alert_move", "cgroup_attach_task")?,
             programs.link("signal_generate", "signal_generate")?,
-            programs.link("sys_enter", "sys_enter")?,
         ];
+        // A program on `sys_enter` slows every system call on the host, so it is the last resort.
+        let each = REMAPPING_CALLS.iter().map(|name| programs.link_system_call(name));
+        match each.collect::<Result<Vec<_>>>() {
+            Ok(each) => links.extend(each),
+            Err(error) => {
+                log::debug!("no fentry: {error:#}");
+                links.push(programs.link("sys_enter", "sys_enter")?);
+            }
+        }
         Ok(Self { ring: programs.take_map("ALERTS")?.try_into()?, state, list_members, links })
     }
 

@@ -9,8 +9,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use aya::maps::{Map, MapData};
-use aya::programs::tp_btf::{BtfTracePointLink, BtfTracePointLinkId};
-use aya::programs::{BtfTracePoint, Iter, KProbe, PerfEvent, Program, RawTracePoint};
+use aya::programs::links::FdLink;
+use aya::programs::tp_btf::BtfTracePointLinkId;
+use aya::programs::{BtfTracePoint, FEntry, Iter, KProbe, PerfEvent, Program, RawTracePoint};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::EbpfLogger;
 use tracer_common::alerts::Alert;
@@ -127,9 +128,19 @@ impl Programs {
     }
 
     /// The same, for as long as the caller keeps the link.
-    pub(super) fn link(&mut self, name: &str, tracepoint: &str) -> Result<BtfTracePointLink> {
+    pub(super) fn link(&mut self, name: &str, tracepoint: &str) -> Result<FdLink> {
         let (program, link) = self.attached(name, tracepoint)?;
-        Ok(program.take_link(link)?)
+        Ok(program.take_link(link)?.into())
+    }
+
+    /// The same for the program that is named after a system call, on that call alone.
+    pub(super) fn link_system_call(&mut self, name: &str) -> Result<FdLink> {
+        let prefix = if cfg!(target_arch = "x86_64") { "__x64" } else { "__arm64" };
+        let btf = types(&mut self.btf)?;
+        let program: &mut FEntry = program(&mut self.ebpf, name)?.try_into()?;
+        program.load(&format!("{prefix}_{name}"), btf)?;
+        let link = program.attach()?;
+        Ok(program.take_link(link)?.into())
     }
 
     fn attached(
