@@ -26,6 +26,8 @@ pub struct Scope {
 #[derive(Clone, Copy, Default)]
 pub struct Probes {
     pub functions: u32,
+    /// How many of those there are at the start.
+    pub first_functions: usize,
     pub sites: u32,
     /// How many rows of arguments cookies can refer to, and the most arguments in one.
     pub argument_rows: u32,

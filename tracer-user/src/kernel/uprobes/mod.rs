@@ -43,6 +43,8 @@ const FIRST_PID_NAMESPACE: u64 = 0xefff_fffc;
 /// maps the file for each probed process that it gives up.
 const MAX_PROCESSES: usize = 1024;
 const MAX_THREADS: usize = 16_384;
+/// Functions that can be detached singly are an event each, and the kernel removes those one by one.
+const MAX_SINGLE: usize = 32;
 
 /// Which processes get a probed file's breakpoints.
 enum Reach {
@@ -67,7 +69,7 @@ impl Uprobes {
         let mut alerts = Alerts::new(programs)?;
         let namespace = rustix::fs::stat("/proc/self/ns/pid")?.st_ino;
         let tracefs = (!all || namespace != FIRST_PID_NAMESPACE)
-            .then(|| alerts.members().and_then(|members| tracefs_for(&members)));
+            .then(|| alerts.members().and_then(|members| tracefs_for(&members, probes)));
         let program = programs.load_probe(!matches!(tracefs, Some(Ok(_))))?;
         let reach = match tracefs {
             Some(Ok(tracefs)) => {
@@ -121,12 +123,16 @@ impl Drop for Uprobes {
     }
 }
 
-fn tracefs_for(members: &[Member]) -> Result<Tracefs> {
+fn tracefs_for(members: &[Member], probes: &Probes) -> Result<Tracefs> {
     ensure!(perf::inherits_in_place(), "only Linux 6.12 and later can keep them to the scope");
     let processes = HashSet::<u32>::from_iter(members.iter().map(|member| member.pid)).len();
     ensure!(
         processes <= MAX_PROCESSES && members.len() <= MAX_THREADS,
         "they can be kept only to a scope of up to {MAX_PROCESSES} processes and {MAX_THREADS} threads"
+    );
+    ensure!(
+        probes.max_rate.is_none() || probes.first_functions <= MAX_SINGLE,
+        "with --max-call-rate, they can be kept to the scope only for up to {MAX_SINGLE} functions"
     );
     Tracefs::open().context("keeping them to the scope takes tracefs and CAP_SYS_ADMIN")
 }

@@ -85,6 +85,7 @@ impl Probing {
         let (rows, arguments) = files.numbers.fix_room();
         let probes = Probes {
             functions: numbers.into(),
+            first_functions: count,
             sites: 4 * with_room(sites) as u32,
             argument_rows: with_room(rows).min(1 << u16::BITS) as u32,
             arguments,
