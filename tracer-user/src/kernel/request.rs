@@ -10,6 +10,7 @@ use super::cgroups::{Cgroup, Hierarchy};
 use super::{Event, Sampling};
 use crate::records::Call;
 use crate::schema::Classes;
+use crate::text::inert;
 
 #[derive(Default)]
 pub struct Scope {
@@ -41,6 +42,13 @@ pub struct ProbedFile {
     pub file: File,
     pub path: PathBuf,
     pub sites: Vec<ProbeSite>,
+}
+
+impl ProbedFile {
+    /// Its path, for a message.
+    pub fn shown(&self) -> String {
+        inert(&self.path.to_string_lossy()).to_string()
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

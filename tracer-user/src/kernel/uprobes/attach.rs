@@ -97,7 +97,7 @@ impl Uprobes {
     pub fn guard(&self, probed: &ProbedFile) -> Result<Placed> {
         let guard = Guard::new(&probed.file, &self.mailbox);
         let code = Code::read(&probed.file, &probed.sites);
-        let code = code.with_context(|| format!("cannot read {}", shown(probed)))?;
+        let code = code.with_context(|| format!("cannot read {}", probed.shown()))?;
         Ok(Placed { groups: BTreeMap::new(), code, guard, has_twin: false })
     }
 
@@ -124,7 +124,7 @@ impl Uprobes {
             let made = self.group(&probed.file, sites, threads).map_err(|error| {
                 let site = self.first_refused(&probed.file, sites, &error);
                 let name = name(site.cookie.function).unwrap_or_default();
-                let (offset, path, remedy) = (site.offset, shown(probed), remedy(&error));
+                let (offset, path, remedy) = (site.offset, probed.shown(), remedy(&error));
                 anyhow!("cannot probe {} at offset {offset:#x} of {path}: {remedy}", inert(&name))
             })?;
             placed.groups.insert(group(&sites[0]), made);
@@ -155,10 +155,6 @@ impl Uprobes {
         }
         &sites[0]
     }
-}
-
-fn shown(probed: &ProbedFile) -> String {
-    inert(&probed.path.to_string_lossy()).to_string()
 }
 
 fn purpose(site: &ProbeSite) -> (u64, u8, u8) {
@@ -200,7 +196,7 @@ impl<'a> View<'a> {
         let mapping = file.metadata().and_then(|it| Mapping::private(file, it.len() as usize));
         Ok(Self {
             file,
-            mapping: mapping.with_context(|| format!("cannot map {}", shown(probed)))?,
+            mapping: mapping.with_context(|| format!("cannot map {}", probed.shown()))?,
         })
     }
 

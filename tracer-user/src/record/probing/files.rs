@@ -8,7 +8,6 @@ use crate::foreign::Pid;
 use crate::kernel::uprobes::{Outage, Placed, unpinned};
 use crate::kernel::{ProbedFile, Uprobes, clock};
 use crate::probes::{self, Function, Identity};
-use crate::text::inert;
 
 /// A file that no path leads to is kept this long, for a container that is only restarting.
 const GRACE: u64 = 2_000_000_000;
@@ -145,7 +144,7 @@ impl Files {
         ensure!(
             Identity::of_file(&file.probed.file)?.has_contents_of(&file.latest),
             "{} was written to while it was being read",
-            inert(&file.probed.path.to_string_lossy())
+            file.probed.shown()
         );
         let others = self.all.iter().filter(|other| other.placed.is_some());
         let others = Vec::from_iter(others.map(|other| &other.probed));

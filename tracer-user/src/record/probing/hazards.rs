@@ -30,10 +30,6 @@ fn name(pid: Pid) -> String {
     format!("{} {}", inert(&pid.status()("Name").unwrap_or_default()), pid.0)
 }
 
-fn path(file: &File) -> String {
-    inert(&file.probed.path.to_string_lossy()).to_string()
-}
-
 fn moved_from(pid: Pid, files: &Files) -> Option<&File> {
     let has_moved = |file: &File| {
         let offsets = file.probed.sites.iter().map(|site| site.offset);
@@ -75,7 +71,7 @@ impl Hazards {
                         "{} has copied the code of {}, and may die of the breakpoints in the copy, \
                          which cannot be taken out: {error}; start it before the recording",
                         name(pid),
-                        path(file)
+                        file.probed.shown()
                     ))),
                 }
             }
@@ -104,7 +100,7 @@ impl Hazards {
                 "{} runs a copy of the code of {}, as on huge pages, where the kernel has no probes; \
                  to record those calls, start it without moving its code",
                 name(pid),
-                path(file)
+                file.probed.shown()
             )));
         }
     }
@@ -131,7 +127,7 @@ impl Hazards {
                  that trap to the probe; break elsewhere, or use `tracer ctl TRACE disable calls`",
                 name(Pid(debugger.parse().unwrap_or(0))),
                 name(pid),
-                path(file)
+                file.probed.shown()
             )));
             self.debuggers.insert(debugger);
             false
