@@ -8,6 +8,7 @@ use crate::foreign::Pid;
 use crate::kernel::uprobes::{Outage, Placed, unpinned};
 use crate::kernel::{ProbedFile, Uprobes, clock};
 use crate::probes::{self, Function, Identity};
+use crate::records::Skipped;
 
 /// A file that no path leads to is kept this long, for a container that is only restarting.
 const GRACE: u64 = 2_000_000_000;
@@ -24,7 +25,7 @@ pub struct File {
     seen_at: u64,
     user: Option<Pid>,
     /// Until it is placed.
-    outage: Option<Outage>,
+    _outage: Option<Outage>,
 }
 
 /// One that has nothing that can be probed.
@@ -78,7 +79,7 @@ impl Files {
             latest: identity,
             seen_at: clock::now(),
             user: None,
-            outage,
+            _outage: outage,
         });
         Ok(functions)
     }
@@ -113,7 +114,7 @@ impl Files {
     pub fn place(&mut self, uprobes: &Uprobes, threads: &[u32]) -> Vec<Error> {
         let mut errors = Vec::new();
         while let Some(index) = self.all.iter().position(|file| file.placed.is_none()) {
-            let mut file = self.all.remove(index);
+            let file = self.all.remove(index);
             match self.placement(&file, uprobes, threads) {
                 Ok(placed) => {
                     let is_same = |it: &&mut File| {
@@ -125,13 +126,15 @@ impl Files {
                             (same.identity, same.seen_at) = (file.identity, file.seen_at);
                             self.numbers.release(&file.functions);
                         }
-                        None => self.all.push(File { placed: Some(placed), outage: None, ..file }),
+                        None => self.all.push(File { placed: Some(placed), _outage: None, ..file }),
                     }
                 }
                 Err(error) => {
                     errors.push(error);
                     self.numbers.release(&file.functions);
-                    self.leave_out(file.identity, file.outage.take());
+                    // A file that had probes before the class was switched off has no outage yet.
+                    let outage = uprobes.mailbox.outage(Skipped::FILE_CHANGED, clock::now());
+                    self.leave_out(file.identity, Some(outage));
                 }
             }
         }
