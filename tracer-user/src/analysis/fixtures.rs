@@ -146,5 +146,6 @@ pub fn call(id: i64, task: i64, function: &str, ts: Nanos, dur: Option<Nanos>) -
         args: None,
         retval: None,
         own_thread: true,
+        seen_dur: None,
     }
 }

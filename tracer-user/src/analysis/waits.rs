@@ -193,7 +193,7 @@ fn calls_that_waited(selection: &Selection) -> Result<FxHashMap<ThreadId, Interv
     for call in selection.rows::<Call>() {
         let call = call?;
         // The thread that a goroutine, a coroutine or a span with an id leaves waits on behalf of others.
-        let (Some(dur), true) = (call.dur, call.own_thread) else { continue };
+        let (Some(dur), true) = (call.least_dur(), call.own_thread) else { continue };
         let off_cpu = dur.saturating_sub(call.cpu_dur.unwrap_or(0));
         let end = call.ts.saturating_add(dur);
         if off_cpu > 0 && window.overlaps(call.ts, end) {

@@ -1,6 +1,6 @@
 //! What some values imply, for all who read them.
 
-use super::{Class, Gap, GapReason, Name, Nanos, ProcessId, State, Task, TaskId, ThreadId};
+use super::{Call, Class, Gap, GapReason, Name, Nanos, ProcessId, State, Task, TaskId, ThreadId};
 
 impl super::Trace {
     /// Each text of a header that was lost.
@@ -55,6 +55,13 @@ impl Task {
             pod: None,
             namespace: None,
         }
+    }
+}
+
+impl Call {
+    /// How long it is known to have taken, whether or not it was seen to end.
+    pub fn least_dur(&self) -> Option<Nanos> {
+        self.dur.or(self.seen_dur)
     }
 }
 

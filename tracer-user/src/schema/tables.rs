@@ -262,6 +262,8 @@ tables! {
         /// False if its thread may have done other work meanwhile: in Go, for a span with an id, and
         /// where stacks were seen to be switched.
         own_thread: bool,
+        /// For a call with no `dur`, how long it was seen to be under way. It took at least that long.
+        seen_dur: Option<Nanos>,
     }
 
     /// A counter, from one switch to the next.

@@ -40,6 +40,9 @@ pub struct Manifest {
     /// How many files each table has.
     #[serde(default)]
     pub files: BTreeMap<String, u64>,
+    /// How many columns its tables have in all, which grows from one version to the next.
+    #[serde(default)]
+    pub columns: usize,
     /// It has as few files as can be.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub compact: bool,
@@ -109,6 +112,7 @@ impl Manifest {
             cost: Cost::default(),
             bytes: 0,
             files: BTreeMap::new(),
+            columns: 0,
             compact: false,
             open_rows: false,
             role: description.role,

@@ -202,6 +202,7 @@ fn other_tables(source: &impl Source, ids: &mut Ids, verdict: &mut Verdict) -> R
         ids.tasks.used("calls.end_task_id", call.end_task_id.map(|id| id.0));
         verdict.duration("calls", call.ts, "dur", call.dur);
         verdict.duration("calls", call.ts, "cpu_dur", call.cpu_dur);
+        verdict.duration("calls", call.ts, "seen_dur", call.seen_dur);
     })?;
     source.each(|stack: Stack| {
         ids.stacks.define("stacks.stack_id", stack.stack_id.0, verdict);

@@ -133,6 +133,7 @@ impl Ledger {
             args: call.args,
             retval: None,
             own_thread: call.own_thread,
+            seen_dur: None,
         }
     }
 

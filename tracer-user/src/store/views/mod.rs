@@ -11,7 +11,10 @@ use anyhow::{Context, Result, ensure};
 pub use self::verified::views_of;
 use super::directory::show;
 use super::read::classes_of;
-use crate::schema::{CallCounter, Gap, Nanos, TABLES, Table, TableInfo, Task, TaskId};
+use crate::schema::{
+    Call, CallCounter, ColumnInfo, Gap, Nanos, Scalar, Shape, TABLES, Table, TableInfo, Task,
+    TaskId,
+};
 use crate::text::inert;
 
 const HEADING: &str = "\
@@ -91,7 +94,11 @@ fn stored() -> String {
 /// `tables` defines the macros `trace_table` and `damage_gaps`.
 fn over(tables: &str) -> String {
     let views: String = TABLES.iter().map(|table| table_view(table)).collect();
-    format!("{HEADING}{tables}{PRELUDE}{views}\n{QUESTIONS}")
+    let tasks = format!(
+        "CREATE OR REPLACE MACRO task_rows() AS TABLE {};\n",
+        with_every_column(Task::INFO)
+    );
+    format!("{HEADING}{tables}{PRELUDE}{tasks}{views}\n{QUESTIONS}")
 }
 
 /// Defines `trace_table`, from `parts` and the macros `part_table` and `joined_id`.
@@ -153,6 +160,31 @@ CREATE OR REPLACE MACRO is_chosen(task) AS task IS NULL OR task IN (SELECT unnes
     sql
 }
 
+/// A query that has the table's columns.
+fn no_rows(table: &TableInfo) -> String {
+    let column = |ColumnInfo { name, kind, .. }: &ColumnInfo| {
+        let scalar = match kind.scalar {
+            Scalar::Bool => "BOOLEAN",
+            Scalar::Int32 => "INTEGER",
+            Scalar::Int64 | Scalar::Id(_) => "BIGINT",
+            Scalar::Double => "DOUBLE",
+            Scalar::Text | Scalar::Word(_) => "VARCHAR",
+        };
+        match kind.shape {
+            Shape::One => format!(", NULL::{scalar} AS \"{name}\""),
+            Shape::List => format!(", NULL::{scalar}[] AS \"{name}\""),
+            Shape::Map => format!(", NULL::MAP({scalar}, {scalar}) AS \"{name}\""),
+        }
+    };
+    let columns = String::from_iter(table.columns.iter().map(column));
+    format!("SELECT NULL::VARCHAR AS trace_id{columns} WHERE false")
+}
+
+/// A trace of an earlier version lacks the columns that have been added since.
+fn with_every_column(table: &TableInfo) -> String {
+    format!("FROM trace_table('{}') UNION ALL BY NAME {}", table.name, no_rows(table))
+}
+
 fn table_view(table: &TableInfo) -> String {
     let (mut columns, mut joins) = (String::new(), String::new());
     if let Some(moment) = ["ts", "since"].into_iter().find(|name| table.position(name).is_some()) {
@@ -163,22 +195,26 @@ fn table_view(table: &TableInfo) -> String {
     // These describe what lasts beyond their `ts`.
     if table.position("ts").is_some() && !["traces", "mappings", "clocks"].contains(&table.name) {
         let lasts = table.position("dur").is_some();
-        conditions.push(if lasts { "in_window(r.ts, r.dur)" } else { "in_window(r.ts, 0)" });
+        conditions.push(match lasts {
+            _ if table.name == Call::INFO.name => "in_window(r.ts, coalesce(r.dur, r.seen_dur))",
+            true => "in_window(r.ts, r.dur)",
+            false => "in_window(r.ts, 0)",
+        });
     }
     if table.name != Task::INFO.name && table.position("task_id").is_some() {
         conditions.push("is_chosen(r.task_id)");
         columns += ", t.* EXCLUDE (trace_id, task_id, since)";
-        joins += "\nLEFT JOIN trace_table('tasks') t ON t.trace_id = r.trace_id AND t.task_id = r.task_id";
+        joins += "\nLEFT JOIN task_rows() t ON t.trace_id = r.trace_id AND t.task_id = r.task_id";
     }
     if !conditions.is_empty() {
         joins += &format!("\nWHERE {}", conditions.join(" AND "));
     }
     let TableInfo { name, doc, .. } = table;
-    let mut rows = format!("trace_table('{name}')");
+    let mut rows = with_every_column(table);
     if *name == Gap::INFO.name {
-        rows = format!("(FROM {rows} UNION ALL BY NAME FROM damage_gaps())");
+        rows += " UNION ALL BY NAME FROM damage_gaps()";
     }
     format!(
-        "\n-- {doc}\nCREATE OR REPLACE VIEW {name} AS\nSELECT r.*{columns}\nFROM {rows} r{joins};\n"
+        "\n-- {doc}\nCREATE OR REPLACE VIEW {name} AS\nSELECT r.*{columns}\nFROM ({rows}) r{joins};\n"
     )
 }

@@ -1,7 +1,3 @@
--- Hidden files are no part of a table: macOS adds one beside each file of a copy.
-CREATE OR REPLACE MACRO stored_table(name) AS TABLE
-FROM read_parquet(trace_glob() || '/' || name || '/[!.]*.parquet', hive_partitioning = false, filename = 'stored_in');
-
 CREATE OR REPLACE MACRO stored_files() AS TABLE
 SELECT parse_dirpath(parse_dirpath(file)) AS directory, parse_filename(parse_dirpath(file)) AS name, file
 FROM glob(trace_glob() || '/*/[!.]*.parquet');
@@ -13,6 +9,16 @@ FROM (
     SELECT parse_dirpath(filename) AS directory, try(ltrim(decode(content), chr(65279))::JSON) AS json
     -- As a pattern, so that its path is spelled like those of the tables: a glob drops a leading ./
     FROM read_blob(trace_glob() || '/manifest.jso[n]')
+);
+
+-- Matching columns by name reads every footer, so that is only done for traces of different versions.
+SET VARIABLE is_mixed = (SELECT count(DISTINCT coalesce(json ->> 'columns', '')) > 1 FROM manifests());
+
+-- Hidden files are no part of a table: macOS adds one beside each file of a copy.
+CREATE OR REPLACE MACRO stored_table(name) AS TABLE
+FROM read_parquet(
+    trace_glob() || '/' || name || '/[!.]*.parquet',
+    hive_partitioning = false, filename = 'stored_in', union_by_name = getvariable('is_mixed')
 );
 
 -- A query lists files before it reads a manifest, by when a live recorder may have counted more.

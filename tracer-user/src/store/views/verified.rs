@@ -9,8 +9,8 @@ use rustix::process::{
     DumpableBehavior, Resource, Rlimit, dumpable_behavior, getrlimit, setrlimit,
 };
 
-use super::{OPEN, joined, masked, over, pattern, quoted};
-use crate::schema::{self, ColumnInfo, Exec, Gap, Scalar, Shape, Table, TableInfo, Task};
+use super::{OPEN, joined, masked, no_rows, over, pattern, quoted};
+use crate::schema::{self, Exec, Gap, Table, Task};
 use crate::store::Trace;
 use crate::store::layout::{all_tables, is_open_table};
 use crate::store::read::{Files, damage_gaps, lost_tasks, reaches};
@@ -23,6 +23,7 @@ pub fn views_of(trace: &Trace) -> Result<String> {
     trace.verify()?;
     let (stored, mut sql) = (trace.stored(), String::new());
     let roots = roots(stored)?;
+    let is_mixed = stored.array_windows().any(|[a, b]| a.manifest.columns != b.manifest.columns);
     for table in all_tables() {
         let (mut paths, mut to_mask) = (Vec::new(), Vec::new());
         for (files, root) in stored.iter().zip(&roots) {
@@ -39,7 +40,8 @@ pub fn views_of(trace: &Trace) -> Result<String> {
             no_rows(table)
         } else {
             sql += &format!("SET VARIABLE files_of_{name} = [{}];\n", paths.join(","));
-            format!("FROM read_parquet(getvariable('files_of_{name}'), hive_partitioning = false)")
+            let options = format!("hive_partitioning = false, union_by_name = {is_mixed}");
+            format!("FROM read_parquet(getvariable('files_of_{name}'), {options})")
         };
         rows += &masked::execs(&to_mask)?;
         if name == Task::INFO.name {
@@ -89,26 +91,6 @@ fn roots(stored: &[Files]) -> Result<Vec<PathBuf>> {
         roots[at] = process.join(format!("fd/{}", directory.as_fd().as_raw_fd()));
     }
     Ok(roots)
-}
-
-/// A query that has the table's columns.
-fn no_rows(table: &TableInfo) -> String {
-    let column = |ColumnInfo { name, kind, .. }: &ColumnInfo| {
-        let scalar = match kind.scalar {
-            Scalar::Bool => "BOOLEAN",
-            Scalar::Int32 => "INTEGER",
-            Scalar::Int64 | Scalar::Id(_) => "BIGINT",
-            Scalar::Double => "DOUBLE",
-            Scalar::Text | Scalar::Word(_) => "VARCHAR",
-        };
-        match kind.shape {
-            Shape::One => format!(", NULL::{scalar} AS \"{name}\""),
-            Shape::List => format!(", NULL::{scalar}[] AS \"{name}\""),
-            Shape::Map => format!(", NULL::MAP({scalar}, {scalar}) AS \"{name}\""),
-        }
-    };
-    let columns = String::from_iter(table.columns.iter().map(column));
-    format!("SELECT NULL::VARCHAR AS trace_id{columns} WHERE false")
 }
 
 fn values(columns: &str, rows: &[String]) -> String {

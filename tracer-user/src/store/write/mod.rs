@@ -126,7 +126,8 @@ impl Writer {
     }
 
     fn without_tables(site: Site, manifest: Manifest, files: Files) -> Result<Self> {
-        let manifest = Manifest { compact: files == Files::Compact, ..manifest };
+        let columns = schema::TABLES.iter().map(|table| table.columns.len()).sum();
+        let manifest = Manifest { columns, compact: files == Files::Compact, ..manifest };
         Ok(Self {
             tables: Vec::new(),
             files,
