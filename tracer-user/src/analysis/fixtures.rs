@@ -149,3 +149,33 @@ pub fn call(id: i64, task: i64, function: &str, ts: Nanos, dur: Option<Nanos>) -
         seen_dur: None,
     }
 }
+
+/// Stacks 1, 2 and so on, with their frames. Each is written leaf first, as in
+/// `read in /lib/libc.so.6; ?; main`. A frame is in `/bin/app` by default, and `?` has no name.
+pub fn stacks(stacks: impl IntoIterator<Item = impl AsRef<str>>) -> Rows {
+    let mut rows = Rows::default();
+    for (id, text) in (1..).zip(stacks) {
+        let (mut functions, mut frame_ids) = (Vec::new(), Vec::new());
+        for (depth, frame) in text.as_ref().split("; ").enumerate() {
+            let (function, module) = frame.rsplit_once(" in ").unwrap_or((frame, "/bin/app"));
+            let function = (function != "?").then(|| Name::from(function));
+            let address = format!("{}+{depth:#x}", module.rsplit('/').next().unwrap());
+            let frame_id = FrameId(rows.frames.len() as i64 + 1);
+            functions.push(function.clone().unwrap_or(address.into()));
+            frame_ids.push(frame_id);
+            rows.frames.push(Frame {
+                frame_id,
+                function,
+                module: Some(module.into()),
+                build_id: None,
+                file_offset: None,
+                address: None,
+                file: None,
+                line: None,
+                kind: if module == "[kernel]" { FrameKind::Kernel } else { FrameKind::User },
+            });
+        }
+        rows.stacks.push(Stack { stack_id: StackId(id), functions, frame_ids, complete: true });
+    }
+    rows
+}

@@ -57,6 +57,7 @@ pub use waits::{WaitGroup, WaitTotals, by_reason, waits};
 pub use window::{Moment, Window};
 
 use crate::schema::Nanos;
+pub use crate::text::libraries::Primitive;
 
 /// Sums saturate, since the numbers in a trace can be anything.
 fn add(sum: &mut Nanos, more: Nanos) {

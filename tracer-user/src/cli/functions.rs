@@ -52,6 +52,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         .sparse()
         // One column, since a name may be any length.
         .show("NAME", |row| Cell::Text(describe(row, rows)))
+        .uncut()
         .done();
     output::print(|out| Ok(table.write(args.format, out, usize::MAX)?))?;
     listing.notes.iter().for_each(|note| output::note(note));

@@ -2,7 +2,9 @@
 //! them by what people type.
 
 pub mod functions;
+pub mod libraries;
 mod pattern;
+pub mod short;
 
 use std::borrow::Cow;
 use std::fmt::Write;

@@ -44,6 +44,7 @@ mod options;
 mod overhead;
 mod page;
 mod parts;
+mod places;
 mod pmu;
 mod probe_files;
 mod probe_peers;
@@ -120,6 +121,7 @@ fn main() -> ExitCode {
         notebooks::TESTS,
         exports::TESTS,
         page::TESTS,
+        places::TESTS,
         shipped::TESTS,
         build_ids::TESTS,
         release::TESTS,

@@ -190,7 +190,7 @@ fn hot_functions(rows: &[FunctionCost], several_events: bool) -> Table<'_> {
         }
         _ => "HOT FUNCTIONS".into(),
     };
-    (views::functions(rows).hidden().show(&title, |row| Cell::text(&row.function)))
+    (views::functions(rows).hidden().show(&title, |row| Cell::function(&row.function)))
         .show("SELF", |row| views::amount(row.own.dur, row.own.count))
         .show("SELF%", |row| Cell::Share(row.own.weight(), row.all.weight()))
         .show("SAMPLES", |row| Cell::Count(row.own.samples))

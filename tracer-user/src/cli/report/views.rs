@@ -168,7 +168,7 @@ pub fn functions(rows: &[FunctionCost]) -> Builder<'_, FunctionCost> {
         .show("TOTAL", |row| amount(row.total.dur, row.total.count))
         .show("SAMPLES", |row| Cell::Count(row.own.samples))
         .show("MODULE", |row| row.module.as_deref().map(file_name))
-        .show("FUNCTION", |row| Cell::text(&row.function))
+        .show("FUNCTION", |row| Cell::function(&row.function))
 }
 
 /// So that a limit applies to each event.

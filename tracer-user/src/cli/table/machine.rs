@@ -18,7 +18,7 @@ fn value(cell: Cell) -> Value {
         Cell::Int(value) | Cell::Dur(value) => value.into(),
         Cell::Count(value) | Cell::Size(value) => value.into(),
         Cell::Share(part, whole) => (part as f64 / whole as f64).into(),
-        Cell::Text(value) | Cell::Figure(value) => value.into(),
+        Cell::Text(value) | Cell::Function(value) | Cell::Figure(value) => value.into(),
         Cell::Ratio(value) => value.into(),
         Cell::Object(value) => value.into(),
         Cell::Array(value) => value.into(),

@@ -30,6 +30,8 @@ pub enum Cell {
     Share(i64, i64),
     Ratio(f64),
     Text(String),
+    /// A function's name, which people see without its signature if it would not fit.
+    Function(String),
     List(Vec<String>),
     Object(serde_json::Map<String, serde_json::Value>),
     Array(Vec<serde_json::Value>),
@@ -40,6 +42,10 @@ pub enum Cell {
 impl Cell {
     pub fn text(text: impl AsRef<str>) -> Self {
         Self::Text(text.as_ref().to_owned())
+    }
+
+    pub fn function(name: impl AsRef<str>) -> Self {
+        Self::Function(name.as_ref().to_owned())
     }
 
     pub fn int(number: impl Into<i64>) -> Self {
@@ -58,6 +64,7 @@ struct Column<'a> {
     key: Option<&'static str>,
     heading: Option<String>,
     sparse: bool,
+    uncut: bool,
     cell: Box<dyn Fn(usize) -> Cell + 'a>,
 }
 
@@ -133,6 +140,12 @@ impl<'a, R> Builder<'a, R> {
         self
     }
 
+    /// The last column is never cut, since people copy from it.
+    pub fn uncut(mut self) -> Self {
+        self.table.columns.last_mut().into_iter().for_each(|column| column.uncut = true);
+        self
+    }
+
     /// People see only the columns added after this.
     pub fn hidden(mut self) -> Self {
         self.table.columns.iter_mut().for_each(|column| column.heading = None);
@@ -163,6 +176,7 @@ impl<'a, R> Builder<'a, R> {
             key,
             heading: heading.map(Into::into),
             sparse: false,
+            uncut: false,
             cell,
         });
         self
@@ -199,6 +213,19 @@ mod tests {
                 "名前                   0\n",
             )
         );
+    }
+
+    #[test]
+    fn rows_fit_a_log_and_a_long_function_loses_its_signature_first() {
+        let long = format!("void app::draw<{}>(int)", "std::pair<int, int>, ".repeat(30));
+        let rows = [long.as_str(), "app::fit(int)"];
+        let table = Table::of(&rows).show("FUNCTION", Cell::function).show("TEXT", Cell::text);
+        let mut out = Vec::new();
+        table.done().write_text(&mut out, 0, usize::MAX).unwrap();
+        let text = String::from_utf8(out).unwrap();
+        assert_eq!(text.lines().map(|line| line.chars().count()).max(), Some(200));
+        let firsts = Vec::from_iter(text.lines().filter_map(|line| line.split(' ').next()));
+        assert_eq!(firsts, ["FUNCTION", "app::draw", "app::fit(int)"]);
     }
 
     #[test]

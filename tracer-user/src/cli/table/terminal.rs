@@ -7,12 +7,13 @@ use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 use super::{Cell, Column, Table};
 use crate::cli::units;
 use crate::text::inert;
+use crate::text::short::shorten;
 
 const GUTTER: &str = "  ";
 /// Names are not cut shorter than a whole thread name.
 const MIN_TEXT_WIDTH: usize = 15;
-/// Wider cells push their own row out of line rather than pad every other.
-const MAX_PADDING: usize = 200;
+/// A pipe has no width, but whoever reads the log has.
+const MAX_WIDTH: usize = 200;
 
 pub(super) struct Layout<'a> {
     pub(super) column: &'a Column<'a>,
@@ -30,11 +31,18 @@ pub(super) fn render(cell: &Cell) -> String {
         Cell::Dur(value) => units::duration(*value),
         Cell::Size(value) => units::size(*value),
         Cell::Share(part, whole) => format!("{:.1}%", 100.0 * *part as f64 / *whole as f64),
-        Cell::Text(text) | Cell::Figure(text) => inert(text).into(),
+        Cell::Text(text) | Cell::Function(text) | Cell::Figure(text) => inert(text).into(),
         Cell::Ratio(value) => format!("{value:.2}"),
         Cell::Object(value) => super::json(&value.clone().into()),
         Cell::Array(value) => super::json(&value.clone().into()),
         Cell::List(words) => inert(&words.join(" ")).into(),
+    }
+}
+
+fn render_within(cell: &Cell, width: usize) -> String {
+    match cell {
+        Cell::Function(name) if name.width() > width => inert(&shorten(name)).into(),
+        _ => render(cell),
     }
 }
 
@@ -53,9 +61,12 @@ fn cut(text: String, width: usize) -> String {
 impl Table<'_> {
     /// Pads the first column to `lead`, and cuts the longest names until lines fit in `width`.
     pub fn write_text(&self, out: &mut dyn Write, lead: usize, width: usize) -> io::Result<()> {
+        let width = width.min(MAX_WIDTH);
         let mut layouts: Vec<_> = self.columns.iter().filter_map(|c| self.lay_out(c)).collect();
         layouts.iter_mut().take(1).for_each(|first| first.width = first.width.max(lead));
-        layouts.iter_mut().for_each(|layout| layout.width = layout.width.min(width));
+        for layout in &mut layouts {
+            layout.width = if layout.column.uncut { 0 } else { layout.width.min(width) };
+        }
         let needed: usize = layouts.iter().map(|layout| layout.width + GUTTER.len()).sum();
         for _ in width..needed.saturating_sub(GUTTER.len()) {
             let names = layouts.iter_mut().filter(|l| l.is_text && l.width > MIN_TEXT_WIDTH);
@@ -65,7 +76,9 @@ impl Table<'_> {
 
         write_line(out, &layouts, |layout| layout.heading.to_owned())?;
         (self.shown()).try_for_each(|row| {
-            write_line(out, &layouts, |layout| render(&(layout.column.cell)(row)))
+            write_line(out, &layouts, |layout| {
+                render_within(&(layout.column.cell)(row), layout.width)
+            })
         })
     }
 
@@ -75,7 +88,7 @@ impl Table<'_> {
         let mut wanted = !column.sparse;
         for cell in self.shown().map(&column.cell) {
             wanted |= !matches!(cell, Cell::Null | Cell::Count(0) | Cell::Dur(0));
-            layout.is_text |= matches!(cell, Cell::Text(_) | Cell::List(_));
+            layout.is_text |= matches!(cell, Cell::Text(_) | Cell::Function(_) | Cell::List(_));
             layout.width = layout.width.max(render(&cell).width());
         }
         wanted.then_some(layout)
@@ -89,8 +102,8 @@ fn write_line(
 ) -> io::Result<()> {
     let mut line = String::new();
     for layout in layouts {
-        let text = cut(text(layout), layout.width);
-        let padding = " ".repeat(layout.width.min(MAX_PADDING).saturating_sub(text.width()));
+        let text = if layout.column.uncut { text(layout) } else { cut(text(layout), layout.width) };
+        let padding = " ".repeat(layout.width.saturating_sub(text.width()));
         let [left, right] = if layout.is_text { [text, padding] } else { [padding, text] };
         line.extend([&left, &right, GUTTER]);
     }

@@ -8,6 +8,7 @@ mod destination;
 mod engines;
 mod history;
 mod peers;
+mod places;
 mod recipes;
 mod restart;
 mod series;

@@ -2,7 +2,7 @@
 
 use super::peers::duckdb;
 use super::*;
-use crate::analysis::fixtures::{Stored, call, contained, gap, run, task, wait};
+use crate::analysis::fixtures::{Stored, call, contained, gap, run, stacks, task, wait};
 
 const PAGE: &str = include_str!("../../../../docs/recipes.md");
 const MS: Nanos = 1_000_000;
@@ -15,7 +15,7 @@ const ANSWERS: [(&str, &str); 14] = [
         "1970-01-01 00:01:00.1|web|100.0|db\n1970-01-01 00:01:01.2|web|40.0|NULL",
     ),
     ("Who wakes whom", "[timer]|web|1\ndb|web|1"),
-    ("Where threads wait on locks", "web|lock < get < handle|1|600.0"),
+    ("Where threads wait on locks", "web|pthread_mutex_lock < get < handle|1|600.0"),
     ("Threads that move between CPUs", "1|web|1"),
     ("Time in each function with its callees", "main|40.0\nmemcpy|30.0\nwalk|30.0"),
     ("Who calls a hot function", "walk|2\nmain|1"),
@@ -33,12 +33,6 @@ const ANSWERS: [(&str, &str); 14] = [
 /// `web` waits 600 ms for a lock that `db` holds and 100 ms for its CPU, and later sleeps and is throttled.
 fn rows() -> Rows {
     let ran = |task, cpu, from, to| run(task, cpu, from * MS, to * MS, State::Sleeping);
-    let stack = |(id, functions): (i64, &str)| Stack {
-        stack_id: StackId(id),
-        functions: functions.split(' ').map(Into::into).collect(),
-        frame_ids: Vec::new(),
-        complete: true,
-    };
     let sample = |stack| Sample {
         ts: 0,
         cpu: 0,
@@ -82,7 +76,17 @@ fn rows() -> Rows {
         wake_source: Some(WakeSource::Timer),
         ..wait(1, 1200 * MS, 1310 * MS, Some(WaitReason::Sleep), 40 * MS)
     };
-    let stacks = ["lock get handle main", "memcpy walk walk main", "memcpy main", "walk main"];
+    let idle = Wait {
+        stack_id: Some(StackId(5)),
+        ..wait(2, 800 * MS, 1400 * MS, Some(WaitReason::Futex), 0)
+    };
+    let stacks = stacks([
+        "futex_wait in [kernel]; pthread_mutex_lock; get; handle",
+        "memcpy; walk; walk; main",
+        "memcpy; main",
+        "walk; main",
+        "futex_wait in [kernel]; pthread_cond_wait; take",
+    ]);
     Rows {
         tasks: vec![
             contained(task(1, 1, "web"), "aa11", "app", Some("shop/web-0")),
@@ -97,15 +101,14 @@ fn rows() -> Rows {
         ]
         .map(|(task, cpu, from, to)| ran(task, cpu, from, to))
         .into(),
-        waits: vec![on_lock, asleep],
-        stacks: (1..).zip(stacks).map(stack).collect(),
+        waits: vec![on_lock, asleep, idle],
         samples: [2, 2, 3, 4].map(sample).into(),
         calls: [(1, 50, 800, 100, 7), (2, 900, 10, 10, 8), (3, 950, 20, 20, 8)].map(handle).into(),
         execs: [(0, 1, "web"), (0, 2, "db"), (1, 2, "db --fast")].map(exec).into(),
         exits: [(1, Some(0), None), (2, None, Some(11))].map(exit).into(),
         gaps: [3, 4].map(|lost| gap(Class::Samples, 0, 1, Some(lost))).into(),
         clocks: vec![Clock { ts: 0, realtime: 60_000 * MS, boottime: 0 }],
-        ..Rows::default()
+        ..stacks
     }
 }
 

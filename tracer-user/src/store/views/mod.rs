@@ -1,6 +1,7 @@
 //! The DuckDB views over a trace.
 
 mod masked;
+mod places;
 mod verified;
 
 use std::ops::Range;
@@ -12,8 +13,8 @@ pub use self::verified::views_of;
 use super::directory::show;
 use super::read::classes_of;
 use crate::schema::{
-    Call, CallCounter, ColumnInfo, Gap, Nanos, Scalar, Shape, TABLES, Table, TableInfo, Task,
-    TaskId,
+    Call, CallCounter, ColumnInfo, Gap, Nanos, Scalar, Shape, Stack, TABLES, Table, TableInfo,
+    Task, TaskId,
 };
 use crate::text::inert;
 
@@ -98,7 +99,7 @@ fn over(tables: &str) -> String {
         "CREATE OR REPLACE MACRO task_rows() AS TABLE {};\n",
         with_every_column(Task::INFO)
     );
-    format!("{HEADING}{tables}{PRELUDE}{tasks}{views}\n{QUESTIONS}")
+    format!("{HEADING}{tables}{PRELUDE}{tasks}\n{}{views}\n{QUESTIONS}", places::macros())
 }
 
 /// Defines `trace_table`, from `parts` and the macros `part_table` and `joined_id`.
@@ -205,6 +206,11 @@ fn table_view(table: &TableInfo) -> String {
         conditions.push("is_chosen(r.task_id)");
         columns += ", t.* EXCLUDE (trace_id, task_id, since)";
         joins += "\nLEFT JOIN task_rows() t ON t.trace_id = r.trace_id AND t.task_id = r.task_id";
+    }
+    if table.name != Stack::INFO.name && table.position("stack_id").is_some() {
+        columns += ", p.place, p.primitive";
+        joins +=
+            "\nLEFT JOIN stack_places() p ON p.trace_id = r.trace_id AND p.stack_id = r.stack_id";
     }
     if !conditions.is_empty() {
         joins += &format!("\nWHERE {}", conditions.join(" AND "));
