@@ -46,6 +46,8 @@ pub const MAX_CGROUP_PATH: usize = 1024;
 /// How much of its user stack a waiting thread's record holds, and how many kernel frames.
 pub const MAX_WAIT_STACK: usize = 24 * 1024;
 pub const MAX_WAIT_KERNEL_FRAMES: usize = 64;
+/// How much of its process's first argument that record holds.
+pub const MAX_TITLE: usize = 255;
 /// The most events that can be counted at once.
 pub const MAX_COUNTERS: usize = 16;
 
@@ -286,14 +288,15 @@ pub struct Gone {
 }
 
 /// Where a thread is waiting, or was until its latest switch. The kernel's frames follow, leaf first,
-/// and then the user stack from its pointer upwards.
+/// then the user stack from its pointer upwards, and last the memory of the process's first argument.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct WaitStack {
     pub ts: u64,
     pub kind: u8,
     pub kernel_frames: u8,
-    pub _pad: [u8; 2],
+    pub title_len: u8,
+    pub _pad: u8,
     pub key: ThreadKey,
     /// The user's instruction, stack and frame pointers, and link register. 0 in a kernel thread.
     pub registers: [u64; 4],

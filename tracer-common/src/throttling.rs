@@ -49,7 +49,7 @@ pub struct ThrottleSettings {
     pub group_period_timer: u32,
     pub group_slack_timer: u32,
     pub timer_function: u32,
-    pub _pad: u32,
+    pub group_quota: u32,
 }
 
 /// A group's own quota has stopped its queue. The group's path follows, as after a
@@ -70,6 +70,9 @@ pub struct Throttled {
     pub since: u64,
     /// The end. While it goes on, the time by which the quota is next refilled.
     pub until: u64,
+    /// The group may run for `quota` in each `period`, as of `ts`. `u64::MAX` is no limit.
+    pub quota: u64,
+    pub period: u64,
 }
 
 impl Throttled {
@@ -103,4 +106,4 @@ impl Held {
     pub const ALL_REPORTED: u8 = 2;
 }
 
-const _: () = assert!(size_of::<Throttled>() == 48 && size_of::<Held>() == 32);
+const _: () = assert!(size_of::<Throttled>() == 64 && size_of::<Held>() == 32);

@@ -1,8 +1,8 @@
-//! Copying a thread's stacks.
+//! Copying a thread's stacks, and its process's title.
 
 use aya_ebpf::btf_maps::PerCpuArray;
 use aya_ebpf::macros::btf_map;
-use tracer_common::records::{MAX_WAIT_KERNEL_FRAMES, MAX_WAIT_STACK, WaitStack};
+use tracer_common::records::{MAX_TITLE, MAX_WAIT_KERNEL_FRAMES, MAX_WAIT_STACK, WaitStack};
 use tracer_common::settings::ABSENT;
 
 use super::{Bytes, Object, Task, X86, at_most, field, follow, helpers, read_user, setting};
@@ -18,7 +18,7 @@ static WAIT_STACKS: PerCpuArray<StackBuffer, 2> = PerCpuArray::new();
 #[repr(C)]
 pub struct StackBuffer {
     pub head: WaitStack,
-    bytes: [u8; KERNEL_BYTES + MAX_WAIT_STACK + PAGE],
+    bytes: [u8; KERNEL_BYTES + MAX_WAIT_STACK + MAX_TITLE + PAGE],
     /// Kept here, where the verifier does not track each value that it can take.
     len: usize,
 }
@@ -40,16 +40,19 @@ impl StackBuffer {
         let buffer =
             unsafe { &mut *WAIT_STACKS.get_ptr_mut(matches!(whose, Whose::Other).into())? };
         buffer.copy_kernel(task, whose);
-        buffer.head.registers = [0; 4];
+        (buffer.head.registers, buffer.head.title_len) = ([0; 4], 0);
         if !task.is_kernel_thread() {
             buffer.copy_user(task, whose);
+            if setting!(argv) != 0 {
+                buffer.copy_title(task, whose);
+            }
         }
         Some(buffer)
     }
 
     #[inline(always)]
     pub fn record(&self) -> Bytes {
-        let len = at_most::<{ KERNEL_BYTES + MAX_WAIT_STACK }>(self.len);
+        let len = at_most::<{ KERNEL_BYTES + MAX_WAIT_STACK + MAX_TITLE }>(self.len);
         Bytes::prefix(self, size_of::<WaitStack>() + len)
     }
 
@@ -87,23 +90,46 @@ impl StackBuffer {
         for _ in 0..MAX_WAIT_STACK / PAGE + 1 {
             let in_page = PAGE - from as usize % PAGE;
             let size = at_most::<PAGE>(in_page.min(end.wrapping_sub(from) as usize));
-            let len = at_most::<{ KERNEL_BYTES + MAX_WAIT_STACK }>(super::opaque(&self.len));
-            let to = &mut self.bytes[len..len + size];
-            let copied = size != 0
-                && match whose {
-                    // See `send_arguments` for why this takes kernel reads.
-                    Whose::Current(_) => setting!(read_kernel) != 0 && read_user(to, from),
-                    // SAFETY: the helper writes the size given, and survives any address.
-                    Whose::Other => unsafe {
-                        let (to, task) = (to.as_mut_ptr().cast(), task.0.0 as _);
-                        helpers::bpf_copy_from_user_task(to, size as u32, from as _, task, 0) == 0
-                    },
-                };
-            if !copied {
+            if !self.append(task, whose, from, size) {
                 break;
             }
-            self.len = len + size;
             from += size as u64;
         }
+    }
+
+    /// A title that is longer than the arguments were goes on past their end, as `ps` knows.
+    #[inline(always)]
+    fn copy_title(&mut self, task: Task, whose: Whose) {
+        let mut from: u64 = field!(follow!(task.0, task_mm), mm_arg_start);
+        for _ in 0..2 {
+            let left = MAX_TITLE - usize::from(super::opaque(&self.head.title_len));
+            let size = at_most::<MAX_TITLE>(left.min(PAGE - from as usize % PAGE));
+            if !self.append(task, whose, from, size) {
+                break;
+            }
+            self.head.title_len += size as u8;
+            from += size as u64;
+        }
+    }
+
+    #[inline(always)]
+    fn append(&mut self, task: Task, whose: Whose, from: u64, size: usize) -> bool {
+        let len =
+            at_most::<{ KERNEL_BYTES + MAX_WAIT_STACK + MAX_TITLE }>(super::opaque(&self.len));
+        let to = &mut self.bytes[len..len + size];
+        let copied = size != 0
+            && match whose {
+                // See `send_arguments` for why this takes kernel reads.
+                Whose::Current(_) => setting!(read_kernel) != 0 && read_user(to, from),
+                // SAFETY: the helper writes the size given, and survives any address.
+                Whose::Other => unsafe {
+                    let (to, task) = (to.as_mut_ptr().cast(), task.0.0 as _);
+                    helpers::bpf_copy_from_user_task(to, size as u32, from as _, task, 0) == 0
+                },
+            };
+        if copied {
+            self.len = len + size;
+        }
+        copied
     }
 }

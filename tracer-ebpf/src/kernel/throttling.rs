@@ -233,6 +233,11 @@ impl Group {
         read!(self.0, group_period)
     }
 
+    #[inline(always)]
+    pub fn quota(self) -> u64 {
+        read!(self.0, group_quota)
+    }
+
     /// Its `kernfs_node`.
     #[inline(always)]
     pub fn node(self) -> u64 {

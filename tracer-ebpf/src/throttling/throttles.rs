@@ -76,6 +76,8 @@ fn send(queue: Queue, stamp: u64, phase: u8, until: u64, survey: &mut Survey) {
     (record.queue, record.stamp, record.until) = (queue.0, stamp, until);
     record.since = stamp.wrapping_add(clock::offset(record.ts));
     record.cpu = queue.cpu();
+    record.quota = queue.group().quota();
+    record.period = queue.group().period();
 
     (survey.path_node, survey.path_len) = (queue.group().node(), 0);
     kernel::repeat(MAX_DEPTH + 1, || add_name(survey));

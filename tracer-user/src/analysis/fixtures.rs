@@ -72,6 +72,7 @@ pub fn task(pid: i32, tid: i32, comm: &str) -> Task {
         image: None,
         pod: None,
         namespace: None,
+        command: None,
     }
 }
 
@@ -110,6 +111,12 @@ pub fn wait(task: i64, ts: Nanos, end: Nanos, reason: Option<WaitReason>, runq: 
         stack_id: None,
         cut: false,
     }
+}
+
+/// By a quota of half a CPU.
+pub fn throttle(cgroup: &str, cpu: i32, ts: Nanos, dur: Nanos) -> Throttle {
+    let (quota_dur, period_dur) = (Some(50_000_000), Some(100_000_000));
+    Throttle { ts, dur, cpu, cgroup: Some(cgroup.into()), quota_dur, period_dur }
 }
 
 pub fn exit(task: i64, ts: Nanos) -> Exit {

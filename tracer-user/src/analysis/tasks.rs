@@ -54,7 +54,10 @@ pub struct Task {
     pub since: Nanos,
     pub pid: Option<i32>,
     pub tid: Option<i32>,
+    pub ns_pid: Option<i32>,
     pub comm: Name,
+    /// For a program that has no exec in the trace. See [`super::titles`].
+    pub command: Option<Name>,
     pub kernel_thread: bool,
     pub cgroup: Option<Name>,
     pub container: Option<Arc<Container>>,
@@ -63,6 +66,33 @@ pub struct Task {
 }
 
 impl Task {
+    /// `worker 4250`, or `postgres 4250 in db (pid 87 there)`.
+    pub fn label(&self) -> String {
+        let id = self.tid.map(|tid| format!(" {tid}"));
+        format!("{}{}{}", self.comm, id.unwrap_or_default(), self.place())
+    }
+
+    /// `postgres in db`, for a name that stands for several threads.
+    pub fn label_without_ids(&self) -> String {
+        let place = self.container_label().map(|container| format!(" in {container}"));
+        format!("{}{}", self.comm, place.unwrap_or_default())
+    }
+
+    /// The pid that the process knows itself by, where that is another.
+    pub fn own_pid(&self) -> Option<i32> {
+        self.ns_pid.filter(|&own| self.pid.is_some_and(|pid| pid != own))
+    }
+
+    /// What follows its name and id: its container, and the pid that its own logs show.
+    pub fn place(&self) -> String {
+        match (self.container_label(), self.own_pid()) {
+            (Some(container), Some(pid)) => format!(" in {container} (pid {pid} there)"),
+            (Some(container), None) => format!(" in {container}"),
+            (None, Some(pid)) => format!(" (pid {pid} in its namespace)"),
+            (None, None) => String::new(),
+        }
+    }
+
     pub fn container_label(&self) -> Option<&Name> {
         Some(&self.container.as_ref()?.label)
     }
@@ -127,7 +157,9 @@ impl Tasks {
                 since: row.since,
                 pid: row.pid,
                 tid: row.tid,
+                ns_pid: row.ns_pid,
                 comm: row.comm,
+                command: row.command,
                 kernel_thread: row.kernel_thread == Some(true),
                 cgroup: row.cgroup,
                 container: None,

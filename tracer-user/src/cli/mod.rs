@@ -30,6 +30,7 @@ mod scope;
 mod select;
 mod symbolize;
 mod table;
+mod titles;
 mod top;
 mod units;
 mod warnings;

@@ -22,7 +22,7 @@ use std::time::{Duration, Instant};
 
 pub use changes::Changes;
 pub use choice::{Choice, PodName};
-pub use group::{is_id, owner};
+pub use group::{is_id, of_pod as pod_group, owner};
 use runtimes::Runtimes;
 pub use runtimes::{Runtime, Store};
 

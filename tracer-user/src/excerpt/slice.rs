@@ -85,6 +85,7 @@ impl Slice {
             runs: held.runs.clone(),
             waits: held.waits.clone(),
             throttles: [&held.throttles[..], &open.throttles].concat(),
+            titles: held.titles.clone(),
             // A count goes with the end of its gap.
             gaps: held.gaps.iter().filter(|gap| gap.lost.is_none()).cloned().collect(),
             ..Rows::default()
@@ -94,6 +95,7 @@ impl Slice {
         clip_all(&mut last.runs, &before);
         clip_all(&mut last.waits, &before);
         clip_all(&mut last.throttles, &before);
+        clip_all(&mut last.titles, &before);
         clip_all(&mut last.gaps, &before);
         clip_all(&mut unfinished, &before);
         clip_all(&mut unfinished, &(self.unbroken_since..Nanos::MAX));
@@ -121,6 +123,7 @@ impl Slice {
         rows.waits.extend(whole.iter().filter_map(|wait| wait.0.clone().clip(&time)));
         clip_all(&mut rows.runs, &time);
         clip_all(&mut rows.throttles, &time);
+        clip_all(&mut rows.titles, &time);
         for gap in &mut rows.gaps {
             // One that is wholly in an earlier slice is still news.
             let ts = gap.ts.max(time.start);
@@ -145,6 +148,7 @@ fn narrow(rows: &mut Rows, whole: &mut Vec<WholeWait>, classes: Classes) {
             Switchable::WaitStacks => {
                 let waits = rows.waits.iter_mut().chain(whole.iter_mut().map(|wait| &mut wait.0));
                 waits.for_each(|wait| wait.stack_id = None);
+                rows.titles.clear();
             }
             Switchable::Counters => (rows.counters, rows.call_counters) = Default::default(),
             Switchable::Calls => {

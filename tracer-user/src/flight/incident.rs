@@ -87,6 +87,7 @@ fn confine(rows: &mut Rows, time: &Range<Nanos>) {
     clip_all(&mut rows.runs, time);
     clip_all(&mut rows.waits, time);
     clip_all(&mut rows.throttles, time);
+    clip_all(&mut rows.titles, time);
     clip_all(&mut rows.gaps, time);
     let has = |ts| (time.start..=time.end).contains(&ts);
     rows.tasks.retain(|task| task.since <= time.end);

@@ -33,6 +33,11 @@ impl Model {
                 row.argv = Some(words(&argv[..argv.len().min(MAX_ARGV)]));
             }
         }
+        if let (Some(process), Some([program, ..])) =
+            (self.registry.processes.get_mut(&key), row.argv.as_deref())
+        {
+            process.title.launched_as(program);
+        }
         // Every output gets its rows from here.
         if let (Argv::Masked, Some(argv)) = (self.config.argv, &mut row.argv) {
             mask::arguments(argv, row.truncated);
@@ -41,6 +46,6 @@ impl Model {
     }
 }
 
-fn words(argv: &[u8]) -> Vec<String> {
+pub(super) fn words(argv: &[u8]) -> Vec<String> {
     argv.split_inclusive(|&byte| byte == 0).map(|word| from_bytes(until_nul(word))).collect()
 }

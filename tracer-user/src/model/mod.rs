@@ -25,6 +25,7 @@ mod switches;
 #[cfg(test)]
 pub mod tests;
 mod throttles;
+mod titles;
 mod wait_stacks;
 
 pub use calls::Probed;
@@ -109,6 +110,7 @@ pub struct Model {
     stacks: stacks::Stacks,
     calls: calls::Calls,
     held_waits: wait_stacks::HeldWaits,
+    found_titles: titles::Found,
     rows: Rows,
 }
 
@@ -135,6 +137,7 @@ impl Model {
             throttles: Default::default(),
             stacks: Default::default(),
             held_waits: Default::default(),
+            found_titles: Default::default(),
             rows: Rows::default(),
         }
     }
@@ -199,7 +202,10 @@ impl Model {
             Record::Skipped(skipped) => self.skipped(skipped),
             Record::Resync(resync) => self.resync(resync),
             Record::Seen(seen) => self.seen(seen),
-            Record::WaitStack(stack, kernel, user) => self.wait_stack(cpu, stack, kernel, user),
+            Record::WaitStack(stack, kernel, user, title) => {
+                self.title(cpu, stack, title);
+                self.wait_stack(cpu, stack, kernel, user)
+            }
             Record::Arrived(late) => self.arrived(late.key, late.ts, &late.arrival),
             Record::CensusEnd(census) => self.sweep(census.began as Nanos),
             Record::Switched(switched) => self.switched(switched),
@@ -235,6 +241,7 @@ impl Model {
         for thread in self.registry.threads.values_mut() {
             thread.clip(self.now);
         }
+        self.publish_found_titles();
     }
 
     fn tick(&mut self, tick: &Tick) -> Publish {

@@ -44,6 +44,7 @@ impl Model {
             ids: bytemuck::cast(task.ids),
             comm: self.names.share(comm(&task.comm)),
             exe,
+            command: self.command(task, new_process),
             uid: task.uid,
             kernel_thread: task.flags & Task::KERNEL_THREAD != 0,
             container,
@@ -70,6 +71,7 @@ impl Model {
             _ => self.change(key, description),
         }
         self.regain_sight(task);
+        self.publish_found_titles();
         match task.cause {
             Task::FORKED if in_scope => self.fork(task),
             Task::GROUP_MOVED => self.move_other_threads(task, place, moved_in),

@@ -10,6 +10,7 @@ use super::calls::ThreadCalls;
 use super::exits::PendingExit;
 use super::images::ProcessImage;
 use super::open::Glimpse;
+use super::titles::ProcessTitle;
 use crate::containers::Container;
 use crate::records::{ProcessKey, ThreadKey};
 use crate::schema::{Name, Nanos, ProcessId, Rows, Task, TaskId, ThreadId};
@@ -25,6 +26,7 @@ pub struct Description {
     pub ids: [u32; 4],
     pub comm: Name,
     pub exe: Option<Name>,
+    pub command: Option<Name>,
     pub uid: u32,
     pub kernel_thread: bool,
     pub cgroup: Option<Name>,
@@ -79,6 +81,7 @@ pub struct Process {
     pub threads: FxHashSet<ThreadKey>,
     pub threads_in_scope: usize,
     pub image: ProcessImage,
+    pub title: ProcessTitle,
     /// When all its threads last moved into the scope, and to which cgroup.
     pub moved_in: Option<(Nanos, Option<Name>)>,
     /// It had other threads then, which only a census is sure to find.
@@ -163,6 +166,7 @@ impl Registry {
                 threads: FxHashSet::default(),
                 threads_in_scope: 0,
                 image: ProcessImage::default(),
+                title: ProcessTitle::default(),
                 moved_in: None,
                 brought_threads: false,
                 exited_cpu: dead_cpu,
@@ -276,7 +280,7 @@ impl Registry {
             process.published = true;
         }
         let parent = self.processes.get(&thread.parent).filter(|parent| parent.published);
-        let Description { ids, comm, exe, uid, kernel_thread, cgroup, container } =
+        let Description { ids, comm, exe, command, uid, kernel_thread, cgroup, container } =
             thread.description.clone();
         let container = container.as_deref();
         let [pid, tid, ns_pid, ns_tid] = ids.map(|id| (id != 0).then_some(id as i32));
@@ -287,6 +291,7 @@ impl Registry {
             ns_pid,
             ns_tid,
             exe,
+            command,
             uid: Some(uid.into()),
             kernel_thread: Some(kernel_thread),
             cgroup,

@@ -53,11 +53,20 @@ pub struct Throttles(BTreeMap<u64, Queue>);
 struct Queue {
     cpu: i32,
     cgroup: Option<Name>,
+    /// The quota and its period, as the latest throttle was first reported.
+    limit: Option<(Nanos, Nanos)>,
     open: Option<Open>,
     /// That of the latest throttle to end. Two CPUs can both report one.
     ended_stamp: u64,
     /// Oldest first.
     past: VecDeque<Past>,
+}
+
+impl Queue {
+    fn row(&self, ts: Nanos, dur: Nanos) -> Throttle {
+        let (quota_dur, period_dur) = self.limit.unzip();
+        Throttle { ts, dur, cpu: self.cpu, cgroup: self.cgroup.clone(), quota_dur, period_dur }
+    }
 }
 
 struct Open {
@@ -122,6 +131,7 @@ impl Model {
             Some(open) if open.stamp == record.stamp => (Some(open), None),
             other => (None, other),
         };
+        let is_new = same.is_none();
         let mut open = same.unwrap_or_else(|| Open {
             stamp: record.stamp,
             since: (record.since as Nanos).min(self.now),
@@ -131,6 +141,13 @@ impl Model {
             (record.cpu as i32, (!path.is_empty()).then(|| cgroup_path(path)));
         if let Some(earlier) = earlier {
             self.end_throttle(record.queue, earlier, open.since, false);
+        }
+        if is_new {
+            // A change of the quota ends a throttle, so a later report can have the next one.
+            let limit = (record.quota as Nanos, record.period as Nanos);
+            let is_its_own = matches!(record.phase, Throttled::GOES_ON | Throttled::ENDED);
+            self.throttles.0.entry(record.queue).or_default().limit =
+                (is_its_own && limit.0 > 0 && limit.1 > 0).then_some(limit);
         }
         open.due = record.until as Nanos;
         if record.phase == Throttled::GOES_ON {
@@ -159,7 +176,7 @@ impl Model {
         let (ts, cpu) = (since.max(self.start), queue.cpu);
         let dur = end - ts;
         if dur > 0 && seen {
-            self.rows.throttles.push(Throttle { ts, dur, cpu, cgroup: queue.cgroup.clone() });
+            self.rows.throttles.push(queue.row(ts, dur));
         } else if dur > 0 {
             let (class, reason) = (Class::Throttles, GapReason::KernelSkipped);
             let gap = Gap { ts, dur, cpu: Some(cpu), class, reason, lost: Some(1) };
@@ -194,7 +211,7 @@ impl Model {
             let open = queue.open.as_ref().filter(|open| self.now <= open.due)?;
             let ts =
                 open.since.max(queue.past.back().map_or(0, |past| past.time.end)).max(self.start);
-            Some(Throttle { ts, dur: self.now - ts, cpu: queue.cpu, cgroup: queue.cgroup.clone() })
+            Some(queue.row(ts, self.now - ts))
         });
         rows.collect()
     }

@@ -17,7 +17,7 @@ impl HeldWaits {
     }
 
     #[inline]
-    fn of(&mut self, cpu: u32) -> &mut Option<(ThreadKey, Wait)> {
+    pub fn of(&mut self, cpu: u32) -> &mut Option<(ThreadKey, Wait)> {
         if cpu as usize >= self.0.len() {
             self.0.resize(cpu as usize + 1, None);
         }

@@ -71,8 +71,8 @@ pub enum Record<'a> {
     Resync(&'a Resync),
     CallsLost(&'a CallsLost),
     Seen(&'a Seen),
-    /// With the kernel's frames and the bytes of the user stack.
-    WaitStack(&'a WaitStack, &'a [u64], &'a [u8]),
+    /// With the kernel's frames, the bytes of the user stack and those of the title.
+    WaitStack(&'a WaitStack, &'a [u64], &'a [u8], &'a [u8]),
     Arrived(&'a Arrived),
     /// With the names along its cgroup's path.
     Throttled(&'a Throttled, &'a [u8]),
@@ -140,7 +140,8 @@ impl<'a> Record<'a> {
             kind::WAIT_STACK => {
                 let (stack, rest) = split::<WaitStack>(bytes)?;
                 let (kernel, user) = rest.split_at_checked(usize::from(stack.kernel_frames) * 8)?;
-                Self::WaitStack(stack, slice(kernel)?, user)
+                let (user, title) = user.split_at(user.len().checked_sub(stack.title_len.into())?);
+                Self::WaitStack(stack, slice(kernel)?, user, title)
             }
             kind::NUDGE => Self::Nudge,
             kind::ARRIVED => Self::Arrived(split(bytes)?.0),

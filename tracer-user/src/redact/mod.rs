@@ -19,7 +19,7 @@ use self::aliases::Aliases;
 use self::rules::{Action, Rule};
 use self::texts::Modules;
 use crate::mask;
-use crate::schema::{self, Cells, Cursor, Exec, Kind, Mark, Scalar, Shape, Table};
+use crate::schema::{self, Cells, Cursor, Exec, Kind, Mark, Scalar, Shape, Table, Task, Title};
 use crate::store::{Edit, random_id};
 
 /// What a copy lacks unless it is kept.
@@ -146,7 +146,7 @@ impl Edit for Redactor {
     }
 
     fn rows<T: Table>(&mut self, mut rows: Vec<T>) -> Result<Vec<T>> {
-        // These two depend on another column of the row.
+        // No rule for a column can do this to the whole of it.
         let any = &mut rows as &mut dyn Any;
         for mark in any.downcast_mut::<Vec<Mark>>().into_iter().flatten() {
             mark.text = self.mark(mark).into();
@@ -155,6 +155,12 @@ impl Edit for Redactor {
             if let Some(argv) = exec.argv.as_mut().filter(|_| self.keeps(Private::Argv)) {
                 mask::arguments(argv, exec.truncated);
             }
+        }
+        for task in any.downcast_mut::<Vec<Task>>().into_iter().flatten() {
+            task.command = task.command.take().and_then(|line| self.command_line(&line));
+        }
+        for row in any.downcast_mut::<Vec<Title>>().into_iter().flatten() {
+            row.title = row.title.take().and_then(|line| self.command_line(&line));
         }
 
         let columns = T::INFO.columns;

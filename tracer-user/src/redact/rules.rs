@@ -60,7 +60,7 @@ pub fn of_column(table: &TableInfo, column: &ColumnInfo) -> Option<Rule> {
         ("tasks", "namespace") => unless(Pods, Alias("namespace")),
         ("tasks" | "throttles", "cgroup") => unless(Cgroups, Cgroup),
         ("tasks", "exe") | ("execs", "filename") => unless(Paths, Remove),
-        ("execs", "argv") => unless(Argv, Remove),
+        ("execs", "argv") | ("tasks", "command") | ("titles", "title") => unless(Argv, Remove),
         ("frames" | "calls", "module") | ("mappings", "path") => unless(Paths, Module),
         ("frames", "file") => unless(Paths, FileName),
         ("frames" | "calls", "function") | ("stacks", "functions") => always(Function),

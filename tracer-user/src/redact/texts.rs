@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use super::rules::Action;
 use super::{Private, Redactor};
 use crate::mask;
-use crate::schema::Mark;
+use crate::schema::{Mark, Name};
 
 pub const REDACTED: &str = "[redacted]";
 
@@ -115,6 +115,16 @@ impl Redactor {
             Some(start) => format!("{}{}", &name[..start], file_name(name)),
             None => name.into(),
         }
+    }
+
+    /// For a command or a title, which ends in `…` if it was cut short.
+    pub(super) fn command_line(&self, line: &str) -> Option<Name> {
+        self.keeps(Private::Argv).then(|| {
+            let start = line.strip_suffix('…');
+            let mut words = [start.unwrap_or(line).to_owned()];
+            mask::arguments(&mut words, start.is_some());
+            format!("{}{}", words[0], start.map_or("", |_| "…")).into()
+        })
     }
 
     /// A probe's name and the recorder's own notes stay.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Gap, Nanos, Run, State, Throttle, Wait};
+use super::{Gap, Nanos, Run, State, Throttle, Title, Wait};
 
 pub trait Clip: Sized {
     /// `None` if none of it lies in `time`. A row that takes no time does if it begins there.
@@ -54,6 +54,12 @@ impl Clip for Wait {
 }
 
 impl Clip for Throttle {
+    fn clip(self, time: &Range<Nanos>) -> Option<Self> {
+        inside(self.ts, self.dur, time).map(|(ts, dur)| Self { ts, dur, ..self })
+    }
+}
+
+impl Clip for Title {
     fn clip(self, time: &Range<Nanos>) -> Option<Self> {
         inside(self.ts, self.dur, time).map(|(ts, dur)| Self { ts, dur, ..self })
     }

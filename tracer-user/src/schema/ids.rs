@@ -65,6 +65,7 @@ impl Referenced {
         rows.runs.iter().for_each(|run| add(run.task_id));
         rows.forks.iter().flat_map(|fork| [fork.task_id, fork.child_task_id]).for_each(&mut add);
         rows.execs.iter().for_each(|exec| add(exec.task_id));
+        rows.titles.iter().for_each(|title| add(title.task_id));
         rows.exits.iter().for_each(|exit| add(exit.task_id));
         rows.samples.iter().for_each(|sample| add(sample.task_id));
         rows.calls.iter().for_each(|call| add(call.task_id));

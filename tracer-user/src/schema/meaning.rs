@@ -54,6 +54,7 @@ impl Task {
             image: None,
             pod: None,
             namespace: None,
+            command: None,
         }
     }
 }

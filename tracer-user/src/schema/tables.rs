@@ -69,6 +69,8 @@ tables! {
         pod: Option<Name>,
         /// The pod's namespace.
         namespace: Option<Name>,
+        /// The start of the command line, [masked](privacy.md#masking), of a program that began before the recording followed it. NULL for one that is in `execs` or had set its title, and under `--argv none`.
+        command: Option<Name>,
     }
 
     /// A stretch on a CPU. Idle time has none.
@@ -139,6 +141,18 @@ tables! {
         argv: Option<Vec<String>>,
         /// Whether `argv` was cut short.
         truncated: bool,
+    }
+
+    /// A [title](containers.md#titles) that a process gave itself by rewriting its arguments.
+    titles: Title {
+        /// From when it is known to have held.
+        ts: Nanos = Rising,
+        /// For how long. 0 if it was only seen at about that time.
+        dur: Nanos,
+        /// A thread of the process.
+        task_id: TaskId,
+        /// Its first 255 bytes, [masked](privacy.md#masking) as arguments are. NULL in a redacted copy.
+        title: Option<Name>,
     }
 
     /// A thread's exit.
@@ -304,6 +318,10 @@ tables! {
         cpu: i32,
         /// The group that holds the quota.
         cgroup: Option<Name>,
+        /// The CPU time that the group may use in each period.
+        quota_dur: Option<Nanos>,
+        /// That period. The limit is `quota_dur / period_dur` CPUs.
+        period_dur: Option<Nanos>,
     }
 
     /// A user's note, a static probe's hit, or a change of settings.

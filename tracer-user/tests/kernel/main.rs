@@ -66,6 +66,7 @@ mod static_probes;
 mod stream;
 mod symbolize;
 mod throttling;
+mod titles;
 mod top;
 mod unwinding;
 mod wait_stacks;
@@ -80,6 +81,7 @@ fn main() -> ExitCode {
         unwinding::TESTS,
         names::TESTS,
         wait_stacks::TESTS,
+        titles::TESTS,
         counters::TESTS,
         probes::TESTS,
         probe_reach::TESTS,
@@ -129,6 +131,7 @@ fn main() -> ExitCode {
         binaries::TESTS,
         probe_peers::TESTS,
         servers::TESTS,
+        titles::portable::TESTS,
         guides::TESTS,
         explain::TESTS,
         symbolize::TESTS,

@@ -139,7 +139,9 @@ fn a_hog_and_a_quota_at_once_share_the_blame() {
     assert!((answer.ran / 10..answer.ran * 3).contains(&answer.dur("hog")), "{answer:?}");
     // A cause is named from a tenth of the time, which tasks outside the namespace may stretch.
     if answer.dur("[unknown]") < answer.ran / 10 {
-        assert!(answer.verdict.contains("its quota and a neighbor"), "{answer:?}");
+        let is_both = answer.verdict.contains("its quota (")
+            && answer.verdict.contains("CPUs) and a neighbor");
+        assert!(is_both, "{answer:?}");
     }
 }
 

@@ -36,7 +36,7 @@ fn json(command: &mut Command) -> Value {
 
 fn pandas_polars_duckdb_and_spark_read_the_same_values_with_no_options() {
     let mut python = python(&["duckdb", "pandas", "polars", "pyarrow", "pyspark"]);
-    // With rows in every table but `throttles`, and a name that is not ASCII.
+    // With rows in every table but `throttles` and `titles`, and a name that is not ASCII.
     let probes = format!("--probe {}:triple --probe {0}:spin_outer", workload("puppet"));
     let marks = format!("--probe usdt:{}:shop:gauge", workload("noted"));
     let line = format!(
@@ -49,7 +49,10 @@ fn pandas_polars_duckdb_and_spark_read_the_same_values_with_no_options() {
     let read = json(python.args(["-c", include_str!("read_tables.py"), "trace"]));
     for table in Trace::TABLES {
         let rows = trace.rows(table);
-        assert!(!rows.is_empty() || table == "throttles", "{table} has no rows to compare");
+        assert!(
+            !rows.is_empty() || ["throttles", "titles"].contains(&table),
+            "{table} has no rows to compare"
+        );
         // Spark promises no order.
         let sorted = |rows: Vec<Value>| {
             let mut rows = Vec::from_iter(rows.iter().map(Value::to_string));

@@ -14,6 +14,7 @@ tests! {
     a_quota_that_is_set_and_lifted_while_recording,
     a_throttle_that_outlasts_the_trace_is_cut_at_both_ends,
     groups_outside_the_scope_have_no_rows,
+    each_throttle_has_the_limit_that_caused_it,
 }
 
 fn start(scope: &Limited) -> Recorder {
@@ -45,6 +46,25 @@ fn overlap(wait: &Row, throttles: &[Row]) -> i64 {
 
 fn overlaps(waits: &[Row], throttles: &[Row]) -> i64 {
     waits.iter().map(|wait| overlap(wait, throttles)).sum()
+}
+
+fn each_throttle_has_the_limit_that_caused_it() {
+    let group = Limited::new();
+    let (mut puppet, recorder) = (group.puppet(), start(&group));
+    let limits = [(10, 100), (10, 50)];
+    let ends = limits.map(|(quota, period)| {
+        group.limit(quota, period);
+        puppet.ask("spin 50");
+        group.settle();
+        now()
+    });
+    let mut seen = BTreeSet::new();
+    for row in group.rows(&recorder.stop()) {
+        let (quota, period) = limits[usize::from(row.int("ts") > ends[0])];
+        assert_eq!((row.int("quota_dur"), row.int("period_dur")), (quota * MS, period * MS));
+        seen.insert(period);
+    }
+    assert_eq!(seen.len(), 2);
 }
 
 fn agrees_with_cpu_stat_with_the_quota_on_the_group_and_on_its_parent() {

@@ -22,7 +22,7 @@ use self::tiling::{Stretch, Tiling};
 use super::order::sorted;
 use crate::schema::{
     Call, CallCounter, Counter, Exec, Exit, Fork, Frame, Gap, GapReason, Mapping, Mark, Nanos, Run,
-    Sample, Stack, Table, Task, Throttle, Wait,
+    Sample, Stack, Table, Task, Throttle, Title, Wait,
 };
 use crate::store::{Trace, TraceState};
 
@@ -177,6 +177,10 @@ fn other_tables(source: &impl Source, ids: &mut Ids, verdict: &mut Verdict) -> R
         ids.tasks.used("forks.child_task_id", Some(fork.child_task_id.0));
     })?;
     source.each(|exec: Exec| ids.tasks.used("execs.task_id", Some(exec.task_id.0)))?;
+    source.each(|title: Title| {
+        ids.tasks.used("titles.task_id", Some(title.task_id.0));
+        verdict.duration("titles", title.ts, "dur", Some(title.dur));
+    })?;
     source.each(|exit: Exit| {
         ids.tasks.used("exits.task_id", Some(exit.task_id.0));
         verdict.duration("exits", exit.ts, "thread_cpu_dur", exit.thread_cpu_dur);

@@ -15,6 +15,7 @@ impl Source for Rows {
             &self.waits,
             &self.forks,
             &self.execs,
+            &self.titles,
             &self.exits,
             &self.samples,
             &self.stacks,

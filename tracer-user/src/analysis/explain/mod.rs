@@ -20,7 +20,7 @@ pub use outline::{Line, Outline, Role};
 pub use subject::{Comparison, Subject};
 
 use super::{Selection, Task};
-use crate::schema::{Name, Nanos, StackId, Syscall, WaitReason, WakeSource};
+use crate::schema::{Nanos, StackId, Syscall, WaitReason, WakeSource};
 
 /// A stretch of the path, in which one thread did one thing.
 pub struct Segment<'a> {
@@ -39,8 +39,8 @@ pub struct Segment<'a> {
 pub enum Doing<'a> {
     Running,
     Queued(Behind<'a>),
-    /// With the cgroup whose quota it was.
-    Throttled(Option<Name>),
+    /// With the quota, if only one of those above the thread was reached.
+    Throttled(Option<super::Quota>),
     /// With what ended it.
     Blocked(Blocked, Option<Woken<'a>>),
     Unknown(Unknown),

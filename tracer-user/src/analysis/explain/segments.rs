@@ -11,8 +11,8 @@ use super::{Behind, Blocked, Doing, Segment, Waiter, Woken};
 use crate::analysis::ahead::ahead;
 use crate::analysis::neighbors::{Held, Holder, Quotas, Sight, Stay, Timeline, Why};
 use crate::analysis::order::{Sorted, as_written, sorted};
-use crate::analysis::{Selection, Task};
-use crate::schema::{Name, Nanos, Run, Sample, StackId, State};
+use crate::analysis::{Limits, Selection};
+use crate::schema::{Nanos, Run, Sample, StackId, State};
 
 /// A run's start, end, CPU and task.
 type Ran = (Nanos, Nanos, i32, u32);
@@ -57,6 +57,7 @@ fn describe<'a>(
         )
     })?;
     let quotas = Quotas::read(trace, runnable.clone())?;
+    let limits = Limits::read(trace, runnable.clone())?;
     let mut throttles = sorted(|| quotas.spans())?;
     // One wait can reach that far into the future, and the next as far into the past.
     let mut timeline = Timeline::new(Sight::read(selection)?, longest.saturating_mul(2));
@@ -92,7 +93,7 @@ fn describe<'a>(
         };
         match step.part {
             Part::Running => {}
-            Part::Throttled => segment.doing = Doing::Throttled(quota(task, &quotas)),
+            Part::Throttled => segment.doing = Doing::Throttled(limits.sole(task)),
             Part::Blocked => {
                 segment.doing = Doing::Blocked(blocked(facts()), woken(selection, facts()))
             }
@@ -153,12 +154,6 @@ fn woken<'a>(selection: &'a Selection, facts: &Facts) -> Option<Woken<'a>> {
 fn waiter<'a>(selection: &'a Selection, facts: &Facts) -> Waiter<'a> {
     let stack = facts.wait.as_ref().and_then(|wait| wait.stack);
     Waiter { task: &selection.tasks.all()[facts.task], blocked: blocked(facts), stack }
-}
-
-/// The group whose quota it was, if only one of those that hold the task was throttled.
-fn quota(task: &Task, quotas: &Quotas) -> Option<Name> {
-    let mut above = quotas.above(task);
-    above.next().filter(|_| above.next().is_none()).map(|(path, _)| path.clone())
 }
 
 /// Fills the empty `stretches` so that they tile the piece.

@@ -7,7 +7,7 @@ use crate::analysis::fixtures::*;
 use crate::analysis::{Filter, Window};
 use crate::schema::State::{Exited, New, Running, Sleeping};
 use crate::schema::WaitReason::{Child, Disk, Futex, Io, Sleep};
-use crate::schema::{Class, Fork, Rows, TaskId, Throttle, Wait};
+use crate::schema::{Class, Fork, Rows, TaskId, Wait};
 use crate::store::Trace;
 
 const THREADS: i32 = 5;
@@ -67,7 +67,7 @@ fn held_lock() -> Rows {
             },
             woken_by(2, wait(1, 100, 700, Some(Futex), 0)),
         ],
-        throttles: vec![Throttle { ts: 300, dur: 100, cpu: 0, cgroup: Some("/".into()) }],
+        throttles: vec![throttle("/", 0, 300, 100)],
         ..Rows::default()
     }
 }
@@ -219,7 +219,7 @@ fn whoever_had_the_cpu_during_a_throttle_is_not_blamed() {
     rows.runs[1] = run(3, 0, 0, 400, Sleeping);
     rows.runs.push(run(4, 0, 400, 500, Sleeping));
     assert_eq!(told(rows.clone(), 400..500), ["400..500 2 behind ?"]);
-    rows.throttles.push(Throttle { ts: 400, dur: 100, cpu: 0, cgroup: Some("/".into()) });
+    rows.throttles.push(throttle("/", 0, 400, 100));
     assert_eq!(told(rows, 400..500), ["400..500 2 behind 3"]);
 }
 

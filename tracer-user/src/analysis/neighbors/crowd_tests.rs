@@ -10,7 +10,7 @@ use super::*;
 use crate::analysis::fixtures::{Stored, run, task, wait};
 use crate::analysis::{Filter, Moment, Window};
 use crate::schema::State::Preempted;
-use crate::schema::{ProcessId, Rows, TaskId, Throttle, Wait};
+use crate::schema::{ProcessId, Rows, TaskId, Wait};
 use crate::store::Trace;
 
 fn select(stored: &Stored, from: Nanos, filter: Filter) -> Selection {
@@ -92,7 +92,7 @@ fn crowd(count: i64, quota: bool) -> Stored {
         }));
         if quota && at < 2 {
             let ts = (turn + 1) * round - throttled;
-            rows.throttles.push(Throttle { ts, dur: throttled, cpu, cgroup: Some("/".into()) });
+            rows.throttles.push(crate::analysis::fixtures::throttle("/", cpu, ts, throttled));
         }
     }
     Stored::new(rows, ROUNDS * round, json!({}))

@@ -98,7 +98,12 @@ pub struct Neighbors<'a> {
 
 pub fn neighbors(selection: &Selection, unit: Unit) -> Result<Neighbors<'_>> {
     let parties = Parties::new(&selection.tasks, unit);
-    Ok(settle(sweep::sweep(selection, &parties)?, &parties))
+    let mut found = settle(sweep::sweep(selection, &parties)?, &parties);
+    let mut quotas = super::Limits::by_group(selection, |task| parties.of(task) as usize)?;
+    for victim in &mut found.victims {
+        victim.quotas = quotas.remove(&victim.party.position).unwrap_or_default();
+    }
+    Ok(found)
 }
 
 fn settle<'a>(ledger: Ledger, parties: &Parties<'a>) -> Neighbors<'a> {

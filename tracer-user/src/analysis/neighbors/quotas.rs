@@ -31,7 +31,7 @@ impl<'a> Quotas<'a> {
 
     pub fn spans(&self) -> impl Iterator<Item = Result<Span>> {
         self.trace.rows::<Throttle>(Some(self.time.clone())).map(|throttle| {
-            let Throttle { ts, dur, cpu, cgroup } = throttle?;
+            let Throttle { ts, dur, cpu, cgroup, .. } = throttle?;
             let number = cgroup.and_then(|path| self.numbers.get(&path).copied());
             Ok((ts, ts.saturating_add(dur), cpu, number))
         })

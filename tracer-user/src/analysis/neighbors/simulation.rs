@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 
-use crate::analysis::fixtures::{run, task, wait};
+use crate::analysis::fixtures::{run, task, throttle, wait};
 use crate::schema::*;
 
 pub const TICK: Nanos = 1_100_000;
@@ -100,7 +100,7 @@ pub fn simulate_many(seed: u64, moves: Moves, count: usize) -> World {
                 {
                     let dur = TICK * (1 + roll(5) as Nanos);
                     let cgroup = Some("/quota".into());
-                    rows.throttles.push(Throttle { ts: now, dur, cpu: cpu as i32, cgroup });
+                    rows.throttles.push(Throttle { cgroup, ..throttle("", cpu as i32, now, dur) });
                     Doing::Throttled(cpu, now + dur)
                 }
                 Doing::Throttled(cpu, until) if until == now => Doing::Queued(cpu),

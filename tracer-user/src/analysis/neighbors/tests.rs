@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::simulation::{Moves, TICK, World, name, simulate};
 use super::*;
-use crate::analysis::fixtures::{Stored, gap, run, task, wait};
+use crate::analysis::fixtures::{Stored, gap, run, task, throttle, wait};
 use crate::analysis::{Filter, Moment, Window};
 use crate::schema::State::{Preempted, Running, Sleeping};
 use crate::schema::*;
@@ -166,12 +166,7 @@ fn throttles_place_the_time_of_a_wait_that_is_cut_or_does_not_say() {
                 throttled_dur: throttled,
                 ..wait(1, 10 * MS, 110 * MS, None, runq)
             }],
-            throttles: vec![Throttle {
-                ts: 10 * MS,
-                dur: 90 * MS,
-                cpu: 0,
-                cgroup: Some("/".into()),
-            }],
+            throttles: vec![throttle("/", 0, 10 * MS, 90 * MS)],
             ..Rows::default()
         };
         let found =

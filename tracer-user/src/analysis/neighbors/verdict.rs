@@ -11,6 +11,8 @@ const CAUSES: [Cause; 5] =
 
 pub struct Victim<'a> {
     pub party: Party<'a>,
+    /// Those above its tasks that were reached.
+    pub quotas: Vec<crate::analysis::Quota>,
     /// Its own time on a CPU.
     pub cpu: Nanos,
     by_cause: [Nanos; CAUSES.len()],
@@ -32,7 +34,15 @@ impl<'a> Victim<'a> {
         let worst = worst.and_then(|charge| Some((charge.culprit?, charge.dur)));
         let handovers = charges.iter().filter(|it| it.is_to_tasks()).map(|it| it.handovers).sum();
         let suspect = neighbors.find(|charge| charge.dur == 0 && 2 * charge.handovers > handovers);
-        Self { party, cpu, by_cause, worst, handovers, suspect: suspect.and_then(|it| it.culprit) }
+        Self {
+            party,
+            quotas: Vec::new(),
+            cpu,
+            by_cause,
+            worst,
+            handovers,
+            suspect: suspect.and_then(|it| it.culprit),
+        }
     }
 
     pub fn lost_to(&self, cause: Cause) -> Nanos {

@@ -90,7 +90,7 @@ fn segments<'a>(rows: &'a [Segment], start: Nanos, stacks: &'a Stacks) -> Table<
         .data("culprit_tid", move |row| culprit(row)?.tid.map(Cell::int))
         .data("culprit_container", move |row| culprit(row)?.container_label().map(Cell::text))
         .data("quota", |row| match &row.doing {
-            Doing::Throttled(cgroup) => cgroup.as_ref().map(Cell::text),
+            Doing::Throttled(quota) => quota.as_ref().map(|quota| Cell::text(&quota.cgroup)),
             _ => None,
         })
         .data("via", via)

@@ -14,9 +14,7 @@ pub fn time_of_day(selection: &Selection, ts: Nanos) -> Result<Option<String>> {
 
 /// `worker-3 4250 in db`, or without the id where a name stands for several threads.
 pub fn who(task: &Task, with_id: bool) -> String {
-    let id = task.tid.filter(|_| with_id).map(|tid| format!(" {tid}"));
-    let place = task.container_label().map(|container| format!(" in {container}"));
-    format!("{}{}{}", task.comm, id.unwrap_or_default(), place.unwrap_or_default())
+    if with_id { task.label() } else { task.label_without_ids() }
 }
 
 /// It reads after "was".
@@ -34,7 +32,7 @@ pub fn doing(line: &Line, with_id: bool) -> String {
         Doing::Queued(Behind::Idle) => "queued on an idle CPU".into(),
         Doing::Queued(Behind::Unknown) => "queued behind [unknown]".into(),
         Doing::Throttled(None) => "throttled by a CPU quota".into(),
-        Doing::Throttled(Some(cgroup)) => format!("throttled by the CPU quota of {cgroup}"),
+        Doing::Throttled(Some(quota)) => format!("throttled by the CPU quota of {quota}"),
         Doing::Blocked(blocked, woken) => {
             let until = match (blocked.reason, woken) {
                 (_, None)

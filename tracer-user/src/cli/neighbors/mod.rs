@@ -7,10 +7,11 @@ use anyhow::Result;
 
 use super::rows::RowsArgs;
 use super::select::{SelectArgs, why_empty};
-use super::table::{Cell, Format, Table};
+use super::table::{Builder, Cell, Format, Table};
+use super::titles::Titles;
 use super::{output, units, warnings};
 use crate::analysis::{
-    self, Cause, Charge, MAX_CULPRITS, Neighbors, Party, Selection, Unit, Victim, Why,
+    self, Cause, Charge, MAX_CULPRITS, Neighbors, Party, Quota, Selection, Unit, Victim, Why,
 };
 use crate::schema::{Class, Nanos};
 
@@ -69,7 +70,11 @@ fn write(args: &Args, selection: &Selection, out: &mut dyn Write) -> Result<Vec<
             writeln!(out)?;
         }
     }
-    let mut notes = Vec::from_iter(args.rows.print(charges(&found), out)?);
+    let culprits = found.charges.iter().filter_map(|charge| charge.culprit?.process);
+    let (titles, keys) =
+        (Titles::read(selection, culprits)?, ["culprit_title", "culprit_title_kind"]);
+    let table = titles.add_to(charge_columns(&found), keys, |charge| charge.culprit?.process);
+    let mut notes = Vec::from_iter(args.rows.print(table.done(), out)?);
     if found.victims.is_empty() {
         notes.push(why_empty(selection, Class::Sched));
     } else if found.charges.is_empty() {
@@ -103,7 +108,11 @@ fn verdict(victim: &Victim) -> String {
             format!("a neighbor ({})", label(worst))
         }
         (Cause::Neighbor, _) => "neighbors".into(),
-        (Cause::Throttled, _) => "its quota".into(),
+        (Cause::Throttled, _) => {
+            let own = victim.party.process.and_then(|task| task.container_label());
+            let quotas = Quota::list(&victim.quotas, own.or(Some(victim.party.name)));
+            quotas.map_or("its quota".into(), |quotas| format!("its quota ({quotas})"))
+        }
         (Cause::Own, _) => "its own threads".into(),
         (Cause::Idle, _) => "an idle CPU's wakeup".into(),
         (Cause::Unknown, _) => match &victim.suspect {
@@ -118,6 +127,10 @@ fn verdict(victim: &Victim) -> String {
 }
 
 pub fn charges<'a>(found: &'a Neighbors<'a>) -> Table<'a> {
+    charge_columns(found).done()
+}
+
+fn charge_columns<'a>(found: &'a Neighbors<'a>) -> Builder<'a, Charge<'a>> {
     let victim = |row: &Charge| &found.victims[row.victim];
     let culprit = |row: &Charge, name: fn(&Party) -> String| match (&row.culprit, row.cause) {
         (Some(party), _) => Cell::Text(name(party)),
@@ -146,7 +159,6 @@ pub fn charges<'a>(found: &'a Neighbors<'a>) -> Table<'a> {
         .data("culprit_pid", move |row| pid(row.culprit.as_ref()?))
         .data("victim_container", move |row| container(&victim(row).party))
         .data("culprit_container", move |row| container(row.culprit.as_ref()?))
-        .done()
 }
 
 fn cause(cause: Cause) -> &'static str {
@@ -162,7 +174,7 @@ fn cause(cause: Cause) -> &'static str {
 /// `web`, `make 4021` or `nginx 4022 in web`.
 fn label(party: &Party) -> String {
     let pid = party.process.and_then(|task| task.pid).map(|pid| format!(" {pid}"));
-    let place = party.process.and_then(|task| task.container_label()).map(|it| format!(" in {it}"));
+    let place = party.process.map(|task| task.place());
     format!("{}{}{}", party.name, pid.unwrap_or_default(), place.unwrap_or_default())
 }
 

@@ -2,11 +2,11 @@ use clap::Parser;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::analysis::fixtures::{Stored, contained, run, task, wait};
+use crate::analysis::fixtures::{Stored, contained, run, task, throttle, wait};
 use crate::schema::State::{Preempted, Running};
-use crate::schema::{Rows, Task, TaskId, Throttle, Wait};
+use crate::schema::{Rows, Task, TaskId, Wait};
 
-/// On CPU 0, the `app` of one pod waits for its quota and then for the `app` of another. `make` has CPU 1.
+/// On CPU 0, the `app` of one pod waits for its quota (0.5 CPUs) and then for the `app` of another. `make` has CPU 1.
 fn rows() -> Rows {
     Rows {
         tasks: vec![
@@ -25,7 +25,7 @@ fn rows() -> Rows {
             prev_task_id: Some(TaskId(2)),
             ..wait(1, 100, 900, None, 300)
         }],
-        throttles: vec![Throttle { ts: 100, dur: 500, cpu: 0, cgroup: Some("/aa11".into()) }],
+        throttles: vec![throttle("/aa11", 0, 100, 500)],
         ..Rows::default()
     }
 }
@@ -69,7 +69,7 @@ fn the_table_says_own_code_a_neighbor_or_the_quota() {
         printed(rows(), true, "").0,
         "\
 VICTIM             RAN  WAITED  NEIGHBORS  QUOTA  SLOWED BY
-shop/web/app     200ns   800ns      300ns  500ns  its quota and a neighbor (shop/batch/app)
+shop/web/app     200ns   800ns      300ns  500ns  its quota (0.5 CPUs) and a neighbor (shop/batch/app)
 shop/batch/app   800ns       0          0      0  its own code
 make 3          1.00us       0          0      0  its own code
 
@@ -85,7 +85,10 @@ fn a_trace_of_one_container_names_who_came_before_and_suggests_all() {
     let mut rows = rows();
     rows.runs.retain(|run| run.task_id == TaskId(1));
     let table = printed(rows.clone(), false, "").0;
-    assert!(table.contains("its quota and [unknown] (perhaps shop/batch/app)"), "{table}");
+    assert!(
+        table.contains("its quota (0.5 CPUs) and [unknown] (perhaps shop/batch/app)"),
+        "{table}"
+    );
     let (json, notes) = printed(rows, false, "--by pod --format json");
     assert_eq!(
         triples(&json),

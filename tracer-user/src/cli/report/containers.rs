@@ -6,7 +6,8 @@ use serde_json::json;
 
 use super::views;
 use crate::analysis::{
-    self, FunctionCost, Group, Grouping, Percentiles, Selection, Task, UNNAMED, Usage, Window,
+    self, FunctionCost, Group, Grouping, Limits, Percentiles, Quota, Selection, Task, UNNAMED,
+    Usage, Window,
 };
 use crate::cli::table::{Builder, Cell, Table};
 use crate::schema::Class;
@@ -21,6 +22,14 @@ type Row<'a> = (Group<'a>, Usage);
 pub fn columns<'a, R>(table: Builder<'a, R>, task: fn(&'a R) -> &'a Task) -> Builder<'a, R> {
     keys(table, task)
         .show("CONTAINER", move |row| task(row).container_label().map(Cell::text))
+        .sparse()
+}
+
+/// The same for rows that are each of one process.
+pub fn of_process<'a, R>(table: Builder<'a, R>, task: fn(&'a R) -> &'a Task) -> Builder<'a, R> {
+    columns(table, task)
+        .data("ns_pid", move |row| task(row).ns_pid.map(Cell::int))
+        .show("PID THERE", move |row| task(row).own_pid().map(Cell::int))
         .sparse()
 }
 
@@ -46,6 +55,8 @@ pub struct Containers<'a> {
     /// These two by the position of a group's leader.
     runq: FxHashMap<usize, Percentiles>,
     functions: FxHashMap<usize, Vec<FunctionCost>>,
+    /// By the same: the quotas that were reached.
+    quotas: FxHashMap<usize, Vec<Quota>>,
 }
 
 impl<'a> Containers<'a> {
@@ -64,7 +75,9 @@ impl<'a> Containers<'a> {
             true => queueing.usage.grouped(grouping),
             false => selection.tasks.groups(grouping).map(|it| (it, Usage::default())).collect(),
         };
-        Ok(Self { grouping, rows, timed, runq: queueing.runq, functions })
+        let leaders = selection.tasks.leaders(grouping);
+        let quotas = Limits::by_group(selection, |position| leaders[position])?;
+        Ok(Self { grouping, rows, timed, runq: queueing.runq, functions, quotas })
     }
 
     pub fn table(&'a self, window: &Window) -> Builder<'a, Row<'a>> {
@@ -92,6 +105,14 @@ impl<'a> Containers<'a> {
             .show("CPU", |(_, usage)| Cell::Dur(usage.cpu))
             .show("CPU%", move |(_, usage)| Cell::Share(usage.cpu, wall))
             .show("THROTTLED", |(_, usage)| usage.off_cpu.throttled.map(Cell::Dur))
+            .show("QUOTA", move |row| {
+                let quotas = self.quotas.get(&row.0.position)?;
+                let own = task(row)
+                    .container_label()
+                    .filter(|_| matches!(self.grouping, Grouping::Container));
+                Quota::list(quotas, own).map(Cell::Text)
+            })
+            .sparse()
             .show("RUNQ", |(_, usage)| Cell::Dur(usage.off_cpu.runq))
             .both("p50_runq_dur", "RUNQ P50", move |row| runq(row).p50.map(Cell::Dur))
             .both("p99_runq_dur", "RUNQ P99", move |row| runq(row).p99.map(Cell::Dur))

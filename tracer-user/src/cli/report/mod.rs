@@ -21,6 +21,7 @@ use self::containers::Containers;
 use super::rows::RowsArgs;
 use super::select::{SelectArgs, why_empty};
 use super::table::{Format, Table};
+use super::titles::Titles;
 use super::{output, warnings};
 use crate::analysis::{self, Counted, Grouping, Loss, Nameless, Selection, UsageByTask};
 use crate::schema::Class;
@@ -114,7 +115,10 @@ fn report(
             let rows = UsageByTask::read(selection)?.grouped(grouping);
             let counted = Counted::read(selection)?;
             let counts = counters::ByLeader::new(&counted, grouping);
-            print(counts.add_to(view(&rows, window)).done(), Class::Sched, counts.legend())
+            let titles = Titles::read(selection, rows.iter().map(|(group, _)| group.leader))?;
+            let (table, keys) = (counts.add_to(view(&rows, window)), ["title", "title_kind"]);
+            let table = titles.add_to(table, keys, |(group, _)| Some(group.leader));
+            print(table.done(), Class::Sched, counts.legend())
         }
         By::Counter => {
             let counted = Counted::read(selection)?;

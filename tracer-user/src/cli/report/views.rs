@@ -20,7 +20,7 @@ pub fn processes<'a>(rows: Usages<'a>, window: &Window) -> Builder<'a, (Group<'a
         .both("pid", "PID", |(group, _)| group.pid.map(Cell::int))
         .both("comm", "COMM", |(group, _)| Cell::text(&group.leader.comm))
         .both("threads", "THREADS", |(group, _)| Cell::Count(group.threads));
-    usage(containers::columns(table, |(group, _)| group.leader), window)
+    usage(containers::of_process(table, |(group, _)| group.leader), window)
 }
 
 pub fn threads<'a>(rows: Usages<'a>, window: &Window) -> Builder<'a, (Group<'a>, Usage)> {
@@ -30,7 +30,7 @@ pub fn threads<'a>(rows: Usages<'a>, window: &Window) -> Builder<'a, (Group<'a>,
         .both("pid", "PID", |(group, _)| group.leader.pid.map(Cell::int))
         .both("tid", "TID", |(group, _)| group.leader.tid.map(Cell::int))
         .both("comm", "COMM", |(group, _)| Cell::text(&group.leader.comm));
-    usage(containers::columns(table, |(group, _)| group.leader), window)
+    usage(containers::of_process(table, |(group, _)| group.leader), window)
 }
 
 /// Processes gathered by name.
@@ -127,9 +127,10 @@ pub fn threads_label(group: &Group) -> Cell {
     placed(label, group)
 }
 
-/// Adds `in CONTAINER`.
+/// Adds `in CONTAINER`, and for one process the pid that it has there.
 pub fn placed(label: String, group: &Group) -> Cell {
     Cell::Text(match group.leader.container_label() {
+        _ if group.pid.is_some() => label + &group.leader.place(),
         Some(container) => format!("{label} in {container}"),
         None => label,
     })

@@ -125,7 +125,7 @@ fn gaps(source: &Source, sink: &mut impl Sink) -> Result<()> {
 fn throttles(source: &Source, sink: &mut impl Sink) -> Result<()> {
     let mut lanes = FxHashMap::<i32, Lanes>::default();
     for throttle in source.rows::<Throttle>() {
-        let Throttle { ts, dur, cpu, cgroup } = throttle?;
+        let Throttle { ts, dur, cpu, cgroup, .. } = throttle?;
         let Some((ts, dur)) = clip(source, ts, dur) else { continue };
         let lane = lanes.entry(cpu).or_default().place(ts, dur, Some(0));
         let (track, name) = (Track::Throttles { cpu, lane }, cgroup.as_deref());

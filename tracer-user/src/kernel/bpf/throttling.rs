@@ -49,6 +49,6 @@ fn find(types: &Types) -> Result<ThrottleSettings> {
         group_period_timer: at("task_group.cfs_bandwidth.period_timer")?,
         group_slack_timer: at("task_group.cfs_bandwidth.slack_timer")?,
         timer_function: at("hrtimer.function")?,
-        _pad: 0,
+        group_quota: at("task_group.cfs_bandwidth.quota")?,
     })
 }

@@ -55,6 +55,7 @@ pub fn classes_of(table: &str) -> &'static [Class] {
         "frames" | "mappings" => &[Class::Mappings],
         "calls" | "marks" | "open_calls" => &[Class::Calls],
         "counters" | "call_counters" => &[Class::Counters],
+        "titles" => &[Class::WaitStacks],
         "throttles" => &[Class::Throttles],
         // A lost gap may have been of any class.
         _ => Class::ALL,

@@ -130,7 +130,7 @@ macro_rules! every_table {
     };
 }
 
-every_table!(tasks runs waits forks execs exits samples stacks frames mappings calls counters call_counters throttles marks gaps clocks);
+every_table!(tasks runs waits forks execs titles exits samples stacks frames mappings calls counters call_counters throttles marks gaps clocks);
 
 fn run(ts: Nanos, dur: Nanos) -> Run {
     Run { ts, dur, cpu: 0, task_id: TaskId(1), end_state: State::Sleeping }

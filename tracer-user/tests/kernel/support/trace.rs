@@ -104,13 +104,14 @@ pub struct Trace {
 }
 
 impl Trace {
-    pub const TABLES: [&str; 18] = [
+    pub const TABLES: [&str; 19] = [
         "traces",
         "tasks",
         "runs",
         "waits",
         "forks",
         "execs",
+        "titles",
         "exits",
         "samples",
         "stacks",

@@ -38,6 +38,7 @@ impl Dropped {
             one_each(Class::Lifecycle, "execs", rows.execs.len()),
             one_each(Class::Lifecycle, "exits", rows.exits.len()),
             one_each(Class::Lifecycle, "marks", rows.marks.len() - hits),
+            (Class::WaitStacks, "titles", rows.titles.len(), rows.titles.len()),
             one_each(Class::Mappings, "mappings", rows.mappings.len()),
             one_each(Class::Samples, "samples", rows.samples.len()),
             one_each(Class::Counters, "counters", rows.counters.len()),
