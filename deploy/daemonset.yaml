@@ -36,6 +36,7 @@ spec:
           command: [sleep, infinity]
           env:
             - {name: TRACER_HOST_ROOT, value: /host}
+            - {name: TRACER_HOST_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
           resources:
             # The request is all the CPU that a busy node leaves it, and a recorder that falls
             # behind loses records. So does one that is throttled, hence no CPU limit.

@@ -4,13 +4,14 @@ use super::files::{self, Files};
 use super::oci::Bundle;
 use super::{Container, group};
 
-/// Its own; that of k3s and RKE2, of k0s, of MicroK8s; that of one which Docker started.
-const STATES: [&str; 5] = [
+/// Its own; that of k3s and RKE2, of k0s, of MicroK8s; that of one which Docker started, or its snap.
+const STATES: [&str; 6] = [
     "/run/containerd",
     "/run/k3s/containerd",
     "/run/k0s/containerd",
     "/var/snap/microk8s/common/run/containerd",
     "/run/docker/containerd/daemon",
+    "/run/snap.docker/containerd/daemon",
 ];
 const DOCKER_NAMESPACE: &str = "moby";
 

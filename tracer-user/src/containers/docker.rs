@@ -2,15 +2,46 @@
 
 use serde::Deserialize;
 
+use super::daemons::Daemons;
 use super::files::{self, Files};
 use super::oci::Labels;
 use super::{Container, containerd, group};
 
+/// The configuration file and the data root of the usual installation, and of the snap.
+const OF_SYSTEM: [(&str, &str); 2] = [
+    ("/etc/docker/daemon.json", "/var/lib/docker"),
+    ("/var/snap/docker/current/config/daemon.json", "/var/snap/docker/common/var-lib-docker"),
+];
+/// The same in the home of a user whose daemon is rootless.
+const OF_USER: [(&str, &str); 1] = [(".config/docker/daemon.json", ".local/share/docker")];
+
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
-struct Daemon {
-    data_root: String,
-    cgroup_parent: String,
+pub struct Settings {
+    #[serde(alias = "graph")]
+    pub data_root: Option<String>,
+    pub cgroup_parent: Option<String>,
+}
+
+impl Settings {
+    pub fn read(files: &Files, path: &str) -> Self {
+        let Self { data_root, cgroup_parent } = files.json(path).unwrap_or_default();
+        let given = |text: Option<String>| text.filter(|text| !text.is_empty());
+        Self { data_root: given(data_root), cgroup_parent: given(cgroup_parent) }
+    }
+
+    /// Those in which each container has a directory.
+    fn directories(&self, files: &Files) -> Vec<String> {
+        let Some(root) = &self.data_root else { return Vec::new() };
+        // With `userns-remap`, `setupDaemonRoot` adds a level named `UID.GID`.
+        let is_ids = |name: &String| {
+            name.split_once('.')
+                .is_some_and(|(uid, gid)| [uid, gid].iter().all(|id| id.parse::<u32>().is_ok()))
+        };
+        let remapped = files.subdirectories(root).into_iter().filter(is_ids);
+        let roots = [root.clone()].into_iter().chain(remapped.map(|ids| format!("{root}/{ids}")));
+        roots.map(|root| format!("{root}/containers")).collect()
+    }
 }
 
 #[derive(Deserialize)]
@@ -33,54 +64,54 @@ struct HostConfig {
     cgroup_parent: String,
 }
 
-fn daemon(files: &Files) -> Daemon {
-    let directory = if files.user.is_some() { ".config" } else { "/etc" };
-    files.json(&format!("{directory}/docker/daemon.json")).unwrap_or_default()
+/// What the files say, for a daemon that is not running or cannot be looked into.
+fn installed(files: &Files) -> Vec<Settings> {
+    let read = |&(path, usual): &(&str, &str)| {
+        let Settings { data_root, cgroup_parent } = Settings::read(files, path);
+        let data_root = data_root.and_then(|root| files.own_path(&root));
+        Settings { data_root: data_root.or(Some(usual.into())), cgroup_parent }
+    };
+    if files.user.is_some() { &OF_USER[..] } else { &OF_SYSTEM }.iter().map(read).collect()
 }
 
-pub fn directories(files: &Files) -> Vec<String> {
-    let configured = daemon(files).data_root;
-    let roots = match files.user {
-        Some(_) => vec![".local/share/docker"],
-        None if configured.is_empty() => {
-            vec!["/var/lib/docker", "/var/snap/docker/common/var-lib-docker"]
-        }
-        None => vec![configured.as_str()],
+/// Visits the directories that hold containers until it has an answer. Those of daemons that run
+/// come first, since a data root that was moved may have left a stale copy.
+pub fn find_in_directories<T>(
+    files: &Files,
+    daemons: &mut Daemons,
+    mut visit: impl FnMut(&Files, &str, &Settings) -> Option<T>,
+) -> Option<T> {
+    let mut search = |files: &Files, settings: &Settings| {
+        settings.directories(files).iter().find_map(|directory| visit(files, directory, settings))
     };
-    // With `userns-remap`, `setupDaemonRoot` adds a level named `UID.GID`.
-    let is_ids = |name: &String| {
-        name.split_once('.')
-            .is_some_and(|(uid, gid)| [uid, gid].iter().all(|id| id.parse::<u32>().is_ok()))
-    };
-    let with_remapped = |root: &str| {
-        let remapped = files.subdirectories(root).into_iter().filter(is_ids);
-        Vec::from_iter(
-            [root.to_owned()].into_iter().chain(remapped.map(|ids| format!("{root}/{ids}"))),
-        )
-    };
-    roots.into_iter().flat_map(with_remapped).map(|root| format!("{root}/containers")).collect()
+    let running =
+        daemons.of(files.user).iter().find_map(|(files, settings)| search(files, settings));
+    running.or_else(|| installed(files).iter().find_map(|settings| search(files, settings)))
 }
 
-pub fn read(files: &Files, id: &str) -> Option<Container> {
-    let usual = directories(files).into_iter();
-    usual.into_iter().find_map(|place| read_in(files, &format!("{place}/{id}"), id)).or_else(|| {
+pub fn read(files: &Files, daemons: &mut Daemons, id: &str) -> Option<Container> {
+    let found = find_in_directories(files, daemons, |files, directory, settings| {
+        read_in(files, &format!("{directory}/{id}"), id, settings)
+    });
+    found.or_else(|| {
         // Wherever the data root is, a running container has its `hostname` mounted from there.
         let (bundle, ending) =
             (containerd::bundle_of_docker(files, id)?, format!("/containers/{id}"));
         let mut directories = bundle.mounted().filter_map(|file| Some(file.rsplit_once('/')?.0));
-        read_in(files, directories.find(|directory| directory.ends_with(&ending))?, id)
+        let directory = directories.find(|directory| directory.ends_with(&ending))?;
+        read_in(files, directory, id, installed(files).first()?)
     })
 }
 
-fn read_in(files: &Files, directory: &str, id: &str) -> Option<Container> {
+fn read_in(files: &Files, directory: &str, id: &str, settings: &Settings) -> Option<Container> {
     let State { name, config } = files.json(&format!("{directory}/config.v2.json"))?;
     let host: HostConfig = files.json(&format!("{directory}/hostconfig.json")).unwrap_or_default();
-    let parent = Some(host.cgroup_parent).filter(|parent| !parent.is_empty());
-    let places = match parent.unwrap_or_else(|| daemon(files).cgroup_parent).as_str() {
-        "" if files.user.is_some() => vec![format!("user.slice:docker:{id}")],
-        "" => vec![format!("system.slice:docker:{id}"), format!("/docker/{id}")],
-        slice if slice.ends_with(".slice") => vec![format!("{slice}:docker:{id}")],
-        parent => vec![format!("/{}/{id}", parent.trim_matches('/'))],
+    let parent = Some(&host.cgroup_parent).filter(|parent| !parent.is_empty());
+    let places = match parent.or(settings.cgroup_parent.as_ref()) {
+        None if files.user.is_some() => vec![format!("user.slice:docker:{id}")],
+        None => vec![format!("system.slice:docker:{id}"), format!("/docker/{id}")],
+        Some(slice) if slice.ends_with(".slice") => vec![format!("{slice}:docker:{id}")],
+        Some(parent) => vec![format!("/{}/{id}", parent.trim_matches('/'))],
     };
     Some(config.labels.of_kubelet(Container {
         name: files::name(name.trim_start_matches('/')),

@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 
-use crate::foreign::Root;
 use crate::foreign::users::User;
+use crate::foreign::{Found, Root};
 use crate::schema::Name;
 
 const LARGEST_FILE: u64 = 16 << 20;
@@ -20,18 +20,40 @@ const LONGEST_NAME: usize = 1024;
 pub type Version = (u64, u64, i64, i64);
 
 pub struct Files {
-    root: Root,
-    /// Whose home it is, for a rootless runtime.
+    /// `None` for a user whose home cannot be reached.
+    root: Option<Root>,
+    /// Whose they are, for a rootless runtime.
     pub user: Option<u32>,
+    /// The path of the root, if that is the user's home. Elsewhere, only the user's own files are read.
+    home: Option<PathBuf>,
 }
 
 impl Files {
     pub fn open(root: &Path, user: Option<u32>) -> Option<Self> {
+        let host = Self::of_process(root, None)?;
+        let Some(uid) = user else { return Some(host) };
+        let home = host.home(uid);
+        let root = home.as_ref().zip(host.root).and_then(|(home, root)| root.directory(home).ok());
+        Some(Self { root, user, home })
+    }
+
+    /// All that a process of `user` sees, whose root is at this path.
+    pub fn of_process(root: &Path, user: Option<u32>) -> Option<Self> {
         let flags = libc::O_PATH | libc::O_DIRECTORY;
         let root = File::options().read(true).custom_flags(flags).open(root).ok()?;
-        let host = Self { root: Root::Held(root.into()), user: None };
-        let Some(uid) = user else { return Some(host) };
-        Some(Self { root: host.root.directory(&host.home(uid)?).ok()?, user })
+        Some(Self { root: Some(Root::Held(root.into())), user, home: None })
+    }
+
+    /// A path of the host's as these files have it. `None` if it lies outside them.
+    pub fn own_path(&self, path: &str) -> Option<String> {
+        let Some(home) = &self.home else { return Some(path.into()) };
+        Some(Path::new(path).strip_prefix(home).ok()?.to_str()?.into())
+    }
+
+    fn find(&self, path: &str) -> Option<Found> {
+        let found = self.root.as_ref()?.find(Path::new(path)).ok()?;
+        let is_own = self.user.is_none_or(|uid| uid == found.metadata.uid());
+        (is_own || self.home.is_some()).then_some(found)
     }
 
     fn home(&self, uid: u32) -> Option<PathBuf> {
@@ -40,7 +62,7 @@ impl Files {
     }
 
     pub fn text(&self, path: &str) -> Option<String> {
-        let found = self.root.find(Path::new(path)).ok()?;
+        let found = self.find(path)?;
         let mut text = String::new();
         let file = (found.metadata.len() <= LARGEST_FILE).then(|| found.open())?.ok()?;
         file.take(LARGEST_FILE).read_to_string(&mut text).ok()?;
@@ -48,7 +70,7 @@ impl Files {
     }
 
     pub fn version(&self, path: &str) -> Option<Version> {
-        let found = self.root.find(Path::new(path)).ok()?.metadata;
+        let found = self.find(path)?.metadata;
         Some((found.ino(), found.len(), found.ctime(), found.ctime_nsec()))
     }
 
@@ -58,7 +80,9 @@ impl Files {
 
     /// Gives a path of the directory to something that takes no descriptor.
     pub fn through_proc<T>(&self, path: &str, work: impl FnOnce(&str) -> Option<T>) -> Option<T> {
-        let Ok(Root::Held(held)) = self.root.directory(Path::new(path)) else { return None };
+        let Ok(Root::Held(held)) = self.root.as_ref()?.directory(Path::new(path)) else {
+            return None;
+        };
         work(&format!("/proc/self/fd/{}", held.as_raw_fd()))
     }
 

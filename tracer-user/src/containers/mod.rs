@@ -6,6 +6,7 @@
 mod changes;
 mod choice;
 mod containerd;
+mod daemons;
 mod docker;
 mod files;
 mod group;
@@ -92,12 +93,12 @@ impl Containers {
         let given = std::env::var_os(HOST_ROOT).filter(|root| !root.is_empty());
         // The recorder may leave its working directory.
         let root = given.map(|root| std::path::absolute(&root).unwrap_or(root.into()));
-        Self::under(root.unwrap_or("/".into()), patience)
+        Self::under(root.unwrap_or("/".into()), "/proc".into(), patience)
     }
 
-    fn under(root: PathBuf, patience: Patience) -> Self {
+    fn under(root: PathBuf, proc: PathBuf, patience: Patience) -> Self {
         let (recent, older) = Default::default();
-        Self { runtimes: Runtimes::new(root, patience), recent, older }
+        Self { runtimes: Runtimes::new(root, proc, patience), recent, older }
     }
 
     /// The container that holds the group with this path.

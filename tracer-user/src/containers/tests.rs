@@ -27,7 +27,10 @@ impl Host {
     fn new() -> Self {
         let root = tempfile::tempdir().unwrap();
         let patience = Patience::Always(Duration::from_secs(600));
-        Self { containers: Containers::under(root.path().into(), patience), root }
+        Self {
+            containers: Containers::under(root.path().into(), root.path().join("proc"), patience),
+            root,
+        }
     }
 
     fn path(&self, path: &str) -> PathBuf {
@@ -44,6 +47,22 @@ impl Host {
         let config = json!({"Image": "nginx:1", "Labels": labels});
         let state = json!({"ID": id, "Name": name, "Image": "sha256:00", "Config": config});
         self.write(&format!("{root}/containers/{id}/config.v2.json"), state);
+    }
+
+    /// A process whose root is `proc/PID/root`. `pids` are those of each of its namespaces.
+    fn dockerd(&self, pids: &str, uid: u32, arguments: &str, environment: &str) {
+        let process = format!("proc/{}", pids.split(' ').next().unwrap());
+        self.write(&format!("{process}/comm"), "dockerd\n");
+        self.write(&format!("{process}/status"), format!("Uid:\t{uid}\t{uid}\nNSpid:\t{pids}\n"));
+        self.write(
+            &format!("{process}/cmdline"),
+            format!("dockerd {arguments} ").replace(' ', "\0"),
+        );
+        self.write(&format!("{process}/environ"), environment.replace(' ', "\0"));
+    }
+
+    fn stored(&mut self) -> Vec<String> {
+        self.containers.runtimes.stored().iter().map(Container::full_name).collect()
     }
 
     fn bundle(&self, directory: &str, group: &str, annotations: Value) {
@@ -133,6 +152,78 @@ fn a_data_root_that_no_file_names_is_found_through_the_bundle() {
     let mounts = json!([{"source": format!("/srv/1000.1000/containers/{A}/hostname")}]);
     host.write(&format!("{TASKS}/moby-1000.1000/{A}/config.json"), json!({"mounts": mounts}));
     host.expect(&format!("/docker/{A}"), "web nginx:1 -/-");
+}
+
+#[test]
+fn a_running_daemon_says_where_its_data_root_is_and_outranks_a_stale_copy() {
+    for (arguments, file, data_root) in [
+        ("-H fd://", "etc/docker/daemon.json", "in-file"),
+        ("--config-file=/opt/d.json", "opt/d.json", "in-file"),
+        ("--data-root /old --data-root=/by-flag", "nowhere.json", "by-flag"),
+        ("-g /by-flag", "nowhere.json", "by-flag"),
+        ("", "nowhere.json", "var/lib/docker"),
+    ] {
+        let mut host = Host::new();
+        host.dockerd("70", 0, &format!("--cgroup-parent /ours {arguments}"), "");
+        host.write(&format!("proc/70/root/{file}"), json!({"data-root": "/in-file"}));
+        host.docker(&format!("proc/70/root/{data_root}"), A, "/web", Value::Null);
+        host.docker("var/lib/docker", A, "/stale", Value::Null);
+        assert_eq!(host.stored(), ["web"], "{arguments}");
+        host.expect(&format!("/ours/{A}"), "web nginx:1 -/-");
+    }
+}
+
+#[test]
+fn a_daemon_in_a_container_names_nothing_of_the_hosts() {
+    let mut host = Host::new();
+    host.dockerd("70 1", 0, "", "");
+    host.docker("proc/70/root/var/lib/docker", A, "/web", Value::Null);
+    assert_eq!(host.stored(), [""; 0]);
+}
+
+#[test]
+fn the_snap_is_found_beside_another_installation_and_where_it_was_moved() {
+    let mut host = Host::new();
+    host.write("etc/docker/daemon.json", json!({"data-root": "/data"}));
+    host.docker("var/snap/docker/common/var-lib-docker", A, "/web", Value::Null);
+    host.expect(&format!("/system.slice/docker-{A}.scope"), "web nginx:1 -/-");
+    host.write("var/snap/docker/2893/config/daemon.json", json!({"data-root": "/mnt/big"}));
+    std::os::unix::fs::symlink("2893", host.path("var/snap/docker/current")).unwrap();
+    host.docker("mnt/big", B, "/moved", Value::Null);
+    assert_eq!(host.stored(), ["moved"]);
+}
+
+#[test]
+fn a_rootless_data_root_that_was_moved_within_the_home_needs_no_daemon() {
+    let mut host = Host::new();
+    host.write("etc/passwd", "ann:x:1000:1000::/home/ann:/bin/sh\n");
+    host.write("home/ann/.config/docker/daemon.json", json!({"data-root": "/home/ann/big"}));
+    host.docker("home/ann/big", A, "/mine", Value::Null);
+    host.expect(&format!("{USER}/docker-{A}.scope"), "mine nginx:1 -/-");
+}
+
+#[test]
+fn a_rootless_daemon_leads_to_its_users_own_files_wherever_they_are() {
+    let own = rustix::process::geteuid().as_raw();
+    let uid = if own == 0 { 54_321 } else { own };
+    for (environment, data_root) in
+        [("HOME=/h", "h/.local/share/docker"), ("HOME=/h XDG_DATA_HOME=/scratch", "scratch/docker")]
+    {
+        let mut host = Host::new();
+        let root = format!("proc/70/root/{data_root}");
+        host.docker(&root, A, "/mine", Value::Null);
+        let state = host.path(&format!("{root}/containers/{A}/config.v2.json"));
+        std::os::unix::fs::chown(state, Some(uid), None).unwrap();
+        host.dockerd("70", uid, "", environment);
+        // Another user's daemon is pointed at the same files.
+        host.dockerd("71", uid + 1, "", environment);
+        std::os::unix::fs::symlink("../70/root", host.path("proc/71/root")).unwrap();
+        assert_eq!(host.stored(), ["mine"]);
+        let [own, others] = [uid, uid + 1]
+            .map(|uid| format!("{}/docker-{A}.scope", USER.replace("1000", &uid.to_string())));
+        host.expect(&own, "mine nginx:1 -/-");
+        assert_eq!(host.names(&others).unwrap(), "a1b2c3d4e5f6 - -/-");
+    }
 }
 
 #[test]
@@ -277,11 +368,11 @@ fn a_runtime_that_hangs_is_left_alone_and_holds_up_no_other() {
     host.podman(&format!("{STORAGE}/containers.json"), B, "db");
     let hurry = Arc::new(std::sync::atomic::AtomicBool::new(true));
     let patience = Patience::UnlessHurried(hurry.clone());
-    let mut runtimes = Runtimes::new(host.root.path().into(), patience);
+    let mut runtimes = Runtimes::new(host.root.path().into(), host.path("proc"), patience);
     let [docker, podman] =
         [Runtime::Docker, Runtime::Podman].map(|runtime| Store { runtime, user: None });
     let (release, released) = crossbeam_channel::bounded::<()>(0);
-    assert_eq!(runtimes.ask(docker, move |_| released.recv().ok()), None);
+    assert_eq!(runtimes.ask(docker, move |_, _| released.recv().ok()), None);
     hurry.store(false, std::sync::atomic::Ordering::Relaxed);
 
     assert_eq!(runtimes.read(docker, A), None);

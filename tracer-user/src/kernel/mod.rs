@@ -11,6 +11,7 @@ pub mod command;
 mod cpus;
 mod features;
 pub mod heap;
+mod host_name;
 pub mod inode;
 mod mapping;
 mod perf;

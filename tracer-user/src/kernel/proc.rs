@@ -81,7 +81,7 @@ pub struct Machine {
 pub fn machine() -> Machine {
     let names = rustix::system::uname();
     Machine {
-        host: crate::text::from_bytes(names.nodename().to_bytes()),
+        host: super::host_name::host_name(),
         boot_id: procfs::sys::kernel::random::boot_id().ok().map(|id| id.trim().to_owned()),
         kernel: crate::text::from_bytes(names.release().to_bytes()),
         page_size: rustix::param::page_size() as u64,

@@ -13,7 +13,7 @@ tables! {
         ts: Nanos = Rising,
         /// Shared by the traces of one run of the recorder.
         recording_id: Name,
-        /// The host name.
+        /// The host's name, also if the recorder ran [in a container](containers.md#running-the-recorder-in-a-container).
         host: Name,
         /// The kernel's boot id. Times compare only within one.
         boot_id: Option<Name>,

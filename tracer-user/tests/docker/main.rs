@@ -9,7 +9,8 @@ mod support;
 
 mod containers;
 mod engine;
+mod names;
 
 fn main() -> std::process::ExitCode {
-    support::main_among_others(containers::TESTS.to_vec())
+    support::main_among_others([containers::TESTS, names::TESTS].concat())
 }

@@ -5,6 +5,7 @@ use crate::support::*;
 tests! {
     the_daemon_set_applies_before_kubernetes_1_30,
     the_daemon_set_has_half_a_cpu_on_a_busy_node,
+    the_daemon_set_gives_its_traces_the_name_of_the_node,
     the_service_keeps_no_command_lines,
 }
 
@@ -29,6 +30,14 @@ fn the_daemon_set_has_half_a_cpu_on_a_busy_node() {
     assert!(between("requests: {cpu: ", "m").parse::<u32>().unwrap() >= 500);
     assert!(!between("limits: {", "}").contains("cpu"));
     assert!(between("add: [", "]").contains("SYS_NICE"));
+}
+
+fn the_daemon_set_gives_its_traces_the_name_of_the_node() {
+    let manifest = daemon_set();
+    let line = manifest.lines().find(|line| line.contains("fieldPath: spec.nodeName")).unwrap();
+    let variable = line.split_once("name: ").unwrap().1.split_once(',').unwrap().0;
+    run(tracer("record -o trace --classes lifecycle -- true").env(variable, "node-7")).exited(0);
+    assert_eq!(Trace::complete("trace").rows("traces")[0]["host"], "node-7");
 }
 
 fn the_service_keeps_no_command_lines() {
