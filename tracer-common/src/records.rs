@@ -22,6 +22,8 @@ pub mod kind {
     pub const COUNTS: u8 = 16;
     pub const THROTTLED: u8 = 32;
     pub const HELD: u8 = 33;
+    pub const QUEUED: u8 = 34;
+    pub const FROZEN: u8 = 35;
     /// Kinds from here on are made by the recorder.
     pub const FIRST_OF_RECORDER: u8 = 128;
 }
@@ -90,7 +92,7 @@ pub struct Status {
     pub state: u8,
     /// Any of the constants from [`Status::IOWAIT`] on.
     pub flags: u8,
-    /// The system call of a blocked thread, or [`Status::NO_SYSCALL`].
+    /// The system call of a blocked thread, or one of the constants from [`Status::NO_SYSCALL`] on.
     pub syscall: u16,
 }
 
@@ -109,8 +111,18 @@ impl Status {
     pub const IN_FAULT: u8 = 2;
     /// `syscall` is from the 32-bit table.
     pub const COMPAT: u8 = 4;
+    /// It is the freezer that stopped it.
+    pub const FROZEN: u8 = 8;
 
     pub const NO_SYSCALL: u16 = u16::MAX;
+    /// These stand for `restart_syscall`, by the kind of call that it resumes.
+    pub const RESTARTED_FUTEX: u16 = u16::MAX - 1;
+    pub const RESTARTED_POLL: u16 = u16::MAX - 2;
+    pub const RESTARTED_SLEEP: u16 = u16::MAX - 3;
+
+    pub const fn frozen() -> Self {
+        Self { flags: Self::FROZEN, ..Self::plain(Self::STOPPED) }
+    }
 
     pub const fn plain(state: u8) -> Self {
         Self { state, flags: 0, syscall: Self::NO_SYSCALL }
@@ -152,7 +164,8 @@ impl Wake {
 pub struct Switch {
     pub ts: u64,
     pub kind: u8,
-    /// The state of [`Status`] in the low half, its flags in the high half.
+    /// The state of [`Status`] in the low half, its flags in the high half. A task outside the scope
+    /// has no status, and [`Switch::prev_dur`] takes the place of its flags and system call.
     pub prev_state: u8,
     pub prev_syscall: u16,
     pub prev: ThreadKey,
@@ -172,6 +185,31 @@ impl Switch {
             state: self.prev_state & 0xf,
             flags: self.prev_state >> 4,
             syscall: self.prev_syscall,
+        }
+    }
+
+    /// Of the 20 bits of a duration, the one that means milliseconds rather than microseconds.
+    const IN_MILLIS: u64 = 1 << 19;
+
+    /// It is rounded down.
+    #[inline(always)]
+    pub const fn set_prev_dur(&mut self, nanos: u64) {
+        let bits = match nanos / 1000 {
+            micros if micros < Self::IN_MILLIS => micros,
+            micros if micros < Self::IN_MILLIS * 1000 => Self::IN_MILLIS | (micros / 1000),
+            _ => 2 * Self::IN_MILLIS - 1,
+        };
+        self.prev_state = ((bits >> 16) as u8) << 4;
+        self.prev_syscall = bits as u16;
+    }
+
+    /// For how many nanoseconds at least a task outside the scope has had the CPU; 0 for any other.
+    pub const fn prev_dur(&self) -> u64 {
+        let status = self.prev_status();
+        match (status.flags as u64) << 16 | status.syscall as u64 {
+            _ if status.state != Status::UNKNOWN => 0,
+            micros if micros < Self::IN_MILLIS => micros * 1000,
+            bits => (bits - Self::IN_MILLIS) * 1_000_000,
         }
     }
 }
@@ -492,7 +530,39 @@ pub struct Arrival {
     pub at: u64,
 }
 
+/// Precedes the record that ends a thread's wait, or tells of it. Without one, the thread stayed in
+/// one CPU's queue, and no quota held it unseen.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Queued {
+    pub ts: u64,
+    pub kind: u8,
+    /// A quota applies to it whose throttling the kernel does not show.
+    pub maybe_throttled: u8,
+    pub _pad: [u8; 2],
+    pub key: ThreadKey,
+    /// How often it was moved to another CPU's queue.
+    pub migrations: u32,
+    /// Whence it was first moved, and when it was last. The time is 0 if a move went unseen.
+    pub first_cpu: u32,
+    pub migrated_at: u64,
+}
+
+/// The cgroup v1 freezer has frozen or thawed a thread that is off the CPU, which takes no switch.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Frozen {
+    pub ts: u64,
+    pub kind: u8,
+    pub _pad: [u8; 7],
+    pub key: ThreadKey,
+    /// What it is doing now.
+    pub status: Status,
+}
+
 const _: () = {
+    assert!(size_of::<Queued>() == 32);
+    assert!(size_of::<Frozen>() == 24);
     assert!(size_of::<Switch>() == 32);
     assert!(size_of::<Task>() == 104);
     assert!(size_of::<Rename>() == 32);

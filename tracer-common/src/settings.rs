@@ -60,7 +60,6 @@ pub struct Settings {
     pub scope_hierarchies: u32,
     pub throttling: crate::throttling::ThrottleSettings,
     pub layout: Layout,
-    pub _pad: u32,
 }
 
 /// A key of the map that holds the roots of the scope.
@@ -130,6 +129,19 @@ pub struct Layout {
     pub task_nvcsw: u32,
     pub task_nivcsw: u32,
     pub task_runtime: u32,
+    /// What that was when the fair scheduler last picked it.
+    pub task_runtime_at_pick: u32,
+    pub task_migrations: u32,
+    pub task_priority: u32,
+    /// The flags that `sched_ext` keeps.
+    pub task_ext_flags: u32,
+    /// Its `task_group`, and in that the parent and the quota.
+    pub task_group: u32,
+    pub group_parent: u32,
+    pub group_quota: u32,
+    /// The futex's address and flags, in the union that `restart_syscall` goes by.
+    pub restart_address: u32,
+    pub restart_flags: u32,
     pub task_exit_state: u32,
     pub task_exit_code: u32,
     pub task_in_iowait_bit: u32,

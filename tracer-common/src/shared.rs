@@ -13,6 +13,8 @@ pub mod census {
     pub const FORGET: u64 = 2;
     /// It describes every thread of the scope.
     pub const DESCRIBE: u64 = 3;
+    /// It only says which threads the cgroup v1 freezer has frozen or thawed.
+    pub const FREEZER: u64 = 4;
 }
 
 /// How the recorder waits for lifecycle records, which it must read soon: they name files that may go.

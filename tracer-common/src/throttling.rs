@@ -25,7 +25,6 @@ pub mod style {
 pub struct ThrottleSettings {
     pub style: u32,
     pub task_entity: u32,
-    pub task_priority: u32,
     pub task_parked: u32,
     pub entity_parent: u32,
     pub entity_queue: u32,
@@ -49,7 +48,6 @@ pub struct ThrottleSettings {
     pub group_period_timer: u32,
     pub group_slack_timer: u32,
     pub timer_function: u32,
-    pub group_quota: u32,
 }
 
 /// A group's own quota has stopped its queue. The group's path follows, as after a

@@ -7,7 +7,7 @@ use tracer_common::shared::census;
 use crate::kernel::{self, Bytes, Iteration, Program, SharedWord, Task, setting};
 use crate::thread::Thread;
 use crate::throttling::holds;
-use crate::{calls, describe, switch};
+use crate::{calls, describe, freezer, queueing, switch};
 
 #[inline(always)]
 pub fn visit(step: Iteration) {
@@ -16,7 +16,10 @@ pub fn visit(step: Iteration) {
     let Some(thread) = Thread::of(task).or_else(|| adopt(task)) else { return };
     let purpose = control.census.read();
     if purpose == census::FORGET {
-        return thread.forget_switches();
+        return thread.forget_switches(task);
+    }
+    if purpose == census::FREEZER {
+        return freezer::visit(step, thread);
     }
     let reports = purpose != census::ADOPT;
 
@@ -47,6 +50,7 @@ pub fn visit(step: Iteration) {
     }
     let ts = kernel::now();
     if thread.known.get() {
+        queueing::still_waiting(step, thread, ts);
         step.write(Bytes::of(&Seen {
             thread: switch::loss_report(thread, kind::SEEN, ts),
             arrival: switch::arrival(task, thread, ts),

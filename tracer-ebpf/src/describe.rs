@@ -4,8 +4,8 @@ use tracer_common::records::{self, MAX_CGROUP_PATH, Status, ThreadKey, class, ki
 use tracer_common::settings::MAX_HIERARCHIES;
 
 use crate::kernel::{self, Bytes, Description, Program, Task, at_most, field, follow, setting};
-use crate::ring;
 use crate::thread::{self, Thread};
+use crate::{freezer, ring};
 
 /// A deeper path is left for the recorder to look up. Each level costs the verifier time at every start.
 const MAX_PATH_DEPTH: u32 = 12;
@@ -97,10 +97,11 @@ pub fn fill(task: Task, thread: &Thread, description: &mut Description) {
     record.parent = task.parent().process_key();
     record.ids = thread.ids.get();
     for (index, part) in record.comm.as_chunks_mut::<4>().0.iter_mut().enumerate() {
-        *part = task.0.get::<u32>(setting!(layout.task_comm) + 4 * index as u32).to_ne_bytes();
+        *part = task.name_part(index as u32);
     }
     thread.switches_when_described.set(task.switches());
     record.status = status(task, thread);
+    freezer::described(task, thread);
     record.cpu = field!(task.0, task_cpu);
     record.start_stack = field!(follow!(task.0, task_mm), mm_start_stack);
     record.dead_threads_cpu = field!(follow!(task.0, task_signal), signal_runtime);

@@ -9,6 +9,7 @@ mod calls;
 mod census;
 mod counters;
 mod describe;
+mod freezer;
 mod groups;
 #[allow(unsafe_code)]
 mod kernel;
@@ -18,6 +19,7 @@ mod meter;
 mod outside;
 #[allow(unsafe_code)]
 mod programs;
+mod queueing;
 mod ring;
 mod switch;
 mod thread;

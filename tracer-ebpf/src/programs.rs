@@ -11,7 +11,9 @@ use crate::kernel::{self, Arguments, Iteration, Registers, SharedWord, Task, set
 use crate::meter::timed;
 use crate::thread::Thread;
 use crate::throttling::{holds, timers};
-use crate::{calls, census, counters, groups, lifecycle, ring, switch, wait_stacks, wake};
+use crate::{
+    calls, census, counters, groups, lifecycle, queueing, ring, switch, wait_stacks, wake,
+};
 
 #[unsafe(link_section = "license")]
 #[unsafe(no_mangle)]
@@ -118,7 +120,7 @@ fn quota_timer_ends(_: Context) -> i32 {
 
 #[btf_tracepoint]
 fn sched_migrate_task(ctx: Context) -> i32 {
-    timed!(SCHED, holds::migrating(ctx.task(0), ctx.scalar(1) as u32));
+    timed!(SCHED, queueing::migrating(ctx.task(0), ctx.scalar(1) as u32));
     0
 }
 

@@ -22,6 +22,12 @@ pub fn wants(class: u8) -> bool {
         .is_some_and(|control| control.stopped.read() | control.off.read() & 1 << class == 0)
 }
 
+/// The same, or when the recording stopped.
+#[inline(always)]
+pub fn is_on(class: u8) -> bool {
+    kernel::control().is_some_and(|control| control.off.read() & 1 << class == 0)
+}
+
 /// Writes a record unless the ring is too full for its class. The last quarter is kept for
 /// lifecycle records, so overload drops them last. Stacks are large, and go first.
 #[inline(always)]

@@ -8,7 +8,7 @@ use tracer_common::settings::wait_stacks::NEVER;
 use crate::kernel::{self, Bytes, Object, Program, SharedWord, Task, field, setting, state};
 use crate::thread::Thread;
 use crate::throttling::holds;
-use crate::{calls, counters, describe, lane, meter, outside, ring, wait_stacks};
+use crate::{calls, counters, describe, lane, meter, outside, queueing, ring, wait_stacks};
 
 #[inline(always)]
 pub fn switched(ctx: Object, preempted: bool, prev: Task, next: Task, prev_state: Option<u32>) {
@@ -26,6 +26,9 @@ pub fn switched(ctx: Object, preempted: bool, prev: Task, next: Task, prev_state
     }
     let wanted = ring::wants(class::SCHED) || counters::are_on();
     if !(wanted || dead && ring::recording()) {
+        if setting!(wait_stacks) != NEVER && !ring::recording() {
+            wait_stacks::arriving_late(next);
+        }
         return;
     }
     let leaving = Thread::of(prev);
@@ -91,6 +94,8 @@ fn record(ctx: Object, prev: Task, leaving: Option<&Thread>, next: Task, state: 
         switch.set_prev_status(status);
         if unseen_arrival {
             intelligible &= holds::arriving(prev, thread, ts);
+            // Whom it followed is not known.
+            intelligible &= queueing::arriving(prev, thread, prev, ts);
             report_arrival(prev, thread, ts);
         }
         intelligible &= advance(thread, prev.switches(), true, ts);
@@ -100,9 +105,12 @@ fn record(ctx: Object, prev: Task, leaving: Option<&Thread>, next: Task, state: 
         if status.state == Status::RUNNABLE {
             thread.wake_source.set(Wake::NONE);
         }
+    } else if prev_key != ThreadKey::NONE {
+        switch.set_prev_dur(prev.last_run());
     }
     if let Some(thread) = arriving {
         intelligible &= holds::arriving(next, thread, ts);
+        intelligible &= queueing::arriving(next, thread, prev, ts);
         switch.next = thread.key;
         switch.waker = thread.waker.get();
         switch.wake = thread.wake(ts);

@@ -8,6 +8,7 @@ use tracer_common::settings::{ABSENT, MAX_HIERARCHIES, ScopeRoot};
 
 use crate::kernel::{self, Object, Task, field, follow, setting};
 use crate::outside;
+use crate::queueing::Migrations;
 use crate::throttling::holds::Hold;
 
 /// Groups nested deeper than this below a root of the scope are not found to be inside it.
@@ -67,6 +68,9 @@ pub struct Thread {
     pub waited_long: Flag,
     /// It is the recorder's child.
     pub is_command: Flag,
+    /// The recorder may take it for frozen where it lies.
+    pub frozen: Flag,
+    pub migrations: Migrations,
     /// Since the latest switch that was lost, and the CPU of that switch.
     pub lost_status: Cell<Status>,
     pub lost_cpu: Cell<u32>,
@@ -113,6 +117,8 @@ impl Thread {
             waited_long: Flag::new(true),
             switches_when_described: Cell::new(0),
             is_command: Flag::new(false),
+            frozen: Flag::new(false),
+            migrations: Migrations::new(task),
             lost_status: Cell::new(Status::plain(Status::UNKNOWN)),
             lost_cpu: Cell::new(0),
             lost_sp: Cell::new(0),
@@ -180,6 +186,7 @@ impl Thread {
             self.wake_source.set(Wake::NONE);
             self.stale.set(true);
             self.hold.forget();
+            self.migrations.forget(task);
             self.in_scope.set(inside);
         }
         outside::forget(task);
@@ -187,7 +194,7 @@ impl Thread {
 
     /// Its switches have gone unseen for a while. The recorder is told anew what it is doing.
     #[inline(always)]
-    pub fn forget_switches(&self) {
+    pub fn forget_switches(&self, task: Task) {
         if self.seen_state.get() != Status::DEAD {
             self.seen_state.set(Status::UNKNOWN);
         }
@@ -198,6 +205,7 @@ impl Thread {
         self.wake_source.set(Wake::NONE);
         self.waited_long.set(true);
         self.hold.forget();
+        self.migrations.forget(task);
         if self.in_scope.get() {
             self.stale.set(true);
         }

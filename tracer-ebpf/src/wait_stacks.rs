@@ -19,10 +19,30 @@ pub fn arriving(thread: &Thread, switches: u64, ts: u64) {
         ts.wrapping_sub(thread.switched_at.get()) >= setting!(wait_threshold) && switches != 0;
     thread.waited_long.set(long);
     if long
-        && ring::wants(class::WAIT_STACKS)
+        && ring::is_on(class::WAIT_STACKS)
         && let Some(cpu) = kernel::cpu_state(kernel::this_cpu())
     {
         cpu.stack_wanted.write(1);
+    }
+}
+
+/// After the recording has stopped. The thread would be gone before [`still_waiting`] came to it.
+#[inline(never)]
+pub fn arriving_late(task: Task) {
+    if let Some(thread) = Thread::of(task).filter(|thread| thread.in_scope.get())
+        && ring::is_on(class::SCHED)
+        && task.switches() == recorded_switches(thread)
+    {
+        arriving(thread, task.switches(), kernel::control().map_or(0, |it| it.stopped.read()));
+    }
+}
+
+/// The kernel's count of its switches when the wait began that the recorder knows it to be in.
+#[inline(always)]
+fn recorded_switches(thread: &Thread) -> u64 {
+    match thread.switches.get() {
+        0 => thread.switches_when_described.get(),
+        switches => switches,
     }
 }
 
@@ -58,7 +78,7 @@ pub fn leaving(ctx: Object, task: Task, thread: &Thread, status: Status) {
 #[inline(never)]
 fn send(ctx: Object, task: Task, thread: &Thread) {
     let (true, Some(cpu)) =
-        (ring::wants(class::WAIT_STACKS), kernel::cpu_state(kernel::this_cpu()))
+        (ring::is_on(class::WAIT_STACKS), kernel::cpu_state(kernel::this_cpu()))
     else {
         return;
     };
@@ -78,11 +98,7 @@ fn send(ctx: Object, task: Task, thread: &Thread) {
 pub fn still_waiting(step: Iteration) {
     let task = step.task;
     let (Some(thread), Some(control)) = (Thread::of(task), kernel::control()) else { return };
-    let recorded = if thread.switches.get() == 0 {
-        thread.switches_when_described.get()
-    } else {
-        thread.switches.get()
-    };
+    let recorded = recorded_switches(thread);
     let unmoved = || !task.is_on_cpu() && task.switches() == recorded;
     let end = match control.stopped.read() {
         0 => kernel::now(),

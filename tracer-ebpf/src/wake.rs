@@ -1,17 +1,18 @@
 //! Who or what woke a thread.
 //!
 //! In an interrupt the current task is a bystander. Only the preempt count says reliably that one is
-//! being served; the tracepoints at its entry merely say what it is for.
+//! being served; the tracepoints at its entry merely say what it is for. Realtime kernels serve most
+//! interrupts in threads, which count as what they serve.
 
 use tracer_common::records::{ThreadKey, Wake, class};
 use tracer_common::shared::Interrupt;
 
-use crate::describe;
 use crate::kernel::{self, Object, Program, SharedWord, Task, field};
 use crate::outside;
 use crate::ring;
 use crate::thread::Thread;
 use crate::throttling::holds;
+use crate::{describe, freezer};
 
 /// `SOFTIRQ_OFFSET`: a softirq is being served, not merely held off.
 const SERVING_SOFTIRQ: u32 = 0x100;
@@ -30,6 +31,10 @@ enum Context {
     Task,
     Softirq,
     Hardirq,
+    /// A thread that polls a network device, in place of the softirq.
+    Napi,
+    /// A thread that handles a device's interrupts.
+    IrqThread,
     Unknown,
 }
 
@@ -40,8 +45,24 @@ fn context(current: Task) -> Context {
         Some(_) if hardirq == 0 => Context::Unknown,
         Some(count) if count & hardirq != 0 => Context::Hardirq,
         Some(count) if count & SERVING_SOFTIRQ != 0 => Context::Softirq,
+        Some(_) if current.is_kernel_thread() => context_of_kernel_thread(current),
         Some(_) => Context::Task,
         None => Context::Unknown,
+    }
+}
+
+/// Only their names set these apart: `irq/N-DEVICE`, `irq_work/N`, `napi/DEVICE-N` and `backlog_napi/N`.
+#[inline(always)]
+fn context_of_kernel_thread(current: Task) -> Context {
+    let is = |index, part: &[u8; 4]| {
+        u32::from_ne_bytes(current.name_part(index)) == u32::from_ne_bytes(*part)
+    };
+    if is(0, b"irq/") || is(0, b"irq_") && is(1, b"work") {
+        Context::IrqThread
+    } else if is(0, b"napi") || is(0, b"back") && is(2, b"napi") {
+        Context::Napi
+    } else {
+        Context::Task
     }
 }
 
@@ -72,20 +93,23 @@ pub fn waking(task: Task) {
         return;
     }
     describe::refresh(task, thread, false, Program::Waking);
+    freezer::waking(task, thread);
     let Some(interrupt) = interrupt() else { return };
 
     let current = Task::current();
     let device = || if task.in_iowait() { Wake::DISK } else { Wake::INTERRUPT };
     let mut waker = ThreadKey::NONE;
+    let mut packet = || {
+        waker = sender(interrupt);
+        if waker == ThreadKey::NONE { Wake::NET } else { Wake::TASK }
+    };
     let source = match context(current) {
         Context::Hardirq | Context::Unknown if interrupt.hard_timer.read() != 0 => Wake::TIMER,
-        Context::Hardirq => device(),
+        Context::Hardirq | Context::IrqThread => device(),
+        Context::Napi => packet(),
         Context::Softirq => match interrupt.softirq.read() as u32 {
             vector::TIMER | vector::HRTIMER => Wake::TIMER,
-            vector::NET_RX | vector::NET_TX => {
-                waker = sender(interrupt);
-                if waker == ThreadKey::NONE { Wake::NET } else { Wake::TASK }
-            }
+            vector::NET_RX | vector::NET_TX => packet(),
             vector::BLOCK => Wake::DISK,
             _ => device(),
         },
@@ -145,7 +169,7 @@ pub fn packet_queued(packet: Object) {
             describe::introduce(current, Program::Packet)
         }
         // Forwarded from one device to the next, or an answer to the packet being received.
-        Context::Softirq => sender(interrupt),
+        Context::Softirq | Context::Napi => sender(interrupt),
         _ => ThreadKey::NONE,
     };
     interrupt.scratch.write(packet.address());

@@ -15,6 +15,7 @@ pub mod state {
     pub const TRACED: u32 = 0x8;
     pub const PARKED: u32 = 0x40;
     pub const DEAD: u32 = 0x80;
+    pub const WAKING: u32 = 0x200;
     pub const NOLOAD: u32 = 0x400;
     pub const RTLOCK_WAIT: u32 = 0x1000;
     pub const FROZEN: u32 = 0x8000;
@@ -28,6 +29,10 @@ const PF_KTHREAD: u32 = 0x20_0000;
 /// `TS_COMPAT` or `TIF_32BIT`.
 const COMPAT: u32 = if X86 { 0x2 } else { 1 << 22 };
 const MAX_PID_NS_LEVEL: u32 = 32;
+/// `__NR_restart_syscall`. It is 0 for 32-bit programs.
+const RESTART_SYSCALL: u32 = if X86 { 219 } else { 128 };
+/// Real-time tasks have lower priorities, and deadline tasks negative ones.
+pub const FIRST_FAIR_PRIORITY: i32 = 100;
 
 #[derive(Clone, Copy)]
 pub struct Task(pub Object);
@@ -97,6 +102,17 @@ impl Task {
     }
 
     #[inline(always)]
+    pub fn priority(self) -> i32 {
+        field!(self.0, task_priority)
+    }
+
+    /// Four bytes of its name, from a multiple of four on.
+    #[inline(always)]
+    pub fn name_part(self, index: u32) -> [u8; 4] {
+        self.0.get::<u32>(setting!(layout.task_comm) + 4 * index).to_ne_bytes()
+    }
+
+    #[inline(always)]
     fn flags(self) -> u32 {
         field!(self.0, task_flags)
     }
@@ -128,7 +144,9 @@ impl Task {
         let frozen = setting!(layout.task_frozen_bit);
         let state = if state & DEAD != 0 {
             return Status::plain(Status::DEAD);
-        } else if state & (STOPPED | TRACED | FROZEN) != 0 {
+        } else if state & FROZEN != 0 {
+            return Status::frozen();
+        } else if state & (STOPPED | TRACED) != 0 {
             return Status::plain(Status::STOPPED);
         } else if state & (INTERRUPTIBLE | PARKED | NOLOAD) != 0 {
             Status::SLEEPING
@@ -139,7 +157,7 @@ impl Task {
         };
         // The cgroup v2 freezer parks a task in an ordinary sleep.
         if frozen != ABSENT && self.0.bit(frozen) && state == Status::SLEEPING {
-            return Status::plain(Status::STOPPED);
+            return Status::frozen();
         }
 
         let mut status = Status::plain(state);
@@ -151,16 +169,40 @@ impl Task {
             return status;
         }
         let syscall: u32 = field!(self.registers(), regs_syscall);
-        if syscall < Status::NO_SYSCALL.into() {
+        if syscall < Status::RESTARTED_SLEEP.into() {
             status.syscall = syscall as u16;
             let compat: u32 = field!(self.0, task_compat);
             if compat & COMPAT != 0 {
                 status.flags |= Status::COMPAT;
             }
+            let restart = if compat & COMPAT != 0 { 0 } else { RESTART_SYSCALL };
+            if syscall == restart
+                && setting!(layout.restart_address) != ABSENT
+                && setting!(layout.restart_flags) != ABSENT
+            {
+                status.syscall = self.restarted_call(compat & COMPAT != 0);
+            }
         } else if syscall == u32::MAX && flags & (PF_EXITING | PF_SIGNALED) == 0 {
             status.flags |= Status::IN_FAULT;
         }
         status
+    }
+
+    /// The function that resumes the call has no symbol here, so this goes by its saved arguments.
+    #[inline(always)]
+    fn restarted_call(self, compat: bool) -> u16 {
+        /// `MAX_CLOCKS`. The clocks of processes and threads have negative ids, with 22 bits of pid.
+        const CLOCKS: i32 = 16;
+        const FIRST_CPU_CLOCK: i32 = -(1 << 25);
+        // A sleep has its clock and a `timespec_type` where the others have an address.
+        let address: u64 = field!(self.0, restart_address);
+        let first_clock = if compat { 0 } else { FIRST_CPU_CLOCK };
+        if address >> 32 <= 2 && (first_clock..CLOCKS).contains(&(address as i32)) {
+            return Status::RESTARTED_SLEEP;
+        }
+        // A futex has `FLAGS_HAS_TIMEOUT` where a poll has a truth value.
+        let flags: u32 = field!(self.0, restart_flags);
+        if flags > 1 { Status::RESTARTED_FUTEX } else { Status::RESTARTED_POLL }
     }
 
     #[inline(always)]
@@ -179,6 +221,16 @@ impl Task {
         let arrival: u64 = field!(self.0, task_last_arrival);
         // Some kernels keep this account only while it is switched on.
         clock.checked_sub(arrival).filter(|_| arrival != 0)
+    }
+
+    /// For how long at least a task that is leaving its CPU has had it. Either account can be left
+    /// over from an earlier run: the first after a preemption on the way to sleep, the second outside
+    /// the fair class.
+    #[inline(always)]
+    pub fn last_run(self) -> u64 {
+        let (total, at_pick): (u64, u64) =
+            (field!(self.0, task_runtime), field!(self.0, task_runtime_at_pick));
+        self.time_on_cpu().unwrap_or(0).min(total.wrapping_sub(at_pick))
     }
 
     /// The task's ids, if it is in the recorder's PID namespace or below and still has them.

@@ -235,7 +235,7 @@ impl Group {
 
     #[inline(always)]
     pub fn quota(self) -> u64 {
-        read!(self.0, group_quota)
+        read_kernel(self.0.wrapping_add(setting!(layout.group_quota).into()))
     }
 
     /// Its `kernfs_node`.

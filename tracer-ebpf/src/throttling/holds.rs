@@ -10,12 +10,8 @@ use crate::kernel::{
     self, Bytes, Entity, Iteration, Object, Queue, SharedWord, Survey, Surveyor, Task, at_most,
     follow, opaque, setting,
 };
-use crate::outside;
 use crate::ring;
 use crate::thread::Thread;
-
-/// Real-time and deadline tasks, which no quota of this kind holds, have lower priorities.
-const FIRST_FAIR_PRIORITY: i32 = 100;
 
 /// Where a thread is runnable, and since when.
 #[repr(C)]
@@ -87,13 +83,9 @@ pub fn arriving(task: Task, thread: &Thread, ts: u64) -> bool {
 
 /// The task is still on its old queue.
 #[inline(always)]
-pub fn migrating(task: Task, cpu: u32) {
-    if outside::is_known(task) || !ring::wants(class::SCHED) {
-        return;
-    }
-    let Some(thread) = Thread::of(task).filter(|thread| thread.in_scope.get()) else { return };
+pub fn migrating(task: Task, thread: &Thread, cpu: u32) {
     let hold = &thread.hold;
-    if hold.state.get() < Hold::WOKEN {
+    if !is_seen() || hold.state.get() < Hold::WOKEN {
         return;
     }
     let ts = kernel::now();
@@ -245,9 +237,10 @@ fn is_held(queue: Object) -> bool {
     queue.get::<u32>(setting!(throttling.queue_holders)) != 0
 }
 
+/// No quota of this kind holds a real-time or a deadline task.
 #[inline(always)]
 fn is_fair(task: Task) -> bool {
-    task.0.get::<i32>(setting!(throttling.task_priority)) >= FIRST_FAIR_PRIORITY
+    task.priority() >= kernel::FIRST_FAIR_PRIORITY
 }
 
 #[inline(always)]

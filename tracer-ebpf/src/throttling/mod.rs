@@ -10,6 +10,6 @@ use tracer_common::throttling::style;
 use crate::kernel::setting;
 
 #[inline(always)]
-fn is_seen() -> bool {
+pub fn is_seen() -> bool {
     setting!(throttling.style) != style::UNSEEN
 }

@@ -110,6 +110,11 @@ pub fn wait(task: i64, ts: Nanos, end: Nanos, reason: Option<WaitReason>, runq: 
         wake_source: None,
         stack_id: None,
         cut: false,
+        prev_dur: None,
+        migrations: None,
+        first_cpu: None,
+        migrated_ts: None,
+        maybe_throttled: None,
     }
 }
 

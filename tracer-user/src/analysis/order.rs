@@ -78,10 +78,6 @@ pub struct Sorted<T, I> {
 }
 
 impl<T, I: Iterator<Item = Result<T>>> Sorted<T, I> {
-    pub fn into_rest(self) -> impl Iterator<Item = Result<T>> {
-        self.peeked.map(Ok).into_iter().chain(self.rows)
-    }
-
     pub fn next(&mut self) -> Result<Option<T>> {
         self.next_if(|_| true)
     }

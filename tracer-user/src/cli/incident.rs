@@ -35,6 +35,9 @@ fn describe(trigger: &Trigger) -> String {
         (Some(function), _, false) => format!("{function} took {dur} in {who}"),
         (Some(function), _, true) => format!("{who} had been in {function} for {dur}"),
         (None, _, false) => format!("{who} waited for {dur}"),
+        (None, _, true) if trigger.preexisting => {
+            format!("{who} was already waiting, hung or idle, and still was {dur} later")
+        }
         (None, _, true) => format!("{who} had been waiting for {dur}"),
     };
     format!("{rule} fired: {what}")

@@ -2,11 +2,13 @@
 //! of an incident. No clock and no I/O.
 
 pub(crate) mod block;
+mod hangs;
 mod incident;
 mod pool;
 mod rule;
 mod schedule;
 
+pub use hangs::{Hangs, Open};
 pub use incident::Contents;
 pub use pool::Pool;
 pub use rule::{Condition, Rule, Rules};

@@ -83,7 +83,10 @@ impl Pool {
             || self.all.load(Relaxed) + bytes.len() > self.cap)
             && let Some(oldest) = self.blocks.pop_front()
         {
-            (self.own, self.crowded_out) = (self.own - oldest.bytes.len(), oldest.until);
+            self.own -= oldest.bytes.len();
+            if oldest.until > oldest.since {
+                self.crowded_out = oldest.until;
+            }
         }
         self.own += bytes.len();
         self.all.fetch_add(bytes.len(), Relaxed);

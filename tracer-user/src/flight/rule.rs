@@ -162,6 +162,7 @@ impl Rules {
             ts: offence.ts,
             dur: offence.dur,
             unfinished: false,
+            preexisting: false,
             task_id: Some(task.task_id.0),
             pid: task.pid,
             tid: task.tid,

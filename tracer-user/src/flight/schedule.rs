@@ -60,9 +60,12 @@ impl Schedule {
             (pending.start.min(trigger.ts), pending.cause.min(trigger.ts));
         pending.summary.fired += 1;
         let listed = &mut pending.summary.triggers;
-        listed.push(trigger);
+        // Threads that may be merely idle come last, and give way to all others.
+        let place = listed.partition_point(|it| trigger.preexisting || !it.preexisting);
+        listed.insert(place, trigger);
         // A snapshot or a crash has no duration, and counts as the longest.
-        let length = |&index: &usize| listed[index].dur.unwrap_or(Nanos::MAX);
+        let length =
+            |&index: &usize| (!listed[index].preexisting, listed[index].dur.unwrap_or(Nanos::MAX));
         if let Some(shortest) =
             (1..listed.len()).filter(|_| listed.len() > LISTED).min_by_key(length)
         {
@@ -88,7 +91,9 @@ impl Schedule {
         let mut pending = self.pending.take()?;
         let later = Vec::from_iter(pending.summary.triggers.extract_if(.., |it| it.fired_at > ts));
         pending.summary.fired -= later.len() as u64;
-        if pending.snapshot.is_none() {
+        // The threads that were waiting at the start are no beginning of a storm.
+        let is_news = pending.summary.triggers.first().is_none_or(|it| !it.preexisting);
+        if pending.snapshot.is_none() && is_news {
             self.latest = Some((ts, self.delay));
             // A pool that fills forces incidents sooner, and those must not run up a debt.
             self.paid_until =
@@ -123,6 +128,19 @@ mod tests {
         let all = incidents(30 * SECOND, [0, 100 * MS, 2 * SECOND, 4 * SECOND]);
         let facts = all.iter().map(|(_, it)| (it.summary.fired, it.summary.storm));
         assert_eq!(Vec::from_iter(facts), [(2, false), (1, false), (1, false)]);
+    }
+
+    #[test]
+    fn threads_that_were_waiting_at_the_start_crowd_out_no_other_trigger() {
+        let mut schedule = Schedule::new(30 * SECOND);
+        let at = |ts, dur| Trigger { fired_at: ts, ts, dur: Some(dur), ..Trigger::default() };
+        let idle = || Trigger { preexisting: true, ..at(0, SECOND) };
+        (0..100).for_each(|_| schedule.fire(idle()));
+        [2 * MS, MS].into_iter().for_each(|dur| schedule.fire(at(MS, dur)));
+        schedule.fire(idle());
+        let listed = schedule.end(AFTERMATH).unwrap().summary.triggers;
+        let durs = Vec::from_iter(listed.iter().map(|it| it.dur.unwrap()));
+        assert_eq!((&durs[..3], durs.len()), (&[2 * MS, MS, SECOND][..], LISTED));
     }
 
     #[test]

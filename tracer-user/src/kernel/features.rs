@@ -46,7 +46,7 @@ impl Need {
             Self::Throttling => [
                 "throttling",
                 "time held back by a CPU quota",
-                "time under a CPU quota counts as run-queue time, and `throttles` has no rows",
+                "time under a CPU quota counts as run-queue time with no culprit, and `throttles` has no rows",
                 "boot without lockdown=confidentiality, on Linux 5.19 or later with CONFIG_CFS_BANDWIDTH=y",
             ],
             Self::WaitStacks => [

@@ -1,6 +1,7 @@
 //! A thread is in a run or in a wait, or lost from sight. Ending either makes its row, and the next
 //! begins where it ended: that is what makes runs and waits tile.
 
+use super::queueing::Queueing;
 use super::reason::Blocked;
 use super::registry::Thread;
 use super::throttles::HeldFor;
@@ -25,6 +26,7 @@ pub struct Waiting {
     pub task: Option<TaskId>,
     pub woken: Woken,
     pub held: HeldFor,
+    pub queueing: Queueing,
     pub stack: Option<StackId>,
     pub cut: bool,
     /// As for a run.
@@ -35,7 +37,7 @@ impl Waiting {
     /// A cut that leaves nothing is no row.
     #[inline]
     pub fn row(self, ts: Nanos, dur: Nanos, resumed: Option<Resumed>) -> Option<Wait> {
-        let Self { blocked, task, woken, held, stack, cut, .. } = self;
+        let Self { blocked, task, woken, held, queueing, stack, cut, .. } = self;
         let task_id = task.filter(|_| dur > 0 || resumed.is_some())?;
         let (runnable, wake_source, waker_task_id) = match (blocked.state, woken) {
             (State::Preempted, _) => (Some(dur), None, None),
@@ -47,7 +49,7 @@ impl Waiting {
             (_, Woken::Unseen) => (None, None, None),
         };
         let (runq_dur, throttled_dur) = held.split(runnable);
-        Some(Wait {
+        let mut wait = Wait {
             ts,
             dur,
             task_id,
@@ -62,7 +64,14 @@ impl Waiting {
             wake_source,
             stack_id: stack,
             cut: cut || resumed.is_none(),
-        })
+            prev_dur: resumed.as_ref().and_then(|resumed| resumed.prev_dur),
+            migrations: None,
+            first_cpu: None,
+            migrated_ts: None,
+            maybe_throttled: None,
+        };
+        queueing.describe(&mut wait, runnable);
+        Some(wait)
     }
 }
 
@@ -82,6 +91,8 @@ pub enum Woken {
 pub struct Resumed {
     pub cpu: u32,
     pub prev_task: Option<TaskId>,
+    /// For how long that had had the CPU, if it is outside the scope.
+    pub prev_dur: Option<Nanos>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -129,6 +140,7 @@ impl Thread {
             task: self.task,
             woken: Woken::Unseen,
             held: if cut { HeldFor::Unknown } else { HeldFor::SoFar(0) },
+            queueing: Queueing::default(),
             stack: None,
             cut,
             assumed: false,

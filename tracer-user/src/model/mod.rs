@@ -8,12 +8,14 @@ mod early_samples;
 mod execs;
 mod exits;
 mod frames;
+mod freezer;
 mod host;
 mod images;
 mod losses;
 mod names;
 mod open;
 mod placement;
+mod queueing;
 mod reason;
 mod recovery;
 mod registry;
@@ -74,6 +76,8 @@ pub enum Publish {
     CutEnds,
     /// An incident is wanted, as of this time.
     Snapshot(Nanos),
+    /// The trace ends at the model's time. What is open is about to be cut.
+    Stopping,
     /// The trace ends at this time, and there are no more rows.
     Finished(Nanos),
 }
@@ -179,7 +183,7 @@ impl Model {
         }
         match record {
             // They were on their way as the class was switched off.
-            Record::Switch(_) | Record::Resync(_) | Record::Arrived(_)
+            Record::Switch(_) | Record::Resync(_) | Record::Arrived(_) | Record::Frozen(_)
                 if !self.switches.covers(Switchable::Sched, ts as Nanos) => {}
             Record::Switch(switch) => self.switch(cpu, switch),
             Record::Task(task, cgroup) => self.describe(task, cgroup),
@@ -198,6 +202,8 @@ impl Model {
             Record::RateLimit(limit) => self.rate_limit(cpu, limit),
             Record::Throttled(throttled, path) => self.throttled(throttled, path),
             Record::Held(held, queues) => self.held(held, queues),
+            Record::Queued(queued) => self.queued(queued),
+            Record::Frozen(frozen) => self.frozen(frozen),
             Record::Loss(loss) => self.loss(cpu, loss),
             Record::Skipped(skipped) => self.skipped(skipped),
             Record::Resync(resync) => self.resync(resync),
@@ -219,7 +225,10 @@ impl Model {
                 return Some(Publish::CutEnds);
             }
             Record::Start => self.begin(),
-            Record::Stop => self.phase = Phase::Stopped,
+            Record::Stop => {
+                self.phase = Phase::Stopped;
+                return Some(Publish::Stopping);
+            }
             Record::Tick(tick) => return Some(self.tick(tick)),
         }
         None

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use super::activity::{Activity, Woken};
+use super::activity::{Activity, Waiting, Woken};
 use super::registry::Thread;
 use super::throttles::HeldFor;
 use super::{Model, Phase};
@@ -16,14 +16,19 @@ pub struct Glimpse {
     /// When the wait began that it is of.
     since: Nanos,
     woken: Woken,
+    cpu: u32,
     /// When the kernel lost sight of it.
     lost_at: Option<Nanos>,
 }
 
 impl Glimpse {
-    fn inform(&self, woken: &mut Woken) {
-        if self.lost_at.is_none() && matches!(woken, Woken::Unseen) {
-            *woken = self.woken;
+    fn inform(&self, waiting: &mut Waiting) {
+        if self.lost_at.is_some() {
+            return;
+        }
+        waiting.queueing.found_on = Some(self.cpu);
+        if matches!(waiting.woken, Woken::Unseen) {
+            waiting.woken = self.woken;
         }
     }
 }
@@ -37,7 +42,7 @@ impl Thread {
     pub fn heed_glimpse(&mut self) -> Option<Nanos> {
         let glimpse = self.take_glimpse()?;
         if let Activity::Waiting(waiting) = &mut self.activity {
-            glimpse.inform(&mut waiting.woken);
+            glimpse.inform(waiting);
         }
         glimpse.lost_at
     }
@@ -50,7 +55,8 @@ impl Model {
         let woken = self.woken(report.ts, arrival.wake, arrival.waker).unwrap_or(unwoken);
         let lost_at = (report.lost_at != 0).then(|| self.past(report.lost_at));
         if let Some(thread) = self.registry.in_scope_mut(report.key) {
-            thread.glimpse = Some(Glimpse { since: thread.accounted_until, woken, lost_at });
+            let (since, cpu) = (thread.accounted_until, arrival.cpu);
+            thread.glimpse = Some(Glimpse { since, woken, cpu, lost_at });
         }
     }
 
@@ -90,13 +96,24 @@ impl Model {
 
     /// The waits and calls that were seen to begin in that time, and have not ended.
     pub fn stuck_since(&mut self, began: Range<Nanos>) -> Rows {
-        let is_stuck = |thread: &&Thread| {
-            matches!(thread.activity, Activity::Waiting(waiting) if !waiting.cut)
-                && began.contains(&thread.accounted_until)
-        };
-        let stuck = self.registry.threads.values().map(|thread| &**thread).filter(is_stuck);
-        let waits = stuck.filter_map(|thread| open_wait(thread, None, self.now, false)).collect();
+        let waits = self.waiting_since(&began, false);
         Rows { waits, calls: self.open_calls(began), ..Rows::default() }
+    }
+
+    /// The waits that were found under way in that time, and have not ended.
+    pub fn found_waiting(&self, found: Range<Nanos>) -> Rows {
+        Rows { waits: self.waiting_since(&found, true), ..Rows::default() }
+    }
+
+    fn waiting_since(&self, time: &Range<Nanos>, cut: bool) -> Vec<Wait> {
+        let threads = self.registry.threads.values().filter(|thread| {
+            matches!(thread.activity, Activity::Waiting(waiting) if waiting.cut == cut)
+                && time.contains(&thread.accounted_until)
+        });
+        let mut waits =
+            Vec::from_iter(threads.filter_map(|thread| open_wait(thread, None, self.now, false)));
+        waits.sort_by_key(|wait| (wait.ts, wait.task_id));
+        waits
     }
 
     /// Stacks and frames get new rows as they recur.
@@ -134,7 +151,7 @@ fn open_wait(
     let Activity::Waiting(mut waiting) = thread.activity else { return None };
     let end = glimpse.and_then(|glimpse| glimpse.lost_at).unwrap_or(now);
     if let Some(glimpse) = glimpse {
-        glimpse.inform(&mut waiting.woken);
+        glimpse.inform(&mut waiting);
     }
     // A quota's share of the time in a queue is known only at the end of it.
     let is_asleep =

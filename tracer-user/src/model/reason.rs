@@ -36,6 +36,12 @@ static SYSCALLS: LazyLock<Vec<Known>> = LazyLock::new(|| {
     native.chain(compat).map(known).collect()
 });
 
+/// By the kind of call that it resumes, from [`Status::RESTARTED_SLEEP`] on.
+static RESTARTS: LazyLock<[Known; 3]> = LazyLock::new(|| {
+    let reasons = [WaitReason::Sleep, WaitReason::Poll, WaitReason::Futex];
+    reasons.map(|reason| Known { name: "restart_syscall".into(), reason })
+});
+
 fn reason_of(syscall: &str) -> WaitReason {
     match syscall.trim_end_matches("_time64") {
         "futex" | "futex_waitv" | "futex_wait" => WaitReason::Futex,
@@ -60,18 +66,22 @@ impl Blocked {
 
     #[inline]
     pub fn of(status: Status) -> Self {
+        let has = |flag| status.flags & flag != 0;
+        let stopped = |reason| Self { reason: Some(reason), ..Self::plain(State::Stopped) };
         let state = match status.state {
             Status::RUNNABLE => return Self::plain(State::Preempted),
             Status::DEAD => return Self::plain(State::Exited),
             Status::SLEEPING => State::Sleeping,
             Status::UNINTERRUPTIBLE => State::Uninterruptible,
-            Status::STOPPED => State::Stopped,
+            Status::STOPPED if has(Status::FROZEN) => return stopped(WaitReason::Frozen),
+            Status::STOPPED => return stopped(WaitReason::Stopped),
             _ => return Self::plain(State::Unknown),
         };
-        let has = |flag| status.flags & flag != 0;
         let table = if has(Status::COMPAT) { NUMBERS } else { 0 };
-        let number = Some(usize::from(status.syscall)).filter(|&number| number < NUMBERS);
-        let syscall = number.and_then(|number| SYSCALLS.get(table + number));
+        let syscall = match status.syscall.checked_sub(Status::RESTARTED_SLEEP) {
+            Some(kind) => RESTARTS.get(usize::from(kind)),
+            None => SYSCALLS[table..][..NUMBERS].get(usize::from(status.syscall)),
+        };
         let reason = match syscall.map(|known| known.reason) {
             _ if has(Status::IN_FAULT) => WaitReason::PageFault,
             // `io_uring` marks its waits for any kind of completion as waits for storage.
@@ -83,6 +93,10 @@ impl Blocked {
             _ => WaitReason::Other,
         };
         Self { state, reason: Some(reason), syscall }
+    }
+
+    pub fn is_frozen(&self) -> bool {
+        self.reason == Some(WaitReason::Frozen)
     }
 
     #[inline]

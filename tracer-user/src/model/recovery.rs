@@ -133,6 +133,7 @@ impl Model {
         if self.config.throttling {
             waiting.held.settle();
         }
+        waiting.queueing.found_on = Some(arrival.cpu);
         let on_cpu = arrival.at != 0 && arrival.at as Nanos <= self.now;
         if !matches!(waiting.woken, Woken::At { .. }) {
             waiting.woken = woken.unwrap_or(if on_cpu { Woken::Unseen } else { Woken::NotYet });
@@ -157,7 +158,7 @@ impl Model {
         let prev_task = self.registry.task(prev, &mut self.rows);
         let at = self.past(arrival.at).max(self.cpus.get(cpu).free_since);
         let Some(thread) = self.registry.in_scope_mut(key) else { return };
-        thread.end_wait(at, Some(Resumed { cpu, prev_task }), &mut self.rows);
+        thread.end_wait(at, Some(Resumed { cpu, prev_task, prev_dur: None }), &mut self.rows);
         thread.begin_run(at, cpu, false, &mut self.cpus);
     }
 

@@ -46,6 +46,10 @@ impl Model {
             Some(_) => {}
         }
         let prev_task = self.registry.task(switch.prev, &mut self.rows);
+        let prev_dur = match switch.prev_dur() as Nanos {
+            0 => None,
+            dur => Some(dur.min(self.now - self.cpus.get(cpu).free_since.max(self.start))),
+        };
         let woken = self.woken(switch.ts, switch.wake, switch.waker);
         let Some(thread) = self.registry.in_scope_mut(switch.next) else { return };
         if let (Activity::Waiting(waiting), Some(woken)) = (&mut thread.activity, woken) {
@@ -61,7 +65,7 @@ impl Model {
             waiting.held.settle();
         }
         let waits = self.rows.waits.len();
-        thread.end_wait(self.now, Some(Resumed { cpu, prev_task }), &mut self.rows);
+        thread.end_wait(self.now, Some(Resumed { cpu, prev_task, prev_dur }), &mut self.rows);
         thread.begin_run(self.now, cpu, false, &mut self.cpus);
         if self.rows.waits.len() > waits {
             self.hold_wait(cpu, switch.next);

@@ -202,6 +202,7 @@ impl Model {
         } else {
             None
         };
+        waiting.queueing.maybe_throttled |= dur.is_none();
         waiting.held = dur.map_or(HeldFor::Unknown, |dur| HeldFor::SoFar(so_far + dur));
     }
 

@@ -144,8 +144,8 @@ impl Supervisor<'_> {
         if let Some(launched) =
             self.child.as_mut().filter(|_| matches!(why, Why::Done | Why::Signal))
         {
-            // The trace is not to hold a death that is our doing.
-            while !session.tap.has_stopped() && session.progress.has_changed().is_ok() {
+            // The trace is not to hold a death that is our doing, nor to lose its threads' stacks to it.
+            while !session.tap.has_last_stacks() && session.progress.has_changed().is_ok() {
                 sleep(Duration::from_millis(1)).await;
             }
             launched.child.terminate();

@@ -158,6 +158,9 @@ impl Pipeline {
             Publish::CutBegins(ts) => self.cutting = Some(ts),
             Publish::CutEnds => self.cut().map(|()| heap::trim())?,
             Publish::Snapshot(ts) => self.outputs.iter_mut().for_each(|output| output.snapshot(ts)),
+            Publish::Stopping => {
+                self.outputs.iter_mut().for_each(|it| it.stopping(&mut self.model, &self.catalog));
+            }
             Publish::Finished(_) => {}
         }
         Ok(())

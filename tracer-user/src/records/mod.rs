@@ -74,6 +74,8 @@ pub enum Record<'a> {
     /// With the kernel's frames, the bytes of the user stack and those of the title.
     WaitStack(&'a WaitStack, &'a [u64], &'a [u8], &'a [u8]),
     Arrived(&'a Arrived),
+    Queued(&'a Queued),
+    Frozen(&'a Frozen),
     /// With the names along its cgroup's path.
     Throttled(&'a Throttled, &'a [u8]),
     /// With the addresses of its queues.
@@ -145,6 +147,8 @@ impl<'a> Record<'a> {
             }
             kind::NUDGE => Self::Nudge,
             kind::ARRIVED => Self::Arrived(split(bytes)?.0),
+            kind::QUEUED => Self::Queued(split(bytes)?.0),
+            kind::FROZEN => Self::Frozen(split(bytes)?.0),
             kind::THROTTLED => split(bytes).map(|(record, path)| Self::Throttled(record, path))?,
             kind::HELD => {
                 let (held, queues) = split(bytes)?;

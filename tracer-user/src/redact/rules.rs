@@ -73,7 +73,7 @@ pub fn of_column(table: &TableInfo, column: &ColumnInfo) -> Option<Rule> {
         ("calls", "goroutine") => unless(Addresses, Goroutine),
         // `Redactor::mark` has seen to it.
         ("marks", "text") => PUBLIC,
-        ("waits" | "whole_waits", "syscall")
+        ("waits" | "whole_waits", "syscall" | "migrations" | "first_cpu" | "migrated_ts")
         | ("exits", "code" | "signal" | "max_rss")
         | ("samples", "event" | "period")
         | ("counters" | "call_counters", "event" | "value" | "running_ratio")

@@ -44,7 +44,10 @@ impl Clip for Wait {
         self.throttled_dur = self.throttled_dur.map(share);
         self.runq_dur = self.runq_dur.map(|_| kept.saturating_sub(self.throttled_dur.unwrap_or(0)));
         if end > time.end {
-            (self.cpu, self.prev_task_id) = (None, None);
+            if self.migrations == Some(0) && kept > 0 {
+                self.first_cpu = self.first_cpu.or(self.cpu);
+            }
+            (self.cpu, self.prev_task_id, self.prev_dur) = (None, None, None);
         }
         if woken > time.end {
             (self.waker_task_id, self.wake_source) = (None, None);

@@ -31,6 +31,8 @@ pub struct Trigger {
     pub dur: Option<Nanos>,
     /// It had not ended, and `dur` is its time so far.
     pub unfinished: bool,
+    /// Nor was it seen to begin, so it may be no more than an idle thread.
+    pub preexisting: bool,
     pub task_id: Option<i64>,
     pub pid: Option<i32>,
     pub tid: Option<i32>,

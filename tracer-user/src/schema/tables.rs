@@ -115,8 +115,18 @@ tables! {
         wake_source: Option<WakeSource>,
         /// Where it waited.
         stack_id: Option<StackId>,
-        /// Clipped by the trace's start or end, a gap, or a change of scope or classes.
+        /// Clipped by the trace's start or end, a gap, or a change of scope or classes; or the freezer ended it with no switch.
         cut: bool,
+        /// If `prev_task_id` is outside the scope, for how long at least it had had the CPU.
+        prev_dur: Option<Nanos>,
+        /// How often it was moved to another CPU's queue while it was runnable.
+        migrations: Option<i32>,
+        /// In whose queue it began, if it was moved or did not get to run.
+        first_cpu: Option<i32>,
+        /// When it was last moved.
+        migrated_ts: Option<Nanos>,
+        /// Whether a quota may have held it at times that the trace does not show. `throttled_dur` is then NULL.
+        maybe_throttled: Option<bool>,
     }
 
     /// A new thread or process.

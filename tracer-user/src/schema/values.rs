@@ -54,6 +54,10 @@ words! {
         PageFault = "page_fault",
         /// A child process.
         Child = "child",
+        /// Its cgroup was frozen, as by `docker pause`.
+        Frozen = "frozen",
+        /// A signal or a debugger stopped it.
+        Stopped = "stopped",
         /// Anything else; `syscall` may say more.
         Other = "other",
     }

@@ -11,6 +11,7 @@ use crate::support::*;
 tests! {
     a_container_is_listed_and_recorded_by_name_without_its_neighbor,
     a_restart_is_followed_from_its_first_exec,
+    a_paused_container_is_frozen_also_in_a_sleep,
     one_that_is_started_or_made_anew_later_is_followed,
     containers_that_live_50_ms_are_named_from_their_first_exec,
     stacks_and_probes_outlive_a_deleted_container,
@@ -71,6 +72,25 @@ fn a_container_is_listed_and_recorded_by_name_without_its_neighbor() {
     let mut hidden = Command::new("unshare");
     hidden.args(["-pf", "--mount-proc", &tracer_path(), "record", "--container", &name]);
     run(&mut hidden).exited(1).says(&["PID namespace", "--pid=host"]);
+}
+
+fn a_paused_container_is_frozen_also_in_a_sleep() {
+    let image = Image::new();
+    let (mut web, name) = (image.serve("web"), image.container("web"));
+    let mut recorder = Recorder::start(&format!("--container {name} --flush-interval 100ms"));
+    web.tell("nap 1 999999999");
+    let sleeping = || std::fs::read_to_string(format!("/proc/{}/wchan", pid(&name))).unwrap();
+    wait_until("it sleeps", || sleeping().contains("nanosleep"));
+    let before = now();
+    ask(&format!("pause {name}"));
+    recorder.catch_up();
+    recorder.catch_up();
+    let paused = now();
+    ask(&format!("unpause {name}"));
+    let waits = recorder.stop().of("waits", pid(&name));
+    let at = |time| waits.iter().find(|wait| wait.end() > time).unwrap();
+    assert!(at(before)["reason"] == "sleep" && at(paused).int("ts") > before, "{waits:?}");
+    assert!(at(paused)["state"] == "stopped" && at(paused)["reason"] == "frozen", "{waits:?}");
 }
 
 fn a_restart_is_followed_from_its_first_exec() {

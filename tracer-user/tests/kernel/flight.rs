@@ -11,6 +11,8 @@ tests! {
     a_snapshot_has_the_stacks_of_threads_that_never_ran,
     a_crash_fires_and_other_deaths_do_not,
     a_long_block_fires_and_so_does_one_that_never_ends,
+    a_hang_from_before_the_start_fires_once_and_hides_no_later_one,
+    a_hang_fires_when_the_recording_ends_before_the_window,
     a_wait_for_a_cpu_fires,
     a_quota_fires,
     a_storm_is_merged_and_keeps_its_first_incident,
@@ -136,6 +138,42 @@ fn a_long_block_fires_and_so_does_one_that_never_ends() {
     let (trace, summary) = incident(&mut recorder, 2);
     let (trigger, last) = (&summary["triggers"][0], trace.of("waits", puppet.pid()).pop().unwrap());
     assert!(trigger["unfinished"] == true && trigger["ts"] == last["ts"], "{summary} {last:?}");
+}
+
+fn a_hang_from_before_the_start_fires_once_and_hides_no_later_one() {
+    let (hung, mut puppet) =
+        (Process::workload("waiter", &["deadlock", "20"]).0, Process::puppet());
+    procfs::wait_asleep(hung.pid());
+    let rules = "--trigger blocked:futex>200ms --trigger blocked:sleep>200ms";
+    let line = format!("-p {} --flight 1s --flush-interval 100ms {rules}", puppet.pid());
+    let mut recorder = Recorder::attach(&hung, &line);
+    let (trace, summary) = incident(&mut recorder, 1);
+    assert!(summary["fired"] == 23 && summary["triggers"][0]["preexisting"] == true, "{summary}");
+    let stacks = trace.stacks(&trace.rows("waits"));
+    assert_eq!(stacks.iter().filter(|it| it.contains(&"take_second_lock".into())).count(), 22);
+
+    // They are found again after a pause.
+    ctl("disable sched");
+    ctl("enable sched");
+    puppet.ask("nap 1 400000");
+    let summary = incident(&mut recorder, 2).1;
+    assert!(summary["fired"] == 1 && summary["triggers"][0]["pid"] == puppet.pid(), "{summary}");
+    recorder.stop_series().says(&["already waiting"]);
+    assert_eq!(members("incident").len(), 2);
+}
+
+fn a_hang_fires_when_the_recording_ends_before_the_window() {
+    let mut recorder = Recorder::start(
+        "--flight 1h --flush-interval 100ms --trigger blocked:futex>200ms -- @waiter deadlock",
+    );
+    procfs::wait_asleep(recorder.facts()["pid"]);
+    wait_for_time(&mut recorder, now() + 200 * MS);
+    recorder.stop_series();
+    let trace = Trace::complete(members("incident").last().unwrap());
+    let summary = &trace.manifest["incident"];
+    assert!(summary["fired"] == 3 && summary["triggers"][0]["unfinished"] == true, "{summary}");
+    let stacks = trace.stacks(&trace.rows("waits"));
+    assert!(stacks.iter().filter(|it| it.contains(&"take_second_lock".into())).count() >= 2);
 }
 
 fn a_wait_for_a_cpu_fires() {

@@ -10,6 +10,7 @@ use crate::wakes::expect_wakes;
 tests! {
     recording_goes_on_and_says_what_is_missing,
     no_bystander_is_blamed,
+    a_quota_that_is_not_seen_blames_no_neighbor,
     waits_get_stacks_without_a_kprobe,
     a_brief_group_or_container_leaves_a_gap,
 }
@@ -48,6 +49,25 @@ fn no_bystander_is_blamed() {
     fs::remove_dir_all("trace").unwrap();
     // Only arm64 keeps the preempt count where a direct load reaches it.
     expect_wakes("disk", 50, "disk", cfg!(target_arch = "aarch64").then_some("disk"));
+}
+
+fn a_quota_that_is_not_seen_blames_no_neighbor() {
+    lock_down();
+    let top = Limited::new();
+    let (inner, mut hog) = (top.child("inner"), Process::puppet());
+    let mut victim = inner.puppet();
+    hog.ask("stay");
+    let recorder = Recorder::attach(&victim, &format!("--classes sched -p {}", hog.pid()));
+    top.limit(10, 100);
+    hog.tell("spin 1000000");
+    victim.ask("spin 50");
+    recorder.stop();
+    let rows = json("neighbors trace --by process");
+    let blames = |one: &Process, other: &Process| {
+        let mut charges = rows.as_array().unwrap().iter().filter(|row| row["dur"] != 0);
+        charges.any(|row| row["victim_pid"] == one.pid() && row["culprit_pid"] == other.pid())
+    };
+    assert!(!blames(&victim, &hog) && blames(&hog, &victim), "{rows}");
 }
 
 fn waits_get_stacks_without_a_kprobe() {

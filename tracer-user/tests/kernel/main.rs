@@ -37,6 +37,7 @@ mod loss;
 mod lost_samples;
 mod machine;
 mod many_cpus;
+mod migrations;
 mod names;
 mod neighbors;
 mod notebooks;
@@ -63,6 +64,7 @@ mod servers;
 mod shapes;
 mod shipped;
 mod static_probes;
+mod stops;
 mod stream;
 mod symbolize;
 mod throttling;
@@ -76,6 +78,7 @@ fn main() -> ExitCode {
     let topics = [
         sched::TESTS,
         wakes::TESTS,
+        stops::TESTS,
         lifecycle::TESTS,
         samples::TESTS,
         unwinding::TESTS,
@@ -94,6 +97,7 @@ fn main() -> ExitCode {
         containers::TESTS,
         brief_containers::TESTS,
         neighbors::TESTS,
+        migrations::TESTS,
         throttling::TESTS,
         loss::TESTS,
         lost_samples::TESTS,

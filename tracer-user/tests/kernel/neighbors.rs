@@ -11,16 +11,16 @@ tests! {
     a_hog_on_the_same_cpu_is_blamed,
     a_quota_with_nobody_competing_blames_no_neighbor,
     a_hog_and_a_quota_at_once_share_the_blame,
-    a_trace_of_one_group_names_who_came_before_and_suggests_all,
+    a_hog_outside_the_scope_is_named_and_a_quiet_peer_is_not,
+    a_deadline_budget_blames_no_neighbor,
 }
 
 #[derive(Debug)]
 struct Answer {
     /// The time and the handovers of each culprit: `hog`, one in brackets, or another cgroup.
     charges: BTreeMap<String, (i64, i64)>,
-    /// The victim's line in the table, and standard error.
+    /// The victim's line in the table.
     verdict: String,
-    notes: String,
     ran: i64,
     /// By `cpu.stat`.
     throttled: i64,
@@ -49,12 +49,11 @@ fn start_elsewhere(line: &str) -> Recorder {
 }
 
 /// A victim burns CPU time in a group of its own.
-fn stage(with_hog: bool, with_quota: bool, all: bool) -> Answer {
+fn stage(with_hog: bool, with_quota: bool) -> Answer {
     let top = Limited::new();
     let (home, next_door) = (top.child("victim"), top.child("hog"));
     let (mut victim, mut hog) = (home.puppet(), next_door.puppet());
-    let scope = if all { "-a".into() } else { format!("--cgroup {}", home.0.dir()) };
-    let recorder = start_elsewhere(&format!("--classes sched {scope}"));
+    let recorder = start_elsewhere("--classes sched -a");
     if with_quota {
         home.limit(if with_hog { 25 } else { 10 }, 100);
     }
@@ -102,7 +101,7 @@ fn stage(with_hog: bool, with_quota: bool, all: bool) -> Answer {
     }
     let table = neighbors("table");
     let verdict = table.stdout.lines().nth(1).unwrap().into();
-    Answer { charges, verdict, notes: table.stderr, ran, throttled: home.throttled(), behind_hog }
+    Answer { charges, verdict, ran, throttled: home.throttled(), behind_hog }
 }
 
 /// `cpu.stat` also counts a last throttle that found the victim about to sleep.
@@ -113,7 +112,7 @@ fn assert_throttled(answer: &Answer) {
 }
 
 fn a_hog_on_the_same_cpu_is_blamed() {
-    let answer = stage(true, false, true);
+    let answer = stage(true, false);
     assert_eq!(answer.dur("hog"), answer.behind_hog);
     assert!(answer.dur("hog") > answer.ran / 2, "{answer:?}");
     assert_eq!(answer.dur("[throttled]"), 0);
@@ -125,14 +124,14 @@ fn a_hog_on_the_same_cpu_is_blamed() {
 }
 
 fn a_quota_with_nobody_competing_blames_no_neighbor() {
-    let answer = stage(false, true, true);
+    let answer = stage(false, true);
     assert_throttled(&answer);
     assert!(!answer.charges.contains_key("hog"), "{answer:?}");
     assert!(!answer.verdict.contains("neighbor"), "{answer:?}");
 }
 
 fn a_hog_and_a_quota_at_once_share_the_blame() {
-    let answer = stage(true, true, true);
+    let answer = stage(true, true);
     assert_throttled(&answer);
     // The hog runs all through the throttles too, and is not blamed for them.
     assert_near("the hog", answer.dur("hog"), answer.behind_hog, 10, 2 * MS);
@@ -145,12 +144,49 @@ fn a_hog_and_a_quota_at_once_share_the_blame() {
     }
 }
 
-fn a_trace_of_one_group_names_who_came_before_and_suggests_all() {
-    let answer = stage(true, false, false);
-    assert!(answer.dur("[unknown]") > answer.ran / 2, "{answer:?}");
-    // On a busy machine it need not be the hog that comes just before.
-    let mut others = answer.charges.iter().filter(|(culprit, _)| *culprit != "[unknown]");
-    assert!(others.clone().count() > 0, "{answer:?}");
-    assert!(others.all(|(_, charge)| matches!(charge, (0, 1..))), "{answer:?}");
-    assert!(answer.notes.contains("record with -a"), "{answer:?}");
+fn a_hog_outside_the_scope_is_named_and_a_quiet_peer_is_not() {
+    let [mut victim, mut hog, mut peer] = [(); 3].map(|()| Process::puppet());
+    for puppet in [&mut victim, &mut hog, &mut peer] {
+        puppet.ask("stay");
+    }
+    let recorder = start_elsewhere(&format!("--classes sched -p {}", victim.pid()));
+    let cpu_of = |puppet: &Process| procfs::schedstat(puppet.pid())[0];
+    hog.tell("spin 1000000");
+    victim.ask("spin 100");
+    // It hands the CPU over far more often than the hog, and hardly uses it.
+    peer.tell("nap 1000000 300");
+    victim.ask("spin 100");
+    let trace = recorder.stop();
+
+    let rows = json("neighbors trace --by process");
+    let charge = |puppet: &Process| {
+        let row = rows.as_array().unwrap().iter().find(|row| row["culprit_pid"] == puppet.pid());
+        row.map_or(0, |row| row["dur"].as_i64().unwrap())
+    };
+    assert!(charge(&hog) > 5 * MS, "{rows}");
+    assert!(charge(&hog) <= cpu_of(&hog) && charge(&peer) <= cpu_of(&peer), "{rows}");
+    assert_eq!(trace.traced_pids(), [victim.pid()].into());
+    let table = run(&mut tracer("neighbors trace --by process")).exited(0).stdout;
+    let verdict = table.lines().nth(1).unwrap();
+    assert!(in_guest() || !verdict.contains(&format!("puppet {})", peer.pid())), "{table}");
+
+    let path = json(&format!("explain trace --tid {}", victim.pid()));
+    let behind = path["segments"].as_array().unwrap().iter();
+    let behind = behind.filter(|it| it["culprit_pid"] == hog.pid());
+    assert_eq!(behind.map(|it| it["dur"].as_i64().unwrap()).sum::<i64>(), charge(&hog), "{rows}");
+}
+
+/// The kernel does not show when it holds such a thread back.
+fn a_deadline_budget_blames_no_neighbor() {
+    let (mut victim, mut hog) = (Process::puppet(), Process::puppet());
+    if victim.ask("deadline 1000 10000")["result"] != 0 {
+        skip("the kernel admits no deadline task");
+    }
+    let recorder = Recorder::attach(&victim, &format!("--classes sched -p {}", hog.pid()));
+    hog.tell("spin 1000000");
+    victim.ask("spin 20");
+    recorder.stop();
+    let rows = json(&format!("neighbors trace --pid {}", victim.pid()));
+    let charged = Vec::from_iter(rows.as_array().unwrap().iter().filter(|row| row["dur"] != 0));
+    assert!(charged.len() == 1 && charged[0]["culprit"] == "[unknown]", "{rows}");
 }

@@ -1,5 +1,7 @@
 //! The stacks of waits, in a workload without frame pointers.
 
+use rustix::process::{Pid, kill_process};
+
 use crate::support::*;
 
 tests!(
@@ -7,6 +9,7 @@ tests!(
     short_waits_get_none_and_still_count,
     stacks_over_the_rate_are_a_counted_gap,
     deadlocked_threads_get_their_stacks,
+    a_command_that_is_ended_in_a_deadlock_keeps_its_stacks,
 );
 
 fn naps(trace: &Trace) -> Vec<Row> {
@@ -88,4 +91,33 @@ fn deadlocked_threads_get_their_stacks() {
         |name: &str| stacks.iter().filter(|stack| stack.iter().any(|frame| frame == name)).count();
     assert_eq!(["take_second_lock", "contend", "main"].map(through), [2, 2, 1], "{stacks:?}");
     assert!(trace.rows("stacks").iter().all(|stack| stack["complete"] == true), "{stacks:?}");
+}
+
+/// Its threads die while their stacks are being taken: of the recorder's SIGTERM, or of a SIGINT that
+/// reaches both, as Ctrl-C does.
+fn a_command_that_is_ended_in_a_deadlock_keeps_its_stacks() {
+    let more = scaled(200, 20);
+    for interrupts_both in [false, true] {
+        let mut recorder =
+            Recorder::start(&format!("--classes sched,wait-stacks -- @waiter deadlock {more}"));
+        let pid = recorder.facts()["pid"];
+        procfs::wait_asleep(pid);
+        let asleep = now();
+        wait_until("the waits are long", || now() > asleep + 2 * MS);
+        recorder.signal(Signal::INT);
+        if interrupts_both {
+            // The recorder may have ended it already.
+            let _ = kill_process(Pid::from_raw(pid as i32).unwrap(), Signal::INT);
+        }
+        recorder.finish();
+        let trace = Trace::complete("trace");
+        let mut waits = trace.rows("waits");
+        waits.retain(|wait| (wait.int("ts")..wait.end()).contains(&asleep));
+        assert_eq!(waits.len() as i64, more + 3);
+        waits.retain(|wait| in_sight(&trace, wait));
+        let stacks = trace.stacks(&waits);
+        let locking = stacks.iter().filter(|stack| stack.contains(&"take_second_lock".into()));
+        assert!(locking.count() + 1 >= waits.len(), "{} of {}", stacks.len(), waits.len());
+        std::fs::remove_dir_all("trace").unwrap();
+    }
 }

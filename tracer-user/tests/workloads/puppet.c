@@ -116,6 +116,13 @@ static long obey(const char *command, long a, long b) {
         MUST(sched_getaffinity(0, sizeof allowed, &allowed));
         pin(allowed_cpu(a));
         MUST(sched_setaffinity(0, sizeof allowed, &allowed));
+    } else if (IS(command, "deadline")) {
+        // A microseconds of every B. This is the first version of `struct sched_attr`.
+        struct {
+            int size, policy;
+            long flags, priorities, runtime, deadline, period;
+        } attributes = {48, SCHED_DEADLINE, 0, 0, a * 1000, b * 1000, b * 1000};
+        result = syscall(SYS_sched_setattr, 0, &attributes, 0);
     } else if (IS(command, "checksum")) {
         result = code_checksum();
     } else if (IS(command, "foreground")) {

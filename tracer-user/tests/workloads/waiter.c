@@ -1,4 +1,4 @@
-// waiter naps|deadlock: threads that wait in functions with known names.
+// waiter naps|deadlock [MORE]: threads that wait in functions with known names.
 #pragma GCC optimize("omit-frame-pointer", "no-optimize-sibling-calls")
 #include "workload.h"
 
@@ -24,11 +24,20 @@ KEPT static void *contend(void *first) {
     return NULL;
 }
 
+static void *queue_up(void *unused) {
+    take_second_lock(0);
+    return unused;
+}
+
 int main(int argc, char **argv) {
     if (argc > 1 && IS(argv[1], "deadlock")) {
         pthread_t threads[2];
         pthread_barrier_init(&both_hold_one, NULL, 2);
         for (long n = 0; n < 2; n++) pthread_create(&threads[n], NULL, contend, (void *)n);
+        for (int more = argc > 2 ? atoi(argv[2]) : 0; more > 0; more--) {
+            while (pthread_mutex_trylock(&locks[1]) == 0) pthread_mutex_unlock(&locks[1]), usleep(100);
+            start(queue_up, 0);
+        }
         SAY("pid=%d", getpid());
         pthread_join(threads[0], NULL);
         return 1;

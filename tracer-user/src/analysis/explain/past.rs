@@ -11,6 +11,7 @@ use super::joins::Joins;
 use super::tape::{SortingTape, Timed};
 use crate::analysis::ahead::ahead;
 use crate::analysis::intervals::Intervals;
+use crate::analysis::neighbors::Route;
 use crate::analysis::order::{Sorted, as_written, sorted};
 use crate::analysis::{Grouping, Selection, Split, Tasks};
 use crate::schema::{
@@ -34,6 +35,7 @@ type AllFacts = IndexSet<Facts, FxBuildHasher>;
 impl Facts {
     fn of(wait: Wait, tasks: &Tasks) -> Result<Self> {
         let waited = Waited {
+            route: Route::of(&wait),
             state: wait.state,
             reason: wait.reason,
             syscall: wait.syscall,
@@ -61,6 +63,7 @@ pub struct Waited {
     pub source: Option<WakeSource>,
     pub stack: Option<StackId>,
     pub ended_idle: bool,
+    pub route: Route,
 }
 
 /// A wait is taken to be blocked from `ts`, throttled from `woke` and in a queue from `queued`.
@@ -71,6 +74,8 @@ pub struct Activity {
     pub ts: Nanos,
     pub woke: Nanos,
     pub queued: Nanos,
+    /// From [`Route::moved_at`].
+    pub moved_at: Nanos,
     /// An index into [`Past::facts`].
     pub facts: u32,
     /// Where the thread ran just before, or -1.
@@ -80,13 +85,18 @@ pub struct Activity {
 impl Activity {
     fn of_run(ts: Nanos, dur: Nanos) -> Self {
         let end = ts.saturating_add(dur);
-        Self { end, ts, woke: end, queued: end, facts: 0, last_cpu: -1 }
+        Self { end, ts, woke: end, queued: end, moved_at: 0, facts: 0, last_cpu: -1 }
     }
 
     fn of_wait(wait: &Wait) -> Self {
         let Split { woken, end, runq, .. } = Split::of(wait);
         let queued = end.saturating_sub(runq).max(woken);
-        Self { woke: woken, queued, ..Self::of_run(wait.ts, wait.dur) }
+        Self {
+            woke: woken,
+            queued,
+            moved_at: Route::moved_at(wait),
+            ..Self::of_run(wait.ts, wait.dur)
+        }
     }
 }
 

@@ -9,10 +9,10 @@ use super::past::{Facts, Past};
 use super::walk::{Part, Path, Piece};
 use super::{Behind, Blocked, Doing, Segment, Waiter, Woken};
 use crate::analysis::ahead::ahead;
-use crate::analysis::neighbors::{Held, Holder, Quotas, Sight, Stay, Timeline, Why};
+use crate::analysis::neighbors::{Held, Holder, Quotas, Route, Sight, Stay, Timeline, Why, holds};
 use crate::analysis::order::{Sorted, as_written, sorted};
 use crate::analysis::{Limits, Selection};
-use crate::schema::{Nanos, Run, Sample, StackId, State};
+use crate::schema::{Nanos, Sample, StackId, State};
 
 /// A run's start, end, CPU and task.
 type Ran = (Nanos, Nanos, i32, u32);
@@ -23,17 +23,9 @@ pub fn segments<'a>(
     path: Path,
     each: impl FnMut(&Segment<'a>) -> Result<()>,
 ) -> Result<()> {
-    let Selection { trace, tasks, .. } = selection;
     let runnable = path.runnable.as_ref().map(|(time, _)| time.clone()).filter(|it| !it.is_empty());
-    let runs = || {
-        let rows = runnable.is_some().then(|| trace.rows::<Run>(runnable.clone()));
-        rows.into_iter().flatten().map(|run| {
-            let Run { ts, dur, cpu, task_id, .. } = run?;
-            Ok((ts, ts.saturating_add(dur), cpu, tasks.position(task_id)? as u32))
-        })
-    };
     std::thread::scope(|scope| {
-        let runs = ahead(scope, || Ok(sorted(runs)?.into_rest()))?;
+        let runs = ahead(scope, || holds(selection, runnable))?;
         describe(selection, span, path, as_written(runs), each)
     })
 }
@@ -174,6 +166,8 @@ fn holders(
         throttled: activity.woke < activity.queued,
         cpu: facts.cpu,
         ended_idle: wait.is_some_and(|wait| wait.ended_idle),
+        route: wait.map_or(Route::Unknown, |wait| wait.route),
+        moved_at: activity.moved_at,
     };
     let mut keep = |held: Held| {
         let (start, end) = (held.start.max(piece.start), held.end.min(piece.end));

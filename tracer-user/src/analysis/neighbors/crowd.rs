@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::Holder;
 use super::queue::{Queue, Stay};
+use super::route::Route;
 use super::timeline::Timeline;
 use crate::analysis::add;
 use crate::analysis::intervals::Intervals;
@@ -134,8 +135,13 @@ impl Crowd {
 /// Whether it spans so many stretches that sums are quicker than a walk.
 pub fn is_long(timeline: &Timeline, stay: &Stay) -> bool {
     let is_busy = |cpu| timeline.beginning_in(cpu, &stay.time).len() > 2 * LEAF;
+    let first = match stay.route {
+        Route::Stayed(cpu) => Some(cpu),
+        Route::Moved { from } => from,
+        _ => stay.last_cpu,
+    };
     stay.time.end.saturating_sub(stay.time.start) > BRIEF
-        && stay.cpu.into_iter().chain(stay.last_cpu).any(is_busy)
+        && stay.cpu.into_iter().chain(first).any(is_busy)
 }
 
 impl Block {

@@ -37,10 +37,13 @@ fn by_cause(charges: &BTreeMap<(u32, Holder), Nanos>) -> BTreeMap<(u32, Holder),
 #[test]
 fn in_a_crowd_each_cause_is_exact_and_no_neighbor_is_charged_too_much() {
     let mut unnamed = 0;
-    for seed in 0..9 {
-        let moves = [Moves::Nobody, Moves::Preempted, Moves::Anybody][seed as usize % 3];
-        let processes = [3, 12, 40][seed as usize / 3];
+    for seed in 0..12 {
+        let moves =
+            [Moves::Nobody, Moves::Preempted, Moves::Anybody, Moves::Recorded][seed as usize % 4];
+        let processes = [3, 12, 40][seed as usize / 4];
         let mut world = simulate_many(seed, moves, 40);
+        // Throttled time that has no place is taken from each culprit, and so only once from `Others`.
+        world.keep_waits(|wait| wait.migrations <= Some(0) || wait.throttled_dur == Some(0));
         for task in world.rows.tasks.iter_mut().filter(|task| task.kernel_thread != Some(true)) {
             task.process_id = ProcessId(task.process_id.0 % processes);
         }

@@ -4,9 +4,11 @@
 mod crowd;
 #[cfg(test)]
 mod crowd_tests;
+mod holds;
 mod parties;
 mod queue;
 mod quotas;
+mod route;
 mod sight;
 #[cfg(test)]
 mod simulation;
@@ -22,10 +24,12 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 
 pub use self::crowd::MAX_CULPRITS;
+pub(super) use self::holds::holds;
 use self::parties::Parties;
 pub use self::parties::{Party, Unit};
 pub(super) use self::queue::Stay;
 pub(super) use self::quotas::Quotas;
+pub(super) use self::route::Route;
 pub(super) use self::sight::Sight;
 use self::sweep::{Ledger, Owed};
 pub(super) use self::timeline::{Held, Timeline};

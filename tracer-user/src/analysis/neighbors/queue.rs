@@ -1,11 +1,12 @@
 //! Whom a runnable thread stood behind, from moment to moment.
 //!
-//! A trace says where a thread ran before and after a wait, but not when it changed queues. What
-//! bounds that is idleness: a CPU does not go idle with a thread in its queue.
+//! Its [`Route`] says in whose queue it was. Where a trace has only the CPUs that it ran on, what
+//! bounds a move is idleness: a CPU does not go idle with a thread in its queue.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use super::route::Route;
 use super::timeline::{Held, Timeline};
 use super::{Holder, Why};
 use crate::analysis::add;
@@ -24,6 +25,8 @@ pub enum Queue {
     /// Each has gone idle, so it may have been in a third queue.
     EitherOrThird([i32; 2]),
     Unknown,
+    /// Perhaps in none, for a quota.
+    MaybeThrottled,
 }
 
 impl Queue {
@@ -31,7 +34,7 @@ impl Queue {
         match self {
             Self::Of(cpu) => std::slice::from_ref(cpu),
             Self::Either(cpus) | Self::EitherOrThird(cpus) => cpus,
-            Self::Unknown => &[],
+            Self::Unknown | Self::MaybeThrottled => &[],
         }
     }
 
@@ -48,6 +51,9 @@ impl Queue {
                 })
             }
             Self::Unknown => charge(moved(time)),
+            Self::MaybeThrottled => {
+                charge(Held { holder: Holder::Unknown(Why::Throttling), ..moved(time) })
+            }
         }
     }
 }
@@ -65,12 +71,21 @@ pub struct Stay {
     pub cpu: Option<i32>,
     /// That CPU was idle just before.
     pub ended_idle: bool,
+    pub route: Route,
+    /// From [`Route::moved_at`].
+    pub moved_at: Nanos,
 }
 
 impl Stay {
-    /// The CPU on which a quota would have held it.
+    /// The CPU on which a quota would have held it, or -1.
     pub fn quota_cpu(&self) -> i32 {
-        self.last_cpu.filter(|_| self.preempted).or(self.cpu).unwrap_or(-1)
+        match self.route {
+            Route::Stayed(cpu) => cpu,
+            // The throttles of one CPU do not say when it was held on the other.
+            Route::Moved { .. } if self.throttled => -1,
+            Route::Moved { from: Some(cpu) } => cpu,
+            _ => self.last_cpu.filter(|_| self.preempted).or(self.cpu).unwrap_or(-1),
+        }
     }
 
     /// Each holder's time in `window`, less the time in `rows`.
@@ -117,7 +132,8 @@ impl Stay {
             *dur = (*dur - surplus.max(0)).clamp(0, left);
             left -= *dur;
         }
-        shares.extend([(Holder::Unknown(Why::Throttling), left), (Holder::Throttled, held)]);
+        add(shares.entry(Holder::Unknown(Why::Throttling)).or_default(), left);
+        shares.insert(Holder::Throttled, held);
         shares
     }
 
@@ -129,9 +145,29 @@ impl Stay {
     /// Says where it was queued, in stretches that tile its time. Some may be empty.
     pub fn queues(&self, timeline: &Timeline, mut each: impl FnMut(Queue, Range<Nanos>)) {
         let Range { start, end } = self.time;
-        match (self.last_cpu.filter(|_| self.preempted), self.cpu) {
-            (Some(from), Some(to)) if from == to => each(Queue::Of(to), start..end),
-            (Some(from), Some(to)) => {
+        match (self.route, self.cpu) {
+            (Route::Stayed(cpu), _) => each(Queue::Of(cpu), start..end),
+            (Route::Moved { from }, to) => {
+                let moved_at = self.moved_at.min(end).max(start);
+                each(from.map_or(Queue::Unknown, Queue::Of), start..moved_at);
+                each(to.map_or(Queue::Unknown, Queue::Of), moved_at..end);
+            }
+            (Route::Inferred, Some(to)) => self.infer_queues(timeline, to, each),
+            (Route::Inferred | Route::Unknown, _) => each(Queue::Unknown, start..end),
+            (Route::MaybeThrottled, _) => each(Queue::MaybeThrottled, start..end),
+        }
+    }
+
+    fn infer_queues(
+        &self,
+        timeline: &Timeline,
+        to: i32,
+        mut each: impl FnMut(Queue, Range<Nanos>),
+    ) {
+        let Range { start, end } = self.time;
+        match self.last_cpu.filter(|_| self.preempted) {
+            Some(from) if from == to => each(Queue::Of(to), start..end),
+            Some(from) => {
                 let left_by = self.left_by(timeline, from);
                 let came_after = self.last_idle(timeline, to).map_or(start, |idle| idle.end);
                 each(Queue::Of(from), start..left_by.min(came_after));
@@ -139,13 +175,7 @@ impl Stay {
                 each(Queue::EitherOrThird([from, to]), left_by..came_after);
                 each(Queue::Of(to), left_by.max(came_after)..end);
             }
-            (Some(from), None) => {
-                let left_by = self.left_by(timeline, from);
-                each(Queue::Of(from), start..left_by);
-                each(Queue::Unknown, left_by..end);
-            }
-            (None, Some(to)) => self.queues_of_woken(timeline, to, each),
-            (None, None) => each(Queue::Unknown, start..end),
+            None => self.queues_of_woken(timeline, to, each),
         }
     }
 

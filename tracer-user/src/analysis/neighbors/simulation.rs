@@ -14,13 +14,15 @@ const BUSY_TICKS: Nanos = 150;
 /// The only thread whose group has a quota.
 const LIMITED: usize = 0;
 
-/// Who may change queues, once in a wait.
+/// Who may change queues, and in the first three, once in a wait.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Moves {
     Nobody,
     /// And a thread wakes on any CPU, where otherwise it wakes on its last.
     Preempted,
     Anybody,
+    /// Any number of times, from any first queue. The waits say so, as a recorder's do.
+    Recorded,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -37,6 +39,8 @@ struct Thread {
     last_cpu: Option<usize>,
     preempted: bool,
     moved: bool,
+    /// Its moves so far: when each was, and from which CPU.
+    migrations: Vec<(Nanos, usize)>,
     /// Of its current wait.
     truth: Truth,
 }
@@ -77,6 +81,7 @@ pub fn simulate_many(seed: u64, moves: Moves, count: usize) -> World {
         last_cpu: None,
         preempted: false,
         moved: false,
+        migrations: Vec::new(),
         truth: Truth::new(),
     };
     let mut threads = Vec::from_iter((0..count).map(asleep));
@@ -90,7 +95,8 @@ pub fn simulate_many(seed: u64, moves: Moves, count: usize) -> World {
                 || (moves == Moves::Preempted && thread.preempted);
             thread.doing = match doing {
                 Doing::Sleeping if busy && roll(5) == 0 => {
-                    let sticks = thread.last_cpu.filter(|_| moves != Moves::Preempted);
+                    let sticks =
+                        thread.last_cpu.filter(|_| matches!(moves, Moves::Nobody | Moves::Anybody));
                     Doing::Queued(sticks.unwrap_or(roll(CPUS)))
                 }
                 Doing::Running(_) if roll(6) == 0 => Doing::Sleeping,
@@ -104,6 +110,10 @@ pub fn simulate_many(seed: u64, moves: Moves, count: usize) -> World {
                     Doing::Throttled(cpu, now + dur)
                 }
                 Doing::Throttled(cpu, until) if until == now => Doing::Queued(cpu),
+                Doing::Queued(cpu) if moves == Moves::Recorded && roll(6) == 0 => {
+                    thread.migrations.push((now, cpu));
+                    Doing::Queued((cpu + 1 + roll(CPUS - 1)) % CPUS)
+                }
                 Doing::Queued(_) if may_move && !thread.moved && roll(3) == 0 => {
                     thread.moved = true;
                     Doing::Queued(roll(CPUS))
@@ -130,7 +140,11 @@ pub fn simulate_many(seed: u64, moves: Moves, count: usize) -> World {
             let truth = std::mem::take(&mut thread.truth);
             let throttled = truth.get("[throttled]").copied().unwrap_or(0);
             let reason = (!thread.preempted).then_some(WaitReason::Sleep);
+            let migrations = std::mem::take(&mut thread.migrations);
             rows.waits.push(Wait {
+                migrations: (moves == Moves::Recorded).then_some(migrations.len() as i32),
+                first_cpu: migrations.first().map(|&(_, cpu)| cpu as i32),
+                migrated_ts: migrations.last().map(|&(ts, _)| ts),
                 throttled_dur: Some(throttled),
                 cpu: Some(cpu as i32),
                 prev_task_id: prev.map(|prev| TaskId(id(prev))),

@@ -6,9 +6,11 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::crowd::{Crowd, Throttled, is_long};
+use super::holds::before_handover;
 use super::parties::Parties;
 use super::queue::Stay;
 use super::quotas::Quotas;
+use super::route::Route;
 use super::sight::Sight;
 use super::timeline::{Held, Timeline};
 use super::{Holder, Why};
@@ -71,6 +73,11 @@ struct Queued {
     task: u32,
     cpu: Option<i32>,
     prev: Option<u32>,
+    prev_dur: Option<Nanos>,
+    route: Route,
+    moved_at: Nanos,
+    /// The trace does not say whether a quota held it.
+    hides_quota: bool,
 }
 
 impl Queued {
@@ -88,6 +95,10 @@ impl Queued {
             task: tasks.position(wait.task_id)? as u32,
             cpu: wait.cpu,
             prev: wait.prev_task_id.map(|id| tasks.position(id)).transpose()?.map(|at| at as u32),
+            prev_dur: wait.prev_dur,
+            route: Route::of(wait),
+            moved_at: Route::moved_at(wait),
+            hides_quota: wait.throttled_dur.is_none() && wait.maybe_throttled.is_none(),
         })
     }
 }
@@ -205,7 +216,13 @@ impl Sweep<'_> {
 
     /// A task that hands over a CPU on which it has no run shows that the CPU was not just idle.
     fn handover(&mut self, wait: &Queued) {
-        let (Some(cpu), Some(_)) = (wait.cpu, wait.prev) else { return };
+        let (Some(cpu), Some(prev)) = (wait.cpu, wait.prev) else { return };
+        let task = &self.selection.tasks.all()[prev as usize];
+        if let Some(time) = before_handover(task, wait.prev_dur, wait.end) {
+            let holder = Holder::Party(self.parties.of(prev as usize));
+            self.runs += 1;
+            return self.timeline.hold(cpu, Held { start: time.start, end: time.end, holder });
+        }
         let free = self.timeline.known_until(cpu)..wait.end;
         let unseen = self.timeline.holders(cpu, free).find(|held| held.holder == Holder::Idle);
         if let Some(held) = unseen {
@@ -219,7 +236,7 @@ impl Sweep<'_> {
         if wait.runq == 0 || wait.inside == 0 {
             return self.ledger.charge(victim, Holder::Throttled, wait.inside);
         }
-        if wait.throttled.is_none() {
+        if wait.hides_quota && wait.route != Route::Unknown {
             add(&mut self.ledger.maybe_throttled, wait.inside);
         }
         let prev = self.prev(wait).filter(|_| window.contains(wait.end));
@@ -231,6 +248,8 @@ impl Sweep<'_> {
             throttled: wait.throttled.is_some_and(|dur| dur > 0),
             cpu: wait.cpu,
             ended_idle: wait.prev.is_none(),
+            route: wait.route,
+            moved_at: wait.moved_at,
         };
         let (timeline, bounds) = (&self.timeline, &window.bounds);
         let mut summed = |throttled: Option<Throttled>| {

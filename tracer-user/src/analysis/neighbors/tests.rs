@@ -79,6 +79,56 @@ fn a_thread_that_migrates_while_queued_blames_no_bystander() {
 }
 
 #[test]
+fn recorded_moves_blame_no_bystander_and_a_single_one_is_exact() {
+    for seed in 0..SEEDS {
+        let mut world = simulate(seed, Moves::Recorded);
+        assert!(world.rows.waits.iter().any(|wait| wait.migrations > Some(1)));
+        assert!(assert_sound(&world, true) > 30);
+        // Sums over many waits could hide a wrong charge behind a missing one.
+        for migrations in 2..5 {
+            let mut world = simulate(seed, Moves::Recorded);
+            world.keep_waits(|wait| wait.migrations == Some(migrations));
+            if !world.truths.is_empty() {
+                assert_sound(&world, true);
+            }
+        }
+        world.keep_waits(|wait| wait.migrations < Some(2) && wait.throttled_dur == Some(0));
+        assert_eq!(charges(&world, true), world.truth(), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_task_outside_the_scope_is_charged_with_its_last_run_and_no_more() {
+    for seed in 0..SEEDS {
+        let mut world = simulate(seed, Moves::Recorded);
+        let outside = Vec::from_iter(world.rows.runs.extract_if(.., |run| run.task_id.0 > 4));
+        world.keep_waits(|wait| wait.task_id.0 <= 4);
+        let without = assert_sound(&world, false);
+        for wait in &mut world.rows.waits {
+            let end = (wait.cpu, wait.ts + wait.dur);
+            let last = outside.iter().find(|run| (Some(run.cpu), run.ts + run.dur) == end);
+            wait.prev_dur = last.map(|run| run.dur);
+        }
+        assert!(assert_sound(&world, false) > without, "seed {seed}");
+    }
+}
+
+#[test]
+fn a_quota_that_the_kernel_does_not_show_blames_no_neighbor() {
+    for seed in 0..SEEDS {
+        let mut world = simulate(seed, Moves::Recorded);
+        world.rows.throttles.clear();
+        for wait in &mut world.rows.waits {
+            wait.runq_dur = Some(wait.runq_dur.unwrap() + wait.throttled_dur.take().unwrap());
+            wait.maybe_throttled = Some(wait.task_id.0 == 1);
+        }
+        assert!(assert_sound(&world, true) > 20);
+        let limited = charges(&world, true).into_keys().filter(|pair| pair.0 == name(1));
+        assert_eq!(Vec::from_iter(limited), [(name(1), "[unknown]".into())]);
+    }
+}
+
+#[test]
 fn without_the_times_of_throttles_no_neighbor_is_blamed_for_them() {
     for seed in 0..SEEDS {
         let mut world = simulate(seed, Moves::Preempted);
@@ -208,7 +258,9 @@ fn a_woken_thread_was_not_queued_on_a_cpu_that_went_idle() {
 fn a_thread_that_starves_until_the_end_blames_its_own_cpu() {
     let starved = Wait { cpu: None, cut: true, ..wait(1, 10 * MS, 90 * MS, None, 80 * MS) };
     let runs = [(1, 0, 0, 10, Preempted), (2, 0, 10, 90, Running), (3, 1, 0, 90, Running)];
-    assert_eq!(staged(&runs, starved), json!({"hog": 80}));
+    let found = Wait { migrations: Some(0), first_cpu: Some(0), ..starved.clone() };
+    assert_eq!(staged(&runs, found), json!({"hog": 80}));
+    assert_eq!(staged(&runs, starved), json!({"[unknown]": 80}));
 }
 
 #[test]

@@ -20,29 +20,18 @@ pub struct Victim<'a> {
     pub worst: Option<(Party<'a>, Nanos)>,
     /// How often any task handed the CPU over to it.
     pub handovers: u64,
-    /// A neighbor that has no charge, but made most of those handovers.
-    pub suspect: Option<Party<'a>>,
 }
 
 impl<'a> Victim<'a> {
     pub(super) fn new(party: Party<'a>, cpu: Nanos, charges: &[Charge<'a>]) -> Self {
         let mut by_cause = [0; CAUSES.len()];
         charges.iter().for_each(|charge| add(&mut by_cause[charge.cause as usize], charge.dur));
-        let mut neighbors =
+        let neighbors =
             charges.iter().filter(|it| it.cause == Cause::Neighbor && it.culprit.is_some());
-        let worst = neighbors.clone().max_by_key(|charge| charge.dur);
+        let worst = neighbors.max_by_key(|charge| charge.dur);
         let worst = worst.and_then(|charge| Some((charge.culprit?, charge.dur)));
         let handovers = charges.iter().filter(|it| it.is_to_tasks()).map(|it| it.handovers).sum();
-        let suspect = neighbors.find(|charge| charge.dur == 0 && 2 * charge.handovers > handovers);
-        Self {
-            party,
-            quotas: Vec::new(),
-            cpu,
-            by_cause,
-            worst,
-            handovers,
-            suspect: suspect.and_then(|it| it.culprit),
-        }
+        Self { party, quotas: Vec::new(), cpu, by_cause, worst, handovers }
     }
 
     pub fn lost_to(&self, cause: Cause) -> Nanos {

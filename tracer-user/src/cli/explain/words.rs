@@ -67,7 +67,9 @@ pub fn doing_in_general(line: &Line) -> String {
 
 fn waiting(blocked: &Blocked) -> String {
     let what = match blocked.reason {
+        Some(WaitReason::Frozen) => return "frozen".into(),
         _ if blocked.stopped => return "stopped".into(),
+        Some(WaitReason::Stopped) => return "stopped".into(),
         Some(WaitReason::Futex) => return "waiting on a futex".into(),
         Some(WaitReason::Sleep) => return "sleeping".into(),
         Some(WaitReason::PageFault) => return "waiting in a page fault".into(),

@@ -115,10 +115,7 @@ fn verdict(victim: &Victim) -> String {
         }
         (Cause::Own, _) => "its own threads".into(),
         (Cause::Idle, _) => "an idle CPU's wakeup".into(),
-        (Cause::Unknown, _) => match &victim.suspect {
-            Some(suspect) => format!("[unknown] (perhaps {})", label(suspect)),
-            None => "[unknown]".into(),
-        },
+        (Cause::Unknown, _) => "[unknown]".into(),
     });
     match Vec::from_iter(words).join(" and ") {
         words if words.is_empty() => "its own code".into(),
@@ -181,7 +178,7 @@ fn label(party: &Party) -> String {
 /// Why time is `[unknown]` or `[others]`, or may be charged wrongly.
 pub fn doubts(found: &Neighbors, selection: &Selection) -> Vec<String> {
     let waited = found.victims.iter().map(Victim::waited).fold(0, Nanos::saturating_add);
-    let matters = |&(&why, &dur): &(&Why, &Nanos)| why == Why::Scope || dur >= waited / 100;
+    let matters = |&(_, &dur): &(&Why, &Nanos)| dur >= waited / 100;
     let unknown = found.unknown.iter().filter(matters).map(|(why, &dur)| {
         let why = match why {
             Why::Scope if selection.has_all_in_scope() => {
@@ -189,12 +186,14 @@ pub fn doubts(found: &Neighbors, selection: &Selection) -> Vec<String> {
                  namespace, or that the kernel hides"
             }
             Why::Scope => {
-                "of a task outside the scope, the trace shows only its HANDOVERS of the CPU; \
-                 record with -a to see for how long it ran"
+                "a task outside the scope is timed only when it hands the CPU to one inside; \
+                 record with -a to see the others"
             }
             Why::Gap => "switches were lost",
             Why::Moved => "a thread may have changed CPUs while it waited, at an unknown time",
-            Why::Throttling => "the trace does not say which part of a wait was throttled",
+            Why::Throttling => {
+                "a quota or a real-time limit may have held the thread, and the trace does not say when"
+            },
             Why::Forgotten => "a wait lasted for millions of switches",
         };
         format!("{} is [unknown]: {why}", units::duration(dur))

@@ -85,10 +85,12 @@ fn a_trace_of_one_container_names_who_came_before_and_suggests_all() {
     let mut rows = rows();
     rows.runs.retain(|run| run.task_id == TaskId(1));
     let table = printed(rows.clone(), false, "").0;
-    assert!(
-        table.contains("its quota (0.5 CPUs) and [unknown] (perhaps shop/batch/app)"),
-        "{table}"
-    );
+    assert!(table.contains("its quota (0.5 CPUs) and [unknown]\n"), "{table}");
+    let mut timed = rows.clone();
+    timed.waits[0].prev_dur = Some(800);
+    let (table, notes) = printed(timed, false, "");
+    assert!(table.contains("its quota (0.5 CPUs) and a neighbor (shop/batch/app)"), "{table}");
+    assert_eq!(notes, "");
     let (json, notes) = printed(rows, false, "--by pod --format json");
     assert_eq!(
         triples(&json),
@@ -108,7 +110,7 @@ fn a_trace_that_does_not_show_throttling_says_so() {
 }
 
 #[test]
-fn a_crowd_is_others_and_none_of_it_is_a_suspect() {
+fn a_crowd_is_others() {
     let (count, mut rows) = (100, Rows::default());
     for id in 1..=count {
         let ts = 10 * (id - 1);

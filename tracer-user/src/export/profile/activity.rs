@@ -29,7 +29,7 @@ macro_rules! frames {
 
 frames! {
     Futex "futex" Sleep "sleep" Poll "poll" Io "io" Disk "disk" PageFault "page_fault"
-    Child "child" Other "other"
+    Child "child" Frozen "frozen" Stopped "stopped" Other "other"
 }
 
 impl Activity {
@@ -55,6 +55,8 @@ pub enum Reason {
     Disk,
     PageFault,
     Child,
+    Frozen,
+    Stopped,
     Other,
     Runq,
     Throttled,
@@ -73,6 +75,8 @@ impl Reason {
             Self::Disk => WaitReason::Disk,
             Self::PageFault => WaitReason::PageFault,
             Self::Child => WaitReason::Child,
+            Self::Frozen => WaitReason::Frozen,
+            Self::Stopped => WaitReason::Stopped,
             Self::Other => WaitReason::Other,
             Self::Runq => return activity == Activity::Queued,
             Self::Throttled => return activity == Activity::Throttled,

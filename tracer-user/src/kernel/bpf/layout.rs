@@ -18,6 +18,11 @@ pub fn layout(types: &Types) -> Result<Layout> {
     let bits = |paths: &str| bit_offset(types, paths);
     let at = |paths: &str| bits(paths).map(|bits| bits / 8);
     let maybe = |paths: &str| at(paths).unwrap_or(ABSENT);
+    // The programs tell the kinds of call apart by fields that share a place.
+    let restart = |fields: [&str; 3]| {
+        let [first, rest @ ..] = fields.map(|it| maybe(&format!("task_struct.restart_block.{it}")));
+        if rest == [first; 2] { first } else { ABSENT }
+    };
     Ok(Layout {
         task_state: at("task_struct.__state|task_struct.state")?,
         task_flags: at("task_struct.flags")?,
@@ -37,6 +42,15 @@ pub fn layout(types: &Types) -> Result<Layout> {
         task_nvcsw: at("task_struct.nvcsw")?,
         task_nivcsw: at("task_struct.nivcsw")?,
         task_runtime: at("task_struct.se.sum_exec_runtime")?,
+        task_runtime_at_pick: at("task_struct.se.prev_sum_exec_runtime")?,
+        task_migrations: at("task_struct.se.nr_migrations")?,
+        task_priority: at("task_struct.prio")?,
+        task_ext_flags: maybe("task_struct.scx.flags"),
+        task_group: maybe("task_struct.sched_task_group"),
+        group_parent: maybe("task_group.parent"),
+        group_quota: maybe("task_group.cfs_bandwidth.quota|task_group.scx.bw_quota_us"),
+        restart_address: restart(["futex.uaddr", "poll.ufds", "nanosleep.clockid"]),
+        restart_flags: restart(["futex.flags", "poll.has_timeout", "futex.flags"]),
         task_exit_state: at("task_struct.exit_state")?,
         task_exit_code: at("task_struct.exit_code")?,
         task_in_iowait_bit: bits("task_struct.in_iowait")?,

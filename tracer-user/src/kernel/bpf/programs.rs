@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use aya::maps::{Map, MapData};
@@ -239,12 +239,19 @@ impl Programs {
         Ok(Walk(program.take_link(link)?.into_file()?))
     }
 
-    /// Finds out which bits of the preempt count mean a hardware interrupt, by sleeping until a
+    /// Finds out which bits of the preempt count mean a hardware interrupt, by waiting until a
     /// timer has interrupted. Says whether the count could be read.
     pub fn measure_hardirq_mask(&self) -> bool {
         let control = self.shared.control();
-        (0..20).any(|_| {
-            thread::sleep(Duration::from_micros(50));
+        const NAPS: usize = 20;
+        (0..NAPS + 100).any(|attempt| {
+            if attempt < NAPS {
+                thread::sleep(Duration::from_micros(50));
+            } else {
+                // A realtime kernel ends a nap from a thread. The tick of a busy CPU does interrupt.
+                let began = Instant::now();
+                while began.elapsed() < Duration::from_micros(250) {}
+            }
             let count = control.count_in_timer.load(Relaxed);
             // The newer place, then the older one, which newer kernels use for something else.
             // Interrupts do not nest, so anything but a count of one is not what it should be.

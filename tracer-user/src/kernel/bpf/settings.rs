@@ -95,7 +95,6 @@ impl Configuration {
             scope_hierarchies: scope_hierarchies as u32,
             throttling: throttling::settings(&types, sees_quotas),
             layout,
-            _pad: 0,
         };
         let Probes { argument_rows, sites, .. } = request.probes.unwrap_or_default();
         Ok(Self { settings, roots, argument_rows, sites })

@@ -26,7 +26,6 @@ fn find(types: &Types) -> Result<ThrottleSettings> {
         style,
         queue_holders: at("cfs_rq.throttle_count")?,
         task_entity: at("task_struct.se")?,
-        task_priority: at("task_struct.prio")?,
         task_parked: parked.unwrap_or(ABSENT),
         entity_parent: at("sched_entity.parent")?,
         entity_queue: at("sched_entity.cfs_rq")?,
@@ -49,6 +48,5 @@ fn find(types: &Types) -> Result<ThrottleSettings> {
         group_period_timer: at("task_group.cfs_bandwidth.period_timer")?,
         group_slack_timer: at("task_group.cfs_bandwidth.slack_timer")?,
         timer_function: at("hrtimer.function")?,
-        group_quota: at("task_group.cfs_bandwidth.quota")?,
     })
 }

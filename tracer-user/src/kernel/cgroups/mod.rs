@@ -90,6 +90,15 @@ pub fn resolve(name: &Path) -> Result<Vec<Cgroup>> {
     Ok(found)
 }
 
+/// Where the v1 hierarchy of a controller is mounted, if it has one.
+pub(super) fn mount_of(controller: &str) -> Result<Option<PathBuf>> {
+    let table = procfs::process::Process::myself().and_then(|own| own.mountinfo());
+    let mut table = table.context("cannot read the mount table")?.into_iter();
+    let found =
+        table.find(|it| it.fs_type == "cgroup" && it.super_options.contains_key(controller));
+    Ok(found.map(|mount| mount.mount_point))
+}
+
 pub(super) fn id_of(directory: &Path) -> Option<u64> {
     directory.metadata().ok().filter(|found| found.is_dir()).map(|found| found.ino())
 }

@@ -120,7 +120,9 @@ impl Tap {
     /// All but the program for switches, which is always attached.
     fn attach_sched(&mut self) -> Result<()> {
         self.attach_throttling(self.throttling);
+        self.watch_freezer();
         let programs = &mut self.programs;
+        programs.attach("sched_migrate_task")?;
         let labels = ["hrtimer_expire_exit", "hrtimer_expire_entry", "softirq_entry"];
         let labels = labels.iter().try_for_each(|name| programs.attach(name));
         let sources = labels.and_then(|()| match programs.measure_hardirq_mask() {

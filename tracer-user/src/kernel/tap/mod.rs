@@ -2,6 +2,7 @@
 
 mod classes;
 mod counting;
+mod freezer;
 mod groups;
 mod hotplug;
 mod probing;
@@ -13,6 +14,7 @@ mod waiting;
 
 use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -73,6 +75,7 @@ pub struct Tap {
     /// What the programs were loaded with, for when their classes are first switched on.
     throttling: u32,
     wait_stacks: u32,
+    freezer: Option<nix::sys::fanotify::Fanotify>,
     last_stacks: Option<wait_stacks::LastStacks>,
     stack_timeout: Option<Duration>,
     /// With whether there is a PMU, if that matters.
@@ -89,6 +92,7 @@ pub struct Handle {
     /// If anything is probed.
     pub meter: Option<Arc<Meter>>,
     groups: Arc<Mutex<groups::News>>,
+    has_last_stacks: Arc<AtomicBool>,
 }
 
 impl Handle {
@@ -114,6 +118,11 @@ impl Handle {
 
     pub fn has_stopped(&self) -> bool {
         self.shared.control().stopped.load(Relaxed) != 0
+    }
+
+    /// Whether the threads that were still waiting then have been looked at too.
+    pub fn has_last_stacks(&self) -> bool {
+        self.has_last_stacks.load(Relaxed)
     }
 
     /// Whether the recorder's child has had its last run, which ends after it can be waited for.
@@ -185,6 +194,7 @@ impl Tap {
             probing.maintain(&mut self.own);
         }
         self.follow_groups(false)?;
+        self.follow_freezer()?;
         let wanted = &self.handle.shared.control().census_wanted;
         // One census at a time, so that they do not pile up while nothing is drained.
         if wanted.load(Relaxed) != 0 && self.own.is_empty() {
@@ -249,6 +259,7 @@ impl Tap {
     pub fn stop(&mut self) -> Result<u64> {
         self.follow_hotplug()?;
         self.follow_groups(true)?;
+        self.follow_freezer()?;
         if self.handle.shared.control().census_wanted.load(Relaxed) != 0 {
             self.census()?;
         }
@@ -264,6 +275,7 @@ impl Tap {
         self.census()?;
         self.ask_for_last_wait_stacks(false)?;
         self.take_last_wait_stacks(true);
+        self.handle.has_last_stacks.store(true, Relaxed);
         self.tick(Tick::PUBLISH)
     }
 

@@ -21,7 +21,7 @@ impl Tap {
         if style != style::TASKS {
             self.programs.attach("sched_wakeup_new")?;
         }
-        self.programs.attach("sched_migrate_task")
+        Ok(())
     }
 
     pub fn sees_throttling(&self) -> bool {

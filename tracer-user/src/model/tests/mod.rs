@@ -5,6 +5,7 @@ mod counters;
 mod excerpts;
 mod lifecycle;
 mod properties;
+mod queueing;
 mod scheduler;
 pub mod script;
 mod simulation;

@@ -147,7 +147,11 @@ fn reasons_follow_the_system_call_and_the_state() {
         (blocked_in(Status::UNINTERRUPTIBLE, Sysno::clone), Some(WaitReason::Child)),
         (blocked_in(Status::SLEEPING, Sysno::clock_nanosleep), Some(WaitReason::Sleep)),
         (fault, Some(WaitReason::PageFault)),
-        (Status::plain(Status::STOPPED), Some(WaitReason::Other)),
+        (Status::plain(Status::STOPPED), Some(WaitReason::Stopped)),
+        (Status::frozen(), Some(WaitReason::Frozen)),
+        (Status { syscall: Status::RESTARTED_FUTEX, ..asleep() }, Some(WaitReason::Futex)),
+        (Status { syscall: Status::RESTARTED_POLL, ..asleep() }, Some(WaitReason::Poll)),
+        (Status { syscall: Status::RESTARTED_SLEEP, ..asleep() }, Some(WaitReason::Sleep)),
     ] {
         let mut script = Script::starting_with([running(10, 0)]);
         script.at(200, 0, switch(10, status, IDLE));

@@ -113,7 +113,9 @@ impl Script {
     /// Calls `flushed` with the rows so far at each tick.
     pub fn replay(self, pack_size: usize, mut flushed: impl FnMut(&Rows)) -> Rows {
         self.drive(pack_size, |model, publish| {
-            publish.into_iter().for_each(|_| flushed(model.rows().unwrap()))
+            if publish.is_some_and(|it| it != Publish::Stopping) {
+                flushed(model.rows().unwrap())
+            }
         })
     }
 

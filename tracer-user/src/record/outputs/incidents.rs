@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use super::scribe::{Scribe, Written};
 use super::{Output, Standing, nanos};
 use crate::excerpt::{Catalog, Cut};
-use crate::flight::{Contents, Pool, Rules, Schedule};
+use crate::flight::{Contents, Hangs, Open, Pool, Rules, Schedule};
 use crate::model::Model;
 use crate::record::pipeline::FlightProgress;
 use crate::record::threads::{join, spawn};
@@ -24,8 +24,7 @@ pub struct Incidents {
     rules: Rules,
     schedule: Schedule,
     now: Nanos,
-    /// When it last looked for waits and calls that do not end.
-    looked_at: Nanos,
+    hangs: Hangs,
     /// `None` while it is on the thread that is `writing`.
     scribe: Option<Scribe>,
     writing: Option<JoinHandle<Result<Scribe>>>,
@@ -47,12 +46,20 @@ impl Incidents {
             rules,
             schedule: Schedule::new(window),
             now,
-            looked_at: now,
+            hangs: Hangs::new(now, window),
             scribe: Some(scribe),
             written: watched.clone(),
             writing: None,
         };
         (this, watched)
+    }
+
+    fn look_for_hangs(&mut self, model: &mut Model, catalog: &Catalog, last: bool) {
+        let fired = self.hangs.look((model.now(), last), &self.rules, catalog, |open| match open {
+            Open::Begun(time) => model.stuck_since(time),
+            Open::Found(time) => model.found_waiting(time),
+        });
+        fired.into_iter().for_each(|trigger| self.schedule.fire(trigger));
     }
 
     fn await_scribe(&mut self) -> Result<()> {
@@ -82,6 +89,7 @@ impl Output for Incidents {
         }
         self.now = now;
         self.rules.check(rows, catalog, |trigger| self.schedule.fire(trigger));
+        self.hangs.note(rows, &self.rules);
         let needed = self.schedule.pending.as_ref().map_or(now, |pending| pending.start);
         self.pool.forget_before(needed.min(now - self.window - MARGIN));
         self.pool.add(rows, now, catalog)?;
@@ -93,16 +101,13 @@ impl Output for Incidents {
         Ok(())
     }
 
-    /// A hang fires when it is about to outlast the window, since it may never end.
     fn pulse(&mut self, model: &mut Model, catalog: &Catalog) -> Result<()> {
-        let (then, now) = (std::mem::replace(&mut self.looked_at, model.now()), model.now());
-        for (index, rule) in self.rules.iter().enumerate().filter(|(_, rule)| rule.can_hang()) {
-            let limit = rule.threshold.max(self.window);
-            let stuck = model.stuck_since(then - limit..now - limit);
-            let fired = self.rules.check_stuck(index, &stuck, now, catalog);
-            fired.into_iter().for_each(|trigger| self.schedule.fire(trigger));
-        }
+        self.look_for_hangs(model, catalog, false);
         Ok(())
+    }
+
+    fn stopping(&mut self, model: &mut Model, catalog: &Catalog) {
+        self.look_for_hangs(model, catalog, true);
     }
 
     fn snapshot(&mut self, ts: Nanos) {

@@ -53,6 +53,9 @@ pub trait Output: Send {
         Ok(())
     }
 
+    /// The recording ends here. Its open waits and calls are about to be cut.
+    fn stopping(&mut self, _: &mut Model, _: &Catalog) {}
+
     /// A flush follows. What is open now is to be in the trace, should that flush be the last.
     fn note_open(&mut self, _: &mut Model, _: &Catalog) -> Result<()> {
         Ok(())

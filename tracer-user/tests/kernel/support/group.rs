@@ -22,18 +22,23 @@ pub struct Group {
 impl Group {
     /// A new group under the tests' own; for version 1, in the hierarchy of the CPU controller.
     pub fn new(version: Version) -> Self {
+        Self::with(version, "cpu")
+    }
+
+    /// The same for any controller.
+    pub fn with(version: Version, controller: &str) -> Self {
         static SERIAL: AtomicU32 = AtomicU32::new(0);
-        let has_cpu = |list: &str| list.split(',').any(|name| name == "cpu");
+        let has_it = |list: &str| list.split(',').any(|name| name == controller);
         let mounts = fs::read_to_string("/proc/mounts").unwrap();
         let mut mounts = mounts.lines().map(|line| line.split(' ').collect::<Vec<_>>());
         let mount = mounts.find(|fields| match version {
-            V1 => fields[2] == "cgroup" && has_cpu(fields[3]),
+            V1 => fields[2] == "cgroup" && has_it(fields[3]),
             V2 => fields[2] == "cgroup2",
         });
         let mount = mount.unwrap_or_else(|| skip("that cgroup version is not mounted"))[1].into();
         let own = fs::read_to_string("/proc/self/cgroup").unwrap();
         let mut own = own.lines().map(|line| line.splitn(3, ':').collect::<Vec<_>>());
-        let own = own.find(|f| if version == V1 { has_cpu(f[1]) } else { f[0] == "0" }).unwrap();
+        let own = own.find(|f| if version == V1 { has_it(f[1]) } else { f[0] == "0" }).unwrap();
         let name = format!("tracer-test-{}-{}", now(), SERIAL.fetch_add(1, Ordering::Relaxed));
         Self::make(mount, format!("{}/{name}", own[2].trim_end_matches('/')))
     }
