@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::Guest;
+use super::{Guest, initramfs};
 use crate::apt::Apt;
 use crate::arch::Arch;
 use crate::paths;
@@ -30,12 +30,16 @@ impl Downloads {
     pub fn kernel(&self, guest: Guest) -> Result<PathBuf> {
         let (series, arch) = (guest.kernel.to_string(), guest.arch.debian());
         let dir = paths::cached(&format!("linux-{series}-{arch}"), |dir| {
+            let (series, flavor) = series.split_once('-').unwrap_or((&series, "cloud"));
             let series = series.replace('.', r"\.");
-            let pattern = format!(r"^linux-image-{series}\.[0-9].*-cloud-{arch}-unsigned$");
+            let pattern = format!(r"^linux-image-{series}\.[0-9].*-{flavor}-{arch}-unsigned$");
             let package = self.apt()?.newest(&pattern)?;
             eprintln!("Fetching {package}");
             self.apt()?.unpack(&[format!("{package}:{arch}")], dir)?;
-            // Guests load no modules.
+            if guest.kernel.is_realtime() {
+                initramfs::write(dir, &self.busybox(guest.arch)?)?;
+            }
+            // Guests load no other modules.
             for modules in ["lib", "usr"].map(|name| dir.join(name)) {
                 if modules.exists() {
                     fs::remove_dir_all(modules)?;

@@ -1,6 +1,7 @@
 //! `cargo xtask vm`: the kernel-facing tests on Debian's kernels, under emulation.
 
 mod downloads;
+mod initramfs;
 mod qemu;
 mod results;
 mod root;
@@ -66,7 +67,7 @@ type Faults = Vec<String>;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Only this kernel
+    /// Only this kernel. A realtime one runs only if it is named, and only on x86-64
     #[arg(long)]
     kernel: Option<Kernel>,
     /// Only this architecture
@@ -95,6 +96,16 @@ enum Kernel {
     V6_1,
     #[value(name = "6.12")]
     V6_12,
+    #[value(name = "6.1-rt")]
+    V6_1Realtime,
+    #[value(name = "6.12-rt")]
+    V6_12Realtime,
+}
+
+impl Kernel {
+    fn is_realtime(self) -> bool {
+        matches!(self, Self::V6_1Realtime | Self::V6_12Realtime)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -118,10 +129,11 @@ impl fmt::Display for Guest {
 pub fn run(options: &Options) -> Result<()> {
     let mut guests = Vec::new();
     for arch in Arch::selected(options.arch) {
-        let kernels = Kernel::value_variants().iter().copied();
-        let kernels = kernels.filter(|&kernel| options.kernel.is_none_or(|only| only == kernel));
-        guests.extend(kernels.map(|kernel| Guest { kernel, arch }));
+        let mut kernels = options.kernel.map_or(vec![Kernel::V6_1, Kernel::V6_12], |it| vec![it]);
+        kernels.retain(|kernel| !kernel.is_realtime() || arch == Arch::X86_64);
+        guests.extend(kernels.into_iter().map(|kernel| Guest { kernel, arch }));
     }
+    ensure!(!guests.is_empty(), "the realtime guests are x86-64 only; leave out --arch");
     match &options.run {
         Some(job) => {
             run_job(&guests, options.machine.unwrap_or(Machine::Main), job, options.timeout)

@@ -6,9 +6,9 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
 
-use super::Guest;
 use super::downloads::Downloads;
 use super::root::Root;
+use super::{Guest, initramfs};
 use crate::arch::Arch;
 use crate::command::cannot_start;
 use crate::paths;
@@ -137,13 +137,16 @@ impl Qemu<'_> {
              init=/init panic=-1 loglevel=5 cryptomgr.notests"
         );
 
-        let mut command = Command::new("timeout");
+        let (mut command, kernel) = (Command::new("timeout"), self.downloads.kernel(self.guest)?);
         command
             .args(["--foreground", "--kill-after=10", &self.timeout_seconds.to_string()])
             .arg(self.downloads.qemu(self.guest.arch)?)
             .args(flags.split(' '))
             .args(["-append", &kernel_flags, "-kernel"])
-            .arg(self.downloads.kernel(self.guest)?);
+            .arg(&kernel);
+        if self.guest.kernel.is_realtime() {
+            command.arg("-initrd").arg(kernel.with_file_name(initramfs::NAME));
+        }
         Ok(command)
     }
 }
