@@ -19,6 +19,8 @@ pub mod kind {
     pub const WAIT_STACK: u8 = 13;
     /// Only wakes the recorder, and has nothing after its kind.
     pub const NUDGE: u8 = 14;
+    /// A [`super::WaitStack`] of a thread that has been in a probed call for long.
+    pub const CALL_STACK: u8 = 15;
     pub const COUNTS: u8 = 16;
     pub const THROTTLED: u8 = 32;
     pub const HELD: u8 = 33;
@@ -347,7 +349,7 @@ pub struct WaitStack {
 pub struct Call {
     pub ts: u64,
     pub kind: u8,
-    /// One of the constants below, up to [`Call::TAIL_CALL`].
+    /// One of the constants below, up to [`Call::UNWINDS`].
     pub role: u8,
     pub function: u16,
     pub key: ThreadKey,
@@ -356,7 +358,8 @@ pub struct Call {
     pub position: u64,
     /// At an exit, the return register. At an entry, the position of a call that was unwound, or 0.
     pub value: u64,
-    /// The address of the goroutine, and its number if that is known.
+    /// The address of the goroutine, and its number if that is known. Outside Go these two hold
+    /// what the methods of this type say.
     pub goroutine: u64,
     pub goid: u64,
     /// The sum of the thread's waits, of which it lacks this many.
@@ -378,6 +381,8 @@ impl Call {
     pub const ENTRY: u8 = 1;
     pub const RETURN: u8 = 2;
     pub const TAIL_CALL: u8 = 4;
+    /// A goroutine panics or exits, which may end its calls without a return.
+    pub const UNWINDS: u8 = 8;
 
     /// `off_cpu` means nothing.
     pub const UNTIMED: u8 = 1;
@@ -387,6 +392,21 @@ impl Call {
     pub const UNREADABLE: u8 = 4;
     /// A function with a return probe has jumped here, and will return together with this one.
     pub const CHAINED: u8 = 8;
+
+    /// The address of the probe.
+    pub const fn site(&self) -> u64 {
+        self.goroutine
+    }
+
+    /// Of a function's entry, its return address or 0. Of a span, the stack pointer.
+    pub const fn frame(&self) -> u64 {
+        self.goid
+    }
+
+    /// Of a function's exit: the time of its entry, if the kernel still held that back.
+    pub const fn held_since(&self) -> Option<u64> {
+        if self.goid == 0 { None } else { Some(self.goid) }
+    }
 }
 
 /// A stretch on a CPU has ended. The growth of each counter over it follows, as a [`Reading`].

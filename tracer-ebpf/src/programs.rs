@@ -274,3 +274,11 @@ fn last_wait_stacks(ctx: *mut c_void) -> u32 {
     }
     0
 }
+
+/// It may sleep too. If it returns 1, the kernel discards the step's output and repeats the step.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "iter.s/task")]
+fn scan_calls(ctx: *mut c_void) -> u32 {
+    // SAFETY: the kernel calls a task iterator with a `bpf_iter__task`.
+    unsafe { Iteration::new(ctx) }.is_some_and(|step| !calls::scan::visit(step)).into()
+}

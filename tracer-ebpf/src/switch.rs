@@ -98,6 +98,7 @@ fn record(ctx: Object, prev: Task, leaving: Option<&Thread>, next: Task, state: 
             intelligible &= queueing::arriving(prev, thread, prev, ts);
             report_arrival(prev, thread, ts);
         }
+        calls::clocks::leaving(prev, thread);
         intelligible &= advance(thread, prev.switches(), true, ts);
         holds::leaving(prev, thread, status, ts);
         // A thread that blocks keeps its wakeup: it may have come just before this switch. If it is

@@ -79,6 +79,8 @@ pub struct Thread {
     /// With probes: the sum and the number of the waits whose beginning and end were both seen.
     pub off_cpu: Cell<u64>,
     pub timed_waits: Cell<u64>,
+    /// With probes: when it left a CPU by the scheduler's clock, or 0 once it was seen to get one.
+    pub left_at: Cell<u64>,
     pub switches_when_described: Cell<u64>,
     /// Kept here because a task has lost them by its last switch.
     pub ids: Cell<Ids>,
@@ -124,6 +126,7 @@ impl Thread {
             lost_sp: Cell::new(0),
             off_cpu: Cell::new(0),
             timed_waits: Cell::new(0),
+            left_at: Cell::new(0),
             ids: Cell::new(ids),
             process: task.process_key(),
             hold: Hold::new(),

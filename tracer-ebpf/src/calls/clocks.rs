@@ -19,10 +19,43 @@ pub struct Counted {
 #[inline(always)]
 pub fn arriving(thread: &Thread, switches: u64, ts: u64) {
     if setting!(probes.functions) != 0 && switches != 0 && thread.switches.get() == switches {
-        let waited = ts.saturating_sub(thread.switched_at.get());
-        thread.off_cpu.set(thread.off_cpu.get().wrapping_add(waited));
-        thread.timed_waits.set(thread.timed_waits.get().wrapping_add(1));
+        add_wait(thread, ts.saturating_sub(thread.switched_at.get()));
+        thread.left_at.set(0);
     }
+}
+
+/// The thread is leaving its CPU, and the kernel has counted that switch.
+#[inline(always)]
+pub fn leaving(task: Task, thread: &Thread) {
+    if setting!(probes.functions) != 0 {
+        note_departure(task, thread);
+    }
+}
+
+#[inline(never)]
+fn note_departure(task: Task, thread: &Thread) {
+    if let Some(waited) = unseen_wait(task, thread, task.switches().wrapping_sub(1)) {
+        add_wait(thread, waited);
+    }
+    thread.left_at.set(task.run_queue_clock());
+}
+
+#[inline(always)]
+fn add_wait(thread: &Thread, waited: u64) {
+    thread.off_cpu.set(thread.off_cpu.get().wrapping_add(waited));
+    thread.timed_waits.set(thread.timed_waits.get().wrapping_add(1));
+}
+
+/// The wait before a thread's current run, if no tracer was shown the switch that ended it. Some
+/// kernels withhold the switches away from certain tasks, but the scheduler notes each arrival.
+#[inline(always)]
+fn unseen_wait(task: Task, thread: &Thread, switches: u64) -> Option<u64> {
+    let left_at = thread.left_at.get();
+    if left_at == 0 || thread.switches.get() != switches {
+        return None;
+    }
+    // `sched_info_arrive` passes over a thread that was preempted on its way to sleep.
+    task.last_arrival().checked_sub(left_at).filter(|&waited| waited != 0)
 }
 
 /// A stretch of the current thread has ended, with this `growth` if it was seen whole.
@@ -58,8 +91,10 @@ fn read_once(thread: &Thread, counted: &Counted, record: &mut CallBuffer) -> boo
     let switches = task.switches();
     kernel::barrier();
     record.call.ts = kernel::now();
-    record.call.off_cpu = thread.off_cpu.get();
-    record.call.unseen_switches = switches.wrapping_sub(thread.timed_waits.get()) as u32;
+    let unseen = unseen_wait(task, thread, switches);
+    let timed_waits = thread.timed_waits.get().wrapping_add(unseen.is_some().into());
+    record.call.off_cpu = thread.off_cpu.get().wrapping_add(unseen.unwrap_or(0));
+    record.call.unseen_switches = switches.wrapping_sub(timed_waits) as u32;
     let steady = setting!(counters) == 0 || read_counters(thread, counted, record);
     kernel::barrier();
     steady && task.switches() == switches

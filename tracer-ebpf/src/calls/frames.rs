@@ -23,11 +23,17 @@ impl Frames {
         self.len = 0;
     }
 
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        opaque(&self.len) == 0
+    }
+
     /// Says whether the record is what a program that never unwinds would make next.
     #[inline(never)]
     pub fn follow(&mut self, registers: Registers, uretprobe: bool, call: &mut Call) -> bool {
         let (sp, enters) = (call.position, call.role == Call::ENTRY);
         let returns_to = if enters { registers.return_address() } else { 0 };
+        call.goid = returns_to;
         if uretprobe && is_trampoline(returns_to) {
             call.flags |= Call::CHAINED;
         }

@@ -9,6 +9,7 @@ pub mod clocks;
 mod frames;
 pub mod outbox;
 pub mod remapping;
+pub mod scan;
 
 use tracer_common::probes::{Cookie, Hits, pairing};
 use tracer_common::records::{Call, class, kind};
@@ -23,6 +24,7 @@ pub struct Caller {
     counted: clocks::Counted,
     frames: frames::Frames,
     registers: arguments::Saved,
+    progress: scan::Progress,
     outbox: outbox::Outbox,
 }
 
@@ -76,8 +78,8 @@ fn report(registers: Registers, thread: &Thread, hits: &Hits, cookie: &Cookie) {
         key: thread.key,
         position: sp,
         value: if role == Call::ENTRY { 0 } else { registers.return_value() },
-        goroutine: 0,
-        goid: 0,
+        goroutine: registers.instruction_pointer(),
+        goid: if cookie.pairing == pairing::THREAD { sp } else { 0 },
         off_cpu: 0,
         unseen_switches: 0,
         uncounted_switches: 0,
@@ -104,6 +106,7 @@ fn report(registers: Registers, thread: &Thread, hits: &Hits, cookie: &Cookie) {
     if role == Call::ENTRY {
         clocks::read(thread, &caller.counted, record);
     }
+    caller.progress.note(&record.call, &caller.frames);
     if setting!(probes.min_duration) == 0 {
         outbox::send(thread, record);
     } else {

@@ -28,10 +28,49 @@ static SITES: HashMap<u32, Cookie, 1, { BPF_F_NO_PREALLOC as usize }> = HashMap:
 #[btf_map]
 static CALL_LOSSES: Array<AtomicU64, 1024> = Array::new();
 
+#[btf_map]
+static HELD_ENTRIES: HashMap<HeldEntry, u64, 1> = HashMap::new();
+
+/// The place of an entry that some thread holds back.
+#[repr(C)]
+pub struct HeldEntry {
+    process: u64,
+    position: u64,
+}
+
+impl HeldEntry {
+    #[inline(always)]
+    pub fn of(process: ProcessKey, call: &Call) -> Self {
+        Self { process: process.0, position: call.position }
+    }
+
+    /// False if there is no room.
+    #[inline(always)]
+    pub fn list(&self, ts: &u64) -> bool {
+        HELD_ENTRIES.insert(self, ts, 0).is_ok()
+    }
+
+    /// 0 if none is listed.
+    #[inline(always)]
+    pub fn time(&self) -> u64 {
+        // SAFETY: the memory of an entry stays the map's.
+        unsafe { HELD_ENTRIES.get(self).copied().unwrap_or(0) }
+    }
+
+    #[inline(always)]
+    pub fn take(&self) -> u64 {
+        let ts = self.time();
+        if ts != 0 {
+            let _ = HELD_ENTRIES.remove(self);
+        }
+        ts
+    }
+}
+
 #[inline(always)]
 pub fn caller(task: Task, create: bool) -> Option<&'static mut Caller> {
     // SAFETY: a program that interrupts the one for probes changes only the counters' totals, which
-    // that one reads twice if so.
+    // that one reads twice if so. A scan checks what it has read, and changes nothing that is torn.
     unsafe { CALLERS.of(task, create) }
 }
 
@@ -83,6 +122,11 @@ impl Registers {
     #[inline(always)]
     pub fn stack_pointer(self) -> u64 {
         self.word(19, 31)
+    }
+
+    #[inline(always)]
+    pub fn instruction_pointer(self) -> u64 {
+        self.word(16, 32)
     }
 
     #[inline(always)]

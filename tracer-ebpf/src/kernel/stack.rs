@@ -11,9 +11,9 @@ use super::{Bytes, Object, Task, X86, at_most, field, follow, helpers, read_user
 const PAGE: usize = 4096;
 const KERNEL_BYTES: usize = MAX_WAIT_KERNEL_FRAMES * 8;
 
-/// The first is used with interrupts or preemption off, and the second by the one task iterator.
+/// The first is used with interrupts or preemption off, and each of the others by one task iterator.
 #[btf_map]
-static WAIT_STACKS: PerCpuArray<StackBuffer, 2> = PerCpuArray::new();
+static WAIT_STACKS: PerCpuArray<StackBuffer, 3> = PerCpuArray::new();
 
 #[repr(C)]
 pub struct StackBuffer {
@@ -54,6 +54,16 @@ impl StackBuffer {
     pub fn record(&self) -> Bytes {
         let len = at_most::<{ KERNEL_BYTES + MAX_WAIT_STACK + MAX_TITLE }>(self.len);
         Bytes::prefix(self, size_of::<WaitStack>() + len)
+    }
+
+    /// Only the user's stack, for the scan of probed calls.
+    #[inline(always)]
+    pub fn of_caller(task: Task) -> Option<&'static mut Self> {
+        // SAFETY: see `WAIT_STACKS`.
+        let buffer = unsafe { &mut *WAIT_STACKS.get_ptr_mut(2)? };
+        buffer.len = 0;
+        buffer.copy_user(task, Whose::Other);
+        Some(buffer)
     }
 
     #[inline(always)]

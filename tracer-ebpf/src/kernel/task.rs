@@ -214,11 +214,7 @@ impl Task {
     /// How long a task that is on a CPU has been there, as of that run queue's latest clock update.
     #[inline(always)]
     pub fn time_on_cpu(self) -> Option<u64> {
-        if setting!(layout.task_last_arrival) == ABSENT || setting!(layout.cfs_rq_rq) == ABSENT {
-            return None;
-        }
-        let clock: u64 = field!(follow!(follow!(self.0, task_cfs_rq), cfs_rq_rq), rq_clock);
-        let arrival: u64 = field!(self.0, task_last_arrival);
+        let (clock, arrival) = (self.run_queue_clock(), self.last_arrival());
         // Some kernels keep this account only while it is switched on.
         clock.checked_sub(arrival).filter(|_| arrival != 0)
     }
@@ -231,6 +227,25 @@ impl Task {
         let (total, at_pick): (u64, u64) =
             (field!(self.0, task_runtime), field!(self.0, task_runtime_at_pick));
         self.time_on_cpu().unwrap_or(0).min(total.wrapping_sub(at_pick))
+    }
+
+    /// The scheduler's clock on the task's CPU, as of its latest update. 0 if it cannot be read.
+    #[inline(always)]
+    pub fn run_queue_clock(self) -> u64 {
+        if setting!(layout.cfs_rq_rq) == ABSENT {
+            return 0;
+        }
+        field!(follow!(follow!(self.0, task_cfs_rq), cfs_rq_rq), rq_clock)
+    }
+
+    /// When it last got a CPU, by that clock. 0 if the kernel keeps no such account.
+    #[inline(always)]
+    pub fn last_arrival(self) -> u64 {
+        if setting!(layout.task_last_arrival) == ABSENT {
+            0
+        } else {
+            field!(self.0, task_last_arrival)
+        }
     }
 
     /// The task's ids, if it is in the recorder's PID namespace or below and still has them.

@@ -4,14 +4,17 @@ use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
 
-use crate::schema::{Call, Name, Nanos, Rows, TaskId, Wait};
+use crate::schema::{Call, Ended, Name, Nanos, Rows, TaskId, Wait};
 
 #[derive(Default)]
 pub struct Unended {
     waits: Known<(TaskId, Nanos), Wait>,
-    calls: Known<(TaskId, Nanos, Name, Option<i32>), Call>,
+    calls: Known<CallKey, Call>,
     flushes: u64,
 }
+
+/// With whether it is seen to go on, or else how long it was seen to: a change of those is news.
+type CallKey = (TaskId, Nanos, Name, Option<i32>, Ended, bool, Option<Nanos>);
 
 /// Each row, with the last flush that it was open at.
 type Known<K, T> = FxHashMap<K, (T, u64)>;
@@ -20,7 +23,10 @@ impl Unended {
     /// The waits and calls that are new in `open`, and the earlier rows of those that it lacks.
     pub fn changes(&mut self, open: Rows) -> Rows {
         self.flushes += 1;
-        let call_key = |call: &Call| (call.task_id, call.ts, call.function.clone(), call.depth);
+        let call_key = |call: &Call| {
+            let Call { task_id, ts, depth, ended, dur, seen_dur, .. } = *call;
+            (task_id, ts, call.function.clone(), depth, ended, dur.is_some(), seen_dur)
+        };
         Rows {
             waits: update(&mut self.waits, open.waits, self.flushes, |wait| {
                 (wait.task_id, wait.ts)

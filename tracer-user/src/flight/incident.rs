@@ -104,5 +104,8 @@ fn confine(rows: &mut Rows, time: &Range<Nanos>) {
         let touches = call.ts <= time.end && call.dur.is_none_or(|dur| call.ts + dur >= time.start);
         touches && kept.insert(call.call_id.0)
     });
+    for call in &mut rows.calls {
+        call.seen_dur = call.seen_dur.map(|dur| dur.min(time.end - call.ts));
+    }
     rows.call_counters.retain(|counter| kept.contains(counter.call_id.0));
 }

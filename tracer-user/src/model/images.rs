@@ -186,7 +186,7 @@ fn open(host: &mut dyn Host, pid: u32, region: &Region, ts: Nanos) -> Option<Map
     let anonymous = ["//anon", "[anon", "[heap]", "/memfd:", "/dev/zero"];
     let generated =
         path.is_empty() || anonymous.iter().any(|name| path.starts_with(name.as_bytes()));
-    Some(Mapping { start, end, file_offset, module, info, generated })
+    Some(Mapping { start, end, file_offset, module, info, inode: region.identity.inode, generated })
 }
 
 fn region(mapped: &Mapped, path: &[u8]) -> Region {

@@ -55,6 +55,11 @@ impl Losses {
     pub fn add(&mut self, gap: Gap, rows: &mut Rows) {
         let latest = self.latest.entry(gap.class).or_default();
         *latest = (gap.ts + gap.dur).max(*latest);
+        if (gap.class, gap.reason) == (Class::Calls, GapReason::KernelSkipped) {
+            let recent = &mut self.rings.entry((gap.class, u32::MAX)).or_default().recent;
+            recent.drain(..recent.len().saturating_sub(REMEMBERED_GAPS - 1));
+            recent.push_back(gap.ts..=gap.ts + gap.dur);
+        }
         self.counted += gap.lost.unwrap_or(0) as u64;
         rows.gaps.push(gap);
     }
@@ -126,6 +131,18 @@ impl Losses {
     pub fn any_since(&self, class: Class, ts: Nanos) -> bool {
         self.latest.get(&class).is_some_and(|&latest| latest >= ts)
             || self.rings.range((class, 0)..=(class, u32::MAX)).any(|(_, ring)| ring.open.is_some())
+    }
+
+    /// The earliest time from `ts` on at which a record of the class may have been dropped. Unlike
+    /// [`Self::any_since`], it leaves out the gaps in which nothing was there to make records.
+    pub fn first_since(&self, class: Class, ts: Nanos) -> Option<Nanos> {
+        let first = |ring: &Ring| {
+            let is_forgotten = ring.recent.len() == REMEMBERED_GAPS && *ring.recent[0].end() >= ts;
+            let going_on = ring.recent.back().filter(|_| ring.open.is_some());
+            let gap = ring.recent.iter().find(|gap| *gap.end() >= ts).or(going_on)?;
+            Some(if is_forgotten { ts } else { ts.max(*gap.start()) })
+        };
+        self.rings.range((class, 0)..=(class, u32::MAX)).filter_map(|(_, ring)| first(ring)).min()
     }
 
     /// The end of the CPU's `sched` gap around `ts`, or `ts` if none is known.

@@ -30,7 +30,7 @@ mod throttles;
 mod titles;
 mod wait_stacks;
 
-pub use calls::Probed;
+pub use calls::{Probed, ProbedFunction};
 pub use host::{Host, Image, Slow};
 pub use samples::{SampledEvent, Worth};
 
@@ -194,6 +194,7 @@ impl Model {
             Record::Call(call, readings, args) => self.call(call, readings, args),
             Record::Attached(attached, text) => self.calls.attached(attached, &from_bytes(text)),
             Record::Detached(detached) => self.detached(detached),
+            Record::CallStack(stack, user) => self.call_stack(stack, user),
             Record::CallsLost(lost) => self.calls_lost(lost),
             Record::Sample(sample, stack) => self.sample(cpu, self.now, sample, stack),
             Record::Mapped(mapped, path) => self.mapped(mapped, path),

@@ -8,7 +8,7 @@ use super::registry::Thread;
 use super::throttles::HeldFor;
 use super::{Model, Phase};
 use crate::records::Seen;
-use crate::schema::{Nanos, Referenced, Rows, State, TaskId, Wait};
+use crate::schema::{Ended, Nanos, Referenced, Rows, State, TaskId, Wait};
 
 /// What a census has seen of a waiting thread.
 #[derive(Clone, Copy)]
@@ -91,13 +91,19 @@ impl Model {
         }
         let threads = self.registry.threads.values().filter(|thread| thread.in_scope);
         let waits = threads.filter_map(|thread| open_wait(thread, None, self.now, false)).collect();
-        Rows { waits, calls: self.open_calls(Nanos::MIN..Nanos::MAX), ..Rows::default() }
+        let mut calls = self.open_calls(Nanos::MIN..Nanos::MAX);
+        // Readers take such a call to go on, as they do a wait, so it need not be noted again.
+        for call in &mut calls {
+            call.dur = call.seen_dur.take_if(|dur| call.ts + *dur >= self.now);
+        }
+        Rows { waits, calls, ..Rows::default() }
     }
 
     /// The waits and calls that were seen to begin in that time, and have not ended.
     pub fn stuck_since(&mut self, began: Range<Nanos>) -> Rows {
-        let waits = self.waiting_since(&began, false);
-        Rows { waits, calls: self.open_calls(began), ..Rows::default() }
+        let (waits, mut calls) = (self.waiting_since(&began, false), self.open_calls(began));
+        calls.retain(|call| call.ended == Ended::Cut);
+        Rows { waits, calls, ..Rows::default() }
     }
 
     /// The waits that were found under way in that time, and have not ended.

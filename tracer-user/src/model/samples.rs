@@ -112,7 +112,11 @@ impl Model {
         };
 
         let (process, event) = (thread.process, event.name.clone());
-        let stack_id = SampledStack::decode(sample, stack).and_then(|stack| match stack.chain {
+        let (key, stack) = (thread.key, SampledStack::decode(sample, stack));
+        if let Some(user) = stack.as_ref().and_then(|stack| stack.user) {
+            self.check_calls_in_sample(key, ts, &user);
+        }
+        let stack_id = stack.and_then(|stack| match stack.chain {
             [] => self.stack(process, stack.kernel, stack.user),
             chain => self.stack_with_chain(process, stack.kernel, stack.user, chain),
         });

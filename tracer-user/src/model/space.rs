@@ -11,6 +11,7 @@ pub struct Mapping {
     pub file_offset: u64,
     pub module: ModuleId,
     pub info: ModuleInfo,
+    pub inode: u64,
     /// It is memory that a JIT may write code to.
     pub generated: bool,
 }
@@ -68,7 +69,7 @@ mod tests {
             for (id, (start, size)) in (0..).zip(spans) {
                 let (end, module, file_offset) = (start + size, ModuleId(id), 100 * id);
                 let info = ModuleInfo { path: "/lib".into(), build_id: None };
-                space.insert(Mapping { start, end, file_offset, module, info, generated: false });
+                space.insert(Mapping { start, end, file_offset, module, info, inode: 0, generated: false });
                 for at in start..end {
                     truth[at as usize] = Some((module, FileOffset(file_offset + at - start)));
                 }

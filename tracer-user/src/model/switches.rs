@@ -64,6 +64,7 @@ impl Model {
         if let (Activity::Waiting(waiting), true) = (&mut thread.activity, self.config.throttling) {
             waiting.held.settle();
         }
+        self.calls.extend_through_wait(thread, self.now, &self.losses);
         let waits = self.rows.waits.len();
         thread.end_wait(self.now, Some(Resumed { cpu, prev_task, prev_dur }), &mut self.rows);
         thread.begin_run(self.now, cpu, false, &mut self.cpus);

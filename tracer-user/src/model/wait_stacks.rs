@@ -65,6 +65,8 @@ impl Model {
             return;
         }
         let (process, [ip, sp, fp, lr]) = (thread.process, record.registers);
+        let ended = self.held_waits.of(cpu).as_ref().filter(|_| !open).map(|(_, wait)| wait.ts);
+        self.check_calls_in_wait(record, bytes, ended);
         let kernel = self.without_tracing_frames(kernel);
         let stack = self.stack(process, kernel, Some(UserStack { ip, sp, fp, lr, bytes }));
         let activity = self.registry.in_scope_mut(record.key).map(|thread| &mut thread.activity);

@@ -65,6 +65,7 @@ pub fn cookies(
         Some(Exit::Return) => (Call::RETURN, Cookie::ALWAYS),
         Some(Exit::TailCall) => (Call::TAIL_CALL, Cookie::ALWAYS),
         Some(Exit::TailCallIf(condition)) => (Call::TAIL_CALL, condition),
+        Some(Exit::Unwinds) => (Call::UNWINDS, Cookie::ALWAYS),
         Some(Exit::Uretprobe) | None => (0, Cookie::ALWAYS),
     };
     let uretprobe = site.exit == Some(Exit::Uretprobe);

@@ -2,6 +2,7 @@
 
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -10,7 +11,7 @@ use super::image::Named;
 use super::lookup::Index;
 use super::spec::{SpanSpec, Target};
 use super::usdt::{self, Note};
-use super::{Exit, Function, Kind, Plan, Site};
+use super::{Exit, Function, Kind, Plan, Site, go};
 use crate::schema::Name;
 use crate::symbols::FileOffset;
 use crate::symbols::demangle::demangle;
@@ -30,12 +31,13 @@ pub struct FilePlan<'a> {
     owners: HashMap<FileOffset, Name>,
     /// The marks and spans that have been added.
     statics: HashSet<String>,
+    watches_panics: bool,
 }
 
 impl<'a> FilePlan<'a> {
     pub fn new(timer: Timer<'a>, module: Name, plan: &'a mut Plan) -> Self {
         let (sites, index, starts, owners, statics) = Default::default();
-        Self { sites, plan, timer, module, index, starts, owners, statics }
+        Self { sites, plan, timer, module, index, starts, owners, statics, watches_panics: false }
     }
 
     pub fn add(&mut self, target: &Target) -> Result<()> {
@@ -194,9 +196,16 @@ impl<'a> FilePlan<'a> {
         Ok(sites.into_values().collect())
     }
 
-    fn push(&mut self, name: Name, kind: Kind, sites: Vec<Site>) -> Result<()> {
+    fn push(&mut self, name: Name, kind: Kind, mut sites: Vec<Site>) -> Result<()> {
         let function = self.plan.functions.len().try_into()?;
-        self.plan.functions.push(Function { name, module: self.module.clone(), kind });
+        let image = self.timer.image;
+        let inode = if kind == Kind::Native { image.file.metadata()?.ino() as u32 } else { 0 };
+        // One set serves all the file's functions.
+        if matches!(kind, Kind::Go { .. }) && !self.watches_panics {
+            sites.extend(go::unwinding_sites(image)?);
+            self.watches_panics = true;
+        }
+        self.plan.functions.push(Function { name, module: self.module.clone(), kind, inode });
         self.sites.extend(sites.into_iter().map(|site| Site { function, ..site }));
         Ok(())
     }

@@ -74,6 +74,9 @@ pub struct Function {
     /// The binary's path, as the traced processes see it.
     pub module: Name,
     pub kind: Kind,
+    /// Of a native function: the low half of its file's inode number, by which a stack is known to
+    /// hold it. Otherwise 0.
+    pub inode: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -123,4 +126,6 @@ pub enum Exit {
     TailCallIf(u8),
     /// On an entry: the kernel is to catch the return.
     Uretprobe,
+    /// In Go's runtime: any of the goroutine's calls may end here without a return.
+    Unwinds,
 }

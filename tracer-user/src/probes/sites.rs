@@ -45,8 +45,13 @@ pub fn find(image: &Image, extent: Range<u64>) -> Result<Vec<Site>> {
     Ok(sites)
 }
 
-/// The one site of a function whose return the kernel is to catch. Only its start must make sense.
+/// The one site of a function whose return the kernel is to catch.
 pub fn for_uretprobe(image: &Image, extent: Range<u64>) -> Result<Site> {
+    Ok(Site { exit: Some(Exit::Uretprobe), ..entry_alone(image, extent)? })
+}
+
+/// Only the function's start must make sense.
+pub fn entry_alone(image: &Image, extent: Range<u64>) -> Result<Site> {
     let followed = Body::gather(image, extent.clone())
         .and_then(|body| Ok((reach(image, &body)?, body)))
         .or_else(|_| {
@@ -55,7 +60,7 @@ pub fn for_uretprobe(image: &Image, extent: Range<u64>) -> Result<Site> {
         });
     let (reached, body) = followed?;
     let entry = body.instructions.get(&entry::find(image, &body, &reached)?);
-    site(image, entry.context("it has no code")?, true, Some(Exit::Uretprobe))
+    site(image, entry.context("it has no code")?, true, None)
 }
 
 /// Its function is for the planner to fill in.

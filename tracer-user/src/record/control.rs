@@ -64,7 +64,7 @@ pub fn run(options: &Options, watcher: &mut dyn Watcher) -> Result<Outcome> {
     let warnings = planned.iter_mut().flat_map(|planned| planned.warnings.drain(..));
     warnings.for_each(|warning| watcher.notice(Notice::LeftOut(warning)));
     let probed = planned.as_ref().map(|planned| planned.probed()).unwrap_or_default();
-    let names = Vec::from_iter(probed.functions.iter().map(|(name, _)| name.clone()));
+    let names = Vec::from_iter(probed.functions.iter().map(|it| it.name.clone()));
     let rules = options.flight.as_ref().map_or(&[][..], |flight| &flight.rules);
     let rules = Rules::new(rules, &names, std::process::id())?;
     let mut tap = Tap::open(&request)?;

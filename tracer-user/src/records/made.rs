@@ -156,13 +156,15 @@ impl Detached {
 pub struct Attached {
     pub ts: u64,
     pub kind: u8,
-    pub _pad: [u8; 5],
+    pub _pad: u8,
     pub function: u16,
+    /// Of a native function: the low half of its file's inode number. Otherwise 0.
+    pub inode: u32,
 }
 
 impl Attached {
-    pub fn new(ts: u64, function: u16) -> Self {
-        Self { ts, kind: made_kind::ATTACHED, _pad: [0; 5], function }
+    pub fn new(ts: u64, function: u16, inode: u32) -> Self {
+        Self { ts, kind: made_kind::ATTACHED, _pad: 0, function, inode }
     }
 }
 

@@ -73,6 +73,8 @@ pub enum Record<'a> {
     Seen(&'a Seen),
     /// With the kernel's frames, the bytes of the user stack and those of the title.
     WaitStack(&'a WaitStack, &'a [u64], &'a [u8], &'a [u8]),
+    /// With the bytes of the user stack.
+    CallStack(&'a WaitStack, &'a [u8]),
     Arrived(&'a Arrived),
     Queued(&'a Queued),
     Frozen(&'a Frozen),
@@ -145,6 +147,7 @@ impl<'a> Record<'a> {
                 let (user, title) = user.split_at(user.len().checked_sub(stack.title_len.into())?);
                 Self::WaitStack(stack, slice(kernel)?, user, title)
             }
+            kind::CALL_STACK => split(bytes).map(|(stack, user)| Self::CallStack(stack, user))?,
             kind::NUDGE => Self::Nudge,
             kind::ARRIVED => Self::Arrived(split(bytes)?.0),
             kind::QUEUED => Self::Queued(split(bytes)?.0),

@@ -4,6 +4,7 @@
 //! starts in an empty directory, which is kept if it fails. Their oracles are the kernel's own
 //! accounts and the workloads in `tests/workloads`.
 
+mod stuck_calls;
 mod support;
 
 use std::process::ExitCode;
@@ -90,6 +91,7 @@ fn main() -> ExitCode {
         probe_reach::TESTS,
         probe_files::TESTS,
         calls::TESTS,
+        stuck_calls::TESTS,
         static_probes::TESTS,
         go::TESTS,
         scopes::TESTS,

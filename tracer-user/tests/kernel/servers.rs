@@ -11,6 +11,7 @@ use crate::support::*;
 tests! {
     calls_equal_nginxs_own_count_of_requests,
     spans_equal_the_queries_that_pgbench_sent,
+    a_query_on_a_lock_hangs_and_one_that_failed_does_not,
 }
 
 pub const PG_BIN: &str = "usr/lib/postgresql/15/bin";
@@ -111,4 +112,35 @@ fn spans_equal_the_queries_that_pgbench_sent() {
     assert!(calls.iter().all(|call| call["ended"] == "return" && call["depth"] == 0), "{calls:?}");
     assert_eq!(calls.len(), 2 * 1000);
     assert!(calls.iter().filter(|call| call.int("dur") >= MS).count() >= 1000);
+}
+
+fn a_query_on_a_lock_hangs_and_one_that_failed_does_not() {
+    let _servers = servers();
+    let postgres = postgres();
+    let psql = format!("{PG_BIN}/psql -h $PWD -U tester -XqAt postgres");
+    let mut sessions = [(); 3].map(|()| Process::spawn(&mut as_nobody(&psql)));
+    let pids = sessions.each_mut().map(|it| it.ask("SELECT 'pid=' || pg_backend_pid();")["pid"]);
+    let span = format!("--span usdt:disk/{PG_BIN}/postgres:postgresql:query__start,query__done");
+    let mut recorder = Recorder::attach(&postgres, &format!("{span} --flush-interval 50ms"));
+
+    let [holder, failing, blocked] = &mut sessions;
+    holder.ask("SELECT pg_advisory_lock(1) || 'locked=1';");
+    failing.ask("SELECT 1 / 0; \\echo failed=1");
+    let failed = now();
+    blocked.tell("SELECT pg_advisory_lock(1);");
+    let waiters = "SELECT 'waiters=' || count(*) FROM pg_locks WHERE NOT granted;";
+    wait_until("it waits for the lock", || holder.ask(waiters)["waiters"] == 1);
+    let later = now() + 500 * MS;
+    recorder.wait_for("some time has passed", || {
+        manifest("trace")["complete_until"].as_i64() > Some(later)
+    });
+    let trace = recorder.stop();
+
+    let [failing, blocked] = [pids[1], pids[2]].map(|pid| {
+        let mut spans = trace.of("calls", pid);
+        spans.retain(|span| span["end_task_id"].is_null());
+        assert_eq!(spans.len(), 1, "{spans:?}");
+        spans[0].int("ts") + spans[0]["seen_dur"].as_i64().unwrap_or(0)
+    });
+    assert!(failing < failed + 250 * MS && blocked > later, "{:?}", trace.rows("calls"));
 }

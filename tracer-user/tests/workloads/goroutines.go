@@ -62,6 +62,17 @@ func rescue(n int) (result int) {
 	return fail(n)
 }
 
+// It never returns: it is parked for good, or left by a panic.
+//
+//go:noinline
+func hang(panics int, entered chan bool) {
+	close(entered)
+	if panics != 0 {
+		panic("as planned")
+	}
+	select {}
+}
+
 func number() (id int) {
 	text := make([]byte, 64)
 	fmt.Sscanf(string(text[:runtime.Stack(text, false)]), "goroutine %d", &id)
@@ -103,6 +114,16 @@ func obey(command string, n int) (result int) {
 			close(done)
 		case "panic":
 			result = rescue(n)
+		case "hang":
+			entered := make(chan bool)
+			go func() {
+				defer func() {
+					recover()
+					select {}
+				}()
+				hang(n, entered)
+			}()
+			<-entered
 		case "digest":
 			result = digest(n)
 		}

@@ -28,6 +28,9 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/tracer-x86_64.o
 #[cfg(target_arch = "aarch64")]
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/tracer-aarch64.o");
 
+/// Of all threads together. Further short calls are left out by the recorder.
+const MAX_HELD_ENTRIES: u32 = 1 << 14;
+
 pub struct Programs {
     ebpf: Ebpf,
     /// Kept only while programs are being attached.
@@ -54,6 +57,7 @@ impl Programs {
     ) -> Result<Self> {
         let Configuration { settings, roots, argument_rows, sites } = configuration;
         let (probe_settings, slots) = (settings.probes, lanes * settings.lane_slots);
+        let holds_entries = probe_settings.min_duration != 0;
         let log_level: u8 = if debug { u8::MAX } else { 0 };
         let mut loader: EbpfLoader = parsing.loader.recv().unwrap_or_default();
         let mut ebpf = loader
@@ -72,6 +76,7 @@ impl Programs {
             .map_max_entries("ARGUMENTS", argument_rows.max(1))
             .map_max_entries("SITES", sites.max(1))
             .map_max_entries("ALERTS", if sites > 0 { Alert::RING_BYTES } else { 1 })
+            .map_max_entries("HELD_ENTRIES", if holds_entries { MAX_HELD_ENTRIES } else { 1 })
             .map_max_entries("HITS", (probe_settings.functions * probe_settings.shards).max(1))
             .load(OBJECT)?;
 

@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow, ensure};
 use tracer_common::settings::wait_stacks;
 use tracer_common::shared::census;
 
-use super::Tap;
+use super::{Tap, call_scan};
 use crate::kernel::features::tried;
 use crate::kernel::{Need, clock};
 use crate::records::{Switched, made_kind};
@@ -48,6 +48,9 @@ impl Tap {
                 say(self, Switched::PAUSING, clock::now());
                 // Without it, the waits that are open end with less known about them.
                 let _ = self.programs.census(census::REPORT, Some(&mut self.own));
+            }
+            if class == Switchable::Calls {
+                self.scan_calls(call_scan::WHILE_RECORDING);
             }
             let flushed = self.flush_counters();
             say(self, Switched::OFF, clock::now());

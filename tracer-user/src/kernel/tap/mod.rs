@@ -1,5 +1,6 @@
 //! Everything that is attached to the kernel for one recording, as a set of sources of records.
 
+mod call_scan;
 mod classes;
 mod counting;
 mod freezer;
@@ -45,6 +46,8 @@ const RECORDING_PROGRAMS: [(&str, u8); 7] = [
 
 pub struct Tap {
     probing: Option<probing::Probing>,
+    /// `None` without probes, or if the kernel refuses its program.
+    call_scan: Option<call_scan::CallScan>,
     /// For the thread that is to keep the probes in place.
     pub uprobes: Option<Uprobes>,
     programs: Programs,
@@ -193,6 +196,7 @@ impl Tap {
         if let Some(probing) = &mut self.probing {
             probing.maintain(&mut self.own);
         }
+        self.scan_calls_if_due();
         self.follow_groups(false)?;
         self.follow_freezer()?;
         let wanted = &self.handle.shared.control().census_wanted;
@@ -236,6 +240,14 @@ impl Tap {
 
     /// Asks for every row up to now to be made, and returns that time.
     pub fn tick(&mut self, purpose: u8) -> Result<u64> {
+        if purpose != Tick::PULSE {
+            let has_stopped = self.handle.has_stopped();
+            self.scan_calls(if has_stopped {
+                call_scan::AT_END
+            } else {
+                call_scan::WHILE_RECORDING
+            });
+        }
         self.flush_counters()?;
         self.report_misses();
         self.report_stacks_over_rate();

@@ -8,7 +8,7 @@ use rustix::event::{EventfdFlags, epoll, eventfd};
 
 use super::counting::Counting;
 use super::probing::Probing;
-use super::{Handle, RECORDING_PROGRAMS, Tap, sampling};
+use super::{Handle, RECORDING_PROGRAMS, Tap, call_scan, sampling};
 use crate::kernel::bpf::{self, Configuration, Programs};
 use crate::kernel::features::{self, tried};
 use crate::kernel::perf::{self, CpuEvents};
@@ -80,6 +80,7 @@ impl Tap {
             events: BTreeMap::new(),
             counting,
             probing: None,
+            call_scan: None,
             uprobes: None,
             freezer: None,
             last_stacks: None,
@@ -132,6 +133,7 @@ impl Tap {
         if request.on.has(Switchable::WaitStacks) {
             programs.extend(["sched_exit_tp", "last_wait_stacks"]);
         }
+        programs.extend(request.probes.as_ref().map(|_| call_scan::PROGRAM));
         self.programs.load_ahead(&programs);
         begin(self, Switchable::Sched)?;
         begin(self, Switchable::WaitStacks)?;
@@ -156,6 +158,11 @@ impl Tap {
             self.handle.meter = Some(uprobes.meter.clone());
             self.probing = Some(Probing::new(&uprobes, probes.max_rate));
             self.uprobes = Some(uprobes);
+            let scan = self.programs.load_iterator(call_scan::PROGRAM);
+            if scan.is_err() {
+                self.features.insert(Need::LastWaitStacks, tried(&scan));
+            }
+            self.call_scan = scan.is_ok().then(call_scan::CallScan::new);
             begin(self, Switchable::Calls)?;
         }
         self.features.insert(Need::Probes, allowed);

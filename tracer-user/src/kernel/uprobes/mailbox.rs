@@ -22,6 +22,7 @@ pub enum Note {
         function: u16,
         name: Name,
         module: Name,
+        inode: u32,
     },
     /// With its `Detached::why`.
     Detached(u16, u8),
@@ -125,8 +126,9 @@ impl Mailbox {
         let (mut state, now) = (self.state(), clock::now());
         for note in std::mem::take(&mut state.notes) {
             match note {
-                Note::Attached { function, name, module } => {
-                    let (head, text) = (Attached::new(now, function), format!("{name}\0{module}"));
+                Note::Attached { function, name, module, inode } => {
+                    let (head, text) =
+                        (Attached::new(now, function, inode), format!("{name}\0{module}"));
                     records.push_bytes(bytemuck::bytes_of(&head), text.as_bytes());
                 }
                 Note::Detached(function, why) => records.push(&Detached::new(now, function, why)),

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use super::open::OpenCall;
 use crate::model::registry::Registry;
 use crate::records::{Call, ProcessKey, ThreadKey};
-use crate::schema::Nanos;
+use crate::schema::{Nanos, TaskId};
 
 /// By process, function and stack pointer: the latest entry. An older one was unwound, on a stack
 /// that has been used again.
@@ -20,6 +20,11 @@ impl Entrants {
         if known.0 <= new.0 {
             *known = new;
         }
+    }
+
+    /// When the call that this exit ends began, if that entry has come.
+    pub fn latest(&self, process: ProcessKey, exit: &Call) -> Option<Nanos> {
+        self.0.get(&(process, exit.function, exit.position)).map(|&(ts, _)| ts)
     }
 
     /// For an exit that found its call on its own thread.
@@ -49,5 +54,29 @@ impl Entrants {
             let thread = registry.threads.get(key);
             thread.is_some_and(|thread| thread.calls.stack.entered(function, position).is_some())
         });
+    }
+}
+
+/// Exits that came before their entries, which the threads of entry were holding back. They are
+/// kept by process, stack pointer and the time of that entry.
+#[derive(Default)]
+pub struct EarlyExits(FxHashMap<(ProcessKey, u64, u64), (Call, TaskId)>);
+
+impl EarlyExits {
+    /// A scan brings each such entry soon after it is `min_duration` old, unless it was lost.
+    const MAX_DELAY: Nanos = 60_000_000_000;
+
+    pub fn keep(&mut self, process: ProcessKey, entered: u64, exit: &Call, task: TaskId) {
+        self.0.insert((process, exit.position, entered), (*exit, task));
+    }
+
+    pub fn take(&mut self, process: ProcessKey, entry: &Call) -> Option<(Call, TaskId)> {
+        let found = self.0.remove(&(process, entry.position, entry.ts));
+        found.filter(|(exit, _)| exit.function == entry.function)
+    }
+
+    pub fn prune(&mut self, now: Nanos, min_duration: Nanos) {
+        let oldest = now.saturating_sub(min_duration).saturating_sub(Self::MAX_DELAY);
+        self.0.retain(|_, (exit, _)| exit.ts as Nanos >= oldest);
     }
 }

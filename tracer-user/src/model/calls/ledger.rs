@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::open::OpenCall;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::open::{OpenCall, Presence};
+use super::unwound::Frame;
 use crate::model::counters::scaled;
 use crate::records::{self, Detached, Reading};
 use crate::schema::{
@@ -14,17 +17,31 @@ const URETPROBE_DEPTH: i32 = 64;
 
 #[derive(Clone, Default)]
 pub struct Probed {
-    /// The name and the module of each, by its index in call records.
-    pub functions: Vec<(Name, Name)>,
+    /// By their index in call records.
+    pub functions: Vec<ProbedFunction>,
     /// Shorter calls are left out.
     pub min_duration: Nanos,
     pub uretprobe: bool,
+    /// Some span is matched by thread.
+    pub has_thread_spans: bool,
+}
+
+#[derive(Clone, Default)]
+pub struct ProbedFunction {
+    pub name: Name,
+    pub module: Name,
+    /// Of a native function: the low half of its file's inode number. Otherwise 0.
+    pub inode: u32,
 }
 
 pub struct Ledger {
     probed: Probed,
     counters: Vec<Name>,
     pub last_id: i64,
+    /// The native functions, as a frame names them.
+    native: FxHashMap<(u32, Name), u16>,
+    attached_later: FxHashSet<u16>,
+    pub first_over_rate: Option<Nanos>,
     /// Since when.
     detached: BTreeMap<u16, Nanos>,
     /// Since when probes have been detached for their rate without a gap to show it.
@@ -36,7 +53,11 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn new(probed: Probed, counters: Vec<Name>, last_id: i64) -> Self {
+        let native = probed.functions.iter().zip(0..=u16::MAX).filter(|(it, _)| it.inode != 0);
         Self {
+            native: native.map(|(it, number)| ((it.inode, it.name.clone()), number)).collect(),
+            attached_later: FxHashSet::default(),
+            first_over_rate: None,
             probed,
             counters,
             last_id,
@@ -45,6 +66,28 @@ impl Ledger {
             filtered: 0,
             flushed_at: 0,
         }
+    }
+
+    #[inline]
+    pub fn has_functions(&self) -> bool {
+        !self.probed.functions.is_empty()
+    }
+
+    pub fn has_native(&self) -> bool {
+        !self.native.is_empty()
+    }
+
+    pub fn min_duration(&self) -> Nanos {
+        self.probed.min_duration
+    }
+
+    /// The probed function that the frame is in.
+    pub fn function_of(&self, frame: &Frame) -> Option<u16> {
+        self.native.get(&(frame.inode, frame.function.clone()?)).copied()
+    }
+
+    pub fn was_attached_later(&self, function: u16) -> bool {
+        self.attached_later.contains(&function)
     }
 
     pub fn is_attached(&self, function: u16) -> bool {
@@ -57,7 +100,7 @@ impl Ledger {
     }
 
     fn name(&self, function: u16) -> &Name {
-        &self.probed.functions[usize::from(function)].0
+        &self.probed.functions[usize::from(function)].name
     }
 
     pub fn mark(&self, hit: OpenCall, rows: &mut Rows) {
@@ -94,9 +137,10 @@ impl Ledger {
         let clocks = call.clocks.take().filter(|_| call.own_thread);
         let off_cpu = clocks.as_ref().and_then(|clocks| clocks.off_cpu_until(exit));
         let returned = exit.role == records::Call::RETURN;
-        let has_result = returned && super::is_function(exit);
+        let has_result = returned && super::pair::is_function(exit);
         let row = Call {
             dur: Some(dur),
+            seen_dur: None,
             end_task_id: Some(end_task),
             cpu_dur: off_cpu.map(|off_cpu| (dur - off_cpu).clamp(0, dur)),
             retval: has_result.then_some(exit.value as i64),
@@ -116,8 +160,11 @@ impl Ledger {
     }
 
     pub fn row(&mut self, call: OpenCall, ended: Ended) -> Call {
-        let (function, module) = self.probed.functions[usize::from(call.function)].clone();
+        let ProbedFunction { name: function, module, .. } =
+            self.probed.functions[usize::from(call.function)].clone();
         self.last_id += 1;
+        // Only a call that was found on a stack has no site, and its entry is what was cut.
+        let was_left = call.presence == Presence::Missed && call.site != 0;
         Call {
             call_id: CallId(self.last_id),
             ts: call.ts,
@@ -128,27 +175,38 @@ impl Ledger {
             function,
             module,
             depth: call.depth,
-            ended,
+            ended: if was_left && ended == Ended::Cut { Ended::Unknown } else { ended },
             cpu_dur: None,
             args: call.args,
             retval: None,
             own_thread: call.own_thread,
-            seen_dur: None,
+            seen_dur: Some(call.seen_until - call.ts).filter(|&dur| dur > 0),
         }
     }
 
     /// No call of the function that had this number before is open.
-    pub fn attach(&mut self, function: u16, name: Name, module: Name) {
+    pub fn attach(&mut self, function: u16, probed: ProbedFunction) {
+        if probed.inode != 0 {
+            self.native.insert((probed.inode, probed.name.clone()), function);
+        }
+        self.attached_later.insert(function);
         let (functions, index) = (&mut self.probed.functions, usize::from(function));
         functions.resize_with(functions.len().max(index + 1), Default::default);
-        functions[index] = (name, module);
+        functions[index] = probed;
         self.detached.remove(&function);
     }
 
     /// The time without a file's probes has records of its own.
     pub fn detach(&mut self, record: &Detached, now: Nanos, rows: &mut Rows) {
         self.detached.insert(record.function, now);
+        let ProbedFunction { name, inode, .. } =
+            &self.probed.functions[usize::from(record.function)];
+        let key = (*inode, name.clone());
+        if self.native.get(&key) == Some(&record.function) {
+            self.native.remove(&key);
+        }
         if record.why == Detached::OVER_RATE {
+            self.first_over_rate.get_or_insert(now);
             self.limited_since.get_or_insert(now);
             let text = format!("{}{}", Mark::OVER_RATE, self.name(record.function));
             rows.marks.push(Mark { ts: now, task_id: None, text: text.into(), args: None });

@@ -1,10 +1,14 @@
 //! A call whose end has not been seen yet.
 
+use std::ops::Range;
+
+use tracer_common::probes::pairing;
+
 use crate::records::{self, Reading};
 use crate::schema::{Ended, Nanos, TaskId};
 
 /// With more calls than this open in one place, the oldest end as `unknown`.
-pub const MOST_OPEN: usize = 1 << 16;
+pub const MAX_OPEN: usize = 1 << 16;
 
 #[derive(Clone)]
 pub struct OpenCall {
@@ -21,6 +25,47 @@ pub struct OpenCall {
     pub clocks: Option<Clocks>,
     /// How many records of goroutines and spans its process had lost.
     pub losses: u32,
+    /// These three are as in its entry's record.
+    pub pairing: u8,
+    pub site: u64,
+    pub frame: u64,
+    /// It is known to have lasted until then.
+    pub seen_until: Nanos,
+    pub presence: Presence,
+}
+
+/// What the latest evidence says of a call.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Presence {
+    Unchecked,
+    Seen,
+    /// Its thread has begun another span of that name, so no later stack is sure to be its own.
+    Superseded,
+    /// It was left, or is a coroutine's that does not run.
+    Missed,
+}
+
+impl OpenCall {
+    /// One whose entry was not seen, and that was on its thread's stack for that `time`.
+    pub fn found(function: u16, position: u64, time: Range<Nanos>, task: TaskId) -> Self {
+        Self {
+            function,
+            position,
+            ts: time.start,
+            task,
+            goroutine: None,
+            depth: None,
+            args: None,
+            own_thread: true,
+            clocks: None,
+            losses: 0,
+            pairing: pairing::STACK,
+            site: 0,
+            frame: 0,
+            seen_until: time.end,
+            presence: Presence::Seen,
+        }
+    }
 }
 
 /// Told of calls that turn out to be over, though their exits were not seen.

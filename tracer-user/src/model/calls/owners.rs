@@ -2,15 +2,31 @@
 
 use rustc_hash::FxHashMap;
 
-use super::open::{MOST_OPEN, OpenCall, Unfinished};
+use super::evidence::Stacks;
+use super::idle::RecentWaits;
+use super::open::{MAX_OPEN, OpenCall, Presence, Unfinished};
 use super::stack::CallStack;
 use crate::schema::{Ended, Nanos};
+
+const MAX_FOUND: usize = 256;
+
+/// A call that only a stack has shown: its entry came before the trace, was lost, or is held back.
+pub struct Found {
+    pub call: OpenCall,
+    /// Then the thread may only have been at one of the function's probes.
+    was_leaf: bool,
+}
 
 #[derive(Default)]
 pub struct ThreadCalls {
     pub stack: CallStack,
     /// Oldest first. They need not nest.
-    spans: Vec<OpenCall>,
+    pub spans: Vec<OpenCall>,
+    pub found: Vec<Found>,
+    pub stacks: Stacks,
+    pub waits: RecentWaits,
+    /// The time of its latest entry. One that the kernel holds back can come more than once.
+    pub entered_at: Nanos,
     /// When records of this thread were last lost.
     pub lost_at: Nanos,
     /// When its calls were last ended all together. The kernel may still hold earlier entries.
@@ -20,15 +36,57 @@ pub struct ThreadCalls {
 impl ThreadCalls {
     /// With each, whether it was set aside.
     pub fn calls(&self) -> impl Iterator<Item = (&OpenCall, bool)> {
-        self.stack.calls().chain(self.spans.iter().map(|span| (span, false)))
+        let others = self.spans.iter().chain(self.found.iter().map(|found| &found.call));
+        self.stack.calls().chain(others.map(|call| (call, false)))
+    }
+
+    pub fn calls_mut(&mut self) -> impl Iterator<Item = &mut OpenCall> {
+        let others = self.spans.iter_mut().chain(self.found.iter_mut().map(|it| &mut it.call));
+        self.stack.calls_mut().map(|(call, _)| call).chain(others)
+    }
+
+    pub fn find(&mut self, call: OpenCall, was_leaf: bool) {
+        let is_known = self.found.iter().any(|it| it.call.position == call.position);
+        if !is_known && self.found.len() < MAX_FOUND {
+            self.found.push(Found { call, was_leaf });
+        }
+    }
+
+    /// Ends the found calls that a record `here` shows to be over, and returns the one that it is of.
+    #[inline]
+    pub fn pass_found(
+        &mut self,
+        here: &OpenCall,
+        enters: bool,
+        ended: &mut Unfinished,
+    ) -> Option<OpenCall> {
+        let mut own = None;
+        let is_reached = |it: &mut Found| match it.call.seen_until > here.ts {
+            true => (it.call.function, it.call.position) == (here.function, here.position),
+            false => it.call.position <= here.position,
+        };
+        for Found { call, was_leaf } in self.found.extract_if(.., is_reached) {
+            let is_here = (call.function, call.position) == (here.function, here.position);
+            if is_here && (!enters || call.seen_until > here.ts) {
+                own = Some(call);
+            } else if !was_leaf {
+                ended(call, Ended::Cut);
+            }
+        }
+        own
+    }
+
+    fn cut_found(&mut self, over: impl Fn(&OpenCall) -> bool, ended: &mut Unfinished) {
+        let over = self.found.extract_if(.., |it| over(&it.call)).map(|it| it.call);
+        over.filter(|call| call.seen_until > call.ts).for_each(|call| ended(call, Ended::Cut));
     }
 
     pub fn begin_span(&mut self, mut span: OpenCall, ended: &mut Unfinished) {
         if self.spans.last().is_some_and(|last| last.losses != span.losses) {
             self.spans.drain(..).for_each(|span| ended(span, Ended::Cut));
         }
-        if self.spans.len() == MOST_OPEN {
-            self.spans.drain(..MOST_OPEN / 2).for_each(|oldest| ended(oldest, Ended::Unknown));
+        if self.spans.len() == MAX_OPEN {
+            self.spans.drain(..MAX_OPEN / 2).for_each(|oldest| ended(oldest, Ended::Unknown));
         }
         span.depth = Some(self.spans.len() as i32);
         self.spans.push(span);
@@ -42,13 +100,15 @@ impl ThreadCalls {
     pub fn end_all(&mut self, how: Ended, now: Nanos, ended: &mut Unfinished) {
         self.stack.end_all(how, ended);
         std::mem::take(&mut self.spans).into_iter().for_each(|span| ended(span, how));
-        self.ended_at = now;
+        self.cut_found(|_| true, ended);
+        (self.stacks, self.waits, self.ended_at) = (Stacks::default(), RecentWaits::default(), now);
     }
 
     pub fn cut(&mut self, function: u16, ended: &mut Unfinished) {
         self.stack.end_where(|call| call.function == function, Ended::Cut, ended);
         let spans = self.spans.extract_if(.., |span| span.function == function);
         spans.for_each(|span| ended(span, Ended::Cut));
+        self.cut_found(|call| call.function == function, ended);
     }
 }
 
@@ -94,10 +154,19 @@ impl ProcessCalls {
         &mut goroutine.stack
     }
 
+    /// The goroutine that made this record may leave any of its calls from here on. `until_now`
+    /// says how far each is known to have lasted.
+    pub fn unwinds(&mut self, goroutine: u64, until_now: impl Fn(&OpenCall) -> Nanos) {
+        let calls = self.goroutines.get_mut(&goroutine).into_iter();
+        for (call, _) in calls.flat_map(|it| it.stack.calls_mut()) {
+            (call.seen_until, call.presence) = (until_now(call), Presence::Missed);
+        }
+    }
+
     pub fn begin_span(&mut self, span: OpenCall, ended: &mut Unfinished) {
-        if self.spans.len() == MOST_OPEN {
+        if self.spans.len() == MAX_OPEN {
             let mut times: Vec<_> = self.spans.values().map(|span| span.ts).collect();
-            let median = *times.select_nth_unstable(MOST_OPEN / 2).1;
+            let median = *times.select_nth_unstable(MAX_OPEN / 2).1;
             self.end_spans(|span| span.ts <= median, Ended::Unknown, ended);
         }
         let span = OpenCall { depth: Some(0), ..span };

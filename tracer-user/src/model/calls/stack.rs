@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::open::{MOST_OPEN, OpenCall, Unfinished};
+use super::open::{MAX_OPEN, OpenCall, Unfinished};
 use crate::schema::{Ended, Nanos};
 
 /// Two stack pointers this close are on one stack, unless one stack lies in a frame of the other.
@@ -40,6 +40,11 @@ impl CallStack {
         self.open.iter().map(|call| (call, false)).chain(aside)
     }
 
+    pub fn calls_mut(&mut self) -> impl Iterator<Item = (&mut OpenCall, bool)> {
+        let aside = self.aside.values_mut().map(|aside| (&mut aside.call, true));
+        self.open.iter_mut().map(|call| (call, false)).chain(aside)
+    }
+
     /// A `chained` call shares its position with the one that jumped to it.
     pub fn enter(&mut self, mut call: OpenCall, chained: bool, ended: &mut Unfinished) {
         let sp = call.position;
@@ -50,9 +55,9 @@ impl CallStack {
         if let Some(overwritten) = self.aside.remove(&sp) {
             ended(overwritten.call, Ended::Unwound);
         }
-        if self.open.len() == MOST_OPEN {
-            self.dropped += MOST_OPEN / 2;
-            self.open.drain(..MOST_OPEN / 2).for_each(|oldest| ended(oldest, Ended::Unknown));
+        if self.open.len() == MAX_OPEN {
+            self.dropped += MAX_OPEN / 2;
+            self.open.drain(..MAX_OPEN / 2).for_each(|oldest| ended(oldest, Ended::Unknown));
         }
         // The thread may be back on the stack of a call that was set aside, and so within it.
         let enclosing = self.open.last().map_or(u64::MAX, |top| top.position);
@@ -103,8 +108,13 @@ impl CallStack {
             Some(index) => self.open.remove(index),
             None => self.aside.remove(&sp)?.call,
         };
-        self.open.iter_mut().for_each(|call| call.own_thread = false);
+        self.note_switch();
         Some(OpenCall { own_thread: false, ..call })
+    }
+
+    /// The thread has run on another stack, so its clocks measure none of these calls.
+    pub fn note_switch(&mut self) {
+        self.open.iter_mut().for_each(|call| call.own_thread = false);
     }
 
     /// The thread is at `sp`, and the calls from there up to `position` are known to be over.
@@ -165,7 +175,7 @@ impl CallStack {
         let deeper = self.open.iter().rev().take_while(|call| call.position < sp).count();
         let (mut above, mut likely_unwound) = (sp, true);
         for call in self.open.drain(self.open.len() - deeper..) {
-            if self.aside.len() == MOST_OPEN {
+            if self.aside.len() == MAX_OPEN {
                 let all = std::mem::take(&mut self.aside).into_values();
                 all.for_each(|aside| ended(aside.call, Ended::Unknown));
             }

@@ -135,6 +135,74 @@ fn a_coroutine_that_changes_threads_keeps_its_calls_apart() {
 }
 
 #[test]
+fn a_call_that_was_left_is_not_paired_with_an_exit_of_the_next_on_its_stack() {
+    let on_other = Call { key: key(11), ..enter(OUTER, 900) };
+    let rows = script(&[enter(OUTER, 900), on_other, leave(OUTER, 900)]).end(400);
+    assert_eq!(calls(&rows), ["outer unwound depth 0 dur -", "outer return depth 0 dur 10"]);
+}
+
+#[test]
+fn held_entries_find_their_own_exits_however_late_and_often_they_come() {
+    // Each call begins on one thread and ends on the other, which holds back the next entry.
+    let mut script = script(&[]);
+    script.probed.min_duration = 5;
+    let exit = |thread, entered| Call { key: key(thread), goid: entered, ..leave(OUTER, 900) };
+    let entry = |thread| Call { key: key(thread), ..enter(OUTER, 900) };
+    script.at(210, 1, exit(11, 200));
+    // What is sent late stands behind newer records in its ring.
+    script.tick(249);
+    for _ in 0..2 {
+        script.at(200, CPUS, entry(10));
+    }
+    script.at(250, 0, exit(10, 220));
+    script.tick(260);
+    script.at(220, CPUS, entry(11));
+    let rows = script.end(400);
+    assert_eq!(calls(&rows), ["outer return depth - dur 10", "outer return depth - dur 30"]);
+    assert!(
+        rows.calls.iter().all(|call| !call.own_thread && call.end_task_id != Some(call.task_id))
+    );
+}
+
+fn seen(rows: &Rows) -> Vec<(i64, Option<i64>)> {
+    let mut all = Vec::from_iter(rows.calls.iter().map(|call| (call.ts, call.seen_dur)));
+    all.sort_unstable();
+    all
+}
+
+#[test]
+fn a_missing_exit_alone_is_no_sign_that_a_call_goes_on() {
+    for pairing in [pairing::STACK, pairing::THREAD, pairing::ID] {
+        let steps = [leave(INNER, 900), enter(OUTER, 900)].map(|call| Call { pairing, ..call });
+        assert_eq!(seen(&script(&steps).end(400)), [(100, None), (210, None)]);
+    }
+}
+
+#[test]
+fn a_goroutine_is_in_its_call_until_a_panic_a_gap_a_detach_or_the_end() {
+    let entry = in_goroutine(7, 10, enter(OUTER, 900));
+    let after = |event: &dyn Fn(&mut Script)| {
+        let mut script = script(&[entry]);
+        event(&mut script);
+        seen(&script.end(400))[0].1
+    };
+    let lost = Skipped::new(class::CALLS, Skipped::BY_KERNEL, Skipped::ALL_CPUS, 240..300, 1);
+    assert_eq!(after(&|_| {}), Some(200));
+    assert_eq!(after(&|it| it.at(230, 0, Call { role: Call::UNWINDS, ..entry })), Some(30));
+    assert_eq!(after(&|it| it.at(300, CPUS, lost)), Some(40));
+    assert_eq!(
+        after(&|it| it.at(250, CPUS, Detached::new(0, OUTER, Detached::OVER_RATE))),
+        Some(50)
+    );
+    assert_eq!(
+        after(&|it| [10, 11].into_iter().for_each(|thread| it.at(260, 0, exit(thread)))),
+        Some(60)
+    );
+    let from_before = script(&[in_goroutine(7, 10, leave(OUTER, 900))]).end(400);
+    assert_eq!(seen(&from_before), [(100, Some(100))]);
+}
+
+#[test]
 fn an_exit_that_code_jumps_to_from_elsewhere_is_no_call() {
     let steps = [enter(OUTER, 900), leave(INNER, 800), leave(OUTER, 900), leave(INNER, 900)];
     assert_eq!(calls(&script(&steps).end(400)), ["outer return depth 0 dur 20"]);

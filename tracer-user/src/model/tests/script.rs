@@ -7,7 +7,9 @@ use bytemuck::{NoUninit, Zeroable, bytes_of};
 use crate::capture::Pack;
 use crate::containers::Container;
 use crate::foreign::Pid;
-use crate::model::{Config, Host, Image, Model, Probed, Publish, SampledEvent, Worth};
+use crate::model::{
+    Config, Host, Image, Model, Probed, ProbedFunction, Publish, SampledEvent, Worth,
+};
 use crate::records::*;
 use crate::schema::{self, Classes, Name, Rows, Switchable};
 use crate::symbols::unwind::Rule;
@@ -67,7 +69,9 @@ pub struct Script {
 impl Script {
     /// A trace that starts at time 100 with these threads.
     pub fn starting_with(tasks: impl IntoIterator<Item = Task>) -> Self {
-        let functions = ["outer", "inner"].map(|name| (name.into(), "/bin/work".into())).into();
+        let functions = ["outer", "inner"]
+            .map(|name| ProbedFunction { name: name.into(), module: "/bin/work".into(), inode: 0 })
+            .into();
         let mut script = Self {
             queues: (0..=CPUS).map(Queue::of_cpu).collect(),
             max_threads: 1000,

@@ -1,6 +1,7 @@
 //! What is different about Go: where its names are, how a call begins, and what cannot be probed.
 
 mod runtime;
+mod unwinding;
 
 use std::cell::OnceCell;
 use std::collections::{BTreeSet, HashSet};
@@ -9,6 +10,7 @@ use anyhow::{Result, bail, ensure};
 use memchr::memmem;
 use object::elf::STT_FUNC;
 
+pub use self::unwinding::unwinding_sites;
 use super::body::Body;
 use super::image::{Image, MAX_NAME_BYTES, Named};
 use super::instruction::{Flow, Instruction, PROLOGUE};

@@ -193,7 +193,12 @@ impl Keeper {
             numbers.into_iter().filter_map(|it| Some((it, self.files.numbers.function(it)?)));
         let notes = added.map(|(function, found)| {
             self.events.send(Event::Probed(function, found.clone()));
-            Note::Attached { function, name: found.name.clone(), module: found.module.clone() }
+            Note::Attached {
+                function,
+                name: found.name.clone(),
+                module: found.module.clone(),
+                inode: found.inode,
+            }
         });
         self.deliver(notes.collect());
     }

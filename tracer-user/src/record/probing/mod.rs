@@ -23,8 +23,8 @@ pub use thread::KeeperThread;
 
 use crate::foreign::Pid;
 use crate::kernel::{Probes, clock};
-use crate::model::Probed;
-use crate::probes::{self, Function, SpanSpec, Spec, Wanted, Watched};
+use crate::model::{Probed, ProbedFunction};
+use crate::probes::{self, Function, Kind, SpanSpec, Spec, Wanted, Watched};
 use crate::schema::Nanos;
 
 /// A function's number has 16 bits, and one is kept for measuring what a hit costs.
@@ -113,10 +113,18 @@ impl Planned {
             functions: self
                 .functions
                 .iter()
-                .map(|it| (it.name.clone(), it.module.clone()))
+                .map(|it| ProbedFunction {
+                    name: it.name.clone(),
+                    module: it.module.clone(),
+                    inode: it.inode,
+                })
                 .collect(),
             min_duration: min_duration.map_or(0, clock::nanos).min(Nanos::MAX as u64) as Nanos,
             uretprobe,
+            has_thread_spans: self
+                .functions
+                .iter()
+                .any(|it| it.kind == Kind::Span { by_id: false }),
         }
     }
 }

@@ -39,8 +39,13 @@ pub fn rows<T: Table>(files: &Files, window: Option<Range<Nanos>>) -> Option<Box
         let open = waits(files).map(|all| all.filter(|it| it.ts < start).map(WholeWait).collect());
         after(stored, open, |wait: &WholeWait| (wait.0.task_id, wait.0.ts))
     } else {
+        let until = files.manifest.complete_until;
+        let prolong = |OpenCall(call)| {
+            let seen_dur = call.dur.map(|dur| dur.max(until.saturating_sub(call.ts)));
+            Call { dur: None, seen_dur: seen_dur.or(call.seen_dur), ..call }
+        };
         let open = noted_once(files, |call: &OpenCall| call.0.call_id);
-        let open = open.map(|calls| calls.map(|call| call.0).collect());
+        let open = open.map(|calls| calls.map(prolong).collect());
         after(stored, open, |call: &Call| (call.task_id, call.ts, call.function.clone()))
     })
 }

@@ -20,12 +20,15 @@ fn readings(path: &Path) -> Vec<String> {
         )
     });
     let calls = read::<Call>(&trace).unwrap().into_iter();
-    let calls = calls.map(|it| format!("call {} {} {}", it.task_id.0, it.ts, it.ended.as_str()));
+    let calls = calls.map(|it| {
+        let seen = it.seen_dur.map(|dur| format!(" seen {dur} {}", it.dur.is_none()));
+        format!("call {} {} {}{}", it.task_id.0, it.ts, it.ended.as_str(), seen.unwrap_or_default())
+    });
     let mut rows = Vec::from_iter(waits.chain(calls));
     rows.sort();
     let sql =
         "SELECT concat_ws(' ', 'wait', task_id, ts, dur, coalesce(runq_dur, -1), cut) FROM waits
-        UNION ALL SELECT concat_ws(' ', 'call', task_id, ts, ended) FROM calls ORDER BY 1;";
+        UNION ALL SELECT concat_ws(' ', 'call', task_id, ts, ended, 'seen ' || seen_dur || ' ' || (dur IS NULL)) FROM calls ORDER BY 1;";
     let scratch = tempfile::NamedTempFile::new().unwrap();
     for views in [fs::read_to_string(path.join("views.sql")).unwrap(), views_of(&trace).unwrap()] {
         fs::write(&scratch, views + sql).unwrap();
@@ -100,6 +103,28 @@ fn what_was_open_is_cut_at_the_last_flush_and_comes_once() {
 
     writer.finish(4000, &Cost::default()).unwrap();
     assert_eq!(readings(dir.path()), [0, 1, 4, 5].map(|at| expected[at]));
+}
+
+#[test]
+fn a_call_that_goes_on_is_noted_once_and_lasts_until_the_last_flush() {
+    let dir = tempfile::tempdir().unwrap();
+    let (mut writer, mut unended) = (create(dir.path()), Unended::default());
+    writer.append(&Rows { tasks: vec![task(1, 1, "t")], ..Rows::default() }).unwrap();
+    let mut noted = 0;
+    for now in [2000, 3000, 4000] {
+        let going_on = |ts| Call { dur: Some(now - ts), ..open_call(now + ts, 1, ts) };
+        let left = Call { dur: None, seen_dur: Some(1000), ..going_on(1600) };
+        let calls = vec![going_on(1500), if now == 2000 { going_on(1600) } else { left }];
+        let changes = unended.changes(Rows { calls, ..Rows::default() });
+        noted += changes.calls.len();
+        writer.note_open(changes).unwrap();
+        writer.flush(now, &Cost::default()).unwrap();
+    }
+    assert_eq!(noted, 4);
+    assert_eq!(
+        readings(dir.path()),
+        ["call 1 1500 cut seen 2500 true", "call 1 1600 cut seen 1000 true"]
+    );
 }
 
 #[test]

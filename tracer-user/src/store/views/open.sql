@@ -21,9 +21,13 @@ FROM (
 CREATE OR REPLACE MACRO whole_waits_cut(name) AS TABLE
 SELECT * EXCLUDE (began) FROM (FROM waits_open(replace(name, 'whole_', '')) WHERE ts < began) ANTI JOIN published(name) USING (trace_id, task_id, ts);
 
+-- A noted call has a `dur` if it was seen to go on. Earlier versions noted no `seen_dur`.
 CREATE OR REPLACE MACRO calls_cut(name) AS TABLE
 FROM (
-    FROM noted(name) SEMI JOIN unfinished(name) USING (trace_id)
+    SELECT * EXCLUDE (began, until) REPLACE (
+        NULL::BIGINT AS dur, CASE WHEN dur IS NULL THEN seen_dur ELSE greatest(dur, until - ts) END AS seen_dur
+    )
+    FROM (FROM noted(name) UNION ALL BY NAME SELECT NULL::BIGINT AS seen_dur WHERE false) JOIN unfinished(name) USING (trace_id)
     QUALIFY count(*) OVER (PARTITION BY trace_id, call_id) = 1
 ) ANTI JOIN published(name) USING (trace_id, task_id, ts, function);
 

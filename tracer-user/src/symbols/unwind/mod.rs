@@ -18,6 +18,9 @@ pub trait Program {
     /// Takes note of the next frame outwards. `None`, and no frame, if no code is mapped there.
     fn enter(&mut self, address: Address) -> Option<Rule>;
 
+    /// The frame that was last entered returns to `ip`, with that stack pointer if it is known.
+    fn leave(&mut self, _ip: u64, _sp: Option<u64>, _is_signal_frame: bool) {}
+
     /// The start of the executable mapping around `address`.
     fn mapping(&self, address: Address) -> Option<Address>;
 
@@ -51,6 +54,7 @@ pub fn walk(stack: &UserStack, chain: &[u64], program: &mut impl Program) -> boo
             Some(Rule::Stop) | None => None,
         };
         let Some(caller) = caller else { return false };
+        program.leave(caller.ip, caller.sp, caller.interrupted);
         frame = caller;
     }
     false
