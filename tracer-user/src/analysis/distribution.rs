@@ -45,6 +45,10 @@ impl<K: Eq + Hash> Distributions<K> {
         }
     }
 
+    pub fn get_mut(&mut self, key: &K) -> Option<&mut Distribution> {
+        self.all.get_mut(key).map(|(values, _)| values)
+    }
+
     pub fn into_each(self) -> impl Iterator<Item = (K, Distribution)> {
         self.all.into_iter().map(|(key, (values, _))| (key, values))
     }

@@ -34,7 +34,7 @@ mod usage;
 mod waits;
 mod window;
 
-pub use calls::{CallStats, calls, count_calls};
+pub use calls::{CallStats, SlowCall, calls, count_calls};
 #[cfg(test)]
 pub use check::check_rows;
 pub use check::{Rule, check};

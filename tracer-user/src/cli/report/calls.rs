@@ -6,10 +6,10 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::views::file_name;
-use crate::analysis::{CallStats, Loss, Selection, Window};
+use crate::analysis::{CallStats, Loss, Selection, SlowCall, Window};
 use crate::cli::table::{Builder, Cell, Table};
 use crate::cli::{output, units};
-use crate::schema::Name;
+use crate::schema::{Name, Nanos};
 use crate::text::inert;
 
 /// How many functions get a histogram, unless `-n` says.
@@ -28,7 +28,7 @@ pub fn table<'a>(
 ) -> Builder<'a, CallStats<'a>> {
     let has_namesake =
         |row: &CallStats| rows.iter().filter(|r| r.function == row.function).count() > 1;
-    let (recursive, start) = (rows.iter().any(|row| row.nested > 0), window.trace.start);
+    let (recursive, start) = (rows.iter().any(is_recursive), window.trace.start);
     Table::of(rows)
         .both("function", title, |row| Cell::text(&row.function))
         .data("module", |row| Cell::text(&row.module))
@@ -39,16 +39,21 @@ pub fn table<'a>(
         .sparse()
         .show("NESTED", |row| Cell::Count(row.nested))
         .sparse()
-        .both("p50_dur", "P50", |row| row.percentiles.p50.map(Cell::Dur))
-        .both("p99_dur", "P99", |row| row.percentiles.p99.map(Cell::Dur))
-        .both("max_dur", "MAX", |row| row.slowest.first().map(|call| Cell::Dur(call.dur)))
-        .show("OUTERMOST", move |row| row.outermost().filter(|_| recursive).map(Cell::Dur))
+        .show("P50", |row| at_least(row.without_end.p50, row.percentiles.p50))
+        .show("P99", |row| at_least(row.without_end.p99, row.percentiles.p99))
+        .show("MAX", |row| row.slowest_of_all().first().map(|call| time(call)))
+        .show("OUTERMOST", move |row| row.least_outermost().filter(|_| recursive).map(Cell::Dur))
         .sparse()
-        .both("total_dur", "TOTAL", |row| row.total.map(Cell::Dur))
+        .show("TOTAL", |row| row.least_total().map(Cell::Dur))
+        .data("p50_dur", |row| row.percentiles.p50.map(Cell::Dur))
+        .data("p99_dur", |row| row.percentiles.p99.map(Cell::Dur))
+        .data("max_dur", |row| row.slowest.first().map(|call| Cell::Dur(call.dur)))
+        .data("total_dur", |row| row.total.map(Cell::Dur))
         .both("cpu_dur", "ON CPU", |row| row.cpu.map(Cell::Dur))
         .both("off_cpu_dur", "OFF CPU", |row| row.off_cpu.map(Cell::Dur))
-        .both("unknown_dur", "UNKNOWN", |row| Cell::Dur(row.unknown))
+        .show("UNKNOWN", |row| Cell::Dur(row.unknown.saturating_add(row.without_end.total)))
         .sparse()
+        .data("unknown_dur", |row| Cell::Dur(row.unknown))
         .data("slowest_call_id", |row| row.slowest.first().map(|call| Cell::Int(call.call_id.0)))
         .data("exact_percentiles", |row| Cell::Bool(!row.percentiles.approximate))
         .data("nested", |row| Cell::Count(row.nested))
@@ -77,10 +82,51 @@ pub fn table<'a>(
         })
 }
 
+fn is_recursive(row: &CallStats) -> bool {
+    row.nested > 0 || row.least_outermost() != row.least_total()
+}
+
+fn at_least(raised: Option<Nanos>, timed: Option<Nanos>) -> Option<Cell> {
+    raised.map(|dur| Cell::Figure(format!(">={}", units::duration(dur)))).or(timed.map(Cell::Dur))
+}
+
+fn time(call: &SlowCall) -> Cell {
+    match call.at_least {
+        true => Cell::Figure(format!("at least {}", units::duration(call.dur))),
+        false => Cell::Dur(call.dur),
+    }
+}
+
+/// The figures that count the calls without an end. They come last, so CSV keeps its columns' places.
+pub fn with_unfinished<'a>(
+    table: Builder<'a, CallStats<'a>>,
+    window: &Window,
+) -> Builder<'a, CallStats<'a>> {
+    let start = window.trace.start;
+    table
+        .data("least_p50_dur", |row| row.without_end.p50.or(row.percentiles.p50).map(Cell::Dur))
+        .data("least_p99_dur", |row| row.without_end.p99.or(row.percentiles.p99).map(Cell::Dur))
+        .data("least_max_dur", |row| row.slowest_of_all().first().map(|call| Cell::Dur(call.dur)))
+        .data("least_total_dur", |row| row.least_total().map(Cell::Dur))
+        .data("slowest_unfinished", move |row| {
+            let calls = row.without_end.slowest.iter().map(|call| {
+                json!({
+                    "call_id": call.call_id.0,
+                    "start": call.ts.saturating_sub(start),
+                    "seen_dur": call.dur,
+                    "pid": call.task.pid,
+                    "tid": call.task.tid,
+                })
+            });
+            Cell::Array(calls.collect())
+        })
+}
+
 /// Adds the mean of each counted event.
 pub fn with_counters<'a>(
     mut table: Builder<'a, CallStats<'a>>,
     rows: &'a [CallStats],
+    window: &Window,
 ) -> Table<'a> {
     let events: std::collections::BTreeSet<&Name> =
         rows.iter().flat_map(|row| row.counters.keys()).collect();
@@ -99,10 +145,10 @@ pub fn with_counters<'a>(
         });
         (!row.counters.is_empty()).then(|| Cell::Object(pairs.collect()))
     };
-    table
+    let table = table
         .data("counters_per_call", move |row| by_event(row, false))
-        .data("counted_calls", move |row| by_event(row, true))
-        .done()
+        .data("counted_calls", move |row| by_event(row, true));
+    with_unfinished(table, window).done()
 }
 
 /// What follows the table, for people.
@@ -112,7 +158,7 @@ pub fn write_details(
     window: &Window,
     out: &mut dyn Write,
 ) -> Result<()> {
-    if rows.iter().any(|row| row.nested > 0) {
+    if rows.iter().any(is_recursive) {
         out.write_all(RECURSION.as_bytes())?;
     }
     let width = output::terminal_width().unwrap_or(usize::MAX);
@@ -121,13 +167,18 @@ pub fn write_details(
             row.ended.iter().map(|(how, &n)| format!("{} {}", units::count(n), how.as_str()));
         let (function, module) = (inert(&row.function), inert(&row.module));
         writeln!(out, "\n{function} in {module}, ended: {}", Vec::from_iter(ended).join(", "))?;
-        if row.slowest.is_empty() {
+        let (slowest, start) = (row.slowest_of_all(), window.trace.start);
+        if let Some(doubt) = doubt(row, window) {
+            writeln!(out, "{doubt}")?;
+        }
+        if !row.slowest.is_empty() {
+            histogram(&Vec::from_iter(row.histogram())).write_text(out, 12, width)?;
+        }
+        if slowest.is_empty() {
             continue;
         }
-        histogram(&Vec::from_iter(row.histogram())).write_text(out, 12, width)?;
-        let start = window.trace.start;
-        (Table::of(&row.slowest).show("SLOWEST ID", |call| Cell::Int(call.call_id.0)))
-            .show("TIME", |call| Cell::Dur(call.dur))
+        (Table::of(&slowest).show("SLOWEST ID", |call| Cell::Int(call.call_id.0)))
+            .show("TIME", |call| time(call))
             .show("ON CPU", |call| call.cpu.map(Cell::Dur))
             .show("START", |call| Cell::Dur(call.ts.saturating_sub(start)))
             .show("TID", |call| call.task.tid.map(Cell::int))
@@ -141,6 +192,20 @@ pub fn write_details(
         writeln!(out, "\n(histograms of the first {DETAILED}; -n ROWS shows one for each row)")?;
     }
     Ok(())
+}
+
+/// Said of a call that may have been the slowest, though nothing shows how long it lasted.
+pub fn doubt(row: &CallStats, window: &Window) -> Option<String> {
+    let longest = row.slowest_of_all().first().map_or(0, |call| call.dur);
+    let ts = row
+        .without_end
+        .first_in_doubt
+        .filter(|&ts| window.trace.end.saturating_sub(ts) > longest)?;
+    Some(format!(
+        "A call of {} that began at {} was not seen to end; the trace cannot tell if it hung or was abandoned.",
+        inert(&row.function),
+        units::duration(ts.saturating_sub(window.trace.start)),
+    ))
 }
 
 fn histogram(buckets: &[(i64, i64, u64)]) -> Table<'_> {

@@ -138,7 +138,8 @@ fn report(
         By::Call => {
             let mut rows = analysis::calls(selection)?;
             analysis::count_calls(selection, &mut rows)?;
-            let table = calls::with_counters(calls::table(&rows, "FUNCTION", window), &rows);
+            let table =
+                calls::with_counters(calls::table(&rows, "FUNCTION", window), &rows, window);
             let mut notes = print(table, Class::Calls, "")?;
             if args.rows.format == Format::Table {
                 calls::write_details(&rows, args.rows.limit(), window, out)?;

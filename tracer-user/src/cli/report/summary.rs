@@ -100,7 +100,10 @@ pub fn gather<T>(
     if every_event {
         sections.extend(profiles.map(|rows| ("functions", hot_functions(rows, several))));
     }
-    sections.push(("calls", calls::table(&probed, "PROBED CALLS", window).done()));
+    sections.push((
+        "calls",
+        calls::with_unfinished(calls::table(&probed, "PROBED CALLS", window), window).done(),
+    ));
     sections.push(("marks", views::marks(&marks, "MARKS", window)));
     show(&overview, sections)
 }

@@ -99,12 +99,13 @@ SELECT namespace, pod, container, event, functions[1] AS function, count(*) AS s
 FROM samples LEFT JOIN stacks USING (trace_id, stack_id)
 GROUP BY ALL ORDER BY samples DESC;
 
--- How long probed calls took. `timed` counts those that have a duration. Each level of a recursion adds to `total_dur`.
+-- How long probed calls took. `timed` counts those that have a duration. Each level of a recursion adds to `total_dur`. `least_max_dur` and `least_total_dur` also count the calls without an end, for as long as they were seen.
 CREATE OR REPLACE VIEW call_latency AS
 SELECT function, module, count(*) AS calls, count(dur) AS timed, sum(dur)::BIGINT AS total_dur,
-    quantile_disc(dur, 0.5) AS p50, quantile_disc(dur, 0.99) AS p99, max(dur) AS max_dur
+    quantile_disc(dur, 0.5) AS p50, quantile_disc(dur, 0.99) AS p99, max(dur) AS max_dur,
+    max(coalesce(dur, seen_dur)) AS least_max_dur, sum(coalesce(dur, seen_dur))::BIGINT AS least_total_dur
 FROM calls
-GROUP BY ALL ORDER BY total_dur DESC NULLS LAST;
+GROUP BY ALL ORDER BY least_total_dur DESC NULLS LAST;
 
 -- The mean of each counted event over a function's calls.
 CREATE OR REPLACE VIEW counters_per_call AS

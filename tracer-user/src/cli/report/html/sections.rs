@@ -33,7 +33,11 @@ impl Page<'_> {
         analysis::count_calls(self.selection, &mut rows)?;
         writeln!(self.out, "<section id=calls><h2>Probed calls</h2>")?;
         let table = calls::table(&rows, "FUNCTION", &self.selection.window);
-        self.top(calls::with_counters(table, &rows), true)?;
+        self.top(calls::with_counters(table, &rows, &self.selection.window), true)?;
+        let (shown, window) = (rows.iter().take(self.rows), &self.selection.window);
+        shown
+            .filter_map(|row| calls::doubt(row, window))
+            .try_for_each(|doubt| self.note(&doubt))?;
         write!(self.out, "<div class=grid>")?;
         for row in rows.iter().take(self.rows).filter(|row| !row.slowest.is_empty()) {
             self.histogram(row)?;

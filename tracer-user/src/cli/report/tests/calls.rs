@@ -109,6 +109,33 @@ fn recursion_is_said_and_overlapping_spans_and_goroutines_are_none() {
 }
 
 #[test]
+fn a_call_without_an_end_counts_for_as_long_as_it_was_seen() {
+    let cut = |id, function, ts, seen_dur| Call {
+        seen_dur,
+        ended: crate::schema::Ended::Cut,
+        ..call(id, 2, function, ts, None)
+    };
+    let mut calls = Vec::from_iter((1..=9).map(|id| call(id, 1, "stuck", 100 * id, Some(10 + id))));
+    calls.extend([cut(10, "stuck", 1000, Some(5000)), cut(11, "stuck", 7000, Some(1))]);
+    calls.extend([call(12, 1, "busy", 0, Some(900)), cut(13, "busy", 2000, None)]);
+    let stored = stored(Rows { calls, ..Rows::default() });
+    let keys =
+        "function p50_dur p99_dur max_dur total_dur least_p50_dur least_p99_dur least_total_dur";
+    assert_eq!(
+        pick(&json_rows(&stored, "--by call"), keys),
+        json!([
+            ["stuck", 15, 19, 19, 135, 15, 5000, 5136],
+            ["busy", 900, 900, 900, 900, 900, 900, 900]
+        ])
+    );
+    let later = json_rows(&stored, "--by call --from 3us --to 4us");
+    assert_eq!(pick(&later, "calls least_max_dur least_total_dur"), json!([[1, 5000, 1000]]));
+    let table = report_on(&stored.path(), "--by call").0;
+    assert!(table.contains(">=5.00us") && table.contains("at least 5.00us"), "{table}");
+    assert!(table.contains("A call of busy that began at 2.00us was not seen to end"), "{table}");
+}
+
+#[test]
 fn short_calls_left_out_are_told_and_are_no_loss() {
     let short =
         |ts| Gap { reason: GapReason::Filtered, ..gap(Class::Calls, ts, ts + 9, Some(1200)) };
