@@ -187,7 +187,7 @@ fn why_no_time(
         let and = if question.reasons.is_empty() { "" } else { " with that --reason" };
         format!(
             "no {time} time{and} is inside '{function}'; `tracer report --by function` and \
-             `--by call` list the names"
+             `--by call` list the names. The waits of a goroutine or an async task are not seen"
         )
     } else {
         "no wait has that --reason; `tracer report --by reason` lists those there are".into()
@@ -207,14 +207,11 @@ fn doubts(profile: &Profile) -> Vec<String> {
     let mut notes = Vec::new();
     if profile.unusable_calls > 0 {
         let calls = units::quantity(profile.unusable_calls, "call", "calls");
-        notes.push(format!("--within leaves out {calls} with no end on the thread of entry"));
+        notes.push(format!("--within leaves out {calls} of unknown length"));
     }
     if profile.shared_calls > 0 {
-        let calls =
-            units::quantity(profile.shared_calls, "span or coroutine", "spans or coroutines");
-        notes.push(format!(
-            "--within counts all that the thread did during {calls}, its work for others too"
-        ));
+        let calls = units::quantity(profile.shared_calls, "call", "calls");
+        notes.push(format!("--within leaves out {calls} during which the thread switched stacks"));
     }
     if profile.doubtful > 0 {
         notes.push(format!(

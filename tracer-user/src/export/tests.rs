@@ -129,7 +129,7 @@ fn reasons_and_exclusions_narrow_a_profile() {
 }
 
 #[test]
-fn within_follows_calls_or_else_stacks_and_never_a_goroutines_old_thread() {
+fn within_follows_calls_even_without_an_end_or_else_stacks() {
     let stacks = ["app;main;serve;lock;[futex] 250", "app;main;serve;lock;[runq] 50"];
     let with = |runq, throttled| {
         let rest = [("runq", runq), ("throttled", throttled)];
@@ -139,9 +139,39 @@ fn within_follows_calls_or_else_stacks_and_never_a_goroutines_old_thread() {
     assert_eq!(lines(rows(), 0, within("serve")), with(40, 160));
     assert_eq!(lines(rows(), 0, within("lock")), with(60, 240));
     assert!(lines(rows(), 0, within("absent")).is_empty());
-    let mut parked = rows();
-    parked.calls[0] = Call { goroutine: Some(7), ..call(1, 2, "serve", 0, Some(1000)) };
-    assert_eq!(lines(parked, 0, within("serve")), with(60, 240));
+    let mut stuck = rows();
+    stuck.calls[0] = Call {
+        dur: None,
+        seen_dur: stuck.calls[0].dur,
+        end_task_id: None,
+        ..stuck.calls[0].clone()
+    };
+    assert_eq!(lines(stuck, 0, within("serve")), with(40, 160));
+}
+
+#[test]
+fn within_refuses_the_waits_of_what_shares_its_thread() {
+    let shared = |name, goroutine| {
+        let call = Call { goroutine, own_thread: false, ..call(1, 2, name, 0, Some(1000)) };
+        Rows { calls: vec![call], ..rows() }
+    };
+    let refusal = |rows, question| {
+        let read = exported(rows, 0, |source, _| Profile::read(source, &question).map(drop));
+        read.unwrap_err().to_string()
+    };
+    let on_cpu = |name| Question { time: Time::Cpu, ..within(name) };
+    for (goroutine, said) in [(Some(7), "in a goroutine"), (None, "in a coroutine")] {
+        assert!(refusal(shared("serve", goroutine), within("serve")).contains(said));
+        let cpu = lines(shared("serve", goroutine), 0, on_cpu("serve"));
+        assert_eq!(cpu, ["app;main;serve;ns::parse(int) 200"]);
+    }
+    assert!(refusal(shared("app:request", None), on_cpu("request")).contains("span with an id"));
+    let mut unprobed = Rows { calls: Vec::new(), ..rows() };
+    unprobed
+        .stacks
+        .iter_mut()
+        .for_each(|it| *it.functions.last_mut().unwrap() = "runtime.goexit".into());
+    assert!(refusal(unprobed, within("serve")).contains("in a goroutine"));
 }
 
 #[test]

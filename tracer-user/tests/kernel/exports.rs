@@ -86,7 +86,8 @@ const CALLS: &str = "select int_value as key, dur as value from slice join args 
 
 fn timed_calls(trace: &Trace) -> BTreeMap<i64, i64> {
     let calls = trace.rows("calls");
-    calls.iter().filter_map(|call| Some((call.int("call_id"), call["dur"].as_i64()?))).collect()
+    let length = |call: &Row| call["dur"].as_i64().or(call["seen_dur"].as_i64());
+    calls.iter().filter_map(|call| Some((call.int("call_id"), length(call)?))).collect()
 }
 
 fn perfetto_has_no_import_errors_and_the_same_time_for_each_thread() {
@@ -179,7 +180,7 @@ fn overlapping_spans_goroutines_and_gaps_import_cleanly() {
     let trace = recorder.stop();
 
     let (timed, gaps) = (timed_calls(&trace), trace.rows("gaps").len());
-    let endless = trace.rows("calls").len() - timed.len();
+    let endless = trace.rows("calls").iter().filter(|call| call["dur"].is_null()).count();
     assert!(timed.len() >= 62 && endless >= 2 && gaps > 0);
     let counts = "select sum(name glob '* gap: *') as gaps, sum(name = 'shop:gauge') as marks, \
                   sum(name glob '* (*)') as endless, sum(dur < 0) as open from slice";

@@ -9,12 +9,12 @@ mod within;
 use std::cmp::Ordering;
 use std::rc::Rc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use rustc_hash::FxHashSet;
 
 pub use self::activity::{Activity, Reason};
 use self::stacks::{Location, Stacks};
-use self::within::Within;
+use self::within::{Within, only_cpu_time};
 use super::Source;
 use crate::analysis::Task;
 use crate::schema::{Name, Nanos};
@@ -65,9 +65,9 @@ pub struct Profile<'a> {
     pub locations: Vec<Location>,
     /// In the order of their [`Self::path`]s.
     pub entries: Vec<Entry<'a>>,
-    /// The calls of `within` that are left out, for having no end on their own thread.
+    /// The calls of `within` that are left out, since their length is not known.
     pub unusable_calls: u64,
-    /// Those that are kept, though their threads may have worked for others meanwhile.
+    /// Those that are left out, since their threads may have worked for others meanwhile.
     pub shared_calls: u64,
     /// The time without a stack that is kept, though it may lie outside `within`.
     pub doubtful: Nanos,
@@ -92,7 +92,7 @@ pub enum Kind {
 impl<'a> Profile<'a> {
     pub fn read(source: &Source<'a>, question: &Question) -> Result<Self> {
         let tasks = source.selection.tasks.all();
-        let within = Within::read(source, question.within.as_deref())?;
+        let within = Within::read(source, question)?;
         let sums = tally::tally(source, question, &within)?;
         let stacks = Stacks::read(source.selection, sums.keys().filter_map(|key| key.stack))?;
         let entries = sums.into_iter().filter(|(_, sum)| sum.dur > 0).map(|(key, sum)| Entry {
@@ -116,6 +116,11 @@ impl<'a> Profile<'a> {
         if let Some(function) = &within.on_stack {
             let is_inside = profile.test(|name| function.matches(name));
             let inside = entries.iter().filter(|entry| is_inside(entry));
+            let is_goroutine = profile.test(|name| &**name == "runtime.goexit");
+            ensure!(
+                question.time == Time::Cpu || !inside.clone().any(is_goroutine),
+                only_cpu_time(question.within.as_deref().unwrap_or_default(), "goroutine")
+            );
             let seen: FxHashSet<_> = inside.map(|entry| entry.task.thread_id).collect();
             let may_be =
                 |entry: &Entry| entry.has_no_stack() && seen.contains(&entry.task.thread_id);

@@ -141,17 +141,19 @@ fn calls(source: &Source, cast: &Cast, sink: &mut impl Sink) -> Result<()> {
     for call in source.rows::<Call>() {
         let call = call?;
         let (actor, chosen) = cast.of(call.task_id)?;
-        if !chosen || clip(source, call.ts, call.dur.unwrap_or(0)).is_none() {
+        if !chosen || clip(source, call.ts, call.least_dur().unwrap_or(0)).is_none() {
             continue;
         }
         let owner = if call.goroutine.is_some() { actor.pid } else { actor.tid };
-        let dur = call.dur.map(|dur| dur.max(0));
-        let (name, lane) = match dur {
-            Some(dur) => {
-                let lanes = lanes.entry((owner, call.goroutine)).or_default();
-                (Cow::from(&*call.function), lanes.place(call.ts, dur, call.depth))
-            }
-            None => (format!("{} ({})", call.function, call.ended.as_str()).into(), 0),
+        let dur = call.least_dur().map(|dur| dur.max(0));
+        let lane = dur.map_or(0, |dur| {
+            lanes.entry((owner, call.goroutine)).or_default().place(call.ts, dur, call.depth)
+        });
+        let (function, ended) = (&*call.function, call.ended.as_str());
+        let name: Cow<_> = match (call.dur, dur) {
+            (Some(_), _) => function.into(),
+            (None, Some(_)) => format!("{function} ({ended}, at least)").into(),
+            (None, None) => format!("{function} ({ended})").into(),
         };
         let ender = call.end_task_id.map(|id| cast.of(id)).transpose()?.map(|(it, _)| it.tid);
         sink.event(&Event {
