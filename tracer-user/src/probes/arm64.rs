@@ -29,6 +29,10 @@ pub fn decode(code: &[u8], start: u64) -> Result<Vec<Instruction>> {
             moves_stack: word & 0xffc0_03e0 == 0xa980_03e0
                 || word & 0xffe0_0fe0 == 0xf800_0fe0
                 || word & 0xff80_03ff == 0xd100_03ff,
+            // `strb wzr` and `sturb wzr`.
+            clears_byte: word & 0xffc0_001f == 0x3900_001f || word & 0xffe0_001f == 0x3800_001f,
+            // `mov` from a register, and `movz`.
+            only_moves: word & 0x7fe0_ffe0 == 0x2a00_03e0 || word & 0x7f80_0000 == 0x5280_0000,
             condition: None,
             flow,
         }

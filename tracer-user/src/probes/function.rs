@@ -60,7 +60,11 @@ impl Timer<'_> {
         if symbol.kind == STT_GNU_IFUNC {
             return ifunc::implementations(self, extent.context(NO_SIZE)?);
         }
-        Ok((vec![self.extent(extent.context(NO_SIZE)?)?], None))
+        let extent = extent.context(NO_SIZE)?;
+        if let Some(objection) = self.image.coroutines().objection(self.image, raw, &extent) {
+            bail!(objection);
+        }
+        Ok((vec![self.extent(extent)?], None))
     }
 
     pub fn extent(&self, extent: Range<u64>) -> Result<Timed> {

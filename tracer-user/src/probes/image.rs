@@ -7,6 +7,7 @@ use std::ops::Range;
 use anyhow::{Context, Result, ensure};
 use object::elf::{EM_AARCH64, EM_X86_64, PT_LOAD, STT_NOTYPE, STT_OBJECT};
 
+use super::coroutines::Coroutines;
 use super::dynamic::{self, Relocation, Versions};
 use super::go::{self, Go};
 use super::instruction::Instruction;
@@ -40,6 +41,7 @@ pub struct Image<'a> {
     versions: OnceCell<Versions>,
     variables: OnceCell<Vec<Named>>,
     read_code: OnceCell<ReadCode>,
+    coroutines: OnceCell<Coroutines>,
 }
 
 impl<'a> Image<'a> {
@@ -74,6 +76,7 @@ impl<'a> Image<'a> {
             versions: OnceCell::new(),
             variables: OnceCell::new(),
             read_code: OnceCell::new(),
+            coroutines: OnceCell::new(),
             elf,
         };
         image.symbols = image.read_symbols(|symbol| symbol.is_code() || !symbol.defined)?;
@@ -144,6 +147,10 @@ impl<'a> Image<'a> {
     /// Why the function must have no breakpoint, if the program reads its code.
     pub fn objection(&self, function: &Range<u64>) -> Option<String> {
         self.read_code.get_or_init(|| ReadCode::find(self)).objection(self, function)
+    }
+
+    pub fn coroutines(&self) -> &Coroutines {
+        self.coroutines.get_or_init(|| Coroutines::find(self))
     }
 
     /// `f`, for `f.cold` and `f.cold.1`.

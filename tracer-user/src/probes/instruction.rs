@@ -15,6 +15,10 @@ pub struct Instruction {
     /// it is only worked out for the first [`PROLOGUE`] instructions.
     pub keeps_call: bool,
     pub moves_stack: bool,
+    /// It stores a byte of 0.
+    pub clears_byte: bool,
+    /// It only copies a register or a constant into a register.
+    pub only_moves: bool,
     /// Of a branch that depends on x86's flags alone: its condition code.
     pub condition: Option<u8>,
 }

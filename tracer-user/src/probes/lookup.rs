@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use object::elf::STT_GNU_IFUNC;
 
 use super::image::{Image, Named};
-use super::{names, usdt};
+use super::{coroutines, names, usdt};
 use crate::symbols::table::obscurity;
 use crate::text;
 use crate::text::{Pattern, functions, is_glob};
@@ -176,6 +176,10 @@ impl<'a> Index<'a> {
                 note.provider
             )
         });
-        format!("{reason}{}{}", names::nearest(wanted, names), instead.unwrap_or_default())
+        let if_async =
+            (image.coroutines().has_async() && wanted.contains("::") && !is_glob(wanted))
+                .then(|| format!(". An async fn cannot be timed even so: {}", coroutines::INSTEAD));
+        let (if_async, instead) = (if_async.unwrap_or_default(), instead.unwrap_or_default());
+        format!("{reason}{if_async}{}{instead}", names::nearest(wanted, names))
     }
 }

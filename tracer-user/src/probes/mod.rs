@@ -7,6 +7,7 @@
 mod arm64;
 mod body;
 pub mod cookies;
+mod coroutines;
 mod dynamic;
 mod entry;
 mod file;

@@ -44,6 +44,10 @@ pub fn decode(code: &[u8], start: u64) -> Result<Vec<Instruction>> {
             loads_literal: false,
             keeps_call: early && !CALL.iter().any(|&register| writes(&mut info, raw, register)),
             moves_stack: early && writes(&mut info, raw, Register::RSP),
+            clears_byte: raw.code() == Code::Mov_rm8_imm8
+                && raw.op0_kind() == OpKind::Memory
+                && raw.immediate8() == 0,
+            only_moves: only_moves(raw),
             condition: condition(raw),
         })
     };
@@ -65,6 +69,17 @@ fn flow(raw: &Raw, before: &[Raw]) -> Flow {
         (_, FlowControl::IndirectBranch) if raw.code() == Code::Jmp_rm64 => indirect(raw, before),
         (_, FlowControl::Return | FlowControl::IndirectBranch) => Flow::Unknown,
         _ => Flow::Next,
+    }
+}
+
+fn only_moves(raw: &Raw) -> bool {
+    let is_in_registers = raw.op0_kind() == OpKind::Register && raw.op1_kind() != OpKind::Memory;
+    match raw.mnemonic() {
+        Mnemonic::Mov | Mnemonic::Movzx => is_in_registers,
+        Mnemonic::Xor => is_in_registers && raw.op0_register() == raw.op1_register(),
+        // The frame pointer's.
+        Mnemonic::Push | Mnemonic::Pop => raw.op0_register() == Register::RBP,
+        _ => false,
     }
 }
 

@@ -4,6 +4,7 @@
 mod assembly;
 #[cfg(target_arch = "x86_64")]
 mod compiled;
+mod coroutines;
 mod files;
 mod go;
 mod names;
