@@ -4,7 +4,8 @@ use std::any::Any;
 use std::ops::Range;
 
 use anyhow::Result;
-use rustc_hash::{FxHashMap, FxHashSet};
+use indexmap::IndexMap;
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::Files;
 use crate::schema::{
@@ -106,12 +107,25 @@ fn waits(parts: &[Files], window: Window) -> Boxed<'_, Wait> {
         whole.retain(|it| {
             taken_over.get(&it.task_id).is_none_or(|&ts| ts >= it.ts.saturating_add(it.dur))
         });
-        let is_piece = move |wait: &Wait| wait.cut && pieces.contains(&(wait.task_id, wait.ts));
-        let inner =
-            part.rows(window.clone()).filter(move |wait| !wait.as_ref().is_ok_and(&is_piece));
-        // These come last: readers sort in little memory as long as no row is early.
-        let time = since..Nanos::MAX;
-        Box::new(inner.chain(whole.into_iter().filter_map(move |wait| wait.clip(&time)).map(Ok)))
+        // Each takes the place of its last piece, so that a thread's waits stay in order.
+        let key = move |wait: &Wait| (wait.task_id, wait.ts.max(part.header.ts));
+        let mut whole =
+            IndexMap::<_, _, FxBuildHasher>::from_iter(whole.into_iter().map(|it| (key(&it), it)));
+        let (mut inner, time) = (part.rows::<Wait>(window.clone()), since..Nanos::MAX);
+        Box::new(std::iter::from_fn(move || {
+            loop {
+                let found = match inner.next() {
+                    Some(Ok(wait)) if wait.cut && pieces.contains(&key(&wait)) => {
+                        whole.swap_remove(&key(&wait))
+                    }
+                    Some(row) => return Some(row),
+                    None => Some(whole.pop()?.1),
+                };
+                if let Some(wait) = found.and_then(|wait| wait.clip(&time)) {
+                    return Some(Ok(wait));
+                }
+            }
+        }))
     }))
 }
 
