@@ -146,13 +146,19 @@ impl Wake {
     pub const INTERRUPT: u8 = 5;
     /// This kernel does not show whether an interrupt was being served.
     pub const UNKNOWN: u8 = 6;
+    /// Added to any of those if the thread had a signal to handle.
+    pub const SIGNAL: u8 = 0x80;
 
     pub const fn new(source: u8, nanos_ago: u64) -> Self {
         Self(nanos_ago << 8 | source as u64)
     }
 
     pub const fn source(self) -> u8 {
-        self.0 as u8
+        self.0 as u8 & !Self::SIGNAL
+    }
+
+    pub const fn is_by_signal(self) -> bool {
+        self.0 as u8 & Self::SIGNAL != 0
     }
 
     pub const fn nanos_ago(self) -> u64 {

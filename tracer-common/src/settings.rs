@@ -60,6 +60,7 @@ pub struct Settings {
     pub scope_hierarchies: u32,
     pub throttling: crate::throttling::ThrottleSettings,
     pub layout: Layout,
+    pub _pad: u32,
 }
 
 /// A key of the map that holds the roots of the scope.
@@ -124,6 +125,8 @@ pub struct Layout {
     pub task_real_parent: u32,
     pub task_real_cred: u32,
     pub task_signal: u32,
+    pub task_pending_signals: u32,
+    pub task_blocked_signals: u32,
     pub task_mm: u32,
     pub task_cgroups: u32,
     pub task_nvcsw: u32,
@@ -172,6 +175,7 @@ pub struct Layout {
     pub upid_nr: u32,
     pub upid_ns: u32,
     pub pid_namespace_inum: u32,
+    pub signal_pending: u32,
     pub signal_live: u32,
     pub signal_threads: u32,
     pub signal_flags: u32,

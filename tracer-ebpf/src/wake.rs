@@ -123,7 +123,7 @@ pub fn waking(task: Task) {
     };
     thread.woken_at.set(kernel::now());
     thread.waker.set(waker);
-    thread.wake_source.set(source);
+    thread.wake_source.set(if task.has_signal() { source | Wake::SIGNAL } else { source });
     holds::woken(task, thread, thread.woken_at.get());
 }
 

@@ -96,6 +96,15 @@ impl Task {
         self.0.bit(setting!(layout.task_in_iowait_bit))
     }
 
+    /// As `recalc_sigpending` works it out. The bit of `TIF_SIGPENDING` differs between kernels.
+    #[inline(always)]
+    pub fn has_signal(self) -> bool {
+        let own: u64 = field!(self.0, task_pending_signals);
+        let shared: u64 = field!(follow!(self.0, task_signal), signal_pending);
+        let blocked: u64 = field!(self.0, task_blocked_signals);
+        (own | shared) & !blocked != 0
+    }
+
     #[inline(always)]
     pub fn state(self) -> u32 {
         field!(self.0, task_state)

@@ -115,6 +115,7 @@ pub fn wait(task: i64, ts: Nanos, end: Nanos, reason: Option<WaitReason>, runq: 
         first_cpu: None,
         migrated_ts: None,
         maybe_throttled: None,
+        signaled: None,
     }
 }
 

@@ -42,7 +42,7 @@ impl Waiting {
         let (runnable, wake_source, waker_task_id) = match (blocked.state, woken) {
             (State::Preempted, _) => (Some(dur), None, None),
             // A wakeup can come before its target has left the CPU.
-            (_, Woken::At { ts: at, source, waker }) => {
+            (_, Woken::At { ts: at, source, waker, .. }) => {
                 (Some((ts + dur - at).clamp(0, dur)), source, waker)
             }
             (_, Woken::NotYet) => (Some(0), None, None),
@@ -69,6 +69,10 @@ impl Waiting {
             first_cpu: None,
             migrated_ts: None,
             maybe_throttled: None,
+            signaled: match woken {
+                Woken::At { signaled, .. } if wake_source.is_some() => Some(signaled),
+                _ => None,
+            },
         };
         queueing.describe(&mut wait, runnable);
         Some(wait)
@@ -84,6 +88,7 @@ pub enum Woken {
         ts: Nanos,
         source: Option<WakeSource>,
         waker: Option<TaskId>,
+        signaled: bool,
     },
 }
 

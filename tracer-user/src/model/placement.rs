@@ -248,7 +248,7 @@ impl Model {
         }
         if let Activity::Waiting(waiting) = &mut child.activity {
             let source = Some(WakeSource::Task);
-            waiting.woken = Woken::At { ts: self.now, source, waker: creator };
+            waiting.woken = Woken::At { ts: self.now, source, waker: creator, signaled: false };
             waiting.held = HeldFor::SoFar(0);
             (waiting.blocked, waiting.cut, waiting.assumed) =
                 (Blocked::plain(State::New), false, false);

@@ -56,7 +56,12 @@ impl Model {
             waiting.woken = match woken {
                 // `irq_exit` wakes these after it has stopped counting as an interrupt.
                 Woken::At { ts, source: Some(WakeSource::Task), .. } if thread.runs_softirqs => {
-                    Woken::At { ts, source: Some(WakeSource::Interrupt), waker: None }
+                    Woken::At {
+                        ts,
+                        source: Some(WakeSource::Interrupt),
+                        waker: None,
+                        signaled: false,
+                    }
                 }
                 woken => woken,
             };
@@ -88,6 +93,6 @@ impl Model {
         };
         let by_task = source == Some(WakeSource::Task);
         let waker = by_task.then(|| self.registry.task_at(waker, ts, &mut self.rows)).flatten();
-        Some(Woken::At { ts, source, waker })
+        Some(Woken::At { ts, source, waker, signaled: wake.is_by_signal() })
     }
 }

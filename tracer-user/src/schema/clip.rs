@@ -50,7 +50,7 @@ impl Clip for Wait {
             (self.cpu, self.prev_task_id, self.prev_dur) = (None, None, None);
         }
         if woken > time.end {
-            (self.waker_task_id, self.wake_source) = (None, None);
+            (self.waker_task_id, self.wake_source, self.signaled) = (None, None, None);
         }
         Some(Self { ts, dur, cut: true, ..self })
     }

@@ -127,6 +127,8 @@ tables! {
         migrated_ts: Option<Nanos>,
         /// Whether a quota may have held it at times that the trace does not show. `throttled_dur` is then NULL.
         maybe_throttled: Option<bool>,
+        /// Whether it woke with a signal to handle. NULL if no wakeup was seen.
+        signaled: Option<bool>,
     }
 
     /// A new thread or process.

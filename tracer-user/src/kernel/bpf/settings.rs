@@ -67,6 +67,7 @@ impl Configuration {
         let sees_quotas = read_kernel && supported(BpfHelper::BPF_FUNC_loop)?;
         let wait = request.wait_stacks;
         let settings = Settings {
+            _pad: 0,
             probes: probe_settings(request.probes.as_ref(), &types)?,
             wait_threshold: wait.map_or(0, |wait| clock::nanos(wait.threshold)),
             wait_stack_interval: wait.map_or(0, |wait| 1_000_000_000 / wait.per_second.max(1)),
