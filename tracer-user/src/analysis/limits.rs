@@ -133,7 +133,8 @@ impl fmt::Display for Quota {
 mod tests {
     use super::*;
     use crate::analysis::fixtures::{Stored, contained, task, throttle};
-    use crate::analysis::{Filter, Tasks, Window};
+    use crate::analysis::tasks::Tasks;
+    use crate::analysis::{Filter, Window};
     use crate::schema::{self, Rows};
 
     const POD: &str = "/kubepods/pod0f1e2d3c-4b5a-6978-8796-a5b4c3d2e1f0";

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use anyhow::{Context, Result};
-use jiff::tz::TimeZone;
+use jiff::tz::{Offset, TimeZone};
 use jiff::{Timestamp, civil};
 
 use super::WallClock;
@@ -15,8 +15,10 @@ use crate::store::{Trace, TraceState};
 pub enum Moment {
     AfterStart(Nanos),
     BeforeEnd(Nanos),
-    /// In the reader's time zone: its last occurrence in the trace, else the nearest.
-    TimeOfDay(civil::Time),
+    /// Its last occurrence in the trace, else the nearest. With no offset, it is in the reader's time zone.
+    TimeOfDay(civil::Time, Option<Offset>),
+    /// In the reader's time zone.
+    Local(civil::DateTime),
     Absolute(Timestamp),
 }
 
@@ -37,8 +39,18 @@ impl Moment {
     pub fn is_whole_second(self) -> bool {
         match self {
             Self::AfterStart(_) | Self::BeforeEnd(_) => false,
-            Self::TimeOfDay(time) => time.subsec_nanosecond() == 0,
+            Self::TimeOfDay(time, _) => time.subsec_nanosecond() == 0,
+            Self::Local(time) => time.subsec_nanosecond() == 0,
             Self::Absolute(time) => time.subsec_nanosecond() == 0,
+        }
+    }
+
+    /// What it would be in UTC, if it has no zone.
+    pub fn as_utc(self) -> Option<Self> {
+        match self {
+            Self::TimeOfDay(time, None) => Some(Self::TimeOfDay(time, Some(Offset::UTC))),
+            Self::Local(time) => Offset::UTC.to_timestamp(time).ok().map(Self::Absolute),
+            _ => None,
         }
     }
 
@@ -47,7 +59,9 @@ impl Moment {
             Self::AfterStart(dur) => Some(trace.start.saturating_add(dur)),
             Self::BeforeEnd(dur) => Some(trace.end.saturating_sub(dur)),
             Self::Absolute(time) => clock.ts(time),
-            Self::TimeOfDay(time) => {
+            Self::Local(time) => clock.ts(zone.to_timestamp(time).ok()?),
+            Self::TimeOfDay(time, offset) => {
+                let zone = offset.map_or_else(|| zone.clone(), TimeZone::fixed);
                 let last_day = zone.to_datetime(clock.time(trace.end)?).date();
                 [last_day.tomorrow().ok()?, last_day, last_day.yesterday().ok()?]
                     .into_iter()
@@ -138,7 +152,7 @@ mod tests {
         ]);
         let zone = TimeZone::fixed(jiff::tz::offset(2));
         let seconds = |time: &str| {
-            let moment = Moment::TimeOfDay(time.parse().unwrap());
+            let moment = Moment::TimeOfDay(time.parse().unwrap(), None);
             moment.resolve(&(100 * SECOND..220 * SECOND), &clock, &zone).unwrap() / SECOND
         };
         let times = ["23:58:00", "23:59:30", "00:00:10", "00:00:50", "00:02:45"];

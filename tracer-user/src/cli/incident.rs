@@ -5,7 +5,7 @@ use crate::schema::{Incident, Trigger};
 
 /// As in `call:handle>20ms fired: handle took 94ms in server 25742 (and 3 more)`.
 pub fn summary(incident: &Incident) -> String {
-    let mut text = incident.triggers.first().map(describe).unwrap_or_default();
+    let mut text = incident.cause().map(describe).unwrap_or_default();
     if incident.fired > 1 {
         text += &format!(" (and {} more)", count(incident.fired - 1));
     }

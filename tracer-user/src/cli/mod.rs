@@ -16,6 +16,7 @@ mod generate;
 mod incident;
 mod list;
 mod list_containers;
+mod moment;
 mod neighbors;
 mod output;
 mod progress;

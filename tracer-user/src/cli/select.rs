@@ -5,13 +5,12 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::builder::NonEmptyStringValueParser;
 use clap::error::ErrorKind;
-use jiff::tz::{Offset, TimeZone};
-use jiff::{Timestamp, civil};
 
-use super::{output, units};
+use super::moment::parse_moment;
+use super::units;
 use crate::analysis::{Filter, Moment, Selection, Window};
 use crate::containers::PodName;
-use crate::schema::{Class, Nanos};
+use crate::schema::Class;
 use crate::store::Trace;
 
 #[derive(clap::Args)]
@@ -25,7 +24,7 @@ pub struct SelectArgs {
 
 #[derive(clap::Args)]
 pub struct FilterArgs {
-    /// Start here: 1.5s from the start, -5m from the end, 14:03:05 local time, or RFC 3339
+    /// Start here: 1.5s from the start, -5m from the end, 14:03:05 local time, or as a log writes it
     #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = parse_moment)]
     from: Option<Moment>,
 
@@ -74,35 +73,6 @@ impl FilterArgs {
         };
         Selection::new(trace, window, filter)
     }
-}
-
-pub fn parse_moment(text: &str) -> Result<Moment, String> {
-    let offset = |text| Nanos::try_from(units::parse_duration(text).ok()?.as_nanos()).ok();
-    let moment = if let Some(before_end) = text.strip_prefix('-') {
-        offset(before_end).map(Moment::BeforeEnd)
-    } else if !text.contains(':') {
-        offset(text.strip_prefix('+').unwrap_or(text)).map(Moment::AfterStart)
-    } else if text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b':' | b'.')) {
-        // jiff would take `14:03:05Z` too, and ignore its zone.
-        let pad = if text.find(':') == Some(1) { "0" } else { "" };
-        format!("{pad}{text}").parse().ok().map(Moment::TimeOfDay)
-    } else {
-        let local = || {
-            let zone = TimeZone::system();
-            let time = zone.to_timestamp(text.parse::<civil::DateTime>().ok()?).ok()?;
-            if zone.to_offset(time) != Offset::UTC {
-                output::warn(&format!(
-                    "{text} is taken as local time; add Z to a time from `tracer query`, which is UTC"
-                ));
-            }
-            Some(time)
-        };
-        text.parse::<Timestamp>().ok().or_else(local).map(Moment::Absolute)
-    };
-    moment.ok_or_else(|| {
-        "expected 1.5s (from the start), -5m (from the end), 14:03:05 or 2026-03-01T14:03:05Z"
-            .into()
-    })
 }
 
 /// Why a question about rows of `class` has no answer.
@@ -169,26 +139,4 @@ pub fn why_empty(selection: &Selection, class: Class) -> String {
         _ => "",
     };
     format!("{when} has no {what}{whose}{hint}")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn every_spelling_of_a_time_is_understood() {
-        assert_eq!(parse_moment("1.5"), Ok(Moment::AfterStart(1_500_000_000)));
-        assert_eq!(parse_moment("-5ms"), Ok(Moment::BeforeEnd(5_000_000)));
-        assert_eq!(
-            parse_moment("9:03:05.5"),
-            Ok(Moment::TimeOfDay(civil::time(9, 3, 5, 500_000_000)))
-        );
-        assert_eq!(
-            parse_moment("1970-01-01T02:00:00+02:00"),
-            Ok(Moment::Absolute(Timestamp::UNIX_EPOCH))
-        );
-        for text in ["", "-", "--to", "25:00:00", "14:03:05Z", "yesterday"] {
-            assert!(parse_moment(text).is_err(), "{text}");
-        }
-    }
 }

@@ -43,6 +43,16 @@ pub struct Trigger {
     pub signal: Option<i32>,
 }
 
+impl Incident {
+    /// The trigger that stands for it: a crash, or else the longest of those that name a thread. One that may be idle comes last.
+    pub fn cause(&self) -> Option<&Trigger> {
+        self.triggers
+            .iter()
+            .rev()
+            .max_by_key(|it| (it.tid.is_some(), it.signal, !it.preexisting, it.dur))
+    }
+}
+
 impl Trigger {
     pub fn task(&self) -> Option<TaskId> {
         self.task_id.map(TaskId)

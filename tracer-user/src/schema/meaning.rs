@@ -1,6 +1,8 @@
 //! What some values imply, for all who read them.
 
-use super::{Call, Class, Gap, GapReason, Name, Nanos, ProcessId, State, Task, TaskId, ThreadId};
+use super::{
+    Call, Class, Gap, GapReason, Name, Nanos, ProcessId, State, Task, TaskId, ThreadId, Wait,
+};
 
 impl super::Trace {
     /// Each text of a header that was lost.
@@ -63,6 +65,17 @@ impl Call {
     /// How long it is known to have taken, whether or not it was seen to end.
     pub fn least_dur(&self) -> Option<Nanos> {
         self.dur.or(self.seen_dur)
+    }
+}
+
+impl Wait {
+    /// Whether it was still blocked when a trace ended at that time.
+    pub fn is_unfinished_at(&self, end: Nanos) -> bool {
+        let runnable = self.runq_dur.max(self.throttled_dur).unwrap_or(0) > 0;
+        self.cut
+            && self.wake_source.is_none()
+            && !runnable
+            && self.ts.saturating_add(self.dur) >= end
     }
 }
 

@@ -64,6 +64,7 @@ mod secrets;
 mod servers;
 mod shapes;
 mod shipped;
+mod stalls;
 mod static_probes;
 mod stops;
 mod stream;
@@ -140,6 +141,7 @@ fn main() -> ExitCode {
         titles::portable::TESTS,
         guides::TESTS,
         explain::TESTS,
+        stalls::TESTS,
         symbolize::TESTS,
         parts::TESTS,
         full_disk::TESTS,

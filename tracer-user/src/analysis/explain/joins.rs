@@ -1,17 +1,25 @@
-//! Finds the waits for the end of one's own offspring in which that offspring was the long step.
+//! Finds the waits for one's own offspring in which that offspring was the long step.
 //!
-//! Nothing that its creator did meanwhile made such a one end sooner. But a creator can also tell
+//! Nothing that its creator did meanwhile made such a one finish sooner. But a creator can also tell
 //! its offspring to stop through memory, which no record shows. So this holds only if the creator
 //! mostly waited for its offspring, and that one did not mostly poll.
 
-use rustc_hash::FxHashMap;
-
-use super::past::{Activity, Facts, Lives};
+use super::past::{Activity, Facts, Lives, Waited};
 use crate::analysis::add;
-use crate::schema::{Nanos, WakeSource};
+use crate::schema::Nanos;
 
 /// Before Linux 6.16 a thread wakes its joiner first, and its exit is recorded a little later.
 const EXITING: Nanos = 20_000_000;
+/// A thread that reports its result and then ends may take this share of its life to do so.
+const CLEANING_UP: Nanos = 10;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Join {
+    No,
+    /// The offspring only reported some progress.
+    GoesOn,
+    Ends,
+}
 
 #[derive(Clone, Default)]
 struct Thread {
@@ -27,8 +35,6 @@ struct Thread {
 
 pub struct Joins {
     threads: Vec<Thread>,
-    /// When the offspring's line began, by the `facts` and `end` of the wait.
-    found: FxHashMap<(u32, Nanos), Nanos>,
 }
 
 impl Joins {
@@ -38,11 +44,11 @@ impl Joins {
             threads[lives.threads[birth.creator]].unborn.push((birth.ts, child));
         }
         threads.iter_mut().for_each(|thread| thread.unborn.sort_unstable_by(|a, b| b.cmp(a)));
-        Self { threads, found: FxHashMap::default() }
+        Self { threads }
     }
 
     /// Takes each thread's activities in order, and a wait after those of its waker.
-    pub fn add(&mut self, lives: &Lives, activity: &Activity, facts: &Facts) {
+    pub fn add(&mut self, lives: &Lives, activity: &Activity, facts: &Facts) -> Join {
         let thread = lives.threads[facts.task];
         let before = |ts: Nanos| ts.min(activity.woke).saturating_sub(activity.ts).max(0);
         while let Some((ts, child)) = self.threads[thread].unborn.pop_if(|it| it.0 <= activity.end)
@@ -50,28 +56,33 @@ impl Joins {
             self.threads[child].creators = self.threads[thread].own.saturating_add(before(ts));
         }
         let (wait, dur) = (facts.wait.as_ref(), before(activity.end));
-        if wait.is_some_and(|wait| wait.source == Some(WakeSource::Timer)) {
-            self.threads[thread].naps.0 += 1;
-            add(&mut self.threads[thread].naps.1, dur);
+        let (earlier_tries, naps) =
+            (activity.ts.saturating_sub(activity.since), &mut self.threads[thread].naps);
+        if wait.is_some_and(Waited::timed_out) {
+            naps.0 += 1;
+            add(&mut naps.1, dur);
         }
         let waker = wait.and_then(|wait| wait.waker).map(|waker| lives.threads[waker]);
         let Some((waker, (child, born))) =
             waker.and_then(|waker| Some((waker, lives.line(thread, waker)?)))
         else {
-            return add(&mut self.threads[thread].own, dur);
+            add(&mut self.threads[thread].own, dur);
+            return Join::No;
         };
-        let half = activity.woke.saturating_sub(born) / 2;
-        let ends =
-            lives.exits.get(&waker).is_some_and(|&ts| ts <= activity.woke.saturating_add(EXITING));
+        // They passed for its own time and for naps, until it was known whom they were for.
+        let Thread { own, naps, .. } = &mut self.threads[thread];
+        (*own, naps.1) = (own.saturating_sub(earlier_tries), naps.1.saturating_sub(earlier_tries));
+
+        let life = activity.woke.saturating_sub(born);
+        let (half, soon) =
+            (life / 2, activity.woke.saturating_add(EXITING.max(life / CLEANING_UP)));
+        let ends = lives.exits.get(&waker).is_some_and(|&ts| ts <= soon);
         let (naps, napped) = self.threads[waker].naps;
         let own = self.threads[thread].own.saturating_sub(self.threads[child].creators);
-        if ends && own <= half && (naps < 2 || napped <= half) {
-            self.found.insert((activity.facts, activity.end), born);
+        match own <= half && (naps < 2 || napped <= half) {
+            true if ends => Join::Ends,
+            true => Join::GoesOn,
+            false => Join::No,
         }
-    }
-
-    /// If the wait is such a join, when the waiter made that offspring or its ancestor.
-    pub fn born(&self, wait: &Activity) -> Option<Nanos> {
-        self.found.get(&(wait.facts, wait.end)).copied()
     }
 }

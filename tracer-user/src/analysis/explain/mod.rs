@@ -19,8 +19,9 @@ use anyhow::Result;
 pub use outline::{Line, Outline, Role};
 pub use subject::{Comparison, Subject};
 
+use super::retries::is_multiplexer;
 use super::{Selection, Task};
-use crate::schema::{Nanos, StackId, Syscall, WaitReason, WakeSource};
+use crate::schema::{Nanos, StackId, State, Syscall, Wait, WaitReason, WakeSource};
 
 /// A stretch of the path, in which one thread did one thing.
 pub struct Segment<'a> {
@@ -61,10 +62,33 @@ pub struct Blocked {
     pub stopped: bool,
 }
 
+impl Blocked {
+    pub fn of(wait: &Wait) -> Self {
+        let stopped = wait.state == State::Stopped;
+        Self { reason: wait.reason, syscall: wait.syscall.clone(), stopped }
+    }
+
+    /// Whether it is how a server listens for work: on a set of descriptors, or for a connection.
+    pub fn is_listening(&self) -> bool {
+        let is_it = |name: &str| {
+            is_multiplexer(name) || name.starts_with("accept") || name.contains("select")
+        };
+        self.syscall.as_deref().is_some_and(is_it)
+    }
+
+    /// Whether it may take another thread to end it.
+    pub fn is_for_a_thread(&self) -> bool {
+        use WaitReason::{Child, Futex, Io, Poll};
+        !self.stopped && matches!(self.reason, Some(Futex | Poll | Io | Child))
+    }
+}
+
 #[derive(Clone, Copy)]
 pub enum Woken<'a> {
     Task(&'a Task),
     Source(WakeSource),
+    /// It was still blocked when the trace ended.
+    NotYet,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -79,6 +103,8 @@ pub struct Waiter<'a> {
     pub task: &'a Task,
     pub blocked: Blocked,
     pub stack: Option<StackId>,
+    /// No wakeup shows whom it waited for, but it had just sent that one a request.
+    pub unanswered: bool,
 }
 
 /// Gives segments that tile each subject's time, in order. The subjects are in order and do not overlap.

@@ -1,13 +1,15 @@
 //! Adds up the segments of paths, as a tree of who waited for whom.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::hash::{Hash, Hasher};
+use std::ops::Range;
 
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::{Behind, Blocked, Doing, Segment, Unknown, Woken};
-use crate::analysis::{Places, Task, add};
+use crate::analysis::{Places, Primitive, Task, add};
 use crate::schema::{Name, Nanos, ThreadId, WakeSource};
 
 #[derive(Clone)]
@@ -32,7 +34,7 @@ impl Hash for Who<'_> {
 
 #[derive(PartialEq, Eq, Hash)]
 enum What<'a> {
-    Waits(Blocked),
+    Waits(Blocked, bool),
     Running,
     /// All threads of another container, or else those of one name, whatever its number.
     Behind(Option<&'a Name>, &'a str),
@@ -41,6 +43,7 @@ enum What<'a> {
     },
     Throttled,
     Blocked(Blocked, Option<Who<'a>>, Option<WakeSource>),
+    Unfinished(Blocked),
     Unknown(Unknown),
 }
 
@@ -48,7 +51,9 @@ enum What<'a> {
 struct Node<'a> {
     task: &'a Task,
     role: Role<'a>,
+    unanswered: bool,
     time: [Nanos; 2],
+    span: Range<Nanos>,
     /// How many stacks were seen in each place, or for a wait how long it was there.
     places: FxHashMap<usize, [i64; 2]>,
     /// Whom it was queued behind, and for how long.
@@ -63,8 +68,16 @@ pub struct Line<'a> {
     pub holders: usize,
     /// The mean of each side.
     pub time: [Nanos; 2],
-    /// The place that stands out, and the share of the line that was there.
+    /// From its first segment to its last.
+    pub span: Range<Nanos>,
+    /// As for a [`super::Waiter`].
+    pub unanswered: bool,
+    /// The function that stands out and the commonest place in it, each with its share of the line.
+    pub function: Option<(Name, f64)>,
     pub place: Option<(Name, f64)>,
+    pub primitive: Option<Primitive>,
+    /// The share of the line in code that has no names, and the file that has most of that.
+    pub nameless: Option<(Option<Name>, f64)>,
 }
 
 impl Line<'_> {
@@ -90,14 +103,21 @@ impl<'a> Outline<'a> {
         let mut parent = None;
         for waiter in &segment.via {
             let role = Role::Waits(waiter.blocked.clone());
-            let node = self.node(parent, waiter.task, role, side, dur);
+            let node =
+                self.node(parent, waiter.task, (role, waiter.unanswered), side, &segment.time);
             add(
                 &mut self.nodes[node].places.entry(self.places.of(waiter.stack)).or_default()[side],
                 dur,
             );
             parent = Some(node);
         }
-        let node = self.node(parent, segment.task, Role::Does(segment.doing.clone()), side, dur);
+        let node = self.node(
+            parent,
+            segment.task,
+            (Role::Does(segment.doing.clone()), false),
+            side,
+            &segment.time,
+        );
         let Node { places, holders, .. } = &mut self.nodes[node];
         if let Doing::Queued(Behind::Task(holder)) = segment.doing {
             add(&mut holders.entry(holder.thread_id).or_insert((0, holder)).0, dur);
@@ -116,16 +136,16 @@ impl<'a> Outline<'a> {
         &mut self,
         parent: Option<usize>,
         task: &'a Task,
-        role: Role<'a>,
+        (role, unanswered): (Role<'a>, bool),
         side: usize,
-        dur: Nanos,
+        time: &Range<Nanos>,
     ) -> usize {
         let apart = self.sides == [1, 0];
         let who = |task: &'a Task| {
             Who(apart.then_some(task.thread_id), &task.comm, task.container_label())
         };
         let what = match role.clone() {
-            Role::Waits(blocked) => What::Waits(blocked),
+            Role::Waits(blocked) => What::Waits(blocked, unanswered),
             Role::Does(Doing::Running) => What::Running,
             Role::Does(Doing::Queued(Behind::Task(holder))) => match holder.container_label() {
                 Some(other) if Some(other) != task.container_label() => {
@@ -140,6 +160,7 @@ impl<'a> Outline<'a> {
             Role::Does(Doing::Blocked(blocked, woken)) => match woken {
                 Some(Woken::Task(task)) => What::Blocked(blocked, Some(who(task)), None),
                 Some(Woken::Source(source)) => What::Blocked(blocked, None, Some(source)),
+                Some(Woken::NotYet) => What::Unfinished(blocked),
                 None => What::Blocked(blocked, None, None),
             },
             Role::Does(Doing::Unknown(why)) => What::Unknown(why),
@@ -149,11 +170,14 @@ impl<'a> Outline<'a> {
         let node = entry.or_insert_with(|| Node {
             task,
             role,
+            unanswered,
             time: [0; 2],
+            span: time.clone(),
             places: FxHashMap::default(),
             holders: FxHashMap::default(),
         });
-        add(&mut node.time[side], dur);
+        add(&mut node.time[side], time.end.saturating_sub(time.start));
+        node.span.end = time.end;
         index
     }
 
@@ -177,14 +201,30 @@ impl<'a> Outline<'a> {
     }
 
     fn line(&self, node: &Node<'a>) -> Line<'a> {
-        let mean = |sums: [i64; 2], side: usize| sums[side] as f64 / self.sides[side].max(1) as f64;
+        let (places, no_stack) = (&self.places, self.places.of(None));
         let seen = node.places.values().map(|sums| sums[0] as f64).sum::<f64>();
-        let named = node
-            .places
-            .iter()
-            .filter(|(place, sums)| **place != self.places.of(None) && sums[0] > 0);
-        let excess = |sums: &[i64; 2]| mean(*sums, 0) - mean(*sums, 1);
-        let place = named.max_by(|a, b| excess(a.1).total_cmp(&excess(b.1)).then(b.0.cmp(a.0)));
+        let mean =
+            |sums: &[i64; 2], side: usize| sums[side] as f64 / self.sides[side].max(1) as f64;
+        let excess = |sums: &[i64; 2]| mean(sums, 0) - mean(sums, 1);
+        let known = || node.places.iter().filter(|(place, _)| **place != no_stack);
+
+        // Nameless code is spread over many addresses, and must not lose to the little that has a name.
+        let code = |place: usize| places.function(place).ok_or_else(|| places.module(place));
+        let mut by_code = BTreeMap::<_, [i64; 2]>::new();
+        for (&place, sums) in known() {
+            let total = by_code.entry(code(place)).or_default();
+            (0..2).for_each(|side| add(&mut total[side], sums[side]));
+        }
+        by_code.retain(|_, sums| sums[0] > 0);
+        let nameless =
+            by_code.iter().filter_map(|(code, sums)| Some((code.as_ref().err()?, sums[0])));
+        let share = nameless.clone().map(|(_, sum)| sum as f64).sum::<f64>() / seen;
+        let nameless = nameless.max_by_key(|(_, sum)| *sum).map(|(file, _)| (file.clone(), share));
+        let candidates = by_code.iter().filter(|(code, _)| share < 0.5 || code.is_err());
+        let top = candidates.max_by(|a, b| excess(a.1).total_cmp(&excess(b.1)));
+        let inside = known().filter(|(place, _)| top.is_some_and(|(top, _)| *top == code(**place)));
+        let place = inside.max_by(|a, b| excess(a.1).total_cmp(&excess(b.1)).then(b.0.cmp(a.0)));
+
         let holder = node.holders.values().max_by_key(|(dur, task)| (*dur, task.task_id));
         Line {
             depth: 0,
@@ -193,8 +233,15 @@ impl<'a> Outline<'a> {
                 .map_or(node.role.clone(), |it| Role::Does(Doing::Queued(Behind::Task(it.1)))),
             holders: node.holders.len(),
             time: [0, 1].map(|side| node.time[side] / self.sides[side].max(1) as Nanos),
+            span: node.span.clone(),
+            unanswered: node.unanswered,
+            function: top
+                .and_then(|(code, sums)| Some((code.clone().ok()?, sums[0] as f64 / seen))),
             place: place
-                .and_then(|(&place, sums)| Some((self.places.name(place)?, sums[0] as f64 / seen))),
+                .and_then(|(&place, sums)| Some((places.name(place)?, sums[0] as f64 / seen))),
+            primitive: (place.filter(|(_, sums)| sums[0] as f64 >= seen / 2.0))
+                .and_then(|(&place, _)| places.primitive(place)),
+            nameless,
         }
     }
 }

@@ -7,19 +7,22 @@ use bytemuck::{Pod, Zeroable};
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::joins::Joins;
+use super::joins::{Join, Joins};
 use super::tape::{SortingTape, Timed};
 use crate::analysis::ahead::ahead;
 use crate::analysis::intervals::Intervals;
 use crate::analysis::neighbors::Route;
 use crate::analysis::order::{Sorted, as_written, sorted};
-use crate::analysis::{Grouping, Selection, Split, Tasks};
+use crate::analysis::retries::{Retries, Sites, Try, Whole};
+use crate::analysis::{Grouping, Selection, Split};
 use crate::schema::{
     Exit, Fork, Nanos, Run, StackId, State, Syscall, Wait, WaitReason, WakeSource,
 };
 
 /// How far up a line of creators is searched.
 const GENERATIONS: usize = 32;
+/// Waits are read this far around the times in question, to see who answers whom and how a wait that is taken up again ends.
+const MARGIN: Nanos = 1_000_000_000;
 
 /// A run or a wait, less its times. Tasks are given by position.
 #[derive(PartialEq, Eq, Hash)]
@@ -33,9 +36,11 @@ pub struct Facts {
 type AllFacts = IndexSet<Facts, FxBuildHasher>;
 
 impl Facts {
-    fn of(wait: Wait, tasks: &Tasks) -> Result<Self> {
+    fn of(wait: Wait, Selection { tasks, window, .. }: &Selection) -> Result<Self> {
         let waited = Waited {
             route: Route::of(&wait),
+            unfinished: wait.is_unfinished_at(window.trace.end),
+            interrupted: wait.signaled == Some(true),
             state: wait.state,
             reason: wait.reason,
             syscall: wait.syscall,
@@ -64,6 +69,15 @@ pub struct Waited {
     pub stack: Option<StackId>,
     pub ended_idle: bool,
     pub route: Route,
+    pub interrupted: bool,
+    /// It was still blocked when the trace ended.
+    pub unfinished: bool,
+}
+
+impl Waited {
+    pub fn timed_out(&self) -> bool {
+        self.source == Some(WakeSource::Timer)
+    }
 }
 
 /// A wait is taken to be blocked from `ts`, throttled from `woke` and in a queue from `queued`.
@@ -80,12 +94,47 @@ pub struct Activity {
     pub facts: u32,
     /// Where the thread ran just before, or -1.
     pub last_cpu: i32,
+    /// As in [`Whole`], with `ts` for no request and `u32::MAX` for nobody asked.
+    pub since: Nanos,
+    pub requested: Nanos,
+    pub asked: u32,
+    pub in_idle_loop: u16,
+    pub join: u16,
 }
 
 impl Activity {
     fn of_run(ts: Nanos, dur: Nanos) -> Self {
         let end = ts.saturating_add(dur);
-        Self { end, ts, woke: end, queued: end, moved_at: 0, facts: 0, last_cpu: -1 }
+        let (since, requested, asked) = (ts, ts, u32::MAX);
+        Self {
+            end,
+            ts,
+            woke: end,
+            queued: end,
+            last_cpu: -1,
+            since,
+            requested,
+            asked,
+            ..Self::zeroed()
+        }
+    }
+
+    fn set_whole(&mut self, whole: Whole) {
+        (self.since, self.requested) = (whole.since, whole.requested.unwrap_or(self.ts));
+        self.asked = whole.asked.map_or(u32::MAX, |thread| thread as u32);
+        self.in_idle_loop = whole.in_idle_loop.into();
+    }
+
+    pub fn asked(&self) -> Option<usize> {
+        (self.asked != u32::MAX).then_some(self.asked as usize)
+    }
+
+    pub fn in_idle_loop(&self) -> bool {
+        self.in_idle_loop != 0
+    }
+
+    pub fn join(&self) -> Join {
+        [Join::No, Join::GoesOn, Join::Ends][usize::from(self.join)]
     }
 
     fn of_wait(wait: &Wait) -> Self {
@@ -158,12 +207,13 @@ impl Lives {
 pub struct Past {
     pub facts: AllFacts,
     pub lives: Lives,
-    pub joins: Joins,
     /// The threads that have runs or waits.
     pub seen: Vec<bool>,
     earlier: SortingTape<Activity>,
     /// By thread: the earliest that has been taken off the tape.
     current: Vec<Option<Activity>>,
+    /// By thread: the same, of the last tries of waits that had several.
+    last_tries: FxHashMap<usize, Activity>,
 }
 
 impl Past {
@@ -173,6 +223,13 @@ impl Past {
         let span = times.first().zip(times.last()).map(|(first, last)| first.start..last.end);
         let wanted = Intervals::union(times.iter().map(|time| (time.start, time.end)).collect());
         let is_wanted = |ts: Nanos, dur: Nanos| dur > 0 && wanted.touch(ts, ts.saturating_add(dur));
+        let around = |time: &std::ops::Range<Nanos>| {
+            time.start.saturating_sub(MARGIN)..time.end.saturating_add(MARGIN)
+        };
+        let near =
+            Intervals::union(times.iter().map(around).map(|it| (it.start, it.end)).collect());
+        let is_near = |ts: Nanos, dur: Nanos| dur > 0 && near.touch(ts, ts.saturating_add(dur));
+        let sites = Sites::read(trace)?;
         let facts = RefCell::new(AllFacts::default());
         let numbered = |row: Result<(Activity, Facts)>| {
             let (activity, known) = row?;
@@ -187,19 +244,21 @@ impl Past {
             })
         };
         let waits = || {
-            let rows = trace.rows::<Wait>(span.clone());
-            let rows = rows.filter(|it| it.as_ref().map_or(true, |it| is_wanted(it.ts, it.dur)));
-            rows.map(|wait| wait.and_then(|it| Ok((Activity::of_wait(&it), Facts::of(it, tasks)?))))
+            let rows = trace.rows::<Wait>(span.as_ref().map(around));
+            let rows = rows.filter(|it| it.as_ref().map_or(true, |it| is_near(it.ts, it.dur)));
+            rows.map(|wait| {
+                wait.and_then(|it| Ok((Activity::of_wait(&it), Facts::of(it, selection)?)))
+            })
         };
         // Sorting reads all twice, and only each thread's own order matters. A recorder keeps that.
         let mut past = Self::new(Lives::read(selection)?);
         let was_in_order = std::thread::scope(|scope| {
             let waits = ahead(scope, || Ok(waits()))?.map(numbered);
-            past.add_all(as_written(runs()), as_written(waits), &facts)
+            past.add_all(as_written(runs()), as_written(waits), &facts, &sites)
         })?;
         if !was_in_order {
             past = Self::new(past.lives);
-            past.add_all(sorted(runs)?, sorted(|| waits().map(numbered))?, &facts)?;
+            past.add_all(sorted(runs)?, sorted(|| waits().map(numbered))?, &facts, &sites)?;
         }
         past.facts = facts.take();
         Ok(past)
@@ -208,10 +267,10 @@ impl Past {
     fn new(lives: Lives) -> Self {
         Self {
             facts: AllFacts::default(),
-            joins: Joins::new(&lives),
             seen: vec![false; lives.threads.len()],
             earlier: SortingTape::new(),
             current: vec![None; lives.threads.len()],
+            last_tries: FxHashMap::default(),
             lives,
         }
     }
@@ -222,7 +281,10 @@ impl Past {
         mut runs: Sorted<Activity, impl Iterator<Item = Result<Activity>>>,
         mut waits: Sorted<Activity, impl Iterator<Item = Result<Activity>>>,
         facts: &RefCell<AllFacts>,
+        sites: &Sites,
     ) -> Result<bool> {
+        let (mut joins, mut retries) =
+            (Joins::new(&self.lives), Retries::new(sites, self.seen.len()));
         // By thread: the end of its latest, and of its latest run with that one's CPU.
         let mut latest = vec![(Nanos::MIN, (Nanos::MIN, -1)); self.seen.len()];
         loop {
@@ -243,9 +305,38 @@ impl Past {
                 Some(_) => {}
             }
             self.seen[thread] = true;
-            self.joins.add(&self.lives, &activity, facts);
+            if let Some(wait) = &facts.wait {
+                activity.set_whole(retries.add(&self.try_of(thread, &activity, wait)));
+            }
+            activity.join = joins.add(&self.lives, &activity, facts) as u16;
             self.earlier.push(activity)?;
         }
+    }
+
+    fn try_of<'a>(&self, thread: usize, activity: &Activity, wait: &'a Waited) -> Try<'a> {
+        let waker = wait.waker.map(|waker| self.lives.threads[waker]);
+        let is_offspring = |waker| self.lives.line(thread, waker).is_some();
+        Try {
+            thread,
+            ts: activity.ts,
+            woke: activity.woke,
+            end: activity.end,
+            state: wait.state,
+            reason: wait.reason,
+            syscall: wait.syscall.as_deref(),
+            stack: wait.stack,
+            source: wait.source,
+            waker,
+            interrupted: wait.interrupted && !waker.is_some_and(is_offspring),
+        }
+    }
+
+    /// The last try of the wait that this one was an earlier try of.
+    pub fn last_try(&self, thread: usize, wait: &Activity) -> Option<Activity> {
+        self.last_tries
+            .get(&thread)
+            .filter(|last| (last.since..last.ts).contains(&wait.ts))
+            .copied()
     }
 
     pub fn facts_of(&self, activity: &Activity) -> &Facts {
@@ -275,6 +366,9 @@ impl Past {
         let Some(activity) = self.earlier.pop_if(wanted)? else { return Ok(None) };
         let thread = self.lives.threads[self.facts_of(&activity).task];
         self.current[thread] = Some(activity);
+        if activity.since < activity.ts && self.last_try(thread, &activity).is_none() {
+            self.last_tries.insert(thread, activity);
+        }
         Ok(Some((thread, activity.end)))
     }
 }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use anyhow::Result;
 
 use super::past::{Facts, Past};
-use super::walk::{Part, Path, Piece};
+use super::walk::{Link, Part, Path, Piece};
 use super::{Behind, Blocked, Doing, Segment, Waiter, Woken};
 use crate::analysis::ahead::ahead;
 use crate::analysis::neighbors::{Held, Holder, Quotas, Route, Sight, Stay, Timeline, Why, holds};
@@ -62,7 +62,7 @@ fn describe<'a>(
             let links = iter::successors(step.link, |&link| path.links[link].outer);
             via.0 = step.link;
             via.1.clear();
-            via.1.extend(links.map(|link| waiter(selection, &past.facts[path.links[link].facts])));
+            via.1.extend(links.map(|link| waiter(selection, past, path.links[link])));
             via.1.reverse();
         }
         stacks.clear();
@@ -140,12 +140,13 @@ fn blocked(facts: &Facts) -> Blocked {
 fn woken<'a>(selection: &'a Selection, facts: &Facts) -> Option<Woken<'a>> {
     let wait = facts.wait.as_ref()?;
     let waker = wait.waker.map(|waker| Woken::Task(&selection.tasks.all()[waker]));
-    waker.or(wait.source.map(Woken::Source))
+    waker.or(wait.source.map(Woken::Source)).or(wait.unfinished.then_some(Woken::NotYet))
 }
 
-fn waiter<'a>(selection: &'a Selection, facts: &Facts) -> Waiter<'a> {
+fn waiter<'a>(selection: &'a Selection, past: &Past, link: Link) -> Waiter<'a> {
+    let (facts, unanswered) = (&past.facts[link.facts], link.unanswered);
     let stack = facts.wait.as_ref().and_then(|wait| wait.stack);
-    Waiter { task: &selection.tasks.all()[facts.task], blocked: blocked(facts), stack }
+    Waiter { task: &selection.tasks.all()[facts.task], blocked: blocked(facts), stack, unanswered }
 }
 
 /// Fills the empty `stretches` so that they tile the piece.

@@ -1,19 +1,22 @@
 //! Finds the critical path, from its end to its beginning.
 //!
 //! While a thread was blocked the path is that of its waker, and so on. It comes back to the thread
-//! where that began to wait. The exception is a [join](super::joins), which is followed to the
-//! offspring's birth, or to where its creator woke it.
+//! where that began to wait, which may be [several tries](crate::analysis::retries) earlier. The
+//! exception is a [join](super::joins), which is followed to the offspring's birth, or to where its
+//! creator woke it.
 
 use anyhow::Result;
 use bytemuck::{Pod, Zeroable};
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
+use super::joins::Join;
 use super::past::{Activity, Past};
 use super::tape::Tape;
 use super::{Subject, Unknown};
 use crate::analysis::Selection;
 use crate::analysis::intervals::Intervals;
+use crate::analysis::retries::is_multiplexer;
 use crate::schema::{Gap, Nanos, State, WaitReason};
 use crate::store::TraceState;
 
@@ -21,6 +24,8 @@ use crate::store::TraceState;
 const MOST_LINKS: usize = 1 << 16;
 /// Every segment has its chain, so a longer one than this keeps only its beginning and its last.
 pub const MAX_WAITERS: usize = 32;
+/// A request can be passed on before its sender has begun to wait, by up to this share of that wait.
+const HEAD_START: Nanos = 20;
 
 /// A thread that is blocked while the path is elsewhere.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -28,6 +33,8 @@ pub struct Link {
     /// The one that waits for this one.
     pub outer: Option<usize>,
     pub facts: usize,
+    /// No wakeup shows whom it waited for, but it had just sent that one a request.
+    pub unanswered: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -78,6 +85,16 @@ struct Frame {
     entered: Option<(Nanos, Activity)>,
     /// The frame that takes over again when the path reaches its thread, and when its wait began.
     ancestor: Option<(usize, Nanos)>,
+    /// The path came to it from the birth of its child, and has not passed a wakeup since.
+    forked: bool,
+    /// The facts of the wait in which a timer made this event loop answer.
+    timer: Option<u32>,
+}
+
+impl Frame {
+    fn new(task: usize, floor: Nanos) -> Self {
+        Self { task, floor, link: None, entered: None, ancestor: None, forked: false, timer: None }
+    }
 }
 
 struct Walk {
@@ -104,7 +121,7 @@ pub fn walk(selection: &Selection, subjects: &[Subject]) -> Result<Path> {
     let mut walk = Walk { path, blind, in_scope, subject: 0, frames: Vec::new(), now: 0 };
     for (index, subject) in subjects.iter().enumerate().rev() {
         let (task, floor) = (subject.task, subject.time.start);
-        let frame = Frame { task, floor, link: None, entered: None, ancestor: None };
+        let frame = Frame::new(task, floor);
         (walk.subject, walk.now, walk.frames) = (index, subject.time.end, vec![frame]);
         if subject.call.as_ref().is_some_and(|call| !call.own_thread) {
             walk.emit(frame, Part::Unknown(Unknown::NoThread), floor, Activity::zeroed())?;
@@ -148,13 +165,15 @@ impl Walk {
             .ancestor
             .is_some_and(|(outer, _)| self.thread_of(self.frames[outer].task) == thread)
         {
-            self.frames.pop();
+            let forked = self.frames.pop().is_some_and(|frame| frame.forked);
+            self.frames.last_mut().into_iter().for_each(|creator| creator.forked = forked);
             return Ok(());
         }
         let birth = self.path.past.lives.birth(thread);
         if let Some(birth) = birth.filter(|birth| birth.ts >= now) {
             self.frames.pop();
-            self.frames.push(Frame { task: birth.creator, entered: None, ..frame });
+            let task = birth.creator;
+            self.frames.push(Frame { task, entered: None, forked: true, timer: None, ..frame });
             return Ok(());
         }
         let Some(activity) = self.path.past.before(thread, now)? else {
@@ -179,12 +198,67 @@ impl Walk {
             self.emit(frame, Part::Throttled, activity.woke, activity)
         } else if !wait.divided || wait.state == State::Unknown {
             self.emit(frame, Part::Unknown(Unknown::Gap), activity.ts, Activity::zeroed())
-        } else if let Some(waker) = wait.waker.filter(|&waker| self.leads_on(waker, wait.reason)) {
-            self.follow(frame, activity, waker);
-            Ok(())
-        } else {
+        } else if wait.state == State::Stopped {
+            // Whoever let it go on was not what held it up.
             self.emit(frame, Part::Blocked, activity.ts, activity)
+        } else {
+            // How this try ended matters only if what followed it is on the path.
+            let last_try =
+                self.path.past.last_try(thread, &activity).filter(|_| now < activity.woke);
+            self.blocked(frame, last_try.unwrap_or(activity))
         }
+    }
+
+    fn blocked(&mut self, frame: Frame, activity: Activity) -> Result<()> {
+        let Some(wait) = &self.path.past.facts_of(&activity).wait else {
+            return self.emit(frame, Part::Running, activity.ts, activity);
+        };
+        let (reason, timed_out) = (wait.reason, wait.timed_out());
+        let is_loop = wait.syscall.as_deref().is_some_and(is_multiplexer);
+        let in_loop = is_loop && frame.link.is_some();
+        let (waker, asked) = (wait.waker, activity.asked());
+        // Between its timers, a loop may have sent a request to another host, which wakes nobody here.
+        let is_new = timed_out || (is_loop && !wait.unfinished);
+        let since = if is_new { activity.ts } else { activity.since };
+
+        // A loop that answered on a timer had meanwhile been woken for others, unless one of them took most of the time.
+        let awaited = activity.woke.saturating_sub(self.request(frame, &activity));
+        if let Some(facts) = frame.timer.filter(|_| in_loop)
+            && (waker.is_none()
+                || awaited < self.now.saturating_sub(frame.floor) / 2
+                || !self.was_asked_in(frame, &activity))
+        {
+            return self.emit(frame, Part::Blocked, activity.ts, Activity { facts, ..activity });
+        }
+        if let Some(top) = self.frames.last_mut() {
+            (top.forked, top.timer) = (false, (in_loop && timed_out).then_some(activity.facts));
+        }
+        match asked.or(waker).filter(|&peer| self.leads_on(peer, reason)) {
+            Some(peer) if asked.is_none() || self.is_free(peer) => {
+                self.follow(frame, activity, peer)
+            }
+            _ => self.emit(frame, Part::Blocked, since, activity),
+        }
+    }
+
+    /// When an event loop sent the request that this wait brought the answer to, or else when the wait began.
+    fn request(&self, frame: Frame, wait: &Activity) -> Nanos {
+        let head_start = self.now.saturating_sub(frame.floor) / HEAD_START;
+        // One from before the loop was itself asked was for somebody else.
+        Some(wait.requested)
+            .filter(|&at| at >= frame.floor.saturating_sub(head_start))
+            .unwrap_or(wait.ts)
+    }
+
+    /// Whether the loop sent the request while the path was with it.
+    fn was_asked_in(&self, frame: Frame, wait: &Activity) -> bool {
+        (frame.floor..wait.ts).contains(&wait.requested)
+    }
+
+    /// Whether the thread is not itself waiting for the path to come back.
+    fn is_free(&self, task: usize) -> bool {
+        let mut waiters = self.frames.iter().rev().take(MAX_WAITERS);
+        waiters.all(|frame| self.thread_of(frame.task) != self.thread_of(task))
     }
 
     fn thread_of(&self, task: usize) -> usize {
@@ -203,27 +277,50 @@ impl Walk {
             && visited.all(|frame| self.thread_of(frame.task) != thread)
     }
 
-    fn follow(&mut self, frame: Frame, wait: Activity, waker: usize) {
+    fn follow(&mut self, frame: Frame, wait: Activity, waker: usize) -> Result<()> {
         let is_resumed = |(outer, since): (usize, Nanos)| {
             self.now <= since && self.thread_of(self.frames[outer].task) == self.thread_of(waker)
         };
         if frame.ancestor.is_some_and(is_resumed) {
             self.frames.pop();
-            return;
+            return Ok(());
         }
         // The frame at each depth has a chain of as many waiters.
         let kept = if self.path.links.len() < MOST_LINKS { MAX_WAITERS - 1 } else { 1 };
         let outer = self.frames.get(kept).map_or(frame.link, |frame| frame.link);
-        let link = Link { outer, facts: wait.facts as usize };
-        let born = self.path.past.joins.born(&wait);
-        let joins = born.is_some_and(|born| (frame.floor..self.now).contains(&born));
+        let unanswered = wait.asked().is_some();
+        let link = Link { outer, facts: wait.facts as usize, unanswered };
+        let floor = self.beginning(frame, &wait, waker)?.max(frame.floor);
+        let returns = floor < wait.ts && !unanswered;
         self.frames.push(Frame {
-            task: waker,
-            floor: if joins { frame.floor } else { frame.floor.max(wait.ts) },
             link: Some(self.path.links.insert_full(link).0),
-            entered: Some((self.now, wait)),
-            ancestor: joins.then_some((self.frames.len() - 1, wait.ts)),
+            entered: Some((
+                self.now,
+                if unanswered { Activity { woke: Nanos::MAX, ..wait } } else { wait },
+            )),
+            ancestor: returns.then_some((self.frames.len() - 1, wait.ts)),
+            ..Frame::new(waker, floor)
         });
+        Ok(())
+    }
+
+    /// How far back the waiter was waiting for this waker.
+    fn beginning(&mut self, frame: Frame, wait: &Activity, waker: usize) -> Result<Nanos> {
+        let (lives, waker) = (&self.path.past.lives, self.thread_of(waker));
+        // A step that lets the next one start is on the path, even if it has more to do.
+        let joins = wait.join() == Join::Ends || (wait.join() == Join::GoesOn && frame.forked);
+        let line = joins.then(|| lives.line(self.thread_of(frame.task), waker)).flatten();
+        if line.is_some_and(|(_, born)| (frame.floor..self.now).contains(&born)) {
+            return Ok(frame.floor);
+        }
+        let mut since = wait.since.min(self.request(frame, wait));
+        // The record of a request comes only once its server has left the CPU, which may be after the answer.
+        if wait.in_idle_loop() && frame.link.is_some() {
+            let run = self.path.past.before(waker, self.now)?;
+            let run = run.filter(|run| self.path.past.facts_of(run).wait.is_none());
+            since = run.filter(|run| run.ts >= frame.floor).map_or(since, |run| since.min(run.ts));
+        }
+        Ok(since)
     }
 
     /// The frame's thread has no run or wait just before now.
@@ -234,7 +331,7 @@ impl Walk {
             (self.in_scope[frame.task] || frame.link.is_none()) && self.blind.touch(since, now);
         let exited = self.path.past.lives.exits.get(&thread).is_some_and(|&ts| ts <= since);
         match frame.entered {
-            Some((_, cause)) if exited && !lost && since >= cause.ts => {
+            Some((_, cause)) if exited && !lost && since >= cause.since => {
                 self.blocked_on(cause, frame, since)
             }
             _ => {
@@ -248,7 +345,7 @@ impl Walk {
     fn blocked_on(&mut self, wait: Activity, frame: Frame, since: Nanos) -> Result<()> {
         let link = frame.link.and_then(|link| self.path.links[link].outer);
         let waiter = Frame { task: self.path.past.facts_of(&wait).task, link, ..frame };
-        self.emit(waiter, Part::Blocked, since.max(wait.ts), wait)
+        self.emit(waiter, Part::Blocked, since.max(wait.since), wait)
     }
 
     fn emit(&mut self, frame: Frame, part: Part, since: Nanos, activity: Activity) -> Result<()> {

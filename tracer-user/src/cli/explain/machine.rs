@@ -6,7 +6,7 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
-use super::Story;
+use super::{Findings, Story};
 use crate::analysis::explain::{self, Behind, Doing, Line, Role, Segment, Subject, Unknown, Woken};
 use crate::analysis::{Selection, Task, WallClock};
 use crate::cli::table::{Builder, Cell, Format, Stream, Table, json};
@@ -19,6 +19,7 @@ pub fn write(
     selection: &Selection,
     subject: &Subject,
     contrast: Option<&Story>,
+    findings: Option<&Findings>,
     format: Format,
     out: &mut dyn Write,
 ) -> Result<()> {
@@ -41,6 +42,7 @@ pub fn write(
             ("tid", json!(task.tid)),
             ("function", json!(call.map(|call| &*call.function))),
             ("call_id", json!(call.map(|call| call.call_id.0))),
+            ("at_least", json!(subject.is_lower_bound())),
         ];
         let head = head.map(|(key, value)| format!("\"{key}\": {}, ", json(&value)));
         write!(out, "{{{}\"segments\": ", head.concat())?;
@@ -57,6 +59,10 @@ pub fn write(
         story.table(Some(0)).write_json(out)?;
     }
     if format == Format::Json {
+        if let Some(findings) = findings {
+            write!(out, ", \"stalls\": ")?;
+            findings.table(0, usize::MAX).write_json(out)?;
+        }
         writeln!(out, "}}")?;
     }
     Ok(())
@@ -71,7 +77,7 @@ fn segments<'a>(rows: &'a [Segment], start: Nanos, stacks: &'a Stacks) -> Table<
     let via = |row: &Segment| {
         let waiter = |waiter: &explain::Waiter| -> Value {
             let (task, reason) = (waiter.task, waiter.blocked.reason.map(|reason| reason.as_str()));
-            json!({"pid": task.pid, "tid": task.tid, "comm": &*task.comm, "reason": reason})
+            json!({"pid": task.pid, "tid": task.tid, "comm": &*task.comm, "reason": reason, "unanswered": waiter.unanswered})
         };
         Cell::Array(row.via.iter().map(waiter).collect())
     };
@@ -142,7 +148,9 @@ fn culprit<'a>(doing: &Doing<'a>, own: &'a Task) -> Option<Result<&'a Task, &'st
         Doing::Queued(Behind::Unknown) => Err("unknown"),
         Doing::Throttled(_) => Err("throttled"),
         Doing::Blocked(_, Some(Woken::Source(source))) => Err(source.as_str()),
-        Doing::Running | Doing::Blocked(_, None) | Doing::Unknown(_) => return None,
+        Doing::Running | Doing::Blocked(_, None | Some(Woken::NotYet)) | Doing::Unknown(_) => {
+            return None;
+        }
     })
 }
 

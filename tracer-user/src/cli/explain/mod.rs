@@ -1,6 +1,11 @@
 //! `tracer explain`
 
+mod choice;
+mod commands;
+mod findings;
+mod headline;
 mod machine;
+mod steps;
 mod story;
 #[cfg(test)]
 mod tests;
@@ -10,28 +15,28 @@ use std::io::Write;
 use std::ops::Range;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, ensure};
 use clap::ArgGroup;
+pub use findings::Findings;
 pub use story::Story;
 
-use super::select::{SelectArgs, parse_moment, why_empty};
+use self::choice::{At, Choice, choose};
+use super::select::{SelectArgs, why_empty};
 use super::table::Format;
-use super::{incident, output, units, warnings};
-use crate::analysis::explain::{Comparison, Subject};
-use crate::analysis::{self, Moment, Selection};
-use crate::schema::{Call, CallId, Class, Nanos};
-
-const SECOND: Nanos = 1_000_000_000;
+use super::{output, warnings};
+use crate::analysis::{self, Selection};
+use crate::schema::{Class, Nanos};
 
 #[derive(clap::Args)]
 #[command(
     group = ArgGroup::new("a_call").conflicts_with_all(["tid", "at"]),
-    after_help = "With nothing to explain given, it is the launched command, or what triggered an incident.\n\nExamples:\n  \
+    after_help = "With nothing to explain given, it is the launched command, what triggered an incident, or else the most unusual stall.\n\nExamples:\n  \
+                  tracer explain --container web\n  \
                   tracer explain --slowest handle_request --vs-median\n  \
                   tracer explain --tid 4242 --from 1.5s --to 2s\n  tracer explain --at 14:03:07"
 )]
 pub struct Args {
-    /// The slowest call of this probed function or span
+    /// The slowest call of this probed function or span, even one that has not ended
     #[arg(long, value_name = "FUNCTION", group = "a_call")]
     slowest: Option<String>,
 
@@ -47,10 +52,10 @@ pub struct Args {
     #[arg(long, value_name = "N")]
     tid: Option<i32>,
 
-    /// The longest call at this time, or else the thread that was held up most; given as for --from
-    #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = parse_moment)]
+    /// What was unusual at this time; given as for --from, or as a log writes it
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = At::parse)]
     #[arg(conflicts_with_all = ["from", "to"])]
-    at: Option<Moment>,
+    at: Option<At>,
 
     #[command(flatten)]
     select: SelectArgs,
@@ -91,96 +96,42 @@ fn write(
 ) -> Result<(Vec<String>, Range<Nanos>)> {
     ensure!(!selection.lacks(Class::Sched), why_empty(selection, Class::Sched));
     let mut notes = Vec::new();
-    let comparison = args.slowest.as_deref().map(|function| {
-        Comparison::of(selection, Some(function))?
-            .with_context(|| why_empty(selection, Class::Calls))
-    });
-    let comparison = comparison.transpose()?;
-    let subject = match comparison.as_ref().and_then(|calls| calls.slow.first()) {
-        Some(slowest) => slowest.clone(),
-        None => choose(args, selection, &mut notes)?,
+    let choice = choose(args, selection, &mut notes)?;
+    let subject = choice.subject();
+    let contrast = match &choice {
+        Choice::Slowest(calls) if args.vs_median => Some(Story::of_contrast(selection, calls)?),
+        _ => None,
     };
-    if let Some(calls) = comparison.as_ref().filter(|calls| calls.unfinished > 0) {
-        let calls = units::quantity(calls.unfinished, "call has", "calls have");
-        notes.push(format!("{calls} no duration, and may have been slower"));
+    let findings =
+        if let Choice::Unusual { findings, .. } = &choice { Some(&**findings) } else { None };
+    let time = (contrast.as_ref().map(|story| &story.time))
+        .or(findings.filter(|it| it.first().is_none()).map(|it| &it.time))
+        .map_or(subject.time.clone(), Range::clone);
+    if args.format != Format::Table {
+        machine::write(selection, subject, contrast.as_ref(), findings, args.format, out)?;
+        return Ok((notes, time));
     }
-    if let Some(least) = selection.min_duration().filter(|_| comparison.is_some()) {
-        let least = units::duration(least);
-        notes.push(format!(
-            "calls under {least} were not recorded, so the median is that of the rest"
-        ));
-    }
-    let contrast = comparison.as_ref().filter(|_| args.vs_median);
-    let contrast = contrast.map(|calls| Story::of_contrast(selection, calls)).transpose()?;
-    let time = contrast.as_ref().map_or(subject.time.clone(), |story| story.time.clone());
-    if args.format == Format::Table {
-        let story = match contrast {
-            Some(story) => story,
-            None => Story::of(selection, &subject, comparison.as_ref())?,
-        };
+
+    let story = match (contrast, &choice) {
+        (Some(story), _) => Some(story),
+        (_, Choice::Slowest(calls)) => Some(Story::of(selection, subject, Some(calls))?),
+        (_, Choice::Command(_)) => Some(Story::of_command(selection, subject)?),
+        (_, Choice::Given(_)) => Some(Story::of(selection, subject, None)?),
+        (_, Choice::Unusual { findings, .. }) if findings.first().is_some() => findings.story()?,
+        (_, Choice::Unusual { findings, .. }) => {
+            // With no hint from the user, any thread's path would only look like a finding.
+            let is_wanted = args.at.is_some() || !selection.filter.is_empty();
+            let story = is_wanted.then(|| Story::of(selection, subject, None)).transpose()?;
+            let is_chosen = subject.call.is_some() || findings.pause().is_some();
+            let story = story.filter(|story| is_chosen || !story.is_mostly_idle());
+            findings.write_all_clear(out, story.as_ref().map(|_| subject))?;
+            story
+        }
+    };
+    if let Some(story) = story {
         story.write(out, args.limit)?;
         notes.extend(story.advice);
-    } else {
-        machine::write(selection, &subject, contrast.as_ref(), args.format, out)?;
     }
+    findings.map_or(Ok(()), |findings| findings.write_others(out, args.limit))?;
     Ok((notes, time))
-}
-
-fn choose(args: &Args, selection: &Selection, notes: &mut Vec<String>) -> Result<Subject> {
-    if let Some(id) = args.call {
-        return Subject::call(selection, CallId(id));
-    }
-    let (instant, time) = match args.at {
-        Some(moment) => around(selection, moment)?,
-        None => (None, selection.window.start()..selection.window.end()),
-    };
-    ensure!(!time.is_empty(), why_empty(selection, Class::Sched));
-    let found = match (args.tid, args.at) {
-        (Some(tid), _) => return Subject::thread(selection, tid, time),
-        (None, Some(_)) => Subject::at(selection, instant, time)?,
-        (None, None) if !selection.filter.is_empty() => Subject::most_held_up(selection, time)?,
-        (None, None) if let Some(incident) = &selection.trace.manifest().role.incident => {
-            notes.push(incident::summary(incident));
-            match Subject::trigger(selection, incident, time.clone())? {
-                Some(cause) => return Ok(cause),
-                None => Subject::at(selection, None, time)?,
-            }
-        }
-        (None, None) => match Subject::command(selection)? {
-            Some(command) => return Ok(command),
-            None => {
-                let probed = selection.rows::<Call>().next().transpose()?;
-                let hint = probed.map(|call| format!("; try --slowest '{}'", call.function));
-                bail!(
-                    "no command was launched, so say what to explain: --slowest FUNCTION, --call ID, \
-                     --tid N or --at TIME{}",
-                    hint.unwrap_or_default()
-                )
-            }
-        },
-    };
-    let found = found.with_context(|| why_empty(selection, Class::Sched))?;
-    if found.call.is_none() {
-        notes.push(
-            "this thread was held up most, or else was the busiest; --tid chooses another".into(),
-        );
-    }
-    Ok(found)
-}
-
-/// A time of day in whole seconds stands for that second. Any other is an instant in the middle of one.
-fn around(selection: &Selection, moment: Moment) -> Result<(Option<Nanos>, Range<Nanos>)> {
-    let (ts, whole) = (moment.in_trace(&selection.trace)?, moment.is_whole_second());
-    let start = if whole { ts } else { ts.saturating_sub(SECOND / 2) };
-    let (trace, end) = (&selection.window.trace, start.saturating_add(SECOND));
-    let time = start.max(trace.start)..end.min(trace.end);
-    ensure!(
-        !time.is_empty() && (whole || (trace.start..=trace.end).contains(&ts)),
-        "--at lies outside the trace, which lasts {}{}",
-        units::duration(selection.window.trace_dur()),
-        words::time_of_day(selection, trace.start)?
-            .map(|it| format!(" from {it}"))
-            .unwrap_or_default(),
-    );
-    Ok(((!whole).then_some(ts), time))
 }

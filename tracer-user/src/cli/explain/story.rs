@@ -1,37 +1,38 @@
 //! A path as people read it: a sentence or two, and a tree of who waited for whom.
 
-use std::collections::BTreeMap;
 use std::io::Write;
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
-use rustc_hash::FxHashMap;
 
-use super::words::{doing, doing_in_general, time_of_day, who};
-use crate::analysis::explain::{
-    self, Behind, Comparison, Doing, Line, Outline, Role, Subject, Unknown,
-};
+use super::commands::commands;
+use super::headline::Headline;
+use super::steps::Steps;
+use super::words::{doing, doings, since, who};
+use crate::analysis::explain::{self, Comparison, Doing, Line, Outline, Role, Segment, Subject};
 use crate::analysis::{Places, Selection};
 use crate::cli::output;
 use crate::cli::table::{Cell, Table};
 use crate::cli::units::{count, duration, quantity};
-use crate::schema::{Exec, Nanos, ProcessId};
+use crate::schema::{Name, Nanos, WaitReason};
 use crate::text::inert;
 
 const DEFAULT_LINES: usize = 15;
-const COMMAND_CHARS: usize = 60;
 
 pub struct Story<'a> {
     pub sentences: Vec<String>,
     pub lines: Vec<Line<'a>>,
-    /// How to see what is unknown.
+    /// How to see what is unknown, where the sentences do not say.
     pub advice: Vec<String>,
     pub time: Range<Nanos>,
     /// How many slow and typical calls are compared, if any are.
     pub sides: Option<[usize; 2]>,
+    /// By line: the title or command line of its process.
+    pub(super) commands: Vec<Option<String>>,
     /// What the lines without an indent add up to.
     total: Nanos,
-    commands: FxHashMap<ProcessId, String>,
+    /// Only for a launched command.
+    pub(super) steps: Option<Steps>,
 }
 
 impl<'a> Story<'a> {
@@ -41,43 +42,96 @@ impl<'a> Story<'a> {
         subject: &Subject,
         among: Option<&Comparison>,
     ) -> Result<Self> {
+        let mut story = Self::of_part(selection, subject, |_| true)?.told(selection);
+        let mut first = story.opening(selection, subject)?;
+        if let Some(Comparison { calls: calls @ 2.., median: Some(median), .. }) = among {
+            first += &format!("; the median of {} is {}", count(*calls), duration(*median));
+        }
+        story.sentences.insert(0, first + ".");
+        Ok(story)
+    }
+
+    pub fn of_command(selection: &'a Selection, subject: &Subject) -> Result<Self> {
+        let story = Self::of_part(selection, subject, |_| true)?;
+        let mut story = Self { steps: Steps::of(&story), ..story }.told(selection);
+        story.sentences.insert(0, story.opening(selection, subject)? + ".");
+        Ok(story)
+    }
+
+    /// With the sentences that follow the first.
+    pub(super) fn told(mut self, selection: &Selection) -> Self {
+        if self.total > 0 {
+            (self.sentences, self.advice) =
+                Headline::new(&self, selection.has_all_in_scope()).write();
+        }
+        self
+    }
+
+    /// With one sentence instead, of what the thread itself did.
+    pub(super) fn summed_up(mut self) -> Self {
+        let own = self.lines.iter().filter(|line| line.depth == 0);
+        let what = |line: &Line| match line.role {
+            Role::Does(Doing::Queued(_)) => "queued for a CPU".into(),
+            _ => doing(line, false),
+        };
+        let all = doings(own.map(|line| (what(line), line.excess())));
+        let notable =
+            all.iter().map(|(what, time)| (what, self.share(*time))).filter(|it| it.1 >= 5.0);
+        let parts = Vec::from_iter(notable.map(|(what, share)| format!("{share:.0}% {what}")));
+        self.sentences
+            .extend((!parts.is_empty()).then(|| format!("Meanwhile it was {}.", parts.join(", "))));
+        self
+    }
+
+    /// Whether the thread did little but wait for others, or for time to pass.
+    pub(super) fn is_mostly_idle(&self) -> bool {
+        let is_active = |line: &&Line| match &line.role {
+            Role::Waits(_) => false,
+            Role::Does(Doing::Blocked(blocked, _)) => {
+                matches!(blocked.reason, Some(WaitReason::Disk | WaitReason::PageFault))
+            }
+            Role::Does(_) => true,
+        };
+        let own = self.lines.iter().filter(|line| line.depth == 0).filter(is_active);
+        own.map(|line| self.share(line.excess())).sum::<f64>() < 25.0
+    }
+
+    /// Of the segments that are wanted, and with no sentences yet.
+    pub(super) fn of_part(
+        selection: &'a Selection,
+        subject: &Subject,
+        is_wanted: impl Fn(&Segment) -> bool,
+    ) -> Result<Self> {
         let mut outline = Outline::new(Places::read(&selection.trace)?, [1, 0]);
         explain::explain(selection, std::slice::from_ref(subject), |segment| {
-            outline.add(segment, 0);
+            if is_wanted(segment) {
+                outline.add(segment, 0);
+            }
             Ok(())
         })?;
-        let task = &selection.tasks.all()[subject.task];
-        let (thread, dur) = (who(task, true), duration(subject.dur()));
-        let from = time_of_day(selection, subject.time.start)?.map(|time| format!(" from {time}"));
-        let offset = duration(subject.time.start.saturating_sub(selection.window.trace.start));
-        let when = format!("{} ({offset} into the trace)", from.unwrap_or_default());
-        let mut first = match &subject.call {
-            Some(call) => format!(
-                "{} took {dur} in {thread}{when}, as call {}",
-                call.function, call.call_id.0
-            ),
-            None => format!("{thread}: {dur}{when}"),
+        Self::new(selection, &outline, subject.time.clone(), None)
+    }
+
+    /// Says what is explained, with no full stop.
+    pub(super) fn opening(&self, selection: &Selection, subject: &Subject) -> Result<String> {
+        let (thread, dur) = (self.subject(selection, subject), duration(subject.dur()));
+        let when = since(selection, subject.time.start)?;
+        let Some(call) = &subject.call else { return Ok(format!("{thread}: {dur}{when}")) };
+        let (function, id) = (&call.function, call.call_id.0);
+        let (at_least, end) = match subject.is_lower_bound() {
+            false => ("", ""),
+            true if call.end_task_id.is_some() => ("at least ", ", whose beginning was not seen"),
+            true => ("at least ", ", which was not seen to end"),
         };
-        if let Some(calls) = among.filter(|calls| calls.calls > 1) {
-            first +=
-                &format!("; the median of {} is {}", count(calls.calls), duration(calls.median));
-        }
-        let mut story = Self::new(selection, &outline, subject.time.clone(), None, first + ".")?;
-        if let Some(cause) = story.cause() {
-            let (time, share) = (duration(story.lines[0].excess()), story.share(&story.lines[0]));
-            story.sentences.push(format!("For {time} ({share:.0}%) {cause}."));
-        }
-        story
-            .sentences
-            .extend(story.totals().map(|totals| format!("In all, the path was {totals}.")));
-        if subject.call.as_ref().is_some_and(|call| !call.own_thread) {
-            story.advice.push(
-                "a goroutine, a coroutine or a span with an id can be parked while its thread does other \
-                 work; `tracer report --by function` with --from and --to shows what ran meanwhile"
-                    .into(),
-            );
-        }
-        Ok(story)
+        Ok(format!("{function} took {at_least}{dur} in {thread}{when}, as call {id}{end}"))
+    }
+
+    /// Its thread, with its title if that is more than its name.
+    pub(super) fn subject(&self, selection: &Selection, subject: &Subject) -> String {
+        let task = &selection.tasks.all()[subject.task];
+        let title =
+            self.commands.first().and_then(Option::as_ref).filter(|title| title.contains(": "));
+        who(task, true) + &title.map(|title| format!(" ({title})")).unwrap_or_default()
     }
 
     pub fn of_contrast(selection: &'a Selection, calls: &Comparison) -> Result<Self> {
@@ -97,7 +151,9 @@ impl<'a> Story<'a> {
         })?;
 
         let [slow, typical] = sides.map(|side| {
-            duration(side.iter().map(|subject| subject.dur() / side.len() as Nanos).sum())
+            let at_least = if side.iter().any(Subject::is_lower_bound) { "at least " } else { "" };
+            let mean = side.iter().map(|subject| subject.dur() / side.len() as Nanos).sum();
+            format!("{at_least}{}", duration(mean))
         });
         let function =
             calls.slow.first().and_then(|it| it.call.as_ref()).map_or("", |call| &call.function);
@@ -111,14 +167,9 @@ impl<'a> Story<'a> {
             quantity(calls.typical.len() as u64, "typical one", "typical ones"),
         );
         let time = subjects[0].time.start..subjects[subjects.len() - 1].time.end;
-        let mut story = Self::new(selection, &outline, time, Some(sides.map(Vec::len)), first)?;
-        if let Some(cause) = story.cause().filter(|_| story.lines[0].excess() > 0) {
-            let more = duration(story.lines[0].excess());
-            story.sentences.push(format!("For {more} longer than in a typical call, {cause}."));
-        }
-        story
-            .sentences
-            .extend(story.totals().map(|totals| format!("In all, the extra time was {totals}.")));
+        let mut story =
+            Self::new(selection, &outline, time, Some(sides.map(Vec::len)))?.told(selection);
+        story.sentences.insert(0, first);
         Ok(story)
     }
 
@@ -127,125 +178,25 @@ impl<'a> Story<'a> {
         outline: &Outline<'a>,
         time: Range<Nanos>,
         sides: Option<[usize; 2]>,
-        first: String,
     ) -> Result<Self> {
         let lines = outline.lines();
-        let total = lines
-            .iter()
-            .filter(|line| line.depth == 0)
-            .map(Line::excess)
-            .fold(0, Nanos::saturating_add);
-        let mut commands = FxHashMap::default();
-        let wanted: rustc_hash::FxHashSet<_> =
-            lines.iter().map(|line| line.task.process_id).collect();
-        for exec in selection.trace.rows::<Exec>(None) {
-            let Exec { ts, task_id, argv, .. } = exec?;
-            let process = selection.tasks.all()[selection.tasks.position(task_id)?].process_id;
-            if let Some(argv) =
-                argv.filter(|_| ts < time.end && sides.is_none() && wanted.contains(&process))
-            {
-                commands.insert(process, shortened(&argv));
-            }
-        }
-        let mut story = Self {
-            sentences: vec![first],
-            lines,
-            advice: Vec::new(),
-            time,
-            sides,
-            total,
-            commands,
+        let roots = lines.iter().filter(|line| line.depth == 0);
+        let total = roots.map(Line::excess).fold(0, Nanos::saturating_add);
+        let commands = match sides {
+            None => commands(selection, &lines)?,
+            Some(_) => vec![None; lines.len()],
         };
-        let unseen = story.lines.iter().filter(|line| {
-            matches!(
-                line.role,
-                Role::Does(Doing::Unknown(Unknown::Scope) | Doing::Queued(Behind::Unknown))
-            )
-        });
-        if unseen.map(|line| story.share(line)).sum::<f64>() >= 5.0 {
-            story.advice.push(String::from(if selection.has_all_in_scope() {
-                "the trace cannot say who had the CPU for some of that time; `tracer neighbors` says why"
-            } else {
-                "tasks outside the scope have no runs or waits; record with -a to see them"
-            }));
-        }
-        Ok(story)
+        let (sentences, advice) = Default::default();
+        Ok(Self { sentences, lines, advice, time, sides, commands, total, steps: None })
     }
 
     /// In percent.
-    fn share(&self, line: &Line) -> f64 {
-        100.0 * line.excess() as f64 / self.total.max(1) as f64
+    pub(super) fn share(&self, time: Nanos) -> f64 {
+        100.0 * time as f64 / self.total.max(1) as f64
     }
 
-    /// As in `60% queued behind hog, 30% running`, if no one line tells most of the story.
-    fn totals(&self) -> Option<String> {
-        let leaves = self.lines.iter().filter(|line| matches!(line.role, Role::Does(_)));
-        if self.total <= 0 || leaves.clone().any(|line| self.share(line) >= 50.0) {
-            return None;
-        }
-        let mut shares = BTreeMap::<String, f64>::new();
-        leaves.for_each(|line| {
-            *shares.entry(doing_in_general(line)).or_default() += self.share(line)
-        });
-        let mut shares = Vec::from_iter(shares.into_iter().filter(|(_, share)| *share >= 5.0));
-        shares.sort_by(|a, b| b.1.total_cmp(&a.1));
-        let parts = shares.iter().take(4).map(|(what, share)| format!("{share:.0}% {what}"));
-        Some(Vec::from_iter(parts).join(", ")).filter(|text| !text.is_empty())
-    }
-
-    /// Follows the first line, and the first below each, as in `it was waiting on a futex for db, which was running`.
-    fn cause(&self) -> Option<String> {
-        let (with_id, mut text) = (self.sides.is_none(), "it".to_owned());
-        let chain = self.lines.iter().enumerate().take_while(|(index, line)| line.depth == *index);
-        let chain: Vec<_> = chain.map(|(_, line)| line).collect();
-        let (first, last) = (chain.first()?, chain.last()?);
-        for (index, line) in chain.iter().enumerate() {
-            if index > 0 {
-                let command =
-                    self.command(line, chain[index - 1]).map(|command| format!(" (`{command}`)"));
-                text += &format!(
-                    " for {}{}, which",
-                    who(line.task, with_id),
-                    command.unwrap_or_default()
-                );
-                // The rest was something else, which the table shows.
-                if (line.excess() as f64) < 0.9 * chain[index - 1].excess() as f64 {
-                    text += &format!(" for {}", duration(line.excess()));
-                }
-            }
-            text += &match line.role {
-                Role::Does(Doing::Unknown(Unknown::Gap)) => {
-                    " is unknown, since records were lost".into()
-                }
-                Role::Does(Doing::Unknown(Unknown::Scope)) => {
-                    " is unknown, being outside the scope".into()
-                }
-                Role::Does(Doing::Unknown(Unknown::NoThread)) => {
-                    " is unknown, having no thread of its own".into()
-                }
-                _ => format!(" was {}", doing(line, with_id)),
-            };
-        }
-        if let Some((place, share)) =
-            last.place.as_ref().filter(|_| !matches!(first.role, Role::Does(Doing::Unknown(_))))
-        {
-            let function = place.split(" < ").next().unwrap_or_default();
-            match last.role {
-                Role::Does(Doing::Running) if *share >= 0.5 => text += &format!(" {function}"),
-                Role::Does(Doing::Blocked(..)) if *share >= 0.5 => {
-                    text += &format!(", called from {function}")
-                }
-                _ => {}
-            }
-        }
-        Some(text)
-    }
-
-    /// Where the path has come to another process.
-    fn command(&self, line: &Line, above: &Line) -> Option<&String> {
-        self.commands
-            .get(&line.task.process_id)
-            .filter(|_| line.task.process_id != above.task.process_id)
+    pub(super) fn who(&self, line: &Line) -> String {
+        who(line.task, self.sides.is_none())
     }
 
     /// With `limit` lines; 0 is all, and by default they are the notable ones.
@@ -273,7 +224,7 @@ impl<'a> Story<'a> {
                 .both("slow", "SLOW", |line| Cell::Dur(line.time[0]))
                 .both("typical", "TYPICAL", |line| Cell::Dur(line.time[1])),
         };
-        let place = |(place, share): &(_, f64)| match *share {
+        let place = |(place, share): &(Name, f64)| match *share {
             0.9.. => Cell::text(place),
             share => Cell::Text(format!("({:.0}%) {place}", 100.0 * share)),
         };
@@ -282,11 +233,21 @@ impl<'a> Story<'a> {
                 Cell::Text("  ".repeat(line.depth) + &who(line.task, with_id))
             })
             .show("WAS", move |line| Cell::Text(doing(line, with_id)))
-            .show("WHERE", move |line| line.place.as_ref().filter(|it| it.1 >= 0.01).map(place))
-            .sparse()
             .show("COMMAND", |line| {
-                let root = self.lines.first()?;
-                self.command(line, root).map(Cell::text)
+                let command = self.commands[self.lines.element_offset(line)?].as_ref()?;
+                let is_other = line.task.process_id != self.lines[0].task.process_id;
+                is_other.then(|| Cell::Text(command.replace('`', "")))
+            })
+            .sparse()
+            .show("WHERE", move |line| match &line.nameless {
+                Some((file, share @ 0.5..)) if matches!(line.role, Role::Does(Doing::Running)) => {
+                    let name = format!(
+                        "[no names{}]",
+                        file.as_ref().map(|it| format!(" in {it}")).unwrap_or_default()
+                    );
+                    Some(place(&(name.into(), *share)))
+                }
+                _ => line.place.as_ref().filter(|it| it.1 >= 0.01).map(place),
             })
             .sparse()
             .done()
@@ -299,10 +260,15 @@ impl<'a> Story<'a> {
 
     pub fn write(&self, out: &mut dyn Write, limit: Option<usize>) -> Result<()> {
         self.sentences.iter().try_for_each(|sentence| writeln!(out, "{}", inert(sentence)))?;
+        let width = output::terminal_width().unwrap_or(usize::MAX);
+        if let Some(steps) = &self.steps {
+            writeln!(out)?;
+            steps.table().write_text(out, 0, width)?;
+        }
         let table = self.table(limit);
         if table.rows() > 0 {
             writeln!(out)?;
-            table.write_text(out, 0, output::terminal_width().unwrap_or(usize::MAX))?;
+            table.write_text(out, 0, width)?;
         }
         let hidden = (table.rows() - table.shown().count()) as u64;
         if hidden > 0 {
@@ -314,14 +280,4 @@ impl<'a> Story<'a> {
         }
         Ok(())
     }
-}
-
-/// Without the program's directory.
-fn shortened(argv: &[String]) -> String {
-    let text = argv.join(" ");
-    let directory =
-        argv.first().and_then(|program| program.rfind('/')).map_or(0, |slash| slash + 1);
-    let mut short: String = text[directory..].chars().take(COMMAND_CHARS).collect();
-    short.extend((short.len() < text.len() - directory).then_some('…'));
-    short
 }

@@ -2,25 +2,18 @@ use clap::Parser;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::analysis::fixtures::{Stored, call, contained, run, task, wait};
+use crate::analysis::fixtures::{Stored, call, contained, run, stacks, task, wait};
 use crate::schema::State::Sleeping;
-use crate::schema::{
-    Call, Clock, Rows, Sample, Stack, StackId, TaskId, Wait, WaitReason, WakeSource,
-};
+use crate::schema::{Call, Clock, Rows, Sample, StackId, TaskId, Wait, WaitReason, WakeSource};
 
 const MS: Nanos = 1_000_000;
+const SECOND: Nanos = 1000 * MS;
 
 /// Nine calls of 1 ms, each 100 ms after the last. The fifth also waits 80 ms for a thread of `db`.
 fn rows() -> Rows {
     let mut rows = Rows {
         tasks: vec![task(1, 1, "server"), contained(task(2, 3, "worker\x1b[0m"), "aa", "db", None)],
         clocks: vec![Clock { ts: 0, realtime: 1_700_000_000 * SECOND, boottime: 0 }],
-        stacks: vec![Stack {
-            stack_id: StackId(1),
-            functions: vec!["checkpoint".into()],
-            frame_ids: vec![crate::schema::FrameId(1)],
-            complete: true,
-        }],
         runs: vec![
             run(1, 0, 0, 401 * MS, Sleeping),
             run(3, 1, 0, SECOND, Sleeping),
@@ -31,7 +24,7 @@ fn rows() -> Rows {
             wake_source: Some(WakeSource::Task),
             ..wait(1, 401 * MS, 481 * MS, Some(WaitReason::Futex), 0)
         }],
-        ..Rows::default()
+        ..stacks(["checkpoint"])
     };
     rows.samples.push(Sample {
         ts: 450 * MS,
@@ -143,7 +136,6 @@ fn what_cannot_be_explained_is_refused_with_a_way_on() {
     let mut unfinished = rows();
     unfinished.calls.push(call(9, 1, "stuck", 950 * MS, None));
     for (flags, expected) in [
-        ("", "--slowest FUNCTION"),
         ("--slowest hnadle", "there are calls of handle(int), stuck"),
         ("--slowest stuck", "no call of stuck was seen to end"),
         ("--call 9", "try --tid 1 --from 950000000ns"),

@@ -1,15 +1,29 @@
 //! How threads, and what they were doing, are put into words.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use jiff::tz::TimeZone;
 
 use crate::analysis::explain::{Behind, Blocked, Doing, Line, Role, Unknown, Woken};
-use crate::analysis::{Selection, Task, WallClock};
+use crate::analysis::{Primitive, Selection, Task, WallClock};
+use crate::cli::units::duration;
 use crate::schema::{Nanos, WaitReason, WakeSource};
 
 pub fn time_of_day(selection: &Selection, ts: Nanos) -> Result<Option<String>> {
-    let time = WallClock::read(&selection.trace)?.time(ts);
-    Ok(time.map(|time| TimeZone::system().to_datetime(time).strftime("%H:%M:%S%.3f").to_string()))
+    Ok(on_clock(&WallClock::read(&selection.trace)?, ts))
+}
+
+pub fn on_clock(clock: &WallClock, ts: Nanos) -> Option<String> {
+    Some(TimeZone::system().to_datetime(clock.time(ts)?).strftime("%H:%M:%S%.3f").to_string())
+}
+
+/// As in ` from 12:40:17.381 (3.11s into the trace)`.
+pub fn since(selection: &Selection, ts: Nanos) -> Result<String> {
+    let from = time_of_day(selection, ts)?.map(|time| format!(" from {time}"));
+    let offset = duration(ts.saturating_sub(selection.window.trace.start));
+    Ok(format!("{} ({offset} into the trace)", from.unwrap_or_default()))
 }
 
 /// `worker-3 4250 in db`, or without the id where a name stands for several threads.
@@ -20,7 +34,7 @@ pub fn who(task: &Task, with_id: bool) -> String {
 /// It reads after "was".
 pub fn doing(line: &Line, with_id: bool) -> String {
     let doing = match &line.role {
-        Role::Waits(blocked) => return waiting(blocked),
+        Role::Waits(blocked) => return waiting(blocked, line.primitive),
         Role::Does(doing) => doing,
     };
     match doing {
@@ -33,10 +47,16 @@ pub fn doing(line: &Line, with_id: bool) -> String {
         Doing::Queued(Behind::Unknown) => "queued behind [unknown]".into(),
         Doing::Throttled(None) => "throttled by a CPU quota".into(),
         Doing::Throttled(Some(quota)) => format!("throttled by the CPU quota of {quota}"),
+        Doing::Blocked(blocked, Some(Woken::NotYet)) => {
+            format!("{} until the trace ended", waiting(blocked, line.primitive))
+        }
         Doing::Blocked(blocked, woken) => {
             let until = match (blocked.reason, woken) {
-                (_, None)
+                (_, None | Some(Woken::NotYet))
                 | (_, Some(Woken::Source(WakeSource::Task | WakeSource::Unrecognized))) => "",
+                (_, Some(Woken::Task(task))) if blocked.stopped => {
+                    &format!(" until {} let it go on", who(task, with_id))
+                }
                 (Some(WaitReason::Sleep), Some(Woken::Source(WakeSource::Timer))) => "",
                 (Some(WaitReason::Disk), Some(Woken::Source(_))) => "",
                 (_, Some(Woken::Source(WakeSource::Timer))) => " until a timeout",
@@ -45,7 +65,7 @@ pub fn doing(line: &Line, with_id: bool) -> String {
                 (_, Some(Woken::Source(WakeSource::Interrupt))) => " until an interrupt",
                 (_, Some(Woken::Task(task))) => &format!(" until {} woke it", who(task, with_id)),
             };
-            waiting(blocked) + until
+            waiting(blocked, line.primitive) + until
         }
         Doing::Unknown(Unknown::Gap) => "unknown: in a gap".into(),
         Doing::Unknown(Unknown::Scope) => "unknown: outside the scope".into(),
@@ -65,12 +85,34 @@ pub fn doing_in_general(line: &Line) -> String {
     }
 }
 
-fn waiting(blocked: &Blocked) -> String {
+/// Adds up the times of each, the greatest first.
+pub fn doings(all: impl Iterator<Item = (String, Nanos)>) -> Vec<(String, Nanos)> {
+    let mut sums = BTreeMap::<_, Nanos>::new();
+    for (what, time) in all {
+        let sum = sums.entry(what).or_default();
+        *sum = sum.saturating_add(time);
+    }
+    let mut sums = Vec::from_iter(sums);
+    sums.sort_by_key(|(_, time)| Reverse(*time));
+    sums
+}
+
+pub fn waiting(blocked: &Blocked, primitive: Option<Primitive>) -> String {
     let what = match blocked.reason {
         Some(WaitReason::Frozen) => return "frozen".into(),
         _ if blocked.stopped => return "stopped".into(),
         Some(WaitReason::Stopped) => return "stopped".into(),
-        Some(WaitReason::Futex) => return "waiting on a futex".into(),
+        Some(WaitReason::Futex) => {
+            let what = match primitive {
+                Some(Primitive::Lock) => "a lock",
+                Some(Primitive::Condition) => "a condition variable",
+                Some(Primitive::Semaphore) => "a semaphore",
+                Some(Primitive::Barrier) => "a barrier",
+                Some(Primitive::Join) => "a join",
+                None => "a futex",
+            };
+            return format!("waiting on {what}");
+        }
         Some(WaitReason::Sleep) => return "sleeping".into(),
         Some(WaitReason::PageFault) => return "waiting in a page fault".into(),
         Some(WaitReason::Child) => return "waiting on a child".into(),

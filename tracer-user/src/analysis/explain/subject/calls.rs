@@ -20,12 +20,13 @@ const SAMPLED: usize = 1 << 15;
 /// The calls of one function.
 pub struct Comparison {
     pub calls: u64,
-    pub median: Nanos,
+    /// Of those that were seen whole.
+    pub median: Option<Nanos>,
     /// The slowest first. None overlaps another, or one of the typical.
     pub slow: Vec<Subject>,
     /// Those nearest the median.
     pub typical: Vec<Subject>,
-    /// Calls that were not seen to end, one of which may have been slower.
+    /// Calls of whose length nothing is known, one of which may have been slower.
     pub unfinished: u64,
 }
 
@@ -43,13 +44,17 @@ impl Comparison {
             if !names.contains(&call.function) {
                 continue;
             }
-            let Some(dur) = call.dur else {
+            let Some(dur) = call.least_dur() else {
                 unfinished += u64::from(call.ended != Ended::Unwound);
                 continue;
             };
             slowest.insert((dur, call.ts, call.call_id));
             if slowest.len() > MOST_SLOW {
                 slowest.pop_first();
+            }
+            calls += 1;
+            if call.dur.is_none() {
+                continue;
             }
             // By a hash, since a program's calls may have a period of their own.
             let is_sampled = |id: CallId, stride: u64| {
@@ -60,19 +65,19 @@ impl Comparison {
                 stride *= 2;
                 sample.retain(|&(.., id)| is_sampled(id, stride));
             }
-            calls += 1;
         }
         sample.sort_unstable();
-        let Some(&(median, ..)) = sample.get(sample.len().saturating_sub(1) / 2) else {
+        let median = sample.get(sample.len().saturating_sub(1) / 2).map(|&(dur, ..)| dur);
+        if slowest.is_empty() {
             let name = names.first().map_or("", |name| name);
             bail!(
                 "no call of {name} was seen to end; `tracer report --by call` says how they ended"
             );
-        };
+        }
 
         // The middle half, from its middle out.
         let mut middle = sample[sample.len() / 4..sample.len() - sample.len() / 4].to_vec();
-        middle.sort_by_key(|&(dur, ..)| dur.abs_diff(median));
+        middle.sort_by_key(|&(dur, ..)| dur.abs_diff(median.unwrap_or(0)));
         let slow = slowest.into_iter().rev().take((calls / 100).max(1) as usize);
         let mut taken = Vec::<Brief>::new();
         let mut is_free = |brief: &Brief| {
@@ -88,7 +93,7 @@ impl Comparison {
         let mut sides = [Vec::new(), Vec::new()];
         for call in chosen(selection) {
             let call = call?;
-            let brief = call.dur.map(|dur| (dur, call.ts, call.call_id));
+            let brief = call.least_dur().map(|dur| (dur, call.ts, call.call_id));
             let side = brief.filter(|_| names.contains(&call.function));
             let side = side
                 .and_then(|brief| [&slow, &typical].iter().position(|side| side.contains(&brief)));
@@ -118,7 +123,7 @@ fn names(selection: &Selection, wanted: Option<&str>) -> Result<Option<BTreeSet<
     for call in chosen(selection) {
         let call = call?;
         if let Some(dur) =
-            call.dur.filter(|&dur| slowest.as_ref().is_none_or(|(most, _)| dur > *most))
+            call.least_dur().filter(|&dur| slowest.as_ref().is_none_or(|(most, _)| dur > *most))
         {
             slowest = Some((dur, call.function.clone()));
         }
@@ -158,8 +163,8 @@ impl Subject {
         for call in selection.trace.rows::<Call>(Some(time.clone())) {
             let call = call?;
             let touches = |dur| call.ts < time.end && call.ts.saturating_add(dur) > time.start;
-            if call.dur.is_some_and(touches)
-                && call.dur > longest.as_ref().and_then(|longest| longest.dur)
+            if call.least_dur().is_some_and(touches)
+                && call.least_dur() > longest.as_ref().and_then(Call::least_dur)
                 && selection.tasks.chosen(call.task_id)?.is_some()
             {
                 longest = Some(call);
@@ -168,9 +173,9 @@ impl Subject {
         longest.map(|call| Self::of_call(selection, call)).transpose()
     }
 
-    fn of_call(selection: &Selection, call: Call) -> Result<Self> {
+    pub fn of_call(selection: &Selection, call: Call) -> Result<Self> {
         let task = selection.tasks.position(call.task_id)?;
-        let Some(dur) = call.dur else {
+        let Some(dur) = call.least_dur() else {
             let from = call.ts.saturating_sub(selection.window.trace.start);
             bail!(
                 "call {} of {} has no duration, since it ended as `{}`; for its thread, try --tid {} --from {from}ns",

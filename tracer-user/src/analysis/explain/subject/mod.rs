@@ -21,7 +21,7 @@ pub struct Subject {
 
 impl Subject {
     /// The longest call under way at `instant`, or else `around` it; failing those, the thread that
-    /// was held up most.
+    /// was held up most. This is for a time at which nothing was unusual.
     pub fn at(
         selection: &Selection,
         instant: Option<Nanos>,
@@ -35,15 +35,14 @@ impl Subject {
         Self::most_held_up(selection, around)
     }
 
-    /// The longest of what triggered an incident, as far as it lies in `time`; for a crash, the
+    /// What triggered an incident, as far as it lies in `time`; for a crash, the
     /// thread's last second. `None` for a snapshot.
     pub fn trigger(
         selection: &Selection,
         incident: &Incident,
         time: Range<Nanos>,
     ) -> Result<Option<Self>> {
-        let of_threads = incident.triggers.iter().rev().filter_map(|it| Some((it, it.tid?)));
-        let Some((trigger, tid)) = of_threads.max_by_key(|(it, _)| (it.signal, it.dur)) else {
+        let Some((trigger, tid)) = incident.cause().and_then(|it| Some((it, it.tid?))) else {
             return Ok(None);
         };
         if let Some(id) = trigger.call_id {
@@ -56,6 +55,11 @@ impl Subject {
         };
         Self::thread(selection, tid, start.max(time.start)..trigger.fired_at.min(time.end))
             .map(Some)
+    }
+
+    /// Whether it is a call that was not seen whole, and so took at least this long.
+    pub fn is_lower_bound(&self) -> bool {
+        self.call.as_ref().is_some_and(|call| call.dur.is_none())
     }
 
     pub fn dur(&self) -> Nanos {

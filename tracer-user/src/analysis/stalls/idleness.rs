@@ -1,0 +1,154 @@
+//! Finds where each thread waits when it has nothing to do.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::habits::{Habit, Learned, Spot, Thread};
+use super::{MIN_HISTORY, MIN_STALL};
+use crate::analysis::retries::is_multiplexer;
+use crate::analysis::{Grouping, Places, Primitive, Selection, add};
+use crate::schema::{Name, Nanos, WaitReason};
+
+/// The threads of a runtime take turns at its few ways of idling. One is that, if it has this share of their waiting.
+const SHARED_IDLING: Nanos = 10;
+
+pub struct Idleness<'a> {
+    learned: &'a Learned,
+    places: &'a Places,
+    /// By task: the leader of the threads that have its name and container.
+    pools: Vec<usize>,
+    /// By thread: where it spends most of its waiting.
+    homes: FxHashMap<usize, Spot>,
+    idle: FxHashSet<(usize, Spot)>,
+    /// The functions that wait for work, other than on a lock.
+    idle_functions: FxHashSet<(usize, Name)>,
+}
+
+impl<'a> Idleness<'a> {
+    pub fn new(selection: &Selection, places: &'a Places, learned: &'a Learned) -> Self {
+        let pools = selection.tasks.leaders(Grouping::Name);
+        let (homes, idle, idle_functions) = Default::default();
+        let mut this = Self { learned, places, pools, homes, idle, idle_functions };
+        let (mut by_spot, mut by_pool) = (FxHashMap::default(), FxHashMap::default());
+        for (&leader, thread) in &learned.threads {
+            let (pool, mut times) = (this.pools[leader], FxHashMap::default());
+            for (&spot, habit) in &thread.spots {
+                if this.is_forced(spot) {
+                    continue;
+                }
+                // Its longest wait there may be the stall, and says nothing of its habits.
+                let (time, waits) = times.entry(this.with_stack(thread, spot)).or_insert((0, 0));
+                add(time, habit.total.saturating_sub(habit.longest));
+                *waits += habit.durations.count();
+                if habit.from_start >= MIN_STALL && !this.is_lock(spot) {
+                    this.add(pool, spot);
+                }
+            }
+            let has_habit = times.values().any(|&(_, waits)| waits >= MIN_HISTORY);
+            times.retain(|_, (time, waits)| *time > 0 && (*waits >= MIN_HISTORY || !has_habit));
+            for (&spot, &(time, _)) in &times {
+                add(by_spot.entry((pool, spot)).or_default(), time);
+                add(by_pool.entry(pool).or_default(), time);
+            }
+            // A busy worker spends longer on its database than on listening for work.
+            let notable = times.values().map(|(time, _)| time / SHARED_IDLING).max().unwrap_or(0);
+            let listens =
+                |spot: Spot, time| time >= notable && learned.kinds[spot.kind].is_listening();
+            let home = times
+                .into_iter()
+                .max_by_key(|&(spot, (time, _))| (listens(spot, time), time, spot));
+            if let Some((home, _)) = home {
+                this.homes.insert(leader, home);
+                this.add(pool, home);
+            }
+        }
+        for ((pool, spot), time) in by_spot {
+            let kind = &learned.kinds[spot.kind];
+            let is_a_runtimes = kind.syscall.as_deref().is_some_and(is_multiplexer)
+                || (kind.reason == Some(WaitReason::Futex) && this.primitive(spot).is_none());
+            if is_a_runtimes && time > by_pool[&pool] / SHARED_IDLING {
+                this.add(pool, spot);
+            }
+        }
+        this
+    }
+
+    /// Contention makes a lock the commonest place to wait at, so a lock is judged by its function instead.
+    fn add(&mut self, pool: usize, spot: Spot) {
+        if !self.is_lock(spot) {
+            self.idle.insert((pool, spot));
+            // A sleep is no wait for work: the holder of a lock may sleep in the function that takes it.
+            let place = spot
+                .place
+                .filter(|_| self.learned.kinds[spot.kind].reason != Some(WaitReason::Sleep));
+            let function = place.and_then(|place| self.places.function(place));
+            self.idle_functions.extend(function.map(|function| (pool, function)));
+        }
+    }
+
+    /// The workers of some pools queue on a lock for their turn to wait for work, in the same function.
+    pub fn is_idle_lock(&self, task: usize, place: usize) -> bool {
+        let function = self.places.function(place);
+        function.is_some_and(|function| self.idle_functions.contains(&(self.pools[task], function)))
+    }
+
+    pub fn is_idle(&self, thread: usize, spot: Spot) -> bool {
+        let (pool, kind) = (self.pools[thread], &self.learned.kinds[spot.kind]);
+        if let Some(place) = spot.place.filter(|_| self.is_lock(spot)) {
+            return self.is_idle_lock(thread, place);
+        }
+        self.idle.contains(&(pool, spot))
+            || kind.syscall.as_deref().is_some_and(|name| name.starts_with("accept"))
+    }
+
+    pub fn are_alike(&self, one: usize, other: usize) -> bool {
+        self.pools[one] == self.pools[other]
+    }
+
+    /// The threads that have this one's name and container, and idle where it does.
+    pub fn workers(&self, thread: usize) -> usize {
+        let Some(&home) = self.homes.get(&thread) else { return 0 };
+        let alike =
+            self.learned.threads.iter().filter(|(other, _)| self.are_alike(**other, thread));
+        alike.filter(|(_, other)| other.spots.contains_key(&home)).count()
+    }
+
+    pub fn home(&self, thread: usize) -> Option<(Spot, &'a Habit)> {
+        let spot = *self.homes.get(&thread)?;
+        Some((spot, self.learned.threads.get(&thread)?.spots.get(&spot)?))
+    }
+
+    /// Whether work comes to it: it idles on a set of descriptors, a listening socket or a queue.
+    pub fn is_server(&self, thread: usize) -> bool {
+        self.home(thread).is_some_and(|(spot, habit)| {
+            let receives = self.learned.kinds[spot.kind].is_listening()
+                || self.primitive(spot) == Some(Primitive::Condition);
+            receives && habit.answered > 0
+        })
+    }
+
+    /// A wait too short for a stack is taken to be at the thread's commonest place with that system call.
+    pub fn with_stack(&self, thread: &Thread, spot: Spot) -> Spot {
+        if spot.place.is_some() {
+            return spot;
+        }
+        let alike =
+            thread.spots.iter().filter(|(it, _)| it.kind == spot.kind && it.place.is_some());
+        let commonest =
+            alike.max_by_key(|(it, habit)| (habit.durations.count(), -habit.longest, **it));
+        commonest.map_or(spot, |(spot, _)| *spot)
+    }
+
+    /// No thread chooses these as a way to pass the time.
+    pub fn is_forced(&self, spot: Spot) -> bool {
+        let kind = &self.learned.kinds[spot.kind];
+        kind.stopped || matches!(kind.reason, Some(WaitReason::Disk | WaitReason::PageFault))
+    }
+
+    pub fn is_lock(&self, spot: Spot) -> bool {
+        self.primitive(spot) == Some(Primitive::Lock)
+    }
+
+    pub fn primitive(&self, spot: Spot) -> Option<Primitive> {
+        self.places.primitive(spot.place?)
+    }
+}

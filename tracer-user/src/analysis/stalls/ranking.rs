@@ -1,0 +1,88 @@
+//! Puts first the stall that tells most.
+
+use std::cmp::Reverse;
+
+use super::idleness::Idleness;
+use super::{Kind, Stall, overlap};
+use crate::analysis::{Grouping, Selection};
+use crate::schema::Nanos;
+
+const MAX_STALLS: usize = 1000;
+/// The stall of a thread that never idles counts for this much less.
+const BATCH: Nanos = 16;
+
+fn weight(stall: &Stall) -> Nanos {
+    let dur = stall.subject.dur();
+    let weight = match stall.kind {
+        // A stop is a cause beyond doubt, and those that wait for it may begin a little earlier.
+        Kind::Stopped => dur.saturating_add(dur / 2),
+        Kind::Shortage { lost, stretch, .. } => lost.min(stretch),
+        _ => dur,
+    };
+    if stall.batch { weight / BATCH } else { weight }
+}
+
+/// Whether it took up at least that share of the other's time.
+fn covers(stall: &Stall, other: &Stall, share: Nanos) -> bool {
+    overlap(&stall.subject.time, &other.subject.time) >= other.subject.dur() / share
+}
+
+pub fn rank(selection: &Selection, idleness: &Idleness, found: &mut Vec<Stall>) {
+    let threads = selection.tasks.leaders(Grouping::Thread);
+    let thread = |stall: &Stall| threads[stall.subject.task];
+    let waited_for = |waiter: &Stall, stall: &Stall| {
+        waiter.peer == Some(thread(stall)) && covers(waiter, stall, 2)
+    };
+    found.sort_by_key(|it| {
+        (it.throughout, Reverse(weight(it)), it.subject.time.start, it.subject.task)
+    });
+    found.truncate(MAX_STALLS);
+    settle_absences(idleness, &threads, found);
+    // A slow call and the wait inside it are one stall.
+    for stall in std::mem::take(found) {
+        if !found.iter().any(|known| thread(known) == thread(&stall) && known.overlaps(&stall)) {
+            found.push(stall);
+        }
+    }
+
+    // One that held up others counts double.
+    let held_up =
+        Vec::from_iter(found.iter().map(|stall| found.iter().any(|it| waited_for(it, stall))));
+    let rank = |&at: &usize| {
+        (
+            found[at].throughout,
+            Reverse(weight(&found[at]).saturating_mul(1 + Nanos::from(held_up[at]))),
+        )
+    };
+    let Some(first) = (0..found.len()).min_by_key(rank) else { return };
+    found[..=first].rotate_right(1);
+    // The path of one that waited for the first shows both the cause and its effect.
+    for moved in 1..found.len() {
+        let Some(waiter) = found[moved..].iter().position(|it| waited_for(it, &found[0])) else {
+            break;
+        };
+        found[..=moved + waiter].rotate_right(1);
+    }
+}
+
+/// Any stall keeps workers from their work, so an absence counts only where nothing else accounts for it.
+fn settle_absences(idleness: &Idleness, threads: &[usize], found: &mut Vec<Stall>) {
+    let is_absence = |stall: &Stall| matches!(stall.kind, Kind::Occupied { .. });
+    let verdicts = Vec::from_iter(found.iter().map(|stall| {
+        if !is_absence(stall) {
+            return Some(None);
+        }
+        let own = threads[stall.subject.task];
+        let mut alike = found.iter().filter(|it| idleness.are_alike(threads[it.subject.task], own));
+        let away = alike.clone().filter(|it| is_absence(it) && covers(it, stall, 2)).count();
+        let is_accounted_for = alike.any(|it| !is_absence(it) && covers(it, stall, 3));
+        (!is_accounted_for)
+            .then(|| Some(idleness.workers(own)).filter(|&workers| away >= workers.max(2)))
+    }));
+    for (mut stall, verdict) in std::mem::take(found).into_iter().zip(verdicts) {
+        if let (Kind::Occupied { all, .. }, Some(workers)) = (&mut stall.kind, verdict) {
+            *all = workers;
+        }
+        found.extend(verdict.map(|_| stall));
+    }
+}
