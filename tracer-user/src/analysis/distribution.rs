@@ -75,7 +75,7 @@ impl Default for Distribution {
 }
 
 impl Distribution {
-    fn add(&mut self, value: Nanos) {
+    pub fn add(&mut self, value: Nanos) {
         let value = value.max(0);
         match self {
             Self::Exact(values) => values.push(value),

@@ -10,6 +10,8 @@ tests! {
     a_planted_slowdown_of_a_fifth_is_flagged_and_its_function_named,
     ten_pairs_of_unchanged_runs_raise_no_alarm,
     two_runs_with_a_hundred_samples_each_are_noise,
+    wall_time_that_went_to_a_childs_sleep_is_said_to,
+    a_few_calls_fail_a_gate_if_all_are_slower_and_never_pass_it,
 }
 
 /// A virtual machine's host can take the CPU from a running thread, which then truly holds it for
@@ -65,4 +67,29 @@ fn two_runs_with_a_hundred_samples_each_are_noise() {
         assert_near("samples", Trace::complete(name).rows("samples").len() as i64, 100, 50, 0);
     }
     assert_eq!(findings("before after", 0), [""; 0]);
+}
+
+fn wall_time_that_went_to_a_childs_sleep_is_said_to() {
+    for (name, parse, nap) in [("before", 50, "0.01"), ("after", 100, "1.5")] {
+        // The reader in the background is idle for as long as the command takes.
+        let work = format!("{} {parse} 10; sleep {nap}", workload("stages"));
+        fs::write("script", format!("{{ {work}; }} | cat")).unwrap();
+        run(&mut tracer(&format!("record -o {name} -F 999 -- /bin/sh script"))).exited(0);
+    }
+    let output = run(&mut tracer("diff before after --metric wall --fail-above 50")).exited(3);
+    let headline = output.stdout.lines().nth(2).unwrap();
+    assert!(headline.contains("sleeping") && !headline.contains("parse"), "{headline}");
+    let rows = json("diff before after --by path");
+    assert_eq!(rows[0]["name"], "sleep");
+    assert_near("the sleep", rows[0]["change_dur"].as_i64().unwrap(), 1490 * MS, 10, 0);
+}
+
+fn a_few_calls_fail_a_gate_if_all_are_slower_and_never_pass_it() {
+    for (name, parse) in [("before", 20), ("after", 800)] {
+        let probe = format!("--probe {}:parse", workload("stages"));
+        run(&mut tracer(&format!("record -o {name} {probe} -- @stages {parse} 0"))).exited(0);
+    }
+    let gate = |pair| run(&mut tracer(&format!("diff {pair} --metric p99:parse --fail-above 15")));
+    gate("before after").exited(3).says(&["p99 of parse rose"]);
+    gate("before before").exited(1).says(&["too few calls (10, then 10)", "needs about 900"]);
 }

@@ -1,7 +1,11 @@
 //! What changed between two traces, and which differences are noise. `docs/diff.md` has the method.
 
+mod calls;
 mod command;
+mod gate;
 mod pairs;
+mod path;
+mod percentiles;
 mod side;
 #[cfg(test)]
 mod simulation;
@@ -9,9 +13,13 @@ mod statistics;
 
 use std::cmp::Reverse;
 
+pub use self::command::Ending;
+pub use self::gate::{Gate, gate, median_of};
 use self::pairs::{Both, Error, Pair, pairs};
-pub use self::side::Side;
-use self::statistics::{percentile_error, standard_errors};
+pub use self::path::{CriticalPath, RUNNING, STOPPED, UNKNOWN};
+use self::percentiles::calls_needed;
+pub use self::side::{RUNQ, Side, THROTTLED};
+use self::statistics::standard_errors;
 use crate::schema::{Name, Nanos};
 
 /// The chance of a false alarm: for the metric alone, and again for all other rows together.
@@ -26,6 +34,8 @@ const SAME_LENGTH: f64 = 0.01;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     Total,
+    /// What the launched command's critical path was doing.
+    Path,
     Function,
     Reason,
     Container,
@@ -72,8 +82,9 @@ pub enum Doubt {
     Length,
     /// The calls were chosen differently, or by their length.
     Settings,
-    /// Too many calls were not seen to end.
+    /// A call hangs, or too many were not seen to end.
     Unfinished,
+    /// There are too few calls or waits to tell a change of that size from chance.
     TooFew,
 }
 
@@ -87,7 +98,26 @@ pub struct Row {
     pub margin: Option<Nanos>,
     /// The least and the most that the change could be, were nothing missing.
     pub bounds: [f64; 2],
+    /// What is most to blame if those differ.
+    pub doubt: Doubt,
     pub verdict: Verdict,
+}
+
+/// Each is a share of the time before.
+#[derive(Clone, Copy)]
+pub struct Tolerance {
+    /// By how much one run is taken to differ from the next.
+    pub variation: f64,
+    /// A percentile that rises by more is never called noise for want of calls.
+    pub rise: f64,
+}
+
+/// How far a difference can go by chance.
+struct Chance {
+    /// Going by the steadier side, so that a change does not widen it.
+    usual: f64,
+    /// What a change has to exceed to be sure, given the scatter that came with it.
+    most: f64,
 }
 
 impl Row {
@@ -106,30 +136,56 @@ pub fn lengths_differ(before: &Side, after: &Side) -> bool {
         && before.dur.abs_diff(after.dur) as f64 > SAME_LENGTH * before.dur.max(after.dur) as f64
 }
 
-/// Kind by kind; in each, changes first, then the largest differences. `variation` is the share by
-/// which one run is taken to differ from the next, and `metric` the row that was chosen beforehand.
-pub fn diff(before: &mut Side, after: &mut Side, variation: f64, metric: &Subject) -> Vec<Row> {
+/// Kind by kind; in each, changes first, then the largest differences. `metric` is the row that was
+/// chosen beforehand.
+pub fn diff(
+    before: &mut Side,
+    after: &mut Side,
+    tolerance: Tolerance,
+    metric: &Subject,
+) -> Vec<Row> {
     let pairs = pairs([before, after]);
     // A row too small to be called a change cannot raise a false alarm.
     let tested =
         pairs.iter().filter(|pair| pair.values[0].max(pair.values[1]) as f64 > least(pair));
     let shared_risk = RISK / tested.count().max(1) as f64;
     let limits = [RISK, shared_risk].map(|risk| (risk, standard_errors(risk)));
-    let mut rows = Vec::new();
+    let (mut rows, needed) = (Vec::new(), [50, 99].map(calls_needed));
     for pair in pairs {
         let (risk, z) = limits[usize::from(pair.subject != *metric)];
-        let error = match pair.error {
-            Error::None => Some(0.0),
-            Error::Variance(variance) => Some(z * variance.sqrt()),
+        let plain = |error| Chance { usual: error, most: error };
+        let chance = match pair.error {
+            Error::None => Some(plain(0.0)),
+            Error::Variance(variance) => Some(plain(z * variance.sqrt())),
+            Error::Scatter([one, other]) => Some(Chance {
+                usual: z * (2.0 * one.min(other)).sqrt(),
+                most: z * (one + other).sqrt(),
+            }),
             Error::Sampled { variance, share, drift } => {
-                Some((z * share.sqrt() + drift).min(z * variance.sqrt()))
+                Some(plain((z * share.sqrt() + drift).min(z * variance.sqrt())))
             }
             Error::Percentile(percent) => {
-                error_of_percentile(&pair, [before, after], percent, risk)
+                error_of_percentile(&pair, [before, after], percent, risk).map(plain)
             }
         };
+        let fewest = pair.counts.map_or(0, |[one, other]| one.min(other));
+        let has_enough = match pair.error {
+            Error::Percentile(percent) => Some(fewest >= needed[usize::from(percent == 99)]),
+            _ => None,
+        };
         let unrecorded = unrecorded(&pair, before, after);
-        rows.push(judge(pair, error, variation, unrecorded));
+        let mut row = judge(pair, chance, tolerance.variation, unrecorded);
+        let tolerated = tolerance.rise.max(tolerance.variation) * row.before as f64;
+        match (row.verdict, has_enough) {
+            (Verdict::Noise, Some(false)) => {
+                (row.verdict, row.margin) = (Verdict::Unknown(Doubt::TooFew), None)
+            }
+            (Verdict::Noise, Some(true)) if row.change() as f64 > tolerated => {
+                row.verdict = Verdict::Unknown(Doubt::TooFew)
+            }
+            _ => {}
+        }
+        rows.push(row);
     }
     rows.sort_by_cached_key(|row| {
         let Subject { kind, measure, .. } = row.subject;
@@ -159,10 +215,7 @@ fn least(pair: &Pair) -> f64 {
 fn error_of_percentile(pair: &Pair, sides: Both<&mut Side>, percent: u8, risk: f64) -> Option<f64> {
     let name = pair.subject.name.as_ref()?;
     let [before, after] = sides.map(|side| side.calls.as_mut()?.functions.get_mut(name));
-    let (before, after) = (&mut before?.durations, &mut after?.durations);
-    let (low, high) =
-        if pair.values[0] <= pair.values[1] { (before, after) } else { (after, before) };
-    percentile_error(low, high, percent, risk)
+    percentiles::margin([&mut before?.durations, &mut after?.durations], percent, risk)
 }
 
 /// What the shorter side would add to a sum in the time that it lacks, at the faster of the two paces.
@@ -175,29 +228,42 @@ fn unrecorded(pair: &Pair, before: &Side, after: &Side) -> Both<f64> {
     durs.map(|dur| pace * (durs[0].max(durs[1]) - dur))
 }
 
-fn judge(pair: Pair, error: Option<f64>, variation: f64, unrecorded: Both<f64>) -> Row {
+fn judge(pair: Pair, chance: Option<Chance>, variation: f64, unrecorded: Both<f64>) -> Row {
     let [before, after] = pair.values;
     let change = (after - before) as f64;
-    let missing = [0, 1].map(|side| pair.hidden[side] + pair.obscured[side] + unrecorded[side]);
+    let causes = [
+        (pair.hidden, Doubt::Gaps),
+        (pair.obscured, Doubt::Stacks),
+        (unrecorded, Doubt::Length),
+        (pair.is_lower_bound.map(|it| if it { f64::INFINITY } else { 0.0 }), Doubt::Unfinished),
+    ];
+    let missing = [0, 1].map(|side| causes.iter().map(|(missing, _)| missing[side]).sum::<f64>());
     let bounds = [change - missing[0], change + missing[1]];
+    let largest = causes.into_iter().rev().max_by_key(|([a, b], _)| (a + b) as u64);
+    let doubt = largest.map_or(Doubt::Gaps, |(_, doubt)| doubt);
     // The two are independent, so they add as the sides of a right triangle do.
-    let margin = error.filter(|_| pair.void.is_none());
-    let margin = margin.map(|error| error.hypot(variation * before as f64).max(least(&pair)));
-    let verdict = match margin {
+    let widened = |error: f64| error.hypot(variation * before as f64).max(least(&pair));
+    let margins = chance.filter(|_| pair.void.is_none()).map(|it| [it.usual, it.most].map(widened));
+    let is_within = |margin: f64| -margin <= bounds[0] && bounds[1] <= margin;
+    let verdict = match margins {
         None => Verdict::Unknown(pair.void.unwrap_or(Doubt::TooFew)),
-        Some(margin) if bounds[0] > margin => Verdict::More,
-        Some(margin) if bounds[1] < -margin => Verdict::Less,
-        Some(margin) if -margin <= bounds[0] && bounds[1] <= margin => Verdict::Noise,
-        Some(_) => {
-            let causes = [
-                (pair.hidden, Doubt::Gaps),
-                (pair.obscured, Doubt::Stacks),
-                (unrecorded, Doubt::Length),
-            ];
-            let largest = causes.into_iter().max_by_key(|([a, b], _)| (a + b) as u64);
-            Verdict::Unknown(largest.map_or(Doubt::Gaps, |(_, doubt)| doubt))
+        Some([_, most]) if bounds[0] > most => Verdict::More,
+        Some([_, most]) if bounds[1] < -most => Verdict::Less,
+        Some([usual, _]) if is_within(usual) => Verdict::Noise,
+        Some([usual, most]) if is_within(most) && change.abs() > usual => {
+            Verdict::Unknown(Doubt::TooFew)
         }
+        Some(_) => Verdict::Unknown(doubt),
     };
-    let margin = margin.map(|margin| margin as Nanos);
-    Row { subject: pair.subject, before, after, counts: pair.counts, margin, bounds, verdict }
+    let margin = margins.map(|[usual, _]| usual as Nanos);
+    Row {
+        subject: pair.subject,
+        before,
+        after,
+        counts: pair.counts,
+        margin,
+        bounds,
+        doubt,
+        verdict,
+    }
 }

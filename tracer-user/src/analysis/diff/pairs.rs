@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::side::{CallTimes, Calls, Profile, RUNQ, Schedule, Side, THROTTLED, Waited};
-use super::statistics::rank;
+use super::calls::{CallTimes, Calls};
+use super::side::{Profile, RUNQ, Schedule, Side, THROTTLED, Waited};
 use super::{Doubt, Kind, Measure, Subject};
 use crate::schema::{Name, Nanos};
 
@@ -20,6 +20,8 @@ pub struct Pair {
     pub hidden: Both<f64>,
     /// The same, had its stacks been as good as the other side's.
     pub obscured: Both<f64>,
+    /// A call that has not ended could make it any larger.
+    pub is_lower_bound: Both<bool>,
     /// What it is a part of. A change that is tiny beside that is not worth a word.
     pub whole: Nanos,
     /// Why it cannot be compared at all.
@@ -30,6 +32,8 @@ pub enum Error {
     None,
     /// Of the difference.
     Variance(f64),
+    /// The variance of each side's sum, from its own terms.
+    Scatter(Both<f64>),
     /// If the sampled time in all is taken as it came, the error of a function's `share` of it,
     /// and how much of the difference is due to how it came. Never more than the plain `variance`.
     Sampled {
@@ -49,6 +53,7 @@ impl Pair {
             error: Error::None,
             hidden: [0.0; 2],
             obscured: [0.0; 2],
+            is_lower_bound: [false; 2],
             whole: 0,
             void: None,
         }
@@ -60,6 +65,11 @@ pub fn pairs(sides: Both<&mut Side>) -> Vec<Pair> {
     let mut pairs = Vec::new();
     if let Some(runs) = both([before.command, after.command]) {
         pairs.push(Pair::new(Kind::Total, None, Measure::Wall, runs.map(|run| run.dur)));
+        let paths = both([&before.path, &after.path].map(|path| Some(&path.as_ref()?.times)));
+        for (name, times) in paths.into_iter().flat_map(joined) {
+            let pair = Pair::new(Kind::Path, Some(name), Measure::Wall, times);
+            pairs.push(Pair { whole: runs[0].dur.max(runs[1].dur), ..pair });
+        }
     }
     let schedules = both([before.schedule.as_ref(), after.schedule.as_ref()]);
     if let Some(schedules) = schedules {
@@ -96,7 +106,7 @@ fn scheduled(sides: Both<&Schedule>, dur: Nanos, pairs: &mut Vec<Pair>) {
     };
     let waited = |kind, name, measure, waits: Both<Waited>| Pair {
         counts: Some(waits.map(|waits| waits.count)),
-        error: Error::Variance(waits[0].variance + waits[1].variance),
+        error: Error::Scatter(waits.map(|waits| waits.variance)),
         hidden: sides.map(|side| side.hidden_waits),
         whole: dur,
         ..Pair::new(kind, name, measure, waits.map(|waits| waits.sum))
@@ -197,13 +207,17 @@ fn probed(mut sides: Both<&mut Calls>, pairs: &mut Vec<Pair>) {
     for name in names {
         let mut times: Both<&mut CallTimes> =
             sides.each_mut().map(|side| side.functions.entry(name.clone()).or_default());
-        let counts = times.each_ref().map(|times| times.scatter.count);
+        let counts = times.each_ref().map(|times| times.durations.count());
         // Some programs throw all the time, so only those beyond the other side's share count.
         let unwound = [0, 1].map(|side| {
             let [own, other] = [side, 1 - side].map(|side| times[side].unwound as f64);
             let expected = other * counts[side] as f64 / counts[1 - side].max(1) as f64;
             (own - expected - 4.0 * (2.0 * expected).sqrt()).max(0.0)
         });
+        let hangs = {
+            let [before, after] = &mut times;
+            [before.hangs_beside(after), after.hangs_beside(before)]
+        };
         let pair = |measure, percent: u8, values, error, unfinished: Both<usize>| {
             // Missing calls may all be slow ones, so they must be few beside those above the percentile.
             let are_many = |missing: Both<f64>| {
@@ -227,23 +241,22 @@ fn probed(mut sides: Both<&mut Calls>, pairs: &mut Vec<Pair>) {
             Pair { counts: Some(counts), error, void, ..pair }
         };
         for (measure, percent) in [(Measure::P50, 50), (Measure::P99, 99)] {
-            let at = |side: usize| times[side].durations.at_rank(rank(counts[side], percent));
-            if let Some(values) = both([0, 1].map(at)) {
-                // One that the end of the trace cut soon after its entry is like any other.
-                let overdue = |side: usize| {
-                    times[side].unfinished.iter().filter(|&&age| age > values[side]).count()
-                };
-                pairs.push(pair(
-                    measure,
-                    percent,
-                    values,
-                    Error::Percentile(percent),
-                    [0, 1].map(overdue),
-                ));
+            if let Some(values) = both(times.each_mut().map(|times| times.percentile(percent))) {
+                // Calls that have outlasted the percentile cannot move it, however long they go on.
+                let is_open = [0, 1].map(|side| times[side].overdue.contains(&values[side]));
+                pairs.push(Pair {
+                    // But a hang keeps its thread from making the calls that would have moved it.
+                    is_lower_bound: [is_open[0], is_open[1] || hangs[1]],
+                    ..pair(measure, percent, values, Error::Percentile(percent), [0; 2])
+                });
             }
         }
-        let unfinished = times.each_ref().map(|times| times.unfinished.len());
-        let error = Error::Variance(times.iter_mut().map(|times| times.scatter.variance()).sum());
-        pairs.push(pair(Measure::Total, 50, times.map(|times| times.total), error, unfinished));
+        let overdue = times.each_ref().map(|times| times.overdue.len());
+        let error = Error::Scatter(times.each_ref().map(|times| times.scatter.variance()));
+        let totals = times.map(|times| times.total);
+        pairs.push(Pair {
+            is_lower_bound: hangs,
+            ..pair(Measure::Total, 50, totals, error, overdue)
+        });
     }
 }

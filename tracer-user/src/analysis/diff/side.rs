@@ -5,22 +5,22 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use rustc_hash::FxHashSet;
 
-use super::command::{CommandRun, command_run};
+use super::calls::Calls;
+use super::command::{CommandRun, Ending, ending};
+use super::path::CriticalPath;
 use super::statistics::Scatter;
-use crate::analysis::distribution::{Distribution, Distributions};
 use crate::analysis::usage::{OffCpu, UsageByTask};
-use crate::analysis::{
-    Grouping, Loss, Nameless, Selection, UNNAMED, add, calls, functions, losses,
-};
-use crate::schema::{Call, Class, Ended, Gap, GapReason, Name, Nanos, Sample, Stack, Wait};
+use crate::analysis::{Grouping, Loss, Nameless, Selection, UNNAMED, add, functions, losses};
+use crate::schema::{Class, Gap, GapReason, Name, Nanos, Sample, Stack, Wait};
 
 #[derive(Default)]
 pub struct Side {
     /// The window's.
     pub dur: Nanos,
     pub command: Option<CommandRun>,
-    /// The signal that ended the launched command.
-    pub killed: Option<i32>,
+    pub ending: Option<Ending>,
+    /// It takes a second reading, so it is only there if someone has put it there.
+    pub path: Option<CriticalPath>,
     pub schedule: Option<Schedule>,
     pub profile: Option<Profile>,
     pub calls: Option<Calls>,
@@ -88,31 +88,6 @@ pub struct FunctionTimes {
     pub total_samples: u64,
 }
 
-#[derive(Default)]
-pub struct Calls {
-    pub functions: BTreeMap<Name, CallTimes>,
-    /// How many records were lost, of any function. Infinite if that is unknown.
-    pub lost: f64,
-    /// How many `--min-duration` left out, of any function.
-    pub short: u64,
-    /// The recorder's `--min-duration`.
-    pub min_duration: Option<Nanos>,
-    /// What the recorder was told to probe, without the binaries, which may differ.
-    pub probes: Vec<String>,
-}
-
-#[derive(Default)]
-pub struct CallTimes {
-    /// With recursion counted once.
-    pub total: Nanos,
-    pub scatter: Scatter,
-    pub durations: Distribution,
-    /// For each call that was not seen to end, the time from its entry to the end of the trace.
-    pub unfinished: Vec<Nanos>,
-    /// How many an exception or an exit passed through.
-    pub unwound: u64,
-}
-
 pub const RUNQ: &str = "runq";
 pub const THROTTLED: &str = "throttled";
 
@@ -120,11 +95,12 @@ impl Side {
     pub fn read(selection: &Selection) -> Result<Self> {
         let losses = losses(&selection.trace, &selection.window)?;
         let has = |class| (!selection.lacks(class)).then_some(selection);
-        let (command, killed) = command_run(selection)?;
+        let (command, ending) = ending(selection)?;
         Ok(Self {
             dur: selection.window.dur(),
             command,
-            killed,
+            ending,
+            path: None,
             schedule: has(Class::Sched).map(Schedule::read).transpose()?,
             profile: has(Class::Samples).map(Profile::read).transpose()?.flatten(),
             calls: has(Class::Calls).map(|it| Calls::read(it, &losses)).transpose()?,
@@ -231,54 +207,6 @@ impl Profile {
     /// The time that a sample stands for. Where that varies, large samples count for more.
     pub fn weight(&self) -> Option<f64> {
         (self.all.sum > 0).then(|| self.all.variance_of_arrivals() / self.all.sum as f64)
-    }
-}
-
-impl Calls {
-    fn read(selection: &Selection, losses: &[Loss]) -> Result<Self> {
-        let Selection { window, tasks, trace, .. } = selection;
-        let mut this = Self { min_duration: selection.min_duration(), ..Self::default() };
-        for row in calls(selection)? {
-            let total = row.outermost().unwrap_or(0);
-            add(&mut this.functions.entry(row.function).or_default().total, total);
-        }
-        let mut durations = Distributions::new();
-        for call in selection.rows::<Call>() {
-            let call = call?;
-            if let Some(dur) = call.dur.map(|dur| dur.max(0))
-                && window.overlaps(call.ts, call.ts.saturating_add(dur))
-                && tasks.chosen(call.task_id)?.is_some()
-            {
-                this.functions.entry(call.function.clone()).or_default().scatter.add(dur);
-                durations.add(call.function, dur);
-            } else if call.dur.is_none()
-                && window.contains(call.ts)
-                && call.ts > window.trace.start
-                && tasks.chosen(call.task_id)?.is_some()
-            {
-                let age = window.trace.end.saturating_sub(call.ts);
-                let times = this.functions.entry(call.function).or_default();
-                match call.ended {
-                    Ended::Unwound => times.unwound += 1,
-                    _ => times.unfinished.push(age),
-                }
-            }
-        }
-        for (function, durations) in durations.into_each() {
-            this.functions.entry(function).or_default().durations = durations;
-        }
-        for loss in losses.iter().filter(|it| it.class == Class::Calls && !it.was_asked_for()) {
-            let counted = loss.uncounted_gaps == 0 && loss.reason != GapReason::RateLimited;
-            this.lost += loss.lost.filter(|_| counted).map_or(f64::INFINITY, |lost| lost as f64);
-        }
-        this.short = losses.iter().filter_map(Loss::short_calls).fold(0, u64::saturating_add);
-        let settings = &trace.manifest().settings;
-        let lists = ["probes", "spans"].into_iter().filter_map(|key| settings[key].as_array());
-        let specs = lists.flatten().filter_map(|spec| spec.as_str());
-        let targets = specs.filter_map(|spec| spec.trim_start_matches("usdt:").split_once(':'));
-        this.probes = targets.map(|(_, target)| target.to_owned()).collect();
-        this.probes.sort();
-        Ok(this)
     }
 }
 

@@ -52,17 +52,17 @@ pub fn caveats(comparison: &Comparison) -> Vec<String> {
         format!("{} {} with {} CPUs", header.arch, header.kernel, header.cpus)
     });
     differ("machine", machines, "that alone may change every time");
-    let signals = inputs.map(|it| it.side.killed.map_or("none".into(), |it| it.to_string()));
-    differ("the signal that ended the command", signals, "one did not do all of its work");
-    if let (Some(a), Some(b)) = (before.side.command, after.side.command) {
-        let codes = [a, b].map(|run| run.code.to_string());
-        differ("the command's exit code", codes, "one may not have done all of its work");
-        if inputs.iter().any(|input| scope(input) != COMMAND) {
-            all.push(
+    if let (Some(a), Some(b)) = (before.side.ending, after.side.ending) {
+        let endings = [a, b].map(|ending| ending.to_string());
+        differ("how the command ended", endings, "one may not have done all of its work");
+    }
+    if before.side.command.and(after.side.command).is_some()
+        && inputs.iter().any(|input| scope(input) != COMMAND)
+    {
+        all.push(
                 "the scope is more than the command, so other tasks' sums grow with the command's length"
                     .into(),
             );
-        }
     }
     for input in inputs {
         let found = warnings::warnings(&input.selection.trace, &input.side.losses);
@@ -93,11 +93,15 @@ pub fn why_none(comparison: &Comparison, kind: Kind) -> String {
     let class = match kind {
         Kind::Function => Class::Samples,
         Kind::Call => Class::Calls,
-        Kind::Total | Kind::Reason | Kind::Container => Class::Sched,
+        Kind::Total | Kind::Path | Kind::Reason | Kind::Container => Class::Sched,
     };
     let inputs = &comparison.inputs;
     match inputs.iter().find(|input| input.selection.lacks(class)) {
         Some(input) => format!("{}: {}", input.name(), why_empty(&input.selection, class)),
+        None if kind == Kind::Path => {
+            "a critical path needs a launched command from its start to its exit, in both traces"
+                .into()
+        }
         None if kind == Kind::Container => "no task of either trace is in a container".into(),
         None if kind == Kind::Function && inputs.iter().any(|it| it.side.profile.is_none()) => {
             "functions compare by time, which only cycles and the clock events measure".into()

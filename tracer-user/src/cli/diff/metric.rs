@@ -6,17 +6,11 @@ use anyhow::{Result, bail};
 
 use super::tables::{label, percent, signed};
 use super::{Comparison, Input, caveats};
-use crate::analysis::diff::{Doubt, Kind, Measure, Row, Subject, Verdict};
+use crate::analysis::diff::{self, Doubt, Ending, Gate, Kind, Measure, Row, Subject};
 use crate::cli::units;
 use crate::text::Function;
 
 pub const CPU: Subject = Subject { kind: Kind::Total, name: None, measure: Measure::Cpu };
-
-pub enum Gate {
-    Passed,
-    WithinNoise(String),
-    Exceeded(String),
-}
 
 pub fn parse_metric(text: &str) -> Result<Subject, String> {
     let call = |measure, name: &str| Subject { kind: Kind::Call, name: Some(name.into()), measure };
@@ -63,7 +57,7 @@ pub fn find(comparison: &Comparison) -> Result<&Row> {
             );
         }
         if let Some((function, calls)) = metric.name.as_ref().zip(input.side.calls.as_ref()) {
-            let timed = calls.functions.iter().filter(|(_, times)| times.scatter.count > 0);
+            let timed = calls.functions.iter().filter(|(_, times)| times.durations.count() > 0);
             let likeness = |(other, _)| (strsim::jaro_winkler(function, other), other);
             let timed = timed.map(|(other, times)| (&**other, times)).map(likeness);
             match timed.max_by(|a, b| a.0.total_cmp(&b.0)) {
@@ -79,38 +73,58 @@ pub fn find(comparison: &Comparison) -> Result<&Row> {
     bail!("{} cannot be compared: {}", label(metric), caveats::why_none(comparison, kind))
 }
 
-/// An error if the traces cannot tell, so that a broken measurement passes no gate.
-pub fn gate(row: &Row, limit: f64) -> Result<Gate> {
-    let allowed = row.before as f64 * limit / 100.0;
-    let (what, [least, most]) = (label(&row.subject), row.bounds);
-    let rose = format!("{what} rose by {}", percent(row).unwrap_or_else(|| signed(row.change())));
-    let rose = rose.replace("by +", "by ");
-    Ok(match (row.verdict, row.margin) {
-        (Verdict::More, _) if least > allowed => {
-            Gate::Exceeded(format!("{rose}, which is above --fail-above {limit}"))
+/// Why the gate fails, if it does. An error if the traces cannot tell, which is no pass.
+pub fn gate(comparison: &Comparison, limit: f64) -> Result<Option<String>> {
+    let endings = comparison.inputs.each_ref().map(|input| input.side.ending);
+    let unlike = endings[0].zip(endings[1]).filter(|(before, after)| before != after);
+    let cannot_tell = |why: &str| {
+        anyhow::anyhow!(
+            "cannot tell whether {} rose by more than {limit}%: {why}",
+            label(&comparison.metric)
+        )
+    };
+    let ended_unlike = |(before, after): (Ending, Ending)| {
+        cannot_tell(&format!("the command did not end alike ({before}, then {after})"))
+    };
+    let row = match (find(comparison), unlike) {
+        (Err(_), Some(endings)) => return Err(ended_unlike(endings)),
+        (row, _) => row?,
+    };
+    let rise = |row: &Row| percent(row).unwrap_or_else(|| signed(row.change())).replace('+', "");
+    let rose = format!("{} rose by {}", label(&row.subject), rise(row));
+    let what = if row.subject.kind == Kind::Call { "calls" } else { "samples" };
+    let why = match (diff::gate(&comparison.rows, row, limit / 100.0), unlike) {
+        // A command that has done only some of its work can be sure to be slower, but not faster.
+        (Gate::Exceeded, None | Some((Ending::Exit(0), _))) => {
+            return Ok(Some(format!("{rose}, which is above --fail-above {limit}")));
         }
-        (_, Some(_)) if most <= allowed => Gate::Passed,
-        (Verdict::Noise, Some(margin)) if row.change() as f64 > allowed => {
-            let margin = units::duration(margin);
-            Gate::WithinNoise(format!(
-                "{rose}, but that is within the noise of ±{margin}, so it passes; a longer run would tell more"
-            ))
+        (Gate::ExceededWith(median), None | Some((Ending::Exit(0), _))) => {
+            let median = rise(median);
+            return Ok(Some(format!(
+                "{rose} and its median by {median}, which is above --fail-above {limit}"
+            )));
         }
-        (Verdict::Noise, _) => Gate::Passed,
-        (verdict, _) => {
-            let why = match verdict {
-                Verdict::Unknown(Doubt::TooFew) => "there are too few calls; make more",
-                Verdict::Unknown(Doubt::Settings) => {
-                    "the calls were probed differently, or with --min-duration"
-                }
-                Verdict::Unknown(Doubt::Unfinished) => {
-                    "too many calls were not seen to end; see `tracer report --by call`"
-                }
-                Verdict::Unknown(Doubt::Length) => "the recordings differ in length",
-                Verdict::Unknown(Doubt::Gaps) => "too much was lost; record again",
-                _ => "too much is missing from the traces",
-            };
-            bail!("cannot tell whether {what} rose by more than {limit}%: {why}")
-        }
-    })
+        (_, Some(endings)) => return Err(ended_unlike(endings)),
+        (Gate::Passed, _) => return Ok(None),
+        (Gate::WithinNoise, _) => format!(
+            "it rose by {}, but that is within the noise of ±{}; run for longer, or keep --noise below --fail-above",
+            rise(row),
+            units::duration(row.margin.unwrap_or(0))
+        ),
+        (Gate::TooFew(needed), _) => format!(
+            "there are too few {what} ({}); it needs about {} in each trace",
+            row.counts.unwrap_or_default().map(units::count).join(", then "),
+            units::count(needed)
+        ),
+        (Gate::CannotTell(doubt), _) => String::from(match doubt {
+            Doubt::Settings => "the calls were probed differently, or with --min-duration",
+            Doubt::Unfinished => {
+                "a call hangs, or too many were not seen to end; see `tracer report --by call`"
+            }
+            Doubt::Length => "the recordings differ in length",
+            Doubt::Gaps => "too much was lost; record again",
+            Doubt::Stacks | Doubt::TooFew => "too much is missing from the traces",
+        }),
+    };
+    Err(cannot_tell(&why))
 }

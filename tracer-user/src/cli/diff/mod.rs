@@ -1,6 +1,7 @@
 //! `tracer diff`
 
 mod caveats;
+mod headline;
 mod metric;
 mod tables;
 #[cfg(test)]
@@ -12,13 +13,13 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 
-use self::metric::{Gate, parse_metric, parse_percent};
+use self::metric::{parse_metric, parse_percent};
 use super::output;
 use super::rows::RowsArgs;
 use super::select::{FilterArgs, why_empty};
 use super::table::Format;
 use crate::analysis::Selection;
-use crate::analysis::diff::{Kind, Row, Side, Subject, diff};
+use crate::analysis::diff::{CriticalPath, Kind, Row, Side, Subject, Tolerance, diff};
 use crate::schema::Class;
 use crate::store::Trace;
 
@@ -29,6 +30,8 @@ const EXIT_ABOVE: u8 = 3;
 enum By {
     /// Sampled CPU time, in a function itself and with its callees
     Function,
+    /// What the launched command's critical path was doing: running, queued, sleeping and so on
+    Path,
     /// Time blocked for each reason, waiting for a CPU, and throttled
     Reason,
     /// Each container's CPU, run-queue and throttled time
@@ -57,7 +60,7 @@ pub struct Args {
     #[arg(long, value_parser = parse_metric)]
     metric: Option<Subject>,
 
-    /// Exit 3 if the metric rose by more than this, and by more than noise
+    /// Exit 3 if the metric rose by more than this, and 1 if the traces cannot tell
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
     fail_above: Option<f64>,
 
@@ -98,13 +101,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     notes.iter().flatten().for_each(|note| output::note(note));
     caveats::caveats(&comparison).iter().for_each(|caveat| output::warn(caveat));
     // Only now: the other rows, and the warnings, help with a metric that cannot be judged.
-    match gate(args, &comparison)? {
-        Gate::Passed => {}
-        Gate::WithinNoise(message) => output::warn(&message),
-        Gate::Exceeded(message) => {
-            output::note(&message);
-            return Ok(ExitCode::from(EXIT_ABOVE));
-        }
+    if let Some(failure) = gate(args, &comparison)? {
+        output::note(&failure);
+        return Ok(ExitCode::from(EXIT_ABOVE));
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -125,22 +124,34 @@ fn compare(args: &Args) -> Result<Comparison> {
     let (mut before, mut after) = (read(&args.before)?, read(&args.after)?);
     let noise = args.noise.unwrap_or(DEFAULT_NOISE.min(args.fail_above.unwrap_or(f64::MAX)));
     let metric = metric::resolve(args.metric.clone().unwrap_or(metric::CPU), [&before, &after])?;
-    let rows = diff(&mut before.side, &mut after.side, noise / 100.0, &metric);
+    let tolerance =
+        Tolerance { variation: noise / 100.0, rise: args.fail_above.unwrap_or(0.0) / 100.0 };
+    if wants_paths(args, [&before.side, &after.side], tolerance) {
+        for input in [&mut before, &mut after] {
+            input.side.path = CriticalPath::read(&input.selection).with_context(|| input.name())?;
+        }
+    }
+    let rows = diff(&mut before.side, &mut after.side, tolerance, &metric);
     Ok(Comparison { inputs: [before, after], metric, noise, rows })
 }
 
-fn gate(args: &Args, comparison: &Comparison) -> Result<Gate> {
+/// Finding a path takes as long as all the rest, so it is done only to account for a change.
+fn wants_paths(args: &Args, sides: [&Side; 2], tolerance: Tolerance) -> bool {
+    let Some((before, after)) = sides[0].command.zip(sides[1].command) else { return false };
+    let has_changed =
+        before.dur.abs_diff(after.dur) as f64 > tolerance.variation * before.dur as f64;
+    match args.by {
+        Some(by) => matches!(by, By::Path),
+        None => has_changed && args.rows.format == Format::Table,
+    }
+}
+
+/// Why it fails, if it does.
+fn gate(args: &Args, comparison: &Comparison) -> Result<Option<String>> {
     match args.fail_above {
-        Some(percent) => {
-            let [before, after] = comparison.inputs.each_ref().map(|input| input.side.killed);
-            ensure!(
-                before == after,
-                "a signal ended the command in one trace, so they cannot tell whether it got slower"
-            );
-            metric::gate(metric::find(comparison)?, percent)
-        }
-        None if args.metric.is_some() => metric::find(comparison).map(|_| Gate::Passed),
-        None => Ok(Gate::Passed),
+        Some(percent) => metric::gate(comparison, percent),
+        None if args.metric.is_some() => metric::find(comparison).map(|_| None),
+        None => Ok(None),
     }
 }
 
@@ -148,6 +159,7 @@ fn gate(args: &Args, comparison: &Comparison) -> Result<Gate> {
 fn write(args: &Args, comparison: &Comparison, out: &mut dyn Write) -> Result<Vec<String>> {
     let kind = args.by.map(|by| match by {
         By::Function => Kind::Function,
+        By::Path => Kind::Path,
         By::Reason => Kind::Reason,
         By::Container => Kind::Container,
         By::Call => Kind::Call,

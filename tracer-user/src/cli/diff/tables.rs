@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use super::headline::headline;
 use super::{Comparison, Input};
 use crate::analysis::diff::{Doubt, Kind, Measure, Row, Subject, Verdict};
 use crate::cli::table::{Cell, Table};
@@ -11,7 +12,8 @@ use crate::text::inert;
 
 /// How many rows of each kind the overview has.
 const OVERVIEW_ROWS: usize = 5;
-const KINDS: [Kind; 5] = [Kind::Total, Kind::Function, Kind::Reason, Kind::Container, Kind::Call];
+const KINDS: [Kind; 6] =
+    [Kind::Total, Kind::Path, Kind::Function, Kind::Reason, Kind::Container, Kind::Call];
 /// Names up to this long leave the sections' columns in line.
 const NAME_WIDTH: usize = 40;
 
@@ -23,7 +25,7 @@ pub fn overview(
     for (role, input) in ["before", "after"].into_iter().zip(&comparison.inputs) {
         writeln!(out, "{role:6}  {}", inert(&describe(input)))?;
     }
-    writeln!(out, "{}", inert(&conclusion(comparison)))?;
+    headline(comparison).iter().try_for_each(|line| writeln!(out, "{}", inert(line)))?;
     let limit = limit.unwrap_or(OVERVIEW_ROWS);
     for kind in KINDS {
         let rows = Vec::from_iter(comparison.rows.iter().filter(|row| row.subject.kind == kind));
@@ -60,31 +62,10 @@ fn describe(input: &Input) -> String {
     )
 }
 
-/// The metric in a sentence, with the function that moved most the same way.
-fn conclusion(Comparison { rows, metric, .. }: &Comparison) -> String {
-    let what = label(metric);
-    let Some(row) = rows.iter().find(|row| row.subject == *metric) else {
-        return format!("{what} cannot be compared");
-    };
-    let (from, to) = (units::duration(row.before), units::duration(row.after));
-    let share = percent(row).map(|share| format!(" ({share})")).unwrap_or_default();
-    let verdict = match row.verdict {
-        Verdict::More => "slower".into(),
-        Verdict::Less => "faster".into(),
-        _ => verdict(row),
-    };
-    let mover = rows.iter().find(|other| {
-        let agrees = !row.has_changed() || other.verdict == row.verdict;
-        other.subject.kind == Kind::Function && other.has_changed() && agrees
-    });
-    let mover = mover.and_then(|it| Some((it.subject.name.as_ref()?, signed(it.change()))));
-    let mover = mover.map(|(name, change)| format!("; {name} changed most, by {change}"));
-    format!("{what} went from {from} to {to}{share}: {verdict}{}", mover.unwrap_or_default())
-}
-
 pub fn table<'a>(rows: &'a [&'a Row], kind: Kind) -> Table<'a> {
     let (heading, counted) = match kind {
         Kind::Total => ("IN ALL", "SAMPLES"),
+        Kind::Path => ("CRITICAL PATH", "WAITS"),
         Kind::Function => ("FUNCTION", "SAMPLES"),
         Kind::Reason => ("WAIT REASON", "WAITS"),
         Kind::Container => ("CONTAINER", "WAITS"),
@@ -141,13 +122,13 @@ fn row_name(subject: &Subject) -> String {
     let (name, measure) = (subject.name.as_deref(), measure_name(subject.measure));
     match (subject.kind, subject.measure) {
         (Kind::Total, _) => label(subject),
-        (Kind::Reason, _) => name.unwrap_or_default().into(),
+        (Kind::Reason | Kind::Path, _) => name.unwrap_or_default().into(),
         (Kind::Container, _) => format!("{measure:9} {}", name.unwrap_or("[no container]")),
         _ => format!("{measure:5} {}", name.unwrap_or_default()),
     }
 }
 
-fn verdict(row: &Row) -> String {
+pub fn verdict(row: &Row) -> String {
     let doubt = doubt_name(row.verdict).map(|doubt| format!(" ({})", doubt.replace('_', " ")));
     format!("{}{}", verdict_name(row.verdict), doubt.unwrap_or_default())
 }
@@ -176,6 +157,7 @@ fn doubt_name(verdict: Verdict) -> Option<&'static str> {
 fn kind_name(kind: Kind) -> &'static str {
     match kind {
         Kind::Total => "total",
+        Kind::Path => "path",
         Kind::Function => "function",
         Kind::Reason => "reason",
         Kind::Container => "container",

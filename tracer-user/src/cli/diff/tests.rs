@@ -5,7 +5,7 @@ use super::*;
 use crate::analysis::fixtures::{Stored, call, contained, exit, gap, run, task, wait};
 use crate::schema::{
     Call, Ended, Exec, Frame, FrameId, FrameKind, Gap, GapReason, Nanos, Rows, Sample, Stack,
-    StackId, State, TaskId, WaitReason,
+    StackId, State, TaskId, Wait, WaitReason, WakeSource,
 };
 
 const MS: Nanos = 1_000_000;
@@ -45,7 +45,7 @@ fn recording([parse, render, naps]: [Nanos; 3], period: Nanos) -> Recording {
         waits: (0..10).map(nap).collect(),
         stacks: [(1, "parse"), (2, "render")].map(stack).into(),
         samples: (0..cpu).step_by(period as usize).map(sample).collect(),
-        calls: (0..100).map(|n| call(n, 1, "parse", n, Some(parse * MS / 100 - n))).collect(),
+        calls: (0..1000).map(|n| call(n, 1, "parse", n, Some(parse * MS / 1000 - n))).collect(),
         execs: vec![Exec { ts: 0, task_id, filename, argv: None, truncated: false }],
         exits: vec![exit(1, end)],
         ..Rows::default()
@@ -114,9 +114,8 @@ fn compared(before: Recording, after: Recording, flags: &str) -> Outcome {
         gate(&args, &comparison)
     });
     let (code, last) = match gate {
-        Ok(Gate::Passed) => (0, None),
-        Ok(Gate::WithinNoise(message)) => (0, Some(message)),
-        Ok(Gate::Exceeded(message)) => (EXIT_ABOVE, Some(message)),
+        Ok(None) => (0, None),
+        Ok(failure) => (EXIT_ABOVE, failure),
         Err(error) => (1, Some(format!("{error:#}"))),
     };
     said.extend(last);
@@ -149,6 +148,108 @@ fn longer_sleeps_change_the_wall_time_and_not_the_cpu_time() {
     let outcome = compared(usual(), sleepy(), "--format json --fail-above 5").is(0, "");
     assert_eq!(outcome.findings(), ["total wall more", "reason sleep blocked more"]);
     compared(usual(), sleepy(), "--metric wall --fail-above 5").is(3, "wall time rose by 22.2%");
+    let outcome = compared(usual(), sleepy(), "--by path --format json");
+    assert_eq!(outcome.findings(), ["path sleep wall more"]);
+}
+
+#[test]
+fn the_headline_of_wall_time_names_what_the_path_waited_for_and_no_idle_thread() {
+    type Change = fn(&mut Wait);
+    let cases: [(Change, &str); 4] = [
+        (|_| {}, "+2.00s sleeping\n"),
+        (|wait| wait.runq_dur = Some(wait.dur), "+2.00s queueing for a CPU\n"),
+        (|wait| wait.throttled_dur = Some(wait.dur), "+2.00s throttled by a CPU quota\n"),
+        (|wait| wait.reason = Some(WaitReason::Disk), "+2.00s waiting on a disk\n"),
+    ];
+    for (change, words) in cases {
+        for flags in ["--metric wall", ""] {
+            let [before, after] = [[200, 0, 10], [400, 0, 2010]].map(|times| {
+                let mut recording = recording(times, MS);
+                let Recording { rows, end, .. } = &mut recording;
+                rows.waits.iter_mut().for_each(change);
+                rows.tasks.extend((2..10).map(|tid| task(1, tid, "idler")));
+                rows.waits.extend((2..10).map(|tid| wait(tid, 0, *end, Some(WaitReason::Poll), 0)));
+                recording
+            });
+            let text = compared(before, after, flags).out;
+            assert!(text.contains(&format!("slower; on its critical path, {words}")), "{text}");
+        }
+    }
+    let text = compared(usual(), slower(), "--metric wall").out;
+    assert!(text.contains("path, +600ms running; parse changed most, by +600ms"), "{text}");
+}
+
+#[test]
+fn work_that_now_runs_behind_a_lock_is_not_blamed_on_a_function() {
+    // Two threads run for a second each: side by side, and then the first once the second lets it.
+    let [before, after] = [0, 1000 * MS].map(|held| {
+        let mut recording = recording([1000, 0, 0], MS);
+        let Recording { rows, end, .. } = &mut recording;
+        *end += held;
+        rows.tasks.push(task(1, 2, "holder"));
+        rows.runs =
+            vec![run(2, 1, 0, 1000 * MS, State::Exited), run(1, 0, held, *end, State::Exited)];
+        let (waker_task_id, wake_source) = (Some(TaskId(2)), Some(WakeSource::Task));
+        let locked =
+            Wait { waker_task_id, wake_source, ..wait(1, 0, held, Some(WaitReason::Futex), 0) };
+        (rows.waits, rows.exits) =
+            (Vec::from_iter((held > 0).then_some(locked)), vec![exit(1, *end)]);
+        recording
+    });
+    let text = compared(before, after, "--metric wall").out;
+    assert!(
+        text.contains("path, +1.00s waiting on a lock or futex for threads that ran\n"),
+        "{text}"
+    );
+}
+
+#[test]
+fn one_wait_that_dwarfs_all_before_it_is_not_noise() {
+    let [before, after] = [1, 2000].map(|millis| {
+        let mut recording = usual();
+        recording.rows.tasks.push(task(1, 2, "locker"));
+        recording.rows.waits.push(wait(2, 0, millis * MS, Some(WaitReason::Futex), 0));
+        recording
+    });
+    let outcome = compared(before, after, "--by reason --format json");
+    assert_eq!(outcome.findings(), ["reason futex blocked unknown too_few"]);
+}
+
+/// One call in fifty is slow, by a spread of amounts. Each kind is then made so many times as long.
+fn serving(calls: i64, [usual_times, slow_times]: [Nanos; 2]) -> Recording {
+    let dur = |n: i64| match n % 50 {
+        0 => slow_times * (20 * MS + n * 100 * MS / calls),
+        _ => usual_times * (2 * MS + n),
+    };
+    let mut recording = usual();
+    let request = |n| Call { cpu_dur: Some(0), ..call(n, 1, "request", n, Some(dur(n))) };
+    recording.rows.calls = (0..calls).map(request).collect();
+    recording
+}
+
+#[test]
+fn a_gate_on_the_tail_fails_when_it_should_and_says_when_it_cannot_tell() {
+    let gate = "--metric p99:request --fail-above 15";
+    for (calls, times, code, said, headline) in [
+        (300, [5, 5], 3, "and its median by 400.0%", "unknown (too few); its median is slower"),
+        (
+            2000,
+            [5, 5],
+            3,
+            "rose by 400.0%",
+            "slower; on average, the calls changed most in their time off",
+        ),
+        (2000, [1, 3], 3, "rose by 200.0%", "slower"),
+        (300, [1, 3], 1, "too few calls (300, then 300); it needs about 900", "unknown (too few)"),
+        (300, [1, 1], 1, "it needs about 900", "unknown (too few)"),
+        (2000, [1, 1], 0, "", "noise"),
+    ] {
+        let outcome = compared(serving(calls, [1, 1]), serving(calls, times), gate).is(code, said);
+        assert!(outcome.out.contains(&format!("%): {headline}")), "{}", outcome.out);
+    }
+    let mut uncertain = serving(1000, [1, 1]);
+    uncertain.rows.calls.iter_mut().step_by(50).for_each(|it| it.dur = it.dur.map(|it| it * 5 / 4));
+    compared(serving(1000, [1, 1]), uncertain, gate).is(1, "too few calls (1,000, then 1,000)");
 }
 
 #[test]
@@ -170,7 +271,7 @@ fn the_gate_fails_only_above_both_its_limit_and_the_noise() {
     for (flags, code, phrase) in [
         ("--fail-above 14.9%", 3, "CPU time rose by 15.0%"),
         ("--fail-above 15", 0, ""),
-        ("--fail-above 5 --noise 20", 0, "within the noise of ±800ms"),
+        ("--fail-above 5 --noise 20", 1, "within the noise of ±800ms"),
         ("--fail-above 19 --metric p50:parse", 3, "p50 of parse rose by 20.0%"),
         ("--fail-above 19 --metric p99:parse", 3, "p99 of parse"),
         ("--fail-above 19 --metric p99:prase", 1, "the nearest is 'parse'"),
@@ -219,7 +320,7 @@ fn a_gap_that_could_explain_or_hide_a_change_makes_it_unknown() {
     compared(usual(), lossy(usual(), Class::Sched, 600), gate).is(1, "too much was lost");
     let findings = compared(lossy(usual(), Class::Samples, 600), slower(), gate).findings();
     assert!(findings.contains(&"function parse self unknown gaps".into()), "{findings:?}");
-    let findings = compared(usual(), lossy(slower(), Class::Calls, 2), gate).findings();
+    let findings = compared(usual(), lossy(slower(), Class::Calls, 20), gate).findings();
     for row in ["call parse p50 more", "call parse p99 unknown gaps"] {
         assert!(findings.contains(&row.into()), "{findings:?}");
     }
@@ -291,11 +392,23 @@ fn calls_that_hang_or_were_left_out_and_a_crash_pass_no_gate() {
         recording.rows.calls.push(Call { ended: Ended::Cut, ..call(100, 1, "parse", ts, None) });
         recording
     };
-    compared(usual(), with_open_call(MS), gate).is(1, "not seen to end");
+    compared(usual(), with_open_call(MS), gate).is(1, "a call hangs");
+    compared(usual(), with_open_call(MS), "--metric p50:parse --fail-above 50")
+        .is(1, "a call hangs");
     compared(usual(), with_open_call(4499 * MS), gate).is(0, "");
+    compared(with_open_call(MS), usual(), gate).is(0, "");
+    let mut stuck = usual();
+    let hung = |id| Call {
+        ended: Ended::Cut,
+        seen_dur: Some(3000 * MS),
+        ..call(id, 1, "parse", MS, None)
+    };
+    stuck.rows.calls.splice(..20, (0..20).map(hung));
+    let outcome = compared(usual(), stuck, gate).is(3, "p99 of parse rose");
+    assert!(outcome.out.contains("to at least 3.00s"), "{}", outcome.out);
     let throwing = || {
-        let mut recording = with_open_call(MS);
-        recording.rows.calls[100].ended = Ended::Unwound;
+        let mut recording = usual();
+        recording.rows.calls.extend((1000..1005).map(|id| call(id, 1, "parse", MS, None)));
         recording
     };
     compared(usual(), throwing(), gate).is(1, "not seen to end");
@@ -310,7 +423,16 @@ fn calls_that_hang_or_were_left_out_and_a_crash_pass_no_gate() {
 
     let mut crashed = recording([1500, 500, 250], MS);
     (crashed.rows.exits[0].code, crashed.rows.exits[0].signal) = (None, Some(11));
-    compared(usual(), crashed, "--fail-above 5").is(1, "(none, then 11)");
+    compared(usual(), crashed, "--fail-above 5").is(1, "(exit code 0, then signal 11)");
+    let mut failed = recording([1500, 500, 250], MS);
+    failed.rows.exits[0].code = Some(2);
+    compared(usual(), failed, "--fail-above 5")
+        .is(1, "did not end alike (exit code 0, then exit code 2)");
+    for flags in ["--fail-above 5", "--fail-above 5 --metric wall"] {
+        let mut hung = recording([1500, 500, 9000], MS);
+        hung.rows.exits.clear();
+        compared(usual(), hung, flags).is(1, "did not end alike (exit code 0, then still running)");
+    }
 }
 
 #[test]
