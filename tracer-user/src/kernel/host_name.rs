@@ -12,16 +12,17 @@ use crate::text::from_bytes;
 
 /// Overrides the name. Kubernetes can call a node something else than its host name.
 const GIVEN: &str = "TRACER_HOST_NAME";
-const OF_INIT: &str = "/proc/1/ns/uts";
 
-/// That of the first process of the recorder's PID namespace, whose tasks the trace is about.
+/// That of the system which has the recorder's PID namespace, whose tasks the trace is about.
 pub fn host_name() -> String {
     if let Some(given) = std::env::var(GIVEN).ok().filter(|name| !name.is_empty()) {
         return given;
     }
+    // On a host, `kthreadd` is sure to be in the first namespace, and init may be closed to inspection.
+    let outer = if super::proc::sees_all_processes() { "/proc/2/ns/uts" } else { "/proc/1/ns/uts" };
     let namespace = |path| fs::metadata(path).ok().map(|found| found.ino());
-    let is_apart = namespace(OF_INIT).is_some_and(|it| Some(it) != namespace("/proc/self/ns/uts"));
-    is_apart.then(|| in_namespace_of_init().or_else(configured)).flatten().unwrap_or_else(own)
+    let is_apart = namespace(outer).is_some_and(|it| Some(it) != namespace("/proc/self/ns/uts"));
+    is_apart.then(|| in_namespace(outer).or_else(configured)).flatten().unwrap_or_else(own)
 }
 
 fn own() -> String {
@@ -29,8 +30,8 @@ fn own() -> String {
 }
 
 /// It takes `CAP_SYS_ADMIN`. Only the thread that asks changes its namespace.
-fn in_namespace_of_init() -> Option<String> {
-    let namespace = File::open(OF_INIT).ok()?;
+fn in_namespace(path: &str) -> Option<String> {
+    let namespace = File::open(path).ok()?;
     let ask = move || {
         let kind = Some(LinkNameSpaceType::HostNameAndNISDomainName);
         move_into_link_name_space(namespace.as_fd(), kind).ok().map(|()| own())
