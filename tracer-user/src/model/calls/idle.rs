@@ -14,6 +14,8 @@ use crate::model::losses::Losses;
 use crate::schema::Nanos;
 
 const MAX_PLACES: usize = 1 << 12;
+/// The bytes of arguments that a function may have on its stack during a call.
+const MAX_PUSHED: u64 = 64;
 const MAX_WAITS: usize = 4;
 /// Only this many of a thread's latest spans are looked at.
 const MAX_SPANS: usize = 16;
@@ -55,10 +57,11 @@ impl RecentWaits {
 }
 
 impl Habits {
-    fn learn(&mut self, place: u64) -> bool {
-        self.places.len() < MAX_PLACES && {
+    /// Half the room is kept for the waits that lead straight to a span.
+    fn learn(&mut self, place: u64, is_source: bool) {
+        if self.places.len() < if is_source { MAX_PLACES } else { MAX_PLACES / 2 } {
             self.places.insert(place);
-            true
+            self.knows_source |= is_source;
         }
     }
 }
@@ -80,8 +83,7 @@ impl IdlePlaces {
             wait.until == running_since || self.holds_entries && span.ts - wait.until <= MAX_LEAD
         };
         if let Some(&(place, _)) = before.filter(leads_here) {
-            let habits = self.spans.entry(span.function).or_default();
-            habits.knows_source |= habits.learn(place);
+            self.spans.entry(span.function).or_default().learn(place, true);
         }
         own.waits.has_begun = true;
         // The last one may have been left by an error, or may enclose this one.
@@ -127,7 +129,7 @@ impl IdlePlaces {
                 spans.all(|it| it.function != function || it.presence == Presence::Missed)
             };
             if let Some(function) = ended.filter(is_between).filter(|_| !self.holds_entries) {
-                self.spans.entry(function).or_default().learn(stack.place);
+                self.spans.entry(function).or_default().learn(stack.place, false);
             }
         }
         for span in own.spans.iter_mut().rev().take(MAX_SPANS) {
@@ -135,8 +137,12 @@ impl IdlePlaces {
             if span.ts > stretch.from && stretch.is_wait || !stretch.follows_on(span, losses) {
                 continue;
             }
-            let has_frame = stack.frames.iter().any(|frame| began_in(span, frame, code));
-            let has_left_frame = habits.keeps_frame && !has_frame && stack.covers(span.frame);
+            let frame = stack.frames.iter().find(|frame| began_in(span, frame, code));
+            let has_left_frame = habits.keeps_frame && frame.is_none() && stack.covers(span.frame);
+            // Without a name, only its size tells a frame from another function's in that place.
+            let has_frame = frame.is_some_and(|frame| {
+                frame.function.is_some() || frame.sp >= span.frame.checked_sub(MAX_PUSHED)
+            });
             if has_left_frame || stretch.is_wait && habits.places.contains(&stack.place) {
                 span.presence = Presence::Missed;
             } else if span.presence <= Presence::Seen
@@ -149,12 +155,9 @@ impl IdlePlaces {
     }
 }
 
+/// Whether the frame may be the one in which the span began.
 fn began_in(span: &OpenCall, frame: &Frame, code: &mut Code) -> bool {
-    let holds =
-        frame.sp.zip(frame.position).is_some_and(|(sp, top)| (sp..=top).contains(&span.frame));
-    holds
-        && match code.function_at(span.site) {
-            Some(name) => frame.is_in(&name),
-            None => frame.sp == Some(span.frame),
-        }
+    let extent = frame.sp.zip(frame.position);
+    extent.is_some_and(|(sp, top)| (sp..=top).contains(&span.frame))
+        && code.function_at(span.site).map_or(frame.function.is_none(), |name| frame.is_in(&name))
 }
