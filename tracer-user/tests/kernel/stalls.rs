@@ -56,7 +56,10 @@ fn a_call_that_is_stuck_at_the_end_is_the_slowest() {
     recorder.stop();
     for question in ["--slowest handle", "--at=-0.2s", ""] {
         let text = headline(&format!("trace {question}"));
-        assert_says(&text, &["handle took at least", "in stuck", "lock_row", "cannot tell whom"]);
+        assert_says(
+            &text,
+            &["handle took at least", "in stuck", "pthread_mutex_lock", "cannot tell whom"],
+        );
     }
     assert_eq!(json("explain trace --slowest handle")["at_least"], true);
 }

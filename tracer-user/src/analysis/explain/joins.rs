@@ -9,7 +9,7 @@ use crate::analysis::add;
 use crate::schema::Nanos;
 
 /// Before Linux 6.16 a thread wakes its joiner first, and its exit is recorded a little later.
-const EXITING: Nanos = 20_000_000;
+pub const EXITING: Nanos = 20_000_000;
 /// A thread that reports its result and then ends may take this share of its life to do so.
 const CLEANING_UP: Nanos = 10;
 

@@ -7,7 +7,7 @@ use bytemuck::{Pod, Zeroable};
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::joins::{Join, Joins};
+use super::joins::{EXITING, Join, Joins};
 use super::tape::{SortingTape, Timed};
 use crate::analysis::ahead::ahead;
 use crate::analysis::intervals::Intervals;
@@ -315,7 +315,13 @@ impl Past {
 
     fn try_of<'a>(&self, thread: usize, activity: &Activity, wait: &'a Waited) -> Try<'a> {
         let waker = wait.waker.map(|waker| self.lives.threads[waker]);
-        let is_offspring = |waker| self.lives.line(thread, waker).is_some();
+        let has_exited = |waker| {
+            self.lives
+                .exits
+                .get(&waker)
+                .is_some_and(|&ts| ts <= activity.woke.saturating_add(EXITING))
+        };
+        let is_news = |waker| has_exited(waker) && self.lives.line(thread, waker).is_some();
         Try {
             thread,
             ts: activity.ts,
@@ -327,7 +333,7 @@ impl Past {
             stack: wait.stack,
             source: wait.source,
             waker,
-            interrupted: wait.interrupted && !waker.is_some_and(is_offspring),
+            interrupted: wait.interrupted && !waker.is_some_and(is_news),
         }
     }
 

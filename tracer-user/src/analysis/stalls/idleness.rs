@@ -10,6 +10,8 @@ use crate::schema::{Name, Nanos, WaitReason};
 
 /// The threads of a runtime take turns at its few ways of idling. One is that, if it has this share of their waiting.
 const SHARED_IDLING: Nanos = 10;
+/// A condition variable needs less, since that is what one is for.
+const RARE_IDLING: Nanos = 50;
 
 pub struct Idleness<'a> {
     learned: &'a Learned,
@@ -63,9 +65,13 @@ impl<'a> Idleness<'a> {
         }
         for ((pool, spot), time) in by_spot {
             let kind = &learned.kinds[spot.kind];
-            let is_a_runtimes = kind.syscall.as_deref().is_some_and(is_multiplexer)
-                || (kind.reason == Some(WaitReason::Futex) && this.primitive(spot).is_none());
-            if is_a_runtimes && time > by_pool[&pool] / SHARED_IDLING {
+            let share = match (kind.reason, this.primitive(spot)) {
+                (Some(WaitReason::Futex), Some(Primitive::Condition)) => RARE_IDLING,
+                (Some(WaitReason::Futex), None) => SHARED_IDLING,
+                _ if kind.syscall.as_deref().is_some_and(is_multiplexer) => SHARED_IDLING,
+                _ => continue,
+            };
+            if time > by_pool[&pool] / share {
                 this.add(pool, spot);
             }
         }
@@ -104,12 +110,16 @@ impl<'a> Idleness<'a> {
         self.pools[one] == self.pools[other]
     }
 
-    /// The threads that have this one's name and container, and idle where it does.
+    /// The threads that have this one's name and container, and get their work where it does.
     pub fn workers(&self, thread: usize) -> usize {
         let Some(&home) = self.homes.get(&thread) else { return 0 };
         let alike =
             self.learned.threads.iter().filter(|(other, _)| self.are_alike(**other, thread));
-        alike.filter(|(_, other)| other.spots.contains_key(&home)).count()
+        alike
+            .filter(|(_, other)| {
+                other.spots.get(&home).is_some_and(|it| it.answered >= MIN_HISTORY)
+            })
+            .count()
     }
 
     pub fn home(&self, thread: usize) -> Option<(Spot, &'a Habit)> {

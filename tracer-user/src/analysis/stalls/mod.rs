@@ -24,7 +24,7 @@ use self::idleness::Idleness;
 use self::shortage::Shortages;
 use super::explain::{Blocked, Subject};
 use super::retries::Sites;
-use super::{Places, Selection};
+use super::{Places, Primitive, Selection};
 use crate::schema::{Name, Nanos, Wait, WaitReason};
 
 /// Any machine holds any thread up for less than this now and then.
@@ -62,6 +62,7 @@ pub enum Kind {
     Wait {
         blocked: Blocked,
         place: Option<Name>,
+        primitive: Option<Primitive>,
         usual: Option<Nanos>,
     },
     /// It ran without blocking.

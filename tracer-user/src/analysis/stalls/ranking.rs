@@ -2,9 +2,11 @@
 
 use std::cmp::Reverse;
 
+use rustc_hash::FxHashMap;
+
 use super::idleness::Idleness;
 use super::{Kind, Stall, overlap};
-use crate::analysis::{Grouping, Selection};
+use crate::analysis::{Grouping, Selection, add};
 use crate::schema::Nanos;
 
 const MAX_STALLS: usize = 1000;
@@ -74,10 +76,15 @@ fn settle_absences(idleness: &Idleness, threads: &[usize], found: &mut Vec<Stall
         }
         let own = threads[stall.subject.task];
         let mut alike = found.iter().filter(|it| idleness.are_alike(threads[it.subject.task], own));
-        let away = alike.clone().filter(|it| is_absence(it) && covers(it, stall, 2)).count();
+        let mut away = FxHashMap::default();
+        for absence in alike.clone().filter(|it| is_absence(it)) {
+            let time = overlap(&absence.subject.time, &stall.subject.time);
+            add(away.entry(threads[absence.subject.task]).or_default(), time);
+        }
+        let away = away.values().filter(|&&time| time >= stall.subject.dur() / 2).count();
         let is_accounted_for = alike.any(|it| !is_absence(it) && covers(it, stall, 3));
         (!is_accounted_for)
-            .then(|| Some(idleness.workers(own)).filter(|&workers| away >= workers.max(2)))
+            .then(|| Some(idleness.workers(own)).filter(|&workers| (1..=away).contains(&workers)))
     }));
     for (mut stall, verdict) in std::mem::take(found).into_iter().zip(verdicts) {
         if let (Kind::Occupied { all, .. }, Some(workers)) = (&mut stall.kind, verdict) {

@@ -53,8 +53,11 @@ pub fn judge(
             };
             let blocked = learned.kinds[spot.kind].clone();
             let place = spot.place.and_then(|place| places.name(place));
-            let kind =
-                if blocked.stopped { Kind::Stopped } else { Kind::Wait { blocked, place, usual } };
+            let kind = if blocked.stopped {
+                Kind::Stopped
+            } else {
+                Kind::Wait { blocked, place, primitive: idleness.primitive(spot), usual }
+            };
             list.push(stall(wait, kind));
         }
     }

@@ -112,7 +112,11 @@ impl<'a> Findings<'a> {
             ),
             Kind::Occupied { usual, all } => {
                 let all = all.map(|workers| {
-                    format!(". Nor did any other, so all {workers} workers were taken and new work had to queue: they are too few for the load, or its work has become slower")
+                    let all = match workers {
+                        1 => "It is the only worker".into(),
+                        _ => format!("Nor did any other of the {workers} workers"),
+                    };
+                    format!(". {all}, so new work had to queue: there are too few for the load, or the work has become slower")
                 });
                 let (usual, all) = (round(*usual), all.unwrap_or_default());
                 format!(
@@ -260,8 +264,8 @@ fn what(stall: &Stall) -> String {
                 stall.subject.call.as_ref().map_or("", |call| &call.function)
             )
         }
-        Kind::Wait { blocked, place: Some(place), .. } => {
-            format!("{}, in {place}", waiting(blocked, None))
+        Kind::Wait { blocked, place: Some(place), primitive, .. } => {
+            format!("{}, in {place}", waiting(blocked, *primitive))
         }
         Kind::Wait { blocked, .. } => waiting(blocked, None),
         Kind::Busy { .. } => "busy without a break".into(),

@@ -212,7 +212,7 @@ impl<'s, 'a> Headline<'s, 'a> {
         let parts = doings(cause.mix.iter().map(|&line| {
             let next =
                 self.below[line].first().filter(|&&next| self.time(next) >= self.time(line) / 2);
-            let whom = next.map(|&next| self.for_whom(line, next)).unwrap_or_default();
+            let whom = next.map_or_else(|| self.for_many(line), |&next| self.for_whom(line, next));
             (doing(&lines[line], self.story.sides.is_none()) + &whom, self.time(line))
         }));
         let parts = parts
@@ -238,6 +238,7 @@ impl<'s, 'a> Headline<'s, 'a> {
         let threads = self.below[line].iter().map(|&line| self.story.who(&self.story.lines[line]));
         match threads.collect::<rustc_hash::FxHashSet<_>>().len() {
             0 => String::new(),
+            1 => format!(" for {}", self.story.who(&self.story.lines[self.below[line][0]])),
             many => format!(" for {many} threads in turn"),
         }
     }
