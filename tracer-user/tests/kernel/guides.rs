@@ -118,7 +118,7 @@ fn a_slow_build() {
     let rules = "CFLAGS ?= -O2\nall: main.o lexer.o util.o parser.o\nclean: ; rm -f *.o\n";
     fs::write("Makefile", rules).unwrap();
     let said = follow("docs/guides/slow-build");
-    assert_has(&said, &["waiting on a child for cc1", "parser.c", "wall time went from"]);
+    assert_has(&said, &["`cc1 ", "parser.c", "wall time went from"]);
 }
 
 fn always_on() {

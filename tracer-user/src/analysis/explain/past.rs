@@ -337,7 +337,7 @@ impl Past {
         }
     }
 
-    /// The last try of the wait that this one was an earlier try of.
+    /// The last try of the wait that this one was an earlier try of, unless that timed out too.
     pub fn last_try(&self, thread: usize, wait: &Activity) -> Option<Activity> {
         self.last_tries
             .get(&thread)
@@ -372,7 +372,11 @@ impl Past {
         let Some(activity) = self.earlier.pop_if(wanted)? else { return Ok(None) };
         let thread = self.lives.threads[self.facts_of(&activity).task];
         self.current[thread] = Some(activity);
-        if activity.since < activity.ts && self.last_try(thread, &activity).is_none() {
+        let timed_out = || self.facts_of(&activity).wait.as_ref().is_some_and(Waited::timed_out);
+        if activity.since < activity.ts
+            && !timed_out()
+            && self.last_try(thread, &activity).is_none()
+        {
             self.last_tries.insert(thread, activity);
         }
         Ok(Some((thread, activity.end)))

@@ -205,7 +205,10 @@ impl Walk {
             // How this try ended matters only if what followed it is on the path.
             let last_try =
                 self.path.past.last_try(thread, &activity).filter(|_| now < activity.woke);
-            self.blocked(frame, last_try.unwrap_or(activity))
+            self.blocked(
+                frame,
+                last_try.map_or(activity, |last| Activity { ts: activity.ts, ..last }),
+            )
         }
     }
 

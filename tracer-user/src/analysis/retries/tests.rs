@@ -3,8 +3,11 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+
 use crate::analysis::explain::{Doing, Subject, Woken, explain};
-use crate::analysis::script::By::{Nothing, Packet, Signal, Thread, Timer};
+use crate::analysis::script::By::{self, Nothing, Packet, Signal, Thread, Timer};
 use crate::analysis::script::{MS, Script, US};
 use crate::schema::{Nanos, WakeSource};
 
@@ -14,6 +17,7 @@ fn path(script: &Script, time: Range<Nanos>, end: Nanos) -> Vec<String> {
     let (mut times, mut at) = (BTreeMap::<String, Nanos>::new(), time.start);
     explain(&selection, &[Subject { time: time.clone(), task: 0, call: None }], |segment| {
         assert_eq!(std::mem::replace(&mut at, segment.time.end), segment.time.start);
+        assert!(!segment.time.is_empty());
         let doing = match segment.doing {
             Doing::Running => "runs",
             Doing::Blocked(ref blocked, _) if blocked.stopped => "is stopped",
@@ -38,11 +42,7 @@ fn path(script: &Script, time: Range<Nanos>, end: Nanos) -> Vec<String> {
 }
 
 /// Thread 1 waits three times for 300 ms, and thread 2 ends the last. It runs for `between` before the later two.
-fn three_tries(
-    places: [&str; 3],
-    first_two: crate::analysis::script::By,
-    between: Nanos,
-) -> Script {
+fn three_tries(places: [&str; 3], first_two: By, between: Nanos) -> Script {
     let mut script = Script::new(&["waiter", "holder", "other"]);
     for (index, place) in (0..).zip(places) {
         let by = if index < 2 { first_two } else { Thread(2) };
@@ -104,7 +104,7 @@ fn a_timer_that_comes_before_a_request_is_not_a_wait_for_its_answer() {
 }
 
 /// A client waits 500 ms for a loop, which another client wakes every 50 ms from 30 ms on.
-fn busy_loop(last: crate::analysis::script::By) -> Script {
+fn busy_loop(last: By) -> Script {
     let mut script = Script::new(&["client", "loop", "backend", "other"]);
     script.waits(1, MS..500 * MS + 50 * US, "read: fetch; main", Thread(2));
     script.waits(2, 0..MS, LOOP, Thread(1));
@@ -135,7 +135,7 @@ fn a_loop_that_answers_on_a_timer_was_not_waiting_for_its_other_clients() {
 }
 
 /// A client gets one answer from its server, and none to its second request.
-fn unanswered(by: crate::analysis::script::By, has_answered: bool) -> Script {
+fn unanswered(by: By, has_answered: bool) -> Script {
     let mut script = Script::new(&["client", "server"]);
     let first = if has_answered { Thread(2) } else { Packet };
     script.waits(1, US..MS, "read: query; main", first).waits(
@@ -190,4 +190,33 @@ fn a_build_goes_through_the_step_that_let_the_next_one_start() {
         path(&script, 0..1201 * MS, 1300 * MS),
         ["driver > last runs 400", "driver > slow runs 800"]
     );
+}
+
+proptest! {
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(15), failure_persistence: None, ..Config::with_cases(96) })]
+
+    /// `path` asserts that the segments tile the stretch.
+    #[test]
+    fn whoever_wakes_whom_the_path_ends_and_tiles(
+        lives in prop::collection::vec(prop::collection::vec((0..3i64, 1..40i64, 0..3usize, 0..8i64), 12), 3),
+        (start, dur) in (0..100i64, 20..200i64),
+    ) {
+        let mut script = Script::new(&["a", "b", "c"]);
+        for (thread, life) in (1..).zip(lives) {
+            let mut now = 0;
+            for (ran, waited, place, by) in life {
+                let time = now + ran * 100 * US..now + (waited + 1) * MS;
+                let by = match by {
+                    1..=3 => Thread(by),
+                    4 => Signal(1),
+                    5 => Packet,
+                    _ => Timer,
+                };
+                now = time.end;
+                script.waits(thread, time, [LOOP, LOOP, IDLE][place], by);
+            }
+        }
+        let found = path(&script, start * MS..(start + dur) * MS, 600 * MS);
+        prop_assert!(found.iter().all(|line| line.starts_with("a ")), "{:?}", found);
+    }
 }

@@ -92,7 +92,7 @@ impl<'a> Idleness<'a> {
     }
 
     /// The workers of some pools queue on a lock for their turn to wait for work, in the same function.
-    pub fn is_idle_lock(&self, task: usize, place: usize) -> bool {
+    pub fn is_in_idle_function(&self, task: usize, place: usize) -> bool {
         let function = self.places.function(place);
         function.is_some_and(|function| self.idle_functions.contains(&(self.pools[task], function)))
     }
@@ -100,9 +100,12 @@ impl<'a> Idleness<'a> {
     pub fn is_idle(&self, thread: usize, spot: Spot) -> bool {
         let (pool, kind) = (self.pools[thread], &self.learned.kinds[spot.kind]);
         if let Some(place) = spot.place.filter(|_| self.is_lock(spot)) {
-            return self.is_idle_lock(thread, place);
+            return self.is_in_idle_function(thread, place);
         }
+        // A runtime parks a thread in one function, whatever it was called from.
+        let parks = spot.place.filter(|_| self.primitive(spot) == Some(Primitive::Condition));
         self.idle.contains(&(pool, spot))
+            || parks.is_some_and(|place| self.is_in_idle_function(thread, place))
             || kind.syscall.as_deref().is_some_and(|name| name.starts_with("accept"))
     }
 

@@ -160,7 +160,7 @@ impl Shortages {
             let Stretch { time, lost, waits, ran: [before, after], worst: (_, at, task) } =
                 worst.clone();
             let is_usual = match resource {
-                Resource::Lock(place) => idleness.is_idle_lock(task, place),
+                Resource::Lock(place) => idleness.is_in_idle_function(task, place),
                 // Some threads are there to wait for a disk, so it must have become slower.
                 Resource::Disk => self.pools[&pool]
                     .disk_waits

@@ -186,6 +186,20 @@ fn a_lock_is_a_stall_from_before_the_trace_unless_a_pool_queues_on_it_for_work()
 }
 
 #[test]
+fn a_runtime_that_parks_its_threads_in_several_ways_is_idle_in_all() {
+    let park = |from| format!("futex: pthread_cond_wait in /lib/libc.so.6; park; {from}; run");
+    let mut script = Script::new(&["runtime", "runtime"]);
+    for n in 0..100 {
+        let (ts, is_long) = (n * 20 * MS + if n > 50 { 2000 * MS } else { 0 }, n == 50);
+        let (dur, from) = if is_long { (2000 * MS, "after_a_call") } else { (5 * MS, "find_work") };
+        script.waits(1, ts + US..ts + dur, &park(from), Thread(2));
+        script.waits(1, ts + dur + US..ts + dur + 14 * MS, "epoll_wait: poll; run", Packet);
+    }
+    script.waits(1, 4000 * MS..END, &park("find_work"), Nothing);
+    assert_eq!(found(&script), [""; 0]);
+}
+
+#[test]
 fn what_lasts_throughout_comes_after_what_happened_in_the_trace() {
     let mut script = Shop::with(200 * MS, waits(ROW_LOCK, Thread(3)));
     script.waits(5, 0..END, "stopped", Nothing);

@@ -1,5 +1,7 @@
 //! The titles and command lines of the processes on a path, short enough for a sentence.
 
+use std::fmt;
+
 use anyhow::Result;
 
 use crate::analysis::explain::Line;
@@ -7,15 +9,39 @@ use crate::analysis::{Selection, Title, titles};
 
 const MAX_CHARS: usize = 60;
 
-/// For each line, what its process was meanwhile, as in `` `cc -c parser.c` ``.
-pub fn commands(selection: &Selection, lines: &[Line]) -> Result<Vec<Option<String>>> {
+/// What a process was. It prints as for a sentence, as in `` `cc -c parser.c` ``.
+#[derive(Clone)]
+pub struct Command {
+    qualifier: &'static str,
+    text: String,
+    /// The process gave it to itself, so it may say what it was doing.
+    pub is_title: bool,
+}
+
+impl Command {
+    pub fn unquoted(&self) -> String {
+        format!("{}{}", self.qualifier, self.text)
+    }
+}
+
+impl fmt::Display for Command {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{}`{}`", self.qualifier, self.text)
+    }
+}
+
+/// For each line, that of its process meanwhile.
+pub fn commands(selection: &Selection, lines: &[Line]) -> Result<Vec<Option<Command>>> {
     let asked = Vec::from_iter(lines.iter().map(|line| (line.task, line.span.clone())));
-    let words = |title| match title {
-        Title::Command(command) => Some(format!("`{}`", shortened(&command))),
-        Title::Elsewhen(_) => None,
-        Title::Held(_) | Title::AtTimes(_) => Some(title.to_string()),
+    let command = |title: Title| {
+        let (text, is_title) = match &title {
+            Title::Command(command) => (shortened(command), false),
+            Title::Elsewhen(_) => return None,
+            Title::Held(_) | Title::AtTimes(_) => (title.short_text(), true),
+        };
+        Some(Command { qualifier: title.qualifier(), text, is_title })
     };
-    Ok(titles(selection, &asked)?.into_iter().map(|title| words(title?)).collect())
+    Ok(titles(selection, &asked)?.into_iter().map(|title| command(title?)).collect())
 }
 
 /// What tells one step of a build from the next is mostly a file, however many options come before it.

@@ -18,7 +18,7 @@ use crate::text::inert;
 
 const DEFAULT_OTHERS: usize = 5;
 
-/// Threads of one name that stalled in one way at one time.
+/// Threads of one name that stalled in one way at one time, or those of a stopped process.
 struct Row {
     /// Of the longest.
     index: usize,
@@ -43,7 +43,11 @@ impl<'a> Findings<'a> {
             let (what, name) = (what(stall), who(this.task(stall), false));
             let is_alike = |row: &&mut Row| {
                 let other = &this.stalls.found[row.index];
-                row.what == what && other.overlaps(stall) && who(this.task(other), false) == name
+                let is_one_stop = matches!(stall.kind, Kind::Stopped)
+                    && this.task(other).process_id == this.task(stall).process_id;
+                row.what == what
+                    && other.overlaps(stall)
+                    && (is_one_stop || who(this.task(other), false) == name)
             };
             match rows.iter_mut().find(is_alike) {
                 Some(row) => row.threads += 1,
@@ -136,7 +140,7 @@ impl<'a> Findings<'a> {
             self.rows.first().filter(|_| !matches!(kind, Kind::Occupied { all: Some(_), .. }));
         if let Some(more @ 1..) = more.map(|row| row.threads - 1) {
             first += &format!(
-                ". The same goes for {} of that name",
+                ". The same goes for {} like it",
                 quantity(more as u64, "other thread", "other threads")
             );
         }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
 
+use super::commands::Command;
 use super::story::Story;
 use super::words::{doing, doing_in_general, doings, who};
 use crate::analysis::explain::{Behind, Doing, Line, Role, Unknown, Woken};
@@ -198,7 +199,7 @@ impl<'s, 'a> Headline<'s, 'a> {
             Some(&last) => format!("{}, which", self.for_whom(last, first)),
             None if lines[first].task.process_id == lines[0].task.process_id => String::new(),
             None => {
-                let command = self.story.commands[first].clone();
+                let command = self.story.commands[first].as_ref().map(Command::to_string);
                 format!(
                     " was waiting for {}, which",
                     command.unwrap_or_else(|| self.story.who(&lines[first]))

@@ -2,6 +2,7 @@
 
 use indexmap::IndexMap;
 
+use super::commands::Command;
 use super::story::Story;
 use super::words::{doing, doings};
 use crate::analysis::explain::{Line, Role};
@@ -38,7 +39,7 @@ impl Steps {
         let mut rows = Vec::from_iter(processes.into_values().map(|mut leaves| {
             leaves.sort_by_key(|&line| std::cmp::Reverse(lines[line].excess()));
             let own = || leaves.iter().map(|&line| &lines[line]);
-            let command = story.commands[leaves[0]].as_ref().map(|it| it.replace('`', ""));
+            let command = story.commands[leaves[0]].as_ref().map(Command::unquoted);
             let doings = doings(own().map(|line| (doing(line, true), line.excess())));
             Step {
                 start: own().map(|line| line.span.start.saturating_sub(story.time.start)).min(),

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use anyhow::{Result, ensure};
 
-use super::commands::commands;
+use super::commands::{Command, commands};
 use super::headline::Headline;
 use super::steps::Steps;
 use super::words::{doing, doings, since, who};
@@ -28,7 +28,7 @@ pub struct Story<'a> {
     /// How many slow and typical calls are compared, if any are.
     pub sides: Option<[usize; 2]>,
     /// By line: the title or command line of its process.
-    pub(super) commands: Vec<Option<String>>,
+    pub(super) commands: Vec<Option<Command>>,
     /// What the lines without an indent add up to.
     total: Nanos,
     /// Only for a launched command.
@@ -126,11 +126,10 @@ impl<'a> Story<'a> {
         Ok(format!("{function} took {at_least}{dur} in {thread}{when}, as call {id}{end}"))
     }
 
-    /// Its thread, with its title if that is more than its name.
+    /// Its thread, with the title that its process gave itself.
     pub(super) fn subject(&self, selection: &Selection, subject: &Subject) -> String {
         let task = &selection.tasks.all()[subject.task];
-        let title =
-            self.commands.first().and_then(Option::as_ref).filter(|title| title.contains(": "));
+        let title = self.commands.first().and_then(Option::as_ref).filter(|title| title.is_title);
         who(task, true) + &title.map(|title| format!(" ({title})")).unwrap_or_default()
     }
 
@@ -236,7 +235,7 @@ impl<'a> Story<'a> {
             .show("COMMAND", |line| {
                 let command = self.commands[self.lines.element_offset(line)?].as_ref()?;
                 let is_other = line.task.process_id != self.lines[0].task.process_id;
-                is_other.then(|| Cell::Text(command.replace('`', "")))
+                is_other.then(|| Cell::Text(command.unquoted()))
             })
             .sparse()
             .show("WHERE", move |line| match &line.nameless {
