@@ -7,6 +7,7 @@ mod command;
 mod dist;
 mod docs;
 mod ebpf;
+mod investigate;
 mod paths;
 mod servers;
 mod setup;
@@ -36,6 +37,8 @@ enum Task {
     Dist(dist::Options),
     /// Measure what recording costs
     Bench(bench::Options),
+    /// Plant causes in real programs, and judge whether tracer names them
+    Investigate(investigate::Options),
 }
 
 fn main() -> ExitCode {
@@ -58,5 +61,6 @@ fn run() -> anyhow::Result<()> {
         Task::Docs(options) => docs::run(&options),
         Task::Dist(options) => dist::run(&options),
         Task::Bench(options) => bench::run(&options),
+        Task::Investigate(options) => investigate::run(&options),
     }
 }

@@ -30,6 +30,7 @@ const PACKAGES: &[(&str, &str)] = &[
     ("make", "command -v make"),
     ("openjdk-17-jre-headless", "java --version"),
     ("nodejs", "command -v node"),
+    ("python3", "test -x /usr/bin/python3"),
     ("python3-venv", "python3 -c 'import ensurepip'"),
     ("redis-tools", "command -v redis-benchmark"),
     ("strace", "command -v strace"),

@@ -8,11 +8,11 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use crate::command::{Run, cargo};
-use crate::{dist, ebpf, paths, setup, table, vm};
+use crate::{dist, ebpf, investigate, paths, setup, table, vm};
 
 type Step = (&'static str, fn() -> Result<()>);
 
-const STEPS: [Step; 9] = [
+const STEPS: [Step; 10] = [
     ("rustfmt", || cargo().args(["fmt", "--all", "--check"]).run()),
     ("clippy", clippy),
     ("clippy, eBPF", || ebpf::clippy(None)),
@@ -21,6 +21,7 @@ const STEPS: [Step; 9] = [
     ("packages", || dist::package(&["--no-verify"])),
     ("eBPF objects", ebpf::check),
     ("tests", tests),
+    ("investigations", investigate::run_quick),
     ("guests", vm::run_ci_guests),
 ];
 
