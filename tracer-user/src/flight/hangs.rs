@@ -5,6 +5,7 @@ use std::ops::Range;
 use rustc_hash::FxHashSet;
 
 use super::Rules;
+use super::rule::Condition;
 use crate::excerpt::Catalog;
 use crate::schema::{Nanos, Rows, TaskId, Trigger};
 
@@ -19,6 +20,8 @@ pub enum Open {
 pub struct Hangs {
     window: Nanos,
     looked_at: Nanos,
+    /// Something has fired, other than threads that were found waiting.
+    pub has_fired: bool,
     /// By rule: the threads that fired it as they were found, and have not run since. They are found
     /// again after each pause of `sched`, and after each thaw.
     found: FxHashSet<(usize, TaskId)>,
@@ -26,12 +29,13 @@ pub struct Hangs {
 
 impl Hangs {
     pub fn new(start: Nanos, window: Nanos) -> Self {
-        Self { window, looked_at: start, found: FxHashSet::default() }
+        Self { window, looked_at: start, has_fired: false, found: FxHashSet::default() }
     }
 
     /// A hang fires when it is about to outlast the window, or at the `last` look, since it may never
-    /// end. One that was found under way fires at its threshold: most such threads are idle, and their
-    /// incident must not come after one that matters, and so pass for the newest.
+    /// end. But many blocked threads are idle, and their incident must not come after one that matters
+    /// and so pass for the newest. So a block that was found under way fires at its threshold, and one
+    /// at the last look only if nothing else has fired.
     pub fn look(
         &mut self,
         (now, last): (Nanos, bool),
@@ -40,9 +44,11 @@ impl Hangs {
         mut open: impl FnMut(Open) -> Rows,
     ) -> Vec<Trigger> {
         let (then, mut fired) = (std::mem::replace(&mut self.looked_at, now), Vec::new());
+        let had_fired = self.has_fired;
         for (index, rule) in rules.iter().enumerate().filter(|(_, rule)| rule.can_hang()) {
             let limit = rule.threshold.max(self.window);
-            let begun = then - limit..now - if last { rule.threshold } else { limit };
+            let is_due = last && (!had_fired || matches!(rule.condition, Condition::Call(_)));
+            let begun = then - limit..now - if is_due { rule.threshold } else { limit };
             fired.extend(rules.check_stuck(index, &open(Open::Begun(begun)), now, catalog));
 
             let found = open(Open::Found(then - rule.threshold..now - rule.threshold));
@@ -50,6 +56,7 @@ impl Hangs {
             let new = found.filter(|it| it.task().is_some_and(|id| self.found.insert((index, id))));
             fired.extend(new.map(|trigger| Trigger { preexisting: true, ..trigger }));
         }
+        self.has_fired |= fired.iter().any(|trigger| !trigger.preexisting);
         self.found.retain(|&(_, task)| catalog.task(task).is_some());
         fired
     }

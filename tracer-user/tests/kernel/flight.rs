@@ -145,7 +145,7 @@ fn a_hang_from_before_the_start_fires_once_and_hides_no_later_one() {
         (Process::workload("waiter", &["deadlock", "20"]).0, Process::puppet());
     procfs::wait_asleep(hung.pid());
     let rules = "--trigger blocked:futex>200ms --trigger blocked:sleep>200ms";
-    let line = format!("-p {} --flight 1s --flush-interval 100ms {rules}", puppet.pid());
+    let line = format!("-p {} --flight 1h --flush-interval 100ms {rules}", puppet.pid());
     let mut recorder = Recorder::attach(&hung, &line);
     let (trace, summary) = incident(&mut recorder, 1);
     assert!(summary["fired"] == 23 && summary["triggers"][0]["preexisting"] == true, "{summary}");
@@ -158,6 +158,9 @@ fn a_hang_from_before_the_start_fires_once_and_hides_no_later_one() {
     puppet.ask("nap 1 400000");
     let summary = incident(&mut recorder, 2).1;
     assert!(summary["fired"] == 1 && summary["triggers"][0]["pid"] == puppet.pid(), "{summary}");
+    // Nor does a worker that has gone idle by the end.
+    puppet.tell("nap 1 999999999");
+    wait_for_time(&mut recorder, now() + 300 * MS);
     recorder.stop_series().says(&["already waiting"]);
     assert_eq!(members("incident").len(), 2);
 }

@@ -88,7 +88,10 @@ impl Output for Incidents {
             self.await_scribe()?;
         }
         self.now = now;
-        self.rules.check(rows, catalog, |trigger| self.schedule.fire(trigger));
+        self.rules.check(rows, catalog, |trigger| {
+            self.hangs.has_fired = true;
+            self.schedule.fire(trigger);
+        });
         self.hangs.note(rows, &self.rules);
         let needed = self.schedule.pending.as_ref().map_or(now, |pending| pending.start);
         self.pool.forget_before(needed.min(now - self.window - MARGIN));
