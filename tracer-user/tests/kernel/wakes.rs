@@ -29,6 +29,10 @@ pub fn expect_wakes(how: &str, rounds: i64, reason: &str, source: Option<&str>) 
     assert_near("blocked waits", waits.len() as i64, facts["blocks"], 0, 0);
     // A page fault may block too.
     waits.retain(|wait| !wait["syscall"].is_null());
+    // So may a spinlock, on a realtime kernel.
+    if std::fs::read_to_string("/proc/version").unwrap().contains("PREEMPT_RT") {
+        waits.retain(|wait| wait["state"] != "uninterruptible" || wait["reason"] != "other");
+    }
     if waits.is_empty() {
         skip("nothing made the workload block");
     }

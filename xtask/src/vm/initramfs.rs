@@ -11,8 +11,8 @@ use crate::paths;
 
 /// Its place beside the kernel's image.
 pub const NAME: &str = "initramfs.cpio";
-/// ext4 asks for its checksum by name, and does not depend on it. The tests make the network devices.
-const MODULES: [&str; 6] = ["crc32c_generic", "nvme", "ext4", "tun", "veth", "bridge"];
+/// ext4 asks for its checksum by name, and does not depend on it. A test makes a tun device.
+const MODULES: [&str; 4] = ["crc32c_generic", "nvme", "ext4", "tun"];
 
 /// For the kernel package that is unpacked in `package`.
 pub fn write(package: &Path, busybox: &Path) -> Result<()> {
