@@ -97,10 +97,22 @@ hog() {
     inside batch sh -c "for n in 1 2 3 4; do $compress & done; wait" 2> /dev/null
 }
 
+# The seconds that the application has waited for a CPU, by the kernel's own count.
+run_delay() {
+    docker top "$shop-app" -o pid | sed '1d; s|[0-9]\+|/proc/&/schedstat|' |
+        xargs awk '{ sum += $2 } END { print sum / 1e9 }'
+}
+
 shop_healthy() {
+    wait_until is_calm
+    local before since=$EPOCHREALTIME share
+    before=$(run_delay)
     begin
     end 2.5
     expect_healthy 0.1
+    share=$(awk "BEGIN { print ($(run_delay) - $before) / ($EPOCHREALTIME - $since) }")
+    fact run_delay_share "$share"
+    holds "$share < 0.25" || spoil "the machine kept the application waiting for $share CPUs"
 }
 
 shop_lock_released() {
