@@ -36,7 +36,7 @@ impl Intervals {
             .fold(0, Nanos::saturating_add)
     }
 
-    fn touching(&self, start: Nanos, end: Nanos) -> impl Iterator<Item = &(Nanos, Nanos)> {
+    pub fn touching(&self, start: Nanos, end: Nanos) -> impl Iterator<Item = &(Nanos, Nanos)> {
         let first = self.0.partition_point(|interval| interval.1 < start);
         self.0[first..].iter().take_while(move |interval| interval.0 <= end)
     }

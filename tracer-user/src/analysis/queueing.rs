@@ -4,7 +4,7 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::distribution::{Distributions, Percentiles};
-use super::{Grouping, OffCpu, Selection, UsageByTask};
+use super::{Grouping, Selection, UsageByTask};
 use crate::schema::Wait;
 
 pub struct Queueing<'a> {
@@ -24,7 +24,8 @@ pub fn queueing(selection: &Selection, grouping: Grouping) -> Result<Queueing<'_
         if !window.overlaps(wait.ts, end) {
             continue;
         }
-        let (position, off_cpu) = (tasks.position(wait.task_id)?, OffCpu::of(&wait, window));
+        let position = tasks.position(wait.task_id)?;
+        let off_cpu = selection.off_cpu(&wait, position);
         usage.add_wait(position, &off_cpu);
         // A thread that was still asleep has a `runq_dur` of 0, but never queued.
         let queued = off_cpu.runnable() > 0 || (wait.cpu.is_some() && window.contains(end));

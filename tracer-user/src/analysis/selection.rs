@@ -3,8 +3,9 @@
 use anyhow::{Result, anyhow};
 
 use super::tasks::Tasks;
-use super::{Filter, Window};
-use crate::schema::{Class, Nanos, Table};
+use super::throttles::Throttles;
+use super::{Filter, OffCpu, Window};
+use crate::schema::{Class, Nanos, Table, Wait};
 use crate::store::Trace;
 
 pub struct Selection {
@@ -12,6 +13,8 @@ pub struct Selection {
     pub window: Window,
     pub filter: Filter,
     pub tasks: Tasks,
+    /// Those near the edges of the window.
+    throttles: Throttles,
 }
 
 impl Selection {
@@ -25,7 +28,16 @@ impl Selection {
                 None => error,
             }
         })?;
-        Ok(Self { trace, window, filter, tasks })
+        let edges = [window.start(), window.end()].into_iter();
+        let edges = edges.filter(|&edge| window.trace.start < edge && edge < window.trace.end);
+        let throttles = Throttles::read(&trace, edges.map(|edge| edge..edge))?;
+        Ok(Self { trace, window, filter, tasks, throttles })
+    }
+
+    /// The part of a wait that lies in the window. `task` is the waiter's position.
+    #[inline]
+    pub fn off_cpu(&self, wait: &Wait, task: usize) -> OffCpu {
+        self.throttles.off_cpu(wait, &self.tasks.all()[task], &self.window)
     }
 
     /// Every row that touches the window, and some that do not.

@@ -61,6 +61,8 @@ pub struct Task {
     pub kernel_thread: bool,
     pub cgroup: Option<Name>,
     pub container: Option<Arc<Container>>,
+    /// It is a thread of the recorder that made the trace.
+    pub recorder: bool,
     /// It passes the filter.
     pub chosen: bool,
 }
@@ -163,9 +165,11 @@ impl Tasks {
                 kernel_thread: row.kernel_thread == Some(true),
                 cgroup: row.cgroup,
                 container: None,
+                recorder: false,
                 chosen: false,
             });
         }
+        super::recorder::mark(trace, &mut tasks.all);
         let containers = census.finish();
         for (task, place) in tasks.all.iter_mut().zip(places) {
             task.container = place.map(|place| containers[place].clone());
@@ -188,6 +192,10 @@ impl Tasks {
                 && (filter.takes_comm(&task.comm) || filter.takes_comm(&process.comm));
         }
         Ok(tasks)
+    }
+
+    pub fn leave_out_recorder(&mut self) {
+        self.all.iter_mut().for_each(|task| task.chosen &= !task.recorder);
     }
 
     pub fn all(&self) -> &[Task] {

@@ -20,7 +20,8 @@ pub struct OffCpu {
 }
 
 impl OffCpu {
-    /// The part of a wait that lies in the window.
+    /// The part of a wait that lies in the window, with throttled time spread evenly.
+    /// [`Selection::off_cpu`] puts that where it was.
     pub fn of(wait: &Wait, window: &Window) -> Self {
         let (split, runq) = (Split::of(wait), wait.runq_dur);
         let inside = window.clip(wait.ts, split.end);
@@ -85,7 +86,8 @@ impl<'a> UsageByTask<'a> {
         for wait in selection.rows::<Wait>() {
             let wait = wait?;
             if window.overlaps(wait.ts, wait.ts.saturating_add(wait.dur)) {
-                this.add_wait(tasks.position(wait.task_id)?, &OffCpu::of(&wait, window));
+                let position = tasks.position(wait.task_id)?;
+                this.add_wait(position, &selection.off_cpu(&wait, position));
             }
         }
         Ok(this)
@@ -118,6 +120,18 @@ impl<'a> UsageByTask<'a> {
     /// Each task that ran or waited, by position.
     pub(super) fn iter(&self) -> impl Iterator<Item = (usize, &Usage)> {
         self.usage.iter().enumerate().filter_map(|(at, usage)| Some((at, usage.as_ref()?)))
+    }
+
+    /// That of the recorder's threads that are not chosen, with how many processes and threads they are.
+    pub fn of_recorder(&self) -> Option<(Group<'a>, Usage)> {
+        let (tasks, mut members, mut sum) = (&self.selection.tasks, Vec::new(), Usage::default());
+        for (position, usage) in self.iter() {
+            if tasks.all()[position].recorder && !tasks.all()[position].chosen {
+                members.push(position);
+                sum.merge(usage);
+            }
+        }
+        Some((tasks.group(*members.first()?, &members), sum))
     }
 
     /// The chosen tasks, with the most CPU time first.

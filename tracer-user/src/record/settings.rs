@@ -50,6 +50,7 @@ impl Settings {
             },
             "command": command,
             "command_pid": command_pid,
+            "recorder_pid": std::process::id(),
             "events": texts(events),
             "frequency": frequency,
             "period": period,

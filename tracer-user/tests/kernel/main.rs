@@ -57,6 +57,7 @@ mod readers;
 mod redact;
 mod refusals;
 mod release;
+mod report;
 mod samples;
 mod sched;
 mod scopes;
@@ -122,6 +123,7 @@ fn main() -> ExitCode {
         options::TESTS,
         refusals::TESTS,
         readers::TESTS,
+        report::TESTS,
         secrets::TESTS,
         redact::TESTS,
         damage::TESTS,

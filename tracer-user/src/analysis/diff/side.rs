@@ -123,7 +123,7 @@ impl Schedule {
         for wait in selection.rows::<Wait>() {
             let wait = wait?;
             let Some(position) = tasks.chosen(wait.task_id)? else { continue };
-            let OffCpu { blocked, runq, throttled, unknown } = OffCpu::of(&wait, window);
+            let OffCpu { blocked, runq, throttled, unknown } = selection.off_cpu(&wait, position);
             let reason = wait.reason.map_or("other", |reason| reason.as_str());
             let throttled = throttled.unwrap_or(0);
             let parts = [(reason, blocked + unknown), (RUNQ, runq), (THROTTLED, throttled)];

@@ -86,14 +86,12 @@ impl Places {
     }
 
     /// What the program called to wait, if the stack shows it.
-    #[allow(dead_code)]
     pub fn primitive(&self, place: usize) -> Option<Primitive> {
         self.places.get_index(place)?.primitive
     }
 
     /// The innermost named function of the program's own code. Nameless generated code has none,
     /// since the runtime that entered it says nothing of it.
-    #[allow(dead_code)]
     pub fn function(&self, place: usize) -> Option<Name> {
         self.places.get_index(place)?.function.clone()
     }

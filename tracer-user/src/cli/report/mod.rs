@@ -23,7 +23,7 @@ use super::select::{SelectArgs, why_empty};
 use super::table::{Format, Table};
 use super::titles::Titles;
 use super::{output, warnings};
-use crate::analysis::{self, Counted, Grouping, Loss, Nameless, Selection, UsageByTask};
+use crate::analysis::{self, Counted, Detail, Grouping, Loss, Nameless, Selection, UsageByTask};
 use crate::schema::Class;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -69,8 +69,19 @@ pub struct Args {
     rows: RowsArgs,
 }
 
+impl Args {
+    fn open(&self) -> Result<Selection> {
+        let mut selection = self.select.open()?;
+        let is_summary = self.by.is_none() && self.rows.format != Format::Csv;
+        if is_summary && selection.filter.is_empty() {
+            selection.tasks.leave_out_recorder();
+        }
+        Ok(selection)
+    }
+}
+
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let selection = args.select.open()?;
+    let selection = args.open()?;
     let losses = analysis::losses(&selection.trace, &selection.window)?;
     if let Some(path) = &args.html {
         html::save(path, &selection, &losses, args.rows.limit())?;
@@ -158,18 +169,11 @@ fn report(
             Ok(Vec::from_iter(cut.or(rows.is_empty().then(|| none.into()))))
         }
         By::Reason => {
-            let rows = analysis::by_reason(
-                &analysis::waits(selection, Grouping::Pool, &analysis::Places::default())?.groups,
-            );
-            print(views::reasons(&rows), Class::Sched, views::DELAY)
+            let groups = analysis::waits(selection, Grouping::Pool, Detail::Locks)?.groups;
+            print(views::reasons(&analysis::by_reason(&groups)), Class::Sched, views::DELAY)
         }
         By::Wait => {
-            let rows = analysis::waits(
-                selection,
-                Grouping::Pool,
-                &analysis::Places::read(&selection.trace)?,
-            )?
-            .groups;
+            let rows = analysis::waits(selection, Grouping::Pool, Detail::EveryPlace)?.groups;
             print(views::waits(&rows).done(), Class::Sched, views::DELAY)
         }
     }

@@ -7,6 +7,7 @@ use serde_json::json;
 use super::calls;
 use crate::analysis::{Loss, Selection, Usage};
 use crate::cli::{incident, units, warnings};
+use crate::schema::Nanos;
 
 /// What is said of the window as a whole.
 pub struct Overview<'a> {
@@ -15,6 +16,8 @@ pub struct Overview<'a> {
     pub time: Option<Timestamp>,
     /// `None` if context switches were not recorded.
     pub usage: Option<Usage>,
+    /// The part of that which is the recorder's, if its threads are in no table.
+    pub recorder_cpu: Option<Nanos>,
     pub processes: u64,
     pub threads: u64,
 }
@@ -56,6 +59,11 @@ impl Overview<'_> {
         if losses().next().is_none() && flaws.is_empty() {
             lines[1] += "; nothing lost";
         }
+        lines.extend(self.recorder_cpu.map(|cpu| {
+            let (share, cpu) =
+                (100.0 * cpu as f64 / window.dur().max(1) as f64, units::duration(cpu));
+            format!("The recorder used {cpu} of that ({share:.1}% of a CPU), and is left out below")
+        }));
         lines.extend(
             trace
                 .manifest()
@@ -89,6 +97,7 @@ impl Overview<'_> {
             "time": self.time.map(|time| time.to_string()),
             "dur": window.dur(),
             "cpu_dur": usage.map(|usage| usage.cpu),
+            "recorder_cpu_dur": self.recorder_cpu,
             "runq_dur": usage.map(|usage| usage.off_cpu.runq),
             "switches": usage.map(|usage| usage.switches),
             "processes": usage.map(|_| self.processes),

@@ -8,13 +8,13 @@ use anyhow::Result;
 use super::overview::Overview;
 use super::{calls, counters, views};
 use crate::analysis::{
-    self, Counted, FunctionCost, Group, Grouping, Loss, Nameless, Selection, Usage, WaitGroup,
-    WallClock, Window,
+    self, Counted, Detail, FunctionCost, Group, Grouping, Loss, Nameless, Selection, Usage,
+    WaitGroup, WallClock, Window,
 };
 use crate::cli::select::why_empty;
 use crate::cli::table::{self, Cell, Format, Table};
 use crate::cli::{output, units};
-use crate::schema::Class;
+use crate::schema::{Class, Nanos, WaitReason};
 use crate::text::inert;
 
 const SCREEN_LINES: usize = 29;
@@ -23,6 +23,16 @@ const SCREEN_WIDTH: usize = 100;
 const LEAD: usize = 34;
 const SECTION_ROWS: usize = 8;
 const MORE: &str = "More: tracer neighbors; tracer report --by container|process|thread|tree|function|call|wait|...";
+
+const IDLE_ROWS: usize = 3;
+/// Less of the window than one part in this many is not worth a row among the blocked.
+const NEGLIGIBLE: Nanos = 1000;
+const NEVER_NEGLIGIBLE: Nanos = 100_000_000;
+/// The blocked come first if a row has one part in this many. Healthy programs wait for disks too.
+const LEADING_SHARE: Nanos = 20;
+const LEADING_SHARE_OF_DISK: Nanos = 2;
+/// They also do after a single wait this long.
+const LEADING_WAIT: Nanos = 500_000_000;
 
 /// Each table, with its key in JSON.
 pub type Sections<'a> = Vec<(&'static str, Table<'a>)>;
@@ -46,9 +56,8 @@ pub fn write(
             }
             writeln!(out, "}}")?;
         } else if !empty || (selection.filter.is_empty() && selection.window.is_whole_trace()) {
-            let tables =
-                sections.into_iter().map(|(_, table)| table).filter(|table| table.rows() > 0);
-            write_screen(&overview.lines(), tables.collect(), limit.is_none(), out)?;
+            sections.retain(|(_, table)| table.rows() > 0);
+            write_screen(&overview.lines(), sections, limit.is_none(), out)?;
         }
         Ok(empty.then(|| why_empty(selection, Class::Sched)))
     })
@@ -58,21 +67,24 @@ pub fn write(
 pub fn gather<T>(
     selection: &Selection,
     losses: &[Loss],
-    every_event: bool,
+    for_people: bool,
     show: impl FnOnce(&Overview, Sections) -> Result<T>,
 ) -> Result<T> {
     let window = &selection.window;
-    let waits = analysis::waits(selection, Grouping::Name, &analysis::Places::default())?;
+    let waits = analysis::waits(selection, Grouping::Name, Detail::Locks)?;
     let mut users = waits.usage.grouped(Grouping::Command);
     let mut usage = Usage::default();
-    users.iter().for_each(|(_, user)| usage.merge(user));
+    let recorder = waits.usage.of_recorder().filter(|_| selection.filter.is_empty());
+    let everyone = || users.iter().chain(&recorder);
+    everyone().for_each(|(_, user)| usage.merge(user));
     let overview = Overview {
         selection,
         losses,
         time: WallClock::read(&selection.trace)?.time(window.start()),
         usage: (!selection.lacks(Class::Sched)).then_some(usage),
-        processes: users.iter().map(|(group, _)| group.processes).sum(),
-        threads: users.iter().map(|(group, _)| group.threads).sum(),
+        recorder_cpu: recorder.as_ref().map(|(_, usage)| usage.cpu),
+        processes: everyone().map(|(group, _)| group.processes).sum(),
+        threads: everyone().map(|(group, _)| group.threads).sum(),
     };
 
     let mut queued = users.clone();
@@ -80,8 +92,11 @@ pub fn gather<T>(
     queued.sort_by_key(|(_, usage)| Reverse(usage.off_cpu.runnable()));
     users.retain(|(_, usage)| usage.cpu > 0);
     let mut blocked = waits.groups;
-    blocked.retain(|group| group.totals.off_cpu.total() > group.totals.off_cpu.runnable());
-    blocked.sort_by_key(|group| group.totals.blocked_rank());
+    blocked.retain(|group| group.totals.blocked() > 0);
+    let min = (window.dur() / NEGLIGIBLE).clamp(1, NEVER_NEGLIGIBLE);
+    blocked.sort_by_key(|group| group.totals.blocked_rank(min));
+    let (held, others) =
+        blocked.split_at(blocked.partition_point(|group| group.totals.blocked_delay() >= min));
     let mut functions = analysis::functions(selection, Nameless::ByModule)?;
     functions.retain(|row| row.own.samples > 0);
     let mut profiles = functions.chunk_by(|a, b| a.event == b.event);
@@ -93,11 +108,11 @@ pub fn gather<T>(
     let mut sections = vec![
         ("cpu", cpu(&users, window)),
         ("runq", runq(&queued, window)),
-        ("blocked", blocks(&blocked)),
+        ("blocked", held_up(if for_people { held } else { &blocked })),
         ("counters", counters::commands(&counts, &counted, processes_label)),
         ("functions", hot_functions(profiles.next().unwrap_or_default(), several)),
     ];
-    if every_event {
+    if for_people {
         sections.extend(profiles.map(|rows| ("functions", hot_functions(rows, several))));
     }
     sections.push((
@@ -105,12 +120,24 @@ pub fn gather<T>(
         calls::with_unfinished(calls::table(&probed, "PROBED CALLS", window), window).done(),
     ));
     sections.push(("marks", views::marks(&marks, "MARKS", window)));
+    if for_people {
+        sections.push(("idle", other_waits(others)));
+        if held.iter().any(|group| leads(group, window)) {
+            sections[..3].rotate_right(1);
+        }
+    }
     show(&overview, sections)
+}
+
+fn leads(WaitGroup { totals, reason, .. }: &WaitGroup, window: &Window) -> bool {
+    let is_disk = *reason == Some(WaitReason::Disk.as_str());
+    let share = if is_disk { LEADING_SHARE_OF_DISK } else { LEADING_SHARE };
+    totals.forced > window.dur() / share || totals.forced.min(totals.max) >= LEADING_WAIT
 }
 
 fn write_screen(
     head: &[String],
-    mut tables: Vec<Table>,
+    mut tables: Sections,
     fit: bool,
     out: &mut dyn Write,
 ) -> Result<()> {
@@ -118,8 +145,8 @@ fn write_screen(
         // A section and the closing hint each take two lines besides their rows.
         let mut spare = SCREEN_LINES.saturating_sub(head.len() + 2 * (tables.len() + 1));
         for rows in 1..=SECTION_ROWS {
-            for table in tables.iter_mut().filter(|table| table.rows() >= rows) {
-                if spare > 0 || rows == 1 {
+            for (key, table) in tables.iter_mut().filter(|(_, table)| table.rows() >= rows) {
+                if (spare > 0 && (rows <= IDLE_ROWS || *key != "idle")) || rows == 1 {
                     table.limit(rows);
                     spare = spare.saturating_sub(1);
                 }
@@ -128,7 +155,7 @@ fn write_screen(
     }
     head.iter().try_for_each(|line| writeln!(out, "{}", inert(line)))?;
     let width = output::terminal_width().unwrap_or(SCREEN_WIDTH).min(SCREEN_WIDTH);
-    for table in &mut tables {
+    for (_, table) in &mut tables {
         let (shown, rows) = (table.shown().count(), table.rows());
         if shown < rows {
             table.subtitle(&format!(" ({shown} of {})", units::count(rows as u64)));
@@ -175,11 +202,21 @@ fn runq<'a>(rows: &'a [(Group<'a>, Usage)], window: &Window) -> Table<'a> {
     .done()
 }
 
-fn blocks<'a>(rows: &'a [WaitGroup<'a>]) -> Table<'a> {
-    let time = |row: &WaitGroup| row.totals.off_cpu.total() - row.totals.off_cpu.runnable();
+fn held_up<'a>(rows: &'a [WaitGroup<'a>]) -> Table<'a> {
+    let cause = |row: &WaitGroup| if row.on_lock { Cell::text("lock") } else { views::cause(row) };
     (views::waits(rows).hidden())
-        .show("WHO WAS BLOCKED, IDLE LAST", |row| views::threads_label(&row.waiter))
-        .show("TIME", move |row| Cell::Dur(time(row)))
+        .show("WHO WAS BLOCKED", |row| views::threads_label(&row.waiter))
+        .show("TIME", |row| Cell::Dur(row.totals.blocked_delay()))
+        .show("WAITS", |row| Cell::Count(row.totals.waits))
+        .show("REASON", cause)
+        .show("WHERE, OR WOKEN BY", |row| row.place.as_ref().map_or(views::waker(row), Cell::text))
+        .done()
+}
+
+fn other_waits<'a>(rows: &'a [WaitGroup<'a>]) -> Table<'a> {
+    Table::of(rows)
+        .show("OTHER WAITS, MAYBE IDLE", |row| views::threads_label(&row.waiter))
+        .show("TIME", |row| Cell::Dur(row.totals.blocked()))
         .show("WAITS", |row| Cell::Count(row.totals.waits))
         .show("REASON", views::cause)
         .show("WOKEN BY", views::waker)

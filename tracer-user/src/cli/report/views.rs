@@ -8,7 +8,7 @@ use crate::cli::table::{Builder, Cell, Table};
 use crate::cli::units;
 
 pub const DELAY: &str = "
-DELAY held up work: waiting for a CPU, a disk or a page, or inside a probed call.
+DELAY held up work: stopped, waiting for a CPU, a lock, a disk or a page, or inside a probed call.
 Rows with delay, and busy threads woken by other threads, come first; idle waits come last.
 ";
 

@@ -59,15 +59,18 @@ fn cut(text: String, width: usize) -> String {
 }
 
 impl Table<'_> {
-    /// Pads the first column to `lead`, and cuts the longest names until lines fit in `width`.
+    /// Pads the first column to `lead` if there is room, or cuts the longest names until lines fit in `width`.
     pub fn write_text(&self, out: &mut dyn Write, lead: usize, width: usize) -> io::Result<()> {
         let width = width.min(MAX_WIDTH);
         let mut layouts: Vec<_> = self.columns.iter().filter_map(|c| self.lay_out(c)).collect();
-        layouts.iter_mut().take(1).for_each(|first| first.width = first.width.max(lead));
         for layout in &mut layouts {
             layout.width = if layout.column.uncut { 0 } else { layout.width.min(width) };
         }
         let needed: usize = layouts.iter().map(|layout| layout.width + GUTTER.len()).sum();
+        let spare = width.saturating_sub(needed.saturating_sub(GUTTER.len()));
+        if let Some(first) = layouts.first_mut() {
+            first.width = lead.clamp(first.width, first.width + spare);
+        }
         for _ in width..needed.saturating_sub(GUTTER.len()) {
             let names = layouts.iter_mut().filter(|l| l.is_text && l.width > MIN_TEXT_WIDTH);
             let Some(widest) = names.max_by_key(|layout| layout.width) else { break };

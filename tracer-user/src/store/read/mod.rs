@@ -155,6 +155,15 @@ impl Trace {
         &self.header
     }
 
+    /// The pid of each recorder that said it, with the time up to which it recorded.
+    pub fn recorders(&self) -> Vec<(i64, Nanos)> {
+        let parts = self.stored().iter().map(|files| &files.manifest);
+        let recorder = |manifest: &Manifest| {
+            Some((manifest.settings["recorder_pid"].as_i64()?, manifest.complete_until))
+        };
+        parts.chain([&self.manifest]).filter_map(recorder).collect()
+    }
+
     /// What a directory of parts lacks as one trace, though nothing in it is damaged.
     pub fn left_out(&self) -> &[String] {
         &self.remarks.left_out

@@ -17,14 +17,18 @@ const ANSWERS: [(&str, &str); 14] = [
     ("Who wakes whom", "[timer]|web|1\ndb|web|1"),
     ("Where threads wait on locks", "web|pthread_mutex_lock < get < handle|1|600.0"),
     ("Threads that move between CPUs", "1|web|1"),
-    ("Time in each function with its callees", "main|40.0\nmemcpy|30.0\nwalk|30.0"),
-    ("Who calls a hot function", "walk|2\nmain|1"),
+    (
+        "Time in each function with its callees",
+        "cpu-clock|main|40.0\ncpu-clock|memcpy|30.0\ncpu-clock|walk|30.0",
+    ),
+    ("Who calls a hot function", "cpu-clock|walk|2\ncpu-clock|main|1"),
     (
         "The slowest calls, on and off the CPU",
-        "1|handle|800.0|100.0|700.0\n3|handle|20.0|20.0|0.0\n2|handle|10.0|10.0|0.0",
+        "4|query|1250.0|true|NULL|NULL\n1|handle|800.0|false|100.0|700.0\n\
+         3|handle|20.0|false|20.0|0.0\n2|handle|10.0|false|10.0|0.0",
     ),
-    ("What calls waited for", "handle|futex|1|700.0"),
-    ("Latency by first argument", "handle|7|1|800.0\nhandle|8|2|20.0"),
+    ("What calls waited for", "handle|futex|1|700.0\nquery|futex|1|600.0"),
+    ("Latency by first argument", "query|NULL|1|1250.0\nhandle|7|1|800.0\nhandle|8|2|20.0"),
     ("Processes that failed", "2|db --fast|NULL|11"),
     ("Programs that were started most often", "/bin/db|2\n/bin/web|1"),
     ("The share of runnable time that a quota took", "shop|web-0|app|6.0"),
@@ -80,6 +84,12 @@ fn rows() -> Rows {
         stack_id: Some(StackId(5)),
         ..wait(2, 800 * MS, 1400 * MS, Some(WaitReason::Futex), 0)
     };
+    let stuck = Call {
+        ended: Ended::Cut,
+        seen_dur: Some(1250 * MS),
+        ..call(4, 2, "query", 750 * MS, None)
+    };
+    let handled = [(1, 50, 800, 100, 7), (2, 900, 10, 10, 8), (3, 950, 20, 20, 8)].map(handle);
     let stacks = stacks([
         "futex_wait in [kernel]; pthread_mutex_lock; get; handle",
         "memcpy; walk; walk; main",
@@ -103,7 +113,7 @@ fn rows() -> Rows {
         .into(),
         waits: vec![on_lock, asleep, idle],
         samples: [2, 2, 3, 4].map(sample).into(),
-        calls: [(1, 50, 800, 100, 7), (2, 900, 10, 10, 8), (3, 950, 20, 20, 8)].map(handle).into(),
+        calls: handled.into_iter().chain([stuck]).collect(),
         execs: [(0, 1, "web"), (0, 2, "db"), (1, 2, "db --fast")].map(exec).into(),
         exits: [(1, Some(0), None), (2, None, Some(11))].map(exit).into(),
         gaps: [3, 4].map(|lost| gap(Class::Samples, 0, 1, Some(lost))).into(),

@@ -1,136 +1,231 @@
-//! Stacked charts of load over time, in SVG.
+//! The charts of load and latency over time.
 
 use std::io::Write;
+use std::ops::Range;
 
 use anyhow::Result;
+use jiff::tz::TimeZone;
 
-use crate::analysis::{self, Load, OverTime, Selection, Series};
+use super::axis;
+use super::plot::{Frame, Plot};
+use crate::analysis::{self, Measure, OverTime, Places, Selection, Series, Steps, WallClock};
 use crate::cli::table::escape;
 use crate::cli::units;
-use crate::schema::{Class, Gap, GapReason, Nanos};
+use crate::schema::{Call, Class, Gap, GapReason, Nanos};
+use crate::text::inert;
+use crate::text::short::shorten;
 
 const STEPS: usize = 100;
 /// The style sheet has as many colours.
 const SERIES: usize = 8;
-/// The plot, and the room to its left for labels.
-const WIDTH: f64 = 500.0;
-const HEIGHT: f64 = 130.0;
-const LEFT: f64 = 36.0;
+const TICKS: usize = 6;
+const MAX_SPIKES: usize = 4;
+/// A spike is this many times as high as the median step, and its label needs this many steps.
+const SPIKE_FACTOR: f64 = 4.0;
+const LABEL_STEPS: usize = 15;
+const LABEL_CHARS: usize = 14;
+const MIN_SHARE_OF_HIGHEST: f64 = 0.125;
+/// In threads. Less is no spike, however quiet the rest.
+const MIN_LOAD_SPIKE: f64 = 0.5;
+const MIN_CALL_SPIKE_MS: f64 = 1.0;
 
-struct Chart {
-    title: &'static str,
-    unit: &'static str,
-    part: fn(&Load) -> Nanos,
-}
-
-const CHARTS: [Chart; 3] = [
-    Chart { title: "CPU", unit: "CPUs busy", part: |load| load.cpu },
-    Chart { title: "Run-queue delay", unit: "threads waiting for a CPU", part: |load| load.runq },
-    Chart { title: "Throttling", unit: "threads held by a quota", part: |load| load.throttled },
+const LOADS: [(Measure, &str, &str); 4] = [
+    (Measure::Cpu, "CPU", "CPUs busy"),
+    (Measure::Runq, "Run-queue delay", "threads waiting for a CPU"),
+    (Measure::Throttled, "Throttling", "threads held by a quota"),
+    (Measure::Blocked, "Blocked", "threads stopped, or waiting for a lock, a disk or a page"),
 ];
 
+struct Charts<'a> {
+    selection: &'a Selection,
+    places: Places,
+    found: OverTime,
+    clock: WallClock,
+    zone: TimeZone,
+}
+
 pub fn write(selection: &Selection, out: &mut dyn Write) -> Result<()> {
-    let found = analysis::over_time(selection, STEPS, SERIES)?;
+    let Selection { trace, window, .. } = selection;
+    let places = Places::read(trace)?;
+    let found =
+        analysis::over_time(selection, &places, window.start()..window.end(), STEPS, SERIES)?;
     if found.series.is_empty() {
         return Ok(());
     }
-    let gaps = gaps(selection, &found.edges)?;
+    let charts = Charts {
+        selection,
+        places,
+        found,
+        clock: WallClock::read(trace)?,
+        zone: TimeZone::system(),
+    };
+    let frame = Frame { ticks: charts.ticks(), gaps: gaps(selection, &charts.found.steps)? };
     write!(out, "<section id=time><h2>Over time</h2><ul class=legend>")?;
-    for (index, series) in found.series.iter().enumerate() {
-        write!(out, "<li><i class=s{index}></i>{}", name(series))?;
+    for (index, series) in charts.found.series.iter().enumerate() {
+        write!(out, "<li><i class=s{index}></i>{}", escape(name(series)))?;
     }
-    if gaps.contains(&true) {
+    if charts.found.peak(0, Measure::Cpu).is_some() {
+        write!(out, "<li><i class=peak></i>the worst second of each step")?;
+    }
+    if frame.gaps.contains(&true) {
         write!(out, "<li><i class=gap></i>gap: the figures are too low")?;
     }
-    writeln!(out, "</ul><div class=grid>")?;
-    let throttled = found.series.iter().flat_map(|it| &it.loads).any(|load| load.throttled > 0);
-    for chart in &CHARTS[..2 + usize::from(throttled)] {
-        chart.write(&found, &gaps, selection.window.trace.start, out)?;
+    writeln!(out, "</ul><div class=\"grid charts\">")?;
+    charts.calls()?.iter().try_for_each(|plot| plot.write(&frame, out))?;
+    for (measure, title, unit) in LOADS {
+        let plot = Plot { title, unit, ..charts.load(measure)? };
+        let is_seen = (0..frame.gaps.len()).any(|step| plot.height(step) >= 0.01);
+        if is_seen || matches!(measure, Measure::Cpu | Measure::Runq) {
+            plot.write(&frame, out)?;
+        }
     }
     Ok(writeln!(out, "</div></section>")?)
 }
 
-fn name(series: &Series) -> String {
-    escape(series.name.as_deref().unwrap_or("[others]"))
+fn name(series: &Series) -> &str {
+    series.name.as_deref().unwrap_or("[others]")
 }
 
 /// For each step, whether switches or wakeups were lost in it.
-fn gaps(selection: &Selection, edges: &[Nanos]) -> Result<Vec<bool>> {
-    let mut steps = vec![false; edges.len() - 1];
+fn gaps(selection: &Selection, steps: &Steps) -> Result<Vec<bool>> {
+    let mut lost = vec![false; steps.count()];
     for gap in selection.rows::<Gap>() {
         let Gap { ts, dur, class, reason, .. } = gap?;
         if matches!(class, Class::Sched | Class::Wakeups) && reason != GapReason::Filtered {
-            for (step, edges) in steps.iter_mut().zip(edges.windows(2)) {
-                *step |= ts < edges[1] && ts.saturating_add(dur) >= edges[0];
-            }
+            steps.touching(&(ts..ts.saturating_add(dur.max(1)))).for_each(|step| lost[step] = true);
         }
     }
-    Ok(steps)
+    Ok(lost)
 }
 
-/// The least of 1, 2 and 5 times a power of ten that is no less than `value`, to within rounding.
-fn round_up(value: f64) -> f64 {
-    let power = 10f64.powf(value.log10().floor());
-    let mut round = [1.0, 2.0, 5.0].into_iter().map(|digit| digit * power);
-    round.find(|&round| round * 1.001 >= value).unwrap_or(10.0 * power)
+/// The highest steps that stand out, far enough apart to be labelled.
+fn spikes(plot: &Plot, min: f64) -> Vec<usize> {
+    let mut steps = Vec::from_iter(0..plot.tips.len());
+    steps.sort_by(|&a, &b| plot.height(b).total_cmp(&plot.height(a)));
+    let min = min.max(SPIKE_FACTOR * plot.height(steps[steps.len() / 2]));
+    let min = min.max(plot.height(steps[0]) * MIN_SHARE_OF_HIGHEST);
+    let mut spikes = Vec::<usize>::new();
+    // The rest of a wide spike is not another.
+    let is_apart = |one: usize, other: usize| {
+        one.abs_diff(other) >= LABEL_STEPS
+            && (one.min(other)..one.max(other)).any(|step| plot.height(step) < min)
+    };
+    for step in steps.into_iter().take_while(|&step| plot.height(step) >= min) {
+        if spikes.len() < MAX_SPIKES && spikes.iter().all(|&spike| is_apart(spike, step)) {
+            spikes.push(step);
+        }
+    }
+    spikes
 }
 
-impl Chart {
-    fn write(
-        &self,
-        found: &OverTime,
-        gaps: &[bool],
-        origin: Nanos,
-        out: &mut dyn Write,
-    ) -> Result<()> {
-        let OverTime { edges, series } = found;
-        let (steps, since) = (gaps.len(), |ts: Nanos| units::duration(ts.saturating_sub(origin)));
-        let value = |series: &Series, step: usize| {
-            (self.part)(&series.loads[step]) as f64 / (edges[step + 1] - edges[step]).max(1) as f64
+fn label(name: &str) -> String {
+    let more = (name.chars().count() > LABEL_CHARS).then_some('…');
+    name.chars().take(LABEL_CHARS).chain(more).collect()
+}
+
+fn threads(dur: Nanos, time: &Range<Nanos>) -> f64 {
+    dur as f64 / time.end.saturating_sub(time.start).max(1) as f64
+}
+
+impl Charts<'_> {
+    fn offset(&self, ts: Nanos) -> String {
+        units::duration(ts.saturating_sub(self.selection.window.trace.start))
+    }
+
+    /// The time of day, if the trace has clock readings.
+    fn when(&self, ts: Nanos) -> String {
+        let time = self.clock.time(ts).map(|time| axis::time_of_day(time, &self.zone));
+        time.unwrap_or_else(|| self.offset(ts))
+    }
+
+    fn tip(&self, step: usize) -> String {
+        let Range { start, end } = self.found.steps.time(step);
+        format!(
+            "{}, {} to {} into the trace",
+            self.when(start),
+            self.offset(start),
+            self.offset(end)
+        )
+    }
+
+    fn ticks(&self) -> Vec<(f64, String)> {
+        let whole = self.found.steps.whole();
+        let time = self.clock.time(whole.start).zip(self.clock.time(whole.end));
+        let round = time.map(|(start, end)| axis::ticks(start..end, TICKS, &self.zone));
+        let placed = round.into_iter().flatten().filter_map(|(time, label)| {
+            Some((threads(self.clock.ts(time)?.saturating_sub(whole.start), &whole), label))
+        });
+        let mut ticks = Vec::from_iter(placed.filter(|(share, _)| (0.0..=1.0).contains(share)));
+        // They crowd where the host's clock jumped.
+        ticks.dedup_by(|next, kept| next.0 - kept.0 < 0.8 / TICKS as f64);
+        if ticks.is_empty() {
+            ticks = vec![(0.0, self.offset(whole.start)), (1.0, self.offset(whole.end))];
+        }
+        ticks
+    }
+
+    fn load(&self, measure: Measure) -> Result<Plot> {
+        let OverTime { steps, series, .. } = &self.found;
+        let all = || 0..steps.count();
+        let value =
+            |series: &Series, step: usize| threads(series.loads[step][measure], &steps.time(step));
+        let peak = |step| self.found.peak(step, measure);
+        let tip = |step| {
+            let peak = peak(step).filter(|(_, dur)| *dur > 0).map(|(time, dur)| {
+                format!("\n{:.3} at its worst, at {}", threads(dur, &time), self.when(time.start))
+            });
+            let parts = series.iter().filter(|series| value(series, step) > 0.0);
+            let parts = parts.map(|it| format!("\n{:.3} {}", value(it, step), inert(name(it))));
+            String::from_iter([self.tip(step)].into_iter().chain(peak).chain(parts))
         };
-        let sum = |step| series.iter().map(|series| value(series, step)).sum::<f64>();
-        let top = round_up((0..steps).map(sum).fold(0.01, f64::max));
-        let x = |step: usize| LEFT + WIDTH * step as f64 / steps as f64;
-        let y = |value: f64| HEIGHT * (1.0 - value / top);
+        let mut plot = Plot {
+            layers: series.iter().map(|it| all().map(|step| value(it, step)).collect()).collect(),
+            peaks: all().filter_map(peak).map(|(time, dur)| threads(dur, &time)).collect(),
+            tips: all().map(tip).collect(),
+            ..Plot::default()
+        };
+        for step in spikes(&plot, MIN_LOAD_SPIKE) {
+            // Whoever made a spike may be too small in all to have a series.
+            let time = peak(step).map_or(steps.time(step), |(time, _)| time);
+            let then =
+                analysis::over_time(self.selection, &self.places, time.clone(), 1, usize::MAX)?;
+            let part = |series: &Series| series.loads[0][measure];
+            let whole = then.series.iter().map(part).fold(0, Nanos::saturating_add);
+            let most = then.series.iter().find(|series| part(series) > whole / 2);
+            plot.spikes.push((
+                step,
+                [self.when(time.start), most.map(name).map(label).unwrap_or_default()],
+            ));
+        }
+        Ok(plot)
+    }
 
-        let Self { title, unit, .. } = self;
-        write!(out, "<figure><figcaption>{title} <small>{unit}</small></figcaption>")?;
-        let (width, height) = (LEFT + WIDTH + 2.0, HEIGHT + 28.0);
-        writeln!(out, r#"<svg viewBox="0 -8 {width} {height}" role=img aria-label="{title}">"#)?;
-        for level in [0.0, top / 2.0, top] {
-            let (y, label, right) = (y(level), level as f32, LEFT - 6.0);
-            write!(out, r#"<path class=rule d="M{LEFT} {y}h{WIDTH}"/>"#)?;
-            writeln!(out, r#"<text x="{right}" y="{y}" dy="3" text-anchor="end">{label}</text>"#)?;
-        }
-        let mut floors = vec![0.0; steps];
-        for (index, series) in series.iter().enumerate() {
-            write!(out, r#"<path class=s{index} d="M{LEFT} {HEIGHT}"#)?;
-            for (step, floor) in floors.iter().enumerate() {
-                write!(out, "V{:.1}H{:.1}", y(floor + value(series, step)), x(step + 1))?;
-            }
-            for (step, floor) in floors.iter_mut().enumerate().rev() {
-                write!(out, "V{:.1}H{:.1}", y(*floor), x(step))?;
-                *floor += value(series, step);
-            }
-            writeln!(out, r#"Z"/>"#)?;
-        }
-        for (quarter, anchor) in ["start", "middle", "middle", "middle", "end"].iter().enumerate() {
-            let (step, y) = (steps * quarter / 4, HEIGHT + 15.0);
-            let (x, label) = (x(step), since(edges[step]));
-            writeln!(out, r#"<text x="{x:.1}" y="{y}" text-anchor="{anchor}">{label}</text>"#)?;
-        }
-        for (step, &gap) in gaps.iter().enumerate() {
-            let (class, x, width) = (if gap { "step gap" } else { "step" }, x(step), x(1) - LEFT);
-            write!(
-                out,
-                r#"<rect class="{class}" x="{x:.1}" width="{width:.1}" height="{HEIGHT}">"#
-            )?;
-            write!(out, "<title>{} to {}", since(edges[step]), since(edges[step + 1]))?;
-            for series in series.iter().filter(|series| value(series, step) > 0.0) {
-                write!(out, "\n{:.3} {}", value(series, step), name(series))?;
-            }
-            write!(out, "</title></rect>")?;
-        }
-        Ok(writeln!(out, "</svg></figure>")?)
+    fn calls(&self) -> Result<Option<Plot>> {
+        let slowest = analysis::slowest_calls(self.selection, &self.found.steps)?;
+        let dur = |call: &Call| call.least_dur().unwrap_or(0);
+        let tip = |(step, call): (usize, &Option<Call>)| match call {
+            Some(call) => format!(
+                "{}: {} took {}{}, as call {}",
+                self.when(call.ts),
+                inert(&shorten(&call.function)),
+                if call.dur.is_some() { "" } else { "at least " },
+                units::duration(dur(call)),
+                call.call_id.0
+            ),
+            None => self.tip(step),
+        };
+        let mut plot = Plot {
+            title: "Slowest probed call",
+            unit: "milliseconds",
+            peaks: slowest.iter().map(|call| call.as_ref().map_or(0, dur) as f64 / 1e6).collect(),
+            tips: slowest.iter().enumerate().map(tip).collect(),
+            ..Plot::default()
+        };
+        plot.spikes =
+            Vec::from_iter(spikes(&plot, MIN_CALL_SPIKE_MS).into_iter().filter_map(|step| {
+                let call = slowest[step].as_ref()?;
+                Some((step, [self.when(call.ts), label(&shorten(&call.function))]))
+            }));
+        Ok(slowest.iter().any(Option::is_some).then_some(plot))
     }
 }

@@ -1,7 +1,10 @@
 //! `--html`: the report as one page that needs nothing else. Every name passes through [`escape`].
 
+mod axis;
 mod charts;
 mod flames;
+mod incidents;
+mod plot;
 mod sections;
 
 use std::io::Write;
@@ -59,6 +62,8 @@ impl Page<'_> {
         if tables.is_empty() {
             self.note(&why_empty(selection, Class::Sched))?;
         }
+        progress.stage("reading the incidents");
+        self.incidents()?;
         let has_switches = !selection.lacks(Class::Sched);
         if has_switches {
             progress.stage("explaining the slowest call");

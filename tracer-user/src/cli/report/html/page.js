@@ -1,7 +1,9 @@
 // Draws the flame graphs. Names reach the page only through textContent.
 "use strict";
 const ROW = 19;
-const HINT = "Click a box to zoom in, and one above it or Escape to zoom out.";
+// The graph scrolls past this many rows, and where its rows are mostly blank.
+const MAX_ROWS = 20;
+const HINT = "Click a box to zoom in, and one above it or Escape to zoom out. Scroll for deeper frames.";
 
 function duration(nanos) {
   const units = [[1e9, "s"], [1e6, "ms"], [1e3, "us"], [1, "ns"]];
@@ -53,15 +55,17 @@ function flames(graphs) {
   function draw(box) {
     focus = box;
     const all = document.createDocumentFragment();
-    let rows = 0;
+    const filled = [];
     for (const box of boxes) {
       for (const div of element(box)) {
         all.append(div);
-        rows = Math.max(rows, box.depth + 1);
+        if (div.textContent) filled[box.depth] = (filled[box.depth] ?? 0) + parseFloat(div.style.width);
       }
     }
     flame.replaceChildren(all);
-    flame.style.height = `${rows * ROW}px`;
+    const rows = Math.max(filled.findLastIndex((percent) => percent >= 10) + 1, 4);
+    flame.style.height = `${Math.min(rows, MAX_ROWS) * ROW}px`;
+    flame.scrollTop = Math.max(0, focus.depth - 3) * ROW;
     status();
   }
 

@@ -2,6 +2,8 @@
 
 mod calls;
 mod containers;
+mod night;
+mod summary;
 
 use std::path::Path;
 
@@ -102,7 +104,7 @@ fn parse(path: &Path, flags: &str) -> Args {
 /// What it prints, and its last note.
 fn report_on(path: &Path, flags: &str) -> (String, Option<String>) {
     let args = parse(path, flags);
-    let selection = args.select.open().unwrap();
+    let selection = args.open().unwrap();
     let mut out = Vec::new();
     let mut notes = report(
         &args,
