@@ -150,6 +150,8 @@ pub fn waits<'a>(
 ) -> Result<Waits<'a>> {
     let Selection { window, tasks, .. } = selection;
     let leaders = tasks.leaders(grouping);
+    // All threads of a program stop together, and the name of any one says little.
+    let stopped = tasks.leaders(if detail == Detail::Locks { Grouping::Command } else { grouping });
     let (calls, places) = (calls_that_waited(selection)?, Places::read(&selection.trace)?);
     let mut usage = UsageByTask::from_runs(selection)?;
     let mut sums = FxHashMap::<Key, Sum>::default();
@@ -173,7 +175,7 @@ pub fn waits<'a>(
         let totals = WaitTotals::of(blocking, off_cpu, in_calls);
         let waker = wait.waker_task_id.map(|id| tasks.position(id)).transpose()?;
         let key = Key {
-            waiter: leaders[waiter],
+            waiter: if wait.state == State::Stopped { stopped[waiter] } else { leaders[waiter] },
             reason: reason(&wait),
             syscall: wait.syscall,
             wake_source: wait.wake_source,

@@ -39,15 +39,16 @@ const INSPECT_PAGE: &str = r##"
     await click(box("all"));
     widths.push(width("spin_middle"));
     return {
-        sections: all("section").map((section) => section.id),
+        sections: all("section").map((section) => section.id).filter((id) => !["unusual", "slowest"].includes(id)),
         markup: [all("img, b:not(#gaps b)").length, all("script").length],
         names, widths, zoomed,
         legend: texts(".legend li"),
         cells: texts("td"),
-        slowest: texts("#slowest p")[0],
+        slowest: texts("#slowest p, #unusual p"),
         histograms: texts("#calls figcaption"),
         charts: all("#time path.s0").map((path) => path.getBBox().height > 0),
         gaps: texts("#gaps p").join(),
+        flame_height: document.getElementById("flame").offsetHeight,
         overflows: document.documentElement.scrollWidth > innerWidth,
     };"##;
 
@@ -90,12 +91,14 @@ fn the_page_loads_alone_zooms_and_keeps_names_as_text() {
     let function = format!("</script>{SHOWN}");
     assert_eq!(
         page["sections"],
-        json!(["gaps", "slowest", "time", "flames", "calls", "neighbors", "summary"])
+        json!(["gaps", "time", "flames", "calls", "neighbors", "summary"])
     );
     assert_eq!(page["markup"], json!([0, 2]));
     assert!(has("names", PROGRAM) && has("legend", PROGRAM), "{page}");
     assert!(["names", "cells", "histograms"].iter().all(|list| has(list, &function)), "{page}");
-    assert!(page["slowest"].as_str().unwrap().starts_with(&format!("{function} took")), "{page}");
+    let mut stories = page["slowest"].as_array().unwrap().iter().filter_map(Value::as_str);
+    assert!(stories.any(|story| story.starts_with(&format!("{function} took"))), "{page}");
+    assert!(page["flame_height"].as_i64() < Some(400), "{page}");
     assert!(page["gaps"].as_str().unwrap().contains("ring_full"));
     assert_eq!((&page["charts"], &page["overflows"]), (&json!([true, true]), &json!(false)));
     let widths = &page["widths"];

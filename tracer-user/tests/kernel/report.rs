@@ -28,7 +28,9 @@ fn a_deadlock_and_a_stop_lead_and_only_the_recorder_is_left_out() {
     let rows = |key: &str| summary[key].as_array().unwrap().iter();
     assert!(rows("cpu").any(|row| row["pid"] == namesake.pid()), "{summary:#}");
     assert!(rows("cpu").chain(rows("blocked")).all(|row| row["pid"] != own), "{summary:#}");
-    assert_eq!(summary["trace"]["recorder_cpu_dur"], sum(&trace.of("runs", own), "dur"));
+    let mut runs = trace.rows("runs");
+    runs.retain(|run| trace.task(run, "task_id")["pid"] == own);
+    assert_eq!(summary["trace"]["recorder_cpu_dur"], sum(&runs, "dur"));
 
     let screen = run(&mut tracer("report trace")).exited(0).stdout;
     let heading = screen.lines().find(|line| line.starts_with("WHO ")).unwrap();

@@ -111,7 +111,7 @@ impl Side {
 
 impl Schedule {
     fn read(selection: &Selection) -> Result<Self> {
-        let Selection { window, tasks, .. } = selection;
+        let Selection { tasks, .. } = selection;
         let mut this = Self::default();
         let label = |position: usize| tasks.all()[position].container_label().cloned();
         for (group, usage) in UsageByTask::from_runs(selection)?.grouped(Grouping::Container) {

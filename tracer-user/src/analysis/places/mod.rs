@@ -97,7 +97,6 @@ impl Places {
     }
 
     /// The file name of the innermost frame of the program's own code, if that is in a file.
-    #[allow(dead_code)]
     pub fn module(&self, place: usize) -> Option<Name> {
         self.places.get_index(place)?.module.clone()
     }

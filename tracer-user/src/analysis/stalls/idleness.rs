@@ -154,7 +154,10 @@ impl<'a> Idleness<'a> {
     /// No thread chooses these as a way to pass the time.
     pub fn is_forced(&self, spot: Spot) -> bool {
         let kind = &self.learned.kinds[spot.kind];
-        kind.stopped || matches!(kind.reason, Some(WaitReason::Disk | WaitReason::PageFault))
+        // Databases keep threads that collect completions, whether or not any are due.
+        let collects = kind.syscall.as_deref().is_some_and(|name| name.contains("getevents"));
+        kind.stopped
+            || (!collects && matches!(kind.reason, Some(WaitReason::Disk | WaitReason::PageFault)))
     }
 
     pub fn is_lock(&self, spot: Spot) -> bool {

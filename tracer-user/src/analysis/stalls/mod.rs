@@ -129,7 +129,7 @@ pub fn stalls(selection: &Selection, time: Range<Nanos>) -> Result<Stalls> {
 
 fn is_victim(selection: &Selection, task: usize) -> bool {
     let task = &selection.tasks.all()[task];
-    task.chosen && !task.kernel_thread
+    task.chosen && !task.kernel_thread && !(task.recorder && selection.filter.is_empty())
 }
 
 fn overlap(one: &Range<Nanos>, other: &Range<Nanos>) -> Nanos {

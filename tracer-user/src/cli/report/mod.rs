@@ -9,6 +9,7 @@ mod summary;
 #[cfg(test)]
 mod tests;
 mod tree;
+mod unusual;
 mod views;
 
 use std::io::Write;

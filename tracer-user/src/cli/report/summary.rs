@@ -6,6 +6,7 @@ use std::io::Write;
 use anyhow::Result;
 
 use super::overview::Overview;
+use super::unusual::Unusual;
 use super::{calls, counters, views};
 use crate::analysis::{
     self, Counted, Detail, FunctionCost, Group, Grouping, Loss, Nameless, Selection, Usage,
@@ -45,11 +46,16 @@ pub fn write(
     limit: Option<usize>,
     out: &mut dyn Write,
 ) -> Result<Option<String>> {
-    gather(selection, losses, format != Format::Json, |overview, mut sections| {
+    gather(selection, losses, format != Format::Json, |overview, mut sections, unusual| {
         sections.iter_mut().for_each(|(_, table)| table.limit(limit.unwrap_or(usize::MAX)));
         let empty = sections.iter().all(|(_, table)| table.rows() == 0);
         if format == Format::Json {
             write!(out, "{{\"trace\": {}", table::json(&overview.json()))?;
+            write!(
+                out,
+                ",\n\"headline\": {}",
+                table::json(&unusual.as_ref().map(Unusual::headline).into())
+            )?;
             for (key, table) in sections.into_iter().chain([("gaps", views::losses(losses))]) {
                 write!(out, ",\n\"{key}\": ")?;
                 table.write_json(out)?;
@@ -57,7 +63,15 @@ pub fn write(
             writeln!(out, "}}")?;
         } else if !empty || (selection.filter.is_empty() && selection.window.is_whole_trace()) {
             sections.retain(|(_, table)| table.rows() > 0);
-            write_screen(&overview.lines(), sections, limit.is_none(), out)?;
+            let mut head = overview.lines();
+            if let Some(unusual) = unusual {
+                let more = format!(
+                    "`{}` shows the path, and what else stood out.",
+                    unusual.command(selection)
+                );
+                head.extend([String::new(), format!("UNUSUAL: {}", unusual.headline()), more]);
+            }
+            write_screen(&head, sections, limit.is_none(), out)?;
         }
         Ok(empty.then(|| why_empty(selection, Class::Sched)))
     })
@@ -65,6 +79,19 @@ pub fn write(
 
 /// Reads the trace, and lends the result to `show`.
 pub fn gather<T>(
+    selection: &Selection,
+    losses: &[Loss],
+    for_people: bool,
+    show: impl FnOnce(&Overview, Sections, Option<Unusual>) -> Result<T>,
+) -> Result<T> {
+    Unusual::during(selection, |unusual| {
+        tables(selection, losses, for_people, |overview, sections| {
+            show(overview, sections, unusual()?)
+        })
+    })
+}
+
+fn tables<T>(
     selection: &Selection,
     losses: &[Loss],
     for_people: bool,
@@ -142,6 +169,11 @@ fn write_screen(
     out: &mut dyn Write,
 ) -> Result<()> {
     if fit {
+        // The idle make room, rather than leave every other table with a single row.
+        let is_crowded = head.len() + 4 * tables.len() + 2 > SCREEN_LINES;
+        if is_crowded && tables.iter().any(|(key, _)| *key == "blocked") {
+            tables.retain(|(key, _)| *key != "idle");
+        }
         // A section and the closing hint each take two lines besides their rows.
         let mut spare = SCREEN_LINES.saturating_sub(head.len() + 2 * (tables.len() + 1));
         for rows in 1..=SECTION_ROWS {

@@ -7,6 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::{Page, axis};
 use crate::analysis::{Filter, Selection, WallClock, Window};
 use crate::cli::incident;
+use crate::cli::report::unusual::Unusual;
 use crate::cli::table::escape;
 use crate::schema::Nanos;
 use crate::store::Trace;
@@ -33,15 +34,18 @@ impl Entry {
     fn of(selection: &Selection) -> Result<Option<Self>> {
         let Selection { trace, window, .. } = selection;
         let Some(incident) = &trace.manifest().role.incident else { return Ok(None) };
-        let trigger = incident.triggers.first();
+        let trigger = incident.cause();
         let ts = trigger.map_or(window.trace.end, |trigger| trigger.ts);
+        // The first sentence says what the summary does.
+        let story = Unusual::find(selection)?.map(|it| it.story.sentences).unwrap_or_default();
+        let story = story.get(usize::from(trigger.is_some_and(|it| it.tid.is_some()))..);
         Ok(WallClock::read(trace)?.time(ts).map(|time| Self {
             number: incident.number,
             path: trace.path().display().to_string(),
             time,
             dur: trigger.and_then(|trigger| trigger.dur).unwrap_or(0),
             summary: incident::summary(incident),
-            story: story(selection).unwrap_or_default(),
+            story: story.unwrap_or_default().join(" "),
         }))
     }
 
@@ -52,14 +56,6 @@ impl Entry {
         };
         Self::of(&Selection::new(trace, window, Filter::default())?)
     }
-}
-
-fn story(selection: &Selection) -> Option<String> {
-    let incident = selection.trace.manifest().role.incident.as_ref()?;
-    let time = selection.window.start()..selection.window.end();
-    let subject = crate::analysis::explain::Subject::trigger(selection, incident, time).ok()??;
-    let story = crate::cli::explain::Story::of(selection, &subject, None).ok()?;
-    Some(story.sentences[1..].join(" "))
 }
 
 impl Page<'_> {

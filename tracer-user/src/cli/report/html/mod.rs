@@ -53,21 +53,24 @@ impl Page<'_> {
     fn write(&mut self, losses: &[Loss], progress: &Progress) -> Result<()> {
         let selection = self.selection;
         progress.stage("summing up");
-        let mut tables = Vec::new();
-        let lines = summary::gather(selection, losses, true, |overview, sections| {
-            Page { out: &mut tables, ..*self }.summary(sections)?;
-            Ok(overview.lines())
-        })?;
+        let (mut tables, mut story) = (Vec::new(), Vec::new());
+        let (lines, told) =
+            summary::gather(selection, losses, true, |overview, sections, unusual| {
+                unusual.iter().try_for_each(|it| Page { out: &mut story, ..*self }.unusual(it))?;
+                Page { out: &mut tables, ..*self }.summary(sections)?;
+                Ok((overview.lines(), unusual.map(|it| it.story.time)))
+            })?;
         self.head(&lines, losses)?;
         if tables.is_empty() {
             self.note(&why_empty(selection, Class::Sched))?;
         }
         progress.stage("reading the incidents");
         self.incidents()?;
+        self.out.write_all(&story)?;
         let has_switches = !selection.lacks(Class::Sched);
         if has_switches {
             progress.stage("explaining the slowest call");
-            self.slowest_call()?;
+            self.slowest_call(told)?;
             progress.stage("charting the load");
             charts::write(selection, self.out)?;
         }

@@ -1,5 +1,7 @@
 //! The parts of the page that are mostly tables.
 
+use std::ops::Range;
+
 use anyhow::Result;
 
 use super::Page;
@@ -8,8 +10,10 @@ use crate::analysis::{self, CallStats, Unit};
 use crate::cli::explain::Story;
 use crate::cli::report::calls;
 use crate::cli::report::summary::Sections;
+use crate::cli::report::unusual::Unusual;
 use crate::cli::table::escape;
 use crate::cli::{neighbors, units};
+use crate::schema::Nanos;
 
 impl Page<'_> {
     /// Writes nothing if it has no rows. Calls have a section of their own.
@@ -58,16 +62,27 @@ impl Page<'_> {
         Ok(writeln!(self.out, "</div></figure>")?)
     }
 
-    /// The critical path of the slowest call of any function.
-    pub(super) fn slowest_call(&mut self) -> Result<()> {
+    pub(super) fn unusual(&mut self, Unusual { story, findings }: &Unusual) -> Result<()> {
+        writeln!(self.out, "<section id=unusual><h2>What stood out</h2>")?;
+        self.story(story)?;
+        findings.iter().try_for_each(|it| self.table(it.table(1, self.rows), true))?;
+        Ok(writeln!(self.out, "</section>")?)
+    }
+
+    /// The critical path of the slowest call of any function, unless that time has been `told` of.
+    pub(super) fn slowest_call(&mut self, told: Option<Range<Nanos>>) -> Result<()> {
         let Some(calls) = Comparison::of(self.selection, None)? else { return Ok(()) };
-        let Some(slowest) = calls.slow.first() else { return Ok(()) };
-        let story = Story::of(self.selection, slowest, Some(&calls))?;
+        let slowest = calls.slow.first().filter(|call| Some(&call.time) != told.as_ref());
+        let Some(slowest) = slowest else { return Ok(()) };
         writeln!(self.out, "<section id=slowest><h2>The slowest call</h2>")?;
+        self.story(&Story::of(self.selection, slowest, Some(&calls))?)?;
+        Ok(writeln!(self.out, "</section>")?)
+    }
+
+    fn story(&mut self, story: &Story) -> Result<()> {
         writeln!(self.out, "<p>{}</p>", escape(&story.sentences.join(" ")))?;
         self.table(story.table(None), true)?;
-        story.advice.iter().try_for_each(|advice| self.note(advice))?;
-        Ok(writeln!(self.out, "</section>")?)
+        story.advice.iter().try_for_each(|advice| self.note(advice))
     }
 
     pub(super) fn neighbors(&mut self) -> Result<()> {

@@ -69,6 +69,7 @@ fn both_spikes_of_a_directory_of_parts_are_labelled_with_their_time_and_name() {
     let page = page((0..8).map(|hour| (hour * HOUR..(hour + 1) * HOUR, None)));
     assert_eq!(texts(&page, "spike"), SPIKES.map(time_of_day));
     assert_eq!(texts(&page, "cause"), ["&lt;backup&gt;", "web"]);
+    assert!(page.contains("What stood out</h2>\n<p>web 1 was stopped or frozen for 2.00s"));
     let on_the_hour = texts(&page, "tick").iter().filter(|tick| tick.ends_with(":00")).count();
     assert!(on_the_hour >= 9, "{:?}", texts(&page, "tick"));
 }

@@ -32,12 +32,12 @@ fn healthy_host() -> Rows {
         let (id, by_timer) = (i64::from(tid), ["cron", "aio"].contains(&comm));
         let ran = if tid == RECORDER { 300 * MS } else { 100 * MS };
         rows.tasks.push(task(tid, tid, comm));
-        rows.runs.push(run(id, tid, 0, ran, State::Sleeping));
+        rows.runs.push(run(id, tid, END - ran, END, State::Sleeping));
         rows.waits.push(Wait {
             syscall: Some(syscall.into()),
             stack_id: stack.map(StackId),
             wake_source: Some(if by_timer { WakeSource::Timer } else { WakeSource::Net }),
-            ..wait(id, ran, END, Some(reason), 0)
+            ..wait(id, 0, END - ran, Some(reason), 0)
         });
     }
     // A probed call that sleeps is delay, and no news.
@@ -61,6 +61,7 @@ fn first_table(screen: &str) -> [String; 2] {
 fn on_a_healthy_host_no_wait_leads_and_the_recorder_has_one_line() {
     let stored = stored(healthy_host());
     let screen = report_on(&stored.path(), "").0;
+    assert!(!screen.contains("UNUSUAL"), "{screen}");
     assert!(first_table(&screen)[0].starts_with("WHO USED THE CPU"), "{screen}");
     assert!(!screen.contains("tracer 7"), "{screen}");
     let blocked = screen.split("\n\n").find(|table| table.starts_with("WHO WAS BLOCKED")).unwrap();
@@ -116,6 +117,51 @@ fn a_freeze_a_lock_or_page_faults_lead_though_idle_threads_waited_longer() {
             serde_json::from_str(&report_on(&stored.path(), "--format json").0).unwrap();
         assert_eq!(summary["blocked"][0]["comm"], "app");
     }
+}
+
+#[test]
+fn what_stands_out_comes_before_any_table() {
+    let mut rows = healthy_host();
+    rows.waits.push(Wait { state: State::Stopped, ..wait(20, 0, 600 * MS, Some(Other), 0) });
+    let stored = stored(rows);
+    let screen = report_on(&stored.path(), "").0;
+    let lead = screen.split("\n\n").nth(1).unwrap();
+    assert!(lead.starts_with("UNUSUAL: app 20 was stopped or frozen for 600ms"), "{screen}");
+    assert!(screen.lines().count() <= 30, "{screen}");
+    for (flags, stands_out) in [("", true), ("--from 1s", false), ("--comm nginx", false)] {
+        let summary = report_on(&stored.path(), &format!("--format json {flags}")).0;
+        let summary: Value = serde_json::from_str(&summary).unwrap();
+        assert_eq!(summary["headline"].is_string(), stands_out, "{flags}");
+    }
+}
+
+#[test]
+fn a_launched_build_that_queues_behind_itself_is_not_unusual() {
+    let mut rows = Rows { tasks: vec![task(1, 1, "cc"), task(2, 2, "cc")], ..Rows::default() };
+    for turn in 0..END / (10 * MS) {
+        let (runs, start, end) = (1 + turn % 2, turn * 10 * MS, (turn + 1) * 10 * MS);
+        rows.runs.push(run(runs, 0, start, end, State::Preempted));
+        rows.waits.push(wait(3 - runs, start, end, None, 10 * MS));
+    }
+    let stored = Stored::new(rows, END, json!({"command_pid": 1}));
+    let screen = report_on(&stored.path(), "").0;
+    assert!(screen.contains("WHO WAITED FOR A CPU") && !screen.contains("UNUSUAL"), "{screen}");
+}
+
+#[test]
+fn a_call_that_has_not_ended_is_the_first_on_the_page() {
+    let mut rows = healthy_host();
+    let stuck = call(2, 14, "query", 100 * MS, None);
+    rows.calls = vec![
+        call(1, 14, "query", 0, Some(MS)),
+        Call { ended: Ended::Cut, seen_dur: Some(END - 100 * MS), ..stuck },
+    ];
+    let (stored, directory) = (stored(rows), TempDir::new().unwrap());
+    let path = directory.path().join("page.html");
+    html::save(&path, &parse(&stored.path(), "").open().unwrap(), &[], None).unwrap();
+    let page = std::fs::read_to_string(path).unwrap();
+    let first = page.split("</h2>\n<p>").nth(1).unwrap();
+    assert!(first.starts_with("query took at least 9.90s in reader 14"), "{first:.500}");
 }
 
 #[test]
