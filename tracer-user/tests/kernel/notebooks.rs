@@ -29,8 +29,8 @@ fn record_host(host: &str, [web, batch]: [&'static str; 2]) -> Trace {
 
     let probe = format!("--probe {}:handle_request", workload("shop"));
     let record = tracer(&format!("record -o trace --cgroup {} -F 499 {probe}", top.dir()));
-    let mut named = Command::new("unshare");
-    named.args(["--uts", "sh", "-c", "hostname $0 && exec \"$@\"", host]);
+    let mut named = Command::new("env");
+    named.arg(format!("TRACER_HOST_NAME={host}"));
     named.arg(record.get_program()).args(record.get_args()).env("TRACER_HOST_ROOT", "host");
     let recorder = Recorder::spawn(&mut named);
     spinner.tell("spin 400");

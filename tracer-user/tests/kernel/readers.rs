@@ -129,7 +129,7 @@ fn a_compact_copy_has_the_same_rows_in_one_file_a_table() {
         let mut compact = tracer(&format!("compact trace --overwrite -o {inside}"));
         run(&mut compact).exited(1).says(&["another path"]);
     }
-    run(&mut tracer("compact trace -o copy")).exited(0).says(&["18 files"]);
+    run(&mut tracer("compact trace -o copy")).exited(0).says(&["19 files"]);
     run(&mut tracer("compact trace -o copy")).exited(1).says(&["--overwrite"]);
     let copy = Trace::complete("copy");
     assert_eq!(copy.manifest["trace_id"], trace.manifest["trace_id"]);

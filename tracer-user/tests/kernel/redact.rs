@@ -28,12 +28,12 @@ fn record_private(flags: &str) -> String {
     inner.take(&puppet);
 
     let line = format!(
-        "hostname acme-host && exec '{}' record -o trace --cgroup {} --argv full -e cpu-clock \
+        "TRACER_HOST_NAME=acme-host exec '{}' record -o trace --cgroup {} --argv full -e cpu-clock \
          --file-timeout 60s --label team=acme-team --probe acme-dir/puppet:triple --args 1 {flags}",
         tracer_path(),
         inner.path
     );
-    let recorder = Recorder::spawn(Command::new("unshare").args(["--uts", "sh", "-c", &line]));
+    let recorder = Recorder::spawn(Command::new("sh").args(["-c", &line]));
     puppet.ask("exec setpriv --reuid 43210 acme-dir/puppet acme-argument --token hunter2x");
     puppet.ask("call 3");
     ctl("mark deployed acme-release");
@@ -59,7 +59,9 @@ fn figures(value: Value) -> Value {
             let gone =
                 ["uid", "argv", "labels", "args", "retval", "address", "start", "file_offset"];
             let kept = fields.into_iter().filter(|(key, _)| !gone.contains(&&**key));
-            kept.map(|(key, field)| (key, figures(field))).collect()
+            // A copy of an older trace has the later columns too, as NULL.
+            let kept = kept.map(|(key, field)| (key, figures(field)));
+            kept.filter(|(_, field)| !field.is_null()).collect()
         }
         other => other,
     }
