@@ -60,12 +60,30 @@ pub struct Blocked {
     pub syscall: Option<Syscall>,
     /// By a signal, a debugger or the freezer.
     pub stopped: bool,
+    pub uninterruptible: bool,
 }
 
 impl Blocked {
     pub fn of(wait: &Wait) -> Self {
-        let stopped = wait.state == State::Stopped;
-        Self { reason: wait.reason, syscall: wait.syscall.clone(), stopped }
+        Self::new(wait.state, wait.reason, wait.syscall.clone())
+    }
+
+    fn new(state: State, reason: Option<WaitReason>, syscall: Option<Syscall>) -> Self {
+        let (stopped, uninterruptible) = (state == State::Stopped, state == State::Uninterruptible);
+        Self { reason, syscall, stopped, uninterruptible }
+    }
+
+    pub fn is_in(&self, syscalls: &[&str]) -> bool {
+        self.syscall.as_deref().is_some_and(|name| syscalls.iter().any(|it| name.starts_with(it)))
+    }
+
+    pub fn is_for_a_file_lock(&self) -> bool {
+        self.is_in(&["flock", "fcntl"])
+    }
+
+    /// Whether its reader has fallen behind.
+    pub fn is_writing(&self) -> bool {
+        self.reason == Some(WaitReason::Io) && self.is_in(&["write", "pwrite", "send"])
     }
 
     /// Whether it is how a server listens for work: on a set of descriptors, or for a connection.
@@ -79,7 +97,8 @@ impl Blocked {
     /// Whether it may take another thread to end it.
     pub fn is_for_a_thread(&self) -> bool {
         use WaitReason::{Child, Futex, Io, Poll};
-        !self.stopped && matches!(self.reason, Some(Futex | Poll | Io | Child))
+        self.is_for_a_file_lock()
+            || matches!(self.reason, Some(Futex | Poll | Io | Child)) && !self.stopped
     }
 }
 

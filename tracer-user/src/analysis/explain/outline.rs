@@ -12,6 +12,9 @@ use super::{Behind, Blocked, Doing, Segment, Unknown, Woken};
 use crate::analysis::{Places, Primitive, Task, add};
 use crate::schema::{Name, Nanos, ThreadId, WakeSource};
 
+/// Fewer may all have fallen where a process was starting or ending, and had no names yet.
+const MIN_SAMPLES: f64 = 5.0;
+
 #[derive(Clone)]
 pub enum Role<'a> {
     /// For those on the lines below it.
@@ -219,7 +222,11 @@ impl<'a> Outline<'a> {
         let nameless =
             by_code.iter().filter_map(|(code, sums)| Some((code.as_ref().err()?, sums[0])));
         let share = nameless.clone().map(|(_, sum)| sum as f64).sum::<f64>() / seen;
-        let nameless = nameless.max_by_key(|(_, sum)| *sum).map(|(file, _)| (file.clone(), share));
+        let is_sampled = !matches!(node.role, Role::Does(Doing::Running)) || seen >= MIN_SAMPLES;
+        let nameless = nameless
+            .filter(|_| is_sampled)
+            .max_by_key(|(_, sum)| *sum)
+            .map(|(file, _)| (file.clone(), share));
         let candidates = by_code.iter().filter(|(code, _)| share < 0.5 || code.is_err());
         let top = candidates.max_by(|a, b| excess(a.1).total_cmp(&excess(b.1)));
         let inside = known().filter(|(place, _)| top.is_some_and(|(top, _)| *top == code(**place)));

@@ -129,11 +129,9 @@ fn tally(stacks: &mut [StackId]) -> Vec<(StackId, usize)> {
 }
 
 fn blocked(facts: &Facts) -> Blocked {
-    let wait = facts.wait.as_ref();
-    Blocked {
-        reason: wait.and_then(|wait| wait.reason),
-        syscall: wait.and_then(|wait| wait.syscall.clone()),
-        stopped: wait.is_some_and(|wait| wait.state == State::Stopped),
+    match &facts.wait {
+        Some(wait) => Blocked::new(wait.state, wait.reason, wait.syscall.clone()),
+        None => Blocked::new(State::Running, None, None),
     }
 }
 

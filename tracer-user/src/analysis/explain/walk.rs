@@ -8,7 +8,7 @@
 use anyhow::Result;
 use bytemuck::{Pod, Zeroable};
 use indexmap::IndexSet;
-use rustc_hash::{FxBuildHasher, FxHashSet};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::joins::Join;
 use super::past::{Activity, Past};
@@ -17,7 +17,7 @@ use super::{Subject, Unknown};
 use crate::analysis::Selection;
 use crate::analysis::intervals::Intervals;
 use crate::analysis::retries::is_multiplexer;
-use crate::schema::{Gap, Nanos, State, WaitReason};
+use crate::schema::{Gap, Nanos, ProcessId, State, WaitReason};
 use crate::store::TraceState;
 
 /// In a convoy nearly every chain of waiters is new. Past this many, one keeps only its two ends.
@@ -102,6 +102,9 @@ struct Walk {
     blind: Intervals,
     /// By task: it would have runs and waits, were nothing lost.
     in_scope: Vec<bool>,
+    processes: Vec<ProcessId>,
+    /// By process, if it has children that did not exit: the first thread of the only one.
+    only_children: FxHashMap<ProcessId, Option<usize>>,
     subject: usize,
     frames: Vec<Frame>,
     now: Nanos,
@@ -118,7 +121,18 @@ pub fn walk(selection: &Selection, subjects: &[Subject]) -> Result<Path> {
         runnable: None,
     };
     let (blind, in_scope) = (blind(selection)?, in_scope(selection, &path.past));
-    let mut walk = Walk { path, blind, in_scope, subject: 0, frames: Vec::new(), now: 0 };
+    let processes = selection.tasks.all().iter().map(|task| task.process_id).collect();
+    let only_children = only_children(selection, &path.past);
+    let mut walk = Walk {
+        path,
+        blind,
+        in_scope,
+        processes,
+        only_children,
+        subject: 0,
+        frames: Vec::new(),
+        now: 0,
+    };
     for (index, subject) in subjects.iter().enumerate().rev() {
         let (task, floor) = (subject.task, subject.time.start);
         let frame = Frame::new(task, floor);
@@ -142,6 +156,20 @@ fn in_scope(selection: &Selection, past: &Past) -> Vec<bool> {
     let seen = tasks.iter().zip(&past.lives.threads).filter(|&(_, &thread)| past.seen[thread]);
     let processes: FxHashSet<_> = seen.map(|(task, _)| task.process_id).collect();
     tasks.iter().map(|it| (all && it.pid.is_some()) || processes.contains(&it.process_id)).collect()
+}
+
+fn only_children(
+    selection: &Selection,
+    Past { lives, .. }: &Past,
+) -> FxHashMap<ProcessId, Option<usize>> {
+    let mut found = FxHashMap::default();
+    for (position, task) in selection.tasks.all().iter().enumerate() {
+        let is_live = lives.threads[position] == position && !lives.exits.contains_key(&position);
+        if let Some(parent) = task.parent_process_id.filter(|_| is_live && task.pid == task.tid) {
+            found.entry(parent).and_modify(|only| *only = None).or_insert(Some(position));
+        }
+    }
+    found
 }
 
 /// When runs and waits may be missing.
@@ -219,7 +247,15 @@ impl Walk {
         let (reason, timed_out) = (wait.reason, wait.timed_out());
         let is_loop = wait.syscall.as_deref().is_some_and(is_multiplexer);
         let in_loop = is_loop && frame.link.is_some();
+        let only_child = self
+            .only_children
+            .get(&self.processes[frame.task])
+            .filter(|_| wait.unfinished && reason == Some(WaitReason::Child));
         let (waker, asked) = (wait.waker, activity.asked());
+        // A peer that has dropped a request waits for the next one, which is no cause of the first going unanswered.
+        let is_unanswered = frame.link.is_some_and(|link| self.path.links[link].unanswered);
+        let must_be_free = asked.is_some() || is_unanswered;
+        let peer = asked.or(waker).or(only_child.copied().flatten());
         // Between its timers, a loop may have sent a request to another host, which wakes nobody here.
         let is_new = timed_out || (is_loop && !wait.unfinished);
         let since = if is_new { activity.ts } else { activity.since };
@@ -236,10 +272,8 @@ impl Walk {
         if let Some(top) = self.frames.last_mut() {
             (top.forked, top.timer) = (false, (in_loop && timed_out).then_some(activity.facts));
         }
-        match asked.or(waker).filter(|&peer| self.leads_on(peer, reason)) {
-            Some(peer) if asked.is_none() || self.is_free(peer) => {
-                self.follow(frame, activity, peer)
-            }
+        match peer.filter(|&peer| self.leads_on(peer, reason)) {
+            Some(peer) if !must_be_free || self.is_free(peer) => self.follow(frame, activity, peer),
             _ => self.emit(frame, Part::Blocked, since, activity),
         }
     }
@@ -294,12 +328,14 @@ impl Walk {
         let unanswered = wait.asked().is_some();
         let link = Link { outer, facts: wait.facts as usize, unanswered };
         let floor = self.beginning(frame, &wait, waker)?.max(frame.floor);
+        let is_inferred =
+            self.path.past.facts_of(&wait).wait.as_ref().is_some_and(|it| it.waker != Some(waker));
         let returns = floor < wait.ts && !unanswered;
         self.frames.push(Frame {
             link: Some(self.path.links.insert_full(link).0),
             entered: Some((
                 self.now,
-                if unanswered { Activity { woke: Nanos::MAX, ..wait } } else { wait },
+                if is_inferred { Activity { woke: Nanos::MAX, ..wait } } else { wait },
             )),
             ancestor: returns.then_some((self.frames.len() - 1, wait.ts)),
             ..Frame::new(waker, floor)

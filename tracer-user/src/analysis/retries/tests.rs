@@ -9,7 +9,7 @@ use proptest::test_runner::{Config, RngSeed};
 use crate::analysis::explain::{Doing, Subject, Woken, explain};
 use crate::analysis::script::By::{self, Nothing, Packet, Signal, Thread, Timer};
 use crate::analysis::script::{MS, Script, US};
-use crate::schema::{Nanos, WakeSource};
+use crate::schema::{Nanos, ProcessId, WakeSource};
 
 /// The milliseconds that the path of thread 1 spent on each thing, with those that waited meanwhile.
 fn path(script: &Script, time: Range<Nanos>, end: Nanos) -> Vec<String> {
@@ -157,6 +157,31 @@ fn a_wait_that_nobody_ended_leads_to_the_peer_that_did_not_answer() {
     // One that has never answered may only be reading its log.
     let found = path(&unanswered(Timer, false), 2 * MS..500 * MS, 500 * MS);
     assert_eq!(found, ["client times out 500"]);
+}
+
+#[test]
+fn a_peer_that_drops_a_request_does_not_lead_back_to_its_sender() {
+    let mut script = Script::new(&["client", "server"]);
+    script.waits(1, US..MS, "read: query; main", Thread(2)).waits(
+        1,
+        3 * MS..500 * MS,
+        "read: query; main",
+        Timer,
+    );
+    script.waits(2, MS + US..2 * MS, IDLE, Thread(1)).waits(2, 4 * MS..501 * MS, IDLE, Thread(1));
+    assert_eq!(path(&script, 2 * MS..500 * MS, 600 * MS), ["client ? server waits 500"]);
+}
+
+#[test]
+fn a_parent_that_hangs_leads_to_its_child_if_it_has_only_one() {
+    let mut script = Script::new(&["parent", "stuck", "done"]);
+    script.rows.tasks[1..].iter_mut().for_each(|task| task.parent_process_id = Some(ProcessId(1)));
+    script.waits(1, MS..500 * MS, "wait4: main", Nothing).waits(2, MS..500 * MS, LOCK, Nothing);
+    assert_eq!(path(&script, MS..500 * MS, 500 * MS), ["parent still waits 500"]);
+    assert_eq!(
+        path(script.exits(3, US), MS..500 * MS, 500 * MS),
+        ["parent > stuck still waits 500"]
+    );
 }
 
 #[test]

@@ -11,7 +11,7 @@ use super::{MIN_STALL, keep, overlap};
 use crate::analysis::explain::Blocked;
 use crate::analysis::retries::{Retries, Sites, Try};
 use crate::analysis::{Grouping, Places, Selection, Split, add};
-use crate::schema::{Nanos, Run, State, Wait, WakeSource};
+use crate::schema::{Nanos, Run, State, Wait, WaitReason, WakeSource};
 
 /// Where a thread waits.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -33,6 +33,7 @@ pub struct Episode {
     /// Those that a timer ended, and whether the last was one.
     pub timeouts: u32,
     pub timed_out: bool,
+    slept: bool,
     pub from_start: bool,
     pub unfinished: bool,
     /// How many waits the thread had finished before it.
@@ -61,6 +62,8 @@ pub struct Habit {
 #[derive(Default)]
 pub struct Thread {
     pub spots: FxHashMap<Spot, Habit>,
+    /// Each is a series of sleeps at one place, as in a loop that backs off and tries again.
+    pub naps: FxHashMap<Spot, Habit>,
     /// From each wait to the next.
     pub bursts: Habit,
     /// From each time that it listened for work to the next.
@@ -70,6 +73,7 @@ pub struct Thread {
     pub is_new: bool,
     /// The last wait, which may yet be taken up again.
     last: Option<(Spot, Episode)>,
+    napping: Option<(Spot, Episode)>,
     burst: Option<Episode>,
     absence: Option<Episode>,
     resumed: Option<Nanos>,
@@ -138,6 +142,7 @@ impl<'a> Habits<'a> {
             peer: whole.asked.or(waker),
             timeouts: timed_out.into(),
             timed_out,
+            slept: wait.reason == Some(WaitReason::Sleep),
             from_start: whole.since <= window.trace.start,
             unfinished,
             after: thread.waits,
@@ -196,6 +201,7 @@ impl<'a> Habits<'a> {
             if let Some((spot, last)) = thread.last.take() {
                 thread.note(spot, last, &self.time);
             }
+            thread.end_naps(&self.time);
             // Any other thread has exited, or is in its last wait.
             if let Some(burst) = thread.burst.take().filter(|_| thread.resumed >= Some(end)) {
                 let (time, unfinished) = (burst.time.start..end, end >= window.trace.end);
@@ -216,7 +222,24 @@ impl<'a> Habits<'a> {
 impl Thread {
     fn note(&mut self, spot: Spot, wait: Episode, time: &Range<Nanos>) {
         self.waits += 1;
+        match &mut self.napping {
+            Some((same, naps)) if wait.slept && (*same == spot || spot.place.is_none()) => {
+                (naps.time.end, naps.unfinished) = (wait.time.end, wait.unfinished);
+                naps.timeouts = naps.timeouts.saturating_add(1);
+                add(&mut naps.dur, wait.dur);
+            }
+            _ => {
+                self.end_naps(time);
+                self.napping = wait.slept.then(|| (spot, wait.clone()));
+            }
+        }
         self.spots.entry(spot).or_default().note(wait, time);
+    }
+
+    fn end_naps(&mut self, time: &Range<Nanos>) {
+        if let Some((spot, naps)) = self.napping.take() {
+            self.naps.entry(spot).or_default().note(naps, time);
+        }
     }
 
     fn came_back(&mut self, mut absence: Episode, ts: Nanos, time: &Range<Nanos>) {

@@ -21,6 +21,8 @@ pub struct Idleness<'a> {
     /// By thread: where it spends most of its waiting.
     homes: FxHashMap<usize, Spot>,
     idle: FxHashSet<(usize, Spot)>,
+    /// The pools that listen for work.
+    listening: FxHashSet<usize>,
     /// The functions that wait for work, other than on a lock.
     idle_functions: FxHashSet<(usize, Name)>,
 }
@@ -28,8 +30,8 @@ pub struct Idleness<'a> {
 impl<'a> Idleness<'a> {
     pub fn new(selection: &Selection, places: &'a Places, learned: &'a Learned) -> Self {
         let pools = selection.tasks.leaders(Grouping::Name);
-        let (homes, idle, idle_functions) = Default::default();
-        let mut this = Self { learned, places, pools, homes, idle, idle_functions };
+        let (homes, idle, listening, idle_functions) = Default::default();
+        let mut this = Self { learned, places, pools, homes, idle, listening, idle_functions };
         let (mut by_spot, mut by_pool) = (FxHashMap::default(), FxHashMap::default());
         for (&leader, thread) in &learned.threads {
             let (pool, mut times) = (this.pools[leader], FxHashMap::default());
@@ -38,10 +40,11 @@ impl<'a> Idleness<'a> {
                     continue;
                 }
                 // Its longest wait there may be the stall, and says nothing of its habits.
+                let longest = thread.naps.get(&spot).map_or(0, |it| it.longest).max(habit.longest);
                 let (time, waits) = times.entry(this.with_stack(thread, spot)).or_insert((0, 0));
-                add(time, habit.total.saturating_sub(habit.longest));
+                add(time, habit.total.saturating_sub(longest));
                 *waits += habit.durations.count();
-                if habit.from_start >= MIN_STALL && !this.is_lock(spot) {
+                if habit.from_start >= MIN_STALL && !learned.kinds[spot.kind].is_for_a_file_lock() {
                     this.add(pool, spot);
                 }
             }
@@ -82,6 +85,7 @@ impl<'a> Idleness<'a> {
     fn add(&mut self, pool: usize, spot: Spot) {
         if !self.is_lock(spot) {
             self.idle.insert((pool, spot));
+            self.listening.extend(self.learned.kinds[spot.kind].is_listening().then_some(pool));
             // A sleep is no wait for work: the holder of a lock may sleep in the function that takes it.
             let place = spot
                 .place
@@ -107,6 +111,10 @@ impl<'a> Idleness<'a> {
         self.idle.contains(&(pool, spot))
             || parks.is_some_and(|place| self.is_in_idle_function(thread, place))
             || kind.syscall.as_deref().is_some_and(|name| name.starts_with("accept"))
+    }
+
+    pub fn is_in_a_listening_pool(&self, thread: usize) -> bool {
+        self.listening.contains(&self.pools[thread])
     }
 
     pub fn are_alike(&self, one: usize, other: usize) -> bool {
@@ -154,10 +162,13 @@ impl<'a> Idleness<'a> {
     /// No thread chooses these as a way to pass the time.
     pub fn is_forced(&self, spot: Spot) -> bool {
         let kind = &self.learned.kinds[spot.kind];
-        // Databases keep threads that collect completions, whether or not any are due.
-        let collects = kind.syscall.as_deref().is_some_and(|name| name.contains("getevents"));
-        kind.stopped
-            || (!collects && matches!(kind.reason, Some(WaitReason::Disk | WaitReason::PageFault)))
+        let is_kernels = match kind.reason {
+            // Databases keep threads that collect completions, whether or not any are due.
+            Some(WaitReason::Disk) => !kind.is_in(&["io_getevents", "io_pgetevents"]),
+            Some(WaitReason::PageFault) => true,
+            reason => kind.uninterruptible && reason != Some(WaitReason::Child),
+        };
+        kind.stopped || is_kernels || kind.is_writing()
     }
 
     pub fn is_lock(&self, spot: Spot) -> bool {

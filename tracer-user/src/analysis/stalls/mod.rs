@@ -85,7 +85,7 @@ pub enum Kind {
 
 #[derive(Default)]
 pub struct Stalls {
-    /// The one that tells most comes first.
+    /// The one that tells most comes first. Of tasks that were not chosen, there are only those at its time.
     pub found: Vec<Stall>,
     /// The longest unusual wait at a place where its thread also waits for work.
     pub pause: Option<Stall>,
@@ -112,13 +112,14 @@ pub fn stalls(selection: &Selection, time: Range<Nanos>) -> Result<Stalls> {
         let task = tasks.position(wait.task_id)?;
         let ran = habits.add(task, &wait)?;
         if is_victim(selection, task) {
-            shortages.add(task, &wait, ran, &places);
+            let holder = wait.prev_task_id.map(|id| tasks.position(id)).transpose()?;
+            shortages.add(task, &wait, ran, holder, &places);
         }
     }
     let habits = habits.finish(baseline.end)?;
     let idleness = Idleness::new(selection, &places, &habits);
     let mut stalls = verdicts::judge(selection, &places, &habits, &idleness);
-    stalls.found.extend(shortages.found(&idleness));
+    stalls.found.extend(shortages.found(&idleness, &window.trace));
     stalls.found.iter_mut().for_each(|stall| {
         stall.batch = stall.is_for_a_resource() && shortages.never_idles(stall.subject.task)
     });
@@ -129,7 +130,12 @@ pub fn stalls(selection: &Selection, time: Range<Nanos>) -> Result<Stalls> {
 
 fn is_victim(selection: &Selection, task: usize) -> bool {
     let task = &selection.tasks.all()[task];
-    task.chosen && !task.kernel_thread && !(task.recorder && selection.filter.is_empty())
+    let was_asked_for = task.chosen && !selection.filter.is_empty();
+    !task.kernel_thread && (was_asked_for || !task.recorder)
+}
+
+fn is_chosen(selection: &Selection, task: usize) -> bool {
+    selection.tasks.all()[task].chosen && is_victim(selection, task)
 }
 
 fn overlap(one: &Range<Nanos>, other: &Range<Nanos>) -> Nanos {
@@ -154,7 +160,9 @@ impl Stall {
 
     fn is_for_a_resource(&self) -> bool {
         match &self.kind {
-            Kind::Wait { blocked, .. } => blocked.reason == Some(WaitReason::Disk),
+            Kind::Wait { blocked, .. } => {
+                blocked.reason == Some(WaitReason::Disk) || blocked.is_writing()
+            }
             Kind::Shortage { resource, .. } => matches!(resource, Resource::Cpu | Resource::Disk),
             _ => false,
         }

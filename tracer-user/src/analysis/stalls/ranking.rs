@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use rustc_hash::FxHashMap;
 
 use super::idleness::Idleness;
-use super::{Kind, Stall, overlap};
+use super::{Kind, MIN_STALL, Stall, is_chosen, overlap};
 use crate::analysis::{Grouping, Selection, add};
 use crate::schema::Nanos;
 
@@ -18,7 +18,11 @@ fn weight(stall: &Stall) -> Nanos {
     let weight = match stall.kind {
         // A stop is a cause beyond doubt, and those that wait for it may begin a little earlier.
         Kind::Stopped => dur.saturating_add(dur / 2),
-        Kind::Shortage { lost, stretch, .. } => lost.min(stretch),
+        // Spread thinly over threads and time, it harms no one piece of work much. If it causes a stall, that one's path shows it.
+        Kind::Shortage { lost, stretch, threads, .. } => {
+            let each = lost as f64 / threads.max(1) as f64;
+            ((each * each / stretch.max(1) as f64) as Nanos).min(stretch).max(MIN_STALL * 3 / 2)
+        }
         _ => dur,
     };
     if stall.batch { weight / BATCH } else { weight }
@@ -35,8 +39,9 @@ pub fn rank(selection: &Selection, idleness: &Idleness, found: &mut Vec<Stall>) 
     let waited_for = |waiter: &Stall, stall: &Stall| {
         waiter.peer == Some(thread(stall)) && covers(waiter, stall, 2)
     };
+    let is_other = |stall: &Stall| !is_chosen(selection, stall.subject.task);
     found.sort_by_key(|it| {
-        (it.throughout, Reverse(weight(it)), it.subject.time.start, it.subject.task)
+        (is_other(it), it.throughout, Reverse(weight(it)), it.subject.time.start, it.subject.task)
     });
     found.truncate(MAX_STALLS);
     settle_absences(idleness, &threads, found);
@@ -52,19 +57,28 @@ pub fn rank(selection: &Selection, idleness: &Idleness, found: &mut Vec<Stall>) 
         Vec::from_iter(found.iter().map(|stall| found.iter().any(|it| waited_for(it, stall))));
     let rank = |&at: &usize| {
         (
+            is_other(&found[at]),
             found[at].throughout,
             Reverse(weight(&found[at]).saturating_mul(1 + Nanos::from(held_up[at]))),
         )
     };
     let Some(first) = (0..found.len()).min_by_key(rank) else { return };
+    if is_other(&found[first]) {
+        return found.clear();
+    }
     found[..=first].rotate_right(1);
     // The path of one that waited for the first shows both the cause and its effect.
     for moved in 1..found.len() {
-        let Some(waiter) = found[moved..].iter().position(|it| waited_for(it, &found[0])) else {
+        let Some(waiter) =
+            found[moved..].iter().position(|it| waited_for(it, &found[0]) && !is_other(it))
+        else {
             break;
         };
         found[..=moved + waiter].rotate_right(1);
     }
+    let time = found[0].subject.time.clone();
+    let half = found[0].subject.dur() / 2;
+    found.retain(|stall| !is_other(stall) || overlap(&stall.subject.time, &time) >= half);
 }
 
 /// Any stall keeps workers from their work, so an absence counts only where nothing else accounts for it.

@@ -9,10 +9,12 @@ use super::histogram::Histogram;
 use super::idleness::Idleness;
 use super::{Kind, MIN_STALL, Stall, UNUSUAL, overlap};
 use crate::analysis::{Grouping, Places, Primitive, Selection, Split, add};
-use crate::schema::{Nanos, Wait, WaitReason};
+use crate::schema::{Nanos, Wait, WaitReason, WakeSource};
 
 /// Threads that pass work to each other always queue a little. Waiting out another's time slice takes longer than this.
 const MIN_QUEUEING: Nanos = 1_000_000;
+/// The threads of a busy program queue behind each other, so that counts for this much less.
+const OWN_QUEUEING: Nanos = 3;
 /// A shortage takes at least this long in all.
 const MIN_LOST: Nanos = 3 * MIN_STALL;
 /// No more than this of a long shortage is explained.
@@ -49,6 +51,7 @@ struct Pool {
 struct Stretch {
     time: Range<Nanos>,
     lost: Nanos,
+    counted: Nanos,
     waits: Nanos,
     /// How long the pool had run at its two ends.
     ran: [Nanos; 2],
@@ -59,7 +62,7 @@ struct Stretch {
 impl Stretch {
     /// The stretch with the most of this is the worst, as in Kadane's algorithm.
     fn excess(&self, resource: Resource, until: Nanos) -> Nanos {
-        self.lost.saturating_sub(until.saturating_sub(self.time.start) / resource.shares().0)
+        self.counted.saturating_sub(until.saturating_sub(self.time.start) / resource.shares().0)
     }
 }
 
@@ -87,8 +90,15 @@ impl Shortages {
         Self { time, leaders, pools, idling, searches }
     }
 
-    /// Takes waits about in the order of their ends, each with how long its thread ran before it.
-    pub fn add(&mut self, task: usize, wait: &Wait, ran: Nanos, places: &Places) {
+    /// Takes waits about in the order of their ends, each with how long its thread ran before it and who had the CPU at its end.
+    pub fn add(
+        &mut self,
+        task: usize,
+        wait: &Wait,
+        ran: Nanos,
+        holder: Option<usize>,
+        places: &Places,
+    ) {
         let (pool, Split { woken, end, .. }) =
             (self.pools.entry(self.leaders[task]).or_default(), Split::of(wait));
         let (blocked, (all, idled)) = (woken.saturating_sub(wait.ts), &mut self.idling[task]);
@@ -117,23 +127,44 @@ impl Shortages {
             }
         };
         let ran = pool.ran;
-        resource.into_iter().for_each(|resource| self.lose(task, resource, wait.ts..woken, ran));
-        if end.saturating_sub(woken) >= MIN_QUEUEING {
-            self.lose(task, Resource::Cpu, woken..end, ran);
+        resource.into_iter().for_each(|resource| self.lose(task, resource, wait.ts..woken, 1, ran));
+        // A timer wakes a thread for chores, which can wait. A quota stops all of them alike.
+        let is_throttled = wait.throttled_dur > Some(0);
+        let is_chore = wait.wake_source == Some(WakeSource::Timer) && !is_throttled;
+        if end.saturating_sub(woken) >= MIN_QUEUEING && !is_chore {
+            let is_own =
+                !is_throttled && holder.is_some_and(|it| self.leaders[it] == self.leaders[task]);
+            let share = if is_own { OWN_QUEUEING } else { 1 };
+            self.lose(task, Resource::Cpu, woken..end, share, ran);
         }
     }
 
-    fn lose(&mut self, task: usize, resource: Resource, time: Range<Nanos>, ran: Nanos) {
+    /// Only that share of the time counts towards a shortage.
+    fn lose(
+        &mut self,
+        task: usize,
+        resource: Resource,
+        time: Range<Nanos>,
+        share: Nanos,
+        ran: Nanos,
+    ) {
         let lost = overlap(&time, &self.time);
         if lost == 0 {
             return;
         }
         let time = time.start.max(self.time.start)..time.end.min(self.time.end);
         let worst = (lost, time.end, task);
-        let alone = Stretch { time: time.clone(), lost, waits: 1, ran: [ran; 2], worst };
+        let alone = Stretch {
+            time: time.clone(),
+            lost,
+            counted: lost / share,
+            waits: 1,
+            ran: [ran; 2],
+            worst,
+        };
         let Search { current, worst, tasks } =
             self.searches.entry((self.leaders[task], resource)).or_insert_with(|| {
-                let empty = Stretch { lost: 0, ..alone.clone() };
+                let empty = Stretch { counted: 0, ..alone.clone() };
                 Search { current: empty.clone(), worst: empty, tasks: FxHashSet::default() }
             });
         tasks.insert(task);
@@ -142,6 +173,7 @@ impl Shortages {
         } else {
             current.time = current.time.start.min(time.start)..current.time.end.max(time.end);
             add(&mut current.lost, lost);
+            add(&mut current.counted, alone.counted);
             current.waits += 1;
             (current.ran[1], current.worst) = (ran, current.worst.max(alone.worst));
         }
@@ -155,9 +187,9 @@ impl Shortages {
         idled < all / MIN_IDLING
     }
 
-    pub fn found(&self, idleness: &Idleness) -> impl Iterator<Item = Stall> {
+    pub fn found(&self, idleness: &Idleness, trace: &Range<Nanos>) -> impl Iterator<Item = Stall> {
         self.searches.iter().filter_map(move |(&(pool, resource), Search { worst, tasks, .. })| {
-            let Stretch { time, lost, waits, ran: [before, after], worst: (_, at, task) } =
+            let Stretch { time, lost, counted, waits, ran: [before, after], worst: (_, at, task) } =
                 worst.clone();
             let is_usual = match resource {
                 Resource::Lock(place) => idleness.is_in_idle_function(task, place),
@@ -168,8 +200,8 @@ impl Shortages {
                     .is_none_or(|it| lost / waits / UNUSUAL < it / 2),
                 Resource::Cpu | Resource::Memory => false,
             };
-            if lost < MIN_LOST
-                || lost < after.saturating_sub(before) / resource.shares().1
+            if counted < MIN_LOST
+                || counted < after.saturating_sub(before) / resource.shares().1
                 || is_usual
             {
                 return None;
@@ -177,7 +209,9 @@ impl Shortages {
             let (stretch, threads) = (time.end.saturating_sub(time.start), tasks.len());
             let end = at.max(time.start.saturating_add(MAX_EXPLAINED)).min(time.end);
             let time = time.start.max(end.saturating_sub(MAX_EXPLAINED))..end;
-            Some(Stall::new(task, time, Kind::Shortage { resource, lost, stretch, threads }))
+            let throughout = stretch >= trace.end.saturating_sub(trace.start) / 10 * 9;
+            let kind = Kind::Shortage { resource, lost, stretch, threads };
+            Some(Stall { throughout, ..Stall::new(task, time, kind) })
         })
     }
 }

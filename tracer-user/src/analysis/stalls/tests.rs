@@ -200,6 +200,36 @@ fn a_runtime_that_parks_its_threads_in_several_ways_is_idle_in_all() {
 }
 
 #[test]
+fn a_file_lock_and_a_reader_that_has_fallen_behind_need_no_history() {
+    for place in ["flock: lock_file; main", "write: log; main"] {
+        let mut script = Script::new(&["brief", "holder"]);
+        script.waits(1, 1000 * MS..3000 * MS, place, Thread(2));
+        assert_eq!(found(&script), ["brief wait"], "{place}");
+        let mut script = Script::new(&["stuck"]);
+        assert_eq!(
+            found(script.waits(1, 0..END, place, Nothing)),
+            ["stuck wait unfinished"],
+            "{place}"
+        );
+    }
+}
+
+#[test]
+fn a_loop_that_backs_off_is_one_stall_though_no_sleep_is_long() {
+    let backs_off = |script: &mut Script, time: Range<Nanos>| {
+        for ts in (time.start..time.end - 50 * MS).step_by(50 * MS as usize) {
+            script.waits(
+                2,
+                ts..ts + 49 * MS,
+                "nanosleep: back_off; lock_table; update; main",
+                Timer,
+            );
+        }
+    };
+    assert_eq!(found(&Shop::with(1000 * MS, backs_off))[..2], ["app wait", "db wait"]);
+}
+
+#[test]
 fn what_lasts_throughout_comes_after_what_happened_in_the_trace() {
     let mut script = Shop::with(200 * MS, waits(ROW_LOCK, Thread(3)));
     script.waits(5, 0..END, "stopped", Nothing);

@@ -5,15 +5,19 @@ use std::cmp::Reverse;
 use super::habits::{Episode, Habit, Learned, Spot, Thread};
 use super::idleness::Idleness;
 use super::{
-    Kind, MAX_OF_A_KIND, MIN_HISTORY, MIN_STALL, Stall, Stalls, UNUSUAL, is_victim, overlap,
+    Kind, MAX_OF_A_KIND, MIN_HISTORY, MIN_STALL, Stall, Stalls, UNUSUAL, is_chosen, is_victim,
+    overlap,
 };
 use crate::analysis::explain::Subject;
 use crate::analysis::retries::is_multiplexer;
 use crate::analysis::{Places, Selection};
 use crate::schema::{Nanos, WaitReason};
 
-/// A first wait for storage has nothing to be measured against, and a sync often takes a while.
-const MIN_FIRST_DISK_WAIT: Nanos = 5 * MIN_STALL;
+/// A first wait for storage or for a reader has nothing to be measured against, and a sync often takes a while.
+const MIN_FIRST_FORCED_WAIT: Nanos = 5 * MIN_STALL;
+
+/// A wait this many frames below where its thread idles is inside a piece of work.
+const DEEP: usize = 5;
 
 enum Verdict {
     Usual,
@@ -38,15 +42,22 @@ pub fn judge(
     let mut threads = Vec::from_iter(&learned.threads);
     threads.sort_unstable_by_key(|(leader, _)| **leader);
     for &(&leader, thread) in &threads {
-        let chosen = is_victim(selection, leader);
+        let chosen = is_chosen(selection, leader);
         stalls.threads += usize::from(chosen);
         stalls.silent += usize::from(chosen && !thread.has_run);
-        let long = thread
-            .spots
-            .iter()
-            .flat_map(|(spot, it)| it.long.iter().map(move |wait| (*spot, it, wait)));
-        for (spot, habit, wait) in long {
-            let (list, usual) = match judge.wait(leader, thread, spot, habit, wait) {
+        let mut verdicts = Vec::new();
+        for (&spot, habit) in &thread.spots {
+            verdicts.extend(
+                habit.long.iter().map(|it| (spot, it, judge.wait(leader, thread, spot, habit, it))),
+            );
+        }
+        for (&spot, habit) in &thread.naps {
+            verdicts.extend(
+                habit.long.iter().map(|it| (spot, it, judge.naps(leader, thread, spot, it))),
+            );
+        }
+        for (spot, wait, verdict) in verdicts {
+            let (list, usual) = match verdict {
                 Verdict::Usual => continue,
                 Verdict::Pause(usual) => (&mut pauses, Some(usual)),
                 Verdict::Stall(usual) => (&mut stalls.found, usual),
@@ -82,9 +93,8 @@ pub fn judge(
             }
         }
     }
-    let is_chosen = |stall: &Stall| is_victim(selection, stall.subject.task);
-    stalls.found.retain(is_chosen);
-    pauses.retain(is_chosen);
+    stalls.found.retain(|stall| is_victim(selection, stall.subject.task));
+    pauses.retain(|pause| is_chosen(selection, pause.subject.task));
     pauses.sort_by_key(|pause| Reverse((pause.subject.dur(), pause.subject.task)));
     stalls.pause = pauses.into_iter().take(MAX_OF_A_KIND).find(|pause| judge.is_rare(pause));
     stalls
@@ -125,15 +135,19 @@ impl Judge<'_> {
         let is_unusual = usual.is_none_or(|usual| wait.dur / UNUSUAL >= usual);
         let is_stall = match usual {
             _ if idleness.is_lock(spot) => !is_idle,
+            // The workers of some servers take turns at listening through a file lock.
+            _ if kind.is_for_a_file_lock() && !is_idle => {
+                !(wait.from_start && idleness.is_in_a_listening_pool(leader))
+            }
             _ if !is_unusual => false,
-            None if idleness.is_forced(spot) => wait.dur >= MIN_FIRST_DISK_WAIT,
+            None if idleness.is_forced(spot) => wait.dur >= MIN_FIRST_FORCED_WAIT,
             _ if idleness.is_forced(spot) => true,
             _ if thread.waits <= MIN_HISTORY || is_starting(thread, wait) => false,
             Some(usual) if is_idle && answered >= MIN_HISTORY => return Verdict::Pause(usual),
             _ if is_idle => false,
             // It chose to sleep for so long, which is a stall only in the middle of serving others.
             _ if kind.reason == Some(WaitReason::Sleep) || (wait.timed_out && answered == 0) => {
-                idleness.is_server(leader) && self.is_within_work(leader, spot, habit, wait)
+                self.is_serving(leader, habit) && self.is_within_work(leader, spot, habit, wait)
             }
             Some(_) if others.count() >= MIN_HISTORY => true,
             _ => self.is_within_work(leader, spot, habit, wait),
@@ -156,6 +170,27 @@ impl Judge<'_> {
                 habit.long.iter().filter(|it| !it.unfinished && overlap(&it.time, time) >= nearly);
             habit.durations.count_from(nearly) <= meanwhile.count() as u64
         })
+    }
+
+    /// A client may sleep whenever it likes, but not deep in the code that does its work.
+    fn is_serving(&self, leader: usize, habit: &Habit) -> bool {
+        let depths = habit.depth.zip(self.idleness.home(leader).and_then(|(_, home)| home.depth));
+        self.idleness.is_server(leader) || depths.is_some_and(|(depth, home)| depth >= home + DEEP)
+    }
+
+    /// No sleep of a loop that backs off is long, but the loop is.
+    fn naps(&self, leader: usize, thread: &Thread, spot: Spot, naps: &Episode) -> Verdict {
+        let (Some(habit), usual) =
+            (thread.spots.get(&spot), thread.naps[&spot].others(naps).usual())
+        else {
+            return Verdict::Usual;
+        };
+        let is_stall = naps.timeouts > 1
+            && usual.is_none_or(|usual| naps.dur / UNUSUAL >= usual)
+            && !(self.idleness.is_idle(leader, spot) || is_starting(thread, naps))
+            && self.is_serving(leader, habit)
+            && (naps.unfinished || self.is_within_work(leader, spot, habit, naps));
+        if is_stall { Verdict::Stall(usual) } else { Verdict::Usual }
     }
 
     /// Whether a wait at a rare place interrupted the thread's work, and is not how it idles after its work.

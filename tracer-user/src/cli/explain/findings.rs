@@ -8,8 +8,8 @@ use anyhow::Result;
 use super::Story;
 use super::words::{on_clock, since, time_of_day, waiting, who};
 use crate::analysis::explain::{Doing, Segment, Subject};
-use crate::analysis::stalls::{Kind, MIN_STALL, Resource, Stall, Stalls, stalls};
-use crate::analysis::{Places, Selection, Task, WallClock};
+use crate::analysis::stalls::{Kind, Resource, Stall, Stalls, stalls};
+use crate::analysis::{Places, Primitive, Selection, Task, WallClock};
 use crate::cli::output;
 use crate::cli::table::{Cell, Table};
 use crate::cli::units::{duration, quantity};
@@ -87,10 +87,12 @@ impl<'a> Findings<'a> {
             Kind::Occupied { all: Some(_), .. } => story.summed_up(),
             _ => story.told(selection),
         };
-        let (thread, when) =
-            (story.subject(selection, subject), since(selection, subject.time.start)?);
+        let (task, when) = (self.task(stall), since(selection, subject.time.start)?);
+        let process =
+            task.pid.filter(|&pid| Some(pid) != task.tid).map(|pid| format!(" of process {pid}"));
+        let thread = story.subject(selection, subject) + &process.unwrap_or_default();
         let dur = match (stall.throughout, stall.unfinished) {
-            (true, _) => format!("all {} of the trace", duration(subject.dur())),
+            (true, true) => format!("all {} of the trace", duration(subject.dur())),
             (_, true) => format!("at least {}{when}", duration(subject.dur())),
             _ => format!("{}{when}", duration(subject.dur())),
         };
@@ -127,13 +129,20 @@ impl<'a> Findings<'a> {
                     "{thread} did not get back to waiting for work for {dur}; 9 times in 10 it does within {usual}{all}"
                 )
             }
-            Kind::Shortage { resource, lost, stretch, threads, .. } => {
-                let all = match threads {
-                    1 => "it".into(),
-                    _ => format!("{threads} threads of that name"),
-                };
-                let (lost, stretch) = (duration(*lost), duration(*stretch));
-                format!("{thread} {} for {dur}: {all} lost {lost} in {stretch}", lacked(*resource))
+            Kind::Shortage { resource, lost, stretch: whole @ stretch, threads } => {
+                let (name, lost, stretch) = (who(task, false), duration(*lost), duration(*stretch));
+                let own = duration(story.total);
+                match threads {
+                    1 if subject.dur() < *whole => format!(
+                        "{thread} {}: it lost {lost} in {stretch}, and {own} in the {dur}",
+                        lacked(*resource)
+                    ),
+                    1 => format!("{thread} {}: it lost {own} in {dur}", lacked(*resource)),
+                    _ => format!(
+                        "{name} {}: its {threads} threads lost {lost} in {stretch}. One, {thread}, lost {own} in {dur}",
+                        lacked(*resource)
+                    ),
+                }
             }
         };
         let more =
@@ -145,7 +154,41 @@ impl<'a> Findings<'a> {
             );
         }
         story.sentences.insert(0, first + ".");
+        self.add_coincidence(&mut story);
         Ok(Some(story))
+    }
+
+    /// Where a path ends in a timeout or a hang, a stall elsewhere at that time is the next thing to look at.
+    pub fn add_coincidence(&self, story: &mut Story) {
+        let notable = || story.lines.iter().filter(|line| story.share(line.excess()) >= 5.0);
+        let is_elsewhere = |stall: &&Stall| {
+            let (time, own) = (&stall.subject.time, &story.time);
+            let shared = time.end.min(own.end).saturating_sub(time.start.max(own.start));
+            shared >= own.end.saturating_sub(own.start) / 2
+                && notable().all(|line| line.task.thread_id != self.task(stall).thread_id)
+        };
+        // One that waits for an answer, or in the same place, is most likely another victim.
+        let may_be_a_cause = |stall: &&Stall| match &stall.kind {
+            Kind::Stopped => true,
+            Kind::Wait { blocked, place, primitive, .. } => {
+                (blocked.is_writing()
+                    || blocked.is_for_a_file_lock()
+                    || blocked.uninterruptible
+                    || *primitive == Some(Primitive::Lock))
+                    && notable().all(|line| line.place.as_ref().map(|it| &it.0) != place.as_ref())
+            }
+            _ => false,
+        };
+        let others = self.stalls.found.iter().filter(is_elsewhere).filter(may_be_a_cause);
+        let other = others.min_by_key(|it| !matches!(it.kind, Kind::Stopped));
+        if let Some(stall) = other.filter(|_| story.ends_without_an_answer()) {
+            let (task, dur) = (self.task(stall), duration(stall.subject.dur()));
+            story.sentences.push(format!(
+                "At the same time, for {dur}, {} was {}.",
+                who(task, true),
+                what(stall)
+            ));
+        }
     }
 
     /// `shown` is what will be explained all the same.
@@ -153,34 +196,41 @@ impl<'a> Findings<'a> {
         let Stalls { threads, silent, pause, .. } = &self.stalls;
         let dur = duration(self.time.end.saturating_sub(self.time.start));
         let from = time_of_day(self.selection, self.time.start)?.map(|it| format!(" from {it}"));
-        let mut text = format!(
-            "Nothing stands out in the {dur}{}: of {}, none was stopped, short of CPU, or held up for {} against its habit.\n",
-            from.unwrap_or_default(),
+        let (time, all) = (
+            format!("the {dur}{}", from.unwrap_or_default()),
             quantity(*threads as u64, "thread", "threads"),
-            round(MIN_STALL),
         );
-        if let Some(Stall { subject, kind: Kind::Wait { usual: Some(usual), .. }, .. }) = pause {
+        if silent == threads && *threads > 0 {
+            let remedy = "`tracer report --by wait` shows where they wait";
+            return Ok(writeln!(
+                out,
+                "The trace cannot tell idle from stuck: of {all}, none ran in {time}. {remedy}."
+            )?);
+        }
+        let mut text = format!(
+            "Nothing stands out in {time}: of {all}, none was stopped or starved of CPU, or waited far longer than it usually does.\n"
+        );
+        if let Some(pause) = pause {
+            let (thread, dur) = (who(self.task(pause), true), duration(pause.subject.dur()));
+            let middle = pause.subject.time.start.midpoint(pause.subject.time.end);
+            let at = duration(middle.saturating_sub(self.selection.window.trace.start));
+            let next = if shown.is_some() {
+                "This is its path:".into()
+            } else {
+                format!("`--at {at}` shows its path.")
+            };
             text += &format!(
-                "The longest pause was one of {}{}, where a thread also waits for work, usually for under {}; the trace cannot tell whether it had no work or no answer.\n",
-                duration(subject.dur()),
-                since(self.selection, subject.time.start)?,
-                round(*usual),
+                "{thread} was quiet for {dur}, which is long for it, but may only have had no work. {next}\n"
             );
-        } else if silent == threads {
-            text += "None of them ran at all, so the trace cannot tell idle from stuck; `tracer report --by wait` shows where they wait.\n";
         }
         let call = self.selection.rows::<Call>().next().transpose()?;
+        const UNSEEN: &str = "What is always slow, was stuck before the trace, or waits inside a runtime such as Go's may not stand out";
         text += &match (shown, call) {
-            (Some(_), _) if pause.is_some() => "This was that pause:\n".into(),
+            (Some(_), _) if pause.is_some() => String::new(),
             (Some(Subject { call: Some(_), .. }), _) => "This was the longest call then:\n".into(),
-            (Some(_), _) => "This thread was held up most, or else was the busiest; --tid chooses another:\n".into(),
-            (None, Some(call)) => format!(
-                "What is always slow does not stand out: try `tracer explain --slowest '{}'`.",
-                call.function
-            ),
-            (None, None) => "What is always slow does not stand out, nor do goroutines' waits or short ones for a runtime's lock: `tracer report` \
-                 shows where the time goes, and `tracer record --probe` times a function."
-                .into(),
+            (Some(_), _) => "This thread waited longest for a CPU or a disk, or failing that ran longest; --tid chooses another:\n".into(),
+            (None, Some(call)) => format!("{UNSEEN}: try `tracer explain --slowest '{}'`.", call.function),
+            (None, None) => format!("{UNSEEN}: `tracer report` shows where the time goes, and `tracer record --probe` times a function."),
         };
         Ok(text.split('\n').try_for_each(|line| writeln!(out, "{}", inert(line)))?)
     }
@@ -190,7 +240,7 @@ impl<'a> Findings<'a> {
         let stall = |row: &Row| &self.stalls.found[row.index];
         let task = move |row: &Row| self.task(stall(row));
         let mut table = Table::of(self.rows.get(from..).unwrap_or_default())
-            .show("ALSO, FROM", |row| row.time_of_day.as_ref().map(Cell::text))
+            .show("OTHER STALLS", |row| row.time_of_day.as_ref().map(Cell::text))
             .data("ts", move |row| Cell::Int(stall(row).subject.time.start))
             .data("dur", move |row| Cell::Dur(stall(row).subject.dur()))
             .show("FOR", move |row| {

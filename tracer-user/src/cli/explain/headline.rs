@@ -10,7 +10,7 @@ use super::story::Story;
 use super::words::{doing, doing_in_general, doings, who};
 use crate::analysis::explain::{Behind, Doing, Line, Role, Unknown, Woken};
 use crate::cli::units::{duration, quantity};
-use crate::schema::Nanos;
+use crate::schema::{Nanos, WakeSource};
 
 /// In percent: what a cause needs for a sentence, and what a line needs of its thread to stand for it.
 const NOTABLE: f64 = 20.0;
@@ -105,6 +105,19 @@ impl<'s, 'a> Headline<'s, 'a> {
                 Some(_) => format!("For {time} longer than in a typical call, {text}."),
             }
         }));
+        let ends = causes
+            .first()
+            .filter(|it| it.mix.is_empty() && self.share(it.time) >= 50.0)
+            .and_then(|it| it.chain.last());
+        if let Some(Line {
+            depth: 1..,
+            role: Role::Does(Doing::Blocked(blocked, Some(Woken::Source(WakeSource::Timer)))),
+            ..
+        }) = ends.map(|&line| &lines[line])
+            && blocked.is_in(&["epoll_"])
+        {
+            sentences.push("An event loop's timeout may be a delay that it chose, or the end of its patience with a peer.".into());
+        }
         let mut doubts = doubts.iter().filter(|(_, (time, _))| self.share(*time) >= 5.0);
         let word = |&(doubt, (time, line)): &_| self.cannot_tell(doubt, time, line);
         if let Some(doubt) = is_in_doubt.then(|| doubts.next()).flatten() {
@@ -188,6 +201,9 @@ impl<'s, 'a> Headline<'s, 'a> {
                     text += &format!(", by way of {skipped},");
                 }
                 text += &format!("{}, which", self.for_whom(cause.chain[before], cause.chain[at]));
+                if self.has_dropped(cause.chain[at - 1], cause.chain[at]) {
+                    return text + " did not give one, and went back to waiting for requests";
+                }
             }
             text += &self
                 .was(&lines[cause.chain[at]], at + 1 == cause.chain.len() && cause.mix.is_empty());
@@ -226,8 +242,19 @@ impl<'s, 'a> Headline<'s, 'a> {
         format!("{text} was {}", Vec::from_iter(parts).join(", "))
     }
 
+    /// Whether the peer that gave no answer was next woken by the same waiter.
+    fn has_dropped(&self, waiter: usize, line: usize) -> bool {
+        let (waiter, line) = (&self.story.lines[waiter], &self.story.lines[line]);
+        let Role::Does(Doing::Blocked(_, Some(Woken::Task(waker)))) = line.role else {
+            return false;
+        };
+        waiter.unanswered && waker.thread_id == waiter.task.thread_id
+    }
+
     fn for_whom(&self, waiter: usize, line: usize) -> String {
-        let command = self.story.commands[line].as_ref();
+        // A title may say what a thread in the middle was doing, and a command line would only lengthen the sentence.
+        let is_last = self.below[line].is_empty();
+        let command = self.story.commands[line].as_ref().filter(|it| it.is_title || is_last);
         let (waiter, line) = (&self.story.lines[waiter], &self.story.lines[line]);
         let answer = if waiter.unanswered { "an answer from " } else { "" };
         let command = command.filter(|_| line.task.process_id != waiter.task.process_id);

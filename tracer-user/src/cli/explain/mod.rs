@@ -128,7 +128,10 @@ fn write(
             story
         }
     };
-    if let Some(story) = story {
+    if let Some(mut story) = story {
+        if findings.is_none() && story.sides.is_none() && story.ends_without_an_answer() {
+            Findings::of(selection, story.time.clone())?.add_coincidence(&mut story);
+        }
         story.write(out, args.limit)?;
         notes.extend(story.advice);
     }

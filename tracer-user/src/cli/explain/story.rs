@@ -9,12 +9,14 @@ use super::commands::{Command, commands};
 use super::headline::Headline;
 use super::steps::Steps;
 use super::words::{doing, doings, since, who};
-use crate::analysis::explain::{self, Comparison, Doing, Line, Outline, Role, Segment, Subject};
+use crate::analysis::explain::{
+    self, Comparison, Doing, Line, Outline, Role, Segment, Subject, Woken,
+};
 use crate::analysis::{Places, Selection};
 use crate::cli::output;
 use crate::cli::table::{Cell, Table};
 use crate::cli::units::{count, duration, quantity};
-use crate::schema::{Name, Nanos, WaitReason};
+use crate::schema::{Name, Nanos, WaitReason, WakeSource};
 use crate::text::inert;
 
 const DEFAULT_LINES: usize = 15;
@@ -30,7 +32,7 @@ pub struct Story<'a> {
     /// By line: the title or command line of its process.
     pub(super) commands: Vec<Option<Command>>,
     /// What the lines without an indent add up to.
-    total: Nanos,
+    pub(super) total: Nanos,
     /// Only for a launched command.
     pub(super) steps: Option<Steps>,
 }
@@ -81,6 +83,19 @@ impl<'a> Story<'a> {
         self.sentences
             .extend((!parts.is_empty()).then(|| format!("Meanwhile it was {}.", parts.join(", "))));
         self
+    }
+
+    /// Whether most of the path ends in waits that timed out or never ended.
+    pub(super) fn ends_without_an_answer(&self) -> bool {
+        let is_unanswered = |line: &&Line| match &line.role {
+            Role::Does(Doing::Blocked(
+                blocked,
+                Some(Woken::NotYet | Woken::Source(WakeSource::Timer)),
+            )) => blocked.is_for_a_thread(),
+            _ => false,
+        };
+        self.lines.iter().filter(is_unanswered).map(|line| self.share(line.excess())).sum::<f64>()
+            >= 50.0
     }
 
     /// Whether the thread did little but wait for others, or for time to pass.
@@ -234,8 +249,9 @@ impl<'a> Story<'a> {
             .show("WAS", move |line| Cell::Text(doing(line, with_id)))
             .show("COMMAND", |line| {
                 let command = self.commands[self.lines.element_offset(line)?].as_ref()?;
-                let is_other = line.task.process_id != self.lines[0].task.process_id;
-                is_other.then(|| Cell::Text(command.unquoted()))
+                let is_new = line.task.process_id != self.lines[0].task.process_id
+                    || std::ptr::eq(line, &self.lines[0]);
+                is_new.then(|| Cell::Text(command.unquoted()))
             })
             .sparse()
             .show("WHERE", move |line| match &line.nameless {

@@ -40,7 +40,7 @@ pub fn doing(line: &Line, with_id: bool) -> String {
     match doing {
         Doing::Running => "running".into(),
         Doing::Queued(Behind::Task(task)) if line.holders > 1 => {
-            format!("queued behind {} threads like {}", line.holders, who(task, false))
+            format!("queued behind {} ({} threads in turn)", who(task, false), line.holders)
         }
         Doing::Queued(Behind::Task(task)) => format!("queued behind {}", who(task, with_id)),
         Doing::Queued(Behind::Idle) => "queued on an idle CPU".into(),
@@ -102,6 +102,7 @@ pub fn waiting(blocked: &Blocked, primitive: Option<Primitive>) -> String {
         Some(WaitReason::Frozen) => return "frozen".into(),
         _ if blocked.stopped => return "stopped".into(),
         Some(WaitReason::Stopped) => return "stopped".into(),
+        _ if blocked.is_for_a_file_lock() => return "waiting on a file lock".into(),
         Some(WaitReason::Futex) => {
             let what = match primitive {
                 Some(Primitive::Lock) => "a lock",
