@@ -39,6 +39,12 @@ pub fn rank(selection: &Selection, idleness: &Idleness, found: &mut Vec<Stall>) 
     let waited_for = |waiter: &Stall, stall: &Stall| {
         waiter.peer == Some(thread(stall)) && covers(waiter, stall, 2)
     };
+    // Of the threads of a stopped process, the first has the name that people know.
+    let weight = |stall: &Stall| {
+        let task = &selection.tasks.all()[stall.subject.task];
+        let is_first = matches!(stall.kind, Kind::Stopped) && task.pid == task.tid;
+        weight(stall).saturating_add(if is_first { MIN_STALL } else { 0 })
+    };
     let is_other = |stall: &Stall| !is_chosen(selection, stall.subject.task);
     found.sort_by_key(|it| {
         (is_other(it), it.throughout, Reverse(weight(it)), it.subject.time.start, it.subject.task)

@@ -95,7 +95,14 @@ impl<'s, 'a> Headline<'s, 'a> {
         if is_in_doubt {
             // The little that is known would pass for the answer.
             let is_doubt = |index: &usize| doubt(&lines[*index]).is_some();
-            causes.retain(|cause| cause.chain.iter().chain(&cause.mix).any(is_doubt));
+            // A hog outside the scope is timed for only some of its turns, and had at least those.
+            let is_hog = |&index: &usize| {
+                doubts[0].0 == Doubt::Queue
+                    && matches!(lines[index].role, Role::Does(Doing::Queued(Behind::Task(_))))
+            };
+            causes.retain(|cause| {
+                cause.chain.iter().chain(&cause.mix).any(|it| is_doubt(it) || is_hog(it))
+            });
         }
 
         let mut sentences = Vec::from_iter(causes.iter().take(MAX_CAUSES).map(|cause| {
