@@ -68,7 +68,10 @@ fn figures(value: Value) -> Value {
 }
 
 fn assert_same_figures(original: &Trace, copy: &Trace) {
-    for table in Trace::TABLES {
+    // The stored trace has no table of titles.
+    let is_there =
+        |table: &&str| *table != "titles" || !original.manifest["files"][table].is_null();
+    for table in Trace::TABLES.into_iter().filter(is_there) {
         let rows = |trace: &Trace| figures(trace.rows(table).iter().map(Row::to_json).collect());
         assert_eq!(rows(original), rows(copy), "{table}");
     }
