@@ -11,7 +11,8 @@ use crate::schema::Switchable;
 
 pub(super) const PROGRAM: &str = "scan_calls";
 const INTERVAL: Duration = Duration::from_secs(1);
-/// The threads that do not fit have their turn in the next scan.
+/// The threads that do not fit have their turn in the next scan, which skips those that have not
+/// moved. With `sched` off it skips none, so the same threads are left out each time.
 const MAX_BYTES: u64 = 16 << 20;
 
 /// How long a scan is waited for, while the rings go unread and once nothing fills them any more.
@@ -32,7 +33,9 @@ impl CallScan {
 impl Tap {
     pub(super) fn scan_calls_if_due(&mut self) {
         self.collect_call_scan(Duration::ZERO);
-        if self.call_scan.as_ref().is_some_and(|scan| scan.started.elapsed() >= INTERVAL) {
+        let is_due = self.call_scan.as_ref().is_some_and(|scan| scan.started.elapsed() >= INTERVAL);
+        // Scans must not pile up while nothing is drained.
+        if is_due && self.own.is_empty() {
             self.start_call_scan();
         }
     }

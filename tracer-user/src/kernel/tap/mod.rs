@@ -78,7 +78,7 @@ pub struct Tap {
     /// What the programs were loaded with, for when their classes are first switched on.
     throttling: u32,
     wait_stacks: u32,
-    freezer: Option<nix::sys::fanotify::Fanotify>,
+    freezer: Option<freezer::Freezer>,
     last_stacks: Option<wait_stacks::LastStacks>,
     stack_timeout: Option<Duration>,
     /// With whether there is a PMU, if that matters.
@@ -198,7 +198,7 @@ impl Tap {
         }
         self.scan_calls_if_due();
         self.follow_groups(false)?;
-        self.follow_freezer()?;
+        self.follow_freezer(false)?;
         let wanted = &self.handle.shared.control().census_wanted;
         // One census at a time, so that they do not pile up while nothing is drained.
         if wanted.load(Relaxed) != 0 && self.own.is_empty() {
@@ -271,7 +271,7 @@ impl Tap {
     pub fn stop(&mut self) -> Result<u64> {
         self.follow_hotplug()?;
         self.follow_groups(true)?;
-        self.follow_freezer()?;
+        self.follow_freezer(true)?;
         if self.handle.shared.control().census_wanted.load(Relaxed) != 0 {
             self.census()?;
         }

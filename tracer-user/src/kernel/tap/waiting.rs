@@ -9,6 +9,7 @@ use rustix::event::{Timespec, epoll};
 use tracer_common::shared::watch;
 
 use super::Tap;
+use super::freezer::Freezer;
 use crate::kernel::clock;
 
 /// A process's files are best reached while it lives, and a container's only then. So the rings are
@@ -21,6 +22,8 @@ const DOZE: Duration = Duration::from_millis(400);
 impl Tap {
     /// Sleeps until a ring fills up, the handle wakes it, it is time to look, or `patience` is over.
     pub fn wait(&mut self, patience: Duration) -> Result<()> {
+        let put_off = self.freezer.as_ref().and_then(Freezer::patience);
+        let patience = put_off.map_or(patience, |it| it.min(patience));
         let timeout = Timespec::try_from(patience.min(self.poll_interval()))?;
         let mut events = [const { std::mem::MaybeUninit::uninit() }; 64];
         match epoll::wait(&self.epoll, &mut events, Some(&timeout)) {
