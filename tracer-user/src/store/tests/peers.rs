@@ -130,3 +130,14 @@ fn processes_have_their_counts_scaled_as_a_whole() {
         "{cycles=800, faults=7, never=NULL}\nNULL\n"
     );
 }
+
+#[test]
+fn a_table_that_no_member_has_yet_is_empty() {
+    let stored = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/promises/format-1");
+    let dir = tempfile::tempdir().unwrap();
+    let member = dir.path().join("incident-1");
+    assert!(Command::new("cp").args(["-r", stored]).arg(&member).status().unwrap().success());
+    let runs = duckdb(&member, "SELECT count(*) FROM runs");
+    let sql = "SELECT count(title) FROM titles; SELECT count(*) FROM runs";
+    assert_eq!(duckdb_in(dir.path(), &views::views_of_parts("id"), sql), format!("0\n{runs}"));
+}

@@ -19,7 +19,14 @@ FROM stored_table(CASE WHEN name = 'whole_waits' AND getvariable('newest_inciden
 WHERE regexp_matches(stored_in, '(?:^|/)(part|incident)-[0-9]+/[^/]+/[^/]+$');
 
 {OPEN}
-CREATE OR REPLACE MACRO part_table(name) AS TABLE FROM with_open_rows(name);
+-- A pattern must match some file, and the members of an earlier version lack the tables that have
+-- been added since. Such a table is empty until these views are loaded again.
+SET VARIABLE absent_tables = (
+    SELECT list(trace_glob() || '/' || name) FROM (SELECT name FROM classes_of_tables() EXCEPT SELECT name FROM stored_files())
+);
+CREATE OR REPLACE MACRO part_table(name) AS TABLE
+FROM query(CASE WHEN list_contains(getvariable('absent_tables')::VARCHAR[], trace_glob() || '/' || name)
+    THEN 'SELECT NULL::VARCHAR AS trace_id WHERE false' ELSE 'FROM with_open_rows(''' || name || ''')' END);
 
 -- The parts of the latest boot. Times from an earlier one do not compare with theirs.
 -- `reach` is how far back a part's whole waits go.
