@@ -26,6 +26,9 @@ pub const MASK: &str = "***";
 /// A mask can change how the text around it reads, so masking is repeated until it settles.
 const MAX_PASSES: usize = 6;
 
+/// A shorter value is in too many words by chance to be masked wherever it stands.
+const MIN_KNOWN_BYTES: usize = 4;
+
 /// Bytes of a text.
 type Span = Range<usize>;
 
@@ -46,8 +49,33 @@ pub enum Argv {
 ///
 /// Masking the result again changes nothing.
 pub fn arguments(argv: &mut [String], truncated: bool) -> bool {
+    settle(argv, truncated, &[], &mut |_| {})
+}
+
+/// Masks a command line, and returns the values that it held.
+pub fn take_secrets(argv: &mut [String], truncated: bool) -> Vec<String> {
+    let mut secrets = Vec::new();
+    settle(argv, truncated, &[], &mut |secret| {
+        if secret.len() >= MIN_KNOWN_BYTES {
+            secrets.push(secret.to_owned());
+        }
+    });
+    secrets
+}
+
+/// Masks a title, and in it the `known` secrets, whose ends no longer show once arguments are joined.
+pub fn title(text: &mut String, truncated: bool, known: &[String]) {
+    settle(std::slice::from_mut(text), truncated, known, &mut |_| {});
+}
+
+fn settle(
+    argv: &mut [String],
+    truncated: bool,
+    known: &[String],
+    note: &mut dyn FnMut(&str),
+) -> bool {
     for pass in 0..MAX_PASSES {
-        if !mask_once(argv, truncated) {
+        if !mask_once(argv, truncated, known, note) {
             return pass > 0;
         }
     }
@@ -61,11 +89,29 @@ pub fn text(text: &str) -> Cow<'_, str> {
     if arguments(&mut argv, false) { std::mem::take(&mut argv[0]).into() } else { text.into() }
 }
 
-fn mask_once(argv: &mut [String], truncated: bool) -> bool {
+/// The text may end within one, and even within a character.
+fn find_known<'a>(text: &'a str, known: &'a [String]) -> impl Iterator<Item = Span> + 'a {
+    let text = text.trim_end_matches(char::REPLACEMENT_CHARACTER).as_bytes();
+    known.iter().flat_map(move |secret| {
+        (0..text.len()).filter_map(move |start| {
+            let span = start..text.len().min(start + secret.len());
+            let is_it = secret.as_bytes().starts_with(&text[span.clone()]);
+            (is_it && span.len() >= MIN_KNOWN_BYTES).then_some(span)
+        })
+    })
+}
+
+fn mask_once(
+    argv: &mut [String],
+    truncated: bool,
+    known: &[String],
+    note: &mut dyn FnMut(&str),
+) -> bool {
     let words = Vec::from_iter(argv.iter().map(String::as_bytes));
     let mut found = command::find(&words, 0);
     if let [title] = words[..] {
         found.extend(word::find_in_title(title).map(|span| (0, span)));
+        found.extend(find_known(&argv[0], known).map(|span| (0, span)));
     }
     if let Some(last) = words.last().filter(|_| truncated) {
         found.extend(word::find_in_cut(last).map(|span| (words.len() - 1, span)));
@@ -75,6 +121,9 @@ fn mask_once(argv: &mut [String], truncated: bool) -> bool {
     let mut changed = false;
     for spans in found.chunk_by(|one, other| one.0 == other.0) {
         let word = &mut argv[spans[0].0];
+        for (_, span) in spans {
+            note(&word[word.floor_char_boundary(span.start)..word.ceil_char_boundary(span.end)]);
+        }
         let masked = replace(word, spans.iter().map(|(_, span)| span));
         changed |= masked != *word;
         *word = masked;

@@ -40,7 +40,10 @@ impl Model {
         }
         // Every output gets its rows from here.
         if let (Argv::Masked, Some(argv)) = (self.config.argv, &mut row.argv) {
-            mask::arguments(argv, row.truncated);
+            let secrets = mask::take_secrets(argv, row.truncated);
+            if let Some(process) = self.registry.processes.get_mut(&key) {
+                process.title.keep_out(secrets);
+            }
         }
         self.rows.execs.push(row);
     }

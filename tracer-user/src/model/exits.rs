@@ -59,6 +59,10 @@ impl Model {
         if let Some(thread) = self.registry.in_scope_mut(key) {
             thread.interrupt(lost_at, State::Unknown, &mut self.cpus, &mut self.rows);
         }
+        let process = self.registry.threads.get(&key).map(|thread| thread.process);
+        if let Some(process) = process.and_then(|it| self.registry.processes.get_mut(&it)) {
+            process.title.thread_left_at = self.now;
+        }
         self.registry.bury(key);
     }
 

@@ -4,6 +4,7 @@
 //! wait began, so in a process with no other thread the title held throughout.
 
 use std::hash::BuildHasher;
+use std::sync::Arc;
 
 use rustc_hash::FxBuildHasher;
 
@@ -26,6 +27,10 @@ pub type Found = Vec<(ThreadKey, Name)>;
 pub struct ProcessTitle {
     launch: Launch,
     command: Option<Name>,
+    /// What was masked in its arguments, which a title may repeat.
+    secrets: Arc<[String]>,
+    /// When one of its threads last ended.
+    pub thread_left_at: Nanos,
     /// The hash of the latest title as it was read, and its masked text.
     latest: Option<(u64, Name)>,
     /// Where its rows have got to.
@@ -47,6 +52,12 @@ impl ProcessTitle {
     pub fn launched_as(&mut self, program: &str) {
         self.launch = Launch::Program(hash(program));
     }
+
+    pub fn keep_out(&mut self, secrets: Vec<String>) {
+        if !secrets.is_empty() {
+            self.secrets = secrets.into();
+        }
+    }
 }
 
 /// Of no more than a wait's record is sure to hold whole.
@@ -63,13 +74,14 @@ impl Model {
         let is_fork = new_process && task.cause == Task::FORKED;
         let parent = self.registry.threads.get(&task.creator).filter(|_| is_fork);
         let parent = parent.and_then(|creator| self.registry.processes.get(&creator.process));
-        let inherited = parent.map(|parent| (parent.title.launch, parent.title.command.clone()));
+        let inherited =
+            parent.map(|it| (it.title.launch, it.title.command.clone(), it.title.secrets.clone()));
         let process = self.registry.processes.get_mut(&task.process)?;
         let own = &mut process.title;
         if task.cause == Task::EXECED {
             *own = ProcessTitle { launch: Launch::Unknown, ..Default::default() };
         } else if let Some(inherited) = inherited {
-            (own.launch, own.command) = inherited;
+            (own.launch, own.command, own.secrets) = inherited;
         }
         let is_followed = task.flags & (Task::IN_SCOPE | Task::KERNEL_THREAD) == Task::IN_SCOPE;
         if own.launch == Launch::NotAsked && is_followed {
@@ -79,12 +91,13 @@ impl Model {
                 own.launch = Launch::Unknown;
             } else if is_title(&argv) {
                 own.launch = Launch::Rewritten;
-                let title = title(&bytes[..bytes.len().min(MAX_TITLE)], self.config.argv);
+                let title =
+                    title(&bytes[..bytes.len().min(MAX_TITLE)], self.config.argv, &own.secrets);
                 self.found_titles.push((task.key, title));
             } else {
                 own.launched_as(&argv[0]);
                 if self.config.argv == Argv::Masked {
-                    mask::arguments(&mut argv, bytes.len() > MAX_ARGV);
+                    own.keep_out(mask::take_secrets(&mut argv, bytes.len() > MAX_ARGV));
                 }
                 own.command = Some(self.names.share(command_line(&argv).into()));
             }
@@ -135,13 +148,14 @@ impl Model {
         let read = FxBuildHasher.hash_one(text);
         let is_same = own.latest.as_ref().is_some_and(|(latest, _)| *latest == read);
         let ts = match process.threads.len() {
-            1 => wait.start.max(own.until),
+            // A thread that has left may have set it before that.
+            1 => wait.start.max(own.until).max(own.thread_left_at.min(wait.end)),
             _ if is_same && wait.end - own.until < REPEAT_AFTER => return,
             // Another thread may have set it meanwhile.
             _ => wait.end,
         };
         if !is_same {
-            own.latest = Some((read, title(bytes, self.config.argv)));
+            own.latest = Some((read, title(bytes, self.config.argv, &own.secrets)));
         }
         own.until = wait.end;
         let title = own.latest.as_ref().map(|(_, title)| title.clone());
@@ -155,13 +169,13 @@ fn is_title(argv: &[String]) -> bool {
 }
 
 /// What follows the first NUL may be the remains of arguments, torn from the flags that would mask them.
-fn title(bytes: &[u8], mode: Argv) -> Name {
+fn title(bytes: &[u8], mode: Argv, secrets: &[String]) -> Name {
     let is_cut = !bytes.contains(&0) && !bytes.ends_with(b"  ");
-    let mut text = [from_bytes(until_nul(bytes).trim_ascii_end())];
+    let mut text = from_bytes(until_nul(bytes).trim_ascii_end());
     if mode == Argv::Masked {
-        mask::arguments(&mut text, is_cut);
+        mask::title(&mut text, is_cut, secrets);
     }
-    format!("{}{}", text[0], if is_cut { "…" } else { "" }).into()
+    format!("{text}{}", if is_cut { "…" } else { "" }).into()
 }
 
 /// Quoted as for a shell, so that it can be masked again.

@@ -251,3 +251,19 @@ proptest! {
         prop_assert!(result[0] == argv[0] && !result.concat().contains("Zq"), "{result:?}");
     }
 }
+
+#[test]
+fn a_title_that_joins_the_arguments_keeps_none_of_their_secrets() {
+    let mut argv = ["app", "--password", "correct horse battery", "--token=pass"].map(String::from);
+    let known = take_secrets(&mut argv, false);
+    for (text, expected) in [
+        ("app: master app --password correct horse battery -v", "app: master app --***word *** -v"),
+        ("app: master app --password correct horse bat", "app: master app --***word ***"),
+        ("app: child --password another", "app: child --***word ***"),
+        ("app: idle", "app: idle"),
+    ] {
+        let mut text = text.to_owned();
+        title(&mut text, false, &known);
+        assert_eq!(text, expected);
+    }
+}
