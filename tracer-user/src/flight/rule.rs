@@ -49,6 +49,7 @@ struct Offence {
     task: TaskId,
     ts: Nanos,
     dur: Option<Nanos>,
+    unfinished: bool,
     call: Option<(Name, i64)>,
     signal: Option<i32>,
 }
@@ -80,20 +81,34 @@ impl Rules {
         self.rules.iter().map(|(rule, _)| rule)
     }
 
-    /// Among rows that have ended.
+    /// Among rows that have ended. A call without a return counts for as long as it was seen to last.
     pub fn check(&self, rows: &Rows, catalog: &Catalog, mut fire: impl FnMut(Trigger)) {
         for (rule, functions) in &self.rules {
             let mut report = |offence: Offence| {
                 let fired_at = offence.ts + offence.dur.unwrap_or(0);
-                self.describe(rule, offence, fired_at, catalog).map(&mut fire);
+                if let Some(trigger) = self.describe(rule, offence, fired_at, catalog) {
+                    fire(trigger);
+                }
             };
-            let plain = |task, ts, dur| Offence { task, ts, dur, call: None, signal: None };
+            let plain = |task, ts, dur| Offence {
+                task,
+                ts,
+                dur,
+                unfinished: false,
+                call: None,
+                signal: None,
+            };
             match &rule.condition {
                 Condition::Call(_) => {
-                    let slow = rows.calls.iter().filter(|call| call.dur > Some(rule.threshold));
+                    let slow =
+                        rows.calls.iter().filter(|call| call.least_dur() > Some(rule.threshold));
                     for call in slow.filter(|call| functions.contains(&call.function)) {
                         let named = Some((call.function.clone(), call.call_id.0));
-                        report(Offence { call: named, ..plain(call.task_id, call.ts, call.dur) });
+                        report(Offence {
+                            call: named,
+                            unfinished: call.dur.is_none(),
+                            ..plain(call.task_id, call.ts, call.least_dur())
+                        });
                     }
                 }
                 Condition::Crash => {
@@ -137,12 +152,15 @@ impl Rules {
         let all =
             calls.map(|call| (call.task_id, call.ts, Some(call.function.to_string()))).chain(waits);
         let triggers = all.filter_map(|(task, ts, function)| {
-            let offence = Offence { task, ts, dur: Some(now - ts), call: None, signal: None };
-            Some(Trigger {
-                function,
+            let offence = Offence {
+                task,
+                ts,
+                dur: Some(now - ts),
                 unfinished: true,
-                ..self.describe(rule, offence, now, catalog)?
-            })
+                call: None,
+                signal: None,
+            };
+            Some(Trigger { function, ..self.describe(rule, offence, now, catalog)? })
         });
         triggers.collect()
     }
@@ -161,7 +179,7 @@ impl Rules {
             fired_at,
             ts: offence.ts,
             dur: offence.dur,
-            unfinished: false,
+            unfinished: offence.unfinished,
             preexisting: false,
             task_id: Some(task.task_id.0),
             pid: task.pid,

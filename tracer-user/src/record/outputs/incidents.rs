@@ -89,8 +89,10 @@ impl Output for Incidents {
         }
         self.now = now;
         self.rules.check(rows, catalog, |trigger| {
-            self.hangs.has_fired = true;
-            self.schedule.fire(trigger);
+            if !self.hangs.is_repeat(&trigger) {
+                self.hangs.has_fired = true;
+                self.schedule.fire(trigger);
+            }
         });
         self.hangs.note(rows, &self.rules);
         let needed = self.schedule.pending.as_ref().map_or(now, |pending| pending.start);
