@@ -15,6 +15,16 @@ use crate::text::functions::original;
 pub const INSTEAD: &str = "put static probes at its start and its end and use --span with :id, \
                            or probe a function that it calls";
 
+pub const MAYBE_ASYNC: &str = "it only puts a value together, so it may be an async fn, of which \
+                               only the making of the future is timed";
+
+pub enum Objection {
+    /// With the reason and the remedy.
+    Certain(String),
+    /// A plain function can have the same code.
+    MaybeAsync,
+}
+
 /// What GCC and Clang put after the names of a coroutine's steps.
 const STEPS: [&[u8]; 4] = [b".actor", b".destroy", b".resume", b".cleanup"];
 /// The body of an async function calls this if it is polled once more. Before Rust 1.79 it passed the text.
@@ -92,7 +102,7 @@ impl Coroutines {
     }
 
     /// Why the time from the function's entry to its exit is not that of a call, if so.
-    pub fn objection(&self, image: &Image, raw: &[u8], extent: &Range<u64>) -> Option<String> {
+    pub fn objection(&self, image: &Image, raw: &[u8], extent: &Range<u64>) -> Option<Objection> {
         let (what, part) = if without_step(raw).is_some() {
             ("it is one step of a coroutine, which ends at each co_await", "the single steps")
         } else if self.ramps.contains(original(raw)) {
@@ -103,10 +113,17 @@ impl Coroutines {
             let what = "it is the body of an async fn or block, which returns at each .await";
             self.is_async_body(image, extent).then_some((what, "the single polls"))?
         } else {
-            (self.makes_future(image, raw, extent)?, "that much")
+            let bodies = self.closures.get(&demangle(raw));
+            let code = self.code_of_maker(image, extent, bodies.is_some())?;
+            let Some(bodies) = bodies else {
+                return only_fills_in(&code).then_some(Objection::MaybeAsync);
+            };
+            let is_async = bodies.iter().any(|body| self.is_async_body(image, body));
+            is_async
+                .then_some(("it is an async fn, whose call only makes a future", "that much"))?
         };
         let offset = image.code_offset(extent).ok()?.0;
-        Some(format!("{what}; {INSTEAD}. BINARY:{offset:#x} times {part}"))
+        Some(Objection::Certain(format!("{what}; {INSTEAD}. BINARY:{offset:#x} times {part}")))
     }
 
     fn is_async_body(&self, image: &Image, extent: &Range<u64>) -> bool {
@@ -116,37 +133,27 @@ impl Coroutines {
         })
     }
 
-    fn makes_future(&self, image: &Image, raw: &[u8], extent: &Range<u64>) -> Option<&'static str> {
-        let bodies = self.closures.get(&demangle(raw));
-        let code = (bodies.is_some() || self.has_async()).then(|| image.decode(extent).ok())??;
+    /// The function's code, if it calls nothing but what the making of a future takes.
+    fn code_of_maker(
+        &self,
+        image: &Image,
+        extent: &Range<u64>,
+        has_bodies: bool,
+    ) -> Option<Vec<Instruction>> {
+        let code = (has_bodies || self.has_async()).then(|| image.decode(extent).ok())??;
         let leaves = |each: &&Instruction| match each.flow {
             Flow::Call(_) | Flow::Pointer => true,
             _ => each.flow.target().is_some_and(|target| !extent.contains(&target)),
         };
         // A helper that is called twice is called through a register.
-        let own = if bodies.is_some() { &OWN_HELPERS[..] } else { &[] };
+        let own = if has_bodies { &OWN_HELPERS[..] } else { &[] };
         let loads_helper =
             code.iter().any(|it| it.flow == Flow::Next && self.is_helper(image, it, own));
         let is_harmless = |call: &Instruction| {
             self.is_helper(image, call, own)
                 || loads_helper && call.flow == Flow::Call(None) && call.reference.is_none()
         };
-        if !code.iter().filter(leaves).all(is_harmless) {
-            return None;
-        }
-        if let Some(bodies) = bodies {
-            let is_async = bodies.iter().any(|body| self.is_async_body(image, body));
-            return is_async.then_some("it is an async fn, whose call only makes a future");
-        }
-        // Its body was inlined into the code that polls it. A future begins in state 0.
-        let is_straight = code.iter().all(|each| each.flow.target().is_none());
-        let is_making = code.iter().any(|each| each.clears_byte)
-            || code.iter().all(|each| {
-                each.only_moves || !matches!(each.flow, Flow::Next | Flow::Call(_) | Flow::Pointer)
-            });
-        (is_straight && is_making).then_some(
-            "it only puts a value together, as an async fn does whose call just makes a future",
-        )
+        code.iter().filter(leaves).all(is_harmless).then_some(code)
     }
 
     fn is_helper(&self, image: &Image, each: &Instruction, own: &[&str]) -> bool {
@@ -167,6 +174,16 @@ impl Coroutines {
             is_own || IMPORTED_HELPERS.contains(&&*name)
         })
     }
+}
+
+/// So does an async fn whose body was inlined into the code that polls it. A future begins in state 0.
+fn only_fills_in(code: &[Instruction]) -> bool {
+    let is_straight = code.iter().all(|each| each.flow.target().is_none());
+    let is_making = code.iter().any(|each| each.clears_byte)
+        || code.iter().all(|each| {
+            each.only_moves || !matches!(each.flow, Flow::Next | Flow::Call(_) | Flow::Pointer)
+        });
+    is_straight && is_making
 }
 
 /// The function that an instruction calls or jumps to, directly or by a slot, or whose slot it loads.

@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::coroutines::MAYBE_ASYNC;
 use super::function::{Timed, Timer};
 use super::image::Named;
 use super::lookup::Index;
@@ -17,7 +18,7 @@ use crate::symbols::FileOffset;
 use crate::symbols::demangle::demangle;
 use crate::text::functions;
 
-/// How many refused functions a warning names.
+/// How many functions a warning names.
 const MAX_NAMED: usize = 5;
 
 pub struct FilePlan<'a> {
@@ -56,11 +57,14 @@ impl<'a> FilePlan<'a> {
 
     fn add_functions(&mut self, wanted: &str) -> Result<()> {
         let found = self.index.get_or_init(|| Index::new(self.timer.image)).find(wanted)?;
-        let mut refused = Vec::new();
+        let (mut refused, mut maybe_async) = (Vec::new(), Vec::new());
         for &named in &found.functions {
             let name: Name = demangle(&named.1).into();
-            if let Err(error) = self.add_symbol(named, &name, (!found.by_glob).then_some(wanted)) {
-                refused.push((name, error));
+            match self.add_symbol(named, &name, (!found.by_glob).then_some(wanted)) {
+                Err(error) => refused.push((name, error)),
+                Ok(Some(warning)) if !found.by_glob => self.warn(wanted, &warning),
+                Ok(Some(warning)) if warning == MAYBE_ASYNC => maybe_async.push(name),
+                Ok(_) => {}
             }
         }
         let (count, all) = (refused.len(), found.functions.len());
@@ -75,31 +79,33 @@ impl<'a> FilePlan<'a> {
         if let [(name, error)] = &refused[..] {
             self.warn(wanted, &format!("1 of {all} functions is left out: {name}: {error:#}"));
         } else if count > 0 {
-            let names: Vec<_> = refused.iter().take(MAX_NAMED).map(|(name, _)| &**name).collect();
-            let (names, more) = (names.join(", "), if count > MAX_NAMED { ", ..." } else { "" });
+            let names = first_of(refused.iter().map(|(name, _)| name));
             let why = "`tracer list functions` says why";
-            self.warn(
-                wanted,
-                &format!("{count} of {all} functions are left out: {names}{more}; {why}"),
-            );
+            self.warn(wanted, &format!("{count} of {all} functions are left out: {names}; {why}"));
+        }
+        if !maybe_async.is_empty() {
+            let (count, names) = (maybe_async.len(), first_of(maybe_async.iter()));
+            self.warn(wanted, &format!("for {count} of {all} functions ({names}): {MAYBE_ASYNC}"));
         }
         Ok(())
     }
 
-    /// `typed` is the name that it was asked for by, unless that was a glob.
-    fn add_symbol(&mut self, named: &Named, name: &Name, typed: Option<&str>) -> Result<()> {
+    /// `typed` is the name that it was asked for by, unless that was a glob. Returns the timer's warning.
+    fn add_symbol(
+        &mut self,
+        named: &Named,
+        name: &Name,
+        typed: Option<&str>,
+    ) -> Result<Option<String>> {
         let (timed, warning) = self.timer.symbol(named)?;
         self.add_timed(name, timed, typed.is_some())?;
-        let Some(typed) = typed else { return Ok(()) };
-        if let Some(warning) = warning {
-            self.warn(typed, &warning);
-        }
+        let Some(typed) = typed else { return Ok(warning) };
         let original = functions::original(&named.1);
         if demangle(original) != **name && typed != &**name && typed.as_bytes() != named.1 {
             let copy = "is probed under that name, and its arguments may differ";
             self.warn(typed, &format!("the compiler's copy {name} {copy}"));
         }
-        Ok(())
+        Ok(warning)
     }
 
     fn add_timed(&mut self, name: &Name, mut all: Vec<Timed>, by_name: bool) -> Result<()> {
@@ -201,11 +207,18 @@ impl<'a> FilePlan<'a> {
         let image = self.timer.image;
         let inode = if kind == Kind::Native { image.file.metadata()?.ino() as u32 } else { 0 };
         // One set serves all the file's functions.
-        if matches!(kind, Kind::Go { .. }) && !self.watches_panics {
+        let watches_panics = matches!(kind, Kind::Go { .. }) && !self.watches_panics;
+        if watches_panics {
             sites.extend(go::unwinding_sites(image)?);
             self.watches_panics = true;
         }
-        self.plan.functions.push(Function { name, module: self.module.clone(), kind, inode });
+        self.plan.functions.push(Function {
+            name,
+            module: self.module.clone(),
+            kind,
+            inode,
+            watches_panics,
+        });
         self.sites.extend(sites.into_iter().map(|site| Site { function, ..site }));
         Ok(())
     }
@@ -213,4 +226,9 @@ impl<'a> FilePlan<'a> {
     fn warn(&mut self, subject: &str, text: &str) {
         self.plan.warnings.push(format!("{subject} in {}: {text}", self.module));
     }
+}
+
+fn first_of<'a>(names: impl ExactSizeIterator<Item = &'a Name>) -> String {
+    let more = if names.len() > MAX_NAMED { ", ..." } else { "" };
+    Vec::from_iter(names.take(MAX_NAMED).map(|name| &**name)).join(", ") + more
 }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use object::elf::STT_GNU_IFUNC;
 
+use super::coroutines::{MAYBE_ASYNC, Objection};
 use super::image::{Image, Named};
 use super::{Kind, Site, ifunc, sites};
 use crate::foreign::Pid;
@@ -61,10 +62,12 @@ impl Timer<'_> {
             return ifunc::implementations(self, extent.context(NO_SIZE)?);
         }
         let extent = extent.context(NO_SIZE)?;
-        if let Some(objection) = self.image.coroutines().objection(self.image, raw, &extent) {
-            bail!(objection);
-        }
-        Ok((vec![self.extent(extent)?], None))
+        let warning = match self.image.coroutines().objection(self.image, raw, &extent) {
+            Some(Objection::Certain(why)) => bail!(why),
+            Some(Objection::MaybeAsync) => Some(MAYBE_ASYNC.into()),
+            None => None,
+        };
+        Ok((vec![self.extent(extent)?], warning))
     }
 
     pub fn extent(&self, extent: Range<u64>) -> Result<Timed> {

@@ -78,6 +78,8 @@ pub struct Function {
     /// Of a native function: the low half of its file's inode number, by which a stack is known to
     /// hold it. Otherwise 0.
     pub inode: u32,
+    /// It has the sites that see the panics of all the Go functions in its file.
+    pub watches_panics: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -156,15 +156,22 @@ impl Detached {
 pub struct Attached {
     pub ts: u64,
     pub kind: u8,
-    pub _pad: u8,
+    /// It has the sites that see the panics of all the Go functions in its file.
+    pub watches_panics: u8,
     pub function: u16,
     /// Of a native function: the low half of its file's inode number. Otherwise 0.
     pub inode: u32,
 }
 
 impl Attached {
-    pub fn new(ts: u64, function: u16, inode: u32) -> Self {
-        Self { ts, kind: made_kind::ATTACHED, _pad: 0, function, inode }
+    pub fn new(ts: u64, function: u16, inode: u32, watches_panics: bool) -> Self {
+        Self {
+            ts,
+            kind: made_kind::ATTACHED,
+            watches_panics: watches_panics.into(),
+            function,
+            inode,
+        }
     }
 }
 

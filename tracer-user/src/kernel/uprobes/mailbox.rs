@@ -23,6 +23,7 @@ pub enum Note {
         name: Name,
         module: Name,
         inode: u32,
+        watches_panics: bool,
     },
     /// With its `Detached::why`.
     Detached(u16, u8),
@@ -126,9 +127,11 @@ impl Mailbox {
         let (mut state, now) = (self.state(), clock::now());
         for note in std::mem::take(&mut state.notes) {
             match note {
-                Note::Attached { function, name, module, inode } => {
-                    let (head, text) =
-                        (Attached::new(now, function, inode), format!("{name}\0{module}"));
+                Note::Attached { function, name, module, inode, watches_panics } => {
+                    let (head, text) = (
+                        Attached::new(now, function, inode, watches_panics),
+                        format!("{name}\0{module}"),
+                    );
                     records.push_bytes(bytemuck::bytes_of(&head), text.as_bytes());
                 }
                 Note::Detached(function, why) => records.push(&Detached::new(now, function, why)),

@@ -239,7 +239,6 @@ pub fn seen_until(call: &OpenCall, now: Nanos, ledger: &Ledger, losses: &Losses)
     if call.pairing != pairing::GOROUTINE || call.presence == Presence::Missed {
         return call.seen_until;
     }
-    // The probes for panics go with one of the functions.
-    let blind = [losses.first_since(Class::Calls, call.ts), ledger.first_over_rate];
+    let blind = [losses.first_since(Class::Calls, call.ts), ledger.panics_unseen_since];
     blind.into_iter().flatten().fold(now, Nanos::min)
 }

@@ -32,6 +32,8 @@ pub struct ProbedFunction {
     pub module: Name,
     /// Of a native function: the low half of its file's inode number. Otherwise 0.
     pub inode: u32,
+    /// It has the sites that see the panics of all the Go functions in its file.
+    pub watches_panics: bool,
 }
 
 pub struct Ledger {
@@ -41,7 +43,8 @@ pub struct Ledger {
     /// The native functions, as a frame names them.
     native: FxHashMap<(u32, Name), u16>,
     attached_later: FxHashSet<u16>,
-    pub first_over_rate: Option<Nanos>,
+    /// When a function that watches panics was first detached for its rate.
+    pub panics_unseen_since: Option<Nanos>,
     /// Since when.
     detached: BTreeMap<u16, Nanos>,
     /// Since when probes have been detached for their rate without a gap to show it.
@@ -57,7 +60,7 @@ impl Ledger {
         Self {
             native: native.map(|(it, number)| ((it.inode, it.name.clone()), number)).collect(),
             attached_later: FxHashSet::default(),
-            first_over_rate: None,
+            panics_unseen_since: None,
             probed,
             counters,
             last_id,
@@ -199,14 +202,16 @@ impl Ledger {
     /// The time without a file's probes has records of its own.
     pub fn detach(&mut self, record: &Detached, now: Nanos, rows: &mut Rows) {
         self.detached.insert(record.function, now);
-        let ProbedFunction { name, inode, .. } =
+        let ProbedFunction { name, inode, watches_panics, .. } =
             &self.probed.functions[usize::from(record.function)];
         let key = (*inode, name.clone());
         if self.native.get(&key) == Some(&record.function) {
             self.native.remove(&key);
         }
         if record.why == Detached::OVER_RATE {
-            self.first_over_rate.get_or_insert(now);
+            if *watches_panics {
+                self.panics_unseen_since.get_or_insert(now);
+            }
             self.limited_since.get_or_insert(now);
             let text = format!("{}{}", Mark::OVER_RATE, self.name(record.function));
             rows.marks.push(Mark { ts: now, task_id: None, text: text.into(), args: None });

@@ -55,8 +55,12 @@ impl Calls {
 
     pub fn attached(&mut self, record: &Attached, text: &str) {
         let (name, module) = text.split_once('\0').unwrap_or((text, ""));
-        let probed =
-            ProbedFunction { name: name.into(), module: module.into(), inode: record.inode };
+        let probed = ProbedFunction {
+            name: name.into(),
+            module: module.into(),
+            inode: record.inode,
+            watches_panics: record.watches_panics != 0,
+        };
         self.ledger.attach(record.function, probed);
     }
 

@@ -194,6 +194,13 @@ fn a_goroutine_is_in_its_call_until_a_panic_a_gap_a_detach_or_the_end() {
         after(&|it| it.at(250, CPUS, Detached::new(0, OUTER, Detached::OVER_RATE))),
         Some(50)
     );
+    for (watches_panics, seen_dur) in [(false, 200), (true, 50)] {
+        let detach_another = |it: &mut Script| {
+            it.probed.functions[usize::from(INNER)].watches_panics = watches_panics;
+            it.at(250, CPUS, Detached::new(0, INNER, Detached::OVER_RATE));
+        };
+        assert_eq!(after(&detach_another), Some(seen_dur));
+    }
     assert_eq!(
         after(&|it| [10, 11].into_iter().for_each(|thread| it.at(260, 0, exit(thread)))),
         Some(60)

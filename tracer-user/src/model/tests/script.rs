@@ -70,7 +70,11 @@ impl Script {
     /// A trace that starts at time 100 with these threads.
     pub fn starting_with(tasks: impl IntoIterator<Item = Task>) -> Self {
         let functions = ["outer", "inner"]
-            .map(|name| ProbedFunction { name: name.into(), module: "/bin/work".into(), inode: 0 })
+            .map(|name| ProbedFunction {
+                name: name.into(),
+                module: "/bin/work".into(),
+                ..Default::default()
+            })
             .into();
         let mut script = Self {
             queues: (0..=CPUS).map(Queue::of_cpu).collect(),

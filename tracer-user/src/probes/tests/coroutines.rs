@@ -1,4 +1,4 @@
-//! Async functions and coroutines are refused, and the plain functions among them are not.
+//! Async functions and coroutines are refused or warned of, and the plain functions among them are probed.
 
 use std::process::Command;
 
@@ -8,12 +8,14 @@ use crate::symbols::fixtures::{Program, output};
 const RUST: &str = r#"
     use std::hint::black_box;
     use std::pin::{Pin, pin};
+    use std::sync::atomic::{AtomicBool, Ordering};
     use std::task::{Context, Poll, Waker};
 
     #[inline(never)] fn work_plainly() { std::thread::yield_now() }
     #[inline(never)] fn work_by_arithmetic(n: u64) -> u64 { n.wrapping_mul(3) }
     #[inline(never)] fn work_with_closure(all: &[u64]) -> u64 { all.iter().map(|n| n ^ 1).sum() }
     #[inline(never)] fn work_blocking() { run(async { work_plainly() }) }
+    #[inline(never)] fn unlock(lock: &AtomicBool) { lock.store(false, Ordering::Release) }
     async fn work_inlined() { work_plainly() }
     #[inline(never)] async fn work_later(text: String) -> usize { work_inlined().await; text.len() }
     #[inline(never)] async fn work_on_much(bytes: [u8; 1000]) -> u8 { work_inlined().await; bytes[3] }
@@ -34,6 +36,7 @@ const RUST: &str = r#"
 
     fn main() {
         work_blocking();
+        unlock(black_box(&AtomicBool::new(true)));
         run(work_inlined());
         black_box((work_by_arithmetic(black_box(1)), work_with_closure(black_box(&[1]))));
         black_box((run(work_later(black_box("text".into()))), run(work_on_much(black_box([0; 1000])))));
@@ -61,7 +64,7 @@ const CPP: &str = "#include <coroutine>
     }";
 
 #[test]
-fn an_async_fn_is_refused_however_it_was_built() {
+fn an_async_fn_is_refused_or_warned_of_however_it_was_built() {
     let program = Program::compile("", "-shared");
     let input = program.path.with_file_name("app.rs");
     std::fs::write(&input, RUST).unwrap();
@@ -70,22 +73,30 @@ fn an_async_fn_is_refused_however_it_was_built() {
         let mut rustc = Command::new("rustc");
         output(rustc.arg("--edition=2024").args(flags).arg(&input).arg("-o").arg(&program.path));
         for name in ["work_inlined", "work_later", "work_on_much", "work_boxed", "Store::get"] {
-            assert_refused(&program.path, &format!("app::{name}"), "async fn");
+            let said = match probe(&program.path, &[&format!("app::{name}")], &[]) {
+                Ok(plan) if flags.contains(&"-O") => plan.warnings.concat(),
+                refused => refused.unwrap_err(),
+            };
+            assert!(said.contains("async fn"), "{name} {flags:?}: {said}");
         }
+        let plan = probe(&program.path, &["app::unlock"], &[]).unwrap();
+        assert_eq!(function_names(&plan), ["app::unlock"]);
         assert_refused(&program.path, "app::work_boxed::{*", "returns at each .await");
 
         let plan = probe(&program.path, &["app::work_*"], &[]).unwrap();
         let mut names = function_names(&plan);
+        let doubt = plan.warnings.iter().find(|it| it.contains("may be an async fn"));
         names.retain(|name| !name.starts_with("app::work_with_closure::"));
+        names.retain(|name| !doubt.is_some_and(|it| it.contains(name)));
         let plain = ["blocking", "by_arithmetic", "plainly", "with_closure"];
         assert_eq!(names, plain.map(|name| format!("app::work_{name}")), "{flags:?}");
-        assert!(plan.warnings[0].contains("app::work_later"), "{:?}", plan.warnings);
+        assert!(plan.warnings.concat().contains("app::work_later"), "{:?}", plan.warnings);
 
         // The way out that the refusal names.
-        let refusal = probe(&program.path, &["app::work_later"], &[]).unwrap_err();
+        let refusal = probe(&program.path, &["app::work_boxed"], &[]).unwrap_err();
         let offset = refusal.split_once("BINARY:").unwrap().1.split(' ').next().unwrap();
         let plan = probe(&program.path, &[offset], &[]).unwrap();
-        assert_eq!(function_names(&plan), ["app::work_later"]);
+        assert_eq!(function_names(&plan), ["app::work_boxed"]);
     }
 }
 

@@ -198,6 +198,7 @@ impl Keeper {
                 name: found.name.clone(),
                 module: found.module.clone(),
                 inode: found.inode,
+                watches_panics: found.watches_panics,
             }
         });
         self.deliver(notes.collect());

@@ -117,6 +117,7 @@ impl Planned {
                     name: it.name.clone(),
                     module: it.module.clone(),
                     inode: it.inode,
+                    watches_panics: it.watches_panics,
                 })
                 .collect(),
             min_duration: min_duration.map_or(0, clock::nanos).min(Nanos::MAX as u64) as Nanos,
