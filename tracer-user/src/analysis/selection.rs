@@ -5,7 +5,7 @@ use anyhow::{Result, anyhow};
 use super::tasks::Tasks;
 use super::throttles::Throttles;
 use super::{Filter, OffCpu, Window};
-use crate::schema::{Class, Nanos, Table, Wait};
+use crate::schema::{Class, Gap, Nanos, Table, Wait};
 use crate::store::Trace;
 
 pub struct Selection {
@@ -44,6 +44,14 @@ impl Selection {
     pub fn rows<T: Table>(&self) -> impl Iterator<Item = Result<T>> {
         let bounds = &self.window.bounds;
         self.trace.rows(Some(bounds.start.saturating_sub(1)..bounds.end))
+    }
+
+    /// When runs and waits may be missing because of a gap.
+    pub fn blind_times(&self) -> Result<Vec<(Nanos, Nanos)>> {
+        self.trace
+            .rows::<Gap>(None)
+            .filter_map(|gap| gap.map(|it| it.blinds()).transpose())
+            .collect()
     }
 
     /// Whether it was recorded with `-a`.

@@ -30,12 +30,15 @@ pub fn parse_moment(text: &str) -> Result<Moment, String> {
 }
 
 fn parse(text: &str, zone: &TimeZone, today: civil::Date) -> Result<Moment, String> {
+    if let Ok(time) = text.parse() {
+        return Ok(Moment::Absolute(time));
+    }
     let text = text.trim().trim_matches(['[', ']', '"', '\'']);
     let offset = |text| Nanos::try_from(units::parse_duration(text).ok()?.as_nanos()).ok();
     let moment = if let Some(before_end) = text.strip_prefix('-') {
         offset(before_end).map(Moment::BeforeEnd)
     } else if text.contains(':') {
-        return text.parse().map(Moment::Absolute).or_else(|_| from_log(text, zone, today));
+        return from_log(text, zone, today);
     } else {
         let after_start = || offset(text.strip_prefix('+').unwrap_or(text)).map(Moment::AfterStart);
         since_1970(text.strip_prefix('@').unwrap_or(text))
@@ -107,13 +110,25 @@ fn split_at_clock(text: &str) -> Option<(&str, &str, &str)> {
     Some((before, text[start..text.len() - after.len()].trim_end_matches([',', ':']), after))
 }
 
+/// Whether it has a time of day without seconds.
+pub fn is_whole_minute(text: &str) -> bool {
+    split_at_clock(text).is_some_and(|(_, clock, _)| clock.matches(':').count() == 1)
+}
+
 fn parse_clock(text: &str) -> Option<civil::Time> {
     let pad = if text.find(':') == Some(1) { "0" } else { "" };
     format!("{pad}{text}").parse().ok()
 }
 
 fn parse_offset(text: &str) -> Option<Offset> {
-    strtime::parse("%z", format!("{:0<5}", text.replace(':', ""))).ok()?.offset()
+    let (sign, digits) = text.split_at_checked(1)?;
+    let (hours, minutes) =
+        digits.split_once(':').or(digits.split_at_checked(2)).unwrap_or((digits, ""));
+    let is_clear = digits.contains(':') || digits.len() != 3;
+    strtime::parse("%z", format!("{sign}{hours:0>2}{minutes:0>2}"))
+        .ok()?
+        .offset()
+        .filter(|_| is_clear)
 }
 
 /// A date without a year is the latest such, give or take a time zone.
@@ -163,6 +178,9 @@ mod tests {
             "2026-12-30T11:15:02+02:00",
             "2026-12-30T09:15:02,000+0000",
             "2026-12-30 10:15:02+01",
+            "2026-12-30 10:15:02 +1:00",
+            "2026-12-30T10:15:02+01:00[Europe/Paris]",
+            "[2026-12-30T09:15:02Z]",
             "[30/Dec/2026:04:15:02 -0500]",
             "[2026-12-30 09:15:02 +0000]",
             "2026-12-30 09:15:02.000 UTC",

@@ -69,7 +69,7 @@ impl Joins {
             add(&mut self.threads[thread].own, dur);
             return Join::No;
         };
-        // They passed for its own time and for naps, until it was known whom they were for.
+        // The earlier tries were counted as its own time and as naps, and now turn out to have been waits for its offspring.
         let Thread { own, naps, .. } = &mut self.threads[thread];
         (*own, naps.1) = (own.saturating_sub(earlier_tries), naps.1.saturating_sub(earlier_tries));
 

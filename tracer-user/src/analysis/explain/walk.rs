@@ -17,7 +17,7 @@ use super::{Subject, Unknown};
 use crate::analysis::Selection;
 use crate::analysis::intervals::Intervals;
 use crate::analysis::retries::is_multiplexer;
-use crate::schema::{Gap, Nanos, ProcessId, State, WaitReason};
+use crate::schema::{Nanos, ProcessId, State, WaitReason};
 use crate::store::TraceState;
 
 /// In a convoy nearly every chain of waiters is new. Past this many, one keeps only its two ends.
@@ -174,10 +174,7 @@ fn only_children(
 
 /// When runs and waits may be missing.
 fn blind(selection: &Selection) -> Result<Intervals> {
-    let mut times = Vec::new();
-    for gap in selection.trace.rows::<Gap>(None) {
-        times.extend(gap?.blinds());
-    }
+    let mut times = selection.blind_times()?;
     // A wait that is still open has no row, however long ago it began.
     if selection.trace.manifest().state != TraceState::Complete {
         times.push((Nanos::MIN, Nanos::MAX));
@@ -231,8 +228,10 @@ impl Walk {
             self.emit(frame, Part::Blocked, activity.ts, activity)
         } else {
             // How this try ended matters only if what followed it is on the path.
-            let last_try =
-                self.path.past.last_try(thread, &activity).filter(|_| now < activity.woke);
+            let past = &self.path.past;
+            let waker = |last: &Activity| past.facts_of(last).wait.as_ref()?.waker;
+            let last_try = (past.last_try(thread, &activity).filter(|_| now < activity.woke))
+                .filter(|last| waker(last).is_none_or(|waker| self.is_born(waker)));
             self.blocked(
                 frame,
                 last_try.map_or(activity, |last| Activity { ts: activity.ts, ..last }),
@@ -281,7 +280,7 @@ impl Walk {
     /// When an event loop sent the request that this wait brought the answer to, or else when the wait began.
     fn request(&self, frame: Frame, wait: &Activity) -> Nanos {
         let head_start = self.now.saturating_sub(frame.floor) / HEAD_START;
-        // One from before the loop was itself asked was for somebody else.
+        // A request that the loop sent before the path came to it was made for another client.
         Some(wait.requested)
             .filter(|&at| at >= frame.floor.saturating_sub(head_start))
             .unwrap_or(wait.ts)
@@ -298,6 +297,11 @@ impl Walk {
         waiters.all(|frame| self.thread_of(frame.task) != self.thread_of(task))
     }
 
+    /// The path of one that is not yet born is its creator's, who may be the thread that waits for it.
+    fn is_born(&self, task: usize) -> bool {
+        self.path.past.lives.birth(self.thread_of(task)).is_none_or(|birth| birth.ts < self.now)
+    }
+
     fn thread_of(&self, task: usize) -> usize {
         self.path.past.lives.threads[task]
     }
@@ -309,7 +313,16 @@ impl Walk {
         // For these the reason says more than a waker of whom nothing is known.
         let plain =
             matches!(reason, Some(WaitReason::Disk | WaitReason::PageFault | WaitReason::Sleep));
+        let lives = &self.path.past.lives;
+        let is_own_unborn = !self.is_born(waker)
+            && self
+                .frames
+                .iter()
+                .rev()
+                .take(MAX_WAITERS)
+                .any(|frame| lives.line(self.thread_of(frame.task), thread).is_some());
         (self.path.past.seen[thread] || !plain)
+            && !is_own_unborn
             && self.frames.len() <= self.path.past.seen.len()
             && visited.all(|frame| self.thread_of(frame.task) != thread)
     }

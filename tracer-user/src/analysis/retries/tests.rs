@@ -9,7 +9,7 @@ use proptest::test_runner::{Config, RngSeed};
 use crate::analysis::explain::{Doing, Subject, Woken, explain};
 use crate::analysis::script::By::{self, Nothing, Packet, Signal, Thread, Timer};
 use crate::analysis::script::{MS, Script, US};
-use crate::schema::{Nanos, ProcessId, WakeSource};
+use crate::schema::{Fork, Nanos, ProcessId, TaskId, WakeSource};
 
 /// The milliseconds that the path of thread 1 spent on each thing, with those that waited meanwhile.
 fn path(script: &Script, time: Range<Nanos>, end: Nanos) -> Vec<String> {
@@ -185,6 +185,13 @@ fn a_parent_that_hangs_leads_to_its_child_if_it_has_only_one() {
 }
 
 #[test]
+fn a_waker_that_is_born_between_two_tries_is_not_waited_for_before_that() {
+    let mut script = three_tries([LOCK; 3], Timer, 100 * US);
+    script.forks(1, 2, 600 * MS + 50 * US);
+    assert_eq!(path(&script, 0..450 * MS, 1000 * MS), ["waiter times out 450"]);
+}
+
+#[test]
 fn a_stop_is_the_cause_and_not_whoever_ended_it() {
     let mut script = Script::new(&["client", "server", "shell"]);
     script.waits(1, US..501 * MS, "read: query", Thread(2)).waits(
@@ -224,6 +231,7 @@ proptest! {
     #[test]
     fn whoever_wakes_whom_the_path_ends_and_tiles(
         lives in prop::collection::vec(prop::collection::vec((0..3i64, 1..40i64, 0..3usize, 0..8i64), 12), 3),
+        births in prop::collection::vec((1..=3i64, 1..=3i64, 0..200i64), 0..3),
         (start, dur) in (0..100i64, 20..200i64),
     ) {
         let mut script = Script::new(&["a", "b", "c"]);
@@ -241,6 +249,8 @@ proptest! {
                 script.waits(thread, time, [LOOP, LOOP, IDLE][place], by);
             }
         }
+        let fork = |(parent, child, ts)| Fork { ts: ts * MS, task_id: TaskId(parent), child_task_id: TaskId(child) };
+        script.rows.forks.extend(births.into_iter().filter(|it| it.1 != 1).map(fork));
         let found = path(&script, start * MS..(start + dur) * MS, 600 * MS);
         prop_assert!(found.iter().all(|line| line.starts_with("a ")), "{:?}", found);
     }

@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::histogram::Histogram;
-use super::{Kind, MIN_STALL, Stall, UNUSUAL, is_victim, keep, overlap};
+use super::{Kind, MIN_HISTORY, MIN_STALL, Stall, UNUSUAL, is_victim, keep, overlap};
 use crate::analysis::Selection;
 use crate::analysis::explain::Subject;
 use crate::schema::{Call, Name, Nanos, ThreadId};
@@ -51,8 +51,14 @@ pub fn stalls(
             let others =
                 |all: &Histogram| call.dur.map_or_else(|| all.clone(), |dur| all.without(dur));
             let own = Some(others(&durations)).filter(|own| own.count() >= MIN_OWN_CALLS);
-            let usual = own.unwrap_or_else(|| others(&by_function[&function])).usual();
-            if let Some(usual) = usual.filter(|&usual| dur(&call) / UNUSUAL >= usual) {
+            let all = others(&by_function[&function]);
+            if own
+                .as_ref()
+                .unwrap_or(&all)
+                .usual()
+                .is_some_and(|usual| dur(&call) / UNUSUAL >= usual)
+            {
+                let usual = all.usual().filter(|_| all.count() >= MIN_HISTORY);
                 let subject = Subject::of_call(selection, call)?;
                 let unfinished = subject.is_lower_bound() && subject.time.end >= window.trace.end;
                 let throughout = unfinished && subject.time.start <= window.trace.start;

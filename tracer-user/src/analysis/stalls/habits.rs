@@ -10,8 +10,10 @@ use super::histogram::Histogram;
 use super::{MIN_STALL, keep, overlap};
 use crate::analysis::explain::Blocked;
 use crate::analysis::retries::{Retries, Sites, Try};
-use crate::analysis::{Grouping, Places, Selection, Split, add};
+use crate::analysis::{Grouping, Intervals, Places, Selection, Split, add};
 use crate::schema::{Nanos, Run, State, Wait, WaitReason, WakeSource};
+
+const MAX_UNSEEN: Nanos = MIN_STALL / 4;
 
 /// Where a thread waits.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -91,6 +93,7 @@ pub struct Habits<'a> {
     sites: &'a Sites,
     time: Range<Nanos>,
     leaders: Vec<usize>,
+    blind: &'a Intervals,
     retries: Retries<'a>,
     learned: Learned,
 }
@@ -100,12 +103,13 @@ impl<'a> Habits<'a> {
         selection: &'a Selection,
         places: &'a Places,
         sites: &'a Sites,
+        blind: &'a Intervals,
         time: Range<Nanos>,
     ) -> Self {
         let leaders = selection.tasks.leaders(Grouping::Thread);
         let learned = Learned { kinds: IndexSet::default(), threads: FxHashMap::default() };
         let retries = Retries::new(sites, leaders.len());
-        Self { selection, places, sites, time, leaders, retries, learned }
+        Self { selection, places, sites, time, leaders, blind, retries, learned }
     }
 
     /// Takes each thread's waits in order. Returns how long the thread had run since its last.
@@ -118,8 +122,9 @@ impl<'a> Habits<'a> {
 
         let thread = self.learned.threads.entry(leader).or_default();
         let unfinished = wait.is_unfinished_at(window.trace.end);
-        // What lies before a cut wait was not seen.
+        // What lies before a cut wait, or in a gap, may have been anything.
         let resumed = thread.resumed.filter(|_| !wait.cut || end >= window.trace.end);
+        let resumed = resumed.filter(|&since| is_seen(self.blind, since..wait.ts));
         let ran = resumed.map_or(0, |resumed| wait.ts.saturating_sub(resumed).max(0));
         thread.resumed = thread.resumed.max(Some(end));
         thread.has_run |= wait.cpu.is_some() || ran > 0;
@@ -194,6 +199,9 @@ impl<'a> Habits<'a> {
                 let ran =
                     thread.resumed.replace(end).map_or(0, |resumed| end.saturating_sub(resumed));
                 thread.has_run = true;
+                if !is_seen(self.blind, end.saturating_sub(ran)..end) {
+                    (thread.burst, thread.absence) = (None, None);
+                }
                 thread.burst.iter_mut().for_each(|burst| add(&mut burst.dur, ran.max(0)));
             }
         }
@@ -217,6 +225,12 @@ impl<'a> Habits<'a> {
         }
         Ok(self.learned)
     }
+}
+
+/// Some kernels leave many tiny gaps, which hide nothing that matters.
+fn is_seen(blind: &Intervals, time: Range<Nanos>) -> bool {
+    time.end.saturating_sub(time.start) < MAX_UNSEEN
+        || blind.cover(time.start, time.end) < MAX_UNSEEN
 }
 
 impl Thread {

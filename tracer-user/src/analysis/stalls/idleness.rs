@@ -5,7 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::habits::{Habit, Learned, Spot, Thread};
 use super::{MIN_HISTORY, MIN_STALL};
 use crate::analysis::retries::is_multiplexer;
-use crate::analysis::{Grouping, Places, Primitive, Selection, add};
+use crate::analysis::{Places, Primitive, Selection, Task, add};
 use crate::schema::{Name, Nanos, WaitReason};
 
 /// The threads of a runtime take turns at its few ways of idling. One is that, if it has this share of their waiting.
@@ -16,8 +16,10 @@ const RARE_IDLING: Nanos = 50;
 pub struct Idleness<'a> {
     learned: &'a Learned,
     places: &'a Places,
-    /// By task: the leader of the threads that have its name and container.
+    tasks: &'a [Task],
+    /// By task: the leader of the threads that have its container, and its name but for a number.
     pools: Vec<usize>,
+    members: FxHashMap<usize, Vec<usize>>,
     /// By thread: where it spends most of its waiting.
     homes: FxHashMap<usize, Spot>,
     idle: FxHashSet<(usize, Spot)>,
@@ -27,14 +29,25 @@ pub struct Idleness<'a> {
     idle_functions: FxHashSet<(usize, Name)>,
 }
 
+/// Databases keep threads that wait so, whether or not any are due.
+pub fn collects_completions(syscall: Option<&str>) -> bool {
+    syscall.is_some_and(|name| name.contains("getevents"))
+}
+
 impl<'a> Idleness<'a> {
-    pub fn new(selection: &Selection, places: &'a Places, learned: &'a Learned) -> Self {
-        let pools = selection.tasks.leaders(Grouping::Name);
-        let (homes, idle, listening, idle_functions) = Default::default();
-        let mut this = Self { learned, places, pools, homes, idle, listening, idle_functions };
+    pub fn new(selection: &'a Selection, places: &'a Places, learned: &'a Learned) -> Self {
+        let tasks = selection.tasks.all();
+        let name = |at: usize| {
+            (tasks[at].comm.trim_end_matches(char::is_numeric), tasks[at].container_label())
+        };
+        let pools = selection.tasks.leaders_by(name);
+        let (members, homes, idle, listening, idle_functions) = Default::default();
+        let mut this =
+            Self { learned, places, tasks, pools, members, homes, idle, listening, idle_functions };
         let (mut by_spot, mut by_pool) = (FxHashMap::default(), FxHashMap::default());
         for (&leader, thread) in &learned.threads {
             let (pool, mut times) = (this.pools[leader], FxHashMap::default());
+            this.members.entry(pool).or_default().push(leader);
             for (&spot, habit) in &thread.spots {
                 if this.is_forced(spot) {
                     continue;
@@ -121,16 +134,16 @@ impl<'a> Idleness<'a> {
         self.pools[one] == self.pools[other]
     }
 
-    /// The threads that have this one's name and container, and get their work where it does.
+    /// How many threads of its pool wait for work where it does. A parent that only supervises them is none.
     pub fn workers(&self, thread: usize) -> usize {
-        let Some(&home) = self.homes.get(&thread) else { return 0 };
-        let alike =
-            self.learned.threads.iter().filter(|(other, _)| self.are_alike(**other, thread));
-        alike
-            .filter(|(_, other)| {
-                other.spots.get(&home).is_some_and(|it| it.answered >= MIN_HISTORY)
-            })
-            .count()
+        let Some(home) = self.homes.get(&thread) else { return 0 };
+        let parent = self.tasks[thread].parent_process_id;
+        let is_worker = |other: &&usize| {
+            let is_parent = Some(self.tasks[**other].process_id) == parent;
+            let habit = self.learned.threads[*other].spots.get(home);
+            habit.is_some_and(|habit| !is_parent || habit.answered >= MIN_HISTORY)
+        };
+        self.members.get(&self.pools[thread]).into_iter().flatten().filter(is_worker).count()
     }
 
     pub fn home(&self, thread: usize) -> Option<(Spot, &'a Habit)> {
@@ -163,8 +176,7 @@ impl<'a> Idleness<'a> {
     pub fn is_forced(&self, spot: Spot) -> bool {
         let kind = &self.learned.kinds[spot.kind];
         let is_kernels = match kind.reason {
-            // Databases keep threads that collect completions, whether or not any are due.
-            Some(WaitReason::Disk) => !kind.is_in(&["io_getevents", "io_pgetevents"]),
+            Some(WaitReason::Disk) => !collects_completions(kind.syscall.as_deref()),
             Some(WaitReason::PageFault) => true,
             reason => kind.uninterruptible && reason != Some(WaitReason::Child),
         };

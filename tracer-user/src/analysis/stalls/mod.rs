@@ -2,7 +2,7 @@
 //!
 //! No system call tells a stalled thread from an idle one: a server waits for work and for its
 //! database in the same `recv`. So each thread is measured against its own habits, which are learned
-//! in the same reading of the trace. What a thread always does never stands out.
+//! in the same reading of the trace.
 
 mod calls;
 mod habits;
@@ -17,6 +17,7 @@ mod verdicts;
 use std::ops::Range;
 
 use anyhow::Result;
+pub use ranking::MAX_OF_A_PROCESS;
 pub use shortage::Resource;
 
 use self::habits::Habits;
@@ -24,7 +25,7 @@ use self::idleness::Idleness;
 use self::shortage::Shortages;
 use super::explain::{Blocked, Subject};
 use super::retries::Sites;
-use super::{Places, Primitive, Selection};
+use super::{Intervals, Places, Primitive, Selection};
 use crate::schema::{Name, Nanos, Wait, WaitReason};
 
 /// Any machine holds any thread up for less than this now and then.
@@ -51,14 +52,13 @@ pub struct Stall {
     batch: bool,
 }
 
-/// `usual` is what nine in ten of the others stay under.
+/// `usual` is what nine in ten of the others stay under, or `None` if there were too few to say.
 pub enum Kind {
     /// By a signal, a debugger or the freezer.
     Stopped,
     Call {
-        usual: Nanos,
+        usual: Option<Nanos>,
     },
-    /// `usual` is `None` if the thread was not seen to wait there at any other time.
     Wait {
         blocked: Blocked,
         place: Option<Name>,
@@ -92,6 +92,8 @@ pub struct Stalls {
     /// How many chosen threads there were, and how many of them never ran.
     pub threads: usize,
     pub silent: usize,
+    /// How much of the time lies in gaps.
+    pub unseen: Nanos,
     /// Those that a [`Resource::Lock`] is one of.
     pub places: Places,
 }
@@ -102,7 +104,8 @@ pub fn stalls(selection: &Selection, time: Range<Nanos>) -> Result<Stalls> {
     let baseline = time.start.saturating_sub(BASELINE).max(window.trace.start)
         ..time.end.saturating_add(BASELINE).min(window.trace.end);
     let (places, sites) = (Places::read(trace)?, Sites::read(trace)?);
-    let mut habits = Habits::new(selection, &places, &sites, time.clone());
+    let blind = Intervals::union(selection.blind_times()?);
+    let mut habits = Habits::new(selection, &places, &sites, &blind, time.clone());
     let mut shortages = Shortages::new(selection, time.clone());
     for wait in trace.rows::<Wait>(Some(baseline.clone())) {
         let wait = wait?;
@@ -125,7 +128,7 @@ pub fn stalls(selection: &Selection, time: Range<Nanos>) -> Result<Stalls> {
     });
     stalls.found.extend(calls::stalls(selection, &time, baseline)?);
     ranking::rank(selection, &idleness, &mut stalls.found);
-    Ok(Stalls { places, ..stalls })
+    Ok(Stalls { places, unseen: blind.cover(time.start, time.end), ..stalls })
 }
 
 fn is_victim(selection: &Selection, task: usize) -> bool {

@@ -10,6 +10,8 @@ use crate::analysis::{Grouping, Selection, add};
 use crate::schema::Nanos;
 
 const MAX_STALLS: usize = 1000;
+/// So that a frozen process with thousands of threads leaves room for those that waited for it.
+pub const MAX_OF_A_PROCESS: usize = 200;
 /// The stall of a thread that never idles counts for this much less.
 const BATCH: Nanos = 16;
 
@@ -48,6 +50,12 @@ pub fn rank(selection: &Selection, idleness: &Idleness, found: &mut Vec<Stall>) 
     let is_other = |stall: &Stall| !is_chosen(selection, stall.subject.task);
     found.sort_by_key(|it| {
         (is_other(it), it.throughout, Reverse(weight(it)), it.subject.time.start, it.subject.task)
+    });
+    let mut counts = FxHashMap::<_, usize>::default();
+    found.retain(|stall| {
+        let count = counts.entry(selection.tasks.all()[stall.subject.task].process_id).or_default();
+        *count += 1;
+        *count <= MAX_OF_A_PROCESS
     });
     found.truncate(MAX_STALLS);
     settle_absences(idleness, &threads, found);

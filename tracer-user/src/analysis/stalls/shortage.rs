@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::histogram::Histogram;
-use super::idleness::Idleness;
+use super::idleness::{Idleness, collects_completions};
 use super::{Kind, MIN_STALL, Stall, UNUSUAL, overlap};
 use crate::analysis::{Grouping, Places, Primitive, Selection, Split, add};
 use crate::schema::{Nanos, Wait, WaitReason, WakeSource};
@@ -53,6 +53,7 @@ struct Stretch {
     lost: Nanos,
     counted: Nanos,
     waits: Nanos,
+    threads: usize,
     /// How long the pool had run at its two ends.
     ran: [Nanos; 2],
     /// The longest wait in it, with its end and its task.
@@ -69,6 +70,7 @@ impl Stretch {
 struct Search {
     current: Stretch,
     worst: Stretch,
+    /// Those in the current stretch.
     tasks: FxHashSet<usize>,
 }
 
@@ -110,7 +112,7 @@ impl Shortages {
         };
         let resource = match wait.reason {
             Some(WaitReason::PageFault) => Some(Resource::Memory),
-            Some(WaitReason::Disk) => {
+            Some(WaitReason::Disk) if !collects_completions(wait.syscall.as_deref()) => {
                 pool.disk_waits.add(blocked);
                 Some(Resource::Disk)
             }
@@ -159,6 +161,7 @@ impl Shortages {
             lost,
             counted: lost / share,
             waits: 1,
+            threads: 1,
             ran: [ran; 2],
             worst,
         };
@@ -167,14 +170,14 @@ impl Shortages {
                 let empty = Stretch { counted: 0, ..alone.clone() };
                 Search { current: empty.clone(), worst: empty, tasks: FxHashSet::default() }
             });
-        tasks.insert(task);
         if current.excess(resource, time.start) <= 0 {
-            *current = alone;
+            (*current, *tasks) = (alone, FxHashSet::from_iter([task]));
         } else {
             current.time = current.time.start.min(time.start)..current.time.end.max(time.end);
             add(&mut current.lost, lost);
             add(&mut current.counted, alone.counted);
-            current.waits += 1;
+            tasks.insert(task);
+            (current.waits, current.threads) = (current.waits + 1, tasks.len());
             (current.ran[1], current.worst) = (ran, current.worst.max(alone.worst));
         }
         if current.excess(resource, current.time.end) > worst.excess(resource, worst.time.end) {
@@ -188,9 +191,16 @@ impl Shortages {
     }
 
     pub fn found(&self, idleness: &Idleness, trace: &Range<Nanos>) -> impl Iterator<Item = Stall> {
-        self.searches.iter().filter_map(move |(&(pool, resource), Search { worst, tasks, .. })| {
-            let Stretch { time, lost, counted, waits, ran: [before, after], worst: (_, at, task) } =
-                worst.clone();
+        self.searches.iter().filter_map(move |(&(pool, resource), Search { worst, .. })| {
+            let Stretch {
+                time,
+                lost,
+                counted,
+                waits,
+                threads,
+                ran: [before, after],
+                worst: (_, at, task),
+            } = worst.clone();
             let is_usual = match resource {
                 Resource::Lock(place) => idleness.is_in_idle_function(task, place),
                 // Some threads are there to wait for a disk, so it must have become slower.
@@ -206,7 +216,7 @@ impl Shortages {
             {
                 return None;
             }
-            let (stretch, threads) = (time.end.saturating_sub(time.start), tasks.len());
+            let stretch = time.end.saturating_sub(time.start);
             let end = at.max(time.start.saturating_add(MAX_EXPLAINED)).min(time.end);
             let time = time.start.max(end.saturating_sub(MAX_EXPLAINED))..end;
             let throughout = stretch >= trace.end.saturating_sub(trace.start) / 10 * 9;

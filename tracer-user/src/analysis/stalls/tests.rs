@@ -2,10 +2,10 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
-use crate::analysis::fixtures::call;
+use crate::analysis::fixtures::{call, gap};
 use crate::analysis::script::By::{self, Nothing, Packet, Thread, Timer};
 use crate::analysis::script::{MS, Script, US};
-use crate::schema::{Call, Ended};
+use crate::schema::{Call, Class, Ended};
 
 const END: Nanos = 6000 * MS;
 const ACCEPT: &str = "select: next_request; main";
@@ -227,6 +227,13 @@ fn a_loop_that_backs_off_is_one_stall_though_no_sleep_is_long() {
         }
     };
     assert_eq!(found(&Shop::with(1000 * MS, backs_off))[..2], ["app wait", "db wait"]);
+}
+
+#[test]
+fn a_gap_is_no_run() {
+    let mut script = Shop::with(1000 * MS, |_, _| {});
+    script.rows.gaps.push(gap(Class::Sched, 2000 * MS, 3000 * MS, Some(9)));
+    assert!(!found(&script).contains(&"db busy".into()));
 }
 
 #[test]

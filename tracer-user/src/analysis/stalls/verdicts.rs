@@ -152,7 +152,11 @@ impl Judge<'_> {
             Some(_) if others.count() >= MIN_HISTORY => true,
             _ => self.is_within_work(leader, spot, habit, wait),
         };
-        if is_stall { Verdict::Stall(usual) } else { Verdict::Usual }
+        if is_stall {
+            Verdict::Stall(usual.filter(|_| others.count() >= MIN_HISTORY))
+        } else {
+            Verdict::Usual
+        }
     }
 
     /// Work comes at random, and threads take turns at it. So no thread of that name may have paused
@@ -190,7 +194,7 @@ impl Judge<'_> {
             && !(self.idleness.is_idle(leader, spot) || is_starting(thread, naps))
             && self.is_serving(leader, habit)
             && (naps.unfinished || self.is_within_work(leader, spot, habit, naps));
-        if is_stall { Verdict::Stall(usual) } else { Verdict::Usual }
+        if is_stall { Verdict::Stall(None) } else { Verdict::Usual }
     }
 
     /// Whether a wait at a rare place interrupted the thread's work, and is not how it idles after its work.

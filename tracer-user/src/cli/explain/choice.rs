@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::{Args, Findings, words};
 use crate::analysis::explain::{Comparison, Subject};
 use crate::analysis::{Moment, Selection};
-use crate::cli::moment::parse_moment;
+use crate::cli::moment::{is_whole_minute, parse_moment};
 use crate::cli::select::why_empty;
 use crate::cli::{incident, units};
 use crate::schema::{CallId, Class, Nanos};
@@ -23,7 +23,7 @@ pub struct At {
 
 impl At {
     pub fn parse(text: &str) -> Result<Self, String> {
-        Ok(Self { moment: parse_moment(text)?, is_minute: text.matches(':').count() == 1 })
+        Ok(Self { moment: parse_moment(text)?, is_minute: is_whole_minute(text) })
     }
 }
 

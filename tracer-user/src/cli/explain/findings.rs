@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::Story;
 use super::words::{on_clock, since, time_of_day, waiting, who};
 use crate::analysis::explain::{Doing, Segment, Subject};
-use crate::analysis::stalls::{Kind, Resource, Stall, Stalls, stalls};
+use crate::analysis::stalls::{Kind, MAX_OF_A_PROCESS, Resource, Stall, Stalls, stalls};
 use crate::analysis::{Places, Primitive, Selection, Task, WallClock};
 use crate::cli::output;
 use crate::cli::table::{Cell, Table};
@@ -99,11 +99,10 @@ impl<'a> Findings<'a> {
         let mut first = match kind {
             Kind::Stopped => format!("{thread} was stopped or frozen for {dur}"),
             Kind::Call { usual } => {
-                format!(
-                    "{}; 9 in 10 take under {}",
-                    story.opening(selection, subject)?,
-                    round(*usual)
-                )
+                let usual = usual
+                    .filter(|&it| it < subject.dur())
+                    .map(|it| format!("; 9 in 10 take under {}", round(it)));
+                story.opening(selection, subject)? + &usual.unwrap_or_default()
             }
             Kind::Wait { usual: Some(usual), .. } if subject.dur() > *usual => {
                 format!(
@@ -122,7 +121,7 @@ impl<'a> Findings<'a> {
                         1 => "It is the only worker".into(),
                         _ => format!("Nor did any other of the {workers} workers"),
                     };
-                    format!(". {all}, so new work had to queue: there are too few for the load, or the work has become slower")
+                    format!(". {all}, so any new work had to queue: there are too few for the load, or the work has become slower")
                 });
                 let (usual, all) = (round(*usual), all.unwrap_or_default());
                 format!(
@@ -148,8 +147,9 @@ impl<'a> Findings<'a> {
         let more =
             self.rows.first().filter(|_| !matches!(kind, Kind::Occupied { all: Some(_), .. }));
         if let Some(more @ 1..) = more.map(|row| row.threads - 1) {
+            let at_least = if more + 1 >= MAX_OF_A_PROCESS { "at least " } else { "" };
             first += &format!(
-                ". The same goes for {} like it",
+                ". The same goes for {at_least}{} like it",
                 quantity(more as u64, "other thread", "other threads")
             );
         }
@@ -193,13 +193,20 @@ impl<'a> Findings<'a> {
 
     /// `shown` is what will be explained all the same.
     pub fn write_all_clear(&self, out: &mut dyn Write, shown: Option<&Subject>) -> Result<()> {
-        let Stalls { threads, silent, pause, .. } = &self.stalls;
+        let Stalls { threads, silent, pause, unseen, .. } = &self.stalls;
         let dur = duration(self.time.end.saturating_sub(self.time.start));
         let from = time_of_day(self.selection, self.time.start)?.map(|it| format!(" from {it}"));
         let (time, all) = (
             format!("the {dur}{}", from.unwrap_or_default()),
             quantity(*threads as u64, "thread", "threads"),
         );
+        if *unseen >= self.time.end.saturating_sub(self.time.start) / 2 {
+            let unseen = duration(*unseen);
+            return Ok(writeln!(
+                out,
+                "The trace cannot tell what was unusual in {time}, as records are missing for {unseen} of it; `tracer report` says why."
+            )?);
+        }
         if silent == threads && *threads > 0 {
             let remedy = "`tracer report --by wait` shows where they wait";
             return Ok(writeln!(

@@ -62,8 +62,11 @@ impl<'a> Unusual<'a> {
     pub fn command(&self, selection: &Selection) -> String {
         let Range { start, end } = self.story.time;
         let offset = start.midpoint(end).saturating_sub(selection.window.trace.start);
-        match is_of_command(selection) && self.findings.is_some() {
-            true => format!("tracer explain --at {:.3}s", offset as f64 / 1e9),
+        let Selection { window, filter, .. } = selection;
+        let is_narrowed = !filter.is_empty() || !window.is_whole_trace();
+        let same = if filter.is_empty() { "" } else { " with the same filter" };
+        match self.findings.is_some() && (is_narrowed || is_of_command(selection)) {
+            true => format!("tracer explain --at {:.3}s{same}", offset as f64 / 1e9),
             false => "tracer explain".into(),
         }
     }
