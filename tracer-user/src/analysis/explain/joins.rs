@@ -4,7 +4,8 @@
 //! its offspring to stop through memory, which no record shows. So this holds only if the creator
 //! mostly waited for its offspring, and that one did not mostly poll.
 
-use super::past::{Activity, Facts, Lives, Waited};
+use super::lives::Lives;
+use super::past::{Activity, Facts, Waited};
 use crate::analysis::add;
 use crate::schema::Nanos;
 

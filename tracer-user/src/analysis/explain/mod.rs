@@ -4,6 +4,7 @@
 //! turn goes through a temporary file if it is long, so memory does not grow with the path.
 
 mod joins;
+mod lives;
 mod outline;
 mod past;
 mod segments;

@@ -8,19 +8,16 @@ use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::joins::{EXITING, Join, Joins};
+use super::lives::Lives;
 use super::tape::{SortingTape, Timed};
 use crate::analysis::ahead::ahead;
 use crate::analysis::intervals::Intervals;
 use crate::analysis::neighbors::Route;
 use crate::analysis::order::{Sorted, as_written, sorted};
 use crate::analysis::retries::{Retries, Sites, Try, Whole};
-use crate::analysis::{Grouping, Selection, Split};
-use crate::schema::{
-    Exit, Fork, Nanos, Run, StackId, State, Syscall, Wait, WaitReason, WakeSource,
-};
+use crate::analysis::{Selection, Split};
+use crate::schema::{Nanos, Run, StackId, State, Syscall, Wait, WaitReason, WakeSource};
 
-/// How far up a line of creators is searched.
-const GENERATIONS: usize = 32;
 /// Waits are read this far around the times in question, to see who answers whom and how a wait that is taken up again ends.
 const MARGIN: Nanos = 1_000_000_000;
 
@@ -152,55 +149,6 @@ impl Activity {
 impl Timed for Activity {
     fn time(&self) -> Nanos {
         self.end
-    }
-}
-
-#[derive(Clone, Copy)]
-pub struct Birth {
-    pub ts: Nanos,
-    pub creator: usize,
-}
-
-/// A thread goes by the position of one of its tasks.
-pub struct Lives {
-    /// By task.
-    pub threads: Vec<usize>,
-    pub births: FxHashMap<usize, Birth>,
-    pub exits: FxHashMap<usize, Nanos>,
-}
-
-impl Lives {
-    fn read(Selection { trace, tasks, .. }: &Selection) -> Result<Self> {
-        let threads = tasks.leaders(Grouping::Thread);
-        let (mut births, mut exits) = (FxHashMap::default(), FxHashMap::default());
-        for fork in trace.rows::<Fork>(None) {
-            let Fork { ts, task_id, child_task_id } = fork?;
-            let birth = Birth { ts, creator: tasks.position(task_id)? };
-            births.insert(threads[tasks.position(child_task_id)?], birth);
-        }
-        for exit in trace.rows::<Exit>(None) {
-            let Exit { ts, task_id, .. } = exit?;
-            exits.insert(threads[tasks.position(task_id)?], ts);
-        }
-        Ok(Self { threads, births, exits })
-    }
-
-    /// Only one whose creator was born earlier, so that a line of them ends whatever the trace says.
-    pub fn birth(&self, thread: usize) -> Option<Birth> {
-        let born = |thread| self.births.get(&thread).map(|birth| (birth.ts, thread));
-        self.births.get(&thread).filter(|it| born(self.threads[it.creator]) < born(thread)).copied()
-    }
-
-    /// The child of `ancestor` that `thread` is or descends from, and when that was born.
-    pub fn line(&self, ancestor: usize, mut thread: usize) -> Option<(usize, Nanos)> {
-        for _ in 0..GENERATIONS {
-            let birth = self.birth(thread)?;
-            if self.threads[birth.creator] == ancestor {
-                return Some((thread, birth.ts));
-            }
-            thread = self.threads[birth.creator];
-        }
-        None
     }
 }
 

@@ -11,6 +11,7 @@ use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::joins::Join;
+use super::lives::only_children;
 use super::past::{Activity, Past};
 use super::tape::Tape;
 use super::{Subject, Unknown};
@@ -103,7 +104,6 @@ struct Walk {
     /// By task: it would have runs and waits, were nothing lost.
     in_scope: Vec<bool>,
     processes: Vec<ProcessId>,
-    /// By process, if it has children that did not exit: the first thread of the only one.
     only_children: FxHashMap<ProcessId, Option<usize>>,
     subject: usize,
     frames: Vec<Frame>,
@@ -122,7 +122,7 @@ pub fn walk(selection: &Selection, subjects: &[Subject]) -> Result<Path> {
     };
     let (blind, in_scope) = (blind(selection)?, in_scope(selection, &path.past));
     let processes = selection.tasks.all().iter().map(|task| task.process_id).collect();
-    let only_children = only_children(selection, &path.past);
+    let only_children = only_children(selection, &path.past.lives);
     let mut walk = Walk {
         path,
         blind,
@@ -156,20 +156,6 @@ fn in_scope(selection: &Selection, past: &Past) -> Vec<bool> {
     let seen = tasks.iter().zip(&past.lives.threads).filter(|&(_, &thread)| past.seen[thread]);
     let processes: FxHashSet<_> = seen.map(|(task, _)| task.process_id).collect();
     tasks.iter().map(|it| (all && it.pid.is_some()) || processes.contains(&it.process_id)).collect()
-}
-
-fn only_children(
-    selection: &Selection,
-    Past { lives, .. }: &Past,
-) -> FxHashMap<ProcessId, Option<usize>> {
-    let mut found = FxHashMap::default();
-    for (position, task) in selection.tasks.all().iter().enumerate() {
-        let is_live = lives.threads[position] == position && !lives.exits.contains_key(&position);
-        if let Some(parent) = task.parent_process_id.filter(|_| is_live && task.pid == task.tid) {
-            found.entry(parent).and_modify(|only| *only = None).or_insert(Some(position));
-        }
-    }
-    found
 }
 
 /// When runs and waits may be missing.

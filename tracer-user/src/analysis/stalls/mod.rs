@@ -83,6 +83,22 @@ pub enum Kind {
     },
 }
 
+impl Kind {
+    pub fn as_str(&self) -> &'static str {
+        match self {
+            Self::Stopped => "stopped",
+            Self::Call { .. } => "call",
+            Self::Wait { .. } => "wait",
+            Self::Busy { .. } => "busy",
+            Self::Occupied { .. } => "occupied",
+            Self::Shortage { resource: Resource::Cpu, .. } => "cpu",
+            Self::Shortage { resource: Resource::Disk, .. } => "disk",
+            Self::Shortage { resource: Resource::Memory, .. } => "page_faults",
+            Self::Shortage { resource: Resource::Lock(_), .. } => "lock",
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Stalls {
     /// The one that tells most comes first. Of tasks that were not chosen, there are only those at its time.

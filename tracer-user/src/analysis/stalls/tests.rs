@@ -89,15 +89,7 @@ fn found_in(script: &Script, time: Range<Nanos>) -> Vec<String> {
     let (_stored, selection) = script.open(END);
     let stalls = stalls(&selection, time).unwrap();
     let tell = |stall: &Stall| {
-        let kind = match stall.kind {
-            Kind::Stopped => "stopped",
-            Kind::Call { .. } => "call",
-            Kind::Wait { .. } => "wait",
-            Kind::Busy { .. } => "busy",
-            Kind::Occupied { .. } => "occupied",
-            Kind::Shortage { resource: Resource::Cpu, .. } => "cpu",
-            Kind::Shortage { .. } => "shortage",
-        };
+        let kind = stall.kind.as_str();
         let unfinished = if stall.unfinished { " unfinished" } else { "" };
         format!("{} {kind}{unfinished}", selection.tasks.all()[stall.subject.task].comm)
     };

@@ -6,8 +6,9 @@ use std::collections::BTreeMap;
 use indexmap::IndexMap;
 
 use super::commands::Command;
+use super::doubt::{Doubt, doubt};
 use super::story::Story;
-use super::words::{doing, doing_in_general, doings, who};
+use super::words::{doing, doing_in_general, doings};
 use crate::analysis::explain::{Behind, Doing, Line, Role, Unknown, Woken};
 use crate::cli::units::{duration, quantity};
 use crate::schema::{Nanos, WakeSource};
@@ -18,16 +19,6 @@ const DOMINANT: f64 = 75.0;
 const MAX_CAUSES: usize = 3;
 /// A longer chain of waiters loses those that only pass a wait on, and then its middle.
 const MAX_LINKS: usize = 3;
-
-/// Why the trace does not say what a line's time went to.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Doubt {
-    Scope,
-    Gap,
-    NoThread,
-    Queue,
-    Unfinished,
-}
 
 /// Lines of which each waits for the next.
 struct Cause {
@@ -42,21 +33,6 @@ pub struct Headline<'s, 'a> {
     /// By line, those right below it. The last has those without an indent.
     below: Vec<Vec<usize>>,
     has_all_in_scope: bool,
-}
-
-fn doubt(line: &Line) -> Option<Doubt> {
-    match line.role {
-        Role::Does(Doing::Unknown(Unknown::Scope)) => Some(Doubt::Scope),
-        Role::Does(Doing::Unknown(Unknown::Gap)) => Some(Doubt::Gap),
-        Role::Does(Doing::Unknown(Unknown::NoThread)) => Some(Doubt::NoThread),
-        Role::Does(Doing::Queued(Behind::Unknown)) => Some(Doubt::Queue),
-        Role::Does(Doing::Blocked(ref blocked, Some(Woken::NotYet)))
-            if blocked.is_for_a_thread() =>
-        {
-            Some(Doubt::Unfinished)
-        }
-        _ => None,
-    }
 }
 
 impl<'s, 'a> Headline<'s, 'a> {
@@ -126,7 +102,9 @@ impl<'s, 'a> Headline<'s, 'a> {
             sentences.push("An event loop's timeout may be a delay that it chose, or the end of its patience with a peer.".into());
         }
         let mut doubts = doubts.iter().filter(|(_, (time, _))| self.share(*time) >= 5.0);
-        let word = |&(doubt, (time, line)): &_| self.cannot_tell(doubt, time, line);
+        let word = |&(doubt, (time, line)): &_| {
+            Doubt::cannot_tell(doubt, self.story, self.has_all_in_scope, time, line)
+        };
         if let Some(doubt) = is_in_doubt.then(|| doubts.next()).flatten() {
             sentences.push(format!("The {}.", word(doubt)));
         } else if causes.iter().take(MAX_CAUSES).map(|it| self.share(it.time)).sum::<f64>()
@@ -312,30 +290,6 @@ impl<'s, 'a> Headline<'s, 'a> {
             _ => None,
         };
         format!(" was {}{}", doing(line, self.story.sides.is_none()), place.unwrap_or_default())
-    }
-
-    /// It reads after "the".
-    fn cannot_tell(&self, doubt: Doubt, time: Nanos, line: &Line) -> String {
-        const ALL: &str = "`sudo tracer record -a`";
-        let (time, share) = (duration(time), self.share(time));
-        let (part, thread) =
-            (format!("{time} ({share:.0}%)"), who(line.task, self.story.sides.is_none()));
-        let rest = match doubt {
-            Doubt::Scope if self.has_all_in_scope => format!(
-                "what {thread} and other tasks that were not recorded did for {part}; run {ALL} on the host itself"
-            ),
-            Doubt::Scope => format!("what was done outside the scope for {part}; {ALL} takes in every task"),
-            Doubt::Queue if self.has_all_in_scope => format!("who had the CPU for {part}; `tracer neighbors` says why"),
-            Doubt::Queue => format!("who had the CPU for {part}, as tasks outside the scope have no runs; {ALL} takes them in"),
-            Doubt::Gap => format!("what happened for {part}, as records are missing; `tracer report` says why"),
-            Doubt::NoThread => "what it waited for, as a goroutine, a coroutine or a span with an id can be parked while \
-                 its thread does other work; `tracer report --by function` with --from and --to shows what ran meanwhile"
-                .into(),
-            Doubt::Unfinished => format!(
-                "whom {thread} was waiting for, as only the end of a wait shows that; `tracer report --by wait` shows where the others waited"
-            ),
-        };
-        format!("trace cannot tell {rest}")
     }
 
     /// As in `60% queued behind hog, 30% running`.

@@ -2,6 +2,7 @@
 
 mod choice;
 mod commands;
+mod doubt;
 mod findings;
 mod headline;
 mod machine;
