@@ -108,6 +108,8 @@ struct Walk {
     subject: usize,
     frames: Vec<Frame>,
     now: Nanos,
+    /// How many wakers were followed since time last moved. A damaged trace can lead in a circle.
+    followed: usize,
 }
 
 /// The subjects are in order, and do not overlap.
@@ -132,6 +134,7 @@ pub fn walk(selection: &Selection, subjects: &[Subject]) -> Result<Path> {
         subject: 0,
         frames: Vec::new(),
         now: 0,
+        followed: 0,
     };
     for (index, subject) in subjects.iter().enumerate().rev() {
         let (task, floor) = (subject.task, subject.time.start);
@@ -309,7 +312,8 @@ impl Walk {
                 .any(|frame| lives.line(self.thread_of(frame.task), thread).is_some());
         (self.path.past.seen[thread] || !plain)
             && !is_own_unborn
-            && self.frames.len() <= self.path.past.seen.len()
+            && self.frames.len().max(self.followed) <= self.path.past.seen.len()
+            && self.frames.last().is_none_or(|own| self.thread_of(own.task) != thread)
             && visited.all(|frame| self.thread_of(frame.task) != thread)
     }
 
@@ -321,6 +325,7 @@ impl Walk {
             self.frames.pop();
             return Ok(());
         }
+        self.followed += 1;
         // The frame at each depth has a chain of as many waiters.
         let kept = if self.path.links.len() < MOST_LINKS { MAX_WAITERS - 1 } else { 1 };
         let outer = self.frames.get(kept).map_or(frame.link, |frame| frame.link);
@@ -390,7 +395,7 @@ impl Walk {
         let step = Step { subject: self.subject, task: frame.task, part, link: frame.link };
         let step = self.path.steps.insert_full(step).0;
         let (start, end) = (since.max(frame.floor), self.now);
-        self.now = start;
+        (self.now, self.followed) = (start, 0);
         if matches!(part, Part::Queued | Part::Throttled) {
             let (span, longest) =
                 self.path.runnable.get_or_insert((activity.woke..activity.end, 0));
