@@ -138,8 +138,8 @@ struct Sum {
     /// These two hold positions of tasks.
     waiters: BTreeSet<usize>,
     wakers: BTreeSet<usize>,
-    /// The most of [`WaitTotals::telling`] that was in one place, and that place.
-    commonest: Option<(Nanos, usize)>,
+    /// The most delay in one place, or failing any the most blocked time, and that place.
+    commonest: Option<(Nanos, Nanos, usize)>,
 }
 
 /// Waiters and wakers are both gathered by `grouping`.
@@ -238,7 +238,8 @@ fn without_places(sums: FxHashMap<Key, Sum>, places: &Places) -> FxHashMap<Key, 
         let known = key.place.filter(|&place| place != places.of(None));
         let place = known.filter(|&place| places.primitive(place) == Some(Primitive::Lock));
         let sum = merged.entry(Key { place, ..key }).or_default();
-        sum.commonest = sum.commonest.max(known.map(|place| (totals.telling(), place)));
+        sum.commonest =
+            sum.commonest.max(known.map(|place| (totals.blocked_delay(), totals.telling(), place)));
         sum.totals.merge(&totals);
         sum.waiters.extend(waiters);
         sum.wakers.extend(wakers);
@@ -248,7 +249,9 @@ fn without_places(sums: FxHashMap<Key, Sum>, places: &Places) -> FxHashMap<Key, 
 
 impl Sum {
     fn main_place(&self) -> Option<usize> {
-        self.commonest.filter(|&(dur, _)| dur > self.totals.telling() / 2).map(|(_, place)| place)
+        self.commonest
+            .filter(|&(_, dur, _)| dur > self.totals.telling() / 2)
+            .map(|(.., place)| place)
     }
 }
 

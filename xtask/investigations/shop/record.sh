@@ -127,7 +127,7 @@ shop_lock_held() {
     lock_row 5
     end 2.5
     local complaint
-    complaint=$(docker logs --since "$began" "$shop-db" |& grep -m 1 'still waiting for') ||
+    complaint=$(docker logs --since "$began" "$shop-db" |& grep 'still waiting for' | sed -n 1p) ||
         spoil "PostgreSQL logged no wait for a lock"
     fact time "$(cut -d ' ' -f 1-3 <<< "$complaint")"
     echo "$complaint" >> "$out/log"
@@ -168,7 +168,7 @@ shop_redis_paused() {
 shop_night_flight() {
     begin --flight 3s --trigger 'call:query__start>500ms'
     sleep 2
-    lock_row 1
+    lock_row 1.3
     wait_until test -e "$out/trace/incident-1"
     end
     expect_slow 0.6
@@ -177,7 +177,7 @@ shop_night_flight() {
 shop_night_parts() {
     begin --retain 1h --rotate 4s
     sleep 13
-    lock_row 1
+    lock_row 1.3
     end 12
     expect_slow 0.6
 }

@@ -110,7 +110,10 @@ fn settle_absences(idleness: &Idleness, threads: &[usize], found: &mut Vec<Stall
             add(away.entry(threads[absence.subject.task]).or_default(), time);
         }
         let away = away.values().filter(|&&time| time >= stall.subject.dur() / 2).count();
-        let is_accounted_for = alike.any(|it| !is_absence(it) && covers(it, stall, 3));
+        // A shortage is only looked for within the time in question, and may go on beyond it.
+        let is_short = |it: &Stall| matches!(it.kind, Kind::Shortage { .. }) && it.overlaps(stall);
+        let is_accounted_for =
+            alike.any(|it| !is_absence(it) && (covers(it, stall, 3) || is_short(it)));
         (!is_accounted_for)
             .then(|| Some(idleness.workers(own)).filter(|&workers| (1..=away).contains(&workers)))
     }));

@@ -238,7 +238,9 @@ impl<'s, 'a> Headline<'s, 'a> {
 
     fn for_whom(&self, waiter: usize, line: usize) -> String {
         // A title may say what a thread in the middle was doing, and a command line would only lengthen the sentence.
-        let is_last = self.below[line].is_empty();
+        let onwards = std::iter::successors(Some(line), |&line| self.below[line].first().copied());
+        let mut processes = onwards.map(|line| self.story.lines[line].task.process_id);
+        let is_last = processes.all(|process| process == self.story.lines[line].task.process_id);
         let command = self.story.commands[line].as_ref().filter(|it| it.is_title || is_last);
         let (waiter, line) = (&self.story.lines[waiter], &self.story.lines[line]);
         let answer = if waiter.unanswered { "an answer from " } else { "" };

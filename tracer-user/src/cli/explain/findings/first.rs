@@ -3,13 +3,16 @@
 use anyhow::Result;
 
 use super::{Findings, what};
-use crate::analysis::explain::{Doing, Segment};
+use crate::analysis::explain::{Doing, Line, Role, Segment};
 use crate::analysis::stalls::{Kind, MAX_OF_A_PROCESS, Resource, Stall};
 use crate::analysis::{Places, Primitive};
 use crate::cli::explain::Story;
 use crate::cli::explain::words::{since, who};
 use crate::cli::units::{duration, quantity};
 use crate::schema::{Nanos, WaitReason};
+
+/// In percent.
+const MIN_QUEUED: f64 = 33.0;
 
 impl<'a> Findings<'a> {
     /// That of the first stall, if anything stands out.
@@ -19,6 +22,19 @@ impl<'a> Findings<'a> {
         let mut story = Story::of_part(selection, subject, |segment| {
             is_part_of(kind, segment, &self.stalls.places)
         })?;
+        // Workers that mostly queue for a CPU are not too few, and the path says who had it.
+        let is_queued = |line: &&Line| {
+            line.depth == 0
+                && matches!(line.role, Role::Does(Doing::Queued(_) | Doing::Throttled(_)))
+        };
+        let queued: f64 =
+            story.lines.iter().filter(is_queued).map(|it| story.share(it.excess())).sum();
+        let kind = match *kind {
+            Kind::Occupied { usual, .. } if queued >= MIN_QUEUED => {
+                &Kind::Occupied { usual, all: None }
+            }
+            _ => kind,
+        };
         story = match kind {
             // Whom each piece of work waited for is no cause of there being too many.
             Kind::Occupied { all: Some(_), .. } => story.summed_up(),

@@ -2,16 +2,18 @@
 
 use super::*;
 use crate::analysis::fixtures::stacks;
+use crate::schema::Call;
 use crate::schema::WaitReason::{Child, Disk, Io, Other, PageFault};
 
 const MS: Nanos = 1_000_000;
 const END: Nanos = 10_000 * MS;
 const RECORDER: i32 = 7;
 
-const STACKS: [&str; 3] = [
+const STACKS: [&str; 4] = [
     "pthread_cond_wait; take; worker",
     "pthread_mutex_lock; take; worker",
     "pthread_mutex_lock; transfer; worker",
+    "background; main",
 ];
 
 /// Every thread waits for nearly all of the time, and nothing is wrong. Thread 20 is left to the tests.
@@ -74,6 +76,18 @@ fn on_a_healthy_host_no_wait_leads_and_the_recorder_has_one_line() {
     let waits: Value =
         serde_json::from_str(&report_on(&stored.path(), "--by wait --format json").0).unwrap();
     assert_eq!(waits.as_array().unwrap().last().unwrap()["pid"], RECORDER);
+}
+
+#[test]
+fn delay_is_shown_where_it_was_and_not_where_a_thread_of_that_name_idled_for_longer() {
+    let mut rows = healthy_host();
+    rows.tasks.push(task(21, 21, "app"));
+    for (id, end, stack) in [(20, 1000 * MS, 1), (21, END, 4)] {
+        rows.waits.push(Wait { stack_id: Some(StackId(stack)), ..wait(id, 0, end, Some(Poll), 0) });
+    }
+    rows.calls.push(Call { cpu_dur: Some(0), ..call(2, 20, "query", 0, Some(1000 * MS)) });
+    let screen = report_on(&stored(rows).path(), "--comm app").0;
+    assert!(screen.contains("take < worker") && !screen.contains("background"), "{screen}");
 }
 
 #[test]
