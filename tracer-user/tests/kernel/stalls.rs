@@ -151,7 +151,8 @@ fn code_without_names_is_called_that() {
     fs::write("a.c", source + "\nint main(void) { most(); least(); }").unwrap();
     run(Command::new("cc").args(["-s", "-Wl,--export-dynamic-symbol=least", "a.c", "-o", "bare"]))
         .exited(0);
-    record("-F 499 -- ./bare");
+    // Other work on the machine must not take most of its time.
+    record("-F 499 -- nice -n -20 ./bare");
     let text = explain("trace");
     assert_says(
         &text,

@@ -12,7 +12,7 @@ use super::{Behind, Blocked, Doing, Segment, Unknown, Woken};
 use crate::analysis::{Places, Primitive, Task, add};
 use crate::schema::{Name, Nanos, ThreadId, WakeSource};
 
-/// Fewer may all have fallen where a process was starting or ending, and had no names yet.
+/// From fewer, what a thread mostly ran is a guess.
 const MIN_SAMPLES: f64 = 5.0;
 
 #[derive(Clone)]
@@ -243,6 +243,7 @@ impl<'a> Outline<'a> {
             span: node.span.clone(),
             unanswered: node.unanswered,
             function: top
+                .filter(|_| is_sampled)
                 .and_then(|(code, sums)| Some((code.clone().ok()?, sums[0] as f64 / seen))),
             place: place
                 .and_then(|(&place, sums)| Some((places.name(place)?, sums[0] as f64 / seen))),

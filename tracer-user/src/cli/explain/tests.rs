@@ -26,15 +26,15 @@ fn rows() -> Rows {
         }],
         ..stacks(["checkpoint"])
     };
-    rows.samples.push(Sample {
-        ts: 450 * MS,
+    rows.samples.extend((450..455).map(|ts| Sample {
+        ts: ts * MS,
         cpu: 1,
         task_id: TaskId(3),
         event: "cycles".into(),
         period: 1,
         cpu_dur: Some(MS),
         stack_id: Some(StackId(1)),
-    });
+    }));
     let dur = |n| Some(if n == 4 { 83 * MS } else { MS });
     rows.calls.extend((0..9).map(|n| call(n, 1, "handle(int)", n * 100 * MS, dur(n))));
     rows
