@@ -363,14 +363,16 @@ fn crun_containers_are_followed_from_their_first_exec() {
         assert_eq!(container.facts()["pid"], 1);
         container
     };
-    let work = |mut container: Process| {
+    let first = crun();
+    let mut recorder = start("--container db --probe /app/server:triple");
+    let mut work = |mut container: Process| {
         container.ask("call 5");
         container.ask("spin 300");
+        // Under emulation the recorder can be seconds behind, and must see the binary before it is deleted.
+        recorder.catch_up();
         container.close_input();
         container.finish().exited(0);
     };
-    let first = crun();
-    let recorder = start("--container db --probe /app/server:triple");
     work(first);
     work(crun());
     fs::remove_dir_all(rootfs).unwrap();
