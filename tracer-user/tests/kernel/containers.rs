@@ -366,10 +366,11 @@ fn crun_containers_are_followed_from_their_first_exec() {
     let first = crun();
     let mut recorder = start("--container db --probe /app/server:triple");
     let mut work = |mut container: Process| {
-        container.ask("call 5");
         container.ask("spin 300");
-        // Under emulation the recorder can be seconds behind, and must see the binary before it is deleted.
+        // Under emulation the recorder can be seconds behind. It must see the binary before that is
+        // deleted, and probe a new process before its calls.
         recorder.catch_up();
+        container.ask("call 5");
         container.close_input();
         container.finish().exited(0);
     };
