@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| tracer_user::fuzz_debug_info::debug_info(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| tracer_symbols::symbolize::fuzz::debug_info(bytes));

@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| tracer_user::fuzz::go_table(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| tracer_symbols::fuzz::go_table(bytes));

@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| tracer_user::fuzz_mask(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| tracer_format::mask::fuzz(bytes));

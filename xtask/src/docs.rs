@@ -15,7 +15,7 @@ pub struct Options {
 pub fn run(options: &Options) -> Result<()> {
     let tests = || {
         let mut cargo = cargo();
-        cargo.args(["test", "--package=tracer-user", "--lib", "generated_docs"]);
+        cargo.args(["test", "--lib", "generated_docs"]);
         cargo
     };
     let listing = tests().args(["--", "--list"]).read()?;

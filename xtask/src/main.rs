@@ -27,7 +27,7 @@ enum Task {
     Test,
     /// Install what the checks need and this machine lacks
     Setup,
-    /// Build the eBPF objects that are checked in under tracer-user/bpf
+    /// Build the eBPF objects that are checked in under tracer-recorder/bpf
     Ebpf(ebpf::Options),
     /// Run the kernel-facing tests, or a command, on other kernels under QEMU
     Vm(vm::Options),

@@ -19,7 +19,7 @@ tests! {
     the_command_lines_of_real_builds_stay_whole,
 }
 
-const PLANTED: &str = include_str!("../../src/mask/tests/planted.txt");
+const PLANTED: &str = include_str!("../../../tracer-format/src/mask/tests/planted.txt");
 const SECRET: &str = "hunter2x";
 const COMMAND: &str = "-- /bin/sh planted --password hunter2x";
 

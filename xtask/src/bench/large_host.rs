@@ -1,4 +1,4 @@
-//! A host of 192 CPUs, simulated: `tracer-user/src/record/replay.rs`, and as many rings as it would have.
+//! A host of 192 CPUs, simulated: `tracer-recorder/src/record/replay.rs`, and as many rings as it would have.
 
 use std::path::Path;
 use std::process::Command;

@@ -109,8 +109,8 @@ fn prepare_and_enter(options: &Options, programs: &Path) -> Result<()> {
     };
     fs::create_dir_all(programs)?;
     if options.name.is_none_or(|name| name == Benchmark::LargeHost) {
-        let build = ["test", "--release", "--package=tracer-user", "--lib", "--no-run"];
-        let [tests] = command::build(cargo().args(build), ["tracer_user"])?;
+        let build = ["test", "--release", "--package=tracer-recorder", "--lib", "--no-run"];
+        let [tests] = command::build(cargo().args(build), ["tracer_recorder"])?;
         fs::copy(tests, programs.join("unit-tests"))?;
     }
     command::compile_workloads("cc".as_ref(), &paths::root().join("xtask/workloads"), programs)?;

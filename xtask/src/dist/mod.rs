@@ -36,6 +36,6 @@ pub fn run(options: &Options) -> Result<()> {
 
 /// The crates that can be published.
 pub fn package(flags: &[&str]) -> Result<()> {
-    let crates = ["--package=tracer-common", "--package=tracer-user"];
+    let crates = ["--workspace", "--exclude=tracer-ebpf", "--exclude=xtask"];
     cargo().args(["package", "--quiet", "--locked", "--allow-dirty"]).args(crates).args(flags).run()
 }

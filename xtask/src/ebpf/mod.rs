@@ -17,7 +17,7 @@ pub const RUSTC_VERSION: &str = "1.95.0";
 pub const LINKER_VERSION: &str = "0.10.3";
 
 const TARGET: &str = "bpfel-unknown-none";
-const OUTPUT: &str = "tracer-user/bpf";
+const OUTPUT: &str = "tracer-recorder/bpf";
 
 #[derive(clap::Args)]
 pub struct Options {

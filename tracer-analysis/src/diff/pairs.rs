@@ -1,0 +1,262 @@
+//! Lines up what the two sides measured, each pair with what chance and loss can do to it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::calls::{CallTimes, Calls};
+use super::side::{Profile, RUNQ, Schedule, Side, THROTTLED, Waited};
+use super::{Doubt, Kind, Measure, Subject};
+use tracer_format::schema::{Name, Nanos};
+
+/// Before and after.
+pub type Both<T> = [T; 2];
+
+pub struct Pair {
+    pub subject: Subject,
+    pub values: Both<Nanos>,
+    /// The samples, waits or calls behind each.
+    pub counts: Option<Both<u64>>,
+    pub error: Error,
+    /// How much more each could be, were nothing lost.
+    pub hidden: Both<f64>,
+    /// The same, had its stacks been as good as the other side's.
+    pub obscured: Both<f64>,
+    /// A call that has not ended could make it any larger.
+    pub is_lower_bound: Both<bool>,
+    /// What it is a part of. A change that is tiny beside that is not worth a word.
+    pub whole: Nanos,
+    /// Why it cannot be compared at all.
+    pub void: Option<Doubt>,
+}
+
+pub enum Error {
+    None,
+    /// Of the difference.
+    Variance(f64),
+    /// The variance of each side's sum, from its own terms.
+    Scatter(Both<f64>),
+    /// If the sampled time in all is taken as it came, the error of a function's `share` of it,
+    /// and how much of the difference is due to how it came. Never more than the plain `variance`.
+    Sampled {
+        variance: f64,
+        share: f64,
+        drift: f64,
+    },
+    Percentile(u8),
+}
+
+impl Pair {
+    fn new(kind: Kind, name: Option<&str>, measure: Measure, values: Both<Nanos>) -> Self {
+        Self {
+            subject: Subject { kind, name: name.map(Into::into), measure },
+            values: values.map(|value| value.max(0)),
+            counts: None,
+            error: Error::None,
+            hidden: [0.0; 2],
+            obscured: [0.0; 2],
+            is_lower_bound: [false; 2],
+            whole: 0,
+            void: None,
+        }
+    }
+}
+
+pub fn pairs(sides: Both<&mut Side>) -> Vec<Pair> {
+    let [before, after] = sides;
+    let mut pairs = Vec::new();
+    if let Some(runs) = both([before.command, after.command]) {
+        pairs.push(Pair::new(Kind::Total, None, Measure::Wall, runs.map(|run| run.dur)));
+        let paths = both([&before.path, &after.path].map(|path| Some(&path.as_ref()?.times)));
+        for (name, times) in paths.into_iter().flat_map(joined) {
+            let pair = Pair::new(Kind::Path, Some(name), Measure::Wall, times);
+            pairs.push(Pair { whole: runs[0].dur.max(runs[1].dur), ..pair });
+        }
+    }
+    let schedules = both([before.schedule.as_ref(), after.schedule.as_ref()]);
+    if let Some(schedules) = schedules {
+        scheduled(schedules, before.dur.max(after.dur), &mut pairs);
+    }
+    if let Some(profiles) = both([before.profile.as_ref(), after.profile.as_ref()]) {
+        sampled(profiles, schedules, &mut pairs);
+    }
+    if let Some(calls) = both([before.calls.as_mut(), after.calls.as_mut()]) {
+        probed(calls, &mut pairs);
+    }
+    pairs
+}
+
+fn both<T>([before, after]: Both<Option<T>>) -> Option<Both<T>> {
+    Some([before?, after?])
+}
+
+/// What one side lacks is nothing there.
+fn joined<K: Ord, V: Copy + Default>(
+    maps: Both<&BTreeMap<K, V>>,
+) -> impl Iterator<Item = (&K, Both<V>)> {
+    let keys: BTreeSet<_> = maps.into_iter().flat_map(BTreeMap::keys).collect();
+    keys.into_iter()
+        .map(move |key| (key, maps.map(|map| map.get(key).copied().unwrap_or_default())))
+}
+
+fn scheduled(sides: Both<&Schedule>, dur: Nanos, pairs: &mut Vec<Pair>) {
+    let totals = sides.map(|side| side.cpu);
+    let cpu = |kind, name, values| Pair {
+        hidden: sides.map(|side| side.hidden_cpu),
+        whole: totals[0].max(totals[1]),
+        ..Pair::new(kind, name, Measure::Cpu, values)
+    };
+    let waited = |kind, name, measure, waits: Both<Waited>| Pair {
+        counts: Some(waits.map(|waits| waits.count)),
+        error: Error::Scatter(waits.map(|waits| waits.variance)),
+        hidden: sides.map(|side| side.hidden_waits),
+        whole: dur,
+        ..Pair::new(kind, name, measure, waits.map(|waits| waits.sum))
+    };
+    pairs.push(Pair { whole: 0, ..cpu(Kind::Total, None, totals) });
+    for (&reason, waits) in joined(sides.map(|side| &side.reasons)) {
+        let measure = match reason {
+            RUNQ => Measure::Runq,
+            THROTTLED => Measure::Throttled,
+            _ => Measure::Blocked,
+        };
+        pairs.push(waited(Kind::Reason, Some(reason), measure, waits));
+    }
+    if sides.iter().flat_map(|side| side.containers.keys()).all(Option::is_none) {
+        return;
+    }
+    for (name, times) in joined(sides.map(|side| &side.containers)) {
+        let (kind, name) = (Kind::Container, name.as_deref());
+        pairs.push(cpu(kind, name, times.map(|times| times.cpu)));
+        pairs.push(waited(kind, name, Measure::Runq, times.map(|times| times.runq)));
+        if times.iter().any(|times| times.throttled.count > 0) {
+            pairs.push(waited(kind, name, Measure::Throttled, times.map(|times| times.throttled)));
+        }
+    }
+}
+
+fn sampled(sides: Both<&Profile>, schedules: Option<Both<&Schedule>>, pairs: &mut Vec<Pair>) {
+    // A side without samples has not shown what one is worth there.
+    let weights = [0, 1].map(|side| sides[side].weight().or(sides[1 - side].weight()));
+    let Some(weights) = both(weights) else { return };
+    let (all, hidden) = (sides.map(|side| side.all.sum), sides.map(|side| side.hidden));
+    // Poisson's, were the time the larger of the two on both sides. With each side's own time, a
+    // function that a coarse profile happened to miss would seem to be known exactly.
+    let variance =
+        |values: Both<Nanos>| values[0].max(values[1]) as f64 * (weights[0] + weights[1]);
+    if schedules.is_none() {
+        pairs.push(Pair {
+            counts: Some(sides.map(|side| side.all.count)),
+            error: Error::Variance(variance(all)),
+            hidden,
+            ..Pair::new(Kind::Total, None, Measure::Cpu, all)
+        });
+    }
+    let exact = schedules.filter(|both| both.iter().all(|side| side.hidden_cpu == 0.0));
+    let error = |values: Both<Nanos>| {
+        let Some(exact) = exact.filter(|_| all[0].min(all[1]) > 0) else {
+            return Error::Variance(variance(values));
+        };
+        let [values_f, all] = [values, all].map(|both| both.map(|value| value as f64));
+        // With two samples added, so that a share of 100% still has an error.
+        let rest = [0, 1].map(|side| 1.0 - values_f[side] / (all[side] + 2.0 * weights[side]));
+        let excess = [0, 1].map(|side| values_f[side] * (1.0 - exact[side].cpu as f64 / all[side]));
+        Error::Sampled {
+            variance: variance(values),
+            share: variance(values) * rest[0].max(rest[1]).max(0.0),
+            drift: (excess[1] - excess[0]).abs(),
+        }
+    };
+    // A flaw that both sides have in like measure is taken to hide the same from both.
+    let beyond_other = |flawed: Both<Nanos>| {
+        let shares = [0, 1].map(|side| flawed[side] as f64 / all[side].max(1) as f64);
+        [0, 1].map(|side| (shares[side] - shares[1 - side]).max(0.0) * all[side] as f64)
+    };
+    let cut_short = beyond_other(sides.map(|side| side.incomplete));
+    for (name, times) in joined(sides.map(|side| &side.functions)) {
+        let row = sides.iter().find_map(|side| side.nameless_rows.get(name));
+        let nameless = sides.map(|side| row.and_then(|row| side.functions.get(row)));
+        let nameless = nameless.map(|times| times.copied().unwrap_or_default());
+        let obscured = |measure| match measure {
+            Measure::Own => beyond_other(nameless.map(|it| it.own)),
+            _ => {
+                let unnamed = beyond_other(nameless.map(|it| it.total));
+                [0, 1].map(|side| unnamed[side].max(cut_short[side]))
+            }
+        };
+        let own = (Measure::Own, times.map(|it| it.own), times.map(|it| it.own_samples));
+        let total = (Measure::Total, times.map(|it| it.total), times.map(|it| it.total_samples));
+        // For a function that calls none, the two are one.
+        let measures = [(own.2 != [0, 0]).then_some(own), (total.2 != own.2).then_some(total)];
+        pairs.extend(measures.into_iter().flatten().map(|(measure, values, counts)| Pair {
+            counts: Some(counts),
+            error: error(values.map(|value| value.max(0))),
+            hidden,
+            obscured: obscured(measure),
+            whole: all[0].max(all[1]),
+            ..Pair::new(Kind::Function, Some(name), measure, values)
+        }));
+    }
+}
+
+fn probed(mut sides: Both<&mut Calls>, pairs: &mut Vec<Pair>) {
+    let names: BTreeSet<Name> =
+        sides.iter().flat_map(|side| side.functions.keys().cloned()).collect();
+    let lost = sides.each_ref().map(|side| side.lost);
+    let short = sides.each_ref().map(|side| side.short as f64);
+    let same_filter = sides[0].min_duration == sides[1].min_duration;
+    let same_probes = sides[0].probes == sides[1].probes;
+    for name in names {
+        let mut times: Both<&mut CallTimes> =
+            sides.each_mut().map(|side| side.functions.entry(name.clone()).or_default());
+        let counts = times.each_ref().map(|times| times.durations.count());
+        // Some programs throw all the time, so only those beyond the other side's share count.
+        let unwound = [0, 1].map(|side| {
+            let [own, other] = [side, 1 - side].map(|side| times[side].unwound as f64);
+            let expected = other * counts[side] as f64 / counts[1 - side].max(1) as f64;
+            (own - expected - 4.0 * (2.0 * expected).sqrt()).max(0.0)
+        });
+        let hangs = {
+            let [before, after] = &mut times;
+            [before.hangs_beside(after), after.hangs_beside(before)]
+        };
+        let pair = |measure, percent: u8, values, error, unfinished: Both<usize>| {
+            // Missing calls may all be slow ones, so they must be few beside those above the percentile.
+            let are_many = |missing: Both<f64>| {
+                (0..2).any(|side| {
+                    missing[side] > counts[side] as f64 * f64::from(100 - percent) / 1000.0
+                })
+            };
+            let doubts = [
+                (
+                    !same_filter || are_many(short) || (!same_probes && counts.contains(&0)),
+                    Doubt::Settings,
+                ),
+                (are_many(lost), Doubt::Gaps),
+                (
+                    are_many([0, 1].map(|side| unfinished[side] as f64 + unwound[side])),
+                    Doubt::Unfinished,
+                ),
+            ];
+            let void = doubts.into_iter().find_map(|(holds, doubt)| holds.then_some(doubt));
+            let pair = Pair::new(Kind::Call, Some(&name), measure, values);
+            Pair { counts: Some(counts), error, void, ..pair }
+        };
+        for (measure, percent) in [(Measure::P50, 50), (Measure::P99, 99)] {
+            if let Some(values) = both(times.each_mut().map(|times| times.percentile(percent))) {
+                // Calls that have outlasted the percentile cannot move it, however long they go on.
+                let is_open = [0, 1].map(|side| times[side].overdue.contains(&values[side]));
+                pairs.push(Pair {
+                    // But a hang keeps its thread from making the calls that would have moved it.
+                    is_lower_bound: [is_open[0], is_open[1] || hangs[1]],
+                    ..pair(measure, percent, values, Error::Percentile(percent), [0; 2])
+                });
+            }
+        }
+        let overdue = times.each_ref().map(|times| times.overdue.len());
+        let error = Error::Scatter(times.each_ref().map(|times| times.scatter.variance()));
+        let totals = times.map(|times| times.total);
+        pairs.push(Pair {
+            is_lower_bound: hangs,
+            ..pair(Measure::Total, 50, totals, error, overdue)
+        });
+    }
+}

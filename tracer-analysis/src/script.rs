@@ -1,0 +1,144 @@
+//! Traces for tests, written as each thread's waits. Whenever a thread does not wait, it runs on a CPU of its own.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use indexmap::IndexSet;
+use serde_json::json;
+
+use super::{Filter, Selection, Window};
+use tracer_format::fixtures::{Stored, exit, run, stacks, task, wait};
+use tracer_format::schema::{
+    Fork, Nanos, Rows, StackId, State, TaskId, Wait, WaitReason, WakeSource,
+};
+use tracer_format::store::Trace;
+
+pub const US: Nanos = 1000;
+pub const MS: Nanos = 1000 * US;
+
+/// What ends a wait.
+#[derive(Clone, Copy)]
+pub enum By {
+    Thread(i64),
+    Signal(i64),
+    Timer,
+    Packet,
+    /// The trace ends first.
+    Nothing,
+}
+
+#[derive(Clone, Default)]
+pub struct Script {
+    pub rows: Rows,
+    stacks: IndexSet<String>,
+    /// By thread, unless it has exited: up to when its rows go.
+    now: BTreeMap<i64, Nanos>,
+}
+
+impl Script {
+    /// Threads 1, 2 and so on, each a process.
+    pub fn new(names: &[&str]) -> Self {
+        let mut script = Self::default();
+        for (id, name) in (1..).zip(names) {
+            script.rows.tasks.push(task(id, id, name));
+            script.now.insert(id.into(), 0);
+        }
+        script
+    }
+
+    pub fn stack(&mut self, frames: &str) -> StackId {
+        StackId(self.stacks.insert_full(frames.into()).0 as i64 + 1)
+    }
+
+    /// `place` is the system call and the stack, as in `read: query; main`, or `stopped`.
+    pub fn waits(&mut self, thread: i64, time: Range<Nanos>, place: &str, by: By) -> &mut Self {
+        let (syscall, frames) = place.split_once(": ").unwrap_or((place, ""));
+        let reason = match syscall {
+            "futex" => WaitReason::Futex,
+            "nanosleep" => WaitReason::Sleep,
+            "epoll_wait" | "poll" | "select" => WaitReason::Poll,
+            "fsync" => WaitReason::Disk,
+            "fault" => WaitReason::PageFault,
+            "wait4" => WaitReason::Child,
+            _ => WaitReason::Io,
+        };
+        let (source, waker) = match by {
+            By::Thread(id) | By::Signal(id) => (Some(WakeSource::Task), Some(TaskId(id))),
+            By::Timer => (Some(WakeSource::Timer), None),
+            By::Packet => (Some(WakeSource::Net), None),
+            By::Nothing => (None, None),
+        };
+        let row = Wait {
+            syscall: Some(syscall.to_owned().into()),
+            stack_id: (time.end - time.start >= MS && !frames.is_empty())
+                .then(|| self.stack(frames)),
+            wake_source: source,
+            waker_task_id: waker,
+            signaled: Some(matches!(by, By::Signal(_))),
+            cut: time.start == 0 || source.is_none(),
+            cpu: source.map(|_| thread as i32),
+            ..wait(thread, time.start, time.end, Some(reason), 0)
+        };
+        let stopped = Wait { state: State::Stopped, reason: None, syscall: None, ..row.clone() };
+        self.push(thread, if syscall == "stopped" { stopped } else { row })
+    }
+
+    /// It is preempted, and waits for the CPU of `holder`.
+    pub fn queues(&mut self, thread: i64, time: Range<Nanos>, holder: i64) -> &mut Self {
+        let row = wait(thread, time.start, time.end, None, time.end - time.start);
+        self.push(
+            thread,
+            Wait { cpu: Some(thread as i32), prev_task_id: Some(TaskId(holder)), ..row },
+        )
+    }
+
+    pub fn forks(&mut self, parent: i64, child: i64, ts: Nanos) -> &mut Self {
+        self.rows.forks.push(Fork { ts, task_id: TaskId(parent), child_task_id: TaskId(child) });
+        self.now.insert(child, ts);
+        let (waker_task_id, wake_source) = (Some(TaskId(parent)), Some(WakeSource::Task));
+        let row = Wait {
+            state: State::New,
+            waker_task_id,
+            wake_source,
+            ..wait(child, ts, ts + 1, None, 1)
+        };
+        self.push(child, row)
+    }
+
+    pub fn exits(&mut self, thread: i64, ts: Nanos) -> &mut Self {
+        self.run_until(thread, ts, State::Exited);
+        self.now.remove(&thread);
+        self.rows.exits.push(exit(thread, ts));
+        self
+    }
+
+    fn push(&mut self, thread: i64, row: Wait) -> &mut Self {
+        self.run_until(thread, row.ts, row.state);
+        self.now.insert(thread, row.ts + row.dur);
+        self.rows.waits.push(row);
+        self
+    }
+
+    fn run_until(&mut self, thread: i64, ts: Nanos, state: State) {
+        let since = self.now[&thread];
+        assert!(since <= ts, "thread {thread} is at {since}, past {ts}");
+        self.rows.runs.extend((since < ts).then(|| run(thread, thread as i32, since, ts, state)));
+    }
+
+    pub fn rows(&self, end: Nanos) -> Rows {
+        let mut script = self.clone();
+        self.now.keys().for_each(|&thread| script.run_until(thread, end, State::Running));
+        script.rows.runs.sort_by_key(|run| run.ts.saturating_add(run.dur));
+        script.rows.waits.sort_by_key(|wait| wait.ts.saturating_add(wait.dur));
+        let Rows { stacks, frames, .. } = stacks(&self.stacks);
+        Rows { stacks, frames, ..script.rows }
+    }
+
+    /// The trace lasts as long as the first of the two.
+    pub fn open(&self, end: Nanos) -> (Stored, Selection) {
+        let stored = Stored::new(self.rows(end), end, json!({}));
+        let trace = Trace::open(Some(&stored.path())).unwrap();
+        let window = Window::new(&trace, None, None).unwrap().unwrap();
+        (stored, Selection::new(trace, window, Filter::default()).unwrap())
+    }
+}

@@ -1,0 +1,109 @@
+//! Rows, compressed for memory. A switch takes some 180 bytes as rows, and under 10 here.
+
+use anyhow::{Context, Result};
+use prost::encoding::{decode_varint, encode_varint};
+
+use crate::schema::{Cells, Cursor, Pattern, RowSource, Rows, Sink, TABLES, Table};
+
+const ZSTD_LEVEL: i32 = 1;
+
+/// The rows of a block that is not closed yet, by table: their number and their columns.
+pub struct Staging(Vec<(usize, Vec<Cells>)>);
+
+impl Default for Staging {
+    fn default() -> Self {
+        let columns = |count| (0..count).map(|_| Cells::default()).collect();
+        Self(TABLES.iter().map(|table| (0, columns(table.columns.len()))).collect())
+    }
+}
+
+impl Sink for Staging {
+    fn accept<T: Table>(&mut self, rows: &[T]) -> Result<()> {
+        let index = TABLES.iter().position(|table| table.name == T::INFO.name);
+        let (count, columns) = &mut self.0[index.context("no such table")?];
+        *count += rows.len();
+        T::split(rows, columns);
+        Ok(())
+    }
+}
+
+impl Staging {
+    pub fn bytes(&self) -> usize {
+        self.0.iter().flat_map(|(_, columns)| columns).map(Cells::bytes).sum()
+    }
+
+    pub fn compress(self) -> Result<Box<[u8]>> {
+        let mut out = Vec::new();
+        for ((rows, columns), table) in self.0.iter().zip(TABLES) {
+            encode_varint(*rows as u64, &mut out);
+            for (cells, info) in columns.iter().zip(table.columns).filter(|_| *rows > 0) {
+                put(cells, info.pattern, &mut out);
+            }
+        }
+        Ok(zstd::bulk::compress(&out, ZSTD_LEVEL)?.into())
+    }
+}
+
+fn put(cells: &Cells, pattern: Pattern, out: &mut Vec<u8>) {
+    let texts = cells.texts();
+    for count in [cells.present.len(), cells.lengths.len(), texts.len(), cells.numbers.len()] {
+        encode_varint(count as u64, out);
+    }
+    out.extend(cells.present.iter().map(|&present| u8::from(present)));
+    cells.lengths.iter().for_each(|&length| encode_varint(length as u64, out));
+    for text in texts {
+        encode_varint(text.len() as u64, out);
+        out.extend_from_slice(text.as_bytes());
+    }
+    let mut base = 0;
+    for &number in &cells.numbers {
+        let step = number.wrapping_sub(base);
+        encode_varint(((step << 1) ^ (step >> 63)) as u64, out);
+        base = if pattern == Pattern::Rising { number } else { 0 };
+    }
+}
+
+pub fn expand(block: &[u8]) -> Result<Rows> {
+    Rows::from_row_source(&mut Reading(&zstd::decode_all(block)?))
+}
+
+struct Reading<'a>(&'a [u8]);
+
+impl RowSource for Reading<'_> {
+    fn read_rows<T: Table>(&mut self) -> Result<Vec<T>> {
+        let (rows, mut cursors) = (self.count()?, Vec::new());
+        for info in T::INFO.columns.iter().filter(|_| rows > 0) {
+            self.column(info.pattern, cursors.push_mut(Cursor::default()).refill())?;
+        }
+        (0..rows).map(|_| T::join(&mut cursors).context("a block is malformed")).collect()
+    }
+}
+
+impl Reading<'_> {
+    fn count(&mut self) -> Result<usize> {
+        Ok(decode_varint(&mut self.0)? as usize)
+    }
+
+    fn bytes(&mut self, count: usize) -> Result<&[u8]> {
+        self.0.split_off(..count).context("a block is cut short")
+    }
+
+    fn column(&mut self, pattern: Pattern, cells: &mut Cells) -> Result<()> {
+        let [present, lengths, texts, numbers] =
+            [self.count()?, self.count()?, self.count()?, self.count()?];
+        cells.present.extend(self.bytes(present)?.iter().map(|&byte| byte != 0));
+        cells.lengths = (0..lengths).map(|_| self.count()).collect::<Result<_>>()?;
+        for _ in 0..texts {
+            let length = self.count()?;
+            cells.intern(str::from_utf8(self.bytes(length)?)?);
+        }
+        let mut base = 0i64;
+        for _ in 0..numbers {
+            let step = decode_varint(&mut self.0)?;
+            let number = base.wrapping_add((step >> 1) as i64 ^ -((step & 1) as i64));
+            cells.numbers.push(number);
+            base = if pattern == Pattern::Rising { number } else { 0 };
+        }
+        Ok(())
+    }
+}

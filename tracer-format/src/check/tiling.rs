@@ -1,0 +1,129 @@
+//! Follows each thread and each CPU through time, looking for holes and overlaps.
+
+use std::fmt;
+
+use anyhow::Result;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::verdict::{Rule, Verdict};
+use crate::intervals::Intervals;
+use crate::schema::{Class, Gap, GapReason, Name, Nanos, Run, State, Task, TaskId, ThreadId, Wait};
+
+/// A run or a wait. They are ordered by their ends, which is how the recorder writes them.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Stretch {
+    end: Nanos,
+    ts: Nanos,
+    task_id: TaskId,
+    /// `None` for a wait.
+    cpu: Option<i32>,
+    /// It was ended by the recorder, not by the scheduler.
+    cut: bool,
+}
+
+impl From<&Run> for Stretch {
+    fn from(&Run { ts, dur, cpu, task_id, end_state }: &Run) -> Self {
+        let cut = end_state == State::Running;
+        Self { end: ts.saturating_add(dur.max(0)), ts, task_id, cpu: Some(cpu), cut }
+    }
+}
+
+impl From<&Wait> for Stretch {
+    fn from(&Wait { ts, dur, task_id, cut, .. }: &Wait) -> Self {
+        Self { end: ts.saturating_add(dur.max(0)), ts, task_id, cpu: None, cut }
+    }
+}
+
+impl fmt::Display for Stretch {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let kind = if self.cpu.is_some() { "run" } else { "wait" };
+        write!(f, "the {kind} {}..{} of task_id {}", self.ts, self.end, self.task_id.0)
+    }
+}
+
+impl Stretch {
+    /// How long it shares with one that ends no later.
+    fn overlap(&self, earlier: &Self) -> Nanos {
+        earlier.end.saturating_sub(earlier.ts.max(self.ts))
+    }
+}
+
+pub struct Tiling {
+    complete_until: Nanos,
+    gaps: Vec<(Nanos, Nanos)>,
+    threads: FxHashMap<TaskId, ThreadId>,
+    placements: Vec<(ThreadId, Nanos, TaskId, Option<Name>)>,
+}
+
+impl Tiling {
+    pub fn new(complete_until: Nanos) -> Self {
+        Self { complete_until, gaps: vec![], threads: FxHashMap::default(), placements: vec![] }
+    }
+
+    pub fn add_gap(&mut self, gap: &Gap) {
+        // A thread's rows also fall apart where a file of its task rows is lost.
+        let hides_rows = gap.class == Class::Sched
+            || (gap.class == Class::Lifecycle && gap.reason == GapReason::Damaged);
+        if hides_rows && gap.reason != GapReason::Filtered {
+            self.gaps.push((gap.ts, gap.ts.saturating_add(gap.dur)));
+        }
+    }
+
+    pub fn add_task(&mut self, task: &Task) {
+        self.threads.insert(task.task_id, task.thread_id);
+        self.placements.push((task.thread_id, task.since, task.task_id, task.cgroup.clone()));
+    }
+
+    pub fn follow(
+        mut self,
+        stretches: impl Iterator<Item = Result<Stretch>>,
+        verdict: &mut Verdict,
+    ) -> Result<()> {
+        let moves = self.cgroup_moves();
+        let gaps = Intervals::union(self.gaps);
+        let mut last_of_thread = FxHashMap::<ThreadId, Stretch>::default();
+        let mut last_on_cpu = FxHashMap::<i32, Stretch>::default();
+        for next in stretches {
+            let next = next?;
+            if let Some(cpu) = next.cpu.filter(|_| next.end > next.ts)
+                && let Some(last) = last_on_cpu.insert(cpu, next)
+                && let overlap @ 1.. = next.overlap(&last)
+            {
+                verdict.violate(Rule::CpusExclusive, || {
+                    format!("CPU {cpu}: {last} and {next} overlap by {overlap} ns")
+                });
+            }
+
+            // A task that does not exist has been reported.
+            let Some(&thread) = self.threads.get(&next.task_id) else { continue };
+            let Some(last) = last_of_thread.insert(thread, next) else { continue };
+            let id = thread.0;
+            if next.ts < last.end {
+                verdict.violate(Rule::ThreadsTile, || match next.overlap(&last) {
+                    0 => format!("thread_id {id}: {last} lies within {next}"),
+                    overlap => format!("thread_id {id}: {last} and {next} overlap by {overlap} ns"),
+                });
+            } else if next.ts > last.end {
+                let moved = |ts| moves.contains(&(thread, ts));
+                let was_out_of_scope = last.cut && moved(last.end) && moved(next.ts);
+                let unpublished = next.ts > self.complete_until;
+                if !(was_out_of_scope || unpublished || gaps.touch(last.end, next.ts)) {
+                    let hole = next.ts.abs_diff(last.end);
+                    verdict.violate(Rule::ThreadsTile, || {
+                        format!("thread_id {id}: a hole of {hole} ns between {last} and {next}")
+                    });
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// When threads changed cgroup, and so may have left the scope or come back.
+    fn cgroup_moves(&mut self) -> FxHashSet<(ThreadId, Nanos)> {
+        self.placements.sort_unstable();
+        (self.placements.array_windows())
+            .filter(|[before, after]| before.0 == after.0 && before.3 != after.3)
+            .map(|[_, after]| (after.0, after.1))
+            .collect()
+    }
+}

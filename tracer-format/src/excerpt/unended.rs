@@ -1,0 +1,57 @@
+//! What was open at a trace's last flush, so that the next writes only what has changed.
+
+use std::hash::Hash;
+
+use rustc_hash::FxHashMap;
+
+use crate::schema::{Call, Ended, Name, Nanos, Rows, TaskId, Wait};
+
+#[derive(Default)]
+pub struct OpenRowTracker {
+    waits: Known<(TaskId, Nanos), Wait>,
+    calls: Known<CallKey, Call>,
+    flushes: u64,
+}
+
+/// With whether it is seen to go on, or else how long it was seen to: a change of those is news.
+type CallKey = (TaskId, Nanos, Name, Option<i32>, Ended, bool, Option<Nanos>);
+
+/// Each row, with the last flush that it was open at.
+type Known<K, T> = FxHashMap<K, (T, u64)>;
+
+impl OpenRowTracker {
+    /// The waits and calls that are new in `open`, and the earlier rows of those that it lacks.
+    pub fn changes(&mut self, open: Rows) -> Rows {
+        self.flushes += 1;
+        let call_key = |call: &Call| {
+            let Call { task_id, ts, depth, ended, dur, seen_dur, .. } = *call;
+            (task_id, ts, call.function.clone(), depth, ended, dur.is_some(), seen_dur)
+        };
+        Rows {
+            waits: update(&mut self.waits, open.waits, self.flushes, |wait| {
+                (wait.task_id, wait.ts)
+            }),
+            calls: update(&mut self.calls, open.calls, self.flushes, call_key),
+            ..Rows::default()
+        }
+    }
+}
+
+fn update<K: Hash + Ord, T: Clone>(
+    known: &mut Known<K, T>,
+    open: Vec<T>,
+    flush: u64,
+    key: fn(&T) -> K,
+) -> Vec<T> {
+    let mut changes = Vec::new();
+    for row in open {
+        let entry = known.entry(key(&row)).or_insert_with(|| {
+            changes.push(row.clone());
+            (row, flush)
+        });
+        entry.1 = flush;
+    }
+    changes.extend(known.extract_if(|_, (_, seen)| *seen < flush).map(|(_, (row, _))| row));
+    changes.sort_by_cached_key(key);
+    changes
+}

@@ -1,0 +1,79 @@
+//! The part of a row that belongs to a range of time, where its table's time rule does not say it all.
+
+use std::ops::Range;
+
+use super::{Call, Counter, Nanos, Run, State, Task, Wait};
+
+/// The `ts` and `dur` of the part of a stretch that lies in `time`. An empty stretch lies in it if it begins there.
+pub fn inside(ts: Nanos, dur: Nanos, time: &Range<Nanos>) -> Option<(Nanos, Nanos)> {
+    let (start, end) = (ts.max(time.start), ts.saturating_add(dur).min(time.end));
+    (start < end || time.contains(&ts)).then(|| (start, end.saturating_sub(start)))
+}
+
+pub fn run(run: Run, time: &Range<Nanos>) -> Option<Run> {
+    let (ts, dur) = inside(run.ts, run.dur, time)?;
+    let goes_on = run.ts.saturating_add(run.dur) > time.end;
+    Some(Run { ts, dur, end_state: if goes_on { State::Running } else { run.end_state }, ..run })
+}
+
+/// A piece of a wait says nothing about what happened after its end.
+pub fn wait(mut wait: Wait, time: &Range<Nanos>) -> Option<Wait> {
+    let (ts, dur) = inside(wait.ts, wait.dur, time)?;
+    if (ts, dur) == (wait.ts, wait.dur) {
+        return Some(wait);
+    }
+    let end = wait.ts.saturating_add(wait.dur);
+    let runnable = wait.runq_dur.unwrap_or(0).saturating_add(wait.throttled_dur.unwrap_or(0));
+    let woken = end.saturating_sub(runnable);
+    let kept = inside(woken, runnable, time).map_or(0, |(_, kept)| kept.min(dur));
+    // The trace does not say whether queueing or throttling came first, so each keeps its share.
+    let share = |all| (i128::from(all) * i128::from(kept) / i128::from(runnable.max(1))) as Nanos;
+    wait.throttled_dur = wait.throttled_dur.map(share);
+    wait.runq_dur = wait.runq_dur.map(|_| kept.saturating_sub(wait.throttled_dur.unwrap_or(0)));
+    if end > time.end {
+        if wait.migrations == Some(0) && kept > 0 {
+            wait.first_cpu = wait.first_cpu.or(wait.cpu);
+        }
+        (wait.cpu, wait.prev_task_id, wait.prev_dur) = (None, None, None);
+    }
+    if woken > time.end {
+        (wait.waker_task_id, wait.wake_source, wait.signaled) = (None, None, None);
+    }
+    Some(Wait { ts, dur, cut: true, ..wait })
+}
+
+pub fn task(task: Task, time: &Range<Nanos>) -> Option<Task> {
+    (task.since <= time.end).then_some(task)
+}
+
+/// A call belongs to every range that it touches, but is not known to have gone on beyond its end.
+pub fn call(call: Call, time: &Range<Nanos>) -> Option<Call> {
+    let touches = call.ts <= time.end && call.dur.is_none_or(|dur| call.ts + dur >= time.start);
+    touches.then(|| Call { seen_dur: call.seen_dur.map(|dur| dur.min(time.end - call.ts)), ..call })
+}
+
+/// A count belongs to the range in which it was read.
+pub fn counter(counter: Counter, time: &Range<Nanos>) -> Option<Counter> {
+    (time.start..=time.end).contains(&(counter.ts + counter.dur)).then_some(counter)
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::fixtures::wait;
+    use crate::schema::{Table, TaskId, Wait, WaitReason};
+
+    #[test]
+    fn the_pieces_of_a_wait_add_up_and_know_nothing_of_the_future() {
+        let whole = wait(1, 10, 50, Some(WaitReason::Io), 13);
+        let whole = Wait { throttled_dur: Some(7), waker_task_id: Some(TaskId(2)), ..whole };
+        for cut in 11..50 {
+            let [before, after] = [0..cut, cut..60].map(|time| whole.clone().clip(&time).unwrap());
+            let runnable = |it: &Wait| it.runq_dur.unwrap() + it.throttled_dur.unwrap();
+            assert_eq!((before.dur + after.dur, runnable(&before) + runnable(&after)), (40, 20));
+            assert!(before.cut && after.cut && before.cpu.is_none() && after.cpu.is_some());
+            assert_eq!(before.waker_task_id.is_some(), cut >= 30);
+        }
+        assert_eq!([0..10, 50..60].map(|time| whole.clone().clip(&time)), [None, None]);
+        assert_eq!(whole.clone().clip(&(10..50)), Some(whole));
+    }
+}

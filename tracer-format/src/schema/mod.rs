@@ -1,0 +1,44 @@
+//! The tables of a trace, as plain rows.
+//!
+//! `tables.rs` declares each table once: its columns, its foreign keys, its class and its time rule.
+//! The Parquet schema, the views, the reference page, slicing, loss counts and `tracer check` all
+//! derive from that. Nothing here knows the kernel or Parquet.
+
+mod cells;
+mod classes;
+mod clip;
+mod declare;
+mod declare_values;
+mod ids;
+mod incident;
+mod info;
+mod loss;
+mod marks;
+mod meaning;
+mod rows;
+mod syscall;
+mod tables;
+#[cfg(test)]
+mod tests;
+mod values;
+mod whole;
+
+pub use cells::{Cells, Cursor, Value};
+pub use classes::{Classes, OptionalClass};
+pub use ids::{IdSet, Referenced};
+pub use incident::{Incident, Trigger};
+pub use info::*;
+pub use rows::clip_all;
+pub use syscall::Syscall;
+pub use tables::*;
+pub use values::*;
+pub use whole::{OpenCall, OpenWait, WholeWait};
+
+/// A time on the host's `CLOCK_MONOTONIC`, or a duration, in nanoseconds.
+pub type Nanos = i64;
+
+/// No nullable column holds more, since readers that keep those as doubles would round.
+pub const MAX_EXACT: u64 = 1 << 53;
+
+/// A string that many rows share.
+pub type Name = std::sync::Arc<str>;

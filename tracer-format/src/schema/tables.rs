@@ -1,0 +1,378 @@
+//! Every table, with its class, its time rule and its columns. The store adds `trace_id` to each.
+//!
+//! The doc comments are also the reference page, `docs/trace-format.md`.
+
+use std::collections::BTreeMap;
+
+use super::declare::tables;
+use super::values::*;
+use super::{Name, Nanos, Syscall, clip, loss};
+
+tables! {
+    /// The trace itself.
+    traces: Trace, class(), time(dictionary) {
+        /// When the trace begins.
+        ts: Nanos = Rising,
+        /// Shared by the traces of one run of the recorder.
+        recording_id: Name,
+        /// The host's name, also if the recorder ran [in a container](containers.md#running-the-recorder-in-a-container).
+        host: Name,
+        /// The kernel's boot id. Times compare only within one.
+        boot_id: Option<Name>,
+        /// The kernel release.
+        kernel: Name,
+        /// `x86_64` or `aarch64`.
+        arch: Name,
+        /// CPUs online at the start.
+        cpus: i32,
+        /// From `--label`.
+        labels: BTreeMap<String, String>,
+        /// The version that recorded it.
+        tracer_version: Name,
+    }
+
+    /// A thread as it was named and placed; a new row follows each rename, exec or cgroup move.
+    tasks: Task, class(Lifecycle), time(dictionary by clip::task) {
+        /// This row.
+        task_id: TaskId,
+        /// The thread, for its whole life.
+        thread_id: ThreadId,
+        /// Its process, for its whole life.
+        process_id: ProcessId,
+        /// The parent process, if it is in the trace.
+        parent_process_id: Option<ProcessId>,
+        /// From when this row describes the thread.
+        since: Nanos = Rising,
+        /// The process id in the recorder's PID namespace. NULL for `[outside]`, and for `[unknown]`, a task that the kernel hid.
+        pid: Option<i32>,
+        /// The thread id in the recorder's PID namespace.
+        tid: Option<i32>,
+        /// The process id as the task sees it.
+        ns_pid: Option<i32>,
+        /// The thread id as the task sees it.
+        ns_tid: Option<i32>,
+        /// The thread's name.
+        comm: Name,
+        /// The path of its program.
+        exe: Option<Name>,
+        /// Its real user id. A change makes a new row at the thread's next switch.
+        uid: Option<i64>,
+        /// Whether it is a kernel thread.
+        kernel_thread: Option<bool>,
+        /// The path of its cgroup.
+        cgroup: Option<Name>,
+        /// Its container's id.
+        container_id: Option<Name>,
+        /// The container's name, else its short id.
+        container: Option<Name>,
+        /// The container's image.
+        image: Option<Name>,
+        /// The Kubernetes pod.
+        pod: Option<Name>,
+        /// The pod's namespace.
+        namespace: Option<Name>,
+        /// The start of the command line, [masked](privacy.md#masking), of a program that began before the recording followed it. NULL for one that is in `execs` or had set its title, and under `--argv none`.
+        command: Option<Name>,
+    }
+
+    /// A stretch on a CPU. Idle time has none.
+    runs: Run, class(Sched), time(stretch by clip::run), lost(loss::run) {
+        /// When it began.
+        ts: Nanos = Rising,
+        /// How long it lasted.
+        dur: Nanos,
+        /// The CPU.
+        cpu: i32,
+        /// Who ran.
+        task_id: TaskId,
+        /// How it ended.
+        end_state: State,
+    }
+
+    /// A stretch off the CPU: blocked first, then runnable for its last `runq_dur + throttled_dur`.
+    waits: Wait, class(Sched), time(stretch by clip::wait), lost(loss::wait) {
+        /// When it began.
+        ts: Nanos = Rising,
+        /// How long it lasted.
+        dur: Nanos,
+        /// Who waited.
+        task_id: TaskId,
+        /// The `end_state` before it, or `new`.
+        state: State,
+        /// Why it blocked. NULL if it did not.
+        reason: Option<WaitReason>,
+        /// The name of the system call that it blocked in.
+        syscall: Option<Syscall>,
+        /// Time runnable but waiting for a CPU. NULL if the wakeup was not seen.
+        runq_dur: Option<Nanos>,
+        /// Time held back by a CPU quota. Where NULL, that time is in `runq_dur`.
+        throttled_dur: Option<Nanos>,
+        /// Where it ran next.
+        cpu: Option<i32>,
+        /// Who had that CPU just before. NULL: idle.
+        prev_task_id: Option<TaskId>,
+        /// Who woke it, if `wake_source` is `task`.
+        waker_task_id: Option<TaskId>,
+        /// What woke it.
+        wake_source: Option<WakeSource>,
+        /// Where it waited.
+        stack_id: Option<StackId>,
+        /// Clipped by the trace's start or end, a gap, or a change of scope or classes; or the freezer ended it with no switch.
+        cut: bool,
+        /// If `prev_task_id` is outside the scope, for how long at least it had had the CPU.
+        prev_dur: Option<Nanos>,
+        /// How often it was moved to another CPU's queue while it was runnable.
+        migrations: Option<i32>,
+        /// In whose queue it began, if it was moved or did not get to run.
+        first_cpu: Option<i32>,
+        /// When it was last moved.
+        migrated_ts: Option<Nanos>,
+        /// Whether a quota may have held it at times that the trace does not show. `throttled_dur` is then NULL.
+        maybe_throttled: Option<bool>,
+        /// Whether it woke with a signal to handle. NULL if no wakeup was seen.
+        signaled: Option<bool>,
+    }
+
+    /// A new thread or process.
+    forks: Fork, class(Lifecycle), time(instant) {
+        /// When.
+        ts: Nanos = Rising,
+        /// The creator.
+        task_id: TaskId,
+        /// The new thread.
+        child_task_id: TaskId,
+    }
+
+    /// An exec.
+    execs: Exec, class(Lifecycle), time(instant) {
+        /// When.
+        ts: Nanos = Rising,
+        /// The task after the exec.
+        task_id: TaskId,
+        /// The path that was passed to `execve`.
+        filename: Option<String>,
+        /// The arguments, with `***` for [secrets](privacy.md#masking) unless `--argv full`. NULL under `--argv none`, or if they could not be read.
+        argv: Option<Vec<String>>,
+        /// Whether `argv` was cut short.
+        truncated: bool,
+    }
+
+    /// A [title](containers.md#titles) that a process gave itself by rewriting its arguments.
+    titles: Title, class(WaitStacks), time(stretch) {
+        /// From when it is known to have held.
+        ts: Nanos = Rising,
+        /// For how long. 0 if it was only seen at about that time.
+        dur: Nanos,
+        /// A thread of the process.
+        task_id: TaskId,
+        /// Its first 255 bytes, [masked](privacy.md#masking) as arguments are. NULL in a redacted copy.
+        title: Option<Name>,
+    }
+
+    /// A thread's exit.
+    exits: Exit, class(Lifecycle), time(instant) {
+        /// When.
+        ts: Nanos = Rising,
+        /// Who exited.
+        task_id: TaskId,
+        /// The exit code. NULL after a fatal signal.
+        code: Option<i32>,
+        /// The fatal signal.
+        signal: Option<i32>,
+        /// The thread's CPU time over its whole life.
+        thread_cpu_dur: Option<Nanos>,
+        /// True on a process's last thread, where `code` and `signal` are the process's.
+        process_exit: bool,
+        /// The process's CPU time over its whole life.
+        process_cpu_dur: Option<Nanos>,
+        /// The process's peak resident memory, in bytes.
+        max_rss: Option<i64>,
+    }
+
+    /// A counter or clock sample.
+    samples: Sample, class(Samples), time(instant) {
+        /// When.
+        ts: Nanos = Rising,
+        /// The CPU.
+        cpu: i32,
+        /// Who was running.
+        task_id: TaskId,
+        /// The event, as perf spells it.
+        event: Name,
+        /// How many events the sample stands for.
+        period: i64,
+        /// The CPU time that a `cycles` or clock sample stands for.
+        cpu_dur: Option<Nanos>,
+        /// Where it was.
+        stack_id: Option<StackId>,
+    }
+
+    /// A distinct stack.
+    stacks: Stack, class(Samples, WaitStacks), time(dictionary) {
+        /// This row.
+        stack_id: StackId,
+        /// Demangled names, leaf first. A frame with no name is `module+0xOFFSET`.
+        functions: Vec<Name>,
+        /// The frames, leaf first.
+        frame_ids: Vec<FrameId>,
+        /// Whether the unwind reached the outermost frame.
+        complete: bool,
+    }
+
+    /// A distinct frame.
+    frames: Frame, class(Mappings), time(dictionary) {
+        /// This row.
+        frame_id: FrameId,
+        /// The demangled name.
+        function: Option<Name>,
+        /// The path of the binary, `[kernel]`, `[vdso]` or `[jit]`.
+        module: Option<Name>,
+        /// The binary's build id, in hexadecimal.
+        build_id: Option<Name>,
+        /// The offset in the binary.
+        file_offset: Option<i64>,
+        /// The address that the linker gave it, as `addr2line` takes it.
+        address: Option<i64>,
+        /// The source file, from `tracer symbolize`.
+        file: Option<Name>,
+        /// The source line, from `tracer symbolize`.
+        line: Option<i32>,
+        /// Where the code lives.
+        kind: FrameKind,
+    }
+
+    /// An executable mapping.
+    mappings: Mapping, class(Mappings), time(since) {
+        /// When it was mapped or inherited, or first seen.
+        ts: Nanos = Rising,
+        /// Whose it is.
+        process_id: ProcessId,
+        /// Its first address.
+        start: i64,
+        /// Its length in bytes.
+        size: i64,
+        /// Where it begins in the file.
+        file_offset: i64,
+        /// The file, as the process sees it.
+        path: Name,
+        /// The file's build id, in hexadecimal.
+        build_id: Option<Name>,
+    }
+
+    /// A probed call or span.
+    calls: Call, class(Calls), time(whole by clip::call), lost(loss::call) {
+        /// This row.
+        call_id: CallId = Rising,
+        /// When it was entered.
+        ts: Nanos = Rising,
+        /// How long it took. NULL unless it ended in `return` or `tail_call`.
+        dur: Option<Nanos>,
+        /// The thread at entry.
+        task_id: TaskId,
+        /// The thread at the end.
+        end_task_id: Option<TaskId>,
+        /// The goroutine, in Go.
+        goroutine: Option<i64>,
+        /// The function.
+        function: Name,
+        /// The path of its binary.
+        module: Name,
+        /// How many probed calls enclose it.
+        depth: Option<i32>,
+        /// How it ended.
+        ended: Ended,
+        /// Its time on a CPU, if it is known to have had its thread throughout.
+        cpu_dur: Option<Nanos>,
+        /// Its first integer arguments.
+        args: Option<Vec<i64>>,
+        /// The whole return register. For a 32-bit result use its low half; for none, ignore it.
+        retval: Option<i64>,
+        /// False if its thread may have done other work meanwhile: in Go, for a span with an id, and
+        /// where stacks were seen to be switched.
+        own_thread: bool,
+        /// For a call with no `dur`, how long it was seen to be under way. It took at least that long.
+        seen_dur: Option<Nanos>,
+    }
+
+    /// A counter, from one switch to the next.
+    counters: Counter, class(Counters), time(whole by clip::counter) {
+        /// When the stretch began.
+        ts: Nanos = Rising,
+        /// How long it lasted.
+        dur: Nanos,
+        /// The CPU.
+        cpu: i32,
+        /// Who ran.
+        task_id: TaskId,
+        /// The event.
+        event: Name,
+        /// The count, scaled for multiplexing. NULL if the counter never ran.
+        value: Option<i64>,
+        /// The share of the stretch for which the counter ran.
+        running_ratio: Option<f64>,
+    }
+
+    /// A counter over one call.
+    call_counters: CallCounter, class(Counters), time(whole), lost(loss::call_counter) {
+        /// The call.
+        call_id: CallId = Rising,
+        /// The event.
+        event: Name,
+        /// The count.
+        value: Option<i64>,
+    }
+
+    /// A quota throttle on one CPU.
+    throttles: Throttle, class(Throttles), time(stretch) {
+        /// When it began.
+        ts: Nanos = Rising,
+        /// How long it lasted.
+        dur: Nanos,
+        /// The CPU.
+        cpu: i32,
+        /// The group that holds the quota.
+        cgroup: Option<Name>,
+        /// The CPU time that the group may use in each period.
+        quota_dur: Option<Nanos>,
+        /// That period. The limit is `quota_dur / period_dur` CPUs.
+        period_dur: Option<Nanos>,
+    }
+
+    /// A user's note, a static probe's hit, or a change of settings.
+    marks: Mark, class(Calls), time(instant), lost(loss::mark) {
+        /// When.
+        ts: Nanos = Rising,
+        /// The thread that hit the probe.
+        task_id: Option<TaskId>,
+        /// The note, or the probe's name.
+        text: Name,
+        /// The probe's arguments.
+        args: Option<Vec<i64>>,
+    }
+
+    /// A loss.
+    gaps: Gap, class(all), time(stretch), lost(loss::gap) {
+        /// When the first record was lost.
+        ts: Nanos = Rising,
+        /// Until the last one.
+        dur: Nanos,
+        /// The CPU. NULL for all.
+        cpu: Option<i32>,
+        /// What was lost.
+        class: Class,
+        /// Why.
+        reason: GapReason,
+        /// How many records; a call is one at entry and one at return. NULL where the kernel does not say.
+        lost: Option<i64>,
+    }
+
+    /// A reading of the clocks, at least one a flush.
+    clocks: Clock, class(), time(instant) {
+        /// `CLOCK_MONOTONIC`.
+        ts: Nanos = Rising,
+        /// `CLOCK_REALTIME`: nanoseconds since 1970.
+        realtime: Nanos = Rising,
+        /// `CLOCK_BOOTTIME`.
+        boottime: Nanos = Rising,
+    }
+}

@@ -1,0 +1,157 @@
+//! The rows of several parts, as those of one trace. `joined.sql` does the same for DuckDB.
+
+use std::any::Any;
+use std::ops::Range;
+
+use anyhow::Result;
+use indexmap::IndexMap;
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+
+use super::Files;
+use crate::schema::{
+    Class, Frame, Gap, GapReason, IdSet, Mapping, Nanos, Stack, Table, Task, Wait, WholeWait,
+};
+
+pub type Boxed<'a, T> = Box<dyn Iterator<Item = Result<T>> + 'a>;
+type Window = Option<Range<Nanos>>;
+
+pub fn rows<T: Table>(parts: &[Files], window: Window) -> Boxed<'_, T> {
+    let all = || {
+        let window = window.clone();
+        parts.iter().flat_map(move |part| part.rows::<T>(window.clone()))
+    };
+    match T::INFO.name {
+        name if name == Task::INFO.name => once_each(all(), |task: &Task| task.task_id.0),
+        name if name == Stack::INFO.name => once_each(all(), |stack: &Stack| stack.stack_id.0),
+        name if name == Frame::INFO.name => once_each(all(), |frame: &Frame| frame.frame_id.0),
+        name if name == Mapping::INFO.name => cast(mappings(parts)),
+        name if name == Wait::INFO.name => cast(waits(parts, window)),
+        name if name == Gap::INFO.name => {
+            Box::new(all().chain(cast(holes(parts).into_iter().map(Ok))))
+        }
+        name if name == WholeWait::INFO.name => Box::new(std::iter::empty()),
+        _ => Box::new(all()),
+    }
+}
+
+/// `U` is `T`.
+pub fn cast<'a, T: Table, U: Table>(rows: impl Iterator<Item = Result<U>> + 'a) -> Boxed<'a, T> {
+    Box::new(rows.filter_map(|row| {
+        row.map(|row| (&mut Some(row) as &mut dyn Any).downcast_mut::<Option<T>>()?.take())
+            .transpose()
+    }))
+}
+
+/// Each part repeats the tasks, stacks and frames that it names. `U` is `T`.
+fn once_each<'a, T: Table, U: Table>(
+    rows: impl Iterator<Item = Result<T>> + 'a,
+    id: fn(&U) -> i64,
+) -> Boxed<'a, T> {
+    let mut seen = IdSet::default();
+    Box::new(rows.filter(move |row| {
+        let row = row.as_ref().ok().and_then(|row| (row as &dyn Any).downcast_ref());
+        row.is_none_or(|row| seen.insert(id(row)))
+    }))
+}
+
+/// Each part also repeats those that were made before it.
+fn mappings(parts: &[Files]) -> impl Iterator<Item = Result<Mapping>> {
+    let mut seen = FxHashSet::default();
+    let mut is_new = move |row: &Mapping| {
+        let Mapping { ts, process_id, start, size, file_offset, path, build_id } = row.clone();
+        seen.insert((ts, process_id, start, size, file_offset, path, build_id))
+    };
+    let rows = parts.iter().flat_map(|part| part.rows(None));
+    rows.filter(move |row| row.as_ref().map_or(true, &mut is_new))
+}
+
+/// For each part, how far back its whole waits may reach; `None` if some of them are lost. Such a
+/// part gives its pieces instead, and no later wait reaches into it.
+pub fn reaches(parts: &[Files]) -> Result<Vec<Option<Nanos>>> {
+    let mut since = parts.first().map_or(0, |first| first.header.ts);
+    let reach = |part: &Files| {
+        part.tables.get(WholeWait::INFO.name).map_or(Ok(()), |listing| listing.verify(None))?;
+        let is_whole = !part.lacks_rows_of(WholeWait::INFO);
+        if !is_whole {
+            since = part.manifest.complete_until;
+        }
+        Ok(is_whole.then_some(since))
+    };
+    parts.iter().map(reach).collect()
+}
+
+/// A wait that crosses an edge comes once, from the last part that knows of it.
+fn waits(parts: &[Files], window: Window) -> Boxed<'_, Wait> {
+    let reaches = match reaches(parts) {
+        Ok(reaches) => reaches,
+        Err(error) => return Box::new([Err(error)].into_iter()),
+    };
+    Box::new(parts.iter().enumerate().flat_map(move |(index, part)| -> Boxed<Wait> {
+        let Some(since) = reaches[index] else { return Box::new(part.rows(window.clone())) };
+        let read = |index: usize| -> Result<Vec<Wait>> {
+            let part = parts.get(index).filter(|_| reaches[index].is_some());
+            let rows = part.into_iter().flat_map(|part| part.rows::<WholeWait>(window.clone()));
+            rows.map(|row| Ok(row?.0)).collect()
+        };
+        let (mut whole, next) = match (read(index), read(index + 1)) {
+            (Ok(whole), Ok(next)) => (whole, next),
+            (Err(error), _) | (_, Err(error)) => return Box::new([Err(error)].into_iter()),
+        };
+        let pieces =
+            FxHashSet::from_iter(whole.iter().map(|it| (it.task_id, it.ts.max(part.header.ts))));
+        let mut taken_over = FxHashMap::default();
+        for wait in &next {
+            let since = taken_over.entry(wait.task_id).or_insert(wait.ts);
+            *since = wait.ts.min(*since);
+        }
+        whole.retain(|it| {
+            taken_over.get(&it.task_id).is_none_or(|&ts| ts >= it.ts.saturating_add(it.dur))
+        });
+        // Each takes the place of its last piece, so that a thread's waits stay in order.
+        let key = move |wait: &Wait| (wait.task_id, wait.ts.max(part.header.ts));
+        let mut whole =
+            IndexMap::<_, _, FxBuildHasher>::from_iter(whole.into_iter().map(|it| (key(&it), it)));
+        let (mut inner, time) = (part.rows::<Wait>(window.clone()), since..Nanos::MAX);
+        Box::new(std::iter::from_fn(move || {
+            loop {
+                let found = match inner.next() {
+                    Some(Ok(wait)) if wait.cut && pieces.contains(&key(&wait)) => {
+                        whole.swap_remove(&key(&wait))
+                    }
+                    Some(row) => return Some(row),
+                    None => Some(whole.pop()?.1),
+                };
+                if let Some(wait) = found.and_then(|wait| wait.clip(&time)) {
+                    return Some(Ok(wait));
+                }
+            }
+        }))
+    }))
+}
+
+/// The times between two recorders, and the classes that only some parts have.
+fn holes(parts: &[Files]) -> Vec<Gap> {
+    let gap = |ts: Nanos, end: Nanos, class, reason| Gap {
+        ts,
+        dur: end.saturating_sub(ts),
+        cpu: None,
+        class,
+        reason,
+        lost: None,
+    };
+    let mut gaps = Vec::new();
+    use Class::{Calls, Counters, Lifecycle, Samples, Sched, WaitStacks};
+    for class in [Sched, Samples, WaitStacks, Counters, Calls, Lifecycle] {
+        if class == Lifecycle || parts.iter().any(|part| part.records(class) == Some(true)) {
+            for [before, after] in parts.array_windows() {
+                let (ts, end) = (before.manifest.complete_until, after.header.ts);
+                gaps.extend((ts < end).then(|| gap(ts, end, class, GapReason::NotRecorded)));
+            }
+            let lacking = parts.iter().filter(|part| part.records(class) == Some(false));
+            gaps.extend(lacking.map(|it| {
+                gap(it.header.ts, it.manifest.complete_until, class, GapReason::Disabled)
+            }));
+        }
+    }
+    gaps
+}

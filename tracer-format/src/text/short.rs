@@ -1,0 +1,98 @@
+//! A function's name without its signature. `store/views/places.sql` does the same in SQL.
+
+/// These hold a bracket or a space that pairs with nothing, so each is set aside meanwhile.
+pub const PROTECTED: [&str; 8] = [
+    "operator()",
+    "operator[]",
+    "operator<=>",
+    "operator<<",
+    "operator>>",
+    "operator<",
+    "operator>",
+    "operator ",
+];
+/// Stands for the `->` of an operator or a function type.
+pub const ARROW: char = '\u{e000}';
+
+/// The character, from a private use area, that stands for one of [`PROTECTED`].
+pub fn stand_in(index: usize) -> char {
+    char::from_u32(u32::from(ARROW) + 1 + index as u32).unwrap_or(ARROW)
+}
+
+/// `app::Cache::get`, for `int app::Cache<long>::get<char>(char const*) const` and for
+/// `<app::Cache<u8> as core::ops::Index>::get`.
+pub fn shorten(name: &str) -> String {
+    // In Go's `main.(*T).serve`, the brackets hold what tells most.
+    if !name.contains(['<', '(', '[']) || name.contains(".(*") {
+        return name.into();
+    }
+    let mut text = name.replace("->", ARROW.encode_utf8(&mut [0; 4]));
+    let has_operator = text.contains("operator");
+    let protected = || PROTECTED.iter().enumerate().filter(|_| has_operator);
+    for (index, word) in protected() {
+        text = text.replace(word, stand_in(index).encode_utf8(&mut [0; 4]));
+    }
+    text = without_brackets(text.trim_start_matches('<'));
+    // What is left of Rust's `<Type as Trait>::method`.
+    if let Some((owner, _)) = text.split_once('>')
+        && let Some((_, method)) = text.rsplit_once('>')
+    {
+        text = format!("{}{method}", owner.split(" as ").next().unwrap_or(owner));
+    }
+    // A return type comes before the name, and qualifiers after it or amid it.
+    let text = text.replace(" const::", "::");
+    let is_name = |word: &&str| !matches!(*word, "" | "const" | "volatile" | "&" | "&&");
+    let word = text.rsplit(' ').find(is_name).unwrap_or_default();
+    let parts = Vec::from_iter(word.split("::").filter(|part| !part.is_empty()));
+    let mut short = parts.join("::").replace(ARROW, "->");
+    for (index, word) in protected() {
+        short = short.replace(stand_in(index), word);
+    }
+    if short.is_empty() { name.into() } else { short }
+}
+
+/// Drops each pair of brackets with what it holds.
+fn without_brackets(text: &str) -> String {
+    let (mut kept, mut open) = (String::new(), Vec::new());
+    for letter in text.chars() {
+        if matches!(letter, '<' | '(' | '[') {
+            open.push(kept.len());
+        }
+        match matches!(letter, '>' | ')' | ']').then(|| open.pop()).flatten() {
+            Some(start) => kept.truncate(start),
+            None => kept.push(letter),
+        }
+    }
+    kept
+}
+
+#[doc(hidden)]
+pub const EXAMPLES: [(&str, &str); 17] = [
+    ("lookup", "lookup"),
+    ("inner(std::map<int, std::less<int> >&, void (*)(char))", "inner"),
+    ("long app::twice<long>(long)", "app::twice"),
+    ("app::Cache<int>::get[abi:cxx11](int) const &", "app::Cache::get"),
+    ("(anonymous namespace)::scale(int) [clone .isra.0]", "scale"),
+    (
+        "app::run(int) const::{lambda(int)#1}::operator()(int) const",
+        "app::run::{lambda#1}::operator()",
+    ),
+    ("bool app::operator< <int>(app::T<int>, int)", "app::operator<"),
+    ("app::Ptr<int>::operator->() const", "app::Ptr::operator->"),
+    ("operator new(unsigned long)", "operator new"),
+    ("<app::Cache<u8> as core::ops::Index<usize>>::index", "app::Cache::index"),
+    ("<<app::A as app::B>::C as app::D>::get", "app::A::get"),
+    ("<app::Cache>::get::<fn(u8) -> u8>::{closure#0}", "app::Cache::get::{closure#0}"),
+    ("core::slice::<impl [T]>::sort", "core::slice::sort"),
+    ("app::serve::{{closure}}", "app::serve::{{closure}}"),
+    ("main.Larger[go.shape.int]", "main.Larger"),
+    ("net/http.(*conn).serve", "net/http.(*conn).serve"),
+    ("[bpf]", "[bpf]"),
+];
+
+#[test]
+fn a_short_name_keeps_the_path_and_drops_the_types() {
+    for (name, short) in EXAMPLES {
+        assert_eq!(shorten(name), short);
+    }
+}

@@ -1,0 +1,45 @@
+//! Waits for a runtime to make or remove a container.
+
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
+
+use super::files::Files;
+use tracer_format::schema::Name;
+
+/// Without a descriptor, as when the user's are used up, it only lets the time pass.
+pub struct Changes(Option<OwnedFd>);
+
+impl Changes {
+    pub fn new() -> Self {
+        Self(inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok())
+    }
+
+    pub(super) fn watch(&self, files: &Files, directory: &str) {
+        let Some(inotify) = &self.0 else { return };
+        let flags = WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVED_TO;
+        files.through_proc(directory, |path| inotify::add_watch(inotify, path, flags).ok());
+    }
+
+    /// Also ends when `other` can be read.
+    pub fn wait(&self, other: BorrowedFd, patience: Duration) {
+        let watched = self.0.iter().map(AsFd::as_fd).chain([other]);
+        let mut ready =
+            Vec::from_iter(watched.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)));
+        let _ = poll(&mut ready, Timespec::try_from(patience).ok().as_ref());
+    }
+
+    /// The ids of the containers that have been made or removed since the last time.
+    pub fn take(&self) -> Vec<Name> {
+        let Some(inotify) = &self.0 else { return Vec::new() };
+        let mut buffer = [MaybeUninit::uninit(); 4096];
+        let (mut reader, mut ids) = (inotify::Reader::new(inotify, &mut buffer), Vec::new());
+        while let Ok(event) = reader.next() {
+            ids.push(event.file_name().unwrap_or_default().to_string_lossy().into());
+        }
+        ids
+    }
+}

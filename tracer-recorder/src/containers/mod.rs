@@ -1,0 +1,150 @@
+//! Names the container that a cgroup belongs to.
+//!
+//! The path holds the container's id, and the runtime's state files hold the rest. They are written
+//! before the container starts, and can be read while its daemon is busy or dead.
+
+mod changes;
+mod choice;
+mod containerd;
+mod daemons;
+mod docker;
+mod files;
+mod group;
+mod oci;
+mod runtimes;
+mod storage;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+pub use changes::Changes;
+pub use choice::Choice;
+pub use group::{is_id, owner};
+use runtimes::Runtimes;
+pub use runtimes::{Runtime, Store};
+
+use tracer_format::schema::Name;
+use tracer_symbols::untrusted::TimeoutPolicy;
+
+/// Where the host's files are, for a recorder in a container.
+pub const HOST_ROOT: &str = "TRACER_HOST_ROOT";
+/// Past this many, the groups that were not asked about lately are forgotten.
+const REMEMBERED: usize = 8192;
+/// How soon a runtime is asked again about a group that it did not know.
+const RETRY: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Container {
+    pub id: Name,
+    pub name: Option<Name>,
+    pub image: Option<Name>,
+    pub pod: Option<Name>,
+    pub namespace: Option<Name>,
+    /// Where it was found. Without one, only the id is known.
+    pub store: Option<Store>,
+    /// The paths that its cgroup is likely to have when it runs.
+    pub groups: Vec<String>,
+}
+
+impl Container {
+    /// The runtime's name, else the short id.
+    pub fn best_name(&self) -> Name {
+        self.name.clone().unwrap_or_else(|| self.short_id().into())
+    }
+
+    /// `NAMESPACE/POD`
+    pub fn pod_name(&self) -> Option<String> {
+        Some(format!("{}/{}", self.namespace.as_ref()?, self.pod.as_ref()?))
+    }
+
+    /// `NAMESPACE/POD/NAME`, or outside a pod its best name.
+    pub fn full_name(&self) -> String {
+        let name = self.best_name();
+        self.pod_name().map_or_else(|| name.to_string(), |pod| format!("{pod}/{name}"))
+    }
+
+    pub fn short_id(&self) -> &str {
+        if group::is_id(&self.id) { &self.id[..12] } else { &self.id }
+    }
+}
+
+/// A container, and the length of the part of a path that is its own group.
+pub type Placed = (Arc<Container>, usize);
+
+#[derive(Clone)]
+struct Answer {
+    placed: Option<Placed>,
+    /// When it is worth asking again.
+    expires: Option<Instant>,
+}
+
+pub struct Containers {
+    pub runtimes: Runtimes,
+    recent: HashMap<Name, Answer>,
+    older: HashMap<Name, Answer>,
+}
+
+impl Containers {
+    pub fn new(patience: TimeoutPolicy) -> Self {
+        let given = std::env::var_os(HOST_ROOT).filter(|root| !root.is_empty());
+        // The recorder may leave its working directory.
+        let root = given.map(|root| std::path::absolute(&root).unwrap_or(root.into()));
+        Self::under(root.unwrap_or("/".into()), "/proc".into(), patience)
+    }
+
+    fn under(root: PathBuf, proc: PathBuf, patience: TimeoutPolicy) -> Self {
+        let (recent, older) = Default::default();
+        Self { runtimes: Runtimes::new(root, proc, patience), recent, older }
+    }
+
+    /// The container that holds the group with this path.
+    pub fn of(&mut self, cgroup: &Name) -> Option<Placed> {
+        let fresh = |answer: &Answer| answer.expires.is_none_or(|time| Instant::now() < time);
+        if let Some(answer) = self.recent.get(cgroup).filter(|answer| fresh(answer)) {
+            return answer.placed.clone();
+        }
+        let answer = self.older.remove(cgroup).filter(fresh).unwrap_or_else(|| self.ask(cgroup));
+        if self.recent.len() >= REMEMBERED / 2 {
+            self.older = std::mem::take(&mut self.recent);
+        }
+        self.recent.insert(cgroup.clone(), answer.clone());
+        answer.placed
+    }
+
+    /// Of containers within containers it is the outermost that a runtime here knows, since that one
+    /// chooses the names of the groups below it. If none is known, it is the innermost.
+    fn ask(&mut self, cgroup: &str) -> Answer {
+        let candidates = group::candidates(cgroup);
+        let expires = (!candidates.is_empty()).then(|| Instant::now() + RETRY);
+        let mut answer = Answer { placed: None, expires };
+        for candidate in candidates {
+            let own = &cgroup[..candidate.end];
+            // Its state may be gone by the time that a group below it is first seen.
+            let known = [&self.recent, &self.older].into_iter().filter_map(|map| map.get(own));
+            if let Some(known) = known.into_iter().find(|known| known.expires.is_none()) {
+                return known.clone();
+            }
+            let mut stores = candidate.stores.iter();
+            let found = stores.find_map(|&store| self.runtimes.read(store, candidate.id));
+            let certain = group::is_id(candidate.id);
+            match found.filter(|found| certain || found.groups.iter().any(|group| group == own)) {
+                Some(found) => {
+                    let placed = Some((Arc::new(found), candidate.end));
+                    let answer = Answer { placed, expires: None };
+                    self.recent.insert(own.into(), answer.clone());
+                    return answer;
+                }
+                None if certain => {
+                    let bare = Container { id: candidate.id.into(), ..Container::default() };
+                    answer.placed = Some((Arc::new(bare), candidate.end));
+                }
+                None => {}
+            }
+        }
+        answer
+    }
+}

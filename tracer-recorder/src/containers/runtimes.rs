@@ -1,0 +1,164 @@
+//! Asks the runtimes' files on another thread, since any of them may be on a mount that hangs.
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use super::daemons::Daemons;
+use super::files::Files;
+use super::{Changes, Container, containerd, docker, storage};
+use tracer_format::schema::Name;
+use tracer_symbols::untrusted::{TimeoutPolicy, Worker};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Runtime {
+    Docker,
+    Containerd,
+    CriO,
+    Podman,
+}
+
+impl Runtime {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Docker => "docker",
+            Self::Containerd => "containerd",
+            Self::CriO => "cri-o",
+            Self::Podman => "podman",
+        }
+    }
+
+    /// Visits those in which each of its containers has a directory, named by its id.
+    fn directories(self, files: &Files, cache: &mut Cache, mut visit: impl FnMut(&Files, &str)) {
+        let directories = match self {
+            Self::Docker => {
+                docker::find_in_directories(files, &mut cache.daemons, |files, directory, _| {
+                    visit(files, directory);
+                    None::<()>
+                });
+                return;
+            }
+            Self::Containerd => containerd::directories(files),
+            Self::CriO | Self::Podman => storage::directories(files),
+        };
+        directories.iter().for_each(|directory| visit(files, directory));
+    }
+}
+
+/// What is kept of a store from one question to the next.
+pub(super) struct Cache {
+    lists: storage::Lists,
+    daemons: Daemons,
+}
+
+/// The state of one runtime: the system's, or a user's own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Store {
+    pub runtime: Runtime,
+    pub user: Option<u32>,
+}
+
+pub struct Runtimes {
+    root: Arc<Path>,
+    proc: PathBuf,
+    worker: Worker,
+    /// A job holds a copy. A store that hangs is left alone until that job ends, so it costs one
+    /// thread and one delay, however many containers it has.
+    in_use: HashMap<Store, Arc<()>>,
+    /// Only one job at a time is at a store, so none waits for this lock.
+    caches: HashMap<Store, Arc<Mutex<Cache>>>,
+    /// How many questions got no answer in time.
+    pub unanswered: u64,
+}
+
+impl Runtimes {
+    pub fn new(root: PathBuf, proc: PathBuf, patience: TimeoutPolicy) -> Self {
+        Self {
+            root: root.into(),
+            proc,
+            worker: Worker::new(patience),
+            in_use: HashMap::new(),
+            caches: HashMap::new(),
+            unanswered: 0,
+        }
+    }
+
+    pub fn read(&mut self, store: Store, id: &str) -> Option<Container> {
+        let id = id.to_owned();
+        self.ask(store, move |files, cache| {
+            let found = match store.runtime {
+                Runtime::Docker => docker::read(files, &mut cache.daemons, &id),
+                Runtime::Containerd => containerd::read(files, &id),
+                Runtime::CriO => storage::read_crio(files, &id),
+                Runtime::Podman => storage::read_podman(files, &mut cache.lists, &id),
+            };
+            Some(Container { id: id.as_str().into(), store: Some(store), ..found? })
+        })
+    }
+
+    /// Of its containers, running or not. `None` if it does not answer.
+    pub fn ids(&mut self, store: Store) -> Option<Vec<Name>> {
+        self.ask(store, move |files, cache| {
+            // A directory can be reached in more ways than one.
+            let mut ids = BTreeSet::new();
+            store.runtime.directories(files, cache, |files, directory| {
+                ids.extend(files.subdirectories(directory))
+            });
+            Some(ids.into_iter().map(Name::from).collect())
+        })
+    }
+
+    /// The containers that can be started again under the same id: the system's, and those of the
+    /// rootless Docker daemons that run.
+    pub fn stored(&mut self) -> Vec<Container> {
+        let mut found = Vec::new();
+        let [docker, podman] =
+            [Runtime::Docker, Runtime::Podman].map(|runtime| Store { runtime, user: None });
+        let users = self.ask(docker, |_, cache| {
+            Some(BTreeSet::from_iter(cache.daemons.all().iter().filter_map(|daemon| daemon.user)))
+        });
+        let rootless = users.into_iter().flatten().map(|uid| Store { user: Some(uid), ..docker });
+        for store in [docker, podman].into_iter().chain(rootless) {
+            let ids = self.ids(store).unwrap_or_default();
+            found.extend(ids.iter().filter_map(|id| self.read(store, id)));
+        }
+        found
+    }
+
+    pub fn watch(&mut self, store: Store, changes: &Arc<Changes>) {
+        let changes = changes.clone();
+        self.ask(store, move |files, cache| {
+            store
+                .runtime
+                .directories(files, cache, |files, directory| changes.watch(files, directory));
+            Some(())
+        });
+    }
+
+    /// `None` also if the store is slow, or still busy with an earlier question.
+    pub(super) fn ask<T: Send + 'static>(
+        &mut self,
+        store: Store,
+        question: impl FnOnce(&Files, &mut Cache) -> Option<T> + Send + 'static,
+    ) -> Option<T> {
+        self.in_use.retain(|_, job| Arc::strong_count(job) > 1);
+        if self.in_use.contains_key(&store) {
+            self.unanswered += 1;
+            return None;
+        }
+        let (root, job) = (self.root.clone(), self.in_use.entry(store).or_default().clone());
+        let cache = self.caches.entry(store).or_insert_with(|| {
+            let daemons = Daemons::new(self.proc.clone());
+            Arc::new(Mutex::new(Cache { lists: Default::default(), daemons }))
+        });
+        let cache = cache.clone();
+        let answer = self.worker.now(move || {
+            let files = Files::open(&root, store.user);
+            let answer = files.and_then(|files| question(&files, &mut *cache.lock().ok()?));
+            drop(job);
+            answer
+        });
+        self.unanswered += u64::from(answer.is_none());
+        answer?
+    }
+}

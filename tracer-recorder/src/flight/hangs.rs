@@ -1,0 +1,143 @@
+//! When a wait or a call that does not end fires its rule.
+
+use std::ops::Range;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::Rules;
+use super::rule::Condition;
+use tracer_format::excerpt::Catalog;
+use tracer_format::schema::{Nanos, Rows, TaskId, Trigger};
+
+/// Which of the open waits and calls are asked for.
+pub enum Open {
+    /// Those that were seen to begin in this time.
+    Begun(Range<Nanos>),
+    /// The waits that were found under way in it.
+    Found(Range<Nanos>),
+}
+
+pub struct Hangs {
+    window: Nanos,
+    looked_at: Nanos,
+    /// Something has fired, other than threads that were found waiting.
+    pub has_fired: bool,
+    /// By rule: the threads that fired it as they were found, and have not run since. They are found
+    /// again after each pause of `sched`, and after each thaw.
+    found: FxHashSet<(usize, TaskId)>,
+    /// The rules that each open call has fired, by its task and its start.
+    calls: FxHashMap<(TaskId, Nanos), Vec<String>>,
+}
+
+impl Hangs {
+    pub fn new(start: Nanos, window: Nanos) -> Self {
+        let (found, calls) = Default::default();
+        Self { window, looked_at: start, has_fired: false, found, calls }
+    }
+
+    /// Whether it is of a call that never returned, and that has fired this rule as it hung.
+    pub fn is_repeat(&self, trigger: &Trigger) -> bool {
+        let rules = trigger.task().and_then(|task| self.calls.get(&(task, trigger.ts)));
+        trigger.unfinished && rules.is_some_and(|rules| rules.contains(&trigger.rule))
+    }
+
+    /// A hang fires when it is about to outlast the window, or at the `last` look, since it may never
+    /// end. But many blocked threads are idle, and their incident must not come after one that matters
+    /// and so pass for the newest. So a block that was found under way fires at its threshold, and one
+    /// at the last look only if nothing else has fired.
+    pub fn look(
+        &mut self,
+        (now, last): (Nanos, bool),
+        rules: &Rules,
+        catalog: &Catalog,
+        mut open: impl FnMut(Open) -> Rows,
+    ) -> Vec<Trigger> {
+        let (then, mut fired) = (std::mem::replace(&mut self.looked_at, now), Vec::new());
+        let had_fired = self.has_fired;
+        for (index, rule) in rules.iter().enumerate().filter(|(_, rule)| rule.can_hang()) {
+            let limit = rule.threshold.max(self.window);
+            let is_due = last && (!had_fired || matches!(rule.condition, Condition::Call(_)));
+            let begun = then - limit..now - if is_due { rule.threshold } else { limit };
+            fired.extend(rules.check_stuck(index, &open(Open::Begun(begun)), now, catalog));
+
+            let found = open(Open::Found(then - rule.threshold..now - rule.threshold));
+            let found = rules.check_stuck(index, &found, now, catalog).into_iter();
+            let new = found.filter(|it| it.task().is_some_and(|id| self.found.insert((index, id))));
+            fired.extend(new.map(|trigger| Trigger { preexisting: true, ..trigger }));
+        }
+        self.has_fired |= fired.iter().any(|trigger| !trigger.preexisting);
+        self.found.retain(|&(_, task)| catalog.task(task).is_some());
+        self.calls.retain(|&(task, _), _| catalog.task(task).is_some());
+        for trigger in fired.iter().filter(|trigger| trigger.function.is_some()) {
+            if let Some(task) = trigger.task() {
+                self.calls.entry((task, trigger.ts)).or_default().push(trigger.rule.clone());
+            }
+        }
+        fired
+    }
+
+    /// For rows that have ended.
+    pub fn note(&mut self, rows: &Rows, rules: &Rules) {
+        if !self.calls.is_empty() {
+            rows.calls.iter().for_each(|call| _ = self.calls.remove(&(call.task_id, call.ts)));
+        }
+        if self.found.is_empty() {
+            return;
+        }
+        for wait in rows.waits.iter().filter(|wait| wait.cut && wait.cpu.is_some()) {
+            for index in 0..rules.iter().count() {
+                self.found.remove(&(index, wait.task_id));
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::flight::rule::Rule;
+    use tracer_format::schema::{Call, CallId, Ended, ProcessId, Task, ThreadId};
+
+    #[test]
+    fn a_call_that_is_killed_past_its_threshold_fires_once() {
+        let condition = Condition::Call("handle".into());
+        let rule = Rule { text: "call:handle>20ns".into(), condition, threshold: 20 };
+        let rules = Rules::new(&[rule], &["handle".into()], 1).unwrap();
+        let mut catalog = Catalog::default();
+        let task = Task::bare(TaskId(1), ThreadId(1), ProcessId(1), 0, "worker".into());
+        catalog.note(&Rows { tasks: vec![task], ..Rows::default() });
+        let killed = |(ts, seen_dur)| Call {
+            call_id: CallId(ts),
+            ts,
+            dur: None,
+            task_id: TaskId(1),
+            end_task_id: None,
+            goroutine: None,
+            function: "handle".into(),
+            module: "/bin/app".into(),
+            depth: None,
+            ended: Ended::Unwound,
+            cpu_dur: None,
+            args: None,
+            retval: None,
+            own_thread: true,
+            seen_dur: Some(seen_dur),
+        };
+        let calls = [(10, 200), (180, 30), (200, 10)].map(killed);
+
+        let mut hangs = Hangs::new(0, 100);
+        let hung = hangs.look((205, false), &rules, &catalog, |open| {
+            let is_asked = |call: &&Call| matches!(&open, Open::Begun(it) if it.contains(&call.ts));
+            Rows { calls: calls.iter().filter(is_asked).cloned().collect(), ..Rows::default() }
+        });
+        assert_eq!(Vec::from_iter(hung.iter().map(|it| it.ts)), [10]);
+
+        let (rows, mut fired) = (Rows { calls: calls.into(), ..Rows::default() }, Vec::new());
+        rules.check(&rows, &catalog, |it| {
+            fired.extend((!hangs.is_repeat(&it)).then_some((it.ts, it.dur, it.unfinished)));
+        });
+        assert_eq!(fired, [(180, Some(30), true)]);
+        hangs.note(&rows, &rules);
+        assert!(hangs.calls.is_empty());
+    }
+}

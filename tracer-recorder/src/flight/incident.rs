@@ -1,0 +1,83 @@
+//! From the pool's blocks to the rows of one trace.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::pool::Block;
+use super::{Pending, Pool};
+use tracer_format::block::expand;
+use tracer_format::excerpt::{Catalog, Cut, Excerpt, define_tasks};
+use tracer_format::schema::{Incident, Mark, Nanos, Referenced, Rows};
+
+/// All that an incident is made of. It needs nothing more of the recorder.
+#[derive(Clone)]
+pub struct Contents {
+    pub time: Range<Nanos>,
+    pub summary: Incident,
+    /// The latest first.
+    blocks: Vec<Arc<Block>>,
+    /// What was open at the end.
+    open: Rows,
+}
+
+impl Contents {
+    /// The pool has had the rows of `cut`, up to `now`.
+    pub fn gather(
+        pool: &mut Pool,
+        pending: Pending,
+        cut: &Cut,
+        now: Nanos,
+        catalog: &Catalog,
+    ) -> Result<Self> {
+        pool.close_block(now)?;
+        let start = pending.start.max(pool.start()).min(cut.ts);
+        let mut open = cut.open.clone();
+        define_tasks(&cut.living, Nanos::MAX, &mut open, catalog);
+        open.clocks.extend(cut.clock.clone().filter(|_| start == cut.ts));
+        Excerpt::default().complete(&mut open, Referenced::default(), catalog);
+        let shortened = pool.crowded_out > pending.window_start;
+        let summary = Incident { shortened, ..pending.summary };
+        let blocks = pool.blocks_from(start).cloned().collect();
+        Ok(Self { time: start..cut.ts, summary, blocks, open })
+    }
+
+    /// The memory of its blocks, which is about what it takes on disk.
+    pub fn bytes(&self) -> u64 {
+        self.blocks.iter().map(|block| block.bytes.len() as u64).sum()
+    }
+
+    /// Gives up each block as it has been dealt with.
+    pub fn write(mut self, mut write: impl FnMut(&Rows) -> Result<()>) -> Result<()> {
+        let first = self.blocks.last().map_or(self.time.start, |block| block.since);
+        let mut excerpt = Excerpt::default();
+        let mut add = |mut rows: Rows, since: Nanos| {
+            let mut catalog = Catalog::default();
+            catalog.note(&rows);
+            // One that a block only repeats is new here if it is older than the first block.
+            rows.mappings.retain(|mapping| mapping.ts >= since || mapping.ts < first);
+            rows.confine(&self.time);
+            excerpt.complete(&mut rows, Referenced::default(), &catalog);
+            write(&rows)
+        };
+        while let Some(block) = self.blocks.pop() {
+            add(expand(&block.bytes)?, block.since)?;
+        }
+        add(self.open, Nanos::MAX)?;
+
+        let triggers = self.summary.triggers.iter().map(|trigger| Mark {
+            ts: trigger.fired_at.clamp(self.time.start, self.time.end),
+            task_id: trigger.task().filter(|&task| excerpt.has_task(task)),
+            text: format!("{}{}", Mark::TRIGGER, trigger.rule).into(),
+            args: None,
+        });
+        let shortened = self.summary.shortened.then(|| Mark {
+            ts: self.time.start,
+            task_id: None,
+            text: Mark::SHORTENED.into(),
+            args: None,
+        });
+        write(&Rows { marks: shortened.into_iter().chain(triggers).collect(), ..Rows::default() })
+    }
+}

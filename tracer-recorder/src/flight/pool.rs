@@ -1,0 +1,123 @@
+//! The latest rows, in self-contained blocks within a fixed amount of memory.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use anyhow::Result;
+
+use tracer_format::block::Staging;
+use tracer_format::excerpt::{Catalog, Excerpt, define_tasks};
+use tracer_format::schema::{Nanos, Referenced, Rows};
+
+/// A block is closed when its rows take this much before they are compressed.
+const BLOCK_BYTES: usize = 2 << 20;
+/// Or when it covers this part of the window, and at least this long.
+const BLOCKS_IN_WINDOW: Nanos = 32;
+const SHORTEST_BLOCK: Nanos = 500_000_000;
+
+/// The rows that were made from `since` on, and so every row that ended in that time.
+pub struct Block {
+    pub since: Nanos,
+    until: Nanos,
+    pub bytes: Box<[u8]>,
+    account: Arc<AtomicUsize>,
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        self.account.fetch_sub(self.bytes.len(), Relaxed);
+    }
+}
+
+pub struct Pool {
+    cap: usize,
+    block_dur: Nanos,
+    blocks: VecDeque<Arc<Block>>,
+    /// The size of those, and of all blocks: an incident that is being written holds some too.
+    own: usize,
+    all: Arc<AtomicUsize>,
+    /// The block that is being filled, and its beginning.
+    staging: Staging,
+    excerpt: Excerpt,
+    since: Nanos,
+    /// Rows up to this time were dropped for the cap rather than for their age.
+    pub crowded_out: Nanos,
+}
+
+impl Pool {
+    pub fn new(start: Nanos, window: Nanos, cap: usize) -> Self {
+        Self {
+            cap,
+            block_dur: SHORTEST_BLOCK.max(window / BLOCKS_IN_WINDOW),
+            blocks: VecDeque::new(),
+            own: 0,
+            all: Arc::default(),
+            staging: Staging::default(),
+            excerpt: Excerpt::default(),
+            since: start,
+            crowded_out: Nanos::MIN,
+        }
+    }
+
+    /// `rows` are all that were made up to `now`.
+    pub fn add(&mut self, rows: &Rows, now: Nanos, catalog: &Catalog) -> Result<()> {
+        let mut rows = rows.clone();
+        // Those of the living are added to an incident at its end.
+        let dead = rows.exits.iter().filter(|exit| exit.process_exit).map(|exit| exit.task_id);
+        define_tasks(&Vec::from_iter(dead), self.since, &mut rows, catalog);
+        self.excerpt.complete(&mut rows, Referenced::default(), catalog);
+        rows.write_to(&mut self.staging)?;
+        if self.staging.bytes() >= BLOCK_BYTES.min(self.cap / 2)
+            || now - self.since >= self.block_dur
+        {
+            self.close_block(now)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn close_block(&mut self, until: Nanos) -> Result<()> {
+        let bytes = std::mem::take(&mut self.staging).compress()?;
+        // At rest an eighth is free, for new blocks while an incident still holds the oldest.
+        while (self.own + bytes.len() > self.cap - self.cap / 8
+            || self.all.load(Relaxed) + bytes.len() > self.cap)
+            && let Some(oldest) = self.blocks.pop_front()
+        {
+            self.own -= oldest.bytes.len();
+            if oldest.until > oldest.since {
+                self.crowded_out = oldest.until;
+            }
+        }
+        self.own += bytes.len();
+        self.all.fetch_add(bytes.len(), Relaxed);
+        let (since, account) = (std::mem::replace(&mut self.since, until), self.all.clone());
+        self.blocks.push_back(Arc::new(Block { since, until, bytes, account }));
+        self.excerpt = Excerpt::default();
+        Ok(())
+    }
+
+    pub fn forget_before(&mut self, ts: Nanos) {
+        while let Some(old) = self.blocks.pop_front_if(|block| block.until < ts) {
+            self.own -= old.bytes.len();
+        }
+    }
+
+    /// From when it has every row.
+    pub fn start(&self) -> Nanos {
+        self.blocks.front().map_or(self.since, |block| block.since)
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.all.load(Relaxed)
+    }
+
+    /// Whether the rows from `ts` on will soon be crowded out.
+    pub fn endangers(&self, ts: Nanos) -> bool {
+        self.blocks_from(ts).map(|block| block.bytes.len()).sum::<usize>() > self.cap / 2
+    }
+
+    /// The latest first.
+    pub(super) fn blocks_from(&self, ts: Nanos) -> impl Iterator<Item = &Arc<Block>> {
+        self.blocks.iter().rev().take_while(move |block| block.until >= ts)
+    }
+}

@@ -1,0 +1,173 @@
+//! When an incident is written, and which triggers share it.
+
+use tracer_format::schema::{Incident, Nanos, Trigger};
+
+const SECOND: Nanos = 1_000_000_000;
+/// An incident goes on for this long after its first trigger.
+const AFTERMATH: Nanos = SECOND / 2;
+/// A trigger this soon after an incident is part of a storm, and the next incident takes twice as long.
+const CALM: Nanos = SECOND;
+/// After this many in quick succession there is one a period, which is the window within these bounds.
+const BURST: Nanos = 8;
+const PERIOD: (Nanos, Nanos) = (10 * SECOND, 60 * SECOND);
+/// The first and the longest are listed; the rest are counted.
+const LISTED: usize = 16;
+
+/// An incident that has been triggered, and has not ended yet.
+pub struct Pending {
+    pub due: Nanos,
+    /// A window before its first trigger, and that or the beginning of a longer cause.
+    pub window_start: Nanos,
+    pub start: Nanos,
+    /// When its earliest cause began.
+    pub cause: Nanos,
+    /// When a snapshot was last asked for.
+    pub snapshot: Option<Nanos>,
+    pub summary: Incident,
+}
+
+pub struct Schedule {
+    window: Nanos,
+    pub pending: Option<Pending>,
+    /// When the latest incident ended, and how long after its first trigger it was due.
+    latest: Option<(Nanos, Nanos)>,
+    delay: Nanos,
+    /// Each incident moves this on by a period.
+    paid_until: Nanos,
+}
+
+impl Schedule {
+    pub fn new(window: Nanos) -> Self {
+        Self { window, pending: None, latest: None, delay: AFTERMATH, paid_until: 0 }
+    }
+
+    fn period(&self) -> Nanos {
+        self.window.clamp(PERIOD.0, PERIOD.1)
+    }
+
+    pub fn fire(&mut self, trigger: Trigger) {
+        let (now, period) = (trigger.fired_at, self.period());
+        let pending = self.pending.get_or_insert_with(|| {
+            let storm = self.latest.filter(|&(end, _)| now - end < CALM);
+            self.delay = storm.map_or(AFTERMATH, |(_, delay)| period.min(2 * delay));
+            let due = (now + self.delay).max(self.paid_until - (BURST - 1) * period);
+            let storm = due > now + AFTERMATH;
+            let summary = Incident { window: self.window, storm, ..Incident::default() };
+            let start = now.saturating_sub(self.window);
+            Pending { due, window_start: start, start, cause: now, snapshot: None, summary }
+        });
+        (pending.start, pending.cause) =
+            (pending.start.min(trigger.ts), pending.cause.min(trigger.ts));
+        pending.summary.fired += 1;
+        let listed = &mut pending.summary.triggers;
+        // Threads that may be merely idle come last, and give way to all others.
+        let place = listed.partition_point(|it| trigger.preexisting || !it.preexisting);
+        listed.insert(place, trigger);
+        // A snapshot or a crash has no duration, and counts as the longest.
+        let length =
+            |&index: &usize| (!listed[index].preexisting, listed[index].dur.unwrap_or(Nanos::MAX));
+        if let Some(shortest) =
+            (1..listed.len()).filter(|_| listed.len() > LISTED).min_by_key(length)
+        {
+            listed.remove(shortest);
+        }
+    }
+
+    /// It waits for nothing, and a storm never pushes it out.
+    pub fn snapshot(&mut self, now: Nanos) {
+        self.fire(Trigger {
+            rule: "snapshot".into(),
+            fired_at: now,
+            ts: now,
+            ..Trigger::default()
+        });
+        if let Some(pending) = &mut self.pending {
+            (pending.due, pending.snapshot, pending.summary.storm) = (now, Some(now), false);
+        }
+    }
+
+    /// The incident that ends at `ts`. Triggers that have fired since begin the next.
+    pub fn end(&mut self, ts: Nanos) -> Option<Pending> {
+        let mut pending = self.pending.take()?;
+        let later = Vec::from_iter(pending.summary.triggers.extract_if(.., |it| it.fired_at > ts));
+        pending.summary.fired -= later.len() as u64;
+        // The threads that were waiting at the start are no beginning of a storm.
+        let is_news = pending.summary.triggers.first().is_none_or(|it| !it.preexisting);
+        if pending.snapshot.is_none() && is_news {
+            self.latest = Some((ts, self.delay));
+            // A pool that fills forces incidents sooner, and those must not run up a debt.
+            self.paid_until =
+                (self.paid_until.max(ts) + self.period()).min(ts + BURST * self.period());
+        }
+        later.into_iter().for_each(|trigger| self.fire(trigger));
+        Some(pending)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MS: Nanos = SECOND / 1000;
+
+    /// The incidents that triggers at these times lead to, each with its end.
+    fn incidents(window: Nanos, times: impl IntoIterator<Item = Nanos>) -> Vec<(Nanos, Pending)> {
+        let (mut schedule, mut all) = (Schedule::new(window), Vec::new());
+        for ts in times.into_iter().map(|ts| 1000 * SECOND + ts).chain([Nanos::MAX / 2]) {
+            if let Some(due) = schedule.pending.as_ref().map(|it| it.due).filter(|&due| due < ts) {
+                all.extend(schedule.end(due).map(|pending| (due, pending)));
+            }
+            let dur = Some(ts / MS % 97);
+            schedule.fire(Trigger { fired_at: ts, ts: ts - MS, dur, ..Trigger::default() });
+        }
+        all
+    }
+
+    #[test]
+    fn triggers_seconds_apart_get_an_incident_each() {
+        let all = incidents(30 * SECOND, [0, 100 * MS, 2 * SECOND, 4 * SECOND]);
+        let facts = all.iter().map(|(_, it)| (it.summary.fired, it.summary.storm));
+        assert_eq!(Vec::from_iter(facts), [(2, false), (1, false), (1, false)]);
+    }
+
+    #[test]
+    fn threads_that_were_waiting_at_the_start_crowd_out_no_other_trigger() {
+        let mut schedule = Schedule::new(30 * SECOND);
+        let at = |ts, dur| Trigger { fired_at: ts, ts, dur: Some(dur), ..Trigger::default() };
+        let idle = || Trigger { preexisting: true, ..at(0, SECOND) };
+        (0..100).for_each(|_| schedule.fire(idle()));
+        [2 * MS, MS].into_iter().for_each(|dur| schedule.fire(at(MS, dur)));
+        schedule.fire(idle());
+        let listed = schedule.end(AFTERMATH).unwrap().summary.triggers;
+        let durs = Vec::from_iter(listed.iter().map(|it| it.dur.unwrap()));
+        assert_eq!((&durs[..3], durs.len()), (&[2 * MS, MS, SECOND][..], LISTED));
+    }
+
+    #[test]
+    fn incidents_that_were_forced_do_not_delay_one_that_comes_much_later() {
+        let (mut schedule, later) = (Schedule::new(30 * SECOND), 4000 * SECOND);
+        let at = |ts| Trigger { fired_at: ts, ts, ..Trigger::default() };
+        for ts in (0..3600).map(|second| second * SECOND) {
+            schedule.fire(at(ts));
+            schedule.end(ts);
+        }
+        schedule.fire(at(later));
+        assert_eq!(schedule.pending.map(|it| it.due), Some(later + AFTERMATH));
+    }
+
+    #[test]
+    fn any_storm_is_merged_and_every_trigger_is_in_an_incident() {
+        for step in [MS, 300 * MS, 1600 * MS, 5 * SECOND] {
+            let times = (0..3600 * SECOND).step_by(step as usize);
+            let all = incidents(30 * SECOND, times.clone());
+            assert!(all.len() <= 120 + BURST as usize + 1, "{} at {step}", all.len());
+            let fired: u64 = all.iter().map(|(_, pending)| pending.summary.fired).sum();
+            assert_eq!(fired, times.count() as u64);
+            assert!(!all[0].1.summary.storm && all[all.len() - 1].1.summary.storm);
+            for (end, Pending { start, summary, .. }) in &all {
+                assert!(summary.triggers.len() <= LISTED && end - start <= 60 * SECOND);
+                assert!(summary.triggers.iter().all(|it| it.ts >= *start && it.fired_at <= *end));
+            }
+        }
+    }
+}

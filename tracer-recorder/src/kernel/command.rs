@@ -1,0 +1,168 @@
+//! Launching the traced command as it would have run without us.
+//!
+//! It is forked before anything is set up, and held until recording is live. So it inherits none of
+//! our limits or signal handlers, and the kernel does not count our memory in its peak.
+
+use std::convert::Infallible;
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, PipeReader, PipeWriter, Read, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::Path;
+use std::process::{Command, ExitStatus, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use nix::unistd::{Gid, Uid, geteuid, setgid, setgroups, setuid};
+use rustix::fs::{Access, access};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
+
+use super::{Account, signals};
+
+const READY: u8 = 0;
+
+/// What becomes of its standard streams.
+#[derive(Clone, Copy)]
+pub enum Streams {
+    Inherited,
+    OutputToErrors,
+    Closed,
+}
+
+pub struct Child {
+    pid: Pid,
+    /// A byte lets it go on to its exec; closing this makes it exit instead.
+    gate: Option<PipeWriter>,
+    /// Says why it cannot run, or [`READY`]; then closes at its exec, or says why that failed.
+    failure: BufReader<PipeReader>,
+    status: Option<ExitStatus>,
+}
+
+impl Child {
+    /// The process must have one thread, since the child allocates.
+    pub fn fork(words: &[OsString], account: &Account, streams: Streams) -> Result<Self> {
+        let (program, arguments) = words.split_first().context("the command is empty")?;
+        let ((gate_out, gate), (failure, mut failure_in)) = (io::pipe()?, io::pipe()?);
+        // SAFETY: there is no other thread whose locks the child could inherit.
+        let Some(pid) = Pid::from_raw(match unsafe { libc::fork() } {
+            -1 => return Err(io::Error::last_os_error()).context("cannot fork the command"),
+            pid => pid,
+        }) else {
+            drop(gate);
+            let mut command = Command::new(program);
+            match streams {
+                Streams::Inherited => &mut command,
+                Streams::OutputToErrors => command.stdout(io::stderr()),
+                Streams::Closed => {
+                    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null())
+                }
+            }
+            .args(arguments);
+            let Err(error) = exec(gate_out, &mut failure_in, &mut command, account);
+            // It can be a whole command line, or an assignment that was meant for a shell.
+            let program = program.to_string_lossy();
+            let _ =
+                write!(failure_in, "cannot run {}: {error:#}", tracer_format::mask::text(&program));
+            // SAFETY: ends the child without running anything that is the parent's to run.
+            unsafe { libc::_exit(127) }
+        };
+        drop(failure_in);
+        let mut child =
+            Self { pid, gate: Some(gate), failure: BufReader::new(failure), status: None };
+        child.hear_failure().map(|()| child)
+    }
+
+    fn hear_failure(&mut self) -> Result<()> {
+        let mut said = Vec::new();
+        self.failure.read_until(READY, &mut said)?;
+        ensure!(said.is_empty() || said == [READY], "{}", String::from_utf8_lossy(&said));
+        Ok(())
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.pid.as_raw_pid() as u32
+    }
+
+    /// Returns once it has called exec.
+    pub fn release(&mut self) -> Result<()> {
+        // If it was killed meanwhile, its status will say so.
+        let _ = self.gate.take().map(|mut gate| gate.write_all(&[1]));
+        self.hear_failure()
+    }
+
+    pub fn try_wait(&mut self) -> Option<ExitStatus> {
+        self.status = self.status.or_else(|| {
+            let (_, status) = waitpid(Some(self.pid), WaitOptions::NOHANG).ok()??;
+            Some(ExitStatus::from_raw(status.as_raw()))
+        });
+        self.status
+    }
+
+    pub fn terminate(&mut self) {
+        // Until it is reaped, the pid is its own.
+        if self.try_wait().is_none() {
+            let _ = kill_process(self.pid, Signal::TERM);
+            // A stopped process would not act on it.
+            let _ = kill_process(self.pid, Signal::CONT);
+        }
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        // One that was never released exits at once, and leaves no zombie behind.
+        if self.gate.take().is_some() && self.status.is_none() {
+            let _ = waitpid(Some(self.pid), WaitOptions::empty());
+        }
+    }
+}
+
+/// What the child does.
+fn exec(
+    mut gate: PipeReader,
+    parent: &mut PipeWriter,
+    command: &mut Command,
+    account: &Account,
+) -> Result<Infallible> {
+    if account.uid != geteuid().as_raw() {
+        setgroups(&account.groups().into_iter().map(Gid::from_raw).collect::<Vec<_>>())?;
+        setgid(Gid::from_raw(account.gid))?;
+        setuid(Uid::from_raw(account.uid))?;
+        if let Some(user) = &account.entry {
+            command.env("HOME", &user.home).env("USER", &user.name).env("LOGNAME", &user.name);
+        }
+    }
+    check_runnable(Path::new(command.get_program()))?;
+    parent.write_all(&[READY])?;
+    gate.read_exact(&mut [0])?;
+    // SAFETY: the closure runs in this process, and makes one system call.
+    unsafe { command.pre_exec(signals::restore_sigpipe) };
+    Err(command.exec().into())
+}
+
+/// Refuses a command that cannot run, before anything is set up or overwritten for it.
+fn check_runnable(program: &Path) -> Result<()> {
+    let may_run = |path: &Path| {
+        access(path, Access::EXEC_OK).map_err(io::Error::from)?;
+        ensure!(path.is_file(), "it is not a file");
+        Ok(())
+    };
+    let file = if program.as_os_str().as_bytes().contains(&b'/') {
+        may_run(program).map(|()| program.to_owned())?
+    } else {
+        let path = std::env::var_os("PATH").unwrap_or_else(|| "/bin:/usr/bin".into());
+        let mut files = std::env::split_paths(&path).map(|directory| directory.join(program));
+        files
+            .find(|file| may_run(file).is_ok())
+            .context("command not found; give its path (sudo has a PATH of its own)")?
+    };
+
+    // `BINPRM_BUF_SIZE`. A program need not be readable.
+    let mut start = Vec::new();
+    let _ = File::open(file).and_then(|file| file.take(256).read_to_end(&mut start));
+    let line = start.strip_prefix(b"#!").and_then(|rest| rest.split(|&byte| byte == b'\n').next());
+    let mut words = line.unwrap_or_default().split(|byte| b" \t\0".contains(byte));
+    let Some(interpreter) = words.find(|word| !word.is_empty()) else { return Ok(()) };
+    let interpreter = Path::new(OsStr::from_bytes(interpreter));
+    may_run(interpreter).with_context(|| format!("its interpreter {}", interpreter.display()))
+}

@@ -1,0 +1,149 @@
+//! Perf's records become ours, so that nothing after the kernel layer knows perf.
+
+use bytemuck::{bytes_of, cast_slice};
+use perf_event_open_sys::bindings::*;
+
+use super::user_state;
+use crate::kernel::clock;
+use crate::records::{Mapped, NewImage, RateLimit, RecordBuffer, Sample, Skipped, made_kind};
+use tracer_format::text::until_nul;
+
+/// What `sample_id_all` appends to every record but a sample: the thread, the time and the event.
+const TRAILER: usize = 3;
+const SAMPLE_WORDS: usize = size_of::<Sample>() / 8;
+
+#[derive(Clone)]
+pub struct Translator {
+    pub cpu: u32,
+    pub class: u8,
+    /// Of the sampled events, in the order asked for.
+    ids: Vec<u64>,
+    /// Samples carry their period unless it is fixed.
+    fixed_period: Option<u64>,
+    latest: u64,
+    /// How many it has been given.
+    pub samples: u64,
+    reported_lost: u64,
+    /// No more than this is reported as lost, all told.
+    pub max_lost: u64,
+    /// A sample, up to its stack.
+    head: Vec<u64>,
+}
+
+impl Translator {
+    pub fn new(cpu: u32, class: u8, ids: Vec<u64>, fixed_period: Option<u64>) -> Self {
+        let (latest, head) = (clock::now(), Vec::new());
+        Self {
+            cpu,
+            class,
+            ids,
+            fixed_period,
+            latest,
+            samples: 0,
+            reported_lost: 0,
+            max_lost: u64::MAX,
+            head,
+        }
+    }
+
+    pub fn translate(&mut self, ts: u64, record: &[u64], out: &mut RecordBuffer) {
+        let Some((&header, body)) = record.split_first() else { return };
+        let misc = u32::from((header >> 32) as u16);
+        match (header as u32, body) {
+            (PERF_RECORD_SAMPLE, [id, thread, _time, rest @ ..]) => {
+                self.samples += 1;
+                self.sample(ts, *id, (thread >> 32) as u32, rest, out);
+            }
+            (PERF_RECORD_MMAP2, _) => mapped(ts, body, out),
+            (PERF_RECORD_COMM, [thread, ..]) if misc & PERF_RECORD_MISC_COMM_EXEC != 0 => {
+                let image =
+                    NewImage { ts, kind: made_kind::NEW_IMAGE, _pad: [0; 3], pid: *thread as u32 };
+                out.push(bytes_of(&image), &[]);
+            }
+            (PERF_RECORD_LOST, [_id, lost, ..]) => {
+                let lost = self.max_lost.saturating_sub(self.reported_lost).min(*lost);
+                self.reported_lost += lost;
+                out.push(bytes_of(&self.skipped(Skipped::RING_FULL, self.latest, ts, lost)), &[]);
+            }
+            (kind @ (PERF_RECORD_THROTTLE | PERF_RECORD_UNTHROTTLE), [_time, id, ..]) => {
+                out.push(bytes_of(&RateLimit::new(ts, *id, kind == PERF_RECORD_THROTTLE)), &[]);
+            }
+            _ => {}
+        }
+        self.latest = ts;
+    }
+
+    pub fn loss_beyond_reported(&self, total: u64, now: u64) -> Option<Skipped> {
+        let lost = total.checked_sub(self.reported_lost).filter(|&lost| lost > 0)?;
+        Some(self.skipped(Skipped::RING_FULL, self.latest, now, lost))
+    }
+
+    fn skipped(&self, why: u8, since: u64, ts: u64, lost: u64) -> Skipped {
+        Skipped::new(self.class, why, self.cpu, since..ts, lost)
+    }
+
+    fn sample(&mut self, ts: u64, id: u64, tid: u32, rest: &[u64], out: &mut RecordBuffer) {
+        let (period, frames, rest) = match (self.fixed_period, rest) {
+            (Some(period), [frames, rest @ ..]) => (period, *frames, rest),
+            (None, [period, frames, rest @ ..]) => (*period, *frames, rest),
+            _ => return,
+        };
+        let Some((chain, user)) = rest.split_at_checked(frames as usize) else { return };
+        let Some(event) = self.ids.iter().position(|&known| known == id) else { return };
+        let (kind, event) = (made_kind::SAMPLE, event as u8);
+        let mut sample = Sample { ts, kind, event, kernel_frames: 0, user_frames: 0, tid, period };
+        self.head.clear();
+        self.head.resize(SAMPLE_WORDS, 0);
+        let mut context = 0;
+        for &entry in chain {
+            let count = match context {
+                _ if entry >= PERF_CONTEXT_MAX => {
+                    context = entry;
+                    continue;
+                }
+                PERF_CONTEXT_KERNEL => &mut sample.kernel_frames,
+                PERF_CONTEXT_USER => &mut sample.user_frames,
+                _ => continue,
+            };
+            if let Some(more) = count.checked_add(1) {
+                *count = more;
+                self.head.push(entry);
+            }
+        }
+        self.head[..SAMPLE_WORDS].copy_from_slice(cast_slice(bytes_of(&sample)));
+        let user = user_state::parse(user);
+        self.head.extend(user.iter().flat_map(|user| [user.ip, user.sp, user.fp, user.lr]));
+        out.push(cast_slice(&self.head), user.map_or(&[], |user| user.bytes));
+    }
+}
+
+/// `PERF_RECORD_MISC_MMAP_BUILD_ID` is not heeded. We ask for no build ids, so it can only have been
+/// left over from another consumer's record.
+fn mapped(ts: u64, body: &[u64], out: &mut RecordBuffer) {
+    let &[thread, start, size, file_offset, device, inode, generation, _protection, ref rest @ ..] =
+        body
+    else {
+        return;
+    };
+    let (kind, pid, [major, minor]) = (made_kind::MAPPED, thread as u32, bytemuck::cast(device));
+    let mapped = Mapped {
+        ts,
+        kind,
+        _pad: [0; 3],
+        pid,
+        start,
+        size,
+        file_offset,
+        major,
+        minor,
+        inode,
+        generation,
+    };
+    // 0 is a process outside our PID namespace.
+    if pid != 0 {
+        out.push(
+            bytes_of(&mapped),
+            until_nul(cast_slice(&rest[..rest.len().saturating_sub(TRAILER)])),
+        );
+    }
+}

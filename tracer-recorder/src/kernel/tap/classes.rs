@@ -1,0 +1,149 @@
+//! Switching classes on and off. What a class needs is attached when it is first switched on.
+
+use std::sync::atomic::Ordering::SeqCst;
+
+use anyhow::{Result, anyhow, ensure};
+use tracer_common::settings::wait_stacks;
+use tracer_common::shared::census;
+
+use super::{EventSource, call_scan};
+use crate::kernel::features::tried;
+use crate::kernel::{OptionalFeature, clock};
+use crate::records::{Switched, made_kind};
+use tracer_format::schema::{Classes, OptionalClass};
+
+impl EventSource {
+    pub fn classes(&self) -> Classes {
+        self.on
+    }
+
+    /// Whether the class can be switched on without a long wait. If not, that wait has begun.
+    pub fn prepare(&mut self, class: OptionalClass) -> bool {
+        let is_due = class == OptionalClass::Calls && !self.on.has(class);
+        self.probing.as_ref().filter(|_| is_due).is_none_or(|probing| {
+            probing.mailbox.want(true);
+            probing.mailbox.placed().is_some()
+        })
+    }
+
+    /// The gap that it leaves is a little longer than the time for which the class was off.
+    pub fn switch(&mut self, class: OptionalClass, on: bool, for_overhead: bool) -> Result<()> {
+        if self.on.has(class) == on {
+            return Ok(());
+        }
+        let say = |tap: &mut Self, phase, ts| {
+            let switched = Switched {
+                ts,
+                kind: made_kind::SWITCHED,
+                class: class as u8,
+                phase,
+                for_overhead: for_overhead.into(),
+                throttling: tap.sees_throttling().into(),
+                _pad: [0; 3],
+            };
+            tap.own.push(&switched);
+        };
+        if !on {
+            if class == OptionalClass::Sched {
+                say(self, Switched::PAUSING, clock::now());
+                // Without it, the waits that are open end with less known about them.
+                let _ = self.programs.census(census::REPORT, Some(&mut self.own));
+            }
+            if class == OptionalClass::Calls {
+                self.scan_calls(call_scan::WHILE_RECORDING);
+            }
+            let flushed = self.flush_counters();
+            say(self, Switched::OFF, clock::now());
+            self.set(class, false);
+            self.probing.iter().filter(|_| class == OptionalClass::Calls).for_each(|probing| {
+                probing.mailbox.want(false);
+            });
+            return flushed;
+        }
+
+        let attached = self.attach_class(class);
+        self.programs.done_attaching();
+        attached?;
+        let described = if class == OptionalClass::Sched {
+            self.programs.census(census::FORGET, None)?;
+            say(self, Switched::RESUMING, clock::now());
+            self.set(class, true);
+            self.programs.census(census::DESCRIBE, Some(&mut self.own))
+        } else {
+            self.set(class, true);
+            Ok(())
+        };
+        // As at the start: once so that each thread has a stretch, and again so that it begins now.
+        let flushed = self.flush_counters();
+        say(self, Switched::ON, clock::now());
+        described.and(flushed).and(self.flush_counters())
+    }
+
+    pub(super) fn set(&mut self, class: OptionalClass, on: bool) {
+        self.on.set(class, on);
+        let off = OptionalClass::ALL.into_iter().filter(|&class| !self.on.has(class));
+        self.handle
+            .shared
+            .control()
+            .off
+            .store(off.map(|it| 1 << crate::records::class_number(it)).sum(), SeqCst);
+        if class == OptionalClass::Samples {
+            self.set_sampling(on);
+        }
+    }
+
+    pub(super) fn attach_class(&mut self, class: OptionalClass) -> Result<()> {
+        match class {
+            OptionalClass::Calls => {
+                let probing = self.probing.as_mut();
+                let probing =
+                    probing.ok_or_else(|| anyhow!("the recorder has no --probe or --span"));
+                let mailbox = &probing?.mailbox;
+                mailbox.want(true);
+                // At the start there is no answer yet, and a failure ends the recording.
+                return mailbox.placed().unwrap_or(Ok(())).inspect_err(|_| mailbox.want(false));
+            }
+            _ if self.attached.has(class) => {}
+            OptionalClass::Sched => self.attach_sched()?,
+            OptionalClass::Samples => self.attach_sampling()?,
+            OptionalClass::WaitStacks => {
+                ensure!(
+                    self.wait_stacks != wait_stacks::NEVER,
+                    "the recorder takes no wait stacks"
+                );
+                self.attach_wait_stacks(self.wait_stacks == wait_stacks::ON_RESUME);
+            }
+            OptionalClass::Counters => {
+                ensure!(
+                    self.counting.is_some(),
+                    "the recorder has no --counters that it could open"
+                )
+            }
+        }
+        self.attached.set(class, true);
+        Ok(())
+    }
+
+    /// All but the program for switches, which is always attached.
+    fn attach_sched(&mut self) -> Result<()> {
+        self.attach_throttling(self.throttling);
+        self.watch_freezer();
+        let programs = &mut self.programs;
+        programs.attach("sched_migrate_task")?;
+        let labels = ["hrtimer_expire_exit", "hrtimer_expire_entry", "softirq_entry"];
+        let labels = labels.iter().try_for_each(|name| programs.attach(name));
+        let sources = labels.and_then(|()| match programs.measure_hardirq_mask() {
+            true => Ok(()),
+            false => Err(anyhow!("the kernel's preempt count cannot be read")),
+        });
+        let senders = match &sources {
+            Ok(()) => {
+                programs.attach("netif_receive_skb").and_then(|()| programs.attach("netif_rx"))
+            }
+            Err(_) => Err(anyhow!("wake sources are missing")),
+        };
+        self.features.insert(OptionalFeature::WakeSources, tried(&sources));
+        self.features.insert(OptionalFeature::PacketSenders, tried(&senders));
+        programs.attach("sched_waking")
+    }
+}

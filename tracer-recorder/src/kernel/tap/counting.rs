@@ -1,0 +1,72 @@
+//! The events that are counted, on each CPU.
+
+use std::os::fd::AsFd;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::kernel::bpf::{CounterSlots, Programs};
+use crate::kernel::{Event, Request, perf};
+use crate::records::MAX_COUNTERS;
+use tracer_format::schema::OptionalClass;
+
+pub struct Counting {
+    events: Vec<Event>,
+    slots: CounterSlots,
+    /// Where the programs cannot tell for how long a counter ran, it must run all the time.
+    pinned: bool,
+    sampled: Vec<Event>,
+}
+
+impl Counting {
+    /// `None` if nothing is to be counted. `times` says that the programs can read a counter's.
+    pub fn new(
+        request: &Request,
+        times: bool,
+        programs: &mut Programs,
+        cpus: u32,
+    ) -> Result<Option<Self>> {
+        let events = request.counters.clone();
+        if events.is_empty() {
+            return Ok(None);
+        }
+        ensure!(events.len() <= MAX_COUNTERS, "--counters takes at most {MAX_COUNTERS} events");
+        let slots = programs.counter_slots(cpus, events.len() as u32)?;
+        // Without it, a switch that the kernel withholds costs a stretch, which is then a gap.
+        if let Err(error) = programs.attach_to("resume_counters", "sched_exit_tp") {
+            log::debug!("{error:#}");
+        }
+        let sampling = request.sampling.iter().filter(|_| request.on.has(OptionalClass::Samples));
+        let sampled = sampling.flat_map(|sampling| sampling.events.clone());
+        Ok(Some(Self { events, slots, pinned: !times, sampled: sampled.collect() }))
+    }
+
+    pub fn open(&self, cpu: u32) -> Result<()> {
+        // Pinned counters would otherwise take the slots that sampling needs.
+        let sampled = self.sampled.iter().filter(|_| self.pinned);
+        let _reserved: Vec<_> = sampled.map(|event| perf::counter(event, cpu, true)).collect();
+        for (index, event) in (0..).zip(&self.events) {
+            if let Some(counter) = perf::counter(event, cpu, self.pinned)? {
+                // `__perf_read` gives nothing for a pinned event that found no slot.
+                ensure!(
+                    !self.pinned || counter.is_readable(),
+                    "cannot count {event}: the PMU has no slot left, and this kernel lacks \
+                     bpf_perf_event_read_value, which sharing slots needs; count or sample fewer events"
+                );
+                let filled = self.slots.fill(cpu, index, counter.0.as_fd());
+                filled.with_context(|| format!("cannot count {event}: eBPF may not read it"))?;
+            }
+        }
+        self.flush(cpu)
+    }
+
+    /// The last flush reads nothing, so that no stretch begins on these counters and ends on others.
+    pub fn close(&self, cpu: u32) -> Result<()> {
+        self.flush(cpu)?;
+        self.slots.clear(cpu);
+        self.flush(cpu)
+    }
+
+    pub fn flush(&self, cpu: u32) -> Result<()> {
+        self.slots.flush(cpu).with_context(|| format!("cannot read the counters of CPU {cpu}"))
+    }
+}

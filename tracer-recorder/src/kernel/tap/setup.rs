@@ -1,0 +1,206 @@
+//! Attaching to the kernel, feature by feature. Only the core is allowed to stop it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use rustix::event::{EventfdFlags, epoll, eventfd};
+
+use super::counting::Counting;
+use super::probing::Probing;
+use super::{EventSource, Handle, RECORDING_PROGRAMS, call_scan, sampling};
+use crate::kernel::bpf::{self, Configuration, Programs};
+use crate::kernel::features::{self, tried};
+use crate::kernel::perf::{self, CpuEvents};
+use crate::kernel::uprobes::Uprobes;
+use crate::kernel::{Features, OptionalFeature, Refusal, Request, cpus, heap, privilege};
+use crate::records::{Queue, class, made_class};
+use tracer_format::schema::{Classes, OptionalClass};
+
+/// Unless a size is given, all CPUs' rings together get about this, within the bounds below.
+const RINGS_BUDGET: u64 = 64 << 20;
+const DEFAULT_RING: std::ops::RangeInclusive<u64> = 512 << 10..=4 << 20;
+const LARGEST_RING: u64 = 1 << 30;
+
+impl EventSource {
+    pub fn open(request: &Request) -> Result<Self> {
+        privilege::check_core()?;
+        heap::limit_hoarding();
+        Self::attach(request).map_err(Refusal::of_bpf)
+    }
+
+    fn attach(request: &Request) -> Result<Self> {
+        let (present, online) = (cpus::present()?, cpus::online()?);
+        let cpu_count = cpus::possible()?.into_iter().max().map_or(1, |last| last + 1);
+        privilege::raise_file_limit(descriptors_needed(request, present.len()))?;
+        let ring_size = ring_size(request.ring_size, present.len())?;
+        let parsing = bpf::Parsing::start();
+        let configuration =
+            Configuration::new(request, ring_size, &RECORDING_PROGRAMS.map(|(name, _)| name))?;
+        let reads = configuration.settings.read_kernel != 0;
+        let throttling = configuration.settings.throttling.style;
+        let wait_stacks = configuration.settings.wait_stacks;
+        let counter_times = configuration.settings.counter_times != 0;
+        let lanes = present.iter().max().map_or(1, |last| last + 1);
+        let mut programs =
+            Programs::new(configuration, parsing, [cpu_count, lanes], request.debug)?;
+        let lane = |cpu| bpf::Lane::new(cpu, programs.shared.clone(), ring_size);
+        let lanes = (0..lanes).map(lane).collect();
+        let rings: Result<Vec<_>, _> =
+            present.iter().map(|&cpu| bpf::Ring::new(cpu, ring_size)).collect();
+        let rings = rings.context("cannot make the rings")?;
+        programs.add_rings(&rings)?;
+        let counting = Counting::new(request, counter_times, &mut programs, cpu_count)?;
+        let open = |counting: &Counting| online.iter().try_for_each(|&cpu| counting.open(cpu));
+        let counting = match counting.as_ref().map_or(Ok(()), open) {
+            Err(_) if !request.on.has(OptionalClass::Counters) => None,
+            opened => opened.map(|()| counting)?,
+        };
+
+        let wake = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
+        let samples_ring = perf::samples_ring(
+            request.sampling.as_ref(),
+            request.ring_size.map(|_| ring_size),
+            present.len(),
+        );
+        let mappings_ring = perf::mappings_ring(ring_size);
+        let has_groups = request.scope.grows_in.is_some() || !request.scope.cgroups.is_empty();
+        let mut tap = Self {
+            handle: Handle {
+                shared: programs.shared.clone(),
+                wake,
+                meter: None,
+                groups: Arc::default(),
+                has_last_stacks: Arc::default(),
+            },
+            programs,
+            rings,
+            lanes,
+            plan: perf::Plan { mappings: false, mappings_ring, samples: None, samples_ring },
+            events: BTreeMap::new(),
+            counting,
+            probing: None,
+            call_scan: None,
+            uprobes: None,
+            freezer: None,
+            last_stacks: None,
+            stack_timeout: request.stack_timeout,
+            retired: Vec::new(),
+            hotplug_at: vec![0; cpu_count as usize],
+            loss_reports: (0..cpu_count).map(Queue::of_cpu).collect(),
+            own: Queue::default(),
+            epoll: epoll::create(epoll::CreateFlags::CLOEXEC)?,
+            last_tick: 0,
+            maintained_at: 0,
+            stirred_at: 0,
+            may_doze: !has_groups && request.probes.is_none(),
+            misses: Default::default(),
+            on: Classes::default(),
+            attached: Classes::default(),
+            throttling,
+            wait_stacks,
+            sampling: request.sampling.clone().map(sampling::resolve),
+            ring_size,
+            features: Features::new(),
+        };
+        tap.watch(&tap.handle.wake)?;
+        tap.rings.iter().try_for_each(|ring| tap.watch(ring))?;
+        let locked =
+            || "the kernel refuses bpf_probe_read_kernel, as it does under lockdown".into();
+        tap.features.insert(OptionalFeature::KernelReads, reads.then_some(()).ok_or_else(locked));
+        tap.features.insert(OptionalFeature::OtherProcesses, features::other_processes());
+
+        if has_groups {
+            tap.programs.attach("cgroup_mkdir")?;
+        }
+        tap.attach_classes(request, &online)?;
+        tap.programs.done_attaching();
+        Ok(tap)
+    }
+
+    fn attach_classes(&mut self, request: &Request, online: &[u32]) -> Result<()> {
+        let begin = |tap: &mut Self, class| {
+            let on = request.on.has(class);
+            on.then(|| tap.attach_class(class)).transpose().map(|_| tap.set(class, on))
+        };
+        // The slowest to verify come first.
+        let mut programs = vec!["sched_switch", "take_census"];
+        let lifecycle = RECORDING_PROGRAMS.iter().filter(|(_, it)| *it == class::LIFECYCLE);
+        programs.extend(lifecycle.map(|(name, _)| *name));
+        if request.on.has(OptionalClass::Sched) {
+            programs.extend(["sched_waking", "hrtimer_expire_entry", "hrtimer_expire_exit"]);
+        }
+        if request.on.has(OptionalClass::WaitStacks) {
+            programs.extend(["sched_exit_tp", "last_wait_stacks"]);
+        }
+        programs.extend(request.probes.as_ref().map(|_| call_scan::PROGRAM));
+        self.programs.load_ahead(&programs);
+        begin(self, OptionalClass::Sched)?;
+        begin(self, OptionalClass::WaitStacks)?;
+        if self.counting.is_some() {
+            begin(self, OptionalClass::Counters)?;
+        }
+        self.features
+            .insert(OptionalFeature::CpuHotplug, tried(&self.programs.attach("cpuhp_exit")));
+        // Even without the scheduler's class, only the last switch says that a thread is gone. New
+        // tasks come last, so that none is described whose end could be missed.
+        for (name, class) in RECORDING_PROGRAMS.into_iter().rev() {
+            if class != made_class::WAKEUPS {
+                self.programs.attach(name)?;
+            }
+        }
+        self.programs.load_iterator("take_census")?;
+        let any_cpu = *online.first().context("no CPU is online")?;
+        let allowed = tried(&perf::probes());
+        if let Some(probes) = &request.probes {
+            allowed.clone().map_err(|cause| missing(OptionalFeature::Probes, &cause))?;
+            self.adopt()?;
+            let uprobes = Uprobes::new(probes, request.scope.all, &mut self.programs, any_cpu)?;
+            self.handle.meter = Some(uprobes.meter.clone());
+            self.probing = Some(Probing::new(&uprobes, probes.max_rate));
+            self.uprobes = Some(uprobes);
+            let scan = self.programs.load_iterator(call_scan::PROGRAM);
+            if scan.is_err() {
+                self.features.insert(OptionalFeature::LastWaitStacks, tried(&scan));
+            }
+            self.call_scan = scan.is_ok().then(call_scan::CallScan::new);
+            begin(self, OptionalClass::Calls)?;
+        }
+        self.features.insert(OptionalFeature::Probes, allowed);
+        self.programs.done_attaching();
+
+        let mappings = tried(&CpuEvents::mappings(any_cpu, self.plan.mappings_ring));
+        self.plan.mappings = mappings.is_ok();
+        self.features.insert(OptionalFeature::Mappings, mappings);
+        for &cpu in online {
+            self.add_events(cpu, CpuEvents::open(&self.plan, cpu)?)?;
+        }
+        let sampled = begin(self, OptionalClass::Samples);
+        if request.sampling.as_ref().is_some_and(|sampling| sampling.required) {
+            sampled?;
+        }
+
+        Ok(())
+    }
+}
+
+pub(super) fn missing(need: OptionalFeature, cause: &str) -> anyhow::Error {
+    Refusal { found: cause.into(), needed: need.gives().into(), remedy: need.remedy().into() }
+        .into()
+}
+
+fn ring_size(asked: Option<u64>, cpus: usize) -> Result<u32> {
+    let share = RINGS_BUDGET / cpus.next_power_of_two() as u64;
+    let size = asked.unwrap_or(share.clamp(*DEFAULT_RING.start(), *DEFAULT_RING.end()));
+    if size > LARGEST_RING {
+        bail!("a ring can hold at most 1 GiB; lower --buffer-size");
+    }
+    Ok(size.max(rustix::param::page_size() as u64).next_power_of_two() as u32)
+}
+
+fn descriptors_needed(request: &Request, cpus: usize) -> u64 {
+    // Programs, their links and maps; the trace's files; a few binaries.
+    const FIXED: usize = 128;
+    let events = request.sampling.as_ref().map_or(0, |sampling| sampling.events.len());
+    (FIXED + cpus * (2 + events)) as u64
+}

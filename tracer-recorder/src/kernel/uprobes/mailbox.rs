@@ -1,0 +1,161 @@
+//! What passes between the thread that keeps the probes in place and the one that holds the tap.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use rustix::event::{EventfdFlags, eventfd};
+
+use crate::kernel::clock;
+use crate::records::{Attached, Detached, Queue, Skipped, class};
+use tracer_format::schema::Name;
+
+/// The tap's thread is this slow only if it has ended.
+const DELIVERY_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// What the model must know of a function's number.
+pub enum Note {
+    Attached {
+        function: u16,
+        name: Name,
+        module: Name,
+        inode: u32,
+        watches_panics: bool,
+    },
+    /// With its `Detached::why`.
+    Detached(u16, u8),
+}
+
+#[derive(Default)]
+struct State {
+    wanted: bool,
+    /// How placing the probes went, since they were last wanted.
+    placed: Option<Result<(), String>>,
+    notes: Vec<Note>,
+    grown_since: Option<u64>,
+    /// By `Skipped::why`: how many outages go on, and since when one has had no record.
+    outages: BTreeMap<u8, (usize, u64)>,
+}
+
+pub struct Mailbox {
+    state: Mutex<State>,
+    delivered: Condvar,
+    wake: OwnedFd,
+}
+
+/// Calls may be missing for as long as this lives.
+pub struct Outage {
+    mailbox: Arc<Mailbox>,
+    why: u8,
+}
+
+impl Mailbox {
+    pub(super) fn new() -> io::Result<Self> {
+        let wake = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        Ok(Self { state: Mutex::default(), delivered: Condvar::new(), wake })
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Makes it readable until [`Self::calm`].
+    pub fn wake(&self) {
+        let _ = rustix::io::write(&self.wake, &1u64.to_ne_bytes());
+    }
+
+    pub fn calm(&self) {
+        let _ = rustix::io::read(&self.wake, &mut [0; 8]);
+    }
+
+    /// Asks for the probes to be in or out.
+    pub fn want(&self, wanted: bool) {
+        let mut state = self.state();
+        if state.wanted != wanted {
+            (state.wanted, state.placed) = (wanted, None);
+            self.wake();
+        }
+    }
+
+    pub fn is_wanted(&self) -> bool {
+        self.state().wanted
+    }
+
+    /// Answers the latest [`Self::want`], unless that has its answer.
+    pub fn answer(&self, placed: &Result<()>) {
+        let mut state = self.state();
+        if state.wanted && state.placed.is_none() {
+            state.placed = Some(placed.as_ref().copied().map_err(|error| format!("{error:#}")));
+        }
+    }
+
+    pub fn placed(&self) -> Option<Result<()>> {
+        self.state().placed.clone().map(|placed| placed.map_err(|error| anyhow!(error)))
+    }
+
+    /// A group was found late, so that no alert has told of what ran in it `since` then.
+    pub(in crate::kernel) fn scope_grew(&self, since: u64) {
+        self.state().grown_since.get_or_insert(since);
+        self.wake();
+    }
+
+    pub fn take_growth(&self) -> Option<u64> {
+        self.state().grown_since.take()
+    }
+
+    /// Returns once they are records, so that they come before any hit that follows.
+    pub fn deliver(&self, notes: impl IntoIterator<Item = Note>, wake_tap: impl FnOnce()) {
+        let mut state = self.state();
+        state.notes.extend(notes);
+        wake_tap();
+        let is_waiting = |state: &mut State| !state.notes.is_empty();
+        drop(self.delivered.wait_timeout_while(state, DELIVERY_TIMEOUT, is_waiting));
+    }
+
+    pub fn outage(self: &Arc<Self>, why: u8, since: u64) -> Outage {
+        let mut state = self.state();
+        let (open, from) = state.outages.entry(why).or_insert((0, since));
+        (*open, *from) = (*open + 1, since.min(*from));
+        Outage { mailbox: self.clone(), why }
+    }
+
+    /// Makes records of the notes and of the outages that are over, or with `all` of every one so far.
+    pub(in crate::kernel) fn collect(&self, all: bool, records: &mut Queue) {
+        let (mut state, now) = (self.state(), clock::now());
+        for note in std::mem::take(&mut state.notes) {
+            match note {
+                Note::Attached { function, name, module, inode, watches_panics } => {
+                    let (head, text) = (
+                        Attached::new(now, function, inode, watches_panics),
+                        format!("{name}\0{module}"),
+                    );
+                    records.push_bytes(bytemuck::bytes_of(&head), text.as_bytes());
+                }
+                Note::Detached(function, why) => records.push(&Detached::new(now, function, why)),
+            }
+            self.delivered.notify_all();
+        }
+        state.outages.retain(|&why, (open, since)| {
+            if all || *open == 0 {
+                let time = std::mem::replace(since, now)..now;
+                records.push(&Skipped::new(class::CALLS, why, Skipped::ALL_CPUS, time, 0));
+            }
+            *open > 0
+        });
+    }
+}
+
+impl AsFd for Mailbox {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.wake.as_fd()
+    }
+}
+
+impl Drop for Outage {
+    fn drop(&mut self) {
+        self.mailbox.state().outages.entry(self.why).and_modify(|(open, _)| *open -= 1);
+    }
+}

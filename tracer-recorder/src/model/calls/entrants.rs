@@ -1,0 +1,82 @@
+//! Which thread entered each open call, for a coroutine that leaves it on another.
+
+use rustc_hash::FxHashMap;
+
+use super::open::OpenCall;
+use crate::model::registry::Registry;
+use crate::records::{Call, ProcessKey, ThreadKey};
+use tracer_format::schema::{Nanos, TaskId};
+
+/// By process, function and stack pointer: the latest entry. An older one was unwound, on a stack
+/// that has been used again.
+#[derive(Default)]
+pub struct Entrants(FxHashMap<(ProcessKey, u16, u64), (Nanos, ThreadKey)>);
+
+impl Entrants {
+    pub fn enter(&mut self, process: ProcessKey, entry: &Call) {
+        let new = (entry.ts as Nanos, entry.key);
+        let known = self.0.entry((process, entry.function, entry.position)).or_insert(new);
+        // The kernel may hold an entry back, so the last to arrive need not be the latest.
+        if known.0 <= new.0 {
+            *known = new;
+        }
+    }
+
+    /// When the call that this exit ends began, if that entry has come.
+    pub fn latest(&self, process: ProcessKey, exit: &Call) -> Option<Nanos> {
+        self.0.get(&(process, exit.function, exit.position)).map(|&(ts, _)| ts)
+    }
+
+    /// For an exit that found its call on its own thread.
+    pub fn leave(&mut self, process: ProcessKey, exit: &Call) {
+        let place = (process, exit.function, exit.position);
+        if let Some(other) = self.0.remove(&place).filter(|&(_, key)| key != exit.key) {
+            self.0.insert(place, other);
+        }
+    }
+
+    /// The call that this exit ends, if another thread entered it.
+    pub fn take(
+        &mut self,
+        registry: &mut Registry,
+        process: ProcessKey,
+        exit: &Call,
+    ) -> Option<OpenCall> {
+        let (_, key) = self.0.remove(&(process, exit.function, exit.position))?;
+        let thread = registry.threads.get_mut(&key).filter(|thread| thread.process == process)?;
+        thread.calls.stack.entered(exit.function, exit.position)?;
+        thread.calls.stack.give_up(exit.position)
+    }
+
+    /// Forgets the calls that have ended without an exit.
+    pub fn prune(&mut self, registry: &Registry) {
+        self.0.retain(|&(_, function, position), (_, key)| {
+            let thread = registry.threads.get(key);
+            thread.is_some_and(|thread| thread.calls.stack.entered(function, position).is_some())
+        });
+    }
+}
+
+/// Exits that came before their entries, which the threads of entry were holding back. They are
+/// kept by process, stack pointer and the time of that entry.
+#[derive(Default)]
+pub struct EarlyExits(FxHashMap<(ProcessKey, u64, u64), (Call, TaskId)>);
+
+impl EarlyExits {
+    /// A scan brings each such entry soon after it is `min_duration` old, unless it was lost.
+    const MAX_DELAY: Nanos = 60_000_000_000;
+
+    pub fn keep(&mut self, process: ProcessKey, entered: u64, exit: &Call, task: TaskId) {
+        self.0.insert((process, exit.position, entered), (*exit, task));
+    }
+
+    pub fn take(&mut self, process: ProcessKey, entry: &Call) -> Option<(Call, TaskId)> {
+        let found = self.0.remove(&(process, entry.position, entry.ts));
+        found.filter(|(exit, _)| exit.function == entry.function)
+    }
+
+    pub fn prune(&mut self, now: Nanos, min_duration: Nanos) {
+        let oldest = now.saturating_sub(min_duration).saturating_sub(Self::MAX_DELAY);
+        self.0.retain(|_, (exit, _)| exit.ts as Nanos >= oldest);
+    }
+}

@@ -1,0 +1,244 @@
+//! How long a call whose end has not been seen is known to have lasted.
+//!
+//! A missing exit proves nothing: an exception or `longjmp` may have left the call long ago. What
+//! does is a stack of its thread that has the function's frame where the entry found the stack
+//! pointer. A stack does not change during a wait, so one that is taken then holds for all of it.
+
+use tracer_common::probes::pairing;
+
+use super::Calls;
+use super::ledger::Ledger;
+use super::open::{OpenCall, Presence};
+use super::unwound::{Code, Frame, Unwound};
+use crate::model::activity::Activity;
+use crate::model::losses::Losses;
+use crate::model::registry::Thread;
+use crate::model::{Model, Phase, images};
+use crate::records::{ThreadKey, UserStack, WaitStack};
+use tracer_format::schema::{Class, Nanos, OptionalClass};
+
+/// At a high rate of sampling, most of a thread's samples would add nothing.
+const SAMPLE_INTERVAL: Nanos = 2_000_000;
+/// How many stacks of a thread are searched for calls from before the trace, if none is complete.
+const MAX_SEARCHES: u8 = 8;
+
+/// What is known of a thread's stacks.
+#[derive(Default)]
+pub struct Stacks {
+    /// The time up to which the latest holds, and the start of its wait if that was still open.
+    checked_until: Nanos,
+    open_wait: Option<Nanos>,
+    searches: u8,
+}
+
+/// When a thread had some stack.
+#[derive(Clone, Copy)]
+pub struct Stretch {
+    pub from: Nanos,
+    pub until: Nanos,
+    pub is_wait: bool,
+}
+
+impl Stacks {
+    /// Calls may have begun unseen.
+    pub fn search_again(&mut self) {
+        self.searches = 0;
+    }
+}
+
+impl Stretch {
+    /// Whether the call is sure to have had no exit before this began.
+    pub fn follows_on(&self, call: &OpenCall, losses: &Losses) -> bool {
+        call.ts <= self.until
+            && losses.first_since(Class::Calls, call.seen_until).is_none_or(|at| at > self.from)
+    }
+}
+
+impl Calls {
+    /// The calls that were seen in the thread's wait have lasted until `now`, if it still goes on.
+    #[inline]
+    pub fn extend_through_wait(&self, thread: &mut Thread, now: Nanos, losses: &Losses) {
+        if self.ledger.has_functions() && thread.calls.stacks.open_wait.is_some() {
+            extend(thread, now, losses);
+        }
+    }
+}
+
+#[cold]
+fn extend(thread: &mut Thread, now: Nanos, losses: &Losses) {
+    let is_waiting = matches!(thread.activity, Activity::Waiting(_));
+    let (own, since) = (&mut thread.calls, thread.accounted_until);
+    own.stacks.open_wait.take_if(|began| !is_waiting || *began != since);
+    if own.stacks.open_wait.is_none() {
+        return;
+    }
+    let before = own.stacks.checked_until;
+    let until = losses.first_since(Class::Sched, before).map_or(now, |lost| lost.min(now));
+    own.stacks.checked_until = until;
+    own.waits.extend(since, until);
+    let is_current = |it: &&mut OpenCall| it.seen_until == before && it.presence == Presence::Seen;
+    own.calls_mut().filter(is_current).for_each(|call| call.seen_until = until);
+}
+
+fn user_stack<'a>(record: &WaitStack, bytes: &'a [u8]) -> UserStack<'a> {
+    let [ip, sp, fp, lr] = record.registers;
+    UserStack { ip, sp, fp, lr, bytes }
+}
+
+impl Model {
+    pub(in crate::model) fn call_stack(&mut self, record: &WaitStack, bytes: &[u8]) {
+        self.check_calls_in_wait(record, bytes, None);
+    }
+
+    /// `ended` is the start of the wait, if that is over.
+    pub(in crate::model) fn check_calls_in_wait(
+        &mut self,
+        record: &WaitStack,
+        bytes: &[u8],
+        ended: Option<Nanos>,
+    ) {
+        if !self.calls.ledger.has_functions() {
+            return;
+        }
+        let (ts, has_switches) = (self.past(record.ts), self.switches.on.has(OptionalClass::Sched));
+        let Some(thread) = self.registry.in_scope_mut(record.key) else { return };
+        let is_waiting = has_switches && matches!(thread.activity, Activity::Waiting(_));
+        // A scan's stack comes late, and by then the thread may be in another wait.
+        let open = Some(thread.accounted_until).filter(|&since| is_waiting && since <= ts);
+        let until = if ended.is_some() { thread.accounted_until } else { ts };
+        let from = ended.or(open);
+        let stretch = Stretch { from: from.unwrap_or(ts), until, is_wait: from.is_some() };
+        self.check_calls(record.key, stretch, open, &user_stack(record, bytes));
+    }
+
+    pub(in crate::model) fn check_calls_in_sample(
+        &mut self,
+        key: ThreadKey,
+        ts: Nanos,
+        stack: &UserStack,
+    ) {
+        let is_due = |it: &mut Thread| ts - it.calls.stacks.checked_until >= SAMPLE_INTERVAL;
+        if self.calls.ledger.has_functions() && self.registry.in_scope_mut(key).is_some_and(is_due)
+        {
+            self.check_calls(key, Stretch { from: ts, until: ts, is_wait: false }, None, stack);
+        }
+    }
+
+    fn check_calls(
+        &mut self,
+        key: ThreadKey,
+        stretch: Stretch,
+        open_wait: Option<Nanos>,
+        stack: &UserStack,
+    ) {
+        let Calls { ledger, code: cache, idle, .. } = &mut self.calls;
+        let is_on = self.phase != Phase::Before && self.switches.on.has(OptionalClass::Calls);
+        let Some(thread) = self.registry.threads.get_mut(&key) else { return };
+        let own = &mut thread.calls;
+        if !(is_on && thread.in_scope) || stack.ip == 0 || stretch.until < own.stacks.checked_until
+        {
+            return;
+        }
+        // The entry of a long call may still be held back, and a short one is to get no row.
+        let min_duration = ledger.min_duration();
+        let is_long = stretch.until - stretch.from >= min_duration;
+        let searches = ledger.has_native()
+            && if min_duration > 0 { is_long } else { own.stacks.searches < MAX_SEARCHES };
+        if !(searches || own.calls().next().is_some() || stretch.is_wait && idle.is_wanted()) {
+            return;
+        }
+        let Some(process) = self.registry.processes.get_mut(&thread.process) else { return };
+        let (host, start_stack) = (&mut *self.host, process.image.start_stack);
+        let Some(space) = images::current(host, process, self.now, &mut self.rows) else { return };
+        let code = &mut Code { space, host, cache, start_stack };
+        let unwound = code.unwind(stack);
+        (own.stacks.checked_until, own.stacks.open_wait) = (stretch.until, open_wait);
+
+        // Where entries are held back, a call that was set aside can be replaced unseen.
+        let entered = own.stack.calls_mut().filter(|(_, aside)| !aside || min_duration == 0);
+        for (call, _) in entered.filter(|(call, _)| stretch.follows_on(call, &self.losses)) {
+            let is_there = frame_at(&unwound, call).is_some_and(|it| is_frame_of(call, it, code));
+            note(call, is_there, &unwound, stretch);
+        }
+        for found in own.found.iter_mut().filter(|_| is_long) {
+            let call = &mut found.call;
+            let is_it = |it: &Frame| ledger.function_of(it) == Some(call.function);
+            let is_same_wait = stretch.from <= call.seen_until;
+            if is_same_wait || !self.losses.any_since(Class::Calls, call.seen_until) {
+                note(call, frame_at(&unwound, call).is_some_and(is_it), &unwound, stretch);
+            }
+        }
+        idle.check_spans(own, (&unwound, stretch), code, &self.losses);
+
+        if let (true, Some(task)) = (searches, thread.task) {
+            own.stacks.searches =
+                if unwound.complete { MAX_SEARCHES } else { own.stacks.searches.saturating_add(1) };
+            let in_sight = thread.since.max(own.lost_at).max(own.ended_at).max(self.start);
+            // Then a call whose entry has not been seen was under way from the start.
+            let is_whole = in_sight == self.start
+                && min_duration == 0
+                && !self.losses.any_since(Class::Calls, self.start);
+            let began = |function, is_leaf: bool| {
+                // Code that jumps into the middle of a function makes no call from there.
+                let is_older = is_whole && !is_leaf && !ledger.was_attached_later(function);
+                if is_older { in_sight } else { stretch.from.max(in_sight) }
+            };
+            for (depth, frame) in unwound.frames.iter().enumerate() {
+                let Some((function, position)) = ledger.function_of(frame).zip(frame.position)
+                else {
+                    continue;
+                };
+                let is_new = match min_duration {
+                    0 => !own.stack.has_been_above(position),
+                    _ => depth > 0 && own.stack.entered(function, position).is_none(),
+                };
+                if is_new {
+                    let ts = began(function, depth == 0);
+                    own.find(
+                        OpenCall::found(function, position, ts..stretch.until, task),
+                        depth == 0,
+                    );
+                }
+            }
+        }
+    }
+
+    /// Brings the `seen_until` of every open call up to date.
+    pub(super) fn extend_calls(&mut self) {
+        for thread in self.registry.threads.values_mut() {
+            self.calls.extend_through_wait(thread, self.now, &self.losses);
+        }
+    }
+}
+
+fn frame_at<'a>(unwound: &'a Unwound, call: &OpenCall) -> Option<&'a Frame> {
+    unwound.by_position.get(&call.position).map(|&depth| &unwound.frames[depth])
+}
+
+/// Once a call has been left, its caller's next call takes the same position.
+fn is_frame_of(call: &OpenCall, frame: &Frame, code: &mut Code) -> bool {
+    match code.function_at(call.site).filter(|_| frame.function.is_some()) {
+        Some(name) => frame.is_in(&name),
+        None => frame.returns_to == call.frame,
+    }
+}
+
+fn note(call: &mut OpenCall, is_there: bool, unwound: &Unwound, stretch: Stretch) {
+    if is_there {
+        (call.presence, call.seen_until) = (Presence::Seen, stretch.until.max(call.seen_until));
+    } else if unwound.covers(call.position) {
+        call.presence = Presence::Missed;
+        // If it returns after all, its thread has run another stack meanwhile.
+        call.own_thread &= !unwound.complete || frame_at(unwound, call).is_some();
+    }
+}
+
+/// How far a call that is open `now` has lasted. A goroutine leaves one only by an exit or a panic,
+/// and both have probes, so it needs no stack.
+pub fn seen_until(call: &OpenCall, now: Nanos, ledger: &Ledger, losses: &Losses) -> Nanos {
+    if call.pairing != pairing::GOROUTINE || call.presence == Presence::Missed {
+        return call.seen_until;
+    }
+    let blind = [losses.first_since(Class::Calls, call.ts), ledger.panics_unseen_since];
+    blind.into_iter().flatten().fold(now, Nanos::min)
+}

@@ -1,0 +1,163 @@
+//! Whether a thread is still in a span. A span has no frame, and a program that leaves one by an
+//! error may never end it, as PostgreSQL does with a query. What shows that is the thread's return
+//! to where it waits between spans. Until such a place is known, no span is taken to go on.
+
+use std::collections::VecDeque;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::evidence::Stretch;
+use super::open::{OpenCall, Presence};
+use super::owners::ThreadCalls;
+use super::unwound::{Code, Frame, Unwound};
+use crate::model::losses::Losses;
+use tracer_format::schema::Nanos;
+
+const MAX_PLACES: usize = 1 << 12;
+/// The bytes of arguments that a function may have on its stack during a call.
+const MAX_PUSHED: u64 = 64;
+const MAX_WAITS: usize = 4;
+/// Only this many of a thread's latest spans are looked at.
+const MAX_SPANS: usize = 16;
+/// A beginning that was held back comes after later switches, and follows on a wait by its time.
+const MAX_LEAD: Nanos = 1_000_000;
+
+#[derive(Default)]
+struct Habits {
+    /// The stacks of the waits between spans.
+    places: FxHashSet<u64>,
+    /// One of those waits led straight to a span.
+    knows_source: bool,
+    /// A span has ended in the frame in which it began.
+    keeps_frame: bool,
+}
+
+/// By the span's number.
+pub struct IdlePlaces {
+    spans: FxHashMap<u16, Habits>,
+    is_wanted: bool,
+    holds_entries: bool,
+}
+
+/// A thread's latest waits that had stacks, since it last ended a span.
+#[derive(Default)]
+pub struct RecentWaits {
+    waits: VecDeque<(u64, Stretch)>,
+    /// The span that it last ended.
+    ended: Option<u16>,
+    has_begun: bool,
+}
+
+impl RecentWaits {
+    pub fn extend(&mut self, from: Nanos, until: Nanos) {
+        if let Some((_, wait)) = self.waits.back_mut().filter(|(_, wait)| wait.from == from) {
+            wait.until = until;
+        }
+    }
+}
+
+impl Habits {
+    /// Half the room is kept for the waits that lead straight to a span.
+    fn learn(&mut self, place: u64, is_source: bool) {
+        if self.places.len() < if is_source { MAX_PLACES } else { MAX_PLACES / 2 } {
+            self.places.insert(place);
+            self.knows_source |= is_source;
+        }
+    }
+}
+
+impl IdlePlaces {
+    pub fn new(is_wanted: bool, holds_entries: bool) -> Self {
+        Self { spans: FxHashMap::default(), is_wanted, holds_entries }
+    }
+
+    /// Whether any span is matched by thread.
+    pub fn is_wanted(&self) -> bool {
+        self.is_wanted
+    }
+
+    /// The thread's current run began at `running_since`.
+    pub fn begin(&mut self, own: &mut ThreadCalls, span: &OpenCall, running_since: Nanos) {
+        let before = own.waits.waits.iter().rfind(|(_, wait)| wait.until <= span.ts);
+        let leads_here = |(_, wait): &&(u64, Stretch)| {
+            wait.until == running_since || self.holds_entries && span.ts - wait.until <= MAX_LEAD
+        };
+        if let Some(&(place, _)) = before.filter(leads_here) {
+            self.spans.entry(span.function).or_default().learn(place, true);
+        }
+        own.waits.has_begun = true;
+        // The last one may have been left by an error, or may enclose this one.
+        let mut earlier = own.spans.iter_mut().rev().take(MAX_SPANS);
+        if let Some(last) = earlier.find(|it| it.function == span.function) {
+            last.presence = last.presence.max(Presence::Superseded);
+        }
+    }
+
+    /// `sp` is the stack pointer at the end. Without the `span`, says since when the thread is known
+    /// to have been in it.
+    pub fn end(
+        &mut self,
+        waits: &mut RecentWaits,
+        function: u16,
+        span: Option<&OpenCall>,
+        sp: u64,
+    ) -> Option<Nanos> {
+        let habits = self.spans.entry(function).or_default();
+        habits.keeps_frame |= span.is_some_and(|span| span.frame == sp);
+        let is_first = span.is_none() && !waits.has_begun && waits.ended.is_none();
+        let busy = waits.waits.iter().rev().take_while(|(place, _)| !habits.places.contains(place));
+        let since = busy.last().filter(|_| is_first && habits.knows_source).map(|it| it.1.from);
+        waits.waits.clear();
+        waits.ended = Some(function);
+        since
+    }
+
+    pub fn check_spans(
+        &mut self,
+        own: &mut ThreadCalls,
+        (stack, stretch): (&Unwound, Stretch),
+        code: &mut Code,
+        losses: &Losses,
+    ) {
+        let RecentWaits { waits, ended, .. } = &mut own.waits;
+        if stretch.is_wait && self.is_wanted {
+            waits.pop_back_if(|(_, wait)| wait.from == stretch.from);
+            waits.drain(..waits.len().saturating_sub(MAX_WAITS - 1));
+            waits.push_back((stack.place, stretch));
+            let mut spans = own.spans.iter().rev().take(MAX_SPANS);
+            let is_between = |&function: &u16| {
+                spans.all(|it| it.function != function || it.presence == Presence::Missed)
+            };
+            if let Some(function) = ended.filter(is_between).filter(|_| !self.holds_entries) {
+                self.spans.entry(function).or_default().learn(stack.place, false);
+            }
+        }
+        for span in own.spans.iter_mut().rev().take(MAX_SPANS) {
+            let Some(habits) = self.spans.get(&span.function) else { continue };
+            if span.ts > stretch.from && stretch.is_wait || !stretch.follows_on(span, losses) {
+                continue;
+            }
+            let frame = stack.frames.iter().find(|frame| began_in(span, frame, code));
+            let has_left_frame = habits.keeps_frame && frame.is_none() && stack.covers(span.frame);
+            // Without a name, only its size tells a frame from another function's in that place.
+            let has_frame = frame.is_some_and(|frame| {
+                frame.function.is_some() || frame.sp >= span.frame.checked_sub(MAX_PUSHED)
+            });
+            if has_left_frame || stretch.is_wait && habits.places.contains(&stack.place) {
+                span.presence = Presence::Missed;
+            } else if span.presence <= Presence::Seen
+                && habits.knows_source
+                && (stretch.is_wait || has_frame)
+            {
+                (span.presence, span.seen_until) = (Presence::Seen, stretch.until);
+            }
+        }
+    }
+}
+
+/// Whether the frame may be the one in which the span began.
+fn began_in(span: &OpenCall, frame: &Frame, code: &mut Code) -> bool {
+    let extent = frame.sp.zip(frame.position);
+    extent.is_some_and(|(sp, top)| (sp..=top).contains(&span.frame))
+        && code.function_at(span.site).map_or(frame.function.is_none(), |name| frame.is_in(&name))
+}

@@ -1,0 +1,214 @@
+//! Takes each record of a probe to the calls that it may pair with.
+
+use tracer_common::probes::pairing;
+
+use super::Calls;
+use super::evidence::seen_until;
+use super::open::{Clocks, OpenCall, Presence};
+use crate::model::registry::Process;
+use crate::model::{Model, Phase};
+use crate::records::{Call, Reading};
+use tracer_format::schema::{Class, Ended, MAX_EXACT, Nanos, OptionalClass, TaskId};
+
+/// Rather than a static probe.
+pub fn is_function(record: &Call) -> bool {
+    matches!(record.pairing, pairing::STACK | pairing::GOROUTINE)
+}
+
+fn has_own_thread(record: &Call) -> bool {
+    matches!(record.pairing, pairing::STACK | pairing::THREAD)
+}
+
+/// Losses of calls on a thread's stack have a record of their own.
+fn is_across_loss(call: &OpenCall, record: &Call) -> bool {
+    record.pairing != pairing::STACK && call.losses != record.losses
+}
+
+/// What a record says of its call. For an exit, that is all there is if the entry was not seen.
+fn opened(record: &Call, readings: &[Reading], args: &[i64], task: TaskId) -> OpenCall {
+    let (enters, own_thread) = (record.role == Call::ENTRY, has_own_thread(record));
+    let has_args = record.flags & Call::UNREADABLE == 0
+        && (!args.is_empty() || enters && !is_function(record));
+    let goroutine = if record.goid != 0 { record.goid } else { record.goroutine };
+    let is_go = record.pairing == pairing::GOROUTINE;
+    OpenCall {
+        function: record.function,
+        position: record.position,
+        ts: record.ts as Nanos,
+        task,
+        goroutine: (is_go && (1..MAX_EXACT).contains(&goroutine)).then_some(goroutine as i64),
+        depth: None,
+        args: has_args.then(|| args.to_vec()),
+        clocks: (enters && own_thread).then(|| Clocks::at_entry(record, readings)).flatten(),
+        own_thread,
+        losses: record.losses,
+        pairing: record.pairing,
+        site: record.site(),
+        frame: record.frame(),
+        seen_until: record.ts as Nanos,
+        presence: Presence::Unchecked,
+    }
+}
+
+impl Model {
+    /// A call's times are its records' own, since the kernel may hold an entry back.
+    pub(in crate::model) fn call(&mut self, record: &Call, readings: &[Reading], args: &[i64]) {
+        let readings = if self.switches.on.has(OptionalClass::Counters) { readings } else { &[] };
+        let (ts, ledger) = (record.ts as Nanos, &mut self.calls.ledger);
+        let in_trace = self.phase != Phase::Before
+            && (self.start..=self.now).contains(&ts)
+            && self.switches.covers(OptionalClass::Calls, ts);
+        let Some(thread) = self.registry.in_scope_mut(record.key) else { return };
+        let enters = record.role == Call::ENTRY;
+        let was_open = enters && ledger.was_detached_after(record.function, ts);
+        if !in_trace
+            || !(was_open || ledger.is_attached(record.function))
+            || ts < thread.calls.ended_at
+        {
+            return;
+        }
+        if enters && ledger.min_duration() > 0 && has_own_thread(record) {
+            if ts <= thread.calls.entered_at {
+                return;
+            }
+            thread.calls.entered_at = ts;
+        }
+        let Some(task) = self.registry.task_at(record.key, ts, &mut self.rows) else { return };
+        let here = opened(record, readings, args, task);
+        match record.role {
+            _ if record.pairing == pairing::NONE => ledger.mark(here, &mut self.rows),
+            _ if was_open => ledger.unfinished(here, Ended::Cut, None, &mut self.rows),
+            Call::ENTRY => self.enter_call(record, here),
+            Call::UNWINDS => self.goroutine_unwinds(record),
+            _ => self.leave_call(record, readings, here),
+        }
+    }
+
+    fn enter_call(&mut self, record: &Call, mut here: OpenCall) {
+        let Calls { ledger, processes, entrants, early_exits, idle, .. } = &mut self.calls;
+        let Some(thread) = self.registry.in_scope_mut(record.key) else { return };
+        let (own, process, rows) = (&mut thread.calls, thread.process, &mut self.rows);
+        let early_exit = (record.pairing == pairing::STACK && ledger.min_duration() > 0)
+            .then(|| early_exits.take(process, record));
+        if let Some((exit, end_task)) = early_exit.flatten() {
+            own.pass_found(&here, true, &mut |call, how| ledger.unfinished(call, how, None, rows));
+            own.stack.note_switch();
+            let call = OpenCall { own_thread: false, ..here };
+            return ledger.finished(call, (&exit, &[]), end_task, rows);
+        }
+        let ended = &mut |call: OpenCall, how| {
+            let how = if is_across_loss(&call, record) { Ended::Cut } else { how };
+            ledger.unfinished(call, how, None, rows);
+        };
+        match record.pairing {
+            pairing::STACK => {
+                if let Some(found) = own.pass_found(&here, true, ended) {
+                    (here.seen_until, here.presence) = (found.seen_until, found.presence);
+                }
+                own.stack.unwind(record.position, record.value, ended);
+                own.stack.enter(here, record.flags & Call::CHAINED != 0, ended);
+                entrants.enter(process, record);
+            }
+            pairing::THREAD => {
+                idle.begin(own, &here, thread.accounted_until);
+                own.begin_span(here, ended);
+            }
+            pairing::GOROUTINE => {
+                let calls = processes.entry(process).or_default();
+                calls.goroutine(record, ended).enter(here, false, ended);
+            }
+            _ => processes.entry(process).or_default().begin_span(here, ended),
+        }
+    }
+
+    fn goroutine_unwinds(&mut self, record: &Call) {
+        let Some(thread) = self.registry.in_scope_mut(record.key) else { return };
+        let Calls { ledger, processes, .. } = &mut self.calls;
+        if let Some(calls) = processes.get_mut(&thread.process) {
+            let ts = record.ts as Nanos;
+            calls.unwinds(record.goroutine, |call| seen_until(call, ts, ledger, &self.losses));
+        }
+    }
+
+    fn leave_call(&mut self, record: &Call, readings: &[Reading], here: OpenCall) {
+        let Calls { ledger, processes, entrants, early_exits, idle, .. } = &mut self.calls;
+        let Some(thread) = self.registry.in_scope_mut(record.key) else { return };
+        let (own, process, rows) = (&mut thread.calls, thread.process, &mut self.rows);
+        let OpenCall { function, position, ts, task, .. } = here;
+        let ended = &mut |call: OpenCall, how| {
+            let how = if is_across_loss(&call, record) { Ended::Cut } else { how };
+            ledger.unfinished(call, how, None, rows);
+        };
+        // Code that jumps into the middle of a function leaves by its exits too.
+        let is_stray = record.pairing == pairing::STACK && own.stack.has_been_above(position);
+        let in_sight = thread.since.max(own.lost_at).clamp(self.start, ts);
+        let (lost_at, mut is_moved) = (own.lost_at, false);
+        // If its entry was not seen: since when it is known to have been under way.
+        let mut seen_since = None;
+        let call = match record.pairing {
+            pairing::STACK => {
+                seen_since = own.pass_found(&here, false, ended).map(|found| found.ts);
+                let is_in_trace = |&held: &u64| {
+                    held as Nanos >= self.start
+                        && self.switches.covers(OptionalClass::Calls, held as Nanos)
+                };
+                let held = record.held_since().filter(is_in_trace);
+                let latest = entrants.latest(process, record);
+                let entered = held.map(|ts| ts as Nanos).or(latest);
+                let mut call = own.stack.leave(function, position, ended);
+                // Its stack has been used again, by a call that another thread entered.
+                if let Some(earlier) = call.take_if(|call| Some(call.ts) < entered) {
+                    ended(earlier, Ended::Unwound);
+                }
+                match (call, held) {
+                    (Some(call), _) => {
+                        entrants.leave(process, record);
+                        Some(call)
+                    }
+                    (None, Some(held)) if latest < entered => {
+                        return early_exits.keep(process, held, record, task);
+                    }
+                    (None, _) => {
+                        is_moved = true;
+                        entrants.take(&mut self.registry, process, record)
+                    }
+                }
+            }
+            pairing::THREAD => {
+                let span = own.end_span(function);
+                let since = idle.end(&mut own.waits, function, span.as_ref(), record.frame());
+                seen_since = since.filter(|_| record.losses == 0).map(|it| it.max(in_sight));
+                span
+            }
+            pairing::GOROUTINE => {
+                let calls = processes.entry(process).or_default();
+                calls.goroutine(record, ended).leave(function, position, ended)
+            }
+            _ => processes.entry(process).or_default().end_span(function, position),
+        };
+        match call {
+            // The thread that it moved to may have lost its exit, and the next call's entry.
+            Some(call) if is_across_loss(&call, record) || (is_moved && call.ts <= lost_at) => {
+                let is_dated = self.losses.first_since(Class::Calls, call.ts).is_some();
+                let until = if is_dated { ts } else { call.seen_until };
+                let seen_until = seen_until(&call, until, ledger, &self.losses);
+                ledger.unfinished(OpenCall { seen_until, ..call }, Ended::Cut, None, rows)
+            }
+            Some(call) => ledger.finished(call, (record, readings), task, rows),
+            None if is_stray && seen_since.is_none() => {}
+            // It was entered before the thread came into sight, which is where its row is cut.
+            None => {
+                let is_from_start = |it: &Process| it.known_since <= self.start;
+                // Nothing jumps into a Go function, so an entry that no probe missed came earlier.
+                let is_older = record.pairing == pairing::GOROUTINE
+                    && record.losses == 0
+                    && self.registry.processes.get(&process).is_some_and(is_from_start)
+                    && !ledger.was_attached_later(function)
+                    && !self.losses.any_since(Class::Calls, self.start);
+                let since = seen_since.or(is_older.then_some(in_sight));
+                let (ts, seen_until) = since.map_or((in_sight, in_sight), |since| (since, ts));
+                ledger.unfinished(OpenCall { ts, seen_until, ..here }, Ended::Cut, Some(task), rows)
+            }
+        }
+    }
+}

@@ -1,0 +1,194 @@
+//! Pairs the entries and exits of a thread or a goroutine by the stack pointer, which is the same at both.
+
+use std::collections::BTreeMap;
+
+use super::open::{MAX_OPEN, OpenCall, Unfinished};
+use tracer_format::schema::{Ended, Nanos};
+
+/// Two stack pointers this close are on one stack, unless one stack lies in a frame of the other.
+const NEAR: u64 = 4096;
+
+struct Aside {
+    call: OpenCall,
+    /// What passed it was [`NEAR`].
+    likely_unwound: bool,
+}
+
+#[derive(Default)]
+pub struct CallStack {
+    /// Outermost first.
+    open: Vec<OpenCall>,
+    /// Calls that the stack pointer has passed. They were unwound, or their thread has switched to
+    /// another stack and may come back; only what happens next at their position tells which.
+    aside: BTreeMap<u64, Aside>,
+    /// Calls at this stack pointer or deeper may be open without our knowing.
+    unseen_below: u64,
+    /// The highest stack pointer seen since records were last lost.
+    highest: u64,
+    /// Those that were given up for their number, which still count towards the depth.
+    dropped: usize,
+}
+
+impl CallStack {
+    pub fn is_empty(&self) -> bool {
+        self.open.is_empty() && self.aside.is_empty()
+    }
+
+    /// With each, whether it was set aside.
+    pub fn calls(&self) -> impl Iterator<Item = (&OpenCall, bool)> {
+        let aside = self.aside.values().map(|aside| (&aside.call, true));
+        self.open.iter().map(|call| (call, false)).chain(aside)
+    }
+
+    pub fn calls_mut(&mut self) -> impl Iterator<Item = (&mut OpenCall, bool)> {
+        let aside = self.aside.values_mut().map(|aside| (&mut aside.call, true));
+        self.open.iter_mut().map(|call| (call, false)).chain(aside)
+    }
+
+    /// A `chained` call shares its position with the one that jumped to it.
+    pub fn enter(&mut self, mut call: OpenCall, chained: bool, ended: &mut Unfinished) {
+        let sp = call.position;
+        self.pass(sp, ended);
+        while let Some(overwritten) = self.open.pop_if(|top| top.position == sp && !chained) {
+            ended(overwritten, Ended::Unwound);
+        }
+        if let Some(overwritten) = self.aside.remove(&sp) {
+            ended(overwritten.call, Ended::Unwound);
+        }
+        if self.open.len() == MAX_OPEN {
+            self.dropped += MAX_OPEN / 2;
+            self.open.drain(..MAX_OPEN / 2).for_each(|oldest| ended(oldest, Ended::Unknown));
+        }
+        // The thread may be back on the stack of a call that was set aside, and so within it.
+        let enclosing = self.open.last().map_or(u64::MAX, |top| top.position);
+        let above = self.aside.range(sp..enclosing).next();
+        // A goroutine's losses are known only by their count.
+        let is_stale = |top: &OpenCall| call.goroutine.is_some() && top.losses != call.losses;
+        let certain = self.unseen_below == 0
+            && !self.open.first().is_some_and(is_stale)
+            && above.is_none_or(|(_, aside)| aside.likely_unwound);
+        call.depth = certain.then_some((self.dropped + self.open.len()) as i32);
+        self.open.push(call);
+    }
+
+    /// The call that ends here, if its entry was seen.
+    pub fn leave(&mut self, function: u16, sp: u64, ended: &mut Unfinished) -> Option<OpenCall> {
+        self.pass(sp, ended);
+        let call = self.open.pop_if(|top| top.position == sp).or_else(|| {
+            // The thread ran other things in between, so its CPU time is not the call's.
+            self.aside.remove(&sp).map(|aside| OpenCall { own_thread: false, ..aside.call })
+        });
+        match call {
+            Some(call) if call.function != function => ended(call, Ended::Unwound),
+            Some(call) => return Some(call),
+            None => self.dropped = self.dropped.saturating_sub(self.open.is_empty().into()),
+        }
+        None
+    }
+
+    /// Then no call from before is still open at `sp`, unless it is on another stack.
+    pub fn has_been_above(&self, sp: u64) -> bool {
+        self.highest >= sp
+    }
+
+    fn index_of(&self, sp: u64) -> Option<usize> {
+        self.open.binary_search_by(|call| sp.cmp(&call.position)).ok()
+    }
+
+    /// When the call at `sp` began, if it is one of `function`.
+    pub fn entered(&self, function: u16, sp: u64) -> Option<Nanos> {
+        let open = self.index_of(sp).map(|index| &self.open[index]);
+        let call = open.or_else(|| Some(&self.aside.get(&sp)?.call))?;
+        (call.function == function).then_some(call.ts)
+    }
+
+    /// The call that another thread has left, so this one had switched stacks.
+    pub fn give_up(&mut self, sp: u64) -> Option<OpenCall> {
+        let call = match self.index_of(sp) {
+            Some(index) => self.open.remove(index),
+            None => self.aside.remove(&sp)?.call,
+        };
+        self.note_switch();
+        Some(OpenCall { own_thread: false, ..call })
+    }
+
+    /// The thread has run on another stack, so its clocks measure none of these calls.
+    pub fn note_switch(&mut self) {
+        self.open.iter_mut().for_each(|call| call.own_thread = false);
+    }
+
+    /// The thread is at `sp`, and the calls from there up to `position` are known to be over.
+    pub fn unwind(&mut self, sp: u64, position: u64, ended: &mut Unfinished) {
+        self.pass(sp, ended);
+        self.end_open_up_to(position, Ended::Unwound, ended);
+    }
+
+    /// For code that has but one stack: whatever is deeper than `sp` is over.
+    pub fn unwind_below(&mut self, sp: u64, ended: &mut Unfinished) {
+        self.end_open_up_to(sp.saturating_sub(1), Ended::Unwound, ended);
+    }
+
+    /// Records were lost, none of them above `highest_sp`.
+    pub fn lose(&mut self, highest_sp: u64, ended: &mut Unfinished) {
+        (self.unseen_below, self.highest) = (self.unseen_below.max(highest_sp), 0);
+        for (_, aside) in self.aside.extract_if(..=highest_sp, |_, _| true) {
+            ended(aside.call, Ended::Unknown);
+        }
+        self.end_open_up_to(highest_sp, Ended::Cut, ended);
+    }
+
+    /// Ends every call as `how`, except that one set aside is not known to have been cut.
+    pub fn end_all(&mut self, how: Ended, ended: &mut Unfinished) {
+        self.end_where(|_| true, how, ended);
+        *self = Self::default();
+    }
+
+    pub fn end_where(
+        &mut self,
+        over: impl Fn(&OpenCall) -> bool,
+        how: Ended,
+        ended: &mut Unfinished,
+    ) {
+        for (_, aside) in self.aside.extract_if(.., |_, aside| over(&aside.call)) {
+            let how = match how {
+                _ if aside.likely_unwound => Ended::Unwound,
+                Ended::Cut => Ended::Unknown,
+                how => how,
+            };
+            ended(aside.call, how);
+        }
+        self.open.extract_if(.., |call| over(call)).for_each(|call| ended(call, how));
+    }
+
+    fn end_open_up_to(&mut self, position: u64, how: Ended, ended: &mut Unfinished) {
+        while let Some(call) = self.open.pop_if(|top| top.position <= position) {
+            ended(call, how);
+        }
+    }
+
+    /// Sets aside the calls that are deeper than `sp`.
+    fn pass(&mut self, sp: u64, ended: &mut Unfinished) {
+        self.highest = self.highest.max(sp);
+        if sp >= self.unseen_below {
+            self.unseen_below = 0;
+        }
+        let deeper = self.open.iter().rev().take_while(|call| call.position < sp).count();
+        let (mut above, mut likely_unwound) = (sp, true);
+        for call in self.open.drain(self.open.len() - deeper..) {
+            if self.aside.len() == MAX_OPEN {
+                let all = std::mem::take(&mut self.aside).into_values();
+                all.for_each(|aside| ended(aside.call, Ended::Unknown));
+            }
+            likely_unwound &= above - call.position <= NEAR;
+            above = call.position;
+            if let Some(other) = self.aside.insert(call.position, Aside { call, likely_unwound }) {
+                ended(other.call, Ended::Unwound);
+            }
+        }
+        // It may have been another stack, with work of its own.
+        if !likely_unwound {
+            let fresh = self.open.iter_mut().rev().take_while(|call| call.own_thread);
+            fresh.for_each(|call| call.own_thread = false);
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! A thread's user stack, with each frame's place on it. It makes no rows.
+
+use std::hash::{Hash, Hasher};
+
+use rustc_hash::{FxHashMap, FxHasher};
+
+use crate::model::Host;
+use crate::model::space::Space;
+use crate::records::UserStack;
+use tracer_format::schema::Name;
+use tracer_symbols::unwind::{self, Program, Rule};
+use tracer_symbols::{Address, FileOffset, ModuleId};
+
+/// Between a call's position and its caller's stack pointer lies the return address, on x86-64.
+const PUSHED: u64 = if cfg!(target_arch = "aarch64") { 0 } else { 8 };
+const MAX_REMEMBERED: usize = 1 << 16;
+
+pub struct Frame {
+    pub function: Option<Name>,
+    /// The low half of its file's inode number.
+    pub inode: u32,
+    /// Its stack pointer now, and at its function's entry.
+    pub sp: Option<u64>,
+    pub position: Option<u64>,
+    pub returns_to: u64,
+}
+
+pub struct Unwound {
+    /// Leaf first.
+    pub frames: Vec<Frame>,
+    /// Indexes of those.
+    pub by_position: FxHashMap<u64, usize>,
+    pub complete: bool,
+    /// The same for the same code, in whatever process.
+    pub place: u64,
+}
+
+/// What the binaries have said of the addresses that were asked about.
+#[derive(Default)]
+pub struct CodeCache(FxHashMap<(ModuleId, FileOffset), (Option<Name>, Rule)>);
+
+/// One process's code.
+pub struct Code<'a> {
+    pub space: &'a Space,
+    pub host: &'a mut dyn Host,
+    pub cache: &'a mut CodeCache,
+    pub start_stack: u64,
+}
+
+impl Code<'_> {
+    pub fn function_at(&mut self, address: u64) -> Option<Name> {
+        let (mapping, offset) = self.space.find(Address(address))?;
+        self.look_up(mapping.module, offset)?.0
+    }
+
+    pub fn unwind(&mut self, stack: &UserStack) -> Unwound {
+        let (frames, place) = Default::default();
+        let mut walk = Walk { code: self, frames, place, sp: Some(stack.sp) };
+        let complete = unwind::walk(stack, &[], &mut walk);
+        let placed = walk.frames.iter().enumerate();
+        let by_position = placed.filter_map(|(depth, it)| Some((it.position?, depth))).collect();
+        Unwound { frames: walk.frames, by_position, complete, place: walk.place.finish() }
+    }
+
+    fn look_up(&mut self, module: ModuleId, offset: FileOffset) -> Option<(Option<Name>, Rule)> {
+        let CodeCache(known) = self.cache;
+        if let Some(found) = known.get(&(module, offset)) {
+            return Some(found.clone());
+        }
+        let code = self.host.code(module, offset)?;
+        if known.len() == MAX_REMEMBERED {
+            known.clear();
+        }
+        Some(known.entry((module, offset)).or_insert((code.function, code.rule)).clone())
+    }
+}
+
+struct Walk<'a, 'b> {
+    code: &'a mut Code<'b>,
+    frames: Vec<Frame>,
+    place: FxHasher,
+    /// That of the next frame.
+    sp: Option<u64>,
+}
+
+impl Program for Walk<'_, '_> {
+    fn enter(&mut self, address: Address) -> Option<Rule> {
+        let (mapping, offset) = self.code.space.find(address)?;
+        (mapping.module, offset).hash(&mut self.place);
+        let (function, rule) = match self.code.look_up(mapping.module, offset) {
+            Some(found) => found,
+            None if mapping.generated => (None, Rule::FramePointer { likely: true }),
+            None => (None, Rule::Stop),
+        };
+        let inode = mapping.inode as u32;
+        self.frames.push(Frame { function, inode, sp: self.sp, position: None, returns_to: 0 });
+        Some(rule)
+    }
+
+    fn leave(&mut self, ip: u64, sp: Option<u64>, is_signal_frame: bool) {
+        self.sp = sp;
+        if let Some(frame) = self.frames.last_mut().filter(|_| !is_signal_frame) {
+            (frame.position, frame.returns_to) = (sp.and_then(|sp| sp.checked_sub(PUSHED)), ip);
+        }
+    }
+
+    fn mapping(&self, address: Address) -> Option<Address> {
+        self.code.space.find(address).map(|(mapping, _)| Address(mapping.start))
+    }
+
+    fn start_stack(&self) -> u64 {
+        self.code.start_stack
+    }
+}
+
+impl Frame {
+    /// Whether it is in the function of that name, or in that one's cold part.
+    pub fn is_in(&self, name: &str) -> bool {
+        let rest = self.function.as_ref().and_then(|own| own.strip_prefix(name));
+        rest.is_some_and(|rest| {
+            rest.is_empty() || rest.starts_with(".cold") || rest.starts_with(" [clone .cold")
+        })
+    }
+}
+
+impl Unwound {
+    /// Whether the walk would have come upon a frame at that position, if there were one.
+    pub fn covers(&self, position: u64) -> bool {
+        let mut pointers = self.frames.iter().map(|frame| frame.sp);
+        match pointers.find(|sp| sp.is_none_or(|sp| sp > position)) {
+            Some(sp) => sp.is_some(),
+            None => self.complete,
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! Classes that are switched off and on. The time between is a `disabled` gap.
+
+use super::Model;
+use super::activity::Activity;
+use crate::records::Switched;
+use tracer_format::schema::{
+    Class, Classes, Ended, Gap, GapReason, Mark, Nanos, OptionalClass, State,
+};
+
+pub struct Switches {
+    pub on: Classes,
+    /// One that has never been on is not part of the trace, and leaves no gap.
+    pub ever_on: Classes,
+    /// By class: when it was last switched on. Records that tell of earlier times are stale.
+    pub on_since: [Nanos; OptionalClass::ALL.len()],
+    /// By class: where the gap begins that has no row yet.
+    missing_since: [Option<Nanos>; OptionalClass::ALL.len()],
+}
+
+impl Switches {
+    pub fn new(on: Classes) -> Self {
+        Self { on, ever_on: on, on_since: Default::default(), missing_since: Default::default() }
+    }
+
+    /// Whether the class has been on all the time since `ts`.
+    #[inline]
+    pub fn covers(&self, class: OptionalClass, ts: Nanos) -> bool {
+        self.on.has(class) && ts >= self.on_since[class as usize]
+    }
+}
+
+impl Model {
+    pub(super) fn switched(&mut self, record: &Switched) {
+        let Some(&class) = OptionalClass::ALL.get(usize::from(record.class)) else { return };
+        if class == OptionalClass::Sched {
+            self.cutting = record.phase == Switched::PAUSING;
+        }
+        if record.phase == Switched::PAUSING {
+            return;
+        }
+        let (on, index) = (record.phase != Switched::OFF, class as usize);
+        self.config.throttling = record.throttling != 0;
+        if on && !self.switches.ever_on.has(class) {
+            self.switches.ever_on.set(class, true);
+            self.switches.missing_since[index] = Some(self.start);
+        }
+        if on != self.switches.on.has(class) {
+            self.switches.on.set(class, on);
+            // The record's own time, which the kernel's records are compared with.
+            self.switches.on_since[index] = record.ts as Nanos;
+            self.interrupt_class(class);
+            self.note(&Mark::class_toggle_text(class, on, record.for_overhead != 0));
+        }
+        match record.phase {
+            Switched::OFF => self.switches.missing_since[index] = Some(self.now),
+            Switched::ON => self.add_disabled(class, None),
+            _ => {}
+        }
+    }
+
+    pub(super) fn note(&mut self, text: &str) {
+        self.rows.marks.push(Mark { ts: self.now, task_id: None, text: text.into(), args: None });
+    }
+
+    /// Ends what is open of a class that is being switched, either way.
+    fn interrupt_class(&mut self, class: OptionalClass) {
+        self.release_waits();
+        match class {
+            OptionalClass::Sched => {
+                for key in self.registry.keys_in_scope() {
+                    let Some(thread) = self.registry.in_scope_mut(key) else { continue };
+                    let end = thread.heed_glimpse().unwrap_or(self.now);
+                    thread.interrupt(end, State::Unknown, &mut self.cpus, &mut self.rows);
+                }
+                for thread in self.registry.threads.values_mut() {
+                    thread.suspended = thread.suspended.map(|_| Activity::Unknown);
+                    thread.out_of_sight = true;
+                }
+            }
+            OptionalClass::Calls => {
+                for key in self.registry.keys_in_scope() {
+                    self.end_calls(key, Ended::Cut);
+                    let Some(thread) = self.registry.in_scope_mut(key) else { continue };
+                    thread.calls.lost_at = self.now;
+                }
+            }
+            OptionalClass::Samples => {
+                self.flush_rate_limits();
+                self.rate_limits = Default::default();
+                self.sampler.forget_rhythm(None);
+            }
+            OptionalClass::WaitStacks | OptionalClass::Counters => {}
+        }
+    }
+
+    /// Gives the classes that are off a row for the time so far.
+    pub(super) fn flush_disabled(&mut self) {
+        for class in OptionalClass::ALL {
+            if self.switches.missing_since[class as usize].is_some() {
+                self.add_disabled(class, Some(self.now));
+            }
+        }
+    }
+
+    /// `rest` is where the next row begins, if the class stays off.
+    fn add_disabled(&mut self, class: OptionalClass, rest: Option<Nanos>) {
+        if let Some(ts) = std::mem::replace(&mut self.switches.missing_since[class as usize], rest)
+        {
+            let (dur, reason) = (self.now - ts, GapReason::Disabled);
+            // A group is found through its threads' switches.
+            let throttles = class == OptionalClass::Sched && self.config.throttling;
+            for class in [class.into()].into_iter().chain(throttles.then_some(Class::Throttles)) {
+                self.rows.gaps.push(Gap { ts, dur, cpu: None, class, reason, lost: None });
+            }
+        }
+    }
+}

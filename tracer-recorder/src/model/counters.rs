@@ -1,0 +1,64 @@
+//! The rows of `counters`.
+
+use rustc_hash::FxHashMap;
+
+use super::{Model, Phase};
+use crate::records::{Counts, Reading};
+use tracer_format::schema::{Class, Counter, Gap, GapReason, MAX_EXACT, Nanos, OptionalClass};
+
+/// By CPU: when its latest stretch ended.
+pub type CountedUntil = FxHashMap<u32, Nanos>;
+
+impl Model {
+    pub(super) fn counts(&mut self, cpu: u32, counts: &Counts, growth: &[Reading]) {
+        let (since, end) = (counts.since as Nanos, self.past(counts.ts));
+        let previous = self.counted_until.insert(cpu, end).unwrap_or(0);
+        // Every CPU is read just after the start, so little of such a stretch lies in the trace.
+        let on_since = self.switches.on_since[OptionalClass::Counters as usize].max(self.start);
+        let on = self.switches.covers(OptionalClass::Counters, counts.ts as Nanos);
+        if self.phase != Phase::Recording || !on || (1..on_since).contains(&since) {
+            return;
+        }
+        let thread = self.registry.threads.get(&counts.key);
+        if counts.whole == 0 || thread.is_some_and(|thread| !thread.in_scope) {
+            let entered = thread.map_or(0, |thread| thread.since);
+            let ts = if since == 0 { entered.max(previous) } else { since }.clamp(self.start, end);
+            let (class, reason) = (Class::Counters, GapReason::KernelSkipped);
+            let gap = Gap { ts, dur: end - ts, cpu: Some(cpu as i32), class, reason, lost: None };
+            return self.losses.add(gap, &mut self.rows);
+        }
+        // Only another thread can rename or move it within a stretch. Its longer-held row gets that.
+        let (ts, middle) = (since.min(end), since.midpoint(end));
+        let Some(task_id) = self.registry.task_at(counts.key, middle, &mut self.rows) else {
+            return;
+        };
+        for (event, growth) in self.config.counters.iter().zip(growth) {
+            if *growth != Reading::NONE {
+                let (value, ratio) = scaled(growth);
+                self.rows.counters.push(Counter {
+                    ts,
+                    dur: end - ts,
+                    cpu: cpu as i32,
+                    task_id,
+                    event: event.clone(),
+                    value,
+                    running_ratio: Some(ratio),
+                });
+            }
+        }
+    }
+}
+
+/// What it would have counted with a slot all the time, and the share for which it had one.
+pub(super) fn scaled(&Reading { count, enabled, running }: &Reading) -> (Option<i64>, f64) {
+    let (value, ratio) = match running {
+        _ if running >= enabled => (count.into(), 1.0),
+        0 => return (None, 0.0),
+        _ => {
+            let [count, enabled, running] = [count, enabled, running].map(u128::from);
+            ((count * enabled + running / 2) / running, running as f64 / enabled as f64)
+        }
+    };
+    // A gauge, such as a temperature, can go down, which no count does.
+    ((value <= MAX_EXACT.into()).then_some(value as i64), ratio)
+}

@@ -1,0 +1,77 @@
+//! Samples of a thread that has come into the scope with its leader, and has yet to say so.
+
+use super::Model;
+use crate::records::Sample;
+use tracer_format::schema::{Class, Gap, GapReason, Nanos};
+
+const MAX_BYTES: usize = 16 << 20;
+/// A census follows each such move, so a thread that is not known after this long never will be.
+const MAX_AGE: Nanos = 10_000_000_000;
+
+struct Early {
+    cpu: u32,
+    ts: Nanos,
+    sample: Sample,
+    /// In words, as it is read.
+    stack: Vec<u64>,
+    len: usize,
+}
+
+#[derive(Default)]
+pub struct EarlySamples {
+    held: Vec<Early>,
+    bytes: usize,
+    /// Those that there was no room for, since the latest flush.
+    dropped: Option<Gap>,
+}
+
+impl EarlySamples {
+    pub fn hold(&mut self, cpu: u32, ts: Nanos, sample: &Sample, bytes: &[u8]) {
+        if self.bytes >= MAX_BYTES {
+            return self.lose(ts);
+        }
+        let (mut stack, len) = (vec![0; bytes.len().div_ceil(8)], bytes.len());
+        bytemuck::cast_slice_mut(&mut stack)[..len].copy_from_slice(bytes);
+        self.bytes += size_of::<Early>() + len;
+        self.held.push(Early { cpu, ts, sample: *sample, stack, len });
+    }
+
+    fn take(&mut self, which: impl Fn(&Early) -> bool) -> Vec<Early> {
+        let taken = Vec::from_iter(self.held.extract_if(.., |early| which(early)));
+        self.bytes -= taken.iter().map(|early| size_of::<Early>() + early.len).sum::<usize>();
+        taken
+    }
+
+    fn lose(&mut self, ts: Nanos) {
+        let (class, reason) = (Class::Samples, GapReason::RateLimited);
+        let gap =
+            self.dropped.get_or_insert(Gap { ts, dur: 0, cpu: None, class, reason, lost: None });
+        let (start, end) = (gap.ts.min(ts), (gap.ts + gap.dur).max(ts));
+        (gap.ts, gap.dur, gap.lost) = (start, end - start, Some(gap.lost.unwrap_or(0) + 1));
+    }
+}
+
+impl Model {
+    /// The thread has been in the scope `since` that time.
+    pub(super) fn take_early_samples(&mut self, tid: u32, since: Nanos) {
+        for early in self.early_samples.take(|early| early.sample.tid == tid) {
+            if early.ts >= since {
+                let stack = &bytemuck::cast_slice(&early.stack)[..early.len];
+                self.sample(early.cpu, early.ts, &early.sample, stack);
+            }
+        }
+    }
+
+    /// A thread that stays unknown has a `lifecycle` gap. At a cut, no later row can be this early.
+    pub(super) fn flush_early_samples(&mut self, is_cut: bool) {
+        let too_old = self.census_began.max(self.now - MAX_AGE);
+        for early in self.early_samples.take(|early| is_cut || early.ts < too_old) {
+            if early.ts >= too_old {
+                self.early_samples.lose(early.ts);
+            }
+        }
+        if let Some(gap) = self.early_samples.dropped.take() {
+            self.losses.add(gap, &mut self.rows);
+        }
+    }
+}

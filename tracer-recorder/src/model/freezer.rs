@@ -1,0 +1,35 @@
+//! Threads that are frozen and thawed where they lie. Their wait is in pieces, with no run between.
+
+use super::Model;
+use super::activity::{Activity, Woken};
+use super::reason::Blocked;
+use super::throttles::HeldFor;
+use crate::records::Frozen;
+use tracer_format::schema::State;
+
+impl Model {
+    pub(super) fn frozen(&mut self, record: &Frozen) {
+        let Some(thread) = self.registry.in_scope_mut(record.key) else { return };
+        let Activity::Waiting(before) = &mut thread.activity else { return };
+        let blocked = Blocked::of(record.status);
+        // A thread that is runnable gets a switch, which says more.
+        let is_asleep = |blocked: Blocked| blocked.reason.is_some();
+        if before.blocked.is_frozen() == blocked.is_frozen()
+            || !(is_asleep(before.blocked) || before.blocked.state == State::Unknown)
+            || !is_asleep(blocked)
+        {
+            return;
+        }
+        before.woken = Woken::NotYet;
+        if self.config.throttling {
+            before.held = HeldFor::InAll(0);
+        }
+        let stack = before.stack;
+        thread.end_wait(self.now, None, &mut self.rows);
+        // The wait that goes on after a thaw began before the freeze.
+        thread.begin_wait(self.now, blocked, !blocked.is_frozen());
+        if let Activity::Waiting(after) = &mut thread.activity {
+            (after.held, after.stack) = (HeldFor::SoFar(0), stack);
+        }
+    }
+}

@@ -1,0 +1,298 @@
+//! Records in, rows out. No clock and no I/O, so tests replay records without privilege.
+
+mod activity;
+mod calls;
+mod classes;
+mod counters;
+mod early_samples;
+mod execs;
+mod exits;
+mod frames;
+mod freezer;
+mod host;
+mod images;
+mod losses;
+mod names;
+mod open;
+mod placement;
+mod queueing;
+mod reason;
+mod recovery;
+mod registry;
+mod sample_rate;
+mod samples;
+mod space;
+mod stacks;
+mod switches;
+#[cfg(test)]
+pub mod tests;
+mod throttles;
+mod titles;
+mod wait_stacks;
+
+pub use calls::{Probed, ProbedFunction};
+pub use host::{Host, Image, Slow};
+pub use samples::{SampledEvent, Worth};
+
+use crate::records::{Record, Tick};
+use tracer_format::schema::{Classes, Clock, Name, Nanos, OptionalClass, Rows};
+use tracer_format::text::from_bytes;
+
+/// Past this many threads alive at once, new ones are left out, as a `rate_limited` gap.
+pub const MAX_THREADS: usize = 1 << 20;
+
+#[derive(Clone)]
+pub struct Config {
+    /// Every task of the recorder's PID namespace is in scope.
+    pub all: bool,
+    /// The classes that it begins with.
+    pub on: Classes,
+    /// Every id is above this.
+    pub last_id: i64,
+    /// The kernel shows what CPU quotas do.
+    pub throttling: bool,
+    pub argv: tracer_format::mask::Argv,
+    /// How long a wait has to be for a stack.
+    pub wait_threshold: Nanos,
+    pub page_size: u64,
+    pub max_threads: usize,
+    /// By their index in sample records.
+    pub events: Vec<SampledEvent>,
+    /// The counted events, in the order of their readings.
+    pub counters: Vec<Name>,
+    pub probed: Probed,
+}
+
+/// What a record asks of whoever stores the rows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Publish {
+    /// Every row that ends up to this time has been made.
+    Until(Nanos),
+    /// The same, but they need not be published yet.
+    Pulse(Nanos),
+    /// The same. A part or an incident ends at this time, once [`Self::CutEnds`].
+    CutBegins(Nanos),
+    /// [`Model::open_rows`] knows what was going on when the cut began.
+    CutEnds,
+    /// An incident is wanted, as of this time.
+    Snapshot(Nanos),
+    /// The trace ends at the model's time. What is open is about to be cut.
+    Stopping,
+    /// The trace ends at this time, and there are no more rows.
+    Finished(Nanos),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    /// Records only tell what state the trace begins in.
+    Before,
+    Recording,
+    /// Time stands still while the last census comes in.
+    Stopped,
+}
+
+pub struct Model {
+    config: Config,
+    host: Box<dyn Host + Send>,
+    phase: Phase,
+    cutting: bool,
+    switches: classes::Switches,
+    start: Nanos,
+    /// Never goes back, whatever the records say.
+    now: Nanos,
+    registry: registry::Registry,
+    names: names::Names,
+    cpus: activity::Cpus,
+    losses: losses::Losses,
+    sampler: samples::Sampler,
+    early_samples: early_samples::EarlySamples,
+    /// When the latest census that is over began.
+    census_began: Nanos,
+    counted_until: counters::CountedUntil,
+    rate_limits: sample_rate::RateLimits,
+    throttles: throttles::Throttles,
+    stacks: stacks::Stacks,
+    calls: calls::Calls,
+    held_waits: wait_stacks::HeldWaits,
+    found_titles: titles::Found,
+    rows: Rows,
+}
+
+impl Model {
+    pub fn new(config: Config, host: Box<dyn Host + Send>) -> Self {
+        Self {
+            calls: calls::Calls::new(&config),
+            switches: classes::Switches::new(config.on),
+            registry: registry::Registry::after(config.last_id),
+            config,
+            host,
+            phase: Phase::Before,
+            cutting: false,
+            start: 0,
+            now: 0,
+            names: Default::default(),
+            cpus: Default::default(),
+            losses: Default::default(),
+            sampler: Default::default(),
+            early_samples: Default::default(),
+            census_began: 0,
+            counted_until: Default::default(),
+            rate_limits: Default::default(),
+            throttles: Default::default(),
+            stacks: Default::default(),
+            held_waits: Default::default(),
+            found_titles: Default::default(),
+            rows: Rows::default(),
+        }
+    }
+
+    /// The rows made so far, for the caller to take. `None` until the trace begins.
+    pub fn rows(&mut self) -> Option<&mut Rows> {
+        (self.phase != Phase::Before).then_some(&mut self.rows)
+    }
+
+    /// How many threads of the scope are alive.
+    pub fn threads_in_scope(&self) -> usize {
+        self.registry.in_scope
+    }
+
+    /// The time that it has reached.
+    pub fn now(&self) -> Nanos {
+        self.now
+    }
+
+    /// Those that have been on.
+    pub fn classes(&self) -> Classes {
+        self.switches.ever_on
+    }
+
+    /// No id of any kind is higher.
+    pub fn last_id(&self) -> i64 {
+        self.registry.last_id().max(self.stacks.last_id()).max(self.calls.last_id())
+    }
+
+    /// How many records the `gaps` rows count.
+    pub fn lost(&self) -> u64 {
+        self.losses.counted
+    }
+
+    #[inline]
+    pub fn feed(&mut self, cpu: u32, ts: u64, record: Record) -> Option<Publish> {
+        if self.phase != Phase::Stopped {
+            self.now = self.now.max(ts as Nanos);
+        }
+        match record {
+            // They were on their way as the class was switched off.
+            Record::Switch(_) | Record::Resync(_) | Record::Arrived(_) | Record::Frozen(_)
+                if !self.switches.covers(OptionalClass::Sched, ts as Nanos) => {}
+            Record::Switch(switch) => self.switch(cpu, switch),
+            Record::Task(task, cgroup) => self.describe(task, cgroup),
+            Record::Rename(rename) => self.rename(rename),
+            Record::Exec(exec, filename, argv) => self.exec(exec, filename, argv),
+            Record::Exit(exit) => self.exit(exit),
+            Record::Gone(gone) => self.gone(gone),
+            Record::Call(call, readings, args) => self.call(call, readings, args),
+            Record::Attached(attached, text) => self.calls.attached(attached, &from_bytes(text)),
+            Record::Detached(detached) => self.detached(detached),
+            Record::CallStack(stack, user) => self.call_stack(stack, user),
+            Record::CallsLost(lost) => self.calls_lost(lost),
+            Record::Sample(sample, stack) => self.sample(cpu, self.now, sample, stack),
+            Record::Mapped(mapped, path) => self.mapped(mapped, path),
+            Record::NewImage(image) => self.new_image(image),
+            Record::Counts(counts, growth) => self.counts(cpu, counts, growth),
+            Record::RateLimit(limit) => self.rate_limit(cpu, limit),
+            Record::Throttled(throttled, path) => self.throttled(throttled, path),
+            Record::Held(held, queues) => self.held(held, queues),
+            Record::Queued(queued) => self.queued(queued),
+            Record::Frozen(frozen) => self.frozen(frozen),
+            Record::Loss(loss) => self.loss(cpu, loss),
+            Record::Skipped(skipped) => self.skipped(skipped),
+            Record::Resync(resync) => self.resync(resync),
+            Record::Seen(seen) => self.seen(seen),
+            Record::WaitStack(stack, kernel, user, title) => {
+                self.title(cpu, stack, title);
+                self.wait_stack(cpu, stack, kernel, user)
+            }
+            Record::Arrived(late) => self.arrived(late.key, late.ts, &late.arrival),
+            Record::CensusEnd(census) => self.sweep(census.began as Nanos),
+            Record::Switched(switched) => self.switched(switched),
+            Record::Note(text) => self.note(&from_bytes(text)),
+            Record::Nudge => {}
+            Record::Release => self.release_files(),
+            Record::Snapshot => return Some(Publish::Snapshot(self.now)),
+            Record::CutEnd => {
+                self.cutting = false;
+                self.settle();
+                return Some(Publish::CutEnds);
+            }
+            Record::Start => self.begin(),
+            Record::Stop => {
+                self.phase = Phase::Stopped;
+                return Some(Publish::Stopping);
+            }
+            Record::Tick(tick) => return Some(self.tick(tick)),
+        }
+        None
+    }
+
+    /// Forgets the rows so far, and describes the living anew.
+    fn begin(&mut self) {
+        (self.phase, self.start) = (Phase::Recording, self.now);
+        self.release_waits();
+        self.rows = Rows::default();
+        self.sampler = Default::default();
+        self.stacks = stacks::Stacks::after(self.config.last_id);
+        self.losses.begin(self.now);
+        self.calls.begin(self.now);
+        self.registry.republish(self.now, self.config.last_id, &mut self.rows);
+        for process in self.registry.processes.values() {
+            images::publish(process, self.now, &mut self.rows);
+        }
+        for thread in self.registry.threads.values_mut() {
+            thread.clip(self.now);
+        }
+        self.publish_found_titles();
+    }
+
+    fn tick(&mut self, tick: &Tick) -> Publish {
+        let &Tick { ts, realtime, boottime, .. } = tick;
+        self.rows.clocks.push(Clock { ts: ts as Nanos, realtime, boottime });
+        self.losses.flush(self.now, &mut self.rows);
+        self.flush_rate_limits();
+        self.flush_early_samples(tick.purpose == Tick::CUT);
+        self.flush_throttles(self.phase == Phase::Stopped);
+        self.release_waits();
+        self.flush_exits();
+        self.flush_calls();
+        self.flush_disabled();
+        if self.phase == Phase::Stopped {
+            for key in self.registry.keys_in_scope() {
+                self.close(key, self.now);
+            }
+            return Publish::Finished(self.now);
+        }
+        self.name_containers();
+        self.settle();
+        self.cutting = tick.purpose == Tick::CUT;
+        match tick.purpose {
+            Tick::PULSE => Publish::Pulse(self.now),
+            Tick::CUT => Publish::CutBegins(self.now),
+            _ => Publish::Until(self.now),
+        }
+    }
+
+    /// Makes the rows of all runs so far, and of the waits before them.
+    fn settle(&mut self) {
+        self.release_waits();
+        for key in self.cpus.holders() {
+            if let Some(thread) = self.registry.threads.get_mut(&key) {
+                thread.split_run(self.now, &mut self.cpus, &mut self.rows);
+            }
+        }
+    }
+
+    /// A time from the kernel, kept within the trace so far.
+    fn past(&self, ts: u64) -> Nanos {
+        (ts as Nanos).clamp(self.start, self.now)
+    }
+}

@@ -1,0 +1,39 @@
+//! One copy of each name that threads share.
+//!
+//! A thread is remembered long after its end. With copies of its own, a storm of forks would scatter
+//! small blocks over the heap, and each would keep a page from being given back.
+
+use std::collections::HashSet;
+
+use tracer_format::schema::Name;
+
+/// Past this many, all are forgotten.
+const MAX_NAMES: usize = 4096;
+
+/// Other users choose these, so the hash is the seeded one.
+#[derive(Default)]
+pub struct Names(HashSet<Name>);
+
+impl Names {
+    pub fn share(&mut self, name: Name) -> Name {
+        if let Some(known) = self.0.get(&name) {
+            return known.clone();
+        }
+        if self.0.len() >= MAX_NAMES {
+            self.0.clear();
+        }
+        self.0.insert(name.clone());
+        name
+    }
+}
+
+#[test]
+fn equal_names_share_their_memory_and_few_are_kept() {
+    let mut names = Names::default();
+    let [first, second] = ["make"; 2].map(|name| names.share(name.into()));
+    assert!(Name::ptr_eq(&first, &second));
+    for number in 0..2 * MAX_NAMES {
+        assert_eq!(*names.share(number.to_string().into()), number.to_string());
+        assert!(names.0.len() <= MAX_NAMES);
+    }
+}

@@ -1,0 +1,167 @@
+//! What is still open, for a part or an incident that ends while the recording goes on. Nothing is
+//! ended for it: each wait, call and throttle gets its whole row later all the same.
+
+use std::ops::Range;
+
+use super::activity::{Activity, Waiting, Woken};
+use super::registry::Thread;
+use super::throttles::HeldFor;
+use super::{Model, Phase};
+use crate::records::Seen;
+use tracer_format::schema::{Ended, Nanos, Referenced, Rows, State, TaskId, Wait};
+
+/// What a census has seen of a waiting thread.
+#[derive(Clone, Copy)]
+pub struct Glimpse {
+    /// When the wait began that it is of.
+    since: Nanos,
+    woken: Woken,
+    cpu: u32,
+    /// When the kernel lost sight of it.
+    lost_at: Option<Nanos>,
+}
+
+impl Glimpse {
+    fn inform(&self, waiting: &mut Waiting) {
+        if self.lost_at.is_some() {
+            return;
+        }
+        waiting.queueing.found_on = Some(self.cpu);
+        if matches!(waiting.woken, Woken::Unseen) {
+            waiting.woken = self.woken;
+        }
+    }
+}
+
+impl Thread {
+    fn take_glimpse(&mut self) -> Option<Glimpse> {
+        self.glimpse.take().filter(|glimpse| glimpse.since == self.accounted_until)
+    }
+
+    /// For a wait that is about to be ended. Returns when the kernel lost sight of it, if it did.
+    pub fn heed_glimpse(&mut self) -> Option<Nanos> {
+        let glimpse = self.take_glimpse()?;
+        if let Activity::Waiting(waiting) = &mut self.activity {
+            glimpse.inform(waiting);
+        }
+        glimpse.lost_at
+    }
+}
+
+impl Model {
+    pub(super) fn glimpse(&mut self, seen: &Seen) {
+        let Seen { thread: report, arrival } = seen;
+        let unwoken = if arrival.at == 0 { Woken::NotYet } else { Woken::Unseen };
+        let woken = self.woken(report.ts, arrival.wake, arrival.waker).unwrap_or(unwoken);
+        let lost_at = (report.lost_at != 0).then(|| self.past(report.lost_at));
+        if let Some(thread) = self.registry.in_scope_mut(report.key) {
+            let (since, cpu) = (thread.accounted_until, arrival.cpu);
+            thread.glimpse = Some(Glimpse { since, woken, cpu, lost_at });
+        }
+    }
+
+    /// The rows of `tasks` that the threads of the scope have now.
+    pub fn living(&self) -> Vec<TaskId> {
+        let threads = self.registry.threads.values().filter(|thread| thread.in_scope);
+        let mut tasks = Vec::from_iter(threads.filter_map(|thread| thread.task));
+        tasks.sort_unstable();
+        tasks
+    }
+
+    /// The waits, calls and throttles that are open, cut as of now. Call it as a cut ends.
+    pub fn open_rows(&mut self) -> Rows {
+        let mut rows = Rows::default();
+        if self.phase != Phase::Recording {
+            return rows;
+        }
+        for key in self.registry.keys_in_scope() {
+            let Some(thread) = self.registry.in_scope_mut(key) else { continue };
+            let glimpse = thread.take_glimpse();
+            rows.waits.extend(open_wait(thread, glimpse, self.now, self.config.throttling));
+        }
+        rows.calls = self.open_calls(Nanos::MIN..Nanos::MAX);
+        rows.throttles = self.open_throttles();
+        rows
+    }
+
+    /// The waits and calls that are open at a flush, cut as of now.
+    pub fn unended(&mut self) -> Rows {
+        if self.phase != Phase::Recording {
+            return Rows::default();
+        }
+        let threads = self.registry.threads.values().filter(|thread| thread.in_scope);
+        let waits = threads.filter_map(|thread| open_wait(thread, None, self.now, false)).collect();
+        let mut calls = self.open_calls(Nanos::MIN..Nanos::MAX);
+        // Readers take such a call to go on, as they do a wait, so it need not be noted again.
+        for call in &mut calls {
+            call.dur = call.seen_dur.take_if(|dur| call.ts + *dur >= self.now);
+        }
+        Rows { waits, calls, ..Rows::default() }
+    }
+
+    /// The waits and calls that were seen to begin in that time, and have not ended.
+    pub fn stuck_since(&mut self, began: Range<Nanos>) -> Rows {
+        let (waits, mut calls) = (self.waiting_since(&began, false), self.open_calls(began));
+        calls.retain(|call| call.ended == Ended::Cut);
+        Rows { waits, calls, ..Rows::default() }
+    }
+
+    /// The waits that were found under way in that time, and have not ended.
+    pub fn found_waiting(&self, found: Range<Nanos>) -> Rows {
+        Rows { waits: self.waiting_since(&found, true), ..Rows::default() }
+    }
+
+    fn waiting_since(&self, time: &Range<Nanos>, cut: bool) -> Vec<Wait> {
+        let threads = self.registry.threads.values().filter(|thread| {
+            matches!(thread.activity, Activity::Waiting(waiting) if waiting.cut == cut)
+                && time.contains(&thread.accounted_until)
+        });
+        let mut waits =
+            Vec::from_iter(threads.filter_map(|thread| open_wait(thread, None, self.now, false)));
+        waits.sort_by_key(|wait| (wait.ts, wait.task_id));
+        waits
+    }
+
+    /// Stacks and frames get new rows as they recur.
+    pub fn forget_stacks(&mut self) {
+        self.stacks.forget();
+    }
+
+    /// The rows that later ones may name, besides the stacks that it has not forgotten.
+    pub fn referenced(&self) -> Referenced {
+        let mut ids = Referenced::default();
+        ids.tasks.extend(self.registry.shared_tasks());
+        for thread in self.registry.threads.values() {
+            ids.tasks.extend([thread.task, thread.earlier_task].into_iter().flatten());
+            ids.tasks.extend(thread.exit.as_ref().map(|exit| exit.row.task_id));
+            if let Activity::Waiting(waiting) = thread.activity {
+                ids.tasks.extend(waiting.task);
+                ids.stacks.extend(waiting.stack);
+                if let Woken::At { waker, .. } = waiting.woken {
+                    ids.tasks.extend(waker);
+                }
+            }
+        }
+        ids.tasks.extend(self.tasks_in_calls());
+        self.held_waits.all().for_each(|wait| ids.add_row(wait));
+        ids
+    }
+}
+
+fn open_wait(
+    thread: &Thread,
+    glimpse: Option<Glimpse>,
+    now: Nanos,
+    throttling: bool,
+) -> Option<Wait> {
+    let Activity::Waiting(mut waiting) = thread.activity else { return None };
+    let end = glimpse.and_then(|glimpse| glimpse.lost_at).unwrap_or(now);
+    if let Some(glimpse) = glimpse {
+        glimpse.inform(&mut waiting);
+    }
+    // A quota's share of the time in a queue is known only at the end of it.
+    let is_asleep =
+        matches!(waiting.woken, Woken::NotYet) && waiting.blocked.state != State::Preempted;
+    waiting.held = if is_asleep && throttling { HeldFor::InAll(0) } else { HeldFor::Unknown };
+    waiting.row(thread.accounted_until, end - thread.accounted_until, None)
+}

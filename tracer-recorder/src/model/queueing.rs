@@ -1,0 +1,59 @@
+//! In which CPUs' queues a wait was spent.
+
+use super::Model;
+use super::activity::Activity;
+use crate::records::Queued;
+use tracer_format::schema::{Nanos, Wait};
+
+/// What the kernel has said of an open wait.
+#[derive(Clone, Copy, Default)]
+pub struct Queueing {
+    migrations: u32,
+    first_cpu: u32,
+    /// 0 if a move went unseen.
+    migrated_at: Nanos,
+    /// In whose queue a census found it.
+    pub found_on: Option<u32>,
+    pub maybe_throttled: bool,
+}
+
+impl Queueing {
+    /// Fills in a row whose last `runnable` nanoseconds were spent in a queue.
+    #[inline]
+    pub fn describe(self, wait: &mut Wait, runnable: Option<Nanos>) {
+        // Only a switch or a census follows all that the kernel has to say.
+        let Some(runnable) = runnable.filter(|_| wait.cpu.is_some() || self.found_on.is_some())
+        else {
+            return;
+        };
+        let (end, is_seen) = (wait.ts + wait.dur, self.migrated_at != 0);
+        // A thread can stay in a queue for a while after it has gone to sleep, and be moved.
+        if self.migrations == 0 || runnable == 0 || is_seen && self.migrated_at <= end - runnable {
+            let found_on = self.found_on.filter(|_| wait.cpu.is_none() && runnable > 0);
+            (wait.migrations, wait.first_cpu) = (Some(0), found_on.map(|cpu| cpu as i32));
+        } else {
+            wait.migrations = Some(self.migrations.min(i32::MAX as u32) as i32);
+            wait.first_cpu = is_seen.then_some(self.first_cpu as i32);
+            wait.migrated_ts = is_seen.then_some(self.migrated_at.min(end));
+        }
+        wait.maybe_throttled = Some(self.maybe_throttled && runnable > 0);
+        if wait.maybe_throttled == Some(true) {
+            (wait.runq_dur, wait.throttled_dur) = (Some(runnable), None);
+        }
+    }
+}
+
+impl Model {
+    /// A later record of the same wait says all that an earlier one did.
+    pub(super) fn queued(&mut self, record: &Queued) {
+        let Some(thread) = self.registry.in_scope_mut(record.key) else { return };
+        let Activity::Waiting(waiting) = &mut thread.activity else { return };
+        waiting.queueing = Queueing {
+            migrations: record.migrations,
+            first_cpu: record.first_cpu,
+            migrated_at: record.migrated_at as Nanos,
+            found_on: None,
+            maybe_throttled: waiting.queueing.maybe_throttled || record.maybe_throttled != 0,
+        };
+    }
+}

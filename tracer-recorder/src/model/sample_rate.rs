@@ -1,0 +1,75 @@
+//! The times when the kernel stops a sampled event for taking too many samples.
+//!
+//! `__perf_event_account_interrupt` stops it and the next timer tick restarts it, up to a thousand
+//! times a second on each CPU. Stops that follow each other closely therefore share one gap.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use super::Model;
+use crate::records::RateLimit;
+use tracer_format::schema::{Class, Gap, GapReason, Nanos};
+
+/// Sampling that has gone on for this long ends a gap.
+const CALM: Nanos = 100_000_000;
+
+#[derive(Default)]
+pub struct RateLimits(BTreeMap<u32, Cpu>);
+
+#[derive(Default)]
+struct Cpu {
+    /// The kernel's ids of the events that are stopped now.
+    stopped: Vec<u64>,
+    /// What has no row yet.
+    gap: Option<Range<Nanos>>,
+}
+
+impl Cpu {
+    fn advance(&mut self, now: Nanos) {
+        if !self.stopped.is_empty() {
+            self.gap.get_or_insert(now..now).end = now;
+        }
+    }
+}
+
+impl Model {
+    pub(super) fn rate_limit(&mut self, cpu: u32, limit: &RateLimit) {
+        self.sampler.forget_rhythm(Some(cpu));
+        let (state, now) = (self.rate_limits.0.entry(cpu).or_default(), self.now);
+        state.advance(now);
+        let over = state.gap.take_if(|gap| now - gap.end >= CALM);
+        state.stopped.retain(|&event| event != limit.event);
+        state.stopped.extend((limit.stopped != 0).then_some(limit.event));
+        state.advance(now);
+        self.add_limited(cpu, over);
+    }
+
+    /// After a loss of the CPU's samples, which may hold the record of a restart.
+    pub(super) fn forget_rate_limits(&mut self, cpu: u32) {
+        self.sampler.forget_rhythm(Some(cpu));
+        if let Some(state) = self.rate_limits.0.get_mut(&cpu) {
+            state.advance(self.now);
+            state.stopped.clear();
+        }
+    }
+
+    /// Gives a row to all up to now, events that are still stopped included.
+    pub(super) fn flush_rate_limits(&mut self) {
+        let mut limits = std::mem::take(&mut self.rate_limits);
+        for (&cpu, state) in &mut limits.0 {
+            state.advance(self.now);
+            self.add_limited(cpu, state.gap.take());
+            state.advance(self.now);
+        }
+        self.rate_limits = limits;
+    }
+
+    fn add_limited(&mut self, cpu: u32, time: Option<Range<Nanos>>) {
+        let time = time.map(|time| time.start.max(self.start)..time.end);
+        if let Some(Range { start: ts, end }) = time.filter(|time| !time.is_empty()) {
+            let (class, reason) = (Class::Samples, GapReason::RateLimited);
+            let gap = Gap { ts, dur: end - ts, cpu: Some(cpu as i32), class, reason, lost: None };
+            self.losses.add(gap, &mut self.rows);
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! Samples, and the CPU time that each stands for.
+
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+
+use super::activity::Activity;
+use super::{Model, Phase};
+use crate::records::{self, SampledStack};
+use tracer_format::schema::{Class, Gap, GapReason, Name, Nanos, Sample};
+
+#[derive(Clone)]
+pub struct SampledEvent {
+    pub name: Name,
+    pub worth: Worth,
+}
+
+/// How an event's period turns into CPU time.
+#[derive(Clone, Copy)]
+pub enum Worth {
+    None,
+    /// A clock that ticks in `all_modes` shows by its rhythm when a sample is missing.
+    Nanos {
+        all_modes: bool,
+    },
+    /// With a first guess at the cycles in a nanosecond. If they are counted in `all_modes`, two
+    /// samples within one run show the real speed.
+    Cycles {
+        per_nano: f64,
+        all_modes: bool,
+    },
+}
+
+#[derive(Default)]
+pub struct Sampler {
+    /// By CPU: when its latest cycles sample was taken, and its speed.
+    speeds: FxHashMap<u32, (Nanos, f64)>,
+    /// By CPU and event: when a clock's latest sample was taken.
+    ticked_at: FxHashMap<(u32, u8), Nanos>,
+}
+
+impl Sampler {
+    /// What is missing before the CPU's next sample has a gap already.
+    pub fn forget_rhythm(&mut self, cpu: Option<u32>) {
+        self.ticked_at.retain(|key, _| cpu.is_some_and(|cpu| key.0 != cpu));
+    }
+}
+
+/// The samples that the kernel dropped between two of one run. `bpf_overflow_handler` does that
+/// while another eBPF program or a map operation is under way on the CPU, and counts nothing.
+fn skipped(cpu: u32, between: Range<Nanos>, period: Nanos) -> Option<Gap> {
+    let (ts, dur) = (between.start, between.end - between.start);
+    let periods = (dur + period / 2).checked_div(period)?;
+    // When a hypervisor has had the CPU, nothing was dropped: the sample is just late, and off the beat.
+    let is_on_the_beat = (dur - periods * period).abs() <= period / 50;
+    let (cpu, class, reason) = (Some(cpu as i32), Class::Samples, GapReason::KernelSkipped);
+    (periods > 1 && is_on_the_beat).then_some(Gap {
+        ts,
+        dur,
+        cpu,
+        class,
+        reason,
+        lost: Some(periods - 1),
+    })
+}
+
+impl Model {
+    pub(super) fn sample(&mut self, cpu: u32, ts: Nanos, sample: &records::Sample, stack: &[u8]) {
+        if self.phase != Phase::Recording {
+            return;
+        }
+        // A thread has given up its id by its last moments.
+        let key = self.registry.key_of_tid(sample.tid).or(self.cpus.get(cpu).holder);
+        let thread = key.and_then(|key| self.registry.in_scope_mut(key));
+        let Some(thread) = thread else {
+            if sample.tid as i32 > 0 {
+                self.early_samples.hold(cpu, ts, sample, stack);
+            }
+            return;
+        };
+        let (Some(task_id), Some(event)) =
+            (thread.task, self.config.events.get(usize::from(sample.event)))
+        else {
+            return;
+        };
+
+        let running = matches!(thread.activity, Activity::Running { .. });
+        let is_in_this_run =
+            |earlier: &Nanos| running && (thread.accounted_until..ts).contains(earlier);
+        let cpu_dur = match event.worth {
+            Worth::None => None,
+            Worth::Nanos { all_modes } => {
+                let previous = self.sampler.ticked_at.insert((cpu, sample.event), ts);
+                let previous = previous.filter(|previous| all_modes && is_in_this_run(previous));
+                if let Some(gap) =
+                    previous.and_then(|it| skipped(cpu, it..ts, sample.period as Nanos))
+                {
+                    self.losses.add(gap, &mut self.rows);
+                }
+                Some(sample.period as Nanos)
+            }
+            Worth::Cycles { per_nano, all_modes } => {
+                let (previous, speed) = self.sampler.speeds.entry(cpu).or_insert((0, per_nano));
+                if all_modes && is_in_this_run(previous) {
+                    let measured = sample.period as f64 / (ts - *previous) as f64;
+                    // Smoothed, since the kernel changes the period in the middle of one.
+                    *speed += (measured - *speed) / 8.0;
+                }
+                *previous = ts;
+                Some((sample.period as f64 / *speed) as Nanos)
+            }
+        };
+
+        let (process, event) = (thread.process, event.name.clone());
+        let (key, stack) = (thread.key, SampledStack::decode(sample, stack));
+        if let Some(user) = stack.as_ref().and_then(|stack| stack.user) {
+            self.check_calls_in_sample(key, ts, &user);
+        }
+        let stack_id = stack.and_then(|stack| match stack.chain {
+            [] => self.stack(process, stack.kernel, stack.user),
+            chain => self.stack_with_chain(process, stack.kernel, stack.user, chain),
+        });
+        self.rows.samples.push(Sample {
+            ts,
+            cpu: cpu as i32,
+            task_id,
+            event,
+            period: sample.period as i64,
+            cpu_dur,
+            stack_id,
+        });
+    }
+}

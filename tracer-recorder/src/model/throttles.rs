@@ -1,0 +1,235 @@
+//! CPU quotas: the rows of `throttles`, and how much of a wait they account for.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+use std::path::Path;
+
+use super::Model;
+use super::activity::Activity;
+use super::placement::cgroup_path;
+use crate::records::{Held, Throttled};
+use tracer_format::schema::{Class, Gap, GapReason, Name, Nanos, Throttle};
+
+/// How far back the throttles of a queue are remembered, and how many.
+const MEMORY: Nanos = 30_000_000_000;
+const REMEMBERED: usize = 1024;
+/// How late a quota's timer may be before its throttles are taken to have ended unseen.
+const PATIENCE: Nanos = 1_000_000_000;
+/// How far apart the end of a timer and the stop of a queue's clock can be.
+const CLOCK_ERROR: Nanos = 1_000_000;
+
+/// The part of an open wait that a quota has held it for.
+#[derive(Clone, Copy)]
+pub enum HeldFor {
+    Unknown,
+    SoFar(Nanos),
+    /// The kernel has said all that it will.
+    InAll(Nanos),
+}
+
+impl HeldFor {
+    #[inline]
+    pub fn settle(&mut self) {
+        if let Self::SoFar(dur) = *self {
+            *self = Self::InAll(dur);
+        }
+    }
+
+    /// Into `runq_dur` and `throttled_dur`.
+    #[inline]
+    pub fn split(self, runnable: Option<Nanos>) -> (Option<Nanos>, Option<Nanos>) {
+        match (self, runnable) {
+            (Self::InAll(held), Some(all)) => (Some(all - held.min(all)), Some(held.min(all))),
+            _ => (runnable, None),
+        }
+    }
+}
+
+/// By the address of the queue: one group on one CPU.
+#[derive(Default)]
+pub struct Throttles(BTreeMap<u64, Queue>);
+
+#[derive(Default)]
+struct Queue {
+    cpu: i32,
+    cgroup: Option<Name>,
+    /// The quota and its period, as the latest throttle was first reported.
+    limit: Option<(Nanos, Nanos)>,
+    open: Option<Open>,
+    /// That of the latest throttle to end. Two CPUs can both report one.
+    ended_stamp: u64,
+    /// Oldest first.
+    past: VecDeque<Past>,
+}
+
+impl Queue {
+    fn row(&self, ts: Nanos, dur: Nanos) -> Throttle {
+        let (quota_dur, period_dur) = self.limit.unzip();
+        Throttle { ts, dur, cpu: self.cpu, cgroup: self.cgroup.clone(), quota_dur, period_dur }
+    }
+}
+
+struct Open {
+    stamp: u64,
+    since: Nanos,
+    /// More will have been heard of it by this time.
+    due: Nanos,
+}
+
+struct Past {
+    time: Range<Nanos>,
+    /// If not, the queue was throttled for some of that time.
+    throughout: bool,
+}
+
+impl Throttles {
+    /// Whether an ancestor of the queue was throttled until about `ts`.
+    fn is_held_from_above(&self, address: u64, ts: Nanos) -> bool {
+        let Some(own) = self.0.get(&address) else { return false };
+        let is_above = |other: &Queue| match (&other.cgroup, &own.cgroup) {
+            (Some(other), Some(own)) => Path::new(&**own).starts_with(&**other),
+            _ => true,
+        };
+        let others = self
+            .0
+            .iter()
+            .filter(|(other, queue)| **other != address && queue.cpu == own.cpu && is_above(queue));
+        let above: Vec<_> = others.map(|(other, _)| *other).collect();
+        self.overlap(&above, ts - CLOCK_ERROR..ts) != Some(0)
+    }
+
+    /// For how much of `time` at least one of the queues was throttled.
+    fn overlap(&self, queues: &[u64], time: Range<Nanos>) -> Option<Nanos> {
+        let mut parts = Vec::new();
+        for queue in queues.iter().filter_map(|queue| self.0.get(queue)) {
+            parts.extend(queue.open.as_ref().map(|open| open.since..time.end));
+            for past in queue.past.iter().rev().take_while(|past| past.time.end > time.start) {
+                if !past.throughout && past.time.start < time.end {
+                    return None;
+                }
+                parts.push(past.time.clone());
+            }
+        }
+        parts.sort_unstable_by_key(|part| part.start);
+        let (mut sum, mut reached) = (0, time.start);
+        for part in parts {
+            let end = part.end.min(time.end);
+            sum += (end - part.start.max(reached)).max(0);
+            reached = reached.max(end);
+        }
+        Some(sum)
+    }
+}
+
+impl Model {
+    pub(super) fn throttled(&mut self, record: &Throttled, path: &[u8]) {
+        let queue = self.throttles.0.entry(record.queue).or_default();
+        if !self.config.throttling || record.stamp <= queue.ended_stamp {
+            return;
+        }
+        let (same, earlier) = match queue.open.take() {
+            Some(open) if open.stamp == record.stamp => (Some(open), None),
+            other => (None, other),
+        };
+        let is_new = same.is_none();
+        let mut open = same.unwrap_or_else(|| Open {
+            stamp: record.stamp,
+            since: (record.since as Nanos).min(self.now),
+            due: 0,
+        });
+        (queue.cpu, queue.cgroup) =
+            (record.cpu as i32, (!path.is_empty()).then(|| cgroup_path(path)));
+        if let Some(earlier) = earlier {
+            self.end_throttle(record.queue, earlier, open.since, false);
+        }
+        if is_new {
+            // A change of the quota ends a throttle, so a later report can have the next one.
+            let limit = (record.quota as Nanos, record.period as Nanos);
+            let is_its_own = matches!(record.phase, Throttled::GOES_ON | Throttled::ENDED);
+            self.throttles.0.entry(record.queue).or_default().limit =
+                (is_its_own && limit.0 > 0 && limit.1 > 0).then_some(limit);
+        }
+        open.due = record.until as Nanos;
+        if record.phase == Throttled::GOES_ON {
+            self.throttles.0.entry(record.queue).or_default().open = Some(open);
+        } else {
+            let end = open.due.min(self.now);
+            let seen = match record.phase {
+                Throttled::RELEASED => !self.throttles.is_held_from_above(record.queue, end),
+                phase => phase == Throttled::ENDED,
+            };
+            self.end_throttle(record.queue, open, end, seen);
+        }
+    }
+
+    /// One whose end was not `seen` was over by `end`, and is a gap.
+    fn end_throttle(&mut self, address: u64, open: Open, end: Nanos, seen: bool) {
+        let queue = self.throttles.0.entry(address).or_default();
+        queue.ended_stamp = open.stamp;
+        let since = open.since.max(queue.past.back().map_or(0, |past| past.time.end));
+        queue.past.push_back(Past { time: since..end.max(since), throughout: seen });
+        if queue.past.len() > REMEMBERED
+            && let (Some(oldest), Some(next)) = (queue.past.pop_front(), queue.past.front_mut())
+        {
+            (next.time.start, next.throughout) = (oldest.time.start, false);
+        }
+        let (ts, cpu) = (since.max(self.start), queue.cpu);
+        let dur = end - ts;
+        if dur > 0 && seen {
+            self.rows.throttles.push(queue.row(ts, dur));
+        } else if dur > 0 {
+            let (class, reason) = (Class::Throttles, GapReason::KernelSkipped);
+            let gap = Gap { ts, dur, cpu: Some(cpu), class, reason, lost: Some(1) };
+            self.losses.add(gap, &mut self.rows);
+        }
+    }
+
+    pub(super) fn held(&mut self, record: &Held, queues: &[u64]) {
+        let Some(thread) = self.registry.in_scope_mut(record.key) else { return };
+        let Activity::Waiting(waiting) = &mut thread.activity else { return };
+        let HeldFor::SoFar(so_far) = waiting.held else { return };
+        let measured = record.since as Nanos..record.ts as Nanos;
+        let inside = measured.start.max(self.start)..measured.end.min(self.now);
+        let has = |flag| record.flags & flag != 0;
+        let dur = if inside.is_empty() {
+            Some(0)
+        } else if has(Held::TIMED) && inside == measured {
+            Some(record.dur as Nanos)
+        } else if has(Held::ALL_REPORTED) && inside.start >= self.now - MEMORY {
+            // Something held it, so if no throttle is known then one was missed.
+            let whole = inside == measured;
+            self.throttles.overlap(queues, inside).filter(|&dur| dur > 0 || !whole)
+        } else {
+            None
+        };
+        waiting.queueing.maybe_throttled |= dur.is_none();
+        waiting.held = dur.map_or(HeldFor::Unknown, |dur| HeldFor::SoFar(so_far + dur));
+    }
+
+    /// Those that are known to be going on, as of now.
+    pub(super) fn open_throttles(&self) -> Vec<Throttle> {
+        let rows = self.throttles.0.values().filter_map(|queue| {
+            let open = queue.open.as_ref().filter(|open| self.now <= open.due)?;
+            let ts =
+                open.since.max(queue.past.back().map_or(0, |past| past.time.end)).max(self.start);
+            Some(queue.row(ts, self.now - ts))
+        });
+        rows.collect()
+    }
+
+    /// Ends the throttles that are overdue, and at the end of the trace all.
+    pub(super) fn flush_throttles(&mut self, finished: bool) {
+        let now = self.now;
+        let ended = self.throttles.0.iter_mut().filter_map(|(&address, queue)| {
+            Some((address, queue.open.take_if(|open| finished || now > open.due + PATIENCE)?))
+        });
+        for (address, open) in ended.collect::<Vec<_>>() {
+            let goes_on = now <= open.due;
+            self.end_throttle(address, open, now, goes_on);
+        }
+        self.throttles.0.retain(|_, queue| {
+            while queue.past.pop_front_if(|past| past.time.end < now - MEMORY).is_some() {}
+            queue.open.is_some() || !queue.past.is_empty()
+        });
+    }
+}

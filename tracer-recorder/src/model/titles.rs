@@ -1,0 +1,193 @@
+//! What a process calls itself: the command line of one whose exec was not seen, and the rows of `titles`.
+//!
+//! A title comes with the stack of a long wait. The thread has run none of its own code since that
+//! wait began, so in a process with no other thread the title held throughout.
+
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use rustc_hash::FxBuildHasher;
+
+use super::activity::Activity;
+use super::execs::words;
+use super::{Model, Phase};
+use crate::records::{MAX_ARGV, MAX_TITLE, Task, ThreadKey, WaitStack};
+use tracer_format::mask::{self, Argv};
+use tracer_format::schema::{Name, Nanos, Title};
+use tracer_format::text::{from_bytes, until_nul};
+use tracer_symbols::untrusted::Pid;
+
+/// A process with several threads has a row at most this often while its title stays the same.
+const REPEAT_AFTER: Nanos = 1_000_000_000;
+
+/// The titles that were read through `/proc`, until their threads have rows to name.
+pub type Found = Vec<(ThreadKey, Name)>;
+
+#[derive(Default)]
+pub struct ProcessTitle {
+    launch: Launch,
+    command: Option<Name>,
+    /// What was masked in its arguments, which a title may repeat.
+    secrets: Arc<[String]>,
+    /// When one of its threads last ended.
+    pub thread_left_at: Nanos,
+    /// The hash of the latest title as it was read, and its masked text.
+    latest: Option<(u64, Name)>,
+    /// Where its rows have got to.
+    until: Nanos,
+}
+
+/// What the first argument was before the program could rewrite it.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Launch {
+    #[default]
+    NotAsked,
+    Unknown,
+    /// Its hash.
+    Program(u64),
+    Rewritten,
+}
+
+impl ProcessTitle {
+    pub fn launched_as(&mut self, program: &str) {
+        self.launch = Launch::Program(hash(program));
+    }
+
+    pub fn keep_out(&mut self, secrets: Vec<String>) {
+        if !secrets.is_empty() {
+            self.secrets = secrets.into();
+        }
+    }
+}
+
+/// Of no more than a wait's record is sure to hold whole.
+fn hash(program: &str) -> u64 {
+    FxBuildHasher.hash_one(&program[..program.floor_char_boundary(MAX_TITLE / 2)])
+}
+
+impl Model {
+    /// The `command` of a task that is being described.
+    pub(super) fn command(&mut self, task: &Task, new_process: bool) -> Option<Name> {
+        if self.config.argv == Argv::None {
+            return None;
+        }
+        let is_fork = new_process && task.cause == Task::FORKED;
+        let parent = self.registry.threads.get(&task.creator).filter(|_| is_fork);
+        let parent = parent.and_then(|creator| self.registry.processes.get(&creator.process));
+        let inherited =
+            parent.map(|it| (it.title.launch, it.title.command.clone(), it.title.secrets.clone()));
+        let process = self.registry.processes.get_mut(&task.process)?;
+        let own = &mut process.title;
+        if task.cause == Task::EXECED {
+            *own = ProcessTitle { launch: Launch::Unknown, ..Default::default() };
+        } else if let Some(inherited) = inherited {
+            (own.launch, own.command, own.secrets) = inherited;
+        }
+        let is_followed = task.flags & (Task::IN_SCOPE | Task::KERNEL_THREAD) == Task::IN_SCOPE;
+        if own.launch == Launch::NotAsked && is_followed {
+            let bytes = self.host.arguments(Pid(process.pid), task.start_stack).unwrap_or_default();
+            let mut argv = words(&bytes[..bytes.len().min(MAX_ARGV)]);
+            if argv.first().is_none_or(String::is_empty) {
+                own.launch = Launch::Unknown;
+            } else if is_title(&argv) {
+                own.launch = Launch::Rewritten;
+                let title =
+                    title(&bytes[..bytes.len().min(MAX_TITLE)], self.config.argv, &own.secrets);
+                self.found_titles.push((task.key, title));
+            } else {
+                own.launched_as(&argv[0]);
+                if self.config.argv == Argv::Masked {
+                    own.keep_out(mask::take_secrets(&mut argv, bytes.len() > MAX_ARGV));
+                }
+                own.command = Some(self.names.share(command_line(&argv).into()));
+            }
+        }
+        own.command.clone()
+    }
+
+    pub(super) fn publish_found_titles(&mut self) {
+        if self.phase == Phase::Before {
+            return;
+        }
+        for (key, title) in self.found_titles.drain(..) {
+            if let Some(task_id) = self.registry.in_scope_mut(key).and_then(|thread| thread.task) {
+                self.rows.titles.push(Title { ts: self.now, dur: 0, task_id, title: Some(title) });
+            }
+        }
+    }
+
+    /// `bytes` are the memory of the first argument, from the record of a wait's stack.
+    pub(super) fn title(&mut self, cpu: u32, record: &WaitStack, bytes: &[u8]) {
+        let text = until_nul(bytes);
+        let thread = self.registry.in_scope_mut(record.key);
+        let Some(thread) = thread.filter(|_| !text.is_empty() && self.phase != Phase::Before)
+        else {
+            return;
+        };
+        let read_at = (record.ts as Nanos).min(self.now);
+        let wait = match (&thread.activity, self.held_waits.of(cpu)) {
+            (Activity::Waiting(_), _) => thread.accounted_until..read_at,
+            (_, Some((key, wait))) if *key == record.key => wait.ts..wait.ts + wait.dur,
+            _ => return,
+        };
+        let (task_id, process) = (thread.task, thread.process);
+        let (Some(task_id), Some(process)) = (task_id, self.registry.processes.get_mut(&process))
+        else {
+            return;
+        };
+        let own = &mut process.title;
+        let is_rewritten = match own.launch {
+            Launch::NotAsked | Launch::Unknown => false,
+            Launch::Program(program) => program != hash(&from_bytes(text)),
+            Launch::Rewritten => true,
+        };
+        // The readings of a cut come late, and by then the thread may be in another wait.
+        if !is_rewritten || wait.end < wait.start.max(own.until) {
+            return;
+        }
+        let read = FxBuildHasher.hash_one(text);
+        let is_same = own.latest.as_ref().is_some_and(|(latest, _)| *latest == read);
+        let ts = match process.threads.len() {
+            // A thread that has left may have set it before that.
+            1 => wait.start.max(own.until).max(own.thread_left_at.min(wait.end)),
+            _ if is_same && wait.end - own.until < REPEAT_AFTER => return,
+            // Another thread may have set it meanwhile.
+            _ => wait.end,
+        };
+        if !is_same {
+            own.latest = Some((read, title(bytes, self.config.argv, &own.secrets)));
+        }
+        own.until = wait.end;
+        let title = own.latest.as_ref().map(|(_, title)| title.clone());
+        self.rows.titles.push(Title { ts, dur: wait.end - ts, task_id, title });
+    }
+}
+
+/// A title is one string, and what is left of the arguments' memory is padded with NULs.
+fn is_title(argv: &[String]) -> bool {
+    argv[1..].iter().all(String::is_empty) && (argv.len() > 1 || argv[0].contains(' '))
+}
+
+/// What follows the first NUL may be the remains of arguments, torn from the flags that would mask them.
+fn title(bytes: &[u8], mode: Argv, secrets: &[String]) -> Name {
+    let is_cut = !bytes.contains(&0) && !bytes.ends_with(b"  ");
+    let mut text = from_bytes(until_nul(bytes).trim_ascii_end());
+    if mode == Argv::Masked {
+        mask::title(&mut text, is_cut, secrets);
+    }
+    format!("{text}{}", if is_cut { "…" } else { "" }).into()
+}
+
+/// Quoted as for a shell, so that it can be masked again.
+fn command_line(argv: &[String]) -> String {
+    let quoted = argv.iter().take(MAX_TITLE).map(|word| {
+        let is_plain = !word.is_empty()
+            && !word.contains(|it: char| it.is_whitespace() || "'\"\\;&|<>()`".contains(it));
+        if is_plain { word.clone() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+    });
+    let line = Vec::from_iter(quoted).join(" ");
+    if line.len() <= MAX_TITLE {
+        return line;
+    }
+    format!("{}…", &line[..line.floor_char_boundary(MAX_TITLE)])
+}

@@ -1,0 +1,90 @@
+//! Gives waits their stacks. A stack comes just after the switch that ends its wait, or else while
+//! the wait is still open.
+
+use super::Model;
+use super::activity::Activity;
+use crate::records::{ThreadKey, UserStack, WaitStack};
+use tracer_format::schema::{Nanos, OptionalClass, Wait};
+use tracer_symbols::Address;
+
+/// By CPU: the wait that its latest switch ended, if a stack may yet come for it.
+#[derive(Default)]
+pub struct HeldWaits(Vec<Option<(ThreadKey, Wait)>>);
+
+impl HeldWaits {
+    pub fn all(&self) -> impl Iterator<Item = &Wait> {
+        self.0.iter().flatten().map(|(_, wait)| wait)
+    }
+
+    #[inline]
+    pub fn of(&mut self, cpu: u32) -> &mut Option<(ThreadKey, Wait)> {
+        if cpu as usize >= self.0.len() {
+            self.0.resize(cpu as usize + 1, None);
+        }
+        &mut self.0[cpu as usize]
+    }
+}
+
+impl Model {
+    /// Keeps the row of the wait that has just ended on this CPU, in case its stack follows.
+    #[inline]
+    pub(super) fn hold_wait(&mut self, cpu: u32, key: ThreadKey) {
+        if !self.switches.on.has(OptionalClass::WaitStacks) {
+            return;
+        }
+        let threshold = self.config.wait_threshold;
+        if let Some(wait) = self.rows.waits.pop_if(|wait| wait.dur >= threshold || wait.cut) {
+            *self.held_waits.of(cpu) = Some((key, wait));
+        }
+    }
+
+    #[inline]
+    pub(super) fn release_wait(&mut self, cpu: u32) {
+        if let Some((_, wait)) = self.held_waits.of(cpu).take() {
+            self.rows.waits.push(wait);
+        }
+    }
+
+    pub(super) fn release_waits(&mut self) {
+        self.rows.waits.extend(self.held_waits.0.drain(..).flatten().map(|(_, wait)| wait));
+    }
+
+    pub(super) fn wait_stack(
+        &mut self,
+        cpu: u32,
+        record: &WaitStack,
+        kernel: &[u64],
+        bytes: &[u8],
+    ) {
+        let held = self.held_waits.of(cpu).as_ref().is_some_and(|(key, _)| *key == record.key);
+        let Some(thread) = self.registry.in_scope_mut(record.key) else { return };
+        let open = matches!(thread.activity, Activity::Waiting(_));
+        // The stacks of a cut come late, and by then the thread may be in another wait.
+        let stale = self.cutting && open && (record.ts as Nanos) < thread.accounted_until;
+        if !(open || held) || stale || self.phase == super::Phase::Before {
+            return;
+        }
+        let (process, [ip, sp, fp, lr]) = (thread.process, record.registers);
+        let ended = self.held_waits.of(cpu).as_ref().filter(|_| !open).map(|(_, wait)| wait.ts);
+        self.check_calls_in_wait(record, bytes, ended);
+        let kernel = self.without_tracing_frames(kernel);
+        let stack = self.stack(process, kernel, Some(UserStack { ip, sp, fp, lr, bytes }));
+        let activity = self.registry.in_scope_mut(record.key).map(|thread| &mut thread.activity);
+        if let Some(Activity::Waiting(waiting)) = activity {
+            waiting.stack = stack;
+        } else if let Some((_, wait)) = self.held_waits.of(cpu) {
+            wait.stack_id = stack;
+            self.release_wait(cpu);
+        }
+    }
+
+    /// Drops the frames of taking the stack, and of the switch itself, which every wait has.
+    fn without_tracing_frames<'a>(&mut self, kernel: &'a [u64]) -> &'a [u64] {
+        const MOST: usize = 10;
+        let switch = kernel.iter().take(MOST).position(|&address| {
+            let frame = self.host.kernel_function(Address(address.saturating_sub(1)));
+            frame.is_some_and(|frame| &*frame.function == "__schedule")
+        });
+        &kernel[switch.map_or(0, |depth| depth + 1)..]
+    }
+}

@@ -1,0 +1,157 @@
+//! The thread that holds the tap: it has the rings drained and merged, obeys orders and keeps time.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use anyhow::Result;
+use crossbeam_channel::Receiver;
+
+use super::orders::{Order, Switch};
+use crate::capture::{Drained, Pool};
+use crate::kernel::{EventSource, clock};
+use crate::records::{Tick, made_kind};
+
+/// How long a full pool is waited for, before the kernel is seen to again.
+const STALL: Duration = Duration::from_millis(50);
+/// A record is stamped before it is written. One that takes longer than this arrives late, and the
+/// model moves it to the time that it has reached.
+const SLACK: Duration = Duration::from_millis(1);
+
+/// How often the model lets go of files. One goes the second time that it is found unused.
+const RELEASE: Duration = Duration::from_secs(2);
+
+/// Something that falls due again and again.
+struct Timer {
+    interval: u64,
+    due: u64,
+}
+
+pub struct Conductor {
+    tap: EventSource,
+    pool: Pool,
+    orders: Receiver<Order>,
+    /// Those that have to wait for the kernel, and the later ones of their classes.
+    switches: Vec<Switch>,
+    flush: Timer,
+    pulse: Timer,
+    release_at: u64,
+    cut_at: u64,
+    cutting: bool,
+    /// The time of the latest record that we made and that somebody is waiting for.
+    awaited: u64,
+}
+
+impl Conductor {
+    /// Between flushes, there is a pulse at the given interval.
+    pub fn new(
+        tap: EventSource,
+        pool: Pool,
+        orders: Receiver<Order>,
+        flush_interval: Duration,
+        pulse_interval: Option<Duration>,
+    ) -> Self {
+        let timer = |interval| Timer { interval, due: 0 };
+        Self {
+            tap,
+            pool,
+            orders,
+            switches: Vec::new(),
+            flush: timer(clock::nanos(flush_interval)),
+            pulse: timer(pulse_interval.map_or(u64::MAX, clock::nanos)),
+            release_at: clock::now() + clock::nanos(RELEASE),
+            cut_at: u64::MAX,
+            cutting: false,
+            awaited: 0,
+        }
+    }
+
+    /// Runs until `stop` is set and the tap is woken, or until nobody reads the packs any more.
+    pub fn run(mut self, stop: &AtomicBool) -> Result<()> {
+        while !stop.load(Ordering::Relaxed) {
+            self.tap.maintain()?;
+            self.end_cut(false)?;
+            // Ticks do not pile up while the reader is stalled.
+            if self.pool.watermark >= self.awaited && !self.cutting {
+                self.obey();
+                self.keep_time()?;
+            }
+            let drained =
+                self.pool.drain(&mut self.tap.sources(), clock::now() - clock::nanos(SLACK));
+            self.tap.set_pool_full(matches!(drained, Drained::PoolFull));
+            match drained {
+                Drained::Completely => self.tap.wait(self.patience())?,
+                Drained::PoolFull if self.pool.wait(STALL) => {}
+                Drained::PoolFull | Drained::ReaderGone => return Ok(()),
+            }
+        }
+        self.end_cut(true)?;
+        self.obey();
+        let end = self.tap.stop()?;
+        self.pool.drain_all(&mut self.tap.sources(), end);
+        // Handing back the rings and probes waits on the kernel, which the reader need not.
+        drop(self.pool);
+        Ok(())
+    }
+
+    fn obey(&mut self) {
+        for order in self.orders.try_iter() {
+            match order {
+                Order::Switch(switch) => self.switches.push(switch),
+                Order::Note(text) => self.awaited = self.tap.say(made_kind::NOTE, &text),
+                Order::Snapshot => self.awaited = self.tap.say(made_kind::SNAPSHOT, ""),
+                Order::Confirm(done) => done(),
+                Order::Flush => self.flush.due = 0,
+                Order::CutAt(ts) => self.cut_at = self.cut_at.min(ts),
+            }
+        }
+        for switch in std::mem::take(&mut self.switches) {
+            let is_behind = self.switches.iter().any(|earlier| earlier.class == switch.class);
+            if is_behind || switch.on && !self.tap.prepare(switch.class) {
+                self.switches.push(switch);
+                continue;
+            }
+            (switch.done)(self.tap.switch(switch.class, switch.on, switch.for_overhead));
+            self.awaited = clock::now();
+        }
+    }
+
+    fn keep_time(&mut self) -> Result<()> {
+        let now = clock::now();
+        if now >= self.release_at {
+            self.awaited = self.tap.say(made_kind::RELEASE, "");
+            self.release_at = self.awaited + clock::nanos(RELEASE);
+        }
+        let flushes = now >= self.flush.due;
+        if flushes || now >= self.pulse.due {
+            self.awaited = self.tap.tick(if flushes { Tick::PUBLISH } else { Tick::PULSE })?;
+            self.pulse.due = self.awaited.saturating_add(self.pulse.interval);
+        }
+        if flushes {
+            self.flush.due = self.awaited.saturating_add(self.flush.interval);
+        }
+        if now >= self.cut_at {
+            self.tap.begin_cut()?;
+            (self.cutting, self.cut_at) = (true, u64::MAX);
+            self.end_cut(false)?;
+        }
+        Ok(())
+    }
+
+    fn end_cut(&mut self, wait: bool) -> Result<()> {
+        if self.cutting
+            && let Some(end) = self.tap.end_cut(wait)?
+        {
+            (self.awaited, self.cutting) = (end, false);
+        }
+        Ok(())
+    }
+
+    fn patience(&self) -> Duration {
+        let is_busy = self.cutting || !self.switches.is_empty() || !self.orders.is_empty();
+        if is_busy || self.pool.watermark < self.awaited {
+            return SLACK;
+        }
+        let due = self.flush.due.min(self.pulse.due).min(self.cut_at);
+        Duration::from_nanos(due.saturating_sub(clock::now()))
+    }
+}

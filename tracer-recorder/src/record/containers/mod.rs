@@ -1,0 +1,125 @@
+//! `--container` and `--pod`: from names to the cgroups of the scope.
+
+mod follower;
+mod groups;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+
+use super::Options;
+use crate::containers::{Choice, Container, Containers};
+use crate::kernel::cgroups::{Cgroup, Tree};
+use crate::kernel::{EventSource, Scope, proc};
+use follower::Follower;
+use groups::Groups;
+use tracer_format::text::escape_controls;
+use tracer_symbols::untrusted::TimeoutPolicy;
+
+/// For each of a runtime's answers, unless `--file-timeout` says otherwise.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+pub struct Running {
+    pub container: Arc<Container>,
+    /// The path of its group.
+    pub path: String,
+    pub cgroup: Cgroup,
+}
+
+/// The containers that have a cgroup now.
+pub fn running() -> Result<Vec<Running>> {
+    Ok(find(&Tree::describing()?, &mut Containers::new(TimeoutPolicy::Always(PATIENCE))))
+}
+
+fn find(tree: &Tree, containers: &mut Containers) -> Vec<Running> {
+    let mut found = Vec::new();
+    tree.walk(|path| {
+        let own = containers.of(&path.into()).filter(|(_, end)| *end == path.len());
+        let (Some((container, _)), Some(cgroup)) = (own, tree.group(path)) else { return true };
+        let may_hold_others = container.store.is_none();
+        found.push(Running { container, path: path.into(), cgroup });
+        may_hold_others
+    });
+    found
+}
+
+pub struct Chosen {
+    tree: Tree,
+    containers: Containers,
+    choices: Vec<Choice>,
+    /// Those of stopped containers do not exist yet.
+    cgroups: Vec<Cgroup>,
+    stopped: Vec<Container>,
+    follower: Follower,
+}
+
+impl Chosen {
+    /// `None` if the options name no container or pod.
+    pub fn look_up(options: &Options) -> Result<Option<Self>> {
+        if options.scope.containers.is_empty() && options.scope.pods.is_empty() {
+            return Ok(None);
+        }
+        let tree = Tree::describing()?;
+        let patience = TimeoutPolicy::Always(options.file_timeout.unwrap_or(PATIENCE));
+        let mut containers = Containers::new(patience);
+        let running = find(&tree, &mut containers);
+        let among: Vec<_> = running.iter().map(|one| &*one.container).collect();
+        let mut choices = Vec::new();
+        for text in &options.scope.containers {
+            choices.push(Choice::container(text, &among, || containers.runtimes.stored())?);
+        }
+        for pod in &options.scope.pods {
+            choices.push(Choice::pod(pod, &among)?);
+        }
+
+        let (mut cgroups, mut stopped) = (Vec::new(), Vec::new());
+        for choice in &choices {
+            let covered: Vec<_> =
+                running.iter().filter(|one| choice.covers(&one.container)).collect();
+            let name = choice.first.full_name();
+            let name = escape_controls(&name);
+            if covered.is_empty() {
+                if !options.probing.is_empty() {
+                    bail!(
+                        "container {name} is not running, so it has no files to probe; start it first"
+                    );
+                }
+                cgroups.extend(choice.first.groups.iter().filter_map(|path| tree.group(path)));
+                stopped.push(choice.first.clone());
+            } else if !proc::sees_all_processes()
+                && covered.iter().all(|one| one.cgroup.members().is_empty())
+            {
+                bail!(
+                    "container {name} has no process in the recorder's PID namespace; record on \
+                     the host, or from a container with --pid=host (in Kubernetes, hostPID: true)"
+                );
+            }
+            cgroups.extend(covered.iter().filter_map(|one| tree.group(choice.group(&one.path))));
+        }
+        let follower = Follower::new(&mut containers, &choices, &running, &stopped);
+        Ok(Some(Self { tree, containers, choices, cgroups, stopped, follower }))
+    }
+
+    pub fn add_to(&self, scope: &mut Scope) {
+        scope.cgroups.extend(self.cgroups.iter().cloned());
+        scope.grows_in = Some(self.tree.hierarchy.clone());
+    }
+
+    pub fn notices(&self) -> impl Iterator<Item = String> {
+        self.stopped.iter().map(|container| {
+            let name = container.full_name();
+            format!(
+                "container {} is not running; it is recorded once it starts",
+                escape_controls(&name)
+            )
+        })
+    }
+
+    /// Adds their successors to the scope for as long as the tap records.
+    pub fn follow(self, tap: &mut EventSource) -> Result<()> {
+        let Self { tree, containers, choices, follower, .. } = self;
+        let log = tap.log_groups(&tree.hierarchy)?;
+        follower.start(Groups::new(tree, choices, log), containers).context("cannot start a thread")
+    }
+}

@@ -1,0 +1,257 @@
+//! The control plane: from the checks before a recording to what is left to wait for after it.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::time::{
+    Instant, Interval, MissedTickBehavior, interval_at, sleep, sleep_until, timeout,
+};
+
+use super::containers::Chosen;
+use super::launched::{CommandEnd, Launched, Signals, Why, await_command, or_never};
+use super::notice::Event;
+use super::outputs::Draining;
+use super::overhead::{self, Overhead};
+use super::pipeline::Progress;
+use super::probing::{Burden, Keeper, KeeperThread};
+use super::remote::Server;
+use super::session::{Finished, Plan, Session};
+use super::{Events, Notice, Options};
+use crate::flight::Rules;
+use crate::kernel::command::Child;
+use crate::kernel::{self, Account, EventSource, Features, clock};
+use tracer_format::store::{Destination, Owner};
+
+const STATUS_INTERVAL: Duration = Duration::from_millis(250);
+const BURDEN_INTERVAL: Duration = Duration::from_secs(1);
+/// At the end, the stream's reader has this long to take its rows. It then gets only their count,
+/// and has this long for that, or after a signal the same again.
+const STREAM_ROWS: Duration = Duration::from_secs(2);
+const STREAM_COUNT: Duration = Duration::from_secs(30);
+
+pub trait RecordingObserver {
+    /// `events` can end the recording.
+    fn started(&mut self, features: &Features, events: &Events) -> Result<()>;
+    fn notice(&mut self, notice: Notice);
+    /// Whether [`RecordingObserver::status`] is worth waking up for.
+    fn wants_status(&self) -> bool {
+        false
+    }
+    fn status(&mut self, _elapsed: Duration, _: &Progress) {}
+}
+
+pub struct Outcome {
+    pub trace: Finished,
+    pub command: CommandEnd,
+}
+
+pub fn run(options: &Options, watcher: &mut dyn RecordingObserver) -> Result<Outcome> {
+    kernel::check_core()?;
+    let (scope, caller) = (&options.scope, Account::caller());
+    let owner = Owner { uid: caller.uid, gid: caller.gid };
+    let account = scope.user.as_deref().map_or(Ok(caller), Account::named)?;
+    let child = (!scope.command.is_empty())
+        .then(|| Child::fork(&scope.command, &account, options.streams()));
+    let child = child.transpose()?;
+    let check =
+        if options.is_series() { Destination::check_for_series } else { Destination::check };
+    let destination = options.output.as_ref().map(|path| check(path, options.overwrite, owner));
+    let destination = destination.transpose()?;
+    let chosen = Chosen::look_up(options)?;
+    let (request, mut planned) =
+        options.request(child.as_ref().map(Child::pid), chosen.as_ref())?;
+    let warnings = planned.iter_mut().flat_map(|planned| planned.warnings.drain(..));
+    warnings.for_each(|warning| watcher.notice(Notice::LeftOut(warning)));
+    let probed = planned.as_ref().map(|planned| planned.probed()).unwrap_or_default();
+    let names = Vec::from_iter(probed.functions.iter().map(|it| it.name.clone()));
+    let rules = options.flight.as_ref().map_or(&[][..], |flight| &flight.rules);
+    let rules = Rules::new(rules, &names, std::process::id())?;
+    let mut tap = EventSource::open(&request)?;
+    if let Some(chosen) = chosen {
+        chosen.notices().for_each(|notice| watcher.notice(Notice::LeftOut(notice)));
+        chosen.follow(&mut tap)?;
+    }
+    let ((events, heard), mut probes) = (Events::new(), None);
+    if let Some((planned, uprobes)) = planned.zip(tap.uprobes.take()) {
+        let (burden, notice) = Burden::new(&uprobes, &planned);
+        notice.into_iter().for_each(|notice| watcher.notice(notice));
+        probes = Some((burden, Keeper::new(planned, uprobes, tap.handle(), events.clone())?));
+    }
+    let (burden, keeper) = probes.unzip();
+    let keeper = keeper.map(KeeperThread::start).transpose()?;
+    let plan = Plan { probed, rules, command_pid: request.command_pid, destination };
+
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    runtime.block_on(async {
+        let signals = Signals::listen().context("cannot handle signals")?;
+        let child = child.map(Launched::new).transpose()?;
+        let mut supervisor =
+            Supervisor { options, watcher, signals, child, burden, keeper, events, heard };
+        let outcome = supervisor.record(tap, plan, owner).await;
+        // A start that fails may have deleted old parts.
+        outcome.inspect_err(|_| supervisor.hear_the_rest())
+    })
+}
+
+struct Supervisor<'a> {
+    options: &'a Options,
+    watcher: &'a mut dyn RecordingObserver,
+    signals: Signals,
+    child: Option<Launched>,
+    burden: Option<Burden>,
+    keeper: Option<KeeperThread>,
+    events: Events,
+    heard: UnboundedReceiver<Event>,
+}
+
+impl Supervisor<'_> {
+    async fn record(&mut self, tap: EventSource, plan: Plan, owner: Owner) -> Result<Outcome> {
+        let features = tap.features.clone();
+        let mut session = Session::start(self.options, tap, plan, self.events.clone())?;
+        if session.progress.wait_for(|progress| progress.complete_until.is_some()).await.is_err() {
+            return session.finish().map(|trace| Outcome { trace, command: CommandEnd::NoMatter });
+        }
+        let overhead = self
+            .options
+            .max_overhead
+            .map(|limit| Overhead::new(limit, &session, self.events.clone()));
+        let begun = (self.watcher.started(&features, &self.events))
+            .and_then(|()| {
+                Server::start(&mut session, overhead.as_ref(), self.events.clone(), owner)
+            })
+            .and_then(|server| {
+                self.child.iter_mut().try_for_each(|it| it.child.release()).map(|()| server)
+            });
+        let server = match begun {
+            Ok(server) => server,
+            Err(error) => {
+                session.discard();
+                return Err(error);
+            }
+        };
+
+        if self.options.needs_no_working_directory() {
+            // It would keep its disk from being unmounted.
+            let _ = std::env::set_current_dir("/");
+        }
+        let why = self.supervise(&session, overhead).await;
+        if why == Why::CommandExited {
+            await_last_switch(&session).await;
+        }
+        self.keeper.iter().for_each(KeeperThread::look_last);
+        session.stop();
+        if let Some(launched) =
+            self.child.as_mut().filter(|_| matches!(why, Why::Done | Why::Signal))
+        {
+            // The trace is not to hold a death that is our doing, nor to lose its threads' stacks to it.
+            while !session.tap.has_last_stacks() && session.progress.has_changed().is_ok() {
+                sleep(Duration::from_millis(1)).await;
+            }
+            launched.child.terminate();
+        }
+        self.weigh_probes();
+        let stream = session.stream.take();
+        let mut trace = session.finish();
+        self.hear_the_rest();
+        server.finish(trace.as_ref().err()).await;
+        if let (Some(stream), Ok(finished)) = (stream, &mut trace) {
+            let drained =
+                self.drain(stream, why).await.map(|rows| finished.progress.unstreamed += rows);
+            trace = drained.context("the stream failed; the trace is whole").and(trace);
+        }
+        let command = match self.child.take() {
+            Some(child) => await_command(child, why, &mut self.signals).await,
+            None => CommandEnd::NoMatter,
+        };
+        Ok(Outcome { trace: trace?, command })
+    }
+
+    /// Returns when the recording is to end.
+    async fn supervise(&mut self, session: &Session, mut overhead: Option<Overhead>) -> Why {
+        let elapsed = || Duration::from_nanos(clock::now() - session.start);
+        // A command gets all of its time, however long the start took.
+        let used = if self.child.is_some() { Duration::ZERO } else { elapsed() };
+        let deadline =
+            self.options.duration.and_then(|d| Instant::now().checked_add(d.saturating_sub(used)));
+        let [mut status, mut weighing, mut governing] =
+            [STATUS_INTERVAL, BURDEN_INTERVAL, overhead::INTERVAL].map(every);
+        let (mut ending, can_end) = (session.progress.clone(), self.options.scope.can_end());
+        let mut scope_is_empty =
+            async || drop(ending.wait_for(|it| can_end && it.threads == 0).await);
+        loop {
+            tokio::select! {
+                biased;
+                _ = or_never(self.child.as_mut().map(|child| child.wait())) => return Why::CommandExited,
+                why = self.signals.next() => return why,
+                () = or_never(deadline.map(sleep_until)) => return Why::Done,
+                // Or the pipeline has failed, which finishing it will tell.
+                () = scope_is_empty() => return Why::Done,
+                Some(event) = self.heard.recv() => if !self.hear(event) { return Why::Done },
+                _ = weighing.tick(), if self.burden.is_some() => self.weigh_probes(),
+                _ = governing.tick(), if overhead.is_some() => overhead.iter_mut().for_each(Overhead::govern),
+                _ = status.tick(), if self.watcher.wants_status() => {
+                    let progress = *session.progress.borrow();
+                    let lost = progress.lost.max(session.tap.lost());
+                    self.watcher.status(elapsed(), &Progress { lost, ..progress });
+                }
+            }
+        }
+    }
+
+    /// Says whether the recording goes on.
+    fn hear(&mut self, event: Event) -> bool {
+        match event {
+            Event::Notice(notice) => self.watcher.notice(notice),
+            Event::Probed(number, function) => {
+                self.burden.iter_mut().for_each(|burden| burden.learn(number, &function))
+            }
+            Event::Stop => return false,
+        }
+        true
+    }
+
+    fn hear_the_rest(&mut self) {
+        while let Ok(event) = self.heard.try_recv() {
+            self.hear(event);
+        }
+    }
+
+    fn weigh_probes(&mut self) {
+        self.burden
+            .iter_mut()
+            .flat_map(Burden::look)
+            .for_each(|notice| self.watcher.notice(notice));
+    }
+
+    /// Returns how many more rows were dropped.
+    async fn drain(&mut self, mut stream: Draining, why: Why) -> Result<u64> {
+        let last = if matches!(why, Why::Signal | Why::CtrlC) { STREAM_ROWS } else { STREAM_COUNT };
+        for patience in [STREAM_ROWS, last] {
+            tokio::select! {
+                done = &mut stream.done => return done.context("its thread crashed; this is a bug")?,
+                _ = self.signals.next() => break,
+                () = sleep(patience) => stream.hurry(),
+            }
+        }
+        let unread = "the stream's reader has stopped reading, so it lacks the end of the trace";
+        self.watcher.notice(Notice::LeftOut(unread.into()));
+        Ok(0)
+    }
+}
+
+fn every(period: Duration) -> Interval {
+    let mut interval = interval_at(Instant::now() + period, period);
+    interval.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    interval
+}
+
+/// A process wakes its parent a little before it leaves the CPU for the last time.
+async fn await_last_switch(session: &Session) {
+    let gone = async {
+        while !session.tap.command_is_gone() {
+            sleep(Duration::from_millis(1)).await;
+        }
+    };
+    let _ = timeout(Duration::from_millis(200), gone).await;
+}

@@ -1,0 +1,146 @@
+//! `--max-overhead`: which class to switch off, and when to try it again. No clock and no I/O.
+
+use tracer_format::schema::{Classes, OptionalClass};
+
+/// A class stays off for this many intervals, and for twice as many each time that it fails again.
+const FIRST_REST: u32 = 10;
+const LONGEST_REST: u32 = 640;
+/// One interval over the limit is a burst.
+const PATIENCE: u32 = 2;
+
+/// In shares of one CPU.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Costs {
+    /// By class.
+    pub classes: [f64; OptionalClass::ALL.len()],
+    /// What no class can be blamed for.
+    pub rest: f64,
+}
+
+impl Costs {
+    pub fn total(&self) -> f64 {
+        self.classes.iter().sum::<f64>() + self.rest
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Decision {
+    Shed(OptionalClass),
+    Restore(OptionalClass),
+    /// It is over the limit, and has nothing to shed. Said once.
+    GiveUp,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Standing {
+    /// The interval in which it is tried again, while it is shed.
+    due: Option<u32>,
+    /// How long its latest rest was, and when that ended.
+    rest: u32,
+    restored_at: u32,
+}
+
+pub struct Governor {
+    pub limit: f64,
+    classes: [Standing; OptionalClass::ALL.len()],
+    interval: u32,
+    over: u32,
+    has_given_up: bool,
+}
+
+impl Governor {
+    pub fn new(limit: f64) -> Self {
+        Self { limit, classes: Default::default(), interval: 0, over: 0, has_given_up: false }
+    }
+
+    pub fn has_shed(&self, class: OptionalClass) -> bool {
+        self.classes[class as usize].due.is_some()
+    }
+
+    /// A person has switched it, and that stands.
+    pub fn release(&mut self, class: OptionalClass) {
+        self.classes[class as usize] = Standing::default();
+    }
+
+    /// Once for each interval, with the classes that were `on` at its end. It changes one class at a
+    /// time, since shedding one may take much of another's cost with it.
+    pub fn decide(&mut self, costs: &Costs, on: Classes) -> Option<Decision> {
+        self.interval += 1;
+        let now = self.interval;
+        // What is off still costs while its probes are on their way out, and no other can help that.
+        let total = costs.rest + on.iter().map(|it| costs.classes[it as usize]).sum::<f64>();
+        if total <= self.limit {
+            self.over = 0;
+            let shed = OptionalClass::ALL
+                .into_iter()
+                .filter_map(|it| Some((self.classes[it as usize].due?, it)));
+            let (_, class) = shed.filter(|&(due, _)| due <= now).min_by_key(|&(due, _)| due)?;
+            let standing = &mut self.classes[class as usize];
+            (standing.due, standing.restored_at) = (None, now);
+            return Some(Decision::Restore(class));
+        }
+        self.over += 1;
+        if self.over < PATIENCE {
+            return None;
+        }
+        self.over = 0;
+        let cost = |&class: &OptionalClass| costs.classes[class as usize];
+        let candidates = on.iter().filter(|class| !self.has_shed(*class) && cost(class) > 0.0);
+        let Some(class) = candidates.max_by(|a, b| cost(a).total_cmp(&cost(b))) else {
+            return (!std::mem::replace(&mut self.has_given_up, true)).then_some(Decision::GiveUp);
+        };
+        let standing = &mut self.classes[class as usize];
+        let fails_again = now - standing.restored_at <= standing.rest;
+        standing.rest = if fails_again { LONGEST_REST.min(2 * standing.rest) } else { FIRST_REST };
+        standing.due = Some(now + standing.rest);
+        Some(Decision::Shed(class))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use OptionalClass::{Calls, Sched};
+
+    /// The decisions in so many intervals, if each class costs what `load` says while it is on.
+    fn decisions(intervals: u32, load: impl Fn(u32, OptionalClass) -> f64) -> Vec<(u32, Decision)> {
+        let (mut governor, mut on) = (Governor::new(0.05), Classes::ALL);
+        let all = (1..=intervals).filter_map(|interval| {
+            let classes =
+                OptionalClass::ALL.map(|it| if on.has(it) { load(interval, it) } else { 0.0 });
+            let decision = governor.decide(&Costs { classes, rest: 0.001 }, on)?;
+            if let Decision::Shed(class) | Decision::Restore(class) = decision {
+                on.set(class, decision == Decision::Restore(class));
+            }
+            Some((interval, decision))
+        });
+        all.collect()
+    }
+
+    #[test]
+    fn the_dearest_goes_first_and_comes_back_when_the_load_is_gone() {
+        let load = |interval, class| match (interval, class) {
+            (..=8, Calls) => 0.5,
+            (..=8, Sched) => 0.1,
+            _ => 0.002,
+        };
+        let expected = [
+            (2, Decision::Shed(Calls)),
+            (4, Decision::Shed(Sched)),
+            (12, Decision::Restore(Calls)),
+            (14, Decision::Restore(Sched)),
+        ];
+        assert_eq!(decisions(100, load), expected);
+    }
+
+    #[test]
+    fn a_burst_sheds_nothing_and_a_lasting_load_is_tried_ever_less_often() {
+        assert_eq!(decisions(100, |interval, _| f64::from(interval % 2)), []);
+        let all = decisions(7200, |_, class| if class == Sched { 0.5 } else { 0.001 });
+        assert!(
+            all.iter()
+                .all(|(_, it)| matches!(it, Decision::Shed(Sched) | Decision::Restore(Sched)))
+        );
+        assert!((20..40).contains(&all.len()), "{all:?}");
+    }
+}

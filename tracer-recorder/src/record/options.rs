@@ -1,0 +1,163 @@
+//! What to record, and checking it before anything is started.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use crossbeam_channel::Sender;
+
+use super::containers::Chosen;
+use super::probing::{Planned, Probing};
+use crate::flight::Rule;
+use crate::kernel::command::Streams;
+use crate::kernel::{self, Event, Request, Sampling, WaitStacks, cgroups, proc};
+use tracer_format::mask::Argv;
+use tracer_format::pods::PodName;
+use tracer_format::schema::Classes;
+use tracer_format::store::Trace;
+use tracer_symbols::untrusted::Pid;
+
+#[derive(Default)]
+pub struct Scope {
+    pub all: bool,
+    pub pids: Vec<u32>,
+    pub cgroups: Vec<PathBuf>,
+    pub containers: Vec<String>,
+    pub pods: Vec<PodName>,
+    pub command: Vec<OsString>,
+    pub user: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Options {
+    pub scope: Scope,
+    /// `None` if nothing is written.
+    pub output: Option<PathBuf>,
+    pub overwrite: bool,
+    pub duration: Option<Duration>,
+    /// The classes that it begins with. What follows is for whenever each is on.
+    pub on: Classes,
+    pub sampling: Option<Sampling>,
+    pub wait_stacks: Option<WaitStacks>,
+    pub counters: Vec<Event>,
+    pub probing: Probing,
+    pub argv: Argv,
+    pub buffer_size: Option<u64>,
+    pub flush_interval: Duration,
+    pub file_timeout: Option<Duration>,
+    pub labels: BTreeMap<String, String>,
+    pub parts: Option<PartOptions>,
+    pub flight: Option<FlightOptions>,
+    pub stream: bool,
+    pub view: Option<ViewOptions>,
+    /// As a share of one CPU.
+    pub max_overhead: Option<f64>,
+    pub debug: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Retain {
+    For(Duration),
+    Bytes(u64),
+}
+
+#[derive(Clone, Copy)]
+pub struct PartOptions {
+    /// `None` keeps them all.
+    pub retain: Option<Retain>,
+    pub rotate: Duration,
+    pub classes: Classes,
+}
+
+pub struct FlightOptions {
+    pub window: Duration,
+    pub memory: u64,
+    pub rules: Vec<Rule>,
+    pub max_incidents: u64,
+}
+
+/// For a live view, which is sent a trace of each interval unless it is still busy with the last.
+pub struct ViewOptions {
+    pub interval: Duration,
+    pub traces: Sender<Trace>,
+    /// It takes the whole terminal.
+    pub full_screen: bool,
+}
+
+impl Scope {
+    /// Whether the recording is over once it is empty: nothing can enter it from outside.
+    pub(super) fn can_end(&self) -> bool {
+        !self.pids.is_empty() && !self.all && !self.names_groups()
+    }
+
+    fn names_groups(&self) -> bool {
+        !(self.cgroups.is_empty() && self.containers.is_empty() && self.pods.is_empty())
+    }
+
+    /// Besides a command.
+    pub fn is_empty(&self) -> bool {
+        !self.all && self.pids.is_empty() && !self.names_groups()
+    }
+}
+
+impl Options {
+    /// Whether the output is a directory of parts and incidents.
+    pub fn is_series(&self) -> bool {
+        self.parts.is_some() || self.flight.is_some()
+    }
+
+    /// Once recording. Cgroups have been resolved by then, and the command has its own.
+    pub(super) fn needs_no_working_directory(&self) -> bool {
+        self.output.as_ref().is_some_and(|path| path.is_absolute())
+    }
+
+    pub(super) fn streams(&self) -> Streams {
+        match &self.view {
+            Some(view) if view.full_screen => Streams::Closed,
+            None if !self.stream => Streams::Inherited,
+            _ => Streams::OutputToErrors,
+        }
+    }
+
+    /// Looks up all that is named.
+    pub(super) fn request(
+        &self,
+        command_pid: Option<u32>,
+        chosen: Option<&Chosen>,
+    ) -> Result<(Request, Option<Planned>)> {
+        let named = &self.scope;
+        let mut scope = kernel::Scope { all: named.all, ..Default::default() };
+        scope.pids = named.pids.iter().map(|&pid| proc::process_of(pid)).collect::<Result<_>>()?;
+        chosen.inspect(|chosen| chosen.add_to(&mut scope));
+        for name in &named.cgroups {
+            scope.cgroups.extend(cgroups::resolve(name)?);
+        }
+        scope.command = !named.command.is_empty() && named.is_empty();
+
+        let (probes, planned) = if self.probing.is_empty() {
+            (None, None)
+        } else {
+            let members = scope.cgroups.iter().flat_map(|cgroup| cgroup.members());
+            let everyone = if named.all { proc::processes() } else { Vec::new() };
+            let roots = scope.pids.iter().copied().chain(members).chain(everyone);
+            Some(self.probing.plan(&Vec::from_iter(roots.map(Pid).map(Pid::live_thread)))?).unzip()
+        };
+        let request = Request {
+            scope,
+            command_pid,
+            on: self.on,
+            metered: self.max_overhead.is_some(),
+            argv: self.argv != Argv::None,
+            sampling: self.sampling.clone(),
+            wait_stacks: self.wait_stacks,
+            stack_timeout: self.file_timeout,
+            counters: self.counters.clone(),
+            probes,
+            ring_size: self.buffer_size,
+            debug: self.debug,
+        };
+        Ok((request, planned))
+    }
+}

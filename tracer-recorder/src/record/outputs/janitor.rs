@@ -1,0 +1,239 @@
+//! The thread that compacts and syncs finished parts, and removes those that there is no room for.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::Result;
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
+use tokio::sync::watch;
+
+use super::eviction::{Eviction, EvictionCause};
+use super::retention::{Inventory, Kept};
+use crate::record::threads::{join, spawn};
+use crate::record::{Events, Notice, Retain};
+use tracer_format::store::{SeriesMember, SeriesStore, StoredMember, Usage, is_disk_full};
+
+/// How often it looks whether readers have let go of what is to be removed.
+const RETRY: Duration = Duration::from_secs(1);
+/// It begins no compaction later than this after the end. The next recorder does the rest.
+const LAST_COMPACTIONS: Duration = Duration::from_secs(2);
+/// The directory is listed again once it has gained a part for every so many that it has.
+const PARTS_PER_LISTING: usize = 64;
+
+pub struct Janitor {
+    work: Option<(Sender<Order>, JoinHandle<Result<()>>)>,
+    total: watch::Receiver<Usage>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Order {
+    /// The parts with lower numbers are finished.
+    before: u64,
+    /// Of the one that is being written.
+    open: Usage,
+    /// When the recording ended.
+    ended: Option<Instant>,
+}
+
+struct Work {
+    series_store: Arc<SeriesStore>,
+    retain: Option<Retain>,
+    eviction: Eviction,
+    events: Events,
+    total: watch::Sender<Usage>,
+    parts: Inventory,
+    /// It knows of the parts with lower numbers: now, and when it last listed them.
+    known_before: u64,
+    listed_before: u64,
+    uncompacted: BTreeSet<u64>,
+    /// A compaction has found the disk full. None is tried again until this part is finished.
+    postponed_until: u64,
+    /// The parts from this one on are this recorder's own, and so are its to sync.
+    first_own: u64,
+    /// The first failure to sync, which the recording ends with.
+    synced: Result<()>,
+}
+
+impl Janitor {
+    pub fn start(
+        series_store: Arc<SeriesStore>,
+        retain: Option<Retain>,
+        eviction: Eviction,
+        events: Events,
+    ) -> Result<Self> {
+        let (orders, given) = crossbeam_channel::unbounded();
+        let (total, watched) = watch::channel(Usage::default());
+        let (parts, known_before, listed_before, uncompacted, postponed_until) = Default::default();
+        let work = Work {
+            first_own: series_store.last(SeriesMember::Part) + 1,
+            series_store,
+            retain,
+            eviction,
+            events,
+            total,
+            parts,
+            known_before,
+            listed_before,
+            uncompacted,
+            postponed_until,
+            synced: Ok(()),
+        };
+        // The thread that starts it has the usual priority.
+        let thread = spawn("tracer-janitor", 0, move || work.run(&given))?;
+        Ok(Self { work: Some((orders, thread)), total: watched })
+    }
+
+    /// The parts with numbers lower than `before` are finished, and the next takes `open`.
+    pub fn tidy(&self, before: u64, open: Usage) {
+        let order = Order { before, open, ended: None };
+        let _ = self.work.as_ref().map(|(orders, _)| orders.send(order));
+    }
+
+    /// Waits until the parts with lower numbers would survive a power failure.
+    pub fn finish(&mut self, before: u64) -> Result<()> {
+        let Some((orders, thread)) = self.work.take() else { return Ok(()) };
+        let _ = orders.send(Order { before, open: Usage::default(), ended: Some(Instant::now()) });
+        join(thread).flatten()
+    }
+
+    /// Of the finished parts.
+    pub fn usage(&self) -> Usage {
+        *self.total.borrow()
+    }
+}
+
+impl Work {
+    fn run(mut self, orders: &Receiver<Order>) -> Result<()> {
+        let (mut order, mut patience) = (Order::default(), Duration::MAX);
+        while order.ended.is_none() || patience.is_zero() {
+            match orders.recv_timeout(patience) {
+                Ok(next) => order = orders.try_iter().last().unwrap_or(next),
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return Ok(()),
+            }
+            // Removing comes first, so that the limit holds even if compacting falls behind.
+            let is_held = self.remove_surplus(order).unwrap_or_else(|error| {
+                self.events.tell(Notice::LeftOut(format!("cannot tidy the parts: {error:#}")));
+                false
+            });
+            patience = match self.next_to_compact(order) {
+                Some(number) => {
+                    self.compact(number);
+                    Duration::ZERO
+                }
+                None if is_held => RETRY,
+                None => Duration::MAX,
+            };
+        }
+        self.synced?;
+        self.series_store.sync(self.uncompacted.range(self.first_own..).copied())
+    }
+
+    fn note_finished(&mut self, before: u64) -> Result<()> {
+        let unlisted = before.saturating_sub(self.listed_before) as usize;
+        let mut new = Vec::from_iter((self.known_before..before).take(self.parts.len()));
+        // Their owner may have moved some elsewhere.
+        if unlisted > self.parts.len() / PARTS_PER_LISTING {
+            new = self.series_store.numbers(SeriesMember::Part)?;
+            self.parts.keep_only(&new);
+            new.retain(|&number| number < before && self.parts.get(number).is_none());
+            self.listed_before = before;
+        }
+        self.known_before = before;
+        for number in new {
+            if self.inspect(number) == Some(false) {
+                self.uncompacted.insert(number);
+            }
+        }
+        Ok(())
+    }
+
+    /// Says whether readers are holding on to some that are to go.
+    fn remove_surplus(&mut self, order: Order) -> Result<bool> {
+        self.note_finished(order.before)?;
+        let mut is_held = self.series_store.empty_trash()?;
+        if let Some(retain) = self.retain {
+            let allowance = self.series_store.space().allowance(self.parts.total() + order.open);
+            let now = SystemTime::now();
+            while let Some(number) = self.parts.oldest() {
+                if self.parts.is_past(retain, now) {
+                    self.series_store.move_to_trash(&SeriesMember::Part.name(number))?;
+                // What readers hold is about to be free, and more that is retired would be held too.
+                } else if !is_held
+                    && self.parts.crowds(order.open, allowance)
+                    && let Some(gain) =
+                        self.eviction.gain(&self.series_store, SeriesMember::Part, number)
+                {
+                    self.eviction.delete(
+                        &self.series_store,
+                        SeriesMember::Part,
+                        number,
+                        gain,
+                        EvictionCause::Foreseen,
+                    )?;
+                    is_held = self.series_store.empty_trash()?;
+                } else {
+                    break;
+                }
+                self.parts.pop();
+                self.uncompacted.remove(&number);
+            }
+        }
+        self.total.send_replace(self.parts.total());
+        self.series_store.empty_trash()
+    }
+
+    /// The newest, if there is time, and room for its copy beside what is being recorded.
+    fn next_to_compact(&self, order: Order) -> Option<u64> {
+        let &number = self.uncompacted.last()?;
+        let size = self.parts.get(number).map(|part| part.usage).unwrap_or_default();
+        let is_late = order.ended.is_some_and(|ended| ended.elapsed() > LAST_COMPACTIONS);
+        let is_crowded = (size + order.open).exceeds(self.series_store.space().free);
+        (!is_late && !is_crowded && order.before >= self.postponed_until).then_some(number)
+    }
+
+    fn compact(&mut self, number: u64) {
+        let name = SeriesMember::Part.name(number);
+        match self.series_store.compact(&name) {
+            Ok(()) => {}
+            Err(_) if !self.series_store.holds(&name) => {}
+            Err(error) if is_disk_full(&error) => {
+                self.postponed_until = self.known_before + 1;
+                return;
+            }
+            Err(error) => {
+                let warning = format!("{name} stays as it is, uncompacted: {error:#}");
+                self.events.tell(Notice::LeftOut(warning));
+                if number >= self.first_own && self.synced.is_ok() {
+                    self.synced = self.series_store.sync([number]);
+                }
+            }
+        }
+        self.uncompacted.remove(&number);
+        self.inspect(number);
+    }
+
+    /// Says whether it is compact, if it is there. One that is damaged still goes in its turn.
+    fn inspect(&mut self, number: u64) -> Option<bool> {
+        let name =
+            Some(SeriesMember::Part.name(number)).filter(|name| self.series_store.holds(name))?;
+        let unreadable = |_| StoredMember {
+            usage: Usage::default(),
+            is_linked: false,
+            manifest: None,
+            modified: SystemTime::now(),
+        };
+        let StoredMember { usage, manifest, modified, .. } =
+            self.series_store.inspect(&name).unwrap_or_else(unreadable);
+        let ended = manifest.as_ref().and_then(|manifest| {
+            let nanos = manifest
+                .complete_until
+                .checked_add(manifest.role.part.as_ref()?.realtime_offset)?;
+            Some(SystemTime::UNIX_EPOCH + Duration::from_nanos(nanos.try_into().ok()?))
+        });
+        self.parts.insert(number, Kept { usage, ended: ended.unwrap_or(modified) });
+        Some(manifest.is_some_and(|manifest| manifest.compact))
+    }
+}

@@ -1,0 +1,46 @@
+//! The times for which the disk is too full for parts, and when to try again. No clock and no I/O.
+
+use tracer_format::schema::Nanos;
+
+const MIN_PAUSE: Nanos = 100_000_000;
+const MAX_PAUSE: Nanos = 3_200_000_000;
+/// An outage that follows another within this time is more of the same. Each try may delete a
+/// part, and whoever is filling the disk must not have them all in an instant.
+const RECOVERY: Nanos = 10_000_000_000;
+
+#[derive(Default)]
+pub struct Outages {
+    /// From when no part has the rows, and why.
+    pub current: Option<(Nanos, String)>,
+    pub retry_at: Nanos,
+    pause: Nanos,
+}
+
+impl Outages {
+    /// Says whether this is news, and not more of the same.
+    pub fn fail(&mut self, since: Nanos, now: Nanos, cause: String) -> bool {
+        let is_news = self.pause == 0 || self.current.is_none() && now - self.retry_at > RECOVERY;
+        self.pause = if is_news { MIN_PAUSE } else { MAX_PAUSE.min(2 * self.pause) };
+        self.retry_at = now + self.pause;
+        self.current.get_or_insert((since, cause));
+        is_news
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tries_slow_down_until_a_part_has_lasted() {
+        let mut outages = Outages::default();
+        let mut fail =
+            |now| (outages.fail(7, now, String::new()), (outages.retry_at - now) / MIN_PAUSE);
+        let tries = [0; 7].map(&mut fail);
+        assert_eq!(tries.map(|(_, pause)| pause), [1, 2, 4, 8, 16, 32, 32]);
+        assert_eq!(tries.iter().filter(|(is_news, _)| *is_news).count(), 1);
+        outages.current = None;
+        assert!(outages.fail(9, 2 * RECOVERY, String::new()));
+        assert_eq!((outages.current.unwrap().0, outages.pause), (9, MIN_PAUSE));
+    }
+}

@@ -1,0 +1,239 @@
+//! Continuous recording: one part after another, with a pause whenever the disk is full.
+
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+
+use super::eviction::{Eviction, EvictionCause};
+use super::janitor::Janitor;
+use super::outage::Outages;
+use super::part::{OpenPart, Seal};
+use super::retention::PARTS_IN_LIMIT;
+use super::{BYTES_PER_LOOK, Origin, Output, Standing, nanos};
+use crate::kernel::clock;
+use crate::model::Model;
+use crate::record::{Notice, PartOptions, Progress, Retain};
+use tracer_format::excerpt::{Catalog, Cut, Slice};
+use tracer_format::schema::{Mark, Nanos, Rows};
+use tracer_format::store::{Cost, SeriesMember, SeriesStore, Usage, Writer, is_disk_full};
+
+/// No limit ends a part before it has grown this much and is this old.
+const SMALLEST: Usage = Usage { bytes: 64 << 10, inodes: 16 };
+const SHORTEST: Nanos = 1_000_000_000;
+
+pub struct Parts {
+    options: PartOptions,
+    series_store: Arc<SeriesStore>,
+    origin: Origin,
+    /// The number of this recording's first part.
+    first: u64,
+    slice: Slice,
+    /// `None` during an outage.
+    open: Option<OpenPart>,
+    /// How far the open part may grow, and its size when that was worked out.
+    limit: (Usage, u64),
+    outages: Outages,
+    /// Outages that have not been counted among the gaps yet.
+    uncounted: u64,
+    eviction: Eviction,
+    janitor: Janitor,
+}
+
+impl Parts {
+    pub fn start(
+        options: PartOptions,
+        series_store: Arc<SeriesStore>,
+        eviction: Eviction,
+        origin: Origin,
+    ) -> Result<Self> {
+        let (start, classes) = (origin.header.ts, origin.classes.and(options.classes));
+        let (events, first) = (origin.events.clone(), series_store.last(SeriesMember::Part) + 1);
+        let janitor =
+            Janitor::start(series_store.clone(), options.retain, eviction.clone(), events)?;
+        let open = loop {
+            match OpenPart::begin(&series_store, &origin, start, classes, Cost::default()) {
+                Err(error)
+                    if is_disk_full(&error) && eviction.make_room_to_start(&series_store) => {}
+                open => break Some(open?),
+            }
+        };
+        let (slice, (limit, outages, uncounted)) =
+            (Slice::new(start, options.classes), Default::default());
+        let mut this = Self {
+            options,
+            series_store,
+            origin,
+            first,
+            slice,
+            open,
+            limit,
+            outages,
+            uncounted,
+            eviction,
+            janitor,
+        };
+        this.look_at_disk();
+        Ok(this)
+    }
+
+    /// The number of the open part, or else of the next.
+    fn number(&self) -> u64 {
+        let is_visible = self.open.as_ref().is_some_and(|open| open.is_visible);
+        self.series_store.last(SeriesMember::Part) + u64::from(!is_visible)
+    }
+
+    fn keeps_all(&self) -> bool {
+        self.options.retain.is_none() || self.eviction.keeps_parts()
+    }
+
+    /// The disk is one more limit on size. Where nothing may be deleted, the part ends at it.
+    fn look_at_disk(&mut self) {
+        let open = self.open.as_ref().map(|open| open.writer.usage()).unwrap_or_default();
+        self.janitor.tidy(self.number(), open);
+        let own = self.janitor.usage() + open;
+        let Usage { bytes, inodes } = self.series_store.space().allowance(own);
+        let share = |bytes| {
+            SMALLEST.max(Usage { bytes: bytes / PARTS_IN_LIMIT, inodes: inodes / PARTS_IN_LIMIT })
+        };
+        let limit = match self.options.retain {
+            _ if self.keeps_all() && own.exceeds(Usage { bytes, inodes }) => Usage::default(),
+            Some(Retain::Bytes(limit)) => share(bytes.min(limit)),
+            Some(Retain::For(_)) => share(bytes),
+            None => Usage { bytes, inodes },
+        };
+        self.limit = (limit, open.bytes);
+    }
+
+    fn publish(&mut self, seal: Seal, until: Nanos, standing: &Standing) -> Result<()> {
+        let Some(open) = &mut self.open else { return Ok(()) };
+        open.writer
+            .set_settings(self.origin.settings.of(standing.classes.and(self.options.classes)));
+        open.publish(seal, until, standing, &self.series_store)
+    }
+
+    fn note_open_rows(&mut self, rows: Rows, catalog: &Catalog) -> Result<()> {
+        self.open.as_mut().map_or(Ok(()), |open| open.note_open(&mut self.slice, rows, catalog))
+    }
+
+    fn rotate(&mut self, cut: &Cut, catalog: &Catalog, standing: &Standing) -> Result<()> {
+        let mut first;
+        if let Some(open) = &mut self.open {
+            let last;
+            [last, first] = self.slice.cut(cut, catalog);
+            open.add(&last)?;
+            self.publish(Writer::finish, cut.ts, standing)?;
+            self.open = None;
+        } else {
+            (self.slice, first) = Slice::resume(cut, self.options.classes, catalog);
+            let text = Mark::AFTER_FULL_DISK.into();
+            first.rows.marks.push(Mark { ts: cut.ts, task_id: None, text, args: None });
+        }
+        if self.keeps_all() {
+            self.series_store.space().check(self.janitor.usage())?;
+        }
+        let classes = standing.classes.and(self.options.classes);
+        let open =
+            OpenPart::begin(&self.series_store, &self.origin, cut.ts, classes, standing.cost)?;
+        self.open.insert(open).add(&first)?;
+        self.note_open_rows(cut.open.clone(), catalog)?;
+        self.publish(Writer::flush, cut.ts, standing)?;
+        self.outages.current = None;
+        self.look_at_disk();
+        Ok(())
+    }
+
+    /// A full disk costs the rows that were not published yet, and those until a part begins again.
+    fn survive(&mut self, outcome: Result<()>) -> Result<()> {
+        let cause = match outcome {
+            Err(error) if is_disk_full(&error) => format!("{error:#}"),
+            outcome => return outcome,
+        };
+        let (mut since, mut size) = (self.slice.start, 0);
+        if let Some(mut open) = self.open.take() {
+            (since, size) = (open.until, open.writer.usage().bytes);
+            open.writer.forget_open_calls();
+            open.fail(&cause, &self.series_store);
+        }
+        self.uncounted += u64::from(self.outages.current.is_none());
+        let has_room =
+            self.eviction.make_room(&self.series_store, size, EvictionCause::WriteFailed);
+        let warning = match has_room {
+            true => format!("{cause}; the parts have a gap here, and old ones make room"),
+            false => format!("{cause}; no part is written until there is room again"),
+        };
+        if self.outages.fail(since, clock::now() as Nanos, cause) {
+            self.origin.events.tell(Notice::LeftOut(warning));
+        }
+        self.look_at_disk();
+        Ok(())
+    }
+}
+
+impl Output for Parts {
+    fn take(&mut self, rows: &Rows, _: Nanos, catalog: &Catalog) -> Result<()> {
+        let Some(open) = &mut self.open else { return Ok(()) };
+        let added = open.add(&self.slice.take(rows, catalog));
+        if open.writer.usage().bytes > self.limit.1 + BYTES_PER_LOOK {
+            self.look_at_disk();
+        }
+        self.survive(added)
+    }
+
+    fn note_open(&mut self, model: &mut Model, catalog: &Catalog) -> Result<()> {
+        let noted = self.note_open_rows(model.unended(), catalog);
+        self.survive(noted)
+    }
+
+    fn flush(&mut self, until: Nanos, standing: &Standing) -> Result<()> {
+        let published = self.publish(Writer::flush, until, standing);
+        self.look_at_disk();
+        self.survive(published)
+    }
+
+    fn due(&self) -> Option<Nanos> {
+        let Some(open) = &self.open else { return Some(self.outages.retry_at) };
+        let is_full = open.growth().exceeds(self.limit.0);
+        let length = nanos(self.options.rotate);
+        Some(self.slice.start + if is_full { SHORTEST.min(length) } else { length })
+    }
+
+    fn cut(&mut self, cut: &Cut, now: Nanos, catalog: &Catalog, standing: &Standing) -> Result<()> {
+        if self.due() > Some(cut.ts) {
+            return self.take(&cut.held, now, catalog);
+        }
+        let rotated = self.rotate(cut, catalog, standing);
+        self.survive(rotated)
+    }
+
+    fn finish(&mut self, end: &Cut, _: &Catalog, standing: &Standing) -> Result<()> {
+        // No later part is there to show this gap.
+        if let Some((since, cause)) = &self.outages.current {
+            let seconds = (end.ts - since).max(0) as f64 / 1e9;
+            bail!("the last {seconds:.1}s are in no part: {cause}");
+        }
+        self.publish(Writer::finish, end.ts, standing)?;
+        self.janitor.finish(self.number() + 1)
+    }
+
+    fn fail(&mut self, cause: &str) {
+        self.open.take().into_iter().for_each(|open| open.fail(cause, &self.series_store));
+        let _ = self.janitor.finish(self.number());
+    }
+
+    fn discard(mut self: Box<Self>) {
+        let _ = self.janitor.finish(self.number());
+        let Some(OpenPart { name, .. }) = &self.open else { return };
+        self.series_store.drop_draft(name);
+        let _ =
+            self.series_store.move_to_trash(name).and_then(|()| self.series_store.empty_trash());
+    }
+
+    fn report(&mut self, progress: &mut Progress) {
+        let open = self.open.as_ref().map_or(0, |open| open.writer.bytes());
+        progress.bytes += self.janitor.usage().bytes + open;
+        progress.gaps += std::mem::take(&mut self.uncounted);
+        progress.is_disk_full = self.outages.current.is_some();
+        progress.first_part = self.first;
+        progress.part = Some(self.number());
+    }
+}

@@ -1,0 +1,132 @@
+//! The finished parts, and which of them have to go. No clock and no I/O.
+
+use std::collections::BTreeMap;
+use std::time::SystemTime;
+
+use crate::record::Retain;
+use tracer_format::store::Usage;
+
+/// With a limit on size, a part ends at this share of it.
+pub const PARTS_IN_LIMIT: u64 = 8;
+
+#[derive(Clone, Copy)]
+pub struct Kept {
+    pub usage: Usage,
+    pub ended: SystemTime,
+}
+
+/// Nothing that is done for each part takes longer for there being more of them.
+#[derive(Default)]
+pub struct Inventory {
+    parts: BTreeMap<u64, Kept>,
+    total: Usage,
+}
+
+impl Inventory {
+    pub fn total(&self) -> Usage {
+        self.total
+    }
+
+    pub fn len(&self) -> usize {
+        self.parts.len()
+    }
+
+    pub fn get(&self, number: u64) -> Option<Kept> {
+        self.parts.get(&number).copied()
+    }
+
+    pub fn insert(&mut self, number: u64, part: Kept) {
+        let replaced = self.parts.insert(number, part);
+        self.total = self.total + part.usage - replaced.map(|it| it.usage).unwrap_or_default();
+    }
+
+    /// `present` is sorted.
+    pub fn keep_only(&mut self, present: &[u64]) {
+        self.parts.retain(|number, _| present.binary_search(number).is_ok());
+        self.total = self.parts.values().fold(Usage::default(), |sum, part| sum + part.usage);
+    }
+
+    /// The oldest, unless it is also the newest.
+    pub fn oldest(&self) -> Option<u64> {
+        self.parts.keys().next().copied().filter(|_| self.len() > 1)
+    }
+
+    pub fn pop(&mut self) -> Option<u64> {
+        let (number, part) = self.parts.remove_entry(&self.oldest()?)?;
+        self.total = self.total - part.usage;
+        Some(number)
+    }
+
+    pub fn is_past(&self, retain: Retain, now: SystemTime) -> bool {
+        match retain {
+            // One whose wall clock was ahead of `now` is as old as the next that is not.
+            Retain::For(dur) => (self.parts.values())
+                .find_map(|part| now.duration_since(part.ended).ok())
+                .is_some_and(|age| age > dur),
+            // It leaves room for the part that is being written, and for the copy of another.
+            Retain::Bytes(limit) => {
+                let next = self.recent().bytes.max(limit / PARTS_IN_LIMIT);
+                self.total.bytes > limit.saturating_sub(2 * next)
+            }
+        }
+    }
+
+    /// Whether the disk lacks room for the `open` part to grow as much again, and for a copy.
+    pub fn crowds(&self, open: Usage, allowance: Usage) -> bool {
+        let next = self.recent().max(open);
+        (self.total + open + next + next).exceeds(allowance)
+    }
+
+    fn recent(&self) -> Usage {
+        self.parts.values().rev().take(2).fold(Usage::default(), |most, part| most.max(part.usage))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    fn at(seconds: u64) -> SystemTime {
+        SystemTime::UNIX_EPOCH + Duration::from_secs(seconds)
+    }
+
+    /// How many of ten parts go. All but the `first` are alike, and ended ten seconds apart.
+    fn gone(first: (u64, u64), is_over: impl Fn(&Inventory) -> bool) -> usize {
+        let mut parts = Inventory::default();
+        for (number, (bytes, ended)) in
+            (1..).zip([first].into_iter().chain((2..=10).map(|n| (100, 10 * n))))
+        {
+            parts.insert(number, Kept { usage: Usage { bytes, inodes: 40 }, ended: at(ended) });
+        }
+        std::iter::from_fn(|| is_over(&parts).then(|| parts.pop())?).count()
+    }
+
+    #[test]
+    fn the_oldest_go_until_the_rest_and_the_next_fit() {
+        let past = |first| move |retain| gone(first, |parts| parts.is_past(retain, at(100)));
+        assert_eq!([800, 1400, 1].map(Retain::Bytes).map(past((100, 10))), [4, 0, 9]);
+        let ages = [35, 30, 1000].map(Duration::from_secs).map(Retain::For);
+        assert_eq!(ages.map(past((100, 10))), [6, 6, 0]);
+        assert_eq!([ages[0], Retain::Bytes(1400)].map(past((1000, 1_000_000))), [6, 1]);
+    }
+
+    #[test]
+    fn a_part_with_a_slow_clock_takes_no_older_one_with_it() {
+        let mut parts = Inventory::default();
+        for (number, ended) in (1..).zip([1000, 1010, 3, 1030]) {
+            parts.insert(number, Kept { usage: Usage::default(), ended: at(ended) });
+        }
+        let is_past = |now| parts.is_past(Retain::For(Duration::from_secs(100)), at(now));
+        assert_eq!([5, 1040, 1101].map(is_past), [false, false, true]);
+    }
+
+    #[test]
+    fn blocks_and_inodes_are_both_limits() {
+        let open = Usage { bytes: 50, inodes: 40 };
+        let crowded =
+            |(bytes, inodes)| gone((100, 10), |it| it.crowds(open, Usage { bytes, inodes }));
+        assert_eq!([(1250, 520), (1000, 520), (1250, 400), (0, 0)].map(crowded), [0, 3, 3, 9]);
+    }
+}

@@ -1,0 +1,135 @@
+//! `--stream`: rows for standard output. What its reader is too slow for is dropped and counted.
+
+mod dropped;
+mod pipe;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+
+use anyhow::Result;
+use crossbeam_channel::Sender;
+use tokio::sync::oneshot;
+
+use self::dropped::Dropped;
+use super::{Origin, Output, Standing};
+use crate::record::Progress;
+use crate::record::threads::spawn;
+use tracer_format::excerpt::{Catalog, Cut, Excerpt};
+use tracer_format::schema::{Nanos, Referenced, Rows};
+
+/// Roughly how much memory the rows that wait for the reader may take.
+const QUEUE_BYTES: usize = 8 << 20;
+
+/// What the two threads share.
+#[derive(Default)]
+struct Queue {
+    bytes: AtomicUsize,
+    /// The recording is over, and the rest is only to be counted.
+    hurried: AtomicBool,
+}
+
+struct Batch {
+    /// Since the batch before.
+    dropped: Dropped,
+    rows: Rows,
+    bytes: usize,
+    until: Nanos,
+}
+
+pub struct Stream {
+    batches: Option<Sender<Batch>>,
+    queue: Arc<Queue>,
+    excerpt: Excerpt,
+    dropped: Dropped,
+    dropped_in_all: u64,
+    /// The time up to which rows have been sent or dropped.
+    until: Nanos,
+}
+
+/// The stream after the recording has ended.
+pub struct Draining {
+    queue: Arc<Queue>,
+    /// Gives the number of rows that were dropped for haste, once all is written or nobody reads.
+    pub done: oneshot::Receiver<Result<u64>>,
+}
+
+impl Draining {
+    pub fn hurry(&self) {
+        self.queue.hurried.store(true, Relaxed);
+    }
+}
+
+impl Stream {
+    pub fn start(trace_id: String, origin: &Origin) -> Result<(Self, Draining)> {
+        let ((batches, taken), queue) = (crossbeam_channel::unbounded(), Arc::<Queue>::default());
+        let (finished, done) = oneshot::channel();
+        let header = Rows { traces: vec![origin.header.clone()], ..Rows::default() };
+        batches.send(Batch {
+            dropped: Dropped::default(),
+            rows: header,
+            bytes: 0,
+            until: origin.header.ts,
+        })?;
+        let (shared, events) = (queue.clone(), origin.events.clone());
+        spawn("tracer-stream", 0, move || {
+            let _ = finished.send(pipe::write(&trace_id, &taken, &shared));
+            events.stop();
+        })?;
+        let stream = Self {
+            batches: Some(batches),
+            queue: queue.clone(),
+            excerpt: Excerpt::default(),
+            dropped: Dropped::default(),
+            dropped_in_all: 0,
+            until: origin.header.ts,
+        };
+        Ok((stream, Draining { queue, done }))
+    }
+
+    fn send(&mut self, rows: Rows) {
+        let batch = Batch {
+            dropped: std::mem::take(&mut self.dropped),
+            bytes: weight(&rows),
+            rows,
+            until: self.until,
+        };
+        self.queue.bytes.fetch_add(batch.bytes, Relaxed);
+        let _ = self.batches.as_ref().map(|batches| batches.send(batch).is_ok());
+    }
+}
+
+/// A row takes some 128 bytes, besides its arguments or frames.
+fn weight(rows: &Rows) -> usize {
+    let words = rows.execs.iter().flat_map(|exec| exec.argv.iter().flatten());
+    let frames: usize = rows.stacks.iter().map(|stack| 24 * stack.frame_ids.len()).sum();
+    size_of::<Batch>()
+        + 128 * rows.count()
+        + frames
+        + words.map(|word| 32 + word.len()).sum::<usize>()
+}
+
+impl Output for Stream {
+    fn take(&mut self, rows: &Rows, now: Nanos, catalog: &Catalog) -> Result<()> {
+        let since = std::mem::replace(&mut self.until, now);
+        // Once it is behind, it has to catch up by half, or every other batch would be a gap.
+        let room = if self.dropped.is_empty() { QUEUE_BYTES } else { QUEUE_BYTES / 2 };
+        if self.queue.bytes.load(Relaxed) > room {
+            self.dropped_in_all += self.dropped.add(rows, since..now);
+        } else if rows.count() > 0 || !self.dropped.is_empty() {
+            let mut rows = rows.clone();
+            self.excerpt.complete(&mut rows, Referenced::default(), catalog);
+            self.send(rows);
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self, _: &Cut, _: &Catalog, _: &Standing) -> Result<()> {
+        self.send(Rows::default());
+        self.batches = None;
+        Ok(())
+    }
+
+    fn report(&mut self, progress: &mut Progress) {
+        progress.unstreamed = self.dropped_in_all;
+    }
+}

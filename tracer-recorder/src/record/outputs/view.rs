@@ -1,0 +1,68 @@
+//! One small trace after another, in memory, for a live view.
+
+use anyhow::Result;
+use crossbeam_channel::Sender;
+
+use super::{Origin, Output, Standing, nanos};
+use crate::record::ViewOptions;
+use tracer_format::excerpt::{Catalog, Cut, Slice};
+use tracer_format::schema::{Classes, Nanos, Rows};
+use tracer_format::store::{Role, Trace};
+
+/// An interval ends early with this many rows, which take some 50 MiB.
+const MOST_ROWS: usize = 1 << 19;
+
+pub struct View {
+    interval: Nanos,
+    traces: Sender<Trace>,
+    origin: Origin,
+    slice: Slice,
+    rows: Rows,
+}
+
+impl View {
+    pub fn new(options: &ViewOptions, origin: Origin) -> Self {
+        let (interval, traces) = (nanos(options.interval), options.traces.clone());
+        let slice = Slice::new(origin.header.ts, Classes::ALL);
+        Self { interval, traces, origin, slice, rows: Rows::default() }
+    }
+
+    fn show(&mut self, start: Nanos, end: Nanos, standing: &Standing) {
+        let description = self.origin.settings.describe(standing.classes, Role::default());
+        let rows = std::mem::take(&mut self.rows);
+        let _ = self.traces.try_send(Trace::of_rows(
+            self.origin.header_at(start),
+            end,
+            description,
+            rows,
+        ));
+    }
+}
+
+impl Output for View {
+    fn take(&mut self, rows: &Rows, _: Nanos, catalog: &Catalog) -> Result<()> {
+        self.rows.append(self.slice.take(rows, catalog).rows);
+        Ok(())
+    }
+
+    fn due(&self) -> Option<Nanos> {
+        Some(self.slice.start + if self.rows.count() < MOST_ROWS { self.interval } else { 0 })
+    }
+
+    fn cut(&mut self, cut: &Cut, _: Nanos, catalog: &Catalog, standing: &Standing) -> Result<()> {
+        let (start, [last, first]) = (self.slice.start, self.slice.cut(cut, catalog));
+        self.rows.append(last.rows);
+        self.show(start, cut.ts, standing);
+        self.rows = first.rows;
+        Ok(())
+    }
+
+    /// A short rest would say little, unless it is all there is.
+    fn finish(&mut self, end: &Cut, _: &Catalog, standing: &Standing) -> Result<()> {
+        let start = self.slice.start;
+        if start == self.origin.header.ts || end.ts - start >= self.interval / 2 {
+            self.show(start, end.ts, standing);
+        }
+        Ok(())
+    }
+}

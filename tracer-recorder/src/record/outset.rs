@@ -1,0 +1,64 @@
+//! What the model and the trace are told as a recording begins.
+
+use anyhow::Result;
+
+use super::Options;
+use crate::kernel::proc::Machine;
+use crate::kernel::{self, Event, EventSource, clock};
+use crate::model::{self, Probed, SampledEvent, Worth};
+use tracer_format::schema::{self, Name, Nanos};
+
+pub fn config(
+    options: &Options,
+    tap: &EventSource,
+    probed: Probed,
+    machine: &Machine,
+) -> model::Config {
+    let events = tap.sampling().into_iter().flat_map(|sampling| &sampling.events);
+    let threshold = options.wait_stacks.map_or(u64::MAX, |wait| clock::nanos(wait.threshold));
+    model::Config {
+        all: options.scope.all,
+        on: tap.classes(),
+        last_id: 0,
+        throttling: tap.sees_throttling(),
+        argv: options.argv,
+        wait_threshold: threshold.min(Nanos::MAX as u64) as Nanos,
+        page_size: machine.page_size,
+        max_threads: model::MAX_THREADS,
+        events: events
+            .map(|event| SampledEvent { name: event.to_string().into(), worth: worth(event) })
+            .collect(),
+        counters: options.counters.iter().map(|event| event.to_string().into()).collect(),
+        probed,
+    }
+}
+
+fn worth(event: &Event) -> Worth {
+    if event.is_clock() {
+        return Worth::Nanos { all_modes: event.is_in_all_modes() };
+    }
+    let speed = event.is_cycles().then(kernel::cycles_per_nano).flatten();
+    speed.map_or(Worth::None, |per_nano| Worth::Cycles {
+        per_nano,
+        all_modes: *event == Event::cycles(),
+    })
+}
+
+pub fn header(
+    options: &Options,
+    machine: Machine,
+    start: u64,
+    cpus: usize,
+) -> Result<schema::Trace> {
+    Ok(schema::Trace {
+        ts: start as Nanos,
+        recording_id: tracer_format::store::random_id()?.into(),
+        host: machine.host.into(),
+        boot_id: machine.boot_id.map(Name::from),
+        kernel: machine.kernel.into(),
+        arch: std::env::consts::ARCH.into(),
+        cpus: cpus as i32,
+        labels: options.labels.clone(),
+        tracer_version: env!("CARGO_PKG_VERSION").into(),
+    })
+}

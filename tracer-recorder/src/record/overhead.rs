@@ -1,0 +1,155 @@
+//! Measures what a recording costs, class by class, and carries out what the governor decides.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use tokio::sync::watch;
+
+use super::governor::{Costs, Decision, Governor};
+use super::session::Session;
+use super::{Events, Notice, Progress};
+use crate::kernel::{Handle, Totals, clock, proc};
+use crate::record::orders::{Order, Orders, Switch};
+use crate::records::class;
+use tracer_format::schema::OptionalClass;
+
+pub const INTERVAL: Duration = Duration::from_millis(500);
+/// The threads whose work comes and goes with the records.
+const STEADY_THREADS: [&str; 3] = ["tracer-capture", "tracer-model", "tracer-stream"];
+/// The others work in bursts, at a new binary or a finished part. Their time is spread over this many seconds.
+const SPREAD: f64 = 300.0;
+/// What the steady threads spend on a record of each class and on a fork, exec or exit, beside a switch.
+const WEIGHTS: [f64; 6] = [1.0, 60.0, 60.0, 0.5, 3.0, 20.0];
+/// What they spend in a second with no records, in the same unit.
+const IDLE_WEIGHT: f64 = 3000.0;
+
+/// Running totals. Times are in nanoseconds.
+#[derive(Default)]
+struct Reading {
+    ts: u64,
+    /// Each by class, and then for the rest.
+    in_kernel: [u64; 6],
+    records: [u64; 6],
+    /// Probes' entries, and all their hits.
+    hits: (u64, u64),
+    steady: u64,
+    all_threads: u64,
+}
+
+/// What `tracer ctl` can see and change.
+pub struct State {
+    pub governor: Governor,
+    pub share: f64,
+}
+
+#[derive(Clone)]
+pub struct Shared(Arc<Mutex<State>>);
+
+impl Shared {
+    pub fn lock(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+pub struct Overhead {
+    pub shared: Shared,
+    tap: Handle,
+    orders: Orders,
+    progress: watch::Receiver<Progress>,
+    events: Events,
+    last: Reading,
+    /// The share of the threads that are not steady.
+    bursts: f64,
+}
+
+impl Overhead {
+    pub fn new(limit: f64, session: &Session, events: Events) -> Self {
+        let mut this = Self {
+            shared: Shared(Arc::new(Mutex::new(State {
+                governor: Governor::new(limit),
+                share: 0.0,
+            }))),
+            tap: session.tap.clone(),
+            orders: session.orders.clone(),
+            progress: session.progress.clone(),
+            events,
+            last: Reading::default(),
+            bursts: 0.0,
+        };
+        this.last = this.read();
+        this
+    }
+
+    fn read(&self) -> Reading {
+        let progress = *self.progress.borrow();
+        let spent = |class| self.tap.spent(class);
+        let totals = self.tap.meter.iter().flat_map(|meter| meter.totals());
+        let add =
+            |sum: (u64, u64), it: Totals| (sum.0 + it.entries, sum.1 + it.inside + it.outside);
+        let Progress { switches, samples, wait_stacks, counts, calls, marks, changes, .. } =
+            progress;
+        Reading {
+            ts: clock::now(),
+            in_kernel: [
+                spent(class::SCHED),
+                0,
+                spent(class::WAIT_STACKS),
+                spent(class::COUNTERS),
+                spent(class::CALLS),
+                spent(class::LIFECYCLE),
+            ],
+            records: [switches, samples, wait_stacks, counts, calls + marks, changes],
+            hits: totals.fold((0, 0), add),
+            steady: proc::cpu_of_own_threads(&STEADY_THREADS),
+            all_threads: clock::process_cpu() as u64,
+        }
+    }
+
+    fn costs(&mut self) -> Costs {
+        let now = self.read();
+        let (before, now) = (std::mem::replace(&mut self.last, now), &self.last);
+        let growth = |now: u64, before: u64| now.saturating_sub(before) as f64;
+        let (nanos, steady) =
+            (growth(now.ts, before.ts).max(1.0), growth(now.steady, before.steady));
+        let others = growth(now.all_threads, before.all_threads) - steady;
+        self.bursts += (others / nanos - self.bursts) * (nanos / 1e9 / SPREAD).min(1.0);
+
+        let mut work: [f64; 6] =
+            std::array::from_fn(|at| WEIGHTS[at] * growth(now.records[at], before.records[at]));
+        work[5] += IDLE_WEIGHT * nanos / 1e9;
+        let mut spent: [f64; 6] =
+            std::array::from_fn(|at| growth(now.in_kernel[at], before.in_kernel[at]));
+        // Counters are read within the program for switches.
+        spent[0] = (spent[0] - spent[OptionalClass::Counters as usize]).max(0.0);
+        let (entries, hits) =
+            (growth(now.hits.0, before.hits.0), growth(now.hits.1, before.hits.1));
+        if let Some(trap) =
+            self.tap.meter.as_ref().filter(|_| hits > 0.0).and_then(|meter| meter.cost())
+        {
+            spent[OptionalClass::Calls as usize] +=
+                entries * trap.entry + (hits - entries).max(0.0) * trap.exit;
+        }
+        let all_work: f64 = work.iter().sum();
+        let [classes @ .., rest]: [f64; 6] =
+            std::array::from_fn(|at| (spent[at] + steady * work[at] / all_work) / nanos);
+        Costs { classes, rest: rest + self.bursts.max(0.0) }
+    }
+
+    pub fn govern(&mut self) {
+        let (costs, classes) = (self.costs(), self.tap.classes());
+        let mut state = self.shared.lock();
+        state.share = costs.total();
+        let (class, on, notice) = match state.governor.decide(&costs, classes) {
+            Some(Decision::Shed(class)) => (class, false, Notice::Shed(class, state.share)),
+            Some(Decision::Restore(class)) => (class, true, Notice::Restored(class)),
+            Some(Decision::GiveUp) => return self.events.tell(Notice::OverLimit(state.share)),
+            None => return,
+        };
+        let events = self.events.clone();
+        let done = Box::new(move |outcome: anyhow::Result<()>| match outcome {
+            Ok(()) => events.tell(notice),
+            Err(error) => events.tell(Notice::LeftOut(format!("cannot switch {class}: {error:#}"))),
+        });
+        self.orders.give(Order::Switch(Switch { class, on, for_overhead: true, done }));
+    }
+}

@@ -1,0 +1,196 @@
+//! The files that have probes, from when each is found until it changes or goes out of use.
+
+use anyhow::{Error, Result, ensure};
+
+use super::numbers::Numbers;
+use super::scope::Members;
+use crate::kernel::uprobes::{Outage, Placed, unpinned};
+use crate::kernel::{ProbedFile, Uprobes, clock};
+use crate::records::Skipped;
+use tracer_symbols::probes::{self, Function, Identity};
+use tracer_symbols::untrusted::Pid;
+
+/// A file that no path leads to is kept this long, for a container that is only restarting.
+const GRACE: u64 = 2_000_000_000;
+
+pub struct File {
+    pub probed: ProbedFile,
+    pub functions: Vec<u16>,
+    /// `None` while the class is off.
+    pub placed: Option<Placed>,
+    /// As a path that leads to it shows it, and as it last was.
+    pub identity: Identity,
+    latest: Identity,
+    /// When a path last led to it, and a process that was last found to run it.
+    seen_at: u64,
+    user: Option<Pid>,
+    /// Until it is placed.
+    _outage: Option<Outage>,
+}
+
+/// One that has nothing that can be probed.
+struct LeftOut {
+    identity: Identity,
+    seen_at: u64,
+    _outage: Option<Outage>,
+}
+
+pub struct Files {
+    pub all: Vec<File>,
+    pub numbers: Numbers,
+    left_out: Vec<LeftOut>,
+}
+
+impl File {
+    pub fn is_run_by(&self, pid: Pid) -> bool {
+        probes::runs(pid, &self.identity)
+    }
+
+    /// Whether its code is no longer what was decoded. A `touch` changes none.
+    fn has_changed(&mut self) -> bool {
+        let now = Identity::of_file(&self.probed.file).unwrap_or(self.latest);
+        let before = std::mem::replace(&mut self.latest, now);
+        match &self.placed {
+            Some(placed) => placed.saw_writer() || now != before && !placed.fits(&self.probed),
+            None => !now.has_contents_of(&before),
+        }
+    }
+}
+
+impl Files {
+    pub fn new(numbers: Numbers) -> Self {
+        Self { all: Vec::new(), numbers, left_out: Vec::new() }
+    }
+
+    /// Returns the numbers of its functions.
+    pub fn add(
+        &mut self,
+        found: probes::ProbedFile,
+        functions: &[Function],
+        outage: Option<Outage>,
+    ) -> Result<Vec<u16>> {
+        let probes::ProbedFile { file, path, identity, sites } = found;
+        let (functions, sites) = self.numbers.assign(functions, &sites)?;
+        self.all.push(File {
+            probed: ProbedFile { file: unpinned(file), path, sites },
+            functions: functions.clone(),
+            placed: None,
+            identity,
+            latest: identity,
+            seen_at: clock::now(),
+            user: None,
+            _outage: outage,
+        });
+        Ok(functions)
+    }
+
+    /// The `outage` lasts for as long as a path leads to it.
+    pub fn leave_out(&mut self, identity: Identity, outage: Option<Outage>) {
+        self.left_out.push(LeftOut { identity, seen_at: clock::now(), _outage: outage });
+    }
+
+    /// Notes that a path leads to this file, and says whether it has been dealt with.
+    pub fn see(&mut self, identity: &Identity) -> bool {
+        let is_probed = |file: &&mut File| {
+            // A touch through an overlay makes a copy, which is another file to the kernel.
+            let is_inode = file.identity.has_same_inode_as(identity) && !identity.is_overlaid();
+            is_inode || file.identity.is_unchanged(identity)
+        };
+        let probed = self.all.iter_mut().filter(is_probed).map(|file| &mut file.seen_at);
+        let left_out = self.left_out.iter_mut().filter(|file| file.identity.is_unchanged(identity));
+        let same = probed.chain(left_out.map(|file| &mut file.seen_at));
+        same.map(|seen_at| *seen_at = clock::now()).count() > 0
+    }
+
+    pub fn placed(&mut self) -> impl Iterator<Item = &mut Placed> {
+        self.all.iter_mut().filter_map(|file| file.placed.as_mut())
+    }
+
+    pub fn is_any_unplaced(&self) -> bool {
+        self.all.iter().any(|file| file.placed.is_none())
+    }
+
+    /// Those that the kernel refuses are left out from then on.
+    pub fn place(&mut self, uprobes: &Uprobes, threads: &[u32]) -> Vec<Error> {
+        let mut errors = Vec::new();
+        while let Some(index) = self.all.iter().position(|file| file.placed.is_none()) {
+            let file = self.all.remove(index);
+            match self.placement(&file, uprobes, threads) {
+                Ok(placed) => {
+                    let is_same = |it: &&mut File| {
+                        placed.has_twin && it.identity.has_same_inode_as(&file.identity)
+                    };
+                    match self.all.iter_mut().rev().find(is_same) {
+                        // It was touched through an overlay, and had been copied before.
+                        Some(same) => {
+                            (same.identity, same.seen_at) = (file.identity, file.seen_at);
+                            self.numbers.release(&file.functions);
+                        }
+                        None => self.all.push(File { placed: Some(placed), _outage: None, ..file }),
+                    }
+                }
+                Err(error) => {
+                    errors.push(error);
+                    self.numbers.release(&file.functions);
+                    // A file that had probes before the class was switched off has no outage yet.
+                    let outage = uprobes.mailbox.outage(Skipped::FILE_CHANGED, clock::now());
+                    self.leave_out(file.identity, Some(outage));
+                }
+            }
+        }
+        errors
+    }
+
+    fn placement(&mut self, file: &File, uprobes: &Uprobes, threads: &[u32]) -> Result<Placed> {
+        self.numbers.publish(uprobes)?;
+        let mut placed = uprobes.guard(&file.probed)?;
+        ensure!(
+            Identity::of_file(&file.probed.file)?.has_contents_of(&file.latest),
+            "{} was written to while it was being read",
+            file.probed.shown()
+        );
+        let others = self.all.iter().filter(|other| other.placed.is_some());
+        let others = Vec::from_iter(others.map(|other| &other.probed));
+        let name = |number| self.numbers.name(number);
+        uprobes.place((&file.probed, &mut placed), &others, threads, name)?;
+        Ok(placed)
+    }
+
+    /// They stay guarded, and their code stays known, until [`Self::forget_placements`].
+    pub fn take_out(&mut self, members: &Members) {
+        self.placed().for_each(|placed| placed.prepare_to_close(members.processes().count()));
+        Placed::take_out(self.placed());
+    }
+
+    pub fn forget_placements(&mut self) {
+        self.all.iter_mut().for_each(|file| file.placed = None);
+    }
+
+    pub fn take_changed(&mut self) -> Vec<File> {
+        self.take(File::has_changed)
+    }
+
+    /// Those that no path has led to for a while before `now`, and that no process of the scope runs.
+    pub fn take_unused(&mut self, now: u64, members: &Members) -> Vec<File> {
+        let is_stale = |seen_at: u64| now.saturating_sub(seen_at) > GRACE;
+        self.left_out.retain(|file| !is_stale(file.seen_at));
+        self.take(|file| {
+            is_stale(file.seen_at) && {
+                let user = file.user.filter(|&pid| file.is_run_by(pid));
+                file.user = user.or_else(|| members.processes().find(|&pid| file.is_run_by(pid)));
+                file.user.is_none() && members.are_known()
+            }
+        })
+    }
+
+    /// With them go those that may rely on their sites, to be found and probed anew.
+    fn take(&mut self, goes: impl FnMut(&mut File) -> bool) -> Vec<File> {
+        let mut taken = Vec::from_iter(self.all.extract_if(.., goes));
+        let twins = Vec::from_iter(self.all.extract_if(.., |file| {
+            file.placed.as_ref().is_some_and(|placed| placed.has_twin)
+                && taken.iter().any(|gone| gone.latest.size() == file.latest.size())
+        }));
+        taken.extend(twins);
+        taken
+    }
+}

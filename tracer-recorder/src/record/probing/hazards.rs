@@ -1,0 +1,136 @@
+//! Processes that probes do not agree with: those that move their code, and those being debugged.
+
+use std::collections::HashSet;
+
+use tracer_common::alerts::Alert;
+
+use super::files::{File, Files};
+use super::scope::Members;
+use crate::kernel::uprobes::{Outage, Stopped};
+use crate::kernel::{Uprobes, clock, confining_uid};
+use crate::record::{Events, Notice};
+use crate::records::Skipped;
+use tracer_format::text::escape_controls;
+use tracer_symbols::probes;
+use tracer_symbols::untrusted::Pid;
+
+const MAX_DEBUGGED: usize = 64;
+
+#[derive(Default)]
+pub struct Hazards {
+    /// While a process of the scope runs a copy of probed code, with the one that was found last.
+    moved: Option<(Pid, Outage)>,
+    has_warned_of_move: bool,
+    /// Threads under a debugger that run no probed file yet, and the debuggers that were warned of.
+    debugged: HashSet<Pid>,
+    debuggers: HashSet<String>,
+}
+
+fn name(pid: Pid) -> String {
+    format!("{} {}", escape_controls(&pid.status()("Name").unwrap_or_default()), pid.0)
+}
+
+fn moved_from(pid: Pid, files: &Files) -> Option<&File> {
+    let has_moved = |file: &File| {
+        let offsets = file.probed.sites.iter().map(|site| site.offset);
+        probes::has_moved(pid, &file.identity, &file.probed.path, offsets)
+    };
+    // For an instant, a file that is being loaded looks the same.
+    files.all.iter().find(|file| has_moved(file) && has_moved(file))
+}
+
+/// Warns if the scope has a process that the recorder lacks the privilege to rescue.
+pub fn check_privilege(members: &Members, events: &Events) {
+    let Some(own) = confining_uid().map(|uid| uid.to_string()) else { return };
+    let is_foreign = |pid: &Pid| {
+        pid.status()("Uid").is_some_and(|ids| ids.split_whitespace().next() != Some(&own))
+    };
+    if let Some(pid) = members.processes().find(is_foreign) {
+        events.tell(Notice::LeftOut(format!(
+            "{} belongs to another user, and would die if it moved its probed code onto huge pages; \
+             to prevent that, give tracer CAP_KILL, CAP_SYS_PTRACE and CAP_DAC_OVERRIDE",
+            name(pid)
+        )));
+    }
+}
+
+impl Hazards {
+    /// Lets the processes go on that were stopped for moving their code.
+    pub fn rescue(&mut self, alerts: &[Alert], files: &Files, uprobes: &Uprobes, events: &Events) {
+        for alert in alerts.iter().filter(|alert| alert.kind == Alert::REMAPPED) {
+            let (stopped, pid) = (Stopped::wait_for(alert), Pid(alert.thread.tid));
+            for (file, placed) in files.all.iter().filter_map(|it| Some((it, it.placed.as_ref()?)))
+            {
+                match stopped.restore(placed) {
+                    Ok(0) => {}
+                    Ok(_) if Members::of(uprobes).tids().contains(&pid.0) => {
+                        self.note_move((pid, alert.ts), file, uprobes, events)
+                    }
+                    Ok(_) => {}
+                    Err(error) => events.tell(Notice::LeftOut(format!(
+                        "{} has copied the code of {}, and may die of the breakpoints in the copy, \
+                         which cannot be taken out: {error}; start it before the recording",
+                        name(pid),
+                        file.probed.shown()
+                    ))),
+                }
+            }
+        }
+    }
+
+    /// Looks for a process that has run a copy `since` then.
+    pub fn find_moves(&mut self, since: u64, files: &Files, uprobes: &Uprobes, events: &Events) {
+        let members = Members::of(uprobes);
+        match members.processes().find_map(|pid| Some((pid, moved_from(pid, files)?))) {
+            Some((pid, file)) => self.note_move((pid, since), file, uprobes, events),
+            None => self.moved = None,
+        }
+    }
+
+    fn note_move(
+        &mut self,
+        (pid, since): (Pid, u64),
+        file: &File,
+        uprobes: &Uprobes,
+        events: &Events,
+    ) {
+        self.moved = Some((pid, uprobes.mailbox.outage(Skipped::NOT_PROBED, since)));
+        if !std::mem::replace(&mut self.has_warned_of_move, true) {
+            events.tell(Notice::LeftOut(format!(
+                "{} runs a copy of the code of {}, as on huge pages, where the kernel has no probes; \
+                 to record those calls, start it without moving its code",
+                name(pid),
+                file.probed.shown()
+            )));
+        }
+    }
+
+    pub fn follow(&mut self, alerts: &[Alert], files: &Files, uprobes: &Uprobes, events: &Events) {
+        // Its children run the same copy.
+        if self.moved.as_ref().is_some_and(|(pid, _)| moved_from(*pid, files).is_none()) {
+            self.find_moves(clock::now(), files, uprobes, events);
+        }
+        let stopped = alerts.iter().filter(|alert| alert.kind == Alert::DEBUGGED);
+        let room = MAX_DEBUGGED - self.debugged.len();
+        let stopped = HashSet::<Pid>::from_iter(stopped.map(|alert| Pid(alert.thread.pid)));
+        self.debugged.extend(stopped.into_iter().take(room));
+        self.debugged.retain(|&pid| {
+            let debugger = pid.status()("TracerPid").filter(|debugger| debugger != "0");
+            let Some(debugger) = debugger.filter(|it| !self.debuggers.contains(it)) else {
+                return false;
+            };
+            let placed = files.all.iter().filter(|file| file.placed.is_some());
+            let Some(file) = placed.into_iter().find(|file| file.is_run_by(pid)) else { return true };
+            events.tell(Notice::LeftOut(format!(
+                "{} is attached to {}, which runs {}; a debugger's breakpoint on the first \
+                 instruction or a return of a probed function does not stop it, as the kernel gives \
+                 that trap to the probe; break elsewhere, or use `tracer ctl TRACE disable calls`",
+                name(Pid(debugger.parse().unwrap_or(0))),
+                name(pid),
+                file.probed.shown()
+            )));
+            self.debuggers.insert(debugger);
+            false
+        });
+    }
+}

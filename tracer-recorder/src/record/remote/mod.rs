@@ -1,0 +1,70 @@
+//! Steering a recorder through the socket in its trace. A connection carries one request and its
+//! answer, each a line of JSON.
+
+mod client;
+mod server;
+mod steering;
+
+use std::collections::BTreeMap;
+
+pub use client::ask;
+use serde::{Deserialize, Serialize};
+pub(super) use server::Server;
+
+use tracer_format::schema::{Nanos, OptionalClass};
+
+/// The most bytes of a mark.
+pub const MAX_MARK: usize = 4096;
+/// Of a request or an answer.
+const MAX_LINE: u64 = 64 << 10;
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    Status,
+    Enable(OptionalClass),
+    Disable(OptionalClass),
+    Flush,
+    Snapshot,
+    Mark(String),
+    Stop,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Answer {
+    Done,
+    Status(Box<Status>),
+    /// The name of the one that was written.
+    Incident(String),
+    Refused(String),
+}
+
+/// Its keys are those of `tracer ctl status --format json`.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Status {
+    pub state: String,
+    pub pid: u32,
+    pub dur: Nanos,
+    pub complete_until: Option<Nanos>,
+    /// Each is `on`, `off` or `shed`.
+    pub classes: BTreeMap<String, String>,
+    pub threads: u64,
+    pub switches: u64,
+    pub execs: u64,
+    pub samples: u64,
+    pub calls: u64,
+    pub lost: u64,
+    pub bytes: u64,
+    pub cpu_dur: Nanos,
+    pub max_rss: i64,
+    pub part: Option<u64>,
+    pub incidents: Option<u64>,
+    pub flight_bytes: Option<u64>,
+    pub flight_dur: Option<Nanos>,
+    pub unstreamed_rows: u64,
+    /// In shares of one CPU, under `--max-overhead`.
+    pub overhead: Option<f64>,
+    pub max_overhead: Option<f64>,
+}

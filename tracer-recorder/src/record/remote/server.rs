@@ -1,0 +1,113 @@
+//! The recorder's side of the socket. No client can hold it up, or take more than a little memory.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::{oneshot, watch};
+use tokio::task::{JoinHandle, spawn};
+use tokio::time::{sleep, timeout};
+
+use super::steering::{Ending, Steering};
+use super::{Answer, MAX_LINE, Request};
+use crate::record::Events;
+use crate::record::overhead::Overhead;
+use crate::record::session::Session;
+use tracer_format::store::Owner;
+
+/// How long a client has to say what it wants, and how many may be silent at once.
+const SILENCE: Duration = Duration::from_secs(10);
+const MOST_SILENT: usize = 32;
+/// How many requests can be under way.
+const MOST_BUSY: usize = 256;
+/// How long it waits after running out of descriptors, and at the end for its last answers to go out.
+const PAUSE: Duration = Duration::from_millis(100);
+
+pub struct Server {
+    accepting: Option<JoinHandle<()>>,
+    ending: watch::Sender<Ending>,
+}
+
+impl Server {
+    pub fn start(
+        session: &mut Session,
+        overhead: Option<&Overhead>,
+        events: Events,
+        owner: Owner,
+    ) -> Result<Self> {
+        let ending = watch::Sender::new(None);
+        let listener = session.listener.take().map(UnixListener::from_std).transpose()?;
+        let steering = Steering::new(session, overhead, events, ending.clone());
+        Ok(Self {
+            accepting: listener.map(|listener| spawn(accept(listener, steering, owner))),
+            ending,
+        })
+    }
+
+    /// Tells those who are waiting that the trace is complete, or why not.
+    pub async fn finish(self, failure: Option<&anyhow::Error>) {
+        self.accepting.inspect(JoinHandle::abort);
+        self.ending.send_replace(Some(failure.map_or(Ok(()), |error| Err(format!("{error:#}")))));
+        let _ = timeout(PAUSE, self.ending.closed()).await;
+    }
+}
+
+async fn accept(listener: UnixListener, steering: Steering, owner: Owner) {
+    // Dropping one sends away that client, unless it has spoken.
+    let mut silent = VecDeque::<oneshot::Sender<()>>::new();
+    loop {
+        let Ok((stream, _)) = listener.accept().await else {
+            sleep(PAUSE).await;
+            continue;
+        };
+        silent.retain(|client| !client.is_closed());
+        if silent.len() == MOST_SILENT {
+            silent.pop_front();
+        }
+        let (place, dismissed) = oneshot::channel();
+        silent.push_back(place);
+        spawn(serve(stream, steering.clone(), owner, dismissed));
+        // So that it is heard before a crowd can push it out.
+        tokio::task::yield_now().await;
+    }
+}
+
+async fn serve(
+    mut stream: UnixStream,
+    steering: Steering,
+    owner: Owner,
+    dismissed: oneshot::Receiver<()>,
+) {
+    let request = tokio::select! {
+        biased;
+        request = read(&mut stream, owner) => request,
+        _ = timeout(SILENCE, dismissed) => return,
+    };
+    let busy = steering.ending.subscribe();
+    let answer = match request {
+        Ok(request @ (Request::Status | Request::Stop)) => steering.obey(request).await,
+        Ok(_) if steering.ending.receiver_count() > MOST_BUSY => {
+            Err(anyhow::anyhow!("the recorder is too busy"))
+        }
+        Ok(request) => steering.obey(request).await,
+        Err(error) => Err(error),
+    };
+    let answer = answer.unwrap_or_else(|error| Answer::Refused(format!("{error:#}")));
+    if let Ok(line) = serde_json::to_string(&answer) {
+        let _ = timeout(SILENCE, stream.write_all((line + "\n").as_bytes())).await;
+    }
+    drop(busy);
+}
+
+async fn read(stream: &mut UnixStream, owner: Owner) -> Result<Request> {
+    // The modes of the trace keep others out too, until its owner shares it.
+    let uid = stream.peer_cred()?.uid();
+    ensure!(uid == 0 || uid == owner.uid, "only the trace's owner and root can steer its recorder");
+    let mut line = Vec::new();
+    BufReader::new(stream.take(MAX_LINE)).read_until(b'\n', &mut line).await?;
+    serde_json::from_slice(&line)
+        .ok()
+        .context("the recorder does not know this request; use the tracer that it runs")
+}

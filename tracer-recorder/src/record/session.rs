@@ -1,0 +1,169 @@
+//! The two threads of a running recording, from their start to their end.
+
+use std::os::unix::net::UnixListener;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use tokio::sync::watch;
+
+use super::conductor::Conductor;
+use super::orders::{Order, Orders};
+use super::outputs::{self, Draining, Origin, Written};
+use super::outset::{config, header};
+use super::pipeline::{Pipeline, Progress};
+use super::settings::Settings;
+use super::system::System;
+use super::threads::{join, spawn};
+use super::{Events, Notice, Options};
+use crate::capture;
+use crate::containers::Containers;
+use crate::flight::Rules;
+use crate::kernel::{EventSource, Handle, clock, proc};
+use crate::model::{self, Model, Probed};
+use tracer_format::schema::{Nanos, OptionalClass};
+use tracer_format::store::{Cost, Destination, Socket};
+use tracer_symbols::Symbols;
+use tracer_symbols::untrusted::TimeoutPolicy;
+
+/// How long a row can wait for a stream or a trigger.
+const PULSE: Duration = Duration::from_millis(400);
+
+pub struct Session {
+    pub start: u64,
+    pub tap: Handle,
+    pub orders: Orders,
+    /// Closes if the pipeline ends, which before [`Session::stop`] is a failure.
+    pub progress: watch::Receiver<Progress>,
+    pub incidents: Option<watch::Receiver<Written>>,
+    pub listener: Option<UnixListener>,
+    pub stream: Option<Draining>,
+    socket: Option<Socket>,
+    stop: Arc<AtomicBool>,
+    capture: JoinHandle<Result<()>>,
+    pipeline: JoinHandle<(Pipeline, Result<Option<Nanos>>)>,
+}
+
+/// What has been looked up for a recording.
+pub struct Plan {
+    pub probed: Probed,
+    pub rules: Rules,
+    pub command_pid: Option<u32>,
+    pub destination: Option<Destination>,
+}
+
+pub struct Finished {
+    pub dur: Nanos,
+    pub progress: Progress,
+    pub cost: Cost,
+}
+
+impl Session {
+    pub fn start(
+        options: &Options,
+        mut tap: EventSource,
+        plan: Plan,
+        events: Events,
+    ) -> Result<Self> {
+        let (machine, classes) = (proc::machine(), tap.classes());
+        let crowded = Arc::new(AtomicBool::new(false));
+        let unless_crowded = TimeoutPolicy::Adaptive(crowded.clone());
+        let patience = options.file_timeout.map_or(unless_crowded, TimeoutPolicy::Always);
+        let mut symbols = Symbols::new(patience.clone(), clock::now);
+        if classes.has(OptionalClass::Samples)
+            || classes.has(OptionalClass::WaitStacks) && classes.has(OptionalClass::Sched)
+        {
+            symbols.preload_kernel();
+        }
+        let config = config(options, &tap, plan.probed, &machine);
+        let settings = Settings::new(options, &tap, plan.command_pid);
+
+        let (cpus, handle, start) = (tap.online_cpus(), tap.handle(), tap.start()?);
+        let origin =
+            Origin { header: header(options, machine, start, cpus)?, settings, classes, events };
+        let ((pool, packs), (orders, given)) =
+            (capture::pool(cpus, crowded), Orders::new(handle.clone()));
+        let pulse = (options.stream || options.flight.is_some()).then_some(PULSE);
+        let capture = Conductor::new(tap, pool, given, options.flush_interval, pulse);
+        let stop = Arc::new(AtomicBool::new(false));
+        let stopped = stop.clone();
+        let capture = spawn("tracer-capture", 20, move || capture.run(&stopped))?;
+
+        // The rings are being drained meanwhile: replacing a large trace takes a while.
+        let opened = outputs::open(options, plan.destination, &origin, plan.rules)?;
+        let unsteered =
+            |error| Notice::LeftOut(format!("`tracer ctl` cannot reach this recording: {error:#}"));
+        let socket = opened
+            .socket
+            .and_then(|it| it.map_err(|error| origin.events.tell(unsteered(error))).ok());
+        let (socket, listener) = socket.unzip();
+
+        let host = Box::new(System::new(symbols, Containers::new(patience)));
+        let model = Model::new(model::Config { last_id: opened.last_id, ..config }, host);
+        let needs_catalog = options.is_series() || options.stream || options.view.is_some();
+        let cuts = orders.clone();
+        let cut_at = Box::new(move |ts| cuts.give(Order::CutAt(ts)));
+        let mut pipeline = Pipeline::new(model, opened.outputs, needs_catalog, cut_at);
+        let (watchers, progress) = watch::channel(Progress::default());
+        let pipeline = spawn("tracer-model", 10, move || {
+            let end = pipeline.run(packs, &watchers);
+            (pipeline, end)
+        })?;
+        let (incidents, stream) = (opened.incidents, opened.stream);
+        Ok(Self {
+            start,
+            tap: handle,
+            orders,
+            progress,
+            incidents,
+            listener,
+            stream,
+            socket,
+            stop,
+            capture,
+            pipeline,
+        })
+    }
+
+    /// Ends the trace here. The threads go on until all is written.
+    pub fn stop(&mut self) {
+        self.socket = None;
+        self.stop.store(true, Ordering::Relaxed);
+        self.tap.wake();
+    }
+
+    /// Completes the trace, or marks it as failed.
+    pub fn finish(mut self) -> Result<Finished> {
+        self.stop();
+        let (mut pipeline, end) = join(self.pipeline)?;
+        let finished = end.and_then(|end| {
+            end.map(|end| pipeline.finish(end).map(|cost| (end, cost))).transpose()
+        });
+        let captured = join(self.capture).flatten();
+        match finished.and_then(|end| {
+            end.map_or_else(|| captured.and(Err(anyhow!("the capture ended early"))), Ok)
+        }) {
+            Ok((end, cost)) => {
+                Ok(Finished { dur: end - self.start as Nanos, progress: pipeline.progress, cost })
+            }
+            Err(error) if pipeline.progress.complete_until.is_some() => {
+                pipeline.fail(&format!("{error:#}"));
+                Err(error.context("the recording failed; what was written before can be read"))
+            }
+            Err(error) => {
+                pipeline.discard();
+                Err(error)
+            }
+        }
+    }
+
+    /// Removes the trace, of which nothing came.
+    pub fn discard(mut self) {
+        self.stop();
+        if let Ok((pipeline, _)) = join(self.pipeline) {
+            pipeline.discard();
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Answers the model's questions from the real system.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::residents::Residents;
+use crate::containers::{Container, Containers};
+use crate::kernel::{cgroups, proc};
+use crate::model::{Host, Image, Slow};
+use tracer_format::schema::{Name, Nanos, ProcessId};
+use tracer_format::text::from_bytes;
+use tracer_symbols::untrusted::Pid;
+use tracer_symbols::{
+    Address, Code, FileOffset, KernelFrame, LiveMapping, MappingProcess, ModuleId, ModuleInfo,
+    Region, Symbols, maps,
+};
+
+pub struct System {
+    symbols: Symbols,
+    containers: Containers,
+    residents: Residents,
+    /// A thread to look through, for each process that was found with its first thread gone.
+    stand_ins: HashMap<Pid, Pid>,
+}
+
+impl System {
+    pub fn new(symbols: Symbols, containers: Containers) -> Self {
+        Self { symbols, containers, residents: Residents::default(), stand_ins: HashMap::new() }
+    }
+}
+
+impl Host for System {
+    fn image(&mut self, pid: Pid, start_stack: u64) -> Result<Option<Image>, Slow> {
+        // Reading them takes a lock that the process may hold while it waits for a file.
+        let found = self.symbols.run_with_timeout(move || {
+            let thread = pid.live_thread();
+            // First, so that the check for an exec covers them too.
+            let regions = maps::executable(thread);
+            Some((
+                thread,
+                Image { exe: from_bytes(&proc::program(thread.0, start_stack)?).into(), regions },
+            ))
+        });
+        let Some((thread, image)) = found.ok_or(Slow)? else { return Ok(None) };
+        if thread != pid {
+            self.stand_ins.insert(pid, thread);
+        }
+        Ok(Some(image))
+    }
+
+    fn arguments(&mut self, pid: Pid, start_stack: u64) -> Option<Vec<u8>> {
+        self.symbols.run_with_timeout(move || proc::arguments(pid.0, start_stack))?
+    }
+
+    fn cgroup(&mut self, tid: u32) -> Option<Name> {
+        cgroups::of_thread(tid).map(Name::from)
+    }
+
+    fn container(&mut self, cgroup: &Name, pid: Pid) -> Option<Arc<Container>> {
+        let container = self.containers.of(cgroup).map(|(container, _)| container);
+        self.residents.note(pid, container.as_ref().map(|container| &container.id));
+        container
+    }
+
+    fn open(&mut self, pid: Pid, region: &Region, ts: Nanos) -> (ModuleId, ModuleInfo) {
+        let container = self.residents.container(pid);
+        let (beside, pid) = (self.residents.beside(pid), *self.stand_ins.get(&pid).unwrap_or(&pid));
+        self.symbols.open(MappingProcess { pid, beside, container, ts }, region)
+    }
+
+    fn build_id(&mut self, module: ModuleId) -> Option<Name> {
+        self.symbols.build_id(module)
+    }
+
+    fn release(&mut self, ts: Nanos, uses: &[LiveMapping]) {
+        self.stand_ins.retain(|pid, _| uses.iter().any(|used| used.pid == *pid));
+        self.symbols.release(ts, uses);
+    }
+
+    fn code(&mut self, module: ModuleId, offset: FileOffset) -> Option<Code> {
+        self.symbols.code(module, offset)
+    }
+
+    fn follow_jit(&mut self, process: ProcessId, pid: Pid) {
+        self.symbols.follow_jit(process, pid);
+    }
+
+    fn jit_function(&mut self, process: ProcessId, address: Address, ts: Nanos) -> Option<Name> {
+        self.symbols.jit_function(process, address, ts)
+    }
+
+    fn kernel_function(&mut self, address: Address) -> Option<KernelFrame> {
+        self.symbols.kernel_function(address)
+    }
+}

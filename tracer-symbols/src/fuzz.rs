@@ -1,0 +1,141 @@
+//! A way into each parser for `cargo fuzz`. The tests go the same ways, with seeded mutations.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::Path;
+
+use rustix::fs::MemfdFlags;
+
+use super::contents::Contents;
+use super::frames::Frames;
+use super::go::GoTable;
+use super::unwind::{self, Layout, Program, Register, Rule, Saved, cfi};
+use super::{Address, FileOffset, debug, jit};
+use crate::untrusted::Root;
+use crate::unwind::UserStack;
+
+/// Headers, notes, symbols, debug links and MiniDebugInfo.
+pub fn elf(bytes: &[u8]) {
+    let file = file_of(bytes);
+    let separate = |elf: &_| debug::separate(&Root::Ours, Path::new("/dev/null/input"), &file, elf);
+    if let Some(contents) = Contents::read(&file, separate) {
+        places(bytes.len() as u64).for_each(|offset| drop(contents.code(FileOffset(offset))));
+    }
+}
+
+pub fn eh_frame(bytes: &[u8]) {
+    let frames = Frames::parse(bytes.to_vec(), 0x2000, object::elf::EM_X86_64);
+    for address in places(0x4000) {
+        cfi::rule(&frames, address);
+    }
+}
+
+pub fn go_table(bytes: &[u8]) {
+    if let Some(table) = GoTable::parse(bytes.to_vec()) {
+        for function in places(0x4000).filter_map(|address| table.function(address)) {
+            function.rule();
+        }
+    }
+}
+
+pub fn jit_map(bytes: &[u8]) {
+    let mut map = jit::map::Map::default();
+    assert!(map.extend(bytes) <= bytes.len());
+    places(0x4000).for_each(|address| drop(map.function(address)));
+}
+
+pub fn kallsyms(bytes: &[u8]) {
+    let table = super::kallsyms::Table::parse(bytes, &String::from_utf8_lossy(bytes));
+    places(0x4000).for_each(|address| drop(table.function(address)));
+}
+
+/// A line of `/proc/PID/maps`.
+pub fn maps(bytes: &[u8]) {
+    super::maps::parse(bytes);
+}
+
+/// Registers and a stack, in which each address spells out its own rule.
+pub fn stack(bytes: &[u8]) {
+    let Some((registers, bytes)) = bytes.split_first_chunk::<32>() else { return };
+    let [ip, sp, fp, lr] = bytemuck::cast(*registers);
+    unwind::walk(&UserStack { ip, sp, fp, lr, bytes }, &[ip, lr, fp], &mut Spelled);
+}
+
+struct Spelled;
+
+impl Program for Spelled {
+    fn enter(&mut self, Address(address): Address) -> Option<Rule> {
+        let [kind, base, size, a, b, ..] = address.to_le_bytes();
+        let base = [Register::Sp, Register::Fp, Register::Bx][usize::from(base % 3)];
+        let saved = |byte: u8| {
+            let offset = i32::from(byte as i8 & !3);
+            [Saved::Unchanged, Saved::InFrame(offset), Saved::At(base, offset), Saved::Lost]
+                [usize::from(byte & 3)]
+        };
+        Some(match kind % 8 {
+            0 => Rule::SIGNAL_RETURN,
+            1 => Rule::SwitchesStacks,
+            2 => Rule::FramePointer { likely: kind > 127 },
+            _ => Rule::Layout(Layout {
+                frame: (base, (size as i8).into()),
+                indirect: (kind > 200).then_some(8),
+                return_address: saved(a),
+                fp: saved(b),
+                bx: saved(a),
+                interrupted: kind % 8 == 3,
+            }),
+        })
+    }
+
+    fn mapping(&self, Address(address): Address) -> Option<Address> {
+        (address % 2 == 0).then_some(Address(address >> 12))
+    }
+
+    fn start_stack(&self) -> u64 {
+        0
+    }
+}
+
+pub fn file_of(bytes: &[u8]) -> File {
+    let file = rustix::fs::memfd_create("input", MemfdFlags::CLOEXEC);
+    let mut file = File::from(file.expect("no memfd"));
+    file.write_all(bytes).expect("no memory");
+    file
+}
+
+pub fn places(size: u64) -> impl Iterator<Item = u64> {
+    (0..size).step_by(size as usize / 256 + 1).chain([u64::MAX])
+}
+
+#[test]
+fn mutated_input_never_panics() {
+    use super::fixtures::{MAIN, Program, mutate, tool};
+
+    let program = Program::compile(MAIN, "-O2 -g");
+    let path = &program.path;
+    let try_all = |parsers: &[fn(&[u8])]| {
+        mutate(path, 300, |mutant| {
+            let bytes = std::fs::read(mutant).unwrap();
+            parsers.iter().for_each(|parse| parse(&bytes));
+        });
+    };
+    try_all(&[elf]);
+    tool("objcopy -O binary -j .eh_frame", path);
+    try_all(&[eh_frame]);
+
+    let text = "1000 20 t name\n1010 8 other name\n1000-2000 r-xp 0 8:1 7 /path\n";
+    std::fs::write(path, text.repeat(2)).unwrap();
+    try_all(&[jit_map, kallsyms, maps]);
+
+    // One function of 0x2000 bytes, whose frame grows by 8 after the first 100.
+    let header = [0x0801_0000_ffff_fff1, 1, 0, 0, 72, 0, 0, 80, 88];
+    let rest = [0x66, 0x007f_1064_0200, 16 << 32, 0x2000, 0, 0, 1, 0, 0, 0u64];
+    let table = bytemuck::cast_slice(&[&header[..], &rest].concat()).to_vec();
+    assert_eq!(GoTable::parse(table.clone()).unwrap().function(9).unwrap().name, b"f");
+    std::fs::write(path, table).unwrap();
+    try_all(&[go_table]);
+
+    let words: Vec<u64> = [0x0001_f910_0004, 64, 80, 2].into_iter().cycle().take(64).collect();
+    std::fs::write(path, bytemuck::cast_slice(&words)).unwrap();
+    try_all(&[stack]);
+}

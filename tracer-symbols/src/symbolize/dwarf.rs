@@ -1,0 +1,128 @@
+//! Lines and inlined calls, from DWARF.
+
+use std::convert::Infallible;
+use std::fs::File;
+use std::io::Read;
+
+use gimli::{DwarfSections, EndianSlice, LittleEndian, SectionId};
+use object::elf::{ELFCOMPRESS_ZLIB, ELFCOMPRESS_ZSTD, SHT_NOBITS};
+
+use crate::demangle::demangle;
+use crate::elf::{self, Elf};
+use tracer_format::schema::Name;
+use tracer_format::text;
+
+const MAX_SECTION_BYTES: u64 = 4 << 30;
+const MAX_EXPANSION: u64 = 100;
+const MAX_DISCARDED_BYTES: u64 = 1 << 20;
+const MAX_INLINED: usize = 256;
+
+/// One function at an address, and where in its source that is.
+#[derive(Default)]
+pub struct Level {
+    pub function: Option<Name>,
+    pub file: Option<Name>,
+    pub line: Option<i32>,
+}
+
+pub struct Sections(DwarfSections<Vec<u8>>);
+
+pub struct Lines<'a> {
+    context: addr2line::Context<Slice<'a>>,
+    /// Below this, code that the linker discarded has lines too.
+    shadowed: u64,
+}
+
+type Slice<'a> = EndianSlice<'a, LittleEndian>;
+
+impl Sections {
+    /// One that is missing or damaged is empty.
+    pub fn read(file: &File) -> Self {
+        let elf = Elf::read(file);
+        let load = |id| {
+            let unused = matches!(id, SectionId::DebugLoc | SectionId::DebugLocLists);
+            let bytes = elf.as_ref().filter(|_| !unused).and_then(|elf| section(file, elf, id));
+            Ok::<_, Infallible>(bytes.unwrap_or_default())
+        };
+        let Ok(sections) = DwarfSections::load(load);
+        Self(sections)
+    }
+
+    /// For addresses from `lowest` on.
+    pub fn lines<'a>(&'a self, shared: Option<&'a Self>, lowest: u64) -> Option<Lines<'a>> {
+        let shared = shared.map(|shared| &shared.0);
+        let dwarf = self.0.borrow_with_sup(shared, |bytes| EndianSlice::new(bytes, LittleEndian));
+        let shadowed = if lowest < MAX_DISCARDED_BYTES { discarded_extent(&dwarf) } else { 0 };
+        Some(Lines { context: addr2line::Context::from_dwarf(dwarf).ok()?, shadowed })
+    }
+}
+
+/// With `--gc-sections`, GNU ld leaves a discarded function's lines at address 0.
+fn discarded_extent(dwarf: &gimli::Dwarf<Slice>) -> u64 {
+    let (mut units, mut extent) = (dwarf.units(), 0);
+    while let Ok(Some(header)) = units.next() {
+        let program = dwarf.unit(header).ok().and_then(|unit| unit.line_program);
+        let sequences = program.and_then(|program| program.sequences().ok()).map(|(_, all)| all);
+        let discarded = sequences.into_iter().flatten().filter(|sequence| sequence.start == 0);
+        extent = discarded.map(|sequence| sequence.end).fold(extent, u64::max);
+    }
+    extent
+}
+
+impl Lines<'_> {
+    /// Innermost first. Empty unless all of it can be read.
+    pub fn at(&self, address: u64) -> Vec<Level> {
+        let read = || {
+            // The crate does this sum unchecked.
+            address.checked_add(1).filter(|_| address >= self.shadowed)?;
+            let mut frames = self.context.find_frames(address).skip_all_loads().ok()?;
+            let mut levels = Vec::new();
+            while let Some(frame) = frames.next().ok().filter(|_| levels.len() < MAX_INLINED)? {
+                let location = frame.location.as_ref();
+                levels.push(Level {
+                    function: frame.function.map(|function| demangle(&function.name).into()),
+                    file: location.and_then(|location| location.file).map(Name::from),
+                    line: location.and_then(|location| location.line?.try_into().ok()),
+                });
+            }
+            Some(levels)
+        };
+        read().unwrap_or_default()
+    }
+}
+
+pub fn has_debug_info(file: &File) -> bool {
+    // A file that `dwz` shares may hold nothing but strings.
+    let wanted = |name: &[u8]| matches!(name, b".debug_info" | b".debug_str");
+    Elf::read(file).is_some_and(|elf| !elf.sections_named(file, wanted).is_empty())
+}
+
+/// The path and the build id of the file that `dwz` moved common parts to.
+pub fn shared_file(file: &File, elf: &Elf) -> Option<(String, Vec<u8>)> {
+    let section = elf.sections_named(file, |name| name == b".gnu_debugaltlink").pop()?;
+    let bytes = elf::read_at(file, section.offset, section.size.min(4096))?;
+    let path = text::until_nul(&bytes);
+    Some((text::from_bytes(path), bytes.get(path.len() + 1..)?.to_vec()))
+}
+
+fn section(file: &File, elf: &Elf, id: SectionId) -> Option<Vec<u8>> {
+    let section = elf.sections_named(file, |name| name == id.name().as_bytes()).pop()?;
+    if section.kind == SHT_NOBITS
+        || section.size > file.metadata().ok()?.len().min(MAX_SECTION_BYTES)
+    {
+        return None;
+    }
+    let bytes = elf::read_at(file, section.offset, section.size)?;
+    if !section.compressed {
+        return Some(bytes);
+    }
+    let packed = bytes.get(if elf.is_64 { 24 } else { 12 }..)?;
+    let most = MAX_SECTION_BYTES.min(MAX_EXPANSION * section.size + (1 << 20));
+    let decoder: Box<dyn Read> = match u32::from_le_bytes(*bytes.first_chunk()?) {
+        ELFCOMPRESS_ZLIB => Box::new(flate2::bufread::ZlibDecoder::new(packed)),
+        ELFCOMPRESS_ZSTD => Box::new(zstd::Decoder::with_buffer(packed).ok()?),
+        _ => return None,
+    };
+    let mut unpacked = Vec::new();
+    decoder.take(most).read_to_end(&mut unpacked).ok().map(|_| unpacked)
+}

@@ -1,0 +1,236 @@
+//! `tracer export`
+
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Result, bail, ensure};
+use clap::builder::NonEmptyStringValueParser;
+use clap::error::ErrorKind;
+use flate2::Compression;
+use flate2::write::GzEncoder;
+
+use super::select::{SelectArgs, why_empty};
+use super::{file, output, progress, units, warnings};
+use tracer_analysis::export::{self, Profile, ProfileQuery, Reason, Source, Time};
+use tracer_analysis::{Loss, Selection};
+use tracer_format::schema::Class;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    /// A timeline for ui.perfetto.dev
+    Perfetto,
+    /// The same as Chrome's trace JSON, which is several times larger
+    Chrome,
+    /// A profile for `go tool pprof`
+    Pprof,
+    /// A line for each stack, with its nanoseconds
+    Folded,
+    /// A flame graph in SVG, for a browser
+    Flamegraph,
+}
+
+const PROFILES: &str = "For pprof, folded and flamegraph";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// What to write
+    #[arg(long)]
+    format: Format,
+
+    /// Where to write it: - is standard output, and a name that ends in .gz is compressed
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+
+    #[command(flatten)]
+    select: SelectArgs,
+
+    /// Which time to show [default: cpu; with --reason, wait]
+    #[arg(long, help_heading = PROFILES)]
+    time: Option<Time>,
+
+    /// Of waiting time, only this
+    #[arg(long, value_name = "REASON,...", value_delimiter = ',', help_heading = PROFILES)]
+    reason: Vec<Reason>,
+
+    /// Only time inside this function, a name or a glob: its probed calls, else stacks that have it
+    #[arg(long, value_name = "FUNCTION", help_heading = PROFILES)]
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    within: Option<String>,
+
+    /// Leave out stacks that have such a function; repeatable
+    #[arg(long, value_name = "GLOB", help_heading = PROFILES)]
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    exclude_stack: Vec<String>,
+}
+
+impl Args {
+    fn is_timeline(&self) -> bool {
+        matches!(self.format, Format::Perfetto | Format::Chrome)
+    }
+
+    fn misuse(&self) -> Option<&'static str> {
+        let shapes_a_profile = self.time.is_some()
+            || self.within.is_some()
+            || !(self.reason.is_empty() && self.exclude_stack.is_empty());
+        let is_binary = matches!(self.format, Format::Perfetto | Format::Pprof);
+        if self.is_timeline() && shapes_a_profile {
+            Some(
+                "--time, --reason, --within and --exclude-stack are for pprof, folded and flamegraph",
+            )
+        } else if self.time == Some(Time::Cpu) && !self.reason.is_empty() {
+            Some("--reason chooses among waits; use it with --time wait or --time wall")
+        } else if is_binary && file::is_stdout(&self.output) && io::stdout().is_terminal() {
+            Some("that format is binary, and standard output is a terminal; give -o a file")
+        } else {
+            None
+        }
+    }
+
+    fn question(&self) -> ProfileQuery {
+        ProfileQuery {
+            time: self.time.unwrap_or(if self.reason.is_empty() { Time::Cpu } else { Time::Wait }),
+            reasons: self.reason.clone(),
+            within: self.within.clone(),
+            exclude: self.exclude_stack.clone(),
+        }
+    }
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    if let Some(message) = args.misuse() {
+        return Err(clap::Error::raw(ErrorKind::ArgumentConflict, format!("{message}\n")).into());
+    }
+    let selection = args.select.open()?;
+    let losses = tracer_analysis::losses(&selection.trace, &selection.window)?;
+    let mut notes = Vec::new();
+    let size = progress::during(|progress| {
+        let source =
+            Source { selection: &selection, progress: &|table, n| progress.rows(table, n) };
+        let mut fill =
+            |out: &mut dyn Write| write(args, &source, &losses, out).map(|it| notes = it);
+        file::write(&args.output, |out| {
+            if args.format != Format::Pprof && args.output.extension().is_none_or(|it| it != "gz") {
+                return fill(out);
+            }
+            let mut packed = BufWriter::new(GzEncoder::new(out, Compression::fast()));
+            fill(&mut packed)?;
+            packed.into_inner().map_err(io::IntoInnerError::into_error)?.finish()?;
+            Ok(())
+        })
+    });
+    notes.iter().for_each(|note| output::note(note));
+    warnings::warn(&selection.trace, &losses);
+    if let Some(size) = size? {
+        let hint = match args.format {
+            Format::Perfetto | Format::Chrome => "; open it at https://ui.perfetto.dev",
+            Format::Pprof => "; read it with `go tool pprof`",
+            Format::Flamegraph => "; open it in a browser",
+            Format::Folded => "",
+        };
+        output::note(&format!("wrote {} ({}){hint}", args.output.display(), units::size(size)));
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Returns what is left to say on standard error.
+fn write(
+    args: &Args,
+    source: &Source,
+    losses: &[Loss],
+    out: &mut dyn Write,
+) -> Result<Vec<String>> {
+    let selection = source.selection;
+    if args.is_timeline() {
+        let any_chosen = selection.tasks.all().iter().any(|task| task.chosen);
+        let has_any = selection.window.dur() > 0 && (any_chosen || selection.filter.is_empty());
+        ensure!(has_any, "nothing to export: {}", why_empty(selection, Class::Lifecycle));
+        let write = if args.format == Format::Chrome { export::chrome } else { export::perfetto };
+        write(source, out)?;
+        return Ok(Vec::from_iter(
+            selection.lacks(Class::Sched).then(|| why_empty(selection, Class::Sched)),
+        ));
+    }
+
+    let question = args.question();
+    let class = if question.time == Time::Cpu { Class::Samples } else { Class::Sched };
+    ensure!(!selection.lacks(class), "nothing to export: {}", why_empty(selection, class));
+    let profile = Profile::read(source, &question)?;
+    if profile.entries.is_empty() {
+        bail!("nothing to export: {}", why_no_time(source, &question, &profile, class)?);
+    }
+    let doubts = doubts(&profile);
+    let notes = [caveats(selection, losses), doubts.clone()].concat();
+    match args.format {
+        Format::Pprof => export::pprof(selection, &profile, &notes, out)?,
+        Format::Flamegraph => {
+            export::flamegraph(&profile, &title(&question, &profile), &notes, out)?
+        }
+        _ => export::folded(&profile, out)?,
+    }
+    Ok(doubts)
+}
+
+fn why_no_time(
+    source: &Source,
+    question: &ProfileQuery,
+    profile: &Profile,
+    class: Class,
+) -> Result<String> {
+    let unnarrowed = ProfileQuery { time: question.time, ..ProfileQuery::default() };
+    let time = question.time.as_str();
+    Ok(if profile.excluded > 0 {
+        "--exclude-stack matches every stack".into()
+    } else if Profile::read(source, &unnarrowed)?.entries.is_empty() {
+        why_empty(source.selection, class)
+    } else if let Some(function) = &question.within {
+        let and = if question.reasons.is_empty() { "" } else { " with that --reason" };
+        format!(
+            "no {time} time{and} is inside '{function}'; `tracer report --by function` and \
+             `--by call` list the names. The waits of a goroutine or an async task are not seen"
+        )
+    } else {
+        "no wait has that --reason; `tracer report --by reason` lists those there are".into()
+    })
+}
+
+/// What the file says of the trace, for whoever is handed it without the warnings.
+fn caveats(selection: &Selection, losses: &[Loss]) -> Vec<String> {
+    let losses = losses.iter().filter(|loss| !loss.was_asked_for());
+    warnings::flaws(&selection.trace)
+        .into_iter()
+        .chain(warnings::describe_all(losses).map(|loss| format!("GAPS: {loss}")))
+        .collect()
+}
+
+fn doubts(profile: &Profile) -> Vec<String> {
+    let mut notes = Vec::new();
+    if profile.unusable_calls > 0 {
+        let calls = units::quantity(profile.unusable_calls, "call", "calls");
+        notes.push(format!("--within leaves out {calls} of unknown length"));
+    }
+    if profile.shared_calls > 0 {
+        let calls = units::quantity(profile.shared_calls, "call", "calls");
+        notes.push(format!("--within leaves out {calls} during which the thread switched stacks"));
+    }
+    if profile.doubtful > 0 {
+        notes.push(format!(
+            "{} has no stack and may lie outside the function; it is kept as [no stack]",
+            units::duration(profile.doubtful)
+        ));
+    }
+    if profile.excluded > 0 {
+        notes.push(format!("--exclude-stack left out {}", units::duration(profile.excluded)));
+    }
+    notes
+}
+
+fn title(question: &ProfileQuery, profile: &Profile) -> String {
+    let time = match question.time {
+        Time::Cpu => "CPU",
+        Time::Wait => "waiting",
+        Time::Wall => "wall-clock",
+    };
+    let within = question.within.as_ref().map(|function| format!(" within {function}"));
+    format!("{} of {time} time{}", units::duration(profile.dur()), within.unwrap_or_default())
+}

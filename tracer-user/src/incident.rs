@@ -1,0 +1,44 @@
+//! What set off an incident, in words.
+
+use super::units::{count, duration, quantity};
+use tracer_format::schema::{Incident, Trigger};
+
+/// As in `call:handle>20ms fired: handle took 94ms in server 25742 (and 3 more)`.
+pub fn summary(incident: &Incident) -> String {
+    let mut text = incident.cause().map(describe).unwrap_or_default();
+    if incident.fired > 1 {
+        text += &format!(" (and {} more)", count(incident.fired - 1));
+    }
+    if incident.shortened {
+        text += &format!("; {}", shortened(incident));
+    }
+    if incident.lost_before > 0 {
+        let lost = quantity(incident.lost_before, "incident", "incidents");
+        text += &format!("; a full disk cost {lost} before it");
+    }
+    text
+}
+
+pub fn shortened(incident: &Incident) -> String {
+    format!("--flight-memory held less than the {} of --flight", duration(incident.window))
+}
+
+fn describe(trigger: &Trigger) -> String {
+    let Trigger { rule, comm: Some(comm), .. } = trigger else {
+        return "a snapshot was asked for".into();
+    };
+    let place = trigger.container.as_ref().map(|container| format!(" in {container}"));
+    let who = format!("{comm} {}{}", trigger.tid.unwrap_or(0), place.unwrap_or_default());
+    let dur = duration(trigger.dur.unwrap_or(0));
+    let what = match (&trigger.function, trigger.signal, trigger.unfinished) {
+        (_, Some(signal), _) => format!("{who} died of signal {signal}"),
+        (Some(function), _, false) => format!("{function} took {dur} in {who}"),
+        (Some(function), _, true) => format!("{who} had been in {function} for {dur}"),
+        (None, _, false) => format!("{who} waited for {dur}"),
+        (None, _, true) if trigger.preexisting => {
+            format!("{who} was already waiting, hung or idle, and still was {dur} later")
+        }
+        (None, _, true) => format!("{who} had been waiting for {dur}"),
+    };
+    format!("{rule} fired: {what}")
+}

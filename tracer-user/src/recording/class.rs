@@ -1,0 +1,24 @@
+//! The classes, as people type them.
+
+use tracer_format::schema::{Classes, OptionalClass};
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Class {
+    Sched,
+    Samples,
+    WaitStacks,
+    Counters,
+    Calls,
+    Lifecycle,
+}
+
+impl Class {
+    /// `None` for the one that is always on.
+    pub fn as_optional(self) -> Option<OptionalClass> {
+        OptionalClass::ALL.get(self as usize).copied()
+    }
+
+    pub fn optional(list: &[Self]) -> Classes {
+        list.iter().filter_map(|class| class.as_optional()).collect()
+    }
+}

@@ -1,0 +1,132 @@
+//! `tracer doctor`. It attaches what `record` would, with an empty scope, so nothing is recorded.
+
+use std::io::Write;
+use std::process::{Command, ExitCode, Stdio};
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::ValueEnum;
+use serde::Serialize;
+
+use super::debug;
+use crate::output;
+use tracer_format::schema::Classes;
+use tracer_format::text::escape_controls;
+use tracer_recorder::kernel::{
+    Event, EventSource, Rate, Refusal, Request, Sampling, WaitStacks, proc,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// How to print the findings
+    #[arg(long, value_enum, default_value_t = Format::Table)]
+    format: Format,
+
+    /// Log each step, with the verifier's reason for a refusal
+    #[arg(long)]
+    debug: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Table,
+    Json,
+}
+
+#[derive(Serialize)]
+struct Finding {
+    name: &'static str,
+    available: bool,
+    gives: &'static str,
+    /// These three are set only for what is missing.
+    cause: Option<String>,
+    cost: Option<String>,
+    remedy: Option<String>,
+}
+
+impl Finding {
+    /// `missing` is the cause, the cost and the remedy.
+    fn new(name: &'static str, gives: &'static str, missing: Option<[String; 3]>) -> Self {
+        let [cause, cost, remedy] = missing.map_or([None, None, None], |texts| texts.map(Some));
+        Self { name, available: cause.is_none(), gives, cause, cost, remedy }
+    }
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    if args.debug {
+        debug::enable();
+    }
+    let findings = examine(args.debug);
+    let can_record = findings.first().is_some_and(|core| core.available);
+    output::print(|out| match args.format {
+        Format::Table => Ok(print(&findings, can_record, out)?),
+        Format::Json => Ok(writeln!(out, "{}", serde_json::to_string_pretty(&findings)?)?),
+    })?;
+    Ok(if can_record { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn examine(debug: bool) -> Vec<Finding> {
+    let sampling =
+        Sampling { events: vec![Event::cycles()], rate: Rate::PerSecond(1), required: false };
+    let tap = EventSource::open(&Request {
+        on: Classes::ALL,
+        wait_stacks: Some(WaitStacks { threshold: Duration::MAX, per_second: 1 }),
+        sampling: Some(sampling),
+        debug,
+        ..Request::default()
+    });
+    let refusal = tap.as_ref().err().map(|error| match error.downcast_ref::<Refusal>() {
+        Some(Refusal { found, needed, remedy }) => {
+            [found.clone(), format!("nothing can be recorded without {needed}"), remedy.clone()]
+        }
+        None => [
+            format!("{error:#}"),
+            "nothing can be recorded".into(),
+            "see tracer doctor --debug".into(),
+        ],
+    });
+    let mut findings =
+        vec![Finding::new("recording", "switches, wakeups, execs and exits", refusal)];
+    for (need, feature) in tap.iter().flat_map(|tap| &tap.features) {
+        let missing =
+            feature.clone().err().map(|cause| [cause, need.cost().into(), need.remedy().into()]);
+        findings.push(Finding::new(need.name(), need.gives(), missing));
+    }
+
+    let duckdb = Command::new("duckdb").arg("--version").stdin(Stdio::null()).output();
+    let missing = duckdb.err().map(|error| {
+        [
+            format!("cannot run duckdb: {error}"),
+            "no SQL from the command line".into(),
+            "pip install duckdb-cli".into(),
+        ]
+    });
+    findings.push(Finding::new("duckdb", "tracer query", missing));
+    findings
+}
+
+fn print(findings: &[Finding], can_record: bool, out: &mut dyn Write) -> std::io::Result<()> {
+    writeln!(
+        out,
+        "Linux {} on {}\n",
+        escape_controls(&proc::machine().kernel),
+        std::env::consts::ARCH
+    )?;
+    for finding in findings {
+        let mark = if finding.available { "ok" } else { "MISSING" };
+        writeln!(out, "{mark:<8}{:<19}{}", finding.name, finding.gives)?;
+        for (label, text) in
+            [("found", &finding.cause), ("cost", &finding.cost), ("remedy", &finding.remedy)]
+        {
+            if let Some(text) = text {
+                writeln!(out, "{:>16}: {}", label, escape_controls(text))?;
+            }
+        }
+    }
+    let verdict = match (can_record, findings.iter().all(|finding| finding.available)) {
+        (false, _) => "This host cannot record. The other features are checked once it can.",
+        (true, false) => "This host can record, without what is missing.",
+        (true, true) => "This host can record everything.",
+    };
+    writeln!(out, "\n{verdict}")
+}

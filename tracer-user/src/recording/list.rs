@@ -1,0 +1,63 @@
+//! `tracer list`
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use crate::output;
+use crate::table::{Cell, Format, Table};
+use tracer_recorder::kernel::{self, Listed};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    what: What,
+}
+
+#[derive(clap::Subcommand)]
+enum What {
+    /// The events that -e and --counters take by name, and which of them work here
+    Events {
+        /// How to print
+        #[arg(long, default_value = "table")]
+        format: Format,
+    },
+    /// The containers that run on this host, by the names that --container and --pod take
+    Containers {
+        /// How to print
+        #[arg(long, default_value = "table")]
+        format: Format,
+    },
+    /// The functions and static probes that --probe can take from a binary, and why not the others
+    Functions(super::functions::Args),
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    match &args.what {
+        What::Events { format } => events(*format),
+        What::Containers { format } => super::list_containers::run(*format),
+        What::Functions(args) => super::functions::run(args),
+    }
+}
+
+fn events(format: Format) -> Result<ExitCode> {
+    let mut events = kernel::catalog();
+    events.sort_by_key(|event| event.counts == Some(false));
+    let answer = |works: Option<bool>| {
+        Cell::text(works.map_or("?", |works| if works { "yes" } else { "no" }))
+    };
+    let table = Table::of::<Listed>(&events)
+        .both("event", "EVENT", |event| Cell::text(&event.name))
+        .both("kind", "KIND", |event| Cell::text(event.kind))
+        .data("counts", |event| event.counts.map(Cell::Bool))
+        .data("samples", |event| event.samples.map(Cell::Bool))
+        .data("aliases", |event| Cell::List(event.aliases.clone()))
+        .show("--counters", |event| answer(event.counts))
+        .show("-e", |event| answer(event.samples))
+        .done();
+    output::print(|out| Ok(table.write(format, out, usize::MAX)?))?;
+    if events.iter().any(|event| event.counts.and(event.samples).is_none()) {
+        output::note("this user may not try every event; run with sudo to find out about the rest");
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,164 @@
+//! `tracer top`
+
+mod plain;
+mod rows;
+mod screen;
+mod state;
+
+use std::io::{self, IsTerminal};
+use std::process::ExitCode;
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow};
+use clap::ArgGroup;
+use crossbeam_channel::{Receiver, Sender};
+
+use self::rows::{Level, Sort};
+use super::record::{DEFAULT_FREQUENCY, caveats, describe, exit_code, positive_duration};
+use super::scope::ScopeArgs;
+use crate::{output, units};
+use tracer_format::mask::Argv;
+use tracer_format::schema::OptionalClass;
+use tracer_format::store::Trace;
+use tracer_recorder::kernel::{Event, Features, Rate, Sampling};
+use tracer_recorder::record::{
+    self, Events, Notice, Options, RecordingObserver, Scope, ViewOptions,
+};
+
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
+
+/// How long the view has to show its last picture.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(clap::Args)]
+#[command(
+    group = ArgGroup::new("scope").multiple(true),
+    after_help = "With no scope, it is -a. Nothing is written to disk. Where standard output is not a terminal, \
+                  it prints plain tables.\n\nKeys: arrows choose a row, Enter opens it and Esc goes back; c, p and t show \
+                  containers, processes and threads; s sorts, r reverses, / filters, space pauses, q quits."
+)]
+pub struct Args {
+    #[command(flatten)]
+    scope: ScopeArgs,
+
+    #[command(flatten)]
+    look: Look,
+
+    /// How long each picture covers
+    #[arg(short, long, value_name = "DURATION", default_value = "1s", value_parser = interval)]
+    interval: Duration,
+
+    /// Stop after this long
+    #[arg(short, long, value_parser = positive_duration)]
+    duration: Option<Duration>,
+}
+
+/// What it shows at first.
+#[derive(Clone, clap::Args)]
+struct Look {
+    /// What a row is [default: containers if there are any, else processes; in plain text, all three]
+    #[arg(long, value_name = "UNIT")]
+    by: Option<Level>,
+
+    /// The column to sort by
+    #[arg(long, value_name = "COLUMN", default_value = "cpu")]
+    sort: Sort,
+
+    /// Only rows with this in their name, container or id
+    #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
+    filter: String,
+
+    /// In plain text, print this many rows of each table, or all for 0
+    #[arg(short = 'n', long, value_name = "ROWS", default_value_t = 15)]
+    limit: usize,
+}
+
+fn interval(text: &str) -> Result<Duration, String> {
+    let interval = units::parse_duration(text)?;
+    (interval >= SHORTEST_INTERVAL)
+        .then_some(interval)
+        .ok_or_else(|| format!("give at least {SHORTEST_INTERVAL:?}"))
+}
+
+/// Starts the thread that shows the traces, once there will be some.
+struct Viewer {
+    look: Look,
+    full_screen: bool,
+    traces: Receiver<Trace>,
+    notices: (Sender<String>, Receiver<String>),
+    thread: Option<JoinHandle<Result<()>>>,
+}
+
+impl RecordingObserver for Viewer {
+    fn started(&mut self, features: &Features, events: &Events) -> Result<()> {
+        caveats(features).filter(|(matters, _)| *matters).for_each(|(_, text)| self.warn(text));
+        let (look, traces, notices) =
+            (self.look.clone(), self.traces.clone(), self.notices.1.clone());
+        let (full_screen, events) = (self.full_screen, events.clone());
+        let show = move || {
+            let shown = if full_screen {
+                screen::run(&look, &traces, &notices)
+            } else {
+                plain::run(&look, &traces)
+            };
+            events.stop();
+            shown
+        };
+        let thread = std::thread::Builder::new().name("tracer-top".into()).spawn(show);
+        self.thread = Some(thread.context("cannot start a thread")?);
+        Ok(())
+    }
+
+    fn notice(&mut self, notice: Notice) {
+        self.warn(describe(notice));
+    }
+}
+
+impl Viewer {
+    fn warn(&self, text: String) {
+        if self.full_screen { drop(self.notices.0.send(text)) } else { output::warn(&text) }
+    }
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let mut scope = Scope::from(args.scope);
+    scope.all |= scope.is_empty() && scope.command.is_empty();
+    let full_screen =
+        io::stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
+    let (sender, traces) = crossbeam_channel::bounded(1);
+    let rate = Rate::PerSecond(DEFAULT_FREQUENCY);
+    let options = Options {
+        scope,
+        duration: args.duration,
+        on: [OptionalClass::Sched, OptionalClass::Samples].into_iter().collect(),
+        sampling: Some(Sampling { events: vec![Event::cycles()], rate, required: false }),
+        argv: Argv::None,
+        flush_interval: Duration::MAX,
+        view: Some(ViewOptions { interval: args.interval, traces: sender, full_screen }),
+        ..Options::default()
+    };
+    let mut viewer = Viewer {
+        look: args.look,
+        full_screen,
+        traces,
+        notices: crossbeam_channel::unbounded(),
+        thread: None,
+    };
+    let outcome = record::run(&options, &mut viewer);
+    // The view ends with the last sender, and gives the terminal back before any error is printed.
+    drop(options);
+    // It never ends if the terminal has gone, or if nobody reads the pipe.
+    let began = Instant::now();
+    while viewer.thread.as_ref().is_some_and(|it| !it.is_finished()) && began.elapsed() < PATIENCE {
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    let shown = viewer
+        .thread
+        .filter(JoinHandle::is_finished)
+        .map(|thread| thread.join().map_err(|_| anyhow!("the view crashed; this is a bug")));
+    viewer.notices.1.try_iter().for_each(|text| output::warn(&text));
+    let outcome = outcome?;
+    shown.transpose()?.transpose()?;
+    Ok(exit_code(&outcome.command))
+}

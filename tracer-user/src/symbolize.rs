@@ -1,0 +1,73 @@
+//! `tracer symbolize`
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+
+use super::copy::CopyArgs;
+use super::{output, units, warnings};
+use tracer_format::store::Writer;
+use tracer_symbols::symbolize::{Search, Summary, symbolize};
+
+/// How many modules a warning names.
+const SHOWN: usize = 5;
+
+#[derive(clap::Args)]
+#[command(after_help = "Debug info that is not on this machine is fetched from the servers in \
+                        DEBUGINFOD_URLS, if that is set.")]
+pub struct Args {
+    #[command(flatten)]
+    copy: CopyArgs,
+
+    /// Also look here, for NAME, NAME.debug and .build-id/; repeatable
+    #[arg(long, value_name = "DIR")]
+    debug_dir: Vec<PathBuf>,
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let trace = args.copy.open()?;
+    let destination = args.copy.destination(&trace)?;
+    let directories = args.debug_dir.iter().map(|dir| {
+        dir.canonicalize().with_context(|| format!("cannot use --debug-dir {}", dir.display()))
+    });
+    let urls = std::env::var("DEBUGINFOD_URLS").unwrap_or_default();
+    let mut search = Search::new(directories.collect::<Result<_>>()?, &urls);
+
+    let (rows, summary) = symbolize(&trace, &mut search)?;
+    Writer::copy(&trace, destination, &rows)?;
+
+    warnings::warn_of_whole(&trace)?;
+    if trace.is_live() {
+        output::warn("it is still recording, so the copy reads as one that ended abruptly here");
+    }
+    search.faults().iter().for_each(|fault| output::warn(fault));
+    warn_of(
+        &summary,
+        true,
+        "no debug info was found",
+        "install it, or use --debug-dir or DEBUGINFOD_URLS",
+    );
+    warn_of(&summary, false, "no build id was recorded", "link with --build-id, and record again");
+    output::note(&format!(
+        "wrote {}: {} of {} got a line and {} a name; {} added",
+        args.copy.output.display(),
+        units::count(summary.located),
+        units::quantity(summary.frames, "frame", "frames"),
+        units::count(summary.named),
+        units::quantity(summary.inlined, "inlined frame", "inlined frames"),
+    ));
+    Ok(ExitCode::SUCCESS)
+}
+
+fn warn_of(summary: &Summary, with_build_id: bool, cause: &str, remedy: &str) {
+    let modules = summary.missing.iter().filter(|(_, has_id)| *has_id == with_build_id);
+    let mut names: Vec<_> = modules.map(|(module, _)| module.to_string()).collect();
+    if names.len() > SHOWN {
+        let more = names.split_off(SHOWN).len();
+        names.push(format!("and {more} more"));
+    }
+    if !names.is_empty() {
+        output::warn(&format!("{cause} for {}; {remedy}", names.join(", ")));
+    }
+}
