@@ -137,7 +137,7 @@ pub struct ProbeSettings {
     /// Each function has this many [`Hits`], a power of two, so that CPUs seldom share one.
     pub shards: u32,
     /// Of any site.
-    pub most_arguments: u32,
+    pub max_arguments: u32,
     pub page_shift: u32,
     /// The only user whose processes the recorder can repair, or [`crate::settings::ABSENT`] for all.
     pub repairs_uid: u32,

@@ -9,25 +9,25 @@ pub mod kind {
     pub const RENAME: u8 = 3;
     pub const EXEC: u8 = 4;
     pub const EXIT: u8 = 5;
-    pub const GONE: u8 = 6;
+    pub const LAST_SWITCH: u8 = 6;
     pub const CALL: u8 = 7;
     pub const LOSS: u8 = 8;
     pub const RESYNC: u8 = 9;
     pub const CALLS_LOST: u8 = 10;
-    pub const SEEN: u8 = 11;
-    pub const ARRIVED: u8 = 12;
+    pub const TASK_SCANNED: u8 = 11;
+    pub const MISSED_SWITCH_IN: u8 = 12;
     pub const WAIT_STACK: u8 = 13;
     /// Only wakes the recorder, and has nothing after its kind.
-    pub const NUDGE: u8 = 14;
+    pub const WAKE_READER: u8 = 14;
     /// A [`super::WaitStack`] of a thread that has been in a probed call for long.
     pub const CALL_STACK: u8 = 15;
     pub const COUNTS: u8 = 16;
     pub const THROTTLED: u8 = 32;
-    pub const HELD: u8 = 33;
+    pub const THROTTLED_WAIT: u8 = 33;
     pub const QUEUED: u8 = 34;
     pub const FROZEN: u8 = 35;
     /// Kinds from here on are made by the recorder.
-    pub const FIRST_OF_RECORDER: u8 = 128;
+    pub const FIRST_SYNTHETIC: u8 = 128;
 }
 
 /// The classes of record whose losses the eBPF programs count.
@@ -264,7 +264,7 @@ pub struct Task {
 
 impl Task {
     /// Nothing happened just now: the recorder merely did not know, or not yet.
-    pub const NOTICED: u8 = 0;
+    pub const DISCOVERED: u8 = 0;
     pub const FORKED: u8 = 1;
     pub const EXECED: u8 = 2;
     pub const MOVED: u8 = 3;
@@ -301,7 +301,7 @@ pub struct Exec {
     pub key: ThreadKey,
 }
 
-/// A thread begins to exit. It goes on running until [`Gone`].
+/// A thread begins to exit. It goes on running until [`LastSwitch`].
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Exit {
@@ -323,7 +323,7 @@ pub struct Exit {
 /// A thread left the CPU for the last time. No record names it afterwards, except as a waker.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct Gone {
+pub struct LastSwitch {
     pub ts: u64,
     pub kind: u8,
     pub _pad: [u8; 3],
@@ -491,7 +491,7 @@ pub struct Loss {
 
 impl Loss {
     pub const BEGINS: u8 = 0;
-    pub const GOES_ON: u8 = 1;
+    pub const ONGOING: u8 = 1;
     pub const ENDED: u8 = 2;
 }
 
@@ -528,8 +528,8 @@ pub struct CallsLost {
 /// A census found this thread alive.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct Seen {
-    /// Of kind [`kind::SEEN`].
+pub struct TaskScanned {
+    /// Of kind [`kind::TASK_SCANNED`].
     pub thread: Resync,
     pub arrival: Arrival,
 }
@@ -537,7 +537,7 @@ pub struct Seen {
 /// A thread is about to leave a CPU, and the kernel did not show the switch that put it there.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct Arrived {
+pub struct MissedSwitchIn {
     pub ts: u64,
     pub kind: u8,
     pub _pad: [u8; 3],
@@ -594,13 +594,13 @@ const _: () = {
     assert!(size_of::<Rename>() == 32);
     assert!(size_of::<Exec>() == 16);
     assert!(size_of::<Exit>() == 48);
-    assert!(size_of::<Gone>() == 32);
+    assert!(size_of::<LastSwitch>() == 32);
     assert!(size_of::<WaitStack>() == 48);
     assert!(size_of::<Call>() == 72);
     assert!(size_of::<Counts>() == 24);
     assert!(size_of::<Loss>() == 32);
     assert!(size_of::<Resync>() == 40);
     assert!(size_of::<CallsLost>() == 24);
-    assert!(size_of::<Seen>() == 64);
-    assert!(size_of::<Arrived>() == 40);
+    assert!(size_of::<TaskScanned>() == 64);
+    assert!(size_of::<MissedSwitchIn>() == 40);
 };

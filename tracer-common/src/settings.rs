@@ -46,7 +46,7 @@ pub struct Settings {
     pub counter_times: u32,
     pub ring_size: u32,
     /// In each CPU's lane; a power of two.
-    pub lane_slots: u32,
+    pub switch_slots: u32,
     /// `CPUHP_ONLINE`.
     pub cpu_online: u32,
     /// `bpf_probe_read_kernel` is allowed. Lockdown refuses it.
@@ -99,7 +99,7 @@ impl GroupName {
 /// A cgroup has been made.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct MadeGroup {
+pub struct NewCgroup {
     pub ts: u64,
     pub id: u64,
     /// It is in the scope.

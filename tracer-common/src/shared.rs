@@ -4,7 +4,7 @@ use core::sync::atomic::AtomicU64;
 
 use crate::records::{Switch, class};
 
-pub mod census {
+pub mod task_scan {
     /// It finds the tasks and their scope, and says nothing.
     pub const ADOPT: u64 = 0;
     /// It says which threads are alive, and describes those that have changed.
@@ -34,8 +34,8 @@ pub struct Control {
     pub off: AtomicU64,
     /// Written by the recorder: it has no buffer to drain into.
     pub pool_full: AtomicU64,
-    /// Written by the recorder: what the [`census`] that it is about to take is for.
-    pub census: AtomicU64,
+    /// Written by the recorder: what the [`task_scan`] that it is about to take is for.
+    pub task_scan: AtomicU64,
     /// Written by the recorder: no program runs when a thread resumes.
     pub stacks_on_leaving: AtomicU64,
     /// The bits of the preempt count that mean a hardware interrupt. 0 until measured.
@@ -43,9 +43,9 @@ pub struct Control {
     /// While `hardirq_mask` is 0, the preempt count in the latest timer interrupt.
     pub count_in_timer: AtomicU64,
     /// Set when a census adds a task to the scope, whose children it may have passed already.
-    pub census_followed: AtomicU64,
+    pub task_scan_followed: AtomicU64,
     /// Set when threads changed cgroup and no tracepoint named them.
-    pub census_wanted: AtomicU64,
+    pub task_scan_wanted: AtomicU64,
     /// Set when the recorder's child has left the CPU for the last time.
     pub command_gone: AtomicU64,
     /// New tasks for which the kernel had no storage.
@@ -85,8 +85,8 @@ pub struct CpuState {
     /// How many more runs of the scheduler's programs go untimed.
     pub untimed: AtomicU64,
     /// How many switches have been put in this CPU's lane, and how many the recorder has taken.
-    pub lane_head: AtomicU64,
-    pub lane_tail: AtomicU64,
+    pub switch_head: AtomicU64,
+    pub switch_tail: AtomicU64,
     /// How many samples the filter has let through.
     pub samples_taken: AtomicU64,
     pub _pad: [AtomicU64; 5],
@@ -94,7 +94,7 @@ pub struct CpuState {
 
 /// A place in a lane, laid out as a record is in a ring.
 #[repr(C)]
-pub struct LaneSlot {
+pub struct SwitchSlot {
     pub len: u64,
     pub switch: Switch,
 }

@@ -74,7 +74,7 @@ pub struct Throttled {
 }
 
 impl Throttled {
-    pub const GOES_ON: u8 = 0;
+    pub const ONGOING: u8 = 0;
     pub const ENDED: u8 = 1;
     /// It is over, and nothing shows since when.
     pub const ENDED_UNSEEN: u8 = 2;
@@ -86,7 +86,7 @@ impl Throttled {
 /// addresses of that queue and its ancestors follow. No such record means that none did.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct Held {
+pub struct ThrottledWait {
     pub ts: u64,
     pub kind: u8,
     /// Any of the constants below. With neither, there is no telling for how long.
@@ -97,11 +97,11 @@ pub struct Held {
     pub dur: u64,
 }
 
-impl Held {
+impl ThrottledWait {
     /// `dur` is from the queue's clock.
     pub const TIMED: u8 = 1;
     /// No [`Throttled`] record of that time was dropped.
     pub const ALL_REPORTED: u8 = 2;
 }
 
-const _: () = assert!(size_of::<Throttled>() == 64 && size_of::<Held>() == 32);
+const _: () = assert!(size_of::<Throttled>() == 64 && size_of::<ThrottledWait>() == 32);

@@ -16,7 +16,7 @@ pub fn refresh(task: Task, thread: &Thread, named: bool, program: Program) {
     // A census clears `stale` a moment before its description is out.
     let due = if thread.known.get() { thread.stale.get() } else { named || thread.in_scope.get() };
     if due {
-        send(task, thread, records::Task::NOTICED, kernel::now(), program);
+        send(task, thread, records::Task::DISCOVERED, kernel::now(), program);
     }
 }
 
@@ -36,7 +36,7 @@ pub fn send(task: Task, thread: &Thread, cause: u8, ts: u64, program: Program) -
     description.task.cause = cause;
     fill(task, thread, description);
     let sent = ring::send(class::LIFECYCLE, ts, bytes(description));
-    if !sent && cause != records::Task::NOTICED {
+    if !sent && cause != records::Task::DISCOVERED {
         ring::lose(class::LIFECYCLE, ts, false);
     }
     settle(thread, description, sent);

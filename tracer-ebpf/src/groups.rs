@@ -1,6 +1,6 @@
 //! Taking a cgroup into the scope as it is made, before any task can be in it.
 
-use tracer_common::settings::{GroupName, MadeGroup, ScopeRoot};
+use tracer_common::settings::{GroupName, NewCgroup, ScopeRoot};
 
 use crate::kernel::{self, Bytes, Object, Ring, SharedWord, field, follow, setting};
 use crate::thread;
@@ -12,7 +12,7 @@ pub fn made(cgroup: Object, path: u64) {
     let (parent, hierarchy) = (follow!(node, kernfs_parent), u64::from(hierarchy));
     let (false, Some(control)) = (parent.is_null(), kernel::control()) else { return };
     let name = GroupName { hierarchy, parent: field!(parent, kernfs_id), name: [0; 256] };
-    let mut made = MadeGroup { ts: 0, id: field!(node, kernfs_id), inside: 0, path: name };
+    let mut made = NewCgroup { ts: 0, id: field!(node, kernfs_id), inside: 0, path: name };
     let mut taken = false;
     if setting!(read_kernel) != 0 {
         let name = &mut made.path;

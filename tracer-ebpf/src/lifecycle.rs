@@ -186,7 +186,7 @@ pub fn moved(to: Object, task: Task, whole_process: bool) {
         if !alive && control.leaderless_move_at.read() == 0 && thread::may_be_in_scope(to) {
             control.leaderless_move_at.write(ts);
         }
-        control.census_wanted.write(1);
-        ring::nudge(ts);
+        control.task_scan_wanted.write(1);
+        ring::send_wakeup(ts);
     }
 }

@@ -6,22 +6,22 @@
 #![allow(internal_features)]
 
 mod calls;
-mod census;
 mod counters;
 mod describe;
 mod freezer;
 mod groups;
 #[allow(unsafe_code)]
 mod kernel;
-mod lane;
 mod lifecycle;
 mod meter;
-mod outside;
+mod out_of_scope;
 #[allow(unsafe_code)]
 mod programs;
 mod queueing;
 mod ring;
 mod switch;
+mod switch_ring;
+mod task_scan;
 mod thread;
 mod throttling;
 mod wait_stacks;

@@ -12,7 +12,7 @@ use crate::meter::timed;
 use crate::thread::Thread;
 use crate::throttling::{holds, timers};
 use crate::{
-    calls, census, counters, groups, lifecycle, queueing, ring, switch, wait_stacks, wake,
+    calls, counters, groups, lifecycle, queueing, ring, switch, task_scan, wait_stacks, wake,
 };
 
 #[unsafe(link_section = "license")]
@@ -153,7 +153,7 @@ fn cpuhp_exit(ctx: Context) -> i32 {
     let stays = ctx.scalar(1) as u32 == setting!(cpu_online);
     if let (false, Some(cpu)) = (stays, kernel::cpu_state(ctx.scalar(0) as u32)) {
         cpu.hotplug_at.write(kernel::now());
-        ring::rouse(kernel::now());
+        ring::wake_if_slow_polling(kernel::now());
     }
     0
 }
@@ -256,10 +256,10 @@ fn sample_filter(_: *mut c_void) -> u32 {
 
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "iter/task")]
-fn take_census(ctx: *mut c_void) -> u32 {
+fn scan_tasks(ctx: *mut c_void) -> u32 {
     // SAFETY: the kernel calls a task iterator with a `bpf_iter__task`.
     if let Some(step) = unsafe { Iteration::new(ctx) } {
-        census::visit(step);
+        task_scan::visit(step);
     }
     0
 }

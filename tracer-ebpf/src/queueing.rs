@@ -11,7 +11,7 @@ use crate::kernel::{
 };
 use crate::thread::Thread;
 use crate::throttling::{self, holds};
-use crate::{outside, ring};
+use crate::{out_of_scope, ring};
 
 /// `SCX_TASK_QUEUED`, which stays set while the task runs.
 const ON_EXT_QUEUE: u32 = 1;
@@ -55,7 +55,7 @@ fn count(task: Task) -> u32 {
 /// `set_task_cpu` has yet to count the move, and to make it.
 #[inline(always)]
 pub fn migrating(task: Task, cpu: u32) {
-    if outside::is_known(task) || !ring::wants(class::SCHED) {
+    if out_of_scope::is_known(task) || !ring::wants(class::SCHED) {
         return;
     }
     let Some(thread) = Thread::of(task).filter(|thread| thread.in_scope.get()) else { return };

@@ -69,20 +69,20 @@ fn stir(ts: u64) -> bool {
 
 /// For what is as urgent as a lifecycle record, and has none.
 #[inline(always)]
-pub fn rouse(ts: u64) {
+pub fn wake_if_slow_polling(ts: u64) {
     if stir(ts) {
-        nudge(ts);
+        send_wakeup(ts);
     }
 }
 
 /// Has the recorder look at its rings and at what is asked of it.
 #[inline(never)]
-pub fn nudge(ts: u64) {
+pub fn send_wakeup(ts: u64) {
     // A ring that is fuller has woken it already.
     if let Some(ring) = Ring::of(kernel::this_cpu())
         && ring.used() < u64::from(setting!(ring_size) / 4)
     {
-        ring.write(Bytes::of(&[ts, kind::NUDGE.into()]), true);
+        ring.write(Bytes::of(&[ts, kind::WAKE_READER.into()]), true);
     }
 }
 

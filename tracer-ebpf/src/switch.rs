@@ -1,14 +1,16 @@
 //! Context switches.
 
 use tracer_common::records::{
-    Arrival, Arrived, Gone, Resync, Status, Switch, ThreadKey, Wake, class, kind,
+    Arrival, LastSwitch, MissedSwitchIn, Resync, Status, Switch, ThreadKey, Wake, class, kind,
 };
 use tracer_common::settings::wait_stacks::NEVER;
 
 use crate::kernel::{self, Bytes, Object, Program, SharedWord, Task, field, setting, state};
 use crate::thread::Thread;
 use crate::throttling::holds;
-use crate::{calls, counters, describe, lane, meter, outside, queueing, ring, wait_stacks};
+use crate::{
+    calls, counters, describe, meter, out_of_scope, queueing, ring, switch_ring, wait_stacks,
+};
 
 #[inline(always)]
 pub fn switched(ctx: Object, preempted: bool, prev: Task, next: Task, prev_state: Option<u32>) {
@@ -21,7 +23,7 @@ pub fn switched(ctx: Object, preempted: bool, prev: Task, next: Task, prev_state
         state => prev_state.unwrap_or(state),
     };
     let dead = state & state::DEAD != 0;
-    if !dead && outside::is_known(prev) && outside::is_known(next) {
+    if !dead && out_of_scope::is_known(prev) && out_of_scope::is_known(next) {
         return;
     }
     let wanted = ring::wants(class::SCHED) || counters::are_on();
@@ -48,7 +50,7 @@ fn record(ctx: Object, prev: Task, leaving: Option<&Thread>, next: Task, state: 
         describe::refresh(next, thread, false, Program::Switch);
         thread.seen_state.set(Status::RUNNING);
     }
-    outside::note(next, arriving);
+    out_of_scope::note(next, arriving);
     let arriving = arriving.filter(|thread| thread.in_scope.get());
     let mut unseen_arrival = false;
     if let Some(thread) = leaving {
@@ -58,7 +60,7 @@ fn record(ctx: Object, prev: Task, leaving: Option<&Thread>, next: Task, state: 
         describe::refresh(prev, thread, arriving.is_some(), Program::Switch);
         thread.seen_state.set(Status::RUNNABLE);
     }
-    outside::note(prev, leaving);
+    out_of_scope::note(prev, leaving);
     let prev_key = match leaving {
         Some(thread) => thread.key,
         None if prev.is_idle() => ThreadKey::NONE,
@@ -122,11 +124,11 @@ fn record(ctx: Object, prev: Task, leaving: Option<&Thread>, next: Task, state: 
         calls::clocks::arriving(thread, next.switches(), ts);
         intelligible &= advance(thread, next.switches(), false, ts);
     }
-    // Only within the ring is a switch sure to be lost with its description, or to precede its `Gone`.
+    // Only within the ring is a switch sure to be lost with its description, or to precede its `LastSwitch`.
     let is_stale = |thread: Option<&Thread>| thread.is_some_and(|thread| thread.stale.get());
     let plain = state & state::DEAD == 0 && !is_stale(leaving) && !is_stale(arriving);
     if intelligible
-        && (plain && lane::send(&switch) || ring::send(class::SCHED, ts, Bytes::of(&switch)))
+        && (plain && switch_ring::send(&switch) || ring::send(class::SCHED, ts, Bytes::of(&switch)))
     {
         if let Some(thread) = leaving {
             wait_stacks::leaving(ctx, prev, thread, switch.prev_status());
@@ -173,7 +175,8 @@ fn report_arrival(task: Task, thread: &Thread, ts: u64) {
         arrival.wake = thread.wake(ts);
         thread.wake_source.set(Wake::NONE);
     }
-    let arrived = Arrived { ts, kind: kind::ARRIVED, _pad: [0; 3], key: thread.key, arrival };
+    let arrived =
+        MissedSwitchIn { ts, kind: kind::MISSED_SWITCH_IN, _pad: [0; 3], key: thread.key, arrival };
     let ready = thread.lost_at.get() == 0 || resync(thread, ts);
     if !(ready && ring::send(class::SCHED, ts, Bytes::of(&arrived))) {
         ring::lose(class::SCHED, ts, false);
@@ -230,9 +233,9 @@ fn resync(thread: &Thread, ts: u64) -> bool {
 fn gone(task: Task, thread: &Thread) {
     thread.seen_state.set(Status::DEAD);
     if thread.known.get() {
-        let gone = Gone {
+        let gone = LastSwitch {
             ts: kernel::now(),
-            kind: kind::GONE,
+            kind: kind::LAST_SWITCH,
             _pad: [0; 3],
             key: thread.key,
             cpu_time: field!(task.0, task_runtime),
@@ -242,7 +245,7 @@ fn gone(task: Task, thread: &Thread) {
         if let (false, Some(control)) =
             (ring::send(class::LIFECYCLE, gone.ts, Bytes::of(&gone)), kernel::control())
         {
-            control.census_wanted.write(1);
+            control.task_scan_wanted.write(1);
         }
     }
     if let (true, Some(control)) = (thread.is_command.get(), kernel::control()) {

@@ -7,7 +7,7 @@ use tracer_common::records::{Ids, ProcessKey, Status, ThreadKey, Wake};
 use tracer_common::settings::{ABSENT, MAX_HIERARCHIES, ScopeRoot};
 
 use crate::kernel::{self, Object, Task, field, follow, setting};
-use crate::outside;
+use crate::out_of_scope;
 use crate::queueing::Migrations;
 use crate::throttling::holds::Hold;
 
@@ -192,7 +192,7 @@ impl Thread {
             self.migrations.forget(task);
             self.in_scope.set(inside);
         }
-        outside::forget(task);
+        out_of_scope::forget(task);
     }
 
     /// Its switches have gone unseen for a while. The recorder is told anew what it is doing.

@@ -8,7 +8,7 @@ use tracer_common::records::{ThreadKey, Wake, class};
 use tracer_common::shared::Interrupt;
 
 use crate::kernel::{self, Object, Program, SharedWord, Task, field};
-use crate::outside;
+use crate::out_of_scope;
 use crate::ring;
 use crate::thread::Thread;
 use crate::throttling::holds;
@@ -84,7 +84,7 @@ fn set_sender(interrupt: &Interrupt, key: ThreadKey) {
 /// Leaves the wakeup with the thread; its next switch carries it to the recorder.
 #[inline(always)]
 pub fn waking(task: Task) {
-    if outside::is_known(task) || !ring::wants(class::SCHED) {
+    if out_of_scope::is_known(task) || !ring::wants(class::SCHED) {
         return;
     }
     let Some(thread) = Thread::of(task) else { return };

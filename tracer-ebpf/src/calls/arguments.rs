@@ -12,12 +12,12 @@ pub type Saved = [u64; REGISTERS + 1];
 #[inline(never)]
 pub fn read(registers: Registers, row: u16, saved: &mut Saved, record: &mut CallBuffer) {
     let Some(row) = kernel::arguments(row) else { return };
-    if setting!(probes.most_arguments) == 0 || row.count == 0 {
+    if setting!(probes.max_arguments) == 0 || row.count == 0 {
         return;
     }
     registers.save(saved);
     for index in 0..MAX_ARGUMENTS {
-        if index >= row.count as usize || index >= setting!(probes.most_arguments) as usize {
+        if index >= row.count as usize || index >= setting!(probes.max_arguments) as usize {
             break;
         }
         if !evaluate(&row.operands[index], saved, &mut record.arguments()[index]) {

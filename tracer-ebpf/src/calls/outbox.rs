@@ -28,7 +28,7 @@ pub struct Outbox {
 fn stride() -> usize {
     size_of::<Call>()
         + setting!(counters) as usize * size_of::<Reading>()
-        + setting!(probes.most_arguments) as usize * 8
+        + setting!(probes.max_arguments) as usize * 8
 }
 
 impl Outbox {

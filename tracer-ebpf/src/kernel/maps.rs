@@ -14,7 +14,7 @@ use aya_ebpf::btf_maps::{Array, ArrayOfMaps, HashMap, PerCpuArray, RingBuf};
 use aya_ebpf::macros::btf_map;
 use tracer_common::records::{self, MAX_ARGV, MAX_CGROUP_PATH, MAX_FILENAME, ThreadKey};
 use tracer_common::settings::{GroupName, ScopeRoot};
-use tracer_common::shared::{Control, CpuState, LaneSlot};
+use tracer_common::shared::{Control, CpuState, SwitchSlot};
 
 use super::{Bytes, Task, helpers};
 use crate::thread::Thread;
@@ -32,7 +32,7 @@ static RINGS: ArrayOfMaps<RingBuf<u8, { 64 << 10 }>, 1> = ArrayOfMaps::new();
 
 /// That of CPU 0, then that of CPU 1, and so on.
 #[btf_map]
-static LANES: Array<LaneSlot, 1, MMAPABLE> = Array::new();
+static SWITCH_RINGS: Array<SwitchSlot, 1, MMAPABLE> = Array::new();
 
 #[btf_map]
 static SCOPE: HashMap<ScopeRoot, u32, 1> = HashMap::new();
@@ -41,7 +41,7 @@ static SCOPE: HashMap<ScopeRoot, u32, 1> = HashMap::new();
 #[btf_map]
 static AWAITED: HashMap<GroupName, ScopeRoot, 1, { BPF_F_NO_PREALLOC as usize }> = HashMap::new();
 
-/// Of `MadeGroup`s.
+/// Of `NewCgroup`s.
 #[btf_map]
 static GROUPS: RingBuf<u8, { 64 << 10 }> = RingBuf::new();
 
@@ -49,7 +49,7 @@ static GROUPS: RingBuf<u8, { 64 << 10 }> = RingBuf::new();
 static THREADS: TaskStorage<Thread> = TaskStorage::new();
 
 #[btf_map]
-static DESCRIPTIONS: PerCpuArray<Description, { Program::Census as usize + 1 }> =
+static DESCRIPTIONS: PerCpuArray<Description, { Program::TaskScan as usize + 1 }> =
     PerCpuArray::new();
 
 #[btf_map]
@@ -61,9 +61,9 @@ static PACKETS: Array<Packet, { 1 << PACKET_BITS }> = Array::new();
 const PACKET_BITS: u32 = 12;
 
 #[btf_map]
-static OUTSIDERS: Array<Outsider, OUTSIDER_SLOTS> = Array::new();
+static OUT_OF_SCOPE: Array<OutOfScopeTask, OUT_OF_SCOPE_SLOTS> = Array::new();
 
-const OUTSIDER_SLOTS: usize = 1 << 15;
+const OUT_OF_SCOPE_SLOTS: usize = 1 << 15;
 
 /// aya has no type for this kind of map. The loader reads the definition from its BTF.
 #[repr(C)]
@@ -109,7 +109,7 @@ pub enum Program {
     Exec,
     Exit,
     Move,
-    Census,
+    TaskScan,
 }
 
 #[repr(C)]
@@ -134,16 +134,16 @@ pub struct Packet {
     pub sender: Cell<ThreadKey>,
 }
 
-/// See [`crate::outside`].
+/// See [`crate::out_of_scope`].
 #[repr(C)]
-pub struct Outsider {
+pub struct OutOfScopeTask {
     pub tag: AtomicU64,
     pub cgroups: AtomicU64,
 }
 
 #[inline(always)]
-pub fn outsider_slot(task: Task) -> Option<&'static Outsider> {
-    OUTSIDERS.get(task.global_tid() % OUTSIDER_SLOTS as u32)
+pub fn out_of_scope_slot(task: Task) -> Option<&'static OutOfScopeTask> {
+    OUT_OF_SCOPE.get(task.global_tid() % OUT_OF_SCOPE_SLOTS as u32)
 }
 
 #[inline(always)]
@@ -157,9 +157,9 @@ pub fn cpu_state(cpu: u32) -> Option<&'static CpuState> {
 }
 
 #[inline(always)]
-pub fn lane_slot(index: u32) -> Option<&'static mut LaneSlot> {
+pub fn switch_slot(index: u32) -> Option<&'static mut SwitchSlot> {
     // SAFETY: only its CPU's switches write to it, and the recorder reads it only once it is published.
-    LANES.get_ptr_mut(index).map(|slot| unsafe { &mut *slot })
+    SWITCH_RINGS.get_ptr_mut(index).map(|slot| unsafe { &mut *slot })
 }
 
 #[inline(always)]

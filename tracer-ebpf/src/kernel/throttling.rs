@@ -9,7 +9,7 @@ use core::sync::atomic::AtomicU64;
 use aya_ebpf::btf_maps::{Array, LruHashMap, PerCpuArray};
 use aya_ebpf::macros::btf_map;
 use tracer_common::records::MAX_CGROUP_PATH;
-use tracer_common::throttling::{Held, MAX_DEPTH, Throttled, style};
+use tracer_common::throttling::{MAX_DEPTH, Throttled, ThrottledWait, style};
 
 use super::{Task, helpers, read_kernel, setting};
 
@@ -34,7 +34,7 @@ static THROTTLES: LruHashMap<u64, Throttle, 8192> = LruHashMap::new();
 static QUOTA_SHARED: Array<QuotaShared, 1> = Array::new();
 
 #[btf_map]
-static SURVEYS: PerCpuArray<Survey, { Surveyor::Census as usize + 1 }> = PerCpuArray::new();
+static SURVEYS: PerCpuArray<Survey, { Surveyor::TaskScan as usize + 1 }> = PerCpuArray::new();
 
 #[btf_map]
 static REFILLS: PerCpuArray<Refill, 1> = PerCpuArray::new();
@@ -64,13 +64,13 @@ pub struct QuotaShared {
 pub enum Surveyor {
     Scheduler,
     Timer,
-    Census,
+    TaskScan,
 }
 
 /// The state of a walk over queues. It is in a map, where the verifier does not track its values.
 #[repr(C)]
 pub struct Survey {
-    pub held: Held,
+    pub held: ThrottledWait,
     pub queues: [u64; MAX_DEPTH],
     pub throttled: Throttled,
     /// With room for one more name.

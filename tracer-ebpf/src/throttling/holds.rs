@@ -3,7 +3,7 @@
 use core::cell::Cell;
 
 use tracer_common::records::{Status, class, kind};
-use tracer_common::throttling::{Held, MAX_DEPTH, style};
+use tracer_common::throttling::{MAX_DEPTH, ThrottledWait, style};
 
 use super::{clock, is_seen, throttles};
 use crate::kernel::{
@@ -115,7 +115,7 @@ pub fn found(task: Task, thread: &Thread) {
     if is_seen() && thread.in_scope.get() && thread.hold.state.get() == Hold::NEVER_SEEN {
         let waits = task.state() == 0 && !task.is_on_cpu();
         let state = if waits { Hold::PREEMPTED } else { Hold::FREE };
-        begin(task, &thread.hold, state, kernel::now(), Surveyor::Census);
+        begin(task, &thread.hold, state, kernel::now(), Surveyor::TaskScan);
     }
 }
 
@@ -125,7 +125,7 @@ pub fn still_waiting(step: Iteration, thread: &Thread) {
     if is_seen()
         && thread.in_scope.get()
         && is_touched(step.task, &thread.hold)
-        && let Some(survey) = kernel::survey(Surveyor::Census)
+        && let Some(survey) = kernel::survey(Surveyor::TaskScan)
     {
         fill(step.task, thread, kernel::now(), survey);
         step.write(bytes(survey));
@@ -185,7 +185,7 @@ fn send(task: Task, thread: &Thread, ts: u64) -> bool {
 fn fill(task: Task, thread: &Thread, ts: u64, survey: &mut Survey) {
     let (hold, queue) = (&thread.hold, Queue(thread.hold.queue.get()));
     let record = &mut survey.held;
-    (record.ts, record.kind, record.key) = (ts, kind::HELD, thread.key);
+    (record.ts, record.kind, record.key) = (ts, kind::THROTTLED_WAIT, thread.key);
     // If its arrival went unseen, a hold that is going on is the one that ends its run.
     let ran = task.global_tid() == Task::current().global_tid();
     let clock = if ran { queue.held_total() } else { clock_of(queue, ts) };
@@ -194,17 +194,17 @@ fn fill(task: Task, thread: &Thread, ts: u64, survey: &mut Survey) {
     survey.held.flags = 0;
     if hold.lost.get() == 0 && is_fair(task) && Entity::of(task).queue().0 == queue.0 {
         if kernel::is_timed() {
-            survey.held.flags |= Held::TIMED;
+            survey.held.flags |= ThrottledWait::TIMED;
         }
         if kernel::quota_shared().is_some_and(|shared| shared.lost_at.read() < hold.since.get()) {
-            survey.held.flags |= Held::ALL_REPORTED;
+            survey.held.flags |= ThrottledWait::ALL_REPORTED;
         }
     }
 }
 
 #[inline(always)]
 fn bytes(survey: &Survey) -> Bytes {
-    Bytes::prefix(&survey.held, size_of::<Held>() + 8 * at_most::<MAX_DEPTH>(survey.depth))
+    Bytes::prefix(&survey.held, size_of::<ThrottledWait>() + 8 * at_most::<MAX_DEPTH>(survey.depth))
 }
 
 /// Watches, observes and lists the task's queue and those above it.

@@ -60,7 +60,7 @@ pub fn observe(queue: Queue, survey: &mut Survey) {
 
 #[inline(always)]
 pub fn goes_on(queue: Queue, stamp: u64, survey: &mut Survey) {
-    send(queue, stamp, Throttled::GOES_ON, survey.held.ts + queue.group().period(), survey);
+    send(queue, stamp, Throttled::ONGOING, survey.held.ts + queue.group().period(), survey);
 }
 
 #[inline(always)]

@@ -3,8 +3,8 @@
 //! When the pool is empty nothing is drained: the rings then overflow in the kernel, which counts
 //! what it drops, and neither the traced programs nor the recorder's memory notice.
 
-mod pack;
+mod batch;
 mod pool;
 
-pub use pack::Pack;
-pub use pool::{Drained, Packs, Pool, pool};
+pub use batch::RecordBatch;
+pub use pool::{BatchPool, BatchReceiver, Drained, pool};

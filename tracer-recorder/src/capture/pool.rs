@@ -6,16 +6,16 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 
-use super::Pack;
-use crate::records::Source;
+use super::RecordBatch;
+use crate::records::RecordStream;
 
-/// With [`pack_size`], 16 MiB on most hosts. Each is made when it is needed.
-const PACKS: usize = 64;
+/// With [`batch_size`], 16 MiB on most hosts. Each is made when it is needed.
+const MAX_BATCHES: usize = 64;
 /// Packs that were spare for this many nanoseconds are freed, or the pool would keep for ever the
 /// memory of its longest stall.
 const MAX_IDLE: u64 = 5_000_000_000;
 
-fn pack_size(cpus: usize) -> usize {
+fn batch_size(cpus: usize) -> usize {
     (cpus * (16 << 10)).max(256 << 10)
 }
 
@@ -25,61 +25,61 @@ pub enum Drained {
     ReaderGone,
 }
 
-pub struct Pool {
+pub struct BatchPool {
     /// Used last in, first out, which keeps the same few warm.
-    spare: Vec<Pack>,
+    spare: Vec<RecordBatch>,
     /// How many more may be made.
     unmade: usize,
     /// So many at the bottom of `spare` have not been used since that watermark.
     idle: (usize, u64),
     /// One that is kept back for more, so that a stall uses up the pool's bytes, not just its packs.
-    open: Option<Pack>,
+    open: Option<RecordBatch>,
     size: usize,
     /// Every record up to this time is in a pack.
     pub watermark: u64,
-    returned: Receiver<Pack>,
-    filled: Sender<Pack>,
+    returned: Receiver<RecordBatch>,
+    filled: Sender<RecordBatch>,
     crowded: Arc<AtomicBool>,
 }
 
 /// The reading end. It ends when the capture does.
-pub struct Packs {
-    filled: Receiver<Pack>,
-    returned: Sender<Pack>,
+pub struct BatchReceiver {
+    filled: Receiver<RecordBatch>,
+    returned: Sender<RecordBatch>,
 }
 
 /// `crowded` is set while half of the packs are waiting to be read.
-pub fn pool(cpus: usize, crowded: Arc<AtomicBool>) -> (Pool, Packs) {
-    let (to_reader, from_capture) = bounded(PACKS);
-    let (to_capture, from_reader) = bounded(PACKS);
-    let pool = Pool {
+pub fn pool(cpus: usize, crowded: Arc<AtomicBool>) -> (BatchPool, BatchReceiver) {
+    let (to_reader, from_capture) = bounded(MAX_BATCHES);
+    let (to_capture, from_reader) = bounded(MAX_BATCHES);
+    let pool = BatchPool {
         spare: Vec::new(),
-        unmade: PACKS,
+        unmade: MAX_BATCHES,
         idle: (0, 0),
         open: None,
-        size: pack_size(cpus),
+        size: batch_size(cpus),
         watermark: 0,
         returned: from_reader,
         filled: to_reader,
         crowded,
     };
-    (pool, Packs { filled: from_capture, returned: to_capture })
+    (pool, BatchReceiver { filled: from_capture, returned: to_capture })
 }
 
-impl Pool {
+impl BatchPool {
     /// Moves the records up to that time into packs, and sends those on.
-    pub fn drain(&mut self, sources: &mut [&mut dyn Source], until: u64) -> Drained {
+    pub fn drain(&mut self, sources: &mut [&mut dyn RecordStream], until: u64) -> Drained {
         // What filled one pack is the first guess for the next, which spares a search.
         let mut stride = u64::MAX;
         loop {
-            let Some(mut pack) = self.take() else { return Drained::PoolFull };
-            let room = pack.room();
+            let Some(mut batch) = self.take() else { return Drained::PoolFull };
+            let room = batch.room();
             let time = self.watermark..until.min(self.watermark.saturating_add(stride));
-            self.watermark = pack.fill(sources, time.clone());
-            let stuck = pack.room() == room && stride == u64::MAX;
-            let is_full = room - pack.room() >= self.size / 2 && self.watermark > time.start;
+            self.watermark = batch.fill(sources, time.clone());
+            let stuck = batch.room() == room && stride == u64::MAX;
+            let is_full = room - batch.room() >= self.size / 2 && self.watermark > time.start;
             stride = if is_full { self.watermark - time.start } else { u64::MAX };
-            if !self.send(pack) {
+            if !self.send(batch) {
                 return Drained::ReaderGone;
             }
             if self.watermark >= until || stuck {
@@ -89,7 +89,7 @@ impl Pool {
     }
 
     /// The same, however long the reader takes. False if it is gone.
-    pub fn drain_all(&mut self, sources: &mut [&mut dyn Source], until: u64) -> bool {
+    pub fn drain_all(&mut self, sources: &mut [&mut dyn RecordStream], until: u64) -> bool {
         while self.watermark < until {
             match self.drain(sources, until) {
                 Drained::Completely => {}
@@ -100,23 +100,23 @@ impl Pool {
         true
     }
 
-    fn take(&mut self) -> Option<Pack> {
+    fn take(&mut self) -> Option<RecordBatch> {
         self.spare.extend(self.returned.try_iter());
         self.free_idle();
-        self.crowded.store(self.spare.len() + self.unmade < PACKS / 2, Ordering::Relaxed);
-        let pack = self.open.take().or_else(|| self.spare.pop());
+        self.crowded.store(self.spare.len() + self.unmade < MAX_BATCHES / 2, Ordering::Relaxed);
+        let batch = self.open.take().or_else(|| self.spare.pop());
         self.idle.0 = self.idle.0.min(self.spare.len());
-        pack.or_else(|| {
+        batch.or_else(|| {
             self.unmade = self.unmade.checked_sub(1)?;
-            Some(Pack::with_capacity(self.size))
+            Some(RecordBatch::with_capacity(self.size))
         })
     }
 
     fn free_idle(&mut self) {
-        let (packs, since) = self.idle;
+        let (batches, since) = self.idle;
         if self.watermark.saturating_sub(since) >= MAX_IDLE {
-            self.spare.drain(..packs);
-            self.unmade += packs;
+            self.spare.drain(..batches);
+            self.unmade += batches;
             self.idle = (self.spare.len(), self.watermark);
         }
     }
@@ -124,36 +124,39 @@ impl Pool {
     /// Waits for a pack to come back, for a while. False if the reader is gone.
     pub fn wait(&mut self, patience: Duration) -> bool {
         match self.returned.recv_timeout(patience) {
-            Ok(pack) => self.spare.push(pack),
+            Ok(batch) => self.spare.push(batch),
             Err(error) => return error.is_timeout(),
         }
         true
     }
 
     /// False if the reader is gone.
-    fn send(&mut self, pack: Pack) -> bool {
+    fn send(&mut self, batch: RecordBatch) -> bool {
         let is_behind = self.filled.len() > 1;
-        if pack.room() == self.size || (is_behind && pack.room() > self.size / 2) {
-            self.open = Some(pack);
+        if batch.room() == self.size || (is_behind && batch.room() > self.size / 2) {
+            self.open = Some(batch);
             return true;
         }
-        self.filled.send(pack).is_ok()
+        self.filled.send(batch).is_ok()
     }
 }
 
-impl Drop for Pool {
+impl Drop for BatchPool {
     fn drop(&mut self) {
-        let _ = self.open.take().map(|pack| self.filled.send(pack));
+        let _ = self.open.take().map(|batch| self.filled.send(batch));
     }
 }
 
-impl Packs {
-    pub fn try_for_each<E>(self, mut read: impl FnMut(&Pack) -> Result<(), E>) -> Result<(), E> {
-        for mut pack in &self.filled {
-            read(&pack)?;
-            pack.clear();
+impl BatchReceiver {
+    pub fn try_for_each<E>(
+        self,
+        mut read: impl FnMut(&RecordBatch) -> Result<(), E>,
+    ) -> Result<(), E> {
+        for mut batch in &self.filled {
+            read(&batch)?;
+            batch.clear();
             // The capture may be over, and then nobody needs it back.
-            let _ = self.returned.send(pack);
+            let _ = self.returned.send(batch);
         }
         Ok(())
     }
@@ -166,31 +169,31 @@ mod tests {
 
     #[test]
     fn the_packs_of_a_stall_are_freed_and_can_be_had_again() {
-        let (mut pool, packs) = pool(1, Arc::default());
-        let take_all = |pool: &mut Pool| Vec::from_iter(std::iter::from_fn(|| pool.take()));
-        take_all(&mut pool).into_iter().for_each(|pack| packs.returned.send(pack).unwrap());
+        let (mut pool, batches) = pool(1, Arc::default());
+        let take_all = |pool: &mut BatchPool| Vec::from_iter(std::iter::from_fn(|| pool.take()));
+        take_all(&mut pool).into_iter().for_each(|batch| batches.returned.send(batch).unwrap());
         for _ in 0..30 {
             pool.watermark += MAX_IDLE / 10;
-            packs.returned.send(pool.take().unwrap()).unwrap();
+            batches.returned.send(pool.take().unwrap()).unwrap();
         }
         assert_eq!(pool.spare.len() + pool.returned.len(), 1);
-        assert_eq!(take_all(&mut pool).len(), PACKS);
+        assert_eq!(take_all(&mut pool).len(), MAX_BATCHES);
     }
 
     #[test]
     fn a_stalled_reader_loses_nothing_of_many_small_stretches() {
-        let (mut pool, packs) = pool(1, Arc::default());
-        let times = Vec::from_iter(1..=100 * PACKS as u64);
+        let (mut pool, batches) = pool(1, Arc::default());
+        let times = Vec::from_iter(1..=100 * MAX_BATCHES as u64);
         for &ts in &times {
-            let (mut queue, mut pack) = (Queue::default(), pool.take().unwrap());
+            let (mut queue, mut batch) = (Queue::default(), pool.take().unwrap());
             queue.push(&Boundary::new(0, ts));
-            pack.fill(&mut [&mut queue], ts - 1..ts);
-            assert!(pool.send(pack));
+            batch.fill(&mut [&mut queue], ts - 1..ts);
+            assert!(pool.send(batch));
         }
         drop(pool);
         let mut read = Vec::new();
-        let Ok(()) = packs.try_for_each(|pack| {
-            read.extend(pack.records().map(|(_, ts, _)| ts));
+        let Ok(()) = batches.try_for_each(|batch| {
+            read.extend(batch.records().map(|(_, ts, _)| ts));
             Ok::<_, std::convert::Infallible>(())
         });
         assert_eq!(read, times);

@@ -2,7 +2,7 @@
 
 /// By default both limits rise with the largest block that has been freed, after which the heap of
 /// each thread keeps the most that it ever needed. The first is just above a column of a row group.
-pub fn limit_hoarding() {
+pub fn set_malloc_thresholds() {
     #[cfg(target_env = "gnu")]
     for (limit, bytes) in [(libc::M_MMAP_THRESHOLD, 512 << 10), (libc::M_TRIM_THRESHOLD, 4 << 20)] {
         // SAFETY: it takes two integers.

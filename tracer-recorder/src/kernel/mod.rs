@@ -9,6 +9,7 @@ pub mod cgroups;
 pub mod clock;
 pub mod command;
 mod cpus;
+mod event_source;
 mod features;
 pub mod heap;
 mod host_name;
@@ -18,15 +19,14 @@ mod privilege;
 pub mod proc;
 mod request;
 pub mod signals;
-mod tap;
 pub mod uprobes;
 
 pub use account::Account;
+pub use event_source::{CgroupLog, CreatedCgroup, EventSource, EventSourceHandle, ScopeAddition};
 pub use features::{Features, OptionalFeature};
 pub use perf::{
-    Event, EventList, Listed, Rate, Sampling, catalog, cycles_per_nano, max_samples_per_second,
+    Event, EventList, ListedEvent, Rate, Sampling, catalog, cycles_per_nano, max_samples_per_second,
 };
-pub use privilege::{Refusal, check_core, confining_uid, hurry};
+pub use privilege::{Refusal, check_core, confining_uid, raise_priority};
 pub use request::{ProbeSite, ProbedFile, Probes, Request, Scope, WaitStacks};
-pub use tap::{Addition, EventSource, GroupLog, Handle, NewGroup};
-pub use uprobes::{Meter, Totals, TrapCost, Uprobes};
+pub use uprobes::{HitCounters, HitTotals, TrapCost, Uprobes};

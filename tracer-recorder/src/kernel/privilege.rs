@@ -122,7 +122,7 @@ pub fn check_core() -> Result<(), Refusal> {
 
 /// Raises the calling thread's priority by this many nice levels, where that is allowed. It then
 /// uses no more CPU, but gets its turn among thousands of runnable threads.
-pub fn hurry(levels: i32) {
+pub fn raise_priority(levels: i32) {
     let _ = rustix::process::nice(-levels);
 }
 

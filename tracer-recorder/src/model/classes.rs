@@ -2,7 +2,7 @@
 
 use super::Model;
 use super::activity::Activity;
-use crate::records::Switched;
+use crate::records::ClassToggled;
 use tracer_format::schema::{
     Class, Classes, Ended, Gap, GapReason, Mark, Nanos, OptionalClass, State,
 };
@@ -30,15 +30,15 @@ impl Switches {
 }
 
 impl Model {
-    pub(super) fn switched(&mut self, record: &Switched) {
+    pub(super) fn class_toggled(&mut self, record: &ClassToggled) {
         let Some(&class) = OptionalClass::ALL.get(usize::from(record.class)) else { return };
         if class == OptionalClass::Sched {
-            self.cutting = record.phase == Switched::PAUSING;
+            self.cutting = record.phase == ClassToggled::PAUSING;
         }
-        if record.phase == Switched::PAUSING {
+        if record.phase == ClassToggled::PAUSING {
             return;
         }
-        let (on, index) = (record.phase != Switched::OFF, class as usize);
+        let (on, index) = (record.phase != ClassToggled::OFF, class as usize);
         self.config.throttling = record.throttling != 0;
         if on && !self.switches.ever_on.has(class) {
             self.switches.ever_on.set(class, true);
@@ -52,8 +52,8 @@ impl Model {
             self.note(&Mark::class_toggle_text(class, on, record.for_overhead != 0));
         }
         match record.phase {
-            Switched::OFF => self.switches.missing_since[index] = Some(self.now),
-            Switched::ON => self.add_disabled(class, None),
+            ClassToggled::OFF => self.switches.missing_since[index] = Some(self.now),
+            ClassToggled::ON => self.add_disabled(class, None),
             _ => {}
         }
     }
@@ -69,7 +69,7 @@ impl Model {
             OptionalClass::Sched => {
                 for key in self.registry.keys_in_scope() {
                     let Some(thread) = self.registry.in_scope_mut(key) else { continue };
-                    let end = thread.heed_glimpse().unwrap_or(self.now);
+                    let end = thread.apply_scanned_wait().unwrap_or(self.now);
                     thread.interrupt(end, State::Unknown, &mut self.cpus, &mut self.rows);
                 }
                 for thread in self.registry.threads.values_mut() {

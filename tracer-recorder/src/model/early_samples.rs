@@ -64,7 +64,7 @@ impl Model {
 
     /// A thread that stays unknown has a `lifecycle` gap. At a cut, no later row can be this early.
     pub(super) fn flush_early_samples(&mut self, is_cut: bool) {
-        let too_old = self.census_began.max(self.now - MAX_AGE);
+        let too_old = self.task_scan_began.max(self.now - MAX_AGE);
         for early in self.early_samples.take(|early| is_cut || early.ts < too_old) {
             if early.ts >= too_old {
                 self.early_samples.lose(early.ts);

@@ -1,7 +1,7 @@
 //! The end of a thread: its exit, and a little later its last switch.
 
 use super::Model;
-use crate::records::{self, Gone, ThreadKey};
+use crate::records::{self, LastSwitch, ThreadKey};
 use tracer_format::schema::{Class, Ended, Exit, Nanos, State};
 
 /// An exit's row waits for the last switch: until then the kernel's count of the thread's CPU time
@@ -48,7 +48,7 @@ impl Model {
         }
     }
 
-    pub(super) fn gone(&mut self, gone: &Gone) {
+    pub(super) fn gone(&mut self, gone: &LastSwitch) {
         self.retire(gone.key, self.past(gone.lost_at), Some(gone.cpu_time as Nanos));
     }
 

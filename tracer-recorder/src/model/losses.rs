@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::RangeInclusive;
 
-use crate::records::{Loss, class, made_class};
+use crate::records::{Loss, class, synthetic_class};
 use tracer_format::schema::{Class, Gap, GapReason, Nanos, Rows};
 
 const REMEMBERED_GAPS: usize = 64;
@@ -16,9 +16,9 @@ pub fn class_of(class: u8) -> Option<Class> {
         class::THROTTLES => Class::Throttles,
         class::CALLS => Class::Calls,
         class::COUNTERS => Class::Counters,
-        made_class::WAKEUPS => Class::Wakeups,
-        made_class::SAMPLES => Class::Samples,
-        made_class::MAPPINGS => Class::Mappings,
+        synthetic_class::WAKEUPS => Class::Wakeups,
+        synthetic_class::SAMPLES => Class::Samples,
+        synthetic_class::MAPPINGS => Class::Mappings,
         _ => return None,
     })
 }

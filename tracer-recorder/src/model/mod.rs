@@ -107,7 +107,7 @@ pub struct Model {
     sampler: samples::Sampler,
     early_samples: early_samples::EarlySamples,
     /// When the latest census that is over began.
-    census_began: Nanos,
+    task_scan_began: Nanos,
     counted_until: counters::CountedUntil,
     rate_limits: sample_rate::RateLimits,
     throttles: throttles::Throttles,
@@ -135,7 +135,7 @@ impl Model {
             losses: Default::default(),
             sampler: Default::default(),
             early_samples: Default::default(),
-            census_began: 0,
+            task_scan_began: 0,
             counted_until: Default::default(),
             rate_limits: Default::default(),
             throttles: Default::default(),
@@ -183,14 +183,17 @@ impl Model {
         }
         match record {
             // They were on their way as the class was switched off.
-            Record::Switch(_) | Record::Resync(_) | Record::Arrived(_) | Record::Frozen(_)
+            Record::Switch(_)
+            | Record::Resync(_)
+            | Record::MissedSwitchIn(_)
+            | Record::Frozen(_)
                 if !self.switches.covers(OptionalClass::Sched, ts as Nanos) => {}
             Record::Switch(switch) => self.switch(cpu, switch),
             Record::Task(task, cgroup) => self.describe(task, cgroup),
             Record::Rename(rename) => self.rename(rename),
             Record::Exec(exec, filename, argv) => self.exec(exec, filename, argv),
             Record::Exit(exit) => self.exit(exit),
-            Record::Gone(gone) => self.gone(gone),
+            Record::LastSwitch(gone) => self.gone(gone),
             Record::Call(call, readings, args) => self.call(call, readings, args),
             Record::Attached(attached, text) => self.calls.attached(attached, &from_bytes(text)),
             Record::Detached(detached) => self.detached(detached),
@@ -202,22 +205,22 @@ impl Model {
             Record::Counts(counts, growth) => self.counts(cpu, counts, growth),
             Record::RateLimit(limit) => self.rate_limit(cpu, limit),
             Record::Throttled(throttled, path) => self.throttled(throttled, path),
-            Record::Held(held, queues) => self.held(held, queues),
+            Record::ThrottledWait(held, queues) => self.held(held, queues),
             Record::Queued(queued) => self.queued(queued),
             Record::Frozen(frozen) => self.frozen(frozen),
             Record::Loss(loss) => self.loss(cpu, loss),
             Record::Skipped(skipped) => self.skipped(skipped),
             Record::Resync(resync) => self.resync(resync),
-            Record::Seen(seen) => self.seen(seen),
+            Record::TaskScanned(seen) => self.seen(seen),
             Record::WaitStack(stack, kernel, user, title) => {
                 self.title(cpu, stack, title);
                 self.wait_stack(cpu, stack, kernel, user)
             }
-            Record::Arrived(late) => self.arrived(late.key, late.ts, &late.arrival),
-            Record::CensusEnd(census) => self.sweep(census.began as Nanos),
-            Record::Switched(switched) => self.switched(switched),
+            Record::MissedSwitchIn(late) => self.arrived(late.key, late.ts, &late.arrival),
+            Record::TaskScanEnd(task_scan) => self.sweep(task_scan.began as Nanos),
+            Record::ClassToggled(toggled) => self.class_toggled(toggled),
             Record::Note(text) => self.note(&from_bytes(text)),
-            Record::Nudge => {}
+            Record::WakeReader => {}
             Record::Release => self.release_files(),
             Record::Snapshot => return Some(Publish::Snapshot(self.now)),
             Record::CutEnd => {
@@ -275,7 +278,7 @@ impl Model {
         self.settle();
         self.cutting = tick.purpose == Tick::CUT;
         match tick.purpose {
-            Tick::PULSE => Publish::Pulse(self.now),
+            Tick::HEARTBEAT => Publish::Pulse(self.now),
             Tick::CUT => Publish::CutBegins(self.now),
             _ => Publish::Until(self.now),
         }

@@ -7,12 +7,12 @@ use super::activity::{Activity, Waiting, Woken};
 use super::registry::Thread;
 use super::throttles::HeldFor;
 use super::{Model, Phase};
-use crate::records::Seen;
+use crate::records::TaskScanned;
 use tracer_format::schema::{Ended, Nanos, Referenced, Rows, State, TaskId, Wait};
 
 /// What a census has seen of a waiting thread.
 #[derive(Clone, Copy)]
-pub struct Glimpse {
+pub struct ScannedWait {
     /// When the wait began that it is of.
     since: Nanos,
     woken: Woken,
@@ -21,7 +21,7 @@ pub struct Glimpse {
     lost_at: Option<Nanos>,
 }
 
-impl Glimpse {
+impl ScannedWait {
     fn inform(&self, waiting: &mut Waiting) {
         if self.lost_at.is_some() {
             return;
@@ -34,29 +34,29 @@ impl Glimpse {
 }
 
 impl Thread {
-    fn take_glimpse(&mut self) -> Option<Glimpse> {
-        self.glimpse.take().filter(|glimpse| glimpse.since == self.accounted_until)
+    fn take_scanned_wait(&mut self) -> Option<ScannedWait> {
+        self.scanned_wait.take().filter(|scanned_wait| scanned_wait.since == self.accounted_until)
     }
 
     /// For a wait that is about to be ended. Returns when the kernel lost sight of it, if it did.
-    pub fn heed_glimpse(&mut self) -> Option<Nanos> {
-        let glimpse = self.take_glimpse()?;
+    pub fn apply_scanned_wait(&mut self) -> Option<Nanos> {
+        let scanned_wait = self.take_scanned_wait()?;
         if let Activity::Waiting(waiting) = &mut self.activity {
-            glimpse.inform(waiting);
+            scanned_wait.inform(waiting);
         }
-        glimpse.lost_at
+        scanned_wait.lost_at
     }
 }
 
 impl Model {
-    pub(super) fn glimpse(&mut self, seen: &Seen) {
-        let Seen { thread: report, arrival } = seen;
+    pub(super) fn note_scanned_wait(&mut self, seen: &TaskScanned) {
+        let TaskScanned { thread: report, arrival } = seen;
         let unwoken = if arrival.at == 0 { Woken::NotYet } else { Woken::Unseen };
         let woken = self.woken(report.ts, arrival.wake, arrival.waker).unwrap_or(unwoken);
         let lost_at = (report.lost_at != 0).then(|| self.past(report.lost_at));
         if let Some(thread) = self.registry.in_scope_mut(report.key) {
             let (since, cpu) = (thread.accounted_until, arrival.cpu);
-            thread.glimpse = Some(Glimpse { since, woken, cpu, lost_at });
+            thread.scanned_wait = Some(ScannedWait { since, woken, cpu, lost_at });
         }
     }
 
@@ -76,8 +76,8 @@ impl Model {
         }
         for key in self.registry.keys_in_scope() {
             let Some(thread) = self.registry.in_scope_mut(key) else { continue };
-            let glimpse = thread.take_glimpse();
-            rows.waits.extend(open_wait(thread, glimpse, self.now, self.config.throttling));
+            let scanned_wait = thread.take_scanned_wait();
+            rows.waits.extend(open_wait(thread, scanned_wait, self.now, self.config.throttling));
         }
         rows.calls = self.open_calls(Nanos::MIN..Nanos::MAX);
         rows.throttles = self.open_throttles();
@@ -150,14 +150,14 @@ impl Model {
 
 fn open_wait(
     thread: &Thread,
-    glimpse: Option<Glimpse>,
+    scanned_wait: Option<ScannedWait>,
     now: Nanos,
     throttling: bool,
 ) -> Option<Wait> {
     let Activity::Waiting(mut waiting) = thread.activity else { return None };
-    let end = glimpse.and_then(|glimpse| glimpse.lost_at).unwrap_or(now);
-    if let Some(glimpse) = glimpse {
-        glimpse.inform(&mut waiting);
+    let end = scanned_wait.and_then(|scanned_wait| scanned_wait.lost_at).unwrap_or(now);
+    if let Some(scanned_wait) = scanned_wait {
+        scanned_wait.inform(&mut waiting);
     }
     // A quota's share of the time in a queue is known only at the end of it.
     let is_asleep =

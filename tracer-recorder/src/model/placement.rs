@@ -123,7 +123,7 @@ impl Model {
         // A thread that moved with its leader says so only at its next switch, or at a census.
         let moved_in = self.registry.processes.get(&task.process).and_then(|p| p.moved_in.as_ref());
         let moved_in = moved_in.filter(|(ts, cgroup)| {
-            task.cause == Task::NOTICED
+            task.cause == Task::DISCOVERED
                 && *cgroup == description.cgroup
                 && !self.losses.any_since(Class::Lifecycle, *ts)
         });
@@ -144,7 +144,7 @@ impl Model {
         let unfound = process
             .moved_in
             .as_ref()
-            .filter(|(ts, _)| process.brought_threads && *ts > self.census_began);
+            .filter(|(ts, _)| process.brought_threads && *ts > self.task_scan_began);
         match unfound {
             // Under cgroup v1 it is moved once for each hierarchy.
             Some((ts, before)) if in_scope && before == cgroup => return *ts,

@@ -3,7 +3,7 @@
 use super::activity::{Activity, Resumed, Waiting, Woken};
 use super::reason::Blocked;
 use super::{Model, Phase};
-use crate::records::{Arrival, Loss, Resync, Seen, Skipped, Status, ThreadKey, class};
+use crate::records::{Arrival, Loss, Resync, Skipped, Status, TaskScanned, ThreadKey, class};
 use tracer_format::schema::{Class, Gap, GapReason, Nanos, OptionalClass, State};
 
 /// The programs stop just before the trace does, and the scheduler's clock lags ours. So a switch that
@@ -105,7 +105,7 @@ impl Model {
         self.losses.add(gap, &mut self.rows);
     }
 
-    pub(super) fn seen(&mut self, seen: &Seen) {
+    pub(super) fn seen(&mut self, seen: &TaskScanned) {
         let key = seen.thread.key;
         let Some(thread) = self.registry.threads.get_mut(&key) else { return };
         thread.seen_at = seen.thread.ts as Nanos;
@@ -113,7 +113,7 @@ impl Model {
             return;
         }
         if self.cutting {
-            return self.glimpse(seen);
+            return self.note_scanned_wait(seen);
         }
         // Earlier, the rest could be out of date by the time it is read; a switch will tell.
         if self.phase != Phase::Stopped {
@@ -165,7 +165,7 @@ impl Model {
     /// Buries the threads that a census did not find and whose end may have been lost. One that has
     /// exited is not found either, though it may still be running.
     pub(super) fn sweep(&mut self, began: Nanos) {
-        self.census_began = began;
+        self.task_scan_began = began;
         let unseen = self.registry.threads.values().filter(|thread| {
             let followed = !matches!(thread.activity, Activity::Unknown)
                 && !self.losses.any_since(Class::Sched, thread.accounted_until);

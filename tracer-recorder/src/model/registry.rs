@@ -9,7 +9,7 @@ use super::activity::Activity;
 use super::calls::ThreadCalls;
 use super::exits::PendingExit;
 use super::images::ProcessImage;
-use super::open::Glimpse;
+use super::open::ScannedWait;
 use super::titles::ProcessTitle;
 use crate::containers::Container;
 use crate::records::{ProcessKey, ThreadKey};
@@ -59,7 +59,7 @@ pub struct Thread {
     pub suspended: Option<Activity>,
     /// Its switches were not recorded for a while, so its next description says what it is doing.
     pub out_of_sight: bool,
-    pub glimpse: Option<Glimpse>,
+    pub scanned_wait: Option<ScannedWait>,
     pub calls: ThreadCalls,
     pub exit: Option<PendingExit>,
     pub exited: bool,
@@ -199,7 +199,7 @@ impl Registry {
             accounted_until: self.start,
             suspended: None,
             out_of_sight: true,
-            glimpse: None,
+            scanned_wait: None,
             calls: ThreadCalls::default(),
             exit: None,
             exited: false,

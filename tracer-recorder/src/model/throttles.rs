@@ -7,7 +7,7 @@ use std::path::Path;
 use super::Model;
 use super::activity::Activity;
 use super::placement::cgroup_path;
-use crate::records::{Held, Throttled};
+use crate::records::{Throttled, ThrottledWait};
 use tracer_format::schema::{Class, Gap, GapReason, Name, Nanos, Throttle};
 
 /// How far back the throttles of a queue are remembered, and how many.
@@ -145,12 +145,12 @@ impl Model {
         if is_new {
             // A change of the quota ends a throttle, so a later report can have the next one.
             let limit = (record.quota as Nanos, record.period as Nanos);
-            let is_its_own = matches!(record.phase, Throttled::GOES_ON | Throttled::ENDED);
+            let is_its_own = matches!(record.phase, Throttled::ONGOING | Throttled::ENDED);
             self.throttles.0.entry(record.queue).or_default().limit =
                 (is_its_own && limit.0 > 0 && limit.1 > 0).then_some(limit);
         }
         open.due = record.until as Nanos;
-        if record.phase == Throttled::GOES_ON {
+        if record.phase == Throttled::ONGOING {
             self.throttles.0.entry(record.queue).or_default().open = Some(open);
         } else {
             let end = open.due.min(self.now);
@@ -184,7 +184,7 @@ impl Model {
         }
     }
 
-    pub(super) fn held(&mut self, record: &Held, queues: &[u64]) {
+    pub(super) fn held(&mut self, record: &ThrottledWait, queues: &[u64]) {
         let Some(thread) = self.registry.in_scope_mut(record.key) else { return };
         let Activity::Waiting(waiting) = &mut thread.activity else { return };
         let HeldFor::SoFar(so_far) = waiting.held else { return };
@@ -193,9 +193,9 @@ impl Model {
         let has = |flag| record.flags & flag != 0;
         let dur = if inside.is_empty() {
             Some(0)
-        } else if has(Held::TIMED) && inside == measured {
+        } else if has(ThrottledWait::TIMED) && inside == measured {
             Some(record.dur as Nanos)
-        } else if has(Held::ALL_REPORTED) && inside.start >= self.now - MEMORY {
+        } else if has(ThrottledWait::ALL_REPORTED) && inside.start >= self.now - MEMORY {
             // Something held it, so if no throttle is known then one was missed.
             let whole = inside == measured;
             self.throttles.overlap(queues, inside).filter(|&dur| dur > 0 || !whole)

@@ -7,9 +7,9 @@ use anyhow::Result;
 use crossbeam_channel::Receiver;
 
 use super::orders::{Order, Switch};
-use crate::capture::{Drained, Pool};
+use crate::capture::{BatchPool, Drained};
 use crate::kernel::{EventSource, clock};
-use crate::records::{Tick, made_kind};
+use crate::records::{Tick, synthetic_kind};
 
 /// How long a full pool is waited for, before the kernel is seen to again.
 const STALL: Duration = Duration::from_millis(50);
@@ -27,8 +27,8 @@ struct Timer {
 }
 
 pub struct Conductor {
-    tap: EventSource,
-    pool: Pool,
+    event_source: EventSource,
+    pool: BatchPool,
     orders: Receiver<Order>,
     /// Those that have to wait for the kernel, and the later ones of their classes.
     switches: Vec<Switch>,
@@ -44,15 +44,15 @@ pub struct Conductor {
 impl Conductor {
     /// Between flushes, there is a pulse at the given interval.
     pub fn new(
-        tap: EventSource,
-        pool: Pool,
+        event_source: EventSource,
+        pool: BatchPool,
         orders: Receiver<Order>,
         flush_interval: Duration,
         pulse_interval: Option<Duration>,
     ) -> Self {
         let timer = |interval| Timer { interval, due: 0 };
         Self {
-            tap,
+            event_source,
             pool,
             orders,
             switches: Vec::new(),
@@ -68,26 +68,27 @@ impl Conductor {
     /// Runs until `stop` is set and the tap is woken, or until nobody reads the packs any more.
     pub fn run(mut self, stop: &AtomicBool) -> Result<()> {
         while !stop.load(Ordering::Relaxed) {
-            self.tap.maintain()?;
+            self.event_source.maintain()?;
             self.end_cut(false)?;
             // Ticks do not pile up while the reader is stalled.
             if self.pool.watermark >= self.awaited && !self.cutting {
                 self.obey();
                 self.keep_time()?;
             }
-            let drained =
-                self.pool.drain(&mut self.tap.sources(), clock::now() - clock::nanos(SLACK));
-            self.tap.set_pool_full(matches!(drained, Drained::PoolFull));
+            let drained = self
+                .pool
+                .drain(&mut self.event_source.streams(), clock::now() - clock::nanos(SLACK));
+            self.event_source.set_pool_full(matches!(drained, Drained::PoolFull));
             match drained {
-                Drained::Completely => self.tap.wait(self.patience())?,
+                Drained::Completely => self.event_source.wait(self.patience())?,
                 Drained::PoolFull if self.pool.wait(STALL) => {}
                 Drained::PoolFull | Drained::ReaderGone => return Ok(()),
             }
         }
         self.end_cut(true)?;
         self.obey();
-        let end = self.tap.stop()?;
-        self.pool.drain_all(&mut self.tap.sources(), end);
+        let end = self.event_source.stop()?;
+        self.pool.drain_all(&mut self.event_source.streams(), end);
         // Handing back the rings and probes waits on the kernel, which the reader need not.
         drop(self.pool);
         Ok(())
@@ -97,8 +98,12 @@ impl Conductor {
         for order in self.orders.try_iter() {
             match order {
                 Order::Switch(switch) => self.switches.push(switch),
-                Order::Note(text) => self.awaited = self.tap.say(made_kind::NOTE, &text),
-                Order::Snapshot => self.awaited = self.tap.say(made_kind::SNAPSHOT, ""),
+                Order::Note(text) => {
+                    self.awaited = self.event_source.push_boundary(synthetic_kind::NOTE, &text)
+                }
+                Order::Snapshot => {
+                    self.awaited = self.event_source.push_boundary(synthetic_kind::SNAPSHOT, "")
+                }
                 Order::Confirm(done) => done(),
                 Order::Flush => self.flush.due = 0,
                 Order::CutAt(ts) => self.cut_at = self.cut_at.min(ts),
@@ -106,11 +111,15 @@ impl Conductor {
         }
         for switch in std::mem::take(&mut self.switches) {
             let is_behind = self.switches.iter().any(|earlier| earlier.class == switch.class);
-            if is_behind || switch.on && !self.tap.prepare(switch.class) {
+            if is_behind || switch.on && !self.event_source.prepare(switch.class) {
                 self.switches.push(switch);
                 continue;
             }
-            (switch.done)(self.tap.switch(switch.class, switch.on, switch.for_overhead));
+            (switch.done)(self.event_source.toggle_class(
+                switch.class,
+                switch.on,
+                switch.for_overhead,
+            ));
             self.awaited = clock::now();
         }
     }
@@ -118,19 +127,20 @@ impl Conductor {
     fn keep_time(&mut self) -> Result<()> {
         let now = clock::now();
         if now >= self.release_at {
-            self.awaited = self.tap.say(made_kind::RELEASE, "");
+            self.awaited = self.event_source.push_boundary(synthetic_kind::RELEASE, "");
             self.release_at = self.awaited + clock::nanos(RELEASE);
         }
         let flushes = now >= self.flush.due;
         if flushes || now >= self.pulse.due {
-            self.awaited = self.tap.tick(if flushes { Tick::PUBLISH } else { Tick::PULSE })?;
+            self.awaited =
+                self.event_source.tick(if flushes { Tick::PUBLISH } else { Tick::HEARTBEAT })?;
             self.pulse.due = self.awaited.saturating_add(self.pulse.interval);
         }
         if flushes {
             self.flush.due = self.awaited.saturating_add(self.flush.interval);
         }
         if now >= self.cut_at {
-            self.tap.begin_cut()?;
+            self.event_source.begin_cut()?;
             (self.cutting, self.cut_at) = (true, u64::MAX);
             self.end_cut(false)?;
         }
@@ -139,7 +149,7 @@ impl Conductor {
 
     fn end_cut(&mut self, wait: bool) -> Result<()> {
         if self.cutting
-            && let Some(end) = self.tap.end_cut(wait)?
+            && let Some(end) = self.event_source.end_cut(wait)?
         {
             (self.awaited, self.cutting) = (end, false);
         }

@@ -67,16 +67,17 @@ pub fn run(options: &Options, watcher: &mut dyn RecordingObserver) -> Result<Out
     let names = Vec::from_iter(probed.functions.iter().map(|it| it.name.clone()));
     let rules = options.flight.as_ref().map_or(&[][..], |flight| &flight.rules);
     let rules = Rules::new(rules, &names, std::process::id())?;
-    let mut tap = EventSource::open(&request)?;
+    let mut event_source = EventSource::open(&request)?;
     if let Some(chosen) = chosen {
         chosen.notices().for_each(|notice| watcher.notice(Notice::LeftOut(notice)));
-        chosen.follow(&mut tap)?;
+        chosen.follow(&mut event_source)?;
     }
     let ((events, heard), mut probes) = (Events::new(), None);
-    if let Some((planned, uprobes)) = planned.zip(tap.uprobes.take()) {
+    if let Some((planned, uprobes)) = planned.zip(event_source.uprobes.take()) {
         let (burden, notice) = Burden::new(&uprobes, &planned);
         notice.into_iter().for_each(|notice| watcher.notice(notice));
-        probes = Some((burden, Keeper::new(planned, uprobes, tap.handle(), events.clone())?));
+        probes =
+            Some((burden, Keeper::new(planned, uprobes, event_source.handle(), events.clone())?));
     }
     let (burden, keeper) = probes.unzip();
     let keeper = keeper.map(KeeperThread::start).transpose()?;
@@ -88,7 +89,7 @@ pub fn run(options: &Options, watcher: &mut dyn RecordingObserver) -> Result<Out
         let child = child.map(Launched::new).transpose()?;
         let mut supervisor =
             Supervisor { options, watcher, signals, child, burden, keeper, events, heard };
-        let outcome = supervisor.record(tap, plan, owner).await;
+        let outcome = supervisor.record(event_source, plan, owner).await;
         // A start that fails may have deleted old parts.
         outcome.inspect_err(|_| supervisor.hear_the_rest())
     })
@@ -106,9 +107,14 @@ struct Supervisor<'a> {
 }
 
 impl Supervisor<'_> {
-    async fn record(&mut self, tap: EventSource, plan: Plan, owner: Owner) -> Result<Outcome> {
-        let features = tap.features.clone();
-        let mut session = Session::start(self.options, tap, plan, self.events.clone())?;
+    async fn record(
+        &mut self,
+        event_source: EventSource,
+        plan: Plan,
+        owner: Owner,
+    ) -> Result<Outcome> {
+        let features = event_source.features.clone();
+        let mut session = Session::start(self.options, event_source, plan, self.events.clone())?;
         if session.progress.wait_for(|progress| progress.complete_until.is_some()).await.is_err() {
             return session.finish().map(|trace| Outcome { trace, command: CommandEnd::NoMatter });
         }
@@ -145,7 +151,8 @@ impl Supervisor<'_> {
             self.child.as_mut().filter(|_| matches!(why, Why::Done | Why::Signal))
         {
             // The trace is not to hold a death that is our doing, nor to lose its threads' stacks to it.
-            while !session.tap.has_last_stacks() && session.progress.has_changed().is_ok() {
+            while !session.event_source.has_last_stacks() && session.progress.has_changed().is_ok()
+            {
                 sleep(Duration::from_millis(1)).await;
             }
             launched.child.terminate();
@@ -192,7 +199,7 @@ impl Supervisor<'_> {
                 _ = governing.tick(), if overhead.is_some() => overhead.iter_mut().for_each(Overhead::govern),
                 _ = status.tick(), if self.watcher.wants_status() => {
                     let progress = *session.progress.borrow();
-                    let lost = progress.lost.max(session.tap.lost());
+                    let lost = progress.lost.max(session.event_source.lost());
                     self.watcher.status(elapsed(), &Progress { lost, ..progress });
                 }
             }
@@ -249,7 +256,7 @@ fn every(period: Duration) -> Interval {
 /// A process wakes its parent a little before it leaves the CPU for the last time.
 async fn await_last_switch(session: &Session) {
     let gone = async {
-        while !session.tap.command_is_gone() {
+        while !session.event_source.command_is_gone() {
             sleep(Duration::from_millis(1)).await;
         }
     };

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use crossbeam_channel::{Receiver, Sender};
 
-use crate::kernel::Handle;
+use crate::kernel::EventSourceHandle;
 use tracer_format::schema::OptionalClass;
 
 pub enum Order {
@@ -28,18 +28,18 @@ pub struct Switch {
 #[derive(Clone)]
 pub struct Orders {
     queue: Sender<Order>,
-    tap: Handle,
+    event_source: EventSourceHandle,
 }
 
 impl Orders {
-    pub fn new(tap: Handle) -> (Self, Receiver<Order>) {
+    pub fn new(event_source: EventSourceHandle) -> (Self, Receiver<Order>) {
         let (queue, given) = crossbeam_channel::unbounded();
-        (Self { queue, tap }, given)
+        (Self { queue, event_source }, given)
     }
 
     /// Nothing comes of it once the recording is over.
     pub fn give(&self, order: Order) {
         let _ = self.queue.send(order);
-        self.tap.wake();
+        self.event_source.wake();
     }
 }

@@ -10,17 +10,17 @@ use tracer_format::schema::{self, Name, Nanos};
 
 pub fn config(
     options: &Options,
-    tap: &EventSource,
+    event_source: &EventSource,
     probed: Probed,
     machine: &Machine,
 ) -> model::Config {
-    let events = tap.sampling().into_iter().flat_map(|sampling| &sampling.events);
+    let events = event_source.sampling().into_iter().flat_map(|sampling| &sampling.events);
     let threshold = options.wait_stacks.map_or(u64::MAX, |wait| clock::nanos(wait.threshold));
     model::Config {
         all: options.scope.all,
-        on: tap.classes(),
+        on: event_source.classes(),
         last_id: 0,
-        throttling: tap.sees_throttling(),
+        throttling: event_source.sees_throttling(),
         argv: options.argv,
         wait_threshold: threshold.min(Nanos::MAX as u64) as Nanos,
         page_size: machine.page_size,

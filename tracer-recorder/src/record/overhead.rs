@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use super::governor::{Costs, Decision, Governor};
 use super::session::Session;
 use super::{Events, Notice, Progress};
-use crate::kernel::{Handle, Totals, clock, proc};
+use crate::kernel::{EventSourceHandle, HitTotals, clock, proc};
 use crate::record::orders::{Order, Orders, Switch};
 use crate::records::class;
 use tracer_format::schema::OptionalClass;
@@ -53,7 +53,7 @@ impl Shared {
 
 pub struct Overhead {
     pub shared: Shared,
-    tap: Handle,
+    event_source: EventSourceHandle,
     orders: Orders,
     progress: watch::Receiver<Progress>,
     events: Events,
@@ -69,7 +69,7 @@ impl Overhead {
                 governor: Governor::new(limit),
                 share: 0.0,
             }))),
-            tap: session.tap.clone(),
+            event_source: session.event_source.clone(),
             orders: session.orders.clone(),
             progress: session.progress.clone(),
             events,
@@ -82,10 +82,10 @@ impl Overhead {
 
     fn read(&self) -> Reading {
         let progress = *self.progress.borrow();
-        let spent = |class| self.tap.spent(class);
-        let totals = self.tap.meter.iter().flat_map(|meter| meter.totals());
+        let spent = |class| self.event_source.spent(class);
+        let totals = self.event_source.meter.iter().flat_map(|meter| meter.totals());
         let add =
-            |sum: (u64, u64), it: Totals| (sum.0 + it.entries, sum.1 + it.inside + it.outside);
+            |sum: (u64, u64), it: HitTotals| (sum.0 + it.entries, sum.1 + it.inside + it.outside);
         let Progress { switches, samples, wait_stacks, counts, calls, marks, changes, .. } =
             progress;
         Reading {
@@ -124,7 +124,7 @@ impl Overhead {
         let (entries, hits) =
             (growth(now.hits.0, before.hits.0), growth(now.hits.1, before.hits.1));
         if let Some(trap) =
-            self.tap.meter.as_ref().filter(|_| hits > 0.0).and_then(|meter| meter.cost())
+            self.event_source.meter.as_ref().filter(|_| hits > 0.0).and_then(|meter| meter.cost())
         {
             spent[OptionalClass::Calls as usize] +=
                 entries * trap.entry + (hits - entries).max(0.0) * trap.exit;
@@ -136,7 +136,7 @@ impl Overhead {
     }
 
     pub fn govern(&mut self) {
-        let (costs, classes) = (self.costs(), self.tap.classes());
+        let (costs, classes) = (self.costs(), self.event_source.classes());
         let mut state = self.shared.lock();
         state.share = costs.total();
         let (class, on, notice) = match state.governor.decide(&costs, classes) {

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use tokio::sync::watch;
 
 use super::outputs::{Output, Standing};
-use crate::capture::Packs;
+use crate::capture::BatchReceiver;
 use crate::kernel::{clock, heap, proc};
 use crate::model::{Model, Publish};
 use crate::records::Record;
@@ -109,12 +109,12 @@ impl Pipeline {
     /// Returns when the trace ends, or `None` if the packs stopped coming before it did.
     pub fn run(
         &mut self,
-        packs: Packs,
+        batches: BatchReceiver,
         watchers: &watch::Sender<Progress>,
     ) -> Result<Option<Nanos>> {
         let mut end = None;
-        packs.try_for_each(|pack| {
-            for (cpu, ts, bytes) in pack.records() {
+        batches.try_for_each(|batch| {
+            for (cpu, ts, bytes) in batch.records() {
                 let record =
                     Record::decode(bytes).context("a record is malformed; this is a bug")?;
                 self.progress.records += 1;

@@ -75,12 +75,12 @@ impl Host {
             let pid = thread - thread % THREADS_A_PROCESS;
             host.own().push(&Task { ts: 1, ..script::thread_of(pid, task) });
             if pid == thread {
-                let (kind, size) = (made_kind::MAPPED, 1 << 24);
+                let (kind, size) = (synthetic_kind::MAPPED, 1 << 24);
                 let mapped = Mapped { ts: 1, kind, pid, start: CODE, size, ..Mapped::zeroed() };
                 host.own().push_bytes(bytes_of(&mapped), b"/bin/work");
             }
         }
-        host.own().push(&Boundary::new(made_kind::START, 1));
+        host.own().push(&Boundary::new(synthetic_kind::START, 1));
         host
     }
 
@@ -119,7 +119,7 @@ impl Host {
             *wait_stack = ts + BETWEEN_WAIT_STACKS;
         }
         if ts >= *sample {
-            let (kind, period) = (made_kind::SAMPLE, 2 * BETWEEN_SAMPLES);
+            let (kind, period) = (synthetic_kind::SAMPLE, 2 * BETWEEN_SAMPLES);
             let head = Sample { ts, kind, tid: next, period, ..Sample::zeroed() };
             let head = [bytes_of(&head), bytes_of(&registers)].concat();
             self.queues[CPUS + cpu].push_bytes(&head, stack);
@@ -128,7 +128,7 @@ impl Host {
     }
 
     /// Returns the CPU time that draining took.
-    fn run(mut self, switches: u64, mut pool: capture::Pool) -> Nanos {
+    fn run(mut self, switches: u64, mut pool: capture::BatchPool) -> Nanos {
         let (mut left, mut draining) = (switches, 0);
         while left > 0 {
             let began = self.now;
@@ -138,14 +138,14 @@ impl Host {
             }
             let now = self.now;
             if left == 0 {
-                self.own().push(&Boundary::new(made_kind::STOP, now));
+                self.own().push(&Boundary::new(synthetic_kind::STOP, now));
             }
             if left == 0 || now / FLUSH > began / FLUSH {
                 self.own().push(&Tick::new(now, 0, 0));
             }
             let before = thread_cpu();
             let mut sources =
-                Vec::from_iter(self.queues.iter_mut().map(|it| it as &mut dyn Source));
+                Vec::from_iter(self.queues.iter_mut().map(|it| it as &mut dyn RecordStream));
             assert!(pool.drain_all(&mut sources, now));
             draining += thread_cpu() - before;
         }
@@ -175,7 +175,7 @@ impl Output for Writer {
 fn a_host_of_192_cpus_is_recorded_whole() {
     let asked = std::env::var("TRACER_REPLAY_SWITCHES").ok().map(|it| it.parse().unwrap());
     let (switches, dir) = (asked.unwrap_or(100_000), tempfile::tempdir().unwrap());
-    asked.inspect(|_| heap::limit_hoarding());
+    asked.inspect(|_| heap::set_malloc_thresholds());
     let destination = Destination::check(dir.path(), false, fixtures::me()).unwrap();
     let header = tracer_format::schema::Trace { cpus: CPUS as i32, ..fixtures::header(1) };
     let writer = Writer::create(destination, header, Description::default()).unwrap();
@@ -183,10 +183,10 @@ fn a_host_of_192_cpus_is_recorded_whole() {
     let outputs: Vec<Box<dyn Output>> = vec![Box::new(writer)];
     let mut pipeline = Pipeline::new(script::model(config), outputs, false, Box::new(|_| {}));
 
-    let (pool, packs) = capture::pool(CPUS, Default::default());
+    let (pool, batches) = capture::pool(CPUS, Default::default());
     let (began, cpu_before, own_before) = (clock::now(), clock::process_cpu(), thread_cpu());
     let host = std::thread::spawn(move || (Host::new().run(switches, pool), thread_cpu()));
-    let end = pipeline.run(packs, &Default::default()).unwrap();
+    let end = pipeline.run(batches, &Default::default()).unwrap();
     pipeline.finish(end.unwrap()).unwrap();
     let ((capture, with_generator), model) = (host.join().unwrap(), thread_cpu() - own_before);
     let progress = pipeline.progress;

@@ -21,7 +21,7 @@ use super::{Events, Notice, Options};
 use crate::capture;
 use crate::containers::Containers;
 use crate::flight::Rules;
-use crate::kernel::{EventSource, Handle, clock, proc};
+use crate::kernel::{EventSource, EventSourceHandle, clock, proc};
 use crate::model::{self, Model, Probed};
 use tracer_format::schema::{Nanos, OptionalClass};
 use tracer_format::store::{Cost, Destination, Socket};
@@ -33,7 +33,7 @@ const PULSE: Duration = Duration::from_millis(400);
 
 pub struct Session {
     pub start: u64,
-    pub tap: Handle,
+    pub event_source: EventSourceHandle,
     pub orders: Orders,
     /// Closes if the pipeline ends, which before [`Session::stop`] is a failure.
     pub progress: watch::Receiver<Progress>,
@@ -63,11 +63,11 @@ pub struct Finished {
 impl Session {
     pub fn start(
         options: &Options,
-        mut tap: EventSource,
+        mut event_source: EventSource,
         plan: Plan,
         events: Events,
     ) -> Result<Self> {
-        let (machine, classes) = (proc::machine(), tap.classes());
+        let (machine, classes) = (proc::machine(), event_source.classes());
         let crowded = Arc::new(AtomicBool::new(false));
         let unless_crowded = TimeoutPolicy::Adaptive(crowded.clone());
         let patience = options.file_timeout.map_or(unless_crowded, TimeoutPolicy::Always);
@@ -77,16 +77,17 @@ impl Session {
         {
             symbols.preload_kernel();
         }
-        let config = config(options, &tap, plan.probed, &machine);
-        let settings = Settings::new(options, &tap, plan.command_pid);
+        let config = config(options, &event_source, plan.probed, &machine);
+        let settings = Settings::new(options, &event_source, plan.command_pid);
 
-        let (cpus, handle, start) = (tap.online_cpus(), tap.handle(), tap.start()?);
+        let (cpus, handle, start) =
+            (event_source.online_cpus(), event_source.handle(), event_source.start()?);
         let origin =
             Origin { header: header(options, machine, start, cpus)?, settings, classes, events };
-        let ((pool, packs), (orders, given)) =
+        let ((pool, batches), (orders, given)) =
             (capture::pool(cpus, crowded), Orders::new(handle.clone()));
         let pulse = (options.stream || options.flight.is_some()).then_some(PULSE);
-        let capture = Conductor::new(tap, pool, given, options.flush_interval, pulse);
+        let capture = Conductor::new(event_source, pool, given, options.flush_interval, pulse);
         let stop = Arc::new(AtomicBool::new(false));
         let stopped = stop.clone();
         let capture = spawn("tracer-capture", 20, move || capture.run(&stopped))?;
@@ -108,13 +109,13 @@ impl Session {
         let mut pipeline = Pipeline::new(model, opened.outputs, needs_catalog, cut_at);
         let (watchers, progress) = watch::channel(Progress::default());
         let pipeline = spawn("tracer-model", 10, move || {
-            let end = pipeline.run(packs, &watchers);
+            let end = pipeline.run(batches, &watchers);
             (pipeline, end)
         })?;
         let (incidents, stream) = (opened.incidents, opened.stream);
         Ok(Self {
             start,
-            tap: handle,
+            event_source: handle,
             orders,
             progress,
             incidents,
@@ -131,7 +132,7 @@ impl Session {
     pub fn stop(&mut self) {
         self.socket = None;
         self.stop.store(true, Ordering::Relaxed);
-        self.tap.wake();
+        self.event_source.wake();
     }
 
     /// Completes the trace, or marks it as failed.

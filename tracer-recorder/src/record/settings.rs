@@ -18,7 +18,7 @@ pub struct Settings {
 
 impl Settings {
     /// With what is really sampled and the real size of the rings.
-    pub fn new(options: &Options, tap: &EventSource, command_pid: Option<u32>) -> Self {
+    pub fn new(options: &Options, event_source: &EventSource, command_pid: Option<u32>) -> Self {
         let Options { scope, probing, wait_stacks, parts, flight, .. } = options;
         let text = |word: &std::ffi::OsStr| from_bytes(word.as_encoded_bytes());
         let mut command = Vec::from_iter(scope.command.iter().map(|word| text(word)));
@@ -28,8 +28,8 @@ impl Settings {
         if options.argv != Argv::Full {
             mask::arguments(&mut command, false);
         }
-        let events = tap.sampling().into_iter().flat_map(|sampling| &sampling.events);
-        let (frequency, period) = match tap.sampling().map(|sampling| sampling.rate) {
+        let events = event_source.sampling().into_iter().flat_map(|sampling| &sampling.events);
+        let (frequency, period) = match event_source.sampling().map(|sampling| sampling.rate) {
             Some(Rate::PerSecond(frequency)) => (Some(frequency), None),
             Some(Rate::Period(period)) => (None, Some(period)),
             None => (None, None),
@@ -66,7 +66,7 @@ impl Settings {
             max_call_rate: probing.max_call_rate,
             argv: Some(options.argv != Argv::None),
             argv_mode: Some(options.argv),
-            buffer_size: Some(tap.ring_size.into()),
+            buffer_size: Some(event_source.ring_size.into()),
             flush_interval: Some(nanos(options.flush_interval)),
             rotate: parts.map(|parts| nanos(parts.rotate)),
             retain_dur,
@@ -77,7 +77,7 @@ impl Settings {
             max_overhead: options.max_overhead,
             ..store::Settings::default()
         };
-        let features = tap.features.iter().map(|(need, feature)| {
+        let features = event_source.features.iter().map(|(need, feature)| {
             let detail = feature
                 .as_ref()
                 .err()

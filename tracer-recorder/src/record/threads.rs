@@ -13,7 +13,7 @@ pub fn spawn<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<JoinHandle<T>> {
     let work = move || {
-        kernel::hurry(urgency);
+        kernel::raise_priority(urgency);
         work()
     };
     Builder::new().name(name.into()).spawn(work).context("cannot start a thread")

@@ -2,17 +2,17 @@
 //! that the recorder makes of perf events and of its own doings.
 
 mod buffer;
-mod made;
 mod queue;
 mod stack;
+mod synthetic;
 
 pub use buffer::RecordBuffer;
 use bytemuck::Pod;
-pub use made::*;
 pub use queue::Queue;
 pub use stack::{STACK_BYTES, SampledStack};
+pub use synthetic::*;
 pub use tracer_common::records::*;
-pub use tracer_common::throttling::{Held, Throttled};
+pub use tracer_common::throttling::{Throttled, ThrottledWait};
 pub use tracer_symbols::unwind::UserStack;
 
 use tracer_format::schema::OptionalClass;
@@ -21,7 +21,7 @@ use tracer_format::schema::OptionalClass;
 pub fn class_number(class: OptionalClass) -> u8 {
     match class {
         OptionalClass::Sched => class::SCHED,
-        OptionalClass::Samples => made_class::SAMPLES,
+        OptionalClass::Samples => synthetic_class::SAMPLES,
         OptionalClass::WaitStacks => class::WAIT_STACKS,
         OptionalClass::Counters => class::COUNTERS,
         OptionalClass::Calls => class::CALLS,
@@ -29,7 +29,7 @@ pub fn class_number(class: OptionalClass) -> u8 {
 }
 
 /// A stream of records in the order of their times, give or take a record that was interrupted.
-pub trait Source {
+pub trait RecordStream {
     /// Whose ring this is. Meaningless for records that belong to no CPU.
     fn cpu(&self) -> u32;
 
@@ -58,7 +58,7 @@ pub enum Record<'a> {
     /// With the file name and the arguments.
     Exec(&'a Exec, &'a [u8], &'a [u8]),
     Exit(&'a Exit),
-    Gone(&'a Gone),
+    LastSwitch(&'a LastSwitch),
     /// With the counters' totals and the arguments.
     Call(&'a Call, &'a [Reading], &'a [i64]),
     /// With its name and its module.
@@ -69,18 +69,18 @@ pub enum Record<'a> {
     Loss(&'a Loss),
     Resync(&'a Resync),
     CallsLost(&'a CallsLost),
-    Seen(&'a Seen),
+    TaskScanned(&'a TaskScanned),
     /// With the kernel's frames, the bytes of the user stack and those of the title.
     WaitStack(&'a WaitStack, &'a [u64], &'a [u8], &'a [u8]),
     /// With the bytes of the user stack.
     CallStack(&'a WaitStack, &'a [u8]),
-    Arrived(&'a Arrived),
+    MissedSwitchIn(&'a MissedSwitchIn),
     Queued(&'a Queued),
     Frozen(&'a Frozen),
     /// With the names along its cgroup's path.
     Throttled(&'a Throttled, &'a [u8]),
     /// With the addresses of its queues.
-    Held(&'a Held, &'a [u64]),
+    ThrottledWait(&'a ThrottledWait, &'a [u64]),
     /// With what [`SampledStack::decode`] reads.
     Sample(&'a Sample, &'a [u8]),
     /// With its path.
@@ -88,16 +88,16 @@ pub enum Record<'a> {
     NewImage(&'a NewImage),
     Skipped(&'a Skipped),
     RateLimit(&'a RateLimit),
-    Switched(&'a Switched),
+    ClassToggled(&'a ClassToggled),
     /// With its text.
     Note(&'a [u8]),
-    Nudge,
+    WakeReader,
     /// It is time to let go of the files that no process of the scope needs any more.
     Release,
     Snapshot,
     Start,
     Tick(&'a Tick),
-    CensusEnd(&'a CensusEnd),
+    TaskScanEnd(&'a TaskScanEnd),
     CutEnd,
     Stop,
 }
@@ -123,15 +123,17 @@ impl<'a> Record<'a> {
                 Self::Exec(exec, filename, argv)
             }
             kind::EXIT => Self::Exit(split(bytes)?.0),
-            kind::GONE => Self::Gone(split(bytes)?.0),
+            kind::LAST_SWITCH => Self::LastSwitch(split(bytes)?.0),
             kind::CALL => {
                 let (call, rest) = split::<Call>(bytes)?;
                 let readings = rest.len().checked_sub(usize::from(call.arguments) * 8)?;
                 let (readings, arguments) = rest.split_at(readings);
                 Self::Call(call, slice(readings)?, slice(arguments)?)
             }
-            made_kind::ATTACHED => split(bytes).map(|(head, text)| Self::Attached(head, text))?,
-            made_kind::DETACHED => Self::Detached(split(bytes)?.0),
+            synthetic_kind::ATTACHED => {
+                split(bytes).map(|(head, text)| Self::Attached(head, text))?
+            }
+            synthetic_kind::DETACHED => Self::Detached(split(bytes)?.0),
             kind::COUNTS => {
                 let (counts, growth) = split(bytes)?;
                 Self::Counts(counts, slice(growth)?)
@@ -139,7 +141,7 @@ impl<'a> Record<'a> {
             kind::LOSS => Self::Loss(split(bytes)?.0),
             kind::RESYNC => Self::Resync(split(bytes)?.0),
             kind::CALLS_LOST => Self::CallsLost(split(bytes)?.0),
-            kind::SEEN => Self::Seen(split(bytes)?.0),
+            kind::TASK_SCANNED => Self::TaskScanned(split(bytes)?.0),
             kind::WAIT_STACK => {
                 let (stack, rest) = split::<WaitStack>(bytes)?;
                 let (kernel, user) = rest.split_at_checked(usize::from(stack.kernel_frames) * 8)?;
@@ -147,29 +149,33 @@ impl<'a> Record<'a> {
                 Self::WaitStack(stack, slice(kernel)?, user, title)
             }
             kind::CALL_STACK => split(bytes).map(|(stack, user)| Self::CallStack(stack, user))?,
-            kind::NUDGE => Self::Nudge,
-            kind::ARRIVED => Self::Arrived(split(bytes)?.0),
+            kind::WAKE_READER => Self::WakeReader,
+            kind::MISSED_SWITCH_IN => Self::MissedSwitchIn(split(bytes)?.0),
             kind::QUEUED => Self::Queued(split(bytes)?.0),
             kind::FROZEN => Self::Frozen(split(bytes)?.0),
             kind::THROTTLED => split(bytes).map(|(record, path)| Self::Throttled(record, path))?,
-            kind::HELD => {
+            kind::THROTTLED_WAIT => {
                 let (held, queues) = split(bytes)?;
-                Self::Held(held, bytemuck::try_cast_slice(queues).ok()?)
+                Self::ThrottledWait(held, bytemuck::try_cast_slice(queues).ok()?)
             }
-            made_kind::SAMPLE => split(bytes).map(|(sample, stack)| Self::Sample(sample, stack))?,
-            made_kind::MAPPED => split(bytes).map(|(mapped, path)| Self::Mapped(mapped, path))?,
-            made_kind::NEW_IMAGE => Self::NewImage(split(bytes)?.0),
-            made_kind::SKIPPED => Self::Skipped(split(bytes)?.0),
-            made_kind::RATE_LIMIT => Self::RateLimit(split(bytes)?.0),
-            made_kind::SWITCHED => Self::Switched(split(bytes)?.0),
-            made_kind::NOTE => Self::Note(split::<Boundary>(bytes)?.1),
-            made_kind::SNAPSHOT => Self::Snapshot,
-            made_kind::RELEASE => Self::Release,
-            made_kind::CUT_END => Self::CutEnd,
-            made_kind::START => Self::Start,
-            made_kind::TICK => Self::Tick(split(bytes)?.0),
-            made_kind::CENSUS_END => Self::CensusEnd(split(bytes)?.0),
-            made_kind::STOP => Self::Stop,
+            synthetic_kind::SAMPLE => {
+                split(bytes).map(|(sample, stack)| Self::Sample(sample, stack))?
+            }
+            synthetic_kind::MAPPED => {
+                split(bytes).map(|(mapped, path)| Self::Mapped(mapped, path))?
+            }
+            synthetic_kind::NEW_IMAGE => Self::NewImage(split(bytes)?.0),
+            synthetic_kind::SKIPPED => Self::Skipped(split(bytes)?.0),
+            synthetic_kind::RATE_LIMIT => Self::RateLimit(split(bytes)?.0),
+            synthetic_kind::CLASS_TOGGLED => Self::ClassToggled(split(bytes)?.0),
+            synthetic_kind::NOTE => Self::Note(split::<Boundary>(bytes)?.1),
+            synthetic_kind::SNAPSHOT => Self::Snapshot,
+            synthetic_kind::RELEASE => Self::Release,
+            synthetic_kind::CUT_END => Self::CutEnd,
+            synthetic_kind::START => Self::Start,
+            synthetic_kind::TICK => Self::Tick(split(bytes)?.0),
+            synthetic_kind::TASK_SCAN_END => Self::TaskScanEnd(split(bytes)?.0),
+            synthetic_kind::STOP => Self::Stop,
             _ => return None,
         })
     }

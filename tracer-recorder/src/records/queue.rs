@@ -3,7 +3,7 @@
 use bytemuck::NoUninit;
 
 use super::buffer::{Records, append};
-use super::{Backlog, RecordBuffer, Source};
+use super::{Backlog, RecordBuffer, RecordStream};
 
 #[derive(Default)]
 pub struct Queue {
@@ -37,7 +37,7 @@ impl Queue {
     }
 }
 
-impl Source for Queue {
+impl RecordStream for Queue {
     fn cpu(&self) -> u32 {
         self.cpu
     }

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::output;
 use crate::table::{Cell, Format, Table};
-use tracer_recorder::kernel::{self, Listed};
+use tracer_recorder::kernel::{self, ListedEvent};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -46,7 +46,7 @@ fn events(format: Format) -> Result<ExitCode> {
     let answer = |works: Option<bool>| {
         Cell::text(works.map_or("?", |works| if works { "yes" } else { "no" }))
     };
-    let table = Table::of::<Listed>(&events)
+    let table = Table::of::<ListedEvent>(&events)
         .both("event", "EVENT", |event| Cell::text(&event.name))
         .both("kind", "KIND", |event| Cell::text(event.kind))
         .data("counts", |event| event.counts.map(Cell::Bool))

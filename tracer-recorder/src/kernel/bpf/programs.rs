@@ -21,7 +21,7 @@ use super::scope::Roots;
 use super::settings::Configuration;
 use super::{CounterSlots, Parsing, Ring, Shared, Walk, probe, sys};
 use crate::kernel::heap;
-use crate::records::{Queue, Source};
+use crate::records::{Queue, RecordStream};
 
 #[cfg(target_arch = "x86_64")]
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/tracer-x86_64.o");
@@ -48,15 +48,15 @@ pub struct SampleFilter {
 }
 
 impl Programs {
-    /// Makes the maps, with a lane for the first `lanes` of the `cpus`. No program runs yet.
+    /// Makes the maps, with a lane for the first `switch_rings` of the `cpus`. No program runs yet.
     pub fn new(
         configuration: Configuration,
         parsing: Parsing,
-        [cpus, lanes]: [u32; 2],
+        [cpus, switch_rings]: [u32; 2],
         debug: bool,
     ) -> Result<Self> {
         let Configuration { settings, roots, argument_rows, sites } = configuration;
-        let (probe_settings, slots) = (settings.probes, lanes * settings.lane_slots);
+        let (probe_settings, slots) = (settings.probes, switch_rings * settings.switch_slots);
         let holds_entries = probe_settings.min_duration != 0;
         let log_level: u8 = if debug { u8::MAX } else { 0 };
         let mut loader: EbpfLoader = parsing.loader.recv().unwrap_or_default();
@@ -69,7 +69,7 @@ impl Programs {
             .override_global(aya_log::LEVEL, &log_level, false)
             .map_max_entries("CPUS", cpus)
             .map_max_entries("RINGS", cpus)
-            .map_max_entries("LANES", slots)
+            .map_max_entries("SWITCH_RINGS", slots)
             .map_max_entries("SCOPE", roots.capacity())
             .map_max_entries("AWAITED", roots.capacity())
             .map_max_entries("GROUPS", roots.log_size())
@@ -82,7 +82,8 @@ impl Programs {
 
         let mut take = |name| ebpf.take_map(name).context("the eBPF object lacks a map");
         let roots = Roots::new([take("SCOPE")?, take("AWAITED")?], roots)?;
-        let maps = [map_fd(&ebpf, "CONTROL")?, map_fd(&ebpf, "CPUS")?, map_fd(&ebpf, "LANES")?];
+        let maps =
+            [map_fd(&ebpf, "CONTROL")?, map_fd(&ebpf, "CPUS")?, map_fd(&ebpf, "SWITCH_RINGS")?];
         let shared = Shared::map(maps, cpus as usize, slots as usize)?;
         let logger = debug.then(|| EbpfLogger::init(&mut ebpf)).transpose()?;
         let btf = parsing.types.recv().ok();
@@ -228,10 +229,10 @@ impl Programs {
         }
     }
 
-    /// Walks over all tasks, for one of the purposes in [`tracer_common::shared::census`].
-    pub fn census(&mut self, purpose: u64, reports: Option<&mut Queue>) -> Result<()> {
-        self.shared.control().census.store(purpose, Relaxed);
-        let output = self.walk("take_census")?.read(u64::MAX)?;
+    /// Walks over all tasks, for one of the purposes in [`tracer_common::shared::task_scan`].
+    pub fn run_task_scan(&mut self, purpose: u64, reports: Option<&mut Queue>) -> Result<()> {
+        self.shared.control().task_scan.store(purpose, Relaxed);
+        let output = self.walk("scan_tasks")?.read(u64::MAX)?;
         let is_whole = reports.is_none_or(|queue| output.add_to(queue));
         ensure!(is_whole, "the list of tasks ends in part of a record");
         Ok(())

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::sys;
 use crate::kernel::mapping::{Mapping, RingData};
-use crate::records::{Backlog, RecordBuffer, Source};
+use crate::records::{Backlog, RecordBuffer, RecordStream};
 
 /// In a record's header while it is being written. The programs never discard one.
 const BUSY: u64 = 1 << 31;
@@ -56,7 +56,7 @@ impl AsFd for Ring {
     }
 }
 
-impl Source for Ring {
+impl RecordStream for Ring {
     fn cpu(&self) -> u32 {
         self.cpu
     }

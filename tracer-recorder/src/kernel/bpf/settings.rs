@@ -11,7 +11,7 @@ use tracer_common::settings::{ABSENT, MAX_HIERARCHIES, Settings, wait_stacks};
 use super::btf::{self, Types};
 use super::layout::{alerts_layout, controller_offset, layout};
 use super::scope::Initial;
-use super::{Lane, throttling};
+use super::{SwitchRing, throttling};
 use crate::kernel::cgroups::{self, Hierarchy};
 use crate::kernel::{Probes, Refusal, Request, clock, confining_uid};
 
@@ -88,7 +88,7 @@ impl Configuration {
                 || supported(BpfHelper::BPF_FUNC_perf_event_read_value)?)
             .into(),
             ring_size,
-            lane_slots: Lane::slots(ring_size),
+            switch_slots: SwitchRing::slots(ring_size),
             cpu_online: types.enum_value("cpuhp_state", "CPUHP_ONLINE").unwrap_or(ABSENT),
             read_kernel: read_kernel.into(),
             switch_has_state: (types.tracepoint_arguments("sched_switch") >= Some(4)).into(),
@@ -112,7 +112,7 @@ fn probe_settings(probes: Option<&Probes>, types: &Types) -> Result<ProbeSetting
         min_duration: probes.min_duration.map_or(0, clock::nanos),
         functions,
         shards: 1 << (MOST_HITS / functions).clamp(1, 256).ilog2(),
-        most_arguments: probes.arguments,
+        max_arguments: probes.arguments,
         page_shift: rustix::param::page_size().ilog2(),
         repairs_uid: confining_uid().unwrap_or(ABSENT),
         layout: alerts_layout(types).map_err(|error| Refusal::old_kernel(&error))?,

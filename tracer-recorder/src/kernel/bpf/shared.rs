@@ -4,26 +4,26 @@ use std::io;
 use std::os::fd::BorrowedFd;
 use std::sync::atomic::Ordering::Relaxed;
 
-use tracer_common::shared::{Control, CpuState, LaneSlot};
+use tracer_common::shared::{Control, CpuState, SwitchSlot};
 
 use crate::kernel::mapping::Mapping;
 
 pub struct Shared {
     control: Mapping,
     cpus: Mapping,
-    pub(super) lanes: Mapping,
+    pub(super) switch_rings: Mapping,
 }
 
 impl Shared {
     pub fn map(
-        [control, cpus, lanes]: [BorrowedFd; 3],
+        [control, cpus, switch_rings]: [BorrowedFd; 3],
         cpu_count: usize,
         slots: usize,
     ) -> io::Result<Self> {
         Ok(Self {
             control: Mapping::new(control, 0, size_of::<Control>(), true)?,
             cpus: Mapping::new(cpus, 0, cpu_count * size_of::<CpuState>(), true)?,
-            lanes: Mapping::new(lanes, 0, slots * size_of::<LaneSlot>(), false)?,
+            switch_rings: Mapping::new(switch_rings, 0, slots * size_of::<SwitchSlot>(), false)?,
         })
     }
 

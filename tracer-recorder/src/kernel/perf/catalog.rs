@@ -8,7 +8,7 @@ use super::pmu::{self, Pmu};
 use super::sys::{self, Counter, Target};
 use super::{Event, generic, spelling};
 
-pub struct Listed {
+pub struct ListedEvent {
     pub name: String,
     pub aliases: Vec<String>,
     pub kind: &'static str,
@@ -17,7 +17,7 @@ pub struct Listed {
     pub samples: Option<bool>,
 }
 
-pub fn catalog() -> Vec<Listed> {
+pub fn catalog() -> Vec<ListedEvent> {
     let pmus = pmu::of_this_machine();
     let generic = generic::all().into_iter().map(|mut event| {
         let kind = match event.kind {
@@ -34,7 +34,7 @@ pub fn catalog() -> Vec<Listed> {
     let list = |(name, aliases, kind): (String, _, _)| {
         let event = spelling::parse(&name, pmus);
         let works = |period| event.as_ref().map_or(Some(false), |event| works(event, pmus, period));
-        Listed { name, aliases, kind, counts: works(0), samples: works(1 << 30) }
+        ListedEvent { name, aliases, kind, counts: works(0), samples: works(1 << 30) }
     };
     generic.chain(named).map(list).collect()
 }

@@ -12,7 +12,7 @@ use super::translate::Translator;
 use super::{Event, Rate, Sampling, opening, user_state};
 use crate::kernel::bpf::SampleFilter;
 use crate::kernel::privilege;
-use crate::records::made_class;
+use crate::records::synthetic_class;
 
 const MAPPINGS_RING: std::ops::RangeInclusive<usize> = 256 << 10..=4 << 20;
 /// `perf_swevent_start_hrtimer` lengthens a shorter one, and samples would then understate.
@@ -57,7 +57,7 @@ impl CpuEvents {
         attributes.set_comm(1);
         attributes.set_comm_exec(1);
         let counter = open(attributes, cpu, size).context("cannot follow mappings")?;
-        let translator = Translator::new(cpu, made_class::MAPPINGS, Vec::new(), None);
+        let translator = Translator::new(cpu, synthetic_class::MAPPINGS, Vec::new(), None);
         Ring::new(vec![counter], size, translator, None).context("cannot map a perf ring")
     }
 
@@ -90,7 +90,7 @@ impl CpuEvents {
             Rate::Period(period) => Some(period),
             Rate::PerSecond(_) => None,
         };
-        let translator = Translator::new(cpu, made_class::SAMPLES, ids, period);
+        let translator = Translator::new(cpu, synthetic_class::SAMPLES, ids, period);
         Ring::new(counters, size, translator, Some(filter.shared.clone()))
             .map(Some)
             .context("cannot map a perf ring; lower --buffer-size")

@@ -15,7 +15,7 @@ mod translate;
 mod uprobes;
 mod user_state;
 
-pub use catalog::{Listed, catalog};
+pub use catalog::{ListedEvent, catalog};
 pub use cpu::{CpuEvents, Plan, mappings_ring, max_samples_per_second};
 pub use event::{Event, Rate, Sampling};
 pub use opening::counter;

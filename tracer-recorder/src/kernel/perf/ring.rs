@@ -12,7 +12,7 @@ use super::sys::Counter;
 use super::translate::Translator;
 use crate::kernel::bpf::Shared;
 use crate::kernel::mapping::RingData;
-use crate::records::{Backlog, RecordBuffer, STACK_BYTES, Skipped, Source, made_class};
+use crate::records::{Backlog, RecordBuffer, RecordStream, STACK_BYTES, Skipped, synthetic_class};
 
 const HEAD: usize = offset_of!(perf_event_mmap_page, data_head) / 8;
 const TAIL: usize = offset_of!(perf_event_mmap_page, data_tail) / 8;
@@ -58,7 +58,7 @@ impl Ring {
     }
 
     pub fn holds_samples(&self) -> bool {
-        self.translator.class == made_class::SAMPLES
+        self.translator.class == synthetic_class::SAMPLES
     }
 
     pub fn set_enabled(&self, enabled: bool) {
@@ -158,7 +158,7 @@ impl AsFd for Ring {
     }
 }
 
-impl Source for Ring {
+impl RecordStream for Ring {
     fn cpu(&self) -> u32 {
         self.translator.cpu
     }

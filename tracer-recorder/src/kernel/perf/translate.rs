@@ -5,7 +5,7 @@ use perf_event_open_sys::bindings::*;
 
 use super::user_state;
 use crate::kernel::clock;
-use crate::records::{Mapped, NewImage, RateLimit, RecordBuffer, Sample, Skipped, made_kind};
+use crate::records::{Mapped, NewImage, RateLimit, RecordBuffer, Sample, Skipped, synthetic_kind};
 use tracer_format::text::until_nul;
 
 /// What `sample_id_all` appends to every record but a sample: the thread, the time and the event.
@@ -56,8 +56,12 @@ impl Translator {
             }
             (PERF_RECORD_MMAP2, _) => mapped(ts, body, out),
             (PERF_RECORD_COMM, [thread, ..]) if misc & PERF_RECORD_MISC_COMM_EXEC != 0 => {
-                let image =
-                    NewImage { ts, kind: made_kind::NEW_IMAGE, _pad: [0; 3], pid: *thread as u32 };
+                let image = NewImage {
+                    ts,
+                    kind: synthetic_kind::NEW_IMAGE,
+                    _pad: [0; 3],
+                    pid: *thread as u32,
+                };
                 out.push(bytes_of(&image), &[]);
             }
             (PERF_RECORD_LOST, [_id, lost, ..]) => {
@@ -90,7 +94,7 @@ impl Translator {
         };
         let Some((chain, user)) = rest.split_at_checked(frames as usize) else { return };
         let Some(event) = self.ids.iter().position(|&known| known == id) else { return };
-        let (kind, event) = (made_kind::SAMPLE, event as u8);
+        let (kind, event) = (synthetic_kind::SAMPLE, event as u8);
         let mut sample = Sample { ts, kind, event, kernel_frames: 0, user_frames: 0, tid, period };
         self.head.clear();
         self.head.resize(SAMPLE_WORDS, 0);
@@ -125,7 +129,8 @@ fn mapped(ts: u64, body: &[u64], out: &mut RecordBuffer) {
     else {
         return;
     };
-    let (kind, pid, [major, minor]) = (made_kind::MAPPED, thread as u32, bytemuck::cast(device));
+    let (kind, pid, [major, minor]) =
+        (synthetic_kind::MAPPED, thread as u32, bytemuck::cast(device));
     let mapped = Mapped {
         ts,
         kind,

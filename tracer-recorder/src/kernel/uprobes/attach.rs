@@ -27,7 +27,7 @@ struct Group {
 }
 
 /// The probes in one file.
-pub struct Placed {
+pub struct AttachedFile {
     /// By function if they can be detached singly, and otherwise all under 0.
     groups: BTreeMap<u16, Group>,
     pub(super) code: Code,
@@ -36,24 +36,24 @@ pub struct Placed {
     pub has_twin: bool,
 }
 
-impl Placed {
+impl AttachedFile {
     fn events(&mut self) -> impl Iterator<Item = &mut Event> {
         self.groups.values_mut().flat_map(|group| &mut group.events)
     }
 
     /// Gives the breakpoints to these threads and their descendants too.
-    pub fn admit(&mut self, threads: &[u32]) -> io::Result<()> {
-        self.events().try_for_each(|event| event.admit(threads))
+    pub fn add_threads(&mut self, threads: &[u32]) -> io::Result<()> {
+        self.events().try_for_each(|event| event.add_threads(threads))
     }
 
-    /// Marks all that have been admitted so far, for [`Self::dismiss_outdated`].
-    pub fn outdate(&mut self) {
-        self.events().for_each(Event::outdate);
+    /// Marks all that have been admitted so far, for [`Self::close_stale`].
+    pub fn mark_stale(&mut self) {
+        self.events().for_each(Event::mark_stale);
     }
 
     /// With them go all that have inherited from them, unless they have been admitted since.
-    pub fn dismiss_outdated(&mut self) {
-        self.events().for_each(Event::dismiss_outdated);
+    pub fn close_stale(&mut self) {
+        self.events().for_each(Event::close_stale);
     }
 
     pub fn detach(&mut self, function: u16) {
@@ -68,7 +68,7 @@ impl Placed {
     }
 
     /// Whoever has opened one of the files goes on when it is dropped, or after a second.
-    pub fn take_out<'a>(files: impl Iterator<Item = &'a mut Self>) {
+    pub fn remove_probes<'a>(files: impl Iterator<Item = &'a mut Self>) {
         let mut files = Vec::from_iter(files);
         let groups =
             files.iter_mut().flat_map(|file| std::mem::take(&mut file.groups).into_values());
@@ -86,26 +86,26 @@ impl Placed {
     }
 }
 
-impl Drop for Placed {
+impl Drop for AttachedFile {
     fn drop(&mut self) {
-        Self::take_out(std::iter::once(self));
+        Self::remove_probes(std::iter::once(self));
     }
 }
 
 impl Uprobes {
     /// Starts to guard a file. It is for the caller to see that nobody wrote to it before.
-    pub fn guard(&self, probed: &ProbedFile) -> Result<Placed> {
+    pub fn guard(&self, probed: &ProbedFile) -> Result<AttachedFile> {
         let guard = Guard::new(&probed.file, &self.mailbox);
         let code = Code::read(&probed.file, &probed.sites);
         let code = code.with_context(|| format!("cannot read {}", probed.shown()))?;
-        Ok(Placed { groups: BTreeMap::new(), code, guard, has_twin: false })
+        Ok(AttachedFile { groups: BTreeMap::new(), code, guard, has_twin: false })
     }
 
     /// Places the sites of the functions that have a `name`, but for those that one of the `others`
     /// has placed. `threads` are those of the scope.
     pub fn place(
         &self,
-        (probed, placed): (&ProbedFile, &mut Placed),
+        (probed, placed): (&ProbedFile, &mut AttachedFile),
         others: &[&ProbedFile],
         threads: &[u32],
         name: impl Fn(u16) -> Option<Name>,

@@ -13,7 +13,7 @@ use procfs::process::{MMPermissions, MMapPath, Process};
 use rustix::process::{Signal, kill_process};
 use tracer_common::alerts::{Alert, Remapped};
 
-use super::Placed;
+use super::AttachedFile;
 use super::code::{BREAKPOINT, Code, Window};
 use tracer_symbols::untrusted::Pid;
 
@@ -43,7 +43,7 @@ impl Stopped {
     }
 
     /// Says how many of the file's breakpoints it had copied.
-    pub fn restore(&self, placed: &Placed) -> io::Result<usize> {
+    pub fn restore(&self, placed: &AttachedFile) -> io::Result<usize> {
         let Remapped { start, end, bias } = self.place;
         let (code, offsets) = (&placed.code, start.saturating_sub(bias)..end.saturating_sub(bias));
         let Some(first) = code.within(offsets.clone()).next() else { return Ok(0) };

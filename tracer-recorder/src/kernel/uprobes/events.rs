@@ -120,7 +120,7 @@ impl Event {
         })
     }
 
-    pub fn admit(&mut self, threads: &[u32]) -> io::Result<()> {
+    pub fn add_threads(&mut self, threads: &[u32]) -> io::Result<()> {
         self.threads.extend(open(self.id, threads, Heirs::Probed)?);
         Ok(())
     }
@@ -136,11 +136,11 @@ impl Event {
         }
     }
 
-    pub fn outdate(&mut self) {
+    pub fn mark_stale(&mut self) {
         self.outdated = self.threads.len();
     }
 
-    pub fn dismiss_outdated(&mut self) {
+    pub fn close_stale(&mut self) {
         self.threads.drain(..std::mem::take(&mut self.outdated));
     }
 }

@@ -13,7 +13,7 @@ use crate::kernel::mapping::Mapping;
 
 /// The fields of [`Hits`], over all CPUs.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Totals {
+pub struct HitTotals {
     pub entries: u64,
     pub inside: u64,
     pub outside: u64,
@@ -21,7 +21,7 @@ pub struct Totals {
     pub skipped: u64,
 }
 
-pub struct Meter {
+pub struct HitCounters {
     hits: Mapping,
     /// The last is no function, and counts the hits by which their cost is measured.
     slots: usize,
@@ -30,7 +30,7 @@ pub struct Meter {
     over_rate: Mutex<Vec<u16>>,
 }
 
-impl Meter {
+impl HitCounters {
     pub(super) fn new(
         map: BorrowedFd,
         settings: ProbeSettings,
@@ -43,8 +43,8 @@ impl Meter {
     }
 
     /// By function.
-    pub fn totals(&self) -> Vec<Totals> {
-        let mut totals = vec![Totals::default(); self.slots - 1];
+    pub fn totals(&self) -> Vec<HitTotals> {
+        let mut totals = vec![HitTotals::default(); self.slots - 1];
         // SAFETY: `Hits` is made of atomic words.
         for shard in unsafe { self.hits.as_atomics::<Hits>() }.chunks(self.slots) {
             for (total, hits) in totals.iter_mut().zip(shard) {

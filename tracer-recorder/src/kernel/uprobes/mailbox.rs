@@ -62,12 +62,12 @@ impl Mailbox {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Makes it readable until [`Self::calm`].
+    /// Makes it readable until [`Self::clear_wakeup`].
     pub fn wake(&self) {
         let _ = rustix::io::write(&self.wake, &1u64.to_ne_bytes());
     }
 
-    pub fn calm(&self) {
+    pub fn clear_wakeup(&self) {
         let _ = rustix::io::read(&self.wake, &mut [0; 8]);
     }
 
@@ -107,10 +107,10 @@ impl Mailbox {
     }
 
     /// Returns once they are records, so that they come before any hit that follows.
-    pub fn deliver(&self, notes: impl IntoIterator<Item = Note>, wake_tap: impl FnOnce()) {
+    pub fn deliver(&self, notes: impl IntoIterator<Item = Note>, wake_capture: impl FnOnce()) {
         let mut state = self.state();
         state.notes.extend(notes);
-        wake_tap();
+        wake_capture();
         let is_waiting = |state: &mut State| !state.notes.is_empty();
         drop(self.delivered.wait_timeout_while(state, DELIVERY_TIMEOUT, is_waiting));
     }

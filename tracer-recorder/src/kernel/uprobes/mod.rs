@@ -20,11 +20,11 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-pub use attach::Placed;
+pub use attach::AttachedFile;
 pub use copies::Stopped;
 pub use cost::TrapCost;
 pub use guard::is_being_written;
-pub use hits::{Meter, Totals};
+pub use hits::{HitCounters, HitTotals};
 pub use mailbox::{Mailbox, Note, Outage};
 pub use mounts::unpinned;
 pub use tracefs::{CLEANER, clean_up};
@@ -54,7 +54,7 @@ enum Reach {
 }
 
 pub struct Uprobes {
-    pub meter: Arc<Meter>,
+    pub meter: Arc<HitCounters>,
     pub mailbox: Arc<Mailbox>,
     pub alerts: Alerts,
     reach: Reach,
@@ -82,7 +82,11 @@ impl Uprobes {
         };
         let linker = Linker::new(program, cpu);
         Ok(Self {
-            meter: Arc::new(Meter::new(programs.map_fd("HITS")?, programs.probe_settings, linker)?),
+            meter: Arc::new(HitCounters::new(
+                programs.map_fd("HITS")?,
+                programs.probe_settings,
+                linker,
+            )?),
             mailbox: Arc::new(Mailbox::new()?),
             alerts,
             reach,

@@ -99,6 +99,10 @@ fn a_limit_on_samples_lasts_until_every_event_is_restarted_or_the_trace_ends() {
 #[test]
 fn a_restart_may_be_among_lost_samples() {
     let mut script = limited([(1, 1, true)]);
-    script.at(9 * MS, 0, Skipped::new(made_class::SAMPLES, Skipped::RING_FULL, 0, MS..9 * MS, 5));
+    script.at(
+        9 * MS,
+        0,
+        Skipped::new(synthetic_class::SAMPLES, Skipped::RING_FULL, 0, MS..9 * MS, 5),
+    );
     assert_eq!(rate_limited(&script.end(1000 * MS)), [(1, 9)]);
 }

@@ -21,12 +21,13 @@ fn exit(thread: u32, none_alive: bool, status: u32) -> Exit {
     }
 }
 
-fn gone(thread: u32, cpu_time: u64) -> Gone {
-    Gone { kind: kind::GONE, key: key(thread), cpu_time, ..Gone::zeroed() }
+fn gone(thread: u32, cpu_time: u64) -> LastSwitch {
+    LastSwitch { kind: kind::LAST_SWITCH, key: key(thread), cpu_time, ..LastSwitch::zeroed() }
 }
 
 fn map(script: &mut Script, ts: u64, pid: u32, start: u64, path: &str) {
-    let mapped = Mapped { kind: made_kind::MAPPED, pid, start, size: 0x4000, ..Mapped::zeroed() };
+    let mapped =
+        Mapped { kind: synthetic_kind::MAPPED, pid, start, size: 0x4000, ..Mapped::zeroed() };
     script.with_tail(ts, 0, mapped, path.as_bytes());
 }
 
@@ -38,7 +39,7 @@ fn sample(script: &mut Script, ts: u64, tid: u32, period: u64, chain: &[u64]) {
         stack.extend([*ip, SP, SP, callers.first().copied().unwrap_or(0)]);
         stack.extend((1..).zip(callers).flat_map(|(depth, &caller)| [SP + 16 * depth, caller]));
     }
-    let sample = Sample { kind: made_kind::SAMPLE, tid, period, ..Sample::zeroed() };
+    let sample = Sample { kind: synthetic_kind::SAMPLE, tid, period, ..Sample::zeroed() };
     script.with_tail(ts, 0, sample, cast_slice(&stack));
 }
 
@@ -118,7 +119,7 @@ fn threads_change_container_with_their_leader() {
 #[test]
 fn addresses_are_named_by_what_was_mapped_then() {
     let mut script = Script::starting_with([running(10, 0)]);
-    script.at(200, 0, NewImage { kind: made_kind::NEW_IMAGE, pid: 10, ..NewImage::zeroed() });
+    script.at(200, 0, NewImage { kind: synthetic_kind::NEW_IMAGE, pid: 10, ..NewImage::zeroed() });
     map(&mut script, 201, 10, 0x10000, "/bin/work");
     map(&mut script, 202, 10, 0x20000, "/lib/old");
     script.at(203, 0, Task { cause: Task::EXECED, ..running(10, 0) });

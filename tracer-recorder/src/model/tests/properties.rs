@@ -37,9 +37,10 @@ pub fn run(steps: Steps) -> Kernel {
 }
 
 /// Replays the steps, checks the invariants at every flush, and checks the rows against the truth.
-fn replay(steps: Steps, pack_size: usize) -> Rows {
+fn replay(steps: Steps, batch_size: usize) -> Rows {
     let kernel = run(steps);
-    let rows = kernel.script.replay(pack_size, |rows| assert_eq!(check_rows(rows, false), [""; 0]));
+    let rows =
+        kernel.script.replay(batch_size, |rows| assert_eq!(check_rows(rows, false), [""; 0]));
     assert_eq!(check_rows(&rows, true), [""; 0]);
 
     let lost: i64 =
@@ -70,7 +71,7 @@ proptest! {
     #![proptest_config(Config { rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..Config::default() })]
 
     #[test]
-    fn without_loss_there_is_no_gap_and_the_pack_size_does_not_matter(steps in steps(0)) {
+    fn without_loss_there_is_no_gap_and_the_batch_size_does_not_matter(steps in steps(0)) {
         let rows = replay(steps.clone(), 512);
         prop_assert!(rows.gaps.is_empty());
         let whole = replay(steps, 1 << 20);

@@ -4,7 +4,9 @@ use bytemuck::Zeroable;
 use syscalls::Sysno;
 
 use super::script::*;
-use crate::records::{Arrival, Frozen, Queued, Resync, Seen, Status, Switch, Task, Wake, kind};
+use crate::records::{
+    Arrival, Frozen, Queued, Resync, Status, Switch, Task, TaskScanned, Wake, kind,
+};
 use tracer_format::check::check_rows;
 use tracer_format::schema::{Wait, WaitReason};
 
@@ -49,8 +51,8 @@ fn a_quota_that_is_not_shown_has_no_share() {
 fn only_a_census_says_where_a_thread_starves_at_the_end() {
     let mut script = Script::starting_with([task(10), task(11)]);
     script.stop(500);
-    let thread = Resync { kind: kind::SEEN, key: key(10), ..Resync::zeroed() };
-    script.at(501, CPUS, Seen { thread, arrival: Arrival { cpu: 3, ..Arrival::zeroed() } });
+    let thread = Resync { kind: kind::TASK_SCANNED, key: key(10), ..Resync::zeroed() };
+    script.at(501, CPUS, TaskScanned { thread, arrival: Arrival { cpu: 3, ..Arrival::zeroed() } });
     script.tick(502);
     let waits = script.replay(4096, |_| {}).waits;
     let places = Vec::from_iter(waits.iter().map(|wait| (wait.migrations, wait.first_cpu)));
@@ -58,7 +60,7 @@ fn only_a_census_says_where_a_thread_starves_at_the_end() {
 }
 
 #[test]
-fn an_outsiders_run_is_rounded_down_and_begins_after_the_last_run_on_its_cpu() {
+fn an_out_of_scope_run_is_rounded_down_and_begins_after_the_last_run_on_its_cpu() {
     const SECOND: u64 = 1_000_000_000;
     for (ran, kept) in [
         (999, None),

@@ -3,8 +3,8 @@ use syscalls::Sysno;
 
 use super::script::*;
 use crate::records::{
-    Arrival, Arrived, Loss, Rename, Resync, Seen, Status, Switch, Task, ThreadKey, WaitStack, Wake,
-    class, kind,
+    Arrival, Loss, MissedSwitchIn, Rename, Resync, Status, Switch, Task, TaskScanned, ThreadKey,
+    WaitStack, Wake, class, kind,
 };
 use tracer_format::check::check_rows;
 use tracer_format::schema::{GapReason, WaitReason, WakeSource};
@@ -104,8 +104,9 @@ fn a_stack_belongs_to_the_wait_that_just_ended_or_is_open() {
 
 #[test]
 fn tasks_outside_the_scope_appear_only_where_a_wait_names_them() {
-    let outsider = |thread| Task { flags: 0, ..task(thread) };
-    let mut script = Script::starting_with([task(10), task(11), outsider(20), outsider(21)]);
+    let out_of_scope = |thread| Task { flags: 0, ..task(thread) };
+    let mut script =
+        Script::starting_with([task(10), task(11), out_of_scope(20), out_of_scope(21)]);
     script.at(200, 0, switch(20, PREEMPTED, 10));
     script.at(200, 1, switch(ThreadKey::OUTSIDE.0, PREEMPTED, 11));
     let rows = script.end(300);
@@ -122,8 +123,8 @@ fn threads_that_never_switch_cover_the_trace() {
     let mut script = Script::starting_with([running(10, 0), Task { status: asleep(), ..task(11) }]);
     script.tick(400);
     script.stop(700);
-    let thread = Resync { kind: kind::SEEN, key: key(11), ..Resync::zeroed() };
-    script.at(701, CPUS, Seen { thread, ..Seen::zeroed() });
+    let thread = Resync { kind: kind::TASK_SCANNED, key: key(11), ..Resync::zeroed() };
+    script.at(701, CPUS, TaskScanned { thread, ..TaskScanned::zeroed() });
     script.tick(702);
     let rows = script.replay(4096, |_| {});
     assert_eq!(timeline(&rows, 10), ["100-400 run running", "400-700 run running"]);
@@ -220,18 +221,18 @@ fn a_switch_that_the_kernel_withheld_is_placed_by_the_schedulers_account() {
     script.at(
         400,
         0,
-        Arrived {
-            kind: kind::ARRIVED,
+        MissedSwitchIn {
+            kind: kind::MISSED_SWITCH_IN,
             key: key(10),
             arrival: arrival(0, 250),
-            ..Arrived::zeroed()
+            ..MissedSwitchIn::zeroed()
         },
     );
     script.at(400, 0, switch(10, asleep(), IDLE));
     script.stop(500);
     for (thread, arrival) in [(10, arrival(0, 505)), (11, arrival(1, 300))] {
-        let thread = Resync { kind: kind::SEEN, key: key(thread), ..Resync::zeroed() };
-        script.at(510, CPUS, Seen { thread, arrival });
+        let thread = Resync { kind: kind::TASK_SCANNED, key: key(thread), ..Resync::zeroed() };
+        script.at(510, CPUS, TaskScanned { thread, arrival });
     }
     script.tick(511);
     let rows = script.replay(4096, |_| {});
@@ -248,8 +249,12 @@ fn a_switch_as_the_recording_stops_is_no_gap_but_an_earlier_one_is() {
     for (at, gaps) in [(4_999_000, 0), (2_000_000, 1)] {
         let mut script = Script::starting_with([running(10, 0), task(11)]);
         script.stop(5_000_000);
-        let thread = Resync { kind: kind::SEEN, key: key(11), ..Resync::zeroed() };
-        script.at(5_000_010, CPUS, Seen { thread, arrival: Arrival { at, ..Arrival::zeroed() } });
+        let thread = Resync { kind: kind::TASK_SCANNED, key: key(11), ..Resync::zeroed() };
+        script.at(
+            5_000_010,
+            CPUS,
+            TaskScanned { thread, arrival: Arrival { at, ..Arrival::zeroed() } },
+        );
         script.tick(5_000_011);
         let rows = script.replay(4096, |_| {});
         assert_eq!(rows.gaps.len(), gaps);

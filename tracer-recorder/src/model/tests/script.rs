@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytemuck::{NoUninit, Zeroable, bytes_of};
 
-use crate::capture::Pack;
+use crate::capture::RecordBatch;
 use crate::containers::Container;
 use crate::model::{
     Config, Host, Image, Model, Probed, ProbedFunction, Publish, SampledEvent, Worth,
@@ -84,7 +84,7 @@ impl Script {
             latest: 0,
         };
         tasks.into_iter().for_each(|task| script.at(50, CPUS, task));
-        script.at(100, CPUS, Boundary::new(made_kind::START, 0));
+        script.at(100, CPUS, Boundary::new(synthetic_kind::START, 0));
         script
     }
 
@@ -104,12 +104,16 @@ impl Script {
     }
 
     pub fn switch_class(&mut self, ts: u64, class: OptionalClass, phase: u8) {
-        let (kind, class) = (made_kind::SWITCHED, class as u8);
-        self.at(ts, CPUS, Switched { kind, class, phase, throttling: 1, ..Switched::zeroed() });
+        let (kind, class) = (synthetic_kind::CLASS_TOGGLED, class as u8);
+        self.at(
+            ts,
+            CPUS,
+            ClassToggled { kind, class, phase, throttling: 1, ..ClassToggled::zeroed() },
+        );
     }
 
     pub fn stop(&mut self, ts: u64) {
-        self.at(ts, CPUS, Boundary::new(made_kind::STOP, 0));
+        self.at(ts, CPUS, Boundary::new(synthetic_kind::STOP, 0));
     }
 
     pub fn end(mut self, ts: u64) -> Rows {
@@ -119,8 +123,8 @@ impl Script {
     }
 
     /// Calls `flushed` with the rows so far at each tick.
-    pub fn replay(self, pack_size: usize, mut flushed: impl FnMut(&Rows)) -> Rows {
-        self.drive(pack_size, |model, publish| {
+    pub fn replay(self, batch_size: usize, mut flushed: impl FnMut(&Rows)) -> Rows {
+        self.drive(batch_size, |model, publish| {
             if publish.is_some_and(|it| it != Publish::Stopping) {
                 flushed(model.rows().unwrap())
             }
@@ -130,18 +134,18 @@ impl Script {
     /// Calls `fed` after each record.
     pub fn drive(
         mut self,
-        pack_size: usize,
+        batch_size: usize,
         mut fed: impl FnMut(&mut Model, Option<Publish>),
     ) -> Rows {
         let Self { throttling, max_threads, probed, .. } = self;
         let mut model = model(Config { throttling, max_threads, probed, ..config() });
-        let (mut pack, mut watermark) = (Pack::with_capacity(pack_size), 0);
+        let (mut batch, mut watermark) = (RecordBatch::with_capacity(batch_size), 0);
         while self.queues.iter().any(|queue| !queue.is_empty()) {
             let mut sources: Vec<_> =
-                self.queues.iter_mut().map(|queue| queue as &mut dyn Source).collect();
-            pack.clear();
-            watermark = pack.fill(&mut sources, watermark..self.latest);
-            for (cpu, ts, bytes) in pack.records() {
+                self.queues.iter_mut().map(|queue| queue as &mut dyn RecordStream).collect();
+            batch.clear();
+            watermark = batch.fill(&mut sources, watermark..self.latest);
+            for (cpu, ts, bytes) in batch.records() {
                 let publish = model.feed(cpu, ts, Record::decode(bytes).unwrap());
                 fed(&mut model, publish);
             }

@@ -169,7 +169,12 @@ impl Kernel {
                 self.send(
                     cpu,
                     class::LIFECYCLE,
-                    Gone { kind: kind::GONE, key: key(current), lost_at, ..Gone::zeroed() },
+                    LastSwitch {
+                        kind: kind::LAST_SWITCH,
+                        key: key(current),
+                        lost_at,
+                        ..LastSwitch::zeroed()
+                    },
                     &[],
                 );
             }
@@ -185,22 +190,28 @@ impl Kernel {
         for (&id, thread) in &self.threads {
             self.truth.entry(id).or_default().push((thread.since, self.now, thread.cpu));
             let report = Resync {
-                kind: kind::SEEN,
+                kind: kind::TASK_SCANNED,
                 key: key(id),
                 ..thread.loss.unwrap_or(Resync::zeroed())
             };
-            self.script.at(self.now + 1, CPUS, Seen { thread: report, ..Seen::zeroed() });
+            self.script.at(
+                self.now + 1,
+                CPUS,
+                TaskScanned { thread: report, ..TaskScanned::zeroed() },
+            );
         }
-        self.script.at(self.now + 2, CPUS, CensusEnd::new(self.now + 1..0));
+        self.script.at(self.now + 2, CPUS, TaskScanEnd::new(self.now + 1..0));
         self.now += 3;
         self.tick(Tick::PUBLISH);
     }
 
-    fn glimpse(&mut self) {
+    fn note_scanned_wait(&mut self) {
         for (&id, thread) in &self.threads {
-            let mut seen =
-                Seen { thread: thread.loss.unwrap_or(Resync::zeroed()), ..Seen::zeroed() };
-            (seen.thread.kind, seen.thread.key) = (kind::SEEN, key(id));
+            let mut seen = TaskScanned {
+                thread: thread.loss.unwrap_or(Resync::zeroed()),
+                ..TaskScanned::zeroed()
+            };
+            (seen.thread.kind, seen.thread.key) = (kind::TASK_SCANNED, key(id));
             if let Some((ts, waker)) = thread.woken {
                 (seen.arrival.wake, seen.arrival.waker) =
                     (Wake::new(Wake::TASK, self.now - ts), key(waker));
@@ -210,28 +221,28 @@ impl Kernel {
     }
 
     fn end_cut(&mut self) {
-        self.glimpse();
-        self.script.at(self.now, CPUS, Boundary::new(made_kind::CUT_END, 0));
+        self.note_scanned_wait();
+        self.script.at(self.now, CPUS, Boundary::new(synthetic_kind::CUT_END, 0));
         self.cutting = false;
     }
 
     fn toggle(&mut self) {
         self.off ^= true;
         if self.off {
-            self.script.switch_class(self.now, OptionalClass::Sched, Switched::PAUSING);
-            self.glimpse();
-            return self.script.switch_class(self.now, OptionalClass::Sched, Switched::OFF);
+            self.script.switch_class(self.now, OptionalClass::Sched, ClassToggled::PAUSING);
+            self.note_scanned_wait();
+            return self.script.switch_class(self.now, OptionalClass::Sched, ClassToggled::OFF);
         }
-        self.script.switch_class(self.now, OptionalClass::Sched, Switched::RESUMING);
+        self.script.switch_class(self.now, OptionalClass::Sched, ClassToggled::RESUMING);
         self.now += 1;
         for id in Vec::from_iter(self.threads.keys().copied()) {
             let thread = self.threads.get_mut(&id).unwrap();
             (thread.loss, thread.woken) = (None, None);
             if thread.in_scope {
-                self.describe(0, id, Task::NOTICED);
+                self.describe(0, id, Task::DISCOVERED);
             }
         }
-        self.script.switch_class(self.now, OptionalClass::Sched, Switched::ON);
+        self.script.switch_class(self.now, OptionalClass::Sched, ClassToggled::ON);
     }
 
     fn tick(&mut self, purpose: u8) {
@@ -239,7 +250,7 @@ impl Kernel {
         for (cpu, class) in (0..CPUS).flat_map(|cpu| [(cpu, class::LIFECYCLE), (cpu, class::SCHED)])
         {
             if self.cpus[cpu as usize].losses[usize::from(class)].2 {
-                self.mark(cpu, class, Loss::GOES_ON);
+                self.mark(cpu, class, Loss::ONGOING);
             }
         }
         self.script.at(self.now, CPUS, Tick { purpose, ..Tick::new(0, 0, 0) });
@@ -321,7 +332,7 @@ impl Kernel {
             .get(&id)
             .is_some_and(|t| if t.known { t.stale } else { named || t.in_scope })
         {
-            self.describe(cpu, id, Task::NOTICED);
+            self.describe(cpu, id, Task::DISCOVERED);
         }
     }
 
@@ -340,7 +351,7 @@ impl Kernel {
         };
         let (cgroup, known) = (format!("{}\0", thread.moves), thread.known);
         let sent = self.send(cpu, class::LIFECYCLE, task, cgroup.as_bytes());
-        if !sent && cause != Task::NOTICED {
+        if !sent && cause != Task::DISCOVERED {
             self.lose(cpu, class::LIFECYCLE, false);
         }
         let thread = self.threads.get_mut(&id).unwrap();

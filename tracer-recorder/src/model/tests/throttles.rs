@@ -12,7 +12,7 @@ const APP: u64 = 0xa000;
 const POD: u64 = 0xb000;
 const RUNNABLE: Status = Status::plain(Status::RUNNABLE);
 const SLEEPING: Status = Status::plain(Status::SLEEPING);
-const BOTH: u8 = Held::TIMED | Held::ALL_REPORTED;
+const BOTH: u8 = ThrottledWait::TIMED | ThrottledWait::ALL_REPORTED;
 
 impl Script {
     /// Thread 10 leaves CPU 0 at time 200.
@@ -34,14 +34,21 @@ impl Script {
     }
 
     fn held(&mut self, ts: u64, cpu: u32, flags: u8, since: u64, dur: u64) {
-        let held = Held { kind: kind::HELD, flags, key: key(10), since, dur, ..Held::zeroed() };
+        let held = ThrottledWait {
+            kind: kind::THROTTLED_WAIT,
+            flags,
+            key: key(10),
+            since,
+            dur,
+            ..ThrottledWait::zeroed()
+        };
         self.with_tail(ts, cpu, held, cast_slice(&[APP, POD]));
     }
 
     /// The last census finds thread 10.
-    fn end_with_census(mut self, ts: u64) -> Rows {
-        let thread = Resync { kind: kind::SEEN, key: key(10), ..Resync::zeroed() };
-        self.at(ts, CPUS, Seen { thread, ..Seen::zeroed() });
+    fn end_with_task_scan(mut self, ts: u64) -> Rows {
+        let thread = Resync { kind: kind::TASK_SCANNED, key: key(10), ..Resync::zeroed() };
+        self.at(ts, CPUS, TaskScanned { thread, ..TaskScanned::zeroed() });
         self.tick(ts);
         self.replay(4096, |_| {})
     }
@@ -72,7 +79,7 @@ fn a_wait_with_no_record_of_a_hold_was_not_throttled_unless_the_kernel_cannot_sa
 
 #[test]
 fn a_wait_is_blocked_then_throttled_then_queued() {
-    for (flags, dur) in [(BOTH, 300), (Held::ALL_REPORTED, 7)] {
+    for (flags, dur) in [(BOTH, 300), (ThrottledWait::ALL_REPORTED, 7)] {
         let mut script = Script::leaving_as(SLEEPING);
         script.ended(POD, 250, 700);
         script.held(750, 0, flags, 400, dur);
@@ -104,16 +111,18 @@ fn holds_on_both_sides_of_a_migration_add_up() {
 #[test]
 fn a_throttle_that_two_cpus_report_has_one_row() {
     let mut script = Script::leaving_as(RUNNABLE);
-    script.throttle(210, APP, Throttled::GOES_ON, 200, 1000);
+    script.throttle(210, APP, Throttled::ONGOING, 200, 1000);
     script.ended(APP, 200, 500);
-    script.throttle(501, APP, Throttled::GOES_ON, 200, 1000);
+    script.throttle(501, APP, Throttled::ONGOING, 200, 1000);
     script.throttle(502, APP, Throttled::ENDED, 200, 502);
     assert_eq!(throttles(&script.end(600)), [(200, 300, "/pod/app")]);
 }
 
 #[test]
 fn a_throttle_whose_end_was_not_seen_is_a_gap_and_only_a_clock_can_split_its_wait() {
-    for (flags, split) in [(BOTH, (Some(50), Some(350))), (Held::ALL_REPORTED, (Some(400), None))] {
+    for (flags, split) in
+        [(BOTH, (Some(50), Some(350))), (ThrottledWait::ALL_REPORTED, (Some(400), None))]
+    {
         let mut script = Script::leaving_as(RUNNABLE);
         script.throttle(600, APP, Throttled::ENDED_UNSEEN, 200, 600);
         script.held(600, 0, flags, 200, 350);
@@ -138,7 +147,7 @@ fn a_lifted_quota_ends_with_its_clock_unless_an_ancestor_kept_that_running() {
 
 #[test]
 fn a_hold_that_no_clock_or_whole_set_of_rows_explains_is_unknown() {
-    for (flags, row) in [(0, true), (Held::ALL_REPORTED, false)] {
+    for (flags, row) in [(0, true), (ThrottledWait::ALL_REPORTED, false)] {
         let mut script = Script::leaving_as(RUNNABLE);
         if row {
             script.ended(APP, 200, 500);
@@ -152,7 +161,7 @@ fn a_hold_that_no_clock_or_whole_set_of_rows_explains_is_unknown() {
 #[test]
 fn a_wait_and_a_throttle_are_clipped_to_the_start() {
     let mut script = Script::starting_with([task(10)]);
-    script.throttle(60, APP, Throttled::GOES_ON, 10, 1000);
+    script.throttle(60, APP, Throttled::ONGOING, 10, 1000);
     script.ended(APP, 10, 300);
     script.held(320, 0, BOTH, 60, 240);
     script.at(320, 0, switch(IDLE, RUNNABLE, 10));
@@ -165,9 +174,9 @@ fn a_wait_and_a_throttle_are_clipped_to_the_start() {
 fn a_wait_and_a_throttle_are_clipped_to_the_end() {
     let mut script = Script::leaving_as(RUNNABLE);
     script.stop(500);
-    script.throttle(550, APP, Throttled::GOES_ON, 230, 1000);
+    script.throttle(550, APP, Throttled::ONGOING, 230, 1000);
     script.held(550, 0, BOTH, 200, 320);
-    let rows = script.end_with_census(560);
+    let rows = script.end_with_task_scan(560);
     assert_eq!(splits(&rows), [(Some(30), Some(270))]);
     assert_eq!(throttles(&rows), [(230, 270, "/pod/app")]);
 }
@@ -175,7 +184,7 @@ fn a_wait_and_a_throttle_are_clipped_to_the_end() {
 #[test]
 fn a_throttle_that_missed_its_refill_is_not_taken_to_last_to_the_end() {
     let mut script = Script::leaving_as(SLEEPING);
-    script.throttle(210, APP, Throttled::GOES_ON, 200, 400);
+    script.throttle(210, APP, Throttled::ONGOING, 200, 400);
     let rows = script.end(900);
     assert_eq!((throttles(&rows), gaps(&rows)), (vec![], vec![(200, 700, Class::Throttles)]));
 }
@@ -218,7 +227,7 @@ proptest! {
         ends.sort_unstable();
         let mut script = Script::leaving_as(SLEEPING);
         ends.iter().for_each(|&(until, since, queue)| script.ended(queue, since, until));
-        script.held(1000, 0, Held::ALL_REPORTED, woken, 0);
+        script.held(1000, 0, ThrottledWait::ALL_REPORTED, woken, 0);
         let wake = Wake::new(Wake::TIMER, 1000 - woken);
         script.at(1000, 0, Switch { wake, ..switch(IDLE, RUNNABLE, 10) });
         let rows = script.end(1100);

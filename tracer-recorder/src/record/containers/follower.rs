@@ -84,7 +84,7 @@ impl Follower {
     }
 
     fn run(mut self, mut scope: Groups, mut containers: Containers) {
-        kernel::hurry(10);
+        kernel::raise_priority(10);
         let changes = std::sync::Arc::new(Changes::new());
         self.known.keys().for_each(|&store| containers.runtimes.watch(store, &changes));
         let (mut changed_at, mut listed_at) = (Instant::now(), None::<Instant>);
@@ -112,7 +112,7 @@ impl Follower {
                 let ids = self.known.get(&store);
                 ids.is_some_and(|ids| ids.contains(id) || self.changed.iter().any(|it| **it == *id))
             });
-            scope.log.looked(began, scope.doubt());
+            scope.log.mark_handled(began, scope.doubt());
 
             self.newcomers.retain_mut(|newcomer| {
                 let found =

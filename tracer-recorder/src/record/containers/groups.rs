@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::{Running, find};
 use crate::containers::{self, Choice, Container, Containers, Store};
 use crate::kernel::cgroups::Tree;
-use crate::kernel::{Addition, GroupLog, NewGroup, clock};
+use crate::kernel::{CgroupLog, CreatedCgroup, ScopeAddition, clock};
 
 /// How long a running container's state may be unreadable before that is a gap.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -25,12 +25,12 @@ struct Unnamed {
 pub struct Groups {
     tree: Tree,
     choices: Vec<Choice>,
-    pub log: GroupLog,
+    pub log: CgroupLog,
     unnamed: Vec<Unnamed>,
 }
 
 impl Groups {
-    pub fn new(tree: Tree, choices: Vec<Choice>, log: GroupLog) -> Self {
+    pub fn new(tree: Tree, choices: Vec<Choice>, log: CgroupLog) -> Self {
         Self { tree, choices, log, unnamed: Vec::new() }
     }
 
@@ -57,7 +57,7 @@ impl Groups {
             let path = choice.group(own);
             let anywhere = path == own && containers::is_id(&container.id);
             if let Some(cgroup) = self.tree.group(path) {
-                self.log.add(Addition { cgroup, anywhere, since });
+                self.log.add(ScopeAddition { cgroup, anywhere, since });
             }
         }
     }
@@ -69,7 +69,7 @@ impl Groups {
     }
 
     /// The groups made since `looked_at`, each with a path if it can be found.
-    pub fn take_made(&mut self, containers: &mut Containers, looked_at: u64) -> Vec<NewGroup> {
+    pub fn take_made(&mut self, containers: &mut Containers, looked_at: u64) -> Vec<CreatedCgroup> {
         let (mut made, some_missing) = self.log.take();
         if some_missing {
             self.add_running(containers, looked_at);
@@ -91,12 +91,12 @@ impl Groups {
     /// `has_had` says whether a store whose containers can be successors has had one with that id.
     pub fn place(
         &mut self,
-        made: Vec<NewGroup>,
+        made: Vec<CreatedCgroup>,
         containers: &mut Containers,
         has_had: impl Fn(Store, &str) -> bool,
     ) {
         let mut groups = std::mem::take(&mut self.unnamed);
-        for NewGroup { ts, inside, path, .. } in made {
+        for CreatedCgroup { ts, inside, path, .. } in made {
             match path {
                 Some(path) => groups.push(Unnamed { path, inside, since: ts }),
                 None if inside => {}

@@ -117,9 +117,9 @@ impl Chosen {
     }
 
     /// Adds their successors to the scope for as long as the tap records.
-    pub fn follow(self, tap: &mut EventSource) -> Result<()> {
+    pub fn follow(self, event_source: &mut EventSource) -> Result<()> {
         let Self { tree, containers, choices, follower, .. } = self;
-        let log = tap.log_groups(&tree.hierarchy)?;
+        let log = event_source.log_cgroups(&tree.hierarchy)?;
         follower.start(Groups::new(tree, choices, log), containers).context("cannot start a thread")
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Planned;
-use crate::kernel::{Meter, Totals, TrapCost, Uprobes, clock};
+use crate::kernel::{HitCounters, HitTotals, TrapCost, Uprobes, clock};
 use crate::record::Notice;
 use tracer_format::schema::Name;
 use tracer_symbols::probes::{self, Kind};
@@ -28,9 +28,9 @@ pub struct ExpensiveProbe {
 }
 
 pub struct Burden {
-    meter: Arc<Meter>,
+    meter: Arc<HitCounters>,
     scale: Scale,
-    looked: (u64, Vec<Totals>),
+    looked: (u64, Vec<HitTotals>),
     uretprobe: bool,
     /// Why breakpoints go into processes outside the scope too, until a warning has said so.
     why_file_wide: Option<String>,
@@ -63,11 +63,11 @@ impl Burden {
     pub fn look(&mut self) -> Vec<Notice> {
         let (then, before) =
             std::mem::replace(&mut self.looked, (clock::now(), self.meter.totals()));
-        let growth = self.looked.1.iter().zip(before).map(|(now, before)| Totals {
+        let growth = self.looked.1.iter().zip(before).map(|(now, before)| HitTotals {
             entries: now.entries - before.entries,
             inside: now.inside - before.inside,
             outside: now.outside - before.outside,
-            ..Totals::default()
+            ..HitTotals::default()
         });
         let growth: Vec<_> = growth.collect();
         let heavy = self.scale.weigh(&growth, self.looked.0 - then, || self.meter.cost());
@@ -95,7 +95,7 @@ impl Scale {
     /// The functions that `hits` in so many `nanos` make worth naming, and that have not been named.
     fn weigh(
         &mut self,
-        hits: &[Totals],
+        hits: &[HitTotals],
         nanos: u64,
         cost: impl Fn() -> Option<TrapCost>,
     ) -> Vec<ExpensiveProbe> {
@@ -103,7 +103,7 @@ impl Scale {
         let seconds = nanos.max(1) as f64 / 1e9;
         let worth_it = all as f64 >= FEW_HITS as f64 * seconds.max(1.0) && self.named < MOST_NAMED;
         let Some(cost) = worth_it.then(cost).flatten() else { return Vec::new() };
-        let share = |(hits, function): (&Totals, &Function)| {
+        let share = |(hits, function): (&HitTotals, &Function)| {
             let exits = (hits.inside + hits.outside).saturating_sub(hits.entries);
             let exit = if function.steps { cost.exit } else { cost.entry };
             (hits.entries as f64 * cost.entry + exits as f64 * exit) / 1e9 / seconds
@@ -145,8 +145,8 @@ mod tests {
         Scale { functions: (0..functions).map(function).collect(), named: 0 }
     }
 
-    fn calls(entries: u64) -> Totals {
-        Totals { entries, inside: 2 * entries, ..Totals::default() }
+    fn calls(entries: u64) -> HitTotals {
+        HitTotals { entries, inside: 2 * entries, ..HitTotals::default() }
     }
 
     fn cost() -> Option<TrapCost> {

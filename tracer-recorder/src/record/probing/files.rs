@@ -4,7 +4,7 @@ use anyhow::{Error, Result, ensure};
 
 use super::numbers::Numbers;
 use super::scope::Members;
-use crate::kernel::uprobes::{Outage, Placed, unpinned};
+use crate::kernel::uprobes::{AttachedFile, Outage, unpinned};
 use crate::kernel::{ProbedFile, Uprobes, clock};
 use crate::records::Skipped;
 use tracer_symbols::probes::{self, Function, Identity};
@@ -17,7 +17,7 @@ pub struct File {
     pub probed: ProbedFile,
     pub functions: Vec<u16>,
     /// `None` while the class is off.
-    pub placed: Option<Placed>,
+    pub placed: Option<AttachedFile>,
     /// As a path that leads to it shows it, and as it last was.
     pub identity: Identity,
     latest: Identity,
@@ -102,7 +102,7 @@ impl Files {
         same.map(|seen_at| *seen_at = clock::now()).count() > 0
     }
 
-    pub fn placed(&mut self) -> impl Iterator<Item = &mut Placed> {
+    pub fn placed(&mut self) -> impl Iterator<Item = &mut AttachedFile> {
         self.all.iter_mut().filter_map(|file| file.placed.as_mut())
     }
 
@@ -141,7 +141,12 @@ impl Files {
         errors
     }
 
-    fn placement(&mut self, file: &File, uprobes: &Uprobes, threads: &[u32]) -> Result<Placed> {
+    fn placement(
+        &mut self,
+        file: &File,
+        uprobes: &Uprobes,
+        threads: &[u32],
+    ) -> Result<AttachedFile> {
         self.numbers.publish(uprobes)?;
         let mut placed = uprobes.guard(&file.probed)?;
         ensure!(
@@ -157,9 +162,9 @@ impl Files {
     }
 
     /// They stay guarded, and their code stays known, until [`Self::forget_placements`].
-    pub fn take_out(&mut self, members: &Members) {
+    pub fn remove_probes(&mut self, members: &Members) {
         self.placed().for_each(|placed| placed.prepare_to_close(members.processes().count()));
-        Placed::take_out(self.placed());
+        AttachedFile::remove_probes(self.placed());
     }
 
     pub fn forget_placements(&mut self) {

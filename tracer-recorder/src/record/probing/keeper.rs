@@ -8,8 +8,8 @@ use super::hazards::{self, Hazards};
 use super::scope::{Admissions, Members};
 use super::views::{Discovery, Views};
 use super::{Planned, Probing};
-use crate::kernel::uprobes::{Note, Outage, Placed};
-use crate::kernel::{Handle, Uprobes, clock};
+use crate::kernel::uprobes::{AttachedFile, Note, Outage};
+use crate::kernel::{EventSourceHandle, Uprobes, clock};
 use crate::record::notice::Event;
 use crate::record::{Events, Notice};
 use crate::records::{Detached, Skipped};
@@ -22,7 +22,7 @@ pub struct Keeper {
     views: Views,
     admissions: Admissions,
     hazards: Hazards,
-    pub tap: Handle,
+    pub event_source: EventSourceHandle,
     events: Events,
     looked_at: u64,
     lost_alerts: u64,
@@ -33,7 +33,12 @@ pub struct Keeper {
 
 impl Keeper {
     /// Places the probes if the class is on, or says why the kernel refuses one.
-    pub fn new(planned: Planned, uprobes: Uprobes, tap: Handle, events: Events) -> Result<Self> {
+    pub fn new(
+        planned: Planned,
+        uprobes: Uprobes,
+        event_source: EventSourceHandle,
+        events: Events,
+    ) -> Result<Self> {
         let Planned { probing, files, watched, own_is_scope, .. } = planned;
         let members = Members::of(&uprobes);
         hazards::check_privilege(&members, &events);
@@ -47,7 +52,7 @@ impl Keeper {
             views,
             admissions,
             hazards,
-            tap,
+            event_source,
             events,
             looked_at,
             lost_alerts,
@@ -77,7 +82,7 @@ impl Keeper {
         let all = last || !changed.is_empty() || self.views.is_due();
         self.find_new_files(all, last);
         if !wanted {
-            self.files.take_out(&Members::of(&self.uprobes));
+            self.files.remove_probes(&Members::of(&self.uprobes));
             self.files.forget_placements();
         } else if !last {
             let errors = self.place();
@@ -158,13 +163,13 @@ impl Keeper {
     fn retire(&mut self, files: &mut [File]) {
         let functions = Vec::from_iter(files.iter().flat_map(|file| &file.functions).copied());
         self.deliver(functions.iter().map(|&it| Note::Detached(it, Detached::FILE_GONE)).collect());
-        Placed::take_out(files.iter_mut().filter_map(|file| file.placed.as_mut()));
+        AttachedFile::remove_probes(files.iter_mut().filter_map(|file| file.placed.as_mut()));
         self.files.numbers.release(&functions);
     }
 
     fn deliver(&self, notes: Vec<Note>) {
         if !notes.is_empty() {
-            self.uprobes.mailbox.deliver(notes, || self.tap.wake());
+            self.uprobes.mailbox.deliver(notes, || self.event_source.wake());
         }
     }
 
@@ -208,7 +213,7 @@ impl Keeper {
 impl Drop for Keeper {
     fn drop(&mut self) {
         // In this order, no process is left with a breakpoint that nobody watches, or left stopped.
-        self.files.take_out(&Members::of(&self.uprobes));
+        self.files.remove_probes(&Members::of(&self.uprobes));
         self.uprobes.alerts.detach();
         self.rescue();
     }

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use tracer_common::alerts::{Alert, Member};
 
 use super::files::Files;
-use crate::kernel::uprobes::Placed;
+use crate::kernel::uprobes::AttachedFile;
 use crate::kernel::{Uprobes, clock};
 use crate::records::Skipped;
 use tracer_symbols::untrusted::{Pid, Root};
@@ -103,7 +103,7 @@ impl Admissions {
         let admitted = uprobes.alerts.members().and_then(|members| {
             let threads = Vec::from_iter(members.iter().filter(wanted).map(|member| member.tid));
             self.admitted += threads.len();
-            files.placed().try_for_each(|placed| placed.admit(&threads))?;
+            files.placed().try_for_each(|placed| placed.add_threads(&threads))?;
             Ok(!threads.is_empty())
         });
         self.has_failed |= admitted.is_err();
@@ -140,7 +140,7 @@ impl Admissions {
     /// Whoever is in the scope gets new events. The old ones go once every child has the new.
     pub fn renew(&mut self, files: &mut Files, uprobes: &Uprobes) -> Result<()> {
         self.is_renewing = false;
-        files.placed().for_each(Placed::outdate);
+        files.placed().for_each(AttachedFile::mark_stale);
         self.catch_up(&[], files, uprobes)?;
         (self.is_renewing, self.needs_renewal, self.has_failed) = (true, false, false);
         Ok(())
@@ -150,7 +150,7 @@ impl Admissions {
         let (now, (renewed_at, threads)) = (clock::now(), self.renewed);
         if self.is_renewing && now > self.settled_at {
             self.is_renewing = false;
-            files.placed().for_each(Placed::dismiss_outdated);
+            files.placed().for_each(AttachedFile::close_stale);
         }
         let is_wanted = self.needs_renewal || self.has_failed || self.admitted > threads + 64;
         match is_wanted && now > renewed_at + RENEWAL_INTERVAL {

@@ -56,7 +56,7 @@ fn run(mut keeper: Keeper, ends: &Receiver<Sender<()>>) {
         let sources = [keeper.uprobes.alerts.as_fd(), keeper.uprobes.mailbox.as_fd()];
         let _ =
             poll(&mut sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)), Some(timeout));
-        keeper.uprobes.mailbox.calm();
+        keeper.uprobes.mailbox.clear_wakeup();
     };
     let done = loop {
         match ends.try_recv() {
@@ -68,7 +68,9 @@ fn run(mut keeper: Keeper, ends: &Receiver<Sender<()>>) {
     };
     keeper.look(true);
     let _ = done.send(());
-    while !keeper.tap.has_stopped() && !matches!(ends.try_recv(), Err(TryRecvError::Disconnected)) {
+    while !keeper.event_source.has_stopped()
+        && !matches!(ends.try_recv(), Err(TryRecvError::Disconnected))
+    {
         wait(&keeper, &STOPPING_INTERVAL);
         keeper.rescue();
     }

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use tokio::sync::{oneshot, watch};
 
 use super::{Answer, MAX_MARK, Request, Status};
-use crate::kernel::{Handle, clock};
+use crate::kernel::{EventSourceHandle, clock};
 use crate::record::orders::{Order, Orders, Switch};
 use crate::record::outputs::Written;
 use crate::record::overhead::{Overhead, Shared};
@@ -21,7 +21,7 @@ pub type Ending = Option<Result<(), String>>;
 #[derive(Clone)]
 pub struct Steering {
     start: u64,
-    tap: Handle,
+    event_source: EventSourceHandle,
     orders: Orders,
     progress: watch::Receiver<Progress>,
     incidents: Option<watch::Receiver<Written>>,
@@ -40,7 +40,7 @@ impl Steering {
     ) -> Self {
         Self {
             start: session.start,
-            tap: session.tap.clone(),
+            event_source: session.event_source.clone(),
             orders: session.orders.clone(),
             progress: session.progress.clone(),
             incidents: session.incidents.clone(),
@@ -117,7 +117,7 @@ impl Steering {
     }
 
     fn status(&self) -> Status {
-        let (progress, on) = (*self.progress.borrow(), self.tap.classes());
+        let (progress, on) = (*self.progress.borrow(), self.event_source.classes());
         let (cost, overhead) = (progress.cost(), self.overhead.as_ref().map(Shared::lock));
         let state = |class| match () {
             () if on.has(class) => "on",
@@ -137,7 +137,7 @@ impl Steering {
             execs: progress.execs,
             samples: progress.samples,
             calls: progress.calls,
-            lost: progress.lost.max(self.tap.lost()),
+            lost: progress.lost.max(self.event_source.lost()),
             bytes: progress.bytes,
             cpu_dur: cost.cpu_dur,
             max_rss: cost.max_rss,

@@ -8,13 +8,13 @@ use rustix::event::{EventfdFlags, epoll, eventfd};
 
 use super::counting::Counting;
 use super::probing::Probing;
-use super::{EventSource, Handle, RECORDING_PROGRAMS, call_scan, sampling};
+use super::{EventSource, EventSourceHandle, RECORDING_PROGRAMS, call_scan, sampling};
 use crate::kernel::bpf::{self, Configuration, Programs};
 use crate::kernel::features::{self, tried};
 use crate::kernel::perf::{self, CpuEvents};
 use crate::kernel::uprobes::Uprobes;
 use crate::kernel::{Features, OptionalFeature, Refusal, Request, cpus, heap, privilege};
-use crate::records::{Queue, class, made_class};
+use crate::records::{Queue, class, synthetic_class};
 use tracer_format::schema::{Classes, OptionalClass};
 
 /// Unless a size is given, all CPUs' rings together get about this, within the bounds below.
@@ -25,7 +25,7 @@ const LARGEST_RING: u64 = 1 << 30;
 impl EventSource {
     pub fn open(request: &Request) -> Result<Self> {
         privilege::check_core()?;
-        heap::limit_hoarding();
+        heap::set_malloc_thresholds();
         Self::attach(request).map_err(Refusal::of_bpf)
     }
 
@@ -41,11 +41,11 @@ impl EventSource {
         let throttling = configuration.settings.throttling.style;
         let wait_stacks = configuration.settings.wait_stacks;
         let counter_times = configuration.settings.counter_times != 0;
-        let lanes = present.iter().max().map_or(1, |last| last + 1);
+        let switch_rings = present.iter().max().map_or(1, |last| last + 1);
         let mut programs =
-            Programs::new(configuration, parsing, [cpu_count, lanes], request.debug)?;
-        let lane = |cpu| bpf::Lane::new(cpu, programs.shared.clone(), ring_size);
-        let lanes = (0..lanes).map(lane).collect();
+            Programs::new(configuration, parsing, [cpu_count, switch_rings], request.debug)?;
+        let switch_ring = |cpu| bpf::SwitchRing::new(cpu, programs.shared.clone(), ring_size);
+        let switch_rings = (0..switch_rings).map(switch_ring).collect();
         let rings: Result<Vec<_>, _> =
             present.iter().map(|&cpu| bpf::Ring::new(cpu, ring_size)).collect();
         let rings = rings.context("cannot make the rings")?;
@@ -65,8 +65,8 @@ impl EventSource {
         );
         let mappings_ring = perf::mappings_ring(ring_size);
         let has_groups = request.scope.grows_in.is_some() || !request.scope.cgroups.is_empty();
-        let mut tap = Self {
-            handle: Handle {
+        let mut event_source = Self {
+            handle: EventSourceHandle {
                 shared: programs.shared.clone(),
                 wake,
                 meter: None,
@@ -75,7 +75,7 @@ impl EventSource {
             },
             programs,
             rings,
-            lanes,
+            switch_rings,
             plan: perf::Plan { mappings: false, mappings_ring, samples: None, samples_ring },
             events: BTreeMap::new(),
             counting,
@@ -103,28 +103,32 @@ impl EventSource {
             ring_size,
             features: Features::new(),
         };
-        tap.watch(&tap.handle.wake)?;
-        tap.rings.iter().try_for_each(|ring| tap.watch(ring))?;
+        event_source.watch(&event_source.handle.wake)?;
+        event_source.rings.iter().try_for_each(|ring| event_source.watch(ring))?;
         let locked =
             || "the kernel refuses bpf_probe_read_kernel, as it does under lockdown".into();
-        tap.features.insert(OptionalFeature::KernelReads, reads.then_some(()).ok_or_else(locked));
-        tap.features.insert(OptionalFeature::OtherProcesses, features::other_processes());
+        event_source
+            .features
+            .insert(OptionalFeature::KernelReads, reads.then_some(()).ok_or_else(locked));
+        event_source.features.insert(OptionalFeature::OtherProcesses, features::other_processes());
 
         if has_groups {
-            tap.programs.attach("cgroup_mkdir")?;
+            event_source.programs.attach("cgroup_mkdir")?;
         }
-        tap.attach_classes(request, &online)?;
-        tap.programs.done_attaching();
-        Ok(tap)
+        event_source.attach_classes(request, &online)?;
+        event_source.programs.done_attaching();
+        Ok(event_source)
     }
 
     fn attach_classes(&mut self, request: &Request, online: &[u32]) -> Result<()> {
-        let begin = |tap: &mut Self, class| {
+        let begin = |event_source: &mut Self, class| {
             let on = request.on.has(class);
-            on.then(|| tap.attach_class(class)).transpose().map(|_| tap.set(class, on))
+            on.then(|| event_source.attach_class(class))
+                .transpose()
+                .map(|_| event_source.set(class, on))
         };
         // The slowest to verify come first.
-        let mut programs = vec!["sched_switch", "take_census"];
+        let mut programs = vec!["sched_switch", "scan_tasks"];
         let lifecycle = RECORDING_PROGRAMS.iter().filter(|(_, it)| *it == class::LIFECYCLE);
         programs.extend(lifecycle.map(|(name, _)| *name));
         if request.on.has(OptionalClass::Sched) {
@@ -145,11 +149,11 @@ impl EventSource {
         // Even without the scheduler's class, only the last switch says that a thread is gone. New
         // tasks come last, so that none is described whose end could be missed.
         for (name, class) in RECORDING_PROGRAMS.into_iter().rev() {
-            if class != made_class::WAKEUPS {
+            if class != synthetic_class::WAKEUPS {
                 self.programs.attach(name)?;
             }
         }
-        self.programs.load_iterator("take_census")?;
+        self.programs.load_iterator("scan_tasks")?;
         let any_cpu = *online.first().context("no CPU is online")?;
         let allowed = tried(&perf::probes());
         if let Some(probes) = &request.probes {

@@ -1,17 +1,17 @@
-//! Reading one CPU's lane of switches. `tracer-ebpf/src/lane.rs` says what that is.
+//! Reading one CPU's lane of switches. `tracer-ebpf/src/switch_ring.rs` says what that is.
 
 use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use tracer_common::shared::LaneSlot;
+use tracer_common::shared::SwitchSlot;
 
 use super::Shared;
-use crate::records::{Backlog, RecordBuffer, Source};
+use crate::records::{Backlog, RecordBuffer, RecordStream};
 
-const SLOT: usize = size_of::<LaneSlot>();
+const SLOT: usize = size_of::<SwitchSlot>();
 
-pub struct Lane {
+pub struct SwitchRing {
     cpu: u32,
     shared: Arc<Shared>,
     slots: u64,
@@ -19,7 +19,7 @@ pub struct Lane {
     head: Cell<u64>,
 }
 
-impl Lane {
+impl SwitchRing {
     /// A quarter as large as a ring.
     pub fn slots(ring_size: u32) -> u32 {
         (ring_size / 128).min(1 << 16)
@@ -36,11 +36,11 @@ impl Lane {
 
     /// The positions of the switches up to `until`. Their times rise, so it is a binary search.
     fn pending(&self, until: u64) -> std::ops::Range<u64> {
-        let tail = self.shared.cpus()[self.cpu as usize].lane_tail.load(Relaxed);
+        let tail = self.shared.cpus()[self.cpu as usize].switch_tail.load(Relaxed);
         let (mut low, mut high) = (tail, self.head.get());
         while low < high {
             let middle = low.midpoint(high);
-            if self.shared.lanes.word(self.word(middle) + 1).load(Relaxed) <= until {
+            if self.shared.switch_rings.word(self.word(middle) + 1).load(Relaxed) <= until {
                 low = middle + 1;
             } else {
                 high = middle;
@@ -50,13 +50,13 @@ impl Lane {
     }
 }
 
-impl Source for Lane {
+impl RecordStream for SwitchRing {
     fn cpu(&self) -> u32 {
         self.cpu
     }
 
     fn backlog(&self, until: u64, _: usize) -> Backlog {
-        self.head.set(self.shared.cpus()[self.cpu as usize].lane_head.load(Acquire));
+        self.head.set(self.shared.cpus()[self.cpu as usize].switch_head.load(Acquire));
         Backlog { bytes: self.pending(until).count() * SLOT, blocked_after: None }
     }
 
@@ -69,10 +69,10 @@ impl Source for Lane {
                 (self.word(tail), (end - tail).min(self.slots - tail % self.slots));
             // SAFETY: these slots lie before the head, and are handed back only below.
             out.extend(unsafe {
-                self.shared.lanes.words(first..first + count as usize * SLOT / 8)
+                self.shared.switch_rings.words(first..first + count as usize * SLOT / 8)
             });
             tail += count;
         }
-        self.shared.cpus()[self.cpu as usize].lane_tail.store(tail, Release);
+        self.shared.cpus()[self.cpu as usize].switch_tail.store(tail, Release);
     }
 }

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use aya::maps::{MapData, RingBuf};
-use tracer_common::settings::MadeGroup;
+use tracer_common::settings::NewCgroup;
 
-use super::{EventSource, Handle};
+use super::{EventSource, EventSourceHandle};
 use crate::kernel::cgroups::{Cgroup, Hierarchy};
 use crate::kernel::{OptionalFeature, clock};
 use crate::records::{Skipped, class};
@@ -17,10 +17,10 @@ use tracer_format::text::until_nul;
 /// How long the end of a recording waits to hear whose the latest groups are.
 const LAST_LOOK: Duration = Duration::from_millis(250);
 
-/// What the holder of the [`GroupLog`] has to tell the tap.
+/// What the holder of the [`CgroupLog`] has to tell the tap.
 #[derive(Default)]
 pub(super) struct News {
-    added: Vec<Addition>,
+    added: Vec<ScopeAddition>,
     /// Something may have run unseen from then until the tap hears of it.
     missed_since: Option<u64>,
     /// What was made up to this time has been dealt with, but for any `doubt`.
@@ -28,7 +28,7 @@ pub(super) struct News {
     doubt: Option<u64>,
 }
 
-pub struct Addition {
+pub struct ScopeAddition {
     pub cgroup: Cgroup,
     /// Its name is a container's id, which is known before the place where it will be made.
     pub anywhere: bool,
@@ -36,7 +36,7 @@ pub struct Addition {
     pub since: u64,
 }
 
-pub struct NewGroup {
+pub struct CreatedCgroup {
     pub ts: u64,
     pub id: u64,
     /// It was in the scope from the first.
@@ -46,64 +46,64 @@ pub struct NewGroup {
 }
 
 /// Tells of each cgroup that is made in one hierarchy, however briefly it lasts.
-pub struct GroupLog {
+pub struct CgroupLog {
     ring: RingBuf<MapData>,
-    tap: Handle,
+    event_source: EventSourceHandle,
     unlogged: u64,
 }
 
-impl GroupLog {
+impl CgroupLog {
     /// Those since the last time, and whether some are missing.
-    pub fn take(&mut self) -> (Vec<NewGroup>, bool) {
+    pub fn take(&mut self) -> (Vec<CreatedCgroup>, bool) {
         let mut groups = Vec::new();
         while let Some(record) = self.ring.next() {
-            let Ok(made) = bytemuck::try_pod_read_unaligned::<MadeGroup>(&record) else { continue };
+            let Ok(made) = bytemuck::try_pod_read_unaligned::<NewCgroup>(&record) else { continue };
             let path = until_nul(&made.path.name);
             let is_whole = (1..made.path.name.len() - 1).contains(&path.len());
             let path = is_whole.then(|| String::from_utf8_lossy(path).into());
-            groups.push(NewGroup { ts: made.ts, id: made.id, inside: made.inside != 0, path });
+            groups.push(CreatedCgroup { ts: made.ts, id: made.id, inside: made.inside != 0, path });
         }
-        let unlogged = self.tap.shared.control().groups_unlogged.load(Relaxed);
+        let unlogged = self.event_source.shared.control().groups_unlogged.load(Relaxed);
         (groups, std::mem::replace(&mut self.unlogged, unlogged) != unlogged)
     }
 
     /// Adds a group to the scope, now or when it is made.
-    pub fn add(&self, addition: Addition) {
+    pub fn add(&self, addition: ScopeAddition) {
         self.tell(|news| news.added.push(addition));
-        self.tap.wake();
+        self.event_source.wake();
     }
 
     /// Leaves a gap from that time until the groups added so far are in the scope.
     pub fn missed(&self, since: u64) {
         self.tell(|news| news.missed_since = Some(since.min(news.missed_since.unwrap_or(since))));
-        self.tap.wake();
+        self.event_source.wake();
     }
 
     /// Every group that was made until `ts` has been dealt with, except for those that are in
     /// `doubt` since that time. Anything else is a gap if the recording ends.
-    pub fn looked(&self, ts: u64, doubt: Option<u64>) {
+    pub fn mark_handled(&self, ts: u64, doubt: Option<u64>) {
         self.tell(|news| (news.looked_at, news.doubt) = (ts, doubt));
     }
 
     pub fn has_stopped(&self) -> bool {
-        self.tap.has_stopped()
+        self.event_source.has_stopped()
     }
 
     fn tell(&self, change: impl FnOnce(&mut News)) {
-        if let Ok(mut news) = self.tap.groups.lock() {
+        if let Ok(mut news) = self.event_source.groups.lock() {
             change(&mut news);
         }
     }
 }
 
-impl AsFd for GroupLog {
+impl AsFd for CgroupLog {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.ring.as_fd()
     }
 }
 
 impl EventSource {
-    pub fn log_groups(&mut self, hierarchy: &Hierarchy) -> Result<GroupLog> {
+    pub fn log_cgroups(&mut self, hierarchy: &Hierarchy) -> Result<CgroupLog> {
         let numbers = self.programs.roots.numbers(hierarchy);
         let (space, number) =
             numbers.context("that hierarchy is not in the scope; this is a bug")?;
@@ -111,7 +111,7 @@ impl EventSource {
         let control = self.handle.shared.control();
         control.logged_space.store(space, SeqCst);
         control.logged_hierarchy.store(u64::from(number) + 1, SeqCst);
-        Ok(GroupLog { ring, tap: self.handle(), unlogged: 0 })
+        Ok(CgroupLog { ring, event_source: self.handle(), unlogged: 0 })
     }
 
     /// Brings the scope up to date. At the end, whatever has not been looked into is a gap too.
@@ -149,11 +149,11 @@ impl EventSource {
         }
         missed.extend(self.programs.roots.follow_new_cgroups()?.then_some(since));
         if let Some(since) = missed.into_iter().min() {
-            control.census_wanted.store(1, Relaxed);
+            control.task_scan_wanted.store(1, Relaxed);
             // The gap lasts until the threads have been found, unless an earlier census is unread.
             if self.own.is_empty() {
-                control.census_wanted.store(0, Relaxed);
-                self.census()?;
+                control.task_scan_wanted.store(0, Relaxed);
+                self.scan_tasks()?;
             }
             self.probing.iter().for_each(|probing| probing.mailbox.scope_grew(since));
             self.report_missed_group(since);

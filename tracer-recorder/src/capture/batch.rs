@@ -3,14 +3,14 @@
 use std::ops::Range;
 
 use crate::order::{self, Place};
-use crate::records::{RecordBuffer, Source};
+use crate::records::{RecordBuffer, RecordStream};
 
-pub struct Pack {
+pub struct RecordBatch {
     buffer: RecordBuffer,
     places: Vec<Place>,
 }
 
-impl Pack {
+impl RecordBatch {
     pub fn with_capacity(bytes: usize) -> Self {
         Self { buffer: RecordBuffer::with_capacity(bytes), places: Vec::new() }
     }
@@ -36,9 +36,9 @@ impl Pack {
     /// Adds the records from the start of `time` to the watermark, which it returns: the end of
     /// `time`, or less if they would not fit or one is still being written. Later records stay in
     /// their rings, so no pack has to be held back for the next.
-    pub fn fill(&mut self, sources: &mut [&mut dyn Source], time: Range<u64>) -> u64 {
+    pub fn fill(&mut self, sources: &mut [&mut dyn RecordStream], time: Range<u64>) -> u64 {
         let watermark = self.watermark(sources, time);
-        let drain = |source: &mut &mut dyn Source| {
+        let drain = |source: &mut &mut dyn RecordStream| {
             let start = self.buffer.position();
             source.drain(watermark, &mut self.buffer);
             (source.cpu(), start..self.buffer.position())
@@ -49,7 +49,7 @@ impl Pack {
         watermark
     }
 
-    fn watermark(&self, sources: &[&mut dyn Source], time: Range<u64>) -> u64 {
+    fn watermark(&self, sources: &[&mut dyn RecordStream], time: Range<u64>) -> u64 {
         let room = self.buffer.room();
         // Everything up to `fits` fits, and everything up to `too_late` does not.
         let (mut fits, mut too_late) = (time.start, None);

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use crate::kernel::clock;
-use crate::kernel::uprobes::{Mailbox, Meter, Uprobes};
+use crate::kernel::uprobes::{HitCounters, Mailbox, Uprobes};
 use crate::records::{Detached, Queue, Skipped, class};
 
 const SECOND: u64 = 1_000_000_000;
 
 pub struct Probing {
     pub mailbox: Arc<Mailbox>,
-    meter: Arc<Meter>,
+    meter: Arc<HitCounters>,
     max_rate: Option<u64>,
     /// When the current second began, and each function's entries by then; `None` once detached.
     second: (u64, Vec<Option<u64>>),

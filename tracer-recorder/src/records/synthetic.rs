@@ -1,10 +1,10 @@
 //! The records that the recorder makes. Like the others, each begins with its time and its kind.
 
 use bytemuck::{Pod, Zeroable};
-use tracer_common::records::kind::FIRST_OF_RECORDER;
+use tracer_common::records::kind::FIRST_SYNTHETIC;
 
-pub mod made_kind {
-    use super::FIRST_OF_RECORDER as FIRST;
+pub mod synthetic_kind {
+    use super::FIRST_SYNTHETIC as FIRST;
 
     pub const SAMPLE: u8 = FIRST;
     pub const MAPPED: u8 = FIRST + 1;
@@ -12,10 +12,10 @@ pub mod made_kind {
     pub const SKIPPED: u8 = FIRST + 3;
     pub const START: u8 = FIRST + 4;
     pub const TICK: u8 = FIRST + 5;
-    pub const CENSUS_END: u8 = FIRST + 6;
+    pub const TASK_SCAN_END: u8 = FIRST + 6;
     pub const STOP: u8 = FIRST + 7;
     pub const CUT_END: u8 = FIRST + 8;
-    pub const SWITCHED: u8 = FIRST + 9;
+    pub const CLASS_TOGGLED: u8 = FIRST + 9;
     pub const NOTE: u8 = FIRST + 10;
     pub const SNAPSHOT: u8 = FIRST + 11;
     pub const RELEASE: u8 = FIRST + 15;
@@ -25,7 +25,7 @@ pub mod made_kind {
 }
 
 /// Classes of record that only the recorder counts, numbered after those of the eBPF programs.
-pub mod made_class {
+pub mod synthetic_class {
     const FIRST: u8 = tracer_common::records::class::COUNT as u8;
 
     pub const WAKEUPS: u8 = FIRST;
@@ -107,7 +107,7 @@ impl Skipped {
 
     pub fn new(class: u8, why: u8, cpu: u32, time: std::ops::Range<u64>, lost: u64) -> Self {
         let (since, ts) = (time.start, time.end);
-        Self { ts, kind: made_kind::SKIPPED, class, why, _pad: 0, cpu, since, lost }
+        Self { ts, kind: synthetic_kind::SKIPPED, class, why, _pad: 0, cpu, since, lost }
     }
 }
 
@@ -125,7 +125,7 @@ pub struct RateLimit {
 
 impl RateLimit {
     pub fn new(ts: u64, event: u64, stopped: bool) -> Self {
-        Self { ts, kind: made_kind::RATE_LIMIT, stopped: stopped.into(), _pad: [0; 6], event }
+        Self { ts, kind: synthetic_kind::RATE_LIMIT, stopped: stopped.into(), _pad: [0; 6], event }
     }
 }
 
@@ -146,7 +146,7 @@ impl Detached {
     pub const FILE_GONE: u8 = 1;
 
     pub fn new(ts: u64, function: u16, why: u8) -> Self {
-        Self { ts, kind: made_kind::DETACHED, why, _pad: [0; 4], function }
+        Self { ts, kind: synthetic_kind::DETACHED, why, _pad: [0; 4], function }
     }
 }
 
@@ -167,7 +167,7 @@ impl Attached {
     pub fn new(ts: u64, function: u16, inode: u32, watches_panics: bool) -> Self {
         Self {
             ts,
-            kind: made_kind::ATTACHED,
+            kind: synthetic_kind::ATTACHED,
             watches_panics: watches_panics.into(),
             function,
             inode,
@@ -178,7 +178,7 @@ impl Attached {
 /// A class is switched on or off.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct Switched {
+pub struct ClassToggled {
     pub ts: u64,
     pub kind: u8,
     /// Its place in [`super::OptionalClass::ALL`].
@@ -192,7 +192,7 @@ pub struct Switched {
     pub _pad: [u8; 3],
 }
 
-impl Switched {
+impl ClassToggled {
     pub const OFF: u8 = 0;
     /// Switches flow again, and each thread is about to be described.
     pub const RESUMING: u8 = 1;
@@ -232,27 +232,34 @@ pub struct Tick {
 impl Tick {
     pub const PUBLISH: u8 = 0;
     /// For those who take rows as they come.
-    pub const PULSE: u8 = 1;
-    /// A part or an incident ends here. A census follows, and then [`made_kind::CUT_END`].
+    pub const HEARTBEAT: u8 = 1;
+    /// A part or an incident ends here. A census follows, and then [`synthetic_kind::CUT_END`].
     pub const CUT: u8 = 2;
 
     pub fn new(ts: u64, realtime: i64, boottime: i64) -> Self {
-        Self { ts, kind: made_kind::TICK, purpose: Self::PUBLISH, _pad: [0; 6], realtime, boottime }
+        Self {
+            ts,
+            kind: synthetic_kind::TICK,
+            purpose: Self::PUBLISH,
+            _pad: [0; 6],
+            realtime,
+            boottime,
+        }
     }
 }
 
 /// A census is over. Threads that were known when it `began` and that it did not see are gone.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct CensusEnd {
+pub struct TaskScanEnd {
     pub ts: u64,
     pub kind: u8,
     pub _pad: [u8; 7],
     pub began: u64,
 }
 
-impl CensusEnd {
+impl TaskScanEnd {
     pub fn new(time: std::ops::Range<u64>) -> Self {
-        Self { ts: time.end, kind: made_kind::CENSUS_END, _pad: [0; 7], began: time.start }
+        Self { ts: time.end, kind: synthetic_kind::TASK_SCAN_END, _pad: [0; 7], began: time.start }
     }
 }

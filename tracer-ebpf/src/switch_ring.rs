@@ -4,34 +4,34 @@
 //! interrupts off, and needs neither. What a lane does not take goes to the ring, so it loses nothing.
 
 use tracer_common::records::{Switch, class};
-use tracer_common::shared::LaneSlot;
+use tracer_common::shared::SwitchSlot;
 
 use crate::kernel::{self, SharedWord, X86, setting};
 use crate::ring;
 
 #[inline(always)]
 pub fn send(switch: &Switch) -> bool {
-    let (cpu, slots) = (kernel::this_cpu(), setting!(lane_slots));
+    let (cpu, slots) = (kernel::this_cpu(), setting!(switch_slots));
     let Some(state) = kernel::cpu_state(cpu) else { return false };
-    let head = state.lane_head.read();
-    let used = head.wrapping_sub(state.lane_tail.read());
+    let head = state.switch_head.read();
+    let used = head.wrapping_sub(state.switch_tail.read());
     // The end of a loss is marked in the ring.
     if used >= slots.into() || state.losses[class::SCHED as usize].open.read() != 0 {
         return false;
     }
-    let Some(slot) = kernel::lane_slot(cpu * slots + (head as u32 & (slots - 1))) else {
+    let Some(slot) = kernel::switch_slot(cpu * slots + (head as u32 & (slots - 1))) else {
         return false;
     };
-    *slot = LaneSlot { len: size_of::<Switch>() as u64, switch: *switch };
+    *slot = SwitchSlot { len: size_of::<Switch>() as u64, switch: *switch };
     if X86 {
         // It never reorders stores.
         kernel::barrier();
-        state.lane_head.write(head + 1);
+        state.switch_head.write(head + 1);
     } else {
-        kernel::publish(&state.lane_head, head + 1);
+        kernel::publish(&state.switch_head, head + 1);
     }
     if used == u64::from(slots / 2) {
-        ring::nudge(switch.ts);
+        ring::send_wakeup(switch.ts);
     }
     true
 }

@@ -1,8 +1,8 @@
 //! A walk over all tasks: it finds those that existed before, and makes up for lost records.
 
-use tracer_common::records::{self, Seen, Status, kind};
+use tracer_common::records::{self, Status, TaskScanned, kind};
 use tracer_common::settings::ScopeRoot;
-use tracer_common::shared::census;
+use tracer_common::shared::task_scan;
 
 use crate::kernel::{self, Bytes, Iteration, Program, SharedWord, Task, setting};
 use crate::thread::Thread;
@@ -14,14 +14,14 @@ pub fn visit(step: Iteration) {
     let task = step.task;
     let Some(control) = kernel::control() else { return };
     let Some(thread) = Thread::of(task).or_else(|| adopt(task)) else { return };
-    let purpose = control.census.read();
-    if purpose == census::FORGET {
+    let purpose = control.task_scan.read();
+    if purpose == task_scan::FORGET {
         return thread.forget_switches(task);
     }
-    if purpose == census::FREEZER {
+    if purpose == task_scan::FREEZER {
         return freezer::visit(step, thread);
     }
-    let reports = purpose != census::ADOPT;
+    let reports = purpose != task_scan::ADOPT;
 
     // A pid names the process that had it at the start, and no later one.
     let named = !reports
@@ -35,7 +35,7 @@ pub fn visit(step: Iteration) {
         && (named || followed(task.leader()) || followed(task.parent()))
     {
         thread.followed.set(true);
-        control.census_followed.write(1);
+        control.task_scan_followed.write(1);
     }
     if !reports && thread.ids.get().tid == setting!(command_pid) {
         thread.is_command.set(true);
@@ -51,8 +51,8 @@ pub fn visit(step: Iteration) {
     let ts = kernel::now();
     if thread.known.get() {
         queueing::still_waiting(step, thread, ts);
-        step.write(Bytes::of(&Seen {
-            thread: switch::loss_report(thread, kind::SEEN, ts),
+        step.write(Bytes::of(&TaskScanned {
+            thread: switch::loss_report(thread, kind::TASK_SCANNED, ts),
             arrival: switch::arrival(task, thread, ts),
         }));
     }
@@ -64,10 +64,10 @@ pub fn visit(step: Iteration) {
     holds::found(task, thread);
     // The recorder gathers the command's mappings during its exec, before it enters the scope.
     let wanted = thread.known.get() || thread.in_scope.get() || thread.is_command.get();
-    if wanted && (thread.stale.get() || purpose == census::DESCRIBE && thread.in_scope.get()) {
-        let Some(description) = kernel::description(Program::Census) else { return };
+    if wanted && (thread.stale.get() || purpose == task_scan::DESCRIBE && thread.in_scope.get()) {
+        let Some(description) = kernel::description(Program::TaskScan) else { return };
         description.task.ts = ts;
-        description.task.cause = records::Task::NOTICED;
+        description.task.cause = records::Task::DISCOVERED;
         describe::fill(task, thread, description);
         describe::settle(thread, description, step.write(describe::bytes(description)));
     }

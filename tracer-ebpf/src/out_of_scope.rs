@@ -23,7 +23,7 @@ fn tag(task: Task) -> u64 {
 #[inline(always)]
 pub fn is_known(task: Task) -> bool {
     is_in_use()
-        && kernel::outsider_slot(task).is_some_and(|slot| {
+        && kernel::out_of_scope_slot(task).is_some_and(|slot| {
             slot.tag.read() == tag(task) && slot.cgroups.read() == cgroups(task).address()
         })
 }
@@ -38,7 +38,7 @@ pub fn note(task: Task, thread: Option<&Thread>) {
     if !is_in_use() || thread.is_some_and(matters) {
         return;
     }
-    let Some(slot) = kernel::outsider_slot(task) else { return };
+    let Some(slot) = kernel::out_of_scope_slot(task) else { return };
     if let Some(thread) = thread {
         // Its switches go unseen from here on.
         thread.seen_state.set(Status::UNKNOWN);
@@ -59,7 +59,7 @@ pub fn note(task: Task, thread: Option<&Thread>) {
 #[inline(always)]
 pub fn forget(task: Task) {
     if is_in_use()
-        && let Some(slot) = kernel::outsider_slot(task)
+        && let Some(slot) = kernel::out_of_scope_slot(task)
     {
         kernel::publish(&slot.tag, 0);
     }

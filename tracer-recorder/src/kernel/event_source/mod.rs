@@ -21,15 +21,16 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
-pub use groups::{Addition, GroupLog, NewGroup};
-use tracer_common::shared::census;
+pub use groups::{CgroupLog, CreatedCgroup, ScopeAddition};
+use tracer_common::shared::task_scan;
 
 use super::bpf::{self, Programs, Shared};
 use super::features::Feature;
 use super::perf::{self, CpuEvents};
-use super::{Features, Meter, Sampling, Uprobes, clock};
+use super::{Features, HitCounters, Sampling, Uprobes, clock};
 use crate::records::{
-    Boundary, CensusEnd, Loss, Queue, Skipped, Source, Tick, class, kind, made_class, made_kind,
+    Boundary, Loss, Queue, RecordStream, Skipped, TaskScanEnd, Tick, class, kind, synthetic_class,
+    synthetic_kind,
 };
 use tracer_format::schema::{Classes, OptionalClass};
 
@@ -41,7 +42,7 @@ const RECORDING_PROGRAMS: [(&str, u8); 7] = [
     ("task_rename", class::LIFECYCLE),
     ("cgroup_attach_task", class::LIFECYCLE),
     ("sched_switch", class::SCHED),
-    ("sched_waking", made_class::WAKEUPS),
+    ("sched_waking", synthetic_class::WAKEUPS),
 ];
 
 pub struct EventSource {
@@ -52,7 +53,7 @@ pub struct EventSource {
     pub uprobes: Option<Uprobes>,
     programs: Programs,
     rings: Vec<bpf::Ring>,
-    lanes: Vec<bpf::Lane>,
+    switch_rings: Vec<bpf::SwitchRing>,
     plan: perf::Plan,
     events: BTreeMap<u32, CpuEvents>,
     counting: Option<counting::Counting>,
@@ -64,7 +65,7 @@ pub struct EventSource {
     loss_reports: Vec<Queue>,
     own: Queue,
     epoll: OwnedFd,
-    handle: Handle,
+    handle: EventSourceHandle,
     last_tick: u64,
     maintained_at: u64,
     stirred_at: u64,
@@ -89,16 +90,16 @@ pub struct EventSource {
 
 /// For other threads to look at a tap and to wake it.
 #[derive(Clone)]
-pub struct Handle {
+pub struct EventSourceHandle {
     shared: Arc<Shared>,
     wake: Arc<OwnedFd>,
     /// If anything is probed.
-    pub meter: Option<Arc<Meter>>,
+    pub meter: Option<Arc<HitCounters>>,
     groups: Arc<Mutex<groups::News>>,
     has_last_stacks: Arc<AtomicBool>,
 }
 
-impl Handle {
+impl EventSourceHandle {
     pub fn wake(&self) {
         let _ = rustix::io::write(&self.wake, &1u64.to_ne_bytes());
     }
@@ -138,7 +139,7 @@ impl Handle {
 }
 
 impl EventSource {
-    pub fn handle(&self) -> Handle {
+    pub fn handle(&self) -> EventSourceHandle {
         self.handle.clone()
     }
 
@@ -150,8 +151,8 @@ impl EventSource {
     fn adopt(&mut self) -> Result<()> {
         // A walk can pass a child before it reaches the parent that brings it into the scope.
         loop {
-            self.programs.census(census::ADOPT, None)?;
-            if self.handle.shared.control().census_followed.swap(0, Relaxed) == 0 {
+            self.programs.run_task_scan(task_scan::ADOPT, None)?;
+            if self.handle.shared.control().task_scan_followed.swap(0, Relaxed) == 0 {
                 return Ok(());
             }
         }
@@ -160,7 +161,7 @@ impl EventSource {
     /// Describes the tasks that exist, and returns the time at which the trace begins.
     pub fn start(&mut self) -> Result<u64> {
         self.adopt()?;
-        self.programs.census(census::REPORT, Some(&mut self.own))?;
+        self.programs.run_task_scan(task_scan::REPORT, Some(&mut self.own))?;
         // Once so that every running thread has a stretch, and again so that it begins in the trace.
         self.flush_counters()?;
         if let Some(probing) = &mut self.probing {
@@ -168,19 +169,23 @@ impl EventSource {
         }
         self.last_tick = clock::now();
         self.flush_counters()?;
-        self.own.push(&Boundary::new(made_kind::START, self.last_tick));
+        self.own.push(&Boundary::new(synthetic_kind::START, self.last_tick));
         Ok(self.last_tick)
     }
 
     /// Of two records with one time, that of the earlier source comes first.
-    pub fn sources(&mut self) -> Vec<&mut dyn Source> {
+    pub fn streams(&mut self) -> Vec<&mut dyn RecordStream> {
         let events = self.events.values_mut().chain(&mut self.retired);
-        let mut sources: Vec<&mut dyn Source> = Vec::new();
-        sources.extend(self.rings.iter_mut().map(|ring| ring as &mut dyn Source));
-        sources.extend(self.lanes.iter_mut().map(|lane| lane as &mut dyn Source));
-        sources.extend(events.flat_map(|cpu| &mut cpu.rings).map(|ring| ring as &mut dyn Source));
+        let mut sources: Vec<&mut dyn RecordStream> = Vec::new();
+        sources.extend(self.rings.iter_mut().map(|ring| ring as &mut dyn RecordStream));
+        sources.extend(
+            self.switch_rings.iter_mut().map(|switch_ring| switch_ring as &mut dyn RecordStream),
+        );
+        sources.extend(
+            events.flat_map(|cpu| &mut cpu.rings).map(|ring| ring as &mut dyn RecordStream),
+        );
         let reports = self.loss_reports.iter_mut().filter(|queue| !queue.is_empty());
-        sources.extend(reports.chain([&mut self.own]).map(|queue| queue as &mut dyn Source));
+        sources.extend(reports.chain([&mut self.own]).map(|queue| queue as &mut dyn RecordStream));
         sources
     }
 
@@ -202,24 +207,24 @@ impl EventSource {
         self.scan_calls_if_due();
         self.follow_groups(false)?;
         self.follow_freezer(false)?;
-        let wanted = &self.handle.shared.control().census_wanted;
+        let wanted = &self.handle.shared.control().task_scan_wanted;
         // One census at a time, so that they do not pile up while nothing is drained.
         if wanted.load(Relaxed) != 0 && self.own.is_empty() {
             wanted.store(0, Relaxed);
-            self.census()?;
+            self.scan_tasks()?;
         }
         Ok(())
     }
 
-    fn census(&mut self) -> Result<()> {
+    fn scan_tasks(&mut self) -> Result<()> {
         let began = clock::now();
-        self.programs.census(census::REPORT, Some(&mut self.own))?;
-        self.own.push(&CensusEnd::new(began..clock::now()));
+        self.programs.run_task_scan(task_scan::REPORT, Some(&mut self.own))?;
+        self.own.push(&TaskScanEnd::new(began..clock::now()));
         Ok(())
     }
 
     /// Adds a record of this instant, with a `text` if it is a note, and returns its time.
-    pub fn say(&mut self, kind: u8, text: &str) -> u64 {
+    pub fn push_boundary(&mut self, kind: u8, text: &str) -> u64 {
         let now = clock::now();
         self.own.push_bytes(bytemuck::bytes_of(&Boundary::new(kind, now)), text.as_bytes());
         now
@@ -237,13 +242,13 @@ impl EventSource {
         if !self.take_last_wait_stacks(wait) {
             return Ok(None);
         }
-        self.census()?;
-        Ok(Some(self.say(made_kind::CUT_END, "")))
+        self.scan_tasks()?;
+        Ok(Some(self.push_boundary(synthetic_kind::CUT_END, "")))
     }
 
     /// Asks for every row up to now to be made, and returns that time.
     pub fn tick(&mut self, purpose: u8) -> Result<u64> {
-        if purpose != Tick::PULSE {
+        if purpose != Tick::HEARTBEAT {
             let has_stopped = self.handle.has_stopped();
             self.scan_calls(if has_stopped {
                 call_scan::AT_END
@@ -275,8 +280,8 @@ impl EventSource {
         self.follow_hotplug()?;
         self.follow_groups(true)?;
         self.follow_freezer(true)?;
-        if self.handle.shared.control().census_wanted.load(Relaxed) != 0 {
-            self.census()?;
+        if self.handle.shared.control().task_scan_wanted.load(Relaxed) != 0 {
+            self.scan_tasks()?;
         }
         let rings = || self.events.values().flat_map(|cpu| &cpu.rings);
         rings().for_each(|ring| ring.set_enabled(false));
@@ -286,8 +291,8 @@ impl EventSource {
         }
         // A switch between these two is in the trace's time and has no record.
         self.handle.shared.control().stopped.store(clock::now(), SeqCst);
-        self.say(made_kind::STOP, "");
-        self.census()?;
+        self.push_boundary(synthetic_kind::STOP, "");
+        self.scan_tasks()?;
         self.ask_for_last_wait_stacks(false)?;
         self.take_last_wait_stacks(true);
         self.handle.has_last_stacks.store(true, Relaxed);
@@ -305,7 +310,7 @@ impl EventSource {
             let (time, lost) = (self.last_tick..clock::now(), total - *reported);
             self.own.push(&Skipped::new(class, Skipped::BY_KERNEL, Skipped::ALL_CPUS, time, lost));
             *reported = total;
-            control.census_wanted.fetch_or((class == class::LIFECYCLE).into(), Relaxed);
+            control.task_scan_wanted.fetch_or((class == class::LIFECYCLE).into(), Relaxed);
         }
     }
 
@@ -315,7 +320,7 @@ impl EventSource {
             let open = (0..).zip(&cpu.losses).filter(|(_, losses)| losses.open.load(Relaxed) != 0);
             for (class, losses) in open {
                 let (total, last) = (losses.total.load(Relaxed), losses.last.load(Relaxed));
-                let (ts, phase) = (clock::now(), Loss::GOES_ON);
+                let (ts, phase) = (clock::now(), Loss::ONGOING);
                 queue.push(&Loss {
                     ts,
                     kind: kind::LOSS,

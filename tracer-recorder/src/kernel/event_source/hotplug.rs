@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::EventSource;
 use crate::kernel::perf::CpuEvents;
 use crate::kernel::{bpf, clock, cpus};
-use crate::records::{Skipped, Source, class, made_class};
+use crate::records::{RecordStream, Skipped, class, synthetic_class};
 use tracer_format::schema::OptionalClass;
 
 impl EventSource {
@@ -54,8 +54,8 @@ impl EventSource {
         self.add_events(cpu, events)?;
         self.set_sampling(self.on.has(OptionalClass::Samples));
         let classes = [
-            (made_class::MAPPINGS, self.plan.mappings),
-            (made_class::SAMPLES, self.on.has(OptionalClass::Samples)),
+            (synthetic_class::MAPPINGS, self.plan.mappings),
+            (synthetic_class::SAMPLES, self.on.has(OptionalClass::Samples)),
             (class::COUNTERS, self.on.has(OptionalClass::Counters)),
         ];
         for (class, _) in classes.into_iter().filter(|(_, recorded)| *recorded) {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use nix::errno::Errno;
 use nix::sys::fanotify::{EventFFlags, Fanotify, InitFlags, MarkFlags, MaskFlags};
-use tracer_common::shared::census;
+use tracer_common::shared::task_scan;
 
 use super::EventSource;
 use crate::kernel::cgroups;
@@ -62,7 +62,7 @@ impl EventSource {
         let began = Instant::now();
         // Censuses must not pile up while nothing is drained.
         if freezer.was_written && (is_last || began >= freezer.rests_until && self.own.is_empty()) {
-            self.programs.census(census::FREEZER, Some(&mut self.own))?;
+            self.programs.run_task_scan(task_scan::FREEZER, Some(&mut self.own))?;
             freezer.was_written = false;
             freezer.rests_until = Instant::now() + began.elapsed() * REST_FACTOR;
         }

@@ -4,12 +4,12 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::{Result, anyhow, ensure};
 use tracer_common::settings::wait_stacks;
-use tracer_common::shared::census;
+use tracer_common::shared::task_scan;
 
 use super::{EventSource, call_scan};
 use crate::kernel::features::tried;
 use crate::kernel::{OptionalFeature, clock};
-use crate::records::{Switched, made_kind};
+use crate::records::{ClassToggled, synthetic_kind};
 use tracer_format::schema::{Classes, OptionalClass};
 
 impl EventSource {
@@ -27,33 +27,38 @@ impl EventSource {
     }
 
     /// The gap that it leaves is a little longer than the time for which the class was off.
-    pub fn switch(&mut self, class: OptionalClass, on: bool, for_overhead: bool) -> Result<()> {
+    pub fn toggle_class(
+        &mut self,
+        class: OptionalClass,
+        on: bool,
+        for_overhead: bool,
+    ) -> Result<()> {
         if self.on.has(class) == on {
             return Ok(());
         }
-        let say = |tap: &mut Self, phase, ts| {
-            let switched = Switched {
+        let say = |event_source: &mut Self, phase, ts| {
+            let toggled = ClassToggled {
                 ts,
-                kind: made_kind::SWITCHED,
+                kind: synthetic_kind::CLASS_TOGGLED,
                 class: class as u8,
                 phase,
                 for_overhead: for_overhead.into(),
-                throttling: tap.sees_throttling().into(),
+                throttling: event_source.sees_throttling().into(),
                 _pad: [0; 3],
             };
-            tap.own.push(&switched);
+            event_source.own.push(&toggled);
         };
         if !on {
             if class == OptionalClass::Sched {
-                say(self, Switched::PAUSING, clock::now());
+                say(self, ClassToggled::PAUSING, clock::now());
                 // Without it, the waits that are open end with less known about them.
-                let _ = self.programs.census(census::REPORT, Some(&mut self.own));
+                let _ = self.programs.run_task_scan(task_scan::REPORT, Some(&mut self.own));
             }
             if class == OptionalClass::Calls {
                 self.scan_calls(call_scan::WHILE_RECORDING);
             }
             let flushed = self.flush_counters();
-            say(self, Switched::OFF, clock::now());
+            say(self, ClassToggled::OFF, clock::now());
             self.set(class, false);
             self.probing.iter().filter(|_| class == OptionalClass::Calls).for_each(|probing| {
                 probing.mailbox.want(false);
@@ -65,17 +70,17 @@ impl EventSource {
         self.programs.done_attaching();
         attached?;
         let described = if class == OptionalClass::Sched {
-            self.programs.census(census::FORGET, None)?;
-            say(self, Switched::RESUMING, clock::now());
+            self.programs.run_task_scan(task_scan::FORGET, None)?;
+            say(self, ClassToggled::RESUMING, clock::now());
             self.set(class, true);
-            self.programs.census(census::DESCRIBE, Some(&mut self.own))
+            self.programs.run_task_scan(task_scan::DESCRIBE, Some(&mut self.own))
         } else {
             self.set(class, true);
             Ok(())
         };
         // As at the start: once so that each thread has a stretch, and again so that it begins now.
         let flushed = self.flush_counters();
-        say(self, Switched::ON, clock::now());
+        say(self, ClassToggled::ON, clock::now());
         described.and(flushed).and(self.flush_counters())
     }
 
