@@ -5,6 +5,7 @@
 
 mod ahead;
 mod calls;
+pub mod charts;
 mod clock;
 mod command;
 mod containers;
@@ -26,7 +27,6 @@ mod retries;
 #[cfg(test)]
 pub mod script;
 mod selection;
-mod series;
 mod split;
 pub mod stalls;
 mod tasks;
@@ -49,7 +49,6 @@ pub use neighbors::{Cause, Charge, MAX_CULPRITS, Neighbors, Party, Unit, Victim,
 pub use places::Places;
 pub use queueing::queueing;
 pub use selection::Selection;
-pub use series::{Measure, Series, Steps, TimeSeries, over_time, slowest_calls};
 pub use split::Split;
 pub use tasks::{Filter, Group, Grouping, Task};
 pub use titles::{Title, titles};

@@ -4,6 +4,7 @@
 //! stack, for pprof, folded stacks and flame graphs.
 
 mod chrome;
+mod flame_data;
 mod flamegraph;
 mod folded;
 mod perfetto;
@@ -18,6 +19,7 @@ use std::borrow::Cow;
 use anyhow::Result;
 
 pub use self::chrome::chrome;
+pub use self::flame_data::{FlameData, flame_data};
 pub use self::flamegraph::flamegraph;
 pub use self::folded::folded;
 pub use self::perfetto::perfetto;

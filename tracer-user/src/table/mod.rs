@@ -4,7 +4,6 @@ mod html;
 mod machine;
 mod terminal;
 
-pub use self::html::escape;
 pub use self::machine::{Stream, json};
 use tracer_format::schema::Nanos;
 

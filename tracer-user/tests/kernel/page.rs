@@ -93,7 +93,7 @@ fn the_page_loads_alone_zooms_and_keeps_names_as_text() {
         page["sections"],
         json!(["gaps", "time", "flames", "calls", "neighbors", "summary"])
     );
-    assert_eq!(page["markup"], json!([0, 2]));
+    assert_eq!(page["markup"], json!([0, 1]));
     assert!(has("names", PROGRAM) && has("legend", PROGRAM), "{page}");
     assert!(["names", "cells", "histograms"].iter().all(|list| has(list, &function)), "{page}");
     let mut stories = page["slowest"].as_array().unwrap().iter().filter_map(Value::as_str);

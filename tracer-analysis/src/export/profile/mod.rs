@@ -17,10 +17,11 @@ use self::stacks::{Location, Stacks};
 use self::within::{Within, only_cpu_time};
 use super::Source;
 use crate::Task;
-use tracer_format::schema::{Name, Nanos};
+use tracer_format::schema::{Class, Name, Nanos};
 use tracer_format::text::Function;
 
-#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Time {
     /// On a CPU, from samples
     #[default]
@@ -32,6 +33,13 @@ pub enum Time {
 }
 
 impl Time {
+    pub const ALL: [Self; 3] = [Self::Cpu, Self::Wait, Self::Wall];
+
+    /// Returns the class of events without which there is no such profile.
+    pub fn class(self) -> Class {
+        if self == Self::Cpu { Class::Samples } else { Class::Sched }
+    }
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Cpu => "cpu",

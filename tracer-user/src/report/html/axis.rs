@@ -1,4 +1,4 @@
-//! Times of day, and round ones to put along an axis.
+//! Formats times of day, and chooses round ones for the ticks of an axis.
 
 use std::ops::Range;
 
@@ -11,7 +11,7 @@ const MINUTE: i128 = 60 * SECOND;
 const HOUR: i128 = 60 * MINUTE;
 const DAY: i128 = 24 * HOUR;
 
-/// Each unit, its round multiples, and how a tick of it is written.
+/// Each entry has a unit, the multiples of it that may separate ticks, and the format of their labels.
 const UNITS: [(i128, &[i128], &str); 5] = [
     (MS, &[1, 2, 5, 10, 20, 50, 100, 200, 500], "%H:%M:%S%.3f"),
     (SECOND, &[1, 2, 5, 10, 15, 30], "%H:%M:%S"),
@@ -20,12 +20,12 @@ const UNITS: [(i128, &[i128], &str); 5] = [
     (DAY, &[1, 2, 7, 14, 28, 91, 364], "%b %-d"),
 ];
 
-/// As `--at` takes it.
+/// Formats a time of day in a form that `--at` accepts.
 pub fn time_of_day(time: Timestamp, zone: &TimeZone) -> String {
     zone.to_datetime(time).strftime("%H:%M:%S").to_string()
 }
 
-/// Up to `max` round times of day, with their labels.
+/// Returns up to `max` round times of day within `time`, with their labels.
 pub fn ticks(time: Range<Timestamp>, max: usize, zone: &TimeZone) -> Vec<(Timestamp, String)> {
     let [start, end] = [time.start, time.end].map(Timestamp::as_nanosecond);
     let mut steps = UNITS.iter().flat_map(|&(unit, multiples, format)| {
@@ -34,6 +34,7 @@ pub fn ticks(time: Range<Timestamp>, max: usize, zone: &TimeZone) -> Vec<(Timest
     let Some((step, format)) = steps.find(|(step, _)| (end - start) / step < max as i128) else {
         return Vec::new();
     };
+    // Ticks are round in local time, so the offset from UTC shifts the first one.
     let offset = SignedDuration::from_secs(zone.to_offset(time.start).seconds().into()).as_nanos();
     let first = start + (-start - offset).rem_euclid(step);
     let times = (0..).map(|index| first + index * step).take_while(|&time| time <= end);

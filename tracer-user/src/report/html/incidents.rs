@@ -1,149 +1,108 @@
-//! Every incident of a directory, on one clock axis.
+//! The section that lists every incident of a directory, below an axis that shows when each fired.
 
 use anyhow::Result;
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
+use maud::{Markup, html};
 
-use super::{Page, axis};
+use super::axis;
+use super::blocks::note;
+use super::plot::{HALF_CHAR_WIDTH, centred_text, pixels, tick_line};
 use crate::incident;
 use crate::report::unusual::Unusual;
-use crate::table::escape;
-use tracer_analysis::{Filter, Selection, WallClock, Window};
-use tracer_format::schema::Nanos;
-use tracer_format::store::Trace;
+use tracer_analysis::Selection;
+use tracer_analysis::charts::IncidentList;
+use tracer_format::schema::Incident;
+use tracer_format::text::escape_controls;
 
 const WIDTH: f64 = 1100.0;
 const HEIGHT: f64 = 50.0;
-const TICKS: usize = 10;
-/// The time of an incident is written above it if the last one written is this far to the left.
+const MAX_TICKS: usize = 10;
+/// A bar is labelled with its time only if the previous label is at least this far to the left.
 const LABEL_WIDTH: f64 = 90.0;
+/// A bar has at least this share of the full height, so that the shortest incident is visible.
+const MIN_BAR_SHARE: f64 = 0.2;
 
-struct Entry {
-    number: u64,
-    path: String,
-    time: Timestamp,
-    /// How long its first trigger's call or wait took.
-    dur: Nanos,
+struct Description {
+    /// What fired the trigger.
     summary: String,
-    /// What `tracer explain` says of it.
-    story: String,
+    /// What `tracer explain` says about the incident.
+    explanation: String,
 }
 
-impl Entry {
-    /// `None` if it is no incident.
-    fn of(selection: &Selection) -> Result<Option<Self>> {
-        let Selection { trace, window, .. } = selection;
-        let Some(incident) = &trace.manifest().role.incident else { return Ok(None) };
-        let trigger = incident.cause();
-        let ts = trigger.map_or(window.trace.end, |trigger| trigger.ts);
-        // The first sentence says what the summary does.
-        let story = Unusual::find(selection)?.map(|it| it.story.sentences).unwrap_or_default();
-        let story = story.get(usize::from(trigger.is_some_and(|it| it.tid.is_some()))..);
-        Ok(WallClock::read(trace)?.time(ts).map(|time| Self {
-            number: incident.number,
-            path: trace.path().display().to_string(),
-            time,
-            dur: trigger.and_then(|trigger| trigger.dur).unwrap_or(0),
-            summary: incident::summary(incident),
-            story: story.unwrap_or_default().join(" "),
-        }))
-    }
-
-    fn read(trace: Trace) -> Result<Option<Self>> {
-        let is_incident = trace.manifest().role.incident.is_some();
-        let Some(window) = Window::new(&trace, None, None)?.filter(|_| is_incident) else {
-            return Ok(None);
-        };
-        Self::of(&Selection::new(trace, window, Filter::default())?)
-    }
+/// Returns `None` unless the trace is in a directory with other incidents.
+pub fn section(selection: &Selection) -> Result<Option<Markup>> {
+    let Some(list) = IncidentList::read(selection, describe)? else { return Ok(None) };
+    let zone = TimeZone::system();
+    let timeline = timeline(&list, &zone)?;
+    Ok(Some(html! {
+        section #incidents {
+            h2 { "Incidents" }
+            (timeline)
+            table {
+                @for entry in &list.entries {
+                    tr {
+                        td { (entry.number) }
+                        td { (zone.to_datetime(entry.time).strftime("%b %-d %H:%M:%S").to_string()) }
+                        td.name {
+                            (escape_controls(&entry.description.summary)) ". "
+                            (escape_controls(&entry.description.explanation)) "\n"
+                            code { "tracer explain " (escape_controls(&entry.path)) }
+                        }
+                    }
+                }
+            }
+            @if let Some(number) = list.selected {
+                (note(&format!("The rest of this page is of incident {number}, the newest.")))
+            }
+            @for error in &list.errors { (note(&format!("One cannot be read: {error}"))) }
+        }
+    }))
 }
 
-impl Page<'_> {
-    pub(super) fn incidents(&mut self) -> Result<()> {
-        let Selection { trace, window, .. } = self.selection;
-        if trace.other_incidents()?.is_empty() {
-            return Ok(());
+fn describe(selection: &Selection, incident: &Incident) -> Result<Description> {
+    let sentences = Unusual::find(selection)?.map(|it| it.story.sentences).unwrap_or_default();
+    // If a thread fired the trigger, the first sentence would only repeat the summary.
+    let repeated = usize::from(incident.cause().is_some_and(|trigger| trigger.tid.is_some()));
+    let explanation = sentences.get(repeated..).unwrap_or_default().join(" ");
+    Ok(Description { summary: incident::summary(incident), explanation })
+}
+
+/// Draws a bar for each incident. Its height shows how long the call or wait took that fired it.
+fn timeline(list: &IncidentList<Description>, zone: &TimeZone) -> Result<Markup> {
+    let margin = (list.end.duration_since(list.start) / 16).max(SignedDuration::from_millis(100));
+    let (start, end) = (list.start.saturating_sub(margin)?, list.end.saturating_add(margin)?);
+    let x = |time: Timestamp| {
+        WIDTH * time.duration_since(start).div_duration_f64(end.duration_since(start))
+    };
+    let longest = list.entries.iter().map(|entry| entry.dur).max().unwrap_or(0).max(1);
+    let mut last_label_x = f64::MIN;
+    let bars = list.entries.iter().map(|entry| {
+        let height = HEIGHT * (entry.dur as f64 / longest as f64).max(MIN_BAR_SHARE);
+        let (x, y) = (x(entry.time), HEIGHT - height);
+        let is_labelled = x - last_label_x >= LABEL_WIDTH;
+        if is_labelled {
+            last_label_x = x;
         }
-        let (mut entries, mut notes) = (Vec::from_iter(Entry::of(self.selection)?), Vec::new());
-        if let Some(own) = entries.first() {
-            notes.push(format!("The rest of this page is of incident {}, the newest.", own.number));
-        }
-        for other in trace.others()? {
-            match other.and_then(Entry::read) {
-                Ok(entry) => entries.extend(entry),
-                Err(error) => notes.push(format!("One cannot be read: {error:#}")),
+        html! {
+            rect.incident x=(pixels(x - 2.0)) y=(pixels(y)) width="4" height=(pixels(height)) {
+                title { (entry.number) ": " (escape_controls(&entry.description.summary)) }
+            }
+            @if is_labelled {
+                @let label = format!("{}: {}", entry.number, axis::time_of_day(entry.time, zone));
+                (centred_text("spike", x, y - 5.0, &label))
             }
         }
-        let clock = WallClock::read(trace)?;
-        let shown = clock.time(window.start()).zip(clock.time(window.end()));
-        if let Some((start, end)) = shown.filter(|_| !window.is_whole_trace()) {
-            entries.retain(|entry| (start..=end).contains(&entry.time));
-        }
-        entries.sort_by_key(|entry| entry.time);
-        let Some((first, last)) = entries.first().zip(entries.last()) else { return Ok(()) };
-        let (start, end) = shown.unwrap_or((first.time, last.time));
-
-        let zone = TimeZone::system();
-        writeln!(self.out, "<section id=incidents><h2>Incidents</h2>")?;
-        self.timeline(&entries, start.min(first.time), end.max(last.time), &zone)?;
-        write!(self.out, "<table>")?;
-        for Entry { number, path, time, summary, story, .. } in &entries {
-            let time = zone.to_datetime(*time).strftime("%b %-d %H:%M:%S");
-            let [path, summary, story] = [path, summary, story].map(|text| escape(text));
-            writeln!(
-                self.out,
-                "<tr><td>{number}<td>{time}<td class=name>{summary}. {story}\n\
-                 <code>tracer explain {path}</code>"
-            )?;
-        }
-        writeln!(self.out, "</table>")?;
-        notes.iter().try_for_each(|note| self.note(note))?;
-        Ok(writeln!(self.out, "</section>")?)
-    }
-
-    fn timeline(
-        &mut self,
-        entries: &[Entry],
-        start: Timestamp,
-        end: Timestamp,
-        zone: &TimeZone,
-    ) -> Result<()> {
-        let margin = (end.duration_since(start) / 16).max(SignedDuration::from_millis(100));
-        let (start, end) = (start.saturating_sub(margin)?, end.saturating_add(margin)?);
-        let x = |time: Timestamp| {
-            WIDTH * time.duration_since(start).div_duration_f64(end.duration_since(start))
-        };
-        let (out, height) = (&mut *self.out, HEIGHT + 40.0);
-        writeln!(out, r#"<svg viewBox="0 -20 {WIDTH} {height}" role=img aria-label=Incidents>"#)?;
-        write!(out, r#"<path class=rule d="M0 {HEIGHT}h{WIDTH}"/>"#)?;
-        for (time, label) in axis::ticks(start..end, TICKS, zone) {
-            let (x, y) = (x(time), HEIGHT + 15.0);
-            write!(out, r#"<path class=rule d="M{x:.1} 0V{}"/>"#, HEIGHT + 4.0)?;
-            let x = x.clamp(3.2 * label.len() as f64, WIDTH - 3.2 * label.len() as f64);
-            writeln!(
-                out,
-                r#"<text class=tick x="{x:.1}" y="{y}" text-anchor="middle">{label}</text>"#
-            )?;
-        }
-        let longest = entries.iter().map(|entry| entry.dur).max().unwrap_or(0).max(1);
-        let mut labelled = f64::MIN;
-        for Entry { number, time, dur, summary, .. } in entries {
-            let (x, height) = (x(*time), HEIGHT * (*dur as f64 / longest as f64).max(0.2));
-            let (left, y, tip) = (x - 2.0, HEIGHT - height, escape(summary));
-            write!(
-                out,
-                r#"<rect class=incident x="{left:.1}" y="{y:.1}" width="4" height="{height:.1}">"#
-            )?;
-            writeln!(out, "<title>{number}: {tip}</title></rect>")?;
-            if x - labelled >= LABEL_WIDTH {
-                labelled = x;
-                let (y, time) = (y - 5.0, axis::time_of_day(*time, zone));
-                writeln!(
-                    out,
-                    r#"<text class=spike x="{x:.1}" y="{y:.1}" text-anchor="middle">{number}: {time}</text>"#
-                )?;
+    });
+    Ok(html! {
+        svg viewBox={ "0 -20 " (WIDTH) " " (HEIGHT + 40.0) } role="img" aria-label="Incidents" {
+            path.rule d={ "M0 " (HEIGHT) "h" (WIDTH) } {}
+            @for (time, label) in axis::ticks(start..end, MAX_TICKS, zone) {
+                @let half = HALF_CHAR_WIDTH * label.len() as f64;
+                (tick_line(x(time), HEIGHT))
+                (centred_text("tick", x(time).clamp(half, WIDTH - half), HEIGHT + 15.0, &label))
             }
+            @for bar in bars { (bar) }
         }
-        Ok(writeln!(out, "</svg>")?)
-    }
+    })
 }

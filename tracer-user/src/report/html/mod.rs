@@ -1,40 +1,53 @@
-//! `--html`: the report as one page that needs nothing else. Every name passes through [`escape`].
+//! `tracer report --html` writes the report as one web page that needs no other file.
+//!
+//! Each section takes the result of an analysis and returns markup, and this file puts the sections
+//! in order. The module only lays out: what to plot is decided in `tracer_analysis::charts`.
+//!
+//! The templates are `maud`'s, which escapes every value, so a name from a trace cannot become
+//! markup. Only the static `page.css` and `page.js` are inserted unescaped. Names also pass through
+//! `escape_controls`, which makes their control characters visible.
 
 mod axis;
+mod blocks;
 mod charts;
 mod flames;
 mod incidents;
 mod plot;
 mod sections;
 
-use std::io::Write;
 use std::path::Path;
 
 use anyhow::Result;
+use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::summary;
 use crate::progress::{self, Progress};
 use crate::select::why_empty;
-use crate::table::{Table, escape};
 use crate::{file, output, units, warnings};
 use tracer_analysis::export::Source;
 use tracer_analysis::{Loss, Selection};
 use tracer_format::schema::Class;
+use tracer_format::store::Trace;
+use tracer_format::text::escape_controls;
 
 const DEFAULT_ROWS: usize = 10;
-/// The browser is to fetch nothing, whatever a name in the trace might get past the escaping.
-const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; \
-                      img-src data:; base-uri 'none'; form-action 'none'";
+/// The policy forbids the browser to fetch anything, in case a name ever gets past the escaping.
+const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; \
+    script-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'";
 
+/// Writes the page to `path`. Each table shows at most `limit` rows.
 pub fn save(
     path: &Path,
     selection: &Selection,
     losses: &[Loss],
     limit: Option<usize>,
 ) -> Result<()> {
-    let rows = limit.unwrap_or(DEFAULT_ROWS);
+    let max_rows = limit.unwrap_or(DEFAULT_ROWS);
     let size = progress::during(|progress| {
-        file::write(path, |out| Page { selection, rows, out }.write(losses, progress))
+        file::write(path, |out| {
+            let page = page(selection, losses, max_rows, progress)?;
+            Ok(writeln!(out, "{}", page.into_string())?)
+        })
     })?;
     if let Some(size) = size {
         output::note(&format!("wrote {} ({})", path.display(), units::size(size)));
@@ -42,100 +55,88 @@ pub fn save(
     Ok(())
 }
 
-struct Page<'a> {
-    selection: &'a Selection,
-    /// How many a table shows.
-    rows: usize,
-    out: &'a mut dyn Write,
+fn page(
+    selection: &Selection,
+    losses: &[Loss],
+    max_rows: usize,
+    progress: &Progress,
+) -> Result<Markup> {
+    progress.stage("summing up");
+    let (overview, summary, unusual, explained) =
+        summary::gather(selection, losses, true, |overview, tables, unusual| {
+            Ok((
+                overview.lines(),
+                sections::summary(tables, max_rows),
+                unusual.as_ref().map(|unusual| sections::unusual(unusual, max_rows)),
+                unusual.map(|unusual| unusual.story.time),
+            ))
+        })?;
+    let mut body = vec![introduction(&selection.trace, &overview, losses)];
+    if summary.is_none() {
+        body.push(blocks::note(&why_empty(selection, Class::Sched)));
+    }
+    progress.stage("reading the incidents");
+    body.extend(incidents::section(selection)?);
+    body.extend(unusual);
+    let has_switches = !selection.lacks(Class::Sched);
+    if has_switches {
+        progress.stage("explaining the slowest call");
+        body.extend(sections::slowest_call(selection, explained)?);
+        progress.stage("charting the load");
+        body.extend(charts::section(selection)?);
+    }
+    let source = Source { selection, progress: &|table, rows| progress.rows(table, rows) };
+    body.extend(flames::section(&source)?);
+    progress.stage("timing calls");
+    body.extend(sections::calls(selection, max_rows)?);
+    if has_switches {
+        progress.stage("finding neighbors");
+        body.extend(sections::neighbors(selection, max_rows)?);
+    }
+    body.extend(summary);
+    Ok(document(&selection.trace, &body))
 }
 
-impl Page<'_> {
-    fn write(&mut self, losses: &[Loss], progress: &Progress) -> Result<()> {
-        let selection = self.selection;
-        progress.stage("summing up");
-        let (mut tables, mut story) = (Vec::new(), Vec::new());
-        let (lines, told) =
-            summary::gather(selection, losses, true, |overview, sections, unusual| {
-                unusual.iter().try_for_each(|it| Page { out: &mut story, ..*self }.unusual(it))?;
-                Page { out: &mut tables, ..*self }.summary(sections)?;
-                Ok((overview.lines(), unusual.map(|it| it.story.time)))
-            })?;
-        self.head(&lines, losses)?;
-        if tables.is_empty() {
-            self.note(&why_empty(selection, Class::Sched))?;
-        }
-        progress.stage("reading the incidents");
-        self.incidents()?;
-        self.out.write_all(&story)?;
-        let has_switches = !selection.lacks(Class::Sched);
-        if has_switches {
-            progress.stage("explaining the slowest call");
-            self.slowest_call(told)?;
-            progress.stage("charting the load");
-            charts::write(selection, self.out)?;
-        }
-        let source = Source { selection, progress: &|table, rows| progress.rows(table, rows) };
-        flames::write(&source, self.out)?;
-        progress.stage("timing calls");
-        self.calls()?;
-        if has_switches {
-            progress.stage("finding neighbors");
-            self.neighbors()?;
-        }
-        self.out.write_all(&tables)?;
-        Ok(writeln!(self.out, "<script>\n{}</script>", include_str!("page.js"))?)
-    }
-
-    fn head(&mut self, lines: &[String], losses: &[Loss]) -> Result<()> {
-        let trace = &self.selection.trace;
-        let path = trace.path().canonicalize().unwrap_or_else(|_| trace.path().into());
-        let title = escape(&path.file_name().unwrap_or_default().to_string_lossy());
-        writeln!(
-            self.out,
-            "<!doctype html>\n<html lang=en><meta charset=utf-8>\
-             <meta http-equiv=Content-Security-Policy content=\"{POLICY}\">\
-             <meta name=viewport content=\"width=device-width\"><link rel=icon href=data:,>\
-             <title>{title} - tracer</title>\n<style>\n{}</style>\n<h1>{title}</h1>",
-            include_str!("page.css")
-        )?;
-        // The heading names the trace, and the gaps get a box of their own.
-        let prefix = format!("{}: ", trace.path().display());
-        let lines =
-            lines.iter().filter(|it| !it.starts_with("GAPS:") && !it.starts_with("INCOMPLETE:"));
-        for line in lines.map(|line| line.strip_prefix(&prefix).unwrap_or(line)) {
-            writeln!(self.out, "<p class=lead>{}</p>", escape(line))?;
-        }
-        let warnings = warnings::warnings(trace, losses);
-        if !warnings.is_empty() {
-            write!(self.out, "<section id=gaps>")?;
-            for warning in warnings {
-                writeln!(self.out, "<p><b>Warning:</b> {}</p>", escape(&warning))?;
+fn document(trace: &Trace, body: &[Markup]) -> Markup {
+    let path = trace.path().canonicalize().unwrap_or_else(|_| trace.path().into());
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let title = escape_controls(&name);
+    html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta http-equiv="Content-Security-Policy" content=(CONTENT_SECURITY_POLICY);
+                meta name="viewport" content="width=device-width";
+                link rel="icon" href="data:,";
+                title { (title) " - tracer" }
+                style { (PreEscaped(include_str!("page.css"))) }
             }
-            writeln!(self.out, "</section>")?;
+            body {
+                h1 { (title) }
+                @for section in body { (section) }
+                script { (PreEscaped(include_str!("page.js"))) }
+            }
         }
-        Ok(())
     }
+}
 
-    fn note(&mut self, text: &str) -> Result<()> {
-        Ok(writeln!(self.out, "<p class=note>{}</p>", escape(text))?)
-    }
-
-    /// A table that is `whole` has a row of the page to itself.
-    fn table(&mut self, mut table: Table, whole: bool) -> Result<()> {
-        let (shown, rows) = (table.shown().count(), table.rows());
-        if shown < rows {
-            table.subtitle(&format!(" ({shown} of {})", units::count(rows as u64)));
+/// Renders the `overview` lines of the terminal's summary, and the warnings about the trace.
+fn introduction(trace: &Trace, overview: &[String], losses: &[Loss]) -> Markup {
+    // The heading already names the trace, and the box of warnings already reports the gaps.
+    let prefix = format!("{}: ", trace.path().display());
+    let is_warning = |line: &&String| line.starts_with("GAPS:") || line.starts_with("INCOMPLETE:");
+    let warnings = warnings::warnings(trace, losses);
+    html! {
+        @for line in overview.iter().filter(|line| !is_warning(line)) {
+            p.lead { (escape_controls(line.strip_prefix(&prefix).unwrap_or(line))) }
         }
-        if rows > 0 {
-            write!(self.out, r#"<div class="table{}">"#, if whole { " whole" } else { "" })?;
-            table.write_html(self.out)?;
-            writeln!(self.out, "</div>")?;
+        @if !warnings.is_empty() {
+            section #gaps {
+                @for warning in &warnings {
+                    p { b { "Warning:" } " " (escape_controls(warning)) }
+                }
+            }
         }
-        Ok(())
-    }
-
-    fn top(&mut self, mut table: Table, whole: bool) -> Result<()> {
-        table.limit(self.rows);
-        self.table(table, whole)
     }
 }

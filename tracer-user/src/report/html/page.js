@@ -1,7 +1,9 @@
-// Draws the flame graphs. Names reach the page only through textContent.
+// Draws the flame graphs from a list of `FlameData`, which flames.rs stores in the page as JSON.
+// Names are only ever assigned to textContent and title, so they cannot become markup.
 "use strict";
-const ROW = 19;
-// The graph scrolls past this many rows, and where its rows are mostly blank.
+const TITLES = { cpu: "CPU", wait: "Waiting", wall: "Wall clock" };
+const ROW_HEIGHT = 19;
+// The graph shows at most this many rows, and fewer if the deeper ones are mostly blank. The rest scroll.
 const MAX_ROWS = 20;
 const HINT = "Click a box to zoom in, and one above it or Escape to zoom out. Scroll for deeper frames.";
 
@@ -11,7 +13,7 @@ function duration(nanos) {
   return Number((nanos / scale).toPrecision(3)) + unit;
 }
 
-// One name has one shade wherever it is.
+// The shade is a hash of the name, so that a function has the same colour everywhere.
 function shade(name) {
   return [...name].reduce((hash, letter) => (hash * 31 + letter.codePointAt(0)) % 1009, 7) / 1009;
 }
@@ -26,6 +28,7 @@ function flames(graphs) {
   const share = (dur) => `${duration(dur)}, ${((100 * dur) / boxes[0].dur).toFixed(1)}% of all`;
 
   function status() {
+    // A match inside another match is not counted again.
     let [found, counted] = [0, 0];
     for (const box of boxes.filter(isFound)) {
       if (box.start >= counted) [found, counted] = [found + box.dur, end(box)];
@@ -44,7 +47,7 @@ function flames(graphs) {
     div.classList.toggle("found", isFound(box));
     div.style.left = `${(100 * (start - focus.start)) / focus.dur}%`;
     div.style.width = `${100 * width}%`;
-    div.style.top = `${box.depth * ROW}px`;
+    div.style.top = `${box.depth * ROW_HEIGHT}px`;
     div.style.setProperty("--shade", shade(box.name));
     if (pixels > 24) div.textContent = box.name;
     div.onmouseenter = () => (detail.textContent = div.title = `${box.name}: ${share(box.dur)}`);
@@ -55,6 +58,7 @@ function flames(graphs) {
   function draw(box) {
     focus = box;
     const all = document.createDocumentFragment();
+    // For each depth, the percentage of the width that labelled boxes cover.
     const filled = [];
     for (const box of boxes) {
       for (const div of element(box)) {
@@ -64,14 +68,14 @@ function flames(graphs) {
     }
     flame.replaceChildren(all);
     const rows = Math.max(filled.findLastIndex((percent) => percent >= 10) + 1, 4);
-    flame.style.height = `${Math.min(rows, MAX_ROWS) * ROW}px`;
-    flame.scrollTop = Math.max(0, focus.depth - 3) * ROW;
+    flame.style.height = `${Math.min(rows, MAX_ROWS) * ROW_HEIGHT}px`;
+    flame.scrollTop = Math.max(0, focus.depth - 3) * ROW_HEIGHT;
     status();
   }
 
   for (const graph of graphs) {
     const tab = tabs.appendChild(document.createElement("button"));
-    tab.textContent = graph.title;
+    tab.textContent = TITLES[graph.time];
     tab.onclick = () => {
       for (const other of tabs.children) other.setAttribute("aria-pressed", other === tab);
       const rest = graph.boxes.map(([index, depth, start, dur]) => {
@@ -88,5 +92,5 @@ function flames(graphs) {
   tabs.firstChild.click();
 }
 
-const graphs = document.getElementById("graphs");
-if (graphs) flames(JSON.parse(graphs.textContent));
+const section = document.getElementById("flames");
+if (section) flames(JSON.parse(section.dataset.graphs));

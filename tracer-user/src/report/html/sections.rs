@@ -1,100 +1,123 @@
-//! The parts of the page that are mostly tables.
+//! The sections of the page that are mostly tables. A section with nothing to show is `None`.
 
 use std::ops::Range;
 
 use anyhow::Result;
+use maud::{Markup, html};
 
-use super::Page;
+use super::blocks::{Width, note, table, top_rows};
 use crate::explain::Story;
 use crate::report::calls;
 use crate::report::summary::Sections;
 use crate::report::unusual::Unusual;
-use crate::table::escape;
 use crate::{neighbors, units};
 use tracer_analysis::explain::Comparison;
-use tracer_analysis::{CallStats, Unit};
+use tracer_analysis::{CallStats, Selection, Unit};
 use tracer_format::schema::Nanos;
+use tracer_format::text::escape_controls;
 
-impl Page<'_> {
-    /// Writes nothing if it has no rows. Calls have a section of their own.
-    pub(super) fn summary(&mut self, mut sections: Sections) -> Result<()> {
-        sections.retain(|(key, table)| *key != "calls" && table.rows() > 0);
-        if sections.is_empty() {
-            return Ok(());
+/// Renders the tables of the terminal's summary, except for calls, which have their own section.
+pub fn summary(mut tables: Sections, max_rows: usize) -> Option<Markup> {
+    tables.retain(|(key, table)| *key != "calls" && table.rows() > 0);
+    if tables.is_empty() {
+        return None;
+    }
+    let width = |key| if matches!(key, "cpu" | "runq") { Width::Half } else { Width::Whole };
+    Some(html! {
+        section #summary {
+            h2 { "Summary" }
+            div.grid.wide {
+                @for (key, table) in tables { (top_rows(table, max_rows, width(key))) }
+            }
         }
-        writeln!(self.out, "<section id=summary><h2>Summary</h2><div class=\"grid wide\">")?;
-        for (key, table) in sections {
-            self.top(table, !matches!(key, "cpu" | "runq"))?;
+    })
+}
+
+pub fn calls(selection: &Selection, max_rows: usize) -> Result<Option<Markup>> {
+    let mut rows = tracer_analysis::calls(selection)?;
+    if rows.is_empty() {
+        return Ok(None);
+    }
+    tracer_analysis::count_calls(selection, &mut rows)?;
+    let window = &selection.window;
+    let table = calls::with_counters(calls::table(&rows, "FUNCTION", window), &rows, window);
+    let shown = || rows.iter().take(max_rows);
+    Ok(Some(html! {
+        section #calls {
+            h2 { "Probed calls" }
+            (top_rows(table, max_rows, Width::Whole))
+            @for text in shown().filter_map(|row| calls::doubt(row, window)) { (note(&text)) }
+            div.grid {
+                @for row in shown().filter(|row| !row.slowest.is_empty()) { (histogram(row)) }
+            }
         }
-        Ok(writeln!(self.out, "</div></section>")?)
-    }
+    }))
+}
 
-    pub(super) fn calls(&mut self) -> Result<()> {
-        let mut rows = tracer_analysis::calls(self.selection)?;
-        if rows.is_empty() {
-            return Ok(());
+fn histogram(row: &CallStats) -> Markup {
+    let max_calls = row.histogram().map(|(.., calls)| calls).max().unwrap_or(0).max(1);
+    html! {
+        figure {
+            figcaption { (escape_controls(&row.function)) }
+            div.bars {
+                @for (from, to, calls) in row.histogram() {
+                    span { (units::duration(from)) " – " (units::duration(to)) }
+                    i style={ "width:" ((100 * calls).div_ceil(max_calls)) "%" } {}
+                    span { (units::count(calls)) }
+                }
+            }
         }
-        tracer_analysis::count_calls(self.selection, &mut rows)?;
-        writeln!(self.out, "<section id=calls><h2>Probed calls</h2>")?;
-        let table = calls::table(&rows, "FUNCTION", &self.selection.window);
-        self.top(calls::with_counters(table, &rows, &self.selection.window), true)?;
-        let (shown, window) = (rows.iter().take(self.rows), &self.selection.window);
-        shown
-            .filter_map(|row| calls::doubt(row, window))
-            .try_for_each(|doubt| self.note(&doubt))?;
-        write!(self.out, "<div class=grid>")?;
-        for row in rows.iter().take(self.rows).filter(|row| !row.slowest.is_empty()) {
-            self.histogram(row)?;
+    }
+}
+
+pub fn unusual(Unusual { story, findings }: &Unusual, max_rows: usize) -> Markup {
+    html! {
+        section #unusual {
+            h2 { "What stood out" }
+            (critical_path(story))
+            @if let Some(findings) = findings { (table(findings.table(1, max_rows), Width::Whole)) }
         }
-        Ok(writeln!(self.out, "</div></section>")?)
     }
+}
 
-    fn histogram(&mut self, row: &CallStats) -> Result<()> {
-        let most = row.histogram().map(|(.., calls)| calls).max().unwrap_or(0).max(1);
-        let name = escape(&row.function);
-        write!(self.out, "<figure><figcaption>{name}</figcaption><div class=bars>")?;
-        for (from, to, calls) in row.histogram() {
-            let (from, to) = (units::duration(from), units::duration(to));
-            let (width, calls) = ((100 * calls).div_ceil(most), units::count(calls));
-            let bar = format_args!("<i style=\"width:{width}%\"></i>");
-            writeln!(self.out, "<span>{from} – {to}</span>{bar}<span>{calls}</span>")?;
+/// Renders the critical path of the slowest call of any function. `explained` is the time range that
+/// the section on what stood out covers; a call with exactly that range is not explained again.
+pub fn slowest_call(
+    selection: &Selection,
+    explained: Option<Range<Nanos>>,
+) -> Result<Option<Markup>> {
+    let Some(calls) = Comparison::of(selection, None)? else { return Ok(None) };
+    let slowest = calls.slow.first().filter(|call| Some(&call.time) != explained.as_ref());
+    let Some(slowest) = slowest else { return Ok(None) };
+    let path = Story::of(selection, slowest, Some(&calls))?;
+    Ok(Some(html! {
+        section #slowest {
+            h2 { "The slowest call" }
+            (critical_path(&path))
         }
-        Ok(writeln!(self.out, "</div></figure>")?)
-    }
+    }))
+}
 
-    pub(super) fn unusual(&mut self, Unusual { story, findings }: &Unusual) -> Result<()> {
-        writeln!(self.out, "<section id=unusual><h2>What stood out</h2>")?;
-        self.story(story)?;
-        findings.iter().try_for_each(|it| self.table(it.table(1, self.rows), true))?;
-        Ok(writeln!(self.out, "</section>")?)
+fn critical_path(path: &Story) -> Markup {
+    html! {
+        p { (escape_controls(&path.sentences.join(" "))) }
+        (table(path.table(None), Width::Whole))
+        @for advice in &path.advice { (note(advice)) }
     }
+}
 
-    /// The critical path of the slowest call of any function, unless that time has been `told` of.
-    pub(super) fn slowest_call(&mut self, told: Option<Range<Nanos>>) -> Result<()> {
-        let Some(calls) = Comparison::of(self.selection, None)? else { return Ok(()) };
-        let slowest = calls.slow.first().filter(|call| Some(&call.time) != told.as_ref());
-        let Some(slowest) = slowest else { return Ok(()) };
-        writeln!(self.out, "<section id=slowest><h2>The slowest call</h2>")?;
-        self.story(&Story::of(self.selection, slowest, Some(&calls))?)?;
-        Ok(writeln!(self.out, "</section>")?)
+pub fn neighbors(selection: &Selection, max_rows: usize) -> Result<Option<Markup>> {
+    let mut found = tracer_analysis::neighbors(selection, Unit::Container)?;
+    found.charges.retain(|charge| charge.dur > 0);
+    if found.charges.is_empty() {
+        return Ok(None);
     }
-
-    fn story(&mut self, story: &Story) -> Result<()> {
-        writeln!(self.out, "<p>{}</p>", escape(&story.sentences.join(" ")))?;
-        self.table(story.table(None), true)?;
-        story.advice.iter().try_for_each(|advice| self.note(advice))
-    }
-
-    pub(super) fn neighbors(&mut self) -> Result<()> {
-        let mut found = tracer_analysis::neighbors(self.selection, Unit::Container)?;
-        found.charges.retain(|charge| charge.dur > 0);
-        if found.charges.is_empty() {
-            return Ok(());
+    Ok(Some(html! {
+        section #neighbors {
+            h2 { "Neighbors" }
+            (top_rows(neighbors::victims(&found.victims), max_rows, Width::Whole))
+            (top_rows(neighbors::charges(&found), max_rows, Width::Whole))
+            @for text in neighbors::doubts(&found, selection) { (note(&text)) }
         }
-        writeln!(self.out, "<section id=neighbors><h2>Neighbors</h2>")?;
-        self.top(neighbors::victims(&found.victims), true)?;
-        self.top(neighbors::charges(&found), true)?;
-        neighbors::doubts(&found, self.selection).iter().try_for_each(|doubt| self.note(doubt))?;
-        Ok(writeln!(self.out, "</section>")?)
-    }
+    }))
 }

@@ -66,7 +66,7 @@ fn page(members: impl IntoIterator<Item = (Range<Nanos>, Option<Incident>)>) -> 
 }
 
 fn texts<'a>(page: &'a str, class: &str) -> Vec<&'a str> {
-    let start = format!("<text class={class} ");
+    let start = format!("<text class=\"{class}\" ");
     page.split(&start).skip(1).filter_map(|rest| rest.split(['>', '<']).nth(1)).collect()
 }
 
@@ -75,7 +75,7 @@ fn both_spikes_of_a_directory_of_parts_are_labelled_with_their_time_and_name() {
     let page = page((0..8).map(|hour| (hour * HOUR..(hour + 1) * HOUR, None)));
     assert_eq!(texts(&page, "spike"), SPIKES.map(time_of_day));
     assert_eq!(texts(&page, "cause"), ["&lt;backup&gt;", "web"]);
-    assert!(page.contains("What stood out</h2>\n<p>web 1 was stopped or frozen for 2.00s"));
+    assert!(page.contains("What stood out</h2><p>web 1 was stopped or frozen for 2.00s"));
     let on_the_hour = texts(&page, "tick").iter().filter(|tick| tick.ends_with(":00")).count();
     assert!(on_the_hour >= 9, "{:?}", texts(&page, "tick"));
 }
@@ -95,7 +95,7 @@ fn both_incidents_of_a_flight_directory_are_on_one_axis() {
         (ts - 25 * SECOND..ts + 3 * SECOND, Some(incident))
     };
     let page = page((1..).zip(SPIKES).map(incident));
-    let section = page.split("<section id=incidents>").nth(1).unwrap();
+    let section = page.split(r#"<section id="incidents">"#).nth(1).unwrap();
     let section = section.split("</section>").next().unwrap();
     let [first, second] = SPIKES.map(time_of_day);
     assert_eq!(texts(section, "spike"), [format!("1: {first}"), format!("2: {second}")]);

@@ -174,7 +174,7 @@ fn a_call_that_has_not_ended_is_the_first_on_the_page() {
     let path = directory.path().join("page.html");
     html::save(&path, &parse(&stored.path(), "").open().unwrap(), &[], None).unwrap();
     let page = std::fs::read_to_string(path).unwrap();
-    let first = page.split("</h2>\n<p>").nth(1).unwrap();
+    let first = page.split("</h2><p>").nth(1).unwrap();
     assert!(first.starts_with("query took at least 9.90s in reader 14"), "{first:.500}");
 }
 
