@@ -1,24 +1,21 @@
 //! Writes a file that appears whole or not at all.
 
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
-use std::os::fd::AsRawFd;
+use std::io::{self, BufWriter, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use rustix::fs::{AtFlags, CWD, Mode, OFlags};
-use tempfile::{Builder, TempPath};
 
 use super::output;
-
-const PREFIX: &str = ".tracer-";
 
 pub fn is_stdout(path: &Path) -> bool {
     path.as_os_str() == "-"
 }
 
-/// `-` is standard output. A new file has mode 0600, since it reveals what the trace does.
-/// Returns its size if it is a regular file.
+/// Writes what `fill` produces to `path`, where `-` means standard output. Returns the size if the
+/// result is a regular file.
+///
+/// The file has mode 0600, because it reveals as much as the trace that it was made from.
 pub fn write(path: &Path, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<Option<u64>> {
     if is_stdout(path) {
         return output::print(fill).map(|_| None);
@@ -26,10 +23,11 @@ pub fn write(path: &Path, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Re
     let failure = || format!("cannot write {}", path.display());
     let stream = |file: &File| {
         let mut out = BufWriter::with_capacity(1 << 16, file);
-        // An error from reading a trace is wrapped in the name of its file.
+        // An error from reading the trace already has the name of its file as context, so a bare
+        // `io::Error` must come from writing.
         fill(&mut out).and_then(|()| Ok(out.flush()?)).map_err(|error| {
-            let is_ours = error.chain().next().is_some_and(|top| top.is::<io::Error>());
-            if is_ours { error.context(failure()) } else { error }
+            let is_from_writing = error.chain().next().is_some_and(|top| top.is::<io::Error>());
+            if is_from_writing { error.context(failure()) } else { error }
         })
     };
     match fs::metadata(path) {
@@ -39,66 +37,55 @@ pub fn write(path: &Path, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Re
             stream(&File::options().write(true).open(path).with_context(failure)?).map(|()| None)
         }
         _ => {
-            let draft = Draft::new(path).with_context(failure)?;
-            stream(&draft.file)?;
-            draft.publish().map(Some).with_context(failure)
+            let atomic = AtomicFile::new(path).with_context(failure)?;
+            stream(&atomic.file)?;
+            atomic.commit().map(Some).with_context(failure)
         }
     }
 }
 
-struct Draft {
+/// A file that replaces `target` in one step, once it is complete.
+struct AtomicFile {
+    /// The contents are first written to a file without a name, so that a command that is
+    /// interrupted or killed during a long export leaves nothing behind.
     file: File,
-    /// `None` while it has no name, so that not even a kill leaves it behind.
-    name: Option<TempPath>,
+    directory: PathBuf,
     target: PathBuf,
 }
 
-impl Draft {
+impl AtomicFile {
+    /// If `path` is a symbolic link, the file that it points to is replaced and the link stays.
     fn new(path: &Path) -> io::Result<Self> {
         let target =
             if path.is_symlink() { path.canonicalize()? } else { std::path::absolute(path)? };
-        let directory = target.parent().unwrap_or(&target);
-        let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
-        let (file, name) = match rustix::fs::open(directory, flags, Mode::RUSR | Mode::WUSR) {
-            Ok(fd) if Path::new("/proc/self/fd").is_dir() => (fd.into(), None),
-            Err(errno @ (rustix::io::Errno::NOENT | rustix::io::Errno::ACCESS)) => {
-                return Err(errno.into());
-            }
-            // Not every filesystem has nameless files.
-            _ => {
-                let (file, name) =
-                    Builder::new().prefix(PREFIX).tempfile_in(directory)?.into_parts();
-                (file, Some(name))
-            }
-        };
-        Ok(Self { file, name, target })
+        let directory = target.parent().unwrap_or(&target).canonicalize()?;
+        Ok(Self { file: tempfile::tempfile_in(&directory)?, directory, target })
     }
 
-    fn publish(self) -> io::Result<u64> {
-        let Self { file, name, target } = self;
-        // Some filesystems say only now that they are full.
-        file.sync_data()?;
-        let link = |name: &Path| {
-            let open = format!("/proc/self/fd/{}", file.as_raw_fd());
-            Ok(rustix::fs::linkat(CWD, open, CWD, name, AtFlags::SYMLINK_FOLLOW)?)
-        };
-        let directory = target.parent().unwrap_or(&target);
-        let name = match name {
-            Some(name) => name,
-            None => Builder::new().prefix(PREFIX).make_in(directory, link)?.into_temp_path(),
-        };
-        name.persist(&target)?;
-        // The new name survives a power failure only with its directory, which may be unreadable.
-        match File::open(directory).map(|directory| directory.sync_all()) {
-            Ok(Err(error)) if error.kind() != io::ErrorKind::InvalidInput => return Err(error),
-            _ => {}
+    /// Puts the file in place, and returns its size.
+    fn commit(mut self) -> io::Result<u64> {
+        // There is no portable way to give a name to a file that has none, so the contents are
+        // copied.
+        let mut named = tempfile::Builder::new().prefix(".tracer-").tempfile_in(&self.directory)?;
+        self.file.rewind()?;
+        let size = io::copy(&mut self.file, named.as_file_mut())?;
+        drop(self.file);
+        // Some filesystems report that they are full only when the data is synced.
+        named.as_file().sync_data()?;
+        named.persist(&self.target)?;
+        // The new name survives a power failure only if its directory is synced. That is skipped if
+        // the directory is unreadable, or if its filesystem cannot sync directories.
+        match File::open(&self.directory).map(|directory| directory.sync_all()) {
+            Ok(Err(error)) if error.kind() != io::ErrorKind::InvalidInput => Err(error),
+            _ => Ok(size),
         }
-        Ok(file.metadata()?.len())
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::os::unix::fs::MetadataExt;
+
     use super::*;
 
     #[test]
@@ -115,6 +102,12 @@ mod tests {
         assert_eq!(write(&path, |out| Ok(out.write_all(b"old")?)).unwrap(), Some(3));
         assert!(write(&path, fail).is_err());
         assert_eq!((files(), fs::read(&path).unwrap()), (1, b"old".into()));
+
+        // The new file has no name while it is filled, so a kill would leave nothing behind.
+        let count_files = |out: &mut dyn Write| Ok(write!(out, "{}", files())?);
+        write(&path, count_files).unwrap();
+        assert_eq!(fs::read(&path).unwrap(), b"1");
+        assert_eq!(fs::metadata(&path).unwrap().mode() & 0o777, 0o600);
 
         let link = directory.path().join("link");
         std::os::unix::fs::symlink("out", &link).unwrap();

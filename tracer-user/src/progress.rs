@@ -1,19 +1,22 @@
-//! Says on standard error what a long piece of work is doing. Short work says nothing.
+//! Shows the progress of a slow command on standard error. A command that ends quickly shows
+//! nothing.
 
 use std::io::{self, IsTerminal, Write};
 use std::sync::Mutex;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::RecvTimeoutError;
-
 use super::units;
 
-const QUIET: Duration = Duration::from_secs(1);
-/// How often a terminal's line is rewritten, and a log gets another.
-const ON_TERMINAL: Duration = Duration::from_millis(250);
-const IN_LOG: Duration = Duration::from_secs(5);
+/// On a terminal, the progress line first appears after this long.
+const SHOW_AFTER: Duration = Duration::from_secs(1);
+/// On a terminal, the line is rewritten this often.
+const TERMINAL_PERIOD: Duration = Duration::from_millis(250);
+/// If standard error is not a terminal, a new line is written this often.
+const LOG_PERIOD: Duration = Duration::from_secs(5);
 
+/// Holds the description of the current stage. The work sets it, and another thread shows it.
 #[derive(Default)]
 pub struct Progress(Mutex<String>);
 
@@ -29,7 +32,8 @@ impl Progress {
     }
 }
 
-/// The line is gone when it returns.
+/// Runs `work` and shows its progress. On a terminal, the line is erased before this function
+/// returns.
 pub fn during<T>(work: impl FnOnce(&Progress) -> T) -> T {
     let terminal =
         io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
@@ -40,23 +44,27 @@ pub fn during<T>(work: impl FnOnce(&Progress) -> T) -> T {
             (false, _) => writeln!(io::stderr(), "{line}"),
         };
     };
-    let (quiet, period) = if terminal { (QUIET, ON_TERMINAL) } else { (IN_LOG, IN_LOG) };
-    watch(quiet, period, show, work)
+    let (delay, period) =
+        if terminal { (SHOW_AFTER, TERMINAL_PERIOD) } else { (LOG_PERIOD, LOG_PERIOD) };
+    watch(delay, period, show, work)
 }
 
+/// Runs `work`, and calls `show` after `delay` and then every `period`. If it has shown anything,
+/// it calls `show` with an empty line at the end.
 fn watch<T>(
-    quiet: Duration,
+    delay: Duration,
     period: Duration,
     show: impl Fn(&str) + Send,
     work: impl FnOnce(&Progress) -> T,
 ) -> T {
     let (progress, start) = (&Progress::default(), Instant::now());
     thread::scope(|scope| {
-        let (_working, done) = crossbeam_channel::bounded::<()>(0);
-        // The work can do without this thread, if there is none to be had.
+        // The sender is dropped when the work ends, which wakes the other thread.
+        let (_working, done) = mpsc::channel::<()>();
+        // If the thread cannot be started, the work goes on without a progress line.
         let _ = thread::Builder::new().spawn_scoped(scope, move || {
             let mut shown = false;
-            while done.recv_timeout(if shown { period } else { quiet })
+            while done.recv_timeout(if shown { period } else { delay })
                 == Err(RecvTimeoutError::Timeout)
             {
                 let stage = progress.0.lock().map(|stage| stage.clone()).unwrap_or_default();
@@ -77,10 +85,10 @@ mod tests {
 
     #[test]
     fn long_work_shows_its_stage_and_short_work_nothing() {
-        let (lines, shown) = crossbeam_channel::unbounded();
+        let (lines, shown) = mpsc::channel();
         let show = |line: &str| lines.send(line.to_owned()).unwrap();
         watch(Duration::MAX, Duration::MAX, show, |progress| progress.stage("brief"));
-        assert!(shown.is_empty());
+        assert!(shown.try_recv().is_err());
         watch(Duration::ZERO, Duration::from_millis(1), show, |progress| {
             progress.rows("runs", 1200);
             shown.iter().find(|line| line.ends_with("s: reading runs, 1,200 rows so far"));
