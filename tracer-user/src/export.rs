@@ -1,11 +1,14 @@
-//! `tracer export`
+//! `tracer export` writes a trace in the format of another tool. This file has its flags and
+//! messages; the formats are in `tracer_analysis::export`.
 
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail, ensure};
-use clap::builder::NonEmptyStringValueParser;
+use clap::builder::{
+    NonEmptyStringValueParser, PossibleValue, PossibleValuesParser, TypedValueParser,
+};
 use clap::error::ErrorKind;
 use flate2::Compression;
 use flate2::write::GzEncoder;
@@ -46,11 +49,12 @@ pub struct Args {
     select: SelectArgs,
 
     /// Which time to show [default: cpu; with --reason, wait]
-    #[arg(long, help_heading = PROFILES)]
+    #[arg(long, help_heading = PROFILES, value_parser = one_of(&Time::ALL, time_value))]
     time: Option<Time>,
 
     /// Of waiting time, only this
     #[arg(long, value_name = "REASON,...", value_delimiter = ',', help_heading = PROFILES)]
+    #[arg(value_parser = one_of(&Reason::ALL, |reason| reason.as_str().into()))]
     reason: Vec<Reason>,
 
     /// Only time inside this function, a name or a glob: its probed calls, else stacks that have it
@@ -64,17 +68,37 @@ pub struct Args {
     exclude_stack: Vec<String>,
 }
 
+/// Returns a parser that accepts the name of one of `values`, and lists them all in the help.
+fn one_of<T: Copy + Send + Sync>(
+    values: &'static [T],
+    describe: fn(T) -> PossibleValue,
+) -> impl TypedValueParser<Value = T> {
+    let values = move || values.iter().copied();
+    PossibleValuesParser::new(values().map(describe)).try_map(move |name| {
+        values().find(|&value| describe(value).get_name() == name).ok_or("no such value")
+    })
+}
+
+fn time_value(time: Time) -> PossibleValue {
+    PossibleValue::new(time.as_str()).help(match time {
+        Time::Cpu => "On a CPU, from samples",
+        Time::Wait => "Off the CPU: blocked, queued or throttled",
+        Time::Wall => "Both",
+    })
+}
+
 impl Args {
     fn is_timeline(&self) -> bool {
         matches!(self.format, Format::Perfetto | Format::Chrome)
     }
 
-    fn misuse(&self) -> Option<&'static str> {
-        let shapes_a_profile = self.time.is_some()
+    /// Returns the error message for a combination of flags that makes no sense.
+    fn conflict(&self) -> Option<&'static str> {
+        let has_profile_flags = self.time.is_some()
             || self.within.is_some()
             || !(self.reason.is_empty() && self.exclude_stack.is_empty());
         let is_binary = matches!(self.format, Format::Perfetto | Format::Pprof);
-        if self.is_timeline() && shapes_a_profile {
+        if self.is_timeline() && has_profile_flags {
             Some(
                 "--time, --reason, --within and --exclude-stack are for pprof, folded and flamegraph",
             )
@@ -87,7 +111,7 @@ impl Args {
         }
     }
 
-    fn question(&self) -> ProfileQuery {
+    fn query(&self) -> ProfileQuery {
         ProfileQuery {
             time: self.time.unwrap_or(if self.reason.is_empty() { Time::Cpu } else { Time::Wait }),
             reasons: self.reason.clone(),
@@ -98,7 +122,7 @@ impl Args {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    if let Some(message) = args.misuse() {
+    if let Some(message) = args.conflict() {
         return Err(clap::Error::raw(ErrorKind::ArgumentConflict, format!("{message}\n")).into());
     }
     let selection = args.select.open()?;
@@ -110,12 +134,13 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         let mut fill =
             |out: &mut dyn Write| write(args, &source, &losses, out).map(|it| notes = it);
         file::write(&args.output, |out| {
+            // The pprof format is always compressed.
             if args.format != Format::Pprof && args.output.extension().is_none_or(|it| it != "gz") {
                 return fill(out);
             }
-            let mut packed = BufWriter::new(GzEncoder::new(out, Compression::fast()));
-            fill(&mut packed)?;
-            packed.into_inner().map_err(io::IntoInnerError::into_error)?.finish()?;
+            let mut compressed = BufWriter::new(GzEncoder::new(out, Compression::fast()));
+            fill(&mut compressed)?;
+            compressed.into_inner().map_err(io::IntoInnerError::into_error)?.finish()?;
             Ok(())
         })
     });
@@ -133,7 +158,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Returns what is left to say on standard error.
+/// Writes the export, and returns the notes to print on standard error.
 fn write(
     args: &Args,
     source: &Source,
@@ -152,39 +177,38 @@ fn write(
         ));
     }
 
-    let question = args.question();
-    let class = if question.time == Time::Cpu { Class::Samples } else { Class::Sched };
+    let query = args.query();
+    let class = query.time.class();
     ensure!(!selection.lacks(class), "nothing to export: {}", why_empty(selection, class));
-    let profile = Profile::read(source, &question)?;
+    let profile = Profile::read(source, &query)?;
     if profile.entries.is_empty() {
-        bail!("nothing to export: {}", why_no_time(source, &question, &profile, class)?);
+        bail!("nothing to export: {}", why_no_time(source, &query, &profile, class)?);
     }
-    let doubts = doubts(&profile);
-    let notes = [caveats(selection, losses), doubts.clone()].concat();
+    let omissions = omissions(&profile);
+    let notes = [trace_warnings(selection, losses), omissions.clone()].concat();
     match args.format {
         Format::Pprof => export::pprof(selection, &profile, &notes, out)?,
-        Format::Flamegraph => {
-            export::flamegraph(&profile, &title(&question, &profile), &notes, out)?
-        }
+        Format::Flamegraph => export::flamegraph(&profile, &title(&query, &profile), &notes, out)?,
         _ => export::folded(&profile, out)?,
     }
-    Ok(doubts)
+    Ok(omissions)
 }
 
+/// Explains why a profile is empty, by naming the flag that emptied it if there is one.
 fn why_no_time(
     source: &Source,
-    question: &ProfileQuery,
+    query: &ProfileQuery,
     profile: &Profile,
     class: Class,
 ) -> Result<String> {
-    let unnarrowed = ProfileQuery { time: question.time, ..ProfileQuery::default() };
-    let time = question.time.as_str();
+    let unnarrowed = ProfileQuery { time: query.time, ..ProfileQuery::default() };
+    let time = query.time.as_str();
     Ok(if profile.excluded > 0 {
         "--exclude-stack matches every stack".into()
     } else if Profile::read(source, &unnarrowed)?.entries.is_empty() {
         why_empty(source.selection, class)
-    } else if let Some(function) = &question.within {
-        let and = if question.reasons.is_empty() { "" } else { " with that --reason" };
+    } else if let Some(function) = &query.within {
+        let and = if query.reasons.is_empty() { "" } else { " with that --reason" };
         format!(
             "no {time} time{and} is inside '{function}'; `tracer report --by function` and \
              `--by call` list the names. The waits of a goroutine or an async task are not seen"
@@ -194,8 +218,9 @@ fn why_no_time(
     })
 }
 
-/// What the file says of the trace, for whoever is handed it without the warnings.
-fn caveats(selection: &Selection, losses: &[Loss]) -> Vec<String> {
+/// Returns the warnings about the trace that go into the exported file, since its reader may never
+/// see this command's standard error.
+fn trace_warnings(selection: &Selection, losses: &[Loss]) -> Vec<String> {
     let losses = losses.iter().filter(|loss| !loss.was_asked_for());
     warnings::flaws(&selection.trace)
         .into_iter()
@@ -203,20 +228,21 @@ fn caveats(selection: &Selection, losses: &[Loss]) -> Vec<String> {
         .collect()
 }
 
-fn doubts(profile: &Profile) -> Vec<String> {
+/// Returns notes on the time that `--within` and `--exclude-stack` left out or could not place.
+fn omissions(profile: &Profile) -> Vec<String> {
     let mut notes = Vec::new();
-    if profile.unusable_calls > 0 {
-        let calls = units::quantity(profile.unusable_calls, "call", "calls");
+    if profile.calls_of_unknown_length > 0 {
+        let calls = units::quantity(profile.calls_of_unknown_length, "call", "calls");
         notes.push(format!("--within leaves out {calls} of unknown length"));
     }
-    if profile.shared_calls > 0 {
-        let calls = units::quantity(profile.shared_calls, "call", "calls");
+    if profile.calls_on_shared_threads > 0 {
+        let calls = units::quantity(profile.calls_on_shared_threads, "call", "calls");
         notes.push(format!("--within leaves out {calls} during which the thread switched stacks"));
     }
-    if profile.doubtful > 0 {
+    if profile.kept_without_stack > 0 {
         notes.push(format!(
             "{} has no stack and may lie outside the function; it is kept as [no stack]",
-            units::duration(profile.doubtful)
+            units::duration(profile.kept_without_stack)
         ));
     }
     if profile.excluded > 0 {
@@ -225,12 +251,12 @@ fn doubts(profile: &Profile) -> Vec<String> {
     notes
 }
 
-fn title(question: &ProfileQuery, profile: &Profile) -> String {
-    let time = match question.time {
+fn title(query: &ProfileQuery, profile: &Profile) -> String {
+    let time = match query.time {
         Time::Cpu => "CPU",
         Time::Wait => "waiting",
         Time::Wall => "wall-clock",
     };
-    let within = question.within.as_ref().map(|function| format!(" within {function}"));
+    let within = query.within.as_ref().map(|function| format!(" within {function}"));
     format!("{} of {time} time{}", units::duration(profile.dur()), within.unwrap_or_default())
 }

@@ -41,7 +41,8 @@ impl<T> IncidentList<T> {
     /// Opens each incident in turn and calls `describe` on it. A window that is narrower than the
     /// trace leaves out the incidents outside it.
     ///
-    /// Returns `None` if the directory has no incident besides the selected trace, or if none is left.
+    /// Returns `None` if the directory has no incident besides the selected trace, or if none is
+    /// left.
     pub fn read(
         selection: &Selection,
         describe: impl Fn(&Selection, &Incident) -> Result<T>,

@@ -78,8 +78,8 @@ pub struct TimeSeries {
 }
 
 impl TimeSeries {
-    /// Returns the slice of a step with the highest load, and that load. Returns `None` if steps are
-    /// too short to be divided.
+    /// Returns the slice of a step with the highest load, and that load. Returns `None` if steps
+    /// are too short to be divided.
     pub fn peak(&self, step: usize, measure: Measure) -> Option<(Range<Nanos>, Nanos)> {
         let slices_per_step = Some(self.slices.count() / self.steps.count()).filter(|&n| n > 1)?;
         let slices = step * slices_per_step..(step + 1) * slices_per_step;
@@ -136,8 +136,9 @@ impl TimeSeries {
                 add_to_totals(slices_of(&ran), &load);
             }
         }
-        // A thread may be blocked all night, and visiting every slice of such a wait would be slow. So for
-        // the slices that a wait fills, only the change in the number of blocked threads is noted.
+        // A thread may be blocked all night, and visiting every slice of such a wait would be slow.
+        // So for the slices that a wait fills, only the change in the number of blocked threads is
+        // noted.
         let mut blocked_changes = vec![0i64; slices.count()];
         for wait in trace.rows::<Wait>(Some(time.clone())) {
             let wait = wait?;

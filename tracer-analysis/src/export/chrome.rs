@@ -1,4 +1,7 @@
-//! Chrome's Trace Event JSON. It has one track for each thread, so every other track is a made-up one.
+//! Writes a timeline as Chrome's Trace Event JSON.
+//!
+//! The only tracks that the format has are threads, so every other track is written as a thread
+//! with a made-up tid.
 
 use std::fmt;
 use std::io::Write;
@@ -6,24 +9,27 @@ use std::io::Write;
 use anyhow::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::timeline::{self, Cast, Event, Sink, Stint, Track, UNUSED_IDS, Value, Wakeup};
-use super::{Source, printable};
+use super::names::printable;
+use super::source::Source;
+use super::timeline::{
+    self, Event, ExportedThreads, FIRST_UNUSED_ID, SchedSlice, Sink, Track, Value, Wakeup,
+};
 use tracer_format::schema::{MAX_EXACT, Nanos};
 
-/// The process that holds the CPUs' tracks, and the others that belong to no task.
-const MACHINE: i32 = UNUSED_IDS;
+/// This made-up process holds the tracks of the CPUs, and all others that belong to no task.
+const MACHINE_PID: i32 = FIRST_UNUSED_ID;
 
 pub fn chrome(source: &Source, out: &mut dyn Write) -> Result<()> {
-    let cast = Cast::new(source.selection);
+    let threads = ExportedThreads::new(source.selection);
     let origin = source.selection.window.trace.start;
     write!(out, r#"{{"displayTimeUnit":"ns","otherData":{{"ts":"{origin}"}},"traceEvents":["#)?;
     let (rows, processes) = Default::default();
-    let mut writer = Writer { out, cast: &cast, origin, rows, processes, events: 0 };
-    timeline::draw(source, &cast, &mut writer)?;
+    let mut writer = Writer { out, threads: &threads, origin, rows, processes, events: 0 };
+    timeline::draw(source, &threads, &mut writer)?;
     Ok(writeln!(out, "\n]}}")?)
 }
 
-/// Exact to the nanosecond.
+/// Prints nanoseconds as microseconds, without the rounding of a float.
 struct Micros(Nanos);
 
 impl fmt::Display for Micros {
@@ -37,30 +43,34 @@ fn quoted(text: &str) -> serde_json::Value {
     printable(text).into()
 }
 
+/// What the viewer shows as one thread.
 #[derive(Clone, PartialEq, Eq, Hash)]
-enum Row {
+enum ViewerRow {
     Cpu(i32),
-    /// A thread's runs and waits, which tile.
+    /// A thread's runs and waits share one row, since they never overlap.
     Thread(i32),
     Other(Track),
 }
 
-/// A pid and a tid.
-type Place = (i32, i32);
+type PidTid = (i32, i32);
 
 struct Writer<'a> {
     out: &'a mut dyn Write,
-    cast: &'a Cast<'a>,
-    /// Times count from here, since readers hold them as doubles.
+    threads: &'a ExportedThreads<'a>,
+    /// Times are relative to this one, because viewers hold them as doubles, which round large
+    /// numbers.
     origin: Nanos,
-    rows: FxHashMap<Row, Place>,
+    rows: FxHashMap<ViewerRow, PidTid>,
+    /// The processes whose names have been written.
     processes: FxHashSet<i32>,
+    /// How many events have been written.
     events: u64,
 }
 
 impl Writer<'_> {
-    fn write(&mut self, phase: char, place: Place, name: &str, rest: fmt::Arguments) -> Result<()> {
-        let (comma, (pid, tid)) = (if self.events == 0 { "" } else { "," }, place);
+    /// Writes one event. `rest` holds its other members, as JSON.
+    fn write(&mut self, phase: char, ids: PidTid, name: &str, rest: fmt::Arguments) -> Result<()> {
+        let (comma, (pid, tid)) = (if self.events == 0 { "" } else { "," }, ids);
         self.events += 1;
         write!(self.out, "{comma}\n{{\"ph\":\"{phase}\",\"pid\":{pid},\"tid\":{tid},")?;
         Ok(write!(self.out, "\"name\":{},{rest}}}", quoted(name))?)
@@ -70,39 +80,40 @@ impl Writer<'_> {
         Micros(ts.saturating_sub(self.origin))
     }
 
-    fn name(&mut self, place: Place, key: &str, name: &str) -> Result<()> {
-        self.write('M', place, key, format_args!(r#""args":{{"name":{}}}"#, quoted(name)))
+    fn name(&mut self, ids: PidTid, key: &str, name: &str) -> Result<()> {
+        self.write('M', ids, key, format_args!(r#""args":{{"name":{}}}"#, quoted(name)))
     }
 
-    /// Names the row and its process the first time.
-    fn place(&mut self, row: Row) -> Result<Place> {
-        if let Some(&place) = self.rows.get(&row) {
-            return Ok(place);
+    /// Returns a row's pid and tid. On first use, it writes the names of the row and of its
+    /// process.
+    fn ids(&mut self, row: ViewerRow) -> Result<PidTid> {
+        if let Some(&ids) = self.rows.get(&row) {
+            return Ok(ids);
         }
-        let cast = self.cast;
+        let threads = self.threads;
         let of_thread = |tid, what| {
-            let actor = cast.thread(tid);
-            (actor.pid, format!("{} {tid} {what}", actor.name))
+            let thread = threads.thread(tid);
+            (thread.pid, format!("{} {tid} {what}", thread.name))
         };
-        let mut tid = UNUSED_IDS.saturating_add(self.rows.len() as i32 + 1);
+        let mut tid = FIRST_UNUSED_ID.saturating_add(self.rows.len() as i32 + 1);
         let (pid, name) = match row {
-            Row::Cpu(cpu) => (MACHINE, format!("CPU {cpu}")),
-            Row::Thread(own)
-            | Row::Other(Track::Waits { tid: own } | Track::Counter { tid: own, .. }) => {
+            ViewerRow::Cpu(cpu) => (MACHINE_PID, format!("CPU {cpu}")),
+            ViewerRow::Thread(own)
+            | ViewerRow::Other(Track::Waits { tid: own } | Track::Counter { tid: own, .. }) => {
                 tid = own;
-                (cast.thread(tid).pid, cast.thread(tid).name.clone())
+                (threads.thread(tid).pid, threads.thread(tid).name.clone())
             }
-            Row::Other(Track::Gaps { .. }) => (MACHINE, "Gaps".into()),
-            Row::Other(Track::Throttles { cpu, .. }) => {
-                (MACHINE, format!("Throttled on CPU {cpu}"))
+            ViewerRow::Other(Track::Gaps { .. }) => (MACHINE_PID, "Gaps".into()),
+            ViewerRow::Other(Track::Throttles { cpu, .. }) => {
+                (MACHINE_PID, format!("Throttled on CPU {cpu}"))
             }
-            Row::Other(Track::Notes) => (MACHINE, "Marks".into()),
-            Row::Other(Track::Goroutine { pid, id, .. }) => (pid, format!("goroutine {id}")),
-            Row::Other(Track::Calls { tid, .. }) => of_thread(tid, "calls"),
-            Row::Other(Track::Marks { tid }) => of_thread(tid, "marks"),
+            ViewerRow::Other(Track::GlobalMarks) => (MACHINE_PID, "Marks".into()),
+            ViewerRow::Other(Track::Goroutine { pid, id, .. }) => (pid, format!("goroutine {id}")),
+            ViewerRow::Other(Track::Calls { tid, .. }) => of_thread(tid, "calls"),
+            ViewerRow::Other(Track::Marks { tid }) => of_thread(tid, "marks"),
         };
         if self.processes.insert(pid) {
-            let name = if pid == MACHINE { "Machine" } else { cast.process_name(pid) };
+            let name = if pid == MACHINE_PID { "Machine" } else { threads.process_name(pid) };
             self.name((pid, pid), "process_name", name)?;
         }
         self.name((pid, tid), "thread_name", &name)?;
@@ -110,22 +121,22 @@ impl Writer<'_> {
         Ok((pid, tid))
     }
 
-    fn slice(&mut self, row: Row, name: &str, stint: &Stint) -> Result<()> {
-        let (place, ts) = (self.place(row)?, self.time(stint.start));
-        let Stint { cpu, actor, .. } = stint;
+    fn write_slice(&mut self, row: ViewerRow, name: &str, slice: &SchedSlice) -> Result<()> {
+        let (ids, ts) = (self.ids(row)?, self.time(slice.start));
+        let SchedSlice { cpu, thread, .. } = slice;
         let (dur, tid, state) =
-            (Micros(stint.end - stint.start), actor.tid, stint.end_state.as_str());
+            (Micros(slice.end - slice.start), thread.tid, slice.end_state.as_str());
         let args = format_args!(r#""args":{{"cpu":{cpu},"tid":{tid},"end_state":"{state}"}}"#);
-        self.write('X', place, name, format_args!(r#""ts":{ts},"dur":{dur},{args}"#))
+        self.write('X', ids, name, format_args!(r#""ts":{ts},"dur":{dur},{args}"#))
     }
 }
 
 impl Sink for Writer<'_> {
     fn event(&mut self, event: &Event) -> Result<()> {
-        let place = self.place(Row::Other(event.track.clone()))?;
+        let ids = self.ids(ViewerRow::Other(event.track.clone()))?;
         let args = event.details.iter().filter_map(|(key, value)| {
             let value = match value.as_ref()? {
-                // A double would round it.
+                // Viewers would round such a number to a double, so it is written as a string.
                 Value::Int(number) if number.unsigned_abs() > MAX_EXACT => {
                     number.to_string().into()
                 }
@@ -137,43 +148,46 @@ impl Sink for Writer<'_> {
         let (args, ts) = (serde_json::Value::Object(args.collect()), self.time(event.ts));
         let rest = format_args!(r#""ts":{ts},"args":{args}"#);
         match event.dur.map(Micros) {
-            Some(dur) => self.write('X', place, event.name, format_args!(r#""dur":{dur},{rest}"#)),
-            None => self.write('i', place, event.name, format_args!(r#""s":"t",{rest}"#)),
+            Some(dur) => self.write('X', ids, event.name, format_args!(r#""dur":{dur},{rest}"#)),
+            None => self.write('i', ids, event.name, format_args!(r#""s":"t",{rest}"#)),
         }
     }
 
-    fn level(&mut self, track: Track, ts: Nanos, value: f64) -> Result<()> {
+    fn counter(&mut self, track: Track, ts: Nanos, value: f64) -> Result<()> {
         let Track::Counter { tid, event } = track else { return Ok(()) };
-        let (place, ts) = (self.place(Row::Thread(tid))?, self.time(ts));
-        // Counters belong to processes.
-        let name = format!("{} {tid}", self.cast.thread(tid).name);
+        let (ids, ts) = (self.ids(ViewerRow::Thread(tid))?, self.time(ts));
+        // In this format a counter belongs to a process, so its name must say which thread it
+        // counts.
+        let name = format!("{} {tid}", self.threads.thread(tid).name);
         let event = quoted(&format!("{event}/s"));
-        self.write('C', place, &name, format_args!(r#""ts":{ts},"args":{{{event}:{value}}}"#))
+        self.write('C', ids, &name, format_args!(r#""ts":{ts},"args":{{{event}:{value}}}"#))
     }
 
     fn runnable(&mut self, event: &Event) -> Result<()> {
         self.event(event)
     }
 
-    /// An arrow must begin and end on slices, and the waker may have none, so it brings its own.
+    /// Writes a flow arrow. An arrow must begin and end on slices, and the waker may have none at
+    /// that time, so each end gets an empty slice of its own.
     fn wakeup(&mut self, wakeup: &Wakeup) -> Result<()> {
         let Some(waker) = wakeup.waker.filter(|_| wakeup.chosen && wakeup.ts < wakeup.end) else {
             return Ok(());
         };
         let id = self.events + 1;
-        let ends = [(waker, "wakes", wakeup.ts, "out"), (wakeup.actor, "woken", wakeup.end, "in")];
-        for (actor, name, ts, way) in ends {
-            let (place, ts) = (self.place(Row::Thread(actor.tid))?, self.time(ts));
-            let flow = format_args!(r#""cat":"wakeup","bind_id":"{id:#x}","flow_{way}":true"#);
-            self.write('X', place, name, format_args!(r#""ts":{ts},"dur":0,{flow}"#))?;
+        let ends = [(waker, "wakes", wakeup.ts, "out"), (wakeup.thread, "woken", wakeup.end, "in")];
+        for (thread, name, ts, direction) in ends {
+            let (ids, ts) = (self.ids(ViewerRow::Thread(thread.tid))?, self.time(ts));
+            let flow =
+                format_args!(r#""cat":"wakeup","bind_id":"{id:#x}","flow_{direction}":true"#);
+            self.write('X', ids, name, format_args!(r#""ts":{ts},"dur":0,{flow}"#))?;
         }
         Ok(())
     }
 
-    fn stint(&mut self, stint: &Stint) -> Result<()> {
-        self.slice(Row::Cpu(stint.cpu), &stint.actor.name, stint)?;
-        if stint.chosen {
-            self.slice(Row::Thread(stint.actor.tid), "running", stint)?;
+    fn sched_slice(&mut self, slice: &SchedSlice) -> Result<()> {
+        self.write_slice(ViewerRow::Cpu(slice.cpu), &slice.thread.name, slice)?;
+        if slice.chosen {
+            self.write_slice(ViewerRow::Thread(slice.thread.tid), "running", slice)?;
         }
         Ok(())
     }

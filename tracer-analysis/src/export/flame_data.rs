@@ -4,8 +4,8 @@ use anyhow::Result;
 use indexmap::IndexSet;
 use serde::Serialize;
 
-use super::Source;
 use super::profile::{Kind, Profile, ProfileQuery, Time};
+use super::source::Source;
 use tracer_format::schema::Nanos;
 
 /// A box narrower than one part in this many of the whole graph is left out.

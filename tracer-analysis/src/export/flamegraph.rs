@@ -1,4 +1,4 @@
-//! A flame graph in SVG, drawn by inferno.
+//! Writes a profile as a flame graph in SVG, which the `inferno` crate draws.
 
 use std::io::Write;
 
@@ -6,33 +6,38 @@ use anyhow::Result;
 use inferno::flamegraph::color::{BasicPalette, Palette};
 use inferno::flamegraph::{self, Options, TextTruncateDirection};
 
-use super::{Profile, Time, folded, printable};
+use super::folded;
+use super::names::printable;
+use super::profile::{Profile, Time};
 use tracer_format::schema::Nanos;
 
-/// The narrowest box is this part of the whole.
-const FINEST: i64 = 10_000;
+/// A box narrower than one part in this many of the whole graph is left out.
+const RESOLUTION: i64 = 10_000;
 
+/// `notes` are shown as the subtitle.
 pub fn flamegraph(
     profile: &Profile,
     title: &str,
     notes: &[String],
     out: &mut dyn Write,
 ) -> Result<()> {
-    // Inferno holds its input, so it is given only what is wide enough to draw.
-    let nodes = profile.tree(FINEST);
-    let mut own: Vec<Nanos> = nodes.iter().map(|node| node.dur).collect();
+    // Inferno keeps all its input in memory, so it gets only the stacks that are wide enough to
+    // draw.
+    let nodes = profile.tree(RESOLUTION);
+    // A folded line needs a box's self time, which is its duration less that of its children.
+    let mut self_durs: Vec<Nanos> = nodes.iter().map(|node| node.dur).collect();
     let (mut rest, mut path) = (profile.dur(), Vec::new());
     for (index, node) in nodes.iter().enumerate() {
         path.truncate(node.depth);
-        *path.last().map_or(&mut rest, |&parent| &mut own[parent]) -= node.dur;
+        *path.last().map_or(&mut rest, |&parent| &mut self_durs[parent]) -= node.dur;
         path.push(index);
     }
     let mut lines = Vec::from_iter((rest > 0).then(|| format!("[others] {rest}")));
     for (index, node) in nodes.iter().enumerate() {
         path.truncate(node.depth);
         path.push(index);
-        if own[index] > 0 {
-            lines.push(folded::line(path.iter().map(|&step| nodes[step].name), own[index]));
+        if self_durs[index] > 0 {
+            lines.push(folded::line(path.iter().map(|&step| nodes[step].name), self_durs[index]));
         }
     }
 

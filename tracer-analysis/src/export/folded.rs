@@ -1,10 +1,12 @@
-//! Folded stacks: a line for each, root first, with `;` between frames and nanoseconds at the end.
+//! Writes a profile as folded stacks. Each line has the frames of one stack, root first and
+//! separated by `;`, and then its time in nanoseconds.
 
 use std::io::Write;
 
 use anyhow::Result;
 
-use super::{Profile, printable};
+use super::names::printable;
+use super::profile::Profile;
 use tracer_format::schema::Nanos;
 
 pub fn folded(profile: &Profile, out: &mut dyn Write) -> Result<()> {
@@ -19,7 +21,8 @@ pub fn line<'a>(names: impl Iterator<Item = &'a str>, dur: Nanos) -> String {
     format!("{} {dur}", names.map(frame).collect::<Vec<_>>().join(";"))
 }
 
-/// The format has no quoting, so whatever its readers would act on is spelled as a byte.
+/// Escapes a frame's name. The format has no quoting, so each character that its readers would
+/// interpret is spelled out, as in `\x3b`.
 fn frame(name: &str) -> String {
     let mut name = printable(name).replace(';', r"\x3b");
     // A number after the last space would be the first count of a differential profile.
@@ -28,7 +31,7 @@ fn frame(name: &str) -> String {
     {
         name = format!(r"{head}\x20{tail}");
     }
-    // Readers skip a comment, and trim a line.
+    // Readers skip a line that begins with `#`, and trim leading whitespace.
     match name.chars().next() {
         None => "[unnamed]".into(),
         Some(first @ ('#' | ' ')) => format!(r"\x{:02x}{}", u32::from(first), &name[1..]),

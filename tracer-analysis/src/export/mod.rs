@@ -1,22 +1,27 @@
-//! Writes a trace in the formats of other tools. Never privileged.
+//! Writes a trace in the formats of other tools.
 //!
-//! A *timeline* streams rows to Perfetto's protobuf or Chrome's JSON. A *profile* sums them by
-//! stack, for pprof, folded stacks and flame graphs.
+//! There are two kinds of export, and each has a model that is independent of any format:
+//!
+//! - A *timeline* (`timeline`) turns rows into events on tracks, and streams them to `perfetto`
+//!   or `chrome`. Its memory grows with the number of tracks, not of rows.
+//! - A *profile* (`profile`) sums time by task and stack. `pprof`, `folded`, `flamegraph` and
+//!   `flame_data` write the sums.
+//!
+//! Exports read a [`Source`] and write to any `Write`. They need no privilege, and know nothing of
+//! files, flags or how the trace was recorded.
 
 mod chrome;
 mod flame_data;
 mod flamegraph;
 mod folded;
+mod names;
 mod perfetto;
 mod pprof;
 mod profile;
+mod source;
 #[cfg(test)]
 mod tests;
 mod timeline;
-
-use std::borrow::Cow;
-
-use anyhow::Result;
 
 pub use self::chrome::chrome;
 pub use self::flame_data::{FlameData, flame_data};
@@ -25,36 +30,4 @@ pub use self::folded::folded;
 pub use self::perfetto::perfetto;
 pub use self::pprof::pprof;
 pub use self::profile::{Profile, ProfileQuery, Reason, Time};
-use crate::Selection;
-use tracer_format::schema::Table;
-
-/// How many rows are read between two reports of progress.
-const STRIDE: u64 = 1 << 14;
-
-pub struct Source<'a> {
-    pub selection: &'a Selection,
-    /// Is told of each table that is being read, and how many of its rows have been.
-    pub progress: &'a dyn Fn(&'static str, u64),
-}
-
-impl Source<'_> {
-    /// As [`Selection::rows`].
-    fn rows<T: Table>(&self) -> impl Iterator<Item = Result<T>> {
-        self.selection.rows().zip(0u64..).map(|(row, count)| {
-            if count.is_multiple_of(STRIDE) {
-                (self.progress)(T::INFO.name, count);
-            }
-            row
-        })
-    }
-}
-
-/// A name that other tools can put on a terminal, and that is legal in XML.
-fn printable(name: &str) -> Cow<'_, str> {
-    match tracer_format::text::escape_controls(name) {
-        name if name.contains(['\u{fffe}', '\u{ffff}']) => {
-            name.replace('\u{fffe}', r"\u{fffe}").replace('\u{ffff}', r"\u{ffff}").into()
-        }
-        name => name,
-    }
-}
+pub use self::source::Source;

@@ -1,9 +1,11 @@
-//! A small trace whose every profile can be worked out by hand. Other tools read exports in `tests/kernel`.
+//! These tests export a small trace whose every profile can be worked out by hand. The tests in
+//! `tracer-user/tests/kernel/exports.rs` check that other tools can read the exports.
 
+use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::{Filter, Moment, Window};
+use crate::{Filter, Moment, Selection, Window};
 use tracer_format::fixtures::{Stored, call, contained, gap, run, task, wait};
 use tracer_format::schema::WaitReason::{Futex, Poll};
 use tracer_format::schema::*;
@@ -18,7 +20,8 @@ fn sample(ts: Nanos, event: &str, stack: i64) -> Sample {
     Sample { ts, cpu: 0, task_id, event: event.into(), period: 1, cpu_dur: Some(100), stack_id }
 }
 
-/// `app` (1) serves from 100 to 800. `idle` (2), in a container, wakes it and is never sampled.
+/// Task 1, `app`, is in a call of `serve` from 100 to 800. Task 2, `idle`, runs in a container,
+/// wakes `app`, and is never sampled.
 fn rows() -> Rows {
     Rows {
         tasks: vec![task(1, 1, "app"), contained(task(2, 2, "idle"), "abc", "db", None)],
@@ -69,8 +72,8 @@ fn exported(
     Ok(String::from_utf8_lossy(&out).into())
 }
 
-fn lines(rows: Rows, from: Nanos, question: ProfileQuery) -> Vec<String> {
-    let text = exported(rows, from, |source, out| folded(&Profile::read(source, &question)?, out));
+fn lines(rows: Rows, from: Nanos, query: ProfileQuery) -> Vec<String> {
+    let text = exported(rows, from, |source, out| folded(&Profile::read(source, &query)?, out));
     text.unwrap().lines().map(Into::into).collect()
 }
 
@@ -104,7 +107,7 @@ fn waiting_without_a_stack_is_kept_and_split_by_what_it_was() {
 }
 
 #[test]
-fn wall_time_adds_up_to_each_threads_life_in_any_window() {
+fn wall_time_adds_up_to_each_threads_lifetime_in_any_window() {
     for from in (0..1000).step_by(111) {
         let lines = lines(rows(), from, of(Time::Wall));
         for thread in ["app;", "db;idle;"] {
@@ -117,14 +120,14 @@ fn wall_time_adds_up_to_each_threads_life_in_any_window() {
 
 #[test]
 fn reasons_and_exclusions_narrow_a_profile() {
-    let reasons = vec![Reason::Futex, Reason::Throttled];
+    let reasons = vec![Reason::Blocked(Futex), Reason::Throttled];
     assert_eq!(
         lines(rows(), 0, ProfileQuery { reasons, ..of(Time::Wait) }),
         ["app;[no stack];[throttled] 240", "app;main;serve;lock;[futex] 250"]
     );
     for glob in ["*pars*", "ns::parse"] {
-        let question = ProfileQuery { exclude: vec![glob.into()], ..of(Time::Cpu) };
-        assert_eq!(lines(rows(), 0, question), ["app;main 100"]);
+        let query = ProfileQuery { exclude: vec![glob.into()], ..of(Time::Cpu) };
+        assert_eq!(lines(rows(), 0, query), ["app;main 100"]);
     }
 }
 
@@ -150,13 +153,13 @@ fn within_follows_calls_even_without_an_end_or_else_stacks() {
 }
 
 #[test]
-fn within_refuses_the_waits_of_what_shares_its_thread() {
+fn within_refuses_the_waits_of_a_call_that_shares_its_thread() {
     let shared = |name, goroutine| {
         let call = Call { goroutine, own_thread: false, ..call(1, 2, name, 0, Some(1000)) };
         Rows { calls: vec![call], ..rows() }
     };
-    let refusal = |rows, question| {
-        let read = exported(rows, 0, |source, _| Profile::read(source, &question).map(drop));
+    let refusal = |rows, query| {
+        let read = exported(rows, 0, |source, _| Profile::read(source, &query).map(drop));
         read.unwrap_err().to_string()
     };
     let on_cpu = |name| ProfileQuery { time: Time::Cpu, ..within(name) };
@@ -215,7 +218,7 @@ fn chrome_events(rows: Rows, from: Nanos) -> Vec<Value> {
 }
 
 #[test]
-fn a_threads_slices_tile_the_window_and_its_calls_are_elsewhere() {
+fn a_threads_slices_cover_the_window_and_its_calls_are_on_another_track() {
     let events = chrome_events(rows(), 100);
     let mut own: Vec<_> = events.iter().filter(|it| it["tid"] == 1 && it["ph"] == "X").collect();
     own.retain(|event| event["name"] != "woken");

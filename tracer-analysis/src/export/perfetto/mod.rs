@@ -1,4 +1,8 @@
-//! Perfetto's protobuf. Its reader sorts events by time, and keeps the file's order in a tie.
+//! Writes a timeline in Perfetto's protobuf format.
+//!
+//! Runs and wakeups become ftrace events (`ftrace`), which are buffered by CPU and written in
+//! bundles. Everything else becomes a track event. Packets are written as they are made, in no
+//! particular order: Perfetto sorts events by time, and keeps the file's order in a tie.
 
 mod ftrace;
 mod proto;
@@ -7,30 +11,32 @@ use std::collections::BTreeMap;
 use std::io::Write;
 
 use anyhow::Result;
+use prost::Message;
 use rustc_hash::FxHashMap;
 
-use self::ftrace::Holder;
+use self::ftrace::CurrentThread;
 use self::proto::*;
-use super::timeline::{self, Cast, Event, Sink, Stint, Track, Value, Wakeup};
-use super::{Source, printable};
+use super::names::printable;
+use super::source::Source;
+use super::timeline::{self, Event, ExportedThreads, SchedSlice, Sink, Track, Value, Wakeup};
 use crate::WallClock;
 use tracer_format::schema::Nanos;
 
-const BUNDLE_EVENTS: usize = 256;
+const EVENTS_PER_BUNDLE: usize = 256;
 
 pub fn perfetto(source: &Source, out: &mut dyn Write) -> Result<()> {
     let (trace, start) = (&source.selection.trace, source.selection.window.start());
-    let cast = Cast::new(source.selection);
+    let threads = ExportedThreads::new(source.selection);
     let mut writer = Writer {
         out,
-        cast: &cast,
+        threads: &threads,
         start,
         buffer: Vec::new(),
         uuids: FxHashMap::default(),
         bundles: BTreeMap::new(),
-        holders: BTreeMap::new(),
+        current: BTreeMap::new(),
     };
-    // The release tells the reader what the bits of `prev_state` mean.
+    // The kernel release tells Perfetto what the bits of `prev_state` mean.
     let utsname = Utsname {
         sysname: "Linux".into(),
         release: printable(&trace.header().kernel).into(),
@@ -39,23 +45,24 @@ pub fn perfetto(source: &Source, out: &mut dyn Write) -> Result<()> {
     writer
         .packet(TracePacket { system_info: Some(SystemInfo { utsname }), ..Default::default() })?;
     if let Some(time) = WallClock::read(trace)?.time(start) {
-        // Our clock passes for Perfetto's own, so that `ts` is the same in both.
+        // The trace's monotonic clock is declared as BOOTTIME, which is Perfetto's default clock,
+        // so that an event has the same `ts` in both tools.
         let clocks = [(BOOTTIME, start), (REALTIME, time.as_nanosecond() as Nanos)];
         let clocks = clocks.map(|(clock_id, timestamp)| Clock { clock_id, timestamp }).into();
         let clock_snapshot = Some(ClockSnapshot { clocks });
         writer.packet(TracePacket { clock_snapshot, ..Default::default() })?;
     }
-    timeline::draw(source, &cast, &mut writer)?;
-    for (cpu, holder) in std::mem::take(&mut writer.holders) {
-        writer.ftrace(cpu, holder.leave())?;
+    timeline::draw(source, &threads, &mut writer)?;
+    for (cpu, current) in std::mem::take(&mut writer.current) {
+        writer.ftrace(cpu, current.switch_to_idle())?;
     }
     let bundles = std::mem::take(&mut writer.bundles);
     bundles.into_iter().try_for_each(|(cpu, events)| writer.bundle(cpu, events))
 }
 
-/// What has a descriptor.
+/// Identifies something that has a `TrackDescriptor`, and so a uuid.
 #[derive(Clone, PartialEq, Eq, Hash)]
-enum Described {
+enum TrackKey {
     Process(i32),
     Thread(i32),
     Track(Track),
@@ -63,27 +70,28 @@ enum Described {
 
 struct Writer<'a> {
     out: &'a mut dyn Write,
-    cast: &'a Cast<'a>,
+    threads: &'a ExportedThreads<'a>,
     start: Nanos,
     buffer: Vec<u8>,
-    uuids: FxHashMap<Described, u64>,
-    /// By CPU.
+    uuids: FxHashMap<TrackKey, u64>,
+    /// For each CPU, the ftrace events that have not been written yet.
     bundles: BTreeMap<i32, Vec<FtraceEvent>>,
-    holders: BTreeMap<i32, Holder<'a>>,
+    /// For each CPU, the thread that was last switched in.
+    current: BTreeMap<i32, CurrentThread<'a>>,
 }
 
 impl Writer<'_> {
     fn packet(&mut self, packet: TracePacket) -> Result<()> {
         self.buffer.clear();
         let packet = TracePacket { trusted_packet_sequence_id: 1, ..packet };
-        prost::encoding::message::encode(1, &packet, &mut self.buffer);
+        Trace { packet }.encode(&mut self.buffer)?;
         Ok(self.out.write_all(&self.buffer)?)
     }
 
     fn ftrace(&mut self, cpu: i32, event: FtraceEvent) -> Result<()> {
         let events = self.bundles.entry(cpu).or_default();
         events.push(event);
-        if events.len() < BUNDLE_EVENTS {
+        if events.len() < EVENTS_PER_BUNDLE {
             return Ok(());
         }
         let events = std::mem::take(events);
@@ -100,27 +108,28 @@ impl Writer<'_> {
         self.packet(TracePacket { timestamp, track_event, ..Default::default() })
     }
 
-    /// Describes it the first time, after its parent.
-    fn uuid(&mut self, what: Described) -> Result<u64> {
-        if let Some(&uuid) = self.uuids.get(&what) {
+    /// Returns a track's uuid. On first use, it writes the track's descriptor, after that of its
+    /// parent.
+    fn uuid(&mut self, key: TrackKey) -> Result<u64> {
+        if let Some(&uuid) = self.uuids.get(&key) {
             return Ok(uuid);
         }
         let mut descriptor = TrackDescriptor::default();
-        let parent = match what {
-            Described::Process(pid) => {
-                let process_name = self.cast.process_name(pid).into();
+        let parent = match key {
+            TrackKey::Process(pid) => {
+                let process_name = self.threads.process_name(pid).into();
                 descriptor.process = Some(ProcessDescriptor { pid, process_name });
                 None
             }
-            Described::Thread(tid) => {
-                let actor = self.cast.thread(tid);
-                let (pid, thread_name) = (actor.pid, actor.name.clone());
+            TrackKey::Thread(tid) => {
+                let thread = self.threads.thread(tid);
+                let (pid, thread_name) = (thread.pid, thread.name.clone());
                 descriptor.thread = Some(ThreadDescriptor { pid, tid, thread_name });
-                Some(Described::Process(pid))
+                Some(TrackKey::Process(pid))
             }
-            Described::Track(ref track) => {
+            TrackKey::Track(ref track) => {
                 let parent;
-                (descriptor.name, parent) = self.name(track);
+                (descriptor.name, parent) = self.name_and_parent(track);
                 descriptor.counter =
                     matches!(track, Track::Counter { .. }).then_some(CounterDescriptor {});
                 parent
@@ -128,24 +137,25 @@ impl Writer<'_> {
         };
         descriptor.parent_uuid = parent.map(|parent| self.uuid(parent)).transpose()?;
         let uuid = self.uuids.len() as u64 + 1;
-        self.uuids.insert(what, uuid);
+        self.uuids.insert(key, uuid);
         let track_descriptor = Some(TrackDescriptor { uuid, ..descriptor });
         let timestamp = Some(self.start);
         self.packet(TracePacket { timestamp, track_descriptor, ..Default::default() })?;
         Ok(uuid)
     }
 
-    /// And its parent. Siblings of one name are drawn as one track, so lanes share theirs.
-    fn name(&self, track: &Track) -> (String, Option<Described>) {
-        let of_thread = |tid, what: &str| {
-            let name = format!("{} {tid} {what}", self.cast.thread(tid).name);
-            (name, Some(Described::Thread(tid)))
+    /// Perfetto merges sibling tracks that have the same name, so all subtracks of a track share
+    /// its name.
+    fn name_and_parent(&self, track: &Track) -> (String, Option<TrackKey>) {
+        let of_thread = |tid, content: &str| {
+            let name = format!("{} {tid} {content}", self.threads.thread(tid).name);
+            (name, Some(TrackKey::Thread(tid)))
         };
         match *track {
             Track::Gaps { .. } => ("Gaps".into(), None),
             Track::Throttles { cpu, .. } => (format!("Throttled on CPU {cpu}"), None),
-            Track::Notes => ("Marks".into(), None),
-            Track::Goroutine { pid, .. } => ("goroutines".into(), Some(Described::Process(pid))),
+            Track::GlobalMarks => ("Marks".into(), None),
+            Track::Goroutine { pid, .. } => ("goroutines".into(), Some(TrackKey::Process(pid))),
             Track::Waits { tid } => of_thread(tid, "waits"),
             Track::Calls { tid, .. } => of_thread(tid, "calls"),
             Track::Marks { tid } => of_thread(tid, "marks"),
@@ -156,7 +166,7 @@ impl Writer<'_> {
 
 impl Sink for Writer<'_> {
     fn event(&mut self, event: &Event) -> Result<()> {
-        let track_uuid = self.uuid(Described::Track(event.track.clone()))?;
+        let track_uuid = self.uuid(TrackKey::Track(event.track.clone()))?;
         let annotations = event.details.iter().filter_map(|(name, value)| {
             let (int_value, string_value) = match value.as_ref()? {
                 Value::Int(number) => (Some(*number), None),
@@ -177,30 +187,31 @@ impl Sink for Writer<'_> {
         self.track_event(event.ts.saturating_add(dur), end)
     }
 
-    fn level(&mut self, track: Track, ts: Nanos, value: f64) -> Result<()> {
-        let (track_uuid, double_counter_value) = (self.uuid(Described::Track(track))?, Some(value));
+    fn counter(&mut self, track: Track, ts: Nanos, value: f64) -> Result<()> {
+        let (track_uuid, double_counter_value) = (self.uuid(TrackKey::Track(track))?, Some(value));
         let event =
             TrackEvent { r#type: COUNTER, track_uuid, double_counter_value, ..Default::default() };
         self.track_event(ts, event)
     }
 
-    /// The thread's state shows it.
+    /// Writes nothing, since Perfetto derives this state from the ftrace events.
     fn runnable(&mut self, _: &Event) -> Result<()> {
         Ok(())
     }
 
-    /// A trace does not say on which CPU the waker was, so the event goes to the target's.
+    /// A trace does not say on which CPU the waker was, so the event is put on the CPU where the
+    /// woken thread ran next.
     fn wakeup(&mut self, wakeup: &Wakeup) -> Result<()> {
-        for actor in wakeup.waker.into_iter().chain([wakeup.actor]) {
-            self.uuid(Described::Thread(actor.tid))?;
+        for thread in wakeup.waker.into_iter().chain([wakeup.thread]) {
+            self.uuid(TrackKey::Thread(thread.tid))?;
         }
         self.ftrace(wakeup.cpu.unwrap_or(0), ftrace::waking(wakeup))
     }
 
-    fn stint(&mut self, stint: &Stint) -> Result<()> {
-        let actor = self.cast.thread(stint.actor.tid);
-        self.uuid(Described::Thread(actor.tid))?;
-        let last = self.holders.insert(stint.cpu, Holder::new(actor, stint));
-        ftrace::switches(last, stint).try_for_each(|switch| self.ftrace(stint.cpu, switch))
+    fn sched_slice(&mut self, slice: &SchedSlice) -> Result<()> {
+        let thread = self.threads.thread(slice.thread.tid);
+        self.uuid(TrackKey::Thread(thread.tid))?;
+        let last = self.current.insert(slice.cpu, CurrentThread::new(thread, slice));
+        ftrace::switches(last, slice).try_for_each(|switch| self.ftrace(slice.cpu, switch))
     }
 }

@@ -1,17 +1,26 @@
-//! The few messages of Perfetto's `protos/perfetto/trace` that are written, with their fields' numbers.
+//! The messages and fields of Perfetto's `protos/perfetto/trace` that the export writes.
 
 use prost::Message;
 
+// These are values of `TrackEvent.Type`.
 pub const SLICE_BEGIN: i32 = 1;
 pub const SLICE_END: i32 = 2;
 pub const INSTANT: i32 = 3;
 pub const COUNTER: i32 = 4;
 
+// These are values of `BuiltinClock`.
 pub const REALTIME: u32 = 1;
-/// The clock of every timestamp that names none.
+/// Perfetto assumes this clock for every timestamp that names none.
 pub const BOOTTIME: u32 = 6;
 
-/// A file is a `Trace`, whose only field is a list of these.
+/// A file is one `Trace`, in which `packet` is a repeated field. Concatenated messages are read as
+/// one, so the file is streamed as many of these, with one packet each.
+#[derive(Message)]
+pub struct Trace {
+    #[prost(message, required, tag = "1")]
+    pub packet: TracePacket,
+}
+
 #[derive(Message)]
 pub struct TracePacket {
     #[prost(message, optional, tag = "1")]

@@ -1,13 +1,14 @@
-//! What a thread was doing, and the words that choose among its waits.
+//! What a thread was doing during a part of a profile's time, and the frame that shows it.
 
-use super::Kind;
-use tracer_format::schema::{State, WaitReason};
+use super::kind::Kind;
+use tracer_format::schema::WaitReason;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Activity {
     Running,
     Blocked(Option<WaitReason>),
-    /// Blocked, then queued from a time that is not known: the wakeup was not seen.
+    /// The thread was blocked and then queued. Its wakeup was not seen, so the two cannot be
+    /// separated.
     Unsplit(Option<WaitReason>),
     Queued,
     Throttled,
@@ -15,7 +16,7 @@ pub enum Activity {
 
 macro_rules! frames {
     ($($Reason:ident $word:literal)*) => {
-        /// For a blocked wait, and for one that cannot be split.
+        /// Returns the names of the frames for `Activity::Blocked` and for `Activity::Unsplit`.
         fn frames(reason: Option<WaitReason>) -> [&'static str; 2] {
             match reason {
                 $(Some(WaitReason::$Reason) => {
@@ -33,7 +34,7 @@ frames! {
 }
 
 impl Activity {
-    /// The frame that is put on top of a wait's stack.
+    /// Returns the frame that is added as the leaf of a wait's stack.
     pub fn frame(self) -> Option<(&'static str, Kind)> {
         match self {
             Self::Running => None,
@@ -42,47 +43,5 @@ impl Activity {
             Self::Queued => Some(("[runq]", Kind::Queued)),
             Self::Throttled => Some(("[throttled]", Kind::Queued)),
         }
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-#[value(rename_all = "snake_case")]
-pub enum Reason {
-    Futex,
-    Sleep,
-    Poll,
-    Io,
-    Disk,
-    PageFault,
-    Child,
-    Frozen,
-    Stopped,
-    Other,
-    Runq,
-    Throttled,
-    Preempted,
-    New,
-}
-
-impl Reason {
-    /// Whether it chooses this part of a wait that began in `state`.
-    pub fn takes(self, activity: Activity, state: State) -> bool {
-        let reason = match self {
-            Self::Futex => WaitReason::Futex,
-            Self::Sleep => WaitReason::Sleep,
-            Self::Poll => WaitReason::Poll,
-            Self::Io => WaitReason::Io,
-            Self::Disk => WaitReason::Disk,
-            Self::PageFault => WaitReason::PageFault,
-            Self::Child => WaitReason::Child,
-            Self::Frozen => WaitReason::Frozen,
-            Self::Stopped => WaitReason::Stopped,
-            Self::Other => WaitReason::Other,
-            Self::Runq => return activity == Activity::Queued,
-            Self::Throttled => return activity == Activity::Throttled,
-            Self::Preempted => return state == State::Preempted,
-            Self::New => return state == State::New,
-        };
-        [Activity::Blocked(Some(reason)), Activity::Unsplit(Some(reason))].contains(&activity)
     }
 }

@@ -1,34 +1,37 @@
-//! The stacks that a profile uses.
+//! Reads the stacks that a profile uses, and stores each distinct frame once.
 
 use std::rc::Rc;
 
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use super::Kind;
+use super::kind::Kind;
 use crate::Selection;
 use tracer_format::schema::{Frame, FrameKind, Name, Stack, StackId};
 
+/// The index of the location that is the only frame of time without a stack.
 pub const NO_STACK: u32 = 0;
-/// The root of a stack whose outermost frames are missing.
+/// The index of the location that is the root of a stack whose outermost frames are missing.
 const TRUNCATED: u32 = 1;
 
 pub struct Location {
     pub function: Name,
     pub kind: Kind,
+    /// The row of `frames` with its address, source line and binary, if the trace has one.
     pub frame: Option<Frame>,
 }
 
 pub struct Stacks {
     pub locations: Vec<Location>,
+    /// Each stack as indexes into `locations`, root first.
     stacks: FxHashMap<StackId, Rc<[u32]>>,
-    none: Rc<[u32]>,
+    no_stack: Rc<[u32]>,
 }
 
 impl Stacks {
     pub fn read(selection: &Selection, wanted: impl Iterator<Item = StackId>) -> Result<Self> {
-        let none = Rc::<[u32]>::from([NO_STACK]);
-        let mut stacks: FxHashMap<_, _> = wanted.map(|id| (id, none.clone())).collect();
+        let no_stack = Rc::<[u32]>::from([NO_STACK]);
+        let mut stacks: FxHashMap<_, _> = wanted.map(|id| (id, no_stack.clone())).collect();
         let missing =
             |name: &str| Location { function: name.into(), kind: Kind::Missing, frame: None };
         let mut locations = vec![missing("[no stack]"), missing("[truncated]")];
@@ -64,10 +67,11 @@ impl Stacks {
                 location.frame = Some(frame);
             }
         }
-        Ok(Self { locations, stacks, none })
+        Ok(Self { locations, stacks, no_stack })
     }
 
+    /// Returns `[NO_STACK]` for a stack that is absent or empty.
     pub fn get(&self, id: Option<StackId>) -> Rc<[u32]> {
-        id.and_then(|id| self.stacks.get(&id)).unwrap_or(&self.none).clone()
+        id.and_then(|id| self.stacks.get(&id)).unwrap_or(&self.no_stack).clone()
     }
 }

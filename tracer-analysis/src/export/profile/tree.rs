@@ -1,32 +1,36 @@
-//! A profile as the boxes of a flame graph.
+//! Turns a profile into the boxes of a flame graph.
 
-use super::{Kind, Profile};
+use super::entries::Profile;
+use super::kind::Kind;
 use tracer_format::schema::Nanos;
 
 /// Deeper boxes are not drawn.
-const MOST_DEPTH: usize = 1024;
+const MAX_DEPTH: usize = 1024;
 
 #[derive(Debug, PartialEq)]
 pub struct Node<'a> {
     pub name: &'a str,
     pub kind: Kind,
     pub depth: usize,
-    /// Where it begins, from the left edge.
+    /// The box's distance from the left edge of the graph.
     pub start: Nanos,
     pub dur: Nanos,
 }
 
 impl Profile<'_> {
-    /// Each box before its children. One of less than `1 / finest` of the whole is left to its parent.
-    pub fn tree(&self, finest: i64) -> Vec<Node<'_>> {
-        let least = (self.dur() / finest).max(1);
+    /// Returns the boxes, each before its children. A box narrower than `1 / resolution` of the
+    /// whole is left out, so its time looks like its parent's own.
+    pub fn tree(&self, resolution: i64) -> Vec<Node<'_>> {
+        let min_dur = (self.dur() / resolution).max(1);
         let (mut nodes, mut open, mut at) = (Vec::new(), Vec::<Node>::new(), 0);
+        // The entries are sorted by path, so a box stays open while they share its prefix. The
+        // final `None` closes every box.
         for entry in self.entries.iter().map(Some).chain([None]) {
-            let path = || entry.into_iter().flat_map(|entry| self.path(entry)).take(MOST_DEPTH);
+            let path = || entry.into_iter().flat_map(|entry| self.path(entry)).take(MAX_DEPTH);
             let same = path().zip(&open).take_while(|(step, node)| *step == (node.name, node.kind));
             let depth = same.count();
             let closed = open.drain(depth..).map(|node| Node { dur: at - node.start, ..node });
-            nodes.extend(closed.filter(|node| node.dur >= least));
+            nodes.extend(closed.filter(|node| node.dur >= min_dur));
             let opened = path().enumerate().skip(depth);
             open.extend(opened.map(|(depth, (name, kind))| Node {
                 name,

@@ -1,29 +1,34 @@
-//! The time that is inside a function: by its probed calls if there are any, or else by stacks.
+//! Decides which time lies inside a function. If the function was probed, that is the time during
+//! its calls. Otherwise it is the time whose stack contains the function.
 
 use anyhow::{Result, anyhow, ensure};
 use rustc_hash::FxHashMap;
 
-use super::{ProfileQuery, Time};
-use crate::export::Source;
+use super::query::{ProfileQuery, Time};
+use crate::export::source::Source;
 use crate::{Selection, Window};
 use tracer_format::intervals::Intervals;
 use tracer_format::schema::{Call, Name, Nanos, ThreadId};
 use tracer_format::text::Function;
 
+/// The default value restricts nothing.
 #[derive(Default)]
 pub struct Within {
-    /// When each thread was inside, if calls decide.
+    /// When each thread was in a call of the function. It is set if calls decide.
     calls: Option<FxHashMap<ThreadId, Intervals>>,
-    /// What a stack must hold, if stacks decide.
+    /// The function that a stack must contain. It is set if stacks decide.
     pub on_stack: Option<Function>,
-    pub unusable_calls: u64,
-    pub shared_calls: u64,
+    pub calls_of_unknown_length: u64,
+    pub calls_on_shared_threads: u64,
 }
 
-/// Up to this share of a function's time, the calls that shared their threads are only left out.
+/// A goroutine or coroutine shares its thread with other work, so the thread's time during such a
+/// call is not the function's. Up to this share of the function's time, those calls are just left
+/// out. Beyond it, calls cannot decide, and only CPU time can be attributed, by stacks.
 const MAX_SHARED_PERCENT: Nanos = 5;
 
-/// Why only the CPU time of a function can be shown, and what to do instead.
+/// Returns the error that says why only the CPU time of a function can be shown, and what to do
+/// instead.
 pub fn only_cpu_time(function: &str, runs_as: &str) -> anyhow::Error {
     anyhow!(
         "cannot tell what '{function}' waited for: it runs in a {runs_as}, and while that is \
@@ -33,13 +38,14 @@ pub fn only_cpu_time(function: &str, runs_as: &str) -> anyhow::Error {
 }
 
 impl Within {
-    pub fn read(source: &Source, question: &ProfileQuery) -> Result<Self> {
-        let Some(typed) = question.within.as_deref() else { return Ok(Self::default()) };
-        let (function, Selection { tasks, window, .. }) = (Function::new(typed), source.selection);
+    pub fn read(source: &Source, query: &ProfileQuery) -> Result<Self> {
+        let Some(pattern) = query.within.as_deref() else { return Ok(Self::default()) };
+        let (function, Selection { tasks, window, .. }) =
+            (Function::new(pattern), source.selection);
         let thread = |id| tasks.position(id).map(|position| tasks.all()[position].thread_id);
-        let mut spans = FxHashMap::<_, Vec<_>>::default();
+        let mut intervals = FxHashMap::<_, Vec<_>>::default();
         let (mut within, mut matches) = (Self::default(), FxHashMap::<Name, bool>::default());
-        let (mut dur, mut shared_dur, mut shared): (Nanos, Nanos, _) = (0, 0, None);
+        let (mut dur, mut shared_dur, mut last_shared): (Nanos, Nanos, _) = (0, 0, None);
         for call in source.rows::<Call>() {
             let call = call?;
             let end = call.ts.saturating_add(call.min_known_dur().unwrap_or(0));
@@ -54,33 +60,35 @@ impl Within {
                 call.end_task_id.map(thread).transpose()?.is_some_and(|it| it != entered);
             dur = dur.saturating_add(inside);
             if !call.own_thread || has_moved || call.goroutine.is_some() {
-                within.shared_calls += 1;
+                within.calls_on_shared_threads += 1;
                 shared_dur = shared_dur.saturating_add(inside);
-                shared = Some(call);
+                last_shared = Some(call);
             } else if call.min_known_dur().is_some() {
-                spans.entry(entered).or_default().push((call.ts, end));
+                intervals.entry(entered).or_default().push((call.ts, end));
             } else {
-                within.unusable_calls += 1;
+                within.calls_of_unknown_length += 1;
             }
         }
-        let matters = spans.is_empty() || shared_dur > dur / 100 * MAX_SHARED_PERCENT;
-        if let Some(call) = shared.filter(|_| matters) {
-            // A span is named PROVIDER:BEGIN, and is on no stack.
+        let sharing_matters = intervals.is_empty() || shared_dur > dur / 100 * MAX_SHARED_PERCENT;
+        if let Some(call) = last_shared.filter(|_| sharing_matters) {
+            // A span between two static probes is named PROVIDER:BEGIN. It is on no stack, so
+            // stacks cannot decide either.
             let is_span = call.goroutine.is_none() && call.function.matches(':').count() == 1;
             ensure!(
                 !is_span,
-                "cannot tell which time is inside '{typed}': it is a span with an id, and its \
+                "cannot tell which time is inside '{pattern}': it is a span with an id, and its \
                  threads work for others meanwhile; name a function instead, and use `tracer \
                  report --by call` for the whole time of the spans"
             );
             let runs_as = if call.goroutine.is_some() { "goroutine" } else { "coroutine" };
-            ensure!(question.time == Time::Cpu, only_cpu_time(typed, runs_as));
-            spans.clear();
+            ensure!(query.time == Time::Cpu, only_cpu_time(pattern, runs_as));
+            intervals.clear();
         }
-        if spans.is_empty() {
+        if intervals.is_empty() {
             return Ok(Self { on_stack: Some(function), ..Self::default() });
         }
-        let calls = spans.into_iter().map(|(thread, spans)| (thread, Intervals::union(spans)));
+        let calls =
+            intervals.into_iter().map(|(thread, intervals)| (thread, Intervals::union(intervals)));
         Ok(Self { calls: Some(calls.collect()), ..within })
     }
 
@@ -89,7 +97,8 @@ impl Within {
         calls.get(&thread).is_some_and(|calls| calls.touch(ts, ts))
     }
 
-    /// How much of `start..end` is inside both a call and the window.
+    /// Returns how much of `start..end` lies in the window and, if calls decide, in one of the
+    /// calls.
     pub fn clip(&self, thread: ThreadId, window: &Window, start: Nanos, end: Nanos) -> Nanos {
         let inside = window.clip(start, end);
         let Some(calls) = self.calls.as_ref().filter(|_| inside > 0) else { return inside };

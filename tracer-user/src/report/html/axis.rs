@@ -11,7 +11,8 @@ const MINUTE: i128 = 60 * SECOND;
 const HOUR: i128 = 60 * MINUTE;
 const DAY: i128 = 24 * HOUR;
 
-/// Each entry has a unit, the multiples of it that may separate ticks, and the format of their labels.
+/// Each entry has a unit, the multiples of it that may separate ticks, and the format of their
+/// labels.
 const UNITS: [(i128, &[i128], &str); 5] = [
     (MS, &[1, 2, 5, 10, 20, 50, 100, 200, 500], "%H:%M:%S%.3f"),
     (SECOND, &[1, 2, 5, 10, 15, 30], "%H:%M:%S"),

@@ -15,8 +15,8 @@ pub fn section(source: &Source) -> Result<Option<Markup>> {
     for (name, _) in graphs.iter_mut().flat_map(|graph| &mut graph.names) {
         *name = escape_controls(name).into_owned();
     }
-    // The JSON goes into an attribute, where it is escaped like any other value. In a script element
-    // it would have to be inserted unescaped, and a name could close that element.
+    // The JSON goes into an attribute, where it is escaped like any other value. In a script
+    // element it would have to be inserted unescaped, and a name could close that element.
     let json = serde_json::to_string(&graphs)?;
     Ok(Some(html! {
         section #flames data-graphs=(json) {

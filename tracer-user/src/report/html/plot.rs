@@ -59,7 +59,8 @@ impl Scale {
         HEIGHT * (1.0 - value / self.top)
     }
 
-    /// Draws `values` on top of `floors`. The outline runs right along the top and back along the floor.
+    /// Draws `values` on top of `floors`. The outline runs right along the top and back along the
+    /// floor.
     fn area(&self, class: &str, floors: &[f64], values: &[f64]) -> Markup {
         let stair = |value, edge| format!("V{:.1}H{:.1}", self.y(value), self.x(edge));
         let top = (0..self.steps).map(|step| stair(floors[step] + values[step], step + 1));

@@ -80,8 +80,9 @@ pub fn unusual(Unusual { story, findings }: &Unusual, max_rows: usize) -> Markup
     }
 }
 
-/// Renders the critical path of the slowest call of any function. `explained` is the time range that
-/// the section on what stood out covers; a call with exactly that range is not explained again.
+/// Renders the critical path of the slowest call of any function. `explained` is the time range
+/// that the section on what stood out covers; a call with exactly that range is not explained
+/// again.
 pub fn slowest_call(
     selection: &Selection,
     explained: Option<Range<Nanos>>,

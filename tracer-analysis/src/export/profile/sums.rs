@@ -1,19 +1,20 @@
-//! Sums samples, runs and waits.
+//! Adds up the time of samples, runs and waits by task, stack and activity.
 
 use std::collections::BTreeMap;
 
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
+use super::activity::Activity;
+use super::query::{ProfileQuery, Time};
 use super::within::Within;
-use super::{Activity, ProfileQuery, Time, total};
 use crate::Split;
-use crate::export::Source;
+use crate::export::source::Source;
 use tracer_format::schema::{Name, Nanos, Run, Sample, StackId, Wait};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Key {
-    /// Its position.
+    /// The task's position in the selection.
     pub task: usize,
     pub stack: Option<StackId>,
     pub activity: Activity,
@@ -34,19 +35,20 @@ impl Sum {
 
 type Sums = FxHashMap<Key, Sum>;
 
-pub fn tally(source: &Source, question: &ProfileQuery, within: &Within) -> Result<Sums> {
+pub fn read(source: &Source, query: &ProfileQuery, within: &Within) -> Result<Sums> {
     let mut sums =
-        if question.time == Time::Wait { Sums::default() } else { samples(source, within)? };
-    if question.time == Time::Wall {
+        if query.time == Time::Wait { Sums::default() } else { samples(source, within)? };
+    if query.time == Time::Wall {
         fit_to_runs(source, within, &mut sums)?;
     }
-    if question.time != Time::Cpu {
-        waits(source, question, within, &mut sums)?;
+    if query.time != Time::Cpu {
+        waits(source, query, within, &mut sums)?;
     }
     Ok(sums)
 }
 
-/// Two events that measure time would count it twice, so only the one that saw most is used.
+/// If two sampled events both measure CPU time, adding them would count it twice. So only the event
+/// with the larger total is used.
 fn samples(source: &Source, within: &Within) -> Result<Sums> {
     let (tasks, window) = (&source.selection.tasks, &source.selection.window);
     let mut events = BTreeMap::<Name, Sums>::new();
@@ -60,11 +62,13 @@ fn samples(source: &Source, within: &Within) -> Result<Sums> {
             events.entry(sample.event).or_default().entry(key).or_default().add(dur);
         }
     }
-    let most = events.into_values().max_by_key(|sums| total(sums.values().map(|sum| sum.dur)));
-    Ok(most.unwrap_or_default())
+    let largest = events.into_values().max_by_key(|sums| total(sums.values().map(|sum| sum.dur)));
+    Ok(largest.unwrap_or_default())
 }
 
-/// Shares each task's exact CPU time among its samples, so that with its waits it adds up to its life.
+/// Scales each task's samples to the exact CPU time of its runs, so that CPU time and waits
+/// together add up to the task's lifetime. A task that ran but was never sampled gets its time
+/// without a stack.
 fn fit_to_runs(source: &Source, within: &Within, sums: &mut Sums) -> Result<()> {
     let (tasks, window) = (&source.selection.tasks, &source.selection.window);
     let (mut ran, mut sampled) = (vec![0; tasks.all().len()], vec![0; tasks.all().len()]);
@@ -78,7 +82,7 @@ fn fit_to_runs(source: &Source, within: &Within, sums: &mut Sums) -> Result<()> 
     sums.iter()
         .for_each(|(key, sum)| sampled[key.task] = sum.dur.saturating_add(sampled[key.task]));
     for (key, sum) in sums.iter_mut() {
-        // Each takes its share of what is left, so rounding loses nothing.
+        // Each sum takes its share of the time that is left, so rounding loses nothing.
         let weight = sum.dur.min(sampled[key.task]);
         sum.dur = share(ran[key.task], weight, sampled[key.task]);
         ran[key.task] -= sum.dur;
@@ -90,7 +94,7 @@ fn fit_to_runs(source: &Source, within: &Within, sums: &mut Sums) -> Result<()> 
     Ok(())
 }
 
-fn waits(source: &Source, question: &ProfileQuery, within: &Within, sums: &mut Sums) -> Result<()> {
+fn waits(source: &Source, query: &ProfileQuery, within: &Within, sums: &mut Sums) -> Result<()> {
     let (tasks, window) = (&source.selection.tasks, &source.selection.window);
     for wait in source.rows::<Wait>() {
         let wait = wait?;
@@ -106,15 +110,19 @@ fn waits(source: &Source, question: &ProfileQuery, within: &Within, sums: &mut S
             (Activity::Throttled, throttled),
         ];
         for (activity, dur) in parts {
-            let reasons = &question.reasons;
+            let reasons = &query.reasons;
             let wanted =
-                reasons.is_empty() || reasons.iter().any(|it| it.takes(activity, wait.state));
+                reasons.is_empty() || reasons.iter().any(|it| it.selects(activity, wait.state));
             if wanted && dur > 0 {
                 sums.entry(Key { task, stack: wait.stack_id, activity }).or_default().add(dur);
             }
         }
     }
     Ok(())
+}
+
+pub fn total(durs: impl Iterator<Item = Nanos>) -> Nanos {
+    durs.fold(0, Nanos::saturating_add)
 }
 
 fn share(dur: Nanos, part: Nanos, whole: Nanos) -> Nanos {

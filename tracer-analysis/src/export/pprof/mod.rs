@@ -1,102 +1,24 @@
-//! pprof's `profile.proto`. A message's fields may come in any order, so each is written as it is made.
+//! Writes a profile in pprof's protobuf format.
+//!
+//! Concatenated protobuf messages are read as one, with their repeated fields appended. So the file
+//! is streamed as many small `Profile` messages. Each has one sample, and the strings, functions,
+//! locations and mappings that this sample is the first to use.
+
+mod proto;
 
 use std::io::Write;
 
 use anyhow::Result;
 use prost::Message;
-use prost::encoding::{int64, message, string};
 use rustc_hash::FxHashMap;
 
-use super::profile::Entry;
-use super::{Profile, Time, printable};
+use self::proto::{Function, Label, Line, Location, Mapping, Sample, ValueType};
+use super::names::printable;
+use super::profile::{Entry, Profile, Time};
 use crate::{Selection, WallClock};
 use tracer_format::schema::Frame;
 
-/// The fields of `Profile`.
-const SAMPLE_TYPE: u32 = 1;
-const SAMPLE: u32 = 2;
-const MAPPING: u32 = 3;
-const LOCATION: u32 = 4;
-const FUNCTION: u32 = 5;
-const STRING_TABLE: u32 = 6;
-const TIME_NANOS: u32 = 9;
-const DURATION_NANOS: u32 = 10;
-const COMMENT: u32 = 13;
-
-/// Every string in these is an index into the string table.
-#[derive(Message)]
-struct ValueType {
-    #[prost(int64, tag = "1")]
-    r#type: i64,
-    #[prost(int64, tag = "2")]
-    unit: i64,
-}
-
-#[derive(Message)]
-struct Sample {
-    /// Leaf first.
-    #[prost(uint64, repeated, tag = "1")]
-    location_id: Vec<u64>,
-    #[prost(int64, repeated, tag = "2")]
-    value: Vec<i64>,
-    #[prost(message, repeated, tag = "3")]
-    label: Vec<Label>,
-}
-
-#[derive(Message)]
-struct Label {
-    #[prost(int64, tag = "1")]
-    key: i64,
-    #[prost(int64, tag = "2")]
-    str: i64,
-}
-
-#[derive(Message)]
-struct Mapping {
-    #[prost(uint64, tag = "1")]
-    id: u64,
-    /// The greatest, from a start of 0, tells pprof that addresses are as the linker gave them.
-    #[prost(uint64, tag = "3")]
-    memory_limit: u64,
-    #[prost(int64, tag = "5")]
-    filename: i64,
-    #[prost(int64, tag = "6")]
-    build_id: i64,
-    /// So that pprof does not look for the file.
-    #[prost(bool, tag = "7")]
-    has_functions: bool,
-}
-
-#[derive(Message)]
-struct Location {
-    #[prost(uint64, tag = "1")]
-    id: u64,
-    #[prost(uint64, tag = "2")]
-    mapping_id: u64,
-    #[prost(uint64, tag = "3")]
-    address: u64,
-    #[prost(message, required, tag = "4")]
-    line: Line,
-}
-
-#[derive(Message)]
-struct Line {
-    #[prost(uint64, tag = "1")]
-    function_id: u64,
-    #[prost(int64, tag = "2")]
-    line: i64,
-}
-
-#[derive(Message)]
-struct Function {
-    #[prost(uint64, tag = "1")]
-    id: u64,
-    #[prost(int64, tag = "2")]
-    name: i64,
-    #[prost(int64, tag = "4")]
-    filename: i64,
-}
-
+/// `notes` become the profile's comments.
 pub fn pprof(
     selection: &Selection,
     profile: &Profile,
@@ -104,42 +26,50 @@ pub fn pprof(
     out: &mut dyn Write,
 ) -> Result<()> {
     let mut writer = Writer::default();
+    // The format requires the first string to be empty.
     writer.string("");
     let counted = if profile.time == Time::Cpu { "samples" } else { "events" };
     for (name, unit) in [(counted, "count"), (profile.time.as_str(), "nanoseconds")] {
         let sample_type = ValueType { r#type: writer.string(name), unit: writer.string(unit) };
-        message::encode(SAMPLE_TYPE, &sample_type, &mut writer.buffer);
+        writer.pending.sample_type.push(sample_type);
     }
-    if let Some(time) = WallClock::read(&selection.trace)?.time(selection.window.start()) {
-        int64::encode(TIME_NANOS, &(time.as_nanosecond() as i64), &mut writer.buffer);
-    }
-    int64::encode(DURATION_NANOS, &selection.window.dur(), &mut writer.buffer);
-    for note in notes {
-        int64::encode(COMMENT, &writer.string(note), &mut writer.buffer);
-    }
+    let start = WallClock::read(&selection.trace)?.time(selection.window.start());
+    writer.pending.time_nanos = start.map(|time| time.as_nanosecond() as i64);
+    writer.pending.duration_nanos = Some(selection.window.dur());
+    writer.pending.comment = notes.iter().map(|note| writer.string(note)).collect();
+    writer.flush(out)?;
     for entry in &profile.entries {
         writer.sample(profile, entry);
-        out.write_all(&writer.buffer)?;
-        writer.buffer.clear();
+        writer.flush(out)?;
     }
-    Ok(out.write_all(&writer.buffer)?)
+    Ok(())
 }
 
+/// Gives an id to each distinct string, location, function and mapping, and defines it on first
+/// use.
 #[derive(Default)]
 struct Writer<'a> {
-    buffer: Vec<u8>,
+    /// What has been defined since the last flush.
+    pending: proto::Profile,
     strings: FxHashMap<String, i64>,
-    /// By name, and by index in the profile if it is there.
+    /// The key is the function's name and the index in `Profile::locations`. The frame that names a
+    /// wait has no such index.
     locations: FxHashMap<(&'a str, Option<u32>), u64>,
+    /// The key is the function's name and its source file.
     functions: FxHashMap<(i64, i64), u64>,
+    /// The key is the binary's path and its build id.
     mappings: FxHashMap<(i64, i64), u64>,
 }
 
 impl<'a> Writer<'a> {
+    fn flush(&mut self, out: &mut dyn Write) -> Result<()> {
+        Ok(out.write_all(&std::mem::take(&mut self.pending).encode_to_vec())?)
+    }
+
     fn string(&mut self, text: &str) -> i64 {
         self.strings.get(text).copied().unwrap_or_else(|| {
             let index = self.strings.len() as i64;
-            string::encode(STRING_TABLE, &printable(text).into_owned(), &mut self.buffer);
+            self.pending.string_table.push(printable(text).into_owned());
             self.strings.insert(text.into(), index);
             index
         })
@@ -147,7 +77,8 @@ impl<'a> Writer<'a> {
 
     fn sample(&mut self, profile: &'a Profile, entry: &Entry) {
         let wait = entry.activity.frame().map(|(name, _)| name);
-        // From the root, because pprof takes the first mapping for the program's.
+        // Locations are defined from the root, because pprof takes the first mapping to be the main
+        // binary.
         let mut location_id = Vec::from_iter(entry.stack.iter().map(|&index| {
             let location = &profile.locations[index as usize];
             self.location(&location.function, Some(index), location.frame.as_ref())
@@ -168,7 +99,7 @@ impl<'a> Writer<'a> {
         });
         let sample =
             Sample { location_id, value: vec![entry.count, entry.dur], label: label.collect() };
-        message::encode(SAMPLE, &sample, &mut self.buffer);
+        self.pending.sample.push(sample);
     }
 
     fn location(&mut self, function: &'a str, index: Option<u32>, frame: Option<&Frame>) -> u64 {
@@ -179,18 +110,19 @@ impl<'a> Writer<'a> {
         let filename = self.string(frame.and_then(|it| it.file.as_deref()).unwrap_or_default());
         let id = self.functions.len() as u64 + 1;
         let function_id = *self.functions.entry((name, filename)).or_insert_with(|| {
-            message::encode(FUNCTION, &Function { id, name, filename }, &mut self.buffer);
+            self.pending.function.push(Function { id, name, filename });
             id
         });
+        let id = self.locations.len() as u64 + 1;
         let location = Location {
-            id: self.locations.len() as u64 + 1,
+            id,
             mapping_id: frame.and_then(|frame| self.mapping(frame)).unwrap_or(0),
             address: frame.and_then(|frame| frame.address).unwrap_or(0) as u64,
             line: Line { function_id, line: frame.and_then(|it| it.line).unwrap_or(0).into() },
         };
-        message::encode(LOCATION, &location, &mut self.buffer);
-        self.locations.insert((function, index), location.id);
-        location.id
+        self.pending.location.push(location);
+        self.locations.insert((function, index), id);
+        id
     }
 
     fn mapping(&mut self, frame: &Frame) -> Option<u64> {
@@ -200,7 +132,7 @@ impl<'a> Writer<'a> {
         Some(*self.mappings.entry((filename, build_id)).or_insert_with(|| {
             let mapping =
                 Mapping { id, memory_limit: u64::MAX, filename, build_id, has_functions: true };
-            message::encode(MAPPING, &mapping, &mut self.buffer);
+            self.pending.mapping.push(mapping);
             id
         }))
     }

@@ -1,0 +1,125 @@
+//! Builds a profile: one entry for each task, stack and activity that had any time.
+
+use std::cmp::Ordering;
+use std::rc::Rc;
+
+use anyhow::{Result, ensure};
+use rustc_hash::FxHashSet;
+
+use super::activity::Activity;
+use super::kind::Kind;
+use super::query::{ProfileQuery, Time};
+use super::stacks::{self, Location, Stacks};
+use super::sums::{self, total};
+use super::within::{Within, only_cpu_time};
+use crate::Task;
+use crate::export::source::Source;
+use tracer_format::schema::{Name, Nanos};
+use tracer_format::text::Function;
+
+pub struct Entry<'a> {
+    pub task: &'a Task,
+    /// The frames as indexes into [`Profile::locations`], root first. There is at least one.
+    pub stack: Rc<[u32]>,
+    pub activity: Activity,
+    /// The number of samples or waits.
+    pub count: i64,
+    pub dur: Nanos,
+}
+
+pub struct Profile<'a> {
+    pub time: Time,
+    pub locations: Vec<Location>,
+    /// The entries are sorted by [`Self::path`].
+    pub entries: Vec<Entry<'a>>,
+    /// How many calls of the query's `within` are left out because their length is not known.
+    pub calls_of_unknown_length: u64,
+    /// How many are left out because their threads may have done other work during the call.
+    pub calls_on_shared_threads: u64,
+    /// The time that is kept although it has no stack, and so may lie outside the query's `within`.
+    pub kept_without_stack: Nanos,
+    /// The time that the query's `exclude` removed.
+    pub excluded: Nanos,
+}
+
+impl<'a> Profile<'a> {
+    pub fn read(source: &Source<'a>, query: &ProfileQuery) -> Result<Self> {
+        let tasks = source.selection.tasks.all();
+        let within = Within::read(source, query)?;
+        let sums = sums::read(source, query, &within)?;
+        let stacks = Stacks::read(source.selection, sums.keys().filter_map(|key| key.stack))?;
+        let entries = sums.into_iter().filter(|(_, sum)| sum.dur > 0).map(|(key, sum)| Entry {
+            task: &tasks[key.task],
+            stack: stacks.get(key.stack),
+            activity: key.activity,
+            count: sum.count,
+            dur: sum.dur,
+        });
+        let mut entries: Vec<_> = entries.collect();
+        let mut profile = Self {
+            time: query.time,
+            locations: stacks.locations,
+            entries: Vec::new(),
+            calls_of_unknown_length: within.calls_of_unknown_length,
+            calls_on_shared_threads: within.calls_on_shared_threads,
+            kept_without_stack: 0,
+            excluded: 0,
+        };
+
+        if let Some(function) = &within.on_stack {
+            let is_inside = profile.stack_filter(|name| function.matches(name));
+            let inside = entries.iter().filter(|entry| is_inside(entry));
+            let is_goroutine = profile.stack_filter(|name| &**name == "runtime.goexit");
+            ensure!(
+                query.time == Time::Cpu || !inside.clone().any(is_goroutine),
+                only_cpu_time(query.within.as_deref().unwrap_or_default(), "goroutine")
+            );
+            // Time without a stack is kept for the threads that were ever seen inside the function.
+            let seen: FxHashSet<_> = inside.map(|entry| entry.task.thread_id).collect();
+            let may_be_inside =
+                |entry: &Entry| entry.has_no_stack() && seen.contains(&entry.task.thread_id);
+            entries.retain(|entry| is_inside(entry) || may_be_inside(entry));
+        }
+        let globs: Vec<_> = query.exclude.iter().map(|glob| Function::new(glob)).collect();
+        let is_excluded = profile.stack_filter(|name| globs.iter().any(|glob| glob.matches(name)));
+        profile.excluded =
+            total(entries.extract_if(.., |entry| is_excluded(entry)).map(|it| it.dur));
+        if within.on_stack.is_some() {
+            profile.kept_without_stack =
+                total(entries.iter().filter(|it| it.has_no_stack()).map(|it| it.dur));
+        }
+        entries.sort_by(|a, b| profile.compare(a, b).then(a.task.task_id.cmp(&b.task.task_id)));
+        profile.entries = entries;
+        Ok(profile)
+    }
+
+    pub fn dur(&self) -> Nanos {
+        total(self.entries.iter().map(|entry| entry.dur))
+    }
+
+    /// Returns an entry's frames from the root: its container, its thread's name, its stack, and
+    /// for a wait its activity.
+    pub fn path<'b>(&'b self, entry: &'b Entry) -> impl Iterator<Item = (&'b str, Kind)> {
+        let container = entry.task.container_label().map(|it| (&**it, Kind::Container));
+        let frames = entry.stack.iter().map(|&index| &self.locations[index as usize]);
+        (container.into_iter().chain([(&*entry.task.comm, Kind::Thread)]))
+            .chain(frames.map(|location| (&*location.function, location.kind)))
+            .chain(entry.activity.frame())
+    }
+
+    pub fn compare(&self, a: &Entry, b: &Entry) -> Ordering {
+        self.path(a).cmp(self.path(b))
+    }
+
+    /// Returns a test of whether any function on an entry's stack satisfies `passes`.
+    fn stack_filter<F: Fn(&Name) -> bool>(&self, passes: F) -> impl Fn(&Entry) -> bool + use<F> {
+        let passed: Vec<_> = self.locations.iter().map(|it| passes(&it.function)).collect();
+        move |entry| entry.stack.iter().any(|&index| passed[index as usize])
+    }
+}
+
+impl Entry<'_> {
+    fn has_no_stack(&self) -> bool {
+        *self.stack == [stacks::NO_STACK]
+    }
+}
