@@ -4,12 +4,8 @@ use std::io::{self, Write};
 
 use serde_json::Value;
 
-use super::{Cell, Column, Format, Table};
-use tracer_format::text::{escape_csv_cell, escape_json_controls};
-
-pub fn json(value: &Value) -> String {
-    escape_json_controls(value.to_string())
-}
+use super::{Cell, Column, Format, Table, json};
+use tracer_format::text::escape_csv_cell;
 
 fn value(cell: Cell) -> Value {
     match cell {

@@ -1,21 +1,15 @@
 //! Rows, described once and printed as a table for people or as JSON or CSV for programs.
 
 mod html;
+mod json;
 mod machine;
+mod structured;
 mod terminal;
 
-pub use self::machine::{Stream, json};
+pub use self::json::{json, json_row, write_json_document, write_json_rows};
+pub use self::machine::Stream;
+pub use self::structured::{Format, RowWriter, write_rows, write_rows_like};
 use tracer_format::schema::Nanos;
-
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-pub enum Format {
-    /// For people
-    Table,
-    /// Exact, with durations in nanoseconds
-    Json,
-    /// The same as JSON, with a header line
-    Csv,
-}
 
 pub enum Cell {
     Null,
