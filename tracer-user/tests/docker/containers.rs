@@ -10,9 +10,9 @@ use crate::support::*;
 
 tests! {
     a_container_is_listed_and_recorded_by_name_without_its_neighbor,
-    a_restart_is_followed_from_its_first_exec,
+    #[alone] a_restart_is_followed_from_its_first_exec,
     a_paused_container_is_frozen_also_in_a_sleep,
-    one_that_is_started_or_made_anew_later_is_followed,
+    #[alone] one_that_is_started_or_made_anew_later_is_followed,
     containers_that_live_50_ms_are_named_from_their_first_exec,
     stacks_and_probes_outlive_a_deleted_container,
     probes_follow_a_container_to_another_image_and_reach_no_other,
@@ -164,7 +164,7 @@ fn stacks_and_probes_outlive_a_deleted_container() {
         (image.serve("web"), image.serve("db"), image.container("web"));
     let probes = "--probe /app/server:triple --probe server:descend";
     let recorder = Recorder::start(&format!("--container {name} {probes}"));
-    // So that no frame is named before the container has gone.
+    // The recorder is stopped so that no frame is named before the container has gone.
     recorder.freeze();
     let called = web.ask("call 100");
     neighbor.ask("call 7");

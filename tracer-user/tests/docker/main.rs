@@ -12,5 +12,5 @@ mod engine;
 mod names;
 
 fn main() -> std::process::ExitCode {
-    support::main_among_others([containers::TESTS, names::TESTS].concat())
+    support::main(support::Isolation::None, [containers::TESTS, names::TESTS].concat())
 }

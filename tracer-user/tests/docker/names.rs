@@ -9,7 +9,7 @@ use crate::support::*;
 tests! {
     a_quota_has_its_containers_name_and_the_limit_of_that_time,
     a_recorder_in_a_container_names_the_host_and_not_itself,
-    a_daemon_with_a_data_root_of_its_own_names_running_and_stopped_containers,
+    #[alone] a_daemon_with_a_data_root_of_its_own_names_running_and_stopped_containers,
 }
 
 fn a_quota_has_its_containers_name_and_the_limit_of_that_time() {
@@ -55,7 +55,8 @@ fn a_recorder_in_a_container_names_the_host_and_not_itself() {
     }
 }
 
-/// A second engine. Its network, `/run` and data root are its own, so it touches nothing of the first.
+/// This is a second Docker engine. Its network, `/run` and data root are its own, so it touches
+/// nothing of the first.
 struct Engine(Process);
 
 impl Engine {

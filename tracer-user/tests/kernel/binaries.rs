@@ -104,7 +104,7 @@ fn a_deleted_binary_is_probed_through_its_process() {
     let path = std::env::current_dir().unwrap().join("calls").display().to_string();
     fs::copy(workload("calls"), &path).unwrap();
     let mut process = start(&path);
-    // As an upgrade does.
+    // A package upgrade replaces a file in this way.
     fs::remove_file(&path).unwrap();
     fs::copy(workload("puppet"), &path).unwrap();
     let recorder = Recorder::attach(&process, &format!("--probe {path}:f_deep"));
@@ -164,7 +164,7 @@ fn two_thousand_probes_each_see_their_call() {
 
 const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/examples");
 
-/// With the flags that docs/probes.md gives.
+/// Records `./spans` with the flags that docs/probes.md gives.
 fn assert_example() {
     let trace = record(
         "--span usdt:./spans:shop:parse_begin,parse_end --probe usdt:./spans:shop:in_flight \

@@ -57,7 +57,8 @@ fn assert_gap(trace: &Trace, missed: &Facts) {
 
 fn one_that_is_awaited_has_rows_wherever_its_group_is_made() {
     let (top, mut recorder) = recording();
-    // Its state foretells `/docker/ID`. Each try gives the recorder longer to read it.
+    // The container's state predicts the cgroup `/docker/ID`. Each try gives the recorder longer to
+    // read it.
     for flushes in 1.. {
         let id = new_id();
         docker(&id, "web");
@@ -117,7 +118,7 @@ fn one_that_is_not_chosen_leaves_neither() {
     recorder.freeze();
     docker(&id, "other");
     live_briefly(&top, &id);
-    // Nor does a group that no runtime here has made.
+    // A cgroup that no runtime here has created must leave no gap either.
     live_briefly(&top, &new_id());
     recorder.signal(Signal::CONT);
     (0..4).for_each(|_| recorder.catch_up());

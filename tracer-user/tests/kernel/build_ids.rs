@@ -85,7 +85,8 @@ fn a_file_that_is_rewritten_between_runs_never_has_the_wrong_build_id() {
         "for n in 0 1; do echo \"int main() { return $n; }\" | cc -xc -Wl,--build-id -o $n -; done",
     );
     let ids = [build_id("0"), build_id("1")];
-    // In place, and as a new file that may get the old one's inode. The last run is beyond doubt.
+    // The script rewrites `x` in place, and as a new file that may get the old one's inode. The
+    // last run is beyond doubt.
     let script =
         "for i in $(seq 100); do cp 0 x; ./x; cp 1 x; ./x; rm x; done; cp 0 x; sleep 0.1; ./x";
     run(tracer("record -o trace -- sh -c").arg(script)).exited(0);

@@ -8,7 +8,7 @@ tests! {
     arguments_cpu_time_and_counters_are_the_calls_own,
     short_calls_are_left_out_and_counted,
     uretprobe_is_taken_on_request,
-    a_heavy_probe_is_named_with_its_cost,
+    an_expensive_probe_is_named_with_its_cost,
     a_probe_over_the_rate_is_detached,
 }
 
@@ -136,7 +136,7 @@ fn uretprobe_is_taken_on_request() {
     assert_eq!(outline(&calls, &deep), (0..=70).map(level).collect::<Vec<_>>());
 }
 
-fn a_heavy_probe_is_named_with_its_cost() {
+fn an_expensive_probe_is_named_with_its_cost() {
     let (mut process, recorder) = start("--probe @:f_landing --probe @:f_deep --min-duration 1s");
     process.ask("deep 1");
     wait_until("the warning", || {

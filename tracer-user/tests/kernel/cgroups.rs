@@ -154,7 +154,7 @@ fn a_thread_that_left_with_its_leader_stays_out() {
 fn a_thread_that_came_with_its_leader_is_traced() {
     let scope = Group::new(V2);
     let recorder = Recorder::start(&format!("--cgroup {}", scope.dir()));
-    // Its second thread holds the lock, and has been seen to switch outside the scope.
+    // The workload's second thread holds the lock, and has been seen to switch outside the scope.
     let mut process = Process::workload("planted", &["lock"]).0;
     process.ask("5");
     scope.take(&process);

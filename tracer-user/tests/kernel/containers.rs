@@ -333,7 +333,7 @@ fn a_hung_runtime_costs_only_its_names() {
     );
 }
 
-/// As Podman runs it, with the cgroupfs driver.
+/// This runs crun as Podman does, with the cgroupfs driver.
 fn crun_containers_are_followed_from_their_first_exec() {
     need_guest();
     let (top, id) = (Group::new(Version::V2), new_id());
@@ -391,7 +391,7 @@ fn crun_containers_are_followed_from_their_first_exec() {
     assert!(stacks.iter().flatten().any(|function| function == "spin_middle"), "{stacks:?}");
 }
 
-/// In a cgroup namespace, from which the host's hierarchy is above the root.
+/// The recorder runs in a cgroup namespace, from which the host's hierarchy is above the root.
 fn the_recorder_runs_under_crun_as_in_the_daemon_set() {
     need_guest();
     let top = Group::new(Version::V2);

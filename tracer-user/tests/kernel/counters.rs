@@ -23,7 +23,7 @@ tests! {
     throttled_sampling_is_a_few_gaps,
 }
 
-/// A thread's rows for one event.
+/// Returns a thread's rows for one event.
 fn counts(trace: &Trace, tid: i64, event: &str) -> Vec<Row> {
     let mut rows = trace.of("counters", tid);
     rows.retain(|row| row["event"] == event);

@@ -15,8 +15,8 @@ tests! {
     calls_that_are_off_leave_no_breakpoint,
     a_file_that_is_rewritten_while_calls_are_off_is_not_probed_again,
     a_class_that_was_left_out_can_be_switched_on,
-    a_thousand_toggles_and_flushes_under_load_keep_the_invariants,
-    only_the_owner_and_root_can_steer,
+    many_toggles_and_flushes_under_load_keep_the_invariants,
+    only_the_owner_and_root_can_control,
     junk_and_silence_disturb_nothing,
 }
 
@@ -67,7 +67,7 @@ fn work(puppet: &mut Process) -> (i64, i64) {
     (from, puppet.ask("nap 1 1")["to"])
 }
 
-/// Which of [`CLASSES`] have rows that lie within that time.
+/// Returns which of [`CLASSES`] have rows that lie within that time.
 fn recorded(trace: &Trace, (from, to): (i64, i64)) -> [bool; 5] {
     let has = |table, column| {
         let is_within = |row: &Row| row.int("ts") >= from && row.int("ts") <= to;
@@ -179,12 +179,12 @@ fn a_class_that_was_left_out_can_be_switched_on() {
     );
 }
 
-fn a_thousand_toggles_and_flushes_under_load_keep_the_invariants() {
+fn many_toggles_and_flushes_under_load_keep_the_invariants() {
     let mut puppets = [0; 3].map(|_| Process::puppet());
     let pids = Vec::from_iter(puppets.iter().map(|puppet| puppet.pid().to_string())).join(",");
     let recorder = Recorder::start(&format!("-p {pids} {}", with_every_class()));
     let (mut on, mut seed, mut forks) = ([true; 5], 1u64, 0);
-    for round in 0..scaled(1000, 30) {
+    for round in 0..scaled(widened(250, 1000), 30) {
         if round % 10 == 0 {
             let work =
                 [&["pingpong 500"][..], &["fork 5", "call 100"], &["nap 50 1200", "spin 20"]];
@@ -220,18 +220,18 @@ fn a_thousand_toggles_and_flushes_under_load_keep_the_invariants() {
     assert!(unexplained <= off.len() / 20 + 1, "{unexplained} in {} toggles", off.len());
 }
 
-fn only_the_owner_and_root_can_steer() {
+fn only_the_owner_and_root_can_control() {
     let puppet = Process::puppet();
     let mut command = tracer(&format!("record -o trace -p {}", puppet.pid()));
     let recorder = Recorder::spawn(command.env("SUDO_UID", "4242").env("SUDO_GID", "4242"));
-    // For the copy that any user can reach.
+    // This call makes the copy of tracer that any user can reach.
     confined("", "");
     let as_user = |uid: u32, line: &str| {
         let mut command = Command::new("./tracer");
         run(command.args(line.split(" ")).uid(uid).gid(uid))
     };
     as_user(NOBODY, "ctl trace stop").exited(1).says(&["owner and root"]);
-    // Not even once the owner has shared the trace.
+    // Other users are refused even after the owner has shared the trace.
     for path in ["trace", "trace/.ctl"] {
         fs::set_permissions(path, Permissions::from_mode(0o777)).unwrap();
         as_user(NOBODY, "ctl trace stop").exited(1).says(&["owner and root"]);

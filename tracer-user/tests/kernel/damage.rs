@@ -66,7 +66,7 @@ fn every_reader_goes_on_without_a_damaged_file_and_says_so() {
             let reader =
                 reader.replace("explain", &format!("explain --tid {}", trace.tasks[0]["tid"]));
             let output = run(&mut tracer(&format!("{reader} trace")));
-            // What it is to explain may have been in that file.
+            // The thread that `explain` is asked about may have been in that file.
             let status = i32::from(reader.starts_with("explain") && output.code != Some(0));
             output.exited(status).says(&[&path]);
         }
@@ -184,7 +184,7 @@ fn all_parts_are_read_with_few_descriptors_or_the_reader_fails() {
     assert_eq!(csv, format!("dur\n{whole}\n"));
 }
 
-/// A hidden copy of each file, and a manifest as Notepad saves it.
+/// Adds a hidden copy of each file, and rewrites the manifest as Notepad saves it.
 fn litter(directory: &Path) {
     for entry in Vec::from_iter(fs::read_dir(directory).unwrap().flatten()) {
         let hidden = |prefix| directory.join(format!("{prefix}{}", entry.file_name().display()));

@@ -7,9 +7,9 @@ use serde_json::Value;
 use crate::support::*;
 
 tests! {
-    a_planted_slowdown_of_a_fifth_is_flagged_and_its_function_named,
-    ten_pairs_of_unchanged_runs_raise_no_alarm,
-    two_runs_with_a_hundred_samples_each_are_noise,
+    #[alone] a_planted_slowdown_of_a_fifth_is_flagged_and_its_function_named,
+    #[alone] pairs_of_unchanged_runs_raise_no_alarm,
+    #[alone] two_runs_with_a_hundred_samples_each_are_noise,
     wall_time_that_went_to_a_childs_sleep_is_said_to,
     a_few_calls_fail_a_gate_if_all_are_slower_and_never_pass_it,
 }
@@ -52,8 +52,8 @@ fn a_planted_slowdown_of_a_fifth_is_flagged_and_its_function_named() {
     assert_eq!(findings("after before --fail-above 10", 0)[..2], ["cpu less", "parse self less"]);
 }
 
-fn ten_pairs_of_unchanged_runs_raise_no_alarm() {
-    for _ in 0..10 {
+fn pairs_of_unchanged_runs_raise_no_alarm() {
+    for _ in 0..widened(2, 10) {
         for name in ["before", "after"] {
             record_stages(name, 999, [150, 100]);
         }

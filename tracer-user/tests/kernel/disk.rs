@@ -51,7 +51,7 @@ fn a_full_disk_fails_the_recording_cleanly() {
 fn a_write_error_fails_the_recording_cleanly() {
     fs::create_dir("disk").unwrap();
     fails_cleanly(record_on_disk("-- @puppet"), "File too large", |recorder| {
-        // Room for a manifest, and not for a flush of runs.
+        // This limit leaves space for a manifest, and not for a flush of runs.
         let limit = Rlimit { current: Some(6000), maximum: Some(6000) };
         prlimit(Pid::from_raw(recorder.pid() as i32), Resource::Fsize, limit).unwrap();
     });
@@ -83,7 +83,7 @@ fn a_stalled_disk_is_a_gap_and_holds_nothing_up() {
     let recorder = record_on_disk(&format!("-p {} --classes sched", puppet.pid()));
 
     let frozen = Frozen::new();
-    // Each is more than the recorder's pool holds.
+    // Each ping-pong produces more records than the recorder's pool holds.
     let [full, later] = [(); 2].map(|()| {
         puppet.ask("pingpong 400000");
         procfs::number(recorder.pid(), "VmRSS") << 10

@@ -13,17 +13,17 @@ tests! {
     a_chain_of_three_processes_over_pipes,
     a_server_in_another_container_over_tcp,
     a_server_outside_the_scope_is_unknown,
-    a_neighbor,
+    #[alone] a_neighbor,
     a_quota,
-    a_disk_wait,
+    #[alone] a_disk_wait,
     a_sleep_and_what_typical_calls_did_not_do,
     the_long_step_of_a_parallel_make,
     a_goroutine_that_parks_is_unknown,
 }
 
-/// In milliseconds.
+/// The injected delay lasts this many milliseconds.
 const PLANTED: i64 = 300;
-const MOST: i64 = PLANTED * MS * 3 / 4;
+const MOST_OF_PLANTED: i64 = PLANTED * MS * 3 / 4;
 
 struct Answer {
     text: String,
@@ -45,7 +45,7 @@ impl Answer {
         Self { text, segments }
     }
 
-    /// Of the segments that have all these values.
+    /// Returns the total time of the segments that have all these values.
     fn time(&self, wanted: &[(&str, &str)]) -> i64 {
         let fits = |segment: &&Value| wanted.iter().all(|(key, value)| segment[key] == *value);
         self.segments.iter().filter(fits).map(|segment| segment["dur"].as_i64().unwrap()).sum()
@@ -54,7 +54,11 @@ impl Answer {
     /// Asserts that this thread ran the planted work, with those waiting for it.
     #[track_caller]
     fn blames(&self, comm: &str, via: &[(&str, &str)]) {
-        assert!(self.time(&[("comm", comm), ("state", "running")]) >= MOST, "{}", self.text);
+        assert!(
+            self.time(&[("comm", comm), ("state", "running")]) >= MOST_OF_PLANTED,
+            "{}",
+            self.text
+        );
         let at_work = |segment: &&Value| {
             segment["functions"].as_array().unwrap().contains(&"checkpoint".into())
         };
@@ -80,7 +84,7 @@ fn slowest(process: &mut Process, scope: &str) -> Answer {
     recorder.stop();
     let answer = Answer::to("--slowest handle");
     let (slow, found) = (&calls[3], answer.time(&[]));
-    assert!((MOST..=slow["to"] - slow["from"]).contains(&found), "{}", answer.text);
+    assert!((MOST_OF_PLANTED..=slow["to"] - slow["from"]).contains(&found), "{}", answer.text);
     answer
 }
 
@@ -96,7 +100,7 @@ fn a_chain_of_three_processes_over_pipes() {
     planted("pipes").blames("last", &[("planted", "io"), ("middle", "io")]);
 }
 
-/// A client, and a server in a group that is named as Docker's are.
+/// Explains a slow call of a client whose server is in a cgroup that is named as Docker's are.
 fn with_server(all: bool) -> Answer {
     let top = Group::describing();
     let [web, db] = ["aa", "db"].map(|id| top.child(&format!("docker-{}.scope", id.repeat(32))));
@@ -114,19 +118,23 @@ fn with_server(all: bool) -> Answer {
 fn a_server_in_another_container_over_tcp() {
     let answer = with_server(true);
     answer.blames("server", &[("planted", "io")]);
-    assert!(answer.time(&[("container", "dbdbdbdbdbdb")]) >= MOST, "{}", answer.text);
+    assert!(answer.time(&[("container", "dbdbdbdbdbdb")]) >= MOST_OF_PLANTED, "{}", answer.text);
 }
 
 fn a_server_outside_the_scope_is_unknown() {
     let answer = with_server(false);
     let unknown =
         answer.time(&[("comm", "server"), ("state", "unknown"), ("reason", "out_of_scope")]);
-    assert!(unknown >= MOST && unknown == answer.time(&[("comm", "server")]), "{}", answer.text);
+    assert!(
+        unknown >= MOST_OF_PLANTED && unknown == answer.time(&[("comm", "server")]),
+        "{}",
+        answer.text
+    );
 }
 
 fn a_neighbor() {
     let (mut victim, mut hog) = (Process::workload("planted", &["cpu"]).0, Process::puppet());
-    // Both keep to the first CPU, where the victim has a third of the hog's weight.
+    // Both processes keep to the first CPU, where the victim has a third of the hog's weight.
     hog.ask("stay");
     hog.tell("spin 1000000");
     let pid = rustix::process::Pid::from_raw(victim.pid() as i32);
@@ -168,7 +176,7 @@ fn a_disk_wait() {
 fn a_sleep_and_what_typical_calls_did_not_do() {
     let answer = planted("sleep");
     let slept = answer.time(&[("state", "blocked"), ("reason", "sleep"), ("culprit", "[timer]")]);
-    assert!(slept >= MOST && answer.text.contains("doze < handle"), "{}", answer.text);
+    assert!(slept >= MOST_OF_PLANTED && answer.text.contains("doze < handle"), "{}", answer.text);
     let contrast = Answer::to("--slowest handle --vs-median").text;
     let line = contrast.lines().find(|line| line.contains("  sleeping")).expect(&contrast);
     assert_eq!(line.split_whitespace().nth(2), Some("0"), "{contrast}");
@@ -187,7 +195,11 @@ fn the_long_step_of_a_parallel_make() {
         .unwrap();
     record("-- make -j3");
     let answer = Answer::to("");
-    assert!(answer.time(&[("comm", "long"), ("state", "running")]) >= 2 * MOST, "{}", answer.text);
+    assert!(
+        answer.time(&[("comm", "long"), ("state", "running")]) >= 2 * MOST_OF_PLANTED,
+        "{}",
+        answer.text
+    );
     assert!(
         answer.time(&[("comm", "sleep")]) == 0 && answer.text.contains("(`long`)"),
         "{}",

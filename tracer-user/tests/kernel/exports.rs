@@ -18,7 +18,7 @@ tests! {
 
 const TESTS_DIRECTORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/kernel");
 
-/// One of the scripts beside this file, with no network.
+/// Runs one of the scripts beside this file, with no network.
 pub fn node(script: &str) -> Command {
     need_program("node");
     let mut command = Command::new("unshare");
@@ -50,7 +50,7 @@ fn imported<const N: usize>(flags: &str, queries: [&str; N]) -> [Value; N] {
     answers.try_into().unwrap()
 }
 
-/// Of the columns `key` and `value`.
+/// Returns the columns `key` and `value` as a map, without the zeros.
 fn pairs(rows: &Value) -> BTreeMap<i64, i64> {
     let pair = |row: &Value| (row["key"].as_i64().unwrap(), row["value"].as_i64().unwrap());
     rows.as_array().unwrap().iter().map(pair).filter(|pair| pair.1 != 0).collect()
@@ -80,7 +80,7 @@ fn varied() -> Trace {
     recorder.ends()
 }
 
-/// What a reader must find of `calls`, whose slices have a `call_id`.
+/// This query finds the rows of `calls`, whose slices have a `call_id`.
 const CALLS: &str = "select int_value as key, dur as value from slice join args using (arg_set_id) \
                      where args.key glob '*.call_id'";
 

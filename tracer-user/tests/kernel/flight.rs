@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::support::*;
 
 tests! {
-    two_slow_calls_give_two_incidents_that_hold_their_causes,
+    #[alone] two_slow_calls_give_two_incidents_that_hold_their_causes,
     a_snapshot_has_the_stacks_of_threads_that_never_ran,
     a_crash_fires_and_other_deaths_do_not,
     a_long_block_fires_and_so_does_one_that_never_ends,
@@ -158,7 +158,7 @@ fn a_hang_from_before_the_start_fires_once_and_hides_no_later_one() {
     puppet.ask("nap 1 400000");
     let summary = incident(&mut recorder, 2).1;
     assert!(summary["fired"] == 1 && summary["triggers"][0]["pid"] == puppet.pid(), "{summary}");
-    // Nor does a worker that has gone idle by the end.
+    // A worker that has gone idle by the end fires no trigger either.
     puppet.tell("nap 1 999999999");
     wait_for_time(&mut recorder, now() + 300 * MS);
     recorder.stop_series().says(&["already waiting"]);

@@ -91,7 +91,7 @@ fn a_disk_that_another_fills_costs_old_parts_and_a_gap() {
     let mut recorder = record_on_disk(&puppet, "--retain 1d --rotate 100ms");
     rotations(&mut recorder, 12);
     fill_until(&mut recorder, "No space left");
-    // Whatever it has freed meanwhile has been taken too.
+    // The ballast has also taken whatever the recorder freed meanwhile.
     File::options().write(true).open("disk/ballast").unwrap().set_len(14 << 20).unwrap();
     rotations(&mut recorder, 2);
     let child = puppet.ask("fork 1")["result"];

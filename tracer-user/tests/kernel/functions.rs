@@ -15,7 +15,7 @@ tests! {
     one_file_under_two_overlay_mounts_is_one_binary,
 }
 
-/// It says that it has started, in `root` if given one, and waits for its input to close.
+/// This program says that it has started, in `root` if given one, and waits for its input to close.
 const SOURCE: &str = r#"
 #include <sys/sdt.h>
 #include <unistd.h>
@@ -111,7 +111,7 @@ fn one_file_under_two_overlay_mounts_is_one_binary() {
             skip("overlay mounts are refused");
         }
     }
-    // The same file three times, and a copy of it.
+    // The first three paths are one file, and the last is a copy of it.
     let paths = ["disk/first/server", "disk/second/server", "disk/lower/server", "disk/server"];
     let servers = paths.map(|path| start(&mut Command::new(path)));
     let pids: Vec<_> = servers.iter().map(|server| server.pid().to_string()).collect();

@@ -10,7 +10,7 @@ tests! {
     every_function_probed_changes_no_output_even_if_the_recorder_is_killed,
 }
 
-/// As `./goroutines`, stripped. Guests have no compiler, and are given one.
+/// Starts a stripped `./goroutines`. Guests have no compiler, and are given one.
 pub fn start() -> Process {
     if in_guest() {
         std::fs::copy(workload("goroutines"), "goroutines").unwrap();
@@ -38,7 +38,7 @@ fn growing_moving_and_panicking_calls_count_once() {
     assert_eq!((calls.len(), rescued), (306, 5));
     assert!(calls.iter().all(|call| call["cpu_dur"].is_null()));
 
-    // Its stack was copied to a larger one several times on the way down.
+    // The goroutine's stack was copied to a larger one several times on the way down.
     for (call, depth) in calls[..301].iter().zip(0..) {
         assert_eq!(call.outline(), format!("{depth} main.grow return {}", 300 - depth));
         assert!(call["args"] == serde_json::json!([300 - depth, -1]), "{call:?}");
@@ -76,7 +76,7 @@ fn every_function_probed_changes_no_output_even_if_the_recorder_is_killed() {
 
     std::fs::remove_dir_all("trace").unwrap();
     let mut recorder = Recorder::attach(&process, probe);
-    // It is given more work than it can finish while it is probed and the recorder flushes.
+    // The workload is given more work than it can finish while it is probed and the recorder flushes.
     let rounds = 200;
     (0..rounds).for_each(|_| process.tell("digest 20"));
     assert_eq!(process.facts()["result"], expected);

@@ -1,4 +1,4 @@
-//! The commands that the README and the guides show, each run in a scene where its answer is known.
+//! The commands that the README and the guides show, each run in a scenario where its answer is known.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
@@ -53,7 +53,7 @@ fn assert_has(text: &str, phrases: &[&str]) {
     }
 }
 
-/// Under another name, so that it can be told from the rest.
+/// Starts a spinning puppet under another name, so that it can be told from the rest.
 fn hog() -> Process {
     fs::copy(workload("puppet"), "hog").unwrap();
     let mut hog = Process::spawn(&mut Command::new("./hog"));
@@ -73,7 +73,7 @@ fn with_postgres(page: &str) -> String {
     fs::write("script.sql", "SELECT count(*) FROM generate_series(1, 50000);\n").unwrap();
     let pgbench = format!("{PG_BIN}/pgbench -h $PWD -U tester -n -T 600 -f script.sql postgres");
     let pgbench = Process::spawn(&mut as_nobody(&pgbench));
-    // So that the name can only mean the private copy.
+    // The link ensures that the name can only mean the private copy.
     fs::create_dir("bin").unwrap();
     symlink(format!("../disk/{PG_BIN}/postgres"), "bin/postgres").unwrap();
     let said = follow(page);

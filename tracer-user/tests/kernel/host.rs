@@ -78,7 +78,7 @@ fn two_capabilities_are_enough() {
     run(&mut confined("capabilities", "doctor")).exited(0);
 }
 
-/// As `setcap` gives them, which also closes much of `/proc/self`.
+/// The test sets the capabilities as `setcap` does, which also closes much of `/proc/self`.
 fn the_capabilities_can_be_the_files() {
     const EFFECTIVE_V2: u32 = 0x0200_0001;
     let perfmon_and_bpf = 1 << (38 - 32) | 1 << (39 - 32);

@@ -46,7 +46,7 @@ fn at_random_instants_leaves_a_readable_trace_and_nothing_loaded() {
         whole * (seed >> 54) as u32 / 1024
     };
     let stretch = Duration::from_millis(scaled(80, 1000) as u64);
-    for round in 0..scaled(100, 5) {
+    for round in 0..scaled(widened(20, 100), 5) {
         let _ = fs::remove_dir_all("trace");
         let mut recorder =
             Process::spawn(&mut tracer(if round % 7 == 1 { &probed } else { &plain }));
@@ -115,7 +115,7 @@ fn keeps_the_waits_and_calls_that_were_open() {
         let probe = format!("--probe {}:doze", workload("puppet"));
         let mut recorder =
             Recorder::attach(&puppet, &format!("--flush-interval 50ms {probe} {flags}"));
-        // One that is open at several flushes and ends, and one that never does.
+        // The first call is open at several flushes and then ends. The second never ends.
         let ended = puppet.ask("doze 400000");
         puppet.tell("doze 600000000");
         let syscall = || fs::read_to_string(format!("/proc/{}/syscall", puppet.pid())).unwrap();

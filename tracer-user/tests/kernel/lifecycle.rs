@@ -14,7 +14,7 @@ tests! {
     short_lived_processes_keep_their_arguments_and_codes,
     a_reused_pid_is_two_processes,
     huge_arguments_are_cut,
-    a_hostile_name_is_kept_and_printed_inert,
+    a_hostile_name_is_kept_and_printed_escaped,
     an_exec_from_a_thread_keeps_the_process,
     an_exit_has_its_signal_cpu_time_and_peak_memory,
 }
@@ -108,7 +108,7 @@ fn huge_arguments_are_cut() {
     assert_near("argument bytes", bytes, 16 << 10, 0, 1);
 }
 
-fn a_hostile_name_is_kept_and_printed_inert() {
+fn a_hostile_name_is_kept_and_printed_escaped() {
     let mut puppet = Process::puppet();
     let mut recorder = Recorder::attach(&puppet, "");
     let renamed = puppet.ask("rename 1");
@@ -166,7 +166,7 @@ fn an_exit_has_its_signal_cpu_time_and_peak_memory() {
     let (cpu, peak) = (procfs::schedstat(pid)[0], procfs::number(pid, "VmHWM") << 10);
     puppet.signal(Signal::TERM);
     let trace = recorder.ends();
-    // It is a zombie now, and its account is closed.
+    // The puppet is a zombie, so its CPU time is final.
     let final_cpu = procfs::schedstat(pid)[0];
 
     let exit = &trace.of("exits", pid)[0];

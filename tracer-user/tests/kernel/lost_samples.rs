@@ -3,10 +3,10 @@
 use crate::support::*;
 
 tests! {
-    a_brief_command_at_the_highest_rate_loses_no_more_than_it_can_produce,
+    #[alone] a_brief_command_at_the_highest_rate_loses_no_more_than_it_can_produce,
     samples_recorded_plus_lost_equal_page_faults,
-    samples_that_the_kernel_drops_for_ebpf_are_a_gap,
-    ten_thousand_threads_cost_no_mappings,
+    #[alone] samples_that_the_kernel_drops_for_ebpf_are_a_gap,
+    #[alone] ten_thousand_threads_cost_no_mappings,
 }
 
 fn gaps(trace: &Trace, class: &str) -> Vec<Row> {
@@ -20,9 +20,9 @@ fn a_brief_command_at_the_highest_rate_loses_no_more_than_it_can_produce() {
     let trace = record("-e cpu-clock -F max -- sleep 0.3");
     let (samples, runs) = (trace.rows("samples"), trace.rows("runs"));
     // The kernel runs no clock faster than this, whatever period it reports.
-    let most = sum(&runs, "dur") / 10_000 + runs.len() as i64;
+    let max = sum(&runs, "dur") / 10_000 + runs.len() as i64;
     let lost = sum(&gaps(&trace, "samples"), "lost");
-    assert!(samples.len() as i64 + lost <= most, "{} + {lost} of {most}", samples.len());
+    assert!(samples.len() as i64 + lost <= max, "{} + {lost} of {max}", samples.len());
 }
 
 /// One loss has a record after it, and the other lasts until the end.
@@ -55,7 +55,7 @@ fn samples_that_the_kernel_drops_for_ebpf_are_a_gap() {
         skip("an emulated clock keeps no rhythm");
     }
     let mut tenant = Process::workload("tenant", &[]).0;
-    // It has runs of many periods even on a busy machine.
+    // At this priority the workload has runs of many periods even on a busy machine.
     let pid = rustix::process::Pid::from_raw(tenant.pid() as i32);
     rustix::process::setpriority_process(pid, -20).unwrap();
     let recorder = Recorder::attach(&tenant, "-e cpu-clock -F 999 --buffer-size 64M");
@@ -63,13 +63,9 @@ fn samples_that_the_kernel_drops_for_ebpf_are_a_gap() {
     let trace = recorder.stop();
     let (samples, runs, gaps) =
         (trace.rows("samples"), trace.rows("runs"), gaps(&trace, "samples"));
-    let most = sum(&runs, "dur") / MS + runs.len() as i64;
+    let max = sum(&runs, "dur") / MS + runs.len() as i64;
     let lost = sum(gaps.iter().filter(|gap| gap["reason"] == "kernel_skipped"), "lost");
-    assert!(
-        lost > 0 && samples.len() as i64 + lost <= most,
-        "{} + {lost} of {most}",
-        samples.len()
-    );
+    assert!(lost > 0 && samples.len() as i64 + lost <= max, "{} + {lost} of {max}", samples.len());
 }
 
 /// They are outside the scope, yet the kernel reports each fork and exit among the mappings.
@@ -80,7 +76,7 @@ fn ten_thousand_threads_cost_no_mappings() {
     let (puppet, mut outsider) = (Process::puppet(), Process::workload("tenant", &[]).0);
     let recorder = Recorder::attach(&puppet, "");
     recorder.freeze();
-    outsider.ask("crowd 10000");
+    outsider.ask("threads 10000");
     recorder.signal(Signal::CONT);
     assert_eq!(gaps(&recorder.stop(), "mappings"), []);
 }

@@ -13,13 +13,9 @@ tests! {
 
 fn all_includes_every_thread_and_the_kernels_own() {
     need_guest();
-    let pids = || -> Vec<i64> {
-        let entries = fs::read_dir("/proc").unwrap();
-        entries.filter_map(|entry| entry.unwrap().file_name().to_str()?.parse().ok()).collect()
-    };
-    let mut throughout = pids();
+    let mut throughout = procfs::pids();
     let trace = record("-a -- @block page_fault");
-    let after = pids();
+    let after = procfs::pids();
     throughout.retain(|pid| after.contains(pid));
     trace.assert_whole();
 

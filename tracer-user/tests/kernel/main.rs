@@ -1,10 +1,9 @@
 //! Black-box tests of `tracer` against the running kernel.
 //!
-//! They run one at a time, as root, in PID and mount namespaces of their own or in a guest. Each
-//! starts in an empty directory, which is kept if it fails. Their oracles are the kernel's own
-//! accounts and the workloads in `tests/workloads`.
+//! They run as root, several at a time, each in PID and mount namespaces of its own; or one at a time
+//! in a guest. Each starts in an empty directory, which is kept if it fails. Their oracles are the
+//! kernel's own accounts and the workloads in `tests/workloads`.
 
-mod stuck_calls;
 mod support;
 
 use std::process::ExitCode;
@@ -69,6 +68,7 @@ mod stalls;
 mod static_probes;
 mod stops;
 mod stream;
+mod stuck_calls;
 mod symbolize;
 mod throttling;
 mod titles;
@@ -152,5 +152,5 @@ fn main() -> ExitCode {
         top::TESTS,
     ];
     let portable = if support::in_guest() { Vec::new() } else { portable.concat() };
-    support::main([topics.concat(), portable].concat())
+    support::main(support::Isolation::Namespaces, [topics.concat(), portable].concat())
 }

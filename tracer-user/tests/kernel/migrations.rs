@@ -6,8 +6,8 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use crate::support::*;
 
 tests! {
-    blame_follows_a_thread_to_another_cpu,
-    a_move_there_and_back_blames_no_bystander,
+    #[alone] blame_follows_a_thread_to_another_cpu,
+    #[alone] a_move_there_and_back_blames_no_bystander,
 }
 
 const MOVES: usize = 12;
@@ -18,7 +18,7 @@ fn pin(process: &Process, cpu: usize) {
     sched_setaffinity(Pid::from_raw(process.pid() as i32), &only).unwrap();
 }
 
-/// For each hog: its charge, and for how long it ran while the victim waited and surely, or perhaps,
+/// Returns for each hog its charge, and for how long it ran while the victim waited and surely, or perhaps,
 /// had only that hog's CPU. With `runs_between`, no wait has two moves.
 fn stage(runs_between: bool) -> [[i64; 3]; 2] {
     let allowed = sched_getaffinity(None).unwrap();
@@ -39,7 +39,7 @@ fn stage(runs_between: bool) -> [[i64; 3]; 2] {
     wait_until("it spins", || procfs::schedstat(pid)[0] > idle + MS);
     hogs.iter_mut().for_each(|hog| hog.tell("spin 1000000"));
 
-    // Before and after each call. The victim is on the first CPU after the even ones.
+    // These are the times before and after each call. The victim is on the first CPU after the even ones.
     let mut calls = vec![(0, 0)];
     for turn in 1..=MOVES + 1 {
         let (runs, ran) = (procfs::schedstat(pid)[2], procfs::schedstat(hogs[1].pid())[0]);

@@ -8,11 +8,11 @@ use serde_json::Value;
 use crate::support::*;
 
 tests! {
-    a_hog_on_the_same_cpu_is_blamed,
-    a_quota_with_nobody_competing_blames_no_neighbor,
-    a_hog_and_a_quota_at_once_share_the_blame,
-    a_hog_outside_the_scope_is_named_and_a_quiet_peer_is_not,
-    a_deadline_budget_blames_no_neighbor,
+    #[alone] a_hog_on_the_same_cpu_is_blamed,
+    #[alone] a_quota_with_nobody_competing_blames_no_neighbor,
+    #[alone] a_hog_and_a_quota_at_once_share_the_blame,
+    #[alone] a_hog_outside_the_scope_is_named_and_a_quiet_peer_is_not,
+    #[alone] a_deadline_budget_blames_no_neighbor,
 }
 
 #[derive(Debug)]
@@ -22,9 +22,9 @@ struct Answer {
     /// The victim's line in the table.
     verdict: String,
     ran: i64,
-    /// By `cpu.stat`.
+    /// The victim was throttled for this long, according to `cpu.stat`.
     throttled: i64,
-    /// For how long the hog ran while the victim was runnable and its group was not throttled.
+    /// The hog ran for this long while the victim was runnable and its group was not throttled.
     behind_hog: i64,
 }
 
@@ -153,7 +153,7 @@ fn a_hog_outside_the_scope_is_named_and_a_quiet_peer_is_not() {
     let cpu_of = |puppet: &Process| procfs::schedstat(puppet.pid())[0];
     hog.tell("spin 1000000");
     victim.ask("spin 100");
-    // It hands the CPU over far more often than the hog, and hardly uses it.
+    // The peer hands the CPU over far more often than the hog, and hardly uses it.
     peer.tell("nap 1000000 300");
     victim.ask("spin 100");
     let trace = recorder.stop();

@@ -92,6 +92,7 @@ fn the_notebooks_on_one_trace_find_what_was_planted() {
 }
 
 fn the_fleet_notebook_reads_many_hosts_as_one_with_spark() {
+    need_full();
     let mut sampled = 0;
     for (host, pods) in [("node-1", ["web-0", "batch-0"]), ("node-2", ["web-1", "batch-1"])] {
         // Both traces use the same small ids, so a join that forgot `trace_id` would double this.

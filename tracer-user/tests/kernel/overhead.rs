@@ -3,8 +3,8 @@
 use crate::support::*;
 
 tests! {
-    the_dearest_class_is_shed_and_restored,
-    time_in_the_kernel_counts,
+    #[alone] the_most_expensive_class_is_shed_and_restored,
+    #[alone] time_in_the_kernel_counts,
 }
 
 fn state(class: &str) -> serde_json::Value {
@@ -25,7 +25,7 @@ fn assert_shed(trace: &Trace, class: &str) {
     assert!(sum(&Vec::from_iter(gaps), "dur") >= on.int("ts") - off.int("ts"));
 }
 
-fn the_dearest_class_is_shed_and_restored() {
+fn the_most_expensive_class_is_shed_and_restored() {
     let (mut puppet, mut load) = (Process::puppet(), Process::puppet());
     let limit = scaled(10, 30);
     let recorder = Recorder::attach(&puppet, &format!("-p {} --max-overhead {limit}%", load.pid()));

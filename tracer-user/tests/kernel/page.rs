@@ -16,7 +16,7 @@ const PROGRAM: &str = "<img src=x>&\"'";
 const FUNCTION: &str = "<script>alert(1)<!--<b>;&amp;\u{1b}[2J";
 const SHOWN: &str = r"<script>alert(1)<!--<b>;&amp;\x1b[2J";
 
-/// What `script` returns, from a page that raised no error and fetched nothing.
+/// Returns the result of `script`, from a page that raised no error and fetched nothing.
 fn browse(page: &str, script: &str) -> Value {
     need_program("chromium");
     let answer = run(node("browser.js").args([page, script])).exited(0).stdout;

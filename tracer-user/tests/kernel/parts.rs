@@ -131,12 +131,12 @@ fn a_limit_on_size_holds() {
             .parse::<i64>()
             .unwrap()
     };
-    let most = std::cell::Cell::new(0);
+    let peak = std::cell::Cell::new(0);
     recorder.wait_for("parts are removed", || {
-        most.set(used().max(most.get()));
+        peak.set(used().max(peak.get()));
         newest_part() > 2 && !fs::exists("trace/part-2").unwrap()
     });
-    assert!((1024..=3 * 1024).contains(&most.get()), "{} KiB", most.get());
+    assert!((1024..=3 * 1024).contains(&peak.get()), "{} KiB", peak.get());
 }
 
 fn readers_work_while_parts_are_swapped_and_removed() {
@@ -185,7 +185,7 @@ fn a_restarted_recorder_carries_on() {
     assert_eq!(query("SELECT gaps FROM losses WHERE reason = 'not_recorded'")[0]["gaps"], 2);
     run(&mut tracer("report trace")).says(&["trace/part-2 did not finish it"]);
 
-    // As after a power failure.
+    // A power failure can leave a manifest empty.
     fs::write("trace/part-2/manifest.json", "").unwrap();
     run(&mut tracer("report trace")).exited(0).says(&["part-2/manifest.json"]);
     run(&mut tracer("check trace")).exited(1);
@@ -227,7 +227,10 @@ fn kill_9_during_rotations_and_incidents_leaves_only_readable_traces() {
     puppet.tell("nap 100000000 300");
     let line = "--retain 2s --rotate 100ms --flush-interval 20ms --flight 500ms --max-incidents 3";
     let (mut seed, mut interrupted) = (1u64, 0);
-    for _ in 0..25 {
+    for round in 0..100 {
+        if round >= widened(8, 25) && interrupted > 0 {
+            break;
+        }
         let before = if fs::exists("trace").unwrap() { newest_part() } else { 0 };
         let mut recorder = Recorder::attach(&puppet, line);
         recorder.wait_for("its own part is there", || newest_part() > before);

@@ -92,5 +92,5 @@ worker.XMLHttpRequest = class {
   send() {}
 };
 vm.runInNewContext(fs.readFileSync(path.join(directory, "engine_bundle.js"), "utf8"), worker);
-// It starts up in promises.
+// The trace processor starts asynchronously.
 setImmediate(main, worker);

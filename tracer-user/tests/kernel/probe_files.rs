@@ -58,7 +58,7 @@ fn a_file_that_is_overwritten_is_probed_anew_before_it_runs() {
     let trace = finish(shell);
     let calls = trace.rows("calls");
     assert!(calls.iter().all(|call| call["ended"] == "return" && call.int("retval") % 3 == 1));
-    // It may have been still open for writing as the recorder looked.
+    // The file may still have been open for writing when the recorder checked it.
     assert!(calls.len() as i64 == made || !gaps_of(&trace, "file_changed").is_empty());
     assert!(calls.len() as i64 <= made);
 }
@@ -100,7 +100,7 @@ fn assert_follows(replace: impl FnOnce()) {
     let replaced_at = now();
     replace();
     let mut new = probed_server(&group);
-    // Long enough for a file that is not in use to be let go.
+    // Three flushes are long enough for the recorder to close a file that is not in use.
     (0..3).for_each(|_| recorder.catch_up());
     old.ask("call 2");
     new.ask("call 3");

@@ -20,7 +20,7 @@ const HOME: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/promises");
 /// All that the library offers.
 const _: fn(Vec<OsString>) -> ExitCode = tracer_user::run;
 
-/// Where `found` lacks or contradicts something. It may have more keys.
+/// Returns where `found` lacks or contradicts something. It may have more keys.
 fn broken(promised: &Value, found: &Value, at: String) -> Option<String> {
     match (promised, found) {
         (Value::Object(promised), Value::Object(found)) => {
@@ -80,7 +80,7 @@ fn a_copy_of_the_stored_trace_says_the_same() {
     compare_results("tracer compact STORED -o trace");
 }
 
-/// Each key's path, with its type unless it is null.
+/// Collects each key's path, with its type unless it is null.
 fn keys(value: &Value, at: &str, all: &mut BTreeSet<String>) {
     let kind = match value {
         Value::Null => return all.extend([at.into()]),

@@ -1,14 +1,9 @@
-"""Prints every table of a trace as JSON, as DuckDB, pandas, Polars and Spark read it with no options."""
+"""read_tables.py TRACE READER...: prints every table as JSON, as each reader reads it with no options."""
 
 import json
 import math
 import sys
 from pathlib import Path
-
-import duckdb
-import pandas
-import polars
-from pyspark.sql import SparkSession
 
 
 def plain(column: str, value: object) -> object:
@@ -24,18 +19,36 @@ def plain(column: str, value: object) -> object:
     return value
 
 
-def read(table: Path) -> dict[str, object]:
+def with_duckdb(table: Path) -> list[dict[str, object]]:
+    import duckdb
+
     relation = duckdb.sql(f"select * from '{table}/[!.]*.parquet'")
+    return [dict(zip(relation.columns, row, strict=True)) for row in relation.fetchall()]
+
+
+def with_pandas(table: Path) -> list[dict[str, object]]:
+    import pandas
+
     records = pandas.read_parquet(table).to_dict("records")
+    return [{key: plain(str(key), row[key]) for key in row} for row in records]
+
+
+def with_polars(table: Path) -> list[dict[str, object]]:
+    import polars
+
     dicts = polars.read_parquet(f"{table}/[!.]*.parquet").to_dicts()
-    return {
-        "duckdb": [dict(zip(relation.columns, row, strict=True)) for row in relation.fetchall()],
-        "pandas": [{key: plain(str(key), row[key]) for key in row} for row in records],
-        "polars": [{key: plain(key, row[key]) for key in row} for row in dicts],
-        "spark": [row.asDict() for row in spark.read.parquet(str(table)).collect()],
-    }
+    return [{key: plain(key, row[key]) for key in row} for row in dicts]
 
 
-spark = SparkSession.builder.master("local[2]").getOrCreate()
+def with_spark(table: Path) -> list[dict[str, object]]:
+    from pyspark.sql import SparkSession
+
+    spark = SparkSession.builder.master("local[2]").getOrCreate()
+    return [row.asDict() for row in spark.read.parquet(str(table)).collect()]
+
+
+READERS = {"duckdb": with_duckdb, "pandas": with_pandas, "polars": with_polars, "pyspark": with_spark}
+
 tables = [path for path in Path(sys.argv[1]).iterdir() if path.is_dir()]
-json.dump({table.name: read(table) for table in tables}, sys.stdout)
+read = {table.name: {name: READERS[name](table) for name in sys.argv[2:]} for table in tables}
+json.dump(read, sys.stdout)

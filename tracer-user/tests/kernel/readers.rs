@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 tests! {
-    pandas_polars_duckdb_and_spark_read_the_same_values_with_no_options,
+    pandas_polars_and_duckdb_read_the_same_values_with_no_options,
+    spark_reads_the_same_values_with_no_options,
     idle_workers_hold_99_percent_of_waiting_and_the_report_leads_with_what_delayed_work,
     durations_sizes_and_odd_trace_paths_are_understood,
     a_compact_copy_has_the_same_rows_in_one_file_a_table,
@@ -17,7 +18,7 @@ tests! {
     views_and_reports_agree_over_the_parts_of_several_recorders,
 }
 
-/// A trace with rows from all four sources.
+/// Records a trace with rows from all four sources.
 fn varied() -> Trace {
     let probe = format!("--probe {}:triple", workload("puppet"));
     let mut recorder =
@@ -34,9 +35,19 @@ fn json(command: &mut Command) -> Value {
     serde_json::from_str(&run(command).exited(0).stdout).unwrap()
 }
 
-fn pandas_polars_duckdb_and_spark_read_the_same_values_with_no_options() {
-    let mut python = python(&["duckdb", "pandas", "polars", "pyarrow", "pyspark"]);
-    // With rows in every table but `throttles` and `titles`, and a name that is not ASCII.
+fn pandas_polars_and_duckdb_read_the_same_values_with_no_options() {
+    assert_same_values(&["duckdb", "pandas", "polars"]);
+}
+
+fn spark_reads_the_same_values_with_no_options() {
+    need_full();
+    assert_same_values(&["pyspark"]);
+}
+
+/// Each of the `readers` is a Python module that `read_tables.py` knows.
+fn assert_same_values(readers: &[&str]) {
+    let mut python = python(&[readers, &["pyarrow"]].concat());
+    // This trace has rows in every table but `throttles` and `titles`, and a name that is not ASCII.
     let probes = format!("--probe {}:triple --probe {0}:spin_outer", workload("puppet"));
     let marks = format!("--probe usdt:{}:shop:gauge", workload("noted"));
     let line = format!(
@@ -46,7 +57,7 @@ fn pandas_polars_duckdb_and_spark_read_the_same_values_with_no_options() {
     let script = "echo gauge 3 | $0; printf 'spin 200\\ncall 10\\nrename 1\\nnap 5 1000\\n' | $1";
     run(tracer(&line).args([script, &workload("noted"), &workload("puppet")])).exited(0);
     let trace = Trace::complete("trace");
-    let read = json(python.args(["-c", include_str!("read_tables.py"), "trace"]));
+    let read = json(python.args(["-c", include_str!("read_tables.py"), "trace"]).args(readers));
     for table in Trace::TABLES {
         let rows = trace.rows(table);
         assert!(
@@ -60,7 +71,7 @@ fn pandas_polars_duckdb_and_spark_read_the_same_values_with_no_options() {
             rows
         };
         let rows = sorted(rows.iter().map(Row::to_json).collect());
-        for reader in ["duckdb", "pandas", "polars", "spark"] {
+        for &reader in readers {
             let theirs = sorted(read[table][reader].as_array().unwrap().clone());
             assert_eq!(theirs, rows, "{table} in {reader}");
         }

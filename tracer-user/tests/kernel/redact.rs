@@ -50,7 +50,7 @@ fn redact(line: &str) {
     run(&mut tracer(&format!("redact {line}"))).exited(0).says(&["wrote"]);
 }
 
-/// Without its strings.
+/// Returns the value without its strings and its private numbers.
 fn figures(value: Value) -> Value {
     match value {
         Value::String(_) => Value::Null,

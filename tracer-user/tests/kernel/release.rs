@@ -24,7 +24,7 @@ fn unmounts(directory: &str) {
     wait_until("it unmounts", || run(Command::new("umount").arg(directory)).code == Some(0));
 }
 
-/// What the links of its descriptors say.
+/// Returns the paths that the recorder's descriptors link to.
 fn held_by(recorder: &Recorder) -> Vec<String> {
     let links = fs::read_dir(format!("/proc/{}/fd", recorder.pid())).unwrap().flatten();
     let links = links.filter_map(|entry| fs::read_link(entry.path()).ok());
@@ -91,7 +91,7 @@ fn a_mount_is_let_go_while_the_file_runs_through_another() {
     let group = Group::new(Version::V2);
     shell(&format!("mkdir files disk; cp {} files", workload("puppet")));
     let recorder = Recorder::start(&format!("{IDLE} --cgroup {}", group.dir()));
-    // Each has a mount of its own at the same path, as containers do.
+    // Each process has a mount of its own at the same path, as containers do.
     let own = "unshare --mount sh -c 'mount --bind files disk; exec disk/puppet'";
     let first = started_in(&group, own);
     wait_until_held(&recorder, "disk/puppet");

@@ -9,7 +9,7 @@ tests! {
     a_launched_command_has_named_stacks_and_mappings,
     kernel_frames_are_named,
     the_default_is_99_hz_and_a_fallback_is_announced,
-    the_clocks_of_two_cpus_do_not_stay_in_step,
+    #[alone] the_clocks_of_two_cpus_do_not_stay_in_step,
     events_repeat_and_take_a_period,
 }
 
@@ -114,7 +114,7 @@ fn the_clocks_of_two_cpus_do_not_stay_in_step() {
         puppet.ask("spin 500")
     });
     let samples = recorder.stop().rows("samples");
-    // By the kernel's timestamps. A sample is missing where another task had the CPU.
+    // The periods come from the kernel's timestamps. A sample is missing where another task had the CPU.
     let [first, second] = stretches.map(|spun| {
         let during = samples.iter().filter(|sample| sample.during(&spun));
         let times = Vec::from_iter(during.map(|sample| sample.int("ts")));

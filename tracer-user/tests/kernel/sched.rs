@@ -5,8 +5,8 @@ use std::fs;
 use crate::support::*;
 
 tests! {
-    competing_threads_match_schedstat,
-    preemption_is_not_a_sleep,
+    #[alone] competing_threads_match_schedstat,
+    #[alone] preemption_is_not_a_sleep,
     a_sleeper_has_one_cut_wait,
     a_spinner_is_covered_by_runs,
     a_stopped_process_waits_as_stopped,

@@ -42,7 +42,7 @@ fn files(path: &Path) -> Vec<PathBuf> {
     entries.flat_map(|entry| files(&entry.unwrap().path())).collect()
 }
 
-/// Its name and its bytes, and then all that is compressed in it.
+/// Returns a file's name and its bytes, and then all that is compressed in it.
 fn contents(path: &Path) -> Vec<u8> {
     let stored = fs::read(path).unwrap();
     let mut bytes = [path.as_os_str().as_encoded_bytes(), &stored].concat();

@@ -81,7 +81,7 @@ fn calls_equal_nginxs_own_count_of_requests() {
     assert!(calls.len() <= whole + 1);
 }
 
-/// Of [`servers`], on a socket in the current directory.
+/// Starts the PostgreSQL of [`servers`], on a socket in the current directory.
 pub fn postgres() -> Process {
     run(&mut as_nobody(&format!("{PG_BIN}/initdb -D data -A trust -U tester --no-sync"))).exited(0);
     let options = "-c listen_addresses= -c autovacuum=off -c jit=off -c fsync=off";

@@ -47,7 +47,7 @@ fn python_is_complete() {
 
 fn redis_is_complete() {
     need_program("redis-benchmark");
-    // One program is both, and goes by its name.
+    // Debian's redis-check-rdb is also the server, and chooses by the name that it is run under.
     shell("cp $(command -v redis-check-rdb) redis-server");
     let mut server = Command::new("./redis-server");
     let server =
@@ -97,7 +97,7 @@ fn one_alias(name: &str) -> String {
     name.replace("cfree", "free").replace("memmove", "memcpy").replace("usize", "u64")
 }
 
-/// Both watch the same run.
+/// tracer and perf sample the same run.
 fn the_top_ten_agree_with_perf() {
     need_program("perf");
     need_program("rustc");

@@ -13,7 +13,7 @@ tests! {
     children_that_are_waited_for_in_turn_each_get_their_share,
     a_cargo_build_goes_through_its_slow_steps_in_order,
     an_incident_explains_the_thread_that_it_names,
-    code_without_names_is_called_that,
+    #[alone] code_without_names_is_called_that,
     long_names_fit_a_log,
 }
 

@@ -96,7 +96,7 @@ fn freeze_and_thaw(version: Version) {
     group.take(&process);
     let freezer = Freezer(&group, version);
     let mut recorder = Recorder::attach(&process, "--classes sched --flush-interval 100ms");
-    // Two flushes, since the first may have been under way.
+    // This waits for two flushes, since the first may have been under way.
     let mut a_moment_later = || {
         recorder.catch_up();
         recorder.catch_up();

@@ -137,7 +137,7 @@ fn a_call_from_before_the_trace_lasts_from_its_start() {
     assert_eq!((stuck.int("ts"), seen_until(&stuck)), (start, end_of(&trace)));
     let returned = only_call(&trace, &returns);
     assert!(returned.int("ts") == start && !returned["end_task_id"].is_null(), "{returned:?}");
-    // Its stack is taken as it resumes, where the kernel has a way to.
+    // The thread's stack is taken as it resumes, on a kernel that allows that.
     let has_lasted = (released["from"]..end_of(&trace)).contains(&seen_until(&returned));
     assert!(has_lasted || !trace.has_feature("wait_stacks"), "{returned:?}");
     assert!(trace.of("calls", left["result"]).is_empty());

@@ -30,7 +30,7 @@ fn waits(trace: &Trace, tid: i64) -> Vec<Row> {
     waits
 }
 
-/// For how much of the wait at least one of the rows went on.
+/// Returns for how much of the wait at least one of the rows went on.
 fn overlap(wait: &Row, throttles: &[Row]) -> i64 {
     let mut spans: Vec<_> = throttles.iter().map(|row| (row.int("ts"), row.end())).collect();
     spans.sort_unstable();

@@ -10,7 +10,7 @@ tests! {
     it_ends_when_its_terminal_closes,
 }
 
-/// Two that compete for one CPU, of which the first gets a third as much.
+/// Starts two puppets that compete for one CPU, of which the first gets a third as much.
 fn rivals() -> [Process; 2] {
     let mut rivals = [0; 2].map(|_| Process::puppet());
     rivals[0].ask("rename");

@@ -20,7 +20,7 @@ fn naps(trace: &Trace) -> Vec<Row> {
 }
 
 /// Some hosts withhold the switch that ends a wait, and then it has no stack.
-fn in_sight(trace: &Trace, wait: &Row) -> bool {
+fn is_tracked(trace: &Trace, wait: &Row) -> bool {
     in_guest()
         || wait["prev_task_id"].is_null()
         || trace.task(wait, "prev_task_id")["comm"] != "[unknown]"
@@ -39,7 +39,7 @@ fn long_waits_get_their_own_stacks() {
     trace.assert_whole();
     let naps = naps(&trace);
     // A nap is shorter than asked for if its thread was held up on the way there.
-    let mut long = naps.iter().filter(|nap| nap.int("dur") > 1_100_000 && in_sight(&trace, nap));
+    let mut long = naps.iter().filter(|nap| nap.int("dur") > 1_100_000 && is_tracked(&trace, nap));
     assert_eq!(long.find(|nap| nap["stack_id"].is_null()), None);
     let stacks = trace.stacks(&naps);
     let count = |stack: &[String], name: &str| stack.iter().filter(|frame| *frame == name).count();
@@ -69,7 +69,7 @@ fn stacks_over_the_rate_are_a_counted_gap() {
     long.retain(|wait| wait.int("dur") >= 1_000_000);
     let mut gaps = trace.rows("gaps");
     gaps.retain(|gap| gap["class"] == "wait-stacks" && gap["reason"] == "rate_limited");
-    let hidden = long.iter().filter(|wait| !in_sight(&trace, wait) && wait["stack_id"].is_null());
+    let hidden = long.iter().filter(|wait| !is_tracked(&trace, wait) && wait["stack_id"].is_null());
     let (taken, lost) = (trace.stacks(&long).len() as i64, sum(&gaps, "lost"));
     assert!(taken > 0 && lost > 0, "{taken} and {lost}");
     assert!(
@@ -93,8 +93,8 @@ fn deadlocked_threads_get_their_stacks() {
     assert!(trace.rows("stacks").iter().all(|stack| stack["complete"] == true), "{stacks:?}");
 }
 
-/// Its threads die while their stacks are being taken: of the recorder's SIGTERM, or of a SIGINT that
-/// reaches both, as Ctrl-C does.
+/// The command's threads die while their stacks are being taken: of the recorder's SIGTERM, or of a
+/// SIGINT that reaches both, as Ctrl-C does.
 fn a_command_that_is_ended_in_a_deadlock_keeps_its_stacks() {
     let more = scaled(200, 20);
     for interrupts_both in [false, true] {
@@ -114,7 +114,7 @@ fn a_command_that_is_ended_in_a_deadlock_keeps_its_stacks() {
         let mut waits = trace.rows("waits");
         waits.retain(|wait| (wait.int("ts")..wait.end()).contains(&asleep));
         assert_eq!(waits.len() as i64, more + 3);
-        waits.retain(|wait| in_sight(&trace, wait));
+        waits.retain(|wait| is_tracked(&trace, wait));
         let stacks = trace.stacks(&waits);
         let locking = stacks.iter().filter(|stack| stack.contains(&"take_second_lock".into()));
         assert!(locking.count() + 1 >= waits.len(), "{} of {}", stacks.len(), waits.len());

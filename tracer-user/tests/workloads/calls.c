@@ -20,7 +20,7 @@ PROBED long f_deep(long n) { return n == 0 ? 0 : AFTER(f_deep(n - 1)) + 1; }
 PROBED long f_landing(long n) { return n + 100; }
 PROBED long f_jumper(long n) { sink++; return f_landing(n + 1); }
 
-// Three returns, of which that for a negative number lies in a part of its own.
+// This has three returns, of which the one for a negative number lies in a part of its own.
 long f_returns(long n);
 // Jumps to f_landing unless it is given 0; on x86-64 the jump itself is conditional.
 long f_maybe(long n);
@@ -90,7 +90,7 @@ PROBED long touch(long pages) {
     return thread_usage().ru_minflt - before;
 }
 
-// A long call that is made of short ones.
+// This is a long call that is made of short ones.
 PROBED long batch(long count) {
     for (long i = 0; i < count; i++) work(0, 0);
     return AFTER(work(0, 300));
@@ -115,7 +115,7 @@ static inline __attribute__((always_inline)) long confine(void) {
     return MUST(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program));
 }
 
-// Each version of `twice` in ./plugin.so, and its other name.
+// Calls each version of `twice` in ./plugin.so, and its other name.
 static long plugin(long count) {
     void *library = dlopen("./plugin.so", RTLD_NOW);
     MUST(library ? 0 : -1);

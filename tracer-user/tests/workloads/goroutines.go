@@ -28,7 +28,7 @@ func grow(n int, seed int) int {
 	return grow(n-1, seed) + 1 + room[(n+1)%64]
 }
 
-// It returns on another thread than it came in on, which a goroutine of its own keeps meanwhile.
+// This call returns on another thread than it came in on, which a goroutine of its own keeps meanwhile.
 //
 //go:noinline
 func move(done chan bool) int {
@@ -62,7 +62,7 @@ func rescue(n int) (result int) {
 	return fail(n)
 }
 
-// It never returns: it is parked for good, or left by a panic.
+// This call never returns: it is parked for good, or left by a panic.
 //
 //go:noinline
 func hang(panics int, entered chan bool) {

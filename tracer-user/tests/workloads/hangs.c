@@ -36,7 +36,7 @@ PROBED static long route(long how) {
     return AFTER(handle(how)) + room[0];
 }
 
-// It is deeper than `handle` was, and leaves that call's return address as it is.
+// This frame is deeper than `handle` was, and leaves that call's return address as it is.
 PROBED static long idle(void) {
     volatile char room[8192];
     room[0] = 0;
@@ -48,7 +48,7 @@ static void *work(void *how) {
     return (void *)(setjmp(target) ? AFTER(idle()) : AFTER(route((long)how)));
 }
 
-// As a database does it: the span is in the loop's own frame, and an error skips its end.
+// As in a database, the span is in the loop's own frame, and an error skips its end.
 static int requests[2];
 static void *serve_queries(void *unused) {
     setjmp(target);
@@ -115,7 +115,7 @@ static long migrate(long steps) {
     return steps;
 }
 
-// Is preempted all the time, and returns its CPU time.
+// This is preempted all the time, and returns its CPU time.
 PROBED long compute(void) {
     long before = nanos(CLOCK_THREAD_CPUTIME_ID);
     for (volatile int i = 0; i < 300000; i++) {}

@@ -35,7 +35,7 @@ static long obey(const char *command, long n) {
         usleep(20000);
         for (long id = n; id >= 1; id--) close_order(id);
     } else if (IS(command, "handed")) {
-        // They are closed in the order in which they were opened, by another thread.
+        // The spans are closed in the order in which they were opened, by another thread.
         void *closer;
         for (long id = 1; id <= n + 1; id++) open_order(id);
         pthread_join(start(close_all, n), &closer);

@@ -21,7 +21,7 @@ static long get(int fd) {
     return value;
 }
 
-// It has its own CPU where there are two, and gives way to anybody.
+// The decoy has its own CPU where there are two, and gives way to anybody.
 static void *decoy(void *cpu) {
     prctl(PR_SET_NAME, "decoy");
     pin((long)cpu);

@@ -1,4 +1,5 @@
-// Obeys one `COMMAND [A [B]]` a line, and answers each with a line of facts.
+// The puppet is the workload that a test drives. It runs one `COMMAND [A [B]]` for each line of
+// input, and answers with a line of facts.
 #include "workload.h"
 #include <linux/sched.h>
 #include <sys/mman.h>
@@ -60,7 +61,7 @@ static void ping_pong(long rounds) {
     pthread_join(partner, NULL);
 }
 
-// A breakpoint changes this.
+// A breakpoint in the program's code changes this sum.
 static long code_checksum(void) {
     unsigned sum = 0;
     for (const volatile unsigned char *at = __executable_start; at < etext; at++)
@@ -111,13 +112,13 @@ static long obey(const char *command, long a, long b) {
     } else if (IS(command, "stay")) {
         pin(result = allowed_cpu(0));
     } else if (IS(command, "hop")) {
-        // To the Ath CPU, free to move on from there.
+        // The puppet moves to the Ath CPU, and is free to move on from there.
         cpu_set_t allowed;
         MUST(sched_getaffinity(0, sizeof allowed, &allowed));
         pin(allowed_cpu(a));
         MUST(sched_setaffinity(0, sizeof allowed, &allowed));
     } else if (IS(command, "deadline")) {
-        // A microseconds of every B. This is the first version of `struct sched_attr`.
+        // The puppet gets A microseconds of every B. This is the first version of `struct sched_attr`.
         struct {
             int size, policy;
             long flags, priorities, runtime, deadline, period;

@@ -7,7 +7,7 @@
 #define PAGES __attribute__((noipa, aligned(65536)))
 #define ANONYMOUS (MAP_PRIVATE | MAP_ANONYMOUS)
 
-// In a section of its own, so that the code that moves it stays mapped.
+// This is in a section of its own, so that the code that moves it stays mapped.
 __attribute__((section("moved"))) PAGES long triple(long n) { return 3 * n + 1; }
 asm(".pushsection moved, 1, \"ax\", %progbits\n.balign 65536\n.popsection");
 extern char __start_moved[];
@@ -15,7 +15,7 @@ extern char __start_moved[];
 static const size_t size = 65536;
 static volatile long continued;
 
-// What does this for real finds its code in /proc/self/maps, and names no function of it.
+// A real program that does this finds its code in /proc/self/maps, and names no function of it.
 static char *find_code(void) {
     static char *volatile end = __start_moved + 65536;
     return end - size;

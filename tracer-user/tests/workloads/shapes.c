@@ -67,7 +67,7 @@ FRAME void aligned(long size) {
     leaf();
 }
 
-// It has no table, and leaves its caller's frame pointer alone.
+// This function has no unwind table, and leaves its caller's frame pointer alone.
 void bare(void (*)(void));
 #ifdef __aarch64__
 asm(".text; .type bare, %function; bare: str x30, [sp, -16]!; blr x0; ldr x30, [sp], 16; ret; .size bare, .-bare");

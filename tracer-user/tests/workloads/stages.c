@@ -7,7 +7,7 @@ __attribute__((noipa)) void render(long millis) { burn(millis); }
 
 int main(int count, char **words) {
     if (count != 3) return 99;
-    // Against a running total, so that what `burn` overshoots does not add up.
+    // This counts against a running total, so that what `burn` overshoots does not add up.
     long due = 0;
     for (int step = 0; step < 20; step++) {
         due += atol(words[1 + step % 2]) / 10;

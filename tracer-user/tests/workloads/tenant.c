@@ -1,4 +1,4 @@
-// Holds files and threads for as long as it is told to. Obeys one `COMMAND [N]` a line.
+// Holds files and threads for as long as it is told to. It runs one `COMMAND [N]` a line.
 #include "workload.h"
 #include <linux/bpf.h>
 #include <sys/mman.h>
@@ -19,7 +19,7 @@ static void *meet(void *unused) {
     return unused;
 }
 
-static void crowd(long count) {
+static void start_threads(long count) {
     pthread_t *threads = calloc(count, sizeof *threads);
     pthread_attr_t small;
     pthread_attr_init(&small);
@@ -65,9 +65,9 @@ static long obey(const char *command, long n) {
     } else if (IS(command, "start-sleeper")) {
         pthread_barrier_init(&together, NULL, 2);
         second = start(meet, 0);
-    } else if (IS(command, "crowd")) {
+    } else if (IS(command, "threads")) {
         pin(allowed_cpu(0));
-        crowd(n);
+        start_threads(n);
     } else if (IS(command, "read-a-map")) {
         read_a_map(n);
     } else {

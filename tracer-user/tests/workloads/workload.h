@@ -62,7 +62,7 @@ static inline void pin(int cpu) {
     MUST(sched_setaffinity(0, sizeof set, &set));
 }
 
-// The nth CPU that this thread may use, counting round.
+// Returns the nth CPU that this thread may use, counting round.
 static inline int allowed_cpu(int n) {
     cpu_set_t set;
     MUST(sched_getaffinity(0, sizeof set, &set));
@@ -78,7 +78,7 @@ static inline pthread_t start(void *(*body)(void *), long argument) {
     return thread;
 }
 
-// Inlined, so that the time is its caller's.
+// This is inlined, so that the time is its caller's.
 static inline __attribute__((always_inline)) void burn(long millis) {
     long end = nanos(CLOCK_THREAD_CPUTIME_ID) + millis * 1000000;
     while (nanos(CLOCK_THREAD_CPUTIME_ID) < end)

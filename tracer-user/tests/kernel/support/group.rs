@@ -12,20 +12,20 @@ pub enum Version {
 }
 use Version::*;
 
-/// It is removed when dropped, so it must outlive its processes.
+/// The cgroup is removed when dropped, so it must outlive its processes.
 pub struct Group {
     mount: String,
-    /// As `/proc/PID/cgroup` shows it.
+    /// This is the path that `/proc/PID/cgroup` shows.
     pub path: String,
 }
 
 impl Group {
-    /// A new group under the tests' own; for version 1, in the hierarchy of the CPU controller.
+    /// Creates a cgroup under the tests' own. For version 1, it is in the hierarchy of the CPU controller.
     pub fn new(version: Version) -> Self {
         Self::with(version, "cpu")
     }
 
-    /// The same for any controller.
+    /// Creates a cgroup in the hierarchy of that controller.
     pub fn with(version: Version, controller: &str) -> Self {
         static SERIAL: AtomicU32 = AtomicU32::new(0);
         let has_it = |list: &str| list.split(',').any(|name| name == controller);
@@ -43,7 +43,7 @@ impl Group {
         Self::make(mount, format!("{}/{name}", own[2].trim_end_matches('/')))
     }
 
-    /// In the hierarchy that tasks are described by.
+    /// Creates a cgroup in the hierarchy whose paths are in the column `tasks.cgroup`.
     pub fn describing() -> Self {
         let own = fs::read_to_string("/proc/self/cgroup").unwrap();
         Self::new(if own.split([':', ',']).any(|name| name == "cpu") { V1 } else { V2 })

@@ -1,5 +1,9 @@
-//! What the tests share. Everything here panics on failure.
+//! What the tests share: the harness that runs them, child processes, cgroups, and a reader of traces.
+//!
+//! A test starts workloads as a [`Process`], records them with a [`Recorder`], and reads the result as
+//! a [`Trace`]. Nothing here uses tracer's own code, and everything here panics on failure.
 
+mod environment;
 mod group;
 mod harness;
 mod mount;
@@ -13,10 +17,11 @@ mod trace;
 
 use std::time::{Duration, Instant};
 
+use environment::is_full;
+pub use environment::{in_guest, need_full, need_guest, need_program, skip, tracer_path, workload};
 pub use group::{Group, Version};
-#[allow(unused_imports, reason = "tests/docker uses it")]
-pub use harness::main_among_others;
-pub use harness::{Test, in_guest, main, need_guest, need_program, skip, tracer_path, workload};
+pub(crate) use harness::tests;
+pub use harness::{Isolation, Test, main};
 pub use mount::Mount;
 #[allow(unused_imports, reason = "tests/docker does not use them all")]
 pub use probes::{gaps_of, is_in_gap, keeps_to_scope};
@@ -31,20 +36,17 @@ pub use trace::{Row, Trace, manifest, members, sum};
 pub const MS: i64 = 1_000_000;
 pub const NOBODY: u32 = 65534;
 
-/// Lists a module's tests.
-macro_rules! tests {
-    ($($name:ident),* $(,)?) => {
-        pub const TESTS: &[Test] = &[$((concat!(module_path!(), "::", stringify!($name)), $name)),*];
-    };
-}
-pub(crate) use tests;
-
 /// Only a hang takes this long.
 const TIMEOUT: Duration = Duration::from_secs(600);
 
 /// Guests are emulated, and tens of times slower.
 pub fn scaled(on_a_host: i64, in_a_guest: i64) -> i64 {
     if in_guest() { in_a_guest } else { on_a_host }
+}
+
+/// Returns how many rounds a test should make: more under `cargo xtask test --full`.
+pub fn widened(usually: i64, in_full: i64) -> i64 {
+    if is_full() { in_full } else { usually }
 }
 
 #[track_caller]

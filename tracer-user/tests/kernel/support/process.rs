@@ -12,7 +12,7 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use super::{TIMEOUT, skip, wait_until, workload};
 
-/// A line of `name=integer` pairs.
+/// A workload answers with a line of `name=integer` pairs, which this holds.
 #[derive(Debug)]
 pub struct Facts(BTreeMap<String, i64>);
 
@@ -41,7 +41,7 @@ impl Index<&str> for Facts {
 
 #[derive(Debug)]
 pub struct Output {
-    /// None after a fatal signal.
+    /// The code is `None` after a fatal signal.
     pub code: Option<i32>,
     pub stdout: String,
     pub stderr: String,
@@ -72,7 +72,7 @@ pub fn run(command: &mut Command) -> Output {
     process.finish()
 }
 
-/// It is killed when dropped.
+/// A child process with pipes for its input and output. It is killed when dropped.
 pub struct Process {
     child: Child,
     input: Option<std::process::ChildStdin>,

@@ -4,6 +4,18 @@ use std::fs;
 
 use super::{MS, wait_until};
 
+pub fn pids() -> Vec<i64> {
+    let entries = fs::read_dir("/proc").unwrap();
+    entries.filter_map(|entry| entry.unwrap().file_name().to_str()?.parse().ok()).collect()
+}
+
+/// The CPU time of this process, and of the descendants that have been waited for.
+pub fn own_cpu_time() -> i64 {
+    let stat = fs::read_to_string("/proc/self/stat").unwrap();
+    let ticks = stat.rsplit(") ").next().unwrap().split(' ').skip(11).take(4);
+    ticks.map(|word| word.parse::<i64>().unwrap()).sum::<i64>() * 10 * MS
+}
+
 pub fn tids(pid: i64) -> Vec<i64> {
     let entries = fs::read_dir(format!("/proc/{pid}/task")).unwrap();
     entries.map(|entry| entry.unwrap().file_name().to_str().unwrap().parse().unwrap()).collect()

@@ -7,7 +7,7 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use super::{Group, MS, Process, Row, Trace, in_guest, now, procfs, skip, wait_until};
 
-/// A group in the hierarchy that has the CPU controller.
+/// A cgroup in the hierarchy that has the CPU controller.
 pub struct Limited(pub Group);
 
 impl Limited {
@@ -40,7 +40,7 @@ impl Limited {
         Path::new(&self.file(name)).exists()
     }
 
-    /// In milliseconds.
+    /// Sets the quota and its period, both in milliseconds.
     pub fn limit(&self, quota: i64, period: i64) {
         let (quota, period) = (quota * 1000, period * 1000);
         // The quota's timer runs where this is written. An emulated CPU can take 100 ms to hear from
@@ -71,7 +71,7 @@ impl Limited {
         field("throttled_time ").or(field("throttled_usec ").map(|us: i64| us * 1000)).unwrap()
     }
 
-    /// One that stays on the first CPU.
+    /// Starts a puppet in this cgroup that stays on the first CPU.
     pub fn puppet(&self) -> Process {
         let mut puppet = self.0.puppet();
         puppet.ask("stay");

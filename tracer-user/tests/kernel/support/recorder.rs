@@ -32,13 +32,13 @@ pub fn confined(how: &str, line: &str) -> Command {
     command
 }
 
-/// Steers the recorder of `trace`, and returns what that prints.
+/// Runs `tracer ctl` on the recorder of `trace`, and returns what that prints.
 #[track_caller]
 pub fn ctl(line: &str) -> String {
     run(&mut tracer(&format!("ctl trace --timeout 10m {line}"))).exited(0).stdout
 }
 
-/// What a command prints with `--format json`.
+/// Returns what a command prints with `--format json`.
 #[track_caller]
 pub fn json(line: &str) -> serde_json::Value {
     serde_json::from_str(&run(&mut tracer(&format!("{line} --format json"))).exited(0).stdout)
@@ -104,7 +104,7 @@ impl Recorder {
         self.ends()
     }
 
-    /// For a directory of parts or incidents.
+    /// Stops a recording that writes a directory of parts or incidents.
     #[track_caller]
     pub fn stop_series(mut self) -> super::Output {
         ctl("stop");

@@ -45,18 +45,18 @@ impl Row {
         self.int("ts") + self.int("dur")
     }
 
-    /// Whether it began between the workload's `from` and `to`.
+    /// Returns whether the row began between the workload's `from` and `to`.
     pub fn during(&self, facts: &Facts) -> bool {
         (facts["from"]..=facts["to"]).contains(&self.int("ts"))
     }
 
-    /// Of a call: its depth, function, ending and return value, as in `1 parse return 0`.
+    /// Returns a call's depth, function, ending and return value, as in `1 parse return 0`.
     pub fn outline(&self) -> String {
         let text = |column: &str| self[column].as_str().unwrap();
         format!("{} {} {} {}", self["depth"], text("function"), text("ended"), self["retval"])
     }
 
-    /// Whether this run ended in a recorded context switch.
+    /// Returns whether this run ended in a recorded context switch.
     pub fn switched_out(&self) -> bool {
         self["end_state"] != "running" && self["end_state"] != "unknown"
     }
@@ -133,7 +133,7 @@ impl Trace {
         run(tracer("check").arg(dir)).exited(0);
         let mut trace = Self { dir: dir.into(), manifest: manifest(dir), tasks: Vec::new() };
         trace.tasks = trace.rows("tasks");
-        if !super::in_guest() && trace.tasks.iter().any(|task| task["comm"] == "[unknown]") {
+        if trace.tasks.iter().any(|task| task["comm"] == "[unknown]") {
             super::harness::note_hidden_task();
         }
         trace
@@ -146,7 +146,7 @@ impl Trace {
         trace
     }
 
-    /// What `TABLE/*.parquet` matches in a shell.
+    /// Returns the files that `TABLE/*.parquet` matches in a shell.
     pub fn files(&self, table: &str) -> BTreeSet<PathBuf> {
         let names = fs::read_dir(self.dir.join(table)).unwrap();
         let names = names.map(|entry| entry.unwrap().file_name().into_string().unwrap());
@@ -186,14 +186,14 @@ impl Trace {
         self.tasks.iter().find(|task| task["task_id"] == id).expect("the task exists")
     }
 
-    /// A thread's rows in `tasks`, oldest first.
+    /// Returns a thread's rows in `tasks`, oldest first.
     pub fn thread(&self, tid: i64) -> Vec<&Row> {
         let mut rows: Vec<_> = self.tasks.iter().filter(|task| task["tid"] == tid).collect();
         rows.sort_by_key(|task| task.int("since"));
         rows
     }
 
-    /// A thread's rows in a table, oldest first.
+    /// Returns a thread's rows in a table, oldest first.
     pub fn of(&self, table: &str, tid: i64) -> Vec<Row> {
         let ids: Vec<_> = self.thread(tid).iter().map(|task| task.int("task_id")).collect();
         let mut rows = self.rows(table);
@@ -244,7 +244,8 @@ impl Trace {
     }
 }
 
-/// For neighbors with one key: the key, the end of the first and the start of the second.
+/// For each two consecutive rows with one key, this returns the key, the end of the first and the
+/// start of the second.
 fn seams<'a>(rows: impl Iterator<Item = (i64, &'a Row)>) -> Vec<(i64, i64, i64)> {
     let mut spans: Vec<_> = rows.map(|(key, row)| (key, row.int("ts"), row.end())).collect();
     assert!(spans.iter().all(|(_, start, end)| start <= end), "a duration is negative");
