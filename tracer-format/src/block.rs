@@ -1,9 +1,9 @@
 //! Rows, compressed for memory. A switch takes some 180 bytes as rows, and under 10 here.
 
 use anyhow::{Context, Result};
-use prost::encoding::{decode_varint, encode_varint};
 
 use crate::schema::{Cells, Cursor, Pattern, RowSource, Rows, Sink, TABLES, Table};
+use crate::varint;
 
 const ZSTD_LEVEL: i32 = 1;
 
@@ -35,7 +35,7 @@ impl Staging {
     pub fn compress(self) -> Result<Box<[u8]>> {
         let mut out = Vec::new();
         for ((rows, columns), table) in self.0.iter().zip(TABLES) {
-            encode_varint(*rows as u64, &mut out);
+            varint::put(*rows as u64, &mut out);
             for (cells, info) in columns.iter().zip(table.columns).filter(|_| *rows > 0) {
                 put(cells, info.pattern, &mut out);
             }
@@ -47,18 +47,18 @@ impl Staging {
 fn put(cells: &Cells, pattern: Pattern, out: &mut Vec<u8>) {
     let texts = cells.texts();
     for count in [cells.present.len(), cells.lengths.len(), texts.len(), cells.numbers.len()] {
-        encode_varint(count as u64, out);
+        varint::put(count as u64, out);
     }
     out.extend(cells.present.iter().map(|&present| u8::from(present)));
-    cells.lengths.iter().for_each(|&length| encode_varint(length as u64, out));
+    cells.lengths.iter().for_each(|&length| varint::put(length as u64, out));
     for text in texts {
-        encode_varint(text.len() as u64, out);
+        varint::put(text.len() as u64, out);
         out.extend_from_slice(text.as_bytes());
     }
     let mut base = 0;
     for &number in &cells.numbers {
         let step = number.wrapping_sub(base);
-        encode_varint(((step << 1) ^ (step >> 63)) as u64, out);
+        varint::put(varint::zigzag(step), out);
         base = if pattern == Pattern::Rising { number } else { 0 };
     }
 }
@@ -81,7 +81,7 @@ impl RowSource for Reading<'_> {
 
 impl Reading<'_> {
     fn count(&mut self) -> Result<usize> {
-        Ok(decode_varint(&mut self.0)? as usize)
+        Ok(varint::take(&mut self.0)? as usize)
     }
 
     fn bytes(&mut self, count: usize) -> Result<&[u8]> {
@@ -99,8 +99,8 @@ impl Reading<'_> {
         }
         let mut base = 0i64;
         for _ in 0..numbers {
-            let step = decode_varint(&mut self.0)?;
-            let number = base.wrapping_add((step >> 1) as i64 ^ -((step & 1) as i64));
+            let step = varint::take(&mut self.0)?;
+            let number = base.wrapping_add(varint::unzigzag(step));
             cells.numbers.push(number);
             base = if pattern == Pattern::Rising { number } else { 0 };
         }

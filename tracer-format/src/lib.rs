@@ -17,3 +17,4 @@ pub mod schema;
 pub mod sort;
 pub mod store;
 pub mod text;
+mod varint;

@@ -5,7 +5,6 @@ use std::io::{self, BufRead, BufReader, ErrorKind, Read, Seek, Write};
 use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::{Context, Result, bail};
-use rustix::fs::{MemfdFlags, memfd_create};
 use unicode_width::UnicodeWidthStr;
 
 use super::select::{SelectArgs, why_empty};
@@ -102,10 +101,21 @@ fn views(mut sql: String, selection: &Selection, has_window: bool) -> io::Result
     let chosen = selection.tasks.all().iter().filter(|task| task.chosen).map(|task| task.task_id);
     let tasks = (!selection.filter.is_empty()).then(|| Vec::from_iter(chosen));
     sql += &narrowing(tasks.as_deref(), has_window.then_some(&selection.window.bounds));
-    let mut file = File::from(memfd_create("views", MemfdFlags::CLOEXEC)?);
+    let mut file = anonymous_file()?;
     file.write_all(sql.as_bytes())?;
     file.rewind()?;
     Ok(file)
+}
+
+/// On Linux the file is in memory, so that a query needs no writable temporary directory.
+#[cfg(target_os = "linux")]
+fn anonymous_file() -> io::Result<File> {
+    Ok(rustix::fs::memfd_create("views", rustix::fs::MemfdFlags::CLOEXEC)?.into())
+}
+
+#[cfg(not(target_os = "linux"))]
+fn anonymous_file() -> io::Result<File> {
+    tempfile::tempfile()
 }
 
 /// A row of one empty string is a blank line, which a CSV reader would skip. This quotes it.

@@ -7,10 +7,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use nix::fcntl::{FcntlArg, fcntl};
 use rustix::fs::{self, AtFlags, FileType, FlockOperation, Gid, Mode, OFlags, Stat, Uid};
 use rustix::io::Errno;
 
+use super::os;
 use crate::text::{escape_controls, from_bytes};
 
 /// The most entries that are listed in one directory: five weeks of files at one every 3 s.
@@ -211,8 +211,7 @@ impl Directory {
 
     /// The same for what one byte stands for, or else all of them.
     pub fn pin_at(&self, byte: Option<i64>) {
-        // A filesystem without locks can still be read.
-        let _ = fcntl(self, FcntlArg::F_OFD_SETLK(&byte_lock(libc::F_RDLCK, byte)));
+        os::lock_shared(self, byte);
     }
 
     /// Through another descriptor.
@@ -221,9 +220,7 @@ impl Directory {
     }
 
     pub fn is_pinned_at(&self, byte: Option<i64>) -> bool {
-        let mut lock = byte_lock(libc::F_WRLCK, byte);
-        fcntl(self, FcntlArg::F_OFD_GETLK(&mut lock)).is_ok()
-            && i32::from(lock.l_type) != libc::F_UNLCK
+        os::is_locked_elsewhere(self, byte)
     }
 
     /// Whether `child` is still the entry of that name.
@@ -239,11 +236,6 @@ impl Directory {
         self.unlock();
         locked
     }
-}
-
-fn byte_lock(kind: i32, byte: Option<i64>) -> libc::flock {
-    let (l_start, l_len) = byte.map_or((0, 0), |byte| (byte, 1));
-    libc::flock { l_type: kind as i16, l_whence: 0, l_start, l_len, l_pid: 0 }
 }
 
 impl AsFd for Directory {

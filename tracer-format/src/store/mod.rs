@@ -3,12 +3,14 @@
 mod directory;
 mod layout;
 mod manifest;
+mod os;
 mod pins;
 mod read;
 #[cfg(test)]
 mod reference;
 mod role;
 mod settings;
+#[cfg(target_os = "linux")]
 mod socket;
 #[cfg(test)]
 mod tests;
@@ -21,6 +23,7 @@ pub use manifest::{Cost, Description, Manifest, TraceState};
 pub use read::Trace;
 pub use role::{Part, Role};
 pub use settings::{Feature, Features, Scope, Settings};
+#[cfg(target_os = "linux")]
 pub use socket::Socket;
 pub use views::{narrowing, views_of};
 pub use write::{

@@ -2,17 +2,15 @@
 //! rows that stand in for the rest.
 
 use std::os::fd::{AsFd, AsRawFd};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
-use rustix::process::{
-    DumpableBehavior, Resource, Rlimit, dumpable_behavior, getrlimit, setrlimit,
-};
 
 use super::{OPEN, joined, masked, no_rows, over, pattern, quoted};
 use crate::schema::{self, Exec, Gap, Table, Task};
 use crate::store::Trace;
 use crate::store::layout::{all_tables, is_open_table};
+use crate::store::os;
 use crate::store::read::{Files, damage_gaps, lost_tasks, reaches};
 
 /// For reading the trace and for running DuckDB.
@@ -75,20 +73,13 @@ pub fn views_of(trace: &Trace) -> Result<String> {
 /// they go to the parts that it would take first: those that are not compact, and the oldest.
 fn roots(stored: &[Files]) -> Result<Vec<PathBuf>> {
     let mut roots = Vec::from_iter(stored.iter().map(|files| files.location.path().to_owned()));
-    // The kernel hides the descriptors of a program that has file capabilities.
-    let is_open = dumpable_behavior() == Ok(DumpableBehavior::Dumpable);
-    let Some(process) = Path::new("/proc/self").canonicalize().ok().filter(|_| is_open) else {
-        return Ok(roots);
-    };
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-    let taken = process.join("fd").read_dir()?.count() as u64 + SPARE_DESCRIPTORS;
-    let free = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).saturating_sub(taken);
+    let Some((descriptors, free)) = os::shared_descriptors()? else { return Ok(roots) };
+    let free = free.saturating_sub(SPARE_DESCRIPTORS);
     let mut order = Vec::from_iter(0..stored.len());
     order.sort_by_key(|&at| stored[at].manifest.compact);
     for at in order.into_iter().take(free as usize) {
         let directory = stored[at].location.hold()?;
-        roots[at] = process.join(format!("fd/{}", directory.as_fd().as_raw_fd()));
+        roots[at] = descriptors.join(directory.as_fd().as_raw_fd().to_string());
     }
     Ok(roots)
 }

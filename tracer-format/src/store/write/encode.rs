@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
-use prost::encoding::encode_varint as varint;
 use rustc_hash::FxHashMap;
+
+use crate::varint::{self, zigzag};
 
 /// Deltas in a block, and in each of its miniblocks. These are the sizes that parquet-java writes.
 const BLOCK: usize = 128;
@@ -73,11 +74,11 @@ pub fn levels<T: Copy + PartialEq + Into<i64>>(levels: &[T], width: u32, out: &m
 fn hybrid<T: Copy + PartialEq + Into<i64>>(values: &[T], width: u32, out: &mut Vec<u8>) {
     let Some(&first) = values.first() else { return };
     if values.iter().all(|&value| value == first) {
-        varint((values.len() as u64) << 1, out);
+        varint::put((values.len() as u64) << 1, out);
         plain(&[first.into()], width.div_ceil(8) as usize, out);
     } else {
         let groups = values.len().div_ceil(8);
-        varint((groups as u64) << 1 | 1, out);
+        varint::put((groups as u64) << 1 | 1, out);
         let end = out.len() + groups * width as usize;
         match width {
             1 => pack_narrow::<1, T>(values, out),
@@ -121,7 +122,7 @@ pub fn delta_pages(numbers: &[i64]) -> Vec<(Range<usize>, bool)> {
 pub fn delta(numbers: &[i64], out: &mut Vec<u8>) {
     let Some((&first, rest)) = numbers.split_first() else { return };
     for header in [BLOCK as u64, (BLOCK / MINIBLOCK) as u64, numbers.len() as u64, zigzag(first)] {
-        varint(header, out);
+        varint::put(header, out);
     }
     let mut previous = first;
     for block in rest.chunks(BLOCK) {
@@ -131,7 +132,7 @@ pub fn delta(numbers: &[i64], out: &mut Vec<u8>) {
             (previous, least) = (number, least.min(*delta));
         }
         deltas[block.len()..].fill(least);
-        varint(zigzag(least), out);
+        varint::put(zigzag(least), out);
         let widths = out.len();
         out.extend([0; BLOCK / MINIBLOCK]);
         for (index, miniblock) in
@@ -164,8 +165,4 @@ pub fn pack(values: impl Iterator<Item = u64>, width: u32, out: &mut Vec<u8>) {
 
 fn bits(value: u64) -> u32 {
     u64::BITS - value.leading_zeros()
-}
-
-fn zigzag(value: i64) -> u64 {
-    ((value << 1) ^ (value >> 63)) as u64
 }

@@ -21,10 +21,8 @@ mod sync;
 mod table;
 
 use std::fs::File;
-use std::os::unix::net::UnixListener;
 
 use anyhow::{Context, Result};
-use rustix::rand::{GetRandomFlags, getrandom};
 
 pub use self::destination::Destination;
 use self::encoders::Encoders;
@@ -39,7 +37,6 @@ use self::sync::Syncer;
 use self::table::TableWriter;
 use super::layout::{is_open_table, publication_order};
 use super::manifest::{Description, Manifest};
-use super::socket::Socket;
 use crate::schema::{self, Rows, Sink, Table};
 
 /// A file is published once it is this large,
@@ -82,7 +79,7 @@ pub struct Writer {
 /// For a trace or a recording.
 pub fn random_id() -> Result<String> {
     let mut random = [0; 16];
-    getrandom(&mut random, GetRandomFlags::empty()).context("cannot draw a random id")?;
+    getrandom::fill(&mut random).context("cannot draw a random id")?;
     Ok(format!("{:032x}", u128::from_ne_bytes(random)))
 }
 
@@ -185,8 +182,10 @@ impl Writer {
         self.manifest.settings = Some(settings);
     }
 
-    pub fn listen(&self) -> Result<(Socket, UnixListener)> {
-        Socket::listen(self.site.root().reopen()?, self.site.owner())
+    /// Creates the control socket in the trace's directory.
+    #[cfg(target_os = "linux")]
+    pub fn listen(&self) -> Result<(super::socket::Socket, std::os::unix::net::UnixListener)> {
+        super::socket::Socket::listen(self.site.root().reopen()?, self.site.owner())
     }
 
     /// About what its tables take on disk.

@@ -6,22 +6,21 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
-use rustix::fs::{self, FileType, Mode, OFlags};
+use rustix::fs::{self, Mode};
 use rustix::io::Errno;
 
 use crate::store::directory::{Directory, Owner, failure, show};
+use crate::store::os::{self, Entry};
 
 /// The kernel's `MAXSYMLINKS`.
 const MAX_LINKS: u32 = 40;
-const STEP: OFlags = OFlags::PATH.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
 /// The last directory on `path` that exists, and the names after it.
 pub fn resolve(path: &Path, owner: Owner) -> Result<(Directory, Vec<OsString>)> {
     ensure!(!path.as_os_str().is_empty(), "the output path is empty; name a directory");
     let mut walk = Walk { owner, links: 0 };
     let start = if path.has_root() { "/" } else { "." };
-    let mut here = fs::open(start, STEP, Mode::empty())
-        .map_err(|errno| failure("open", start.as_ref(), errno))?;
+    let mut here = os::open_base(start).map_err(|errno| failure("open", start.as_ref(), errno))?;
     let mut walked = PathBuf::new();
     let mut components = path.components();
     while let Some(component) = components.next() {
@@ -58,20 +57,16 @@ impl Walk {
         last: bool,
     ) -> Result<Option<OwnedFd>> {
         let unopened = |errno| failure("open", shown, errno);
-        let entry = match fs::openat(&from, name, STEP, Mode::empty()) {
+        let (uid, target) = match os::look_up(&from, name) {
             Err(Errno::NOENT) => return Ok(None),
-            entry => entry.map_err(unopened)?,
-        };
-        let stat = fs::fstat(&entry).map_err(unopened)?;
-        match FileType::from_raw_mode(stat.st_mode) {
-            FileType::Directory => return Ok(Some(entry)),
-            FileType::Symlink if !last => {}
-            FileType::Symlink => {
+            Err(errno) => return Err(unopened(errno)),
+            Ok(Entry::Directory(directory)) => return Ok(Some(directory)),
+            Ok(Entry::Symlink { owner, target }) if !last => (owner, target),
+            Ok(Entry::Symlink { .. }) => {
                 bail!("{} is a symbolic link; give -o the directory itself", show(shown))
             }
-            _ => bail!("{} is not a directory; give -o another path", show(shown)),
-        }
-        let uid = stat.st_uid;
+            Ok(Entry::Other) => bail!("{} is not a directory; give -o another path", show(shown)),
+        };
         let planted = || {
             format!(
                 "{} is a symbolic link that user {uid} made; give -o a path without it",
@@ -82,7 +77,6 @@ impl Walk {
         self.links += 1;
         ensure!(self.links <= MAX_LINKS, unopened(Errno::LOOP));
 
-        let target = fs::readlinkat(&entry, "", Vec::new()).map_err(unopened)?;
         let mut here = from.as_fd().try_clone_to_owned()?;
         for component in Path::new(OsStr::from_bytes(target.as_bytes())).components() {
             let Some(next) = self.step(here.as_fd(), component.as_os_str(), shown, false)? else {

@@ -7,9 +7,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use crossbeam_channel::{Sender, unbounded};
-use rustix::fs::{self, Advice};
+use rustix::fs;
 
 use crate::store::directory::{Directory, failure};
+use crate::store::os;
 
 /// Past this many files, syncing the file system is quicker, though it writes others' data too.
 pub const MAX_FSYNCS: usize = 1024;
@@ -58,13 +59,13 @@ pub fn sync_all(root: &Directory, paths: &[PathBuf]) -> Result<()> {
     }
     // This starts the writeback of them all, so that the first sync leaves little to the others.
     for file in paths.iter().filter_map(|path| root.open_entry(path).ok()) {
-        let _ = fs::fadvise(file, 0, None, Advice::DontNeed);
+        os::start_writeback(file);
     }
     paths.iter().try_for_each(|path| sync_one(root, path))
 }
 
 pub fn sync_file_system(root: &Directory) -> Result<()> {
-    fs::syncfs(root).map_err(|errno| failure("sync", root.path(), errno))
+    os::sync_file_system(root).map_err(|errno| failure("sync", root.path(), errno))
 }
 
 /// An error at writeback is kept for the first who asks, even through a later descriptor.
