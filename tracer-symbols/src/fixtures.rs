@@ -1,4 +1,4 @@
-//! Programs for tests, and what binutils say about them.
+//! Compiles and runs programs for tests, and asks binutils about them.
 
 use std::fs;
 use std::io::Read;
@@ -9,22 +9,23 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use tempfile::TempDir;
 
-use super::{Region, maps};
+use crate::live::mapping::Region;
+use crate::live::maps;
 use crate::untrusted::Pid;
 
-/// A `main` that says when it has started, and then waits for its input to close.
-pub const MAIN: &str = "#include <unistd.h>\nint main(void) { char c = 0; return write(1, &c, 1) + read(0, &c, 1); }\n";
+/// A `main` that writes a byte when it has started, and then waits for its input to close.
+pub(crate) const MAIN: &str = "#include <unistd.h>\nint main(void) { char c = 0; return write(1, &c, 1) + read(0, &c, 1); }\n";
 
-pub struct Program {
+pub(crate) struct Program {
     pub path: PathBuf,
     _directory: TempDir,
 }
 
-pub struct Running(Child);
+pub(crate) struct Running(Child);
 
 impl Program {
-    /// `flags` may choose another language with `-x`.
-    pub fn compile(source: &str, flags: &str) -> Self {
+    /// Compiles C source in a temporary directory. `flags` may choose another language with `-x`.
+    pub(crate) fn compile(source: &str, flags: &str) -> Self {
         let directory = TempDir::new().unwrap();
         let (input, path) = (
             directory.path().join("source.c"),
@@ -38,7 +39,7 @@ impl Program {
         Self { path, _directory: directory }
     }
 
-    pub fn start(&self) -> Running {
+    pub(crate) fn start(&self) -> Running {
         // A child that another test has forked may still hold the file open for writing.
         let spawn =
             || Command::new(&self.path).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
@@ -55,11 +56,11 @@ impl Program {
 }
 
 impl Running {
-    pub fn pid(&self) -> Pid {
+    pub(crate) fn pid(&self) -> Pid {
         Pid(self.0.id())
     }
 
-    pub fn region(&self, name: &str) -> Region {
+    pub(crate) fn region(&self, name: &str) -> Region {
         maps::executable(self.pid())
             .into_iter()
             .find(|region| maps::path(region).ends_with(name))
@@ -73,30 +74,30 @@ impl Drop for Running {
     }
 }
 
-pub fn output(command: &mut Command) -> String {
+pub(crate) fn output(command: &mut Command) -> String {
     let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
     assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
 }
 
 /// Runs a tool such as `nm -S` on a file.
-pub fn tool(command: &str, path: &Path) -> String {
+pub(crate) fn tool(command: &str, path: &Path) -> String {
     let mut words = command.split(' ');
     output(Command::new(words.next().unwrap()).args(words).arg(path).env("LC_ALL", "C"))
 }
 
-pub fn hex(text: &str) -> u64 {
+pub(crate) fn hex(text: &str) -> u64 {
     u64::from_str_radix(text.trim_start_matches("0x"), 16).unwrap()
 }
 
-/// The flags that link with the lld in Rust's toolchain.
-pub fn lld() -> String {
+/// Returns the compiler flags that link with the lld of Rust's toolchain.
+pub(crate) fn lld() -> String {
     let libraries = output(Command::new("rustc").args(["--print", "target-libdir"]));
     format!("-fuse-ld=lld -B{}/../bin/gcc-ld", libraries.trim())
 }
 
-/// What to take from an address of code to get its file offset, by `readelf`.
-pub fn code_bias(path: &Path) -> u64 {
+/// Returns what to subtract from an address of code to get its file offset, according to `readelf`.
+pub(crate) fn code_bias(path: &Path) -> u64 {
     let segments = tool("readelf -lW", path);
     let code =
         segments.lines().find(|line| line.contains("LOAD") && line.contains(" R E ")).unwrap();
@@ -104,11 +105,21 @@ pub fn code_bias(path: &Path) -> u64 {
     hex(fields[2]) - hex(fields[1])
 }
 
+/// Returns whether the tests should try every variation, as under `cargo xtask test --full`.
+pub(crate) fn is_full() -> bool {
+    std::env::var_os("TRACER_TEST_FULL").is_some_and(|value| value == "1")
+}
+
+/// Returns how many mutations to try, given the number for a full run.
+pub(crate) fn mutations(full: u32) -> u32 {
+    if is_full() { full } else { full / 4 }
+}
+
 /// Calls `check` on seeded mutations of a file: bytes and words overwritten, and the end cut off.
-pub fn mutate(path: &Path, cases: u32, check: impl Fn(&Path)) {
+pub(crate) fn mutate(path: &Path, cases: u32, check: impl Fn(&Path)) {
     let original = fs::read(path).unwrap();
     let mutant = path.with_extension("mutant");
-    // Padding is most of a small binary.
+    // Most of a small binary is padding, where a mutation would have no effect.
     let places: Vec<usize> =
         (0..original.len() - 8).filter(|&at| original[at..at + 8] != [0; 8]).collect();
     let place = prop_oneof![0..64usize, proptest::sample::select(places)];

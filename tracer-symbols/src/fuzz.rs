@@ -1,4 +1,5 @@
-//! A way into each parser for `cargo fuzz`. The tests go the same ways, with seeded mutations.
+//! The entry points through which `cargo fuzz` calls each parser. The tests call them too, with
+//! seeded mutations.
 
 use std::fs::File;
 use std::io::Write;
@@ -6,64 +7,70 @@ use std::path::Path;
 
 use rustix::fs::MemfdFlags;
 
-use super::contents::Contents;
-use super::frames::Frames;
-use super::go::GoTable;
-use super::unwind::{self, Layout, Program, Register, Rule, Saved, cfi};
-use super::{Address, FileOffset, debug, jit};
+use crate::address::{Address, FileOffset};
+use crate::binary::debug_file;
+use crate::binary::eh_frame::EhFrameTable;
+use crate::binary::go_table::GoTable;
+use crate::live::jit::map::PerfMap;
+use crate::live::kallsyms::Kallsyms;
+use crate::live::modules::code_tables::CodeTables;
 use crate::untrusted::Root;
-use crate::unwind::UserStack;
+use crate::unwind::{self, Layout, Program, Register, Rule, Saved, UserStack, cfi, go};
 
-/// Headers, notes, symbols, debug links and MiniDebugInfo.
+/// Fuzzes the parsers of headers, notes, symbols, debug links and MiniDebugInfo.
 pub fn elf(bytes: &[u8]) {
     let file = file_of(bytes);
-    let separate = |elf: &_| debug::separate(&Root::Ours, Path::new("/dev/null/input"), &file, elf);
-    if let Some(contents) = Contents::read(&file, separate) {
-        places(bytes.len() as u64).for_each(|offset| drop(contents.code(FileOffset(offset))));
+    let open = |path: &Path| Root::Ours.open(path).ok();
+    let find_debug_file =
+        |elf: &_| debug_file::find(Path::new("/dev/null/input"), &file, elf, open);
+    if let Some(tables) = CodeTables::read(&file, find_debug_file) {
+        sample_offsets(bytes.len() as u64).for_each(|offset| drop(tables.code(FileOffset(offset))));
     }
 }
 
 pub fn eh_frame(bytes: &[u8]) {
-    let frames = Frames::parse(bytes.to_vec(), 0x2000, object::elf::EM_X86_64);
-    for address in places(0x4000) {
-        cfi::rule(&frames, address);
+    let table = EhFrameTable::parse(bytes.to_vec(), 0x2000, object::elf::EM_X86_64);
+    for address in sample_offsets(0x4000) {
+        cfi::rule(&table, address);
     }
 }
 
 pub fn go_table(bytes: &[u8]) {
     if let Some(table) = GoTable::parse(bytes.to_vec()) {
-        for function in places(0x4000).filter_map(|address| table.function(address)) {
-            function.rule();
+        for function in sample_offsets(0x4000).filter_map(|address| table.function(address)) {
+            go::rule(&function);
         }
     }
 }
 
 pub fn jit_map(bytes: &[u8]) {
-    let mut map = jit::map::Map::default();
+    let mut map = PerfMap::default();
     assert!(map.extend(bytes) <= bytes.len());
-    places(0x4000).for_each(|address| drop(map.function(address)));
+    sample_offsets(0x4000).for_each(|address| drop(map.function(address)));
 }
 
 pub fn kallsyms(bytes: &[u8]) {
-    let table = super::kallsyms::Table::parse(bytes, &String::from_utf8_lossy(bytes));
-    places(0x4000).for_each(|address| drop(table.function(address)));
+    let table = Kallsyms::parse(bytes, &String::from_utf8_lossy(bytes));
+    sample_offsets(0x4000).for_each(|address| drop(table.function(address)));
 }
 
-/// A line of `/proc/PID/maps`.
+/// Fuzzes the parser of a line of `/proc/PID/maps`.
 pub fn maps(bytes: &[u8]) {
-    super::maps::parse(bytes);
+    crate::live::maps::parse(bytes);
 }
 
-/// Registers and a stack, in which each address spells out its own rule.
+/// Fuzzes the stack walker. The input is four registers, followed by a stack.
 pub fn stack(bytes: &[u8]) {
     let Some((registers, bytes)) = bytes.split_first_chunk::<32>() else { return };
     let [ip, sp, fp, lr] = bytemuck::cast(*registers);
-    unwind::walk(&UserStack { ip, sp, fp, lr, bytes }, &[ip, lr, fp], &mut Spelled);
+    unwind::walk(&UserStack { ip, sp, fp, lr, bytes }, &[ip, lr, fp], &mut RulesFromAddresses);
 }
 
-struct Spelled;
+/// A program whose unwind rule at each address is decoded from the bytes of that address, so that
+/// the fuzzer chooses the rules too.
+struct RulesFromAddresses;
 
-impl Program for Spelled {
+impl Program for RulesFromAddresses {
     fn enter(&mut self, Address(address): Address) -> Option<Rule> {
         let [kind, base, size, a, b, ..] = address.to_le_bytes();
         let base = [Register::Sp, Register::Fp, Register::Bx][usize::from(base % 3)];
@@ -96,25 +103,26 @@ impl Program for Spelled {
     }
 }
 
-pub fn file_of(bytes: &[u8]) -> File {
+pub(crate) fn file_of(bytes: &[u8]) -> File {
     let file = rustix::fs::memfd_create("input", MemfdFlags::CLOEXEC);
     let mut file = File::from(file.expect("no memfd"));
     file.write_all(bytes).expect("no memory");
     file
 }
 
-pub fn places(size: u64) -> impl Iterator<Item = u64> {
+/// Returns up to 256 evenly spaced offsets below `size`, and the largest offset there is.
+pub(crate) fn sample_offsets(size: u64) -> impl Iterator<Item = u64> {
     (0..size).step_by(size as usize / 256 + 1).chain([u64::MAX])
 }
 
 #[test]
 fn mutated_input_never_panics() {
-    use super::fixtures::{MAIN, Program, mutate, tool};
+    use crate::fixtures::{MAIN, Program, mutate, mutations, tool};
 
     let program = Program::compile(MAIN, "-O2 -g");
     let path = &program.path;
     let try_all = |parsers: &[fn(&[u8])]| {
-        mutate(path, 300, |mutant| {
+        mutate(path, mutations(300), |mutant| {
             let bytes = std::fs::read(mutant).unwrap();
             parsers.iter().for_each(|parse| parse(&bytes));
         });
@@ -127,7 +135,7 @@ fn mutated_input_never_panics() {
     std::fs::write(path, text.repeat(2)).unwrap();
     try_all(&[jit_map, kallsyms, maps]);
 
-    // One function of 0x2000 bytes, whose frame grows by 8 after the first 100.
+    // This table has one function of 0x2000 bytes, whose frame grows by 8 after the first 100.
     let header = [0x0801_0000_ffff_fff1, 1, 0, 0, 72, 0, 0, 80, 88];
     let rest = [0x66, 0x007f_1064_0200, 16 << 32, 0x2000, 0, 0, 1, 0, 0, 0u64];
     let table = bytemuck::cast_slice(&[&header[..], &rest].concat()).to_vec();

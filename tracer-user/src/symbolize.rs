@@ -1,4 +1,4 @@
-//! `tracer symbolize`
+//! `tracer symbolize` writes a copy of a trace with source lines and inlined frames.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -10,7 +10,7 @@ use super::{output, units, warnings};
 use tracer_format::store::Writer;
 use tracer_symbols::symbolize::{Search, Summary, symbolize};
 
-/// How many modules a warning names.
+/// A warning names at most this many modules.
 const SHOWN: usize = 5;
 
 #[derive(clap::Args)]
@@ -31,8 +31,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let directories = args.debug_dir.iter().map(|dir| {
         dir.canonicalize().with_context(|| format!("cannot use --debug-dir {}", dir.display()))
     });
-    let urls = std::env::var("DEBUGINFOD_URLS").unwrap_or_default();
-    let mut search = Search::new(directories.collect::<Result<_>>()?, &urls);
+    let mut search = Search::new(directories.collect::<Result<_>>()?);
 
     let (rows, summary) = symbolize(&trace, &mut search)?;
     Writer::copy(&trace, destination, &rows)?;
@@ -60,6 +59,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+/// Warns of the modules for which nothing was found: either those with a build id, or those without
+/// one.
 fn warn_of(summary: &Summary, with_build_id: bool, cause: &str, remedy: &str) {
     let modules = summary.missing.iter().filter(|(_, has_id)| *has_id == with_build_id);
     let mut names: Vec<_> = modules.map(|(module, _)| module.to_string()).collect();

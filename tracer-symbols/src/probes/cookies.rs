@@ -1,4 +1,5 @@
-//! What the eBPF program is told of a site: its role, and where its arguments are.
+//! Encodes what the eBPF program needs to know of a site: its role in a call, and where its
+//! arguments are.
 
 use std::collections::HashMap;
 
@@ -7,23 +8,25 @@ use bytemuck::Zeroable;
 use tracer_common::probes::{Arguments, Cookie, MAX_ARGUMENTS, Operand, pairing};
 use tracer_common::records::Call;
 
-use super::{Exit, Kind, Site};
+use super::site::{Exit, Kind, Site};
 
-/// Registers by their words in `pt_regs`: those that carry the integer arguments of C and of Go, and
-/// the stack pointer, with the distance from it to C's further arguments.
+/// The registers that carry the integer arguments of C and of Go, as indexes of words in `pt_regs`.
 const C_REGISTERS: &[u8] = if X86 { &[14, 13, 12, 11, 9, 8] } else { &[0, 1, 2, 3, 4, 5, 6, 7] };
 const GO_REGISTERS: &[u8] =
     if X86 { &[10, 5, 11, 14, 13, 9, 8, 7, 6] } else { &[0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11] };
+/// The stack pointer's index in `pt_regs`, and the distance from it to the arguments that C passes
+/// on the stack.
 const STACK: (u8, i64) = if X86 { (19, 8) } else { (31, 0) };
 const X86: bool = cfg!(target_arch = "x86_64");
 
-/// A function keeps `count` of them.
+/// Returns where the site's arguments are. `count` is how many are recorded of a function's
+/// arguments.
 pub fn arguments(site: &Site, kind: Kind, count: usize) -> Arguments {
     let in_registers = |registers: &'static [u8]| registers.iter().copied().map(Operand::register);
     let on_stack = (0..).map(|slot| Operand::memory(STACK.0, STACK.1 + 8 * slot));
     let operands: Vec<_> = match kind {
         Kind::Native => in_registers(C_REGISTERS).chain(on_stack).take(count).collect(),
-        // Where Go puts the rest depends on their types.
+        // Where Go puts further arguments depends on their types, so they are not read.
         Kind::Go { .. } => in_registers(GO_REGISTERS).take(count).collect(),
         Kind::Span { .. } if !site.entry => site.arguments.iter().copied().take(1).collect(),
         Kind::Mark | Kind::Span { .. } => site.arguments.clone(),
@@ -37,6 +40,7 @@ pub fn arguments(site: &Site, kind: Kind, count: usize) -> Arguments {
     row
 }
 
+/// The distinct layouts of arguments, which become the rows of a map that cookies index.
 #[derive(Default)]
 pub struct Rows {
     pub rows: Vec<Arguments>,
@@ -44,6 +48,7 @@ pub struct Rows {
 }
 
 impl Rows {
+    /// Returns the index of `row`, which is added if it is new.
     pub fn number(&mut self, row: Arguments) -> Result<u16> {
         let number = *self.numbers.entry(row).or_insert_with(|| {
             self.rows.push(row);
@@ -54,7 +59,8 @@ impl Rows {
     }
 }
 
-/// One for the site, and another for the return if the kernel is to catch that.
+/// Returns the site's cookie, followed by a second one for the return if a uretprobe is to catch
+/// that.
 pub fn cookies(
     site: &Site,
     kind: Kind,

@@ -1,9 +1,18 @@
-//! What the user asked to probe.
+//! Parses and prints the arguments of `--probe` and `--span`.
 
 use std::fmt;
 use std::str::FromStr;
 
-/// `BINARY:FUNCTION`, `BINARY:0xOFFSET` or `usdt:BINARY:PROVIDER:NAME`.
+/// Everything that the user asked to probe.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ProbeRequest<'a> {
+    pub probes: &'a [Spec],
+    pub spans: &'a [SpanSpec],
+    /// Whether the kernel should catch returns with a uretprobe, which rewrites the return address.
+    pub uretprobe: bool,
+}
+
+/// The argument of `--probe`: `BINARY:FUNCTION`, `BINARY:0xOFFSET` or `usdt:BINARY:PROVIDER:NAME`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Spec {
     pub(super) binary: String,
@@ -21,7 +30,7 @@ pub(super) enum Target {
     },
 }
 
-/// `usdt:BINARY:PROVIDER:BEGIN,END[:id]`.
+/// The argument of `--span`: `usdt:BINARY:PROVIDER:BEGIN,END[:id]`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SpanSpec {
     pub(super) binary: String,
@@ -50,7 +59,7 @@ impl FromStr for Spec {
                         .into());
                 }
             },
-            // As bpftrace spells it.
+            // This is how bpftrace spells a probe.
             Some(("uprobe" | "uretprobe", rest)) if rest.contains(':') => {
                 return Err(format!("write it as {rest}, which times the whole call"));
             }
@@ -99,7 +108,7 @@ impl FromStr for SpanSpec {
     }
 }
 
-/// `None` if one is empty.
+/// Splits `text` and trims each field. Returns `None` if a field is empty.
 fn fields(text: &str, separator: char) -> Option<Vec<&str>> {
     text.split(separator)
         .map(|field| Some(field.trim()).filter(|field| !field.is_empty()))

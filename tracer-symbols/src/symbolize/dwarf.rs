@@ -1,4 +1,4 @@
-//! Lines and inlined calls, from DWARF.
+//! Reads source lines and inlined calls from DWARF.
 
 use std::convert::Infallible;
 use std::fs::File;
@@ -7,37 +7,39 @@ use std::io::Read;
 use gimli::{DwarfSections, EndianSlice, LittleEndian, SectionId};
 use object::elf::{ELFCOMPRESS_ZLIB, ELFCOMPRESS_ZSTD, SHT_NOBITS};
 
-use crate::demangle::demangle;
-use crate::elf::{self, Elf};
+use crate::binary::demangle::demangle;
+use crate::binary::elf::{self, Elf};
 use tracer_format::schema::Name;
 use tracer_format::text;
 
 const MAX_SECTION_BYTES: u64 = 4 << 30;
+/// A compressed section may expand to about this many times its size.
 const MAX_EXPANSION: u64 = 100;
+/// The lines of discarded code are taken to lie below this address.
 const MAX_DISCARDED_BYTES: u64 = 1 << 20;
 const MAX_INLINED: usize = 256;
 
-/// One function at an address, and where in its source that is.
+/// One function at an address, and the place in its source that the address belongs to.
 #[derive(Default)]
-pub struct Level {
+pub(crate) struct SourceFrame {
     pub function: Option<Name>,
     pub file: Option<Name>,
     pub line: Option<i32>,
 }
 
-pub struct Sections(DwarfSections<Vec<u8>>);
+pub(crate) struct Sections(DwarfSections<Vec<u8>>);
 
-pub struct Lines<'a> {
+pub(crate) struct Lines<'a> {
     context: addr2line::Context<Slice<'a>>,
-    /// Below this, code that the linker discarded has lines too.
-    shadowed: u64,
+    /// Below this address, the lines of code that the linker discarded overlap those of real code.
+    discarded_end: u64,
 }
 
 type Slice<'a> = EndianSlice<'a, LittleEndian>;
 
 impl Sections {
-    /// One that is missing or damaged is empty.
-    pub fn read(file: &File) -> Self {
+    /// Reads the DWARF sections. A section that is missing or damaged is taken to be empty.
+    pub(crate) fn read(file: &File) -> Self {
         let elf = Elf::read(file);
         let load = |id| {
             let unused = matches!(id, SectionId::DebugLoc | SectionId::DebugLocLists);
@@ -48,16 +50,18 @@ impl Sections {
         Self(sections)
     }
 
-    /// For addresses from `lowest` on.
-    pub fn lines<'a>(&'a self, shared: Option<&'a Self>, lowest: u64) -> Option<Lines<'a>> {
+    /// Prepares to look up addresses from `lowest` on. `shared` is the file that `dwz` moved common
+    /// parts to.
+    pub(crate) fn lines<'a>(&'a self, shared: Option<&'a Self>, lowest: u64) -> Option<Lines<'a>> {
         let shared = shared.map(|shared| &shared.0);
         let dwarf = self.0.borrow_with_sup(shared, |bytes| EndianSlice::new(bytes, LittleEndian));
-        let shadowed = if lowest < MAX_DISCARDED_BYTES { discarded_extent(&dwarf) } else { 0 };
-        Some(Lines { context: addr2line::Context::from_dwarf(dwarf).ok()?, shadowed })
+        let discarded_end = if lowest < MAX_DISCARDED_BYTES { discarded_extent(&dwarf) } else { 0 };
+        Some(Lines { context: addr2line::Context::from_dwarf(dwarf).ok()?, discarded_end })
     }
 }
 
-/// With `--gc-sections`, GNU ld leaves a discarded function's lines at address 0.
+/// Returns the end of the lines of discarded code. With `--gc-sections`, GNU ld leaves a discarded
+/// function's lines at address 0.
 fn discarded_extent(dwarf: &gimli::Dwarf<Slice>) -> u64 {
     let (mut units, mut extent) = (dwarf.units(), 0);
     while let Ok(Some(header)) = units.next() {
@@ -70,35 +74,38 @@ fn discarded_extent(dwarf: &gimli::Dwarf<Slice>) -> u64 {
 }
 
 impl Lines<'_> {
-    /// Innermost first. Empty unless all of it can be read.
-    pub fn at(&self, address: u64) -> Vec<Level> {
+    /// Returns the functions at `address`, innermost first. There are none unless all of them can
+    /// be read.
+    pub(crate) fn at(&self, address: u64) -> Vec<SourceFrame> {
         let read = || {
-            // The crate does this sum unchecked.
-            address.checked_add(1).filter(|_| address >= self.shadowed)?;
+            // `addr2line` computes this sum without checking for overflow.
+            address.checked_add(1).filter(|_| address >= self.discarded_end)?;
             let mut frames = self.context.find_frames(address).skip_all_loads().ok()?;
-            let mut levels = Vec::new();
-            while let Some(frame) = frames.next().ok().filter(|_| levels.len() < MAX_INLINED)? {
+            let mut inline_chain = Vec::new();
+            while let Some(frame) =
+                frames.next().ok().filter(|_| inline_chain.len() < MAX_INLINED)?
+            {
                 let location = frame.location.as_ref();
-                levels.push(Level {
+                inline_chain.push(SourceFrame {
                     function: frame.function.map(|function| demangle(&function.name).into()),
                     file: location.and_then(|location| location.file).map(Name::from),
                     line: location.and_then(|location| location.line?.try_into().ok()),
                 });
             }
-            Some(levels)
+            Some(inline_chain)
         };
         read().unwrap_or_default()
     }
 }
 
-pub fn has_debug_info(file: &File) -> bool {
+pub(crate) fn has_debug_info(file: &File) -> bool {
     // A file that `dwz` shares may hold nothing but strings.
     let wanted = |name: &[u8]| matches!(name, b".debug_info" | b".debug_str");
     Elf::read(file).is_some_and(|elf| !elf.sections_named(file, wanted).is_empty())
 }
 
-/// The path and the build id of the file that `dwz` moved common parts to.
-pub fn shared_file(file: &File, elf: &Elf) -> Option<(String, Vec<u8>)> {
+/// Returns the path and the build id of the file that `dwz` moved common parts to.
+pub(crate) fn shared_file(file: &File, elf: &Elf) -> Option<(String, Vec<u8>)> {
     let section = elf.sections_named(file, |name| name == b".gnu_debugaltlink").pop()?;
     let bytes = elf::read_at(file, section.offset, section.size.min(4096))?;
     let path = text::until_nul(&bytes);
@@ -117,12 +124,12 @@ fn section(file: &File, elf: &Elf, id: SectionId) -> Option<Vec<u8>> {
         return Some(bytes);
     }
     let packed = bytes.get(if elf.is_64 { 24 } else { 12 }..)?;
-    let most = MAX_SECTION_BYTES.min(MAX_EXPANSION * section.size + (1 << 20));
+    let max_size = MAX_SECTION_BYTES.min(MAX_EXPANSION * section.size + (1 << 20));
     let decoder: Box<dyn Read> = match u32::from_le_bytes(*bytes.first_chunk()?) {
         ELFCOMPRESS_ZLIB => Box::new(flate2::bufread::ZlibDecoder::new(packed)),
         ELFCOMPRESS_ZSTD => Box::new(zstd::Decoder::with_buffer(packed).ok()?),
         _ => return None,
     };
     let mut unpacked = Vec::new();
-    decoder.take(most).read_to_end(&mut unpacked).ok().map(|_| unpacked)
+    decoder.take(max_size).read_to_end(&mut unpacked).ok().map(|_| unpacked)
 }

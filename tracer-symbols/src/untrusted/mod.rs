@@ -1,53 +1,15 @@
-//! Reads what belongs to other users: within bounds, inside their root, and without hanging.
+//! Reads what belongs to other users: their files, their processes and their accounts.
+//!
+//! A path is resolved within a [`Root`], which gives a [`Found`] file that is opened only if it is a
+//! regular one. Anything that can block runs on a [`Worker`], so a hung file system does not hang
+//! the recorder. Nothing here knows what the files contain.
 
+mod pid;
 mod root;
 pub mod users;
 mod worker;
 
-use std::io::{self, IoSliceMut};
-
-use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+pub use pid::Pid;
 pub use root::{Found, Root};
-pub use worker::{Answer, TimeoutPolicy, Worker};
-
-/// A process id in the recorder's PID namespace.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Pid(pub u32);
-
-impl Pid {
-    pub fn own() -> Self {
-        Self(std::process::id())
-    }
-
-    /// The id under which `/proc` shows the process's memory: that of a thread, if the first has exited.
-    pub fn live_thread(self) -> Self {
-        let Self(pid) = self;
-        let has_memory = |id: &u32| std::fs::read_link(format!("/proc/{id}/exe")).is_ok();
-        if has_memory(&pid) {
-            return self;
-        }
-        let threads =
-            std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-        let mut threads =
-            threads.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).take(8);
-        threads.find(has_memory).map_or(self, Self)
-    }
-
-    /// Not through `/proc/PID/mem`, which a program with file capabilities may not open for itself.
-    pub fn read_memory(self, address: u64, to: &mut [u8]) -> io::Result<()> {
-        let from = RemoteIoVec { base: address as usize, len: to.len() };
-        let pid = nix::unistd::Pid::from_raw(self.0 as i32);
-        let read = process_vm_readv(pid, &mut [IoSliceMut::new(to)], &[from])?;
-        if read == from.len { Ok(()) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
-    }
-
-    /// Its fields by name. Not with `procfs`: the file holds the task's name, which need not be text.
-    pub fn status(self) -> impl Fn(&str) -> Option<String> {
-        let status = std::fs::read(format!("/proc/{}/status", self.0)).unwrap_or_default();
-        move |name| {
-            let value =
-                |line: &str| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim().into());
-            String::from_utf8_lossy(&status).lines().find_map(value)
-        }
-    }
-}
+pub(crate) use worker::JobResult;
+pub use worker::{TimeoutPolicy, Worker};

@@ -8,14 +8,15 @@ use std::path::Path;
 use rustix::fs::{AtFlags, Mode, OFlags, ResolveFlags, StatxFlags};
 use rustix::io::Errno;
 
-use super::Pid;
+use super::pid::Pid;
 
 const FIND: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 
-/// A directory that no path leads out of.
+/// A directory within which paths are resolved, so that no symlink or `..` leads out of it.
 pub enum Root {
-    /// Needs no descriptor.
+    /// The recorder's own root, which needs no descriptor.
     Ours,
+    /// Any other directory, held open.
     Held(OwnedFd),
 }
 
@@ -35,7 +36,11 @@ impl Root {
         Found::regular(self.resolve(path, FIND)?.into())
     }
 
-    /// A file directly inside, and not a link to one.
+    pub(crate) fn open(&self, path: &Path) -> io::Result<File> {
+        self.find(path)?.open()
+    }
+
+    /// Finds a file directly inside the directory. A symlink is refused.
     pub fn entry(&self, name: &str) -> io::Result<Found> {
         Found::regular(self.resolve(Path::new(name), FIND | OFlags::NOFOLLOW)?.into())
     }
@@ -44,8 +49,8 @@ impl Root {
         self.resolve(path, FIND | OFlags::DIRECTORY).map(Self::Held)
     }
 
-    /// Whether it is the directory that we have at `path`, through whichever mount.
-    pub fn is_at(&self, path: &Path) -> bool {
+    /// Returns whether this is the directory that we see at `path`, through whichever mount.
+    pub(crate) fn is_at(&self, path: &Path) -> bool {
         let Self::Held(held) = self else { return path == Path::new("/") };
         let identity = |status: rustix::fs::Stat| (status.st_dev, status.st_ino);
         let ours = rustix::fs::stat(path).map(identity);
@@ -59,7 +64,8 @@ impl Root {
         };
         let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
         let open = || rustix::fs::openat2(root, path, flags, Mode::empty(), resolve);
-        // `handle_dots` gives EAGAIN when any rename on the host races with a `..`.
+        // The kernel's `handle_dots` fails with EAGAIN when any rename on the host races with a
+        // `..`.
         let handle = (0..8).map(|_| open()).find(|result| !matches!(result, Err(Errno::AGAIN)));
         Ok(handle.unwrap_or(Err(Errno::AGAIN))?)
     }
@@ -76,12 +82,13 @@ pub struct Found {
 }
 
 impl Found {
-    /// Follows every link: for the kernel's own links in `/proc`, and for paths that the user typed.
+    /// Finds a file, following every link. This is for the kernel's own links in `/proc`, and for
+    /// paths that the user typed.
     pub fn at(path: impl AsRef<Path>) -> io::Result<Self> {
         Self::regular(rustix::fs::open(path.as_ref(), FIND, Mode::empty())?.into())
     }
 
-    /// Resolves `path` as `pid` would, or for `None` as we would.
+    /// Resolves `path` within the root of `pid`, or within our own root for `None`.
     pub fn in_root(pid: Option<Pid>, path: &Path) -> io::Result<Self> {
         pid.map_or(Ok(Root::Ours), Root::of)?.find(path)
     }
@@ -94,13 +101,13 @@ impl Found {
         Ok(Self { handle, metadata })
     }
 
-    /// The magic number of its file system.
-    pub fn file_system(&self) -> Option<u32> {
+    /// Returns the magic number of the file's file system.
+    pub(crate) fn file_system(&self) -> Option<u32> {
         rustix::fs::fstatfs(&self.handle).ok().map(|status| status.f_type as u32)
     }
 
     pub fn open(&self) -> io::Result<File> {
-        // Without NONBLOCK, the owner's lease on the file would hold us for `lease-break-time`.
+        // Without NONBLOCK, the owner's lease on the file would block us for `lease-break-time`.
         let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
         Ok(rustix::fs::open(
             format!("/proc/self/fd/{}", self.handle.as_raw_fd()),

@@ -1,4 +1,5 @@
-//! The user database. glibc's own lookups load modules, which can crash a static binary.
+//! Looks up users and groups. glibc's own lookups load NSS modules, which can crash a static
+//! binary, so this reads the files and runs `getent`.
 
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -23,7 +24,8 @@ impl User {
         Self::find(passwd, &uid.to_string(), |user| user.uid == uid)
     }
 
-    /// In that file, or else wherever this host keeps its users.
+    /// Looks in the text of a passwd file first, and then asks `getent`, which knows the host's
+    /// other sources of users.
     fn find(passwd: &str, key: &str, is_it: impl Fn(&Self) -> bool) -> Option<Self> {
         let among = |text: &str| text.lines().filter_map(Self::parse).find(&is_it);
         among(passwd).or_else(|| among(&getent("passwd", key)?))
@@ -35,7 +37,7 @@ impl User {
         Some(Self { name: name.into(), uid, gid, home: home.into() })
     }
 
-    /// The supplementary ones.
+    /// Returns the user's supplementary groups.
     pub fn groups(&self) -> Vec<u32> {
         match getent("initgroups", &self.name) {
             Some(line) => line.split_whitespace().skip(1).flat_map(str::parse).collect(),

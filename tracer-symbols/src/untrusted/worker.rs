@@ -1,6 +1,7 @@
-//! Runs whatever touches other people's files on another thread, so that the caller can give up.
+//! Runs jobs that touch other users' files on another thread, so that the caller can time out.
 //!
-//! A job that is given up on keeps its thread, and may still deliver.
+//! A job that times out keeps its thread, and may still deliver its result. The next job gets a new
+//! thread.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -9,90 +10,97 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
 
-/// The most that waiting can be saved up. It is earned at half the pace of the clock.
-const MOST_SAVED: Duration = Duration::from_secs(2);
-/// Every job gets this long.
-const GLANCE: Duration = Duration::from_millis(10);
-/// With this many threads stuck, jobs are refused.
+/// An adaptive timeout draws on a budget of waiting time. The budget refills by one second in every
+/// two, up to this much.
+const MAX_WAIT_BUDGET: Duration = Duration::from_secs(2);
+/// Every job is waited for at least this long.
+const MIN_TIMEOUT: Duration = Duration::from_millis(10);
+/// With this many threads stuck, new jobs are refused.
 const MAX_THREADS: usize = 64;
 
 type Job = Box<dyn FnOnce() + Send>;
 
-pub enum Answer<T> {
+pub(crate) enum JobResult<T> {
     Done(T),
+    /// The job timed out. Its result will arrive on this channel if it ever ends.
     Late(Receiver<T>),
     /// There was no thread for the job.
     Refused,
-    /// It crashed.
+    /// The job panicked.
     Failed,
 }
 
 /// How long a job is waited for.
 #[derive(Clone)]
 pub enum TimeoutPolicy {
-    /// Briefly, and no more than a glance while this is set.
+    /// A job is waited for until the budget is spent. While the flag is set, the caller has a
+    /// backlog, and waits only for the minimum of 10 ms.
     Adaptive(Arc<AtomicBool>),
+    /// Each job is waited for this long.
     Always(Duration),
 }
 
+/// Runs one job at a time on the `tracer-files` thread.
 pub struct Worker {
     jobs: Option<Sender<Job>>,
-    /// Each thread holds a copy.
+    /// Each thread holds a clone, so the reference count is the number of threads plus one.
     threads: Arc<()>,
-    patience: TimeoutPolicy,
-    saved: Duration,
-    earned_until: Instant,
+    timeout: TimeoutPolicy,
+    budget: Duration,
+    refilled_at: Instant,
 }
 
 impl Worker {
-    pub fn new(patience: TimeoutPolicy) -> Self {
-        let (threads, earned_until) = (Arc::new(()), Instant::now());
-        Self { jobs: None, threads, patience, saved: MOST_SAVED, earned_until }
+    pub fn new(timeout: TimeoutPolicy) -> Self {
+        let (threads, refilled_at) = (Arc::new(()), Instant::now());
+        Self { jobs: None, threads, timeout, budget: MAX_WAIT_BUDGET, refilled_at }
     }
 
-    pub fn run<T: Send + 'static>(
+    pub(crate) fn run<T: Send + 'static>(
         &mut self,
         job: impl FnOnce() -> T + Send + 'static,
-    ) -> Answer<T> {
-        let Some(jobs) = self.jobs.take().or_else(|| self.spawn()) else { return Answer::Refused };
-        let (reply, answer) = bounded(1);
+    ) -> JobResult<T> {
+        let Some(jobs) = self.jobs.take().or_else(|| self.spawn()) else {
+            return JobResult::Refused;
+        };
+        let (reply, result) = bounded(1);
         if jobs.send(Box::new(move || drop(reply.send(job())))).is_err() {
-            return Answer::Failed;
+            return JobResult::Failed;
         }
         let start = Instant::now();
-        let saved = MOST_SAVED.min(self.saved + (start - self.earned_until) / 2);
-        let give_up = || match &self.patience {
-            TimeoutPolicy::Adaptive(hurry) => {
-                start.elapsed() >= saved || hurry.load(Ordering::Relaxed)
+        let budget = MAX_WAIT_BUDGET.min(self.budget + (start - self.refilled_at) / 2);
+        let give_up = || match &self.timeout {
+            TimeoutPolicy::Adaptive(backlogged) => {
+                start.elapsed() >= budget || backlogged.load(Ordering::Relaxed)
             }
             TimeoutPolicy::Always(limit) => start.elapsed() >= *limit,
         };
-        let answer = loop {
-            match answer.recv_timeout(GLANCE) {
+        let result = loop {
+            match result.recv_timeout(MIN_TIMEOUT) {
                 Ok(value) => {
                     self.jobs = Some(jobs);
-                    break Answer::Done(value);
+                    break JobResult::Done(value);
                 }
-                Err(RecvTimeoutError::Disconnected) => break Answer::Failed,
+                Err(RecvTimeoutError::Disconnected) => break JobResult::Failed,
                 Err(_) if give_up() => {
-                    break Answer::Late(answer);
+                    break JobResult::Late(result);
                 }
                 Err(_) => {}
             }
         };
-        self.earned_until = Instant::now();
-        self.saved = saved.saturating_sub(self.earned_until - start);
-        answer
+        self.refilled_at = Instant::now();
+        self.budget = budget.saturating_sub(self.refilled_at - start);
+        result
     }
 
-    /// For a job whose answer is of no use later.
+    /// Runs a job whose result is of no use later. Returns `None` if it times out.
     pub fn now<T: Send + 'static>(
         &mut self,
         job: impl FnOnce() -> T + Send + 'static,
     ) -> Option<T> {
         match self.run(job) {
-            Answer::Done(value) => Some(value),
-            Answer::Late(_) | Answer::Refused | Answer::Failed => None,
+            JobResult::Done(value) => Some(value),
+            JobResult::Late(_) | JobResult::Refused | JobResult::Failed => None,
         }
     }
 
@@ -115,12 +123,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_stuck_job_delivers_late_and_holds_up_no_other() {
-        let hurry = Arc::new(AtomicBool::new(true));
-        let mut worker = Worker::new(TimeoutPolicy::Adaptive(hurry.clone()));
+    fn a_stuck_job_delivers_late_and_blocks_no_other() {
+        let backlogged = Arc::new(AtomicBool::new(true));
+        let mut worker = Worker::new(TimeoutPolicy::Adaptive(backlogged.clone()));
         let (release, released) = bounded(0);
-        let Answer::Late(late) = worker.run(move || released.recv()) else { panic!("not late") };
-        hurry.store(false, Ordering::Relaxed);
+        let JobResult::Late(late) = worker.run(move || released.recv()) else { panic!("not late") };
+        backlogged.store(false, Ordering::Relaxed);
         assert_eq!(worker.now(|| 2), Some(2));
         release.send(1).unwrap();
         assert_eq!(late.recv(), Ok(Ok(1)));

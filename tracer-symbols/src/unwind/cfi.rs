@@ -1,19 +1,20 @@
-//! Turns a row of `.eh_frame` into a rule. What is not understood ends the stack.
+//! Turns a row of `.eh_frame`'s call frame information into a rule. A row that is not understood
+//! ends the stack.
 
 use gimli::{AArch64, CfaRule, Operation, RegisterRule, UnwindExpression, X86_64};
 
-use super::{ARM64, Layout, Register, Rule, Saved};
-use crate::frames::{Frames, Row};
+use super::rule::{ARM64, Layout, Register, Rule, Saved};
+use crate::binary::eh_frame::{EhFrameTable, Row};
 
-/// How linkers describe every entry of an x86-64 PLT at once, without the byte that says where in
-/// an entry the push is done.
+/// Linkers describe every entry of an x86-64 PLT with one DWARF expression. These are its bytes
+/// before and after the literal that says where in an entry the push is done.
 const PLT: [&[u8]; 2] = [&[0x77, 8, 0x80, 0, 0x3f, 0x1a], &[0x2a, 0x33, 0x24, 0x22]];
 const DW_OP_LIT0: u8 = 0x30;
 
-/// `None` if nothing covers `address`.
-pub fn rule(frames: &Frames, address: u64) -> Option<Rule> {
-    frames.piece(address)?;
-    Some(frames.row(address).and_then(|row| translate(&row, address)).unwrap_or(Rule::Stop))
+/// Returns the rule at `address`, or `None` if no FDE covers it.
+pub(crate) fn rule(eh_frame: &EhFrameTable, address: u64) -> Option<Rule> {
+    eh_frame.fde(address)?;
+    Some(eh_frame.row(address).and_then(|row| translate(&row, address)).unwrap_or(Rule::Stop))
 }
 
 fn translate(row: &Row, address: u64) -> Option<Rule> {
@@ -71,8 +72,8 @@ fn plt_frame(row: &Row, expression: UnwindExpression<usize>, address: u64) -> Op
     Some(if address % 16 >= pushed_at.checked_sub(DW_OP_LIT0)?.into() { 16 } else { 8 })
 }
 
-/// Reads `register + offset` and `*(register + offset) + constant`, which is all that compilers
-/// and OpenSSL's assembly write. Running an expression instead could loop.
+/// Matches the expressions `register + offset` and `*(register + offset) + constant`, which are all
+/// that compilers and OpenSSL's assembly write. Running an arbitrary expression could loop forever.
 fn evaluate(
     row: &Row,
     expression: UnwindExpression<usize>,

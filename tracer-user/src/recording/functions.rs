@@ -1,4 +1,5 @@
-//! `tracer list functions`
+//! `tracer list functions` prints the functions and static probes of a binary, and why any cannot
+//! be probed.
 
 use std::process::ExitCode;
 
@@ -49,7 +50,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         .data("reason", refusal)
         .show("MODULE", |row| several.then(|| Cell::text(&row.module)))
         .sparse()
-        // One column, since a name may be any length.
+        // The name and its remarks share the last column, since a name may be any length.
         .show("NAME", |row| Cell::Text(describe(row, rows)))
         .uncut()
         .done();
@@ -58,7 +59,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Its name, with the version if that tells it from a namesake, and what there is to say of it.
+/// Returns the row's name, followed by its version if another row has the same name, and by its
+/// refusal or its number of arguments.
 fn describe(row: &Listed, rows: &[Listed]) -> String {
     let at = rows.element_offset(row).unwrap_or(0);
     let neighbours = [at.wrapping_sub(1), at + 1].into_iter().filter_map(|at| rows.get(at));

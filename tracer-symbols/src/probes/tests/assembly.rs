@@ -1,4 +1,4 @@
-//! Exact sites and refusals, on x86-64 code whose every byte is chosen.
+//! Checks exact sites and refusals, on x86-64 code whose every byte is chosen.
 
 use super::{Exit, ProbeRequest, assert_refused, entries, offset_of, plan, probe};
 use crate::fixtures::Program;
@@ -111,7 +111,7 @@ fn a_return_in_a_cold_part_is_found() {
 }
 
 #[test]
-fn uretprobe_is_the_way_out_only_where_it_would_work() {
+fn uretprobe_is_suggested_only_where_it_would_work() {
     let functions = [
         ("garbage", "jmp 1f; .byte 6; 1: ret"),
         ("spin", "1: dec edi; jnz 1b; ret"),

@@ -1,4 +1,4 @@
-//! What compilers emit for x86-64, against `objdump -d`.
+//! Checks the sites in what compilers emit for x86-64 against `objdump -d`.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -6,7 +6,7 @@ use std::path::Path;
 use super::{Exit, SHAPES, probe};
 use crate::fixtures::{Program, code_bias, hex, lld, tool};
 
-/// Each instruction's symbol and text, by file offset.
+/// Returns each instruction's symbol and text, keyed by file offset.
 fn disassemble(path: &Path) -> BTreeMap<u64, (String, String)> {
     let (bias, mut symbol, mut all) = (code_bias(path), "", BTreeMap::new());
     let listing = tool("objdump -d --no-show-raw-insn", path);
@@ -21,7 +21,8 @@ fn disassemble(path: &Path) -> BTreeMap<u64, (String, String)> {
     all
 }
 
-/// The exit that an instruction of `function` is, by its text. `None` for an indirect jump.
+/// Returns which exit of `function` an instruction is, judging by its text. The outer `None` is for
+/// an indirect jump.
 fn exit_by_text(function: &str, text: &str) -> Option<Option<Exit>> {
     let target = text.split(['<', '>', '+', '.']).nth(1);
     match text.split(' ').next().unwrap() {
@@ -64,7 +65,7 @@ fn every_exit_is_found_at_every_level_of_optimisation() {
             let own: Vec<_> =
                 listing.iter().filter(|(_, (symbol, _))| symbol == function).collect();
             assert!(!own.is_empty() && found.keys().all(|offset| listing[offset].0 == function));
-            // Of a function's indirect jumps, the first is its switch, if it has one.
+            // The first of a function's indirect jumps is its switch, if it has one.
             let mut switches = match function {
                 "cases" => 1,
                 "cases_in_loop" | "threaded" => usize::MAX,

@@ -1,9 +1,10 @@
-//! Async functions and coroutines are refused or warned of, and the plain functions among them are probed.
+//! Checks that async functions and coroutines are refused or get a warning, and that the plain
+//! functions among them are probed.
 
 use std::process::Command;
 
 use super::{assert_refused, function_names, probe};
-use crate::fixtures::{Program, output};
+use crate::fixtures::{Program, is_full, output};
 
 const RUST: &str = r#"
     use std::hint::black_box;
@@ -69,15 +70,17 @@ fn an_async_fn_is_refused_or_warned_of_however_it_was_built() {
     let input = program.path.with_file_name("app.rs");
     std::fs::write(&input, RUST).unwrap();
     let v0 = "-Csymbol-mangling-version=v0";
-    for flags in [&["-g"][..], &[v0], &["-O"], &["-O", "-g", v0]] {
+    // The first two builds cover both manglings and both levels of optimisation.
+    let builds = [&["-g"][..], &["-O", "-g", v0], &[v0], &["-O"]];
+    for flags in builds.into_iter().take(if is_full() { 4 } else { 2 }) {
         let mut rustc = Command::new("rustc");
         output(rustc.arg("--edition=2024").args(flags).arg(&input).arg("-o").arg(&program.path));
         for name in ["work_inlined", "work_later", "work_on_much", "work_boxed", "Store::get"] {
-            let said = match probe(&program.path, &[&format!("app::{name}")], &[]) {
+            let message = match probe(&program.path, &[&format!("app::{name}")], &[]) {
                 Ok(plan) if flags.contains(&"-O") => plan.warnings.concat(),
                 refused => refused.unwrap_err(),
             };
-            assert!(said.contains("async fn"), "{name} {flags:?}: {said}");
+            assert!(message.contains("async fn"), "{name} {flags:?}: {message}");
         }
         let plan = probe(&program.path, &["app::unlock"], &[]).unwrap();
         assert_eq!(function_names(&plan), ["app::unlock"]);
@@ -85,14 +88,14 @@ fn an_async_fn_is_refused_or_warned_of_however_it_was_built() {
 
         let plan = probe(&program.path, &["app::work_*"], &[]).unwrap();
         let mut names = function_names(&plan);
-        let doubt = plan.warnings.iter().find(|it| it.contains("may be an async fn"));
+        let async_warning = plan.warnings.iter().find(|it| it.contains("may be an async fn"));
         names.retain(|name| !name.starts_with("app::work_with_closure::"));
-        names.retain(|name| !doubt.is_some_and(|it| it.contains(name)));
+        names.retain(|name| !async_warning.is_some_and(|it| it.contains(name)));
         let plain = ["blocking", "by_arithmetic", "plainly", "with_closure"];
         assert_eq!(names, plain.map(|name| format!("app::work_{name}")), "{flags:?}");
         assert!(plan.warnings.concat().contains("app::work_later"), "{:?}", plan.warnings);
 
-        // The way out that the refusal names.
+        // The offset that the refusal suggests can be probed.
         let refusal = probe(&program.path, &["app::work_boxed"], &[]).unwrap_err();
         let offset = refusal.split_once("BINARY:").unwrap().1.split(' ').next().unwrap();
         let plan = probe(&program.path, &[offset], &[]).unwrap();

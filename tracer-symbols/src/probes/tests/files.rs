@@ -1,4 +1,5 @@
-//! Which files BINARY means. Other roots need privilege, and are in `tests/kernel/functions.rs`.
+//! Checks which files BINARY means. Tests of other roots need privilege, and are in
+//! `tracer-user/tests/kernel`.
 
 use std::fs;
 use std::os::unix::fs::{MetadataExt, symlink};
@@ -25,7 +26,7 @@ fn a_running_process_is_probed_in_the_file_that_it_runs_even_if_deleted_or_repla
     let running = program.start();
     let inode = |path: &Path| fs::metadata(path).unwrap().ino();
     let inodes = |binary: &Path| {
-        // A process that has gone is passed over.
+        // A process that has exited is skipped.
         let files = probe(binary, &["main"], &[Pid(u32::MAX), running.pid()]).unwrap().files;
         assert!(files.iter().all(|file| file.path == program.path));
         files.iter().map(|file| file.file.metadata().unwrap().ino()).collect::<Vec<_>>()

@@ -1,4 +1,4 @@
-//! Go programs, against binutils and their own debug info.
+//! Checks the sites in Go programs against binutils and the programs' own debug info.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -7,11 +7,11 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use super::super::function::Timer;
-use super::super::image::Image;
-use super::objdump::{compare, disassemble};
+use super::objdump::{compare, disassemble, stride};
 use super::{Kind, ProbeRequest, assert_refused, function_names, plan, probe};
 use crate::fixtures::{code_bias, hex, output, tool};
+use crate::probes::image::Image;
+use crate::probes::planner::function::FunctionPlanner;
 
 fn build(directory: &TempDir, name: &str, arch: Option<&str>, flags: &[&str]) -> PathBuf {
     fs::write(directory.path().join("main.go"), include_str!("shapes.go")).unwrap();
@@ -24,7 +24,7 @@ fn build(directory: &TempDir, name: &str, arch: Option<&str>, flags: &[&str]) ->
     directory.path().join(name)
 }
 
-/// Where the debug info says that `runtime.g` has `goid`.
+/// Returns the offset of `goid` in `runtime.g`, according to the debug info.
 fn goid_offset(path: &Path) -> u32 {
     let info = tool("readelf --debug-dump=info", path);
     let structure = info
@@ -43,33 +43,34 @@ fn check_every_function(arch: &str, objdump: &str) {
             [address, _, "T" | "t", name] if !name.starts_with("go:") => Some((hex(address), name)),
             _ => None,
         });
-    let functions: Vec<_> = functions.collect();
+    let functions: Vec<_> = functions.step_by(stride()).collect();
     let listing = disassemble(objdump, &path);
     let starts: BTreeSet<_> = functions.iter().map(|&(address, _)| address).collect();
     let refused = compare(&path, &listing, &starts);
     let by_convention = |reason: &&String| reason.contains("assembly");
     assert!(
-        starts.len() > 1000 && refused.len() - refused.iter().filter(by_convention).count() < 10
+        starts.len() * stride() > 1000
+            && refused.len() - refused.iter().filter(by_convention).count() < 10
     );
 
     let (file, bias) = (File::open(&path).unwrap(), code_bias(&path));
     let image = Image::read(&file, |_| None).unwrap();
-    let timer = Timer { image: &image, uretprobe: false, users: &Vec::new };
+    let planner = FunctionPlanner::new(&image, false, &Vec::new);
     let (kind, mut checked) = (Kind::Go { goid_offset: Some(goid_offset(&path)) }, 0);
     for (start, name) in functions {
         let extent = image.extent_from(start).unwrap();
-        let Ok(timed) = timer.extent(extent.clone()) else { continue };
-        assert!(timed.kind == kind && !name.ends_with(".abi0"), "{name}");
-        let entry = timed.sites.iter().find(|site| site.entry).unwrap().offset.0 + bias;
+        let Ok(planned) = planner.extent(extent.clone()) else { continue };
+        assert!(planned.kind == kind && !name.ends_with(".abi0"), "{name}");
+        let entry = planned.sites.iter().find(|site| site.entry).unwrap().offset.0 + bias;
         if listing.range(extent).any(|(_, text)| text.contains("<runtime.morestack")) {
-            // The branch that goes for more stack comes just before it.
+            // The branch to `morestack` comes just before the entry site.
             let mut before = listing.range(start..entry).rev().map(|(_, text)| text);
             let branch = before.find(|text| !text.starts_with("nop")).unwrap();
             assert!(branch.starts_with("jbe") || branch.starts_with("b.ls"), "{name}: {branch}");
             checked += 1;
         }
     }
-    assert!(checked > 500);
+    assert!(checked * stride() > 500);
 }
 
 #[test]
@@ -78,7 +79,7 @@ fn every_function_of_a_go_binary_agrees_with_objdump_and_is_entered_after_its_st
 }
 
 #[test]
-fn every_function_of_an_arm64_go_binary_does_too() {
+fn every_function_of_an_arm64_go_binary_agrees_with_objdump() {
     check_every_function("arm64", "aarch64-linux-gnu-objdump");
 }
 
@@ -118,9 +119,9 @@ fn an_old_or_damaged_go_binary_is_refused_or_planned_within_it() {
     for word in 1..9 {
         let mut damaged = bytes.clone();
         damaged[table + 8 * word + 1] ^= 0x11;
-        super::super::fuzz::binary(&damaged);
+        crate::probes::fuzz::binary(&damaged);
     }
-    // As Go 1.16 and 1.17 mark the table.
+    // This is how Go 1.16 and 1.17 mark the table.
     bytes[table] = 0xfa;
     fs::write(&path, bytes).unwrap();
     assert_refused(&path, "main.recursive", "Go 1.18 or later");

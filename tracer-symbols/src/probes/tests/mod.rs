@@ -1,4 +1,4 @@
-//! Sites are checked against `objdump`, and refusals on code written to deserve them.
+//! Sites are checked against `objdump`, and refusals on code that was written to be refused.
 
 #[cfg(target_arch = "x86_64")]
 mod assembly;
@@ -17,9 +17,10 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::instruction::Flow;
+use super::decode::arm64;
+use super::decode::instruction::Flow;
 use super::*;
-use crate::fixtures::{Program, code_bias, hex, mutate, tool};
+use crate::fixtures::{Program, code_bias, hex, mutate, mutations, tool};
 use crate::untrusted::Pid;
 
 const SHAPES: &str = include_str!("shapes.c");
@@ -49,14 +50,14 @@ fn entries(plan: &Plan) -> Vec<u64> {
     sites.filter(|site| site.entry).map(|site| site.offset.0).collect()
 }
 
-/// A function's offset in the file, by `nm`.
+/// Returns a function's offset in the file, according to `nm`.
 fn offset_of(path: &Path, function: &str) -> u64 {
     let symbols = tool("nm", path);
     let line = symbols.lines().find(|line| line.ends_with(&format!(" {function}"))).unwrap();
     hex(&line[..16]) - code_bias(path)
 }
 
-/// Assembles and links a library for arm64, beside an empty one for this machine.
+/// Assembles and links a library for arm64.
 fn for_arm64(source: &str) -> Program {
     let program = Program::compile("", "-shared");
     let (input, object) = (program.path.with_extension("s"), program.path.with_extension("o"));
@@ -135,8 +136,8 @@ fn arm64_branches_are_decoded() {
 #[test]
 fn mutated_files_are_planned_or_refused() {
     let library = Program::compile(SHAPES, "-O2 -shared -fPIC");
-    let planned = Cell::new(0);
-    mutate(&library.path, 400, |path| {
+    let (cases, planned) = (mutations(400), Cell::new(0));
+    mutate(&library.path, cases, |path| {
         for function in ["cases", "with_cold", "threaded", "tail_fixed"] {
             let Ok(plan) = probe(path, &[function], &[]) else { continue };
             let length = plan.files[0].file.metadata().unwrap().len();
@@ -145,7 +146,7 @@ fn mutated_files_are_planned_or_refused() {
         }
     });
     assert!(
-        (1..1600).contains(&planned.get()),
+        (1..4 * cases).contains(&planned.get()),
         "the mutations should break some files and not all"
     );
 }

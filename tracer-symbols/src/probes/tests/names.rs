@@ -1,4 +1,4 @@
-//! From what a user types to the code that is meant.
+//! Checks that the names which users type lead to the code that they mean.
 
 use std::process::Command;
 
@@ -22,7 +22,7 @@ fn two_names_for_one_address_probe_it_once() {
 }
 
 #[test]
-fn a_function_that_was_inlined_away_or_is_misspelt_is_said_so_with_the_nearest_names() {
+fn an_inlined_or_misspelt_function_is_reported_with_the_nearest_names() {
     let source = format!(
         "{SHAPES}\nstatic int gone(int x) {{ return x + 1; }} int stays(int x) {{ return gone(x); }}"
     );
@@ -110,7 +110,7 @@ fn rust_names_match_with_or_without_hash_and_generic_arguments() {
 }
 
 #[test]
-fn a_compiler_s_copy_answers_to_the_function_s_name() {
+fn a_clone_made_by_the_compiler_matches_the_original_name() {
     let source = "volatile int sink;
         __attribute__((noinline)) static int scale(int x, int by) { return sink = x * by; }
         int user(int x) { return scale(x, 3) + scale(x + 1, 3); }";
@@ -176,7 +176,7 @@ fn the_ifunc_strlen_is_probed_once_where_the_loader_sends_its_calls() {
     let running = waiting.start();
     for roots in [&[][..], &[running.pid()]] {
         let plan = probe("libc", &["strlen"], roots).unwrap();
-        // The entry may come after a mark for indirect calls.
+        // The entry may come after a marker for indirect calls.
         assert!(matches!(entries(&plan)[..], [entry] if entry == real || entry == real + 4));
         assert_eq!((function_names(&plan), plan.warnings.len()), (vec!["strlen"], 0));
     }

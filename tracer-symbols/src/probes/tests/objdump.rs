@@ -1,19 +1,25 @@
-//! Every function of whole binaries, against `objdump -d`. With `--nocapture`, prints the refusals.
+//! Checks the functions of whole binaries against `objdump -d`: a sample of them, or all with
+//! `TRACER_TEST_FULL=1`. With `--nocapture`, the tests print the refusals.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::path::Path;
 
-use super::super::body::Body;
-use super::super::function::Timer;
-use super::super::image::Image;
 use super::Exit;
-use crate::fixtures::{code_bias, hex, tool};
+use crate::fixtures::{code_bias, hex, is_full, tool};
+use crate::probes::flow::body::Body;
+use crate::probes::image::Image;
+use crate::probes::planner::function::FunctionPlanner;
 
-/// Instructions by address, without prefixes that change nothing here.
-pub type Listing = BTreeMap<u64, String>;
+/// The text of each instruction by address, without the prefixes that make no difference here.
+pub(crate) type Listing = BTreeMap<u64, String>;
 
-pub fn disassemble(objdump: &str, path: &Path) -> Listing {
+/// A quick run checks one function in this many, and a full run checks them all.
+pub(crate) fn stride() -> usize {
+    if is_full() { 1 } else { 8 }
+}
+
+pub(crate) fn disassemble(objdump: &str, path: &Path) -> Listing {
     let listing = tool(&format!("{objdump} -dz --no-show-raw-insn"), path);
     let lines = listing.lines().filter_map(|line| line.split_once(":\t"));
     let plain =
@@ -21,7 +27,7 @@ pub fn disassemble(objdump: &str, path: &Path) -> Listing {
     lines.map(|(address, text)| (hex(address.trim()), plain(text))).collect()
 }
 
-/// Where a direct jump or call goes.
+/// Returns the target of a direct jump or call.
 fn target(text: &str) -> Option<u64> {
     let operands = text.split(['<', '#', '/']).next().filter(|_| text.starts_with(['j', 'b', 'c']));
     let operands = operands.or(text.starts_with("tb").then(|| text.split('<').next().unwrap()))?;
@@ -46,16 +52,17 @@ fn is_indirect(text: &str) -> bool {
     text.starts_with("br ") || (text.contains("jmp ") && text.contains('*'))
 }
 
-/// Checks the functions that start at `starts`, and gives the reason of each one that is refused.
-pub fn compare(path: &Path, listing: &Listing, starts: &BTreeSet<u64>) -> Vec<String> {
+/// Checks the functions that start at `starts`, and returns the reason for each one that is
+/// refused.
+pub(crate) fn compare(path: &Path, listing: &Listing, starts: &BTreeSet<u64>) -> Vec<String> {
     let (file, bias) = (File::open(path).unwrap(), code_bias(path));
     let image = Image::read(&file, |_| None).unwrap();
-    let timer = Timer { image: &image, uretprobe: false, users: &Vec::new };
+    let planner = FunctionPlanner::new(&image, false, &Vec::new);
     let mut refused = Vec::new();
     for &start in starts {
         let extent = image.extent_from(start).unwrap_or_else(|| panic!("{start:#x} has no extent"));
-        let sites = match timer.extent(extent.clone()) {
-            Ok(timed) => timed.sites,
+        let sites = match planner.extent(extent.clone()) {
+            Ok(planned) => planned.sites,
             Err(error) => {
                 let words = error.to_string();
                 let words = words.split(';').next().unwrap().split(' ');
@@ -76,7 +83,8 @@ pub fn compare(path: &Path, listing: &Listing, starts: &BTreeSet<u64>) -> Vec<St
         let waits = |at: u64| image.data(at - 1) == Some([0x9b]) && !theirs.contains_key(&at);
         let ours = body.instructions.keys().filter(|&&at| !waits(at));
         assert!(ours.eq(theirs.keys()), "the instructions of {start:#x} differ");
-        // Hand-written code has leftovers that nothing leads to. A switch may lead anywhere.
+        // Hand-written code has dead instructions that nothing leads to. A switch may lead
+        // anywhere.
         let switches = theirs.iter().any(|(at, text)| is_indirect(text) && !exits.contains_key(at));
         let live = reachable(&theirs, start);
         for (at, text) in &theirs {
@@ -104,7 +112,7 @@ pub fn compare(path: &Path, listing: &Listing, starts: &BTreeSet<u64>) -> Vec<St
     refused
 }
 
-/// Its functions are what `readelf` finds in its unwind table, with or without a name.
+/// Checks a library's functions, named or not, which `readelf` finds in its unwind table.
 fn compare_library(objdump: &str, path: &Path) {
     let table = tool("readelf --debug-dump=no-follow-links --debug-dump=frames", path);
     let starts = table.lines().filter_map(|line| line.split_once(" pc=")?.1.split_once(".."));
@@ -114,8 +122,10 @@ fn compare_library(objdump: &str, path: &Path) {
     let starts = starts.map(|(start, _)| hex(start));
     let starts: BTreeSet<_> =
         starts.filter(|at| listing.contains_key(at) && !image.is_stub(*at)).collect();
+    assert!(starts.len() > 2000);
+    let starts = starts.into_iter().step_by(stride()).collect();
     let refused = compare(path, &listing, &starts);
-    assert!(starts.len() > 2000 && refused.len() * 10 < starts.len());
+    assert!(refused.len() * 10 < starts.len());
 }
 
 #[test]
@@ -125,6 +135,6 @@ fn every_function_of_libc_agrees_with_objdump_or_is_refused() {
 }
 
 #[test]
-fn every_function_of_arm64_s_libc_agrees_with_objdump_or_is_refused() {
+fn every_function_of_the_arm64_libc_agrees_with_objdump_or_is_refused() {
     compare_library("aarch64-linux-gnu-objdump", "/usr/aarch64-linux-gnu/lib/libc.so.6".as_ref());
 }

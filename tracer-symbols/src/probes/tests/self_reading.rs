@@ -1,4 +1,4 @@
-//! Code that its own program copies or checks.
+//! Checks that code which its own program copies or checksums is refused.
 
 use super::*;
 
@@ -34,7 +34,7 @@ fn a_function_that_may_be_copied_is_refused_and_no_other() {
 }
 
 #[test]
-fn a_copier_for_arm64_is_found_too() {
+fn a_function_that_may_be_copied_is_refused_on_arm64() {
     let function = |name, body| {
         format!(
             ".globl {name}\n.type {name}, %function\n{name}:\n{body}\n.size {name}, . - {name}\n"

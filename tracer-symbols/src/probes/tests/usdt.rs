@@ -1,16 +1,16 @@
-//! Static probes, against `readelf -n`.
+//! Checks static probes against `readelf -n`.
 
 use std::fs::{self, File};
 use std::path::Path;
 
 use tracer_common::probes::Operand;
 
-use super::super::fuzz;
-use super::super::image::Image;
-use super::super::usdt::operand::{self, Syntax};
-use super::super::usdt::{self, Note};
 use super::{Exit, Kind, Plan, ProbeRequest, for_arm64, function_names, plan};
-use crate::fixtures::{Program, code_bias, hex, lld, mutate, tool};
+use crate::fixtures::{Program, code_bias, hex, lld, mutate, mutations, tool};
+use crate::probes::fuzz;
+use crate::probes::image::Image;
+use crate::probes::usdt::operand::{self, Syntax};
+use crate::probes::usdt::{self, Note};
 
 const SOURCE: &str = r#"
 #define _SDT_HAS_SEMAPHORES 1
@@ -113,7 +113,7 @@ fn a_span_begins_and_ends_at_its_probes_which_may_be_marks_too() {
 }
 
 #[test]
-fn what_may_go_wrong_with_a_static_probe_is_said() {
+fn problems_with_a_static_probe_are_reported() {
     let warnings =
         |program: &Program| statics(&program.path, &["app:mixed"], &[]).unwrap().warnings;
     let shared_page = Program::compile(SOURCE, &format!("-O2 {}", lld()));
@@ -216,8 +216,8 @@ fn operands_are_read_in_both_syntaxes() {
 #[test]
 fn mutated_notes_and_text_never_panic() {
     let program = Program::compile(SOURCE, "-O2 -shared -fPIC -Wl,--default-symver");
-    mutate(&program.path, 300, |mutant| fuzz::binary(&fs::read(mutant).unwrap()));
+    mutate(&program.path, mutations(300), |mutant| fuzz::binary(&fs::read(mutant).unwrap()));
     let text = "usdt:a:b:c,d 8@16+t(%rax,%rbx,8) -4@[x0, x1, lsl 2] 1@$-0x1 a::<[b]>::c*?[!d-e]";
     fs::write(&program.path, text).unwrap();
-    mutate(&program.path, 1000, |mutant| fuzz::text(&fs::read(mutant).unwrap()));
+    mutate(&program.path, mutations(1000), |mutant| fuzz::text(&fs::read(mutant).unwrap()));
 }

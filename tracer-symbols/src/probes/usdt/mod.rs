@@ -1,6 +1,9 @@
-//! Static probes, from the notes that `sys/sdt.h` leaves in a binary.
+//! Finds static probes (USDT), from the ELF notes that `sys/sdt.h` leaves in a binary.
+//!
+//! Each note gives the address of a no-op and the operands that hold the probe's arguments, which
+//! `operand` parses. A note becomes a site. Nothing here follows control flow.
 
-pub mod operand;
+pub(super) mod operand;
 
 use std::collections::BTreeSet;
 
@@ -10,10 +13,12 @@ use object::elf::{FileHeader64, PT_LOAD};
 use object::read::elf::NoteIterator;
 use tracer_common::probes::MAX_ARGUMENTS;
 
+use super::decode::instruction::Flow;
 use super::image::Image;
-use super::instruction::Flow;
-use super::{Site, names};
-use crate::{FileOffset, elf};
+use super::site::Site;
+use super::spelling;
+use crate::address::FileOffset;
+use crate::binary::elf;
 use operand::Syntax;
 use tracer_format::text;
 use tracer_format::text::Pattern;
@@ -21,18 +26,18 @@ use tracer_format::text::Pattern;
 const MAX_NOTE_BYTES: u64 = 16 << 20;
 const NT_STAPSDT: u32 = 3;
 
-/// One place where a probe is. Inlining can give a probe many.
+/// One location of a static probe. Inlining can give a probe many.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Note {
+pub(crate) struct Note {
     pub provider: String,
     pub name: String,
     pub address: u64,
     pub semaphore: Option<u64>,
-    /// As the assembler got them, such as `-4@%edi 8@16(%rbp)`.
+    /// The arguments as the assembler got them, such as `-4@%edi 8@16(%rbp)`.
     pub arguments: String,
 }
 
-pub fn notes(image: &Image) -> Vec<Note> {
+pub(crate) fn notes(image: &Image) -> Vec<Note> {
     let section = |wanted: &[u8]| image.elf.sections_named(image.file, |name| name == wanted).pop();
     let Some(notes) = section(b".note.stapsdt") else { return Vec::new() };
     let bytes = elf::read_at(image.file, notes.offset, notes.size.min(MAX_NOTE_BYTES));
@@ -43,8 +48,9 @@ pub fn notes(image: &Image) -> Vec<Note> {
     notes
 }
 
-/// `base` is where `.stapsdt.base` is now. `prelink` moves it and the code, but not the notes.
-pub fn parse(bytes: &[u8], base: Option<u64>) -> Vec<Note> {
+/// Parses the notes. `base` is the address of `.stapsdt.base`. `prelink` moves that section and the
+/// code without updating the notes, so the addresses are corrected by as much as it has moved.
+pub(crate) fn parse(bytes: &[u8], base: Option<u64>) -> Vec<Note> {
     let notes = NoteIterator::<FileHeader64<Endianness>>::new(Endianness::Little, 4, bytes);
     let Ok(mut notes) = notes else { return Vec::new() };
     let ours = std::iter::from_fn(|| notes.next().ok()?)
@@ -69,8 +75,8 @@ pub fn parse(bytes: &[u8], base: Option<u64>) -> Vec<Note> {
     .collect()
 }
 
-/// The notes that `provider` and `name` mean; either may be a glob.
-pub fn find<'a>(notes: &'a [Note], provider: &str, name: &str) -> Result<Vec<&'a Note>> {
+/// Returns the notes that match `provider` and `name`, either of which may be a glob.
+pub(crate) fn find<'a>(notes: &'a [Note], provider: &str, name: &str) -> Result<Vec<&'a Note>> {
     // DTrace writes `query-start` for `query__start`.
     let pattern = |text: &str| [Pattern::new(text), Pattern::new(&text.replace('-', "__"))];
     let (providers, names) = (pattern(provider), pattern(name));
@@ -85,14 +91,15 @@ pub fn find<'a>(notes: &'a [Note], provider: &str, name: &str) -> Result<Vec<&'a
     );
     if found.is_empty() {
         let all: BTreeSet<_> = notes.iter().map(|note| (&note.name, note.full_name())).collect();
-        let near = names::nearest(name, all.into_iter().map(|(name, full)| (name.clone(), full)));
+        let near =
+            spelling::nearest(name, all.into_iter().map(|(name, full)| (name.clone(), full)));
         bail!("there is no such static probe; `tracer list functions` shows them{near}");
     }
     Ok(found)
 }
 
 impl Note {
-    pub fn full_name(&self) -> String {
+    pub(crate) fn full_name(&self) -> String {
         format!("{}:{}", self.provider, self.name)
     }
 
@@ -100,15 +107,16 @@ impl Note {
         self.address..self.address.saturating_add(size)
     }
 
-    /// With the first argument that cannot be read, if any. Those after it are left out too.
-    pub fn site(&self, image: &Image) -> Result<(Site, Option<&str>)> {
+    /// Returns the note's site, and the text of the first argument that cannot be read, if any. The
+    /// arguments after that one are left out too.
+    pub(crate) fn site(&self, image: &Image) -> Result<(Site, Option<&str>)> {
         // A kernel may turn a no-op of 5 bytes into a call, which overwrites the red zone.
         let sizes: &[u64] = if image.is_x86() { &[1, 10] } else { &[4] };
         let first = sizes
             .iter()
             .find_map(|&size| image.decode(&self.extent(size)).ok()?.into_iter().next());
         ensure!(
-            first.is_some_and(|first| first.flow == Flow::Nothing && first.probeable),
+            first.is_some_and(|first| first.flow == Flow::Nop && first.probeable),
             "its note points to {:#x}, where there is no no-op that is safe to probe; was the binary rewritten?",
             self.address
         );
@@ -130,7 +138,8 @@ impl Note {
     }
 }
 
-/// The kernel adds to these two bytes in every process, so they had better be the right ones.
+/// Returns the file offset of a semaphore. The kernel increments these two bytes in every process,
+/// so they must be in writable data.
 fn semaphore(image: &Image, address: u64) -> Result<FileOffset> {
     let found = image.elf.locate(&(address..address.saturating_add(2)));
     let found = found.filter(|(offset, segment)| segment.writable && offset.0 % 2 == 0);
@@ -142,9 +151,10 @@ fn semaphore(image: &Image, address: u64) -> Result<FileOffset> {
         .0)
 }
 
-/// Whether an earlier segment maps the same page of the file, and is writable until the loader
-/// has relocated it. `find_ref_ctr_vma` then counts in that copy, which the program never reads.
-pub fn is_shadowed(image: &Image, semaphore: FileOffset) -> bool {
+/// Returns whether an earlier segment maps the semaphore's page of the file, and is writable until
+/// the loader has relocated it. The kernel's `find_ref_ctr_vma` then increments that copy, which
+/// the program never reads.
+pub(crate) fn is_shadowed(image: &Image, semaphore: FileOffset) -> bool {
     let page = rustix::param::page_size() as u64;
     image.elf.segments.iter().any(|segment| {
         let end = segment.offset.saturating_add(segment.size);

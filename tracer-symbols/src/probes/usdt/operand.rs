@@ -3,12 +3,12 @@
 use tracer_common::probes::Operand;
 
 #[derive(Clone, Copy)]
-pub enum Syntax {
+pub(crate) enum Syntax {
     X86,
     Arm64,
 }
 
-/// In the order of `pt_regs`, each by its names for 8, 4, 2 and 1 bytes.
+/// The registers in the order of `pt_regs`, each with its names for 8, 4, 2 and 1 bytes.
 const X86_REGISTERS: [[&str; 4]; 20] = [
     ["r15", "r15d", "r15w", "r15b"],
     ["r14", "r14d", "r14w", "r14b"],
@@ -34,11 +34,11 @@ const X86_REGISTERS: [[&str; 4]; 20] = [
 const X86_IP: u8 = 16;
 const ARM64_SP: u8 = 31;
 
-/// Gives the address of a variable.
+/// A function that returns the address of a named variable.
 type Variables<'a> = &'a dyn Fn(&str) -> Option<u64>;
 
-/// Spaces part the arguments, except within brackets.
-pub fn split(arguments: &str) -> Vec<&str> {
+/// Splits a note's arguments at spaces, except those within brackets.
+pub(crate) fn split(arguments: &str) -> Vec<&str> {
     let mut inside = false;
     let parts = arguments.split(|letter| {
         inside = matches!(letter, '[' | '(') || (inside && !matches!(letter, ']' | ')'));
@@ -47,10 +47,16 @@ pub fn split(arguments: &str) -> Vec<&str> {
     parts.filter(|part| !part.is_empty()).collect()
 }
 
-/// The argument of the probe at the address `site`. `None` for what a probe cannot read, such as a
-/// vector register or a thread's own variable.
-pub fn parse(text: &str, syntax: Syntax, site: u64, variables: Variables) -> Option<Operand> {
-    // The oldest notes have no size. A float has an `f` after it, and is kept as its bits.
+/// Parses one argument of the probe at the address `site`. Returns `None` for what a probe cannot
+/// read, such as a vector register or a thread-local variable.
+pub(crate) fn parse(
+    text: &str,
+    syntax: Syntax,
+    site: u64,
+    variables: Variables,
+) -> Option<Operand> {
+    // The oldest notes give no size. A float has an `f` after its size, and is recorded as its
+    // bits.
     let (size, place) = text.split_once('@').unwrap_or(("-8", text));
     let size: i8 = size.strip_suffix('f').unwrap_or(size).parse().ok()?;
     let operand = match syntax {
@@ -133,7 +139,8 @@ fn arm64(place: &str, variables: Variables) -> Option<Operand> {
     }
 }
 
-/// Numbers, and at most one variable, such as `16+table`; and whether there was one.
+/// Evaluates a sum of numbers and at most one variable, such as `16+table`. Also returns whether it
+/// had a variable.
 fn sum(text: &str, variables: Variables) -> Option<(i64, bool)> {
     let (mut total, mut named) = (0i64, false);
     for term in text.replace('-', "+-").trim_start_matches('+').split('+') {

@@ -1,0 +1,170 @@
+//! Parses `pclntab`, Go's own table of functions, as Go 1.18 and later write it. Stripping does not
+//! remove it.
+
+use std::fs::File;
+use std::ops::Range;
+
+use super::elf::{self, Elf};
+use tracer_format::text::until_nul;
+
+pub(crate) const MAX_BYTES: u64 = 128 << 20;
+const MAX_NAME: usize = 16 << 10;
+/// At most this many entries are read of one function's `pcsp` table, which gives its frame sizes.
+const MAX_STEPS: usize = 1 << 16;
+/// These are the bits of `runtime._func.flag`.
+pub(crate) const TOP_FRAME: u8 = 1;
+pub(crate) const SP_WRITE: u8 = 2;
+const ASSEMBLY: u8 = 4;
+
+pub(crate) struct GoTable {
+    bytes: Vec<u8>,
+    /// The address that function entries are relative to.
+    pub text: u64,
+    /// The size of the shortest instruction, which is the unit of distances in `pcsp` tables.
+    quantum: u32,
+    count: usize,
+    /// These three are the offsets in `bytes` of `funcnametab`, `pctab` and `functab`.
+    names: usize,
+    values: usize,
+    functions: usize,
+    /// The offset of the flags within a function's record, which depends on the Go release.
+    flags: usize,
+}
+
+pub(crate) struct GoFunction<'a> {
+    pub name: &'a [u8],
+    /// The function's addresses, including the padding after it.
+    pub extent: Range<u64>,
+    table: &'a GoTable,
+    /// The offset of its `runtime._func` in the table.
+    record: usize,
+    /// The distance from the function's entry to the address by which it was looked up.
+    offset: u32,
+}
+
+impl GoTable {
+    pub(crate) fn read(file: &File, elf: &Elf) -> Option<Self> {
+        let section = elf.sections_named(file, |name| name.ends_with(b".gopclntab")).pop();
+        let section = section.filter(|section| section.size <= MAX_BYTES)?;
+        let mut table = Self::parse(elf::read_at(file, section.offset, section.size)?)?;
+        if table.text == 0 {
+            // The linker left the address to a relocation. Go's code starts where `.text` does,
+            // unless C code comes first, so the guess is checked against the entry point.
+            table.text = elf.sections_named(file, |name| name == b".text").pop()?.address;
+            table.function(elf.entry).filter(|entry| entry.name.starts_with(b"_rt0_"))?;
+        }
+        Some(table)
+    }
+
+    pub(crate) fn parse(bytes: Vec<u8>) -> Option<Self> {
+        let &[version, 0xff, 0xff, 0xff, 0, 0, quantum, 8] = bytes.first_chunk()? else {
+            return None;
+        };
+        let word = |index: usize| Some(u64::from_le_bytes(*bytes.get(index * 8..)?.first_chunk()?));
+        let within = |index| usize::try_from(word(index)?).ok().filter(|&at| at < bytes.len());
+        Some(Self {
+            text: word(3)?,
+            quantum: quantum.into(),
+            count: within(1)?,
+            names: within(4)?,
+            values: within(7)?,
+            functions: within(8)?,
+            flags: match version {
+                0xf0 => 37,
+                0xf1 => 41,
+                _ => return None,
+            },
+            bytes,
+        })
+    }
+
+    pub(crate) fn heap_bytes(&self) -> usize {
+        self.bytes.len()
+    }
+
+    fn u32_at(&self, at: usize) -> Option<u32> {
+        Some(u32::from_le_bytes(*self.bytes.get(at..)?.first_chunk()?))
+    }
+
+    pub(crate) fn function(&self, address: u64) -> Option<GoFunction<'_>> {
+        let offset = u32::try_from(address.checked_sub(self.text)?).ok()?;
+        // `functab` holds pairs of an entry and a record's offset, followed by the end of the last
+        // function.
+        let pairs = self.bytes.get(self.functions..)?.as_chunks::<8>().0.get(..self.count)?;
+        let entry = |&[a, b, c, d, ..]: &[u8; 8]| u32::from_le_bytes([a, b, c, d]);
+        let index = pairs.partition_point(|pair| entry(pair) <= offset).checked_sub(1)?;
+        let function = self.nth(index).filter(|function| function.extent.contains(&address))?;
+        Some(GoFunction { offset: (address - function.extent.start) as u32, ..function })
+    }
+
+    pub(crate) fn functions(&self) -> impl Iterator<Item = GoFunction<'_>> {
+        (0..self.count).map_while(|index| self.nth(index))
+    }
+
+    /// Returns the names of all functions, including inlined ones, each ended by a zero byte.
+    pub(crate) fn names(&self) -> &[u8] {
+        self.bytes.get(self.names..self.values).unwrap_or_default()
+    }
+
+    fn nth(&self, index: usize) -> Option<GoFunction<'_>> {
+        let pair = self.functions + index * 8;
+        let address = |at| self.text.checked_add(self.u32_at(at)?.into());
+        let record = self.functions + self.u32_at(pair + 4)? as usize;
+        let name = self.bytes.get(self.names + self.u32_at(record + 4)? as usize..)?;
+        let name = until_nul(name.get(..MAX_NAME).unwrap_or(name));
+        let extent = address(pair)?..address(pair + 8)?;
+        Some(GoFunction { name, extent, table: self, record, offset: 0 })
+    }
+}
+
+impl GoFunction<'_> {
+    pub(crate) fn flags(&self) -> Option<u8> {
+        self.table.bytes.get(self.record + self.table.flags).copied()
+    }
+
+    pub(crate) fn is_assembly(&self) -> bool {
+        self.flags().is_none_or(|flags| flags & ASSEMBLY != 0)
+    }
+
+    /// Returns Go's `funcID`, which is zero unless the runtime treats the function specially. The
+    /// values differ between releases.
+    pub(crate) fn func_id(&self) -> u8 {
+        self.table.bytes.get(self.record + self.table.flags - 1).copied().unwrap_or(0)
+    }
+
+    /// Returns the address at which the function resumes after one of its deferred calls has
+    /// recovered from a panic.
+    pub(crate) fn recovery_address(&self) -> Option<u64> {
+        let offset = self.table.u32_at(self.record + 12).filter(|&offset| offset != 0)?;
+        self.extent.start.checked_add(offset.into())
+    }
+
+    /// Returns the size of the frame at the address that was looked up. This reads the `pcsp` table
+    /// as `runtime.pcvalue` does.
+    pub(crate) fn frame_size(&self) -> Option<i32> {
+        let table = self.table;
+        let start = table.u32_at(self.record + 16).filter(|&start| start != 0)?;
+        let mut bytes = table.bytes.get(table.values + start as usize..)?.iter();
+        let mut varint = || {
+            let mut value = 0u32;
+            for shift in (0..32).step_by(7) {
+                let byte = bytes.next()?;
+                value |= u32::from(byte & 0x7f) << shift;
+                if byte & 0x80 == 0 {
+                    return Some(value);
+                }
+            }
+            None
+        };
+        let (mut size, mut end) = (-1i32, 0u32);
+        for step in 0..MAX_STEPS {
+            let change = varint().filter(|&change| change != 0 || step == 0)?;
+            size = size.checked_add((change >> 1) as i32 ^ -((change & 1) as i32))?;
+            end = end.checked_add(varint()?.checked_mul(table.quantum)?)?;
+            if self.offset < end {
+                return Some(size);
+            }
+        }
+        None
+    }
+}

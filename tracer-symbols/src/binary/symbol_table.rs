@@ -1,0 +1,84 @@
+//! Looks up a binary's functions by address, in its ELF symbol tables.
+
+use std::fs::File;
+
+use super::elf::{self, Elf, Symbol};
+
+/// Each symbol takes 24 bytes, so this allows 48 MiB for one file.
+const MAX_FUNCTIONS: usize = 2 << 20;
+const MAX_STRINGS: u64 = 128 << 20;
+/// A lookup examines at most this many aliases and nested symbols.
+const MAX_OVERLAP: usize = 64;
+
+#[derive(Default)]
+pub(crate) struct SymbolTable {
+    /// The `name` of each symbol is an offset into `strings`, not into the file.
+    symbols: Vec<Symbol>,
+    strings: Vec<u8>,
+}
+
+impl SymbolTable {
+    /// Adds the symbols of a binary, or of its debug file.
+    pub(crate) fn add(&mut self, file: &File, elf: &Elf) {
+        let mut copied = Vec::new();
+        for (_, names) in elf.symbol_tables() {
+            let start = self.strings.len() as u64;
+            if names.size <= MAX_STRINGS - start
+                && let Some(mut strings) = elf::read_at(file, names.offset, names.size)
+            {
+                if let Some(last) = strings.last_mut() {
+                    *last = 0;
+                }
+                self.strings.append(&mut strings);
+                copied.push((names, start));
+            }
+        }
+        elf.symbols(file, |symbol| {
+            let name = copied.iter().find_map(|(names, start)| {
+                Some(start + symbol.name.checked_sub(names.offset).filter(|&at| at < names.size)?)
+            });
+            if let Some(name) = name
+                && symbol.is_code()
+                && symbol.size > 0
+                && self.symbols.len() < MAX_FUNCTIONS
+            {
+                self.symbols.push(Symbol { name, ..symbol });
+            }
+        });
+        self.symbols.sort_unstable_by_key(|symbol| (symbol.address, !symbol.local, symbol.name));
+        self.symbols.shrink_to_fit();
+        self.strings.shrink_to_fit();
+    }
+
+    pub(crate) fn all(&self) -> &[Symbol] {
+        &self.symbols
+    }
+
+    pub(crate) fn heap_bytes(&self) -> usize {
+        size_of_val(self.symbols.as_slice()) + self.strings.len()
+    }
+
+    /// Returns the innermost function that contains `address`, and its mangled name.
+    pub(crate) fn find(&self, address: u64) -> Option<(&Symbol, &[u8])> {
+        let before =
+            self.symbols.get(..self.symbols.partition_point(|symbol| symbol.address <= address))?;
+        let around = before
+            .iter()
+            .rev()
+            .take(MAX_OVERLAP)
+            .filter(|symbol| symbol.extent().contains(&address));
+        let start = around.clone().next()?.address;
+        around
+            .take_while(|symbol| symbol.address == start)
+            .filter_map(|symbol| {
+                Some((symbol, elf::unversioned(self.strings.get(symbol.name as usize..)?)?))
+            })
+            .min_by_key(|&(symbol, name)| (symbol.local, alias_rank(name)))
+    }
+}
+
+/// Returns a sort key that puts first the alias that programmers write: `malloc` before
+/// `__libc_malloc`.
+pub(crate) fn alias_rank(name: &[u8]) -> (usize, usize, &[u8]) {
+    (name.iter().take_while(|&&byte| byte == b'_').count(), name.len(), name)
+}

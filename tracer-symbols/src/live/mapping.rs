@@ -1,0 +1,50 @@
+//! An executable mapping, the file behind it, and the process that made it.
+
+use std::path::PathBuf;
+
+use crate::address::{Address, FileOffset};
+use crate::untrusted::Pid;
+use tracer_format::schema::Nanos;
+
+/// An executable mapping, as the kernel reports it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Region {
+    pub start: Address,
+    pub size: u64,
+    pub file_offset: FileOffset,
+    /// The path as the process sees it, or a name such as `[vdso]` or `//anon`. It may end in `
+    /// (deleted)`.
+    pub path: PathBuf,
+    pub identity: FileIdentity,
+}
+
+/// The numbers that tell the mapped file from another one at the same path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct FileIdentity {
+    pub major: u32,
+    pub minor: u32,
+    pub inode: u64,
+    /// The generation tells apart the files that have had this inode number. `/proc` does not show
+    /// it, nor does an overlay.
+    pub generation: Option<u32>,
+}
+
+impl FileIdentity {
+    /// Returns whether the two can be the same file. A generation that is not known matches any.
+    pub(crate) fn may_be(&self, other: &Self) -> bool {
+        (self.major, self.minor, self.inode) == (other.major, other.minor, other.inode)
+            && self.generation.zip(other.generation).is_none_or(|(ours, theirs)| ours == theirs)
+    }
+}
+
+/// The process that mapped a region, and when it did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MappingProcess {
+    pub pid: Pid,
+    /// Another process of the same container, through which the file is looked for if this one has
+    /// exited.
+    pub beside: Option<Pid>,
+    /// A hash of the id of the process's container.
+    pub container: Option<u64>,
+    pub ts: Nanos,
+}

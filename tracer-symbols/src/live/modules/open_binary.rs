@@ -1,0 +1,97 @@
+//! A binary that a process has mapped, held open so that it can be read after the process has gone.
+
+use std::fs::{File, Metadata};
+use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use rustix::fs::MemfdFlags;
+
+use super::code_tables::CodeTables;
+use super::inode;
+use crate::binary::debug_file;
+use crate::binary::elf::Elf;
+use crate::live::mapping::Region;
+use crate::live::maps;
+use crate::untrusted::{Pid, Root};
+
+/// The facts that tell one content of a file from the next, when the file is rewritten in place.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct FileVersion {
+    size: u64,
+    modified: (i64, i64),
+    inode: u64,
+    pub generation: Option<u32>,
+    pub build_id: Option<Vec<u8>>,
+}
+
+pub(crate) struct OpenBinary {
+    file: File,
+    /// The root directory in which its debug file is looked for.
+    root: Option<Root>,
+    pub version: FileVersion,
+}
+
+impl FileVersion {
+    fn read(file: &File, metadata: &Metadata) -> Self {
+        let build_id = Elf::read(file).and_then(|elf| elf.build_id(file));
+        let (size, modified) = (metadata.len(), (metadata.mtime(), metadata.mtime_nsec()));
+        Self {
+            size,
+            modified,
+            inode: metadata.ino(),
+            generation: inode::generation(file),
+            build_id,
+        }
+    }
+
+    /// Returns the part of the version that all copies of the file share, such as the copies in the
+    /// containers of one image.
+    pub(crate) fn content(&self) -> Self {
+        match &self.build_id {
+            Some(id) => Self { size: self.size, build_id: Some(id.clone()), ..Self::default() },
+            None => self.clone(),
+        }
+    }
+}
+
+impl OpenBinary {
+    pub(crate) fn new(file: File, root: Option<Root>) -> io::Result<Self> {
+        Ok(Self { version: FileVersion::read(&file, &file.metadata()?), file, root })
+    }
+
+    /// Returns a copy of the recorder's own vdso, if `region` can be the same one.
+    pub(crate) fn vdso(region: &Region) -> Option<Self> {
+        let own = maps::read("/proc/self/maps").into_iter().find(|own| own.path == region.path)?;
+        if own.size < region.size {
+            return None;
+        }
+        let mut image = vec![0; own.size as usize];
+        Pid::own().read_memory(own.start.0, &mut image).ok()?;
+        let mut file = File::from(rustix::fs::memfd_create("vdso", MemfdFlags::CLOEXEC).ok()?);
+        file.write_all(&image).ok()?;
+        Self::new(file, Some(Root::Ours)).ok()
+    }
+
+    /// Returns whether the file is unchanged since it was opened.
+    pub(crate) fn is_intact(&self) -> bool {
+        match self.file.metadata() {
+            Ok(now) => FileVersion::read(&self.file, &now) == self.version,
+            // fuse-overlayfs still reads a deleted image's file, but no longer describes it.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                Elf::read(&self.file).map(|elf| elf.build_id(&self.file)).as_ref()
+                    == Some(&self.version.build_id)
+            }
+            Err(_) => false,
+        }
+    }
+
+    /// Reads the file's tables. `path` is where the process found the file. The caller must check
+    /// `is_intact` afterwards, since the file may change while it is read.
+    pub(crate) fn read(&self, path: &Path) -> Option<CodeTables> {
+        CodeTables::read(&self.file, |elf| {
+            let root = self.root.as_ref()?;
+            debug_file::find(path, &self.file, elf, |path| root.open(path).ok())
+        })
+    }
+}

@@ -1,0 +1,94 @@
+//! Finds the tables of Go's runtime. Stripping does not remove them, but some linkers give them no
+//! section of their own.
+
+use memchr::memmem;
+
+use super::data::StaticData;
+use crate::binary::elf::{self, Section};
+use crate::binary::go_table::{GoTable, MAX_BYTES};
+
+/// A search tries at most this many candidates.
+const MAX_TRIES: usize = 16;
+/// These are indexes of words in `runtime.moduledata`, which begins with a pointer to the table.
+const MODULE_NAMES: u64 = 1;
+const MODULE_TEXT: u64 = 22;
+
+pub(crate) fn table(data: StaticData) -> Option<GoTable> {
+    let mut sections = data.elf.sections_named(data.file, |name| name.ends_with(b".gopclntab"));
+    sections.extend(data.elf.sections_named(data.file, |name| name == b".data.rel.ro"));
+    sections.into_iter().take(2).find_map(|section| {
+        let bytes = contents(data, section)?;
+        // This matches the header after its first byte: the rest of the magic number, and the
+        // padding.
+        let starts =
+            memmem::find_iter(&bytes, b"\xff\xff\xff\0\0").filter_map(|at| at.checked_sub(1));
+        let is_header = |&at: &usize| {
+            matches!(bytes.get(at..at + 8), Some([0xf0 | 0xf1, .., 1 | 4, 8])) && at % 8 == 0
+        };
+        starts.filter(is_header).take(MAX_TRIES).find_map(|at| {
+            let mut table = GoTable::parse(bytes.get(at..)?.to_vec())?;
+            table.text = text(data, section.address.checked_add(at as u64)?)?;
+            // `runtime.goexit` is assembly, so this also shows that the table has the flag for
+            // that.
+            let goexit = table.functions().find(|function| function.name == b"runtime.goexit");
+            goexit.is_some_and(|function| function.is_assembly()).then_some(table)
+        })
+    })
+}
+
+/// Returns the address at which Go's code starts, given the address of the table. Newer releases
+/// store it only in `runtime.moduledata`.
+fn text(data: StaticData, header: u64) -> Option<u64> {
+    let word = |base: u64, index: u64| data.pointer(base.checked_add(8 * index)?);
+    word(header, 3).filter(|&text| text != 0).or_else(|| {
+        let names = header.checked_add(word(header, 4)?)?;
+        let sections = |name: &[u8]| matches!(name, b".go.module" | b".noptrdata");
+        let mut modules = pointers_to(data, header, sections).into_iter();
+        word(modules.find(|&module| word(module, MODULE_NAMES) == Some(names))?, MODULE_TEXT)
+    })
+}
+
+/// Returns the offset of the goroutine's id in `runtime.g`, from the description of that type that
+/// reflection uses.
+pub(crate) fn goid_offset(data: StaticData) -> Option<u32> {
+    let sections = |name: &[u8]| matches!(name, b".rodata" | b".data.rel.ro" | b".go.type");
+    // Each field is described by three words: its name, its type and its offset. A name is a byte
+    // of flags, a length and the letters.
+    let names = find(data, b"\0\x04goid", sections);
+    let fields = names.into_iter().flat_map(|name| pointers_to(data, name, sections));
+    let mut offsets = fields.filter_map(|field| {
+        let word = |index: u64| data.pointer(field.checked_add(8 * index)?);
+        if data.elf.read_loaded(data.file, word(3)?)? != *b"\0\x09schedlink" {
+            return None;
+        }
+        match word(5)?.checked_sub(word(2)?)? {
+            8 => word(2),
+            // Go 1.18 keeps a flag in the lowest bit.
+            16 => word(2).map(|offset| offset >> 1),
+            _ => None,
+        }
+    });
+    offsets.next().filter(|&first| offsets.all(|other| other == first))?.try_into().ok()
+}
+
+fn pointers_to(data: StaticData, target: u64, sections: impl Fn(&[u8]) -> bool) -> Vec<u64> {
+    let relocated = data.relocations.iter().filter(|each| each.value == target);
+    let mut found = find(data, &target.to_le_bytes(), sections);
+    found.extend(relocated.take(MAX_TRIES).map(|each| each.address));
+    found
+}
+
+/// Returns the addresses at which the bytes `wanted` occur in these sections.
+fn find(data: StaticData, wanted: &[u8], sections: impl Fn(&[u8]) -> bool) -> Vec<u64> {
+    let mut found = Vec::new();
+    for section in data.elf.sections_named(data.file, sections).into_iter().take(3) {
+        let bytes = contents(data, section).unwrap_or_default();
+        let places = memmem::find_iter(&bytes, wanted).take(MAX_TRIES);
+        found.extend(places.map(|at| section.address.wrapping_add(at as u64)));
+    }
+    found
+}
+
+fn contents(data: StaticData, section: &Section) -> Option<Vec<u8>> {
+    elf::read_at(data.file, section.offset, section.size.min(MAX_BYTES))
+}

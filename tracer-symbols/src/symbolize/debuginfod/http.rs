@@ -1,0 +1,147 @@
+//! Downloads one URL to a temporary file, within limits on time and size.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use ureq::http::StatusCode;
+use ureq::tls::{Certificate, RootCerts, TlsConfig};
+use ureq::{Agent, Timeout};
+
+use super::settings::Settings;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_REDIRECTS: u32 = 50;
+/// A server that stays below this rate for the whole timeout counts as stalled.
+const MIN_BYTES_PER_SECOND: f64 = 1000.0;
+
+pub(super) enum Download {
+    File(File),
+    NotFound,
+    TooLarge,
+}
+
+pub(super) struct Http {
+    agent: Agent,
+    timeout: Option<Duration>,
+    max_size: u64,
+}
+
+impl Http {
+    pub(super) fn new(settings: &Settings) -> Self {
+        #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+        resolve_without_nss_modules();
+        let roots = rustls_native_certs::load_native_certs().certs;
+        let roots = roots.iter().map(|root| Certificate::from_der(root).to_owned());
+        // rustls deprecates this provider because it has no post-quantum key exchange. The other one,
+        // aws-lc, is a large C library, and what is fetched here is rarely a long-lived secret.
+        #[allow(deprecated)]
+        let provider = rustls::crypto::ring::default_provider();
+        let tls = TlsConfig::builder()
+            .root_certs(RootCerts::Specific(Arc::new(roots.collect())))
+            .unversioned_rustls_crypto_provider(Arc::new(provider));
+        let config = Agent::config_builder()
+            .tls_config(tls.build())
+            .proxy(settings.proxy.clone())
+            .user_agent(concat!("tracer/", env!("CARGO_PKG_VERSION")))
+            .http_status_as_error(false)
+            .max_redirects(MAX_REDIRECTS)
+            // An idle connection that the server closes just as it is reused would count as a failure.
+            .max_idle_connections(0)
+            .timeout_resolve(Some(CONNECT_TIMEOUT))
+            .timeout_connect(Some(CONNECT_TIMEOUT))
+            .timeout_recv_response(settings.timeout)
+            .timeout_per_read(settings.timeout)
+            .timeout_global(settings.max_time);
+        Self {
+            agent: config.build().into(),
+            timeout: settings.timeout,
+            max_size: settings.max_size,
+        }
+    }
+
+    /// An error means that the server cannot be used, whichever file it is asked for.
+    pub(super) fn get(&self, url: &str) -> Result<Download> {
+        let scheme = url.split("://").next().unwrap_or_default().to_ascii_lowercase();
+        ensure!(matches!(&*scheme, "http" | "https"), "only http and https URLs are supported");
+        let response = self.agent.get(url).call().map_err(explain)?;
+        match response.status() {
+            StatusCode::OK => {}
+            StatusCode::NOT_FOUND => return Ok(Download::NotFound),
+            status => bail!("it answered {status}"),
+        }
+        let body = response.into_body();
+        if body.content_length().is_some_and(|length| length > self.max_size) {
+            return Ok(Download::TooLarge);
+        }
+        let mut file = tempfile::tempfile().context("cannot create a temporary file")?;
+        let (body, timeout) = (body.into_reader(), self.timeout);
+        let body = MinimumRate { body, timeout, since: Instant::now(), bytes: 0 };
+        let size = io::copy(&mut body.take(self.max_size.saturating_add(1)), &mut file)
+            .map_err(|error| explain(error.into()))
+            .context("the download did not finish")?;
+        Ok(if size > self.max_size { Download::TooLarge } else { Download::File(file) })
+    }
+}
+
+/// Adds the remedy to an error, where there is one.
+fn explain(error: ureq::Error) -> anyhow::Error {
+    match error {
+        ureq::Error::Timeout(Timeout::Resolve | Timeout::Connect) => {
+            anyhow!("it could not be reached in {} s", CONNECT_TIMEOUT.as_secs())
+        }
+        ureq::Error::Timeout(Timeout::Global) => {
+            anyhow!("it took too long; raise DEBUGINFOD_MAXTIME")
+        }
+        ureq::Error::Timeout(_) => {
+            anyhow!("it stalled; raise DEBUGINFOD_TIMEOUT if it is only slow")
+        }
+        ureq::Error::Io(error) => match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+            Some(rustls::Error::InvalidCertificate(_)) => {
+                anyhow!("{error}; SSL_CERT_FILE can name other root certificates")
+            }
+            _ => error.into(),
+        },
+        error => error.into(),
+    }
+}
+
+/// Times out a body that trickles in. ureq's own timeout starts again with every byte.
+struct MinimumRate<R> {
+    body: R,
+    timeout: Option<Duration>,
+    /// The start of the current interval, and the bytes that have arrived in it.
+    since: Instant,
+    bytes: u64,
+}
+
+impl<R: Read> Read for MinimumRate<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let read = self.body.read(buffer)?;
+        self.bytes += read as u64;
+        let elapsed = self.since.elapsed();
+        if read > 0 && self.timeout.is_some_and(|timeout| elapsed >= timeout) {
+            if (self.bytes as f64) < MIN_BYTES_PER_SECOND * elapsed.as_secs_f64() {
+                return Err(ureq::Error::Timeout(Timeout::RecvBody).into_io());
+            }
+            (self.since, self.bytes) = (Instant::now(), 0);
+        }
+        Ok(read)
+    }
+}
+
+/// Makes glibc look host names up only in `/etc/hosts` and DNS, which are built into it. Any other
+/// source in `nsswitch.conf` would load one of the host's modules, which can crash a static binary.
+#[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+#[allow(unsafe_code)]
+fn resolve_without_nss_modules() {
+    use std::ffi::{c_char, c_int};
+
+    unsafe extern "C" {
+        fn __nss_configure_lookup(database: *const c_char, sources: *const c_char) -> c_int;
+    }
+    // SAFETY: the declaration is that of `<nss.h>`, and both strings are static and end in a zero.
+    unsafe { __nss_configure_lookup(c"hosts".as_ptr(), c"files dns".as_ptr()) };
+}

@@ -1,0 +1,74 @@
+//! Reads the client's settings from the environment variables that elfutils defines.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ureq::Proxy;
+
+const DEFAULT_TIMEOUT_SECONDS: i64 = 90;
+const DEFAULT_MAX_SECONDS: i64 = 3600;
+const DEFAULT_MAX_SIZE: i64 = 16 << 30;
+
+pub(crate) struct Settings {
+    pub urls: Vec<String>,
+    /// The cache's directory. There is none for a user without a home.
+    pub cache: Option<PathBuf>,
+    /// How long a server may be silent or nearly so.
+    pub timeout: Option<Duration>,
+    /// How long one download may take in all, with its redirects.
+    pub max_time: Option<Duration>,
+    pub max_size: u64,
+    pub proxy: Option<Proxy>,
+    /// Each message names a variable whose value was ignored.
+    pub faults: Vec<String>,
+}
+
+impl Settings {
+    pub(crate) fn from_env() -> Self {
+        Self { proxy: Proxy::try_from_env(), ..Self::read(|name| std::env::var_os(name)) }
+    }
+
+    /// Reads all but the proxy. An empty variable counts as unset.
+    pub(super) fn read(variable: impl Fn(&str) -> Option<OsString>) -> Self {
+        let variable = |name: &str| variable(name).filter(|value| !value.is_empty());
+        let path = |name| variable(name).map(PathBuf::from);
+        let cache = path("DEBUGINFOD_CACHE_PATH").or_else(|| {
+            let base = path("XDG_CACHE_HOME").or_else(|| Some(path("HOME")?.join(".cache")));
+            Some(base?.join("debuginfod_client"))
+        });
+
+        // As in elfutils, zero or less means that there is no limit.
+        let mut faults = Vec::new();
+        let mut limit = |name: &str, default: i64| {
+            let value = variable(name).map_or(default, |text| {
+                text.to_string_lossy().trim().parse().unwrap_or_else(|_| {
+                    faults.push(format!("{name} is not a whole number, so {default} is used"));
+                    default
+                })
+            });
+            u64::try_from(value).ok().filter(|&value| value > 0)
+        };
+        // A longer time would overflow when it is added to the clock.
+        let seconds = |seconds: u64| Duration::from_secs(seconds.min(u32::MAX.into()));
+        Self {
+            urls: urls(&variable("DEBUGINFOD_URLS").unwrap_or_default().to_string_lossy()),
+            cache,
+            timeout: limit("DEBUGINFOD_TIMEOUT", DEFAULT_TIMEOUT_SECONDS).map(seconds),
+            max_time: limit("DEBUGINFOD_MAXTIME", DEFAULT_MAX_SECONDS).map(seconds),
+            max_size: limit("DEBUGINFOD_MAXSIZE", DEFAULT_MAX_SIZE).unwrap_or(u64::MAX),
+            proxy: None,
+            faults,
+        }
+    }
+}
+
+fn urls(list: &str) -> Vec<String> {
+    // elfutils allows its signature policies, such as `ima:ignore`, among the URLs.
+    let urls = list.split_whitespace().filter(|url| !url.starts_with("ima:"));
+    let with_scheme = |url: &str| {
+        let scheme = if url.contains("://") { "" } else { "http://" };
+        format!("{scheme}{}", url.trim_end_matches('/'))
+    };
+    urls.map(with_scheme).collect()
+}
