@@ -121,26 +121,29 @@ impl Elf {
         })
     }
 
-    /// Finds the build id in the note segments, as the kernel's `build_id_parse` does.
+    /// Finds the build id in the note segments, as the kernel's `build_id_parse` does. A file that
+    /// `dwz` shares between debug files has no segments, so there the note sections are read.
     pub(crate) fn build_id(&self, file: &File) -> Option<Vec<u8>> {
-        self.segments.iter().filter(|segment| segment.kind == elf::PT_NOTE).take(16).find_map(
-            |segment| {
-                let bytes = read_at(file, segment.offset, segment.size.min(MAX_NOTES))?;
-                // Notes have the same layout in 32-bit and 64-bit files.
-                let mut notes =
-                    NoteIterator::<Header64>::new(Endianness::Little, segment.align, &bytes)
-                        .ok()?;
-                while let Some(note) = notes.next().ok()? {
-                    if note.name() == elf::ELF_NOTE_GNU
-                        && note.n_type(Endianness::Little) == elf::NT_GNU_BUILD_ID
-                        && (1..=MAX_BUILD_ID).contains(&note.desc().len())
-                    {
-                        return Some(note.desc().to_vec());
-                    }
+        let segments = self.segments.iter().filter(|segment| segment.kind == elf::PT_NOTE);
+        let sections = self.sections.iter();
+        let sections = sections.filter(|it| self.segments.is_empty() && it.kind == elf::SHT_NOTE);
+        let segments = segments.map(|segment| (segment.offset, segment.size, segment.align));
+        let notes = segments.chain(sections.map(|section| (section.offset, section.size, 4)));
+        notes.take(16).find_map(|(offset, size, align)| {
+            let bytes = read_at(file, offset, size.min(MAX_NOTES))?;
+            // Notes have the same layout in 32-bit and 64-bit files.
+            let mut notes =
+                NoteIterator::<Header64>::new(Endianness::Little, align, &bytes).ok()?;
+            while let Some(note) = notes.next().ok()? {
+                if note.name() == elf::ELF_NOTE_GNU
+                    && note.n_type(Endianness::Little) == elf::NT_GNU_BUILD_ID
+                    && (1..=MAX_BUILD_ID).contains(&note.desc().len())
+                {
+                    return Some(note.desc().to_vec());
                 }
-                None
-            },
-        )
+            }
+            None
+        })
     }
 
     fn loaded(&self) -> impl Iterator<Item = &Segment> {

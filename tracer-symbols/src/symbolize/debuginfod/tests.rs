@@ -120,6 +120,16 @@ fn a_download_is_cached_and_needs_no_server_the_next_time() {
 }
 
 #[test]
+fn a_file_without_segments_is_accepted_as_those_of_dwz_must_be() {
+    let object = Program::compile(MAIN, "-g -r -Wl,--build-id=0xabcd0123");
+    let (cache, object) = (Cache::new(), fs::read(&object.path).unwrap());
+    let server = serve(vec![reply("200 OK", &object)]);
+    let mut client = Client::new(cache.settings(&server.url));
+    assert!(client.fetch(&ID, "debuginfo").is_some(), "{:?}", client.faults);
+    assert!(fs::read(cache.entry()).unwrap() == object);
+}
+
+#[test]
 fn a_404_is_no_fault_and_the_next_server_is_asked() {
     let (cache, first) = (Cache::new(), serve(vec![reply("404 Not Found", b"no"); 2]));
     let mut client = Client::new(cache.settings(&first.url));
