@@ -112,7 +112,7 @@ impl Elf {
                 header.e_phnum(e).into(),
                 segment,
             )?,
-            // A program runs without its section headers.
+            // A program can run without section headers, so they may be missing or wrong.
             sections: read_array(file, header.e_shoff(e).into(), header.e_shnum(e).into(), section)
                 .unwrap_or_default(),
             section_names: header.e_shstrndx(e).into(),

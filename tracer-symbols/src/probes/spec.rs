@@ -21,7 +21,7 @@ pub struct Spec {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Target {
-    /// A name, or else a glob.
+    /// A function's name, which is tried as a glob if no function has it.
     Function(String),
     Offset(u64),
     Static {

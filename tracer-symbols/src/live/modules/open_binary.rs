@@ -77,7 +77,7 @@ impl OpenBinary {
     pub(crate) fn is_intact(&self) -> bool {
         match self.file.metadata() {
             Ok(now) => FileVersion::read(&self.file, &now) == self.version,
-            // fuse-overlayfs still reads a deleted image's file, but no longer describes it.
+            // fuse-overlayfs can still read a file of a deleted image, but fails `stat` on it.
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 Elf::read(&self.file).map(|elf| elf.build_id(&self.file)).as_ref()
                     == Some(&self.version.build_id)

@@ -8,7 +8,7 @@ use super::sites;
 use crate::probes::image::Image;
 use crate::probes::site::{Exit, Site};
 
-/// The linker drops the second from a program that never calls it.
+/// The linker drops `runtime.Goexit` from a program that never calls it.
 const FUNCTIONS: [&[u8]; 2] = [b"runtime.gopanic", b"runtime.Goexit"];
 
 pub(crate) fn unwinding_sites(image: &Image) -> Result<Vec<Site>> {

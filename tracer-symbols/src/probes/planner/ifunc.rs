@@ -60,7 +60,7 @@ fn choices(image: &Image, resolver: &Range<u64>, mapped_by: &[(Pid, Region)]) ->
             let mut bytes = [0; 8];
             pid.read_memory(slot.wrapping_add(bias), &mut bytes).ok()?;
             let start = u64::from_le_bytes(bytes).wrapping_sub(bias);
-            // The process may have written anything there.
+            // The process may have written anything in the slot.
             image.extent_from(start).map(|_| start).filter(|&start| start != resolver.start)
         })
     };
