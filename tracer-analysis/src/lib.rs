@@ -4,12 +4,14 @@
 //! for tasks, stacks and its own result.
 
 mod ahead;
+mod blocked;
 mod calls;
 pub mod charts;
 mod clock;
 mod command;
 mod containers;
 mod counters;
+mod critical_path;
 mod delay;
 pub mod diff;
 mod distribution;
@@ -28,7 +30,9 @@ mod retries;
 pub mod script;
 mod selection;
 mod split;
+mod stack_index;
 pub mod stalls;
+mod subject;
 mod tasks;
 mod throttles;
 mod titles;

@@ -1,4 +1,5 @@
-//! Traces for tests, written as each thread's waits. Whenever a thread does not wait, it runs on a CPU of its own.
+//! Builds traces for tests from each thread's waits. Whenever a thread does not wait, it runs on a
+//! CPU of its own.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -16,6 +17,15 @@ use tracer_format::store::Trace;
 pub const US: Nanos = 1000;
 pub const MS: Nanos = 1000 * US;
 
+/// Returns `wide` if the environment has `TRACER_TEST_FULL=1`, and otherwise `quick`.
+pub fn quick_or_wide<T>(quick: T, wide: T) -> T {
+    if std::env::var_os("TRACER_TEST_FULL").is_some_and(|value| value == "1") {
+        wide
+    } else {
+        quick
+    }
+}
+
 /// What ends a wait.
 #[derive(Clone, Copy)]
 pub enum By {
@@ -31,12 +41,12 @@ pub enum By {
 pub struct Script {
     pub rows: Rows,
     stacks: IndexSet<String>,
-    /// By thread, unless it has exited: up to when its rows go.
+    /// By thread that has not exited: the time up to which it has rows.
     now: BTreeMap<i64, Nanos>,
 }
 
 impl Script {
-    /// Threads 1, 2 and so on, each a process.
+    /// Creates threads 1, 2 and so on, each in a process of its own.
     pub fn new(names: &[&str]) -> Self {
         let mut script = Self::default();
         for (id, name) in (1..).zip(names) {
@@ -50,7 +60,8 @@ impl Script {
         StackId(self.stacks.insert_full(frames.into()).0 as i64 + 1)
     }
 
-    /// `place` is the system call and the stack, as in `read: query; main`, or `stopped`.
+    /// Adds a wait. `place` is the system call and the stack, as in `read: query; main`, or else
+    /// `stopped`.
     pub fn waits(&mut self, thread: i64, time: Range<Nanos>, place: &str, by: By) -> &mut Self {
         let (syscall, frames) = place.split_once(": ").unwrap_or((place, ""));
         let reason = match syscall {
@@ -83,7 +94,7 @@ impl Script {
         self.push(thread, if syscall == "stopped" { stopped } else { row })
     }
 
-    /// It is preempted, and waits for the CPU of `holder`.
+    /// Adds a wait in which the thread is preempted, and queues for the CPU of `holder`.
     pub fn queues(&mut self, thread: i64, time: Range<Nanos>, holder: i64) -> &mut Self {
         let row = wait(thread, time.start, time.end, None, time.end - time.start);
         self.push(
@@ -134,7 +145,7 @@ impl Script {
         Rows { stacks, frames, ..script.rows }
     }
 
-    /// The trace lasts as long as the first of the two.
+    /// Stores and opens the trace. Its files exist until the `Stored` is dropped.
     pub fn open(&self, end: Nanos) -> (Stored, Selection) {
         let stored = Stored::new(self.rows(end), end, json!({}));
         let trace = Trace::open(Some(&stored.path())).unwrap();

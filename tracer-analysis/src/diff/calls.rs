@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 
 use super::percentiles::rank;
-use super::statistics::Scatter;
+use super::statistics::RunningVariance;
 use crate::distribution::{Distribution, Distributions};
 use crate::{Loss, Selection, add, calls};
 use tracer_format::schema::{Call, Class, Ended, GapReason, Name, Nanos};
@@ -13,32 +13,33 @@ use tracer_format::schema::{Call, Class, Ended, GapReason, Name, Nanos};
 #[derive(Default)]
 pub struct Calls {
     pub functions: BTreeMap<Name, CallTimes>,
-    /// How many records were lost, of any function. Infinite if that is unknown.
+    /// The number of lost records of any function. It is infinite if that is unknown.
     pub lost: f64,
-    /// How many `--min-duration` left out, of any function.
+    /// The number of calls of any function that `--min-duration` left out.
     pub short: u64,
     /// The recorder's `--min-duration`.
     pub min_duration: Option<Nanos>,
-    /// What the recorder was told to probe, without the binaries, which may differ.
+    /// The functions that the recorder was told to probe, without their binaries, which may differ.
     pub probes: Vec<String>,
 }
 
 #[derive(Default)]
 pub struct CallTimes {
-    /// With recursion counted once.
+    /// The time in the function, with recursion counted once.
     pub total: Nanos,
-    /// Of those that ended.
-    pub scatter: Scatter,
-    /// Of those that ended, and those in `overdue`.
+    /// The durations of the calls that ended.
+    pub finished: RunningVariance,
+    /// The durations of the calls that ended, and of those in `overdue`.
     pub durations: Distribution,
-    /// For how long each call was seen that outlasted the median and was not seen to end. One that
-    /// the end of the trace cut sooner is like any other.
+    /// The time seen of each call that outlasted the median and was not seen to end. A call that
+    /// the end of the trace cut sooner is unremarkable.
     pub overdue: Vec<Nanos>,
-    /// How many an exception or an exit passed through.
+    /// The number of calls that an exception or an exit unwound.
     pub unwound: u64,
-    /// Of the calls whose time on a CPU is known: that time, and the rest.
-    pub on_cpu: Scatter,
-    pub off_cpu: Scatter,
+    /// The CPU time of the calls for which it is known.
+    pub on_cpu: RunningVariance,
+    /// The rest of the time of those calls.
+    pub off_cpu: RunningVariance,
 }
 
 impl CallTimes {
@@ -46,8 +47,8 @@ impl CallTimes {
         self.durations.at_rank(rank(self.durations.count(), percent))
     }
 
-    /// Whether a call that has not ended has taken over twice as long as any of `other`'s.
-    pub fn hangs_beside(&self, other: &mut Self) -> bool {
+    /// Returns whether a call that has not ended has taken over twice as long as any of `other`'s.
+    pub fn hangs_compared_to(&self, other: &mut Self) -> bool {
         let longest = other.percentile(100).unwrap_or(Nanos::MAX);
         self.overdue.iter().any(|&dur| dur / 2 > longest)
     }
@@ -64,7 +65,8 @@ impl Calls {
         let mut durations = Distributions::new();
         for call in selection.rows::<Call>() {
             let call = call?;
-            // A trace that does not say for how long a call was seen has it open until its own end.
+            // If the trace does not say for how long a call was seen, the call is open until the
+            // trace ends.
             let until_end = window.trace.end.saturating_sub(call.ts);
             let is_open = call.ended != Ended::Unwound && call.ts > window.trace.start;
             let dur = call.min_known_dur().unwrap_or(if is_open { until_end } else { 0 }).max(0);
@@ -75,7 +77,7 @@ impl Calls {
             }
             let times = this.functions.entry(call.function.clone()).or_default();
             if call.dur.is_some() {
-                times.scatter.add(dur);
+                times.finished.add(dur);
                 durations.add(call.function, dur);
                 if let Some(cpu) = call.cpu_dur.map(|cpu| cpu.clamp(0, dur)) {
                     times.on_cpu.add(cpu);

@@ -8,10 +8,10 @@ use crate::Selection;
 use crate::command::Launched;
 use tracer_format::schema::Nanos;
 
-/// Of a command that exited, in a window that holds all of it.
+/// The run of a command that exited, in a window that holds all of it.
 #[derive(Clone, Copy)]
 pub struct CommandRun {
-    /// From its exec to its exit.
+    /// The time from the command's exec to its exit.
     pub dur: Nanos,
 }
 
@@ -19,7 +19,7 @@ pub struct CommandRun {
 pub enum Ending {
     Exit(i32),
     Signal(i32),
-    /// It outlived the recording.
+    /// The command outlived the recording.
     Unfinished,
 }
 
@@ -33,7 +33,8 @@ impl fmt::Display for Ending {
     }
 }
 
-/// No ending if there was no command, or the window stops short of both its end and the trace's.
+/// Returns the command's run and its ending. There is no ending if there was no command, or if the
+/// window stops short of both the command's end and the trace's.
 pub fn ending(selection: &Selection) -> Result<(Option<CommandRun>, Option<Ending>)> {
     let window = &selection.window;
     let Some(Launched { exec, end, .. }) = Launched::find(selection)? else {

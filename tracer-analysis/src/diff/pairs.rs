@@ -1,61 +1,63 @@
-//! Lines up what the two sides measured, each pair with what chance and loss can do to it.
+//! Lines up what the two sides measured, and notes what chance and loss can do to each pair.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::calls::{CallTimes, Calls};
-use super::side::{Profile, RUNQ, Schedule, Side, THROTTLED, Waited};
-use super::{Doubt, Kind, Measure, Subject};
+use super::row::{Both, Doubt, Kind, Measure, RUNQ, RowKey, THROTTLED};
+use super::side::{Profile, Schedule, Side, WaitSum};
 use tracer_format::schema::{Name, Nanos};
 
-/// Before and after.
-pub type Both<T> = [T; 2];
-
 pub struct Pair {
-    pub subject: Subject,
+    pub key: RowKey,
     pub values: Both<Nanos>,
-    /// The samples, waits or calls behind each.
+    /// The number of samples, waits or calls behind each value.
     pub counts: Option<Both<u64>>,
-    pub error: Error,
-    /// How much more each could be, were nothing lost.
+    pub error: Uncertainty,
+    /// The amount by which each value could be larger if nothing were lost.
     pub hidden: Both<f64>,
-    /// The same, had its stacks been as good as the other side's.
+    /// The amount by which each value could be larger if its stacks were as good as the other
+    /// side's.
     pub obscured: Both<f64>,
-    /// A call that has not ended could make it any larger.
+    /// A call that has not ended could make the value any larger.
     pub is_lower_bound: Both<bool>,
-    /// What it is a part of. A change that is tiny beside that is not worth a word.
+    /// The total that the values are part of. A change that is tiny beside it is not reported.
     pub whole: Nanos,
-    /// Why it cannot be compared at all.
-    pub void: Option<Doubt>,
+    /// Why the values cannot be compared at all, if they cannot.
+    pub incomparable: Option<Doubt>,
 }
 
-pub enum Error {
+/// What is known of the sampling error of a pair.
+pub enum Uncertainty {
     None,
-    /// Of the difference.
+    /// The variance of the difference.
     Variance(f64),
     /// The variance of each side's sum, from its own terms.
-    Scatter(Both<f64>),
-    /// If the sampled time in all is taken as it came, the error of a function's `share` of it,
-    /// and how much of the difference is due to how it came. Never more than the plain `variance`.
+    PerSide(Both<f64>),
+    /// The variances of a function's sampled time, when the total CPU time is known exactly.
+    /// `share` is that of the function's share, with the total of the samples taken as it came.
+    /// `drift` is the part of the difference that is due to the error of that total. Together they
+    /// never give more than the plain `variance` does.
     Sampled {
         variance: f64,
         share: f64,
         drift: f64,
     },
+    /// The error of this percentile comes from the ranks of the calls.
     Percentile(u8),
 }
 
 impl Pair {
     fn new(kind: Kind, name: Option<&str>, measure: Measure, values: Both<Nanos>) -> Self {
         Self {
-            subject: Subject { kind, name: name.map(Into::into), measure },
+            key: RowKey { kind, name: name.map(Into::into), measure },
             values: values.map(|value| value.max(0)),
             counts: None,
-            error: Error::None,
+            error: Uncertainty::None,
             hidden: [0.0; 2],
             obscured: [0.0; 2],
             is_lower_bound: [false; 2],
             whole: 0,
-            void: None,
+            incomparable: None,
         }
     }
 }
@@ -88,7 +90,7 @@ fn both<T>([before, after]: Both<Option<T>>) -> Option<Both<T>> {
     Some([before?, after?])
 }
 
-/// What one side lacks is nothing there.
+/// Pairs the values of two maps by key. A key that one side lacks has the default value there.
 fn joined<K: Ord, V: Copy + Default>(
     maps: Both<&BTreeMap<K, V>>,
 ) -> impl Iterator<Item = (&K, Both<V>)> {
@@ -97,6 +99,7 @@ fn joined<K: Ord, V: Copy + Default>(
         .map(move |key| (key, maps.map(|map| map.get(key).copied().unwrap_or_default())))
 }
 
+/// Adds the pairs that come from runs and waits.
 fn scheduled(sides: Both<&Schedule>, dur: Nanos, pairs: &mut Vec<Pair>) {
     let totals = sides.map(|side| side.cpu);
     let cpu = |kind, name, values| Pair {
@@ -104,9 +107,9 @@ fn scheduled(sides: Both<&Schedule>, dur: Nanos, pairs: &mut Vec<Pair>) {
         whole: totals[0].max(totals[1]),
         ..Pair::new(kind, name, Measure::Cpu, values)
     };
-    let waited = |kind, name, measure, waits: Both<Waited>| Pair {
+    let waited = |kind, name, measure, waits: Both<WaitSum>| Pair {
         counts: Some(waits.map(|waits| waits.count)),
-        error: Error::Scatter(waits.map(|waits| waits.variance)),
+        error: Uncertainty::PerSide(waits.map(|waits| waits.variance)),
         hidden: sides.map(|side| side.hidden_waits),
         whole: dur,
         ..Pair::new(kind, name, measure, waits.map(|waits| waits.sum))
@@ -133,19 +136,22 @@ fn scheduled(sides: Both<&Schedule>, dur: Nanos, pairs: &mut Vec<Pair>) {
     }
 }
 
+/// Adds the pairs that come from samples.
 fn sampled(sides: Both<&Profile>, schedules: Option<Both<&Schedule>>, pairs: &mut Vec<Pair>) {
-    // A side without samples has not shown what one is worth there.
+    // A side without samples does not show how much time one stands for, so it takes the other's
+    // weight.
     let weights = [0, 1].map(|side| sides[side].weight().or(sides[1 - side].weight()));
     let Some(weights) = both(weights) else { return };
     let (all, hidden) = (sides.map(|side| side.all.sum), sides.map(|side| side.hidden));
-    // Poisson's, were the time the larger of the two on both sides. With each side's own time, a
-    // function that a coarse profile happened to miss would seem to be known exactly.
+    // This is the Poisson variance, with the larger of the two times on both sides. With each
+    // side's own time, a function that a coarse profile happened to miss would seem to be known
+    // exactly.
     let variance =
         |values: Both<Nanos>| values[0].max(values[1]) as f64 * (weights[0] + weights[1]);
     if schedules.is_none() {
         pairs.push(Pair {
             counts: Some(sides.map(|side| side.all.count)),
-            error: Error::Variance(variance(all)),
+            error: Uncertainty::Variance(variance(all)),
             hidden,
             ..Pair::new(Kind::Total, None, Measure::Cpu, all)
         });
@@ -153,13 +159,13 @@ fn sampled(sides: Both<&Profile>, schedules: Option<Both<&Schedule>>, pairs: &mu
     let exact = schedules.filter(|both| both.iter().all(|side| side.hidden_cpu == 0.0));
     let error = |values: Both<Nanos>| {
         let Some(exact) = exact.filter(|_| all[0].min(all[1]) > 0) else {
-            return Error::Variance(variance(values));
+            return Uncertainty::Variance(variance(values));
         };
         let [values_f, all] = [values, all].map(|both| both.map(|value| value as f64));
-        // With two samples added, so that a share of 100% still has an error.
+        // Two samples are added, so that a share of 100% still has an error.
         let rest = [0, 1].map(|side| 1.0 - values_f[side] / (all[side] + 2.0 * weights[side]));
         let excess = [0, 1].map(|side| values_f[side] * (1.0 - exact[side].cpu as f64 / all[side]));
-        Error::Sampled {
+        Uncertainty::Sampled {
             variance: variance(values),
             share: variance(values) * rest[0].max(rest[1]).max(0.0),
             drift: (excess[1] - excess[0]).abs(),
@@ -172,19 +178,19 @@ fn sampled(sides: Both<&Profile>, schedules: Option<Both<&Schedule>>, pairs: &mu
     };
     let cut_short = beyond_other(sides.map(|side| side.incomplete));
     for (name, times) in joined(sides.map(|side| &side.functions)) {
-        let row = sides.iter().find_map(|side| side.nameless_rows.get(name));
-        let nameless = sides.map(|side| row.and_then(|row| side.functions.get(row)));
-        let nameless = nameless.map(|times| times.copied().unwrap_or_default());
+        let row = sides.iter().find_map(|side| side.unnamed_rows.get(name));
+        let unnamed = sides.map(|side| row.and_then(|row| side.functions.get(row)));
+        let unnamed = unnamed.map(|times| times.copied().unwrap_or_default());
         let obscured = |measure| match measure {
-            Measure::Own => beyond_other(nameless.map(|it| it.own)),
+            Measure::Own => beyond_other(unnamed.map(|it| it.own)),
             _ => {
-                let unnamed = beyond_other(nameless.map(|it| it.total));
+                let unnamed = beyond_other(unnamed.map(|it| it.total));
                 [0, 1].map(|side| unnamed[side].max(cut_short[side]))
             }
         };
         let own = (Measure::Own, times.map(|it| it.own), times.map(|it| it.own_samples));
         let total = (Measure::Total, times.map(|it| it.total), times.map(|it| it.total_samples));
-        // For a function that calls none, the two are one.
+        // Self time and total time are the same for a function that calls no other.
         let measures = [(own.2 != [0, 0]).then_some(own), (total.2 != own.2).then_some(total)];
         pairs.extend(measures.into_iter().flatten().map(|(measure, values, counts)| Pair {
             counts: Some(counts),
@@ -197,6 +203,7 @@ fn sampled(sides: Both<&Profile>, schedules: Option<Both<&Schedule>>, pairs: &mu
     }
 }
 
+/// Adds the pairs that come from probed calls.
 fn probed(mut sides: Both<&mut Calls>, pairs: &mut Vec<Pair>) {
     let names: BTreeSet<Name> =
         sides.iter().flat_map(|side| side.functions.keys().cloned()).collect();
@@ -208,7 +215,8 @@ fn probed(mut sides: Both<&mut Calls>, pairs: &mut Vec<Pair>) {
         let mut times: Both<&mut CallTimes> =
             sides.each_mut().map(|side| side.functions.entry(name.clone()).or_default());
         let counts = times.each_ref().map(|times| times.durations.count());
-        // Some programs throw all the time, so only those beyond the other side's share count.
+        // Some programs throw all the time, so only the unwound calls beyond the other side's share
+        // count.
         let unwound = [0, 1].map(|side| {
             let [own, other] = [side, 1 - side].map(|side| times[side].unwound as f64);
             let expected = other * counts[side] as f64 / counts[1 - side].max(1) as f64;
@@ -216,7 +224,7 @@ fn probed(mut sides: Both<&mut Calls>, pairs: &mut Vec<Pair>) {
         });
         let hangs = {
             let [before, after] = &mut times;
-            [before.hangs_beside(after), after.hangs_beside(before)]
+            [before.hangs_compared_to(after), after.hangs_compared_to(before)]
         };
         let pair = |measure, percent: u8, values, error, unfinished: Both<usize>| {
             // Missing calls may all be slow ones, so they must be few beside those above the percentile.
@@ -236,9 +244,9 @@ fn probed(mut sides: Both<&mut Calls>, pairs: &mut Vec<Pair>) {
                     Doubt::Unfinished,
                 ),
             ];
-            let void = doubts.into_iter().find_map(|(holds, doubt)| holds.then_some(doubt));
+            let incomparable = doubts.into_iter().find_map(|(holds, doubt)| holds.then_some(doubt));
             let pair = Pair::new(Kind::Call, Some(&name), measure, values);
-            Pair { counts: Some(counts), error, void, ..pair }
+            Pair { counts: Some(counts), error, incomparable, ..pair }
         };
         for (measure, percent) in [(Measure::P50, 50), (Measure::P99, 99)] {
             if let Some(values) = both(times.each_mut().map(|times| times.percentile(percent))) {
@@ -247,12 +255,12 @@ fn probed(mut sides: Both<&mut Calls>, pairs: &mut Vec<Pair>) {
                 pairs.push(Pair {
                     // But a hang keeps its thread from making the calls that would have moved it.
                     is_lower_bound: [is_open[0], is_open[1] || hangs[1]],
-                    ..pair(measure, percent, values, Error::Percentile(percent), [0; 2])
+                    ..pair(measure, percent, values, Uncertainty::Percentile(percent), [0; 2])
                 });
             }
         }
         let overdue = times.each_ref().map(|times| times.overdue.len());
-        let error = Error::Scatter(times.each_ref().map(|times| times.scatter.variance()));
+        let error = Uncertainty::PerSide(times.each_ref().map(|times| times.finished.variance()));
         let totals = times.map(|times| times.total);
         pairs.push(Pair {
             is_lower_bound: hangs,

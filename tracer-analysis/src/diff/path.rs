@@ -1,37 +1,36 @@
-//! Where the launched command's wall time went: along its critical path, which idle threads are not on.
+//! Sums the launched command's wall time along its critical path, on which idle threads never are.
 
 use std::collections::BTreeMap;
 
 use anyhow::Result;
 
-use super::side::{RUNQ, THROTTLED};
-use crate::explain::{self, Subject, ThreadState};
+use super::row::{RUNNING, RUNQ, STOPPED, THROTTLED, UNKNOWN};
+use crate::critical_path::{ThreadState, critical_path};
+use crate::retries::Sites;
+use crate::subject::Subject;
 use crate::{Selection, add};
 use tracer_format::schema::{Class, Nanos, WaitReason};
 
-pub const RUNNING: &str = "running";
-pub const STOPPED: &str = "stopped";
-pub const UNKNOWN: &str = "unknown";
-
 #[derive(Default)]
-pub struct CriticalPath {
-    /// By what was going on at its far end: a reason for blocking, or one of the constants.
+pub struct PathTimes {
+    /// The time in each state of the path's innermost thread: a reason for blocking, or a name such
+    /// as [`RUNNING`].
     pub times: BTreeMap<&'static str, Nanos>,
     /// The part of [`RUNNING`] in which the path waited on a futex for the thread that ran.
     pub behind_futex: Nanos,
 }
 
-impl CriticalPath {
-    /// `None` without switches, or without a launched command.
+impl PathTimes {
+    /// Returns `None` if the trace has no context switches or no launched command.
     pub fn read(selection: &Selection) -> Result<Option<Self>> {
         if selection.lacks(Class::Sched) {
             return Ok(None);
         }
         let Some(command) = Subject::command(selection)? else { return Ok(None) };
         let mut this = Self::default();
-        explain::explain(selection, &[command], |segment| {
+        critical_path(selection, &Sites::read(&selection.trace)?, &[command], |segment| {
             let dur = segment.time.end.saturating_sub(segment.time.start);
-            let doing = match &segment.doing {
+            let state = match &segment.state {
                 ThreadState::Running => RUNNING,
                 ThreadState::Queued(_) => RUNQ,
                 ThreadState::Throttled(_) => THROTTLED,
@@ -41,9 +40,9 @@ impl CriticalPath {
                 }
                 ThreadState::Unknown(_) => UNKNOWN,
             };
-            add(this.times.entry(doing).or_default(), dur);
+            add(this.times.entry(state).or_default(), dur);
             let waited_on = segment.via.last().and_then(|waiter| waiter.blocked.reason);
-            if doing == RUNNING && waited_on == Some(WaitReason::Futex) {
+            if state == RUNNING && waited_on == Some(WaitReason::Futex) {
                 add(&mut this.behind_futex, dur);
             }
             Ok(())

@@ -1,65 +1,75 @@
-//! How far a percentile can move by chance, from ranks alone: nothing is assumed of the distribution.
+//! Finds how far a percentile can move by chance. Only ranks are used, so nothing is assumed of the
+//! distribution.
 
 use libm::lgamma;
 
-use super::RISK;
+use super::statistics::ALPHA;
 use crate::distribution::Distribution;
 
-/// How many pairs of ranks are tried.
+/// The number of pairs of ranks that are tried.
 const TRIES: u64 = 8;
-/// A pair gets this part of the risk. Half is for the other direction, and the pairs overlap so
-/// much that all together err no more often than three would.
-const RISK_OF_PAIR: f64 = 1.0 / 6.0;
+/// One pair of ranks gets this part of alpha. Half of alpha is for the other direction, and the
+/// pairs overlap so much that all together err no more often than three would.
+const ALPHA_OF_PAIR: f64 = 1.0 / 6.0;
 
-/// By nearest rank.
+/// Returns the rank of a percentile, by the nearest-rank method.
 pub fn rank(count: u64, percent: u8) -> u64 {
     (count * u64::from(percent)).div_ceil(100)
 }
 
-/// With fewer calls on each side, no rise of the percentile alone could be told from chance.
+/// Returns the number of calls on each side below which no rise of the percentile alone could be
+/// told from chance.
 pub fn calls_needed(percent: u8) -> u64 {
-    let is_enough = |&n: &u64| chance_of_order(n, n, rank(n, percent), n) <= RISK_OF_PAIR * RISK;
+    let is_enough = |&n: &u64| chance_of_order(n, n, rank(n, percent), n) <= ALPHA_OF_PAIR * ALPHA;
     let step = (100 / u64::from(100 - percent)) as usize;
     (step as u64..).step_by(step).find(is_enough).unwrap_or(u64::MAX)
 }
 
-/// The least change of the `percent`th percentile, in the direction that it took, that chance
-/// makes with less than `risk`. `None` if there are too few values for any change to tell.
+/// Returns the smallest change of the `percent`th percentile, in the direction that it took, that
+/// chance makes with a probability below `alpha`. It is `None` if there are too few values for any
+/// change to be significant.
 ///
-/// A change is sure if a value at or below the percentile of the higher side exceeds one at or above
-/// that of the lower side, by ranks that one distribution would hardly put in that order. Only the
-/// shape of `after` counts, so a change does not widen its own margin.
-pub fn margin(sides: [&mut Distribution; 2], percent: u8, risk: f64) -> Option<f64> {
+/// A change is significant if a value at or below the percentile of the higher side exceeds one at
+/// or above that of the lower side, by ranks that one distribution would hardly put in that order.
+/// Only the shape of `after` counts, so a change does not widen its own margin.
+pub fn margin(sides: [&mut Distribution; 2], percent: u8, alpha: f64) -> Option<f64> {
     let [before, after] = sides;
     let at = |side: &mut Distribution| side.at_rank(rank(side.count(), percent));
     let (was, is) = (at(before)? as f64, at(after)? as f64);
     let has_risen = is >= was;
     let (low, high) = if has_risen { (before, after) } else { (after, before) };
-    let margins = telling_ranks(low.count(), high.count(), percent, risk).filter_map(|(i, j)| {
-        let (above, below) = (low.at_rank(i)?.max(1) as f64, high.at_rank(j)?.max(1) as f64);
-        Some(if has_risen { above * is.max(1.0) / below - was } else { was - below * is / above })
-    });
+    let margins =
+        significant_ranks(low.count(), high.count(), percent, alpha).filter_map(|(i, j)| {
+            let (above, below) = (low.at_rank(i)?.max(1) as f64, high.at_rank(j)?.max(1) as f64);
+            Some(if has_risen {
+                above * is.max(1.0) / below - was
+            } else {
+                was - below * is / above
+            })
+        });
     margins.min_by(f64::total_cmp).map(|margin| margin.max(0.0))
 }
 
-/// Pairs of a rank among `lows` and a rank among `highs`, the one no less and the other no more than
-/// the percentile's, such that the first value is hardly ever the lesser if nothing has changed.
-fn telling_ranks(
+/// Returns pairs of a rank among `lows` and a rank among `highs`, such that the first value is
+/// hardly ever the lesser if nothing has changed. The first rank is at least the percentile's, and
+/// the second at most.
+fn significant_ranks(
     lows: u64,
     highs: u64,
     percent: u8,
-    risk: f64,
+    alpha: f64,
 ) -> impl Iterator<Item = (u64, u64)> {
-    let (first, last, risk) = (rank(lows, percent), rank(highs, percent), RISK_OF_PAIR * risk);
-    let is_telling = move |i, j| chance_of_order(i, lows, j, highs) <= risk;
-    let furthest = first_where(first..lows, |i| is_telling(i, last));
+    let (first, last, alpha) = (rank(lows, percent), rank(highs, percent), ALPHA_OF_PAIR * alpha);
+    let is_significant = move |i, j| chance_of_order(i, lows, j, highs) <= alpha;
+    let furthest = first_where(first..lows, |i| is_significant(i, last));
     let mut ranks = Vec::from_iter((0..=TRIES).map(|n| first + (furthest - first) * n / TRIES));
     ranks.dedup();
-    let highest_for = move |i| first_where(1..last + 1, |j| !is_telling(i, j)) - 1;
+    let highest_for = move |i| first_where(1..last + 1, |j| !is_significant(i, j)) - 1;
     ranks.into_iter().map(move |i| (i, highest_for(i))).filter(|&(_, j)| j > 0)
 }
 
-/// Its end if there is none. The test must hold for all that follow the first.
+/// Returns the first number that passes the test, or else the end of the range. All later numbers
+/// must pass too.
 fn first_where(mut range: std::ops::Range<u64>, test: impl Fn(u64) -> bool) -> u64 {
     while !range.is_empty() {
         let middle = u64::midpoint(range.start, range.end);
@@ -68,8 +78,9 @@ fn first_where(mut range: std::ops::Range<u64>, test: impl Fn(u64) -> bool) -> u
     range.end
 }
 
-/// The chance that the `i`th of `m` values is less than the `j`th of `n` others from the same
-/// distribution: that at least `i` of the least `i + j - 1` of them all are among the `m`.
+/// Returns the probability that the `i`th of `m` values is less than the `j`th of `n` others from
+/// the same distribution. That is so if at least `i` of the smallest `i + j - 1` of them all are
+/// among the `m`.
 fn chance_of_order(i: u64, m: u64, j: u64, n: u64) -> f64 {
     let ln_factorial = |n: u64| lgamma(n as f64 + 1.0);
     let ln_choose = |n, k| ln_factorial(n) - ln_factorial(k) - ln_factorial(n - k);
@@ -100,7 +111,7 @@ mod tests {
             let time = |n: i64| scale * (1000 + n) * if n > 1960 { of_tail } else { 1 };
             Distribution::Exact((1..=2000).map(time).collect())
         };
-        let of = |mut after| margin([&mut times(1, 1), &mut after], 99, RISK).unwrap();
+        let of = |mut after| margin([&mut times(1, 1), &mut after], 99, ALPHA).unwrap();
         let unchanged = of(times(1, 1));
         assert!((of(times(5, 1)) - unchanged).abs() < 1e-6 && of(times(1, 300)) <= 1.5 * unchanged);
     }

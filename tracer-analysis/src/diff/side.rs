@@ -1,4 +1,4 @@
-//! All that is compared of one trace. What its recording left out is `None`.
+//! Reads all that is compared of one trace. What its recording left out is `None`.
 
 use std::collections::BTreeMap;
 
@@ -7,20 +7,22 @@ use rustc_hash::FxHashSet;
 
 use super::calls::Calls;
 use super::command::{CommandRun, Ending, ending};
-use super::path::CriticalPath;
-use super::statistics::Scatter;
+use super::path::PathTimes;
+use super::row::{RUNQ, THROTTLED};
+use super::statistics::RunningVariance;
 use crate::usage::{OffCpu, UsageByTask};
 use crate::{Grouping, Loss, Selection, UNNAMED, UnnamedFrames, add, functions, losses};
 use tracer_format::schema::{Class, Gap, GapReason, Name, Nanos, Sample, Stack, Wait};
 
 #[derive(Default)]
 pub struct Side {
-    /// The window's.
+    /// The length of the window.
     pub dur: Nanos,
     pub command: Option<CommandRun>,
     pub ending: Option<Ending>,
-    /// It takes a second reading, so it is only there if someone has put it there.
-    pub path: Option<CriticalPath>,
+    /// Finding the path reads the trace again, so [`Side::read`] leaves this for its caller to fill
+    /// in.
+    pub path: Option<PathTimes>,
     pub schedule: Option<Schedule>,
     pub profile: Option<Profile>,
     pub calls: Option<Calls>,
@@ -30,32 +32,33 @@ pub struct Side {
 #[derive(Default)]
 pub struct Schedule {
     pub cpu: Nanos,
-    /// Blocked time by its reason, and [`RUNQ`] and [`THROTTLED`].
-    pub reasons: BTreeMap<&'static str, Waited>,
-    /// `None` is for the tasks that are in none.
+    /// The blocked time for each reason, and the time of [`RUNQ`] and [`THROTTLED`].
+    pub reasons: BTreeMap<&'static str, WaitSum>,
+    /// The key `None` is for the tasks that are in no container.
     pub containers: BTreeMap<Option<Name>, ContainerTimes>,
-    /// The most CPU time and the most waiting time that gaps can hide.
+    /// The maximum CPU time that gaps can hide.
     pub hidden_cpu: f64,
+    /// The maximum waiting time that gaps can hide.
     pub hidden_waits: f64,
 }
 
 #[derive(Clone, Copy, Default)]
 pub struct ContainerTimes {
     pub cpu: Nanos,
-    pub runq: Waited,
-    pub throttled: Waited,
+    pub runq: WaitSum,
+    pub throttled: WaitSum,
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Waited {
+pub struct WaitSum {
     pub count: u64,
     pub sum: Nanos,
-    /// Of the sum.
+    /// The variance of the sum.
     pub variance: f64,
 }
 
-impl Waited {
-    fn merge(&mut self, waits: &Scatter, reason: &str) {
+impl WaitSum {
+    fn merge(&mut self, waits: &RunningVariance, reason: &str) {
         self.count += waits.count;
         add(&mut self.sum, waits.sum);
         // A program decides when it blocks, but not when it is kept from a CPU or a lock.
@@ -70,14 +73,14 @@ impl Waited {
 #[derive(Default)]
 pub struct Profile {
     pub event: Name,
-    pub all: Scatter,
+    pub all: RunningVariance,
     pub functions: BTreeMap<Name, FunctionTimes>,
-    /// The most time that gaps can hide.
+    /// The maximum time that gaps can hide.
     pub hidden: f64,
     /// The time of the samples whose stack lacks its outer frames, or is missing.
     pub incomplete: Nanos,
-    /// For each named function, the row of the nameless frames in its binary.
-    pub nameless_rows: BTreeMap<Name, Name>,
+    /// For each named function, the name of the row of the unnamed frames in its binary.
+    pub unnamed_rows: BTreeMap<Name, Name>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -87,9 +90,6 @@ pub struct FunctionTimes {
     pub total: Nanos,
     pub total_samples: u64,
 }
-
-pub const RUNQ: &str = "runq";
-pub const THROTTLED: &str = "throttled";
 
 impl Side {
     pub fn read(selection: &Selection) -> Result<Self> {
@@ -118,8 +118,10 @@ impl Schedule {
             add(&mut this.cpu, usage.cpu);
             this.containers.entry(label(group.position)).or_default().cpu = usage.cpu;
         }
-        // By the thread's name, or an idle thread's one long wait would pass for scatter in all others'.
-        let (names, mut kinds) = (tasks.leaders(Grouping::Name), BTreeMap::<_, Scatter>::new());
+        // Variances are kept by thread name. Otherwise the one long wait of an idle thread would
+        // pass for variance in the waits of all others.
+        let (names, mut kinds) =
+            (tasks.leaders(Grouping::Name), BTreeMap::<_, RunningVariance>::new());
         for wait in selection.rows::<Wait>() {
             let wait = wait?;
             let Some(position) = tasks.chosen(wait.task_id)? else { continue };
@@ -151,7 +153,7 @@ impl Schedule {
 }
 
 impl Profile {
-    /// `None` if only events that do not measure time were sampled.
+    /// Returns `None` if only events that do not measure time were sampled.
     fn read(selection: &Selection) -> Result<Option<Self>> {
         let settings = selection.trace.manifest().settings();
         let rows = functions(selection, UnnamedFrames::ByModule)?;
@@ -162,12 +164,13 @@ impl Profile {
             None => this.event = settings.events.first().map_or("", String::as_str).into(),
         }
         for row in rows.iter().filter(|row| row.event == this.event) {
-            // Not by module otherwise: two builds of a program seldom have one path.
+            // Only unnamed frames are told apart by their file, since two builds of a program
+            // seldom have the same path.
             let file = row.module.as_ref().and_then(|module| module.rsplit('/').next());
             let name = match file.map(|file| Name::from(format!("[unnamed] in {file}"))) {
-                Some(nameless) if &*row.function == UNNAMED => nameless,
-                nameless => {
-                    this.nameless_rows.extend(nameless.map(|it| (row.function.clone(), it)));
+                Some(unnamed) if &*row.function == UNNAMED => unnamed,
+                unnamed => {
+                    this.unnamed_rows.extend(unnamed.map(|it| (row.function.clone(), it)));
                     row.function.clone()
                 }
             };
@@ -204,13 +207,13 @@ impl Profile {
         Ok(Some(this))
     }
 
-    /// The time that a sample stands for. Where that varies, large samples count for more.
+    /// Returns the time that a sample stands for. Where that varies, large samples count for more.
     pub fn weight(&self) -> Option<f64> {
         (self.all.sum > 0).then(|| self.all.variance_of_arrivals() / self.all.sum as f64)
     }
 }
 
-/// Each with its time in the window.
+/// Returns the gaps of a class, each with its time in the window.
 fn gaps(selection: &Selection, class: Class) -> impl Iterator<Item = Result<(Gap, f64)>> {
     let window = &selection.window;
     let inside = move |gap: Gap| {

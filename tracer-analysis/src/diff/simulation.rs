@@ -1,13 +1,21 @@
-//! Seeded pairs of runs whose truth is known: how often `diff` cries wolf, and how often it misses one.
+//! Seeded pairs of runs whose truth is known: how often `diff` reports a false change, and how often
+//! it misses a true one.
+//!
+//! The figures in `docs/diff.md` are those of the wide runs. The quick runs have the same cases with
+//! fewer pairs, and limits that allow for the smaller sample.
 
 use proptest::prelude::RngExt;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 
 use super::calls::{CallTimes, Calls};
 use super::command::CommandRun;
-use super::side::{Profile, Schedule};
+use super::compare::{Tolerance, compare};
+use super::gate::gate;
+use super::side::{Profile, Schedule, Side};
 use super::*;
 use crate::distribution::Distribution;
+use crate::script::quick_or_wide;
+use tracer_format::schema::Nanos;
 
 const SECOND: f64 = 1e9;
 
@@ -19,7 +27,7 @@ fn whole_run() -> Side {
     Side { command: Some(CommandRun { dur: 1 }), ..Side::default() }
 }
 
-/// The seconds of 30 functions, the first with a quarter of them all, as in Zipf's law.
+/// Returns the seconds of 30 functions by Zipf's law, which gives the first a quarter of them all.
 fn program(seconds: f64) -> Vec<f64> {
     let all: f64 = (1..=30).map(|rank| 1.0 / f64::from(rank)).sum();
     (1..=30).map(|rank| seconds / f64::from(rank) / all).collect()
@@ -43,7 +51,7 @@ fn profiled(rng: &mut TestRng, program: &[f64], hertz: f64, with_runs: bool) -> 
     Side { profile: Some(profile), schedule, ..whole_run() }
 }
 
-/// Latencies with a heavy tail, and one call in fifty much slower still.
+/// Returns a side whose latencies have a heavy tail, with one call in fifty much slower still.
 fn probed(rng: &mut TestRng, calls: usize, scale: f64) -> Side {
     with_calls((0..calls).map(|_| (scale * heavy_tailed(rng)) as Nanos).collect())
 }
@@ -53,42 +61,42 @@ fn heavy_tailed(rng: &mut TestRng) -> f64 {
     slow * 1e6 / rng.random::<f64>().powf(0.4)
 }
 
-/// A fixed cost and an exponential one, so that the 99th percentile is three times the median.
+/// Draws a fixed cost and an exponential one, so that the 99th percentile is three times the
+/// median.
 fn ordinary(rng: &mut TestRng) -> f64 {
     1e6 * (1.0 - rng.random::<f64>().ln())
 }
 
 fn with_calls(durations: Vec<Nanos>) -> Side {
     let mut times = CallTimes::default();
-    durations.iter().for_each(|&dur| times.scatter.add(dur));
-    (times.total, times.durations) = (times.scatter.sum, Distribution::Exact(durations));
+    durations.iter().for_each(|&dur| times.finished.add(dur));
+    (times.total, times.durations) = (times.finished.sum, Distribution::Exact(durations));
     let calls = Calls { functions: [("f".into(), times)].into(), ..Calls::default() };
     Side { calls: Some(calls), ..whole_run() }
 }
 
-fn changes(mut sides: Both<Side>, variation: f64, metric: &Subject) -> Vec<Row> {
+fn changes(mut sides: Both<Side>, variation: f64, metric: &RowKey) -> Vec<Row> {
     let [before, after] = &mut sides;
-    diff(before, after, Tolerance { variation, rise: 0.0 }, metric)
+    compare(before, after, Tolerance { variation, rise: 0.0 }, metric)
         .into_iter()
         .filter(Row::has_changed)
         .collect()
 }
 
-const CPU: Subject = Subject { kind: Kind::Total, name: None, measure: Measure::Cpu };
-
-/// With no allowance for variation between runs, so that only the sampling error guards.
+/// There is no allowance for variation between runs, so only the sampling error guards.
 #[test]
 fn unchanged_profiles_raise_a_false_alarm_in_under_one_pair_of_a_hundred() {
-    let rng = &mut seeded(1);
+    let (rng, (pairs, max_alarms)) = (&mut seeded(1), quick_or_wide((50, 1), (500, 5)));
     for (seconds, rates) in [(1.0, [99.0, 99.0]), (10.0, [99.0, 99.0]), (0.5, [49.0, 999.0])] {
         for with_runs in [true, false] {
             let program = program(seconds);
             let mut pair = || rates.map(|hertz| profiled(rng, &program, hertz, with_runs));
-            let is_function = |row: &Row| row.subject.kind == Kind::Function;
-            let alarms = (0..500).filter(|_| changes(pair(), 0.0, &CPU).iter().any(is_function));
+            let is_function = |row: &Row| row.key.kind == Kind::Function;
+            let alarms =
+                (0..pairs).filter(|_| changes(pair(), 0.0, &RowKey::CPU).iter().any(is_function));
             let alarms = alarms.count();
-            println!("{seconds} s at {rates:?} Hz, runs {with_runs}: {alarms} alarms in 500");
-            assert!(alarms <= 5);
+            println!("{seconds} s at {rates:?} Hz, runs {with_runs}: {alarms} alarms in {pairs}");
+            assert!(alarms <= max_alarms);
         }
     }
 }
@@ -96,34 +104,37 @@ fn unchanged_profiles_raise_a_false_alarm_in_under_one_pair_of_a_hundred() {
 #[test]
 fn a_function_a_fifth_slower_is_named_given_enough_samples() {
     let rng = &mut seeded(2);
-    for (samples, least) in [(100.0, 0), (1000.0, 40), (3000.0, 97)] {
+    let (pairs, minimums) = quick_or_wide((20, [0, 6, 19]), (100, [0, 40, 97]));
+    for (samples, min_found) in [100.0, 1000.0, 3000.0].into_iter().zip(minimums) {
         let before = program(4.0 * samples / 999.0);
         let mut after = before.clone();
         after[0] *= 1.2;
         let mut pair = || [&before, &after].map(|program| profiled(rng, program, 999.0, true));
-        let named = |row: &Row| row.subject.name.as_deref() == Some("f0") && row.change() > 0;
-        let found = (0..100).filter(|_| changes(pair(), 0.1, &CPU).iter().any(named)).count();
-        println!("{samples} samples in the function: found in {found} of 100");
-        assert!(found >= least);
+        let named = |row: &Row| row.key.name.as_deref() == Some("f0") && row.change() > 0;
+        let found =
+            (0..pairs).filter(|_| changes(pair(), 0.1, &RowKey::CPU).iter().any(named)).count();
+        println!("{samples} samples in the function: found in {found} of {pairs}");
+        assert!(found >= min_found);
     }
 }
 
-fn percentile(measure: Measure) -> Subject {
-    Subject { kind: Kind::Call, name: Some("f".into()), measure }
+fn percentile(measure: Measure) -> RowKey {
+    RowKey { kind: Kind::Call, name: Some("f".into()), measure }
 }
 
 #[test]
 fn unchanged_latencies_raise_a_false_alarm_in_about_one_pair_of_a_hundred_at_most() {
     let rng = &mut seeded(3);
+    // No more than 1% are expected, and more than the limit once in 200 seeds at most.
+    let (pairs, max_alarms) = quick_or_wide((50, 3), (500, 11));
     for calls in [[20, 20], [300, 300], [30, 1000], [1000, 1000]] {
         for metric in [Measure::P50, Measure::P99].map(percentile) {
             let mut pair = || calls.map(|calls| probed(rng, calls, 1.0));
-            let is_metric = |row: &Row| row.subject == metric;
-            let alarms = (0..500).filter(|_| changes(pair(), 0.0, &metric).iter().any(is_metric));
+            let is_metric = |row: &Row| row.key == metric;
+            let alarms = (0..pairs).filter(|_| changes(pair(), 0.0, &metric).iter().any(is_metric));
             let alarms = alarms.count();
-            println!("{calls:?} calls, {:?}: {alarms} alarms in 500", metric.measure);
-            // No more than 5 are expected, and more than 11 once in 200 seeds.
-            assert!(alarms <= 11);
+            println!("{calls:?} calls, {:?}: {alarms} alarms in {pairs}", metric.measure);
+            assert!(alarms <= max_alarms);
         }
     }
 }
@@ -131,15 +142,20 @@ fn unchanged_latencies_raise_a_false_alarm_in_about_one_pair_of_a_hundred_at_mos
 #[test]
 fn a_median_a_fifth_slower_is_found_in_a_thousand_calls() {
     let (rng, metric) = (&mut seeded(4), percentile(Measure::P50));
+    let (pairs, min_found) = quick_or_wide((20, 19), (100, 97));
     let mut pair = || [1.0, 1.2].map(|scale| probed(rng, 1000, scale));
-    let is_found = |row: &Row| row.subject == metric && row.verdict == Verdict::More;
-    let found = (0..100).filter(|_| changes(pair(), 0.1, &metric).iter().any(is_found)).count();
-    println!("found in {found} of 100");
-    assert!(found >= 97);
+    let is_found = |row: &Row| row.key == metric && row.verdict == Verdict::More;
+    let found = (0..pairs).filter(|_| changes(pair(), 0.1, &metric).iter().any(is_found)).count();
+    println!("found in {found} of {pairs}");
+    assert!(found >= min_found);
 }
 
-/// Of 200 pairs, how many pass, cannot be told and fail, with `--fail-above 15` and the default noise.
-/// `slowed` makes a call of AFTER from one of BEFORE.
+fn gate_pairs() -> usize {
+    quick_or_wide(20, 200)
+}
+
+/// Returns how many pairs pass, cannot be told and fail, with `--fail-above 15` and the default
+/// noise. `slowed` makes a call of AFTER from one of BEFORE.
 fn outcomes(
     measure: Measure,
     calls: usize,
@@ -147,12 +163,13 @@ fn outcomes(
     slowed: impl Fn(f64) -> f64,
 ) -> [usize; 3] {
     let (rng, metric, mut counts) = (&mut seeded(5), percentile(measure), [0; 3]);
-    for _ in 0..200 {
+    for _ in 0..gate_pairs() {
         let mut before = with_calls((0..calls).map(|_| draw(rng) as Nanos).collect());
         let mut after = with_calls((0..calls).map(|_| slowed(draw(rng)) as Nanos).collect());
-        let rows = diff(&mut before, &mut after, Tolerance { variation: 0.1, rise: 0.15 }, &metric);
-        let row = rows.iter().find(|row| row.subject == metric).unwrap();
-        counts[match gate(&rows, row, 0.15) {
+        let rows =
+            compare(&mut before, &mut after, Tolerance { variation: 0.1, rise: 0.15 }, &metric);
+        let row = rows.iter().find(|row| row.key == metric).unwrap();
+        counts[match gate(&rows, Ok(row), [None; 2], 0.15) {
             Gate::Passed => 0,
             Gate::Exceeded | Gate::ExceededWith(_) => 2,
             open => {
@@ -167,7 +184,7 @@ fn outcomes(
     counts
 }
 
-/// Each with the time that 2% of its calls exceed.
+/// The name of a distribution, a way to draw from it, and the time that 2% of its calls exceed.
 type Shape = (&'static str, fn(&mut TestRng) -> f64, f64);
 const SHAPES: [Shape; 2] = [("ordinary", ordinary, 4.912e6), ("heavy", heavy_tailed, 1.5e7)];
 
@@ -179,7 +196,7 @@ fn a_gate_passes_a_healthy_program_most_of_the_time_and_hardly_ever_fails_it() {
             println!(
                 "unchanged {name} {measure:?} of {calls}: {passed} pass, {open} open, {failed} fail"
             );
-            assert!(failed <= 2 && passed > 120);
+            assert!(failed <= quick_or_wide(1, 2) && passed > quick_or_wide(10, 120));
         }
         assert_eq!(outcomes(Measure::P99, 300, draw, |dur| dur)[0], 0);
     }
@@ -195,8 +212,12 @@ fn a_gate_on_the_tail_does_not_pass_a_large_regression() {
             println!(
                 "{name}, {calls} calls: all 5 times as long {all:?}, the slowest 2% 3 times {slowest:?}"
             );
-            assert!(all[0] <= 4 && all[2] >= 170 && slowest[0] <= 10);
-            assert!(calls < 5000 || (all[2], slowest[0]) == (200, 0) && slowest[2] >= 195);
+            assert!(all[0] <= quick_or_wide(0, 4) && all[2] >= quick_or_wide(17, 170));
+            assert!(slowest[0] <= quick_or_wide(1, 10));
+            if calls == 5000 {
+                assert_eq!((all[2], slowest[0]), (gate_pairs(), 0));
+                assert!(slowest[2] >= quick_or_wide(19, 195));
+            }
         }
     }
 }

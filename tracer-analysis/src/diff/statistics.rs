@@ -1,29 +1,34 @@
-//! How large a difference chance alone can make.
+//! The statistics of sums: how large a difference chance alone can make.
 
 use libm::erfc;
 
 use tracer_format::schema::Nanos;
 
-/// How many standard errors a normal estimate strays, up or down, with probability `risk`.
-pub fn standard_errors(risk: f64) -> f64 {
+/// The probability of a false alarm. The metric has this much, and all other rows together have as
+/// much again.
+pub const ALPHA: f64 = 0.01;
+
+/// Returns the number of standard errors that a normal estimate exceeds, up or down, with
+/// probability `alpha`.
+pub fn standard_errors(alpha: f64) -> f64 {
     let (mut low, mut high) = (0.0, 40.0);
     for _ in 0..50 {
         let middle = f64::midpoint(low, high);
-        if erfc(middle / std::f64::consts::SQRT_2) > risk { low = middle } else { high = middle }
+        if erfc(middle / std::f64::consts::SQRT_2) > alpha { low = middle } else { high = middle }
     }
     high
 }
 
-/// The size and the scatter of some durations, by Welford's method.
+/// The count, mean and variance of some durations, by Welford's method.
 #[derive(Clone, Copy, Default)]
-pub struct Scatter {
+pub struct RunningVariance {
     pub count: u64,
     pub sum: Nanos,
     mean: f64,
     deviations: f64,
 }
 
-impl Scatter {
+impl RunningVariance {
     pub fn add(&mut self, value: Nanos) {
         self.count += 1;
         self.sum = self.sum.saturating_add(value);
@@ -36,12 +41,13 @@ impl Scatter {
         self.mean
     }
 
-    /// Of the sum, if the program decides how many terms it has.
+    /// Returns the variance of the sum, if the program decides how many terms it has.
     pub fn variance(&self) -> f64 {
         self.deviations * self.count as f64 / (self.count.max(2) - 1) as f64
     }
 
-    /// Of the sum, if the terms come at random too: the sum of their squares.
+    /// Returns the variance of the sum if the terms also arrive at random, which is the sum of
+    /// their squares.
     pub fn variance_of_arrivals(&self) -> f64 {
         self.deviations + self.count as f64 * self.mean * self.mean
     }
@@ -53,8 +59,8 @@ mod tests {
 
     #[test]
     fn the_normal_quantiles_are_those_of_the_tables() {
-        for (risk, expected) in [(0.05, 1.959_964), (0.01, 2.575_829), (0.000_1, 3.890_592)] {
-            assert!((standard_errors(risk) - expected).abs() < 1e-5);
+        for (alpha, expected) in [(0.05, 1.959_964), (0.01, 2.575_829), (0.000_1, 3.890_592)] {
+            assert!((standard_errors(alpha) - expected).abs() < 1e-5);
         }
     }
 }

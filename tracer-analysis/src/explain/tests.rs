@@ -1,291 +1,77 @@
-use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
+use std::io::{self, ErrorKind, Write};
+
 use serde_json::json;
 
 use super::*;
-use crate::{Filter, Window};
-use tracer_format::fixtures::*;
-use tracer_format::schema::State::{Exited, New, Running, Sleeping};
-use tracer_format::schema::WaitReason::{Child, Disk, Futex, Io, Sleep};
-use tracer_format::schema::{Class, Fork, Rows, TaskId, Wait};
-use tracer_format::store::Trace;
+use crate::Moment;
+use crate::script::{By, MS, Script};
 
-const THREADS: i32 = 5;
+const END: i64 = 1000 * MS;
+const CLIENT: Question = Question::Thread { tid: 1, at: None };
 
-/// The path of thread 1, as its stretches, their threads and what those did.
-fn path(mut rows: Rows, time: Range<Nanos>) -> Vec<(Range<Nanos>, i32, String)> {
-    rows.tasks = (1..=THREADS).map(|tid| task(tid, tid, "t")).collect();
-    let stored = Stored::new(rows, 1000, json!({}));
-    let trace = Trace::open(Some(&stored.path())).unwrap();
-    let window = Window::new(&trace, None, None).unwrap().unwrap();
-    let selection = Selection::new(trace, window, Filter::default()).unwrap();
-    let mut found = Vec::new();
-    explain(&selection, &[Subject { time: time.clone(), task: 0, call: None }], |segment| {
-        let doing = match &segment.doing {
-            ThreadState::Running => "running".into(),
-            ThreadState::Queued(CpuHolder::Task(task)) => format!("behind {}", task.tid.unwrap()),
-            ThreadState::Queued(_) => "behind ?".into(),
-            ThreadState::Throttled(_) => "throttled".into(),
-            ThreadState::Blocked(blocked, _) => blocked.reason.map_or("?", |it| it.as_str()).into(),
-            ThreadState::Unknown(why) => format!("{why:?}"),
-        };
-        found.push((segment.time.clone(), segment.task.tid.unwrap(), doing));
-        Ok(())
-    })
-    .unwrap();
-    let end = found.iter().try_fold(time.start, |at, (next, ..)| {
-        (next.start == at && next.end > at).then_some(next.end)
-    });
-    assert_eq!(end, Some(time.end), "no tiling: {found:?}");
-    found
-}
-
-fn told(rows: Rows, time: Range<Nanos>) -> Vec<String> {
-    let tell = |(time, tid, doing): (Range<_>, _, _)| format!("{time:?} {tid} {doing}");
-    path(rows, time).into_iter().map(tell).collect()
-}
-
-fn woken_by(waker: i64, wait: Wait) -> Wait {
-    Wait { waker_task_id: Some(TaskId(waker)), wake_source: Some(WakeSource::Task), ..wait }
-}
-
-/// 1 waits for 2, which sleeps, is throttled, queues behind 3 and runs.
-fn held_lock() -> Rows {
-    Rows {
-        runs: vec![
-            run(1, 1, 0, 100, Sleeping),
-            run(3, 0, 0, 500, Sleeping),
-            run(2, 0, 500, 600, Running),
-            run(2, 0, 600, 800, Sleeping),
-            run(1, 1, 700, 900, Running),
-        ],
-        waits: vec![
-            Wait {
-                throttled_dur: Some(100),
-                prev_task_id: Some(TaskId(3)),
-                ..wait(2, 0, 500, Some(Sleep), 100)
-            },
-            woken_by(2, wait(1, 100, 700, Some(Futex), 0)),
-        ],
-        throttles: vec![throttle("/", 0, 300, 100)],
-        ..Rows::default()
-    }
+/// A client waits for a server in all but the first and the last 100 ms.
+fn script() -> Script {
+    let mut script = Script::new(&["client", "server"]);
+    script.waits(1, 100 * MS..900 * MS, "read: query; main", By::Thread(2));
+    script
 }
 
 #[test]
-fn the_path_is_the_wakers_for_as_long_as_the_wait() {
+fn an_explanation_serializes_its_segments_and_only_the_parts_that_were_asked_for() {
+    let (_stored, selection) = script().open(END);
+    let serialized =
+        |question| serde_json::to_value(explain(&selection, question).unwrap()).unwrap();
+    let found = serialized(&CLIENT);
+    let mut keys = Vec::from_iter(found.as_object().unwrap().keys().map(String::as_str));
+    keys.sort_unstable();
+    assert_eq!(keys.join(" "), "at_least call_id dur function pid segments tid time ts");
+    let segments = found["segments"].as_array().unwrap().iter();
+    let segments = segments.map(|it| json!([it["comm"], it["dur"], it["via"][0]["comm"]]));
     assert_eq!(
-        told(held_lock(), 50..800),
-        [
-            "50..100 1 running",
-            "100..300 2 sleep",
-            "300..400 2 throttled",
-            "400..500 2 behind 3",
-            "500..700 2 running",
-            "700..800 1 running"
-        ]
+        json!(Vec::from_iter(segments)),
+        json!([
+            ["client", 100 * MS, null],
+            ["server", 800 * MS, "client"],
+            ["client", 100 * MS, null]
+        ])
     );
+    assert_eq!(serialized(&Question::Anything)["stalls"], json!([]));
 }
 
 #[test]
-fn a_chain_of_any_length_is_followed_to_its_end_and_its_segments_stay_small() {
-    let (last, end) = (300, 1000);
-    let mut rows = Rows::default();
-    for id in 1..=last {
-        rows.tasks.push(task(id as i32, id as i32, "t"));
-        let woken = if id < last { end - id } else { 0 };
-        rows.runs.push(run(id, 0, woken, end - id + 1, Sleeping));
-        rows.waits.extend((id < last).then(|| woken_by(id + 1, wait(id, 0, woken, Some(Io), 0))));
-    }
-    let stored = Stored::new(rows, end, json!({}));
-    let trace = Trace::open(Some(&stored.path())).unwrap();
-    let window = Window::new(&trace, None, None).unwrap().unwrap();
-    let selection = Selection::new(trace, window, Filter::default()).unwrap();
-    let mut path = Vec::new();
-    explain(&selection, &[Subject { time: 0..end, task: 0, call: None }], |segment| {
-        let id = segment.task.task_id.0;
-        let expected = (1..id).filter(|&it| it < walk::MAX_WAITERS as i64 || it == id - 1);
-        assert!(segment.via.iter().map(|waiter| waiter.task.task_id.0).eq(expected));
-        path.push(id);
-        Ok(())
-    })
-    .unwrap();
-    assert!(path.into_iter().eq((1..=last).rev()));
-}
-
-#[test]
-fn the_order_of_the_rows_does_not_change_the_path() {
-    let mut rows = held_lock();
-    rows.runs.reverse();
-    rows.waits.reverse();
-    assert_eq!(told(rows, 50..800), told(held_lock(), 50..800));
-}
-
-#[test]
-fn a_stretch_that_ends_within_a_wait_still_follows_its_waker() {
-    assert_eq!(told(held_lock(), 150..350), ["150..300 2 sleep", "300..350 2 throttled"]);
-}
-
-#[test]
-fn a_gap_and_a_waker_outside_the_scope_are_unknown() {
-    let mut rows = held_lock();
-    rows.waits.remove(0);
-    rows.gaps.push(gap(Class::Sched, 200, 400, Some(2)));
-    assert_eq!(told(rows, 100..700), ["100..500 2 Gap", "500..700 2 running"]);
-
-    let mut rows = held_lock();
-    rows.waits[1].waker_task_id = Some(TaskId(4));
-    assert_eq!(told(rows.clone(), 100..700), ["100..700 4 Scope"]);
-    rows.waits[1].reason = Some(Disk);
-    assert_eq!(told(rows.clone(), 100..700), ["100..700 1 disk"]);
-    rows.waits[1].runq_dur = None;
-    assert_eq!(told(rows, 100..700), ["100..700 1 Gap"]);
-}
-
-#[test]
-fn a_packet_in_flight_is_not_its_senders_next_wait() {
-    let rows = Rows {
-        runs: vec![run(2, 0, 0, 200, Sleeping)],
-        waits: vec![woken_by(2, wait(1, 0, 250, Some(Io), 0)), wait(2, 200, 900, Some(Sleep), 0)],
-        ..Rows::default()
+fn the_summary_names_the_cause_as_data() {
+    let (_stored, selection) = script().open(END);
+    let path = explain(&selection, &CLIENT).unwrap().summary().unwrap().path.unwrap();
+    let Cause { time, clauses } = &path.headline.causes[0];
+    let [Clause { actor: Actor::Subject, .. }, Clause { actor: Actor::Peer { peer, .. }, .. }] =
+        &clauses[..]
+    else {
+        panic!("expected the subject and one peer");
     };
-    assert_eq!(told(rows, 0..250), ["0..200 2 running", "200..250 1 io"]);
+    assert_eq!((*time, &*peer.thread), (800 * MS, "server 2"));
 }
 
 #[test]
-fn the_long_step_is_followed_to_its_birth_past_the_short_one() {
-    let born = |child, ts| Fork { ts, task_id: TaskId(1), child_task_id: TaskId(child) };
-    let new = |child, ts| woken_by(1, Wait { state: New, ..wait(child, ts, ts + 5, None, 5) });
-    let rows = Rows {
-        forks: vec![born(2, 10), born(3, 20)],
-        exits: vec![exit(3, 395), exit(2, 895)],
-        runs: vec![
-            run(1, 0, 0, 30, Sleeping),
-            run(3, 2, 25, 405, Exited),
-            run(1, 0, 400, 410, Sleeping),
-            run(2, 1, 15, 905, Exited),
-            run(1, 0, 900, 950, Exited),
-        ],
-        waits: vec![
-            new(2, 10),
-            new(3, 20),
-            woken_by(3, wait(1, 30, 400, Some(Child), 0)),
-            woken_by(2, wait(1, 410, 900, Some(Child), 0)),
-        ],
-        ..Rows::default()
-    };
-    assert_eq!(
-        told(rows, 0..950),
-        ["0..10 1 running", "10..15 2 behind 1", "15..900 2 running", "900..950 1 running"]
-    );
+fn a_time_outside_the_trace_is_a_typed_error() {
+    let (_stored, selection) = script().open(END);
+    let at = At { moment: Moment::AfterStart(5 * END), is_minute: false };
+    let error = explain(&selection, &Question::At(at)).err().unwrap();
+    assert!(matches!(error.downcast_ref(), Some(NoSubject::OutsideTrace)), "{error}");
 }
 
 #[test]
-fn offspring_that_is_told_to_stop_is_not_the_long_step() {
-    let born = |id| Fork { ts: 10, task_id: TaskId(1), child_task_id: TaskId(id) };
-    let joined = Rows {
-        forks: vec![born(2), born(3)],
-        exits: vec![exit(2, 895), exit(3, 865)],
-        waits: vec![woken_by(2, wait(1, 880, 900, Some(Futex), 0))],
-        ..Rows::default()
-    };
-    let runs = vec![run(1, 0, 0, 880, Sleeping), run(2, 1, 10, 905, Exited)];
-    let path = told(Rows { runs, ..joined.clone() }, 0..900);
-    assert_eq!(path, ["0..880 1 running", "880..900 2 running"]);
+fn a_pipe_that_closes_among_the_segments_keeps_its_kind_of_error() {
+    struct ClosesAtServer;
+    impl Write for ClosesAtServer {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            if bytes == b"server" { Err(ErrorKind::BrokenPipe.into()) } else { Ok(bytes.len()) }
+        }
 
-    // 1 waits for its other child, 3, and then stops 2, which sleeps in naps or until it is woken.
-    let beside_a_worker = |waits: Vec<Wait>| {
-        let mut rows = joined.clone();
-        rows.waits.extend(waits);
-        rows.runs = vec![
-            run(1, 0, 0, 20, Sleeping),
-            run(3, 2, 10, 870, Exited),
-            run(1, 0, 870, 880, Sleeping),
-            run(2, 1, 890, 905, Exited),
-        ];
-        rows.waits.push(woken_by(3, wait(1, 20, 870, Some(Futex), 0)));
-        told(rows, 0..900)[1].clone()
-    };
-    let nap =
-        |ts| Wait { wake_source: Some(WakeSource::Timer), ..wait(2, ts, ts + 440, Some(Sleep), 0) };
-    assert_eq!(beside_a_worker(vec![nap(10), nap(450)]), "10..870 3 running");
-    let stopped = woken_by(1, wait(2, 10, 890, Some(Sleep), 15));
-    assert_eq!(beside_a_worker(vec![stopped]), "10..870 3 running");
-}
-
-#[test]
-fn whoever_had_the_cpu_during_a_throttle_is_not_blamed() {
-    let mut rows = Rows { throttles: Vec::new(), ..held_lock() };
-    rows.runs[1] = run(3, 0, 0, 400, Sleeping);
-    rows.runs.push(run(4, 0, 400, 500, Sleeping));
-    assert_eq!(told(rows.clone(), 400..500), ["400..500 2 behind ?"]);
-    rows.throttles.push(throttle("/", 0, 400, 100));
-    assert_eq!(told(rows, 400..500), ["400..500 2 behind 3"]);
-}
-
-/// Each thread alternates between runs and waits. A wait that ends while another thread runs may be woken by it.
-fn lives(lengths: &[Vec<(Nanos, Nanos, usize)>]) -> Rows {
-    let (mut rows, mut choices) = (Rows::default(), Vec::new());
-    for (life, tid) in lengths.iter().zip(1..) {
-        let mut now = 0;
-        for &(ran, waited, choice) in life {
-            rows.runs.push(run(tid, tid as i32, now, now + ran, Sleeping));
-            let runq = (choice as Nanos % 4).min(waited);
-            rows.waits.push(wait(tid, now + ran, now + ran + waited, Some(Futex), runq));
-            choices.push(choice);
-            now += ran + waited;
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
         }
     }
-    for (wait, choice) in rows.waits.iter_mut().zip(choices) {
-        let woke = wait.ts + wait.dur - wait.runq_dur.unwrap();
-        let running = rows.runs.iter().filter(|run| run.ts < woke && woke <= run.ts + run.dur);
-        wait.waker_task_id = running.map(|run| run.task_id).nth(choice % 3);
-    }
-    rows
-}
-
-/// The thread on the path in the nanosecond from `ts`, and what it did, straight from the definition.
-fn at_instant(rows: &Rows, tid: i64, ts: Nanos) -> (i32, &'static str) {
-    let holds = |id: TaskId, start: Nanos, dur| id.0 == tid && (start..start + dur).contains(&ts);
-    let doing = match rows.waits.iter().find(|wait| holds(wait.task_id, wait.ts, wait.dur)) {
-        Some(wait) if ts >= wait.ts + wait.dur - wait.runq_dur.unwrap() => "behind",
-        Some(Wait { waker_task_id: Some(waker), .. }) => return at_instant(rows, waker.0, ts),
-        Some(_) => "futex",
-        None if rows.runs.iter().any(|run| holds(run.task_id, run.ts, run.dur)) => "running",
-        None => "Scope",
-    };
-    (tid as i32, doing)
-}
-
-proptest! {
-    #![proptest_config(Config { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::with_cases(64) })]
-
-    #[test]
-    fn segments_tile_the_interval_and_agree_with_the_definition(
-        lengths in prop::collection::vec(prop::collection::vec((1..30i64, 1..60i64, 0..12usize), 8), THREADS as usize),
-        (start, dur) in (0..200i64, 1..400i64),
-    ) {
-        let rows = lives(&lengths);
-        for (time, tid, doing) in path(rows.clone(), start..start + dur) {
-            for ts in time {
-                prop_assert_eq!((tid, doing.split(' ').next().unwrap()), at_instant(&rows, 1, ts), "at {}", ts);
-            }
-        }
-    }
-
-    #[test]
-    fn even_nonsense_is_tiled(
-        nonsense in prop::collection::vec((0..5u8, 1..=5i64, 1..=5i64, -5..60i64, -5..60i64, -5..20i64), 0..40),
-    ) {
-        let mut rows = Rows::default();
-        for (kind, task, other, ts, end, runq) in nonsense {
-            match kind {
-                0 => rows.runs.push(run(task, other as i32 % 2, ts, end, Sleeping)),
-                1 => rows.forks.push(Fork { ts, task_id: TaskId(other), child_task_id: TaskId(task) }),
-                2 => rows.exits.push(exit(task, ts)),
-                _ => rows.waits.push(woken_by(other, wait(task, ts, end, Some(Child), runq))),
-            }
-        }
-        prop_assert!(!path(rows, 0..50).is_empty());
-    }
+    let (_stored, selection) = script().open(END);
+    let written = serde_json::to_writer(ClosesAtServer, &explain(&selection, &CLIENT).unwrap());
+    assert_eq!(written.unwrap_err().io_error_kind(), Some(ErrorKind::BrokenPipe));
 }

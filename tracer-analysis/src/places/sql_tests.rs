@@ -1,4 +1,4 @@
-//! `places.sql` against `analysis::Places`, on random names and stacks.
+//! Compares `places.sql` with [`Places`], on random names and stacks.
 
 use crate::{Places, Primitive};
 use proptest::prelude::Rng;

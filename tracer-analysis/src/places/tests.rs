@@ -1,7 +1,7 @@
 use super::*;
 use tracer_format::fixtures::{Stored, stacks};
 
-/// Each with its place and its primitive.
+/// Stacks, each with its place and its primitive.
 const STACKS: [(&str, &str, Option<Primitive>); 14] = [
     (
         "futex_wait in [kernel]; ? in /lib/libc.so.6; pthread_mutex_lock in /lib/libc.so.6; lookup; handle; \

@@ -1,4 +1,4 @@
-//! Tells apart the places in a program at which threads wait, by all of their user frames.
+//! Identifies the call sites at which threads wait, by all of their user frames.
 
 use anyhow::Result;
 use indexmap::IndexSet;

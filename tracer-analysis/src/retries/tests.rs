@@ -1,4 +1,4 @@
-//! These judge the paths that `explain` finds, since that is what the whole of a wait is for.
+//! These tests judge critical paths, since joining the tries of a wait exists to get those right.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -6,32 +6,41 @@ use std::ops::Range;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
-use crate::explain::{Subject, ThreadState, Woken, explain};
+use super::Sites;
+use crate::critical_path::{ThreadState, Woken, critical_path};
 use crate::script::By::{self, Nothing, Packet, Signal, Thread, Timer};
 use crate::script::{MS, Script, US};
+use crate::subject::Subject;
 use tracer_format::schema::{Fork, Nanos, ProcessId, TaskId, WakeSource};
 
-/// The milliseconds that the path of thread 1 spent on each thing, with those that waited meanwhile.
+/// Returns the milliseconds that the path of thread 1 spent in each state, with the threads that
+/// waited meanwhile.
 fn path(script: &Script, time: Range<Nanos>, end: Nanos) -> Vec<String> {
     let (_stored, selection) = script.open(end);
     let (mut times, mut at) = (BTreeMap::<String, Nanos>::new(), time.start);
-    explain(&selection, &[Subject { time: time.clone(), task: 0, call: None }], |segment| {
-        assert_eq!(std::mem::replace(&mut at, segment.time.end), segment.time.start);
-        assert!(!segment.time.is_empty());
-        let doing = match segment.doing {
-            ThreadState::Running => "runs",
-            ThreadState::Blocked(ref blocked, _) if blocked.stopped => "is stopped",
-            ThreadState::Blocked(_, Some(Woken::Source(WakeSource::Timer))) => "times out",
-            ThreadState::Blocked(_, Some(Woken::NotYet)) => "still waits",
-            _ => "waits",
-        };
-        let arrow = |unanswered| if unanswered { "?" } else { ">" };
-        let via =
-            segment.via.iter().map(|it| format!("{} {} ", it.task.comm, arrow(it.unanswered)));
-        let line = format!("{}{} {doing}", String::from_iter(via), segment.task.comm);
-        *times.entry(line).or_default() += segment.time.end - segment.time.start;
-        Ok(())
-    })
+    let sites = Sites::read(&selection.trace).unwrap();
+    critical_path(
+        &selection,
+        &sites,
+        &[Subject { time: time.clone(), task: 0, call: None }],
+        |segment| {
+            assert_eq!(std::mem::replace(&mut at, segment.time.end), segment.time.start);
+            assert!(!segment.time.is_empty());
+            let state = match segment.state {
+                ThreadState::Running => "runs",
+                ThreadState::Blocked(ref blocked, _) if blocked.stopped => "is stopped",
+                ThreadState::Blocked(_, Some(Woken::Source(WakeSource::Timer))) => "times out",
+                ThreadState::Blocked(_, Some(Woken::NotYet)) => "still waits",
+                _ => "waits",
+            };
+            let arrow = |unanswered| if unanswered { "?" } else { ">" };
+            let via =
+                segment.via.iter().map(|it| format!("{} {} ", it.task.comm, arrow(it.unanswered)));
+            let line = format!("{}{} {state}", String::from_iter(via), segment.task.comm);
+            *times.entry(line).or_default() += segment.time.end - segment.time.start;
+            Ok(())
+        },
+    )
     .unwrap();
     assert_eq!(at, time.end);
     times.retain(|_, time| *time >= 10 * MS);
@@ -54,7 +63,7 @@ fn three_tries(places: [&str; 3], first_two: By, between: Nanos) -> Script {
 const LOCK: &str = "futex: lock_row; query; main";
 
 #[test]
-fn a_wait_that_is_taken_up_again_leads_to_whoever_ended_it() {
+fn a_wait_that_is_retried_leads_to_its_last_waker() {
     for by in [Timer, Signal(3)] {
         let script = three_tries([LOCK; 3], by, 100 * US);
         assert_eq!(path(&script, 0..900 * MS, 1000 * MS), ["waiter > holder runs 900"]);
@@ -72,7 +81,7 @@ fn a_sleep_a_wait_elsewhere_and_real_work_in_between_are_no_retries() {
         path(&three_tries([LOCK; 3], Timer, 100 * MS), 0..900 * MS, 900 * MS),
         ["waiter > holder runs 200", "waiter runs 300", "waiter times out 400"]
     );
-    // Each of those that held the lock in turn has its share.
+    // Each thread that held the lock in turn has its share.
     assert_eq!(
         path(&three_tries([LOCK; 3], Thread(3), US), 0..900 * MS, 900 * MS),
         ["waiter > holder runs 300", "waiter > other runs 600"]
@@ -80,7 +89,7 @@ fn a_sleep_a_wait_elsewhere_and_real_work_in_between_are_no_retries() {
 }
 
 #[test]
-fn a_short_wait_without_a_stack_does_not_take_over_the_nap_before_it() {
+fn a_short_wait_without_a_stack_does_not_take_over_the_sleep_before_it() {
     let mut script = Script::new(&["waiter", "holder"]);
     script.waits(1, US..500 * MS, "futex: nap; main", Timer);
     script.waits(1, 500 * MS + US..500 * MS + 50 * US, LOCK, Thread(2));
@@ -154,7 +163,7 @@ fn a_wait_that_nobody_ended_leads_to_the_peer_that_did_not_answer() {
         let found = path(&unanswered(by, true), 2 * MS..500 * MS, 500 * MS);
         assert_eq!(found, ["client ? server still waits 500"]);
     }
-    // One that has never answered may only be reading its log.
+    // A peer that has never answered may only be reading the client's log.
     let found = path(&unanswered(Timer, false), 2 * MS..500 * MS, 500 * MS);
     assert_eq!(found, ["client times out 500"]);
 }
@@ -185,14 +194,14 @@ fn a_parent_that_hangs_leads_to_its_child_if_it_has_only_one() {
 }
 
 #[test]
-fn a_waker_that_is_born_between_two_tries_is_not_waited_for_before_that() {
+fn a_waker_that_is_created_between_two_tries_is_not_waited_for_before_that() {
     let mut script = three_tries([LOCK; 3], Timer, 100 * US);
     script.forks(1, 2, 600 * MS + 50 * US);
     assert_eq!(path(&script, 0..450 * MS, 1000 * MS), ["waiter times out 450"]);
 }
 
 #[test]
-fn a_stop_is_the_cause_and_not_whoever_ended_it() {
+fn a_stop_is_the_cause_and_not_the_thread_that_ended_it() {
     let mut script = Script::new(&["client", "server", "shell"]);
     script.waits(1, US..501 * MS, "read: query", Thread(2)).waits(
         2,
@@ -227,17 +236,17 @@ fn a_build_goes_through_the_step_that_let_the_next_one_start() {
 proptest! {
     #![proptest_config(Config { rng_seed: RngSeed::Fixed(15), failure_persistence: None, ..Config::with_cases(96) })]
 
-    /// `path` asserts that the segments tile the stretch.
+    /// `path` asserts that the segments tile the interval.
     #[test]
-    fn whoever_wakes_whom_the_path_ends_and_tiles(
-        lives in prop::collection::vec(prop::collection::vec((0..3i64, 1..40i64, 0..3usize, 0..8i64), 12), 3),
-        births in prop::collection::vec((1..=3i64, 1..=3i64, 0..200i64), 0..3),
+    fn with_random_wakers_the_path_ends_and_tiles(
+        timelines in prop::collection::vec(prop::collection::vec((0..3i64, 1..40i64, 0..3usize, 0..8i64), 12), 3),
+        creations in prop::collection::vec((1..=3i64, 1..=3i64, 0..200i64), 0..3),
         (start, dur) in (0..100i64, 20..200i64),
     ) {
         let mut script = Script::new(&["a", "b", "c"]);
-        for (thread, life) in (1..).zip(lives) {
+        for (thread, timeline) in (1..).zip(timelines) {
             let mut now = 0;
-            for (ran, waited, place, by) in life {
+            for (ran, waited, place, by) in timeline {
                 let time = now + ran * 100 * US..now + (waited + 1) * MS;
                 let by = match by {
                     1..=3 => Thread(by),
@@ -250,7 +259,7 @@ proptest! {
             }
         }
         let fork = |(parent, child, ts)| Fork { ts: ts * MS, task_id: TaskId(parent), child_task_id: TaskId(child) };
-        script.rows.forks.extend(births.into_iter().filter(|it| it.1 != 1).map(fork));
+        script.rows.forks.extend(creations.into_iter().filter(|it| it.1 != 1).map(fork));
         let found = path(&script, start * MS..(start + dur) * MS, 600 * MS);
         prop_assert!(found.iter().all(|line| line.starts_with("a ")), "{:?}", found);
     }

@@ -6,13 +6,15 @@ use anyhow::Result;
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use super::criteria::{MIN_HISTORY, MIN_STALL, UNUSUAL_FACTOR, is_victim, keep_longest, overlap};
 use super::histogram::Histogram;
-use super::{Kind, MIN_HISTORY, MIN_STALL, Stall, UNUSUAL, is_victim, keep, overlap};
+use super::stall::{Kind, Stall};
 use crate::Selection;
-use crate::explain::Subject;
+use crate::subject::Subject;
 use tracer_format::schema::{Call, Name, Nanos, ThreadId};
 
-/// With this many other calls of its own, a thread is measured against those: it may be the one that runs the reports.
+/// A thread that has this many other calls is measured against those alone. It may be the one
+/// thread that gets all the slow work, such as reports.
 const MIN_OWN_CALLS: u64 = 2;
 
 #[derive(Default)]
@@ -24,13 +26,13 @@ struct Calls {
 pub fn stalls(
     selection: &Selection,
     time: &Range<Nanos>,
-    baseline: Range<Nanos>,
+    history_range: Range<Nanos>,
 ) -> Result<Vec<Stall>> {
     let Selection { trace, tasks, window, .. } = selection;
     let dur = |call: &Call| call.min_known_dur().unwrap_or(0);
     let mut by_function = FxHashMap::<Name, Histogram>::default();
     let mut by_thread = IndexMap::<(Name, ThreadId), Calls, FxBuildHasher>::default();
-    for call in trace.rows::<Call>(Some(baseline)) {
+    for call in trace.rows::<Call>(Some(history_range)) {
         let call = call?;
         let task = tasks.position(call.task_id)?;
         let own =
@@ -38,7 +40,7 @@ pub fn stalls(
         call.dur.into_iter().for_each(|dur| own.durations.add(dur));
         let touches = overlap(&(call.ts..call.ts.saturating_add(dur(&call))), time) > 0;
         if dur(&call) >= MIN_STALL && touches && is_victim(selection, task) {
-            keep(&mut own.long, call, dur);
+            keep_longest(&mut own.long, call, dur);
         }
     }
     for ((function, _), calls) in &by_thread {
@@ -56,7 +58,7 @@ pub fn stalls(
                 .as_ref()
                 .unwrap_or(&all)
                 .usual()
-                .is_some_and(|usual| dur(&call) / UNUSUAL >= usual)
+                .is_some_and(|usual| dur(&call) / UNUSUAL_FACTOR >= usual)
             {
                 let usual = all.usual().filter(|_| all.count() >= MIN_HISTORY);
                 let subject = Subject::of_call(selection, call)?;

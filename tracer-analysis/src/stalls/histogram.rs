@@ -1,8 +1,8 @@
-//! Counts durations between round numbers, in a few bytes.
+//! A histogram of durations that takes a few bytes, and whose bounds are round numbers.
 
 use tracer_format::schema::Nanos;
 
-/// 10 µs, 20 µs, 50 µs, 100 µs and so on.
+/// The upper bounds of the buckets: 10 µs, 20 µs, 50 µs, 100 µs and so on.
 const BOUNDS: [Nanos; 27] = {
     let (mut bounds, mut index) = ([0; 27], 0);
     while index < bounds.len() {
@@ -45,17 +45,17 @@ impl Histogram {
         self.0.iter().copied().map(u64::from).sum()
     }
 
-    /// What nine in ten stay under.
+    /// Returns a bound that nine in ten durations stay under.
     pub fn usual(&self) -> Option<Nanos> {
         self.bound(9)
     }
 
-    /// How many may have taken that long or longer.
+    /// Returns how many durations may be `dur` or longer.
     pub fn count_from(&self, dur: Nanos) -> u64 {
         self.0[Self::index(dur)..].iter().copied().map(u64::from).sum()
     }
 
-    /// What that many in ten stay under.
+    /// Returns a bound that so many `tenths` of the durations stay under.
     pub fn bound(&self, tenths: u64) -> Option<Nanos> {
         let (wanted, mut seen) = ((self.count() * tenths).div_ceil(10), 0);
         let is_enough = |count: &u32| {

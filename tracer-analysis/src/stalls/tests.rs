@@ -18,7 +18,7 @@ const CONDITION: &str = "futex: pthread_cond_wait in /lib/libc.so.6; take; worke
 /// A request comes to `app` 20 ms after its last answer, and `app` asks `db`. `cron` and `pool` are decoys.
 struct Shop {
     script: Script,
-    /// Since when `app` and `db` are idle.
+    /// The time since which `app` and `db` have been idle.
     now: Nanos,
 }
 
@@ -36,7 +36,8 @@ impl Shop {
         Self { script, now: 0 }
     }
 
-    /// `db` spends `dur` on it, and `during` says how.
+    /// Adds a request that comes after `pause`. `db` spends `dur` on it, in the way that `during`
+    /// scripts.
     fn request(
         &mut self,
         pause: Nanos,
@@ -87,13 +88,13 @@ impl Shop {
 
 fn found_in(script: &Script, time: Range<Nanos>) -> Vec<String> {
     let (_stored, selection) = script.open(END);
-    let stalls = stalls(&selection, time).unwrap();
-    let tell = |stall: &Stall| {
+    let stalls = stalls(&selection, &StackIndex::read(&selection.trace).unwrap(), time).unwrap();
+    let describe = |stall: &Stall| {
         let kind = stall.kind.as_str();
         let unfinished = if stall.unfinished { " unfinished" } else { "" };
         format!("{} {kind}{unfinished}", selection.tasks.all()[stall.subject.task].comm)
     };
-    stalls.found.iter().map(tell).chain(stalls.pause.map(|_| "pause".into())).collect()
+    stalls.found.iter().map(describe).chain(stalls.pause.map(|_| "pause".into())).collect()
 }
 
 fn found(script: &Script) -> Vec<String> {
@@ -287,20 +288,20 @@ proptest! {
     #![proptest_config(Config { rng_seed: RngSeed::Fixed(15), failure_persistence: None, ..Config::with_cases(24) })]
 
     #[test]
-    fn however_work_arrives_only_a_planted_stall_is_found(
+    fn however_work_arrives_only_an_injected_stall_is_found(
         pauses in prop::collection::vec(prop_oneof![9 => 2..40i64, 1 => 100..400i64], 40),
-        planted in prop::option::of(20..39usize),
+        injected in prop::option::of(20..39usize),
     ) {
         let mut shop = Shop::new();
         for (index, pause) in pauses.into_iter().enumerate() {
-            match planted == Some(index) {
+            match injected == Some(index) {
                 true => shop.request(pause * MS, 300 * MS, waits(ROW_LOCK, Thread(5))),
                 false => shop.request(pause * MS, pause * 50 * US % (2 * MS) + 100 * US, |_, _| {}),
             };
         }
         let mut found = found(&shop.end());
         found.retain(|it| it != "pause");
-        prop_assert_eq!(found, if planted.is_some() { vec!["app wait", "db wait"] } else { vec![] });
+        prop_assert_eq!(found, if injected.is_some() { vec!["app wait", "db wait"] } else { vec![] });
     }
 
     #[test]
@@ -314,7 +315,7 @@ proptest! {
             script.rows.waits.push(Wait { ts, dur, runq_dur: Some(runq), ..usual });
         }
         let (_stored, selection) = script.open(END);
-        let found = stalls(&selection, 0..END).unwrap().found;
+        let found = stalls(&selection, &StackIndex::read(&selection.trace).unwrap(), 0..END).unwrap().found;
         prop_assert!(found.iter().all(|stall| stall.subject.dur() > 0));
     }
 }

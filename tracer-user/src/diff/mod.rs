@@ -1,8 +1,14 @@
-//! `tracer diff`
+//! `tracer diff`: turns flags into a question for [`tracer_analysis::diff`], and prints the answer.
+//!
+//! JSON and CSV are the answer's own serialization. For text, `headline`, `caveats` and `gate` put it
+//! into sentences, and `tables` lays out its rows. This module decides nothing about what changed,
+//! and only turns the gate's result into an exit status.
 
 mod caveats;
+mod gate;
 mod headline;
-mod metric;
+mod labels;
+mod parse;
 mod tables;
 #[cfg(test)]
 mod tests;
@@ -11,19 +17,18 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow};
 
-use self::metric::{parse_metric, parse_percent};
-use super::output;
-use super::rows::RowsArgs;
-use super::select::{FilterArgs, why_empty};
-use super::table::Format;
+use self::parse::{parse_metric, parse_percent};
+use crate::output;
+use crate::rows::RowsArgs;
+use crate::select::FilterArgs;
+use crate::table::Format;
 use tracer_analysis::Selection;
-use tracer_analysis::diff::{CriticalPath, Kind, Row, Side, Subject, Tolerance, diff};
+use tracer_analysis::diff::{Both, Diff, Kind, NoTasks, Question, RowKey, diff};
 use tracer_format::schema::Class;
 use tracer_format::store::Trace;
 
-const DEFAULT_NOISE: f64 = 10.0;
 const EXIT_ABOVE: u8 = 3;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -58,7 +63,7 @@ pub struct Args {
 
     /// What to judge by: cpu, wall, p50:FUNCTION or p99:FUNCTION [default: cpu]
     #[arg(long, value_parser = parse_metric)]
-    metric: Option<Subject>,
+    metric: Option<RowKey>,
 
     /// Exit 3 if the metric rose by more than this, and 1 if the traces cannot tell
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
@@ -75,105 +80,80 @@ pub struct Args {
     rows: RowsArgs,
 }
 
-/// One of the two traces.
-struct Input {
-    selection: Selection,
-    side: Side,
-}
-
-impl Input {
-    fn name(&self) -> String {
-        self.selection.trace.path().display().to_string()
+impl Args {
+    fn question(&self) -> Question {
+        Question {
+            by: self.by.map(|by| match by {
+                By::Function => Kind::Function,
+                By::Path => Kind::Path,
+                By::Reason => Kind::Reason,
+                By::Container => Kind::Container,
+                By::Call => Kind::Call,
+            }),
+            metric: self.metric.clone(),
+            fail_above: self.fail_above,
+            noise: self.noise,
+            explain_wall_time: self.rows.format == Format::Table,
+        }
     }
 }
 
-struct Comparison {
-    inputs: [Input; 2],
-    metric: Subject,
-    /// In percent.
-    noise: f64,
-    rows: Vec<Row>,
-}
-
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let comparison = compare(args)?;
-    let notes = output::print(|out| write(args, &comparison, out))?;
+    let (selections, diff) = compare(args)?;
+    let selections = selections.each_ref();
+    let notes = output::print(|out| write(args, &diff, selections, out))?;
     notes.iter().flatten().for_each(|note| output::note(note));
-    caveats::caveats(&comparison).iter().for_each(|caveat| output::warn(caveat));
-    // Only now: the other rows, and the warnings, help with a metric that cannot be judged.
-    if let Some(failure) = gate(args, &comparison)? {
+    caveats::caveats(&diff, selections).iter().for_each(|caveat| output::warn(caveat));
+    // The gate comes last, since the rows and warnings help with a metric that cannot be judged.
+    if let Some(failure) = check(args, &diff, selections)? {
         output::note(&failure);
         return Ok(ExitCode::from(EXIT_ABOVE));
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn compare(args: &Args) -> Result<Comparison> {
-    let read = |path: &PathBuf| {
-        let trace = Trace::open(Some(path))?;
-        let selection = args.filters.apply(trace).with_context(|| path.display().to_string())?;
-        // Against nothing, all would seem new or gone.
-        ensure!(
-            selection.window.dur() > 0 && selection.tasks.all().iter().any(|task| task.chosen),
-            "{}: {}",
-            path.display(),
-            why_empty(&selection, Class::Lifecycle)
-        );
-        Ok(Input { side: Side::read(&selection)?, selection })
+fn compare(args: &Args) -> Result<(Both<Selection>, Diff)> {
+    let open = |path: &PathBuf| {
+        args.filters.apply(Trace::open(Some(path))?).with_context(|| path.display().to_string())
     };
-    let (mut before, mut after) = (read(&args.before)?, read(&args.after)?);
-    let noise = args.noise.unwrap_or(DEFAULT_NOISE.min(args.fail_above.unwrap_or(f64::MAX)));
-    let metric = metric::resolve(args.metric.clone().unwrap_or(metric::CPU), [&before, &after])?;
-    let tolerance =
-        Tolerance { variation: noise / 100.0, rise: args.fail_above.unwrap_or(0.0) / 100.0 };
-    if wants_paths(args, [&before.side, &after.side], tolerance) {
-        for input in [&mut before, &mut after] {
-            input.side.path = CriticalPath::read(&input.selection).with_context(|| input.name())?;
+    let selections = [open(&args.before)?, open(&args.after)?];
+    let diff = diff(selections.each_ref(), &args.question()).map_err(|error| {
+        match error.downcast_ref() {
+            Some(&NoTasks { side }) => {
+                anyhow!(caveats::no_records(&selections[side], Class::Lifecycle))
+            }
+            None => error,
         }
-    }
-    let rows = diff(&mut before.side, &mut after.side, tolerance, &metric);
-    Ok(Comparison { inputs: [before, after], metric, noise, rows })
+    })?;
+    Ok((selections, diff))
 }
 
-/// Finding a path takes as long as all the rest, so it is done only to account for a change.
-fn wants_paths(args: &Args, sides: [&Side; 2], tolerance: Tolerance) -> bool {
-    let Some((before, after)) = sides[0].command.zip(sides[1].command) else { return false };
-    let has_changed =
-        before.dur.abs_diff(after.dur) as f64 > tolerance.variation * before.dur as f64;
-    match args.by {
-        Some(by) => matches!(by, By::Path),
-        None => has_changed && args.rows.format == Format::Table,
-    }
-}
-
-/// Why it fails, if it does.
-fn gate(args: &Args, comparison: &Comparison) -> Result<Option<String>> {
-    match args.fail_above {
-        Some(percent) => metric::gate(comparison, percent),
-        None if args.metric.is_some() => metric::find(comparison).map(|_| None),
-        None => Ok(None),
+/// Returns why the gate fails, if it does. It is an error if the traces cannot tell, or if a metric
+/// that was asked for has no row.
+fn check(args: &Args, diff: &Diff, selections: Both<&Selection>) -> Result<Option<String>> {
+    match (args.fail_above.zip(diff.gate.as_ref()), &diff.metric_row) {
+        (Some((limit, result)), _) => gate::failure(diff, result, limit, selections),
+        (None, Err(missing)) if args.metric.is_some() => {
+            Err(gate::missing_metric(&diff.metric, missing, selections))
+        }
+        (None, _) => Ok(None),
     }
 }
 
-/// Returns what is left to say on standard error.
-fn write(args: &Args, comparison: &Comparison, out: &mut dyn Write) -> Result<Vec<String>> {
-    let kind = args.by.map(|by| match by {
-        By::Function => Kind::Function,
-        By::Path => Kind::Path,
-        By::Reason => Kind::Reason,
-        By::Container => Kind::Container,
-        By::Call => Kind::Call,
-    });
+/// Prints the answer, and returns the notes that are left for standard error.
+fn write(
+    args: &Args,
+    diff: &Diff,
+    selections: Both<&Selection>,
+    out: &mut dyn Write,
+) -> Result<Vec<String>> {
+    let kind = args.question().by;
     if kind.is_none() && args.rows.format == Format::Table {
-        tables::overview(comparison, args.rows.limit(), out)?;
+        tables::overview(diff, selections, args.rows.limit(), out)?;
         return Ok(Vec::new());
     }
-    let is_wanted = |row: &&Row| kind.is_none_or(|kind| row.subject.kind == kind);
-    let rows: Vec<_> = comparison.rows.iter().filter(is_wanted).collect();
-    let table = tables::table(&rows, kind.unwrap_or(Kind::Total));
-    let mut notes = Vec::from_iter(args.rows.print(table, out)?);
-    notes.extend(
-        rows.is_empty().then(|| caveats::why_none(comparison, kind.unwrap_or(Kind::Reason))),
-    );
+    let table = tables::table(&diff.rows, kind.unwrap_or(Kind::Total));
+    let mut notes = Vec::from_iter(args.rows.print_rows(&diff.flat_rows, table, out)?);
+    notes.extend(diff.why_empty.map(|why| caveats::no_rows(why, selections)));
     Ok(notes)
 }

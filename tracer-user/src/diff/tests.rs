@@ -10,7 +10,7 @@ use tracer_format::schema::{
 
 const MS: Nanos = 1_000_000;
 
-/// A command that is in `parse`, then in `render`, and then naps, for so many milliseconds each.
+/// A command that is in `parse`, then in `render`, and then sleeps, for so many milliseconds each.
 struct Recording {
     rows: Rows,
     end: Nanos,
@@ -66,7 +66,7 @@ fn slower() -> Recording {
     recording([3600, 1000, 500], MS)
 }
 
-/// As if recorded with `-d`.
+/// Makes a recording look as if it was made with `-d`.
 fn without_command(mut recording: Recording) -> Recording {
     recording.settings["command_pid"] = Value::Null;
     recording
@@ -80,7 +80,7 @@ struct Outcome {
 }
 
 impl Outcome {
-    /// Of JSON: each row that is not noise.
+    /// Returns each row of the JSON output that is not noise.
     fn findings(&self) -> Vec<String> {
         let rows: Vec<Value> = serde_json::from_str(&self.out).unwrap();
         let words = |row: &Value| {
@@ -108,10 +108,11 @@ fn compared(before: Recording, after: Recording, flags: &str) -> Outcome {
     let words = ["diff", &paths[0], &paths[1]].into_iter().chain(flags.split_whitespace());
     let (args, mut out) = (Cli::try_parse_from(words).unwrap().args, Vec::new());
     let mut said = Vec::new();
-    let gate = compare(&args).and_then(|comparison| {
-        said = write(&args, &comparison, &mut out)?;
-        said.extend(caveats::caveats(&comparison));
-        gate(&args, &comparison)
+    let gate = compare(&args).and_then(|(selections, diff)| {
+        let selections = selections.each_ref();
+        said = write(&args, &diff, selections, &mut out)?;
+        said.extend(caveats::caveats(&diff, selections));
+        check(&args, &diff, selections)
     });
     let (code, last) = match gate {
         Ok(None) => (0, None),
@@ -180,7 +181,7 @@ fn the_headline_of_wall_time_names_what_the_path_waited_for_and_no_idle_thread()
 }
 
 #[test]
-fn work_that_now_runs_behind_a_lock_is_not_blamed_on_a_function() {
+fn work_that_moves_behind_a_lock_is_not_blamed_on_a_function() {
     // Two threads run for a second each: side by side, and then the first once the second lets it.
     let [before, after] = [0, 1000 * MS].map(|held| {
         let mut recording = recording([1000, 0, 0], MS);
@@ -261,7 +262,7 @@ fn two_runs_with_a_hundred_samples_each_are_noise() {
 }
 
 #[test]
-fn too_few_samples_to_place_a_change_are_said_to_be() {
+fn too_few_samples_to_place_a_change_are_reported() {
     let [before, after] = [[300, 100, 0], [360, 100, 0]].map(|times| recording(times, 10 * MS));
     compared(before, after, "").is(0, "the likeliest is parse");
 }
@@ -297,7 +298,7 @@ fn a_longer_recording_is_not_a_slower_program() {
 }
 
 #[test]
-fn another_rate_or_other_classes_are_said_and_make_no_change() {
+fn another_rate_or_other_classes_are_reported_and_make_no_change() {
     let coarse = recording([3000, 1000, 500], 10 * MS);
     let outcome = compared(usual(), coarse, "--format json").is(0, "-F (1000, then 100)");
     assert_eq!(outcome.findings(), [""; 0]);

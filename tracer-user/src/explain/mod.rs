@@ -1,32 +1,34 @@
-//! `tracer explain`
+//! `tracer explain`: turns flags into a question for [`tracer_analysis::explain`], and prints the answer.
+//!
+//! JSON and CSV are the answer's own serialization. For text, `opening`, `headline`, `unknowns` and
+//! `all_clear` put its summary into sentences, and `path` and `findings` lay out its tables. This
+//! module decides nothing about what the answer is, and reads no table but the clock's.
 
-mod choice;
-mod commands;
-mod doubt;
+mod all_clear;
 mod findings;
 mod headline;
-mod machine;
-mod steps;
-mod story;
+mod opening;
+mod path;
 #[cfg(test)]
 mod tests;
-mod words;
+mod times;
+mod unknowns;
 
-use std::io::Write;
-use std::ops::Range;
+use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow};
 use clap::ArgGroup;
-pub use findings::Findings;
-pub use story::Story;
 
-use self::choice::{At, Choice, choose};
-use super::select::{SelectArgs, why_empty};
-use super::table::Format;
-use super::{output, warnings};
-use tracer_analysis::Selection;
-use tracer_format::schema::{Class, Nanos};
+pub use self::findings::other_stalls;
+pub use self::path::PathText;
+use crate::moment::{is_whole_minute, parse_moment};
+use crate::select::{SelectArgs, why_empty};
+use crate::table::{self, Format, RowWriter};
+use crate::{incident, output, units, warnings};
+use tracer_analysis::explain::{At, Explanation, NoSubject, Note, Question, SegmentRow, explain};
+use tracer_analysis::{Loss, Selection};
+use tracer_format::schema::CallId;
 
 #[derive(clap::Args)]
 #[command(
@@ -54,7 +56,7 @@ pub struct Args {
     tid: Option<i32>,
 
     /// What was unusual at this time; given as for --from, or as a log writes it
-    #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = At::parse)]
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = parse_at)]
     #[arg(conflicts_with_all = ["from", "to"])]
     at: Option<At>,
 
@@ -70,72 +72,113 @@ pub struct Args {
     limit: Option<usize>,
 }
 
+fn parse_at(text: &str) -> Result<At, String> {
+    Ok(At { moment: parse_moment(text)?, is_minute: is_whole_minute(text) })
+}
+
+impl Args {
+    fn question(&self) -> Question {
+        match (self.slowest.clone(), self.call, self.tid, self.at) {
+            (Some(function), ..) => Question::Slowest { function, vs_median: self.vs_median },
+            (_, Some(id), ..) => Question::Call(CallId(id)),
+            (_, _, Some(tid), at) => Question::Thread { tid, at },
+            (.., Some(at)) => Question::At(at),
+            _ => Question::Anything,
+        }
+    }
+}
+
 pub fn run(args: &Args) -> Result<ExitCode> {
     let selection = args.select.open()?;
     let written = output::print(|out| write(args, &selection, out));
     // What was asked about may have been in a damaged file.
     let written = written.inspect_err(|_| warnings::warn_of_damage(&selection.trace))?;
-    let (notes, time) = written.unwrap_or_default();
+    let (notes, losses) = written.unwrap_or_default();
     notes.iter().for_each(|note| output::note(note));
-    // Only those that touch what was explained.
-    let window = tracer_analysis::Window { bounds: time, ..selection.window.clone() };
-    let mut losses = tracer_analysis::losses(&selection.trace, &window)?;
-    losses.retain(|loss| !matches!(loss.class, Class::Counters | Class::Calls));
-    if args.slowest.is_some() || args.at.is_some() {
-        let all = tracer_analysis::losses(&selection.trace, &selection.window)?;
-        losses.extend(all.into_iter().filter(|loss| loss.class == Class::Calls));
-    }
     warnings::warn(&selection.trace, &losses);
     Ok(ExitCode::SUCCESS)
 }
 
-/// Returns what is left to say on standard error, and the time that was looked at.
+/// Prints the answer, and returns the notes and losses that are left for standard error.
 fn write(
     args: &Args,
     selection: &Selection,
     out: &mut dyn Write,
-) -> Result<(Vec<String>, Range<Nanos>)> {
-    ensure!(!selection.lacks(Class::Sched), why_empty(selection, Class::Sched));
-    let mut notes = Vec::new();
-    let choice = choose(args, selection, &mut notes)?;
-    let subject = choice.subject();
-    let contrast = match &choice {
-        Choice::Slowest(calls) if args.vs_median => Some(Story::of_contrast(selection, calls)?),
-        _ => None,
-    };
-    let findings =
-        if let Choice::Unusual { findings, .. } = &choice { Some(&**findings) } else { None };
-    let time = (contrast.as_ref().map(|story| &story.time))
-        .or(findings.filter(|it| it.first().is_none()).map(|it| &it.time))
-        .map_or(subject.time.clone(), Range::clone);
-    if args.format != Format::Table {
-        machine::write(selection, subject, contrast.as_ref(), findings, args.format, out)?;
-        return Ok((notes, time));
+) -> Result<(Vec<String>, Vec<Loss>)> {
+    let answer =
+        explain(selection, &args.question()).map_err(|error| with_remedy(error, selection))?;
+    let mut notes = Vec::from_iter(answer.notes.iter().filter_map(|&it| note(it, selection)));
+    match args.format {
+        Format::Json => write_json(&answer, out)?,
+        Format::Csv => write_csv(&answer, out)?,
+        Format::Table => notes.extend(write_text(&answer, selection, args.limit, out)?),
     }
+    Ok((notes, answer.losses()?))
+}
 
-    let story = match (contrast, &choice) {
-        (Some(story), _) => Some(story),
-        (_, Choice::Slowest(calls)) => Some(Story::of(selection, subject, Some(calls))?),
-        (_, Choice::Command(_)) => Some(Story::of_command(selection, subject)?),
-        (_, Choice::Given(_)) => Some(Story::of(selection, subject, None)?),
-        (_, Choice::Unusual { findings, .. }) if findings.first().is_some() => findings.story()?,
-        (_, Choice::Unusual { findings, .. }) => {
-            // With no hint from the user, any thread's path would only look like a finding.
-            let is_wanted = args.at.is_some() || !selection.filter.is_empty();
-            let story = is_wanted.then(|| Story::of(selection, subject, None)).transpose()?;
-            let is_chosen = subject.call.is_some() || findings.pause().is_some();
-            let story = story.filter(|story| is_chosen || !story.is_mostly_idle());
-            findings.write_all_clear(out, story.as_ref().map(|_| subject))?;
-            story
-        }
-    };
-    if let Some(mut story) = story {
-        if findings.is_none() && story.sides.is_none() && story.ends_without_an_answer() {
-            Findings::of(selection, story.time.clone())?.add_coincidence(&mut story);
-        }
-        story.write(out, args.limit)?;
-        notes.extend(story.advice);
+fn write_json(answer: &Explanation, out: &mut dyn Write) -> Result<()> {
+    // The path is read while it is serialized, and serde reports a failure of that as invalid data.
+    // Such an error must not pass for one of standard output.
+    table::write_json_document(answer, out).map_err(|error| match error.kind() {
+        ErrorKind::InvalidData => anyhow!("{error}"),
+        _ => error.into(),
+    })
+}
+
+/// CSV holds one table, which is the comparison with typical calls if there is one.
+fn write_csv(answer: &Explanation, out: &mut dyn Write) -> Result<()> {
+    if let Some(rows) = &answer.vs_median {
+        return Ok(table::write_rows(Format::Csv, rows, out)?);
     }
-    findings.map_or(Ok(()), |findings| findings.write_others(out, args.limit))?;
-    Ok((notes, time))
+    let mut writer = RowWriter::begin(Format::Csv, &SegmentRow::default(), out)?;
+    answer.segments.for_each(|row| Ok(writer.write(row, out)?))?;
+    Ok(writer.finish(out)?)
+}
+
+/// Returns advice for standard error.
+fn write_text(
+    answer: &Explanation,
+    selection: &Selection,
+    limit: Option<usize>,
+    out: &mut dyn Write,
+) -> Result<Vec<String>> {
+    let summary = answer.summary()?;
+    summary.all_clear.iter().try_for_each(|it| all_clear::write(it, selection, out))?;
+    let path = summary.path.map(|path| PathText::new(selection, path)).transpose()?;
+    path.iter().try_for_each(|path| path.write(out, limit))?;
+    findings::write(answer.stalls.as_deref().unwrap_or_default(), limit, out)?;
+    Ok(path.map(|path| path.advice).unwrap_or_default())
+}
+
+fn note(note: Note, selection: &Selection) -> Option<String> {
+    Some(match note {
+        Note::Incident => incident::summary(selection.trace.manifest().role.incident.as_ref()?),
+        Note::TakenAsUtc => {
+            "--at lies outside the trace as local time, so it is taken as UTC".into()
+        }
+        Note::UnfinishedCalls(calls) => {
+            let calls = units::quantity(calls, "call has", "calls have");
+            format!("{calls} no duration, and may have been slower")
+        }
+        Note::MinDuration(dur) => {
+            let dur = units::duration(dur);
+            format!("calls under {dur} were not recorded, so the median is that of the rest")
+        }
+    })
+}
+
+/// Rewords a [`NoSubject`] in terms of the flags. Any other error is returned as it is.
+fn with_remedy(error: anyhow::Error, selection: &Selection) -> anyhow::Error {
+    match error.downcast_ref() {
+        Some(&NoSubject::NoRows(class)) => anyhow!(why_empty(selection, class)),
+        Some(NoSubject::OutsideTrace) => match times::from(selection, selection.window.trace.start)
+        {
+            Ok(from) => {
+                let dur = units::duration(selection.window.trace_dur());
+                anyhow!("--at lies outside the trace, which lasts {dur}{from}")
+            }
+            Err(error) => error,
+        },
+        None => error,
+    }
 }

@@ -5,13 +5,13 @@ use super::*;
 use tracer_format::fixtures::{Stored, call, contained, run, stacks, task, wait};
 use tracer_format::schema::State::Sleeping;
 use tracer_format::schema::{
-    Call, Clock, Rows, Sample, StackId, TaskId, Wait, WaitReason, WakeSource,
+    Call, Clock, Nanos, Rows, Sample, StackId, TaskId, Wait, WaitReason, WakeSource,
 };
 
 const MS: Nanos = 1_000_000;
 const SECOND: Nanos = 1000 * MS;
 
-/// Nine calls of 1 ms, each 100 ms after the last. The fifth also waits 80 ms for a thread of `db`.
+/// Returns nine calls of 1 ms, 100 ms apart. The fifth also waits 80 ms for a thread of `db`.
 fn rows() -> Rows {
     let mut rows = Rows {
         tasks: vec![task(1, 1, "server"), contained(task(2, 3, "worker\x1b[0m"), "aa", "db", None)],
@@ -61,7 +61,7 @@ fn as_json(rows: Rows, flags: &str) -> Value {
 }
 
 #[test]
-fn the_answer_is_a_sentence_in_which_names_are_inert() {
+fn the_answer_is_a_sentence_in_which_names_are_escaped() {
     let text = explained(rows(), "--slowest handle").unwrap();
     let lines: Vec<_> = text.lines().collect();
     assert!(lines[0].starts_with("handle(int) took 83.0ms in server 1 from "), "{text}");
@@ -134,7 +134,7 @@ fn a_call_with_no_thread_of_its_own_is_unknown_throughout() {
 }
 
 #[test]
-fn what_cannot_be_explained_is_refused_with_a_way_on() {
+fn what_cannot_be_explained_is_refused_with_a_remedy() {
     let mut unfinished = rows();
     unfinished.calls.push(call(9, 1, "stuck", 950 * MS, None));
     for (flags, expected) in [

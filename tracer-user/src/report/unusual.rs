@@ -1,46 +1,30 @@
-//! What a report leads with, if anything stands out: the story that bare `explain` tells of it.
+//! What a report leads with, if anything stands out: the first answer of `explain`, in its words.
 
-use std::ops::Range;
 use std::thread;
 
 use anyhow::{Result, anyhow};
 
-use crate::explain::{Findings, Story};
+use crate::explain::PathText;
 use tracer_analysis::Selection;
-use tracer_analysis::explain::Subject;
-use tracer_analysis::stalls::{Kind, Resource, Stall};
-use tracer_format::schema::Class;
+use tracer_analysis::explain::{Finding, Standout, standout};
+use tracer_format::schema::Nanos;
 
 pub struct Unusual<'a> {
-    pub story: Story<'a>,
-    /// `None` if the story is that of an incident's trigger.
-    pub findings: Option<Findings<'a>>,
+    pub path: PathText<'a>,
+    /// All that stood out, of which the path is the first. It is empty for an incident's trigger.
+    pub findings: Vec<Finding<'a>>,
+    /// The value of `--at` with which `explain` finds this path, if it needs one.
+    at: Option<Nanos>,
 }
 
 impl<'a> Unusual<'a> {
     pub fn find(selection: &'a Selection) -> Result<Option<Self>> {
-        let Selection { trace, window, filter, .. } = selection;
-        let time = window.start()..window.end();
-        if time.is_empty() || selection.lacks(Class::Sched) {
-            return Ok(None);
-        }
-        // The trigger may lie outside the window, which is no reason for a report to fail.
-        let incident = trace.manifest().role.incident.as_ref().filter(|_| filter.is_empty());
-        let cause = incident.and_then(|it| Subject::trigger(selection, it, time.clone()).ok()?);
-        if let Some(cause) = cause.filter(|it| window.overlaps(it.time.start, it.time.end)) {
-            return Ok(Some(Self { story: Story::of(selection, &cause, None)?, findings: None }));
-        }
-        let findings = Findings::of(selection, time)?;
-        // A build queues behind its own jobs, and for a launched command `explain` tells of its steps instead.
-        let is_queued =
-            |stall: &Stall| matches!(stall.kind, Kind::Shortage { resource: Resource::Cpu, .. });
-        if findings.first().is_some_and(is_queued) && is_of_command(selection) {
-            return Ok(None);
-        }
-        Ok(findings.story()?.map(|story| Self { story, findings: Some(findings) }))
+        let Some(Standout { path, findings, at }) = standout(selection)? else { return Ok(None) };
+        Ok(Some(Self { path: PathText::new(selection, path)?, findings, at }))
     }
 
-    /// It takes a reading of the waits of its own, so another thread does it. `work` is given a way to wait for it.
+    /// Runs [`Self::find`] on another thread during `work`, since it reads all the waits again.
+    /// `work` is given a function that waits for the result.
     pub fn during<T>(
         selection: &'a Selection,
         work: impl FnOnce(Box<dyn FnOnce() -> Result<Option<Self>> + '_>) -> Result<T>,
@@ -55,23 +39,15 @@ impl<'a> Unusual<'a> {
     }
 
     pub fn headline(&self) -> String {
-        self.story.sentences.join(" ")
+        self.path.sentences.join(" ")
     }
 
-    /// The command that shows its path.
+    /// Returns the command that shows the path.
     pub fn command(&self, selection: &Selection) -> String {
-        let Range { start, end } = self.story.time;
-        let offset = start.midpoint(end).saturating_sub(selection.window.trace.start);
-        let Selection { window, filter, .. } = selection;
-        let is_narrowed = !filter.is_empty() || !window.is_whole_trace();
-        let same = if filter.is_empty() { "" } else { " with the same filter" };
-        match self.findings.is_some() && (is_narrowed || is_of_command(selection)) {
-            true => format!("tracer explain --at {:.3}s{same}", offset as f64 / 1e9),
-            false => "tracer explain".into(),
+        let same = if selection.filter.is_empty() { "" } else { " with the same filter" };
+        match self.at {
+            Some(at) => format!("tracer explain --at {:.3}s{same}", at as f64 / 1e9),
+            None => "tracer explain".into(),
         }
     }
-}
-
-fn is_of_command(Selection { trace, filter, .. }: &Selection) -> bool {
-    filter.is_empty() && trace.manifest().settings().command_pid.is_some()
 }

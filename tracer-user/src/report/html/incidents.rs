@@ -61,7 +61,7 @@ pub fn section(selection: &Selection) -> Result<Option<Markup>> {
 }
 
 fn describe(selection: &Selection, incident: &Incident) -> Result<Description> {
-    let sentences = Unusual::find(selection)?.map(|it| it.story.sentences).unwrap_or_default();
+    let sentences = Unusual::find(selection)?.map(|it| it.path.sentences).unwrap_or_default();
     // If a thread fired the trigger, the first sentence would only repeat the summary.
     let repeated = usize::from(incident.cause().is_some_and(|trigger| trigger.tid.is_some()));
     let explanation = sentences.get(repeated..).unwrap_or_default().join(" ");

@@ -68,7 +68,7 @@ fn page(
                 overview.lines(),
                 sections::summary(tables, max_rows),
                 unusual.as_ref().map(|unusual| sections::unusual(unusual, max_rows)),
-                unusual.map(|unusual| unusual.story.time),
+                unusual.map(|unusual| unusual.path.tree.time),
             ))
         })?;
     let mut body = vec![introduction(&selection.trace, &overview, losses)];

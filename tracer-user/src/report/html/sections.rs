@@ -6,13 +6,12 @@ use anyhow::Result;
 use maud::{Markup, html};
 
 use super::blocks::{Width, note, table, top_rows};
-use crate::explain::Story;
+use crate::explain::{PathText, other_stalls};
 use crate::report::calls;
 use crate::report::summary::Sections;
 use crate::report::unusual::Unusual;
 use crate::{neighbors, units};
-use tracer_analysis::explain::Comparison;
-use tracer_analysis::{CallStats, Selection, Unit};
+use tracer_analysis::{CallStats, Selection, Unit, explain};
 use tracer_format::schema::Nanos;
 use tracer_format::text::escape_controls;
 
@@ -70,12 +69,12 @@ fn histogram(row: &CallStats) -> Markup {
     }
 }
 
-pub fn unusual(Unusual { story, findings }: &Unusual, max_rows: usize) -> Markup {
+pub fn unusual(Unusual { path, findings, .. }: &Unusual, max_rows: usize) -> Markup {
     html! {
         section #unusual {
             h2 { "What stood out" }
-            (critical_path(story))
-            @if let Some(findings) = findings { (table(findings.table(1, max_rows), Width::Whole)) }
+            (critical_path(path))
+            (table(other_stalls(findings, max_rows), Width::Whole))
         }
     }
 }
@@ -87,10 +86,8 @@ pub fn slowest_call(
     selection: &Selection,
     explained: Option<Range<Nanos>>,
 ) -> Result<Option<Markup>> {
-    let Some(calls) = Comparison::of(selection, None)? else { return Ok(None) };
-    let slowest = calls.slow.first().filter(|call| Some(&call.time) != explained.as_ref());
-    let Some(slowest) = slowest else { return Ok(None) };
-    let path = Story::of(selection, slowest, Some(&calls))?;
+    let Some(path) = explain::slowest_call(selection, explained)? else { return Ok(None) };
+    let path = PathText::new(selection, path)?;
     Ok(Some(html! {
         section #slowest {
             h2 { "The slowest call" }
@@ -99,7 +96,7 @@ pub fn slowest_call(
     }))
 }
 
-fn critical_path(path: &Story) -> Markup {
+fn critical_path(path: &PathText) -> Markup {
     html! {
         p { (escape_controls(&path.sentences.join(" "))) }
         (table(path.table(None), Width::Whole))

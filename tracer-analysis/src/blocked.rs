@@ -1,0 +1,103 @@
+//! What a blocked thread was waiting in, and what its system call implies about the wait.
+//!
+//! System calls are matched by the names that the trace holds, never by the reader's own numbers.
+
+use tracer_format::schema::{State, Syscall, Wait, WaitReason};
+use tracer_format::text::libraries::Primitive;
+
+/// The kind of a wait in which a thread was blocked.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Blocked {
+    pub reason: Option<WaitReason>,
+    pub syscall: Option<Syscall>,
+    /// A signal, a debugger or the freezer stopped the thread.
+    pub stopped: bool,
+    pub uninterruptible: bool,
+}
+
+/// Returns whether an event loop waits in this system call, for all of its descriptors at once.
+pub fn is_multiplexer(syscall: &str) -> bool {
+    syscall.starts_with("epoll_") || syscall == "io_uring_enter"
+}
+
+impl Blocked {
+    pub fn of(wait: &Wait) -> Self {
+        Self::new(wait.state, wait.reason, wait.syscall.clone())
+    }
+
+    pub(crate) fn new(state: State, reason: Option<WaitReason>, syscall: Option<Syscall>) -> Self {
+        let (stopped, uninterruptible) = (state == State::Stopped, state == State::Uninterruptible);
+        Self { reason, syscall, stopped, uninterruptible }
+    }
+
+    /// Returns whether the name of the system call begins with one of the `prefixes`.
+    pub fn is_in(&self, prefixes: &[&str]) -> bool {
+        self.syscall.as_deref().is_some_and(|name| prefixes.iter().any(|it| name.starts_with(it)))
+    }
+
+    pub fn is_for_a_file_lock(&self) -> bool {
+        self.is_in(&["flock", "fcntl"])
+    }
+
+    /// Returns whether a write blocked, which means that its reader has fallen behind.
+    pub fn is_writing(&self) -> bool {
+        self.reason == Some(WaitReason::Io) && self.is_in(&["write", "pwrite", "send"])
+    }
+
+    pub fn is_event_loop(&self) -> bool {
+        self.syscall.as_deref().is_some_and(is_multiplexer)
+    }
+
+    pub fn is_accepting(&self) -> bool {
+        self.is_in(&["accept"])
+    }
+
+    /// Returns whether this is how a server listens for work: on a set of descriptors, or for a
+    /// connection.
+    pub fn is_listening(&self) -> bool {
+        self.is_event_loop()
+            || self.is_accepting()
+            || self.is_in(&["select", "pselect", "_newselect"])
+    }
+
+    /// Returns whether the thread waits for asynchronous I/O to complete. Databases keep threads
+    /// that do so whether or not any I/O is in flight.
+    pub fn collects_completions(&self) -> bool {
+        self.syscall.as_deref().is_some_and(|name| name.contains("getevents"))
+    }
+
+    /// Returns whether it may take another thread to end the wait.
+    pub fn is_for_a_thread(&self) -> bool {
+        use WaitReason::{Child, Futex, Io, Poll};
+        self.is_for_a_file_lock()
+            || matches!(self.reason, Some(Futex | Poll | Io | Child)) && !self.stopped
+    }
+
+    /// Names the wait, as in `waiting on a lock`. `primitive` is the one that its stack shows.
+    pub fn label(&self, primitive: Option<Primitive>) -> String {
+        let what = match self.reason {
+            Some(WaitReason::Frozen) => return "frozen".into(),
+            _ if self.stopped => return "stopped".into(),
+            Some(WaitReason::Stopped) => return "stopped".into(),
+            _ if self.is_for_a_file_lock() => return "waiting on a file lock".into(),
+            Some(WaitReason::Futex) => {
+                let what = match primitive {
+                    Some(Primitive::Lock) => "a lock",
+                    Some(Primitive::Condition) => "a condition variable",
+                    Some(Primitive::Semaphore) => "a semaphore",
+                    Some(Primitive::Barrier) => "a barrier",
+                    Some(Primitive::Join) => "a join",
+                    None => "a futex",
+                };
+                return format!("waiting on {what}");
+            }
+            Some(WaitReason::Sleep) => return "sleeping".into(),
+            Some(WaitReason::PageFault) => return "waiting in a page fault".into(),
+            Some(WaitReason::Child) => return "waiting on a child".into(),
+            Some(WaitReason::Disk) => "waiting on a disk",
+            Some(WaitReason::Poll | WaitReason::Io) => "waiting",
+            Some(WaitReason::Other | WaitReason::Unrecognized) | None => "blocked",
+        };
+        self.syscall.as_ref().map_or(what.into(), |syscall| format!("{what} in {syscall}"))
+    }
+}

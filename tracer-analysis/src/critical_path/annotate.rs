@@ -1,0 +1,219 @@
+//! Goes along a path from its beginning, and adds the holders of CPUs and the sampled stacks.
+
+use std::iter;
+use std::ops::Range;
+
+use anyhow::Result;
+
+use super::activity::ActivityFields;
+use super::history::ThreadHistory;
+use super::path::{Link, Part, Path, Piece};
+use super::segment::{CpuHolder, Segment, ThreadState, Waiter, Woken};
+use crate::ahead::ahead;
+use crate::blocked::Blocked;
+use crate::neighbors::{Held, Holder, Quotas, Route, Sight, Stay, Timeline, Why, holds};
+use crate::{Limits, Selection};
+use tracer_format::schema::{Nanos, Sample, StackId, State};
+use tracer_format::sort::{Sorted, as_written, sorted};
+
+/// A run's start, end, CPU and task.
+type RunRow = (Nanos, Nanos, i32, u32);
+
+/// Turns the pieces of `path`, which lie within `span`, into segments, and calls `each` with them.
+pub fn annotate<'a>(
+    selection: &'a Selection,
+    span: Range<Nanos>,
+    path: Path,
+    each: impl FnMut(&Segment<'a>) -> Result<()>,
+) -> Result<()> {
+    let runnable = path.runnable.as_ref().map(|(time, _)| time.clone()).filter(|it| !it.is_empty());
+    std::thread::scope(|scope| {
+        let runs = ahead(scope, || holds(selection, runnable))?;
+        describe(selection, span, path, as_written(runs), each)
+    })
+}
+
+fn describe<'a>(
+    selection: &'a Selection,
+    span: Range<Nanos>,
+    mut path: Path,
+    mut runs: Sorted<RunRow, impl Iterator<Item = Result<RunRow>>>,
+    mut each: impl FnMut(&Segment<'a>) -> Result<()>,
+) -> Result<()> {
+    let Selection { trace, tasks, .. } = selection;
+    let (runnable, longest) = path.runnable.take().unwrap_or((0..0, 0));
+    let mut samples = sorted(|| {
+        let rows = trace.rows::<Sample>(Some(span.clone()));
+        rows.filter(|sample| sample.as_ref().map_or(true, |it| it.cpu_dur.is_some())).map(
+            |sample| {
+                let Sample { ts, task_id, stack_id, .. } = sample?;
+                Ok((ts, tasks.position(task_id)?, stack_id))
+            },
+        )
+    })?;
+    let quotas = Quotas::read(trace, runnable.clone())?;
+    let limits = Limits::read(trace, runnable.clone())?;
+    let mut throttles = sorted(|| quotas.spans())?;
+    // One wait can reach `longest` into the future, and the next as far into the past.
+    let mut timeline = Timeline::new(Sight::read(selection)?, longest.saturating_mul(2));
+
+    let (mut via, mut stacks, mut held) = ((None, Vec::new()), Vec::new(), Vec::new());
+    while let Some(piece) = path.pieces.pop()? {
+        let (step, history) = (path.steps[piece.step], &path.history);
+        let task = &tasks.all()[step.task];
+        if via.0 != step.link {
+            let links = iter::successors(step.link, |&link| path.links[link].outer);
+            via.0 = step.link;
+            via.1.clear();
+            via.1.extend(links.map(|link| waiter(selection, history, path.links[link])));
+            via.1.reverse();
+        }
+        stacks.clear();
+        while let Some((ts, sampled, stack)) = samples.next_if(|sample| sample.0 < piece.end)? {
+            let own = ts >= piece.start
+                && history.lifetimes.threads[sampled] == history.lifetimes.threads[step.task];
+            stacks.extend(stack.filter(|_| own && step.part == Part::Running));
+        }
+        let fields = || history.fields_of(&piece.activity);
+        if matches!(step.part, Part::Queued | Part::Throttled | Part::Blocked) {
+            stacks.extend(fields().wait.as_ref().and_then(|wait| wait.stack));
+        }
+        let mut segment = Segment {
+            subject: step.subject,
+            time: piece.start..piece.end,
+            task,
+            state: ThreadState::Running,
+            stacks: tally(&mut stacks),
+            via: std::mem::take(&mut via.1),
+        };
+        match step.part {
+            Part::Running => {}
+            Part::Throttled => segment.state = ThreadState::Throttled(limits.sole(task)),
+            Part::Blocked => {
+                segment.state = ThreadState::Blocked(blocked(fields()), woken(selection, fields()))
+            }
+            Part::Unknown(why) => segment.state = ThreadState::Unknown(why),
+            Part::Queued => {
+                while let Some((start, end, cpu, task)) =
+                    runs.next_if(|run| run.0 < piece.activity.end)?
+                {
+                    timeline.hold(cpu, Held { start, end, holder: Holder::Party(task) });
+                }
+                while let Some((start, end, cpu, group)) =
+                    throttles.next_if(|throttle| throttle.0 < piece.activity.end)?
+                {
+                    group.into_iter().for_each(|group| timeline.throttle(cpu, group, start, end));
+                }
+                holders(selection, history, &piece, &timeline, &quotas, &mut held);
+                for (index, Held { start, end, holder }) in held.drain(..).enumerate() {
+                    if index > 0 {
+                        each(&segment)?;
+                    }
+                    (segment.time, segment.state) =
+                        (start..end, ThreadState::Queued(cpu_holder(selection, holder)));
+                }
+            }
+        }
+        each(&segment)?;
+        via.1 = segment.via;
+    }
+    Ok(())
+}
+
+/// Counts each stack. The commonest comes first.
+fn tally(stacks: &mut [StackId]) -> Vec<(StackId, usize)> {
+    if stacks.is_empty() {
+        return Vec::new();
+    }
+    stacks.sort_unstable();
+    let mut counts: Vec<_> =
+        stacks.chunk_by(PartialEq::eq).map(|same| (same[0], same.len())).collect();
+    counts.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
+    counts
+}
+
+fn blocked(fields: &ActivityFields) -> Blocked {
+    match &fields.wait {
+        Some(wait) => Blocked::new(wait.state, wait.reason, wait.syscall.clone()),
+        None => Blocked::new(State::Running, None, None),
+    }
+}
+
+fn woken<'a>(selection: &'a Selection, fields: &ActivityFields) -> Option<Woken<'a>> {
+    let wait = fields.wait.as_ref()?;
+    let waker = wait.waker.map(|waker| Woken::Task(&selection.tasks.all()[waker]));
+    waker.or(wait.source.map(Woken::Source)).or(wait.unfinished.then_some(Woken::NotYet))
+}
+
+fn waiter<'a>(selection: &'a Selection, history: &ThreadHistory, link: Link) -> Waiter<'a> {
+    let (fields, unanswered) = (&history.fields[link.fields], link.unanswered);
+    let stack = fields.wait.as_ref().and_then(|wait| wait.stack);
+    Waiter {
+        task: &selection.tasks.all()[fields.task],
+        blocked: blocked(fields),
+        stack,
+        unanswered,
+    }
+}
+
+/// Fills the empty `intervals` with the holders of the CPU, so that they tile the queued piece.
+fn holders(
+    selection: &Selection,
+    history: &ThreadHistory,
+    piece: &Piece,
+    timeline: &Timeline,
+    quotas: &Quotas,
+    intervals: &mut Vec<Held>,
+) {
+    let (activity, fields) = (piece.activity, history.fields_of(&piece.activity));
+    let wait = fields.wait.as_ref();
+    let stay = Stay {
+        time: activity.woke..activity.end,
+        last_cpu: (activity.last_cpu >= 0).then_some(activity.last_cpu),
+        preempted: wait.is_some_and(|wait| wait.state == State::Preempted),
+        throttled: activity.woke < activity.queued,
+        cpu: fields.cpu,
+        ended_idle: wait.is_some_and(|wait| wait.ended_idle),
+        route: wait.map_or(Route::Unknown, |wait| wait.route),
+        moved_at: activity.moved_at,
+    };
+    let mut keep = |held: Held| {
+        let (start, end) = (held.start.max(piece.start), held.end.min(piece.end));
+        match intervals.last_mut() {
+            _ if start >= end => {}
+            Some(last) if last.holder == held.holder => last.end = end,
+            _ => intervals.push(Held { start, end, ..held }),
+        }
+    };
+    let mut groups = quotas.above(&selection.tasks.all()[fields.task]).map(|it| it.1).peekable();
+    let shown = wait.is_some_and(|wait| wait.has_throttled_dur);
+    if stay.throttled || (!shown && groups.peek().is_some()) {
+        let throttled = shown.then(|| activity.queued.saturating_sub(activity.woke));
+        let rows = timeline.throttled(stay.quota_cpu(), groups, stay.time.start);
+        let outside = stay.outside(timeline, &rows, &stay.time);
+        let (mut shares, mut start) =
+            (stay.shares(outside, &rows, &stay.time, throttled), activity.queued);
+        shares.remove(&Holder::Throttled);
+        shares.retain(|_, dur| *dur > 0);
+        // The order of the shares is invented, so it must not decide who is blamed for a part of
+        // the wait.
+        if shares.len() > 1 && (piece.start, piece.end) != (activity.queued, activity.end) {
+            shares =
+                [(Holder::Unknown(Why::Throttling), activity.end.saturating_sub(start))].into();
+        }
+        for (holder, dur) in shares {
+            keep(Held { start, end: start.saturating_add(dur), holder });
+            start = start.saturating_add(dur);
+        }
+    } else {
+        stay.follow(timeline, keep);
+    }
+}
+
+fn cpu_holder(selection: &Selection, holder: Holder) -> CpuHolder<'_> {
+    match holder {
+        Holder::Party(task) => CpuHolder::Task(&selection.tasks.all()[task as usize]),
+        Holder::Idle => CpuHolder::Idle,
+        Holder::Others | Holder::Throttled | Holder::Unknown(_) => CpuHolder::Unknown,
+    }
+}

@@ -1,0 +1,126 @@
+//! The state of a walk: the thread and the time that it has reached, and the path found so far.
+
+use anyhow::Result;
+use bytemuck::Zeroable;
+use rustc_hash::FxHashMap;
+
+use super::activity::Activity;
+use super::path::{Part, Path, Piece, Step};
+use super::segment::Unknown;
+use tracer_format::intervals::Intervals;
+use tracer_format::schema::{Nanos, ProcessId};
+
+/// The path's stay in one thread. Following a waker pushes a visit, and returning to the waiter
+/// pops it.
+#[derive(Clone, Copy)]
+pub struct Visit {
+    pub task: usize,
+    /// The path leaves this thread when it has moved back to this time.
+    pub floor: Nanos,
+    /// The waiter that led here, as an index into [`Path::links`].
+    pub link: Option<usize>,
+    /// The time at which the path came to this thread, and the wait that led here.
+    pub entered: Option<(Nanos, Activity)>,
+    /// The index of the visit that resumes when the path reaches its thread, and the time at which
+    /// its wait began.
+    pub ancestor: Option<(usize, Nanos)>,
+    /// The path came to this thread from the creation of its child, and has not passed a wakeup
+    /// since.
+    pub forked: bool,
+    /// The fields of the wait in which a timer made this event loop answer.
+    pub timer: Option<u32>,
+}
+
+impl Visit {
+    pub fn new(task: usize, floor: Nanos) -> Self {
+        Self { task, floor, link: None, entered: None, ancestor: None, forked: false, timer: None }
+    }
+}
+
+pub struct Walk {
+    pub path: Path,
+    /// The times at which runs and waits may be missing.
+    pub gaps: Intervals,
+    /// By task: whether it would have runs and waits if nothing were lost.
+    pub in_scope: Vec<bool>,
+    /// By task: its process.
+    pub processes: Vec<ProcessId>,
+    pub only_children: FxHashMap<ProcessId, Option<usize>>,
+    pub subject: usize,
+    pub visits: Vec<Visit>,
+    /// The time that the walk has moved back to.
+    pub now: Nanos,
+    /// The number of wakers followed since time last moved. It is bounded, since a damaged trace
+    /// can lead in a circle.
+    pub followed: usize,
+}
+
+impl Walk {
+    /// Returns whether the thread exists by now. Before that its path is its creator's, which may
+    /// be the very thread that waits for it.
+    pub fn is_created(&self, task: usize) -> bool {
+        self.path
+            .history
+            .lifetimes
+            .creation(self.thread_of(task))
+            .is_none_or(|creation| creation.ts < self.now)
+    }
+
+    pub fn thread_of(&self, task: usize) -> usize {
+        self.path.history.lifetimes.threads[task]
+    }
+
+    /// Handles a visit whose thread has no run or wait just before now.
+    pub fn unseen(&mut self, visit: Visit, floor: Nanos) -> Result<()> {
+        let (thread, now) = (self.thread_of(visit.task), self.now);
+        let since = self.path.history.last_seen(thread, floor)?;
+        let lost =
+            (self.in_scope[visit.task] || visit.link.is_none()) && self.gaps.touch(since, now);
+        let exited = self.path.history.lifetimes.exits.get(&thread).is_some_and(|&ts| ts <= since);
+        match visit.entered {
+            Some((_, cause)) if exited && !lost && since >= cause.since => {
+                self.blocked_on(cause, visit, since)
+            }
+            _ => {
+                let why = if lost { Unknown::Gap } else { Unknown::Scope };
+                self.emit(visit, Part::Unknown(why), since, Activity::zeroed())
+            }
+        }
+    }
+
+    /// Charges the time from `since` to the waiter, since the waker in `visit` had done its part by
+    /// then and yet the wait went on.
+    pub fn blocked_on(&mut self, wait: Activity, visit: Visit, since: Nanos) -> Result<()> {
+        let link = visit.link.and_then(|link| self.path.links[link].outer);
+        let waiter = Visit { task: self.path.history.fields_of(&wait).task, link, ..visit };
+        self.emit(waiter, Part::Blocked, since.max(wait.since), wait)
+    }
+
+    /// Adds a piece from `since` until now to the path, and moves time back to its start.
+    pub fn emit(
+        &mut self,
+        visit: Visit,
+        part: Part,
+        since: Nanos,
+        activity: Activity,
+    ) -> Result<()> {
+        let step = Step { subject: self.subject, task: visit.task, part, link: visit.link };
+        let step = self.path.steps.insert_full(step).0;
+        let (start, end) = (since.max(visit.floor), self.now);
+        (self.now, self.followed) = (start, 0);
+        if matches!(part, Part::Queued | Part::Throttled) {
+            let (span, longest) =
+                self.path.runnable.get_or_insert((activity.woke..activity.end, 0));
+            *span = span.start.min(activity.woke)..span.end.max(activity.end);
+            *longest = activity.end.saturating_sub(activity.woke).max(*longest);
+        }
+        match self.path.pieces.last()? {
+            // A flush of the recorder cuts a run in two, and this joins the halves.
+            Some(next) if next.step == step && matches!(part, Part::Running | Part::Unknown(_)) => {
+                next.start = start;
+                Ok(())
+            }
+            _ => self.path.pieces.push(Piece { start, end, step, activity }),
+        }
+    }
+}

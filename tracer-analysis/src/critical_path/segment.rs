@@ -1,0 +1,70 @@
+//! The segments of which a critical path consists.
+
+use std::ops::Range;
+
+use crate::blocked::Blocked;
+use crate::{Quota, Task};
+use tracer_format::schema::{Nanos, StackId, WakeSource};
+
+/// An interval of the path, in which one thread was in one state.
+pub struct Segment<'a> {
+    /// The index of the subject whose path this is.
+    pub subject: usize,
+    pub time: Range<Nanos>,
+    pub task: &'a Task,
+    pub state: ThreadState<'a>,
+    /// The stacks of the thread, each with how often it was seen. The commonest comes first.
+    pub stacks: Vec<(StackId, usize)>,
+    /// The threads that wait meanwhile: each for the next, and the last for `task`.
+    pub via: Vec<Waiter<'a>>,
+}
+
+#[derive(Clone)]
+pub enum ThreadState<'a> {
+    Running,
+    /// The thread was runnable, in a run queue.
+    Queued(CpuHolder<'a>),
+    /// A CPU quota throttled the thread. The quota is known if only one of those that apply to the
+    /// thread was reached.
+    Throttled(Option<Quota>),
+    /// The thread was blocked. The second value is what ended the wait.
+    Blocked(Blocked, Option<Woken<'a>>),
+    Unknown(Unknown),
+}
+
+/// What had the CPU for which a thread was queued.
+#[derive(Clone, Copy)]
+pub enum CpuHolder<'a> {
+    Task(&'a Task),
+    Idle,
+    Unknown,
+}
+
+/// What ended a wait.
+#[derive(Clone, Copy)]
+pub enum Woken<'a> {
+    Task(&'a Task),
+    Source(WakeSource),
+    /// The thread was still blocked when the trace ended.
+    NotYet,
+}
+
+/// Why the trace does not show a thread's state.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Unknown {
+    /// Records are missing.
+    Gap,
+    /// The thread was outside the recorded scope.
+    Scope,
+    /// A goroutine, a coroutine or an async span can be parked while its thread does other work.
+    NoThread,
+}
+
+/// A thread that is blocked while the path is in another thread.
+pub struct Waiter<'a> {
+    pub task: &'a Task,
+    pub blocked: Blocked,
+    pub stack: Option<StackId>,
+    /// No wakeup shows which thread it waited for, but it had just sent the next one a request.
+    pub unanswered: bool,
+}

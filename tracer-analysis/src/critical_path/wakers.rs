@@ -1,0 +1,159 @@
+//! Decides which thread a blocked thread was waiting for, and since when.
+
+use anyhow::Result;
+
+use super::activity::{Activity, Join};
+use super::cursor::{Visit, Walk};
+use super::path::{Link, Part};
+use crate::blocked::is_multiplexer;
+use tracer_format::schema::{Nanos, WaitReason};
+
+/// In a lock convoy nearly every chain of waiters is new. Past this many links, a chain keeps only
+/// its two ends.
+const MAX_LINKS: usize = 1 << 16;
+/// Every segment carries its chain of waiters, so a longer chain than this keeps only its beginning
+/// and its last waiter.
+pub const MAX_WAITERS: usize = 32;
+/// A request can be passed on before its sender has begun to wait, by up to that wait divided by
+/// this.
+const HEAD_START_DIVISOR: Nanos = 20;
+
+impl Walk {
+    /// Follows the thread that a blocked thread was waiting for, or else adds the wait itself to
+    /// the path.
+    pub fn blocked(&mut self, visit: Visit, activity: Activity) -> Result<()> {
+        let Some(wait) = &self.path.history.fields_of(&activity).wait else {
+            return self.emit(visit, Part::Running, activity.ts, activity);
+        };
+        let (reason, timed_out) = (wait.reason, wait.timed_out());
+        let is_loop = wait.syscall.as_deref().is_some_and(is_multiplexer);
+        let in_loop = is_loop && visit.link.is_some();
+        let only_child = self
+            .only_children
+            .get(&self.processes[visit.task])
+            .filter(|_| wait.unfinished && reason == Some(WaitReason::Child));
+        let (waker, asked) = (wait.waker, activity.asked());
+        // A peer that has dropped a request waits for the next one, which is no cause of the first going unanswered.
+        let is_unanswered = visit.link.is_some_and(|link| self.path.links[link].unanswered);
+        let must_be_free = asked.is_some() || is_unanswered;
+        let peer = asked.or(waker).or(only_child.copied().flatten());
+        // Between its timers, a loop may have sent a request to another host, which wakes nobody here.
+        let is_new = timed_out || (is_loop && !wait.unfinished);
+        let since = if is_new { activity.ts } else { activity.since };
+
+        // A loop that answered on a timer had meanwhile been woken for others, unless one of them took most of the time.
+        let awaited = activity.woke.saturating_sub(self.request(visit, &activity));
+        if let Some(fields) = visit.timer.filter(|_| in_loop)
+            && (waker.is_none()
+                || awaited < self.now.saturating_sub(visit.floor) / 2
+                || !self.was_asked_in(visit, &activity))
+        {
+            return self.emit(visit, Part::Blocked, activity.ts, Activity { fields, ..activity });
+        }
+        if let Some(top) = self.visits.last_mut() {
+            (top.forked, top.timer) = (false, (in_loop && timed_out).then_some(activity.fields));
+        }
+        match peer.filter(|&peer| self.leads_on(peer, reason)) {
+            Some(peer) if !must_be_free || self.is_free(peer) => self.follow(visit, activity, peer),
+            _ => self.emit(visit, Part::Blocked, since, activity),
+        }
+    }
+
+    /// Returns when an event loop sent the request that this wait brought the answer to, or else
+    /// when the wait began.
+    fn request(&self, visit: Visit, wait: &Activity) -> Nanos {
+        let head_start = self.now.saturating_sub(visit.floor) / HEAD_START_DIVISOR;
+        // A request that the loop sent before the path came to it was made for another client.
+        Some(wait.requested)
+            .filter(|&at| at >= visit.floor.saturating_sub(head_start))
+            .unwrap_or(wait.ts)
+    }
+
+    /// Returns whether the loop sent the request while the path was in its thread.
+    fn was_asked_in(&self, visit: Visit, wait: &Activity) -> bool {
+        (visit.floor..wait.ts).contains(&wait.requested)
+    }
+
+    /// Returns whether the thread is not itself one of the waiters.
+    fn is_free(&self, task: usize) -> bool {
+        let mut waiters = self.visits.iter().rev().take(MAX_WAITERS);
+        waiters.all(|visit| self.thread_of(visit.task) != self.thread_of(task))
+    }
+
+    /// Returns whether following `waker` can explain the wait, and cannot lead in a circle.
+    fn leads_on(&self, waker: usize, reason: Option<WaitReason>) -> bool {
+        let thread = self.thread_of(waker);
+        let just_now = |visit: &&Visit| visit.entered.is_none_or(|(at, _)| at == self.now);
+        let mut visited = self.visits.iter().rev().take_while(just_now);
+        // These reasons say more than a waker that has no runs or waits.
+        let plain =
+            matches!(reason, Some(WaitReason::Disk | WaitReason::PageFault | WaitReason::Sleep));
+        let lifetimes = &self.path.history.lifetimes;
+        let is_future_descendant =
+            !self.is_created(waker)
+                && self.visits.iter().rev().take(MAX_WAITERS).any(|visit| {
+                    lifetimes.child_toward(self.thread_of(visit.task), thread).is_some()
+                });
+        (self.path.history.seen[thread] || !plain)
+            && !is_future_descendant
+            && self.visits.len().max(self.followed) <= self.path.history.seen.len()
+            && self.visits.last().is_none_or(|own| self.thread_of(own.task) != thread)
+            && visited.all(|visit| self.thread_of(visit.task) != thread)
+    }
+
+    /// Moves the path from the waiter in `visit` to its `waker`.
+    fn follow(&mut self, visit: Visit, wait: Activity, waker: usize) -> Result<()> {
+        let is_resumed = |(outer, since): (usize, Nanos)| {
+            self.now <= since && self.thread_of(self.visits[outer].task) == self.thread_of(waker)
+        };
+        if visit.ancestor.is_some_and(is_resumed) {
+            self.visits.pop();
+            return Ok(());
+        }
+        self.followed += 1;
+        // The visit at each depth has a chain of as many waiters.
+        let kept = if self.path.links.len() < MAX_LINKS { MAX_WAITERS - 1 } else { 1 };
+        let outer = self.visits.get(kept).map_or(visit.link, |visit| visit.link);
+        let unanswered = wait.asked().is_some();
+        let link = Link { outer, fields: wait.fields as usize, unanswered };
+        let floor = self.beginning(visit, &wait, waker)?.max(visit.floor);
+        let is_inferred = self
+            .path
+            .history
+            .fields_of(&wait)
+            .wait
+            .as_ref()
+            .is_some_and(|it| it.waker != Some(waker));
+        let returns = floor < wait.ts && !unanswered;
+        self.visits.push(Visit {
+            link: Some(self.path.links.insert_full(link).0),
+            entered: Some((
+                self.now,
+                if is_inferred { Activity { woke: Nanos::MAX, ..wait } } else { wait },
+            )),
+            ancestor: returns.then_some((self.visits.len() - 1, wait.ts)),
+            ..Visit::new(waker, floor)
+        });
+        Ok(())
+    }
+
+    /// Returns since when the waiter had been waiting for this waker.
+    fn beginning(&mut self, visit: Visit, wait: &Activity, waker: usize) -> Result<Nanos> {
+        let (lifetimes, waker) = (&self.path.history.lifetimes, self.thread_of(waker));
+        // A step that lets the next one start is on the path, even if it has more to do.
+        let joins = wait.join() == Join::Exit || (wait.join() == Join::Progress && visit.forked);
+        let child =
+            joins.then(|| lifetimes.child_toward(self.thread_of(visit.task), waker)).flatten();
+        if child.is_some_and(|(_, created)| (visit.floor..self.now).contains(&created)) {
+            return Ok(visit.floor);
+        }
+        let mut since = wait.since.min(self.request(visit, wait));
+        // The record of a request comes only once its server has left the CPU, which may be after the answer.
+        if wait.in_idle_loop() && visit.link.is_some() {
+            let run = self.path.history.before(waker, self.now)?;
+            let run = run.filter(|run| self.path.history.fields_of(run).wait.is_none());
+            since = run.filter(|run| run.ts >= visit.floor).map_or(since, |run| since.min(run.ts));
+        }
+        Ok(since)
+    }
+}

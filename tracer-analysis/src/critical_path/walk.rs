@@ -1,0 +1,147 @@
+//! Walks the critical path, from its end to its beginning.
+//!
+//! While a thread was blocked the path is that of its waker, and so on. The path comes back to the
+//! thread where that began to wait, which may be [several tries](crate::retries) earlier. The
+//! exception is a [join](super::joins), which is followed to the descendant's creation, or to where
+//! its creator woke it.
+
+use anyhow::Result;
+use bytemuck::Zeroable;
+use indexmap::IndexSet;
+use rustc_hash::FxHashSet;
+
+use super::activity::Activity;
+use super::cursor::{Visit, Walk};
+use super::history::ThreadHistory;
+use super::lifetimes::only_children;
+use super::load::load;
+use super::path::{Part, Path};
+use super::segment::Unknown;
+use super::spill::SpillStack;
+use crate::Selection;
+use crate::retries::Sites;
+use crate::subject::Subject;
+use tracer_format::intervals::Intervals;
+use tracer_format::schema::{Nanos, State};
+use tracer_format::store::TraceState;
+
+/// Finds the paths of the `subjects`, which must be in order and must not overlap.
+pub fn walk(selection: &Selection, sites: &Sites, subjects: &[Subject]) -> Result<Path> {
+    let times: Vec<_> = subjects.iter().map(|subject| subject.time.clone()).collect();
+    let path = Path {
+        history: load(selection, sites, &times)?,
+        links: IndexSet::default(),
+        steps: IndexSet::default(),
+        pieces: SpillStack::new(),
+        runnable: None,
+    };
+    let (gaps, in_scope) = (gaps(selection)?, in_scope(selection, &path.history));
+    let processes = selection.tasks.all().iter().map(|task| task.process_id).collect();
+    let only_children = only_children(selection, &path.history.lifetimes);
+    let mut walk = Walk {
+        path,
+        gaps,
+        in_scope,
+        processes,
+        only_children,
+        subject: 0,
+        visits: Vec::new(),
+        now: 0,
+        followed: 0,
+    };
+    for (index, subject) in subjects.iter().enumerate().rev() {
+        let (task, floor) = (subject.task, subject.time.start);
+        let visit = Visit::new(task, floor);
+        (walk.subject, walk.now, walk.visits) = (index, subject.time.end, vec![visit]);
+        if subject.call.as_ref().is_some_and(|call| !call.own_thread) {
+            walk.emit(visit, Part::Unknown(Unknown::NoThread), floor, Activity::zeroed())?;
+        }
+        while let Some(&visit) = walk.visits.last() {
+            if walk.now <= visit.floor {
+                walk.visits.pop();
+            } else {
+                walk.step(visit)?;
+            }
+        }
+    }
+    Ok(walk.path)
+}
+
+/// Returns for each task whether it was in the recorded scope.
+fn in_scope(selection: &Selection, history: &ThreadHistory) -> Vec<bool> {
+    let (tasks, all) = (selection.tasks.all(), selection.has_all_in_scope());
+    let seen =
+        tasks.iter().zip(&history.lifetimes.threads).filter(|&(_, &thread)| history.seen[thread]);
+    let processes: FxHashSet<_> = seen.map(|(task, _)| task.process_id).collect();
+    tasks.iter().map(|it| (all && it.pid.is_some()) || processes.contains(&it.process_id)).collect()
+}
+
+/// Returns the times at which runs and waits may be missing.
+fn gaps(selection: &Selection) -> Result<Intervals> {
+    let mut times = selection.sched_gap_ranges()?;
+    // In an unfinished trace a wait that is still open has no row, however long ago it began.
+    if selection.trace.manifest().state != TraceState::Complete {
+        times.push((Nanos::MIN, Nanos::MAX));
+    }
+    Ok(Intervals::union(times))
+}
+
+impl Walk {
+    /// Moves time back, or moves to a thread that has not been visited at this instant. So the walk
+    /// always ends.
+    fn step(&mut self, visit: Visit) -> Result<()> {
+        let (thread, now) = (self.thread_of(visit.task), self.now);
+        if visit
+            .ancestor
+            .is_some_and(|(outer, _)| self.thread_of(self.visits[outer].task) == thread)
+        {
+            let forked = self.visits.pop().is_some_and(|visit| visit.forked);
+            self.visits.last_mut().into_iter().for_each(|creator| creator.forked = forked);
+            return Ok(());
+        }
+        let creation = self.path.history.lifetimes.creation(thread);
+        if let Some(creation) = creation.filter(|creation| creation.ts >= now) {
+            self.visits.pop();
+            let task = creation.creator;
+            self.visits.push(Visit { task, entered: None, forked: true, timer: None, ..visit });
+            return Ok(());
+        }
+        let Some(activity) = self.path.history.before(thread, now)? else {
+            let floor =
+                creation.map(|creation| creation.ts).filter(|&ts| ts < now).unwrap_or(Nanos::MIN);
+            return self.unseen(visit, floor.max(visit.floor));
+        };
+        let fields = self.path.history.fields_of(&activity);
+        let visit = Visit { task: fields.task, ..visit };
+        let Some(wait) = &fields.wait else {
+            return self.emit(visit, Part::Running, activity.ts, activity);
+        };
+        // A packet can arrive after its sender has left the CPU.
+        if let Some((_, cause)) =
+            visit.entered.filter(|&(at, cause)| at == now && cause.woke == now)
+            && now.abs_diff(activity.ts) <= now.abs_diff(activity.end)
+        {
+            return self.blocked_on(cause, visit, activity.ts);
+        }
+        if now > activity.queued {
+            self.emit(visit, Part::Queued, activity.queued, activity)
+        } else if now > activity.woke {
+            self.emit(visit, Part::Throttled, activity.woke, activity)
+        } else if !wait.has_wakeup_time || wait.state == State::Unknown {
+            self.emit(visit, Part::Unknown(Unknown::Gap), activity.ts, Activity::zeroed())
+        } else if wait.state == State::Stopped {
+            // The thread that continued a stopped thread is not what delayed it.
+            self.emit(visit, Part::Blocked, activity.ts, activity)
+        } else {
+            // How this try ended matters only if what followed it is on the path.
+            let history = &self.path.history;
+            let waker = |last: &Activity| history.fields_of(last).wait.as_ref()?.waker;
+            let last_try = (history.last_try(thread, &activity).filter(|_| now < activity.woke))
+                .filter(|last| waker(last).is_none_or(|waker| self.is_created(waker)));
+            self.blocked(
+                visit,
+                last_try.map_or(activity, |last| Activity { ts: activity.ts, ..last }),
+            )
+        }
+    }
+}

@@ -1,0 +1,213 @@
+//! Decides what is said of one cause: which of its threads are named, and with what detail.
+
+use rustc_hash::FxHashSet;
+
+use super::commands::Command;
+use super::line::{Line, Role, sum_by_key};
+use super::tree::PathTree;
+use crate::critical_path::{ThreadState, Woken};
+use tracer_format::schema::{Name, Nanos};
+
+/// The percentage of a thread's time that one line needs to stand for the thread.
+pub const DOMINANT_SHARE: f64 = 75.0;
+/// The percentage of a thread's time that a state needs to be listed, unless it is the greatest.
+const MIN_STATE_SHARE: f64 = 10.0;
+const MAX_STATES: usize = 3;
+/// A longer chain of waiters loses the threads that only pass a wait on, and then its middle.
+const MAX_LINKS: usize = 3;
+
+/// One thread of a cause, and what it did. Each clause's thread waited for that of the next.
+#[derive(Clone)]
+pub struct Clause {
+    pub actor: Actor,
+    pub action: Action,
+}
+
+#[derive(Clone)]
+pub enum Actor {
+    /// The thread that is being explained.
+    Subject,
+    /// The thread that the previous one waited for, by way of `skipped` more.
+    Peer { peer: Peer, skipped: usize },
+    /// The step of a build that the subject waited for, given by the index of its greatest line.
+    Step(usize),
+}
+
+#[derive(Clone)]
+pub enum Action {
+    /// The thread was in the state of the line with this index.
+    Was { line: usize, code: Option<Code>, awaited: Awaited },
+    /// The thread was in several states, none of which stands for it.
+    Mixed(Vec<StateShare>),
+    /// The thread gave no answer, and went back to waiting for the next request.
+    DroppedRequest,
+}
+
+#[derive(Clone)]
+pub struct StateShare {
+    pub label: String,
+    pub awaited: Awaited,
+    pub percent: f64,
+}
+
+/// What a state was waiting for, where no further clause says so.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Awaited {
+    Nobody,
+    One(Peer),
+    /// This many threads, in turn.
+    Several(usize),
+}
+
+/// A thread that another waited for.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Peer {
+    pub thread: String,
+    /// The title or command line of its process, where that adds something.
+    pub command: Option<Command>,
+    /// No wakeup shows that it was waited for, but it had been sent a request and did not answer.
+    pub unanswered: bool,
+}
+
+/// The code in which a line spent most of its time.
+#[derive(Clone)]
+pub enum Code {
+    /// The function that was running.
+    Function(Name),
+    /// The place at which the thread was blocked.
+    Place(Name),
+    /// The running code has no names. `is_cause` is set if the chain ends there.
+    Unnamed { file: Option<Name>, is_cause: bool },
+}
+
+/// Describes a `chain` of lines, each of which waits for the next. `mix` has the lines of the thread
+/// or step that the last one waits for, if no single line stands for that. `time` is the cause's.
+pub fn clauses(tree: &PathTree, chain: &[usize], mix: &[usize], time: Nanos) -> Vec<Clause> {
+    let (mut clauses, mut previous) = (Vec::new(), None);
+    for at in named_links(tree, chain) {
+        let line = chain[at];
+        let actor = previous.replace(at).map_or(Actor::Subject, |previous| Actor::Peer {
+            peer: peer(tree, chain[previous], line),
+            skipped: at - previous - 1,
+        });
+        if at > 0 && has_dropped_request(&tree.lines[chain[at - 1]], &tree.lines[line]) {
+            clauses.push(Clause { actor, action: Action::DroppedRequest });
+            return clauses;
+        }
+        let is_cause = at + 1 == chain.len() && mix.is_empty();
+        let awaited = if is_cause { awaited(tree, line) } else { Awaited::Nobody };
+        let code = code(&tree.lines[line], is_cause);
+        clauses.push(Clause { actor, action: Action::Was { line, code, awaited } });
+    }
+    if let Some(&first) = mix.first() {
+        let actor = match chain.last() {
+            Some(&last) => Actor::Peer { peer: peer(tree, last, first), skipped: 0 },
+            None if tree.lines[first].task.process_id == tree.lines[0].task.process_id => {
+                Actor::Subject
+            }
+            None => Actor::Step(first),
+        };
+        clauses.push(Clause { actor, action: mixed_action(tree, mix, time) });
+    }
+    clauses
+}
+
+/// Returns the indices in the chain of the threads that are worth naming.
+fn named_links(tree: &PathTree, chain: &[usize]) -> Vec<usize> {
+    let line = |at: usize| &tree.lines[chain[at]];
+    let passes_on = |at: usize| {
+        let (above, own) = (line(at - 1), line(at));
+        let place = |line: &Line| line.place.as_ref().map(|it| it.0.clone());
+        above.task.process_id == own.task.process_id
+            || (above.task.comm == own.task.comm
+                && place(above).is_some()
+                && place(above) == place(own))
+    };
+    let is_kept = |&at: &usize| {
+        chain.len() <= MAX_LINKS || at == 0 || at + 1 == chain.len() || !passes_on(at)
+    };
+    let mut named = Vec::from_iter((0..chain.len()).filter(is_kept));
+    if named.len() > 2 * MAX_LINKS {
+        named.drain(MAX_LINKS..named.len() - MAX_LINKS);
+    }
+    named
+}
+
+/// Describes the lines of one thread or step, which have `time` in all and the greatest first.
+fn mixed_action(tree: &PathTree, mix: &[usize], time: Nanos) -> Action {
+    let (line, share) = (mix[0], |part: Nanos| 100.0 * part as f64 / time.max(1) as f64);
+    if share(tree.excess(line)) >= DOMINANT_SHARE {
+        return Action::Was { line, code: code(&tree.lines[line], true), awaited: Awaited::Nobody };
+    }
+    let states = sum_by_key(mix.iter().map(|&line| {
+        let awaited = match tree.children(line).first() {
+            Some(&next) if tree.excess(next) >= tree.excess(line) / 2 => {
+                Awaited::One(peer(tree, line, next))
+            }
+            _ => awaited(tree, line),
+        };
+        ((tree.state_label(&tree.lines[line]), awaited), tree.excess(line))
+    }));
+    let mut states = Vec::from_iter(
+        states.into_iter().take(MAX_STATES).map(|((label, awaited), time)| StateShare {
+            label,
+            awaited,
+            percent: share(time),
+        }),
+    );
+    states.truncate(states.partition_point(|state| state.percent >= MIN_STATE_SHARE).max(1));
+    Action::Mixed(states)
+}
+
+/// Returns whether the peer gave no answer, and was next woken by the same waiter.
+fn has_dropped_request(waiter: &Line, peer: &Line) -> bool {
+    let Role::Does(ThreadState::Blocked(_, Some(Woken::Task(waker)))) = peer.role else {
+        return false;
+    };
+    waiter.unanswered && waker.thread_id == waiter.task.thread_id
+}
+
+fn peer(tree: &PathTree, waiter: usize, line: usize) -> Peer {
+    let process = |line: usize| tree.lines[line].task.process_id;
+    let mut onwards =
+        std::iter::successors(Some(line), |&line| tree.children(line).first().copied());
+    let is_last_process = onwards.all(|later| process(later) == process(line));
+    // A title may say what a thread in the middle of the chain was doing, but its command line
+    // would only lengthen the sentence.
+    let is_telling = |command: &Command| {
+        (command.is_title || is_last_process) && process(line) != process(waiter)
+    };
+    Peer {
+        thread: tree.thread_label(&tree.lines[line]),
+        command: tree.commands[line].clone().filter(is_telling),
+        unanswered: tree.lines[waiter].unanswered,
+    }
+}
+
+fn awaited(tree: &PathTree, line: usize) -> Awaited {
+    let mut threads =
+        tree.children(line).iter().map(|&child| tree.thread_label(&tree.lines[child]));
+    match (threads.clone().collect::<FxHashSet<_>>().len(), threads.next()) {
+        (_, None) => Awaited::Nobody,
+        (1, Some(thread)) => Awaited::One(Peer { thread, command: None, unanswered: false }),
+        (several, _) => Awaited::Several(several),
+    }
+}
+
+/// Returns the code that has at least half of the line. Only the cause itself gets a place.
+fn code(line: &Line, is_cause: bool) -> Option<Code> {
+    fn most<T: Clone>(found: &Option<(T, f64)>) -> Option<T> {
+        found.clone().filter(|(_, share)| *share >= 0.5).map(|(code, _)| code)
+    }
+    match &line.role {
+        Role::Does(ThreadState::Running) => (most(&line.unnamed)
+            .map(|file| Code::Unnamed { file, is_cause }))
+        .or_else(|| most(&line.function).map(Code::Function)),
+        Role::Does(ThreadState::Blocked(blocked, _))
+            if is_cause && !blocked.stopped && line.function.is_some() =>
+        {
+            most(&line.place).map(Code::Place)
+        }
+        _ => None,
+    }
+}

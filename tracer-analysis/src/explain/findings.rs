@@ -1,0 +1,150 @@
+//! Lists what was unusual in a time range, with one row for the stalls that are alike.
+
+use std::ops::Range;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::summary::ConcurrentStall;
+use super::tree::PathTree;
+use crate::stack_index::StackIndex;
+use crate::stalls::{Kind, Resource, Stall, Stalls, stalls};
+use crate::{Primitive, Selection, Task, WallClock};
+use tracer_format::schema::{Name, Nanos};
+
+/// Threads of one name that stalled in one way at one time, or the threads of a stopped process. The
+/// fields describe the first of them.
+#[derive(Clone, Serialize)]
+pub struct Finding<'a> {
+    pub ts: Nanos,
+    pub dur: Nanos,
+    pub pid: Option<i32>,
+    pub tid: Option<i32>,
+    pub comm: &'a Name,
+    pub container: Option<&'a Name>,
+    pub threads: usize,
+    pub kind: &'static str,
+    pub unfinished: bool,
+    /// The label of the stall, in words that follow "was".
+    pub what: String,
+    #[serde(skip)]
+    pub task: &'a Task,
+    /// The wall-clock time at `ts`.
+    #[serde(skip)]
+    pub time: Option<Timestamp>,
+}
+
+pub struct Findings<'a> {
+    /// The most informative finding comes first.
+    pub rows: Vec<Finding<'a>>,
+    /// The time range that was searched.
+    pub time: Range<Nanos>,
+    pub(super) stalls: Stalls,
+    selection: &'a Selection,
+}
+
+impl<'a> Findings<'a> {
+    pub(super) fn of(
+        selection: &'a Selection,
+        stacks: &StackIndex,
+        time: Range<Nanos>,
+    ) -> Result<Self> {
+        let stalls = stalls(selection, stacks, time.clone())?;
+        let clock = WallClock::read(&selection.trace)?;
+        let mut rows = Vec::<(&Stall, Finding)>::new();
+        for stall in &stalls.found {
+            let task = &selection.tasks.all()[stall.subject.task];
+            let (what, name) = (label(stall), task.label_without_ids());
+            let alike = rows.iter_mut().find(|(first, row)| {
+                let is_one_stop =
+                    matches!(stall.kind, Kind::Stopped) && row.task.process_id == task.process_id;
+                row.what == what
+                    && first.overlaps(stall)
+                    && (is_one_stop || row.task.label_without_ids() == name)
+            });
+            if let Some((_, row)) = alike {
+                row.threads += 1;
+                continue;
+            }
+            let row = Finding {
+                ts: stall.subject.time.start,
+                dur: stall.subject.dur(),
+                pid: task.pid,
+                tid: task.tid,
+                comm: &task.comm,
+                container: task.container_label(),
+                threads: 1,
+                kind: stall.kind.as_str(),
+                unfinished: stall.unfinished,
+                what,
+                task,
+                time: clock.time(stall.subject.time.start),
+            };
+            rows.push((stall, row));
+        }
+        Ok(Self { rows: rows.into_iter().map(|(_, row)| row).collect(), time, stalls, selection })
+    }
+
+    pub(super) fn first(&self) -> Option<&Stall> {
+        self.stalls.found.first()
+    }
+
+    fn task(&self, stall: &Stall) -> &'a Task {
+        &self.selection.tasks.all()[stall.subject.task]
+    }
+
+    /// Returns a stall of another thread at the time of the path, if that ends in a timeout or a
+    /// hang. Such a stall is the next thing to look at.
+    pub(super) fn concurrent_with(&self, tree: &PathTree) -> Option<ConcurrentStall<'a>> {
+        let notable = || tree.lines.iter().filter(|line| tree.share(line.excess()) >= 5.0);
+        let is_elsewhere = |stall: &&Stall| {
+            let (time, own) = (&stall.subject.time, &tree.time);
+            let shared = time.end.min(own.end).saturating_sub(time.start.max(own.start));
+            shared >= own.end.saturating_sub(own.start) / 2
+                && notable().all(|line| line.task.thread_id != self.task(stall).thread_id)
+        };
+        // A thread that waits for an answer, or in the same place, is most likely another victim.
+        let may_be_a_cause = |stall: &&Stall| match &stall.kind {
+            Kind::Stopped => true,
+            Kind::Wait { blocked, place, primitive, .. } => {
+                (blocked.is_writing()
+                    || blocked.is_for_a_file_lock()
+                    || blocked.uninterruptible
+                    || *primitive == Some(Primitive::Lock))
+                    && notable().all(|line| line.place.as_ref().map(|it| &it.0) != place.as_ref())
+            }
+            _ => false,
+        };
+        let others = self.stalls.found.iter().filter(is_elsewhere).filter(may_be_a_cause);
+        let other = others.min_by_key(|it| !matches!(it.kind, Kind::Stopped));
+        let stall = other.filter(|_| tree.ends_without_an_answer())?;
+        Some(ConcurrentStall {
+            task: self.task(stall),
+            dur: stall.subject.dur(),
+            what: label(stall),
+        })
+    }
+}
+
+fn label(stall: &Stall) -> String {
+    match &stall.kind {
+        Kind::Stopped => "stopped or frozen".into(),
+        Kind::Call { .. } => {
+            format!(
+                "in a call of {}",
+                stall.subject.call.as_ref().map_or("", |call| &call.function)
+            )
+        }
+        Kind::Wait { blocked, place: Some(place), primitive, .. } => {
+            format!("{}, in {place}", blocked.label(*primitive))
+        }
+        Kind::Wait { blocked, .. } => blocked.label(None),
+        Kind::Busy { .. } => "busy without a break".into(),
+        Kind::Occupied { .. } => "never free for new work".into(),
+        Kind::Pressure { resource: Resource::Cpu, .. } => "short of CPU".into(),
+        Kind::Pressure { resource: Resource::Disk, .. } => "often waiting for a slow disk".into(),
+        Kind::Pressure { resource: Resource::Memory, .. } => "often waiting for pages".into(),
+        Kind::Pressure { resource: Resource::Lock(_), .. } => "often waiting for a lock".into(),
+    }
+}

@@ -1,0 +1,201 @@
+//! The rows that programs read: every segment of a path, and the lines of a comparison.
+
+use anyhow::Result;
+use rustc_hash::FxHashMap;
+use serde::ser::{Error, SerializeSeq};
+use serde::{Serialize, Serializer};
+
+use super::line::{Line, Role};
+use crate::critical_path::{
+    CpuHolder, Segment, ThreadState, Unknown, Waiter, Woken, critical_path,
+};
+use crate::stack_index::StackIndex;
+use crate::subject::Subject;
+use crate::{Selection, Task};
+use tracer_format::schema::{Name, Nanos, Stack, StackId};
+
+#[derive(Default, Serialize)]
+pub struct SegmentRow<'a> {
+    /// The time from the beginning of the subject.
+    pub start: Nanos,
+    pub dur: Nanos,
+    pub pid: Option<i32>,
+    pub tid: Option<i32>,
+    pub comm: &'a str,
+    pub container: Option<&'a Name>,
+    pub state: &'static str,
+    pub reason: Option<&'static str>,
+    pub culprit: Option<String>,
+    /// The commonest stack, leaf first.
+    pub functions: &'a [Name],
+    pub culprit_pid: Option<i32>,
+    pub culprit_tid: Option<i32>,
+    pub culprit_container: Option<&'a Name>,
+    /// The cgroup whose quota throttled the thread.
+    pub quota: Option<&'a Name>,
+    /// The threads that wait meanwhile, outermost first.
+    pub via: Vec<WaiterRow<'a>>,
+}
+
+#[derive(Serialize)]
+pub struct WaiterRow<'a> {
+    pub comm: &'a str,
+    pub pid: Option<i32>,
+    pub reason: Option<&'static str>,
+    pub tid: Option<i32>,
+    pub unanswered: bool,
+}
+
+/// A line of the comparison of slow calls with typical ones. Its times are means.
+#[derive(Default, Serialize)]
+pub struct ContrastRow<'a> {
+    pub extra: Nanos,
+    pub slow: Nanos,
+    pub typical: Nanos,
+    pub depth: usize,
+    pub comm: &'a str,
+    pub container: Option<&'a Name>,
+    pub state: &'static str,
+    pub reason: Option<&'static str>,
+    pub culprit: Option<String>,
+    #[serde(rename = "where")]
+    pub place: Option<Name>,
+}
+
+/// The segments of a subject's path. They are found again each time that they are iterated or
+/// serialized, and never held in memory together.
+pub struct Segments<'a> {
+    pub(super) selection: &'a Selection,
+    pub(super) stacks: StackIndex,
+    pub(super) subject: Subject,
+}
+
+impl Segments<'_> {
+    pub fn for_each(&self, mut each: impl FnMut(&SegmentRow) -> Result<()>) -> Result<()> {
+        let Self { selection, stacks, subject } = self;
+        let rows = selection.trace.rows::<Stack>(None);
+        let functions = rows.map(|stack| stack.map(|it| (it.stack_id, it.functions)));
+        let functions = functions.collect::<Result<FxHashMap<_, _>>>()?;
+        critical_path(selection, &stacks.sites, std::slice::from_ref(subject), |segment| {
+            each(&SegmentRow::of(segment, subject.time.start, &functions))
+        })
+    }
+}
+
+impl Serialize for Segments<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        // The serializer's own error is passed on unchanged, since it may be a closed pipe.
+        let (mut sequence, mut own_error) = (serializer.serialize_seq(None)?, None);
+        let result = self.for_each(|row| {
+            own_error = sequence.serialize_element(row).err();
+            anyhow::ensure!(own_error.is_none(), "cannot serialize a segment");
+            Ok(())
+        });
+        match result {
+            Ok(()) => sequence.end(),
+            Err(error) => Err(own_error.unwrap_or_else(|| S::Error::custom(format!("{error:#}")))),
+        }
+    }
+}
+
+impl<'a> SegmentRow<'a> {
+    fn of(
+        segment: &'a Segment,
+        start: Nanos,
+        functions: &'a FxHashMap<StackId, Vec<Name>>,
+    ) -> Self {
+        let Segment { time, task, state, stacks, via, .. } = segment;
+        let culprit = culprit(state, task).and_then(Result::ok);
+        let stack = stacks.first().and_then(|(stack, _)| functions.get(stack));
+        let waiter = |Waiter { task, blocked, unanswered, .. }: &'a Waiter| WaiterRow {
+            comm: &task.comm,
+            pid: task.pid,
+            reason: blocked.reason.map(|reason| reason.as_str()),
+            tid: task.tid,
+            unanswered: *unanswered,
+        };
+        Self {
+            start: time.start.saturating_sub(start),
+            dur: time.end.saturating_sub(time.start),
+            pid: task.pid,
+            tid: task.tid,
+            comm: &task.comm,
+            container: task.container_label(),
+            state: state_name(state),
+            reason: reason(state),
+            culprit: culprit_name(state, task),
+            functions: stack.map_or(&[], Vec::as_slice),
+            culprit_pid: culprit.and_then(|task| task.pid),
+            culprit_tid: culprit.and_then(|task| task.tid),
+            culprit_container: culprit.and_then(Task::container_label),
+            quota: match state {
+                ThreadState::Throttled(quota) => quota.as_ref().map(|quota| &quota.cgroup),
+                _ => None,
+            },
+            via: via.iter().map(waiter).collect(),
+        }
+    }
+}
+
+impl<'a> ContrastRow<'a> {
+    pub(super) fn of(line: &Line<'a>) -> Self {
+        let state = match &line.role {
+            Role::Waits(blocked) => &ThreadState::Blocked(blocked.clone(), None),
+            Role::Does(state) => state,
+        };
+        Self {
+            extra: line.excess(),
+            slow: line.time[0],
+            typical: line.time[1],
+            depth: line.depth,
+            comm: &line.task.comm,
+            container: line.task.container_label(),
+            state: state_name(state),
+            reason: reason(state),
+            culprit: culprit_name(state, line.task),
+            place: line.place.as_ref().map(|(place, _)| place.clone()),
+        }
+    }
+}
+
+fn state_name(state: &ThreadState) -> &'static str {
+    match state {
+        ThreadState::Running => "running",
+        ThreadState::Queued(_) => "runq",
+        ThreadState::Throttled(_) => "throttled",
+        ThreadState::Blocked(..) => "blocked",
+        ThreadState::Unknown(_) => "unknown",
+    }
+}
+
+fn reason(state: &ThreadState) -> Option<&'static str> {
+    match state {
+        ThreadState::Blocked(blocked, _) => blocked.reason.map(|reason| reason.as_str()),
+        ThreadState::Unknown(Unknown::Gap) => Some("gap"),
+        ThreadState::Unknown(Unknown::Scope) => Some("out_of_scope"),
+        ThreadState::Unknown(Unknown::NoThread) => Some("no_thread"),
+        ThreadState::Running | ThreadState::Queued(_) | ThreadState::Throttled(_) => None,
+    }
+}
+
+/// Returns the task that is to blame, or else a word for a culprit that is no task.
+fn culprit<'a>(state: &ThreadState<'a>, own: &'a Task) -> Option<Result<&'a Task, &'static str>> {
+    Some(match *state {
+        ThreadState::Queued(CpuHolder::Task(task))
+        | ThreadState::Blocked(_, Some(Woken::Task(task))) => Ok(task),
+        ThreadState::Unknown(Unknown::Scope) => Ok(own),
+        ThreadState::Queued(CpuHolder::Idle) => Err("idle"),
+        ThreadState::Queued(CpuHolder::Unknown) => Err("unknown"),
+        ThreadState::Throttled(_) => Err("throttled"),
+        ThreadState::Blocked(_, Some(Woken::Source(source))) => Err(source.as_str()),
+        ThreadState::Running
+        | ThreadState::Blocked(_, None | Some(Woken::NotYet))
+        | ThreadState::Unknown(_) => {
+            return None;
+        }
+    })
+}
+
+fn culprit_name(state: &ThreadState, own: &Task) -> Option<String> {
+    Some(culprit(state, own)?.map_or_else(|word| format!("[{word}]"), |task| task.comm.to_string()))
+}

@@ -1,0 +1,235 @@
+//! Sums the segments of paths into the lines of a tree.
+//!
+//! A node is a thread in one state, below the node that waits for it. Every time has two *sides*:
+//! the subjects, and the typical calls that they are compared with, if there are any.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::hash::{Hash, Hasher};
+use std::ops::Range;
+
+use indexmap::IndexMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::line::{Line, Role};
+use crate::blocked::Blocked;
+use crate::critical_path::{CpuHolder, Segment, ThreadState, Unknown, Woken};
+use crate::{Places, Task, add};
+use tracer_format::schema::{Name, Nanos, ThreadId, WakeSource};
+
+/// With fewer samples than this, the function that a thread mostly ran is a guess.
+const MIN_SAMPLES: f64 = 5.0;
+
+/// A node's thread id, name and container. The id is left out when several calls are summed.
+#[derive(PartialEq, Eq)]
+struct NodeThread<'a>(Option<ThreadId>, &'a Name, Option<&'a Name>);
+
+impl Hash for NodeThread<'_> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        match self.0 {
+            Some(thread) => thread.hash(state),
+            None => (self.1, self.2).hash(state),
+        }
+    }
+}
+
+#[derive(PartialEq, Eq, Hash)]
+enum NodeState<'a> {
+    Waits(Blocked, bool),
+    Running,
+    /// The thread was queued behind any thread of another container, or else behind any of one name
+    /// but for a trailing number.
+    Behind(Option<&'a Name>, &'a str),
+    BehindNobody {
+        idle: bool,
+    },
+    Throttled,
+    Blocked(Blocked, Option<NodeThread<'a>>, Option<WakeSource>),
+    Unfinished(Blocked),
+    Unknown(Unknown),
+}
+
+struct Node<'a> {
+    task: &'a Task,
+    role: Role<'a>,
+    unanswered: bool,
+    time: [Nanos; 2],
+    span: Range<Nanos>,
+    /// By place and side: the number of samples there, or for a wait its time there.
+    places: FxHashMap<usize, [i64; 2]>,
+    /// The threads that this one was queued behind, and for how long.
+    holders: FxHashMap<ThreadId, (Nanos, &'a Task)>,
+}
+
+pub struct TreeBuilder<'a, 'p> {
+    places: &'p Places,
+    /// The number of subjects on each side.
+    sides: [usize; 2],
+    /// The key begins with the index of the node's parent.
+    nodes: IndexMap<(Option<usize>, NodeThread<'a>, NodeState<'a>), Node<'a>, FxBuildHasher>,
+}
+
+impl<'a, 'p> TreeBuilder<'a, 'p> {
+    pub fn new(places: &'p Places, sides: [usize; 2]) -> Self {
+        Self { places, sides, nodes: IndexMap::default() }
+    }
+
+    pub fn add(&mut self, segment: &Segment<'a>, side: usize) {
+        let dur = segment.time.end.saturating_sub(segment.time.start);
+        let mut parent = None;
+        for waiter in &segment.via {
+            let role = Role::Waits(waiter.blocked.clone());
+            let node =
+                self.node(parent, waiter.task, (role, waiter.unanswered), side, &segment.time);
+            add(
+                &mut self.nodes[node].places.entry(self.places.of(waiter.stack)).or_default()[side],
+                dur,
+            );
+            parent = Some(node);
+        }
+        let node = self.node(
+            parent,
+            segment.task,
+            (Role::Does(segment.state.clone()), false),
+            side,
+            &segment.time,
+        );
+        let Node { places, holders, .. } = &mut self.nodes[node];
+        if let ThreadState::Queued(CpuHolder::Task(holder)) = segment.state {
+            add(&mut holders.entry(holder.thread_id).or_insert((0, holder)).0, dur);
+        }
+        if matches!(segment.state, ThreadState::Running) {
+            for &(stack, count) in &segment.stacks {
+                places.entry(self.places.of(Some(stack))).or_default()[side] += count as i64;
+            }
+        } else {
+            let stack = segment.stacks.first().map(|&(stack, _)| stack);
+            add(&mut places.entry(self.places.of(stack)).or_default()[side], dur);
+        }
+    }
+
+    /// Adds `time` to a node, which is created if need be, and returns its index.
+    fn node(
+        &mut self,
+        parent: Option<usize>,
+        task: &'a Task,
+        (role, unanswered): (Role<'a>, bool),
+        side: usize,
+        time: &Range<Nanos>,
+    ) -> usize {
+        let apart = self.sides == [1, 0];
+        let who = |task: &'a Task| {
+            NodeThread(apart.then_some(task.thread_id), &task.comm, task.container_label())
+        };
+        let what = match role.clone() {
+            Role::Waits(blocked) => NodeState::Waits(blocked, unanswered),
+            Role::Does(ThreadState::Running) => NodeState::Running,
+            Role::Does(ThreadState::Queued(CpuHolder::Task(holder))) => {
+                match holder.container_label() {
+                    Some(other) if Some(other) != task.container_label() => {
+                        NodeState::Behind(Some(other), "")
+                    }
+                    own => NodeState::Behind(own, holder.comm.trim_end_matches(char::is_numeric)),
+                }
+            }
+            Role::Does(ThreadState::Queued(behind)) => {
+                NodeState::BehindNobody { idle: matches!(behind, CpuHolder::Idle) }
+            }
+            Role::Does(ThreadState::Throttled(_)) => NodeState::Throttled,
+            Role::Does(ThreadState::Blocked(blocked, woken)) => match woken {
+                Some(Woken::Task(task)) => NodeState::Blocked(blocked, Some(who(task)), None),
+                Some(Woken::Source(source)) => NodeState::Blocked(blocked, None, Some(source)),
+                Some(Woken::NotYet) => NodeState::Unfinished(blocked),
+                None => NodeState::Blocked(blocked, None, None),
+            },
+            Role::Does(ThreadState::Unknown(why)) => NodeState::Unknown(why),
+        };
+        let entry = self.nodes.entry((parent, who(task), what));
+        let index = entry.index();
+        let node = entry.or_insert_with(|| Node {
+            task,
+            role,
+            unanswered,
+            time: [0; 2],
+            span: time.clone(),
+            places: FxHashMap::default(),
+            holders: FxHashMap::default(),
+        });
+        add(&mut node.time[side], time.end.saturating_sub(time.start));
+        node.span.end = time.end;
+        index
+    }
+
+    /// Returns the lines, each followed by those that it waited for. Among siblings the greatest
+    /// excess comes first.
+    pub fn lines(&self) -> Vec<Line<'a>> {
+        let mut children = FxHashMap::<_, Vec<_>>::default();
+        for (index, ((parent, ..), node)) in self.nodes.iter().enumerate() {
+            children.entry(*parent).or_default().push((index, self.line(node)));
+        }
+        let mut sorted = |parent, depth| {
+            let mut lines = children.remove(&parent).unwrap_or_default();
+            lines.sort_by_key(|(_, line)| Reverse(line.excess()));
+            lines.into_iter().rev().map(move |(index, line)| (index, Line { depth, ..line }))
+        };
+        let (mut lines, mut pending) = (Vec::new(), Vec::from_iter(sorted(None, 0)));
+        while let Some((index, line)) = pending.pop() {
+            pending.extend(sorted(Some(index), line.depth + 1));
+            lines.push(line);
+        }
+        lines
+    }
+
+    fn line(&self, node: &Node<'a>) -> Line<'a> {
+        let (places, no_stack) = (self.places, self.places.of(None));
+        let seen = node.places.values().map(|sums| sums[0] as f64).sum::<f64>();
+        let mean =
+            |sums: &[i64; 2], side: usize| sums[side] as f64 / self.sides[side].max(1) as f64;
+        let excess = |sums: &[i64; 2]| mean(sums, 0) - mean(sums, 1);
+        let known = || node.places.iter().filter(|(place, _)| **place != no_stack);
+
+        // Code without names is spread over many addresses, so it is summed by file. It must not
+        // lose to the little that has a name.
+        let code = |place: usize| places.function(place).ok_or_else(|| places.module(place));
+        let mut by_code = BTreeMap::<_, [i64; 2]>::new();
+        for (&place, sums) in known() {
+            let total = by_code.entry(code(place)).or_default();
+            (0..2).for_each(|side| add(&mut total[side], sums[side]));
+        }
+        by_code.retain(|_, sums| sums[0] > 0);
+        let unnamed =
+            by_code.iter().filter_map(|(code, sums)| Some((code.as_ref().err()?, sums[0])));
+        let share = unnamed.clone().map(|(_, sum)| sum as f64).sum::<f64>() / seen;
+        let is_sampled =
+            !matches!(node.role, Role::Does(ThreadState::Running)) || seen >= MIN_SAMPLES;
+        let unnamed = unnamed
+            .filter(|_| is_sampled)
+            .max_by_key(|(_, sum)| *sum)
+            .map(|(file, _)| (file.clone(), share));
+        let candidates = by_code.iter().filter(|(code, _)| share < 0.5 || code.is_err());
+        let top = candidates.max_by(|a, b| excess(a.1).total_cmp(&excess(b.1)));
+        let inside = known().filter(|(place, _)| top.is_some_and(|(top, _)| *top == code(**place)));
+        let place = inside.max_by(|a, b| excess(a.1).total_cmp(&excess(b.1)).then(b.0.cmp(a.0)));
+
+        let holder = node.holders.values().max_by_key(|(dur, task)| (*dur, task.task_id));
+        Line {
+            depth: 0,
+            task: node.task,
+            role: holder.map_or(node.role.clone(), |it| {
+                Role::Does(ThreadState::Queued(CpuHolder::Task(it.1)))
+            }),
+            holders: node.holders.len(),
+            time: [0, 1].map(|side| node.time[side] / self.sides[side].max(1) as Nanos),
+            span: node.span.clone(),
+            unanswered: node.unanswered,
+            function: top
+                .filter(|_| is_sampled)
+                .and_then(|(code, sums)| Some((code.clone().ok()?, sums[0] as f64 / seen))),
+            place: place
+                .and_then(|(&place, sums)| Some((places.name(place)?, sums[0] as f64 / seen))),
+            primitive: (place.filter(|(_, sums)| sums[0] as f64 >= seen / 2.0))
+                .and_then(|(&place, _)| places.primitive(place)),
+            unnamed,
+        }
+    }
+}

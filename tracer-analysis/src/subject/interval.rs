@@ -1,0 +1,25 @@
+//! The thing to explain: an interval of one thread.
+
+use std::ops::Range;
+
+use tracer_format::schema::{Call, Nanos};
+
+#[derive(Clone)]
+pub struct Subject {
+    pub time: Range<Nanos>,
+    /// The position of the task that the path ends in.
+    pub task: usize,
+    /// The probed call that the interval is, if it is one.
+    pub call: Option<Call>,
+}
+
+impl Subject {
+    /// Returns whether this is a call that was not seen whole, and so took at least [`Self::dur`].
+    pub fn is_lower_bound(&self) -> bool {
+        self.call.as_ref().is_some_and(|call| call.dur.is_none())
+    }
+
+    pub fn dur(&self) -> Nanos {
+        self.time.end.saturating_sub(self.time.start)
+    }
+}

@@ -1,0 +1,12 @@
+//! Finds a subject to explain: a call, an interval of a thread, a moment or the launched command.
+//!
+//! Each file reads the tables that it needs, and returns a [`Subject`]: a time range and the thread
+//! in which the critical path ends. This module knows nothing of paths or stalls.
+
+mod calls;
+mod interval;
+mod moments;
+mod threads;
+
+pub use self::calls::CallSample;
+pub use self::interval::Subject;

@@ -1,0 +1,74 @@
+//! What is said when nothing stands out.
+
+use std::io::Write;
+use std::ops::Range;
+
+use anyhow::Result;
+
+use super::times::from;
+use crate::units::{duration, quantity};
+use tracer_analysis::Selection;
+use tracer_analysis::explain::{AllClear, NextStep, Subject};
+use tracer_format::schema::Nanos;
+use tracer_format::text::escape_controls;
+
+pub fn write(all_clear: &AllClear, selection: &Selection, out: &mut dyn Write) -> Result<()> {
+    let range = |time: &Range<Nanos>| {
+        let dur = duration(time.end.saturating_sub(time.start));
+        from(selection, time.start).map(|from| format!("the {dur}{from}"))
+    };
+    let count = |threads: &usize| quantity(*threads as u64, "thread", "threads");
+    let lines = match all_clear {
+        AllClear::Gaps { time, gap_dur } => vec![format!(
+            "The trace cannot tell what was unusual in {}, as records are missing for {} of it; `tracer report` says why.",
+            range(time)?,
+            duration(*gap_dur)
+        )],
+        AllClear::NoneRan { time, threads } => vec![format!(
+            "The trace cannot tell idle from stuck: of {}, none ran in {}. `tracer report --by wait` shows where they wait.",
+            count(threads),
+            range(time)?
+        )],
+        AllClear::Nothing { time, threads, pause, next } => {
+            let mut lines = vec![format!(
+                "Nothing stands out in {}: of {}, none was stopped or starved of CPU, or waited far longer than it usually does.",
+                range(time)?,
+                count(threads)
+            )];
+            lines.extend(pause.as_ref().map(|pause| of_pause(selection, pause, next)));
+            lines.extend(next_step(next));
+            lines
+        }
+    };
+    Ok(lines.iter().try_for_each(|line| writeln!(out, "{}", escape_controls(line)))?)
+}
+
+fn of_pause(selection: &Selection, pause: &Subject, next: &NextStep) -> String {
+    let (thread, dur) = (selection.tasks.all()[pause.task].label(), duration(pause.dur()));
+    let middle = pause.time.start.midpoint(pause.time.end);
+    let at = duration(middle.saturating_sub(selection.window.trace.start));
+    let next = match next {
+        NextStep::ShowPause => "This is its path:".into(),
+        _ => format!("`--at {at}` shows its path."),
+    };
+    format!(
+        "{thread} was quiet for {dur}, which is long for it, but may only have had no work. {next}"
+    )
+}
+
+/// A line that introduces a path is followed by an empty one.
+fn next_step(next: &NextStep) -> Vec<String> {
+    const LIMITS: &str = "What is always slow, was stuck before the trace, or waits inside a runtime such as Go's may not stand out";
+    match next {
+        NextStep::ShowPause => vec![String::new()],
+        NextStep::ShowLongestCall => vec!["This was the longest call then:".into(), String::new()],
+        NextStep::ShowMostDelayedThread => vec![
+            "This thread waited longest for a CPU or a disk, or failing that ran longest; --tid chooses another:".into(),
+            String::new(),
+        ],
+        NextStep::TrySlowest(function) => vec![format!("{LIMITS}: try `tracer explain --slowest '{function}'`.")],
+        NextStep::TryReport => vec![format!(
+            "{LIMITS}: `tracer report` shows where the time goes, and `tracer record --probe` times a function."
+        )],
+    }
+}

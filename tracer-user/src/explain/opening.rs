@@ -1,0 +1,141 @@
+//! The first sentence about a path, which says what is explained.
+
+use anyhow::Result;
+
+use super::times::from_with_offset;
+use crate::units::{count, duration, quantity};
+use tracer_analysis::Selection;
+use tracer_analysis::explain::{CallGroup, PathSummary, PathTree, Subject, Topic};
+use tracer_analysis::stalls::{Kind, MAX_PER_PROCESS, Resource, Stall};
+use tracer_format::schema::Nanos;
+
+pub fn opening(
+    selection: &Selection,
+    PathSummary { topic, tree, .. }: &PathSummary,
+) -> Result<String> {
+    Ok(match topic {
+        Topic::Subject { subject, median } => {
+            let median = median.map(|(calls, median)| {
+                format!("; the median of {} is {}", count(calls), duration(median))
+            });
+            format!("{}{}.", of_subject(selection, tree, subject)?, median.unwrap_or_default())
+        }
+        Topic::Contrast { function, calls, slow, typical } => {
+            let slowest = match slow.calls {
+                1 => format!("the slowest took {}", mean(slow)),
+                several => format!("{several} of the slowest took {} each", mean(slow)),
+            };
+            format!(
+                "Of {} of {function}, {slowest}, and {} {} each.",
+                quantity(*calls, "call", "calls"),
+                quantity(typical.calls as u64, "typical one", "typical ones"),
+                mean(typical),
+            )
+        }
+        Topic::Stall { stall, similar_threads: 0 } => of_stall(selection, tree, stall)? + ".",
+        Topic::Stall { stall, similar_threads } => {
+            let at_least = if similar_threads + 1 >= MAX_PER_PROCESS { "at least " } else { "" };
+            let others = quantity(*similar_threads as u64, "other thread", "other threads");
+            format!(
+                "{}. The same goes for {at_least}{others} like it.",
+                of_stall(selection, tree, stall)?
+            )
+        }
+    })
+}
+
+fn mean(calls: &CallGroup) -> String {
+    format!("{}{}", if calls.is_lower_bound { "at least " } else { "" }, duration(calls.mean))
+}
+
+/// Names the subject's thread, with the title that its process gave itself.
+fn thread(selection: &Selection, tree: &PathTree, subject: &Subject) -> String {
+    let title = tree.title().map(|title| format!(" ({title})"));
+    selection.tasks.all()[subject.task].label() + &title.unwrap_or_default()
+}
+
+fn of_subject(selection: &Selection, tree: &PathTree, subject: &Subject) -> Result<String> {
+    let (thread, dur) = (thread(selection, tree, subject), duration(subject.dur()));
+    let when = from_with_offset(selection, subject.time.start)?;
+    let Some(call) = &subject.call else { return Ok(format!("{thread}: {dur}{when}")) };
+    let (function, id) = (&call.function, call.call_id.0);
+    let (at_least, end) = match subject.is_lower_bound() {
+        false => ("", ""),
+        true if call.end_task_id.is_some() => ("at least ", ", whose beginning was not seen"),
+        true => ("at least ", ", which was not seen to end"),
+    };
+    Ok(format!("{function} took {at_least}{dur} in {thread}{when}, as call {id}{end}"))
+}
+
+fn of_stall(selection: &Selection, tree: &PathTree, stall: &Stall) -> Result<String> {
+    let (subject, task) = (&stall.subject, &selection.tasks.all()[stall.subject.task]);
+    let process =
+        task.pid.filter(|&pid| Some(pid) != task.tid).map(|pid| format!(" of process {pid}"));
+    let thread = thread(selection, tree, subject) + &process.unwrap_or_default();
+    let when = from_with_offset(selection, subject.time.start)?;
+    let dur = match (stall.throughout, stall.unfinished) {
+        (true, true) => format!("all {} of the trace", duration(subject.dur())),
+        (_, true) => format!("at least {}{when}", duration(subject.dur())),
+        _ => format!("{}{when}", duration(subject.dur())),
+    };
+    Ok(match stall.kind {
+        Kind::Stopped => format!("{thread} was stopped or frozen for {dur}"),
+        Kind::Call { usual } => {
+            let usual = usual.map(|usual| format!("; 9 in 10 take under {}", bound(usual)));
+            of_subject(selection, tree, subject)? + &usual.unwrap_or_default()
+        }
+        Kind::Wait { usual: Some(usual), .. } => {
+            let usual = bound(usual);
+            format!("{thread} stalled for {dur}; 9 in 10 of its waits there take under {usual}")
+        }
+        Kind::Wait { usual: None, .. } => format!("{thread} stalled for {dur}"),
+        Kind::Busy { usual } => format!(
+            "{thread} was busy without a break for {dur}; 9 times in 10 it is done within {}",
+            bound(usual)
+        ),
+        Kind::Occupied { usual, all } => {
+            let (usual, all) = (bound(usual), all.map(too_few_workers).unwrap_or_default());
+            format!(
+                "{thread} did not get back to waiting for work for {dur}; 9 times in 10 it does within {usual}{all}"
+            )
+        }
+        Kind::Pressure { resource, lost, interval_dur, threads } => {
+            let (lacked, own) = (lacked(resource), duration(tree.total));
+            let lost = format!("{} in {}", duration(lost), duration(interval_dur));
+            match threads {
+                1 if subject.dur() < interval_dur => {
+                    format!("{thread} {lacked}: it lost {lost}, and {own} in the {dur}")
+                }
+                1 => format!("{thread} {lacked}: it lost {own} in {dur}"),
+                _ => format!(
+                    "{} {lacked}: its {threads} threads lost {lost}. One, {thread}, lost {own} in {dur}",
+                    task.label_without_ids()
+                ),
+            }
+        }
+    })
+}
+
+fn too_few_workers(workers: usize) -> String {
+    let all = match workers {
+        1 => "It is the only worker".into(),
+        _ => format!("Nor did any other of the {workers} workers"),
+    };
+    format!(
+        ". {all}, so any new work had to queue: there are too few for the load, or the work has become slower"
+    )
+}
+
+fn lacked(resource: Resource) -> &'static str {
+    match resource {
+        Resource::Cpu => "was short of CPU",
+        Resource::Memory => "kept waiting for pages",
+        Resource::Disk => "kept waiting for a disk that was slower than usual",
+        Resource::Lock(_) => "kept waiting for a lock",
+    }
+}
+
+/// Formats a histogram's bound. It is a round number, and `2.00ms` would pass for a measurement.
+fn bound(bound: Nanos) -> String {
+    duration(bound).replace(".00", "").replace(".0", "")
+}
