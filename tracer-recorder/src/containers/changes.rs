@@ -1,4 +1,4 @@
-//! Waits for a runtime to make or remove a container.
+//! Waits, through inotify, for a runtime to create or remove a container's directory.
 
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -10,7 +10,8 @@ use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use super::files::Files;
 use tracer_format::schema::Name;
 
-/// Without a descriptor, as when the user's are used up, it only lets the time pass.
+/// An inotify descriptor. If there is none, as when the user's limit is reached, waiting only
+/// sleeps.
 pub struct Changes(Option<OwnedFd>);
 
 impl Changes {
@@ -24,7 +25,7 @@ impl Changes {
         files.through_proc(directory, |path| inotify::add_watch(inotify, path, flags).ok());
     }
 
-    /// Also ends when `other` can be read.
+    /// Waits for a change, for `other` to become readable, or for the timeout.
     pub fn wait(&self, other: BorrowedFd, patience: Duration) {
         let watched = self.0.iter().map(AsFd::as_fd).chain([other]);
         let mut ready =
@@ -32,7 +33,7 @@ impl Changes {
         let _ = poll(&mut ready, Timespec::try_from(patience).ok().as_ref());
     }
 
-    /// The ids of the containers that have been made or removed since the last time.
+    /// Returns the ids of the containers that were created or removed since the last call.
     pub fn take(&self) -> Vec<Name> {
         let Some(inotify) = &self.0 else { return Vec::new() };
         let mut buffer = [MaybeUninit::uninit(); 4096];

@@ -1,4 +1,5 @@
-//! Which containers a user means, now and after they restart.
+//! Resolves what a user typed after `--container` or `--pod`, and decides which containers match
+//! it, now and after they restart.
 
 use anyhow::{Result, bail};
 
@@ -6,15 +7,16 @@ use super::{Container, group};
 use tracer_format::pods::{PodName, pod_cgroup};
 use tracer_format::text::escape_controls;
 
+/// What another container must share with the first one to match.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum By {
     Id,
-    /// Whichever container has its name, in its pod if it has one.
+    /// The container's name, and its pod if it has one.
     Name,
     Pod,
 }
 
-/// One container, and those that count as the same.
+/// Selects one container, and the others that count as the same.
 #[derive(Debug)]
 pub struct Choice {
     pub first: Container,
@@ -22,8 +24,8 @@ pub struct Choice {
 }
 
 impl Choice {
-    /// As `docker` does it: by the whole id, else by name, else by the beginning of an id. Those
-    /// that are `stopped` are listed only if none that runs has that id or name.
+    /// Finds a container as `docker` does: by the whole id, else by name, else by a prefix of an
+    /// id. `stopped` is called only if no running container has that id or name.
     pub fn container(
         text: &str,
         running: &[&Container],
@@ -69,7 +71,7 @@ impl Choice {
         let fitting: Vec<_> = among.iter().copied().filter(|one| fits(one)).collect();
         let Some(&first) = fitting.first() else { return Ok(None) };
         let by = match by {
-            // The kubelet restarts a container by making another.
+            // The kubelet restarts a container by creating another with a new id.
             By::Id if first.pod.is_some() && first.name.is_some() => By::Name,
             By::Name if first.name.is_none() => By::Id,
             by => by,
@@ -103,12 +105,12 @@ impl Choice {
             }
     }
 
-    /// Whether a container with another id can come to be covered.
+    /// Returns whether a container with another id can come to match.
     pub fn has_successors(&self) -> bool {
         self.by != By::Id
     }
 
-    /// The group to record for a container that it covers, whose own is `own`.
+    /// Returns the cgroup to record for a matching container whose own cgroup is `own`.
     pub fn group<'a>(&self, own: &'a str) -> &'a str {
         pod_cgroup(own).filter(|_| self.by == By::Pod).unwrap_or(own)
     }

@@ -1,10 +1,12 @@
-//! containerd keeps a bundle for each task, in `STATE/io.containerd.runtime.v2.task/NAMESPACE/ID`.
+//! Reads containerd's state. It keeps an OCI bundle for each task, in
+//! `STATE/io.containerd.runtime.v2.task/NAMESPACE/ID`.
 
 use super::files::{self, Files};
 use super::oci::Bundle;
 use super::{Container, group};
 
-/// Its own; that of k3s and RKE2, of k0s, of MicroK8s; that of one which Docker started, or its snap.
+/// The state directories of: containerd itself, k3s and RKE2, k0s, MicroK8s, Docker, and Docker's
+/// snap.
 const STATES: [&str; 6] = [
     "/run/containerd",
     "/run/k3s/containerd",
@@ -28,7 +30,8 @@ pub fn directories(files: &Files) -> Vec<String> {
     tasks().flat_map(namespaces).collect()
 }
 
-/// With `userns-remap`, Docker's namespace is `moby-UID.GID`.
+/// Returns the bundle of a Docker container. With `userns-remap`, Docker's namespace is
+/// `moby-UID.GID`.
 pub fn bundle_of_docker(files: &Files, id: &str) -> Option<Bundle> {
     tasks().find_map(|tasks| {
         let names = files.subdirectories(&tasks).into_iter();
@@ -43,7 +46,7 @@ pub fn read(files: &Files, id: &str) -> Option<Container> {
     let label = |keys: &[&str]| bundle.annotations.any(keys);
     let sandbox = label(&["io.kubernetes.cri.container-type"]).is_some_and(|is| &*is == "sandbox");
     let name = label(&["io.kubernetes.cri.container-name", "nerdctl/name"]);
-    // The other runtimes call a pod's sandbox so.
+    // `POD` is what the other runtimes call a pod's sandbox.
     let name = name.or(sandbox.then(|| "POD".into()));
     Some(Container {
         name: name.or(files::name(id).filter(|id| !group::is_id(id))),

@@ -1,5 +1,6 @@
-//! Finds the Docker daemons that run. Only their flags and their own view of the files say for sure
-//! where their state is: it may have been moved, be a user's, or lie outside the recorder's container.
+//! Finds the running Docker daemons. Only their flags and their own view of the files say for sure
+//! where their state is: it may have been moved, belong to a user, or lie outside the recorder's
+//! container.
 
 use std::fs::{self, File};
 use std::io::Read;
@@ -9,16 +10,16 @@ use std::time::{Duration, Instant};
 use super::docker::Settings;
 use super::files::Files;
 
-/// A search reads the name of every process.
+/// A search reads the name of every process, so it is repeated at most this often.
 const SEARCH_INTERVAL: Duration = Duration::from_secs(10);
 const MAX_DAEMONS_OF_USER: usize = 8;
 const MAX_PROC_FILE: u64 = 1 << 20;
 
 #[derive(Clone)]
 pub struct Daemon {
-    /// Its directory in `/proc`.
+    /// The daemon's directory in `/proc`.
     process: PathBuf,
-    /// Whose it is, if it is rootless.
+    /// The daemon's user, if it is rootless.
     pub user: Option<u32>,
 }
 
@@ -45,7 +46,7 @@ impl Daemons {
         &self.found
     }
 
-    /// Each one's root, with its settings.
+    /// Returns the root directory and the configuration of each daemon of this user.
     pub fn of(&mut self, user: Option<u32>) -> Vec<(Files, Settings)> {
         let own = self.all().iter().filter(|daemon| daemon.user == user);
         own.take(MAX_DAEMONS_OF_USER).filter_map(Daemon::open).collect()
@@ -58,13 +59,14 @@ impl Daemon {
         let status = fs::read_to_string(process.join("status")).ok()?;
         let field = |name| status.lines().find_map(|line| line.strip_prefix(name));
         let uid: u32 = field("Uid:")?.split_whitespace().next()?.parse().ok()?;
-        // Root in a container has no say in what the host's containers are called.
+        // A root daemon inside a container is ignored, so that it cannot name the host's
+        // containers.
         let is_nested = field("NSpid:")?.split_whitespace().count() > 1;
         (uid != 0 || !is_nested).then(|| Self { process, user: (uid != 0).then_some(uid) })
     }
 
     fn open(&self) -> Option<(Files, Settings)> {
-        // Its pid may have gone to another process.
+        // The pid may have been reused by another process.
         Self::at(self.process.clone()).filter(|now| now.user == self.user)?;
         let files = Files::of_process(&self.process.join("root"), self.user)?;
         let (arguments, cwd) = (self.words("cmdline"), fs::read_link(self.process.join("cwd")));
@@ -78,7 +80,7 @@ impl Daemon {
                 environment.iter().filter_map(|it| it.strip_prefix(name)?.strip_prefix('='));
             values.into_iter().find(|value| !value.is_empty())
         };
-        // As `honorXDG` has it.
+        // These defaults follow Docker's `honorXDG`.
         let usual = |system: &str, name: &str, in_home: &str| match (self.user, variable(name)) {
             (None, _) => format!("{system}/docker"),
             (_, Some(directory)) => format!("{directory}/docker"),
@@ -104,7 +106,7 @@ impl Daemon {
     }
 }
 
-/// The last value of the flag that has any of these names.
+/// Returns the last value of the flag that has any of these names.
 fn flag(arguments: &[String], names: &[&str]) -> Option<String> {
     let value_at = |index: usize| match arguments[index].split_once('=') {
         Some((name, value)) => names.contains(&name).then_some(value),

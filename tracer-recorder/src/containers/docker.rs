@@ -1,4 +1,5 @@
-//! Docker keeps `DATA-ROOT/containers/ID/config.v2.json` from a container's creation to its removal.
+//! Reads Docker's state. It keeps `DATA-ROOT/containers/ID/config.v2.json` from a container's
+//! creation to its removal.
 
 use serde::Deserialize;
 
@@ -12,9 +13,11 @@ const OF_SYSTEM: [(&str, &str); 2] = [
     ("/etc/docker/daemon.json", "/var/lib/docker"),
     ("/var/snap/docker/current/config/daemon.json", "/var/snap/docker/common/var-lib-docker"),
 ];
-/// The same in the home of a user whose daemon is rootless.
+/// The configuration file and the data root of a rootless daemon, relative to its user's home.
 const OF_USER: [(&str, &str); 1] = [(".config/docker/daemon.json", ".local/share/docker")];
 
+/// The settings of a Docker daemon that say where its containers are, from `daemon.json` or its
+/// flags.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
 pub struct Settings {
@@ -30,10 +33,10 @@ impl Settings {
         Self { data_root: given(data_root), cgroup_parent: given(cgroup_parent) }
     }
 
-    /// Those in which each container has a directory.
+    /// Returns the directories in which each container has a subdirectory.
     fn directories(&self, files: &Files) -> Vec<String> {
         let Some(root) = &self.data_root else { return Vec::new() };
-        // With `userns-remap`, `setupDaemonRoot` adds a level named `UID.GID`.
+        // With `userns-remap`, Docker's `setupDaemonRoot` adds a level named `UID.GID`.
         let is_ids = |name: &String| {
             name.split_once('.')
                 .is_some_and(|(uid, gid)| [uid, gid].iter().all(|id| id.parse::<u32>().is_ok()))
@@ -64,7 +67,8 @@ struct HostConfig {
     cgroup_parent: String,
 }
 
-/// What the files say, for a daemon that is not running or cannot be looked into.
+/// Returns what the configuration files say, for a daemon that is not running or cannot be
+/// inspected.
 fn installed(files: &Files) -> Vec<Settings> {
     let read = |&(path, usual): &(&str, &str)| {
         let Settings { data_root, cgroup_parent } = Settings::read(files, path);
@@ -74,8 +78,8 @@ fn installed(files: &Files) -> Vec<Settings> {
     if files.user.is_some() { &OF_USER[..] } else { &OF_SYSTEM }.iter().map(read).collect()
 }
 
-/// Visits the directories that hold containers until it has an answer. Those of daemons that run
-/// come first, since a data root that was moved may have left a stale copy.
+/// Visits the directories that hold containers until `visit` returns a value. Those of running
+/// daemons come first, since a data root that was moved may have left a stale copy.
 pub fn find_in_directories<T>(
     files: &Files,
     daemons: &mut Daemons,

@@ -1,4 +1,5 @@
-//! Reads a runtime's state within bounds, and without leaving the root or the home that holds it.
+//! Reads a runtime's state files, with bounds on their size, and without leaving the root or the
+//! home directory that holds them.
 
 use std::fs::{self, File};
 use std::io::Read;
@@ -22,9 +23,10 @@ pub type Version = (u64, u64, i64, i64);
 pub struct Files {
     /// `None` for a user whose home cannot be reached.
     root: Option<Root>,
-    /// Whose they are, for a rootless runtime.
+    /// The owner of the files, for a rootless runtime.
     pub user: Option<u32>,
-    /// The path of the root, if that is the user's home. Elsewhere, only the user's own files are read.
+    /// The path of `root`, if that is the user's home. Outside a home, only the user's own files
+    /// are read.
     home: Option<PathBuf>,
 }
 
@@ -37,14 +39,15 @@ impl Files {
         Some(Self { root, user, home })
     }
 
-    /// All that a process of `user` sees, whose root is at this path.
+    /// Opens the files as a process of `user` sees them, whose root directory is at this path.
     pub fn of_process(root: &Path, user: Option<u32>) -> Option<Self> {
         let flags = libc::O_PATH | libc::O_DIRECTORY;
         let root = File::options().read(true).custom_flags(flags).open(root).ok()?;
         Some(Self { root: Some(Root::Held(root.into())), user, home: None })
     }
 
-    /// A path of the host's as these files have it. `None` if it lies outside them.
+    /// Converts a path of the host into one within these files, or returns `None` if it lies
+    /// outside them.
     pub fn own_path(&self, path: &str) -> Option<String> {
         let Some(home) = &self.home else { return Some(path.into()) };
         Some(Path::new(path).strip_prefix(home).ok()?.to_str()?.into())
@@ -78,7 +81,8 @@ impl Files {
         serde_json::from_str(&self.text(path)?).ok()
     }
 
-    /// Gives a path of the directory to something that takes no descriptor.
+    /// Calls `work` with a `/proc/self/fd` path of the directory, for an API that takes no
+    /// descriptor.
     pub fn through_proc<T>(&self, path: &str, work: impl FnOnce(&str) -> Option<T>) -> Option<T> {
         let Ok(Root::Held(held)) = self.root.as_ref()?.directory(Path::new(path)) else {
             return None;
@@ -86,7 +90,7 @@ impl Files {
         work(&format!("/proc/self/fd/{}", held.as_raw_fd()))
     }
 
-    /// The names of the directories in one.
+    /// Returns the names of a directory's subdirectories.
     pub fn subdirectories(&self, path: &str) -> Vec<String> {
         let entries = self.through_proc(path, |path| fs::read_dir(path).ok());
         let entries = entries.into_iter().flatten().map_while(Result::ok).take(MOST_ENTRIES);
@@ -95,7 +99,8 @@ impl Files {
     }
 }
 
-/// Runtimes write an empty string for what they do not know.
+/// Returns the text as a name, unless it is too long or empty. Runtimes write an empty string for
+/// what they do not know.
 pub fn name(text: &str) -> Option<Name> {
     (1..=LONGEST_NAME).contains(&text.len()).then(|| text.into())
 }

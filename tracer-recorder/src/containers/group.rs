@@ -1,10 +1,10 @@
-//! What runtimes call their cgroups.
+//! Recognizes a container in a cgroup's path, by how each runtime names its cgroups.
 
 use super::Runtime::{self, Containerd, CriO, Docker, Podman};
 use super::Store;
 
-/// What comes before the id. `libpod-conmon-` and `crio-conmon-` are not here: those groups hold the
-/// monitor that stands beside a container.
+/// The prefixes that runtimes put before the id. `libpod-conmon-` and `crio-conmon-` are left out:
+/// those cgroups hold the monitor process that runs beside a container.
 const PREFIXES: [(&str, &[Runtime]); 7] = [
     ("", &[Docker, Containerd]),
     ("docker-", &[Docker]),
@@ -15,12 +15,12 @@ const PREFIXES: [(&str, &[Runtime]); 7] = [
     ("libpod-payload-", &[Podman]),
 ];
 
-/// A part of a path that may be a container's group.
+/// A prefix of a cgroup path that may be a container's own cgroup.
 pub(super) struct Candidate<'a> {
     pub id: &'a str,
-    /// Where that part ends.
+    /// The length of that prefix.
     pub end: usize,
-    /// Those that would know it.
+    /// The stores that would know the container.
     pub stores: Vec<Store>,
 }
 
@@ -28,12 +28,13 @@ pub fn is_id(text: &str) -> bool {
     text.len() == 64 && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
 }
 
-/// Outermost first.
+/// Returns the candidates in a cgroup path, outermost first.
 pub(super) fn candidates(path: &str) -> Vec<Candidate<'_>> {
     let (mut found, mut user, mut start, mut parent) = (Vec::new(), None, 0, "");
     for (depth, name) in path.split('/').enumerate() {
         let end = start + name.len();
-        // Below its own manager, a user chooses every name.
+        // Below a user's systemd manager, that user chooses every name, so only that user's stores
+        // are asked.
         if found.is_empty() && user.is_none() {
             let manager = name.strip_prefix("user@").and_then(|rest| rest.strip_suffix(".service"));
             user = manager.and_then(|uid| uid.parse::<u32>().ok()).filter(|&uid| uid != 0);
@@ -41,7 +42,7 @@ pub(super) fn candidates(path: &str) -> Vec<Candidate<'_>> {
         // `ctr` puts a container with any id in `/NAMESPACE/ID`.
         let plain = depth == 2 && !parent.ends_with(".slice") && !parent.starts_with("kubepods");
         let named = id_in(name).or(plain.then_some((name, &[Containerd][..])));
-        // With the cgroupfs driver, a Podman pod's group has the pod's bare id.
+        // With the cgroupfs driver, a Podman pod's cgroup has the pod's bare id.
         if let Some((id, runtimes)) =
             named.filter(|(id, _)| parent != "libpod_parent" || *id != name)
         {
@@ -53,7 +54,7 @@ pub(super) fn candidates(path: &str) -> Vec<Candidate<'_>> {
     found
 }
 
-/// The id of the container whose own group this may be, and the stores that would know it.
+/// Returns the id of the container whose own cgroup this may be, and the stores that would know it.
 pub fn owner(path: &str) -> Option<(&str, Vec<Store>)> {
     let last = candidates(path).pop().filter(|last| last.end == path.len())?;
     Some((last.id, last.stores))
@@ -70,15 +71,15 @@ fn id_in(name: &str) -> Option<(&str, &'static [Runtime])> {
     })
 }
 
-/// The path for an OCI `cgroupsPath`, which for systemd is `SLICE:PREFIX:NAME`. `None` for one that
-/// is relative to the runtime's own group.
+/// Returns the path for an OCI `cgroupsPath`, which for systemd is `SLICE:PREFIX:NAME`. Returns
+/// `None` for one that is relative to the runtime's own cgroup.
 pub(super) fn expand(cgroups_path: &str, user: Option<u32>) -> Option<String> {
     let path = match *cgroups_path.split(':').collect::<Vec<_>>() {
         [slice, prefix, name] => {
             let manager =
                 user.map(|uid| format!("/user.slice/user-{uid}.slice/user@{uid}.service"));
             let mut path = manager.unwrap_or_default();
-            // Each dash in a slice's name is a level.
+            // Each dash in a slice's name adds a level.
             let stem = slice.strip_suffix(".slice").filter(|stem| stem.len() < 256)?;
             for end in stem.match_indices('-').map(|(at, _)| at).chain([stem.len()]) {
                 path += &format!("/{}.slice", &stem[..end]);

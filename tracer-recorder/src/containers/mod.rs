@@ -1,7 +1,11 @@
-//! Names the container that a cgroup belongs to.
+//! Names the container that a cgroup belongs to, and finds the containers that a user has named.
 //!
-//! The path holds the container's id, and the runtime's state files hold the rest. They are written
-//! before the container starts, and can be read while its daemon is busy or dead.
+//! A cgroup's path holds the container's id (`cgroup_names`). With that id, `runtimes` reads the
+//! rest from the state files of Docker, containerd, CRI-O or Podman, and [`Containers`] caches the
+//! result. Those files are written before the container starts, and can be read while the daemon is
+//! busy or dead.
+//!
+//! This module talks to no runtime's API, and knows nothing of records, rows or eBPF.
 
 mod changes;
 mod choice;
@@ -30,11 +34,11 @@ pub use runtimes::{Runtime, Store};
 use tracer_format::schema::Name;
 use tracer_symbols::untrusted::TimeoutPolicy;
 
-/// Where the host's files are, for a recorder in a container.
+/// The variable that says where the host's root is mounted, for a recorder in a container.
 pub const HOST_ROOT: &str = "TRACER_HOST_ROOT";
-/// Past this many, the groups that were not asked about lately are forgotten.
+/// With this many cgroups cached, those that were not asked about lately are forgotten.
 const REMEMBERED: usize = 8192;
-/// How soon a runtime is asked again about a group that it did not know.
+/// How soon a runtime is asked again about a cgroup that it did not know.
 const RETRY: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -44,24 +48,24 @@ pub struct Container {
     pub image: Option<Name>,
     pub pod: Option<Name>,
     pub namespace: Option<Name>,
-    /// Where it was found. Without one, only the id is known.
+    /// The store in which the container was found. Without one, only the id is known.
     pub store: Option<Store>,
-    /// The paths that its cgroup is likely to have when it runs.
+    /// The paths that the container's cgroup is likely to have when it runs.
     pub groups: Vec<String>,
 }
 
 impl Container {
-    /// The runtime's name, else the short id.
+    /// Returns the name that the runtime gave, or else the short id.
     pub fn best_name(&self) -> Name {
         self.name.clone().unwrap_or_else(|| self.short_id().into())
     }
 
-    /// `NAMESPACE/POD`
+    /// Returns `NAMESPACE/POD`.
     pub fn pod_name(&self) -> Option<String> {
         Some(format!("{}/{}", self.namespace.as_ref()?, self.pod.as_ref()?))
     }
 
-    /// `NAMESPACE/POD/NAME`, or outside a pod its best name.
+    /// Returns `NAMESPACE/POD/NAME`, or outside a pod the best name.
     pub fn full_name(&self) -> String {
         let name = self.best_name();
         self.pod_name().map_or_else(|| name.to_string(), |pod| format!("{pod}/{name}"))
@@ -72,16 +76,17 @@ impl Container {
     }
 }
 
-/// A container, and the length of the part of a path that is its own group.
+/// A container, and the length of the prefix of a cgroup path that is the container's own cgroup.
 pub type Placed = (Arc<Container>, usize);
 
 #[derive(Clone)]
 struct Answer {
     placed: Option<Placed>,
-    /// When it is worth asking again.
+    /// When to ask again, or `None` if the answer is final.
     expires: Option<Instant>,
 }
 
+/// Maps cgroup paths to containers, with a cache in two generations.
 pub struct Containers {
     pub runtimes: Runtimes,
     recent: HashMap<Name, Answer>,
@@ -91,7 +96,7 @@ pub struct Containers {
 impl Containers {
     pub fn new(patience: TimeoutPolicy) -> Self {
         let given = std::env::var_os(HOST_ROOT).filter(|root| !root.is_empty());
-        // The recorder may leave its working directory.
+        // The path is made absolute because the recorder may change its working directory.
         let root = given.map(|root| std::path::absolute(&root).unwrap_or(root.into()));
         Self::under(root.unwrap_or("/".into()), "/proc".into(), patience)
     }
@@ -101,7 +106,7 @@ impl Containers {
         Self { runtimes: Runtimes::new(root, proc, patience), recent, older }
     }
 
-    /// The container that holds the group with this path.
+    /// Returns the container that holds the cgroup with this path.
     pub fn of(&mut self, cgroup: &Name) -> Option<Placed> {
         let fresh = |answer: &Answer| answer.expires.is_none_or(|time| Instant::now() < time);
         if let Some(answer) = self.recent.get(cgroup).filter(|answer| fresh(answer)) {
@@ -115,15 +120,16 @@ impl Containers {
         answer.placed
     }
 
-    /// Of containers within containers it is the outermost that a runtime here knows, since that one
-    /// chooses the names of the groups below it. If none is known, it is the innermost.
+    /// Looks a cgroup up in the runtimes' state. Of nested containers, the result is the outermost
+    /// that a runtime on this host knows, since that container chooses the names of the cgroups
+    /// below it. If none is known, the result is the innermost.
     fn ask(&mut self, cgroup: &str) -> Answer {
         let candidates = group::candidates(cgroup);
         let expires = (!candidates.is_empty()).then(|| Instant::now() + RETRY);
         let mut answer = Answer { placed: None, expires };
         for candidate in candidates {
             let own = &cgroup[..candidate.end];
-            // Its state may be gone by the time that a group below it is first seen.
+            // The container's state may be gone by the time that a cgroup below it is first seen.
             let known = [&self.recent, &self.older].into_iter().filter_map(|map| map.get(own));
             if let Some(known) = known.into_iter().find(|known| known.expires.is_none()) {
                 return known.clone();

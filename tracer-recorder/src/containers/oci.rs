@@ -1,4 +1,4 @@
-//! A bundle's `config.json`, and the labels that the kubelet gives every container.
+//! Reads an OCI bundle's `config.json`, and the labels that the kubelet gives every container.
 
 use std::collections::HashMap;
 
@@ -8,17 +8,17 @@ use super::files::{self, Files};
 use super::{Container, group};
 use tracer_format::schema::Name;
 
-/// Go writes an empty map as `null`.
+/// A container's labels or annotations. They are optional because Go writes an empty map as `null`.
 #[derive(Default, Deserialize)]
 pub struct Labels(Option<HashMap<String, String>>);
 
 impl Labels {
-    /// The first of these that has a value.
+    /// Returns the value of the first of these keys that has one.
     pub fn any(&self, keys: &[&str]) -> Option<Name> {
         keys.iter().find_map(|key| files::name(self.0.as_ref()?.get(*key)?))
     }
 
-    /// `container`, with the names that the kubelet knows it by, if it is in a pod.
+    /// Returns `container` with the names that the kubelet knows it by, if it is in a pod.
     pub fn of_kubelet(&self, container: Container) -> Container {
         let Some(pod) = self.any(&["io.kubernetes.pod.name"]) else { return container };
         Container {

@@ -1,4 +1,5 @@
-//! Asks the runtimes' files on another thread, since any of them may be on a mount that hangs.
+//! Reads the runtimes' state on another thread, since any of their files may be on a mount that
+//! hangs.
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
@@ -28,7 +29,8 @@ impl Runtime {
         }
     }
 
-    /// Visits those in which each of its containers has a directory, named by its id.
+    /// Visits the directories in which each of the runtime's containers has a subdirectory named by
+    /// its id.
     fn directories(self, files: &Files, cache: &mut Cache, mut visit: impl FnMut(&Files, &str)) {
         let directories = match self {
             Self::Docker => {
@@ -45,13 +47,13 @@ impl Runtime {
     }
 }
 
-/// What is kept of a store from one question to the next.
+/// What is cached about a store from one query to the next.
 pub(super) struct Cache {
     lists: storage::Lists,
     daemons: Daemons,
 }
 
-/// The state of one runtime: the system's, or a user's own.
+/// Identifies the state files of one runtime: the system's, or those of a user's rootless one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Store {
     pub runtime: Runtime,
@@ -62,12 +64,12 @@ pub struct Runtimes {
     root: Arc<Path>,
     proc: PathBuf,
     worker: Worker,
-    /// A job holds a copy. A store that hangs is left alone until that job ends, so it costs one
-    /// thread and one delay, however many containers it has.
+    /// A token for each store, of which a running job holds a copy. A store that hangs is skipped
+    /// until that job ends, so it costs one thread and one delay, however many containers it has.
     in_use: HashMap<Store, Arc<()>>,
-    /// Only one job at a time is at a store, so none waits for this lock.
+    /// Only one job at a time works on a store, so no job waits for its lock.
     caches: HashMap<Store, Arc<Mutex<Cache>>>,
-    /// How many questions got no answer in time.
+    /// How many queries got no answer in time.
     pub unanswered: u64,
 }
 
@@ -96,10 +98,11 @@ impl Runtimes {
         })
     }
 
-    /// Of its containers, running or not. `None` if it does not answer.
+    /// Returns the ids of a store's containers, running or not, or `None` if it does not answer in
+    /// time.
     pub fn ids(&mut self, store: Store) -> Option<Vec<Name>> {
         self.ask(store, move |files, cache| {
-            // A directory can be reached in more ways than one.
+            // A directory can be reached by several paths, so the set removes duplicates.
             let mut ids = BTreeSet::new();
             store.runtime.directories(files, cache, |files, directory| {
                 ids.extend(files.subdirectories(directory))
@@ -108,8 +111,8 @@ impl Runtimes {
         })
     }
 
-    /// The containers that can be started again under the same id: the system's, and those of the
-    /// rootless Docker daemons that run.
+    /// Returns the containers that can be started again under the same id: the system's, and those
+    /// of the running rootless Docker daemons.
     pub fn stored(&mut self) -> Vec<Container> {
         let mut found = Vec::new();
         let [docker, podman] =
@@ -135,7 +138,8 @@ impl Runtimes {
         });
     }
 
-    /// `None` also if the store is slow, or still busy with an earlier question.
+    /// Runs a query on the worker thread. Also returns `None` if the store is slow, or is still
+    /// busy with an earlier query.
     pub(super) fn ask<T: Send + 'static>(
         &mut self,
         store: Store,

@@ -1,5 +1,6 @@
-//! CRI-O and Podman share one library, which lists containers in `ROOT/DRIVER-containers/*.json`
-//! and gives each a bundle in `ROOT/DRIVER-containers/ID/userdata`.
+//! Reads the state of CRI-O and Podman. They share the library `containers/storage`, which lists
+//! containers in `ROOT/DRIVER-containers/*.json` and gives each an OCI bundle in
+//! `ROOT/DRIVER-containers/ID/userdata`.
 
 use std::collections::HashMap;
 
@@ -14,12 +15,12 @@ struct Listed {
     id: String,
     #[serde(default)]
     names: Vec<String>,
-    /// JSON again.
+    /// A string that itself holds JSON.
     #[serde(default)]
     metadata: String,
 }
 
-/// The lists of a store, by path. Each holds all its containers, so it is read only when it changes.
+/// A store's lists of containers, by path. A list can be long, so it is read only when it changes.
 #[derive(Default)]
 pub struct Lists(HashMap<String, (Version, HashMap<String, Listed>)>);
 
@@ -38,7 +39,7 @@ impl Lists {
 #[serde(default, rename_all = "kebab-case")]
 struct Metadata {
     image_name: String,
-    /// Only CRI-O sets it.
+    /// Only CRI-O sets this field, which tells its containers from Podman's.
     pod_id: String,
 }
 
@@ -81,7 +82,7 @@ pub fn read_crio(files: &Files, id: &str) -> Option<Container> {
 
 pub fn read_podman(files: &Files, known: &mut Lists, id: &str) -> Option<Container> {
     let directories = directories(files);
-    // One that was run with `--rm` is volatile.
+    // A container that was run with `--rm` is in the volatile list.
     let lists = |place| ["", "volatile-"].map(|kind| format!("{place}/{kind}containers.json"));
     let listed =
         directories.iter().flat_map(lists).find_map(|list| known.find(files, &list, id))?;
@@ -89,7 +90,7 @@ pub fn read_podman(files: &Files, known: &mut Lists, id: &str) -> Option<Contain
     if !metadata.pod_id.is_empty() {
         return None;
     }
-    // It has no bundle until it is first started.
+    // A container has no bundle until it is first started, so its cgroup is then predicted.
     let usual = || {
         let places = match files.user {
             Some(_) => vec![format!("user.slice:libpod:{id}")],

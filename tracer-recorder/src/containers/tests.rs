@@ -1,4 +1,5 @@
-//! Each layout is written as that runtime's source writes it.
+//! Tests against staged state files. Each layout is written as that runtime's source code writes
+//! it.
 
 use std::fs;
 use std::time::Duration;
@@ -49,7 +50,7 @@ impl Host {
         self.write(&format!("{root}/containers/{id}/config.v2.json"), state);
     }
 
-    /// A process whose root is `proc/PID/root`. `pids` are those of each of its namespaces.
+    /// Stages a daemon whose root is `proc/PID/root`. `pids` has its pid in each of its namespaces.
     fn dockerd(&self, pids: &str, uid: u32, arguments: &str, environment: &str) {
         let process = format!("proc/{}", pids.split(' ').next().unwrap());
         self.write(&format!("{process}/comm"), "dockerd\n");
@@ -75,7 +76,7 @@ impl Host {
         self.write(list, json!([{"id": id, "names": [name], "image": "00", "metadata": metadata}]));
     }
 
-    /// As `NAME IMAGE NAMESPACE/POD`, with `-` for what is unknown.
+    /// Returns `NAME IMAGE NAMESPACE/POD`, with `-` for what is unknown.
     fn names(&mut self, cgroup: &str) -> Option<String> {
         let (found, _) = self.containers.of(&cgroup.into())?;
         let [image, namespace, pod] =
@@ -83,7 +84,8 @@ impl Host {
         Some(format!("{} {image} {namespace}/{pod}", found.best_name()))
     }
 
-    /// The group, and those below it, have these names; and the group could be foreseen.
+    /// Asserts that the cgroup and those below it have these names, and that its path was
+    /// predicted.
     #[track_caller]
     fn expect(&mut self, cgroup: &str, names: &str) {
         for below in ["/container/init.scope", ""] {

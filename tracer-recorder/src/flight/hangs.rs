@@ -1,4 +1,4 @@
-//! When a wait or a call that does not end fires its rule.
+//! Decides when a wait or a call that has not ended fires its rule.
 
 use std::ops::Range;
 
@@ -9,21 +9,21 @@ use super::rule::Condition;
 use tracer_format::excerpt::Catalog;
 use tracer_format::schema::{Nanos, Rows, TaskId, Trigger};
 
-/// Which of the open waits and calls are asked for.
+/// Says which of the open waits and calls the caller is to return.
 pub enum Open {
-    /// Those that were seen to begin in this time.
+    /// The waits and calls that were seen to begin in this time range.
     Begun(Range<Nanos>),
-    /// The waits that were found under way in it.
+    /// The waits that were found already under way in this time range.
     Found(Range<Nanos>),
 }
 
 pub struct Hangs {
     window: Nanos,
     looked_at: Nanos,
-    /// Something has fired, other than threads that were found waiting.
+    /// Whether any trigger has fired, other than for threads that were found waiting.
     pub has_fired: bool,
-    /// By rule: the threads that fired it as they were found, and have not run since. They are found
-    /// again after each pause of `sched`, and after each thaw.
+    /// The rules and threads that fired when the thread was found waiting, and has not run since.
+    /// They must not fire again when it is found again, as after a pause of `sched` or a thaw.
     found: FxHashSet<(usize, TaskId)>,
     /// The rules that each open call has fired, by its task and its start.
     calls: FxHashMap<(TaskId, Nanos), Vec<String>>,
@@ -35,16 +35,19 @@ impl Hangs {
         Self { window, looked_at: start, has_fired: false, found, calls }
     }
 
-    /// Whether it is of a call that never returned, and that has fired this rule as it hung.
+    /// Returns whether the trigger is for a call that never returned, and that already fired this
+    /// rule while it hung.
     pub fn is_repeat(&self, trigger: &Trigger) -> bool {
         let rules = trigger.task().and_then(|task| self.calls.get(&(task, trigger.ts)));
         trigger.unfinished && rules.is_some_and(|rules| rules.contains(&trigger.rule))
     }
 
-    /// A hang fires when it is about to outlast the window, or at the `last` look, since it may never
-    /// end. But many blocked threads are idle, and their incident must not come after one that matters
-    /// and so pass for the newest. So a block that was found under way fires at its threshold, and one
-    /// at the last look only if nothing else has fired.
+    /// Returns the triggers of the waits and calls that hang. A hang fires when it is about to
+    /// outlast the window, or at the `last` poll, since it may never end.
+    ///
+    /// Many blocked threads are merely idle, and their incident must not follow one that matters
+    /// and so pass for the newest. So a wait that was found under way fires as soon as it reaches
+    /// its threshold, and a wait fires at the last poll only if nothing else has fired.
     pub fn look(
         &mut self,
         (now, last): (Nanos, bool),
@@ -76,7 +79,7 @@ impl Hangs {
         fired
     }
 
-    /// For rows that have ended.
+    /// Forgets the hangs that these rows have ended.
     pub fn note(&mut self, rows: &Rows, rules: &Rules) {
         if !self.calls.is_empty() {
             rows.calls.iter().for_each(|call| _ = self.calls.remove(&(call.task_id, call.ts)));

@@ -1,4 +1,4 @@
-//! From the pool's blocks to the rows of one trace.
+//! Turns the pool's blocks into the rows of one incident.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -11,19 +11,19 @@ use tracer_format::block::expand;
 use tracer_format::excerpt::{Catalog, Cut, Excerpt, define_tasks};
 use tracer_format::schema::{Incident, Mark, Nanos, Referenced, Rows};
 
-/// All that an incident is made of. It needs nothing more of the recorder.
+/// Everything that an incident is made of, so that another thread can write it.
 #[derive(Clone)]
 pub struct Contents {
     pub time: Range<Nanos>,
     pub summary: Incident,
-    /// The latest first.
+    /// The blocks, latest first.
     blocks: Vec<Arc<Block>>,
-    /// What was open at the end.
+    /// The rows that were open at the end of the incident.
     open: Rows,
 }
 
 impl Contents {
-    /// The pool has had the rows of `cut`, up to `now`.
+    /// Gathers an incident that ends at `cut`. The pool must already have the rows up to `now`.
     pub fn gather(
         pool: &mut Pool,
         pending: Pending,
@@ -43,19 +43,20 @@ impl Contents {
         Ok(Self { time: start..cut.ts, summary, blocks, open })
     }
 
-    /// The memory of its blocks, which is about what it takes on disk.
+    /// Returns the size of the blocks in memory, which is about what the incident takes on disk.
     pub fn bytes(&self) -> u64 {
         self.blocks.iter().map(|block| block.bytes.len() as u64).sum()
     }
 
-    /// Gives up each block as it has been dealt with.
+    /// Passes the incident's rows to `write`, and releases each block once it is written.
     pub fn write(mut self, mut write: impl FnMut(&Rows) -> Result<()>) -> Result<()> {
         let first = self.blocks.last().map_or(self.time.start, |block| block.since);
         let mut excerpt = Excerpt::default();
         let mut add = |mut rows: Rows, since: Nanos| {
             let mut catalog = Catalog::default();
             catalog.note(&rows);
-            // One that a block only repeats is new here if it is older than the first block.
+            // Blocks repeat the mappings that they need. A repeat is kept only if it predates the
+            // first block.
             rows.mappings.retain(|mapping| mapping.ts >= since || mapping.ts < first);
             rows.confine(&self.time);
             excerpt.complete(&mut rows, Referenced::default(), &catalog);

@@ -1,5 +1,11 @@
-//! The flight recorder: recent rows in memory, the rules that make them worth keeping, and the rows
-//! of an incident. No clock and no I/O.
+//! The flight recorder: keeps recent rows in memory, and turns them into an *incident* (a trace of
+//! the last moments) when a trigger fires.
+//!
+//! Rows go into the `pool`, and are checked against the `rule`s; `hangs` checks what is still open.
+//! A match is a trigger, for which the `schedule` picks the time when its incident ends. `incident`
+//! then gathers the rows from the pool.
+//!
+//! This module has no clock and does no I/O: `record::outputs` drives it and writes the files.
 
 mod hangs;
 mod incident;

@@ -1,4 +1,4 @@
-//! The latest rows, in self-contained blocks within a fixed amount of memory.
+//! Holds the latest rows in compressed, self-contained blocks, within a fixed amount of memory.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -12,7 +12,8 @@ use tracer_format::schema::{Nanos, Referenced, Rows};
 
 /// A block is closed when its rows take this much before they are compressed.
 const BLOCK_BYTES: usize = 2 << 20;
-/// Or when it covers this part of the window, and at least this long.
+/// A block is also closed when it covers one such share of the window, and at least
+/// `MIN_BLOCK_DUR`.
 const BLOCKS_IN_WINDOW: Nanos = 32;
 const SHORTEST_BLOCK: Nanos = 500_000_000;
 
@@ -21,6 +22,7 @@ pub struct Block {
     pub since: Nanos,
     until: Nanos,
     pub bytes: Box<[u8]>,
+    /// The pool's `total_bytes`, from which the block subtracts itself when it is dropped.
     account: Arc<AtomicUsize>,
 }
 
@@ -34,14 +36,17 @@ pub struct Pool {
     cap: usize,
     block_dur: Nanos,
     blocks: VecDeque<Arc<Block>>,
-    /// The size of those, and of all blocks: an incident that is being written holds some too.
+    /// The size of `blocks`.
     own: usize,
+    /// The size of all live blocks, including those that only an incident being written still
+    /// holds. `Relaxed` is enough: the count guards no other memory, and a stale value only evicts
+    /// a block early.
     all: Arc<AtomicUsize>,
-    /// The block that is being filled, and its beginning.
+    /// The rows of the block that is being filled, which began at `since`.
     staging: Staging,
     excerpt: Excerpt,
     since: Nanos,
-    /// Rows up to this time were dropped for the cap rather than for their age.
+    /// Rows up to this time were evicted for lack of memory rather than for their age.
     pub crowded_out: Nanos,
 }
 
@@ -60,10 +65,10 @@ impl Pool {
         }
     }
 
-    /// `rows` are all that were made up to `now`.
+    /// Adds `rows`, which are all that were made up to `now`.
     pub fn add(&mut self, rows: &Rows, now: Nanos, catalog: &Catalog) -> Result<()> {
         let mut rows = rows.clone();
-        // Those of the living are added to an incident at its end.
+        // Ended processes are defined here. Live ones are added to an incident at its end.
         let dead = rows.exits.iter().filter(|exit| exit.process_exit).map(|exit| exit.task_id);
         define_tasks(&Vec::from_iter(dead), self.since, &mut rows, catalog);
         self.excerpt.complete(&mut rows, Referenced::default(), catalog);
@@ -78,7 +83,8 @@ impl Pool {
 
     pub(super) fn close_block(&mut self, until: Nanos) -> Result<()> {
         let bytes = std::mem::take(&mut self.staging).compress()?;
-        // At rest an eighth is free, for new blocks while an incident still holds the oldest.
+        // An eighth of the memory stays free, for new blocks while an incident still holds the
+        // oldest.
         while (self.own + bytes.len() > self.cap - self.cap / 8
             || self.all.load(Relaxed) + bytes.len() > self.cap)
             && let Some(oldest) = self.blocks.pop_front()
@@ -102,7 +108,7 @@ impl Pool {
         }
     }
 
-    /// From when it has every row.
+    /// Returns the time from which the pool has every row.
     pub fn start(&self) -> Nanos {
         self.blocks.front().map_or(self.since, |block| block.since)
     }
@@ -111,12 +117,12 @@ impl Pool {
         self.all.load(Relaxed)
     }
 
-    /// Whether the rows from `ts` on will soon be crowded out.
+    /// Returns whether the rows from `ts` on will soon be evicted for lack of memory.
     pub fn endangers(&self, ts: Nanos) -> bool {
         self.blocks_from(ts).map(|block| block.bytes.len()).sum::<usize>() > self.cap / 2
     }
 
-    /// The latest first.
+    /// Returns the blocks that have rows from `ts` on, latest first.
     pub(super) fn blocks_from(&self, ts: Nanos) -> impl Iterator<Item = &Arc<Block>> {
         self.blocks.iter().rev().take_while(move |block| block.until >= ts)
     }

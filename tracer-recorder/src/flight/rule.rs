@@ -1,4 +1,4 @@
-//! The rules of `--trigger`, and the rows that they fire on.
+//! The rules of `--trigger`, and how rows are checked against them.
 
 use anyhow::{Result, bail};
 use rustc_hash::FxHashSet;
@@ -7,7 +7,7 @@ use tracer_format::excerpt::Catalog;
 use tracer_format::schema::{Name, Nanos, Rows, TaskId, Trigger, Wait, WaitReason};
 use tracer_format::text::Function;
 
-/// Those whose default action is to dump core, by `SIG_KERNEL_COREDUMP_MASK`.
+/// The signals whose default action is to dump core, from the kernel's `SIG_KERNEL_COREDUMP_MASK`.
 const CRASHES: [i32; 10] = {
     use libc::*;
     [SIGQUIT, SIGILL, SIGTRAP, SIGABRT, SIGBUS, SIGFPE, SIGSEGV, SIGXCPU, SIGXFSZ, SIGSYS]
@@ -24,27 +24,27 @@ pub enum Condition {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rule {
-    /// As it was typed.
+    /// The rule as the user typed it.
     pub text: String,
     pub condition: Condition,
     pub threshold: Nanos,
 }
 
 impl Rule {
-    /// Whether something that never ends can break it.
+    /// Returns whether a wait or a call that never ends can match the rule.
     pub fn can_hang(&self) -> bool {
         matches!(self.condition, Condition::Call(_) | Condition::Blocked(_))
     }
 }
 
 pub struct Rules {
-    /// Each with the functions that it names.
+    /// The rules, each with the probed functions that it names.
     rules: Vec<(Rule, FxHashSet<Name>)>,
-    /// Its own threads wait for work all the time.
+    /// The recorder's pid. Its own threads fire no trigger, since they wait for work all the time.
     recorder: i32,
 }
 
-/// A row that breaks a rule.
+/// A row that matches a rule.
 struct Offence {
     task: TaskId,
     ts: Nanos,
@@ -81,7 +81,8 @@ impl Rules {
         self.rules.iter().map(|(rule, _)| rule)
     }
 
-    /// Among rows that have ended. A call without a return counts for as long as it was seen to last.
+    /// Fires a trigger for each ended row that matches a rule. A call without a return counts for
+    /// as long as it was seen to last.
     pub fn check(&self, rows: &Rows, catalog: &Catalog, mut fire: impl FnMut(Trigger)) {
         for (rule, functions) in &self.rules {
             let mut report = |offence: Offence| {
@@ -123,7 +124,7 @@ impl Rules {
                         });
                     }
                 }
-                // One that the recorder cut has not ended.
+                // A wait without a CPU was cut by the recorder, and has not really ended.
                 condition => {
                     let long = |wait: &&Wait| wait.dur > rule.threshold && wait.cpu.is_some();
                     for wait in rows.waits.iter().filter(long) {
@@ -138,7 +139,8 @@ impl Rules {
         }
     }
 
-    /// Among waits and calls that are `stuck` as of `now`, for the rule at `index`.
+    /// Returns the triggers of the rule at `index`, for waits and calls that are `stuck` as of
+    /// `now`.
     pub fn check_stuck(
         &self,
         index: usize,
@@ -195,7 +197,7 @@ impl Rules {
     }
 }
 
-/// When the part of a wait that a rule is about began, and how long it was.
+/// Returns the start and the length of the part of a wait that a condition is about.
 fn part_of(wait: &Wait, condition: &Condition) -> Option<(Nanos, Nanos)> {
     let runnable = wait.runq_dur.unwrap_or(0) + wait.throttled_dur.unwrap_or(0);
     let woken = wait.ts + wait.dur - runnable;

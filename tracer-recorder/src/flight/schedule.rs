@@ -1,25 +1,31 @@
-//! When an incident is written, and which triggers share it.
+//! Decides when an incident is written, and which triggers share it.
+//!
+//! Triggers that keep firing are a *storm*. Its incidents become longer and rarer, so that they
+//! neither fill the disk nor leave a trigger out.
 
 use tracer_format::schema::{Incident, Nanos, Trigger};
 
 const SECOND: Nanos = 1_000_000_000;
-/// An incident goes on for this long after its first trigger.
+/// An incident continues for this long after its first trigger.
 const AFTERMATH: Nanos = SECOND / 2;
-/// A trigger this soon after an incident is part of a storm, and the next incident takes twice as long.
+/// A trigger this soon after an incident is part of a storm, and the next incident waits twice as
+/// long.
 const CALM: Nanos = SECOND;
-/// After this many in quick succession there is one a period, which is the window within these bounds.
+/// After this many incidents in quick succession, there is only one in each period.
 const BURST: Nanos = 8;
+/// The period is the window, clamped to these bounds.
 const PERIOD: (Nanos, Nanos) = (10 * SECOND, 60 * SECOND);
-/// The first and the longest are listed; the rest are counted.
+/// An incident lists this many triggers, the first and the longest. It only counts the rest.
 const LISTED: usize = 16;
 
 /// An incident that has been triggered, and has not ended yet.
 pub struct Pending {
     pub due: Nanos,
-    /// A window before its first trigger, and that or the beginning of a longer cause.
+    /// The time one window before the first trigger.
     pub window_start: Nanos,
+    /// Where the incident begins: at `window_start`, or earlier if a trigger's row began earlier.
     pub start: Nanos,
-    /// When its earliest cause began.
+    /// When the earliest row that fired a trigger began.
     pub cause: Nanos,
     /// When a snapshot was last asked for.
     pub snapshot: Option<Nanos>,
@@ -32,7 +38,7 @@ pub struct Schedule {
     /// When the latest incident ended, and how long after its first trigger it was due.
     latest: Option<(Nanos, Nanos)>,
     delay: Nanos,
-    /// Each incident moves this on by a period.
+    /// The state of the rate limit: each incident moves this time forward by one period.
     paid_until: Nanos,
 }
 
@@ -60,7 +66,7 @@ impl Schedule {
             (pending.start.min(trigger.ts), pending.cause.min(trigger.ts));
         pending.summary.fired += 1;
         let listed = &mut pending.summary.triggers;
-        // Threads that may be merely idle come last, and give way to all others.
+        // Threads that may be merely idle come last, and are the first to be dropped from the list.
         let place = listed.partition_point(|it| trigger.preexisting || !it.preexisting);
         listed.insert(place, trigger);
         // A snapshot or a crash has no duration, and counts as the longest.
@@ -73,7 +79,8 @@ impl Schedule {
         }
     }
 
-    /// It waits for nothing, and a storm never pushes it out.
+    /// Asks for an incident that ends at once. It is never part of a storm, so a storm cannot
+    /// displace it.
     pub fn snapshot(&mut self, now: Nanos) {
         self.fire(Trigger {
             rule: "snapshot".into(),
@@ -86,16 +93,17 @@ impl Schedule {
         }
     }
 
-    /// The incident that ends at `ts`. Triggers that have fired since begin the next.
+    /// Takes the incident that ends at `ts`. Triggers that have fired since then begin the next.
     pub fn end(&mut self, ts: Nanos) -> Option<Pending> {
         let mut pending = self.pending.take()?;
         let later = Vec::from_iter(pending.summary.triggers.extract_if(.., |it| it.fired_at > ts));
         pending.summary.fired -= later.len() as u64;
-        // The threads that were waiting at the start are no beginning of a storm.
+        // Threads that were already waiting at the start do not begin a storm.
         let is_news = pending.summary.triggers.first().is_none_or(|it| !it.preexisting);
         if pending.snapshot.is_none() && is_news {
             self.latest = Some((ts, self.delay));
-            // A pool that fills forces incidents sooner, and those must not run up a debt.
+            // A full pool forces incidents sooner. The cap keeps those from delaying later ones
+            // without bound.
             self.paid_until =
                 (self.paid_until.max(ts) + self.period()).min(ts + BURST * self.period());
         }
@@ -110,7 +118,7 @@ mod tests {
 
     const MS: Nanos = SECOND / 1000;
 
-    /// The incidents that triggers at these times lead to, each with its end.
+    /// Returns the incidents that triggers at these times lead to, each with its end.
     fn incidents(window: Nanos, times: impl IntoIterator<Item = Nanos>) -> Vec<(Nanos, Pending)> {
         let (mut schedule, mut all) = (Schedule::new(window), Vec::new());
         for ts in times.into_iter().map(|ts| 1000 * SECOND + ts).chain([Nanos::MAX / 2]) {

@@ -1,5 +1,4 @@
-//! A thread is in a run or in a wait, or lost from sight. Ending either makes its row, and the next
-//! begins where it ended: that is what makes runs and waits tile.
+//! What a thread is doing: it is in a run (on a CPU), in a wait (off the CPU), or untracked.
 
 use super::queueing::Queueing;
 use super::reason::Blocked;
@@ -8,33 +7,38 @@ use super::throttles::HeldFor;
 use crate::records::ThreadKey;
 use tracer_format::schema::{Nanos, Rows, Run, StackId, State, TaskId, Wait, WakeSource};
 
+/// `Unknown` means that the thread is untracked, so its time gets no row.
 #[derive(Clone, Copy)]
 pub enum Activity {
     Unknown,
     Running {
         cpu: u32,
-        /// Taken from a description, which can be a switch ahead of the records.
+        /// The run comes from a task description, which can be one switch ahead of the switch
+        /// records.
         assumed: bool,
     },
     Waiting(Waiting),
 }
 
+/// A wait that has not ended. It gathers what records report until it becomes a row of `waits`.
 #[derive(Clone, Copy)]
 pub struct Waiting {
     pub blocked: Blocked,
-    /// The row that the thread had when the wait began.
+    /// The thread's row in `tasks` when the wait began.
     pub task: Option<TaskId>,
     pub woken: Woken,
     pub held: HeldFor,
     pub queueing: Queueing,
     pub stack: Option<StackId>,
+    /// The beginning of the wait was not seen.
     pub cut: bool,
-    /// As for a run.
+    /// The wait comes from a task description, which can be one switch ahead of the switch records.
     pub assumed: bool,
 }
 
 impl Waiting {
-    /// A cut that leaves nothing is no row.
+    /// Returns the wait's row. A wait of no length gets one only if a switch has `resumed` the
+    /// thread.
     #[inline]
     pub fn row(self, ts: Nanos, dur: Nanos, resumed: Option<Resumed>) -> Option<Wait> {
         let Self { blocked, task, woken, held, queueing, stack, cut, .. } = self;
@@ -79,9 +83,10 @@ impl Waiting {
     }
 }
 
+/// Whether a waiting thread has been woken, and by what.
 #[derive(Clone, Copy)]
 pub enum Woken {
-    /// Nobody can say whether it was.
+    /// No record shows whether the thread has been woken.
     Unseen,
     NotYet,
     At {
@@ -96,15 +101,16 @@ pub enum Woken {
 pub struct Resumed {
     pub cpu: u32,
     pub prev_task: Option<TaskId>,
-    /// For how long that had had the CPU, if it is outside the scope.
+    /// How long the previous task had been on the CPU, if that task is outside the scope.
     pub prev_dur: Option<Nanos>,
 }
 
+/// What the model knows of one CPU.
 #[derive(Clone, Copy, Default)]
 pub struct Cpu {
-    /// The thread of the scope that is running on it.
+    /// The thread of the scope that is running on this CPU.
     pub holder: Option<ThreadKey>,
-    /// When its latest run ended.
+    /// When the latest run on this CPU ended.
     pub free_since: Nanos,
 }
 
@@ -127,7 +133,7 @@ impl Cpus {
 }
 
 impl Thread {
-    /// The CPU must have no holder.
+    /// Begins a run. The caller must have ended the run of the CPU's current thread.
     #[inline]
     pub fn begin_run(&mut self, ts: Nanos, cpu: u32, assumed: bool, cpus: &mut Cpus) {
         let state = cpus.get(cpu);
@@ -136,7 +142,7 @@ impl Thread {
         self.activity = Activity::Running { cpu, assumed };
     }
 
-    /// A wait that is `cut` is one whose beginning was not seen.
+    /// Begins a wait. `cut` means that its real beginning was not seen.
     #[inline]
     pub fn begin_wait(&mut self, ts: Nanos, blocked: Blocked, cut: bool) {
         self.accounted_until = ts.max(self.accounted_until);
@@ -158,13 +164,13 @@ impl Thread {
         let Activity::Running { cpu, .. } = self.activity else { return };
         let (ts, dur) = self.advance(end);
         *cpus.get(cpu) = Cpu { holder: None, free_since: ts + dur };
-        // A cut that leaves nothing is no row, but every switch is one.
+        // An empty piece of a split run gets no row, but a run that a switch ends always gets one.
         if let Some(task_id) = self.task.filter(|_| dur > 0 || end_state != State::Running) {
             rows.runs.push(Run { ts, dur, cpu: cpu as i32, task_id, end_state });
         }
     }
 
-    /// Ends the run's row, and goes on running.
+    /// Ends the row of the current run at `ts`, and continues the run in a new row.
     pub fn split_run(&mut self, ts: Nanos, cpus: &mut Cpus, rows: &mut Rows) {
         if let Activity::Running { cpu, assumed } = self.activity {
             self.end_run(ts, State::Running, cpus, rows);
@@ -172,7 +178,7 @@ impl Thread {
         }
     }
 
-    /// Without a switch that `resumed` the thread, the wait is cut.
+    /// Ends the current wait. Its row is marked as cut unless a switch has `resumed` the thread.
     #[inline]
     pub fn end_wait(&mut self, end: Nanos, resumed: Option<Resumed>, rows: &mut Rows) {
         let Activity::Waiting(waiting) = self.activity else { return };
@@ -182,13 +188,13 @@ impl Thread {
         }
     }
 
-    /// Ends whatever it is doing without a switch. A run gets `end_state`.
+    /// Ends the thread's run or wait without a switch. A run gets `end_state`.
     pub fn interrupt(&mut self, end: Nanos, end_state: State, cpus: &mut Cpus, rows: &mut Rows) {
         self.end_run(end, end_state, cpus, rows);
         self.end_wait(end, None, rows);
     }
 
-    /// Drops all that came before `start`.
+    /// Drops everything about the thread from before `start`, when the trace begins.
     pub fn clip(&mut self, start: Nanos) {
         self.accounted_until = start;
         (self.exit, self.calls) = (None, Default::default());
@@ -201,6 +207,7 @@ impl Thread {
         }
     }
 
+    /// Accounts for the thread's time up to `end`. Returns the start and the length of that time.
     #[inline]
     fn advance(&mut self, end: Nanos) -> (Nanos, Nanos) {
         let ts = self.accounted_until;

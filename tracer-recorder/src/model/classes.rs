@@ -1,4 +1,5 @@
-//! Classes that are switched off and on. The time between is a `disabled` gap.
+//! Tracks which classes of records are enabled. The time for which one is disabled is a `disabled`
+//! gap.
 
 use super::Model;
 use super::activity::Activity;
@@ -9,11 +10,12 @@ use tracer_format::schema::{
 
 pub struct Switches {
     pub on: Classes,
-    /// One that has never been on is not part of the trace, and leaves no gap.
+    /// The classes that have ever been enabled. Any other is not part of the trace, and leaves no
+    /// gap.
     pub ever_on: Classes,
-    /// By class: when it was last switched on. Records that tell of earlier times are stale.
+    /// When each class was last toggled. Records about earlier times are stale.
     pub on_since: [Nanos; OptionalClass::ALL.len()],
-    /// By class: where the gap begins that has no row yet.
+    /// For each class, the start of the gap that has no row yet.
     missing_since: [Option<Nanos>; OptionalClass::ALL.len()],
 }
 
@@ -22,7 +24,7 @@ impl Switches {
         Self { on, ever_on: on, on_since: Default::default(), missing_since: Default::default() }
     }
 
-    /// Whether the class has been on all the time since `ts`.
+    /// Returns whether the class has been enabled all the time since `ts`.
     #[inline]
     pub fn covers(&self, class: OptionalClass, ts: Nanos) -> bool {
         self.on.has(class) && ts >= self.on_since[class as usize]
@@ -46,7 +48,8 @@ impl Model {
         }
         if on != self.switches.on.has(class) {
             self.switches.on.set(class, on);
-            // The record's own time, which the kernel's records are compared with.
+            // This is the record's own time, not the model's, since the kernel's records are
+            // compared with it.
             self.switches.on_since[index] = record.ts as Nanos;
             self.interrupt_class(class);
             self.note(&Mark::class_toggle_text(class, on, record.for_overhead != 0));
@@ -62,7 +65,7 @@ impl Model {
         self.rows.marks.push(Mark { ts: self.now, task_id: None, text: text.into(), args: None });
     }
 
-    /// Ends what is open of a class that is being switched, either way.
+    /// Ends whatever is open in a class that is being enabled or disabled.
     fn interrupt_class(&mut self, class: OptionalClass) {
         self.release_waits();
         match class {
@@ -93,7 +96,7 @@ impl Model {
         }
     }
 
-    /// Gives the classes that are off a row for the time so far.
+    /// Adds a gap row for each disabled class, for the time up to now.
     pub(super) fn flush_disabled(&mut self) {
         for class in OptionalClass::ALL {
             if self.switches.missing_since[class as usize].is_some() {
@@ -102,12 +105,13 @@ impl Model {
         }
     }
 
-    /// `rest` is where the next row begins, if the class stays off.
+    /// Adds the gap row of a disabled class. `rest` is where the next row begins, if the class
+    /// stays off.
     fn add_disabled(&mut self, class: OptionalClass, rest: Option<Nanos>) {
         if let Some(ts) = std::mem::replace(&mut self.switches.missing_since[class as usize], rest)
         {
             let (dur, reason) = (self.now - ts, GapReason::Disabled);
-            // A group is found through its threads' switches.
+            // Throttled cgroups are found through their threads' switches, so they are missing too.
             let throttles = class == OptionalClass::Sched && self.config.throttling;
             for class in [class.into()].into_iter().chain(throttles.then_some(Class::Throttles)) {
                 self.rows.gaps.push(Gap { ts, dur, cpu: None, class, reason, lost: None });

@@ -1,4 +1,4 @@
-//! The rows of `counters`.
+//! Makes the rows of `counters`: how much each event grew while one thread was on a CPU.
 
 use rustc_hash::FxHashMap;
 
@@ -6,14 +6,15 @@ use super::{Model, Phase};
 use crate::records::{Counts, Reading};
 use tracer_format::schema::{Class, Counter, Gap, GapReason, MAX_EXACT, Nanos, OptionalClass};
 
-/// By CPU: when its latest stretch ended.
+/// When the latest counted interval ended, by CPU.
 pub type CountedUntil = FxHashMap<u32, Nanos>;
 
 impl Model {
     pub(super) fn counts(&mut self, cpu: u32, counts: &Counts, growth: &[Reading]) {
         let (since, end) = (counts.since as Nanos, self.past(counts.ts));
         let previous = self.counted_until.insert(cpu, end).unwrap_or(0);
-        // Every CPU is read just after the start, so little of such a stretch lies in the trace.
+        // Every CPU is read just after counting starts, so an interval that began earlier can be
+        // dropped: little of it lies in the trace.
         let on_since = self.switches.on_since[OptionalClass::Counters as usize].max(self.start);
         let on = self.switches.covers(OptionalClass::Counters, counts.ts as Nanos);
         if self.phase != Phase::Recording || !on || (1..on_since).contains(&since) {
@@ -27,7 +28,8 @@ impl Model {
             let gap = Gap { ts, dur: end - ts, cpu: Some(cpu as i32), class, reason, lost: None };
             return self.losses.add(gap, &mut self.rows);
         }
-        // Only another thread can rename or move it within a stretch. Its longer-held row gets that.
+        // Another thread can rename or move this one during the interval. The counts go to the task
+        // row that covers more of it.
         let (ts, middle) = (since.min(end), since.midpoint(end));
         let Some(task_id) = self.registry.task_at(counts.key, middle, &mut self.rows) else {
             return;
@@ -49,7 +51,8 @@ impl Model {
     }
 }
 
-/// What it would have counted with a slot all the time, and the share for which it had one.
+/// Scales a multiplexed counter. Returns what it would have counted had it been on the PMU all the
+/// time, and the share of the time for which it was.
 pub(super) fn scaled(&Reading { count, enabled, running }: &Reading) -> (Option<i64>, f64) {
     let (value, ratio) = match running {
         _ if running >= enabled => (count.into(), 1.0),
@@ -59,6 +62,6 @@ pub(super) fn scaled(&Reading { count, enabled, running }: &Reading) -> (Option<
             ((count * enabled + running / 2) / running, running as f64 / enabled as f64)
         }
     };
-    // A gauge, such as a temperature, can go down, which no count does.
+    // A gauge, such as a temperature, can go down. Its growth then wraps around, and is left out.
     ((value <= MAX_EXACT.into()).then_some(value as i64), ratio)
 }

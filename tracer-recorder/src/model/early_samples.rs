@@ -1,18 +1,21 @@
-//! Samples of a thread that has come into the scope with its leader, and has yet to say so.
+//! Buffers the samples of threads that are not known to be in the scope yet.
+//!
+//! When a whole process moves into the scope, only its leader is described at once. The other
+//! threads are described at their next switch or task scan, and can be sampled before that.
 
 use super::Model;
 use crate::records::Sample;
 use tracer_format::schema::{Class, Gap, GapReason, Nanos};
 
 const MAX_BYTES: usize = 16 << 20;
-/// A census follows each such move, so a thread that is not known after this long never will be.
+/// A task scan follows each such move, so a thread that is unknown after this long will stay so.
 const MAX_AGE: Nanos = 10_000_000_000;
 
 struct Early {
     cpu: u32,
     ts: Nanos,
     sample: Sample,
-    /// In words, as it is read.
+    /// The sample's stack, kept as words because decoding needs their alignment.
     stack: Vec<u64>,
     len: usize,
 }
@@ -21,7 +24,7 @@ struct Early {
 pub struct EarlySamples {
     held: Vec<Early>,
     bytes: usize,
-    /// Those that there was no room for, since the latest flush.
+    /// The gap for the samples that did not fit, since the latest flush.
     dropped: Option<Gap>,
 }
 
@@ -52,7 +55,7 @@ impl EarlySamples {
 }
 
 impl Model {
-    /// The thread has been in the scope `since` that time.
+    /// Handles the buffered samples of a thread that has been in the scope `since` that time.
     pub(super) fn take_early_samples(&mut self, tid: u32, since: Nanos) {
         for early in self.early_samples.take(|early| early.sample.tid == tid) {
             if early.ts >= since {
@@ -62,7 +65,8 @@ impl Model {
         }
     }
 
-    /// A thread that stays unknown has a `lifecycle` gap. At a cut, no later row can be this early.
+    /// Drops the samples that are too old; a thread that stays unknown has a `lifecycle` gap
+    /// already. At a cut the rest are counted as lost, since no later row may be this early.
     pub(super) fn flush_early_samples(&mut self, is_cut: bool) {
         let too_old = self.task_scan_began.max(self.now - MAX_AGE);
         for early in self.early_samples.take(|early| is_cut || early.ts < too_old) {

@@ -1,4 +1,4 @@
-//! The rows of `execs`.
+//! Makes the rows of `execs`, and masks the secrets in their arguments.
 
 use super::Model;
 use crate::records::{self, MAX_ARGV};
@@ -38,7 +38,7 @@ impl Model {
         {
             process.title.launched_as(program);
         }
-        // Every output gets its rows from here.
+        // Masking happens here because every output gets its rows from the model.
         if let (Argv::Masked, Some(argv)) = (self.config.argv, &mut row.argv) {
             let secrets = mask::take_secrets(argv, row.truncated);
             if let Some(process) = self.registry.processes.get_mut(&key) {

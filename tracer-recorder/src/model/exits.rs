@@ -1,11 +1,11 @@
-//! The end of a thread: its exit, and a little later its last switch.
+//! Handles the end of a thread: its exit, and a little later its last switch.
 
 use super::Model;
 use crate::records::{self, LastSwitch, ThreadKey};
 use tracer_format::schema::{Class, Ended, Exit, Nanos, State};
 
-/// An exit's row waits for the last switch: until then the kernel's count of the thread's CPU time
-/// is up to a tick behind, which is all of a short process's.
+/// An exit whose row waits for the thread's last switch. Until then the kernel's count of the
+/// thread's CPU time is up to a tick behind, and a short process uses no more than that in all.
 pub struct PendingExit {
     pub row: Exit,
     other_threads_cpu: Nanos,
@@ -19,8 +19,8 @@ impl Model {
         let (Some(task_id), key) = (thread.task, thread.process) else { return };
         let Some(process) = self.registry.processes.get_mut(&key) else { return };
 
-        // Threads that exit together can each find none alive. The last to be recorded reports it,
-        // unless that record may be lost.
+        // Threads that exit together can each find no other alive. The last one recorded reports
+        // the exit of the process, unless its record may have been lost.
         let mut threads = process.threads.iter().filter_map(|key| self.registry.threads.get(key));
         let process_exit = exit.none_alive != 0
             && !process.exit_reported
@@ -52,7 +52,8 @@ impl Model {
         self.retire(gone.key, self.past(gone.lost_at), Some(gone.cpu_time as Nanos));
     }
 
-    /// If its last switch was recorded nothing is open. Otherwise it was in sight until `lost_at`.
+    /// Ends a thread that no longer exists. If its last switch was recorded, nothing is open.
+    /// Otherwise its run or wait ends at `lost_at`, when the kernel lost track of it.
     pub(super) fn retire(&mut self, key: ThreadKey, lost_at: Nanos, cpu_time: Option<Nanos>) {
         self.write_exit(key, cpu_time);
         self.end_calls(key, Ended::Unknown);
@@ -81,7 +82,8 @@ impl Model {
         row.thread_cpu_dur = Some(cpu_time);
         if let Some(process) = self.registry.processes.get_mut(&thread.process) {
             process.exited_cpu += cpu_time - at_exit;
-            // The kernel's sum misses threads that are not released yet, and ours those not seen.
+            // The kernel's sum misses threads that are not released yet, and the model's misses
+            // unseen exits.
             let total = process.exited_cpu.max(other_threads_cpu + cpu_time);
             row.process_cpu_dur = row.process_exit.then_some(total);
         }

@@ -8,27 +8,28 @@ use tracer_format::schema::{Frame, FrameId, FrameKind, MAX_EXACT, Name, Rows};
 use tracer_symbols::unwind::Rule;
 use tracer_symbols::{Address, FileOffset, ModuleId};
 
-/// A frame's row, and how it is written in `stacks.functions`.
+/// A frame's id, and its text in `stacks.functions`.
 pub type Known = (FrameId, Name);
 
 #[derive(Default)]
 pub struct Frames {
-    /// Without a rule, the module could not be read when the row was made.
+    /// The user frames. One has no unwind rule if its module could not be read when the row was
+    /// made.
     user: FxHashMap<(ModuleId, FileOffset), (Known, Option<Rule>)>,
     kernel: FxHashMap<Address, Known>,
-    /// Frames of the kernel and of JITs have no offset, so one row serves a whole function.
+    /// Kernel and JIT frames have no offset, so one row serves a whole function.
     functions: FxHashMap<(Option<Name>, Name), Known>,
     name_bytes: usize,
     pub last: i64,
 }
 
 impl Frames {
-    /// A long name counts as several frames.
+    /// Returns the size of the cache in frames. A long name counts as several frames.
     pub fn len(&self) -> usize {
         self.name_bytes / 512 + self.user.len() + self.kernel.len() + self.functions.len()
     }
 
-    /// Its ids are above `last`.
+    /// Returns an empty cache whose ids are above `last`.
     pub fn after(last: i64) -> Self {
         Self { last, ..Self::default() }
     }
@@ -76,7 +77,7 @@ impl Frames {
         }
         let (function, module) = match host.kernel_function(address) {
             Some(found) => (Some(found.function), found.module),
-            // Its address would give away where the kernel lies.
+            // The address is left out, since it would reveal the kernel's randomized base.
             None => (None, "[kernel]".into()),
         };
         let known = self.function(function, module, FrameKind::Kernel, rows);

@@ -1,4 +1,5 @@
-//! Threads that are frozen and thawed where they lie. Their wait is in pieces, with no run between.
+//! Handles sleeping threads that the cgroup v1 freezer freezes or thaws without a switch. Their
+//! wait is split into several rows, with no run between them.
 
 use super::Model;
 use super::activity::{Activity, Woken};
@@ -12,7 +13,7 @@ impl Model {
         let Some(thread) = self.registry.in_scope_mut(record.key) else { return };
         let Activity::Waiting(before) = &mut thread.activity else { return };
         let blocked = Blocked::of(record.status);
-        // A thread that is runnable gets a switch, which says more.
+        // A runnable thread is left alone: it gets a switch, which carries more information.
         let is_asleep = |blocked: Blocked| blocked.reason.is_some();
         if before.blocked.is_frozen() == blocked.is_frozen()
             || !(is_asleep(before.blocked) || before.blocked.state == State::Unknown)
@@ -26,7 +27,7 @@ impl Model {
         }
         let stack = before.stack;
         thread.end_wait(self.now, None, &mut self.rows);
-        // The wait that goes on after a thaw began before the freeze.
+        // The wait that continues after a thaw began before the freeze, so its row is cut.
         thread.begin_wait(self.now, blocked, !blocked.is_frozen());
         if let Activity::Waiting(after) = &mut thread.activity {
             (after.held, after.stack) = (HeldFor::SoFar(0), stack);

@@ -1,4 +1,4 @@
-//! What the model has to ask, since records do not say it.
+//! The questions that the model asks about the system, because records do not answer them.
 
 use std::sync::Arc;
 
@@ -15,37 +15,43 @@ pub struct Image {
     pub regions: Vec<Region>,
 }
 
-/// The answer did not come in time.
+/// The host did not answer in time.
 pub struct Slow;
 
+/// The model's only way to the outside. `record::system` answers from `/proc` and from binaries,
+/// and tests answer from fixed data.
 pub trait Host {
-    /// `None` if the process is gone, or has called exec since its stack began at that address.
+    /// Returns the process's program and mappings. `start_stack` identifies the exec that is meant:
+    /// the result is `None` if the process is gone or has called exec again.
     fn image(&mut self, pid: Pid, start_stack: u64) -> Result<Option<Image>, Slow>;
 
-    /// NUL-separated, for when the kernel could not tell. `None` as for [`Host::image`].
+    /// Returns the NUL-separated arguments, for when no record has them. `None` means the same as
+    /// for [`Host::image`].
     fn arguments(&mut self, pid: Pid, start_stack: u64) -> Option<Vec<u8>>;
 
-    /// For when the kernel could not tell.
+    /// Returns a thread's cgroup path, for when its record lacks it.
     fn cgroup(&mut self, tid: u32) -> Option<Name>;
 
-    /// The container that holds a thread of `pid` which is in this cgroup.
+    /// Returns the container of a thread of `pid` that is in this cgroup.
     fn container(&mut self, cgroup: &Name, pid: Pid) -> Option<Arc<Container>>;
 
-    /// The region was mapped at the time `ts`.
+    /// Opens the module of a region that was mapped at the time `ts`.
     fn open(&mut self, pid: Pid, region: &Region, ts: Nanos) -> (ModuleId, ModuleInfo);
 
-    /// For a module that had none when it was mapped.
+    /// Returns the build id of a module that had none when it was opened.
     fn build_id(&mut self, _module: ModuleId) -> Option<Name> {
         None
     }
 
-    /// From `ts` on, only these mappings and new ones will be asked about.
+    /// Releases files. From `ts` on, the model asks only about these mappings and new ones.
     fn release(&mut self, _ts: Nanos, _uses: &[LiveMapping]) {}
 
-    /// `None` while the module cannot be read.
+    /// Returns the function and unwind rule at an offset, or `None` while the module cannot be
+    /// read.
     fn code(&mut self, module: ModuleId, offset: FileOffset) -> Option<Code>;
 
-    /// The process has generated code, whose names may be asked for after it has gone.
+    /// Starts following a process's JIT code, whose names may be asked for after the process has
+    /// gone.
     fn follow_jit(&mut self, process: ProcessId, pid: Pid);
 
     fn jit_function(&mut self, process: ProcessId, address: Address, ts: Nanos) -> Option<Name>;

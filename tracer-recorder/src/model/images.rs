@@ -1,4 +1,4 @@
-//! Following each process's program and mappings through exec, fork and `mmap`.
+//! Follows each process's image (its program and mappings) through exec, fork and `mmap`.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -12,22 +12,27 @@ use tracer_format::schema::{self, Class, Name, Nanos, ProcessId, Rows};
 use tracer_symbols::untrusted::Pid;
 use tracer_symbols::{Address, FileIdentity, FileOffset, LiveMapping, Region};
 
-/// An exec maps the program, its loader and the vdso. More means that its end was lost.
+/// An exec maps the program, its loader and the vdso. More than this means that its end was lost.
 const MOST_DURING_EXEC: usize = 64;
 
-/// A reading that is too slow is tried again, but each one that hangs keeps a thread.
+/// A read of `/proc` that times out is retried only this often, since each that hangs keeps a
+/// thread.
 const MOST_TRIES: u32 = 4;
 const BETWEEN_TRIES: Nanos = 1_000_000_000;
 
+/// A process's program and executable mappings.
 #[derive(Default)]
 pub struct ProcessImage {
     exe: Option<Name>,
+    /// The address at which the main stack begins. It changes with each exec, and so identifies
+    /// one.
     pub start_stack: u64,
-    /// `None` where it is not followed, or has to be read afresh. Forks share it until it changes.
+    /// The mappings, or `None` if they are not followed or must be read again. A fork shares its
+    /// parent's until either changes.
     space: Option<Arc<Space>>,
-    /// When an exec began that has not ended, and what it has mapped.
+    /// The start of an exec that has not ended, and what that exec has mapped so far.
     exec: Option<(Nanos, Vec<Region>)>,
-    /// How many readings in a row were too slow, and when the last was.
+    /// How many reads in a row have timed out, and when the last read was.
     slow: (u32, Nanos),
 }
 
@@ -36,7 +41,8 @@ impl ProcessImage {
         self.space = None;
     }
 
-    /// Some mappings were lost, perhaps this process's.
+    /// Forgets the mappings, because records of mappings were lost and some may have been this
+    /// process's.
     pub fn doubt(&mut self) {
         (self.space, self.exec) = (None, None);
     }
@@ -72,6 +78,7 @@ impl Model {
         }
     }
 
+    /// Tells the host which mappings are still live, so that it can close the other files.
     pub(super) fn release_files(&mut self) {
         let mut uses = Vec::new();
         for Process { id, pid, image, .. } in self.registry.processes.values() {
@@ -133,7 +140,7 @@ impl Model {
     }
 }
 
-/// The mappings to look a sample's addresses up in. There are none during an exec.
+/// Returns the mappings in which to look up a stack's addresses. There are none during an exec.
 pub fn current<'a>(
     host: &mut dyn Host,
     process: &'a mut Process,
@@ -174,13 +181,14 @@ fn space(host: &mut dyn Host, pid: u32, regions: &[Region], ts: Nanos) -> Space 
     space
 }
 
-/// `None` for `[vsyscall]`, which lies in the kernel's half.
+/// Opens a region's module. Returns `None` for `[vsyscall]`, which lies in the kernel's address
+/// range.
 fn open(host: &mut dyn Host, pid: u32, region: &Region, ts: Nanos) -> Option<Mapping> {
     let start = region.start.0;
     let end =
         start.checked_add(region.size).filter(|&end| end > start && end <= i64::MAX as u64)?;
     let (module, info) = host.open(Pid(pid), region, ts);
-    // For memory that is no file, perf reports the address as the offset.
+    // For anonymous memory, perf reports the address as the file offset.
     let is_file =
         region.path.is_absolute() && !region.path.as_os_str().as_bytes().starts_with(b"//");
     let file_offset = if is_file { region.file_offset.0 } else { 0 };

@@ -1,4 +1,5 @@
-//! The rows of `gaps`.
+//! Makes the rows of `gaps`, and remembers recent losses so that no duration is measured across
+//! one.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::RangeInclusive;
@@ -26,9 +27,9 @@ pub fn class_of(class: u8) -> Option<Class> {
 /// The losses of one class on one CPU.
 #[derive(Default)]
 struct Ring {
-    /// The kernel's running total, as far as it has been heard.
+    /// The kernel's running count of lost records, as last reported.
     total: u64,
-    /// The part of a loss that has no row yet.
+    /// The part of an ongoing loss that has no row yet.
     open: Option<Gap>,
     recent: VecDeque<RangeInclusive<Nanos>>,
 }
@@ -38,7 +39,7 @@ pub struct Losses {
     rings: BTreeMap<(Class, u32), Ring>,
     /// When each class last lost a record.
     latest: BTreeMap<Class, Nanos>,
-    /// Threads that were left out for their number, since the latest flush.
+    /// The gap for threads that were left out at the limit on threads, since the latest flush.
     refused: Option<Gap>,
     flushed_at: Nanos,
     pub counted: u64,
@@ -77,14 +78,15 @@ impl Losses {
         (gap.dur, gap.lost) = (now - gap.ts, Some(gap.lost.unwrap_or(0) + 1));
     }
 
-    /// `last` is when the latest of the records was dropped.
+    /// Handles a record of a loss on one CPU's ring. `last` is when the latest record was dropped.
     pub fn update(&mut self, cpu: u32, loss: &Loss, last: Nanos, now: Nanos, rows: &mut Rows) {
         let Some(class) = class_of(loss.class) else { return };
         let ring = self.rings.entry((class, cpu)).or_default();
         let new = loss.total.saturating_sub(ring.total);
         ring.total += new;
         if ring.open.is_none() && (new > 0 || loss.phase == Loss::BEGINS) {
-            // A CPU that has no ring yet cannot mark where its loss begins.
+            // A CPU that has no ring yet cannot mark where its loss begins, so the latest flush
+            // stands in.
             let ts = match loss.phase {
                 Loss::BEGINS if class == Class::Counters => last,
                 Loss::BEGINS => now,
@@ -110,7 +112,7 @@ impl Losses {
         }
     }
 
-    /// Gives losses that are still going on a row for what they have cost so far.
+    /// Adds a row for each ongoing loss, with what has been lost so far.
     pub fn flush(&mut self, now: Nanos, rows: &mut Rows) {
         self.flushed_at = now;
         let open = self.rings.values_mut().filter_map(|ring| ring.open.as_mut());
@@ -127,14 +129,15 @@ impl Losses {
         }
     }
 
-    /// Whether a record of the class may have been lost at `ts` or later.
+    /// Returns whether a record of the class may have been lost at `ts` or later.
     pub fn any_since(&self, class: Class, ts: Nanos) -> bool {
         self.latest.get(&class).is_some_and(|&latest| latest >= ts)
             || self.rings.range((class, 0)..=(class, u32::MAX)).any(|(_, ring)| ring.open.is_some())
     }
 
-    /// The earliest time from `ts` on at which a record of the class may have been dropped. Unlike
-    /// [`Self::any_since`], it leaves out the gaps in which nothing was there to make records.
+    /// Returns the earliest time from `ts` on at which a record of the class may have been dropped.
+    /// Unlike [`Self::any_since`], this ignores the gaps in which no probe was there to make
+    /// records.
     pub fn first_since(&self, class: Class, ts: Nanos) -> Option<Nanos> {
         let first = |ring: &Ring| {
             let is_forgotten = ring.recent.len() == REMEMBERED_GAPS && *ring.recent[0].end() >= ts;
@@ -145,7 +148,7 @@ impl Losses {
         self.rings.range((class, 0)..=(class, u32::MAX)).filter_map(|(_, ring)| first(ring)).min()
     }
 
-    /// The end of the CPU's `sched` gap around `ts`, or `ts` if none is known.
+    /// Returns the end of the CPU's `sched` gap around `ts`, or `ts` if none is known.
     pub fn end_of_sched_gap(&self, cpu: u32, ts: Nanos) -> Nanos {
         let mut recent =
             self.rings.get(&(Class::Sched, cpu)).into_iter().flat_map(|ring| &ring.recent);

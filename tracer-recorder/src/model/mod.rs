@@ -1,4 +1,15 @@
-//! Records in, rows out. No clock and no I/O, so tests replay records without privilege.
+//! Turns the kernel's records, in order of time, into the rows of a trace.
+//!
+//! [`Model::feed`] passes each record to the module for its kind: `tasks`, `sched`, `samples`,
+//! `calls` or `counters`. These are `impl Model` blocks that update `state` and append rows, which
+//! the caller takes with [`Model::rows`]. `stacks` unwinds for them, and `losses` accounts for what
+//! is missing.
+//!
+//! The *scope* is the set of tasks being recorded. A *cut* is a moment at which a part or an
+//! incident ends while the recording goes on; a row is *cut* if its real start or end was not seen.
+//!
+//! The model has no clock, does no I/O and knows nothing of eBPF or Parquet. Time arrives as
+//! records, and other questions go to a [`Host`], so tests replay records without privilege.
 
 mod activity;
 mod calls;
@@ -38,43 +49,44 @@ use crate::records::{Record, Tick};
 use tracer_format::schema::{Classes, Clock, Name, Nanos, OptionalClass, Rows};
 use tracer_format::text::from_bytes;
 
-/// Past this many threads alive at once, new ones are left out, as a `rate_limited` gap.
+/// With this many threads alive at once, new ones are left out and counted as a `rate_limited` gap.
 pub const MAX_THREADS: usize = 1 << 20;
 
 #[derive(Clone)]
 pub struct Config {
-    /// Every task of the recorder's PID namespace is in scope.
+    /// Whether every task of the recorder's PID namespace is in the scope.
     pub all: bool,
-    /// The classes that it begins with.
+    /// The classes that are enabled at the start.
     pub on: Classes,
-    /// Every id is above this.
+    /// Every new id is above this, so that a recording can continue an earlier one's parts.
     pub last_id: i64,
-    /// The kernel shows what CPU quotas do.
+    /// Whether the kernel reports throttling by CPU quotas.
     pub throttling: bool,
     pub argv: tracer_format::mask::Argv,
-    /// How long a wait has to be for a stack.
+    /// The minimum duration of a wait that gets a stack.
     pub wait_threshold: Nanos,
     pub page_size: u64,
     pub max_threads: usize,
-    /// By their index in sample records.
+    /// The sampled events, indexed as in sample records.
     pub events: Vec<SampledEvent>,
     /// The counted events, in the order of their readings.
     pub counters: Vec<Name>,
     pub probed: Probed,
 }
 
-/// What a record asks of whoever stores the rows.
+/// What a record asks of the caller that stores the rows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Publish {
-    /// Every row that ends up to this time has been made.
+    /// Every row that ends up to this time has been made, and is to be flushed.
     Until(Nanos),
-    /// The same, but they need not be published yet.
+    /// Every row that ends up to this time has been made, but no flush is needed yet.
     Pulse(Nanos),
-    /// The same. A part or an incident ends at this time, once [`Self::CutEnds`].
+    /// Every row that ends up to this time has been made. A part or an incident will end at this
+    /// time, once [`Self::CutEnds`] follows.
     CutBegins(Nanos),
-    /// [`Model::open_rows`] knows what was going on when the cut began.
+    /// The cut's task scan is over, so [`Model::open_rows`] knows what was open when the cut began.
     CutEnds,
-    /// An incident is wanted, as of this time.
+    /// `tracer ctl snapshot` has asked for an incident that ends at this time.
     Snapshot(Nanos),
     /// The trace ends at the model's time. What is open is about to be cut.
     Stopping,
@@ -84,10 +96,10 @@ pub enum Publish {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
-    /// Records only tell what state the trace begins in.
+    /// The trace has not begun, and records only set up the state that it begins in.
     Before,
     Recording,
-    /// Time stands still while the last census comes in.
+    /// Time stands still while the records of the final task scan arrive.
     Stopped,
 }
 
@@ -95,10 +107,11 @@ pub struct Model {
     config: Config,
     host: Box<dyn Host + Send>,
     phase: Phase,
+    /// A task scan is under way for a cut, or because `sched` is about to be disabled.
     cutting: bool,
     switches: classes::Switches,
     start: Nanos,
-    /// Never goes back, whatever the records say.
+    /// The model's time. It never goes back, even if a record arrives late.
     now: Nanos,
     registry: registry::Registry,
     names: names::Names,
@@ -106,7 +119,7 @@ pub struct Model {
     losses: losses::Losses,
     sampler: samples::Sampler,
     early_samples: early_samples::EarlySamples,
-    /// When the latest census that is over began.
+    /// When the latest completed task scan began.
     task_scan_began: Nanos,
     counted_until: counters::CountedUntil,
     rate_limits: sample_rate::RateLimits,
@@ -146,43 +159,45 @@ impl Model {
         }
     }
 
-    /// The rows made so far, for the caller to take. `None` until the trace begins.
+    /// Returns the rows made so far, for the caller to take, or `None` until the trace begins.
     pub fn rows(&mut self) -> Option<&mut Rows> {
         (self.phase != Phase::Before).then_some(&mut self.rows)
     }
 
-    /// How many threads of the scope are alive.
+    /// Returns how many threads of the scope are alive.
     pub fn threads_in_scope(&self) -> usize {
         self.registry.in_scope
     }
 
-    /// The time that it has reached.
+    /// Returns the time that the model has reached.
     pub fn now(&self) -> Nanos {
         self.now
     }
 
-    /// Those that have been on.
+    /// Returns the classes that have ever been enabled.
     pub fn classes(&self) -> Classes {
         self.switches.ever_on
     }
 
-    /// No id of any kind is higher.
+    /// Returns the highest id of any kind that has been used.
     pub fn last_id(&self) -> i64 {
         self.registry.last_id().max(self.stacks.last_id()).max(self.calls.last_id())
     }
 
-    /// How many records the `gaps` rows count.
+    /// Returns how many lost records the rows of `gaps` count.
     pub fn lost(&self) -> u64 {
         self.losses.counted
     }
 
+    /// Handles one record. Returns what the caller is to do with the rows, if the record asks for
+    /// anything.
     #[inline]
     pub fn feed(&mut self, cpu: u32, ts: u64, record: Record) -> Option<Publish> {
         if self.phase != Phase::Stopped {
             self.now = self.now.max(ts as Nanos);
         }
         match record {
-            // They were on their way as the class was switched off.
+            // These records were in flight when `sched` was disabled.
             Record::Switch(_)
             | Record::Resync(_)
             | Record::MissedSwitchIn(_)
@@ -238,7 +253,7 @@ impl Model {
         None
     }
 
-    /// Forgets the rows so far, and describes the living anew.
+    /// Begins the trace: forgets the rows so far, and describes the live threads again.
     fn begin(&mut self) {
         (self.phase, self.start) = (Phase::Recording, self.now);
         self.release_waits();
@@ -257,6 +272,7 @@ impl Model {
         self.publish_found_titles();
     }
 
+    /// Makes every row that is complete by now. The tick after the stop also ends all that is open.
     fn tick(&mut self, tick: &Tick) -> Publish {
         let &Tick { ts, realtime, boottime, .. } = tick;
         self.rows.clocks.push(Clock { ts: ts as Nanos, realtime, boottime });
@@ -284,7 +300,7 @@ impl Model {
         }
     }
 
-    /// Makes the rows of all runs so far, and of the waits before them.
+    /// Makes the rows of all runs up to now, and of the waits before them.
     fn settle(&mut self) {
         self.release_waits();
         for key in self.cpus.holders() {
@@ -294,7 +310,7 @@ impl Model {
         }
     }
 
-    /// A time from the kernel, kept within the trace so far.
+    /// Clamps a time from the kernel to the trace so far.
     fn past(&self, ts: u64) -> Nanos {
         (ts as Nanos).clamp(self.start, self.now)
     }

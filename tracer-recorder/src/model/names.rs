@@ -1,16 +1,16 @@
-//! One copy of each name that threads share.
+//! Interns the names that threads share, such as `comm` and the cgroup path.
 //!
-//! A thread is remembered long after its end. With copies of its own, a storm of forks would scatter
-//! small blocks over the heap, and each would keep a page from being given back.
+//! A thread is remembered long after its end. If each had its own copies, a burst of forks would
+//! scatter small blocks over the heap, and each block would keep a page from being freed.
 
 use std::collections::HashSet;
 
 use tracer_format::schema::Name;
 
-/// Past this many, all are forgotten.
+/// With this many names, the set is emptied.
 const MAX_NAMES: usize = 4096;
 
-/// Other users choose these, so the hash is the seeded one.
+/// The set of names. Other users choose them, so it uses the seeded hash of `std`.
 #[derive(Default)]
 pub struct Names(HashSet<Name>);
 

@@ -1,5 +1,7 @@
-//! What is still open, for a part or an incident that ends while the recording goes on. Nothing is
-//! ended for it: each wait, call and throttle gets its whole row later all the same.
+//! Makes provisional rows for the waits, calls and throttles that are still open.
+//!
+//! A flush, a part or an incident needs them while the recording goes on. Nothing is ended here:
+//! each wait, call and throttle still gets its whole row later.
 
 use std::ops::Range;
 
@@ -10,14 +12,14 @@ use super::{Model, Phase};
 use crate::records::TaskScanned;
 use tracer_format::schema::{Ended, Nanos, Referenced, Rows, State, TaskId, Wait};
 
-/// What a census has seen of a waiting thread.
+/// What a task scan has seen of a waiting thread.
 #[derive(Clone, Copy)]
 pub struct ScannedWait {
-    /// When the wait began that it is of.
+    /// The start of the wait that the scan saw.
     since: Nanos,
     woken: Woken,
     cpu: u32,
-    /// When the kernel lost sight of it.
+    /// When the kernel lost track of the thread, if it did.
     lost_at: Option<Nanos>,
 }
 
@@ -38,7 +40,8 @@ impl Thread {
         self.scanned_wait.take().filter(|scanned_wait| scanned_wait.since == self.accounted_until)
     }
 
-    /// For a wait that is about to be ended. Returns when the kernel lost sight of it, if it did.
+    /// Adds what a task scan saw to a wait that is about to be ended. Returns when the kernel lost
+    /// track of the thread, if it did.
     pub fn apply_scanned_wait(&mut self) -> Option<Nanos> {
         let scanned_wait = self.take_scanned_wait()?;
         if let Activity::Waiting(waiting) = &mut self.activity {
@@ -60,7 +63,7 @@ impl Model {
         }
     }
 
-    /// The rows of `tasks` that the threads of the scope have now.
+    /// Returns the current rows in `tasks` of the threads of the scope.
     pub fn living(&self) -> Vec<TaskId> {
         let threads = self.registry.threads.values().filter(|thread| thread.in_scope);
         let mut tasks = Vec::from_iter(threads.filter_map(|thread| thread.task));
@@ -68,7 +71,7 @@ impl Model {
         tasks
     }
 
-    /// The waits, calls and throttles that are open, cut as of now. Call it as a cut ends.
+    /// Returns the open waits, calls and throttles, cut as of now. Call this when a cut ends.
     pub fn open_rows(&mut self) -> Rows {
         let mut rows = Rows::default();
         if self.phase != Phase::Recording {
@@ -84,7 +87,7 @@ impl Model {
         rows
     }
 
-    /// The waits and calls that are open at a flush, cut as of now.
+    /// Returns the waits and calls that are open at a flush, cut as of now.
     pub fn unended(&mut self) -> Rows {
         if self.phase != Phase::Recording {
             return Rows::default();
@@ -92,21 +95,22 @@ impl Model {
         let threads = self.registry.threads.values().filter(|thread| thread.in_scope);
         let waits = threads.filter_map(|thread| open_wait(thread, None, self.now, false)).collect();
         let mut calls = self.open_calls(Nanos::MIN..Nanos::MAX);
-        // Readers take such a call to go on, as they do a wait, so it need not be noted again.
+        // Readers take such a call to continue, as they do a wait, so later flushes need not repeat
+        // it.
         for call in &mut calls {
             call.dur = call.seen_dur.take_if(|dur| call.ts + *dur >= self.now);
         }
         Rows { waits, calls, ..Rows::default() }
     }
 
-    /// The waits and calls that were seen to begin in that time, and have not ended.
+    /// Returns the waits and calls that were seen to begin in that time range, and have not ended.
     pub fn stuck_since(&mut self, began: Range<Nanos>) -> Rows {
         let (waits, mut calls) = (self.waiting_since(&began, false), self.open_calls(began));
         calls.retain(|call| call.ended == Ended::Cut);
         Rows { waits, calls, ..Rows::default() }
     }
 
-    /// The waits that were found under way in that time, and have not ended.
+    /// Returns the waits that were found already under way in that time range, and have not ended.
     pub fn found_waiting(&self, found: Range<Nanos>) -> Rows {
         Rows { waits: self.waiting_since(&found, true), ..Rows::default() }
     }
@@ -122,12 +126,12 @@ impl Model {
         waits
     }
 
-    /// Stacks and frames get new rows as they recur.
+    /// Forgets all stacks and frames, which then get new rows as they recur.
     pub fn forget_stacks(&mut self) {
         self.stacks.forget();
     }
 
-    /// The rows that later ones may name, besides the stacks that it has not forgotten.
+    /// Returns the ids that later rows may refer to, apart from the stacks that are still cached.
     pub fn referenced(&self) -> Referenced {
         let mut ids = Referenced::default();
         ids.tasks.extend(self.registry.shared_tasks());
@@ -159,7 +163,7 @@ fn open_wait(
     if let Some(scanned_wait) = scanned_wait {
         scanned_wait.inform(&mut waiting);
     }
-    // A quota's share of the time in a queue is known only at the end of it.
+    // The throttled share of the runnable time is known only when that time ends.
     let is_asleep =
         matches!(waiting.woken, Woken::NotYet) && waiting.blocked.state != State::Preempted;
     waiting.held = if is_asleep && throttling { HeldFor::InAll(0) } else { HeldFor::Unknown };

@@ -1,4 +1,4 @@
-//! Who a thread is and whether it is in scope: forks, renames, execs and cgroup moves.
+//! Handles the records that say who a thread is: descriptions, forks and renames.
 
 use std::sync::Arc;
 
@@ -16,10 +16,12 @@ use tracer_format::text::{from_bytes, until_nul};
 use tracer_symbols::untrusted::Pid;
 
 impl Model {
+    /// Handles a task description, which the kernel sends when a thread is new to the recorder,
+    /// enters or leaves the scope, calls exec, or changes its cgroup.
     pub(super) fn describe(&mut self, task: &Task, cgroup: &[u8]) {
         let (key, in_scope) = (task.key, task.flags & Task::IN_SCOPE != 0);
         if self.registry.threads.get(&key).is_some_and(|known| known.process != task.process) {
-            // The key is in use again, and the end of its last owner was lost.
+            // The key has been reused, and the end of its previous thread was lost.
             self.retire(key, self.start, None);
         }
         let known = self.registry.threads.get(&key).filter(|thread| !thread.gone);
@@ -36,7 +38,7 @@ impl Model {
             _ => self.host.cgroup(task.ids.tid),
         };
         let cgroup = cgroup.map(|path| self.names.share(path));
-        // The container comes first, since the process's files may be reached through it.
+        // The container is looked up first, since the process's files may be reached through it.
         let container =
             cgroup.as_ref().and_then(|path| self.host.container(path, Pid(task.ids.pid)));
         let exe = self.update_image(task, new_process);
@@ -85,7 +87,7 @@ impl Model {
         self.change(rename.key, Description { comm, ..thread.description.clone() });
     }
 
-    /// Asks again about the containers whose runtime was slow to answer.
+    /// Asks again for the names of containers whose runtime was slow to answer.
     pub(super) fn name_containers(&mut self) {
         let is_nameless =
             |it: &Description| it.container.as_ref().is_some_and(|it| it.store.is_none());
@@ -103,6 +105,7 @@ impl Model {
         }
     }
 
+    /// Gives the thread a new row in `tasks` if its description has changed.
     fn change(&mut self, key: ThreadKey, description: Description) {
         if self.registry.threads.get(&key).is_some_and(|thread| thread.description != description) {
             self.new_row(key, description);
@@ -119,8 +122,10 @@ impl Model {
         }
     }
 
+    /// Takes a thread that has just been described into the scope.
     fn enter(&mut self, task: &Task, description: Description) {
-        // A thread that moved with its leader says so only at its next switch, or at a census.
+        // A thread that moved with its leader is described only at its next switch or task scan, so
+        // its entry is dated back to the move.
         let moved_in = self.registry.processes.get(&task.process).and_then(|p| p.moved_in.as_ref());
         let moved_in = moved_in.filter(|(ts, cgroup)| {
             task.cause == Task::DISCOVERED
@@ -134,7 +139,8 @@ impl Model {
         }
     }
 
-    /// Returns since when the threads of a process that moves as a whole have been in this cgroup.
+    /// Notes that a whole process has moved. Returns since when its threads have been in this
+    /// cgroup.
     fn note_move(&mut self, leader: &Task, was_in_scope: bool, cgroup: &Option<Name>) -> Nanos {
         let process = self.registry.processes.get_mut(&leader.process);
         let Some(process) = process.filter(|_| leader.cause == Task::GROUP_MOVED) else {
@@ -146,13 +152,15 @@ impl Model {
             .as_ref()
             .filter(|(ts, _)| process.brought_threads && *ts > self.task_scan_began);
         match unfound {
-            // Under cgroup v1 it is moved once for each hierarchy.
+            // Under cgroup v1 a process is moved once for each hierarchy.
             Some((ts, before)) if in_scope && before == cgroup => return *ts,
-            // Those that have not spoken were there unseen, and now they never will.
+            // The process moves on before a task scan has found its other threads, so their time
+            // here is missing.
             Some(&(ts, _)) => {
                 let (ts, class, reason) =
                     (ts.max(self.start), Class::Lifecycle, GapReason::KernelSkipped);
-                // It names no lost record, so it casts no doubt on those that follow.
+                // This gap bypasses `Losses`: no record was lost, so later records are not in
+                // doubt.
                 self.rows.gaps.push(Gap {
                     ts,
                     dur: self.now - ts,
@@ -169,6 +177,7 @@ impl Model {
         self.now
     }
 
+    /// Resumes the runs and waits of an untracked thread, from the state in its description.
     fn regain_sight(&mut self, task: &Task) {
         let sched = self.switches.covers(OptionalClass::Sched, task.ts as Nanos);
         if let Some(thread) = self.registry.in_scope_mut(task.key).filter(|_| sched)
@@ -180,6 +189,7 @@ impl Model {
         }
     }
 
+    /// Replaces a state of running by an unknown one if another thread is on that CPU.
     fn unless_taken(&mut self, doing: Result<u32, Blocked>) -> Result<u32, Blocked> {
         doing.and_then(|cpu| match self.cpus.get(cpu).holder {
             None => Ok(cpu),
@@ -236,7 +246,7 @@ impl Model {
         self.registry.task(key, &mut self.rows);
     }
 
-    /// Cuts what the thread has open, since the trace follows it no further.
+    /// Cuts what the thread has open, since the trace follows the thread no further.
     pub(super) fn close(&mut self, key: ThreadKey, end: Nanos) {
         self.end_calls(key, Ended::Cut);
         if let Some(thread) = self.registry.in_scope_mut(key) {
@@ -259,6 +269,8 @@ impl Model {
         }
     }
 
+    /// Applies a leader's cgroup move to the other threads, for which the kernel sends no record
+    /// yet.
     fn move_other_threads(
         &mut self,
         leader: &Task,
@@ -279,7 +291,8 @@ impl Model {
                     thread.suspended = Some(thread.activity);
                     self.leave_scope(key, description, self.now);
                 }
-                // Out and back in without a switch, it has nothing to notice and will not speak.
+                // A thread that leaves and returns without a switch sees no change, so no
+                // description will come.
                 (false, true) => match thread.suspended.take() {
                     Some(Activity::Running { cpu, .. }) => {
                         self.enter_as(key, description, self.now, Ok(cpu))
@@ -303,7 +316,7 @@ impl Model {
     }
 }
 
-/// The CPU that it runs on, or why it does not run.
+/// Returns the CPU that the task runs on, or why it does not run.
 fn doing(task: &Task) -> Result<u32, Blocked> {
     if task.status.state == Status::RUNNING { Ok(task.cpu) } else { Err(Blocked::of(task.status)) }
 }
@@ -312,7 +325,7 @@ fn comm(bytes: &[u8]) -> Name {
     from_bytes(until_nul(bytes)).into()
 }
 
-/// From names that each end in a NUL, leaf first.
+/// Builds a cgroup's path from its names, which come leaf first and each end in a NUL.
 pub(super) fn cgroup_path(names: &[u8]) -> Name {
     let names = names.rsplit(|&byte| byte == 0).filter(|name| !name.is_empty());
     format!("/{}", names.map(from_bytes).collect::<Vec<_>>().join("/")).into()

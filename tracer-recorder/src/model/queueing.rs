@@ -1,33 +1,35 @@
-//! In which CPUs' queues a wait was spent.
+//! The runnable part of a wait: which run queues it was spent in, and how much of it was throttled.
 
 use super::Model;
 use super::activity::Activity;
 use crate::records::Queued;
 use tracer_format::schema::{Nanos, Wait};
 
-/// What the kernel has said of an open wait.
+/// What the kernel has reported about the run queues of an open wait.
 #[derive(Clone, Copy, Default)]
 pub struct Queueing {
     migrations: u32,
     first_cpu: u32,
-    /// 0 if a move went unseen.
+    /// When the thread last migrated, or 0 if a migration was not seen.
     migrated_at: Nanos,
-    /// In whose queue a census found it.
+    /// The CPU in whose run queue a task scan found the thread.
     pub found_on: Option<u32>,
     pub maybe_throttled: bool,
 }
 
 impl Queueing {
-    /// Fills in a row whose last `runnable` nanoseconds were spent in a queue.
+    /// Fills in a row whose last `runnable` nanoseconds were spent in a run queue.
     #[inline]
     pub fn describe(self, wait: &mut Wait, runnable: Option<Nanos>) {
-        // Only a switch or a census follows all that the kernel has to say.
+        // The kernel's reports about a wait are complete only once a switch or a task scan has
+        // followed.
         let Some(runnable) = runnable.filter(|_| wait.cpu.is_some() || self.found_on.is_some())
         else {
             return;
         };
         let (end, is_seen) = (wait.ts + wait.dur, self.migrated_at != 0);
-        // A thread can stay in a queue for a while after it has gone to sleep, and be moved.
+        // A thread can stay in a run queue for a while after going to sleep. A migration then does
+        // not count.
         if self.migrations == 0 || runnable == 0 || is_seen && self.migrated_at <= end - runnable {
             let found_on = self.found_on.filter(|_| wait.cpu.is_none() && runnable > 0);
             (wait.migrations, wait.first_cpu) = (Some(0), found_on.map(|cpu| cpu as i32));
@@ -44,7 +46,7 @@ impl Queueing {
 }
 
 impl Model {
-    /// A later record of the same wait says all that an earlier one did.
+    /// Handles a record of a wait's migrations. It replaces any earlier record of the same wait.
     pub(super) fn queued(&mut self, record: &Queued) {
         let Some(thread) = self.registry.in_scope_mut(record.key) else { return };
         let Activity::Waiting(waiting) = &mut thread.activity else { return };

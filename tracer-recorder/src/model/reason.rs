@@ -1,4 +1,4 @@
-//! Why a thread is off the CPU.
+//! Works out why a thread is off the CPU, from its state and the system call that it is in.
 
 use std::sync::LazyLock;
 
@@ -10,6 +10,7 @@ use syscalls::x86::Sysno as CompatSysno;
 use crate::records::Status;
 use tracer_format::schema::{State, Syscall, WaitReason};
 
+/// Why a thread is off the CPU. This covers preemption too.
 #[derive(Clone, Copy)]
 pub struct Blocked {
     pub state: State,
@@ -22,10 +23,10 @@ struct Known {
     reason: WaitReason,
 }
 
-/// More than any kernel has.
+/// A bound on system call numbers, above the highest of any kernel.
 const NUMBERS: usize = 1024;
 
-/// By number: the native calls, then those of 32-bit programs.
+/// The system calls by number: first the native ones, then those of 32-bit programs.
 static SYSCALLS: LazyLock<Vec<Known>> = LazyLock::new(|| {
     let native = (0..NUMBERS).map(|n| (n, syscalls::Sysno::new(n).map(|call| call.name())));
     let compat = (0..NUMBERS).map(|n| (n, CompatSysno::new(n).map(|call| call.name())));
@@ -36,7 +37,7 @@ static SYSCALLS: LazyLock<Vec<Known>> = LazyLock::new(|| {
     native.chain(compat).map(known).collect()
 });
 
-/// By the kind of call that it resumes, from [`Status::RESTARTED_SLEEP`] on.
+/// `restart_syscall`, by the kind of call that it resumes, from [`Status::RESTARTED_SLEEP`] on.
 static RESTARTS: LazyLock<[Known; 3]> = LazyLock::new(|| {
     let reasons = [WaitReason::Sleep, WaitReason::Poll, WaitReason::Futex];
     reasons.map(|reason| Known { name: "restart_syscall".into(), reason })
@@ -89,7 +90,8 @@ impl Blocked {
             _ if has(Status::IOWAIT) => WaitReason::Disk,
             Some(reason @ (WaitReason::Disk | WaitReason::Child)) => reason,
             Some(reason) if state == State::Sleeping => reason,
-            // Those calls sleep interruptibly for what they are for, so this is a lock on the way.
+            // These calls wait interruptibly for their purpose, so an uninterruptible wait is for a
+            // kernel lock.
             _ => WaitReason::Other,
         };
         Self { state, reason: Some(reason), syscall }

@@ -1,4 +1,5 @@
-//! What a loss does to the threads that it touched. No duration is guessed across one.
+//! Repairs the state of threads after lost or missed switches. No duration is guessed across a
+//! loss.
 
 use super::activity::{Activity, Resumed, Waiting, Woken};
 use super::reason::Blocked;
@@ -6,15 +7,16 @@ use super::{Model, Phase};
 use crate::records::{Arrival, Loss, Resync, Skipped, Status, TaskScanned, ThreadKey, class};
 use tracer_format::schema::{Class, Gap, GapReason, Nanos, OptionalClass, State};
 
-/// The programs stop just before the trace does, and the scheduler's clock lags ours. So a switch that
-/// the last census dates this close to the end came after the last record, and is no loss.
+/// The eBPF programs stop just before the trace does, and the scheduler's clock lags the
+/// recorder's. So a switch that the final task scan dates this close to the end came after the last
+/// record, and is no loss.
 const AT_THE_STOP: Nanos = 1_000_000;
 
 impl Model {
     pub(super) fn loss(&mut self, cpu: u32, loss: &Loss) {
         let last = self.past(loss.last);
         self.losses.update(cpu, loss, last, self.now, &mut self.rows);
-        // The first switch that a CPU loses is the end of its holder's run.
+        // The first switch that a CPU loses is the end of its current thread's run.
         if (loss.class, loss.phase) == (class::SCHED, Loss::BEGINS)
             && let Some(holder) = self.cpus.get(cpu).holder
             && let Some(thread) = self.registry.in_scope_mut(holder)
@@ -23,6 +25,7 @@ impl Model {
         }
     }
 
+    /// Handles a record of events that were never recorded, for a reason that it names.
     pub(super) fn skipped(&mut self, skipped: &Skipped) {
         if skipped.why == Skipped::CPU_OFFLINE {
             if let Some(holder) = self.cpus.get(skipped.cpu).holder {
@@ -58,7 +61,8 @@ impl Model {
         }
     }
 
-    /// The kernel says when it lost sight of a thread, and what that has been doing since when.
+    /// Handles a record that says when the kernel lost track of a thread, and what that thread has
+    /// been doing since its latest switch.
     pub(super) fn resync(&mut self, resync: &Resync) {
         let (lost_at, since) = (self.past(resync.lost_at), self.past(resync.since));
         let Some(thread) = self.registry.in_scope_mut(resync.key) else { return };
@@ -78,8 +82,9 @@ impl Model {
         }
     }
 
-    /// A switch does not fit what the thread was thought to be doing. That is to be expected if the
-    /// thread's description was `overtaken` by this very switch.
+    /// Handles a switch that contradicts what the thread was thought to be doing, which makes a
+    /// gap. There is no gap if the thread's state was only assumed from a description that this
+    /// very switch has `overtaken`.
     #[cold]
     pub(super) fn contradicted(&mut self, key: ThreadKey, overtaken: bool) {
         let Some(thread) = self.registry.in_scope_mut(key) else { return };
@@ -105,6 +110,7 @@ impl Model {
         self.losses.add(gap, &mut self.rows);
     }
 
+    /// Handles a task scan's report of one thread.
     pub(super) fn seen(&mut self, seen: &TaskScanned) {
         let key = seen.thread.key;
         let Some(thread) = self.registry.threads.get_mut(&key) else { return };
@@ -115,7 +121,8 @@ impl Model {
         if self.cutting {
             return self.note_scanned_wait(seen);
         }
-        // Earlier, the rest could be out of date by the time it is read; a switch will tell.
+        // While recording, the rest of the report could be stale by now, and the next switch will
+        // tell.
         if self.phase != Phase::Stopped {
             return;
         }
@@ -125,7 +132,8 @@ impl Model {
         self.arrived(key, seen.thread.ts, &seen.arrival);
     }
 
-    /// What became of a waiting thread, as a record of time `ts` tells in place of a switch.
+    /// Handles a record of time `ts` that says, in place of a switch, what became of a waiting
+    /// thread.
     pub(super) fn arrived(&mut self, key: ThreadKey, ts: u64, arrival: &Arrival) {
         let woken = self.woken(ts, arrival.wake, arrival.waker);
         let Some(thread) = self.registry.in_scope_mut(key) else { return };
@@ -149,7 +157,8 @@ impl Model {
             }
             self.contradicted(holder, false);
         }
-        // With everything in scope, a task of the namespace would have been seen to get the CPU.
+        // If everything is in the scope, the previous task was outside the namespace, or it would
+        // have been seen to get the CPU.
         let prev = if self.config.all && holder.is_none() {
             ThreadKey::OUTSIDE
         } else {
@@ -162,8 +171,8 @@ impl Model {
         thread.begin_run(at, cpu, false, &mut self.cpus);
     }
 
-    /// Buries the threads that a census did not find and whose end may have been lost. One that has
-    /// exited is not found either, though it may still be running.
+    /// Ends the threads that a task scan did not find and whose last switch may have been lost.
+    /// Other threads are kept, since a scan misses one that has exited even while it still runs.
     pub(super) fn sweep(&mut self, began: Nanos) {
         self.task_scan_began = began;
         let unseen = self.registry.threads.values().filter(|thread| {

@@ -1,4 +1,4 @@
-//! The threads and processes that records name, and their rows in `tasks`.
+//! Holds the threads and processes that records name, and finds them by key, tid or pid.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -15,14 +15,14 @@ use crate::containers::Container;
 use crate::records::{ProcessKey, ThreadKey};
 use tracer_format::schema::{Name, Nanos, ProcessId, Rows, Task, TaskId, ThreadId};
 
-/// A waker can be gone before the thread it woke gets to run, so this many are remembered.
+/// A waker can exit before the thread that it woke runs, so this many dead threads are remembered.
 const REMEMBERED_DEAD: usize = 8192;
 const MAX_SPARE: usize = 1024;
 
-/// What a row of `tasks` says. A change makes a new row.
+/// What a row of `tasks` says about a thread. Any change makes a new row.
 #[derive(Clone, PartialEq)]
 pub struct Description {
-    /// `pid`, `tid`, `ns_pid` and `ns_tid`; 0 if unknown.
+    /// `pid`, `tid`, `ns_pid` and `ns_tid`, each 0 if it is unknown.
     pub ids: [u32; 4],
     pub comm: Name,
     pub exe: Option<Name>,
@@ -40,31 +40,38 @@ impl Description {
     }
 }
 
-/// What every switch needs comes first, and on few cache lines.
+/// The state of one thread. The fields that every switch needs come first, to share few cache
+/// lines.
 #[repr(C, align(64))]
 pub struct Thread {
     pub key: ThreadKey,
     pub in_scope: bool,
-    /// It is `ksoftirqd` or the like.
+    /// Whether the thread is `ksoftirqd` or `ktimers`.
     pub runs_softirqs: bool,
-    /// Its current row. One outside the scope gets a row only when a wait names it.
+    /// The thread's current row in `tasks`. Outside the scope, it gets one only when a wait names
+    /// it.
     pub task: Option<TaskId>,
+    /// When the current description began to hold.
     pub since: Nanos,
-    /// Where its runs and waits have got to.
+    /// The time up to which the thread's runs and waits have rows. The open activity began here.
     pub accounted_until: Nanos,
     pub activity: Activity,
-    /// The row before `since`.
+    /// The thread's row in `tasks` before `since`.
     pub earlier_task: Option<TaskId>,
-    /// What it was doing when its leader's move took it out of the scope, until it says so itself.
+    /// What the thread was doing when its leader's move took it out of the scope. Its own next
+    /// description clears this.
     pub suspended: Option<Activity>,
-    /// Its switches were not recorded for a while, so its next description says what it is doing.
+    /// The thread's switches were not recorded for a while, so its next description gives its
+    /// state.
     pub out_of_sight: bool,
     pub scanned_wait: Option<ScannedWait>,
     pub calls: ThreadCalls,
     pub exit: Option<PendingExit>,
+    /// The thread has called exit, though it may still be running.
     pub exited: bool,
+    /// The thread no longer exists, and is kept only so that waits can name it.
     pub gone: bool,
-    /// When a description or a census last showed that it exists.
+    /// When a description or a task scan last showed that the thread exists.
     pub seen_at: Nanos,
     pub id: ThreadId,
     pub process: ProcessKey,
@@ -77,16 +84,17 @@ pub struct Process {
     pub id: ProcessId,
     pub pid: u32,
     pub known_since: Nanos,
+    /// Whether some row of `tasks` names this process.
     pub published: bool,
     pub threads: FxHashSet<ThreadKey>,
     pub threads_in_scope: usize,
     pub image: ProcessImage,
     pub title: ProcessTitle,
-    /// When all its threads last moved into the scope, and to which cgroup.
+    /// When the whole process last moved into the scope, and to which cgroup.
     pub moved_in: Option<(Nanos, Option<Name>)>,
-    /// It had other threads then, which only a census is sure to find.
+    /// At that move the process had other threads, which only a task scan is sure to find.
     pub brought_threads: bool,
-    /// Of the threads that have exited.
+    /// The CPU time of the threads that have exited.
     pub exited_cpu: Nanos,
     pub exit_reported: bool,
 }
@@ -99,10 +107,11 @@ pub struct Registry {
     by_tid: FxHashMap<u32, ThreadKey>,
     by_pid: FxHashMap<u32, ProcessKey>,
     dead: VecDeque<(ThreadKey, ThreadId)>,
-    /// The memory of forgotten threads. Fresh blocks would spread over ever more of the heap's pages.
+    /// The boxes of forgotten threads, for reuse. New ones would spread over ever more pages of the
+    /// heap.
     #[expect(clippy::vec_box, reason = "it is the blocks that are kept")]
     spare: Vec<Box<Thread>>,
-    /// The rows that stand for many tasks.
+    /// The rows `[outside]` and `[unknown]`, each of which stands for many tasks.
     shared: FxHashMap<ThreadKey, TaskId>,
     last_task: i64,
     last_thread: i64,
@@ -116,7 +125,7 @@ fn next(counter: &mut i64) -> i64 {
 }
 
 impl Registry {
-    /// Its ids are above `last_id`.
+    /// Returns an empty registry whose ids are above `last_id`.
     pub fn after(last_id: i64) -> Self {
         Self { last_thread: last_id, last_process: last_id, ..Self::default() }
     }
@@ -138,7 +147,8 @@ impl Registry {
         self.threads.get_mut(&key).map(|thread| &mut **thread).filter(|thread| thread.in_scope)
     }
 
-    /// In the order in which they were met, so that the same records give the same rows.
+    /// Returns the threads of the scope in order of their ids, so that the same records give the
+    /// same rows.
     pub fn keys_in_scope(&self) -> Vec<ThreadKey> {
         let mut threads: Vec<_> = self.threads.values().filter(|thread| thread.in_scope).collect();
         threads.sort_unstable_by_key(|thread| thread.id);
@@ -153,7 +163,8 @@ impl Registry {
         self.processes.get_mut(self.by_pid.get(&pid)?)
     }
 
-    /// Says whether it is new. `dead_cpu` is the time of the threads that it has lost before.
+    /// Adds a process unless it is known, and returns whether it is new. `dead_cpu` is the CPU time
+    /// of its threads that exited earlier.
     pub fn meet_process(&mut self, key: ProcessKey, pid: u32, dead_cpu: Nanos, now: Nanos) -> bool {
         let new = !self.processes.contains_key(&key);
         if new {
@@ -177,7 +188,7 @@ impl Registry {
         new
     }
 
-    /// Adds a thread of a process that has been met, outside the scope.
+    /// Adds a thread to a registered process. The thread begins outside the scope.
     pub fn add(
         &mut self,
         key: ThreadKey,
@@ -251,13 +262,14 @@ impl Registry {
         (thread.description, thread.since) = (description, since);
     }
 
-    /// The thread's row, made now if it has none. `None` for the idle task, or a forgotten thread.
+    /// Returns the thread's row, which is made now if it has none. The idle task and forgotten
+    /// threads have no row.
     #[inline]
     pub fn task(&mut self, key: ThreadKey, rows: &mut Rows) -> Option<TaskId> {
         self.task_at(key, Nanos::MAX, rows)
     }
 
-    /// As [`Registry::task`], but the row before the current one if that began after `ts`.
+    /// Returns the thread's row at `ts`: the previous row, if the current one began after `ts`.
     #[inline]
     pub fn task_at(&mut self, key: ThreadKey, ts: Nanos, rows: &mut Rows) -> Option<TaskId> {
         match self.threads.get(&key) {
@@ -315,14 +327,14 @@ impl Registry {
         })
     }
 
-    /// Forgets all rows, and makes those of the scope's threads anew.
+    /// Forgets all rows, and makes new ones for the threads of the scope.
     pub fn republish(&mut self, start: Nanos, last_id: i64, rows: &mut Rows) {
         (self.start, self.last_task) = (start, last_id);
         self.shared.clear();
         for thread in self.threads.values_mut() {
             (thread.task, thread.earlier_task) = (None, None);
         }
-        // First, because a child can come before its parent.
+        // The processes are marked first, because a child's row can come before its parent's.
         for process in self.processes.values_mut() {
             process.published = process.threads_in_scope > 0;
         }
@@ -331,7 +343,7 @@ impl Registry {
         }
     }
 
-    /// The thread is no more, though a wait may yet name it.
+    /// Marks a thread as dead. It is kept for a while, since a wait may still name it as its waker.
     pub fn bury(&mut self, key: ThreadKey) {
         self.set_in_scope(key, false);
         let Some(thread) = self.threads.get_mut(&key).filter(|thread| !thread.gone) else { return };
@@ -354,7 +366,7 @@ impl Registry {
     }
 }
 
-/// An id can have gone to a new owner already.
+/// Removes an id from an index, unless the id has been reused by a new owner.
 fn remove_if<T: PartialEq>(index: &mut FxHashMap<u32, T>, id: u32, owner: T) {
     if index.get(&id) == Some(&owner) {
         index.remove(&id);

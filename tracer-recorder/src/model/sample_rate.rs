@@ -1,7 +1,8 @@
-//! The times when the kernel stops a sampled event for taking too many samples.
+//! Makes gaps of the times when the kernel stops a sampled event for taking too many samples.
 //!
-//! `__perf_event_account_interrupt` stops it and the next timer tick restarts it, up to a thousand
-//! times a second on each CPU. Stops that follow each other closely therefore share one gap.
+//! `__perf_event_account_interrupt` stops the event and the next timer tick restarts it, up to a
+//! thousand times a second on each CPU. Stops that follow each other closely therefore share one
+//! gap.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -10,7 +11,7 @@ use super::Model;
 use crate::records::RateLimit;
 use tracer_format::schema::{Class, Gap, GapReason, Nanos};
 
-/// Sampling that has gone on for this long ends a gap.
+/// A gap ends once sampling has run for this long without a stop.
 const CALM: Nanos = 100_000_000;
 
 #[derive(Default)]
@@ -20,7 +21,7 @@ pub struct RateLimits(BTreeMap<u32, Cpu>);
 struct Cpu {
     /// The kernel's ids of the events that are stopped now.
     stopped: Vec<u64>,
-    /// What has no row yet.
+    /// The part of the gap that has no row yet.
     gap: Option<Range<Nanos>>,
 }
 
@@ -44,7 +45,8 @@ impl Model {
         self.add_limited(cpu, over);
     }
 
-    /// After a loss of the CPU's samples, which may hold the record of a restart.
+    /// Assumes that a CPU's events run again, since the record of a restart may be among lost
+    /// samples.
     pub(super) fn forget_rate_limits(&mut self, cpu: u32) {
         self.sampler.forget_rhythm(Some(cpu));
         if let Some(state) = self.rate_limits.0.get_mut(&cpu) {
@@ -53,7 +55,7 @@ impl Model {
         }
     }
 
-    /// Gives a row to all up to now, events that are still stopped included.
+    /// Adds rows for all gaps up to now, including those of events that are still stopped.
     pub(super) fn flush_rate_limits(&mut self) {
         let mut limits = std::mem::take(&mut self.rate_limits);
         for (&cpu, state) in &mut limits.0 {

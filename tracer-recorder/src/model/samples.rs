@@ -1,4 +1,7 @@
-//! Samples, and the CPU time that each stands for.
+//! Makes the rows of `samples`, each with its stack and the CPU time that it stands for.
+//!
+//! `early` buffers the samples of threads that are not known yet, and `rate_limits` makes gaps of
+//! the times when the kernel stops sampling. Unwinding is left to `stacks`.
 
 use std::ops::Range;
 
@@ -15,16 +18,17 @@ pub struct SampledEvent {
     pub worth: Worth,
 }
 
-/// How an event's period turns into CPU time.
+/// The unit of an event's period, which says how a sample turns into CPU time.
 #[derive(Clone, Copy)]
 pub enum Worth {
     None,
-    /// A clock that ticks in `all_modes` shows by its rhythm when a sample is missing.
+    /// The event is a clock. If it runs in `all_modes`, its regular period shows when a sample is
+    /// missing.
     Nanos {
         all_modes: bool,
     },
-    /// With a first guess at the cycles in a nanosecond. If they are counted in `all_modes`, two
-    /// samples within one run show the real speed.
+    /// The event counts cycles, and `per_nano` is a first guess at the CPU's speed. If cycles are
+    /// counted in `all_modes`, two samples within one run show the real speed.
     Cycles {
         per_nano: f64,
         all_modes: bool,
@@ -33,25 +37,28 @@ pub enum Worth {
 
 #[derive(Default)]
 pub struct Sampler {
-    /// By CPU: when its latest cycles sample was taken, and its speed.
+    /// For each CPU, the time of its latest cycles sample and its speed in cycles a nanosecond.
     speeds: FxHashMap<u32, (Nanos, f64)>,
-    /// By CPU and event: when a clock's latest sample was taken.
+    /// The time of a clock's latest sample, by CPU and event.
     ticked_at: FxHashMap<(u32, u8), Nanos>,
 }
 
 impl Sampler {
-    /// What is missing before the CPU's next sample has a gap already.
+    /// Stops expecting the next sample of a CPU, or of all CPUs, since a gap already covers the
+    /// time until then.
     pub fn forget_rhythm(&mut self, cpu: Option<u32>) {
         self.ticked_at.retain(|key, _| cpu.is_some_and(|cpu| key.0 != cpu));
     }
 }
 
-/// The samples that the kernel dropped between two of one run. `bpf_overflow_handler` does that
-/// while another eBPF program or a map operation is under way on the CPU, and counts nothing.
+/// Returns the gap for samples that the kernel dropped between two samples of one run.
+/// `bpf_overflow_handler` drops them uncounted while another eBPF program or a map operation is
+/// under way on the CPU.
 fn skipped(cpu: u32, between: Range<Nanos>, period: Nanos) -> Option<Gap> {
     let (ts, dur) = (between.start, between.end - between.start);
     let periods = (dur + period / 2).checked_div(period)?;
-    // When a hypervisor has had the CPU, nothing was dropped: the sample is just late, and off the beat.
+    // If a hypervisor took the CPU, nothing was dropped: the sample is late, by no whole number of
+    // periods.
     let is_on_the_beat = (dur - periods * period).abs() <= period / 50;
     let (cpu, class, reason) = (Some(cpu as i32), Class::Samples, GapReason::KernelSkipped);
     (periods > 1 && is_on_the_beat).then_some(Gap {
@@ -69,7 +76,8 @@ impl Model {
         if self.phase != Phase::Recording {
             return;
         }
-        // A thread has given up its id by its last moments.
+        // An exiting thread gives up its tid before its last sample, so the CPU's current thread
+        // stands in.
         let key = self.registry.key_of_tid(sample.tid).or(self.cpus.get(cpu).holder);
         let thread = key.and_then(|key| self.registry.in_scope_mut(key));
         let Some(thread) = thread else {
@@ -103,7 +111,8 @@ impl Model {
                 let (previous, speed) = self.sampler.speeds.entry(cpu).or_insert((0, per_nano));
                 if all_modes && is_in_this_run(previous) {
                     let measured = sample.period as f64 / (ts - *previous) as f64;
-                    // Smoothed, since the kernel changes the period in the middle of one.
+                    // The speed is smoothed, since the kernel can change the period between two
+                    // samples.
                     *speed += (measured - *speed) / 8.0;
                 }
                 *previous = ts;

@@ -12,17 +12,17 @@ pub struct Mapping {
     pub module: ModuleId,
     pub info: ModuleInfo,
     pub inode: u64,
-    /// It is memory that a JIT may write code to.
+    /// The mapping is anonymous memory, to which a JIT may write code.
     pub generated: bool,
 }
 
-/// By their ends, without overlap. The kernel reports no unmapping, so a mapping stays until another
-/// one takes its place; no code runs there meanwhile.
+/// The mappings by their end address, without overlap. The kernel reports no unmapping, so a
+/// mapping stays until another takes its place; no code runs there meanwhile.
 #[derive(Clone, Default)]
 pub struct Space(BTreeMap<u64, Mapping>);
 
 impl Space {
-    /// In order.
+    /// Returns the mappings in order of address.
     pub fn mappings(&self) -> impl Iterator<Item = &Mapping> {
         self.0.values()
     }

@@ -1,4 +1,8 @@
-//! Joins a thread's kernel stack to its unwound user stack, and gives each distinct stack one row.
+//! Turns the raw stacks of samples and waits into rows of `stacks` and `frames`.
+//!
+//! A thread's kernel stack is joined to its user stack, which is unwound against the process's
+//! mappings. Each distinct stack and frame gets one row. `waits` attaches stacks to waits. Names
+//! and unwind rules come from the `Host`; nothing here reads a binary.
 
 use std::hash::{BuildHasher, RandomState};
 
@@ -13,16 +17,16 @@ use tracer_symbols::Address;
 use tracer_symbols::untrusted::Pid;
 use tracer_symbols::unwind::{self, Program, Rule};
 
-/// Past this many frames or stacks, all are forgotten and get new rows as they recur.
+/// With this many frames or stacks cached, all are forgotten, and get new rows as they recur.
 const REMEMBERED: usize = 200_000;
 
-/// Where the kernel's threads begin.
+/// The functions in which kernel threads begin. A stack that reaches one is complete.
 const OUTERMOST: [&str; 2] = ["ret_from_fork", "ret_from_fork_asm"];
 
 #[derive(Default)]
 pub struct Stacks {
     frames: Frames,
-    /// By a keyed hash of the frames: at this many stacks, two in a billion tables hold a collision.
+    /// The ids by a keyed hash of the frames. Of a billion full tables, two would hold a collision.
     ids: FxHashMap<u64, StackId>,
     hasher: RandomState,
     last: i64,
@@ -31,7 +35,8 @@ pub struct Stacks {
 }
 
 impl Model {
-    /// The stack of a thread of `process`, as of now. `kernel` is leaf first. `None` without a frame.
+    /// Returns the id of a stack of a thread of `process`, or `None` if it has no frame. `kernel`
+    /// is leaf first.
     pub(super) fn stack(
         &mut self,
         process: ProcessKey,
@@ -41,7 +46,8 @@ impl Model {
         self.stack_with_chain(process, kernel, user, &[])
     }
 
-    /// `chain` is the kernel's walk of the frame pointers, which can leave the stack that was copied.
+    /// Like [`Self::stack`], with `chain` as the kernel's walk of the frame pointers, which can
+    /// reach beyond the copied stack.
     pub(super) fn stack_with_chain(
         &mut self,
         process: ProcessKey,
@@ -52,7 +58,7 @@ impl Model {
         let (stacks, host, rows) = (&mut self.stacks, &mut *self.host, &mut self.rows);
         stacks.begin();
         for (depth, address) in kernel.iter().enumerate() {
-            // A return address can lie in the next function.
+            // A return address can lie in the next function, so the byte before it is looked up.
             let site = Address(address.saturating_sub((depth > 0).into()));
             let frame = stacks.frames.kernel(site, host, rows);
             stacks.push(frame);
@@ -74,7 +80,7 @@ impl Model {
 }
 
 impl Stacks {
-    /// Its ids are above `last_id`.
+    /// Returns an empty cache whose ids are above `last_id`.
     pub fn after(last_id: i64) -> Self {
         Self { frames: Frames::after(last_id), last: last_id, ..Self::default() }
     }
@@ -83,7 +89,7 @@ impl Stacks {
         self.last.max(self.frames.last)
     }
 
-    /// Stacks and frames get new rows as they recur.
+    /// Forgets all stacks and frames, which then get new rows as they recur.
     pub fn forget(&mut self) {
         (self.ids, self.frames) = (FxHashMap::default(), Frames::after(self.frames.last));
     }
@@ -114,7 +120,7 @@ impl Stacks {
     }
 }
 
-/// One process, while a stack of it is unwound.
+/// The unwinder's view of one process, while a stack of that process is unwound.
 struct Walk<'a> {
     stacks: &'a mut Stacks,
     host: &'a mut dyn Host,
@@ -130,7 +136,8 @@ impl Program for Walk<'_> {
     fn enter(&mut self, address: Address) -> Option<Rule> {
         let (mapping, offset) = self.space.find(address)?;
         let generated = mapping.generated.then(|| {
-            // A fork inherits its generated code without a word from the kernel.
+            // A fork inherits generated code without any record of a mapping, so following starts
+            // here too.
             self.host.follow_jit(self.id, self.pid);
             self.host.jit_function(self.id, address, self.now)
         });

@@ -1,4 +1,4 @@
-//! Context switches.
+//! Handles context switches: each ends one thread's run and the next thread's wait.
 
 use super::Model;
 use super::activity::{Activity, Resumed, Woken};
@@ -17,6 +17,7 @@ impl Model {
         self.arrive(cpu, switch);
     }
 
+    /// Ends the run of the thread that leaves the CPU, and begins its wait.
     #[inline]
     fn leave(&mut self, cpu: u32, switch: &Switch) {
         let expected = self.cpus.get(cpu).holder == Some(switch.prev);
@@ -38,6 +39,7 @@ impl Model {
         }
     }
 
+    /// Ends the wait of the thread that gets the CPU, and begins its run.
     #[inline]
     fn arrive(&mut self, cpu: u32, switch: &Switch) {
         match self.registry.in_scope_mut(switch.next).map(|thread| &thread.activity) {
@@ -54,7 +56,8 @@ impl Model {
         let Some(thread) = self.registry.in_scope_mut(switch.next) else { return };
         if let (Activity::Waiting(waiting), Some(woken)) = (&mut thread.activity, woken) {
             waiting.woken = match woken {
-                // `irq_exit` wakes these after it has stopped counting as an interrupt.
+                // `irq_exit` wakes `ksoftirqd` after the preempt count has stopped showing an
+                // interrupt.
                 Woken::At { ts, source: Some(WakeSource::Task), .. } if thread.runs_softirqs => {
                     Woken::At {
                         ts,
@@ -78,7 +81,7 @@ impl Model {
         }
     }
 
-    /// The wakeup that a record of time `ts` carries, if there was one.
+    /// Returns the wakeup that a record of time `ts` carries, if there was one.
     #[inline]
     pub(super) fn woken(&mut self, ts: u64, wake: Wake, waker: ThreadKey) -> Option<Woken> {
         let ts = ts.saturating_sub(wake.nanos_ago()) as Nanos;

@@ -1,4 +1,8 @@
-//! CPU quotas: the rows of `throttles`, and how much of a wait they account for.
+//! Handles CPU quotas: makes the rows of `throttles`, and works out how much of a wait was
+//! throttled.
+//!
+//! The kernel throttles a `cfs_rq`, which is the run queue of one cgroup on one CPU. Here "queue"
+//! always means a `cfs_rq`.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
@@ -10,20 +14,21 @@ use super::placement::cgroup_path;
 use crate::records::{Throttled, ThrottledWait};
 use tracer_format::schema::{Class, Gap, GapReason, Name, Nanos, Throttle};
 
-/// How far back the throttles of a queue are remembered, and how many.
+/// For how long a queue's past throttles are remembered.
 const MEMORY: Nanos = 30_000_000_000;
+/// How many past throttles of a queue are remembered. Older ones are merged.
 const REMEMBERED: usize = 1024;
 /// How late a quota's timer may be before its throttles are taken to have ended unseen.
 const PATIENCE: Nanos = 1_000_000_000;
-/// How far apart the end of a timer and the stop of a queue's clock can be.
+/// How far apart the end of a quota's timer and the stop of a queue's clock can be.
 const CLOCK_ERROR: Nanos = 1_000_000;
 
-/// The part of an open wait that a quota has held it for.
+/// The part of an open wait for which a CPU quota has throttled the thread.
 #[derive(Clone, Copy)]
 pub enum HeldFor {
     Unknown,
     SoFar(Nanos),
-    /// The kernel has said all that it will.
+    /// The kernel has reported all throttling of this wait.
     InAll(Nanos),
 }
 
@@ -35,7 +40,7 @@ impl HeldFor {
         }
     }
 
-    /// Into `runq_dur` and `throttled_dur`.
+    /// Splits a wait's runnable time into `runq_dur` and `throttled_dur`.
     #[inline]
     pub fn split(self, runnable: Option<Nanos>) -> (Option<Nanos>, Option<Nanos>) {
         match (self, runnable) {
@@ -45,7 +50,7 @@ impl HeldFor {
     }
 }
 
-/// By the address of the queue: one group on one CPU.
+/// The queues that were throttled lately, by their address in the kernel.
 #[derive(Default)]
 pub struct Throttles(BTreeMap<u64, Queue>);
 
@@ -53,12 +58,13 @@ pub struct Throttles(BTreeMap<u64, Queue>);
 struct Queue {
     cpu: i32,
     cgroup: Option<Name>,
-    /// The quota and its period, as the latest throttle was first reported.
+    /// The quota and its period, as they were when the latest throttle was first reported.
     limit: Option<(Nanos, Nanos)>,
     open: Option<Open>,
-    /// That of the latest throttle to end. Two CPUs can both report one.
+    /// The stamp of the latest throttle that ended. It filters duplicates, since two CPUs can
+    /// report one.
     ended_stamp: u64,
-    /// Oldest first.
+    /// The throttles that have ended, oldest first.
     past: VecDeque<Past>,
 }
 
@@ -72,18 +78,18 @@ impl Queue {
 struct Open {
     stamp: u64,
     since: Nanos,
-    /// More will have been heard of it by this time.
+    /// The next refill of the quota, by which another record about this throttle is due.
     due: Nanos,
 }
 
 struct Past {
     time: Range<Nanos>,
-    /// If not, the queue was throttled for some of that time.
+    /// Whether the queue was throttled for all of that time, or only for an unknown part of it.
     throughout: bool,
 }
 
 impl Throttles {
-    /// Whether an ancestor of the queue was throttled until about `ts`.
+    /// Returns whether an ancestor of the queue was throttled until about `ts`.
     fn is_held_from_above(&self, address: u64, ts: Nanos) -> bool {
         let Some(own) = self.0.get(&address) else { return false };
         let is_above = |other: &Queue| match (&other.cgroup, &own.cgroup) {
@@ -98,7 +104,7 @@ impl Throttles {
         self.overlap(&above, ts - CLOCK_ERROR..ts) != Some(0)
     }
 
-    /// For how much of `time` at least one of the queues was throttled.
+    /// Returns for how much of `time` at least one of the queues was throttled, if that is known.
     fn overlap(&self, queues: &[u64], time: Range<Nanos>) -> Option<Nanos> {
         let mut parts = Vec::new();
         for queue in queues.iter().filter_map(|queue| self.0.get(queue)) {
@@ -143,7 +149,8 @@ impl Model {
             self.end_throttle(record.queue, earlier, open.since, false);
         }
         if is_new {
-            // A change of the quota ends a throttle, so a later report can have the next one.
+            // A change of the quota ends a throttle, so a later record can already carry the next
+            // quota.
             let limit = (record.quota as Nanos, record.period as Nanos);
             let is_its_own = matches!(record.phase, Throttled::ONGOING | Throttled::ENDED);
             self.throttles.0.entry(record.queue).or_default().limit =
@@ -162,7 +169,7 @@ impl Model {
         }
     }
 
-    /// One whose end was not `seen` was over by `end`, and is a gap.
+    /// Ends a throttle. If its end was not `seen`, it was over by `end`, and becomes a gap.
     fn end_throttle(&mut self, address: u64, open: Open, end: Nanos, seen: bool) {
         let queue = self.throttles.0.entry(address).or_default();
         queue.ended_stamp = open.stamp;
@@ -184,6 +191,7 @@ impl Model {
         }
     }
 
+    /// Adds throttled time to a thread's wait. `queues` are the thread's queue and its ancestors.
     pub(super) fn held(&mut self, record: &ThrottledWait, queues: &[u64]) {
         let Some(thread) = self.registry.in_scope_mut(record.key) else { return };
         let Activity::Waiting(waiting) = &mut thread.activity else { return };
@@ -196,7 +204,7 @@ impl Model {
         } else if has(ThrottledWait::TIMED) && inside == measured {
             Some(record.dur as Nanos)
         } else if has(ThrottledWait::ALL_REPORTED) && inside.start >= self.now - MEMORY {
-            // Something held it, so if no throttle is known then one was missed.
+            // The thread was throttled, so if no throttle is known, then one was missed.
             let whole = inside == measured;
             self.throttles.overlap(queues, inside).filter(|&dur| dur > 0 || !whole)
         } else {
@@ -206,7 +214,7 @@ impl Model {
         waiting.held = dur.map_or(HeldFor::Unknown, |dur| HeldFor::SoFar(so_far + dur));
     }
 
-    /// Those that are known to be going on, as of now.
+    /// Returns provisional rows for the throttles that are known to be ongoing.
     pub(super) fn open_throttles(&self) -> Vec<Throttle> {
         let rows = self.throttles.0.values().filter_map(|queue| {
             let open = queue.open.as_ref().filter(|open| self.now <= open.due)?;
@@ -217,7 +225,7 @@ impl Model {
         rows.collect()
     }
 
-    /// Ends the throttles that are overdue, and at the end of the trace all.
+    /// Ends the throttles that are overdue, or all of them if the trace is `finished`.
     pub(super) fn flush_throttles(&mut self, finished: bool) {
         let now = self.now;
         let ended = self.throttles.0.iter_mut().filter_map(|(&address, queue)| {

@@ -1,7 +1,9 @@
-//! What a process calls itself: the command line of one whose exec was not seen, and the rows of `titles`.
+//! Tracks what a process calls itself: the command line of one whose exec was not seen, and the
+//! rows of `titles`. A title is the text that a program writes over its arguments, as
+//! `setproctitle` does.
 //!
 //! A title comes with the stack of a long wait. The thread has run none of its own code since that
-//! wait began, so in a process with no other thread the title held throughout.
+//! wait began, so in a process with no other thread the title held for the whole wait.
 
 use std::hash::BuildHasher;
 use std::sync::Arc;
@@ -20,20 +22,21 @@ use tracer_symbols::untrusted::Pid;
 /// A process with several threads has a row at most this often while its title stays the same.
 const REPEAT_AFTER: Nanos = 1_000_000_000;
 
-/// The titles that were read through `/proc`, until their threads have rows to name.
+/// The titles that were read through `/proc`, kept until their threads have rows in `tasks`.
 pub type Found = Vec<(ThreadKey, Name)>;
 
+/// What is known of a process's command line and title.
 #[derive(Default)]
 pub struct ProcessTitle {
     launch: Launch,
     command: Option<Name>,
-    /// What was masked in its arguments, which a title may repeat.
+    /// The secrets that were masked in the arguments, which a title may repeat.
     secrets: Arc<[String]>,
-    /// When one of its threads last ended.
+    /// When a thread of the process last ended.
     pub thread_left_at: Nanos,
     /// The hash of the latest title as it was read, and its masked text.
     latest: Option<(u64, Name)>,
-    /// Where its rows have got to.
+    /// The time up to which the process has rows in `titles`.
     until: Nanos,
 }
 
@@ -43,7 +46,7 @@ enum Launch {
     #[default]
     NotAsked,
     Unknown,
-    /// Its hash.
+    /// The hash of the first argument.
     Program(u64),
     Rewritten,
 }
@@ -60,13 +63,13 @@ impl ProcessTitle {
     }
 }
 
-/// Of no more than a wait's record is sure to hold whole.
+/// Hashes a first argument, but only the prefix that a wait's record is sure to hold.
 fn hash(program: &str) -> u64 {
     FxBuildHasher.hash_one(&program[..program.floor_char_boundary(MAX_TITLE / 2)])
 }
 
 impl Model {
-    /// The `command` of a task that is being described.
+    /// Returns the `command` of a task that is being described.
     pub(super) fn command(&mut self, task: &Task, new_process: bool) -> Option<Name> {
         if self.config.argv == Argv::None {
             return None;
@@ -116,7 +119,8 @@ impl Model {
         }
     }
 
-    /// `bytes` are the memory of the first argument, from the record of a wait's stack.
+    /// Adds a row of `titles`. `bytes` are the memory of the first argument, from a wait stack's
+    /// record.
     pub(super) fn title(&mut self, cpu: u32, record: &WaitStack, bytes: &[u8]) {
         let text = until_nul(bytes);
         let thread = self.registry.in_scope_mut(record.key);
@@ -141,17 +145,18 @@ impl Model {
             Launch::Program(program) => program != hash(&from_bytes(text)),
             Launch::Rewritten => true,
         };
-        // The readings of a cut come late, and by then the thread may be in another wait.
+        // The records of a cut's task scan arrive late, and by then the thread may be in another
+        // wait.
         if !is_rewritten || wait.end < wait.start.max(own.until) {
             return;
         }
         let read = FxBuildHasher.hash_one(text);
         let is_same = own.latest.as_ref().is_some_and(|(latest, _)| *latest == read);
         let ts = match process.threads.len() {
-            // A thread that has left may have set it before that.
+            // Another thread may have set the title at any time until it ended.
             1 => wait.start.max(own.until).max(own.thread_left_at.min(wait.end)),
             _ if is_same && wait.end - own.until < REPEAT_AFTER => return,
-            // Another thread may have set it meanwhile.
+            // Another thread may have set the title during the wait.
             _ => wait.end,
         };
         if !is_same {
@@ -163,12 +168,13 @@ impl Model {
     }
 }
 
-/// A title is one string, and what is left of the arguments' memory is padded with NULs.
+/// Returns whether the arguments are really a title: one string, with the rest padded with NULs.
 fn is_title(argv: &[String]) -> bool {
     argv[1..].iter().all(String::is_empty) && (argv.len() > 1 || argv[0].contains(' '))
 }
 
-/// What follows the first NUL may be the remains of arguments, torn from the flags that would mask them.
+/// Returns a title's text up to the first NUL. What follows may be the remains of arguments, cut
+/// off from the flags that would have them masked.
 fn title(bytes: &[u8], mode: Argv, secrets: &[String]) -> Name {
     let is_cut = !bytes.contains(&0) && !bytes.ends_with(b"  ");
     let mut text = from_bytes(until_nul(bytes).trim_ascii_end());
@@ -178,7 +184,7 @@ fn title(bytes: &[u8], mode: Argv, secrets: &[String]) -> Name {
     format!("{text}{}", if is_cut { "…" } else { "" }).into()
 }
 
-/// Quoted as for a shell, so that it can be masked again.
+/// Joins the arguments with a shell's quoting, so that the line can be split and masked again.
 fn command_line(argv: &[String]) -> String {
     let quoted = argv.iter().take(MAX_TITLE).map(|word| {
         let is_plain = !word.is_empty()

@@ -1,5 +1,5 @@
-//! Gives waits their stacks. A stack comes just after the switch that ends its wait, or else while
-//! the wait is still open.
+//! Attaches stacks to waits. A stack arrives just after the switch that ends its wait, or else
+//! while the wait is still open.
 
 use super::Model;
 use super::activity::Activity;
@@ -7,7 +7,7 @@ use crate::records::{ThreadKey, UserStack, WaitStack};
 use tracer_format::schema::{Nanos, OptionalClass, Wait};
 use tracer_symbols::Address;
 
-/// By CPU: the wait that its latest switch ended, if a stack may yet come for it.
+/// For each CPU, the wait that its latest switch ended, if a stack may still arrive for that wait.
 #[derive(Default)]
 pub struct HeldWaits(Vec<Option<(ThreadKey, Wait)>>);
 
@@ -59,7 +59,8 @@ impl Model {
         let held = self.held_waits.of(cpu).as_ref().is_some_and(|(key, _)| *key == record.key);
         let Some(thread) = self.registry.in_scope_mut(record.key) else { return };
         let open = matches!(thread.activity, Activity::Waiting(_));
-        // The stacks of a cut come late, and by then the thread may be in another wait.
+        // The stacks of a cut's task scan arrive late, and by then the thread may be in another
+        // wait.
         let stale = self.cutting && open && (record.ts as Nanos) < thread.accounted_until;
         if !(open || held) || stale || self.phase == super::Phase::Before {
             return;
@@ -78,7 +79,7 @@ impl Model {
         }
     }
 
-    /// Drops the frames of taking the stack, and of the switch itself, which every wait has.
+    /// Drops the kernel frames of taking the stack and of the switch itself, which every wait has.
     fn without_tracing_frames<'a>(&mut self, kernel: &'a [u64]) -> &'a [u64] {
         const MOST: usize = 10;
         let switch = kernel.iter().take(MOST).position(|&address| {

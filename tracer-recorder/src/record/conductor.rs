@@ -1,4 +1,5 @@
-//! The thread that holds the tap: it has the rings drained and merged, obeys orders and keeps time.
+//! The loop of the capture thread, which owns the event source. It drains and merges the rings,
+//! handles commands from other threads, and inserts the records that mark time for the model.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -11,16 +12,16 @@ use crate::capture::{BatchPool, Drained};
 use crate::kernel::{EventSource, clock};
 use crate::records::{Tick, synthetic_kind};
 
-/// How long a full pool is waited for, before the kernel is seen to again.
+/// How long the loop waits for a free batch before it attends to the kernel again.
 const STALL: Duration = Duration::from_millis(50);
-/// A record is stamped before it is written. One that takes longer than this arrives late, and the
-/// model moves it to the time that it has reached.
+/// The loop drains up to this long ago, since a record is stamped before it is written. A record
+/// that takes longer arrives late, and the model moves it to its own current time.
 const SLACK: Duration = Duration::from_millis(1);
 
-/// How often the model lets go of files. One goes the second time that it is found unused.
+/// How often the model releases files. A file is closed the second time that it is found unused.
 const RELEASE: Duration = Duration::from_secs(2);
 
-/// Something that falls due again and again.
+/// A periodic deadline, in nanoseconds.
 struct Timer {
     interval: u64,
     due: u64,
@@ -30,19 +31,21 @@ pub struct Conductor {
     event_source: EventSource,
     pool: BatchPool,
     orders: Receiver<Order>,
-    /// Those that have to wait for the kernel, and the later ones of their classes.
+    /// The class toggles that must wait for the kernel, and any later ones of the same classes.
     switches: Vec<Switch>,
     flush: Timer,
     pulse: Timer,
     release_at: u64,
+    /// When the next cut is due, or `u64::MAX` if none has been asked for.
     cut_at: u64,
     cutting: bool,
-    /// The time of the latest record that we made and that somebody is waiting for.
+    /// The time of the latest synthetic record. The loop does not sleep until it has drained that
+    /// far.
     awaited: u64,
 }
 
 impl Conductor {
-    /// Between flushes, there is a pulse at the given interval.
+    /// `heartbeat_interval` is how often the model completes its rows between flushes, if at all.
     pub fn new(
         event_source: EventSource,
         pool: BatchPool,
@@ -65,12 +68,16 @@ impl Conductor {
         }
     }
 
-    /// Runs until `stop` is set and the tap is woken, or until nobody reads the packs any more.
+    /// Runs until `stop` is set and the event source is woken, or until the model's thread has
+    /// gone.
     pub fn run(mut self, stop: &AtomicBool) -> Result<()> {
+        // `Relaxed` is enough: the flag guards no data, and the wakeup that follows it is a system
+        // call.
         while !stop.load(Ordering::Relaxed) {
             self.event_source.maintain()?;
             self.end_cut(false)?;
-            // Ticks do not pile up while the reader is stalled.
+            // No new tick is sent until the last is drained, so ticks do not pile up while the
+            // model is stalled.
             if self.pool.watermark >= self.awaited && !self.cutting {
                 self.obey();
                 self.keep_time()?;
@@ -89,7 +96,8 @@ impl Conductor {
         self.obey();
         let end = self.event_source.stop()?;
         self.pool.drain_all(&mut self.event_source.streams(), end);
-        // Handing back the rings and probes waits on the kernel, which the reader need not.
+        // The pool closes first, so that the model need not wait while the kernel frees the rings
+        // and probes.
         drop(self.pool);
         Ok(())
     }
@@ -156,6 +164,7 @@ impl Conductor {
         Ok(())
     }
 
+    /// Returns how long the loop may sleep.
     fn patience(&self) -> Duration {
         let is_busy = self.cutting || !self.switches.is_empty() || !self.orders.is_empty();
         if is_busy || self.pool.watermark < self.awaited {

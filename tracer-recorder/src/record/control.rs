@@ -1,4 +1,5 @@
-//! The control plane: from the checks before a recording to what is left to wait for after it.
+//! The main thread of a recording. It runs the checks before the start, supervises the session
+//! until something ends it, and then waits for the stream and the launched command.
 
 use std::time::Duration;
 
@@ -25,16 +26,19 @@ use tracer_format::store::{Destination, Owner};
 
 const STATUS_INTERVAL: Duration = Duration::from_millis(250);
 const BURDEN_INTERVAL: Duration = Duration::from_secs(1);
-/// At the end, the stream's reader has this long to take its rows. It then gets only their count,
-/// and has this long for that, or after a signal the same again.
+/// After the recording, the stream's reader has this long to take the remaining rows. It then gets
+/// only their count.
 const STREAM_ROWS: Duration = Duration::from_secs(2);
+/// How long the reader has to take that count. After a signal it has only `STREAM_ROWS_TIMEOUT`
+/// again.
 const STREAM_COUNT: Duration = Duration::from_secs(30);
 
+/// What a command implements to show the progress of a recording.
 pub trait RecordingObserver {
-    /// `events` can end the recording.
+    /// Is called once the recording has begun. The observer can keep `events` to end the recording.
     fn started(&mut self, features: &Features, events: &Events) -> Result<()>;
     fn notice(&mut self, notice: Notice);
-    /// Whether [`RecordingObserver::status`] is worth waking up for.
+    /// Returns whether [`RecordingObserver::status`] is to be called, which costs periodic wakeups.
     fn wants_status(&self) -> bool {
         false
     }
@@ -46,6 +50,7 @@ pub struct Outcome {
     pub command: CommandEnd,
 }
 
+/// Makes one recording, and returns when it is complete.
 pub fn run(options: &Options, watcher: &mut dyn RecordingObserver) -> Result<Outcome> {
     kernel::check_core()?;
     let (scope, caller) = (&options.scope, Account::caller());
@@ -90,7 +95,7 @@ pub fn run(options: &Options, watcher: &mut dyn RecordingObserver) -> Result<Out
         let mut supervisor =
             Supervisor { options, watcher, signals, child, burden, keeper, events, heard };
         let outcome = supervisor.record(event_source, plan, owner).await;
-        // A start that fails may have deleted old parts.
+        // Pending notices are still shown, since a start that fails may have deleted old parts.
         outcome.inspect_err(|_| supervisor.hear_the_rest())
     })
 }
@@ -138,7 +143,7 @@ impl Supervisor<'_> {
         };
 
         if self.options.needs_no_working_directory() {
-            // It would keep its disk from being unmounted.
+            // The working directory would keep its disk from being unmounted.
             let _ = std::env::set_current_dir("/");
         }
         let why = self.supervise(&session, overhead).await;
@@ -150,7 +155,8 @@ impl Supervisor<'_> {
         if let Some(launched) =
             self.child.as_mut().filter(|_| matches!(why, Why::Done | Why::Signal))
         {
-            // The trace is not to hold a death that is our doing, nor to lose its threads' stacks to it.
+            // The command is ended only after the final stacks are taken, so that the trace has
+            // them and does not show an exit that the recorder caused.
             while !session.event_source.has_last_stacks() && session.progress.has_changed().is_ok()
             {
                 sleep(Duration::from_millis(1)).await;
@@ -174,10 +180,10 @@ impl Supervisor<'_> {
         Ok(Outcome { trace: trace?, command })
     }
 
-    /// Returns when the recording is to end.
+    /// Returns when the recording is to end, with the reason.
     async fn supervise(&mut self, session: &Session, mut overhead: Option<Overhead>) -> Why {
         let elapsed = || Duration::from_nanos(clock::now() - session.start);
-        // A command gets all of its time, however long the start took.
+        // A launched command gets the whole duration, however long the start took.
         let used = if self.child.is_some() { Duration::ZERO } else { elapsed() };
         let deadline =
             self.options.duration.and_then(|d| Instant::now().checked_add(d.saturating_sub(used)));
@@ -192,7 +198,8 @@ impl Supervisor<'_> {
                 _ = or_never(self.child.as_mut().map(|child| child.wait())) => return Why::CommandExited,
                 why = self.signals.next() => return why,
                 () = or_never(deadline.map(sleep_until)) => return Why::Done,
-                // Or the pipeline has failed, which finishing it will tell.
+                // This also completes if the pipeline has failed, which `Session::finish` then
+                // reports.
                 () = scope_is_empty() => return Why::Done,
                 Some(event) = self.heard.recv() => if !self.hear(event) { return Why::Done },
                 _ = weighing.tick(), if self.burden.is_some() => self.weigh_probes(),
@@ -206,7 +213,7 @@ impl Supervisor<'_> {
         }
     }
 
-    /// Says whether the recording goes on.
+    /// Handles an event from another thread. Returns whether the recording goes on.
     fn hear(&mut self, event: Event) -> bool {
         match event {
             Event::Notice(notice) => self.watcher.notice(notice),
@@ -231,7 +238,7 @@ impl Supervisor<'_> {
             .for_each(|notice| self.watcher.notice(notice));
     }
 
-    /// Returns how many more rows were dropped.
+    /// Waits for the stream to be written. Returns how many more rows were dropped.
     async fn drain(&mut self, mut stream: Draining, why: Why) -> Result<u64> {
         let last = if matches!(why, Why::Signal | Why::CtrlC) { STREAM_ROWS } else { STREAM_COUNT };
         for patience in [STREAM_ROWS, last] {
@@ -253,7 +260,8 @@ fn every(period: Duration) -> Interval {
     interval
 }
 
-/// A process wakes its parent a little before it leaves the CPU for the last time.
+/// Waits for the command's last switch. A process wakes its parent a little before it leaves the
+/// CPU for the last time.
 async fn await_last_switch(session: &Session) {
     let gone = async {
         while !session.event_source.command_is_gone() {

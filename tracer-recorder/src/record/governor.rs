@@ -1,19 +1,21 @@
-//! `--max-overhead`: which class to switch off, and when to try it again. No clock and no I/O.
+//! The policy of `--max-overhead`: which class to shed (disable), and when to try it again. It has
+//! no clock and does no I/O.
 
 use tracer_format::schema::{Classes, OptionalClass};
 
-/// A class stays off for this many intervals, and for twice as many each time that it fails again.
+/// A shed class stays off for this many intervals, and twice as many each time that it is shed
+/// again soon.
 const FIRST_REST: u32 = 10;
 const LONGEST_REST: u32 = 640;
-/// One interval over the limit is a burst.
+/// A class is shed after this many intervals in a row over the limit. A single one is only a burst.
 const PATIENCE: u32 = 2;
 
-/// In shares of one CPU.
+/// What the recording has cost in one interval, in shares of one CPU.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Costs {
-    /// By class.
+    /// The cost of each class.
     pub classes: [f64; OptionalClass::ALL.len()],
-    /// What no class can be blamed for.
+    /// The cost that belongs to no class.
     pub rest: f64,
 }
 
@@ -27,15 +29,15 @@ impl Costs {
 pub enum Decision {
     Shed(OptionalClass),
     Restore(OptionalClass),
-    /// It is over the limit, and has nothing to shed. Said once.
+    /// The cost is over the limit, and no class is left to shed. This is decided only once.
     GiveUp,
 }
 
 #[derive(Clone, Copy, Default)]
 struct Standing {
-    /// The interval in which it is tried again, while it is shed.
+    /// While the class is shed, the interval in which it is tried again.
     due: Option<u32>,
-    /// How long its latest rest was, and when that ended.
+    /// The length of the latest backoff in intervals, which ended at `restored_at`.
     rest: u32,
     restored_at: u32,
 }
@@ -57,17 +59,19 @@ impl Governor {
         self.classes[class as usize].due.is_some()
     }
 
-    /// A person has switched it, and that stands.
+    /// Forgets that the class was shed, because the user has enabled or disabled it and that takes
+    /// precedence.
     pub fn release(&mut self, class: OptionalClass) {
         self.classes[class as usize] = Standing::default();
     }
 
-    /// Once for each interval, with the classes that were `on` at its end. It changes one class at a
-    /// time, since shedding one may take much of another's cost with it.
+    /// Decides once for each interval, given the classes that were `on` at its end. Only one class
+    /// changes at a time, since shedding one may remove much of another's cost too.
     pub fn decide(&mut self, costs: &Costs, on: Classes) -> Option<Decision> {
         self.interval += 1;
         let now = self.interval;
-        // What is off still costs while its probes are on their way out, and no other can help that.
+        // A disabled class is left out: it still costs while its probes are removed, but shedding
+        // another cannot help that.
         let total = costs.rest + on.iter().map(|it| costs.classes[it as usize]).sum::<f64>();
         if total <= self.limit {
             self.over = 0;
@@ -102,7 +106,8 @@ mod tests {
     use super::*;
     use OptionalClass::{Calls, Sched};
 
-    /// The decisions in so many intervals, if each class costs what `load` says while it is on.
+    /// Returns the decisions in so many intervals, if each class costs what `load` says while it is
+    /// on.
     fn decisions(intervals: u32, load: impl Fn(u32, OptionalClass) -> f64) -> Vec<(u32, Decision)> {
         let (mut governor, mut on) = (Governor::new(0.05), Classes::ALL);
         let all = (1..=intervals).filter_map(|interval| {

@@ -1,4 +1,4 @@
-//! The launched command, and the signals that end a recording.
+//! Waits for the launched command, and for the signals that end a recording.
 
 use std::future::pending;
 use std::process::ExitStatus;
@@ -10,16 +10,16 @@ use tokio::time::sleep;
 use crate::kernel;
 use crate::kernel::command::Child;
 
-/// How long a command may take over its own Ctrl-C before it is sent SIGTERM.
+/// How long a command may take to handle its own Ctrl-C before it is sent SIGTERM.
 const CLEAN_UP: Duration = Duration::from_secs(3);
 /// How long a command that was sent SIGTERM is waited for.
 const GRACE: Duration = Duration::from_secs(10);
 
 pub enum CommandEnd {
-    /// There was none, or it was ended because the recording had done what it was asked to.
+    /// There was no command, or the recorder ended it because the recording was done.
     NoMatter,
     Exited(ExitStatus),
-    /// It has outlived its SIGTERM.
+    /// The command is still running after its SIGTERM.
     Running {
         pid: u32,
         after_signal: bool,
@@ -31,7 +31,7 @@ pub enum CommandEnd {
 pub enum Why {
     Done,
     Signal,
-    /// The command has had the SIGINT too.
+    /// A SIGINT came from the terminal, so the command has received it too.
     CtrlC,
     CommandExited,
 }
@@ -85,14 +85,15 @@ pub async fn await_command(mut child: Launched, why: Why, signals: &mut Signals)
 pub struct Signals {
     interrupt: unix::Signal,
     terminate: unix::Signal,
-    /// Not under `nohup`.
+    /// The handler of SIGHUP, unless that signal is ignored, as under `nohup`.
     hangup: Option<unix::Signal>,
 }
 
 impl Signals {
     pub fn listen() -> std::io::Result<Self> {
         kernel::signals::unblock_all();
-        // With a handler, passing the limit on file sizes is a write error like any other.
+        // With a handler for SIGXFSZ, passing the limit on file sizes is a write error like any
+        // other.
         let _ = unix::signal(SignalKind::from_raw(libc::SIGXFSZ))?;
         let hangup = (!kernel::signals::is_ignored(libc::SIGHUP))
             .then(|| unix::signal(SignalKind::hangup()));

@@ -1,5 +1,13 @@
-//! One recording from start to end: wires the kernel, the capture, the model and the outputs
-//! together, and decides when it is over.
+//! Runs one recording from start to end, by wiring the rest of this crate together.
+//!
+//! `supervisor` checks the [`Options`], starts a `session`, and decides when it ends. A session has
+//! two threads: `capture_loop` drains the kernel's rings into batches, and `pipeline` feeds those
+//! to the model and hands the rows to the `outputs`. Beside them, `probing` keeps uprobes in place,
+//! `containers` follows restarts, `overhead` enforces `--max-overhead`, and `remote` serves `tracer
+//! ctl`.
+//!
+//! Other threads reach the capture loop through `commands`, and the supervisor through `notice`.
+//! This module prints nothing, and does not know how records become rows or rows become files.
 
 mod conductor;
 mod containers;

@@ -1,4 +1,4 @@
-//! What the threads of a recording tell the one that watches over it.
+//! The messages that a recording's threads send to the supervisor on the main thread.
 
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
@@ -6,34 +6,38 @@ use super::ExpensiveProbe;
 use tracer_format::schema::{Incident, Name, OptionalClass};
 use tracer_symbols::probes::Function;
 
+/// Something to tell the user. The command turns it into text.
 pub enum Notice {
-    /// Something that was asked for is not done, and why.
+    /// Something that was asked for is not being done. The text says what and why.
     LeftOut(String),
     SlowToDetach {
         sites: usize,
     },
     ExpensiveProbe(ExpensiveProbe),
+    /// A function's probes were detached for passing `--max-call-rate`.
     Detached(Name),
-    /// A process outside the scope has hit a breakpoint, which is in it for this reason.
+    /// A process outside the scope has hit a breakpoint. `why` says why breakpoints reach such
+    /// processes.
     Bystander {
         why: String,
         uretprobe: bool,
     },
     Incident(Incident),
-    /// A class was switched off, since the recording cost this share of a CPU.
+    /// A class was disabled, since the recording cost this share of a CPU.
     Shed(OptionalClass, f64),
     Restored(OptionalClass),
-    /// It costs this share of a CPU, and there is nothing left to switch off.
+    /// The recording costs this share of a CPU, and no class is left to disable.
     OverLimit(f64),
 }
 
 pub enum Event {
     Notice(Notice),
-    /// A function of a new file has this number from now on.
+    /// A function of a newly found file has this id from now on.
     Probed(u16, Function),
     Stop,
 }
 
+/// Sends events to the supervisor. Sending has no effect once the supervisor has gone.
 #[derive(Clone)]
 pub struct Events(UnboundedSender<Event>);
 

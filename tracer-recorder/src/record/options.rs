@@ -1,4 +1,4 @@
-//! What to record, and checking it before anything is started.
+//! The options of a recording: what to record, and where the rows go.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -33,11 +33,12 @@ pub struct Scope {
 #[derive(Default)]
 pub struct Options {
     pub scope: Scope,
-    /// `None` if nothing is written.
+    /// The trace's directory, or `None` if nothing is written.
     pub output: Option<PathBuf>,
     pub overwrite: bool,
     pub duration: Option<Duration>,
-    /// The classes that it begins with. What follows is for whenever each is on.
+    /// The classes that are enabled at the start. The settings below apply whenever their class is
+    /// enabled.
     pub on: Classes,
     pub sampling: Option<Sampling>,
     pub wait_stacks: Option<WaitStacks>,
@@ -52,7 +53,7 @@ pub struct Options {
     pub flight: Option<FlightOptions>,
     pub stream: bool,
     pub view: Option<ViewOptions>,
-    /// As a share of one CPU.
+    /// The limit on the recording's cost, as a share of one CPU.
     pub max_overhead: Option<f64>,
     pub debug: bool,
 }
@@ -65,7 +66,7 @@ pub enum Retain {
 
 #[derive(Clone, Copy)]
 pub struct PartOptions {
-    /// `None` keeps them all.
+    /// The limit past which the oldest parts are deleted. `None` keeps them all.
     pub retain: Option<Retain>,
     pub rotate: Duration,
     pub classes: Classes,
@@ -78,16 +79,18 @@ pub struct FlightOptions {
     pub max_incidents: u64,
 }
 
-/// For a live view, which is sent a trace of each interval unless it is still busy with the last.
+/// The options of a live view, which is sent a trace of each interval unless it is still busy with
+/// the last.
 pub struct ViewOptions {
     pub interval: Duration,
     pub traces: Sender<Trace>,
-    /// It takes the whole terminal.
+    /// Whether the view takes the whole terminal.
     pub full_screen: bool,
 }
 
 impl Scope {
-    /// Whether the recording is over once it is empty: nothing can enter it from outside.
+    /// Returns whether the recording ends once the scope is empty, which is when no task can enter
+    /// it from outside.
     pub(super) fn can_end(&self) -> bool {
         !self.pids.is_empty() && !self.all && !self.names_groups()
     }
@@ -96,19 +99,20 @@ impl Scope {
         !(self.cgroups.is_empty() && self.containers.is_empty() && self.pods.is_empty())
     }
 
-    /// Besides a command.
+    /// Returns whether the scope names nothing, apart from a command.
     pub fn is_empty(&self) -> bool {
         !self.all && self.pids.is_empty() && !self.names_groups()
     }
 }
 
 impl Options {
-    /// Whether the output is a directory of parts and incidents.
+    /// Returns whether the output is a series: a directory of parts and incidents.
     pub fn is_series(&self) -> bool {
         self.parts.is_some() || self.flight.is_some()
     }
 
-    /// Once recording. Cgroups have been resolved by then, and the command has its own.
+    /// Returns whether the recorder can leave its working directory once it is recording. By then
+    /// cgroups have been resolved, and the command has a working directory of its own.
     pub(super) fn needs_no_working_directory(&self) -> bool {
         self.output.as_ref().is_some_and(|path| path.is_absolute())
     }
@@ -121,7 +125,8 @@ impl Options {
         }
     }
 
-    /// Looks up all that is named.
+    /// Looks up the processes, cgroups and functions that the options name. Returns the request for
+    /// the event source, and the plan of the probes if there are any.
     pub(super) fn request(
         &self,
         command_pid: Option<u32>,

@@ -1,4 +1,4 @@
-//! What other threads can ask of the conductor, which alone holds the tap.
+//! The commands that other threads send to the capture loop, which alone owns the event source.
 
 use anyhow::Result;
 use crossbeam_channel::{Receiver, Sender};
@@ -11,9 +11,9 @@ pub enum Order {
     Note(String),
     Snapshot,
     Flush,
-    /// Is called once the notes before it are in the trace.
+    /// The callback is called once the notes that were sent before it are in the trace.
     Confirm(Box<dyn FnOnce() + Send>),
-    /// A part or an incident is to end at this time, or at once if that is past.
+    /// Ends a part or an incident at this time, or at once if that time is past.
     CutAt(u64),
 }
 
@@ -21,7 +21,7 @@ pub struct Switch {
     pub class: OptionalClass,
     pub on: bool,
     pub for_overhead: bool,
-    /// Dropped uncalled if the recording ends first.
+    /// Is called with the outcome, or dropped without a call if the recording ends first.
     pub done: Box<dyn FnOnce(Result<()>) + Send>,
 }
 
@@ -37,7 +37,7 @@ impl Orders {
         (Self { queue, event_source }, given)
     }
 
-    /// Nothing comes of it once the recording is over.
+    /// Sends a command and wakes the capture loop. This has no effect once the recording is over.
     pub fn give(&self, order: Order) {
         let _ = self.queue.send(order);
         self.event_source.wake();

@@ -1,4 +1,4 @@
-//! What the model and the trace are told as a recording begins.
+//! Builds the model's configuration and the trace's header when a recording begins.
 
 use anyhow::Result;
 

@@ -1,4 +1,7 @@
 //! Measures what a recording costs, class by class, and carries out what the governor decides.
+//!
+//! The eBPF programs time themselves. The CPU time of the recorder's threads is divided among the
+//! classes by how many records each had.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -14,29 +17,32 @@ use crate::records::class;
 use tracer_format::schema::OptionalClass;
 
 pub const INTERVAL: Duration = Duration::from_millis(500);
-/// The threads whose work comes and goes with the records.
+/// The threads whose work is proportional to the rate of records.
 const STEADY_THREADS: [&str; 3] = ["tracer-capture", "tracer-model", "tracer-stream"];
-/// The others work in bursts, at a new binary or a finished part. Their time is spread over this many seconds.
+/// The other threads work in bursts, as for a new binary or a finished part. Their time is averaged
+/// over this many seconds.
 const SPREAD: f64 = 300.0;
-/// What the steady threads spend on a record of each class and on a fork, exec or exit, beside a switch.
+/// The cost in the steady threads of one record of each class, and last of a fork, exec or exit,
+/// relative to that of a switch.
 const WEIGHTS: [f64; 6] = [1.0, 60.0, 60.0, 0.5, 3.0, 20.0];
-/// What they spend in a second with no records, in the same unit.
+/// The cost in the steady threads of one second with no records, in the same unit.
 const IDLE_WEIGHT: f64 = 3000.0;
 
-/// Running totals. Times are in nanoseconds.
+/// The running totals at one moment. Times are in nanoseconds.
 #[derive(Default)]
 struct Reading {
     ts: u64,
-    /// Each by class, and then for the rest.
+    /// The time in the eBPF programs. This and `records` have an entry for each class, and a last
+    /// one for the rest.
     in_kernel: [u64; 6],
     records: [u64; 6],
-    /// Probes' entries, and all their hits.
+    /// How many hits of probes were entries, and how many hits there were in all.
     hits: (u64, u64),
     steady: u64,
     all_threads: u64,
 }
 
-/// What `tracer ctl` can see and change.
+/// The state that `tracer ctl` can read and change.
 pub struct State {
     pub governor: Governor,
     pub share: f64,
@@ -58,7 +64,7 @@ pub struct Overhead {
     progress: watch::Receiver<Progress>,
     events: Events,
     last: Reading,
-    /// The share of the threads that are not steady.
+    /// The averaged share of a CPU that the threads other than the steady ones use.
     bursts: f64,
 }
 
@@ -119,7 +125,8 @@ impl Overhead {
         work[5] += IDLE_WEIGHT * nanos / 1e9;
         let mut spent: [f64; 6] =
             std::array::from_fn(|at| growth(now.in_kernel[at], before.in_kernel[at]));
-        // Counters are read within the program for switches.
+        // Counters are read inside the eBPF program for switches, so their time is subtracted from
+        // it.
         spent[0] = (spent[0] - spent[OptionalClass::Counters as usize]).max(0.0);
         let (entries, hits) =
             (growth(now.hits.0, before.hits.0), growth(now.hits.1, before.hits.1));

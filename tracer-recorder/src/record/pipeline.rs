@@ -1,4 +1,4 @@
-//! The thread that turns packs into rows and hands them to the outputs.
+//! The model's thread: it feeds batches of records to the model, and hands the rows to the outputs.
 
 use anyhow::{Context, Result};
 use tokio::sync::watch;
@@ -12,38 +12,39 @@ use tracer_format::excerpt::{Catalog, Cut};
 use tracer_format::schema::{Clock, GapReason, Nanos, Rows};
 use tracer_format::store::Cost;
 
-/// The rows of so many records are still in the CPU's cache when the outputs get them.
+/// Rows are handed over after this many records, while they are still in the CPU's cache.
 const BATCH: u64 = 1024;
 
+/// The counts of a recording so far.
 #[derive(Clone, Copy, Default)]
 pub struct Progress {
-    /// What the manifest says, once there is one.
+    /// The time up to which the trace is readable, once it has a manifest.
     pub complete_until: Option<Nanos>,
     pub threads: usize,
     pub records: u64,
     pub switches: u64,
     pub execs: u64,
-    /// Forks, execs and exits.
+    /// The count of forks, execs and exits.
     pub changes: u64,
     pub samples: u64,
     pub wait_stacks: u64,
     pub counts: u64,
     pub calls: u64,
     pub marks: u64,
-    /// Calls that were too short to be kept, which is no loss.
+    /// The calls that were shorter than `--min-duration`. They do not count as lost.
     pub short_calls: u64,
     pub lost: u64,
-    /// Rows of `gaps`, some of which have no count.
+    /// The count of rows in `gaps`. Some gaps have no count of lost records.
     pub gaps: u64,
     pub bytes: u64,
-    /// The number of the one that is being written.
+    /// The number of the part that is being written.
     pub part: Option<u64>,
-    /// The parts with lower numbers are those of earlier recordings.
+    /// The first part of this recording. Parts with lower numbers are from earlier recordings.
     pub first_part: u64,
-    /// No part is being written, for lack of room.
+    /// No part is being written, because the disk is full.
     pub is_disk_full: bool,
     pub flight: Option<FlightProgress>,
-    /// Rows that the stream's reader was too slow for.
+    /// The rows that were dropped from the stream because its reader was too slow.
     pub unstreamed: u64,
 }
 
@@ -51,7 +52,7 @@ pub struct Progress {
 pub struct FlightProgress {
     pub incidents: u64,
     pub memory: u64,
-    /// How much of the window that memory holds.
+    /// How much of the window the pool holds.
     pub covers: Nanos,
 }
 
@@ -83,13 +84,15 @@ impl Progress {
 pub struct Pipeline {
     model: Model,
     outputs: Vec<Box<dyn Output>>,
-    /// Empty unless some output needs it.
+    /// The tasks, stacks and mappings that rows can name. It stays empty unless an output cuts
+    /// excerpts.
     catalog: Catalog,
     needs_catalog: bool,
-    /// Asks for a cut at that time.
+    /// Asks the capture loop for a cut at the given time.
     cut_at: Box<dyn Fn(u64) + Send>,
-    /// The time of a cut that has been asked for, and of one whose rows are being held.
+    /// The time of the cut that has been asked for.
     asked: Option<Nanos>,
+    /// The time of the cut that is under way. Rows stay in the model until it ends.
     cutting: Option<Nanos>,
     clock: Option<Clock>,
     pub progress: Progress,
@@ -106,7 +109,8 @@ impl Pipeline {
         Self { model, outputs, catalog, needs_catalog, cut_at, asked, cutting, clock, progress }
     }
 
-    /// Returns when the trace ends, or `None` if the packs stopped coming before it did.
+    /// Runs until the batches end. Returns the end time of the trace, or `None` if the trace did
+    /// not end first.
     pub fn run(
         &mut self,
         batches: BatchReceiver,
@@ -128,7 +132,8 @@ impl Pipeline {
             self.hand_over()?;
             self.ask_for_cut();
             self.report();
-            // Most changes can wait for the status line's timer.
+            // Receivers are woken only by a flush or an empty scope. The rest can wait for the
+            // status line's timer.
             watchers.send_if_modified(|seen| {
                 let flushed = seen.complete_until != self.progress.complete_until;
                 *seen = self.progress;
@@ -166,6 +171,7 @@ impl Pipeline {
         Ok(())
     }
 
+    /// Passes the model's rows to every output, unless a cut is under way.
     fn hand_over(&mut self) -> Result<()> {
         let now = self.model.now();
         let Some(rows) = self.model.rows().filter(|_| self.cutting.is_none()) else {
@@ -227,7 +233,7 @@ impl Pipeline {
         }
     }
 
-    /// Returns the recorder's cost, as the manifest has it.
+    /// Completes every output. Returns the recorder's cost, as the manifest has it.
     pub fn finish(&mut self, ts: Nanos) -> Result<Cost> {
         let (end, standing) =
             (Cut { ts, living: self.model.living(), ..Cut::default() }, self.standing());

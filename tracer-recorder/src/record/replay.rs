@@ -1,5 +1,5 @@
-//! A large host, simulated: generated records go through the real capture, merge, model and writer.
-//! `cargo xtask bench large-host` runs this with more records, and reads what it prints.
+//! Simulates a large host: generated records go through the real capture, merge, model and writer.
+//! `cargo xtask bench large-host` runs this test with more records, and reads what it prints.
 
 use bytemuck::{Zeroable, bytes_of, cast_slice};
 use serde_json::json;
@@ -20,11 +20,11 @@ use tracer_format::store::{Description, Destination, Trace, Writer};
 const CPUS: usize = 192;
 const THREADS: u32 = 4096;
 const THREADS_A_PROCESS: u32 = 16;
-/// The first key that is a thread's.
+/// The lowest key that a thread can have.
 const FIRST: u32 = THREADS_A_PROCESS;
-/// In nanoseconds, for the whole host: 5 million switches a second.
+/// The mean time between switches on the whole host, in nanoseconds: 5 million switches a second.
 const BETWEEN_SWITCHES: u64 = 200;
-/// These are the defaults, for each CPU.
+/// Samples and wait stacks come at their default rates on each CPU.
 const BETWEEN_SAMPLES: u64 = 1_000_000_000 / 99;
 const BETWEEN_WAIT_STACKS: u64 = 1_000_000_000 / 500;
 const WAIT_THRESHOLD: u64 = 1_000_000;
@@ -33,19 +33,19 @@ const FLUSH: u64 = 3_000_000_000;
 
 const CODE: u64 = 0x40_0000;
 const STACK: u64 = 0x7000_0000;
-/// Each stack has 16 frames of 256 bytes.
+/// The number of distinct stacks. Each has 16 frames of 256 bytes.
 const STACKS: u64 = 64;
 const FRAME_WORDS: usize = 32;
 
 struct Host {
-    /// One for each CPU's ring, one for its samples, and the recorder's own.
+    /// One queue for each CPU's ring, one for each CPU's samples, and one for synthetic records.
     queues: Vec<Queue>,
     now: u64,
     random: u64,
     running: Vec<u32>,
-    /// With when each left its CPU.
+    /// The waiting threads, each with the time when it left its CPU.
     waiting: Vec<(u32, u64)>,
-    /// By CPU: when the next sample and the next wait stack are due.
+    /// For each CPU, when the next sample and the next wait stack are due.
     due: Vec<[u64; 2]>,
     stacks: Vec<Vec<u64>>,
 }
@@ -93,7 +93,8 @@ impl Host {
         (((self.random >> 32) * limit as u64) >> 32) as usize
     }
 
-    /// Any thread can come next on any CPU, which is the worst case for every cache.
+    /// Generates a switch. Any thread can come next on any CPU, which is the worst case for every
+    /// cache.
     fn switch(&mut self) {
         self.now += 1 + self.below(2 * BETWEEN_SWITCHES as usize) as u64;
         let (ts, [cpu, other], place) =

@@ -1,6 +1,8 @@
-//! Remembers, for each process in a container, another through which to reach the same files.
+//! Remembers, for each process in a container, another process through which to reach the same
+//! files.
 //!
-//! A brief process is gone by the time that its mappings are read, and its root with it.
+//! A short-lived process is gone by the time that its mappings are read, and so is
+//! `/proc/PID/root`.
 
 use std::collections::HashMap;
 use std::hash::BuildHasher;
@@ -10,13 +12,14 @@ use rustc_hash::FxHashMap;
 use tracer_format::schema::Name;
 use tracer_symbols::untrusted::Pid;
 
-/// Past this many entries, a table is emptied and fills again.
+/// With this many entries, a table is emptied and fills again.
 const REMEMBERED: usize = 16_384;
 
 #[derive(Default)]
 pub struct Residents {
     container_of: FxHashMap<Pid, Name>,
-    /// By container id: the first process seen there that still lived at the latest arrival.
+    /// By container id, the earliest process seen there that was still alive when the latest one
+    /// was noted.
     eldest: HashMap<Name, Pid>,
 }
 
@@ -36,12 +39,13 @@ impl Residents {
         }
     }
 
-    /// A hash of the id of the process's container.
+    /// Returns a hash of the id of the process's container.
     pub fn container(&self, pid: Pid) -> Option<u64> {
         Some(self.eldest.hasher().hash_one(self.container_of.get(&pid)?))
     }
 
-    /// It may have gone too, and its pid to a stranger, so a file found there must be verified.
+    /// Returns another process in the same container. Its pid may have been reused by an unrelated
+    /// process, so a file that is found through it must be verified.
     pub fn beside(&self, pid: Pid) -> Option<Pid> {
         self.eldest.get(self.container_of.get(&pid)?).copied().filter(|&eldest| eldest != pid)
     }

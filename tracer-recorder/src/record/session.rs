@@ -1,4 +1,4 @@
-//! The two threads of a running recording, from their start to their end.
+//! Starts and ends the two threads of a running recording: the capture loop and the pipeline.
 
 use std::os::unix::net::UnixListener;
 use std::sync::Arc;
@@ -28,14 +28,14 @@ use tracer_format::store::{Cost, Destination, Socket};
 use tracer_symbols::Symbols;
 use tracer_symbols::untrusted::TimeoutPolicy;
 
-/// How long a row can wait for a stream or a trigger.
+/// The longest that an ended row waits before it reaches the stream or fires a trigger.
 const PULSE: Duration = Duration::from_millis(400);
 
 pub struct Session {
     pub start: u64,
     pub event_source: EventSourceHandle,
     pub orders: Orders,
-    /// Closes if the pipeline ends, which before [`Session::stop`] is a failure.
+    /// The channel closes when the pipeline ends, which before [`Session::stop`] is a failure.
     pub progress: watch::Receiver<Progress>,
     pub incidents: Option<watch::Receiver<Written>>,
     pub listener: Option<UnixListener>,
@@ -46,7 +46,7 @@ pub struct Session {
     pipeline: JoinHandle<(Pipeline, Result<Option<Nanos>>)>,
 }
 
-/// What has been looked up for a recording.
+/// What was looked up for a recording before it starts.
 pub struct Plan {
     pub probed: Probed,
     pub rules: Rules,
@@ -92,7 +92,8 @@ impl Session {
         let stopped = stop.clone();
         let capture = spawn("tracer-capture", 20, move || capture.run(&stopped))?;
 
-        // The rings are being drained meanwhile: replacing a large trace takes a while.
+        // The capture thread already drains the rings here, since replacing a large trace takes a
+        // while.
         let opened = outputs::open(options, plan.destination, &origin, plan.rules)?;
         let unsteered =
             |error| Notice::LeftOut(format!("`tracer ctl` cannot reach this recording: {error:#}"));
@@ -128,9 +129,11 @@ impl Session {
         })
     }
 
-    /// Ends the trace here. The threads go on until all is written.
+    /// Ends the trace at this moment. The threads go on until everything is written.
     pub fn stop(&mut self) {
         self.socket = None;
+        // `Relaxed` is enough: the flag guards no data, and the wakeup that follows is a system
+        // call.
         self.stop.store(true, Ordering::Relaxed);
         self.event_source.wake();
     }
@@ -160,7 +163,7 @@ impl Session {
         }
     }
 
-    /// Removes the trace, of which nothing came.
+    /// Removes the trace, because the recording never got under way.
     pub fn discard(mut self) {
         self.stop();
         if let Ok((pipeline, _)) = join(self.pipeline) {

@@ -1,4 +1,4 @@
-//! What a manifest says of how it was recorded.
+//! Builds the part of a manifest that says how the trace was recorded.
 
 use std::time::Duration;
 
@@ -9,15 +9,17 @@ use tracer_format::schema::{Classes, Nanos};
 use tracer_format::store::{self, Description, Feature, Features, Role};
 use tracer_format::text::from_bytes;
 
+/// The settings and kernel features of a recording, from which each of its manifests is made.
 #[derive(Clone)]
 pub struct Settings {
-    /// As if every class were on.
+    /// The settings as they would be if every class were enabled.
     all: store::Settings,
     features: Features,
 }
 
 impl Settings {
-    /// With what is really sampled and the real size of the rings.
+    /// Takes the sampled events and the size of the rings from the event source, since they can
+    /// differ from the options.
     pub fn new(options: &Options, event_source: &EventSource, command_pid: Option<u32>) -> Self {
         let Options { scope, probing, wait_stacks, parts, flight, .. } = options;
         let text = |word: &std::ffi::OsStr| from_bytes(word.as_encoded_bytes());
@@ -87,7 +89,7 @@ impl Settings {
         Self { all, features: features.collect() }
     }
 
-    /// For a trace that has only those classes.
+    /// Returns the settings of a trace that has only these classes.
     pub fn of(&self, classes: Classes) -> store::Settings {
         self.all.with_only(classes)
     }

@@ -1,4 +1,4 @@
-//! Answers the model's questions from the real system.
+//! Answers the model's questions from the real system: `/proc`, binaries and container runtimes.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -19,7 +19,7 @@ pub struct System {
     symbols: Symbols,
     containers: Containers,
     residents: Residents,
-    /// A thread to look through, for each process that was found with its first thread gone.
+    /// For each process whose leader has exited, a live thread through which to read `/proc`.
     stand_ins: HashMap<Pid, Pid>,
 }
 
@@ -31,10 +31,10 @@ impl System {
 
 impl Host for System {
     fn image(&mut self, pid: Pid, start_stack: u64) -> Result<Option<Image>, Slow> {
-        // Reading them takes a lock that the process may hold while it waits for a file.
+        // Reading the mappings takes a lock that the process may hold while it waits for a file.
         let found = self.symbols.run_with_timeout(move || {
             let thread = pid.live_thread();
-            // First, so that the check for an exec covers them too.
+            // The mappings are read first, so that the check for a later exec covers them too.
             let regions = maps::executable(thread);
             Some((
                 thread,

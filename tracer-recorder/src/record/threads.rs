@@ -1,4 +1,4 @@
-//! Starting and joining the threads of a recording.
+//! Starts and joins the threads of a recording.
 
 use std::thread::{Builder, JoinHandle};
 
@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow};
 
 use crate::kernel;
 
-/// `urgency` is in nice levels above the thread that calls this.
+/// Starts a named thread, whose priority is `urgency` nice levels above the calling thread's.
 pub fn spawn<T: Send + 'static>(
     name: &str,
     urgency: i32,

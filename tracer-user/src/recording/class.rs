@@ -1,4 +1,4 @@
-//! The classes, as people type them.
+//! The names of the classes on the command line.
 
 use tracer_format::schema::{Classes, OptionalClass};
 
@@ -13,7 +13,7 @@ pub enum Class {
 }
 
 impl Class {
-    /// `None` for the one that is always on.
+    /// Returns `None` for `lifecycle`, which is always on.
     pub fn as_optional(self) -> Option<OptionalClass> {
         OptionalClass::ALL.get(self as usize).copied()
     }

@@ -1,4 +1,4 @@
-//! `tracer ctl`
+//! `tracer ctl`: sends one request to a running recorder, and prints the answer.
 
 use std::io::Write;
 use std::path::PathBuf;

@@ -1,4 +1,4 @@
-//! `--debug`: the log of the recorder, of aya and of the eBPF programs, on standard error.
+//! `--debug`: writes the log of the recorder, of aya and of the eBPF programs to standard error.
 
 use std::io::Write;
 
@@ -6,7 +6,7 @@ struct Stderr;
 
 impl log::Log for Stderr {
     fn enabled(&self, metadata: &log::Metadata) -> bool {
-        // It reports every instruction that it relocates.
+        // `aya_obj` is left out, since it logs every instruction that it relocates.
         !metadata.target().starts_with("aya_obj")
     }
 

@@ -1,4 +1,5 @@
-//! `tracer doctor`. It attaches what `record` would, with an empty scope, so nothing is recorded.
+//! `tracer doctor`: reports what this host can record. It attaches what `record` would, with an
+//! empty scope, so nothing is recorded.
 
 use std::io::Write;
 use std::process::{Command, ExitCode, Stdio};
@@ -38,7 +39,7 @@ struct Finding {
     name: &'static str,
     available: bool,
     gives: &'static str,
-    /// These three are set only for what is missing.
+    /// `cause`, `cost` and `remedy` are set only for what is missing.
     cause: Option<String>,
     cost: Option<String>,
     remedy: Option<String>,

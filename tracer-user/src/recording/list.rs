@@ -1,4 +1,4 @@
-//! `tracer list`
+//! `tracer list`: chooses the listing, and prints that of events.
 
 use std::process::ExitCode;
 

@@ -1,4 +1,4 @@
-//! `tracer list containers`
+//! `tracer list containers`: prints the running containers.
 
 use std::process::ExitCode;
 

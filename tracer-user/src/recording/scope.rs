@@ -10,7 +10,7 @@ use tracer_recorder::record::Scope;
 
 const SCOPE: &str = "Scope (they add up)";
 
-/// The command that flattens these defines the group `scope`.
+/// The flags of the scope. A command that flattens them must define the argument group `scope`.
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct ScopeArgs {

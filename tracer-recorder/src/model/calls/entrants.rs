@@ -1,4 +1,4 @@
-//! Which thread entered each open call, for a coroutine that leaves it on another.
+//! Matches the entry and the exit of a call that moves between threads, as a coroutine's can.
 
 use rustc_hash::FxHashMap;
 
@@ -7,8 +7,8 @@ use crate::model::registry::Registry;
 use crate::records::{Call, ProcessKey, ThreadKey};
 use tracer_format::schema::{Nanos, TaskId};
 
-/// By process, function and stack pointer: the latest entry. An older one was unwound, on a stack
-/// that has been used again.
+/// The time and thread of the latest entry, by process, function and stack pointer. An older entry
+/// with the same key was unwound, and its stack has been reused.
 #[derive(Default)]
 pub struct Entrants(FxHashMap<(ProcessKey, u16, u64), (Nanos, ThreadKey)>);
 
@@ -16,18 +16,19 @@ impl Entrants {
     pub fn enter(&mut self, process: ProcessKey, entry: &Call) {
         let new = (entry.ts as Nanos, entry.key);
         let known = self.0.entry((process, entry.function, entry.position)).or_insert(new);
-        // The kernel may hold an entry back, so the last to arrive need not be the latest.
+        // With `--min-duration` the kernel delays entries, so the last to arrive may not be the
+        // latest.
         if known.0 <= new.0 {
             *known = new;
         }
     }
 
-    /// When the call that this exit ends began, if that entry has come.
+    /// Returns when the call that this exit ends began, if its entry has arrived.
     pub fn latest(&self, process: ProcessKey, exit: &Call) -> Option<Nanos> {
         self.0.get(&(process, exit.function, exit.position)).map(|&(ts, _)| ts)
     }
 
-    /// For an exit that found its call on its own thread.
+    /// Forgets the entry of a call that has ended on the thread that entered it.
     pub fn leave(&mut self, process: ProcessKey, exit: &Call) {
         let place = (process, exit.function, exit.position);
         if let Some(other) = self.0.remove(&place).filter(|&(_, key)| key != exit.key) {
@@ -35,7 +36,7 @@ impl Entrants {
         }
     }
 
-    /// The call that this exit ends, if another thread entered it.
+    /// Removes and returns the call that this exit ends, if another thread entered it.
     pub fn take(
         &mut self,
         registry: &mut Registry,
@@ -57,13 +58,14 @@ impl Entrants {
     }
 }
 
-/// Exits that came before their entries, which the threads of entry were holding back. They are
-/// kept by process, stack pointer and the time of that entry.
+/// Exits that arrived before their entries, which the kernel was still delaying on another thread.
+/// The key is the process, the stack pointer and the time of the entry.
 #[derive(Default)]
 pub struct EarlyExits(FxHashMap<(ProcessKey, u64, u64), (Call, TaskId)>);
 
 impl EarlyExits {
-    /// A scan brings each such entry soon after it is `min_duration` old, unless it was lost.
+    /// A task scan sends each delayed entry soon after it is `min_duration` old. One that has not
+    /// come after this long was lost.
     const MAX_DELAY: Nanos = 60_000_000_000;
 
     pub fn keep(&mut self, process: ProcessKey, entered: u64, exit: &Call, task: TaskId) {

@@ -1,8 +1,8 @@
-//! How long a call whose end has not been seen is known to have lasted.
+//! Works out how long a call is known to have lasted when its exit has not been seen.
 //!
-//! A missing exit proves nothing: an exception or `longjmp` may have left the call long ago. What
-//! does is a stack of its thread that has the function's frame where the entry found the stack
-//! pointer. A stack does not change during a wait, so one that is taken then holds for all of it.
+//! A missing exit proves nothing: an exception or `longjmp` may have left the call long ago. The
+//! proof is a stack of the thread that has the function's frame at the stack pointer of the entry.
+//! A stack does not change during a wait, so one that is taken in a wait holds for the whole wait.
 
 use tracer_common::probes::pairing;
 
@@ -17,21 +17,23 @@ use crate::model::{Model, Phase, images};
 use crate::records::{ThreadKey, UserStack, WaitStack};
 use tracer_format::schema::{Class, Nanos, OptionalClass};
 
-/// At a high rate of sampling, most of a thread's samples would add nothing.
+/// A thread's samples are checked at most this often, since at a high rate most would add nothing.
 const SAMPLE_INTERVAL: Nanos = 2_000_000;
 /// How many stacks of a thread are searched for calls from before the trace, if none is complete.
 const MAX_SEARCHES: u8 = 8;
 
-/// What is known of a thread's stacks.
+/// The progress of checking one thread's calls against its stacks.
 #[derive(Default)]
 pub struct Stacks {
-    /// The time up to which the latest holds, and the start of its wait if that was still open.
+    /// The time up to which the latest checked stack holds.
     checked_until: Nanos,
+    /// The start of the wait in which that stack was taken, if the wait was still open.
     open_wait: Option<Nanos>,
+    /// How many stacks have been searched for calls whose entry was not seen.
     searches: u8,
 }
 
-/// When a thread had some stack.
+/// The time range in which a thread had one particular stack.
 #[derive(Clone, Copy)]
 pub struct Stretch {
     pub from: Nanos,
@@ -40,14 +42,15 @@ pub struct Stretch {
 }
 
 impl Stacks {
-    /// Calls may have begun unseen.
+    /// Restarts the search for calls whose entry was not seen, as after a loss of records.
     pub fn search_again(&mut self) {
         self.searches = 0;
     }
 }
 
 impl Stretch {
-    /// Whether the call is sure to have had no exit before this began.
+    /// Returns whether the call began by the end of this interval, and no exit of it can have been
+    /// lost before the interval began.
     pub fn follows_on(&self, call: &OpenCall, losses: &Losses) -> bool {
         call.ts <= self.until
             && losses.first_since(Class::Calls, call.seen_until).is_none_or(|at| at > self.from)
@@ -55,7 +58,8 @@ impl Stretch {
 }
 
 impl Calls {
-    /// The calls that were seen in the thread's wait have lasted until `now`, if it still goes on.
+    /// If the thread is still in the wait whose stack showed some calls, extends those calls to
+    /// `now`.
     #[inline]
     pub fn extend_through_wait(&self, thread: &mut Thread, now: Nanos, losses: &Losses) {
         if self.ledger.has_functions() && thread.calls.stacks.open_wait.is_some() {
@@ -86,11 +90,13 @@ fn user_stack<'a>(record: &WaitStack, bytes: &'a [u8]) -> UserStack<'a> {
 }
 
 impl Model {
+    /// Handles a stack that a task scan took of a thread that has been in a call for a while.
     pub(in crate::model) fn call_stack(&mut self, record: &WaitStack, bytes: &[u8]) {
         self.check_calls_in_wait(record, bytes, None);
     }
 
-    /// `ended` is the start of the wait, if that is over.
+    /// Checks the thread's open calls against the stack of a wait. `ended` is the start of that
+    /// wait if the wait is over.
     pub(in crate::model) fn check_calls_in_wait(
         &mut self,
         record: &WaitStack,
@@ -103,7 +109,7 @@ impl Model {
         let (ts, has_switches) = (self.past(record.ts), self.switches.on.has(OptionalClass::Sched));
         let Some(thread) = self.registry.in_scope_mut(record.key) else { return };
         let is_waiting = has_switches && matches!(thread.activity, Activity::Waiting(_));
-        // A scan's stack comes late, and by then the thread may be in another wait.
+        // A stack from a task scan arrives late, and by then the thread may be in another wait.
         let open = Some(thread.accounted_until).filter(|&since| is_waiting && since <= ts);
         let until = if ended.is_some() { thread.accounted_until } else { ts };
         let from = ended.or(open);
@@ -124,6 +130,8 @@ impl Model {
         }
     }
 
+    /// Unwinds the stack, notes which open calls and spans are on it, and infers the calls that are
+    /// on it although their entry was not seen.
     fn check_calls(
         &mut self,
         key: ThreadKey,
@@ -139,7 +147,8 @@ impl Model {
         {
             return;
         }
-        // The entry of a long call may still be held back, and a short one is to get no row.
+        // With `--min-duration`, a long call's entry may still be delayed, and a short call must
+        // get no row.
         let min_duration = ledger.min_duration();
         let is_long = stretch.until - stretch.from >= min_duration;
         let searches = ledger.has_native()
@@ -154,7 +163,7 @@ impl Model {
         let unwound = code.unwind(stack);
         (own.stacks.checked_until, own.stacks.open_wait) = (stretch.until, open_wait);
 
-        // Where entries are held back, a call that was set aside can be replaced unseen.
+        // When entries are delayed, a suspended call can be replaced by another without a record.
         let entered = own.stack.calls_mut().filter(|(_, aside)| !aside || min_duration == 0);
         for (call, _) in entered.filter(|(call, _)| stretch.follows_on(call, &self.losses)) {
             let is_there = frame_at(&unwound, call).is_some_and(|it| is_frame_of(call, it, code));
@@ -174,12 +183,13 @@ impl Model {
             own.stacks.searches =
                 if unwound.complete { MAX_SEARCHES } else { own.stacks.searches.saturating_add(1) };
             let in_sight = thread.since.max(own.lost_at).max(own.ended_at).max(self.start);
-            // Then a call whose entry has not been seen was under way from the start.
+            // If no entry can have been missed, a call without one was under way when the trace
+            // began.
             let is_whole = in_sight == self.start
                 && min_duration == 0
                 && !self.losses.any_since(Class::Calls, self.start);
             let began = |function, is_leaf: bool| {
-                // Code that jumps into the middle of a function makes no call from there.
+                // A leaf frame proves no call, since code can jump into the middle of a function.
                 let is_older = is_whole && !is_leaf && !ledger.was_attached_later(function);
                 if is_older { in_sight } else { stretch.from.max(in_sight) }
             };
@@ -215,7 +225,8 @@ fn frame_at<'a>(unwound: &'a Unwound, call: &OpenCall) -> Option<&'a Frame> {
     unwound.by_position.get(&call.position).map(|&depth| &unwound.frames[depth])
 }
 
-/// Once a call has been left, its caller's next call takes the same position.
+/// Returns whether the frame belongs to this call. Its position alone is not enough, since the
+/// caller's next call takes the same position.
 fn is_frame_of(call: &OpenCall, frame: &Frame, code: &mut Code) -> bool {
     match code.function_at(call.site).filter(|_| frame.function.is_some()) {
         Some(name) => frame.is_in(&name),
@@ -223,18 +234,19 @@ fn is_frame_of(call: &OpenCall, frame: &Frame, code: &mut Code) -> bool {
     }
 }
 
+/// Updates a call with whether its frame was found on the stack.
 fn note(call: &mut OpenCall, is_there: bool, unwound: &Unwound, stretch: Stretch) {
     if is_there {
         (call.presence, call.seen_until) = (Presence::Seen, stretch.until.max(call.seen_until));
     } else if unwound.covers(call.position) {
         call.presence = Presence::Missed;
-        // If it returns after all, its thread has run another stack meanwhile.
+        // If the call returns after all, its thread has run on another stack meanwhile.
         call.own_thread &= !unwound.complete || frame_at(unwound, call).is_some();
     }
 }
 
-/// How far a call that is open `now` has lasted. A goroutine leaves one only by an exit or a panic,
-/// and both have probes, so it needs no stack.
+/// Returns the time up to which an open call is known to have lasted. A goroutine leaves a call
+/// only by an exit or a panic. Both have probes, so its calls need no stack as proof.
 pub fn seen_until(call: &OpenCall, now: Nanos, ledger: &Ledger, losses: &Losses) -> Nanos {
     if call.pairing != pairing::GOROUTINE || call.presence == Presence::Missed {
         return call.seen_until;

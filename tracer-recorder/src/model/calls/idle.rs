@@ -1,6 +1,8 @@
-//! Whether a thread is still in a span. A span has no frame, and a program that leaves one by an
-//! error may never end it, as PostgreSQL does with a query. What shows that is the thread's return
-//! to where it waits between spans. Until such a place is known, no span is taken to go on.
+//! Decides whether a thread is still in a span, which is the time between two static probes.
+//!
+//! A span has no stack frame, and a program that leaves one by an error may never end it, as
+//! PostgreSQL does with a query. The sign of that is the thread's return to a *place* (a stack)
+//! where it waits between spans. Until such a place is known, no span is taken to continue.
 
 use std::collections::VecDeque;
 
@@ -14,36 +16,38 @@ use crate::model::losses::Losses;
 use tracer_format::schema::Nanos;
 
 const MAX_PLACES: usize = 1 << 12;
-/// The bytes of arguments that a function may have on its stack during a call.
+/// The maximum size of the arguments that a function pushes on its stack for a call.
 const MAX_PUSHED: u64 = 64;
 const MAX_WAITS: usize = 4;
-/// Only this many of a thread's latest spans are looked at.
+/// Only this many of a thread's latest spans are checked.
 const MAX_SPANS: usize = 16;
-/// A beginning that was held back comes after later switches, and follows on a wait by its time.
+/// A delayed span entry arrives after later switches. It then counts as following a wait if it
+/// began within this time of the wait's end.
 const MAX_LEAD: Nanos = 1_000_000;
 
+/// What has been learned about where threads wait around one kind of span.
 #[derive(Default)]
 struct Habits {
-    /// The stacks of the waits between spans.
+    /// The hashes of the stacks of the waits between spans.
     places: FxHashSet<u64>,
-    /// One of those waits led straight to a span.
+    /// One of those waits led straight to a span, so it is where the thread gets its work.
     knows_source: bool,
     /// A span has ended in the frame in which it began.
     keeps_frame: bool,
 }
 
-/// By the span's number.
+/// The places where threads wait between spans, by the span's function id.
 pub struct IdlePlaces {
     spans: FxHashMap<u16, Habits>,
     is_wanted: bool,
     holds_entries: bool,
 }
 
-/// A thread's latest waits that had stacks, since it last ended a span.
+/// A thread's latest waits that had stacks, since the thread last ended a span.
 #[derive(Default)]
 pub struct RecentWaits {
     waits: VecDeque<(u64, Stretch)>,
-    /// The span that it last ended.
+    /// The function id of the span that the thread last ended.
     ended: Option<u16>,
     has_begun: bool,
 }
@@ -57,7 +61,7 @@ impl RecentWaits {
 }
 
 impl Habits {
-    /// Half the room is kept for the waits that lead straight to a span.
+    /// Remembers a place. Half the capacity is reserved for the waits that lead straight to a span.
     fn learn(&mut self, place: u64, is_source: bool) {
         if self.places.len() < if is_source { MAX_PLACES } else { MAX_PLACES / 2 } {
             self.places.insert(place);
@@ -71,12 +75,13 @@ impl IdlePlaces {
         Self { spans: FxHashMap::default(), is_wanted, holds_entries }
     }
 
-    /// Whether any span is matched by thread.
+    /// Returns whether any span is matched by thread. Otherwise no stack needs to be checked for
+    /// spans.
     pub fn is_wanted(&self) -> bool {
         self.is_wanted
     }
 
-    /// The thread's current run began at `running_since`.
+    /// Notes that a span begins. The thread's current run began at `running_since`.
     pub fn begin(&mut self, own: &mut ThreadCalls, span: &OpenCall, running_since: Nanos) {
         let before = own.waits.waits.iter().rfind(|(_, wait)| wait.until <= span.ts);
         let leads_here = |(_, wait): &&(u64, Stretch)| {
@@ -86,15 +91,15 @@ impl IdlePlaces {
             self.spans.entry(span.function).or_default().learn(place, true);
         }
         own.waits.has_begun = true;
-        // The last one may have been left by an error, or may enclose this one.
+        // The previous span of this name may have been left by an error, or may enclose this one.
         let mut earlier = own.spans.iter_mut().rev().take(MAX_SPANS);
         if let Some(last) = earlier.find(|it| it.function == span.function) {
             last.presence = last.presence.max(Presence::Superseded);
         }
     }
 
-    /// `sp` is the stack pointer at the end. Without the `span`, says since when the thread is known
-    /// to have been in it.
+    /// Notes that a span ends with the stack pointer `sp`. If its beginning was not seen, `span` is
+    /// `None`, and the result is the time since which the thread is known to have been in it.
     pub fn end(
         &mut self,
         waits: &mut RecentWaits,
@@ -112,6 +117,7 @@ impl IdlePlaces {
         since
     }
 
+    /// Learns from a stack of the thread, and notes which of its open spans that stack confirms.
     pub fn check_spans(
         &mut self,
         own: &mut ThreadCalls,
@@ -139,7 +145,8 @@ impl IdlePlaces {
             }
             let frame = stack.frames.iter().find(|frame| began_in(span, frame, code));
             let has_left_frame = habits.keeps_frame && frame.is_none() && stack.covers(span.frame);
-            // Without a name, only its size tells a frame from another function's in that place.
+            // A frame without a name can be told from another function's at that position only by
+            // its size.
             let has_frame = frame.is_some_and(|frame| {
                 frame.function.is_some() || frame.sp >= span.frame.checked_sub(MAX_PUSHED)
             });
@@ -155,7 +162,7 @@ impl IdlePlaces {
     }
 }
 
-/// Whether the frame may be the one in which the span began.
+/// Returns whether the frame may be the one in which the span began.
 fn began_in(span: &OpenCall, frame: &Frame, code: &mut Code) -> bool {
     let extent = frame.sp.zip(frame.position);
     extent.is_some_and(|(sp, top)| (sp..=top).contains(&span.frame))

@@ -12,17 +12,18 @@ use tracer_format::schema::{
     Call, CallCounter, CallId, Class, Ended, Gap, GapReason, Mark, Name, Nanos, Rows, TaskId,
 };
 
-/// `MAX_URETPROBE_DEPTH`: the kernel catches no return of a call within this many others.
+/// The kernel's `MAX_URETPROBE_DEPTH`: a uretprobe misses the return of a call nested this deep.
 const URETPROBE_DEPTH: i32 = 64;
 
+/// What the model must know about the probes.
 #[derive(Clone, Default)]
 pub struct Probed {
-    /// By their index in call records.
+    /// The functions, indexed by the id that their records carry.
     pub functions: Vec<ProbedFunction>,
-    /// Shorter calls are left out.
+    /// Calls shorter than this are left out.
     pub min_duration: Nanos,
     pub uretprobe: bool,
-    /// Some span is matched by thread.
+    /// Whether the two probes of some span are matched by thread, rather than by an id.
     pub has_thread_spans: bool,
 }
 
@@ -30,9 +31,10 @@ pub struct Probed {
 pub struct ProbedFunction {
     pub name: Name,
     pub module: Name,
-    /// Of a native function: the low half of its file's inode number. Otherwise 0.
+    /// The low half of the inode number of a native function's file, or 0 for any other function.
     pub inode: u32,
-    /// It has the sites that see the panics of all the Go functions in its file.
+    /// Whether this function owns the probe sites that see the panics of all Go functions in its
+    /// file.
     pub watches_panics: bool,
 }
 
@@ -40,16 +42,18 @@ pub struct Ledger {
     probed: Probed,
     counters: Vec<Name>,
     pub last_id: i64,
-    /// The native functions, as a frame names them.
+    /// The ids of the native functions, by inode and name, which is what a frame has.
     native: FxHashMap<(u32, Name), u16>,
+    /// The functions that got their probes after the trace began.
     attached_later: FxHashSet<u16>,
-    /// When a function that watches panics was first detached for its rate.
+    /// When a function that watches panics was first detached for passing `--max-call-rate`.
     pub panics_unseen_since: Option<Nanos>,
-    /// Since when.
+    /// When each detached function was detached.
     detached: BTreeMap<u16, Nanos>,
-    /// Since when probes have been detached for their rate without a gap to show it.
+    /// The start of the `rate_limited` gap that has no row yet, once a probe is detached for its
+    /// rate.
     limited_since: Option<Nanos>,
-    /// Records of short calls since the latest flush.
+    /// How many records of short calls were left out since the latest flush.
     pub filtered: u64,
     pub flushed_at: Nanos,
 }
@@ -84,7 +88,7 @@ impl Ledger {
         self.probed.min_duration
     }
 
-    /// The probed function that the frame is in.
+    /// Returns the id of the probed function that the frame is in.
     pub fn function_of(&self, frame: &Frame) -> Option<u16> {
         self.native.get(&(frame.inode, frame.function.clone()?)).copied()
     }
@@ -111,7 +115,8 @@ impl Ledger {
         rows.marks.push(Mark { ts: hit.ts, task_id: Some(hit.task), text, args: hit.args });
     }
 
-    /// `end_task` is the thread that was seen to end it, though its time is not known.
+    /// Adds the row of a call whose duration is unknown. `end_task` is the thread that ended it, if
+    /// its exit was seen.
     pub fn unfinished(
         &mut self,
         call: OpenCall,
@@ -125,6 +130,7 @@ impl Ledger {
         rows.calls.push(Call { end_task_id: end_task, ..self.row(call, how) });
     }
 
+    /// Adds the rows of a call whose entry and exit were both seen.
     pub fn finished(
         &mut self,
         mut call: OpenCall,
@@ -166,7 +172,8 @@ impl Ledger {
         let ProbedFunction { name: function, module, .. } =
             self.probed.functions[usize::from(call.function)].clone();
         self.last_id += 1;
-        // Only a call that was found on a stack has no site, and its entry is what was cut.
+        // Only a call that was inferred from a stack has no site. It stays `cut`, since its entry
+        // is missing.
         let was_left = call.presence == Presence::Missed && call.site != 0;
         Call {
             call_id: CallId(self.last_id),
@@ -187,7 +194,7 @@ impl Ledger {
         }
     }
 
-    /// No call of the function that had this number before is open.
+    /// Gives an id to a newly probed function. No call of the id's previous function may be open.
     pub fn attach(&mut self, function: u16, probed: ProbedFunction) {
         if probed.inode != 0 {
             self.native.insert((probed.inode, probed.name.clone()), function);
@@ -199,7 +206,8 @@ impl Ledger {
         self.detached.remove(&function);
     }
 
-    /// The time without a file's probes has records of its own.
+    /// Notes that a function's probes are gone. This adds no gap for a changed file, since other
+    /// records report that time.
     pub fn detach(&mut self, record: &Detached, now: Nanos, rows: &mut Rows) {
         self.detached.insert(record.function, now);
         let ProbedFunction { name, inode, watches_panics, .. } =
@@ -218,7 +226,8 @@ impl Ledger {
         }
     }
 
-    /// These gaps cut no other call, so the account of losses is not told of them.
+    /// Adds the gaps for short calls and for detached probes. These gaps cut no other call, so they
+    /// bypass `Losses`.
     pub fn flush(&mut self, now: Nanos, rows: &mut Rows) {
         let mut gap = |ts, reason, lost| {
             rows.gaps.push(Gap { ts, dur: now - ts, cpu: None, class: Class::Calls, reason, lost });

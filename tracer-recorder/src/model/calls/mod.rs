@@ -1,4 +1,11 @@
-//! Probed calls, spans and marks: what is open, and what ends it other than an exit.
+//! Turns the records of probes into rows of `calls`, `call_counters` and `marks`.
+//!
+//! `pair` matches each exit with its entry. For a call without an exit, `evidence` and `idle` use
+//! the thread's stacks to tell how long it lasted. `rows` makes the rows. This file handles
+//! whatever else ends a call: a loss, the end of a thread, or a detached probe.
+//!
+//! The open calls themselves are kept in `state::calls`. This module reads no binary; it asks the
+//! `Host` for names.
 
 mod entrants;
 mod evidence;
@@ -27,6 +34,7 @@ use owners::ProcessCalls;
 use tracer_format::schema::{self, Class, Ended, Nanos, TaskId};
 use unwound::CodeCache;
 
+/// The state for calls that does not belong to any one thread.
 pub struct Calls {
     ledger: Ledger,
     processes: FxHashMap<ProcessKey, ProcessCalls>,
@@ -64,7 +72,7 @@ impl Calls {
         self.ledger.attach(record.function, probed);
     }
 
-    /// The kernel has left out this many records of short calls.
+    /// Counts records of short calls that the kernel has left out.
     pub fn add_filtered(&mut self, records: u64) {
         self.ledger.filtered += records;
     }
@@ -79,14 +87,17 @@ impl Model {
         thread.calls.stack.lose(lost.highest_sp, ended);
     }
 
-    /// Its process's calls end too, unless another thread is left to be seen ending them.
+    /// Ends all open calls of a thread. The calls of its process end too, unless another thread of
+    /// the scope is left that could end them.
     pub(super) fn end_calls(&mut self, key: ThreadKey, how: Ended) {
         let Some(thread) = self.registry.in_scope_mut(key) else { return };
         self.calls.extend_through_wait(thread, self.now, &self.losses);
         let (process, Calls { ledger, processes, .. }) = (thread.process, &mut self.calls);
-        // A thread whose own end was not seen may have been gone for a while.
+        // A thread whose own end was not seen may have been gone for a while, so its calls are not
+        // extended.
         let is_in_sight = how != Ended::Unknown;
-        // The thread has had no chance to say that its return was among the lost.
+        // The exit may be among lost records, and the thread has sent no later record to report
+        // that.
         let ended = &mut |mut call: OpenCall, how| {
             if is_in_sight {
                 call.seen_until = seen_until(&call, self.now, ledger, &self.losses);
@@ -135,7 +146,7 @@ impl Model {
         }
     }
 
-    /// With each, whether it was set aside.
+    /// Returns every call that has not ended, each with whether it is suspended.
     fn calls_not_ended(&self) -> impl Iterator<Item = (&OpenCall, bool)> {
         let own = self.registry.threads.values().flat_map(|thread| thread.calls.calls());
         own.chain(self.calls.processes.values().flat_map(ProcessCalls::calls))
@@ -145,7 +156,7 @@ impl Model {
         self.calls_not_ended().map(|(call, _)| call.task)
     }
 
-    /// A cut row, with an id of its own, for each open call that began in that time.
+    /// Returns a cut row, with an id of its own, for each open call that began in that time range.
     pub(super) fn open_calls(&mut self, began: Range<Nanos>) -> Vec<schema::Call> {
         self.extend_calls();
         let open =

@@ -7,46 +7,48 @@ use tracer_common::probes::pairing;
 use crate::records::{self, Reading};
 use tracer_format::schema::{Ended, Nanos, TaskId};
 
-/// With more calls than this open in one place, the oldest end as `unknown`.
+/// With more calls than this open on one stack or in one list of spans, the oldest end as
+/// `unknown`.
 pub const MAX_OPEN: usize = 1 << 16;
 
 #[derive(Clone)]
 pub struct OpenCall {
     pub function: u16,
-    /// As in its records.
+    /// What the entry and the exit have in common: a stack pointer or a span's id.
     pub position: u64,
     pub ts: Nanos,
     pub task: TaskId,
     pub goroutine: Option<i64>,
     pub depth: Option<i32>,
     pub args: Option<Vec<i64>>,
-    /// Otherwise the thread's clocks do not measure it.
+    /// The call has had its thread to itself. Otherwise the thread's clocks do not measure it.
     pub own_thread: bool,
     pub clocks: Option<Clocks>,
-    /// How many records of goroutines and spans its process had lost.
+    /// How many records of goroutines and spans the process had lost when the call began.
     pub losses: u32,
-    /// These three are as in its entry's record.
+    /// `pairing`, `site` and `frame` are copied from the entry's record.
     pub pairing: u8,
     pub site: u64,
     pub frame: u64,
-    /// It is known to have lasted until then.
+    /// The time up to which the call is known to have lasted.
     pub seen_until: Nanos,
     pub presence: Presence,
 }
 
-/// What the latest evidence says of a call.
+/// What the latest stack of its thread has shown about a call.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Presence {
     Unchecked,
     Seen,
-    /// Its thread has begun another span of that name, so no later stack is sure to be its own.
+    /// The thread has begun another span of that name, so no later stack is sure to be this span's.
     Superseded,
-    /// It was left, or is a coroutine's that does not run.
+    /// The call was not on the stack: it was left, or it belongs to a coroutine that is not
+    /// running.
     Missed,
 }
 
 impl OpenCall {
-    /// One whose entry was not seen, and that was on its thread's stack for that `time`.
+    /// Returns a call whose entry was not seen, but which was on its thread's stack during `time`.
     pub fn found(function: u16, position: u64, time: Range<Nanos>, task: TaskId) -> Self {
         Self {
             function,
@@ -68,10 +70,11 @@ impl OpenCall {
     }
 }
 
-/// Told of calls that turn out to be over, though their exits were not seen.
+/// A callback for calls that turn out to be over, although their exits were not seen.
 pub type Unfinished<'a> = dyn FnMut(OpenCall, Ended) + 'a;
 
-/// Each reading comes with the number of times that it has missed something.
+/// A thread's off-CPU time and counters at a call's entry. Each comes with the number of switches
+/// that it has missed, and can be subtracted from the exit's only if that number is the same.
 #[derive(Clone)]
 pub struct Clocks {
     off_cpu: (u64, u32),
@@ -93,7 +96,7 @@ impl Clocks {
             .then(|| exit.off_cpu.wrapping_sub(waited) as Nanos)
     }
 
-    /// The readings at the entry, if those at the `exit` follow on from them.
+    /// Returns the counters at the entry, if no switch was missed between it and the `exit`.
     pub fn counts_before(&self, exit: &records::Call) -> Option<&[Reading]> {
         let (readings, missed) = self.counts.as_ref()?;
         (exit.flags & records::Call::UNCOUNTED == 0 && exit.uncounted_switches == *missed)

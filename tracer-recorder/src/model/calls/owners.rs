@@ -10,31 +10,33 @@ use tracer_format::schema::{Ended, Nanos};
 
 const MAX_FOUND: usize = 256;
 
-/// A call that only a stack has shown: its entry came before the trace, was lost, or is held back.
+/// A call that only a stack has shown: its entry came before the trace, was lost, or is delayed.
 pub struct Found {
     pub call: OpenCall,
-    /// Then the thread may only have been at one of the function's probes.
+    /// The frame was the innermost, so the thread may only have been at one of the function's
+    /// probes.
     was_leaf: bool,
 }
 
 #[derive(Default)]
 pub struct ThreadCalls {
     pub stack: CallStack,
-    /// Oldest first. They need not nest.
+    /// The open spans, oldest first. They need not nest.
     pub spans: Vec<OpenCall>,
     pub found: Vec<Found>,
     pub stacks: Stacks,
     pub waits: RecentWaits,
-    /// The time of its latest entry. One that the kernel holds back can come more than once.
+    /// The time of the thread's latest entry. The kernel can send a delayed entry more than once.
     pub entered_at: Nanos,
     /// When records of this thread were last lost.
     pub lost_at: Nanos,
-    /// When its calls were last ended all together. The kernel may still hold earlier entries.
+    /// When all the thread's calls were last ended at once. Earlier entries may still arrive,
+    /// delayed.
     pub ended_at: Nanos,
 }
 
 impl ThreadCalls {
-    /// With each, whether it was set aside.
+    /// Returns every open call, each with whether it is suspended.
     pub fn calls(&self) -> impl Iterator<Item = (&OpenCall, bool)> {
         let others = self.spans.iter().chain(self.found.iter().map(|found| &found.call));
         self.stack.calls().chain(others.map(|call| (call, false)))
@@ -52,7 +54,8 @@ impl ThreadCalls {
         }
     }
 
-    /// Ends the found calls that a record `here` shows to be over, and returns the one that it is of.
+    /// Ends the inferred calls that the record `here` shows to be over. Returns the inferred call
+    /// that the record belongs to, if there is one.
     #[inline]
     pub fn pass_found(
         &mut self,
@@ -114,34 +117,37 @@ impl ThreadCalls {
 
 #[derive(Default)]
 struct Goroutine {
-    /// The runtime gives the memory of one that has ended to another.
+    /// The goroutine's id. The runtime reuses an ended goroutine's address for another.
     number: u64,
     stack: CallStack,
 }
 
+/// The open calls that any thread of a process may end.
 #[derive(Default)]
 pub struct ProcessCalls {
-    /// By address.
+    /// The goroutines, by the address of their `g` structure.
     goroutines: FxHashMap<u64, Goroutine>,
-    /// By function and id.
+    /// The spans that are matched by id, by function and id.
     spans: FxHashMap<(u16, u64), OpenCall>,
 }
 
 impl ProcessCalls {
-    /// With each, whether it was set aside.
+    /// Returns every open call, each with whether it is suspended.
     pub fn calls(&self) -> impl Iterator<Item = (&OpenCall, bool)> {
         let stacks = self.goroutines.values().flat_map(|goroutine| goroutine.stack.calls());
         stacks.chain(self.spans.values().map(|span| (span, false)))
     }
 
-    /// The stack of the goroutine that made this record, less the calls that it shows to be over.
+    /// Returns the stack of the goroutine that made this record, after ending the calls that the
+    /// record shows to be over.
     pub fn goroutine(
         &mut self,
         record: &crate::records::Call,
         ended: &mut Unfinished,
     ) -> &mut CallStack {
         let goroutine = self.goroutines.entry(record.goroutine).or_default();
-        // 0 is unknown, for some functions or by a page that was away.
+        // An id of 0 is unknown: some functions do not report it, and its page may have been
+        // absent.
         if record.goid != 0 && std::mem::replace(&mut goroutine.number, record.goid) != record.goid
         {
             let another = |call: &OpenCall| {
@@ -154,8 +160,8 @@ impl ProcessCalls {
         &mut goroutine.stack
     }
 
-    /// The goroutine that made this record may leave any of its calls from here on. `until_now`
-    /// says how far each is known to have lasted.
+    /// Notes that a goroutine panics, and so may leave any of its calls from here on. `until_now`
+    /// returns how far each call is known to have lasted.
     pub fn unwinds(&mut self, goroutine: u64, until_now: impl Fn(&OpenCall) -> Nanos) {
         let calls = self.goroutines.get_mut(&goroutine).into_iter();
         for (call, _) in calls.flat_map(|it| it.stack.calls_mut()) {
@@ -195,7 +201,7 @@ impl ProcessCalls {
         self.spans.extract_if(|_, span| over(span)).for_each(|(_, span)| ended(span, how));
     }
 
-    /// Forgets the goroutines that have no call open, and says whether anything is left.
+    /// Forgets the goroutines that have no open call. Returns whether any call is left.
     pub fn prune(&mut self) -> bool {
         self.goroutines.retain(|_, goroutine| !goroutine.stack.is_empty());
         !self.goroutines.is_empty() || !self.spans.is_empty()

@@ -1,4 +1,7 @@
-//! Takes each record of a probe to the calls that it may pair with.
+//! Pairs each probe record with its open call: an entry opens one, and an exit ends one.
+//!
+//! A record's `pairing` says where to look: on the thread's stack, on a goroutine's stack, among
+//! the thread's spans, or among the process's spans by id.
 
 use tracer_common::probes::pairing;
 
@@ -10,7 +13,7 @@ use crate::model::{Model, Phase};
 use crate::records::{Call, Reading};
 use tracer_format::schema::{Class, Ended, MAX_EXACT, Nanos, OptionalClass, TaskId};
 
-/// Rather than a static probe.
+/// Returns whether the record comes from a function's probe, rather than from a static probe.
 pub fn is_function(record: &Call) -> bool {
     matches!(record.pairing, pairing::STACK | pairing::GOROUTINE)
 }
@@ -19,12 +22,14 @@ fn has_own_thread(record: &Call) -> bool {
     matches!(record.pairing, pairing::STACK | pairing::THREAD)
 }
 
-/// Losses of calls on a thread's stack have a record of their own.
+/// Returns whether records were lost between the call's entry and this record. Losses on a thread's
+/// own stack do not count here, since `CallsLost` records report them.
 fn is_across_loss(call: &OpenCall, record: &Call) -> bool {
     record.pairing != pairing::STACK && call.losses != record.losses
 }
 
-/// What a record says of its call. For an exit, that is all there is if the entry was not seen.
+/// Returns the call as this one record describes it. For an exit whose entry was not seen, nothing
+/// more is known.
 fn opened(record: &Call, readings: &[Reading], args: &[i64], task: TaskId) -> OpenCall {
     let (enters, own_thread) = (record.role == Call::ENTRY, has_own_thread(record));
     let has_args = record.flags & Call::UNREADABLE == 0
@@ -51,7 +56,8 @@ fn opened(record: &Call, readings: &[Reading], args: &[i64], task: TaskId) -> Op
 }
 
 impl Model {
-    /// A call's times are its records' own, since the kernel may hold an entry back.
+    /// Handles a probe's record. The call's times are the records' own rather than the model's,
+    /// since the kernel may delay an entry.
     pub(in crate::model) fn call(&mut self, record: &Call, readings: &[Reading], args: &[i64]) {
         let readings = if self.switches.on.has(OptionalClass::Counters) { readings } else { &[] };
         let (ts, ledger) = (record.ts as Nanos, &mut self.calls.ledger);
@@ -139,11 +145,12 @@ impl Model {
             let how = if is_across_loss(&call, record) { Ended::Cut } else { how };
             ledger.unfinished(call, how, None, rows);
         };
-        // Code that jumps into the middle of a function leaves by its exits too.
+        // Code that jumps into the middle of a function hits its exit probes without making a call.
         let is_stray = record.pairing == pairing::STACK && own.stack.has_been_above(position);
         let in_sight = thread.since.max(own.lost_at).clamp(self.start, ts);
         let (lost_at, mut is_moved) = (own.lost_at, false);
-        // If its entry was not seen: since when it is known to have been under way.
+        // If the entry was not seen, this becomes the time since which the call is known to have
+        // lasted.
         let mut seen_since = None;
         let call = match record.pairing {
             pairing::STACK => {
@@ -156,7 +163,7 @@ impl Model {
                 let latest = entrants.latest(process, record);
                 let entered = held.map(|ts| ts as Nanos).or(latest);
                 let mut call = own.stack.leave(function, position, ended);
-                // Its stack has been used again, by a call that another thread entered.
+                // This call's stack has been reused by a later call, which another thread entered.
                 if let Some(earlier) = call.take_if(|call| Some(call.ts) < entered) {
                     ended(earlier, Ended::Unwound);
                 }
@@ -187,7 +194,8 @@ impl Model {
             _ => processes.entry(process).or_default().end_span(function, position),
         };
         match call {
-            // The thread that it moved to may have lost its exit, and the next call's entry.
+            // After a loss this exit may belong to a later call: the thread that the call moved to
+            // may have lost its exit and the next entry.
             Some(call) if is_across_loss(&call, record) || (is_moved && call.ts <= lost_at) => {
                 let is_dated = self.losses.first_since(Class::Calls, call.ts).is_some();
                 let until = if is_dated { ts } else { call.seen_until };
@@ -196,10 +204,11 @@ impl Model {
             }
             Some(call) => ledger.finished(call, (record, readings), task, rows),
             None if is_stray && seen_since.is_none() => {}
-            // It was entered before the thread came into sight, which is where its row is cut.
+            // The call began before the thread was tracked, so its row is cut at that point.
             None => {
                 let is_from_start = |it: &Process| it.known_since <= self.start;
-                // Nothing jumps into a Go function, so an entry that no probe missed came earlier.
+                // Nothing jumps into a Go function, so if no entry was missed, this one came before
+                // the trace.
                 let is_older = record.pairing == pairing::GOROUTINE
                     && record.losses == 0
                     && self.registry.processes.get(&process).is_some_and(is_from_start)

@@ -1,4 +1,8 @@
-//! Pairs the entries and exits of a thread or a goroutine by the stack pointer, which is the same at both.
+//! Pairs the entries and exits of a thread or a goroutine by the stack pointer, which is the same
+//! at both.
+//!
+//! Stacks grow downwards, so a deeper call has a lower position. A call that the stack pointer has
+//! risen past is *suspended* rather than ended, since its thread may only have changed stacks.
 
 use std::collections::BTreeMap;
 
@@ -10,22 +14,23 @@ const NEAR: u64 = 4096;
 
 struct Aside {
     call: OpenCall,
-    /// What passed it was [`NEAR`].
+    /// The stack pointer that passed the call was [`NEAR`] it, and so probably on the same stack.
     likely_unwound: bool,
 }
 
 #[derive(Default)]
 pub struct CallStack {
-    /// Outermost first.
+    /// The open calls, outermost first.
     open: Vec<OpenCall>,
-    /// Calls that the stack pointer has passed. They were unwound, or their thread has switched to
-    /// another stack and may come back; only what happens next at their position tells which.
+    /// The calls that the stack pointer has passed, by position. Each was unwound, or its thread
+    /// has switched to another stack and may come back. Only the next record at that position tells
+    /// which.
     aside: BTreeMap<u64, Aside>,
-    /// Calls at this stack pointer or deeper may be open without our knowing.
+    /// Records were lost, so calls at this stack pointer or deeper may be open but unknown.
     unseen_below: u64,
     /// The highest stack pointer seen since records were last lost.
     highest: u64,
-    /// Those that were given up for their number, which still count towards the depth.
+    /// How many calls were dropped at [`MAX_OPEN`]. They still count towards the depth.
     dropped: usize,
 }
 
@@ -34,7 +39,7 @@ impl CallStack {
         self.open.is_empty() && self.aside.is_empty()
     }
 
-    /// With each, whether it was set aside.
+    /// Returns every call, each with whether it is suspended.
     pub fn calls(&self) -> impl Iterator<Item = (&OpenCall, bool)> {
         let aside = self.aside.values().map(|aside| (&aside.call, true));
         self.open.iter().map(|call| (call, false)).chain(aside)
@@ -45,7 +50,7 @@ impl CallStack {
         self.open.iter_mut().map(|call| (call, false)).chain(aside)
     }
 
-    /// A `chained` call shares its position with the one that jumped to it.
+    /// Opens a call. A `chained` call shares its position with the call that jumped to it.
     pub fn enter(&mut self, mut call: OpenCall, chained: bool, ended: &mut Unfinished) {
         let sp = call.position;
         self.pass(sp, ended);
@@ -59,10 +64,10 @@ impl CallStack {
             self.dropped += MAX_OPEN / 2;
             self.open.drain(..MAX_OPEN / 2).for_each(|oldest| ended(oldest, Ended::Unknown));
         }
-        // The thread may be back on the stack of a call that was set aside, and so within it.
+        // The thread may be back on the stack of a suspended call, and so inside that call.
         let enclosing = self.open.last().map_or(u64::MAX, |top| top.position);
         let above = self.aside.range(sp..enclosing).next();
-        // A goroutine's losses are known only by their count.
+        // For a goroutine, only a change in the count of losses shows that calls may be missing.
         let is_stale = |top: &OpenCall| call.goroutine.is_some() && top.losses != call.losses;
         let certain = self.unseen_below == 0
             && !self.open.first().is_some_and(is_stale)
@@ -71,7 +76,7 @@ impl CallStack {
         self.open.push(call);
     }
 
-    /// The call that ends here, if its entry was seen.
+    /// Removes and returns the call that ends at `sp`, if its entry was seen.
     pub fn leave(&mut self, function: u16, sp: u64, ended: &mut Unfinished) -> Option<OpenCall> {
         self.pass(sp, ended);
         let call = self.open.pop_if(|top| top.position == sp).or_else(|| {
@@ -86,7 +91,8 @@ impl CallStack {
         None
     }
 
-    /// Then no call from before is still open at `sp`, unless it is on another stack.
+    /// Returns whether the stack pointer has been at `sp` or higher. If so, no earlier call is
+    /// still open at `sp`, unless it is on another stack.
     pub fn has_been_above(&self, sp: u64) -> bool {
         self.highest >= sp
     }
@@ -95,14 +101,15 @@ impl CallStack {
         self.open.binary_search_by(|call| sp.cmp(&call.position)).ok()
     }
 
-    /// When the call at `sp` began, if it is one of `function`.
+    /// Returns when the call at `sp` began, if it is a call of `function`.
     pub fn entered(&self, function: u16, sp: u64) -> Option<Nanos> {
         let open = self.index_of(sp).map(|index| &self.open[index]);
         let call = open.or_else(|| Some(&self.aside.get(&sp)?.call))?;
         (call.function == function).then_some(call.ts)
     }
 
-    /// The call that another thread has left, so this one had switched stacks.
+    /// Removes and returns a call that another thread has ended. This thread must have switched
+    /// stacks.
     pub fn give_up(&mut self, sp: u64) -> Option<OpenCall> {
         let call = match self.index_of(sp) {
             Some(index) => self.open.remove(index),
@@ -112,23 +119,26 @@ impl CallStack {
         Some(OpenCall { own_thread: false, ..call })
     }
 
-    /// The thread has run on another stack, so its clocks measure none of these calls.
+    /// Notes that the thread has run on another stack, so its clocks measure none of the open
+    /// calls.
     pub fn note_switch(&mut self) {
         self.open.iter_mut().for_each(|call| call.own_thread = false);
     }
 
-    /// The thread is at `sp`, and the calls from there up to `position` are known to be over.
+    /// Moves to `sp`, and ends the calls from there up to `position`, which are known to be
+    /// unwound.
     pub fn unwind(&mut self, sp: u64, position: u64, ended: &mut Unfinished) {
         self.pass(sp, ended);
         self.end_open_up_to(position, Ended::Unwound, ended);
     }
 
-    /// For code that has but one stack: whatever is deeper than `sp` is over.
+    /// Ends every call deeper than `sp`. This is only right for code with one stack, such as a
+    /// goroutine.
     pub fn unwind_below(&mut self, sp: u64, ended: &mut Unfinished) {
         self.end_open_up_to(sp.saturating_sub(1), Ended::Unwound, ended);
     }
 
-    /// Records were lost, none of them above `highest_sp`.
+    /// Ends the calls that lost records may have ended. No lost record was above `highest_sp`.
     pub fn lose(&mut self, highest_sp: u64, ended: &mut Unfinished) {
         (self.unseen_below, self.highest) = (self.unseen_below.max(highest_sp), 0);
         for (_, aside) in self.aside.extract_if(..=highest_sp, |_, _| true) {
@@ -137,7 +147,8 @@ impl CallStack {
         self.end_open_up_to(highest_sp, Ended::Cut, ended);
     }
 
-    /// Ends every call as `how`, except that one set aside is not known to have been cut.
+    /// Ends every call as `how`. A suspended call is never marked as cut, since it may have been
+    /// unwound.
     pub fn end_all(&mut self, how: Ended, ended: &mut Unfinished) {
         self.end_where(|_| true, how, ended);
         *self = Self::default();
@@ -166,7 +177,7 @@ impl CallStack {
         }
     }
 
-    /// Sets aside the calls that are deeper than `sp`.
+    /// Suspends the calls that are deeper than `sp`.
     fn pass(&mut self, sp: u64, ended: &mut Unfinished) {
         self.highest = self.highest.max(sp);
         if sp >= self.unseen_below {
@@ -185,7 +196,7 @@ impl CallStack {
                 ended(other.call, Ended::Unwound);
             }
         }
-        // It may have been another stack, with work of its own.
+        // The thread may have run other work on another stack, which its clocks would include.
         if !likely_unwound {
             let fresh = self.open.iter_mut().rev().take_while(|call| call.own_thread);
             fresh.for_each(|call| call.own_thread = false);

@@ -1,4 +1,5 @@
-//! A thread's user stack, with each frame's place on it. It makes no rows.
+//! Unwinds a user stack to find each frame's position on it, for comparison with open calls. Unlike
+//! `stacks`, this makes no rows.
 
 use std::hash::{Hash, Hasher};
 
@@ -11,35 +12,36 @@ use tracer_format::schema::Name;
 use tracer_symbols::unwind::{self, Program, Rule};
 use tracer_symbols::{Address, FileOffset, ModuleId};
 
-/// Between a call's position and its caller's stack pointer lies the return address, on x86-64.
+/// On x86-64, the return address lies between a call's position and its caller's stack pointer.
 const PUSHED: u64 = if cfg!(target_arch = "aarch64") { 0 } else { 8 };
 const MAX_REMEMBERED: usize = 1 << 16;
 
 pub struct Frame {
     pub function: Option<Name>,
-    /// The low half of its file's inode number.
+    /// The low half of the inode number of the frame's file.
     pub inode: u32,
-    /// Its stack pointer now, and at its function's entry.
+    /// The frame's current stack pointer.
     pub sp: Option<u64>,
+    /// The stack pointer at the entry of the frame's function.
     pub position: Option<u64>,
     pub returns_to: u64,
 }
 
 pub struct Unwound {
-    /// Leaf first.
+    /// The frames, leaf first.
     pub frames: Vec<Frame>,
-    /// Indexes of those.
+    /// The index into `frames` for each position.
     pub by_position: FxHashMap<u64, usize>,
     pub complete: bool,
-    /// The same for the same code, in whatever process.
+    /// A hash of the frames' code, which is the same in every process that runs that code.
     pub place: u64,
 }
 
-/// What the binaries have said of the addresses that were asked about.
+/// The function name and unwind rule of each address that has been looked up.
 #[derive(Default)]
 pub struct CodeCache(FxHashMap<(ModuleId, FileOffset), (Option<Name>, Rule)>);
 
-/// One process's code.
+/// The code of one process, with all that is needed to look up its addresses.
 pub struct Code<'a> {
     pub space: &'a Space,
     pub host: &'a mut dyn Host,
@@ -79,7 +81,7 @@ struct Walk<'a, 'b> {
     code: &'a mut Code<'b>,
     frames: Vec<Frame>,
     place: FxHasher,
-    /// That of the next frame.
+    /// The stack pointer of the next frame.
     sp: Option<u64>,
 }
 
@@ -114,7 +116,7 @@ impl Program for Walk<'_, '_> {
 }
 
 impl Frame {
-    /// Whether it is in the function of that name, or in that one's cold part.
+    /// Returns whether the frame is in the function of that name, or in that function's cold part.
     pub fn is_in(&self, name: &str) -> bool {
         let rest = self.function.as_ref().and_then(|own| own.strip_prefix(name));
         rest.is_some_and(|rest| {
@@ -124,7 +126,7 @@ impl Frame {
 }
 
 impl Unwound {
-    /// Whether the walk would have come upon a frame at that position, if there were one.
+    /// Returns whether the unwinding got far enough to have found a frame at that position.
     pub fn covers(&self, position: u64) -> bool {
         let mut pointers = self.frames.iter().map(|frame| frame.sp);
         match pointers.find(|sp| sp.is_none_or(|sp| sp > position)) {

@@ -22,7 +22,7 @@ fn leave(function: u16, position: u64) -> Call {
     call(Call::RETURN, function, position)
 }
 
-/// One record every 10 ns from time 200, in a process with the threads 10 and 11.
+/// Returns a script with one record every 10 ns from time 200, in a process with threads 10 and 11.
 fn script(calls: &[Call]) -> Script {
     let mut script = Script::starting_with([running(10, 0), thread_of(10, running(11, 1))]);
     calls.iter().zip(20..).for_each(|(call, n)| script.at(n * 10, 0, *call));
@@ -143,13 +143,13 @@ fn a_call_that_was_left_is_not_paired_with_an_exit_of_the_next_on_its_stack() {
 
 #[test]
 fn held_entries_find_their_own_exits_however_late_and_often_they_come() {
-    // Each call begins on one thread and ends on the other, which holds back the next entry.
+    // Each call begins on one thread and ends on the other, where the kernel delays the next entry.
     let mut script = script(&[]);
     script.probed.min_duration = 5;
     let exit = |thread, entered| Call { key: key(thread), goid: entered, ..leave(OUTER, 900) };
     let entry = |thread| Call { key: key(thread), ..enter(OUTER, 900) };
     script.at(210, 1, exit(11, 200));
-    // What is sent late stands behind newer records in its ring.
+    // A delayed record lies behind newer records in its ring.
     script.tick(249);
     for _ in 0..2 {
         script.at(200, CPUS, entry(10));

@@ -1,4 +1,4 @@
-//! Parts and incidents that are cut out of a simulated recording, against the whole of it.
+//! Compares the parts and incidents that are cut out of a simulated recording with the whole of it.
 
 use std::path::Path;
 
@@ -19,7 +19,8 @@ use tracer_format::store::{
 
 const START: Nanos = 100;
 
-/// Hands on the rows after each record, or at the end of a cut. The catalog forgets all that it may.
+/// Passes the rows to `take` after each record, or at the end of a cut. The catalog forgets as much
+/// as it is allowed to.
 fn record(steps: Steps, mut take: impl FnMut(&Cut, Option<Nanos>, &Catalog)) -> (Rows, Nanos) {
     let (mut catalog, mut whole, mut cutting, mut end) =
         (Catalog::default(), Rows::default(), None, 0);
@@ -114,7 +115,7 @@ proptest! {
                 prop_assert!(time.contains(&wait.ts) && time.contains(&(wait.ts + wait.dur)));
                 waited += wait.dur;
             }
-            // Without the parts before it, too.
+            // The directory must also be valid without the parts before this one.
             checked(&path);
             std::fs::rename(&part, part.with_extension("gone")).unwrap();
         }

@@ -31,7 +31,7 @@ fn map(script: &mut Script, ts: u64, pid: u32, start: u64, path: &str) {
     script.with_tail(ts, 0, mapped, path.as_bytes());
 }
 
-/// In code that keeps frame pointers.
+/// Adds a sample whose stack keeps frame pointers.
 fn sample(script: &mut Script, ts: u64, tid: u32, period: u64, chain: &[u64]) {
     const SP: u64 = 0x7000_0000;
     let mut stack = Vec::new();
@@ -89,7 +89,7 @@ fn threads_are_traced_for_just_the_time_that_their_process_is_inside() {
     let mut script = Script::starting_with([]);
     let moved = |flags| Task { cause: Task::GROUP_MOVED, flags, ..task(10) };
     script.with_tail(200, 0, moved(Task::IN_SCOPE), b"in\0");
-    // The other thread speaks up late, and says nothing of the next two moves.
+    // The other thread is described late, and gets no record for the next two moves.
     script.with_tail(250, 1, thread_of(10, running(11, 1)), b"in\0");
     script.with_tail(300, 0, moved(0), b"b\0a\0");
     script.with_tail(400, 0, moved(Task::IN_SCOPE), b"in\0");
@@ -138,7 +138,7 @@ fn addresses_are_named_by_what_was_mapped_then() {
 #[test]
 fn cycles_are_worth_what_the_cpu_is_seen_to_do() {
     let mut script = Script::starting_with([running(10, 0)]);
-    // Four cycles a nanosecond, where two were guessed.
+    // The CPU runs four cycles a nanosecond, where the first guess was two.
     (1..=100).for_each(|n| sample(&mut script, 1000 * n, 10, 4000, &[]));
     let rows = script.end(200_000);
     assert_eq!((rows.samples[0].cpu_dur, rows.samples[99].cpu_dur), (Some(2000), Some(1000)));

@@ -1,4 +1,5 @@
-//! Records in, rows out: short scripts for single cases, and a simulated kernel for the invariants.
+//! Tests of the model: short scripts of records for single cases, and a simulated kernel for the
+//! invariants. None needs privilege.
 
 mod calls;
 mod counters;

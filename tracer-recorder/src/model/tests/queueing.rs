@@ -1,4 +1,4 @@
-//! What a wait says of its queues, of outsiders and of the freezer.
+//! Tests of what a wait says about its run queues, tasks outside the scope, and the freezer.
 
 use bytemuck::Zeroable;
 use syscalls::Sysno;
@@ -36,7 +36,7 @@ fn only_a_move_since_the_wakeup_counts_and_an_unseen_one_has_no_place() {
     assert_eq!(moved(0), (Some(1), None, None));
 }
 
-/// As under `sched_ext`, where the fair scheduler's queues never say that they are throttled.
+/// This happens under `sched_ext`, where the fair scheduler's queues never show as throttled.
 #[test]
 fn a_quota_that_is_not_shown_has_no_share() {
     let share = |maybe_throttled| {

@@ -91,7 +91,7 @@ fn a_stack_belongs_to_the_wait_that_just_ended_or_is_open() {
     script.at(200, 0, switch(10, asleep(), IDLE));
     script.at(300, 0, woken(10, 11, 5));
     script.with_tail(301, 0, stack(10), &frames);
-    // Neither waiting nor just resumed.
+    // Thread 11 is neither waiting nor just resumed.
     script.with_tail(302, 1, stack(11), &frames);
     script.at(310, 0, switch(10, asleep(), IDLE));
     script.at(400, 0, woken(10, 11, 5));
@@ -181,7 +181,7 @@ fn a_gap_cuts_only_the_threads_that_it_touched() {
         status,
         ..Resync::zeroed()
     };
-    // Lost: 10 leaves at 200, and 11 arrives at 300.
+    // Two switches are lost: 10 leaves at 200, and 11 arrives at 300.
     script.at(200, 0, loss(Loss::BEGINS, 1, 200));
     script.at(400, 0, loss(Loss::ENDED, 2, 300));
     script.at(400, 0, resync(11, 300, 300, Status::plain(Status::RUNNING)));

@@ -18,7 +18,7 @@ use tracer_symbols::{Address, Code, FileOffset, KernelFrame, ModuleId, ModuleInf
 pub const CPUS: u32 = 4;
 pub const IDLE: u32 = 0;
 
-/// Thread `n` has the key and the tid `n`; 1 is taken by tasks outside the namespace.
+/// Thread `n` has the key and the tid `n`. Key 1 is reserved for tasks outside the namespace.
 pub fn key(thread: u32) -> ThreadKey {
     ThreadKey(thread)
 }
@@ -27,7 +27,7 @@ pub fn blocked_in(state: u8, syscall: syscalls::Sysno) -> Status {
     Status { state, flags: 0, syscall: syscall.id() as u16 }
 }
 
-/// The description of a runnable thread of the scope, in a process of its own.
+/// Returns the description of a runnable thread of the scope, in a process of its own.
 pub fn task(thread: u32) -> Task {
     let mut task = Task {
         kind: kind::TASK,
@@ -58,7 +58,7 @@ pub fn switch(prev: u32, status: Status, next: u32) -> Switch {
 }
 
 pub struct Script {
-    /// One for each CPU, then the recorder's own.
+    /// One queue for each CPU, then one for the recorder's synthetic records.
     queues: Vec<Queue>,
     pub max_threads: usize,
     pub throttling: bool,
@@ -67,7 +67,7 @@ pub struct Script {
 }
 
 impl Script {
-    /// A trace that starts at time 100 with these threads.
+    /// Returns the script of a trace that starts at time 100 with these threads.
     pub fn starting_with(tasks: impl IntoIterator<Item = Task>) -> Self {
         let functions = ["outer", "inner"]
             .map(|name| ProbedFunction {
@@ -177,7 +177,7 @@ pub fn model(config: Config) -> Model {
     Model::new(config, Box::new(Paths(Default::default())))
 }
 
-/// A system with no processes, in which each page of a file is a function named after both.
+/// A host with no processes, on which each page of a file is a function named after file and page.
 struct Paths(indexmap::IndexSet<Name>);
 
 impl Host for Paths {
@@ -193,7 +193,7 @@ impl Host for Paths {
         None
     }
 
-    /// Each group below `/containers` is one, with its name for an id.
+    /// Each cgroup below `/containers` is a container, whose id is the cgroup's name.
     fn container(&mut self, cgroup: &Name, _: Pid) -> Option<Arc<Container>> {
         let id = cgroup.strip_prefix("/containers/")?.into();
         Some(Arc::new(Container { id, ..Container::default() }))
@@ -226,7 +226,8 @@ pub fn task_row(rows: &Rows, id: schema::TaskId) -> &schema::Task {
     rows.tasks.iter().find(|task| task.task_id == id).unwrap()
 }
 
-/// A thread's runs and waits in order, as in `100-200 run preempted` and `200-300 wait sleeping cut`.
+/// Returns a thread's runs and waits in order, as in `100-200 run preempted` and `200-300 wait
+/// sleeping cut`.
 pub fn timeline(rows: &Rows, thread: u32) -> Vec<String> {
     let own = |id| task_row(rows, id).tid == Some(thread as i32);
     let runs = rows.runs.iter().filter(|run| own(run.task_id));

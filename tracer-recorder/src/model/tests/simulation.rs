@@ -1,4 +1,4 @@
-//! A small kernel that speaks the eBPF programs' protocol, drops records as they do, and keeps the
+//! A small simulated kernel. It sends and drops records as the eBPF programs do, and keeps the
 //! truth about what its threads did.
 
 use std::collections::BTreeMap;
@@ -23,16 +23,17 @@ pub enum Step {
     Exit,
     /// Some thread moves into the scope or out of it.
     Move,
-    /// The CPU's ring becomes too full for switches, or for everything, or has room again.
+    /// The CPU's ring has space (0), is too full for switches (1), or is too full for everything
+    /// (2).
     Pressure(u8),
     Tick,
-    /// A cut begins, or the one that has begun ends with its census.
+    /// A cut begins, or the cut that has begun ends with its task scan.
     Cut,
-    /// `sched` is switched off, or on again.
+    /// `sched` is disabled, or enabled again.
     Toggle,
 }
 
-/// A stretch of a thread's life: when it began and ended, and on which CPU if it ran.
+/// A run or a wait of a thread: its start, its end, and for a run its CPU.
 pub type Stretch = (u64, u64, Option<u32>);
 
 #[derive(Default)]
@@ -41,7 +42,7 @@ struct Thread {
     cpu: Option<u32>,
     blocked: bool,
     in_scope: bool,
-    /// What `in_scope` becomes once the recorder can be told.
+    /// What `in_scope` becomes once the thread's description has been sent.
     inside: bool,
     known: bool,
     known_in_scope: bool,
@@ -56,14 +57,16 @@ struct Thread {
 struct Cpu {
     current: u32,
     pressure: u8,
-    /// By class: the total, when the latest was dropped, and whether the loss is still going on.
+    /// For each class: the count of lost records, the time of the latest, and whether the loss is
+    /// ongoing.
     losses: [(u64, u64, bool); 2],
 }
 
 pub struct Kernel {
     pub script: Script,
     pub truth: BTreeMap<u32, Vec<Stretch>>,
-    /// Switches with a thread of the scope on either side, and those recorded with one leaving.
+    /// How many switches had a thread of the scope on either side, how many of those were recorded,
+    /// and in how many of those such a thread left the CPU.
     pub switches: u64,
     pub recorded: u64,
     pub recorded_leaving: u64,
@@ -100,7 +103,7 @@ impl Kernel {
         }
     }
 
-    /// `pick` chooses among the threads that the step could apply to.
+    /// Takes one step. `pick` chooses among the threads that the step could apply to.
     pub fn step(&mut self, step: Step, cpu: u32, pick: usize, delay: u64) {
         self.now += delay;
         let current = self.cpus[cpu as usize].current;

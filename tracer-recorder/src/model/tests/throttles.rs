@@ -1,4 +1,4 @@
-//! CPU quotas. Thread 10 waits on the queue `APP`, whose parent is `POD`.
+//! Tests of CPU quotas. Thread 10 waits on the `cfs_rq` `APP`, whose parent is `POD`.
 
 use bytemuck::{Zeroable, cast_slice};
 use proptest::prelude::*;
@@ -45,7 +45,7 @@ impl Script {
         self.with_tail(ts, cpu, held, cast_slice(&[APP, POD]));
     }
 
-    /// The last census finds thread 10.
+    /// Ends the trace with a task scan that finds thread 10.
     fn end_with_task_scan(mut self, ts: u64) -> Rows {
         let thread = Resync { kind: kind::TASK_SCANNED, key: key(10), ..Resync::zeroed() };
         self.at(ts, CPUS, TaskScanned { thread, ..TaskScanned::zeroed() });
@@ -54,7 +54,7 @@ impl Script {
     }
 }
 
-/// `runq_dur` and `throttled_dur` of each wait.
+/// Returns `runq_dur` and `throttled_dur` of each wait.
 fn splits(rows: &Rows) -> Vec<(Option<Nanos>, Option<Nanos>)> {
     rows.waits.iter().map(|wait| (wait.runq_dur, wait.throttled_dur)).collect()
 }

@@ -1,7 +1,8 @@
-//! Finds the containers that take the place of chosen ones under a new id.
+//! Finds *successors*: containers that replace a selected one under a new id.
 //!
-//! A runtime writes a container's state some time before it makes the cgroup. That is the time in
-//! which to tell the kernel what name to await. Whatever is missed, [`Groups`] makes up for.
+//! A runtime writes a container's state some time before it creates the cgroup. In that time, this
+//! thread tells the kernel which cgroup name to watch for. [`ScopeCgroups`] adds any cgroup that
+//! was missed, and reports the gap.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::os::fd::AsFd;
@@ -13,16 +14,18 @@ use crate::containers::{Changes, Choice, Container, Containers, Store, owner};
 use crate::kernel::{self, clock};
 use tracer_format::schema::Name;
 
-/// How often newcomers are read in the time after a change, and how often otherwise.
+/// How often pending containers are read: quickly for `AFTER_CHANGE` after a change, and else
+/// slowly.
 const QUICK: Duration = Duration::from_millis(10);
 const AFTER_CHANGE: Duration = Duration::from_secs(2);
 const SLOW: Duration = Duration::from_secs(1);
-/// Compose gives a new container its name only once the old one has stopped.
+/// A container that matches no selector is still read for this long, since Compose gives a new
+/// container its name only once the old one has stopped.
 const RENAMED_WITHIN: Duration = Duration::from_secs(60);
 const MOST_NEWCOMERS: usize = 64;
 const MAX_CHANGED: usize = 1024;
 
-/// A container that has not been seen to run.
+/// A container that has not been seen to run yet.
 struct Newcomer {
     store: Store,
     id: Name,
@@ -32,9 +35,10 @@ struct Newcomer {
 
 #[derive(Default)]
 pub struct Follower {
-    /// The ids in each store that is watched.
+    /// The ids of the containers in each watched store.
     known: HashMap<Store, HashSet<Name>>,
-    /// The latest ids to have come or gone, some of them too quickly to be listed.
+    /// The latest ids that were created or removed, some of them too quickly to appear in a
+    /// listing.
     changed: VecDeque<Name>,
     newcomers: VecDeque<Newcomer>,
 }
@@ -49,7 +53,7 @@ impl Follower {
         let mut follower = Self::default();
         let watched = choices.iter().filter(|choice| choice.has_successors());
         for store in watched.filter_map(|choice| choice.first.store) {
-            // One that is about to start may be a successor.
+            // A container that is about to start may be a successor.
             for id in containers.runtimes.ids(store).unwrap_or_default() {
                 let covered = |found: Container| choices.iter().any(|one| one.covers(&found));
                 if follower.known.entry(store).or_default().insert(id.clone())
@@ -88,12 +92,14 @@ impl Follower {
         let changes = std::sync::Arc::new(Changes::new());
         self.known.keys().for_each(|&store| containers.runtimes.watch(store, &changes));
         let (mut changed_at, mut listed_at) = (Instant::now(), None::<Instant>);
-        // It does not advance while a runtime is not answering.
+        // The start of the latest complete poll. It does not advance while a runtime is not
+        // answering.
         let mut looked_at = clock::now();
         scope.add_running(&mut containers, looked_at);
         while !scope.log.has_stopped() {
             let (began, unanswered) = (clock::now(), containers.runtimes.unanswered);
-            // The groups first: a container's state is made before its group, so it is heard of too.
+            // The new cgroups are taken first. A container's state is written before its cgroup is
+            // created, so the changes that are taken next include it.
             let made = scope.take_made(&mut containers, looked_at);
             let changed = changes.take();
             if !changed.is_empty() {

@@ -1,7 +1,9 @@
-//! Puts the chosen containers' cgroups in the scope, and accounts for each new group that is not.
+//! Adds the selected containers' cgroups to the scope, and accounts for each new cgroup that is not
+//! in it.
 //!
-//! The kernel tells of every group that is made. One that is a chosen container's and was not
-//! awaited leaves a gap, as does one of which that cannot be told, even if it is long gone.
+//! The kernel reports every cgroup that is created. One that belongs to a selected container and
+//! was not watched for leaves a gap. So does one whose container cannot be identified, even if it
+//! is long gone.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -14,11 +16,12 @@ use crate::kernel::{CgroupLog, CreatedCgroup, ScopeAddition, clock};
 /// How long a running container's state may be unreadable before that is a gap.
 const PATIENCE: Duration = Duration::from_secs(1);
 
-/// The group of a container whose state has not been read.
+/// The cgroup of a container whose state has not been read.
 struct Unnamed {
     path: String,
+    /// Whether the kernel has put the cgroup in the scope already.
     inside: bool,
-    /// The time from which it has no gap.
+    /// The time from which no gap covers this cgroup yet.
     since: u64,
 }
 
@@ -42,12 +45,13 @@ impl Groups {
         self.tree.group(path).is_some_and(|group| group.id != 0)
     }
 
-    /// Since when a group that may belong in the scope has had neither rows nor a gap.
+    /// Returns since when a cgroup that may belong in the scope has had neither rows nor a gap.
     pub fn doubt(&self) -> Option<u64> {
         self.unnamed.iter().map(|unnamed| unnamed.since).min()
     }
 
-    /// If it is chosen. Nothing ran in its group before `since`.
+    /// Has the kernel watch for the container's cgroup, if the container is selected. Nothing ran
+    /// in that cgroup before `since`.
     pub fn await_group_of(&self, container: &Container, since: u64) {
         container.groups.iter().for_each(|own| self.add(container, own, since));
     }
@@ -68,7 +72,8 @@ impl Groups {
         }
     }
 
-    /// The groups made since `looked_at`, each with a path if it can be found.
+    /// Returns the cgroups that were created since `polled_at`, each with its path if that can be
+    /// found.
     pub fn take_made(&mut self, containers: &mut Containers, looked_at: u64) -> Vec<CreatedCgroup> {
         let (mut made, some_missing) = self.log.take();
         if some_missing {
@@ -88,7 +93,8 @@ impl Groups {
         made
     }
 
-    /// `has_had` says whether a store whose containers can be successors has had one with that id.
+    /// Adds each new cgroup to the scope, rules it out, or reports a gap for it. `has_had` returns
+    /// whether a watched store has had a container with that id.
     pub fn place(
         &mut self,
         made: Vec<CreatedCgroup>,
@@ -115,7 +121,8 @@ impl Groups {
         }
     }
 
-    /// Adds the group if it is a chosen container's. Says whether that could be told.
+    /// Adds the cgroup if it belongs to a selected container. Returns whether that could be
+    /// decided.
     fn settle(
         &self,
         group: &Unnamed,
@@ -136,7 +143,7 @@ impl Groups {
             return containers.runtimes.unanswered == unanswered
                 && !stores.iter().any(|&store| has_had(store, id));
         };
-        // A name that is no id can be any group's.
+        // A name that is no id could be any cgroup's, so the whole path must match.
         if self.covers(&container)
             && (containers::is_id(id) || container.groups.contains(&group.path))
         {

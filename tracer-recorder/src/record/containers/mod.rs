@@ -1,4 +1,8 @@
-//! `--container` and `--pod`: from names to the cgroups of the scope.
+//! Turns `--container` and `--pod` into the cgroups of the scope, and keeps them up to date.
+//!
+//! [`SelectedContainers`] resolves the names before the recording starts. The `follower` thread
+//! then predicts the cgroups of restarted containers, and `scope_cgroups` adds them to the kernel's
+//! scope. Reading a runtime's files is left to `crate::containers`.
 
 mod follower;
 mod groups;
@@ -17,17 +21,18 @@ use groups::Groups;
 use tracer_format::text::escape_controls;
 use tracer_symbols::untrusted::TimeoutPolicy;
 
-/// For each of a runtime's answers, unless `--file-timeout` says otherwise.
+/// The timeout for each query of a runtime's state, unless `--file-timeout` sets another.
 const PATIENCE: Duration = Duration::from_secs(5);
 
+/// A container that has a cgroup.
 pub struct Running {
     pub container: Arc<Container>,
-    /// The path of its group.
+    /// The path of the container's cgroup.
     pub path: String,
     pub cgroup: Cgroup,
 }
 
-/// The containers that have a cgroup now.
+/// Returns the containers that have a cgroup now.
 pub fn running() -> Result<Vec<Running>> {
     Ok(find(&Tree::describing()?, &mut Containers::new(TimeoutPolicy::Always(PATIENCE))))
 }
@@ -44,18 +49,19 @@ fn find(tree: &Tree, containers: &mut Containers) -> Vec<Running> {
     found
 }
 
+/// The containers and pods that the options name.
 pub struct Chosen {
     tree: Tree,
     containers: Containers,
     choices: Vec<Choice>,
-    /// Those of stopped containers do not exist yet.
+    /// The cgroups of the scope. Those of stopped containers do not exist yet.
     cgroups: Vec<Cgroup>,
     stopped: Vec<Container>,
     follower: Follower,
 }
 
 impl Chosen {
-    /// `None` if the options name no container or pod.
+    /// Resolves the names in the options. Returns `None` if they name no container or pod.
     pub fn look_up(options: &Options) -> Result<Option<Self>> {
         if options.scope.containers.is_empty() && options.scope.pods.is_empty() {
             return Ok(None);
@@ -116,7 +122,8 @@ impl Chosen {
         })
     }
 
-    /// Adds their successors to the scope for as long as the tap records.
+    /// Starts the thread that adds the containers' successors to the scope while the recording
+    /// lasts.
     pub fn follow(self, event_source: &mut EventSource) -> Result<()> {
         let Self { tree, containers, choices, follower, .. } = self;
         let log = event_source.log_cgroups(&tree.hierarchy)?;

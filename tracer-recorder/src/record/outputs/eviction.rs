@@ -1,4 +1,5 @@
-//! Makes room on a full disk, by deleting the oldest of what the user has allowed to be deleted.
+//! Frees space on a full disk, by deleting the oldest parts and incidents that the user has allowed
+//! to be deleted.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -9,12 +10,14 @@ use super::futility::Futility;
 use crate::record::{Events, Notice, Options};
 use tracer_format::store::{SeriesMember, SeriesStore, Usage};
 
-/// A start needs far less. If it still fails, deleting more will not help.
+/// At most this much is deleted in order to start. A start needs far less, so deleting more will
+/// not help.
 const MAX_BYTES_TO_START: u64 = 8 << 20;
 
 #[derive(Clone)]
 pub struct Eviction {
-    /// Parts go before incidents, which were chosen for what they show.
+    /// What may be deleted, in order. Parts go before incidents, which were kept for what they
+    /// show.
     kinds: Vec<SeriesMember>,
     events: Events,
     state: Arc<Mutex<State>>,
@@ -23,19 +26,19 @@ pub struct Eviction {
 #[derive(Default)]
 struct State {
     futility: Futility,
-    /// Whether the oldest part was kept when it was last to go.
+    /// Whether the oldest part was kept the last time that it was due for deletion.
     keeps_parts: bool,
     deleted_bytes: u64,
-    /// By [`SeriesMember`]: whether the user knows that such are deleted.
+    /// For each [`SeriesMember`], whether the user has been warned that such members are deleted.
     has_warned: [bool; 2],
     has_warned_of_keeping: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum EvictionCause {
-    /// The newest of each kind stays, and so does what is being read.
+    /// Space is running low. The newest of each kind stays, and so does whatever is being read.
     Foreseen,
-    /// The recording now matters more than a report, which can be run again.
+    /// A write has failed. The recording then matters more than a reader, which can be run again.
     WriteFailed,
 }
 
@@ -47,19 +50,20 @@ impl Eviction {
         Self { kinds, events, state: Arc::default() }
     }
 
-    /// No incident is deleted to make room for a part.
+    /// Returns an eviction that deletes only parts, since no incident is deleted to make space for
+    /// a part.
     pub fn of_parts(&self) -> Self {
         let mut this = self.clone();
         this.kinds.retain(|&kind| kind == SeriesMember::Part);
         this
     }
 
-    /// Whether deleting parts has been found to free nothing.
+    /// Returns whether deleting parts has been found to free nothing.
     pub fn keeps_parts(&self) -> bool {
         self.state().keeps_parts
     }
 
-    /// Whether there would be room for `size`, were all deleted that may be.
+    /// Returns whether `size` would fit if everything were deleted that may be.
     pub fn could_fit(&self, series_store: &SeriesStore, size: Usage) -> bool {
         let mut room = series_store.space().free;
         let mut candidates = self.candidates(series_store, EvictionCause::WriteFailed);
@@ -75,7 +79,8 @@ impl Eviction {
         deleted < MAX_BYTES_TO_START && self.make_room(series_store, 0, EvictionCause::WriteFailed)
     }
 
-    /// Deletes one, or as many as take `bytes`. Says whether it has deleted any.
+    /// Deletes the oldest members until `bytes` are freed, and at least one. Returns whether it
+    /// deleted any.
     pub fn make_room(&self, series_store: &SeriesStore, bytes: u64, need: EvictionCause) -> bool {
         let complain = |error| {
             self.events.tell(Notice::LeftOut(format!("cannot make room: {error:#}")));
@@ -95,7 +100,8 @@ impl Eviction {
         has_deleted
     }
 
-    /// The oldest first. One that stays keeps the later ones too, or a part would read as missing.
+    /// Returns what may be deleted, oldest first. A member that must stay keeps the later ones too,
+    /// or readers would find a part missing in the middle.
     fn candidates(
         &self,
         series_store: &SeriesStore,
@@ -116,7 +122,7 @@ impl Eviction {
         })
     }
 
-    /// What deleting it should free. `None` if that would be in vain.
+    /// Returns how much deleting this member should free, or `None` if that would free nothing.
     pub fn gain(
         &self,
         series_store: &SeriesStore,
@@ -144,7 +150,7 @@ impl Eviction {
         None
     }
 
-    /// Measures what that has freed, unless a reader holds on to it.
+    /// Deletes a member, and measures how much that has freed unless a reader still holds it.
     pub fn delete(
         &self,
         series_store: &SeriesStore,
@@ -181,7 +187,7 @@ impl Eviction {
     }
 }
 
-/// Says whether it has removed anything.
+/// Empties the trash, and returns whether that removed anything.
 fn empty_trash(series_store: &SeriesStore, need: EvictionCause) -> Result<bool> {
     series_store.empty_trash_after(if need == EvictionCause::WriteFailed {
         Duration::ZERO

@@ -1,11 +1,13 @@
-//! Whether deleting frees any room. It does not while a snapshot holds the files. No clock and no I/O.
+//! Pauses deleting while it frees no space, as when a file system snapshot holds the files. It has
+//! no clock and does no I/O.
 
 use std::time::{Duration, Instant};
 
-/// It tries again, since another writer may merely have taken the room first.
+/// Deleting is tried again after a pause, since another writer may merely have taken the space
+/// first.
 const MIN_PAUSE: Duration = Duration::from_secs(60);
 const MAX_PAUSE: Duration = Duration::from_secs(3600);
-/// A deletion is to free this share of its size, which leaves a margin for other writers.
+/// A deletion must free its size divided by this, which leaves a margin for other writers.
 const EXPECTED_SHARE: u64 = 4;
 
 #[derive(Default)]
@@ -25,7 +27,7 @@ impl Futility {
         self.0 = (after < expected).then_some(Pause { expected, since: now, length });
     }
 
-    /// Whether nothing is to be deleted for now.
+    /// Returns whether deleting is paused for now.
     pub fn holds(&mut self, free: u64, now: Instant) -> bool {
         // Some file systems free blocks a while later.
         self.0.take_if(|pause| free >= pause.expected);

@@ -1,4 +1,5 @@
-//! The flight recorder at work: it fills the pool, fires triggers, and has incidents written.
+//! The output for `--flight`: it fills the flight recorder's pool, fires triggers, and has
+//! incidents written on another thread.
 
 use std::thread::JoinHandle;
 
@@ -15,7 +16,8 @@ use crate::record::{FlightOptions, Progress};
 use tracer_format::excerpt::{Catalog, Cut};
 use tracer_format::schema::{Nanos, Rows};
 
-/// The pool keeps this much more than the window, for a cause that is as long and is noticed late.
+/// The pool keeps this much more than the window, for a hang as long as the window that is noticed
+/// late.
 const MARGIN: Nanos = 1_500_000_000;
 
 pub struct Incidents {
@@ -25,7 +27,7 @@ pub struct Incidents {
     schedule: Schedule,
     now: Nanos,
     hangs: Hangs,
-    /// `None` while it is on the thread that is `writing`.
+    /// The writer, or `None` while the thread in `writing` has it.
     scribe: Option<Scribe>,
     writing: Option<JoinHandle<Result<Scribe>>>,
     written: watch::Receiver<Written>,
@@ -75,7 +77,8 @@ impl Incidents {
             self.scribe.take().context("an incident is being written; this is a bug")?;
         let snapshot = pending.snapshot;
         let contents = Contents::gather(&mut self.pool, pending, cut, self.now, catalog)?;
-        // It takes no precedence over the traced programs, as the thread that starts it does.
+        // The thread drops the raised priority that it inherits, so as not to outrank the traced
+        // programs.
         let write = move || scribe.write(contents, &standing, snapshot).map(|()| scribe);
         self.writing = Some(spawn("tracer-incident", -10, write)?);
         Ok(())
@@ -119,7 +122,8 @@ impl Output for Incidents {
         self.schedule.snapshot(ts);
     }
 
-    /// One is written at a time. Meanwhile the next takes in whatever fires.
+    /// Only one incident is written at a time. Meanwhile the next one gathers the triggers that
+    /// fire.
     fn due(&self) -> Option<Nanos> {
         self.schedule.pending.as_ref().filter(|_| self.writing.is_none()).map(|pending| pending.due)
     }
@@ -136,7 +140,7 @@ impl Output for Incidents {
         self.await_scribe()?;
         self.end_incident(end, catalog, *standing)?;
         self.await_scribe()?;
-        // No later incident is there to say so.
+        // A lost incident is normally reported by the next one, but no more will follow.
         let lost = self.scribe.as_ref().map_or(0, |scribe| scribe.lost);
         ensure!(lost == 0, "the disk had no room for the last of the incidents ({lost} lost)");
         Ok(())

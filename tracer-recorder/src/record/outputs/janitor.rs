@@ -1,4 +1,5 @@
-//! The thread that compacts and syncs finished parts, and removes those that there is no room for.
+//! The thread that compacts and syncs finished parts, and deletes those that pass `--retain` or no
+//! longer fit on the disk.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -15,11 +16,12 @@ use crate::record::threads::{join, spawn};
 use crate::record::{Events, Notice, Retain};
 use tracer_format::store::{SeriesMember, SeriesStore, StoredMember, Usage, is_disk_full};
 
-/// How often it looks whether readers have let go of what is to be removed.
+/// How often the thread checks whether readers have released the parts that are to be deleted.
 const RETRY: Duration = Duration::from_secs(1);
-/// It begins no compaction later than this after the end. The next recorder does the rest.
+/// No compaction begins later than this after the end of the recording. The next recorder does the
+/// rest.
 const LAST_COMPACTIONS: Duration = Duration::from_secs(2);
-/// The directory is listed again once it has gained a part for every so many that it has.
+/// The directory is listed again once the number of parts has grown by one in this many.
 const PARTS_PER_LISTING: usize = 64;
 
 pub struct Janitor {
@@ -27,16 +29,18 @@ pub struct Janitor {
     total: watch::Receiver<Usage>,
 }
 
+/// The state of the recording, as sent to the thread. Only the latest one matters.
 #[derive(Clone, Copy, Default)]
 struct Order {
     /// The parts with lower numbers are finished.
     before: u64,
-    /// Of the one that is being written.
+    /// The disk usage of the part that is being written.
     open: Usage,
-    /// When the recording ended.
+    /// When the recording ended, if it has.
     ended: Option<Instant>,
 }
 
+/// The state of the retention thread.
 struct Work {
     series_store: Arc<SeriesStore>,
     retain: Option<Retain>,
@@ -44,15 +48,17 @@ struct Work {
     events: Events,
     total: watch::Sender<Usage>,
     parts: Inventory,
-    /// It knows of the parts with lower numbers: now, and when it last listed them.
+    /// The inventory has the parts with numbers below this.
     known_before: u64,
+    /// The value of `known_before` when the directory was last listed.
     listed_before: u64,
     uncompacted: BTreeSet<u64>,
-    /// A compaction has found the disk full. None is tried again until this part is finished.
+    /// After a compaction has found the disk full, none is tried until the parts below this are
+    /// finished.
     postponed_until: u64,
-    /// The parts from this one on are this recorder's own, and so are its to sync.
+    /// The first part of this recording. Only this part and later ones need to be synced.
     first_own: u64,
-    /// The first failure to sync, which the recording ends with.
+    /// The first failure to sync, which becomes the recording's error.
     synced: Result<()>,
 }
 
@@ -80,25 +86,26 @@ impl Janitor {
             postponed_until,
             synced: Ok(()),
         };
-        // The thread that starts it has the usual priority.
+        // The thread inherits the usual priority from the main thread.
         let thread = spawn("tracer-janitor", 0, move || work.run(&given))?;
         Ok(Self { work: Some((orders, thread)), total: watched })
     }
 
-    /// The parts with numbers lower than `before` are finished, and the next takes `open`.
+    /// Asks the thread to compact and delete. The parts below `before` are finished, and the next
+    /// one takes `open` on disk.
     pub fn tidy(&self, before: u64, open: Usage) {
         let order = Order { before, open, ended: None };
         let _ = self.work.as_ref().map(|(orders, _)| orders.send(order));
     }
 
-    /// Waits until the parts with lower numbers would survive a power failure.
+    /// Waits until the parts below `before` would survive a power failure.
     pub fn finish(&mut self, before: u64) -> Result<()> {
         let Some((orders, thread)) = self.work.take() else { return Ok(()) };
         let _ = orders.send(Order { before, open: Usage::default(), ended: Some(Instant::now()) });
         join(thread).flatten()
     }
 
-    /// Of the finished parts.
+    /// Returns the disk usage of the finished parts.
     pub fn usage(&self) -> Usage {
         *self.total.borrow()
     }
@@ -113,7 +120,7 @@ impl Work {
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return Ok(()),
             }
-            // Removing comes first, so that the limit holds even if compacting falls behind.
+            // Deleting comes first, so that the limit holds even if compacting falls behind.
             let is_held = self.remove_surplus(order).unwrap_or_else(|error| {
                 self.events.tell(Notice::LeftOut(format!("cannot tidy the parts: {error:#}")));
                 false
@@ -134,7 +141,7 @@ impl Work {
     fn note_finished(&mut self, before: u64) -> Result<()> {
         let unlisted = before.saturating_sub(self.listed_before) as usize;
         let mut new = Vec::from_iter((self.known_before..before).take(self.parts.len()));
-        // Their owner may have moved some elsewhere.
+        // The directory is listed now and then, since the user may have moved some parts elsewhere.
         if unlisted > self.parts.len() / PARTS_PER_LISTING {
             new = self.series_store.numbers(SeriesMember::Part)?;
             self.parts.keep_only(&new);
@@ -150,7 +157,7 @@ impl Work {
         Ok(())
     }
 
-    /// Says whether readers are holding on to some that are to go.
+    /// Deletes the parts that are past a limit. Returns whether readers still hold some of them.
     fn remove_surplus(&mut self, order: Order) -> Result<bool> {
         self.note_finished(order.before)?;
         let mut is_held = self.series_store.empty_trash()?;
@@ -160,7 +167,8 @@ impl Work {
             while let Some(number) = self.parts.oldest() {
                 if self.parts.is_past(retain, now) {
                     self.series_store.move_to_trash(&SeriesMember::Part.name(number))?;
-                // What readers hold is about to be free, and more that is retired would be held too.
+                // While readers hold deleted parts, no more go for space: that space is about to be
+                // free, and the readers would hold further parts too.
                 } else if !is_held
                     && self.parts.crowds(order.open, allowance)
                     && let Some(gain) =
@@ -185,7 +193,8 @@ impl Work {
         self.series_store.empty_trash()
     }
 
-    /// The newest, if there is time, and room for its copy beside what is being recorded.
+    /// Returns the newest uncompacted part, if there is time, and space for its copy beside the
+    /// open part.
     fn next_to_compact(&self, order: Order) -> Option<u64> {
         let &number = self.uncompacted.last()?;
         let size = self.parts.get(number).map(|part| part.usage).unwrap_or_default();
@@ -215,7 +224,8 @@ impl Work {
         self.inspect(number);
     }
 
-    /// Says whether it is compact, if it is there. One that is damaged still goes in its turn.
+    /// Adds a part to the inventory. Returns whether it is compact, or `None` if it is gone. A
+    /// damaged part is added too, so that it is deleted in its turn.
     fn inspect(&mut self, number: u64) -> Option<bool> {
         let name =
             Some(SeriesMember::Part.name(number)).filter(|name| self.series_store.holds(name))?;

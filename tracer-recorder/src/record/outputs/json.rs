@@ -1,4 +1,4 @@
-//! Rows as lines of JSON, with the columns of their tables.
+//! Formats rows as lines of JSON, with their table's columns as keys.
 
 use std::fmt::Write;
 
@@ -10,9 +10,9 @@ use tracer_format::text::escape_json_controls;
 
 pub struct Lines {
     pub text: String,
-    /// As JSON.
+    /// The trace's id, already quoted as JSON.
     trace_id: String,
-    /// More keys for each row, with the comma before them.
+    /// Further keys for each row, each with a comma before it.
     pub extra: String,
 }
 
@@ -48,7 +48,7 @@ struct Column<'a> {
     present: std::slice::Iter<'a, bool>,
     lengths: std::slice::Iter<'a, usize>,
     numbers: std::slice::Iter<'a, i64>,
-    /// As JSON.
+    /// The column's distinct strings, already quoted as JSON.
     texts: Vec<String>,
 }
 

@@ -1,4 +1,12 @@
-//! Where the model's rows go: a trace or a directory of parts and incidents, a stream, a live view.
+//! The places where the model's rows go. Each implements [`Output`], and the pipeline calls them
+//! all.
+//!
+//! `plain` writes one trace. A *series* is a directory with `parts` of a continuous recording,
+//! `incidents` of the flight recorder, or both; the other files keep it within its limits and the
+//! disk's. `stream` writes JSON to standard output, and `view` feeds `tracer top`.
+//!
+//! [`open`] creates the outputs that the options ask for. They see rows, never records, and leave
+//! the file format to `tracer-format`.
 
 mod eviction;
 mod futility;
@@ -31,59 +39,62 @@ use tracer_format::excerpt::{Catalog, Cut};
 use tracer_format::schema::{self, Classes, Nanos, Rows};
 use tracer_format::store::{Cost, Destination, Role, Series, SeriesStore, Socket, Writer};
 
-/// The free space is looked at with each flush, and whenever a trace has grown by this much.
+/// The free space is checked at each flush, and whenever a trace has grown by this much.
 const BYTES_PER_LOOK: u64 = 1 << 20;
 
-/// How the recording stands, for a manifest.
+/// The totals of the recording so far, which go into a manifest.
 #[derive(Clone, Copy)]
 pub struct Standing {
     pub cost: Cost,
-    /// Those that have been on.
+    /// The classes that have ever been enabled.
     pub classes: Classes,
     pub last_id: i64,
 }
 
-/// After an error, only [`Self::fail`] or [`Self::discard`] is called.
+/// A destination for rows. After an error, only [`Self::fail`] or [`Self::discard`] is called.
 pub trait Output: Send {
-    /// `rows` are all that were made up to `now`.
+    /// Takes `rows`, which are all that were made up to `now`.
     fn take(&mut self, rows: &Rows, now: Nanos, catalog: &Catalog) -> Result<()>;
 
-    /// Every row that has ended is taken.
+    /// Is called at each heartbeat and before each flush, when the output has every row that has
+    /// ended.
     fn pulse(&mut self, _: &mut Model, _: &Catalog) -> Result<()> {
         Ok(())
     }
 
-    /// The recording ends here. Its open waits and calls are about to be cut.
+    /// Is called when the recording stops, just before its open waits and calls are cut.
     fn stopping(&mut self, _: &mut Model, _: &Catalog) {}
 
-    /// A flush follows. What is open now is to be in the trace, should that flush be the last.
+    /// Is called before a flush, to store what is open now in case that flush is the last.
     fn note_open(&mut self, _: &mut Model, _: &Catalog) -> Result<()> {
         Ok(())
     }
 
-    /// Every row that has ended is taken, and they are to be readable.
+    /// Makes the rows readable. The output has every row that has ended by `until`.
     fn flush(&mut self, _until: Nanos, _: &Standing) -> Result<()> {
         Ok(())
     }
 
+    /// Is called when `tracer ctl snapshot` asks for an incident.
     fn snapshot(&mut self, _: Nanos) {}
 
-    /// When it wants a cut.
+    /// Returns when this output wants the next cut.
     fn due(&self) -> Option<Nanos> {
         None
     }
 
-    /// Takes the place of [`Self::take`] for the rows that the cut holds. It may be another's.
+    /// Replaces [`Self::take`] for the rows that were buffered during a cut. Another output may
+    /// have asked for that cut.
     fn cut(&mut self, cut: &Cut, now: Nanos, catalog: &Catalog, _: &Standing) -> Result<()> {
         self.take(&cut.held, now, catalog)
     }
 
-    /// The recording ends with a cut that leaves nothing open.
+    /// Completes the output. The recording ends with a cut that leaves nothing open.
     fn finish(&mut self, end: &Cut, catalog: &Catalog, standing: &Standing) -> Result<()>;
 
     fn fail(&mut self, _cause: &str) {}
 
-    /// Removes what it has made, of which nothing came.
+    /// Removes what the output has created, because the recording never got under way.
     fn discard(self: Box<Self>) {}
 
     fn report(&mut self, _: &mut Progress) {}
@@ -94,7 +105,7 @@ pub trait Output: Send {
 pub struct Origin {
     pub header: schema::Trace,
     pub settings: Settings,
-    /// At the start.
+    /// The classes that are enabled at the start.
     pub classes: Classes,
     pub events: Events,
 }
@@ -105,11 +116,12 @@ impl Origin {
     }
 }
 
+/// The outputs of a recording, and what other threads need of them.
 #[derive(Default)]
 pub struct Opened {
-    /// In the order in which they are flushed.
+    /// The outputs, in the order in which they are flushed.
     pub outputs: Vec<Box<dyn Output>>,
-    /// The model's ids go on from here.
+    /// The highest id of an earlier recording in the series. The model's ids continue from it.
     pub last_id: i64,
     pub socket: Option<Result<(Socket, UnixListener)>>,
     pub incidents: Option<watch::Receiver<Written>>,
@@ -154,7 +166,8 @@ impl Opened {
                 let series_store = series.series_store.clone();
                 (self.last_id, self.socket) = (series.last_id(), Some(series.writer.listen()));
                 trace_id.clone_from(&series_store.series_id);
-                // Its manifest says that the others' rows are published, so it stays behind them.
+                // The series' manifest says that the other outputs' rows are published, so it is
+                // flushed last.
                 self.outputs.push(Box::new(plain::Directory { series, settings }));
                 if let Some(options) = options.parts {
                     let parts = parts::Parts::start(
@@ -198,6 +211,6 @@ impl Opened {
 }
 
 fn nanos(duration: std::time::Duration) -> Nanos {
-    // Sums of times and durations then stay in range.
+    // The cap keeps sums of times and durations from overflowing.
     clock::nanos(duration).min(1 << 61) as Nanos
 }

@@ -1,23 +1,25 @@
-//! The times for which the disk is too full for parts, and when to try again. No clock and no I/O.
+//! Tracks the times when the disk is too full for parts, and when to try again. It has no clock and
+//! does no I/O.
 
 use tracer_format::schema::Nanos;
 
 const MIN_PAUSE: Nanos = 100_000_000;
 const MAX_PAUSE: Nanos = 3_200_000_000;
-/// An outage that follows another within this time is more of the same. Each try may delete a
-/// part, and whoever is filling the disk must not have them all in an instant.
+/// An outage within this time of another continues its backoff. Each try may delete a part, and a
+/// process that is filling the disk must not cause all of them to be deleted at once.
 const RECOVERY: Nanos = 10_000_000_000;
 
 #[derive(Default)]
 pub struct Outages {
-    /// From when no part has the rows, and why.
+    /// The ongoing outage: since when rows are in no part, and why.
     pub current: Option<(Nanos, String)>,
     pub retry_at: Nanos,
     pause: Nanos,
 }
 
 impl Outages {
-    /// Says whether this is news, and not more of the same.
+    /// Notes a failed write. Returns whether it begins a new outage, rather than continuing a
+    /// recent one.
     pub fn fail(&mut self, since: Nanos, now: Nanos, cause: String) -> bool {
         let is_news = self.pause == 0 || self.current.is_none() && now - self.retry_at > RECOVERY;
         self.pause = if is_news { MIN_PAUSE } else { MAX_PAUSE.min(2 * self.pause) };

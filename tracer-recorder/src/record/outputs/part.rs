@@ -11,17 +11,17 @@ use tracer_format::store::{Cost, Part, Role, SeriesMember, SeriesStore, Usage, W
 pub struct OpenPart {
     pub writer: Writer,
     pub name: String,
-    /// It has its name only once it has a manifest.
+    /// Whether the part has its final name, which it gets once it has a manifest.
     pub is_visible: bool,
-    /// All that ended by then is readable.
+    /// Every row that ended by this time is readable.
     pub until: Nanos,
-    /// What it takes with no rows.
+    /// The disk usage of the part with no rows.
     bare: Usage,
-    /// The recorder's cost before it.
+    /// The recorder's cost before this part began.
     cost_before: Cost,
 }
 
-/// [`Writer::flush`] or [`Writer::finish`].
+/// Either [`Writer::flush`] or [`Writer::finish`].
 pub type Seal = fn(&mut Writer, Nanos, &Cost) -> Result<()>;
 
 impl OpenPart {
@@ -32,7 +32,7 @@ impl OpenPart {
         classes: Classes,
         cost_before: Cost,
     ) -> Result<Self> {
-        // A number is used up only by a part that appears.
+        // The number is not reserved yet, so that a part that never appears leaves no hole.
         let number = series_store.last(SeriesMember::Part) + 1;
         let (name, series_id) = (SeriesMember::Part.name(number), series_store.series_id.clone());
         let part = Part { number, series_id, realtime_offset: clock::realtime_offset() };
@@ -45,7 +45,7 @@ impl OpenPart {
         Ok(Self { writer, name, is_visible: false, until: start, bare, cost_before })
     }
 
-    /// What its rows take.
+    /// Returns the disk usage of the part's rows.
     pub fn growth(&self) -> Usage {
         self.writer.usage() - self.bare
     }

@@ -1,4 +1,5 @@
-//! Continuous recording: one part after another, with a pause whenever the disk is full.
+//! The output for continuous recording: one part after another, with a pause whenever the disk is
+//! full.
 
 use std::sync::Arc;
 
@@ -17,7 +18,7 @@ use tracer_format::excerpt::{Catalog, Cut, Slice};
 use tracer_format::schema::{Mark, Nanos, Rows};
 use tracer_format::store::{Cost, SeriesMember, SeriesStore, Usage, Writer, is_disk_full};
 
-/// No limit ends a part before it has grown this much and is this old.
+/// No limit on size ends a part before it has grown this much and is `MIN_PART_DUR` old.
 const SMALLEST: Usage = Usage { bytes: 64 << 10, inodes: 16 };
 const SHORTEST: Nanos = 1_000_000_000;
 
@@ -28,12 +29,12 @@ pub struct Parts {
     /// The number of this recording's first part.
     first: u64,
     slice: Slice,
-    /// `None` during an outage.
+    /// The part that is being written, or `None` while the disk is full.
     open: Option<OpenPart>,
-    /// How far the open part may grow, and its size when that was worked out.
+    /// How far the open part may grow, and its size in bytes when that was worked out.
     limit: (Usage, u64),
     outages: Outages,
-    /// Outages that have not been counted among the gaps yet.
+    /// The outages that have not been added to the progress's count of gaps yet.
     uncounted: u64,
     eviction: Eviction,
     janitor: Janitor,
@@ -76,7 +77,7 @@ impl Parts {
         Ok(this)
     }
 
-    /// The number of the open part, or else of the next.
+    /// Returns the number of the open part, or else of the next.
     fn number(&self) -> u64 {
         let is_visible = self.open.as_ref().is_some_and(|open| open.is_visible);
         self.series_store.last(SeriesMember::Part) + u64::from(!is_visible)
@@ -86,7 +87,8 @@ impl Parts {
         self.options.retain.is_none() || self.eviction.keeps_parts()
     }
 
-    /// The disk is one more limit on size. Where nothing may be deleted, the part ends at it.
+    /// Works out how far the open part may grow, from `--retain` and the free space. If no part may
+    /// be deleted, the open part ends when the space is used up.
     fn look_at_disk(&mut self) {
         let open = self.open.as_ref().map(|open| open.writer.usage()).unwrap_or_default();
         self.janitor.tidy(self.number(), open);
@@ -142,7 +144,8 @@ impl Parts {
         Ok(())
     }
 
-    /// A full disk costs the rows that were not published yet, and those until a part begins again.
+    /// Turns an error for a full disk into an outage. The rows that were not published yet are
+    /// lost, and so are all until a part begins again.
     fn survive(&mut self, outcome: Result<()>) -> Result<()> {
         let cause = match outcome {
             Err(error) if is_disk_full(&error) => format!("{error:#}"),
@@ -206,7 +209,7 @@ impl Output for Parts {
     }
 
     fn finish(&mut self, end: &Cut, _: &Catalog, standing: &Standing) -> Result<()> {
-        // No later part is there to show this gap.
+        // An outage is normally shown by the next part, but no more will follow.
         if let Some((since, cause)) = &self.outages.current {
             let seconds = (end.ts - since).max(0) as f64 / 1e9;
             bail!("the last {seconds:.1}s are in no part: {cause}");

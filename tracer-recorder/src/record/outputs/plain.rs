@@ -1,4 +1,4 @@
-//! The directory that `-o` names: one trace, or what holds the parts and incidents.
+//! The outputs for the directory that `-o` names: a single trace, or the manifest of a series.
 
 use std::io;
 
@@ -12,14 +12,15 @@ use tracer_format::excerpt::{Catalog, Cut, OpenRowTracker};
 use tracer_format::schema::{Nanos, Rows};
 use tracer_format::store::{Series, Writer};
 
+/// Writes a single trace.
 pub struct Plain {
     writer: Writer,
     settings: Settings,
     events: Events,
     unended: OpenRowTracker,
-    /// Its size when the free space was last looked at.
+    /// The trace's size when the free space was last checked.
     looked_at: u64,
-    /// Why it has asked for the recording to end.
+    /// The lack of space for which this output has asked the recording to end.
     shortage: Option<io::Error>,
 }
 
@@ -29,7 +30,8 @@ impl Plain {
         Self { writer, settings, events, unended, looked_at, shortage }
     }
 
-    /// The recording ends while there is still room for its last rows, and for the traced programs.
+    /// Ends the recording while the disk still has space for its last rows, and for the traced
+    /// programs.
     fn look_at_disk(&mut self) {
         self.looked_at = self.writer.bytes();
         if self.shortage.is_none() {
@@ -80,6 +82,7 @@ impl Output for Plain {
     }
 }
 
+/// Keeps the manifest of a series up to date. The rows go to its parts and incidents.
 pub struct Directory {
     pub series: Series,
     pub settings: Settings,

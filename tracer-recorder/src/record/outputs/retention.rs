@@ -1,4 +1,4 @@
-//! The finished parts, and which of them have to go. No clock and no I/O.
+//! Lists the finished parts, and decides which must be deleted. It has no clock and does no I/O.
 
 use std::collections::BTreeMap;
 use std::time::SystemTime;
@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use crate::record::Retain;
 use tracer_format::store::Usage;
 
-/// With a limit on size, a part ends at this share of it.
+/// Under a limit on size, a part ends when it reaches the limit divided by this.
 pub const PARTS_IN_LIMIT: u64 = 8;
 
 #[derive(Clone, Copy)]
@@ -15,7 +15,8 @@ pub struct Kept {
     pub ended: SystemTime,
 }
 
-/// Nothing that is done for each part takes longer for there being more of them.
+/// The finished parts, by number. The total is cached, so that the work for each new part does not
+/// grow with their count.
 #[derive(Default)]
 pub struct Inventory {
     parts: BTreeMap<u64, Kept>,
@@ -40,13 +41,13 @@ impl Inventory {
         self.total = self.total + part.usage - replaced.map(|it| it.usage).unwrap_or_default();
     }
 
-    /// `present` is sorted.
+    /// Forgets the parts that are not in `present`, which must be sorted.
     pub fn keep_only(&mut self, present: &[u64]) {
         self.parts.retain(|number, _| present.binary_search(number).is_ok());
         self.total = self.parts.values().fold(Usage::default(), |sum, part| sum + part.usage);
     }
 
-    /// The oldest, unless it is also the newest.
+    /// Returns the oldest part, unless it is also the newest.
     pub fn oldest(&self) -> Option<u64> {
         self.parts.keys().next().copied().filter(|_| self.len() > 1)
     }
@@ -57,13 +58,16 @@ impl Inventory {
         Some(number)
     }
 
+    /// Returns whether the oldest part is past the limit.
     pub fn is_past(&self, retain: Retain, now: SystemTime) -> bool {
         match retain {
-            // One whose wall clock was ahead of `now` is as old as the next that is not.
+            // A part whose wall clock was ahead of `now` counts as old as the next part whose clock
+            // was not.
             Retain::For(dur) => (self.parts.values())
                 .find_map(|part| now.duration_since(part.ended).ok())
                 .is_some_and(|age| age > dur),
-            // It leaves room for the part that is being written, and for the copy of another.
+            // Space is left for the part that is being written, and for the copy of one that is
+            // being compacted.
             Retain::Bytes(limit) => {
                 let next = self.recent().bytes.max(limit / PARTS_IN_LIMIT);
                 self.total.bytes > limit.saturating_sub(2 * next)
@@ -71,7 +75,8 @@ impl Inventory {
         }
     }
 
-    /// Whether the disk lacks room for the `open` part to grow as much again, and for a copy.
+    /// Returns whether the disk lacks space for the `open` part to grow as much again, and for a
+    /// copy.
     pub fn crowds(&self, open: Usage, allowance: Usage) -> bool {
         let next = self.recent().max(open);
         (self.total + open + next + next).exceeds(allowance)
@@ -92,7 +97,8 @@ mod tests {
         SystemTime::UNIX_EPOCH + Duration::from_secs(seconds)
     }
 
-    /// How many of ten parts go. All but the `first` are alike, and ended ten seconds apart.
+    /// Returns how many of ten parts are deleted. All but the `first` are alike, and ended ten
+    /// seconds apart.
     fn gone(first: (u64, u64), is_over: impl Fn(&Inventory) -> bool) -> usize {
         let mut parts = Inventory::default();
         for (number, (bytes, ended)) in

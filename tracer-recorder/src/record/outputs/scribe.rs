@@ -1,4 +1,4 @@
-//! Writes an incident, and deletes those that it takes the place of.
+//! Writes an incident, and deletes the older ones that it displaces.
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
@@ -17,11 +17,11 @@ use tracer_format::store::{Role, SeriesMember, SeriesStore, Usage, Writer, is_di
 /// What an incident with no rows takes on disk.
 const BARE: Usage = Usage { bytes: 256 << 10, inodes: 48 };
 
-/// What this recorder has written.
+/// The incidents that this recorder has written.
 #[derive(Clone, Copy, Default)]
 pub struct Written {
     pub count: u64,
-    /// Of all the incidents that are kept.
+    /// The disk usage of all the incidents that are kept.
     pub bytes: u64,
     /// When the latest snapshot was asked for, and the number of its incident unless that was lost.
     pub snapshot: Option<(Nanos, Option<u64>)>,
@@ -32,11 +32,12 @@ pub struct Scribe {
     eviction: Eviction,
     origin: Origin,
     max_incidents: usize,
-    /// Blocks that are held for a second try are missing from the next window, so only so many are.
+    /// The size of the largest incident that is kept for a second try. Its blocks take memory from
+    /// the pool meanwhile, which shortens the next window.
     max_held: u64,
-    /// By number: whether it is of a storm, and its size.
+    /// The incidents on disk, by number: whether each belongs to a storm, and its size.
     kept: BTreeMap<u64, (bool, Usage)>,
-    /// How many were lost since one was last written.
+    /// How many incidents were lost since one was last written.
     pub lost: u64,
     pub written: watch::Sender<Written>,
 }
@@ -133,7 +134,7 @@ impl Scribe {
         self.kept.values().fold(Usage::default(), |sum, &(_, usage)| sum + usage)
     }
 
-    /// Their owner may have moved some elsewhere.
+    /// Lists the incidents again, since the user may have moved some elsewhere.
     fn list(&mut self) -> Result<()> {
         let inspect = |name: String| {
             let stored = self.series_store.inspect(&name).ok()?;
@@ -157,7 +158,7 @@ impl Scribe {
         Ok(())
     }
 
-    /// A storm pushes out its own incidents before any other.
+    /// Deletes the incidents beyond `--max-incidents`: those of a storm first, and then the oldest.
     fn remove_surplus(&mut self) -> Result<()> {
         self.list()?;
         let mut older = Vec::from_iter(

@@ -1,4 +1,4 @@
-//! One small trace after another, in memory, for a live view.
+//! The output for `tracer top`: it sends a small trace of each interval, in memory.
 
 use anyhow::Result;
 use crossbeam_channel::Sender;
@@ -9,7 +9,7 @@ use tracer_format::excerpt::{Catalog, Cut, Slice};
 use tracer_format::schema::{Classes, Nanos, Rows};
 use tracer_format::store::{Role, Trace};
 
-/// An interval ends early with this many rows, which take some 50 MiB.
+/// An interval ends early at this many rows, which take about 50 MiB.
 const MOST_ROWS: usize = 1 << 19;
 
 pub struct View {
@@ -57,7 +57,7 @@ impl Output for View {
         Ok(())
     }
 
-    /// A short rest would say little, unless it is all there is.
+    /// A short last interval would say little, so it is shown only if it is the only one.
     fn finish(&mut self, end: &Cut, _: &Catalog, standing: &Standing) -> Result<()> {
         let start = self.slice.start;
         if start == self.origin.header.ts || end.ts - start >= self.interval / 2 {

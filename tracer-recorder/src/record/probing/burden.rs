@@ -1,4 +1,4 @@
-//! Notices probes that slow programs down, or that reach programs outside the scope.
+//! Warns of probes that slow the traced programs down, or that hit processes outside the scope.
 
 use std::sync::Arc;
 
@@ -8,22 +8,24 @@ use crate::record::Notice;
 use tracer_format::schema::Name;
 use tracer_symbols::probes::{self, Kind};
 
-/// Probes that together take this share of one CPU are named.
+/// Probes are reported once they together take this share of one CPU.
 const HEAVY: f64 = 0.05;
-/// With fewer hits than this, or than this a second, their cost is not even measured.
+/// With fewer hits than this, in all or in a second, the cost of a hit is not even measured.
 const FEW_HITS: u64 = 1000;
 const MOST_NAMED: usize = 5;
-/// Where each site is taken out by itself, this many make the end noticeably slow.
+/// On a kernel that removes each site separately, this many sites make the end noticeably slow.
 const MANY_SITES: usize = 100;
 
+/// A probed function whose hits slow its callers noticeably.
 #[derive(Debug, PartialEq)]
 pub struct ExpensiveProbe {
     pub function: Name,
     pub calls_per_second: f64,
-    /// Of one CPU, for this function and for all that are probed.
+    /// The share of one CPU that this function's probes take.
     pub share: f64,
+    /// The share of one CPU that all probes take together.
     pub share_of_all: f64,
-    /// The part of its hits that was in processes outside the scope.
+    /// The fraction of the function's hits that were in processes outside the scope.
     pub outside: f64,
 }
 
@@ -32,12 +34,12 @@ pub struct Burden {
     scale: Scale,
     looked: (u64, Vec<HitTotals>),
     uretprobe: bool,
-    /// Why breakpoints go into processes outside the scope too, until a warning has said so.
+    /// Why breakpoints also go into processes outside the scope. The warning that says so takes it.
     why_file_wide: Option<String>,
 }
 
 impl Burden {
-    /// With what is to be said at the start.
+    /// Also returns a notice for the start, if detaching will be slow.
     pub fn new(uprobes: &Uprobes, planned: &Planned) -> (Self, Option<Notice>) {
         let (meter, sites) = (uprobes.meter.clone(), planned.sites);
         let mut burden = Self {
@@ -59,7 +61,7 @@ impl Burden {
         functions[index] = Function { name: function.name.clone(), steps, named: false };
     }
 
-    /// What is new since the last time.
+    /// Returns the notices that the hits since the last call give rise to.
     pub fn look(&mut self) -> Vec<Notice> {
         let (then, before) =
             std::mem::replace(&mut self.looked, (clock::now(), self.meter.totals()));
@@ -81,18 +83,20 @@ impl Burden {
 #[derive(Default)]
 struct Function {
     name: Name,
-    /// Its exits are return instructions, which are dearer than its entry.
+    /// The function's exits are return instructions, which cost more to probe than its entry.
     steps: bool,
     named: bool,
 }
 
+/// Ranks the probed functions by cost, and remembers which have been reported.
 struct Scale {
     functions: Vec<Function>,
     named: usize,
 }
 
 impl Scale {
-    /// The functions that `hits` in so many `nanos` make worth naming, and that have not been named.
+    /// Returns the functions that are expensive, given `hits` in so many `nanos`, and have not been
+    /// reported yet.
     fn weigh(
         &mut self,
         hits: &[HitTotals],
@@ -113,7 +117,7 @@ impl Scale {
         let share_of_all = shares.iter().map(|(_, share)| share).sum();
         let mut heavy = Vec::new();
         for (index, share) in shares {
-            // Many light ones can add up; the dearest then stands for them.
+            // Many cheap probes can add up. The most expensive is then reported for all of them.
             let weight = if self.named == 0 { share_of_all } else { share };
             if weight < HEAVY || self.named == MOST_NAMED {
                 break;

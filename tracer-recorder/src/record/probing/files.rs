@@ -1,4 +1,4 @@
-//! The files that have probes, from when each is found until it changes or goes out of use.
+//! Tracks each probed file, from when it is found until it changes or goes out of use.
 
 use anyhow::{Error, Result, ensure};
 
@@ -10,25 +10,27 @@ use crate::records::Skipped;
 use tracer_symbols::probes::{self, Function, Identity};
 use tracer_symbols::untrusted::Pid;
 
-/// A file that no path leads to is kept this long, for a container that is only restarting.
+/// A file that no path leads to is kept for this long, in case its container is only restarting.
 const GRACE: u64 = 2_000_000_000;
 
 pub struct File {
     pub probed: ProbedFile,
     pub functions: Vec<u16>,
-    /// `None` while the class is off.
+    /// The file's probes in the kernel, or `None` while the class `calls` is disabled.
     pub placed: Option<AttachedFile>,
-    /// As a path that leads to it shows it, and as it last was.
+    /// The file's identity, as seen through a path that leads to it.
     pub identity: Identity,
+    /// The identity that the open file had when it was last checked for changes.
     latest: Identity,
-    /// When a path last led to it, and a process that was last found to run it.
+    /// When a path last led to the file.
     seen_at: u64,
+    /// The process that was last found to run the file.
     user: Option<Pid>,
-    /// Until it is placed.
+    /// Keeps a gap open until the file's probes are attached.
     _outage: Option<Outage>,
 }
 
-/// One that has nothing that can be probed.
+/// A file that has nothing that can be probed.
 struct LeftOut {
     identity: Identity,
     seen_at: u64,
@@ -46,7 +48,7 @@ impl File {
         probes::runs(pid, &self.identity)
     }
 
-    /// Whether its code is no longer what was decoded. A `touch` changes none.
+    /// Returns whether the file's code differs from what was decoded. A `touch` does not count.
     fn has_changed(&mut self) -> bool {
         let now = Identity::of_file(&self.probed.file).unwrap_or(self.latest);
         let before = std::mem::replace(&mut self.latest, now);
@@ -62,7 +64,7 @@ impl Files {
         Self { all: Vec::new(), numbers, left_out: Vec::new() }
     }
 
-    /// Returns the numbers of its functions.
+    /// Adds a file, and returns the ids of its functions.
     pub fn add(
         &mut self,
         found: probes::ProbedFile,
@@ -84,15 +86,18 @@ impl Files {
         Ok(functions)
     }
 
-    /// The `outage` lasts for as long as a path leads to it.
+    /// Notes a file that cannot be probed. The `outage` lasts for as long as a path leads to the
+    /// file.
     pub fn leave_out(&mut self, identity: Identity, outage: Option<Outage>) {
         self.left_out.push(LeftOut { identity, seen_at: clock::now(), _outage: outage });
     }
 
-    /// Notes that a path leads to this file, and says whether it has been dealt with.
+    /// Notes that a path leads to this file. Returns whether the file is already probed or left
+    /// out.
     pub fn see(&mut self, identity: &Identity) -> bool {
         let is_probed = |file: &&mut File| {
-            // A touch through an overlay makes a copy, which is another file to the kernel.
+            // A touch through an overlay copies the file up, and to the kernel the copy is another
+            // file.
             let is_inode = file.identity.has_same_inode_as(identity) && !identity.is_overlaid();
             is_inode || file.identity.is_unchanged(identity)
         };
@@ -110,7 +115,8 @@ impl Files {
         self.all.iter().any(|file| file.placed.is_none())
     }
 
-    /// Those that the kernel refuses are left out from then on.
+    /// Attaches the probes of each file that has none. A file that the kernel refuses is left out
+    /// from then on.
     pub fn place(&mut self, uprobes: &Uprobes, threads: &[u32]) -> Vec<Error> {
         let mut errors = Vec::new();
         while let Some(index) = self.all.iter().position(|file| file.placed.is_none()) {
@@ -121,7 +127,8 @@ impl Files {
                         placed.has_twin && it.identity.has_same_inode_as(&file.identity)
                     };
                     match self.all.iter_mut().rev().find(is_same) {
-                        // It was touched through an overlay, and had been copied before.
+                        // This is a probed file that was touched through an overlay, and had been
+                        // copied up before.
                         Some(same) => {
                             (same.identity, same.seen_at) = (file.identity, file.seen_at);
                             self.numbers.release(&file.functions);
@@ -132,7 +139,7 @@ impl Files {
                 Err(error) => {
                     errors.push(error);
                     self.numbers.release(&file.functions);
-                    // A file that had probes before the class was switched off has no outage yet.
+                    // A file that had probes before the class was disabled has no outage yet.
                     let outage = uprobes.mailbox.outage(Skipped::FILE_CHANGED, clock::now());
                     self.leave_out(file.identity, Some(outage));
                 }
@@ -161,7 +168,8 @@ impl Files {
         Ok(placed)
     }
 
-    /// They stay guarded, and their code stays known, until [`Self::forget_placements`].
+    /// Removes all breakpoints. The files stay guarded, and their code stays known, until
+    /// [`Self::forget_placements`].
     pub fn remove_probes(&mut self, members: &Members) {
         self.placed().for_each(|placed| placed.prepare_to_close(members.processes().count()));
         AttachedFile::remove_probes(self.placed());
@@ -175,7 +183,8 @@ impl Files {
         self.take(File::has_changed)
     }
 
-    /// Those that no path has led to for a while before `now`, and that no process of the scope runs.
+    /// Takes the files that no path has led to for a while before `now`, and that no process of the
+    /// scope runs.
     pub fn take_unused(&mut self, now: u64, members: &Members) -> Vec<File> {
         let is_stale = |seen_at: u64| now.saturating_sub(seen_at) > GRACE;
         self.left_out.retain(|file| !is_stale(file.seen_at));
@@ -188,7 +197,8 @@ impl Files {
         })
     }
 
-    /// With them go those that may rely on their sites, to be found and probed anew.
+    /// Takes the files that `goes` selects. Files that may share their breakpoints go too, to be
+    /// found and probed again.
     fn take(&mut self, goes: impl FnMut(&mut File) -> bool) -> Vec<File> {
         let mut taken = Vec::from_iter(self.all.extract_if(.., goes));
         let twins = Vec::from_iter(self.all.extract_if(.., |file| {

@@ -1,4 +1,8 @@
-//! Processes that probes do not agree with: those that move their code, and those being debugged.
+//! Handles the processes that conflict with probes: those that move their code, and those under a
+//! debugger.
+//!
+//! A program that copies its code, as onto huge pages, copies the breakpoints too. The kernel has
+//! no probes there, so the program would die of the first that it hits.
 
 use std::collections::HashSet;
 
@@ -18,11 +22,13 @@ const MAX_DEBUGGED: usize = 64;
 
 #[derive(Default)]
 pub struct Hazards {
-    /// While a process of the scope runs a copy of probed code, with the one that was found last.
+    /// A process of the scope that runs a copy of probed code, and the gap that lasts while any
+    /// does.
     moved: Option<(Pid, Outage)>,
     has_warned_of_move: bool,
-    /// Threads under a debugger that run no probed file yet, and the debuggers that were warned of.
+    /// The processes under a debugger that run no probed file yet.
     debugged: HashSet<Pid>,
+    /// The pids of the debuggers that the user has been warned of.
     debuggers: HashSet<String>,
 }
 
@@ -35,11 +41,11 @@ fn moved_from(pid: Pid, files: &Files) -> Option<&File> {
         let offsets = file.probed.sites.iter().map(|site| site.offset);
         probes::has_moved(pid, &file.identity, &file.probed.path, offsets)
     };
-    // For an instant, a file that is being loaded looks the same.
+    // The check runs twice, because for an instant a file that is being loaded looks moved.
     files.all.iter().find(|file| has_moved(file) && has_moved(file))
 }
 
-/// Warns if the scope has a process that the recorder lacks the privilege to rescue.
+/// Warns if the scope has a process from whose copied code the recorder may not remove breakpoints.
 pub fn check_privilege(members: &Members, events: &Events) {
     let Some(own) = confining_uid().map(|uid| uid.to_string()) else { return };
     let is_foreign = |pid: &Pid| {
@@ -55,7 +61,8 @@ pub fn check_privilege(members: &Members, events: &Events) {
 }
 
 impl Hazards {
-    /// Lets the processes go on that were stopped for moving their code.
+    /// Removes the breakpoints from the copied code of the processes that were stopped for moving
+    /// it, and resumes them.
     pub fn rescue(&mut self, alerts: &[Alert], files: &Files, uprobes: &Uprobes, events: &Events) {
         for alert in alerts.iter().filter(|alert| alert.kind == Alert::REMAPPED) {
             let (stopped, pid) = (Stopped::wait_for(alert), Pid(alert.thread.tid));
@@ -78,7 +85,8 @@ impl Hazards {
         }
     }
 
-    /// Looks for a process that has run a copy `since` then.
+    /// Looks for a process that runs a copy of probed code, and opens a gap from `since` if there
+    /// is one.
     pub fn find_moves(&mut self, since: u64, files: &Files, uprobes: &Uprobes, events: &Events) {
         let members = Members::of(uprobes);
         match members.processes().find_map(|pid| Some((pid, moved_from(pid, files)?))) {
@@ -105,8 +113,9 @@ impl Hazards {
         }
     }
 
+    /// Ends the gap for moved code once no process runs a copy, and warns of new debuggers.
     pub fn follow(&mut self, alerts: &[Alert], files: &Files, uprobes: &Uprobes, events: &Events) {
-        // Its children run the same copy.
+        // When that process has gone, its children may still run the same copy.
         if self.moved.as_ref().is_some_and(|(pid, _)| moved_from(*pid, files).is_none()) {
             self.find_moves(clock::now(), files, uprobes, events);
         }

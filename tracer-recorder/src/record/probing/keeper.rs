@@ -1,4 +1,5 @@
-//! Keeps the probes on the code that was asked for, in the scope's processes, while those change.
+//! Keeps the probes on the requested code in the scope's processes, while files and processes
+//! change.
 
 use anyhow::{Error, Result};
 use tracer_common::alerts::Alert;
@@ -16,7 +17,7 @@ use crate::records::{Detached, Skipped};
 
 pub struct Keeper {
     probing: Probing,
-    /// Before `uprobes`, whose cleaner must outlive every event.
+    /// This field is dropped before `uprobes`, whose cleaner process must outlive every perf event.
     files: Files,
     pub uprobes: Uprobes,
     views: Views,
@@ -27,12 +28,12 @@ pub struct Keeper {
     looked_at: u64,
     lost_alerts: u64,
     over_rate: usize,
-    /// While some thread of the scope could not be admitted.
+    /// Keeps a gap open while some thread of the scope could not be given the probes.
     unadmitted: Option<Outage>,
 }
 
 impl Keeper {
-    /// Places the probes if the class is on, or says why the kernel refuses one.
+    /// Attaches the probes if the class `calls` is enabled. Fails if the kernel refuses one.
     pub fn new(
         planned: Planned,
         uprobes: Uprobes,
@@ -65,8 +66,8 @@ impl Keeper {
         Ok(keeper)
     }
 
-    /// Deals with all that has happened since the last time. The `last` time, it only owns up to
-    /// what is not probed.
+    /// Handles all that has happened since the last poll. The `last` poll attaches nothing, and
+    /// only reports what is not probed.
     pub fn look(&mut self, last: bool) {
         let (wanted, before) = (self.uprobes.mailbox.is_wanted(), self.looked_at);
         self.looked_at = clock::now();
@@ -89,7 +90,8 @@ impl Keeper {
             errors.iter().for_each(|error| self.warn(error));
             self.uprobes.mailbox.answer(&errors.into_iter().next().map_or(Ok(()), Err));
         }
-        // Whoever has opened one of these goes on only now, and so is probed from its first call.
+        // A process that has opened one of these files is blocked until now, and so is probed from
+        // its first call.
         drop(changed);
         if all && !last {
             let mut unused = self.files.take_unused(self.looked_at, &Members::of(&self.uprobes));
@@ -98,7 +100,7 @@ impl Keeper {
         self.hazards.follow(&alerts, &self.files, &self.uprobes, &self.events);
     }
 
-    /// Returns the alerts, of which it has dealt with those that cannot wait.
+    /// Returns the new alerts, after handling those that cannot wait.
     pub fn rescue(&mut self) -> Vec<Alert> {
         let alerts = self.uprobes.alerts.take();
         self.hazards.rescue(&alerts, &self.files, &self.uprobes, &self.events);
@@ -132,6 +134,7 @@ impl Keeper {
         }
     }
 
+    /// Gives the probes to threads that entered the scope, or to all threads if alerts were lost.
     fn follow_scope(&mut self, alerts: &[Alert], before: u64) {
         let Self { files, uprobes, admissions, .. } = self;
         let lost = uprobes.alerts.lost();
@@ -159,7 +162,7 @@ impl Keeper {
         }
     }
 
-    /// Takes their breakpoints out. They stay guarded until they are dropped.
+    /// Removes the breakpoints of these files. They stay guarded until they are dropped.
     fn retire(&mut self, files: &mut [File]) {
         let functions = Vec::from_iter(files.iter().flat_map(|file| &file.functions).copied());
         self.deliver(functions.iter().map(|&it| Note::Detached(it, Detached::FILE_GONE)).collect());
@@ -212,7 +215,8 @@ impl Keeper {
 
 impl Drop for Keeper {
     fn drop(&mut self) {
-        // In this order, no process is left with a breakpoint that nobody watches, or left stopped.
+        // This order leaves no process stopped, and none with a breakpoint that is no longer
+        // watched.
         self.files.remove_probes(&Members::of(&self.uprobes));
         self.uprobes.alerts.detach();
         self.rescue();

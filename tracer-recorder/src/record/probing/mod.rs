@@ -1,7 +1,12 @@
-//! Probes, from the flags to the end of the recording.
+//! Manages the uprobes of `--probe` and `--span`, from the flags to the end of the recording.
 //!
-//! The files that the flags mean are planned once before anything starts. A [`Keeper`] then places
-//! their probes, and follows the files and the scope's threads as those change.
+//! `plan` resolves the flags to files and sites before anything starts. A [`ProbeManager`] then
+//! attaches the probes on its own `thread`, and follows changes to the `files`, the threads of the
+//! `scope` and their `mount_views`. While code that should be probed is not, it holds an `Outage`,
+//! which becomes a gap.
+//!
+//! The hits themselves never pass through here: they reach the model as records. Decoding binaries
+//! is left to `tracer-symbols`, and system calls to `kernel::uprobes`.
 
 mod burden;
 mod files;
@@ -27,33 +32,35 @@ use tracer_format::schema::Nanos;
 use tracer_symbols::probes::{self, Function, Kind, ProbeRequest, SpanSpec, Spec, WatchedPaths};
 use tracer_symbols::untrusted::Pid;
 
-/// A function's number has 16 bits, and one is kept for measuring what a hit costs.
+/// A function's id has 16 bits, and one id is reserved for measuring what a hit costs.
 const MOST_FUNCTIONS: usize = u16::MAX as usize;
 
 #[derive(Clone, Default)]
 pub struct Probing {
     pub probes: Vec<Spec>,
     pub spans: Vec<SpanSpec>,
-    /// How many arguments a function's calls keep.
+    /// How many arguments are recorded for each call.
     pub args: usize,
     pub uretprobe: bool,
     pub min_duration: Option<Duration>,
     pub max_call_rate: Option<u64>,
 }
 
+/// The files and functions to probe, as found before the recording starts.
 pub struct Planned {
     probing: Probing,
     files: Files,
     watched: Vec<WatchedPaths>,
     own_is_scope: bool,
-    /// By their numbers.
+    /// The functions, indexed by id.
     functions: Vec<Function>,
     sites: usize,
     /// What was left out, and why.
     pub warnings: Vec<String>,
 }
 
-/// The kernel's maps are sized once, so they have room for files that are found later.
+/// Returns the capacity for a map. The kernel's maps are sized once, so they need space for files
+/// that are found later.
 fn with_room(count: usize) -> usize {
     4 * count + 1024
 }
@@ -67,7 +74,7 @@ impl Probing {
         ProbeRequest { probes: &self.probes, spans: &self.spans, uretprobe: self.uretprobe }
     }
 
-    /// Binaries are looked up as the `roots` processes see them.
+    /// Finds the functions to probe. Binaries are looked up as the processes in `roots` see them.
     pub(super) fn plan(&self, roots: &[Pid]) -> Result<(Probes, Planned)> {
         let plan = probes::plan(&self.wanted(), roots)?;
         let count = plan.functions.len();
@@ -106,7 +113,7 @@ impl Probing {
 }
 
 impl Planned {
-    /// What the model is told.
+    /// Returns what the model must know about the probes.
     pub fn probed(&self) -> Probed {
         let Probing { min_duration, uretprobe, .. } = self.probing;
         Probed {

@@ -1,4 +1,4 @@
-//! Gives each probed function the number that its records carry, and each site its cookie.
+//! Gives each probed function the id that its records carry, and each site its BPF cookie.
 
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 
@@ -11,16 +11,19 @@ use tracer_symbols::probes::cookies::{Rows, arguments, cookies};
 use tracer_symbols::probes::{Function, Site};
 
 pub struct Numbers {
-    /// Longest unused first, so that no record of a number's last function is still under way.
+    /// The free ids, longest unused first, so that no record of an id's previous function is still
+    /// in flight.
     free: VecDeque<u16>,
     functions: HashMap<u16, Function>,
+    /// The rows of the table that tells the eBPF program where each site's arguments are.
     rows: Rows,
-    /// How many of the rows the kernel has.
+    /// How many of those rows the kernel has been given.
     published: usize,
-    /// How many arguments a function's calls keep, and how many the program has room for.
+    /// How many arguments are recorded for each call.
     args: usize,
+    /// How many arguments the eBPF program was loaded to hold.
     room: u32,
-    /// They stay detached in later files too.
+    /// The functions that passed `--max-call-rate`. They stay detached in later files too.
     over_rate: HashSet<Name>,
 }
 
@@ -31,7 +34,7 @@ impl Numbers {
         Self { free, functions, rows, published, args, room, over_rate }
     }
 
-    /// Returns the numbers of a file's functions, in the order of `functions`, and its sites.
+    /// Returns the ids of a file's functions, in the order of `functions`, and the file's sites.
     pub fn assign(
         &mut self,
         functions: &[Function],
@@ -42,7 +45,7 @@ impl Numbers {
         enough.context("too many files have probes; record again with a narrower scope")?;
         numbers.values_mut().zip(&self.free).for_each(|(number, free)| *number = *free);
         let mut made = Vec::new();
-        // The kernel takes one semaphore for an instruction, whoever probes it.
+        // The kernel takes one semaphore for an instruction, however many probes it has.
         for together in sites.chunk_by(|a, b| a.offset == b.offset) {
             let semaphore = together.iter().find_map(|site| site.semaphore).map_or(0, |at| at.0);
             for site in together {
@@ -61,7 +64,8 @@ impl Numbers {
         Ok((numbers.into_values().collect(), made))
     }
 
-    /// Returns how many rows of arguments there are so far, and the most arguments that any will have.
+    /// Fixes the number of arguments at the most that any row has so far. Returns the count of rows
+    /// and that number.
     pub fn fix_room(&mut self) -> (usize, u32) {
         self.room = self.rows.rows.iter().map(|row| row.count).max().unwrap_or(0);
         (self.rows.rows.len(), self.room)
@@ -79,13 +83,14 @@ impl Numbers {
         self.functions.get(&number)
     }
 
-    /// `None` if it is not to be probed.
+    /// Returns a function's name, or `None` if the function is not to be probed.
     pub fn name(&self, number: u16) -> Option<Name> {
         let name = self.function(number).map(|function| function.name.clone());
         name.filter(|name| !self.over_rate.contains(name))
     }
 
-    /// Its number is never used again.
+    /// Stops probing a function that passed `--max-call-rate`, and returns its name. Its id is
+    /// never used again.
     pub fn ban(&mut self, number: u16) -> Option<Name> {
         self.free.retain(|&free| free != number);
         let name = self.functions.remove(&number)?.name;

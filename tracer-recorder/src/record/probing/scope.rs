@@ -1,6 +1,8 @@
 //! Gives the probes to the threads that enter the scope, and takes them from those that leave it.
 //!
-//! A thread that is born in the scope inherits them, and needs nothing done.
+//! A thread has the probes through perf events of its own. One that is created in the scope
+//! inherits them. A thread that leaves cannot be singled out, so a *renewal* opens new events for
+//! all threads of the scope and then closes the old ones.
 
 use std::cell::OnceCell;
 use std::collections::HashSet;
@@ -14,13 +16,15 @@ use crate::kernel::{Uprobes, clock};
 use crate::records::Skipped;
 use tracer_symbols::untrusted::{Pid, Root};
 
-/// A fork that was under way as its parent got an event has ended within this time.
+/// A fork that was under way when its parent got an event has ended within this time.
 const SETTLING: u64 = 250_000_000;
 const RENEWAL_INTERVAL: u64 = 1_000_000_000;
-/// A scope that forks without pause always has new threads, and those have inherited by then.
+/// Catching up stops after this many rounds. A scope that forks without pause always has new
+/// threads, but by then they inherit the events.
 const MAX_ROUNDS: usize = 3;
 
-/// The threads of the scope. Listing them visits every task of the host, so it is done only if asked.
+/// The threads of the scope. Listing them visits every task of the host, so it is done only on
+/// demand.
 pub struct Members<'a> {
     uprobes: &'a Uprobes,
     listed: OnceCell<Option<Vec<Member>>>,
@@ -35,7 +39,8 @@ impl<'a> Members<'a> {
         self.listed.get_or_init(|| self.uprobes.alerts.members().ok()).as_deref()
     }
 
-    /// Otherwise the recorder is out of descriptors or memory, and they seem to be none.
+    /// Returns whether the listing worked. If the recorder is out of descriptors or memory, the
+    /// scope looks empty.
     pub fn are_known(&self) -> bool {
         self.listed().is_some()
     }
@@ -44,12 +49,13 @@ impl<'a> Members<'a> {
         self.listed().unwrap_or_default()
     }
 
-    /// The same, but they are listed only if the first is asked for.
+    /// Like [`Self::threads`], but lists them only when the first item is needed.
     pub fn threads_lazily(&self) -> impl Iterator<Item = &Member> {
         std::iter::once(self).flat_map(Self::threads)
     }
 
-    /// One thread of each. A leader that has exited shows no memory, and is not a member.
+    /// Returns one thread of each process. This need not be the leader, which shows no memory once
+    /// it has exited and is then no member.
     pub fn processes(&self) -> impl Iterator<Item = Pid> {
         let mut seen = HashSet::new();
         self.threads().iter().filter(move |it| seen.insert(it.pid)).map(|it| Pid(it.tid))
@@ -60,6 +66,7 @@ impl<'a> Members<'a> {
     }
 }
 
+/// Tracks which threads have been given perf events, and when a renewal is due.
 #[derive(Default)]
 pub struct Admissions {
     /// A process that was forked before this time may have inherited only some of the events.
@@ -67,15 +74,18 @@ pub struct Admissions {
     /// The events from before the latest renewal are still open.
     is_renewing: bool,
     needs_renewal: bool,
-    /// Some thread could not be admitted, since the latest renewal that worked.
+    /// Some thread could not be given events since the latest successful renewal.
     has_failed: bool,
-    /// Since the latest renewal. Each holds descriptors, for its descendants' sake, even when dead.
+    /// How many threads were given events since the latest renewal. Each holds descriptors even
+    /// when it is dead, since its descendants depend on them.
     admitted: usize,
+    /// When the latest renewal was, and how many threads it covered.
     renewed: (u64, usize),
 }
 
 impl Admissions {
-    /// After a placement for these threads, admits those that they have made meanwhile.
+    /// After probes were attached for the threads in `done`, adds the threads that those have
+    /// created meanwhile.
     pub fn catch_up(&mut self, done: &[u32], files: &mut Files, uprobes: &Uprobes) -> Result<()> {
         let mut done = HashSet::<u32>::from_iter(done.iter().copied());
         self.renewed.0 = clock::now();
@@ -93,7 +103,7 @@ impl Admissions {
         !self.has_failed
     }
 
-    /// Says whether any member was `wanted`.
+    /// Gives events to the members that are `wanted`. Returns whether there were any.
     fn admit(
         &mut self,
         files: &mut Files,
@@ -137,7 +147,8 @@ impl Admissions {
         self.renew_if_due(files, uprobes)
     }
 
-    /// Whoever is in the scope gets new events. The old ones go once every child has the new.
+    /// Gives new events to every thread of the scope. The old ones are closed once every child has
+    /// the new.
     pub fn renew(&mut self, files: &mut Files, uprobes: &Uprobes) -> Result<()> {
         self.is_renewing = false;
         files.placed().for_each(AttachedFile::mark_stale);

@@ -1,4 +1,4 @@
-//! The thread on which the probes are kept in place, since the kernel is slow to change any.
+//! The thread that runs the probe manager, since the kernel is slow to change any probe.
 
 use std::os::fd::AsFd;
 use std::sync::Arc;
@@ -15,13 +15,13 @@ use crate::record::threads::spawn;
 
 const INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
 const STOPPING_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 1_000_000 };
-/// If it takes longer it is placing probes, and so has an outage open already.
+/// If the final poll takes longer, the manager is attaching probes, and so already has a gap open.
 const LAST_LOOK_TIMEOUT: Duration = Duration::from_millis(500);
 
-/// Dropping it waits until the probes are out.
+/// The handle of the thread. Dropping it waits until the probes are removed.
 pub struct KeeperThread {
     mailbox: Arc<Mailbox>,
-    /// It sends the way to say that the last look is done.
+    /// Asks for the final poll, by sending the channel on which to confirm it.
     ending: Option<Sender<Sender<()>>>,
     thread: Option<JoinHandle<()>>,
 }
@@ -33,7 +33,8 @@ impl KeeperThread {
         Ok(Self { mailbox, ending: Some(ending), thread: Some(thread) })
     }
 
-    /// For the end of the trace. The probes are taken out once the tap has stopped.
+    /// Has the manager report what is unprobed at the end of the trace. The probes are removed
+    /// later, once the event source has stopped.
     pub fn look_last(&self) {
         let (done, looked) = bounded(1);
         if self.ending.as_ref().is_some_and(|ending| ending.send(done).is_ok()) {

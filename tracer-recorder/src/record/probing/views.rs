@@ -1,4 +1,7 @@
-//! Finds the new files that the probes come to mean: after a deploy, or in a new container.
+//! Finds new files that the probed paths lead to, as after a deploy or in a new container.
+//!
+//! A path can lead to a different file in each *view*, which is a root directory with a set of
+//! mounts.
 
 use std::collections::HashMap;
 use std::fs;
@@ -13,36 +16,37 @@ use crate::records::Skipped;
 use tracer_symbols::probes::{self, Identity, Plan, ProbeRequest, WatchedPaths};
 use tracer_symbols::untrusted::{Pid, Root};
 
-/// Each view's paths are looked at this often, or less often if there are very many views.
+/// Each view's paths are checked this often, or less often if there are very many views.
 const INTERVAL: u64 = 50_000_000;
 const INTERVAL_FOR_EACH: u64 = 2_000_000;
 
 /// The processes of the scope that have one root and one set of mounts.
 struct View {
-    /// `None` for the recorder's own.
+    /// A thread through which to reach the view, or `None` for the recorder's own view.
     thread: Option<Pid>,
-    /// Up to then, every file that its paths led to had been dealt with.
+    /// Up to this time, every file that the paths led to was either probed or left out.
     checked_at: u64,
-    /// Its names have not been looked up yet.
+    /// The probes' names have not been looked up in this view yet.
     is_new: bool,
-    /// While a file is still being written.
+    /// Keeps a gap open while a new file is still being written.
     outage: Option<Outage>,
 }
 
 pub struct Views {
     watched: Vec<WatchedPaths>,
-    /// The names were first looked up in the recorder's own view, for want of any other.
+    /// The scope had no process at the start, so the names were first looked up in the recorder's
+    /// own view.
     own_is_scope: bool,
     own: View,
     others: HashMap<u64, View>,
     checked_at: u64,
 }
 
-/// Files that may have been run without probes `since` then.
+/// New files, which may have run without probes from `since` on.
 pub struct Discovery {
     pub plan: Plan,
     pub since: u64,
-    /// It covers the time that planning took.
+    /// Keeps a gap open for the time that planning took.
     pub _outage: Option<Outage>,
 }
 
@@ -73,7 +77,8 @@ impl Views {
         clock::now() - self.checked_at >= INTERVAL.max(INTERVAL_FOR_EACH * self.others.len() as u64)
     }
 
-    /// Looks at the new views, or at `all`. Without `wanted`, a new file only begins an outage.
+    /// Checks the new views, or `all` of them, and passes new files to `found`. Without `wanted`, a
+    /// new file only opens a gap.
     pub fn check(
         &mut self,
         all: bool,
@@ -112,7 +117,7 @@ impl Views {
             let only_ours = key.is_none() && !self.own_is_scope;
             let Ok(plan) = probes::plan_new(wanted, &roots, &self.watched, only_ours, is_new)
             else {
-                // Its last process has just exited.
+                // The view's last process has just exited.
                 return drop(outage(view.checked_at));
             };
             let since = view.checked_at;
@@ -130,7 +135,7 @@ impl Views {
             let living = members.threads_lazily().filter(|member| member.view == key);
             let mut threads = view.thread.into_iter().chain(living.map(|member| Pid(member.tid)));
             let Some((thread, root)) = threads.find_map(|it| Some((it, Root::of(it).ok()?))) else {
-                // Nobody can tell any more what it ran.
+                // The view has no process left, so what it ran can no longer be found out.
                 if view.is_new && self.watched.iter().any(|watched| !watched.is_ours()) {
                     outage(view.checked_at);
                 }

@@ -1,4 +1,4 @@
-//! The side of `tracer ctl`.
+//! The client's side of the control socket, for `tracer ctl`.
 
 use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
 use std::path::Path;
@@ -12,7 +12,7 @@ use tracer_format::store::Socket;
 pub fn ask(trace: &Path, request: &Request, patience: Duration) -> Result<Answer> {
     let mut stream = Socket::connect(trace)?;
     stream.set_read_timeout(Some(patience))?;
-    // A recorder that refuses us says why without reading.
+    // A failed write is ignored, since a recorder that refuses this user answers without reading.
     let _ = stream.write_all((serde_json::to_string(request)? + "\n").as_bytes());
     let mut line = Vec::new();
     match BufReader::new(stream.take(MAX_LINE)).read_until(b'\n', &mut line) {

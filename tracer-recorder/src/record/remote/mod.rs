@@ -1,5 +1,8 @@
-//! Steering a recorder through the socket in its trace. A connection carries one request and its
-//! answer, each a line of JSON.
+//! Lets `tracer ctl` control a running recorder, through a Unix socket in the trace's directory.
+//!
+//! A connection carries one request and its answer, each a line of JSON (`protocol`). The `client`
+//! sends it, the `server` checks who is asking, and the `handler` carries it out by sending
+//! commands to the capture loop. Nothing here touches the kernel's rings or the model.
 
 mod client;
 mod server;
@@ -13,9 +16,9 @@ pub(super) use server::Server;
 
 use tracer_format::schema::{Nanos, OptionalClass};
 
-/// The most bytes of a mark.
+/// The maximum length of a mark, in bytes.
 pub const MAX_MARK: usize = 4096;
-/// Of a request or an answer.
+/// The maximum length of a request or an answer, in bytes.
 const MAX_LINE: u64 = 64 << 10;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -35,12 +38,12 @@ pub enum Request {
 pub enum Answer {
     Done,
     Status(Box<Status>),
-    /// The name of the one that was written.
+    /// The name of the incident that was written.
     Incident(String),
     Refused(String),
 }
 
-/// Its keys are those of `tracer ctl status --format json`.
+/// The state of a recording. The fields are the keys of `tracer ctl status --format json`.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Status {
@@ -48,7 +51,7 @@ pub struct Status {
     pub pid: u32,
     pub dur: Nanos,
     pub complete_until: Option<Nanos>,
-    /// Each is `on`, `off` or `shed`.
+    /// The state of each class: `on`, `off` or `shed`.
     pub classes: BTreeMap<String, String>,
     pub threads: u64,
     pub switches: u64,
@@ -64,7 +67,7 @@ pub struct Status {
     pub flight_bytes: Option<u64>,
     pub flight_dur: Option<Nanos>,
     pub unstreamed_rows: u64,
-    /// In shares of one CPU, under `--max-overhead`.
+    /// The recording's cost under `--max-overhead`. It and the limit are in shares of one CPU.
     pub overhead: Option<f64>,
     pub max_overhead: Option<f64>,
 }

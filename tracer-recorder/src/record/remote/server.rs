@@ -1,4 +1,5 @@
-//! The recorder's side of the socket. No client can hold it up, or take more than a little memory.
+//! The recorder's side of the control socket. No client can block it, or take more than a little
+//! memory.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -17,12 +18,14 @@ use crate::record::overhead::Overhead;
 use crate::record::session::Session;
 use tracer_format::store::Owner;
 
-/// How long a client has to say what it wants, and how many may be silent at once.
+/// How long a client has to send its request, and to read the answer.
 const SILENCE: Duration = Duration::from_secs(10);
+/// How many clients can be connected without having sent a request.
 const MOST_SILENT: usize = 32;
 /// How many requests can be under way.
 const MOST_BUSY: usize = 256;
-/// How long it waits after running out of descriptors, and at the end for its last answers to go out.
+/// How long the server waits after running out of descriptors, and at the end for its last answers
+/// to be sent.
 const PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Server {
@@ -46,7 +49,7 @@ impl Server {
         })
     }
 
-    /// Tells those who are waiting that the trace is complete, or why not.
+    /// Tells the waiting clients that the trace is complete, or why it is not.
     pub async fn finish(self, failure: Option<&anyhow::Error>) {
         self.accepting.inspect(JoinHandle::abort);
         self.ending.send_replace(Some(failure.map_or(Ok(()), |error| Err(format!("{error:#}")))));
@@ -55,7 +58,7 @@ impl Server {
 }
 
 async fn accept(listener: UnixListener, steering: Steering, owner: Owner) {
-    // Dropping one sends away that client, unless it has spoken.
+    // Dropping one of these disconnects its client, unless that client has sent its request.
     let mut silent = VecDeque::<oneshot::Sender<()>>::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
@@ -69,7 +72,7 @@ async fn accept(listener: UnixListener, steering: Steering, owner: Owner) {
         let (place, dismissed) = oneshot::channel();
         silent.push_back(place);
         spawn(serve(stream, steering.clone(), owner, dismissed));
-        // So that it is heard before a crowd can push it out.
+        // The new client is read first, so that a flood of later ones cannot displace it.
         tokio::task::yield_now().await;
     }
 }
@@ -102,7 +105,7 @@ async fn serve(
 }
 
 async fn read(stream: &mut UnixStream, owner: Owner) -> Result<Request> {
-    // The modes of the trace keep others out too, until its owner shares it.
+    // The trace's file modes also keep other users out, but only until its owner shares it.
     let uid = stream.peer_cred()?.uid();
     ensure!(uid == 0 || uid == owner.uid, "only the trace's owner and root can steer its recorder");
     let mut line = Vec::new();

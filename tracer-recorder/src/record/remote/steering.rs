@@ -1,4 +1,4 @@
-//! Carries out requests. Each returns once it has taken effect.
+//! Carries out the requests of `tracer ctl`. Each is answered once it has taken effect.
 
 use anyhow::{Context, Result, anyhow, ensure};
 use tokio::sync::{oneshot, watch};
@@ -15,7 +15,7 @@ use tracer_format::store::SeriesMember;
 
 const ENDED: &str = "the recording ended first";
 
-/// Once the recording is over: whether the trace is complete, or why not.
+/// `None` while recording. Afterwards it says whether the trace is complete, or why it is not.
 pub type Ending = Option<Result<(), String>>;
 
 #[derive(Clone)]
@@ -27,7 +27,7 @@ pub struct Steering {
     incidents: Option<watch::Receiver<Written>>,
     overhead: Option<Shared>,
     events: Events,
-    /// Each request that is under way holds a receiver.
+    /// Each request that is under way holds a receiver, so their count is the number in flight.
     pub ending: watch::Sender<Ending>,
 }
 
@@ -93,7 +93,7 @@ impl Steering {
         Ok(Answer::Done)
     }
 
-    /// False if the recording ends first.
+    /// Waits until the progress meets `goal`. Returns false if the recording ends first.
     async fn reaches(&self, goal: impl FnMut(&Progress) -> bool) -> bool {
         self.progress.clone().wait_for(goal).await.is_ok()
     }
@@ -111,7 +111,7 @@ impl Steering {
         self.orders.give(Order::Switch(Switch { class, on, for_overhead: false, done }));
         let verb = if on { "enable" } else { "disable" };
         let outcome = switched.await.ok().context(ENDED)?;
-        // The governor may have shed it while the order waited.
+        // The governor may have shed the class while the command was queued.
         release();
         outcome.with_context(|| format!("cannot {verb} {class}"))
     }

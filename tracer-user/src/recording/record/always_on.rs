@@ -1,4 +1,4 @@
-//! The flags of `tracer record` for leaving it on: parts, and the flight recorder.
+//! The flags of `tracer record` for always-on recording: parts, and the flight recorder.
 
 use std::time::Duration;
 
@@ -15,9 +15,10 @@ const HEADING: &str = "Leaving it on";
 
 const ROTATE: Duration = Duration::from_secs(300);
 const SHORTEST_PART: Duration = Duration::from_millis(100);
-/// What `--persist` keeps, unless `--retain` says.
+/// How much `--persist` keeps, unless `--retain` is given.
 const PERSISTED: Retain = Retain::Bytes(1 << 30);
-/// A part with no rows takes some 200 KiB, and there are always two.
+/// A `--retain` below this gets a warning: a part with no rows takes about 200 KiB, and there are
+/// always two.
 const SMALL_LIMIT: u64 = 2 << 20;
 const SMALLEST_POOL: u64 = 64 << 10;
 
@@ -56,7 +57,7 @@ pub struct Args {
 }
 
 impl Args {
-    /// `on` are the classes that the recording begins with.
+    /// Turns the flags into options. `on` are the classes that are enabled at the start.
     pub fn resolve(
         self,
         on: Classes,
@@ -108,7 +109,8 @@ fn retain(text: &str) -> Result<Retain, String> {
     let has_both_readings = text.trim().trim_end_matches('m').trim_end().parse::<f64>().is_ok();
     match (units::parse_duration(text), units::parse_size(text)) {
         (Ok(Duration::ZERO), _) | (_, Ok(0)) => Err("give a duration or a size above zero".into()),
-        // Either mistake is silent: it fills the disk, or deletes what was to be kept.
+        // A wrong guess would be silent either way: it would fill the disk, or delete what was to
+        // be kept.
         (_, Ok(_)) if has_both_readings => {
             Err(match text.trim().strip_suffix('m').map(str::trim_end) {
                 Some(number) => {

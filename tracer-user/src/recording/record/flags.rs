@@ -88,7 +88,8 @@ pub struct Args {
     #[command(flatten)]
     probing: super::probe_flags::Args,
 
-    /// While the recording costs more than this much of one CPU, switch off the dearest class
+    /// While the recording costs more than this much of one CPU, switch off the most expensive
+    /// class
     #[arg(long, value_name = "PERCENT", value_parser = share, help_heading = WHAT)]
     max_overhead: Option<f64>,
 
@@ -210,7 +211,8 @@ impl Args {
     }
 }
 
-/// Rows tell events apart by name, so two with one name would be added up.
+/// Returns one event for each name. Rows tell events apart by name, so two with one name would be
+/// added up.
 fn distinct(lists: Vec<EventList>) -> Vec<Event> {
     let mut events = Vec::<Event>::new();
     for event in lists.into_iter().flat_map(|list| list.0) {

@@ -1,4 +1,4 @@
-//! What `tracer record` says on standard error: notices, a live status line and a summary.
+//! What `tracer record` prints on standard error: notices, a live status line and a summary.
 
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
@@ -17,11 +17,12 @@ use tracer_recorder::record::{
 
 pub struct Terminal {
     output: PathBuf,
-    /// What it says once it is recording.
+    /// The lines to print once the recording has begun.
     opening: Vec<String>,
     quiet: bool,
     live: bool,
-    /// The command or the stream writes to this terminal too, and must find its cursor where it left it.
+    /// The command or the stream also writes to this terminal, so a status line would disturb its
+    /// cursor.
     shared: bool,
     status_shown: bool,
 }
@@ -88,7 +89,7 @@ impl Terminal {
                 "the stream lacks {rows} that its reader was too slow for; the trace has them"
             ));
         }
-        // With incidents alone, most of the recording is gone, and its gaps with it.
+        // With only incidents, most of the recording was never written, and neither were its gaps.
         let incidents = progress.flight.filter(|_| progress.part.is_none()).map(|it| it.incidents);
         if progress.gaps > 0 && incidents.is_none() {
             let trace = Trace::open_from_part(&self.output, progress.first_part);
@@ -109,12 +110,13 @@ impl Terminal {
     }
 }
 
-/// What the host does not allow, each with whether that is worth a warning.
+/// Returns a message for each feature that the host lacks, with whether it deserves a warning.
 pub fn caveats(features: &Features) -> impl Iterator<Item = (bool, String)> {
     features.iter().filter_map(|(need, feature)| {
         let cause = feature.as_ref().err()?;
         match need {
-            // Either it was not asked for, or it follows from another that is named.
+            // These features were either not asked for, or are missing because of another that gets
+            // a message.
             OptionalFeature::Probes
             | OptionalFeature::PacketSenders
             | OptionalFeature::CpuHotplug => None,
@@ -267,7 +269,7 @@ fn counts(progress: &Progress) -> String {
     shown.collect::<Vec<_>>().join(", ")
 }
 
-/// As it has to be typed into a shell.
+/// Quotes a path so that it can be typed into a shell.
 fn quoted(word: &str) -> String {
     let word = if word.starts_with('-') { format!("./{word}") } else { word.into() };
     let plain = word.chars().all(|c| c.is_alphanumeric() || "-_./=:+,@".contains(c));

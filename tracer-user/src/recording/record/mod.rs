@@ -1,4 +1,8 @@
-//! `tracer record`.
+//! `tracer record`: turns the flags into options, runs the recording, and returns the command's
+//! exit code.
+//!
+//! `flags`, `probe_flags` and `always_on` define and check the flags, and `messages` prints what
+//! the recorder reports. The recording itself is all in `tracer-recorder`.
 
 mod always_on;
 mod flags;

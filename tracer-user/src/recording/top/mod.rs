@@ -1,4 +1,8 @@
-//! `tracer top`
+//! `tracer top`: a live view of who uses the CPUs and who waits for them.
+//!
+//! The recorder sends a small trace of each interval, in memory. A thread turns it into `rows`, and
+//! shows them on a full `screen` or as `plain` text. The view reads only those traces, never the
+//! kernel, and writes nothing to disk.
 
 mod plain;
 mod rows;
@@ -28,7 +32,7 @@ use tracer_recorder::record::{
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
 
-/// How long the view has to show its last picture.
+/// How long the view has to show its last interval and end.
 const PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
@@ -45,7 +49,7 @@ pub struct Args {
     #[command(flatten)]
     look: Look,
 
-    /// How long each picture covers
+    /// How long each refresh covers
     #[arg(short, long, value_name = "DURATION", default_value = "1s", value_parser = interval)]
     interval: Duration,
 
@@ -54,7 +58,7 @@ pub struct Args {
     duration: Option<Duration>,
 }
 
-/// What it shows at first.
+/// What the view shows at first.
 #[derive(Clone, clap::Args)]
 struct Look {
     /// What a row is [default: containers if there are any, else processes; in plain text, all three]
@@ -81,7 +85,7 @@ fn interval(text: &str) -> Result<Duration, String> {
         .ok_or_else(|| format!("give at least {SHORTEST_INTERVAL:?}"))
 }
 
-/// Starts the thread that shows the traces, once there will be some.
+/// Starts the thread that shows the traces, once the recording has begun.
 struct Viewer {
     look: Look,
     full_screen: bool,
@@ -146,9 +150,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
         thread: None,
     };
     let outcome = record::run(&options, &mut viewer);
-    // The view ends with the last sender, and gives the terminal back before any error is printed.
+    // The view ends when the last sender is dropped, and restores the terminal before any error is
+    // printed.
     drop(options);
-    // It never ends if the terminal has gone, or if nobody reads the pipe.
+    // The wait has a timeout, since the view never ends if the terminal has gone or nobody reads
+    // the pipe.
     let began = Instant::now();
     while viewer.thread.as_ref().is_some_and(|it| !it.is_finished()) && began.elapsed() < PATIENCE {
         std::thread::sleep(Duration::from_millis(10));

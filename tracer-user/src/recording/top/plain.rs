@@ -1,4 +1,4 @@
-//! `top` as plain text, one picture after another.
+//! Prints `top` as plain text, one interval after another.
 
 use anyhow::Result;
 use crossbeam_channel::Receiver;

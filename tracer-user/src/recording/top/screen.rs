@@ -1,4 +1,4 @@
-//! `top` on a whole terminal.
+//! Draws `top` on the whole terminal.
 
 use std::time::Duration;
 
@@ -18,9 +18,9 @@ use crate::units;
 use tracer_format::store::Trace;
 use tracer_format::text::escape_controls;
 
-/// How long it waits for a key before it looks for a new picture.
+/// How long the view waits for a key before it checks for a new interval.
 const POLL: Duration = Duration::from_millis(100);
-/// The lines about the chosen row, on a terminal that is at least three times as high.
+/// The height of the details of the chosen row. They need a terminal at least three times as high.
 const DETAILS: u16 = 7;
 const KEYS: &str =
     "Enter open  Esc back  c/p/t level  s sort  r reverse  / filter  Space pause  q quit";
@@ -120,7 +120,7 @@ fn draw(frame: &mut Frame, state: &State, notice: Option<&str>) {
     rows.get(chosen).inspect(|row| draw_details(frame, row, bottom));
 }
 
-/// As in `threads of web > nginx 4021, matching "work"`.
+/// Describes what is listed, as in `threads of web > nginx 4021, matching "work"`.
 fn place(state: &State) -> String {
     let mut text = ["containers", "processes", "threads"][state.level() as usize].to_owned();
     if !state.opened.is_empty() {

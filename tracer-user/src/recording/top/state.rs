@@ -1,4 +1,4 @@
-//! What the keys have chosen to see.
+//! The state of the full-screen view, and how keys change it.
 
 use anyhow::Result;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
@@ -8,7 +8,7 @@ use super::rows::{Key, Level, Picture, Row, Sort};
 
 const PAGE: isize = 10;
 
-/// A row that was opened, and how to get back.
+/// A row that was opened, with the level and the filter to go back to.
 pub struct Opened {
     pub key: Key,
     pub name: String,
@@ -18,12 +18,13 @@ pub struct Opened {
 
 pub struct State {
     pub picture: Option<Picture>,
-    /// `None` until the first picture has shown whether there are containers.
+    /// The level shown, or `None` until the first interval has shown whether there are containers.
     level: Option<Level>,
-    /// Those of the picture at that level.
+    /// The rows of the current interval at that level.
     rows: Vec<Row>,
     pub opened: Vec<Opened>,
-    /// It stays with its row as the order changes. Without one, the first row is chosen.
+    /// The key of the chosen row, so that the choice survives a new order. Without one, the first
+    /// row is chosen.
     chosen: Option<Key>,
     pub sort: Sort,
     pub reversed: bool,
@@ -59,7 +60,7 @@ impl State {
         Ok(())
     }
 
-    /// With the place of the chosen one.
+    /// Returns the filtered and sorted rows, and the index of the chosen one.
     pub fn visible(&self) -> (Vec<&Row>, usize) {
         let is_within =
             |row: &&Row| self.opened.last().is_none_or(|outer| row.is_within(&outer.key));
@@ -73,7 +74,7 @@ impl State {
         (rows, chosen.unwrap_or(0))
     }
 
-    /// Says whether to go on.
+    /// Handles a key. Returns whether the view goes on.
     pub fn press(&mut self, key: KeyEvent) -> Result<bool> {
         match (key.code, self.typing) {
             (KeyCode::Char(letter), _) if key.modifiers.contains(KeyModifiers::CONTROL) => {

@@ -1,4 +1,4 @@
-//! The rows that a stream lacks, until a gap says so.
+//! Counts the rows that were dropped from the stream, until they can be reported as a gap.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -8,7 +8,7 @@ use tracer_format::schema::{Class, Gap, GapReason, Nanos, Rows};
 #[derive(Default)]
 struct Tally {
     records: u64,
-    /// By table.
+    /// The count of dropped rows, by table.
     rows: BTreeMap<&'static str, u64>,
 }
 
@@ -23,8 +23,8 @@ impl Dropped {
         self.classes.is_empty()
     }
 
-    /// Returns how many rows that is. Tasks, stacks and frames are not lost: they come with the
-    /// next row that names them.
+    /// Counts the rows as dropped, and returns how many they are. Tasks, stacks and frames are not
+    /// lost: they are sent with the next row that names them.
     pub fn add(&mut self, rows: &Rows, time: Range<Nanos>) -> u64 {
         self.cover(time);
         let mut all = 0;
@@ -55,7 +55,7 @@ impl Dropped {
         }
     }
 
-    /// Each with how many rows of which tables it stands for.
+    /// Returns a gap for each class, with how many rows of each table it stands for.
     pub fn into_gaps(self) -> impl Iterator<Item = (Gap, BTreeMap<&'static str, u64>)> {
         let Range { start: ts, end } = self.time.unwrap_or_default();
         self.classes.into_iter().map(move |(class, Tally { records, rows })| {

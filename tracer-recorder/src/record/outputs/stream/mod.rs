@@ -1,4 +1,7 @@
-//! `--stream`: rows for standard output. What its reader is too slow for is dropped and counted.
+//! The output for `--stream`, which writes rows to standard output as JSON.
+//!
+//! The model's thread queues rows, and the thread in `pipe` writes them. The model must never wait
+//! for the reader, so rows that do not fit in the queue are dropped and reported as a gap.
 
 mod dropped;
 mod pipe;
@@ -20,16 +23,18 @@ use tracer_format::schema::{Nanos, Referenced, Rows};
 /// Roughly how much memory the rows that wait for the reader may take.
 const QUEUE_BYTES: usize = 8 << 20;
 
-/// What the two threads share.
+/// The counters that the model's thread and the writing thread share. `Relaxed` is enough for both:
+/// the rows travel through a channel, and a stale value only changes which batch is dropped.
 #[derive(Default)]
 struct Queue {
+    /// The estimated size of the queued batches.
     bytes: AtomicUsize,
-    /// The recording is over, and the rest is only to be counted.
+    /// The recording is over and the reader is too slow, so the remaining rows are only counted.
     hurried: AtomicBool,
 }
 
 struct Batch {
-    /// Since the batch before.
+    /// The rows that were dropped since the previous batch.
     dropped: Dropped,
     rows: Rows,
     bytes: usize,
@@ -49,7 +54,7 @@ pub struct Stream {
 /// The stream after the recording has ended.
 pub struct Draining {
     queue: Arc<Queue>,
-    /// Gives the number of rows that were dropped for haste, once all is written or nobody reads.
+    /// Completes when all is written or the reader has gone, with how many rows were only counted.
     pub done: oneshot::Receiver<Result<u64>>,
 }
 
@@ -98,7 +103,7 @@ impl Stream {
     }
 }
 
-/// A row takes some 128 bytes, besides its arguments or frames.
+/// Estimates the memory of the rows. A row takes about 128 bytes, besides its arguments or frames.
 fn weight(rows: &Rows) -> usize {
     let words = rows.execs.iter().flat_map(|exec| exec.argv.iter().flatten());
     let frames: usize = rows.stacks.iter().map(|stack| 24 * stack.frame_ids.len()).sum();
@@ -111,7 +116,7 @@ fn weight(rows: &Rows) -> usize {
 impl Output for Stream {
     fn take(&mut self, rows: &Rows, now: Nanos, catalog: &Catalog) -> Result<()> {
         let since = std::mem::replace(&mut self.until, now);
-        // Once it is behind, it has to catch up by half, or every other batch would be a gap.
+        // A reader that is behind must first catch up by half, or every other batch would be a gap.
         let room = if self.dropped.is_empty() { QUEUE_BYTES } else { QUEUE_BYTES / 2 };
         if self.queue.bytes.load(Relaxed) > room {
             self.dropped_in_all += self.dropped.add(rows, since..now);

@@ -1,4 +1,4 @@
-//! The thread that writes the stream, and so is the only one that its reader can hold up.
+//! The thread that writes the stream. It is the only one that a slow reader can block.
 
 use std::io::{self, ErrorKind};
 use std::sync::atomic::Ordering::Relaxed;
@@ -13,10 +13,11 @@ use super::{Batch, Dropped, Queue};
 use crate::record::outputs::json::Lines;
 use tracer_format::schema::{Rows, Sink};
 
-/// How often it looks whether the reader is still there, when there is nothing to write.
+/// How often the thread checks whether the reader is still there, when there is nothing to write.
 const IDLE: Duration = Duration::from_millis(200);
 
-/// Returns when there are no more batches or the reader has gone, with the rows that it dropped itself.
+/// Writes until there are no more batches or the reader has gone. Returns how many rows this thread
+/// dropped.
 pub fn write(trace_id: &str, batches: &Receiver<Batch>, queue: &Queue) -> Result<u64> {
     let (mut lines, mut dropped) = (Lines::new(trace_id), Dropped::default());
     let (mut until, mut skipped) = (0, 0);
@@ -49,7 +50,8 @@ pub fn write(trace_id: &str, batches: &Receiver<Batch>, queue: &Queue) -> Result
     }
 }
 
-/// An id comes before the rows that use it.
+/// Formats the gaps and then the rows. Frames and stacks come first, so that each id is defined
+/// before its use.
 fn format(dropped: Dropped, mut rows: Rows, lines: &mut Lines) -> Result<()> {
     lines.text.clear();
     for (gap, tables) in dropped.into_gaps() {
@@ -62,7 +64,8 @@ fn format(dropped: Dropped, mut rows: Rows, lines: &mut Lines) -> Result<()> {
     rows.write_to(lines)
 }
 
-/// A pipe takes up to `PIPE_BUF` bytes whole, so if the recorder ends meanwhile no line is torn.
+/// Writes whole lines, at most `PIPE_BUF` bytes at a time. A pipe takes that much atomically, so no
+/// line is torn if the recorder ends meanwhile.
 fn write_lines(mut text: &[u8]) -> io::Result<()> {
     while !text.is_empty() {
         let most = &text[..text.len().min(libc::PIPE_BUF)];
