@@ -6,16 +6,16 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
+use tracer_format::schema::Name;
 
 use super::files::Files;
-use tracer_format::schema::Name;
 
 /// An inotify descriptor. If there is none, as when the user's limit is reached, waiting only
 /// sleeps.
 pub struct Changes(Option<OwnedFd>);
 
 impl Changes {
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self(inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok())
     }
 
@@ -26,11 +26,11 @@ impl Changes {
     }
 
     /// Waits for a change, for `other` to become readable, or for the timeout.
-    pub fn wait(&self, other: BorrowedFd, patience: Duration) {
+    pub fn wait(&self, other: BorrowedFd, timeout: Duration) {
         let watched = self.0.iter().map(AsFd::as_fd).chain([other]);
         let mut ready =
             Vec::from_iter(watched.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)));
-        let _ = poll(&mut ready, Timespec::try_from(patience).ok().as_ref());
+        let _ = poll(&mut ready, Timespec::try_from(timeout).ok().as_ref());
     }
 
     /// Returns the ids of the containers that were created or removed since the last call.

@@ -1,9 +1,10 @@
 //! Reads containerd's state. It keeps an OCI bundle for each task, in
 //! `STATE/io.containerd.runtime.v2.task/NAMESPACE/ID`.
 
+use super::cgroup_names;
+use super::container::Container;
 use super::files::{self, Files};
 use super::oci::Bundle;
-use super::{Container, group};
 
 /// The state directories of: containerd itself, k3s and RKE2, k0s, MicroK8s, Docker, and Docker's
 /// snap.
@@ -49,11 +50,11 @@ pub fn read(files: &Files, id: &str) -> Option<Container> {
     // `POD` is what the other runtimes call a pod's sandbox.
     let name = name.or(sandbox.then(|| "POD".into()));
     Some(Container {
-        name: name.or(files::name(id).filter(|id| !group::is_id(id))),
+        name: name.or(files::name(id).filter(|id| !cgroup_names::is_id(id))),
         image: label(&["io.kubernetes.cri.image-name", "io.kubernetes.cri.podsandbox.image-name"]),
         pod: label(&["io.kubernetes.cri.sandbox-name"]),
         namespace: label(&["io.kubernetes.cri.sandbox-namespace"]),
-        groups: bundle.groups(files),
+        cgroups: bundle.cgroups(files),
         ..Container::default()
     })
 }

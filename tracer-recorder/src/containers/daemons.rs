@@ -7,7 +7,7 @@ use std::io::Read;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use super::docker::Settings;
+use super::docker_config::DaemonConfig;
 use super::files::Files;
 
 /// A search reads the name of every process, so it is repeated at most this often.
@@ -47,7 +47,7 @@ impl Daemons {
     }
 
     /// Returns the root directory and the configuration of each daemon of this user.
-    pub fn of(&mut self, user: Option<u32>) -> Vec<(Files, Settings)> {
+    pub fn of(&mut self, user: Option<u32>) -> Vec<(Files, DaemonConfig)> {
         let own = self.all().iter().filter(|daemon| daemon.user == user);
         own.take(MAX_DAEMONS_OF_USER).filter_map(Daemon::open).collect()
     }
@@ -65,7 +65,7 @@ impl Daemon {
         (uid != 0 || !is_nested).then(|| Self { process, user: (uid != 0).then_some(uid) })
     }
 
-    fn open(&self) -> Option<(Files, Settings)> {
+    fn open(&self) -> Option<(Files, DaemonConfig)> {
         // The pid may have been reused by another process.
         Self::at(self.process.clone()).filter(|now| now.user == self.user)?;
         let files = Files::of_process(&self.process.join("root"), self.user)?;
@@ -89,13 +89,13 @@ impl Daemon {
         let path = flag(&arguments, &["--config-file"]).map(absolute);
         let path =
             path.unwrap_or_else(|| usual("/etc", "XDG_CONFIG_HOME", ".config") + "/daemon.json");
-        let written = Settings::read(&files, &path);
+        let written = DaemonConfig::read(&files, &path);
         let data_root = flag(&arguments, &["--data-root", "--graph", "-g"]).or(written.data_root);
         let data_root = data_root.map(absolute);
         let data_root =
             data_root.or_else(|| Some(usual("/var/lib", "XDG_DATA_HOME", ".local/share")));
         let cgroup_parent = flag(&arguments, &["--cgroup-parent"]).or(written.cgroup_parent);
-        Some((files, Settings { data_root, cgroup_parent }))
+        Some((files, DaemonConfig { data_root, cgroup_parent }))
     }
 
     fn words(&self, file: &str) -> Vec<String> {

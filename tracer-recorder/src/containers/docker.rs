@@ -3,49 +3,20 @@
 
 use serde::Deserialize;
 
+use super::container::Container;
 use super::daemons::Daemons;
+use super::docker_config::DaemonConfig;
 use super::files::{self, Files};
 use super::oci::Labels;
-use super::{Container, containerd, group};
+use super::{cgroup_names, containerd};
 
 /// The configuration file and the data root of the usual installation, and of the snap.
-const OF_SYSTEM: [(&str, &str); 2] = [
+const SYSTEM_PATHS: [(&str, &str); 2] = [
     ("/etc/docker/daemon.json", "/var/lib/docker"),
     ("/var/snap/docker/current/config/daemon.json", "/var/snap/docker/common/var-lib-docker"),
 ];
 /// The configuration file and the data root of a rootless daemon, relative to its user's home.
-const OF_USER: [(&str, &str); 1] = [(".config/docker/daemon.json", ".local/share/docker")];
-
-/// The settings of a Docker daemon that say where its containers are, from `daemon.json` or its
-/// flags.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "kebab-case")]
-pub struct Settings {
-    #[serde(alias = "graph")]
-    pub data_root: Option<String>,
-    pub cgroup_parent: Option<String>,
-}
-
-impl Settings {
-    pub fn read(files: &Files, path: &str) -> Self {
-        let Self { data_root, cgroup_parent } = files.json(path).unwrap_or_default();
-        let given = |text: Option<String>| text.filter(|text| !text.is_empty());
-        Self { data_root: given(data_root), cgroup_parent: given(cgroup_parent) }
-    }
-
-    /// Returns the directories in which each container has a subdirectory.
-    fn directories(&self, files: &Files) -> Vec<String> {
-        let Some(root) = &self.data_root else { return Vec::new() };
-        // With `userns-remap`, Docker's `setupDaemonRoot` adds a level named `UID.GID`.
-        let is_ids = |name: &String| {
-            name.split_once('.')
-                .is_some_and(|(uid, gid)| [uid, gid].iter().all(|id| id.parse::<u32>().is_ok()))
-        };
-        let remapped = files.subdirectories(root).into_iter().filter(is_ids);
-        let roots = [root.clone()].into_iter().chain(remapped.map(|ids| format!("{root}/{ids}")));
-        roots.map(|root| format!("{root}/containers")).collect()
-    }
-}
+const ROOTLESS_PATHS: [(&str, &str); 1] = [(".config/docker/daemon.json", ".local/share/docker")];
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -69,13 +40,16 @@ struct HostConfig {
 
 /// Returns what the configuration files say, for a daemon that is not running or cannot be
 /// inspected.
-fn installed(files: &Files) -> Vec<Settings> {
+fn installed(files: &Files) -> Vec<DaemonConfig> {
     let read = |&(path, usual): &(&str, &str)| {
-        let Settings { data_root, cgroup_parent } = Settings::read(files, path);
+        let DaemonConfig { data_root, cgroup_parent } = DaemonConfig::read(files, path);
         let data_root = data_root.and_then(|root| files.own_path(&root));
-        Settings { data_root: data_root.or(Some(usual.into())), cgroup_parent }
+        DaemonConfig { data_root: data_root.or(Some(usual.into())), cgroup_parent }
     };
-    if files.user.is_some() { &OF_USER[..] } else { &OF_SYSTEM }.iter().map(read).collect()
+    if files.user.is_some() { &ROOTLESS_PATHS[..] } else { &SYSTEM_PATHS }
+        .iter()
+        .map(read)
+        .collect()
 }
 
 /// Visits the directories that hold containers until `visit` returns a value. Those of running
@@ -83,9 +57,9 @@ fn installed(files: &Files) -> Vec<Settings> {
 pub fn find_in_directories<T>(
     files: &Files,
     daemons: &mut Daemons,
-    mut visit: impl FnMut(&Files, &str, &Settings) -> Option<T>,
+    mut visit: impl FnMut(&Files, &str, &DaemonConfig) -> Option<T>,
 ) -> Option<T> {
-    let mut search = |files: &Files, settings: &Settings| {
+    let mut search = |files: &Files, settings: &DaemonConfig| {
         settings.directories(files).iter().find_map(|directory| visit(files, directory, settings))
     };
     let running =
@@ -107,7 +81,7 @@ pub fn read(files: &Files, daemons: &mut Daemons, id: &str) -> Option<Container>
     })
 }
 
-fn read_in(files: &Files, directory: &str, id: &str, settings: &Settings) -> Option<Container> {
+fn read_in(files: &Files, directory: &str, id: &str, settings: &DaemonConfig) -> Option<Container> {
     let State { name, config } = files.json(&format!("{directory}/config.v2.json"))?;
     let host: HostConfig = files.json(&format!("{directory}/hostconfig.json")).unwrap_or_default();
     let parent = Some(&host.cgroup_parent).filter(|parent| !parent.is_empty());
@@ -120,7 +94,8 @@ fn read_in(files: &Files, directory: &str, id: &str, settings: &Settings) -> Opt
     Some(config.labels.of_kubelet(Container {
         name: files::name(name.trim_start_matches('/')),
         image: files::name(&config.image),
-        groups: places.iter().filter_map(|place| group::expand(place, files.user)).collect(),
+        cgroups:
+            places.iter().filter_map(|place| cgroup_names::expand(place, files.user)).collect(),
         ..Container::default()
     }))
 }

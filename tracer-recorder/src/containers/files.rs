@@ -8,20 +8,19 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
-
 use tracer_format::schema::Name;
 use tracer_symbols::untrusted::users::User;
 use tracer_symbols::untrusted::{Found, Root};
 
-const LARGEST_FILE: u64 = 16 << 20;
-const MOST_ENTRIES: usize = 65_536;
-const LONGEST_NAME: usize = 1024;
+const MAX_FILE_BYTES: u64 = 16 << 20;
+const MAX_ENTRIES: usize = 65_536;
+const MAX_NAME_BYTES: usize = 1024;
 
 /// A file's inode, size and time of change.
 pub type Version = (u64, u64, i64, i64);
 
 pub struct Files {
-    /// `None` for a user whose home cannot be reached.
+    /// The directory in which paths are resolved, or `None` for a user whose home is unreachable.
     root: Option<Root>,
     /// The owner of the files, for a rootless runtime.
     pub user: Option<u32>,
@@ -67,8 +66,8 @@ impl Files {
     pub fn text(&self, path: &str) -> Option<String> {
         let found = self.find(path)?;
         let mut text = String::new();
-        let file = (found.metadata.len() <= LARGEST_FILE).then(|| found.open())?.ok()?;
-        file.take(LARGEST_FILE).read_to_string(&mut text).ok()?;
+        let file = (found.metadata.len() <= MAX_FILE_BYTES).then(|| found.open())?.ok()?;
+        file.take(MAX_FILE_BYTES).read_to_string(&mut text).ok()?;
         Some(text)
     }
 
@@ -93,7 +92,7 @@ impl Files {
     /// Returns the names of a directory's subdirectories.
     pub fn subdirectories(&self, path: &str) -> Vec<String> {
         let entries = self.through_proc(path, |path| fs::read_dir(path).ok());
-        let entries = entries.into_iter().flatten().map_while(Result::ok).take(MOST_ENTRIES);
+        let entries = entries.into_iter().flatten().map_while(Result::ok).take(MAX_ENTRIES);
         let entries = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
         entries.filter_map(|entry| entry.file_name().into_string().ok()).collect()
     }
@@ -102,5 +101,5 @@ impl Files {
 /// Returns the text as a name, unless it is too long or empty. Runtimes write an empty string for
 /// what they do not know.
 pub fn name(text: &str) -> Option<Name> {
-    (1..=LONGEST_NAME).contains(&text.len()).then(|| text.into())
+    (1..=MAX_NAME_BYTES).contains(&text.len()).then(|| text.into())
 }

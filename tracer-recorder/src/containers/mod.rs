@@ -7,16 +7,19 @@
 //!
 //! This module talks to no runtime's API, and knows nothing of records, rows or eBPF.
 
+mod cgroup_names;
 mod changes;
-mod choice;
+mod container;
 mod containerd;
 mod daemons;
 mod docker;
+mod docker_config;
 mod files;
-mod group;
 mod oci;
 mod runtimes;
+mod selector;
 mod storage;
+mod store;
 #[cfg(test)]
 mod tests;
 
@@ -25,63 +28,30 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub use changes::Changes;
-pub use choice::Choice;
-pub use group::{is_id, owner};
-use runtimes::Runtimes;
-pub use runtimes::{Runtime, Store};
-
 use tracer_format::schema::Name;
 use tracer_symbols::untrusted::TimeoutPolicy;
+
+use runtimes::Runtimes;
+
+pub use cgroup_names::{is_id, owner};
+pub use changes::Changes;
+pub use container::Container;
+pub use selector::ContainerSelector;
+pub use store::{Runtime, Store};
 
 /// The variable that says where the host's root is mounted, for a recorder in a container.
 pub const HOST_ROOT: &str = "TRACER_HOST_ROOT";
 /// With this many cgroups cached, those that were not asked about lately are forgotten.
-const REMEMBERED: usize = 8192;
+const MAX_CACHED: usize = 8192;
 /// How soon a runtime is asked again about a cgroup that it did not know.
 const RETRY: Duration = Duration::from_secs(1);
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Container {
-    pub id: Name,
-    pub name: Option<Name>,
-    pub image: Option<Name>,
-    pub pod: Option<Name>,
-    pub namespace: Option<Name>,
-    /// The store in which the container was found. Without one, only the id is known.
-    pub store: Option<Store>,
-    /// The paths that the container's cgroup is likely to have when it runs.
-    pub groups: Vec<String>,
-}
-
-impl Container {
-    /// Returns the name that the runtime gave, or else the short id.
-    pub fn best_name(&self) -> Name {
-        self.name.clone().unwrap_or_else(|| self.short_id().into())
-    }
-
-    /// Returns `NAMESPACE/POD`.
-    pub fn pod_name(&self) -> Option<String> {
-        Some(format!("{}/{}", self.namespace.as_ref()?, self.pod.as_ref()?))
-    }
-
-    /// Returns `NAMESPACE/POD/NAME`, or outside a pod the best name.
-    pub fn full_name(&self) -> String {
-        let name = self.best_name();
-        self.pod_name().map_or_else(|| name.to_string(), |pod| format!("{pod}/{name}"))
-    }
-
-    pub fn short_id(&self) -> &str {
-        if group::is_id(&self.id) { &self.id[..12] } else { &self.id }
-    }
-}
-
 /// A container, and the length of the prefix of a cgroup path that is the container's own cgroup.
-pub type Placed = (Arc<Container>, usize);
+pub type CgroupOwner = (Arc<Container>, usize);
 
 #[derive(Clone)]
 struct Answer {
-    placed: Option<Placed>,
+    owner: Option<CgroupOwner>,
     /// When to ask again, or `None` if the answer is final.
     expires: Option<Instant>,
 }
@@ -94,39 +64,39 @@ pub struct Containers {
 }
 
 impl Containers {
-    pub fn new(patience: TimeoutPolicy) -> Self {
+    pub fn new(timeout: TimeoutPolicy) -> Self {
         let given = std::env::var_os(HOST_ROOT).filter(|root| !root.is_empty());
         // The path is made absolute because the recorder may change its working directory.
         let root = given.map(|root| std::path::absolute(&root).unwrap_or(root.into()));
-        Self::under(root.unwrap_or("/".into()), "/proc".into(), patience)
+        Self::under(root.unwrap_or("/".into()), "/proc".into(), timeout)
     }
 
-    fn under(root: PathBuf, proc: PathBuf, patience: TimeoutPolicy) -> Self {
+    fn under(root: PathBuf, proc: PathBuf, timeout: TimeoutPolicy) -> Self {
         let (recent, older) = Default::default();
-        Self { runtimes: Runtimes::new(root, proc, patience), recent, older }
+        Self { runtimes: Runtimes::new(root, proc, timeout), recent, older }
     }
 
     /// Returns the container that holds the cgroup with this path.
-    pub fn of(&mut self, cgroup: &Name) -> Option<Placed> {
+    pub fn of(&mut self, cgroup: &Name) -> Option<CgroupOwner> {
         let fresh = |answer: &Answer| answer.expires.is_none_or(|time| Instant::now() < time);
         if let Some(answer) = self.recent.get(cgroup).filter(|answer| fresh(answer)) {
-            return answer.placed.clone();
+            return answer.owner.clone();
         }
         let answer = self.older.remove(cgroup).filter(fresh).unwrap_or_else(|| self.ask(cgroup));
-        if self.recent.len() >= REMEMBERED / 2 {
+        if self.recent.len() >= MAX_CACHED / 2 {
             self.older = std::mem::take(&mut self.recent);
         }
         self.recent.insert(cgroup.clone(), answer.clone());
-        answer.placed
+        answer.owner
     }
 
     /// Looks a cgroup up in the runtimes' state. Of nested containers, the result is the outermost
     /// that a runtime on this host knows, since that container chooses the names of the cgroups
     /// below it. If none is known, the result is the innermost.
     fn ask(&mut self, cgroup: &str) -> Answer {
-        let candidates = group::candidates(cgroup);
+        let candidates = cgroup_names::candidates(cgroup);
         let expires = (!candidates.is_empty()).then(|| Instant::now() + RETRY);
-        let mut answer = Answer { placed: None, expires };
+        let mut answer = Answer { owner: None, expires };
         for candidate in candidates {
             let own = &cgroup[..candidate.end];
             // The container's state may be gone by the time that a cgroup below it is first seen.
@@ -136,17 +106,17 @@ impl Containers {
             }
             let mut stores = candidate.stores.iter();
             let found = stores.find_map(|&store| self.runtimes.read(store, candidate.id));
-            let certain = group::is_id(candidate.id);
-            match found.filter(|found| certain || found.groups.iter().any(|group| group == own)) {
+            let certain = cgroup_names::is_id(candidate.id);
+            match found.filter(|found| certain || found.cgroups.iter().any(|group| group == own)) {
                 Some(found) => {
-                    let placed = Some((Arc::new(found), candidate.end));
-                    let answer = Answer { placed, expires: None };
+                    let owner = Some((Arc::new(found), candidate.end));
+                    let answer = Answer { owner, expires: None };
                     self.recent.insert(own.into(), answer.clone());
                     return answer;
                 }
                 None if certain => {
                     let bare = Container { id: candidate.id.into(), ..Container::default() };
-                    answer.placed = Some((Arc::new(bare), candidate.end));
+                    answer.owner = Some((Arc::new(bare), candidate.end));
                 }
                 None => {}
             }

@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 
 use serde::Deserialize;
-
-use super::files::{self, Files};
-use super::{Container, group};
 use tracer_format::schema::Name;
+
+use super::cgroup_names;
+use super::container::Container;
+use super::files::{self, Files};
 
 /// A container's labels or annotations. They are optional because Go writes an empty map as `null`.
 #[derive(Default, Deserialize)]
@@ -55,8 +56,8 @@ impl Bundle {
         files.json(&format!("{directory}/config.json"))
     }
 
-    pub fn groups(&self, files: &Files) -> Vec<String> {
-        group::expand(&self.linux.cgroups_path, files.user).into_iter().collect()
+    pub fn cgroups(&self, files: &Files) -> Vec<String> {
+        cgroup_names::expand(&self.linux.cgroups_path, files.user).into_iter().collect()
     }
 
     pub fn mounted(&self) -> impl Iterator<Item = &str> {

@@ -5,59 +5,20 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use super::daemons::Daemons;
-use super::files::Files;
-use super::{Changes, Container, containerd, docker, storage};
 use tracer_format::schema::Name;
 use tracer_symbols::untrusted::{TimeoutPolicy, Worker};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Runtime {
-    Docker,
-    Containerd,
-    CriO,
-    Podman,
-}
-
-impl Runtime {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Docker => "docker",
-            Self::Containerd => "containerd",
-            Self::CriO => "cri-o",
-            Self::Podman => "podman",
-        }
-    }
-
-    /// Visits the directories in which each of the runtime's containers has a subdirectory named by
-    /// its id.
-    fn directories(self, files: &Files, cache: &mut Cache, mut visit: impl FnMut(&Files, &str)) {
-        let directories = match self {
-            Self::Docker => {
-                docker::find_in_directories(files, &mut cache.daemons, |files, directory, _| {
-                    visit(files, directory);
-                    None::<()>
-                });
-                return;
-            }
-            Self::Containerd => containerd::directories(files),
-            Self::CriO | Self::Podman => storage::directories(files),
-        };
-        directories.iter().for_each(|directory| visit(files, directory));
-    }
-}
+use super::changes::Changes;
+use super::container::Container;
+use super::daemons::Daemons;
+use super::files::Files;
+use super::store::{Runtime, Store};
+use super::{containerd, docker, storage};
 
 /// What is cached about a store from one query to the next.
 pub(super) struct Cache {
     lists: storage::Lists,
     daemons: Daemons,
-}
-
-/// Identifies the state files of one runtime: the system's, or those of a user's rootless one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Store {
-    pub runtime: Runtime,
-    pub user: Option<u32>,
 }
 
 pub struct Runtimes {
@@ -74,11 +35,11 @@ pub struct Runtimes {
 }
 
 impl Runtimes {
-    pub fn new(root: PathBuf, proc: PathBuf, patience: TimeoutPolicy) -> Self {
+    pub fn new(root: PathBuf, proc: PathBuf, timeout: TimeoutPolicy) -> Self {
         Self {
             root: root.into(),
             proc,
-            worker: Worker::new(patience),
+            worker: Worker::new(timeout),
             in_use: HashMap::new(),
             caches: HashMap::new(),
             unanswered: 0,
@@ -104,7 +65,7 @@ impl Runtimes {
         self.ask(store, move |files, cache| {
             // A directory can be reached by several paths, so the set removes duplicates.
             let mut ids = BTreeSet::new();
-            store.runtime.directories(files, cache, |files, directory| {
+            visit_directories(store.runtime, files, cache, |files, directory| {
                 ids.extend(files.subdirectories(directory))
             });
             Some(ids.into_iter().map(Name::from).collect())
@@ -131,9 +92,9 @@ impl Runtimes {
     pub fn watch(&mut self, store: Store, changes: &Arc<Changes>) {
         let changes = changes.clone();
         self.ask(store, move |files, cache| {
-            store
-                .runtime
-                .directories(files, cache, |files, directory| changes.watch(files, directory));
+            visit_directories(store.runtime, files, cache, |files, directory| {
+                changes.watch(files, directory)
+            });
             Some(())
         });
     }
@@ -143,7 +104,7 @@ impl Runtimes {
     pub(super) fn ask<T: Send + 'static>(
         &mut self,
         store: Store,
-        question: impl FnOnce(&Files, &mut Cache) -> Option<T> + Send + 'static,
+        query: impl FnOnce(&Files, &mut Cache) -> Option<T> + Send + 'static,
     ) -> Option<T> {
         self.in_use.retain(|_, job| Arc::strong_count(job) > 1);
         if self.in_use.contains_key(&store) {
@@ -158,11 +119,33 @@ impl Runtimes {
         let cache = cache.clone();
         let answer = self.worker.now(move || {
             let files = Files::open(&root, store.user);
-            let answer = files.and_then(|files| question(&files, &mut *cache.lock().ok()?));
+            let answer = files.and_then(|files| query(&files, &mut *cache.lock().ok()?));
             drop(job);
             answer
         });
         self.unanswered += u64::from(answer.is_none());
         answer?
     }
+}
+
+/// Visits the directories in which each of the runtime's containers has a subdirectory named by
+/// its id.
+fn visit_directories(
+    runtime: Runtime,
+    files: &Files,
+    cache: &mut Cache,
+    mut visit: impl FnMut(&Files, &str),
+) {
+    let directories = match runtime {
+        Runtime::Docker => {
+            docker::find_in_directories(files, &mut cache.daemons, |files, directory, _| {
+                visit(files, directory);
+                None::<()>
+            });
+            return;
+        }
+        Runtime::Containerd => containerd::directories(files),
+        Runtime::CriO | Runtime::Podman => storage::directories(files),
+    };
+    directories.iter().for_each(|directory| visit(files, directory));
 }

@@ -6,9 +6,10 @@ use std::collections::HashMap;
 
 use serde::Deserialize;
 
+use super::cgroup_names;
+use super::container::Container;
 use super::files::{self, Files, Version};
 use super::oci::Bundle;
-use super::{Container, group};
 
 #[derive(Clone, Deserialize)]
 struct Listed {
@@ -43,6 +44,7 @@ struct Metadata {
     pod_id: String,
 }
 
+/// Returns the `DRIVER-containers` directories, from `storage.conf` or the default paths.
 pub fn directories(files: &Files) -> Vec<String> {
     let settings = files.text("/etc/containers/storage.conf").unwrap_or_default();
     let setting = |key: &str, usual: &str| {
@@ -75,7 +77,7 @@ pub fn read_crio(files: &Files, id: &str) -> Option<Container> {
     Some(labels.of_kubelet(Container {
         name: labels.any(&["io.kubernetes.cri-o.Name"]),
         image: labels.any(&["io.kubernetes.cri-o.ImageName", "io.kubernetes.cri-o.Image"]),
-        groups: bundle.groups(files),
+        cgroups: bundle.cgroups(files),
         ..Container::default()
     }))
 }
@@ -98,12 +100,12 @@ pub fn read_podman(files: &Files, known: &mut Lists, id: &str) -> Option<Contain
                 vec![format!("machine.slice:libpod:{id}"), format!("/libpod_parent/libpod-{id}")]
             }
         };
-        places.iter().filter_map(|place| group::expand(place, files.user)).collect()
+        places.iter().filter_map(|place| cgroup_names::expand(place, files.user)).collect()
     };
     Some(Container {
         name: listed.names.first().and_then(|name| files::name(name)),
         image: files::name(&metadata.image_name),
-        groups: bundle(files, &directories, id).map_or_else(usual, |bundle| bundle.groups(files)),
+        cgroups: bundle(files, &directories, id).map_or_else(usual, |bundle| bundle.cgroups(files)),
         ..Container::default()
     })
 }

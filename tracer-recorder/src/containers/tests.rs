@@ -27,9 +27,9 @@ struct Host {
 impl Host {
     fn new() -> Self {
         let root = tempfile::tempdir().unwrap();
-        let patience = TimeoutPolicy::Always(Duration::from_secs(600));
+        let timeout = TimeoutPolicy::Always(Duration::from_secs(600));
         Self {
-            containers: Containers::under(root.path().into(), root.path().join("proc"), patience),
+            containers: Containers::under(root.path().into(), root.path().join("proc"), timeout),
             root,
         }
     }
@@ -93,7 +93,7 @@ impl Host {
         }
         let (found, end) = self.containers.of(&format!("{cgroup}/deeper").into()).unwrap();
         assert_eq!(end, cgroup.len());
-        assert!(found.groups.iter().any(|group| group == cgroup), "{found:?}");
+        assert!(found.cgroups.iter().any(|group| group == cgroup), "{found:?}");
     }
 }
 
@@ -364,18 +364,18 @@ fn a_fifo_a_huge_file_or_rubbish_costs_only_the_name() {
 }
 
 #[test]
-fn a_runtime_that_hangs_is_left_alone_and_holds_up_no_other() {
+fn a_runtime_that_hangs_is_skipped_and_delays_no_other() {
     let host = Host::new();
     host.docker("var/lib/docker", A, "/web", Value::Null);
     host.podman(&format!("{STORAGE}/containers.json"), B, "db");
-    let hurry = Arc::new(std::sync::atomic::AtomicBool::new(true));
-    let patience = TimeoutPolicy::Adaptive(hurry.clone());
-    let mut runtimes = Runtimes::new(host.root.path().into(), host.path("proc"), patience);
+    let backlogged = Arc::new(std::sync::atomic::AtomicBool::new(true));
+    let timeout = TimeoutPolicy::Adaptive(backlogged.clone());
+    let mut runtimes = Runtimes::new(host.root.path().into(), host.path("proc"), timeout);
     let [docker, podman] =
         [Runtime::Docker, Runtime::Podman].map(|runtime| Store { runtime, user: None });
     let (release, released) = crossbeam_channel::bounded::<()>(0);
     assert_eq!(runtimes.ask(docker, move |_, _| released.recv().ok()), None);
-    hurry.store(false, std::sync::atomic::Ordering::Relaxed);
+    backlogged.store(false, std::sync::atomic::Ordering::Relaxed);
 
     assert_eq!(runtimes.read(docker, A), None);
     let mut eventually = |store, id| {
@@ -408,11 +408,11 @@ proptest! {
     fn any_path_has_whole_names_for_candidates(
         path in "(/(docker-|crio-|é|user@1.service|a-b.slice|:|\\.\\.)?([ab]{64})?(\\.scope)?){0,5}",
     ) {
-        for candidate in group::candidates(&path) {
+        for candidate in cgroup_names::candidates(&path) {
             prop_assert!(path[..candidate.end].contains(candidate.id));
             prop_assert!(matches!(path[candidate.end..].chars().next(), None | Some('/')));
         }
-        let expanded = group::expand(&path, None).unwrap_or_default();
+        let expanded = cgroup_names::expand(&path, None).unwrap_or_default();
         prop_assert!(!expanded.split('/').any(|name| name == ".."));
         tracer_format::pods::pod_cgroup(&path);
     }

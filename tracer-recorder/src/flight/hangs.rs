@@ -3,23 +3,23 @@
 use std::ops::Range;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-
-use super::Rules;
-use super::rule::Condition;
 use tracer_format::excerpt::Catalog;
 use tracer_format::schema::{Nanos, Rows, TaskId, Trigger};
 
+use super::rule::{Condition, Rules};
+
 /// Says which of the open waits and calls the caller is to return.
-pub enum Open {
+pub enum OpenQuery {
     /// The waits and calls that were seen to begin in this time range.
     Begun(Range<Nanos>),
     /// The waits that were found already under way in this time range.
     Found(Range<Nanos>),
 }
 
+/// Remembers which open waits and calls have fired, so that each fires a rule only once.
 pub struct Hangs {
     window: Nanos,
-    looked_at: Nanos,
+    polled_at: Nanos,
     /// Whether any trigger has fired, other than for threads that were found waiting.
     pub has_fired: bool,
     /// The rules and threads that fired when the thread was found waiting, and has not run since.
@@ -32,7 +32,7 @@ pub struct Hangs {
 impl Hangs {
     pub fn new(start: Nanos, window: Nanos) -> Self {
         let (found, calls) = Default::default();
-        Self { window, looked_at: start, has_fired: false, found, calls }
+        Self { window, polled_at: start, has_fired: false, found, calls }
     }
 
     /// Returns whether the trigger is for a call that never returned, and that already fired this
@@ -48,22 +48,22 @@ impl Hangs {
     /// Many blocked threads are merely idle, and their incident must not follow one that matters
     /// and so pass for the newest. So a wait that was found under way fires as soon as it reaches
     /// its threshold, and a wait fires at the last poll only if nothing else has fired.
-    pub fn look(
+    pub fn poll(
         &mut self,
         (now, last): (Nanos, bool),
         rules: &Rules,
         catalog: &Catalog,
-        mut open: impl FnMut(Open) -> Rows,
+        mut open: impl FnMut(OpenQuery) -> Rows,
     ) -> Vec<Trigger> {
-        let (then, mut fired) = (std::mem::replace(&mut self.looked_at, now), Vec::new());
+        let (then, mut fired) = (std::mem::replace(&mut self.polled_at, now), Vec::new());
         let had_fired = self.has_fired;
         for (index, rule) in rules.iter().enumerate().filter(|(_, rule)| rule.can_hang()) {
             let limit = rule.threshold.max(self.window);
             let is_due = last && (!had_fired || matches!(rule.condition, Condition::Call(_)));
             let begun = then - limit..now - if is_due { rule.threshold } else { limit };
-            fired.extend(rules.check_stuck(index, &open(Open::Begun(begun)), now, catalog));
+            fired.extend(rules.check_stuck(index, &open(OpenQuery::Begun(begun)), now, catalog));
 
-            let found = open(Open::Found(then - rule.threshold..now - rule.threshold));
+            let found = open(OpenQuery::Found(then - rule.threshold..now - rule.threshold));
             let found = rules.check_stuck(index, &found, now, catalog).into_iter();
             let new = found.filter(|it| it.task().is_some_and(|id| self.found.insert((index, id))));
             fired.extend(new.map(|trigger| Trigger { preexisting: true, ..trigger }));
@@ -129,8 +129,9 @@ mod tests {
         let calls = [(10, 200), (180, 30), (200, 10)].map(killed);
 
         let mut hangs = Hangs::new(0, 100);
-        let hung = hangs.look((205, false), &rules, &catalog, |open| {
-            let is_asked = |call: &&Call| matches!(&open, Open::Begun(it) if it.contains(&call.ts));
+        let hung = hangs.poll((205, false), &rules, &catalog, |open| {
+            let is_asked =
+                |call: &&Call| matches!(&open, OpenQuery::Begun(it) if it.contains(&call.ts));
             Rows { calls: calls.iter().filter(is_asked).cloned().collect(), ..Rows::default() }
         });
         assert_eq!(Vec::from_iter(hung.iter().map(|it| it.ts)), [10]);

@@ -4,16 +4,16 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::Result;
-
-use super::pool::Block;
-use super::{Pending, Pool};
 use tracer_format::block::expand;
 use tracer_format::excerpt::{Catalog, Cut, Excerpt, define_tasks};
 use tracer_format::schema::{Incident, Mark, Nanos, Referenced, Rows};
 
+use super::pool::{Block, Pool};
+use super::schedule::PendingIncident;
+
 /// Everything that an incident is made of, so that another thread can write it.
 #[derive(Clone)]
-pub struct Contents {
+pub struct IncidentContents {
     pub time: Range<Nanos>,
     pub summary: Incident,
     /// The blocks, latest first.
@@ -22,11 +22,11 @@ pub struct Contents {
     open: Rows,
 }
 
-impl Contents {
+impl IncidentContents {
     /// Gathers an incident that ends at `cut`. The pool must already have the rows up to `now`.
     pub fn gather(
         pool: &mut Pool,
-        pending: Pending,
+        pending: PendingIncident,
         cut: &Cut,
         now: Nanos,
         catalog: &Catalog,
@@ -37,7 +37,7 @@ impl Contents {
         define_tasks(&cut.living, Nanos::MAX, &mut open, catalog);
         open.clocks.extend(cut.clock.clone().filter(|_| start == cut.ts));
         Excerpt::default().complete(&mut open, Referenced::default(), catalog);
-        let shortened = pool.crowded_out > pending.window_start;
+        let shortened = pool.evicted_until > pending.window_start;
         let summary = Incident { shortened, ..pending.summary };
         let blocks = pool.blocks_from(start).cloned().collect();
         Ok(Self { time: start..cut.ts, summary, blocks, open })

@@ -13,8 +13,8 @@ mod pool;
 mod rule;
 mod schedule;
 
-pub use hangs::{Hangs, Open};
-pub use incident::Contents;
+pub use hangs::{Hangs, OpenQuery};
+pub use incident::IncidentContents;
 pub use pool::Pool;
 pub use rule::{Condition, Rule, Rules};
-pub use schedule::{Pending, Schedule};
+pub use schedule::{PendingIncident, Schedule};

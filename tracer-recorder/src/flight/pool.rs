@@ -2,10 +2,10 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
-
 use tracer_format::block::Staging;
 use tracer_format::excerpt::{Catalog, Excerpt, define_tasks};
 use tracer_format::schema::{Nanos, Referenced, Rows};
@@ -15,7 +15,7 @@ const BLOCK_BYTES: usize = 2 << 20;
 /// A block is also closed when it covers one such share of the window, and at least
 /// `MIN_BLOCK_DUR`.
 const BLOCKS_IN_WINDOW: Nanos = 32;
-const SHORTEST_BLOCK: Nanos = 500_000_000;
+const MIN_BLOCK_DUR: Nanos = 500_000_000;
 
 /// The rows that were made from `since` on, and so every row that ended in that time.
 pub struct Block {
@@ -23,45 +23,45 @@ pub struct Block {
     until: Nanos,
     pub bytes: Box<[u8]>,
     /// The pool's `total_bytes`, from which the block subtracts itself when it is dropped.
-    account: Arc<AtomicUsize>,
+    pool_bytes: Arc<AtomicUsize>,
 }
 
 impl Drop for Block {
     fn drop(&mut self) {
-        self.account.fetch_sub(self.bytes.len(), Relaxed);
+        self.pool_bytes.fetch_sub(self.bytes.len(), Relaxed);
     }
 }
 
 pub struct Pool {
-    cap: usize,
+    max_bytes: usize,
     block_dur: Nanos,
     blocks: VecDeque<Arc<Block>>,
     /// The size of `blocks`.
-    own: usize,
+    own_bytes: usize,
     /// The size of all live blocks, including those that only an incident being written still
     /// holds. `Relaxed` is enough: the count guards no other memory, and a stale value only evicts
     /// a block early.
-    all: Arc<AtomicUsize>,
+    total_bytes: Arc<AtomicUsize>,
     /// The rows of the block that is being filled, which began at `since`.
     staging: Staging,
     excerpt: Excerpt,
     since: Nanos,
     /// Rows up to this time were evicted for lack of memory rather than for their age.
-    pub crowded_out: Nanos,
+    pub evicted_until: Nanos,
 }
 
 impl Pool {
-    pub fn new(start: Nanos, window: Nanos, cap: usize) -> Self {
+    pub fn new(start: Nanos, window: Nanos, max_bytes: usize) -> Self {
         Self {
-            cap,
-            block_dur: SHORTEST_BLOCK.max(window / BLOCKS_IN_WINDOW),
+            max_bytes,
+            block_dur: MIN_BLOCK_DUR.max(window / BLOCKS_IN_WINDOW),
             blocks: VecDeque::new(),
-            own: 0,
-            all: Arc::default(),
+            own_bytes: 0,
+            total_bytes: Arc::default(),
             staging: Staging::default(),
             excerpt: Excerpt::default(),
             since: start,
-            crowded_out: Nanos::MIN,
+            evicted_until: Nanos::MIN,
         }
     }
 
@@ -73,7 +73,7 @@ impl Pool {
         define_tasks(&Vec::from_iter(dead), self.since, &mut rows, catalog);
         self.excerpt.complete(&mut rows, Referenced::default(), catalog);
         rows.write_to(&mut self.staging)?;
-        if self.staging.bytes() >= BLOCK_BYTES.min(self.cap / 2)
+        if self.staging.bytes() >= BLOCK_BYTES.min(self.max_bytes / 2)
             || now - self.since >= self.block_dur
         {
             self.close_block(now)?;
@@ -85,26 +85,27 @@ impl Pool {
         let bytes = std::mem::take(&mut self.staging).compress()?;
         // An eighth of the memory stays free, for new blocks while an incident still holds the
         // oldest.
-        while (self.own + bytes.len() > self.cap - self.cap / 8
-            || self.all.load(Relaxed) + bytes.len() > self.cap)
+        while (self.own_bytes + bytes.len() > self.max_bytes - self.max_bytes / 8
+            || self.total_bytes.load(Relaxed) + bytes.len() > self.max_bytes)
             && let Some(oldest) = self.blocks.pop_front()
         {
-            self.own -= oldest.bytes.len();
+            self.own_bytes -= oldest.bytes.len();
             if oldest.until > oldest.since {
-                self.crowded_out = oldest.until;
+                self.evicted_until = oldest.until;
             }
         }
-        self.own += bytes.len();
-        self.all.fetch_add(bytes.len(), Relaxed);
-        let (since, account) = (std::mem::replace(&mut self.since, until), self.all.clone());
-        self.blocks.push_back(Arc::new(Block { since, until, bytes, account }));
+        self.own_bytes += bytes.len();
+        self.total_bytes.fetch_add(bytes.len(), Relaxed);
+        let (since, pool_bytes) =
+            (std::mem::replace(&mut self.since, until), self.total_bytes.clone());
+        self.blocks.push_back(Arc::new(Block { since, until, bytes, pool_bytes }));
         self.excerpt = Excerpt::default();
         Ok(())
     }
 
     pub fn forget_before(&mut self, ts: Nanos) {
         while let Some(old) = self.blocks.pop_front_if(|block| block.until < ts) {
-            self.own -= old.bytes.len();
+            self.own_bytes -= old.bytes.len();
         }
     }
 
@@ -114,12 +115,12 @@ impl Pool {
     }
 
     pub fn bytes(&self) -> usize {
-        self.all.load(Relaxed)
+        self.total_bytes.load(Relaxed)
     }
 
     /// Returns whether the rows from `ts` on will soon be evicted for lack of memory.
-    pub fn endangers(&self, ts: Nanos) -> bool {
-        self.blocks_from(ts).map(|block| block.bytes.len()).sum::<usize>() > self.cap / 2
+    pub fn will_evict_soon(&self, ts: Nanos) -> bool {
+        self.blocks_from(ts).map(|block| block.bytes.len()).sum::<usize>() > self.max_bytes / 2
     }
 
     /// Returns the blocks that have rows from `ts` on, latest first.

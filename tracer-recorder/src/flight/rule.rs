@@ -2,7 +2,6 @@
 
 use anyhow::{Result, bail};
 use rustc_hash::FxHashSet;
-
 use tracer_format::excerpt::Catalog;
 use tracer_format::schema::{Name, Nanos, Rows, TaskId, Trigger, Wait, WaitReason};
 use tracer_format::text::Function;
@@ -45,7 +44,7 @@ pub struct Rules {
 }
 
 /// A row that matches a rule.
-struct Offence {
+struct RuleMatch {
     task: TaskId,
     ts: Nanos,
     dur: Option<Nanos>,
@@ -85,13 +84,13 @@ impl Rules {
     /// as long as it was seen to last.
     pub fn check(&self, rows: &Rows, catalog: &Catalog, mut fire: impl FnMut(Trigger)) {
         for (rule, functions) in &self.rules {
-            let mut report = |offence: Offence| {
-                let fired_at = offence.ts + offence.dur.unwrap_or(0);
-                if let Some(trigger) = self.describe(rule, offence, fired_at, catalog) {
+            let mut report = |matched: RuleMatch| {
+                let fired_at = matched.ts + matched.dur.unwrap_or(0);
+                if let Some(trigger) = self.describe(rule, matched, fired_at, catalog) {
                     fire(trigger);
                 }
             };
-            let plain = |task, ts, dur| Offence {
+            let plain = |task, ts, dur| RuleMatch {
                 task,
                 ts,
                 dur,
@@ -107,7 +106,7 @@ impl Rules {
                         .filter(|call| call.min_known_dur() > Some(rule.threshold));
                     for call in slow.filter(|call| functions.contains(&call.function)) {
                         let named = Some((call.function.clone(), call.call_id.0));
-                        report(Offence {
+                        report(RuleMatch {
                             call: named,
                             unfinished: call.dur.is_none(),
                             ..plain(call.task_id, call.ts, call.min_known_dur())
@@ -118,7 +117,7 @@ impl Rules {
                     let ends = rows.exits.iter().filter(|exit| exit.process_exit);
                     for exit in ends.filter(|it| it.signal.is_some_and(|it| CRASHES.contains(&it)))
                     {
-                        report(Offence {
+                        report(RuleMatch {
                             signal: exit.signal,
                             ..plain(exit.task_id, exit.ts, None)
                         });
@@ -156,7 +155,7 @@ impl Rules {
         let all =
             calls.map(|call| (call.task_id, call.ts, Some(call.function.to_string()))).chain(waits);
         let triggers = all.filter_map(|(task, ts, function)| {
-            let offence = Offence {
+            let matched = RuleMatch {
                 task,
                 ts,
                 dur: Some(now - ts),
@@ -164,7 +163,7 @@ impl Rules {
                 call: None,
                 signal: None,
             };
-            Some(Trigger { function, ..self.describe(rule, offence, now, catalog)? })
+            Some(Trigger { function, ..self.describe(rule, matched, now, catalog)? })
         });
         triggers.collect()
     }
@@ -172,18 +171,18 @@ impl Rules {
     fn describe(
         &self,
         rule: &Rule,
-        offence: Offence,
+        matched: RuleMatch,
         fired_at: Nanos,
         catalog: &Catalog,
     ) -> Option<Trigger> {
-        let task = catalog.task(offence.task).filter(|task| task.pid != Some(self.recorder))?;
-        let (function, call_id) = offence.call.map(|(name, id)| (name.to_string(), id)).unzip();
+        let task = catalog.task(matched.task).filter(|task| task.pid != Some(self.recorder))?;
+        let (function, call_id) = matched.call.map(|(name, id)| (name.to_string(), id)).unzip();
         Some(Trigger {
             rule: rule.text.clone(),
             fired_at,
-            ts: offence.ts,
-            dur: offence.dur,
-            unfinished: offence.unfinished,
+            ts: matched.ts,
+            dur: matched.dur,
+            unfinished: matched.unfinished,
             preexisting: false,
             task_id: Some(task.task_id.0),
             pid: task.pid,
@@ -192,7 +191,7 @@ impl Rules {
             container: task.container.as_deref().map(Into::into),
             function,
             call_id,
-            signal: offence.signal,
+            signal: matched.signal,
         })
     }
 }

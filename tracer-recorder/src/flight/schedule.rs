@@ -7,19 +7,19 @@ use tracer_format::schema::{Incident, Nanos, Trigger};
 
 const SECOND: Nanos = 1_000_000_000;
 /// An incident continues for this long after its first trigger.
-const AFTERMATH: Nanos = SECOND / 2;
+const POST_TRIGGER: Nanos = SECOND / 2;
 /// A trigger this soon after an incident is part of a storm, and the next incident waits twice as
 /// long.
-const CALM: Nanos = SECOND;
+const STORM_WINDOW: Nanos = SECOND;
 /// After this many incidents in quick succession, there is only one in each period.
 const BURST: Nanos = 8;
 /// The period is the window, clamped to these bounds.
 const PERIOD: (Nanos, Nanos) = (10 * SECOND, 60 * SECOND);
 /// An incident lists this many triggers, the first and the longest. It only counts the rest.
-const LISTED: usize = 16;
+const MAX_LISTED: usize = 16;
 
 /// An incident that has been triggered, and has not ended yet.
-pub struct Pending {
+pub struct PendingIncident {
     pub due: Nanos,
     /// The time one window before the first trigger.
     pub window_start: Nanos,
@@ -34,33 +34,34 @@ pub struct Pending {
 
 pub struct Schedule {
     window: Nanos,
-    pub pending: Option<Pending>,
+    pub pending: Option<PendingIncident>,
     /// When the latest incident ended, and how long after its first trigger it was due.
     latest: Option<(Nanos, Nanos)>,
     delay: Nanos,
     /// The state of the rate limit: each incident moves this time forward by one period.
-    paid_until: Nanos,
+    limited_until: Nanos,
 }
 
 impl Schedule {
     pub fn new(window: Nanos) -> Self {
-        Self { window, pending: None, latest: None, delay: AFTERMATH, paid_until: 0 }
+        Self { window, pending: None, latest: None, delay: POST_TRIGGER, limited_until: 0 }
     }
 
     fn period(&self) -> Nanos {
         self.window.clamp(PERIOD.0, PERIOD.1)
     }
 
+    /// Adds a trigger to the pending incident, or begins one.
     pub fn fire(&mut self, trigger: Trigger) {
         let (now, period) = (trigger.fired_at, self.period());
         let pending = self.pending.get_or_insert_with(|| {
-            let storm = self.latest.filter(|&(end, _)| now - end < CALM);
-            self.delay = storm.map_or(AFTERMATH, |(_, delay)| period.min(2 * delay));
-            let due = (now + self.delay).max(self.paid_until - (BURST - 1) * period);
-            let storm = due > now + AFTERMATH;
+            let storm = self.latest.filter(|&(end, _)| now - end < STORM_WINDOW);
+            self.delay = storm.map_or(POST_TRIGGER, |(_, delay)| period.min(2 * delay));
+            let due = (now + self.delay).max(self.limited_until - (BURST - 1) * period);
+            let storm = due > now + POST_TRIGGER;
             let summary = Incident { window: self.window, storm, ..Incident::default() };
             let start = now.saturating_sub(self.window);
-            Pending { due, window_start: start, start, cause: now, snapshot: None, summary }
+            PendingIncident { due, window_start: start, start, cause: now, snapshot: None, summary }
         });
         (pending.start, pending.cause) =
             (pending.start.min(trigger.ts), pending.cause.min(trigger.ts));
@@ -73,7 +74,7 @@ impl Schedule {
         let length =
             |&index: &usize| (!listed[index].preexisting, listed[index].dur.unwrap_or(Nanos::MAX));
         if let Some(shortest) =
-            (1..listed.len()).filter(|_| listed.len() > LISTED).min_by_key(length)
+            (1..listed.len()).filter(|_| listed.len() > MAX_LISTED).min_by_key(length)
         {
             listed.remove(shortest);
         }
@@ -94,18 +95,18 @@ impl Schedule {
     }
 
     /// Takes the incident that ends at `ts`. Triggers that have fired since then begin the next.
-    pub fn end(&mut self, ts: Nanos) -> Option<Pending> {
+    pub fn end(&mut self, ts: Nanos) -> Option<PendingIncident> {
         let mut pending = self.pending.take()?;
         let later = Vec::from_iter(pending.summary.triggers.extract_if(.., |it| it.fired_at > ts));
         pending.summary.fired -= later.len() as u64;
         // Threads that were already waiting at the start do not begin a storm.
-        let is_news = pending.summary.triggers.first().is_none_or(|it| !it.preexisting);
-        if pending.snapshot.is_none() && is_news {
+        let can_start_storm = pending.summary.triggers.first().is_none_or(|it| !it.preexisting);
+        if pending.snapshot.is_none() && can_start_storm {
             self.latest = Some((ts, self.delay));
             // A full pool forces incidents sooner. The cap keeps those from delaying later ones
             // without bound.
-            self.paid_until =
-                (self.paid_until.max(ts) + self.period()).min(ts + BURST * self.period());
+            self.limited_until =
+                (self.limited_until.max(ts) + self.period()).min(ts + BURST * self.period());
         }
         later.into_iter().for_each(|trigger| self.fire(trigger));
         Some(pending)
@@ -119,7 +120,10 @@ mod tests {
     const MS: Nanos = SECOND / 1000;
 
     /// Returns the incidents that triggers at these times lead to, each with its end.
-    fn incidents(window: Nanos, times: impl IntoIterator<Item = Nanos>) -> Vec<(Nanos, Pending)> {
+    fn incidents(
+        window: Nanos,
+        times: impl IntoIterator<Item = Nanos>,
+    ) -> Vec<(Nanos, PendingIncident)> {
         let (mut schedule, mut all) = (Schedule::new(window), Vec::new());
         for ts in times.into_iter().map(|ts| 1000 * SECOND + ts).chain([Nanos::MAX / 2]) {
             if let Some(due) = schedule.pending.as_ref().map(|it| it.due).filter(|&due| due < ts) {
@@ -139,16 +143,16 @@ mod tests {
     }
 
     #[test]
-    fn threads_that_were_waiting_at_the_start_crowd_out_no_other_trigger() {
+    fn threads_that_were_waiting_at_the_start_displace_no_other_trigger() {
         let mut schedule = Schedule::new(30 * SECOND);
         let at = |ts, dur| Trigger { fired_at: ts, ts, dur: Some(dur), ..Trigger::default() };
         let idle = || Trigger { preexisting: true, ..at(0, SECOND) };
         (0..100).for_each(|_| schedule.fire(idle()));
         [2 * MS, MS].into_iter().for_each(|dur| schedule.fire(at(MS, dur)));
         schedule.fire(idle());
-        let listed = schedule.end(AFTERMATH).unwrap().summary.triggers;
+        let listed = schedule.end(POST_TRIGGER).unwrap().summary.triggers;
         let durs = Vec::from_iter(listed.iter().map(|it| it.dur.unwrap()));
-        assert_eq!((&durs[..3], durs.len()), (&[2 * MS, MS, SECOND][..], LISTED));
+        assert_eq!((&durs[..3], durs.len()), (&[2 * MS, MS, SECOND][..], MAX_LISTED));
     }
 
     #[test]
@@ -160,7 +164,7 @@ mod tests {
             schedule.end(ts);
         }
         schedule.fire(at(later));
-        assert_eq!(schedule.pending.map(|it| it.due), Some(later + AFTERMATH));
+        assert_eq!(schedule.pending.map(|it| it.due), Some(later + POST_TRIGGER));
     }
 
     #[test]
@@ -172,8 +176,8 @@ mod tests {
             let fired: u64 = all.iter().map(|(_, pending)| pending.summary.fired).sum();
             assert_eq!(fired, times.count() as u64);
             assert!(!all[0].1.summary.storm && all[all.len() - 1].1.summary.storm);
-            for (end, Pending { start, summary, .. }) in &all {
-                assert!(summary.triggers.len() <= LISTED && end - start <= 60 * SECOND);
+            for (end, PendingIncident { start, summary, .. }) in &all {
+                assert!(summary.triggers.len() <= MAX_LISTED && end - start <= 60 * SECOND);
                 assert!(summary.triggers.iter().all(|it| it.ts >= *start && it.fired_at <= *end));
             }
         }

@@ -1,14 +1,15 @@
 //! Tracks which classes of records are enabled. The time for which one is disabled is a `disabled`
 //! gap.
 
-use super::Model;
-use super::activity::Activity;
-use crate::records::ClassToggled;
 use tracer_format::schema::{
     Class, Classes, Ended, Gap, GapReason, Mark, Nanos, OptionalClass, State,
 };
 
-pub struct Switches {
+use super::Model;
+use super::state::Activity;
+use crate::records::ClassToggled;
+
+pub struct ClassStates {
     pub on: Classes,
     /// The classes that have ever been enabled. Any other is not part of the trace, and leaves no
     /// gap.
@@ -19,7 +20,7 @@ pub struct Switches {
     missing_since: [Option<Nanos>; OptionalClass::ALL.len()],
 }
 
-impl Switches {
+impl ClassStates {
     pub fn new(on: Classes) -> Self {
         Self { on, ever_on: on, on_since: Default::default(), missing_since: Default::default() }
     }
@@ -32,6 +33,8 @@ impl Switches {
 }
 
 impl Model {
+    /// Handles one phase of enabling or disabling a class. `sched` takes two phases each way, with
+    /// a task scan between them.
     pub(super) fn class_toggled(&mut self, record: &ClassToggled) {
         let Some(&class) = OptionalClass::ALL.get(usize::from(record.class)) else { return };
         if class == OptionalClass::Sched {
@@ -42,32 +45,33 @@ impl Model {
         }
         let (on, index) = (record.phase != ClassToggled::OFF, class as usize);
         self.config.throttling = record.throttling != 0;
-        if on && !self.switches.ever_on.has(class) {
-            self.switches.ever_on.set(class, true);
-            self.switches.missing_since[index] = Some(self.start);
+        if on && !self.classes.ever_on.has(class) {
+            self.classes.ever_on.set(class, true);
+            self.classes.missing_since[index] = Some(self.start);
         }
-        if on != self.switches.on.has(class) {
-            self.switches.on.set(class, on);
+        if on != self.classes.on.has(class) {
+            self.classes.on.set(class, on);
             // This is the record's own time, not the model's, since the kernel's records are
             // compared with it.
-            self.switches.on_since[index] = record.ts as Nanos;
+            self.classes.on_since[index] = record.ts as Nanos;
             self.interrupt_class(class);
             self.note(&Mark::class_toggle_text(class, on, record.for_overhead != 0));
         }
         match record.phase {
-            ClassToggled::OFF => self.switches.missing_since[index] = Some(self.now),
+            ClassToggled::OFF => self.classes.missing_since[index] = Some(self.now),
             ClassToggled::ON => self.add_disabled(class, None),
             _ => {}
         }
     }
 
+    /// Adds a mark that belongs to no thread.
     pub(super) fn note(&mut self, text: &str) {
         self.rows.marks.push(Mark { ts: self.now, task_id: None, text: text.into(), args: None });
     }
 
     /// Ends whatever is open in a class that is being enabled or disabled.
     fn interrupt_class(&mut self, class: OptionalClass) {
-        self.release_waits();
+        self.emit_pending_waits();
         match class {
             OptionalClass::Sched => {
                 for key in self.registry.keys_in_scope() {
@@ -76,8 +80,9 @@ impl Model {
                     thread.interrupt(end, State::Unknown, &mut self.cpus, &mut self.rows);
                 }
                 for thread in self.registry.threads.values_mut() {
-                    thread.suspended = thread.suspended.map(|_| Activity::Unknown);
-                    thread.out_of_sight = true;
+                    thread.activity_before_move =
+                        thread.activity_before_move.map(|_| Activity::Unknown);
+                    thread.untracked = true;
                 }
             }
             OptionalClass::Calls => {
@@ -90,7 +95,7 @@ impl Model {
             OptionalClass::Samples => {
                 self.flush_rate_limits();
                 self.rate_limits = Default::default();
-                self.sampler.forget_rhythm(None);
+                self.sampler.reset_expected_sample(None);
             }
             OptionalClass::WaitStacks | OptionalClass::Counters => {}
         }
@@ -99,7 +104,7 @@ impl Model {
     /// Adds a gap row for each disabled class, for the time up to now.
     pub(super) fn flush_disabled(&mut self) {
         for class in OptionalClass::ALL {
-            if self.switches.missing_since[class as usize].is_some() {
+            if self.classes.missing_since[class as usize].is_some() {
                 self.add_disabled(class, Some(self.now));
             }
         }
@@ -108,8 +113,7 @@ impl Model {
     /// Adds the gap row of a disabled class. `rest` is where the next row begins, if the class
     /// stays off.
     fn add_disabled(&mut self, class: OptionalClass, rest: Option<Nanos>) {
-        if let Some(ts) = std::mem::replace(&mut self.switches.missing_since[class as usize], rest)
-        {
+        if let Some(ts) = std::mem::replace(&mut self.classes.missing_since[class as usize], rest) {
             let (dur, reason) = (self.now - ts, GapReason::Disabled);
             // Throttled cgroups are found through their threads' switches, so they are missing too.
             let throttles = class == OptionalClass::Sched && self.config.throttling;

@@ -1,22 +1,24 @@
 //! Makes the rows of `counters`: how much each event grew while one thread was on a CPU.
 
 use rustc_hash::FxHashMap;
+use tracer_format::schema::{Class, Counter, Gap, GapReason, MAX_EXACT, Nanos, OptionalClass};
 
 use super::{Model, Phase};
 use crate::records::{Counts, Reading};
-use tracer_format::schema::{Class, Counter, Gap, GapReason, MAX_EXACT, Nanos, OptionalClass};
 
 /// When the latest counted interval ended, by CPU.
 pub type CountedUntil = FxHashMap<u32, Nanos>;
 
 impl Model {
+    /// Handles the `growth` of each counter over one interval on a CPU. An interval whose thread is
+    /// not certain becomes a gap.
     pub(super) fn counts(&mut self, cpu: u32, counts: &Counts, growth: &[Reading]) {
         let (since, end) = (counts.since as Nanos, self.past(counts.ts));
         let previous = self.counted_until.insert(cpu, end).unwrap_or(0);
         // Every CPU is read just after counting starts, so an interval that began earlier can be
         // dropped: little of it lies in the trace.
-        let on_since = self.switches.on_since[OptionalClass::Counters as usize].max(self.start);
-        let on = self.switches.covers(OptionalClass::Counters, counts.ts as Nanos);
+        let on_since = self.classes.on_since[OptionalClass::Counters as usize].max(self.start);
+        let on = self.classes.covers(OptionalClass::Counters, counts.ts as Nanos);
         if self.phase != Phase::Recording || !on || (1..on_since).contains(&since) {
             return;
         }

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use crate::containers::Container;
 use tracer_format::schema::{Name, Nanos, ProcessId};
 use tracer_symbols::untrusted::Pid;
 use tracer_symbols::{
     Address, Code, FileOffset, KernelFrame, LiveMapping, ModuleId, ModuleInfo, Region,
 };
+
+use crate::containers::Container;
 
 /// A process's program and its executable mappings.
 pub struct Image {
@@ -16,14 +17,14 @@ pub struct Image {
 }
 
 /// The host did not answer in time.
-pub struct Slow;
+pub struct HostTimeout;
 
 /// The model's only way to the outside. `record::system` answers from `/proc` and from binaries,
 /// and tests answer from fixed data.
 pub trait Host {
     /// Returns the process's program and mappings. `start_stack` identifies the exec that is meant:
     /// the result is `None` if the process is gone or has called exec again.
-    fn image(&mut self, pid: Pid, start_stack: u64) -> Result<Option<Image>, Slow>;
+    fn image(&mut self, pid: Pid, start_stack: u64) -> Result<Option<Image>, HostTimeout>;
 
     /// Returns the NUL-separated arguments, for when no record has them. `None` means the same as
     /// for [`Host::image`].

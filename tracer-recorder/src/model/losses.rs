@@ -4,11 +4,13 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::RangeInclusive;
 
-use crate::records::{Loss, class, synthetic_class};
 use tracer_format::schema::{Class, Gap, GapReason, Nanos, Rows};
 
-const REMEMBERED_GAPS: usize = 64;
+use crate::records::{Loss, class, synthetic_class};
 
+const MAX_RECENT_GAPS: usize = 64;
+
+/// Converts the class in a record to the class in a row.
 pub fn class_of(class: u8) -> Option<Class> {
     Some(match class {
         class::LIFECYCLE => Class::Lifecycle,
@@ -26,22 +28,24 @@ pub fn class_of(class: u8) -> Option<Class> {
 
 /// The losses of one class on one CPU.
 #[derive(Default)]
-struct Ring {
+struct RingLosses {
     /// The kernel's running count of lost records, as last reported.
     total: u64,
     /// The part of an ongoing loss that has no row yet.
     open: Option<Gap>,
+    /// The time ranges of the latest losses, oldest first.
     recent: VecDeque<RangeInclusive<Nanos>>,
 }
 
 #[derive(Default)]
 pub struct Losses {
-    rings: BTreeMap<(Class, u32), Ring>,
+    rings: BTreeMap<(Class, u32), RingLosses>,
     /// When each class last lost a record.
     latest: BTreeMap<Class, Nanos>,
     /// The gap for threads that were left out at the limit on threads, since the latest flush.
     refused: Option<Gap>,
     flushed_at: Nanos,
+    /// The sum of `lost` over the rows that have been made.
     pub counted: u64,
 }
 
@@ -53,12 +57,13 @@ impl Losses {
         }
     }
 
+    /// Adds the row of a gap, and remembers that records of its class are missing there.
     pub fn add(&mut self, gap: Gap, rows: &mut Rows) {
         let latest = self.latest.entry(gap.class).or_default();
         *latest = (gap.ts + gap.dur).max(*latest);
         if (gap.class, gap.reason) == (Class::Calls, GapReason::KernelSkipped) {
             let recent = &mut self.rings.entry((gap.class, u32::MAX)).or_default().recent;
-            recent.drain(..recent.len().saturating_sub(REMEMBERED_GAPS - 1));
+            recent.drain(..recent.len().saturating_sub(MAX_RECENT_GAPS - 1));
             recent.push_back(gap.ts..=gap.ts + gap.dur);
         }
         self.counted += gap.lost.unwrap_or(0) as u64;
@@ -96,7 +101,7 @@ impl Losses {
                 if loss.pool_full != 0 { GapReason::PoolFull } else { GapReason::RingFull };
             ring.open =
                 Some(Gap { ts, dur: 0, cpu: Some(cpu as i32), class, reason, lost: Some(0) });
-            if ring.recent.len() == REMEMBERED_GAPS {
+            if ring.recent.len() == MAX_RECENT_GAPS {
                 ring.recent.pop_front();
             }
             ring.recent.push_back(ts..=ts);
@@ -139,10 +144,10 @@ impl Losses {
     /// Unlike [`Self::any_since`], this ignores the gaps in which no probe was there to make
     /// records.
     pub fn first_since(&self, class: Class, ts: Nanos) -> Option<Nanos> {
-        let first = |ring: &Ring| {
-            let is_forgotten = ring.recent.len() == REMEMBERED_GAPS && *ring.recent[0].end() >= ts;
-            let going_on = ring.recent.back().filter(|_| ring.open.is_some());
-            let gap = ring.recent.iter().find(|gap| *gap.end() >= ts).or(going_on)?;
+        let first = |ring: &RingLosses| {
+            let is_forgotten = ring.recent.len() == MAX_RECENT_GAPS && *ring.recent[0].end() >= ts;
+            let ongoing = ring.recent.back().filter(|_| ring.open.is_some());
+            let gap = ring.recent.iter().find(|gap| *gap.end() >= ts).or(ongoing)?;
             Some(if is_forgotten { ts } else { ts.max(*gap.start()) })
         };
         self.rings.range((class, 0)..=(class, u32::MAX)).filter_map(|(_, ring)| first(ring)).min()

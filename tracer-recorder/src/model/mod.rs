@@ -11,68 +11,37 @@
 //! The model has no clock, does no I/O and knows nothing of eBPF or Parquet. Time arrives as
 //! records, and other questions go to a [`Host`], so tests replay records without privilege.
 
-mod activity;
 mod calls;
 mod classes;
+mod config;
 mod counters;
-mod early_samples;
-mod execs;
-mod exits;
-mod frames;
-mod freezer;
 mod host;
-mod images;
 mod losses;
-mod names;
-mod open;
-mod placement;
-mod queueing;
-mod reason;
-mod recovery;
-mod registry;
-mod sample_rate;
+mod open_rows;
 mod samples;
-mod space;
+mod sched;
 mod stacks;
-mod switches;
+mod state;
+mod tasks;
 #[cfg(test)]
 pub mod tests;
-mod throttles;
-mod titles;
-mod wait_stacks;
 
-pub use calls::{Probed, ProbedFunction};
-pub use host::{Host, Image, Slow};
-pub use samples::{SampledEvent, Worth};
-
-use crate::records::{Record, Tick};
-use tracer_format::schema::{Classes, Clock, Name, Nanos, OptionalClass, Rows};
+use tracer_format::schema::{Classes, Clock, Nanos, OptionalClass, Rows};
 use tracer_format::text::from_bytes;
 
-/// With this many threads alive at once, new ones are left out and counted as a `rate_limited` gap.
-pub const MAX_THREADS: usize = 1 << 20;
+use crate::records::{Record, Tick};
+use calls::Calls;
+use classes::ClassStates;
+use counters::CountedUntil;
+use losses::Losses;
+use samples::{EarlySamples, RateLimits, Sampler};
+use sched::Throttles;
+use stacks::{PendingWaits, Stacks};
+use state::{Cpus, Names, Registry};
+use tasks::{FoundTitles, publish_mappings};
 
-#[derive(Clone)]
-pub struct Config {
-    /// Whether every task of the recorder's PID namespace is in the scope.
-    pub all: bool,
-    /// The classes that are enabled at the start.
-    pub on: Classes,
-    /// Every new id is above this, so that a recording can continue an earlier one's parts.
-    pub last_id: i64,
-    /// Whether the kernel reports throttling by CPU quotas.
-    pub throttling: bool,
-    pub argv: tracer_format::mask::Argv,
-    /// The minimum duration of a wait that gets a stack.
-    pub wait_threshold: Nanos,
-    pub page_size: u64,
-    pub max_threads: usize,
-    /// The sampled events, indexed as in sample records.
-    pub events: Vec<SampledEvent>,
-    /// The counted events, in the order of their readings.
-    pub counters: Vec<Name>,
-    pub probed: Probed,
-}
+pub use config::{Config, MAX_THREADS, PeriodUnit, Probed, ProbedFunction, SampledEvent};
+pub use host::{Host, HostTimeout, Image};
 
 /// What a record asks of the caller that stores the rows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,7 +49,7 @@ pub enum Publish {
     /// Every row that ends up to this time has been made, and is to be flushed.
     Until(Nanos),
     /// Every row that ends up to this time has been made, but no flush is needed yet.
-    Pulse(Nanos),
+    Heartbeat(Nanos),
     /// Every row that ends up to this time has been made. A part or an incident will end at this
     /// time, once [`Self::CutEnds`] follows.
     CutBegins(Nanos),
@@ -103,40 +72,41 @@ enum Phase {
     Stopped,
 }
 
+/// The state of one recording, from which each record makes rows.
 pub struct Model {
     config: Config,
     host: Box<dyn Host + Send>,
     phase: Phase,
     /// A task scan is under way for a cut, or because `sched` is about to be disabled.
     cutting: bool,
-    switches: classes::Switches,
+    classes: ClassStates,
     start: Nanos,
     /// The model's time. It never goes back, even if a record arrives late.
     now: Nanos,
-    registry: registry::Registry,
-    names: names::Names,
-    cpus: activity::Cpus,
-    losses: losses::Losses,
-    sampler: samples::Sampler,
-    early_samples: early_samples::EarlySamples,
+    registry: Registry,
+    names: Names,
+    cpus: Cpus,
+    losses: Losses,
+    sampler: Sampler,
+    early_samples: EarlySamples,
     /// When the latest completed task scan began.
     task_scan_began: Nanos,
-    counted_until: counters::CountedUntil,
-    rate_limits: sample_rate::RateLimits,
-    throttles: throttles::Throttles,
-    stacks: stacks::Stacks,
-    calls: calls::Calls,
-    held_waits: wait_stacks::HeldWaits,
-    found_titles: titles::Found,
+    counted_until: CountedUntil,
+    rate_limits: RateLimits,
+    throttles: Throttles,
+    stacks: Stacks,
+    calls: Calls,
+    pending_waits: PendingWaits,
+    found_titles: FoundTitles,
     rows: Rows,
 }
 
 impl Model {
     pub fn new(config: Config, host: Box<dyn Host + Send>) -> Self {
         Self {
-            calls: calls::Calls::new(&config),
-            switches: classes::Switches::new(config.on),
-            registry: registry::Registry::after(config.last_id),
+            calls: Calls::new(&config),
+            classes: ClassStates::new(config.on),
+            registry: Registry::after(config.last_id),
             config,
             host,
             phase: Phase::Before,
@@ -153,7 +123,7 @@ impl Model {
             rate_limits: Default::default(),
             throttles: Default::default(),
             stacks: Default::default(),
-            held_waits: Default::default(),
+            pending_waits: Default::default(),
             found_titles: Default::default(),
             rows: Rows::default(),
         }
@@ -176,7 +146,7 @@ impl Model {
 
     /// Returns the classes that have ever been enabled.
     pub fn classes(&self) -> Classes {
-        self.switches.ever_on
+        self.classes.ever_on
     }
 
     /// Returns the highest id of any kind that has been used.
@@ -202,13 +172,13 @@ impl Model {
             | Record::Resync(_)
             | Record::MissedSwitchIn(_)
             | Record::Frozen(_)
-                if !self.switches.covers(OptionalClass::Sched, ts as Nanos) => {}
+                if !self.classes.covers(OptionalClass::Sched, ts as Nanos) => {}
             Record::Switch(switch) => self.switch(cpu, switch),
             Record::Task(task, cgroup) => self.describe(task, cgroup),
             Record::Rename(rename) => self.rename(rename),
             Record::Exec(exec, filename, argv) => self.exec(exec, filename, argv),
             Record::Exit(exit) => self.exit(exit),
-            Record::LastSwitch(gone) => self.gone(gone),
+            Record::LastSwitch(last) => self.last_switch(last),
             Record::Call(call, readings, args) => self.call(call, readings, args),
             Record::Attached(attached, text) => self.calls.attached(attached, &from_bytes(text)),
             Record::Detached(detached) => self.detached(detached),
@@ -220,19 +190,19 @@ impl Model {
             Record::Counts(counts, growth) => self.counts(cpu, counts, growth),
             Record::RateLimit(limit) => self.rate_limit(cpu, limit),
             Record::Throttled(throttled, path) => self.throttled(throttled, path),
-            Record::ThrottledWait(held, queues) => self.held(held, queues),
+            Record::ThrottledWait(wait, queues) => self.throttled_wait(wait, queues),
             Record::Queued(queued) => self.queued(queued),
             Record::Frozen(frozen) => self.frozen(frozen),
             Record::Loss(loss) => self.loss(cpu, loss),
             Record::Skipped(skipped) => self.skipped(skipped),
             Record::Resync(resync) => self.resync(resync),
-            Record::TaskScanned(seen) => self.seen(seen),
+            Record::TaskScanned(scanned) => self.task_scanned(scanned),
             Record::WaitStack(stack, kernel, user, title) => {
                 self.title(cpu, stack, title);
                 self.wait_stack(cpu, stack, kernel, user)
             }
             Record::MissedSwitchIn(late) => self.arrived(late.key, late.ts, &late.arrival),
-            Record::TaskScanEnd(task_scan) => self.sweep(task_scan.began as Nanos),
+            Record::TaskScanEnd(task_scan) => self.end_missing_threads(task_scan.began as Nanos),
             Record::ClassToggled(toggled) => self.class_toggled(toggled),
             Record::Note(text) => self.note(&from_bytes(text)),
             Record::WakeReader => {}
@@ -240,7 +210,7 @@ impl Model {
             Record::Snapshot => return Some(Publish::Snapshot(self.now)),
             Record::CutEnd => {
                 self.cutting = false;
-                self.settle();
+                self.flush_runs();
                 return Some(Publish::CutEnds);
             }
             Record::Start => self.begin(),
@@ -256,15 +226,15 @@ impl Model {
     /// Begins the trace: forgets the rows so far, and describes the live threads again.
     fn begin(&mut self) {
         (self.phase, self.start) = (Phase::Recording, self.now);
-        self.release_waits();
+        self.emit_pending_waits();
         self.rows = Rows::default();
         self.sampler = Default::default();
-        self.stacks = stacks::Stacks::after(self.config.last_id);
+        self.stacks = Stacks::after(self.config.last_id);
         self.losses.begin(self.now);
         self.calls.begin(self.now);
         self.registry.republish(self.now, self.config.last_id, &mut self.rows);
         for process in self.registry.processes.values() {
-            images::publish(process, self.now, &mut self.rows);
+            publish_mappings(process, self.now, &mut self.rows);
         }
         for thread in self.registry.threads.values_mut() {
             thread.clip(self.now);
@@ -280,7 +250,7 @@ impl Model {
         self.flush_rate_limits();
         self.flush_early_samples(tick.purpose == Tick::CUT);
         self.flush_throttles(self.phase == Phase::Stopped);
-        self.release_waits();
+        self.emit_pending_waits();
         self.flush_exits();
         self.flush_calls();
         self.flush_disabled();
@@ -291,19 +261,19 @@ impl Model {
             return Publish::Finished(self.now);
         }
         self.name_containers();
-        self.settle();
+        self.flush_runs();
         self.cutting = tick.purpose == Tick::CUT;
         match tick.purpose {
-            Tick::HEARTBEAT => Publish::Pulse(self.now),
+            Tick::HEARTBEAT => Publish::Heartbeat(self.now),
             Tick::CUT => Publish::CutBegins(self.now),
             _ => Publish::Until(self.now),
         }
     }
 
     /// Makes the rows of all runs up to now, and of the waits before them.
-    fn settle(&mut self) {
-        self.release_waits();
-        for key in self.cpus.holders() {
+    fn flush_runs(&mut self) {
+        self.emit_pending_waits();
+        for key in self.cpus.current_threads() {
             if let Some(thread) = self.registry.threads.get_mut(&key) {
                 thread.split_run(self.now, &mut self.cpus, &mut self.rows);
             }

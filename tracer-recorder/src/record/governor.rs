@@ -5,10 +5,10 @@ use tracer_format::schema::{Classes, OptionalClass};
 
 /// A shed class stays off for this many intervals, and twice as many each time that it is shed
 /// again soon.
-const FIRST_REST: u32 = 10;
-const LONGEST_REST: u32 = 640;
+const MIN_BACKOFF: u32 = 10;
+const MAX_BACKOFF: u32 = 640;
 /// A class is shed after this many intervals in a row over the limit. A single one is only a burst.
-const PATIENCE: u32 = 2;
+const INTERVALS_OVER_LIMIT: u32 = 2;
 
 /// What the recording has cost in one interval, in shares of one CPU.
 #[derive(Clone, Copy, Debug, Default)]
@@ -34,17 +34,17 @@ pub enum Decision {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Standing {
+struct ClassBackoff {
     /// While the class is shed, the interval in which it is tried again.
     due: Option<u32>,
     /// The length of the latest backoff in intervals, which ended at `restored_at`.
-    rest: u32,
+    backoff: u32,
     restored_at: u32,
 }
 
 pub struct Governor {
     pub limit: f64,
-    classes: [Standing; OptionalClass::ALL.len()],
+    classes: [ClassBackoff; OptionalClass::ALL.len()],
     interval: u32,
     over: u32,
     has_given_up: bool,
@@ -62,7 +62,7 @@ impl Governor {
     /// Forgets that the class was shed, because the user has enabled or disabled it and that takes
     /// precedence.
     pub fn release(&mut self, class: OptionalClass) {
-        self.classes[class as usize] = Standing::default();
+        self.classes[class as usize] = ClassBackoff::default();
     }
 
     /// Decides once for each interval, given the classes that were `on` at its end. Only one class
@@ -79,12 +79,12 @@ impl Governor {
                 .into_iter()
                 .filter_map(|it| Some((self.classes[it as usize].due?, it)));
             let (_, class) = shed.filter(|&(due, _)| due <= now).min_by_key(|&(due, _)| due)?;
-            let standing = &mut self.classes[class as usize];
-            (standing.due, standing.restored_at) = (None, now);
+            let state = &mut self.classes[class as usize];
+            (state.due, state.restored_at) = (None, now);
             return Some(Decision::Restore(class));
         }
         self.over += 1;
-        if self.over < PATIENCE {
+        if self.over < INTERVALS_OVER_LIMIT {
             return None;
         }
         self.over = 0;
@@ -93,10 +93,10 @@ impl Governor {
         let Some(class) = candidates.max_by(|a, b| cost(a).total_cmp(&cost(b))) else {
             return (!std::mem::replace(&mut self.has_given_up, true)).then_some(Decision::GiveUp);
         };
-        let standing = &mut self.classes[class as usize];
-        let fails_again = now - standing.restored_at <= standing.rest;
-        standing.rest = if fails_again { LONGEST_REST.min(2 * standing.rest) } else { FIRST_REST };
-        standing.due = Some(now + standing.rest);
+        let state = &mut self.classes[class as usize];
+        let fails_again = now - state.restored_at <= state.backoff;
+        state.backoff = if fails_again { MAX_BACKOFF.min(2 * state.backoff) } else { MIN_BACKOFF };
+        state.due = Some(now + state.backoff);
         Some(Decision::Shed(class))
     }
 }
@@ -123,7 +123,7 @@ mod tests {
     }
 
     #[test]
-    fn the_dearest_goes_first_and_comes_back_when_the_load_is_gone() {
+    fn the_most_expensive_class_is_shed_first_and_restored_when_the_load_is_gone() {
         let load = |interval, class| match (interval, class) {
             (..=8, Calls) => 0.5,
             (..=8, Sched) => 0.1,

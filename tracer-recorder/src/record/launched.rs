@@ -11,13 +11,13 @@ use crate::kernel;
 use crate::kernel::command::Child;
 
 /// How long a command may take to handle its own Ctrl-C before it is sent SIGTERM.
-const CLEAN_UP: Duration = Duration::from_secs(3);
+const CTRL_C_TIMEOUT: Duration = Duration::from_secs(3);
 /// How long a command that was sent SIGTERM is waited for.
-const GRACE: Duration = Duration::from_secs(10);
+const SIGTERM_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub enum CommandEnd {
     /// There was no command, or the recorder ended it because the recording was done.
-    NoMatter,
+    Irrelevant,
     Exited(ExitStatus),
     /// The command is still running after its SIGTERM.
     Running {
@@ -28,7 +28,7 @@ pub enum CommandEnd {
 
 /// Why a recording ends.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Why {
+pub enum StopReason {
     Done,
     Signal,
     /// A SIGINT came from the terminal, so the command has received it too.
@@ -61,23 +61,27 @@ pub async fn or_never<T>(future: Option<impl Future<Output = T>>) -> T {
     }
 }
 
-pub async fn await_command(mut child: Launched, why: Why, signals: &mut Signals) -> CommandEnd {
+pub async fn await_command(
+    mut child: Launched,
+    reason: StopReason,
+    signals: &mut Signals,
+) -> CommandEnd {
     let pid = child.child.pid();
-    let mut wait = async |child: &mut Launched, patience| {
+    let mut wait = async |child: &mut Launched, timeout| {
         tokio::select! {
             biased;
             status = child.wait() => status,
             _ = signals.next() => None,
-            () = sleep(patience) => None,
+            () = sleep(timeout) => None,
         }
     };
-    if why == Why::CtrlC && wait(&mut child, CLEAN_UP).await.is_none() {
+    if reason == StopReason::CtrlC && wait(&mut child, CTRL_C_TIMEOUT).await.is_none() {
         child.child.terminate();
     }
-    let status = wait(&mut child, GRACE).await;
+    let status = wait(&mut child, SIGTERM_TIMEOUT).await;
     match status {
-        None => CommandEnd::Running { pid, after_signal: why != Why::Done },
-        Some(_) if why == Why::Done => CommandEnd::NoMatter,
+        None => CommandEnd::Running { pid, after_signal: reason != StopReason::Done },
+        Some(_) if reason == StopReason::Done => CommandEnd::Irrelevant,
         Some(status) => CommandEnd::Exited(status),
     }
 }
@@ -104,11 +108,11 @@ impl Signals {
         })
     }
 
-    pub async fn next(&mut self) -> Why {
+    pub async fn next(&mut self) -> StopReason {
         tokio::select! {
-            _ = self.interrupt.recv() => if kernel::signals::in_foreground() { Why::CtrlC } else { Why::Signal },
-            _ = self.terminate.recv() => Why::Signal,
-            _ = or_never(self.hangup.as_mut().map(unix::Signal::recv)) => Why::Signal,
+            _ = self.interrupt.recv() => if kernel::signals::in_foreground() { StopReason::CtrlC } else { StopReason::Signal },
+            _ = self.terminate.recv() => StopReason::Signal,
+            _ = or_never(self.hangup.as_mut().map(unix::Signal::recv)) => StopReason::Signal,
         }
     }
 }

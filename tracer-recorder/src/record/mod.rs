@@ -9,32 +9,34 @@
 //! Other threads reach the capture loop through `commands`, and the supervisor through `notice`.
 //! This module prints nothing, and does not know how records become rows or rows become files.
 
-mod conductor;
+mod capture_loop;
+mod commands;
+mod container_pids;
 mod containers;
-mod control;
 mod governor;
 mod launched;
+mod manifest;
 mod notice;
 mod options;
-mod orders;
 mod outputs;
-mod outset;
 mod overhead;
 mod pipeline;
 mod probing;
+mod progress;
 pub mod remote;
 #[cfg(test)]
 mod replay;
-mod residents;
+mod request;
 mod session;
-mod settings;
+mod startup;
+mod supervisor;
 mod system;
 mod threads;
 
-pub use containers::{Running, running as running_containers};
-pub use control::{Outcome, RecordingObserver, run};
+pub use containers::{Running, running_containers};
 pub use launched::CommandEnd;
-pub use notice::{Events, Notice};
+pub use notice::{Events, ExpensiveProbe, Notice};
 pub use options::{FlightOptions, Options, PartOptions, Retain, Scope, ViewOptions};
-pub use pipeline::Progress;
-pub use probing::{ExpensiveProbe, Probing};
+pub use probing::ProbeOptions;
+pub use progress::Progress;
+pub use supervisor::{Outcome, RecordingObserver, run};

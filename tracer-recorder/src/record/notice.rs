@@ -1,8 +1,6 @@
 //! The messages that a recording's threads send to the supervisor on the main thread.
 
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
-
-use super::ExpensiveProbe;
 use tracer_format::schema::{Incident, Name, OptionalClass};
 use tracer_symbols::probes::Function;
 
@@ -59,4 +57,17 @@ impl Events {
     pub fn stop(&self) {
         self.send(Event::Stop);
     }
+}
+
+/// A probed function whose hits slow its callers noticeably.
+#[derive(Debug, PartialEq)]
+pub struct ExpensiveProbe {
+    pub function: Name,
+    pub calls_per_second: f64,
+    /// The share of one CPU that this function's probes take.
+    pub share: f64,
+    /// The share of one CPU that all probes take together.
+    pub share_of_all: f64,
+    /// The fraction of the function's hits that were in processes outside the scope.
+    pub outside: f64,
 }

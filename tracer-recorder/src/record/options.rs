@@ -5,19 +5,16 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Result;
 use crossbeam_channel::Sender;
-
-use super::containers::Chosen;
-use super::probing::{Planned, Probing};
-use crate::flight::Rule;
-use crate::kernel::command::Streams;
-use crate::kernel::{self, Event, Request, Sampling, WaitStacks, cgroups, proc};
 use tracer_format::mask::Argv;
 use tracer_format::pods::PodName;
 use tracer_format::schema::Classes;
 use tracer_format::store::Trace;
-use tracer_symbols::untrusted::Pid;
+
+use super::probing::ProbeOptions;
+use crate::flight::Rule;
+use crate::kernel::command::Streams;
+use crate::kernel::{Event, Sampling, WaitStacks};
 
 #[derive(Default)]
 pub struct Scope {
@@ -43,7 +40,7 @@ pub struct Options {
     pub sampling: Option<Sampling>,
     pub wait_stacks: Option<WaitStacks>,
     pub counters: Vec<Event>,
-    pub probing: Probing,
+    pub probing: ProbeOptions,
     pub argv: Argv,
     pub buffer_size: Option<u64>,
     pub flush_interval: Duration,
@@ -123,46 +120,5 @@ impl Options {
             None if !self.stream => Streams::Inherited,
             _ => Streams::OutputToErrors,
         }
-    }
-
-    /// Looks up the processes, cgroups and functions that the options name. Returns the request for
-    /// the event source, and the plan of the probes if there are any.
-    pub(super) fn request(
-        &self,
-        command_pid: Option<u32>,
-        chosen: Option<&Chosen>,
-    ) -> Result<(Request, Option<Planned>)> {
-        let named = &self.scope;
-        let mut scope = kernel::Scope { all: named.all, ..Default::default() };
-        scope.pids = named.pids.iter().map(|&pid| proc::process_of(pid)).collect::<Result<_>>()?;
-        chosen.inspect(|chosen| chosen.add_to(&mut scope));
-        for name in &named.cgroups {
-            scope.cgroups.extend(cgroups::resolve(name)?);
-        }
-        scope.command = !named.command.is_empty() && named.is_empty();
-
-        let (probes, planned) = if self.probing.is_empty() {
-            (None, None)
-        } else {
-            let members = scope.cgroups.iter().flat_map(|cgroup| cgroup.members());
-            let everyone = if named.all { proc::processes() } else { Vec::new() };
-            let roots = scope.pids.iter().copied().chain(members).chain(everyone);
-            Some(self.probing.plan(&Vec::from_iter(roots.map(Pid).map(Pid::live_thread)))?).unzip()
-        };
-        let request = Request {
-            scope,
-            command_pid,
-            on: self.on,
-            metered: self.max_overhead.is_some(),
-            argv: self.argv != Argv::None,
-            sampling: self.sampling.clone(),
-            wait_stacks: self.wait_stacks,
-            stack_timeout: self.file_timeout,
-            counters: self.counters.clone(),
-            probes,
-            ring_size: self.buffer_size,
-            debug: self.debug,
-        };
-        Ok((request, planned))
     }
 }

@@ -7,14 +7,15 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use tokio::sync::watch;
-
-use super::governor::{Costs, Decision, Governor};
-use super::session::Session;
-use super::{Events, Notice, Progress};
-use crate::kernel::{EventSourceHandle, HitTotals, clock, proc};
-use crate::record::orders::{Order, Orders, Switch};
-use crate::records::class;
 use tracer_format::schema::OptionalClass;
+
+use super::commands::{ClassToggle, CommandSender, SessionCommand};
+use super::governor::{Costs, Decision, Governor};
+use super::notice::{Events, Notice};
+use super::progress::Progress;
+use super::session::Session;
+use crate::kernel::{EventSourceHandle, HitTotals, clock, proc};
+use crate::records::class;
 
 pub const INTERVAL: Duration = Duration::from_millis(500);
 /// The threads whose work is proportional to the rate of records.
@@ -60,7 +61,7 @@ impl Shared {
 pub struct Overhead {
     pub shared: Shared,
     event_source: EventSourceHandle,
-    orders: Orders,
+    commands: CommandSender,
     progress: watch::Receiver<Progress>,
     events: Events,
     last: Reading,
@@ -76,7 +77,7 @@ impl Overhead {
                 share: 0.0,
             }))),
             event_source: session.event_source.clone(),
-            orders: session.orders.clone(),
+            commands: session.commands.clone(),
             progress: session.progress.clone(),
             events,
             last: Reading::default(),
@@ -111,6 +112,7 @@ impl Overhead {
         }
     }
 
+    /// Returns what each class has cost since the last call.
     fn costs(&mut self) -> Costs {
         let now = self.read();
         let (before, now) = (std::mem::replace(&mut self.last, now), &self.last);
@@ -142,6 +144,7 @@ impl Overhead {
         Costs { classes, rest: rest + self.bursts.max(0.0) }
     }
 
+    /// Measures one interval, and sends the command for whatever the governor decides.
     pub fn govern(&mut self) {
         let (costs, classes) = (self.costs(), self.event_source.classes());
         let mut state = self.shared.lock();
@@ -157,6 +160,11 @@ impl Overhead {
             Ok(()) => events.tell(notice),
             Err(error) => events.tell(Notice::LeftOut(format!("cannot switch {class}: {error:#}"))),
         });
-        self.orders.give(Order::Switch(Switch { class, on, for_overhead: true, done }));
+        self.commands.send(SessionCommand::Toggle(ClassToggle {
+            class,
+            on,
+            for_overhead: true,
+            done,
+        }));
     }
 }

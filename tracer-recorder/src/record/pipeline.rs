@@ -2,84 +2,19 @@
 
 use anyhow::{Context, Result};
 use tokio::sync::watch;
-
-use super::outputs::{Output, Standing};
-use crate::capture::BatchReceiver;
-use crate::kernel::{clock, heap, proc};
-use crate::model::{Model, Publish};
-use crate::records::Record;
 use tracer_format::excerpt::{Catalog, Cut};
-use tracer_format::schema::{Clock, GapReason, Nanos, Rows};
+use tracer_format::schema::{Clock, Nanos};
 use tracer_format::store::Cost;
 
+use super::outputs::{Output, RecordingTotals};
+use super::progress::Progress;
+use crate::capture::BatchReceiver;
+use crate::kernel::heap;
+use crate::model::{Model, Publish};
+use crate::records::Record;
+
 /// Rows are handed over after this many records, while they are still in the CPU's cache.
-const BATCH: u64 = 1024;
-
-/// The counts of a recording so far.
-#[derive(Clone, Copy, Default)]
-pub struct Progress {
-    /// The time up to which the trace is readable, once it has a manifest.
-    pub complete_until: Option<Nanos>,
-    pub threads: usize,
-    pub records: u64,
-    pub switches: u64,
-    pub execs: u64,
-    /// The count of forks, execs and exits.
-    pub changes: u64,
-    pub samples: u64,
-    pub wait_stacks: u64,
-    pub counts: u64,
-    pub calls: u64,
-    pub marks: u64,
-    /// The calls that were shorter than `--min-duration`. They do not count as lost.
-    pub short_calls: u64,
-    pub lost: u64,
-    /// The count of rows in `gaps`. Some gaps have no count of lost records.
-    pub gaps: u64,
-    pub bytes: u64,
-    /// The number of the part that is being written.
-    pub part: Option<u64>,
-    /// The first part of this recording. Parts with lower numbers are from earlier recordings.
-    pub first_part: u64,
-    /// No part is being written, because the disk is full.
-    pub is_disk_full: bool,
-    pub flight: Option<FlightProgress>,
-    /// The rows that were dropped from the stream because its reader was too slow.
-    pub unstreamed: u64,
-}
-
-#[derive(Clone, Copy)]
-pub struct FlightProgress {
-    pub incidents: u64,
-    pub memory: u64,
-    /// How much of the window the pool holds.
-    pub covers: Nanos,
-}
-
-impl Progress {
-    fn count(&mut self, rows: &Rows) {
-        let switches = rows.runs.iter().filter(|run| run.end_state.is_switch());
-        self.switches += switches.count() as u64;
-        self.execs += rows.execs.len() as u64;
-        self.changes += (rows.forks.len() + rows.execs.len() + rows.exits.len()) as u64;
-        self.samples += rows.samples.len() as u64;
-        self.wait_stacks += rows.waits.iter().filter(|wait| wait.stack_id.is_some()).count() as u64;
-        self.counts += rows.counters.len() as u64;
-        self.calls += rows.calls.len() as u64;
-        self.marks += rows.marks.len() as u64;
-        for gap in &rows.gaps {
-            match gap.reason {
-                GapReason::Filtered => self.short_calls += gap.lost.unwrap_or(0) as u64 / 2,
-                _ => self.gaps += 1,
-            }
-        }
-    }
-
-    pub fn cost(&self) -> Cost {
-        let (cpu_dur, max_rss) = (clock::process_cpu(), proc::peak_memory() as i64);
-        Cost { cpu_dur, max_rss, records: self.records, lost: self.lost }
-    }
-}
+const HAND_OVER_RECORDS: u64 = 1024;
 
 pub struct Pipeline {
     model: Model,
@@ -125,7 +60,9 @@ impl Pipeline {
                 match self.model.feed(cpu, ts, record) {
                     Some(Publish::Finished(ts)) => end = Some(ts),
                     Some(publish) => self.publish(publish)?,
-                    None if self.progress.records.is_multiple_of(BATCH) => self.hand_over()?,
+                    None if self.progress.records.is_multiple_of(HAND_OVER_RECORDS) => {
+                        self.hand_over()?
+                    }
                     None => {}
                 }
             }
@@ -147,15 +84,15 @@ impl Pipeline {
     fn publish(&mut self, publish: Publish) -> Result<()> {
         self.hand_over()?;
         match publish {
-            Publish::Until(_) | Publish::Pulse(_) => {
+            Publish::Until(_) | Publish::Heartbeat(_) => {
                 self.outputs
                     .iter_mut()
-                    .try_for_each(|it| it.pulse(&mut self.model, &self.catalog))?;
+                    .try_for_each(|it| it.heartbeat(&mut self.model, &self.catalog))?;
                 if let Publish::Until(ts) = publish {
                     (self.outputs.iter_mut())
                         .try_for_each(|it| it.note_open(&mut self.model, &self.catalog))?;
-                    let standing = self.standing();
-                    self.outputs.iter_mut().try_for_each(|output| output.flush(ts, &standing))?;
+                    let totals = self.totals();
+                    self.outputs.iter_mut().try_for_each(|output| output.flush(ts, &totals))?;
                     self.progress.complete_until = Some(ts);
                     heap::trim();
                 }
@@ -195,6 +132,8 @@ impl Pipeline {
         Ok(())
     }
 
+    /// Asks for a cut at the earliest time that an output wants one, unless an earlier cut is
+    /// coming.
     fn ask_for_cut(&mut self) {
         let due = self.outputs.iter().filter_map(|output| output.due()).min();
         if let Some(due) = due.filter(|&due| self.asked.is_none_or(|asked| due < asked)) {
@@ -203,18 +142,17 @@ impl Pipeline {
         }
     }
 
+    /// Ends a cut: gives every output the rows made during it, and what was open when it began.
     fn cut(&mut self) -> Result<()> {
         let Some(ts) = self.cutting.take() else { return Ok(()) };
         self.asked = None;
-        let (open, living) = (self.model.open_rows(), self.model.living());
+        let (open, living) = (self.model.open_rows(), self.model.live_tasks());
         let held = self.model.rows().map(std::mem::take).unwrap_or_default();
         self.progress.count(&held);
         self.catalog.note(&held);
         let cut = Cut { ts, clock: self.clock.clone(), held, open, living };
-        let (now, standing) = (self.model.now(), self.standing());
-        self.outputs
-            .iter_mut()
-            .try_for_each(|output| output.cut(&cut, now, &self.catalog, &standing))
+        let (now, totals) = (self.model.now(), self.totals());
+        self.outputs.iter_mut().try_for_each(|output| output.cut(&cut, now, &self.catalog, &totals))
     }
 
     fn report(&mut self) {
@@ -224,9 +162,9 @@ impl Pipeline {
         self.outputs.iter_mut().for_each(|output| output.report(progress));
     }
 
-    fn standing(&mut self) -> Standing {
+    fn totals(&mut self) -> RecordingTotals {
         self.progress.lost = self.model.lost();
-        Standing {
+        RecordingTotals {
             cost: self.progress.cost(),
             classes: self.model.classes(),
             last_id: self.model.last_id(),
@@ -235,13 +173,13 @@ impl Pipeline {
 
     /// Completes every output. Returns the recorder's cost, as the manifest has it.
     pub fn finish(&mut self, ts: Nanos) -> Result<Cost> {
-        let (end, standing) =
-            (Cut { ts, living: self.model.living(), ..Cut::default() }, self.standing());
+        let (end, totals) =
+            (Cut { ts, living: self.model.live_tasks(), ..Cut::default() }, self.totals());
         self.outputs
             .iter_mut()
-            .try_for_each(|output| output.finish(&end, &self.catalog, &standing))?;
+            .try_for_each(|output| output.finish(&end, &self.catalog, &totals))?;
         self.report();
-        Ok(standing.cost)
+        Ok(totals.cost)
     }
 
     pub fn fail(mut self, cause: &str) {

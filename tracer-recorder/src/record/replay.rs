@@ -4,8 +4,9 @@
 use bytemuck::{Zeroable, bytes_of, cast_slice};
 use serde_json::json;
 
-use super::outputs::{Output, Standing};
-use super::pipeline::{Pipeline, Progress};
+use super::outputs::{Output, RecordingTotals};
+use super::pipeline::Pipeline;
+use super::progress::Progress;
 use crate::capture;
 use crate::kernel::clock::{self, thread_cpu};
 use crate::kernel::{heap, proc};
@@ -159,12 +160,12 @@ impl Output for Writer {
         self.append(rows)
     }
 
-    fn flush(&mut self, until: Nanos, standing: &Standing) -> anyhow::Result<()> {
-        Writer::flush(self, until, &standing.cost)
+    fn flush(&mut self, until: Nanos, totals: &RecordingTotals) -> anyhow::Result<()> {
+        Writer::flush(self, until, &totals.cost)
     }
 
-    fn finish(&mut self, end: &Cut, _: &Catalog, standing: &Standing) -> anyhow::Result<()> {
-        Writer::finish(self, end.ts, &standing.cost)
+    fn finish(&mut self, end: &Cut, _: &Catalog, totals: &RecordingTotals) -> anyhow::Result<()> {
+        Writer::finish(self, end.ts, &totals.cost)
     }
 
     fn report(&mut self, progress: &mut Progress) {

@@ -8,33 +8,35 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use tokio::sync::watch;
-
-use super::conductor::Conductor;
-use super::orders::{Order, Orders};
-use super::outputs::{self, Draining, Origin, Written};
-use super::outset::{config, header};
-use super::pipeline::{Pipeline, Progress};
-use super::settings::Settings;
-use super::system::System;
-use super::threads::{join, spawn};
-use super::{Events, Notice, Options};
-use crate::capture;
-use crate::containers::Containers;
-use crate::flight::Rules;
-use crate::kernel::{EventSource, EventSourceHandle, clock, proc};
-use crate::model::{self, Model, Probed};
 use tracer_format::schema::{Nanos, OptionalClass};
 use tracer_format::store::{Cost, Destination, Socket};
 use tracer_symbols::Symbols;
 use tracer_symbols::untrusted::TimeoutPolicy;
 
+use super::capture_loop::CaptureLoop;
+use super::commands::{CommandSender, SessionCommand};
+use super::manifest::ManifestTemplate;
+use super::notice::{Events, Notice};
+use super::options::Options;
+use super::outputs::{self, Draining, Origin, Written};
+use super::pipeline::Pipeline;
+use super::progress::Progress;
+use super::startup::{config, header};
+use super::system::System;
+use super::threads::{join, spawn};
+use crate::capture;
+use crate::containers::Containers;
+use crate::flight::Rules;
+use crate::kernel::{EventSource, EventSourceHandle, clock, proc};
+use crate::model::{self, Model, Probed};
+
 /// The longest that an ended row waits before it reaches the stream or fires a trigger.
-const PULSE: Duration = Duration::from_millis(400);
+const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(400);
 
 pub struct Session {
     pub start: u64,
     pub event_source: EventSourceHandle,
-    pub orders: Orders,
+    pub commands: CommandSender,
     /// The channel closes when the pipeline ends, which before [`Session::stop`] is a failure.
     pub progress: watch::Receiver<Progress>,
     pub incidents: Option<watch::Receiver<Written>>,
@@ -68,26 +70,27 @@ impl Session {
         events: Events,
     ) -> Result<Self> {
         let (machine, classes) = (proc::machine(), event_source.classes());
-        let crowded = Arc::new(AtomicBool::new(false));
-        let unless_crowded = TimeoutPolicy::Adaptive(crowded.clone());
-        let patience = options.file_timeout.map_or(unless_crowded, TimeoutPolicy::Always);
-        let mut symbols = Symbols::new(patience.clone(), clock::now);
+        let backlogged = Arc::new(AtomicBool::new(false));
+        let adaptive = TimeoutPolicy::Adaptive(backlogged.clone());
+        let timeout = options.file_timeout.map_or(adaptive, TimeoutPolicy::Always);
+        let mut symbols = Symbols::new(timeout.clone(), clock::now);
         if classes.has(OptionalClass::Samples)
             || classes.has(OptionalClass::WaitStacks) && classes.has(OptionalClass::Sched)
         {
             symbols.preload_kernel();
         }
         let config = config(options, &event_source, plan.probed, &machine);
-        let settings = Settings::new(options, &event_source, plan.command_pid);
+        let manifest = ManifestTemplate::new(options, &event_source, plan.command_pid);
 
         let (cpus, handle, start) =
             (event_source.online_cpus(), event_source.handle(), event_source.start()?);
         let origin =
-            Origin { header: header(options, machine, start, cpus)?, settings, classes, events };
-        let ((pool, batches), (orders, given)) =
-            (capture::pool(cpus, crowded), Orders::new(handle.clone()));
-        let pulse = (options.stream || options.flight.is_some()).then_some(PULSE);
-        let capture = Conductor::new(event_source, pool, given, options.flush_interval, pulse);
+            Origin { header: header(options, machine, start, cpus)?, manifest, classes, events };
+        let ((pool, batches), (commands, received)) =
+            (capture::pool(cpus, backlogged), CommandSender::new(handle.clone()));
+        let heartbeat = (options.stream || options.flight.is_some()).then_some(HEARTBEAT_INTERVAL);
+        let capture =
+            CaptureLoop::new(event_source, pool, received, options.flush_interval, heartbeat);
         let stop = Arc::new(AtomicBool::new(false));
         let stopped = stop.clone();
         let capture = spawn("tracer-capture", 20, move || capture.run(&stopped))?;
@@ -95,18 +98,18 @@ impl Session {
         // The capture thread already drains the rings here, since replacing a large trace takes a
         // while.
         let opened = outputs::open(options, plan.destination, &origin, plan.rules)?;
-        let unsteered =
+        let unreachable =
             |error| Notice::LeftOut(format!("`tracer ctl` cannot reach this recording: {error:#}"));
         let socket = opened
             .socket
-            .and_then(|it| it.map_err(|error| origin.events.tell(unsteered(error))).ok());
+            .and_then(|it| it.map_err(|error| origin.events.tell(unreachable(error))).ok());
         let (socket, listener) = socket.unzip();
 
-        let host = Box::new(System::new(symbols, Containers::new(patience)));
+        let host = Box::new(System::new(symbols, Containers::new(timeout)));
         let model = Model::new(model::Config { last_id: opened.last_id, ..config }, host);
         let needs_catalog = options.is_series() || options.stream || options.view.is_some();
-        let cuts = orders.clone();
-        let cut_at = Box::new(move |ts| cuts.give(Order::CutAt(ts)));
+        let cuts = commands.clone();
+        let cut_at = Box::new(move |ts| cuts.send(SessionCommand::CutAt(ts)));
         let mut pipeline = Pipeline::new(model, opened.outputs, needs_catalog, cut_at);
         let (watchers, progress) = watch::channel(Progress::default());
         let pipeline = spawn("tracer-model", 10, move || {
@@ -117,7 +120,7 @@ impl Session {
         Ok(Self {
             start,
             event_source: handle,
-            orders,
+            commands,
             progress,
             incidents,
             listener,

@@ -3,10 +3,6 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::residents::Residents;
-use crate::containers::{Container, Containers};
-use crate::kernel::{cgroups, proc};
-use crate::model::{Host, Image, Slow};
 use tracer_format::schema::{Name, Nanos, ProcessId};
 use tracer_format::text::from_bytes;
 use tracer_symbols::untrusted::Pid;
@@ -15,22 +11,32 @@ use tracer_symbols::{
     Region, Symbols, maps,
 };
 
+use super::container_pids::ContainerPids;
+use crate::containers::{Container, Containers};
+use crate::kernel::{cgroups, proc};
+use crate::model::{Host, HostTimeout, Image};
+
 pub struct System {
     symbols: Symbols,
     containers: Containers,
-    residents: Residents,
+    container_pids: ContainerPids,
     /// For each process whose leader has exited, a live thread through which to read `/proc`.
-    stand_ins: HashMap<Pid, Pid>,
+    live_threads: HashMap<Pid, Pid>,
 }
 
 impl System {
     pub fn new(symbols: Symbols, containers: Containers) -> Self {
-        Self { symbols, containers, residents: Residents::default(), stand_ins: HashMap::new() }
+        Self {
+            symbols,
+            containers,
+            container_pids: ContainerPids::default(),
+            live_threads: HashMap::new(),
+        }
     }
 }
 
 impl Host for System {
-    fn image(&mut self, pid: Pid, start_stack: u64) -> Result<Option<Image>, Slow> {
+    fn image(&mut self, pid: Pid, start_stack: u64) -> Result<Option<Image>, HostTimeout> {
         // Reading the mappings takes a lock that the process may hold while it waits for a file.
         let found = self.symbols.run_with_timeout(move || {
             let thread = pid.live_thread();
@@ -41,9 +47,9 @@ impl Host for System {
                 Image { exe: from_bytes(&proc::program(thread.0, start_stack)?).into(), regions },
             ))
         });
-        let Some((thread, image)) = found.ok_or(Slow)? else { return Ok(None) };
+        let Some((thread, image)) = found.ok_or(HostTimeout)? else { return Ok(None) };
         if thread != pid {
-            self.stand_ins.insert(pid, thread);
+            self.live_threads.insert(pid, thread);
         }
         Ok(Some(image))
     }
@@ -58,13 +64,14 @@ impl Host for System {
 
     fn container(&mut self, cgroup: &Name, pid: Pid) -> Option<Arc<Container>> {
         let container = self.containers.of(cgroup).map(|(container, _)| container);
-        self.residents.note(pid, container.as_ref().map(|container| &container.id));
+        self.container_pids.note(pid, container.as_ref().map(|container| &container.id));
         container
     }
 
     fn open(&mut self, pid: Pid, region: &Region, ts: Nanos) -> (ModuleId, ModuleInfo) {
-        let container = self.residents.container(pid);
-        let (beside, pid) = (self.residents.beside(pid), *self.stand_ins.get(&pid).unwrap_or(&pid));
+        let container = self.container_pids.container(pid);
+        let (beside, pid) =
+            (self.container_pids.peer_of(pid), *self.live_threads.get(&pid).unwrap_or(&pid));
         self.symbols.open(MappingProcess { pid, beside, container, ts }, region)
     }
 
@@ -73,7 +80,7 @@ impl Host for System {
     }
 
     fn release(&mut self, ts: Nanos, uses: &[LiveMapping]) {
-        self.stand_ins.retain(|pid, _| uses.iter().any(|used| used.pid == *pid));
+        self.live_threads.retain(|pid, _| uses.iter().any(|used| used.pid == *pid));
         self.symbols.release(ts, uses);
     }
 

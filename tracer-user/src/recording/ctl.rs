@@ -9,7 +9,7 @@ use anyhow::Result;
 use clap::error::ErrorKind;
 
 use super::class::Class;
-use super::record::positive_duration;
+use super::values::positive_duration;
 use crate::output;
 use crate::table::json;
 use crate::units::{count, duration, percent, quantity, size};
@@ -26,7 +26,7 @@ pub struct Args {
     trace: PathBuf,
 
     #[command(subcommand)]
-    order: Order,
+    command: CtlCommand,
 
     /// Give up on the recorder after this long
     #[arg(long, global = true, value_name = "DURATION", default_value = "2m", value_parser = positive_duration)]
@@ -34,7 +34,7 @@ pub struct Args {
 }
 
 #[derive(clap::Subcommand)]
-enum Order {
+enum CtlCommand {
     /// Say what it records, and what that has cost
     Status {
         /// How to print it
@@ -70,27 +70,27 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let wrong = |message: String| clap::Error::raw(ErrorKind::InvalidValue, message + "\n");
     let optional =
         |class: &Class| class.as_optional().ok_or_else(|| wrong("lifecycle is always on".into()));
-    let request = match &args.order {
-        Order::Status { .. } => Request::Status,
-        Order::Enable { class: Class::Lifecycle } => Request::Status,
-        Order::Enable { class } => Request::Enable(optional(class)?),
-        Order::Disable { class } => Request::Disable(optional(class)?),
-        Order::Flush => Request::Flush,
-        Order::Snapshot => Request::Snapshot,
-        Order::Mark { text } => match text.join(" ") {
+    let request = match &args.command {
+        CtlCommand::Status { .. } => Request::Status,
+        CtlCommand::Enable { class: Class::Lifecycle } => Request::Status,
+        CtlCommand::Enable { class } => Request::Enable(optional(class)?),
+        CtlCommand::Disable { class } => Request::Disable(optional(class)?),
+        CtlCommand::Flush => Request::Flush,
+        CtlCommand::Snapshot => Request::Snapshot,
+        CtlCommand::Mark { text } => match text.join(" ") {
             text if text.len() > MAX_MARK => {
                 Err(wrong(format!("a mark can have at most {MAX_MARK} bytes")))?
             }
             text => Request::Mark(text),
         },
-        Order::Stop => Request::Stop,
+        CtlCommand::Stop => Request::Stop,
     };
     let answer = remote::ask(&args.trace, &request, args.timeout)?;
-    output::print(|out| match (answer, &args.order) {
-        (Answer::Status(status), Order::Status { format: Format::Table }) => {
+    output::print(|out| match (answer, &args.command) {
+        (Answer::Status(status), CtlCommand::Status { format: Format::Table }) => {
             write_status(&status, out)
         }
-        (Answer::Status(status), Order::Status { format: Format::Json }) => {
+        (Answer::Status(status), CtlCommand::Status { format: Format::Json }) => {
             Ok(writeln!(out, "{}", json(&serde_json::to_value(status)?))?)
         }
         (Answer::Incident(name), _) => {
@@ -152,8 +152,8 @@ fn write_status(status: &Status, out: &mut dyn Write) -> Result<()> {
         ),
         (
             "overhead",
-            overhead.map(|(now, most)| {
-                format!("{} of a CPU, of {} allowed", percent(now), percent(most))
+            overhead.map(|(now, limit)| {
+                format!("{} of a CPU, of {} allowed", percent(now), percent(limit))
             }),
         ),
     ];

@@ -69,14 +69,14 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 fn examine(debug: bool) -> Vec<Finding> {
     let sampling =
         Sampling { events: vec![Event::cycles()], rate: Rate::PerSecond(1), required: false };
-    let tap = EventSource::open(&Request {
+    let event_source = EventSource::open(&Request {
         on: Classes::ALL,
         wait_stacks: Some(WaitStacks { threshold: Duration::MAX, per_second: 1 }),
         sampling: Some(sampling),
         debug,
         ..Request::default()
     });
-    let refusal = tap.as_ref().err().map(|error| match error.downcast_ref::<Refusal>() {
+    let refusal = event_source.as_ref().err().map(|error| match error.downcast_ref::<Refusal>() {
         Some(Refusal { found, needed, remedy }) => {
             [found.clone(), format!("nothing can be recorded without {needed}"), remedy.clone()]
         }
@@ -88,10 +88,12 @@ fn examine(debug: bool) -> Vec<Finding> {
     });
     let mut findings =
         vec![Finding::new("recording", "switches, wakeups, execs and exits", refusal)];
-    for (need, feature) in tap.iter().flat_map(|tap| &tap.features) {
-        let missing =
-            feature.clone().err().map(|cause| [cause, need.cost().into(), need.remedy().into()]);
-        findings.push(Finding::new(need.name(), need.gives(), missing));
+    for (feature, status) in event_source.iter().flat_map(|event_source| &event_source.features) {
+        let missing = status
+            .clone()
+            .err()
+            .map(|cause| [cause, feature.cost().into(), feature.remedy().into()]);
+        findings.push(Finding::new(feature.name(), feature.gives(), missing));
     }
 
     let duckdb = Command::new("duckdb").arg("--version").stdin(Stdio::null()).output();

@@ -11,11 +11,11 @@ use tracer_recorder::kernel::{self, ListedEvent};
 #[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]
-    what: What,
+    what: Listing,
 }
 
 #[derive(clap::Subcommand)]
-enum What {
+enum Listing {
     /// The events that -e and --counters take by name, and which of them work here
     Events {
         /// How to print
@@ -34,9 +34,9 @@ enum What {
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     match &args.what {
-        What::Events { format } => events(*format),
-        What::Containers { format } => super::list_containers::run(*format),
-        What::Functions(args) => super::functions::run(args),
+        Listing::Events { format } => events(*format),
+        Listing::Containers { format } => super::list_containers::run(*format),
+        Listing::Functions(args) => super::functions::run(args),
     }
 }
 

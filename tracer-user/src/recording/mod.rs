@@ -13,6 +13,7 @@ mod list_containers;
 pub mod record;
 mod scope;
 pub mod top;
+mod values;
 
 use std::ffi::OsString;
 use std::io::{self, Write};

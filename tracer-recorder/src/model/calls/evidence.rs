@@ -5,80 +5,46 @@
 //! A stack does not change during a wait, so one that is taken in a wait holds for the whole wait.
 
 use tracer_common::probes::pairing;
+use tracer_format::schema::{Class, Nanos, OptionalClass};
 
 use super::Calls;
-use super::ledger::Ledger;
-use super::open::{OpenCall, Presence};
+use super::rows::CallRows;
 use super::unwound::{Code, Frame, Unwound};
-use crate::model::activity::Activity;
 use crate::model::losses::Losses;
-use crate::model::registry::Thread;
-use crate::model::{Model, Phase, images};
+use crate::model::state::{Activity, OpenCall, Presence, StackInterval, Thread};
+use crate::model::tasks::current_mappings;
+use crate::model::{Model, Phase};
 use crate::records::{ThreadKey, UserStack, WaitStack};
-use tracer_format::schema::{Class, Nanos, OptionalClass};
 
 /// A thread's samples are checked at most this often, since at a high rate most would add nothing.
 const SAMPLE_INTERVAL: Nanos = 2_000_000;
 /// How many stacks of a thread are searched for calls from before the trace, if none is complete.
 const MAX_SEARCHES: u8 = 8;
 
-/// The progress of checking one thread's calls against its stacks.
-#[derive(Default)]
-pub struct Stacks {
-    /// The time up to which the latest checked stack holds.
-    checked_until: Nanos,
-    /// The start of the wait in which that stack was taken, if the wait was still open.
-    open_wait: Option<Nanos>,
-    /// How many stacks have been searched for calls whose entry was not seen.
-    searches: u8,
-}
-
-/// The time range in which a thread had one particular stack.
-#[derive(Clone, Copy)]
-pub struct Stretch {
-    pub from: Nanos,
-    pub until: Nanos,
-    pub is_wait: bool,
-}
-
-impl Stacks {
-    /// Restarts the search for calls whose entry was not seen, as after a loss of records.
-    pub fn search_again(&mut self) {
-        self.searches = 0;
-    }
-}
-
-impl Stretch {
-    /// Returns whether the call began by the end of this interval, and no exit of it can have been
-    /// lost before the interval began.
-    pub fn follows_on(&self, call: &OpenCall, losses: &Losses) -> bool {
-        call.ts <= self.until
-            && losses.first_since(Class::Calls, call.seen_until).is_none_or(|at| at > self.from)
-    }
-}
-
 impl Calls {
     /// If the thread is still in the wait whose stack showed some calls, extends those calls to
     /// `now`.
     #[inline]
     pub fn extend_through_wait(&self, thread: &mut Thread, now: Nanos, losses: &Losses) {
-        if self.ledger.has_functions() && thread.calls.stacks.open_wait.is_some() {
+        if self.call_rows.has_functions() && thread.calls.checks.open_wait.is_some() {
             extend(thread, now, losses);
         }
     }
 }
 
+/// Extends the calls that the stack of the thread's open wait has shown, up to `now` or the first
+/// lost switch.
 #[cold]
 fn extend(thread: &mut Thread, now: Nanos, losses: &Losses) {
     let is_waiting = matches!(thread.activity, Activity::Waiting(_));
     let (own, since) = (&mut thread.calls, thread.accounted_until);
-    own.stacks.open_wait.take_if(|began| !is_waiting || *began != since);
-    if own.stacks.open_wait.is_none() {
+    own.checks.open_wait.take_if(|began| !is_waiting || *began != since);
+    if own.checks.open_wait.is_none() {
         return;
     }
-    let before = own.stacks.checked_until;
+    let before = own.checks.checked_until;
     let until = losses.first_since(Class::Sched, before).map_or(now, |lost| lost.min(now));
-    own.stacks.checked_until = until;
+    own.checks.checked_until = until;
     own.waits.extend(since, until);
     let is_current = |it: &&mut OpenCall| it.seen_until == before && it.presence == Presence::Seen;
     own.calls_mut().filter(is_current).for_each(|call| call.seen_until = until);
@@ -103,18 +69,18 @@ impl Model {
         bytes: &[u8],
         ended: Option<Nanos>,
     ) {
-        if !self.calls.ledger.has_functions() {
+        if !self.calls.call_rows.has_functions() {
             return;
         }
-        let (ts, has_switches) = (self.past(record.ts), self.switches.on.has(OptionalClass::Sched));
+        let (ts, has_switches) = (self.past(record.ts), self.classes.on.has(OptionalClass::Sched));
         let Some(thread) = self.registry.in_scope_mut(record.key) else { return };
         let is_waiting = has_switches && matches!(thread.activity, Activity::Waiting(_));
         // A stack from a task scan arrives late, and by then the thread may be in another wait.
         let open = Some(thread.accounted_until).filter(|&since| is_waiting && since <= ts);
         let until = if ended.is_some() { thread.accounted_until } else { ts };
         let from = ended.or(open);
-        let stretch = Stretch { from: from.unwrap_or(ts), until, is_wait: from.is_some() };
-        self.check_calls(record.key, stretch, open, &user_stack(record, bytes));
+        let interval = StackInterval { from: from.unwrap_or(ts), until, is_wait: from.is_some() };
+        self.check_calls(record.key, interval, open, &user_stack(record, bytes));
     }
 
     pub(in crate::model) fn check_calls_in_sample(
@@ -123,10 +89,16 @@ impl Model {
         ts: Nanos,
         stack: &UserStack,
     ) {
-        let is_due = |it: &mut Thread| ts - it.calls.stacks.checked_until >= SAMPLE_INTERVAL;
-        if self.calls.ledger.has_functions() && self.registry.in_scope_mut(key).is_some_and(is_due)
+        let is_due = |it: &mut Thread| ts - it.calls.checks.checked_until >= SAMPLE_INTERVAL;
+        if self.calls.call_rows.has_functions()
+            && self.registry.in_scope_mut(key).is_some_and(is_due)
         {
-            self.check_calls(key, Stretch { from: ts, until: ts, is_wait: false }, None, stack);
+            self.check_calls(
+                key,
+                StackInterval { from: ts, until: ts, is_wait: false },
+                None,
+                stack,
+            );
         }
     }
 
@@ -135,66 +107,67 @@ impl Model {
     fn check_calls(
         &mut self,
         key: ThreadKey,
-        stretch: Stretch,
+        interval: StackInterval,
         open_wait: Option<Nanos>,
         stack: &UserStack,
     ) {
-        let Calls { ledger, code: cache, idle, .. } = &mut self.calls;
-        let is_on = self.phase != Phase::Before && self.switches.on.has(OptionalClass::Calls);
+        let Calls { call_rows, code: cache, idle, .. } = &mut self.calls;
+        let is_on = self.phase != Phase::Before && self.classes.on.has(OptionalClass::Calls);
         let Some(thread) = self.registry.threads.get_mut(&key) else { return };
         let own = &mut thread.calls;
-        if !(is_on && thread.in_scope) || stack.ip == 0 || stretch.until < own.stacks.checked_until
+        if !(is_on && thread.in_scope) || stack.ip == 0 || interval.until < own.checks.checked_until
         {
             return;
         }
         // With `--min-duration`, a long call's entry may still be delayed, and a short call must
         // get no row.
-        let min_duration = ledger.min_duration();
-        let is_long = stretch.until - stretch.from >= min_duration;
-        let searches = ledger.has_native()
-            && if min_duration > 0 { is_long } else { own.stacks.searches < MAX_SEARCHES };
-        if !(searches || own.calls().next().is_some() || stretch.is_wait && idle.is_wanted()) {
+        let min_duration = call_rows.min_duration();
+        let is_long = interval.until - interval.from >= min_duration;
+        let searches = call_rows.has_native()
+            && if min_duration > 0 { is_long } else { own.checks.searches < MAX_SEARCHES };
+        if !(searches || own.calls().next().is_some() || interval.is_wait && idle.is_wanted()) {
             return;
         }
         let Some(process) = self.registry.processes.get_mut(&thread.process) else { return };
         let (host, start_stack) = (&mut *self.host, process.image.start_stack);
-        let Some(space) = images::current(host, process, self.now, &mut self.rows) else { return };
+        let Some(space) = current_mappings(host, process, self.now, &mut self.rows) else { return };
         let code = &mut Code { space, host, cache, start_stack };
         let unwound = code.unwind(stack);
-        (own.stacks.checked_until, own.stacks.open_wait) = (stretch.until, open_wait);
+        (own.checks.checked_until, own.checks.open_wait) = (interval.until, open_wait);
 
         // When entries are delayed, a suspended call can be replaced by another without a record.
-        let entered = own.stack.calls_mut().filter(|(_, aside)| !aside || min_duration == 0);
-        for (call, _) in entered.filter(|(call, _)| stretch.follows_on(call, &self.losses)) {
+        let entered =
+            own.stack.calls_mut().filter(|(_, suspended)| !suspended || min_duration == 0);
+        for (call, _) in entered.filter(|(call, _)| interval.can_confirm(call, &self.losses)) {
             let is_there = frame_at(&unwound, call).is_some_and(|it| is_frame_of(call, it, code));
-            note(call, is_there, &unwound, stretch);
+            note(call, is_there, &unwound, interval);
         }
-        for found in own.found.iter_mut().filter(|_| is_long) {
-            let call = &mut found.call;
-            let is_it = |it: &Frame| ledger.function_of(it) == Some(call.function);
-            let is_same_wait = stretch.from <= call.seen_until;
+        for inferred in own.inferred.iter_mut().filter(|_| is_long) {
+            let call = &mut inferred.call;
+            let is_it = |it: &Frame| call_rows.function_of(it) == Some(call.function);
+            let is_same_wait = interval.from <= call.seen_until;
             if is_same_wait || !self.losses.any_since(Class::Calls, call.seen_until) {
-                note(call, frame_at(&unwound, call).is_some_and(is_it), &unwound, stretch);
+                note(call, frame_at(&unwound, call).is_some_and(is_it), &unwound, interval);
             }
         }
-        idle.check_spans(own, (&unwound, stretch), code, &self.losses);
+        idle.check_spans(own, (&unwound, interval), code, &self.losses);
 
         if let (true, Some(task)) = (searches, thread.task) {
-            own.stacks.searches =
-                if unwound.complete { MAX_SEARCHES } else { own.stacks.searches.saturating_add(1) };
-            let in_sight = thread.since.max(own.lost_at).max(own.ended_at).max(self.start);
+            own.checks.searches =
+                if unwound.complete { MAX_SEARCHES } else { own.checks.searches.saturating_add(1) };
+            let tracked_since = thread.since.max(own.lost_at).max(own.ended_at).max(self.start);
             // If no entry can have been missed, a call without one was under way when the trace
             // began.
-            let is_whole = in_sight == self.start
+            let is_whole = tracked_since == self.start
                 && min_duration == 0
                 && !self.losses.any_since(Class::Calls, self.start);
             let began = |function, is_leaf: bool| {
                 // A leaf frame proves no call, since code can jump into the middle of a function.
-                let is_older = is_whole && !is_leaf && !ledger.was_attached_later(function);
-                if is_older { in_sight } else { stretch.from.max(in_sight) }
+                let is_older = is_whole && !is_leaf && !call_rows.was_attached_later(function);
+                if is_older { tracked_since } else { interval.from.max(tracked_since) }
             };
             for (depth, frame) in unwound.frames.iter().enumerate() {
-                let Some((function, position)) = ledger.function_of(frame).zip(frame.position)
+                let Some((function, position)) = call_rows.function_of(frame).zip(frame.position)
                 else {
                     continue;
                 };
@@ -204,8 +177,8 @@ impl Model {
                 };
                 if is_new {
                     let ts = began(function, depth == 0);
-                    own.find(
-                        OpenCall::found(function, position, ts..stretch.until, task),
+                    own.add_inferred(
+                        OpenCall::inferred(function, position, ts..interval.until, task),
                         depth == 0,
                     );
                 }
@@ -235,9 +208,9 @@ fn is_frame_of(call: &OpenCall, frame: &Frame, code: &mut Code) -> bool {
 }
 
 /// Updates a call with whether its frame was found on the stack.
-fn note(call: &mut OpenCall, is_there: bool, unwound: &Unwound, stretch: Stretch) {
+fn note(call: &mut OpenCall, is_there: bool, unwound: &Unwound, interval: StackInterval) {
     if is_there {
-        (call.presence, call.seen_until) = (Presence::Seen, stretch.until.max(call.seen_until));
+        (call.presence, call.seen_until) = (Presence::Seen, interval.until.max(call.seen_until));
     } else if unwound.covers(call.position) {
         call.presence = Presence::Missed;
         // If the call returns after all, its thread has run on another stack meanwhile.
@@ -247,10 +220,10 @@ fn note(call: &mut OpenCall, is_there: bool, unwound: &Unwound, stretch: Stretch
 
 /// Returns the time up to which an open call is known to have lasted. A goroutine leaves a call
 /// only by an exit or a panic. Both have probes, so its calls need no stack as proof.
-pub fn seen_until(call: &OpenCall, now: Nanos, ledger: &Ledger, losses: &Losses) -> Nanos {
+pub fn seen_until(call: &OpenCall, now: Nanos, call_rows: &CallRows, losses: &Losses) -> Nanos {
     if call.pairing != pairing::GOROUTINE || call.presence == Presence::Missed {
         return call.seen_until;
     }
-    let blind = [losses.first_since(Class::Calls, call.ts), ledger.panics_unseen_since];
-    blind.into_iter().flatten().fold(now, Nanos::min)
+    let gap_starts = [losses.first_since(Class::Calls, call.ts), call_rows.panics_unseen_since];
+    gap_starts.into_iter().flatten().fold(now, Nanos::min)
 }

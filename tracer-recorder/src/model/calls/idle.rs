@@ -4,16 +4,12 @@
 //! PostgreSQL does with a query. The sign of that is the thread's return to a *place* (a stack)
 //! where it waits between spans. Until such a place is known, no span is taken to continue.
 
-use std::collections::VecDeque;
-
 use rustc_hash::{FxHashMap, FxHashSet};
+use tracer_format::schema::Nanos;
 
-use super::evidence::Stretch;
-use super::open::{OpenCall, Presence};
-use super::owners::ThreadCalls;
 use super::unwound::{Code, Frame, Unwound};
 use crate::model::losses::Losses;
-use tracer_format::schema::Nanos;
+use crate::model::state::{OpenCall, Presence, RecentWaits, StackInterval, ThreadCalls};
 
 const MAX_PLACES: usize = 1 << 12;
 /// The maximum size of the arguments that a function pushes on its stack for a call.
@@ -27,7 +23,7 @@ const MAX_LEAD: Nanos = 1_000_000;
 
 /// What has been learned about where threads wait around one kind of span.
 #[derive(Default)]
-struct Habits {
+struct SpanWaits {
     /// The hashes of the stacks of the waits between spans.
     places: FxHashSet<u64>,
     /// One of those waits led straight to a span, so it is where the thread gets its work.
@@ -38,29 +34,12 @@ struct Habits {
 
 /// The places where threads wait between spans, by the span's function id.
 pub struct IdlePlaces {
-    spans: FxHashMap<u16, Habits>,
+    spans: FxHashMap<u16, SpanWaits>,
     is_wanted: bool,
-    holds_entries: bool,
+    delays_entries: bool,
 }
 
-/// A thread's latest waits that had stacks, since the thread last ended a span.
-#[derive(Default)]
-pub struct RecentWaits {
-    waits: VecDeque<(u64, Stretch)>,
-    /// The function id of the span that the thread last ended.
-    ended: Option<u16>,
-    has_begun: bool,
-}
-
-impl RecentWaits {
-    pub fn extend(&mut self, from: Nanos, until: Nanos) {
-        if let Some((_, wait)) = self.waits.back_mut().filter(|(_, wait)| wait.from == from) {
-            wait.until = until;
-        }
-    }
-}
-
-impl Habits {
+impl SpanWaits {
     /// Remembers a place. Half the capacity is reserved for the waits that lead straight to a span.
     fn learn(&mut self, place: u64, is_source: bool) {
         if self.places.len() < if is_source { MAX_PLACES } else { MAX_PLACES / 2 } {
@@ -71,8 +50,8 @@ impl Habits {
 }
 
 impl IdlePlaces {
-    pub fn new(is_wanted: bool, holds_entries: bool) -> Self {
-        Self { spans: FxHashMap::default(), is_wanted, holds_entries }
+    pub fn new(is_wanted: bool, delays_entries: bool) -> Self {
+        Self { spans: FxHashMap::default(), is_wanted, delays_entries }
     }
 
     /// Returns whether any span is matched by thread. Otherwise no stack needs to be checked for
@@ -84,8 +63,8 @@ impl IdlePlaces {
     /// Notes that a span begins. The thread's current run began at `running_since`.
     pub fn begin(&mut self, own: &mut ThreadCalls, span: &OpenCall, running_since: Nanos) {
         let before = own.waits.waits.iter().rfind(|(_, wait)| wait.until <= span.ts);
-        let leads_here = |(_, wait): &&(u64, Stretch)| {
-            wait.until == running_since || self.holds_entries && span.ts - wait.until <= MAX_LEAD
+        let leads_here = |(_, wait): &&(u64, StackInterval)| {
+            wait.until == running_since || self.delays_entries && span.ts - wait.until <= MAX_LEAD
         };
         if let Some(&(place, _)) = before.filter(leads_here) {
             self.spans.entry(span.function).or_default().learn(place, true);
@@ -107,11 +86,12 @@ impl IdlePlaces {
         span: Option<&OpenCall>,
         sp: u64,
     ) -> Option<Nanos> {
-        let habits = self.spans.entry(function).or_default();
-        habits.keeps_frame |= span.is_some_and(|span| span.frame == sp);
+        let span_waits = self.spans.entry(function).or_default();
+        span_waits.keeps_frame |= span.is_some_and(|span| span.frame == sp);
         let is_first = span.is_none() && !waits.has_begun && waits.ended.is_none();
-        let busy = waits.waits.iter().rev().take_while(|(place, _)| !habits.places.contains(place));
-        let since = busy.last().filter(|_| is_first && habits.knows_source).map(|it| it.1.from);
+        let busy =
+            waits.waits.iter().rev().take_while(|(place, _)| !span_waits.places.contains(place));
+        let since = busy.last().filter(|_| is_first && span_waits.knows_source).map(|it| it.1.from);
         waits.waits.clear();
         waits.ended = Some(function);
         since
@@ -121,42 +101,43 @@ impl IdlePlaces {
     pub fn check_spans(
         &mut self,
         own: &mut ThreadCalls,
-        (stack, stretch): (&Unwound, Stretch),
+        (stack, interval): (&Unwound, StackInterval),
         code: &mut Code,
         losses: &Losses,
     ) {
         let RecentWaits { waits, ended, .. } = &mut own.waits;
-        if stretch.is_wait && self.is_wanted {
-            waits.pop_back_if(|(_, wait)| wait.from == stretch.from);
+        if interval.is_wait && self.is_wanted {
+            waits.pop_back_if(|(_, wait)| wait.from == interval.from);
             waits.drain(..waits.len().saturating_sub(MAX_WAITS - 1));
-            waits.push_back((stack.place, stretch));
+            waits.push_back((stack.place, interval));
             let mut spans = own.spans.iter().rev().take(MAX_SPANS);
             let is_between = |&function: &u16| {
                 spans.all(|it| it.function != function || it.presence == Presence::Missed)
             };
-            if let Some(function) = ended.filter(is_between).filter(|_| !self.holds_entries) {
+            if let Some(function) = ended.filter(is_between).filter(|_| !self.delays_entries) {
                 self.spans.entry(function).or_default().learn(stack.place, false);
             }
         }
         for span in own.spans.iter_mut().rev().take(MAX_SPANS) {
-            let Some(habits) = self.spans.get(&span.function) else { continue };
-            if span.ts > stretch.from && stretch.is_wait || !stretch.follows_on(span, losses) {
+            let Some(span_waits) = self.spans.get(&span.function) else { continue };
+            if span.ts > interval.from && interval.is_wait || !interval.can_confirm(span, losses) {
                 continue;
             }
             let frame = stack.frames.iter().find(|frame| began_in(span, frame, code));
-            let has_left_frame = habits.keeps_frame && frame.is_none() && stack.covers(span.frame);
+            let has_left_frame =
+                span_waits.keeps_frame && frame.is_none() && stack.covers(span.frame);
             // A frame without a name can be told from another function's at that position only by
             // its size.
             let has_frame = frame.is_some_and(|frame| {
                 frame.function.is_some() || frame.sp >= span.frame.checked_sub(MAX_PUSHED)
             });
-            if has_left_frame || stretch.is_wait && habits.places.contains(&stack.place) {
+            if has_left_frame || interval.is_wait && span_waits.places.contains(&stack.place) {
                 span.presence = Presence::Missed;
             } else if span.presence <= Presence::Seen
-                && habits.knows_source
-                && (stretch.is_wait || has_frame)
+                && span_waits.knows_source
+                && (interval.is_wait || has_frame)
             {
-                (span.presence, span.seen_until) = (Presence::Seen, stretch.until);
+                (span.presence, span.seen_until) = (Presence::Seen, interval.until);
             }
         }
     }

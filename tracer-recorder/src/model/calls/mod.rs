@@ -7,38 +7,34 @@
 //! The open calls themselves are kept in `state::calls`. This module reads no binary; it asks the
 //! `Host` for names.
 
-mod entrants;
+mod entry_threads;
 mod evidence;
 mod idle;
-mod ledger;
-mod open;
-mod owners;
 mod pair;
-mod stack;
+mod rows;
 mod unwound;
 
 use std::ops::Range;
 
-pub use ledger::{Probed, ProbedFunction};
-pub use owners::ThreadCalls;
 use rustc_hash::FxHashMap;
-
-use super::{Config, Model};
-use crate::records::{Attached, CallsLost, Detached, ProcessKey, ThreadKey};
-use entrants::{EarlyExits, Entrants};
-use evidence::seen_until;
-use idle::IdlePlaces;
-use ledger::Ledger;
-use open::OpenCall;
-use owners::ProcessCalls;
 use tracer_format::schema::{self, Class, Ended, Nanos, TaskId};
+
+use super::Model;
+use super::config::{Config, ProbedFunction};
+use super::state::{OpenCall, ProcessCalls};
+use crate::records::{Attached, CallsLost, Detached, ProcessKey, ThreadKey};
+use entry_threads::{EarlyExits, EntryThreads};
+use idle::IdlePlaces;
+use rows::CallRows;
 use unwound::CodeCache;
+
+use evidence::seen_until;
 
 /// The state for calls that does not belong to any one thread.
 pub struct Calls {
-    ledger: Ledger,
+    call_rows: CallRows,
     processes: FxHashMap<ProcessKey, ProcessCalls>,
-    entrants: Entrants,
+    entry_threads: EntryThreads,
     early_exits: EarlyExits,
     idle: IdlePlaces,
     code: CodeCache,
@@ -46,19 +42,20 @@ pub struct Calls {
 
 impl Calls {
     pub fn new(config: &Config) -> Self {
-        let ledger = Ledger::new(config.probed.clone(), config.counters.clone(), config.last_id);
+        let call_rows =
+            CallRows::new(config.probed.clone(), config.counters.clone(), config.last_id);
         let idle = IdlePlaces::new(config.probed.has_thread_spans, config.probed.min_duration > 0);
-        let (processes, entrants, early_exits, code) = Default::default();
-        Self { ledger, processes, entrants, early_exits, idle, code }
+        let (processes, entry_threads, early_exits, code) = Default::default();
+        Self { call_rows, processes, entry_threads, early_exits, idle, code }
     }
 
     pub fn begin(&mut self, start: Nanos) {
-        (self.ledger.flushed_at, self.ledger.filtered) = (start, 0);
+        (self.call_rows.flushed_at, self.call_rows.filtered) = (start, 0);
         self.processes.clear();
     }
 
     pub fn last_id(&self) -> i64 {
-        self.ledger.last_id
+        self.call_rows.last_id
     }
 
     pub fn attached(&mut self, record: &Attached, text: &str) {
@@ -69,21 +66,23 @@ impl Calls {
             inode: record.inode,
             watches_panics: record.watches_panics != 0,
         };
-        self.ledger.attach(record.function, probed);
+        self.call_rows.attach(record.function, probed);
     }
 
     /// Counts records of short calls that the kernel has left out.
     pub fn add_filtered(&mut self, records: u64) {
-        self.ledger.filtered += records;
+        self.call_rows.filtered += records;
     }
 }
 
 impl Model {
+    /// Cuts the calls on a thread's stack whose exits may be among its lost records.
     pub(super) fn calls_lost(&mut self, lost: &CallsLost) {
         let Some(thread) = self.registry.in_scope_mut(lost.key) else { return };
         thread.calls.lost_at = self.now;
-        thread.calls.stacks.search_again();
-        let ended = &mut |call, how| self.calls.ledger.unfinished(call, how, None, &mut self.rows);
+        thread.calls.checks.search_again();
+        let ended =
+            &mut |call, how| self.calls.call_rows.unfinished(call, how, None, &mut self.rows);
         thread.calls.stack.lose(lost.highest_sp, ended);
     }
 
@@ -92,18 +91,18 @@ impl Model {
     pub(super) fn end_calls(&mut self, key: ThreadKey, how: Ended) {
         let Some(thread) = self.registry.in_scope_mut(key) else { return };
         self.calls.extend_through_wait(thread, self.now, &self.losses);
-        let (process, Calls { ledger, processes, .. }) = (thread.process, &mut self.calls);
+        let (process, Calls { call_rows, processes, .. }) = (thread.process, &mut self.calls);
         // A thread whose own end was not seen may have been gone for a while, so its calls are not
         // extended.
-        let is_in_sight = how != Ended::Unknown;
+        let is_tracked = how != Ended::Unknown;
         // The exit may be among lost records, and the thread has sent no later record to report
         // that.
         let ended = &mut |mut call: OpenCall, how| {
-            if is_in_sight {
-                call.seen_until = seen_until(&call, self.now, ledger, &self.losses);
+            if is_tracked {
+                call.seen_until = seen_until(&call, self.now, call_rows, &self.losses);
             }
             let maybe_lost = self.losses.any_since(Class::Calls, call.ts);
-            ledger.unfinished(
+            call_rows.unfinished(
                 call,
                 if maybe_lost { Ended::Cut } else { how },
                 None,
@@ -126,17 +125,18 @@ impl Model {
         }
     }
 
+    /// Cuts the open calls of a function whose probes are gone.
     pub(super) fn detached(&mut self, record: &Detached) {
         let function = record.function;
         self.extend_calls();
-        let Calls { ledger, processes, .. } = &mut self.calls;
-        if !ledger.is_attached(function) {
+        let Calls { call_rows, processes, .. } = &mut self.calls;
+        if !call_rows.is_attached(function) {
             return;
         }
-        ledger.detach(record, self.now, &mut self.rows);
+        call_rows.detach(record, self.now, &mut self.rows);
         let ended = &mut |call: OpenCall, how| {
-            let seen_until = seen_until(&call, self.now, ledger, &self.losses);
-            ledger.unfinished(OpenCall { seen_until, ..call }, how, None, &mut self.rows);
+            let seen_until = seen_until(&call, self.now, call_rows, &self.losses);
+            call_rows.unfinished(OpenCall { seen_until, ..call }, how, None, &mut self.rows);
         };
         for thread in self.registry.threads.values_mut() {
             thread.calls.cut(function, ended);
@@ -159,21 +159,22 @@ impl Model {
     /// Returns a cut row, with an id of its own, for each open call that began in that time range.
     pub(super) fn open_calls(&mut self, began: Range<Nanos>) -> Vec<schema::Call> {
         self.extend_calls();
-        let open =
-            self.calls_not_ended().filter(|(call, aside)| !aside && began.contains(&call.ts));
+        let open = self
+            .calls_not_ended()
+            .filter(|(call, suspended)| !suspended && began.contains(&call.ts));
         let mut open = Vec::from_iter(open.map(|(call, _)| call.clone()));
         open.sort_by_key(|call| call.ts);
         let row = |call: OpenCall| {
-            let seen_until = seen_until(&call, self.now, &self.calls.ledger, &self.losses);
-            self.calls.ledger.row(OpenCall { seen_until, ..call }, Ended::Cut)
+            let seen_until = seen_until(&call, self.now, &self.calls.call_rows, &self.losses);
+            self.calls.call_rows.row(OpenCall { seen_until, ..call }, Ended::Cut)
         };
         open.into_iter().map(row).collect()
     }
 
     pub(super) fn flush_calls(&mut self) {
-        self.calls.ledger.flush(self.now, &mut self.rows);
+        self.calls.call_rows.flush(self.now, &mut self.rows);
         self.calls.processes.retain(|_, calls| calls.prune());
-        self.calls.entrants.prune(&self.registry);
-        self.calls.early_exits.prune(self.now, self.calls.ledger.min_duration());
+        self.calls.entry_threads.prune(&self.registry);
+        self.calls.early_exits.prune(self.now, self.calls.call_rows.min_duration());
     }
 }

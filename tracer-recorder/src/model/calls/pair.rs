@@ -4,20 +4,16 @@
 //! the thread's spans, or among the process's spans by id.
 
 use tracer_common::probes::pairing;
+use tracer_format::schema::{Class, Ended, MAX_EXACT, Nanos, OptionalClass, TaskId};
 
 use super::Calls;
 use super::evidence::seen_until;
-use super::open::{Clocks, OpenCall, Presence};
-use crate::model::registry::Process;
+use crate::model::state::{Clocks, OpenCall, Presence, Process, is_function};
 use crate::model::{Model, Phase};
 use crate::records::{Call, Reading};
-use tracer_format::schema::{Class, Ended, MAX_EXACT, Nanos, OptionalClass, TaskId};
 
-/// Returns whether the record comes from a function's probe, rather than from a static probe.
-pub fn is_function(record: &Call) -> bool {
-    matches!(record.pairing, pairing::STACK | pairing::GOROUTINE)
-}
-
+/// Returns whether the call is expected to stay on one thread, unlike a goroutine's or a span
+/// matched by id.
 fn has_own_thread(record: &Call) -> bool {
     matches!(record.pairing, pairing::STACK | pairing::THREAD)
 }
@@ -59,21 +55,21 @@ impl Model {
     /// Handles a probe's record. The call's times are the records' own rather than the model's,
     /// since the kernel may delay an entry.
     pub(in crate::model) fn call(&mut self, record: &Call, readings: &[Reading], args: &[i64]) {
-        let readings = if self.switches.on.has(OptionalClass::Counters) { readings } else { &[] };
-        let (ts, ledger) = (record.ts as Nanos, &mut self.calls.ledger);
+        let readings = if self.classes.on.has(OptionalClass::Counters) { readings } else { &[] };
+        let (ts, call_rows) = (record.ts as Nanos, &mut self.calls.call_rows);
         let in_trace = self.phase != Phase::Before
             && (self.start..=self.now).contains(&ts)
-            && self.switches.covers(OptionalClass::Calls, ts);
+            && self.classes.covers(OptionalClass::Calls, ts);
         let Some(thread) = self.registry.in_scope_mut(record.key) else { return };
         let enters = record.role == Call::ENTRY;
-        let was_open = enters && ledger.was_detached_after(record.function, ts);
+        let was_open = enters && call_rows.was_detached_after(record.function, ts);
         if !in_trace
-            || !(was_open || ledger.is_attached(record.function))
+            || !(was_open || call_rows.is_attached(record.function))
             || ts < thread.calls.ended_at
         {
             return;
         }
-        if enters && ledger.min_duration() > 0 && has_own_thread(record) {
+        if enters && call_rows.min_duration() > 0 && has_own_thread(record) {
             if ts <= thread.calls.entered_at {
                 return;
             }
@@ -82,38 +78,41 @@ impl Model {
         let Some(task) = self.registry.task_at(record.key, ts, &mut self.rows) else { return };
         let here = opened(record, readings, args, task);
         match record.role {
-            _ if record.pairing == pairing::NONE => ledger.mark(here, &mut self.rows),
-            _ if was_open => ledger.unfinished(here, Ended::Cut, None, &mut self.rows),
+            _ if record.pairing == pairing::NONE => call_rows.mark(here, &mut self.rows),
+            _ if was_open => call_rows.unfinished(here, Ended::Cut, None, &mut self.rows),
             Call::ENTRY => self.enter_call(record, here),
             Call::UNWINDS => self.goroutine_unwinds(record),
             _ => self.leave_call(record, readings, here),
         }
     }
 
+    /// Opens the call `here`, or completes it at once if its exit arrived first.
     fn enter_call(&mut self, record: &Call, mut here: OpenCall) {
-        let Calls { ledger, processes, entrants, early_exits, idle, .. } = &mut self.calls;
+        let Calls { call_rows, processes, entry_threads, early_exits, idle, .. } = &mut self.calls;
         let Some(thread) = self.registry.in_scope_mut(record.key) else { return };
         let (own, process, rows) = (&mut thread.calls, thread.process, &mut self.rows);
-        let early_exit = (record.pairing == pairing::STACK && ledger.min_duration() > 0)
+        let early_exit = (record.pairing == pairing::STACK && call_rows.min_duration() > 0)
             .then(|| early_exits.take(process, record));
         if let Some((exit, end_task)) = early_exit.flatten() {
-            own.pass_found(&here, true, &mut |call, how| ledger.unfinished(call, how, None, rows));
-            own.stack.note_switch();
+            own.resolve_inferred(&here, true, &mut |call, how| {
+                call_rows.unfinished(call, how, None, rows)
+            });
+            own.stack.note_stack_switch();
             let call = OpenCall { own_thread: false, ..here };
-            return ledger.finished(call, (&exit, &[]), end_task, rows);
+            return call_rows.finished(call, (&exit, &[]), end_task, rows);
         }
         let ended = &mut |call: OpenCall, how| {
             let how = if is_across_loss(&call, record) { Ended::Cut } else { how };
-            ledger.unfinished(call, how, None, rows);
+            call_rows.unfinished(call, how, None, rows);
         };
         match record.pairing {
             pairing::STACK => {
-                if let Some(found) = own.pass_found(&here, true, ended) {
-                    (here.seen_until, here.presence) = (found.seen_until, found.presence);
+                if let Some(inferred) = own.resolve_inferred(&here, true, ended) {
+                    (here.seen_until, here.presence) = (inferred.seen_until, inferred.presence);
                 }
                 own.stack.unwind(record.position, record.value, ended);
                 own.stack.enter(here, record.flags & Call::CHAINED != 0, ended);
-                entrants.enter(process, record);
+                entry_threads.enter(process, record);
             }
             pairing::THREAD => {
                 idle.begin(own, &here, thread.accounted_until);
@@ -129,62 +128,63 @@ impl Model {
 
     fn goroutine_unwinds(&mut self, record: &Call) {
         let Some(thread) = self.registry.in_scope_mut(record.key) else { return };
-        let Calls { ledger, processes, .. } = &mut self.calls;
+        let Calls { call_rows, processes, .. } = &mut self.calls;
         if let Some(calls) = processes.get_mut(&thread.process) {
             let ts = record.ts as Nanos;
-            calls.unwinds(record.goroutine, |call| seen_until(call, ts, ledger, &self.losses));
+            calls.unwinds(record.goroutine, |call| seen_until(call, ts, call_rows, &self.losses));
         }
     }
 
+    /// Finds the open call that this exit ends, and adds its row. `here` describes the exit alone.
     fn leave_call(&mut self, record: &Call, readings: &[Reading], here: OpenCall) {
-        let Calls { ledger, processes, entrants, early_exits, idle, .. } = &mut self.calls;
+        let Calls { call_rows, processes, entry_threads, early_exits, idle, .. } = &mut self.calls;
         let Some(thread) = self.registry.in_scope_mut(record.key) else { return };
         let (own, process, rows) = (&mut thread.calls, thread.process, &mut self.rows);
         let OpenCall { function, position, ts, task, .. } = here;
         let ended = &mut |call: OpenCall, how| {
             let how = if is_across_loss(&call, record) { Ended::Cut } else { how };
-            ledger.unfinished(call, how, None, rows);
+            call_rows.unfinished(call, how, None, rows);
         };
         // Code that jumps into the middle of a function hits its exit probes without making a call.
         let is_stray = record.pairing == pairing::STACK && own.stack.has_been_above(position);
-        let in_sight = thread.since.max(own.lost_at).clamp(self.start, ts);
+        let tracked_since = thread.since.max(own.lost_at).clamp(self.start, ts);
         let (lost_at, mut is_moved) = (own.lost_at, false);
         // If the entry was not seen, this becomes the time since which the call is known to have
         // lasted.
         let mut seen_since = None;
         let call = match record.pairing {
             pairing::STACK => {
-                seen_since = own.pass_found(&here, false, ended).map(|found| found.ts);
-                let is_in_trace = |&held: &u64| {
-                    held as Nanos >= self.start
-                        && self.switches.covers(OptionalClass::Calls, held as Nanos)
+                seen_since = own.resolve_inferred(&here, false, ended).map(|inferred| inferred.ts);
+                let is_in_trace = |&delayed_entry: &u64| {
+                    delayed_entry as Nanos >= self.start
+                        && self.classes.covers(OptionalClass::Calls, delayed_entry as Nanos)
                 };
-                let held = record.held_since().filter(is_in_trace);
-                let latest = entrants.latest(process, record);
-                let entered = held.map(|ts| ts as Nanos).or(latest);
+                let delayed_entry = record.held_since().filter(is_in_trace);
+                let latest = entry_threads.latest(process, record);
+                let entered = delayed_entry.map(|ts| ts as Nanos).or(latest);
                 let mut call = own.stack.leave(function, position, ended);
                 // This call's stack has been reused by a later call, which another thread entered.
                 if let Some(earlier) = call.take_if(|call| Some(call.ts) < entered) {
                     ended(earlier, Ended::Unwound);
                 }
-                match (call, held) {
+                match (call, delayed_entry) {
                     (Some(call), _) => {
-                        entrants.leave(process, record);
+                        entry_threads.leave(process, record);
                         Some(call)
                     }
-                    (None, Some(held)) if latest < entered => {
-                        return early_exits.keep(process, held, record, task);
+                    (None, Some(delayed_entry)) if latest < entered => {
+                        return early_exits.keep(process, delayed_entry, record, task);
                     }
                     (None, _) => {
                         is_moved = true;
-                        entrants.take(&mut self.registry, process, record)
+                        entry_threads.take(&mut self.registry, process, record)
                     }
                 }
             }
             pairing::THREAD => {
                 let span = own.end_span(function);
                 let since = idle.end(&mut own.waits, function, span.as_ref(), record.frame());
-                seen_since = since.filter(|_| record.losses == 0).map(|it| it.max(in_sight));
+                seen_since = since.filter(|_| record.losses == 0).map(|it| it.max(tracked_since));
                 span
             }
             pairing::GOROUTINE => {
@@ -199,10 +199,10 @@ impl Model {
             Some(call) if is_across_loss(&call, record) || (is_moved && call.ts <= lost_at) => {
                 let is_dated = self.losses.first_since(Class::Calls, call.ts).is_some();
                 let until = if is_dated { ts } else { call.seen_until };
-                let seen_until = seen_until(&call, until, ledger, &self.losses);
-                ledger.unfinished(OpenCall { seen_until, ..call }, Ended::Cut, None, rows)
+                let seen_until = seen_until(&call, until, call_rows, &self.losses);
+                call_rows.unfinished(OpenCall { seen_until, ..call }, Ended::Cut, None, rows)
             }
-            Some(call) => ledger.finished(call, (record, readings), task, rows),
+            Some(call) => call_rows.finished(call, (record, readings), task, rows),
             None if is_stray && seen_since.is_none() => {}
             // The call began before the thread was tracked, so its row is cut at that point.
             None => {
@@ -212,11 +212,17 @@ impl Model {
                 let is_older = record.pairing == pairing::GOROUTINE
                     && record.losses == 0
                     && self.registry.processes.get(&process).is_some_and(is_from_start)
-                    && !ledger.was_attached_later(function)
+                    && !call_rows.was_attached_later(function)
                     && !self.losses.any_since(Class::Calls, self.start);
-                let since = seen_since.or(is_older.then_some(in_sight));
-                let (ts, seen_until) = since.map_or((in_sight, in_sight), |since| (since, ts));
-                ledger.unfinished(OpenCall { ts, seen_until, ..here }, Ended::Cut, Some(task), rows)
+                let since = seen_since.or(is_older.then_some(tracked_since));
+                let (ts, seen_until) =
+                    since.map_or((tracked_since, tracked_since), |since| (since, ts));
+                call_rows.unfinished(
+                    OpenCall { ts, seen_until, ..here },
+                    Ended::Cut,
+                    Some(task),
+                    rows,
+                )
             }
         }
     }

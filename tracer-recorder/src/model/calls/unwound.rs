@@ -4,18 +4,19 @@
 use std::hash::{Hash, Hasher};
 
 use rustc_hash::{FxHashMap, FxHasher};
-
-use crate::model::Host;
-use crate::model::space::Space;
-use crate::records::UserStack;
 use tracer_format::schema::Name;
 use tracer_symbols::unwind::{self, Program, Rule};
 use tracer_symbols::{Address, FileOffset, ModuleId};
 
+use crate::model::host::Host;
+use crate::model::state::AddressSpace;
+use crate::records::UserStack;
+
 /// On x86-64, the return address lies between a call's position and its caller's stack pointer.
 const PUSHED: u64 = if cfg!(target_arch = "aarch64") { 0 } else { 8 };
-const MAX_REMEMBERED: usize = 1 << 16;
+const MAX_CACHED: usize = 1 << 16;
 
+/// A stack frame, with what is needed to match it to an open call.
 pub struct Frame {
     pub function: Option<Name>,
     /// The low half of the inode number of the frame's file.
@@ -43,7 +44,7 @@ pub struct CodeCache(FxHashMap<(ModuleId, FileOffset), (Option<Name>, Rule)>);
 
 /// The code of one process, with all that is needed to look up its addresses.
 pub struct Code<'a> {
-    pub space: &'a Space,
+    pub space: &'a AddressSpace,
     pub host: &'a mut dyn Host,
     pub cache: &'a mut CodeCache,
     pub start_stack: u64,
@@ -70,13 +71,14 @@ impl Code<'_> {
             return Some(found.clone());
         }
         let code = self.host.code(module, offset)?;
-        if known.len() == MAX_REMEMBERED {
+        if known.len() == MAX_CACHED {
             known.clear();
         }
         Some(known.entry((module, offset)).or_insert((code.function, code.rule)).clone())
     }
 }
 
+/// Collects frames while the unwinder walks one stack.
 struct Walk<'a, 'b> {
     code: &'a mut Code<'b>,
     frames: Vec<Frame>,

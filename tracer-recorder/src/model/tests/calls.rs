@@ -59,7 +59,7 @@ fn time_off_the_cpu_is_not_the_calls_cpu_time() {
 }
 
 #[test]
-fn counters_are_scaled_and_null_across_a_missed_stretch() {
+fn counters_are_scaled_and_null_across_a_missed_switch() {
     let readings = |count, enabled, running| {
         let readings = [Reading { count, enabled, running }, Reading::NONE];
         bytemuck::cast_slice::<_, u8>(&readings).to_vec()
@@ -142,7 +142,7 @@ fn a_call_that_was_left_is_not_paired_with_an_exit_of_the_next_on_its_stack() {
 }
 
 #[test]
-fn held_entries_find_their_own_exits_however_late_and_often_they_come() {
+fn delayed_entries_find_their_own_exits_however_late_and_often_they_come() {
     // Each call begins on one thread and ends on the other, where the kernel delays the next entry.
     let mut script = script(&[]);
     script.probed.min_duration = 5;

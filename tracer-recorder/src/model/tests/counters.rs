@@ -10,7 +10,12 @@ const fn reading(count: u64, enabled: u64, running: u64) -> Reading {
     Reading { count, enabled, running }
 }
 
-fn stretch(script: &mut Script, time: std::ops::Range<u64>, whole: bool, growth: [Reading; 2]) {
+fn count_interval(
+    script: &mut Script,
+    time: std::ops::Range<u64>,
+    whole: bool,
+    growth: [Reading; 2],
+) {
     let (kind, since) = (kind::COUNTS, time.start);
     let counts = Counts { kind, whole: whole.into(), key: key(10), since, ..Counts::zeroed() };
     script.with_tail(time.end, 0, counts, cast_slice(&growth));
@@ -27,9 +32,14 @@ fn gaps(rows: &Rows) -> Vec<String> {
 #[test]
 fn more_counters_than_slots_are_scaled() {
     let mut script = Script::starting_with([running(10, 0)]);
-    stretch(&mut script, 100..200, true, [reading(30, 100, 100), reading(30, 100, 25)]);
-    stretch(&mut script, 200..300, true, [reading(0, 100, 0), reading(1 << 40, 1 << 41, 1 << 40)]);
-    stretch(&mut script, 300..400, true, [Reading::NONE, reading(u64::MAX, 100, 100)]);
+    count_interval(&mut script, 100..200, true, [reading(30, 100, 100), reading(30, 100, 25)]);
+    count_interval(
+        &mut script,
+        200..300,
+        true,
+        [reading(0, 100, 0), reading(1 << 40, 1 << 41, 1 << 40)],
+    );
+    count_interval(&mut script, 300..400, true, [Reading::NONE, reading(u64::MAX, 100, 100)]);
     let rows = script.end(500);
     let rows = rows.counters.iter().map(|row| (row.ts, &*row.event, row.value, row.running_ratio));
     assert_eq!(
@@ -45,11 +55,11 @@ fn more_counters_than_slots_are_scaled() {
 }
 
 #[test]
-fn a_stretch_with_an_unseen_end_is_a_gap() {
+fn an_interval_with_an_unseen_end_is_a_gap() {
     let mut script = Script::starting_with([running(10, 0)]);
-    stretch(&mut script, 90..110, true, [FULL; 2]);
-    stretch(&mut script, 0..200, false, [FULL; 2]);
-    stretch(&mut script, 250..300, false, [FULL; 2]);
+    count_interval(&mut script, 90..110, true, [FULL; 2]);
+    count_interval(&mut script, 0..200, false, [FULL; 2]);
+    count_interval(&mut script, 250..300, false, [FULL; 2]);
     let begins = Loss { kind: kind::LOSS, class: class::COUNTERS, ..Loss::zeroed() };
     script.at(400, 0, Loss { total: 1, last: 320, ..begins });
     script.at(480, 0, Loss { phase: Loss::ENDED, total: 3, last: 450, ..begins });

@@ -7,7 +7,7 @@ use proptest::test_runner::{Config, RngSeed};
 
 use super::properties::{Steps, run, steps_with};
 use super::simulation::Step;
-use crate::flight::{Contents, Pool, Schedule};
+use crate::flight::{IncidentContents, Pool, Schedule};
 use crate::model::{Model, Publish};
 use tracer_format::check::{check, check_rows};
 use tracer_format::excerpt::{Catalog, Cut, Slice, Sliced};
@@ -27,7 +27,7 @@ fn record(steps: Steps, mut take: impl FnMut(&Cut, Option<Nanos>, &Catalog)) -> 
     run(steps).script.drive(1024, |model: &mut Model, publish| {
         let ends = publish == Some(Publish::CutEnds);
         let (open, living) =
-            if ends { (model.open_rows(), model.living()) } else { Default::default() };
+            if ends { (model.open_rows(), model.live_tasks()) } else { Default::default() };
         end = model.now();
         let Some(held) = model.rows().filter(|_| ends || cutting.is_none()).map(std::mem::take)
         else {
@@ -127,7 +127,7 @@ proptest! {
     #![proptest_config(Config { rng_seed: RngSeed::Fixed(4), failure_persistence: None, ..Config::default() })]
 
     #[test]
-    fn an_incident_is_whole_and_is_that_stretch_of_the_recording(
+    fn an_incident_is_valid_and_equals_that_interval_of_the_recording(
         steps in steps_with(1, Step::Cut), window in 1..3000i64, cap in 600..20_000usize,
     ) {
         let (mut pool, mut incidents) = (Pool::new(START, window, cap), Vec::new());
@@ -136,7 +136,7 @@ proptest! {
             let Some(now) = now else { return };
             let mut schedule = Schedule::new(window);
             schedule.snapshot(cut.ts);
-            let contents = Contents::gather(&mut pool, schedule.end(cut.ts).unwrap(), cut, now, catalog).unwrap();
+            let contents = IncidentContents::gather(&mut pool, schedule.end(cut.ts).unwrap(), cut, now, catalog).unwrap();
             let (time, shortened, mut rows) = (contents.time.clone(), contents.summary.shortened, Rows::default());
             assert_eq!(shortened, time.start > START.max(cut.ts - window), "{time:?}");
             contents.write(|more| {

@@ -136,7 +136,7 @@ fn addresses_are_named_by_what_was_mapped_then() {
 }
 
 #[test]
-fn cycles_are_worth_what_the_cpu_is_seen_to_do() {
+fn cycles_become_time_at_the_measured_speed() {
     let mut script = Script::starting_with([running(10, 0)]);
     // The CPU runs four cycles a nanosecond, where the first guess was two.
     (1..=100).for_each(|n| sample(&mut script, 1000 * n, 10, 4000, &[]));

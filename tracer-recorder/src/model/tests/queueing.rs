@@ -79,7 +79,7 @@ fn an_out_of_scope_run_is_rounded_down_and_begins_after_the_last_run_on_its_cpu(
 }
 
 #[test]
-fn a_thread_that_is_frozen_where_it_lies_has_its_wait_in_pieces() {
+fn a_thread_that_is_frozen_while_asleep_has_its_wait_split() {
     let frozen = |thread, status| Frozen {
         kind: kind::FROZEN,
         key: key(thread),

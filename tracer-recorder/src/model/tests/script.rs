@@ -7,7 +7,7 @@ use bytemuck::{NoUninit, Zeroable, bytes_of};
 use crate::capture::RecordBatch;
 use crate::containers::Container;
 use crate::model::{
-    Config, Host, Image, Model, Probed, ProbedFunction, Publish, SampledEvent, Worth,
+    Config, Host, Image, Model, PeriodUnit, Probed, ProbedFunction, Publish, SampledEvent,
 };
 use crate::records::*;
 use tracer_format::schema::{self, Classes, Name, OptionalClass, Rows};
@@ -103,7 +103,7 @@ impl Script {
         self.at(ts, CPUS, Tick::new(0, 0, 0));
     }
 
-    pub fn switch_class(&mut self, ts: u64, class: OptionalClass, phase: u8) {
+    pub fn toggle_class(&mut self, ts: u64, class: OptionalClass, phase: u8) {
         let (kind, class) = (synthetic_kind::CLASS_TOGGLED, class as u8);
         self.at(
             ts,
@@ -167,7 +167,7 @@ pub fn config() -> Config {
         counters: vec!["cycles".into(), "instructions".into()],
         events: vec![SampledEvent {
             name: "cycles".into(),
-            worth: Worth::Cycles { per_nano: 2.0, all_modes: true },
+            period_unit: PeriodUnit::Cycles { per_nano: 2.0, all_modes: true },
         }],
         probed: Probed::default(),
     }
@@ -181,7 +181,7 @@ pub fn model(config: Config) -> Model {
 struct Paths(indexmap::IndexSet<Name>);
 
 impl Host for Paths {
-    fn image(&mut self, _: Pid, _: u64) -> Result<Option<Image>, crate::model::Slow> {
+    fn image(&mut self, _: Pid, _: u64) -> Result<Option<Image>, crate::model::HostTimeout> {
         Ok(None)
     }
 

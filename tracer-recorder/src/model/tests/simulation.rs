@@ -34,7 +34,7 @@ pub enum Step {
 }
 
 /// A run or a wait of a thread: its start, its end, and for a run its CPU.
-pub type Stretch = (u64, u64, Option<u32>);
+pub type Interval = (u64, u64, Option<u32>);
 
 #[derive(Default)]
 struct Thread {
@@ -64,7 +64,7 @@ struct Cpu {
 
 pub struct Kernel {
     pub script: Script,
-    pub truth: BTreeMap<u32, Vec<Stretch>>,
+    pub truth: BTreeMap<u32, Vec<Interval>>,
     /// How many switches had a thread of the scope on either side, how many of those were recorded,
     /// and in how many of those such a thread left the CPU.
     pub switches: u64,
@@ -232,11 +232,11 @@ impl Kernel {
     fn toggle(&mut self) {
         self.off ^= true;
         if self.off {
-            self.script.switch_class(self.now, OptionalClass::Sched, ClassToggled::PAUSING);
+            self.script.toggle_class(self.now, OptionalClass::Sched, ClassToggled::PAUSING);
             self.note_scanned_wait();
-            return self.script.switch_class(self.now, OptionalClass::Sched, ClassToggled::OFF);
+            return self.script.toggle_class(self.now, OptionalClass::Sched, ClassToggled::OFF);
         }
-        self.script.switch_class(self.now, OptionalClass::Sched, ClassToggled::RESUMING);
+        self.script.toggle_class(self.now, OptionalClass::Sched, ClassToggled::RESUMING);
         self.now += 1;
         for id in Vec::from_iter(self.threads.keys().copied()) {
             let thread = self.threads.get_mut(&id).unwrap();
@@ -245,7 +245,7 @@ impl Kernel {
                 self.describe(0, id, Task::DISCOVERED);
             }
         }
-        self.script.switch_class(self.now, OptionalClass::Sched, ClassToggled::ON);
+        self.script.toggle_class(self.now, OptionalClass::Sched, ClassToggled::ON);
     }
 
     fn tick(&mut self, purpose: u8) {
@@ -384,11 +384,11 @@ impl Kernel {
         }
     }
 
-    fn lose(&mut self, cpu: u32, class: u8, anew: bool) {
+    fn lose(&mut self, cpu: u32, class: u8, again: bool) {
         let losses = &mut self.cpus[cpu as usize].losses[usize::from(class)];
         let was_open = losses.2;
         *losses = (losses.0 + 1, self.now, true);
-        if anew || !was_open {
+        if again || !was_open {
             self.mark(cpu, class, Loss::BEGINS);
         }
     }

@@ -33,8 +33,8 @@ impl Script {
         self.throttle(until, queue, Throttled::ENDED, since, until);
     }
 
-    fn held(&mut self, ts: u64, cpu: u32, flags: u8, since: u64, dur: u64) {
-        let held = ThrottledWait {
+    fn throttled_wait(&mut self, ts: u64, cpu: u32, flags: u8, since: u64, dur: u64) {
+        let throttled_wait = ThrottledWait {
             kind: kind::THROTTLED_WAIT,
             flags,
             key: key(10),
@@ -42,7 +42,7 @@ impl Script {
             dur,
             ..ThrottledWait::zeroed()
         };
-        self.with_tail(ts, cpu, held, cast_slice(&[APP, POD]));
+        self.with_tail(ts, cpu, throttled_wait, cast_slice(&[APP, POD]));
     }
 
     /// Ends the trace with a task scan that finds thread 10.
@@ -68,7 +68,7 @@ fn gaps(rows: &Rows) -> Vec<(Nanos, Nanos, Class)> {
 }
 
 #[test]
-fn a_wait_with_no_record_of_a_hold_was_not_throttled_unless_the_kernel_cannot_say() {
+fn a_wait_with_no_record_of_throttling_was_not_throttled_unless_the_kernel_cannot_say() {
     for (throttling, expected) in [(true, Some(0)), (false, None)] {
         let mut script = Script::leaving_as(RUNNABLE);
         script.throttling = throttling;
@@ -82,7 +82,7 @@ fn a_wait_is_blocked_then_throttled_then_queued() {
     for (flags, dur) in [(BOTH, 300), (ThrottledWait::ALL_REPORTED, 7)] {
         let mut script = Script::leaving_as(SLEEPING);
         script.ended(POD, 250, 700);
-        script.held(750, 0, flags, 400, dur);
+        script.throttled_wait(750, 0, flags, 400, dur);
         let wake = Wake::new(Wake::TIMER, 350);
         script.at(750, 0, Switch { wake, ..switch(IDLE, RUNNABLE, 10) });
         let rows = script.end(800);
@@ -94,16 +94,16 @@ fn a_wait_is_blocked_then_throttled_then_queued() {
 #[test]
 fn without_its_wakeup_a_wait_has_no_split() {
     let mut script = Script::leaving_as(SLEEPING);
-    script.held(750, 0, BOTH, 400, 300);
+    script.throttled_wait(750, 0, BOTH, 400, 300);
     script.at(750, 0, switch(IDLE, RUNNABLE, 10));
     assert_eq!(splits(&script.end(800)), [(None, None)]);
 }
 
 #[test]
-fn holds_on_both_sides_of_a_migration_add_up() {
+fn throttled_times_on_both_sides_of_a_migration_add_up() {
     let mut script = Script::leaving_as(RUNNABLE);
-    script.held(500, 0, BOTH, 200, 250);
-    script.held(900, 1, BOTH, 500, 390);
+    script.throttled_wait(500, 0, BOTH, 200, 250);
+    script.throttled_wait(900, 1, BOTH, 500, 390);
     script.at(900, 1, switch(IDLE, RUNNABLE, 10));
     assert_eq!(splits(&script.end(950)), [(Some(60), Some(640))]);
 }
@@ -125,7 +125,7 @@ fn a_throttle_whose_end_was_not_seen_is_a_gap_and_only_a_clock_can_split_its_wai
     {
         let mut script = Script::leaving_as(RUNNABLE);
         script.throttle(600, APP, Throttled::ENDED_UNSEEN, 200, 600);
-        script.held(600, 0, flags, 200, 350);
+        script.throttled_wait(600, 0, flags, 200, 350);
         script.at(600, 0, switch(IDLE, RUNNABLE, 10));
         let rows = script.end(700);
         assert_eq!((splits(&rows), throttles(&rows)), (vec![split], vec![]));
@@ -146,13 +146,13 @@ fn a_lifted_quota_ends_with_its_clock_unless_an_ancestor_kept_that_running() {
 }
 
 #[test]
-fn a_hold_that_no_clock_or_whole_set_of_rows_explains_is_unknown() {
+fn throttled_time_that_no_clock_or_complete_rows_explain_is_unknown() {
     for (flags, row) in [(0, true), (ThrottledWait::ALL_REPORTED, false)] {
         let mut script = Script::leaving_as(RUNNABLE);
         if row {
             script.ended(APP, 200, 500);
         }
-        script.held(600, 0, flags, 200, 300);
+        script.throttled_wait(600, 0, flags, 200, 300);
         script.at(600, 0, switch(IDLE, RUNNABLE, 10));
         assert_eq!(splits(&script.end(700)), [(Some(400), None)]);
     }
@@ -163,7 +163,7 @@ fn a_wait_and_a_throttle_are_clipped_to_the_start() {
     let mut script = Script::starting_with([task(10)]);
     script.throttle(60, APP, Throttled::ONGOING, 10, 1000);
     script.ended(APP, 10, 300);
-    script.held(320, 0, BOTH, 60, 240);
+    script.throttled_wait(320, 0, BOTH, 60, 240);
     script.at(320, 0, switch(IDLE, RUNNABLE, 10));
     let rows = script.end(400);
     assert_eq!(splits(&rows), [(Some(20), Some(200))]);
@@ -175,7 +175,7 @@ fn a_wait_and_a_throttle_are_clipped_to_the_end() {
     let mut script = Script::leaving_as(RUNNABLE);
     script.stop(500);
     script.throttle(550, APP, Throttled::ONGOING, 230, 1000);
-    script.held(550, 0, BOTH, 200, 320);
+    script.throttled_wait(550, 0, BOTH, 200, 320);
     let rows = script.end_with_task_scan(560);
     assert_eq!(splits(&rows), [(Some(30), Some(270))]);
     assert_eq!(throttles(&rows), [(230, 270, "/pod/app")]);
@@ -193,7 +193,7 @@ fn a_throttle_that_missed_its_refill_is_not_taken_to_last_to_the_end() {
 fn waits_on_either_side_of_a_gap_have_no_split() {
     let mut script = Script::leaving_as(RUNNABLE);
     let resync = Resync { kind: kind::RESYNC, key: key(10), ..Resync::zeroed() };
-    script.held(800, 0, BOTH, 500, 250);
+    script.throttled_wait(800, 0, BOTH, 500, 250);
     script.at(800, 0, Resync { lost_at: 400, since: 500, status: RUNNABLE, ..resync });
     script.at(800, 0, switch(IDLE, RUNNABLE, 10));
     assert_eq!(splits(&script.end(900)), [(Some(200), None), (Some(300), None)]);
@@ -227,14 +227,14 @@ proptest! {
         ends.sort_unstable();
         let mut script = Script::leaving_as(SLEEPING);
         ends.iter().for_each(|&(until, since, queue)| script.ended(queue, since, until));
-        script.held(1000, 0, ThrottledWait::ALL_REPORTED, woken, 0);
+        script.throttled_wait(1000, 0, ThrottledWait::ALL_REPORTED, woken, 0);
         let wake = Wake::new(Wake::TIMER, 1000 - woken);
         script.at(1000, 0, Switch { wake, ..switch(IDLE, RUNNABLE, 10) });
         let rows = script.end(1100);
 
-        let is_held = |ts: &u64| ends.iter().any(|(until, since, _)| (since..until).contains(&ts));
-        let held = (woken..1000).filter(is_held).count() as Nanos;
-        prop_assert_eq!(splits(&rows), [(Some(1000 - woken as Nanos - held), Some(held))]);
+        let is_throttled = |ts: &u64| ends.iter().any(|(until, since, _)| (since..until).contains(&ts));
+        let throttled = (woken..1000).filter(is_throttled).count() as Nanos;
+        prop_assert_eq!(splits(&rows), [(Some(1000 - woken as Nanos - throttled), Some(throttled))]);
         prop_assert_eq!(rows.throttles.len(), ends.len());
     }
 }

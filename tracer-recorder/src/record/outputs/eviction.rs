@@ -5,10 +5,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-
-use super::futility::Futility;
-use crate::record::{Events, Notice, Options};
 use tracer_format::store::{SeriesMember, SeriesStore, Usage};
+
+use super::eviction_backoff::EvictionBackoff;
+use crate::record::notice::{Events, Notice};
+use crate::record::options::Options;
 
 /// At most this much is deleted in order to start. A start needs far less, so deleting more will
 /// not help.
@@ -25,7 +26,7 @@ pub struct Eviction {
 
 #[derive(Default)]
 struct State {
-    futility: Futility,
+    backoff: EvictionBackoff,
     /// Whether the oldest part was kept the last time that it was due for deletion.
     keeps_parts: bool,
     deleted_bytes: u64,
@@ -37,7 +38,7 @@ struct State {
 #[derive(Clone, Copy, PartialEq)]
 pub enum EvictionCause {
     /// Space is running low. The newest of each kind stays, and so does whatever is being read.
-    Foreseen,
+    LowSpace,
     /// A write has failed. The recording then matters more than a reader, which can be run again.
     WriteFailed,
 }
@@ -81,17 +82,17 @@ impl Eviction {
 
     /// Deletes the oldest members until `bytes` are freed, and at least one. Returns whether it
     /// deleted any.
-    pub fn make_room(&self, series_store: &SeriesStore, bytes: u64, need: EvictionCause) -> bool {
+    pub fn make_room(&self, series_store: &SeriesStore, bytes: u64, cause: EvictionCause) -> bool {
         let complain = |error| {
             self.events.tell(Notice::LeftOut(format!("cannot make room: {error:#}")));
         };
         let before = series_store.space().free;
-        let mut has_deleted = empty_trash(series_store, need).map_err(complain).unwrap_or(true);
+        let mut has_deleted = empty_trash(series_store, cause).map_err(complain).unwrap_or(true);
         let mut freed = (series_store.space().free - before).bytes;
-        let mut candidates = self.candidates(series_store, need);
+        let mut candidates = self.candidates(series_store, cause);
         while !has_deleted || freed < bytes {
             let Some((kind, number, usage)) = candidates.next() else { break };
-            let _ = self.delete(series_store, kind, number, usage, need).map_err(complain);
+            let _ = self.delete(series_store, kind, number, usage, cause).map_err(complain);
             if series_store.holds(&kind.name(number)) {
                 break;
             }
@@ -105,16 +106,16 @@ impl Eviction {
     fn candidates(
         &self,
         series_store: &SeriesStore,
-        need: EvictionCause,
+        cause: EvictionCause,
     ) -> impl Iterator<Item = (SeriesMember, u64, Usage)> {
         self.kinds.iter().flat_map(move |&kind| {
             let mut numbers = series_store.numbers(kind).unwrap_or_default();
             numbers.pop_if(|&mut number| series_store.is_open(&kind.name(number)));
-            numbers.pop_if(|_| need == EvictionCause::Foreseen);
+            numbers.pop_if(|_| cause == EvictionCause::LowSpace);
             let is_idle = move |&number: &u64| {
                 let name = kind.name(number);
                 !series_store.is_open(&name)
-                    && (need == EvictionCause::WriteFailed || !series_store.is_pinned(&name))
+                    && (cause == EvictionCause::WriteFailed || !series_store.is_pinned(&name))
             };
             let present = numbers.into_iter().filter(move |&it| series_store.holds(&kind.name(it)));
             (present.take_while(is_idle))
@@ -134,7 +135,7 @@ impl Eviction {
         let mut state = self.state();
         let why = if stored.as_ref().is_some_and(|stored| stored.is_linked) {
             Some("its files have other hard links")
-        } else if state.futility.holds(series_store.space().free.bytes, Instant::now()) {
+        } else if state.backoff.is_paused(series_store.space().free.bytes, Instant::now()) {
             Some("the last deletion freed nothing, as when a snapshot holds the files")
         } else {
             None
@@ -157,17 +158,17 @@ impl Eviction {
         kind: SeriesMember,
         number: u64,
         gain: Usage,
-        need: EvictionCause,
+        cause: EvictionCause,
     ) -> Result<()> {
         let before = series_store.space();
         series_store.move_to_trash(&kind.name(number))?;
         self.warn(kind);
-        let is_gone = empty_trash(series_store, need)?;
+        let is_gone = empty_trash(series_store, cause)?;
         let mut state = self.state();
         state.deleted_bytes += gain.bytes;
         if is_gone && before.has_size() {
             let free = [before, series_store.space()].map(|space| space.free.bytes);
-            state.futility.note_deletion(gain.bytes, free, Instant::now());
+            state.backoff.note_deletion(gain.bytes, free, Instant::now());
         }
         Ok(())
     }
@@ -188,8 +189,8 @@ impl Eviction {
 }
 
 /// Empties the trash, and returns whether that removed anything.
-fn empty_trash(series_store: &SeriesStore, need: EvictionCause) -> Result<bool> {
-    series_store.empty_trash_after(if need == EvictionCause::WriteFailed {
+fn empty_trash(series_store: &SeriesStore, cause: EvictionCause) -> Result<bool> {
+    series_store.empty_trash_after(if cause == EvictionCause::WriteFailed {
         Duration::ZERO
     } else {
         Duration::MAX

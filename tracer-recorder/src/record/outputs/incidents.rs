@@ -5,16 +5,16 @@ use std::thread::JoinHandle;
 
 use anyhow::{Context, Result, ensure};
 use tokio::sync::watch;
-
-use super::scribe::{Scribe, Written};
-use super::{Output, Standing, nanos};
-use crate::flight::{Contents, Hangs, Open, Pool, Rules, Schedule};
-use crate::model::Model;
-use crate::record::pipeline::FlightProgress;
-use crate::record::threads::{join, spawn};
-use crate::record::{FlightOptions, Progress};
 use tracer_format::excerpt::{Catalog, Cut};
 use tracer_format::schema::{Nanos, Rows};
+
+use super::incident_writer::{IncidentWriter, Written};
+use super::output::{Output, RecordingTotals, nanos};
+use crate::flight::{Hangs, IncidentContents, OpenQuery, Pool, Rules, Schedule};
+use crate::model::Model;
+use crate::record::options::FlightOptions;
+use crate::record::progress::{FlightProgress, Progress};
+use crate::record::threads::{join, spawn};
 
 /// The pool keeps this much more than the window, for a hang as long as the window that is noticed
 /// late.
@@ -28,8 +28,8 @@ pub struct Incidents {
     now: Nanos,
     hangs: Hangs,
     /// The writer, or `None` while the thread in `writing` has it.
-    scribe: Option<Scribe>,
-    writing: Option<JoinHandle<Result<Scribe>>>,
+    writer: Option<IncidentWriter>,
+    writing: Option<JoinHandle<Result<IncidentWriter>>>,
     written: watch::Receiver<Written>,
 }
 
@@ -38,10 +38,10 @@ impl Incidents {
         options: &FlightOptions,
         rules: Rules,
         start: Nanos,
-        scribe: Scribe,
+        writer: IncidentWriter,
     ) -> (Self, watch::Receiver<Written>) {
         let (now, window) = (start, nanos(options.window));
-        let watched = scribe.written.subscribe();
+        let watched = writer.written.subscribe();
         let this = Self {
             window,
             pool: Pool::new(now, window, options.memory as usize),
@@ -49,37 +49,42 @@ impl Incidents {
             schedule: Schedule::new(window),
             now,
             hangs: Hangs::new(now, window),
-            scribe: Some(scribe),
+            writer: Some(writer),
             written: watched.clone(),
             writing: None,
         };
         (this, watched)
     }
 
-    fn look_for_hangs(&mut self, model: &mut Model, catalog: &Catalog, last: bool) {
-        let fired = self.hangs.look((model.now(), last), &self.rules, catalog, |open| match open {
-            Open::Begun(time) => model.stuck_since(time),
-            Open::Found(time) => model.found_waiting(time),
+    fn poll_hangs(&mut self, model: &mut Model, catalog: &Catalog, last: bool) {
+        let fired = self.hangs.poll((model.now(), last), &self.rules, catalog, |open| match open {
+            OpenQuery::Begun(time) => model.stuck_since(time),
+            OpenQuery::Found(time) => model.found_waiting(time),
         });
         fired.into_iter().for_each(|trigger| self.schedule.fire(trigger));
     }
 
-    fn await_scribe(&mut self) -> Result<()> {
+    fn await_writer(&mut self) -> Result<()> {
         if let Some(thread) = self.writing.take() {
-            self.scribe = Some(join(thread).flatten()?);
+            self.writer = Some(join(thread).flatten()?);
         }
         Ok(())
     }
 
-    fn end_incident(&mut self, cut: &Cut, catalog: &Catalog, standing: Standing) -> Result<()> {
+    fn end_incident(
+        &mut self,
+        cut: &Cut,
+        catalog: &Catalog,
+        totals: RecordingTotals,
+    ) -> Result<()> {
         let Some(pending) = self.schedule.end(cut.ts) else { return Ok(()) };
-        let mut scribe =
-            self.scribe.take().context("an incident is being written; this is a bug")?;
+        let mut writer =
+            self.writer.take().context("an incident is being written; this is a bug")?;
         let snapshot = pending.snapshot;
-        let contents = Contents::gather(&mut self.pool, pending, cut, self.now, catalog)?;
+        let contents = IncidentContents::gather(&mut self.pool, pending, cut, self.now, catalog)?;
         // The thread drops the raised priority that it inherits, so as not to outrank the traced
         // programs.
-        let write = move || scribe.write(contents, &standing, snapshot).map(|()| scribe);
+        let write = move || writer.write(contents, &totals, snapshot).map(|()| writer);
         self.writing = Some(spawn("tracer-incident", -10, write)?);
         Ok(())
     }
@@ -88,7 +93,7 @@ impl Incidents {
 impl Output for Incidents {
     fn take(&mut self, rows: &Rows, now: Nanos, catalog: &Catalog) -> Result<()> {
         if self.writing.as_ref().is_some_and(JoinHandle::is_finished) {
-            self.await_scribe()?;
+            self.await_writer()?;
         }
         self.now = now;
         self.rules.check(rows, catalog, |trigger| {
@@ -102,20 +107,20 @@ impl Output for Incidents {
         self.pool.forget_before(needed.min(now - self.window - MARGIN));
         self.pool.add(rows, now, catalog)?;
         if let Some(pending) =
-            self.schedule.pending.as_mut().filter(|it| self.pool.endangers(it.cause))
+            self.schedule.pending.as_mut().filter(|it| self.pool.will_evict_soon(it.cause))
         {
             pending.due = pending.due.min(now);
         }
         Ok(())
     }
 
-    fn pulse(&mut self, model: &mut Model, catalog: &Catalog) -> Result<()> {
-        self.look_for_hangs(model, catalog, false);
+    fn heartbeat(&mut self, model: &mut Model, catalog: &Catalog) -> Result<()> {
+        self.poll_hangs(model, catalog, false);
         Ok(())
     }
 
     fn stopping(&mut self, model: &mut Model, catalog: &Catalog) {
-        self.look_for_hangs(model, catalog, true);
+        self.poll_hangs(model, catalog, true);
     }
 
     fn snapshot(&mut self, ts: Nanos) {
@@ -128,26 +133,32 @@ impl Output for Incidents {
         self.schedule.pending.as_ref().filter(|_| self.writing.is_none()).map(|pending| pending.due)
     }
 
-    fn cut(&mut self, cut: &Cut, now: Nanos, catalog: &Catalog, standing: &Standing) -> Result<()> {
+    fn cut(
+        &mut self,
+        cut: &Cut,
+        now: Nanos,
+        catalog: &Catalog,
+        totals: &RecordingTotals,
+    ) -> Result<()> {
         self.take(&cut.held, now, catalog)?;
         if self.due().is_some_and(|due| due <= cut.ts) {
-            self.end_incident(cut, catalog, *standing)?;
+            self.end_incident(cut, catalog, *totals)?;
         }
         Ok(())
     }
 
-    fn finish(&mut self, end: &Cut, catalog: &Catalog, standing: &Standing) -> Result<()> {
-        self.await_scribe()?;
-        self.end_incident(end, catalog, *standing)?;
-        self.await_scribe()?;
+    fn finish(&mut self, end: &Cut, catalog: &Catalog, totals: &RecordingTotals) -> Result<()> {
+        self.await_writer()?;
+        self.end_incident(end, catalog, *totals)?;
+        self.await_writer()?;
         // A lost incident is normally reported by the next one, but no more will follow.
-        let lost = self.scribe.as_ref().map_or(0, |scribe| scribe.lost);
+        let lost = self.writer.as_ref().map_or(0, |writer| writer.lost);
         ensure!(lost == 0, "the disk had no room for the last of the incidents ({lost} lost)");
         Ok(())
     }
 
     fn fail(&mut self, _: &str) {
-        let _ = self.await_scribe();
+        let _ = self.await_writer();
     }
 
     fn report(&mut self, progress: &mut Progress) {

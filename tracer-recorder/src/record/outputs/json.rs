@@ -4,7 +4,6 @@ use std::fmt::Write;
 
 use anyhow::Result;
 use serde_json::Value;
-
 use tracer_format::schema::{Cells, ColumnInfo, Scalar, Shape, Sink, Table, UNRECOGNIZED};
 use tracer_format::text::escape_json_controls;
 

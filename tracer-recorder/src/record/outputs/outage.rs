@@ -21,11 +21,11 @@ impl Outages {
     /// Notes a failed write. Returns whether it begins a new outage, rather than continuing a
     /// recent one.
     pub fn fail(&mut self, since: Nanos, now: Nanos, cause: String) -> bool {
-        let is_news = self.pause == 0 || self.current.is_none() && now - self.retry_at > RECOVERY;
-        self.pause = if is_news { MIN_PAUSE } else { MAX_PAUSE.min(2 * self.pause) };
+        let is_new = self.pause == 0 || self.current.is_none() && now - self.retry_at > RECOVERY;
+        self.pause = if is_new { MIN_PAUSE } else { MAX_PAUSE.min(2 * self.pause) };
         self.retry_at = now + self.pause;
         self.current.get_or_insert((since, cause));
-        is_news
+        is_new
     }
 }
 
@@ -40,7 +40,7 @@ mod tests {
             |now| (outages.fail(7, now, String::new()), (outages.retry_at - now) / MIN_PAUSE);
         let tries = [0; 7].map(&mut fail);
         assert_eq!(tries.map(|(_, pause)| pause), [1, 2, 4, 8, 16, 32, 32]);
-        assert_eq!(tries.iter().filter(|(is_news, _)| *is_news).count(), 1);
+        assert_eq!(tries.iter().filter(|(is_new, _)| *is_new).count(), 1);
         outages.current = None;
         assert!(outages.fail(9, 2 * RECOVERY, String::new()));
         assert_eq!((outages.current.unwrap().0, outages.pause), (9, MIN_PAUSE));

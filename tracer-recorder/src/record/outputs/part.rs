@@ -1,12 +1,12 @@
 //! The part that is being written.
 
 use anyhow::Result;
-
-use super::{Origin, Standing};
-use crate::kernel::clock;
 use tracer_format::excerpt::{Catalog, Slice, Sliced};
 use tracer_format::schema::{Classes, Nanos, Rows, Sink};
 use tracer_format::store::{Cost, Part, Role, SeriesMember, SeriesStore, Usage, Writer};
+
+use super::output::{Origin, RecordingTotals};
+use crate::kernel::clock;
 
 pub struct OpenPart {
     pub writer: Writer,
@@ -37,7 +37,7 @@ impl OpenPart {
         let (name, series_id) = (SeriesMember::Part.name(number), series_store.series_id.clone());
         let part = Part { number, series_id, realtime_offset: clock::realtime_offset() };
         let description =
-            origin.settings.describe(classes, Role { part: Some(part), ..Role::default() });
+            origin.manifest.describe(classes, Role { part: Some(part), ..Role::default() });
         let writer =
             Writer::create(series_store.draft(&name)?, origin.header_at(start), description);
         let writer = writer.inspect_err(|_| series_store.drop_draft(&name))?;
@@ -65,10 +65,10 @@ impl OpenPart {
         &mut self,
         seal: Seal,
         until: Nanos,
-        standing: &Standing,
+        totals: &RecordingTotals,
         series_store: &SeriesStore,
     ) -> Result<()> {
-        let (before, now) = (self.cost_before, standing.cost);
+        let (before, now) = (self.cost_before, totals.cost);
         let cost = Cost {
             cpu_dur: now.cpu_dur - before.cpu_dur,
             records: now.records - before.records,

@@ -4,23 +4,25 @@
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-
-use super::eviction::{Eviction, EvictionCause};
-use super::janitor::Janitor;
-use super::outage::Outages;
-use super::part::{OpenPart, Seal};
-use super::retention::PARTS_IN_LIMIT;
-use super::{BYTES_PER_LOOK, Origin, Output, Standing, nanos};
-use crate::kernel::clock;
-use crate::model::Model;
-use crate::record::{Notice, PartOptions, Progress, Retain};
 use tracer_format::excerpt::{Catalog, Cut, Slice};
 use tracer_format::schema::{Mark, Nanos, Rows};
 use tracer_format::store::{Cost, SeriesMember, SeriesStore, Usage, Writer, is_disk_full};
 
+use super::eviction::{Eviction, EvictionCause};
+use super::outage::Outages;
+use super::output::{BYTES_PER_SPACE_CHECK, Origin, Output, RecordingTotals, nanos};
+use super::part::{OpenPart, Seal};
+use super::retention::PARTS_IN_LIMIT;
+use super::retention_thread::RetentionThread;
+use crate::kernel::clock;
+use crate::model::Model;
+use crate::record::notice::Notice;
+use crate::record::options::{PartOptions, Retain};
+use crate::record::progress::Progress;
+
 /// No limit on size ends a part before it has grown this much and is `MIN_PART_DUR` old.
-const SMALLEST: Usage = Usage { bytes: 64 << 10, inodes: 16 };
-const SHORTEST: Nanos = 1_000_000_000;
+const MIN_PART_GROWTH: Usage = Usage { bytes: 64 << 10, inodes: 16 };
+const MIN_PART_DUR: Nanos = 1_000_000_000;
 
 pub struct Parts {
     options: PartOptions,
@@ -37,7 +39,7 @@ pub struct Parts {
     /// The outages that have not been added to the progress's count of gaps yet.
     uncounted: u64,
     eviction: Eviction,
-    janitor: Janitor,
+    retention: RetentionThread,
 }
 
 impl Parts {
@@ -49,8 +51,8 @@ impl Parts {
     ) -> Result<Self> {
         let (start, classes) = (origin.header.ts, origin.classes.and(options.classes));
         let (events, first) = (origin.events.clone(), series_store.last(SeriesMember::Part) + 1);
-        let janitor =
-            Janitor::start(series_store.clone(), options.retain, eviction.clone(), events)?;
+        let retention =
+            RetentionThread::start(series_store.clone(), options.retain, eviction.clone(), events)?;
         let open = loop {
             match OpenPart::begin(&series_store, &origin, start, classes, Cost::default()) {
                 Err(error)
@@ -71,9 +73,9 @@ impl Parts {
             outages,
             uncounted,
             eviction,
-            janitor,
+            retention,
         };
-        this.look_at_disk();
+        this.check_space();
         Ok(this)
     }
 
@@ -89,13 +91,14 @@ impl Parts {
 
     /// Works out how far the open part may grow, from `--retain` and the free space. If no part may
     /// be deleted, the open part ends when the space is used up.
-    fn look_at_disk(&mut self) {
+    fn check_space(&mut self) {
         let open = self.open.as_ref().map(|open| open.writer.usage()).unwrap_or_default();
-        self.janitor.tidy(self.number(), open);
-        let own = self.janitor.usage() + open;
+        self.retention.apply(self.number(), open);
+        let own = self.retention.usage() + open;
         let Usage { bytes, inodes } = self.series_store.space().allowance(own);
         let share = |bytes| {
-            SMALLEST.max(Usage { bytes: bytes / PARTS_IN_LIMIT, inodes: inodes / PARTS_IN_LIMIT })
+            MIN_PART_GROWTH
+                .max(Usage { bytes: bytes / PARTS_IN_LIMIT, inodes: inodes / PARTS_IN_LIMIT })
         };
         let limit = match self.options.retain {
             _ if self.keeps_all() && own.exceeds(Usage { bytes, inodes }) => Usage::default(),
@@ -106,24 +109,25 @@ impl Parts {
         self.limit = (limit, open.bytes);
     }
 
-    fn publish(&mut self, seal: Seal, until: Nanos, standing: &Standing) -> Result<()> {
+    fn publish(&mut self, seal: Seal, until: Nanos, totals: &RecordingTotals) -> Result<()> {
         let Some(open) = &mut self.open else { return Ok(()) };
         open.writer
-            .set_settings(self.origin.settings.of(standing.classes.and(self.options.classes)));
-        open.publish(seal, until, standing, &self.series_store)
+            .set_settings(self.origin.manifest.settings(totals.classes.and(self.options.classes)));
+        open.publish(seal, until, totals, &self.series_store)
     }
 
     fn note_open_rows(&mut self, rows: Rows, catalog: &Catalog) -> Result<()> {
         self.open.as_mut().map_or(Ok(()), |open| open.note_open(&mut self.slice, rows, catalog))
     }
 
-    fn rotate(&mut self, cut: &Cut, catalog: &Catalog, standing: &Standing) -> Result<()> {
+    /// Ends the open part at the cut and begins the next, or begins the first part after an outage.
+    fn rotate(&mut self, cut: &Cut, catalog: &Catalog, totals: &RecordingTotals) -> Result<()> {
         let mut first;
         if let Some(open) = &mut self.open {
             let last;
             [last, first] = self.slice.cut(cut, catalog);
             open.add(&last)?;
-            self.publish(Writer::finish, cut.ts, standing)?;
+            self.publish(Writer::finish, cut.ts, totals)?;
             self.open = None;
         } else {
             (self.slice, first) = Slice::resume(cut, self.options.classes, catalog);
@@ -131,22 +135,21 @@ impl Parts {
             first.rows.marks.push(Mark { ts: cut.ts, task_id: None, text, args: None });
         }
         if self.keeps_all() {
-            self.series_store.space().check(self.janitor.usage())?;
+            self.series_store.space().check(self.retention.usage())?;
         }
-        let classes = standing.classes.and(self.options.classes);
-        let open =
-            OpenPart::begin(&self.series_store, &self.origin, cut.ts, classes, standing.cost)?;
+        let classes = totals.classes.and(self.options.classes);
+        let open = OpenPart::begin(&self.series_store, &self.origin, cut.ts, classes, totals.cost)?;
         self.open.insert(open).add(&first)?;
         self.note_open_rows(cut.open.clone(), catalog)?;
-        self.publish(Writer::flush, cut.ts, standing)?;
+        self.publish(Writer::flush, cut.ts, totals)?;
         self.outages.current = None;
-        self.look_at_disk();
+        self.check_space();
         Ok(())
     }
 
     /// Turns an error for a full disk into an outage. The rows that were not published yet are
     /// lost, and so are all until a part begins again.
-    fn survive(&mut self, outcome: Result<()>) -> Result<()> {
+    fn handle_full_disk(&mut self, outcome: Result<()>) -> Result<()> {
         let cause = match outcome {
             Err(error) if is_disk_full(&error) => format!("{error:#}"),
             outcome => return outcome,
@@ -167,7 +170,7 @@ impl Parts {
         if self.outages.fail(since, clock::now() as Nanos, cause) {
             self.origin.events.tell(Notice::LeftOut(warning));
         }
-        self.look_at_disk();
+        self.check_space();
         Ok(())
     }
 }
@@ -176,55 +179,61 @@ impl Output for Parts {
     fn take(&mut self, rows: &Rows, _: Nanos, catalog: &Catalog) -> Result<()> {
         let Some(open) = &mut self.open else { return Ok(()) };
         let added = open.add(&self.slice.take(rows, catalog));
-        if open.writer.usage().bytes > self.limit.1 + BYTES_PER_LOOK {
-            self.look_at_disk();
+        if open.writer.usage().bytes > self.limit.1 + BYTES_PER_SPACE_CHECK {
+            self.check_space();
         }
-        self.survive(added)
+        self.handle_full_disk(added)
     }
 
     fn note_open(&mut self, model: &mut Model, catalog: &Catalog) -> Result<()> {
-        let noted = self.note_open_rows(model.unended(), catalog);
-        self.survive(noted)
+        let noted = self.note_open_rows(model.open_at_flush(), catalog);
+        self.handle_full_disk(noted)
     }
 
-    fn flush(&mut self, until: Nanos, standing: &Standing) -> Result<()> {
-        let published = self.publish(Writer::flush, until, standing);
-        self.look_at_disk();
-        self.survive(published)
+    fn flush(&mut self, until: Nanos, totals: &RecordingTotals) -> Result<()> {
+        let published = self.publish(Writer::flush, until, totals);
+        self.check_space();
+        self.handle_full_disk(published)
     }
 
     fn due(&self) -> Option<Nanos> {
         let Some(open) = &self.open else { return Some(self.outages.retry_at) };
         let is_full = open.growth().exceeds(self.limit.0);
         let length = nanos(self.options.rotate);
-        Some(self.slice.start + if is_full { SHORTEST.min(length) } else { length })
+        Some(self.slice.start + if is_full { MIN_PART_DUR.min(length) } else { length })
     }
 
-    fn cut(&mut self, cut: &Cut, now: Nanos, catalog: &Catalog, standing: &Standing) -> Result<()> {
+    fn cut(
+        &mut self,
+        cut: &Cut,
+        now: Nanos,
+        catalog: &Catalog,
+        totals: &RecordingTotals,
+    ) -> Result<()> {
         if self.due() > Some(cut.ts) {
             return self.take(&cut.held, now, catalog);
         }
-        let rotated = self.rotate(cut, catalog, standing);
-        self.survive(rotated)
+        let rotated = self.rotate(cut, catalog, totals);
+        self.handle_full_disk(rotated)
     }
 
-    fn finish(&mut self, end: &Cut, _: &Catalog, standing: &Standing) -> Result<()> {
+    fn finish(&mut self, end: &Cut, _: &Catalog, totals: &RecordingTotals) -> Result<()> {
         // An outage is normally shown by the next part, but no more will follow.
         if let Some((since, cause)) = &self.outages.current {
             let seconds = (end.ts - since).max(0) as f64 / 1e9;
             bail!("the last {seconds:.1}s are in no part: {cause}");
         }
-        self.publish(Writer::finish, end.ts, standing)?;
-        self.janitor.finish(self.number() + 1)
+        self.publish(Writer::finish, end.ts, totals)?;
+        self.retention.finish(self.number() + 1)
     }
 
     fn fail(&mut self, cause: &str) {
         self.open.take().into_iter().for_each(|open| open.fail(cause, &self.series_store));
-        let _ = self.janitor.finish(self.number());
+        let _ = self.retention.finish(self.number());
     }
 
     fn discard(mut self: Box<Self>) {
-        let _ = self.janitor.finish(self.number());
+        let _ = self.retention.finish(self.number());
         let Some(OpenPart { name, .. }) = &self.open else { return };
         self.series_store.drop_draft(name);
         let _ =
@@ -233,7 +242,7 @@ impl Output for Parts {
 
     fn report(&mut self, progress: &mut Progress) {
         let open = self.open.as_ref().map_or(0, |open| open.writer.bytes());
-        progress.bytes += self.janitor.usage().bytes + open;
+        progress.bytes += self.retention.usage().bytes + open;
         progress.gaps += std::mem::take(&mut self.uncounted);
         progress.is_disk_full = self.outages.current.is_some();
         progress.first_part = self.first;

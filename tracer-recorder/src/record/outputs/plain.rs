@@ -3,37 +3,38 @@
 use std::io;
 
 use anyhow::{Result, bail};
-
-use super::{BYTES_PER_LOOK, Output, Standing};
-use crate::model::Model;
-use crate::record::settings::Settings;
-use crate::record::{Events, Progress};
 use tracer_format::excerpt::{Catalog, Cut, OpenRowTracker};
 use tracer_format::schema::{Nanos, Rows};
 use tracer_format::store::{Series, Writer};
 
+use super::output::{BYTES_PER_SPACE_CHECK, Output, RecordingTotals};
+use crate::model::Model;
+use crate::record::manifest::ManifestTemplate;
+use crate::record::notice::Events;
+use crate::record::progress::Progress;
+
 /// Writes a single trace.
 pub struct Plain {
     writer: Writer,
-    settings: Settings,
+    manifest: ManifestTemplate,
     events: Events,
-    unended: OpenRowTracker,
+    open_rows: OpenRowTracker,
     /// The trace's size when the free space was last checked.
-    looked_at: u64,
+    checked_at: u64,
     /// The lack of space for which this output has asked the recording to end.
     shortage: Option<io::Error>,
 }
 
 impl Plain {
-    pub fn new(writer: Writer, settings: Settings, events: Events) -> Self {
-        let (unended, looked_at, shortage) = Default::default();
-        Self { writer, settings, events, unended, looked_at, shortage }
+    pub fn new(writer: Writer, manifest: ManifestTemplate, events: Events) -> Self {
+        let (open_rows, checked_at, shortage) = Default::default();
+        Self { writer, manifest, events, open_rows, checked_at, shortage }
     }
 
     /// Ends the recording while the disk still has space for its last rows, and for the traced
     /// programs.
-    fn look_at_disk(&mut self) {
-        self.looked_at = self.writer.bytes();
+    fn check_space(&mut self) {
+        self.checked_at = self.writer.bytes();
         if self.shortage.is_none() {
             self.shortage = self.writer.space().check(self.writer.usage()).err();
             self.shortage.iter().for_each(|_| self.events.stop());
@@ -44,28 +45,28 @@ impl Plain {
 impl Output for Plain {
     fn take(&mut self, rows: &Rows, _: Nanos, _: &Catalog) -> Result<()> {
         self.writer.append(rows)?;
-        if self.writer.bytes() > self.looked_at + BYTES_PER_LOOK {
-            self.look_at_disk();
+        if self.writer.bytes() > self.checked_at + BYTES_PER_SPACE_CHECK {
+            self.check_space();
         }
         Ok(())
     }
 
     fn note_open(&mut self, model: &mut Model, _: &Catalog) -> Result<()> {
-        self.writer.note_open(self.unended.changes(model.unended()))
+        self.writer.note_open(self.open_rows.changes(model.open_at_flush()))
     }
 
-    fn flush(&mut self, until: Nanos, standing: &Standing) -> Result<()> {
-        self.writer.set_settings(self.settings.of(standing.classes));
-        self.writer.flush(until, &standing.cost).map(|()| self.look_at_disk())
+    fn flush(&mut self, until: Nanos, totals: &RecordingTotals) -> Result<()> {
+        self.writer.set_settings(self.manifest.settings(totals.classes));
+        self.writer.flush(until, &totals.cost).map(|()| self.check_space())
     }
 
-    fn finish(&mut self, end: &Cut, _: &Catalog, standing: &Standing) -> Result<()> {
-        self.writer.set_settings(self.settings.of(standing.classes));
+    fn finish(&mut self, end: &Cut, _: &Catalog, totals: &RecordingTotals) -> Result<()> {
+        self.writer.set_settings(self.manifest.settings(totals.classes));
         let Some(shortage) = self.shortage.take() else {
-            return self.writer.finish(end.ts, &standing.cost);
+            return self.writer.finish(end.ts, &totals.cost);
         };
-        self.writer.note_open(self.unended.changes(Rows::default()))?;
-        self.writer.flush(end.ts, &standing.cost)?;
+        self.writer.note_open(self.open_rows.changes(Rows::default()))?;
+        self.writer.flush(end.ts, &totals.cost)?;
         bail!("{shortage}, so it ended early; free some, give -o another disk, or use --retain")
     }
 
@@ -85,7 +86,7 @@ impl Output for Plain {
 /// Keeps the manifest of a series up to date. The rows go to its parts and incidents.
 pub struct Directory {
     pub series: Series,
-    pub settings: Settings,
+    pub manifest: ManifestTemplate,
 }
 
 impl Output for Directory {
@@ -93,14 +94,14 @@ impl Output for Directory {
         Ok(())
     }
 
-    fn flush(&mut self, until: Nanos, standing: &Standing) -> Result<()> {
-        self.series.writer.set_settings(self.settings.of(standing.classes));
-        self.series.flush(until, &standing.cost, standing.last_id)
+    fn flush(&mut self, until: Nanos, totals: &RecordingTotals) -> Result<()> {
+        self.series.writer.set_settings(self.manifest.settings(totals.classes));
+        self.series.flush(until, &totals.cost, totals.last_id)
     }
 
-    fn finish(&mut self, end: &Cut, _: &Catalog, standing: &Standing) -> Result<()> {
-        self.series.writer.set_settings(self.settings.of(standing.classes));
-        self.series.finish(end.ts, &standing.cost, standing.last_id)
+    fn finish(&mut self, end: &Cut, _: &Catalog, totals: &RecordingTotals) -> Result<()> {
+        self.series.writer.set_settings(self.manifest.settings(totals.classes));
+        self.series.finish(end.ts, &totals.cost, totals.last_id)
     }
 
     fn fail(&mut self, cause: &str) {

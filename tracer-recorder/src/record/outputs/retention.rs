@@ -3,14 +3,15 @@
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
-use crate::record::Retain;
 use tracer_format::store::Usage;
+
+use crate::record::options::Retain;
 
 /// Under a limit on size, a part ends when it reaches the limit divided by this.
 pub const PARTS_IN_LIMIT: u64 = 8;
 
 #[derive(Clone, Copy)]
-pub struct Kept {
+pub struct RetainedPart {
     pub usage: Usage,
     pub ended: SystemTime,
 }
@@ -19,7 +20,7 @@ pub struct Kept {
 /// grow with their count.
 #[derive(Default)]
 pub struct Inventory {
-    parts: BTreeMap<u64, Kept>,
+    parts: BTreeMap<u64, RetainedPart>,
     total: Usage,
 }
 
@@ -32,11 +33,11 @@ impl Inventory {
         self.parts.len()
     }
 
-    pub fn get(&self, number: u64) -> Option<Kept> {
+    pub fn get(&self, number: u64) -> Option<RetainedPart> {
         self.parts.get(&number).copied()
     }
 
-    pub fn insert(&mut self, number: u64, part: Kept) {
+    pub fn insert(&mut self, number: u64, part: RetainedPart) {
         let replaced = self.parts.insert(number, part);
         self.total = self.total + part.usage - replaced.map(|it| it.usage).unwrap_or_default();
     }
@@ -77,7 +78,7 @@ impl Inventory {
 
     /// Returns whether the disk lacks space for the `open` part to grow as much again, and for a
     /// copy.
-    pub fn crowds(&self, open: Usage, allowance: Usage) -> bool {
+    pub fn lacks_space(&self, open: Usage, allowance: Usage) -> bool {
         let next = self.recent().max(open);
         (self.total + open + next + next).exceeds(allowance)
     }
@@ -104,7 +105,10 @@ mod tests {
         for (number, (bytes, ended)) in
             (1..).zip([first].into_iter().chain((2..=10).map(|n| (100, 10 * n))))
         {
-            parts.insert(number, Kept { usage: Usage { bytes, inodes: 40 }, ended: at(ended) });
+            parts.insert(
+                number,
+                RetainedPart { usage: Usage { bytes, inodes: 40 }, ended: at(ended) },
+            );
         }
         std::iter::from_fn(|| is_over(&parts).then(|| parts.pop())?).count()
     }
@@ -122,7 +126,7 @@ mod tests {
     fn a_part_with_a_slow_clock_takes_no_older_one_with_it() {
         let mut parts = Inventory::default();
         for (number, ended) in (1..).zip([1000, 1010, 3, 1030]) {
-            parts.insert(number, Kept { usage: Usage::default(), ended: at(ended) });
+            parts.insert(number, RetainedPart { usage: Usage::default(), ended: at(ended) });
         }
         let is_past = |now| parts.is_past(Retain::For(Duration::from_secs(100)), at(now));
         assert_eq!([5, 1040, 1101].map(is_past), [false, false, true]);
@@ -131,8 +135,8 @@ mod tests {
     #[test]
     fn blocks_and_inodes_are_both_limits() {
         let open = Usage { bytes: 50, inodes: 40 };
-        let crowded =
-            |(bytes, inodes)| gone((100, 10), |it| it.crowds(open, Usage { bytes, inodes }));
-        assert_eq!([(1250, 520), (1000, 520), (1250, 400), (0, 0)].map(crowded), [0, 3, 3, 9]);
+        let deleted =
+            |(bytes, inodes)| gone((100, 10), |it| it.lacks_space(open, Usage { bytes, inodes }));
+        assert_eq!([(1250, 520), (1000, 520), (1250, 400), (0, 0)].map(deleted), [0, 3, 3, 9]);
     }
 }

@@ -2,15 +2,15 @@
 
 use anyhow::Result;
 use crossbeam_channel::Sender;
-
-use super::{Origin, Output, Standing, nanos};
-use crate::record::ViewOptions;
 use tracer_format::excerpt::{Catalog, Cut, Slice};
 use tracer_format::schema::{Classes, Nanos, Rows};
 use tracer_format::store::{Role, Trace};
 
+use super::output::{Origin, Output, RecordingTotals, nanos};
+use crate::record::options::ViewOptions;
+
 /// An interval ends early at this many rows, which take about 50 MiB.
-const MOST_ROWS: usize = 1 << 19;
+const MAX_ROWS: usize = 1 << 19;
 
 pub struct View {
     interval: Nanos,
@@ -27,8 +27,8 @@ impl View {
         Self { interval, traces, origin, slice, rows: Rows::default() }
     }
 
-    fn show(&mut self, start: Nanos, end: Nanos, standing: &Standing) {
-        let description = self.origin.settings.describe(standing.classes, Role::default());
+    fn show(&mut self, start: Nanos, end: Nanos, totals: &RecordingTotals) {
+        let description = self.origin.manifest.describe(totals.classes, Role::default());
         let rows = std::mem::take(&mut self.rows);
         let _ = self.traces.try_send(Trace::of_rows(
             self.origin.header_at(start),
@@ -46,22 +46,28 @@ impl Output for View {
     }
 
     fn due(&self) -> Option<Nanos> {
-        Some(self.slice.start + if self.rows.count() < MOST_ROWS { self.interval } else { 0 })
+        Some(self.slice.start + if self.rows.count() < MAX_ROWS { self.interval } else { 0 })
     }
 
-    fn cut(&mut self, cut: &Cut, _: Nanos, catalog: &Catalog, standing: &Standing) -> Result<()> {
+    fn cut(
+        &mut self,
+        cut: &Cut,
+        _: Nanos,
+        catalog: &Catalog,
+        totals: &RecordingTotals,
+    ) -> Result<()> {
         let (start, [last, first]) = (self.slice.start, self.slice.cut(cut, catalog));
         self.rows.append(last.rows);
-        self.show(start, cut.ts, standing);
+        self.show(start, cut.ts, totals);
         self.rows = first.rows;
         Ok(())
     }
 
     /// A short last interval would say little, so it is shown only if it is the only one.
-    fn finish(&mut self, end: &Cut, _: &Catalog, standing: &Standing) -> Result<()> {
+    fn finish(&mut self, end: &Cut, _: &Catalog, totals: &RecordingTotals) -> Result<()> {
         let start = self.slice.start;
         if start == self.origin.header.ts || end.ts - start >= self.interval / 2 {
-            self.show(start, end.ts, standing);
+            self.show(start, end.ts, totals);
         }
         Ok(())
     }

@@ -1,14 +1,14 @@
 //! Tracks each probed file, from when it is found until it changes or goes out of use.
 
 use anyhow::{Error, Result, ensure};
+use tracer_symbols::probes::{self, Function, Identity};
+use tracer_symbols::untrusted::Pid;
 
-use super::numbers::Numbers;
-use super::scope::Members;
+use super::function_ids::FunctionIds;
+use super::members::Members;
 use crate::kernel::uprobes::{AttachedFile, Outage, unpinned};
 use crate::kernel::{ProbedFile, Uprobes, clock};
 use crate::records::Skipped;
-use tracer_symbols::probes::{self, Function, Identity};
-use tracer_symbols::untrusted::Pid;
 
 /// A file that no path leads to is kept for this long, in case its container is only restarting.
 const GRACE: u64 = 2_000_000_000;
@@ -17,7 +17,7 @@ pub struct File {
     pub probed: ProbedFile,
     pub functions: Vec<u16>,
     /// The file's probes in the kernel, or `None` while the class `calls` is disabled.
-    pub placed: Option<AttachedFile>,
+    pub attached: Option<AttachedFile>,
     /// The file's identity, as seen through a path that leads to it.
     pub identity: Identity,
     /// The identity that the open file had when it was last checked for changes.
@@ -39,7 +39,7 @@ struct LeftOut {
 
 pub struct Files {
     pub all: Vec<File>,
-    pub numbers: Numbers,
+    pub ids: FunctionIds,
     left_out: Vec<LeftOut>,
 }
 
@@ -52,16 +52,18 @@ impl File {
     fn has_changed(&mut self) -> bool {
         let now = Identity::of_file(&self.probed.file).unwrap_or(self.latest);
         let before = std::mem::replace(&mut self.latest, now);
-        match &self.placed {
-            Some(placed) => placed.saw_writer() || now != before && !placed.fits(&self.probed),
+        match &self.attached {
+            Some(attached) => {
+                attached.saw_writer() || now != before && !attached.fits(&self.probed)
+            }
             None => !now.has_contents_of(&before),
         }
     }
 }
 
 impl Files {
-    pub fn new(numbers: Numbers) -> Self {
-        Self { all: Vec::new(), numbers, left_out: Vec::new() }
+    pub fn new(ids: FunctionIds) -> Self {
+        Self { all: Vec::new(), ids, left_out: Vec::new() }
     }
 
     /// Adds a file, and returns the ids of its functions.
@@ -72,11 +74,11 @@ impl Files {
         outage: Option<Outage>,
     ) -> Result<Vec<u16>> {
         let probes::ProbedFile { file, path, identity, sites } = found;
-        let (functions, sites) = self.numbers.assign(functions, &sites)?;
+        let (functions, sites) = self.ids.assign(functions, &sites)?;
         self.all.push(File {
             probed: ProbedFile { file: unpinned(file), path, sites },
             functions: functions.clone(),
-            placed: None,
+            attached: None,
             identity,
             latest: identity,
             seen_at: clock::now(),
@@ -107,38 +109,40 @@ impl Files {
         same.map(|seen_at| *seen_at = clock::now()).count() > 0
     }
 
-    pub fn placed(&mut self) -> impl Iterator<Item = &mut AttachedFile> {
-        self.all.iter_mut().filter_map(|file| file.placed.as_mut())
+    pub fn attached(&mut self) -> impl Iterator<Item = &mut AttachedFile> {
+        self.all.iter_mut().filter_map(|file| file.attached.as_mut())
     }
 
-    pub fn is_any_unplaced(&self) -> bool {
-        self.all.iter().any(|file| file.placed.is_none())
+    pub fn is_any_unattached(&self) -> bool {
+        self.all.iter().any(|file| file.attached.is_none())
     }
 
     /// Attaches the probes of each file that has none. A file that the kernel refuses is left out
     /// from then on.
-    pub fn place(&mut self, uprobes: &Uprobes, threads: &[u32]) -> Vec<Error> {
+    pub fn attach(&mut self, uprobes: &Uprobes, threads: &[u32]) -> Vec<Error> {
         let mut errors = Vec::new();
-        while let Some(index) = self.all.iter().position(|file| file.placed.is_none()) {
+        while let Some(index) = self.all.iter().position(|file| file.attached.is_none()) {
             let file = self.all.remove(index);
-            match self.placement(&file, uprobes, threads) {
-                Ok(placed) => {
+            match self.attach_file(&file, uprobes, threads) {
+                Ok(attached) => {
                     let is_same = |it: &&mut File| {
-                        placed.has_twin && it.identity.has_same_inode_as(&file.identity)
+                        attached.has_twin && it.identity.has_same_inode_as(&file.identity)
                     };
                     match self.all.iter_mut().rev().find(is_same) {
                         // This is a probed file that was touched through an overlay, and had been
                         // copied up before.
                         Some(same) => {
                             (same.identity, same.seen_at) = (file.identity, file.seen_at);
-                            self.numbers.release(&file.functions);
+                            self.ids.release(&file.functions);
                         }
-                        None => self.all.push(File { placed: Some(placed), _outage: None, ..file }),
+                        None => {
+                            self.all.push(File { attached: Some(attached), _outage: None, ..file })
+                        }
                     }
                 }
                 Err(error) => {
                     errors.push(error);
-                    self.numbers.release(&file.functions);
+                    self.ids.release(&file.functions);
                     // A file that had probes before the class was disabled has no outage yet.
                     let outage = uprobes.mailbox.outage(Skipped::FILE_CHANGED, clock::now());
                     self.leave_out(file.identity, Some(outage));
@@ -148,35 +152,35 @@ impl Files {
         errors
     }
 
-    fn placement(
+    fn attach_file(
         &mut self,
         file: &File,
         uprobes: &Uprobes,
         threads: &[u32],
     ) -> Result<AttachedFile> {
-        self.numbers.publish(uprobes)?;
-        let mut placed = uprobes.guard(&file.probed)?;
+        self.ids.publish(uprobes)?;
+        let mut attached = uprobes.guard(&file.probed)?;
         ensure!(
             Identity::of_file(&file.probed.file)?.has_contents_of(&file.latest),
             "{} was written to while it was being read",
             file.probed.shown()
         );
-        let others = self.all.iter().filter(|other| other.placed.is_some());
+        let others = self.all.iter().filter(|other| other.attached.is_some());
         let others = Vec::from_iter(others.map(|other| &other.probed));
-        let name = |number| self.numbers.name(number);
-        uprobes.place((&file.probed, &mut placed), &others, threads, name)?;
-        Ok(placed)
+        let name = |id| self.ids.name(id);
+        uprobes.place((&file.probed, &mut attached), &others, threads, name)?;
+        Ok(attached)
     }
 
     /// Removes all breakpoints. The files stay guarded, and their code stays known, until
-    /// [`Self::forget_placements`].
+    /// [`Self::forget_attachments`].
     pub fn remove_probes(&mut self, members: &Members) {
-        self.placed().for_each(|placed| placed.prepare_to_close(members.processes().count()));
-        AttachedFile::remove_probes(self.placed());
+        self.attached().for_each(|attached| attached.prepare_to_close(members.processes().count()));
+        AttachedFile::remove_probes(self.attached());
     }
 
-    pub fn forget_placements(&mut self) {
-        self.all.iter_mut().for_each(|file| file.placed = None);
+    pub fn forget_attachments(&mut self) {
+        self.all.iter_mut().for_each(|file| file.attached = None);
     }
 
     pub fn take_changed(&mut self) -> Vec<File> {
@@ -202,7 +206,7 @@ impl Files {
     fn take(&mut self, goes: impl FnMut(&mut File) -> bool) -> Vec<File> {
         let mut taken = Vec::from_iter(self.all.extract_if(.., goes));
         let twins = Vec::from_iter(self.all.extract_if(.., |file| {
-            file.placed.as_ref().is_some_and(|placed| placed.has_twin)
+            file.attached.as_ref().is_some_and(|attached| attached.has_twin)
                 && taken.iter().any(|gone| gone.latest.size() == file.latest.size())
         }));
         taken.extend(twins);

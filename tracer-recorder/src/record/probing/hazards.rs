@@ -7,16 +7,16 @@
 use std::collections::HashSet;
 
 use tracer_common::alerts::Alert;
-
-use super::files::{File, Files};
-use super::scope::Members;
-use crate::kernel::uprobes::{Outage, Stopped};
-use crate::kernel::{Uprobes, clock, confining_uid};
-use crate::record::{Events, Notice};
-use crate::records::Skipped;
 use tracer_format::text::escape_controls;
 use tracer_symbols::probes;
 use tracer_symbols::untrusted::Pid;
+
+use super::files::{File, Files};
+use super::members::Members;
+use crate::kernel::uprobes::{Outage, Stopped};
+use crate::kernel::{Uprobes, clock, confining_uid};
+use crate::record::notice::{Events, Notice};
+use crate::records::Skipped;
 
 const MAX_DEBUGGED: usize = 64;
 
@@ -48,10 +48,10 @@ fn moved_from(pid: Pid, files: &Files) -> Option<&File> {
 /// Warns if the scope has a process from whose copied code the recorder may not remove breakpoints.
 pub fn check_privilege(members: &Members, events: &Events) {
     let Some(own) = confining_uid().map(|uid| uid.to_string()) else { return };
-    let is_foreign = |pid: &Pid| {
+    let is_another_users = |pid: &Pid| {
         pid.status()("Uid").is_some_and(|ids| ids.split_whitespace().next() != Some(&own))
     };
-    if let Some(pid) = members.processes().find(is_foreign) {
+    if let Some(pid) = members.processes().find(is_another_users) {
         events.tell(Notice::LeftOut(format!(
             "{} belongs to another user, and would die if it moved its probed code onto huge pages; \
              to prevent that, give tracer CAP_KILL, CAP_SYS_PTRACE and CAP_DAC_OVERRIDE",
@@ -63,12 +63,19 @@ pub fn check_privilege(members: &Members, events: &Events) {
 impl Hazards {
     /// Removes the breakpoints from the copied code of the processes that were stopped for moving
     /// it, and resumes them.
-    pub fn rescue(&mut self, alerts: &[Alert], files: &Files, uprobes: &Uprobes, events: &Events) {
+    pub fn resume_stopped(
+        &mut self,
+        alerts: &[Alert],
+        files: &Files,
+        uprobes: &Uprobes,
+        events: &Events,
+    ) {
         for alert in alerts.iter().filter(|alert| alert.kind == Alert::REMAPPED) {
             let (stopped, pid) = (Stopped::wait_for(alert), Pid(alert.thread.tid));
-            for (file, placed) in files.all.iter().filter_map(|it| Some((it, it.placed.as_ref()?)))
+            for (file, attached) in
+                files.all.iter().filter_map(|it| Some((it, it.attached.as_ref()?)))
             {
-                match stopped.restore(placed) {
+                match stopped.restore(attached) {
                     Ok(0) => {}
                     Ok(_) if Members::of(uprobes).tids().contains(&pid.0) => {
                         self.note_move((pid, alert.ts), file, uprobes, events)
@@ -120,16 +127,16 @@ impl Hazards {
             self.find_moves(clock::now(), files, uprobes, events);
         }
         let stopped = alerts.iter().filter(|alert| alert.kind == Alert::DEBUGGED);
-        let room = MAX_DEBUGGED - self.debugged.len();
+        let capacity = MAX_DEBUGGED - self.debugged.len();
         let stopped = HashSet::<Pid>::from_iter(stopped.map(|alert| Pid(alert.thread.pid)));
-        self.debugged.extend(stopped.into_iter().take(room));
+        self.debugged.extend(stopped.into_iter().take(capacity));
         self.debugged.retain(|&pid| {
             let debugger = pid.status()("TracerPid").filter(|debugger| debugger != "0");
             let Some(debugger) = debugger.filter(|it| !self.debuggers.contains(it)) else {
                 return false;
             };
-            let placed = files.all.iter().filter(|file| file.placed.is_some());
-            let Some(file) = placed.into_iter().find(|file| file.is_run_by(pid)) else { return true };
+            let attached = files.all.iter().filter(|file| file.attached.is_some());
+            let Some(file) = attached.into_iter().find(|file| file.is_run_by(pid)) else { return true };
             events.tell(Notice::LeftOut(format!(
                 "{} is attached to {}, which runs {}; a debugger's breakpoint on the first \
                  instruction or a return of a probed function does not stop it, as the kernel gives \

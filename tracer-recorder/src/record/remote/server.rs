@@ -10,20 +10,20 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{oneshot, watch};
 use tokio::task::{JoinHandle, spawn};
 use tokio::time::{sleep, timeout};
-
-use super::steering::{Ending, Steering};
-use super::{Answer, MAX_LINE, Request};
-use crate::record::Events;
-use crate::record::overhead::Overhead;
-use crate::record::session::Session;
 use tracer_format::store::Owner;
 
+use super::handler::{Ending, RequestHandler};
+use super::protocol::{Answer, MAX_LINE, Request};
+use crate::record::notice::Events;
+use crate::record::overhead::Overhead;
+use crate::record::session::Session;
+
 /// How long a client has to send its request, and to read the answer.
-const SILENCE: Duration = Duration::from_secs(10);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// How many clients can be connected without having sent a request.
-const MOST_SILENT: usize = 32;
+const MAX_IDLE_CLIENTS: usize = 32;
 /// How many requests can be under way.
-const MOST_BUSY: usize = 256;
+const MAX_IN_FLIGHT: usize = 256;
 /// How long the server waits after running out of descriptors, and at the end for its last answers
 /// to be sent.
 const PAUSE: Duration = Duration::from_millis(100);
@@ -42,9 +42,9 @@ impl Server {
     ) -> Result<Self> {
         let ending = watch::Sender::new(None);
         let listener = session.listener.take().map(UnixListener::from_std).transpose()?;
-        let steering = Steering::new(session, overhead, events, ending.clone());
+        let handler = RequestHandler::new(session, overhead, events, ending.clone());
         Ok(Self {
-            accepting: listener.map(|listener| spawn(accept(listener, steering, owner))),
+            accepting: listener.map(|listener| spawn(accept(listener, handler, owner))),
             ending,
         })
     }
@@ -57,21 +57,21 @@ impl Server {
     }
 }
 
-async fn accept(listener: UnixListener, steering: Steering, owner: Owner) {
+async fn accept(listener: UnixListener, handler: RequestHandler, owner: Owner) {
     // Dropping one of these disconnects its client, unless that client has sent its request.
-    let mut silent = VecDeque::<oneshot::Sender<()>>::new();
+    let mut idle = VecDeque::<oneshot::Sender<()>>::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
             sleep(PAUSE).await;
             continue;
         };
-        silent.retain(|client| !client.is_closed());
-        if silent.len() == MOST_SILENT {
-            silent.pop_front();
+        idle.retain(|client| !client.is_closed());
+        if idle.len() == MAX_IDLE_CLIENTS {
+            idle.pop_front();
         }
-        let (place, dismissed) = oneshot::channel();
-        silent.push_back(place);
-        spawn(serve(stream, steering.clone(), owner, dismissed));
+        let (place, evicted) = oneshot::channel();
+        idle.push_back(place);
+        spawn(serve(stream, handler.clone(), owner, evicted));
         // The new client is read first, so that a flood of later ones cannot displace it.
         tokio::task::yield_now().await;
     }
@@ -79,35 +79,38 @@ async fn accept(listener: UnixListener, steering: Steering, owner: Owner) {
 
 async fn serve(
     mut stream: UnixStream,
-    steering: Steering,
+    handler: RequestHandler,
     owner: Owner,
-    dismissed: oneshot::Receiver<()>,
+    evicted: oneshot::Receiver<()>,
 ) {
     let request = tokio::select! {
         biased;
         request = read(&mut stream, owner) => request,
-        _ = timeout(SILENCE, dismissed) => return,
+        _ = timeout(REQUEST_TIMEOUT, evicted) => return,
     };
-    let busy = steering.ending.subscribe();
+    let in_flight = handler.ending.subscribe();
     let answer = match request {
-        Ok(request @ (Request::Status | Request::Stop)) => steering.obey(request).await,
-        Ok(_) if steering.ending.receiver_count() > MOST_BUSY => {
+        Ok(request @ (Request::Status | Request::Stop)) => handler.handle(request).await,
+        Ok(_) if handler.ending.receiver_count() > MAX_IN_FLIGHT => {
             Err(anyhow::anyhow!("the recorder is too busy"))
         }
-        Ok(request) => steering.obey(request).await,
+        Ok(request) => handler.handle(request).await,
         Err(error) => Err(error),
     };
     let answer = answer.unwrap_or_else(|error| Answer::Refused(format!("{error:#}")));
     if let Ok(line) = serde_json::to_string(&answer) {
-        let _ = timeout(SILENCE, stream.write_all((line + "\n").as_bytes())).await;
+        let _ = timeout(REQUEST_TIMEOUT, stream.write_all((line + "\n").as_bytes())).await;
     }
-    drop(busy);
+    drop(in_flight);
 }
 
 async fn read(stream: &mut UnixStream, owner: Owner) -> Result<Request> {
     // The trace's file modes also keep other users out, but only until its owner shares it.
     let uid = stream.peer_cred()?.uid();
-    ensure!(uid == 0 || uid == owner.uid, "only the trace's owner and root can steer its recorder");
+    ensure!(
+        uid == 0 || uid == owner.uid,
+        "only the trace's owner and root can control its recorder"
+    );
     let mut line = Vec::new();
     BufReader::new(stream.take(MAX_LINE)).read_until(b'\n', &mut line).await?;
     serde_json::from_slice(&line)

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use clap::error::ErrorKind;
 
-use super::flags::{positive, positive_duration};
 use crate::recording::class::Class;
+use crate::recording::values::{positive, positive_duration};
 use crate::{output, units};
 use tracer_format::schema::{Classes, Nanos, OptionalClass, WaitReason};
 use tracer_recorder::flight::{Condition, Rule};
@@ -14,13 +14,13 @@ use tracer_recorder::record::{FlightOptions, PartOptions, Retain};
 const HEADING: &str = "Leaving it on";
 
 const ROTATE: Duration = Duration::from_secs(300);
-const SHORTEST_PART: Duration = Duration::from_millis(100);
+const MIN_ROTATE: Duration = Duration::from_millis(100);
 /// How much `--persist` keeps, unless `--retain` is given.
 const PERSISTED: Retain = Retain::Bytes(1 << 30);
 /// A `--retain` below this gets a warning: a part with no rows takes about 200 KiB, and there are
 /// always two.
 const SMALL_LIMIT: u64 = 2 << 20;
-const SMALLEST_POOL: u64 = 64 << 10;
+const MIN_FLIGHT_MEMORY: u64 = 64 << 10;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -94,7 +94,7 @@ impl Args {
         };
         let parts = (retain.is_some() || self.rotate.is_some()).then_some(PartOptions {
             retain,
-            rotate: rotate.max(SHORTEST_PART),
+            rotate: rotate.max(MIN_ROTATE),
             classes,
         });
         let (memory, rules, max_incidents) = (self.flight_memory, self.trigger, self.max_incidents);
@@ -130,12 +130,12 @@ fn retain(text: &str) -> Result<Retain, String> {
 
 fn rotate(text: &str) -> Result<Duration, String> {
     let dur = units::parse_duration(text)?;
-    (dur >= SHORTEST_PART).then_some(dur).ok_or_else(|| format!("give at least {SHORTEST_PART:?}"))
+    (dur >= MIN_ROTATE).then_some(dur).ok_or_else(|| format!("give at least {MIN_ROTATE:?}"))
 }
 
 fn pool_size(text: &str) -> Result<u64, String> {
     let size = units::parse_size(text)?;
-    (size >= SMALLEST_POOL).then_some(size).ok_or_else(|| "give at least 64K".into())
+    (size >= MIN_FLIGHT_MEMORY).then_some(size).ok_or_else(|| "give at least 64K".into())
 }
 
 fn rule(text: &str) -> Result<Rule, String> {

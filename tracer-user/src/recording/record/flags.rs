@@ -4,10 +4,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::ArgGroup;
-use clap::builder::RangedU64ValueParser;
 
 use crate::recording::class::Class;
 use crate::recording::scope::ScopeArgs;
+use crate::recording::values::{positive, positive_duration};
 use crate::{output, units};
 use tracer_format::mask::Argv;
 use tracer_format::schema::{Classes, OptionalClass};
@@ -20,7 +20,7 @@ const WHAT: &str = "What to record";
 const HOW: &str = "Output";
 
 pub const DEFAULT_FREQUENCY: u64 = 99;
-const SHORTEST_FLUSH: Duration = Duration::from_millis(10);
+const MIN_FLUSH_INTERVAL: Duration = Duration::from_millis(10);
 
 #[derive(clap::Args)]
 #[command(
@@ -230,19 +230,10 @@ fn frequency(text: &str) -> Result<u64, String> {
     hertz.filter(|&hertz| hertz > 0).ok_or_else(|| "expected a number above 0, or max".into())
 }
 
-pub fn positive() -> RangedU64ValueParser {
-    RangedU64ValueParser::new().range(1..=i64::MAX as u64)
-}
-
-pub fn positive_duration(text: &str) -> Result<Duration, String> {
-    let duration = units::parse_duration(text)?;
-    if duration.is_zero() { Err("give a duration above zero".into()) } else { Ok(duration) }
-}
-
 fn flush_interval(text: &str) -> Result<Duration, String> {
     let interval = units::parse_duration(text)?;
-    if interval < SHORTEST_FLUSH {
-        Err(format!("give at least {SHORTEST_FLUSH:?}"))
+    if interval < MIN_FLUSH_INTERVAL {
+        Err(format!("give at least {MIN_FLUSH_INTERVAL:?}"))
     } else {
         Ok(interval)
     }

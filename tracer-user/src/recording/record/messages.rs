@@ -112,9 +112,9 @@ impl Terminal {
 
 /// Returns a message for each feature that the host lacks, with whether it deserves a warning.
 pub fn caveats(features: &Features) -> impl Iterator<Item = (bool, String)> {
-    features.iter().filter_map(|(need, feature)| {
-        let cause = feature.as_ref().err()?;
-        match need {
+    features.iter().filter_map(|(feature, status)| {
+        let cause = status.as_ref().err()?;
+        match feature {
             // These features were either not asked for, or are missing because of another that gets
             // a message.
             OptionalFeature::Probes
@@ -128,7 +128,7 @@ pub fn caveats(features: &Features) -> impl Iterator<Item = (bool, String)> {
             OptionalFeature::HardwareCounters => {
                 Some((false, format!("{cause}; sampling cpu-clock instead of cycles")))
             }
-            _ => Some((true, format!("{cause}, so {} (see tracer doctor)", need.cost()))),
+            _ => Some((true, format!("{cause}, so {} (see tracer doctor)", feature.cost()))),
         }
     })
 }
@@ -155,7 +155,7 @@ pub fn describe(notice: Notice) -> String {
             count(sites as u64),
             duration(sites as Nanos * 100_000_000),
         ),
-        Notice::ExpensiveProbe(heavy) => slowed_by(&heavy),
+        Notice::ExpensiveProbe(probe) => slowed_by(&probe),
         Notice::Detached(function) => format!(
             "detached {function}, which passed --max-call-rate; its later calls are not recorded"
         ),
@@ -234,8 +234,8 @@ fn flight_plan(flight: &FlightOptions, output: &Path) -> String {
     )
 }
 
-fn slowed_by(heavy: &ExpensiveProbe) -> String {
-    let &ExpensiveProbe { ref function, calls_per_second, share, share_of_all, outside } = heavy;
+fn slowed_by(probe: &ExpensiveProbe) -> String {
+    let &ExpensiveProbe { ref function, calls_per_second, share, share_of_all, outside } = probe;
     let mut text = format!(
         "probing {function} slows its callers: {} calls a second at about {} each take {} of a CPU",
         count(calls_per_second as u64),

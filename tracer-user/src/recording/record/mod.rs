@@ -13,7 +13,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitCode;
 
 use anyhow::Result;
-pub use flags::{Args, DEFAULT_FREQUENCY, positive_duration};
+pub use flags::{Args, DEFAULT_FREQUENCY};
 pub use messages::{caveats, describe};
 
 use super::debug;
@@ -36,7 +36,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
 pub fn exit_code(command: &CommandEnd) -> ExitCode {
     let status = match *command {
-        CommandEnd::NoMatter => 0,
+        CommandEnd::Irrelevant => 0,
         CommandEnd::Exited(status) => {
             status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1)
         }

@@ -5,8 +5,8 @@ use std::time::Duration;
 use clap::ArgGroup;
 use tracer_common::probes::MAX_ARGUMENTS;
 
-use super::flags::{positive, positive_duration};
-use tracer_recorder::record::Probing;
+use crate::recording::values::{positive, positive_duration};
+use tracer_recorder::record::ProbeOptions;
 use tracer_symbols::probes::{SpanSpec, Spec};
 
 const PROBES: &str = "Probes";
@@ -47,8 +47,8 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn into_probing(self) -> Probing {
-        Probing {
+    pub fn into_probing(self) -> ProbeOptions {
+        ProbeOptions {
             probes: self.probe,
             spans: self.span,
             args: self.args.unwrap_or(0).into(),

@@ -4,6 +4,7 @@
 //! shows them on a full `screen` or as `plain` text. The view reads only those traces, never the
 //! kernel, and writes nothing to disk.
 
+mod initial_view;
 mod plain;
 mod rows;
 mod screen;
@@ -18,9 +19,10 @@ use anyhow::{Context, Result, anyhow};
 use clap::ArgGroup;
 use crossbeam_channel::{Receiver, Sender};
 
-use self::rows::{Level, Sort};
-use super::record::{DEFAULT_FREQUENCY, caveats, describe, exit_code, positive_duration};
+use self::initial_view::InitialView;
+use super::record::{DEFAULT_FREQUENCY, caveats, describe, exit_code};
 use super::scope::ScopeArgs;
+use super::values::positive_duration;
 use crate::{output, units};
 use tracer_format::mask::Argv;
 use tracer_format::schema::OptionalClass;
@@ -30,10 +32,10 @@ use tracer_recorder::record::{
     self, Events, Notice, Options, RecordingObserver, Scope, ViewOptions,
 };
 
-const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
+const MIN_INTERVAL: Duration = Duration::from_millis(100);
 
 /// How long the view has to show its last interval and end.
-const PATIENCE: Duration = Duration::from_secs(10);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 #[command(
@@ -47,7 +49,7 @@ pub struct Args {
     scope: ScopeArgs,
 
     #[command(flatten)]
-    look: Look,
+    initial: InitialView,
 
     /// How long each refresh covers
     #[arg(short, long, value_name = "DURATION", default_value = "1s", value_parser = interval)]
@@ -58,36 +60,16 @@ pub struct Args {
     duration: Option<Duration>,
 }
 
-/// What the view shows at first.
-#[derive(Clone, clap::Args)]
-struct Look {
-    /// What a row is [default: containers if there are any, else processes; in plain text, all three]
-    #[arg(long, value_name = "UNIT")]
-    by: Option<Level>,
-
-    /// The column to sort by
-    #[arg(long, value_name = "COLUMN", default_value = "cpu")]
-    sort: Sort,
-
-    /// Only rows with this in their name, container or id
-    #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
-    filter: String,
-
-    /// In plain text, print this many rows of each table, or all for 0
-    #[arg(short = 'n', long, value_name = "ROWS", default_value_t = 15)]
-    limit: usize,
-}
-
 fn interval(text: &str) -> Result<Duration, String> {
     let interval = units::parse_duration(text)?;
-    (interval >= SHORTEST_INTERVAL)
+    (interval >= MIN_INTERVAL)
         .then_some(interval)
-        .ok_or_else(|| format!("give at least {SHORTEST_INTERVAL:?}"))
+        .ok_or_else(|| format!("give at least {MIN_INTERVAL:?}"))
 }
 
 /// Starts the thread that shows the traces, once the recording has begun.
 struct Viewer {
-    look: Look,
+    initial: InitialView,
     full_screen: bool,
     traces: Receiver<Trace>,
     notices: (Sender<String>, Receiver<String>),
@@ -97,14 +79,14 @@ struct Viewer {
 impl RecordingObserver for Viewer {
     fn started(&mut self, features: &Features, events: &Events) -> Result<()> {
         caveats(features).filter(|(matters, _)| *matters).for_each(|(_, text)| self.warn(text));
-        let (look, traces, notices) =
-            (self.look.clone(), self.traces.clone(), self.notices.1.clone());
+        let (initial, traces, notices) =
+            (self.initial.clone(), self.traces.clone(), self.notices.1.clone());
         let (full_screen, events) = (self.full_screen, events.clone());
         let show = move || {
             let shown = if full_screen {
-                screen::run(&look, &traces, &notices)
+                screen::run(&initial, &traces, &notices)
             } else {
-                plain::run(&look, &traces)
+                plain::run(&initial, &traces)
             };
             events.stop();
             shown
@@ -143,7 +125,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         ..Options::default()
     };
     let mut viewer = Viewer {
-        look: args.look,
+        initial: args.initial,
         full_screen,
         traces,
         notices: crossbeam_channel::unbounded(),
@@ -156,7 +138,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     // The wait has a timeout, since the view never ends if the terminal has gone or nobody reads
     // the pipe.
     let began = Instant::now();
-    while viewer.thread.as_ref().is_some_and(|it| !it.is_finished()) && began.elapsed() < PATIENCE {
+    while viewer.thread.as_ref().is_some_and(|it| !it.is_finished())
+        && began.elapsed() < EXIT_TIMEOUT
+    {
         std::thread::sleep(Duration::from_millis(10));
     }
     let shown = viewer

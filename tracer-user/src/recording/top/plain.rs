@@ -3,18 +3,18 @@
 use anyhow::Result;
 use crossbeam_channel::Receiver;
 
-use super::Look;
+use super::initial_view::InitialView;
 use super::rows::{Level, Picture, table};
 use crate::output;
 use tracer_format::store::Trace;
 use tracer_format::text::escape_controls;
 
 /// Returns when the traces end, or the reader leaves.
-pub fn run(look: &Look, traces: &Receiver<Trace>) -> Result<()> {
+pub fn run(initial: &InitialView, traces: &Receiver<Trace>) -> Result<()> {
     for trace in traces {
         let picture = Picture::new(trace)?;
         let all = [Level::Container, Level::Process, Level::Thread];
-        let levels = look
+        let levels = initial
             .by
             .as_ref()
             .map_or(&all[usize::from(!picture.has_containers())..], std::slice::from_ref);
@@ -23,11 +23,12 @@ pub fn run(look: &Look, traces: &Receiver<Trace>) -> Result<()> {
             picture.warnings.iter().try_for_each(|warning| writeln!(out, "GAPS: {warning}"))?;
             for &level in levels {
                 let rows = picture.rows(level)?;
-                let mut rows = Vec::from_iter(rows.iter().filter(|row| row.matches(&look.filter)));
-                rows.sort_by(|a, b| a.compare(b, look.sort));
-                rows.truncate(if look.limit == 0 { usize::MAX } else { look.limit });
+                let mut rows =
+                    Vec::from_iter(rows.iter().filter(|row| row.matches(&initial.filter)));
+                rows.sort_by(|a, b| a.compare(b, initial.sort));
+                rows.truncate(if initial.limit == 0 { usize::MAX } else { initial.limit });
                 writeln!(out)?;
-                table(&rows, level, picture.dur(), (look.sort, "")).write_text(
+                table(&rows, level, picture.dur(), (initial.sort, "")).write_text(
                     out,
                     0,
                     usize::MAX,

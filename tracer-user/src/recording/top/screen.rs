@@ -11,7 +11,7 @@ use ratatui::style::Stylize;
 use ratatui::text::{Line, Text};
 use ratatui::{DefaultTerminal, Frame};
 
-use super::Look;
+use super::initial_view::InitialView;
 use super::rows::{Picture, Row, table};
 use super::state::State;
 use crate::units;
@@ -26,21 +26,25 @@ const KEYS: &str =
     "Enter open  Esc back  c/p/t level  s sort  r reverse  / filter  Space pause  q quit";
 
 /// Returns when the traces end, or the user quits.
-pub fn run(look: &Look, traces: &Receiver<Trace>, notices: &Receiver<String>) -> Result<()> {
+pub fn run(
+    initial: &InitialView,
+    traces: &Receiver<Trace>,
+    notices: &Receiver<String>,
+) -> Result<()> {
     let shown = ratatui::try_init()
         .map_err(Into::into)
-        .and_then(|mut it| show(&mut it, look, traces, notices));
+        .and_then(|mut it| show(&mut it, initial, traces, notices));
     let _ = ratatui::try_restore();
     shown.context("cannot use the terminal; for plain text, pipe the output through cat")
 }
 
 fn show(
     terminal: &mut DefaultTerminal,
-    look: &Look,
+    initial: &InitialView,
     traces: &Receiver<Trace>,
     notices: &Receiver<String>,
 ) -> Result<()> {
-    let (mut state, mut notice, mut changed) = (State::new(look), None, true);
+    let (mut state, mut notice, mut changed) = (State::new(initial), None, true);
     loop {
         notice = notices.try_iter().last().or(notice);
         if changed {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
-use super::Look;
+use super::initial_view::InitialView;
 use super::rows::{Key, Level, Picture, Row, Sort};
 
 const PAGE: isize = 10;
@@ -34,9 +34,9 @@ pub struct State {
 }
 
 impl State {
-    pub fn new(look: &Look) -> Self {
+    pub fn new(initial: &InitialView) -> Self {
         let (picture, rows, opened, chosen, reversed, typing, paused) = Default::default();
-        let (level, sort, filter) = (look.by, look.sort, look.filter.clone());
+        let (level, sort, filter) = (initial.by, initial.sort, initial.filter.clone());
         Self { picture, level, rows, opened, chosen, sort, reversed, filter, typing, paused }
     }
 

@@ -5,41 +5,25 @@
 
 mod dropped;
 mod pipe;
+mod queue;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
 use crossbeam_channel::Sender;
 use tokio::sync::oneshot;
-
-use self::dropped::Dropped;
-use super::{Origin, Output, Standing};
-use crate::record::Progress;
-use crate::record::threads::spawn;
 use tracer_format::excerpt::{Catalog, Cut, Excerpt};
 use tracer_format::schema::{Nanos, Referenced, Rows};
 
+use super::output::{Origin, Output, RecordingTotals};
+use crate::record::progress::Progress;
+use crate::record::threads::spawn;
+use dropped::Dropped;
+use queue::{Batch, Queue};
+
 /// Roughly how much memory the rows that wait for the reader may take.
 const QUEUE_BYTES: usize = 8 << 20;
-
-/// The counters that the model's thread and the writing thread share. `Relaxed` is enough for both:
-/// the rows travel through a channel, and a stale value only changes which batch is dropped.
-#[derive(Default)]
-struct Queue {
-    /// The estimated size of the queued batches.
-    bytes: AtomicUsize,
-    /// The recording is over and the reader is too slow, so the remaining rows are only counted.
-    hurried: AtomicBool,
-}
-
-struct Batch {
-    /// The rows that were dropped since the previous batch.
-    dropped: Dropped,
-    rows: Rows,
-    bytes: usize,
-    until: Nanos,
-}
 
 pub struct Stream {
     batches: Option<Sender<Batch>>,
@@ -59,8 +43,8 @@ pub struct Draining {
 }
 
 impl Draining {
-    pub fn hurry(&self) {
-        self.queue.hurried.store(true, Relaxed);
+    pub fn stop_waiting(&self) {
+        self.queue.count_only.store(true, Relaxed);
     }
 }
 
@@ -128,7 +112,7 @@ impl Output for Stream {
         Ok(())
     }
 
-    fn finish(&mut self, _: &Cut, _: &Catalog, _: &Standing) -> Result<()> {
+    fn finish(&mut self, _: &Cut, _: &Catalog, _: &RecordingTotals) -> Result<()> {
         self.send(Rows::default());
         self.batches = None;
         Ok(())

@@ -8,10 +8,11 @@ use anyhow::{Context, Result};
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
-
-use super::{Batch, Dropped, Queue};
-use crate::record::outputs::json::Lines;
 use tracer_format::schema::{Rows, Sink};
+
+use super::dropped::Dropped;
+use super::queue::{Batch, Queue};
+use crate::record::outputs::json::Lines;
 
 /// How often the thread checks whether the reader is still there, when there is nothing to write.
 const IDLE: Duration = Duration::from_millis(200);
@@ -33,7 +34,7 @@ pub fn write(trace_id: &str, batches: &Receiver<Batch>, queue: &Queue) -> Result
             queue.bytes.fetch_sub(batch.bytes, Relaxed);
             let since = std::mem::replace(&mut until, batch.until);
             dropped.merge(batch.dropped);
-            if queue.hurried.load(Relaxed) {
+            if queue.count_only.load(Relaxed) {
                 skipped += dropped.add(&batch.rows, since..until);
                 continue;
             }

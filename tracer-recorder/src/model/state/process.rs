@@ -1,0 +1,84 @@
+//! The state of one process: its threads, its mappings and its title.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashSet;
+use tracer_format::schema::{Name, Nanos, ProcessId};
+use tracer_symbols::Region;
+
+use super::address_space::AddressSpace;
+use crate::records::ThreadKey;
+
+/// A process of which at least one thread is known and alive.
+pub struct Process {
+    pub id: ProcessId,
+    pub pid: u32,
+    pub known_since: Nanos,
+    /// Whether some row of `tasks` names this process.
+    pub published: bool,
+    pub threads: FxHashSet<ThreadKey>,
+    pub threads_in_scope: usize,
+    pub image: ProcessImage,
+    pub title: ProcessTitle,
+    /// When the whole process last moved into the scope, and to which cgroup.
+    pub moved_in: Option<(Nanos, Option<Name>)>,
+    /// At that move the process had other threads, which only a task scan is sure to find.
+    pub brought_threads: bool,
+    /// The CPU time of the threads that have exited.
+    pub exited_cpu: Nanos,
+    pub exit_reported: bool,
+}
+
+/// A process's program and executable mappings.
+#[derive(Default)]
+pub struct ProcessImage {
+    pub exe: Option<Name>,
+    /// The address at which the main stack begins. It changes with each exec, and so identifies
+    /// one.
+    pub start_stack: u64,
+    /// The mappings, or `None` if they are not followed or must be read again. A fork shares its
+    /// parent's until either changes.
+    pub space: Option<Arc<AddressSpace>>,
+    /// The start of an exec that has not ended, and what that exec has mapped so far.
+    pub exec: Option<(Nanos, Vec<Region>)>,
+    /// How many reads in a row have timed out, and when the last read was.
+    pub timeouts: (u32, Nanos),
+}
+
+impl ProcessImage {
+    pub fn forget_mappings(&mut self) {
+        self.space = None;
+    }
+
+    /// Forgets the mappings, because records of mappings were lost and some may have been this
+    /// process's.
+    pub fn mark_incomplete(&mut self) {
+        (self.space, self.exec) = (None, None);
+    }
+}
+
+/// What is known of a process's command line and title.
+#[derive(Default)]
+pub struct ProcessTitle {
+    pub launch: Launch,
+    pub command: Option<Name>,
+    /// The secrets that were masked in the arguments, which a title may repeat.
+    pub secrets: Arc<[String]>,
+    /// When a thread of the process last ended.
+    pub thread_left_at: Nanos,
+    /// The hash of the latest title as it was read, and its masked text.
+    pub latest: Option<(u64, Name)>,
+    /// The time up to which the process has rows in `titles`.
+    pub until: Nanos,
+}
+
+/// What the first argument was before the program could rewrite it.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Launch {
+    #[default]
+    NotAsked,
+    Unknown,
+    /// The hash of the first argument.
+    Program(u64),
+    Rewritten,
+}

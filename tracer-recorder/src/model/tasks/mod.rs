@@ -1,0 +1,17 @@
+//! Handles the records about the lives of threads and processes, and makes the rows of `tasks`,
+//! `forks`, `execs`, `exits`, `mappings` and `titles`.
+//!
+//! A thread first appears in a description (`describe`), which may take it into the `scope`.
+//! `images` and `titles` then follow its process, until `exits` ends it. This module starts and
+//! ends a thread's timeline; the switches in between belong to `sched`.
+
+mod describe;
+mod execs;
+mod exits;
+mod images;
+mod scope;
+mod titles;
+
+pub use describe::cgroup_path;
+pub use images::{current_mappings, publish_mappings};
+pub use titles::FoundTitles;

@@ -1,0 +1,229 @@
+//! Keeps the probes on the requested code in the scope's processes, while files and processes
+//! change.
+
+use anyhow::{Error, Result};
+use tracer_common::alerts::Alert;
+
+use super::files::{File, Files};
+use super::hazards::{self, Hazards};
+use super::members::Members;
+use super::mount_views::{Discovery, MountViews};
+use super::plan::{Planned, ProbeOptions};
+use super::scope::ProbedThreads;
+use crate::kernel::uprobes::{AttachedFile, Note, Outage};
+use crate::kernel::{EventSourceHandle, Uprobes, clock};
+use crate::record::notice::{Event, Events, Notice};
+use crate::records::{Detached, Skipped};
+
+pub struct ProbeManager {
+    probing: ProbeOptions,
+    /// This field is dropped before `uprobes`, whose cleaner process must outlive every perf event.
+    files: Files,
+    pub uprobes: Uprobes,
+    views: MountViews,
+    probed_threads: ProbedThreads,
+    hazards: Hazards,
+    pub event_source: EventSourceHandle,
+    events: Events,
+    polled_at: u64,
+    lost_alerts: u64,
+    over_rate: usize,
+    /// Keeps a gap open while some thread of the scope could not be given the probes.
+    unprobed_threads: Option<Outage>,
+}
+
+impl ProbeManager {
+    /// Attaches the probes if the class `calls` is enabled. Fails if the kernel refuses one.
+    pub fn new(
+        planned: Planned,
+        uprobes: Uprobes,
+        event_source: EventSourceHandle,
+        events: Events,
+    ) -> Result<Self> {
+        let Planned { probing, files, watched, own_is_scope, .. } = planned;
+        let members = Members::of(&uprobes);
+        hazards::check_privilege(&members, &events);
+        let views = MountViews::new(watched, own_is_scope, &members);
+        let (probed_threads, hazards, polled_at, lost_alerts, over_rate, unprobed_threads) =
+            Default::default();
+        let mut manager = Self {
+            probing,
+            files,
+            uprobes,
+            views,
+            probed_threads,
+            hazards,
+            event_source,
+            events,
+            polled_at,
+            lost_alerts,
+            over_rate,
+            unprobed_threads,
+        };
+        if manager.uprobes.mailbox.is_wanted() {
+            manager.attach().into_iter().next().map_or(Ok(()), Err)?;
+        }
+        Ok(manager)
+    }
+
+    /// Handles all that has happened since the last poll. The `last` poll attaches nothing, and
+    /// only reports what is not probed.
+    pub fn poll(&mut self, last: bool) {
+        let (wanted, before) = (self.uprobes.mailbox.is_wanted(), self.polled_at);
+        self.polled_at = clock::now();
+        let alerts = self.handle_urgent_alerts();
+        self.detach_over_rate();
+        self.views.note(&alerts);
+        self.follow_scope(&alerts, before);
+
+        let mut changed = self.files.take_changed();
+        let _outage = (!changed.is_empty())
+            .then(|| self.uprobes.mailbox.outage(Skipped::FILE_CHANGED, before));
+        self.retire(&mut changed);
+        let all = last || !changed.is_empty() || self.views.is_due();
+        self.find_new_files(all, last);
+        if !wanted {
+            self.files.remove_probes(&Members::of(&self.uprobes));
+            self.files.forget_attachments();
+        } else if !last {
+            let errors = self.attach();
+            errors.iter().for_each(|error| self.warn(error));
+            self.uprobes.mailbox.answer(&errors.into_iter().next().map_or(Ok(()), Err));
+        }
+        // A process that has opened one of these files is blocked until now, and so is probed from
+        // its first call.
+        drop(changed);
+        if all && !last {
+            let mut unused = self.files.take_unused(self.polled_at, &Members::of(&self.uprobes));
+            self.retire(&mut unused);
+        }
+        self.hazards.follow(&alerts, &self.files, &self.uprobes, &self.events);
+    }
+
+    /// Returns the new alerts, after handling those that cannot wait.
+    pub fn handle_urgent_alerts(&mut self) -> Vec<Alert> {
+        let alerts = self.uprobes.alerts.take();
+        self.hazards.resume_stopped(&alerts, &self.files, &self.uprobes, &self.events);
+        alerts
+    }
+
+    fn warn(&self, error: &Error) {
+        self.events.tell(Notice::LeftOut(format!("{error:#}")));
+    }
+
+    fn attach(&mut self) -> Vec<Error> {
+        if !self.files.is_any_unattached() {
+            return Vec::new();
+        }
+        let (since, threads) = (clock::now(), Members::of(&self.uprobes).tids());
+        let mut errors = self.files.attach(&self.uprobes, &threads);
+        if self.uprobes.are_per_thread() {
+            errors.extend(
+                self.probed_threads.catch_up(&threads, &mut self.files, &self.uprobes).err(),
+            );
+        }
+        self.hazards.find_moves(since, &self.files, &self.uprobes, &self.events);
+        errors
+    }
+
+    fn detach_over_rate(&mut self) {
+        for function in self.uprobes.meter.over_rate().split_off(self.over_rate) {
+            self.over_rate += 1;
+            self.files.attached().for_each(|attached| attached.detach(function));
+            if let Some(name) = self.files.ids.retire_id(function) {
+                self.events.tell(Notice::Detached(name));
+            }
+        }
+    }
+
+    /// Gives the probes to threads that entered the scope, or to all threads if alerts were lost.
+    fn follow_scope(&mut self, alerts: &[Alert], before: u64) {
+        let Self { files, uprobes, probed_threads, .. } = self;
+        let lost = uprobes.alerts.lost();
+        let has_lost = std::mem::replace(&mut self.lost_alerts, lost) != lost;
+        let unreported_since = uprobes.mailbox.take_growth().or(has_lost.then_some(before));
+        let _outage =
+            unreported_since.map(|since| uprobes.mailbox.outage(Skipped::NOT_PROBED, since));
+        if let Some(since) = unreported_since {
+            let members = Members::of(uprobes);
+            members.threads().iter().for_each(|it| self.views.add(it.view, it.tid, since));
+        }
+        if !uprobes.are_per_thread() || files.attached().next().is_none() {
+            return;
+        }
+        let followed = match unreported_since {
+            Some(_) => probed_threads.renew(files, uprobes),
+            None => probed_threads.follow(alerts, files, uprobes),
+        };
+        if probed_threads.is_complete() {
+            self.unprobed_threads = None;
+        } else if self.unprobed_threads.is_none() {
+            self.unprobed_threads = Some(uprobes.mailbox.outage(Skipped::NOT_PROBED, before));
+            if let Err(error) = followed {
+                self.warn(&error);
+            }
+        }
+    }
+
+    /// Removes the breakpoints of these files. They stay guarded until they are dropped.
+    fn retire(&mut self, files: &mut [File]) {
+        let functions = Vec::from_iter(files.iter().flat_map(|file| &file.functions).copied());
+        self.deliver(functions.iter().map(|&it| Note::Detached(it, Detached::FILE_GONE)).collect());
+        AttachedFile::remove_probes(files.iter_mut().filter_map(|file| file.attached.as_mut()));
+        self.files.ids.release(&functions);
+    }
+
+    /// Sends notes about attached and detached functions to the model, through the capture thread.
+    fn deliver(&self, notes: Vec<Note>) {
+        if !notes.is_empty() {
+            self.uprobes.mailbox.deliver(notes, || self.event_source.wake());
+        }
+    }
+
+    /// Adds the files that the probed paths newly lead to, and tells the model and the supervisor
+    /// of their functions.
+    fn find_new_files(&mut self, all: bool, last: bool) {
+        let (mut ids, mut watched) = (Vec::new(), Vec::new());
+        let found = |Discovery { plan, since, _outage }, files: &mut Files| {
+            let outage = || Some(self.uprobes.mailbox.outage(Skipped::FILE_CHANGED, since));
+            plan.warnings.into_iter().for_each(|text| self.events.tell(Notice::LeftOut(text)));
+            plan.left_out.into_iter().for_each(|identity| files.leave_out(identity, outage()));
+            watched.extend(plan.watched);
+            for file in plan.files {
+                let identity = file.identity;
+                match files.add(file, &plan.functions, outage()) {
+                    Ok(added) => ids.extend(added),
+                    Err(error) => {
+                        self.events.tell(Notice::LeftOut(format!("{error:#}")));
+                        files.leave_out(identity, outage());
+                    }
+                }
+            }
+        };
+        let wanted = (!last).then(|| self.probing.wanted());
+        self.views.check(all, wanted.as_ref(), (&mut self.files, &self.uprobes), found);
+        self.views.watch(watched);
+        let added = ids.into_iter().filter_map(|it| Some((it, self.files.ids.function(it)?)));
+        let notes = added.map(|(function, found)| {
+            self.events.send(Event::Probed(function, found.clone()));
+            Note::Attached {
+                function,
+                name: found.name.clone(),
+                module: found.module.clone(),
+                inode: found.inode,
+                watches_panics: found.watches_panics,
+            }
+        });
+        self.deliver(notes.collect());
+    }
+}
+
+impl Drop for ProbeManager {
+    fn drop(&mut self) {
+        // This order leaves no process stopped, and none with a breakpoint that is no longer
+        // watched.
+        self.files.remove_probes(&Members::of(&self.uprobes));
+        self.uprobes.alerts.detach();
+        self.handle_urgent_alerts();
+    }
+}

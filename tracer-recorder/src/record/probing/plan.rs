@@ -1,0 +1,118 @@
+//! Resolves the probe flags to files, functions and sites, before the recording starts.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use tracer_format::schema::Nanos;
+use tracer_symbols::probes::{self, Function, Kind, ProbeRequest, SpanSpec, Spec, WatchedPaths};
+use tracer_symbols::untrusted::Pid;
+
+use super::files::Files;
+use super::function_ids::FunctionIds;
+use crate::kernel::{Probes, clock};
+use crate::model::{Probed, ProbedFunction};
+
+/// A function's id has 16 bits, and one id is reserved for measuring what a hit costs.
+const MAX_FUNCTIONS: usize = u16::MAX as usize;
+
+#[derive(Clone, Default)]
+pub struct ProbeOptions {
+    pub probes: Vec<Spec>,
+    pub spans: Vec<SpanSpec>,
+    /// How many arguments are recorded for each call.
+    pub args: usize,
+    pub uretprobe: bool,
+    pub min_duration: Option<Duration>,
+    pub max_call_rate: Option<u64>,
+}
+
+/// The files and functions to probe, as found before the recording starts.
+pub struct Planned {
+    pub(super) probing: ProbeOptions,
+    pub(super) files: Files,
+    pub(super) watched: Vec<WatchedPaths>,
+    pub(super) own_is_scope: bool,
+    /// The functions, indexed by id.
+    pub(super) functions: Vec<Function>,
+    pub(super) sites: usize,
+    /// What was left out, and why.
+    pub warnings: Vec<String>,
+}
+
+/// Returns the capacity for a map. The kernel's maps are sized once, so they need space for files
+/// that are found later.
+fn with_headroom(count: usize) -> usize {
+    4 * count + 1024
+}
+
+impl ProbeOptions {
+    pub fn is_empty(&self) -> bool {
+        self.probes.is_empty() && self.spans.is_empty()
+    }
+
+    pub(super) fn wanted(&self) -> ProbeRequest<'_> {
+        ProbeRequest { probes: &self.probes, spans: &self.spans, uretprobe: self.uretprobe }
+    }
+
+    /// Finds the functions to probe. Binaries are looked up as the processes in `roots` see them.
+    pub(in crate::record) fn plan(&self, roots: &[Pid]) -> Result<(Probes, Planned)> {
+        let plan = probes::plan(&self.wanted(), roots)?;
+        let count = plan.functions.len();
+        ensure!(
+            count <= MAX_FUNCTIONS,
+            "{count} functions match, and at most {MAX_FUNCTIONS} can be probed; use a narrower glob"
+        );
+        let ids = with_headroom(count).min(MAX_FUNCTIONS) as u16;
+        let mut files = Files::new(FunctionIds::new(ids, self.args));
+        for file in plan.files {
+            files.add(file, &plan.functions, None)?;
+        }
+        plan.left_out.into_iter().for_each(|identity| files.leave_out(identity, None));
+        let sites = files.all.iter().map(|file| file.probed.sites.len()).sum();
+        let (rows, arguments) = files.ids.freeze_capacity();
+        let probes = Probes {
+            functions: ids.into(),
+            first_functions: count,
+            sites: 4 * with_headroom(sites) as u32,
+            argument_rows: with_headroom(rows).min(1 << u16::BITS) as u32,
+            arguments,
+            min_duration: self.min_duration,
+            max_rate: self.max_call_rate,
+        };
+        let planned = Planned {
+            probing: self.clone(),
+            functions: (0..ids).map_while(|it| files.ids.function(it)).cloned().collect(),
+            files,
+            watched: plan.watched,
+            own_is_scope: roots.is_empty(),
+            sites,
+            warnings: plan.warnings,
+        };
+        Ok((probes, planned))
+    }
+}
+
+impl Planned {
+    /// Returns what the model must know about the probes.
+    pub fn probed(&self) -> Probed {
+        let ProbeOptions { min_duration, uretprobe, .. } = self.probing;
+        Probed {
+            functions: self
+                .functions
+                .iter()
+                .map(|it| ProbedFunction {
+                    name: it.name.clone(),
+                    module: it.module.clone(),
+                    inode: it.inode,
+                    watches_panics: it.watches_panics,
+                })
+                .collect(),
+            min_duration: min_duration.map_or(0, clock::nanos).min(Nanos::MAX as u64) as Nanos,
+            uretprobe,
+            has_thread_spans: self
+                .functions
+                .iter()
+                .any(|it| it.kind == Kind::Span { by_id: false }),
+        }
+    }
+}
