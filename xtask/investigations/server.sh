@@ -1,6 +1,6 @@
-# What the scenes of one HTTP server share. It listens on port 8000 of the scene's own network, answers
+# What the scenarios of one HTTP server share. It listens on port 8000 of the scenario's own network, answers
 # /item quickly, and prints facts about itself as KEY=VALUE.
-source "$(dirname "$0")/../scene.sh"
+source "$(dirname "$0")/../scenario.sh"
 
 ip link set lo up
 # A judge must not find a small pid in a time or a percentage. This is set for each PID namespace.
@@ -15,7 +15,7 @@ begin() {
     server=$!
     wait_until get /item
     : > answers
-    python3 "$scenes/load.py" 127.0.0.1:8000 /item >> answers &
+    python3 "$scenarios/load.py" 127.0.0.1:8000 /item >> answers &
     users=$!
     wait_until has_answered "${warm_up:-20}"
     start_recording -p "$server${others:+,$others}"

@@ -6,8 +6,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::OnceLock;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 
 use crate::command::Run;
 use crate::paths;
@@ -17,8 +18,14 @@ pub struct Apt {
 }
 
 impl Apt {
-    /// Fetches current package lists into the new directory `state`.
-    pub fn new(state: PathBuf) -> Result<Self> {
+    /// The package lists are fetched on first use, and once for the whole process.
+    pub fn get() -> Result<&'static Self> {
+        static APT: OnceLock<Result<Apt>> = OnceLock::new();
+        let apt = APT.get_or_init(|| Self::new(paths::target().join("apt")));
+        apt.as_ref().map_err(|error| anyhow!("cannot set apt up: {error:#}"))
+    }
+
+    fn new(state: PathBuf) -> Result<Self> {
         fs::create_dir_all(state.join("lists/partial"))?;
         let dir = state.display();
         let settings = format!(
@@ -50,7 +57,8 @@ impl Apt {
         command
     }
 
-    /// Of the packages whose names match `pattern`, the one with the highest numbers in its name.
+    /// Among the packages whose names match `pattern`, this returns the one with the highest
+    /// numbers in its name.
     pub fn newest(&self, pattern: &str) -> Result<String> {
         let found = self.command("apt-cache").args(["search", "--names-only", pattern]).read()?;
         let names = found.lines().filter_map(|line| line.split_whitespace().next());
@@ -72,14 +80,13 @@ impl Apt {
     }
 
     pub fn unpack(&self, packages: &[String], into: &Path) -> Result<()> {
-        let downloads = self.state.join("downloads");
-        paths::empty(&downloads)?;
+        let downloads = tempfile::tempdir_in(&self.state)?;
         let mut download = self.command("apt-get");
         download.args(["download", "-qq"]).args(packages).current_dir(&downloads).run()?;
-        for archive in paths::files_below(&downloads)? {
+        for archive in paths::files_below(downloads.path())? {
             Command::new("dpkg").arg("-x").arg(archive).arg(into).run()?;
         }
-        Ok(fs::remove_dir_all(downloads)?)
+        Ok(())
     }
 }
 

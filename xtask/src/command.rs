@@ -66,9 +66,9 @@ pub fn compile_workloads(cc: &Path, sources: &Path, output: &Path) -> Result<()>
 pub trait Run {
     /// Runs to the end, and fails unless the program succeeds.
     fn run(&mut self) -> Result<()>;
-    /// The same, returning standard output.
+    /// Runs like [`Run::run`], and returns standard output.
     fn read(&mut self) -> Result<String>;
-    /// Whether the program exists and succeeds. Its output is discarded.
+    /// Returns whether the program exists and succeeds. Its output is discarded.
     fn succeeds(&mut self) -> bool;
 }
 

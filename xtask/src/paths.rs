@@ -17,6 +17,11 @@ pub fn target() -> PathBuf {
     root().join(env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
 }
 
+/// `cargo xtask test` keeps the output of each step here.
+pub fn test_logs() -> PathBuf {
+    target().join("test-logs")
+}
+
 /// Downloads, which all of a user's checkouts share.
 pub fn cache() -> PathBuf {
     let home = || env::home_dir().map_or_else(target, |home| home.join(".cache"));

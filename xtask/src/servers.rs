@@ -16,7 +16,7 @@ const PACKAGES: [&str; 3] = ["nginx", "postgresql-15", "postgresql-client-15"];
 pub fn fetch() -> Result<()> {
     let dir = paths::cached("servers", |dir| {
         eprintln!("Fetching {}", PACKAGES.join(", "));
-        let apt = Apt::new(paths::target().join("apt"))?;
+        let apt = Apt::get()?;
         apt.unpack(&apt.with_dependencies(&PACKAGES)?, dir)?;
         // They run as nobody.
         Command::new("chmod").args(["-R", "a+rX"]).arg(dir).run()

@@ -8,7 +8,7 @@ use std::{env, fs};
 use anyhow::{Context, Result};
 
 use crate::command::{Run, as_root, cargo};
-use crate::{ebpf, paths, servers, toolchain};
+use crate::{ebpf, paths, servers, toolchain, vm};
 
 /// Each Debian package, and a shell command that succeeds if it, or something as good, is there.
 const PACKAGES: &[(&str, &str)] = &[
@@ -43,10 +43,17 @@ const PACKAGES: &[(&str, &str)] = &[
 
 pub fn run() -> Result<()> {
     debian_packages()?;
-    python_packages()?;
-    servers::fetch()?;
+    python_packages_for(true)?;
+    downloads()?;
     cargo_deny()?;
-    rust_tools()
+    rust_tools()?;
+    bpf_linker()
+}
+
+/// Fetches the Debian packages that the tests unpack and do not install.
+pub fn downloads() -> Result<()> {
+    servers::fetch()?;
+    vm::fetch_for_smoke_test()
 }
 
 pub fn debian_packages() -> Result<()> {
@@ -71,14 +78,25 @@ pub fn debian_packages() -> Result<()> {
 }
 
 pub fn python_packages() -> Result<()> {
-    let requirements = paths::root().join("xtask/requirements.txt");
+    install_requirements("requirements.txt")
+}
+
+pub fn python_packages_for(full: bool) -> Result<()> {
+    python_packages()?;
+    if full { install_requirements("requirements-full.txt") } else { Ok(()) }
+}
+
+fn install_requirements(name: &str) -> Result<()> {
+    let requirements = paths::root().join("xtask").join(name);
     let venv = paths::target().join("venv");
-    let installed = venv.join("requirements.txt");
+    let installed = venv.join(name);
     if fs::read(&installed).ok() == Some(fs::read(&requirements)?) {
         return Ok(());
     }
-    eprintln!("Installing Python packages into {}", venv.display());
-    Command::new("python3").args(["-m", "venv", "--clear"]).arg(&venv).run()?;
+    eprintln!("Installing xtask/{name} into {}", venv.display());
+    if !venv.join("bin/pip").exists() {
+        Command::new("python3").args(["-m", "venv"]).arg(&venv).run()?;
+    }
     Command::new(venv.join("bin/pip"))
         .args(["install", "--quiet", "--disable-pip-version-check", "--requirement"])
         .arg(&requirements)
@@ -109,19 +127,24 @@ pub fn cargo_deny() -> Result<PathBuf> {
     Ok(dir.join("prefix/bin/cargo-deny"))
 }
 
-fn rust_tools() -> Result<()> {
-    for (subcommand, component) in [("fmt", "rustfmt"), ("clippy", "clippy")] {
-        if !cargo().args([subcommand, "--version"]).succeeds() {
-            Command::new("rustup").args(["component", "add", component]).run()?;
-        }
+/// Installs the `component` that provides cargo's `subcommand`.
+fn rust_component(subcommand: &str, component: &str) -> Result<()> {
+    if cargo().args([subcommand, "--version"]).succeeds() {
+        return Ok(());
     }
+    Command::new("rustup").args(["component", "add", component]).run()
+}
+
+pub fn rust_tools() -> Result<()> {
+    rust_component("fmt", "rustfmt")?;
+    rust_component("clippy", "clippy")?;
     toolchain::library_sources()?;
-    if !toolchain::obtain_arm64_std()? {
-        eprintln!("rustup could not; arm64 builds will compile the standard library instead");
-    }
-    if !ebpf::has_linker() {
-        let linker = format!("bpf-linker@{}", ebpf::LINKER_VERSION);
-        cargo().args(["install", "--locked", &linker]).run()?;
-    }
     Ok(())
+}
+
+pub fn bpf_linker() -> Result<()> {
+    if ebpf::has_linker() {
+        return Ok(());
+    }
+    cargo().args(["install", "--locked", &format!("bpf-linker@{}", ebpf::LINKER_VERSION)]).run()
 }

@@ -16,7 +16,7 @@ fn sysroot() -> Result<PathBuf> {
     Ok(Command::new("rustc").args(["--print", "sysroot"]).read()?.trim_end().into())
 }
 
-/// Whether `dir` exists, after asking rustup for the part that holds it if it did not.
+/// Returns whether `dir` exists, after asking rustup for the part that holds it if it did not.
 fn obtain(dir: &Path, kind: &str, name: &str) -> bool {
     dir.exists() || {
         eprintln!("Installing {name} with rustup");
@@ -39,7 +39,7 @@ pub fn library_sources() -> Result<PathBuf> {
     Ok(in_cache)
 }
 
-/// Without what it depends on.
+/// Installs a package into `prefix`, without what it depends on.
 pub fn from_conda_forge(package: &str, prefix: &Path) -> Result<()> {
     Command::new("micromamba")
         .args(["create", "--yes", "--quiet", "--no-deps", "--channel=conda-forge", "--prefix"])
@@ -56,7 +56,7 @@ pub fn build_std(cargo: &mut Command, crates: &str) -> Result<()> {
     Ok(())
 }
 
-/// Whether a prebuilt standard library for arm64 is there, after trying to install one.
+/// Returns whether a prebuilt standard library for arm64 is there, after trying to install one.
 pub fn obtain_arm64_std() -> Result<bool> {
     Ok(obtain(&sysroot()?.join("lib/rustlib").join(ARM64_TARGET), "target", ARM64_TARGET))
 }

@@ -11,7 +11,7 @@
 #define SET(to, value) OP(BPF_ALU64 | BPF_MOV | BPF_K, to, 0, 0, value)
 #define EXIT SET(0, 0), OP(BPF_JMP | BPF_EXIT, 0, 0, 0, 0)
 
-// Those that fire for every switch. Older kernels lack the last.
+// These tracepoints fire for every switch. Older kernels lack the last.
 static const char *const TRACEPOINTS[] = {"sched_waking", "sched_switch", "sched_exit_tp"};
 
 static inline int bpf(int command, void *attributes, unsigned size) {
@@ -34,7 +34,7 @@ static inline void attach(int tracepoint, const struct bpf_insn *code, int count
     check(fd >= 0 || tracepoint == COUNT(TRACEPOINTS) - 1, TRACEPOINTS[tracepoint]);
 }
 
-// As a child, so that what is attached stays so. Nonzero if it fails.
+// Runs the command as a child, so that the programs stay attached. Returns nonzero if it fails.
 static inline int run(char **command) {
     int status;
     pid_t pid = fork();

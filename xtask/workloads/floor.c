@@ -6,7 +6,7 @@
 
 static const struct bpf_insn NOTHING[] = {EXIT};
 
-// From Linux 6.6, which is newer than the headers may be.
+// This is from Linux 6.6, which is newer than the headers may be.
 enum { UPROBE_MULTI = 48 };
 struct uprobes {
     __u32 program, target, attach_type, flags;

@@ -6,7 +6,7 @@
 
 #include "common.h"
 
-// The last one that we may use, since the first tends to take the interrupts.
+// Both use the last CPU that they may, since the first tends to take the interrupts.
 static void pin_to_one_cpu(void) {
     cpu_set_t cpus;
     check(sched_getaffinity(0, sizeof cpus, &cpus) == 0, "sched_getaffinity");

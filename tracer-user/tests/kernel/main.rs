@@ -74,6 +74,7 @@ mod throttling;
 mod titles;
 mod top;
 mod unwinding;
+mod verifier;
 mod wait_stacks;
 mod wakes;
 
@@ -111,6 +112,7 @@ fn main() -> ExitCode {
         ctl::TESTS,
         flight::TESTS,
         overhead::TESTS,
+        verifier::TESTS,
         machine::TESTS,
         many_cpus::TESTS,
         pmu::TESTS,

@@ -9,5 +9,5 @@ c_deadlock() {
     fact time "$(tail -n 1 "$out/log" | time_of)"
 }
 
-cc -O2 -pthread -o bank "$scene/bank.c"
+cc -O2 -pthread -o bank "$scenario/bank.c"
 record_rows "$@"

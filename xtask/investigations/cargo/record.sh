@@ -1,5 +1,5 @@
 # `cargo build` of a generated workspace: a program that needs sixteen libraries, one with a build script.
-source "$(dirname "$0")/../scene.sh"
+source "$(dirname "$0")/../scenario.sh"
 
 LIBRARIES=(arena buffer config driver grammar lexer printer table)
 LIBRARIES+=(cache emitter linker logger schema scope types util)

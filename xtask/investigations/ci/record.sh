@@ -1,5 +1,5 @@
 # Two runs of a benchmark, before and after a change. `render` takes the most CPU in both.
-source "$(dirname "$0")/../scene.sh"
+source "$(dirname "$0")/../scenario.sh"
 
 # run NAME PARSE_US MISS_US
 run() { "$TRACER" record -q -F 999 -o "$out/$1" --probe ./benchmark:handle_request -- ./benchmark "${@:2}"; }
@@ -27,5 +27,5 @@ ci_p99() {
     holds "$p99 > 2.4" || spoil "the 99th percentile changed by a factor of $p99"
 }
 
-cc -O2 -o benchmark "$scene/benchmark.c"
+cc -O2 -o benchmark "$scenario/benchmark.c"
 record_rows "$@"

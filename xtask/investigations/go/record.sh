@@ -4,7 +4,7 @@ go_healthy() { healthy ./gateway; }
 go_mutex() { planted /reindex 0.8 ./gateway; }
 go_backend() { planted /stall 0.8 ./gateway; }
 
-GOCACHE=$BUILDS/go go build -o gateway "$scene/gateway.go"
+GOCACHE=$BUILDS/go go build -o gateway "$scenario/gateway.go"
 cp gateway pricing
 cp gateway reviews
 ./pricing 8001 &

@@ -1,5 +1,5 @@
 # `make -j` on twenty-three generated files. The slow one is neither the first, the last nor the longest.
-source "$(dirname "$0")/../scene.sh"
+source "$(dirname "$0")/../scenario.sh"
 
 # write NAME FUNCTIONS
 write() {

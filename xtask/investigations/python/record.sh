@@ -1,6 +1,6 @@
 source "$(dirname "$0")/../server.sh"
 
-python_healthy() { healthy /usr/bin/python3 "$scene/catalog.py"; }
-python_gil() { planted /report 0.05 /usr/bin/python3 "$scene/catalog.py"; }
+python_healthy() { healthy /usr/bin/python3 "$scenario/catalog.py"; }
+python_gil() { planted /report 0.05 /usr/bin/python3 "$scenario/catalog.py"; }
 
 record_rows "$@"

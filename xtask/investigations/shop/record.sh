@@ -1,6 +1,6 @@
 # nginx -> gunicorn -> PostgreSQL and Redis, each in a container, beside a container of harmless jobs.
 # The shop is started once, and the causes are planted in turn.
-source "$(dirname "$0")/../scene.sh"
+source "$(dirname "$0")/../scenario.sh"
 
 shop=shop$$
 PG=/usr/lib/postgresql/15/bin
@@ -35,7 +35,7 @@ is_calm() {
 }
 
 open() {
-    bash "$scene/image.sh" | docker import - "$shop" > /dev/null
+    bash "$scenario/image.sh" | docker import - "$shop" > /dev/null
     docker network create --internal "$shop" > /dev/null
     mkdir -m 777 data
     mkfifo data/billing

@@ -1,8 +1,12 @@
-//! `cargo xtask bench`. docs/performance.md describes the method.
+//! `cargo xtask bench` measures what recording and reading cost, beside other tracers.
+//!
+//! This file builds the programs, enters a PID namespace as root and picks a benchmark. Each benchmark
+//! is a module that runs workloads through a `BenchEnv` and prints a table. docs/performance.md
+//! describes the method.
 
+mod bench_env;
 mod events;
 mod extremes;
-mod lab;
 mod large_host;
 mod outside;
 mod pingpong;
@@ -24,7 +28,7 @@ use clap::ValueEnum;
 
 use crate::command::{self, Run, as_root, cargo};
 use crate::{paths, setup};
-use lab::Lab;
+use bench_env::BenchEnv;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -78,7 +82,7 @@ enum Benchmark {
     Probes,
     /// Whether memory stays flat under forks and switches
     Storm,
-    /// The same for 20 minutes with a flight recorder, triggers and parts; and the disk too
+    /// Whether memory and disk stay flat for 20 minutes with a flight recorder, triggers and parts
     AlwaysOn,
     /// Start time and memory with many live threads
     Threads,
@@ -131,28 +135,28 @@ fn prepare_and_enter(options: &Options, programs: &Path) -> Result<()> {
 
 fn measure(options: &Options, tracer: PathBuf, programs: PathBuf) -> Result<()> {
     ensure!(process::id() == 1, "{INSIDE} is for internal use; unset it");
-    let lab = Lab::new(tracer, programs)?;
-    println!("{}", lab::describe_machine()?);
-    for peer in ["perf", "bpftrace", "wprof"].into_iter().filter(|peer| !lab::on_path(peer)) {
+    let bench = BenchEnv::new(tracer, programs)?;
+    println!("{}", bench_env::describe_machine()?);
+    for peer in ["perf", "bpftrace", "wprof"].into_iter().filter(|peer| !bench_env::on_path(peer)) {
         println!("{peer} is not on PATH, and is left out");
     }
     let chosen = options.name.as_ref().map_or(Benchmark::value_variants(), std::slice::from_ref);
     let runs = options.runs.unwrap_or(9);
     chosen.iter().try_for_each(|benchmark| match benchmark {
-        Benchmark::Pingpong => pingpong::run(&lab, runs, options.round_trips),
-        Benchmark::Events => events::run(&lab, runs),
-        Benchmark::LargeHost => large_host::run(&lab, &lab.program("unit-tests")),
-        Benchmark::Servers => servers::run(&lab, runs),
-        Benchmark::Extremes => extremes::run(&lab),
-        Benchmark::Readers => readers::run(&lab, options.switches),
-        Benchmark::Outside => outside::run(&lab),
-        Benchmark::Stacks => stacks::run(&lab),
-        Benchmark::Probes => probes::run(&lab),
-        Benchmark::Storm => storm::plain(&lab, options.seconds.unwrap_or(300)),
-        Benchmark::AlwaysOn => storm::always_on(&lab, options.seconds.unwrap_or(1200)),
-        Benchmark::Threads => threads::run(&lab, options.threads),
+        Benchmark::Pingpong => pingpong::run(&bench, runs, options.round_trips),
+        Benchmark::Events => events::run(&bench, runs),
+        Benchmark::LargeHost => large_host::run(&bench, &bench.program("unit-tests")),
+        Benchmark::Servers => servers::run(&bench, runs),
+        Benchmark::Extremes => extremes::run(&bench),
+        Benchmark::Readers => readers::run(&bench, options.switches),
+        Benchmark::Outside => outside::run(&bench),
+        Benchmark::Stacks => stacks::run(&bench),
+        Benchmark::Probes => probes::run(&bench),
+        Benchmark::Storm => storm::plain(&bench, options.seconds.unwrap_or(300)),
+        Benchmark::AlwaysOn => storm::always_on(&bench, options.seconds.unwrap_or(1200)),
+        Benchmark::Threads => threads::run(&bench, options.threads),
         Benchmark::Scaling => {
-            scaling::run(&lab, options.dimension, options.size, options.runs.unwrap_or(3))
+            scaling::run(&bench, options.dimension, options.size, options.runs.unwrap_or(3))
         }
     })
 }

@@ -6,14 +6,14 @@ use std::process::{Child, Command};
 
 use anyhow::{Context, Result, ensure};
 
-use super::lab::{Figures, Lab};
+use super::bench_env::{BenchEnv, WorkloadOutput};
 use super::stats::spread;
 use crate::command::Run;
 
-/// Many and short, since a machine's speed drifts by more than the effect within seconds.
+/// The runs are many and short, since a machine's speed drifts by more than the effect within seconds.
 const RUNS: usize = 61;
 const ROUND_TRIPS: u32 = 10_000;
-/// The first are the default ones.
+/// The first set of classes is the default.
 const CLASSES: [&str; 2] = ["sched,samples,wait-stacks", "sched,samples"];
 
 /// A cgroup with one sleeping process. Both go when it is dropped.
@@ -23,7 +23,7 @@ struct Container {
 }
 
 impl Container {
-    /// Below our own group: under the CPU controller if that has a hierarchy to itself.
+    /// Creates the cgroup below our own, under the CPU controller if that has a hierarchy to itself.
     fn start() -> Result<Self> {
         let own = fs::read_to_string("/proc/self/cgroup")?;
         let groups = || own.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
@@ -51,12 +51,12 @@ impl Drop for Container {
     }
 }
 
-pub fn run(lab: &Lab) -> Result<()> {
+pub fn run(bench: &BenchEnv) -> Result<()> {
     println!("\noutside: {RUNS} runs of {ROUND_TRIPS} round trips; median (quartiles)");
     let container = Container::start()?;
-    let pingpong = lab.program("pingpong");
+    let pingpong = bench.program("pingpong");
     let switch = |command: &mut Command| {
-        let figures = Figures::parse(&command.arg(ROUND_TRIPS.to_string()).read()?);
+        let figures = WorkloadOutput::parse(&command.arg(ROUND_TRIPS.to_string()).read()?);
         anyhow::Ok(figures.get("typical")? as f64 / 2.0)
     };
     let mut bare = vec![switch(&mut Command::new(&pingpong))?];
@@ -64,10 +64,10 @@ pub fn run(lab: &Lab) -> Result<()> {
     for _ in 0..RUNS {
         for (classes, added) in CLASSES.iter().zip(&mut added) {
             // Beside another scope, the command is not recorded.
-            let mut tracer = lab.record()?;
+            let mut tracer = bench.record()?;
             tracer.args(["-e", "cpu-clock", "--classes", classes, "--cgroup"]);
             let recorded = switch(tracer.arg(&container.directory).arg("--").arg(&pingpong))?;
-            let inside = lab.count("FROM 'waits/*.parquet' SELECT count(DISTINCT task_id)")?;
+            let inside = bench.count("FROM 'waits/*.parquet' SELECT count(DISTINCT task_id)")?;
             ensure!(
                 inside == 1.0,
                 "the trace has {inside} tasks' waits, and the container has one"

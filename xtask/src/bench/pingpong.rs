@@ -4,7 +4,7 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 
-use super::lab::{Figures, Lab, MIB};
+use super::bench_env::{BenchEnv, MIB, WorkloadOutput};
 use super::recorders::{self, Recorder, Recording};
 use super::stats::{in_turns, median, ratio, spread};
 use crate::command::Run;
@@ -15,7 +15,7 @@ const SWITCH_TOLERANCE: f64 = 100.0;
 
 /// Times are in nanoseconds.
 struct Sample {
-    /// The mean, and that of an undisturbed batch.
+    /// These are the mean time, and the time in an undisturbed batch.
     round_trip: [f64; 2],
     switches: f64,
     recorder_cpu: f64,
@@ -25,20 +25,20 @@ struct Sample {
     recording: Recording,
 }
 
-/// One recorder's turn, and what it is held against.
-struct Turn {
+/// One run under one recorder, with the runs that it is compared with.
+struct RecorderRun {
     full: Sample,
-    /// With no round trips: what starting and stopping cost.
+    /// This run has no round trips, so it shows what starting and stopping cost.
     empty: Sample,
     bare_round_trip: [f64; 2],
 }
 
-type Metric = (&'static str, fn(&Turn) -> f64);
+type Metric = (&'static str, fn(&RecorderRun) -> f64);
 
 const METRICS: [Metric; 10] = [
     ("added to a round trip, ns", |turn| turn.full.round_trip[0] - turn.bare_round_trip[0]),
     ("to an undisturbed one, ns", |turn| turn.full.round_trip[1] - turn.bare_round_trip[1]),
-    ("recorder CPU a switch, ns", |Turn { full, empty, .. }| {
+    ("recorder CPU a switch, ns", |RecorderRun { full, empty, .. }| {
         (full.recorder_cpu - empty.recorder_cpu) / full.switches
     }),
     ("bytes a switch", |turn| turn.full.recording.bytes / turn.full.switches),
@@ -50,15 +50,15 @@ const METRICS: [Metric; 10] = [
     ("switches recorded", |turn| turn.full.recording.switches.unwrap_or(f64::NAN)),
 ];
 
-pub fn run(lab: &Lab, runs: u32, round_trips: u32) -> Result<()> {
+pub fn run(bench: &BenchEnv, runs: u32, round_trips: u32) -> Result<()> {
     println!("\npingpong: {runs} runs of {round_trips} round trips; median (quartiles)");
     let (recorders, mut bare) = (recorders::available(), Vec::new());
     let mut turns = Vec::from_iter(recorders.iter().map(|_| Vec::new()));
     for index in in_turns(recorders.len(), runs) {
-        let empty = sample(lab, Some(recorders[index]), 0)?;
-        let bare_round_trip = sample(lab, None, round_trips)?.round_trip;
-        let full = sample(lab, Some(recorders[index]), round_trips)?;
-        turns[index].push(Turn { full, empty, bare_round_trip });
+        let empty = sample(bench, Some(recorders[index]), 0)?;
+        let bare_round_trip = sample(bench, None, round_trips)?.round_trip;
+        let full = sample(bench, Some(recorders[index]), round_trips)?;
+        turns[index].push(RecorderRun { full, empty, bare_round_trip });
         bare.push(bare_round_trip[0]);
     }
     let table = table::render(&rows(&recorders, &turns));
@@ -66,20 +66,20 @@ pub fn run(lab: &Lab, runs: u32, round_trips: u32) -> Result<()> {
     Ok(())
 }
 
-fn sample(lab: &Lab, recorder: Option<&Recorder>, round_trips: u32) -> Result<Sample> {
-    let mut measure = Command::new(lab.program("measure"));
+fn sample(bench: &BenchEnv, recorder: Option<&Recorder>, round_trips: u32) -> Result<Sample> {
+    let mut measure = Command::new(bench.program("measure"));
     if let Some(recorder) = recorder {
-        let command = (recorder.command)(lab)?;
+        let command = (recorder.command)(bench)?;
         measure.arg(command.get_program()).args(command.get_args()).arg("--");
     }
-    let output = measure.arg(lab.program("pingpong")).arg(round_trips.to_string()).read()?;
-    let figures = Figures::parse(&output);
+    let output = measure.arg(bench.program("pingpong")).arg(round_trips.to_string()).read()?;
+    let figures = WorkloadOutput::parse(&output);
     let difference = |a, b| anyhow::Ok((figures.get(a)? - figures.get(b)?) as f64);
 
     let switches = figures.get("switches")? as f64;
     let mut recording = Recording::default();
     if let Some(recorder) = recorder.filter(|_| round_trips > 0) {
-        recording = (recorder.inspect)(lab)?;
+        recording = (recorder.inspect)(bench)?;
         let recorded = recording.switches.unwrap_or(switches);
         ensure!(
             recorded <= switches + SWITCH_TOLERANCE
@@ -100,7 +100,7 @@ fn sample(lab: &Lab, recorder: Option<&Recorder>, round_trips: u32) -> Result<Sa
     })
 }
 
-fn rows(recorders: &[&Recorder], turns: &[Vec<Turn>]) -> Vec<Vec<String>> {
+fn rows(recorders: &[&Recorder], turns: &[Vec<RecorderRun>]) -> Vec<Vec<String>> {
     let names = Vec::from_iter(recorders.iter().map(|recorder| recorder.name));
     let mut header = vec![String::new()];
     header.extend(names.iter().map(|name| name.to_string()));
@@ -116,7 +116,8 @@ fn rows(recorders: &[&Recorder], turns: &[Vec<Turn>]) -> Vec<Vec<String>> {
         row.extend(medians[1..].iter().map(|&peer| ratio(medians[0], peer)));
         rows.push(row);
     }
-    let lost = |own: &Vec<Turn>| own.iter().map(|turn| turn.full.recording.lost).sum::<f64>();
+    let lost =
+        |own: &Vec<RecorderRun>| own.iter().map(|turn| turn.full.recording.lost).sum::<f64>();
     let lost = turns.iter().map(|own| lost(own).to_string());
     rows.push(["records lost, all runs".into()].into_iter().chain(lost).collect());
     rows

@@ -4,14 +4,14 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use super::lab::{Figures, Lab, on_path};
+use super::bench_env::{BenchEnv, WorkloadOutput, on_path};
 use super::stats::{in_turns, median, ratio, spread};
 use crate::command::Run;
 use crate::{paths, table};
 
 const CALLS: u32 = 200_000;
 const RUNS: u32 = 7;
-/// bpftrace takes this many out one by one, so 2,000 would take minutes.
+/// bpftrace gets only this many probes. It detaches them one by one, so 2,000 would take minutes.
 const PEERS_FUNCTIONS: &str = "idle00*";
 
 const AT_ENTRY: &str = "uprobe:BINARY:probed { @start[tid] = nsecs; }";
@@ -20,34 +20,34 @@ const PRINTS: &str =
 const COUNTS: &str = "uretprobe:BINARY:probed { @took = hist(nsecs - @start[tid]); }";
 
 #[derive(Clone, Copy)]
-enum Way {
+enum ProbeMethod {
     Bare,
     Empty,
     Tracer(&'static [&'static str]),
     Bpftrace(&'static str),
 }
 
-const WAYS: [(&str, Way); 7] = [
-    ("not probed", Way::Bare),
-    ("empty probes at the same sites", Way::Empty),
-    ("bpftrace, printing each call", Way::Bpftrace(PRINTS)),
-    ("bpftrace, keeping a histogram", Way::Bpftrace(COUNTS)),
-    ("tracer", Way::Tracer(&[])),
-    ("tracer --min-duration 1s", Way::Tracer(&["--min-duration", "1s"])),
-    ("tracer --uretprobe", Way::Tracer(&["--uretprobe"])),
+const PROBE_METHODS: [(&str, ProbeMethod); 7] = [
+    ("not probed", ProbeMethod::Bare),
+    ("empty probes at the same sites", ProbeMethod::Empty),
+    ("bpftrace, printing each call", ProbeMethod::Bpftrace(PRINTS)),
+    ("bpftrace, keeping a histogram", ProbeMethod::Bpftrace(COUNTS)),
+    ("tracer", ProbeMethod::Tracer(&[])),
+    ("tracer --min-duration 1s", ProbeMethod::Tracer(&["--min-duration", "1s"])),
+    ("tracer --uretprobe", ProbeMethod::Tracer(&["--uretprobe"])),
 ];
 
-pub fn run(lab: &Lab) -> Result<()> {
+pub fn run(bench: &BenchEnv) -> Result<()> {
     println!("\nprobes: {RUNS} runs of {CALLS} calls of a short function; median (quartiles)");
-    let mut times = WAYS.map(|_| Vec::new());
-    for index in in_turns(WAYS.len(), RUNS) {
-        times[index].push(time_per_call(lab, WAYS[index].1)?);
+    let mut times = PROBE_METHODS.map(|_| Vec::new());
+    for index in in_turns(PROBE_METHODS.len(), RUNS) {
+        times[index].push(time_per_call(bench, PROBE_METHODS[index].1)?);
     }
     for (index, title) in ["mean", "undisturbed"].into_iter().enumerate() {
         let times = times.each_ref().map(|runs| Vec::from_iter(runs.iter().map(|run| run[index])));
         let titles = [title, "ns a call", "of empty probes", "of printing", "of a histogram"];
         let mut rows = vec![titles.map(String::from).into()];
-        for ((title, _), own) in WAYS.iter().zip(&times) {
+        for ((title, _), own) in PROBE_METHODS.iter().zip(&times) {
             let [own_median, peers @ ..] =
                 [own, &times[1], &times[2], &times[3]].map(|it| median(it.iter().copied()));
             let ratios = peers.map(|peer| ratio(own_median, peer));
@@ -55,22 +55,27 @@ pub fn run(lab: &Lab) -> Result<()> {
         }
         println!("{}", table::render(&rows));
     }
-    attach_and_detach(lab)
+    attach_and_detach(bench)
 }
 
-fn time_per_call(lab: &Lab, way: Way) -> Result<[f64; 2]> {
-    let figures = match way {
-        Way::Bare => lab.measure(Command::new(lab.program("calls")).arg(CALLS.to_string()))?,
-        Way::Empty => {
-            let (program, mut floor) = (lab.program("calls"), Command::new(lab.program("floor")));
-            floor.arg(&program).args(sites(lab)?).arg("--").arg(&program);
-            lab.measure(floor.arg(CALLS.to_string()))?
+fn time_per_call(bench: &BenchEnv, method: ProbeMethod) -> Result<[f64; 2]> {
+    let figures = match method {
+        ProbeMethod::Bare => {
+            bench.measure(Command::new(bench.program("calls")).arg(CALLS.to_string()))?
         }
-        Way::Bpftrace(_) if !on_path("bpftrace") => return Ok([f64::NAN; 2]),
-        Way::Bpftrace(at_return) => bpftrace(lab, &format!("{AT_ENTRY} {at_return}"), CALLS)?,
-        Way::Tracer(flags) => {
-            let figures = tracer(lab, "probed", flags, CALLS)?;
-            let accounted = lab.count(
+        ProbeMethod::Empty => {
+            let (program, mut floor) =
+                (bench.program("calls"), Command::new(bench.program("floor")));
+            floor.arg(&program).args(sites(bench)?).arg("--").arg(&program);
+            bench.measure(floor.arg(CALLS.to_string()))?
+        }
+        ProbeMethod::Bpftrace(_) if !on_path("bpftrace") => return Ok([f64::NAN; 2]),
+        ProbeMethod::Bpftrace(at_return) => {
+            bpftrace(bench, &format!("{AT_ENTRY} {at_return}"), CALLS)?
+        }
+        ProbeMethod::Tracer(flags) => {
+            let figures = tracer(bench, "probed", flags, CALLS)?;
+            let accounted = bench.count(
                 "SELECT (SELECT count(dur) FROM 'calls/*.parquet') + \
                  (SELECT coalesce(sum(lost), 0) / 2 FROM 'gaps/*.parquet' WHERE reason = 'filtered')",
             )?;
@@ -81,11 +86,11 @@ fn time_per_call(lab: &Lab, way: Way) -> Result<[f64; 2]> {
     figures.steps(CALLS)
 }
 
-/// The offsets in the file of the function's first instruction and of its returns.
-fn sites(lab: &Lab) -> Result<Vec<String>> {
+/// Returns the offsets in the file of the function's first instruction and of its returns.
+fn sites(bench: &BenchEnv) -> Result<Vec<String>> {
     let mut objdump = Command::new("objdump");
     objdump.args(["--disassemble=probed", "--no-show-raw-insn", "--file-offsets"]);
-    let listing = objdump.arg(lab.program("calls")).read()?;
+    let listing = objdump.arg(bench.program("calls")).read()?;
     let hex = |text: &str| u64::from_str_radix(text.trim(), 16).ok();
     let sites = || {
         let (offset, code) = listing.split_once("<probed> (File Offset: 0x")?.1.split_once("):")?;
@@ -103,32 +108,32 @@ fn sites(lab: &Lab) -> Result<Vec<String>> {
     sites().context("objdump does not show the probed function")
 }
 
-fn attach_and_detach(lab: &Lab) -> Result<()> {
+fn attach_and_detach(bench: &BenchEnv) -> Result<()> {
     let both_ends = format!(
         "uprobe:BINARY:{PEERS_FUNCTIONS}, uretprobe:BINARY:{PEERS_FUNCTIONS} {{ @n = count(); }}"
     );
-    let ways: [(&str, &dyn Fn() -> Result<Figures>); 4] = [
-        ("tracer, 1 function", &|| tracer(lab, "probed", &[], 0)),
-        ("tracer, 2,000", &|| tracer(lab, "idle*", &[], 0)),
+    let methods: [(&str, &dyn Fn() -> Result<WorkloadOutput>); 4] = [
+        ("tracer, 1 function", &|| tracer(bench, "probed", &[], 0)),
+        ("tracer, 2,000", &|| tracer(bench, "idle*", &[], 0)),
         ("tracer, 2,000, --max-call-rate", &|| {
-            tracer(lab, "idle*", &["--max-call-rate", "1000"], 0)
+            tracer(bench, "idle*", &["--max-call-rate", "1000"], 0)
         }),
-        ("bpftrace, 100", &|| bpftrace(lab, &both_ends, 0)),
+        ("bpftrace, 100", &|| bpftrace(bench, &both_ends, 0)),
     ];
-    let ways = &ways[..ways.len() - usize::from(!on_path("bpftrace"))];
-    let mut times = vec![[Vec::new(), Vec::new()]; ways.len()];
+    let methods = &methods[..methods.len() - usize::from(!on_path("bpftrace"))];
+    let mut times = vec![[Vec::new(), Vec::new()]; methods.len()];
     for run in 0..3 {
         // The slow ones are far apart in one run.
-        for ((_, way), [start, stop]) in
-            ways.iter().zip(&mut times).take(if run == 0 { 4 } else { 2 })
+        for ((_, method), [start, stop]) in
+            methods.iter().zip(&mut times).take(if run == 0 { 4 } else { 2 })
         {
-            let figures = way()?;
+            let figures = method()?;
             start.push((figures.get("began")? - figures.get("spawned")?) as f64 / 1e6);
             stop.push((figures.get("exited")? - figures.get("ended")?) as f64 / 1e6);
         }
     }
     let mut rows = vec![["", "start, ms", "stop, ms"].map(String::from).into()];
-    for ((title, _), times) in ways.iter().zip(times) {
+    for ((title, _), times) in methods.iter().zip(times) {
         let [start, stop] = times.map(|times| format!("{:.0}", median(times)));
         rows.push(vec![title.to_string(), start, stop]);
     }
@@ -136,19 +141,19 @@ fn attach_and_detach(lab: &Lab) -> Result<()> {
     Ok(())
 }
 
-fn tracer(lab: &Lab, functions: &str, flags: &[&str], calls: u32) -> Result<Figures> {
-    let (program, mut record) = (lab.program("calls"), lab.record()?);
+fn tracer(bench: &BenchEnv, functions: &str, flags: &[&str], calls: u32) -> Result<WorkloadOutput> {
+    let (program, mut record) = (bench.program("calls"), bench.record()?);
     record.arg("--probe").arg(format!("{}:{functions}", program.display())).args(flags);
-    lab.measure_quietly(record.arg("--").arg(program).arg(calls.to_string()))
+    bench.measure_quietly(record.arg("--").arg(program).arg(calls.to_string()))
 }
 
-fn bpftrace(lab: &Lab, script: &str, calls: u32) -> Result<Figures> {
-    paths::empty(&lab.scratch)?;
-    let program = lab.program("calls").display().to_string();
+fn bpftrace(bench: &BenchEnv, script: &str, calls: u32) -> Result<WorkloadOutput> {
+    paths::empty(&bench.scratch)?;
+    let program = bench.program("calls").display().to_string();
     let mut bpftrace = Command::new("bpftrace");
     bpftrace.args(["-q", "-e", &script.replace("BINARY", &program)]);
-    bpftrace.arg("-o").arg(lab.scratch.join("output"));
+    bpftrace.arg("-o").arg(bench.scratch.join("output"));
     bpftrace.args(["-c", &format!("{program} {calls}")]);
     // Without tracefs it complains of each probe that it has removed.
-    lab.measure_quietly(&bpftrace)
+    bench.measure_quietly(&bpftrace)
 }

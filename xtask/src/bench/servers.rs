@@ -6,8 +6,8 @@ use std::process::Command;
 
 use anyhow::Result;
 
+use super::bench_env::{BenchEnv, WorkloadOutput};
 use super::events::timed;
-use super::lab::{Figures, Lab};
 use super::recorders::{self, Recorder};
 use super::stats::{in_turns, median, ratio, spread};
 use crate::command::Run;
@@ -32,7 +32,8 @@ const AS_NOBODY: &str = r#"pg() {
 }
 start() { pg pg_ctl -s -D data -l data/log -o "-k $PWD -c listen_addresses= -c fsync=off" start; }"#;
 
-/// After a second of work, in which a recorder reads the programs' symbols. It is the shell's parent.
+/// Measuring starts after a second of work, in which the recorder reads the programs' symbols. The
+/// recorder is the shell's parent.
 const MEASURE: &str = r#"cpu() { cat /proc/$PPID/task/*/schedstat | awk '{ sum += $1 } END { printf "%.0f", sum }'; }
 sh -e work 1 > /dev/null
 before=$(cpu) began=$(date +%s%N)
@@ -43,7 +44,7 @@ awk '{ printf "{\"milli\": %.0f}\n", 1000 * $1 }' rate"#;
 const LOADS: [Load; 3] = [
     Load {
         name: "Redis, requests",
-        // One program is both, and goes by its name.
+        // Debian's redis-check-rdb is also the server, and chooses by the name that it is run under.
         prepare: "cp $(command -v redis-check-rdb) redis-server",
         start: "./redis-server --port 0 --unixsocket socket --save '' > log &
             until redis-cli -s socket ping > /dev/null 2>&1; do sleep 0.01; done",
@@ -69,10 +70,11 @@ const LOADS: [Load; 3] = [
     },
 ];
 
-pub fn run(lab: &Lab, runs: u32) -> Result<()> {
+pub fn run(bench: &BenchEnv, runs: u32) -> Result<()> {
     println!("\nservers: {runs} runs; median (quartiles)");
     servers::fetch()?;
-    // Where any user can reach them. The benchmarks have a mount namespace of their own.
+    // The servers are mounted where any user can reach them. The benchmarks have a mount namespace
+    // of their own.
     let home = tempfile::tempdir()?;
     let disk = home.path().join("disk");
     std::fs::create_dir(&disk)?;
@@ -82,14 +84,14 @@ pub fn run(lab: &Lab, runs: u32) -> Result<()> {
         command.args(["sh", "-ec", &format!("{AS_NOBODY}\n{script}")]).current_dir(home.path());
         command.env("SOURCES", paths::root().join("xtask/workloads")).env("LC_ALL", "C").read()
     };
-    let outcome = compare(lab, runs, home.path(), &shell);
+    let outcome = compare(bench, runs, home.path(), &shell);
     Command::new("umount").arg("-l").arg(&disk).run()?;
     outcome
 }
 
 type Shell<'a> = &'a dyn Fn(Command, &str) -> Result<String>;
 
-fn compare(lab: &Lab, runs: u32, home: &Path, shell: Shell) -> Result<()> {
+fn compare(bench: &BenchEnv, runs: u32, home: &Path, shell: Shell) -> Result<()> {
     let mut recorders = recorders::available();
     // It can be pointed at these loads only by names that others' processes may have too.
     recorders.retain(|recorder| recorder.name != "wprof");
@@ -99,16 +101,19 @@ fn compare(lab: &Lab, runs: u32, home: &Path, shell: Shell) -> Result<()> {
         shell(Command::new("env"), prepare)?;
         std::fs::write(home.join("work"), format!("{AS_NOBODY}\n{work}"))?;
         let measure = |recorder: Option<&&Recorder>, is_timed: bool| {
-            let (stopwatch, mut command) = (lab.program("stopwatch"), Command::new("env"));
+            let (stopwatch, mut command) = (bench.program("stopwatch"), Command::new("env"));
             if is_timed {
                 command.env("STOPWATCH", &stopwatch).arg(&stopwatch).arg("env");
             }
-            if let Some(recorder) = recorder.map(|it| (it.command)(lab)).transpose()? {
+            if let Some(recorder) = recorder.map(|it| (it.command)(bench)).transpose()? {
                 command.arg(recorder.get_program()).args(recorder.get_args()).arg("--");
             }
-            anyhow::Ok(Figures::parse(&shell(command, &format!("{start}\n{MEASURE}\n{stop}"))?))
+            anyhow::Ok(WorkloadOutput::parse(&shell(
+                command,
+                &format!("{start}\n{MEASURE}\n{stop}"),
+            )?))
         };
-        // Each recorder, and then none.
+        // The load runs under each recorder, and then under none.
         let mut rates = vec![Vec::new(); recorders.len() + 1];
         for index in in_turns(rates.len(), runs) {
             rates[index].push(measure(recorders.get(index), false)?.get("milli")? as f64 / 1e3);
@@ -129,9 +134,10 @@ fn compare(lab: &Lab, runs: u32, home: &Path, shell: Shell) -> Result<()> {
     Ok(())
 }
 
-/// In tracepoints and by the recorder's threads, as a percentage of all CPUs. Unlike throughput, it
-/// does not drift with the machine's speed. `own` is what the stopwatch itself takes.
-fn share_taken(figures: &Figures, own: &[(f64, f64)]) -> Result<f64> {
+/// Returns the time in tracepoints and in the recorder's threads, as a percentage of all CPUs.
+/// Unlike throughput, it does not drift with the machine's speed. `own` is what the stopwatch
+/// itself takes.
+fn share_taken(figures: &WorkloadOutput, own: &[(f64, f64)]) -> Result<f64> {
     let inside =
         timed(figures)?.into_iter().zip(own).map(|((time, events), own)| (time - own.0) * events);
     let all = figures.get("wall")? as f64 * std::thread::available_parallelism()?.get() as f64;

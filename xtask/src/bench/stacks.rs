@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 
-use super::lab::{Lab, bytes_below, on_path};
+use super::bench_env::{BenchEnv, bytes_below, on_path};
 use super::stats::{median, ratio};
 use crate::{paths, table};
 
@@ -27,19 +27,19 @@ struct Cost {
     bytes: f64,
 }
 
-pub fn run(lab: &Lab) -> Result<()> {
+pub fn run(bench: &BenchEnv) -> Result<()> {
     println!("\nstacks: 10 s of Python at {HZ} Hz, median of {RUNS} runs");
-    fs::copy(PYTHON, lab.program("python3"))?;
+    fs::copy(PYTHON, bench.program("python3"))?;
     let (mut ours, mut theirs) = (Vec::new(), Vec::new());
     let mut complete = Vec::new();
     for _ in 0..RUNS {
-        theirs.extend(on_path("perf").then(|| perf(lab)).transpose()?);
-        ours.push(tracer(lab)?);
-        complete.push(lab.count(
+        theirs.extend(on_path("perf").then(|| perf(bench)).transpose()?);
+        ours.push(tracer(bench)?);
+        complete.push(bench.count(
             "FROM 'samples/*.parquet' LEFT JOIN 'stacks/*.parquet' USING (stack_id) \
              SELECT 100 * count(*) FILTER (complete) / count(*)",
         )?);
-        ensure!(lab.cost("lost")? == 0.0, "tracer lost records, so its cost is understated");
+        ensure!(bench.cost("lost")? == 0.0, "tracer lost records, so its cost is understated");
     }
 
     let row = |title: &str, value: fn(&Cost) -> f64| {
@@ -63,33 +63,34 @@ pub fn run(lab: &Lab) -> Result<()> {
     Ok(())
 }
 
-fn tracer(lab: &Lab) -> Result<Cost> {
-    let recording = record(lab, lab.record()?.args(["-e", "cpu-clock", "-F", HZ]))?;
-    let mut report = Command::new(&lab.tracer);
-    let reporting = lab.measure(report.args(["report", "--by", "function"]).arg(lab.trace()))?;
+fn tracer(bench: &BenchEnv) -> Result<Cost> {
+    let recording = record(bench, bench.record()?.args(["-e", "cpu-clock", "-F", HZ]))?;
+    let mut report = Command::new(&bench.tracer);
+    let reporting =
+        bench.measure(report.args(["report", "--by", "function"]).arg(bench.trace()))?;
     Ok(Cost {
         recording,
         reporting: reporting.get("all_cpu")? as f64,
-        bytes: bytes_below(&lab.trace())?,
+        bytes: bytes_below(&bench.trace())?,
     })
 }
 
-fn perf(lab: &Lab) -> Result<Cost> {
-    paths::empty(&lab.scratch)?;
-    let data = lab.scratch.join("perf.data");
+fn perf(bench: &BenchEnv) -> Result<Cost> {
+    paths::empty(&bench.scratch)?;
+    let data = bench.scratch.join("perf.data");
     let mut perf = Command::new("perf");
     perf.args(["record", "-q", "--no-buildid-cache", "--call-graph", "dwarf"]);
-    let recording = record(lab, perf.args(["-e", "cpu-clock", "-F", HZ, "-o"]).arg(&data))?;
+    let recording = record(bench, perf.args(["-e", "cpu-clock", "-F", HZ, "-o"]).arg(&data))?;
     // Like tracer's, this report has each function's own and total time, and no inlined frames.
     let mut report = Command::new("perf");
     report.args(["report", "--stdio", "--no-inline", "-g", "none", "-i"]).arg(&data);
-    let reporting = lab.measure(&report)?.get("all_cpu")? as f64;
+    let reporting = bench.measure(&report)?.get("all_cpu")? as f64;
     Ok(Cost { recording, reporting, bytes: data.metadata()?.len() as f64 })
 }
 
 /// The recorder's CPU time, without the workload's.
-fn record(lab: &Lab, recorder: &mut Command) -> Result<f64> {
+fn record(bench: &BenchEnv, recorder: &mut Command) -> Result<f64> {
     let figures =
-        lab.measure(recorder.arg("--").arg(lab.program("python3")).args(["-c", SCRIPT]))?;
+        bench.measure(recorder.arg("--").arg(bench.program("python3")).args(["-c", SCRIPT]))?;
     Ok((figures.get("all_cpu")? - figures.get("own_cpu")?) as f64)
 }

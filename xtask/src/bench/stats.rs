@@ -1,6 +1,6 @@
 //! Order statistics, which one disturbed run cannot move.
 
-/// Interpolates between neighbours. NaN if there are no values.
+/// Interpolates between neighbours, and returns NaN if there are no values.
 pub fn quantile(values: impl IntoIterator<Item = f64>, fraction: f64) -> f64 {
     let mut sorted: Vec<_> = values.into_iter().collect();
     sorted.sort_by(f64::total_cmp);
@@ -28,7 +28,7 @@ pub fn ratio(ours: f64, theirs: f64) -> String {
     if ours > 0.0 && theirs > 0.0 { format!("{:.2}", ours / theirs) } else { "-".into() }
 }
 
-/// Each of `count` things, `runs` times. The order rotates, so that none always follows the same.
+/// Measures each of `count` things `runs` times. The order rotates, so that none always follows the same.
 pub fn in_turns(count: usize, runs: u32) -> impl Iterator<Item = usize> {
     (0..runs as usize).flat_map(move |run| (0..count).map(move |place| (run + place) % count))
 }

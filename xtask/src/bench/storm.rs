@@ -6,7 +6,7 @@ use std::{fs, thread};
 
 use anyhow::{Result, ensure};
 
-use super::lab::{Figures, Lab, MIB, bytes_below, proc_field};
+use super::bench_env::{BenchEnv, MIB, WorkloadOutput, bytes_below, proc_field};
 use super::stats::median;
 use crate::table;
 
@@ -14,7 +14,7 @@ const INTERVAL: Duration = Duration::from_millis(250);
 /// Growth up to this fraction, from the second quarter to the last, counts as flat.
 const FLAT: f64 = 0.05;
 
-/// Its trigger fires without pause too.
+/// The trigger in these flags fires without pause.
 const ALWAYS_ON: &str = "--retain 64M --flight 5s --max-incidents 5 --trigger runq>2ms";
 
 struct Sample {
@@ -24,15 +24,15 @@ struct Sample {
 }
 
 /// Records the storm with these flags, prints what stayed flat, and returns the number of forks.
-fn watch(lab: &Lab, seconds: u32, flags: &str) -> Result<i64> {
-    let mut command = lab.record()?;
+fn watch(bench: &BenchEnv, seconds: u32, flags: &str) -> Result<i64> {
+    let mut command = bench.record()?;
     command.args(flags.split_whitespace()).args(["-a", "--"]);
-    command.arg(lab.program("storm")).arg(seconds.to_string());
+    command.arg(bench.program("storm")).arg(seconds.to_string());
     let mut recorder = command.stdout(Stdio::piped()).spawn()?;
     let start = Instant::now();
     let mut samples = Vec::new();
     while start.elapsed().as_secs() < seconds.into() && recorder.try_wait()?.is_none() {
-        samples.extend(sample(recorder.id(), lab));
+        samples.extend(sample(recorder.id(), bench));
         thread::sleep(INTERVAL);
     }
     let output = recorder.wait_with_output()?;
@@ -60,48 +60,48 @@ fn watch(lab: &Lab, seconds: u32, flags: &str) -> Result<i64> {
         rows.push(cells.chain([format!("{verdict} ({:+.1}%)", growth * 100.0)]).collect());
     }
     print!("{}", table::render(&rows));
-    Figures::parse(&String::from_utf8_lossy(&output.stdout)).get("forks")
+    WorkloadOutput::parse(&String::from_utf8_lossy(&output.stdout)).get("forks")
 }
 
-pub fn always_on(lab: &Lab, seconds: u32) -> Result<()> {
+pub fn always_on(bench: &BenchEnv, seconds: u32) -> Result<()> {
     println!("\nalways-on: {seconds} s of forks, execs and switches under -a {ALWAYS_ON}");
-    let forks = watch(lab, seconds, ALWAYS_ON)?;
+    let forks = watch(bench, seconds, ALWAYS_ON)?;
     println!(
         "{forks} forks; {} records, {} lost; recorder CPU {:.1} s, peak memory {:.1} MiB",
-        lab.cost("records")?,
-        lab.cost("lost")?,
-        lab.cost("cpu_dur")? / 1e9,
-        lab.cost("max_rss")? / MIB,
+        bench.cost("records")?,
+        bench.cost("lost")?,
+        bench.cost("cpu_dur")? / 1e9,
+        bench.cost("max_rss")? / MIB,
     );
-    lab.check()
+    bench.check()
 }
 
-pub fn plain(lab: &Lab, seconds: u32) -> Result<()> {
+pub fn plain(bench: &BenchEnv, seconds: u32) -> Result<()> {
     println!("\nstorm: {seconds} s of forks, execs and switches under -a");
-    let forks = watch(lab, seconds, "")?;
-    let recorded = lab.count(
+    let forks = watch(bench, seconds, "")?;
+    let recorded = bench.count(
         "FROM 'forks/*.parquet' JOIN 'tasks/*.parquet' USING (task_id) \
          SELECT count(*) WHERE comm = 'storm'",
     )?;
     println!(
         "{recorded} of {forks} forks recorded; {} records, {} lost; {:.1} MiB written; \
          recorder CPU {:.1} s, peak memory {:.1} MiB",
-        lab.cost("records")?,
-        lab.cost("lost")?,
-        bytes_below(&lab.trace())? / MIB,
-        lab.cost("cpu_dur")? / 1e9,
-        lab.cost("max_rss")? / MIB,
+        bench.cost("records")?,
+        bench.cost("lost")?,
+        bytes_below(&bench.trace())? / MIB,
+        bench.cost("cpu_dur")? / 1e9,
+        bench.cost("max_rss")? / MIB,
     );
-    ensure!(recorded == forks as f64 || lab.cost("lost")? > 0.0, "the forks do not add up");
-    lab.check()
+    ensure!(recorded == forks as f64 || bench.cost("lost")? > 0.0, "the forks do not add up");
+    bench.check()
 }
 
-/// `None` once the process has exited, and if a part is removed while it is measured.
-fn sample(pid: u32, lab: &Lab) -> Option<Sample> {
+/// Returns `None` once the process has exited, and if a part is removed while it is measured.
+fn sample(pid: u32, bench: &BenchEnv) -> Option<Sample> {
     let rss = proc_field(&format!("/proc/{pid}/status"), "VmRSS")?;
     Some(Sample {
         rss: rss.strip_suffix(" kB")?.parse::<f64>().ok()? * 1024.0,
         descriptors: fs::read_dir(format!("/proc/{pid}/fd")).ok()?.count() as f64,
-        disk: bytes_below(&lab.trace()).ok()?,
+        disk: bytes_below(&bench.trace()).ok()?,
     })
 }

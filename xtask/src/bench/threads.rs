@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
-use super::lab::{Lab, MIB};
+use super::bench_env::{BenchEnv, MIB};
 use crate::table;
 
 const START_LIMIT: Duration = Duration::from_secs(120);
@@ -18,20 +18,20 @@ enum Made {
     During,
 }
 
-pub fn run(lab: &Lab, count: u32) -> Result<()> {
+pub fn run(bench: &BenchEnv, count: u32) -> Result<()> {
     println!("\nthreads: {count} besides the main one, under -p");
     let header = ["made", "start, ms", "peak memory, MiB", "CPU, ms", "in tasks", "lost"];
     let rows = [
         header.map(String::from).into(),
-        record(lab, count, Made::Before)?,
-        record(lab, count, Made::During)?,
+        record(bench, count, Made::Before)?,
+        record(bench, count, Made::During)?,
     ];
     print!("{}", table::render(&rows));
     Ok(())
 }
 
-fn record(lab: &Lab, count: u32, made: Made) -> Result<Vec<String>> {
-    let mut workload = Command::new(lab.program("threads"))
+fn record(bench: &BenchEnv, count: u32, made: Made) -> Result<Vec<String>> {
+    let mut workload = Command::new(bench.program("threads"))
         .arg(count.to_string())
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
@@ -41,10 +41,10 @@ fn record(lab: &Lab, count: u32, made: Made) -> Result<Vec<String>> {
         start_threads(&mut workload)?;
     }
 
-    let mut command = lab.record()?;
+    let mut command = bench.record()?;
     let start = Instant::now();
     let mut recorder = command.args(["-p", &pid.to_string()]).spawn()?;
-    while !lab.trace().join("manifest.json").exists() {
+    while !bench.trace().join("manifest.json").exists() {
         ensure!(recorder.try_wait()?.is_none(), "the recorder exited before it was live");
         ensure!(start.elapsed() < START_LIMIT, "the recorder was not live after {START_LIMIT:?}");
         thread::sleep(Duration::from_millis(1));
@@ -58,19 +58,19 @@ fn record(lab: &Lab, count: u32, made: Made) -> Result<Vec<String>> {
     ensure!(workload.wait()?.success(), "the workload failed");
     ensure!(recorder.wait()?.success(), "the recorder failed");
 
-    let found = lab.count(&format!(
+    let found = bench.count(&format!(
         "FROM 'tasks/*.parquet' SELECT count(DISTINCT thread_id) WHERE pid = {pid}"
     ))?;
     let expected = f64::from(count) + 1.0;
     ensure!(found == expected, "tasks holds {found} of the {expected} threads");
-    lab.check()?;
+    bench.check()?;
     Ok(vec![
         if made == Made::Before { "before recording" } else { "while recording" }.into(),
         start.as_millis().to_string(),
-        format!("{:.1}", lab.cost("max_rss")? / MIB),
-        format!("{:.0}", lab.cost("cpu_dur")? / 1e6),
+        format!("{:.1}", bench.cost("max_rss")? / MIB),
+        format!("{:.0}", bench.cost("cpu_dur")? / 1e6),
         found.to_string(),
-        lab.cost("lost")?.to_string(),
+        bench.cost("lost")?.to_string(),
     ])
 }
 

@@ -8,7 +8,7 @@ use anyhow::Result;
 use crate::command::{Run, as_root, cargo};
 use crate::{paths, vm};
 
-/// With `tracer` on PATH, and nothing else but what BusyBox has.
+/// This script needs `tracer` on PATH, and nothing else but what BusyBox has.
 const USE: &str = "set -e
 tracer record -o trace -- sh -c 'sleep 0.3; ls /' > /dev/null
 tracer report trace > said; cat said; grep -q 'WHO USED THE CPU' said

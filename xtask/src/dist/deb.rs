@@ -54,7 +54,7 @@ pub fn build(binary: &Path, output: &Path) -> Result<PathBuf> {
          and says where the time went and who is to blame.\n"
     );
     write("DEBIAN/control", control.as_bytes())?;
-    // Whatever the umask.
+    // The modes must not depend on the umask.
     let modes = "chmod -R u=rwX,go=rX . && chmod 755 usr/bin/tracer";
     Command::new("sh").args(["-c", modes]).current_dir(&stage).run()?;
     let deb = output.join(format!("tracer_{version}_{arch}.deb"));

@@ -1,4 +1,6 @@
 //! `cargo xtask dist`: a static binary and a Debian package, for this machine's architecture.
+//!
+//! This file builds the binary, `deb` packages it, and `check` installs and uses the results.
 
 mod check;
 mod deb;
@@ -34,7 +36,7 @@ pub fn run(options: &Options) -> Result<()> {
     if options.check { check::all(&binary, &deb) } else { Ok(()) }
 }
 
-/// The crates that can be published.
+/// Packages the crates that can be published.
 pub fn package(flags: &[&str]) -> Result<()> {
     let crates = ["--workspace", "--exclude=tracer-ebpf", "--exclude=xtask"];
     cargo().args(["package", "--quiet", "--locked", "--allow-dirty"]).args(crates).args(flags).run()

@@ -1,4 +1,7 @@
 //! `cargo xtask ebpf`: builds the checked-in eBPF objects, the same bytes on every machine.
+//!
+//! Cargo compiles `tracer-ebpf` through `wrapper`, which keeps this machine's paths out of the object,
+//! and `strip` then drops the DWARF. Nothing here knows what the programs do.
 
 mod strip;
 pub mod wrapper;
@@ -40,6 +43,17 @@ pub fn check() -> Result<()> {
     update(&Options { check: true, arch: None, clippy: false })
 }
 
+/// Without bpf-linker, this shows whether the sources have changed since the objects were built.
+pub fn check_hashes() -> Result<()> {
+    let name = format!("{OUTPUT}/sources.sha256");
+    ensure!(
+        fs::read_to_string(paths::root().join(&name))? == hash_sources()?,
+        "the sources have changed since {name} was written. Run `cargo xtask ebpf` and commit the result"
+    );
+    println!("{name} is up to date");
+    Ok(())
+}
+
 fn update(options: &Options) -> Result<()> {
     require_tools()?;
     let mut files = Vec::new();
@@ -71,7 +85,7 @@ fn update(options: &Options) -> Result<()> {
     Ok(())
 }
 
-/// Once for each architecture, since parts of the programs are compiled for only one.
+/// Clippy runs once for each architecture, since parts of the programs are compiled for only one.
 pub fn clippy(only: Option<Arch>) -> Result<()> {
     Arch::selected(only)
         .into_iter()
@@ -126,7 +140,7 @@ fn cargo_for_bpf(subcommand: &str, arch: Arch) -> Result<Command> {
     Ok(cargo)
 }
 
-/// In the format of `sha256sum --check`, so that staleness shows without an eBPF toolchain.
+/// The hashes are in the format of `sha256sum --check`, so that staleness shows without an eBPF toolchain.
 fn hash_sources() -> Result<String> {
     let mut sha256sum = Command::new("sha256sum");
     for package in ["tracer-common", "tracer-ebpf"] {

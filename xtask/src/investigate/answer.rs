@@ -55,7 +55,7 @@ fn first_lines(reader: &str, output: &str) -> String {
     let paragraph = output.lines().take_while(|line| !line.trim().is_empty());
     let lines: Vec<_> = match reader {
         "neighbors" => paragraph.filter(|line| !line.starts_with("VICTIM")).take(1).collect(),
-        // Its first two lines only describe the traces.
+        // The first two lines of `diff` only describe the traces.
         "diff" => paragraph.skip(2).collect(),
         // Below the description of the trace is a finding, or else a table's title and first row.
         "report" => output.lines().skip(paragraph.count() + 1).take(2).collect(),
@@ -64,7 +64,7 @@ fn first_lines(reader: &str, output: &str) -> String {
     lines.join("\n")
 }
 
-/// A line for each block of the page, without its scripts and drawings.
+/// Returns a line for each block of the page, without its scripts and drawings.
 fn visible_text(html: &str) -> Result<String> {
     let hidden = r"(?s)<head.*?</head>|<script.*?</script>|<style.*?</style>|<svg.*?</svg>";
     let text = Regex::new(hidden)?.replace_all(html, "");

@@ -3,8 +3,8 @@
 use anyhow::Result;
 
 use super::answer::Answer;
-use super::scenes::{Expect, Judge};
-use super::truth::Facts;
+use super::scenarios::{Expect, Judge};
+use super::truth::GroundTruth;
 
 const ALL_CLEAR: &str = "Nothing stands out";
 const DOUBT: &str = "cannot tell";
@@ -58,7 +58,12 @@ impl Expect {
 }
 
 /// A confident answer misleads unless the judge lists it, since no list has every wrong answer.
-pub fn judge(expect: Expect, judge: &Judge, facts: &Facts, answer: &Answer) -> Result<Verdict> {
+pub fn judge(
+    expect: Expect,
+    judge: &Judge,
+    facts: &GroundTruth,
+    answer: &Answer,
+) -> Result<Verdict> {
     let verdict = |outcome, reason: String| Ok(Verdict { outcome, reason });
     let Answer::Lines(text) = answer else { return verdict(Outcome::Error, "no answer".into()) };
     // A doubt further on does not take back what the first sentence claims.
@@ -141,7 +146,7 @@ mod tests {
             let verdict = judge(
                 Expect::Found,
                 &lock,
-                &Facts::parse("holder=57"),
+                &GroundTruth::parse("holder=57"),
                 &Answer::Lines(text.into()),
             );
             assert_eq!(verdict.unwrap().outcome, outcome, "{text}");
@@ -152,7 +157,7 @@ mod tests {
     fn a_healthy_run_is_blamed_by_doubt_too() {
         let outcome = |text: &str| {
             let answer = Answer::Lines(text.into());
-            judge(Expect::NothingBlamed, &Judge::default(), &Facts::parse(""), &answer)
+            judge(Expect::NothingBlamed, &Judge::default(), &GroundTruth::parse(""), &answer)
                 .unwrap()
                 .outcome
         };

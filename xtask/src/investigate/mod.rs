@@ -1,10 +1,13 @@
 //! `cargo xtask investigate`: plants causes in real programs, and judges what tracer says first.
-//! docs/contributing.md describes the method.
+//!
+//! `scenarios` reads what to plant, `record` runs a scenario's script, and `truth` reads the facts that the
+//! script noted. `answer` then runs tracer's commands on the trace, and `judge` compares their first
+//! lines with those facts. docs/contributing.md describes the method.
 
 mod answer;
 mod judge;
 mod record;
-mod scenes;
+mod scenarios;
 mod truth;
 
 use std::fs;
@@ -15,13 +18,13 @@ use anyhow::{Context, Result, ensure};
 use crate::command::{self, cargo};
 use crate::table;
 use judge::{Outcome, Verdict};
-use scenes::{Row, Scene};
+use scenarios::{Row, Scenario};
 
 #[derive(clap::Args)]
 pub struct Options {
     /// Only the rows with one of these in their name
     names: Vec<String>,
-    /// Only the rows that CI runs
+    /// Only the rows that `cargo xtask test` runs
     #[arg(long)]
     quick: bool,
     /// Plant each cause this many times
@@ -41,13 +44,14 @@ pub struct Options {
     verbose: bool,
 }
 
-pub fn run_quick() -> Result<()> {
-    let (keep, judge, tracer) = (None, None, None);
-    run(&Options { names: Vec::new(), quick: true, runs: 1, keep, judge, tracer, verbose: false })
+/// This is the step of `cargo xtask test`.
+pub fn run_for_test(tracer: PathBuf, full: bool) -> Result<()> {
+    let (names, quick, tracer) = (Vec::new(), !full, Some(tracer));
+    run(&Options { names, quick, runs: 1, keep: None, judge: None, tracer, verbose: false })
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let scenes = choose(options)?;
+    let scenarios = choose(options)?;
     let tracer = match &options.tracer {
         Some(path) => {
             fs::canonicalize(path).with_context(|| format!("cannot find {}", path.display()))?
@@ -63,7 +67,7 @@ pub fn run(options: &Options) -> Result<()> {
 
     let mut summary = vec![["ROW", "PLANTED", "MUST BE", "IS", ""].map(String::from).to_vec()];
     let mut failures = Vec::new();
-    for scene in &scenes {
+    for scenario in &scenarios {
         let runs_of = |row: &Row| match options.judge {
             Some(_) => {
                 (1..).map(|run| row.dir(&traces, run)).take_while(|it| it.exists()).collect()
@@ -71,15 +75,15 @@ pub fn run(options: &Options) -> Result<()> {
             None => (1..=options.runs).map(|run| row.dir(&traces, run)).collect::<Vec<_>>(),
         };
         if options.judge.is_none() {
-            println!("Recording {}", scene.name);
-            let dirs: Vec<_> = scene.rows.iter().flat_map(runs_of).collect();
-            if let Err(error) = record::scene(scene, &tracer, &dirs) {
+            println!("Recording {}", scenario.name);
+            let dirs: Vec<_> = scenario.rows.iter().flat_map(runs_of).collect();
+            if let Err(error) = record::scenario(scenario, &tracer, &dirs) {
                 eprintln!("error: {error:#}");
-                failures.push(scene.name.as_str());
+                failures.push(scenario.name.as_str());
                 continue;
             }
         }
-        for row in &scene.rows {
+        for row in &scenario.rows {
             let mut outcomes = Vec::new();
             for dir in runs_of(row) {
                 if options.judge.is_none() {
@@ -106,21 +110,22 @@ pub fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-fn choose(options: &Options) -> Result<Vec<Scene>> {
-    let mut scenes = scenes::load()?;
-    let all: Vec<_> = scenes.iter().flat_map(|it| &it.rows).map(|row| row.name.as_str()).collect();
+fn choose(options: &Options) -> Result<Vec<Scenario>> {
+    let mut scenarios = scenarios::load()?;
+    let all: Vec<_> =
+        scenarios.iter().flat_map(|it| &it.rows).map(|row| row.name.as_str()).collect();
     for name in &options.names {
         let is_known = all.iter().any(|row| row.contains(name));
         ensure!(is_known, "no row has `{name}` in its name. The rows are {}", all.join(", "));
     }
     let is_named = |row: &Row| options.names.iter().any(|name| row.name.contains(name));
-    for scene in &mut scenes {
-        scene.rows.retain(|row| options.names.is_empty() || is_named(row));
-        scene.rows.retain(|row| row.quick || !options.quick);
+    for scenario in &mut scenarios {
+        scenario.rows.retain(|row| options.names.is_empty() || is_named(row));
+        scenario.rows.retain(|row| row.quick || !options.quick);
     }
-    scenes.retain(|scene| !scene.rows.is_empty());
-    ensure!(!scenes.is_empty(), "none of these rows is a quick one; leave out --quick");
-    Ok(scenes)
+    scenarios.retain(|scenario| !scenario.rows.is_empty());
+    ensure!(!scenarios.is_empty(), "none of these rows is a quick one; leave out --quick");
+    Ok(scenarios)
 }
 
 fn judge_run(row: &Row, tracer: &Path, dir: &Path, verbose: bool) -> Result<Outcome> {
@@ -149,7 +154,7 @@ fn judge_run(row: &Row, tracer: &Path, dir: &Path, verbose: bool) -> Result<Outc
     Ok(outcome)
 }
 
-/// `found`, or for several runs `found 9 of 10, misled 1 of 10`.
+/// Returns `found`, or for several runs `found 9 of 10, misled 1 of 10`.
 fn tally(outcomes: &[Outcome]) -> String {
     if let [only] = outcomes {
         return only.name().into();

@@ -1,4 +1,4 @@
-//! Runs a scene's `record.sh`, which plants the causes and records them.
+//! Runs a scenario's `record.sh`, which plants the causes and records them.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -8,12 +8,12 @@ use std::{env, iter};
 
 use anyhow::{Context, Result, ensure};
 
-use super::scenes::Scene;
+use super::scenarios::Scenario;
 use crate::command::{Run, as_root};
 use crate::{paths, servers, setup};
 
 /// Fills each of `dirs`, whose names say which row it is for.
-pub fn scene(scene: &Scene, tracer: &Path, dirs: &[PathBuf]) -> Result<()> {
+pub fn scenario(scenario: &Scenario, tracer: &Path, dirs: &[PathBuf]) -> Result<()> {
     setup::debian_packages()?;
     for dir in dirs.iter().filter(|dir| dir.exists()) {
         ensure!(dir.join("TRUTH").exists(), "{} is in the way; move it", dir.display());
@@ -30,19 +30,19 @@ pub fn scene(scene: &Scene, tracer: &Path, dirs: &[PathBuf]) -> Result<()> {
         command.args(env::var_os(name).map(|value| setting(name, value.as_ref())));
     }
     command.args([setting("TRACER", tracer), setting("BUILDS", &builds)]);
-    if scene.docker {
+    if scenario.docker {
         let answers = as_root("docker").arg("info").succeeds();
-        ensure!(answers, "the scene {} needs a Docker engine, and none answers", scene.name);
+        ensure!(answers, "the scenario {} needs a Docker engine, and none answers", scenario.name);
         servers::fetch()?;
         command.arg(setting("SERVERS", &fs::canonicalize(paths::target().join("servers"))?));
-        command.arg(setting("PYTHON_PACKAGES", &python_packages(scene)?));
+        command.arg(setting("PYTHON_PACKAGES", &python_packages(scenario)?));
     } else {
         // Whatever else the machine does should not become a cause of its own.
         command.args(["nice", "-n", "-10"]);
-        // Nothing outlives the scene, and nothing else can reach its ports.
+        // Nothing outlives the scenario, and nothing else can reach its ports.
         command.args(["unshare", "--pid", "--fork", "--mount-proc", "--kill-child", "--net"]);
     }
-    let script = scene.dir().join("record.sh");
+    let script = scenario.dir().join("record.sh");
     let outcome = command.arg("bash").arg(&script).args(dirs).current_dir(&work).status();
 
     let me = fs::metadata("/proc/self")?;
@@ -58,12 +58,12 @@ fn setting(name: &str, path: &Path) -> String {
     format!("{name}={}", path.display())
 }
 
-/// The scene's `requirements.txt`, installed for Debian's Python, which its image has.
-fn python_packages(scene: &Scene) -> Result<PathBuf> {
-    let requirements = scene.dir().join("requirements.txt");
+/// Installs the scenario's `requirements.txt` for Debian's Python, which its image has.
+fn python_packages(scenario: &Scenario) -> Result<PathBuf> {
+    let requirements = scenario.dir().join("requirements.txt");
     let digest = Command::new("sha256sum").arg(&requirements).read()?;
-    paths::cached(&format!("{}-{digest:.12}", scene.name), |dir| {
-        eprintln!("Installing the Python packages of the scene {}", scene.name);
+    paths::cached(&format!("{}-{digest:.12}", scenario.name), |dir| {
+        eprintln!("Installing the Python packages of the scenario {}", scenario.name);
         setup::python_packages()?;
         Command::new(paths::target().join("venv/bin/pip"))
             .args(["--python", "/usr/bin/python3", "install", "--quiet", "--target"])

@@ -1,4 +1,4 @@
-//! A run's file `TRUTH`: the facts that its scene noted, as `KEY=VALUE`, and comments for people.
+//! A run's file `TRUTH`: the facts that its scenario noted, as `KEY=VALUE`, and comments for people.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -7,11 +7,11 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use regex_lite::Regex;
 
-use super::scenes::Row;
+use super::scenarios::Row;
 
-pub struct Facts(BTreeMap<String, String>);
+pub struct GroundTruth(BTreeMap<String, String>);
 
-impl Facts {
+impl GroundTruth {
     pub fn parse(text: &str) -> Self {
         let pairs =
             text.lines().filter(|it| !it.starts_with('#')).filter_map(|it| it.split_once('='));
@@ -44,17 +44,17 @@ impl Facts {
     }
 }
 
-pub fn read(dir: &Path) -> Result<Facts> {
+pub fn read(dir: &Path) -> Result<GroundTruth> {
     let file = dir.join("TRUTH");
     let text = fs::read_to_string(&file).with_context(|| format!("cannot read {}", file.display()));
-    Ok(Facts::parse(&text?))
+    Ok(GroundTruth::parse(&text?))
 }
 
 /// Puts what was planted, and the commands to run, above the facts.
 pub fn describe(row: &Row, dir: &Path) -> Result<()> {
     let file = dir.join("TRUTH");
     let noted = fs::read_to_string(&file)?;
-    let facts = Facts::parse(&noted);
+    let facts = GroundTruth::parse(&noted);
     let mut text = format!("# Planted: {}\n", row.planted);
     // A spoiled run may lack the facts that its commands need.
     for arguments in row.commands().filter_map(|(_, line, _)| facts.arguments(line).ok()) {
@@ -71,7 +71,7 @@ pub fn quote(arguments: &[String]) -> String {
 
 #[test]
 fn facts_fill_commands_and_patterns() {
-    let facts = Facts::parse("# a=b\ntime=30/Dec/2026:09:15:02 +0000\nholder=123\nempty=\n");
+    let facts = GroundTruth::parse("# a=b\ntime=30/Dec/2026:09:15:02 +0000\nholder=123\nempty=\n");
     let arguments = facts.arguments("explain --at <time>").unwrap();
     assert_eq!(arguments, ["explain", "--at", "30/Dec/2026:09:15:02 +0000"]);
     let holder = facts.pattern("postgres <holder>").unwrap();

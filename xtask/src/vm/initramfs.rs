@@ -9,12 +9,12 @@ use anyhow::{Context, Result};
 use crate::command::Run;
 use crate::paths;
 
-/// Its place beside the kernel's image.
+/// The initramfs has this name, beside the kernel's image.
 pub const NAME: &str = "initramfs.cpio";
 /// ext4 asks for its checksum by name, and does not depend on it. A test makes a tun device.
 const MODULES: [&str; 4] = ["crc32c_generic", "nvme", "ext4", "tun"];
 
-/// For the kernel package that is unpacked in `package`.
+/// Writes the initramfs for the kernel package that is unpacked in `package`.
 pub fn write(package: &Path, busybox: &Path) -> Result<()> {
     let (files, dir) = (paths::files_below(package)?, package.join("initramfs"));
     paths::empty(&dir)?;

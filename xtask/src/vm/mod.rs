@@ -1,10 +1,15 @@
 //! `cargo xtask vm`: the kernel-facing tests on Debian's kernels, under emulation.
+//!
+//! `downloads` fetches the kernels and QEMU, and `root` makes a disk with tracer and its tests. `qemu`
+//! boots a guest with a shell script as its job, and `results` reads the tests' outcomes from what
+//! that prints. Nothing here needs a privilege or a network in the guest.
 
 mod downloads;
 mod initramfs;
 mod qemu;
 mod results;
 mod root;
+mod selections;
 
 use std::fmt;
 use std::panic::resume_unwind;
@@ -15,53 +20,13 @@ use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
 use crate::arch::Arch;
-use downloads::Downloads;
 use qemu::{MARK, Machine, Qemu};
 use results::Outcomes;
+pub use root::Programs;
 use root::Root;
+use selections::{CORE, SMOKE};
 
 const TIMEOUT_SECONDS: u32 = 2700;
-
-/// A recording takes some ten seconds under emulation, so CI runs this much.
-const CORE: &[&str] = &[
-    "sched::competing_threads",
-    "sched::futex_is",
-    "wakes::a_timer",
-    "wakes::a_disk",
-    "wakes::a_loopback",
-    "lifecycle::short_lived",
-    "lifecycle::an_exec_from_a_thread",
-    "lifecycle::an_exit_has",
-    "samples::kernel_frames",
-    "unwinding::a_signal_handler",
-    "wait_stacks::long_waits",
-    "wait_stacks::deadlocked",
-    "counters::page_faults_agree",
-    "calls::recursion",
-    "calls::arguments",
-    "probe_reach::descendants",
-    "probe_reach::moved_code",
-    "probe_files::a_file_that_is_overwritten",
-    "static_probes::marks",
-    "go::growing",
-    "scopes::a_pid_namespace",
-    "cgroups::v2_moves",
-    "containers::crun_containers",
-    "throttling::agrees_with_cpu_stat",
-    "loss::switches_recorded",
-    "host::two_capabilities",
-    "host::the_capabilities_can",
-    "kill::loses_at_most",
-    "ctl::a_class_that_was_left_out",
-    "flight::a_snapshot",
-    "overhead::time_in_the_kernel",
-    "machine::all_includes",
-    "machine::a_cpu_that_goes",
-    "lockdown::recording_goes_on",
-    "many_cpus::",
-    "pmu::cycles_and_instructions",
-    "pmu::a_loop",
-];
 
 type Faults = Vec<String>;
 
@@ -76,7 +41,10 @@ pub struct Options {
     /// Only the tests whose names contain this, or one of several separated by commas
     #[arg(default_value = "", hide_default_value = true)]
     filter: String,
-    /// Only the tests that CI runs: about one for each thing that differs between kernels
+    /// Only the few tests of `cargo xtask test`
+    #[arg(long, conflicts_with_all = ["filter", "run", "core"])]
+    smoke: bool,
+    /// Only the tests of `cargo xtask test --full`: about one for each thing that differs between kernels
     #[arg(long, conflicts_with_all = ["filter", "run"])]
     core: bool,
     /// Run this shell command instead, with tracer, kernel-tests and the workloads on PATH
@@ -126,55 +94,72 @@ impl fmt::Display for Guest {
     }
 }
 
-pub fn run(options: &Options) -> Result<()> {
+/// The verifier of the oldest kernel refuses the most.
+const OLDEST: Guest = Guest { kernel: Kernel::V6_1, arch: Arch::X86_64 };
+
+/// What the boots of one command have in common.
+#[derive(Clone, Copy)]
+struct Plan<'a> {
+    guests: &'a [Guest],
+    /// These are the programs for x86-64, if they have been built already.
+    built: Option<&'a Programs>,
+    timeout_seconds: u32,
+}
+
+fn choose(kernel: Option<Kernel>, arch: Option<Arch>) -> Vec<Guest> {
     let mut guests = Vec::new();
-    for arch in Arch::selected(options.arch) {
-        let mut kernels = options.kernel.map_or(vec![Kernel::V6_1, Kernel::V6_12], |it| vec![it]);
+    for arch in Arch::selected(arch) {
+        let mut kernels = kernel.map_or(vec![Kernel::V6_1, Kernel::V6_12], |it| vec![it]);
         kernels.retain(|kernel| !kernel.is_realtime() || arch == Arch::X86_64);
         guests.extend(kernels.into_iter().map(|kernel| Guest { kernel, arch }));
     }
+    guests
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let guests = &choose(options.kernel, options.arch);
     ensure!(!guests.is_empty(), "the realtime guests are x86-64 only; leave out --arch");
+    let plan = Plan { guests, built: None, timeout_seconds: options.timeout };
     match &options.run {
-        Some(job) => {
-            run_job(&guests, options.machine.unwrap_or(Machine::Main), job, options.timeout)
-        }
-        None if options.core => run_tests(&guests, &CORE.join(","), options.timeout),
-        None => run_tests(&guests, &options.filter, options.timeout),
+        Some(job) => run_job(plan, options.machine.unwrap_or(Machine::Main), job),
+        None if options.smoke => run_tests(plan, &SMOKE.join(",")),
+        None if options.core => run_tests(plan, &CORE.join(",")),
+        None => run_tests(plan, &options.filter),
     }
 }
 
-/// Both kernels and both architectures, in two guests.
-pub fn run_ci_guests() -> Result<()> {
-    let guests = [
-        Guest { kernel: Kernel::V6_1, arch: Arch::X86_64 },
-        Guest { kernel: Kernel::V6_12, arch: Arch::Aarch64 },
-    ];
-    run_tests(&guests, &CORE.join(","), TIMEOUT_SECONDS)
+pub fn fetch_for_smoke_test() -> Result<()> {
+    downloads::fetch(OLDEST)
+}
+
+/// This is the step of `cargo xtask test`.
+pub fn run_for_test(built: &Programs, full: bool) -> Result<()> {
+    let (guests, tests) = if full { (choose(None, None), CORE) } else { (vec![OLDEST], SMOKE) };
+    let plan = Plan { guests: &guests, built: Some(built), timeout_seconds: TIMEOUT_SECONDS };
+    run_tests(plan, &tests.join(","))
 }
 
 /// Runs a shell script where there is no C library.
 pub fn run_bare(tracer: &Path, job: &str) -> Result<()> {
-    let (guest, downloads) =
-        (Guest { kernel: Kernel::V6_1, arch: Arch::X86_64 }, &Downloads::default());
-    let root = &Root::bare(guest.arch, downloads, tracer)?;
-    let qemu = Qemu { guest, root, downloads, timeout_seconds: TIMEOUT_SECONDS };
+    let root = &Root::bare(OLDEST.arch, tracer)?;
+    let qemu = Qemu { guest: OLDEST, root, timeout_seconds: TIMEOUT_SECONDS };
     conclude(&qemu.boot(Machine::Main, job)?.faults)
 }
 
-fn run_job(guests: &[Guest], machine: Machine, job: &str, timeout: u32) -> Result<()> {
+fn run_job(plan: Plan, machine: Machine, job: &str) -> Result<()> {
     ensure!(
-        guests.iter().all(|guest| machine.exists_on(guest.arch)),
+        plan.guests.iter().all(|guest| machine.exists_on(guest.arch)),
         "only the arm64 guests have a PMU; add --arch aarch64"
     );
-    let (_, faults) = for_each(guests, timeout, |qemu| {
+    let (_, faults) = for_each(plan, |qemu| {
         eprintln!("Booting {}", qemu.guest);
         Ok(((), qemu.boot(machine, job)?.faults))
     })?;
     conclude(&faults)
 }
 
-fn run_tests(guests: &[Guest], filter: &str, timeout: u32) -> Result<()> {
-    let (matrix, mut faults) = for_each(guests, timeout, |qemu| test_guest(qemu, filter))?;
+fn run_tests(plan: Plan, filter: &str) -> Result<()> {
+    let (matrix, mut faults) = for_each(plan, |qemu| test_guest(qemu, filter))?;
     println!("\n{}", results::matrix(&matrix));
     if !matrix.iter().any(|(_, outcomes)| results::any_ran(outcomes)) {
         faults.push("no test ran".into());
@@ -218,27 +203,17 @@ fn test_guest(qemu: &Qemu, filter: &str) -> Result<(Outcomes, Vec<String>)> {
 /// Calls `visit` on each guest, and gathers what it returns, with its faults. An emulator uses one
 /// core, so the architectures run side by side.
 fn for_each<T: Send>(
-    guests: &[Guest],
-    timeout_seconds: u32,
+    Plan { guests, built, timeout_seconds }: Plan,
     visit: impl Fn(&Qemu) -> Result<(T, Faults)> + Sync,
 ) -> Result<(Vec<(String, T)>, Faults)> {
     ensure!(cfg!(target_arch = "x86_64"), "guests can only be built on an x86-64 machine");
-    // First, since apt runs one at a time.
-    let downloads = Downloads::default();
-    for &guest in guests {
-        downloads.kernel(guest)?;
-        downloads.qemu(guest.arch)?;
-        downloads.busybox(guest.arch)?;
-        downloads.crun(guest.arch)?;
-        downloads.compiler(guest.arch)?;
-    }
+    // This comes before the threads, since only one apt can run at a time.
+    guests.iter().copied().try_for_each(downloads::fetch)?;
     let visit_alike = |alike: &[Guest]| -> Result<Vec<_>> {
-        let downloads = &Downloads::default();
-        let root = &Root::build(alike[0].arch, downloads)?;
-        alike
-            .iter()
-            .map(|&guest| visit(&Qemu { guest, root, downloads, timeout_seconds }))
-            .collect()
+        let arch = alike[0].arch;
+        let built = built.filter(|_| arch == Arch::X86_64).cloned();
+        let root = &Root::build(arch, &built.map_or_else(|| Programs::build(arch), Ok)?)?;
+        alike.iter().map(|&guest| visit(&Qemu { guest, root, timeout_seconds })).collect()
     };
     let visited = std::thread::scope(|scope| {
         let alike = guests.chunk_by(|a, b| a.arch == b.arch);

@@ -6,16 +6,15 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
 
-use super::downloads::Downloads;
 use super::root::Root;
-use super::{Guest, initramfs};
+use super::{Guest, downloads, initramfs};
 use crate::arch::Arch;
 use crate::command::cannot_start;
 use crate::paths;
 
 /// Starts the lines that the scripts in `xtask/guest` print for us.
 pub const MARK: &str = "xtask: ";
-/// What coreutils' `timeout` exits with.
+/// coreutils' `timeout` exits with this status.
 const TIMED_OUT: i32 = 124;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -30,7 +29,7 @@ pub enum Machine {
 }
 
 impl Machine {
-    /// Also the group of tests that runs on it.
+    /// The name is also that of the group of tests that runs on this machine.
     pub fn name(self) -> &'static str {
         match self {
             Self::Main => "main",
@@ -47,14 +46,13 @@ impl Machine {
 pub struct Qemu<'a> {
     pub guest: Guest,
     pub root: &'a Root,
-    pub downloads: &'a Downloads,
     pub timeout_seconds: u32,
 }
 
 pub struct Boot {
-    /// What the job printed.
+    /// The job printed this.
     pub output: String,
-    /// Empty if the job succeeded and the kernel had no complaint.
+    /// This is empty if the job succeeded and the kernel had no complaint.
     pub faults: Vec<String>,
 }
 
@@ -137,10 +135,10 @@ impl Qemu<'_> {
              init=/init panic=-1 loglevel=5 cryptomgr.notests"
         );
 
-        let (mut command, kernel) = (Command::new("timeout"), self.downloads.kernel(self.guest)?);
+        let (mut command, kernel) = (Command::new("timeout"), downloads::kernel(self.guest)?);
         command
             .args(["--foreground", "--kill-after=10", &self.timeout_seconds.to_string()])
-            .arg(self.downloads.qemu(self.guest.arch)?)
+            .arg(downloads::qemu(self.guest.arch)?)
             .args(flags.split(' '))
             .args(["-append", &kernel_flags, "-kernel"])
             .arg(&kernel);

@@ -10,11 +10,11 @@ pub enum Outcome {
     Passed,
     Failed,
     Skipped(String),
-    /// It was chosen to run, and the guest never said how it ended.
+    /// The test was chosen to run, and the guest never said how it ended.
     Unfinished,
 }
 
-/// By the name of the test.
+/// The key is the name of the test.
 pub type Outcomes = BTreeMap<String, Outcome>;
 
 pub fn parse(output: &str) -> Outcomes {
@@ -54,7 +54,7 @@ pub fn any_ran(outcomes: &Outcomes) -> bool {
     outcomes.values().any(|outcome| matches!(outcome, Outcome::Passed | Outcome::Failed))
 }
 
-/// A line for each test that did not pass or skip, with the beginning of what it printed.
+/// Returns a line for each test that did not pass or skip, with the beginning of what it printed.
 pub fn failures(outcomes: &Outcomes, output: &str) -> Vec<String> {
     let describe = |(name, outcome): (&String, &Outcome)| {
         let said = output.split_once(&format!("test {name} ")).map_or("", |(_, rest)| rest);
@@ -75,7 +75,7 @@ fn label(outcome: &Outcome) -> &'static str {
     }
 }
 
-/// Tests by guest, the totals, and the reason for each skip.
+/// Renders the tests by guest, the totals, and the reason for each skip.
 pub fn matrix(guests: &[(String, Outcomes)]) -> String {
     let row = |title: &str, cell: &dyn Fn(&Outcomes) -> String| -> Vec<String> {
         [title.into()].into_iter().chain(guests.iter().map(|(_, tests)| cell(tests))).collect()

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use super::downloads::{Compiler, Downloads};
+use super::downloads;
 use crate::arch::Arch;
 use crate::command::{self, Run, cargo};
 use crate::{paths, toolchain};
@@ -20,8 +20,8 @@ pub struct Root {
 }
 
 impl Root {
-    /// With nothing but BusyBox and that `tracer`.
-    pub fn bare(arch: Arch, downloads: &Downloads, tracer: &Path) -> Result<Self> {
+    /// This root has nothing but BusyBox and that `tracer`.
+    pub fn bare(arch: Arch, tracer: &Path) -> Result<Self> {
         let dir = paths::target().join(format!("vm/root-{arch}"));
         paths::empty(&dir)?;
         for name in "bin dev etc lib opt/tracer opt/workloads proc root run sys tmp usr".split(' ')
@@ -35,7 +35,7 @@ impl Root {
         fs::write(dir.join("etc/group"), GROUP)?;
 
         let root = Self { dir };
-        root.install(&downloads.busybox(arch)?, "bin/busybox")?;
+        root.install(&downloads::busybox(arch)?, "bin/busybox")?;
         root.install(&paths::root().join("xtask/guest/init"), "init")?;
         root.install(tracer, "opt/tracer/tracer")?;
         Ok(root)
@@ -45,14 +45,12 @@ impl Root {
         fs::copy(from, self.dir.join(to)).with_context(|| format!("cannot copy {}", from.display()))
     }
 
-    pub fn build(arch: Arch, downloads: &Downloads) -> Result<Self> {
-        let compiler = downloads.compiler(arch)?;
-        let [tracer, tests] = build_programs(arch, &compiler)?;
-
-        let root = Self::bare(arch, downloads, &tracer)?;
+    pub fn build(arch: Arch, Programs { tracer, tests }: &Programs) -> Result<Self> {
+        let compiler = downloads::compiler(arch)?;
+        let root = Self::bare(arch, tracer)?;
         let (dir, install) = (&root.dir, |from: &Path, to: &str| root.install(from, to));
         install(&paths::root().join("xtask/guest/run-tests"), "opt/tracer/run-tests")?;
-        install(&tests, "opt/tracer/kernel-tests")?;
+        install(tests, "opt/tracer/kernel-tests")?;
         let loader = match arch {
             Arch::X86_64 => "ld-linux-x86-64.so.2",
             Arch::Aarch64 => "ld-linux-aarch64.so.1",
@@ -60,7 +58,7 @@ impl Root {
         for library in [loader, "libc.so.6", "libm.so.6", "libgcc_s.so.1"] {
             install(&compiler.libraries.join(library), &format!("lib/{library}"))?;
         }
-        let crun = downloads.crun(arch)?;
+        let crun = downloads::crun(arch)?;
         install(&crun.join("usr/bin/crun"), "bin/crun")?;
         for place in ["lib", "usr/lib"].map(|lib| crun.join(format!("{lib}/{arch}-linux-gnu"))) {
             for library in fs::read_dir(place).into_iter().flatten().flatten() {
@@ -95,19 +93,33 @@ impl Root {
     }
 }
 
-/// In the profile of `cargo test`, so that the x86-64 guests need no build of their own.
-fn build_programs(arch: Arch, compiler: &Compiler) -> Result<[PathBuf; 2]> {
-    let mut cargo = cargo();
-    cargo.args(["test", "--no-run", "--package=tracer-user", "--test=kernel"]);
-    if arch == Arch::Aarch64 {
-        cargo
-            .args(["--target", toolchain::ARM64_TARGET])
-            .env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", &compiler.cc)
-            .env("CC_aarch64_unknown_linux_gnu", &compiler.cc)
-            .env("AR_aarch64_unknown_linux_gnu", &compiler.ar);
-        if !toolchain::obtain_arm64_std()? {
-            toolchain::build_std(&mut cargo, "std")?;
+/// The programs that a guest runs.
+#[derive(Clone)]
+pub struct Programs {
+    pub tracer: PathBuf,
+    /// This is the program of `tracer-user/tests/kernel`.
+    pub tests: PathBuf,
+}
+
+impl Programs {
+    /// The packages and the profile are those of `cargo test`, so that an x86-64 guest reuses its build.
+    pub fn build(arch: Arch) -> Result<Self> {
+        let mut cargo = cargo();
+        cargo.args(["test", "--no-run", "--test=kernel"]);
+        if arch == Arch::Aarch64 {
+            let compiler = downloads::compiler(arch)?;
+            // Build scripts notice `RUSTC_BOOTSTRAP`, so a shared directory would be rebuilt each time.
+            cargo.arg("--target-dir").arg(paths::target().join("arm64"));
+            cargo
+                .args(["--target", toolchain::ARM64_TARGET])
+                .env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", &compiler.cc)
+                .env("CC_aarch64_unknown_linux_gnu", &compiler.cc)
+                .env("AR_aarch64_unknown_linux_gnu", &compiler.ar);
+            if !toolchain::obtain_arm64_std()? {
+                toolchain::build_std(&mut cargo, "std")?;
+            }
         }
+        let [tracer, tests] = command::build(&mut cargo, ["tracer", "kernel"])?;
+        Ok(Self { tracer, tests })
     }
-    command::build(&mut cargo, ["tracer", "kernel"])
 }

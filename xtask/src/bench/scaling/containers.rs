@@ -10,7 +10,7 @@ use tempfile::TempDir;
 const CONTAINERD: &str = "run/containerd/io.containerd.runtime.v2.task/k8s.io";
 const PODMAN: &str = "var/lib/containers/storage/overlay-containers/containers.json";
 
-/// The groups are removed when it is dropped, so it must outlive their processes.
+/// The cgroups are removed when this is dropped, so it must outlive their processes.
 pub struct Containers {
     pub parent: PathBuf,
     groups: Vec<PathBuf>,
@@ -64,7 +64,7 @@ fn write(host: &Path, path: &str, contents: Value) -> Result<()> {
     Ok(fs::write(path, contents.to_string())?)
 }
 
-/// Our directory in the hierarchy that describes tasks: that of the CPU controller.
+/// Returns our directory in the hierarchy of the CPU controller, whose paths a trace records.
 fn own_group() -> Result<PathBuf> {
     let own = fs::read_to_string("/proc/self/cgroup")?;
     let lines = own.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));

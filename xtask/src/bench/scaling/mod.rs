@@ -1,4 +1,7 @@
-//! Whether the recorder and every reader take time and memory in step with the job.
+//! Measures whether the recorder and every reader take time and memory in proportion to the job.
+//!
+//! `recording` records one workload at two sizes, and this file runs each reader on both traces and
+//! compares the costs. `containers` stages the cgroups and state files for one of those workloads.
 
 mod containers;
 mod recording;
@@ -11,7 +14,7 @@ use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
 use self::recording::Recorded;
-use super::lab::{Figures, Lab, MIB};
+use super::bench_env::{BenchEnv, MIB, WorkloadOutput};
 use super::stats::{in_turns, median};
 use crate::{paths, table};
 
@@ -21,7 +24,7 @@ const MAX_RATIO: f64 = 12.0;
 
 const VIEWS: &str = "container pod process thread tree function counter call mark reason wait";
 const EXPORTS: &str = "perfetto chrome pprof folded flamegraph";
-/// Besides those. Each is given the trace last.
+/// These readers run as well. Each is given the trace as its last argument.
 const READERS: [&str; 13] = [
     "report",
     "report --html OUT",
@@ -64,7 +67,8 @@ impl Dimension {
         self.to_possible_value().map_or(String::new(), |value| value.get_name().into())
     }
 
-    /// The smaller of the two. The larger fits the kernel's default limits on tasks and mappings.
+    /// Returns the smaller of the two sizes. The larger fits the kernel's default limits on tasks
+    /// and mappings.
     fn size(self) -> u32 {
         match self {
             Self::Processes | Self::Runnable | Self::Wide | Self::Threads => 1000,
@@ -84,18 +88,18 @@ struct Cost {
 }
 
 impl Cost {
-    /// Its CPU time, which other work on the machine disturbs least.
-    fn of(figures: &Figures) -> Result<Self> {
+    /// Returns the CPU time, which other work on the machine disturbs least.
+    fn of(figures: &WorkloadOutput) -> Result<Self> {
         let (cpu, memory) = (figures.get("all_cpu")?, figures.get("max_rss")?);
         Ok(Self { seconds: cpu as f64 / 1e9, mib: memory as f64 / MIB })
     }
 }
 
-pub fn run(lab: &Lab, only: Option<Dimension>, size: Option<u32>, runs: u32) -> Result<()> {
+pub fn run(bench: &BenchEnv, only: Option<Dimension>, size: Option<u32>, runs: u32) -> Result<()> {
     let mut over = Vec::new();
     for &dimension in only.as_ref().map_or(Dimension::value_variants(), std::slice::from_ref) {
         let small = size.unwrap_or(dimension.size());
-        over.extend(compare(lab, dimension, [small, small.saturating_mul(FACTOR)], runs)?);
+        over.extend(compare(bench, dimension, [small, small.saturating_mul(FACTOR)], runs)?);
     }
     ensure!(over.is_empty(), "over {MAX_RATIO} times as much: {}", over.join("; "));
     println!("\nnothing takes over {MAX_RATIO} times the time or the memory");
@@ -106,32 +110,37 @@ pub fn run(lab: &Lab, only: Option<Dimension>, size: Option<u32>, runs: u32) -> 
 type Row = (String, [Vec<Cost>; 2]);
 
 /// Prints a table, and returns what is over the limit.
-fn compare(lab: &Lab, dimension: Dimension, sizes: [u32; 2], runs: u32) -> Result<Vec<String>> {
+fn compare(
+    bench: &BenchEnv,
+    dimension: Dimension,
+    sizes: [u32; 2],
+    runs: u32,
+) -> Result<Vec<String>> {
     // A reader has little fixed cost, so noise brings it nearer to the limit.
     let (name, [small, large], readings) = (dimension.name(), sizes, 2 * runs - 1);
     println!(
         "\nscaling: {name}, {small} and {large}; median of {runs} recordings, {readings} readings"
     );
-    // Each recording empties the lab's own directory.
-    let kept = tempfile::tempdir_in(lab.scratch.join(".."))?;
+    // Each recording empties the scratch directory.
+    let kept = tempfile::tempdir_in(bench.scratch.join(".."))?;
     let mut traces = ["small", "large"].map(|name| (kept.path().join(name), 0));
     let mut measured = Vec::from_iter(recording::STAGES.map(|it| (it.into(), Default::default())));
     let mut lost = [0.0f64; 2];
     for side in in_turns(2, runs) {
-        let Recorded { pid, costs } = recording::record(lab, dimension, sizes[side])?;
+        let Recorded { pid, costs } = recording::record(bench, dimension, sizes[side])?;
         measured
             .iter_mut()
             .zip(costs)
             .for_each(|(row, cost): (&mut Row, _)| row.1[side].push(cost));
-        lost[side] = lost[side].max(lab.cost("lost")?);
+        lost[side] = lost[side].max(bench.cost("lost")?);
         paths::empty(&traces[side].0)?;
-        fs::rename(lab.trace(), &traces[side].0)?;
+        fs::rename(bench.trace(), &traces[side].0)?;
         traces[side].1 = pid;
     }
     for line in readers() {
         let mut costs = [Vec::new(), Vec::new()];
         for side in in_turns(2, readings) {
-            costs[side].push(read(lab, &line, &traces[side].0, traces[side].1)?);
+            costs[side].push(read(bench, &line, &traces[side].0, traces[side].1)?);
         }
         measured.push((line.replace(" -o OUT", "").replace(" OUT", ""), costs));
     }
@@ -168,16 +177,16 @@ fn readers() -> impl Iterator<Item = String> {
 }
 
 /// `pid` is the workload's.
-fn read(lab: &Lab, line: &str, trace: &Path, pid: u32) -> Result<Cost> {
-    let place = tempfile::tempdir_in(&lab.scratch)?;
+fn read(bench: &BenchEnv, line: &str, trace: &Path, pid: u32) -> Result<Cost> {
+    let place = tempfile::tempdir_in(&bench.scratch)?;
     let mut tracer = Command::new("sh");
     tracer.args(["-c", r#"exec "$@" > "$0""#]).arg(place.path().join("printed"));
-    tracer.arg(&lab.tracer).args(line.split(' ').map(|word| match word {
+    tracer.arg(&bench.tracer).args(line.split(' ').map(|word| match word {
         "OUT" => place.path().join("out"),
         "TRACE" => trace.into(),
         "PID" => pid.to_string().into(),
         "SQL" => SQL.into(),
         word => word.into(),
     }));
-    Cost::of(&lab.measure_quietly(tracer.arg(trace))?)
+    Cost::of(&bench.measure_quietly(tracer.arg(trace))?)
 }

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::containers::Containers;
 use super::{Cost, Dimension};
-use crate::bench::lab::{Figures, Lab};
+use crate::bench::bench_env::{BenchEnv, WorkloadOutput};
 use crate::command::Run;
 use crate::paths;
 
@@ -18,13 +18,13 @@ pub const STAGES: [&str; 3] =
     ["record, as it grows", "  its exit, in wall time", "record, from its full size"];
 
 pub struct Recorded {
-    /// The workload's.
+    /// This is the workload's pid.
     pub pid: u32,
-    /// Of the [`STAGES`].
+    /// There is one for each of the [`STAGES`].
     pub costs: [Cost; 3],
 }
 
-/// Ends with its input, which is closed when this is dropped.
+/// The workload ends with its input, which is closed when this is dropped.
 struct Workload(Child);
 
 impl Drop for Workload {
@@ -33,30 +33,30 @@ impl Drop for Workload {
     }
 }
 
-/// Leaves the first of the two recordings as the lab's trace.
-pub fn record(lab: &Lab, dimension: Dimension, size: u32) -> Result<Recorded> {
-    paths::empty(&lab.scratch)?;
-    let host = lab.scratch.join("host");
+/// Leaves the first of the two recordings in the scratch directory.
+pub fn record(bench: &BenchEnv, dimension: Dimension, size: u32) -> Result<Recorded> {
+    paths::empty(&bench.scratch)?;
+    let host = bench.scratch.join("host");
     fs::create_dir(&host)?;
     let containers =
         (dimension == Dimension::Containers).then(|| Containers::stage(size, &host)).transpose()?;
-    let mut workload = Command::new(lab.program("scaling"));
+    let mut workload = Command::new(bench.program("scaling"));
     workload.args([dimension.name(), size.to_string()]);
     workload.arg(containers.as_ref().map_or(&host, |it| &it.parent));
     let mut workload = Workload(workload.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?);
     let pid = workload.0.id();
 
     let flags: &[_] = if dimension == Dimension::Parts { &["--rotate", "100ms"] } else { &[] };
-    let recorder = start(lab, pid, &lab.trace(), &host, flags)?;
+    let recorder = start(bench, pid, &bench.trace(), &host, flags)?;
     workload.0.stdin.as_mut().context("no pipe")?.write_all(&[0])?;
     let answer = workload.0.stdout.as_mut().context("no pipe")?.read_exact(&mut [0]);
     answer.context("the workload failed")?;
     let asked = SystemTime::UNIX_EPOCH.elapsed()?;
-    Command::new(&lab.tracer).arg("ctl").arg(lab.trace()).arg("stop").read()?;
+    Command::new(&bench.tracer).arg("ctl").arg(bench.trace()).arg("stop").read()?;
     let growing = finish(recorder)?;
     let exit = growing.get("exited")? as f64 / 1e9 - asked.as_secs_f64();
 
-    let recorder = start(lab, pid, &lab.scratch.join("grown"), &host, &[])?;
+    let recorder = start(bench, pid, &bench.scratch.join("grown"), &host, &[])?;
     ensure!(workload.0.wait()?.success(), "the workload failed");
     let grown = finish(recorder)?;
     let costs = [Cost::of(&growing)?, Cost { seconds: exit, mib: f64::NAN }, Cost::of(&grown)?];
@@ -64,11 +64,11 @@ pub fn record(lab: &Lab, dimension: Dimension, size: u32) -> Result<Recorded> {
 }
 
 /// Returns once it is recording.
-fn start(lab: &Lab, pid: u32, trace: &Path, host: &Path, flags: &[&str]) -> Result<Child> {
-    let program = lab.program("scaling");
+fn start(bench: &BenchEnv, pid: u32, trace: &Path, host: &Path, flags: &[&str]) -> Result<Child> {
+    let program = bench.program("scaling");
     let program = program.display();
-    let mut recorder = Command::new(lab.program("measure"));
-    recorder.arg(&lab.tracer).args(["record", "-q", "-o"]).arg(trace).args(flags);
+    let mut recorder = Command::new(bench.program("measure"));
+    recorder.arg(&bench.tracer).args(["record", "-q", "-o"]).arg(trace).args(flags);
     recorder.args(["-p", &pid.to_string(), "--counters", "page-faults"]);
     recorder.args(["--probe", &format!("{program}:step")]);
     recorder.args(["--probe", &format!("usdt:{program}:scaling:step")]);
@@ -82,8 +82,8 @@ fn start(lab: &Lab, pid: u32, trace: &Path, host: &Path, flags: &[&str]) -> Resu
     Ok(recorder)
 }
 
-fn finish(recorder: Child) -> Result<Figures> {
+fn finish(recorder: Child) -> Result<WorkloadOutput> {
     let output = recorder.wait_with_output()?;
     ensure!(output.status.success(), "the recorder failed ({})", output.status);
-    Ok(Figures::parse(&String::from_utf8_lossy(&output.stdout)))
+    Ok(WorkloadOutput::parse(&String::from_utf8_lossy(&output.stdout)))
 }

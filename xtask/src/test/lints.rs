@@ -1,61 +1,24 @@
-//! `cargo xtask test`: every check that a change must pass.
+//! The checks that only read the sources. Clippy runs as part of the build.
 
 use std::fs;
 use std::process::Command;
-use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde_json::Value;
 
 use crate::command::{Run, cargo};
-use crate::{dist, ebpf, investigate, paths, setup, table, vm};
+use crate::{paths, setup};
 
-type Step = (&'static str, fn() -> Result<()>);
-
-const STEPS: [Step; 10] = [
-    ("rustfmt", || cargo().args(["fmt", "--all", "--check"]).run()),
-    ("clippy", clippy),
-    ("clippy, eBPF", || ebpf::clippy(None)),
-    ("ruff and mypy", python),
-    ("licences, duplicates", deny),
-    ("packages", || dist::package(&["--no-verify"])),
-    ("eBPF objects", ebpf::check),
-    ("tests", tests),
-    ("investigations", investigate::run_quick),
-    ("guests", vm::run_ci_guests),
-];
-
-/// Goes on after a failure, so that one run shows all that is wrong.
-pub fn run() -> Result<()> {
-    setup::run().context("setup failed")?;
-    let mut summary = Vec::new();
-    let mut errors = String::new();
-    for (name, step) in STEPS {
-        println!("\n==> {name}");
-        let start = Instant::now();
-        let outcome = step();
-        let verdict = if outcome.is_ok() { "ok" } else { "FAILED" };
-        summary.push(vec![name.into(), verdict.into(), format!("{} s", start.elapsed().as_secs())]);
-        if let Err(error) = outcome {
-            errors += &format!("\n{name}: {error:#}");
-        }
-    }
-    println!("\n==> summary\n{}", table::render(&summary));
-    ensure!(errors.is_empty(), "some checks failed{errors}");
-    println!("All checks passed.");
-    Ok(())
+pub fn rustfmt() -> Result<()> {
+    cargo().args(["fmt", "--all", "--check"]).run()
 }
 
-fn clippy() -> Result<()> {
-    cargo().args(["clippy", "--locked", "--all-targets", "--", "--deny=warnings"]).run()
-}
-
-fn deny() -> Result<()> {
+pub fn deny() -> Result<()> {
     let mut deny = Command::new(setup::cargo_deny()?);
     deny.args(["--locked", "check", "licenses", "bans", "sources"]).current_dir(paths::root()).run()
 }
 
-fn python() -> Result<()> {
+pub fn python() -> Result<()> {
     let listing = Command::new("git")
         .args(["ls-files", "-z", "--cached", "--others", "--exclude-standard"])
         .args(["*.py", "*.ipynb"])
@@ -96,12 +59,4 @@ fn as_script(file: &str) -> Result<String> {
     let script = directory.join(stem.replace(['/', '-'], "_") + ".py");
     fs::write(&script, code.collect::<String>())?;
     Ok(script.display().to_string())
-}
-
-fn tests() -> Result<()> {
-    cargo()
-        .args(["test", "--locked", "--no-fail-fast"])
-        .env("PATH", setup::search_path())
-        .env_remove("TRACER_BLESS")
-        .run()
 }

@@ -1,4 +1,4 @@
-//! The scenes in `xtask/investigations`, and the rows and judges that each `rows.toml` gives.
+//! The scenarios in `xtask/investigations`, and the rows and judges that each `rows.toml` gives.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -12,10 +12,10 @@ const MAX_COMMANDS: usize = 2;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Scene {
+pub struct Scenario {
     #[serde(skip)]
     pub name: String,
-    /// It runs in containers, whose cgroups and state the recorder finds from the host's namespaces.
+    /// The scenario runs in containers, whose cgroups and state the recorder finds from the host's namespaces.
     #[serde(default)]
     pub docker: bool,
     /// These are added to every judge's.
@@ -50,7 +50,7 @@ pub enum Expect {
     NothingBlamed,
 }
 
-/// Its words are regular expressions, in which `<KEY>` stands for a fact of the run.
+/// A judge's patterns are regular expressions, in which `<KEY>` stands for a fact of the run.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Judge {
@@ -68,14 +68,14 @@ pub struct Judge {
     pub fair: Vec<String>,
 }
 
-impl Scene {
+impl Scenario {
     pub fn dir(&self) -> PathBuf {
         root().join(&self.name)
     }
 }
 
 impl Row {
-    /// Each command with its judge, and whether it may find the cause.
+    /// Returns each command with its judge, and whether it may find the cause.
     pub fn commands(&self) -> impl Iterator<Item = (&Judge, &str, bool)> {
         self.judges.iter().flat_map(|judge| {
             let asked = judge.ask.iter().map(move |line| (judge, line.as_str(), true));
@@ -83,7 +83,7 @@ impl Row {
         })
     }
 
-    /// Where the trace of a run is kept. Runs count from 1.
+    /// Returns where the trace of a run is kept. Runs count from 1.
     pub fn dir(&self, traces: &Path, run: u32) -> PathBuf {
         traces.join(if run == 1 { self.name.clone() } else { format!("{}.{run}", self.name) })
     }
@@ -108,34 +108,39 @@ fn root() -> PathBuf {
     paths::root().join("xtask/investigations")
 }
 
-pub fn load() -> Result<Vec<Scene>> {
+pub fn load() -> Result<Vec<Scenario>> {
     let files = paths::files_below(&root())?.into_iter().filter(|it| it.ends_with("rows.toml"));
     files.map(|file| read(&file).with_context(|| format!("in {}", file.display()))).collect()
 }
 
-fn read(file: &Path) -> Result<Scene> {
-    let mut scene: Scene = toml::from_str(&fs::read_to_string(file)?)?;
-    scene.name = file.parent().and_then(Path::file_name).unwrap_or_default().display().to_string();
-    for row in &mut scene.rows {
+fn read(file: &Path) -> Result<Scenario> {
+    let mut scenario: Scenario = toml::from_str(&fs::read_to_string(file)?)?;
+    scenario.name =
+        file.parent().and_then(Path::file_name).unwrap_or_default().display().to_string();
+    for row in &mut scenario.rows {
         row.validate().with_context(|| format!("row {}", row.name))?;
         for judge in &mut row.judges {
-            judge.decoys.extend(scene.decoys.clone());
+            judge.decoys.extend(scenario.decoys.clone());
             if row.expect != Expect::NothingBlamed {
-                judge.fair.extend(scene.fair.clone());
+                judge.fair.extend(scenario.fair.clone());
             }
         }
     }
-    Ok(scene)
+    Ok(scenario)
 }
 
 #[test]
-fn every_scene_has_a_healthy_run_and_plants_each_of_its_rows() {
-    let scenes = load().unwrap();
-    assert!(!scenes.is_empty());
-    for scene in scenes {
-        assert!(scene.rows.iter().any(|row| row.expect == Expect::NothingBlamed), "{}", scene.name);
-        let script = fs::read_to_string(scene.dir().join("record.sh")).unwrap();
-        for row in &scene.rows {
+fn every_scenario_has_a_healthy_run_and_plants_each_of_its_rows() {
+    let scenarios = load().unwrap();
+    assert!(!scenarios.is_empty());
+    for scenario in scenarios {
+        assert!(
+            scenario.rows.iter().any(|row| row.expect == Expect::NothingBlamed),
+            "{}",
+            scenario.name
+        );
+        let script = fs::read_to_string(scenario.dir().join("record.sh")).unwrap();
+        for row in &scenario.rows {
             assert!(
                 script.contains(&format!("\n{}()", row.name.replace('-', "_"))),
                 "{}",

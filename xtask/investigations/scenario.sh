@@ -1,8 +1,8 @@
-# What every scene's record.sh shares. docs/contributing.md describes how a scene is called.
+# What every scenario's record.sh shares. docs/contributing.md describes how a scenario is called.
 set -euo pipefail
 export LC_ALL=C
-scene=$(dirname "$(realpath "$0")")
-scenes=$(dirname "$scene")
+scenario=$(dirname "$(realpath "$0")")
+scenarios=$(dirname "$scenario")
 MAX_ATTEMPTS=5
 
 # Notes something that the judges or their commands need, such as a pid or a time.

@@ -12,14 +12,14 @@ use crate::paths;
 
 pub const MIB: f64 = (1 << 20) as f64;
 
-pub struct Lab {
+pub struct BenchEnv {
     pub tracer: PathBuf,
     programs: PathBuf,
     /// Holds the output of the latest recording.
     pub scratch: PathBuf,
 }
 
-impl Lab {
+impl BenchEnv {
     pub fn new(tracer: PathBuf, programs: PathBuf) -> Result<Self> {
         let scratch = programs.join("scratch");
         paths::empty(&scratch)?;
@@ -35,7 +35,7 @@ impl Lab {
         self.scratch.join("trace")
     }
 
-    /// `tracer record` with default settings and no scope yet. Discards the previous recording.
+    /// Returns `tracer record` with default settings and no scope yet, and discards the previous recording.
     pub fn record(&self) -> Result<Command> {
         paths::empty(&self.scratch)?;
         let mut tracer = Command::new(&self.tracer);
@@ -43,22 +43,22 @@ impl Lab {
         Ok(tracer)
     }
 
-    /// Runs it under `xtask/workloads/measure.c`.
-    pub fn measure(&self, command: &Command) -> Result<Figures> {
+    /// Runs the command under `xtask/workloads/measure.c`.
+    pub fn measure(&self, command: &Command) -> Result<WorkloadOutput> {
         let mut measure = Command::new(self.program("measure"));
         measure.arg(command.get_program()).args(command.get_args()).env_remove("DEBUGINFOD_URLS");
-        Ok(Figures::parse(&measure.read()?))
+        Ok(WorkloadOutput::parse(&measure.read()?))
     }
 
-    /// The same, with what it writes to standard error shown only if it fails.
-    pub fn measure_quietly(&self, command: &Command) -> Result<Figures> {
+    /// Measures the command, and shows its standard error only if it fails.
+    pub fn measure_quietly(&self, command: &Command) -> Result<WorkloadOutput> {
         let (log, mut quiet) = (self.scratch.join("errors"), Command::new("sh"));
         quiet.args(["-c", r#"exec "$@" 2> "$0""#]).arg(&log);
         quiet.arg(command.get_program()).args(command.get_args());
         self.measure(&quiet).with_context(|| fs::read_to_string(log).unwrap_or_default())
     }
 
-    /// The one number that `sql` selects. A table is written `'NAME/*.parquet'`.
+    /// Returns the one number that `sql` selects. A table is written `'NAME/*.parquet'`.
     pub fn count(&self, sql: &str) -> Result<f64> {
         let mut duckdb = Command::new("duckdb");
         duckdb.args(["-init", "/dev/null", "-batch", "-noheader", "-list", "-c", sql]);
@@ -66,7 +66,7 @@ impl Lab {
         answer.trim().parse().with_context(|| format!("`{sql}` gave {answer:?}"))
     }
 
-    /// A figure from the recorder's own account, in the manifest.
+    /// Returns a figure from the recorder's own account, in the manifest.
     pub fn cost(&self, name: &str) -> Result<f64> {
         let manifest: Value =
             serde_json::from_slice(&fs::read(self.trace().join("manifest.json"))?)?;
@@ -78,7 +78,7 @@ impl Lab {
     }
 }
 
-impl Drop for Lab {
+impl Drop for BenchEnv {
     /// The recordings belong to root, and would stop a user's `cargo clean`.
     fn drop(&mut self) {
         let _ = fs::remove_dir_all(&self.scratch);
@@ -86,16 +86,16 @@ impl Drop for Lab {
 }
 
 /// What the programs in `xtask/workloads` print: lines of JSON objects, taken together.
-pub struct Figures(Map<String, Value>);
+pub struct WorkloadOutput(Map<String, Value>);
 
-impl Figures {
+impl WorkloadOutput {
     pub fn parse(output: &str) -> Self {
         let objects =
             output.lines().filter_map(|line| serde_json::from_str::<Map<_, _>>(line).ok());
         Self(objects.flatten().collect())
     }
 
-    /// What `time_steps` says of a step: its mean time, and its time when nothing disturbs it.
+    /// Returns what `time_steps` measured of a step: its mean time, and its time when nothing disturbs it.
     pub fn steps(&self, count: u32) -> Result<[f64; 2]> {
         Ok([self.get("loop")? as f64 / f64::from(count.max(1)), self.get("undisturbed")? as f64])
     }
