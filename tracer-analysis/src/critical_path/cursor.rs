@@ -59,11 +59,8 @@ impl Walk {
     /// Returns whether the thread exists by now. Before that its path is its creator's, which may
     /// be the very thread that waits for it.
     pub fn is_created(&self, task: usize) -> bool {
-        self.path
-            .history
-            .lifetimes
-            .creation(self.thread_of(task))
-            .is_none_or(|creation| creation.ts < self.now)
+        let creation = self.path.history.lifetimes.creation(self.thread_of(task));
+        creation.is_none_or(|creation| creation.ts < self.now)
     }
 
     pub fn thread_of(&self, task: usize) -> usize {
@@ -71,7 +68,7 @@ impl Walk {
     }
 
     /// Handles a visit whose thread has no run or wait just before now.
-    pub fn unseen(&mut self, visit: Visit, floor: Nanos) -> Result<()> {
+    pub fn emit_unrecorded(&mut self, visit: Visit, floor: Nanos) -> Result<()> {
         let (thread, now) = (self.thread_of(visit.task), self.now);
         let since = self.path.history.last_seen(thread, floor)?;
         let lost =
@@ -79,7 +76,7 @@ impl Walk {
         let exited = self.path.history.lifetimes.exits.get(&thread).is_some_and(|&ts| ts <= since);
         match visit.entered {
             Some((_, cause)) if exited && !lost && since >= cause.since => {
-                self.blocked_on(cause, visit, since)
+                self.emit_for_waiter(cause, visit, since)
             }
             _ => {
                 let why = if lost { Unknown::Gap } else { Unknown::Scope };
@@ -90,7 +87,7 @@ impl Walk {
 
     /// Charges the time from `since` to the waiter, since the waker in `visit` had done its part by
     /// then and yet the wait went on.
-    pub fn blocked_on(&mut self, wait: Activity, visit: Visit, since: Nanos) -> Result<()> {
+    pub fn emit_for_waiter(&mut self, wait: Activity, visit: Visit, since: Nanos) -> Result<()> {
         let link = visit.link.and_then(|link| self.path.links[link].outer);
         let waiter = Visit { task: self.path.history.fields_of(&wait).task, link, ..visit };
         self.emit(waiter, Part::Blocked, since.max(wait.since), wait)

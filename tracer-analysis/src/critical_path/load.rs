@@ -100,12 +100,8 @@ fn add_all(
         }
         history.seen[thread] = true;
         if let Some(wait) = &fields.wait {
-            activity.set_logical_wait(retries.add(&kernel_wait(
-                &history.lifetimes,
-                thread,
-                &activity,
-                wait,
-            )));
+            let wait = kernel_wait(&history.lifetimes, thread, &activity, wait);
+            activity.set_logical_wait(retries.add(&wait));
         }
         activity.join = joins.add(&history.lifetimes, &activity, fields) as u16;
         history.push(activity)?;

@@ -33,7 +33,7 @@ pub enum Part {
     Unknown(Unknown),
 }
 
-/// What many pieces have in common.
+/// The fields that many pieces have in common, stored once.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Step {
     pub subject: usize,

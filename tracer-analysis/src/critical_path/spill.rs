@@ -149,6 +149,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::script::quick_or_wide;
 
     impl Timed for Nanos {
         fn time(&self) -> Nanos {
@@ -157,6 +158,8 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(ProptestConfig::with_cases(quick_or_wide(64, 256)))]
+
         #[test]
         fn any_order_comes_back_sorted(mut times in prop::collection::vec(0..50i64, 0..400)) {
             let mut stack = SortingSpillStack::new();

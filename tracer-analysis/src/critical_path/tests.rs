@@ -225,9 +225,9 @@ fn a_child_that_is_told_to_stop_is_not_the_long_step() {
         rows.waits.push(woken_by(3, wait(1, 20, 870, Some(Futex), 0)));
         describe_path(rows, 0..900)[1].clone()
     };
-    let nap =
+    let sleep =
         |ts| Wait { wake_source: Some(WakeSource::Timer), ..wait(2, ts, ts + 440, Some(Sleep), 0) };
-    assert_eq!(beside_a_worker(vec![nap(10), nap(450)]), "10..870 3 running");
+    assert_eq!(beside_a_worker(vec![sleep(10), sleep(450)]), "10..870 3 running");
     let stopped = woken_by(1, wait(2, 10, 890, Some(Sleep), 15));
     assert_eq!(beside_a_worker(vec![stopped]), "10..870 3 running");
 }

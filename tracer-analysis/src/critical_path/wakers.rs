@@ -33,16 +33,20 @@ impl Walk {
             .get(&self.processes[visit.task])
             .filter(|_| wait.unfinished && reason == Some(WaitReason::Child));
         let (waker, asked) = (wait.waker, activity.asked());
-        // A peer that has dropped a request waits for the next one, which is no cause of the first going unanswered.
+        // A peer that has dropped a request waits for the next one. That wait does not explain why
+        // the first went unanswered.
         let is_unanswered = visit.link.is_some_and(|link| self.path.links[link].unanswered);
-        let must_be_free = asked.is_some() || is_unanswered;
+        let must_not_be_waiting = asked.is_some() || is_unanswered;
         let peer = asked.or(waker).or(only_child.copied().flatten());
-        // Between its timers, a loop may have sent a request to another host, which wakes nobody here.
-        let is_new = timed_out || (is_loop && !wait.unfinished);
-        let since = if is_new { activity.ts } else { activity.since };
+        // Between its timeouts an event loop may have sent a request to another host, which wakes
+        // no thread here. So its earlier tries are not counted as part of this wait.
+        let starts_afresh = timed_out || (is_loop && !wait.unfinished);
+        let since = if starts_afresh { activity.ts } else { activity.since };
 
-        // A loop that answered on a timer had meanwhile been woken for others, unless one of them took most of the time.
-        let awaited = activity.woke.saturating_sub(self.request(visit, &activity));
+        // An event loop that answered on a timer was waiting for that timer, and its wakeups
+        // meanwhile were for other clients. The exception is a peer that it asked, and that took
+        // most of the time.
+        let awaited = activity.woke.saturating_sub(self.request_time(visit, &activity));
         if let Some(fields) = visit.timer.filter(|_| in_loop)
             && (waker.is_none()
                 || awaited < self.now.saturating_sub(visit.floor) / 2
@@ -53,15 +57,17 @@ impl Walk {
         if let Some(top) = self.visits.last_mut() {
             (top.forked, top.timer) = (false, (in_loop && timed_out).then_some(activity.fields));
         }
-        match peer.filter(|&peer| self.leads_on(peer, reason)) {
-            Some(peer) if !must_be_free || self.is_free(peer) => self.follow(visit, activity, peer),
+        match peer.filter(|&peer| self.should_follow(peer, reason)) {
+            Some(peer) if !must_not_be_waiting || self.is_not_waiting(peer) => {
+                self.follow(visit, activity, peer)
+            }
             _ => self.emit(visit, Part::Blocked, since, activity),
         }
     }
 
     /// Returns when an event loop sent the request that this wait brought the answer to, or else
     /// when the wait began.
-    fn request(&self, visit: Visit, wait: &Activity) -> Nanos {
+    fn request_time(&self, visit: Visit, wait: &Activity) -> Nanos {
         let head_start = self.now.saturating_sub(visit.floor) / HEAD_START_DIVISOR;
         // A request that the loop sent before the path came to it was made for another client.
         Some(wait.requested)
@@ -75,18 +81,18 @@ impl Walk {
     }
 
     /// Returns whether the thread is not itself one of the waiters.
-    fn is_free(&self, task: usize) -> bool {
+    fn is_not_waiting(&self, task: usize) -> bool {
         let mut waiters = self.visits.iter().rev().take(MAX_WAITERS);
         waiters.all(|visit| self.thread_of(visit.task) != self.thread_of(task))
     }
 
     /// Returns whether following `waker` can explain the wait, and cannot lead in a circle.
-    fn leads_on(&self, waker: usize, reason: Option<WaitReason>) -> bool {
+    fn should_follow(&self, waker: usize, reason: Option<WaitReason>) -> bool {
         let thread = self.thread_of(waker);
         let just_now = |visit: &&Visit| visit.entered.is_none_or(|(at, _)| at == self.now);
         let mut visited = self.visits.iter().rev().take_while(just_now);
         // These reasons say more than a waker that has no runs or waits.
-        let plain =
+        let is_self_explanatory =
             matches!(reason, Some(WaitReason::Disk | WaitReason::PageFault | WaitReason::Sleep));
         let lifetimes = &self.path.history.lifetimes;
         let is_future_descendant =
@@ -94,7 +100,7 @@ impl Walk {
                 && self.visits.iter().rev().take(MAX_WAITERS).any(|visit| {
                     lifetimes.child_toward(self.thread_of(visit.task), thread).is_some()
                 });
-        (self.path.history.seen[thread] || !plain)
+        (self.path.history.seen[thread] || !is_self_explanatory)
             && !is_future_descendant
             && self.visits.len().max(self.followed) <= self.path.history.seen.len()
             && self.visits.last().is_none_or(|own| self.thread_of(own.task) != thread)
@@ -116,14 +122,9 @@ impl Walk {
         let outer = self.visits.get(kept).map_or(visit.link, |visit| visit.link);
         let unanswered = wait.asked().is_some();
         let link = Link { outer, fields: wait.fields as usize, unanswered };
-        let floor = self.beginning(visit, &wait, waker)?.max(visit.floor);
-        let is_inferred = self
-            .path
-            .history
-            .fields_of(&wait)
-            .wait
-            .as_ref()
-            .is_some_and(|it| it.waker != Some(waker));
+        let floor = self.waiting_since(visit, &wait, waker)?.max(visit.floor);
+        let fields = self.path.history.fields_of(&wait);
+        let is_inferred = fields.wait.as_ref().is_some_and(|it| it.waker != Some(waker));
         let returns = floor < wait.ts && !unanswered;
         self.visits.push(Visit {
             link: Some(self.path.links.insert_full(link).0),
@@ -138,7 +139,7 @@ impl Walk {
     }
 
     /// Returns since when the waiter had been waiting for this waker.
-    fn beginning(&mut self, visit: Visit, wait: &Activity, waker: usize) -> Result<Nanos> {
+    fn waiting_since(&mut self, visit: Visit, wait: &Activity, waker: usize) -> Result<Nanos> {
         let (lifetimes, waker) = (&self.path.history.lifetimes, self.thread_of(waker));
         // A step that lets the next one start is on the path, even if it has more to do.
         let joins = wait.join() == Join::Exit || (wait.join() == Join::Progress && visit.forked);
@@ -147,7 +148,7 @@ impl Walk {
         if child.is_some_and(|(_, created)| (visit.floor..self.now).contains(&created)) {
             return Ok(visit.floor);
         }
-        let mut since = wait.since.min(self.request(visit, wait));
+        let mut since = wait.since.min(self.request_time(visit, wait));
         // The record of a request comes only once its server has left the CPU, which may be after the answer.
         if wait.in_idle_loop() && visit.link.is_some() {
             let run = self.path.history.before(waker, self.now)?;

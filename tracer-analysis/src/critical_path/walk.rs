@@ -109,7 +109,7 @@ impl Walk {
         let Some(activity) = self.path.history.before(thread, now)? else {
             let floor =
                 creation.map(|creation| creation.ts).filter(|&ts| ts < now).unwrap_or(Nanos::MIN);
-            return self.unseen(visit, floor.max(visit.floor));
+            return self.emit_unrecorded(visit, floor.max(visit.floor));
         };
         let fields = self.path.history.fields_of(&activity);
         let visit = Visit { task: fields.task, ..visit };
@@ -121,7 +121,7 @@ impl Walk {
             visit.entered.filter(|&(at, cause)| at == now && cause.woke == now)
             && now.abs_diff(activity.ts) <= now.abs_diff(activity.end)
         {
-            return self.blocked_on(cause, visit, activity.ts);
+            return self.emit_for_waiter(cause, visit, activity.ts);
         }
         if now > activity.queued {
             self.emit(visit, Part::Queued, activity.queued, activity)

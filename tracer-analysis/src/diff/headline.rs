@@ -86,7 +86,7 @@ fn cause_of_wall(rows: &[Row], wall: &Row, sides: Both<&Side>) -> Option<Cause> 
     let [before, after] = sides.map(|side| side.path.as_ref().map_or(0, |it| it.behind_futex));
     let part = |row: &Row| match row.key.name.as_deref().unwrap_or_default() {
         RUNNING if accounts_for(cpu, row.change()) => PathPart::Running,
-        // As much work was done, so the path must have more of it to wait for.
+        // The total work stayed the same, so the path must be waiting for more of it.
         RUNNING if accounts_for(after - before, row.change()) => PathPart::RunningBehindFutex,
         RUNNING => PathPart::RunningUnaccounted,
         other => PathPart::Other(other.into()),

@@ -54,9 +54,10 @@ pub struct Diff {
     /// The [`Question::noise`] that was used.
     #[serde(skip)]
     pub noise: f64,
-    /// It is empty if the metric has no row.
+    /// The rows that lead the result, with their causes. There are none if the metric has no row.
     #[serde(skip)]
     pub headline: Vec<Change>,
+    /// The result of [`Question::fail_above`], if that was given.
     #[serde(skip)]
     pub gate: Option<Gate>,
     #[serde(skip)]

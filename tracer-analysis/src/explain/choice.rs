@@ -15,13 +15,14 @@ const SECOND: Nanos = 1_000_000_000;
 
 /// How the subject was found.
 pub enum Choice<'a> {
-    /// The question or an incident's trigger named it.
+    /// The question or an incident's trigger named the subject.
     Given,
-    /// It is the launched command.
+    /// The subject is the launched command.
     Command,
-    /// It is the slowest of these calls.
+    /// The subject is the slowest of these calls.
     Slowest(CallSample),
-    /// It is the first of these stalls, or if there are none the best that there is to show.
+    /// The subject is the first of these stalls, or if there are none the best that there is to
+    /// show.
     Unusual(Box<Findings<'a>>),
 }
 

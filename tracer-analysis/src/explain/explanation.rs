@@ -47,7 +47,7 @@ pub struct Explanation<'a> {
     contrast: Option<PathSummary<'a>>,
 }
 
-/// At least one of the two is there.
+/// The answer for people. At least one of its two fields is set.
 pub struct Summary<'a> {
     /// What can be said if stalls were searched for and none was found.
     pub all_clear: Option<AllClear>,

@@ -29,9 +29,11 @@ pub struct Headline {
     /// The greatest unknown time, if at least half of the path is unknown.
     pub main_unknown: Option<UnknownTime>,
     pub other_unknowns: Vec<UnknownTime>,
-    /// If the causes leave much of the path out: its commonest states, each with its percentage.
+    /// The commonest states of the path, each with its percentage. They are given only if the
+    /// causes leave much of the path out.
     pub totals: Vec<(String, f64)>,
-    /// In place of all the above: the subject's own states, each with its percentage.
+    /// The subject's own states, each with its percentage. If these are given, all the other fields
+    /// are empty.
     pub own_states: Vec<(String, f64)>,
 }
 

@@ -16,7 +16,7 @@ use tracer_format::schema::{Class, Nanos};
 /// An incident's trigger, or the most unusual stall.
 pub struct Standout<'a> {
     pub path: PathSummary<'a>,
-    /// All that stood out, of which the path is the first. It is empty for a trigger.
+    /// Everything that stood out. The path is that of the first. The list is empty for a trigger.
     pub findings: Vec<Finding<'a>>,
     /// The time from the start of the trace at which to ask for this path. It is `None` if
     /// [`Question::Anything`](super::Question::Anything) finds it too.

@@ -76,9 +76,9 @@ impl Place {
 
         let named = callers.clone().filter_map(|(code, _)| code.short_name.as_ref());
         let (innermost, function) = (callers.clone().next().map(|it| it.0), named.clone().next());
-        let nameless = innermost.filter(|code| code.short_name.is_none());
+        let unnamed = innermost.filter(|code| code.short_name.is_none());
         let unknown =
-            nameless.map(|code| format!("[{}]", code.file.as_deref().unwrap_or("unknown")));
+            unnamed.map(|code| format!("[{}]", code.file.as_deref().unwrap_or("unknown")));
         let mut words = Vec::from_iter(primitive.map(|(name, _)| name));
         if function.is_some() {
             words.extend(
@@ -88,7 +88,7 @@ impl Place {
             // Only addresses tell these places apart.
             words.extend(callers.map(|(_, shown)| &***shown).take(MAX_FRAMES));
         }
-        let is_generated = nameless.is_some_and(|code| code.file.is_none());
+        let is_generated = unnamed.is_some_and(|code| code.file.is_none());
         (!words.is_empty()).then(|| Self {
             name: words.join(" < ").into(),
             primitive: primitive.map(|(_, primitive)| primitive),

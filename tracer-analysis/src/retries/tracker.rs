@@ -61,12 +61,13 @@ struct Thread {
     resumed: Option<Nanos>,
     /// The end of its last wait that was not a preemption.
     unblocked: Option<Nanos>,
-    /// Its time on a CPU between the waits that were seen.
+    /// The thread's time on a CPU between the waits that were seen.
     ran: Nanos,
     pending: Option<Pending>,
     /// If the thread is an event loop: where all its recent waits have been, and since when.
     looping: Option<(WaitLocation, Nanos)>,
-    /// Of the threads that have woken this one, the last that it woke in turn, and when.
+    /// The peer that this thread woke last, and when. A peer is a thread that has also woken this
+    /// one.
     asked: Option<(usize, Nanos)>,
 }
 

@@ -12,7 +12,8 @@ use crate::subject::Subject;
 use crate::{Places, Selection};
 use tracer_format::schema::{Nanos, WaitReason};
 
-/// A first wait for storage or for a reader has nothing to be measured against, and a sync often takes a while.
+/// The minimum duration for a thread's first wait for storage or for a reader to be a stall. Such a
+/// wait has nothing to be measured against, and a sync often takes a while.
 const MIN_FIRST_FORCED_WAIT: Nanos = 5 * MIN_STALL;
 
 /// A wait that is this many frames deeper than where its thread idles is inside a piece of work.
@@ -32,6 +33,7 @@ struct Classifier<'a> {
     idleness: &'a Idleness<'a>,
 }
 
+/// Finds the stalls among the longest episodes of every thread, and the most notable pause.
 pub fn classify(
     selection: &Selection,
     places: &Places,
@@ -48,20 +50,22 @@ pub fn classify(
         stalls.never_ran += usize::from(chosen && !thread.has_run);
         let mut verdicts = Vec::new();
         for (&point, baseline) in &thread.points {
-            verdicts.extend(
-                baseline
-                    .long
-                    .iter()
-                    .map(|it| (point, it, classifier.wait(leader, thread, point, baseline, it))),
-            );
+            for wait in &baseline.long {
+                verdicts.push((
+                    point,
+                    wait,
+                    classifier.wait(leader, thread, point, baseline, wait),
+                ));
+            }
         }
         for (&point, baseline) in &thread.sleep_loops {
-            verdicts.extend(
-                baseline
-                    .long
-                    .iter()
-                    .map(|it| (point, it, classifier.sleep_loop(leader, thread, point, it))),
-            );
+            for sleeps in &baseline.long {
+                verdicts.push((
+                    point,
+                    sleeps,
+                    classifier.sleep_loop(leader, thread, point, sleeps),
+                ));
+            }
         }
         for (point, wait, verdict) in verdicts {
             let (list, usual) = match verdict {
@@ -190,11 +194,10 @@ impl Classifier<'_> {
     /// Returns whether others are likely to be waiting for the thread. A client may sleep whenever
     /// it likes, but not deep in the code that does its work.
     fn is_serving(&self, leader: usize, baseline: &Baseline) -> bool {
-        let depths = baseline
-            .depth
-            .zip(self.idleness.idle_point(leader).and_then(|(_, idle_point)| idle_point.depth));
+        let idle_depth = self.idleness.idle_point(leader).and_then(|(_, idle)| idle.depth);
+        let depths = baseline.depth.zip(idle_depth);
         self.idleness.is_server(leader)
-            || depths.is_some_and(|(depth, idle_point)| depth >= idle_point + MIN_WORK_DEPTH)
+            || depths.is_some_and(|(own, idle)| own >= idle + MIN_WORK_DEPTH)
     }
 
     /// Judges a loop that backs off and tries again, which can be long although none of its sleeps
@@ -228,19 +231,15 @@ impl Classifier<'_> {
         baseline: &Baseline,
         wait: &Episode,
     ) -> bool {
-        let Some((_, idle_point)) = self.idleness.idle_point(leader) else { return false };
+        let Some((_, idle)) = self.idleness.idle_point(leader) else { return false };
         // A loop waits for work outside the code that does it.
-        if baseline
-            .depth
-            .zip(idle_point.depth)
-            .is_some_and(|(depth, idle_point)| depth < idle_point)
-        {
+        if baseline.depth.zip(idle.depth).is_some_and(|(own, idle)| own < idle) {
             return false;
         }
         let reason = self.baselines.kinds[point.kind].reason;
         let may_never_end =
             matches!(reason, Some(WaitReason::Io | WaitReason::Poll)) && wait.timeouts < 2;
-        idle_point.last_began >= wait.time.end || (wait.unfinished && may_never_end)
+        idle.last_began >= wait.time.end || (wait.unfinished && may_never_end)
     }
 
     /// Returns the usual duration if the period was a stall. A server that does not listen for a

@@ -84,6 +84,8 @@ impl<'a> BaselineBuilder<'a> {
             after: thread.waits,
             visited: Vec::new(),
         };
+        // The next burst begins where this wait ends. So does the next occupied period, if this wait
+        // is for work.
         let burst = Episode {
             time: end..end,
             dur: 0,
@@ -97,6 +99,7 @@ impl<'a> BaselineBuilder<'a> {
         let burst = thread.burst.replace(burst);
         let place = Some(self.places.of(wait.stack_id)).filter(|&it| it != self.places.of(None));
         let mut point = WaitPoint { kind, place };
+        // Another try extends the last wait. Any other wait closes it, and the episodes since.
         match thread.last.take() {
             Some((earlier, tries))
                 if tries.time.start == logical.since && logical.since < wait.ts =>

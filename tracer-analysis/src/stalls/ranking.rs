@@ -106,6 +106,7 @@ pub fn rank(selection: &Selection, idleness: &Idleness, found: &mut Vec<Stall>) 
 /// their work. For the rest it notes whether all workers were occupied.
 fn resolve_occupied(idleness: &Idleness, threads: &[usize], found: &mut Vec<Stall>) {
     let is_occupied = |stall: &Stall| matches!(stall.kind, Kind::Occupied { .. });
+    // For each stall: `None` to remove it, or else its number of workers if all were occupied.
     let verdicts = Vec::from_iter(found.iter().map(|stall| {
         if !is_occupied(stall) {
             return Some(None);

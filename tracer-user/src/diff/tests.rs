@@ -17,8 +17,8 @@ struct Recording {
     settings: Value,
 }
 
-fn recording([parse, render, naps]: [Nanos; 3], period: Nanos) -> Recording {
-    let (cpu, end, task_id) = ((parse + render) * MS, (parse + render + naps) * MS, TaskId(1));
+fn recording([parse, render, sleeps]: [Nanos; 3], period: Nanos) -> Recording {
+    let (cpu, end, task_id) = ((parse + render) * MS, (parse + render + sleeps) * MS, TaskId(1));
     let stack = |(id, leaf): (i64, &str)| Stack {
         stack_id: StackId(id),
         functions: vec![leaf.into(), "main".into()],
@@ -34,15 +34,15 @@ fn recording([parse, render, naps]: [Nanos; 3], period: Nanos) -> Recording {
         cpu_dur: Some(period),
         stack_id: Some(StackId(1 + i64::from(ts >= parse * MS))),
     };
-    let nap = |n| {
-        let [from, to] = [n, n + 1].map(|n| cpu + n * naps * MS / 10);
+    let sleep = |n| {
+        let [from, to] = [n, n + 1].map(|n| cpu + n * sleeps * MS / 10);
         wait(1, from, to, Some(WaitReason::Sleep), 0)
     };
     let filename = Some("/bin/app".into());
     let rows = Rows {
         tasks: vec![contained(task(1, 1, "app"), "aa11", "web", None)],
         runs: vec![run(1, 0, 0, cpu, State::Sleeping)],
-        waits: (0..10).map(nap).collect(),
+        waits: (0..10).map(sleep).collect(),
         stacks: [(1, "parse"), (2, "render")].map(stack).into(),
         samples: (0..cpu).step_by(period as usize).map(sample).collect(),
         calls: (0..1000).map(|n| call(n, 1, "parse", n, Some(parse * MS / 1000 - n))).collect(),
@@ -362,8 +362,8 @@ fn frames_that_one_recording_could_not_name_or_reach_are_no_change() {
 
 #[test]
 fn an_idle_thread_does_not_drown_the_waits_of_another() {
-    let [before, after] = [500, 1500].map(|naps| {
-        let mut recording = recording([3000, 1000, naps], MS);
+    let [before, after] = [500, 1500].map(|sleeps| {
+        let mut recording = recording([3000, 1000, sleeps], MS);
         recording.rows.tasks.push(task(1, 2, "idler"));
         recording.rows.waits.push(wait(2, 0, 4000 * MS, Some(WaitReason::Sleep), 0));
         recording
