@@ -93,11 +93,18 @@ fn sorted(mut waits: Vec<Wait>) -> Vec<Wait> {
     waits
 }
 
+/// Each case writes and syncs several traces, so only `TRACER_TEST_FULL=1` runs many.
+fn cases_on_disk() -> u32 {
+    if std::env::var_os("TRACER_TEST_FULL").is_some_and(|it| it == "1") { 80 } else { 6 }
+}
+
 proptest! {
-    #![proptest_config(Config { cases: 40, rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(Config { cases: cases_on_disk(), rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..Config::default() })]
 
     #[test]
-    fn each_part_is_whole_and_together_they_are_the_recording(steps in steps_with(1, Step::Cut)) {
+    fn each_part_is_whole_and_together_they_are_the_recording(
+        steps in prop_oneof![steps_with(0, Step::Cut), steps_with(1, Step::Cut)],
+    ) {
         let scratch = tempfile::tempdir().unwrap();
         let path = scratch.path().join("t");
         let whole = record_parts(&path, steps);
