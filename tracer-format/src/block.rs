@@ -1,4 +1,8 @@
-//! Rows, compressed for memory. A switch takes some 180 bytes as rows, and under 10 here.
+//! Compresses rows into blocks in memory, for the flight recorder. A context switch takes about 180
+//! bytes as rows, and under 10 in a block.
+//!
+//! Before zstd, a block holds each table in turn: its row count, and then its columns as varints.
+//! Blocks are never stored on disk, so this layout can change freely.
 
 use anyhow::{Context, Result};
 
@@ -7,7 +11,8 @@ use crate::varint;
 
 const ZSTD_LEVEL: i32 = 1;
 
-/// The rows of a block that is not closed yet, by table: their number and their columns.
+/// The rows of a block that is still being filled. For each table it holds the row count and the
+/// columns.
 pub struct Staging(Vec<(usize, Vec<Cells>)>);
 
 impl Default for Staging {
@@ -28,6 +33,7 @@ impl Sink for Staging {
 }
 
 impl Staging {
+    /// Returns the memory that the uncompressed rows take.
     pub fn bytes(&self) -> usize {
         self.0.iter().flat_map(|(_, columns)| columns).map(Cells::bytes).sum()
     }
@@ -44,6 +50,7 @@ impl Staging {
     }
 }
 
+/// Appends one column to `out`. The numbers of a rising column are written as differences.
 fn put(cells: &Cells, pattern: Pattern, out: &mut Vec<u8>) {
     let texts = cells.texts();
     for count in [cells.present.len(), cells.lengths.len(), texts.len(), cells.numbers.len()] {
@@ -57,19 +64,21 @@ fn put(cells: &Cells, pattern: Pattern, out: &mut Vec<u8>) {
     }
     let mut base = 0;
     for &number in &cells.numbers {
-        let step = number.wrapping_sub(base);
-        varint::put(varint::zigzag(step), out);
+        let delta = number.wrapping_sub(base);
+        varint::put(varint::zigzag(delta), out);
         base = if pattern == Pattern::Rising { number } else { 0 };
     }
 }
 
+/// Returns the rows of a block that [`Staging::compress`] made.
 pub fn expand(block: &[u8]) -> Result<Rows> {
-    Rows::from_row_source(&mut Reading(&zstd::decode_all(block)?))
+    Rows::from_row_source(&mut BlockReader(&zstd::decode_all(block)?))
 }
 
-struct Reading<'a>(&'a [u8]);
+/// The bytes of a decompressed block that have not been read yet.
+struct BlockReader<'a>(&'a [u8]);
 
-impl RowSource for Reading<'_> {
+impl RowSource for BlockReader<'_> {
     fn read_rows<T: Table>(&mut self) -> Result<Vec<T>> {
         let (rows, mut cursors) = (self.count()?, Vec::new());
         for info in T::INFO.columns.iter().filter(|_| rows > 0) {
@@ -79,7 +88,7 @@ impl RowSource for Reading<'_> {
     }
 }
 
-impl Reading<'_> {
+impl BlockReader<'_> {
     fn count(&mut self) -> Result<usize> {
         Ok(varint::take(&mut self.0)? as usize)
     }
@@ -88,6 +97,7 @@ impl Reading<'_> {
         self.0.split_off(..count).context("a block is cut short")
     }
 
+    /// Reads a column that [`put`] wrote.
     fn column(&mut self, pattern: Pattern, cells: &mut Cells) -> Result<()> {
         let [present, lengths, texts, numbers] =
             [self.count()?, self.count()?, self.count()?, self.count()?];
@@ -99,8 +109,8 @@ impl Reading<'_> {
         }
         let mut base = 0i64;
         for _ in 0..numbers {
-            let step = varint::take(&mut self.0)?;
-            let number = base.wrapping_add(varint::unzigzag(step));
+            let delta = varint::take(&mut self.0)?;
+            let number = base.wrapping_add(varint::unzigzag(delta));
             cells.numbers.push(number);
             base = if pattern == Pattern::Rising { number } else { 0 };
         }

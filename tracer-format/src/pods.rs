@@ -29,7 +29,8 @@ impl Display for PodName {
     }
 }
 
-/// The group of the Kubernetes pod that holds the container's `group`, if the kubelet made one.
+/// Returns the cgroup of the Kubernetes pod that holds the container's cgroup `group`, if the
+/// kubelet created one.
 pub fn pod_cgroup(group: &str) -> Option<&str> {
     let (parent, _) = group.rsplit_once('/')?;
     let (above, name) = parent.rsplit_once('/')?;

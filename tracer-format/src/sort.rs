@@ -1,7 +1,8 @@
 //! Sorts a table that is nearly in order, in little memory, by reading it twice.
 //!
-//! Rows are written as they end, so only the few that lasted long are far from their place by any
-//! other time. The first reading sets those aside, and the second sorts the rest block by block.
+//! Rows are written in the order in which they end, so when they are sorted by any other time, only
+//! the few that lasted long are far from their place. The first pass collects those late rows. The
+//! second pass sorts the rest block by block, and merges the late ones in.
 
 use std::iter;
 
@@ -9,75 +10,82 @@ use anyhow::Result;
 
 const BLOCK: usize = if cfg!(test) { 8 } else { 1 << 16 };
 
-/// The greatest row before the previous block. Rows less than it are late.
-struct Floor<T> {
-    floor: Option<T>,
+/// Tells which rows are late: those that are less than the greatest row before the previous block.
+struct Watermark<T> {
+    /// The greatest row before the previous block.
+    level: Option<T>,
+    /// The greatest row before the current block.
     next: Option<T>,
+    /// The greatest row so far.
     greatest: Option<T>,
     rows: usize,
 }
 
-impl<T: Ord + Copy> Floor<T> {
+impl<T: Ord + Copy> Watermark<T> {
     fn new() -> Self {
-        Self { floor: None, next: None, greatest: None, rows: 0 }
+        Self { level: None, next: None, greatest: None, rows: 0 }
     }
 
     fn is_late(&mut self, row: T) -> bool {
-        let late = Some(row) < self.floor;
+        let late = Some(row) < self.level;
         self.greatest = self.greatest.max(Some(row));
         self.rows += 1;
         if self.rows.is_multiple_of(BLOCK) {
-            (self.floor, self.next) = (self.next, self.greatest);
+            (self.level, self.next) = (self.next, self.greatest);
         }
         late
     }
 }
 
-/// `read` must give the same rows both times. Any order is sorted, but a shuffled table is held whole.
+/// Returns the rows of `read` in order. `read` is called twice, and must give the same rows both
+/// times. Input in any order is sorted correctly, but a shuffled table ends up in memory whole.
 pub fn sorted<T: Ord + Copy, I: Iterator<Item = Result<T>>>(
     read: impl Fn() -> I,
 ) -> Result<Sorted<T, impl Iterator<Item = Result<T>>>> {
-    let (mut floor, mut late) = (Floor::new(), Vec::new());
+    let (mut watermark, mut late) = (Watermark::new(), Vec::new());
     for row in read() {
         let row = row?;
-        late.extend(floor.is_late(row).then_some(row));
+        late.extend(watermark.is_late(row).then_some(row));
     }
     late.sort_unstable_by(|a, b| b.cmp(a));
 
-    let (mut rows, mut floor, mut ended) = (read(), Floor::new(), false);
-    let (mut held, mut ready) = (Vec::new(), Vec::new().into_iter());
+    let (mut rows, mut watermark, mut ended) = (read(), Watermark::new(), false);
+    let (mut buffered, mut ready) = (Vec::new(), Vec::new().into_iter());
     let rows = iter::from_fn(move || {
         while ready.len() == 0 && !ended {
-            let before = floor.rows;
+            let before = watermark.rows;
             for row in rows.by_ref().take(BLOCK) {
                 match row {
-                    Ok(row) => held.extend((!floor.is_late(row)).then_some(row)),
+                    Ok(row) => buffered.extend((!watermark.is_late(row)).then_some(row)),
                     Err(error) => return Some(Err(error)),
                 }
             }
-            ended = floor.rows - before < BLOCK;
-            let is_due = |row: &T| ended || Some(*row) <= floor.floor;
-            held.extend(iter::from_fn(|| late.pop_if(|row| is_due(row))));
-            held.sort();
-            let rest = held.split_off(held.partition_point(is_due));
-            ready = std::mem::replace(&mut held, rest).into_iter();
+            ended = watermark.rows - before < BLOCK;
+            let is_due = |row: &T| ended || Some(*row) <= watermark.level;
+            buffered.extend(iter::from_fn(|| late.pop_if(|row| is_due(row))));
+            buffered.sort();
+            let rest = buffered.split_off(buffered.partition_point(is_due));
+            ready = std::mem::replace(&mut buffered, rest).into_iter();
         }
         ready.next().map(Ok)
     });
     Ok(as_written(rows))
 }
 
-/// For a caller that can tell whether the order was good enough.
+/// Returns the rows in their stored order, for a caller that can detect whether that order was good
+/// enough.
 pub fn as_written<T, I: Iterator<Item = Result<T>>>(rows: I) -> Sorted<T, I> {
     Sorted { rows, peeked: None }
 }
 
+/// A stream of rows that can fail, with one row of lookahead.
 pub struct Sorted<T, I> {
     rows: I,
     peeked: Option<T>,
 }
 
 impl<T, I: Iterator<Item = Result<T>>> Sorted<T, I> {
+    #[expect(clippy::should_implement_trait, reason = "the `Result` is outermost, to suit `?`")]
     pub fn next(&mut self) -> Result<Option<T>> {
         self.next_if(|_| true)
     }
@@ -118,7 +126,7 @@ mod tests {
     }
 
     #[test]
-    fn a_row_that_comes_last_does_not_hold_up_the_rest() {
+    fn a_row_that_comes_last_does_not_delay_the_rest() {
         let read = Cell::new(0);
         let rows = || (1..1000).chain([0]).inspect(|_| read.set(read.get() + 1)).map(Ok);
         let mut stream = sorted(rows).unwrap();

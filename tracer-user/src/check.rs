@@ -1,4 +1,4 @@
-//! `tracer check`
+//! `tracer check` verifies a trace's files and invariants, and prints a line for each rule.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -28,12 +28,14 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let trace = Trace::open(args.trace.as_deref())?;
     let mut passed = check(&trace)?;
     for other in trace.others()? {
-        // One that cannot be read must not keep the rest from being checked.
+        // An incident or an earlier boot that cannot be read must not keep the rest from being
+        // checked.
         passed &= other.and_then(|other| check(&other)).inspect_err(output::fail).unwrap_or(false);
     }
     Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
+/// Checks one trace and prints the result. Returns whether it passed.
 fn check(trace: &Trace) -> Result<bool> {
     let verdict = check::check(trace)?;
     output::print(|out| {

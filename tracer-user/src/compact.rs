@@ -1,4 +1,4 @@
-//! `tracer compact`
+//! `tracer compact` copies a trace into as few files as possible.
 
 use std::process::ExitCode;
 
@@ -32,23 +32,24 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         ));
     }
     let version = &trace.header().tracer_version;
-    if numbers(version) > numbers(env!("CARGO_PKG_VERSION")) {
+    if version_numbers(version) > version_numbers(env!("CARGO_PKG_VERSION")) {
         output::warn(&format!(
             "tracer {version} recorded it; the copy lacks the tables, columns and words that this tracer does not know"
         ));
     }
     // The manifest of a trace that another program wrote counts no files.
-    let was = (!trace.manifest().files.is_empty()).then(|| format!(", from {}", extent(&trace)));
-    let (path, is) = (args.output.display(), extent(&copy));
-    output::note(&format!("wrote {path}: {is}{}", was.unwrap_or_default()));
+    let before =
+        (!trace.manifest().files.is_empty()).then(|| format!(", from {}", size_and_files(&trace)));
+    let (path, after) = (args.output.display(), size_and_files(&copy));
+    output::note(&format!("wrote {path}: {after}{}", before.unwrap_or_default()));
     Ok(ExitCode::SUCCESS)
 }
 
-fn numbers(version: &str) -> Vec<u64> {
+fn version_numbers(version: &str) -> Vec<u64> {
     version.split('.').map_while(|part| part.parse().ok()).collect()
 }
 
-fn extent(trace: &Trace) -> String {
+fn size_and_files(trace: &Trace) -> String {
     let manifest = trace.manifest();
     let files = manifest.files.values().fold(0, |sum: u64, &files| sum.saturating_add(files));
     format!("{} in {}", units::size(manifest.bytes), units::quantity(files, "file", "files"))

@@ -1,4 +1,4 @@
-//! What the commands that write a copy of a trace have in common.
+//! The flags and checks that the commands which write a copy of a trace share.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -27,6 +27,8 @@ impl CopyArgs {
         Trace::open(self.trace.as_deref())
     }
 
+    /// Checks that the copy may be written, and that it would replace neither `trace` nor the only
+    /// good copy of a damaged file.
     pub fn destination(&self, trace: &Trace) -> Result<Destination> {
         ensure!(
             !lies_in(trace.path(), &self.output),
@@ -50,14 +52,14 @@ impl CopyArgs {
     }
 }
 
-/// `path` need not exist yet.
+/// Returns whether `path` is `directory` or lies below it. `path` need not exist yet.
 pub fn lies_in(path: &Path, directory: &Path) -> bool {
     let Ok(path) = std::path::absolute(path) else { return false };
     let existing = path.ancestors().find_map(|path| path.canonicalize().ok());
     existing.is_some_and(|path| path.ancestors().any(|above| is_same(above, directory)))
 }
 
-/// One directory can be mounted in two places, so this goes by inodes.
+/// Compares inodes and not paths, since one directory can be mounted in two places.
 fn is_same(path: &Path, directory: &Path) -> bool {
     let inode = |path: &Path| path.metadata().ok().map(|found| (found.dev(), found.ino()));
     inode(path).is_some_and(|found| Some(found) == inode(directory))

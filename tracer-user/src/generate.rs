@@ -1,4 +1,4 @@
-//! `tracer generate`: manual pages and shell completions, from the definitions of the flags.
+//! `tracer generate` writes manual pages and shell completions from the definitions of the flags.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -26,7 +26,7 @@ enum What {
     /// Write a manual page for each command
     #[command(after_help = "Example:\n  tracer generate man ~/.local/share/man/man1")]
     Man {
-        /// Where to; it is made if need be
+        /// The directory, which is created if it is missing
         #[arg(value_name = "DIR")]
         directory: PathBuf,
     },
@@ -36,7 +36,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let mut command = Cli::command();
     match &args.what {
         What::Completions { shell } => {
-            // The crate panics if it cannot write.
+            // `clap_complete` panics if it cannot write, so it writes to memory.
             let mut script = Vec::new();
             clap_complete::generate(*shell, &mut command, "tracer", &mut script);
             output::print(|out| Ok(out.write_all(&script)?))?;

@@ -1,4 +1,5 @@
-//! `tracer query`
+//! `tracer query` runs SQL over a trace with the `duckdb` program, and prints its rows with control
+//! characters escaped.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Seek, Write};
@@ -15,9 +16,9 @@ use tracer_format::schema::Class;
 use tracer_format::store::{narrowing, views_of};
 use tracer_format::text::{escape_controls, escape_csv_cell, escape_json_controls, escape_lines};
 
-/// How DuckDB is told to print NULL, to tell it from any string that a trace is likely to hold.
+/// DuckDB is told to print NULL as this string, which a trace is very unlikely to hold.
 const NULL: &str = "\u{10fffd}null";
-/// Columns are as wide as these first rows need; the rest stream past.
+/// The widths of the columns are measured on this many rows. The rest are printed as they arrive.
 const MEASURED_ROWS: usize = 1000;
 const MAX_PADDING: usize = 100;
 
@@ -77,14 +78,16 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         let _ = child.kill();
     }
     let status = child.wait()?;
-    // `None` if the reader left early. What it has seen still needs the warnings.
+    // This is `None` if the reader of our output closed it early. The rows that it saw still need
+    // the warnings.
     let printed = printed?;
     if printed.is_some() && !status.success() {
         let _ = write!(io::stderr(), "{}", escape_lines(&errors.join().unwrap_or_default()));
         bail!("duckdb failed ({status})");
     }
     if let Some(any) = printed.filter(|_| args.format == Format::Json) {
-        // Only now: a query that failed must not leave a well-formed array.
+        // The array is closed only here, so that a query that failed does not leave well-formed
+        // JSON.
         output::print(|out| Ok(writeln!(out, "{}", if any { "\n]" } else { "[]" })?))?;
     }
     let Selection { window, filter, tasks, .. } = &selection;
@@ -96,7 +99,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// With the SQL that narrows them. It can be too long for an argument.
+/// Returns a file with the views in `sql`, followed by the SQL that applies the filters. The text
+/// can be too long to pass as an argument.
 fn views(mut sql: String, selection: &Selection, has_window: bool) -> io::Result<File> {
     let chosen = selection.tasks.all().iter().filter(|task| task.chosen).map(|task| task.task_id);
     let tasks = (!selection.filter.is_empty()).then(|| Vec::from_iter(chosen));
@@ -118,7 +122,8 @@ fn anonymous_file() -> io::Result<File> {
     tempfile::tempfile()
 }
 
-/// A row of one empty string is a blank line, which a CSV reader would skip. This quotes it.
+/// Quotes blank lines. DuckDB prints a row of one empty string as a blank line, which a CSV reader
+/// would skip.
 struct KeepBlankRows<R> {
     csv: BufReader<R>,
     line: io::Cursor<Vec<u8>>,
@@ -153,7 +158,7 @@ fn is_number(text: &str) -> bool {
     text.parse::<f64>().is_ok()
 }
 
-/// Like the two below, returns whether it printed anything.
+/// Prints DuckDB's CSV as an aligned table. Returns whether it printed anything.
 fn print_table(csv: impl Read, out: &mut dyn Write) -> Result<bool> {
     let mut records =
         records(
@@ -181,13 +186,14 @@ fn print_table(csv: impl Read, out: &mut dyn Write) -> Result<bool> {
     Ok(!layouts.is_empty())
 }
 
+/// Prints DuckDB's CSV with each cell escaped. Returns whether it printed anything.
 fn print_csv(csv: impl Read, out: &mut dyn Write) -> Result<bool> {
     let cell = |cell: &str| match cell {
         NULL => String::new(),
         _ if is_number(cell) => escape_lines(cell),
         _ => escape_csv_cell(cell),
     };
-    // The crate's own conversion hides a closed pipe behind `ErrorKind::Other`.
+    // The `csv` crate's own conversion hides a closed pipe behind `ErrorKind::Other`.
     let to_io = |error: csv::Error| match error.into_kind() {
         csv::ErrorKind::Io(error) => error,
         other => io::Error::other(format!("{other:?}")),
@@ -201,13 +207,14 @@ fn print_csv(csv: impl Read, out: &mut dyn Write) -> Result<bool> {
     Ok(any)
 }
 
-/// Leaves the array open.
+/// Prints one JSON object per line as the items of an array, which the caller must close. Returns
+/// whether it printed anything.
 fn print_json(objects: impl Read, out: &mut dyn Write) -> Result<bool> {
     let mut any = false;
     for object in BufReader::new(objects).lines() {
         let mut object = object.context("cannot read from duckdb")?;
         if object.contains("NaN") || object.contains("Infinity") {
-            object = finite(&object);
+            object = null_non_finite(&object);
         }
         write!(out, "{}\n  {}", if any { "," } else { "[" }, escape_json_controls(object))?;
         any = true;
@@ -215,8 +222,8 @@ fn print_json(objects: impl Read, out: &mut dyn Write) -> Result<bool> {
     Ok(any)
 }
 
-/// DuckDB writes numbers that JSON does not have. They become `null`.
-fn finite(json: &str) -> String {
+/// Replaces NaN and the infinities, which DuckDB writes but JSON does not have, with `null`.
+fn null_non_finite(json: &str) -> String {
     let (mut result, mut rest) = (String::new(), json);
     let (mut in_string, mut escaped) = (false, false);
     while let Some(next) = rest.chars().next() {
@@ -247,13 +254,13 @@ mod tests {
     #[test]
     fn a_number_that_json_lacks_is_null() {
         assert_eq!(
-            finite(r#"{"NaN":NaN,"é\\":[-Infinity,Infinity,-1],"c":"\"NaN"}"#),
+            null_non_finite(r#"{"NaN":NaN,"é\\":[-Infinity,Infinity,-1],"c":"\"NaN"}"#),
             r#"{"NaN":null,"é\\":[null,null,-1],"c":"\"NaN"}"#
         );
     }
 
     #[test]
-    fn every_format_is_inert() {
+    fn every_format_escapes_control_characters() {
         let csv = format!("comm,dur\n\"\x1b[2J\n\",-5\n=1+1,{NULL}\n");
         let mut out = Vec::new();
         print_table(csv.as_bytes(), &mut out).unwrap();

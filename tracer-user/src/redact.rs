@@ -1,4 +1,4 @@
-//! `tracer redact`
+//! `tracer redact` copies a trace without the data that identifies its owner.
 
 use std::process::ExitCode;
 

@@ -1,4 +1,4 @@
-//! The rows that other rows name.
+//! Keeps the tasks, mappings, stacks and frames that later rows may refer to.
 
 use std::collections::BTreeMap;
 
@@ -8,20 +8,23 @@ use crate::schema::{
     Frame, FrameId, Mapping, ProcessId, Referenced, Rows, Stack, StackId, Task, TaskId,
 };
 
-/// Rows are dropped once there are twice as many as were kept the last time, and at least this many.
-const FEW_TASKS: usize = 2048;
-/// Counting a stack once for each of its frames. That is some 10 MiB.
-const FEW_FRAMES: usize = 300_000;
-/// A JIT can map without end. By default, the kernel lets a process have fewer than this at once.
-const MOST_MAPPINGS: usize = 1 << 16;
-/// What a row of `frames` or `stacks` weighs beside one frame of a stack.
+/// Tasks are pruned once there are twice as many as were kept the last time, and at least this
+/// many.
+const MIN_TASKS_TO_PRUNE: usize = 2048;
+/// Stacks and frames are pruned by the same rule, by their [`weight`]. This much weight takes about
+/// 10 MiB.
+const MIN_WEIGHT_TO_PRUNE: usize = 300_000;
+/// At most this many mappings are kept for a process, since a JIT can create them without end. By
+/// default, the kernel lets a process have fewer than this at once.
+const MAX_MAPPINGS: usize = 1 << 16;
+/// The weight of a row of `frames` or `stacks`, where one frame id in a stack weighs 1.
 const ROW_WEIGHT: usize = 6;
 
 #[derive(Default)]
 struct Process {
-    /// The latest row of its first thread, or else any.
+    /// The latest task of the process's main thread, or else any of its tasks.
     task: Option<TaskId>,
-    /// By address.
+    /// The mappings, by their start address.
     mappings: BTreeMap<i64, Mapping>,
     exited: bool,
 }
@@ -33,13 +36,14 @@ pub struct Catalog {
     stacks: FxHashMap<StackId, Stack>,
     frames: FxHashMap<FrameId, Frame>,
     kept_tasks: usize,
-    /// The weight of the stacks and frames, now and when some were last dropped.
+    /// The weight of the stacks and frames now, and just after they were last pruned.
     weight: (usize, usize),
-    /// Rises whenever rows are dropped.
+    /// This counter rises whenever rows are pruned.
     pub(super) generation: u64,
 }
 
 impl Catalog {
+    /// Adds the definitions in `rows`, and applies their execs and exits.
     pub fn note(&mut self, rows: &Rows) {
         for task in &rows.tasks {
             let process = self.processes.entry(task.process_id).or_default();
@@ -50,7 +54,7 @@ impl Catalog {
         }
         for mapping in &rows.mappings {
             let mappings = &mut self.processes.entry(mapping.process_id).or_default().mappings;
-            if mappings.len() < MOST_MAPPINGS || mappings.contains_key(&mapping.start) {
+            if mappings.len() < MAX_MAPPINGS || mappings.contains_key(&mapping.start) {
                 mappings.insert(mapping.start, mapping.clone());
             }
         }
@@ -67,21 +71,24 @@ impl Catalog {
         self.weight.0 += weight(rows.stacks.iter(), rows.frames.len());
     }
 
+    /// Returns whether it is time to call [`Self::keep_tasks`].
     pub fn has_many_tasks(&self) -> bool {
-        self.tasks.len() > FEW_TASKS.max(2 * self.kept_tasks)
+        self.tasks.len() > MIN_TASKS_TO_PRUNE.max(2 * self.kept_tasks)
     }
 
+    /// Returns whether it is time to call [`Self::keep_stacks`].
     pub fn has_many_stacks(&self) -> bool {
-        self.weight.0 > FEW_FRAMES.max(2 * self.weight.1)
+        self.weight.0 > MIN_WEIGHT_TO_PRUNE.max(2 * self.weight.1)
     }
 
+    /// Drops the tasks that are not in `kept`, and the processes that are left without a task.
     pub fn keep_tasks(&mut self, kept: &Referenced) {
         self.tasks.retain(|id, _| kept.tasks.contains(id));
-        let standing =
+        let remaining =
             FxHashMap::from_iter(self.tasks.values().map(|it| (it.process_id, it.task_id)));
         self.processes.retain(|id, process| {
             let own = process.task.filter(|task| kept.tasks.contains(task));
-            process.task = own.or(standing.get(id).copied());
+            process.task = own.or(remaining.get(id).copied());
             if process.exited {
                 process.mappings.clear();
             }
@@ -90,6 +97,7 @@ impl Catalog {
         (self.kept_tasks, self.generation) = (self.tasks.len(), self.generation + 1);
     }
 
+    /// Drops the stacks that are not in `kept`, and the frames that no stack uses any more.
     pub fn keep_stacks(&mut self, kept: &Referenced) {
         self.stacks.retain(|id, _| kept.stacks.contains(id));
         let used = FxHashSet::from_iter(self.stacks.values().flat_map(|stack| &stack.frame_ids));
@@ -119,6 +127,7 @@ impl Catalog {
     }
 }
 
+/// Estimates the memory of these stacks and that many frames, in units of one frame id.
 fn weight<'a>(stacks: impl Iterator<Item = &'a Stack>, frames: usize) -> usize {
     stacks.map(|stack| ROW_WEIGHT + stack.frame_ids.len()).sum::<usize>() + ROW_WEIGHT * frames
 }

@@ -1,61 +1,70 @@
-//! One of a row of traces that follow each other without a break.
+//! Splits a recording into *slices*: traces that follow each other in time, such as the parts of a
+//! series. A run or a wait that crosses the edge between two slices is clipped, and each slice gets
+//! its piece.
 
-use super::{Catalog, Excerpt, OpenRowTracker, define_tasks};
+use super::catalog::Catalog;
+use super::definitions::{Excerpt, define_tasks};
+use super::open_rows::OpenRowTracker;
 use crate::schema::{
     Class, Classes, Clock, Gap, GapReason, Nanos, Referenced, Rows, Table, TaskId, TimeRule,
     WholeWait, clip_all,
 };
 
-/// Where one trace ends while the recording goes on.
+/// The point at which one slice ends and the next begins, while the recording continues.
 #[derive(Default)]
 pub struct Cut {
     pub ts: Nanos,
     pub clock: Option<Clock>,
-    /// The rows that were made after `ts`, until it was known what had been going on then.
+    /// The rows that were produced after `ts`, while the recorder waited to learn what had been
+    /// going on at `ts`.
     pub held: Rows,
-    /// What was still open after those.
+    /// Provisional rows for what was still open after the `held` ones.
     pub open: Rows,
-    /// The threads of the scope.
+    /// The live threads in the recording's scope.
     pub living: Vec<TaskId>,
 }
 
+/// Rows that are ready to be written to one slice.
 #[derive(Default)]
 pub struct Sliced {
     pub rows: Rows,
+    /// The waits that cross an edge of the slice, unclipped. Their pieces are in `rows`.
     pub whole: Vec<WholeWait>,
 }
 
 pub struct Slice {
     pub start: Nanos,
-    /// From when the slices have followed each other without a break.
+    /// The time since which the slices have followed each other without a break. A break is a time
+    /// that no slice covers, as while the disk is full.
     unbroken_since: Nanos,
-    /// The rest are left out.
+    /// The classes that the slice holds. Rows of other classes are left out.
     classes: Classes,
     excerpt: Excerpt,
-    unended: OpenRowTracker,
+    open_rows: OpenRowTracker,
 }
 
 impl Slice {
-    /// The first of a recording.
+    /// Returns the first slice of a recording.
     pub fn new(start: Nanos, classes: Classes) -> Self {
-        let (excerpt, unended) = Default::default();
-        Self { start, unbroken_since: Nanos::MIN, classes, excerpt, unended }
+        let (excerpt, open_rows) = Default::default();
+        Self { start, unbroken_since: Nanos::MIN, classes, excerpt, open_rows }
     }
 
-    /// The first after a break, and its first rows. It is as if the recording began there, since
-    /// the slice before the break has its own rows for the waits that were open.
+    /// Returns the first slice after a break, and its first rows. Waits are clipped as if the
+    /// recording began at the cut, since the slice before the break has its own rows for those that
+    /// were open.
     pub fn resume(cut: &Cut, classes: Classes, catalog: &Catalog) -> (Self, Sliced) {
         let mut slice = Self { unbroken_since: cut.ts, ..Self::new(cut.ts, classes) };
         let first = slice.first(cut, catalog);
         (slice, first)
     }
 
-    /// Of the waits and calls that are `open`, what has changed; and before that, the tasks and
-    /// stacks that those name.
+    /// Compares the waits and calls that are `open` with those at the last flush. Returns the tasks
+    /// and stacks that the changes refer to, and then the changes.
     pub fn changes(&mut self, mut open: Rows, catalog: &Catalog) -> (Rows, Rows) {
         narrow(&mut open, &mut Vec::new(), self.classes);
         self.forget_before_break(&mut open);
-        let changes = self.unended.changes(open);
+        let changes = self.open_rows.changes(open);
         let (mut named, mut ids) = (Rows::default(), Referenced::default());
         ids.add(&changes);
         self.excerpt.complete(&mut named, ids, catalog);
@@ -68,9 +77,11 @@ impl Slice {
         }
     }
 
+    /// Returns `rows` as this slice stores them: clipped to its start, and with the definitions
+    /// that they need.
     pub fn take(&mut self, rows: &Rows, catalog: &Catalog) -> Sliced {
         let mut rows = rows.clone();
-        // The slice before is closed, and lacks its part of this run.
+        // The previous slice is closed and lacks its piece of this run, so a gap records the loss.
         if rows.runs.iter().any(|run| run.ts < self.start) {
             let (ts, class, reason) = (self.start, Class::Sched, GapReason::KernelSkipped);
             rows.gaps.push(Gap { ts, dur: 0, cpu: None, class, reason, lost: None });
@@ -78,12 +89,14 @@ impl Slice {
         self.finish(rows, Vec::new(), catalog)
     }
 
-    /// Its last rows, and the first of the slice that it becomes.
+    /// Ends this slice at `cut` and turns it into the next one. Returns the last rows of the old
+    /// slice and the first rows of the new.
     pub fn cut(&mut self, cut: &Cut, catalog: &Catalog) -> [Sliced; 2] {
         let (before, held, open) = (Nanos::MIN..cut.ts, &cut.held, &cut.open);
         let mut last = held.only(|table| table.time == TimeRule::Stretch);
         last.throttles.extend_from_slice(&open.throttles);
-        // A gap's count cannot be shared out, so it goes to the slice in which the gap ends.
+        // A gap's count of lost records cannot be split, so it goes to the slice in which the gap
+        // ends.
         last.gaps.retain(|gap| gap.lost.is_none());
         let mut unfinished = open.waits.clone();
         unfinished.extend(last.waits.extract_if(.., |wait| wait.ts + wait.dur > cut.ts));
@@ -104,7 +117,8 @@ impl Slice {
         self.finish(first, Vec::new(), catalog)
     }
 
-    /// `whole` are the waits that go on after its end.
+    /// Clips `rows` to the slice's start and adds their definitions. `whole` holds the waits that
+    /// continue past the slice's end.
     fn finish(&mut self, mut rows: Rows, mut whole: Vec<WholeWait>, catalog: &Catalog) -> Sliced {
         let time = self.start..Nanos::MAX;
         self.forget_before_break(&mut rows);
@@ -125,7 +139,7 @@ impl Slice {
     }
 }
 
-/// Leaves the rows and the whole waits that a recording of only these classes would have.
+/// Keeps only the rows and the whole waits that a recording of these classes would have.
 fn narrow(rows: &mut Rows, whole: &mut Vec<WholeWait>, classes: Classes) {
     rows.keep_classes(classes);
     let mut waits = Rows { waits: whole.drain(..).map(|it| it.0).collect(), ..Rows::default() };

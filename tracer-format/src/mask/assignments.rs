@@ -1,19 +1,21 @@
-//! Values that follow a secret-like name inside one word: variables, flags with `=`, query strings,
-//! connection strings, headers, JSON, YAML, XML and code.
+//! Finds the values that follow a secret-like name inside one word: variables, flags with `=`,
+//! query strings, connection strings, headers, JSON, YAML, XML and code.
 
 use super::names::{Secrecy, is_harmless, is_name_byte, secrecy};
-use super::scan::{self, after_quote, is_blank, is_quote, is_space, skip, skip_back, trimmed};
-use super::{Span, sql};
+use super::scan::{
+    self, Span, after_quote, is_blank, is_quote, is_space, skip, skip_back, trimmed,
+};
+use super::sql;
 
-/// How far `"value"` may be from the name in `{"name": "DB_PASSWORD", "value": "x"}`.
+/// The maximum distance from the name to `"value"` in `{"name": "DB_PASSWORD", "value": "x"}`.
 const MAX_PAIR_GAP: usize = 32;
 
-/// What stands between a name and its value.
+/// The syntax that links a name to its value.
 #[derive(Clone, Copy, PartialEq)]
 enum Link {
     Equals,
     Colon,
-    /// `<name>`
+    /// The name is an XML tag, as in `<name>`.
     Element,
     /// A string follows, as in `PASSWORD 'x'` and `setPassword("x")`.
     String,
@@ -21,21 +23,22 @@ enum Link {
 
 struct Assignment {
     name: Span,
-    /// The name is in quotes of its own.
+    /// Whether the name has quotes of its own.
     is_quoted: bool,
     link: Link,
-    /// The place after the link.
+    /// The offset just after the link.
     rest: usize,
 }
 
 struct Scanner<'a> {
     text: &'a [u8],
-    /// A value that begins before this place may hold spaces: it is the rest of one argument.
+    /// The offset of the first space. A value whose name begins before it may hold spaces, since it
+    /// is the rest of one argument.
     first_space: usize,
     is_script: bool,
 }
 
-pub fn find(text: &[u8], is_script: bool, found: &mut Vec<Span>) {
+pub(crate) fn find(text: &[u8], is_script: bool, found: &mut Vec<Span>) {
     let first_space = if is_script { 0 } else { skip(text, 0, |byte| !is_space(byte)) };
     let scanner = Scanner { text, first_space, is_script };
     let (mut at, mut earlier) = (0, [0..0, 0..0]);
@@ -56,6 +59,7 @@ pub fn find(text: &[u8], is_script: bool, found: &mut Vec<Span>) {
     }
 }
 
+/// Returns the token after `name`, if that is the word `Bearer`.
 fn bearer(text: &[u8], name: &Span) -> Option<Span> {
     text[name.clone()].eq_ignore_ascii_case(b"bearer").then_some(())?;
     let start = skip(text, name.end, is_blank);
@@ -69,6 +73,7 @@ impl Scanner<'_> {
         at.checked_sub(1).map(|before| self.text[before])
     }
 
+    /// Returns the assignment that begins with `name`, if a link follows it.
     fn assignment(&self, name: Span) -> Option<Assignment> {
         let text = self.text;
         let before = self.byte_before(name.start);
@@ -107,6 +112,8 @@ impl Scanner<'_> {
         Some(Assignment { name, is_quoted: closed.is_some(), link, rest })
     }
 
+    /// Returns how surely the assigned value is a secret. For a name that ends in `value`, the
+    /// `earlier` names nearby count too.
     fn secrecy(&self, assignment: &Assignment, earlier: &[Span]) -> Option<Secrecy> {
         let name = &self.text[assignment.name.clone()];
         if name[name.len().saturating_sub(5)..].eq_ignore_ascii_case(b"value") {
@@ -117,12 +124,14 @@ impl Scanner<'_> {
         secrecy(name).filter(|&it| assignment.link != Link::String || it == Secrecy::Sure)
     }
 
+    /// Returns the span of the assigned value, which is empty if there is none.
     fn value(&self, assignment: &Assignment) -> Span {
         let (text, &Assignment { ref name, is_quoted, link, rest }) = (self.text, assignment);
         // In JSON and SQL, a value can be on a later line.
         let spans_lines = is_quoted || link == Link::String;
         let start = skip(text, rest, if spans_lines { is_space } else { is_blank });
-        // It says what the assignment stands in.
+        // The byte before the name shows what encloses the assignment, such as a query string or a
+        // JSON object.
         let opener = self.byte_before(skip_back(text, name.start, is_blank)).unwrap_or(b' ');
         let in_quotes = self.byte_before(name.start).filter(|&it| is_quote(it) && !is_quoted);
         let is_listed = b"?&;,({[".contains(&opener) || is_quote(opener);
@@ -153,7 +162,8 @@ impl Scanner<'_> {
         }
     }
 
-    /// It ends at a space, or at the next item of the list that `opener` shows it to be in.
+    /// Returns a value without quotes. It ends at a space, or at the next item of the list that
+    /// `opener` shows it to be in.
     fn bare_value(&self, name: &Span, opener: u8, start: usize) -> Span {
         let text = self.text;
         let separator = if opener == b'?' { b'&' } else { opener };
@@ -176,7 +186,7 @@ impl Scanner<'_> {
     }
 }
 
-/// The scheme of an `Authorization` header stays readable.
+/// Skips the scheme of an `Authorization` header, so that it stays readable.
 fn after_scheme(text: &[u8], start: usize) -> usize {
     let end = skip(text, start, |byte| byte.is_ascii_alphabetic());
     let is_scheme = ["bearer", "basic", "token", "digest", "negotiate"]
@@ -190,7 +200,8 @@ fn after_brackets(text: &[u8], start: usize) -> usize {
     while at < text.len() {
         match text[at] {
             b'{' | b'[' => depth += 1,
-            // What follows at once belongs to a password that only began with a bracket.
+            // Any text directly after the bracket belongs to a password that merely began with a
+            // bracket.
             b'}' | b']' if depth == 1 => {
                 return skip(text, at + 1, |byte| !is_space(byte) && !b",;&}]\"'".contains(&byte));
             }
@@ -203,7 +214,8 @@ fn after_brackets(text: &[u8], start: usize) -> usize {
     text.len()
 }
 
-/// The end of a YAML block: the lines that are indented further than its key.
+/// Returns the end of a YAML block, which consists of the lines that are indented further than its
+/// key.
 fn after_block(text: &[u8], key: usize, start: usize) -> usize {
     let indent = key - skip_back(text, key, is_blank);
     let mut end = skip(text, start, |byte| byte != b'\n');

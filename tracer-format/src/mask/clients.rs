@@ -1,4 +1,5 @@
-//! The programs that take a secret under a flag or in a place whose name does not say so.
+//! Lists the *clients*: programs that take a secret in a flag or an operand whose name does not say
+//! so, such as `mysql -p`.
 
 use std::sync::LazyLock;
 
@@ -7,53 +8,56 @@ use rustc_hash::FxHashMap;
 use Operands::*;
 use Part::*;
 
-pub struct Client {
-    /// With a space between them. One that ends in `*` stands for a family.
+pub(crate) struct Client {
+    /// The program's names, separated by spaces. A trailing `*` matches any ending.
     names: &'static str,
     flags: &'static [(&'static str, Part)],
-    /// Its short flags without a value, which can come before another in one word, as in `-su`.
-    switches: &'static str,
+    /// The short flags that take no value. They can come before another flag in one word, as in
+    /// `-su`.
+    boolean_flags: &'static str,
     pub operands: Operands,
 }
 
-/// What is secret of a flag's value.
+/// The part of a flag's value that is secret.
 #[derive(Clone, Copy)]
-pub enum Part {
+pub(crate) enum Part {
     All,
-    /// All, if there is one. Alone, the flag asks at the terminal, but people give it a password anyway.
+    /// The whole value, which is optional. Without one the program prompts for it, but people put a
+    /// password after the flag anyway.
     Optional,
+    /// The text after this separator.
     After(u8),
 }
 
-/// Which of the arguments that are no flags are secret.
+/// Which of the operands, the arguments that are not flags, are secret.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Operands {
+pub(crate) enum Operands {
     Public,
-    /// All but the first so many.
+    /// All operands are secret, except this many at the start.
     From(usize),
-    /// The same, counted from one of these subcommands.
+    /// The operands after one of these subcommands are secret, except that many at the start.
     Subcommands(&'static [(&'static str, usize)]),
-    /// The last one, under `-b`.
+    /// The last operand is secret, if `-b` is given.
     LastInBatch,
-    /// The one after `//server/share`.
+    /// The operand after `//server/share` is secret.
     AfterShare,
-    /// The middle of `user/password@database`.
+    /// The middle of `user/password@database` is secret.
     Logon,
-    /// Each that follows a secret-like name.
+    /// Each operand that follows a secret-like name is secret.
     Settings,
-    /// None: the first begins another command, whose flags are its own.
+    /// No operand is secret. The first begins another command, whose flags are its own.
     Command,
 }
 
 const fn client(names: &'static str, flags: &'static [(&'static str, Part)]) -> Client {
-    Client { names, flags, switches: "", operands: Public }
+    Client { names, flags, boolean_flags: "", operands: Public }
 }
 
 const USER: Part = After(b':');
 
 static CLIENTS: &[Client] = &[
     Client {
-        switches: "ABCEHNfnqstv",
+        boolean_flags: "ABCEHNfnqstv",
         ..client("mysql* mariadb* mycli mytop innobackupex xtrabackup", &[("-p", Optional)])
     },
     client("7z 7za 7zr 7zz rar unrar", &[("-p", Optional)]),
@@ -62,20 +66,20 @@ static CLIENTS: &[Client] = &[
          myloader wsadmin ncftp*",
         &[("-p", All)],
     ),
-    Client { operands: Command, switches: "v", ..client("sshpass", &[("-p", All)]) },
+    Client { operands: Command, boolean_flags: "v", ..client("sshpass", &[("-p", All)]) },
     Client {
         operands: Subcommands(&[("auth", 0), ("setuser", 1), ("requirepass", 0)]),
         ..client("redis-cli redis-benchmark valkey-cli valkey-benchmark keydb-cli", &[("-a", All)])
     },
-    Client { switches: "LWZcnvx", ..client("ldap*", &[("-w", All)]) },
+    Client { boolean_flags: "LWZcnvx", ..client("ldap*", &[("-w", All)]) },
     client("ldappasswd slappasswd", &[("-w", All), ("-s", All), ("-a", All)]),
-    Client { switches: "0123456789ejloqrtuv", ..client("zip unzip zipcloak", &[("-P", All)]) },
+    Client { boolean_flags: "0123456789ejloqrtuv", ..client("zip unzip zipcloak", &[("-P", All)]) },
     client(
         "sqlcmd bcp osql isql tsql sqsh ipmitool mosquitto_pub mosquitto_sub mosquitto_rr",
         &[("-P", All)],
     ),
     Client {
-        switches: "#046GIJLNOSZfgijklnqsv",
+        boolean_flags: "#046GIJLNOSZfgijklnqsv",
         ..client(
             "curl",
             &[
@@ -124,7 +128,8 @@ static CLIENTS: &[Client] = &[
     Client { operands: Settings, ..client("nmcli setenv", &[]) },
 ];
 
-/// Words that mean the same under whatever program: `docker login`, `helm registry login`.
+/// These subcommands take secrets in the same way in any program, as in `docker login` and
+/// `helm registry login`.
 static SUBCOMMANDS: &[Client] = &[
     Client { operands: Settings, ..client("login", &[("-p", All)]) },
     Client { operands: Settings, ..client("set config", &[]) },
@@ -140,8 +145,9 @@ fn index(clients: &'static [Client]) -> Index {
     clients.iter().flat_map(|it| it.names.split(' ').map(move |name| (name, it))).collect()
 }
 
-/// `program` has no version at its end.
-pub fn named(program: &str, is_first: bool) -> Option<&'static Client> {
+/// Returns the client of that name, or the subcommand unless this is the command's first word.
+/// `program` must have no version at its end.
+pub(crate) fn named(program: &str, is_first: bool) -> Option<&'static Client> {
     static BY_NAME: LazyLock<[Index; 2]> = LazyLock::new(|| [CLIENTS, SUBCOMMANDS].map(index));
     static FAMILIES: LazyLock<Vec<(&str, &Client)>> = LazyLock::new(|| {
         BY_NAME[0].iter().filter_map(|(name, it)| Some((name.strip_suffix('*')?, *it))).collect()
@@ -153,14 +159,16 @@ pub fn named(program: &str, is_first: bool) -> Option<&'static Client> {
 }
 
 impl Client {
-    /// If `word` begins with one of its flags: what is secret, and where in `word` the value begins.
-    pub fn flag(&self, word: &[u8]) -> Option<(Part, usize)> {
+    /// If `word` begins with one of the client's flags, returns which part of the value is secret
+    /// and where in `word` the value begins.
+    pub(crate) fn flag(&self, word: &[u8]) -> Option<(Part, usize)> {
         self.flags.iter().find_map(|&(flag, part)| {
             let rest = match flag.as_bytes() {
                 [b'-', letter] => {
                     let letters = word.strip_prefix(b"-")?;
-                    let first =
-                        letters.iter().position(|it| !self.switches.as_bytes().contains(it))?;
+                    let first = letters
+                        .iter()
+                        .position(|it| !self.boolean_flags.as_bytes().contains(it))?;
                     letters[first..].strip_prefix(&[*letter])?
                 }
                 [b'-', ..] => match word.strip_prefix(flag.as_bytes())? {
@@ -173,28 +181,30 @@ impl Client {
         })
     }
 
-    /// How many operands lie between this subcommand and the secret ones.
-    pub fn operands_after(&self, word: &[u8]) -> Option<usize> {
+    /// If `word` is one of the client's subcommands, returns the number of operands between it and
+    /// the secret ones.
+    pub(crate) fn operands_after(&self, word: &[u8]) -> Option<usize> {
         let Subcommands(all) = self.operands else { return None };
         all.iter().find(|(name, _)| word.eq_ignore_ascii_case(name.as_bytes())).map(|it| it.1)
     }
 }
 
-/// Whether it gives the argument of `-c` to a shell.
-pub fn is_shell(program: &str) -> bool {
+/// Returns whether the program passes the argument of `-c` to a shell.
+pub(crate) fn is_shell(program: &str) -> bool {
     matches!(program, "sh" | "bash" | "dash" | "ash" | "zsh" | "ksh" | "su" | "runuser" | "flock")
 }
 
-/// `program` has no version at its end, which makes `cc1` and `collect2` shorter.
-pub fn is_compiler(program: &str) -> bool {
+/// Returns whether the program is a compiler or a linker. `program` has no digits at its end, so
+/// `cc1` and `collect2` appear here without theirs.
+pub(crate) fn is_compiler(program: &str) -> bool {
     matches!(
         program.rsplit('-').next().unwrap_or(program),
         "cc" | "c++" | "gcc" | "g++" | "clang" | "clang++" | "cc1plus" | "collect" | "ld" | "rustc"
     )
 }
 
-/// Whether a command takes a password on its standard input.
-pub fn reads_secret(words: &[&[u8]]) -> bool {
+/// Returns whether the command reads a password from its standard input.
+pub(crate) fn reads_secret(words: &[&[u8]]) -> bool {
     let mut after_sudo = false;
     words.iter().any(|&word| {
         let name = word.rsplit(|&byte| byte == b'/').next().unwrap_or(word);
@@ -203,7 +213,7 @@ pub fn reads_secret(words: &[&[u8]]) -> bool {
             b"su" | b"kinit" | b"cryptsetup" | b"login" | b"secret" => true,
             b"--with-token" | b"--passphrase-fd" | b"--password-stdin" => true,
             [b'-', letters @ ..] => after_sudo && (letters.contains(&b'S') || letters == b"-stdin"),
-            // `chpasswd` and `smbpasswd` are such programs, and `/etc/passwd` is none.
+            // `chpasswd` and `smbpasswd` read a password, but `/etc/passwd` is not a program.
             _ => name.ends_with(b"passwd") && !word.starts_with(b"/etc/"),
         }
     })

@@ -1,48 +1,51 @@
-//! The secrets of one command, where an argument is one because of those before it.
+//! Finds the secrets of one command, where an argument can be secret because of those before it.
 //!
-//! A client's flags apply from wherever its name stands. So no list of wrappers is needed to see
+//! A client's flags apply from wherever its name appears. So no list of wrappers is needed to see
 //! through `sudo`, `ssh`, `docker exec` or an interpreter.
 
 use super::clients::{self, Client, Operands, Part};
-use super::names::{Secrecy, is_harmless, is_name_byte, is_source_file, is_switch, secrecy};
-use super::scan::{skip, skip_back};
+use super::names::{Secrecy, is_boolean_flag, is_harmless, is_name_byte, is_source_file, secrecy};
+use super::scan::{Span, skip, skip_back};
 use super::tokens::names_build_id;
-use super::{Span, word};
 
-/// Each with the index of its word.
-pub type Found = Vec<(usize, Span)>;
+/// The secrets of a command, each as the index of a word and a span in that word.
+pub(crate) type Found = Vec<(usize, Span)>;
 
-/// A client that has been named.
-struct Running {
+/// A client whose name has appeared in the command, so that later words may be its arguments.
+struct NamedClient {
     client: &'static Client,
-    /// Once its operands are secret, how many come before the first that is.
+    /// The number of operands before the first secret one. It is `None` while no operand is
+    /// expected to be secret.
     operands_to_skip: Option<usize>,
 }
 
-pub fn find(words: &[&[u8]], depth: usize) -> Found {
-    let (mut found, mut inside, mut running) = (Found::new(), Vec::new(), Vec::<Running>::new());
+/// Finds the secrets in `words`. `find_in_word` adds those inside one word, and is told whether a
+/// shell runs that word as a script.
+pub(crate) fn find(words: &[&[u8]], find_in_word: impl Fn(&[u8], bool, &mut Vec<Span>)) -> Found {
+    let (mut found, mut inside, mut named_clients) =
+        (Found::new(), Vec::new(), Vec::<NamedClient>::new());
     let (mut in_shell, mut in_compiler) = (false, false);
     for (index, &word) in words.iter().enumerate() {
         let previous = index.checked_sub(1).map_or(&b""[..], |before| words[before]);
         if !(names_build_id(previous) && word.iter().all(|&it| is_name_byte(it) || it == b'/')) {
             let is_script = in_shell && previous.starts_with(b"-") && previous.ends_with(b"c");
-            word::find(word, is_script, depth, &mut inside);
+            find_in_word(word, is_script, &mut inside);
             found.extend(inside.drain(..).map(|span| (index, span)));
         }
         if is_named_by(previous, word) {
             found.push((index, 0..word.len()));
         }
         found.extend(password_of_user(previous, word).map(|span| (index, span)));
-        running.retain_mut(|running| running.take(words, index, &mut found));
+        named_clients.retain_mut(|named| named.scan_argument(words, index, &mut found));
 
         let Some(program) = program(word, index == 0) else { continue };
         // A compiler's `-o mysql` and `-I include/mysql` run no client.
         if !(in_compiler && previous.starts_with(b"-"))
             && let Some(client) = clients::named(program, index == 0)
-            && !running.iter().any(|running| std::ptr::eq(running.client, client))
+            && !named_clients.iter().any(|named| std::ptr::eq(named.client, client))
         {
             let skip = if let Operands::From(skip) = client.operands { Some(skip) } else { None };
-            running.push(Running { client, operands_to_skip: skip });
+            named_clients.push(NamedClient { client, operands_to_skip: skip });
         }
         in_shell |= clients::is_shell(program);
         in_compiler |= clients::is_compiler(program);
@@ -50,7 +53,8 @@ pub fn find(words: &[&[u8]], depth: usize) -> Found {
     found
 }
 
-/// The name of the program that a word may stand for, without its directory, tag or extension.
+/// Returns the name of the program that a word may stand for, without its directory, tag, extension
+/// or version.
 fn program(word: &[u8], is_first: bool) -> Option<&str> {
     let path = match memchr::memrchr(b'=', word) {
         // A script can be the value of a flag or a variable.
@@ -68,7 +72,8 @@ fn program(word: &[u8], is_first: bool) -> Option<&str> {
     (!path.starts_with(b"-") && !name.contains('.')).then_some(name)
 }
 
-/// For `--password x`, and for `password: x` and `Bearer x` where they are separate words.
+/// Returns whether the previous word announces `value` as a secret, as in `--password x`, or in
+/// `password: x` and `Bearer x` as separate words.
 fn is_named_by(previous: &[u8], value: &[u8]) -> bool {
     if matches!(previous, b"Bearer" | b"AUTH" | b"requirepass" | b"masterauth") {
         return true;
@@ -89,7 +94,7 @@ fn is_named_by(previous: &[u8], value: &[u8]) -> bool {
     if !flag.starts_with(b"-") || (start > 0 && previous[start - 1] != b'=') {
         return false;
     }
-    let Some(secrecy) = secrecy(flag).filter(|_| !is_switch(flag)) else { return false };
+    let Some(secrecy) = secrecy(flag).filter(|_| !is_boolean_flag(flag)) else { return false };
     // A compiler's `-lsecret` and `-DUSE_TOKEN` take no value.
     let is_long = flag.starts_with(b"--");
     let is_next_flag = match value {
@@ -100,7 +105,8 @@ fn is_named_by(previous: &[u8], value: &[u8]) -> bool {
     !(is_next_flag || is_harmless(value, secrecy) || (!is_long && is_source_file(value)))
 }
 
-/// For `--user name:password`, which is told from `--user name:group` only as far as can be.
+/// Finds the password in `--user name:password`. That cannot always be told from
+/// `--user name:group`, in which case the group is masked.
 fn password_of_user(previous: &[u8], word: &[u8]) -> Option<Span> {
     let value =
         word.strip_prefix(b"--user=").or(matches!(previous, b"-u" | b"--user").then_some(word))?;
@@ -114,9 +120,10 @@ fn is_port_mapping(word: &[u8]) -> bool {
     word.contains(&b':') && word.iter().all(|byte| matches!(byte, b'0'..=b'9' | b':' | b'.'))
 }
 
-impl Running {
-    /// Looks at one of its arguments, and says whether more of them can follow.
-    fn take(&mut self, words: &[&[u8]], index: usize, found: &mut Found) -> bool {
+impl NamedClient {
+    /// Scans the word at `index` as an argument of this client. Returns whether more of its
+    /// arguments can follow.
+    fn scan_argument(&mut self, words: &[&[u8]], index: usize, found: &mut Found) -> bool {
         let (client, word) = (self.client, words[index]);
         let next = words.get(index + 1).copied().unwrap_or_default();
         let mut add = |index: usize, start: usize, part: Part| {
@@ -125,7 +132,7 @@ impl Running {
                 Part::Optional | Part::All => Some(0),
                 Part::After(separator) => memchr::memchr(separator, value).map(|at| at + 1),
             };
-            // `user:` has no password, which makes the user a key.
+            // In `user:` there is no password, so the user's name is itself an API key.
             let secret = secret.map(|at| if at == value.len() { 0 } else { at });
             found.extend(secret.map(|at| (index, start + at..words[index].len())));
         };

@@ -1,7 +1,11 @@
-//! Finds the secrets in command lines, and replaces each with `***`. `docs/privacy.md` has the rules.
+//! Finds the secrets in command lines, and replaces each with `***`. `docs/privacy.md` has the
+//! rules.
 //!
-//! Every finder takes bytes and adds the spans that are secret, in one pass. A word that could be a
-//! script is also split as a shell would split it, and its commands are searched in turn.
+//! Each *finder* takes bytes and adds the spans that are secret, in one pass. `command` finds the
+//! arguments that are secret because of those before them. `word` searches inside one argument with
+//! `assignments`, `urls` and `tokens`. An argument that could be a script is also split as a
+//! `shell` would split it, and its commands are searched in turn. This folder knows nothing of
+//! traces or processes.
 
 mod assignments;
 mod clients;
@@ -17,20 +21,20 @@ mod urls;
 mod word;
 
 use std::borrow::Cow;
-use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-pub const MASK: &str = "***";
+use self::scan::Span;
 
-/// A mask can change how the text around it reads, so masking is repeated until it settles.
+pub(crate) const MASK: &str = "***";
+
+/// A mask can change how the text around it is parsed, so masking is repeated until nothing
+/// changes. If this many passes are not enough, every argument is masked whole.
 const MAX_PASSES: usize = 6;
 
-/// A shorter value is in too many words by chance to be masked wherever it stands.
+/// A known secret is masked wherever it occurs only if it is this long. A shorter one occurs in too
+/// many words by chance.
 const MIN_KNOWN_BYTES: usize = 4;
-
-/// Bytes of a text.
-type Span = Range<usize>;
 
 /// How much of programs' arguments a trace holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
@@ -45,17 +49,18 @@ pub enum Argv {
     None,
 }
 
-/// Masks a command line, and says whether that changed it. `truncated` means that its end is missing.
+/// Masks a command line, and returns whether that changed it. `truncated` means that its end is
+/// missing.
 ///
 /// Masking the result again changes nothing.
 pub fn arguments(argv: &mut [String], truncated: bool) -> bool {
-    settle(argv, truncated, &[], &mut |_| {})
+    mask_until_stable(argv, truncated, &[], &mut |_| {})
 }
 
-/// Masks a command line, and returns the values that it held.
+/// Masks a command line, and returns the secrets that it held.
 pub fn take_secrets(argv: &mut [String], truncated: bool) -> Vec<String> {
     let mut secrets = Vec::new();
-    settle(argv, truncated, &[], &mut |secret| {
+    mask_until_stable(argv, truncated, &[], &mut |secret| {
         if secret.len() >= MIN_KNOWN_BYTES {
             secrets.push(secret.to_owned());
         }
@@ -63,12 +68,15 @@ pub fn take_secrets(argv: &mut [String], truncated: bool) -> Vec<String> {
     secrets
 }
 
-/// Masks a title, and in it the `known` secrets, whose ends no longer show once arguments are joined.
+/// Masks a process's title, including any of the `known` secrets. Those cannot be found otherwise,
+/// since joining arguments with spaces hides where a secret ends.
 pub fn title(text: &mut String, truncated: bool, known: &[String]) {
-    settle(std::slice::from_mut(text), truncated, known, &mut |_| {});
+    mask_until_stable(std::slice::from_mut(text), truncated, known, &mut |_| {});
 }
 
-fn settle(
+/// Masks `argv` until a pass changes nothing, and calls `note` with each secret. Returns whether
+/// `argv` changed.
+fn mask_until_stable(
     argv: &mut [String],
     truncated: bool,
     known: &[String],
@@ -89,7 +97,8 @@ pub fn text(text: &str) -> Cow<'_, str> {
     if arguments(&mut argv, false) { std::mem::take(&mut argv[0]).into() } else { text.into() }
 }
 
-/// The text may end within one, and even within a character.
+/// Finds the known secrets in `text`. The text may end in the middle of a secret, and even of a
+/// character.
 fn find_known<'a>(text: &'a str, known: &'a [String]) -> impl Iterator<Item = Span> + 'a {
     let text = text.trim_end_matches(char::REPLACEMENT_CHARACTER).as_bytes();
     known.iter().flat_map(move |secret| {
@@ -108,13 +117,13 @@ fn mask_once(
     note: &mut dyn FnMut(&str),
 ) -> bool {
     let words = Vec::from_iter(argv.iter().map(String::as_bytes));
-    let mut found = command::find(&words, 0);
+    let mut found = word::find_in_command(&words, 0);
     if let [title] = words[..] {
         found.extend(word::find_in_title(title).map(|span| (0, span)));
         found.extend(find_known(&argv[0], known).map(|span| (0, span)));
     }
     if let Some(last) = words.last().filter(|_| truncated) {
-        found.extend(word::find_in_cut(last).map(|span| (words.len() - 1, span)));
+        found.extend(word::find_in_truncated(last).map(|span| (words.len() - 1, span)));
     }
     found.retain(|(_, span)| !span.is_empty());
     found.sort_by_key(|(index, span)| (*index, span.start));
@@ -131,7 +140,8 @@ fn mask_once(
     changed
 }
 
-/// The spans come in the order of their starts. Those that touch get one mask.
+/// Replaces each span with a mask. The spans must be sorted by their starts, and those that touch
+/// share one mask.
 fn replace<'a>(word: &str, spans: impl Iterator<Item = &'a Span>) -> String {
     let (mut masked, mut done) = (String::with_capacity(word.len()), 0);
     for span in spans {
@@ -144,7 +154,7 @@ fn replace<'a>(word: &str, spans: impl Iterator<Item = &'a Span>) -> String {
     masked + &word[done..]
 }
 
-/// Panics unless masking settles. A NUL ends each argument.
+/// Panics if masking a second time changes anything. In `bytes`, a NUL ends each argument.
 #[cfg(any(test, fuzzing))]
 pub fn fuzz(bytes: &[u8]) {
     for truncated in [false, true] {

@@ -1,9 +1,11 @@
-//! Which names of flags, variables and keys announce a secret, and which values are none all the same.
+//! Decides which names of flags, variables and keys announce a secret, and which values are
+//! harmless despite their name.
 
 use super::scan::is_quote;
 
+/// How surely a name announces a secret.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Secrecy {
+pub(crate) enum Secrecy {
     /// The name has other uses, as `key` and `PWD` do.
     Likely,
     Sure,
@@ -37,11 +39,12 @@ const LIKELY_ENDINGS: &[&str] = &[
     "sessionid",
 ];
 
-pub fn is_name_byte(byte: u8) -> bool {
+pub(crate) fn is_name_byte(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-' | b'.')
 }
 
-pub fn secrecy(name: &[u8]) -> Option<Secrecy> {
+/// Returns how surely the name announces a secret, or `None` if it does not.
+pub(crate) fn secrecy(name: &[u8]) -> Option<Secrecy> {
     let name = name.strip_prefix(b"-D").unwrap_or(name);
     let name = &name[name.len().saturating_sub(MAX_NAME)..];
     let mut buffer = [0; 2 * MAX_NAME];
@@ -66,7 +69,8 @@ pub fn secrecy(name: &[u8]) -> Option<Secrecy> {
     }
 }
 
-/// In lower case, with a space between its parts: `dbPassword_2` is `db password`.
+/// Returns the name in lower case, with a space between its parts: `dbPassword_2` becomes
+/// `db password`.
 fn spelled_out<'a>(name: &[u8], buffer: &'a mut [u8; 2 * MAX_NAME]) -> &'a str {
     let (mut length, mut previous) = (0, 0_u8);
     for &byte in name {
@@ -93,7 +97,8 @@ fn of_part(part: &str) -> Option<Secrecy> {
     }
 }
 
-/// Whether a name that ends in this part says something about a secret, and does not hold one.
+/// Returns whether a name that ends in this part describes a secret and does not hold one, as
+/// `password_file` does.
 fn describes(part: &str) -> bool {
     const ABOUT: &str = " file files filename path dir directory stdin fd env name names type kind \
         url uri endpoint host port user username length len size bits count max min limit ttl \
@@ -102,20 +107,20 @@ fn describes(part: &str) -> bool {
     is_listed(ABOUT, part) || is_listed(SOURCES, part)
 }
 
-/// The extensions of what a build reads and writes.
+/// The extensions of the files that a build reads and writes.
 const SOURCES: &str =
     " c h cc cpp cxx hpp s o a d lo la so rs rlib rmeta go java class jar py js ts ";
 const OTHER_FILES: &str = " pem key crt cer der pub gpg jks json yaml yml toml conf cfg txt ";
 
-/// `list` has a space on both sides of each word.
+/// Returns whether `word` is in `list`, which must have a space on both sides of each word.
 fn is_listed(list: &str, word: &str) -> bool {
     let is_whole =
         |at: usize| list[..at].ends_with(' ') && list[at + word.len()..].starts_with(' ');
     !word.is_empty() && list.match_indices(word).any(|(at, _)| is_whole(at))
 }
 
-/// Whether a flag of this name is one that takes no value, as `--no-password` is.
-pub fn is_switch(flag: &[u8]) -> bool {
+/// Returns whether a flag of this name takes no value, like `--no-password`.
+pub(crate) fn is_boolean_flag(flag: &[u8]) -> bool {
     let mut parts = flag.split(|&byte| byte == b'-').filter(|part| !part.is_empty());
     let first = str::from_utf8(parts.next().unwrap_or_default()).unwrap_or_default();
     is_listed(" no ask skip prompt enable disable without show ", first)
@@ -130,22 +135,23 @@ fn has_extension(value: &[u8], list: &str) -> bool {
     matches!(extension, Some(Ok(extension)) if is_listed(list, extension)) && is_path(value)
 }
 
-pub fn is_source_file(value: &[u8]) -> bool {
+pub(crate) fn is_source_file(value: &[u8]) -> bool {
     has_extension(value, SOURCES)
 }
 
-/// Whether the value is plainly no secret, whatever its name suggests.
-pub fn is_harmless(value: &[u8], secrecy: Secrecy) -> bool {
-    const SWITCHES: [&str; 10] =
+/// Returns whether the value is plainly not a secret, whatever its name suggests.
+pub(crate) fn is_harmless(value: &[u8], secrecy: Secrecy) -> bool {
+    const BOOLEAN_VALUES: [&str; 10] =
         ["0", "1", "true", "false", "yes", "no", "on", "off", "null", "none"];
     let is_file = || is_source_file(value) || has_extension(value, OTHER_FILES);
     let is_rooted = ["/", "./", "../", "~/"].iter().any(|root| value.starts_with(root.as_bytes()));
-    // One in 64 passwords in Base64 begins with a slash.
+    // One in 64 passwords in Base64 begins with a slash, so a single slash does not make a path.
     let is_one_name =
         matches!(value, [b'/', name @ ..] if !name.is_empty() && !name.contains(&b'/'));
-    // Quotes alone are those of a shell, around a string that is found once they are removed.
+    // A value of only quotes is a shell's quoting. The string inside is found after the script has
+    // been split.
     value.iter().all(|&byte| is_quote(byte) || byte == b'\\')
-        || SWITCHES.iter().any(|switch| value.eq_ignore_ascii_case(switch.as_bytes()))
+        || BOOLEAN_VALUES.iter().any(|boolean| value.eq_ignore_ascii_case(boolean.as_bytes()))
         || match secrecy {
             Secrecy::Sure => is_rooted && is_file(),
             Secrecy::Likely => {

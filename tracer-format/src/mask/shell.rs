@@ -1,24 +1,24 @@
 //! Splits a script into commands and words, and remembers where each byte of a word came from.
 //!
-//! It takes any text, and also splits the items of JSON, such as `["mysql", "-pX"]`.
+//! It accepts any text, and also splits the items of JSON, such as `["mysql", "-pX"]`.
 
-use super::Span;
-use super::scan::{is_quote, is_space, skip};
+use super::scan::{Span, is_quote, is_space, skip};
 
 #[derive(Default)]
-pub struct Command {
+pub(crate) struct Command {
     pub words: Vec<Word>,
-    /// Its output is the next command's input.
+    /// Whether the command's output is the next command's input.
     pub is_piped: bool,
 }
 
-/// Without its quotes and escapes.
+/// A word of a command, without its quotes and escapes.
 #[derive(Default)]
-pub struct Word {
+pub(crate) struct Word {
     pub text: Vec<u8>,
     origins: Vec<Origin>,
 }
 
+/// Where one byte of a word is in the script, and how it is quoted there.
 #[derive(Clone, Copy)]
 struct Origin {
     at: usize,
@@ -27,8 +27,9 @@ struct Origin {
 }
 
 impl Word {
-    /// The part of the script that spells `span`. It holds both quotes of a pair, or neither.
-    pub fn source(&self, span: &Span, script: &[u8]) -> Option<Span> {
+    /// Returns the part of the script that spells `span` of this word. It holds both quotes of a
+    /// pair, or neither.
+    pub(crate) fn source(&self, span: &Span, script: &[u8]) -> Option<Span> {
         let origins = self.origins.get(span.clone())?;
         let (first, last) = (origins.first()?, origins.last()?);
         let (mut start, mut end) = (first.at - usize::from(first.is_escaped), last.at + 1);
@@ -44,7 +45,7 @@ impl Word {
 struct Splitter {
     commands: Vec<Command>,
     words: Vec<Word>,
-    /// `None` between words.
+    /// The word that is being read, or `None` between words.
     word: Option<Word>,
     quote: Option<u8>,
     json_depth: usize,
@@ -69,7 +70,7 @@ impl Splitter {
     }
 }
 
-pub fn split(script: &[u8]) -> Vec<Command> {
+pub(crate) fn split(script: &[u8]) -> Vec<Command> {
     let (mut splitter, mut at) = (Splitter::default(), 0);
     while at < script.len() {
         let next = script.get(at + 1).copied();
@@ -87,7 +88,7 @@ pub fn split(script: &[u8]) -> Vec<Command> {
                 splitter.word.get_or_insert_default();
                 splitter.quote = Some(quote);
             }
-            // These belong to the redirections `2>&1` and `&>file`.
+            // This `&` belongs to a redirection such as `2>&1` or `&>file`.
             (None, b'&') if next == Some(b'>') || script[..at].ends_with(b">") => {
                 splitter.push(script, at, false);
             }

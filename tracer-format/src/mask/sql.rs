@@ -1,13 +1,13 @@
-//! The passwords in SQL that do not directly follow the word `PASSWORD`.
+//! Finds the passwords in SQL that do not directly follow the word `PASSWORD`.
 
-use super::Span;
-use super::scan::{is_space, next_run, skip, string, trimmed};
+use super::scan::{Span, is_space, next_run, skip, string, trimmed};
 
-/// How far a password may be from the keyword that announces it.
+/// The maximum distance from a keyword to the password that it announces.
 const MAX_CLAUSE: usize = 128;
 
-/// For `IDENTIFIED [WITH plugin] BY [PASSWORD] x` and `PASSWORD FOR user = 'x'`.
-pub fn secret_after(text: &[u8], keyword: &Span) -> Option<Span> {
+/// Returns the password in `IDENTIFIED [WITH plugin] BY [PASSWORD] x` or `PASSWORD FOR user = 'x'`,
+/// if `keyword` begins such a clause.
+pub(crate) fn secret_after(text: &[u8], keyword: &Span) -> Option<Span> {
     let is = |word: &Span, name: &str| text[word.clone()].eq_ignore_ascii_case(name.as_bytes());
     if !is(keyword, "identified") && !is(keyword, "password") {
         return None;

@@ -1,31 +1,32 @@
-//! Strings that are secrets by their shape alone.
+//! Finds the strings that are secrets by their shape alone, such as API tokens and private keys.
 
 use memchr::memmem;
 
-use super::Span;
 use super::names::is_source_file;
-use super::scan::{is_quote, is_space, runs, skip, skip_back, until};
+use super::scan::{Span, is_quote, is_space, runs, skip, skip_back, until};
 
-/// How their issuers begin tokens.
+/// The prefixes with which well-known services begin their tokens.
 const PREFIXES: &str = "eyJ AKIA ASIA AIza ya29. GOCSPX- ghp_ gho_ ghu_ ghs_ ghr_ github_pat_ glpat- \
     glrt- gldt- xoxa- xoxb- xoxc- xoxe- xoxp- xoxr- xoxs- xapp- sk- sk_live_ sk_test_ rk_live_ whsec_ \
     npm_ pypi-Ag hf_ hvs. hvb. dop_v1_ dckr_pat_ shpat_ glsa_ tskey- SG. AGE-SECRET-KEY-";
-/// What follows these in a URL is all that it takes to post there.
+/// The rest of a URL after one of these is all that anyone needs to post there.
 const WEBHOOKS: [&str; 3] = ["hooks.slack.com/services/", "/api/webhooks/", "api.telegram.org/bot"];
-/// How `crypt` begins a password's hash.
+/// The prefixes with which `crypt` begins a password's hash.
 const HASHES: [&str; 8] = ["$5$", "$6$", "$y$", "$2a$", "$2b$", "$2y$", "$apr1$", "$argon2"];
 
+/// The minimum length of a token.
 const MIN_TOKEN: usize = 20;
-/// The same with less to go by: in one case, or with slashes that could be a path's.
+/// The minimum length of a token that is harder to recognize: one in a single case, or with slashes
+/// that could be a path's.
 const MIN_PLAIN_TOKEN: usize = 32;
-/// The same for what is left of a token that was cut short.
-const MIN_REMNANT: usize = 6;
+/// The minimum length of what is left of a truncated token.
+const MIN_TRUNCATED_TOKEN: usize = 6;
 
 fn is_token_byte(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-' | b'+' | b'/' | b'.')
 }
 
-pub fn find(text: &[u8], found: &mut Vec<Span>) {
+pub(crate) fn find(text: &[u8], found: &mut Vec<Span>) {
     if text.len() < MIN_TOKEN {
         return;
     }
@@ -46,13 +47,15 @@ pub fn find(text: &[u8], found: &mut Vec<Span>) {
     }
 }
 
-/// Go's build ids look like tokens.
-pub fn names_build_id(before: &[u8]) -> bool {
+/// Returns whether the text ends in the flag for one of Go's build ids, which look like tokens but
+/// are not secret.
+pub(crate) fn names_build_id(before: &[u8]) -> bool {
     before[..skip_back(before, before.len(), |byte| b" ='\"".contains(&byte))]
         .ends_with(b"-buildid")
 }
 
-/// The `n` of `\n` and the `xff` of `\xff` are no part of what follows them.
+/// Skips the rest of an escape sequence at `start`. The `n` of `\n` and the `xff` of `\xff` are not
+/// part of the token after them.
 fn after_escape(text: &[u8], start: usize) -> usize {
     match text[start.saturating_sub(1)..] {
         [b'\\', b'n' | b'r' | b't', ..] => start + 1,
@@ -88,18 +91,20 @@ fn password_hashes(text: &[u8], found: &mut Vec<Span>) {
     }
 }
 
+/// Finds the tokens in one run of the bytes that tokens consist of.
 fn in_run(run: &[u8], found: &mut Vec<Span>) {
     if run.starts_with(b"//") {
         let hook = |hook: &str| Some(memmem::find(run, hook.as_bytes())? + hook.len()..run.len());
         found.extend(WEBHOOKS.into_iter().filter_map(hook));
     }
     for name in runs(run, |byte| byte != b'/').filter(|name| name.len() >= MIN_TOKEN) {
-        found.extend(is_issued(&run[name.clone()], MIN_TOKEN).then_some(name));
+        found.extend(has_issuer_prefix(&run[name.clone()], MIN_TOKEN).then_some(name));
     }
     if is_base32(run) {
         return found.push(0..run.len());
     }
-    // Hashes, commit ids, container ids and the names in Nix's store have one case.
+    // Text without capitals is left alone, since that is what hashes, commit ids, container ids and
+    // the names in Nix's store look like.
     if !run.iter().any(u8::is_ascii_uppercase) || is_source_file(run) {
         return;
     }
@@ -118,7 +123,8 @@ fn in_run(run: &[u8], found: &mut Vec<Span>) {
     }));
 }
 
-/// Letters of one case with digits all through them, in no path, and no hash in hexadecimal.
+/// Returns whether the run is letters of one case mixed with digits throughout, and is neither a
+/// path nor a hexadecimal hash.
 fn is_base32(run: &[u8]) -> bool {
     run.len() >= MIN_PLAIN_TOKEN
         && run.iter().all(u8::is_ascii_alphanumeric)
@@ -127,14 +133,16 @@ fn is_base32(run: &[u8]) -> bool {
         && runs(run, |byte| byte.is_ascii_digit()).count() >= 3
 }
 
-fn is_issued(name: &[u8], min_length: usize) -> bool {
-    // The list is only read for a name that could be in it.
+/// Returns whether `name` is a token that begins with one of the [`PREFIXES`].
+fn has_issuer_prefix(name: &[u8], min_length: usize) -> bool {
+    // The list is searched only if the name has the first letter of one of its prefixes.
     if name.len() < min_length || !b"eAGSygxsrwnphdt".contains(&name[0]) {
         return false;
     }
     let mut prefixes = PREFIXES.split(' ').map(str::as_bytes);
     let Some(rest) = prefixes.find_map(|prefix| name.strip_prefix(prefix)) else { return false };
-    // `npm_config_registry` and `sk-learn-examples-2024` are made of words.
+    // A name that is made of words is no token, despite its prefix: `npm_config_registry`,
+    // `sk-learn-examples-2024`.
     let is_word = |part: Span| {
         let part = &rest[part];
         part.len() < 8 || (part.len() < 16 && part.iter().all(u8::is_ascii_lowercase))
@@ -142,7 +150,7 @@ fn is_issued(name: &[u8], min_length: usize) -> bool {
     min_length < MIN_TOKEN || !runs(rest, |byte| byte.is_ascii_alphanumeric()).all(is_word)
 }
 
-/// Whether it has both cases, changes between them often, and is not made of words.
+/// Returns whether the text has both cases, changes between them often, and is not made of words.
 fn is_random(text: &[u8]) -> bool {
     let count = |test: fn(&u8) -> bool| text.iter().filter(|byte| test(byte)).count();
     let (upper, lower) = (count(u8::is_ascii_uppercase), count(u8::is_ascii_lowercase));
@@ -162,7 +170,8 @@ fn is_random(text: &[u8]) -> bool {
     changes * 7 >= text.len() * 2 && in_words * 2 < text.len()
 }
 
-/// The end of the digits, capitals or word at `at`, as a name in camel case is split.
+/// Returns the end of the digits, the capitals or the word at `at`, splitting the text as a name in
+/// camel case is split.
 fn syllable_end(text: &[u8], at: usize) -> usize {
     let capitals = skip(text, at, |byte| byte.is_ascii_uppercase());
     let small = skip(text, capitals, |byte| byte.is_ascii_lowercase());
@@ -180,9 +189,10 @@ fn is_word(letters: &[u8]) -> bool {
         && letters.iter().filter(|byte| is_vowel(byte)).count() * 4 >= letters.len()
 }
 
-/// What may be the beginning of a token, at the end of a text that was cut short.
-pub fn remnant(text: &[u8]) -> Option<Span> {
+/// Returns what may be the beginning of a token, at the end of a truncated text.
+pub(crate) fn truncated_token(text: &[u8]) -> Option<Span> {
     let name = text.rsplit(|&byte| byte == b'/' || !is_token_byte(byte)).next()?;
-    let is_token = is_issued(name, MIN_REMNANT) || (name.len() >= MIN_REMNANT && is_random(name));
+    let is_token = has_issuer_prefix(name, MIN_TRUNCATED_TOKEN)
+        || (name.len() >= MIN_TRUNCATED_TOKEN && is_random(name));
     is_token.then_some(text.len() - name.len()..text.len())
 }

@@ -1,14 +1,13 @@
-//! Credentials before an `@`, in URLs and in connection strings without a scheme.
+//! Finds the credentials before an `@`, in URLs and in connection strings without a scheme.
 
 use memchr::{memchr, memmem, memrchr};
 
-use super::Span;
-use super::scan::{is_space, runs, skip, skip_back};
+use super::scan::{Span, is_space, runs, skip, skip_back};
 
-/// A user's name that is this long is taken for a token.
+/// A user name of at least this length is treated as a token.
 const MAX_USER: usize = 20;
 
-pub fn find(text: &[u8], found: &mut Vec<Span>) {
+pub(crate) fn find(text: &[u8], found: &mut Vec<Span>) {
     if memchr(b'@', text).is_none() {
         return;
     }
@@ -31,7 +30,8 @@ pub fn find(text: &[u8], found: &mut Vec<Span>) {
     }
 }
 
-/// People leave `@`, `/` and `#` unescaped in passwords, so one runs to the last `@`.
+/// Finds the credentials in a URL whose authority begins at `start`. People leave `@`, `/` and `#`
+/// unescaped in passwords, so a password runs to the last `@`.
 fn in_url(text: &[u8], start: usize, is_web: bool) -> Option<Span> {
     let last_at = start + memrchr(b'@', &text[start..])?;
     let colon = skip(text, start, |byte| !b":/[".contains(&byte));
@@ -41,12 +41,12 @@ fn in_url(text: &[u8], start: usize, is_web: bool) -> Option<Span> {
         let is_token = colon - start >= MAX_USER || colon + 1 == last_at;
         return Some(if is_token { start } else { colon + 1 }..last_at);
     }
-    // Over HTTP, a name with no password is a token.
+    // In an HTTP URL, a user name without a password is a token.
     let user = start..start + memrchr(b'@', &text[start..colon])?;
     (is_web || user.len() >= MAX_USER).then_some(user)
 }
 
-/// `user:password@host`, and Oracle's `thin:user/password@host`.
+/// Finds the password in `user:password@host`, and in Oracle's `thin:user/password@host`.
 fn without_scheme(text: &[u8], start: usize) -> Option<Span> {
     let at = start + memrchr(b'@', &text[start..])?;
     let (before, host) = (&text[start..at], &text[at + 1..]);
@@ -57,7 +57,7 @@ fn without_scheme(text: &[u8], start: usize) -> Option<Span> {
     let user = &before[skip_back(before, colon, |byte| !b"=\"'(,".contains(&byte))..colon];
     let password = &before[colon + 1..];
     let is_go_dsn = host.starts_with(b"tcp(") || host.starts_with(b"unix(");
-    // Images, packages, paths, C++ names and JSON have these two signs as well.
+    // Images, packages, paths, C++ names and JSON also contain a `:` and an `@`.
     let is_other = host.starts_with(b"sha256:")
         || matches!(user, b"" | b"mailto")
         || user.ends_with(b"npm")

@@ -1,12 +1,13 @@
 //! Redacts a manifest, whatever keys it has.
 
-use crate::store::Settings;
 use clap::ValueEnum;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{DataKind, Redactor, rules};
+use super::kinds::DataKind;
+use super::{Redactor, rules};
 use crate::mask::{self, Argv};
+use crate::store::Settings;
 
 impl Redactor {
     pub(super) fn edit_manifest(&mut self, manifest: &mut Value) {
@@ -28,9 +29,9 @@ impl Redactor {
 
         // The trace may be a redacted copy itself.
         let earlier = settings.redacted.take().unwrap_or_default();
-        let lacking = DataKind::value_variants().iter().filter_map(|&private| {
-            let name = private.to_possible_value()?.get_name().to_owned();
-            (!self.keeps(private) || earlier.contains(&name)).then_some(name)
+        let lacking = DataKind::value_variants().iter().filter_map(|&data_kind| {
+            let name = data_kind.to_possible_value()?.get_name().to_owned();
+            (!self.keeps(data_kind) || earlier.contains(&name)).then_some(name)
         });
         settings.redacted = Some(lacking.collect());
     }

@@ -1,9 +1,15 @@
-//! Takes out of a trace what says whose it is. No time, duration, count or id changes.
+//! Removes from a trace the data that identifies its owner, so that it can be shared. No time,
+//! duration, count or id changes.
 //!
-//! A column or a string of the manifest that has no rule is removed, so a new one cannot leak.
+//! The store passes each manifest and each batch of rows through a [`Redactor`] as it copies a
+//! trace. `rules` gives every column and every string of the manifest an action, and `texts`
+//! applies an action to a string. Anything that has no rule is removed, so a new column cannot
+//! leak. This folder opens no files.
 
 mod aliases;
+mod kinds;
 mod manifest;
+mod modules;
 mod rules;
 #[cfg(test)]
 mod tests;
@@ -13,65 +19,28 @@ use std::any::Any;
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
-use serde::Serialize;
 
 use self::aliases::Aliases;
+pub use self::kinds::DataKind;
+use self::modules::Modules;
 use self::rules::{Action, Rule};
-use self::texts::Modules;
 use crate::mask;
 use crate::schema::{self, Cells, Cursor, Exec, Kind, Mark, Scalar, Shape, Table, Task, Title};
 use crate::store::{Edit, random_id};
-
-/// What a copy lacks unless it is kept.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, clap::ValueEnum)]
-#[serde(rename_all = "lowercase")]
-pub enum DataKind {
-    /// Programs' arguments, with their secrets masked
-    #[value(alias = "arguments", alias = "args")]
-    Argv,
-    /// The paths of programs, libraries and sources
-    #[value(alias = "path")]
-    Paths,
-    /// Addresses and offsets of code, and network addresses in threads' names
-    #[value(alias = "address")]
-    Addresses,
-    /// The arguments and return values of what was probed
-    Values,
-    /// The host's name
-    #[value(alias = "host")]
-    Hosts,
-    /// User ids
-    #[value(alias = "user")]
-    Users,
-    /// Containers' names, ids and images
-    #[value(alias = "container")]
-    Containers,
-    /// Pods and their namespaces
-    #[value(alias = "pod")]
-    Pods,
-    /// Cgroups' paths, which hold the ids of users, containers and pods
-    #[value(alias = "cgroup")]
-    Cgroups,
-    /// What --label gave
-    #[value(alias = "label")]
-    Labels,
-    /// What `tracer ctl mark` gave
-    #[value(alias = "mark")]
-    Marks,
-}
 
 pub struct Redactor {
     keep: BTreeSet<DataKind>,
     aliases: Aliases,
     modules: Modules,
-    /// The rules that fired the incident that is being copied.
+    /// The trigger rules that fired the incident that is being copied.
     triggers: Vec<String>,
 }
 
 impl Redactor {
-    /// Without a `key`, the aliases derive from the boot's id, which no copy holds.
+    /// Creates a redactor that leaves the kinds in `keep` alone. Without a `key`, the aliases
+    /// derive from the boot id, which no copy holds.
     pub fn new(header: &schema::Trace, keep: &[DataKind], key: Option<&str>) -> Result<Self> {
-        // A header that was lost has nothing secret.
+        // The id of a lost header is a fixed word, so it cannot serve as a secret key.
         let recording = Some(&*header.recording_id).filter(|&id| id != schema::Trace::UNKNOWN);
         let key = key.or(header.boot_id.as_deref()).or(recording);
         Ok(Self {
@@ -82,13 +51,13 @@ impl Redactor {
         })
     }
 
-    fn keeps(&self, private: DataKind) -> bool {
-        self.keep.contains(&private)
+    fn keeps(&self, data_kind: DataKind) -> bool {
+        self.keep.contains(&data_kind)
     }
 
     fn action(&self, rule: Option<Rule>) -> Action {
         match rule {
-            Some((Some(private), _)) if self.keeps(private) => Action::Keep,
+            Some((Some(data_kind), _)) if self.keeps(data_kind) => Action::Keep,
             Some((_, action)) => action,
             None => Action::Remove,
         }
@@ -100,9 +69,10 @@ impl Redactor {
             (Action::Remove, _) => emptied(cells, kind),
             (_, Scalar::Text) => {
                 let mut new = Cells::default();
-                let places = cells.texts().iter().map(|text| new.intern(&self.text(text, action)));
-                let places = Vec::from_iter(places);
-                new.numbers = cells.numbers.iter().map(|&old| places[old as usize]).collect();
+                let new_indexes =
+                    cells.texts().iter().map(|text| new.intern(&self.text(text, action)));
+                let new_indexes = Vec::from_iter(new_indexes);
+                new.numbers = cells.numbers.iter().map(|&old| new_indexes[old as usize]).collect();
                 (new.present, new.lengths) = (cells.present, cells.lengths);
                 new
             }
@@ -115,10 +85,11 @@ impl Redactor {
 
     fn number(&self, number: i64, action: Action) -> i64 {
         match action {
-            // Root is no one in particular.
+            // Uid 0 identifies nobody, so it stays.
             Action::User if number == 0 => 0,
             Action::User => self.aliases.number("user", number, 100_000..1 << 31),
-            // A goroutine whose id could not be read goes by its address.
+            // A goroutine whose id could not be read is identified by its address. Small numbers
+            // are real ids, and stay.
             Action::Goroutine if number < 1 << 32 => number,
             Action::Goroutine => self.aliases.number("goroutine", number, 1 << 32..1 << 52),
             _ => 0,
@@ -126,7 +97,8 @@ impl Redactor {
     }
 }
 
-/// NULL where that is allowed, and else an empty list, an empty string or zero.
+/// Returns a column of NULLs if it is nullable, and otherwise of empty lists, empty strings or
+/// zeros.
 fn emptied(old: Cells, kind: Kind) -> Cells {
     let mut cells = Cells::default();
     if kind.nullable {
@@ -146,7 +118,8 @@ impl Edit for Redactor {
     }
 
     fn rows<T: Table>(&mut self, mut rows: Vec<T>) -> Result<Vec<T>> {
-        // No rule for a column can do this to the whole of it.
+        // These edits need the whole row or a whole list, so a rule for one column cannot express
+        // them.
         let any = &mut rows as &mut dyn Any;
         for mark in any.downcast_mut::<Vec<Mark>>().into_iter().flatten() {
             mark.text = self.mark(mark).into();

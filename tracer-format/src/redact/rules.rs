@@ -1,37 +1,40 @@
-//! What happens to each column, and to each string of a manifest.
+//! Assigns an action to each column, and to each string of a manifest.
 
 use Action::*;
 
-use super::DataKind::{self, *};
+use super::kinds::DataKind::{self, *};
 use crate::schema::{ColumnInfo, Scalar, TableInfo};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Action {
+pub(crate) enum Action {
     Keep,
     Remove,
-    /// The alias begins with this word.
+    /// Replace it with an alias that begins with this word.
     Alias(&'static str),
-    /// An alias in hexadecimal.
+    /// Replace it with a hexadecimal alias.
     Id,
-    /// `NAMESPACE/NAME`
+    /// Replace both halves of `NAMESPACE/NAME` with aliases.
     Pod,
-    /// An alias for each group in the path, so that the hierarchy stays.
+    /// Replace each name in a cgroup's path with an alias, so that the hierarchy stays.
     Cgroup,
+    /// Keep only the file name of a path.
     FileName,
-    /// The file's name, and a number if another file has that name too.
+    /// Keep only the file name, and add a number if another file has the same name.
     Module,
-    /// Without the directories and addresses that generated code has in its names.
+    /// Remove the directories and addresses that generated code has in its function names.
     Function,
-    /// `BINARY:FUNCTION`, without the binary's directory.
+    /// Remove the binary's directory from `BINARY:FUNCTION`.
     Probe,
-    /// As it is, unless it holds a path, an address or a secret.
+    /// Keep a thread's name, unless it holds a path, an address or a secret.
     ThreadName,
+    /// Replace a uid with another number.
     User,
+    /// Replace a goroutine's id with another number, if it is an address.
     Goroutine,
 }
 
-/// The action applies unless the user keeps that kind of thing.
-pub type Rule = (Option<DataKind>, Action);
+/// A kind of data and an action. The action applies unless the user keeps that kind.
+pub(crate) type Rule = (Option<DataKind>, Action);
 
 const PUBLIC: Option<Rule> = always(Keep);
 
@@ -43,7 +46,7 @@ const fn unless(kept: DataKind, action: Action) -> Option<Rule> {
     Some((Some(kept), action))
 }
 
-pub fn of_column(table: &TableInfo, column: &ColumnInfo) -> Option<Rule> {
+pub(crate) fn of_column(table: &TableInfo, column: &ColumnInfo) -> Option<Rule> {
     match (table.name, column.name) {
         // The aliases derive from one of these two.
         ("traces", "boot_id" | "recording_id") => always(Id),
@@ -71,7 +74,7 @@ pub fn of_column(table: &TableInfo, column: &ColumnInfo) -> Option<Rule> {
         ("frames" | "mappings", "build_id") | ("frames", "line") | ("mappings", "size") => PUBLIC,
         ("calls" | "marks", "args") | ("calls", "retval") => unless(Values, Remove),
         ("calls", "goroutine") => unless(Addresses, Goroutine),
-        // `Redactor::mark` has seen to it.
+        // `Redactor::mark` has already redacted this column.
         ("marks", "text") => PUBLIC,
         ("waits" | "whole_waits", "syscall" | "migrations" | "first_cpu" | "migrated_ts")
         | ("exits", "code" | "signal" | "max_rss")
@@ -89,11 +92,12 @@ pub fn of_column(table: &TableInfo, column: &ColumnInfo) -> Option<Rule> {
     }
 }
 
-/// `path` has the keys that lead to the string. Numbers and booleans are all kept.
-pub fn of_manifest(path: &[&str]) -> Option<Rule> {
+/// Returns the rule for the string that the keys in `path` lead to. Numbers and booleans are always
+/// kept.
+pub(crate) fn of_manifest(path: &[&str]) -> Option<Rule> {
     match path {
         ["trace_id" | "state"] | ["part", "series_id"] => PUBLIC,
-        // These quote the system's errors, which can name anything.
+        // These strings quote the system's errors, which can name anything.
         ["error"] | ["features", _, "detail"] => always(Remove),
         ["settings", "argv_mode" | "classes" | "events" | "counters" | "redacted"] => PUBLIC,
         ["settings", "command"] => unless(Argv, Remove),

@@ -1,3 +1,5 @@
+//! Tests that redaction leaves nothing private, and keeps apart what was distinct.
+
 use serde_json::json;
 
 use super::*;

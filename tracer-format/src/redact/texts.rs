@@ -1,16 +1,17 @@
-//! What each action makes of a string.
+//! Applies each redaction action to a string.
 
-use rustc_hash::FxHashMap;
-
+use super::Redactor;
+use super::kinds::DataKind;
+use super::modules::file_name;
 use super::rules::Action;
-use super::{DataKind, Redactor};
 use crate::mask;
 use crate::schema::{Mark, Name};
 
-pub const REDACTED: &str = "[redacted]";
+pub(crate) const REDACTED: &str = "[redacted]";
 
-/// Every host has these groups, and they tell services from users and containers.
-const COMMON_GROUPS: &[&str] = &[
+/// These cgroups keep their names. Every host has them, and they tell services from users and
+/// containers.
+const COMMON_CGROUPS: &[&str] = &[
     "",
     "init.scope",
     "system.slice",
@@ -25,33 +26,8 @@ const COMMON_GROUPS: &[&str] = &[
     "kubepods-besteffort.slice",
 ];
 
-/// Readers add up the functions of one module, so two files must not come to have one name.
-#[derive(Default)]
-pub struct Modules {
-    names: FxHashMap<String, String>,
-    counts: FxHashMap<String, usize>,
-}
-
-impl Modules {
-    fn name(&mut self, path: &str) -> String {
-        let new = || {
-            let count = self.counts.entry(file_name(path).into()).or_default();
-            *count += 1;
-            if *count == 1 {
-                file_name(path).into()
-            } else {
-                format!("{}~{count}", file_name(path))
-            }
-        };
-        self.names.entry(path.into()).or_insert_with(new).clone()
-    }
-}
-
-fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
-}
-
-/// Where the first path in a name begins. Those in `kworker/0:1` and `net/http.Get` are none.
+/// Returns where the first file path in a name begins. The slashes in `kworker/0:1` and
+/// `net/http.Get` begin no path.
 fn path_start(name: &str) -> Option<usize> {
     name.match_indices('/').find_map(|(slash, _)| {
         let before = name[..slash].trim_end_matches(['.', '~']);
@@ -61,7 +37,8 @@ fn path_start(name: &str) -> Option<usize> {
     })
 }
 
-/// Enough of an IPv4 address, since a thread's name has 15 bytes.
+/// Returns whether the name holds at least three parts of an IPv4 address. A thread's name has only
+/// 15 bytes, so the fourth may be missing.
 fn has_address(name: &str) -> bool {
     let mut numbers = name.split(|it: char| !it.is_ascii_digit() && it != '.');
     numbers.any(|number| number.split('.').filter(|part| !part.is_empty()).count() >= 3)
@@ -80,7 +57,7 @@ impl Redactor {
                 format!("{namespace}/{pod}")
             }
             Action::Cgroup => {
-                let alias = |group| match COMMON_GROUPS.contains(&group) {
+                let alias = |group| match COMMON_CGROUPS.contains(&group) {
                     true => group.into(),
                     false => self.aliases.name("cgroup", group),
                 };
@@ -117,7 +94,8 @@ impl Redactor {
         }
     }
 
-    /// For a command or a title, which ends in `…` if it was cut short.
+    /// Returns a command or a process title with its secrets masked, or `None` unless arguments are
+    /// kept. The line ends in `…` if it was truncated.
     pub(super) fn command_line(&self, line: &str) -> Option<Name> {
         self.keeps(DataKind::Argv).then(|| {
             let start = line.strip_suffix('…');
@@ -127,7 +105,8 @@ impl Redactor {
         })
     }
 
-    /// A probe's name and the recorder's own notes stay.
+    /// Returns the redacted text of a mark. A probe's name and the recorder's own marks stay
+    /// readable.
     pub(super) fn mark(&self, mark: &Mark) -> String {
         let text = &*mark.text;
         if mark.task_id.is_some() || mark.is_recorders(&self.triggers) {

@@ -1,4 +1,5 @@
-//! A directory held open, so that renaming it or its parents redirects nothing.
+//! A directory that is accessed through its descriptor, so that renaming it or its parents cannot
+//! redirect a read or a write.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
@@ -13,12 +14,13 @@ use rustix::io::Errno;
 use super::os;
 use crate::text::{escape_controls, from_bytes};
 
-/// The most entries that are listed in one directory: five weeks of files at one every 3 s.
-pub const MAX_ENTRIES: usize = 1 << 20;
+/// The maximum number of entries that are listed in one directory. It allows five weeks of files at
+/// one every 3 s.
+pub(crate) const MAX_ENTRIES: usize = 1 << 20;
 
 const LIST: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 
-/// Whom a trace belongs to.
+/// The user and the group that own a trace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Owner {
     pub uid: u32,
@@ -26,6 +28,7 @@ pub struct Owner {
 }
 
 impl Owner {
+    /// Gives the open file or directory to this owner.
     pub(super) fn claim(self, fd: impl AsFd) -> rustix::io::Result<()> {
         // Some filesystems have no owners, and NFS may refuse root; the mode still keeps others out.
         match fs::fchown(fd, Some(Uid::from_raw(self.uid)), Some(Gid::from_raw(self.gid))) {
@@ -36,45 +39,47 @@ impl Owner {
 }
 
 #[derive(Debug)]
-pub struct Directory {
+pub(crate) struct Directory {
     fd: OwnedFd,
-    /// For messages only.
+    /// The path is used only in messages.
     path: PathBuf,
     follows_links: bool,
 }
 
 impl Directory {
     /// Opens `path`, following links.
-    pub fn open(path: &Path) -> Result<Self> {
+    pub(crate) fn open(path: &Path) -> Result<Self> {
         let fd =
             fs::open(path, LIST, Mode::empty()).map_err(|errno| failure("open", path, errno))?;
         Ok(Self::new(fd, path.into()))
     }
 
-    pub fn new(fd: OwnedFd, path: PathBuf) -> Self {
+    pub(crate) fn new(fd: OwnedFd, path: PathBuf) -> Self {
         Self { fd, path, follows_links: true }
     }
 
-    /// For root reading below a directory that a user can write to.
-    pub fn refusing_links(self) -> Self {
+    /// Makes [`Self::open_file`] refuse symbolic links, here and in subdirectories. Root needs that
+    /// when it reads below a directory that a user can write to.
+    pub(crate) fn refusing_links(self) -> Self {
         Self { follows_links: false, ..self }
     }
 
-    /// With locks of its own.
-    pub fn reopen(&self) -> Result<Self> {
+    /// Opens the same directory again. The new descriptor does not share this one's locks.
+    pub(crate) fn reopen(&self) -> Result<Self> {
         Ok(self.child(".")?.shown_as(self.path.clone()))
     }
 
-    pub fn shown_as(self, path: PathBuf) -> Self {
+    /// Sets the path that messages show.
+    pub(crate) fn shown_as(self, path: PathBuf) -> Self {
         Self { path, ..self }
     }
 
-    pub fn path(&self) -> &Path {
+    pub(crate) fn path(&self) -> &Path {
         &self.path
     }
 
-    /// The path of an entry, fit for a terminal.
-    pub fn show(&self, name: impl AsRef<Path>) -> String {
+    /// Returns the path of an entry, escaped for a terminal.
+    pub(crate) fn show(&self, name: impl AsRef<Path>) -> String {
         show(&self.path.join(name))
     }
 
@@ -83,17 +88,18 @@ impl Directory {
     }
 
     /// Opens a subdirectory that is not a link.
-    pub fn child(&self, name: impl AsRef<Path>) -> Result<Self> {
+    pub(crate) fn child(&self, name: impl AsRef<Path>) -> Result<Self> {
         let name = name.as_ref();
         let fd = fs::openat(self, name, LIST | OFlags::NOFOLLOW, Mode::empty())
             .map_err(self.failure("open", name))?;
         Ok(Self { fd, path: self.path.join(name), follows_links: self.follows_links })
     }
 
-    pub fn create_child(&self, name: &OsStr, mode: Mode, owner: Owner) -> Result<Self> {
+    pub(crate) fn create_child(&self, name: &OsStr, mode: Mode, owner: Owner) -> Result<Self> {
         fs::mkdirat(self, name, mode).map_err(self.failure("create", name))?;
         let claim = |child: Self| {
-            // Whoever may write here could have swapped in a directory that they want to be given.
+            // A user who can write here could have swapped in a directory that they want to be
+            // given.
             ensure!(
                 child.names()?.is_empty(),
                 "{} was replaced while it was being created",
@@ -106,7 +112,7 @@ impl Directory {
     }
 
     /// Opens a regular file for reading, without blocking on a FIFO or opening a device.
-    pub fn open_file(&self, name: impl AsRef<Path>) -> Result<File> {
+    pub(crate) fn open_file(&self, name: impl AsRef<Path>) -> Result<File> {
         let name = name.as_ref();
         let regular = |stat: rustix::io::Result<Stat>| {
             let kind = FileType::from_raw_mode(stat.map_err(self.failure("open", name))?.st_mode);
@@ -127,13 +133,14 @@ impl Directory {
     }
 
     /// Opens a file or a directory that is not a link, to sync it.
-    pub fn open_entry(&self, name: impl AsRef<Path>) -> rustix::io::Result<OwnedFd> {
+    pub(crate) fn open_entry(&self, name: impl AsRef<Path>) -> rustix::io::Result<OwnedFd> {
         let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
         fs::openat(self, name.as_ref(), flags | OFlags::RDONLY, Mode::empty())
     }
 
-    /// `O_EXCL` refuses a link of either kind in the file's place.
-    pub fn create_file(&self, name: &str, owner: Owner) -> Result<File> {
+    /// Creates a file that only its owner can read. `O_EXCL` refuses a symbolic or hard link in its
+    /// place.
+    pub(crate) fn create_file(&self, name: &str, owner: Owner) -> Result<File> {
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let fd = fs::openat(self, name, flags, Mode::RUSR | Mode::WUSR)
             .map_err(self.failure("create", name))?;
@@ -141,37 +148,37 @@ impl Directory {
         Ok(fd.into())
     }
 
-    pub fn rename(&self, from: &str, to: &str) -> Result<()> {
+    pub(crate) fn rename(&self, from: &str, to: &str) -> Result<()> {
         fs::renameat(self, from, self, to).map_err(self.failure("publish", to))
     }
 
-    /// Swaps two entries in one step.
-    pub fn exchange(&self, one: &str, other: &str) -> Result<()> {
+    /// Swaps two entries atomically.
+    pub(crate) fn exchange(&self, one: &str, other: &str) -> Result<()> {
         fs::renameat_with(self, one, self, other, fs::RenameFlags::EXCHANGE)
             .map_err(self.failure("replace", other))
     }
 
-    pub fn remove_file(&self, name: impl AsRef<Path>) -> Result<()> {
+    pub(crate) fn remove_file(&self, name: impl AsRef<Path>) -> Result<()> {
         fs::unlinkat(self, name.as_ref(), AtFlags::empty()).map_err(self.failure("remove", name))
     }
 
     /// Removes an empty subdirectory.
-    pub fn remove_child(&self, name: impl AsRef<Path>) -> Result<()> {
+    pub(crate) fn remove_child(&self, name: impl AsRef<Path>) -> Result<()> {
         fs::unlinkat(self, name.as_ref(), AtFlags::REMOVEDIR).map_err(self.failure("remove", name))
     }
 
-    /// What an entry is, without following a link.
-    pub fn kind(&self, name: impl AsRef<Path>) -> Option<FileType> {
+    /// Returns the type of an entry without following a link, or `None` if there is no such entry.
+    pub(crate) fn kind(&self, name: impl AsRef<Path>) -> Option<FileType> {
         let stat = fs::statat(self, name.as_ref(), AtFlags::SYMLINK_NOFOLLOW).ok()?;
         Some(FileType::from_raw_mode(stat.st_mode))
     }
 
-    /// The entries, sorted.
-    pub fn names(&self) -> Result<Vec<OsString>> {
-        let unlisted = |errno| failure("list", &self.path, errno);
+    /// Returns the names of the entries, sorted.
+    pub(crate) fn names(&self) -> Result<Vec<OsString>> {
+        let cannot_list = |errno| failure("list", &self.path, errno);
         let mut names = Vec::new();
-        for entry in fs::Dir::read_from(self).map_err(unlisted)? {
-            let entry = entry.map_err(unlisted)?;
+        for entry in fs::Dir::read_from(self).map_err(cannot_list)? {
+            let entry = entry.map_err(cannot_list)?;
             let name = OsStr::from_bytes(entry.file_name().to_bytes());
             if name != "." && name != ".." {
                 ensure!(
@@ -186,8 +193,9 @@ impl Directory {
         Ok(names)
     }
 
-    /// Marks the directory as being written, until it is closed. False if it already is.
-    pub fn lock(&self) -> bool {
+    /// Takes the recorder's exclusive lock, which lasts until the directory is closed or unlocked.
+    /// Returns false if another recorder holds it.
+    pub(crate) fn lock(&self) -> bool {
         // `is_locked` holds a shared lock for an instant, which must not look like a recorder.
         for _ in 0..100 {
             // A filesystem without locks can still be recorded to.
@@ -199,38 +207,41 @@ impl Directory {
         false
     }
 
-    pub fn unlock(&self) {
+    pub(crate) fn unlock(&self) {
         let _ = fs::flock(self, FlockOperation::Unlock);
     }
 
-    /// Asks a recorder to leave its files be until it is closed, even if it is given another name.
-    /// This kind of lock is apart from the recorder's own.
-    pub fn pin(&self) {
+    /// *Pins* the directory: takes a reader's lock that asks a recorder not to delete its files.
+    /// The pin lasts until the directory is closed, even if it is renamed, and is independent of
+    /// [`Self::lock`].
+    pub(crate) fn pin(&self) {
         self.pin_at(None);
     }
 
-    /// The same for what one byte stands for, or else all of them.
-    pub fn pin_at(&self, byte: Option<i64>) {
+    /// Pins one byte of the directory, or all bytes for `None`. See `pins.rs` for what a byte
+    /// stands for.
+    pub(crate) fn pin_at(&self, byte: Option<i64>) {
         os::lock_shared(self, byte);
     }
 
-    /// Through another descriptor.
-    pub fn is_pinned(&self) -> bool {
+    /// Returns whether the directory is pinned through any descriptor other than this one.
+    pub(crate) fn is_pinned(&self) -> bool {
         self.is_pinned_at(None)
     }
 
-    pub fn is_pinned_at(&self, byte: Option<i64>) -> bool {
+    pub(crate) fn is_pinned_at(&self, byte: Option<i64>) -> bool {
         os::is_locked_elsewhere(self, byte)
     }
 
-    /// Whether `child` is still the entry of that name.
-    pub fn holds(&self, name: &str, child: &Self) -> bool {
+    /// Returns whether `child` is still the entry of that name.
+    pub(crate) fn holds(&self, name: &str, child: &Self) -> bool {
         let inode = |stat: rustix::io::Result<Stat>| stat.ok().map(|stat| stat.st_ino);
         inode(fs::statat(self, name, AtFlags::SYMLINK_NOFOLLOW)) == inode(fs::fstat(child))
     }
 
-    /// Whether a recorder holds the lock. Not for the holder to ask: it would lose it.
-    pub fn is_locked(&self) -> bool {
+    /// Returns whether a recorder holds the lock. Do not call this on the descriptor that holds the
+    /// lock, because that releases it.
+    pub(crate) fn is_locked(&self) -> bool {
         let locked =
             fs::flock(self, FlockOperation::NonBlockingLockShared) == Err(Errno::WOULDBLOCK);
         self.unlock();
@@ -244,13 +255,14 @@ impl AsFd for Directory {
     }
 }
 
-pub fn failure(verb: &str, path: &Path, errno: Errno) -> anyhow::Error {
+/// Builds the error "cannot VERB PATH", with `errno` as its cause.
+pub(crate) fn failure(verb: &str, path: &Path, errno: Errno) -> anyhow::Error {
     let remedy = if errno == Errno::MFILE { " (raise the limit with `ulimit -n`)" } else { "" };
     let failed = format!("cannot {verb} {}{remedy}", show(path));
     anyhow::Error::new(std::io::Error::from(errno)).context(failed)
 }
 
-/// A path, fit for a terminal.
-pub fn show(path: &Path) -> String {
+/// Returns the path, escaped for a terminal.
+pub(crate) fn show(path: &Path) -> String {
     escape_controls(&from_bytes(path.as_os_str().as_bytes())).into_owned()
 }

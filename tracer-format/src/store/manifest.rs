@@ -1,4 +1,5 @@
-//! `manifest.json`.
+//! Reads and serializes `manifest.json`, which holds the state of a trace and says how it was
+//! recorded.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -14,41 +15,42 @@ use super::role::Role;
 use super::settings::{Features, Settings};
 use crate::schema::Nanos;
 
-pub const FORMAT_VERSION: u64 = 1;
-pub const MAX_MANIFEST_BYTES: u64 = 16 << 20;
+pub(crate) const FORMAT_VERSION: u64 = 1;
+pub(crate) const MAX_MANIFEST_BYTES: u64 = 16 << 20;
 
-/// What a trace says about itself.
+/// The contents of `manifest.json`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Manifest {
     pub format_version: u64,
     #[serde(default)]
     pub trace_id: String,
     pub state: TraceState,
-    /// Why the recording failed.
+    /// The reason why the recording failed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
     /// Every row that ended by this time has been published.
     pub complete_until: Nanos,
-    /// `None` if the manifest was lost, or written by another program.
+    /// This is `None` if the manifest was lost, or was written by another program.
     #[serde(default)]
     pub settings: Option<Settings>,
     #[serde(default)]
     pub features: Option<Features>,
     #[serde(default)]
     pub cost: Cost,
-    /// The size of the Parquet files.
+    /// The total size of the Parquet files.
     #[serde(default)]
     pub bytes: u64,
-    /// How many files each table has.
+    /// The number of files in each table.
     #[serde(default)]
     pub files: BTreeMap<String, u64>,
-    /// How many columns its tables have in all, which grows from one version to the next.
+    /// The total number of columns in the tables. It grows from one version to the next.
     #[serde(default)]
     pub columns: usize,
-    /// It has as few files as can be.
+    /// Whether the trace was written with as few files as possible.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub compact: bool,
-    /// What was open at its last flush is among its rows, even if it is unfinished.
+    /// Whether the waits and calls that were open at the last flush can be read, even if the trace
+    /// is unfinished.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub open_rows: bool,
     #[serde(flatten)]
@@ -65,9 +67,9 @@ pub enum TraceState {
     Unknown,
 }
 
-/// A manifest that is not damaged, but of a later version.
+/// The error for a manifest that is intact, but of a later format version.
 #[derive(Debug)]
-pub struct NewerFormat(u64);
+pub(crate) struct NewerFormat(u64);
 
 impl fmt::Display for NewerFormat {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
@@ -79,35 +81,35 @@ impl fmt::Display for NewerFormat {
     }
 }
 
-/// What the recorder itself used.
+/// The resources that the recorder itself used, and the records that it handled.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Cost {
     pub cpu_dur: Nanos,
-    /// In bytes.
+    /// The peak resident memory, in bytes.
     pub max_rss: i64,
     pub records: u64,
     pub lost: u64,
 }
 
-/// How a trace was recorded.
+/// The fields of a new manifest that the creator of the trace supplies.
 #[derive(Clone, Debug, Default)]
 pub struct Description {
-    /// What was asked for.
+    /// The options that the recorder was given.
     pub settings: Option<Settings>,
-    /// What the host allowed.
+    /// The optional features that the host did or did not offer.
     pub features: Option<Features>,
     pub role: Role,
 }
 
 impl Manifest {
-    /// Its settings, or else ones that say nothing.
+    /// Returns the settings, or empty ones if the manifest has none.
     pub fn settings(&self) -> &Settings {
         static UNKNOWN: LazyLock<Settings> = LazyLock::new(Settings::default);
         self.settings.as_ref().unwrap_or(&UNKNOWN)
     }
 
-    /// That of a trace that is being recorded, and has no rows yet.
+    /// Returns the manifest of a trace that is being recorded and has no rows yet.
     pub(super) fn new(trace_id: String, start: Nanos, description: Description) -> Self {
         Self {
             format_version: FORMAT_VERSION,
@@ -166,4 +168,11 @@ impl Manifest {
         text.push(b'\n');
         Ok(text)
     }
+}
+
+/// Returns 128 random bits in hexadecimal, as the id of a trace or a recording.
+pub fn random_id() -> Result<String> {
+    let mut random = [0; 16];
+    getrandom::fill(&mut random).context("cannot draw a random id")?;
+    Ok(format!("{:032x}", u128::from_ne_bytes(random)))
 }

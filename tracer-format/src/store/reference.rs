@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use super::directory::MAX_ENTRIES;
 use super::manifest::{FORMAT_VERSION, MAX_MANIFEST_BYTES};
-use super::read::guard;
+use super::read::limits;
 use super::{views, write};
 use crate::fixtures::{assert_fresh, assert_kept};
 use crate::schema::{ColumnInfo, Pattern, Scalar, Shape, TABLES, WordSet};
@@ -103,12 +103,12 @@ fn page() -> String {
         ("GROUP_ROWS", write::GROUP_ROWS.to_string()),
         ("MAX_ENTRIES", MAX_ENTRIES.to_string()),
         ("MAX_MANIFEST_BYTES", mebibytes(MAX_MANIFEST_BYTES)),
-        ("MAX_FOOTER_BYTES", mebibytes(guard::MAX_FOOTER_BYTES as u64)),
-        ("MAX_PAGE_BYTES", mebibytes(guard::MAX_PAGE_BYTES as u64)),
-        ("MAX_SCHEMA_NODES", guard::MAX_SCHEMA_NODES.to_string()),
-        ("MAX_LIST_ITEMS", guard::MAX_LIST_ITEMS.to_string()),
-        ("MAX_DICTIONARY_ENTRIES", guard::MAX_DICTIONARY_ENTRIES.to_string()),
-        ("MAX_ROWS_PER_BYTE", guard::MAX_ROWS_PER_BYTE.to_string()),
+        ("MAX_FOOTER_BYTES", mebibytes(limits::MAX_FOOTER_BYTES as u64)),
+        ("MAX_PAGE_BYTES", mebibytes(limits::MAX_PAGE_BYTES as u64)),
+        ("MAX_SCHEMA_NODES", limits::MAX_SCHEMA_NODES.to_string()),
+        ("MAX_LIST_ITEMS", limits::MAX_LIST_ITEMS.to_string()),
+        ("MAX_DICTIONARY_ENTRIES", limits::MAX_DICTIONARY_ENTRIES.to_string()),
+        ("MAX_ROWS_PER_BYTE", limits::MAX_ROWS_PER_BYTE.to_string()),
     ];
     let fill = |page: String, (name, text): &(&str, String)| {
         page.replace(&format!("{{{name}}}"), text.trim_end())

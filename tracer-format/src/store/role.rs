@@ -1,10 +1,10 @@
-//! What a manifest says of a part, an incident, or the directory that holds them.
+//! The keys of a manifest that mark a trace as a series, a part or an incident.
 
 use serde::{Deserialize, Serialize};
 
 use crate::schema::{Incident, Nanos};
 
-/// What it is, if not a plain trace. At most one is there.
+/// The place of a trace in a series. At most one field is set, and none for a plain trace.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Role {
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -16,16 +16,16 @@ pub struct Role {
 }
 
 impl Role {
-    pub fn is_member(&self) -> bool {
+    pub(crate) fn is_member(&self) -> bool {
         self.part.is_some() || self.incident.is_some()
     }
 }
 
-/// Where the next recorder in a directory of parts and incidents carries on.
+/// The counters from which the next recorder in a series continues.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SeriesState {
-    /// No id in any of them is higher.
+    /// No id in any part or incident is higher than this.
     pub last_id: i64,
     pub last_part: u64,
     pub last_incident: u64,
@@ -35,8 +35,8 @@ pub struct SeriesState {
 #[serde(default)]
 pub struct Part {
     pub number: u64,
-    /// The `trace_id` of its directory.
+    /// The `trace_id` of the series that the part belongs to.
     pub series_id: String,
-    /// `CLOCK_REALTIME` less `CLOCK_MONOTONIC`, as it began.
+    /// `CLOCK_REALTIME` minus `CLOCK_MONOTONIC` when the part began.
     pub realtime_offset: Nanos,
 }

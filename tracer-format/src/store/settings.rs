@@ -1,4 +1,4 @@
-//! What a manifest says about how its trace was recorded.
+//! The `settings` and `features` of a manifest, which say how its trace was recorded.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,8 @@ use serde_json::{Map, Value};
 use crate::mask::Argv;
 use crate::schema::{Class, Classes, Nanos, OptionalClass};
 
-/// What the recorder was asked for. Most fields are named after the flags of `tracer record`.
+/// The options that the recorder was given. Most fields are named after the flags of
+/// `tracer record`.
 ///
 /// Any key may be missing, since earlier versions wrote fewer and users edit manifests.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -21,7 +22,8 @@ pub struct Settings {
     /// The recorder's own `tasks.pid`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub recorder_pid: Option<i64>,
-    /// The classes that were on at some time. They are text, so that a copy keeps a later version's.
+    /// The classes that were enabled at some time. They are strings, so that a copy keeps the
+    /// classes of a later version.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub classes: Option<Vec<String>>,
     /// The sampled events.
@@ -40,7 +42,7 @@ pub struct Settings {
     /// Whether arguments were recorded at all.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub argv: Option<bool>,
-    /// How the files keep arguments. Where this is missing or unknown, readers mask them.
+    /// How arguments are stored in the files. If this is missing or unknown, readers mask them.
     #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "known_argv_mode")]
     pub argv_mode: Option<Argv>,
     pub buffer_size: Option<u64>,
@@ -52,7 +54,7 @@ pub struct Settings {
     pub flight_memory: Option<u64>,
     pub triggers: Vec<String>,
     pub max_overhead: Option<f64>,
-    /// The kinds of things that `tracer redact` took out, if this is its copy.
+    /// The kinds of data that `tracer redact` removed, if this trace is a redacted copy.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub redacted: Option<Vec<String>>,
     /// The keys of later versions, which a copy keeps.
@@ -73,14 +75,14 @@ pub struct Scope {
     pub unknown: Map<String, Value>,
 }
 
-/// What the host allowed, by the names that `tracer doctor` shows.
+/// The optional features of the host, by the names that `tracer doctor` shows.
 pub type Features = BTreeMap<String, Feature>;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Feature {
     pub available: bool,
-    /// What it gives, or else why it is missing and what that costs.
+    /// What the feature provides, or else why it is missing and what that costs.
     pub detail: String,
 }
 
@@ -89,13 +91,14 @@ fn known_argv_mode<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Argv>, D
 }
 
 impl Settings {
-    /// Whether the recorder was told to record that class. `None` if the settings do not say.
+    /// Returns whether the recorder was told to record that class, or `None` if the settings do not
+    /// say.
     pub fn records(&self, class: Class) -> Option<bool> {
         let classes = self.classes.as_ref()?;
         Some(class == Class::Lifecycle || classes.iter().any(|name| name == class.as_str()))
     }
 
-    /// The settings of a trace that holds only those classes of the same recording.
+    /// Returns the settings of a trace that holds only those classes of the same recording.
     pub fn with_only(&self, mut classes: Classes) -> Self {
         if !classes.has(OptionalClass::Sched) {
             classes.set(OptionalClass::WaitStacks, false);

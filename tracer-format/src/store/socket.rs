@@ -1,4 +1,5 @@
-//! The socket in a trace, on which its recorder takes orders.
+//! The Unix socket in a trace's directory, on which its recorder accepts the commands of
+//! `tracer ctl`.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
@@ -15,10 +16,11 @@ use super::manifest::{Manifest, TraceState};
 
 const BACKLOG: i32 = 128;
 
-/// Dropping it removes the socket's name.
+/// The socket's entry in the directory, which is removed when this is dropped.
 pub struct Socket(Directory);
 
-/// A socket's path has room for 107 bytes, and a trace's can be longer.
+/// Returns a short path to the socket. A socket's address holds 107 bytes, and a trace's path can
+/// be longer.
 fn address(root: &Directory) -> String {
     format!("/proc/self/fd/{}/{SOCKET}", root.as_fd().as_raw_fd())
 }
@@ -27,12 +29,12 @@ impl Socket {
     pub(super) fn listen(root: Directory, owner: Owner) -> Result<(Self, UnixListener)> {
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
         let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
-        // `unix_bind` gives the file this mode.
+        // The kernel's `unix_bind` gives the socket's file this mode.
         fs::fchmod(&socket, Mode::RUSR | Mode::WUSR)?;
         net::bind(&socket, &SocketAddrUnix::new(address(&root))?)
             .with_context(|| format!("cannot create {}", root.show(SOCKET)))?;
         let this = Self(root);
-        // Whoever owns the directory could have swapped in a file that they want to be given.
+        // The directory's owner could have swapped in a file that they want to be given.
         let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         let file = fs::openat(&this.0, SOCKET, flags, Mode::empty())?;
         let stat = fs::fstat(&file)?;
@@ -40,15 +42,15 @@ impl Socket {
             FileType::from_raw_mode(stat.st_mode) == FileType::Socket && stat.st_nlink == 1;
         ensure!(is_ours, "{} was replaced while it was being created", this.0.show(SOCKET));
         let (uid, gid) = (Uid::from_raw(owner.uid), Gid::from_raw(owner.gid));
-        // As for any file of a trace, the filesystem may have no owners.
+        // A failure is ignored, since some file systems have no owners.
         let _ = fs::chownat(&file, "", Some(uid), Some(gid), AtFlags::EMPTY_PATH);
         net::listen(&socket, BACKLOG)?;
         Ok((this, socket.into()))
     }
 
-    /// To the recorder of the trace at `path`.
+    /// Connects to the recorder of the trace at `path`.
     pub fn connect(path: &Path) -> Result<UnixStream> {
-        const NOT_OURS: &str = "only the trace's owner and root can steer its recorder";
+        const NOT_OURS: &str = "only the trace's owner and root can control its recorder";
         let is_denied = |error: &io::Error| error.kind() == io::ErrorKind::PermissionDenied;
         let root = Directory::open(path).map_err(|error| match error.downcast_ref() {
             Some(cause) if is_denied(cause) => error.context(NOT_OURS),
@@ -70,7 +72,7 @@ impl Socket {
         }
         match manifest.state {
             TraceState::Recording if root.is_locked() => Err(error)
-                .context(format!("the recorder of {path} takes no orders; it may be ending")),
+                .context(format!("the recorder of {path} accepts no commands; it may be ending")),
             TraceState::Recording => bail!("the recorder of {path} is not running: it was killed"),
             _ => bail!("the recorder of {path} is not running: the recording has ended"),
         }

@@ -1,17 +1,19 @@
-//! The ways in which people write the name of a function.
+//! Matches the name of a function against the ways in which people write it.
 
-use super::Pattern;
+use super::pattern::Pattern;
 
-/// What compilers put after the name of a copy that they call in the function's place.
-const COPIES: [&[u8]; 6] = [b"constprop", b"isra", b"lto_priv", b"llvm", b"specialized", b"__uniq"];
+/// The suffixes that compilers give to an optimized clone, which they call in place of the
+/// function.
+const CLONE_SUFFIXES: [&[u8]; 6] =
+    [b"constprop", b"isra", b"lto_priv", b"llvm", b"specialized", b"__uniq"];
 
-/// `f`, for `f.constprop.0.isra.0`.
+/// Strips the suffixes of compiler clones from a symbol: `f.constprop.0.isra.0` becomes `f`.
 pub fn original(mut raw: &[u8]) -> &[u8] {
     loop {
         let mut parts = raw.rsplitn(3, |&byte| byte == b'.');
         match (parts.next(), parts.next(), parts.next()) {
             (Some(number), Some(kind), Some(rest))
-                if COPIES.contains(&kind) && number.iter().all(u8::is_ascii_digit) =>
+                if CLONE_SUFFIXES.contains(&kind) && number.iter().all(u8::is_ascii_digit) =>
             {
                 raw = rest;
             }
@@ -20,12 +22,12 @@ pub fn original(mut raw: &[u8]) -> &[u8] {
     }
 }
 
-/// What two spellings are compared by.
+/// Returns the form in which two spellings are compared, which ignores spaces.
 pub fn key(spelling: &str) -> String {
     spelling.replace(' ', "")
 }
 
-/// `a::Type::f`, for Rust's `<a::Type>::f`.
+/// Rewrites Rust's `<a::Type>::f` as `a::Type::f`. Returns `None` for any other name.
 pub fn inherent_method_name(name: &str) -> Option<String> {
     let (owner, method) = name.strip_prefix('<')?.split_once(">::")?;
     let balanced = owner.matches('<').count() == owner.matches('>').count();
@@ -57,7 +59,7 @@ pub fn without_arguments(name: &str) -> String {
     kept
 }
 
-/// Without a C++ function's parameters, and a template's return type.
+/// Strips a C++ function's parameters, and a template's return type.
 fn without_signature(name: &str) -> &str {
     let is_qualifier = |word| matches!(word, "const" | "volatile" | "&" | "&&");
     let Some((head, _)) =
@@ -65,7 +67,7 @@ fn without_signature(name: &str) -> &str {
     else {
         return name;
     };
-    // The last place, outside brackets, that has this letter.
+    // This finds the last occurrence of a character outside brackets.
     let last = |text: &str, wanted: char| {
         let mut depth = 0;
         text.rfind(|letter| {
@@ -80,13 +82,15 @@ fn without_signature(name: &str) -> &str {
     last(name, ' ').filter(|_| has_type).map_or(name, |at| &name[at + 1..])
 }
 
-/// `f(int)`, for `f(int) [clone .isra.0]` and the like.
-fn uncopied(name: &str) -> &str {
+/// Strips the mark of a compiler clone from a demangled name: `f(int) [clone .isra.0]` becomes
+/// `f(int)`.
+fn without_clone_suffix(name: &str) -> &str {
     let clone = name.split_once(" [clone ").filter(|(_, kinds)| !kinds.contains(".part."));
     clone.map_or_else(|| &name[..original(name.as_bytes()).len()], |(name, _)| name)
 }
 
-/// A function as it was typed, which answers to all that `--probe` takes for a name in a trace.
+/// A function's name as a user typed it. It matches names in a trace by every spelling that
+/// `--probe` accepts.
 pub struct Function {
     key: String,
     pattern: Pattern,
@@ -101,20 +105,27 @@ impl Function {
         self.closeness(name).is_some()
     }
 
-    /// 0 for that very function or a compiler's copy of it, 1 for a shorter spelling, 2 for a glob.
+    /// Returns 0 if `name` is exactly this function or a compiler's clone of it, 1 if it matches by
+    /// a shorter spelling, and 2 if it matches as a glob.
     fn closeness(&self, name: &str) -> Option<u8> {
-        let bare = without_signature(uncopied(name));
+        let bare = without_signature(without_clone_suffix(name));
         let bare = inherent_method_name(bare).unwrap_or_else(|| bare.into());
-        // A span is named PROVIDER:BEGIN.
+        // A span is named `PROVIDER:BEGIN` after its first USDT probe, and also matches without the
+        // provider.
         let span = name.split_once(':').map(|it| it.1).filter(|begin| !begin.contains(':'));
-        let spellings =
-            [name, uncopied(name), &bare, &without_arguments(&bare), span.unwrap_or(name)];
+        let spellings = [
+            name,
+            without_clone_suffix(name),
+            &bare,
+            &without_arguments(&bare),
+            span.unwrap_or(name),
+        ];
         let spelled = spellings.iter().position(|spelling| key(spelling) == self.key);
         let globbed = || spellings.iter().any(|it| self.pattern.matches(it)).then_some(2);
         spelled.map(|place| u8::from(place > 1)).or_else(globbed)
     }
 
-    /// The names that it fits most closely.
+    /// Returns the names in `all` that match most closely.
     pub fn among<'a, T: AsRef<str>>(&self, all: impl Iterator<Item = &'a T>) -> Vec<&'a T> {
         let found = Vec::from_iter(all.filter_map(|it| Some((self.closeness(it.as_ref())?, it))));
         let closest = found.iter().map(|(closeness, _)| *closeness).min();
@@ -123,7 +134,7 @@ impl Function {
 }
 
 #[test]
-fn a_name_in_a_trace_answers_to_what_was_probed() {
+fn a_name_in_a_trace_matches_what_was_probed() {
     for (typed, name) in [
         ("handle", "handle(int, void (*)(char))"),
         ("app::twice", "long app::twice<long>(long)"),

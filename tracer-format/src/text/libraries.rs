@@ -1,11 +1,11 @@
 //! Tells the frames of system and standard libraries from a program's own, and names the
 //! primitives that threads wait on. The SQL views are generated from the same lists.
 
-/// The beginnings of the modules that are no file, where generated code lives.
+/// The prefixes of the module names that are not files, where generated code lives.
 pub const ANONYMOUS: &[&str] = &["[", "//", "/memfd:", "/dev/zero", "/anon_hugepage", "/SYSV"];
 
-/// The beginnings of file names.
-pub const LIBRARY_FILES: &[&str] = &[
+/// The prefixes of the file names of system libraries.
+pub(crate) const LIBRARY_FILES: &[&str] = &[
     "libc.so",
     "libc.musl",
     "libc-",
@@ -18,7 +18,8 @@ pub const LIBRARY_FILES: &[&str] = &[
     "libstd-",
 ];
 
-/// The beginnings of short names, without leading underscores. These are compiled into programs.
+/// The prefixes of the short names of library functions, without leading underscores. These
+/// functions are linked into programs, so their file does not identify them.
 pub const LIBRARY_PREFIXES: &[&str] = &[
     "GI_",
     "libc_start_",
@@ -47,7 +48,7 @@ pub const LIBRARY_PREFIXES: &[&str] = &[
     "runtime.lock",
 ];
 
-/// The same for whole names, but for a suffix such as `.constprop.0` or `@GLIBC_2.34`.
+/// The whole names of such functions. A suffix such as `.constprop.0` or `@GLIBC_2.34` may follow.
 pub const LIBRARY_FUNCTIONS: &[&str] = &[
     "_start",
     "_start_c",
@@ -75,10 +76,11 @@ pub const LIBRARY_FUNCTIONS: &[&str] = &[
     "___sem_timedwait",
 ];
 
-/// How those suffixes begin. Not any dot will do, since Go has a package `syscall`.
-pub const SUFFIXES: &[&str] = &["@", ".constprop.", ".isra.", ".part."];
+/// The ways in which such a suffix begins. A dot alone is not enough, since Go has a package named
+/// `syscall`.
+pub(crate) const SUFFIXES: &[&str] = &["@", ".constprop.", ".isra.", ".part."];
 
-/// What a thread waits on.
+/// The kind of synchronization primitive that a thread waits on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Primitive {
     /// A mutex or a read-write lock.
@@ -102,7 +104,8 @@ impl Primitive {
     }
 }
 
-/// A library function whose short name holds the first text is shown as the second. The first match counts.
+/// A library function whose short name contains the first string is shown as the second. The first
+/// match counts.
 pub const PRIMITIVES: &[(&str, &str, Primitive)] = {
     use Primitive::*;
     const fn named(name: &str, primitive: Primitive) -> (&str, &str, Primitive) {
@@ -129,7 +132,7 @@ pub const PRIMITIVES: &[(&str, &str, Primitive)] = {
         ("pthread_timedjoin", "pthread_join", Join),
         ("pthread_clockjoin", "pthread_join", Join),
         named("pthread_barrier_wait", Barrier),
-        // C++. In libc++ these are in `std::__1`.
+        // These are C++'s. In libc++ they are in `std::__1`.
         ("shared_mutex::lock", "std::shared_mutex::lock", Lock),
         ("shared_mutex_base::lock", "std::shared_mutex::lock", Lock),
         ("timed_mutex::lock", "std::timed_mutex::lock", Lock),
@@ -145,7 +148,8 @@ pub const PRIMITIVES: &[(&str, &str, Primitive)] = {
         ("barrier::wait", "std::barrier::wait", Barrier),
         ("barrier::arrive_and_wait", "std::barrier::wait", Barrier),
         named("thread::join", Join),
-        // Rust's standard library, and parking_lot with its `RawMutex` and `RawRwLock`.
+        // These are from Rust's standard library, and from parking_lot with its `RawMutex` and
+        // `RawRwLock`.
         named("Mutex::lock", Lock),
         ("Mutex::try_lock_", "Mutex::lock", Lock),
         ("RwLock::read_contended", "RwLock::read", Lock),
@@ -164,7 +168,7 @@ pub const PRIMITIVES: &[(&str, &str, Primitive)] = {
         ("std::thread::park", "thread::park", Condition),
         ("std::thread::functions::park", "thread::park", Condition),
         ("Thread::park", "thread::park", Condition),
-        // Go's threads, not its goroutines.
+        // These block Go's threads, not its goroutines.
         named("runtime.notesleep", Condition),
         named("runtime.notetsleep", Condition),
         named("runtime.lock", Lock),
@@ -185,7 +189,8 @@ pub fn is_library_function(short_name: &str) -> bool {
         || LIBRARY_FUNCTIONS.iter().any(is_it)
 }
 
-/// The name to show for a library function, if it waits on a primitive.
+/// Returns the name to show for a library function and the primitive that it waits on, if it waits
+/// on one.
 pub fn primitive(short_name: &str) -> Option<(&'static str, Primitive)> {
     let found = PRIMITIVES.iter().find(|(part, ..)| short_name.contains(part));
     found.map(|&(_, name, primitive)| (name, primitive))

@@ -1,5 +1,8 @@
-//! Names from the kernel are arbitrary bytes. These make them storable and printable, and find
-//! them by what people type.
+//! Makes names safe to store and print, and matches them against what people type.
+//!
+//! Names from the kernel are arbitrary bytes. This file turns them into UTF-8 for the recorder, and
+//! escapes them for terminals, CSV and JSON. The other files match and shorten the names of
+//! functions. All of it is pure functions on strings, which know nothing of traces.
 
 pub mod functions;
 pub mod libraries;
@@ -12,7 +15,7 @@ use std::fmt::Write;
 pub use functions::Function;
 pub use pattern::{Pattern, is_glob};
 
-/// Valid UTF-8 as it is, and any other byte as `\xNN`.
+/// Returns valid UTF-8 as it is, and writes any other byte as `\xNN`.
 pub fn from_bytes(bytes: &[u8]) -> String {
     let mut text = String::with_capacity(bytes.len());
     for chunk in bytes.utf8_chunks() {
@@ -24,41 +27,43 @@ pub fn from_bytes(bytes: &[u8]) -> String {
     text
 }
 
-/// The bytes before the first NUL, or all of them.
+/// Returns the bytes before the first NUL, or all of them if there is none.
 pub fn until_nul(bytes: &[u8]) -> &[u8] {
     bytes.split(|&byte| byte == 0).next().unwrap_or(bytes)
 }
 
-/// Text that a terminal only displays: whatever would move the cursor, start an escape sequence,
-/// break the line or reorder it is spelled out, as `\n`, `\x1b` or `\u{202e}`.
+/// Returns text that a terminal only displays. Any character that would move the cursor, start an
+/// escape sequence, break the line or reorder it is spelled out, as `\n`, `\x1b` or `\u{202e}`.
 pub fn escape_controls(text: &str) -> Cow<'_, str> {
     if !text.contains(needs_escaping) {
         return Cow::Borrowed(text);
     }
-    let mut escape_controls = String::with_capacity(text.len());
+    let mut escaped = String::with_capacity(text.len());
     for character in text.chars() {
         let _ = match character {
-            _ if !needs_escaping(character) => escape_controls.write_char(character),
-            '\n' | '\r' | '\t' => write!(escape_controls, "{}", character.escape_default()),
-            '\0'..='\x7f' => write!(escape_controls, "\\x{:02x}", u32::from(character)),
-            _ => write!(escape_controls, "{}", character.escape_unicode()),
+            _ if !needs_escaping(character) => escaped.write_char(character),
+            '\n' | '\r' | '\t' => write!(escaped, "{}", character.escape_default()),
+            '\0'..='\x7f' => write!(escaped, "\\x{:02x}", u32::from(character)),
+            _ => write!(escaped, "{}", character.escape_unicode()),
         };
     }
-    Cow::Owned(escape_controls)
+    Cow::Owned(escaped)
 }
 
-/// For a cell of CSV. Quoting carries a newline, but nothing carries an escape sequence safely.
+/// Escapes the control characters except newlines. Quoting makes a newline safe in a CSV cell, but
+/// nothing makes an escape sequence safe.
 pub fn escape_lines(text: &str) -> String {
     text.split('\n').map(escape_controls).collect::<Vec<_>>().join("\n")
 }
 
-/// The same, and a spreadsheet does not take it for a formula.
+/// Escapes like [`escape_lines`], and also keeps a spreadsheet from treating the cell as a formula.
 pub fn escape_csv_cell(text: &str) -> String {
     let text = escape_lines(text);
     if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{text}") } else { text }
 }
 
-/// Controls, the line and paragraph separators, and Unicode's `Bidi_Control` set.
+/// Returns whether this is a control character, a line or paragraph separator, or in Unicode's
+/// `Bidi_Control` set.
 pub fn needs_escaping(character: char) -> bool {
     character.is_control()
         || matches!(
@@ -67,7 +72,7 @@ pub fn needs_escaping(character: char) -> bool {
         )
 }
 
-/// JSON that is safe on a terminal: serde escapes only the controls that JSON forbids.
+/// Makes JSON safe for a terminal. serde escapes only the control characters that JSON forbids.
 pub fn escape_json_controls(json: String) -> String {
     if !json.contains(needs_escaping) {
         return json;

@@ -1,8 +1,9 @@
-//! Globs over names: `*`, `?` and `[a-z]`.
+//! Matches names against globs with `*`, `?` and `[a-z]`.
 
 pub struct Pattern {
     text: String,
-    /// With brackets as a set, and as the letters that they are in `operator[]` and `main.F[int]`.
+    /// The text is compiled twice: with brackets as a character set, and with brackets as the
+    /// literal characters that they are in `operator[]` and `main.F[int]`.
     globs: Vec<glob::Pattern>,
 }
 
@@ -12,7 +13,7 @@ pub fn is_glob(text: &str) -> bool {
 
 impl Pattern {
     pub fn new(text: &str) -> Self {
-        // To the crate, `**` is about directories.
+        // The `glob` crate gives `**` a meaning for directories, so repeated stars become one.
         let mut letters: Vec<char> = text.chars().collect();
         letters.dedup_by(|a, b| (*a, *b) == ('*', '*'));
         let single = String::from_iter(letters);

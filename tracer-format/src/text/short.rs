@@ -1,7 +1,9 @@
-//! A function's name without its signature. `store/views/places.sql` does the same in SQL.
+//! Shortens a function's name by dropping its signature. `store/views/places.sql` does the same in
+//! SQL.
 
-/// These hold a bracket or a space that pairs with nothing, so each is set aside meanwhile.
-pub const PROTECTED: [&str; 8] = [
+/// These operators hold an unpaired bracket or a space, so each is replaced by a [`placeholder`]
+/// while brackets are removed.
+pub(crate) const PROTECTED: [&str; 8] = [
     "operator()",
     "operator[]",
     "operator<=>",
@@ -11,18 +13,18 @@ pub const PROTECTED: [&str; 8] = [
     "operator>",
     "operator ",
 ];
-/// Stands for the `->` of an operator or a function type.
-pub const ARROW: char = '\u{e000}';
+/// The placeholder for the `->` of an operator or a function type.
+pub(crate) const ARROW: char = '\u{e000}';
 
-/// The character, from a private use area, that stands for one of [`PROTECTED`].
-pub fn stand_in(index: usize) -> char {
+/// Returns the private-use character that replaces the entry of [`PROTECTED`] at `index`.
+pub(crate) fn placeholder(index: usize) -> char {
     char::from_u32(u32::from(ARROW) + 1 + index as u32).unwrap_or(ARROW)
 }
 
-/// `app::Cache::get`, for `int app::Cache<long>::get<char>(char const*) const` and for
-/// `<app::Cache<u8> as core::ops::Index>::get`.
+/// Returns the name without types. Both `int app::Cache<long>::get<char>(char const*) const` and
+/// `<app::Cache<u8> as core::ops::Index>::get` become `app::Cache::get`.
 pub fn shorten(name: &str) -> String {
-    // In Go's `main.(*T).serve`, the brackets hold what tells most.
+    // In Go's `main.(*T).serve`, the brackets hold the most informative part.
     if !name.contains(['<', '(', '[']) || name.contains(".(*") {
         return name.into();
     }
@@ -30,10 +32,10 @@ pub fn shorten(name: &str) -> String {
     let has_operator = text.contains("operator");
     let protected = || PROTECTED.iter().enumerate().filter(|_| has_operator);
     for (index, word) in protected() {
-        text = text.replace(word, stand_in(index).encode_utf8(&mut [0; 4]));
+        text = text.replace(word, placeholder(index).encode_utf8(&mut [0; 4]));
     }
     text = without_brackets(text.trim_start_matches('<'));
-    // What is left of Rust's `<Type as Trait>::method`.
+    // An unpaired `>` is what is left of Rust's `<Type as Trait>::method`.
     if let Some((owner, _)) = text.split_once('>')
         && let Some((_, method)) = text.rsplit_once('>')
     {
@@ -46,7 +48,7 @@ pub fn shorten(name: &str) -> String {
     let parts = Vec::from_iter(word.split("::").filter(|part| !part.is_empty()));
     let mut short = parts.join("::").replace(ARROW, "->");
     for (index, word) in protected() {
-        short = short.replace(stand_in(index), word);
+        short = short.replace(placeholder(index), word);
     }
     if short.is_empty() { name.into() } else { short }
 }
@@ -66,6 +68,7 @@ fn without_brackets(text: &str) -> String {
     kept
 }
 
+/// Names with their short forms, against which both this code and the SQL are tested.
 #[doc(hidden)]
 pub const EXAMPLES: [(&str, &str); 17] = [
     ("lookup", "lookup"),

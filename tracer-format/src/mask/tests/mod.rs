@@ -1,4 +1,5 @@
-//! The shell is the judge of how a line splits into arguments.
+//! Tests masking on command lines, which a real shell splits into arguments. Every line of
+//! `planted.txt` holds a known secret, and no line of `readable.txt` holds any.
 
 use std::process::Command;
 
@@ -17,7 +18,7 @@ fn lines(list: &str) -> impl Iterator<Item = &str> {
     list.lines().filter(|line| !line.is_empty() && !line.starts_with('#'))
 }
 
-/// The arguments of each line, none of which is run.
+/// Returns the arguments of each line, without running it.
 fn split<'a>(lines: impl Iterator<Item = &'a str>) -> Vec<Vec<String>> {
     let script = String::from_iter(lines.map(|line| format!("printf '%s\\0' {line} @END@\n")));
     let output = Command::new("sh").args(["-fec", &script]).output().unwrap();
@@ -33,7 +34,7 @@ fn masked(argv: &[impl AsRef<str>], truncated: bool) -> Vec<String> {
     argv
 }
 
-/// As `sh -c` text, in one of the ways in which programs quote.
+/// Wraps the command in `sh -c`, in one of four styles of quoting that programs use.
 fn in_shell(argv: &[String], style: usize) -> Vec<String> {
     let quote = |word: &String| match style {
         0 => format!("'{}'", word.replace('\'', r"'\''")),
@@ -165,7 +166,7 @@ fn nearly_all_random_tokens_are_masked() {
     }
 }
 
-/// What the finders look for, and what confuses them.
+/// These fragments are what the finders look for, and what confuses them.
 const PIECES: &[&str] = &[
     " ",
     " ",
@@ -234,7 +235,7 @@ proptest! {
     #![proptest_config(config(3000))]
 
     #[test]
-    fn masking_settles(pieces in prop::collection::vec(prop::sample::select(PIECES), 0..24)) {
+    fn masking_twice_changes_nothing(pieces in prop::collection::vec(prop::sample::select(PIECES), 0..24)) {
         fuzz(pieces.concat().as_bytes());
     }
 

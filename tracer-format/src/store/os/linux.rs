@@ -11,7 +11,7 @@ use rustix::process::{
     DumpableBehavior, Resource, Rlimit, dumpable_behavior, getrlimit, setrlimit,
 };
 
-use super::Entry;
+use super::entry::Entry;
 
 /// Opens the entry once and inspects that descriptor, so that nobody can swap the entry between
 /// the check of a link's owner and the reading of its target.

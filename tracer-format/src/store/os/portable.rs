@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
 
-use super::Entry;
+use super::entry::Entry;
 
 const DIRECTORY: OFlags =
     OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);

@@ -1,4 +1,5 @@
-//! One table's files, a batch of columns at a time. This part is the same for every row type.
+//! Reads one table's files as batches of columns. This code does not depend on the row type, so it
+//! is compiled once.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -7,42 +8,42 @@ use anyhow::{Context, Result};
 
 use super::column::Column;
 use super::file::ParquetFile;
-use super::guard::contain;
+use super::limits::catch_decoder_panic;
 use super::listing::Listing;
 use crate::schema::{Cursor, Nanos, TableInfo};
 
 const BATCH_ROWS: usize = 2048;
 
 #[derive(Default)]
-pub struct Batch {
-    /// One for each column.
+pub(crate) struct Batch {
+    /// There is one cursor for each column.
     pub cursors: Vec<Cursor>,
-    /// How many are still to be taken.
+    /// The number of rows that are still to be taken from the cursors.
     pub rows: usize,
-    /// The place of its file in the listing.
+    /// The index in the listing of the file that the batch comes from.
     pub file: usize,
 }
 
-pub struct Batches {
+pub(crate) struct Batches {
     info: &'static TableInfo,
     listing: Arc<Listing>,
     window: Option<Range<Nanos>>,
-    /// The place of `file` in the listing.
+    /// The index of `file` in the listing.
     index: usize,
     file: Option<ParquetFile>,
     columns: Vec<Column>,
-    /// Rows of the row group that are still to be read.
+    /// The number of rows of the current row group that are still to be read.
     left: usize,
 }
 
 impl Batches {
-    pub fn new(listing: Arc<Listing>, window: Option<Range<Nanos>>) -> Self {
+    pub(crate) fn new(listing: Arc<Listing>, window: Option<Range<Nanos>>) -> Self {
         let info = listing.table;
         Self { info, listing, window, index: 0, file: None, columns: Vec::new(), left: 0 }
     }
 
-    /// It has at least one row, in the memory of a `used` one.
-    pub fn next(&mut self, used: Batch) -> Result<Option<Batch>> {
+    /// Returns the next batch, which has at least one row and reuses the memory of `used`.
+    pub(crate) fn next(&mut self, used: Batch) -> Result<Option<Batch>> {
         let mut cursors = used.cursors;
         cursors.resize_with(self.info.columns.len(), Cursor::default);
         loop {
@@ -52,8 +53,8 @@ impl Batches {
                 }
                 self.file = self.listing.open(self.index, self.window.as_ref())?;
             }
-            let rows = contain(|| self.next_in_file(&mut cursors));
-            match rows.with_context(|| self.listing.unreadable(self.index))? {
+            let rows = catch_decoder_panic(|| self.next_in_file(&mut cursors));
+            match rows.with_context(|| self.listing.cannot_read(self.index))? {
                 Some(rows) => return Ok(Some(Batch { cursors, rows, file: self.index })),
                 None => (self.file, self.index) = (None, self.index + 1),
             }

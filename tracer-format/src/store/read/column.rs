@@ -1,4 +1,4 @@
-//! One column of one row group, from Parquet values and levels to cells.
+//! Decodes one column of one row group, from Parquet values and levels to cells.
 
 use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
@@ -10,18 +10,20 @@ use rustc_hash::FxHashMap;
 
 use super::dictionary;
 use super::file::ParquetFile;
-use super::guard::{MAX_PAGE_BYTES, Pages};
+use super::limits::MAX_PAGE_BYTES;
+use super::pages::Pages;
 use crate::schema::{Cells, ColumnInfo, Scalar, Shape};
 
-pub struct Column {
+pub(crate) struct Column {
     info: &'static ColumnInfo,
-    /// One, or a map's keys and values. None for a nullable column that is newer than the file.
+    /// There is one leaf, or two for a map's keys and values. There is none for a nullable column
+    /// that was added after the file was written.
     leaves: Vec<Leaf>,
 }
 
 impl Column {
     /// Finds the column by name, so that the file may have others, in any order.
-    pub fn open(
+    pub(crate) fn open(
         file: &ParquetFile,
         group: &RowGroupMetaData,
         info: &'static ColumnInfo,
@@ -44,14 +46,14 @@ impl Column {
     }
 
     /// Fills the empty `cells` with the next `rows` rows.
-    pub fn read(&mut self, rows: usize, cells: &mut Cells) -> Result<()> {
+    pub(crate) fn read(&mut self, rows: usize, cells: &mut Cells) -> Result<()> {
         let kind = self.info.kind;
         let Some((first, rest)) = self.leaves.split_first_mut() else {
             cells.present.resize(rows, false);
             return Ok(());
         };
         first.read(rows, kind.scalar, cells)?;
-        first.structure(rows, cells)?;
+        first.read_nulls_and_lengths(rows, cells)?;
         ensure!(kind.nullable || !cells.present.contains(&false), "it holds a NULL");
         if let [values] = rest {
             let keys = std::mem::take(&mut cells.numbers);
@@ -67,12 +69,13 @@ impl Column {
     }
 }
 
-/// A dictionary lets a small file repeat a long string very often in one list.
+/// Limits the text in each list, since a dictionary lets a small file repeat a long string very
+/// often.
 fn check_text_size(cells: &Cells, leaves: usize) -> Result<()> {
     let mut sizes = cells
         .numbers
         .iter()
-        .map(|&place| cells.texts().get(place as usize).map_or(0, |text| text.len()));
+        .map(|&cell| cells.texts().get(cell as usize).map_or(0, |text| text.len()));
     let fits = cells
         .lengths
         .iter()
@@ -83,12 +86,12 @@ fn check_text_size(cells: &Cells, leaves: usize) -> Result<()> {
 
 struct Leaf {
     reader: ColumnReader,
-    /// If the reader gives indexes into it, in place of strings.
+    /// The column's strings, if `reader` yields indexes into them and not the strings themselves.
     dictionary: Option<Vec<Bytes>>,
     levels: Levels,
-    /// The definition level of a value.
+    /// The definition level of a value that is present.
     full: i16,
-    /// For a list, the definition level of an empty one.
+    /// The definition level of an empty list, if this is a column of lists.
     empty: Option<i16>,
 }
 
@@ -170,8 +173,8 @@ impl Leaf {
         Ok(())
     }
 
-    /// Says which of the rows just read are NULL, and how long their lists are.
-    fn structure(&self, rows: usize, cells: &mut Cells) -> Result<()> {
+    /// Records in `cells` which of the rows just read are NULL, and how long their lists are.
+    fn read_nulls_and_lengths(&self, rows: usize, cells: &mut Cells) -> Result<()> {
         let Levels { definitions, repetitions } = &self.levels;
         let Some(empty) = self.empty else {
             cells.present.extend(definitions.iter().map(|&level| level == self.full));
@@ -193,41 +196,43 @@ impl Leaf {
 }
 
 fn strings(values: &[ByteArray], scalar: Scalar, cells: &mut Cells) -> Result<()> {
-    // Equal values from a dictionary page share their bytes, so each is looked at once.
-    let mut places = FxHashMap::default();
+    // Equal values from a dictionary page share their bytes, so each is checked and interned only
+    // once.
+    let mut known_cells = FxHashMap::default();
     let mut text_bytes = 0;
     for value in values {
         let bytes = value.data();
         let key = (bytes.as_ptr(), bytes.len());
-        let place = match places.get(&key) {
-            Some(&place) => place,
+        let cell = match known_cells.get(&key) {
+            Some(&cell) => cell,
             None => {
                 text_bytes += bytes.len();
                 ensure!(text_bytes <= MAX_PAGE_BYTES, "it holds too much text");
-                let place = place_of(bytes, scalar, cells)?;
-                places.insert(key, place);
-                place
+                let cell = cell_of(bytes, scalar, cells)?;
+                known_cells.insert(key, cell);
+                cell
             }
         };
-        cells.numbers.push(place);
+        cells.numbers.push(cell);
     }
     Ok(())
 }
 
 fn look_up(indexes: &[i32], entries: &[Bytes], scalar: Scalar, cells: &mut Cells) -> Result<()> {
-    let mut places = vec![None; entries.len()];
+    let mut known_cells = vec![None; entries.len()];
     for &index in indexes {
-        let place = match places.get_mut(index as usize).context("it is damaged")? {
-            Some(place) => *place,
-            none => *none.insert(place_of(&entries[index as usize], scalar, cells)?),
+        let cell = match known_cells.get_mut(index as usize).context("it is damaged")? {
+            Some(cell) => *cell,
+            none => *none.insert(cell_of(&entries[index as usize], scalar, cells)?),
         };
-        cells.numbers.push(place);
+        cells.numbers.push(cell);
     }
     Ok(())
 }
 
-/// Among its set of words, or among the texts of the cells.
-fn place_of(bytes: &[u8], scalar: Scalar, cells: &mut Cells) -> Result<i64> {
+/// Returns the number that stands for a string in `cells`: its index among the values of the
+/// column's enum, or among the interned texts.
+fn cell_of(bytes: &[u8], scalar: Scalar, cells: &mut Cells) -> Result<i64> {
     let text = str::from_utf8(bytes).context("it holds a string that is not UTF-8")?;
     Ok(match scalar {
         Scalar::Word(set) => set.words.iter().take_while(|word| word.0 != text).count() as i64,

@@ -1,4 +1,5 @@
-//! Reads a column of strings as indexes into its dictionary, which spares a counted reference a row.
+//! Reads a column of strings as indexes into its dictionary, which avoids updating a reference
+//! count for every row.
 
 use std::sync::Arc;
 
@@ -8,14 +9,16 @@ use parquet::basic::{Encoding, Type};
 use parquet::column::page::Page;
 use parquet::schema::types::{self, ColumnDescPtr, ColumnDescriptor};
 
-use super::guard::Pages;
+use super::pages::Pages;
 
-/// Each batch of rows takes time by the size of the dictionary.
-const MOST_ENTRIES: u32 = 4096;
+/// A larger dictionary is read the ordinary way, because each batch of rows takes time in
+/// proportion to its size.
+const MAX_DICTIONARY_LEN: u32 = 4096;
 
-/// If the `pages` are a small dictionary and one page of all `rows`, returns its entries. The pages
-/// then hold integers, as the new `descriptor` says.
-pub fn detach(
+/// If `pages` are a small dictionary and one data page with all `rows`, this returns the
+/// dictionary's entries and replaces them with their own indexes. The pages then decode as
+/// integers, and `descriptor` is changed to say so.
+pub(crate) fn detach(
     pages: &mut Pages,
     descriptor: &mut ColumnDescPtr,
     rows: usize,
@@ -24,9 +27,9 @@ pub fn detach(
         return Ok(None);
     }
     let [
-        Page::DictionaryPage { buf, num_values: count @ ..=MOST_ENTRIES, .. },
+        Page::DictionaryPage { buf, num_values: count @ ..=MAX_DICTIONARY_LEN, .. },
         Page::DataPage { encoding: Encoding::RLE_DICTIONARY, num_values, .. },
-    ] = pages.first(2)?
+    ] = pages.peek(2)?
     else {
         return Ok(None);
     };

@@ -1,4 +1,5 @@
-//! One Parquet file: its footer, its checksums, and which of its row groups matter.
+//! Opens one Parquet file: parses its footer, verifies its checksums, and picks the row groups that
+//! a time window needs.
 
 use std::fs::File;
 use std::ops::Range;
@@ -8,31 +9,32 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData};
 
-use super::guard::{MAX_FOOTER_BYTES, MAX_ROWS_PER_BYTE, check_schema_size};
+use super::limits::{MAX_FOOTER_BYTES, MAX_ROWS_PER_BYTE, check_schema_size};
 use crate::schema::Nanos;
 use crate::store::layout::{
-    BODY_CHECKSUM_KEY, GROUP_CHECKSUMS_KEY, SPANS_KEY, Span, touches, widen,
+    BODY_CHECKSUM_KEY, GROUP_CHECKSUMS_KEY, SPANS_KEY, Span, span_union, touches,
 };
 
 const MAGIC: &[u8; 4] = b"PAR1";
 const ALTERED: &str =
     "its checksum does not match, so it was damaged, edited or taken from elsewhere";
 
-pub struct ParquetFile {
+pub(crate) struct ParquetFile {
     pub file: Arc<File>,
-    /// Where the footer begins.
+    /// The offset at which the footer begins.
     pub body_bytes: u64,
     metadata: ParquetMetaData,
     spans: Vec<Span>,
-    /// Where each row group ends, and the checksum of all before that.
+    /// The offset at which each row group ends, and the checksum of all the bytes before it.
     group_ends: Vec<(u64, u32)>,
     body_checksum: Option<String>,
     next_group: usize,
 }
 
 impl ParquetFile {
-    /// `is_intact` sees the footer before the Parquet decoder does.
-    pub fn open(file: File, is_intact: Option<impl Fn(&[u8]) -> bool>) -> Result<Self> {
+    /// Opens the file. `is_intact` checks the bytes of the footer before the Parquet decoder sees
+    /// them.
+    pub(crate) fn open(file: File, is_intact: Option<impl Fn(&[u8]) -> bool>) -> Result<Self> {
         const TRUNCATED: &str = "it is truncated, or is not a Parquet file";
         let size = file.metadata()?.len();
         let mut tail = [0; 8];
@@ -57,7 +59,8 @@ impl ParquetFile {
             .iter()
             .fold(0u64, |rows, group| rows.saturating_add(group.num_rows() as u64));
         ensure!(rows / MAX_ROWS_PER_BYTE <= size, "it claims {rows} rows in {size} bytes");
-        // A program that rewrites a file may copy these keys, so they count only in an intact footer.
+        // Our footer keys are trusted only in a verified footer, since a program that rewrites the
+        // file may copy them unchanged.
         let pairs = metadata.file_metadata().key_value_metadata().filter(|_| is_intact.is_some());
         let value = |key| pairs?.iter().find(|pair| pair.key == key)?.value.clone();
         let (spans, group_ends) = (list(value(SPANS_KEY)), list(value(GROUP_CHECKSUMS_KEY)));
@@ -73,29 +76,30 @@ impl ParquetFile {
         })
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.metadata.row_groups().iter().all(|group| group.num_rows() == 0)
     }
 
-    /// Of all its rows.
-    pub fn span(&self) -> Option<Span> {
-        self.spans.iter().copied().reduce(widen)
+    /// Returns the time span of all the rows in the file.
+    pub(crate) fn span(&self) -> Option<Span> {
+        self.spans.iter().copied().reduce(span_union)
     }
 
     fn group_touches(&self, index: usize, window: Option<&Range<Nanos>>) -> bool {
         window.zip(self.spans.get(index)).is_none_or(|(window, &span)| touches(span, window))
     }
 
-    /// The next row group that may have a row in `window`. No other is read.
-    pub fn next_group(&mut self, window: Option<&Range<Nanos>>) -> Option<RowGroupMetaData> {
+    /// Returns the next row group that may have a row in `window`. The others are never read.
+    pub(crate) fn next_group(&mut self, window: Option<&Range<Nanos>>) -> Option<RowGroupMetaData> {
         let groups = self.metadata.row_groups();
         let index = (self.next_group..groups.len()).find(|&at| self.group_touches(at, window))?;
         self.next_group = index + 1;
         Some(groups[index].clone())
     }
 
-    /// Checks the row groups that may have a row in `window`, and says whether that was all of it.
-    pub fn verify(&self, window: Option<&Range<Nanos>>) -> Result<bool> {
+    /// Verifies the row groups that may have a row in `window`. Returns whether that covered the
+    /// whole file.
+    pub(crate) fn verify(&self, window: Option<&Range<Nanos>>) -> Result<bool> {
         let groups = 0..self.group_ends.len();
         if groups.clone().all(|index| self.group_touches(index, window)) {
             if let Some(expected) = &self.body_checksum {
@@ -112,7 +116,8 @@ impl ParquetFile {
         Ok(false)
     }
 
-    /// Goes on from the checksum of all `before` these bytes.
+    /// Returns the checksum of the file up to the end of `bytes`, given the checksum of everything
+    /// `before` them.
     fn checksum(&self, before: u32, bytes: Range<u64>) -> Result<u32> {
         const STEP: u64 = 1 << 17;
         let (mut hasher, mut buffer) = (crc32fast::Hasher::new_with_initial(before), Vec::new());

@@ -1,4 +1,8 @@
-//! The rows of several parts, as those of one trace. `joined.sql` does the same for DuckDB.
+//! Reads the rows of several parts as those of one trace. `joined.sql` does the same for DuckDB.
+//!
+//! A wait that crosses the edge of a part is stored twice there: as a clipped *piece* in `waits`,
+//! and unclipped in `whole_waits`. The joined trace has the whole wait, once, and none of its
+//! pieces.
 
 use std::any::Any;
 use std::ops::Range;
@@ -7,43 +11,36 @@ use anyhow::Result;
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
-use super::Files;
+use super::any_rows::{Boxed, cast};
+use super::stored::StoredTrace;
 use crate::schema::{
     Class, Frame, Gap, GapReason, IdSet, Mapping, Nanos, Stack, Table, Task, Wait, WholeWait,
 };
 
-pub type Boxed<'a, T> = Box<dyn Iterator<Item = Result<T>> + 'a>;
 type Window = Option<Range<Nanos>>;
 
-pub fn rows<T: Table>(parts: &[Files], window: Window) -> Boxed<'_, T> {
+pub(crate) fn rows<T: Table>(parts: &[StoredTrace], window: Window) -> Boxed<'_, T> {
     let all = || {
         let window = window.clone();
         parts.iter().flat_map(move |part| part.rows::<T>(window.clone()))
     };
     match T::INFO.name {
-        name if name == Task::INFO.name => once_each(all(), |task: &Task| task.task_id.0),
-        name if name == Stack::INFO.name => once_each(all(), |stack: &Stack| stack.stack_id.0),
-        name if name == Frame::INFO.name => once_each(all(), |frame: &Frame| frame.frame_id.0),
+        name if name == Task::INFO.name => deduplicated(all(), |task: &Task| task.task_id.0),
+        name if name == Stack::INFO.name => deduplicated(all(), |stack: &Stack| stack.stack_id.0),
+        name if name == Frame::INFO.name => deduplicated(all(), |frame: &Frame| frame.frame_id.0),
         name if name == Mapping::INFO.name => cast(mappings(parts)),
         name if name == Wait::INFO.name => cast(waits(parts, window)),
         name if name == Gap::INFO.name => {
-            Box::new(all().chain(cast(holes(parts).into_iter().map(Ok))))
+            Box::new(all().chain(cast(gaps_between_parts(parts).into_iter().map(Ok))))
         }
         name if name == WholeWait::INFO.name => Box::new(std::iter::empty()),
         _ => Box::new(all()),
     }
 }
 
-/// `U` is `T`.
-pub fn cast<'a, T: Table, U: Table>(rows: impl Iterator<Item = Result<U>> + 'a) -> Boxed<'a, T> {
-    Box::new(rows.filter_map(|row| {
-        row.map(|row| (&mut Some(row) as &mut dyn Any).downcast_mut::<Option<T>>()?.take())
-            .transpose()
-    }))
-}
-
-/// Each part repeats the tasks, stacks and frames that it names. `U` is `T`.
-fn once_each<'a, T: Table, U: Table>(
+/// Drops the rows whose id was seen before, since each part repeats the tasks, stacks and frames
+/// that it uses. `U` must be the same type as `T`.
+fn deduplicated<'a, T: Table, U: Table>(
     rows: impl Iterator<Item = Result<T>> + 'a,
     id: fn(&U) -> i64,
 ) -> Boxed<'a, T> {
@@ -54,8 +51,8 @@ fn once_each<'a, T: Table, U: Table>(
     }))
 }
 
-/// Each part also repeats those that were made before it.
-fn mappings(parts: &[Files]) -> impl Iterator<Item = Result<Mapping>> {
+/// Returns each mapping once. Each part repeats the mappings that were created before it began.
+fn mappings(parts: &[StoredTrace]) -> impl Iterator<Item = Result<Mapping>> {
     let mut seen = FxHashSet::default();
     let mut is_new = move |row: &Mapping| {
         let Mapping { ts, process_id, start, size, file_offset, path, build_id } = row.clone();
@@ -65,11 +62,12 @@ fn mappings(parts: &[Files]) -> impl Iterator<Item = Result<Mapping>> {
     rows.filter(move |row| row.as_ref().map_or(true, &mut is_new))
 }
 
-/// For each part, how far back its whole waits may reach; `None` if some of them are lost. Such a
-/// part gives its pieces instead, and no later wait reaches into it.
-pub fn reaches(parts: &[Files]) -> Result<Vec<Option<Nanos>>> {
+/// Returns, for each part, the earliest time to which its whole waits may reach back. It is `None`
+/// for a part that has lost some of its whole waits. Such a part contributes its pieces instead,
+/// and no later wait reaches back into it.
+pub(crate) fn reaches(parts: &[StoredTrace]) -> Result<Vec<Option<Nanos>>> {
     let mut since = parts.first().map_or(0, |first| first.header.ts);
-    let reach = |part: &Files| {
+    let reach = |part: &StoredTrace| {
         part.tables.get(WholeWait::INFO.name).map_or(Ok(()), |listing| listing.verify(None))?;
         let is_whole = !part.lacks_rows_of(WholeWait::INFO);
         if !is_whole {
@@ -80,8 +78,9 @@ pub fn reaches(parts: &[Files]) -> Result<Vec<Option<Nanos>>> {
     parts.iter().map(reach).collect()
 }
 
-/// A wait that crosses an edge comes once, from the last part that knows of it.
-fn waits(parts: &[Files], window: Window) -> Boxed<'_, Wait> {
+/// Returns the waits of all the parts. A wait that crosses an edge appears once, from the last part
+/// that has it.
+fn waits(parts: &[StoredTrace], window: Window) -> Boxed<'_, Wait> {
     let reaches = match reaches(parts) {
         Ok(reaches) => reaches,
         Err(error) => return Box::new([Err(error)].into_iter()),
@@ -107,7 +106,7 @@ fn waits(parts: &[Files], window: Window) -> Boxed<'_, Wait> {
         whole.retain(|it| {
             taken_over.get(&it.task_id).is_none_or(|&ts| ts >= it.ts.saturating_add(it.dur))
         });
-        // Each takes the place of its last piece, so that a thread's waits stay in order.
+        // Each whole wait replaces its last piece, so that a thread's waits stay in order.
         let key = move |wait: &Wait| (wait.task_id, wait.ts.max(part.header.ts));
         let mut whole =
             IndexMap::<_, _, FxBuildHasher>::from_iter(whole.into_iter().map(|it| (key(&it), it)));
@@ -129,8 +128,8 @@ fn waits(parts: &[Files], window: Window) -> Boxed<'_, Wait> {
     }))
 }
 
-/// The times between two recorders, and the classes that only some parts have.
-fn holes(parts: &[Files]) -> Vec<Gap> {
+/// Returns gaps for the times between two recorders, and for the classes that only some parts have.
+fn gaps_between_parts(parts: &[StoredTrace]) -> Vec<Gap> {
     let gap = |ts: Nanos, end: Nanos, class, reason| Gap {
         ts,
         dur: end.saturating_sub(ts),

@@ -1,5 +1,6 @@
-//! The files of one table, checked against the manifest and their checksums.
+//! Lists the files of one table, and checks them against the manifest and their checksums.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::ops::Range;
 use std::path::Path;
@@ -7,31 +8,35 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result};
 
-use super::damage::{Fault, is_shortage};
+use super::fault::{Fault, is_out_of_resources};
 use super::file::ParquetFile;
-use super::guard::contain;
+use super::limits::catch_decoder_panic;
 use super::location::Location;
 use crate::schema::{Nanos, TableInfo};
 use crate::store::directory::Directory;
 use crate::store::layout::{FileName, MANIFEST, Span, touches};
 use crate::store::manifest::{Manifest, TraceState};
 
+/// The listing of each table of one trace, by the table's name.
+pub(crate) type Tables = BTreeMap<&'static str, Arc<Listing>>;
+
 #[derive(Debug)]
-pub struct Listing {
+pub(crate) struct Listing {
     location: Arc<Location>,
     pub table: &'static TableInfo,
     entries: Vec<Entry>,
-    /// What the checksums begin with. `None` where the manifest counts no files, as in a trace that
-    /// another program wrote.
+    /// The `trace_id` that the checksums in the file names cover. It is `None` if the manifest does
+    /// not count this table's files, as in a trace that another program wrote. Such files are not
+    /// verified.
     trace_id: Option<String>,
-    /// What was wrong with the list itself.
+    /// The faults of the list itself, such as a missing or an extra file.
     faults: Vec<Fault>,
 }
 
 #[derive(Debug)]
 struct Entry {
     name: OsString,
-    /// Set once the whole file has been verified, or any of it has failed.
+    /// This is set once the whole file has been verified, or any part of it has failed.
     condition: OnceLock<Condition>,
 }
 
@@ -48,8 +53,9 @@ impl Entry {
     }
 }
 
-/// Hidden files are passed over: `.partial` is one, and so is what macOS adds to a copy.
-pub fn parquet_files(root: &Directory, table: &str) -> Result<Vec<OsString>> {
+/// Returns the names of a table's Parquet files. Hidden files are skipped, such as `.partial` and
+/// those that macOS adds to a copy.
+pub(crate) fn parquet_files(root: &Directory, table: &str) -> Result<Vec<OsString>> {
     let mut names = root.child(table)?.names()?;
     names.retain(|name| {
         !name.as_encoded_bytes().starts_with(b".") && name.as_encoded_bytes().ends_with(b".parquet")
@@ -58,7 +64,7 @@ pub fn parquet_files(root: &Directory, table: &str) -> Result<Vec<OsString>> {
 }
 
 impl Listing {
-    pub fn take(
+    pub(crate) fn new(
         location: &Arc<Location>,
         table: &'static TableInfo,
         manifest: &Manifest,
@@ -72,17 +78,17 @@ impl Listing {
             trace_id: counted.map(|_| manifest.trace_id.clone()),
             faults: Vec::new(),
         };
-        // The table is newer than the trace.
+        // The table was added to the format after this trace was written.
         if counted.is_none() && !manifest.files.is_empty() && root.kind(table.name).is_none() {
             return Ok(listing);
         }
         let entry = |name| Entry { name, condition: OnceLock::new() };
         match (parquet_files(&root, table.name), counted) {
-            (Err(error), _) if is_shortage(&error) => return Err(error),
+            (Err(error), _) if is_out_of_resources(&error) => return Err(error),
             (Err(error), _) => listing.faults.push(Fault::at_any_time(format!("{error:#}"))),
             (Ok(names), Some(counted)) => {
                 let found = Vec::from_iter(names.into_iter().map(entry));
-                listing.take_counted(found, counted, manifest.state, live)?;
+                listing.add_counted(found, counted, manifest.state, live)?;
             }
             (Ok(names), None) if names.is_empty() => {
                 let missing = format!("{} is missing", listing.show("*.parquet"));
@@ -93,7 +99,9 @@ impl Listing {
         Ok(listing)
     }
 
-    fn take_counted(
+    /// Adds the files that belong to the table, of which the manifest has `counted` this many, and
+    /// records a fault for each that is missing or extra.
+    fn add_counted(
         &mut self,
         found: Vec<Entry>,
         counted: u64,
@@ -103,14 +111,16 @@ impl Listing {
         let (mut found, mut next) = (found.into_iter().peekable(), 0);
         while let Some(entry) = found.next() {
             let sequence = entry.parsed().map(|name| name.sequence);
-            // A listing can miss a file that appears during it, and yet see the next.
+            // A listing of a live trace can miss a file that appears during it and yet see the next
+            // one, so the list ends before such a hole.
             if live && next >= counted && sequence > Some(next) {
                 break;
             }
             let is_uncounted = sequence >= Some(counted) && state != TraceState::Recording;
-            let has_rival = found.peek().and_then(Entry::parsed).map(|it| it.sequence) == sequence;
+            let has_duplicate =
+                found.peek().and_then(Entry::parsed).map(|it| it.sequence) == sequence;
             let belongs = sequence >= Some(next)
-                && (!(is_uncounted || has_rival) || self.open_entry(&entry, None)?.is_ok());
+                && (!(is_uncounted || has_duplicate) || self.open_entry(&entry, None)?.is_ok());
             let name = self.show(&entry.name);
             let Some(sequence) = sequence.filter(|_| belongs) else {
                 self.faults.push(Fault::harmless(format!(
@@ -139,23 +149,29 @@ impl Listing {
         self.faults.push(Fault::at_any_time(message));
     }
 
-    pub fn files(&self) -> usize {
+    pub(crate) fn files(&self) -> usize {
         self.entries.len()
     }
 
-    /// What its name says of the times of a file's rows, if the name can be believed.
+    /// Returns the time span in a file's name, if the name can be trusted.
     fn span_of(&self, entry: &Entry) -> Option<Span> {
         self.trace_id.as_ref().and_then(|_| entry.parsed()?.span())
     }
 
-    /// `None` if it has no row in the window, or is damaged; [`Self::faults`] then has it.
-    pub fn open(&self, index: usize, window: Option<&Range<Nanos>>) -> Result<Option<ParquetFile>> {
+    /// Opens a file. Returns `None` if it has no row in the window, or if it is damaged, which
+    /// [`Self::faults`] then reports.
+    pub(crate) fn open(
+        &self,
+        index: usize,
+        window: Option<&Range<Nanos>>,
+    ) -> Result<Option<ParquetFile>> {
         let entry = &self.entries[index];
         let misses = self.span_of(entry).zip(window).is_some_and(|(span, it)| !touches(span, it));
         match entry.condition.get() {
             _ if misses => Ok(None),
             Some(Condition::Empty | Condition::Damaged(_)) => Ok(None),
-            // Some of the answer may rest on it already.
+            // The caller may already have used rows of this file, so it can no longer be left out
+            // as damaged.
             Some(Condition::Intact) => {
                 let file = self.open_entry(entry, window)?;
                 file.map(Some).context("the trace changed while it was being read")
@@ -167,7 +183,8 @@ impl Listing {
         }
     }
 
-    /// The inner error is the file's fault, and the outer one is not.
+    /// Opens and verifies a file. The inner error means that the file is damaged, and the outer one
+    /// that the reader failed for another reason.
     fn open_entry(
         &self,
         entry: &Entry,
@@ -175,7 +192,9 @@ impl Listing {
     ) -> Result<Result<ParquetFile>> {
         let is_intact = self.trace_id.as_ref().map(|trace_id| {
             move |footer: &[u8]| {
-                entry.parsed().is_some_and(|it| it == it.signed(trace_id, self.table.name, footer))
+                entry
+                    .parsed()
+                    .is_some_and(|it| it == it.with_checksum(trace_id, self.table.name, footer))
             }
         });
         let verified = |file| {
@@ -191,28 +210,28 @@ impl Listing {
         };
         let table = self.location.open()?.child(self.table.name);
         let file = table.and_then(|table| table.open_file(&entry.name)).and_then(|file| {
-            contain(|| verified(file))
+            catch_decoder_panic(|| verified(file))
                 .with_context(|| format!("cannot read {}", self.show(&entry.name)))
         });
         match file {
-            Err(error) if is_shortage(&error) => Err(error),
+            Err(error) if is_out_of_resources(&error) => Err(error),
             file => Ok(file),
         }
     }
 
     /// Finds the damage among the files that may have a row in the window.
-    pub fn verify(&self, window: Option<&Range<Nanos>>) -> Result<()> {
+    pub(crate) fn verify(&self, window: Option<&Range<Nanos>>) -> Result<()> {
         let mut unknown =
             (0..self.files()).filter(|&at| self.entries[at].condition.get().is_none());
         unknown.try_for_each(|index| self.open(index, window).map(drop))
     }
 
-    /// Those that have been found so far.
-    pub fn faults(&self) -> impl Iterator<Item = Fault> {
+    /// Returns the faults that have been found so far.
+    pub(crate) fn faults(&self) -> impl Iterator<Item = Fault> {
         let has_spans = self.trace_id.is_some() && self.table.position("ts").is_some();
         let damaged = self.entries.iter().filter_map(move |entry| {
             let Condition::Damaged(message) = entry.condition.get()? else { return None };
-            // Where names have spans, a file without one has no rows.
+            // In a table whose file names have spans, a file without a span has no rows.
             Some(match self.span_of(entry) {
                 None if has_spans => Fault::harmless(message.clone()),
                 None => Fault::at_any_time(message.clone()),
@@ -222,12 +241,12 @@ impl Listing {
         self.faults.iter().cloned().chain(damaged)
     }
 
-    pub fn lacks_rows(&self) -> bool {
+    pub(crate) fn lacks_rows(&self) -> bool {
         self.faults().any(|fault| fault.lost.is_some())
     }
 
-    /// The files that have been verified from end to end.
-    pub fn intact(&self) -> impl Iterator<Item = &OsString> {
+    /// Returns the names of the files that have been verified from end to end.
+    pub(crate) fn intact(&self) -> impl Iterator<Item = &OsString> {
         let is_intact = |entry: &&Entry| {
             matches!(entry.condition.get(), Some(Condition::Intact | Condition::Empty))
         };
@@ -238,7 +257,7 @@ impl Listing {
         self.location.show(Path::new(self.table.name).join(name))
     }
 
-    pub fn unreadable(&self, index: usize) -> String {
+    pub(crate) fn cannot_read(&self, index: usize) -> String {
         format!("cannot read {}", self.show(&self.entries[index].name))
     }
 }

@@ -1,4 +1,4 @@
-//! Finds the trace that a reader takes when it is given none.
+//! Finds the trace that a command reads when the user names none.
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -10,13 +10,15 @@ use crate::schema::{self, Table};
 use crate::store::directory::{Directory, show};
 use crate::store::layout::{MANIFEST, RESERVE, SeriesMember, VIEWS};
 
-/// The trace in `directory` whose manifest was written last, or `directory` if it is one itself.
-pub fn newest(directory: &Path) -> Result<PathBuf> {
+/// Returns the trace in `directory` whose manifest was written last, or `directory` if it is a
+/// trace itself.
+pub(crate) fn newest(directory: &Path) -> Result<PathBuf> {
     let written = |path: PathBuf| {
         // Browser extensions and the like have a manifest.json too.
         (path.join(schema::Trace::INFO.name).is_dir() || path.join(VIEWS).is_file())
             .then_some(())?;
-        // A trace that has lost its manifest has its views, but so has one that has not begun.
+        // A trace that has lost its manifest still has its views. So has one that has not begun,
+        // but that also has the reserved file.
         let views = || path.join(VIEWS).metadata().ok().filter(|_| !path.join(RESERVE).exists());
         Some((path.join(MANIFEST).metadata().ok().or_else(views)?.modified().ok()?, path))
     };
@@ -29,19 +31,22 @@ pub fn newest(directory: &Path) -> Result<PathBuf> {
     let paths =
         names.iter().map(|name| if directory == "." { name.into() } else { directory.join(name) });
     let found = paths.clone().filter_map(written).max().or_else(|| written(directory.into()));
-    // An older one would pass for the recording that was just made.
-    let closed = |path: PathBuf| {
+    // If the newest trace is inaccessible, fail: the user would take an older one for the recording
+    // that they just made.
+    let inaccessible = |path: PathBuf| {
         let denied = path.join(MANIFEST).metadata().err()?.kind() == ErrorKind::PermissionDenied;
         let is_ours = path.file_name()?.as_encoded_bytes().starts_with(b"trace-");
         (denied && is_ours).then_some((path.metadata().ok()?.modified().ok()?, path))
     };
-    if let Some((_, path)) = paths.filter_map(closed).max().filter(|it| Some(it) > found.as_ref()) {
+    if let Some((_, path)) =
+        paths.filter_map(inaccessible).max().filter(|it| Some(it) > found.as_ref())
+    {
         bail!("the newest trace, {}, belongs to another user; use sudo, or name one", show(&path));
     }
     // Parts that were copied here are read together.
     let is_part = |path: &Path| {
         !SeriesMember::Part
-            .among(&Vec::from_iter(path.file_name().map(std::ffi::OsStr::to_owned)))
+            .numbers_in(&Vec::from_iter(path.file_name().map(std::ffi::OsStr::to_owned)))
             .is_empty()
     };
     if is_series && found.as_ref().is_some_and(|(_, path)| is_part(path)) {

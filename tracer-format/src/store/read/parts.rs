@@ -1,12 +1,12 @@
-//! Opens a directory of parts and incidents, while its recorder adds, swaps and removes them.
+//! Opens the members of a series, while its recorder may be adding, replacing and removing them.
 
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
 
-use super::files::lost_views;
-use super::location::{Location, Parent};
-use super::{Files, Trace, is_shortage, lineup};
+use super::fault::is_out_of_resources;
+use super::location::{Location, SeriesDir};
+use super::stored::{StoredTrace, missing_views_warning};
 use crate::schema::{self, Table, WholeWait};
 use crate::store::directory::{Directory, show};
 use crate::store::layout::{MANIFEST, RESERVE, SeriesMember, VIEWS};
@@ -14,26 +14,39 @@ use crate::store::manifest::{Manifest, TraceState};
 use crate::store::pins;
 use crate::store::settings::Settings;
 
-/// The directory, and what is said of it besides the faults of the parts that are read.
+/// What is wrong with a series or left out of it, apart from the faults within the parts that are
+/// read.
 #[derive(Debug, Default)]
-pub struct Remarks {
+pub(crate) struct SeriesWarnings {
+    /// A message for each member or file that is damaged, missing or out of place.
     pub damage: Vec<String>,
+    /// A message for each thing that the joined trace lacks although nothing is damaged.
     pub left_out: Vec<String>,
     /// The numbers of the parts of each earlier boot.
     pub earlier_boots: Vec<Vec<u64>>,
 }
 
-/// `None` for an error that is the file's fault.
-fn readable<T>(result: Result<T>) -> Result<Option<T>> {
+/// What a series is read as.
+pub(crate) enum Members {
+    /// Its parts, in the order of their numbers.
+    Parts(Vec<StoredTrace>),
+    /// Its newest readable incident, if it has no readable part.
+    Incident(Box<StoredTrace>),
+}
+
+/// Turns an error that the file caused into `None`, and passes on an error of the reader's own.
+fn unless_damaged<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
-        Err(error) if is_shortage(&error) => Err(error),
+        Err(error) if is_out_of_resources(&error) => Err(error),
         result => Ok(result.ok()),
     }
 }
 
-/// The directory's manifest may be damaged, and parts that were copied elsewhere come without it.
-pub fn is_series(root: &Directory) -> Result<bool> {
-    if readable(Manifest::read(root))?.is_some_and(|manifest| manifest.role.series.is_some()) {
+/// Returns whether the directory is a series. Its manifest alone cannot tell: it may be damaged,
+/// and parts that were copied elsewhere come without it.
+pub(crate) fn is_series(root: &Directory) -> Result<bool> {
+    if unless_damaged(Manifest::read(root))?.is_some_and(|manifest| manifest.role.series.is_some())
+    {
         return Ok(true);
     }
     if root.kind(schema::Trace::INFO.name).is_some() && root.kind(VIEWS).is_some() {
@@ -41,10 +54,10 @@ pub fn is_series(root: &Directory) -> Result<bool> {
     }
     let names = root.names()?;
     for kind in [SeriesMember::Part, SeriesMember::Incident] {
-        for number in kind.among(&names) {
-            let Some(member) = readable(root.child(kind.name(number)))? else { continue };
+        for number in kind.numbers_in(&names) {
+            let Some(member) = unless_damaged(root.child(kind.name(number)))? else { continue };
             // A plain trace may have been given such a name.
-            let is_member = match readable(Manifest::read(&member))? {
+            let is_member = match unless_damaged(Manifest::read(&member))? {
                 Some(Manifest { role, .. }) => role.is_member(),
                 None => root.kind(VIEWS).is_some() || member.kind(WholeWait::INFO.name).is_some(),
             };
@@ -56,20 +69,22 @@ pub fn is_series(root: &Directory) -> Result<bool> {
     Ok(false)
 }
 
-/// The parts with lower numbers than `first` are passed over.
-pub fn open(root: Directory, first: u64) -> Result<Trace> {
-    let (parent, mut remarks) = (Parent::new(root), Remarks::default());
-    let root = &parent.root;
-    // Before the listing, so that it tells of no part that came after that.
-    let manifest = own_manifest(root, &mut remarks)?;
+/// Opens the parts of the series from number `first` on, or else its newest incident.
+pub(crate) fn open(series: &Arc<SeriesDir>, first: u64) -> Result<(Members, SeriesWarnings)> {
+    let mut warnings = SeriesWarnings::default();
+    let root = &series.root;
+    // The manifest is read before the listing, so that it cannot count a part that the listing is
+    // too early to see.
+    let manifest = own_manifest(root, &mut warnings)?;
     let mut tried = Vec::new();
     let (names, numbers, parts, mut failure) = loop {
         let names = root.names()?;
-        let mut numbers = SeriesMember::Part.among(&names);
+        let mut numbers = SeriesMember::Part.numbers_in(&names);
         numbers.retain(|&number| number >= first);
-        let (parts, failure) = open_parts(&parent, &numbers, &mut remarks)?;
-        // Otherwise the recorder has removed all that were listed, and made newer ones.
-        if numbers == tried || !parts.is_empty() || !remarks.damage.is_empty() {
+        let (parts, failure) = open_parts(series, &numbers, &mut warnings)?;
+        // If no part could be opened, the recorder may have replaced all that were listed with
+        // newer ones, so list them again.
+        if numbers == tried || !parts.is_empty() || !warnings.damage.is_empty() {
             break (names, numbers, parts, failure);
         }
         tried = numbers;
@@ -77,21 +92,21 @@ pub fn open(root: Directory, first: u64) -> Result<Trace> {
     let finished = manifest.filter(|manifest| manifest.state == TraceState::Complete);
     let written = finished.and_then(|it| it.role.series).map_or(0, |it| it.last_part);
     if let Some(&last) = numbers.last().filter(|&&last| last < written) {
-        remarks.damage.push(missing(root, last + 1, written));
+        warnings.damage.push(missing(root, last + 1, written));
     }
     if !parts.is_empty() {
-        return lineup::join(parent, parts, remarks);
+        return Ok((Members::Parts(parts), warnings));
     }
-    for number in SeriesMember::Incident.among(&names).into_iter().rev() {
+    for number in SeriesMember::Incident.numbers_in(&names).into_iter().rev() {
         let name = SeriesMember::Incident.name(number);
-        match member(&parent, &name) {
+        match open_member(series, &name) {
             Ok(None) => {}
-            Ok(Some(files)) => {
-                return Ok(Trace { parent: Some(parent), remarks, ..Trace::of_files(files) });
+            Ok(Some(stored_trace)) => {
+                return Ok((Members::Incident(Box::new(stored_trace)), warnings));
             }
-            Err(error) if is_shortage(&error) => return Err(error),
+            Err(error) if is_out_of_resources(&error) => return Err(error),
             Err(error) => {
-                remarks.damage.push(format!("left out {name}: {error:#}"));
+                warnings.damage.push(format!("left out {name}: {error:#}"));
                 failure.get_or_insert(error);
             }
         }
@@ -103,38 +118,39 @@ pub fn open(root: Directory, first: u64) -> Result<Trace> {
     );
 }
 
-/// Each part has all that is needed to read it, so losing this costs nothing.
-fn own_manifest(root: &Directory, remarks: &mut Remarks) -> Result<Option<Manifest>> {
+/// Reads the series' own manifest. Losing it loses no rows, since each part holds all that is
+/// needed to read it.
+fn own_manifest(root: &Directory, warnings: &mut SeriesWarnings) -> Result<Option<Manifest>> {
     let was_written = root.kind(VIEWS).is_some() && root.kind(RESERVE).is_none();
     if root.kind(MANIFEST).is_none() && !was_written {
         return Ok(None);
     }
     match Manifest::read(root) {
         Ok(manifest) => {
-            remarks.damage.extend(lost_views(root));
+            warnings.damage.extend(missing_views_warning(root));
             Ok(Some(manifest))
         }
-        Err(error) if is_shortage(&error) => Err(error),
+        Err(error) if is_out_of_resources(&error) => Err(error),
         Err(error) => {
-            remarks.damage.push(format!("{error:#}; the rest is read without it"));
+            warnings.damage.push(format!("{error:#}; the rest is read without it"));
             Ok(None)
         }
     }
 }
 
-/// Those that can be read, and why the last one of the rest cannot.
-pub fn open_parts(
-    parent: &Arc<Parent>,
+/// Returns the parts that can be read, and the error of the last one that cannot.
+pub(crate) fn open_parts(
+    series: &Arc<SeriesDir>,
     numbers: &[u64],
-    remarks: &mut Remarks,
-) -> Result<(Vec<Files>, Option<anyhow::Error>)> {
-    let is_there = |number| parent.root.kind(SeriesMember::Part.name(number)).is_some();
-    let (mut parts, mut damage, mut failure) = (Vec::<Files>::new(), Vec::new(), None);
-    // The oldest first, since they are the next to go.
+    warnings: &mut SeriesWarnings,
+) -> Result<(Vec<StoredTrace>, Option<anyhow::Error>)> {
+    let is_there = |number| series.root.kind(SeriesMember::Part.name(number)).is_some();
+    let (mut parts, mut damage, mut failure) = (Vec::<StoredTrace>::new(), Vec::new(), None);
+    // The oldest parts are opened first, since the recorder removes them first.
     let (mut next, mut previous) = (numbers.first().copied(), None::<u64>);
     while let Some(number) = next {
         let name = SeriesMember::Part.name(number);
-        let opened = member(parent, &name).transpose();
+        let opened = open_member(series, &name).transpose();
         let listed = numbers.get(numbers.partition_point(|&it| it <= number)).copied();
         // A listing can miss a part that is added or swapped during it.
         next =
@@ -143,38 +159,39 @@ pub fn open_parts(
         match previous.replace(number) {
             Some(before) if before + 1 == number => {}
             Some(before) if is_there(before) => {
-                damage.push(missing(&parent.root, before + 1, number - 1));
+                damage.push(missing(&series.root, before + 1, number - 1));
             }
             // The recorder has removed the oldest ones faster than they were opened.
             _ => (parts, damage) = Default::default(),
         }
         match opened {
-            Ok(files) if files.manifest.role.part.is_none() => {
+            Ok(stored_trace) if stored_trace.manifest.role.part.is_none() => {
                 damage.push(format!("left out {name}, which was not recorded as a part"));
             }
-            Ok(files) => {
-                pins::pin(&parent.root, &files.manifest);
-                files.location.release();
-                shrink_last(&mut parts, &files);
-                parts.push(files);
+            Ok(stored_trace) => {
+                pins::pin(&series.root, &stored_trace.manifest);
+                stored_trace.location.release();
+                shrink_last(&mut parts, &stored_trace);
+                parts.push(stored_trace);
             }
-            Err(error) if is_shortage(&error) => return Err(error),
+            Err(error) if is_out_of_resources(&error) => return Err(error),
             Err(error) => {
                 damage.push(format!("left out {name}: {error:#}"));
                 failure = Some(error);
             }
         }
     }
-    remarks.damage.append(&mut damage);
+    warnings.damage.append(&mut damage);
     Ok((parts, failure))
 }
 
-/// Only the last full manifest of a recording is shown, and each takes several KiB.
-fn shrink_last(parts: &mut [Files], next: &Files) {
-    let is_repeated = |last: &&mut Files| {
+/// Frees most of the previous part's manifest if `next` is of the same recording. Only a
+/// recording's last full manifest is shown, and each takes several KiB.
+fn shrink_last(parts: &mut [StoredTrace], next: &StoredTrace) {
+    let is_repeated = |last: &&mut StoredTrace| {
         last.header.recording_id == next.header.recording_id && next.manifest.settings.is_some()
     };
-    if let Some(Files { manifest, .. }) = parts.last_mut().filter(is_repeated) {
+    if let Some(StoredTrace { manifest, .. }) = parts.last_mut().filter(is_repeated) {
         let Settings { classes, scope, .. } = manifest.settings.take().unwrap_or_default();
         manifest.settings = Some(Settings { classes, scope, ..Settings::default() });
         manifest.features = None;
@@ -191,18 +208,21 @@ fn missing(root: &Directory, first: u64, last: u64) -> String {
     }
 }
 
-/// `None` if it has been removed meanwhile.
-pub fn member(parent: &Arc<Parent>, name: &str) -> Result<Option<Files>> {
-    let root = &parent.root;
+/// Opens and pins a part or an incident. Returns `None` if it has been removed meanwhile.
+pub(crate) fn open_member(series: &Arc<SeriesDir>, name: &str) -> Result<Option<StoredTrace>> {
+    let root = &series.root;
     loop {
         let directory = match root.child(name) {
-            Err(error) if !is_shortage(&error) && root.kind(name).is_none() => return Ok(None),
+            Err(error) if !is_out_of_resources(&error) && root.kind(name).is_none() => {
+                return Ok(None);
+            }
             directory => directory?,
         };
-        // The recorder renames first and looks for a pin second.
+        // The recorder renames a member first and checks for pins second. So if the name still
+        // holds after pinning, the recorder will see the pin.
         directory.pin();
         if root.holds(name, &directory) {
-            return Files::open(Location::within(parent, name, directory)?).map(Some);
+            return StoredTrace::open(Location::within(series, name, directory)?).map(Some);
         }
     }
 }

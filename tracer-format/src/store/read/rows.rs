@@ -10,40 +10,41 @@ use crossbeam_channel::{Receiver, Sender, bounded};
 
 use super::batches::{Batch, Batches};
 use super::listing::Listing;
-use super::secrets::mask_row;
+use super::masking::mask_row;
 use crate::schema::{Nanos, Table};
 
-/// After so many batches, a thread is worth its start.
-const LONG: usize = if cfg!(test) { 2 } else { 32 };
-/// How many batches that thread can be ahead.
-const AHEAD: usize = 8;
+/// After this many batches, the table is long enough to be worth starting a thread.
+const PREFETCH_AFTER_BATCHES: usize = if cfg!(test) { 2 } else { 32 };
+/// The number of batches that the decoding thread can be ahead of the reader.
+const PREFETCH_DEPTH: usize = 8;
 
-pub struct RowReader<'a, T> {
-    /// `None` after an error.
+pub(crate) struct RowReader<'a, T> {
+    /// This is `None` after an error.
     listing: Option<&'a Arc<Listing>>,
-    read_rows: Option<RowSource>,
+    source: Option<BatchSource>,
     batch: Batch,
     batches_read: usize,
     is_masking: bool,
     row: PhantomData<T>,
 }
 
-enum RowSource {
-    Here(Box<Batches>),
-    /// The last is `None`. Dropping it ends the thread.
-    Ahead {
+enum BatchSource {
+    Inline(Box<Batches>),
+    /// Another thread decodes the batches, and ends them with `None`. Used batches go back to it
+    /// through `spent`. Dropping this ends the thread.
+    Prefetched {
         filled: Receiver<Result<Option<Batch>>>,
         spent: Sender<Batch>,
     },
 }
 
 impl<'a, T: Table> RowReader<'a, T> {
-    pub fn new(listing: Option<&'a Arc<Listing>>, window: Option<Range<Nanos>>) -> Self {
+    pub(crate) fn new(listing: Option<&'a Arc<Listing>>, window: Option<Range<Nanos>>) -> Self {
         let batches = listing.map(|listing| Batches::new(listing.clone(), window));
-        let read_rows = batches.map(|batches| RowSource::Here(Box::new(batches)));
+        let source = batches.map(|batches| BatchSource::Inline(Box::new(batches)));
         Self {
             listing,
-            read_rows,
+            source,
             batch: Batch::default(),
             batches_read: 0,
             is_masking: false,
@@ -51,27 +52,30 @@ impl<'a, T: Table> RowReader<'a, T> {
         }
     }
 
-    pub fn masking(self, is_masking: bool) -> Self {
+    /// Sets whether the secrets in arguments are masked as rows are read.
+    pub(crate) fn masking(self, is_masking: bool) -> Self {
         Self { is_masking, ..self }
     }
 
     #[cold]
     fn refill(&mut self) -> Result<()> {
-        let Some(mut read_rows) = self.read_rows.take() else { return Ok(()) };
+        let Some(mut source) = self.source.take() else { return Ok(()) };
         self.batches_read += 1;
-        if self.batches_read == LONG && available_parallelism().is_ok_and(|cpus| cpus.get() > 1) {
-            read_rows = read_rows.ahead();
+        if self.batches_read == PREFETCH_AFTER_BATCHES
+            && available_parallelism().is_ok_and(|cpus| cpus.get() > 1)
+        {
+            source = source.prefetched();
         }
-        if let Some(batch) = read_rows.next(std::mem::take(&mut self.batch))? {
-            (self.batch, self.read_rows) = (batch, Some(read_rows));
+        if let Some(batch) = source.next(std::mem::take(&mut self.batch))? {
+            (self.batch, self.source) = (batch, Some(source));
         }
         Ok(())
     }
 
     #[cold]
     fn out_of_range(&mut self) -> Option<Result<T>> {
-        (self.read_rows, self.batch.rows) = (None, 0);
-        let file = self.listing.take()?.unreadable(self.batch.file);
+        (self.source, self.batch.rows) = (None, 0);
+        let file = self.listing.take()?.cannot_read(self.batch.file);
         Some(Err(anyhow!("it holds a value out of range").context(file)))
     }
 }
@@ -95,11 +99,11 @@ impl<T: Table> Iterator for RowReader<'_, T> {
     }
 }
 
-impl RowSource {
+impl BatchSource {
     fn next(&mut self, used: Batch) -> Result<Option<Batch>> {
         match self {
-            Self::Here(batches) => batches.next(used),
-            Self::Ahead { filled, spent } => {
+            Self::Inline(batches) => batches.next(used),
+            Self::Prefetched { filled, spent } => {
                 let _ = spent.try_send(used);
                 filled
                     .recv()
@@ -109,14 +113,14 @@ impl RowSource {
         }
     }
 
-    /// It stays as it is if there is no thread to be had.
-    fn ahead(self) -> Self {
-        let ((fill, filled), (spent, spare)) = (bounded(AHEAD), bounded(AHEAD));
+    /// Moves the decoding to a new thread. Returns `self` unchanged if no thread can be started.
+    fn prefetched(self) -> Self {
+        let ((fill, filled), (spent, spare)) = (bounded(PREFETCH_DEPTH), bounded(PREFETCH_DEPTH));
         let (hand_over, handed) = bounded::<Self>(1);
         let read = move || {
-            let Ok(mut read_rows) = handed.recv() else { return };
+            let Ok(mut source) = handed.recv() else { return };
             loop {
-                let batch = read_rows.next(spare.try_recv().unwrap_or_default());
+                let batch = source.next(spare.try_recv().unwrap_or_default());
                 let is_last = !matches!(batch, Ok(Some(_)));
                 if fill.send(batch).is_err() || is_last {
                     return;
@@ -124,6 +128,6 @@ impl RowSource {
             }
         };
         let _ = thread::Builder::new().name("tracer-read".into()).spawn(read);
-        hand_over.send(self).map_or_else(|back| back.0, |()| Self::Ahead { filled, spent })
+        hand_over.send(self).map_or_else(|back| back.0, |()| Self::Prefetched { filled, spent })
     }
 }

@@ -1,22 +1,23 @@
-//! What the tables tell of a trace whose manifest or header is lost.
+//! Reconstructs a lost manifest or header from the tables. The header is the one row of `traces`.
 
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-use super::listing::{Listing, parquet_files};
+use super::fault::is_out_of_resources;
+use super::listing::{Listing, Tables, parquet_files};
 use super::location::Location;
 use super::rows::RowReader;
-use super::{Tables, is_shortage};
 use crate::schema::{
     self, Cells, ColumnInfo, Cursor, Kind, Name, Nanos, Pattern, Scalar, Table, TableInfo, Value,
     WholeWait,
 };
-use crate::store::layout::{FileName, RESERVE, SeriesMember, Span, all_tables, widen};
+use crate::store::layout::{FileName, RESERVE, SeriesMember, Span, all_tables, span_union};
 use crate::store::manifest::{Description, Manifest, TraceState};
 use crate::store::role::Part;
 
-/// The column that every table has and no row type does.
+/// A row type that reads only `trace_id`, which every table has but the ordinary row types leave
+/// out.
 #[derive(Clone)]
 struct TraceId(Name);
 
@@ -46,18 +47,18 @@ impl Table for TraceId {
     }
 }
 
-/// It lacks settings, and its `complete_until` is yet to be set. The id is as read, and the
-/// checksums, which begin with it, then confirm it.
-pub fn manifest(location: &Arc<Location>) -> Result<Manifest> {
+/// Returns a manifest without settings, whose `complete_until` the caller must set. Its id is read
+/// from an unverified file. The checksums cover the id, so they confirm it later.
+pub(crate) fn manifest(location: &Arc<Location>) -> Result<Manifest> {
     let root = location.open()?;
     let mut manifest = Manifest::new(String::new(), Nanos::MAX, Description::default());
-    let unverified = Arc::new(Listing::take(location, TraceId::INFO, &manifest, false)?);
+    let unverified = Arc::new(Listing::new(location, TraceId::INFO, &manifest, false)?);
     let id =
         RowReader::<TraceId>::new(Some(&unverified), None).next().context("it has no id")??;
     manifest.trace_id = id.0.to_string();
     for table in all_tables().filter(|table| root.kind(table.name).is_some()) {
         let names = match parquet_files(&root, table.name) {
-            Err(error) if is_shortage(&error) => return Err(error),
+            Err(error) if is_out_of_resources(&error) => return Err(error),
             names => names.unwrap_or_default(),
         };
         let last = names.iter().filter_map(|name| FileName::parse(name.to_str()?)).next_back();
@@ -71,14 +72,14 @@ pub fn manifest(location: &Arc<Location>) -> Result<Manifest> {
         manifest.state = TraceState::Unknown;
     }
     if root.kind(WholeWait::INFO.name).is_some() {
-        let number = SeriesMember::Part.among(location.path().file_name().as_slice()).pop();
+        let number = SeriesMember::Part.numbers_in(location.path().file_name().as_slice()).pop();
         manifest.role.part = Some(Part { number: number.unwrap_or(0), ..Part::default() });
     }
     Ok(manifest)
 }
 
-/// One that says only when the trace's rows begin.
-pub fn header(tables: &Tables, complete_until: Nanos) -> Result<schema::Trace> {
+/// Returns a header that holds only the time at which the trace's rows begin.
+pub(crate) fn header(tables: &Tables, complete_until: Nanos) -> Result<schema::Trace> {
     let unknown = || Name::from(schema::Trace::UNKNOWN);
     Ok(schema::Trace {
         ts: extent(tables)?.map_or(complete_until, |(start, _)| start.min(complete_until)),
@@ -93,16 +94,16 @@ pub fn header(tables: &Tables, complete_until: Nanos) -> Result<schema::Trace> {
     })
 }
 
-/// The time that the rows prove to have been recorded.
-pub fn extent(tables: &Tables) -> Result<Option<Span>> {
+/// Returns the time span that the rows prove to have been recorded.
+pub(crate) fn extent(tables: &Tables) -> Result<Option<Span>> {
     let mut spans = Vec::new();
     for (&name, listing) in tables {
-        // Rows of these may lie outside their trace.
+        // Rows of these tables may lie outside the time of their trace.
         if !["clocks", "mappings", "calls", WholeWait::INFO.name].contains(&name) {
             for index in 0..listing.files() {
                 spans.extend(listing.open(index, None)?.and_then(|file| file.span()));
             }
         }
     }
-    Ok(spans.into_iter().reduce(widen))
+    Ok(spans.into_iter().reduce(span_union))
 }

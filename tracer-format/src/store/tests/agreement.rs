@@ -1,11 +1,13 @@
-//! `views.sql`, the views of `tracer query` and our own reader give the same rows.
+//! Checks that `views.sql`, the views of `tracer query` and our own reader all give the same rows.
 
 use super::damage::edit_manifest;
-use super::history::{BOTH, Recording, litter, record_incident, record_parts};
-use super::peers::{duckdb_in, duckdb_with, views_at};
+use super::duckdb_oracle::{duckdb_in, duckdb_with, views_at};
+use super::history::{
+    Recording, SCHED_AND_SAMPLES, add_macos_metadata, record_incident, record_parts,
+};
 use super::*;
 
-/// Every row of every table, sorted, as text to compare.
+/// Returns every row of every table as text, sorted.
 fn contents(trace: &Trace) -> Vec<String> {
     struct Lister<'a>(&'a Trace, Vec<String>);
     impl Sink for Lister<'_> {
@@ -25,7 +27,8 @@ fn contents(trace: &Trace) -> Vec<String> {
     lister.1
 }
 
-/// Has DuckDB write out the view of each table, and reads that as a plain trace.
+/// Has DuckDB write out the view of each table, reads that as a plain trace, and compares it with
+/// `trace`.
 #[track_caller]
 fn assert_agrees(trace: &Trace, views: &str) {
     let scratch = tempfile::tempdir().unwrap();
@@ -35,9 +38,13 @@ fn assert_agrees(trace: &Trace, views: &str) {
         let file = to.join(name).join("all.parquet");
         sql += &format!("COPY (FROM {name}) TO '{}' (PARQUET_VERSION V1);", file.display());
     }
-    let ids = TABLES.iter().map(|table| format!("SELECT trace_id FROM {}", table.name));
-    sql += &Vec::from_iter(ids).join(" UNION ");
-    assert_eq!(duckdb_with(views, &sql).trim(), trace.manifest().trace_id);
+    let written = to.join("*/all.parquet");
+    sql += &format!(
+        "SELECT DISTINCT trace_id FROM read_parquet('{}', union_by_name = true)",
+        written.display()
+    );
+    let views = only_table_views(views, &Vec::from_iter(TABLES.iter().map(|table| table.name)));
+    assert_eq!(duckdb_with(&views, &sql).trim(), trace.manifest().trace_id);
     fs::write(to.join("manifest.json"), trace.manifest().to_json().unwrap()).unwrap();
     edit_manifest(to, "files", serde_json::json!({}));
     let (ours, theirs) = (contents(trace), contents(&Trace::open(Some(to)).unwrap()));
@@ -57,11 +64,11 @@ fn assert_all_agree(path: &Path) -> Trace {
 }
 
 #[test]
-fn over_boots_recorders_and_classes_and_after_a_copy_through_a_mac() {
+fn the_readers_agree_across_boots_recorders_and_classes_and_after_a_copy_through_macos() {
     let (dir, mut rng) = (tempfile::tempdir().unwrap(), seeded(3));
     for (edges, boot, classes) in [
-        (&[500, 510, 520][..], "old", BOTH),
-        (&[5, 12, 19, 20, 33, 40, 47], "new", BOTH),
+        (&[500, 510, 520][..], "old", SCHED_AND_SAMPLES),
+        (&[5, 12, 19, 20, 33, 40, 47], "new", SCHED_AND_SAMPLES),
         (&[48, 60, 70], "new", &["lifecycle", "sched"]),
         (&[90, 95, 99, 120], "new", &["lifecycle", "sched", "wait-stacks"]),
     ] {
@@ -69,20 +76,21 @@ fn over_boots_recorders_and_classes_and_after_a_copy_through_a_mac() {
     }
     record_incident(dir.path(), &mut rng, 100..110);
     let before = contents(&Trace::open(Some(dir.path())).unwrap());
-    litter(dir.path());
+    add_macos_metadata(dir.path());
     let trace = assert_all_agree(dir.path());
     assert!(contents(&trace) == before && trace.damage().is_empty());
     let gaps = read::<Gap>(&trace).unwrap();
     let count = |reason| gaps.iter().filter(|gap| gap.reason == reason).count();
-    // Two holes in four classes; five parts without samples, and eight without stacks of waits.
+    // There are two breaks between recorders in each of four classes. Five parts lack samples, and
+    // eight lack wait stacks.
     assert_eq!([GapReason::NotRecorded, GapReason::Disabled].map(count), [8, 13]);
 }
 
 #[test]
-fn when_the_first_parts_a_middle_one_and_a_file_are_gone() {
+fn the_readers_agree_when_parts_and_files_are_missing() {
     let (dir, mut rng) = (tempfile::tempdir().unwrap(), seeded(4));
     let edges = &[0, 9, 18, 21, 24, 30, 33, 41, 50];
-    record_parts(dir.path(), &mut rng, &Recording { edges, boot: "b", classes: BOTH });
+    record_parts(dir.path(), &mut rng, &Recording { edges, boot: "b", classes: SCHED_AND_SAMPLES });
     for gone in ["part-1", "part-2", "part-5"] {
         fs::remove_dir_all(dir.path().join(gone)).unwrap();
     }
@@ -97,7 +105,7 @@ fn when_the_first_parts_a_middle_one_and_a_file_are_gone() {
 }
 
 #[test]
-fn a_directory_with_only_incidents_is_its_newest() {
+fn a_directory_with_only_incidents_reads_as_its_newest() {
     let (dir, mut rng) = (tempfile::tempdir().unwrap(), seeded(5));
     (0..11).for_each(|at| record_incident(dir.path(), &mut rng, at * 10..at * 10 + 30));
     assert!(assert_all_agree(dir.path()).path().ends_with("incident-11"));
@@ -106,16 +114,21 @@ fn a_directory_with_only_incidents_is_its_newest() {
 #[test]
 fn the_views_do_not_depend_on_how_the_path_is_spelled() {
     let (dir, mut rng) = (tempfile::tempdir().unwrap(), seeded(7));
-    let recording = Recording { edges: &[0, 9, 20], boot: "b", classes: BOTH };
+    let recording = Recording { edges: &[0, 9, 20], boot: "b", classes: SCHED_AND_SAMPLES };
     record_parts(&dir.path().join("parts"), &mut rng, &recording);
     fs::write(dir.path().join("parts/part-1/manifest.json"), "").unwrap();
     record_incident(&dir.path().join("incidents"), &mut rng, 0..30);
-    for name in ["parts", "parts/part-2", "incidents"] {
+    for (index, name) in ["parts", "parts/part-2", "incidents"].into_iter().enumerate() {
         let path = dir.path().join(name);
         let runs = read::<Run>(&Trace::open(Some(&path)).unwrap()).unwrap().len();
         let views = fs::read_to_string(path.join("views.sql")).unwrap();
+        let views = only_table_views(&views, &["runs", "gaps"]);
         let roundabout = format!("'.././/{}/'", path.file_name().unwrap().display());
-        for spelling in ["NULL", &roundabout] {
+        let spellings = ["NULL", &roundabout];
+        // A quick run tries both spellings on the first directory, and one on each of the others.
+        let tried =
+            if is_full_run() || index == 0 { &spellings } else { &spellings[index - 1..index] };
+        for spelling in tried {
             let views = format!("SET VARIABLE trace = {spelling};\n{views}");
             let sql = "SELECT count(*), (SELECT count(*) FROM gaps) FROM runs";
             assert_eq!(
@@ -131,7 +144,11 @@ fn the_views_do_not_depend_on_how_the_path_is_spelled() {
 fn query_has_the_same_rows_in_place_of_damaged_files() {
     let (dir, mut rng) = (tempfile::tempdir().unwrap(), seeded(6));
     for edges in [&[0, 9, 12, 15, 18, 30][..], &[40, 60]] {
-        record_parts(dir.path(), &mut rng, &Recording { edges, boot: "b", classes: BOTH });
+        record_parts(
+            dir.path(),
+            &mut rng,
+            &Recording { edges, boot: "b", classes: SCHED_AND_SAMPLES },
+        );
     }
     for table in ["2/whole_waits", "3/traces", "4/waits", "6/tasks", "6/gaps", "6/runs"] {
         fs::write(&files(&dir.path().join(format!("part-{table}")))[0], "").unwrap();

@@ -1,4 +1,4 @@
-//! Copies with one file a table.
+//! Tests compact copies, which have one file per table.
 
 use super::*;
 use crate::store::write::{FILE_GROUPS, GROUP_ROWS};
@@ -45,12 +45,12 @@ fn a_table_that_fills_several_files_of_a_recording_still_gets_one() {
 
 #[test]
 fn a_damaged_part_is_not_swapped_for_a_copy() {
-    use super::history::{BOTH, Recording, record_parts};
+    use super::history::{Recording, SCHED_AND_SAMPLES, record_parts};
     let dir = tempfile::tempdir().unwrap();
     record_parts(
         dir.path(),
         &mut seeded(8),
-        &Recording { edges: &[0, 9], boot: "b", classes: BOTH },
+        &Recording { edges: &[0, 9], boot: "b", classes: SCHED_AND_SAMPLES },
     );
     let damaged = files(&dir.path().join("part-1/waits")).pop().unwrap();
     let mut bytes = fs::read(&damaged).unwrap();

@@ -1,3 +1,5 @@
+//! Tests reading a plain trace whose files are damaged, missing or out of place.
+
 use super::*;
 
 fn name(path: &Path) -> &str {
@@ -12,14 +14,18 @@ pub fn edit_manifest(trace: &Path, key: &str, value: serde_json::Value) {
     fs::write(path, manifest.to_string()).unwrap();
 }
 
-/// The rows of a table, and what was found to be wrong in reading them.
+/// Returns the rows of a table, and the damage that was found while reading them.
 fn salvaged<T: Table>(path: &Path) -> Result<(Vec<T>, String)> {
     let trace = Trace::open(Some(path))?;
     Ok((read(&trace)?, trace.damage().join("\n")))
 }
 
-/// Damages a table's last file in many ways, and gives `judge` the outcome of reading the table.
-fn damage<T: Table>(trace: &Path, rounds: usize, judge: impl Fn(&Path, Result<(Vec<T>, String)>)) {
+/// Damages a table's last file in many ways, and gives `check_outcome` the outcome of reading the table.
+fn damage<T: Table>(
+    trace: &Path,
+    rounds: usize,
+    check_outcome: impl Fn(&Path, Result<(Vec<T>, String)>),
+) {
     let (mut rng, path) = (seeded(1), files(&trace.join(T::INFO.name)).pop().unwrap());
     let whole = fs::read(&path).unwrap();
     for _ in 0..rounds {
@@ -30,7 +36,7 @@ fn damage<T: Table>(trace: &Path, rounds: usize, judge: impl Fn(&Path, Result<(V
             _ => bytes[at] ^= 1 << rng.random_range(0..8),
         }
         fs::write(&path, bytes).unwrap();
-        judge(&path, salvaged(trace));
+        check_outcome(&path, salvaged(trace));
     }
     fs::write(&path, whole).unwrap();
 }
@@ -40,7 +46,7 @@ fn any_damage_costs_that_file_and_names_it() {
     let (dir, mut rng) = (tempfile::tempdir().unwrap(), seeded(0));
     let batches = [3, 40].map(|rows| arbitrary_rows(&mut rng, rows));
     record(dir.path(), &batches);
-    damage::<Wait>(dir.path(), 500, |path, outcome| {
+    damage::<Wait>(dir.path(), if is_full_run() { 500 } else { 60 }, |path, outcome| {
         let (rows, damage) = outcome.unwrap();
         assert!(rows == batches[0].waits && damage.contains(name(path)), "{damage}");
     });
@@ -48,16 +54,17 @@ fn any_damage_costs_that_file_and_names_it() {
 
 #[test]
 fn without_checksums_damage_is_still_no_panic() {
-    fn judge<T>(path: &Path, outcome: Result<(Vec<T>, String)>) {
-        let said = outcome.map_or_else(|error| format!("{error:#}"), |(_, damage)| damage);
-        assert!(said.is_empty() || said.contains(name(path)), "{said}");
+    fn check_outcome<T>(path: &Path, outcome: Result<(Vec<T>, String)>) {
+        let message = outcome.map_or_else(|error| format!("{error:#}"), |(_, damage)| damage);
+        assert!(message.is_empty() || message.contains(name(path)), "{message}");
     }
     let dir = tempfile::tempdir().unwrap();
     record(dir.path(), &[arbitrary_rows(&mut seeded(0), 40)]);
     edit_manifest(dir.path(), "files", serde_json::json!({}));
-    damage::<Wait>(dir.path(), 1000, judge);
-    damage::<Stack>(dir.path(), 1000, judge);
-    damage::<Exec>(dir.path(), 1000, judge);
+    let rounds = if is_full_run() { 1000 } else { 100 };
+    damage::<Wait>(dir.path(), rounds, check_outcome);
+    damage::<Stack>(dir.path(), rounds, check_outcome);
+    damage::<Exec>(dir.path(), rounds, check_outcome);
 }
 
 #[test]
@@ -68,32 +75,32 @@ fn a_missing_swapped_or_added_file_is_named_and_the_rest_is_read() {
     record(&trace, &batches);
     record(&other, &batches);
     let runs = trace.join("runs");
-    let says = |phrase: &str, left: &[Nanos]| {
+    let assert_reports = |phrase: &str, left: &[Nanos]| {
         let (rows, damage) = salvaged::<Run>(&trace).unwrap();
         assert!(damage.contains(phrase) && damage.lines().count() == 1, "{damage}");
         assert_eq!(Vec::from_iter(rows.iter().map(|run| run.ts)), left, "{damage}");
     };
-    let strangers = files(&other.join("runs")).into_iter().zip([&[1, 2][..], &[2], &[1]]);
-    for (path, (stranger, left)) in files(&runs).iter().zip(strangers) {
+    let others = files(&other.join("runs")).into_iter().zip([&[1, 2][..], &[2], &[1]]);
+    for (path, (misplaced, left)) in files(&runs).iter().zip(others) {
         let aside = dir.path().join("aside");
-        fs::copy(&stranger, runs.join(name(&stranger))).unwrap();
-        says(name(&stranger), &[1, 2]);
+        fs::copy(&misplaced, runs.join(name(&misplaced))).unwrap();
+        assert_reports(name(&misplaced), &[1, 2]);
         fs::rename(path, &aside).unwrap();
-        says(name(&stranger), left);
-        fs::remove_file(runs.join(name(&stranger))).unwrap();
-        says(&format!("runs/{}-*.parquet is missing", &name(path)[..10]), left);
+        assert_reports(name(&misplaced), left);
+        fs::remove_file(runs.join(name(&misplaced))).unwrap();
+        assert_reports(&format!("runs/{}-*.parquet is missing", &name(path)[..10]), left);
         rustix::fs::mkfifoat(rustix::fs::CWD, path, rustix::fs::Mode::RWXU).unwrap();
-        says(&format!("{}: it is not a regular file", name(path)), left);
+        assert_reports(&format!("{}: it is not a regular file", name(path)), left);
         fs::rename(aside, path).unwrap();
     }
     fs::write(runs.join("more.parquet"), "").unwrap();
-    says("more.parquet", &[1, 2]);
+    assert_reports("more.parquet", &[1, 2]);
     fs::remove_dir_all(&runs).unwrap();
-    says("runs: No such file", &[]);
+    assert_reports("runs: No such file", &[]);
 }
 
 #[test]
-fn a_gap_lies_over_the_rows_of_a_damaged_file_even_if_they_are_not_asked_for() {
+fn a_gap_covers_the_rows_of_a_damaged_file_even_if_they_are_not_read() {
     const MS: Nanos = 1_000_000;
     let dir = tempfile::tempdir().unwrap();
     let mut writer = create(dir.path());
@@ -117,7 +124,7 @@ fn a_gap_lies_over_the_rows_of_a_damaged_file_even_if_they_are_not_asked_for() {
 }
 
 #[test]
-fn a_file_that_goes_while_it_is_being_read_is_an_error() {
+fn a_file_that_is_removed_while_it_is_being_read_is_an_error() {
     let dir = tempfile::tempdir().unwrap();
     record(dir.path(), &[Rows { runs: vec![run(1, 1)], ..Rows::default() }]);
     let trace = Trace::open(Some(dir.path())).unwrap();

@@ -1,7 +1,7 @@
-//! Directories in which a file or a part is damaged, missing or out of place.
+//! Tests reading a series in which a file or a part is damaged, missing or out of place.
 
 use super::damage::edit_manifest;
-use super::history::{BOTH, MS, Recording, record_incident, record_parts};
+use super::history::{MS, Recording, SCHED_AND_SAMPLES, record_incident, record_parts};
 use super::*;
 use crate::check::{Rule, check};
 
@@ -9,7 +9,7 @@ const EDGES: &[Nanos] = &[0, 10, 20, 30, 40];
 
 fn directory() -> (tempfile::TempDir, Rows) {
     let dir = tempfile::tempdir().unwrap();
-    let recording = Recording { edges: EDGES, boot: "b", classes: BOTH };
+    let recording = Recording { edges: EDGES, boot: "b", classes: SCHED_AND_SAMPLES };
     let truth = record_parts(dir.path(), &mut seeded(1), &recording);
     (dir, truth)
 }
@@ -20,7 +20,7 @@ fn open(path: &Path) -> Trace {
     trace
 }
 
-/// The time on and off the CPU, and the samples.
+/// Returns the time on the CPU, the time off it, and the number of samples.
 fn totals(runs: &[Run], waits: &[Wait], samples: &[Sample]) -> [i64; 3] {
     let (on, off) = (runs.iter().map(|it| it.dur).sum(), waits.iter().map(|it| it.dur).sum());
     [on, off, samples.len() as i64]
@@ -36,11 +36,19 @@ fn any_one_file_costs_only_its_rows_and_fails_the_check() {
     let whole = totals(&truth.runs, &truth.waits, &truth.samples);
     assert!(check(&open(dir.path())).unwrap().broken.is_empty());
     let own = ["manifest.json", "views.sql"].map(|name| dir.path().join(name));
-    for part in ["part-1", "part-3", "part-4"].map(|name| dir.path().join(name)) {
+    for (position, name) in ["part-1", "part-3", "part-4"].into_iter().enumerate() {
+        let part = dir.path().join(name);
         let held = totals_of(&open(&part));
-        for (turn, path) in files(&part).iter().chain(&own).enumerate() {
+        for (index, path) in files(&part).iter().chain(&own).enumerate() {
+            // A quick run damages each table in only one of the parts. The manifest and the header
+            // are damaged in all three, since their loss matters differently in the first and last.
+            let describes_part =
+                *path == part.join("manifest.json") || path.starts_with(part.join("traces"));
+            if !(is_full_run() || describes_part || index % 3 == position) {
+                continue;
+            }
             let bytes = fs::read(path).unwrap();
-            let is_removed = (turn + usize::from(part.ends_with("part-3"))) % 2 == 0;
+            let is_removed = (index + usize::from(part.ends_with("part-3"))) % 2 == 0;
             if is_removed { fs::remove_file(path) } else { fs::write(path, "") }.unwrap();
             let trace = open(dir.path());
             let home = path.parent().unwrap();
@@ -55,7 +63,7 @@ fn any_one_file_costs_only_its_rows_and_fails_the_check() {
                 assert!((whole[at] - lost..=whole[at]).contains(&found[at]), "{path:?}: {table}");
                 assert!(lost == 0 || gaps.iter().any(|gap| gap.class == class), "{path:?}");
             }
-            // No row is counted twice, and a gap lies over every hole.
+            // No row is counted twice, and a gap covers all the missing rows.
             let broken = check(&trace).unwrap().broken;
             assert!(broken.keys().eq([&Rule::Whole]), "{path:?}: {broken:?}");
             assert_eq!((trace.header().ts, trace.manifest().complete_until), (0, 40 * MS));
@@ -104,7 +112,7 @@ fn a_missing_part_is_damage_unless_it_is_the_oldest() {
 }
 
 #[test]
-fn a_stranger_or_a_second_copy_is_left_out_alone() {
+fn only_a_part_of_another_series_or_a_duplicate_is_left_out() {
     let ((dir, _), other) = (directory(), tempfile::tempdir().unwrap());
     let whole = totals_of(&open(dir.path()));
     let copy = Destination::check(&dir.path().join("part-5"), false, me()).unwrap();
@@ -114,7 +122,11 @@ fn a_stranger_or_a_second_copy_is_left_out_alone() {
     assert!(trace.damage()[0].starts_with("left out part-2, since part-5 begins before it ends"));
 
     for edges in [&[0, 1], &[50, 60]] {
-        record_parts(other.path(), &mut seeded(2), &Recording { edges, boot: "b", classes: BOTH });
+        record_parts(
+            other.path(),
+            &mut seeded(2),
+            &Recording { edges, boot: "b", classes: SCHED_AND_SAMPLES },
+        );
     }
     fs::remove_dir_all(dir.path().join("part-2")).unwrap();
     fs::rename(other.path().join("part-2"), dir.path().join("part-2")).unwrap();
@@ -127,7 +139,11 @@ fn a_stranger_or_a_second_copy_is_left_out_alone() {
 fn earlier_boots_and_incidents_are_there_to_be_checked() {
     let ((dir, _), mut rng) = (directory(), seeded(2));
     record_incident(dir.path(), &mut rng, 5..15);
-    record_parts(dir.path(), &mut rng, &Recording { edges: &[0, 9], boot: "c", classes: BOTH });
+    record_parts(
+        dir.path(),
+        &mut rng,
+        &Recording { edges: &[0, 9], boot: "c", classes: SCHED_AND_SAMPLES },
+    );
     for table in ["part-2/runs", "incident-1/waits"] {
         fs::write(&files(&dir.path().join(table))[0], "").unwrap();
     }
@@ -150,7 +166,7 @@ fn a_reader_keeps_only_the_parts_that_it_opened() {
     record_parts(
         dir.path(),
         &mut seeded(2),
-        &Recording { edges: &[50, 60], boot: "b", classes: BOTH },
+        &Recording { edges: &[50, 60], boot: "b", classes: SCHED_AND_SAMPLES },
     );
     let destination = Destination::check_for_series(dir.path(), false, me()).unwrap();
     let series_store =

@@ -1,3 +1,5 @@
+//! Tests where a trace may be written, and that links cannot redirect the writer.
+
 use std::os::unix::fs::{MetadataExt, symlink};
 
 use super::*;

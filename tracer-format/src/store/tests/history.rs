@@ -1,4 +1,4 @@
-//! Makes a directory of parts from random threads, and keeps the truth.
+//! Records random threads as a series, and returns the true rows to compare with.
 
 use std::ops::Range;
 
@@ -8,17 +8,17 @@ use super::*;
 use crate::fixtures::{self, task, wait};
 
 pub const MS: Nanos = 1_000_000;
-pub const BOTH: &[&str] = &["lifecycle", "sched", "samples"];
+pub const SCHED_AND_SAMPLES: &[&str] = &["lifecycle", "sched", "samples"];
 
 /// One run of the recorder.
 pub struct Recording<'a> {
-    /// Where its parts begin and end, in milliseconds.
+    /// The times at which its parts begin and end, in milliseconds.
     pub edges: &'a [Nanos],
     pub boot: &'a str,
     pub classes: &'a [&'a str],
 }
 
-/// Three threads, each on a CPU of its own, with ids from `first` on.
+/// Returns the rows of three threads, each on a CPU of its own, with ids from `first` on.
 fn truth(rng: &mut TestRng, first: i64, time: Range<Nanos>) -> Rows {
     let mut rows = Rows::default();
     for id in first..first + 3 {
@@ -59,7 +59,7 @@ fn truth(rng: &mut TestRng, first: i64, time: Range<Nanos>) -> Rows {
     rows
 }
 
-/// What a part of that time holds, with its whole waits.
+/// Returns the rows and the whole waits that a part covering `time` holds.
 fn slice(truth: &Rows, time: &Range<Nanos>, is_first: bool) -> (Rows, Vec<WholeWait>) {
     let mut rows = truth.clone();
     let touches = |it: &&Wait| it.ts < time.end && it.ts + it.dur > time.start;
@@ -71,12 +71,12 @@ fn slice(truth: &Rows, time: &Range<Nanos>, is_first: bool) -> (Rows, Vec<WholeW
     rows.samples.retain(|sample| time.contains(&sample.ts));
     rows.clocks.push(Clock { ts: time.start, realtime: time.start, boottime: 0 });
     rows.tasks.iter_mut().filter(|_| !is_first).for_each(|task| task.parent_process_id = None);
-    // As for a process that the first part had no cause to name.
+    // The first part lacks one mapping, as it would if it never referred to that process.
     rows.mappings.truncate(if is_first { 1 } else { 2 });
     (rows, whole)
 }
 
-/// Adds its parts to the directory at `path`, and returns all that happened.
+/// Adds the recording's parts to the series at `path`, and returns its unclipped rows.
 pub fn record_parts(path: &Path, rng: &mut TestRng, recording: &Recording) -> Rows {
     let Recording { edges, boot, classes } = *recording;
     let time = edges[0] * MS..edges[edges.len() - 1] * MS;
@@ -132,11 +132,12 @@ pub fn record_incident(path: &Path, rng: &mut TestRng, time: Range<Nanos>) {
     series.finish(time.end, &Cost::default(), series.last_id()).unwrap();
 }
 
-/// Puts beside every file and directory what a copy through a Mac does.
-pub fn litter(path: &Path) {
+/// Adds beside every file and directory the metadata files that a copy through macOS leaves, and
+/// saves each manifest as another editor might.
+pub fn add_macos_metadata(path: &Path) {
     for entry in fs::read_dir(path).unwrap().map(Result::unwrap).collect::<Vec<_>>() {
         if entry.path().is_dir() {
-            litter(&entry.path());
+            add_macos_metadata(&entry.path());
         }
         let name = format!("._{}", entry.file_name().display());
         fs::write(path.join(name), "\0\x05\x16\x07").unwrap();

@@ -1,13 +1,14 @@
-//! Traces written and read back, by this crate and by others.
+//! Tests that write traces and read them back, with this crate and with other programs. This file
+//! holds the helpers that they share.
 
 mod agreement;
 mod compact;
 mod damage;
 mod damaged_parts;
 mod destination;
+mod duckdb_oracle;
 mod engines;
 mod history;
-mod peers;
 mod recipes;
 mod restart;
 mod series;
@@ -27,6 +28,24 @@ use crate::fixtures::me;
 use crate::schema::{self, *};
 
 type Trace = super::Trace;
+
+/// Returns whether `TRACER_TEST_FULL=1` asks for the wide form of each test.
+fn is_full_run() -> bool {
+    std::env::var_os("TRACER_TEST_FULL").is_some_and(|value| value == "1")
+}
+
+/// Drops from `sql` the views that answer questions, and those of the tables that are not `needed`.
+/// Defining a view takes DuckDB longer than a test's query does. A full run keeps them all.
+fn only_table_views(sql: &str, needed: &[&str]) -> String {
+    if is_full_run() {
+        return sql.into();
+    }
+    let unneeded = TABLES.iter().filter(|table| !needed.contains(&table.name));
+    let unneeded = Vec::from_iter(unneeded.map(|table| format!(" VIEW {} AS", table.name)));
+    let sql = sql.replace(views::QUESTIONS, "");
+    let kept = sql.split("\n\n").filter(|text| !unneeded.iter().any(|view| text.contains(view)));
+    Vec::from_iter(kept).join("\n\n") + "\n"
+}
 
 fn seeded(seed: u8) -> TestRng {
     TestRng::from_seed(RngAlgorithm::ChaCha, &[seed; 32])
@@ -51,7 +70,7 @@ fn create(path: &Path) -> Writer {
         .unwrap()
 }
 
-/// A complete trace, flushed after each of `batches`.
+/// Writes a complete trace, with a flush after each of `batches`.
 fn record(path: &Path, batches: &[Rows]) {
     let mut writer = create(path);
     for batch in batches {
@@ -65,7 +84,7 @@ fn read<T: Table>(trace: &Trace) -> Result<Vec<T>> {
     trace.rows(None).collect()
 }
 
-/// Every file below `path`, sorted.
+/// Returns every file below `path`, sorted.
 fn files(path: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(path).unwrap().map(|entry| entry.unwrap().path());
     let mut found: Vec<_> =
@@ -78,7 +97,8 @@ fn cause<T>(result: Result<T>) -> String {
     format!("{:#}", result.err().expect("an error"))
 }
 
-/// Rows of any table. Each column draws its own share of NULLs and its own spread of values.
+/// Returns random rows of any table. Each column draws its own share of NULLs and its own spread of
+/// values.
 fn arbitrary<T: Table>(rng: &mut TestRng, rows: usize) -> Vec<T> {
     let column = |info: &ColumnInfo| {
         let mut cursor = Cursor::default();
@@ -118,7 +138,7 @@ impl RowSource for Arbitrary<'_> {
     }
 }
 
-/// That many rows of every table but `traces`.
+/// Returns that many random rows of every table but `traces`.
 fn arbitrary_rows(rng: &mut TestRng, rows: usize) -> Rows {
     Rows::from_row_source(&mut Arbitrary(rng, rows)).unwrap()
 }
@@ -129,7 +149,7 @@ impl RowSource for Trace {
     }
 }
 
-/// Every table but `traces`, as text to compare.
+/// Reads every table but `traces`, as text to compare.
 fn read_all(path: &Path) -> Result<String> {
     let mut trace = Trace::open(Some(path))?;
     assert_eq!(trace.header(), &header());

@@ -1,6 +1,6 @@
-//! Each query of `docs/recipes.md`, on a trace whose answers can be worked out by hand.
+//! Runs each query of `docs/recipes.md`, on a trace whose answers can be worked out by hand.
 
-use super::peers::duckdb;
+use super::duckdb_oracle::duckdb;
 use super::*;
 use crate::fixtures::{Stored, call, contained, gap, run, stacks, task, wait};
 
@@ -125,11 +125,14 @@ fn rows() -> Rows {
 #[test]
 fn every_recipe_on_the_page_gives_its_answer() {
     let stored = Stored::new(rows(), 2000 * MS, serde_json::Value::Null);
-    let answer = |section: &'static str| {
+    let recipe = |section: &'static str| {
         let sql = section.split_once("```sql\n").unwrap().1.split_once("```").unwrap().0;
-        (section.lines().next().unwrap(), duckdb(&stored.path(), sql))
+        (section.lines().next().unwrap(), sql)
     };
-    let found: Vec<_> = PAGE.split("\n## ").skip(1).map(answer).collect();
+    let (titles, queries): (Vec<_>, Vec<_>) = PAGE.split("\n## ").skip(1).map(recipe).unzip();
+    // One DuckDB process runs them all, since loading the views takes longer than any recipe.
+    let output = duckdb(&stored.path(), &queries.join("; SELECT 'next recipe';"));
+    let found = Vec::from_iter(titles.into_iter().zip(output.split("next recipe\n")));
     for ((title, found), expected) in found.iter().zip(ANSWERS) {
         assert_eq!((*title, found.trim_end()), expected);
     }

@@ -1,4 +1,4 @@
-//! A recorder that starts in a directory that has been damaged, or copied through a Mac.
+//! Tests a recorder that starts in a series that has been damaged, or copied through macOS.
 
 use super::*;
 use crate::fixtures::task;
@@ -8,7 +8,8 @@ fn open_series(path: &Path) -> Result<Series> {
     Series::open(destination, 0, Description::default(), |_| false)
 }
 
-/// As by a recorder that is killed, having written one part with a task of the next id.
+/// Acts as a recorder that writes one part, with a task of the next id, and is then killed. Returns
+/// the part's number, the task's id and the series' id.
 fn add_part(path: &Path) -> (u64, i64, String) {
     let mut series = open_series(path).unwrap();
     let (series_store, id) = (series.series_store.clone(), series.last_id() + 1);
@@ -61,7 +62,7 @@ fn a_damaged_manifest_costs_no_id_and_no_number() {
 }
 
 #[test]
-fn a_strangers_directory_is_not_taken_for_a_damaged_one() {
+fn an_unrelated_directory_is_not_taken_for_a_damaged_one() {
     let scratch = tempfile::tempdir().unwrap();
     let [ours, copies, project] = ["t", "copies", "project"].map(|name| scratch.path().join(name));
     add_part(&ours);
@@ -77,24 +78,24 @@ fn a_strangers_directory_is_not_taken_for_a_damaged_one() {
     }
 }
 
-fn litter(directory: &Path) {
+fn add_macos_metadata(directory: &Path) {
     for entry in Vec::from_iter(fs::read_dir(directory).unwrap().map(Result::unwrap)) {
         fs::write(directory.join(format!("._{}", entry.file_name().display())), "fork").unwrap();
         if entry.path().is_dir() {
-            litter(&entry.path());
+            add_macos_metadata(&entry.path());
         }
     }
     fs::write(directory.join(".DS_Store"), "view").unwrap();
 }
 
 #[test]
-fn a_macs_litter_stops_nothing() {
+fn macos_metadata_files_stop_nothing() {
     let scratch = tempfile::tempdir().unwrap();
     let path = scratch.path();
-    litter(path);
+    add_macos_metadata(path);
     (0..3).for_each(|_| drop(add_part(path)));
     fs::create_dir(path.join(".new-part-4")).unwrap();
-    litter(path);
+    add_macos_metadata(path);
 
     let mut series = open_series(path).unwrap();
     series

@@ -1,4 +1,4 @@
-//! Directories of parts.
+//! Tests adding, compacting and removing the parts of a series.
 
 use super::*;
 use crate::fixtures::{task, wait};
@@ -8,7 +8,8 @@ fn open_series(path: &Path) -> Series {
     Series::open(destination, 0, Description::default(), |_| false).unwrap()
 }
 
-/// A part of two flushes, which holds a wait that began at 0 and goes on after it.
+/// Adds a part that holds one wait, which began at 0 and continues after the part. Returns the
+/// part's name.
 fn add_part(series: &Series, time: std::ops::Range<Nanos>, boot: &str) -> String {
     let series_store = &series.series_store;
     let name = SeriesMember::Part.name(series_store.next_number(SeriesMember::Part));
@@ -50,7 +51,7 @@ fn a_reader_keeps_its_parts_while_they_are_swapped_and_removed() {
 }
 
 #[test]
-fn the_next_recorder_goes_on_with_the_numbers_and_above_the_ids() {
+fn the_next_recorder_continues_the_part_numbers_and_uses_higher_ids() {
     let scratch = tempfile::tempdir().unwrap();
     let path = scratch.path().join("t");
     let mut killed = open_series(&path);

@@ -1,4 +1,5 @@
-//! What was open at the last flush, in `tracer` and in both kinds of SQL.
+//! Tests the rows that were open at the last flush, in our reader, in `views.sql` and in the views
+//! of `tracer query`.
 
 use std::process::Command;
 
@@ -6,8 +7,9 @@ use super::*;
 use crate::excerpt::OpenRowTracker;
 use crate::fixtures::{call, task, wait};
 
-/// The waits and then the calls, as `task ts dur` and sorted. All three readers must agree.
-fn readings(path: &Path) -> Vec<String> {
+/// Returns the waits and calls as sorted lines of text, after checking that all three readers agree
+/// on them.
+fn waits_and_calls(path: &Path) -> Vec<String> {
     let trace = Trace::open(Some(path)).unwrap();
     let waits = read::<Wait>(&trace).unwrap().into_iter().map(|it| {
         format!(
@@ -31,7 +33,7 @@ fn readings(path: &Path) -> Vec<String> {
         UNION ALL SELECT concat_ws(' ', 'call', task_id, ts, ended, 'seen ' || seen_dur || ' ' || (dur IS NULL)) FROM calls ORDER BY 1;";
     let scratch = tempfile::NamedTempFile::new().unwrap();
     for views in [fs::read_to_string(path.join("views.sql")).unwrap(), views_of(&trace).unwrap()] {
-        fs::write(&scratch, views + sql).unwrap();
+        fs::write(&scratch, only_table_views(&views, &["waits", "calls"]) + sql).unwrap();
         let mut duckdb = Command::new("duckdb");
         duckdb.current_dir(path).args(["-init", "/dev/null", "-bail", "-list", "-noheader", "-f"]);
         let output = duckdb.arg(scratch.path()).output().expect("`duckdb` on PATH");
@@ -54,16 +56,17 @@ fn open_call(id: i64, task: i64, since: Nanos) -> Call {
     Call { call_id: CallId(id), ended: Ended::Cut, ..call(id, task, "f", since, None) }
 }
 
-/// From 1000 on. Task 1 has waited since `since`, 2 is runnable, and 3 is in one wait and call after another.
+/// Records from time 1000 on, without finishing. Task 1 has waited since `since`, task 2 is
+/// runnable, and task 3 is in one wait and call after another.
 fn record_until_killed(writer: &mut Writer, since: Nanos) {
-    let mut unended = OpenRowTracker::default();
+    let mut tracker = OpenRowTracker::default();
     let tasks = Vec::from_iter((1..=3).map(|id| task(id, id, "t")));
     writer.append(&Rows { tasks, ..Rows::default() }).unwrap();
     for (flush, now) in [(1, 2000), (2, 3000)] {
         let runnable = Wait { runq_dur: Some(now - 1500), ..open_wait(2, 1500, now) };
         let waits = vec![open_wait(1, since, now), runnable, open_wait(3, now - 100, now)];
         let open = Rows { waits, calls: vec![open_call(flush, 3, now - 200)], ..Rows::default() };
-        writer.note_open(unended.changes(open)).unwrap();
+        writer.note_open(tracker.changes(open)).unwrap();
         writer.flush(now, &Cost::default()).unwrap();
         let waits = vec![wait(3, now - 100, now + 50, Some(WaitReason::Futex), 5)];
         let calls =
@@ -85,7 +88,7 @@ fn what_was_open_is_cut_at_the_last_flush_and_comes_once() {
         "wait 3 1900 150 5 false",
         "wait 3 2900 100 -1 true",
     ];
-    assert_eq!(readings(dir.path()), expected);
+    assert_eq!(waits_and_calls(dir.path()), expected);
     let trace = Trace::open(Some(dir.path())).unwrap();
     assert_eq!(
         trace.rows::<Wait>(Some(2500..2600)).count(),
@@ -94,35 +97,35 @@ fn what_was_open_is_cut_at_the_last_flush_and_comes_once() {
     );
     drop(trace);
 
-    // As if it was killed in the next flush, after the rows and before the manifest.
+    // Simulate a recorder that is killed in the next flush, after the rows and before the manifest.
     let manifest = fs::read(dir.path().join("manifest.json")).unwrap();
     writer.flush(4000, &Cost::default()).unwrap();
     fs::write(dir.path().join("manifest.json"), manifest).unwrap();
     (expected[1], expected[5]) = ("call 3 2800 return", "wait 3 2900 150 5 false");
-    assert_eq!(readings(dir.path()), expected);
+    assert_eq!(waits_and_calls(dir.path()), expected);
 
     writer.finish(4000, &Cost::default()).unwrap();
-    assert_eq!(readings(dir.path()), [0, 1, 4, 5].map(|at| expected[at]));
+    assert_eq!(waits_and_calls(dir.path()), [0, 1, 4, 5].map(|at| expected[at]));
 }
 
 #[test]
 fn a_call_that_goes_on_is_noted_once_and_lasts_until_the_last_flush() {
     let dir = tempfile::tempdir().unwrap();
-    let (mut writer, mut unended) = (create(dir.path()), OpenRowTracker::default());
+    let (mut writer, mut tracker) = (create(dir.path()), OpenRowTracker::default());
     writer.append(&Rows { tasks: vec![task(1, 1, "t")], ..Rows::default() }).unwrap();
     let mut noted = 0;
     for now in [2000, 3000, 4000] {
         let going_on = |ts| Call { dur: Some(now - ts), ..open_call(now + ts, 1, ts) };
         let left = Call { dur: None, seen_dur: Some(1000), ..going_on(1600) };
         let calls = vec![going_on(1500), if now == 2000 { going_on(1600) } else { left }];
-        let changes = unended.changes(Rows { calls, ..Rows::default() });
+        let changes = tracker.changes(Rows { calls, ..Rows::default() });
         noted += changes.calls.len();
         writer.note_open(changes).unwrap();
         writer.flush(now, &Cost::default()).unwrap();
     }
     assert_eq!(noted, 4);
     assert_eq!(
-        readings(dir.path()),
+        waits_and_calls(dir.path()),
         ["call 1 1500 cut seen 2500 true", "call 1 1600 cut seen 1000 true"]
     );
 }
@@ -152,16 +155,17 @@ fn a_wait_in_the_open_part_is_whole_in_the_directory_and_a_piece_in_the_part() {
     first.finish(1000, &Cost::default()).unwrap();
     record_until_killed(&mut second, 400);
     series.flush(3000, &Cost::default(), 20).unwrap();
-    let of_first_task = |path: &Path| {
-        Vec::from_iter(readings(path).into_iter().filter(|it| it.starts_with("wait 1")))
+    let of_first_task = |rows: &[String]| {
+        Vec::from_iter(rows.iter().filter(|it| it.starts_with("wait 1")).cloned())
     };
-    assert_eq!(of_first_task(dir.path()), ["wait 1 400 2600 -1 true"]);
-    assert_eq!(of_first_task(&dir.path().join("part-2")), ["wait 1 1000 2000 -1 true"]);
+    let before = waits_and_calls(dir.path());
+    assert_eq!(of_first_task(&before), ["wait 1 400 2600 -1 true"]);
+    let in_part = waits_and_calls(&dir.path().join("part-2"));
+    assert_eq!(of_first_task(&in_part), ["wait 1 1000 2000 -1 true"]);
 
-    let before = readings(dir.path());
     second.fail("killed");
     series_store.compact("part-2").unwrap();
-    assert_eq!(readings(dir.path()), before);
+    assert_eq!(waits_and_calls(dir.path()), before);
 
     // The manifest of the third still counts a call that ends in the fourth.
     let (mut third, mut fourth) = (begin(3, 3000), begin(4, 4000));
@@ -172,8 +176,11 @@ fn a_wait_in_the_open_part_is_whole_in_the_directory_and_a_piece_in_the_part() {
     drop(third);
     fourth.append(&Rows { calls: vec![call(31, 1, "f", 3500, Some(900))], ..tasks }).unwrap();
     fourth.finish(5000, &Cost::default()).unwrap();
-    let calls =
-        || Vec::from_iter(readings(dir.path()).into_iter().filter(|it| it.starts_with("call 1")));
+    let calls = || {
+        Vec::from_iter(
+            waits_and_calls(dir.path()).into_iter().filter(|it| it.starts_with("call 1")),
+        )
+    };
     assert_eq!(calls(), ["call 1 3500 return"]);
     series_store.compact("part-3").unwrap();
     assert_eq!(calls(), ["call 1 3500 return"]);
@@ -185,7 +192,7 @@ fn the_views_show_a_file_that_a_killed_trace_lacks() {
     let dir = tempfile::tempdir().unwrap();
     record_until_killed(&mut create(dir.path()), 1000);
     let sql = "SELECT DISTINCT reason FROM gaps";
-    let reasons = || peers::duckdb_with(&peers::views_at(dir.path()), sql);
+    let reasons = || duckdb_oracle::duckdb_with(&duckdb_oracle::views_at(dir.path()), sql);
     assert_eq!(reasons(), "");
     fs::remove_file(files(&dir.path().join("waits")).last().unwrap()).unwrap();
     assert_eq!(reasons(), "damaged\n");
@@ -193,11 +200,11 @@ fn the_views_show_a_file_that_a_killed_trace_lacks() {
 
 #[test]
 fn threads_that_stay_idle_are_written_once() {
-    let mut unended = OpenRowTracker::default();
+    let mut tracker = OpenRowTracker::default();
     let mut changes = |now| {
         let waits =
             (1..=10_000).map(|task| open_wait(task, if task == 7 { now - 1 } else { 0 }, now));
-        unended.changes(Rows { waits: waits.collect(), ..Rows::default() }).waits.len()
+        tracker.changes(Rows { waits: waits.collect(), ..Rows::default() }).waits.len()
     };
     assert_eq!([10, 20, 30].map(&mut changes), [10_000, 2, 2]);
 }

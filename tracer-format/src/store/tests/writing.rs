@@ -1,3 +1,5 @@
+//! Tests what the writer publishes, and when.
+
 use super::*;
 use crate::store::layout::publication_order;
 use crate::store::write::{FILE_GROUPS, GROUP_ROWS};
@@ -145,7 +147,7 @@ fn row_groups_keep_their_order_whichever_thread_encodes_them() {
 }
 
 #[test]
-fn the_flight_recorders_blocks_give_back_any_rows() {
+fn any_rows_survive_compression_into_a_block() {
     for (seed, count) in [(1, 0), (2, 1), (3, 500)] {
         let (rows, mut staging) =
             (arbitrary_rows(&mut seeded(seed), count), crate::block::Staging::default());

@@ -6,19 +6,21 @@ use anyhow::{Context, Result};
 use serde_json::json;
 use tempfile::{NamedTempFile, TempPath};
 
-use super::pattern;
+use super::sql::glob_literal;
 use crate::schema::Exec;
-use crate::store::read::Files;
+use crate::store::read::StoredTrace;
 
 const COLUMNS: &str = "{trace_id: 'VARCHAR', ts: 'BIGINT', task_id: 'BIGINT', filename: 'VARCHAR', \
                        argv: 'VARCHAR[]', truncated: 'BOOLEAN'}";
 
-/// To follow a query. It holds while those traces are open.
-pub fn execs(traces: &[&Files]) -> Result<String> {
+/// Returns SQL to append to a query, which adds the masked `execs` of these traces. It reads
+/// temporary files that exist only while the traces are open.
+pub(crate) fn execs(traces: &[&StoredTrace]) -> Result<String> {
     let mut paths = Vec::new();
-    for files in traces {
-        let path = write(files).context("cannot mask the arguments into a temporary file")?;
-        paths.push(pattern(files.masked_execs.get_or_init(|| path))?);
+    for stored_trace in traces {
+        let path =
+            write(stored_trace).context("cannot mask the arguments into a temporary file")?;
+        paths.push(glob_literal(stored_trace.masked_execs.get_or_init(|| path))?);
     }
     if paths.is_empty() {
         return Ok(String::new());
@@ -28,13 +30,13 @@ pub fn execs(traces: &[&Files]) -> Result<String> {
     Ok(format!(" UNION ALL BY NAME FROM read_json([{}], {options})", paths.join(",")))
 }
 
-fn write(files: &Files) -> Result<TempPath> {
+fn write(stored_trace: &StoredTrace) -> Result<TempPath> {
     let (file, path) = NamedTempFile::with_prefix("tracer-execs-")?.into_parts();
     let mut out = BufWriter::new(file);
-    for exec in files.rows(None) {
+    for exec in stored_trace.rows(None) {
         let Exec { ts, task_id, filename, argv, truncated } = exec?;
         let row = json!({
-            "trace_id": files.manifest.trace_id,
+            "trace_id": stored_trace.manifest.trace_id,
             "ts": ts,
             "task_id": task_id.0,
             "filename": filename,

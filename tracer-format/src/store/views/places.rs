@@ -1,20 +1,21 @@
-//! The macros behind the columns `place` and `primitive`, from the lists that reports use.
+//! Generates the macros behind the columns `place` and `primitive`, from the same lists that
+//! reports use.
 
-use super::quoted;
+use super::sql::quoted;
 use crate::text::libraries::{
     ANONYMOUS, LIBRARY_FILES, LIBRARY_FUNCTIONS, LIBRARY_PREFIXES, PRIMITIVES, SUFFIXES,
 };
-use crate::text::short::{ARROW, PROTECTED, stand_in};
+use crate::text::short::{ARROW, PROTECTED, placeholder};
 
-pub fn macros() -> String {
+pub(crate) fn macros() -> String {
     let [files, prefixes, functions, suffixes, anonymous] =
         [LIBRARY_FILES, LIBRARY_PREFIXES, LIBRARY_FUNCTIONS, SUFFIXES, ANONYMOUS].map(any_of);
     let (mut protect, mut restore) = ("function".to_owned(), "path".to_owned());
-    let words = PROTECTED.iter().enumerate().map(|(index, &word)| (word, stand_in(index)));
-    for (word, stand_in) in [("->", ARROW)].into_iter().chain(words) {
-        let (word, stand_in) = (quoted(word), u32::from(stand_in));
-        protect = format!("replace({protect}, {word}, chr({stand_in}))");
-        restore = format!("replace({restore}, chr({stand_in}), {word})");
+    let words = PROTECTED.iter().enumerate().map(|(index, &word)| (word, placeholder(index)));
+    for (word, placeholder) in [("->", ARROW)].into_iter().chain(words) {
+        let (word, placeholder) = (quoted(word), u32::from(placeholder));
+        protect = format!("replace({protect}, {word}, chr({placeholder}))");
+        restore = format!("replace({restore}, chr({placeholder}), {word})");
     }
     let rules =
         PRIMITIVES.iter().map(|(part, name, kind)| format!("{part}|{name}|{}", kind.as_str()));
@@ -31,7 +32,7 @@ pub fn macros() -> String {
         .fold(include_str!("places.sql").into(), |sql, (name, text)| sql.replace(name, text))
 }
 
-/// A regular expression for any of these texts.
+/// Returns a regular expression that matches any of these texts.
 fn any_of(texts: &[&str]) -> String {
     let escape = |text: &&str| text.replace('.', r"\.").replace('[', r"\[").replace('+', r"\+");
     format!("({})", Vec::from_iter(texts.iter().map(escape)).join("|"))

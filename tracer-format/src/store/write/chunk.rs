@@ -1,8 +1,8 @@
-//! One column of one row group, as Parquet pages.
+//! Encodes one column of one row group as Parquet pages.
 //!
 //! The `parquet` crate writes the page headers and the footer, but not the values. Its column
-//! writer hashes every string of every row, though a word already is a dictionary index, and it
-//! packs indexes across byte boundaries, which hides their repeats from zstd.
+//! writer hashes every string of every row, although our cells already hold dictionary indexes. It
+//! also packs indexes across byte boundaries, which hides their repeats from zstd.
 
 use std::ops::Range;
 
@@ -20,11 +20,11 @@ use super::encode;
 use crate::schema::{Cells, ColumnInfo, Pattern, Scalar, Shape, UNRECOGNIZED};
 
 const ZSTD_LEVEL: i32 = 1;
-/// With fewer rows than this for each entry, a dictionary costs more than it saves.
+/// With fewer rows than this per entry, a dictionary costs more than it saves.
 const ROWS_PER_ENTRY: usize = 5;
 
-/// A column, or the keys or the values of a map.
-pub struct Leaf<'a> {
+/// A leaf of the Parquet schema: a column, or the keys or the values of a map.
+pub(crate) struct Leaf<'a> {
     pub info: &'a ColumnInfo,
     pub cells: &'a Cells,
     pub numbers: &'a [i64],
@@ -33,22 +33,23 @@ pub struct Leaf<'a> {
 
 /// How the values of a column are stored.
 enum Values {
-    /// They follow the levels in `Encoder::data`.
+    /// The values follow the levels in `Encoder::data`.
     Plain,
-    /// The same, and `Encoder::dictionary` has the entries.
+    /// Indexes follow the levels in `Encoder::data`, and `Encoder::dictionary` holds the entries.
     Indexes { entries: usize },
-    /// They are yet to be encoded, in the pages of [`encode::delta_pages`].
+    /// The values are still to be encoded, in the pages that [`encode::delta_pages`] chose.
     Pages(Vec<(Range<usize>, bool)>),
 }
 
-pub struct Encoder {
+/// A compressor and buffers, which are reused from one column to the next.
+pub(crate) struct Encoder {
     zstd: zstd::bulk::Compressor<'static>,
     data: Vec<u8>,
     dictionary: Vec<u8>,
 }
 
 impl Encoder {
-    pub fn new() -> Result<Self> {
+    pub(crate) fn new() -> Result<Self> {
         Ok(Self {
             zstd: zstd::bulk::Compressor::new(ZSTD_LEVEL)?,
             data: Vec::new(),
@@ -56,7 +57,7 @@ impl Encoder {
         })
     }
 
-    pub fn encode(
+    pub(crate) fn encode(
         &mut self,
         descriptor: ColumnDescPtr,
         leaf: &Leaf,
@@ -143,6 +144,8 @@ impl Encoder {
         ))
     }
 
+    /// Chooses an encoding for the leaf, and encodes it unless it needs several pages. `range`
+    /// holds its minimum and maximum.
     fn values(&mut self, leaf: &Leaf, range: Option<(i64, i64)>) -> Values {
         let Some((min, max)) = range else { return Values::Plain };
         let width = if matches!(leaf.info.kind.scalar, Scalar::Int32) { 4 } else { 8 };
@@ -161,8 +164,10 @@ impl Encoder {
             _ if min == max => self.numbers(&[min], width, &vec![0; leaf.numbers.len()]),
             scalar => {
                 let repeats = leaf.info.pattern == Pattern::Repeating;
-                let most = leaf.numbers.len() / ROWS_PER_ENTRY;
-                if repeats && let Some((entries, indexes)) = encode::distinct(leaf.numbers, most) {
+                let max_entries = leaf.numbers.len() / ROWS_PER_ENTRY;
+                if repeats
+                    && let Some((entries, indexes)) = encode::distinct(leaf.numbers, max_entries)
+                {
                     self.numbers(&entries, width, &indexes)
                 } else if matches!(scalar, Scalar::Int64 | Scalar::Id(_)) {
                     let pages = encode::delta_pages(leaf.numbers);
@@ -199,7 +204,8 @@ impl Encoder {
     }
 }
 
-/// Gives each page its rows. A NULL goes with the value before it.
+/// Adds to each page of values the range of rows that it covers. A NULL goes in the page of the
+/// value before it.
 fn with_rows<'a>(
     leaf: &'a Leaf,
     pages: Vec<(Range<usize>, bool)>,

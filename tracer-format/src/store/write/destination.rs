@@ -6,33 +6,35 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail, ensure};
 use rustix::fs::{self, Access, AtFlags};
 
-use super::entries::{first_foreign, is_litter, is_table_file};
+use super::entries::{first_unknown_entry, is_os_metadata, is_table_file};
 use super::recover::can_resume;
-use super::resolve::{is_ours, resolve};
+use super::resolve::{is_trusted_user, resolve};
 use crate::store::directory::{Directory, Owner, failure, show};
 use crate::store::layout::{PARTIAL, RESERVE};
 use crate::store::manifest::Manifest;
 
-/// A place that was fit for a new trace when it was checked.
+/// A location that was suitable for a new trace when it was checked.
 #[derive(Debug)]
 pub struct Destination {
     pub(super) overwrite: bool,
-    /// It may hold earlier parts and incidents, to carry on after.
+    /// Whether the directory may hold earlier parts and incidents, after which the recording
+    /// continues.
     pub(super) resume: bool,
     pub(super) owner: Owner,
     /// The trace's directory, or the nearest of its parents that exists.
     pub(super) base: Directory,
-    /// The directories to make below `base`.
+    /// The directories to create below `base`.
     pub(super) missing: Vec<OsString>,
 }
 
 impl Destination {
-    /// Changes nothing on disk.
+    /// Checks that a plain trace may be written at `path`. This changes nothing on disk.
     pub fn check(path: &Path, overwrite: bool, owner: Owner) -> Result<Self> {
         Self::new(path, overwrite, false, owner)
     }
 
-    /// The same for parts and incidents.
+    /// Checks that a series may be written at `path`. An existing series is continued, unless
+    /// `overwrite` is set.
     pub fn check_for_series(path: &Path, overwrite: bool, owner: Owner) -> Result<Self> {
         Self::new(path, overwrite, !overwrite, owner)
     }
@@ -54,19 +56,25 @@ impl Destination {
     }
 }
 
-pub fn in_use(root: &Directory) -> String {
+/// Returns the message for a directory that another recorder has locked.
+pub(crate) fn in_use(root: &Directory) -> String {
     format!(
         "another recorder is writing to {}; stop it, or give -o another path",
         show(root.path())
     )
 }
 
-/// Accepts an empty directory, or with `overwrite` one that holds a trace and nothing else, or
-/// with `resume` one of parts and incidents.
-pub fn check_existing(root: &Directory, overwrite: bool, resume: bool, owner: Owner) -> Result<()> {
+/// Accepts an empty directory. With `overwrite` it also accepts one that holds a trace and nothing
+/// else, and with `resume` one that holds a series.
+pub(crate) fn check_existing(
+    root: &Directory,
+    overwrite: bool,
+    resume: bool,
+    owner: Owner,
+) -> Result<()> {
     let path = show(root.path());
     let uid = fs::fstat(root)?.st_uid;
-    let is_empty = root.names()?.iter().all(|name| is_litter(root, name));
+    let is_empty = root.names()?.iter().all(|name| is_os_metadata(root, name));
     if !(is_empty || resume && can_resume(root)) {
         // A recorder that was killed before its first flush left its reserve but no manifest.
         let is_trace = Manifest::read(root).is_ok()
@@ -87,14 +95,14 @@ pub fn check_existing(root: &Directory, overwrite: bool, resume: bool, owner: Ow
             ),
             (false, false) => bail!("{path} is not empty; give -o a new or empty directory"),
         }
-        if let Some(foreign) = first_foreign(root, true)? {
+        if let Some(unknown) = first_unknown_entry(root, true)? {
             bail!(
-                "{foreign} is not part of a trace, so --overwrite will not delete it; move it, or give -o another path"
+                "{unknown} is not part of a trace, so --overwrite will not delete it; move it, or give -o another path"
             );
         }
     }
     ensure!(
-        is_ours(uid) || uid == owner.uid || is_ours(owner.uid),
+        is_trusted_user(uid) || uid == owner.uid || is_trusted_user(owner.uid),
         "{path} belongs to user {uid}; give -o a new directory"
     );
     Ok(())

@@ -1,4 +1,4 @@
-//! One Parquet file: its schema, its row groups and its footer.
+//! Writes one Parquet file: its schema, its row groups and its footer.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -14,16 +14,18 @@ use parquet::schema::types::ColumnDescPtr;
 
 use super::group::{Encoded, TRACE_ID};
 use crate::schema::{ColumnInfo, Scalar, Shape, TableInfo};
-use crate::store::layout::{BODY_CHECKSUM_KEY, GROUP_CHECKSUMS_KEY, SPANS_KEY, Span};
+use crate::store::layout::{BODY_CHECKSUM_KEY, GROUP_CHECKSUMS_KEY, SPANS_KEY, Span, span_union};
 
-pub struct ParquetFile {
+pub(crate) struct ParquetFile {
     writer: SerializedFileWriter<Checksummed>,
+    /// The time span of each row group, if the table has times.
     spans: Vec<Span>,
+    /// The offset at which each row group ends, and the checksum of all the bytes before it.
     group_ends: Vec<(u64, u32)>,
 }
 
 impl ParquetFile {
-    pub fn new(file: File, info: &'static TableInfo) -> Result<Self> {
+    pub(crate) fn new(file: File, info: &'static TableInfo) -> Result<Self> {
         let fields: String = [&TRACE_ID].into_iter().chain(info.columns).map(field).collect();
         let schema = parse_message_type(&format!("message {} {{ {fields} }}", info.name))?;
         let properties = WriterProperties::builder().set_offset_index_disabled(true).build();
@@ -36,24 +38,24 @@ impl ParquetFile {
         })
     }
 
-    pub fn bytes(&self) -> u64 {
+    pub(crate) fn bytes(&self) -> u64 {
         self.writer.bytes_written() as u64
     }
 
-    pub fn groups(&self) -> usize {
+    pub(crate) fn groups(&self) -> usize {
         self.writer.flushed_row_groups().len()
     }
 
-    pub fn descriptors(&self) -> Vec<ColumnDescPtr> {
+    pub(crate) fn descriptors(&self) -> Vec<ColumnDescPtr> {
         self.writer.schema_descr().columns().to_vec()
     }
 
-    /// Of all its rows.
-    pub fn span(&self) -> Option<Span> {
-        self.spans.iter().copied().reduce(|all, one| (all.0.min(one.0), all.1.max(one.1)))
+    /// Returns the time span of all the rows in the file.
+    pub(crate) fn span(&self) -> Option<Span> {
+        self.spans.iter().copied().reduce(span_union)
     }
 
-    pub fn append(&mut self, Encoded { chunks, span }: Encoded) -> Result<()> {
+    pub(crate) fn append(&mut self, Encoded { chunks, span }: Encoded) -> Result<()> {
         let mut group = self.writer.next_row_group().map_err(cause)?;
         for (bytes, chunk) in chunks {
             group.append_column(&bytes, chunk).map_err(cause)?;
@@ -65,14 +67,14 @@ impl ParquetFile {
         Ok(())
     }
 
-    /// Of all that has been written.
+    /// Returns the checksum of all the bytes that have been written so far.
     fn checksum(&mut self) -> Result<u32> {
         self.writer.flush()?;
         Ok(self.writer.inner_mut().body.clone().finalize())
     }
 
     /// Returns the file's size and its footer.
-    pub fn close(mut self) -> Result<(u64, Vec<u8>)> {
+    pub(crate) fn close(mut self) -> Result<(u64, Vec<u8>)> {
         let mut keys = vec![(BODY_CHECKSUM_KEY, format!("{:08x}", self.checksum()?))];
         if !self.spans.is_empty() {
             keys.push((SPANS_KEY, serde_json::to_string(&self.spans)?));
@@ -89,10 +91,11 @@ impl ParquetFile {
     }
 }
 
-/// "No space left on device" rather than "External: No space left on device".
+/// Unwraps an I/O error, so that it reads "No space left on device" and not "External: No space
+/// left on device".
 fn cause(error: ParquetError) -> anyhow::Error {
     match error {
-        // A full disk is known by the error's type.
+        // `is_disk_full` recognizes the error by its type, so the type must survive.
         ParquetError::External(inner) => {
             inner.downcast::<io::Error>().map_or_else(anyhow::Error::from_boxed, |it| (*it).into())
         }
@@ -100,8 +103,8 @@ fn cause(error: ParquetError) -> anyhow::Error {
     }
 }
 
-/// As Parquet's schemas spell it.
-pub fn field(column: &ColumnInfo) -> String {
+/// Returns the column's declaration in the syntax of Parquet schemas.
+pub(crate) fn field(column: &ColumnInfo) -> String {
     let (physical, logical) = match column.kind.scalar {
         Scalar::Bool => ("boolean", ""),
         Scalar::Int32 => ("int32", ""),
@@ -127,7 +130,7 @@ pub fn field(column: &ColumnInfo) -> String {
     }
 }
 
-/// Sums the body on its way to the file, and keeps a copy of the footer.
+/// Computes the checksum of the body on its way to the file, and keeps a copy of the footer.
 struct Checksummed {
     file: File,
     body: crc32fast::Hasher,

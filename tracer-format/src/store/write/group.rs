@@ -1,4 +1,4 @@
-//! One row group, from cells to the bytes of its columns.
+//! Encodes one row group, from its cells to the bytes of each column.
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
@@ -10,14 +10,14 @@ use crate::schema::{Cells, ColumnInfo, Kind, Nanos, Pattern, Scalar, Shape, Tabl
 use crate::store::layout::Span;
 
 /// The column that every table begins with.
-pub const TRACE_ID: ColumnInfo = ColumnInfo {
+pub(crate) const TRACE_ID: ColumnInfo = ColumnInfo {
     name: "trace_id",
     doc: "The trace.",
     kind: Kind::of(Scalar::Text),
     pattern: Pattern::Repeating,
 };
 
-pub struct Group {
+pub(crate) struct Group {
     pub info: &'static TableInfo,
     pub descriptors: Vec<ColumnDescPtr>,
     pub trace_id: String,
@@ -25,13 +25,13 @@ pub struct Group {
     pub columns: Vec<Cells>,
 }
 
-pub struct Encoded {
+pub(crate) struct Encoded {
     pub chunks: Vec<(Bytes, ColumnCloseResult)>,
     pub span: Option<Span>,
 }
 
 impl Group {
-    pub fn encode(self, encoder: &mut Encoder) -> Result<Encoded> {
+    pub(crate) fn encode(self, encoder: &mut Encoder) -> Result<Encoded> {
         let (rows, mut ids) = (self.rows, Cells::default());
         ids.numbers = vec![ids.intern(&self.trace_id); rows];
         let (mut descriptors, mut chunks) = (self.descriptors.iter().cloned(), Vec::new());
@@ -54,7 +54,7 @@ impl Group {
         Ok(Encoded { chunks, span: self.span() })
     }
 
-    /// A row whose `dur` is NULL may reach any later time.
+    /// Returns the time span of the rows. A row whose `dur` is NULL may reach any later time.
     fn span(&self) -> Option<Span> {
         let column = |name| Some(&self.columns.get(self.info.position(name)?)?.numbers);
         let starts = column("ts")?;

@@ -1,20 +1,21 @@
-//! A directory of parts and incidents whose own manifest is damaged or gone.
+//! Lets a recorder continue a series whose own manifest is damaged or missing.
 
 use std::io::Read;
 
 use crate::schema::{Call, Frame, Stack, Table, Task};
-use crate::store::Trace;
 use crate::store::directory::Directory;
 use crate::store::layout::{MANIFEST, RESERVE, SeriesMember, VIEWS};
 use crate::store::manifest::{FORMAT_VERSION, MAX_MANIFEST_BYTES, Manifest};
+use crate::store::read::Trace;
 use crate::store::role::SeriesState;
 
-/// A killed recorder may have used more ids than it has said, so a live one claims this many ahead.
-pub const IDS_AHEAD: i64 = 1_000_000_000;
+/// A live recorder reserves this many ids beyond those it has used, since it may use more and be
+/// killed before it writes another manifest.
+pub(crate) const IDS_AHEAD: i64 = 1_000_000_000;
 
-/// Whether a recorder may carry on in it, and so delete from it. That takes more than a reader
-/// needs to take it for a series.
-pub fn can_resume(root: &Directory) -> bool {
+/// Returns whether a recorder may continue in this directory, and so delete from it. That needs
+/// more evidence than a reader needs to treat the directory as a series.
+pub(crate) fn can_resume(root: &Directory) -> bool {
     if Manifest::read(root).is_ok_and(|manifest| manifest.role.series.is_some()) {
         return true;
     }
@@ -33,21 +34,24 @@ pub fn can_resume(root: &Directory) -> bool {
             manifest.is_some_and(|it| it.role.is_member())
         })
     };
-    // Copies of parts in a directory of their own have none of these, and are not ours to delete.
+    // A directory into which a user copied some parts has none of these files, and is not ours to
+    // delete from.
     root.kind(RESERVE).is_some()
         || memchr::memmem::find(&contents(root, VIEWS), b"MACRO series_id()").is_some()
         || root.kind(MANIFEST).is_some() && has_members()
 }
 
-/// The directory's id, if a part knows it, and where to carry on. `None` if it holds nothing.
-pub fn recover(root: &Directory) -> Option<(Option<String>, SeriesState)> {
+/// Returns the series' id, if a part records it, and the state from which to continue. Returns
+/// `None` if the directory has no members.
+pub(crate) fn recover(root: &Directory) -> Option<(Option<String>, SeriesState)> {
     let (mut series_id, mut last_id) = (None, None);
     for kind in [SeriesMember::Part, SeriesMember::Incident] {
-        // Each may be by another recorder, which has skipped the ids that the one before claimed.
+        // Each member may come from a different recorder, which skipped the ids that the one before
+        // it reserved.
         let mut ahead = IDS_AHEAD;
         for member in members(root, kind) {
             ahead += 2 * IDS_AHEAD;
-            let trace = member.and_then(|member| Trace::open_directory(member).ok());
+            let trace = member.and_then(|member| Trace::open_undamaged(member).ok());
             let part = trace.as_ref().and_then(|trace| trace.manifest().role.part.as_ref());
             series_id = series_id.or(part.map(|part| part.series_id.clone()));
             let highest = trace.as_ref().and_then(highest_id);
@@ -60,7 +64,7 @@ pub fn recover(root: &Directory) -> Option<(Option<String>, SeriesState)> {
     Some((series_id, SeriesState { last_id: last_id?, ..SeriesState::default() }))
 }
 
-/// `None` if it names no task, or cannot be read.
+/// Returns the highest id in the trace, or `None` if the trace has no task or cannot be read.
 fn highest_id(trace: &Trace) -> Option<i64> {
     fn highest<T: Table>(trace: &Trace, id: fn(T) -> i64) -> Option<i64> {
         trace.rows(None).try_fold(0, |highest, row| Some(id(row.ok()?).max(highest)))
@@ -75,14 +79,14 @@ fn highest_id(trace: &Trace) -> Option<i64> {
     all.into_iter().max()
 }
 
-/// The newest first.
+/// Opens the members of that kind, newest first. One that cannot be opened is `None`.
 fn members(root: &Directory, kind: SeriesMember) -> impl Iterator<Item = Option<Directory>> {
-    let numbers = kind.among(&root.names().unwrap_or_default());
+    let numbers = kind.numbers_in(&root.names().unwrap_or_default());
     let open = move |number| root.child(kind.name(number)).ok().map(Directory::refusing_links);
     numbers.into_iter().rev().map(open)
 }
 
-/// As much as can be read.
+/// Returns as much of the file as can be read, which may be nothing.
 fn contents(root: &Directory, name: &str) -> Vec<u8> {
     let mut bytes = Vec::new();
     let _ = root.open_file(name).map(|file| file.take(MAX_MANIFEST_BYTES).read_to_end(&mut bytes));

@@ -1,4 +1,5 @@
-//! Walks an output path one name at a time, following only links that nobody could have planted.
+//! Walks an output path one name at a time. The recorder is root, so it follows only the symbolic
+//! links that no other user could have put in its way.
 
 use std::ffi::{OsStr, OsString};
 use std::os::fd::{AsFd, OwnedFd};
@@ -15,8 +16,8 @@ use crate::store::os::{self, Entry};
 /// The kernel's `MAXSYMLINKS`.
 const MAX_LINKS: u32 = 40;
 
-/// The last directory on `path` that exists, and the names after it.
-pub fn resolve(path: &Path, owner: Owner) -> Result<(Directory, Vec<OsString>)> {
+/// Returns the last directory on `path` that exists, and the names after it.
+pub(crate) fn resolve(path: &Path, owner: Owner) -> Result<(Directory, Vec<OsString>)> {
     ensure!(!path.as_os_str().is_empty(), "the output path is empty; name a directory");
     let mut walk = Walk { owner, links: 0 };
     let start = if path.has_root() { "/" } else { "." };
@@ -38,17 +39,20 @@ pub fn resolve(path: &Path, owner: Owner) -> Result<(Directory, Vec<OsString>)> 
     Ok((Directory::new(here, walked), Vec::new()))
 }
 
-/// Whether `uid` is root or the recorder's own user.
-pub fn is_ours(uid: u32) -> bool {
+/// Returns whether `uid` is root or the recorder's own user.
+pub(crate) fn is_trusted_user(uid: u32) -> bool {
     uid == 0 || uid == rustix::process::geteuid().as_raw()
 }
 
 struct Walk {
     owner: Owner,
+    /// The number of links that have been followed.
     links: u32,
 }
 
 impl Walk {
+    /// Opens the directory `name` in `from`, following a trusted link unless this is the `last`
+    /// name of the path. Returns `None` if there is no such entry.
     fn step(
         &mut self,
         from: impl AsFd,
@@ -56,10 +60,10 @@ impl Walk {
         shown: &Path,
         last: bool,
     ) -> Result<Option<OwnedFd>> {
-        let unopened = |errno| failure("open", shown, errno);
+        let cannot_open = |errno| failure("open", shown, errno);
         let (uid, target) = match os::look_up(&from, name) {
             Err(Errno::NOENT) => return Ok(None),
-            Err(errno) => return Err(unopened(errno)),
+            Err(errno) => return Err(cannot_open(errno)),
             Ok(Entry::Directory(directory)) => return Ok(Some(directory)),
             Ok(Entry::Symlink { owner, target }) if !last => (owner, target),
             Ok(Entry::Symlink { .. }) => {
@@ -67,15 +71,15 @@ impl Walk {
             }
             Ok(Entry::Other) => bail!("{} is not a directory; give -o another path", show(shown)),
         };
-        let planted = || {
+        let untrusted_link = || {
             format!(
                 "{} is a symbolic link that user {uid} made; give -o a path without it",
                 show(shown)
             )
         };
-        ensure!(is_ours(uid) || uid == self.owner.uid, planted());
+        ensure!(is_trusted_user(uid) || uid == self.owner.uid, untrusted_link());
         self.links += 1;
-        ensure!(self.links <= MAX_LINKS, unopened(Errno::LOOP));
+        ensure!(self.links <= MAX_LINKS, cannot_open(Errno::LOOP));
 
         let mut here = from.as_fd().try_clone_to_owned()?;
         for component in Path::new(OsStr::from_bytes(target.as_bytes())).components() {
@@ -84,13 +88,14 @@ impl Walk {
             };
             here = next;
         }
-        // The caller's own link is no danger if it leads where they could write without root.
-        let end = fs::fstat(&here).map_err(unopened)?;
+        // A link of the user who called sudo is safe if it leads where they could write without
+        // root.
+        let end = fs::fstat(&here).map_err(cannot_open)?;
         ensure!(
-            is_ours(uid)
+            is_trusted_user(uid)
                 || end.st_uid == uid
                 || Mode::from_raw_mode(end.st_mode).contains(Mode::WOTH),
-            planted()
+            untrusted_link()
         );
         Ok(Some(here))
     }

@@ -1,35 +1,42 @@
-//! The directory that holds parts and incidents. It has a manifest and views, and no tables.
+//! Writes the directory of a series, which holds parts and incidents. It has a manifest and views
+//! of its own, but no tables.
 
 use std::sync::Arc;
 
 use anyhow::Result;
 
+use super::destination::Destination;
+use super::output_dir::OutputDir;
 use super::recover::{IDS_AHEAD, recover};
-use super::site::Site;
-use super::{Destination, Files, SeriesStore, Writer, is_disk_full, random_id};
+use super::series_store::SeriesStore;
+use super::space::is_disk_full;
+use super::writer::{FileLayout, Writer};
 use crate::schema::Nanos;
 use crate::store::layout::{MANIFEST, SeriesMember};
-use crate::store::manifest::{Cost, Description, Manifest};
+use crate::store::manifest::{Cost, Description, Manifest, random_id};
 use crate::store::role::SeriesState;
 use crate::store::views::views_of_parts;
 
 pub struct Series {
+    /// The writer of the series' own manifest and views.
     pub writer: Writer,
     pub series_store: Arc<SeriesStore>,
-    /// What an earlier recorder left.
+    /// The manifest that an earlier recorder left in the directory, or one that was recovered from
+    /// its members.
     earlier: Option<Manifest>,
 }
 
 impl Series {
-    /// `make_room` is called when the disk is too full to begin, and says whether it has made any.
+    /// Creates or continues a series. `free_space` is called when the disk is too full to begin,
+    /// and returns whether it freed any.
     pub fn open(
         destination: Destination,
         start: Nanos,
         description: Description,
-        make_room: impl Fn(&SeriesStore) -> bool,
+        free_space: impl Fn(&SeriesStore) -> bool,
     ) -> Result<Self> {
-        let site = Site::claim(destination)?;
-        let root = site.root().reopen()?.refusing_links();
+        let output_dir = OutputDir::claim(destination)?;
+        let root = output_dir.root().reopen()?.refusing_links();
         let mut manifest = Manifest::new(random_id()?, start, description);
         let stored = Manifest::read(&root).ok().filter(|it| it.role.series.is_some());
         let earlier = stored.or_else(|| {
@@ -41,13 +48,13 @@ impl Series {
         let id = earlier.as_ref().unwrap_or(&manifest).trace_id.clone();
         let views = views_of_parts(&id);
         (manifest.trace_id, manifest.role.series) = (id.clone(), Some(state));
-        let series_store = Arc::new(SeriesStore::open(root, site.owner(), id, state)?);
-        let writer = Writer::without_tables(site, manifest, Files::Rolling)?;
+        let series_store = Arc::new(SeriesStore::open(root, output_dir.owner(), id, state)?);
+        let writer = Writer::without_tables(output_dir, manifest, FileLayout::Rolling)?;
         let mut series = Self { writer, series_store, earlier };
         loop {
             match series.begin(&views) {
                 Ok(()) => return Ok(series),
-                Err(error) if is_disk_full(&error) && make_room(&series.series_store) => {}
+                Err(error) if is_disk_full(&error) && free_space(&series.series_store) => {}
                 Err(error) => {
                     series.discard();
                     return Err(error);
@@ -62,20 +69,23 @@ impl Series {
         self.writer.start_syncing()
     }
 
-    /// Ids go on from here, so that the parts of several recorders read as one trace.
+    /// Returns the id after which new ids continue, so that the parts of several recorders read as
+    /// one trace.
     pub fn last_id(&self) -> i64 {
         let state = self.earlier.as_ref().and_then(|earlier| earlier.role.series);
         state.map_or(0, |state| state.last_id.clamp(0, 1 << 52))
     }
 
-    /// For a recorder that is killed before its first flush, and so before it has claimed any.
+    /// Reserves ids in the earlier manifest, in case this recorder is killed before its first flush
+    /// reserves any.
     fn claim_ids(&self) -> Result<()> {
         let Some(mut earlier) = self.earlier.clone() else { return Ok(()) };
         earlier.role.series.get_or_insert_default().last_id = self.last_id() + IDS_AHEAD;
         self.writer.replace_file(MANIFEST, &earlier.to_json()?)
     }
 
-    /// On a full disk the old manifest stands. It counts no files, and has claimed enough ids.
+    /// Writes the manifest. On a full disk the old one stays, which is safe: it counts no files,
+    /// and has reserved enough ids.
     pub fn flush(&mut self, complete_until: Nanos, cost: &Cost, last_id: i64) -> Result<()> {
         self.set_state(last_id + IDS_AHEAD);
         match self.writer.flush(complete_until, cost) {
@@ -85,7 +95,7 @@ impl Series {
     }
 
     fn has_manifest(&self) -> bool {
-        self.writer.site.root().kind(MANIFEST).is_some()
+        self.writer.output_dir.root().kind(MANIFEST).is_some()
     }
 
     pub fn finish(&mut self, complete_until: Nanos, cost: &Cost, last_id: i64) -> Result<()> {
@@ -93,7 +103,8 @@ impl Series {
         self.writer.finish(complete_until, cost)
     }
 
-    /// Keeps the numbers and ids that have been used, for the next recorder.
+    /// Marks the series as failed. The manifest keeps the numbers and ids that have been used, for
+    /// the next recorder.
     pub fn fail(&mut self, cause: &str) {
         let state = self.writer.manifest.role.series.unwrap_or_default();
         self.set_state(state.last_id);
@@ -106,12 +117,12 @@ impl Series {
         self.writer.manifest.role.series = Some(SeriesState { last_id, last_part, last_incident });
     }
 
-    /// Leaves what was there before.
+    /// Leaves the directory as it was before [`Self::open`].
     pub fn discard(mut self) {
         let Some(earlier) = self.earlier else { return self.writer.discard() };
         let (until, cost, mut role) =
             (earlier.complete_until, earlier.cost, self.writer.manifest.role.clone());
-        // A number that no part has would read as a missing part.
+        // If `last_part` counted a part that was never written, readers would report it as missing.
         role.series.get_or_insert_default().last_part =
             earlier.role.series.map_or(0, |state| state.last_part);
         self.writer.manifest = Manifest { role, ..earlier };

@@ -1,6 +1,8 @@
-//! Adding, replacing and removing the parts and incidents of a directory, each in one step.
+//! Adds, replaces and removes the parts and incidents of a series, each atomically.
 //!
-//! One is made under a hidden name, and given another before it is removed. Any thread may do so.
+//! A member is written as a *draft* under a hidden name, and then published by a rename. Before it
+//! is removed it is renamed into the *trash*, where it stays while readers have pinned it. Any
+//! thread may call these methods.
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -10,35 +12,39 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Result, bail};
 use rustix::fs::{self, AtFlags, FileType, Mode, Stat};
 
-use super::entries::{first_foreign, remove_member};
+use super::destination::Destination;
+use super::entries::{first_unknown_entry, remove_member};
+use super::space::{Space, Usage, is_disk_full};
 use super::sync::{MAX_FSYNCS, sync_all, sync_file_system, sync_one};
-use super::{Destination, Space, Usage, Writer, random_id};
-use crate::store::Trace;
+use super::writer::Writer;
 use crate::store::directory::{Directory, Owner};
 use crate::store::layout::{DRAFT, SeriesMember, TRASH};
-use crate::store::manifest::Manifest;
+use crate::store::manifest::{Manifest, random_id};
 use crate::store::pins::is_pinned;
+use crate::store::read::Trace;
 use crate::store::role::SeriesState;
 
-/// How long a reader can keep what is due for removal.
-const READERS_GRACE: Duration = Duration::from_secs(600);
+/// A reader can delay the removal of a member for at most this long.
+const READER_GRACE_PERIOD: Duration = Duration::from_secs(600);
 
 pub struct SeriesStore {
     root: Directory,
     owner: Owner,
     pub series_id: String,
-    /// By [`SeriesMember`]: the highest number that has been given out.
+    /// The highest number that has been given out, indexed by [`SeriesMember`].
     last: [AtomicU64; 2],
-    /// The names of what is to be removed. Listing the directory would take longer with each part.
+    /// The names of the members in the trash. They are kept here because listing the directory
+    /// takes longer with each part.
     trash: Mutex<Vec<String>>,
 }
 
 /// A part or an incident, as it is on disk.
 pub struct StoredMember {
     pub usage: Usage,
-    /// Most of it has other hard links, and so would outlast its removal.
+    /// Whether most of its bytes have other hard links, so that removing it would free little
+    /// space.
     pub is_linked: bool,
-    /// `None` if that is damaged.
+    /// This is `None` if the manifest is damaged.
     pub manifest: Option<Manifest>,
     pub modified: SystemTime,
 }
@@ -53,8 +59,13 @@ impl SeriesStore {
         let names = root.names()?;
         let last =
             [(SeriesMember::Part, state.last_part), (SeriesMember::Incident, state.last_incident)]
-                .map(|(member, said)| {
-                    member.among(&names).pop().unwrap_or(0).max(said.min(1 << 31)).into()
+                .map(|(member, in_manifest)| {
+                    member
+                        .numbers_in(&names)
+                        .pop()
+                        .unwrap_or(0)
+                        .max(in_manifest.min(1 << 31))
+                        .into()
                 });
         let names = names.into_iter().filter_map(|name| name.into_string().ok());
         let (trash, others): (Vec<_>, Vec<_>) = names.partition(|name| name.starts_with(TRASH));
@@ -66,6 +77,7 @@ impl SeriesStore {
         Ok(series_store)
     }
 
+    /// Returns the highest number that a member of that kind has been given.
     pub fn last(&self, member: SeriesMember) -> u64 {
         self.last[member as usize].load(Relaxed)
     }
@@ -74,12 +86,13 @@ impl SeriesStore {
         self.last[member as usize].fetch_add(1, Relaxed) + 1
     }
 
-    /// Oldest first.
+    /// Returns the numbers of the members of that kind, oldest first.
     pub fn numbers(&self, member: SeriesMember) -> Result<Vec<u64>> {
-        Ok(member.among(&self.root.names()?))
+        Ok(member.numbers_in(&self.root.names()?))
     }
 
-    /// Where to write what [`Self::publish`] then gives that name.
+    /// Creates the hidden directory in which to write the member `name`. [`Self::publish`] then
+    /// gives it that name.
     pub fn draft(&self, name: &str) -> Result<Destination> {
         let base =
             self.root.create_child(format!("{DRAFT}{name}").as_ref(), Mode::RWXU, self.owner)?;
@@ -105,7 +118,7 @@ impl SeriesStore {
     pub fn sync(&self, parts: impl IntoIterator<Item = u64>) -> Result<()> {
         let mut paths = Vec::new();
         for name in parts.into_iter().map(|number| SeriesMember::Part.name(number)) {
-            // Its owner may have moved it elsewhere.
+            // The user may have moved the part elsewhere.
             let Ok(part) = self.root.child(&name) else { continue };
             walk(&part, name.as_ref(), 2, &mut |path, stat| {
                 let kind = FileType::from_raw_mode(stat.st_mode);
@@ -150,27 +163,27 @@ impl SeriesStore {
         self.root.kind(name) == Some(FileType::Directory)
     }
 
-    /// Whether it is being recorded.
+    /// Returns whether a recorder is still writing the member.
     pub fn is_open(&self, name: &str) -> bool {
         self.root.child(name).is_ok_and(|member| member.is_locked())
     }
 
-    /// Whether it is being read.
+    /// Returns whether a reader is using the member.
     pub fn is_pinned(&self, name: &str) -> bool {
         self.root.child(name).is_ok_and(|member| is_pinned(&self.root, &member))
     }
 
-    /// Swaps it for a copy with one file a table.
+    /// Replaces the member with a copy that has one file per table.
     pub fn compact(&self, name: &str) -> Result<()> {
         let (original, draft) = (self.root.child(name)?, format!("{DRAFT}{name}"));
-        if let Some(foreign) = first_foreign(&original, false)? {
-            bail!("{foreign} is not part of a trace");
+        if let Some(unknown) = first_unknown_entry(&original, false)? {
+            bail!("{unknown} is not part of a trace");
         }
-        let mut trace = Trace::open_directory(original)?;
+        let mut trace = Trace::open_undamaged(original)?;
         let number = trace.manifest().role.part.as_ref().map(|part| part.number.saturating_add(1));
         if let Some(next) = number.and_then(|it| self.root.child(SeriesMember::Part.name(it)).ok())
         {
-            trace.leave_open_calls_to(next);
+            trace.defer_open_calls_to(next);
         }
         let swapped = Writer::compact(&trace, self.draft(name)?)
             .and_then(|()| self.root.exchange(&draft, name));
@@ -180,38 +193,42 @@ impl SeriesStore {
         self.move_to_trash(&draft).and(synced)
     }
 
-    /// Hides it, for [`Self::empty_trash`] to remove. Another thread may have done so already.
+    /// Hides the member, for [`Self::empty_trash`] to remove. It is no error if another thread has
+    /// done so already.
     pub fn move_to_trash(&self, name: &str) -> Result<()> {
         let hidden = format!("{TRASH}{}", random_id()?);
         match self.root.rename(name, &hidden) {
             Ok(()) => self.trash().push(hidden),
             Err(_) if !self.holds(name) => {}
-            // Even a new name can need a block.
-            Err(error) if super::is_disk_full(&error) => remove_member(&self.root, name.as_ref())?,
+            // Even a rename can need a new block, so on a full disk the member is removed at once.
+            Err(error) if is_disk_full(&error) => remove_member(&self.root, name.as_ref())?,
             Err(error) => return Err(error),
         }
         Ok(())
     }
 
-    /// Says whether readers are holding on to some of it.
+    /// Removes the members in the trash that no reader needs. Returns whether any are left because
+    /// of readers.
     pub fn empty_trash(&self) -> Result<bool> {
-        self.empty_trash_after(READERS_GRACE).map(|_| !self.trash().is_empty())
+        self.empty_trash_after(READER_GRACE_PERIOD).map(|_| !self.trash().is_empty())
     }
 
-    /// Gives readers only so long. Says whether it has removed anything.
+    /// Also removes the pinned members that have been in the trash for `grace`. Returns whether it
+    /// removed anything.
     pub fn empty_trash_after(&self, grace: Duration) -> Result<bool> {
         let mut trash = self.trash();
         let is_due = |name: &mut String| {
             let Ok(member) = self.root.child(&*name) else { return true };
-            // Renaming it has set this time.
-            let retired = fs::fstat(&member).map_or(0, |stat| stat.st_ctime.max(0) as u64);
-            let age = (SystemTime::UNIX_EPOCH + Duration::from_secs(retired)).elapsed();
+            // The rename into the trash set the change time.
+            let trashed_at = fs::fstat(&member).map_or(0, |stat| stat.st_ctime.max(0) as u64);
+            let age = (SystemTime::UNIX_EPOCH + Duration::from_secs(trashed_at)).elapsed();
             !is_pinned(&self.root, &member) || age.is_ok_and(|age| age >= grace)
         };
         let due = Vec::from_iter(trash.extract_if(.., is_due));
         let remove = |name: &String| {
             let Err(error) = remove_member(&self.root, name.as_ref()) else { return Ok(()) };
-            // Somebody has put a file of their own in it.
+            // A user has put a file of their own in the member, so it gets a visible name and
+            // stays.
             let kept = name.replace(TRASH, "kept-");
             self.root.rename(name, &kept)?;
             Err(error.context(format!("what is left is in {}", self.root.show(kept))))
@@ -225,7 +242,7 @@ impl SeriesStore {
     }
 }
 
-/// A directory comes after what it holds.
+/// Visits the entries down to `depth` levels. A directory is visited after its contents.
 fn walk(
     directory: &Directory,
     path: &Path,

@@ -1,19 +1,20 @@
-//! How much of its file system a recording may take.
+//! Decides how much of its file system a recording may take.
 
 use std::io::{self, ErrorKind};
 use std::ops::{Add, Sub};
 
 use crate::store::directory::Directory;
 
-/// A recording leaves this share of the file system to others, or this much if that is less.
+/// A recording leaves one part in this many of the file system to others, up to [`MAX_RESERVED`].
 const RESERVED_SHARE: u64 = 20;
 const MAX_RESERVED: Usage = Usage { bytes: 1 << 30, inodes: 1 << 16 };
-/// Of the blocks that a file system keeps for root, so many count as free. A disk that is full
-/// for everyone else can then still be traced.
+/// Up to this many bytes of the blocks that a file system reserves for root count as free. A disk
+/// that is full for everyone else can then still be traced.
 const MAX_FROM_ROOTS_RESERVE: u64 = 64 << 20;
-/// Sums of it stay in range.
+/// This stands for no limit, and is small enough that sums of it do not overflow.
 const UNLIMITED: u64 = 1 << 60;
 
+/// An amount of disk space and of inodes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
     pub bytes: u64,
@@ -50,6 +51,7 @@ impl Sub for Usage {
     }
 }
 
+/// The size of a file system, and how much of it is free.
 #[derive(Clone, Copy, Debug)]
 pub struct Space {
     pub free: Usage,
@@ -57,7 +59,8 @@ pub struct Space {
 }
 
 impl Space {
-    /// A file system that gives no size, or no count of inodes, has no such limit.
+    /// Measures the file system of `directory`. One that reports no size, or no count of inodes,
+    /// has no such limit.
     pub(super) fn of(directory: &Directory) -> Self {
         let stat = rustix::fs::fstatvfs(directory).ok();
         let measure = |count: fn(&rustix::fs::StatVfs) -> [u64; 3]| match stat.as_ref().map(count) {
@@ -74,18 +77,20 @@ impl Space {
         Self { free, size }
     }
 
+    /// Returns whether the file system reports a size.
     pub fn has_size(self) -> bool {
         self.size.bytes != UNLIMITED
     }
 
-    /// The most that a recording may hold, of which it holds `own` already. Where the reserve is
-    /// not to be had, it may still take as much as it leaves.
+    /// Returns the maximum that a recording may hold, given that it already holds `own`. If too
+    /// little is free to leave the whole reserve, the recording may still take as much as it
+    /// leaves.
     pub fn allowance(self, own: Usage) -> Usage {
-        let reserved = self.size.zip(MAX_RESERVED, |size, most| most.min(size / RESERVED_SHARE));
+        let reserved = self.size.zip(MAX_RESERVED, |size, limit| limit.min(size / RESERVED_SHARE));
         (self.free + own).zip(reserved, |all, reserved| all - reserved.min(all / 2))
     }
 
-    /// An error of [`is_disk_full`], if `own` is past its allowance.
+    /// Returns an error that [`is_disk_full`] recognizes, if `own` exceeds its allowance.
     pub fn check(self, own: Usage) -> io::Result<()> {
         let what = match self.allowance(own) {
             limit if own.bytes > limit.bytes => "space",
@@ -101,7 +106,7 @@ fn free_for_root(available: u64, unused: u64) -> u64 {
     available.max(unused.min(MAX_FROM_ROOTS_RESERVE))
 }
 
-/// Out of blocks, inodes or quota.
+/// Returns whether the error means that the file system is out of blocks, inodes or quota.
 pub fn is_disk_full(error: &anyhow::Error) -> bool {
     let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
     causes.any(|cause| matches!(cause.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded))

@@ -1,4 +1,5 @@
-//! One table's rows, from memory to a hidden file to a published one.
+//! Writes one table. Rows are buffered as columns, appended to a hidden file as row groups, and
+//! published by renaming that file.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -6,21 +7,29 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use rustix::fs::Mode;
 
-use super::encoders::{Encoders, Promise};
+use super::encoders::{Encoders, PendingGroup};
 use super::file::ParquetFile;
 use super::group::Group;
-use super::site::Site;
+use super::output_dir::OutputDir;
 use super::sync::Syncer;
-use super::{FILE_BYTES, FILE_GROUPS, GROUP_ROWS};
 use crate::schema::{Cells, Table, TableInfo};
 use crate::store::directory::{Directory, Owner};
 use crate::store::layout::{FileName, PARTIAL};
 
-/// A row group that fills in less time, at a million rows a second, is worth another thread.
-const RUSH: Duration = Duration::from_millis(32);
-const MOST_PROMISED: usize = 8;
+/// A file is published once it is this large.
+pub(crate) const FILE_BYTES: u64 = 16 << 20;
+/// A file is also published once it has this many row groups, whose metadata stays in memory until
+/// then.
+pub(crate) const FILE_GROUPS: usize = 64;
+/// The maximum number of rows in a row group.
+pub(crate) const GROUP_ROWS: usize = 32 << 10;
+/// A row group that fills in less time than this, which is a million rows a second, is worth
+/// encoding on another thread.
+const PARALLEL_ENCODE_BELOW: Duration = Duration::from_millis(32);
+/// The writer waits when more row groups than this are being encoded.
+const MAX_PENDING_GROUPS: usize = 8;
 
-pub struct TableWriter {
+pub(crate) struct TableWriter {
     info: &'static TableInfo,
     trace_id: String,
     directory: Directory,
@@ -29,58 +38,67 @@ pub struct TableWriter {
     rows: usize,
     buffered: usize,
     spilled_at: Instant,
-    /// Row groups of `partial` that are being encoded, in order.
-    promised: VecDeque<Promise>,
+    /// The row groups of `partial` that are being encoded, in order.
+    pending: VecDeque<PendingGroup>,
+    /// The hidden file that is being written.
     partial: Option<ParquetFile>,
     files: u64,
     published_bytes: u64,
 }
 
 impl TableWriter {
-    pub fn create(site: &Site, info: &'static TableInfo, trace_id: &str) -> Result<Self> {
+    pub(crate) fn create(
+        output_dir: &OutputDir,
+        info: &'static TableInfo,
+        trace_id: &str,
+    ) -> Result<Self> {
         Ok(Self {
             info,
             trace_id: trace_id.into(),
-            directory: site.root().create_child(info.name.as_ref(), Mode::RWXU, site.owner())?,
-            owner: site.owner(),
+            directory: output_dir.root().create_child(
+                info.name.as_ref(),
+                Mode::RWXU,
+                output_dir.owner(),
+            )?,
+            owner: output_dir.owner(),
             columns: info.columns.iter().map(|_| Cells::default()).collect(),
             rows: 0,
             buffered: 0,
             spilled_at: Instant::now(),
-            promised: VecDeque::new(),
+            pending: VecDeque::new(),
             partial: None,
             files: 0,
             published_bytes: 0,
         })
     }
 
-    pub fn name(&self) -> &'static str {
+    pub(crate) fn name(&self) -> &'static str {
         self.info.name
     }
 
-    pub fn files(&self) -> u64 {
+    pub(crate) fn files(&self) -> u64 {
         self.files
     }
 
-    /// The memory that rows take.
-    pub fn buffered(&self) -> usize {
+    /// Returns the memory that the buffered rows take.
+    pub(crate) fn buffered(&self) -> usize {
         self.buffered
     }
 
-    pub fn bytes(&self) -> u64 {
+    pub(crate) fn bytes(&self) -> u64 {
         self.published_bytes + self.partial.as_ref().map_or(0, ParquetFile::bytes)
     }
 
-    /// The row groups that are not published.
-    pub fn groups(&self) -> usize {
-        self.partial.as_ref().map_or(0, ParquetFile::groups) + self.promised.len()
+    /// Returns the number of row groups that are not published yet.
+    pub(crate) fn groups(&self) -> usize {
+        self.partial.as_ref().map_or(0, ParquetFile::groups) + self.pending.len()
     }
 
-    pub fn is_full(&self) -> bool {
+    pub(crate) fn is_full(&self) -> bool {
         self.groups() >= FILE_GROUPS || self.bytes() - self.published_bytes >= FILE_BYTES
     }
 
-    pub fn push<T: Table>(&mut self, rows: &[T], encoders: &mut Encoders) -> Result<()> {
+    pub(crate) fn push<T: Table>(&mut self, rows: &[T], encoders: &mut Encoders) -> Result<()> {
         if self.rows + rows.len() > GROUP_ROWS {
             self.spill(encoders)?;
         }
@@ -90,8 +108,8 @@ impl TableWriter {
         Ok(())
     }
 
-    /// Moves the rows in memory to the hidden file.
-    pub fn spill(&mut self, encoders: &mut Encoders) -> Result<()> {
+    /// Turns the buffered rows into a row group of the hidden file.
+    pub(crate) fn spill(&mut self, encoders: &mut Encoders) -> Result<()> {
         let file = match &mut self.partial {
             Some(file) => file,
             none => none.insert(ParquetFile::new(
@@ -101,9 +119,11 @@ impl TableWriter {
         };
         if self.rows > 0 {
             let since = std::mem::replace(&mut self.spilled_at, Instant::now());
-            let rush = self.rows > GROUP_ROWS / 2 && self.spilled_at - since < RUSH;
-            // Otherwise every table would keep the most memory that it ever needed.
-            let take = if rush { Cells::take_leaving_room } else { std::mem::take };
+            let in_parallel =
+                self.rows > GROUP_ROWS / 2 && self.spilled_at - since < PARALLEL_ENCODE_BELOW;
+            // Buffers keep their capacity only at high row rates. Otherwise every table would keep
+            // the most memory that it ever needed.
+            let take = if in_parallel { Cells::take_leaving_room } else { std::mem::take };
             let group = Group {
                 info: self.info,
                 descriptors: file.descriptors(),
@@ -111,35 +131,39 @@ impl TableWriter {
                 rows: self.rows,
                 columns: self.columns.iter_mut().map(take).collect(),
             };
-            self.promised.push_back(encoders.encode(group, rush));
+            self.pending.push_back(encoders.encode(group, in_parallel));
         }
         (self.rows, self.buffered) = (0, 0);
-        self.write_promised(MOST_PROMISED)
+        self.write_pending(MAX_PENDING_GROUPS)
     }
 
-    /// Writes the row groups that are ready, and waits until at most `left` are not.
-    fn write_promised(&mut self, left: usize) -> Result<()> {
-        while let Some(next) = self.promised.front()
-            && (self.promised.len() > left || !next.is_empty())
+    /// Writes the row groups that are encoded, and waits until at most `left` are pending.
+    fn write_pending(&mut self, left: usize) -> Result<()> {
+        while let Some(next) = self.pending.front()
+            && (self.pending.len() > left || !next.is_empty())
             && let Some(file) = &mut self.partial
         {
             let encoded = next.recv().context("a thread that encodes crashed; this is a bug")?;
-            encoded.and_then(|it| file.append(it)).with_context(|| self.unwritten())?;
-            self.promised.pop_front();
+            encoded.and_then(|it| file.append(it)).with_context(|| self.cannot_write())?;
+            self.pending.pop_front();
         }
         Ok(())
     }
 
-    /// Makes every row visible. Only a table's first file may have none.
-    pub fn publish(&mut self, encoders: &mut Encoders, syncer: Option<&Syncer>) -> Result<()> {
+    /// Makes every row visible to readers. Only a table's first file may be empty.
+    pub(crate) fn publish(
+        &mut self,
+        encoders: &mut Encoders,
+        syncer: Option<&Syncer>,
+    ) -> Result<()> {
         if self.rows > 0 || self.files == 0 {
             self.spill(encoders)?;
         }
-        self.write_promised(0)?;
+        self.write_pending(0)?;
         let Some(file) = self.partial.take() else { return Ok(()) };
         let name = FileName::new(self.files, file.span());
-        let (bytes, footer) = file.close().with_context(|| self.unwritten())?;
-        let name = name.signed(&self.trace_id, self.info.name, &footer);
+        let (bytes, footer) = file.close().with_context(|| self.cannot_write())?;
+        let name = name.with_checksum(&self.trace_id, self.info.name, &footer);
         self.directory.rename(PARTIAL, &name.to_string())?;
         syncer.inspect(|syncer| syncer.add(format!("{}/{name}", self.info.name)));
         self.files += 1;
@@ -148,13 +172,13 @@ impl TableWriter {
     }
 
     /// Removes the hidden file.
-    pub fn abandon(&mut self) {
+    pub(crate) fn abandon(&mut self) {
         self.partial = None;
-        self.promised.clear();
+        self.pending.clear();
         let _ = self.directory.remove_file(PARTIAL);
     }
 
-    fn unwritten(&self) -> String {
+    fn cannot_write(&self) -> String {
         format!("cannot write to {}", self.directory.show(""))
     }
 }

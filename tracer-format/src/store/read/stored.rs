@@ -1,4 +1,4 @@
-//! One directory with a manifest and tables.
+//! Opens one directory with a manifest and tables: a plain trace, a part or an incident.
 
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
@@ -6,12 +6,15 @@ use std::sync::{Arc, OnceLock};
 use anyhow::{Result, anyhow, bail, ensure};
 use tempfile::TempPath;
 
-use super::listing::Listing;
+use super::any_rows::AnyRows;
+use super::fault::is_out_of_resources;
+use super::listing::{Listing, Tables};
 use super::location::Location;
+use super::masking::{mask_row, mask_settings};
 use super::rows::RowReader;
-use super::{AnyRows, Tables, is_shortage, open, salvage, secrets};
+use super::{open_rows, salvage};
 use crate::mask::Argv;
-use crate::schema::{self, Class, Clock, Nanos, OpenCall, Table, TableInfo, WholeWait};
+use crate::schema::{self, Class, Clock, Exec, Nanos, OpenCall, Table, TableInfo, WholeWait};
 use crate::store::directory::{Directory, show};
 use crate::store::layout::{
     MANIFEST, RESERVE, VIEWS, all_tables, is_open_table, publication_order,
@@ -19,24 +22,24 @@ use crate::store::layout::{
 use crate::store::manifest::{Manifest, NewerFormat, TraceState};
 
 #[derive(Debug)]
-pub struct Files {
+pub(crate) struct StoredTrace {
     pub location: Arc<Location>,
     pub manifest: Manifest,
     pub live: bool,
-    /// How its files keep arguments. If they do not say, those are masked as they are read.
+    /// How arguments are stored in the files. If this is `None`, they are masked as they are read.
     pub argv: Option<Argv>,
-    /// What DuckDB reads in place of an `execs` that holds secrets.
+    /// The temporary file that DuckDB reads in place of an `execs` table that holds secrets.
     pub masked_execs: OnceLock<TempPath>,
     pub header: schema::Trace,
-    /// If not, `header` has only its `ts`.
+    /// Whether the header could be read. If not, only its `ts` is the trace's own.
     pub has_header: bool,
     pub tables: Tables,
-    /// What is wrong outside the tables.
+    /// A message for each thing that is wrong outside the tables.
     pub faults: Vec<String>,
 }
 
-impl Files {
-    pub fn open(location: Location) -> Result<Self> {
+impl StoredTrace {
+    pub(crate) fn open(location: Location) -> Result<Self> {
         let (root, location) = (location.open()?, Arc::new(location));
         if root.kind(MANIFEST).is_none() {
             let (path, manifest) = (show(root.path()), root.show(MANIFEST));
@@ -49,35 +52,37 @@ impl Files {
                 "{path} is not a trace: {manifest} is missing. Name a directory that `tracer record` wrote"
             );
         }
-        // The lock first: a recorder that finishes in between must not pass for a killed one.
+        // The lock is checked before the manifest is read, or a recorder that finishes in between
+        // would look killed.
         let locked = root.is_locked();
         let error = match Manifest::read(&root).and_then(|it| Self::with(&location, it, locked)) {
-            Err(error) if !is_shortage(&error) && !error.is::<NewerFormat>() => error,
-            files => return files,
+            Err(error) if !is_out_of_resources(&error) && !error.is::<NewerFormat>() => error,
+            stored_trace => return stored_trace,
         };
-        let mut files = salvage::manifest(&location)
+        let mut stored_trace = salvage::manifest(&location)
             .and_then(|manifest| Self::with(&location, manifest, locked));
-        if let Ok(files) = &mut files {
-            let end = salvage::extent(&files.tables)?.map_or(Nanos::MIN, |(_, end)| end);
-            files.manifest.complete_until = end.max(files.header.ts);
-            files.faults.push(format!("{error:#}; the tables are read without it"));
+        if let Ok(stored_trace) = &mut stored_trace {
+            let end = salvage::extent(&stored_trace.tables)?.map_or(Nanos::MIN, |(_, end)| end);
+            stored_trace.manifest.complete_until = end.max(stored_trace.header.ts);
+            stored_trace.faults.push(format!("{error:#}; the tables are read without it"));
         }
-        files.map_err(|other| if is_shortage(&other) { other } else { error })
+        stored_trace.map_err(|other| if is_out_of_resources(&other) { other } else { error })
     }
 
     fn with(location: &Arc<Location>, mut manifest: Manifest, locked: bool) -> Result<Self> {
-        let argv = manifest.settings.as_mut().and_then(secrets::mask_settings);
+        let argv = manifest.settings.as_mut().and_then(mask_settings);
         let live = locked && manifest.state == TraceState::Recording;
         let (root, is_part) = (location.open()?, manifest.role.part.is_some());
         let damaged = |why: &str| anyhow!("{} is damaged: {why}", location.show(MANIFEST));
         if !is_part && manifest.files.contains_key(WholeWait::INFO.name) {
             bail!(damaged("it counts the files of a part, and has no key `part`"));
         }
-        // Users of ids before the tables that define them, so that every id listed is defined.
+        // The tables that use ids are listed before those that define them, so that in a live trace
+        // every listed id is defined.
         let open = all_tables()
             .filter(|it| is_open_table(it.name) && manifest.files.contains_key(it.name));
         let tables: Tables = (publication_order(is_part).into_iter().chain(open).rev())
-            .map(|it| Ok((it.name, Arc::new(Listing::take(location, it, &manifest, live)?))))
+            .map(|it| Ok((it.name, Arc::new(Listing::new(location, it, &manifest, live)?))))
             .collect::<Result<_>>()?;
         let (traces, clocks) = (&tables[schema::Trace::INFO.name], &tables[Clock::INFO.name]);
         let stored = RowReader::<schema::Trace>::new(Some(traces), None).next().transpose()?;
@@ -86,7 +91,8 @@ impl Files {
             (Some(header), _) => header,
             (None, None) => bail!("{} has no rows", location.show(traces.table.name)),
             (None, Some(fault)) => {
-                // Under the wrong `trace_id`, every file fails its checksum.
+                // If the manifest has the wrong `trace_id`, every file fails its checksum. An
+                // intact file of `clocks` shows that the header is at fault and not the manifest.
                 clocks.verify(None)?;
                 if clocks.intact().next().is_none() {
                     let manifest = location.show(MANIFEST);
@@ -99,7 +105,8 @@ impl Files {
             bail!(damaged("complete_until lies before the start of the trace"));
         }
         // Another program need not write views.
-        let faults = Vec::from_iter(lost_views(&root).filter(|_| !manifest.files.is_empty()));
+        let faults =
+            Vec::from_iter(missing_views_warning(&root).filter(|_| !manifest.files.is_empty()));
         Ok(Self {
             location: location.clone(),
             manifest,
@@ -113,20 +120,34 @@ impl Files {
         })
     }
 
-    pub fn rows<T: Table>(&self, window: Option<Range<Nanos>>) -> AnyRows<'_, T> {
-        if let Some(rows) = open::rows(self, window.clone()) {
+    pub(crate) fn rows<T: Table>(&self, window: Option<Range<Nanos>>) -> AnyRows<'_, T> {
+        let recorded = self.header.ts..self.manifest.complete_until;
+        if let Some(rows) = open_rows::rows(&self.tables, recorded, window.clone()) {
             return AnyRows::Other(rows);
         }
         let stored = RowReader::new(self.tables.get(T::INFO.name), window);
         AnyRows::Direct(stored.masking(self.argv.is_none()))
     }
 
-    pub fn has_open_calls(&self) -> bool {
+    /// Returns whether the files hold secrets that this reader masks, but that another program
+    /// would see.
+    pub(crate) fn has_unmasked_secrets(&self) -> Result<bool> {
+        let listing = self.tables.get(Exec::INFO.name).filter(|_| self.argv.is_none());
+        for exec in RowReader::<Exec>::new(listing, None) {
+            if mask_row(&mut exec?) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    pub(crate) fn has_open_calls(&self) -> bool {
         self.tables.contains_key(OpenCall::INFO.name)
     }
 
-    /// The calls that were open in a part get their rows later, if its recording went on.
-    pub fn leave_open_calls_to(&mut self, next: &Self) {
+    /// Drops this part's open calls if its recording continued in `next`, since they get their rows
+    /// in a later part.
+    pub(crate) fn defer_open_calls_to(&mut self, next: &Self) {
         if self.has_header
             && next.has_header
             && self.header.recording_id == next.header.recording_id
@@ -135,24 +156,26 @@ impl Files {
         }
     }
 
-    /// All that has been found to be wrong so far.
-    pub fn damage(&self) -> impl Iterator<Item = String> {
+    /// Returns a message for everything that has been found to be wrong so far.
+    pub(crate) fn damage(&self) -> impl Iterator<Item = String> {
         let of_tables = self.tables.values().flat_map(|listing| listing.faults());
         self.faults.iter().cloned().chain(of_tables.map(|fault| fault.message))
     }
 
-    pub fn lacks_rows_of(&self, table: &TableInfo) -> bool {
+    pub(crate) fn lacks_rows_of(&self, table: &TableInfo) -> bool {
         self.tables.get(table.name).is_some_and(|listing| listing.lacks_rows())
     }
 
-    /// Whether its recorder was told to record that class. `None` if the manifest does not say.
-    pub fn records(&self, class: Class) -> Option<bool> {
+    /// Returns whether the recorder was told to record that class, or `None` if the manifest does
+    /// not say.
+    pub(crate) fn records(&self, class: Class) -> Option<bool> {
         self.manifest.settings().records(class)
     }
 }
 
-/// No reader here needs that file, but a notebook does.
-pub fn lost_views(root: &Directory) -> Option<String> {
+/// Returns a warning if `views.sql` is missing or empty. `tracer` does not need that file, but a
+/// notebook does.
+pub(crate) fn missing_views_warning(root: &Directory) -> Option<String> {
     let size = rustix::fs::statat(root, VIEWS, rustix::fs::AtFlags::empty()).map(|it| it.st_size);
     matches!(size, Ok(0) | Err(rustix::io::Errno::NOENT))
         .then(|| format!("{} is missing or empty", root.show(VIEWS)))

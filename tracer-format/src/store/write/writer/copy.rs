@@ -1,28 +1,29 @@
-//! A second trace with the same id.
+//! Copies a trace. The copy keeps the `trace_id` of the original.
 
 use anyhow::{Result, ensure};
 
-use super::rewrite::{Edit, edited};
-use super::{Destination, Files, Writer};
+use super::{FileLayout, Writer};
 use crate::schema::{self, Rows, Sink, Table, WholeWait};
-use crate::store::Trace;
+use crate::store::read::Trace;
+use crate::store::write::destination::Destination;
+use crate::store::write::edit::{Edit, edited};
 
-/// How many rows are in memory at a time, besides the writer's.
+/// The number of rows that are in memory at a time, besides those that the writer buffers.
 const BATCH_ROWS: usize = 1024;
 
 impl Writer {
     /// Copies `trace`, except that a table that has rows in `replaced` gets those instead.
     pub fn copy(trace: &Trace, destination: Destination, replaced: &Rows) -> Result<()> {
-        Self::copy_as(Files::Rolling, trace, destination, replaced, &mut ())
+        Self::copy_as(FileLayout::Rolling, trace, destination, replaced, &mut ())
     }
 
-    /// Copies `trace` with one file a table.
+    /// Copies `trace` with one file per table.
     pub fn compact(trace: &Trace, destination: Destination) -> Result<()> {
-        Self::copy_as(Files::Compact, trace, destination, &Rows::default(), &mut ())
+        Self::copy_as(FileLayout::Compact, trace, destination, &Rows::default(), &mut ())
     }
 
     pub(super) fn copy_as(
-        files: Files,
+        layout: FileLayout,
         trace: &Trace,
         destination: Destination,
         replaced: &Rows,
@@ -34,10 +35,11 @@ impl Writer {
             !manifest.trace_id.is_empty(),
             "the manifest has no trace_id, which the copy needs; add the one that is in the traces table"
         );
-        // Before what `destination` holds is deleted for a copy that cannot be made.
+        // Verify first, so that a trace at `destination` is not deleted for a copy that cannot be
+        // made.
         trace.verify()?;
-        let mut writer = Self::with_manifest(destination, header, manifest.clone(), files, true)?;
-        let mut copy = Copy { trace, writer: &mut writer, edit };
+        let mut writer = Self::with_manifest(destination, header, manifest.clone(), layout, true)?;
+        let mut copy = Copier { trace, writer: &mut writer, edit };
         let copied = (replaced.write_to(&mut copy))
             .and_then(|()| copy.accept::<WholeWait>(&[]))
             .and_then(|()| writer.seal(manifest.complete_until, &manifest.cost));
@@ -48,13 +50,15 @@ impl Writer {
     }
 }
 
-struct Copy<'a, E> {
+/// Is handed each table of the replacement rows in turn. It writes those rows, or else the table of
+/// `trace`.
+struct Copier<'a, E> {
     trace: &'a Trace,
     writer: &'a mut Writer,
     edit: &'a mut E,
 }
 
-impl<E: Edit> Sink for Copy<'_, E> {
+impl<E: Edit> Sink for Copier<'_, E> {
     fn accept<T: Table>(&mut self, replaced: &[T]) -> Result<()> {
         if !replaced.is_empty() || T::INFO.name == schema::Trace::INFO.name {
             return self.writer.accept(replaced);

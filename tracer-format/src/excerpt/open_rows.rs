@@ -1,4 +1,5 @@
-//! What was open at a trace's last flush, so that the next writes only what has changed.
+//! Remembers which waits and calls were open at a trace's last flush, so that the next flush writes
+//! only what has changed.
 
 use std::hash::Hash;
 
@@ -13,14 +14,17 @@ pub struct OpenRowTracker {
     flushes: u64,
 }
 
-/// With whether it is seen to go on, or else how long it was seen to: a change of those is news.
+/// Identifies an open call. The last two fields say whether the call is known to be still running,
+/// or else how long it was seen to run. They are part of the key so that a change in either is
+/// written.
 type CallKey = (TaskId, Nanos, Name, Option<i32>, Ended, bool, Option<Nanos>);
 
-/// Each row, with the last flush that it was open at.
+/// Each open row, with the number of the last flush at which it was open.
 type Known<K, T> = FxHashMap<K, (T, u64)>;
 
 impl OpenRowTracker {
-    /// The waits and calls that are new in `open`, and the earlier rows of those that it lacks.
+    /// Returns the waits and calls that are new in `open`, and repeats the earlier rows of those
+    /// that are no longer in it.
     pub fn changes(&mut self, open: Rows) -> Rows {
         self.flushes += 1;
         let call_key = |call: &Call| {

@@ -1,4 +1,4 @@
-//! DuckDB as the oracle. These tests need the `duckdb` program.
+//! Checks our files and views against DuckDB. These tests need the `duckdb` program.
 
 use std::process::Command;
 

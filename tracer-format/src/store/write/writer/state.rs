@@ -1,4 +1,4 @@
-//! The manifest of a trace that is being written, from its first flush to its end or failure.
+//! Flushes, finishes or fails a trace, and writes the manifest that says so.
 
 use std::fs::File;
 use std::io::Write;
@@ -7,20 +7,22 @@ use std::os::unix::fs::FileExt;
 use anyhow::{Context, Result};
 
 use super::Writer;
-use super::sync::sync_one;
 use crate::schema::Nanos;
 use crate::store::layout::{MANIFEST, PARTIAL, RESERVE, VIEWS, is_open_table};
 use crate::store::manifest::{Cost, TraceState};
+use crate::store::write::sync::sync_one;
+use crate::store::write::table::TableWriter;
 
-/// The most characters of a failure's cause that are kept.
-const CAUSE_CHARS: usize = 1000;
+/// The manifest keeps at most this many characters of a failure's cause.
+const MAX_CAUSE_CHARS: usize = 1000;
 
 impl Writer {
-    pub(super) fn write_reserve_and_views(&mut self, views: &str) -> Result<()> {
-        // JSON spends at most six bytes on a character; the rest is for the counts to grow into.
-        let room = self.manifest.to_json()?.len() + 6 * CAUSE_CHARS + 2048;
+    pub(crate) fn write_reserve_and_views(&mut self, views: &str) -> Result<()> {
+        // The reserved file must fit the manifest with a failure's cause. JSON takes at most six
+        // bytes for a character, and the rest lets the counts grow.
+        let size = self.manifest.to_json()?.len() + 6 * MAX_CAUSE_CHARS + 2048;
         if self.reserve.is_none() {
-            self.reserve = Some(self.write_file(RESERVE, &vec![b' '; room])?);
+            self.reserve = Some(self.write_file(RESERVE, &vec![b' '; size])?);
         }
         self.replace_file(VIEWS, views.as_bytes())
     }
@@ -36,14 +38,16 @@ impl Writer {
         self.replace_file(MANIFEST, &manifest)
     }
 
-    /// Flushes for the last time and marks the trace complete. Unless it is a part, which its
-    /// shelf syncs, it then survives a power failure.
+    /// Flushes for the last time and marks the trace complete. The trace then survives a power
+    /// failure, unless it is a part, which its `SeriesStore` syncs.
     pub fn finish(&mut self, complete_until: Nanos, cost: &Cost) -> Result<()> {
         self.manifest.state = TraceState::Complete;
         self.seal(complete_until, cost)
     }
 
-    pub(super) fn seal(&mut self, complete_until: Nanos, cost: &Cost) -> Result<()> {
+    /// Publishes every row, writes the last manifest and unlocks the directory. The manifest keeps
+    /// its current state, so the copy of an unfinished trace is unfinished too.
+    pub(crate) fn seal(&mut self, complete_until: Nanos, cost: &Cost) -> Result<()> {
         self.publish()?;
         (self.manifest.complete_until, self.manifest.cost) = (complete_until, *cost);
         let is_durable = self.syncer.is_some();
@@ -55,30 +59,32 @@ impl Writer {
         self.write_last_manifest(is_durable)?;
         if is_durable {
             self.remove_open_tables();
-            self.site.sync()?;
+            self.output_dir.sync()?;
         }
-        self.site.root().unlock();
+        self.output_dir.root().unlock();
         Ok(())
     }
 
-    /// Drops what is unpublished and marks the trace failed. It needs no new block or inode.
+    /// Drops the unpublished rows and marks the trace failed. This needs no new block or inode, so
+    /// it works on a full disk.
     pub fn fail(&mut self, cause: &str) {
         if self.reserve.is_none() {
             return;
         }
-        self.tables.iter_mut().for_each(super::TableWriter::abandon);
+        self.tables.iter_mut().for_each(TableWriter::abandon);
         self.manifest.state = TraceState::Failed;
-        self.manifest.error = Some(cause.chars().take(CAUSE_CHARS).collect());
+        self.manifest.error = Some(cause.chars().take(MAX_CAUSE_CHARS).collect());
         if self.write_last_manifest(false).is_err() {
-            // The old manifest stands, and readers see a recorder that was killed.
+            // The old manifest stays, so to readers the recorder appears to have been killed.
             self.reserve = None;
-            let _ = self.site.root().remove_file(RESERVE);
+            let _ = self.output_dir.root().remove_file(RESERVE);
         }
-        self.site.root().unlock();
+        self.output_dir.root().unlock();
     }
 
+    /// Writes the manifest into the reserved file, and renames that into place.
     fn write_last_manifest(&mut self, is_durable: bool) -> Result<()> {
-        let (manifest, root) = (self.manifest_json()?, self.site.root());
+        let (manifest, root) = (self.manifest_json()?, self.output_dir.root());
         let reserve = self.reserve.as_ref().context("the trace has ended")?;
         let written = reserve.write_all_at(&manifest, 0);
         (written.and_then(|()| reserve.set_len(manifest.len() as u64)))
@@ -103,19 +109,20 @@ impl Writer {
     }
 
     fn write_file(&self, name: &str, contents: &[u8]) -> Result<File> {
-        let root = self.site.root();
+        let root = self.output_dir.root();
         let write = |mut file: File| {
             file.write_all(contents)
                 .with_context(|| format!("cannot write {}", root.show(name)))?;
             Ok(file)
         };
-        let written = root.create_file(name, self.site.owner()).and_then(write);
+        let written = root.create_file(name, self.output_dir.owner()).and_then(write);
         written.inspect_err(|_| drop(root.remove_file(name)))
     }
 
-    pub(super) fn replace_file(&self, name: &str, contents: &[u8]) -> Result<()> {
+    /// Replaces the file `name` atomically.
+    pub(crate) fn replace_file(&self, name: &str, contents: &[u8]) -> Result<()> {
         self.write_file(PARTIAL, contents)?;
-        let root = self.site.root();
+        let root = self.output_dir.root();
         root.rename(PARTIAL, name).inspect_err(|_| drop(root.remove_file(PARTIAL)))
     }
 }
