@@ -1,77 +1,50 @@
-//! Reads a trace and answers a question. Never privileged.
+//! Reads a trace and answers a question about it.
 //!
-//! Each analysis streams the tables that it needs through a [`Selection`], and keeps memory only
-//! for tasks, stacks and its own result.
+//! A caller opens a trace with `tracer-format`, and narrows it to a [`Selection`]: a window of time
+//! and some tasks. Data then flows one way:
+//!
+//! 1. `selection` resolves the window and the filter, and reads the tasks.
+//! 2. `totals` sums the selection's rows by task, group or function.
+//! 3. [`report`], [`neighbors`], [`explain`] and [`diff`] each answer one command. They return values
+//!    that serialize to that command's JSON. [`charts`] and [`export`] prepare data for other viewers.
+//! 4. `caveats` lists what is missing from the trace, which a caller should show with any answer.
+//!
+//! Each analysis streams the tables that it needs, and keeps only tasks, stacks and its own result
+//! in memory. The crate needs no privilege, and must not know how a trace was recorded, or about
+//! flags and terminals. Nothing depends on the reader's host, except that a time given without a
+//! zone is in the reader's zone.
 
-mod ahead;
 mod blocked;
-mod calls;
+mod caveats;
 pub mod charts;
-mod clock;
-mod command;
-mod containers;
-mod counters;
 mod critical_path;
 mod delay;
 pub mod diff;
-mod distribution;
 pub mod explain;
 pub mod export;
-mod functions;
-mod limits;
-mod loss;
-mod marks;
-mod neighbors;
+pub mod neighbors;
 mod places;
-mod queueing;
-mod recorder;
+mod prefetch;
+pub mod report;
 mod retries;
 #[cfg(test)]
 pub mod script;
 mod selection;
-mod split;
 mod stack_index;
 pub mod stalls;
 mod subject;
-mod tasks;
-mod throttles;
-mod titles;
-mod tree;
-mod usage;
-mod waits;
-mod window;
+mod sums;
+mod totals;
 
-pub use calls::{CallStats, SlowCall, calls, count_calls};
-pub use clock::WallClock;
-pub use counters::{Counted, Totals};
-pub use distribution::Percentiles;
-pub use functions::{FunctionCost, UNNAMED, UnnamedFrames, functions, functions_by};
-pub use limits::{Limits, Quota};
-pub use loss::{Loss, losses};
-pub use marks::{MarkCount, marks};
-pub use neighbors::{Cause, Charge, MAX_CULPRITS, Neighbors, Party, Unit, Victim, Why, neighbors};
-pub use places::Places;
-pub use queueing::queueing;
-pub use selection::Selection;
-pub use split::Split;
-pub use tasks::{Filter, Group, Grouping, Task};
-pub use titles::{Title, titles};
-pub use tree::{TreeNode, tree};
-pub use usage::{OffCpu, Usage, UsageByTask};
-pub use waits::{Detail, WaitGroup, WaitTotals, by_reason, waits};
-pub use window::{Moment, Window};
+pub use caveats::{Completion, Loss, Warning, WhyEmpty, losses, warnings};
+pub use selection::{
+    Filter, Group, Grouping, InvalidMoment, Moment, OffCpu, Selection, Task, WallClock, Window,
+    is_whole_minute, parse_moment,
+};
+pub use totals::{FunctionCost, Quota, Title, UNNAMED, Usage, UsageByTask, functions_by};
 
-use tracer_format::schema::Nanos;
-pub use tracer_format::text::libraries::Primitive;
-
-/// Sums saturate, since the numbers in a trace can be anything.
-fn add(sum: &mut Nanos, more: Nanos) {
-    *sum = sum.saturating_add(more);
-}
-
-/// The sum is unknown until one of its terms is known.
-fn add_known(sum: &mut Option<Nanos>, more: Option<Nanos>) {
-    if let Some(more) = more {
-        add(sum.get_or_insert(0), more);
-    }
-}
+use places::Places;
+use selection::{Launched, Split, Tasks, Throttles};
+use sums::{add, add_known};
+use totals::{QuotaLimits, UnnamedFrames, calls, functions, titles};
+use tracer_format::text::libraries::Primitive;

@@ -222,7 +222,7 @@ fn why_no_time(
 /// see this command's standard error.
 fn trace_warnings(selection: &Selection, losses: &[Loss]) -> Vec<String> {
     let losses = losses.iter().filter(|loss| !loss.was_asked_for());
-    warnings::flaws(&selection.trace)
+    warnings::result_warnings(&selection.trace)
         .into_iter()
         .chain(warnings::describe_all(losses).map(|loss| format!("GAPS: {loss}")))
         .collect()

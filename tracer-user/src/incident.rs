@@ -1,16 +1,16 @@
-//! What set off an incident, in words.
+//! Describes what triggered an incident.
 
 use super::units::{count, duration, quantity};
-use tracer_format::schema::{Incident, Trigger};
+use tracer_format::schema::{Incident, Nanos, Trigger};
 
-/// As in `call:handle>20ms fired: handle took 94ms in server 25742 (and 3 more)`.
+/// Returns a line such as `call:handle>20ms fired: handle took 94ms in server 25742 (and 3 more)`.
 pub fn summary(incident: &Incident) -> String {
     let mut text = incident.cause().map(describe).unwrap_or_default();
     if incident.fired > 1 {
         text += &format!(" (and {} more)", count(incident.fired - 1));
     }
     if incident.shortened {
-        text += &format!("; {}", shortened(incident));
+        text += &format!("; {}", shortened(incident.window));
     }
     if incident.lost_before > 0 {
         let lost = quantity(incident.lost_before, "incident", "incidents");
@@ -19,8 +19,9 @@ pub fn summary(incident: &Incident) -> String {
     text
 }
 
-pub fn shortened(incident: &Incident) -> String {
-    format!("--flight-memory held less than the {} of --flight", duration(incident.window))
+/// Explains why an incident covers less than `window`.
+pub fn shortened(window: Nanos) -> String {
+    format!("--flight-memory held less than the {} of --flight", duration(window))
 }
 
 fn describe(trigger: &Trigger) -> String {

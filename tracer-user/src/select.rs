@@ -8,7 +8,7 @@ use clap::error::ErrorKind;
 
 use super::moment::parse_moment;
 use super::units;
-use tracer_analysis::{Filter, Moment, Selection, Window};
+use tracer_analysis::{Filter, Moment, Selection, WhyEmpty, Window};
 use tracer_format::pods::PodName;
 use tracer_format::schema::Class;
 use tracer_format::store::Trace;
@@ -75,50 +75,37 @@ impl FilterArgs {
     }
 }
 
-/// Why a question about rows of `class` has no answer.
+/// Explains why a question about rows of `class` has no answer.
 pub fn why_empty(selection: &Selection, class: Class) -> String {
-    let Selection { window, filter, tasks, .. } = selection;
-    if selection.lacks(class) {
-        return match class {
+    let Selection { window, filter, .. } = selection;
+    match WhyEmpty::find(selection, class) {
+        WhyEmpty::NotRecorded => match class {
             Class::Counters => "nothing was counted; record with --counters LIST".into(),
             Class::Calls => "no calls were recorded; record with --probe BINARY:FUNCTION".into(),
             _ => format!("the class {} was not recorded; add it to --classes", class.as_str()),
-        };
+        },
+        WhyEmpty::EmptyTrace => "the trace covers no time yet".into(),
+        WhyEmpty::EmptyWindow => {
+            let dur = units::duration(window.trace_dur());
+            format!("--from and --to choose nothing of the trace, which lasts {dur}")
+        }
+        WhyEmpty::UnknownPid { thread } => {
+            let pids = Vec::from_iter(filter.pids.iter().map(i32::to_string)).join(" or ");
+            let hint = thread.map(|(tid, pid)| format!("; {tid} is a thread of pid {pid}"));
+            format!("the trace has no pid {pids}{}", hint.unwrap_or_default())
+        }
+        WhyEmpty::DisjointFilters => "no task passes all of the filters at once".into(),
+        WhyEmpty::UnknownName { nearest } => {
+            let hint = nearest.map(|comm| format!("; the nearest name is '{comm}'"));
+            let with_pid = if filter.pids.is_empty() { "" } else { " with that pid" };
+            let names = filter.comms.join("' or '");
+            format!("the trace has no task{with_pid} named '{names}'{}", hint.unwrap_or_default())
+        }
+        WhyEmpty::NoRows => no_rows(selection, class),
     }
-    if window.trace.is_empty() {
-        return "the trace covers no time yet".into();
-    }
-    if window.dur() == 0 {
-        let dur = units::duration(window.trace_dur());
-        return format!("--from and --to choose nothing of the trace, which lasts {dur}");
-    }
-    let tasks = || tasks.all().iter();
-    if !tasks().any(|task| filter.takes_pid(task.pid)) && !filter.pids.is_empty() {
-        let pids: Vec<_> = filter.pids.iter().map(i32::to_string).collect();
-        let thread =
-            tasks().filter(|task| filter.takes_pid(task.tid)).find_map(|t| t.tid.zip(t.pid));
-        let hint = thread.map(|(tid, pid)| format!("; {tid} is a thread of pid {pid}"));
-        return format!("the trace has no pid {}{}", pids.join(" or "), hint.unwrap_or_default());
-    }
-    let has_name = tasks().any(|task| filter.takes_comm(&task.comm));
-    if filter.names_containers() && has_name && !tasks().any(|it| it.chosen) {
-        return "no task passes all of the filters at once".into();
-    }
-    if let Some(wanted) = filter.comms.first()
-        && !tasks().any(|task| task.chosen)
-    {
-        let nearest = (tasks().filter(|task| filter.takes_pid(task.pid)))
-            .map(|task| (strsim::jaro_winkler(wanted, &task.comm), &task.comm))
-            .max_by(|a, b| a.0.total_cmp(&b.0))
-            .filter(|&(likeness, _)| likeness > 0.7);
-        let hint = nearest.map(|(_, comm)| format!("; the nearest name is '{comm}'"));
-        let with_pid = if filter.pids.is_empty() { "" } else { " with that pid" };
-        let names = filter.comms.join("' or '");
-        return format!(
-            "the trace has no task{with_pid} named '{names}'{}",
-            hint.unwrap_or_default()
-        );
-    }
+}
+
+fn no_rows(Selection { window, filter, .. }: &Selection, class: Class) -> String {
     let what = match class {
         Class::Calls => "probed calls",
         Class::Samples => "samples",

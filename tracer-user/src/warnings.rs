@@ -1,17 +1,29 @@
-//! What a reader must say about a trace before its answer can be trusted.
+//! Puts the warnings about a trace into words, with their effects and remedies.
 
 use indexmap::IndexSet;
 
 use super::{incident, output, units};
-use tracer_analysis::{Loss, Window};
+use tracer_analysis::{Completion, Loss, Warning, Window};
 use tracer_format::schema::{Class, GapReason};
-use tracer_format::store::{Trace, TraceState};
+use tracer_format::store::Trace;
 
-/// How many damaged files are named. A power failure can leave thousands.
+/// The maximum number of damaged files that are named. A power failure can leave thousands.
 const MAX_NAMED: usize = 5;
 
 pub fn warn(trace: &Trace, losses: &[Loss]) {
     warnings(trace, losses).iter().for_each(|warning| output::warn(warning));
+}
+
+/// Prints the warnings for a command that has no window of its own.
+pub fn warn_of_whole(trace: &Trace) -> anyhow::Result<()> {
+    let window = Window::new(trace, None, None)?;
+    let losses = window.map(|window| tracer_analysis::losses(trace, &window)).transpose()?;
+    warn(trace, &losses.unwrap_or_default());
+    Ok(())
+}
+
+pub fn warn_of_damage(trace: &Trace) {
+    damage(trace).iter().for_each(|damage| output::warn(damage));
 }
 
 pub fn warnings(trace: &Trace, losses: &[Loss]) -> Vec<String> {
@@ -19,43 +31,37 @@ pub fn warnings(trace: &Trace, losses: &[Loss]) -> Vec<String> {
 }
 
 pub fn besides_damage(trace: &Trace, losses: &[Loss]) -> Vec<String> {
-    let mut all = trace.left_out().to_vec();
-    if let Some(incident) = &trace.manifest().role.incident {
-        let start = trace.header().ts;
-        let shortened =
-            Some(incident).filter(|incident| incident.shortened).map(incident::shortened);
-        all.extend(
-            shortened.map(|why| format!("the window is shortened: {why}; record with more of it")),
-        );
-        if let Some(trigger) = incident.triggers.first().filter(|trigger| trigger.ts < start) {
-            let early = units::duration(start.saturating_sub(trigger.ts));
-            all.push(format!("what fired {} began {early} before the incident does", trigger.rule));
-        }
-    }
-    if let Some(why) = why_unfinished(trace) {
-        let dur = trace.manifest().complete_until.saturating_sub(trace.header().ts).max(0);
-        let dur = units::duration(dur);
-        all.push(match trace.manifest().state {
-            TraceState::Unknown => format!("{why}; its rows cover {dur}"),
-            _ if trace.manifest().open_rows => {
-                format!("{why}; it covers {dur}, and the waits and calls still open then are cut")
+    let texts = tracer_analysis::warnings(trace, losses).into_iter().filter_map(|warning| {
+        Some(match warning {
+            Warning::Damaged { .. } => return None,
+            Warning::LeftOut { message } => message,
+            Warning::Shortened { window } => {
+                let why = incident::shortened(window);
+                format!("the window is shortened: {why}; record with more of it")
             }
-            _ => format!("{why}; it covers {dur}, less the waits and calls still open then"),
-        });
-    }
-    for loss in losses.iter().filter(|loss| !loss.was_asked_for()) {
-        let remedy = remedy(loss).map(|remedy| format!("; {remedy}")).unwrap_or_default();
-        let text = format!("{}: {}{remedy}", describe(loss), effect(loss));
-        // The time between two recorders is a gap of every class.
-        if !all.contains(&text) {
-            all.push(text);
-        }
-    }
-    all
-}
-
-pub fn warn_of_damage(trace: &Trace) {
-    damage(trace).iter().for_each(|damage| output::warn(damage));
+            Warning::EarlyTrigger { rule, dur } => {
+                format!("what fired {rule} began {} before the incident does", units::duration(dur))
+            }
+            Warning::Unfinished { state, error, dur, has_open_rows } => {
+                let (why, dur) = (why_unfinished(state, error.as_deref())?, units::duration(dur));
+                match (state, has_open_rows) {
+                    (Completion::Unknown, _) => format!("{why}; its rows cover {dur}"),
+                    (_, true) => format!(
+                        "{why}; it covers {dur}, and the waits and calls still open then are cut"
+                    ),
+                    (_, false) => {
+                        format!("{why}; it covers {dur}, less the waits and calls still open then")
+                    }
+                }
+            }
+            Warning::Gaps(loss) => {
+                let remedy = remedy(&loss).map(|remedy| format!("; {remedy}")).unwrap_or_default();
+                format!("{}: {}{remedy}", describe(&loss), effect(&loss))
+            }
+        })
+    });
+    // The time between two recorders is a gap of every class, and should be reported only once.
+    IndexSet::<_>::from_iter(texts).into_iter().collect()
 }
 
 fn damage(trace: &Trace) -> Vec<String> {
@@ -67,51 +73,34 @@ fn damage(trace: &Trace) -> Vec<String> {
     all
 }
 
-/// For the head of a result, which may be passed on without the warnings.
-pub fn flaws(trace: &Trace) -> Vec<String> {
-    let unfinished = why_unfinished(trace).map(|why| format!("INCOMPLETE: {why}"));
+/// Returns lines for the head of a result, since a result may be passed on without standard error.
+pub fn result_warnings(trace: &Trace) -> Vec<String> {
+    let unfinished = why_unfinished(Completion::of(trace), trace.manifest().error.as_deref());
     let damaged = damage(trace).into_iter().map(|damage| format!("DAMAGED: {damage}"));
-    unfinished.into_iter().chain(damaged).collect()
+    unfinished.map(|why| format!("INCOMPLETE: {why}")).into_iter().chain(damaged).collect()
 }
 
-/// For a command that has no window of its own.
-pub fn warn_of_whole(trace: &Trace) -> anyhow::Result<()> {
-    let window = Window::new(trace, None, None)?;
-    let losses = window.map(|window| tracer_analysis::losses(trace, &window)).transpose()?;
-    warn(trace, &losses.unwrap_or_default());
-    Ok(())
+fn why_unfinished(state: Completion, error: Option<&str>) -> Option<String> {
+    Some(match state {
+        Completion::Complete => return None,
+        Completion::Recording => "the trace is still recording".into(),
+        Completion::Killed => "the recorder was killed before it finished".into(),
+        Completion::Failed => {
+            format!("the recording failed ({})", error.unwrap_or("cause unknown"))
+        }
+        Completion::Unknown => {
+            "its manifest was lost, and with it the settings and how the recording ended".into()
+        }
+    })
 }
 
-/// The manifest's state, telling a dead recorder from a live one.
-pub fn state(trace: &Trace) -> &'static str {
-    match trace.manifest().state {
-        TraceState::Complete => "complete",
-        TraceState::Failed => "failed",
-        TraceState::Unknown => "unknown",
-        TraceState::Recording if trace.is_live() => "recording",
-        TraceState::Recording => "killed",
-    }
-}
-
-pub fn why_unfinished(trace: &Trace) -> Option<String> {
-    let cause = trace.manifest().error.as_deref().unwrap_or("cause unknown");
-    match trace.manifest().state {
-        TraceState::Complete => None,
-        TraceState::Recording if trace.is_live() => Some("the trace is still recording".into()),
-        TraceState::Recording => Some("the recorder was killed before it finished".into()),
-        TraceState::Failed => Some(format!("the recording failed ({cause})")),
-        TraceState::Unknown => Some(
-            "its manifest was lost, and with it the settings and how the recording ended".into(),
-        ),
-    }
-}
-
-/// The time between two recorders is a gap of every class, and is told once.
+/// Describes each loss. The time between two recorders is a gap of every class, and is described
+/// only once.
 pub fn describe_all<'a>(losses: impl Iterator<Item = &'a Loss>) -> impl Iterator<Item = String> {
     IndexSet::<_>::from_iter(losses.map(describe)).into_iter()
 }
 
-/// As in `lost 1,200 sched records in 2 gaps over 1.00s (ring_full)`.
+/// Returns a phrase such as `lost 1,200 sched records in 2 gaps over 1.00s (ring_full)`.
 fn describe(loss: &Loss) -> String {
     if is_detachment(loss) {
         return format!("a probe was detached for firing too often ({})", loss.reason.as_str());
@@ -130,7 +119,7 @@ fn describe(loss: &Loss) -> String {
         _ => {}
     }
     let lost = match loss.lost.map(|lost| units::count(lost.unsigned_abs())) {
-        Some(lost) if loss.uncounted_gaps == 0 && loss.overhangs => format!("up to {lost}"),
+        Some(lost) if loss.uncounted_gaps == 0 && loss.extends_outside => format!("up to {lost}"),
         Some(lost) if loss.uncounted_gaps == 0 => lost,
         Some(lost) => format!("at least {lost}"),
         None => "an unknown number of".to_owned(),

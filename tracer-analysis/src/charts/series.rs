@@ -8,8 +8,8 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::steps::Steps;
+use crate::Throttles;
 use crate::delay::Blocking;
-use crate::throttles::Throttles;
 use crate::{Grouping, Places, Selection, Split, Window, add};
 use tracer_format::schema::{Nanos, Run, Wait};
 

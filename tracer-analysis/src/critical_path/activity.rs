@@ -6,7 +6,7 @@ use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
 
 use super::spill::Timed;
-use crate::neighbors::Route;
+use crate::neighbors::QueuePath;
 use crate::retries::LogicalWait;
 use crate::{Selection, Split};
 use tracer_format::schema::{Nanos, StackId, State, Syscall, Wait, WaitReason, WakeSource};
@@ -27,7 +27,7 @@ pub type FieldSet = IndexSet<ActivityFields, FxBuildHasher>;
 impl ActivityFields {
     pub fn of(wait: Wait, Selection { tasks, window, .. }: &Selection) -> Result<Self> {
         let waited = WaitFields {
-            route: Route::of(&wait),
+            queue_path: QueuePath::of(&wait),
             unfinished: wait.is_unfinished_at(window.trace.end),
             interrupted: wait.signaled == Some(true),
             state: wait.state,
@@ -58,7 +58,7 @@ pub struct WaitFields {
     pub stack: Option<StackId>,
     /// The CPU was idle just before the thread got it.
     pub ended_idle: bool,
-    pub route: Route,
+    pub queue_path: QueuePath,
     /// A signal ended the wait.
     pub interrupted: bool,
     /// The thread was still blocked when the trace ended.
@@ -82,7 +82,7 @@ pub struct Activity {
     pub ts: Nanos,
     pub woke: Nanos,
     pub queued: Nanos,
-    /// The value of [`Route::moved_at`].
+    /// The value of [`QueuePath::moved_at`].
     pub moved_at: Nanos,
     /// An index into the [`FieldSet`].
     pub fields: u32,
@@ -139,7 +139,7 @@ impl Activity {
         Self {
             woke: woken,
             queued,
-            moved_at: Route::moved_at(wait),
+            moved_at: QueuePath::moved_at(wait),
             ..Self::of_run(wait.ts, wait.dur)
         }
     }

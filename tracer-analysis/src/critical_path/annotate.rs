@@ -9,10 +9,13 @@ use super::activity::ActivityFields;
 use super::history::ThreadHistory;
 use super::path::{Link, Part, Path, Piece};
 use super::segment::{CpuHolder, Segment, ThreadState, Waiter, Woken};
-use crate::ahead::ahead;
 use crate::blocked::Blocked;
-use crate::neighbors::{Held, Holder, Quotas, Route, Sight, Stay, Timeline, Why, holds};
-use crate::{Limits, Selection};
+use crate::neighbors::{
+    Coverage, CpuSlice, Holder, NoCulprit, QueuePath, RunnableSpan, ThrottledCgroups, Timeline,
+    occupancy,
+};
+use crate::prefetch::prefetch;
+use crate::{QuotaLimits, Selection};
 use tracer_format::schema::{Nanos, Sample, StackId, State};
 use tracer_format::sort::{Sorted, as_written, sorted};
 
@@ -28,7 +31,7 @@ pub fn annotate<'a>(
 ) -> Result<()> {
     let runnable = path.runnable.as_ref().map(|(time, _)| time.clone()).filter(|it| !it.is_empty());
     std::thread::scope(|scope| {
-        let runs = ahead(scope, || holds(selection, runnable))?;
+        let runs = prefetch(scope, || occupancy(selection, runnable))?;
         describe(selection, span, path, as_written(runs), each)
     })
 }
@@ -51,11 +54,11 @@ fn describe<'a>(
             },
         )
     })?;
-    let quotas = Quotas::read(trace, runnable.clone())?;
-    let limits = Limits::read(trace, runnable.clone())?;
+    let quotas = ThrottledCgroups::read(trace, runnable.clone())?;
+    let limits = QuotaLimits::read(trace, runnable.clone())?;
     let mut throttles = sorted(|| quotas.spans())?;
     // One wait can reach `longest` into the future, and the next as far into the past.
-    let mut timeline = Timeline::new(Sight::read(selection)?, longest.saturating_mul(2));
+    let mut timeline = Timeline::new(Coverage::read(selection)?, longest.saturating_mul(2));
 
     let (mut via, mut stacks, mut held) = ((None, Vec::new()), Vec::new(), Vec::new());
     while let Some(piece) = path.pieces.pop()? {
@@ -88,7 +91,7 @@ fn describe<'a>(
         };
         match step.part {
             Part::Running => {}
-            Part::Throttled => segment.state = ThreadState::Throttled(limits.sole(task)),
+            Part::Throttled => segment.state = ThreadState::Throttled(limits.only_quota(task)),
             Part::Blocked => {
                 segment.state = ThreadState::Blocked(blocked(fields()), woken(selection, fields()))
             }
@@ -97,7 +100,7 @@ fn describe<'a>(
                 while let Some((start, end, cpu, task)) =
                     runs.next_if(|run| run.0 < piece.activity.end)?
                 {
-                    timeline.hold(cpu, Held { start, end, holder: Holder::Party(task) });
+                    timeline.hold(cpu, CpuSlice { start, end, holder: Holder::Group(task) });
                 }
                 while let Some((start, end, cpu, group)) =
                     throttles.next_if(|throttle| throttle.0 < piece.activity.end)?
@@ -105,7 +108,7 @@ fn describe<'a>(
                     group.into_iter().for_each(|group| timeline.throttle(cpu, group, start, end));
                 }
                 holders(selection, history, &piece, &timeline, &quotas, &mut held);
-                for (index, Held { start, end, holder }) in held.drain(..).enumerate() {
+                for (index, CpuSlice { start, end, holder }) in held.drain(..).enumerate() {
                     if index > 0 {
                         each(&segment)?;
                     }
@@ -162,27 +165,27 @@ fn holders(
     history: &ThreadHistory,
     piece: &Piece,
     timeline: &Timeline,
-    quotas: &Quotas,
-    intervals: &mut Vec<Held>,
+    quotas: &ThrottledCgroups,
+    intervals: &mut Vec<CpuSlice>,
 ) {
     let (activity, fields) = (piece.activity, history.fields_of(&piece.activity));
     let wait = fields.wait.as_ref();
-    let stay = Stay {
+    let stay = RunnableSpan {
         time: activity.woke..activity.end,
         last_cpu: (activity.last_cpu >= 0).then_some(activity.last_cpu),
         preempted: wait.is_some_and(|wait| wait.state == State::Preempted),
         throttled: activity.woke < activity.queued,
         cpu: fields.cpu,
         ended_idle: wait.is_some_and(|wait| wait.ended_idle),
-        route: wait.map_or(Route::Unknown, |wait| wait.route),
+        queue_path: wait.map_or(QueuePath::Unknown, |wait| wait.queue_path),
         moved_at: activity.moved_at,
     };
-    let mut keep = |held: Held| {
+    let mut keep = |held: CpuSlice| {
         let (start, end) = (held.start.max(piece.start), held.end.min(piece.end));
         match intervals.last_mut() {
             _ if start >= end => {}
             Some(last) if last.holder == held.holder => last.end = end,
-            _ => intervals.push(Held { start, end, ..held }),
+            _ => intervals.push(CpuSlice { start, end, ..held }),
         }
     };
     let mut groups = quotas.above(&selection.tasks.all()[fields.task]).map(|it| it.1).peekable();
@@ -198,11 +201,11 @@ fn holders(
         // The order of the shares is invented, so it must not decide who is blamed for a part of
         // the wait.
         if shares.len() > 1 && (piece.start, piece.end) != (activity.queued, activity.end) {
-            shares =
-                [(Holder::Unknown(Why::Throttling), activity.end.saturating_sub(start))].into();
+            shares = [(Holder::Unknown(NoCulprit::Throttling), activity.end.saturating_sub(start))]
+                .into();
         }
         for (holder, dur) in shares {
-            keep(Held { start, end: start.saturating_add(dur), holder });
+            keep(CpuSlice { start, end: start.saturating_add(dur), holder });
             start = start.saturating_add(dur);
         }
     } else {
@@ -212,7 +215,7 @@ fn holders(
 
 fn cpu_holder(selection: &Selection, holder: Holder) -> CpuHolder<'_> {
     match holder {
-        Holder::Party(task) => CpuHolder::Task(&selection.tasks.all()[task as usize]),
+        Holder::Group(task) => CpuHolder::Task(&selection.tasks.all()[task as usize]),
         Holder::Idle => CpuHolder::Idle,
         Holder::Others | Holder::Throttled | Holder::Unknown(_) => CpuHolder::Unknown,
     }

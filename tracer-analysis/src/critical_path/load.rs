@@ -12,7 +12,7 @@ use super::history::ThreadHistory;
 use super::joins::{Joins, MAX_EXIT_DELAY};
 use super::lifetimes::Lifetimes;
 use crate::Selection;
-use crate::ahead::ahead;
+use crate::prefetch::prefetch;
 use crate::retries::{KernelWait, Retries, Sites};
 use tracer_format::intervals::Intervals;
 use tracer_format::schema::{Nanos, Run, Wait};
@@ -57,7 +57,7 @@ pub fn load(selection: &Selection, sites: &Sites, times: &[Range<Nanos>]) -> Res
     // and a recorder keeps that, so the rows are first taken as they were written.
     let mut history = ThreadHistory::new(Lifetimes::read(selection)?);
     let was_in_order = std::thread::scope(|scope| {
-        let waits = ahead(scope, || Ok(waits()))?.map(numbered);
+        let waits = prefetch(scope, || Ok(waits()))?.map(numbered);
         add_all(&mut history, as_written(runs()), as_written(waits), &fields, sites)
     })?;
     if !was_in_order {

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::percentiles::rank;
 use super::statistics::RunningVariance;
-use crate::distribution::{Distribution, Distributions};
+use crate::totals::{Distribution, Distributions};
 use crate::{Loss, Selection, add, calls};
 use tracer_format::schema::{Call, Class, Ended, GapReason, Name, Nanos};
 

@@ -4,8 +4,8 @@ use std::fmt;
 
 use anyhow::Result;
 
+use crate::Launched;
 use crate::Selection;
-use crate::command::Launched;
 use tracer_format::schema::Nanos;
 
 /// The run of a command that exited, in a window that holds all of it.

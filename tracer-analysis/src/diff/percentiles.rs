@@ -4,7 +4,7 @@
 use libm::lgamma;
 
 use super::statistics::ALPHA;
-use crate::distribution::Distribution;
+use crate::totals::Distribution;
 
 /// The number of pairs of ranks that are tried.
 const TRIES: u64 = 8;

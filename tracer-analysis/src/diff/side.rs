@@ -10,8 +10,8 @@ use super::command::{CommandRun, Ending, ending};
 use super::path::PathTimes;
 use super::row::{RUNQ, THROTTLED};
 use super::statistics::RunningVariance;
-use crate::usage::{OffCpu, UsageByTask};
 use crate::{Grouping, Loss, Selection, UNNAMED, UnnamedFrames, add, functions, losses};
+use crate::{OffCpu, UsageByTask};
 use tracer_format::schema::{Class, Gap, GapReason, Name, Nanos, Sample, Stack, Wait};
 
 #[derive(Default)]

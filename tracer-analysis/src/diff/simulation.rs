@@ -13,8 +13,8 @@ use super::compare::{Tolerance, compare};
 use super::gate::gate;
 use super::side::{Profile, Schedule, Side};
 use super::*;
-use crate::distribution::Distribution;
 use crate::script::quick_or_wide;
+use crate::totals::Distribution;
 use tracer_format::schema::Nanos;
 
 const SECOND: f64 = 1e9;

@@ -37,7 +37,7 @@ pub fn commands(selection: &Selection, lines: &[Line]) -> Result<Vec<Option<Comm
     let command = |title: Title| {
         let (text, is_title) = match &title {
             Title::Command(command) => (shortened(command), false),
-            Title::Elsewhen(_) => return None,
+            Title::AtAnotherTime(_) => return None,
             Title::Held(_) | Title::AtTimes(_) => (title.short_text(), true),
         };
         Some(Command { qualifier: title.qualifier(), text, is_title })

@@ -1,31 +1,32 @@
-//! Whom a runnable thread stood behind, from moment to moment.
+//! Works out which run queue a runnable thread was in at each moment, and so who ran ahead of it.
 //!
-//! Its [`Route`] says in whose queue it was. Where a trace has only the CPUs that it ran on, what
-//! bounds a move is idleness: a CPU does not go idle with a thread in its queue.
+//! The wait's [`QueuePath`] usually names the queues. If the trace has only the CPUs that the thread
+//! ran on, idle periods bound the time of a migration, since a CPU does not go idle with a thread
+//! in its queue.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::route::Route;
-use super::timeline::{Held, Timeline};
-use super::{Holder, Why};
+use super::holder::{Holder, NoCulprit};
+use super::migrations::QueuePath;
+use super::timeline::{CpuSlice, Timeline};
 use crate::add;
 use tracer_format::intervals::Intervals;
 use tracer_format::schema::Nanos;
 
-/// An idle CPU starts a thread in its queue sooner than this.
-const WAKING_UP: Nanos = 1_000_000;
+/// An idle CPU starts running a queued thread within this time.
+const MAX_IDLE_WAKEUP: Nanos = 1_000_000;
 
-/// Where a thread was queued, as far as that is known.
+/// The run queue that a thread was in, as far as it is known.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Queue {
     Of(i32),
-    /// It stood behind whoever held both.
+    /// The thread was in one of two queues, so a holder is blamed only while it had both CPUs.
     Either([i32; 2]),
-    /// Each has gone idle, so it may have been in a third queue.
+    /// Both CPUs have gone idle, so the thread may have been in a third queue.
     EitherOrThird([i32; 2]),
     Unknown,
-    /// Perhaps in none, for a quota.
+    /// The thread may have been in no queue, because a quota throttled it.
     MaybeThrottled,
 }
 
@@ -38,83 +39,88 @@ impl Queue {
         }
     }
 
-    /// Gives stretches that tile `time`.
-    pub fn holders(self, timeline: &Timeline, time: Range<Nanos>, mut charge: impl FnMut(Held)) {
+    /// Calls `charge` with slices that cover `time` with no gap or overlap.
+    pub fn holders(
+        self,
+        timeline: &Timeline,
+        time: Range<Nanos>,
+        mut charge: impl FnMut(CpuSlice),
+    ) {
         match self {
             _ if time.is_empty() => {}
             Self::Of(cpu) => timeline.holders(cpu, time).for_each(charge),
             Self::Either(cpus) => either(timeline, cpus, time).for_each(charge),
             Self::EitherOrThird(cpus) => {
-                either(timeline, cpus, time).for_each(|held| match held.holder {
-                    Holder::Party(_) => charge(moved(held.start..held.end)),
-                    _ => charge(held),
+                either(timeline, cpus, time).for_each(|slice| match slice.holder {
+                    Holder::Group(_) => charge(moved(slice.start..slice.end)),
+                    _ => charge(slice),
                 })
             }
             Self::Unknown => charge(moved(time)),
             Self::MaybeThrottled => {
-                charge(Held { holder: Holder::Unknown(Why::Throttling), ..moved(time) })
+                charge(CpuSlice { holder: Holder::Unknown(NoCulprit::Throttling), ..moved(time) })
             }
         }
     }
 }
 
 /// The runnable part of a wait.
-pub struct Stay {
+pub struct RunnableSpan {
     pub time: Range<Nanos>,
-    /// Where it ran before.
+    /// The CPU on which the thread ran before the wait.
     pub last_cpu: Option<i32>,
-    /// It stayed runnable, and so began in the queue of `last_cpu`.
+    /// Whether the thread stayed runnable, and so began in the queue of `last_cpu`.
     pub preempted: bool,
-    /// A throttled thread is in no queue, so its CPU can go idle.
+    /// Whether the thread was throttled. A throttled thread is in no queue, so its CPU can go idle.
     pub throttled: bool,
-    /// Where it ran next.
+    /// The CPU on which the thread ran after the wait.
     pub cpu: Option<i32>,
-    /// That CPU was idle just before.
+    /// Whether that CPU was idle just before the thread ran.
     pub ended_idle: bool,
-    pub route: Route,
-    /// From [`Route::moved_at`].
+    pub queue_path: QueuePath,
+    /// The time of the last migration, from [`QueuePath::moved_at`].
     pub moved_at: Nanos,
 }
 
-impl Stay {
-    /// The CPU on which a quota would have held it, or -1.
+impl RunnableSpan {
+    /// Returns the CPU on which a quota would have throttled the thread, or -1 if it is unknown.
     pub fn quota_cpu(&self) -> i32 {
-        match self.route {
-            Route::Stayed(cpu) => cpu,
-            // The throttles of one CPU do not say when it was held on the other.
-            Route::Moved { .. } if self.throttled => -1,
-            Route::Moved { from: Some(cpu) } => cpu,
+        match self.queue_path {
+            QueuePath::Stayed(cpu) => cpu,
+            // The throttles of one CPU do not show when the thread was throttled on the other.
+            QueuePath::Moved { .. } if self.throttled => -1,
+            QueuePath::Moved { from: Some(cpu) } => cpu,
             _ => self.last_cpu.filter(|_| self.preempted).or(self.cpu).unwrap_or(-1),
         }
     }
 
-    /// Each holder's time in `window`, less the time in `rows`.
+    /// Returns each holder's time within `window` and outside `throttles`.
     pub fn outside(
         &self,
         timeline: &Timeline,
-        rows: &Intervals,
+        throttles: &Intervals,
         window: &Range<Nanos>,
     ) -> BTreeMap<Holder, Nanos> {
         let mut shares = BTreeMap::new();
-        self.follow(timeline, |held| {
-            let (start, end) = (held.start.max(window.start), held.end.min(window.end));
+        self.follow(timeline, |slice| {
+            let (start, end) = (slice.start.max(window.start), slice.end.min(window.end));
             if start < end {
-                let free = end.saturating_sub(start) - rows.cover(start, end);
-                add(shares.entry(held.holder).or_default(), free);
+                let free = end.saturating_sub(start) - throttles.cover(start, end);
+                add(shares.entry(slice.holder).or_default(), free);
             }
         });
         shares
     }
 
-    /// Shares out its time in `window`, if quotas may have held it back.
+    /// Divides the span's time in `window` between throttling and the holders.
     ///
-    /// The wait says for how long, if that is known, and the `rows` of `throttles` say when. `shares`
-    /// has the time [outside](Self::outside) those. Where they leave too much time, the surplus
-    /// could have been anyone's, so it is taken from each holder.
+    /// `throttled` is how long the thread was throttled, if that is known, and `throttles` is when.
+    /// `shares` is the result of [`Self::outside`]. If the throttles cover less than `throttled`,
+    /// the rest could have fallen in any holder's time, so it is subtracted from each of them.
     pub fn shares(
         &self,
         mut shares: BTreeMap<Holder, Nanos>,
-        rows: &Intervals,
+        throttles: &Intervals,
         window: &Range<Nanos>,
         throttled: Option<Nanos>,
     ) -> BTreeMap<Holder, Nanos> {
@@ -122,39 +128,40 @@ impl Stay {
         let (whole, from, to) =
             (end.saturating_sub(start), start.max(window.start), end.min(window.end));
         let inside = to.saturating_sub(from).max(0);
-        let surplus = throttled.map_or(0, |dur| dur.min(whole) - rows.cover(start, end));
-        let held = throttled.map_or(0, |dur| {
-            let placed = if inside > 0 { rows.cover(from, to) + surplus.min(0) } else { 0 };
+        let surplus = throttled.map_or(0, |dur| dur.min(whole) - throttles.cover(start, end));
+        let throttled_inside = throttled.map_or(0, |dur| {
+            let placed = if inside > 0 { throttles.cover(from, to) + surplus.min(0) } else { 0 };
             placed.max(dur - (whole - inside)).clamp(0, inside)
         });
-        let mut left = inside - held;
+        let mut left = inside - throttled_inside;
         for dur in shares.values_mut() {
             *dur = (*dur - surplus.max(0)).clamp(0, left);
             left -= *dur;
         }
-        add(shares.entry(Holder::Unknown(Why::Throttling)).or_default(), left);
-        shares.insert(Holder::Throttled, held);
+        add(shares.entry(Holder::Unknown(NoCulprit::Throttling)).or_default(), left);
+        shares.insert(Holder::Throttled, throttled_inside);
         shares
     }
 
-    /// Gives stretches that tile its time.
-    pub fn follow(&self, timeline: &Timeline, mut charge: impl FnMut(Held)) {
+    /// Calls `charge` with slices that cover the span with no gap or overlap.
+    pub fn follow(&self, timeline: &Timeline, mut charge: impl FnMut(CpuSlice)) {
         self.queues(timeline, |queue, time| queue.holders(timeline, time, &mut charge));
     }
 
-    /// Says where it was queued, in stretches that tile its time. Some may be empty.
+    /// Calls `each` with the thread's queues, for time ranges that cover the span with no gap or
+    /// overlap. Some ranges may be empty.
     pub fn queues(&self, timeline: &Timeline, mut each: impl FnMut(Queue, Range<Nanos>)) {
         let Range { start, end } = self.time;
-        match (self.route, self.cpu) {
-            (Route::Stayed(cpu), _) => each(Queue::Of(cpu), start..end),
-            (Route::Moved { from }, to) => {
+        match (self.queue_path, self.cpu) {
+            (QueuePath::Stayed(cpu), _) => each(Queue::Of(cpu), start..end),
+            (QueuePath::Moved { from }, to) => {
                 let moved_at = self.moved_at.min(end).max(start);
                 each(from.map_or(Queue::Unknown, Queue::Of), start..moved_at);
                 each(to.map_or(Queue::Unknown, Queue::Of), moved_at..end);
             }
-            (Route::Inferred, Some(to)) => self.infer_queues(timeline, to, each),
-            (Route::Inferred | Route::Unknown, _) => each(Queue::Unknown, start..end),
-            (Route::MaybeThrottled, _) => each(Queue::MaybeThrottled, start..end),
+            (QueuePath::Inferred, Some(to)) => self.infer_queues(timeline, to, each),
+            (QueuePath::Inferred | QueuePath::Unknown, _) => each(Queue::Unknown, start..end),
+            (QueuePath::MaybeThrottled, _) => each(Queue::MaybeThrottled, start..end),
         }
     }
 
@@ -179,7 +186,8 @@ impl Stay {
         }
     }
 
-    /// Its first queue is not recorded. The likely ones are where it ran before, and where it ran next.
+    /// The first queue of a woken thread is not recorded. It is probably that of the CPU where the
+    /// thread ran before, or of the one where it ran next.
     fn queues_of_woken(
         &self,
         timeline: &Timeline,
@@ -187,9 +195,9 @@ impl Stay {
         mut each: impl FnMut(Queue, Range<Nanos>),
     ) {
         let Range { start, end } = self.time;
-        let is_long = |start: Nanos, end: Nanos| end.saturating_sub(start) > WAKING_UP;
+        let is_long = |start: Nanos, end: Nanos| end.saturating_sub(start) > MAX_IDLE_WAKEUP;
         let came_after = match self.last_idle(timeline, to).filter(|_| !self.throttled) {
-            Some(Held { start, end, holder: Holder::Idle })
+            Some(CpuSlice { start, end, holder: Holder::Idle })
                 if is_long(start, end) && self.last_cpu != Some(to) =>
             {
                 end
@@ -206,13 +214,14 @@ impl Stay {
         each(Queue::Of(to), came_by..end);
     }
 
+    /// Returns the time by which the thread must have left the CPU's queue, since the CPU went idle.
     fn left_by(&self, timeline: &Timeline, cpu: i32) -> Nanos {
         let idle = timeline.first_idle(cpu, &self.time).filter(|_| !self.throttled);
         idle.map_or(self.time.end, |idle| idle.start)
     }
 
-    /// The last stretch at whose end the CPU on which it ran next was idle.
-    fn last_idle(&self, timeline: &Timeline, cpu: i32) -> Option<Held> {
+    /// Returns the last slice at whose end `cpu`, where the thread ran next, was idle.
+    fn last_idle(&self, timeline: &Timeline, cpu: i32) -> Option<CpuSlice> {
         let last = timeline.just_before(cpu, &self.time, self.time.end)?;
         match last.holder {
             Holder::Idle => Some(last),
@@ -223,12 +232,16 @@ impl Stay {
     }
 }
 
-fn moved(Range { start, end }: Range<Nanos>) -> Held {
-    Held { start, end, holder: Holder::Unknown(Why::Moved) }
+fn moved(Range { start, end }: Range<Nanos>) -> CpuSlice {
+    CpuSlice { start, end, holder: Holder::Unknown(NoCulprit::Moved) }
 }
 
-/// Whoever held both CPUs.
-fn either(timeline: &Timeline, cpus: [i32; 2], time: Range<Nanos>) -> impl Iterator<Item = Held> {
+/// Returns slices that name a holder where it had both CPUs, and are unknown elsewhere.
+fn either(
+    timeline: &Timeline,
+    cpus: [i32; 2],
+    time: Range<Nanos>,
+) -> impl Iterator<Item = CpuSlice> {
     timeline.holders(cpus[0], time).flat_map(move |one| {
         timeline.holders(cpus[1], one.start..one.end).map(move |other| match other.holder {
             holder if holder == one.holder => other,

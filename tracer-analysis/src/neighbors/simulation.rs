@@ -1,4 +1,5 @@
-//! A scheduler that goes tick by tick, writes the rows of a trace, and keeps the truth.
+//! A simulated scheduler that writes the rows of a trace tick by tick, and records who really kept
+//! whom waiting.
 
 use std::collections::BTreeMap;
 
@@ -11,17 +12,20 @@ use tracer_format::schema::*;
 pub const TICK: Nanos = 1_100_000;
 const CPUS: usize = 3;
 const BUSY_TICKS: Nanos = 150;
-/// The only thread whose group has a quota.
-const LIMITED: usize = 0;
+/// The only thread whose cgroup has a quota.
+const THREAD_WITH_QUOTA: usize = 0;
 
-/// Who may change queues, and in the first three, once in a wait.
+/// Which threads may migrate while they are queued. Except with `Recorded`, a thread migrates at
+/// most once in a wait.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Moves {
     Nobody,
-    /// And a thread wakes on any CPU, where otherwise it wakes on its last.
+    /// Preempted threads may migrate. A thread also wakes on any CPU, whereas with `Nobody` and
+    /// `Anybody` it wakes on its last.
     Preempted,
     Anybody,
-    /// Any number of times, from any first queue. The waits say so, as a recorder's do.
+    /// Any thread may migrate any number of times, from any first queue. The waits record the
+    /// migrations, as a real recorder's do.
     Recorded,
 }
 
@@ -34,24 +38,24 @@ enum ThreadState {
 }
 
 struct Thread {
-    doing: ThreadState,
+    state: ThreadState,
     since: Nanos,
     last_cpu: Option<usize>,
     preempted: bool,
     moved: bool,
-    /// Its moves so far: when each was, and from which CPU.
+    /// The time and the source CPU of each migration in the current wait.
     migrations: Vec<(Nanos, usize)>,
-    /// Of its current wait.
+    /// The truth about the current wait.
     truth: Truth,
 }
 
-/// For one wait: the time behind each thread, by name, or `[throttled]`.
+/// The time that one wait spent behind each thread, by the thread's name, or as `[throttled]`.
 pub type Truth = BTreeMap<String, Nanos>;
 
 #[derive(Default)]
 pub struct World {
     pub rows: Rows,
-    /// One for each of `rows.waits`.
+    /// There is one truth for each of `rows.waits`.
     pub truths: Vec<Truth>,
     pub end: Nanos,
 }
@@ -71,12 +75,12 @@ pub fn simulate_many(seed: u64, moves: Moves, count: usize) -> World {
     let mut world = World::default();
     let rows = &mut world.rows;
     rows.tasks.extend((0..count).map(|at| Task {
-        cgroup: Some(if at == LIMITED { "/quota/inner" } else { "/quota2" }.into()),
+        cgroup: Some(if at == THREAD_WITH_QUOTA { "/quota/inner" } else { "/quota2" }.into()),
         ..task(id(at) as i32, id(at) as i32, &name(id(at)))
     }));
     rows.tasks.push(Task { kernel_thread: Some(true), ..task(9999, 9999, "kthreadd") });
     let asleep = |_| Thread {
-        doing: ThreadState::Sleeping,
+        state: ThreadState::Sleeping,
         since: 0,
         last_cpu: None,
         preempted: false,
@@ -90,10 +94,10 @@ pub fn simulate_many(seed: u64, moves: Moves, count: usize) -> World {
     for now in (1..).map(|tick| tick * TICK) {
         let busy = now < BUSY_TICKS * TICK;
         for (at, thread) in threads.iter_mut().enumerate() {
-            let doing = thread.doing;
+            let state = thread.state;
             let may_move = (moves == Moves::Anybody && thread.last_cpu.is_some())
                 || (moves == Moves::Preempted && thread.preempted);
-            thread.doing = match doing {
+            thread.state = match state {
                 ThreadState::Sleeping if busy && roll(5) == 0 => {
                     let sticks =
                         thread.last_cpu.filter(|_| matches!(moves, Moves::Nobody | Moves::Anybody));
@@ -102,7 +106,7 @@ pub fn simulate_many(seed: u64, moves: Moves, count: usize) -> World {
                 ThreadState::Running(_) if roll(6) == 0 => ThreadState::Sleeping,
                 ThreadState::Running(cpu) if roll(4) == 0 => ThreadState::Queued(cpu),
                 ThreadState::Running(cpu) | ThreadState::Queued(cpu)
-                    if at == LIMITED && !thread.moved && roll(4) == 0 =>
+                    if at == THREAD_WITH_QUOTA && !thread.moved && roll(4) == 0 =>
                 {
                     let dur = TICK * (1 + roll(5) as Nanos);
                     let cgroup = Some("/quota".into());
@@ -120,19 +124,19 @@ pub fn simulate_many(seed: u64, moves: Moves, count: usize) -> World {
                 }
                 _ => continue,
             };
-            if let ThreadState::Running(cpu) = doing {
-                thread.preempted = thread.doing != ThreadState::Sleeping;
-                let state = if thread.preempted { State::Preempted } else { State::Sleeping };
-                rows.runs.push(run(id(at), cpu as i32, thread.since, now, state));
+            if let ThreadState::Running(cpu) = state {
+                thread.preempted = thread.state != ThreadState::Sleeping;
+                let end_state = if thread.preempted { State::Preempted } else { State::Sleeping };
+                rows.runs.push(run(id(at), cpu as i32, thread.since, now, end_state));
                 thread.since = now;
             }
         }
         for (cpu, holder) in holders.iter_mut().enumerate() {
-            if holder.is_some_and(|at| threads[at].doing == ThreadState::Running(cpu)) {
+            if holder.is_some_and(|at| threads[at].state == ThreadState::Running(cpu)) {
                 continue;
             }
             let queue = Vec::from_iter(
-                (0..count).filter(|&at| threads[at].doing == ThreadState::Queued(cpu)),
+                (0..count).filter(|&at| threads[at].state == ThreadState::Queued(cpu)),
             );
             let next = (!queue.is_empty()).then(|| queue[roll(queue.len())]);
             let prev = std::mem::replace(holder, next);
@@ -153,17 +157,17 @@ pub fn simulate_many(seed: u64, moves: Moves, count: usize) -> World {
             });
             world.truths.push(truth);
             thread.last_cpu = Some(cpu);
-            (thread.doing, thread.since, thread.moved) = (ThreadState::Running(cpu), now, false);
+            (thread.state, thread.since, thread.moved) = (ThreadState::Running(cpu), now, false);
         }
         for thread in &mut threads {
-            let culprit = match thread.doing {
+            let culprit = match thread.state {
                 ThreadState::Queued(cpu) => name(id(holders[cpu].unwrap())),
                 ThreadState::Throttled(..) => "[throttled]".into(),
                 _ => continue,
             };
             *thread.truth.entry(culprit).or_default() += TICK;
         }
-        if !busy && threads.iter().all(|thread| thread.doing == ThreadState::Sleeping) {
+        if !busy && threads.iter().all(|thread| thread.state == ThreadState::Sleeping) {
             world.end = now;
             break;
         }
@@ -178,7 +182,7 @@ impl World {
         (self.rows.waits, self.truths) = all.filter(|(wait, _)| keep(wait)).unzip();
     }
 
-    /// By victim and culprit.
+    /// Returns the true charges, by victim and culprit.
     pub fn truth(&self) -> BTreeMap<(String, String), Nanos> {
         let mut sums = BTreeMap::new();
         for (wait, truth) in self.rows.waits.iter().zip(&self.truths) {

@@ -1,10 +1,12 @@
+//! Compares the charges with the truth of a simulated scheduler, and with staged cases.
+
 use std::collections::BTreeMap;
 
 use serde_json::json;
 
 use super::simulation::{Moves, TICK, World, name, simulate};
-use super::*;
-use crate::{Filter, Moment, Window};
+use super::{Unit, neighbors, timeline};
+use crate::{Filter, Moment, Selection, Window};
 use tracer_format::fixtures::{Stored, gap, run, task, throttle, wait};
 use tracer_format::schema::State::{Preempted, Running, Sleeping};
 use tracer_format::schema::*;
@@ -22,8 +24,8 @@ fn charges_in(stored: &Stored, from: Option<Nanos>, to: Option<Nanos>, filter: F
     let found = neighbors(&selection, Unit::Process).unwrap();
     let rows = found.charges.iter().filter(|charge| charge.dur > 0).map(|charge| {
         let other = format!("[{:?}]", charge.cause).to_lowercase();
-        let culprit = charge.culprit.map_or(other, |party| party.name.to_string());
-        ((found.victims[charge.victim].party.name.to_string(), culprit), charge.dur)
+        let culprit = charge.culprit.map_or(other, |group| group.name.to_string());
+        ((found.victims[charge.victim].group.name.to_string(), culprit), charge.dur)
     });
     rows.collect()
 }
@@ -42,8 +44,8 @@ fn by_victim(charges: &Charges) -> BTreeMap<String, Nanos> {
     sums
 }
 
-/// Asserts that the charges add up and that none is more than the truth, and so none is `[idle]`.
-/// Returns the percentage that has a culprit.
+/// Asserts that the charges add up and that none exceeds the truth, which also rules out `[idle]`.
+/// Returns the percentage of the time that has a culprit.
 #[track_caller]
 fn assert_sound(world: &World, all: bool) -> Nanos {
     let (mut found, truth) = (charges(world, all), world.truth());
@@ -71,7 +73,7 @@ fn without_migration_the_charges_are_the_truth_in_any_order_of_rows() {
 }
 
 #[test]
-fn a_thread_that_migrates_while_queued_blames_no_bystander() {
+fn a_thread_that_migrates_while_queued_blames_no_unrelated_task() {
     for seed in 0..SEEDS {
         assert!(assert_sound(&simulate(seed, Moves::Preempted), true) > 50);
         assert!(assert_sound(&simulate(seed, Moves::Anybody), true) > 50);
@@ -79,7 +81,7 @@ fn a_thread_that_migrates_while_queued_blames_no_bystander() {
 }
 
 #[test]
-fn recorded_moves_blame_no_bystander_and_a_single_one_is_exact() {
+fn recorded_migrations_blame_no_unrelated_task_and_a_single_one_is_exact() {
     for seed in 0..SEEDS {
         let mut world = simulate(seed, Moves::Recorded);
         assert!(world.rows.waits.iter().any(|wait| wait.migrations > Some(1)));
@@ -144,7 +146,7 @@ fn time_that_the_scope_hides_is_never_idle() {
         world.rows.runs.retain(|run| run.task_id.0 <= 4);
         world.keep_waits(|wait| wait.task_id.0 <= 4);
         assert!((10..100).contains(&assert_sound(&world, false)));
-        // The same under -a in a PID namespace, which has no kernel threads.
+        // The same must hold with `-a` in a PID namespace, which has no kernel threads.
         world.rows.tasks.retain(|task| task.kernel_thread != Some(true));
         assert_sound(&world, true);
     }
@@ -191,7 +193,8 @@ fn the_charges_add_up_to_the_runnable_time_in_any_window_whoever_is_chosen() {
 
 const MS: Nanos = 1_000_000;
 
-/// The charges of `victim` (1), in milliseconds, beside `hog` (2) and `other` (3) on a whole machine.
+/// Returns the charges of `victim` (task 1) in milliseconds, in a trace of a whole machine that
+/// also has `hog` (2) and `other` (3).
 fn staged(runs: &[(i64, i32, Nanos, Nanos, State)], wait: Wait) -> serde_json::Value {
     let kernel = Task { kernel_thread: Some(true), ..task(3, 3, "other") };
     let runs = runs.iter().map(|&(id, cpu, ts, end, state)| run(id, cpu, ts * MS, end * MS, state));
@@ -265,7 +268,7 @@ fn a_thread_that_starves_until_the_end_blames_its_own_cpu() {
 
 #[test]
 fn a_wait_that_outlasts_the_memory_for_runs_still_adds_up() {
-    let end = 3 * timeline::MAX_STRETCHES as Nanos;
+    let end = 3 * timeline::MAX_SLICES as Nanos;
     let turns = (1..end).map(|ts| (2 + ts % 2, 0, ts, ts + 1, Preempted));
     let runs = Vec::from_iter(turns.chain([(1, 0, 0, 1, Preempted)]));
     let found = staged(&runs, wait(1, MS, end * MS, None, (end - 1) * MS));

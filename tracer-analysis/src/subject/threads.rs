@@ -5,7 +5,7 @@ use std::ops::Range;
 use anyhow::{Context, Result, bail};
 
 use super::interval::Subject;
-use crate::command::Launched;
+use crate::Launched;
 use crate::{Grouping, OffCpu, Selection, Window, add};
 use tracer_format::schema::{Nanos, Run, Wait, WaitReason};
 use tracer_format::store::TraceState;

@@ -8,6 +8,7 @@ pub mod functions;
 pub mod libraries;
 mod pattern;
 pub mod short;
+pub mod units;
 
 use std::borrow::Cow;
 use std::fmt::Write;

@@ -1,7 +1,9 @@
+//! Runs the command on small staged traces.
+
 use clap::Parser;
 use serde_json::{Value, json};
 
-use super::*;
+use super::command::{Args, write};
 use tracer_format::fixtures::{Stored, contained, run, task, throttle, wait};
 use tracer_format::schema::State::{Preempted, Running};
 use tracer_format::schema::{Rows, Task, TaskId, Wait};
@@ -36,7 +38,8 @@ fn printed(rows: Rows, all: bool, flags: &str) -> (String, String) {
         #[command(flatten)]
         args: Args,
     }
-    let stored = Stored::new(rows, 1000, json!({"scope": {"all": all}}));
+    let end = rows.runs.iter().map(|run| run.ts + run.dur).max().unwrap();
+    let stored = Stored::new(rows, end, json!({"scope": {"all": all}}));
     let path = stored.path();
     let words = ["neighbors", path.to_str().unwrap()].into_iter().chain(flags.split_whitespace());
     let (args, mut out) = (Cli::try_parse_from(words).unwrap().args, Vec::new());
@@ -81,7 +84,7 @@ shop/web/app  shop/batch/app  300ns  37.5%          1
 }
 
 #[test]
-fn a_trace_of_one_container_names_who_came_before_and_suggests_all() {
+fn a_trace_of_one_container_names_the_previous_task_and_suggests_all() {
     let mut rows = rows();
     rows.runs.retain(|run| run.task_id == TaskId(1));
     let table = printed(rows.clone(), false, "").0;
@@ -110,8 +113,9 @@ fn a_trace_that_does_not_show_throttling_says_so() {
 }
 
 #[test]
-fn a_crowd_is_others() {
-    let (count, mut rows) = (100, Rows::default());
+fn many_small_culprits_are_merged_into_others() {
+    // These threads make 79,800 pairs, which is more than the analysis names one by one.
+    let (count, mut rows) = (400, Rows::default());
     for id in 1..=count {
         let ts = 10 * (id - 1);
         rows.tasks.push(task(id as i32, id as i32, "w"));
@@ -131,6 +135,6 @@ fn a_crowd_is_others() {
             it["dur"],
             it["handovers"]
         ]))),
-        json!([["[unknown]", "unknown", 792, null], ["[others]", "neighbor", 198, 1]])
+        json!([["[unknown]", "unknown", 3192, null], ["[others]", "neighbor", 798, 1]])
     );
 }

@@ -4,6 +4,7 @@
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
+use serde::Serialize;
 
 use crate::output;
 use crate::table::{Cell, Format, Table};
@@ -33,28 +34,31 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let listing = probes::list(&args.binary, args.glob.as_deref().map(str::trim), &roots)?;
     let rows = &listing.rows;
     let count = |count: usize| Cell::Int(count as i64);
-    let refusal = |row: &Listed| row.sites.as_ref().err().map(Cell::text);
     let several = rows.iter().any(|row| row.module != rows[0].module);
     let table = Table::of::<Listed>(rows)
-        .data("function", |row| Cell::text(&row.name))
-        .both("kind", "KIND", |row| Cell::text(row.kind))
-        .data("module", |row| Cell::text(&row.module))
-        .data("symbol", |row| row.symbol.as_ref().map(Cell::text))
-        .data("versions", |row| Cell::List(row.versions.clone()))
-        .data("offset", |row| row.offset.map(|offset| Cell::Int(offset.0 as i64)))
-        .data("size", |row| row.size.map(Cell::int))
-        .data("arguments", |row| row.arguments.map(count))
-        .data("probeable", |row| Cell::Bool(row.sites.is_ok()))
+        .show("KIND", |row| Cell::text(row.kind))
         .show("OFFSET", |row| row.offset.map(|offset| Cell::Figure(format!("{:#x}", offset.0))))
-        .both("sites", "SITES", |row| row.sites.as_ref().ok().copied().map(count))
-        .data("reason", refusal)
+        .show("SITES", |row| row.sites.as_ref().ok().copied().map(count))
         .show("MODULE", |row| several.then(|| Cell::text(&row.module)))
         .sparse()
         // The name and its remarks share the last column, since a name may be any length.
         .show("NAME", |row| Cell::Text(describe(row, rows)))
         .uncut()
         .done();
-    output::print(|out| Ok(table.write(args.format, out, usize::MAX)?))?;
+    let structured = rows.iter().map(|row| FunctionRow {
+        function: &row.name,
+        kind: row.kind,
+        module: &row.module,
+        symbol: row.symbol.as_deref(),
+        versions: &row.versions,
+        offset: row.offset.map(|offset| offset.0),
+        size: row.size,
+        arguments: row.arguments,
+        probeable: row.sites.is_ok(),
+        sites: row.sites.as_ref().ok().copied(),
+        reason: row.sites.as_ref().err(),
+    });
+    output::print(|out| crate::rows::print_all(args.format, &table, structured, out))?;
     listing.notes.iter().for_each(|note| output::note(note));
     Ok(ExitCode::SUCCESS)
 }
@@ -74,4 +78,20 @@ fn describe(row: &Listed, rows: &[Listed]) -> String {
         _ => String::new(),
     };
     format!("{}{version}{remark}", row.name)
+}
+
+/// A row in JSON and CSV.
+#[derive(Default, Serialize)]
+struct FunctionRow<'a> {
+    function: &'a str,
+    kind: &'a str,
+    module: &'a str,
+    symbol: Option<&'a str>,
+    versions: &'a [String],
+    offset: Option<u64>,
+    size: Option<u32>,
+    arguments: Option<usize>,
+    probeable: bool,
+    sites: Option<usize>,
+    reason: Option<&'a String>,
 }

@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
+use serde::Serialize;
 
 use crate::output;
 use crate::table::{Cell, Format, Table};
@@ -47,17 +48,31 @@ fn events(format: Format) -> Result<ExitCode> {
         Cell::text(works.map_or("?", |works| if works { "yes" } else { "no" }))
     };
     let table = Table::of::<ListedEvent>(&events)
-        .both("event", "EVENT", |event| Cell::text(&event.name))
-        .both("kind", "KIND", |event| Cell::text(event.kind))
-        .data("counts", |event| event.counts.map(Cell::Bool))
-        .data("samples", |event| event.samples.map(Cell::Bool))
-        .data("aliases", |event| Cell::List(event.aliases.clone()))
+        .show("EVENT", |event| Cell::text(&event.name))
+        .show("KIND", |event| Cell::text(event.kind))
         .show("--counters", |event| answer(event.counts))
         .show("-e", |event| answer(event.samples))
         .done();
-    output::print(|out| Ok(table.write(format, out, usize::MAX)?))?;
+    let structured = events.iter().map(|event| EventRow {
+        event: &event.name,
+        kind: event.kind,
+        counts: event.counts,
+        samples: event.samples,
+        aliases: &event.aliases,
+    });
+    output::print(|out| crate::rows::print_all(format, &table, structured, out))?;
     if events.iter().any(|event| event.counts.and(event.samples).is_none()) {
         output::note("this user may not try every event; run with sudo to find out about the rest");
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// A row in JSON and CSV.
+#[derive(Default, Serialize)]
+struct EventRow<'a> {
+    event: &'a str,
+    kind: &'a str,
+    counts: Option<bool>,
+    samples: Option<bool>,
+    aliases: &'a [String],
 }

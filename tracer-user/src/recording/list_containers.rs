@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
+use serde::Serialize;
 
 use crate::table::{Cell, Format, Table};
 use crate::{output, units};
@@ -15,20 +16,23 @@ pub fn run(format: Format) -> Result<ExitCode> {
     running.sort_by_cached_key(|one| (one.container.pod_name(), one.container.best_name()));
     let text = |name: &Option<Name>| name.as_ref().map(Cell::text);
     let table = Table::of::<Running>(&running)
-        .data("container_id", |one| Cell::text(&one.container.id))
         .show("ID", |one| Cell::text(one.container.short_id()))
-        .both("container", "NAME", |one| Cell::text(one.container.best_name()))
+        .show("NAME", |one| Cell::text(one.container.best_name()))
         .show("POD", |one| one.container.pod_name().map(Cell::Text))
         .sparse()
-        .both("image", "IMAGE", move |one| text(&one.container.image))
-        .data("pod", move |one| text(&one.container.pod))
-        .data("namespace", move |one| text(&one.container.namespace))
-        .both("runtime", "RUNTIME", |one| {
-            one.container.store.map(|at| Cell::text(at.runtime.name()))
-        })
-        .data("cgroup", |one| Cell::text(&one.path))
+        .show("IMAGE", move |one| text(&one.container.image))
+        .show("RUNTIME", |one| one.container.store.map(|at| Cell::text(at.runtime.name())))
         .done();
-    output::print(|out| Ok(table.write(format, out, usize::MAX)?))?;
+    let structured = running.iter().map(|Running { container, path, .. }| ContainerRow {
+        container_id: &container.id,
+        container: container.best_name(),
+        image: container.image.as_deref(),
+        pod: container.pod.as_deref(),
+        namespace: container.namespace.as_deref(),
+        runtime: container.store.map(|store| store.runtime.name()),
+        cgroup: path,
+    });
+    output::print(|out| crate::rows::print_all(format, &table, structured, out))?;
     match running.iter().filter(|one| one.container.store.is_none()).count() {
         0 if running.is_empty() => output::note("no container is running"),
         0 => {}
@@ -39,4 +43,16 @@ pub fn run(format: Format) -> Result<ExitCode> {
         )),
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// A row in JSON and CSV.
+#[derive(Default, Serialize)]
+struct ContainerRow<'a> {
+    container_id: &'a str,
+    container: Name,
+    image: Option<&'a str>,
+    pod: Option<&'a str>,
+    namespace: Option<&'a str>,
+    runtime: Option<&'a str>,
+    cgroup: &'a str,
 }

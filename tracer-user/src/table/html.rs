@@ -2,8 +2,8 @@
 
 use maud::{Markup, Render, html};
 
-use super::Table;
-use super::terminal::render;
+use super::cell::render;
+use super::columns::Table;
 use tracer_format::text::escape_controls;
 
 impl Render for Table<'_> {

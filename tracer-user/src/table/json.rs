@@ -43,16 +43,6 @@ pub fn json(value: &serde_json::Value) -> String {
     escape_json_controls(value.to_string())
 }
 
-/// Returns one row as `{"a": 1, "b": [1,2]}`.
-pub fn json_row(row: &impl Serialize) -> io::Result<String> {
-    to_string(row, Layout::Row)
-}
-
-/// Writes an array with one row on each line, and no newline after it.
-pub fn write_json_rows(rows: &[impl Serialize], out: &mut dyn Write) -> io::Result<()> {
-    write(rows, Layout::Rows, out)
-}
-
 /// Writes an object with one key on each line, and each array in it with one row on each line.
 pub fn write_json_document(document: &impl Serialize, out: &mut dyn Write) -> io::Result<()> {
     write(document, Layout::Document, out).and_then(|()| writeln!(out))

@@ -30,14 +30,14 @@ pub fn write_rows<'a, R: Serialize + Default + 'a>(
 }
 
 /// Does the same for a type of row whose keys vary between results. `blank` has this result's keys.
-pub fn write_rows_like<'a, R: Serialize + 'a>(
-    blank: &R,
+pub fn write_rows_like(
+    blank: &impl Serialize,
     format: Format,
-    rows: impl IntoIterator<Item = &'a R>,
+    rows: impl IntoIterator<Item: Serialize>,
     out: &mut dyn Write,
 ) -> io::Result<()> {
     let mut writer = RowWriter::begin(format, blank, out)?;
-    rows.into_iter().try_for_each(|row| writer.write(row, out))?;
+    rows.into_iter().try_for_each(|row| writer.write(&row, out))?;
     writer.finish(out)?;
     if format == Format::Json { writeln!(out) } else { Ok(()) }
 }
@@ -106,7 +106,7 @@ fn write_csv_line(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::table::write_json_document;
+    use crate::table::json::write_json_document;
 
     #[derive(Default, Serialize)]
     struct Row {

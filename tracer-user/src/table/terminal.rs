@@ -1,18 +1,18 @@
-//! Aligned columns for people.
+//! Prints a table as text in aligned columns.
 
 use std::io::{self, Write};
 
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-use super::{Cell, Column, Table};
-use crate::units;
+use super::cell::{Cell, render};
+use super::columns::{Column, Table};
 use tracer_format::text::escape_controls;
 use tracer_format::text::short::shorten;
 
 const GUTTER: &str = "  ";
 /// Names are not cut shorter than a whole thread name.
 const MIN_TEXT_WIDTH: usize = 15;
-/// A pipe has no width, but whoever reads the log has.
+/// A pipe has no width, but the person who reads the log still needs lines of a limited length.
 const MAX_WIDTH: usize = 200;
 
 pub(super) struct Layout<'a> {
@@ -20,25 +20,6 @@ pub(super) struct Layout<'a> {
     pub heading: &'a str,
     width: usize,
     pub is_text: bool,
-}
-
-pub(super) fn render(cell: &Cell) -> String {
-    match cell {
-        Cell::Null | Cell::Share(_, 0) => "-".into(),
-        Cell::Bool(value) => if *value { "yes" } else { "no" }.into(),
-        Cell::Int(value) => value.to_string(),
-        Cell::Count(value) => units::count(*value),
-        Cell::Dur(value) => units::duration(*value),
-        Cell::Size(value) => units::size(*value),
-        Cell::Share(part, whole) => format!("{:.1}%", 100.0 * *part as f64 / *whole as f64),
-        Cell::Text(text) | Cell::Function(text) | Cell::Figure(text) => {
-            escape_controls(text).into()
-        }
-        Cell::Ratio(value) => format!("{value:.2}"),
-        Cell::Object(value) => super::json(&value.clone().into()),
-        Cell::Array(value) => super::json(&value.clone().into()),
-        Cell::List(words) => escape_controls(&words.join(" ")).into(),
-    }
 }
 
 fn render_within(cell: &Cell, width: usize) -> String {
@@ -61,8 +42,14 @@ fn cut(text: String, width: usize) -> String {
 }
 
 impl Table<'_> {
-    /// Pads the first column to `lead` if there is room, or cuts the longest names until lines fit in `width`.
-    pub fn write_text(&self, out: &mut dyn Write, lead: usize, width: usize) -> io::Result<()> {
+    /// Prints lines that fit in `width`, and cuts the longest names if necessary. If there is
+    /// space, the first column is padded to `min_first_width`.
+    pub fn write_text(
+        &self,
+        out: &mut dyn Write,
+        min_first_width: usize,
+        width: usize,
+    ) -> io::Result<()> {
         let width = width.min(MAX_WIDTH);
         let mut layouts: Vec<_> = self.columns.iter().filter_map(|c| self.lay_out(c)).collect();
         for layout in &mut layouts {
@@ -71,7 +58,7 @@ impl Table<'_> {
         let needed: usize = layouts.iter().map(|layout| layout.width + GUTTER.len()).sum();
         let spare = width.saturating_sub(needed.saturating_sub(GUTTER.len()));
         if let Some(first) = layouts.first_mut() {
-            first.width = lead.clamp(first.width, first.width + spare);
+            first.width = min_first_width.clamp(first.width, first.width + spare);
         }
         for _ in width..needed.saturating_sub(GUTTER.len()) {
             let names = layouts.iter_mut().filter(|l| l.is_text && l.width > MIN_TEXT_WIDTH);
@@ -87,13 +74,14 @@ impl Table<'_> {
         })
     }
 
+    /// Measures a column. Returns `None` for a sparse column that has nothing to show.
     pub(super) fn lay_out<'a>(&self, column: &'a Column<'a>) -> Option<Layout<'a>> {
-        let heading = column.heading.as_deref()?;
+        let heading = column.heading.as_str();
         let mut layout = Layout { column, heading, width: heading.width(), is_text: false };
         let mut wanted = !column.sparse;
         for cell in self.shown().map(&column.cell) {
             wanted |= !matches!(cell, Cell::Null | Cell::Count(0) | Cell::Dur(0));
-            layout.is_text |= matches!(cell, Cell::Text(_) | Cell::Function(_) | Cell::List(_));
+            layout.is_text |= matches!(cell, Cell::Text(_) | Cell::Function(_));
             layout.width = layout.width.max(render(&cell).width());
         }
         wanted.then_some(layout)
@@ -113,4 +101,45 @@ fn write_line(
         line.extend([&left, &right, GUTTER]);
     }
     writeln!(out, "{}", line.trim_end())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn printed(table: Table, width: usize) -> String {
+        let mut out = Vec::new();
+        table.write_text(&mut out, 0, width).unwrap();
+        String::from_utf8(out).unwrap()
+    }
+
+    #[test]
+    fn a_table_is_escaped_aligned_and_cut_to_its_width() {
+        let rows =
+            [("=1+1", Some(1_500_001)), ("a,\"b\"\n\x1b[0m\u{202e}", None), ("名前", Some(0))];
+        let table = (Table::of(&rows).show("NAME", |row| Cell::text(row.0)))
+            .show("TIME", |row| row.1.map(Cell::Dur))
+            .show("LOST", |_| Cell::Count(0))
+            .sparse();
+        assert_eq!(
+            printed(table.done(), 24),
+            concat!(
+                "NAME                TIME\n",
+                "=1+1              1.50ms\n",
+                "a,\"b\"\\n\\x1b[0m\\…       -\n",
+                "名前                   0\n",
+            )
+        );
+    }
+
+    #[test]
+    fn rows_fit_a_log_and_a_long_function_loses_its_signature_first() {
+        let long = format!("void app::draw<{}>(int)", "std::pair<int, int>, ".repeat(30));
+        let rows = [long.as_str(), "app::fit(int)"];
+        let table = Table::of(&rows).show("FUNCTION", Cell::function).show("TEXT", Cell::text);
+        let text = printed(table.done(), usize::MAX);
+        assert_eq!(text.lines().map(|line| line.chars().count()).max(), Some(200));
+        let firsts = Vec::from_iter(text.lines().filter_map(|line| line.split(' ').next()));
+        assert_eq!(firsts, ["FUNCTION", "app::draw", "app::fit(int)"]);
+    }
 }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use crossbeam_channel::Receiver;
 
 use super::initial_view::InitialView;
-use super::rows::{Level, Picture, table};
+use super::rows::{IntervalView, Level, table};
 use crate::output;
 use tracer_format::store::Trace;
 use tracer_format::text::escape_controls;
@@ -12,23 +12,23 @@ use tracer_format::text::escape_controls;
 /// Returns when the traces end, or the reader leaves.
 pub fn run(initial: &InitialView, traces: &Receiver<Trace>) -> Result<()> {
     for trace in traces {
-        let picture = Picture::new(trace)?;
+        let interval = IntervalView::new(trace)?;
         let all = [Level::Container, Level::Process, Level::Thread];
         let levels = initial
             .by
             .as_ref()
-            .map_or(&all[usize::from(!picture.has_containers())..], std::slice::from_ref);
+            .map_or(&all[usize::from(!interval.has_containers())..], std::slice::from_ref);
         let printed = output::print(|out| {
-            writeln!(out, "{}", escape_controls(&picture.heading))?;
-            picture.warnings.iter().try_for_each(|warning| writeln!(out, "GAPS: {warning}"))?;
+            writeln!(out, "{}", escape_controls(&interval.heading))?;
+            interval.warnings.iter().try_for_each(|warning| writeln!(out, "GAPS: {warning}"))?;
             for &level in levels {
-                let rows = picture.rows(level)?;
+                let rows = interval.rows(level)?;
                 let mut rows =
                     Vec::from_iter(rows.iter().filter(|row| row.matches(&initial.filter)));
                 rows.sort_by(|a, b| a.compare(b, initial.sort));
                 rows.truncate(if initial.limit == 0 { usize::MAX } else { initial.limit });
                 writeln!(out)?;
-                table(&rows, level, picture.dur(), (initial.sort, "")).write_text(
+                table(&rows, level, interval.dur(), (initial.sort, "")).write_text(
                     out,
                     0,
                     usize::MAX,

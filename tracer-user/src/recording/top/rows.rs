@@ -1,4 +1,5 @@
-//! What `top` shows of one interval, by the same analyses as `report` and `neighbors`.
+//! Computes the rows that `top` shows for one interval, with the same analyses as `report` and
+//! `neighbors`.
 
 use std::cmp::Ordering;
 
@@ -8,14 +9,14 @@ use rustc_hash::FxHashMap;
 
 use crate::table::{Cell, Table};
 use crate::{units, warnings};
+use tracer_analysis::neighbors::{Cause, Charge, Unit, neighbors};
 use tracer_analysis::{
-    self, Cause, Charge, Filter, Group, Grouping, Selection, UNNAMED, Unit, UsageByTask, WallClock,
-    Window,
+    Filter, Group, Grouping, Selection, UNNAMED, UsageByTask, WallClock, Window,
 };
 use tracer_format::schema::{Name, Nanos, ProcessId};
 use tracer_format::store::Trace;
 
-/// What the tasks that are in no container are called.
+/// The name of the row for the tasks that are in no container.
 const HOST: &str = "[host]";
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
@@ -33,7 +34,7 @@ pub enum Sort {
     Name,
 }
 
-/// What stays the same from one interval to the next.
+/// The identity of a row, which stays the same from one interval to the next.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Key {
     Container(Option<Name>),
@@ -44,7 +45,7 @@ pub enum Key {
 pub struct Row {
     pub key: Key,
     pub name: Name,
-    /// Its pid or tid.
+    /// The pid of a process, or the tid of a thread.
     pub id: Option<i32>,
     pub process: ProcessId,
     pub container: Option<Name>,
@@ -52,19 +53,20 @@ pub struct Row {
     pub cpu: Nanos,
     pub runq: Nanos,
     pub throttled: Option<Nanos>,
-    /// What it waited for a CPU because of, and where its samples fell. The largest come first.
+    /// What kept the row's tasks waiting for a CPU, with the longest time first.
     pub culprits: Vec<(String, Nanos)>,
+    /// The functions in which samples fell, with the largest share first.
     pub functions: Vec<(String, f64)>,
 }
 
-/// One interval.
-pub struct Picture {
+/// The trace of one interval, from which the rows of any level can be computed.
+pub struct IntervalView {
     selection: Selection,
     pub heading: String,
     pub warnings: Vec<String>,
 }
 
-impl Picture {
+impl IntervalView {
     pub fn new(trace: Trace) -> Result<Self> {
         let window = Window::new(&trace, None, None)?.context("the interval is empty")?;
         let losses = tracer_analysis::losses(&trace, &window)?;
@@ -111,14 +113,13 @@ impl Picture {
             )
         }));
 
-        let (found, leaders) =
-            (tracer_analysis::neighbors(selection, unit)?, selection.tasks.leaders(grouping));
-        let mut owed = FxHashMap::<_, Nanos>::default();
+        let (found, leaders) = (neighbors(selection, unit)?, selection.tasks.leaders(grouping));
+        let mut blamed = FxHashMap::<_, Nanos>::default();
         for charge in found.charges.iter().filter(|charge| charge.dur > 0) {
-            let victim = leaders[found.victims[charge.victim].party.position];
-            *owed.entry((victim, culprit(charge, level))).or_default() += charge.dur;
+            let victim = leaders[found.victims[charge.victim].group.position];
+            *blamed.entry((victim, culprit(charge, level))).or_default() += charge.dur;
         }
-        for ((victim, culprit), dur) in owed {
+        for ((victim, culprit), dur) in blamed {
             rows.entry(victim).and_modify(|row| row.culprits.push((culprit, dur)));
         }
         for cost in tracer_analysis::functions_by(selection, grouping)?
@@ -130,7 +131,7 @@ impl Picture {
                 (UNNAMED, Some(file)) => format!("[{file}]"),
                 (function, _) => function.into(),
             };
-            let share = cost.own.weight() as f64 / cost.all.weight().max(1) as f64;
+            let share = cost.self_share();
             rows.entry(cost.group).and_modify(|row| row.functions.push((name, share)));
         }
         let mut rows = Vec::from_iter(rows.into_values());
@@ -140,20 +141,20 @@ impl Picture {
 }
 
 fn culprit(charge: &Charge, level: Level) -> String {
-    let party = match (charge.cause, &charge.culprit) {
-        (Cause::Neighbor, Some(party)) => party,
-        (Cause::Own, Some(party)) if level == Level::Container && party.process.is_some() => party,
+    let group = match (charge.cause, &charge.culprit) {
+        (Cause::Neighbor, Some(group)) => group,
+        (Cause::Own, Some(group)) if level == Level::Container && group.process.is_some() => group,
         (Cause::Own, _) => return "itself".into(),
         (Cause::Throttled, _) => return "[throttled]".into(),
         (Cause::Idle, _) => return "[idle]".into(),
         _ => return "[unknown]".into(),
     };
     let id =
-        party.process.and_then(|task| if level == Level::Thread { task.tid } else { task.pid });
-    let place = party.process.and_then(|task| task.container_label()).map(|it| format!(" in {it}"));
+        group.process.and_then(|task| if level == Level::Thread { task.tid } else { task.pid });
+    let place = group.process.and_then(|task| task.container_label()).map(|it| format!(" in {it}"));
     format!(
         "{}{}{}",
-        party.name,
+        group.name,
         id.map(|id| format!(" {id}")).unwrap_or_default(),
         place.unwrap_or_default()
     )
@@ -194,7 +195,7 @@ impl Row {
         }
     }
 
-    /// In any case.
+    /// Returns whether the row matches the filter, ignoring case.
     pub fn matches(&self, filter: &str) -> bool {
         let filter = filter.to_lowercase();
         let has = |text: &Name| text.to_lowercase().contains(&filter);
@@ -203,7 +204,7 @@ impl Row {
             || self.id.is_some_and(|id| id.to_string() == filter)
     }
 
-    /// Names rise, and times fall.
+    /// Orders names ascending and times descending.
     pub fn compare(&self, other: &Self, sort: Sort) -> Ordering {
         let first = match sort {
             Sort::Cpu => other.cpu.cmp(&self.cpu),
@@ -219,7 +220,8 @@ impl Row {
     }
 }
 
-/// `dur` is that of the interval. The heading of the column that they are sorted by gets `marker`.
+/// `dur` is the length of the interval. `marker` is appended to the heading of the column that the
+/// rows are sorted by.
 pub fn table<'a>(
     rows: &'a [&Row],
     level: Level,

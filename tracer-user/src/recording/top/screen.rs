@@ -12,7 +12,7 @@ use ratatui::text::{Line, Text};
 use ratatui::{DefaultTerminal, Frame};
 
 use super::initial_view::InitialView;
-use super::rows::{Picture, Row, table};
+use super::rows::{IntervalView, Row, table};
 use super::state::State;
 use crate::units;
 use tracer_format::store::Trace;
@@ -58,8 +58,8 @@ fn show(
             return Ok(());
         }
         match traces.try_recv() {
-            Ok(trace) if !state.paused || state.picture.is_none() => {
-                state.show(Picture::new(trace)?)?;
+            Ok(trace) if !state.paused || state.interval.is_none() => {
+                state.show(IntervalView::new(trace)?)?;
                 changed = true;
             }
             Err(TryRecvError::Disconnected) => return Ok(()),
@@ -73,17 +73,17 @@ fn line(text: &str) -> Line<'static> {
 }
 
 fn draw(frame: &mut Frame, state: &State, notice: Option<&str>) {
-    let Some(picture) = &state.picture else {
+    let Some(interval) = &state.interval else {
         return frame.render_widget("tracer top: watching the first interval", frame.area());
     };
     let mut head = vec![line(&format!(
         "tracer top  {}{}",
-        picture.heading,
+        interval.heading,
         if state.paused { "  PAUSED" } else { "" }
     ))];
     head.push(line(&place(state)).bold());
     head.extend(
-        picture
+        interval
             .warnings
             .iter()
             .map(String::as_str)
@@ -107,7 +107,7 @@ fn draw(frame: &mut Frame, state: &State, notice: Option<&str>) {
     let page = &rows[first..rows.len().min(first + room)];
     let marker = (state.sort, if state.reversed { "▴" } else { "▾" });
     let mut text = Vec::new();
-    let _ = table(page, state.level(), picture.dur(), marker).write_text(
+    let _ = table(page, state.level(), interval.dur(), marker).write_text(
         &mut text,
         0,
         middle.width.into(),

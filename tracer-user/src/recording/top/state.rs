@@ -4,7 +4,7 @@ use anyhow::Result;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use super::initial_view::InitialView;
-use super::rows::{Key, Level, Picture, Row, Sort};
+use super::rows::{IntervalView, Key, Level, Row, Sort};
 
 const PAGE: isize = 10;
 
@@ -17,7 +17,7 @@ pub struct Opened {
 }
 
 pub struct State {
-    pub picture: Option<Picture>,
+    pub interval: Option<IntervalView>,
     /// The level shown, or `None` until the first interval has shown whether there are containers.
     level: Option<Level>,
     /// The rows of the current interval at that level.
@@ -35,28 +35,29 @@ pub struct State {
 
 impl State {
     pub fn new(initial: &InitialView) -> Self {
-        let (picture, rows, opened, chosen, reversed, typing, paused) = Default::default();
+        let (interval, rows, opened, chosen, reversed, typing, paused) = Default::default();
         let (level, sort, filter) = (initial.by, initial.sort, initial.filter.clone());
-        Self { picture, level, rows, opened, chosen, sort, reversed, filter, typing, paused }
+        Self { interval, level, rows, opened, chosen, sort, reversed, filter, typing, paused }
     }
 
     pub fn level(&self) -> Level {
         self.level.unwrap_or(Level::Process)
     }
 
-    pub fn show(&mut self, picture: Picture) -> Result<()> {
-        let level = self.level.unwrap_or(if picture.has_containers() {
+    pub fn show(&mut self, interval: IntervalView) -> Result<()> {
+        let level = self.level.unwrap_or(if interval.has_containers() {
             Level::Container
         } else {
             Level::Process
         });
-        self.picture = Some(picture);
+        self.interval = Some(interval);
         self.go_to(level)
     }
 
     fn go_to(&mut self, level: Level) -> Result<()> {
         self.level = Some(level);
-        self.rows = self.picture.as_ref().map(|it| it.rows(level)).transpose()?.unwrap_or_default();
+        self.rows =
+            self.interval.as_ref().map(|it| it.rows(level)).transpose()?.unwrap_or_default();
         Ok(())
     }
 

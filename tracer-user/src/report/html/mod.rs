@@ -20,7 +20,7 @@ use std::path::Path;
 use anyhow::Result;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::summary;
+use super::{overview, summary};
 use crate::progress::{self, Progress};
 use crate::select::why_empty;
 use crate::{file, output, units, warnings};
@@ -62,15 +62,11 @@ fn page(
     progress: &Progress,
 ) -> Result<Markup> {
     progress.stage("summing up");
-    let (overview, summary, unusual, explained) =
-        summary::gather(selection, losses, true, |overview, tables, unusual| {
-            Ok((
-                overview.lines(),
-                sections::summary(tables, max_rows),
-                unusual.as_ref().map(|unusual| sections::unusual(unusual, max_rows)),
-                unusual.map(|unusual| unusual.path.tree.time),
-            ))
-        })?;
+    let (summary, unusual) = summary::read(selection, losses, None)?;
+    let overview = overview::lines(selection, &summary);
+    let summary = sections::summary(summary::sections(&summary), max_rows);
+    let explained = unusual.as_ref().map(|unusual| unusual.path.tree.time.clone());
+    let unusual = unusual.map(|unusual| sections::unusual(&unusual, max_rows));
     let mut body = vec![introduction(&selection.trace, &overview, losses)];
     if summary.is_none() {
         body.push(blocks::note(&why_empty(selection, Class::Sched)));

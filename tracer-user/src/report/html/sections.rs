@@ -11,7 +11,9 @@ use crate::report::calls;
 use crate::report::summary::Sections;
 use crate::report::unusual::Unusual;
 use crate::{neighbors, units};
-use tracer_analysis::{CallStats, Selection, Unit, explain};
+use tracer_analysis::neighbors::{Question, Threshold, Unit};
+use tracer_analysis::report::{CallRow, by_call};
+use tracer_analysis::{Selection, explain};
 use tracer_format::schema::Nanos;
 use tracer_format::text::escape_controls;
 
@@ -33,36 +35,33 @@ pub fn summary(mut tables: Sections, max_rows: usize) -> Option<Markup> {
 }
 
 pub fn calls(selection: &Selection, max_rows: usize) -> Result<Option<Markup>> {
-    let mut rows = tracer_analysis::calls(selection)?;
-    if rows.is_empty() {
+    let view = by_call(selection, Some(max_rows))?;
+    if view.total == 0 {
         return Ok(None);
     }
-    tracer_analysis::count_calls(selection, &mut rows)?;
-    let window = &selection.window;
-    let table = calls::with_counters(calls::table(&rows, "FUNCTION", window), &rows, window);
-    let shown = || rows.iter().take(max_rows);
+    let rows = Vec::from_iter(view.rows());
     Ok(Some(html! {
         section #calls {
             h2 { "Probed calls" }
-            (top_rows(table, max_rows, Width::Whole))
-            @for text in shown().filter_map(|row| calls::doubt(row, window)) { (note(&text)) }
+            (table(calls::table(&rows, &view.columns, "FUNCTION").out_of(view.total), Width::Whole))
+            @for text in rows.iter().filter_map(calls::unfinished_note) { (note(&text)) }
             div.grid {
-                @for row in shown().filter(|row| !row.slowest.is_empty()) { (histogram(row)) }
+                @for row in rows.iter().filter(|row| !row.slowest.is_empty()) { (histogram(row)) }
             }
         }
     }))
 }
 
-fn histogram(row: &CallStats) -> Markup {
-    let max_calls = row.histogram().map(|(.., calls)| calls).max().unwrap_or(0).max(1);
+fn histogram(row: &CallRow) -> Markup {
+    let max_calls = row.histogram.iter().map(|bucket| bucket.calls).max().unwrap_or(0).max(1);
     html! {
         figure {
             figcaption { (escape_controls(&row.function)) }
             div.bars {
-                @for (from, to, calls) in row.histogram() {
-                    span { (units::duration(from)) " – " (units::duration(to)) }
-                    i style={ "width:" ((100 * calls).div_ceil(max_calls)) "%" } {}
-                    span { (units::count(calls)) }
+                @for bucket in &row.histogram {
+                    span { (units::duration(bucket.from)) " – " (units::duration(bucket.to)) }
+                    i style={ "width:" ((100 * bucket.calls).div_ceil(max_calls)) "%" } {}
+                    span { (units::count(bucket.calls)) }
                 }
             }
         }
@@ -105,17 +104,22 @@ fn critical_path(path: &PathText) -> Markup {
 }
 
 pub fn neighbors(selection: &Selection, max_rows: usize) -> Result<Option<Markup>> {
-    let mut found = tracer_analysis::neighbors(selection, Unit::Container)?;
-    found.charges.retain(|charge| charge.dur > 0);
-    if found.charges.is_empty() {
+    let question = Question {
+        unit: Unit::Container,
+        threshold: Threshold::Time,
+        limit: Some(max_rows),
+        with_titles: false,
+    };
+    let view = tracer_analysis::neighbors::view(selection, &question)?;
+    if view.total_charges() == 0 {
         return Ok(None);
     }
     Ok(Some(html! {
         section #neighbors {
             h2 { "Neighbors" }
-            (top_rows(neighbors::victims(&found.victims), max_rows, Width::Whole))
-            (top_rows(neighbors::charges(&found), max_rows, Width::Whole))
-            @for text in neighbors::doubts(&found, selection) { (note(&text)) }
+            (table(neighbors::victims(&view), Width::Whole))
+            (table(neighbors::charges(&view), Width::Whole))
+            @for text in neighbors::caveats(&view, selection) { (note(&text)) }
         }
     }))
 }

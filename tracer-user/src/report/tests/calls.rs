@@ -1,4 +1,4 @@
-//! Probed calls and marks.
+//! Tests the views of probed calls and marks.
 
 use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
@@ -14,7 +14,7 @@ fn json_rows(stored: &Stored, flags: &str) -> Value {
     serde_json::from_str(&report_on(&stored.path(), &format!("{flags} --format json")).0).unwrap()
 }
 
-/// Random trees of calls on one thread, in the order in which they end.
+/// Adds a random tree of calls on one thread, in the order in which the calls end.
 fn grow(rng: &mut TestRng, task: i64, depth: i32, now: &mut Nanos, rows: &mut Rows) {
     let ts = *now;
     for _ in 0..rng.next_u32() % if depth < 6 { 3 } else { 1 } {
@@ -89,7 +89,7 @@ fn every_figure_of_a_function_agrees_with_a_naive_count() {
 }
 
 #[test]
-fn recursion_is_said_and_overlapping_spans_and_goroutines_are_none() {
+fn recursion_is_reported_and_overlapping_spans_and_goroutines_are_not_recursion() {
     let inner = |function| Call { depth: Some(1), ..call(1, 1, function, 10, Some(20)) };
     let calls = vec![
         inner("recursive"),
@@ -136,22 +136,24 @@ fn a_call_without_an_end_counts_for_as_long_as_it_was_seen() {
 }
 
 #[test]
-fn short_calls_left_out_are_told_and_are_no_loss() {
+fn short_calls_left_out_are_reported_and_are_not_a_loss() {
     let short =
         |ts| Gap { reason: GapReason::Filtered, ..gap(Class::Calls, ts, ts + 9, Some(1200)) };
     let rows = Rows { gaps: vec![short(0), short(10)], ..Rows::default() };
-    let said = "1,200 calls shorter than --min-duration 1.00ms were left out; \
+    let expected = "1,200 calls shorter than --min-duration 1.00ms were left out; \
                 counts, totals and percentiles are of the rest";
-    assert_eq!(report_on(&stored(rows.clone()).path(), "--by call").1.unwrap(), said);
+    assert_eq!(report_on(&stored(rows.clone()).path(), "--by call").1.unwrap(), expected);
     let stored = stored(Rows { calls: vec![call(1, 1, "f", 0, Some(2_000_000))], ..rows });
-    assert_eq!(report_on(&stored.path(), "--by call --format csv").1.unwrap(), said);
+    assert_eq!(report_on(&stored.path(), "--by call --format csv").1.unwrap(), expected);
     let screen = report_on(&stored.path(), "").0;
-    assert!(screen.contains(said) && screen.contains("nothing lost") && !screen.contains("GAPS"));
+    assert!(
+        screen.contains(expected) && screen.contains("nothing lost") && !screen.contains("GAPS")
+    );
     assert_eq!(json_rows(&stored, "")["trace"]["calls_left_out"], 1200);
 }
 
 #[test]
-fn a_probe_that_was_detached_is_told() {
+fn a_detached_probe_is_reported() {
     let detached = Gap { reason: GapReason::RateLimited, ..gap(Class::Calls, 5, 500, None) };
     let calls = vec![call(1, 1, "f", 100, Some(1))];
     let stored = stored(Rows { gaps: vec![detached], calls, ..Rows::default() });

@@ -1,4 +1,4 @@
-//! Containers and pods, as views and as filters.
+//! Tests containers and pods, as views and as filters.
 
 use super::*;
 
@@ -125,7 +125,7 @@ fn a_container_is_chosen_by_name_label_id_or_pod() {
 #[test]
 fn an_unknown_name_is_an_error_that_lists_what_is_there() {
     let (stored, bare) = (stored(), Stored::new(rows(), 1000, json!({})));
-    for (trace, flags, said) in [
+    for (trace, flags, expected) in [
         (
             &stored,
             "--container ap",
@@ -135,7 +135,7 @@ fn an_unknown_name_is_an_error_that_lists_what_is_there() {
         (&bare, "--container app", "none of its tasks is in a container"),
     ] {
         let error = parse(&trace.path(), flags).select.open().err().unwrap().to_string();
-        assert!(error.ends_with(said), "{error}");
+        assert!(error.ends_with(expected), "{error}");
     }
 }
 

@@ -1,4 +1,4 @@
-//! A small trace whose every answer can be worked out by hand.
+//! Runs the command on a small trace whose every answer can be worked out by hand.
 
 mod calls;
 mod containers;
@@ -11,7 +11,8 @@ use clap::Parser;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::*;
+use super::command::{Args, write};
+use super::html;
 use tracer_format::fixtures::{self, Stored, call, contained, gap, run, task, wait};
 use tracer_format::schema::WaitReason::{Futex, Poll, Sleep};
 use tracer_format::schema::*;
@@ -101,12 +102,12 @@ fn parse(path: &Path, flags: &str) -> Args {
     Cli::try_parse_from(words).unwrap().args
 }
 
-/// What it prints, and its last note.
+/// Returns what the report prints, and its last note.
 fn report_on(path: &Path, flags: &str) -> (String, Option<String>) {
     let args = parse(path, flags);
     let selection = args.open().unwrap();
     let mut out = Vec::new();
-    let mut notes = report(
+    let mut notes = write(
         &args,
         &selection,
         &tracer_analysis::losses(&selection.trace, &selection.window).unwrap(),
@@ -253,7 +254,7 @@ fn with_counters(flags: &str) -> String {
 
 #[test]
 fn counts_are_scaled_over_a_whole_process_and_give_ratios() {
-    // 120 branches in 150 ns of 200, and 4 misses in 100.
+    // The counters saw 120 branches while running for 150 ns of 200, and 4 misses in 100 ns of 200.
     let totals = json!({"cycles": 400, "instructions": 600, "branches": 160, "branch-misses": 8});
     for view in ["counter", "process", "thread"] {
         let rows: Value =
@@ -272,7 +273,7 @@ fn counts_are_scaled_over_a_whole_process_and_give_ratios() {
 }
 
 #[test]
-fn a_window_takes_its_share_of_a_stretch() {
+fn a_window_takes_its_share_of_a_counted_interval() {
     let printed = with_counters("--by counter --format json --from 150ns --to 200ns");
     assert_eq!(
         serde_json::from_str::<Value>(&printed).unwrap()[0]["counters"],

@@ -1,4 +1,4 @@
-//! The page for a night of eight hours, with two spikes of two seconds.
+//! Tests the web page for a night of eight hours that has two spikes of two seconds.
 
 use std::ops::Range;
 
@@ -11,7 +11,7 @@ use tracer_format::store::{Description, Destination, Part, Role, Series, SeriesM
 const SECOND: Nanos = 1_000_000_000;
 const HOUR: Nanos = 3600 * SECOND;
 const EVENING: Nanos = 1_772_402_400 * SECOND;
-/// A hog, and a freeze.
+/// The first spike is a CPU hog, and the second is a freeze.
 const SPIKES: [Nanos; 2] = [HOUR + 727 * SECOND, 6 * HOUR + 61 * SECOND];
 
 fn time_of_day(ts: Nanos) -> String {

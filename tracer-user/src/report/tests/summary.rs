@@ -1,4 +1,4 @@
-//! What leads the bare report of a whole host.
+//! Tests what comes first in the summary of a whole host.
 
 use super::*;
 use tracer_format::fixtures::stacks;
@@ -42,7 +42,7 @@ fn healthy_host() -> Rows {
             ..wait(id, 0, END - ran, Some(reason), 0)
         });
     }
-    // A probed call that sleeps is delay, and no news.
+    // A probed call that sleeps counts as delay, but is not unusual.
     rows.calls.push(call(1, 13, "tick", 0, Some(END)));
     rows.calls[0].cpu_dur = Some(100 * MS);
     rows.tasks.push(task(20, 20, "app"));
@@ -53,7 +53,7 @@ fn stored(rows: Rows) -> Stored {
     Stored::new(rows, END, json!({"scope": {"all": true}, "recorder_pid": RECORDER}))
 }
 
-/// The heading and the first row of the first table.
+/// Returns the heading and the first row of the first table.
 fn first_table(screen: &str) -> [String; 2] {
     let mut lines = screen.lines().skip_while(|line| !line.starts_with("WHO "));
     [(); 2].map(|()| Vec::from_iter(lines.next().unwrap().split_whitespace()).join(" "))

@@ -1,0 +1,37 @@
+//! The answers of `tracer report`: one function for each view, and the summary.
+//!
+//! Each function takes a [`Selection`](crate::Selection) and a limit on the number of rows. It sums
+//! the trace with `totals`, sorts and limits the result, and returns typed rows. Their serialization
+//! is the output of `--format json`, so the names and the order of their fields are promised to
+//! scripts. The fields of a nested object are in alphabetical order. A field with `#[serde(skip)]`
+//! is there only for text tables. This module must not know about flags, wording or terminals.
+
+mod calls;
+mod containers;
+mod counters;
+mod functions;
+mod identity;
+mod marks;
+mod overview;
+mod summary;
+mod tree;
+mod usage;
+mod view;
+mod waits;
+
+pub use self::calls::{
+    Bucket, CallColumns, CallCounters, CallRow, SlowCallRow, UnfinishedCallRow, by_call,
+};
+pub use self::containers::{
+    ContainerColumns, ContainerRow, RunQueue, TopFunction, by_container, by_pod,
+};
+pub use self::counters::{CommandCounterRow, CounterColumns, CounterRow, Counters, by_counter};
+pub use self::functions::{FunctionRow, OneClock, by_function};
+pub use self::identity::{GroupName, Placement, PodColumns};
+pub use self::marks::{MarkRow, by_mark};
+pub use self::overview::Overview;
+pub use self::summary::{Summary, summary};
+pub use self::tree::{TreeRow, by_tree};
+pub use self::usage::{CommandRow, ProcessRow, TaskColumns, ThreadRow, by_process, by_thread};
+pub use self::view::View;
+pub use self::waits::{ReasonRow, WaitRow, by_reason, by_wait};

@@ -1,0 +1,122 @@
+//! The report without `--by`: an overview, and the top of several views.
+
+use std::cmp::Reverse;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::calls::{self, CallColumns, CallRow};
+use super::counters::{self, CommandCounterRow, CounterColumns};
+use super::functions::FunctionRow;
+use super::marks::{MarkRow, by_mark};
+use super::overview::Overview;
+use super::usage::CommandRow;
+use super::waits::WaitRow;
+use crate::totals::{self, Detail, UnnamedFrames, WaitGroup};
+use crate::{Grouping, Loss, Selection, Window};
+use tracer_format::schema::{Nanos, WaitReason};
+
+/// Blocked time is negligible below the window's length divided by this, or below the next constant,
+/// whichever is less.
+const NEGLIGIBLE_DIVISOR: Nanos = 1000;
+const MAX_NEGLIGIBLE: Nanos = 100_000_000;
+/// Blocking leads the summary if a row's forced time exceeds the window's length divided by this.
+const LEADING_DIVISOR: Nanos = 20;
+/// Healthy programs wait for disks too, so those waits need a larger share.
+const LEADING_DIVISOR_FOR_DISK: Nanos = 2;
+/// Blocking also leads the summary after a single forced wait of this length.
+const MIN_LEADING_WAIT: Nanos = 500_000_000;
+
+#[derive(Serialize)]
+pub struct Summary {
+    pub trace: Overview,
+    /// A few sentences on what stood out. They are wording, so [`summary`] leaves them to its caller.
+    pub headline: Option<String>,
+    /// The programs that used the most CPU time.
+    pub cpu: Vec<CommandRow>,
+    /// The programs that waited longest for a CPU.
+    pub runq: Vec<CommandRow>,
+    /// The waits, in the order of how surely they delayed work.
+    pub blocked: Vec<WaitRow>,
+    pub counters: Vec<CommandCounterRow>,
+    /// The hot functions of the first sampled event.
+    pub functions: Vec<FunctionRow>,
+    pub calls: Vec<CallRow>,
+    pub marks: Vec<MarkRow>,
+    pub gaps: Vec<Loss>,
+    /// The number of rows at the start of `blocked` that delayed work. The rest may be idle.
+    #[serde(skip)]
+    pub delayed_rows: usize,
+    /// Whether blocking matters more than the use of the CPU, and so should be shown first.
+    #[serde(skip)]
+    pub blocking_leads: bool,
+    /// The hot functions of each further event.
+    #[serde(skip)]
+    pub more_functions: Vec<Vec<FunctionRow>>,
+    #[serde(skip)]
+    pub counter_columns: CounterColumns,
+    #[serde(skip)]
+    pub call_columns: CallColumns,
+}
+
+/// Summarizes a selection, which should come from [`Selection::without_recorder`] so that the
+/// recorder's threads do not fill the sections. The limit applies to each section but `gaps`.
+pub fn summary(selection: &Selection, losses: &[Loss], limit: Option<usize>) -> Result<Summary> {
+    let (window, max_rows) = (&selection.window, limit.unwrap_or(usize::MAX));
+    let waits = totals::waits(selection, Grouping::Name, Detail::Locks)?;
+    let commands = waits.usage.grouped(Grouping::Command);
+    let recorder = waits.usage.of_recorder().filter(|_| selection.filter.is_empty());
+    let trace = Overview::new(selection, losses, &commands, recorder.as_ref())?;
+
+    let running = commands.iter().filter(|(_, usage)| usage.cpu > 0);
+    let mut queued = Vec::from_iter(commands.iter().filter(|it| it.1.off_cpu.runnable() > 0));
+    queued.sort_by_key(|(_, usage)| Reverse(usage.off_cpu.runnable()));
+
+    let mut blocked = waits.groups;
+    blocked.retain(|group| group.totals.blocked() > 0);
+    let min = (window.dur() / NEGLIGIBLE_DIVISOR).clamp(1, MAX_NEGLIGIBLE);
+    blocked.sort_by_key(|group| group.totals.blocked_rank(min));
+    let delayed = blocked.partition_point(|group| group.totals.blocked_delay() >= min);
+
+    let mut costs = totals::functions(selection, UnnamedFrames::ByModule)?;
+    costs.retain(|cost| cost.own.samples > 0);
+    let mut profiles = (costs.chunk_by(|a, b| a.event == b.event))
+        .map(|event| Vec::from_iter(event.iter().take(max_rows).map(FunctionRow::new)));
+
+    let (mut counters, counter_columns) = counters::by_command(selection)?;
+    counters.truncate(max_rows);
+    let calls = calls::read(selection, limit, false)?;
+    let (call_rows, marks) = (calls.rows().collect(), by_mark(selection, limit)?.rows().collect());
+    Ok(Summary {
+        trace,
+        headline: None,
+        cpu: running.take(max_rows).map(CommandRow::new).collect(),
+        runq: queued.into_iter().take(max_rows).map(CommandRow::new).collect(),
+        blocked: blocked.iter().take(max_rows).map(WaitRow::new).collect(),
+        counters,
+        functions: profiles.next().unwrap_or_default(),
+        calls: call_rows,
+        marks,
+        gaps: losses.to_vec(),
+        delayed_rows: delayed.min(max_rows),
+        blocking_leads: blocked[..delayed].iter().any(|group| leads(group, window)),
+        more_functions: profiles.collect(),
+        counter_columns,
+        call_columns: calls.columns,
+    })
+}
+
+fn leads(WaitGroup { totals, reason, .. }: &WaitGroup, window: &Window) -> bool {
+    let is_disk = *reason == Some(WaitReason::Disk.as_str());
+    let divisor = if is_disk { LEADING_DIVISOR_FOR_DISK } else { LEADING_DIVISOR };
+    totals.forced > window.dur() / divisor || totals.forced.min(totals.max) >= MIN_LEADING_WAIT
+}
+
+impl Summary {
+    /// Returns whether no section has a row.
+    pub fn is_empty(&self) -> bool {
+        let Self { cpu, runq, blocked, counters, functions, calls, marks, .. } = self;
+        let lens = [cpu.len(), runq.len(), blocked.len(), counters.len(), functions.len()];
+        lens.into_iter().chain([calls.len(), marks.len()]).all(|len| len == 0)
+    }
+}
