@@ -1,4 +1,5 @@
-//! What the eBPF programs tell the thread that keeps the probes in place.
+//! Alerts: what the eBPF programs report to the recorder's thread that manages uprobes. They have a
+//! ring of their own, and never reach the trace.
 
 use core::sync::atomic::AtomicU64;
 
@@ -10,9 +11,9 @@ use bytemuck::{Pod, Zeroable};
 pub struct Member {
     pub pid: u32,
     pub tid: u32,
-    /// Threads with one value have the same root directory and the same mounts.
+    /// Threads with the same value have the same root directory and the same mounts.
     pub view: u64,
-    /// It has perf events. Without any, it cannot have inherited those of the probes.
+    /// The thread has perf events. A thread without any cannot have inherited those of the probes.
     pub has_events: u64,
 }
 
@@ -29,32 +30,35 @@ pub struct Alert {
 impl Alert {
     pub const FORKED: u64 = 0;
     pub const EXECED: u64 = 1;
-    /// It was moved to a cgroup of the scope, or made there by a task from outside.
+    /// The thread was moved to a cgroup of the scope, or created there by a task outside the scope.
     pub const ENTERED: u64 = 2;
+    /// The thread has perf events, and was moved to or created in a cgroup outside the scope.
     pub const LEFT: u64 = 3;
-    /// It has stopped for a debugger, and need not be in the scope.
+    /// The thread has stopped for a debugger. It need not be in the scope.
     pub const DEBUGGED: u64 = 4;
-    /// It has put other memory in the place of code with breakpoints, and has been sent SIGSTOP.
+    /// The thread has mapped other memory in place of code with breakpoints, and has been sent
+    /// SIGSTOP.
     pub const REMAPPED: u64 = 5;
 
-    /// The size of their ring.
+    /// The size of the ring for alerts.
     pub const RING_BYTES: u32 = 1 << 20;
 }
 
-/// Addresses at which a file's code used to be mapped.
+/// The range of addresses at which a file's code was mapped before it was replaced.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct Remapped {
     pub start: u64,
     pub end: u64,
-    /// An address there, less the offset in the file of what it held.
+    /// The difference between an address in the range and the offset of its code in the file.
     pub bias: u64,
 }
 
 #[repr(C)]
 pub struct AlertState {
-    /// Alerts that did not fit their ring.
+    /// The number of alerts that did not fit in their ring.
     pub lost: AtomicU64,
+    /// When the latest [`Alert::DEBUGGED`] was sent, which limits their rate.
     pub debugged_at: AtomicU64,
 }
 
@@ -63,7 +67,7 @@ pub struct AlertState {
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct Layout {
     pub task_ptrace: u32,
-    /// [`crate::settings::ABSENT`] where a task has several such contexts.
+    /// This is [`crate::settings::ABSENT`] on kernels where a task has several perf contexts.
     pub task_perf_context: u32,
     pub task_nsproxy: u32,
     pub task_fs: u32,

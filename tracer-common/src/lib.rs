@@ -1,4 +1,9 @@
-//! What tracer's eBPF programs and its recorder share: records, settings and shared memory.
+//! The memory layouts that tracer's eBPF programs and its recorder share.
+//!
+//! Before it loads the eBPF programs, the recorder fills in their `settings`, which include those
+//! for `probes` and `throttling`. The programs then send it `records` and `alerts` through rings,
+//! and both sides use the flags and counters in `shared`. This crate only defines `repr(C)` types
+//! and constants: it knows nothing of maps, files or tables.
 //!
 //! These layouts are internal to tracer. They change together with the compiled eBPF objects, so
 //! none of them is a stable interface.

@@ -1,10 +1,10 @@
-//! What the program for probes is told about each site.
+//! What the eBPF program for uprobes is told about each site. A site is one probed instruction.
 
 use core::sync::atomic::AtomicU64;
 
 use bytemuck::{Pod, Zeroable};
 
-/// The most arguments that a call or a static probe keeps, as in `sys/sdt.h`.
+/// The maximum number of arguments that a call or a static probe keeps, as in `sys/sdt.h`.
 pub const MAX_ARGUMENTS: usize = 12;
 
 /// How many words of `pt_regs` an [`Operand`] can name. On x86-64 only the first 21 are registers.
@@ -15,15 +15,15 @@ pub const REGISTERS: usize = 33;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
 pub struct Operand {
     pub displacement: i64,
-    /// Registers, as the numbers of their words in `pt_regs`, or [`Operand::NO_REGISTER`]. The
-    /// instruction pointer holds the site's own address.
+    /// `base` and `index` are registers, given as word indexes into `pt_regs`, or
+    /// [`Operand::NO_REGISTER`]. The instruction pointer holds the site's own address.
     pub base: u8,
     pub index: u8,
     pub scale: u8,
     pub in_memory: u8,
     /// The value is shifted right by this many bits, which is 8 for `%ah`.
     pub shift: u8,
-    /// Then this many of its bytes are kept: 1, 2, 4 or 8.
+    /// After the shift, this many bytes of the value are kept: 1, 2, 4 or 8.
     pub size: u8,
     pub signed: u8,
     pub _pad: u8,
@@ -55,51 +55,55 @@ impl Operand {
     }
 }
 
-/// A row of the table that sites with the same arguments share.
+/// Where a site's arguments are. Sites with the same arguments share one row of the `ARGUMENTS`
+/// map.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
 pub struct Arguments {
     pub count: u32,
-    /// Where a goroutine keeps its number, or 0.
+    /// The offset of the goroutine's id in `runtime.g`, or 0.
     pub goid_offset: u32,
     pub operands: [Operand; MAX_ARGUMENTS],
 }
 
-/// What says which entry an exit belongs to.
+/// The ways to pair an exit with its entry.
 pub mod pairing {
-    /// The thread and its stack pointer.
+    /// They have the same thread and stack pointer.
     pub const STACK: u8 = 0;
-    /// The goroutine, and the distance from the top of its stack, which moves.
+    /// They have the same goroutine and the same distance from the top of its stack, since the
+    /// stack itself can move.
     pub const GOROUTINE: u8 = 1;
-    /// The thread's latest entry.
+    /// An exit ends the thread's latest entry.
     pub const THREAD: u8 = 2;
-    /// The process and the first argument.
+    /// They have the same process and first argument.
     pub const ID: u8 = 3;
-    /// A mark has no exit.
+    /// The site is a mark, which has no exit.
     pub const NONE: u8 = 4;
     /// The cookie belongs to a trace event with many sites. See [`super::site_key`].
     pub const BY_SITE: u8 = 5;
 }
 
-/// What a probe is attached with, as one word.
+/// Describes a site in one word, which is given to the kernel as the probe's BPF cookie.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 pub struct Cookie {
     pub function: u16,
-    /// A row of [`Arguments`].
+    /// The index of the site's row of [`Arguments`].
     pub arguments: u16,
-    /// Those of `Call`. One instruction can be both the entry and an exit.
+    /// Any of the roles of [`crate::records::Call`]. One instruction can be both the entry and an
+    /// exit.
     pub roles: u8,
     /// One of [`pairing`].
     pub pairing: u8,
     /// The x86 condition code under which the exit is taken, or [`Cookie::ALWAYS`].
     pub condition: u8,
-    /// The kernel catches the return, by replacing the return address.
+    /// The site uses a uretprobe: the kernel catches the return by replacing the return address.
     pub uretprobe: u8,
 }
 
-/// Finds a site's own cookie. Mappings begin on a page, so a site's address in any process ends in
-/// the same twelve bits as its offset in the file, and no two sites of a trace event share those.
+/// Returns the key of a site's cookie in the `SITES` map. Mappings begin on a page, so in any
+/// process a site's address ends in the same twelve bits as its file offset. No two sites of one
+/// trace event share those bits.
 #[inline(always)]
 pub const fn site_key(event: u16, address: u64) -> u32 {
     (event as u32) << 12 | address as u32 & 0xfff
@@ -108,13 +112,14 @@ pub const fn site_key(event: u16, address: u64) -> u32 {
 impl Cookie {
     pub const ALWAYS: u8 = u8::MAX;
 
-    /// Whether the exit is taken with these x86 `flags`.
+    /// Returns whether the exit is taken with these x86 `flags`.
     #[inline(always)]
     pub const fn leaves(self, flags: u64) -> bool {
         let (carry, parity, zero) = (flags & 1, flags >> 2 & 1, flags >> 6 & 1);
         let (sign, overflow) = (flags >> 7 & 1, flags >> 11 & 1);
         let less = sign ^ overflow;
-        // One bit for each pair of codes, of which the odd one is the negation.
+        // There is one bit for each pair of condition codes. The odd code of a pair is the negation
+        // of the even one.
         let holds = overflow
             | carry << 1
             | zero << 2
@@ -131,29 +136,32 @@ impl Cookie {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct ProbeSettings {
-    /// Shorter calls are left out.
+    /// Calls shorter than this many nanoseconds are left out.
     pub min_duration: u64,
     pub functions: u32,
     /// Each function has this many [`Hits`], a power of two, so that CPUs seldom share one.
     pub shards: u32,
-    /// Of any site.
+    /// The largest number of arguments that any site has.
     pub max_arguments: u32,
     pub page_shift: u32,
-    /// The only user whose processes the recorder can repair, or [`crate::settings::ABSENT`] for all.
+    /// The only user from whose processes the recorder can remove copied breakpoints, or
+    /// [`crate::settings::ABSENT`] if it can for all users.
     pub repairs_uid: u32,
     pub layout: crate::alerts::Layout,
 }
 
-/// What one function's probes have done on some of the CPUs. The recorder maps these.
+/// The hit counters of one function, for some of the CPUs. The recorder maps them and adds them up.
 #[repr(C)]
 pub struct Hits {
-    /// In any process.
+    /// The number of entries into the function, in any process.
     pub entries: AtomicU64,
-    /// Of all its sites, by threads of the scope and by others but the recorder's.
+    /// The hits of all the function's sites, by threads inside and outside the scope. The
+    /// recorder's own threads count in neither.
     pub inside: AtomicU64,
     pub outside: AtomicU64,
-    /// Calls that were too short to be kept.
+    /// The number of calls that were too short to be kept.
     pub filtered: AtomicU64,
-    /// Records that could not be made, for want of memory or of a page of the process.
+    /// The number of records that could not be created, because memory ran out or a page of the
+    /// process was not resident.
     pub skipped: AtomicU64,
 }

@@ -1,8 +1,11 @@
 //! The records that the eBPF programs write. Each begins with its time and its [`kind`].
+//!
+//! Times are nanoseconds of `CLOCK_MONOTONIC`. The *scope* is the set of tasks being recorded. A
+//! *task scan* is a pass of a BPF task iterator over all tasks, which the recorder starts.
 
 use bytemuck::{Pod, Zeroable};
 
-/// The byte at offset 8 of every record.
+/// The values of the byte at offset 8 of every record, which gives the record's type.
 pub mod kind {
     pub const SWITCH: u8 = 1;
     pub const TASK: u8 = 2;
@@ -17,16 +20,16 @@ pub mod kind {
     pub const TASK_SCANNED: u8 = 11;
     pub const MISSED_SWITCH_IN: u8 = 12;
     pub const WAIT_STACK: u8 = 13;
-    /// Only wakes the recorder, and has nothing after its kind.
+    /// This record only wakes the recorder, and has nothing after its kind.
     pub const WAKE_READER: u8 = 14;
-    /// A [`super::WaitStack`] of a thread that has been in a probed call for long.
+    /// A [`super::WaitStack`] of a thread that has been in a probed call for a long time.
     pub const CALL_STACK: u8 = 15;
     pub const COUNTS: u8 = 16;
     pub const THROTTLED: u8 = 32;
     pub const THROTTLED_WAIT: u8 = 33;
     pub const QUEUED: u8 = 34;
     pub const FROZEN: u8 = 35;
-    /// Kinds from here on are made by the recorder.
+    /// Kinds from this value on belong to records that the recorder creates itself.
     pub const FIRST_SYNTHETIC: u8 = 128;
 }
 
@@ -41,46 +44,47 @@ pub mod class {
     pub const COUNT: usize = 6;
 }
 
-/// The most bytes of arguments that are kept for one exec.
+/// The maximum number of bytes of arguments that are kept for one exec.
 pub const MAX_ARGV: usize = 16 * 1024;
-/// The most bytes of an exec's file name: the kernel's `PATH_MAX`.
+/// The maximum length of an exec's file name: the kernel's `PATH_MAX`.
 pub const MAX_FILENAME: usize = 4096;
-/// A longer cgroup path is left for the recorder to look up.
+/// The maximum length of a cgroup path in a record. The recorder looks up a longer one itself.
 pub const MAX_CGROUP_PATH: usize = 1024;
-/// How much of its user stack a waiting thread's record holds, and how many kernel frames.
+/// The maximum number of bytes of user stack, and of kernel frames, in a [`WaitStack`].
 pub const MAX_WAIT_STACK: usize = 24 * 1024;
 pub const MAX_WAIT_KERNEL_FRAMES: usize = 64;
-/// How much of its process's first argument that record holds.
+/// The maximum number of bytes of the process's title (its first argument) in a [`WaitStack`].
 pub const MAX_TITLE: usize = 255;
-/// The most events that can be counted at once.
+/// The maximum number of perf events that can be counted at once.
 pub const MAX_COUNTERS: usize = 16;
 
-/// Names a thread in records for its whole life, also when an exec changes its id.
+/// Identifies a thread in records for its whole life, even when an exec changes its thread id.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
 pub struct ThreadKey(pub u32);
 
 impl ThreadKey {
-    /// The idle task, or nobody.
+    /// The idle task, or no task at all.
     pub const NONE: Self = Self(0);
     /// Any task outside the recorder's PID namespace.
     pub const OUTSIDE: Self = Self(1);
     /// Any task that the kernel hides from tracers.
     pub const UNKNOWN: Self = Self(2);
 
-    /// A thread id has 22 bits; some bits of the start time tell its reuses apart.
+    /// A thread id takes 22 bits. Nine bits of the start time distinguish reuses of the same id.
     pub const fn new(global_tid: u32, start_time: u64) -> Self {
         Self(1 << 31 | ((start_time >> 10) as u32 & 0x1ff) << 22 | global_tid)
     }
 }
 
-/// Names a process for its whole life.
+/// Identifies a process for its whole life.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
 pub struct ProcessKey(pub u64);
 
 impl ProcessKey {
-    /// `de_thread` hands both values on when another thread takes over as the leader.
+    /// The key survives an exec by another thread than the leader, because `de_thread` passes both
+    /// values on to the new leader.
     pub const fn new(global_pid: u32, leader_start_time: u64) -> Self {
         Self(leader_start_time << 22 | global_pid as u64)
     }
@@ -107,17 +111,17 @@ impl Status {
     pub const STOPPED: u8 = 5;
     pub const DEAD: u8 = 6;
 
-    /// It waits for storage.
+    /// The thread waits for storage I/O.
     pub const IOWAIT: u8 = 1;
-    /// It entered the kernel from user code without a system call.
+    /// The thread entered the kernel from user code without a system call, as on a page fault.
     pub const IN_FAULT: u8 = 2;
-    /// `syscall` is from the 32-bit table.
+    /// `syscall` is a number from the 32-bit system call table.
     pub const COMPAT: u8 = 4;
-    /// It is the freezer that stopped it.
+    /// A cgroup freezer stopped the thread.
     pub const FROZEN: u8 = 8;
 
     pub const NO_SYSCALL: u16 = u16::MAX;
-    /// These stand for `restart_syscall`, by the kind of call that it resumes.
+    /// These three values replace `restart_syscall`, and give the kind of call that it resumes.
     pub const RESTARTED_FUTEX: u16 = u16::MAX - 1;
     pub const RESTARTED_POLL: u16 = u16::MAX - 2;
     pub const RESTARTED_SLEEP: u16 = u16::MAX - 3;
@@ -131,7 +135,7 @@ impl Status {
     }
 }
 
-/// What woke a thread, and how long before the record that carries this.
+/// What woke a thread, and how long before the time of the record that contains this value.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 pub struct Wake(u64);
@@ -146,7 +150,7 @@ impl Wake {
     pub const INTERRUPT: u8 = 5;
     /// This kernel does not show whether an interrupt was being served.
     pub const UNKNOWN: u8 = 6;
-    /// Added to any of those if the thread had a signal to handle.
+    /// This bit is added to any of the sources above if the thread had a signal to handle.
     pub const SIGNAL: u8 = 0x80;
 
     pub const fn new(source: u8, nanos_ago: u64) -> Self {
@@ -172,8 +176,9 @@ impl Wake {
 pub struct Switch {
     pub ts: u64,
     pub kind: u8,
-    /// The state of [`Status`] in the low half, its flags in the high half. A task outside the scope
-    /// has no status, and [`Switch::prev_dur`] takes the place of its flags and system call.
+    /// The state of a [`Status`] in the low four bits, and its flags in the high four. A task
+    /// outside the scope has no status, so [`Switch::prev_dur`] reuses the bits of its flags and
+    /// system call.
     pub prev_state: u8,
     pub prev_syscall: u16,
     pub prev: ThreadKey,
@@ -196,10 +201,11 @@ impl Switch {
         }
     }
 
-    /// Of the 20 bits of a duration, the one that means milliseconds rather than microseconds.
+    /// A duration is stored in 20 bits. This bit means that the rest are milliseconds rather than
+    /// microseconds.
     const IN_MILLIS: u64 = 1 << 19;
 
-    /// It is rounded down.
+    /// Stores how long a task outside the scope had the CPU, rounded down.
     #[inline(always)]
     pub const fn set_prev_dur(&mut self, nanos: u64) {
         let bits = match nanos / 1000 {
@@ -211,7 +217,8 @@ impl Switch {
         self.prev_syscall = bits as u16;
     }
 
-    /// For how many nanoseconds at least a task outside the scope has had the CPU; 0 for any other.
+    /// Returns a lower bound, in nanoseconds, on how long `prev` had the CPU if it is outside the
+    /// scope, and 0 otherwise.
     pub const fn prev_dur(&self) -> u64 {
         let status = self.prev_status();
         match (status.flags as u64) << 16 | status.syscall as u64 {
@@ -232,20 +239,22 @@ pub struct Ids {
     pub ns_tid: u32,
 }
 
-/// Describes a thread, before any other record names it and whenever the description changes.
+/// Describes a thread. It is sent before any other record refers to the thread, and again whenever
+/// the description changes.
 ///
-/// The names of its cgroup and that group's ancestors follow, each ending in a NUL, leaf first.
+/// The record is followed by the names of the thread's cgroup and of its ancestors, leaf first,
+/// each ending in a NUL.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Task {
     pub ts: u64,
     pub kind: u8,
-    /// One of the constants below, up to [`Task::GROUP_MOVED`].
+    /// Why the record was sent: one of the constants below, up to [`Task::GROUP_MOVED`].
     pub cause: u8,
     /// Any of the constants from [`Task::IN_SCOPE`] on.
     pub flags: u16,
     pub key: ThreadKey,
-    /// For [`Task::FORKED`].
+    /// The thread that created this one, if the cause is [`Task::FORKED`].
     pub creator: ThreadKey,
     pub uid: u32,
     pub process: ProcessKey,
@@ -254,28 +263,31 @@ pub struct Task {
     pub comm: [u8; 16],
     pub status: Status,
     pub cpu: u32,
-    /// Differs after each exec, and `/proc/PID/stat` shows it too.
+    /// The address at which the process's stack began. It differs after each exec and
+    /// `/proc/PID/stat` shows it too, so the recorder can tell whether `/proc` still describes the
+    /// same program.
     pub start_stack: u64,
-    /// The CPU time of the process's threads that are gone.
+    /// The CPU time of the process's threads that have exited and been released.
     pub dead_threads_cpu: u64,
-    /// As in [`Resync`].
+    /// See [`Resync::lost_at`].
     pub lost_at: u64,
 }
 
 impl Task {
-    /// Nothing happened just now: the recorder merely did not know, or not yet.
+    /// No event caused the record: the recorder had no description of the thread, or an outdated
+    /// one.
     pub const DISCOVERED: u8 = 0;
     pub const FORKED: u8 = 1;
     pub const EXECED: u8 = 2;
     pub const MOVED: u8 = 3;
-    /// It moved to another cgroup with all the threads of its process.
+    /// The thread moved to another cgroup together with all the threads of its process.
     pub const GROUP_MOVED: u8 = 4;
 
     pub const IN_SCOPE: u16 = 1;
     pub const KERNEL_THREAD: u16 = 2;
     /// The cgroup's path could not be read, or was too long.
     pub const NO_CGROUP: u16 = 4;
-    /// Its process has other threads.
+    /// The thread's process has other threads.
     pub const HAS_THREADS: u16 = 8;
 }
 
@@ -289,8 +301,8 @@ pub struct Rename {
     pub comm: [u8; 16],
 }
 
-/// An exec in the scope. `filename_len` bytes follow, and then the NUL-separated arguments.
-/// Without a file name, neither could be read.
+/// An exec in the scope. The record is followed by `filename_len` bytes of file name, and then by
+/// the NUL-separated arguments. An empty file name means that neither could be read.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Exec {
@@ -301,26 +313,28 @@ pub struct Exec {
     pub key: ThreadKey,
 }
 
-/// A thread begins to exit. It goes on running until [`LastSwitch`].
+/// A thread begins to exit. It keeps running until its [`LastSwitch`].
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Exit {
     pub ts: u64,
     pub kind: u8,
-    /// No thread of the process is alive. Two that exit together can both say so.
+    /// No thread of the process is still alive. Two threads that exit together can both report
+    /// this.
     pub none_alive: u8,
     pub _pad: [u8; 2],
     pub key: ThreadKey,
-    /// As `wait` reports it.
+    /// The thread's exit status, encoded as by `wait`.
     pub status: u32,
     pub process_status: u32,
     pub cpu_time: u64,
-    /// Misses threads that have exited and are not released yet.
+    /// The CPU time of the process's other threads. It omits those that have exited and are not
+    /// released yet.
     pub other_threads_cpu: u64,
     pub max_rss_pages: u64,
 }
 
-/// A thread left the CPU for the last time. No record names it afterwards, except as a waker.
+/// A thread left the CPU for the last time. No later record refers to it, except as a waker.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct LastSwitch {
@@ -329,12 +343,14 @@ pub struct LastSwitch {
     pub _pad: [u8; 3],
     pub key: ThreadKey,
     pub cpu_time: u64,
-    /// As in [`Resync`].
+    /// See [`Resync::lost_at`].
     pub lost_at: u64,
 }
 
-/// Where a thread is waiting, or was until its latest switch. The kernel's frames follow, leaf first,
-/// then the user stack from its pointer upwards, and last the memory of the process's first argument.
+/// The stacks of a thread that is waiting, or that was waiting until its latest switch.
+///
+/// The record is followed by the kernel frames, leaf first, then by the user stack from the stack
+/// pointer upwards, and last by the memory of the process's first argument.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct WaitStack {
@@ -344,12 +360,13 @@ pub struct WaitStack {
     pub title_len: u8,
     pub _pad: u8,
     pub key: ThreadKey,
-    /// The user's instruction, stack and frame pointers, and link register. 0 in a kernel thread.
+    /// The user-mode instruction pointer, stack pointer, frame pointer and link register. All are 0
+    /// for a kernel thread.
     pub registers: [u64; 4],
 }
 
-/// A probed function is entered or left, or a static probe is hit. A [`Reading`] of the thread's total
-/// for each counter follows, and then the arguments.
+/// A probed function is entered or left, or a static probe is hit. The record is followed by one
+/// [`Reading`] of the thread's total for each counter, and then by the arguments.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Call {
@@ -359,21 +376,23 @@ pub struct Call {
     pub role: u8,
     pub function: u16,
     pub key: ThreadKey,
-    /// The same at the entry and at the exit: the stack pointer, that less the top of a goroutine's
-    /// stack, or a span's id.
+    /// A value that is the same at a call's entry and at its exit, and so pairs them: the stack
+    /// pointer, the stack pointer minus the top of a goroutine's stack, or a span's id.
     pub position: u64,
-    /// At an exit, the return register. At an entry, the position of a call that was unwound, or 0.
+    /// At an exit, this is the return register. At an entry, it is the position of an earlier call
+    /// that was unwound, or 0.
     pub value: u64,
-    /// The address of the goroutine, and its number if that is known. Outside Go these two hold
-    /// what the methods of this type say.
+    /// The address of the goroutine, and its id if that is known. Outside Go, these two fields hold
+    /// what [`Call::site`], [`Call::frame`] and [`Call::held_since`] return.
     pub goroutine: u64,
     pub goid: u64,
-    /// The sum of the thread's waits, of which it lacks this many.
+    /// The total duration of the thread's waits so far. It omits `unseen_switches` waits, which
+    /// could not be timed.
     pub off_cpu: u64,
     pub unseen_switches: u32,
-    /// Changes when the totals of the counters miss a stretch.
+    /// This number changes whenever the counters' totals miss an interval on the CPU.
     pub uncounted_switches: u32,
-    /// Changes when a record of one of the process's goroutines or spans is lost.
+    /// This number changes whenever a record of one of the process's goroutines or spans is lost.
     pub losses: u32,
     /// One of [`crate::probes::pairing`].
     pub pairing: u8,
@@ -390,42 +409,45 @@ impl Call {
     /// A goroutine panics or exits, which may end its calls without a return.
     pub const UNWINDS: u8 = 8;
 
-    /// `off_cpu` means nothing.
+    /// `off_cpu` is not valid.
     pub const UNTIMED: u8 = 1;
-    /// The readings mean nothing.
+    /// The counter readings are not valid.
     pub const UNCOUNTED: u8 = 2;
     /// An argument was in a page that is not in memory.
     pub const UNREADABLE: u8 = 4;
-    /// A function with a return probe has jumped here, and will return together with this one.
+    /// A function with a return probe has jumped to this one, and both will return together.
     pub const CHAINED: u8 = 8;
 
-    /// The address of the probe.
+    /// Returns the address of the probe.
     pub const fn site(&self) -> u64 {
         self.goroutine
     }
 
-    /// Of a function's entry, its return address or 0. Of a span, the stack pointer.
+    /// Returns the return address (or 0) for a function's entry, and the stack pointer for a span.
     pub const fn frame(&self) -> u64 {
         self.goid
     }
 
-    /// Of a function's exit: the time of its entry, if the kernel still held that back.
+    /// For a function's exit, returns the time of its entry if the eBPF program was still buffering
+    /// that entry.
     pub const fn held_since(&self) -> Option<u64> {
         if self.goid == 0 { None } else { Some(self.goid) }
     }
 }
 
-/// A stretch on a CPU has ended. The growth of each counter over it follows, as a [`Reading`].
+/// An interval on a CPU has ended. The record is followed by one [`Reading`] for each counter, with
+/// its growth over that interval.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Counts {
     pub ts: u64,
     pub kind: u8,
-    /// The thread had the CPU, and was in scope, throughout. If not, the readings mean nothing.
+    /// The thread had the CPU, and was in scope, for the whole interval. Otherwise the readings are
+    /// not valid.
     pub whole: u8,
     pub _pad: [u8; 2],
     pub key: ThreadKey,
-    /// When the stretch began; 0 if that was not seen.
+    /// When the interval began, or 0 if its beginning was not seen.
     pub since: u64,
 }
 
@@ -434,17 +456,17 @@ pub struct Counts {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 pub struct Reading {
     pub count: u64,
-    /// In nanoseconds.
+    /// How long the counter was enabled, in nanoseconds.
     pub enabled: u64,
-    /// The part of `enabled` for which it had a slot in the PMU.
+    /// The part of `enabled` for which the counter had a slot in the PMU.
     pub running: u64,
 }
 
 impl Reading {
-    /// This CPU has no such counter, or had none a moment ago.
+    /// The reading of a counter that this CPU lacks, or lacked at the previous reading.
     pub const NONE: Self = Self { count: 0, enabled: 0, running: 0 };
 
-    /// The growth since an `earlier` reading of the same counter.
+    /// Returns the growth since an `earlier` reading of the same counter.
     #[inline(always)]
     pub const fn since(self, earlier: Self) -> Self {
         if earlier.enabled == 0 || self.enabled < earlier.enabled {
@@ -485,7 +507,8 @@ pub struct Loss {
     pub pool_full: u8,
     pub _pad: u32,
     pub total: u64,
-    /// When the latest was dropped. Where a loss begins, the earliest time that it tells of.
+    /// When the latest record was dropped. At the beginning of a loss, it is the earliest time that
+    /// the dropped record covered.
     pub last: u64,
 }
 
@@ -495,25 +518,28 @@ impl Loss {
     pub const ENDED: u8 = 2;
 }
 
-/// Some of a thread's switches were lost. Precedes the next one that is not.
+/// Some of a thread's switches were lost. This record precedes the thread's next switch that is not
+/// lost.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Resync {
     pub ts: u64,
     pub kind: u8,
-    /// The kernel never showed the switch, so no [`Loss`] counts it.
+    /// The kernel never ran the eBPF program for the switch, so no [`Loss`] counts it.
     pub skipped: u8,
     pub _pad: [u8; 2],
     pub key: ThreadKey,
-    /// When the first was lost; 0 if none was.
+    /// When the first unreported switch was lost, or 0 if none was.
     pub lost_at: u64,
-    /// The thread has had `status` since this switch, which took place on `cpu`.
+    /// The time of the thread's latest switch, which took place on `cpu`. The thread has had
+    /// `status` since then.
     pub since: u64,
     pub status: Status,
     pub cpu: u32,
 }
 
-/// Some of a thread's entries or returns were lost. Precedes the next one that is not.
+/// Some of a thread's entries or returns were lost. This record precedes the next one that is not
+/// lost.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct CallsLost {
@@ -521,15 +547,15 @@ pub struct CallsLost {
     pub kind: u8,
     pub _pad: [u8; 3],
     pub key: ThreadKey,
-    /// The highest stack pointer among them. Calls above it are untouched.
+    /// The highest stack pointer among the lost records. Calls above it are not affected.
     pub highest_sp: u64,
 }
 
-/// A census found this thread alive.
+/// A task scan found this thread alive.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct TaskScanned {
-    /// Of kind [`kind::TASK_SCANNED`].
+    /// The thread's key and any unreported loss. Its `kind` is [`kind::TASK_SCANNED`].
     pub thread: Resync,
     pub arrival: Arrival,
 }
@@ -552,29 +578,33 @@ pub struct Arrival {
     pub wake: Wake,
     pub waker: ThreadKey,
     pub cpu: u32,
-    /// When it got onto that CPU, by the scheduler's own account; 0 if it has not.
+    /// When the thread got onto `cpu`, according to the scheduler's own accounting, or 0 if it has
+    /// not.
     pub at: u64,
 }
 
-/// Precedes the record that ends a thread's wait, or tells of it. Without one, the thread stayed in
-/// one CPU's queue, and no quota held it unseen.
+/// Describes a thread's time in run queues. It precedes the record that ends the wait, or that
+/// reports it as still open. Without this record, the thread stayed in one CPU's run queue, and no
+/// quota can have throttled it unobserved.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Queued {
     pub ts: u64,
     pub kind: u8,
-    /// A quota applies to it whose throttling the kernel does not show.
+    /// The thread is subject to a quota whose throttling the kernel does not show.
     pub maybe_throttled: u8,
     pub _pad: [u8; 2],
     pub key: ThreadKey,
-    /// How often it was moved to another CPU's queue.
+    /// How often the thread was moved to another CPU's run queue.
     pub migrations: u32,
-    /// Whence it was first moved, and when it was last. The time is 0 if a move went unseen.
+    /// The CPU from which the thread was first moved, and the time of its last move. The time is 0
+    /// if any move was missed.
     pub first_cpu: u32,
     pub migrated_at: u64,
 }
 
-/// The cgroup v1 freezer has frozen or thawed a thread that is off the CPU, which takes no switch.
+/// The cgroup v1 freezer has frozen or thawed a thread that is off the CPU. That involves no
+/// context switch.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Frozen {
@@ -582,7 +612,7 @@ pub struct Frozen {
     pub kind: u8,
     pub _pad: [u8; 7],
     pub key: ThreadKey,
-    /// What it is doing now.
+    /// The thread's status after the change.
     pub status: Status,
 }
 

@@ -1,21 +1,22 @@
-//! What the recorder fixes before it loads the programs. The verifier sees these as constants, so
-//! it accepts them as field offsets and removes the code that they switch off.
+//! The settings that the recorder fills in before it loads the eBPF programs. The verifier sees
+//! them as constants, so it accepts them as field offsets and removes the code that they disable.
 
 use bytemuck::{Pod, Zeroable};
 
 use crate::probes::ProbeSettings;
 
-/// Stands for the offset of a field that this kernel lacks.
+/// The offset given for a field that this kernel lacks.
 pub const ABSENT: u32 = u32::MAX;
 
-/// How many cgroup hierarchies the programs look at.
+/// The maximum number of cgroup hierarchies that the eBPF programs read.
 pub const MAX_HIERARCHIES: usize = 4;
 
 /// When the stack of a wait is taken.
 pub mod wait_stacks {
     pub const NEVER: u32 = 0;
     pub const ON_RESUME: u32 = 1;
-    /// Or as it begins, if the recorder finds that it may not make a kprobe.
+    /// The stack is taken on resuming if the recorder may create a kprobe, and otherwise as the
+    /// wait begins.
     pub const ON_RESUME_IF_ALLOWED: u32 = 2;
 }
 
@@ -23,53 +24,58 @@ pub mod wait_stacks {
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Settings {
     pub probes: ProbeSettings,
-    /// A wait at least this long gets a stack, and a CPU takes one at most this often on average.
+    /// A wait of at least this many nanoseconds gets a stack.
     pub wait_threshold: u64,
+    /// On average, a CPU takes at most one wait stack in this many nanoseconds.
     pub wait_stack_interval: u64,
     /// One of [`wait_stacks`].
     pub wait_stacks: u32,
     /// The inode of the recorder's PID namespace.
     pub pid_namespace: u32,
     pub recorder_pid: u32,
-    /// Its child, or 0.
+    /// The pid of the launched command, or 0.
     pub command_pid: u32,
-    /// Everything in that namespace is in scope.
+    /// Every task in the recorder's PID namespace is in scope.
     pub all: u32,
-    /// The recorder's child is in scope from its exec on.
+    /// The launched command is in scope from its exec on.
     pub follow_command: u32,
-    /// The programs time themselves.
+    /// The eBPF programs time themselves, for `--max-overhead`.
     pub metered: u32,
+    /// Command lines and process titles are copied.
     pub argv: u32,
-    /// How many events are counted.
+    /// How many perf events are counted.
     pub counters: u32,
-    /// `bpf_perf_event_read_value` is there. Some 6.12 kernels lack it.
+    /// `bpf_perf_event_read_value` is available. Some 6.12 kernels lack it.
     pub counter_times: u32,
     pub ring_size: u32,
-    /// In each CPU's lane; a power of two.
+    /// The number of slots in each CPU's switch ring, a power of two.
     pub switch_slots: u32,
-    /// `CPUHP_ONLINE`.
+    /// The value of `CPUHP_ONLINE` in this kernel.
     pub cpu_online: u32,
     /// `bpf_probe_read_kernel` is allowed. Lockdown refuses it.
     pub read_kernel: u32,
-    /// `sched_switch` has its fourth argument.
+    /// `sched_switch` has its fourth argument, `prev_state`. The recorder refuses a kernel without
+    /// it.
     pub switch_has_state: u32,
-    /// Offsets of pointers in `css_set`, or [`ABSENT`]. A task is described by the first of these
-    /// hierarchies in which it is not in the root group.
+    /// For each cgroup hierarchy, the offset of its pointer in `css_set`, or [`ABSENT`]. A task's
+    /// description gives its cgroup in the first of these hierarchies where it is not in the root
+    /// cgroup.
     pub hierarchies: [u32; MAX_HIERARCHIES],
-    /// How many of them, from the first, hold a group of the scope.
+    /// How many of those hierarchies, counted from the first, hold a cgroup of the scope.
     pub scope_hierarchies: u32,
     pub throttling: crate::throttling::ThrottleSettings,
     pub layout: Layout,
     pub _pad: u32,
 }
 
-/// A key of the map that holds the roots of the scope.
+/// A key of the map of the scope's roots: the cgroups and processes that are recorded with all
+/// their descendants.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct ScopeRoot {
     /// A cgroup's id, or a pid.
     pub id: u64,
-    /// An index into [`Settings::hierarchies`], or [`ScopeRoot::PROCESS`].
+    /// What `id` belongs to: an index into [`Settings::hierarchies`], or [`ScopeRoot::PROCESS`].
     pub space: u64,
 }
 
@@ -77,38 +83,40 @@ impl ScopeRoot {
     pub const PROCESS: u64 = MAX_HIERARCHIES as u64;
 }
 
-/// A key of the map of groups that are to be roots of the scope whenever they are made.
+/// A key of the map of cgroups to watch for. Such a cgroup becomes a root of the scope whenever it
+/// is created.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct GroupName {
-    /// As `/proc/PID/cgroup` numbers it.
+    /// The hierarchy's number, as in `/proc/PID/cgroup`.
     pub hierarchy: u64,
-    /// The id of its parent, or one of the constants below.
+    /// The id of the parent cgroup, or one of the constants below.
     pub parent: u64,
-    /// Padded with NULs.
+    /// The cgroup's name, padded with NULs.
     pub name: [u8; 256],
 }
 
 impl GroupName {
-    /// The first group of this name is meant, wherever it is made.
+    /// The key matches the first cgroup with this name, under any parent.
     pub const ANYWHERE: u64 = u64::MAX;
     /// `name` is the whole path from the root of the hierarchy.
     pub const BY_PATH: u64 = 0;
 }
 
-/// A cgroup has been made.
+/// A record in the log of newly created cgroups.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct NewCgroup {
     pub ts: u64,
     pub id: u64,
-    /// It is in the scope.
+    /// The cgroup is in the scope.
     pub inside: u64,
-    /// As much of its path as fits. Under lockdown that is nothing.
+    /// As much of the cgroup's path as fits. Under lockdown it is empty.
     pub path: GroupName,
 }
 
-/// Offsets in the running kernel's structures, in bytes; those that end in `_bit`, in bits.
+/// Offsets in the running kernel's structures. They are in bytes, except that those ending in
+/// `_bit` are in bits. The recorder's `kernel/bpf/layout.rs` has the kernel's name for each.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Layout {
@@ -132,17 +140,17 @@ pub struct Layout {
     pub task_nvcsw: u32,
     pub task_nivcsw: u32,
     pub task_runtime: u32,
-    /// What that was when the fair scheduler last picked it.
+    /// The task's runtime when the fair scheduler last picked it.
     pub task_runtime_at_pick: u32,
     pub task_migrations: u32,
     pub task_priority: u32,
     /// The flags that `sched_ext` keeps.
     pub task_ext_flags: u32,
-    /// Its `task_group`, and in that the parent and the quota.
+    /// The task's `task_group`, and the parent and the quota in that structure.
     pub task_group: u32,
     pub group_parent: u32,
     pub group_quota: u32,
-    /// The futex's address and flags, in the union that `restart_syscall` goes by.
+    /// The futex's address and flags, in the union from which `restart_syscall` resumes a call.
     pub restart_address: u32,
     pub restart_flags: u32,
     pub task_exit_state: u32,
@@ -156,14 +164,14 @@ pub struct Layout {
     pub task_softirq_count: u32,
     /// arm64 keeps the preempt count in the task.
     pub task_preempt_count: u32,
-    /// The address of its thread-local storage, as of its latest switch.
+    /// The address of the task's thread-local storage, as of its latest switch.
     pub task_tls: u32,
     pub task_cfs_rq: u32,
     pub cfs_rq_rq: u32,
     pub rq_clock: u32,
-    /// When it last got a CPU, by `rq_clock`.
+    /// When the task last got a CPU, by `rq_clock`.
     pub task_last_arrival: u32,
-    /// x86-64 keeps it per CPU, this signed distance from the CPU's run queue.
+    /// x86-64 keeps the preempt count per CPU, at this signed distance from the CPU's run queue.
     pub rq_to_preempt_count: u32,
     pub regs_syscall: u32,
     pub cred_uid: u32,

@@ -1,21 +1,25 @@
-//! What both sides share about CPU quotas. A queue is a `cfs_rq`: one group's tasks on one CPU.
+//! The settings and records for CPU quotas. In this module a *queue* is a `cfs_rq`: the runnable
+//! tasks of one cgroup on one CPU.
 
 use bytemuck::{Pod, Zeroable};
 
 use crate::records::ThreadKey;
 
-/// How many levels of groups above a thread are looked at.
+/// The maximum number of cgroup levels above a thread that are examined.
 pub const MAX_DEPTH: usize = 32;
 
-/// How the kernel throttles.
+/// The ways in which kernels throttle a cgroup that has used up its quota.
 pub mod style {
-    /// It does not, or the programs cannot see it.
+    /// The kernel does not throttle, or the eBPF programs cannot see it.
     pub const UNSEEN: u32 = 0;
-    /// Whole queues, with no account of how long each was held. Up to Linux 6.4.
+    /// The kernel throttles whole queues, and does not record how long each was throttled. This
+    /// holds up to Linux 6.4.
     pub const UNTIMED_QUEUES: u32 = 1;
-    /// Whole queues, each with a clock that runs while it is held. Up to Linux 6.17.
+    /// The kernel throttles whole queues, and each has a clock that runs while it is throttled.
+    /// This holds up to Linux 6.17.
     pub const QUEUES: u32 = 2;
-    /// Each task, as it returns to user code. The queue's clock runs once one is parked.
+    /// The kernel parks each task as it returns to user code. The queue's clock starts when its
+    /// first task is parked.
     pub const TASKS: u32 = 3;
 }
 
@@ -29,12 +33,13 @@ pub struct ThrottleSettings {
     pub entity_parent: u32,
     pub entity_queue: u32,
     pub queue_group: u32,
-    /// How many of the queue and its ancestors are throttled.
-    pub queue_holders: u32,
-    /// Grows whenever the last of those is released; by the time held, if the kernel keeps that.
-    pub queue_held_total: u32,
-    pub queue_held_since: u32,
-    /// These two are about the group's own quota.
+    /// The offset of `throttle_count`: how many of the queue and its ancestors are throttled.
+    pub queue_throttle_count: u32,
+    /// The offset of a total that grows whenever the last of those is unthrottled. It grows by the
+    /// throttled time, if the kernel records that.
+    pub queue_throttled_total: u32,
+    pub queue_clock_since: u32,
+    /// These two fields concern only the cgroup's own quota, and not those of its ancestors.
     pub queue_throttled_bit: u32,
     pub queue_throttled_since: u32,
     pub queue_runtime: u32,
@@ -50,8 +55,8 @@ pub struct ThrottleSettings {
     pub timer_function: u32,
 }
 
-/// A group's own quota has stopped its queue. The group's path follows, as after a
-/// [`crate::records::Task`]; nothing follows if it is too long.
+/// A cgroup's own quota has throttled one of its queues. The record is followed by the cgroup's
+/// path, in the same form as after a [`crate::records::Task`], unless the path is too long.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Throttled {
@@ -61,14 +66,17 @@ pub struct Throttled {
     pub phase: u8,
     pub _pad: [u8; 2],
     pub cpu: u32,
-    /// Its address.
+    /// The address of the `cfs_rq`.
     pub queue: u64,
-    /// The beginning by the scheduler's clock, which tells a queue's throttles apart.
+    /// When the throttle began by the scheduler's clock. This distinguishes the throttles of one
+    /// queue.
     pub stamp: u64,
     pub since: u64,
-    /// The end. While it goes on, the time by which the quota is next refilled.
+    /// When the throttle ended. While it is ongoing, this is the time by which the quota is next
+    /// refilled.
     pub until: u64,
-    /// The group may run for `quota` in each `period`, as of `ts`. `u64::MAX` is no limit.
+    /// The cgroup may run for `quota` nanoseconds in each `period`, as of `ts`. `u64::MAX` means no
+    /// limit.
     pub quota: u64,
     pub period: u64,
 }
@@ -76,20 +84,22 @@ pub struct Throttled {
 impl Throttled {
     pub const ONGOING: u8 = 0;
     pub const ENDED: u8 = 1;
-    /// It is over, and nothing shows since when.
+    /// The throttle has ended, at an unknown time.
     pub const ENDED_UNSEEN: u8 = 2;
-    /// The end is when its queue's clock stopped, which an ancestor's throttle would have put off.
+    /// The throttle has ended, and `until` is when the queue's clock stopped. A throttled ancestor
+    /// would have made that later than the true end.
     pub const RELEASED: u8 = 3;
 }
 
-/// A quota may have held a thread back while it was runnable on one queue, from `since` to `ts`. The
-/// addresses of that queue and its ancestors follow. No such record means that none did.
+/// A quota may have throttled a thread while it was runnable on one queue, from `since` to `ts`.
+/// The record is followed by the addresses of that queue and its ancestors. A wait without this
+/// record was not throttled.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct ThrottledWait {
     pub ts: u64,
     pub kind: u8,
-    /// Any of the constants below. With neither, there is no telling for how long.
+    /// Any of the constants below. If neither is set, the throttled time is unknown.
     pub flags: u8,
     pub _pad: [u8; 2],
     pub key: ThreadKey,
@@ -98,9 +108,9 @@ pub struct ThrottledWait {
 }
 
 impl ThrottledWait {
-    /// `dur` is from the queue's clock.
+    /// `dur` is valid, and was measured by the queue's clock.
     pub const TIMED: u8 = 1;
-    /// No [`Throttled`] record of that time was dropped.
+    /// No [`Throttled`] record was dropped between `since` and `ts`.
     pub const ALL_REPORTED: u8 = 2;
 }
 

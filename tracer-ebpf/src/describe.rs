@@ -1,28 +1,33 @@
-//! Telling the recorder who a thread is. That is done once, and again when something changes.
+//! Sends a thread's description: its ids, name, user and cgroup. This happens once, and again when
+//! any of them changes. All other records identify the thread only by its key.
 
 use tracer_common::records::{self, MAX_CGROUP_PATH, Status, ThreadKey, class, kind};
 use tracer_common::settings::MAX_HIERARCHIES;
 
 use crate::kernel::{self, Bytes, Description, Program, Task, at_most, field, follow, setting};
-use crate::thread::{self, Thread};
-use crate::{freezer, ring};
+use crate::storage::Thread;
+use crate::{freezer, ring, thread};
 
-/// A deeper path is left for the recorder to look up. Each level costs the verifier time at every start.
+/// The maximum depth of a cgroup path. The recorder looks up a deeper one itself. Each level costs
+/// the verifier time at every start.
 const MAX_PATH_DEPTH: u32 = 12;
 
-/// Brings the recorder up to date with a thread that it follows, or that is about to be `named`.
+/// Sends a description if the recorder's is outdated. A thread that has none gets one if it is in
+/// the scope, or is about to be `named` in a record.
 #[inline(always)]
 pub fn refresh(task: Task, thread: &Thread, named: bool, program: Program) {
-    // A census clears `stale` a moment before its description is out.
+    // `stale` alone is not enough for an unknown thread: a task scan clears it a moment before its
+    // description is sent.
     let due = if thread.known.get() { thread.stale.get() } else { named || thread.in_scope.get() };
     if due {
         send(task, thread, records::Task::DISCOVERED, kernel::now(), program);
     }
 }
 
-/// The key to name a task by, which the recorder then knows if the ring had room.
+/// Returns the key by which records refer to a task, and first describes the task if needed and if
+/// the ring has space.
 #[inline(always)]
-pub fn introduce(task: Task, program: Program) -> ThreadKey {
+pub fn ensure_described(task: Task, program: Program) -> ThreadKey {
     let Some(thread) = Thread::of(task) else { return ThreadKey::OUTSIDE };
     refresh(task, thread, true, program);
     thread.key
@@ -39,16 +44,17 @@ pub fn send(task: Task, thread: &Thread, cause: u8, ts: u64, program: Program) -
     if !sent && cause != records::Task::DISCOVERED {
         ring::lose(class::LIFECYCLE, ts, false);
     }
-    settle(thread, description, sent);
+    note_sent(thread, description, sent);
     sent
 }
 
-/// Notes whether the description from [`fill`] went out.
+/// Notes in the thread's storage whether the description from [`fill`] was sent.
 #[inline(always)]
-pub fn settle(thread: &Thread, description: &Description, sent: bool) {
+pub fn note_sent(thread: &Thread, description: &Description, sent: bool) {
     if sent {
         let in_scope = description.task.flags & records::Task::IN_SCOPE != 0;
-        // A description that changes the scope says all there is to say about earlier losses.
+        // A description that changes the scope already reports all that matters about earlier
+        // losses.
         if !(in_scope && thread.known_in_scope.get()) {
             thread.lost_at.set(0);
         }
@@ -56,7 +62,8 @@ pub fn settle(thread: &Thread, description: &Description, sent: bool) {
         thread.known.set(true);
     } else {
         thread.stale.set(true);
-        // Its switches must be recorded, or counted as lost, until the recorder knows that it left.
+        // The thread's switches must be recorded, or counted as lost, until the recorder knows that
+        // it left the scope.
         if thread.known_in_scope.get() && !thread.in_scope.get() {
             thread.in_scope.set(true);
             thread.cgroups.set(0);
@@ -73,7 +80,8 @@ pub fn bytes(description: &Description) -> Bytes {
 /// Fills in everything but the time and the cause.
 #[inline(never)]
 pub fn fill(task: Task, thread: &Thread, description: &mut Description) {
-    // Cleared first, so that a change made on another CPU meanwhile sets it again.
+    // The flag is cleared first, so that a change made on another CPU in the meantime sets it
+    // again.
     thread.stale.set(false);
     let record = &mut description.task;
     record.kind = kind::TASK;
@@ -91,7 +99,7 @@ pub fn fill(task: Task, thread: &Thread, description: &mut Description) {
     record.key = thread.key;
     let credentials = follow!(task.0, task_real_cred);
     thread.credentials.set(credentials.address());
-    // Where the kernel's types mark a pointer as `__rcu`, the verifier wants it tested.
+    // Where the kernel's types mark a pointer as `__rcu`, the verifier requires a test for null.
     record.uid = if credentials.is_null() { u32::MAX } else { field!(credentials, cred_uid) };
     record.process = thread.process;
     record.parent = task.parent().process_key();
@@ -128,7 +136,7 @@ fn copy_cgroup(task: Task, description: &mut Description) -> bool {
     if setting!(read_kernel) == 0 {
         return false;
     }
-    let cgroups = thread::cgroups(task);
+    let cgroups = task.cgroups();
     let below_root = |hierarchy| {
         thread::cgroup_node(cgroups, hierarchy)
             .filter(|node| !follow!(node, kernfs_parent).is_null())
@@ -140,7 +148,7 @@ fn copy_cgroup(task: Task, description: &mut Description) -> bool {
             return description.cgroup_len <= MAX_CGROUP_PATH;
         }
         // The length lives in the map, where the verifier does not track each value it can take.
-        let len = at_most::<MAX_CGROUP_PATH>(kernel::opaque(&description.cgroup_len));
+        let len = at_most::<MAX_CGROUP_PATH>(kernel::read_opaque(&description.cgroup_len));
         let name = &mut description.cgroup[len..len + 256];
         description.cgroup_len = len + kernel::read_kernel_string(name, field!(node, kernfs_name));
         node = parent;

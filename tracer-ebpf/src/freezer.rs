@@ -1,11 +1,12 @@
-//! The cgroup v1 freezer. From Linux 6.1 on it freezes many a sleeping thread where it lies, and from
-//! 6.7 on it thaws it there too. Neither takes a switch, so the recorder asks for a census.
+//! Reports threads that the cgroup v1 freezer has frozen or thawed. From Linux 6.1 on it freezes
+//! many sleeping threads without waking them, and from 6.7 on it also thaws them that way. Neither
+//! causes a context switch, so the recorder runs a task scan to find them.
 
 use tracer_common::records::{Frozen, Status, class, kind};
 
 use crate::kernel::{self, Bytes, Iteration, Task, state};
 use crate::ring;
-use crate::thread::Thread;
+use crate::storage::Thread;
 
 #[inline(always)]
 fn record(thread: &Thread, status: Status) -> Frozen {
@@ -24,7 +25,7 @@ pub fn visit(step: Iteration, thread: &Thread) {
     }
 }
 
-/// The recorder takes the thread for frozen, and must hear of its thaw.
+/// Notes that a description has shown the thread as frozen, so that its thaw is reported too.
 #[inline(always)]
 pub fn described(task: Task, thread: &Thread) {
     if task.state() & state::FROZEN != 0 {
@@ -32,7 +33,8 @@ pub fn described(task: Task, thread: &Thread) {
     }
 }
 
-/// If no census saw the freeze, the thaw must not pass for the end of an ordinary wait.
+/// Reports the freeze of a thread that is being woken. If no task scan saw the freeze, the thaw
+/// would otherwise look like the end of an ordinary wait.
 #[inline(always)]
 pub fn waking(task: Task, thread: &Thread) {
     if task.state() & state::FROZEN != 0 {

@@ -1,15 +1,15 @@
-//! Forks, execs, exits, renames and cgroup moves.
+//! Records forks, execs, exits, renames and moves between cgroups.
 
 use tracer_common::records::{
     self, Exec, Exit, MAX_ARGV, MAX_FILENAME, Rename, Status, class, kind,
 };
 
-use crate::counters::{self, Stay};
 use crate::kernel::{
     self, Bytes, Object, Program, SharedWord, Task, at_most, field, follow, setting,
 };
-use crate::thread::{self, Thread};
-use crate::{calls, describe, ring};
+use crate::on_cpu::OnCpuSpan;
+use crate::storage::Thread;
+use crate::{calls, counters, describe, ring, thread};
 
 const SIGNAL_GROUP_EXIT: u32 = 0x4;
 
@@ -31,7 +31,7 @@ pub fn forked(child: Task) {
     if !thread.in_scope.get() {
         return;
     }
-    let creator = describe::introduce(current, Program::Fork);
+    let creator = describe::ensure_described(current, Program::Fork);
     if let Some(description) = kernel::description(Program::Fork) {
         description.task.creator = creator;
         describe::send(child, thread, records::Task::FORKED, kernel::now(), Program::Fork);
@@ -41,13 +41,13 @@ pub fn forked(child: Task) {
 #[inline(always)]
 pub fn execed(task: Task, binprm: Object) {
     let (true, Some(thread)) = (ring::recording(), Thread::of(task)) else { return };
-    calls::outbox::release(task, thread);
+    calls::sender::release(task, thread);
     let ts = kernel::now();
     // A thread that execs takes over its leader's id.
     if let Some(ids) = task.ids() {
         thread.ids.set(ids);
     }
-    let before = Stay::of(task, thread);
+    let before = OnCpuSpan::of(task, thread);
     thread.notice_move(task);
     if thread.is_command.get() && setting!(follow_command) != 0 {
         thread.followed.set(true);
@@ -67,12 +67,14 @@ pub fn execed(task: Task, binprm: Object) {
     }
 }
 
-/// The exec has just written the file name and the arguments to the new stack, so they are resident.
+/// Sends the file name and the arguments. The exec has just written them to the new stack, so their
+/// pages are resident.
 #[inline(always)]
 fn send_arguments(task: Task, thread: &Thread, binprm: Object, ts: u64) {
     let Some(buffer) = kernel::exec_buffer() else { return };
     buffer.exec = Exec { ts, kind: kind::EXEC, truncated: 0, filename_len: 0, key: thread.key };
-    // Where kernel reads are refused, aya swaps user reads too for a helper that is refused.
+    // Where the kernel refuses kernel reads, aya also replaces the helper for user reads with one
+    // that is refused.
     if setting!(read_kernel) == 0 {
         ring::send_or_lose(class::LIFECYCLE, ts, Bytes::of(&buffer.exec));
         return;
@@ -109,8 +111,9 @@ pub fn exiting(task: Task) {
     if !thread.in_scope.get() {
         return;
     }
-    calls::outbox::release(task, thread);
-    // Taken before `live` is read, so that the process's latest exit is sure to find none alive.
+    calls::sender::release(task, thread);
+    // The time is read before `live`, so that the process's exit record with the latest time is
+    // sure to find no thread alive.
     let ts = kernel::now();
     if !thread.known.get() {
         return ring::lose(class::LIFECYCLE, ts, false);
@@ -130,7 +133,7 @@ pub fn exiting(task: Task) {
         _pad: [0; 2],
         key: thread.key,
         status: field!(task.0, task_exit_code),
-        // As `wait_task_zombie` chooses it.
+        // This is the same choice as in `wait_task_zombie`.
         process_status: if flags & SIGNAL_GROUP_EXIT != 0 {
             field!(signal, signal_exit_code)
         } else {
@@ -143,7 +146,7 @@ pub fn exiting(task: Task) {
     ring::send_or_lose(class::LIFECYCLE, ts, Bytes::of(&exit));
 }
 
-/// Fires before the task's name is overwritten.
+/// Records a new name. The tracepoint fires before the task's name is overwritten.
 #[inline(always)]
 pub fn renaming(task: Task, name: u64) {
     let (true, Some(thread)) = (ring::recording(), Thread::of(task)) else { return };
@@ -153,7 +156,7 @@ pub fn renaming(task: Task, name: u64) {
     }
     if setting!(read_kernel) != 0 {
         let ts = kernel::now();
-        counters::split(ts, task, thread, Stay::of(task, thread));
+        counters::split(ts, task, thread, OnCpuSpan::of(task, thread));
         let mut rename =
             Rename { ts, kind: kind::RENAME, _pad: [0; 3], key: thread.key, comm: [0; 16] };
         kernel::read_kernel_string(&mut rename.comm, name);
@@ -168,7 +171,7 @@ pub fn renaming(task: Task, name: u64) {
 pub fn moved(to: Object, task: Task, whole_process: bool) {
     let (true, Some(thread)) = (ring::recording(), Thread::of(task)) else { return };
     let ts = kernel::now();
-    let (before, was_in_scope) = (Stay::of(task, thread), thread.in_scope.get());
+    let (before, was_in_scope) = (OnCpuSpan::of(task, thread), thread.in_scope.get());
     thread.decide_scope(task);
     counters::split(ts, task, thread, before);
     let threads: u32 = field!(follow!(task.0, task_signal), signal_threads);
@@ -177,15 +180,20 @@ pub fn moved(to: Object, task: Task, whole_process: bool) {
         let cause = if whole_process { records::Task::GROUP_MOVED } else { records::Task::MOVED };
         describe::send(task, thread, cause, ts, Program::Move);
     }
-    // Other threads notice at their next switch or wakeup, but some never have one.
+    // The process's other threads notice the move at their next switch or wakeup, but some never
+    // have one, so a task scan must find them.
     if let (true, Some(control)) = (
         whole_process && threads > 1 && (was_in_scope != thread.in_scope.get() || !alive),
         kernel::control(),
     ) {
-        // A leader that has exited stays where it was, and no record can say when the others moved.
+        // A leader that has exited stays in its old cgroup, so no record can report when the other
+        // threads moved.
         if !alive && control.leaderless_move_at.read() == 0 && thread::may_be_in_scope(to) {
             control.leaderless_move_at.write(ts);
         }
+        // A plain store is enough, even on arm64. The kernel moved the threads under
+        // `css_set_lock`, and has taken another lock for this tracepoint since releasing that one,
+        // which orders the move before this store.
         control.task_scan_wanted.write(1);
         ring::send_wakeup(ts);
     }

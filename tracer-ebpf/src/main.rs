@@ -1,4 +1,15 @@
-//! The eBPF programs: they decide scope, fill records and count what does not fit.
+//! tracer's eBPF programs. They run in the kernel, decide which tasks are in the *scope* (the set
+//! of tasks being recorded), write records about those tasks, and count the records that do not
+//! fit.
+//!
+//! Each program has its entry point in `programs`, which passes the arguments to the module for
+//! that kind of event, such as `switch`, `wake`, `lifecycle` or `calls`. Those modules keep their
+//! state for each task in `storage`. They read the kernel through `kernel`, and send records to the
+//! recorder through this CPU's `ring` or `switch_ring`. `tracer-common` defines the records.
+//!
+//! This crate knows nothing of files, tables or rows. Much of its shape is for the verifier: a
+//! program has 512 bytes of stack for its deepest chain of calls, so every function says whether it
+//! is inlined, and large values live in maps.
 
 #![no_std]
 #![no_main]
@@ -6,19 +17,21 @@
 #![allow(internal_features)]
 
 mod calls;
+mod cgroups;
 mod counters;
 mod describe;
 mod freezer;
-mod groups;
 #[allow(unsafe_code)]
 mod kernel;
 mod lifecycle;
-mod meter;
+mod on_cpu;
 mod out_of_scope;
 #[allow(unsafe_code)]
 mod programs;
 mod queueing;
 mod ring;
+mod self_timing;
+mod storage;
 mod switch;
 mod switch_ring;
 mod task_scan;
@@ -29,6 +42,6 @@ mod wake;
 
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo) -> ! {
-    // The verifier refuses a program that can get here.
+    // The verifier refuses any program that can reach this loop.
     loop {}
 }

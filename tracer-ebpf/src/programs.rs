@@ -1,4 +1,6 @@
-//! The entry points. Each unpacks its arguments and hands them on.
+//! The entry points of the eBPF programs. Each unpacks its arguments and passes them on. A program
+//! is named after its tracepoint unless its comment says otherwise, and the recorder refers to it
+//! by that name.
 
 use core::ffi::c_void;
 
@@ -8,11 +10,11 @@ use tracer_common::records::class::{CALLS, LIFECYCLE, SCHED};
 
 use crate::calls::{alerts, remapping};
 use crate::kernel::{self, Arguments, Iteration, Registers, SharedWord, Task, setting};
-use crate::meter::timed;
-use crate::thread::Thread;
-use crate::throttling::{holds, timers};
+use crate::self_timing::timed;
+use crate::storage::Thread;
+use crate::throttling::{quota_waits, timers};
 use crate::{
-    calls, counters, groups, lifecycle, queueing, ring, switch, task_scan, wait_stacks, wake,
+    calls, cgroups, counters, lifecycle, queueing, ring, switch, task_scan, wait_stacks, wake,
 };
 
 #[unsafe(link_section = "license")]
@@ -35,7 +37,7 @@ fn sched_exit_tp(ctx: Context) -> i32 {
     0
 }
 
-/// For kernels that have no `sched_exit_tp`.
+/// This kprobe replaces `sched_exit_tp` on kernels that lack that tracepoint.
 #[kprobe]
 fn finish_task_switch(ctx: ProbeContext) -> u32 {
     wait_stacks::resumed(kernel::context(&ctx));
@@ -48,8 +50,9 @@ fn sched_waking(ctx: Context) -> i32 {
     0
 }
 
-/// Unlike `sched_process_fork` it also fires for `io_uring` workers, and unlike `sched_wakeup_new`
-/// it holds no run-queue lock, under which allocating storage can deadlock.
+/// Forks are recorded here. Unlike `sched_process_fork`, this tracepoint also fires for `io_uring`
+/// workers. Unlike `sched_wakeup_new`, it holds no run-queue lock, under which allocating task
+/// storage can deadlock.
 #[btf_tracepoint]
 fn task_newtask(ctx: Context) -> i32 {
     timed!(LIFECYCLE, lifecycle::forked(ctx.task(0)));
@@ -82,7 +85,7 @@ fn cgroup_attach_task(ctx: Context) -> i32 {
 
 #[btf_tracepoint]
 fn cgroup_mkdir(ctx: Context) -> i32 {
-    groups::made(ctx.object(0), ctx.scalar(1));
+    cgroups::created(ctx.object(0), ctx.scalar(1));
     0
 }
 
@@ -104,14 +107,14 @@ fn hrtimer_expire_exit(_: Context) -> i32 {
     0
 }
 
-/// On `hrtimer_expire_entry`.
+/// This program is attached to `hrtimer_expire_entry`.
 #[btf_tracepoint]
 fn quota_timer_begins(ctx: Context) -> i32 {
     timers::begins(ctx.object(0));
     0
 }
 
-/// On `hrtimer_expire_exit`.
+/// This program is attached to `hrtimer_expire_exit`.
 #[btf_tracepoint]
 fn quota_timer_ends(_: Context) -> i32 {
     timers::ends();
@@ -129,7 +132,7 @@ fn sched_migrate_task(ctx: Context) -> i32 {
 fn sched_wakeup_new(ctx: Context) -> i32 {
     let task = ctx.task(0);
     if let Some(thread) = Thread::of(task).filter(|thread| thread.in_scope.get()) {
-        holds::woken(task, thread, kernel::now());
+        quota_waits::woken(task, thread, kernel::now());
     }
     0
 }
@@ -146,7 +149,7 @@ fn netif_receive_skb(ctx: Context) -> i32 {
     0
 }
 
-/// A CPU that goes offline loses its perf events for good, so the recorder must hear of it.
+/// A CPU that goes offline loses its perf events permanently, so the recorder must be notified.
 #[btf_tracepoint]
 fn cpuhp_exit(ctx: Context) -> i32 {
     // `cpuhp_invoke_callback` also runs on CPUs that stay online, when a driver adds a state.
@@ -164,7 +167,8 @@ fn probe(ctx: ProbeContext) -> u32 {
     0
 }
 
-/// This and the next two follow the lifecycle's programs on their tracepoints.
+/// This program and the next two are attached to the same tracepoints as the lifecycle programs,
+/// and run after them.
 #[btf_tracepoint]
 fn alert_fork(ctx: Context) -> i32 {
     alerts::forked(ctx.task(0));
@@ -190,7 +194,8 @@ fn signal_generate(ctx: Context) -> i32 {
     0
 }
 
-/// Each is on the kernel function for its system call, whose argument is the saved registers.
+/// Defines an fentry program on the kernel function of each system call. That function's only
+/// argument is the saved registers.
 macro_rules! on_system_call {
     ($($name:ident: $number:ident),*) => {$(
         #[fentry]
@@ -208,7 +213,7 @@ on_system_call!(
     sys_pkey_mprotect: PKEY_MPROTECT
 );
 
-/// For kernels that refuse those.
+/// This program replaces the fentry programs on kernels that refuse them.
 #[btf_tracepoint]
 fn sys_enter(ctx: Context) -> i32 {
     remapping::system_call(ctx.scalar(1), ctx.object(0));
@@ -225,7 +230,7 @@ fn list_members(ctx: *mut c_void) -> u32 {
     0
 }
 
-/// On `sched_exit_tp`, whose argument says whether there was a switch.
+/// This program is attached to `sched_exit_tp`, whose argument says whether there was a switch.
 #[btf_tracepoint]
 fn resume_counters(ctx: Context) -> i32 {
     if ctx.scalar(0) as u8 != 0 {
@@ -234,7 +239,7 @@ fn resume_counters(ctx: Context) -> i32 {
     0
 }
 
-/// Attached to nothing: the recorder runs it.
+/// This program is not attached: the recorder runs it with `BPF_PROG_TEST_RUN`.
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "raw_tp")]
 fn flush_counters(_: *mut c_void) -> u32 {
@@ -242,13 +247,14 @@ fn flush_counters(_: *mut c_void) -> u32 {
     0
 }
 
-/// The kernel writes the sample only if this returns 1.
+/// This program filters the sampled perf events. The kernel writes a sample only if it returns 1.
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "perf_event")]
 fn sample_filter(_: *mut c_void) -> u32 {
     let task = Task::current();
     let wanted = Thread::of(task).is_some_and(|thread| thread.is_in_scope_now(task));
     if let (true, Some(cpu)) = (wanted, kernel::cpu_state(kernel::this_cpu())) {
+        // The kernel's barrier before it publishes the perf ring's head also publishes this count.
         kernel::increment(&cpu.samples_taken);
     }
     wanted.into()
@@ -264,7 +270,7 @@ fn scan_tasks(ctx: *mut c_void) -> u32 {
     0
 }
 
-/// It may sleep, as reading another process's memory does.
+/// This iterator is sleepable, which reading another process's memory requires.
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "iter.s/task")]
 fn last_wait_stacks(ctx: *mut c_void) -> u32 {
@@ -275,7 +281,8 @@ fn last_wait_stacks(ctx: *mut c_void) -> u32 {
     0
 }
 
-/// It may sleep too. If it returns 1, the kernel discards the step's output and repeats the step.
+/// This iterator is sleepable too. If it returns 1, the kernel discards the step's output and
+/// repeats the step.
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "iter.s/task")]
 fn scan_calls(ctx: *mut c_void) -> u32 {

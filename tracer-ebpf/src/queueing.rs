@@ -1,6 +1,5 @@
-//! In which CPU's queue a runnable thread waits. Most stay in one, and pay a comparison at the switch.
-
-use core::cell::Cell;
+//! Tracks in which CPU's run queue a runnable thread waits. Most threads stay in one run queue, and
+//! cost only a comparison at the switch.
 
 use tracer_common::records::{Queued, Wake, class, kind};
 use tracer_common::settings::ABSENT;
@@ -9,8 +8,8 @@ use tracer_common::throttling::MAX_DEPTH;
 use crate::kernel::{
     self, Bytes, FIRST_FAIR_PRIORITY, Iteration, Task, field, follow, setting, state,
 };
-use crate::thread::Thread;
-use crate::throttling::{self, holds};
+use crate::storage::Thread;
+use crate::throttling::quota_waits;
 use crate::{out_of_scope, ring};
 
 /// `SCX_TASK_QUEUED`, which stays set while the task runs.
@@ -18,41 +17,8 @@ const ON_EXT_QUEUE: u32 = 1;
 /// `RUNTIME_INF`.
 const NO_QUOTA: u64 = u64::MAX;
 
-/// A thread's moves since it last got a CPU or was given one by a wakeup.
-#[repr(C)]
-pub struct Migrations {
-    /// The kernel's count at that time, which shows any move that a program missed.
-    before: Cell<u32>,
-    seen: Cell<u32>,
-    first_cpu: Cell<u32>,
-    last_at: Cell<u64>,
-}
-
-impl Migrations {
-    #[inline(always)]
-    pub fn new(task: Task) -> Self {
-        Self {
-            before: Cell::new(count(task)),
-            seen: Cell::new(0),
-            first_cpu: Cell::new(0),
-            last_at: Cell::new(0),
-        }
-    }
-
-    #[inline(always)]
-    pub fn forget(&self, task: Task) {
-        self.before.set(count(task));
-        self.seen.set(0);
-    }
-}
-
-#[inline(always)]
-fn count(task: Task) -> u32 {
-    let all: u64 = field!(task.0, task_migrations);
-    all as u32
-}
-
-/// `set_task_cpu` has yet to count the move, and to make it.
+/// Notes a migration to `cpu`. The tracepoint fires before `set_task_cpu` counts the migration and
+/// carries it out.
 #[inline(always)]
 pub fn migrating(task: Task, cpu: u32) {
     if out_of_scope::is_known(task) || !ring::wants(class::SCHED) {
@@ -61,8 +27,8 @@ pub fn migrating(task: Task, cpu: u32) {
     let Some(thread) = Thread::of(task).filter(|thread| thread.in_scope.get()) else { return };
     let (moves, from): (_, u32) = (&thread.migrations, field!(task.0, task_cpu));
     if from != cpu && task.state() == state::WAKING {
-        // A wakeup is choosing its first queue.
-        moves.before.set(count(task).wrapping_add(1));
+        // A wakeup is choosing the thread's first run queue, which does not count as a migration.
+        moves.before.set(task.migrations().wrapping_add(1));
         moves.seen.set(0);
     } else if from != cpu {
         if moves.seen.replace(moves.seen.get() + 1) == 0 {
@@ -70,13 +36,14 @@ pub fn migrating(task: Task, cpu: u32) {
         }
         moves.last_at.set(kernel::now());
     }
-    holds::migrating(task, thread, cpu);
+    quota_waits::migrating(task, thread, cpu);
 }
 
-/// Precedes the record of the switch. Says whether the recorder knows all that there is to know.
+/// Sends a [`Queued`] record, if one is needed, ahead of the switch that ends the wait. Returns
+/// false if it did not fit.
 #[inline(always)]
 pub fn arriving(task: Task, thread: &Thread, prev: Task, ts: u64) -> bool {
-    let is_plain = count(task) == thread.migrations.before.get()
+    let is_plain = task.migrations() == thread.migrations.before.get()
         && task.priority() >= FIRST_FAIR_PRIORITY
         && !hides_quotas(task);
     is_plain || send(task, thread, prev, ts)
@@ -86,33 +53,34 @@ pub fn arriving(task: Task, thread: &Thread, prev: Task, ts: u64) -> bool {
 fn send(task: Task, thread: &Thread, prev: Task, ts: u64) -> bool {
     let mut queued = report(task, thread, ts);
     thread.migrations.forget(task);
-    // Only its own limit lets a lesser task have the CPU on which a real-time one was preempted.
+    // A preempted real-time task waits behind a task of lower priority on the same CPU only if it
+    // has been throttled.
     let was_passed_over = task.priority() < FIRST_FAIR_PRIORITY.min(prev.priority())
         && queued.migrations == 0
         && thread.wake_source.get() == Wake::NONE
         && thread.switches.get() != 0;
     queued.maybe_throttled |= u8::from(was_passed_over);
-    !is_news(&queued) || ring::send(class::SCHED, ts, Bytes::of(&queued))
+    !is_worth_sending(&queued) || ring::send(class::SCHED, ts, Bytes::of(&queued))
 }
 
-/// For a wait that a census finds open.
+/// Writes a [`Queued`] record, if one is needed, for a wait that a task scan finds open.
 #[inline(never)]
 pub fn still_waiting(step: Iteration, thread: &Thread, ts: u64) {
     let queued = report(step.task, thread, ts);
-    if thread.in_scope.get() && is_news(&queued) {
+    if thread.in_scope.get() && is_worth_sending(&queued) {
         step.write(Bytes::of(&queued));
     }
 }
 
 #[inline(always)]
-fn is_news(queued: &Queued) -> bool {
+fn is_worth_sending(queued: &Queued) -> bool {
     queued.migrations != 0 || queued.maybe_throttled != 0
 }
 
 #[inline(always)]
 fn report(task: Task, thread: &Thread, ts: u64) -> Queued {
     let moves = &thread.migrations;
-    let migrations = count(task).wrapping_sub(moves.before.get());
+    let migrations = task.migrations().wrapping_sub(moves.before.get());
     // A deadline task always has a budget.
     let maybe_throttled = task.priority() < 0 || hides_quotas(task) && has_quota(task);
     Queued {
@@ -127,16 +95,18 @@ fn report(task: Task, thread: &Thread, ts: u64) -> Queued {
     }
 }
 
-/// A `sched_ext` scheduler enforces quotas in its own way, if at all.
+/// Returns whether a quota could throttle the task without that being observed. A `sched_ext`
+/// scheduler enforces quotas in its own way, if at all.
 #[inline(always)]
 fn hides_quotas(task: Task) -> bool {
     let ext_flags = setting!(layout.task_ext_flags);
     setting!(layout.group_quota) != ABSENT
-        && (!throttling::is_seen()
+        && (!kernel::sees_throttling()
             || ext_flags != ABSENT && task.0.get::<u32>(ext_flags) & ON_EXT_QUEUE != 0)
 }
 
-/// Its group's or an ancestor's. It takes only direct loads, which lockdown allows.
+/// Returns whether the task's group or any ancestor has a quota. It uses only direct loads, which
+/// lockdown allows.
 #[inline(always)]
 fn has_quota(task: Task) -> bool {
     let mut group = follow!(task.0, task_group);

@@ -1,13 +1,15 @@
-//! Writing to this CPU's ring, and counting what does not fit.
+//! Writes records to this CPU's BPF ring, and counts those that do not fit.
+//!
+//! `bpf_ringbuf_output` orders a record's bytes for the reader, so nothing here needs a barrier.
 
 use tracer_common::records::{Loss, class, kind};
-use tracer_common::shared::{Losses, watch};
+use tracer_common::shared::{Losses, poll_state};
 
 use crate::kernel::{self, Bytes, Ring, SharedWord, setting};
 
-/// What the kernel puts before each record.
+/// The size of the header that the kernel puts before each record.
 const HEADER: u64 = 8;
-/// Kept free so that the start of a loss can always be marked, for every class.
+/// This many bytes are kept free, so that the start of a loss can always be marked for every class.
 const MARKER_ROOM: u64 = 512;
 
 #[inline(always)]
@@ -15,21 +17,22 @@ pub fn recording() -> bool {
     kernel::control().is_some_and(|control| control.stopped.read() == 0)
 }
 
-/// Whether the class is being recorded just now.
+/// Returns whether the class is enabled and recording has not stopped.
 #[inline(always)]
 pub fn wants(class: u8) -> bool {
     kernel::control()
         .is_some_and(|control| control.stopped.read() | control.off.read() & 1 << class == 0)
 }
 
-/// The same, or when the recording stopped.
+/// Returns whether the class is enabled, or was when recording stopped.
 #[inline(always)]
 pub fn is_on(class: u8) -> bool {
     kernel::control().is_some_and(|control| control.off.read() & 1 << class == 0)
 }
 
-/// Writes a record unless the ring is too full for its class. The last quarter is kept for
-/// lifecycle records, so overload drops them last. Stacks are large, and go first.
+/// Writes a record, and returns false if the ring is too full for its class. The last quarter is
+/// reserved for lifecycle records, so overload drops them last. Wait stacks are large, so they are
+/// dropped first.
 #[inline(always)]
 pub fn send(class: u8, ts: u64, record: Bytes) -> bool {
     let cpu = kernel::this_cpu();
@@ -49,36 +52,41 @@ pub fn send(class: u8, ts: u64, record: Bytes) -> bool {
         losses.open.write(0);
         mark(losses, class, Loss::ENDED, ts);
     }
-    // The reader polls on a timer. Waking it costs more than a record, and disturbs the scheduler
-    // being measured, so it is woken once as the ring fills, and for what cannot wait.
-    let urgent = class == class::LIFECYCLE && stir(ts);
+    // The recorder polls on a timer. Waking it costs more than a record and disturbs the scheduler
+    // being measured, so it is woken only once as the ring fills, and for records that cannot wait.
+    let urgent = class == class::LIFECYCLE && note_lifecycle_event(ts);
     ring.write(record, urgent || before < size / 4 && after >= size / 4)
 }
 
-/// Says whether the recorder is to be woken: it dozes, or a container that may not last has started.
+/// Notes a lifecycle event, and returns whether the recorder must be woken for it: either the
+/// recorder is polling slowly, or a container has just started and may exit soon.
+///
+/// The load and the store are not one atomic step. If the recorder begins to poll slowly between
+/// them, it misses this wakeup, and reads the record one slow interval later at worst.
 #[inline(always)]
-fn stir(ts: u64) -> bool {
+fn note_lifecycle_event(ts: u64) -> bool {
     let Some(control) = kernel::control() else { return false };
-    let before = control.watch.read();
-    // Every program reads this cache line.
-    if before != watch::STIRRED {
-        control.watch.write(watch::STIRRED);
+    let before = control.poll_state.read();
+    // The word is only written if it changes, because every eBPF program reads this cache line.
+    if before != poll_state::RECENT_EVENT {
+        control.poll_state.write(poll_state::RECENT_EVENT);
     }
-    before == watch::DOZING || control.container_started_at.read() == ts
+    before == poll_state::SLOW_POLLING || control.container_started_at.read() == ts
 }
 
-/// For what is as urgent as a lifecycle record, and has none.
+/// Wakes the recorder for an event that is as urgent as a lifecycle record, but has no record of
+/// its own.
 #[inline(always)]
 pub fn wake_if_slow_polling(ts: u64) {
-    if stir(ts) {
+    if note_lifecycle_event(ts) {
         send_wakeup(ts);
     }
 }
 
-/// Has the recorder look at its rings and at what is asked of it.
+/// Wakes the recorder, so that it reads its rings and the requests in the control memory.
 #[inline(never)]
 pub fn send_wakeup(ts: u64) {
-    // A ring that is fuller has woken it already.
+    // A ring that is at least a quarter full has woken the recorder already.
     if let Some(ring) = Ring::of(kernel::this_cpu())
         && ring.used() < u64::from(setting!(ring_size) / 4)
     {
@@ -86,18 +94,19 @@ pub fn send_wakeup(ts: u64) {
     }
 }
 
-/// Counts a record that was not written. The first of a loss is marked, as is one marked `anew`.
+/// Counts a record that was not written. A [`Loss`] marker is written for the first record of a
+/// loss, and for any with `mark_again`.
 #[inline(always)]
-pub fn lose(class: u8, ts: u64, anew: bool) {
-    lose_stretch(class, ts, ts, anew);
+pub fn lose(class: u8, ts: u64, mark_again: bool) {
+    lose_interval(class, ts, ts, mark_again);
 }
 
-/// The same for a record that tells of all the time `since` then.
+/// Works like [`lose`], for a record that covers all the time from `since` to `ts`.
 #[inline(never)]
-pub fn lose_stretch(class: u8, since: u64, ts: u64, anew: bool) {
+pub fn lose_interval(class: u8, since: u64, ts: u64, mark_again: bool) {
     let Some(losses) = losses(kernel::this_cpu(), class) else { return };
     kernel::increment(&losses.total);
-    if anew || losses.open.read() == 0 {
+    if mark_again || losses.open.read() == 0 {
         losses.last.write(since);
         losses.open.write(1);
         mark(losses, class, Loss::BEGINS, ts);
@@ -119,6 +128,8 @@ fn losses(cpu: u32, class: u8) -> Option<&'static Losses> {
     kernel::cpu_state(cpu)?.losses.get(usize::from(class))
 }
 
+/// Writes a [`Loss`] marker, using the space that is reserved for that. The beginning of a loss
+/// wakes the recorder.
 #[inline(never)]
 fn mark(losses: &Losses, class: u8, phase: u8, ts: u64) {
     let (Some(ring), Some(control)) = (Ring::of(kernel::this_cpu()), kernel::control()) else {

@@ -1,4 +1,5 @@
-//! Context switches.
+//! Records context switches, and detects the switches of a thread that were lost or that the kernel
+//! never reported.
 
 use tracer_common::records::{
     Arrival, LastSwitch, MissedSwitchIn, Resync, Status, Switch, ThreadKey, Wake, class, kind,
@@ -6,17 +7,19 @@ use tracer_common::records::{
 use tracer_common::settings::wait_stacks::NEVER;
 
 use crate::kernel::{self, Bytes, Object, Program, SharedWord, Task, field, setting, state};
-use crate::thread::Thread;
-use crate::throttling::holds;
+use crate::storage::Thread;
+use crate::throttling::quota_waits;
 use crate::{
-    calls, counters, describe, meter, out_of_scope, queueing, ring, switch_ring, wait_stacks,
+    calls, counters, describe, out_of_scope, queueing, ring, self_timing, switch_ring, wait_stacks,
 };
 
+/// Handles `sched_switch`. It returns as early as it can for switches that are not recorded, since
+/// it runs for every switch on the host.
 #[inline(always)]
 pub fn switched(ctx: Object, preempted: bool, prev: Task, next: Task, prev_state: Option<u32>) {
     // A preempted task stays runnable whatever it had set its state to, and so does one that a
-    // pending signal has put back to running. Otherwise the argument is right: a waker on another
-    // CPU may have overwritten the field already.
+    // pending signal has put back to running. Otherwise the tracepoint's argument is the one to
+    // trust, because a waker on another CPU may already have overwritten the field.
     let state = match prev.state() {
         0 => 0,
         _ if preempted => 0,
@@ -38,10 +41,12 @@ pub fn switched(ctx: Object, preempted: bool, prev: Task, next: Task, prev_state
         record(ctx, prev, leaving, next, state);
     }
     if let (true, Some(thread)) = (dead, leaving) {
-        gone(prev, thread);
+        send_last_switch(prev, thread);
     }
 }
 
+/// Brings both threads' descriptions up to date, and sends the switch if either is in the scope.
+/// Any records that explain the switch are sent before it.
 #[inline(always)]
 fn record(ctx: Object, prev: Task, leaving: Option<&Thread>, next: Task, state: u32) {
     let arriving = Thread::of(next);
@@ -74,8 +79,12 @@ fn record(ctx: Object, prev: Task, leaving: Option<&Thread>, next: Task, state: 
 
     let ts = kernel::now();
     if setting!(counters) != 0 {
-        // Even with neither in scope: `prev` may have been when it came.
-        meter::timed!(class::COUNTERS, counters::switched(ts, (prev, leaving), (next, arriving)));
+        // The counters are read even if neither thread is in scope, because `prev` may have been in
+        // scope when it got the CPU.
+        self_timing::timed!(
+            class::COUNTERS,
+            counters::switched(ts, (prev, leaving), (next, arriving))
+        );
         if !involved || !ring::wants(class::SCHED) {
             return;
         }
@@ -90,21 +99,23 @@ fn record(ctx: Object, prev: Task, leaving: Option<&Thread>, next: Task, state: 
         waker: ThreadKey::NONE,
         wake: Wake::new(Wake::NONE, 0),
     };
-    let mut intelligible = true;
+    // The switch is only sent if every record that must precede it was sent. Otherwise the recorder
+    // would misread it, so it is counted as lost.
+    let mut can_send = true;
     if let Some(thread) = leaving {
         let status = prev.status(state);
         switch.set_prev_status(status);
         if unseen_arrival {
-            intelligible &= holds::arriving(prev, thread, ts);
-            // Whom it followed is not known.
-            intelligible &= queueing::arriving(prev, thread, prev, ts);
+            can_send &= quota_waits::arriving(prev, thread, ts);
+            // The task that ran before `prev` is not known, so `prev` is passed in its place.
+            can_send &= queueing::arriving(prev, thread, prev, ts);
             report_arrival(prev, thread, ts);
         }
         calls::clocks::leaving(prev, thread);
-        intelligible &= advance(thread, prev.switches(), true, ts);
-        holds::leaving(prev, thread, status, ts);
-        // A thread that blocks keeps its wakeup: it may have come just before this switch. If it is
-        // left over from a sleep that never began, the real one replaces it.
+        can_send &= advance(thread, prev.switches(), true, ts);
+        quota_waits::leaving(prev, thread, status, ts);
+        // A thread that blocks keeps its wakeup, which may have come just before this switch. If
+        // the wakeup is left over from a sleep that never began, the real one replaces it.
         if status.state == Status::RUNNABLE {
             thread.wake_source.set(Wake::NONE);
         }
@@ -112,8 +123,8 @@ fn record(ctx: Object, prev: Task, leaving: Option<&Thread>, next: Task, state: 
         switch.set_prev_dur(prev.last_run());
     }
     if let Some(thread) = arriving {
-        intelligible &= holds::arriving(next, thread, ts);
-        intelligible &= queueing::arriving(next, thread, prev, ts);
+        can_send &= quota_waits::arriving(next, thread, ts);
+        can_send &= queueing::arriving(next, thread, prev, ts);
         switch.next = thread.key;
         switch.waker = thread.waker.get();
         switch.wake = thread.wake(ts);
@@ -122,12 +133,13 @@ fn record(ctx: Object, prev: Task, leaving: Option<&Thread>, next: Task, state: 
             wait_stacks::arriving(thread, next.switches(), ts);
         }
         calls::clocks::arriving(thread, next.switches(), ts);
-        intelligible &= advance(thread, next.switches(), false, ts);
+        can_send &= advance(thread, next.switches(), false, ts);
     }
-    // Only within the ring is a switch sure to be lost with its description, or to precede its `LastSwitch`.
+    // A switch that depends on another record goes through the BPF ring. Only there is it sure to
+    // be lost if its thread's description is lost, and to precede its `LastSwitch`.
     let is_stale = |thread: Option<&Thread>| thread.is_some_and(|thread| thread.stale.get());
     let plain = state & state::DEAD == 0 && !is_stale(leaving) && !is_stale(arriving);
-    if intelligible
+    if can_send
         && (plain && switch_ring::send(&switch) || ring::send(class::SCHED, ts, Bytes::of(&switch)))
     {
         if let Some(thread) = leaving {
@@ -135,7 +147,8 @@ fn record(ctx: Object, prev: Task, leaving: Option<&Thread>, next: Task, state: 
         }
         return;
     }
-    // A thread can enter the scope in the middle of a loss, and the end of its run needs a mark too.
+    // A thread can enter the scope in the middle of a loss, and the end of its run then needs a
+    // marker of its own.
     ring::lose(class::SCHED, ts, leaving.is_some_and(|thread| thread.lost_at.get() == 0));
     if let Some(thread) = leaving {
         note_lost(thread, ts, switch.prev_status());
@@ -145,13 +158,15 @@ fn record(ctx: Object, prev: Task, leaving: Option<&Thread>, next: Task, state: 
     }
 }
 
-/// Notes a switch of the thread. Says whether the recorder knows enough to make sense of it.
+/// Notes a switch of the thread, and first reports any of its earlier switches that were lost.
+/// Returns whether the recorder knows enough to interpret this one.
 #[inline(always)]
 fn advance(thread: &Thread, switches: u64, leaving: bool, ts: u64) -> bool {
     let previous = thread.switches.replace(switches);
     if previous != 0 && switches != previous + u64::from(leaving) {
-        // Older kernels refuse a storage lookup while another one is interrupted on the same CPU.
-        thread.touch_by_loss(thread.switched_at.get(), true);
+        // The kernel has counted a switch that this program missed. For example, some kernels
+        // refuse a storage lookup that interrupts another one on the same CPU.
+        thread.note_lost_switch(thread.switched_at.get(), true);
         thread.switched_at.set(ts);
         thread.lost_status.set(Status::plain(Status::UNKNOWN));
     }
@@ -160,8 +175,9 @@ fn advance(thread: &Thread, switches: u64, leaving: bool, ts: u64) -> bool {
     ready
 }
 
-/// Some kernels show no tracer the switches away from certain tasks. The thread that came next has
-/// its own account of when that was.
+/// Reports a switch to this thread that the kernel withheld. Some kernels hide the switches away
+/// from certain tasks from all tracers, but the scheduler still notes when the next thread got the
+/// CPU.
 #[inline(never)]
 fn report_arrival(task: Task, thread: &Thread, ts: u64) {
     let mut arrival = arrival(task, thread, ts);
@@ -169,7 +185,8 @@ fn report_arrival(task: Task, thread: &Thread, ts: u64) {
     if arrival.at == 0 || (previous != 0 && task.switches() != previous + 1) {
         return;
     }
-    // A wakeup since the arrival has overwritten that wait's, and belongs to the next.
+    // A wakeup after the thread got the CPU has overwritten the wakeup of that wait, and belongs to
+    // the next wait.
     arrival.wake = Wake::new(Wake::NONE, 0);
     if thread.woken_at.get() <= arrival.at {
         arrival.wake = thread.wake(ts);
@@ -184,6 +201,7 @@ fn report_arrival(task: Task, thread: &Thread, ts: u64) {
     }
 }
 
+/// Returns the thread's pending wakeup, and when it got its CPU if it is running.
 #[inline(always)]
 pub fn arrival(task: Task, thread: &Thread, ts: u64) -> Arrival {
     // A wakeup from before the switch may be left over from a sleep that never began.
@@ -199,7 +217,7 @@ pub fn arrival(task: Task, thread: &Thread, ts: u64) -> Arrival {
 
 #[inline(always)]
 fn note_lost(thread: &Thread, ts: u64, status: Status) {
-    thread.touch_by_loss(ts, false);
+    thread.note_lost_switch(ts, false);
     thread.lost_status.set(status);
     thread.lost_cpu.set(kernel::this_cpu());
 }
@@ -219,6 +237,7 @@ pub fn loss_report(thread: &Thread, kind: u8, ts: u64) -> Resync {
     }
 }
 
+/// Tells the recorder about the thread's lost switches. Returns false if the record did not fit.
 #[inline(never)]
 fn resync(thread: &Thread, ts: u64) -> bool {
     let sent = ring::send(class::SCHED, ts, Bytes::of(&loss_report(thread, kind::RESYNC, ts)));
@@ -229,11 +248,12 @@ fn resync(thread: &Thread, ts: u64) -> bool {
     sent
 }
 
+/// Reports that the thread has left the CPU for the last time.
 #[inline(never)]
-fn gone(task: Task, thread: &Thread) {
+fn send_last_switch(task: Task, thread: &Thread) {
     thread.seen_state.set(Status::DEAD);
     if thread.known.get() {
-        let gone = LastSwitch {
+        let last_switch = LastSwitch {
             ts: kernel::now(),
             kind: kind::LAST_SWITCH,
             _pad: [0; 3],
@@ -241,14 +261,20 @@ fn gone(task: Task, thread: &Thread) {
             cpu_time: field!(task.0, task_runtime),
             lost_at: thread.lost_at.get(),
         };
-        // No event is lost with it, but only a census can then tell that the thread is no more.
-        if let (false, Some(control)) =
-            (ring::send(class::LIFECYCLE, gone.ts, Bytes::of(&gone)), kernel::control())
-        {
+        // If this record does not fit, no row is lost, but only a task scan can then show that the
+        // thread is gone.
+        if let (false, Some(control)) = (
+            ring::send(class::LIFECYCLE, last_switch.ts, Bytes::of(&last_switch)),
+            kernel::control(),
+        ) {
+            // Nothing orders this after `seen_state` on arm64. At worst, a scan that starts in that
+            // instant finds the thread still alive, and a later scan removes it.
             control.task_scan_wanted.write(1);
         }
     }
     if let (true, Some(control)) = (thread.is_command.get(), kernel::control()) {
+        // A plain store is enough. Committing a record to the BPF ring is a full barrier, so the
+        // command's last records are visible before this flag.
         control.command_gone.write(1);
     }
 }

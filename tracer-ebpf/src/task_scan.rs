@@ -1,12 +1,14 @@
-//! A walk over all tasks: it finds those that existed before, and makes up for lost records.
+//! The task scan: a BPF task iterator that visits every task when the recorder asks. It finds the
+//! tasks that existed before recording began, and makes up for lost records.
+//! [`tracer_common::shared::task_scan`] lists its purposes.
 
 use tracer_common::records::{self, Status, TaskScanned, kind};
 use tracer_common::settings::ScopeRoot;
 use tracer_common::shared::task_scan;
 
 use crate::kernel::{self, Bytes, Iteration, Program, SharedWord, Task, setting};
-use crate::thread::Thread;
-use crate::throttling::holds;
+use crate::storage::Thread;
+use crate::throttling::quota_waits;
 use crate::{calls, describe, freezer, queueing, switch};
 
 #[inline(always)]
@@ -23,13 +25,14 @@ pub fn visit(step: Iteration) {
     }
     let reports = purpose != task_scan::ADOPT;
 
-    // A pid names the process that had it at the start, and no later one.
+    // A pid given with `-p` means the process that had it at the start, and no later one.
     let named = !reports
         && kernel::is_scope_root(ScopeRoot {
             id: thread.ids.get().pid.into(),
             space: ScopeRoot::PROCESS,
         });
-    // A recording that ends with its scope would never end with the recorder inside.
+    // The recorder is never followed, or a recording that ends when its scope is empty would never
+    // end.
     if !thread.followed.get()
         && !thread.is_recorder()
         && (named || followed(task.leader()) || followed(task.parent()))
@@ -45,8 +48,8 @@ pub fn visit(step: Iteration) {
     }
 
     if control.stopped.read() != 0 {
-        holds::still_waiting(step, thread);
-        calls::outbox::release(task, thread);
+        quota_waits::still_waiting(step, thread);
+        calls::sender::release(task, thread);
     }
     let ts = kernel::now();
     if thread.known.get() {
@@ -61,7 +64,7 @@ pub fn visit(step: Iteration) {
     }
     thread.notice_move(task);
     thread.decide_scope(task);
-    holds::found(task, thread);
+    quota_waits::found(task, thread);
     // The recorder gathers the command's mappings during its exec, before it enters the scope.
     let wanted = thread.known.get() || thread.in_scope.get() || thread.is_command.get();
     if wanted && (thread.stale.get() || purpose == task_scan::DESCRIBE && thread.in_scope.get()) {
@@ -69,11 +72,12 @@ pub fn visit(step: Iteration) {
         description.task.ts = ts;
         description.task.cause = records::Task::DISCOVERED;
         describe::fill(task, thread, description);
-        describe::settle(thread, description, step.write(describe::bytes(description)));
+        describe::note_sent(thread, description, step.write(describe::bytes(description)));
     }
 }
 
-/// In a frame of its own: a program has 512 bytes for its deepest chain of calls, and this takes 200.
+/// Gives the task its storage. This has a stack frame of its own, because a program has 512 bytes
+/// for its deepest chain of calls and this takes 200.
 #[inline(never)]
 fn adopt(task: Task) -> Option<&'static Thread> {
     Thread::adopt(task)

@@ -1,20 +1,21 @@
-//! Where a thread waited. Its stack is the same when it resumes as when it left, and by then the
-//! wait's length is known, so only long waits cost a stack.
+//! Copies the stack on which a thread waited. The stack is the same when the thread resumes as when
+//! it left the CPU, and by then the wait's length is known, so only long waits cost a copy.
 
 use tracer_common::records::{Status, class, kind};
 use tracer_common::settings::wait_stacks as mode;
 
-use crate::kernel::{self, Iteration, Object, SharedWord, StackBuffer, Task, Whose, setting};
-use crate::thread::Thread;
-use crate::{meter, ring};
+use crate::kernel::{self, Iteration, Object, SharedWord, StackBuffer, StackOwner, Task, setting};
+use crate::storage::Thread;
+use crate::{ring, self_timing};
 
-/// A quiet spell saves up for this long a burst.
+/// The rate limit saves up unused stacks for at most this many nanoseconds, which allows a burst.
 const BURST: u64 = 1_000_000_000;
 
-/// Called at the switch that ends a wait, before the thread's `switched_at` moves on.
+/// Decides whether the wait that ends at this switch gets a stack. It must be called before the
+/// thread's `switched_at` is updated.
 #[inline(always)]
 pub fn arriving(thread: &Thread, switches: u64, ts: u64) {
-    // A new thread has been nowhere yet.
+    // A new thread has not run yet, so it has no stack to show.
     let long =
         ts.wrapping_sub(thread.switched_at.get()) >= setting!(wait_threshold) && switches != 0;
     thread.waited_long.set(long);
@@ -26,7 +27,8 @@ pub fn arriving(thread: &Thread, switches: u64, ts: u64) {
     }
 }
 
-/// After the recording has stopped. The thread would be gone before [`still_waiting`] came to it.
+/// Works like [`arriving`], for a thread that resumes after recording has stopped. It would have
+/// left its wait before [`still_waiting`] reached it.
 #[inline(never)]
 pub fn arriving_late(task: Task) {
     if let Some(thread) = Thread::of(task).filter(|thread| thread.in_scope.get())
@@ -37,7 +39,8 @@ pub fn arriving_late(task: Task) {
     }
 }
 
-/// The kernel's count of its switches when the wait began that the recorder knows it to be in.
+/// Returns the kernel's count of the thread's switches at the start of the wait that the recorder
+/// believes it to be in.
 #[inline(always)]
 fn recorded_switches(thread: &Thread) -> u64 {
     match thread.switches.get() {
@@ -46,24 +49,26 @@ fn recorded_switches(thread: &Thread) -> u64 {
     }
 }
 
-/// Called in a thread that has just got a CPU.
+/// Sends the current thread's stack if [`arriving`] asked for it. It is called just after the
+/// thread has got a CPU.
 #[inline(always)]
 pub fn resumed(ctx: Object) {
     let cpu = kernel::cpu_state(kernel::this_cpu()).filter(|cpu| cpu.stack_wanted.read() != 0);
     let Some(cpu) = cpu else { return };
     cpu.stack_wanted.write(0);
     let task = Task::current();
-    // If its switch was lost, the recorder would take this for the stack of an earlier wait.
+    // If the thread's switch was lost, the recorder would attribute this stack to an earlier wait.
     if let Some(thread) = Thread::of(task)
         && thread.in_scope.get()
         && thread.waited_long.get()
         && thread.lost_at.get() == 0
     {
-        meter::timed!(class::WAIT_STACKS, send(ctx, task, thread));
+        self_timing::timed!(class::WAIT_STACKS, send(ctx, task, thread));
     }
 }
 
-/// Where nothing tells of a thread's resuming, a wait is expected to be as long as its last one.
+/// Sends the stack as a wait begins, on kernels where no program runs when a thread resumes. The
+/// wait is predicted to be long if the thread's previous one was.
 #[inline(always)]
 pub fn leaving(ctx: Object, task: Task, thread: &Thread, status: Status) {
     if setting!(wait_stacks) == mode::ON_RESUME_IF_ALLOWED
@@ -71,7 +76,7 @@ pub fn leaving(ctx: Object, task: Task, thread: &Thread, status: Status) {
         && status.state != Status::DEAD
         && kernel::control().is_some_and(|control| control.stacks_on_leaving.read() != 0)
     {
-        meter::timed!(class::WAIT_STACKS, send(ctx, task, thread));
+        self_timing::timed!(class::WAIT_STACKS, send(ctx, task, thread));
     }
 }
 
@@ -83,23 +88,23 @@ fn send(ctx: Object, task: Task, thread: &Thread) {
         return;
     };
     let ts = kernel::now();
-    let paid_until = cpu.stacks_paid_until.read().max(ts.saturating_sub(BURST));
-    if paid_until > ts {
+    let next_stack_at = cpu.next_stack_at.read().max(ts.saturating_sub(BURST));
+    if next_stack_at > ts {
         return kernel::increment(&cpu.stacks_over_rate);
     }
-    cpu.stacks_paid_until.write(paid_until + setting!(wait_stack_interval));
-    let Some(buffer) = StackBuffer::of(task, Whose::Current(ctx)) else { return };
+    cpu.next_stack_at.write(next_stack_at + setting!(wait_stack_interval));
+    let Some(buffer) = StackBuffer::of(task, StackOwner::Current(ctx)) else { return };
     (buffer.head.ts, buffer.head.kind, buffer.head.key) = (ts, kind::WAIT_STACK, thread.key);
     ring::send_or_lose(class::WAIT_STACKS, ts, buffer.record());
 }
 
-/// For a thread that is still in the wait that a trace ends in.
+/// Writes the stack of a thread that is still waiting at the end of a trace, a part or an incident.
 #[inline(always)]
 pub fn still_waiting(step: Iteration) {
     let task = step.task;
     let (Some(thread), Some(control)) = (Thread::of(task), kernel::control()) else { return };
     let recorded = recorded_switches(thread);
-    let unmoved = || !task.is_on_cpu() && task.switches() == recorded;
+    let has_not_run = || !task.is_on_cpu() && task.switches() == recorded;
     let end = match control.stopped.read() {
         0 => kernel::now(),
         stopped => stopped,
@@ -109,12 +114,12 @@ pub fn still_waiting(step: Iteration) {
         || task.is_zombie()
         || waited < setting!(wait_threshold)
         || recorded == 0
-        || !unmoved()
+        || !has_not_run()
     {
         return;
     }
-    // Its stack is only worth something if it has not run during the copy either.
-    if let Some(buffer) = StackBuffer::of(task, Whose::Other).filter(|_| unmoved()) {
+    // The stack is only valid if the thread did not run during the copy either.
+    if let Some(buffer) = StackBuffer::of(task, StackOwner::Other).filter(|_| has_not_run()) {
         (buffer.head.ts, buffer.head.kind, buffer.head.key) =
             (kernel::now(), kind::WAIT_STACK, thread.key);
         step.write(buffer.record());

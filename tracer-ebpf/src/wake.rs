@@ -1,20 +1,20 @@
-//! Who or what woke a thread.
+//! Finds out which task or event woke a thread.
 //!
-//! In an interrupt the current task is a bystander. Only the preempt count says reliably that one is
-//! being served; the tracepoints at its entry merely say what it is for. Realtime kernels serve most
-//! interrupts in threads, which count as what they serve.
+//! In an interrupt, the current task is merely the one that was interrupted, and not the waker.
+//! Only the preempt count shows reliably that an interrupt is being served, and the tracepoints at
+//! its entry only show what it is for. Realtime kernels serve most interrupts in threads, whose
+//! wakeups are attributed to the interrupt that they serve.
 
 use tracer_common::records::{ThreadKey, Wake, class};
 use tracer_common::shared::Interrupt;
 
 use crate::kernel::{self, Object, Program, SharedWord, Task, field};
-use crate::out_of_scope;
-use crate::ring;
-use crate::thread::Thread;
-use crate::throttling::holds;
-use crate::{describe, freezer};
+use crate::storage::Thread;
+use crate::throttling::quota_waits;
+use crate::{describe, freezer, out_of_scope, ring};
 
-/// `SOFTIRQ_OFFSET`: a softirq is being served, not merely held off.
+/// `SOFTIRQ_OFFSET`: this bit of the preempt count means that a softirq is being served, and not
+/// merely disabled.
 const SERVING_SOFTIRQ: u32 = 0x100;
 
 /// Softirq vectors, from `include/linux/interrupt.h`.
@@ -26,6 +26,7 @@ mod vector {
     pub const HRTIMER: u32 = 8;
 }
 
+/// The kind of code that is running when a wakeup happens.
 #[derive(PartialEq)]
 enum Context {
     Task,
@@ -51,7 +52,8 @@ fn context(current: Task) -> Context {
     }
 }
 
-/// Only their names set these apart: `irq/N-DEVICE`, `irq_work/N`, `napi/DEVICE-N` and `backlog_napi/N`.
+/// Recognizes the kernel threads that serve interrupts. Only their names distinguish them:
+/// `irq/N-DEVICE`, `irq_work/N`, `napi/DEVICE-N` and `backlog_napi/N`.
 #[inline(always)]
 fn context_of_kernel_thread(current: Task) -> Context {
     let is = |index, part: &[u8; 4]| {
@@ -81,7 +83,8 @@ fn set_sender(interrupt: &Interrupt, key: ThreadKey) {
     interrupt.sender.write(key.0.into());
 }
 
-/// Leaves the wakeup with the thread; its next switch carries it to the recorder.
+/// Stores the wakeup in the woken thread's storage. The record of its next switch carries it to the
+/// recorder.
 #[inline(always)]
 pub fn waking(task: Task) {
     if out_of_scope::is_known(task) || !ring::wants(class::SCHED) {
@@ -116,7 +119,7 @@ pub fn waking(task: Task) {
         Context::Task if current.is_idle() => device(),
         Context::Task if current.is_kernel_thread() && task.in_iowait() => Wake::DISK,
         Context::Task => {
-            waker = describe::introduce(current, Program::Waking);
+            waker = describe::ensure_described(current, Program::Waking);
             Wake::TASK
         }
         Context::Unknown => Wake::UNKNOWN,
@@ -124,7 +127,7 @@ pub fn waking(task: Task) {
     thread.woken_at.set(kernel::now());
     thread.waker.set(waker);
     thread.wake_source.set(if task.has_signal() { source | Wake::SIGNAL } else { source });
-    holds::woken(task, thread, thread.woken_at.get());
+    quota_waits::woken(task, thread, thread.woken_at.get());
 }
 
 #[inline(always)]
@@ -140,7 +143,8 @@ pub fn timer_begins() {
     let (Some(interrupt), Some(control)) = (interrupt(), kernel::control()) else { return };
     let current = Task::current();
     if control.hardirq_mask.read() == 0 {
-        // The mask has moved between kernels, so the recorder works it out from a real interrupt.
+        // The bits for hardware interrupts differ between kernels, so the recorder derives them
+        // from the count in a real interrupt.
         if let Some(count) = current.preempt_count().filter(|count| count & SERVING_SOFTIRQ == 0) {
             control.count_in_timer.write(count.into());
         }
@@ -158,7 +162,8 @@ pub fn timer_ends() {
     }
 }
 
-/// Loopback and veth devices queue a packet here, and a softirq delivers it later.
+/// Remembers the sender of a local packet. Loopback and veth devices queue a packet here, and a
+/// softirq delivers it later.
 #[inline(always)]
 pub fn packet_queued(packet: Object) {
     let (true, Some(interrupt)) = (ring::wants(class::SCHED), interrupt()) else { return };
@@ -166,9 +171,10 @@ pub fn packet_queued(packet: Object) {
     let sender = match context(current) {
         // A kernel thread only passes on what came from elsewhere.
         Context::Task if !current.is_kernel_thread() => {
-            describe::introduce(current, Program::Packet)
+            describe::ensure_described(current, Program::Packet)
         }
-        // Forwarded from one device to the next, or an answer to the packet being received.
+        // The packet is being forwarded from one device to the next, or it answers the packet being
+        // received.
         Context::Softirq | Context::Napi => sender(interrupt),
         _ => ThreadKey::NONE,
     };
@@ -180,21 +186,25 @@ pub fn packet_queued(packet: Object) {
     }
 }
 
+/// Looks up the local sender of a packet that is being received, so that any wakeup it causes names
+/// that thread as the waker.
 #[inline(always)]
 pub fn packet_received(packet: Object) {
-    let (true, Some(interrupt)) = (crate::ring::wants(class::SCHED), interrupt()) else { return };
+    let (true, Some(interrupt)) = (ring::wants(class::SCHED), interrupt()) else { return };
     let previous = interrupt.packet.read();
     interrupt.packet.write(packet.address());
     let address = interrupt.packet.read();
     let Some(slot) = kernel::packet_slot(address) else { return };
-    // The device tells a queued packet that was dropped from a later one in the same memory.
+    // Comparing the device distinguishes a queued packet that was dropped from a later packet in
+    // the same memory.
     let device: u64 = field!(packet, skb_dev);
     let arrived_before: u32 = field!(packet, skb_iif);
     if slot.address.get() == address && slot.device.get() == device {
         slot.address.set(0);
         set_sender(interrupt, slot.sender.get());
     } else if address != previous || arrived_before == 0 {
-        // Otherwise it is the same packet again, as a bridge passes it up.
+        // This is a new packet with no local sender. The sender is kept only if the same packet
+        // comes again, as when a bridge passes it up.
         set_sender(interrupt, ThreadKey::NONE);
     }
 }

@@ -1,36 +1,41 @@
-//! Merges streams of records by time. Does not know what a record means.
+//! Merges streams of records by time. This module does not know what a record means.
 
-/// Where a record is, and its turn.
+/// The location of a record in its buffer, with the time by which it is sorted.
 #[derive(Clone, Copy)]
-pub struct Place {
-    /// The latest time in its stream so far.
-    due: u64,
+pub struct RecordRef {
+    /// The latest time in the record's stream up to this record. Unlike the record's own time, it
+    /// never decreases.
+    sort_time: u64,
     pub position: u32,
     pub cpu: u32,
 }
 
-/// Adds the places of all records to `merged`, in order. Each stream has its CPU, and the time and
-/// position of each record. Its records keep their order even where their times do not, and a tie
-/// goes to the earlier stream.
+/// Appends a reference to each record to `merged`, in time order. Each stream gives its CPU, and
+/// the time and position of each record. The records of one stream keep their order even where
+/// their times decrease, and a tie goes to the earlier stream.
 pub fn merge(
     streams: impl Iterator<Item = (u32, impl Iterator<Item = (u64, usize)>)>,
-    merged: &mut Vec<Place>,
+    merged: &mut Vec<RecordRef>,
 ) {
     let start = merged.len();
     for (cpu, records) in streams {
-        let mut due = 0;
+        let mut sort_time = 0;
         merged.extend(records.map(|(ts, position)| {
-            due = ts.max(due);
-            Place { due, position: position as u32, cpu }
+            sort_time = ts.max(sort_time);
+            RecordRef { sort_time, position: position as u32, cpu }
         }));
     }
-    // It merges a few long runs, and sorts many short ones without the branches of a heap.
-    merged[start..].sort_by_key(|place| place.due);
+    // The standard stable sort merges a few long runs quickly, and sorts many short ones without
+    // the branches of a heap.
+    merged[start..].sort_by_key(|record_ref| record_ref.sort_time);
 }
 
 #[test]
 fn a_stream_keeps_its_order_and_wins_ties_with_later_ones() {
     let (streams, mut merged) = ([vec![(5, 0), (2, 1), (7, 2)], vec![(3, 3), (5, 4)]], Vec::new());
     merge((0..).zip(streams.map(Vec::into_iter)), &mut merged);
-    assert_eq!(Vec::from_iter(merged.iter().map(|place| place.position)), [3, 0, 1, 4, 2]);
+    assert_eq!(
+        Vec::from_iter(merged.iter().map(|record_ref| record_ref.position)),
+        [3, 0, 1, 4, 2]
+    );
 }

@@ -1,4 +1,4 @@
-//! Tells the recorder of the tasks that may need probes, or that probes may disturb.
+//! Alerts the recorder to tasks that may need uprobes, or that uprobes may disturb.
 
 use tracer_common::alerts::{Alert, Member, Remapped};
 use tracer_common::records::class;
@@ -6,36 +6,41 @@ use tracer_common::settings::ABSENT;
 
 use crate::kernel::{self, Bytes, Iteration, SharedWord, Task, setting};
 use crate::ring;
-use crate::thread::{Thread, cgroups};
+use crate::storage::Thread;
 
-/// `strace` stops its process at every system call, which is far more often than anyone need know.
+/// The minimum time between two alerts about debuggers. `strace` stops its process at every system
+/// call, which is far more often than the recorder needs to know.
 const DEBUGGED_INTERVAL: u64 = 1_000_000;
 const SIGCHLD: u32 = 17;
 
+/// Writes a [`Member`] for the task if it is in the scope, or is the command that is about to enter
+/// it.
 #[inline(always)]
 pub fn list(step: Iteration) {
     let task = step.task;
     let Some(thread) = Thread::of(task) else { return };
     let is_about_to_enter = thread.is_command.get() && setting!(follow_command) != 0;
-    if (is_about_to_enter || thread.belongs(cgroups(task)))
+    if (is_about_to_enter || thread.belongs(task.cgroups()))
         && !(thread.is_recorder() || task.is_kernel_thread() || task.is_zombie())
     {
         step.write(Bytes::of(&member(task, thread)));
     }
 }
 
+/// Reports a new task of the scope. A new thread that has inherited perf events needs no alert.
 #[inline(always)]
 pub fn forked(child: Task) {
-    let is_born_inside = Thread::of(Task::current()).is_some_and(|creator| creator.in_scope.get());
+    let is_created_inside =
+        Thread::of(Task::current()).is_some_and(|creator| creator.in_scope.get());
     let Some(thread) = in_scope(child) else {
-        // `clone3` can make it in another cgroup.
-        if let (true, Some(thread)) = (is_born_inside && has_events(child), Thread::of(child)) {
+        // `clone3` can create the child in another cgroup.
+        if let (true, Some(thread)) = (is_created_inside && has_events(child), Thread::of(child)) {
             send(Alert::LEFT, child, thread, false);
         }
         return;
     };
     let ids = thread.ids.get();
-    if !is_born_inside {
+    if !is_created_inside {
         send(Alert::ENTERED, child, thread, true);
     } else if ids.pid == ids.tid || !has_events(child) {
         send(Alert::FORKED, child, thread, !has_events(child));
@@ -59,7 +64,8 @@ pub fn moved(task: Task) {
     }
 }
 
-/// A thread that stops for its debugger signals that one itself.
+/// A thread that stops for its debugger sends SIGCHLD to the debugger itself, so it is the current
+/// task.
 #[inline(always)]
 pub fn signalled(signal: u32) {
     let task = Task::current();
@@ -74,7 +80,8 @@ pub fn signalled(signal: u32) {
     }
 }
 
-/// Says whether the recorder will hear of it. The last half of the ring is kept for these.
+/// Reports that a task has replaced probed code, and returns whether the alert fitted. The last
+/// half of the ring is reserved for these alerts.
 #[inline(always)]
 pub fn remapped(task: Task, thread: &Thread, remapped: Remapped) -> bool {
     let (ts, thread) = (kernel::now(), member(task, thread));
@@ -86,6 +93,9 @@ fn in_scope(task: Task) -> Option<&'static Thread> {
     Thread::of(task).filter(|thread| thread.in_scope.get() && !thread.is_recorder())
 }
 
+/// Writes an alert if the ring is less than half full, and otherwise counts it as lost. An `urgent`
+/// alert wakes the recorder. The kernel's ring orders the alert's bytes for the reader. The count
+/// is an atomic add that needs no ordering, since the recorder only checks whether it has grown.
 #[inline(never)]
 fn send(kind: u64, task: Task, thread: &Thread, urgent: bool) {
     let urgent = urgent && ring::wants(class::CALLS);

@@ -1,14 +1,13 @@
-//! Reading the arguments of a call or of a static probe.
+//! Reads the arguments of a call or of a static probe.
 
 use tracer_common::probes::{MAX_ARGUMENTS, Operand, REGISTERS};
 use tracer_common::records::Call;
 
-use crate::kernel::{self, CallBuffer, Registers, at_most, setting};
+use crate::kernel::{self, Registers, at_most, setting};
+use crate::storage::{CallBuffer, Saved};
 
-/// The verifier allows no variable index into the context. The last word stays 0.
-pub type Saved = [u64; REGISTERS + 1];
-
-/// If one cannot be read, the record has none.
+/// Adds the arguments that `row` describes to the record. If any of them cannot be read, the record
+/// gets none.
 #[inline(never)]
 pub fn read(registers: Registers, row: u16, saved: &mut Saved, record: &mut CallBuffer) {
     let Some(row) = kernel::arguments(row) else { return };
@@ -35,7 +34,7 @@ fn evaluate(operand: &Operand, saved: &Saved, value: &mut u64) -> bool {
         .wrapping_add(register(operand.base))
         .wrapping_add_signed(operand.displacement);
     if operand.in_memory != 0 {
-        // Only its own bytes: the next page may not exist.
+        // Only the argument's own bytes are read, because the next page may not be mapped.
         let mut bytes = [0; 8];
         if !kernel::read_user(&mut bytes[..at_most::<8>(operand.size.into())], *value) {
             return false;

@@ -1,21 +1,15 @@
-//! A thread's own clocks: its time off the CPU and its counters. Each record carries their readings,
-//! so a call's share does not depend on any other record having arrived.
+//! A thread's own clocks: its total time off the CPU, and the totals of its perf counters. Every
+//! call record carries their current values, so the recorder gets a call's share by subtraction,
+//! even if other records are lost.
 
 use tracer_common::records::{Call, MAX_COUNTERS, Reading};
 
-use crate::counters::Stay;
-use crate::kernel::{self, CallBuffer, Counters, SharedWord, Task, setting};
-use crate::thread::Thread;
+use crate::kernel::{self, Counters, SharedWord, Task, setting};
+use crate::on_cpu::OnCpuSpan;
+use crate::storage::{CallBuffer, Counted, Thread};
 
-#[repr(C)]
-pub struct Counted {
-    /// Over the stretches that have ended.
-    totals: [Reading; MAX_COUNTERS],
-    /// Its sum with the kernel's count of switches stays the same while no stretch is missed.
-    balance: u64,
-}
-
-/// The thread is getting a CPU, and has the kernel's count of `switches`.
+/// Adds the wait that ends as the thread gets a CPU. `switches` is the kernel's count of the
+/// thread's switches.
 #[inline(always)]
 pub fn arriving(thread: &Thread, switches: u64, ts: u64) {
     if setting!(probes.functions) != 0 && switches != 0 && thread.switches.get() == switches {
@@ -24,7 +18,7 @@ pub fn arriving(thread: &Thread, switches: u64, ts: u64) {
     }
 }
 
-/// The thread is leaving its CPU, and the kernel has counted that switch.
+/// Notes that the thread is leaving its CPU. The kernel has already counted that switch.
 #[inline(always)]
 pub fn leaving(task: Task, thread: &Thread) {
     if setting!(probes.functions) != 0 {
@@ -46,21 +40,23 @@ fn add_wait(thread: &Thread, waited: u64) {
     thread.timed_waits.set(thread.timed_waits.get().wrapping_add(1));
 }
 
-/// The wait before a thread's current run, if no tracer was shown the switch that ended it. Some
-/// kernels withhold the switches away from certain tasks, but the scheduler notes each arrival.
+/// Returns the duration of the wait before a thread's current run, if the kernel did not report the
+/// switch that ended it. Some kernels withhold the switches away from certain tasks from all
+/// tracers, but the scheduler still notes when each thread gets a CPU.
 #[inline(always)]
 fn unseen_wait(task: Task, thread: &Thread, switches: u64) -> Option<u64> {
     let left_at = thread.left_at.get();
     if left_at == 0 || thread.switches.get() != switches {
         return None;
     }
-    // `sched_info_arrive` passes over a thread that was preempted on its way to sleep.
+    // `sched_info_arrive` skips a thread that was preempted on its way to sleep.
     task.last_arrival().checked_sub(left_at).filter(|&waited| waited != 0)
 }
 
-/// A stretch of the current thread has ended, with this `growth` if it was seen whole.
+/// Adds an interval on the CPU to the current thread's totals. `growth` is `None` unless the whole
+/// interval was observed.
 #[inline(always)]
-pub fn stretch_ended(growth: Option<&[Reading; MAX_COUNTERS]>, switched: bool) {
+pub fn interval_ended(growth: Option<&[Reading; MAX_COUNTERS]>, switched: bool) {
     if setting!(probes.functions) == 0 {
         return;
     }
@@ -77,6 +73,8 @@ pub fn stretch_ended(growth: Option<&[Reading; MAX_COUNTERS]>, switched: bool) {
     }
 }
 
+/// Fills in the record's time and clocks. If two attempts are both interrupted, it marks the clocks
+/// as not valid.
 #[inline(always)]
 pub fn read(thread: &Thread, counted: &Counted, record: &mut CallBuffer) {
     if !read_once(thread, counted, record) && !read_once(thread, counted, record) {
@@ -84,7 +82,7 @@ pub fn read(thread: &Thread, counted: &Counted, record: &mut CallBuffer) {
     }
 }
 
-/// False if a switch or a flush came in between.
+/// Returns false if a switch or a flush of the counters interrupted the reading.
 #[inline(never)]
 fn read_once(thread: &Thread, counted: &Counted, record: &mut CallBuffer) -> bool {
     let task = Task::current();
@@ -102,10 +100,12 @@ fn read_once(thread: &Thread, counted: &Counted, record: &mut CallBuffer) -> boo
 
 #[inline(always)]
 fn read_counters(thread: &Thread, counted: &Counted, record: &mut CallBuffer) -> bool {
-    let (Some(tally), Some(counters)) = (kernel::tally(), Counters::get()) else { return false };
-    let (task, since) = (Task::current(), tally.since.read());
+    let (Some(counter_state), Some(counters)) = (kernel::counter_state(), Counters::get()) else {
+        return false;
+    };
+    let (task, since) = (Task::current(), counter_state.since.read());
     kernel::barrier();
-    if !Stay::of(task, thread).holds(tally) {
+    if !OnCpuSpan::of(task, thread).owns(counter_state) {
         record.call.flags |= Call::UNCOUNTED;
         return true;
     }
@@ -116,8 +116,9 @@ fn read_counters(thread: &Thread, counted: &Counted, record: &mut CallBuffer) ->
             break;
         }
         let now = counters.read(first + index as u32, record.call.ts);
-        record.readings()[index] = counted.totals[index].plus(now.since(tally.latest[index]));
+        record.readings()[index] =
+            counted.totals[index].plus(now.since(counter_state.latest[index]));
     }
     kernel::barrier();
-    tally.since.read() == since
+    counter_state.since.read() == since
 }

@@ -1,21 +1,14 @@
-//! The innermost calls that a thread has open, to notice those that an exception or `longjmp` ended.
+//! Tracks the innermost open calls of a thread, to detect those that an exception or `longjmp` has
+//! ended.
 //!
-//! The recorder sees that for itself when the stack pointer passes a call. But the thread may go
-//! deeper again before its next probe. Only the overwritten return address then shows it.
+//! The recorder detects that by itself when the stack pointer moves above a call. But the stack may
+//! grow past the call again before the thread's next probe, and then only the overwritten return
+//! address shows that the call has ended.
 
 use tracer_common::records::Call;
 
-use crate::kernel::{self, Registers, X86, at_most, opaque};
-
-const KEPT: usize = 16;
-
-#[repr(C)]
-pub struct Frames {
-    /// The stack pointer and the return address of each, in a ring. The address is 0 if it is not known.
-    ring: [[u64; 2]; KEPT],
-    top: usize,
-    len: usize,
-}
+use crate::kernel::{self, Registers, X86, at_most, read_opaque};
+use crate::storage::{Frames, MAX_FRAMES};
 
 impl Frames {
     #[inline(always)]
@@ -25,10 +18,11 @@ impl Frames {
 
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
-        opaque(&self.len) == 0
+        read_opaque(&self.len) == 0
     }
 
-    /// Says whether the record is what a program that never unwinds would make next.
+    /// Updates the open calls with an entry or an exit. Returns whether the record is *regular*,
+    /// which means that a program that never unwinds would produce it next.
     #[inline(never)]
     pub fn follow(&mut self, registers: Registers, uretprobe: bool, call: &mut Call) -> bool {
         let (sp, enters) = (call.position, call.role == Call::ENTRY);
@@ -38,10 +32,11 @@ impl Frames {
             call.flags |= Call::CHAINED;
         }
         let mut regular = true;
-        for _ in 0..KEPT {
-            // Through memory, so that the verifier does not follow each value that they can take.
-            let (top, len) = (opaque(&self.top), opaque(&self.len));
-            let [position, expected] = self.ring[at_most::<{ KEPT - 1 }>(top)];
+        for _ in 0..MAX_FRAMES {
+            // These are read from memory each time, so that the verifier does not explore each
+            // value that they can take.
+            let (top, len) = (read_opaque(&self.top), read_opaque(&self.len));
+            let [position, expected] = self.ring[at_most::<{ MAX_FRAMES - 1 }>(top)];
             if len == 0 {
                 break;
             }
@@ -51,28 +46,33 @@ impl Frames {
                 }
                 call.value = position;
             }
-            (self.top, self.len) = (top.wrapping_sub(1) % KEPT, len - 1);
+            (self.top, self.len) = (top.wrapping_sub(1) % MAX_FRAMES, len - 1);
             regular &= !enters && position == sp;
         }
         if enters {
-            let top = (opaque(&self.top) + 1) % KEPT;
-            // On arm64 a function saves its return address where it likes.
+            let top = (read_opaque(&self.top) + 1) % MAX_FRAMES;
+            // On arm64 a function may save its return address anywhere in its frame, so it cannot
+            // be checked later.
             self.ring[top] = [sp, if X86 && !uretprobe { returns_to } else { 0 }];
-            (self.top, self.len) = (top, KEPT.min(opaque(&self.len) + 1));
+            (self.top, self.len) = (top, MAX_FRAMES.min(read_opaque(&self.len) + 1));
         }
         regular
     }
 }
 
+/// Returns whether the return address at `position` on the stack has changed, which means that its
+/// call has ended.
 #[inline(always)]
 fn was_overwritten(position: u64, expected: u64) -> bool {
-    // Another tracer may have a return probe on it.
+    // Another tracer's uretprobe may have replaced the address, which does not mean that the call
+    // has ended.
     expected != 0
         && kernel::read_user_word(position)
             .is_some_and(|now| now != expected && !is_trampoline(now))
 }
 
-/// `uprobe_get_trampoline_vaddr` is the start of a page.
+/// Returns whether this may be the uretprobe trampoline: `uprobe_get_trampoline_vaddr` returns the
+/// start of a page.
 #[inline(always)]
 fn is_trampoline(address: u64) -> bool {
     address >= 1 << 32 && address.is_multiple_of(4096)

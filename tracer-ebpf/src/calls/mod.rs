@@ -1,33 +1,29 @@
-//! Entries into probed functions, exits from them, and static probes.
+//! The eBPF program for uprobes: entries into probed functions, exits from them, and static probes.
 //!
-//! This program can be preempted, though not moved to another CPU. So all that it writes to belongs
-//! to the thread.
+//! `hit` builds a record from the registers, with help from `arguments`, `clocks` and `frames`, and
+//! `sender` sends it. `scan` reports calls that have been open for a long time. `alerts` and
+//! `remapping` help the recorder to keep its breakpoints in place and harmless. The recorder pairs
+//! entries with exits.
+//!
+//! This program can be preempted, though not moved to another CPU. Per-CPU buffers would therefore
+//! not be safe, and its buffers are in the thread's own storage.
 
 pub mod alerts;
 mod arguments;
 pub mod clocks;
 mod frames;
-pub mod outbox;
 pub mod remapping;
 pub mod scan;
+pub mod sender;
 
 use tracer_common::probes::{Cookie, Hits, pairing};
 use tracer_common::records::{Call, class, kind};
 
-use crate::kernel::{self, CallBuffer, Registers, Task, X86, setting};
+use crate::kernel::{self, Registers, Task, X86, setting};
 use crate::ring;
-use crate::thread::Thread;
+use crate::storage::{CallBuffer, Thread};
 
-/// What is kept for each thread that has hit a probe. It begins as zeros.
-#[repr(C)]
-pub struct Caller {
-    counted: clocks::Counted,
-    frames: frames::Frames,
-    registers: arguments::Saved,
-    progress: scan::Progress,
-    outbox: outbox::Outbox,
-}
-
+/// Counts a hit of a uprobe, and records it if the thread is in the scope.
 #[inline(always)]
 pub fn hit(registers: Registers) {
     let (true, Some(cookie)) = (ring::recording(), registers.cookie()) else { return };
@@ -41,9 +37,10 @@ pub fn hit(registers: Registers) {
         kernel::increment(&hits.entries);
     }
     let Some(thread) = thread.filter(|thread| thread.in_scope.get()) else {
-        // One that has just moved with its leader may be in the scope, and cannot be named yet.
-        let is_in_doubt = thread.is_some_and(|thread| thread.has_moved(Task::current()));
-        return kernel::increment(if is_in_doubt { &hits.skipped } else { &hits.outside });
+        // A thread that has just changed cgroup with its leader may be in the scope, but has not
+        // been described yet, so its record counts as skipped.
+        let scope_is_unknown = thread.is_some_and(|thread| thread.has_moved(Task::current()));
+        return kernel::increment(if scope_is_unknown { &hits.skipped } else { &hits.outside });
     };
     kernel::increment(&hits.inside);
     if !ring::wants(class::CALLS) {
@@ -58,7 +55,7 @@ pub fn hit(registers: Registers) {
     }
 }
 
-/// The cookie has one role.
+/// Builds and sends one record. The cookie must have exactly one role.
 #[inline(never)]
 fn report(registers: Registers, thread: &Thread, hits: &Hits, cookie: &Cookie) {
     let (cookie, role) = (*cookie, cookie.roles);
@@ -67,9 +64,9 @@ fn report(registers: Registers, thread: &Thread, hits: &Hits, cookie: &Cookie) {
     let sp = registers.stack_pointer().wrapping_sub(8 * u64::from(popped));
     let Some(caller) = kernel::caller(Task::current(), true) else {
         kernel::increment(&hits.skipped);
-        return outbox::note_loss(thread, cookie.pairing, sp);
+        return sender::note_loss(thread, cookie.pairing, sp);
     };
-    let record = caller.outbox.draft();
+    let record = caller.sender.draft();
     record.call = Call {
         ts: 0,
         kind: kind::CALL,
@@ -89,8 +86,8 @@ fn report(registers: Registers, thread: &Thread, hits: &Hits, cookie: &Cookie) {
         flags: 0,
         _pad: 0,
     };
-    // The clocks are read last on the way in and first on the way out, so that little of this
-    // program's time is the call's.
+    // The clocks are read last at an entry and first at an exit, so that little of this program's
+    // own time is charged to the call.
     if role != Call::ENTRY {
         clocks::read(thread, &caller.counted, record);
     }
@@ -101,23 +98,25 @@ fn report(registers: Registers, thread: &Thread, hits: &Hits, cookie: &Cookie) {
         || caller.frames.follow(registers, cookie.uretprobe != 0, &mut record.call);
     if !place(registers, cookie, record) {
         kernel::increment(&hits.skipped);
-        return outbox::note_loss(thread, cookie.pairing, sp);
+        return sender::note_loss(thread, cookie.pairing, sp);
     }
     if role == Call::ENTRY {
         clocks::read(thread, &caller.counted, record);
     }
     caller.progress.note(&record.call, &caller.frames);
     if setting!(probes.min_duration) == 0 {
-        outbox::send(thread, record);
+        sender::send(thread, record);
     } else {
-        caller.outbox.send_unless_short(thread, hits, regular);
+        caller.sender.send_unless_short(thread, hits, regular);
     }
 }
 
-/// Fills in what a record is paired by, if that is not the stack pointer. False if it is unreadable.
+/// Fills in the value that pairs the record with its entry or exit, where that is not the stack
+/// pointer. Returns false if the value cannot be read.
 #[inline(always)]
 fn place(registers: Registers, cookie: Cookie, record: &mut CallBuffer) -> bool {
-    /// Of `stack.hi` in `runtime.g`, which the compiler and cgo rely on.
+    /// The offset of `stack.hi` in `runtime.g`. It is stable, because Go's compiler and cgo rely on
+    /// it.
     const STACK_TOP: u64 = 8;
     match cookie.pairing {
         pairing::GOROUTINE => {

@@ -1,14 +1,16 @@
-//! Stops a process that moves its code to other memory, as onto huge pages, before it runs the copy.
+//! Stops a process that moves its code to other memory, such as huge pages, before it runs the
+//! copy.
 //!
-//! The copy holds our breakpoints, which the kernel knows only in the file's own mappings. There
-//! they would be fatal, so the recorder takes them out of the copy and lets the process go on.
+//! The copy contains our breakpoints, but the kernel only recognizes breakpoints in mappings of the
+//! probed file. In the copy they would kill the process, so the recorder removes them from it and
+//! then resumes the process.
 
 use tracer_common::alerts::Remapped;
 use tracer_common::settings::ABSENT;
 
 use super::alerts;
 use crate::kernel::{self, Object, Task, X86, follow, setting};
-use crate::thread::Thread;
+use crate::storage::{Remapping, Thread};
 
 pub const MMAP: u64 = if X86 { 9 } else { 222 };
 pub const MPROTECT: u64 = if X86 { 10 } else { 226 };
@@ -20,21 +22,14 @@ const ARGUMENTS: [u32; 5] = if X86 { [14, 13, 12, 7, 9] } else { [0, 1, 2, 3, 4]
 
 const PROT_EXEC: u64 = 0x4;
 const MAP_FIXED: u64 = 0x10;
-/// It has no effect, and only the dynamic loader still passes it.
+/// `MAP_DENYWRITE` has no effect, and only the dynamic loader still passes it, so it identifies the
+/// loader's mappings.
 const MAP_DENYWRITE: u64 = 0x800;
 const MREMAP_FIXED: u64 = 0x2;
 const VM_EXEC: u64 = 0x4;
 const MMF_HAS_UPROBES: u64 = 1 << 19;
-/// About a millisecond's worth.
+/// This many attempts take about a millisecond.
 const MAX_ATTEMPTS: usize = 20_000;
-
-/// How far a thread has got with moving code. It begins as zeros.
-#[repr(C)]
-pub struct Remapping {
-    code: Remapped,
-    /// Other memory is there now. Until then, the code may only have been unloaded.
-    replaced: u64,
-}
 
 #[inline(always)]
 pub fn forget(task: Task) {
@@ -43,7 +38,8 @@ pub fn forget(task: Task) {
     }
 }
 
-/// Without fentry it runs for every system call on the host, so most leave at once.
+/// Examines a system call that may change mappings. Without fentry this runs for every system call
+/// on the host, so it returns at once for all the others.
 #[inline(always)]
 pub fn system_call(number: u64, registers: Object) {
     if !matches!(number, MMAP | MPROTECT | MUNMAP | MREMAP | PKEY_MPROTECT) {
@@ -74,12 +70,13 @@ pub fn system_call(number: u64, registers: Object) {
     } else if replaces && remapping.replaced == 0 && start == remapping.code.start {
         remapping.replaced = 1;
     } else if unmaps || remapping.replaced == 0 {
-        // The addresses have found another use.
+        // The addresses have been reused for something else.
         remapping.code.end = 0;
         return;
     }
     let (true, Some(thread), code) = (runs, Thread::of(task), remapping.code) else { return };
-    // Only memory that is new may still be filled from a copy, and then protected.
+    // Tracking continues only after `mmap`, since new memory may still be filled from a copy and
+    // then protected.
     if number != MMAP {
         remapping.code.end = 0;
     }
@@ -88,7 +85,8 @@ pub fn system_call(number: u64, registers: Object) {
     }
 }
 
-/// Any other process would stay stopped, since the recorder may not signal it.
+/// Returns whether the recorder may signal the process. Any other process would stay stopped
+/// permanently.
 #[inline(always)]
 fn can_be_repaired(task: Task) -> bool {
     let (credentials, uid) = (follow!(task.0, task_real_cred), setting!(probes.repairs_uid));
@@ -96,16 +94,18 @@ fn can_be_repaired(task: Task) -> bool {
         || !credentials.is_null() && credentials.get::<u32>(setting!(layout.cred_uid)) == uid
 }
 
-/// The range, if it holds a file's code with pages of its own, as breakpoints make them.
+/// Returns the range if it maps a file's code and has private pages, which is what breakpoints
+/// create. Otherwise the result is all zeros.
 #[inline(always)]
 fn patched_code(task: Task, start: u64, end: u64) -> Remapped {
     let (memory, mut found) = (follow!(task.0, task_mm), Remapped::default());
     let program = memory.get::<u64>(setting!(probes.layout.mm_start_code))
         ..memory.get::<u64>(setting!(probes.layout.mm_end_code));
-    // Another thread may have the mappings locked. Only the program's own code is worth waiting for.
+    // Another thread may have the mappings locked. Only the main program's code is worth retrying
+    // for.
     let attempts = if start < program.end && end > program.start { MAX_ATTEMPTS } else { 1 };
     kernel::repeat(attempts, || {
-        let mut look = |address| {
+        let mut find_at = |address| {
             kernel::find_mapping(task, address, |mapping| {
                 if let Some(bias) = bias_of_patched(mapping) {
                     found = Remapped { start, end, bias };
@@ -113,7 +113,7 @@ fn patched_code(task: Task, start: u64, end: u64) -> Remapped {
             })
         };
         // A range that is rounded to huge pages can begin before the code, and end after it.
-        !(look(start) && look(start / 2 + end / 2) && look(end.wrapping_sub(1)))
+        !(find_at(start) && find_at(start / 2 + end / 2) && find_at(end.wrapping_sub(1)))
     });
     found
 }

@@ -1,24 +1,16 @@
-//! A walk over the threads that have been in a probed call for long. No probe fires in a call that
-//! hangs, nor in one that an exception has left, and only the thread's stack tells them apart.
+//! A task iterator that copies the stacks of threads that have been in a probed call for a long
+//! time. No probe fires in a call that hangs, nor in one that an exception has ended, so only the
+//! thread's stack can distinguish the two.
 
 use tracer_common::probes::pairing;
 use tracer_common::records::{Call, class, kind};
 
-use super::frames::Frames;
-use crate::kernel::{self, Iteration, SharedWord, StackBuffer, opaque, setting};
-use crate::thread::Thread;
+use crate::kernel::{self, Iteration, SharedWord, StackBuffer, read_opaque, setting};
+use crate::storage::{Frames, Progress, Thread};
 
-/// Younger calls are left alone, since nearly all of them are about to return.
+/// Calls younger than this many nanoseconds are skipped, since nearly all of them are about to
+/// return.
 const MIN_AGE: u64 = 50_000_000;
-
-#[repr(C)]
-pub struct Progress {
-    /// Since when the thread has had a call or a span open, or 0.
-    busy_since: u64,
-    spans: u64,
-    /// The kernel's count of its switches when its stack was last taken.
-    scanned_at: u64,
-}
 
 impl Progress {
     #[inline(always)]
@@ -40,7 +32,7 @@ impl Progress {
     }
 }
 
-/// False if the step must be repeated.
+/// Scans one task. Returns false if the iterator must repeat this step.
 #[inline(always)]
 pub fn visit(step: Iteration) -> bool {
     let task = step.task;
@@ -48,28 +40,29 @@ pub fn visit(step: Iteration) -> bool {
     let (Some(caller), Some(control)) = (kernel::caller(task, false), kernel::control()) else {
         return true;
     };
-    let (since, until) = (opaque(&caller.progress.busy_since), kernel::now() - MIN_AGE);
+    let (since, until) = (read_opaque(&caller.progress.busy_since), kernel::now() - MIN_AGE);
     if since == 0 || since > until || task.is_zombie() {
         return true;
     }
     let min_duration = setting!(probes.min_duration);
     if min_duration != 0
-        && !caller.outbox.copy_held(step, thread, until.saturating_sub(min_duration))
+        && !caller.sender.copy_held(step, thread, until.saturating_sub(min_duration))
     {
         return false;
     }
 
-    // With the switches, the recorder knows by itself that a thread has not moved.
+    // If switches are recorded, the recorder already knows that a thread has not run since its last
+    // scan.
     let switches = task.switches();
     let has_switches = control.off.read() & 1 << class::SCHED == 0;
-    let unmoved = || !task.is_on_cpu() && task.switches() == switches;
-    if (has_switches && switches == caller.progress.scanned_at) || !unmoved() {
+    let has_not_run = || !task.is_on_cpu() && task.switches() == switches;
+    if (has_switches && switches == caller.progress.scanned_at) || !has_not_run() {
         return true;
     }
     let Some(buffer) = StackBuffer::of_caller(task) else { return true };
     (buffer.head.ts, buffer.head.kind, buffer.head.key) =
         (kernel::now(), kind::CALL_STACK, thread.key);
-    if unmoved() && step.write(buffer.record()) {
+    if has_not_run() && step.write(buffer.record()) {
         caller.progress.scanned_at = switches;
     }
     true

@@ -1,15 +1,16 @@
-//! The maps and helpers behind alerts.
+//! The maps and helpers that alerts use.
 
 use core::ffi::c_void;
 use core::ptr;
 
 use aya_ebpf::btf_maps::{Array, RingBuf};
+use aya_ebpf::helpers::generated as helpers;
 use aya_ebpf::macros::btf_map;
 use tracer_common::alerts::AlertState;
 
 use super::maps::{MMAPABLE, TaskStorage};
-use super::{Object, Ring, Task, helpers};
-use crate::calls::remapping::Remapping;
+use super::{Object, Ring, Task};
+use crate::storage::Remapping;
 
 #[btf_map]
 static ALERTS: RingBuf<u8, { 64 << 10 }> = RingBuf::new();
@@ -30,7 +31,7 @@ pub fn alert_state() -> Option<&'static AlertState> {
     ALERT_STATE.get(0)
 }
 
-/// Of the current task.
+/// Returns the state of a task that may be moving its code. `task` must be the current task.
 #[inline(always)]
 pub fn remapping(task: Task, create: bool) -> Option<&'static mut Remapping> {
     // SAFETY: only the task's own system calls reach it, and those do not nest.
@@ -51,7 +52,8 @@ pub fn find_mapping<F: FnMut(Object)>(task: Task, address: u64, mut visit: F) ->
     unsafe { helpers::bpf_find_vma(task.0.0 as _, address, function, context, 0) != -EBUSY }
 }
 
-/// The current thread stops its process as it next returns from the kernel.
+/// Sends SIGSTOP to the current thread, which stops its whole process when it next returns from the
+/// kernel.
 #[inline(always)]
 pub fn stop_current() {
     const SIGSTOP: u32 = 19;

@@ -1,17 +1,18 @@
-//! The maps, registers and buffers of the program for probes.
+//! The maps, registers and buffers of the eBPF program for uprobes.
 
 use core::sync::atomic::AtomicU64;
 
 use aya_ebpf::bindings::BPF_F_NO_PREALLOC;
 use aya_ebpf::btf_maps::{Array, HashMap};
+use aya_ebpf::helpers::generated as helpers;
 use aya_ebpf::macros::btf_map;
 use aya_ebpf::programs::ProbeContext;
 use tracer_common::probes::{Arguments, Cookie, Hits, MAX_ARGUMENTS, REGISTERS, pairing, site_key};
 use tracer_common::records::{Call, MAX_COUNTERS, ProcessKey, Reading};
 
 use super::maps::{MMAPABLE, TaskStorage};
-use super::{Bytes, Object, Task, X86, at_most, context, helpers, read_user, setting, this_cpu};
-use crate::calls::Caller;
+use super::{Bytes, Object, Task, X86, at_most, context, read_user_word, setting, this_cpu};
+use crate::storage::{CallBuffer, CallBuffers, Caller};
 
 #[btf_map]
 static CALLERS: TaskStorage<Caller> = TaskStorage::new();
@@ -31,7 +32,7 @@ static CALL_LOSSES: Array<AtomicU64, 1024> = Array::new();
 #[btf_map]
 static HELD_ENTRIES: HashMap<HeldEntry, u64, 1> = HashMap::new();
 
-/// The place of an entry that some thread holds back.
+/// A key of the map that lists held entries: the entry's process, and its position on the stack.
 #[repr(C)]
 pub struct HeldEntry {
     process: u64,
@@ -44,16 +45,16 @@ impl HeldEntry {
         Self { process: process.0, position: call.position }
     }
 
-    /// False if there is no room.
+    /// Lists the entry with its time. Returns false if the map is full.
     #[inline(always)]
     pub fn list(&self, ts: &u64) -> bool {
         HELD_ENTRIES.insert(self, ts, 0).is_ok()
     }
 
-    /// 0 if none is listed.
+    /// Returns the time of the listed entry, or 0 if none is listed.
     #[inline(always)]
     pub fn time(&self) -> u64 {
-        // SAFETY: the memory of an entry stays the map's.
+        // SAFETY: the map is preallocated, so an entry's memory stays valid even if it is removed.
         unsafe { HELD_ENTRIES.get(self).copied().unwrap_or(0) }
     }
 
@@ -69,8 +70,9 @@ impl HeldEntry {
 
 #[inline(always)]
 pub fn caller(task: Task, create: bool) -> Option<&'static mut Caller> {
-    // SAFETY: a program that interrupts the one for probes changes only the counters' totals, which
-    // that one reads twice if so. A scan checks what it has read, and changes nothing that is torn.
+    // SAFETY: a program that interrupts the uprobe program changes only the counters' totals, and
+    // the uprobe program then reads them again. A scan validates what it has read, and only writes
+    // whole words.
     unsafe { CALLERS.of(task, create) }
 }
 
@@ -85,26 +87,14 @@ pub fn hits(function: u16) -> Option<&'static Hits> {
     HITS.get(shard * setting!(probes.functions) + u32::from(function))
 }
 
-/// Counts the lost records of goroutines and spans. Processes whose pids are 1024 apart share one.
+/// Returns the counter of a process's lost records of goroutines and spans. Processes whose pids
+/// are a multiple of 1024 apart share a counter.
 #[inline(always)]
 pub fn call_losses(process: ProcessKey) -> Option<&'static AtomicU64> {
     CALL_LOSSES.get(process.0 as u32 % 1024)
 }
 
-#[inline(always)]
-pub fn read_user_word(address: u64) -> Option<u64> {
-    let mut bytes = [0; 8];
-    read_user(&mut bytes, address).then(|| u64::from_ne_bytes(bytes))
-}
-
-/// Keeps the compiler from moving loads and stores past it.
-#[inline(always)]
-pub fn barrier() {
-    // SAFETY: it is no instruction.
-    unsafe { core::arch::asm!("", options(nostack)) };
-}
-
-/// The registers of a thread at a probe, in the order that ptrace has fixed.
+/// The registers of a thread at a probe. Their order in `pt_regs` is fixed by the ptrace ABI.
 #[derive(Clone, Copy)]
 pub struct Registers(Object);
 
@@ -134,7 +124,7 @@ impl Registers {
         self.word(10, 0)
     }
 
-    /// Go keeps it in `r14` or `x28`.
+    /// Returns the address of the current goroutine, which Go keeps in `r14` or `x28`.
     #[inline(always)]
     pub fn goroutine(self) -> u64 {
         self.word(1, 28)
@@ -145,7 +135,8 @@ impl Registers {
         self.word(18, 33)
     }
 
-    /// At an entry; 0 if it cannot be read.
+    /// Returns the return address, or 0 if it cannot be read. It is only valid at a function's
+    /// entry.
     #[inline(always)]
     pub fn return_address(self) -> u64 {
         if X86 { read_user_word(self.stack_pointer()).unwrap_or(0) } else { self.word(0, 30) }
@@ -153,7 +144,8 @@ impl Registers {
 
     #[inline(always)]
     pub fn save(self, to: &mut [u64; REGISTERS + 1]) {
-        // Unrolled: the verifier takes only constant offsets into the context.
+        // The loop is unrolled, because the verifier accepts only constant offsets into the
+        // context.
         macro_rules! save {
             ($($word:literal)*) => { $(to[$word] = self.word($word, $word);)* };
         }
@@ -177,12 +169,6 @@ impl Registers {
     }
 }
 
-#[repr(C)]
-pub struct CallBuffer {
-    pub call: Call,
-    tail: [u64; 3 * MAX_COUNTERS + MAX_ARGUMENTS],
-}
-
 impl CallBuffer {
     #[inline(always)]
     pub fn readings(&mut self) -> &mut [Reading; MAX_COUNTERS] {
@@ -190,7 +176,7 @@ impl CallBuffer {
         unsafe { &mut *self.tail.as_mut_ptr().cast() }
     }
 
-    /// They follow the readings that are in use.
+    /// Returns the arguments, which follow the readings that are in use.
     #[inline(always)]
     pub fn arguments(&mut self) -> &mut [u64; MAX_ARGUMENTS] {
         // SAFETY: there are at most `MAX_COUNTERS`, which the verifier checks.
@@ -205,19 +191,12 @@ impl CallBuffer {
     }
 }
 
-/// Records side by side, each as long as the settings make it.
-#[repr(C)]
-pub struct CallBuffers([u64; (Self::LAST + size_of::<CallBuffer>()) / 8]);
-
 impl CallBuffers {
-    /// The offset of the last place at which one can begin.
-    pub const LAST: usize = 1536;
-
     #[inline(always)]
     pub fn at(&mut self, offset: usize) -> &'static mut CallBuffer {
         let offset = at_most::<{ Self::LAST / 8 }>(offset / 8);
-        // SAFETY: in bounds and aligned, in storage that outlives the program's run. Buffers overlap
-        // only in the part of their tails that the settings leave unused.
+        // SAFETY: the buffer is in bounds and aligned, in storage that outlives the program's run.
+        // Buffers overlap only in the part of their tails that the settings leave unused.
         unsafe { &mut *self.0.as_mut_ptr().add(offset).cast() }
     }
 }

@@ -1,19 +1,21 @@
-//! What each kind of program is called with.
+//! The contexts that the kernel passes to each kind of program.
 
 use core::ffi::c_void;
 
 use aya_ebpf::EbpfContext;
+use aya_ebpf::helpers::generated as helpers;
 use aya_ebpf::programs::BtfTracePointContext;
 
-use super::{Bytes, Object, Task, helpers};
+use super::{Bytes, Object, Task};
 
-/// For a helper that takes the program's context.
+/// Returns the raw context, for a helper that takes it.
 #[inline(always)]
 pub fn context(ctx: &impl EbpfContext) -> Object {
     Object(ctx.as_ptr().cast())
 }
 
-/// A tracepoint's arguments. They are read only where asked for: older kernels have fewer.
+/// A tracepoint's arguments. Each is read only when it is asked for, because their number can
+/// differ between kernels.
 pub trait Arguments {
     fn scalar(&self, index: u32) -> u64;
     fn object(&self, index: u32) -> Object;

@@ -5,24 +5,28 @@ use core::ptr;
 use core::sync::atomic::AtomicU64;
 
 use aya_ebpf::btf_maps::{ArrayOfMaps, PerCpuArray, PerfEventArray};
+use aya_ebpf::helpers::generated as helpers;
 use aya_ebpf::macros::btf_map;
 use tracer_common::records::{Counts, MAX_COUNTERS, Reading};
 
-use super::{helpers, setting};
+use super::setting;
 
-/// The recorder makes the inner map, since aya allows only one event for each CPU in its own.
+/// The recorder creates the inner map, because aya's own map type allows only one event for each
+/// CPU.
 #[btf_map]
 static COUNTERS: ArrayOfMaps<PerfEventArray, 1> = ArrayOfMaps::new();
 
 #[btf_map]
-static TALLIES: PerCpuArray<Tally, 1> = PerCpuArray::new();
+static COUNTER_STATES: PerCpuArray<CounterState, 1> = PerCpuArray::new();
 
+/// One CPU's latest readings, and its buffer for the next record.
 #[repr(C)]
-pub struct Tally {
-    /// A program is at work on the rest.
+pub struct CounterState {
+    /// A program is changing the other fields. Only programs on this CPU use the flag, so it needs
+    /// no memory barrier.
     pub busy: AtomicU64,
-    /// Whose stretch is open, and since when.
-    pub holder: AtomicU64,
+    /// The `OnCpuSpan` to which the open interval belongs, and when that interval began.
+    pub owner: AtomicU64,
     pub since: AtomicU64,
     pub latest: [Reading; MAX_COUNTERS],
     pub record: CountsBuffer,
@@ -35,12 +39,13 @@ pub struct CountsBuffer {
 }
 
 #[inline(always)]
-pub fn tally() -> Option<&'static mut Tally> {
-    // SAFETY: it is this CPU's, and `busy` keeps out a program that interrupts another.
-    TALLIES.get_ptr_mut(0).map(|tally| unsafe { &mut *tally })
+pub fn counter_state() -> Option<&'static mut CounterState> {
+    // SAFETY: the value belongs to this CPU, and `busy` keeps out a program that interrupts
+    // another.
+    COUNTER_STATES.get_ptr_mut(0).map(|counter_state| unsafe { &mut *counter_state })
 }
 
-/// The counters of CPU 0, then those of CPU 1, and so on.
+/// The array of perf events: the counters of CPU 0, then those of CPU 1, and so on.
 #[derive(Clone, Copy)]
 pub struct Counters(*mut c_void);
 
@@ -50,11 +55,12 @@ impl Counters {
         COUNTERS.get(0).map(|map| Self(ptr::from_ref(map).cast_mut().cast()))
     }
 
-    /// [`Reading::NONE`] for an empty slot.
+    /// Reads a counter. An empty slot gives [`Reading::NONE`].
     #[inline(always)]
     pub fn read(self, slot: u32, now: u64) -> Reading {
         if setting!(counter_times) == 0 {
-            // The counters are pinned then: one that is not on the PMU is an error to read.
+            // The recorder pins the counters in this case, and reading one that is not on the PMU
+            // is an error.
             // SAFETY: the pointer is an array of perf events.
             let count = unsafe { helpers::bpf_perf_event_read(self.0, slot.into()) };
             let failed = (-4095..0).contains(&(count as i64));

@@ -1,4 +1,5 @@
-//! The maps. Those of one entry here are sized by the recorder.
+//! The main maps. The recorder sets the real size of most of those that are declared with one
+//! entry.
 
 use core::cell::Cell;
 use core::ffi::c_void;
@@ -11,13 +12,14 @@ use aya_ebpf::bindings::{
     BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP,
 };
 use aya_ebpf::btf_maps::{Array, ArrayOfMaps, HashMap, PerCpuArray, RingBuf};
+use aya_ebpf::helpers::generated as helpers;
 use aya_ebpf::macros::btf_map;
 use tracer_common::records::{self, MAX_ARGV, MAX_CGROUP_PATH, MAX_FILENAME, ThreadKey};
 use tracer_common::settings::{GroupName, ScopeRoot};
 use tracer_common::shared::{Control, CpuState, SwitchSlot};
 
-use super::{Bytes, Task, helpers};
-use crate::thread::Thread;
+use super::{Bytes, Task};
+use crate::storage::Thread;
 
 pub(super) const MMAPABLE: usize = BPF_F_MMAPABLE as usize;
 
@@ -30,18 +32,21 @@ static CPUS: Array<CpuState, 1, MMAPABLE> = Array::new();
 #[btf_map]
 static RINGS: ArrayOfMaps<RingBuf<u8, { 64 << 10 }>, 1> = ArrayOfMaps::new();
 
-/// That of CPU 0, then that of CPU 1, and so on.
+/// The slots of CPU 0's switch ring, then those of CPU 1's, and so on.
 #[btf_map]
 static SWITCH_RINGS: Array<SwitchSlot, 1, MMAPABLE> = Array::new();
 
+/// The roots of the scope: the cgroups and processes that are recorded with all their descendants.
 #[btf_map]
 static SCOPE: HashMap<ScopeRoot, u32, 1> = HashMap::new();
 
-/// The value is the entry of `SCOPE` for the latest group of that name.
+/// The cgroups that become roots of the scope when they are created. The value is the key in
+/// `SCOPE` of the latest cgroup with that name.
 #[btf_map]
-static AWAITED: HashMap<GroupName, ScopeRoot, 1, { BPF_F_NO_PREALLOC as usize }> = HashMap::new();
+static EXPECTED_CGROUPS: HashMap<GroupName, ScopeRoot, 1, { BPF_F_NO_PREALLOC as usize }> =
+    HashMap::new();
 
-/// Of `NewCgroup`s.
+/// The log of new cgroups, as `NewCgroup` records.
 #[btf_map]
 static GROUPS: RingBuf<u8, { 64 << 10 }> = RingBuf::new();
 
@@ -82,10 +87,12 @@ impl<T> TaskStorage<T> {
         Self { r#type: ptr::null(), key: ptr::null(), value: ptr::null(), map_flags: ptr::null() }
     }
 
-    /// The task's value, which begins as zeros if it is made now.
+    /// Returns the task's value. With `create`, a missing value is created as zeros.
     ///
     /// # Safety
-    /// No other program may change what the caller reads of it, while the caller runs.
+    ///
+    /// While the caller runs, no other program may change the parts of the value that the caller
+    /// reads.
     #[inline(always)]
     pub(super) unsafe fn of(&self, task: Task, create: bool) -> Option<&'static mut T> {
         let map = ptr::from_ref(self).cast_mut().cast();
@@ -99,7 +106,8 @@ impl<T> TaskStorage<T> {
     }
 }
 
-/// Programs can interrupt each other but never themselves, so each has its own scratch space.
+/// Selects a scratch buffer. Programs can interrupt each other but never themselves, so each has
+/// its own.
 #[derive(Clone, Copy)]
 pub enum Program {
     Switch,
@@ -112,10 +120,11 @@ pub enum Program {
     TaskScan,
 }
 
+/// The scratch buffer in which a thread's description is built.
 #[repr(C)]
 pub struct Description {
     pub task: records::Task,
-    /// With room for one more name, the longest being 255 bytes.
+    /// The path has spare space for one more name, which is at most 255 bytes.
     pub cgroup: [u8; MAX_CGROUP_PATH + 256],
     pub cgroup_len: usize,
 }
@@ -126,7 +135,7 @@ pub struct ExecBuffer {
     pub text: [u8; MAX_FILENAME + MAX_ARGV],
 }
 
-/// A packet on its way from a local thread.
+/// A packet that a local thread has sent, and that has not been received yet.
 #[repr(C)]
 pub struct Packet {
     pub address: Cell<u64>,
@@ -134,7 +143,7 @@ pub struct Packet {
     pub sender: Cell<ThreadKey>,
 }
 
-/// See [`crate::out_of_scope`].
+/// One slot of the cache in [`crate::out_of_scope`].
 #[repr(C)]
 pub struct OutOfScopeTask {
     pub tag: AtomicU64,
@@ -158,7 +167,8 @@ pub fn cpu_state(cpu: u32) -> Option<&'static CpuState> {
 
 #[inline(always)]
 pub fn switch_slot(index: u32) -> Option<&'static mut SwitchSlot> {
-    // SAFETY: only its CPU's switches write to it, and the recorder reads it only once it is published.
+    // SAFETY: only `sched_switch` on the slot's own CPU writes to it, and the recorder reads it
+    // only after it is published.
     SWITCH_RINGS.get_ptr_mut(index).map(|slot| unsafe { &mut *slot })
 }
 
@@ -170,18 +180,18 @@ pub fn is_scope_root(root: ScopeRoot) -> bool {
 #[inline(always)]
 pub fn replace_scope_root(old: ScopeRoot, new: ScopeRoot) {
     let _ = SCOPE.remove(old);
-    // If it fails, the recorder finds the group missing and reports a gap.
+    // If the insertion fails, the recorder finds the cgroup missing and reports a gap.
     let _ = SCOPE.insert(new, 1, 0);
 }
 
 #[inline(always)]
-pub fn awaited_root(name: &GroupName) -> Option<&'static Cell<ScopeRoot>> {
+pub fn expected_root(name: &GroupName) -> Option<&'static Cell<ScopeRoot>> {
     // SAFETY: a `Cell` has the layout of its content, and the entry outlives the program's run.
-    AWAITED.get_ptr_mut(name).map(|root| unsafe { &*root.cast() })
+    EXPECTED_CGROUPS.get_ptr_mut(name).map(|root| unsafe { &*root.cast() })
 }
 
-/// The one slot where a packet at this address is remembered. The verifier allows no arithmetic on
-/// a pointer, so the address must have been through a map.
+/// Returns the one slot in which a packet at this address is remembered. The verifier allows no
+/// arithmetic on a pointer, so the address must have been stored in a map and read back.
 #[inline(always)]
 pub fn packet_slot(address: u64) -> Option<&'static Packet> {
     PACKETS.get((address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - PACKET_BITS)) as u32)
@@ -199,7 +209,8 @@ pub fn exec_buffer() -> Option<&'static mut ExecBuffer> {
     EXECS.get_ptr_mut(0).map(|buffer| unsafe { &mut *buffer })
 }
 
-/// The task's storage. With `initial`, it is made if there is none.
+/// Returns the task's storage. If there is none and `initial` is given, it is created with that
+/// value.
 #[inline(always)]
 pub fn storage(task: Task, initial: Option<&Thread>) -> Option<&'static Thread> {
     let map = (&raw const THREADS).cast_mut().cast();
@@ -215,6 +226,7 @@ pub fn storage(task: Task, initial: Option<&Thread>) -> Option<&'static Thread> 
     }
 }
 
+/// A BPF ring buffer.
 #[derive(Clone, Copy)]
 pub struct Ring(pub(super) *mut c_void);
 

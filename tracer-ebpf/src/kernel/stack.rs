@@ -1,17 +1,20 @@
-//! Copying a thread's stacks, and its process's title.
+//! Copies a thread's kernel and user stacks, and its process's title.
 
 use aya_ebpf::btf_maps::PerCpuArray;
+use aya_ebpf::helpers::generated as helpers;
 use aya_ebpf::macros::btf_map;
 use tracer_common::records::{MAX_TITLE, MAX_WAIT_KERNEL_FRAMES, MAX_WAIT_STACK, WaitStack};
 use tracer_common::settings::ABSENT;
 
-use super::{Bytes, Object, Task, X86, at_most, field, follow, helpers, read_user, setting};
+use super::{Bytes, Object, Task, X86, at_most, field, follow, read_user, setting};
 
-/// No page is smaller, so a piece that does not cross a multiple of this is readable or not as a whole.
+/// The smallest page size. A piece that does not cross a multiple of it is either wholly readable
+/// or not at all.
 const PAGE: usize = 4096;
 const KERNEL_BYTES: usize = MAX_WAIT_KERNEL_FRAMES * 8;
 
-/// The first is used with interrupts or preemption off, and each of the others by one task iterator.
+/// Each CPU has three buffers. The first is used with interrupts or preemption off, and each of the
+/// other two by one task iterator.
 #[btf_map]
 static WAIT_STACKS: PerCpuArray<StackBuffer, 3> = PerCpuArray::new();
 
@@ -19,32 +22,33 @@ static WAIT_STACKS: PerCpuArray<StackBuffer, 3> = PerCpuArray::new();
 pub struct StackBuffer {
     pub head: WaitStack,
     bytes: [u8; KERNEL_BYTES + MAX_WAIT_STACK + MAX_TITLE + PAGE],
-    /// Kept here, where the verifier does not track each value that it can take.
+    /// The length is kept in the map, where the verifier does not track each value that it can
+    /// take.
     len: usize,
 }
 
-/// Whose stack is copied.
+/// The thread whose stack is copied.
 #[derive(Clone, Copy)]
-pub enum Whose {
-    /// With the program's context.
+pub enum StackOwner {
+    /// The current thread. The value is the program's context.
     Current(Object),
-    /// Only for a program that may sleep.
+    /// Another thread. Only a sleepable program may copy its memory.
     Other,
 }
 
 impl StackBuffer {
-    /// Fills in all but the time, the kind and the key.
+    /// Copies the stacks and the title. The caller fills in the time, the kind and the key.
     #[inline(always)]
-    pub fn of(task: Task, whose: Whose) -> Option<&'static mut Self> {
+    pub fn of(task: Task, owner: StackOwner) -> Option<&'static mut Self> {
         // SAFETY: see `WAIT_STACKS`.
         let buffer =
-            unsafe { &mut *WAIT_STACKS.get_ptr_mut(matches!(whose, Whose::Other).into())? };
-        buffer.copy_kernel(task, whose);
+            unsafe { &mut *WAIT_STACKS.get_ptr_mut(matches!(owner, StackOwner::Other).into())? };
+        buffer.copy_kernel(task, owner);
         (buffer.head.registers, buffer.head.title_len) = ([0; 4], 0);
         if !task.is_kernel_thread() {
-            buffer.copy_user(task, whose);
+            buffer.copy_user(task, owner);
             if setting!(argv) != 0 {
-                buffer.copy_title(task, whose);
+                buffer.copy_title(task, owner);
             }
         }
         Some(buffer)
@@ -56,24 +60,24 @@ impl StackBuffer {
         Bytes::prefix(self, size_of::<WaitStack>() + len)
     }
 
-    /// Only the user's stack, for the scan of probed calls.
+    /// Copies only the user stack, for the scan of probed calls.
     #[inline(always)]
     pub fn of_caller(task: Task) -> Option<&'static mut Self> {
         // SAFETY: see `WAIT_STACKS`.
         let buffer = unsafe { &mut *WAIT_STACKS.get_ptr_mut(2)? };
         buffer.len = 0;
-        buffer.copy_user(task, Whose::Other);
+        buffer.copy_user(task, StackOwner::Other);
         Some(buffer)
     }
 
     #[inline(always)]
-    fn copy_kernel(&mut self, task: Task, whose: Whose) {
+    fn copy_kernel(&mut self, task: Task, owner: StackOwner) {
         let (to, size) = (self.bytes.as_mut_ptr().cast(), KERNEL_BYTES as u32);
         // SAFETY: the helpers write at most the size given.
         let len = unsafe {
-            match whose {
-                Whose::Current(ctx) => helpers::bpf_get_stack(ctx.0 as _, to, size, 0),
-                Whose::Other => helpers::bpf_get_task_stack(task.0.0 as _, to, size, 0),
+            match owner {
+                StackOwner::Current(ctx) => helpers::bpf_get_stack(ctx.0 as _, to, size, 0),
+                StackOwner::Other => helpers::bpf_get_task_stack(task.0.0 as _, to, size, 0),
             }
         };
         self.len = len.max(0) as usize;
@@ -81,15 +85,16 @@ impl StackBuffer {
     }
 
     #[inline(always)]
-    fn copy_user(&mut self, task: Task, whose: Whose) {
-        // Offsets in `pt_regs`, which ptrace has fixed.
+    fn copy_user(&mut self, task: Task, owner: StackOwner) {
+        // These offsets in `pt_regs` are fixed by the ptrace ABI.
         let (ip, sp, fp) = if X86 { (128, 152, 32) } else { (256, 248, 232) };
         let registers = task.registers();
         let sp: u64 = registers.get(sp);
         let lr = if X86 { 0 } else { registers.get(240) };
         self.head.registers = [registers.get(ip), sp, registers.get(fp), lr];
 
-        // The main thread's stack ends where it began, and another's below its thread-local storage.
+        // The main thread's stack ends at `start_stack`, and another thread's ends below its
+        // thread-local storage.
         let main: u64 = field!(follow!(task.0, task_mm), mm_start_stack);
         let local: u64 =
             if setting!(layout.task_tls) == ABSENT { 0 } else { field!(task.0, task_tls) };
@@ -100,21 +105,22 @@ impl StackBuffer {
         for _ in 0..MAX_WAIT_STACK / PAGE + 1 {
             let in_page = PAGE - from as usize % PAGE;
             let size = at_most::<PAGE>(in_page.min(end.wrapping_sub(from) as usize));
-            if !self.append(task, whose, from, size) {
+            if !self.append(task, owner, from, size) {
                 break;
             }
             from += size as u64;
         }
     }
 
-    /// A title that is longer than the arguments were goes on past their end, as `ps` knows.
+    /// Copies the title without regard to `arg_end`, since a title that is longer than the original
+    /// arguments continues past their end. `ps` reads it the same way.
     #[inline(always)]
-    fn copy_title(&mut self, task: Task, whose: Whose) {
+    fn copy_title(&mut self, task: Task, owner: StackOwner) {
         let mut from: u64 = field!(follow!(task.0, task_mm), mm_arg_start);
         for _ in 0..2 {
-            let left = MAX_TITLE - usize::from(super::opaque(&self.head.title_len));
+            let left = MAX_TITLE - usize::from(super::read_opaque(&self.head.title_len));
             let size = at_most::<MAX_TITLE>(left.min(PAGE - from as usize % PAGE));
-            if !self.append(task, whose, from, size) {
+            if !self.append(task, owner, from, size) {
                 break;
             }
             self.head.title_len += size as u8;
@@ -123,16 +129,17 @@ impl StackBuffer {
     }
 
     #[inline(always)]
-    fn append(&mut self, task: Task, whose: Whose, from: u64, size: usize) -> bool {
+    fn append(&mut self, task: Task, owner: StackOwner, from: u64, size: usize) -> bool {
         let len =
-            at_most::<{ KERNEL_BYTES + MAX_WAIT_STACK + MAX_TITLE }>(super::opaque(&self.len));
+            at_most::<{ KERNEL_BYTES + MAX_WAIT_STACK + MAX_TITLE }>(super::read_opaque(&self.len));
         let to = &mut self.bytes[len..len + size];
         let copied = size != 0
-            && match whose {
-                // See `send_arguments` for why this takes kernel reads.
-                Whose::Current(_) => setting!(read_kernel) != 0 && read_user(to, from),
+            && match owner {
+                // `lifecycle::send_arguments` explains why reading user memory depends on
+                // `read_kernel`.
+                StackOwner::Current(_) => setting!(read_kernel) != 0 && read_user(to, from),
                 // SAFETY: the helper writes the size given, and survives any address.
-                Whose::Other => unsafe {
+                StackOwner::Other => unsafe {
                     let (to, task) = (to.as_mut_ptr().cast(), task.0.0 as _);
                     helpers::bpf_copy_from_user_task(to, size as u32, from as _, task, 0) == 0
                 },

@@ -1,9 +1,10 @@
-//! Reading a `task_struct`.
+//! Reads a `task_struct`.
 
+use aya_ebpf::helpers::generated as helpers;
 use tracer_common::records::{Ids, ProcessKey, Status};
 use tracer_common::settings::ABSENT;
 
-use super::{Object, helpers, read_kernel, setting};
+use super::{Object, read_kernel, setting};
 
 pub const X86: bool = cfg!(bpf_target_arch = "x86_64");
 
@@ -29,9 +30,10 @@ const PF_KTHREAD: u32 = 0x20_0000;
 /// `TS_COMPAT` or `TIF_32BIT`.
 const COMPAT: u32 = if X86 { 0x2 } else { 1 << 22 };
 const MAX_PID_NS_LEVEL: u32 = 32;
-/// `__NR_restart_syscall`. It is 0 for 32-bit programs.
+/// `__NR_restart_syscall` for 64-bit programs. For 32-bit programs it is 0.
 const RESTART_SYSCALL: u32 = if X86 { 219 } else { 128 };
-/// Real-time tasks have lower priorities, and deadline tasks negative ones.
+/// The first `prio` value of the fair class. Real-time tasks have lower values, and deadline tasks
+/// negative ones.
 pub const FIRST_FAIR_PRIORITY: i32 = 100;
 
 #[derive(Clone, Copy)]
@@ -96,7 +98,8 @@ impl Task {
         self.0.bit(setting!(layout.task_in_iowait_bit))
     }
 
-    /// As `recalc_sigpending` works it out. The bit of `TIF_SIGPENDING` differs between kernels.
+    /// Returns whether a signal is pending, computed as in `recalc_sigpending`. `TIF_SIGPENDING` is
+    /// not used, because its bit differs between kernels.
     #[inline(always)]
     pub fn has_signal(self) -> bool {
         let own: u64 = field!(self.0, task_pending_signals);
@@ -115,7 +118,7 @@ impl Task {
         field!(self.0, task_priority)
     }
 
-    /// Four bytes of its name, from a multiple of four on.
+    /// Returns the four bytes of the task's name that begin at `4 * index`.
     #[inline(always)]
     pub fn name_part(self, index: u32) -> [u8; 4] {
         self.0.get::<u32>(setting!(layout.task_comm) + 4 * index).to_ne_bytes()
@@ -126,7 +129,8 @@ impl Task {
         field!(self.0, task_flags)
     }
 
-    /// `__schedule` counts a switch before its tracepoint fires.
+    /// Returns the kernel's count of the task's switches off a CPU. `__schedule` counts a switch
+    /// before its tracepoint fires.
     #[inline(always)]
     pub fn switches(self) -> u64 {
         let voluntary: u64 = field!(self.0, task_nvcsw);
@@ -134,19 +138,32 @@ impl Task {
         voluntary.wrapping_add(involuntary)
     }
 
+    /// Returns the kernel's count of the task's migrations between CPUs.
+    #[inline(always)]
+    pub fn migrations(self) -> u32 {
+        let all: u64 = field!(self.0, task_migrations);
+        all as u32
+    }
+
+    /// Returns the task's `css_set`, which changes when the task moves to another cgroup.
+    #[inline(always)]
+    pub fn cgroups(self) -> Object {
+        follow!(self.0, task_cgroups)
+    }
+
     #[inline(always)]
     pub fn process_key(self) -> ProcessKey {
         ProcessKey::new(field!(self.0, task_tgid), field!(self.leader().0, task_start_time))
     }
 
-    /// Those of its user code.
+    /// Returns the task's saved user-mode registers.
     #[inline(always)]
     pub fn registers(self) -> Object {
         // SAFETY: the pointer is a task.
         Object(unsafe { helpers::bpf_task_pt_regs(self.0.0 as _) } as _)
     }
 
-    /// What a task that is off the CPU in this `state` is doing.
+    /// Returns what a task that is off the CPU in this `state` is doing.
     #[inline(always)]
     pub fn status(self, state: u32) -> Status {
         use state::*;
@@ -197,19 +214,21 @@ impl Task {
         status
     }
 
-    /// The function that resumes the call has no symbol here, so this goes by its saved arguments.
+    /// Identifies the call that `restart_syscall` resumes by its saved arguments, because an eBPF
+    /// program has no symbol for the function that resumes it.
     #[inline(always)]
     fn restarted_call(self, compat: bool) -> u16 {
-        /// `MAX_CLOCKS`. The clocks of processes and threads have negative ids, with 22 bits of pid.
+        /// `MAX_CLOCKS`. The clocks of processes and threads have negative ids, which contain a
+        /// 22-bit pid.
         const CLOCKS: i32 = 16;
         const FIRST_CPU_CLOCK: i32 = -(1 << 25);
-        // A sleep has its clock and a `timespec_type` where the others have an address.
+        // A sleep stores its clock and a `timespec_type` where a futex or a poll stores an address.
         let address: u64 = field!(self.0, restart_address);
         let first_clock = if compat { 0 } else { FIRST_CPU_CLOCK };
         if address >> 32 <= 2 && (first_clock..CLOCKS).contains(&(address as i32)) {
             return Status::RESTARTED_SLEEP;
         }
-        // A futex has `FLAGS_HAS_TIMEOUT` where a poll has a truth value.
+        // A futex stores `FLAGS_HAS_TIMEOUT` where a poll stores a boolean.
         let flags: u32 = field!(self.0, restart_flags);
         if flags > 1 { Status::RESTARTED_FUTEX } else { Status::RESTARTED_POLL }
     }
@@ -220,17 +239,19 @@ impl Task {
         on_cpu != 0
     }
 
-    /// How long a task that is on a CPU has been there, as of that run queue's latest clock update.
+    /// Returns how long a running task has been on its CPU, as of the run queue's latest clock
+    /// update.
     #[inline(always)]
     pub fn time_on_cpu(self) -> Option<u64> {
         let (clock, arrival) = (self.run_queue_clock(), self.last_arrival());
-        // Some kernels keep this account only while it is switched on.
+        // Some kernels update `last_arrival` only while scheduler statistics are enabled.
         clock.checked_sub(arrival).filter(|_| arrival != 0)
     }
 
-    /// For how long at least a task that is leaving its CPU has had it. Either account can be left
-    /// over from an earlier run: the first after a preemption on the way to sleep, the second outside
-    /// the fair class.
+    /// Returns a lower bound on how long a task that is leaving its CPU has run. It is the smaller
+    /// of two measures, because either can include an earlier run: the time since `last_arrival`
+    /// does after a preemption on the way to sleep, and the runtime since the last pick does
+    /// outside the fair class.
     #[inline(always)]
     pub fn last_run(self) -> u64 {
         let (total, at_pick): (u64, u64) =
@@ -238,7 +259,8 @@ impl Task {
         self.time_on_cpu().unwrap_or(0).min(total.wrapping_sub(at_pick))
     }
 
-    /// The scheduler's clock on the task's CPU, as of its latest update. 0 if it cannot be read.
+    /// Returns the scheduler's clock on the task's CPU as of its latest update, or 0 if it cannot
+    /// be read.
     #[inline(always)]
     pub fn run_queue_clock(self) -> u64 {
         if setting!(layout.cfs_rq_rq) == ABSENT {
@@ -247,7 +269,8 @@ impl Task {
         field!(follow!(follow!(self.0, task_cfs_rq), cfs_rq_rq), rq_clock)
     }
 
-    /// When it last got a CPU, by that clock. 0 if the kernel keeps no such account.
+    /// Returns when the task last got a CPU by the scheduler's clock, or 0 if the kernel does not
+    /// record that.
     #[inline(always)]
     pub fn last_arrival(self) -> u64 {
         if setting!(layout.task_last_arrival) == ABSENT {
@@ -257,7 +280,8 @@ impl Task {
         }
     }
 
-    /// The task's ids, if it is in the recorder's PID namespace or below and still has them.
+    /// Returns the task's ids, if it is in the recorder's PID namespace or below and has not
+    /// released them yet.
     #[inline(always)]
     pub fn ids(self) -> Option<Ids> {
         let tids = pid_numbers(follow!(self.0, task_thread_pid));
@@ -273,13 +297,14 @@ impl Task {
         })
     }
 
-    /// Of the CPU that this runs on; `self` must be the current task.
+    /// Returns the preempt count of this CPU. `self` must be the current task.
     #[inline(always)]
     pub fn preempt_count(self) -> Option<u32> {
         let count: u32 = if !X86 {
             field!(self.0, task_preempt_count)
         } else if setting!(layout.rq_to_preempt_count) != ABSENT && setting!(read_kernel) != 0 {
-            // Per-CPU variables have no symbol on many kernels, but the run queue is one too.
+            // Many kernels have no symbol for per-CPU variables. The run queue is per-CPU too, so
+            // the count lies at a fixed distance from it.
             let run_queue = follow!(follow!(self.0, task_cfs_rq), cfs_rq_rq).address();
             let distance = setting!(layout.rq_to_preempt_count) as i32;
             read_kernel(run_queue.wrapping_add_signed(distance.into()))
@@ -291,7 +316,8 @@ impl Task {
     }
 }
 
-/// A `struct pid`'s number in the recorder's namespace, or 0; in the high half, that in its own.
+/// Returns two numbers of a `struct pid`. The low half is its number in the recorder's namespace,
+/// or 0, and the high half is its number in its own namespace.
 #[inline(never)]
 fn pid_numbers(pid: Object) -> u64 {
     let depth: u32 = field!(pid, pid_level);

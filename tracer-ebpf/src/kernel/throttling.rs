@@ -1,9 +1,10 @@
-//! Reading the scheduler's groups and queues, and the maps that follow their quotas.
+//! Reads the scheduler's `task_group` and `cfs_rq` structures, and holds the maps that track CPU
+//! quotas. A *queue* here is a `cfs_rq`.
 //!
-//! Queues are kept and compared as plain addresses, so all but the test at a switch is read by a helper.
+//! Queues are stored and compared as plain addresses, which the verifier does not let a program
+//! dereference. So everything but the quick test at a switch is read with `bpf_probe_read_kernel`.
 
 use core::cell::Cell;
-use core::ffi::c_void;
 use core::sync::atomic::AtomicU64;
 
 use aya_ebpf::btf_maps::{Array, LruHashMap, PerCpuArray};
@@ -11,9 +12,9 @@ use aya_ebpf::macros::btf_map;
 use tracer_common::records::MAX_CGROUP_PATH;
 use tracer_common::throttling::{MAX_DEPTH, Throttled, ThrottledWait, style};
 
-use super::{Task, helpers, read_kernel, setting};
+use super::{Task, read_kernel, setting};
 
-/// How many CPUs one group can be seen to be throttled on at once.
+/// The maximum number of CPUs on which one cgroup can be seen to be throttled at once.
 pub const MAX_LISTED: usize = 1024;
 
 /// Reads a field by its name in `ThrottleSettings`.
@@ -23,7 +24,7 @@ macro_rules! read {
     };
 }
 
-/// The serial numbers of the groups that hold threads of the scope, and of their ancestors.
+/// The serial numbers of the task groups that hold threads of the scope, and of their ancestors.
 #[btf_map]
 static WATCHED_GROUPS: LruHashMap<u64, u64, 8192> = LruHashMap::new();
 
@@ -34,46 +35,52 @@ static THROTTLES: LruHashMap<u64, Throttle, 8192> = LruHashMap::new();
 static QUOTA_SHARED: Array<QuotaShared, 1> = Array::new();
 
 #[btf_map]
-static SURVEYS: PerCpuArray<Survey, { Surveyor::TaskScan as usize + 1 }> = PerCpuArray::new();
+static QUEUE_WALKS: PerCpuArray<QueueWalk, { QueueWalker::TaskScan as usize + 1 }> =
+    PerCpuArray::new();
 
 #[btf_map]
 static REFILLS: PerCpuArray<Refill, 1> = PerCpuArray::new();
 
-/// The latest throttle of a queue that was reported.
+/// The latest throttle of a queue that was reported to the recorder.
 #[repr(C)]
 pub struct Throttle {
-    /// As in [`Throttled`].
+    /// See [`Throttled::stamp`].
     pub stamp: Cell<u64>,
-    /// The queue's total of held time, added to this, is the end by the scheduler's clock.
+    /// Adding the queue's total throttled time to this gives the throttle's end by the scheduler's
+    /// clock.
     pub origin: Cell<u64>,
+    /// The throttle's end has not been reported yet.
     pub open: Cell<u32>,
-    /// A timer of its group is running.
+    /// One of the task group's quota timers is running.
     pub refilling: Cell<u32>,
 }
 
 #[repr(C)]
 pub struct QuotaShared {
-    /// See `throttling::clock`.
+    /// The best known offset between the scheduler's clock and `CLOCK_MONOTONIC`. See
+    /// `throttling::clock`.
     pub clock_bound: AtomicU64,
     /// When a [`Throttled`] record was last dropped.
     pub lost_at: AtomicU64,
 }
 
-/// Each has its own [`Survey`]. The scheduler's tracepoints run with interrupts off, and share one.
+/// Selects a [`QueueWalk`], since these kinds of program can interrupt each other. The scheduler's
+/// tracepoints run with interrupts off, so they can share one.
 #[derive(Clone, Copy)]
-pub enum Surveyor {
+pub enum QueueWalker {
     Scheduler,
     Timer,
     TaskScan,
 }
 
-/// The state of a walk over queues. It is in a map, where the verifier does not track its values.
+/// The state of a walk over queues, with buffers for the records that it sends. It is kept in a
+/// map, where the verifier does not track its values.
 #[repr(C)]
-pub struct Survey {
-    pub held: ThrottledWait,
+pub struct QueueWalk {
+    pub wait: ThrottledWait,
     pub queues: [u64; MAX_DEPTH],
     pub throttled: Throttled,
-    /// With room for one more name.
+    /// The path has spare space for one more name.
     pub path: [u8; MAX_CGROUP_PATH + 256],
     pub path_len: usize,
     pub path_node: u64,
@@ -81,7 +88,7 @@ pub struct Survey {
     pub cursor: u64,
 }
 
-/// The queues that were throttled when the running timer began.
+/// The queues that were throttled when the current quota timer began to run.
 #[repr(C)]
 pub struct Refill {
     pub len: usize,
@@ -95,44 +102,34 @@ pub fn quota_shared() -> Option<&'static QuotaShared> {
 }
 
 #[inline(always)]
-pub fn survey(surveyor: Surveyor) -> Option<&'static mut Survey> {
-    // SAFETY: see `Surveyor`.
-    SURVEYS.get_ptr_mut(surveyor as u32).map(|survey| unsafe { &mut *survey })
+pub fn queue_walk(walker: QueueWalker) -> Option<&'static mut QueueWalk> {
+    // SAFETY: see `QueueWalker`.
+    QUEUE_WALKS.get_ptr_mut(walker as u32).map(|walk| unsafe { &mut *walk })
 }
 
 #[inline(always)]
 pub fn refill() -> Option<&'static mut Refill> {
-    // SAFETY: only the programs at the two ends of a timer use it.
+    // SAFETY: only the programs at the entry and the exit of a timer use it.
     REFILLS.get_ptr_mut(0).map(|refill| unsafe { &mut *refill })
 }
 
-/// Calls `step` until it returns false, at most `times`. The verifier does not unroll this loop.
-#[inline(always)]
-pub fn repeat<F: FnMut() -> bool>(times: usize, mut step: F) {
-    extern "C" fn call<F: FnMut() -> bool>(_: u64, step: &mut F) -> u64 {
-        super::at_most::<1>((!step()).into()) as u64
-    }
-    // SAFETY: the helper passes the context on to the function, and keeps neither.
-    unsafe { helpers::bpf_loop(times as u32, call::<F> as *mut c_void, (&raw mut step).cast(), 0) };
-}
-
-/// A `sched_entity`: a task, or a group on one CPU.
+/// A `sched_entity`: a task, or a task group on one CPU.
 #[derive(Clone, Copy)]
-pub struct Entity(pub u64);
+pub struct SchedEntity(pub u64);
 
-impl Entity {
+impl SchedEntity {
     #[inline(always)]
     pub fn of(task: Task) -> Self {
         Self(task.0.address().wrapping_add(setting!(throttling.task_entity).into()))
     }
 
-    /// The queue that it waits in.
+    /// Returns the queue that the entity waits in.
     #[inline(always)]
-    pub fn queue(self) -> Queue {
-        Queue(read!(self.0, entity_queue))
+    pub fn queue(self) -> CfsRq {
+        CfsRq(read!(self.0, entity_queue))
     }
 
-    /// `None` in the root group, which has no quota.
+    /// Returns `None` for an entity in the root group, which has no quota.
     #[inline(always)]
     pub fn parent(self) -> Option<Self> {
         let parent: u64 = read!(self.0, entity_parent);
@@ -142,17 +139,17 @@ impl Entity {
 
 /// A `cfs_rq`.
 #[derive(Clone, Copy)]
-pub struct Queue(pub u64);
+pub struct CfsRq(pub u64);
 
-impl Queue {
+impl CfsRq {
     #[inline(always)]
     pub fn of_list_node(node: u64) -> Self {
         Self(node.wrapping_sub(setting!(throttling.queue_list_node).into()))
     }
 
     #[inline(always)]
-    pub fn group(self) -> Group {
-        Group(read!(self.0, queue_group))
+    pub fn group(self) -> TaskGroup {
+        TaskGroup(read!(self.0, queue_group))
     }
 
     #[inline(always)]
@@ -161,14 +158,15 @@ impl Queue {
         read!(run_queue, rq_cpu)
     }
 
-    /// By its own group's quota.
+    /// Returns whether the queue is throttled by its own task group's quota.
     #[inline(always)]
     pub fn is_throttled(self) -> bool {
         let bit = setting!(throttling.queue_throttled_bit);
         read_kernel::<u8>(self.0.wrapping_add((bit / 8).into())) >> (bit % 8) & 1 != 0
     }
 
-    /// By the scheduler's clock; 0 until it holds a task. An untimed queue keeps it after the end.
+    /// Returns when that throttle began by the scheduler's clock. It is 0 until the throttled queue
+    /// holds a task. With [`style::UNTIMED_QUEUES`], it keeps its value after the throttle ends.
     #[inline(always)]
     pub fn throttled_since(self) -> u64 {
         read!(self.0, queue_throttled_since)
@@ -180,22 +178,23 @@ impl Queue {
         runtime > 0
     }
 
-    /// By its own group's quota or an ancestor's.
+    /// Returns whether the queue is throttled by its own task group's quota or by an ancestor's.
     #[inline(always)]
-    pub fn is_held(self) -> bool {
-        let holders: u32 = read!(self.0, queue_holders);
-        holders != 0
+    pub fn is_in_throttled_hierarchy(self) -> bool {
+        let throttle_count: u32 = read!(self.0, queue_throttle_count);
+        throttle_count != 0
     }
 
     #[inline(always)]
-    pub fn held_total(self) -> u64 {
-        read!(self.0, queue_held_total)
+    pub fn throttled_total(self) -> u64 {
+        read!(self.0, queue_throttled_total)
     }
 
-    /// By the scheduler's clock; 0 unless the queue's own clock is running.
+    /// Returns when the queue's own clock of throttled time started, by the scheduler's clock, or 0
+    /// if it is not running.
     #[inline(always)]
-    pub fn held_since(self) -> u64 {
-        if is_timed() { read!(self.0, queue_held_since) } else { 0 }
+    pub fn clock_running_since(self) -> u64 {
+        if is_timed() { read!(self.0, queue_clock_since) } else { 0 }
     }
 
     #[inline(always)]
@@ -212,17 +211,18 @@ impl Queue {
 
 /// A `task_group`.
 #[derive(Clone, Copy)]
-pub struct Group(pub u64);
+pub struct TaskGroup(pub u64);
 
-impl Group {
-    /// Not where the kernel throttles tasks.
+impl TaskGroup {
+    /// Returns the group's queue on a CPU. It must not be called with [`style::TASKS`], for which
+    /// the offset is absent.
     #[inline(always)]
-    pub fn queue(self, cpu: u32) -> Queue {
+    pub fn queue(self, cpu: u32) -> CfsRq {
         let queues: u64 = read!(self.0, group_queues);
-        Queue(read_kernel(queues.wrapping_add(u64::from(cpu) * 8)))
+        CfsRq(read_kernel(queues.wrapping_add(u64::from(cpu) * 8)))
     }
 
-    /// The head of the list of its throttled queues.
+    /// Returns the head of the list of the group's throttled queues.
     #[inline(always)]
     pub fn throttled_list(self) -> u64 {
         self.0.wrapping_add(setting!(throttling.group_throttled_list).into())
@@ -238,7 +238,7 @@ impl Group {
         read_kernel(self.0.wrapping_add(setting!(layout.group_quota).into()))
     }
 
-    /// Its `kernfs_node`.
+    /// Returns the `kernfs_node` of the group's cgroup.
     #[inline(always)]
     pub fn node(self) -> u64 {
         let cgroup: u64 = read!(self.0, group_cgroup);
@@ -260,7 +260,14 @@ impl Group {
     }
 }
 
+/// Returns whether each queue has a clock of its throttled time.
 #[inline(always)]
 pub fn is_timed() -> bool {
     setting!(throttling.style) != style::UNTIMED_QUEUES
+}
+
+/// Returns whether the eBPF programs can observe throttling on this kernel.
+#[inline(always)]
+pub fn sees_throttling() -> bool {
+    setting!(throttling.style) != style::UNSEEN
 }

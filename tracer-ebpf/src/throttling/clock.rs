@@ -1,16 +1,17 @@
-//! The distance from the scheduler's clock to `CLOCK_MONOTONIC`.
+//! Estimates the offset from the scheduler's clock to `CLOCK_MONOTONIC`.
 //!
-//! A run queue's clock stands still between updates, so each reading gives a distance that is too
-//! large if anything, and the least is the best. Since the clocks drift, an old one counts for less.
+//! A run queue's clock stands still between updates, so a measured offset can only be too large,
+//! and the smallest one is the best. The two clocks also drift apart, so an old measurement is
+//! given less weight as it ages.
 
 use crate::kernel::{self, SharedWord, Task, field, follow};
 
-/// One part in 1,024: twice as much as NTP may slew.
+/// The drift that is allowed for is one part in 1,024, which is twice as much as NTP may slew.
 const DRIFT_SHIFT: u32 = 10;
-/// Nanoseconds that are not worth a write to a word which all CPUs read.
+/// An improvement of up to this many nanoseconds is not worth a write to a word that all CPUs read.
 const TOLERANCE: i64 = 5000;
 
-/// Best called just after a tick.
+/// Measures the offset. The result is best just after a tick, which updates the run queue's clock.
 #[inline(always)]
 pub fn compare() {
     let Some(shared) = kernel::quota_shared() else { return };
@@ -24,7 +25,7 @@ pub fn compare() {
     }
 }
 
-/// What to add to a time of the scheduler's, at about `now`.
+/// Returns what must be added to a time of the scheduler's clock that is close to `now`.
 #[inline(always)]
 pub fn offset(now: u64) -> u64 {
     let bound = kernel::quota_shared().map_or(0, |shared| shared.clock_bound.read());

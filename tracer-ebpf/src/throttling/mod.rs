@@ -1,15 +1,11 @@
-//! CPU quotas. No tracepoint tells of them, so the scheduler's queues are read at other events.
+//! CPU quotas. No tracepoint reports them, so the eBPF programs read the scheduler's queues at
+//! other events. A *queue* here is a `cfs_rq`: the runnable tasks of one cgroup on one CPU.
+//!
+//! `timers` finds throttled queues when a quota is refilled, and `throttles` reports each
+//! throttle's beginning and end. `quota_waits` measures the throttled part of each thread's wait,
+//! and `clock` converts the scheduler's times. The recorder turns all this into rows.
 
 mod clock;
-pub mod holds;
+pub mod quota_waits;
 mod throttles;
 pub mod timers;
-
-use tracer_common::throttling::style;
-
-use crate::kernel::setting;
-
-#[inline(always)]
-pub fn is_seen() -> bool {
-    setting!(throttling.style) != style::UNSEEN
-}

@@ -7,99 +7,102 @@ use tracer_common::throttling::{MAX_DEPTH, Throttled};
 
 use super::clock;
 use crate::kernel::{
-    self, Bytes, Queue, SharedWord, Survey, Throttle, at_most, opaque, read_kernel, setting,
+    self, Bytes, CfsRq, QueueWalk, SharedWord, Throttle, at_most, read_kernel, read_opaque, setting,
 };
 use crate::ring;
 
-/// Brings the recorder up to date with a queue, as of `survey.held.ts`. A throttle that came and
-/// went unseen is reported if it left a trace and began after `survey.held.since`.
+/// Reports any change in a queue's throttle, as of `walk.wait.ts`. A throttle that began and ended
+/// unobserved is reported too, if the queue still has its start time and that is after
+/// `walk.wait.since`.
 #[inline(always)]
-pub fn observe(queue: Queue, survey: &mut Survey) {
+pub fn observe(queue: CfsRq, walk: &mut QueueWalk) {
     let (throttled, stamp) = (queue.is_throttled(), queue.throttled_since());
-    let now = survey.held.ts;
+    let now = walk.wait.ts;
     if let Some(known) = queue.reported() {
         let same = known.stamp.get() == stamp;
         if known.open.get() != 0 && !(throttled && same) {
-            // Without a timer, it was a change of the quota that ended it. The queue's clock then
-            // says when, unless an ancestor has kept that running.
+            // If no timer is running, a change of the quota ended the throttle. The queue's clock
+            // then gives the end, unless a throttled ancestor has kept that clock running.
             if known.refilling.get() != 0 {
-                end(queue, known, Throttled::ENDED, now, survey);
-            } else if kernel::is_timed() && queue.held_since().wrapping_sub(1) >= known.stamp.get()
+                end(queue, known, Throttled::ENDED, now, walk);
+            } else if kernel::is_timed()
+                && queue.clock_running_since().wrapping_sub(1) >= known.stamp.get()
             {
-                let until = known.origin.get().wrapping_add(queue.held_total());
+                let until = known.origin.get().wrapping_add(queue.throttled_total());
                 end(
                     queue,
                     known,
                     Throttled::RELEASED,
                     until.wrapping_add(clock::offset(now)),
-                    survey,
+                    walk,
                 );
             } else {
-                end(queue, known, Throttled::ENDED_UNSEEN, now, survey);
+                end(queue, known, Throttled::ENDED_UNSEEN, now, walk);
             }
         }
         if same {
             return;
         }
     }
-    if stamp == 0 || !(throttled || stamp.wrapping_add(clock::offset(now)) >= survey.held.since) {
+    if stamp == 0 || !(throttled || stamp.wrapping_add(clock::offset(now)) >= walk.wait.since) {
         return;
     }
     queue.set_reported(&Throttle {
         stamp: Cell::new(stamp),
-        origin: Cell::new(queue.held_since().wrapping_sub(queue.held_total())),
+        origin: Cell::new(queue.clock_running_since().wrapping_sub(queue.throttled_total())),
         open: Cell::new(throttled.into()),
         refilling: Cell::new(0),
     });
     if throttled {
-        goes_on(queue, stamp, survey);
+        report_ongoing(queue, stamp, walk);
     } else {
-        send(queue, stamp, Throttled::ENDED_UNSEEN, now, survey);
+        send(queue, stamp, Throttled::ENDED_UNSEEN, now, walk);
     }
 }
 
 #[inline(always)]
-pub fn goes_on(queue: Queue, stamp: u64, survey: &mut Survey) {
-    send(queue, stamp, Throttled::ONGOING, survey.held.ts + queue.group().period(), survey);
+pub fn report_ongoing(queue: CfsRq, stamp: u64, walk: &mut QueueWalk) {
+    send(queue, stamp, Throttled::ONGOING, walk.wait.ts + queue.group().period(), walk);
 }
 
 #[inline(always)]
-pub fn end(queue: Queue, known: &Throttle, phase: u8, until: u64, survey: &mut Survey) {
+pub fn end(queue: CfsRq, known: &Throttle, phase: u8, until: u64, walk: &mut QueueWalk) {
     known.open.set(0);
-    send(queue, known.stamp.get(), phase, until, survey);
+    send(queue, known.stamp.get(), phase, until, walk);
 }
 
 #[inline(never)]
-fn send(queue: Queue, stamp: u64, phase: u8, until: u64, survey: &mut Survey) {
-    let record = &mut survey.throttled;
-    (record.ts, record.kind, record.phase) = (survey.held.ts, kind::THROTTLED, phase);
+fn send(queue: CfsRq, stamp: u64, phase: u8, until: u64, walk: &mut QueueWalk) {
+    let record = &mut walk.throttled;
+    (record.ts, record.kind, record.phase) = (walk.wait.ts, kind::THROTTLED, phase);
     (record.queue, record.stamp, record.until) = (queue.0, stamp, until);
     record.since = stamp.wrapping_add(clock::offset(record.ts));
     record.cpu = queue.cpu();
     record.quota = queue.group().quota();
     record.period = queue.group().period();
 
-    (survey.path_node, survey.path_len) = (queue.group().node(), 0);
-    kernel::repeat(MAX_DEPTH + 1, || add_name(survey));
-    let whole = survey.path_node == 0 && survey.path_len <= MAX_CGROUP_PATH;
-    let len = at_most::<MAX_CGROUP_PATH>(if whole { survey.path_len } else { 0 });
-    let record = Bytes::prefix(&survey.throttled, size_of::<Throttled>() + len);
-    if !ring::send_or_lose(class::THROTTLES, survey.held.ts, record)
+    (walk.path_node, walk.path_len) = (queue.group().node(), 0);
+    kernel::repeat(MAX_DEPTH + 1, || add_name(walk));
+    let whole = walk.path_node == 0 && walk.path_len <= MAX_CGROUP_PATH;
+    let len = at_most::<MAX_CGROUP_PATH>(if whole { walk.path_len } else { 0 });
+    let record = Bytes::prefix(&walk.throttled, size_of::<Throttled>() + len);
+    if !ring::send_or_lose(class::THROTTLES, walk.wait.ts, record)
         && let Some(shared) = kernel::quota_shared()
     {
-        shared.lost_at.write(survey.held.ts);
+        shared.lost_at.write(walk.wait.ts);
     }
 }
 
+/// Appends one name to the cgroup's path and moves to its parent. Returns false at the root.
 #[inline(always)]
-fn add_name(survey: &mut Survey) -> bool {
-    let node = survey.path_node;
-    survey.path_node = read_kernel(node.wrapping_add(setting!(layout.kernfs_parent).into()));
-    if survey.path_node == 0 {
+fn add_name(walk: &mut QueueWalk) -> bool {
+    let node = walk.path_node;
+    walk.path_node = read_kernel(node.wrapping_add(setting!(layout.kernfs_parent).into()));
+    if walk.path_node == 0 {
         return false;
     }
     let name = read_kernel(node.wrapping_add(setting!(layout.kernfs_name).into()));
-    let len = at_most::<MAX_CGROUP_PATH>(opaque(&survey.path_len));
-    survey.path_len = len + kernel::read_kernel_string(&mut survey.path[len..len + 256], name);
+    let len = at_most::<MAX_CGROUP_PATH>(read_opaque(&walk.path_len));
+    walk.path_len = len + kernel::read_kernel_string(&mut walk.path[len..len + 256], name);
     true
 }

@@ -1,7 +1,12 @@
-//! Drains the kernel's rings into packs from a fixed pool. Does not know what a record means.
+//! Drains the kernel's rings into batches, and passes those to the model's thread. This module does
+//! not know what a record means.
 //!
-//! When the pool is empty nothing is drained: the rings then overflow in the kernel, which counts
-//! what it drops, and neither the traced programs nor the recorder's memory notice.
+//! The capture thread takes an empty [`RecordBatch`] from a fixed [`BatchPool`], fills it from all
+//! streams up to a *watermark* time, and sends it on. The [`BatchReceiver`] reads it and returns it
+//! to the pool.
+//!
+//! While the pool is empty, nothing is drained. The rings then overflow in the kernel, which counts
+//! what it drops, so the traced programs never wait and the recorder's memory does not grow.
 
 mod batch;
 mod pool;

@@ -1,4 +1,5 @@
-//! A fixed number of packs that go round between the capturing thread and the one that reads them.
+//! A fixed number of batches that circulate between the capture thread and the thread that reads
+//! them.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -9,10 +10,11 @@ use crossbeam_channel::{Receiver, Sender, bounded};
 use super::RecordBatch;
 use crate::records::RecordStream;
 
-/// With [`batch_size`], 16 MiB on most hosts. Each is made when it is needed.
+/// With [`batch_size`], this makes 16 MiB on most hosts. Each batch is allocated when it is first
+/// needed.
 const MAX_BATCHES: usize = 64;
-/// Packs that were spare for this many nanoseconds are freed, or the pool would keep for ever the
-/// memory of its longest stall.
+/// Batches that have been unused for this many nanoseconds are freed. Otherwise the pool would keep
+/// the memory of its longest stall permanently.
 const MAX_IDLE: u64 = 5_000_000_000;
 
 fn batch_size(cpus: usize) -> usize {
@@ -25,59 +27,65 @@ pub enum Drained {
     ReaderGone,
 }
 
+/// The capture thread's end of the pool.
 pub struct BatchPool {
-    /// Used last in, first out, which keeps the same few warm.
+    /// The empty batches. They are used last in, first out, which keeps the same few in the CPU's
+    /// cache.
     spare: Vec<RecordBatch>,
-    /// How many more may be made.
-    unmade: usize,
-    /// So many at the bottom of `spare` have not been used since that watermark.
+    /// How many more batches may be allocated.
+    unallocated: usize,
+    /// How many batches at the bottom of `spare` have stayed unused, and since which watermark.
     idle: (usize, u64),
-    /// One that is kept back for more, so that a stall uses up the pool's bytes, not just its packs.
+    /// A partly filled batch that is kept for more records. A stall can then use all of the pool's
+    /// bytes, and does not run out of batches that are nearly empty.
     open: Option<RecordBatch>,
     size: usize,
-    /// Every record up to this time is in a pack.
+    /// Every record up to this time has been moved into a batch.
     pub watermark: u64,
     returned: Receiver<RecordBatch>,
     filled: Sender<RecordBatch>,
-    crowded: Arc<AtomicBool>,
+    backlogged: Arc<AtomicBool>,
 }
 
-/// The reading end. It ends when the capture does.
+/// The reading end of the pool. Its iteration ends when the [`BatchPool`] is dropped.
 pub struct BatchReceiver {
     filled: Receiver<RecordBatch>,
     returned: Sender<RecordBatch>,
 }
 
-/// `crowded` is set while half of the packs are waiting to be read.
-pub fn pool(cpus: usize, crowded: Arc<AtomicBool>) -> (BatchPool, BatchReceiver) {
+/// Creates both ends of a pool. `backlogged` is set while more than half of the batches are waiting
+/// to be read.
+pub fn pool(cpus: usize, backlogged: Arc<AtomicBool>) -> (BatchPool, BatchReceiver) {
     let (to_reader, from_capture) = bounded(MAX_BATCHES);
     let (to_capture, from_reader) = bounded(MAX_BATCHES);
     let pool = BatchPool {
         spare: Vec::new(),
-        unmade: MAX_BATCHES,
+        unallocated: MAX_BATCHES,
         idle: (0, 0),
         open: None,
         size: batch_size(cpus),
         watermark: 0,
         returned: from_reader,
         filled: to_reader,
-        crowded,
+        backlogged,
     };
     (pool, BatchReceiver { filled: from_capture, returned: to_capture })
 }
 
 impl BatchPool {
-    /// Moves the records up to that time into packs, and sends those on.
-    pub fn drain(&mut self, sources: &mut [&mut dyn RecordStream], until: u64) -> Drained {
-        // What filled one pack is the first guess for the next, which spares a search.
+    /// Moves the records up to the time `until` into batches, and sends those to the reader.
+    pub fn drain(&mut self, streams: &mut [&mut dyn RecordStream], until: u64) -> Drained {
+        // The duration that filled one batch is the first guess for the next, which avoids a
+        // search.
         let mut stride = u64::MAX;
         loop {
             let Some(mut batch) = self.take() else { return Drained::PoolFull };
-            let room = batch.room();
+            let free_bytes = batch.free_bytes();
             let time = self.watermark..until.min(self.watermark.saturating_add(stride));
-            self.watermark = batch.fill(sources, time.clone());
-            let stuck = batch.room() == room && stride == u64::MAX;
-            let is_full = room - batch.room() >= self.size / 2 && self.watermark > time.start;
+            self.watermark = batch.fill(streams, time.clone());
+            let stuck = batch.free_bytes() == free_bytes && stride == u64::MAX;
+            let is_full =
+                free_bytes - batch.free_bytes() >= self.size / 2 && self.watermark > time.start;
             stride = if is_full { self.watermark - time.start } else { u64::MAX };
             if !self.send(batch) {
                 return Drained::ReaderGone;
@@ -88,10 +96,11 @@ impl BatchPool {
         }
     }
 
-    /// The same, however long the reader takes. False if it is gone.
-    pub fn drain_all(&mut self, sources: &mut [&mut dyn RecordStream], until: u64) -> bool {
+    /// Works like [`Self::drain`], but waits for the reader whenever the pool is empty. Returns
+    /// false if the reader is gone.
+    pub fn drain_all(&mut self, streams: &mut [&mut dyn RecordStream], until: u64) -> bool {
         while self.watermark < until {
-            match self.drain(sources, until) {
+            match self.drain(streams, until) {
                 Drained::Completely => {}
                 Drained::PoolFull if self.wait(Duration::from_secs(1)) => {}
                 Drained::PoolFull | Drained::ReaderGone => return false,
@@ -103,11 +112,13 @@ impl BatchPool {
     fn take(&mut self) -> Option<RecordBatch> {
         self.spare.extend(self.returned.try_iter());
         self.free_idle();
-        self.crowded.store(self.spare.len() + self.unmade < MAX_BATCHES / 2, Ordering::Relaxed);
+        // Relaxed is enough: the flag is a hint that only shortens timeouts.
+        self.backlogged
+            .store(self.spare.len() + self.unallocated < MAX_BATCHES / 2, Ordering::Relaxed);
         let batch = self.open.take().or_else(|| self.spare.pop());
         self.idle.0 = self.idle.0.min(self.spare.len());
         batch.or_else(|| {
-            self.unmade = self.unmade.checked_sub(1)?;
+            self.unallocated = self.unallocated.checked_sub(1)?;
             Some(RecordBatch::with_capacity(self.size))
         })
     }
@@ -116,24 +127,25 @@ impl BatchPool {
         let (batches, since) = self.idle;
         if self.watermark.saturating_sub(since) >= MAX_IDLE {
             self.spare.drain(..batches);
-            self.unmade += batches;
+            self.unallocated += batches;
             self.idle = (self.spare.len(), self.watermark);
         }
     }
 
-    /// Waits for a pack to come back, for a while. False if the reader is gone.
-    pub fn wait(&mut self, patience: Duration) -> bool {
-        match self.returned.recv_timeout(patience) {
+    /// Waits up to `timeout` for a batch to come back. Returns false if the reader is gone.
+    pub fn wait(&mut self, timeout: Duration) -> bool {
+        match self.returned.recv_timeout(timeout) {
             Ok(batch) => self.spare.push(batch),
             Err(error) => return error.is_timeout(),
         }
         true
     }
 
-    /// False if the reader is gone.
+    /// Sends a batch, unless it is empty, or less than half full while the reader is behind.
+    /// Returns false if the reader is gone.
     fn send(&mut self, batch: RecordBatch) -> bool {
         let is_behind = self.filled.len() > 1;
-        if batch.room() == self.size || (is_behind && batch.room() > self.size / 2) {
+        if batch.free_bytes() == self.size || (is_behind && batch.free_bytes() > self.size / 2) {
             self.open = Some(batch);
             return true;
         }
@@ -155,7 +167,7 @@ impl BatchReceiver {
         for mut batch in &self.filled {
             read(&batch)?;
             batch.clear();
-            // The capture may be over, and then nobody needs it back.
+            // This fails if the capture has ended, and then the batch is not needed any more.
             let _ = self.returned.send(batch);
         }
         Ok(())
@@ -168,7 +180,7 @@ mod tests {
     use crate::records::{Boundary, Queue};
 
     #[test]
-    fn the_packs_of_a_stall_are_freed_and_can_be_had_again() {
+    fn the_batches_of_a_stall_are_freed_and_can_be_allocated_again() {
         let (mut pool, batches) = pool(1, Arc::default());
         let take_all = |pool: &mut BatchPool| Vec::from_iter(std::iter::from_fn(|| pool.take()));
         take_all(&mut pool).into_iter().for_each(|batch| batches.returned.send(batch).unwrap());
@@ -181,7 +193,7 @@ mod tests {
     }
 
     #[test]
-    fn a_stalled_reader_loses_nothing_of_many_small_stretches() {
+    fn a_stalled_reader_loses_nothing_of_many_short_time_ranges() {
         let (mut pool, batches) = pool(1, Arc::default());
         let times = Vec::from_iter(1..=100 * MAX_BATCHES as u64);
         for &ts in &times {

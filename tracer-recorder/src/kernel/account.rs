@@ -1,4 +1,4 @@
-//! Whom the trace belongs to, and whom the command runs as.
+//! The user who owns the trace, and as whom the command runs.
 
 use anyhow::{Result, bail};
 use nix::unistd::{getegid, geteuid};
@@ -8,12 +8,12 @@ use tracer_symbols::untrusted::users::User;
 pub struct Account {
     pub uid: u32,
     pub gid: u32,
-    /// `None` for a number that has no entry in the user database.
+    /// This is `None` for a uid that has no entry in the user database.
     pub(super) entry: Option<User>,
 }
 
 impl Account {
-    /// Who called sudo, or else who we are.
+    /// Returns the user who called sudo, or else the current user.
     pub fn caller() -> Self {
         let from_sudo =
             |name| std::env::var(name).ok()?.parse().ok().filter(|_| geteuid().is_root());

@@ -17,7 +17,7 @@ pub(super) fn tick() -> Tick {
     Tick::new(clocks.monotonic, clocks.realtime, clocks.boottime)
 }
 
-/// The CPU time of all the recorder's threads.
+/// Returns the CPU time of all the recorder's threads.
 pub fn process_cpu() -> i64 {
     read(ClockId::ProcessCPUTime)
 }

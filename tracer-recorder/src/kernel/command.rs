@@ -1,7 +1,8 @@
-//! Launching the traced command as it would have run without us.
+//! Launches the traced command as it would have run without the recorder.
 //!
-//! It is forked before anything is set up, and held until recording is live. So it inherits none of
-//! our limits or signal handlers, and the kernel does not count our memory in its peak.
+//! The command is forked before anything is set up, and waits until recording has begun. So it
+//! inherits none of the recorder's limits or signal handlers, and the kernel does not count the
+//! recorder's memory in the command's peak.
 
 use std::convert::Infallible;
 use std::ffi::{OsStr, OsString};
@@ -21,7 +22,7 @@ use super::{Account, signals};
 
 const READY: u8 = 0;
 
-/// What becomes of its standard streams.
+/// What the command's standard streams are connected to.
 #[derive(Clone, Copy)]
 pub enum Streams {
     Inherited,
@@ -31,15 +32,18 @@ pub enum Streams {
 
 pub struct Child {
     pid: Pid,
-    /// A byte lets it go on to its exec; closing this makes it exit instead.
+    /// Writing a byte to this pipe lets the child call exec. Closing the pipe makes it exit
+    /// instead.
     gate: Option<PipeWriter>,
-    /// Says why it cannot run, or [`READY`]; then closes at its exec, or says why that failed.
+    /// The child writes [`READY`] to this pipe, or why it cannot run. The pipe then closes at the
+    /// exec, or says why that failed.
     failure: BufReader<PipeReader>,
     status: Option<ExitStatus>,
 }
 
 impl Child {
-    /// The process must have one thread, since the child allocates.
+    /// Forks the child, which waits for [`Self::release`]. The recorder must still have only one
+    /// thread, because the child allocates memory.
     pub fn fork(words: &[OsString], account: &Account, streams: Streams) -> Result<Self> {
         let (program, arguments) = words.split_first().context("the command is empty")?;
         let ((gate_out, gate), (failure, mut failure_in)) = (io::pipe()?, io::pipe()?);
@@ -59,23 +63,24 @@ impl Child {
             }
             .args(arguments);
             let Err(error) = exec(gate_out, &mut failure_in, &mut command, account);
-            // It can be a whole command line, or an assignment that was meant for a shell.
+            // The name is masked, because it can be a whole command line, or an assignment that was
+            // meant for a shell.
             let program = program.to_string_lossy();
             let _ =
                 write!(failure_in, "cannot run {}: {error:#}", tracer_format::mask::text(&program));
-            // SAFETY: ends the child without running anything that is the parent's to run.
+            // SAFETY: this ends the child without running the parent's exit handlers.
             unsafe { libc::_exit(127) }
         };
         drop(failure_in);
         let mut child =
             Self { pid, gate: Some(gate), failure: BufReader::new(failure), status: None };
-        child.hear_failure().map(|()| child)
+        child.read_failure().map(|()| child)
     }
 
-    fn hear_failure(&mut self) -> Result<()> {
-        let mut said = Vec::new();
-        self.failure.read_until(READY, &mut said)?;
-        ensure!(said.is_empty() || said == [READY], "{}", String::from_utf8_lossy(&said));
+    fn read_failure(&mut self) -> Result<()> {
+        let mut message = Vec::new();
+        self.failure.read_until(READY, &mut message)?;
+        ensure!(message.is_empty() || message == [READY], "{}", String::from_utf8_lossy(&message));
         Ok(())
     }
 
@@ -83,11 +88,11 @@ impl Child {
         self.pid.as_raw_pid() as u32
     }
 
-    /// Returns once it has called exec.
+    /// Lets the child run, and returns once it has called exec.
     pub fn release(&mut self) -> Result<()> {
-        // If it was killed meanwhile, its status will say so.
+        // If the child was killed in the meantime, its exit status will show that.
         let _ = self.gate.take().map(|mut gate| gate.write_all(&[1]));
-        self.hear_failure()
+        self.read_failure()
     }
 
     pub fn try_wait(&mut self) -> Option<ExitStatus> {
@@ -99,10 +104,10 @@ impl Child {
     }
 
     pub fn terminate(&mut self) {
-        // Until it is reaped, the pid is its own.
+        // Until the child is reaped, its pid cannot have been reused.
         if self.try_wait().is_none() {
             let _ = kill_process(self.pid, Signal::TERM);
-            // A stopped process would not act on it.
+            // A stopped process would not act on SIGTERM.
             let _ = kill_process(self.pid, Signal::CONT);
         }
     }
@@ -110,14 +115,14 @@ impl Child {
 
 impl Drop for Child {
     fn drop(&mut self) {
-        // One that was never released exits at once, and leaves no zombie behind.
+        // A child that was never released exits at once, and is reaped so that it leaves no zombie.
         if self.gate.take().is_some() && self.status.is_none() {
             let _ = waitpid(Some(self.pid), WaitOptions::empty());
         }
     }
 }
 
-/// What the child does.
+/// Runs in the child: changes user, waits to be released, and calls exec.
 fn exec(
     mut gate: PipeReader,
     parent: &mut PipeWriter,
@@ -157,7 +162,8 @@ fn check_runnable(program: &Path) -> Result<()> {
             .context("command not found; give its path (sudo has a PATH of its own)")?
     };
 
-    // `BINPRM_BUF_SIZE`. A program need not be readable.
+    // The kernel reads `BINPRM_BUF_SIZE` bytes to find an interpreter. Errors are ignored, because
+    // a program need not be readable.
     let mut start = Vec::new();
     let _ = File::open(file).and_then(|file| file.take(256).read_to_end(&mut start));
     let line = start.strip_prefix(b"#!").and_then(|rest| rest.split(|&byte| byte == b'\n').next());

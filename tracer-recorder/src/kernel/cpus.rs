@@ -1,13 +1,13 @@
-//! Which CPUs there are.
+//! The machine's CPUs, as sysfs lists them.
 
 use anyhow::{Context, Result};
 
-/// Those that can ever come online.
+/// Returns the CPUs that can ever come online.
 pub fn possible() -> Result<Vec<u32>> {
     read("possible")
 }
 
-/// Those that are plugged in, online or not.
+/// Returns the CPUs that are plugged in, whether online or not.
 pub fn present() -> Result<Vec<u32>> {
     read("present")
 }

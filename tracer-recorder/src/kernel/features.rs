@@ -1,4 +1,5 @@
-//! What recording can do without: each thing, what its absence costs, and how to mend it.
+//! The kernel features that a recording can do without: what each gives, what its absence costs,
+//! and how to fix that.
 
 use std::collections::BTreeMap;
 
@@ -20,7 +21,8 @@ pub enum OptionalFeature {
 }
 
 impl OptionalFeature {
-    /// Its name in the manifest, what it gives, what its absence costs, and the remedy.
+    /// Returns the feature's name in the manifest, what it gives, what its absence costs, and the
+    /// remedy.
     fn facts(self) -> [&'static str; 4] {
         const PERF: &str = "run with sudo, or `sysctl kernel.perf_event_paranoid=2`; in a container, \
                             allow perf_event_open";
@@ -41,7 +43,7 @@ impl OptionalFeature {
                 "packet_senders",
                 "the sender of a local packet as the waker",
                 "wakeups by local packets say `net`, with no waker",
-                "mend wake_sources, on a kernel with CONFIG_NET=y",
+                "fix wake_sources, on a kernel with CONFIG_NET=y",
             ],
             Self::Throttling => [
                 "throttling",
@@ -118,10 +120,10 @@ impl OptionalFeature {
     }
 }
 
-/// Why it is missing, if it is.
+/// Whether a feature is available, with the cause if it is not.
 pub type Feature = Result<(), String>;
 
-/// Holds only those that were tried.
+/// The features that have been tried. The others have no entry.
 pub type Features = BTreeMap<OptionalFeature, Feature>;
 
 pub(super) fn tried<T>(outcome: &anyhow::Result<T>) -> Feature {
@@ -139,7 +141,8 @@ pub(super) fn kernel_symbols() -> Feature {
     use std::io::{BufRead, BufReader};
     let file = std::fs::File::open("/proc/kallsyms").map_err(|e| format!("/proc/kallsyms: {e}"))?;
     let mut lines = BufReader::new(file).lines().map_while(Result::ok);
-    // Per-CPU symbols come first, and have small addresses by right.
+    // A text symbol is checked, because per-CPU symbols come first and can have the address 0 even
+    // when addresses are shown.
     let text = lines.find(|line| line.contains(" T ")).unwrap_or_default();
     let shown = text.split(' ').next().is_some_and(|address| address.contains(|c| c != '0'));
     shown.then_some(()).ok_or_else(|| "/proc/kallsyms hides its addresses".into())

@@ -1,4 +1,4 @@
-//! The name of the machine, which a recorder in a container does not get from `uname`.
+//! Finds the name of the machine, which `uname` does not give to a recorder in a container.
 
 use std::fs::{self, File};
 use std::os::fd::AsFd;
@@ -7,19 +7,23 @@ use std::path::Path;
 
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
+use super::pid_namespace::sees_all_processes;
 use tracer_format::text::from_bytes;
 use tracer_symbols::untrusted::{Found, Pid};
 
-/// Overrides the name. Kubernetes can call a node something else than its host name.
-const GIVEN: &str = "TRACER_HOST_NAME";
+/// This environment variable overrides the name. Kubernetes can give a node another name than its
+/// host name.
+const OVERRIDE_VARIABLE: &str = "TRACER_HOST_NAME";
 
-/// That of the system which has the recorder's PID namespace, whose tasks the trace is about.
+/// Returns the name of the system that owns the recorder's PID namespace, since the trace is about
+/// that system's tasks.
 pub fn host_name() -> String {
-    if let Some(given) = std::env::var(GIVEN).ok().filter(|name| !name.is_empty()) {
+    if let Some(given) = std::env::var(OVERRIDE_VARIABLE).ok().filter(|name| !name.is_empty()) {
         return given;
     }
-    // On a host, `kthreadd` is sure to be in the first namespace, and init may be closed to inspection.
-    let outer = if super::proc::sees_all_processes() { "/proc/2/ns/uts" } else { "/proc/1/ns/uts" };
+    // On a host, pid 2 (`kthreadd`) is sure to be in the initial UTS namespace, whereas access to
+    // init may be denied.
+    let outer = if sees_all_processes() { "/proc/2/ns/uts" } else { "/proc/1/ns/uts" };
     let namespace = |path| fs::metadata(path).ok().map(|found| found.ino());
     let is_apart = namespace(outer).is_some_and(|it| Some(it) != namespace("/proc/self/ns/uts"));
     is_apart.then(|| in_namespace(outer).or_else(configured)).flatten().unwrap_or_else(own)
@@ -29,7 +33,8 @@ fn own() -> String {
     from_bytes(rustix::system::uname().nodename().to_bytes())
 }
 
-/// It takes `CAP_SYS_ADMIN`. Only the thread that asks changes its namespace.
+/// Reads the host name in another UTS namespace, which needs `CAP_SYS_ADMIN`. Only a temporary
+/// thread enters that namespace.
 fn in_namespace(path: &str) -> Option<String> {
     let namespace = File::open(path).ok()?;
     let ask = move || {

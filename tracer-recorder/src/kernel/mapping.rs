@@ -4,7 +4,8 @@ use std::io;
 use std::ops::Range;
 use std::os::fd::AsFd;
 use std::ptr::{self, NonNull};
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::{AtomicU64, fence};
 
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 
@@ -24,7 +25,8 @@ impl Mapping {
         Self::map(fd, offset, len, access, MapFlags::SHARED)
     }
 
-    /// A file from its start, as its code would be mapped. It is not to be read through this.
+    /// Maps a file privately from its start, as a loader maps code. The file must not be read
+    /// through this mapping, since a load raises SIGBUS if the file has been truncated.
     pub fn private(fd: impl AsFd, len: usize) -> io::Result<Self> {
         Self::map(fd, 0, len, ProtFlags::READ, MapFlags::PRIVATE)
     }
@@ -46,7 +48,8 @@ impl Mapping {
         self.start.as_ptr() as u64
     }
 
-    /// The word at this index. In a read-only mapping it may only be loaded.
+    /// Returns the word at this index. In a read-only mapping, Rust allows only Relaxed loads from
+    /// it.
     pub fn word(&self, index: usize) -> &AtomicU64 {
         assert!(index < self.len / 8);
         // SAFETY: in bounds and aligned, and the mapping lives as long as the reference.
@@ -76,8 +79,17 @@ impl Drop for Mapping {
     }
 }
 
-/// The data of a ring, which follows one page of something else. Positions are in bytes and only
-/// grow. The data is mapped once: mapping it twice would spare the split, and count twice as memory.
+/// An Acquire load that is also allowed on a read-only mapping, where Rust defines only Relaxed
+/// loads. The fence is no instruction on x86-64, and `dmb ishld` on arm64.
+pub fn load_acquire(word: &AtomicU64) -> u64 {
+    let value = word.load(Relaxed);
+    fence(Acquire);
+    value
+}
+
+/// The data area of a BPF or perf ring, which follows one page of metadata. Positions are in bytes
+/// and only grow. The data is mapped once: mapping it twice would avoid splitting a range that
+/// wraps around, but would count twice as resident memory.
 pub struct RingData {
     pub mapping: Mapping,
     first: usize,
@@ -100,11 +112,13 @@ impl RingData {
         self.mapping.word(self.first + self.index(position))
     }
 
-    /// The stretch, in two parts if it wraps around.
+    /// Returns the words at these positions, in two parts if they wrap around.
     ///
     /// # Safety
-    /// The kernel must have finished writing it, and it must not be handed back while in use.
-    pub unsafe fn stretch(&self, positions: Range<u64>) -> [&[u64]; 2] {
+    ///
+    /// The kernel must have finished writing them, and they must not be released to the kernel
+    /// while the slices are in use.
+    pub unsafe fn slices(&self, positions: Range<u64>) -> [&[u64]; 2] {
         let start = self.index(positions.start);
         let len = ((positions.end - positions.start) / 8) as usize;
         let head = len.min(self.words - start);

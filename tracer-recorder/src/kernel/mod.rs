@@ -1,5 +1,10 @@
-//! The only door to the kernel: eBPF programs, perf events, `/proc`, cgroups and the launched
-//! command. It hands out records and does not know rows.
+//! The recorder's interface to the kernel: eBPF programs, perf events, uprobes, `/proc`, cgroups
+//! and the launched command. All of the crate's `unsafe` code is here.
+//!
+//! A [`Request`] says what to record. [`EventSource`] attaches it through `bpf` and `perf`, and
+//! presents the kernel's rings as streams of records. A kernel that cannot record gives a
+//! [`Refusal`], and one that only lacks something optional is described by [`Features`]. This
+//! module knows nothing of rows or of the trace's files.
 
 #![allow(unsafe_code)]
 
@@ -15,9 +20,12 @@ pub mod heap;
 mod host_name;
 mod mapping;
 mod perf;
+mod pid_namespace;
 mod privilege;
 pub mod proc;
+mod refusal;
 mod request;
+mod shared;
 pub mod signals;
 pub mod uprobes;
 
@@ -27,6 +35,7 @@ pub use features::{Features, OptionalFeature};
 pub use perf::{
     Event, EventList, ListedEvent, Rate, Sampling, catalog, cycles_per_nano, max_samples_per_second,
 };
-pub use privilege::{Refusal, check_core, confining_uid, raise_priority};
+pub use privilege::{check_core, confining_uid, raise_priority};
+pub use refusal::Refusal;
 pub use request::{ProbeSite, ProbedFile, Probes, Request, Scope, WaitStacks};
 pub use uprobes::{HitCounters, HitTotals, TrapCost, Uprobes};

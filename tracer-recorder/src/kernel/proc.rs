@@ -1,14 +1,15 @@
-//! What `/proc` says about processes.
+//! Reads information about processes and the machine from `/proc`.
 
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 
 use anyhow::{Result, bail};
 
+pub use super::pid_namespace::sees_all_processes;
 use crate::records::MAX_ARGV;
 use tracer_symbols::untrusted::Pid;
 
-/// The process that a `-p` argument names. A thread stands for its process.
+/// Returns the process that a `-p` argument names. A thread id means that thread's process.
 pub fn process_of(id: u32) -> Result<u32> {
     let field = Pid(id).status();
     let Some(pid) = field("Tgid").and_then(|pid| pid.parse().ok()) else {
@@ -22,17 +23,19 @@ pub fn process_of(id: u32) -> Result<u32> {
     Ok(pid)
 }
 
-/// Those of this PID namespace and below it.
+/// Returns the processes of this PID namespace and of those below it.
 pub fn processes() -> Vec<u32> {
     let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
 }
 
-/// The path of the process's program, if it has not called exec since its stack began there.
+/// Returns the path of the process's executable, provided that its stack still begins at
+/// `start_stack`. Otherwise the process has called exec since.
 pub fn program(pid: u32, start_stack: u64) -> Option<Vec<u8>> {
     let link = std::fs::read_link(format!("/proc/{pid}/exe")).ok()?;
     let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
-    // The name comes second and can hold anything; `startstack` is the 26th field after it.
+    // The name is the second field and can contain anything. `startstack` is the 26th field after
+    // it.
     let after_name = stat.rsplit(|&byte| byte == b')').next()?;
     let field = str::from_utf8(after_name).ok()?.split_whitespace().nth(25)?;
     let path = link.as_os_str().as_bytes();
@@ -40,7 +43,8 @@ pub fn program(pid: u32, start_stack: u64) -> Option<Vec<u8>> {
         .then(|| path.strip_suffix(b" (deleted)").unwrap_or(path).into())
 }
 
-/// Its arguments, on the same condition, up to one byte more than is kept of them.
+/// Returns the process's arguments, on the same condition as [`program`]. It reads one byte more
+/// than is kept, so that the caller can tell whether they are truncated.
 pub fn arguments(pid: u32, start_stack: u64) -> Option<Vec<u8>> {
     let mut arguments = Vec::new();
     let file = std::fs::File::open(format!("/proc/{pid}/cmdline")).ok()?;
@@ -48,13 +52,7 @@ pub fn arguments(pid: u32, start_stack: u64) -> Option<Vec<u8>> {
     program(pid, start_stack).map(|_| arguments)
 }
 
-/// Whether the recorder is in the host's PID namespace, whose inode is `PROC_PID_INIT_INO`.
-pub fn sees_all_processes() -> bool {
-    use std::os::unix::fs::MetadataExt;
-    std::fs::metadata("/proc/self/ns/pid").is_ok_and(|namespace| namespace.ino() == 0xefff_fffc)
-}
-
-/// The recorder's peak resident memory, in bytes.
+/// Returns the recorder's peak resident memory, in bytes.
 pub fn peak_memory() -> u64 {
     let kib = Pid::own().status()("VmHWM").and_then(|it| it.strip_suffix(" kB")?.parse().ok());
     kib.unwrap_or(0) * 1024
@@ -77,7 +75,8 @@ pub fn machine() -> Machine {
     }
 }
 
-/// The CPU time of the recorder's living threads whose names are among `names`, in nanoseconds.
+/// Returns the CPU time of the recorder's live threads whose names are among `names`, in
+/// nanoseconds.
 pub fn cpu_of_own_threads(names: &[&str]) -> u64 {
     let threads = std::fs::read_dir("/proc/self/task").into_iter().flatten().flatten();
     let cpu = threads.filter_map(|thread| {

@@ -12,25 +12,28 @@ use crate::records::Call;
 use tracer_format::schema::Classes;
 use tracer_format::text::escape_controls;
 
+/// The tasks to record.
 #[derive(Default)]
 pub struct Scope {
     pub all: bool,
     pub pids: Vec<u32>,
     pub cgroups: Vec<Cgroup>,
-    /// Where groups may be added while recording.
+    /// The hierarchy in which cgroups may be added to the scope while recording.
     pub grows_in: Option<Hierarchy>,
-    /// The recorder's child, from its exec on.
+    /// The launched command is in scope from its exec on.
     pub command: bool,
 }
 
-/// What the programs need room for. The files are given to [`super::Uprobes`] as they are found.
+/// The sizes and limits that the eBPF program for uprobes is loaded with. The files to probe are
+/// given to `Uprobes` later, as they are found.
 #[derive(Clone, Copy, Default)]
 pub struct Probes {
     pub functions: u32,
-    /// How many of those there are at the start.
+    /// How many of the functions are known at the start.
     pub first_functions: usize,
     pub sites: u32,
-    /// How many rows of arguments cookies can refer to, and the most arguments in one.
+    /// The number of argument rows that cookies can refer to, and the maximum number of arguments
+    /// in a row.
     pub argument_rows: u32,
     pub arguments: u32,
     pub min_duration: Option<Duration>,
@@ -45,7 +48,7 @@ pub struct ProbedFile {
 }
 
 impl ProbedFile {
-    /// Its path, for a message.
+    /// Returns the path with control characters escaped, for a message.
     pub fn shown(&self) -> String {
         escape_controls(&self.path.to_string_lossy()).to_string()
     }
@@ -54,13 +57,15 @@ impl ProbedFile {
 #[derive(Clone, Copy, Debug)]
 pub struct ProbeSite {
     pub offset: u64,
-    /// The offset of a counter that the kernel raises while the probe is in place, or 0.
+    /// The file offset of a USDT semaphore, which the kernel increments while the probe is in
+    /// place, or 0.
     pub semaphore: u64,
     pub cookie: Cookie,
 }
 
 impl ProbeSite {
-    /// Whether it fires when the function that begins here returns.
+    /// Returns whether the site is a uretprobe, which fires when the function that begins here
+    /// returns.
     pub(super) fn on_return(&self) -> bool {
         self.cookie.uretprobe != 0 && self.cookie.roles == Call::RETURN
     }
@@ -70,28 +75,30 @@ impl ProbeSite {
 pub struct WaitStacks {
     /// Shorter waits get no stack.
     pub threshold: Duration,
-    /// On each CPU.
+    /// The maximum rate of stacks on each CPU.
     pub per_second: u64,
 }
 
 #[derive(Default)]
 pub struct Request {
     pub scope: Scope,
-    /// The recorder's child, in scope or not.
+    /// The pid of the launched command, whether it is in scope or not.
     pub command_pid: Option<u32>,
-    /// The classes that it begins with. Any other that it describes can be switched on later.
+    /// The classes that are enabled at the start. Any other class that the request configures can
+    /// be enabled later.
     pub on: Classes,
-    /// The programs time themselves.
+    /// The eBPF programs measure their own time.
     pub metered: bool,
     pub argv: bool,
     pub sampling: Option<Sampling>,
     pub wait_stacks: Option<WaitStacks>,
-    /// How long a cut waits for the stacks of open waits, if not briefly.
+    /// How long the end of a part or an incident waits for the stacks of open waits. The default is
+    /// a short time.
     pub stack_timeout: Option<Duration>,
     pub counters: Vec<Event>,
     pub probes: Option<Probes>,
-    /// For each CPU; rounded up to what the kernel takes.
+    /// The size of each CPU's ring. It is rounded up to a size that the kernel accepts.
     pub ring_size: Option<u64>,
-    /// Pass the programs' own log lines on.
+    /// The eBPF programs' log lines are passed on to the recorder's log.
     pub debug: bool,
 }

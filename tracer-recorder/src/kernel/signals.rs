@@ -1,4 +1,4 @@
-//! The state of signals that the recorder inherits.
+//! The signal dispositions and masks that the recorder inherits and passes on.
 
 use std::io;
 use std::os::fd::AsRawFd;
@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 static SIGPIPE_IGNORED: AtomicBool = AtomicBool::new(false);
 
-/// Runs before Rust's runtime makes every program ignore SIGPIPE.
+/// Notes the inherited disposition of SIGPIPE, before Rust's runtime sets it to be ignored.
 #[used]
 #[unsafe(link_section = ".init_array")]
 static AT_LOAD: extern "C" fn() = {
@@ -16,17 +16,18 @@ static AT_LOAD: extern "C" fn() = {
     note
 };
 
-/// For the command, which Rust would start with the default. systemd ignores it in every service.
+/// Gives the command the disposition of SIGPIPE that the recorder inherited. Rust would start it
+/// with the default, but systemd ignores SIGPIPE in every service.
 pub(super) fn restore_sigpipe() -> io::Result<()> {
     let handler = if SIGPIPE_IGNORED.load(Relaxed) { libc::SIG_IGN } else { libc::SIG_DFL };
-    // SAFETY: neither is a function.
+    // SAFETY: neither disposition is a handler function.
     match unsafe { libc::signal(libc::SIGPIPE, handler) } {
         libc::SIG_ERR => Err(io::Error::last_os_error()),
         _ => Ok(()),
     }
 }
 
-/// As `nohup` arranges.
+/// Returns whether a signal is ignored, as SIGHUP is under `nohup`.
 pub fn is_ignored(signal: i32) -> bool {
     // SAFETY: zero is a valid `sigaction`, and without a new action the call changes nothing.
     unsafe {
@@ -37,7 +38,7 @@ pub fn is_ignored(signal: i32) -> bool {
 }
 
 pub fn block_all() {
-    // SAFETY: zero is a set, and both calls are given one.
+    // SAFETY: all zeros are a valid signal set, and both calls are given one.
     unsafe {
         let mut all = std::mem::zeroed();
         libc::sigfillset(&mut all);
@@ -50,9 +51,11 @@ pub fn unblock_all() {
     unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &std::mem::zeroed(), std::ptr::null_mut()) };
 }
 
-/// Whether Ctrl-C at a terminal reaches our process group, and so the command too.
+/// Returns whether Ctrl-C at a terminal reaches the recorder's process group, and so the command
+/// too.
 pub fn in_foreground() -> bool {
     let Ok(terminal) = std::fs::File::open("/dev/tty") else { return false };
-    // SAFETY: neither takes a pointer. rustix would refuse the 0 of a group outside our namespace.
+    // SAFETY: neither call takes a pointer. rustix is not used, because it refuses the 0 that
+    // stands for a process group outside this PID namespace.
     unsafe { libc::tcgetpgrp(terminal.as_raw_fd()) == libc::getpgrp() }
 }

@@ -1,9 +1,9 @@
-//! Records laid end to end, as a BPF ring lays them: a word whose low half is the length in bytes,
-//! then the record, padded to whole words.
+//! A buffer of records laid end to end, as in a BPF ring. Each has a header word whose low half is
+//! its length in bytes, and is padded to whole words.
 
 use std::ops::Range;
 
-/// Never grows, so filling it allocates nothing.
+/// The buffer has a fixed capacity, so filling it never allocates.
 pub struct RecordBuffer {
     words: Vec<u64>,
     capacity: usize,
@@ -14,18 +14,17 @@ impl RecordBuffer {
         Self { words: Vec::with_capacity(bytes / 8), capacity: bytes / 8 }
     }
 
-    /// How many words a record of `len` bytes takes.
+    /// Returns how many words a record of `len` bytes takes, with its header.
     pub const fn words_for(len: usize) -> usize {
         1 + len.div_ceil(8)
     }
 
-    /// Where the next record will begin, in words.
+    /// Returns where the next record will begin, in words.
     pub fn position(&self) -> usize {
         self.words.len()
     }
 
-    /// In bytes.
-    pub fn room(&self) -> usize {
+    pub fn free_bytes(&self) -> usize {
         (self.capacity - self.words.len()) * 8
     }
 
@@ -33,21 +32,21 @@ impl RecordBuffer {
         self.words.clear();
     }
 
-    /// Adds a record, made of `head` and `tail`, if it fits.
+    /// Adds a record that consists of `head` and `tail`. Returns false if it does not fit.
     pub fn push(&mut self, head: &[u8], tail: &[u8]) -> bool {
-        let fits = Self::words_for(head.len() + tail.len()) * 8 <= self.room();
+        let fits = Self::words_for(head.len() + tail.len()) * 8 <= self.free_bytes();
         if fits {
             append(&mut self.words, head, tail);
         }
         fits
     }
 
-    /// Adds words that are laid out already. The caller has checked that they fit.
+    /// Adds records that already have this layout. The caller must have checked that they fit.
     pub fn extend(&mut self, words: &[u64]) {
         self.words.extend_from_slice(words);
     }
 
-    /// The time of each record among these words, and where it begins.
+    /// Returns the time and the starting position of each record among these words.
     pub fn positions(&self, words: Range<usize>) -> impl Iterator<Item = (u64, usize)> {
         let mut next = words.start;
         self.records(words).map(move |(ts, record)| {

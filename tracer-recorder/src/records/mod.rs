@@ -1,15 +1,22 @@
-//! The records that flow from the kernel layer to the model: those of the eBPF programs, and those
-//! that the recorder makes of perf events and of its own doings.
+//! The records that flow from the `kernel` module to the model.
+//!
+//! The eBPF programs write those that `tracer-common` defines, and the recorder creates the
+//! `synthetic` ones. Both travel as bytes from a [`RecordStream`] into a [`RecordBuffer`], and
+//! [`Record::decode`] gives the model a typed view of each. This module does not call the kernel,
+//! and knows nothing of rows.
 
 mod buffer;
+mod decode;
 mod queue;
 mod stack;
+mod stream;
 mod synthetic;
 
 pub use buffer::RecordBuffer;
-use bytemuck::Pod;
+pub use decode::Record;
 pub use queue::Queue;
 pub use stack::{STACK_BYTES, SampledStack};
+pub use stream::{Backlog, RecordStream};
 pub use synthetic::*;
 pub use tracer_common::records::*;
 pub use tracer_common::throttling::{Throttled, ThrottledWait};
@@ -17,7 +24,7 @@ pub use tracer_symbols::unwind::UserStack;
 
 use tracer_format::schema::OptionalClass;
 
-/// The number by which records name the class.
+/// Returns the number by which records and the control memory identify the class.
 pub fn class_number(class: OptionalClass) -> u8 {
     match class {
         OptionalClass::Sched => class::SCHED,
@@ -25,158 +32,5 @@ pub fn class_number(class: OptionalClass) -> u8 {
         OptionalClass::WaitStacks => class::WAIT_STACKS,
         OptionalClass::Counters => class::COUNTERS,
         OptionalClass::Calls => class::CALLS,
-    }
-}
-
-/// A stream of records in the order of their times, give or take a record that was interrupted.
-pub trait RecordStream {
-    /// Whose ring this is. Meaningless for records that belong to no CPU.
-    fn cpu(&self) -> u32;
-
-    /// Looks at the records up to the time `until`, and gives up past `enough` bytes.
-    fn backlog(&self, until: u64, enough: usize) -> Backlog;
-
-    /// Moves the records up to the time `until` to `out`, as far as they fit. It may leave those
-    /// that have come since [`Self::backlog`] was asked.
-    fn drain(&mut self, until: u64, out: &mut RecordBuffer);
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Backlog {
-    /// No less than the records will take in a [`RecordBuffer`].
-    pub bytes: usize,
-    /// A record after this time is still being written, and hides any behind it.
-    pub blocked_after: Option<u64>,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub enum Record<'a> {
-    Switch(&'a Switch),
-    /// With the names along its cgroup's path.
-    Task(&'a Task, &'a [u8]),
-    Rename(&'a Rename),
-    /// With the file name and the arguments.
-    Exec(&'a Exec, &'a [u8], &'a [u8]),
-    Exit(&'a Exit),
-    LastSwitch(&'a LastSwitch),
-    /// With the counters' totals and the arguments.
-    Call(&'a Call, &'a [Reading], &'a [i64]),
-    /// With its name and its module.
-    Attached(&'a Attached, &'a [u8]),
-    Detached(&'a Detached),
-    /// With the growth of each counter.
-    Counts(&'a Counts, &'a [Reading]),
-    Loss(&'a Loss),
-    Resync(&'a Resync),
-    CallsLost(&'a CallsLost),
-    TaskScanned(&'a TaskScanned),
-    /// With the kernel's frames, the bytes of the user stack and those of the title.
-    WaitStack(&'a WaitStack, &'a [u64], &'a [u8], &'a [u8]),
-    /// With the bytes of the user stack.
-    CallStack(&'a WaitStack, &'a [u8]),
-    MissedSwitchIn(&'a MissedSwitchIn),
-    Queued(&'a Queued),
-    Frozen(&'a Frozen),
-    /// With the names along its cgroup's path.
-    Throttled(&'a Throttled, &'a [u8]),
-    /// With the addresses of its queues.
-    ThrottledWait(&'a ThrottledWait, &'a [u64]),
-    /// With what [`SampledStack::decode`] reads.
-    Sample(&'a Sample, &'a [u8]),
-    /// With its path.
-    Mapped(&'a Mapped, &'a [u8]),
-    NewImage(&'a NewImage),
-    Skipped(&'a Skipped),
-    RateLimit(&'a RateLimit),
-    ClassToggled(&'a ClassToggled),
-    /// With its text.
-    Note(&'a [u8]),
-    WakeReader,
-    /// It is time to let go of the files that no process of the scope needs any more.
-    Release,
-    Snapshot,
-    Start,
-    Tick(&'a Tick),
-    TaskScanEnd(&'a TaskScanEnd),
-    CutEnd,
-    Stop,
-}
-
-impl<'a> Record<'a> {
-    /// `None` if it is malformed, which would be a bug of ours.
-    #[inline]
-    pub fn decode(bytes: &'a [u8]) -> Option<Self> {
-        fn split<T: Pod>(bytes: &[u8]) -> Option<(&T, &[u8])> {
-            let (head, rest) = bytes.split_at_checked(size_of::<T>())?;
-            Some((bytemuck::try_from_bytes(head).ok()?, rest))
-        }
-        fn slice<T: Pod>(bytes: &[u8]) -> Option<&[T]> {
-            bytemuck::try_cast_slice(bytes).ok()
-        }
-        Some(match *bytes.get(8)? {
-            kind::SWITCH => Self::Switch(split(bytes)?.0),
-            kind::TASK => split(bytes).map(|(task, cgroup)| Self::Task(task, cgroup))?,
-            kind::RENAME => Self::Rename(split(bytes)?.0),
-            kind::EXEC => {
-                let (exec, text) = split::<Exec>(bytes)?;
-                let (filename, argv) = text.split_at_checked(exec.filename_len.into())?;
-                Self::Exec(exec, filename, argv)
-            }
-            kind::EXIT => Self::Exit(split(bytes)?.0),
-            kind::LAST_SWITCH => Self::LastSwitch(split(bytes)?.0),
-            kind::CALL => {
-                let (call, rest) = split::<Call>(bytes)?;
-                let readings = rest.len().checked_sub(usize::from(call.arguments) * 8)?;
-                let (readings, arguments) = rest.split_at(readings);
-                Self::Call(call, slice(readings)?, slice(arguments)?)
-            }
-            synthetic_kind::ATTACHED => {
-                split(bytes).map(|(head, text)| Self::Attached(head, text))?
-            }
-            synthetic_kind::DETACHED => Self::Detached(split(bytes)?.0),
-            kind::COUNTS => {
-                let (counts, growth) = split(bytes)?;
-                Self::Counts(counts, slice(growth)?)
-            }
-            kind::LOSS => Self::Loss(split(bytes)?.0),
-            kind::RESYNC => Self::Resync(split(bytes)?.0),
-            kind::CALLS_LOST => Self::CallsLost(split(bytes)?.0),
-            kind::TASK_SCANNED => Self::TaskScanned(split(bytes)?.0),
-            kind::WAIT_STACK => {
-                let (stack, rest) = split::<WaitStack>(bytes)?;
-                let (kernel, user) = rest.split_at_checked(usize::from(stack.kernel_frames) * 8)?;
-                let (user, title) = user.split_at(user.len().checked_sub(stack.title_len.into())?);
-                Self::WaitStack(stack, slice(kernel)?, user, title)
-            }
-            kind::CALL_STACK => split(bytes).map(|(stack, user)| Self::CallStack(stack, user))?,
-            kind::WAKE_READER => Self::WakeReader,
-            kind::MISSED_SWITCH_IN => Self::MissedSwitchIn(split(bytes)?.0),
-            kind::QUEUED => Self::Queued(split(bytes)?.0),
-            kind::FROZEN => Self::Frozen(split(bytes)?.0),
-            kind::THROTTLED => split(bytes).map(|(record, path)| Self::Throttled(record, path))?,
-            kind::THROTTLED_WAIT => {
-                let (held, queues) = split(bytes)?;
-                Self::ThrottledWait(held, bytemuck::try_cast_slice(queues).ok()?)
-            }
-            synthetic_kind::SAMPLE => {
-                split(bytes).map(|(sample, stack)| Self::Sample(sample, stack))?
-            }
-            synthetic_kind::MAPPED => {
-                split(bytes).map(|(mapped, path)| Self::Mapped(mapped, path))?
-            }
-            synthetic_kind::NEW_IMAGE => Self::NewImage(split(bytes)?.0),
-            synthetic_kind::SKIPPED => Self::Skipped(split(bytes)?.0),
-            synthetic_kind::RATE_LIMIT => Self::RateLimit(split(bytes)?.0),
-            synthetic_kind::CLASS_TOGGLED => Self::ClassToggled(split(bytes)?.0),
-            synthetic_kind::NOTE => Self::Note(split::<Boundary>(bytes)?.1),
-            synthetic_kind::SNAPSHOT => Self::Snapshot,
-            synthetic_kind::RELEASE => Self::Release,
-            synthetic_kind::CUT_END => Self::CutEnd,
-            synthetic_kind::START => Self::Start,
-            synthetic_kind::TICK => Self::Tick(split(bytes)?.0),
-            synthetic_kind::TASK_SCAN_END => Self::TaskScanEnd(split(bytes)?.0),
-            synthetic_kind::STOP => Self::Stop,
-            _ => return None,
-        })
     }
 }

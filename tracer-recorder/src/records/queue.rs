@@ -1,4 +1,4 @@
-//! A source of records that the recorder fills itself.
+//! An in-memory stream of records that the recorder fills itself.
 
 use bytemuck::NoUninit;
 
@@ -29,7 +29,7 @@ impl Queue {
         self.words.is_empty()
     }
 
-    /// The size of each record up to `until`, in words.
+    /// Returns the size of each record up to the time `until`, in words.
     fn sizes(&self, until: u64) -> impl Iterator<Item = usize> {
         Records(&self.words[self.drained..])
             .take_while(move |(ts, _)| *ts <= until)
@@ -56,7 +56,7 @@ impl RecordStream for Queue {
     fn drain(&mut self, until: u64, out: &mut RecordBuffer) {
         let mut taken = 0;
         for words in self.sizes(until) {
-            if (taken + words) * 8 > out.room() {
+            if (taken + words) * 8 > out.free_bytes() {
                 break;
             }
             taken += words;
@@ -64,7 +64,7 @@ impl RecordStream for Queue {
         out.extend(&self.words[self.drained..][..taken]);
         self.drained += taken;
         if self.drained == self.words.len() {
-            // A census of a large host is worth giving back.
+            // The memory is freed, because a task scan of a large host makes the queue large.
             *self = Self::of_cpu(self.cpu);
         }
     }

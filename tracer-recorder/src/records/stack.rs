@@ -1,16 +1,17 @@
-//! A thread's user stack, as the kernel copied it. It holds secrets, and is never written anywhere.
+//! The stacks in a sample. The copy of the user stack can hold secrets, so it is never written
+//! anywhere.
 
 use tracer_symbols::unwind::UserStack;
 
 use super::Sample;
 
-/// How much of its stack a sample takes along. A whole perf record must fit in 64 KiB.
+/// How many bytes of the user stack a sample copies. A whole perf record must fit in 64 KiB.
 pub const STACK_BYTES: usize = 60 << 10;
 
-/// What follows a [`Sample`].
+/// The data that follows a [`Sample`].
 pub struct SampledStack<'a> {
     pub kernel: &'a [u64],
-    /// The kernel's walk of the user's frame pointers, right or wrong.
+    /// The user call chain that the kernel found by following frame pointers. It may be wrong.
     pub chain: &'a [u64],
     pub user: Option<UserStack<'a>>,
 }

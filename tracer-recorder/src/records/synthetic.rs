@@ -1,10 +1,11 @@
-//! The records that the recorder makes. Like the others, each begins with its time and its kind.
+//! Synthetic records: those that the recorder creates, from perf's records or for its own events.
+//! Like the records of the eBPF programs, each begins with its time and its kind.
 
 use bytemuck::{Pod, Zeroable};
-use tracer_common::records::kind::FIRST_SYNTHETIC;
 
+/// The kinds of the synthetic records, numbered after those of the eBPF programs.
 pub mod synthetic_kind {
-    use super::FIRST_SYNTHETIC as FIRST;
+    use tracer_common::records::kind::FIRST_SYNTHETIC as FIRST;
 
     pub const SAMPLE: u8 = FIRST;
     pub const MAPPED: u8 = FIRST + 1;
@@ -33,14 +34,15 @@ pub mod synthetic_class {
     pub const MAPPINGS: u8 = FIRST + 2;
 }
 
-/// A perf sample. The kernel's call chain follows, leaf first, and then its walk of the user's frame
-/// pointers. For a thread with user code, `ip`, `sp`, `fp` and `lr` and its stack come last.
+/// A perf sample. The record is followed by the kernel's call chain, leaf first, and then by the
+/// user call chain that the kernel found by following frame pointers. For a thread with user code,
+/// `ip`, `sp`, `fp`, `lr` and a copy of its stack come last.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Sample {
     pub ts: u64,
     pub kind: u8,
-    /// An index into the events asked for.
+    /// An index into the list of sampled events.
     pub event: u8,
     pub kernel_frames: u8,
     pub user_frames: u8,
@@ -48,7 +50,7 @@ pub struct Sample {
     pub period: u64,
 }
 
-/// A process mapped something executable. The path follows.
+/// A process mapped something executable. The record is followed by the path.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Mapped {
@@ -65,7 +67,8 @@ pub struct Mapped {
     pub generation: u64,
 }
 
-/// An exec has dropped a process's mappings. Those of the new program follow, its own first.
+/// An exec has dropped a process's mappings. The new program's mappings follow as [`Mapped`]
+/// records, beginning with its executable.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct NewImage {
@@ -75,7 +78,7 @@ pub struct NewImage {
     pub pid: u32,
 }
 
-/// Records that went missing between `since` and `ts`, before the eBPF programs could count them.
+/// Records are missing between `since` and `ts`, for a reason that the eBPF programs cannot count.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Skipped {
@@ -87,7 +90,7 @@ pub struct Skipped {
     pub _pad: u8,
     pub cpu: u32,
     pub since: u64,
-    /// 0 where the kernel does not say.
+    /// The number of missing records, or 0 if it is not known.
     pub lost: u64,
 }
 
@@ -95,7 +98,7 @@ impl Skipped {
     pub const RING_FULL: u8 = 0;
     pub const BY_KERNEL: u8 = 1;
     pub const OVER_RATE: u8 = 2;
-    /// A CPU's tracepoints fall silent before its last switch.
+    /// A CPU went offline. Its tracepoints stop firing before its last switch.
     pub const CPU_OFFLINE: u8 = 3;
     pub const FILTERED: u8 = 4;
     /// A probed file has new code, or a path leads to a new file, and that has no probes.
@@ -111,7 +114,8 @@ impl Skipped {
     }
 }
 
-/// The kernel has stopped a sampled event on this CPU for its rate, or restarted it.
+/// The kernel has throttled a sampled event on this CPU because its rate was too high, or has
+/// restarted it.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct RateLimit {
@@ -119,7 +123,7 @@ pub struct RateLimit {
     pub kind: u8,
     pub stopped: u8,
     pub _pad: [u8; 6],
-    /// The kernel's id of it.
+    /// The kernel's id of the event.
     pub event: u64,
 }
 
@@ -129,7 +133,7 @@ impl RateLimit {
     }
 }
 
-/// A function is no longer probed. Any of its records that follow are to be ignored.
+/// A function's probes were removed. Any of its records that follow must be ignored.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Detached {
@@ -142,7 +146,7 @@ pub struct Detached {
 
 impl Detached {
     pub const OVER_RATE: u8 = 0;
-    /// Its file has changed or is no longer in use. Its number may be given to another.
+    /// The function's file has changed or is not in use any more. The function's id may be reused.
     pub const FILE_GONE: u8 = 1;
 
     pub fn new(ts: u64, function: u16, why: u8) -> Self {
@@ -150,16 +154,18 @@ impl Detached {
     }
 }
 
-/// A function of a new file is about to be probed. Its name, a NUL and its module follow.
+/// A function of a new file is about to be probed. The record is followed by the function's name, a
+/// NUL and its module.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Attached {
     pub ts: u64,
     pub kind: u8,
-    /// It has the sites that see the panics of all the Go functions in its file.
+    /// This function owns the probe sites that detect panics, on behalf of all the Go functions in
+    /// its file.
     pub watches_panics: u8,
     pub function: u16,
-    /// Of a native function: the low half of its file's inode number. Otherwise 0.
+    /// The low half of the file's inode number for a native function, and 0 for any other.
     pub inode: u32,
 }
 
@@ -175,33 +181,35 @@ impl Attached {
     }
 }
 
-/// A class is switched on or off.
+/// A class of records is enabled or disabled.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct ClassToggled {
     pub ts: u64,
     pub kind: u8,
-    /// Its place in [`super::OptionalClass::ALL`].
+    /// The class's index in [`tracer_format::schema::OptionalClass::ALL`].
     pub class: u8,
     /// One of the constants below.
     pub phase: u8,
-    /// `--max-overhead` did it.
+    /// The change was made to stay within `--max-overhead`.
     pub for_overhead: u8,
-    /// The kernel shows what CPU quotas do.
+    /// The eBPF programs can observe throttling by CPU quotas.
     pub throttling: u8,
     pub _pad: [u8; 3],
 }
 
 impl ClassToggled {
     pub const OFF: u8 = 0;
-    /// Switches flow again, and each thread is about to be described.
+    /// Context switches are recorded again, and each thread is about to be described.
     pub const RESUMING: u8 = 1;
     pub const ON: u8 = 2;
-    /// Switches are about to cease, and a census tells what the waiting threads are at.
+    /// Context switches are about to be disabled. A task scan follows, which reports the state of
+    /// the waiting threads.
     pub const PAUSING: u8 = 3;
 }
 
-/// An instant, such as the beginning or the end of the trace. That of a note has its text after it.
+/// An instant, such as the beginning or the end of the trace. The record of a note is followed by
+/// its text.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Boundary {
@@ -216,7 +224,8 @@ impl Boundary {
     }
 }
 
-/// Every row that has ended by now is to be made. Carries the other clocks.
+/// Asks the model to emit every row that has ended by `ts`. It also carries the other clocks'
+/// readings at that instant.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Tick {
@@ -230,10 +239,11 @@ pub struct Tick {
 }
 
 impl Tick {
+    /// The rows are flushed to the trace.
     pub const PUBLISH: u8 = 0;
-    /// For those who take rows as they come.
+    /// The rows are only passed to live consumers, such as the stream and `top`.
     pub const HEARTBEAT: u8 = 1;
-    /// A part or an incident ends here. A census follows, and then [`synthetic_kind::CUT_END`].
+    /// A part or an incident ends here. A task scan follows, and then [`synthetic_kind::CUT_END`].
     pub const CUT: u8 = 2;
 
     pub fn new(ts: u64, realtime: i64, boottime: i64) -> Self {
@@ -248,7 +258,8 @@ impl Tick {
     }
 }
 
-/// A census is over. Threads that were known when it `began` and that it did not see are gone.
+/// A task scan has ended. A thread that was known when it `began`, and that it did not report, is
+/// gone.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct TaskScanEnd {

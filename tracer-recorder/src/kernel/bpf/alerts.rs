@@ -1,4 +1,4 @@
-//! The programs that watch over probed processes, and what they report.
+//! The eBPF programs that monitor probed processes, and the alerts that they send.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::Relaxed;
@@ -8,17 +8,20 @@ use aya::maps::{MapData, RingBuf};
 use aya::programs::links::FdLink;
 use tracer_common::alerts::{Alert, AlertState, Member};
 
-use super::{Programs, Walk, sys};
+use super::{Programs, TaskIterReader, sys};
 use crate::kernel::mapping::Mapping;
 
 const REMAPPING_CALLS: [&str; 5] =
     ["sys_mmap", "sys_mprotect", "sys_munmap", "sys_mremap", "sys_pkey_mprotect"];
 
 pub struct Alerts {
+    /// aya reads this ring, with the memory ordering that `ring.rs` explains. An alert is complete
+    /// in itself, so nothing else needs to be ordered with it.
     ring: RingBuf<MapData>,
     state: Mapping,
     list_members: OwnedFd,
-    /// They are ours, so that the programs stay for as long as any breakpoint does.
+    /// The links are owned here and not by [`Programs`], so that these programs stay attached for
+    /// as long as any breakpoint exists.
     links: Vec<FdLink>,
 }
 
@@ -44,18 +47,19 @@ impl Alerts {
         Ok(Self { ring: programs.take_map("ALERTS")?.try_into()?, state, list_members, links })
     }
 
-    /// Only probes that are tied to threads need to hear of new ones.
+    /// Enables alerts for new threads, which only probes that are tied to threads need.
     pub fn report_forks(&mut self, programs: &mut Programs) -> Result<()> {
         self.links.push(programs.link("alert_fork", "task_newtask")?);
         Ok(())
     }
 
-    /// There are no more alerts once this returns.
+    /// Detaches the programs. No more alerts arrive once this returns.
     pub fn detach(&mut self) {
         if std::mem::take(&mut self.links).is_empty() {
             return;
         }
-        // The kernel does not wait for a program that is running, which takes microseconds.
+        // Closing a link does not wait for a program that is still running, which takes
+        // microseconds.
         std::thread::sleep(std::time::Duration::from_millis(2));
     }
 
@@ -64,16 +68,19 @@ impl Alerts {
         std::iter::from_fn(next).collect()
     }
 
-    /// How many have not fitted their ring so far.
+    /// Returns how many alerts have not fitted in their ring so far.
+    ///
+    /// Relaxed is enough, because the count publishes no other memory. The caller only checks
+    /// whether it has grown, and sees at its next poll any increment that it misses now.
     pub fn lost(&self) -> u64 {
         self.state.word(std::mem::offset_of!(AlertState, lost) / 8).load(Relaxed)
     }
 
-    /// The threads of the scope, and the command that is about to enter it.
+    /// Lists the threads of the scope, and the command that is about to enter it.
     pub fn members(&self) -> Result<Vec<Member>> {
-        let walk = sys::iterate(self.list_members.as_fd()).context("cannot list tasks")?;
-        let walked = Walk(walk.into()).read(u64::MAX)?;
-        Ok(walked.records().map(bytemuck::pod_read_unaligned).collect())
+        let reader = sys::iterate(self.list_members.as_fd()).context("cannot list tasks")?;
+        let output = TaskIterReader(reader.into()).read(u64::MAX)?;
+        Ok(output.records().map(bytemuck::pod_read_unaligned).collect())
     }
 }
 

@@ -1,6 +1,8 @@
-//! Questions to the running kernel's type information, by `Documentation/bpf/btf.rst`.
+//! Looks up field offsets and other facts in the running kernel's type information (BTF). The
+//! format is described in the kernel's `Documentation/bpf/btf.rst`.
 //!
-//! aya keeps its own reading private. `btf-rs` is under the LGPL, and reads all types for each name.
+//! No library does this job: aya keeps its parsed BTF private, and `btf-rs` is under the LGPL and
+//! reads all types for each name.
 
 use std::ops::Range;
 
@@ -31,9 +33,10 @@ mod kind {
 pub struct Types {
     bytes: Vec<u8>,
     names: Range<usize>,
-    /// Where each type begins, from the id 1 on.
+    /// The byte offset of each type, in the order of their ids, which begin at 1.
     starts: Vec<u32>,
-    /// The first id of each kind and name's hash, for the kinds that are asked for by name.
+    /// The first id for each kind and hash of a name. Only the kinds that are looked up by name are
+    /// included.
     ids: FxHashMap<(u32, u64), u32>,
 }
 
@@ -41,11 +44,11 @@ pub struct Types {
 struct Type<'a> {
     name: u32,
     kind: u32,
-    /// Of a structure: its members' offsets hold the widths of bit fields too.
+    /// In a structure, this means that the members' offsets also hold the widths of bit fields.
     flag: bool,
-    /// Or the id of the type that it refers to.
+    /// The type's size, or for some kinds the id of the type that it refers to.
     size: u32,
-    /// Its members, values, parameters or variables.
+    /// The type's members, values, parameters or variables.
     items: &'a [[u8; 4]],
 }
 
@@ -107,7 +110,7 @@ impl Types {
         (self.name(found.name) == name.as_bytes()).then_some(found)
     }
 
-    /// Behind typedefs, qualifiers and tags.
+    /// Returns the type with any typedefs, qualifiers and tags removed.
     fn plain(&self, id: u32) -> Option<Type<'_>> {
         let chain = std::iter::successors(self.get(id), |it| self.get(it.size));
         chain
@@ -119,7 +122,8 @@ impl Types {
         Some(self.named(kind::STRUCT, structure)?.size)
     }
 
-    /// Of a path such as `task_struct.se.cfs_rq`, in bits, with the field's type.
+    /// Returns the offset in bits and the type of a field, given a path such as
+    /// `task_struct.se.cfs_rq`.
     fn locate(&self, path: &str) -> Option<(u32, Type<'_>)> {
         let mut names = path.split('.');
         let outermost = (0, self.named(kind::STRUCT, names.next()?)?);
@@ -128,7 +132,7 @@ impl Types {
         })
     }
 
-    /// Looks inside anonymous structures and unions too.
+    /// Finds a member by name, also inside anonymous structures and unions.
     fn member(&self, outer: Type, name: &str) -> Option<(u32, Type<'_>)> {
         let mut members =
             matches!(outer.kind, kind::STRUCT | kind::UNION).then(|| outer.items())?;
@@ -161,18 +165,18 @@ impl Types {
             .find_map(|[own_name, value]| (self.name(own_name) == name.as_bytes()).then_some(value))
     }
 
-    /// A variable's place among the per-CPU ones.
+    /// Returns a variable's offset in the per-CPU area.
     pub fn per_cpu_offset(&self, variable: &str) -> Option<u32> {
         self.named(kind::SECTION, ".data..percpu")?.items().find_map(|[id, offset, _]| {
             (self.name(self.get(id)?.name) == variable.as_bytes()).then_some(offset)
         })
     }
 
-    /// How many arguments a tracepoint has; `None` if there is no such tracepoint.
+    /// Returns how many arguments a tracepoint has, or `None` if there is no such tracepoint.
     pub fn tracepoint_arguments(&self, name: &str) -> Option<usize> {
         let pointer = self.plain(self.named(kind::TYPEDEF, &format!("btf_trace_{name}"))?.size)?;
         let function = self.plain(pointer.size).filter(|_| pointer.kind == kind::POINTER)?;
-        // The first is the tracepoint's own data.
+        // The first parameter is the tracepoint's private data, and not an argument.
         function.items::<2>().count().checked_sub(1)
     }
 }
@@ -181,7 +185,7 @@ fn hash(name: &[u8]) -> u64 {
     std::hash::BuildHasher::hash_one(&FxBuildHasher, name)
 }
 
-/// The oracle is the kernel's interface to programs, which never changes.
+/// The expected values come from the kernel's user-space ABI, which never changes.
 #[test]
 fn types_are_as_the_kernels_headers_say() {
     use std::mem::offset_of;

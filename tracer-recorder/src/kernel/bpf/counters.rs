@@ -1,4 +1,4 @@
-//! The counters that the programs read, and the program that reads them on demand.
+//! The map of perf counters that the eBPF programs read, and the program that reads them on demand.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -24,22 +24,22 @@ impl CounterSlots {
         Ok(Self { map, flush, per_cpu })
     }
 
-    /// The map keeps the counter open.
+    /// Puts a counter in its slot. The map keeps the counter open.
     pub fn fill(&self, cpu: u32, index: u32, counter: BorrowedFd) -> io::Result<()> {
         sys::set_descriptor(self.map.as_fd(), cpu * self.per_cpu + index, counter)
     }
 
     pub fn clear(&self, cpu: u32) {
         for index in 0..self.per_cpu {
-            // It fails only for a slot that is empty.
+            // This fails only for a slot that is already empty.
             let _ = sys::delete(self.map.as_fd(), cpu * self.per_cpu + index);
         }
     }
 
-    /// Interrupts the CPU to end its stretch and begin the next.
+    /// Interrupts the CPU, to end its current counting interval and begin the next.
     pub fn flush(&self, cpu: u32) -> io::Result<()> {
         match sys::run_on_cpu(self.flush.as_fd(), cpu) {
-            // It has gone offline, so nobody runs on it.
+            // The CPU has gone offline, so nothing runs on it.
             Err(error) if error.raw_os_error() == Some(libc::ENXIO) => Ok(()),
             result => result,
         }

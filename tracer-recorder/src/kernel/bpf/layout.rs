@@ -1,4 +1,5 @@
-//! Where the running kernel keeps the fields that the programs read. Rust has no CO-RE.
+//! Finds the offsets of the kernel's fields that the eBPF programs read. Rust has no CO-RE, so the
+//! programs get them as settings.
 
 use anyhow::{Result, anyhow};
 use tracer_common::alerts;
@@ -8,7 +9,8 @@ use super::btf::Types;
 
 const X86: bool = cfg!(target_arch = "x86_64");
 
-/// A field that was renamed is given by all its names, separated by `|`.
+/// `paths` gives all the names of a field that differs between kernels or architectures, separated
+/// by `|`.
 fn bit_offset(types: &Types, paths: &str) -> Result<u32> {
     let found = paths.split('|').find_map(|path| types.bit_offset(path));
     found.ok_or_else(|| anyhow!("this kernel has no field {paths}"))
@@ -18,7 +20,8 @@ pub fn layout(types: &Types) -> Result<Layout> {
     let bits = |paths: &str| bit_offset(types, paths);
     let at = |paths: &str| bits(paths).map(|bits| bits / 8);
     let maybe = |paths: &str| at(paths).unwrap_or(ABSENT);
-    // The programs tell the kinds of call apart by fields that share a place.
+    // The eBPF programs distinguish the kinds of restarted call by fields that must have the same
+    // offset.
     let restart = |fields: [&str; 3]| {
         let [first, rest @ ..] = fields.map(|it| maybe(&format!("task_struct.restart_block.{it}")));
         if rest == [first; 2] { first } else { ABSENT }
@@ -124,8 +127,10 @@ pub fn alerts_layout(types: &Types) -> Result<alerts::Layout> {
     })
 }
 
+/// Returns the distance from a CPU's run queue to its preempt count, on x86-64. Both are per-CPU
+/// variables.
 fn rq_to_preempt_count(types: &Types) -> Option<u32> {
-    // The run queue is reached through these, which only exist with group scheduling.
+    // The run queue is reached through these fields, which only exist with group scheduling.
     types.offset("task_struct.se.cfs_rq").and(types.offset("cfs_rq.rq"))?;
     let count = types.per_cpu_offset("__preempt_count").or_else(|| {
         Some(types.per_cpu_offset("pcpu_hot")? + types.offset("pcpu_hot.preempt_count")?)
@@ -133,7 +138,8 @@ fn rq_to_preempt_count(types: &Types) -> Option<u32> {
     Some(count.wrapping_sub(types.per_cpu_offset("runqueues")?))
 }
 
-/// The offset in `css_set` of the pointer that leads to a task's group under a v1 controller.
+/// Returns the offset in `css_set` of the pointer that leads to a task's cgroup under a v1
+/// controller.
 pub fn controller_offset(types: &Types, controller: &str) -> Option<u32> {
     let name = if controller == "blkio" { "io" } else { controller };
     let index = types.enum_value("cgroup_subsys_id", &format!("{name}_cgrp_id"))?;

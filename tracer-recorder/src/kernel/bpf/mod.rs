@@ -1,27 +1,31 @@
-//! The eBPF programs, their maps and their rings.
+//! Loads the eBPF programs, and reads their maps and rings.
+//!
+//! [`Configuration`] turns a request into the programs' settings, with field offsets from the
+//! kernel's BTF. [`Programs`] loads and attaches them. Their records come back through each CPU's
+//! [`Ring`] and [`SwitchRing`], and from task iterators. This module does not interpret records,
+//! and does not decide which programs a recording needs.
 
 mod alerts;
 mod btf;
+mod btf_preload;
 mod counters;
 mod layout;
-mod parsing;
+mod maps;
 mod probe;
 mod programs;
 mod ring;
 mod scope;
 mod settings;
-mod shared;
 mod switch_ring;
 pub mod sys;
+mod task_iter;
 mod throttling;
-mod walk;
 
 pub use alerts::Alerts;
+pub use btf_preload::BtfPreload;
 pub use counters::CounterSlots;
-pub use parsing::Parsing;
-pub use programs::{Programs, SampleFilter};
+pub use programs::Programs;
 pub use ring::Ring;
 pub use settings::Configuration;
-pub use shared::Shared;
 pub use switch_ring::SwitchRing;
-pub use walk::{Walk, Walked};
+pub use task_iter::{TaskIterOutput, TaskIterReader};

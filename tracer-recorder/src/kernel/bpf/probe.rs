@@ -1,4 +1,5 @@
-//! Loads the program for probes. aya cannot, as it must be declared for links with many sites.
+//! Loads the eBPF program for uprobes. aya cannot, because the program must be loaded with the
+//! attach type of `uprobe_multi` links.
 
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
@@ -6,18 +7,19 @@ use anyhow::{Context, Result};
 use aya::Ebpf;
 use aya_obj::Object;
 
-use super::programs::map_data;
+use super::maps::map_data;
 use super::sys;
 
 const LOG_BYTES: usize = 4 << 20;
 
-/// It shares the maps of `loaded`, which came from the same `object`.
+/// Loads the program so that it shares the maps of `loaded`, which must come from the same
+/// `object`.
 pub fn load(object: &[u8], loaded: &Ebpf, multi: bool) -> Result<OwnedFd> {
     let mut object = Object::parse(object)?;
     let text = object.functions.keys().map(|(section, _)| *section).collect();
     let definitions = std::mem::take(&mut object.maps);
     let maps = definitions.iter().map(|(name, definition)| {
-        // Those that have been taken out are for other programs.
+        // A map that has been taken out of `loaded` is only used by other programs.
         let fd = map_data(loaded, name).map_or(-1, |data| data.fd().as_fd().as_raw_fd());
         (name.as_str(), fd, definition)
     });

@@ -1,5 +1,5 @@
-//! Loading the programs, attaching them and asking them things. Closing their descriptors, as the
-//! death of the recorder does, removes every program and probe.
+//! Loads the eBPF programs, attaches them, and runs those that are iterators. Closing their
+//! descriptors removes every program and probe, so nothing stays behind if the recorder dies.
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::Relaxed;
@@ -8,7 +8,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use aya::maps::{Map, MapData};
+use aya::maps::Map;
 use aya::programs::links::FdLink;
 use aya::programs::tp_btf::BtfTracePointLinkId;
 use aya::programs::{BtfTracePoint, FEntry, Iter, KProbe, PerfEvent, Program, RawTracePoint};
@@ -17,10 +17,13 @@ use aya_log::EbpfLogger;
 use tracer_common::alerts::Alert;
 use tracer_common::probes::ProbeSettings;
 
+use super::maps::map_fd;
 use super::scope::Roots;
 use super::settings::Configuration;
-use super::{CounterSlots, Parsing, Ring, Shared, Walk, probe, sys};
+use super::{BtfPreload, CounterSlots, Ring, TaskIterReader, probe, sys};
 use crate::kernel::heap;
+use crate::kernel::perf::SampleFilter;
+use crate::kernel::shared::Shared;
 use crate::records::{Queue, RecordStream};
 
 #[cfg(target_arch = "x86_64")]
@@ -28,12 +31,13 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/tracer-x86_64.o
 #[cfg(target_arch = "aarch64")]
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/tracer-aarch64.o");
 
-/// Of all threads together. Further short calls are left out by the recorder.
+/// The maximum number of call entries that the eBPF program buffers, over all threads. Beyond that
+/// it sends them, and the recorder drops the short calls itself.
 const MAX_HELD_ENTRIES: u32 = 1 << 14;
 
 pub struct Programs {
     ebpf: Ebpf,
-    /// Kept only while programs are being attached.
+    /// The kernel's BTF is kept only while programs are being attached.
     btf: Option<aya::Btf>,
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
     pub shared: Arc<Shared>,
@@ -41,17 +45,12 @@ pub struct Programs {
     pub probe_settings: ProbeSettings,
 }
 
-/// The program that drops samples of tasks outside the scope, and counts the others.
-pub struct SampleFilter {
-    pub program: OwnedFd,
-    pub shared: Arc<Shared>,
-}
-
 impl Programs {
-    /// Makes the maps, with a lane for the first `switch_rings` of the `cpus`. No program runs yet.
+    /// Creates the maps for this many `cpus`, of which the first `switch_rings` get a switch ring.
+    /// No program runs yet.
     pub fn new(
         configuration: Configuration,
-        parsing: Parsing,
+        preload: BtfPreload,
         [cpus, switch_rings]: [u32; 2],
         debug: bool,
     ) -> Result<Self> {
@@ -59,10 +58,10 @@ impl Programs {
         let (probe_settings, slots) = (settings.probes, switch_rings * settings.switch_slots);
         let holds_entries = probe_settings.min_duration != 0;
         let log_level: u8 = if debug { u8::MAX } else { 0 };
-        let mut loader: EbpfLoader = parsing.loader.recv().unwrap_or_default();
+        let mut loader: EbpfLoader = preload.loader.recv().unwrap_or_default();
         let mut ebpf = loader
             .btf(None)
-            // For task storage, which aya creates but has no type for.
+            // This is for task storage, which aya can create but has no type for.
             .allow_unsupported_maps()
             .verifier_log_level(VerifierLogLevel::DEBUG)
             .override_global("SETTINGS", bytemuck::bytes_of(&settings), true)
@@ -71,7 +70,7 @@ impl Programs {
             .map_max_entries("RINGS", cpus)
             .map_max_entries("SWITCH_RINGS", slots)
             .map_max_entries("SCOPE", roots.capacity())
-            .map_max_entries("AWAITED", roots.capacity())
+            .map_max_entries("EXPECTED_CGROUPS", roots.capacity())
             .map_max_entries("GROUPS", roots.log_size())
             .map_max_entries("ARGUMENTS", argument_rows.max(1))
             .map_max_entries("SITES", sites.max(1))
@@ -81,12 +80,12 @@ impl Programs {
             .load(OBJECT)?;
 
         let mut take = |name| ebpf.take_map(name).context("the eBPF object lacks a map");
-        let roots = Roots::new([take("SCOPE")?, take("AWAITED")?], roots)?;
+        let roots = Roots::new([take("SCOPE")?, take("EXPECTED_CGROUPS")?], roots)?;
         let maps =
             [map_fd(&ebpf, "CONTROL")?, map_fd(&ebpf, "CPUS")?, map_fd(&ebpf, "SWITCH_RINGS")?];
         let shared = Shared::map(maps, cpus as usize, slots as usize)?;
         let logger = debug.then(|| EbpfLogger::init(&mut ebpf)).transpose()?;
-        let btf = parsing.types.recv().ok();
+        let btf = preload.types.recv().ok();
         Ok(Self { ebpf, btf, logger, shared: Arc::new(shared), roots, probe_settings })
     }
 
@@ -95,10 +94,10 @@ impl Programs {
         Ok(sys::set_inner_maps(map_fd(&self.ebpf, "RINGS")?, &entries)?)
     }
 
-    /// Has these verified side by side, starting with the first. One that is refused is tried again
-    /// when it is attached, which then says why.
+    /// Loads these programs in parallel, in the order given, because verifying them is slow. A
+    /// program that is refused is tried again when it is attached, which then reports the error.
     pub fn load_ahead(&mut self, names: &[&str]) {
-        const MOST_THREADS: usize = 4;
+        const MAX_THREADS: usize = 4;
         let Ok(btf) = types(&mut self.btf) else { return };
         let place = |name: &str| names.iter().position(|wanted| *wanted == name);
         let mut wanted =
@@ -116,30 +115,32 @@ impl Programs {
             }
         };
         thread::scope(|scope| {
-            for _ in 1..thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS) {
+            for _ in 1..thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS) {
                 let _ = thread::Builder::new().spawn_scoped(scope, work);
             }
             work();
         });
     }
 
-    /// Each program is named after its tracepoint.
+    /// Attaches the program that is named after this tracepoint.
     pub fn attach(&mut self, tracepoint: &str) -> Result<()> {
         self.attach_to(tracepoint, tracepoint)
     }
 
-    /// For a second program on one tracepoint.
+    /// Attaches a program that is not named after its tracepoint, because another program is.
     pub fn attach_to(&mut self, name: &str, tracepoint: &str) -> Result<()> {
         self.attached(name, tracepoint).map(drop)
     }
 
-    /// The same, for as long as the caller keeps the link.
+    /// Works like [`Self::attach_to`], but the program stays attached only while the caller keeps
+    /// the link.
     pub(super) fn link(&mut self, name: &str, tracepoint: &str) -> Result<FdLink> {
         let (program, link) = self.attached(name, tracepoint)?;
         Ok(program.take_link(link)?.into())
     }
 
-    /// The same for the program that is named after a system call, on that call alone.
+    /// Attaches the fentry program that is named after a system call, for as long as the caller
+    /// keeps the link.
     pub(super) fn link_system_call(&mut self, name: &str) -> Result<FdLink> {
         let prefix = if cfg!(target_arch = "x86_64") { "__x64" } else { "__arm64" };
         let btf = types(&mut self.btf)?;
@@ -164,12 +165,13 @@ impl Programs {
         ))
     }
 
-    /// With `multi`, it is for links that have many sites.
+    /// Loads the program for uprobes. With `multi`, it is loaded for `uprobe_multi` links.
     pub fn load_probe(&self, multi: bool) -> Result<OwnedFd> {
         probe::load(OBJECT, &self.ebpf, multi)
     }
 
-    /// No program that is loaded by [`Self::load_probe`] later can use it.
+    /// Takes ownership of a map. A program that [`Self::load_probe`] loads later cannot use that
+    /// map.
     pub fn take_map(&mut self, name: &str) -> Result<Map> {
         self.ebpf.take_map(name).ok_or_else(|| anyhow!("the eBPF object has no map {name}"))
     }
@@ -195,7 +197,7 @@ impl Programs {
             .context("cannot make the map of counters")
     }
 
-    /// Attaches a program to the first of these kernel functions that takes it.
+    /// Attaches a kprobe program to the first of these kernel functions that accepts it.
     pub fn attach_kprobe(&mut self, name: &str, functions: &[&str]) -> Result<()> {
         let program: &mut KProbe = program(&mut self.ebpf, name)?.try_into()?;
         program.load().context("the kernel refused the program for a kprobe")?;
@@ -216,51 +218,58 @@ impl Programs {
         loaded.with_context(|| format!("the kernel refused the program {name}"))
     }
 
-    /// For [`sys::iterate`], on any thread.
+    /// Loads an iterator and returns its descriptor, which any thread can pass to [`sys::iterate`].
     pub(super) fn iterator(&mut self, name: &str) -> Result<OwnedFd> {
         self.load_iterator(name)?;
         Ok(program(&mut self.ebpf, name)?.fd()?.as_fd().try_clone_to_owned()?)
     }
 
-    /// Gives back the kernel's types, which take some 20 MB.
+    /// Frees the kernel's parsed BTF, which takes about 20 MB.
     pub fn done_attaching(&mut self) {
         if self.btf.take().map(drop).is_some() {
             heap::trim();
         }
     }
 
-    /// Walks over all tasks, for one of the purposes in [`tracer_common::shared::task_scan`].
+    /// Runs a task scan, for one of the purposes in [`tracer_common::shared::task_scan`].
     pub fn run_task_scan(&mut self, purpose: u64, reports: Option<&mut Queue>) -> Result<()> {
+        // Relaxed is enough: the iterator runs inside this thread's own `read` call, so it sees
+        // this store in program order.
         self.shared.control().task_scan.store(purpose, Relaxed);
-        let output = self.walk("scan_tasks")?.read(u64::MAX)?;
+        let output = self.start_iterator("scan_tasks")?.read(u64::MAX)?;
         let is_whole = reports.is_none_or(|queue| output.add_to(queue));
         ensure!(is_whole, "the list of tasks ends in part of a record");
         Ok(())
     }
 
-    /// A task iterator, which runs as it is read.
-    pub fn walk(&mut self, name: &str) -> Result<Walk> {
+    /// Starts a task iterator, which runs as its output is read.
+    pub fn start_iterator(&mut self, name: &str) -> Result<TaskIterReader> {
         let program: &mut Iter = program(&mut self.ebpf, name)?.try_into()?;
         let link = program.attach()?;
-        Ok(Walk(program.take_link(link)?.into_file()?))
+        Ok(TaskIterReader(program.take_link(link)?.into_file()?))
     }
 
-    /// Finds out which bits of the preempt count mean a hardware interrupt, by waiting until a
-    /// timer has interrupted. Says whether the count could be read.
+    /// Finds out which bits of the preempt count mean a hardware interrupt, by waiting for a timer
+    /// interrupt. Returns whether the count could be read.
     pub fn measure_hardirq_mask(&self) -> bool {
         let control = self.shared.control();
-        const NAPS: usize = 20;
-        (0..NAPS + 100).any(|attempt| {
-            if attempt < NAPS {
+        const SLEEPS: usize = 20;
+        (0..SLEEPS + 100).any(|attempt| {
+            if attempt < SLEEPS {
                 thread::sleep(Duration::from_micros(50));
             } else {
-                // A realtime kernel ends a nap from a thread. The tick of a busy CPU does interrupt.
+                // A realtime kernel ends a sleep from a thread, not from an interrupt. The tick of
+                // a busy CPU is still an interrupt.
                 let began = Instant::now();
                 while began.elapsed() < Duration::from_micros(250) {}
             }
+            // Relaxed is enough for both words, since each is meaningful by itself. A count that is
+            // missed now is seen at the next attempt, and the mask is stored before `sched_waking`
+            // is attached.
             let count = control.count_in_timer.load(Relaxed);
-            // The newer place, then the older one, which newer kernels use for something else.
-            // Interrupts do not nest, so anything but a count of one is not what it should be.
+            // The newer position of the bits is tried first, because newer kernels use the older
+            // position for something else. Interrupts do not nest, so the count in those bits must
+            // be exactly one.
             let mask = [0x0f00_0000, 0xf_0000].into_iter().find(|mask| count & mask != 0);
             let mask = mask.filter(|mask: &u64| count & mask == 1 << mask.trailing_zeros());
             control.hardirq_mask.store(mask.unwrap_or(0), Relaxed);
@@ -268,7 +277,7 @@ impl Programs {
         })
     }
 
-    /// How often the kernel skipped a program because it was running on that CPU already.
+    /// Returns how often the kernel skipped a program because it was already running on that CPU.
     pub fn misses(&self, tracepoint: &str) -> Option<u64> {
         let fd = self.ebpf.program(tracepoint)?.fd().ok()?.as_fd().as_raw_fd();
         let info = std::fs::read_to_string(format!("/proc/self/fdinfo/{fd}")).ok()?;
@@ -291,20 +300,4 @@ fn types(btf: &mut Option<aya::Btf>) -> Result<&aya::Btf> {
 
 fn program<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut Program> {
     ebpf.program_mut(name).ok_or_else(|| anyhow!("the eBPF object has no program {name}"))
-}
-
-fn map_fd<'a>(ebpf: &'a Ebpf, name: &str) -> Result<BorrowedFd<'a>> {
-    let data = map_data(ebpf, name).ok_or_else(|| anyhow!("the eBPF object has no map {name}"))?;
-    Ok(data.fd().as_fd())
-}
-
-pub(super) fn map_data<'a>(ebpf: &'a Ebpf, name: &str) -> Option<&'a MapData> {
-    match ebpf.map(name)? {
-        Map::Array(data)
-        | Map::ArrayOfMaps(data)
-        | Map::HashMap(data)
-        | Map::PerCpuArray(data)
-        | Map::Unsupported(data) => Some(data),
-        _ => None,
-    }
 }

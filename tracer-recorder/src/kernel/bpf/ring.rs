@@ -1,21 +1,25 @@
-//! Reading one CPU's BPF ring, by the rules in `kernel/bpf/ringbuf.c`.
+//! Reads one CPU's BPF ring buffer, following the protocol of the kernel's `kernel/bpf/ringbuf.c`.
+//!
+//! The kernel writes a record in two steps. It *reserves* the record by writing a header with the
+//! busy bit and advancing the producer position, and it *commits* the record by clearing that bit.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::sys;
-use crate::kernel::mapping::{Mapping, RingData};
+use crate::kernel::mapping::{Mapping, RingData, load_acquire};
 use crate::records::{Backlog, RecordBuffer, RecordStream};
 
-/// In a record's header while it is being written. The programs never discard one.
+/// This bit is set in a record's header until the record is committed. The discard bit is not
+/// checked, because the eBPF programs never discard a record.
 const BUSY: u64 = 1 << 31;
 
 pub struct Ring {
     cpu: u32,
     fd: OwnedFd,
     consumer: Mapping,
-    /// After the page with the producer's position.
+    /// The mapping begins with the page that holds the producer position. It is read-only.
     data: RingData,
 }
 
@@ -27,15 +31,20 @@ impl Ring {
         Ok(Self { cpu, fd, consumer, data })
     }
 
-    /// The whole records up to `until`, until one ends past `enough` bytes; that one counts too if
-    /// `overshoot` is set.
+    /// Measures the committed records up to the time `until`. It stops at the first record that
+    /// ends past `enough` bytes, which is included only if `overshoot` is set.
     fn scan(&self, until: u64, enough: usize, overshoot: bool) -> Backlog {
+        // Relaxed is enough, because only this thread writes the consumer position.
         let start = self.consumer.word(0).load(Relaxed);
-        let end = self.data.mapping.word(0).load(Acquire);
+        // This pairs with the `smp_store_release` of the position in `__bpf_ringbuf_reserve`. Every
+        // header before `end` is then visible, and is not left over from the ring's previous lap.
+        let end = load_acquire(self.data.mapping.word(0));
         let (mut bytes, mut latest) = (0, 0);
         while start + (bytes as u64) < end {
             let position = start + bytes as u64;
-            let header = self.data.word(position).load(Acquire);
+            // This pairs with the `xchg` in `bpf_ringbuf_commit`. If the busy bit is clear, the
+            // record's bytes are visible, so its time can be read with a Relaxed load.
+            let header = load_acquire(self.data.word(position));
             if header & BUSY != 0 {
                 return Backlog { bytes, blocked_after: Some(latest) };
             }
@@ -67,11 +76,15 @@ impl RecordStream for Ring {
 
     fn drain(&mut self, until: u64, out: &mut RecordBuffer) {
         let start = self.consumer.word(0).load(Relaxed);
-        let end = start + self.scan(until, out.room(), false).bytes as u64;
-        // SAFETY: the scan saw these records committed, and they are handed back only below.
-        for part in unsafe { self.data.stretch(start..end) } {
+        let end = start + self.scan(until, out.free_bytes(), false).bytes as u64;
+        // SAFETY: the scan saw that these records are committed, and they are only released to the
+        // kernel below.
+        for part in unsafe { self.data.slices(start..end) } {
             out.extend(part);
         }
+        // Release keeps the reads above before this store. It pairs with the `smp_load_acquire` in
+        // `__bpf_ringbuf_reserve`, so the kernel cannot overwrite a record that is still being
+        // copied.
         self.consumer.word(0).store(end, Release);
     }
 }

@@ -1,4 +1,4 @@
-//! Turns a request into what the programs are loaded with.
+//! Turns a request into the settings that the eBPF programs are loaded with.
 
 use std::os::unix::fs::MetadataExt;
 
@@ -10,20 +10,21 @@ use tracer_common::settings::{ABSENT, MAX_HIERARCHIES, Settings, wait_stacks};
 
 use super::btf::{self, Types};
 use super::layout::{alerts_layout, controller_offset, layout};
-use super::scope::Initial;
+use super::scope::InitialRoots;
 use super::{SwitchRing, throttling};
 use crate::kernel::cgroups::{self, Hierarchy};
 use crate::kernel::{Probes, Refusal, Request, clock, confining_uid};
 
 pub struct Configuration {
     pub settings: Settings,
-    pub roots: Initial,
+    pub roots: InitialRoots,
     pub argument_rows: u32,
     pub sites: u32,
 }
 
 impl Configuration {
-    /// Refuses a kernel that lacks one of the `needed` tracepoints.
+    /// Refuses a kernel that lacks one of the `needed` tracepoints, or a field or helper that the
+    /// programs rely on.
     pub fn new(request: &Request, ring_size: u32, needed: &[&str]) -> Result<Self> {
         let types = Types::read().map_err(|error| Refusal::no_btf(btf::PATH, &error))?;
         let layout = layout(&types).map_err(|error| Refusal::old_kernel(&error))?;
@@ -48,7 +49,7 @@ impl Configuration {
         };
         let scope = &request.scope;
         let (pids, cgroups) = (scope.pids.clone(), scope.cgroups.clone());
-        let mut roots = Initial { pids, cgroups, hierarchies: Vec::new() };
+        let mut roots = InitialRoots { pids, cgroups, hierarchies: Vec::new() };
         for hierarchy in scope.grows_in.iter().chain(scope.cgroups.iter().map(|it| &it.hierarchy)) {
             if index_of(hierarchy)? == roots.hierarchies.len() {
                 roots.hierarchies.push(hierarchy.clone());
@@ -103,15 +104,15 @@ impl Configuration {
 }
 
 fn probe_settings(probes: Option<&Probes>, types: &Types) -> Result<ProbeSettings> {
-    /// Each is 40 bytes.
-    const MOST_HITS: u32 = 1 << 14;
+    /// The maximum number of `Hits` counters, of 40 bytes each.
+    const MAX_HIT_COUNTERS: u32 = 1 << 14;
     let Some(probes) = probes else { return Ok(ProbeSettings::default()) };
-    // One more, for measuring what a hit costs.
+    // One extra function id is used for measuring what a hit costs.
     let functions = probes.functions + 1;
     Ok(ProbeSettings {
         min_duration: probes.min_duration.map_or(0, clock::nanos),
         functions,
-        shards: 1 << (MOST_HITS / functions).clamp(1, 256).ilog2(),
+        shards: 1 << (MAX_HIT_COUNTERS / functions).clamp(1, 256).ilog2(),
         max_arguments: probes.arguments,
         page_shift: rustix::param::page_size().ilog2(),
         repairs_uid: confining_uid().unwrap_or(ABSENT),

@@ -48,13 +48,14 @@ pub fn create_perf_array(slots: u32) -> io::Result<OwnedFd> {
     create([MAP_TYPE_PERF_EVENT_ARRAY, 4, 4, slots])
 }
 
-/// From the type, the sizes of keys and values, and the number of entries.
+/// Creates a map from its type, key size, value size and number of entries.
 fn create(mut attributes: [u32; 4]) -> io::Result<OwnedFd> {
     // SAFETY: these are the first fields of the command, and none is a pointer.
     unsafe { new_descriptor(MAP_CREATE, &mut attributes) }
 }
 
-/// Puts maps into an array of maps. Each update by itself would wait for an RCU grace period.
+/// Puts maps into an array of maps. It uses one batch, because each separate update would wait for
+/// an RCU grace period.
 pub fn set_inner_maps(outer: BorrowedFd, entries: &[(u32, BorrowedFd)]) -> io::Result<()> {
     #[repr(C)]
     #[derive(Clone, Copy, NoUninit)]
@@ -82,34 +83,37 @@ pub fn set_inner_maps(outer: BorrowedFd, entries: &[(u32, BorrowedFd)]) -> io::R
     entries.iter().try_for_each(|&(key, inner)| set_descriptor(outer, key, inner))
 }
 
-/// For an array of maps or of perf events.
+/// Stores a descriptor in an array of perf events.
 pub fn set_descriptor(map: BorrowedFd, key: u32, value: BorrowedFd) -> io::Result<()> {
     set_value(map, key, &value.as_raw_fd())
 }
 
-/// `T` is the type of the array's values.
+/// Stores a value in an array. `T` must be the type of the array's values.
 pub fn set_value<T: NoUninit>(map: BorrowedFd, key: u32, value: &T) -> io::Result<()> {
     let mut update = [map.as_raw_fd() as u64, &raw const key as u64, &raw const *value as u64];
-    // SAFETY: the map, a key and a value, which outlive the call and are only read.
+    // SAFETY: the fields are the map and pointers to a key and a value, which outlive the call and
+    // are only read.
     unsafe { bpf(MAP_UPDATE_ELEM, &mut update) }.map(drop)
 }
 
 pub fn delete(map: BorrowedFd, key: u32) -> io::Result<()> {
-    // SAFETY: the map, and a key that outlives the call.
+    // SAFETY: the fields are the map and a pointer to a key that outlives the call.
     unsafe { bpf(MAP_DELETE_ELEM, &mut [map.as_raw_fd() as u64, &raw const key as u64]) }.map(drop)
 }
 
-/// Runs a raw tracepoint's program there, from an interrupt unless it is this CPU, and waits for it.
+/// Runs a raw tracepoint program on a CPU and waits for it. On another CPU than the current one, it
+/// runs in an interrupt.
 pub fn run_on_cpu(program: BorrowedFd, cpu: u32) -> io::Result<()> {
     const TEST_RUN_ON_CPU: u32 = 1;
     let mut attributes = [0u32; 18];
     (attributes[0], attributes[16], attributes[17]) =
         (program.as_raw_fd() as u32, TEST_RUN_ON_CPU, cpu);
-    // SAFETY: the program, its flags and the CPU; all pointers between them are null.
+    // SAFETY: the fields set are the program, the flags and the CPU. All pointers between them are
+    // null.
     unsafe { bpf(PROG_TEST_RUN, &mut attributes) }.map(drop)
 }
 
-/// Something to read, which runs an iterator's program from its first step.
+/// Returns a descriptor that runs an iterator program from its first step as it is read.
 pub fn iterate(program: BorrowedFd) -> io::Result<OwnedFd> {
     // SAFETY: these are the first fields of each command, and none is a pointer.
     unsafe {
@@ -119,8 +123,8 @@ pub fn iterate(program: BorrowedFd) -> io::Result<OwnedFd> {
     }
 }
 
-/// Loads a program for [`link_uprobes`] if it is `multi` and the kernel has such links, and otherwise
-/// for [`link_perf_event`]. The verifier explains itself in `log`, unless that is empty.
+/// Loads a program for [`link_uprobes`] if `multi` is set and the kernel has such links, and
+/// otherwise for [`link_perf_event`]. The verifier writes its log to `log`, unless that is empty.
 pub fn load_uprobe(
     code: &[bpf_insn],
     license: &CStr,
@@ -159,7 +163,8 @@ pub fn load_uprobe(
     unsafe { new_descriptor(PROG_LOAD, &mut load) }
 }
 
-/// Each site is an offset, that of its semaphore or 0, and a cookie.
+/// Creates a `uprobe_multi` link. Each site is a file offset, the offset of its semaphore or 0, and
+/// a cookie.
 pub fn link_uprobes(
     program: BorrowedFd,
     path: &CStr,
@@ -187,7 +192,7 @@ pub fn link_uprobes(
     unsafe { new_descriptor(LINK_CREATE, &mut link) }
 }
 
-/// The link keeps the event open.
+/// Attaches a program to a perf event. The link keeps the event open.
 pub fn link_perf_event(program: BorrowedFd, event: BorrowedFd, cookie: u64) -> io::Result<OwnedFd> {
     let [low, high]: [u32; 2] = bytemuck::cast(cookie);
     let (program, event) = (program.as_raw_fd() as u32, event.as_raw_fd() as u32);

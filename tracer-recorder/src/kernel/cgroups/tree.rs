@@ -1,22 +1,24 @@
-//! The hierarchy whose paths describe tasks, as this process can reach it.
+//! The cgroup hierarchy that `tasks.cgroup` comes from, as far as this process can reach it.
 
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::{Cgroup, Hierarchy, describing_hierarchies, id_of, mounts};
+use super::mounts::mounts;
+use super::{Cgroup, Hierarchy, describing_hierarchies, id_of};
 
-/// A walk ends after this many groups.
-const MOST_GROUPS: usize = 1 << 17;
+/// A walk ends after this many cgroups.
+const MAX_GROUPS: usize = 1 << 17;
 
 pub struct Tree {
     pub hierarchy: Hierarchy,
-    /// The path of the group that is mounted, and where.
+    /// The path of the cgroup that is mounted, and its mount point.
     root: PathBuf,
     directory: PathBuf,
 }
 
 impl Tree {
+    /// Finds the mount that shows the largest part of that hierarchy.
     pub fn describing() -> Result<Self> {
         let mounts = mounts()?;
         // The host's hierarchy, mounted into a cgroup namespace, has a root like `/../..`.
@@ -39,17 +41,18 @@ impl Tree {
         )
     }
 
-    /// The group with this path; its id is 0 while it does not exist.
+    /// Returns the cgroup with this path. Its id is 0 if it does not exist.
     pub fn group(&self, path: &str) -> Option<Cgroup> {
         let directory = self.directory.join(Path::new(path).strip_prefix(&self.root).ok()?);
         let id = id_of(&directory).unwrap_or(0);
         Some(Cgroup { hierarchy: self.hierarchy.clone(), id, directory })
     }
 
-    /// Gives `visit` the path of each group, and goes on below it if that returns true.
+    /// Calls `visit` with the path of each cgroup, and descends below a cgroup only if it returns
+    /// true.
     pub fn walk(&self, mut visit: impl FnMut(&str) -> bool) {
         let mut pending = vec![(self.root.clone(), self.directory.clone())];
-        for _ in 0..MOST_GROUPS {
+        for _ in 0..MAX_GROUPS {
             let Some((path, directory)) = pending.pop() else { return };
             if path.to_str().is_some_and(&mut visit) {
                 let entries = std::fs::read_dir(directory).into_iter().flatten().flatten();

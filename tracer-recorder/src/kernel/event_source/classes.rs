@@ -1,4 +1,5 @@
-//! Switching classes on and off. What a class needs is attached when it is first switched on.
+//! Enables and disables classes of records. A class's eBPF programs are attached when it is first
+//! enabled.
 
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -17,7 +18,8 @@ impl EventSource {
         self.on
     }
 
-    /// Whether the class can be switched on without a long wait. If not, that wait has begun.
+    /// Returns whether the class can be enabled without a long wait. If not, the slow work has been
+    /// started, and the caller should ask again later.
     pub fn prepare(&mut self, class: OptionalClass) -> bool {
         let is_due = class == OptionalClass::Calls && !self.on.has(class);
         self.probing.as_ref().filter(|_| is_due).is_none_or(|probing| {
@@ -26,7 +28,8 @@ impl EventSource {
         })
     }
 
-    /// The gap that it leaves is a little longer than the time for which the class was off.
+    /// Enables or disables a class. The resulting gap is a little longer than the time for which
+    /// the class was disabled.
     pub fn toggle_class(
         &mut self,
         class: OptionalClass,
@@ -36,7 +39,7 @@ impl EventSource {
         if self.on.has(class) == on {
             return Ok(());
         }
-        let say = |event_source: &mut Self, phase, ts| {
+        let push_toggle = |event_source: &mut Self, phase, ts| {
             let toggled = ClassToggled {
                 ts,
                 kind: synthetic_kind::CLASS_TOGGLED,
@@ -46,19 +49,19 @@ impl EventSource {
                 throttling: event_source.sees_throttling().into(),
                 _pad: [0; 3],
             };
-            event_source.own.push(&toggled);
+            event_source.synthetic.push(&toggled);
         };
         if !on {
             if class == OptionalClass::Sched {
-                say(self, ClassToggled::PAUSING, clock::now());
-                // Without it, the waits that are open end with less known about them.
-                let _ = self.programs.run_task_scan(task_scan::REPORT, Some(&mut self.own));
+                push_toggle(self, ClassToggled::PAUSING, clock::now());
+                // If the scan fails, the open waits merely end with less known about them.
+                let _ = self.programs.run_task_scan(task_scan::REPORT, Some(&mut self.synthetic));
             }
             if class == OptionalClass::Calls {
                 self.scan_calls(call_scan::WHILE_RECORDING);
             }
             let flushed = self.flush_counters();
-            say(self, ClassToggled::OFF, clock::now());
+            push_toggle(self, ClassToggled::OFF, clock::now());
             self.set(class, false);
             self.probing.iter().filter(|_| class == OptionalClass::Calls).for_each(|probing| {
                 probing.mailbox.want(false);
@@ -71,19 +74,23 @@ impl EventSource {
         attached?;
         let described = if class == OptionalClass::Sched {
             self.programs.run_task_scan(task_scan::FORGET, None)?;
-            say(self, ClassToggled::RESUMING, clock::now());
+            push_toggle(self, ClassToggled::RESUMING, clock::now());
             self.set(class, true);
-            self.programs.run_task_scan(task_scan::DESCRIBE, Some(&mut self.own))
+            self.programs.run_task_scan(task_scan::DESCRIBE, Some(&mut self.synthetic))
         } else {
             self.set(class, true);
             Ok(())
         };
-        // As at the start: once so that each thread has a stretch, and again so that it begins now.
+        // As at the start, the counters are flushed twice: first so that each thread has an open
+        // interval, and again so that the interval begins now.
         let flushed = self.flush_counters();
-        say(self, ClassToggled::ON, clock::now());
+        push_toggle(self, ClassToggled::ON, clock::now());
         described.and(flushed).and(self.flush_counters())
     }
 
+    /// Tells the eBPF programs whether to record a class. The word publishes no other memory. A
+    /// program that has just read the old value still writes or skips one more record, whatever the
+    /// ordering, which is why the gap extends past both changes.
     pub(super) fn set(&mut self, class: OptionalClass, on: bool) {
         self.on.set(class, on);
         let off = OptionalClass::ALL.into_iter().filter(|&class| !self.on.has(class));
@@ -105,7 +112,8 @@ impl EventSource {
                     probing.ok_or_else(|| anyhow!("the recorder has no --probe or --span"));
                 let mailbox = &probing?.mailbox;
                 mailbox.want(true);
-                // At the start there is no answer yet, and a failure ends the recording.
+                // At the start the probes' thread has not answered yet, and a failure there ends
+                // the recording.
                 return mailbox.placed().unwrap_or(Ok(())).inspect_err(|_| mailbox.want(false));
             }
             _ if self.attached.has(class) => {}
@@ -129,7 +137,8 @@ impl EventSource {
         Ok(())
     }
 
-    /// All but the program for switches, which is always attached.
+    /// Attaches the scheduler's programs, except the one for `sched_switch`, which is always
+    /// attached.
     fn attach_sched(&mut self) -> Result<()> {
         self.attach_throttling(self.throttling);
         self.watch_freezer();

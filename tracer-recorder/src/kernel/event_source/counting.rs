@@ -1,4 +1,4 @@
-//! The events that are counted, on each CPU.
+//! Opens and flushes the counted perf events on each CPU.
 
 use std::os::fd::AsFd;
 
@@ -12,13 +12,15 @@ use tracer_format::schema::OptionalClass;
 pub struct Counting {
     events: Vec<Event>,
     slots: CounterSlots,
-    /// Where the programs cannot tell for how long a counter ran, it must run all the time.
+    /// The counters are pinned to the PMU. That is needed if the eBPF programs cannot read for how
+    /// long a counter ran.
     pinned: bool,
     sampled: Vec<Event>,
 }
 
 impl Counting {
-    /// `None` if nothing is to be counted. `times` says that the programs can read a counter's.
+    /// Returns `None` if nothing is to be counted. `times` says whether the eBPF programs can read
+    /// a counter's enabled and running times.
     pub fn new(
         request: &Request,
         times: bool,
@@ -31,7 +33,8 @@ impl Counting {
         }
         ensure!(events.len() <= MAX_COUNTERS, "--counters takes at most {MAX_COUNTERS} events");
         let slots = programs.counter_slots(cpus, events.len() as u32)?;
-        // Without it, a switch that the kernel withholds costs a stretch, which is then a gap.
+        // Without this program, a switch that the kernel withholds loses one interval, which is
+        // reported as a gap.
         if let Err(error) = programs.attach_to("resume_counters", "sched_exit_tp") {
             log::debug!("{error:#}");
         }
@@ -59,7 +62,8 @@ impl Counting {
         self.flush(cpu)
     }
 
-    /// The last flush reads nothing, so that no stretch begins on these counters and ends on others.
+    /// Closes a CPU's counters. The second flush reads the empty slots, so that no interval begins
+    /// on these counters and ends on their replacements.
     pub fn close(&self, cpu: u32) -> Result<()> {
         self.flush(cpu)?;
         self.slots.clear(cpu);

@@ -1,4 +1,4 @@
-//! CPUs that go and come while recording.
+//! Handles CPUs that go offline or come online while recording.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -15,6 +15,8 @@ impl EventSource {
         self.retired.retain(|cpu| !cpu.rings.iter().all(|ring| ring.is_empty()));
         let shared = self.handle.shared.clone();
         for (cpu, state) in shared.cpus().iter().enumerate() {
+            // Relaxed is enough: the time only shows that something changed, and the CPU's state is
+            // then read from sysfs.
             let at = state.hotplug_at.load(Relaxed);
             if self.hotplug_at[cpu] != at && self.reopen(cpu as u32, at)? {
                 self.hotplug_at[cpu] = at;
@@ -23,7 +25,8 @@ impl EventSource {
         Ok(())
     }
 
-    /// Says whether that is all there is to do for now.
+    /// Closes a CPU's perf events, and opens them again if it is online. Returns false if this must
+    /// be tried again later.
     fn reopen(&mut self, cpu: u32, since: u64) -> Result<bool> {
         if let Some(events) = self.events.remove(&cpu) {
             events.rings.iter().for_each(|ring| ring.set_enabled(false));
@@ -31,7 +34,7 @@ impl EventSource {
         }
         self.counting.iter().try_for_each(|counting| counting.close(cpu))?;
         if !cpus::online()?.contains(&cpu) {
-            self.own.push(&Skipped::new(
+            self.synthetic.push(&Skipped::new(
                 class::SCHED,
                 Skipped::CPU_OFFLINE,
                 cpu,
@@ -46,7 +49,7 @@ impl EventSource {
             self.programs.add_rings(std::slice::from_ref(&ring))?;
             self.rings.push(ring);
         }
-        // It fails for a moment while the CPU is on its way up or down.
+        // Opening fails for a moment while the CPU is going offline or coming online.
         let Ok(events) = CpuEvents::open(&self.plan, cpu) else { return Ok(false) };
         if self.counting.as_ref().is_some_and(|counting| counting.open(cpu).is_err()) {
             return Ok(false);
@@ -59,7 +62,13 @@ impl EventSource {
             (class::COUNTERS, self.on.has(OptionalClass::Counters)),
         ];
         for (class, _) in classes.into_iter().filter(|(_, recorded)| *recorded) {
-            self.own.push(&Skipped::new(class, Skipped::BY_KERNEL, cpu, since..clock::now(), 0));
+            self.synthetic.push(&Skipped::new(
+                class,
+                Skipped::BY_KERNEL,
+                cpu,
+                since..clock::now(),
+                0,
+            ));
         }
         Ok(true)
     }

@@ -1,40 +1,52 @@
-//! Everything that is attached to the kernel for one recording, as a set of sources of records.
+//! Everything that is attached to the kernel for one recording, presented as a set of record
+//! streams.
+//!
+//! The capture thread owns the [`EventSource`]. It opens it (`setup`), and then repeatedly waits
+//! (`polling`), calls `maintain`, and drains the streams. Each child module adds the methods for
+//! one concern. Their synthetic records, and the output of task scans, go into one more stream.
+//! Other threads use an [`EventSourceHandle`].
+//!
+//! This module does not merge or interpret records, and does not decide when a recording ends.
 
 mod call_scan;
+mod cgroup_log;
+mod cgroup_updates;
 mod classes;
 mod counting;
 mod freezer;
-mod groups;
+mod handle;
 mod hotplug;
+mod polling;
 mod probing;
 mod sampling;
+mod scope;
 mod setup;
 mod throttling;
 mod wait_stacks;
-mod waiting;
 
 use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
-pub use groups::{CgroupLog, CreatedCgroup, ScopeAddition};
+pub use cgroup_log::{CgroupLog, CreatedCgroup};
+pub use cgroup_updates::ScopeAddition;
+pub use handle::EventSourceHandle;
 use tracer_common::shared::task_scan;
 
-use super::bpf::{self, Programs, Shared};
+use super::bpf::{self, Programs};
 use super::features::Feature;
 use super::perf::{self, CpuEvents};
-use super::{Features, HitCounters, Sampling, Uprobes, clock};
+use super::{Features, Sampling, Uprobes, clock};
 use crate::records::{
     Boundary, Loss, Queue, RecordStream, Skipped, TaskScanEnd, Tick, class, kind, synthetic_class,
     synthetic_kind,
 };
-use tracer_format::schema::{Classes, OptionalClass};
+use tracer_format::schema::Classes;
 
-/// The tracepoints whose programs make records, with the class that is missing if one is skipped.
+/// The tracepoints whose programs write records, each with the class that has a gap if the kernel
+/// skips that program.
 const RECORDING_PROGRAMS: [(&str, u8); 7] = [
     ("task_newtask", class::LIFECYCLE),
     ("sched_process_exec", class::LIFECYCLE),
@@ -47,9 +59,9 @@ const RECORDING_PROGRAMS: [(&str, u8); 7] = [
 
 pub struct EventSource {
     probing: Option<probing::Probing>,
-    /// `None` without probes, or if the kernel refuses its program.
+    /// This is `None` without probes, or if the kernel refuses the program that scans calls.
     call_scan: Option<call_scan::CallScan>,
-    /// For the thread that is to keep the probes in place.
+    /// The thread that manages the probes takes this.
     pub uprobes: Option<Uprobes>,
     programs: Programs,
     rings: Vec<bpf::Ring>,
@@ -57,85 +69,39 @@ pub struct EventSource {
     plan: perf::Plan,
     events: BTreeMap<u32, CpuEvents>,
     counting: Option<counting::Counting>,
-    /// Of CPUs that went offline, until they are drained.
+    /// The perf events of CPUs that went offline, which are kept until their rings are drained.
     retired: Vec<CpuEvents>,
-    /// By CPU number: the latest hotplug step that was dealt with.
+    /// For each CPU, the time of the latest hotplug step that has been handled.
     hotplug_at: Vec<u64>,
-    /// By CPU number: reports on losses that are still going on.
+    /// For each CPU, the reports on losses that are still going on.
     loss_reports: Vec<Queue>,
-    own: Queue,
+    /// The recorder's synthetic records, and the output of task iterators.
+    synthetic: Queue,
     epoll: OwnedFd,
     handle: EventSourceHandle,
     last_tick: u64,
     maintained_at: u64,
-    stirred_at: u64,
-    /// Not with probes or cgroups, which are checked at each look.
-    may_doze: bool,
-    /// By [`RECORDING_PROGRAMS`], and then tasks that could not be adopted.
+    active_at: u64,
+    /// This is false with probes or cgroups in the scope, because those must be checked at every
+    /// poll.
+    may_poll_slowly: bool,
+    /// The misses reported so far for each of [`RECORDING_PROGRAMS`], and last the number of tasks
+    /// that got no storage.
     misses: [u64; RECORDING_PROGRAMS.len() + 1],
     on: Classes,
-    /// The classes whose programs are attached, switched on or not.
+    /// The classes whose eBPF programs are attached, whether they are enabled or not.
     attached: Classes,
-    /// What the programs were loaded with, for when their classes are first switched on.
+    /// The settings that the eBPF programs were loaded with. They are needed when the classes are
+    /// first enabled.
     throttling: u32,
     wait_stacks: u32,
     freezer: Option<freezer::Freezer>,
     last_stacks: Option<wait_stacks::LastStacks>,
     stack_timeout: Option<Duration>,
-    /// With whether there is a PMU, if that matters.
+    /// What is sampled, and whether the machine has a PMU if any event needs one.
     sampling: Option<(Sampling, Option<Feature>)>,
     pub ring_size: u32,
     pub features: Features,
-}
-
-/// For other threads to look at a tap and to wake it.
-#[derive(Clone)]
-pub struct EventSourceHandle {
-    shared: Arc<Shared>,
-    wake: Arc<OwnedFd>,
-    /// If anything is probed.
-    pub meter: Option<Arc<HitCounters>>,
-    groups: Arc<Mutex<groups::News>>,
-    has_last_stacks: Arc<AtomicBool>,
-}
-
-impl EventSourceHandle {
-    pub fn wake(&self) {
-        let _ = rustix::io::write(&self.wake, &1u64.to_ne_bytes());
-    }
-
-    /// Records that the programs have dropped.
-    pub fn lost(&self) -> u64 {
-        self.shared.lost()
-    }
-
-    /// The nanoseconds that metered programs have spent on a class of theirs.
-    pub fn spent(&self, class: u8) -> u64 {
-        self.shared.spent(class)
-    }
-
-    /// Those that are on.
-    pub fn classes(&self) -> Classes {
-        let off = self.shared.control().off.load(Relaxed);
-        OptionalClass::ALL
-            .into_iter()
-            .filter(|&class| off >> crate::records::class_number(class) & 1 == 0)
-            .collect()
-    }
-
-    pub fn has_stopped(&self) -> bool {
-        self.shared.control().stopped.load(Relaxed) != 0
-    }
-
-    /// Whether the threads that were still waiting then have been looked at too.
-    pub fn has_last_stacks(&self) -> bool {
-        self.has_last_stacks.load(Relaxed)
-    }
-
-    /// Whether the recorder's child has had its last run, which ends after it can be waited for.
-    pub fn command_is_gone(&self) -> bool {
-        self.shared.control().command_gone.load(Relaxed) != 0
-    }
 }
 
 impl EventSource {
@@ -147,9 +113,11 @@ impl EventSource {
         self.events.len()
     }
 
-    /// Finds the tasks that exist, and which of them are followed.
+    /// Gives every existing task its storage, and finds those that are in the scope by descent.
     fn adopt(&mut self) -> Result<()> {
-        // A walk can pass a child before it reaches the parent that brings it into the scope.
+        // A scan can pass a child before it reaches the parent that brings the child into the
+        // scope, so it is repeated until it adds nothing. Relaxed is enough, because the scan sets
+        // the flag on this very thread.
         loop {
             self.programs.run_task_scan(task_scan::ADOPT, None)?;
             if self.handle.shared.control().task_scan_followed.swap(0, Relaxed) == 0 {
@@ -161,56 +129,72 @@ impl EventSource {
     /// Describes the tasks that exist, and returns the time at which the trace begins.
     pub fn start(&mut self) -> Result<u64> {
         self.adopt()?;
-        self.programs.run_task_scan(task_scan::REPORT, Some(&mut self.own))?;
-        // Once so that every running thread has a stretch, and again so that it begins in the trace.
+        self.programs.run_task_scan(task_scan::REPORT, Some(&mut self.synthetic))?;
+        // The counters are flushed twice: first so that every running thread has an open interval,
+        // and again so that the interval begins inside the trace.
         self.flush_counters()?;
         if let Some(probing) = &mut self.probing {
             probing.start();
         }
         self.last_tick = clock::now();
         self.flush_counters()?;
-        self.own.push(&Boundary::new(synthetic_kind::START, self.last_tick));
+        self.synthetic.push(&Boundary::new(synthetic_kind::START, self.last_tick));
         Ok(self.last_tick)
     }
 
-    /// Of two records with one time, that of the earlier source comes first.
+    /// Returns all the streams. If two records have the same time, the one from the earlier stream
+    /// comes first.
     pub fn streams(&mut self) -> Vec<&mut dyn RecordStream> {
         let events = self.events.values_mut().chain(&mut self.retired);
-        let mut sources: Vec<&mut dyn RecordStream> = Vec::new();
-        sources.extend(self.rings.iter_mut().map(|ring| ring as &mut dyn RecordStream));
-        sources.extend(
+        let mut streams: Vec<&mut dyn RecordStream> = Vec::new();
+        streams.extend(self.rings.iter_mut().map(|ring| ring as &mut dyn RecordStream));
+        streams.extend(
             self.switch_rings.iter_mut().map(|switch_ring| switch_ring as &mut dyn RecordStream),
         );
-        sources.extend(
+        streams.extend(
             events.flat_map(|cpu| &mut cpu.rings).map(|ring| ring as &mut dyn RecordStream),
         );
         let reports = self.loss_reports.iter_mut().filter(|queue| !queue.is_empty());
-        sources.extend(reports.chain([&mut self.own]).map(|queue| queue as &mut dyn RecordStream));
-        sources
+        streams.extend(
+            reports.chain([&mut self.synthetic]).map(|queue| queue as &mut dyn RecordStream),
+        );
+        streams
     }
 
     pub fn set_pool_full(&self, full: bool) {
         let flag = &self.handle.shared.control().pool_full;
-        // Every program reads this cache line.
+        // The flag is only written if it changes, because every eBPF program reads this cache line.
+        // Relaxed is enough, since the flag only chooses the reason that is given for a loss.
         if flag.load(Relaxed) != u64::from(full) {
             flag.store(full.into(), Relaxed);
         }
     }
 
-    /// Does what the programs have asked for since the last time.
+    /// Handles everything that the eBPF programs and other threads have asked for since the last
+    /// call.
     pub fn maintain(&mut self) -> Result<()> {
         self.programs.forward_log();
         self.follow_hotplug()?;
         if let Some(probing) = &mut self.probing {
-            probing.maintain(&mut self.own);
+            probing.maintain(&mut self.synthetic);
         }
         self.scan_calls_if_due();
-        self.follow_groups(false)?;
+        self.follow_cgroups(false)?;
         self.follow_freezer(false)?;
-        let wanted = &self.handle.shared.control().task_scan_wanted;
-        // One census at a time, so that they do not pile up while nothing is drained.
-        if wanted.load(Relaxed) != 0 && self.own.is_empty() {
-            wanted.store(0, Relaxed);
+        // Relaxed is enough to poll the request, since one that is missed now is seen next time.
+        if self.handle.shared.control().task_scan_wanted.load(Relaxed) != 0 {
+            self.scan_tasks_unless_backlogged()?;
+        }
+        Ok(())
+    }
+
+    /// Runs the requested task scan, unless the previous one has not been drained yet. The request
+    /// then stays set, so that scans do not pile up during a stall.
+    fn scan_tasks_unless_backlogged(&mut self) -> Result<()> {
+        if self.synthetic.is_empty() {
+            // The swap keeps the scan's loads after the clearing of the request. So a request that
+            // this clears was made before the scan began, and a later one stays set.
+            self.handle.shared.control().task_scan_wanted.swap(0, SeqCst);
             self.scan_tasks()?;
         }
         Ok(())
@@ -218,26 +202,29 @@ impl EventSource {
 
     fn scan_tasks(&mut self) -> Result<()> {
         let began = clock::now();
-        self.programs.run_task_scan(task_scan::REPORT, Some(&mut self.own))?;
-        self.own.push(&TaskScanEnd::new(began..clock::now()));
+        self.programs.run_task_scan(task_scan::REPORT, Some(&mut self.synthetic))?;
+        self.synthetic.push(&TaskScanEnd::new(began..clock::now()));
         Ok(())
     }
 
-    /// Adds a record of this instant, with a `text` if it is a note, and returns its time.
+    /// Adds a [`Boundary`] record for this instant, with `text` if it is a note, and returns its
+    /// time.
     pub fn push_boundary(&mut self, kind: u8, text: &str) -> u64 {
         let now = clock::now();
-        self.own.push_bytes(bytemuck::bytes_of(&Boundary::new(kind, now)), text.as_bytes());
+        self.synthetic.push_bytes(bytemuck::bytes_of(&Boundary::new(kind, now)), text.as_bytes());
         now
     }
 
-    /// Ends a part or an incident now, and begins to find out what the waiting threads are at. There
-    /// must be no tick or switch until [`Self::end_cut`] has succeeded.
+    /// Ends a part or an incident now, and begins to collect the stacks of the waiting threads.
+    /// Neither [`Self::tick`] nor [`Self::toggle_class`] may be called until [`Self::end_cut`] has
+    /// returned a time.
     pub fn begin_cut(&mut self) -> Result<()> {
         self.tick(Tick::CUT)?;
         self.ask_for_last_wait_stacks(true)
     }
 
-    /// Returns the time of the last record, unless it is too early and it is not to `wait`.
+    /// Finishes a cut and returns the time of its last record. Returns `None` if the stacks have
+    /// not arrived yet and `wait` is false.
     pub fn end_cut(&mut self, wait: bool) -> Result<Option<u64>> {
         if !self.take_last_wait_stacks(wait) {
             return Ok(None);
@@ -246,7 +233,7 @@ impl EventSource {
         Ok(Some(self.push_boundary(synthetic_kind::CUT_END, "")))
     }
 
-    /// Asks for every row up to now to be made, and returns that time.
+    /// Asks the model to emit every row up to now, and returns that time.
     pub fn tick(&mut self, purpose: u8) -> Result<u64> {
         if purpose != Tick::HEARTBEAT {
             let has_stopped = self.handle.has_stopped();
@@ -260,12 +247,12 @@ impl EventSource {
         self.report_misses();
         self.report_stacks_over_rate();
         self.report_open_losses();
-        self.report_refused_groups();
+        self.report_refused_cgroups();
         if let Some(probing) = &mut self.probing {
-            probing.report(self.last_tick, &mut self.own);
+            probing.report(self.last_tick, &mut self.synthetic);
         }
         let tick = Tick { purpose, ..clock::tick() };
-        self.own.push(&tick);
+        self.synthetic.push(&tick);
         self.last_tick = tick.ts;
         Ok(tick.ts)
     }
@@ -278,7 +265,7 @@ impl EventSource {
     /// Ends the trace, and returns the time of the last record.
     pub fn stop(&mut self) -> Result<u64> {
         self.follow_hotplug()?;
-        self.follow_groups(true)?;
+        self.follow_cgroups(true)?;
         self.follow_freezer(true)?;
         if self.handle.shared.control().task_scan_wanted.load(Relaxed) != 0 {
             self.scan_tasks()?;
@@ -287,9 +274,12 @@ impl EventSource {
         rings().for_each(|ring| ring.set_enabled(false));
         self.flush_counters()?;
         for loss in rings().filter_map(|ring| ring.unreported_loss(clock::now())) {
-            self.own.push(&loss);
+            self.synthetic.push(&loss);
         }
-        // A switch between these two is in the trace's time and has no record.
+        // A switch between this store and the STOP record is inside the trace but has no record.
+        // The word publishes no other memory, and the scans below run on this thread, so they see
+        // it. No ordering could stop a program that has already passed its test from writing one
+        // more record.
         self.handle.shared.control().stopped.store(clock::now(), SeqCst);
         self.push_boundary(synthetic_kind::STOP, "");
         self.scan_tasks()?;
@@ -299,6 +289,8 @@ impl EventSource {
         self.tick(Tick::PUBLISH)
     }
 
+    /// Reports the events for which the kernel skipped an eBPF program, and the tasks that got no
+    /// storage. The counts only grow and publish nothing, so Relaxed is enough.
     fn report_misses(&mut self) {
         let control = self.handle.shared.control();
         let programs = RECORDING_PROGRAMS.map(|(name, class)| (self.programs.misses(name), class));
@@ -308,13 +300,24 @@ impl EventSource {
         {
             let Some(total) = total.filter(|total| total > reported) else { continue };
             let (time, lost) = (self.last_tick..clock::now(), total - *reported);
-            self.own.push(&Skipped::new(class, Skipped::BY_KERNEL, Skipped::ALL_CPUS, time, lost));
+            self.synthetic.push(&Skipped::new(
+                class,
+                Skipped::BY_KERNEL,
+                Skipped::ALL_CPUS,
+                time,
+                lost,
+            ));
             *reported = total;
             control.task_scan_wanted.fetch_or((class == class::LIFECYCLE).into(), Relaxed);
         }
     }
 
-    /// A loss is marked in its ring when it begins and when it ends, but the end may never come.
+    /// Reports the losses that are still going on. A loss is marked in its ring when it begins and
+    /// when it ends, but the end may never come.
+    ///
+    /// The three Relaxed loads are not a consistent snapshot on any architecture. That is safe,
+    /// because the model only ever raises a loss's count and end, and the next report or the marker
+    /// at the end has the newer values.
     fn report_open_losses(&mut self) {
         for (cpu, queue) in self.handle.shared.cpus().iter().zip(&mut self.loss_reports) {
             let open = (0..).zip(&cpu.losses).filter(|(_, losses)| losses.open.load(Relaxed) != 0);

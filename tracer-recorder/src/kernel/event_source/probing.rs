@@ -1,4 +1,5 @@
-//! Watches the probes' counts: reports what they left out, and which must go for their rate.
+//! Monitors the probes' hit counters. It reports the calls that were left out, and detaches
+//! functions that exceed the rate limit.
 
 use std::sync::Arc;
 
@@ -12,7 +13,8 @@ pub struct Probing {
     pub mailbox: Arc<Mailbox>,
     meter: Arc<HitCounters>,
     max_rate: Option<u64>,
-    /// When the current second began, and each function's entries by then; `None` once detached.
+    /// When the current second began, and each function's count of entries at that time. A detached
+    /// function has `None`.
     second: (u64, Vec<Option<u64>>),
     filtered: u64,
     skipped: u64,
@@ -24,7 +26,7 @@ impl Probing {
         Self { mailbox, meter, max_rate, second: (0, Vec::new()), filtered: 0, skipped: 0 }
     }
 
-    /// Forgets what came before the trace.
+    /// Discards the counts from before the trace begins.
     pub fn start(&mut self) {
         let totals = self.meter.totals();
         self.second = (clock::now(), totals.iter().map(|total| Some(total.entries)).collect());
@@ -40,7 +42,8 @@ impl Probing {
         let Some(limit) = self.max_rate else { return };
         let (totals, now) = (self.meter.totals(), clock::now());
         let elapsed = now - self.second.0;
-        // We may be late, and must not hold several seconds' calls against one.
+        // This poll may be late, and several seconds' calls must not be compared with the limit for
+        // one.
         let allowed = (u128::from(limit) * u128::from(elapsed.max(SECOND)) / u128::from(SECOND))
             .try_into()
             .unwrap_or(u64::MAX);

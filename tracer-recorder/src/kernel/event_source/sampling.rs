@@ -1,14 +1,14 @@
-//! The events that are sampled.
+//! Opens, enables and disables the sampled perf events.
 
 use anyhow::{Context, Result, anyhow};
 
 use super::EventSource;
-use super::setup::missing;
 use crate::kernel::features::{self, Feature, tried};
 use crate::kernel::perf::{self, CpuEvents};
-use crate::kernel::{OptionalFeature, Sampling};
+use crate::kernel::{OptionalFeature, Refusal, Sampling};
 
-/// What this machine samples when it is asked for `sampling`, and whether it has a PMU, if that matters.
+/// Returns what this machine really samples when it is asked for `sampling`. If any event needs a
+/// PMU, it also returns whether there is one.
 pub fn resolve(mut sampling: Sampling) -> (Sampling, Option<Feature>) {
     let needs_pmu = sampling.events.iter().any(|event| event.needs_pmu());
     let pmu = needs_pmu.then(|| tried(&perf::hardware_counters()));
@@ -32,7 +32,7 @@ impl EventSource {
             && let Some(event) = sampling.events.iter().find(|event| event.needs_pmu())
         {
             let cause = format!("cannot sample {event}: {cause}");
-            return Err(missing(OptionalFeature::HardwareCounters, &cause));
+            return Err(Refusal::missing(OptionalFeature::HardwareCounters, &cause));
         }
         self.features.extend(pmu.map(|pmu| (OptionalFeature::HardwareCounters, pmu)));
 
@@ -45,7 +45,7 @@ impl EventSource {
             let denied = error.downcast_ref::<std::io::Error>().map(std::io::Error::kind)
                 == Some(std::io::ErrorKind::PermissionDenied);
             let cause = format!("{error:#}");
-            if denied { missing(OptionalFeature::Samples, &cause) } else { anyhow!(cause) }
+            if denied { Refusal::missing(OptionalFeature::Samples, &cause) } else { anyhow!(cause) }
         })?;
         rings.iter().flatten().try_for_each(|ring| self.watch(ring))?;
         self.events.values_mut().zip(rings).for_each(|(events, ring)| events.rings.extend(ring));
@@ -59,7 +59,7 @@ impl EventSource {
         rings.filter(|ring| ring.holds_samples()).for_each(|ring| ring.set_enabled(on));
     }
 
-    /// What is really sampled, whenever that class is on.
+    /// Returns what is really sampled while that class is enabled.
     pub fn sampling(&self) -> Option<&Sampling> {
         self.sampling.as_ref().map(|(sampling, _)| sampling)
     }

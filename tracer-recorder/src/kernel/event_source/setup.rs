@@ -1,4 +1,5 @@
-//! Attaching to the kernel, feature by feature. Only the core is allowed to stop it.
+//! Attaches to the kernel, feature by feature. A failure is only fatal for what every recording
+//! needs, or for what the user asked for explicitly.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -17,10 +18,11 @@ use crate::kernel::{Features, OptionalFeature, Refusal, Request, cpus, heap, pri
 use crate::records::{Queue, class, synthetic_class};
 use tracer_format::schema::{Classes, OptionalClass};
 
-/// Unless a size is given, all CPUs' rings together get about this, within the bounds below.
+/// Unless a size is given, all CPUs' BPF rings together get about this many bytes, with each ring
+/// within `DEFAULT_RING`.
 const RINGS_BUDGET: u64 = 64 << 20;
 const DEFAULT_RING: std::ops::RangeInclusive<u64> = 512 << 10..=4 << 20;
-const LARGEST_RING: u64 = 1 << 30;
+const MAX_RING: u64 = 1 << 30;
 
 impl EventSource {
     pub fn open(request: &Request) -> Result<Self> {
@@ -34,7 +36,7 @@ impl EventSource {
         let cpu_count = cpus::possible()?.into_iter().max().map_or(1, |last| last + 1);
         privilege::raise_file_limit(descriptors_needed(request, present.len()))?;
         let ring_size = ring_size(request.ring_size, present.len())?;
-        let parsing = bpf::Parsing::start();
+        let preload = bpf::BtfPreload::start();
         let configuration =
             Configuration::new(request, ring_size, &RECORDING_PROGRAMS.map(|(name, _)| name))?;
         let reads = configuration.settings.read_kernel != 0;
@@ -43,7 +45,7 @@ impl EventSource {
         let counter_times = configuration.settings.counter_times != 0;
         let switch_rings = present.iter().max().map_or(1, |last| last + 1);
         let mut programs =
-            Programs::new(configuration, parsing, [cpu_count, switch_rings], request.debug)?;
+            Programs::new(configuration, preload, [cpu_count, switch_rings], request.debug)?;
         let switch_ring = |cpu| bpf::SwitchRing::new(cpu, programs.shared.clone(), ring_size);
         let switch_rings = (0..switch_rings).map(switch_ring).collect();
         let rings: Result<Vec<_>, _> =
@@ -88,12 +90,12 @@ impl EventSource {
             retired: Vec::new(),
             hotplug_at: vec![0; cpu_count as usize],
             loss_reports: (0..cpu_count).map(Queue::of_cpu).collect(),
-            own: Queue::default(),
+            synthetic: Queue::default(),
             epoll: epoll::create(epoll::CreateFlags::CLOEXEC)?,
             last_tick: 0,
             maintained_at: 0,
-            stirred_at: 0,
-            may_doze: !has_groups && request.probes.is_none(),
+            active_at: 0,
+            may_poll_slowly: !has_groups && request.probes.is_none(),
             misses: Default::default(),
             on: Classes::default(),
             attached: Classes::default(),
@@ -127,7 +129,7 @@ impl EventSource {
                 .transpose()
                 .map(|_| event_source.set(class, on))
         };
-        // The slowest to verify come first.
+        // The programs that are slowest to verify come first.
         let mut programs = vec!["sched_switch", "scan_tasks"];
         let lifecycle = RECORDING_PROGRAMS.iter().filter(|(_, it)| *it == class::LIFECYCLE);
         programs.extend(lifecycle.map(|(name, _)| *name));
@@ -146,8 +148,9 @@ impl EventSource {
         }
         self.features
             .insert(OptionalFeature::CpuHotplug, tried(&self.programs.attach("cpuhp_exit")));
-        // Even without the scheduler's class, only the last switch says that a thread is gone. New
-        // tasks come last, so that none is described whose end could be missed.
+        // `sched_switch` is attached even without the `sched` class, because only a thread's last
+        // switch shows that it is gone. The program for new tasks is attached last, so that no task
+        // is described whose end could be missed.
         for (name, class) in RECORDING_PROGRAMS.into_iter().rev() {
             if class != synthetic_class::WAKEUPS {
                 self.programs.attach(name)?;
@@ -157,7 +160,7 @@ impl EventSource {
         let any_cpu = *online.first().context("no CPU is online")?;
         let allowed = tried(&perf::probes());
         if let Some(probes) = &request.probes {
-            allowed.clone().map_err(|cause| missing(OptionalFeature::Probes, &cause))?;
+            allowed.clone().map_err(|cause| Refusal::missing(OptionalFeature::Probes, &cause))?;
             self.adopt()?;
             let uprobes = Uprobes::new(probes, request.scope.all, &mut self.programs, any_cpu)?;
             self.handle.meter = Some(uprobes.meter.clone());
@@ -188,22 +191,18 @@ impl EventSource {
     }
 }
 
-pub(super) fn missing(need: OptionalFeature, cause: &str) -> anyhow::Error {
-    Refusal { found: cause.into(), needed: need.gives().into(), remedy: need.remedy().into() }
-        .into()
-}
-
 fn ring_size(asked: Option<u64>, cpus: usize) -> Result<u32> {
     let share = RINGS_BUDGET / cpus.next_power_of_two() as u64;
     let size = asked.unwrap_or(share.clamp(*DEFAULT_RING.start(), *DEFAULT_RING.end()));
-    if size > LARGEST_RING {
+    if size > MAX_RING {
         bail!("a ring can hold at most 1 GiB; lower --buffer-size");
     }
     Ok(size.max(rustix::param::page_size() as u64).next_power_of_two() as u32)
 }
 
 fn descriptors_needed(request: &Request, cpus: usize) -> u64 {
-    // Programs, their links and maps; the trace's files; a few binaries.
+    // This covers the eBPF programs with their links and maps, the trace's files, and a few
+    // binaries.
     const FIXED: usize = 128;
     let events = request.sampling.as_ref().map_or(0, |sampling| sampling.events.len());
     (FIXED + cpus * (2 + events)) as u64

@@ -1,4 +1,4 @@
-//! Attaching the programs that follow CPU quotas.
+//! Attaches the eBPF programs that observe CPU quotas.
 
 use anyhow::{Result, ensure};
 use tracer_common::throttling::style;
@@ -8,7 +8,8 @@ use crate::kernel::OptionalFeature;
 use crate::kernel::features::tried;
 
 impl EventSource {
-    /// Comes before the other programs: these learn the scheduler's clock from the ticks meanwhile.
+    /// This is called before the other programs are attached, so that these can calibrate the
+    /// scheduler's clock from the ticks in the meantime.
     pub(super) fn attach_throttling(&mut self, style: u32) {
         let attached = self.attach_quota_programs(style);
         self.features.insert(OptionalFeature::Throttling, tried(&attached));

@@ -1,4 +1,4 @@
-//! The events that have a name here, and whether each works. Needs no privilege.
+//! Lists the named events of this machine, and tests whether each works. This needs no privilege.
 
 use std::io::ErrorKind::PermissionDenied;
 
@@ -6,13 +6,14 @@ use perf_event_open_sys::bindings::{PERF_TYPE_HARDWARE, PERF_TYPE_SOFTWARE};
 
 use super::pmu::{self, Pmu};
 use super::sys::{self, Counter, Target};
-use super::{Event, generic, spelling};
+use super::{Event, event_syntax, generic};
 
 pub struct ListedEvent {
     pub name: String,
     pub aliases: Vec<String>,
     pub kind: &'static str,
-    /// `None` if this user may not find out.
+    /// Whether the event can be counted, and sampled. Each is `None` if this user is not allowed to
+    /// find out.
     pub counts: Option<bool>,
     pub samples: Option<bool>,
 }
@@ -32,14 +33,14 @@ pub fn catalog() -> Vec<ListedEvent> {
         pmu.aliases().into_iter().map(event)
     });
     let list = |(name, aliases, kind): (String, _, _)| {
-        let event = spelling::parse(&name, pmus);
+        let event = event_syntax::parse(&name, pmus);
         let works = |period| event.as_ref().map_or(Some(false), |event| works(event, pmus, period));
         ListedEvent { name, aliases, kind, counts: works(0), samples: works(1 << 30) }
     };
     generic.chain(named).map(list).collect()
 }
 
-/// Tries it on this thread. A period of 0 means counting.
+/// Tries to open the event on this thread. A period of 0 means counting.
 fn works(event: &Event, pmus: &[Pmu], period: u64) -> Option<bool> {
     let open = |event: &Event| {
         let attempts = event.encodings(pmus, None).into_iter().map(|encoding| {
@@ -55,7 +56,8 @@ fn works(event: &Event, pmus: &[Pmu], period: u64) -> Option<bool> {
     }
     match open(event) {
         Ok(()) => Some(true),
-        // Most systems let anyone count their own user code, but not every PMU can do only that.
+        // Most systems let any user count their own user code, but not every PMU can exclude the
+        // kernel.
         Err(PermissionDenied) => match open(&Event { kernel: false, ..event.clone() }) {
             Ok(()) => Some(true),
             Err(std::io::ErrorKind::NotFound) => Some(false),

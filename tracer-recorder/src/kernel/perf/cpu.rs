@@ -1,7 +1,8 @@
 //! The perf events of one CPU.
 
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use perf_event_open_sys::bindings::*;
@@ -10,13 +11,21 @@ use super::ring::Ring;
 use super::sys::{Counter, Target};
 use super::translate::Translator;
 use super::{Event, Rate, Sampling, opening, user_state};
-use crate::kernel::bpf::SampleFilter;
 use crate::kernel::privilege;
+use crate::kernel::shared::Shared;
 use crate::records::synthetic_class;
 
 const MAPPINGS_RING: std::ops::RangeInclusive<usize> = 256 << 10..=4 << 20;
-/// `perf_swevent_start_hrtimer` lengthens a shorter one, and samples would then understate.
-const SHORTEST_CLOCK_PERIOD: u64 = 10_000;
+/// `perf_swevent_start_hrtimer` lengthens any shorter period of a clock, and the samples would then
+/// understate the time.
+const MIN_CLOCK_PERIOD: u64 = 10_000;
+
+/// The eBPF program that drops samples of tasks outside the scope, with the memory in which it
+/// counts the others.
+pub struct SampleFilter {
+    pub program: OwnedFd,
+    pub shared: Arc<Shared>,
+}
 
 /// What to open on each CPU.
 pub struct Plan {
@@ -26,7 +35,7 @@ pub struct Plan {
     pub samples_ring: usize,
 }
 
-/// The kernel ends these for good when their CPU goes offline.
+/// The open events of one CPU. The kernel stops them permanently when the CPU goes offline.
 pub struct CpuEvents {
     pub rings: Vec<Ring>,
 }
@@ -51,8 +60,8 @@ impl CpuEvents {
             ..Default::default()
         };
         attributes.set_mmap(1);
-        // Not `build_id`: `perf_event_mmap_output` leaves its flag set in the records of every other
-        // consumer, and perf 6.1 crashes on those.
+        // `build_id` is not requested. `perf_event_mmap_output` would leave its flag set in the
+        // records of every other consumer, and perf 6.1 crashes on those.
         attributes.set_mmap2(1);
         attributes.set_comm(1);
         attributes.set_comm_exec(1);
@@ -61,7 +70,8 @@ impl CpuEvents {
         Ring::new(vec![counter], size, translator, None).context("cannot map a perf ring")
     }
 
-    /// `None` if all the events belong to other types of core.
+    /// Opens the sampled events on a CPU. Returns `None` if all of them belong to other types of
+    /// core.
     pub fn samples(
         sampling: &Sampling,
         filter: &SampleFilter,
@@ -75,7 +85,8 @@ impl CpuEvents {
                 opening::on_cpu(event, cpu, how, |attributes| open(attributes, cpu, size))
                     .map_err(|error| opening::explain("sample", event, cpu, error))?;
             let Some(counter) = counter else {
-                // No event has this id.
+                // No event has the id 0, so this only keeps the indexes of the other events in
+                // place.
                 ids.push(0);
                 continue;
             };
@@ -97,24 +108,28 @@ impl CpuEvents {
     }
 }
 
-/// The kernel puts every fork and exit in the ring for mappings too, at 56 bytes each. So it grows
-/// with the programs' own ring of `ring_size`.
+/// Returns the size of the ring for mappings. The kernel also puts every fork and exit in that
+/// ring, at 56 bytes each, so it grows with the BPF ring's `ring_size`.
 pub fn mappings_ring(ring_size: u32) -> usize {
-    // Without the capability all rings share a small allowance, which samples need more.
+    // Without `CAP_IPC_LOCK`, all perf rings share a small allowance of locked memory, which is
+    // better spent on samples.
     let size = if privilege::may_lock_memory() { ring_size as usize / 2 } else { 0 };
     size.clamp(*MAPPINGS_RING.start(), *MAPPINGS_RING.end())
 }
 
-/// In a second.
+/// Returns the kernel's limit on the sampling rate.
 pub fn max_samples_per_second() -> Option<u64> {
     std::fs::read_to_string("/proc/sys/kernel/perf_event_max_sample_rate").ok()?.trim().parse().ok()
 }
 
-/// Clocks with one period would stay in step. The recorder, woken by one CPU's sample, would then be
-/// running at another's time after time, and be counted in place of what it displaced. So each CPU's
-/// period is up to 1% longer, by multiples of the golden ratio, which keep neighbors apart.
+/// Returns a slightly different sampling period for each CPU.
+///
+/// Clocks with the same period would stay in step. The recorder, woken by one CPU's sample, would
+/// then keep running just when another CPU takes its sample, and be counted instead of the task
+/// that it displaced. So each period is up to 1% longer, by a multiple of the golden ratio, which
+/// keeps neighboring CPUs apart.
 fn detuned_period(rate: u64, cpu: u32) -> u64 {
-    let period = (1_000_000_000 / rate.max(1)).max(SHORTEST_CLOCK_PERIOD);
+    let period = (1_000_000_000 / rate.max(1)).max(MIN_CLOCK_PERIOD);
     period + period * (u64::from(cpu) * 618 % 1000) / 100_000
 }
 
@@ -122,10 +137,10 @@ fn sampling_attributes(event: &Event, rate: Rate, cpu: u32) -> Result<perf_event
     let mut attributes = user_state::attributes();
     match rate {
         Rate::PerSecond(rate) => {
-            let most = max_samples_per_second().unwrap_or(u64::MAX);
-            if rate > most {
+            let max_rate = max_samples_per_second().unwrap_or(u64::MAX);
+            if rate > max_rate {
                 bail!(
-                    "this kernel takes at most {most} samples a second; lower -F, or raise \
+                    "this kernel takes at most {max_rate} samples a second; lower -F, or raise \
                      kernel.perf_event_max_sample_rate"
                 );
             }
@@ -135,18 +150,20 @@ fn sampling_attributes(event: &Event, rate: Rate, cpu: u32) -> Result<perf_event
                 attributes.set_freq(1);
                 attributes.__bindgen_anon_1.sample_freq = rate;
             }
-            // Not with `-c`: `perf_swevent_event` would then sample every event.
+            // The period is not requested with `-c`, because `perf_swevent_event` would then sample
+            // every event.
             attributes.sample_type |= u64::from(PERF_SAMPLE_PERIOD);
         }
-        Rate::Period(period) if event.is_clock() && period < SHORTEST_CLOCK_PERIOD => {
-            bail!("{event} counts nanoseconds; give -c at least {SHORTEST_CLOCK_PERIOD}");
+        Rate::Period(period) if event.is_clock() && period < MIN_CLOCK_PERIOD => {
+            bail!("{event} counts nanoseconds; give -c at least {MIN_CLOCK_PERIOD}");
         }
         Rate::Period(period) => attributes.__bindgen_anon_1.sample_period = period,
     }
     Ok(attributes)
 }
 
-/// Adds what all of our events have in common, which `translate` relies on.
+/// Opens an event with the attributes that all events with a ring share, and that `translate`
+/// relies on.
 fn open(mut attributes: perf_event_attr, cpu: u32, ring_size: usize) -> io::Result<Counter> {
     attributes.sample_type |=
         u64::from(PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_TID | PERF_SAMPLE_TIME);

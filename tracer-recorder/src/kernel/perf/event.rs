@@ -1,4 +1,4 @@
-//! Events, and what each is to the PMU of a given CPU.
+//! A perf event, and how it is encoded for the PMU of a given CPU.
 
 use std::fmt;
 
@@ -9,20 +9,20 @@ use super::pmu::{Config, Pmu};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Event {
     pub(super) name: String,
-    pub(super) meaning: Meaning,
+    pub(super) kind: EventKind,
     pub(super) user: bool,
     pub(super) kernel: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Meaning {
-    /// A type of the kernel's own, which holds on every CPU.
+pub(super) enum EventKind {
+    /// One of the kernel's generic event types, which is valid on every CPU.
     Generic(Encoding),
-    /// It exists only on the CPUs that one of these covers.
+    /// An event of named PMUs, which exists only on the CPUs that one of them covers.
     Named(Vec<(Pmu, Encoding)>),
 }
 
-/// What `perf_event_open` is told.
+/// The `type` and `config` fields that are passed to `perf_event_open`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Encoding {
     pub kind: u32,
@@ -39,7 +39,7 @@ pub enum Rate {
 pub struct Sampling {
     pub events: Vec<Event>,
     pub rate: Rate,
-    /// The user asked for samples, so recording without them would be no use.
+    /// The user asked for samples explicitly, so the recording fails if they cannot be taken.
     pub required: bool,
 }
 
@@ -48,7 +48,8 @@ impl Encoding {
         Self { kind, config: [config, 0, 0] }
     }
 
-    /// A generic event, addressed to one of several core PMUs as `perf_init_event` expects.
+    /// Directs a generic event to one of several core PMUs, in the way that `perf_init_event`
+    /// expects.
     pub fn addressed_to(self, pmu: &Pmu) -> Self {
         match self.kind {
             PERF_TYPE_RAW => Self { kind: pmu.kind, ..self },
@@ -58,57 +59,59 @@ impl Encoding {
 }
 
 impl Event {
-    pub(super) fn new(name: &str, meaning: Meaning) -> Self {
-        Self { name: name.into(), meaning, user: true, kernel: true }
+    pub(super) fn new(name: &str, kind: EventKind) -> Self {
+        Self { name: name.into(), kind, user: true, kernel: true }
     }
 
     fn generic(name: &str, kind: u32, config: u32) -> Self {
-        Self::new(name, Meaning::Generic(Encoding::new(kind, config.into())))
+        Self::new(name, EventKind::Generic(Encoding::new(kind, config.into())))
     }
 
     pub fn cycles() -> Self {
         Self::generic("cycles", PERF_TYPE_HARDWARE, PERF_COUNT_HW_CPU_CYCLES)
     }
 
-    /// What stands in for cycles without a PMU.
+    /// Returns the `cpu-clock` event that replaces cycles on a machine without a PMU.
     pub(in crate::kernel) fn as_clock(&self) -> Self {
         let clock = Self::generic("cpu-clock", PERF_TYPE_SOFTWARE, PERF_COUNT_SW_CPU_CLOCK);
         Self { user: self.user, kernel: self.kernel, ..clock }
     }
 
     pub fn is_cycles(&self) -> bool {
-        self.meaning == Self::cycles().meaning
+        self.kind == Self::cycles().kind
     }
 
     pub fn is_in_all_modes(&self) -> bool {
         self.user && self.kernel
     }
 
-    /// Whether it counts nanoseconds.
+    /// Returns whether the event counts nanoseconds.
     pub fn is_clock(&self) -> bool {
-        matches!(self.meaning, Meaning::Generic(Encoding { kind: PERF_TYPE_SOFTWARE, config })
+        matches!(self.kind, EventKind::Generic(Encoding { kind: PERF_TYPE_SOFTWARE, config })
             if config[0] <= PERF_COUNT_SW_TASK_CLOCK.into())
     }
 
     pub(in crate::kernel) fn needs_pmu(&self) -> bool {
-        match &self.meaning {
-            Meaning::Generic(encoding) => encoding.kind != PERF_TYPE_SOFTWARE,
-            Meaning::Named(choices) => choices.iter().any(|(pmu, _)| pmu.core),
+        match &self.kind {
+            EventKind::Generic(encoding) => encoding.kind != PERF_TYPE_SOFTWARE,
+            EventKind::Named(choices) => choices.iter().any(|(pmu, _)| pmu.core),
         }
     }
 
-    /// The ways to open it on a CPU, or on any, best first. None if that type of core lacks it.
+    /// Returns the encodings to try on a CPU, or on any CPU, best first. The list is empty if that
+    /// type of core lacks the event.
     pub(super) fn encodings(&self, pmus: &[Pmu], cpu: Option<u32>) -> Vec<Encoding> {
         let covers = |pmu: &Pmu| cpu.is_none_or(|cpu| pmu.covers(cpu));
-        match &self.meaning {
-            Meaning::Named(choices) => {
+        match &self.kind {
+            EventKind::Named(choices) => {
                 choices.iter().filter(|(pmu, _)| covers(pmu)).map(|(_, way)| *way).collect()
             }
-            Meaning::Generic(plain) => {
+            EventKind::Generic(plain) => {
                 let cores = pmus.iter().filter(|pmu| pmu.core);
                 let hybrid = self.needs_pmu() && cores.clone().count() > 1;
                 let own = cores.filter(|pmu| hybrid && covers(pmu));
-                // arm64 takes no address before Linux 6.6, but offers the event to each PMU in turn.
+                // The plain event comes last. Before Linux 6.6, arm64 refuses an event that is
+                // directed to a PMU, but offers a plain one to each PMU in turn.
                 own.map(|pmu| plain.addressed_to(pmu)).chain([*plain]).collect()
             }
         }

@@ -1,11 +1,11 @@
-//! The events that the kernel itself names, on any PMU.
+//! The generic events, which the kernel defines for every PMU.
 
 use perf_event_open_sys::bindings::*;
 
 const HARDWARE: u32 = PERF_TYPE_HARDWARE;
 const SOFTWARE: u32 = PERF_TYPE_SOFTWARE;
 
-/// An event's names, the usual one first, with its type and its number.
+/// Each entry has an event's names, the usual one first, and then its type and its number.
 const PLAIN: &[(&[&str], u32, u32)] = &[
     (&["cycles", "cpu-cycles"], HARDWARE, PERF_COUNT_HW_CPU_CYCLES),
     (&["instructions"], HARDWARE, PERF_COUNT_HW_INSTRUCTIONS),
@@ -46,7 +46,7 @@ const CACHES: [(&str, u32); 7] = [
     ("node", PERF_COUNT_HW_CACHE_NODE),
 ];
 
-/// In the singular and in the plural.
+/// Each cache operation has its name in the singular and in the plural.
 const OPERATIONS: [(&str, &str, u32); 3] = [
     ("load", "loads", PERF_COUNT_HW_CACHE_OP_READ),
     ("store", "stores", PERF_COUNT_HW_CACHE_OP_WRITE),
@@ -54,7 +54,7 @@ const OPERATIONS: [(&str, &str, u32); 3] = [
 ];
 
 pub struct Generic {
-    /// The usual one first.
+    /// The event's names, the usual one first.
     pub names: Vec<String>,
     pub kind: u32,
     pub config: u64,

@@ -1,4 +1,4 @@
-//! Opening an event on the PMU of a given CPU, and saying why that failed.
+//! Opens an event on the PMU of a given CPU, and explains a failure to do so.
 
 use std::io;
 
@@ -9,8 +9,8 @@ use super::sys::{self, Counter, Target};
 use super::{Event, pmu};
 use crate::kernel::{OptionalFeature, Refusal};
 
-/// Calls `open` with each way to describe the event until one works. `None` if the event belongs
-/// to another type of core.
+/// Calls `open` with each encoding of the event until one works. Returns `None` if the event
+/// belongs to another type of core.
 pub fn on_cpu(
     event: &Event,
     cpu: u32,
@@ -27,7 +27,8 @@ pub fn on_cpu(
     outcome
 }
 
-/// It counts at once, whoever runs. One that is `pinned` never gives up its slot to another.
+/// Opens a counter that starts at once and counts for every task on the CPU. A `pinned` counter is
+/// never multiplexed with others.
 pub fn counter(event: &Event, cpu: u32, pinned: bool) -> Result<Option<Counter>> {
     if event.is_clock() && !(event.user && event.kernel) {
         return Err(anyhow!("cannot count {event}: a clock runs in all modes; leave out :u or :k"));
@@ -41,7 +42,8 @@ fn count(event: &Event, cpu: u32, pinned: bool) -> io::Result<Option<Counter>> {
     on_cpu(event, cpu, how, |mut attributes| Counter::open(&mut attributes, Target::Cpu(cpu)))
 }
 
-/// The kernel has a handful of error numbers for all causes, so this tries what else would work.
+/// Explains why an event could not be opened. The kernel uses a few error numbers for all causes,
+/// so this finds the cause by trying variations of the event.
 pub fn explain(verb: &str, event: &Event, cpu: u32, error: io::Error) -> Error {
     let what = format!("cannot {verb} {event}");
     let unsupported = [libc::ENOENT, libc::EINVAL, libc::EOPNOTSUPP, libc::ENODEV, libc::ENXIO];
@@ -54,9 +56,8 @@ pub fn explain(verb: &str, event: &Event, cpu: u32, error: io::Error) -> Error {
     } else if in_all_modes != *event && count(&in_all_modes, cpu, false).is_ok() {
         anyhow!("{what}: its PMU cannot tell user code from the kernel; use {in_all_modes}")
     } else if event.needs_pmu() && !pmu::of_this_machine().iter().any(|pmu| pmu.core) {
-        let need = OptionalFeature::HardwareCounters;
-        let found = format!("{what}: this machine has no PMU");
-        Refusal { found, needed: need.gives().into(), remedy: need.remedy().into() }.into()
+        let cause = format!("{what}: this machine has no PMU");
+        Refusal::missing(OptionalFeature::HardwareCounters, cause)
     } else {
         anyhow!("{what}: the PMU of CPU {cpu} has no such event; see `tracer list events`")
     }

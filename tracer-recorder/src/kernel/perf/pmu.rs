@@ -1,4 +1,5 @@
-//! The PMUs that sysfs describes, by `Documentation/ABI/testing/sysfs-bus-event_source-devices-*`.
+//! The PMUs that sysfs describes. The format is in the kernel's
+//! `Documentation/ABI/testing/sysfs-bus-event_source-devices-*`.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -16,9 +17,9 @@ pub struct Pmu {
     pub name: String,
     pub kind: u32,
     directory: PathBuf,
-    /// It is that of the CPUs' cores, or of one type of them.
+    /// This is the PMU of the CPU cores, or of one type of core.
     pub core: bool,
-    /// It counts for a package or a device, whoever runs.
+    /// This PMU counts for a whole package or device, regardless of which task runs.
     pub shared: bool,
 }
 
@@ -50,7 +51,8 @@ fn names_in(directory: &Path) -> Vec<String> {
 }
 
 impl Pmu {
-    /// Read each time, since x86 lists only the CPUs that are online.
+    /// Returns whether the PMU counts on this CPU. The list is read each time, because x86 lists
+    /// only the CPUs that are online.
     pub fn covers(&self, cpu: u32) -> bool {
         match fs::read_to_string(self.directory.join("cpus")) {
             Ok(list) => cpus::parse(&list).is_some_and(|cpus| cpus.contains(&cpu)),
@@ -58,7 +60,7 @@ impl Pmu {
         }
     }
 
-    /// The names of its events.
+    /// Returns the names of the PMU's events.
     pub fn aliases(&self) -> Vec<String> {
         let notes = [".scale", ".unit", ".per-pkg", ".snapshot"];
         let mut names = names_in(&self.directory.join("events"));
@@ -66,13 +68,14 @@ impl Pmu {
         names
     }
 
-    /// The terms that one of its events stands for.
+    /// Returns the terms that one of the PMU's named events expands to.
     pub fn alias(&self, name: &str) -> Option<String> {
         let name = self.aliases().into_iter().find(|own| own.eq_ignore_ascii_case(name))?;
         Some(fs::read_to_string(self.directory.join("events").join(name)).ok()?.trim().into())
     }
 
-    /// From terms such as `event=0x3c`, `edge` or an alias. A later one overrides an earlier one.
+    /// Encodes terms such as `event=0x3c`, `edge` or an event's name. A later term overrides an
+    /// earlier one.
     pub fn encode(&self, terms: &[&str]) -> Result<Config, String> {
         let expanded: Vec<_> =
             terms.iter().map(|&term| self.alias(term).unwrap_or_else(|| term.into())).collect();
@@ -124,20 +127,22 @@ impl Pmu {
     }
 }
 
-/// `config:0-7,32-35` is a word of [`Config`], and the bits that take a value's, lowest first.
+/// Parses a format such as `config:0-7,32-35` into the index of a word of [`Config`], and the bits
+/// of that word that hold the value, lowest first.
 fn parse_format(format: &str) -> Option<(usize, Vec<u32>)> {
     let (word, bits) = format.split_once(':')?;
     let bits = cpus::parse(bits).filter(|bits| bits.iter().all(|&bit| bit < u64::BITS))?;
     Some((CONFIG_WORDS.iter().position(|&known| known == word)?, bits))
 }
 
-/// The number in `r01c2`.
+/// Parses a raw event such as `r01c2`.
 pub fn raw(text: &str) -> Option<u64> {
     let digits = text.strip_prefix("r0x").or(text.strip_prefix('r'))?;
     u64::from_str_radix(digits, 16).ok().filter(|_| !digits.starts_with('+'))
 }
 
-/// The end of a message about a name that is not among the `known`.
+/// Returns the end of an error message about a name that is not among the `known`, with the most
+/// similar names.
 pub fn nearest(name: &str, mut known: Vec<String>) -> String {
     known.sort_by_cached_key(|known| strsim::levenshtein(known, name));
     known.dedup();

@@ -1,4 +1,13 @@
-//! Reading a perf ring, by the rules in `include/uapi/linux/perf_event.h`.
+//! Reads a perf ring buffer, following the protocol in the kernel's
+//! `include/uapi/linux/perf_event.h`.
+//!
+//! # Memory ordering
+//!
+//! The kernel writes a record, executes `smp_wmb`, and then stores `data_head`
+//! (`perf_output_put_handle`). Each Acquire load of the head pairs with that barrier, so all
+//! records before the head are complete and can be read with Relaxed or plain loads. Only this
+//! thread writes `data_tail`, so its loads are Relaxed too. The store to the tail is explained in
+//! `drain`. On x86-64 all of these are plain moves, and on arm64 they are `ldar` and `stlr`.
 
 use std::io;
 use std::mem::offset_of;
@@ -10,22 +19,23 @@ use perf_event_open_sys::bindings::{PERF_RECORD_LOST, PERF_RECORD_SAMPLE, perf_e
 
 use super::sys::Counter;
 use super::translate::Translator;
-use crate::kernel::bpf::Shared;
 use crate::kernel::mapping::RingData;
+use crate::kernel::shared::Shared;
 use crate::records::{Backlog, RecordBuffer, RecordStream, STACK_BYTES, Skipped, synthetic_class};
 
 const HEAD: usize = offset_of!(perf_event_mmap_page, data_head) / 8;
 const TAIL: usize = offset_of!(perf_event_mmap_page, data_tail) / 8;
-const SMALLEST: usize = (2 * STACK_BYTES).next_power_of_two();
+const MIN_SIZE: usize = (2 * STACK_BYTES).next_power_of_two();
 
 pub struct Ring {
     data: RingData,
-    /// All write to the ring of the first, which always exists.
+    /// All of these events write to the ring of the first, which always exists.
     counters: Vec<Counter>,
     translator: Translator,
-    /// For a record that wraps around.
+    /// A buffer for joining a record that wraps around the end of the ring.
     whole: Vec<u64>,
-    /// For samples: where they are counted, and how many were taken before this ring.
+    /// For a ring of samples, the memory in which the eBPF filter counts them, and its count when
+    /// this ring was created.
     taken: Option<(Arc<Shared>, u64)>,
 }
 
@@ -45,7 +55,7 @@ impl Ring {
             match RingData::new(&first.0, 0, size, true) {
                 // Without CAP_IPC_LOCK, a user's rings share a small allowance.
                 Err(error)
-                    if error.raw_os_error() == Some(libc::EPERM) && size > SMALLEST.max(page) =>
+                    if error.raw_os_error() == Some(libc::EPERM) && size > MIN_SIZE.max(page) =>
                 {
                     size /= 2;
                 }
@@ -63,7 +73,7 @@ impl Ring {
 
     pub fn set_enabled(&self, enabled: bool) {
         for counter in &self.counters {
-            // It fails only where the CPU has gone, and then the event has stopped already.
+            // This fails only if the CPU has gone offline, and then the event has stopped already.
             let _ = counter.set_enabled(enabled);
         }
     }
@@ -72,10 +82,12 @@ impl Ring {
         self.records(u64::MAX).next().is_none()
     }
 
-    /// How many samples of the scope have not fitted so far. `tail` is where the unread ones begin.
+    /// Returns how many samples of the scope have not fitted so far. `tail` is where the unread
+    /// records begin.
     ///
-    /// The kernel's own counts are too high: that of the ring includes records that are no samples,
-    /// and some kernels add to that of the event what they withhold, in the scope or not.
+    /// The kernel's own counts are too high. The ring's count includes records that are not
+    /// samples, and some kernels add the samples that they withhold to the event's count, whether
+    /// those were in scope or not.
     fn samples_lost(&self, mut tail: u64) -> Option<u64> {
         let (shared, before) = self.taken.as_ref()?;
         let taken = shared.samples_taken(self.translator.cpu) - before;
@@ -88,7 +100,8 @@ impl Ring {
         Some(taken.saturating_sub(kept))
     }
 
-    /// A loss that the ring will not report, since no record came after it. Its events have stopped.
+    /// Returns any loss that the ring will not report, because no record came after it. The events
+    /// must have been stopped.
     pub fn unreported_loss(&self, now: u64) -> Option<Skipped> {
         let by_kernel = || self.counters.iter().filter_map(|it| Some(it.read().ok()?[1])).sum();
         let tail = self.data.mapping.word(TAIL).load(Relaxed);
@@ -103,7 +116,7 @@ impl Ring {
         translator.loss_beyond_reported(total, now)
     }
 
-    /// The time and the place of each record up to `until`.
+    /// Returns the time and the byte range of each unread record up to the time `until`.
     fn records(&self, until: u64) -> impl Iterator<Item = (u64, std::ops::Range<u64>)> {
         let head = self.data.mapping.word(HEAD).load(Acquire);
         let mut position = self.data.mapping.word(TAIL).load(Relaxed);
@@ -115,21 +128,25 @@ impl Ring {
     }
 }
 
+/// Returns the time and the byte range of the record at `position`, or `None` at the head.
 fn locate(data: &RingData, position: u64, head: u64) -> Option<(u64, std::ops::Range<u64>)> {
     if position >= head {
         return None;
     }
     let header = data.word(position).load(Relaxed);
     let end = position + (header >> 48).max(8);
-    // A sample has its time after the event's id and the thread's; others, before the final id.
+    // A sample has its time after the event's id and the thread's ids. Any other record has it just
+    // before the event's id at its end.
     let time = if header as u32 == PERF_RECORD_SAMPLE { position + 24 } else { end - 16 };
     Some((data.word(time).load(Relaxed), position..end))
 }
 
-/// No translation is longer than its original, less the room for a stack that went unused.
+/// Returns an upper bound on a record's size after translation: its original size, minus the unused
+/// part of a sample's space for the stack.
 fn translated_size(data: &RingData, record: &std::ops::Range<u64>) -> usize {
     let size = (record.end - record.start) as usize;
-    // Only a sample with a stack is this long. It ends with how much the kernel could copy.
+    // Only a sample with a stack is this long. Its last word is the number of bytes that the kernel
+    // could copy.
     size.checked_sub(STACK_BYTES).map_or(size, |rest| {
         rest + STACK_BYTES.min(data.word(record.end - 8).load(Relaxed) as usize).next_multiple_of(8)
     })
@@ -141,7 +158,7 @@ fn contiguous<'a>(
     whole: &'a mut Vec<u64>,
 ) -> &'a [u64] {
     // SAFETY: the record lies before the head, and the tail moves past it only after its use.
-    match unsafe { data.stretch(record) } {
+    match unsafe { data.slices(record) } {
         [record, []] => record,
         [start, end] => {
             whole.clear();
@@ -178,7 +195,7 @@ impl RecordStream for Ring {
         let head = self.data.mapping.word(HEAD).load(Acquire);
         let mut tail = self.data.mapping.word(TAIL).load(Relaxed);
         while let Some((ts, record)) = locate(&self.data, tail, head) {
-            if ts > until || translated_size(&self.data, &record) > out.room() {
+            if ts > until || translated_size(&self.data, &record) > out.free_bytes() {
                 break;
             }
             if self.data.word(tail).load(Relaxed) as u32 == PERF_RECORD_LOST {
@@ -187,6 +204,9 @@ impl RecordStream for Ring {
             tail = record.end;
             self.translator.translate(ts, contiguous(&self.data, record, &mut self.whole), out);
         }
+        // Release keeps the reads of the records before this store. It pairs with the kernel's
+        // branch on the tail in `perf_output_begin`, so the kernel cannot overwrite a record that
+        // is still being read.
         self.data.mapping.word(TAIL).store(tail, Release);
     }
 }

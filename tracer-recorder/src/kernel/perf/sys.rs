@@ -20,7 +20,7 @@ pub enum Target {
     Thread(u32),
 }
 
-/// `how`, with what says which event it is.
+/// Returns `how` with the fields that identify the event filled in.
 pub(super) fn attributes(
     event: &Event,
     encoding: Encoding,
@@ -61,25 +61,25 @@ impl Counter {
 
     pub fn set_enabled(&self, enabled: bool) -> io::Result<()> {
         let request = if enabled { ioctls::ENABLE } else { ioctls::DISABLE };
-        // SAFETY: takes a perf descriptor and flags.
+        // SAFETY: the ioctl takes a perf descriptor and flags.
         checked(unsafe { request(self.0.as_raw_fd(), 0) }).map(drop)
     }
 
-    /// What its samples are marked with.
+    /// Returns the id that the event's samples carry.
     pub fn id(&self) -> io::Result<u64> {
         let mut id = 0;
-        // SAFETY: writes eight bytes to `id`.
+        // SAFETY: the ioctl writes eight bytes to `id`.
         checked(unsafe { ioctls::ID(self.0.as_raw_fd(), &mut id) }).map(|_| id)
     }
 
     pub fn filter_with(&self, program: BorrowedFd) -> io::Result<()> {
-        // SAFETY: takes two descriptors.
+        // SAFETY: the ioctl takes two descriptors.
         checked(unsafe { ioctls::SET_BPF(self.0.as_raw_fd(), program.as_raw_fd() as u32) })
             .map(drop)
     }
 
     pub fn share_ring_of(&self, other: &Self) -> io::Result<()> {
-        // SAFETY: takes two descriptors.
+        // SAFETY: the ioctl takes two descriptors.
         checked(unsafe { ioctls::SET_OUTPUT(self.0.as_raw_fd(), other.0.as_raw_fd()) }).map(drop)
     }
 
@@ -87,7 +87,7 @@ impl Counter {
         (&self.0).read(&mut [0; 8]).is_ok_and(|len| len > 0)
     }
 
-    /// Its count, and then whatever its `read_format` asks for; the rest is 0.
+    /// Returns the event's count, and then the value that its `read_format` asks for, or 0.
     pub fn read(&self) -> io::Result<[u64; 2]> {
         let mut values = [0u64; 2];
         let _len = (&self.0).read(bytemuck::bytes_of_mut(&mut values))?;
@@ -95,7 +95,7 @@ impl Counter {
     }
 }
 
-/// This thread's cycles, on each type of core.
+/// Opens a counter of this thread's cycles on each type of core.
 fn cycle_counters(period: u64) -> impl Iterator<Item = io::Result<Counter>> {
     Event::cycles().encodings(pmu::of_this_machine(), None).into_iter().map(move |encoding| {
         let mut attributes = attributes(&Event::cycles(), encoding, Default::default());
@@ -104,7 +104,7 @@ fn cycle_counters(period: u64) -> impl Iterator<Item = io::Result<Counter>> {
     })
 }
 
-/// Whether cycles can be sampled.
+/// Checks that cycles can be sampled.
 pub fn hardware_counters() -> Result<()> {
     match cycle_counters(1 << 30).reduce(Result::or).transpose() {
         Err(error) if error.kind() != io::ErrorKind::PermissionDenied => {
@@ -114,10 +114,10 @@ pub fn hardware_counters() -> Result<()> {
     }
 }
 
-/// The speed of this CPU just now, as a first guess at what a cycle is worth.
+/// Measures this CPU's current speed, as a first estimate for converting cycles to time.
 pub fn cycles_per_nano() -> Option<f64> {
     let counters: Vec<_> = cycle_counters(0).flatten().collect();
-    // Only the PMU of this CPU counts.
+    // Only the counter on this CPU's PMU advances, so the largest one is taken.
     let read = || counters.iter().filter_map(|counter| Some(counter.read().ok()?[0])).max();
     let (start, before) = (clock::thread_cpu(), read()?);
     while clock::thread_cpu() - start < 1_000_000 {}

@@ -1,17 +1,18 @@
-//! Events on made-up sysfs trees. The numbers are those of Intel's, AMD's and Arm's manuals.
+//! Tests of events on made-up sysfs trees. The numbers come from Intel's, AMD's and Arm's manuals.
 
 use std::fs;
 
 use tempfile::TempDir;
 
 use super::Event;
+use super::event_syntax::{parse, parse_list};
 use super::pmu::{self, Pmu};
-use super::spelling::{parse, parse_list};
 
 const INTEL: &str = "format/event config:0-7 format/umask config:8-15 format/edge config:18 \
     format/ldlat config1:0-15 events/cpu-cycles event=0x3c";
 
-/// Each PMU has pairs of a file and its content.
+/// Builds a sysfs tree. Each PMU is given as its name and a list in which file names and contents
+/// alternate.
 fn machine(pmus: &[(&str, &str)]) -> (TempDir, Vec<Pmu>) {
     let root = TempDir::new().unwrap();
     for (pmu, files) in pmus {
@@ -37,7 +38,7 @@ fn alder_lake() -> (TempDir, Vec<Pmu>) {
     ])
 }
 
-/// The type and `config` of each way to open it.
+/// Returns the type and `config` of each encoding of an event.
 fn ways(text: &str, pmus: &[Pmu], cpu: u32) -> Vec<(u32, u64)> {
     let encodings = parse(text, pmus).unwrap().encodings(pmus, Some(cpu));
     encodings.iter().map(|way| (way.kind, way.config[0])).collect()

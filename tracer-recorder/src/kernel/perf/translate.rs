@@ -1,4 +1,5 @@
-//! Perf's records become ours, so that nothing after the kernel layer knows perf.
+//! Translates perf's records into the recorder's own, so that no code outside `kernel` depends on
+//! perf's format.
 
 use bytemuck::{bytes_of, cast_slice};
 use perf_event_open_sys::bindings::*;
@@ -8,7 +9,8 @@ use crate::kernel::clock;
 use crate::records::{Mapped, NewImage, RateLimit, RecordBuffer, Sample, Skipped, synthetic_kind};
 use tracer_format::text::until_nul;
 
-/// What `sample_id_all` appends to every record but a sample: the thread, the time and the event.
+/// The number of words that `sample_id_all` appends to every record except a sample: the thread,
+/// the time and the event.
 const TRAILER: usize = 3;
 const SAMPLE_WORDS: usize = size_of::<Sample>() / 8;
 
@@ -16,17 +18,17 @@ const SAMPLE_WORDS: usize = size_of::<Sample>() / 8;
 pub struct Translator {
     pub cpu: u32,
     pub class: u8,
-    /// Of the sampled events, in the order asked for.
+    /// The kernel's ids of the sampled events, in the order in which they were requested.
     ids: Vec<u64>,
     /// Samples carry their period unless it is fixed.
     fixed_period: Option<u64>,
     latest: u64,
-    /// How many it has been given.
+    /// How many samples have been translated.
     pub samples: u64,
     reported_lost: u64,
-    /// No more than this is reported as lost, all told.
+    /// An upper bound on the total number of records that are reported as lost.
     pub max_lost: u64,
-    /// A sample, up to its stack.
+    /// A buffer for the part of a sample that comes before its stack.
     head: Vec<u64>,
 }
 
@@ -121,8 +123,8 @@ impl Translator {
     }
 }
 
-/// `PERF_RECORD_MISC_MMAP_BUILD_ID` is not heeded. We ask for no build ids, so it can only have been
-/// left over from another consumer's record.
+/// Translates a `PERF_RECORD_MMAP2`. The flag `PERF_RECORD_MISC_MMAP_BUILD_ID` is ignored: the
+/// recorder asks for no build ids, so it can only be left over from another consumer's record.
 fn mapped(ts: u64, body: &[u64], out: &mut RecordBuffer) {
     let &[thread, start, size, file_offset, device, inode, generation, _protection, ref rest @ ..] =
         body
@@ -144,7 +146,7 @@ fn mapped(ts: u64, body: &[u64], out: &mut RecordBuffer) {
         inode,
         generation,
     };
-    // 0 is a process outside our PID namespace.
+    // A pid of 0 means a process outside the recorder's PID namespace.
     if pid != 0 {
         out.push(
             bytes_of(&mapped),

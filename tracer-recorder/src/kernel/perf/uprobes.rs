@@ -8,13 +8,14 @@ use perf_event_open_sys::bindings::*;
 
 use super::sys::{Counter, Target};
 
-/// What a thread's event means for the threads and processes that it makes.
+/// Whether the threads and processes that a thread creates inherit its event, and so its
+/// breakpoints.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Heirs {
+pub enum Inheritance {
     None,
     Probed,
-    /// The same, but no breakpoint is placed until another event is opened. Placing them visits
-    /// every process that maps the file, which is best done once.
+    /// They inherit it, but no breakpoint is placed until another event is opened. Placing
+    /// breakpoints visits every process that maps the file, which is best done only once.
     ProbedLater,
 }
 
@@ -23,33 +24,39 @@ fn attributes(type_: u32, config: u64) -> perf_event_attr {
     perf_event_attr { size, type_, config, ..Default::default() }
 }
 
-/// It counts nothing: that it exists is all that the kernel asks.
-fn on_thread(mut attributes: perf_event_attr, tid: u32, heirs: Heirs) -> io::Result<Counter> {
+/// Opens a disabled event on a thread. It counts nothing, because the kernel places breakpoints if
+/// the event merely exists.
+fn on_thread(
+    mut attributes: perf_event_attr,
+    tid: u32,
+    inheritance: Inheritance,
+) -> io::Result<Counter> {
     attributes.set_disabled(1);
-    attributes.set_inherit((heirs != Heirs::None).into());
-    attributes.set_enable_on_exec((heirs == Heirs::ProbedLater).into());
-    // Otherwise `perf_event_context_sched_out` lets a parent and its child swap their events, and
-    // the one that exits first takes the other's breakpoints with it.
+    attributes.set_inherit((inheritance != Inheritance::None).into());
+    attributes.set_enable_on_exec((inheritance == Inheritance::ProbedLater).into());
+    // Without `PERF_SAMPLE_READ`, `perf_event_context_sched_out` lets a parent and its child swap
+    // their events, and the one that exits first takes the other's breakpoints with it.
     attributes.sample_type = u64::from(PERF_SAMPLE_READ | PERF_SAMPLE_TID);
     Counter::open(&mut attributes, Target::Thread(tid))
 }
 
-/// For the trace event that has this `id` in tracefs.
-pub fn trace_event(id: u64, tid: u32, heirs: Heirs) -> io::Result<Counter> {
-    on_thread(attributes(PERF_TYPE_TRACEPOINT, id), tid, heirs)
+/// Opens an event on a thread, for the trace event that has this `id` in tracefs.
+pub fn trace_event(id: u64, tid: u32, inheritance: Inheritance) -> io::Result<Counter> {
+    on_thread(attributes(PERF_TYPE_TRACEPOINT, id), tid, inheritance)
 }
 
-/// The same for every process. A perf event needs a CPU, though this one counts on none.
+/// Works like [`trace_event`], for every process. A perf event without a thread needs a CPU, though
+/// this one is disabled and counts on none.
 pub fn trace_event_everywhere(id: u64) -> io::Result<Counter> {
     let mut attributes = attributes(PERF_TYPE_TRACEPOINT, id);
     attributes.set_disabled(1);
     Counter::open(&mut attributes, Target::Cpu(rustix::thread::sched_getcpu() as u32))
 }
 
-/// Whether an inherited event can be made to stay with its thread.
+/// Returns whether an inherited event can be made to stay with its thread.
 pub fn inherits_in_place() -> bool {
     let attributes = attributes(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY.into());
-    on_thread(attributes, 0, Heirs::Probed).is_ok()
+    on_thread(attributes, 0, Inheritance::Probed).is_ok()
 }
 
 fn uprobe_attributes(config: u64) -> io::Result<perf_event_attr> {
@@ -57,7 +64,8 @@ fn uprobe_attributes(config: u64) -> io::Result<perf_event_attr> {
     Ok(attributes(kind.trim().parse().map_err(io::Error::other)?, config))
 }
 
-/// One breakpoint, in every process. `config` is laid out as in `perf_uprobe_event_init`.
+/// Places one breakpoint in every process that maps the file. `config` is laid out as in
+/// `perf_uprobe_event_init`.
 pub fn uprobe(
     path: &CStr,
     offset: u64,
@@ -72,7 +80,8 @@ pub fn uprobe(
     Counter::open(&mut attributes, Target::Cpu(cpu))
 }
 
-/// Whether a uprobe may be made. It asks for one on no file, which is refused last of all.
+/// Checks that the recorder may create a uprobe. It asks for one without a file, which the kernel
+/// refuses with EINVAL only after all permission checks.
 pub fn probes() -> Result<()> {
     let mut attributes = uprobe_attributes(0).context("this kernel has no uprobes")?;
     match Counter::open(&mut attributes, Target::ThisThread) {

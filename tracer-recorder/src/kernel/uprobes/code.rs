@@ -10,16 +10,18 @@ use crate::kernel::ProbeSite;
 /// `int3`, or `brk #5`.
 pub const BREAKPOINT: &[u8] =
     if cfg!(target_arch = "x86_64") { &[0xcc] } else { &[0xa0, 0x00, 0x20, 0xd4] };
-/// On each side. This much tells a copy of the code from any other bytes.
+/// The number of bytes kept on each side of a breakpoint. That is enough to distinguish a copy of
+/// the code from any other bytes.
 const CONTEXT: u64 = 48;
 
 #[derive(PartialEq)]
 pub struct Code {
-    /// The offset of each breakpoint, in order, and the bytes from [`start`] of it.
+    /// The offset of each breakpoint, in order, with the file's bytes from [`start`] of that offset
+    /// on.
     windows: Vec<(u64, Vec<u8>)>,
 }
 
-/// Some bytes of the file.
+/// The bytes around one breakpoint. `breakpoint` and `start` are file offsets.
 pub struct Window<'a> {
     pub breakpoint: u64,
     pub start: u64,
@@ -43,7 +45,7 @@ impl Code {
         Ok(Self { windows: offsets.into_iter().map(window).collect::<io::Result<_>>()? })
     }
 
-    /// Those of the breakpoints at these offsets, cut to them.
+    /// Returns the windows of the breakpoints within these offsets, clipped to that range.
     pub fn within(&self, offsets: Range<u64>) -> impl Iterator<Item = Window<'_>> {
         self.windows.iter().filter_map(move |&(breakpoint, ref bytes)| {
             let (from, to) = (start(breakpoint), start(breakpoint) + bytes.len() as u64);
@@ -56,7 +58,7 @@ impl Code {
         })
     }
 
-    /// Whether a breakpoint lies on the byte at this offset.
+    /// Returns whether a breakpoint covers the byte at this offset.
     pub fn is_covered(&self, offset: u64) -> bool {
         let after = self.windows.partition_point(|&(breakpoint, _)| breakpoint <= offset);
         after > 0 && offset - self.windows[after - 1].0 < BREAKPOINT.len() as u64

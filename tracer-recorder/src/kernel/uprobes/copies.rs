@@ -1,6 +1,7 @@
-//! Takes breakpoints out of the copy that a process has made of its own code.
+//! Removes breakpoints from a copy that a process has made of its own code.
 //!
-//! The kernel knows a breakpoint only in a mapping of the probed file. Anywhere else it is SIGTRAP.
+//! The kernel only recognizes a breakpoint in a mapping of the probed file. Anywhere else, hitting
+//! it raises SIGTRAP.
 
 use std::fs::File;
 use std::io;
@@ -17,13 +18,15 @@ use super::AttachedFile;
 use super::code::{BREAKPOINT, Code, Window};
 use tracer_symbols::untrusted::Pid;
 
-/// It stops as its system call returns.
+/// How long to wait for the process to stop, which it does when its system call returns.
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
-/// How much of its memory is searched for a copy that is not yet in its place.
+/// How much of the process's memory is searched for a copy that has not been moved to its final
+/// address yet.
 const MAX_SEARCHED: u64 = 2 << 30;
 const CHUNK: u64 = 1 << 20;
 
-/// A process that the programs have stopped for moving its code. Dropping this lets it go on.
+/// A process that the eBPF programs have stopped because it is moving its code. Dropping this
+/// resumes the process.
 pub struct Stopped {
     pid: u32,
     tid: u32,
@@ -33,8 +36,8 @@ pub struct Stopped {
 impl Stopped {
     pub fn wait_for(alert: &Alert) -> Self {
         let (thread, began) = (alert.thread, Instant::now());
-        let goes_on = |state: String| !state.starts_with(['T', 't', 'Z', 'X']);
-        while Pid(thread.tid).status()("State").is_some_and(goes_on)
+        let is_running = |state: String| !state.starts_with(['T', 't', 'Z', 'X']);
+        while Pid(thread.tid).status()("State").is_some_and(is_running)
             && began.elapsed() < STOP_TIMEOUT
         {
             std::thread::sleep(Duration::from_micros(200));
@@ -42,12 +45,13 @@ impl Stopped {
         Self { pid: thread.pid, tid: thread.tid, place: alert.remapped }
     }
 
-    /// Says how many of the file's breakpoints it had copied.
+    /// Restores the original instructions in the copy, and returns how many of the file's
+    /// breakpoints it contained.
     pub fn restore(&self, placed: &AttachedFile) -> io::Result<usize> {
         let Remapped { start, end, bias } = self.place;
         let (code, offsets) = (&placed.code, start.saturating_sub(bias)..end.saturating_sub(bias));
         let Some(first) = code.within(offsets.clone()).next() else { return Ok(0) };
-        // Only this way can memory be written that the process itself may not write.
+        // Only `/proc/PID/mem` can write to memory that the process itself may not write to.
         let memory =
             File::options().read(true).write(true).open(format!("/proc/{}/mem", self.tid))?;
         let restore_at = |bias| {
@@ -60,8 +64,9 @@ impl Stopped {
         }
     }
 
-    /// The bias of each place that holds this window's breakpoint, in memory that could hold a copy
-    /// of all the code. A process may fill the code's new memory from there with no further call.
+    /// Searches for copies of this window's breakpoint, in mappings that are large enough to hold
+    /// all the code, and returns the bias (address minus file offset) of each. A process may fill
+    /// the code's new memory from such a buffer without any further system call.
     fn search(&self, memory: &File, code: &Code, window: &Window) -> Vec<u64> {
         let after = (window.breakpoint - window.start) as usize + BREAKPOINT.len();
         let plain = (window.start + after as u64..).zip(&window.bytes[after..]);
@@ -78,7 +83,7 @@ impl Stopped {
         biases
     }
 
-    /// The smallest first.
+    /// Returns the anonymous mappings that are large enough to hold the code, smallest first.
     fn buffers(&self) -> Vec<Range<u64>> {
         let maps = Process::new(self.tid as i32).and_then(|process| process.maps());
         let maps = maps.into_iter().flatten().filter(|map| {
@@ -100,7 +105,8 @@ impl Drop for Stopped {
     }
 }
 
-/// Writes only where the memory is the file's in every byte but those under our breakpoints.
+/// Restores one instruction, and returns whether it did. It only writes if the memory around it
+/// matches the file in every byte that no breakpoint covers.
 fn restore(memory: &File, bias: u64, code: &Code, window: &Window) -> io::Result<bool> {
     let mut found = vec![0; window.bytes.len()];
     let at = (window.breakpoint - window.start) as usize;

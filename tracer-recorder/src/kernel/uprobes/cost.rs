@@ -1,4 +1,5 @@
-//! What a hit costs on this machine, found by probing two functions of our own.
+//! Measures what a uprobe hit costs on this machine, by probing two of the recorder's own
+//! functions.
 
 use std::arch::naked_asm;
 use std::fs::File;
@@ -10,8 +11,8 @@ use tracer_common::probes::{Cookie, pairing};
 use super::links::Linker;
 use crate::kernel::{ProbeSite, clock};
 
-/// In nanoseconds. The kernel emulates most first instructions, while on x86-64 it runs a return
-/// out of line, which takes a second trap.
+/// The cost of a hit in nanoseconds. The kernel emulates most first instructions of a function, but
+/// on x86-64 it single-steps a return out of line, which takes a second trap.
 #[derive(Clone, Copy, Debug)]
 pub struct TrapCost {
     pub entry: f64,
@@ -28,7 +29,7 @@ extern "C" fn exits() {
     naked_asm!("ret")
 }
 
-/// The hits are counted under `function`, and make no records.
+/// Measures the cost. The hits are counted under the id `function`, and create no records.
 pub(super) fn measure(linker: &Linker, function: u16) -> Result<TrapCost> {
     let maps = Process::myself()?.maps()?;
     let site = |code: extern "C" fn()| {

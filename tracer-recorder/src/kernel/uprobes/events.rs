@@ -1,7 +1,8 @@
-//! Ties the program to instructions of a file, in the scope's processes alone.
+//! Attaches the eBPF program to instructions of a file, in the scope's processes only.
 //!
-//! `uprobe_perf_filter` lets a breakpoint into an address space only if one of its threads has a perf
-//! event for it. Those are inherited, so a child is probed from its first instruction, and after exec.
+//! `uprobe_perf_filter` puts a breakpoint into an address space only if one of its threads has a
+//! perf event for it. Those events are inherited, so a child is probed from its first instruction,
+//! and also after an exec.
 
 use std::collections::{HashMap, VecDeque};
 use std::fs::File;
@@ -16,15 +17,15 @@ use tracer_common::probes::{Cookie, pairing, site_key};
 use super::tracefs::{Definition, Tracefs};
 use crate::kernel::ProbeSite;
 use crate::kernel::bpf::sys;
-use crate::kernel::perf::{self, Counter, Heirs};
+use crate::kernel::perf::{self, Counter, Inheritance};
 
 type Sites = aya::maps::HashMap<MapData, u32, u64>;
 
-/// What all of a recording's events have in common.
+/// The state that all of a recording's trace events share.
 pub struct Scoped {
     tracefs: Tracefs,
     program: OwnedFd,
-    /// With the numbers that no event has.
+    /// The `SITES` map, and the event numbers that are not in use.
     sites: Mutex<(Sites, VecDeque<u16>)>,
 }
 
@@ -38,7 +39,7 @@ impl Scoped {
     }
 }
 
-/// The rows of one event in the map of sites.
+/// The entries of one trace event in the `SITES` map. Dropping this removes them.
 struct Rows {
     scoped: Arc<Scoped>,
     number: u16,
@@ -67,29 +68,32 @@ impl Drop for Rows {
     }
 }
 
-/// One trace event. The fields are dropped in this order.
+/// One trace event, with its perf events. The fields must be dropped in this order.
 pub struct Event {
     threads: Vec<Counter>,
-    /// So many of them, from the first.
-    outdated: usize,
+    /// How many of `threads`, counted from the first, are marked as stale.
+    stale: usize,
     everywhere: Option<Counter>,
     _link: OwnedFd,
     id: u64,
-    /// How many sites it has, unless they replace return addresses.
+    /// How many sites the event has, not counting uretprobes.
     plain_sites: usize,
     _definition: Definition,
     _rows: Rows,
 }
 
 impl Event {
-    /// As few as hold all of the sites.
+    /// Creates the smallest number of events that can hold all of the sites.
     pub fn for_sites(
         scoped: &Arc<Scoped>,
         file: &File,
         sites: &[ProbeSite],
         threads: &[u32],
     ) -> io::Result<Vec<Self>> {
-        share_out(sites).iter().map(|sites| Self::new(scoped, file, sites, threads)).collect()
+        split_into_events(sites)
+            .iter()
+            .map(|sites| Self::new(scoped, file, sites, threads))
+            .collect()
     }
 
     fn new(
@@ -100,9 +104,10 @@ impl Event {
     ) -> io::Result<Self> {
         let rows = Rows::new(scoped, sites)?;
         let (definition, id) = scoped.tracefs.define(rows.number, file, sites)?;
-        let threads = open(id, threads, Heirs::ProbedLater)?;
-        // This one has the kernel place the breakpoints of all, and it carries the program.
-        let own = perf::trace_event(id, std::process::id(), Heirs::None)?;
+        let threads = open(id, threads, Inheritance::ProbedLater)?;
+        // Opening this perf event makes the kernel place the breakpoints for all the threads at
+        // once. It also carries the eBPF program.
+        let own = perf::trace_event(id, std::process::id(), Inheritance::None)?;
         let cookie =
             Cookie { function: rows.number, pairing: pairing::BY_SITE, ..Cookie::zeroed() };
         let link =
@@ -110,7 +115,7 @@ impl Event {
         let plain_sites = sites.iter().filter(|site| !site.on_return()).count();
         Ok(Self {
             threads,
-            outdated: 0,
+            stale: 0,
             everywhere: None,
             _link: link,
             id,
@@ -121,15 +126,17 @@ impl Event {
     }
 
     pub fn add_threads(&mut self, threads: &[u32]) -> io::Result<()> {
-        self.threads.extend(open(self.id, threads, Heirs::Probed)?);
+        self.threads.extend(open(self.id, threads, Inheritance::Probed)?);
         Ok(())
     }
 
-    /// For each process that it gives up, the kernel locks every other that maps the file, once for
-    /// each site, and holds up all forks on the host meanwhile. With many, that takes seconds. It
-    /// does so only once if the event is for every process, which is then the lesser harm.
+    /// Avoids a slow close when there are many processes. For each process that it releases, the
+    /// kernel locks every other process that maps the file, once for each site, and blocks all
+    /// forks on the host in the meantime. With many processes that takes seconds. If the event is
+    /// opened for every process, the kernel makes only one such pass, which is then the lesser
+    /// harm.
     pub fn prepare_to_close(&mut self, processes: usize) {
-        /// About a quarter of a second's worth.
+        /// This many visits take about a quarter of a second.
         const MAX_VISITS: usize = 100_000;
         if processes * processes * self.plain_sites > MAX_VISITS {
             self.everywhere = perf::trace_event_everywhere(self.id).ok();
@@ -137,22 +144,23 @@ impl Event {
     }
 
     pub fn mark_stale(&mut self) {
-        self.outdated = self.threads.len();
+        self.stale = self.threads.len();
     }
 
     pub fn close_stale(&mut self) {
-        self.threads.drain(..std::mem::take(&mut self.outdated));
+        self.threads.drain(..std::mem::take(&mut self.stale));
     }
 }
 
-fn open(id: u64, threads: &[u32], heirs: Heirs) -> io::Result<Vec<Counter>> {
+fn open(id: u64, threads: &[u32], inheritance: Inheritance) -> io::Result<Vec<Counter>> {
     let has_exited = |error: &io::Error| error.raw_os_error() == Some(libc::ESRCH);
-    let opened = threads.iter().map(|&tid| perf::trace_event(id, tid, heirs));
+    let opened = threads.iter().map(|&tid| perf::trace_event(id, tid, inheritance));
     opened.filter(|event| !event.as_ref().is_err_and(has_exited)).collect()
 }
 
-/// An event's sites must differ in their [`site_key`], and be all of one kind.
-fn share_out(sites: &[ProbeSite]) -> Vec<Vec<ProbeSite>> {
+/// Divides sites among trace events. The sites of one event must differ in their [`site_key`], and
+/// be either all uretprobes or all plain.
+fn split_into_events(sites: &[ProbeSite]) -> Vec<Vec<ProbeSite>> {
     let mut events = Vec::new();
     for on_return in [true, false] {
         let (first, mut taken) = (events.len(), HashMap::<u32, usize>::new());
@@ -173,7 +181,7 @@ mod tests {
     #[test]
     fn sites_that_look_alike_to_the_program_are_in_different_events() {
         let site = |offset| ProbeSite { offset, semaphore: 0, cookie: Cookie::zeroed() };
-        let events = share_out(&[0x1010, 0x1020, 0x2010, 0x1010, 0x3030].map(site));
+        let events = split_into_events(&[0x1010, 0x1020, 0x2010, 0x1010, 0x3030].map(site));
         let offsets = |sites: &Vec<ProbeSite>| Vec::from_iter(sites.iter().map(|it| it.offset));
         let offsets = Vec::from_iter(events.iter().map(offsets));
         assert_eq!(offsets, [vec![0x1010, 0x1020, 0x3030], vec![0x2010], vec![0x1010]]);

@@ -1,7 +1,8 @@
 //! Keeps a probed file that is rewritten in place, as by `cp`, from being run with the old probes.
 //!
-//! Probes stay at their offsets in the inode, where they would land inside the new code's
-//! instructions. So once the file has been written to, whoever opens it waits until they are out.
+//! Probes stay at their offsets in the inode, where they would land in the middle of the new code's
+//! instructions. So once the file has been written to, any process that opens it is blocked until
+//! the probes have been removed.
 
 use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter};
@@ -18,18 +19,21 @@ use rustix::event::{PollFd, PollFlags, poll};
 use super::Mailbox;
 use tracer_symbols::untrusted::Pid;
 
-const PATIENCE: Duration = Duration::from_secs(1);
-/// `libc` lacks it for glibc.
+/// How long openers stay blocked after the old probes are gone, so that the new ones can be placed
+/// first.
+const HOLD_TIMEOUT: Duration = Duration::from_secs(1);
+/// The `libc` crate lacks this constant for glibc.
 const F_SETSIG: i32 = 10;
 
-/// Dropping it lets everybody go on.
+/// Guards one file. Dropping it unblocks every process that is waiting.
 pub enum Guard {
-    /// A byte in the pipe says that the breakpoints are out. Closing it ends the thread that listens,
-    /// and with it the marks.
+    /// The file has fanotify marks. A byte in the pipe means that the breakpoints have been
+    /// removed. Closing the pipe ends the listening thread, and with it the marks.
     Marks { written: Arc<AtomicBool>, pipe: PipeWriter },
-    /// Without `CAP_SYS_ADMIN` it is the writer that waits, and one that may not block fails once.
+    /// The file has a lease, which is used without `CAP_SYS_ADMIN`. It blocks the writer instead,
+    /// and a writer with `O_NONBLOCK` fails once.
     Lease(Lease),
-    /// A change is noticed only afterwards.
+    /// The file is not guarded, so a change is only noticed afterwards.
     None,
 }
 
@@ -45,7 +49,8 @@ impl Guard {
         let group = Fanotify::init(flags, opening)?;
         let mark =
             |flags, mask| group.mark(MarkFlags::FAN_MARK_ADD | flags, mask, file, None::<&str>);
-        // `send_to_group` clears this mask at the first write. Until then, nobody waits for us.
+        // `send_to_group` clears this ignore mask at the first write. Until then, no opener waits
+        // for the recorder.
         mark(MarkFlags::FAN_MARK_IGNORED_MASK, MaskFlags::FAN_OPEN_PERM)?;
         mark(MarkFlags::empty(), MaskFlags::FAN_OPEN_PERM | MaskFlags::FAN_MODIFY)?;
         let (written, (ended, pipe)) = (Arc::new(AtomicBool::new(false)), io::pipe()?);
@@ -55,8 +60,9 @@ impl Guard {
         Ok(Self::Marks { written, pipe })
     }
 
-    /// The file is safe to run now. Its openers wait only a little longer, for the new probes.
-    pub fn relent(&self) {
+    /// Declares that the file is safe to run. Its openers wait for at most `HOLD_TIMEOUT` more, for
+    /// the new probes.
+    pub fn allow_opens_soon(&self) {
         if let Self::Marks { pipe, .. } = self {
             let _ = rustix::io::write(pipe, &[0]);
         }
@@ -71,9 +77,11 @@ impl Guard {
     }
 }
 
-/// It has a thread of its own, since the recorder's other threads open the file too.
+/// Answers fanotify's permission events. It needs a thread of its own, because the recorder's other
+/// threads open the file too.
 fn listen(group: &Fanotify, pipe: &PipeReader, written: &AtomicBool, mailbox: &Mailbox) {
-    // An answer names its question by descriptor, so those of the unanswered stay taken.
+    // A response identifies its event by descriptor, so the descriptors of unanswered events must
+    // stay open.
     let (mut waiting, mut deadline) = (Vec::new(), None::<Instant>);
     let name = |pid| Pid(pid).status()("Name");
     while deadline.is_none_or(|deadline| Instant::now() < deadline) {
@@ -84,15 +92,17 @@ fn listen(group: &Fanotify, pipe: &PipeReader, written: &AtomicBool, mailbox: &M
         if poll(&mut ready, left.as_ref()).is_ok() && !ready[1].revents().is_empty() {
             match rustix::io::read(pipe, &mut [0]) {
                 Ok(0) => return,
-                _ => deadline.get_or_insert(Instant::now() + PATIENCE),
+                _ => deadline.get_or_insert(Instant::now() + HOLD_TIMEOUT),
             };
         }
         for event in group.read_events().unwrap_or_default() {
+            // Relaxed is enough: the flag publishes nothing, and is set before the wakeup below.
             if !written.swap(true, Relaxed) {
                 mailbox.wake();
             }
             match event.fd().filter(|_| event.mask().contains(MaskFlags::FAN_OPEN_PERM)) {
-                // No recorder runs the file, and two that probe it would wait for each other.
+                // A recorder is let through at once. It never executes the file, and two recorders
+                // that probe it would otherwise wait for each other.
                 Some(fd) if name(event.pid() as u32) == name(std::process::id()) => {
                     let _ = group.write_response(FanotifyResponse::new(fd, Response::FAN_ALLOW));
                 }
@@ -107,9 +117,11 @@ pub struct Lease(File);
 
 impl Lease {
     fn take(file: &File) -> io::Result<Self> {
-        // A lease belongs to the open file, so each needs one of its own.
+        // A lease belongs to an open file description, so each lease needs the file to be opened
+        // again.
         let lease = Self(File::open(format!("/proc/self/fd/{}", file.as_raw_fd()))?);
-        // A writer is announced by a signal, and the default one would end the recorder.
+        // The kernel announces a writer with a signal. The default, SIGIO, would end the recorder,
+        // whereas SIGURG is ignored.
         let taken = lease.control(F_SETSIG, libc::SIGURG) == 0
             && lease.control(libc::F_SETLEASE, libc::F_RDLCK) == 0;
         if taken { Ok(lease) } else { Err(io::Error::last_os_error()) }
@@ -121,7 +133,8 @@ impl Lease {
     }
 }
 
-/// Whether anybody has it open for writing. The kernel tells that only by refusing a lease.
+/// Returns whether any process has the file open for writing. The kernel only reveals that by
+/// refusing a lease.
 pub fn is_being_written(file: &File) -> bool {
     Lease::take(file).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
 }

@@ -1,4 +1,5 @@
-//! How often each function's probes have been hit, as any thread of the recorder may ask.
+//! Counts how often each function's probes have been hit. Any thread of the recorder may read the
+//! counts.
 
 use std::io;
 use std::os::fd::BorrowedFd;
@@ -11,7 +12,7 @@ use super::cost::{self, TrapCost};
 use super::links::Linker;
 use crate::kernel::mapping::Mapping;
 
-/// The fields of [`Hits`], over all CPUs.
+/// The fields of [`Hits`], summed over all CPUs.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct HitTotals {
     pub entries: u64,
@@ -23,7 +24,8 @@ pub struct HitTotals {
 
 pub struct HitCounters {
     hits: Mapping,
-    /// The last is no function, and counts the hits by which their cost is measured.
+    /// The number of function ids. The last one belongs to no function, and counts the hits with
+    /// which their cost is measured.
     slots: usize,
     pub(super) linker: Linker,
     cost: OnceLock<Option<TrapCost>>,
@@ -42,7 +44,8 @@ impl HitCounters {
         Ok(Self { hits, slots, linker, cost: OnceLock::new(), over_rate: Mutex::default() })
     }
 
-    /// By function.
+    /// Returns the totals, indexed by function id. The loads are Relaxed, because each counter only
+    /// grows and publishes no other memory.
     pub fn totals(&self) -> Vec<HitTotals> {
         let mut totals = vec![HitTotals::default(); self.slots - 1];
         // SAFETY: `Hits` is made of atomic words.
@@ -58,7 +61,8 @@ impl HitCounters {
         totals
     }
 
-    /// Measured when it is first asked for, which takes some tens of milliseconds.
+    /// Returns the cost of a hit. The first call measures it, which takes some tens of
+    /// milliseconds.
     pub fn cost(&self) -> Option<TrapCost> {
         *self.cost.get_or_init(|| {
             let measured = cost::measure(&self.linker, (self.slots - 1) as u16);
@@ -66,7 +70,7 @@ impl HitCounters {
         })
     }
 
-    /// The functions that have passed the limit on their rate, in that order.
+    /// Returns the functions that have exceeded the rate limit, in the order in which they did.
     pub fn over_rate(&self) -> Vec<u16> {
         self.over_rate.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }

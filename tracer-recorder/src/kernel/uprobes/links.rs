@@ -1,4 +1,4 @@
-//! Ties the program to instructions of a file, in every process that maps it now or later.
+//! Attaches the eBPF program to instructions of a file, in every process that maps it now or later.
 
 use std::ffi::CString;
 use std::fs::File;
@@ -8,7 +8,8 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use crate::kernel::bpf::sys;
 use crate::kernel::{ProbeSite, perf};
 
-/// Closing a link sleeps through a grace period, which links that close together share.
+/// Closing a link sleeps for an RCU grace period. Links that are closed at the same time share one,
+/// so up to this many threads close them.
 const CLOSING_THREADS: usize = 64;
 
 #[derive(Default)]
@@ -27,7 +28,7 @@ impl Drop for Links {
             while self.0.len() > share {
                 let links = self.0.split_off(self.0.len() - share);
                 let thread = std::thread::Builder::new().stack_size(64 << 10);
-                // If there is no thread to be had, they are dropped here.
+                // If the thread cannot be started, the links are dropped here.
                 let _ = thread.spawn_scoped(scope, || drop(links));
             }
             self.0.clear();
@@ -37,23 +38,26 @@ impl Drop for Links {
 
 pub struct Linker {
     program: OwnedFd,
-    /// One link takes any number of sites. Otherwise each needs a perf event.
+    /// The kernel has `uprobe_multi` links, which take any number of sites. Otherwise each site
+    /// needs a perf event.
     pub multi: bool,
-    /// Any that is online. A perf event needs one, though its program runs on all.
+    /// Any online CPU. A perf event needs one, though its program runs on all CPUs.
     cpu: u32,
 }
 
 impl Linker {
     pub fn new(program: OwnedFd, cpu: u32) -> Self {
-        // `bpf_uprobe_multi_link_attach` says this of a directory; kernels without it say EINVAL.
+        // `bpf_uprobe_multi_link_attach` refuses a directory with EBADF. Kernels without such links
+        // return EINVAL.
         let refusal = sys::link_uprobes(program.as_fd(), c"/", &[[0; 3]], false).err();
         let multi = refusal.and_then(|error| error.raw_os_error()) == Some(libc::EBADF);
         Self { program, multi, cpu }
     }
 
-    /// All of the sites, or none.
+    /// Attaches all of the sites, or none.
     pub fn link(&self, file: &File, sites: &[ProbeSite]) -> io::Result<Links> {
-        // By descriptor, so that it is the file that was decoded.
+        // The file is named by its descriptor, so that the probes go into the same file that was
+        // decoded.
         let path = CString::new(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
         let (program, mut links) = (self.program.as_fd(), Links::default());
         for on_return in [true, false] {

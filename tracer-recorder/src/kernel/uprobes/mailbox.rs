@@ -1,4 +1,4 @@
-//! What passes between the thread that keeps the probes in place and the one that holds the tap.
+//! The messages between the thread that manages the probes and the capture thread.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -13,10 +13,10 @@ use crate::kernel::clock;
 use crate::records::{Attached, Detached, Queue, Skipped, class};
 use tracer_format::schema::Name;
 
-/// The tap's thread is this slow only if it has ended.
+/// The capture thread only takes this long if it has ended.
 const DELIVERY_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// What the model must know of a function's number.
+/// A change in what a function id means, which the model must be told.
 pub enum Note {
     Attached {
         function: u16,
@@ -25,18 +25,19 @@ pub enum Note {
         inode: u32,
         watches_panics: bool,
     },
-    /// With its `Detached::why`.
+    /// The values are the function's id and its `Detached::why`.
     Detached(u16, u8),
 }
 
 #[derive(Default)]
 struct State {
     wanted: bool,
-    /// How placing the probes went, since they were last wanted.
+    /// The result of placing the probes since they were last asked for, if there is one yet.
     placed: Option<Result<(), String>>,
     notes: Vec<Note>,
     grown_since: Option<u64>,
-    /// By `Skipped::why`: how many outages go on, and since when one has had no record.
+    /// For each `Skipped::why`, how many outages are going on, and since when they have not been
+    /// reported.
     outages: BTreeMap<u8, (usize, u64)>,
 }
 
@@ -46,7 +47,8 @@ pub struct Mailbox {
     wake: OwnedFd,
 }
 
-/// Calls may be missing for as long as this lives.
+/// A time in which calls may be missing from the trace. It lasts until this value is dropped, and
+/// becomes a gap.
 pub struct Outage {
     mailbox: Arc<Mailbox>,
     why: u8,
@@ -62,7 +64,7 @@ impl Mailbox {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Makes it readable until [`Self::clear_wakeup`].
+    /// Makes the mailbox's descriptor readable until [`Self::clear_wakeup`] is called.
     pub fn wake(&self) {
         let _ = rustix::io::write(&self.wake, &1u64.to_ne_bytes());
     }
@@ -71,7 +73,7 @@ impl Mailbox {
         let _ = rustix::io::read(&self.wake, &mut [0; 8]);
     }
 
-    /// Asks for the probes to be in or out.
+    /// Asks for the probes to be placed or removed.
     pub fn want(&self, wanted: bool) {
         let mut state = self.state();
         if state.wanted != wanted {
@@ -84,7 +86,7 @@ impl Mailbox {
         self.state().wanted
     }
 
-    /// Answers the latest [`Self::want`], unless that has its answer.
+    /// Answers the latest [`Self::want`], unless it has been answered already.
     pub fn answer(&self, placed: &Result<()>) {
         let mut state = self.state();
         if state.wanted && state.placed.is_none() {
@@ -96,7 +98,8 @@ impl Mailbox {
         self.state().placed.clone().map(|placed| placed.map_err(|error| anyhow!(error)))
     }
 
-    /// A group was found late, so that no alert has told of what ran in it `since` then.
+    /// Reports that a cgroup was added late, so no alert covers the tasks that ran in it `since`
+    /// then.
     pub(in crate::kernel) fn scope_grew(&self, since: u64) {
         self.state().grown_since.get_or_insert(since);
         self.wake();
@@ -106,7 +109,7 @@ impl Mailbox {
         self.state().grown_since.take()
     }
 
-    /// Returns once they are records, so that they come before any hit that follows.
+    /// Sends notes, and returns once they have become records, so that they precede any later hit.
     pub fn deliver(&self, notes: impl IntoIterator<Item = Note>, wake_capture: impl FnOnce()) {
         let mut state = self.state();
         state.notes.extend(notes);
@@ -122,7 +125,8 @@ impl Mailbox {
         Outage { mailbox: self.clone(), why }
     }
 
-    /// Makes records of the notes and of the outages that are over, or with `all` of every one so far.
+    /// Turns the notes, and the outages that have ended, into records. With `all`, it also reports
+    /// the outages that are still going on.
     pub(in crate::kernel) fn collect(&self, all: bool, records: &mut Queue) {
         let (mut state, now) = (self.state(), clock::now());
         for note in std::mem::take(&mut state.notes) {

@@ -1,9 +1,16 @@
-//! Breakpoints in other programs: placing them, counting their hits and taking them out.
+//! Breakpoints in other programs: placing them, counting their hits and removing them.
 //!
-//! The kernel keeps a breakpoint only while a descriptor of ours is open, so the recorder's death
-//! restores every instruction.
+//! The thread that manages the probes owns [`Uprobes`], gives it each file with its sites, and gets
+//! an [`AttachedFile`] back. The breakpoints go into the scope's processes only (`events`) where
+//! the kernel allows that, and otherwise into every process (`links`). `guard` and `copies` keep
+//! them from harming a program whose code changes. The [`Mailbox`] connects that thread with the
+//! capture thread. This module does not read symbols or choose sites.
+//!
+//! The kernel keeps a breakpoint only while one of the recorder's descriptors is open, so the
+//! recorder's death restores every instruction.
 
 mod attach;
+mod attached;
 mod code;
 mod copies;
 mod cost;
@@ -20,7 +27,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-pub use attach::AttachedFile;
+pub use attached::AttachedFile;
 pub use copies::Stopped;
 pub use cost::TrapCost;
 pub use guard::is_being_written;
@@ -32,24 +39,26 @@ use tracer_common::alerts::{Alert, Member};
 use tracer_common::probes::Arguments;
 
 use super::bpf::{Alerts, Programs, sys};
+use super::pid_namespace::sees_all_processes;
 use super::{Probes, perf};
 use events::Scoped;
 use links::Linker;
 use tracefs::Tracefs;
 
-/// `PROC_PID_INIT_INO`: the PID namespace that holds every process.
-const FIRST_PID_NAMESPACE: u64 = 0xefff_fffc;
-/// The kernel searches a list of the probed threads at each hit, and visits every process that
-/// maps the file for each probed process that it gives up.
+/// The largest scope to which breakpoints are confined. The kernel searches a list of the probed
+/// threads at each hit, and for each probed process that it releases, it visits every process that
+/// maps the file.
 const MAX_PROCESSES: usize = 1024;
 const MAX_THREADS: usize = 16_384;
-/// Functions that can be detached singly are an event each, and the kernel removes those one by one.
+/// The maximum number of functions that can be detached singly within a scope. Each needs its own
+/// trace event, and the kernel removes those one by one.
 const MAX_SINGLE: usize = 32;
 
 /// Which processes get a probed file's breakpoints.
-enum Reach {
+enum ProbeScope {
     Scope(Arc<Scoped>),
-    /// All that map the file. If they are not all in the scope, this says why it is so.
+    /// All processes that map the file get them. If some of those are outside the scope, the text
+    /// says why that could not be avoided.
     File(Option<String>),
 }
 
@@ -57,28 +66,28 @@ pub struct Uprobes {
     pub meter: Arc<HitCounters>,
     pub mailbox: Arc<Mailbox>,
     pub alerts: Alerts,
-    reach: Reach,
+    probe_scope: ProbeScope,
     arguments: OwnedFd,
     /// Each function can be detached by itself.
     singly: bool,
 }
 
 impl Uprobes {
-    /// The scope's tasks must have been adopted. Nothing is probed until [`Self::place`].
+    /// The scope's tasks must already have their storage. Nothing is probed until [`Self::place`]
+    /// is called.
     pub fn new(probes: &Probes, all: bool, programs: &mut Programs, cpu: u32) -> Result<Self> {
         let mut alerts = Alerts::new(programs)?;
-        let namespace = rustix::fs::stat("/proc/self/ns/pid")?.st_ino;
-        let tracefs = (!all || namespace != FIRST_PID_NAMESPACE)
+        let tracefs = (!all || !sees_all_processes())
             .then(|| alerts.members().and_then(|members| tracefs_for(&members, probes)));
         let program = programs.load_probe(!matches!(tracefs, Some(Ok(_))))?;
-        let reach = match tracefs {
+        let probe_scope = match tracefs {
             Some(Ok(tracefs)) => {
                 alerts.report_forks(programs)?;
                 let sites = programs.take_map("SITES")?.try_into()?;
-                Reach::Scope(Arc::new(Scoped::new(tracefs, program.try_clone()?, sites)))
+                ProbeScope::Scope(Arc::new(Scoped::new(tracefs, program.try_clone()?, sites)))
             }
-            Some(Err(error)) => Reach::File(Some(format!("{error:#}"))),
-            None => Reach::File(None),
+            Some(Err(error)) => ProbeScope::File(Some(format!("{error:#}"))),
+            None => ProbeScope::File(None),
         };
         let linker = Linker::new(program, cpu);
         Ok(Self {
@@ -89,26 +98,27 @@ impl Uprobes {
             )?),
             mailbox: Arc::new(Mailbox::new()?),
             alerts,
-            reach,
+            probe_scope,
             arguments: programs.map_fd("ARGUMENTS")?.try_clone_to_owned()?,
             singly: probes.max_rate.is_some(),
         })
     }
 
-    /// Whether a thread has breakpoints only if it, or one that it descends from, was admitted.
+    /// Returns whether a thread has breakpoints only if it, or one of its ancestors, was passed to
+    /// [`Self::place`] or [`AttachedFile::add_threads`].
     pub fn are_per_thread(&self) -> bool {
-        matches!(self.reach, Reach::Scope(_))
+        matches!(self.probe_scope, ProbeScope::Scope(_))
     }
 
-    /// Why processes outside the scope get breakpoints too, if they do.
+    /// Returns why processes outside the scope get breakpoints too, if they do.
     pub fn why_file_wide(&self) -> Option<&str> {
-        match &self.reach {
-            Reach::File(why) => why.as_deref(),
-            Reach::Scope(_) => None,
+        match &self.probe_scope {
+            ProbeScope::File(why) => why.as_deref(),
+            ProbeScope::Scope(_) => None,
         }
     }
 
-    /// Whether the kernel takes each site out by itself, and waits after each.
+    /// Returns whether the kernel removes each site separately, and waits after each.
     pub fn detach_slowly(&self) -> bool {
         !self.are_per_thread() && !self.meter.linker.multi
     }
@@ -127,6 +137,8 @@ impl Drop for Uprobes {
     }
 }
 
+/// Opens tracefs if the breakpoints can be confined to this scope. Otherwise the error says why
+/// not.
 fn tracefs_for(members: &[Member], probes: &Probes) -> Result<Tracefs> {
     ensure!(perf::inherits_in_place(), "only Linux 6.12 and later can keep them to the scope");
     let processes = HashSet::<u32>::from_iter(members.iter().map(|member| member.pid)).len();

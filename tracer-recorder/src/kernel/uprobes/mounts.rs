@@ -1,4 +1,4 @@
-//! Mounts that belong to no mount namespace, and that go when their last descriptor does.
+//! Detached mounts, which belong to no mount namespace and disappear with their last descriptor.
 
 use std::ffi::CStr;
 use std::fs::File;
@@ -20,7 +20,7 @@ unsafe fn descriptor(result: libc::c_long) -> io::Result<OwnedFd> {
     }
 }
 
-/// The root directory of one of the kernel's own file systems.
+/// Mounts one of the kernel's pseudo file systems, and returns its root directory.
 pub fn mount(kind: &CStr) -> io::Result<OwnedFd> {
     // SAFETY: the only pointer is a C string, and the first and the last call return descriptors.
     unsafe {
@@ -33,8 +33,9 @@ pub fn mount(kind: &CStr) -> io::Result<OwnedFd> {
     }
 }
 
-/// The same file through a mount of its own, so that holding it keeps nobody from unmounting. The
-/// kernel copies only our own namespace's mounts; another's goes with its processes.
+/// Reopens a file through a detached copy of its mount, so that holding it open does not block
+/// unmounting. The kernel only copies mounts of the recorder's own namespace. A file from another
+/// one is returned unchanged, since that namespace's mounts disappear with its processes anyway.
 pub fn unpinned(file: File) -> File {
     let flags = OPEN_TREE_CLONE | libc::O_CLOEXEC | libc::AT_EMPTY_PATH;
     // SAFETY: the only pointer is a C string, and the call returns a descriptor.

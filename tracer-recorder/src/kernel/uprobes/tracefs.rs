@@ -1,7 +1,9 @@
-//! Defining trace events for uprobes. Only those can be inherited by a thread's descendants.
+//! Defines uprobe trace events in tracefs. They are the only kind of uprobe that a thread's
+//! descendants can inherit.
 //!
-//! A definition places no breakpoint, but it outlives its maker and keeps its file's disk busy. So a
-//! second process waits for the recorder to end, however it does, and removes what is left.
+//! A definition places no breakpoint, but it outlives the process that created it and keeps its
+//! file's file system busy. So a second process, the *cleaner*, waits for the recorder to end in
+//! any way, and removes what is left.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
@@ -13,10 +15,11 @@ use std::time::Duration;
 use super::mounts;
 use crate::kernel::{ProbeSite, clock, signals};
 
-/// The name under which the recorder runs its own program as that second process.
+/// The name under which the recorder runs its own executable as the cleaner.
 pub const CLEANER: &str = "tracer-cleaner";
 const PREFIX: &str = "tracer_";
-/// Another recorder's event is in use within this many seconds of its definition.
+/// A recorder starts to use an event within this many seconds of defining it, so an older one that
+/// is not in use is abandoned.
 const MAX_UNUSED: u64 = 60;
 
 pub struct Tracefs {
@@ -26,7 +29,7 @@ pub struct Tracefs {
     cleaner: Child,
 }
 
-/// It cannot be removed while a perf event refers to it.
+/// A trace event's definition. The kernel refuses to remove it while a perf event refers to it.
 pub struct Definition {
     name: String,
     definitions: File,
@@ -40,7 +43,7 @@ impl Tracefs {
     pub fn open() -> io::Result<Self> {
         let root = mounts::mount(c"tracefs")?;
         let path = format!("/proc/self/fd/{}/uprobe_events", root.as_raw_fd());
-        // Truncating it would remove everybody's events.
+        // The file is opened for appending, because truncating it would remove every user's events.
         let definitions = File::options().append(true).open(&path)?;
         for name in abandoned(&String::from_utf8_lossy(&fs::read(&path)?), seconds()) {
             let _ = remove(&definitions, name);
@@ -52,7 +55,7 @@ impl Tracefs {
         Ok(Self { root, definitions, group, cleaner: cleaner.spawn()? })
     }
 
-    /// One event for all of the sites, with the kernel's id of it.
+    /// Defines one event for all of the sites, and returns it with the kernel's id for it.
     pub fn define(
         &self,
         number: u16,
@@ -76,14 +79,14 @@ impl Tracefs {
 
 impl Drop for Tracefs {
     fn drop(&mut self) {
-        // Waiting closes its input.
+        // Waiting closes the cleaner's standard input, which tells it to clean up.
         let _ = self.cleaner.wait();
     }
 }
 
 impl Drop for Definition {
     fn drop(&mut self) {
-        // If it is busy, the cleaner will see to it.
+        // If the event is still in use, the cleaner removes it later.
         let _ = remove(&self.definitions, &self.name);
     }
 }
@@ -92,20 +95,22 @@ fn remove(mut definitions: &File, name: &str) -> io::Result<()> {
     definitions.write_all(format!("-:{name}\n").as_bytes())
 }
 
-/// The events of recorders that may have been killed together with their cleaners, as the last
-/// processes of a container are. The kernel refuses to remove those that are in use.
+/// Returns the events of recorders that may have been killed together with their cleaners, as
+/// happens when a container ends. The kernel refuses to remove any that are in use.
 fn abandoned(definitions: &str, now: u64) -> Vec<&str> {
     let names = definitions.lines().filter_map(|line| line.split([':', ' ']).nth(1));
     let is_old = |name: &&str| {
-        let made = name.rsplit('_').next().and_then(|seconds| seconds.parse::<u64>().ok());
-        name.starts_with(PREFIX) && made.is_some_and(|made| now.saturating_sub(made) > MAX_UNUSED)
+        let created = name.rsplit('_').next().and_then(|seconds| seconds.parse::<u64>().ok());
+        name.starts_with(PREFIX)
+            && created.is_some_and(|created| now.saturating_sub(created) > MAX_UNUSED)
     };
     let mut names = Vec::from_iter(names.filter(is_old));
     names.dedup();
     names
 }
 
-/// What the cleaner does. Its input ends with the recorder, and its output is `uprobe_events`.
+/// The cleaner's main function. Its standard input closes when the recorder ends, and its standard
+/// output is `uprobe_events`.
 pub fn clean_up(group: &str) {
     const ATTEMPTS: usize = 6000;
     signals::block_all();

@@ -1,12 +1,15 @@
-//! The recorder's side of the memory that it shares with the programs.
+//! The recorder's side of the memory that it shares with the eBPF programs.
+//!
+//! [`tracer_common::shared`] explains why most of its words need no ordering. The sums here use
+//! Relaxed loads, because each counter only grows and publishes no other memory.
 
 use std::io;
 use std::os::fd::BorrowedFd;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use tracer_common::shared::{Control, CpuState, SwitchSlot};
 
-use crate::kernel::mapping::Mapping;
+use super::mapping::Mapping;
 
 pub struct Shared {
     control: Mapping,
@@ -32,24 +35,29 @@ impl Shared {
         unsafe { &self.control.as_atomics()[0] }
     }
 
-    /// By CPU number.
+    /// Returns the state of each CPU, indexed by its number.
     pub fn cpus(&self) -> &[CpuState] {
         // SAFETY: `CpuState` is made of atomic words.
         unsafe { self.cpus.as_atomics() }
     }
 
-    /// The nanoseconds that metered programs have spent on a class of theirs.
+    /// Returns the nanoseconds that the eBPF programs have spent on a class, if they time
+    /// themselves.
     pub fn spent(&self, class: u8) -> u64 {
         let counts = self.cpus().iter().filter_map(|cpu| cpu.spent.get(usize::from(class)));
         counts.map(|spent| spent.load(Relaxed)).sum()
     }
 
-    /// How many samples of the scope a CPU has taken, whether or not they fitted in its ring.
+    /// Returns how many samples of the scope a CPU has taken, whether or not they fitted in its
+    /// ring.
+    ///
+    /// The caller subtracts the samples that it then finds in the ring. Acquire keeps arm64 from
+    /// reading the ring's head first, which would count the samples taken in between as lost.
     pub fn samples_taken(&self, cpu: u32) -> u64 {
-        self.cpus().get(cpu as usize).map_or(0, |cpu| cpu.samples_taken.load(Relaxed))
+        self.cpus().get(cpu as usize).map_or(0, |cpu| cpu.samples_taken.load(Acquire))
     }
 
-    /// How many records the programs have dropped.
+    /// Returns how many records the eBPF programs have dropped.
     pub fn lost(&self) -> u64 {
         self.cpus()
             .iter()

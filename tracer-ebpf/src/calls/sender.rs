@@ -1,29 +1,21 @@
-//! Sending records of calls. With a least duration, entries are held back until it is known whether
-//! their calls are short. Whatever is out of the ordinary sends them all, for the recorder to judge.
+//! Sends the records of calls, leaving out calls that are shorter than the minimum duration.
+//!
+//! With a minimum duration, an entry is *held* in the thread's buffer until its exit shows whether
+//! the call was short. Anything irregular, such as unwinding, sends all held entries and leaves the
+//! decision to the recorder.
 //!
 //! A coroutine may leave a call on another thread than the one that holds its entry. So each held
-//! entry is also listed by its place on the stack, where an exit on any thread finds its time.
+//! entry is also *listed* in a map by its position on the stack, where an exit on any thread can
+//! find its time.
 
 use tracer_common::probes::{Hits, pairing};
 use tracer_common::records::{Call, CallsLost, Reading, class, kind};
 
-use crate::kernel::{
-    self, Bytes, CallBuffer, CallBuffers, HeldEntry, Iteration, SharedWord, Task, opaque, setting,
-};
+use crate::kernel::{self, Bytes, HeldEntry, Iteration, SharedWord, Task, read_opaque, setting};
 use crate::ring;
-use crate::thread::Thread;
+use crate::storage::{CallBuffer, CallBuffers, CallSender, Thread};
 
-#[repr(C)]
-pub struct Outbox {
-    /// How many bytes of entries are held, outermost first.
-    held: usize,
-    /// How often they have been sent.
-    sends: u64,
-    /// The time of the latest that a scan has copied.
-    copied_until: u64,
-    buffers: CallBuffers,
-}
-
+/// Returns the size of one record under the current settings.
 #[inline(always)]
 fn stride() -> usize {
     size_of::<Call>()
@@ -31,18 +23,25 @@ fn stride() -> usize {
         + setting!(probes.max_arguments) as usize * 8
 }
 
-impl Outbox {
-    /// Where the next record is made.
+impl CallSender {
+    /// Returns the buffer in which the next record is built.
     #[inline(always)]
     pub fn draft(&mut self) -> &'static mut CallBuffer {
-        self.buffers.at(if setting!(probes.min_duration) == 0 { 0 } else { opaque(&self.held) })
+        self.buffers.at(if setting!(probes.min_duration) == 0 {
+            0
+        } else {
+            read_opaque(&self.held)
+        })
     }
 
+    /// Holds the drafted record if it is an entry, drops it together with its entry if it ends a
+    /// short call, and otherwise sends it after the held entries.
     #[inline(never)]
     pub fn send_unless_short(&mut self, thread: &Thread, hits: &Hits, regular: bool) {
-        let (held, draft) = (opaque(&self.held), self.draft());
+        let (held, draft) = (read_opaque(&self.held), self.draft());
         let call = &mut draft.call;
-        // Their exits may come on another thread, or never.
+        // The other kinds of entry are never held, because their exits may come on another thread,
+        // or never.
         if call.pairing != pairing::STACK && call.pairing != pairing::THREAD {
             return send(thread, draft);
         }
@@ -64,7 +63,7 @@ impl Outbox {
             if (entry.function, entry.position) == (call.function, call.position)
                 && (!is_listed || entry.ts == listed_at)
                 && call.ts.wrapping_sub(entry.ts) < setting!(probes.min_duration)
-                && entry.ts > opaque(&self.copied_until)
+                && entry.ts > read_opaque(&self.copied_until)
             {
                 self.held = held - stride();
                 return kernel::increment(&hits.filtered);
@@ -77,7 +76,7 @@ impl Outbox {
     #[inline(always)]
     fn send_held(&mut self, thread: &Thread) {
         let mut offset = 0;
-        while offset < CallBuffers::LAST && offset < opaque(&self.held) {
+        while offset < CallBuffers::LAST && offset < read_opaque(&self.held) {
             let entry = self.buffers.at(offset);
             send(thread, entry);
             unlist(thread, &entry.call);
@@ -88,16 +87,17 @@ impl Outbox {
         self.sends = self.sends.wrapping_add(1);
     }
 
-    /// Writes the entries from before `until` for a scan. They stay held, since only their thread
-    /// may change that. False if it has sent them meanwhile, which spoils the copies.
+    /// Copies the held entries up to the time `until` to a scan's output. They stay held, because
+    /// only their own thread may change the buffer. Returns false if that thread sent them in the
+    /// meantime, which makes the copies invalid.
     #[inline(always)]
     pub fn copy_held(&mut self, step: Iteration, thread: &Thread, until: u64) -> bool {
         let Some(losses) = kernel::call_losses(thread.process) else { return true };
-        let (sends, mut offset) = (opaque(&self.sends), 0);
-        while offset < CallBuffers::LAST && offset < opaque(&self.held) {
+        let (sends, mut offset) = (read_opaque(&self.sends), 0);
+        while offset < CallBuffers::LAST && offset < read_opaque(&self.held) {
             let entry = self.buffers.at(offset);
-            // A draft has no time yet.
-            let ts = opaque(&entry.call.ts);
+            // The record that is still being built has no time yet.
+            let ts = read_opaque(&entry.call.ts);
             if ts == 0 || ts > until {
                 break;
             }
@@ -105,11 +105,11 @@ impl Outbox {
             step.write(entry.bytes());
             offset += stride();
         }
-        offset == 0 || opaque(&self.sends) == sends
+        offset == 0 || read_opaque(&self.sends) == sends
     }
 }
 
-/// A later entry in the same place stays listed.
+/// Removes an entry from the map, unless a later entry at the same position has replaced it.
 #[inline(never)]
 fn unlist(thread: &Thread, entry: &Call) {
     let place = HeldEntry::of(thread.process, entry);
@@ -118,19 +118,21 @@ fn unlist(thread: &Thread, entry: &Call) {
     }
 }
 
-/// The task's open calls will not be seen to return.
+/// Sends a task's held entries and forgets its open calls, when no return from them will be
+/// recorded.
 #[inline(always)]
 pub fn release(task: Task, thread: &Thread) {
     if setting!(probes.functions) != 0
         && let Some(caller) = kernel::caller(task, false)
     {
         caller.frames.forget();
-        // The last scan comes after the last census.
+        // After recording stops, the progress is still needed: the last scan of calls comes after
+        // the last task scan.
         if ring::recording() {
             caller.progress.forget();
         }
         if setting!(probes.min_duration) != 0 {
-            caller.outbox.send_held(thread);
+            caller.sender.send_held(thread);
         }
     }
 }
@@ -141,7 +143,8 @@ pub fn send(thread: &Thread, record: &mut CallBuffer) {
     record.call.losses = losses.read() as u32;
     let ts = record.call.ts;
     let ready = thread.known.get() && (thread.lost_sp.get() == 0 || report_lost(thread, ts));
-    // A held entry has an old time, and a gap is where the record failed to arrive.
+    // A held entry has an old time, but a gap must be placed at the time when the record failed to
+    // fit.
     let now = if setting!(probes.min_duration) == 0 { ts } else { kernel::now() };
     if !(ready && ring::send(class::CALLS, now, record.bytes())) {
         ring::lose(class::CALLS, now, false);
@@ -149,6 +152,7 @@ pub fn send(thread: &Thread, record: &mut CallBuffer) {
     }
 }
 
+/// Remembers that a record was lost, so that the recorder does not pair the wrong entry and exit.
 #[inline(never)]
 pub fn note_loss(thread: &Thread, paired_by: u8, sp: u64) {
     if paired_by == pairing::STACK {

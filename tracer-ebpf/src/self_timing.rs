@@ -1,23 +1,27 @@
-//! The programs' account of their own time. The kernel's would slow down every program on the host.
+//! Lets the eBPF programs measure their own time, for `--max-overhead`. The kernel's BPF statistics
+//! would slow down every eBPF program on the host.
 
 use tracer_common::records::class;
 
 use crate::kernel::{self, SharedWord};
 
-/// One in so many runs of the scheduler's programs is timed. It is prime, as they come in patterns.
+/// One in this many runs of the scheduler's programs is timed. The number is prime, because their
+/// runs come in repeating patterns.
 const STRIDE: u64 = 17;
-/// Nanoseconds. A run that took longer was preempted, by the kernel or by the hypervisor.
-const LONGEST: u64 = 100_000;
+/// The maximum nanoseconds that one run counts for. A run that took longer was preempted, by the
+/// kernel or by the hypervisor.
+const MAX_RUN: u64 = 100_000;
 
-/// Not a function with a closure, which would be one more frame in the deepest chain of calls.
+/// Times `$work`. It is a macro because a function with a closure would add a frame to the deepest
+/// chain of calls.
 macro_rules! timed {
     ($class:expr, $work:expr) => {{
         if $crate::kernel::setting!(metered) != 0 {
-            $crate::meter::begin($class);
+            $crate::self_timing::begin($class);
         }
         $work;
         if $crate::kernel::setting!(metered) != 0 {
-            $crate::meter::end($class);
+            $crate::self_timing::end($class);
         }
     }};
 }
@@ -47,7 +51,7 @@ pub fn end(class: u8) {
         && since.read() != 0
     {
         let stride = if class == class::SCHED { STRIDE } else { 1 };
-        spent.write(spent.read() + kernel::now().wrapping_sub(since.read()).min(LONGEST) * stride);
+        spent.write(spent.read() + kernel::now().wrapping_sub(since.read()).min(MAX_RUN) * stride);
         since.write(0);
     }
 }

@@ -1,14 +1,15 @@
-//! Events as perf spells them: `cycles:u`, `LLC-load-misses`, `r01c2`, `cpu/event=0x3c,umask=1/`.
+//! Parses perf's syntax for events: `cycles:u`, `LLC-load-misses`, `r01c2`,
+//! `cpu/event=0x3c,umask=1/`.
 
 use std::str::FromStr;
 
 use perf_event_open_sys::bindings::{PERF_TYPE_RAW, PERF_TYPE_SOFTWARE};
 
-use super::event::{Encoding, Meaning};
+use super::event::{Encoding, EventKind};
 use super::pmu::{self, Pmu, nearest};
 use super::{Event, generic};
 
-/// Events with commas between them.
+/// A comma-separated list of events.
 #[derive(Clone, Debug)]
 pub struct EventList(pub Vec<Event>);
 
@@ -53,11 +54,11 @@ pub(super) fn parse(text: &str, pmus: &[Pmu]) -> Result<Event, String> {
 
 fn by_name(name: &str, pmus: &[Pmu]) -> Result<Event, String> {
     if let Some(event) = generic::find(name) {
-        let meaning = Meaning::Generic(Encoding::new(event.kind, event.config));
-        return Ok(Event::new(&event.names[0], meaning));
+        let kind = EventKind::Generic(Encoding::new(event.kind, event.config));
+        return Ok(Event::new(&event.names[0], kind));
     }
     if let Some(config) = pmu::raw(name) {
-        return Ok(Event::new(name, Meaning::Generic(Encoding::new(PERF_TYPE_RAW, config))));
+        return Ok(Event::new(name, EventKind::Generic(Encoding::new(PERF_TYPE_RAW, config))));
     }
     let mut owners: Vec<_> = pmus.iter().filter(|pmu| pmu.alias(name).is_some()).collect();
     if owners.iter().any(|pmu| pmu.core) {
@@ -74,7 +75,7 @@ fn by_name(name: &str, pmus: &[Pmu]) -> Result<Event, String> {
 }
 
 fn with_terms(pmu: &str, text: &str, pmus: &[Pmu]) -> Result<Event, String> {
-    // `cpu` stands for every type of core, whatever its PMU is called.
+    // `cpu` means every type of core, whatever its PMU is called.
     let is_meant = |own: &&Pmu| own.name == pmu || (pmu == "cpu" && own.core);
     let meant: Vec<_> = pmus.iter().filter(is_meant).collect();
     if meant.is_empty() && pmu == "cpu" {
@@ -94,7 +95,7 @@ fn with_terms(pmu: &str, text: &str, pmus: &[Pmu]) -> Result<Event, String> {
     Ok(Event::new(&name, on_each(&meant, &terms)?))
 }
 
-fn on_each(pmus: &[&Pmu], terms: &[&str]) -> Result<Meaning, String> {
+fn on_each(pmus: &[&Pmu], terms: &[&str]) -> Result<EventKind, String> {
     let encode = |pmu: &Pmu| {
         if pmu.shared {
             return Err(format!(
@@ -107,7 +108,8 @@ fn on_each(pmus: &[&Pmu], terms: &[&str]) -> Result<Meaning, String> {
             let [name] = terms else { return Err(error) };
             let event = generic::find(name).filter(|e| pmu.core && e.kind != PERF_TYPE_SOFTWARE);
             let event = event.ok_or(error)?;
-            // Its own name for the event works on every kernel; an address does not.
+            // The PMU's own name for a generic event is preferred, because not every kernel accepts
+            // a generic event that is directed to one PMU.
             let mut names = event.names.iter().flat_map(|n| [n.clone(), n.replace('-', "_")]);
             Ok(match names.find_map(|name| pmu.encode(&[&name]).ok()) {
                 Some(config) => Encoding { kind: pmu.kind, config },
@@ -116,5 +118,5 @@ fn on_each(pmus: &[&Pmu], terms: &[&str]) -> Result<Meaning, String> {
         })
     };
     let choices = pmus.iter().map(|&pmu| Ok((pmu.clone(), encode(pmu)?)));
-    choices.collect::<Result<_, String>>().map(Meaning::Named)
+    choices.collect::<Result<_, String>>().map(EventKind::Named)
 }

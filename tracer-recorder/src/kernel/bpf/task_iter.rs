@@ -1,4 +1,4 @@
-//! Reading what a task iterator writes: records, each after its length.
+//! Reads the output of a BPF task iterator, in which each record follows its length.
 
 use std::fs::File;
 use std::io::{ErrorKind, Read};
@@ -7,26 +7,28 @@ use anyhow::{Context, Result};
 
 use crate::records::Queue;
 
-pub struct Walk(pub(super) File);
+pub struct TaskIterReader(pub(super) File);
 
-pub struct Walked(Vec<u8>);
+pub struct TaskIterOutput(Vec<u8>);
 
-impl Walk {
-    /// Up to about so many bytes.
-    pub fn read(self, limit: u64) -> Result<Walked> {
-        let (mut walk, mut output) = (self.0.take(limit), Vec::new());
-        // `bpf_seq_read` gives up after a million silent steps, and goes on at the next read.
-        while let Err(error) = walk.read_to_end(&mut output) {
+impl TaskIterReader {
+    /// Runs the iterator and collects at most `limit` bytes. The limit may cut the last record
+    /// short.
+    pub fn read(self, limit: u64) -> Result<TaskIterOutput> {
+        let (mut reader, mut output) = (self.0.take(limit), Vec::new());
+        // `bpf_seq_read` returns EAGAIN after a million steps without output, and continues at the
+        // next read.
+        while let Err(error) = reader.read_to_end(&mut output) {
             if error.kind() != ErrorKind::WouldBlock {
                 return Err(error).context("cannot list tasks");
             }
         }
-        Ok(Walked(output))
+        Ok(TaskIterOutput(output))
     }
 }
 
-impl Walked {
-    /// Those that are whole.
+impl TaskIterOutput {
+    /// Returns the records that are complete.
     pub fn records(&self) -> impl Iterator<Item = &[u8]> {
         let mut rest = &self.0[..];
         std::iter::from_fn(move || {
@@ -37,7 +39,7 @@ impl Walked {
         })
     }
 
-    /// Adds the records that are whole, and says whether all were.
+    /// Adds the complete records to a queue, and returns whether all of them were complete.
     pub fn add_to(&self, queue: &mut Queue) -> bool {
         let added = self.records().inspect(|record| queue.push_bytes(record, &[]));
         added.map(|record| size_of::<u64>() + record.len()).sum::<usize>() == self.0.len()

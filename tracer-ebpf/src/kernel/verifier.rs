@@ -1,0 +1,40 @@
+//! Ways to make the compiler emit code that the verifier can follow.
+
+use core::ffi::c_void;
+
+use aya_ebpf::helpers::generated as helpers;
+
+/// Reads a value from memory even if the compiler believes that it knows the value.
+#[inline(always)]
+pub fn read_opaque<T: Copy>(value: &T) -> T {
+    // SAFETY: a reference is valid for reads.
+    unsafe { core::ptr::read_volatile(value) }
+}
+
+/// Clamps the value to `LIMIT` in a way that the verifier can follow. The verifier cannot see what
+/// the compiler infers, and it loses a bound that was checked on a copy of the register.
+#[inline(always)]
+pub fn at_most<const LIMIT: usize>(mut value: usize) -> usize {
+    // SAFETY: touches one register, and the assertion restates what the instructions do.
+    unsafe {
+        core::arch::asm!(
+            "if {value} <= {limit} goto +1",
+            "{value} = {limit}",
+            value = inout(reg) value,
+            limit = const LIMIT,
+            options(nomem, nostack),
+        );
+        core::hint::assert_unchecked(value <= LIMIT);
+    }
+    value
+}
+
+/// Calls `step` until it returns false, at most `times`. The verifier does not unroll this loop.
+#[inline(always)]
+pub fn repeat<F: FnMut() -> bool>(times: usize, mut step: F) {
+    extern "C" fn call<F: FnMut() -> bool>(_: u64, step: &mut F) -> u64 {
+        at_most::<1>((!step()).into()) as u64
+    }
+    // SAFETY: the helper passes the context on to the function, and keeps neither.
+    unsafe { helpers::bpf_loop(times as u32, call::<F> as *mut c_void, (&raw mut step).cast(), 0) };
+}

@@ -1,0 +1,11 @@
+//! The state that the eBPF programs keep for each task, in BPF task storage.
+//!
+//! `kernel` declares the maps that hold these types, and the modules for each kind of event add
+//! their methods. The types are defined apart from both so that neither has to import the other.
+//! This module calls nothing in the kernel.
+
+mod caller;
+mod thread;
+
+pub use caller::*;
+pub use thread::*;

@@ -1,0 +1,135 @@
+//! The state that every task of the recorder's PID namespace has.
+
+use core::cell::Cell;
+
+use tracer_common::records::{Ids, ProcessKey, Status, ThreadKey};
+
+/// The state of each task in the recorder's PID namespace. The fields that every switch needs come
+/// first.
+#[repr(C)]
+pub struct Thread {
+    pub key: ThreadKey,
+    pub in_scope: Flag,
+    /// The recorder has no current description of the thread.
+    pub stale: Flag,
+    /// The recorder has received at least one description of the thread.
+    pub known: Flag,
+    /// One of [`Status`]'s states as of the thread's latest switch, whether it is in scope or not.
+    pub seen_state: Cell<u8>,
+    /// The address of the `css_set` from which `in_scope` was decided.
+    pub cgroups: Cell<u64>,
+    /// The address of the credentials in the thread's latest description.
+    pub credentials: Cell<u64>,
+    pub switched_at: Cell<u64>,
+    /// The kernel's count of the thread's switches as of the latest one recorded, or 0 if none was.
+    pub switches: Cell<u64>,
+    /// The time of the first lost switch that the recorder has not been told about, or 0.
+    pub lost_at: Cell<u64>,
+    pub woken_at: Cell<u64>,
+    pub waker: Cell<ThreadKey>,
+    pub wake_source: Cell<u8>,
+    /// The kernel never reported the switch at `lost_at`, so no count of losses includes it.
+    pub skipped: Flag,
+    /// The thread is in scope whichever cgroup it is in, and so are its children.
+    pub followed: Flag,
+    /// The value of `in_scope` in the latest description that the recorder received.
+    pub known_in_scope: Flag,
+    /// The thread's latest wait was long enough for a stack, or it has not waited yet.
+    pub waited_long: Flag,
+    /// The thread is the command that the recorder launched.
+    pub is_command: Flag,
+    /// The recorder may believe that the cgroup v1 freezer has frozen the thread.
+    pub frozen: Flag,
+    pub migrations: Migrations,
+    /// The thread's status since its latest lost switch, and the CPU of that switch.
+    pub lost_status: Cell<Status>,
+    pub lost_cpu: Cell<u32>,
+    /// The highest stack pointer among the call records lost since the last one that was sent, or
+    /// 0.
+    pub lost_sp: Cell<u64>,
+    /// The total duration and the number of the waits whose beginning and end were both seen. They
+    /// are only kept with probes.
+    pub off_cpu: Cell<u64>,
+    pub timed_waits: Cell<u64>,
+    /// When the thread left a CPU by the scheduler's clock, or 0 once it was seen to get one. It is
+    /// only kept with probes.
+    pub left_at: Cell<u64>,
+    pub switches_when_described: Cell<u64>,
+    /// The ids are kept here because the kernel has released them by a task's last switch.
+    pub ids: Cell<Ids>,
+    pub process: ProcessKey,
+    pub quota_wait: QuotaWait,
+}
+
+/// A boolean that the compiler cannot assume to be 0 or 1. Each has a byte to itself, so CPUs that
+/// set different flags do not race.
+#[repr(transparent)]
+pub struct Flag(Cell<u8>);
+
+impl Flag {
+    pub const fn new(value: bool) -> Self {
+        Self(Cell::new(value as u8))
+    }
+
+    #[inline(always)]
+    pub fn get(&self) -> bool {
+        self.0.get() != 0
+    }
+
+    #[inline(always)]
+    pub fn set(&self, value: bool) {
+        self.0.set(value.into());
+    }
+}
+
+/// A thread's migrations since it last got a CPU, or since a wakeup chose one for it.
+#[repr(C)]
+pub struct Migrations {
+    /// The kernel's count of migrations at that time, which reveals any that the eBPF program
+    /// missed.
+    pub before: Cell<u32>,
+    pub seen: Cell<u32>,
+    pub first_cpu: Cell<u32>,
+    pub last_at: Cell<u64>,
+}
+
+/// The `cfs_rq` on which a thread is runnable, and since when.
+#[repr(C)]
+pub struct QuotaWait {
+    /// One of the constants below.
+    pub state: Cell<u32>,
+    /// A record about this wait was dropped.
+    pub lost: Cell<u32>,
+    /// The address of the `cfs_rq`.
+    pub queue: Cell<u64>,
+    /// The queue's total throttled time at `since`.
+    pub clock: Cell<u64>,
+    pub since: Cell<u64>,
+    /// The latest `task_group` that was added to the watched groups for this thread.
+    pub group: Cell<u64>,
+}
+
+impl QuotaWait {
+    pub const NEVER_SEEN: u32 = 0;
+    /// The thread is running, is asleep, or is sure to be scheduled without being throttled.
+    pub const FREE: u32 = 1;
+    /// The thread was woken, though perhaps from a sleep that never began.
+    pub const WOKEN: u32 = 2;
+    pub const PREEMPTED: u32 = 3;
+
+    pub const fn new() -> Self {
+        Self {
+            state: Cell::new(Self::NEVER_SEEN),
+            lost: Cell::new(0),
+            queue: Cell::new(0),
+            clock: Cell::new(0),
+            since: Cell::new(0),
+            group: Cell::new(0),
+        }
+    }
+
+    #[inline(always)]
+    pub fn forget(&self) {
+        self.state.set(Self::NEVER_SEEN);
+    }
+}

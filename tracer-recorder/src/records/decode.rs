@@ -1,0 +1,140 @@
+//! Decodes the bytes of a record.
+
+use bytemuck::Pod;
+use tracer_common::records::*;
+use tracer_common::throttling::{Throttled, ThrottledWait};
+
+use super::synthetic::*;
+
+/// A decoded record. A variant holds the record's fixed part, and then any data that follows it.
+#[derive(Clone, Copy, Debug)]
+pub enum Record<'a> {
+    Switch(&'a Switch),
+    /// The bytes are the names along the thread's cgroup path.
+    Task(&'a Task, &'a [u8]),
+    Rename(&'a Rename),
+    /// The slices are the file name and the arguments.
+    Exec(&'a Exec, &'a [u8], &'a [u8]),
+    Exit(&'a Exit),
+    LastSwitch(&'a LastSwitch),
+    /// The slices are the counters' totals and the arguments.
+    Call(&'a Call, &'a [Reading], &'a [i64]),
+    /// The bytes are the function's name, a NUL and its module.
+    Attached(&'a Attached, &'a [u8]),
+    Detached(&'a Detached),
+    /// The slice is the growth of each counter.
+    Counts(&'a Counts, &'a [Reading]),
+    Loss(&'a Loss),
+    Resync(&'a Resync),
+    CallsLost(&'a CallsLost),
+    TaskScanned(&'a TaskScanned),
+    /// The slices are the kernel frames, the user stack and the process's title.
+    WaitStack(&'a WaitStack, &'a [u64], &'a [u8], &'a [u8]),
+    /// The bytes are the user stack.
+    CallStack(&'a WaitStack, &'a [u8]),
+    MissedSwitchIn(&'a MissedSwitchIn),
+    Queued(&'a Queued),
+    Frozen(&'a Frozen),
+    /// The bytes are the names along the throttled cgroup's path.
+    Throttled(&'a Throttled, &'a [u8]),
+    /// The slice has the addresses of the thread's `cfs_rq` and of its ancestors.
+    ThrottledWait(&'a ThrottledWait, &'a [u64]),
+    /// The bytes are for [`super::SampledStack::decode`].
+    Sample(&'a Sample, &'a [u8]),
+    /// The bytes are the mapped file's path.
+    Mapped(&'a Mapped, &'a [u8]),
+    NewImage(&'a NewImage),
+    Skipped(&'a Skipped),
+    RateLimit(&'a RateLimit),
+    ClassToggled(&'a ClassToggled),
+    /// The bytes are the note's text.
+    Note(&'a [u8]),
+    WakeReader,
+    /// The model should close the files that no process of the scope needs any more.
+    Release,
+    Snapshot,
+    Start,
+    Tick(&'a Tick),
+    TaskScanEnd(&'a TaskScanEnd),
+    CutEnd,
+    Stop,
+}
+
+impl<'a> Record<'a> {
+    /// Returns `None` if the record is malformed, which would be a bug in tracer.
+    #[inline]
+    pub fn decode(bytes: &'a [u8]) -> Option<Self> {
+        fn split<T: Pod>(bytes: &[u8]) -> Option<(&T, &[u8])> {
+            let (head, rest) = bytes.split_at_checked(size_of::<T>())?;
+            Some((bytemuck::try_from_bytes(head).ok()?, rest))
+        }
+        fn slice<T: Pod>(bytes: &[u8]) -> Option<&[T]> {
+            bytemuck::try_cast_slice(bytes).ok()
+        }
+        Some(match *bytes.get(8)? {
+            kind::SWITCH => Self::Switch(split(bytes)?.0),
+            kind::TASK => split(bytes).map(|(task, cgroup)| Self::Task(task, cgroup))?,
+            kind::RENAME => Self::Rename(split(bytes)?.0),
+            kind::EXEC => {
+                let (exec, text) = split::<Exec>(bytes)?;
+                let (filename, argv) = text.split_at_checked(exec.filename_len.into())?;
+                Self::Exec(exec, filename, argv)
+            }
+            kind::EXIT => Self::Exit(split(bytes)?.0),
+            kind::LAST_SWITCH => Self::LastSwitch(split(bytes)?.0),
+            kind::CALL => {
+                let (call, rest) = split::<Call>(bytes)?;
+                let readings = rest.len().checked_sub(usize::from(call.arguments) * 8)?;
+                let (readings, arguments) = rest.split_at(readings);
+                Self::Call(call, slice(readings)?, slice(arguments)?)
+            }
+            synthetic_kind::ATTACHED => {
+                split(bytes).map(|(head, text)| Self::Attached(head, text))?
+            }
+            synthetic_kind::DETACHED => Self::Detached(split(bytes)?.0),
+            kind::COUNTS => {
+                let (counts, growth) = split(bytes)?;
+                Self::Counts(counts, slice(growth)?)
+            }
+            kind::LOSS => Self::Loss(split(bytes)?.0),
+            kind::RESYNC => Self::Resync(split(bytes)?.0),
+            kind::CALLS_LOST => Self::CallsLost(split(bytes)?.0),
+            kind::TASK_SCANNED => Self::TaskScanned(split(bytes)?.0),
+            kind::WAIT_STACK => {
+                let (stack, rest) = split::<WaitStack>(bytes)?;
+                let (kernel, user) = rest.split_at_checked(usize::from(stack.kernel_frames) * 8)?;
+                let (user, title) = user.split_at(user.len().checked_sub(stack.title_len.into())?);
+                Self::WaitStack(stack, slice(kernel)?, user, title)
+            }
+            kind::CALL_STACK => split(bytes).map(|(stack, user)| Self::CallStack(stack, user))?,
+            kind::WAKE_READER => Self::WakeReader,
+            kind::MISSED_SWITCH_IN => Self::MissedSwitchIn(split(bytes)?.0),
+            kind::QUEUED => Self::Queued(split(bytes)?.0),
+            kind::FROZEN => Self::Frozen(split(bytes)?.0),
+            kind::THROTTLED => split(bytes).map(|(record, path)| Self::Throttled(record, path))?,
+            kind::THROTTLED_WAIT => {
+                let (held, queues) = split(bytes)?;
+                Self::ThrottledWait(held, bytemuck::try_cast_slice(queues).ok()?)
+            }
+            synthetic_kind::SAMPLE => {
+                split(bytes).map(|(sample, stack)| Self::Sample(sample, stack))?
+            }
+            synthetic_kind::MAPPED => {
+                split(bytes).map(|(mapped, path)| Self::Mapped(mapped, path))?
+            }
+            synthetic_kind::NEW_IMAGE => Self::NewImage(split(bytes)?.0),
+            synthetic_kind::SKIPPED => Self::Skipped(split(bytes)?.0),
+            synthetic_kind::RATE_LIMIT => Self::RateLimit(split(bytes)?.0),
+            synthetic_kind::CLASS_TOGGLED => Self::ClassToggled(split(bytes)?.0),
+            synthetic_kind::NOTE => Self::Note(split::<Boundary>(bytes)?.1),
+            synthetic_kind::SNAPSHOT => Self::Snapshot,
+            synthetic_kind::RELEASE => Self::Release,
+            synthetic_kind::CUT_END => Self::CutEnd,
+            synthetic_kind::START => Self::Start,
+            synthetic_kind::TICK => Self::Tick(split(bytes)?.0),
+            synthetic_kind::TASK_SCAN_END => Self::TaskScanEnd(split(bytes)?.0),
+            synthetic_kind::STOP => Self::Stop,
+            _ => return None,
+        })
+    }
+}
