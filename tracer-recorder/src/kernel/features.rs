@@ -49,7 +49,7 @@ impl OptionalFeature {
                 "throttling",
                 "time held back by a CPU quota",
                 "time under a CPU quota counts as run-queue time with no culprit, and `throttles` has no rows",
-                "boot without lockdown=confidentiality, on Linux 5.19 or later with CONFIG_CFS_BANDWIDTH=y",
+                "boot without lockdown=confidentiality, on a kernel with CONFIG_CFS_BANDWIDTH=y",
             ],
             Self::WaitStacks => [
                 "wait_stacks",
@@ -61,7 +61,7 @@ impl OptionalFeature {
                 "last_wait_stacks",
                 "stacks of threads that are still waiting at the end",
                 "deadlocked and idle threads have no stack",
-                "use Linux 5.18 or later",
+                "run with --debug, which shows why the kernel refuses the program that takes them",
             ],
             Self::CpuHotplug => [
                 "cpu_hotplug",

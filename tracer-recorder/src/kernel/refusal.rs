@@ -41,11 +41,13 @@ impl Refusal {
         )
     }
 
+    /// Refuses a kernel for something that it lacks. The version number is never the reason, since
+    /// distributions backport features to kernels with old numbers.
     pub(super) fn old_kernel(cause: &dyn Display) -> Self {
         let release = rustix::system::uname().release().to_string_lossy().into_owned();
         Self::new(
             format_args!("kernel {release} is not supported: {cause}"),
-            "Linux 6.1 or later; 5.15 and later may work, and are untested",
+            "Linux 6.1 or later",
             "upgrade the kernel; if it is newer than this tracer, upgrade tracer",
         )
     }

@@ -27,10 +27,10 @@ pub fn layout(types: &Types) -> Result<Layout> {
         if rest == [first; 2] { first } else { ABSENT }
     };
     Ok(Layout {
-        task_state: at("task_struct.__state|task_struct.state")?,
+        task_state: at("task_struct.__state")?,
         task_flags: at("task_struct.flags")?,
         task_on_cpu: at("task_struct.on_cpu")?,
-        task_cpu: at("task_struct.thread_info.cpu|task_struct.cpu")?,
+        task_cpu: at("task_struct.thread_info.cpu")?,
         task_pid: at("task_struct.pid")?,
         task_tgid: at("task_struct.tgid")?,
         task_comm: at("task_struct.comm")?,

@@ -21,9 +21,9 @@ use super::maps::map_fd;
 use super::scope::Roots;
 use super::settings::Configuration;
 use super::{BtfPreload, CounterSlots, Ring, TaskIterReader, probe, sys};
-use crate::kernel::heap;
 use crate::kernel::perf::SampleFilter;
 use crate::kernel::shared::Shared;
+use crate::kernel::{Refusal, heap};
 use crate::records::{Queue, RecordStream};
 
 #[cfg(target_arch = "x86_64")]
@@ -91,7 +91,14 @@ impl Programs {
 
     pub fn add_rings(&self, rings: &[Ring]) -> Result<()> {
         let entries: Vec<_> = rings.iter().map(|ring| (ring.cpu(), ring.as_fd())).collect();
-        Ok(sys::set_inner_maps(map_fd(&self.ebpf, "RINGS")?, &entries)?)
+        sys::set_inner_maps(map_fd(&self.ebpf, "RINGS")?, &entries).map_err(|error| {
+            match error.raw_os_error() {
+                Some(sys::ENOTSUPP) => {
+                    Refusal::old_kernel(&"it cannot update an array of maps in one batch").into()
+                }
+                _ => error.into(),
+            }
+        })
     }
 
     /// Loads these programs in parallel, in the order given, because verifying them is slow. A

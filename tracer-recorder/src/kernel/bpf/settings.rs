@@ -31,8 +31,12 @@ impl Configuration {
         if let Some(name) = needed.iter().find(|name| types.tracepoint_arguments(name).is_none()) {
             return Err(Refusal::old_kernel(&format_args!("it lacks the tracepoint {name}")).into());
         }
-        if !supported(BpfHelper::BPF_FUNC_task_pt_regs)? {
-            return Err(Refusal::old_kernel(&"it lacks the BPF helper bpf_task_pt_regs").into());
+        if types.tracepoint_arguments("sched_switch") < Some(4) {
+            return Err(Refusal::old_kernel(&"its tracepoint sched_switch lacks prev_state").into());
+        }
+        // This is the newest helper that every recording needs.
+        if !supported(BpfHelper::BPF_FUNC_loop)? {
+            return Err(Refusal::old_kernel(&"it lacks the BPF helper bpf_loop").into());
         }
 
         let mut hierarchies = Vec::new();
@@ -65,7 +69,6 @@ impl Configuration {
 
         let namespace = std::fs::metadata("/proc/self/ns/pid").context("cannot read /proc/self")?;
         let read_kernel = supported(BpfHelper::BPF_FUNC_probe_read_kernel)?;
-        let sees_quotas = read_kernel && supported(BpfHelper::BPF_FUNC_loop)?;
         let wait = request.wait_stacks;
         let settings = Settings {
             _pad: 0,
@@ -92,10 +95,10 @@ impl Configuration {
             switch_slots: SwitchRing::slots(ring_size),
             cpu_online: types.enum_value("cpuhp_state", "CPUHP_ONLINE").unwrap_or(ABSENT),
             read_kernel: read_kernel.into(),
-            switch_has_state: (types.tracepoint_arguments("sched_switch") >= Some(4)).into(),
+            switch_has_state: 1,
             hierarchies: std::array::from_fn(|i| hierarchies.get(i).copied().unwrap_or(ABSENT)),
             scope_hierarchies: scope_hierarchies as u32,
-            throttling: throttling::settings(&types, sees_quotas),
+            throttling: throttling::settings(&types, read_kernel),
             layout,
         };
         let Probes { argument_rows, sites, .. } = request.probes.unwrap_or_default();

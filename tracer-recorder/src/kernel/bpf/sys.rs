@@ -7,6 +7,9 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use aya_obj::generated::bpf_insn;
 use bytemuck::{NoUninit, bytes_of};
 
+/// An error number that is internal to the kernel, so `libc` has no name for it.
+pub const ENOTSUPP: i32 = 524;
+
 const MAP_CREATE: i32 = 0;
 const MAP_UPDATE_ELEM: i32 = 2;
 const MAP_DELETE_ELEM: i32 = 3;
@@ -76,11 +79,7 @@ pub fn set_inner_maps(outer: BorrowedFd, entries: &[(u32, BorrowedFd)]) -> io::R
         map: outer.as_raw_fd(),
     };
     // SAFETY: both arrays have `count` entries of the map's four bytes, and outlive the call.
-    if unsafe { bpf(MAP_UPDATE_BATCH, &mut batch) }.is_ok() {
-        return Ok(());
-    }
-    // Kernels before 5.19 have no batches for this kind of map.
-    entries.iter().try_for_each(|&(key, inner)| set_descriptor(outer, key, inner))
+    unsafe { bpf(MAP_UPDATE_BATCH, &mut batch) }.map(drop)
 }
 
 /// Stores a descriptor in an array of perf events.

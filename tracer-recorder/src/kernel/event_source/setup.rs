@@ -27,6 +27,9 @@ const MAX_RING: u64 = 1 << 30;
 impl EventSource {
     pub fn open(request: &Request) -> Result<Self> {
         privilege::check_core()?;
+        if perf::lacks_loss_counts() {
+            return Err(Refusal::old_kernel(&"its perf events lack PERF_FORMAT_LOST").into());
+        }
         heap::set_malloc_thresholds();
         Self::attach(request).map_err(Refusal::of_bpf)
     }

@@ -174,9 +174,5 @@ fn open(mut attributes: perf_event_attr, cpu: u32, ring_size: usize) -> io::Resu
     attributes.set_watermark(1);
     attributes.__bindgen_anon_2.wakeup_watermark = (ring_size / 4) as u32;
     attributes.read_format = PERF_FORMAT_LOST.into();
-    Counter::open(&mut attributes, Target::Cpu(cpu)).or_else(|_| {
-        // Before Linux 6.0, a loss is only reported with the next record.
-        attributes.read_format = 0;
-        Counter::open(&mut attributes, Target::Cpu(cpu))
-    })
+    Counter::open(&mut attributes, Target::Cpu(cpu))
 }

@@ -26,7 +26,7 @@ pub use cpu::{CpuEvents, Plan, SampleFilter, mappings_ring, max_samples_per_seco
 pub use event::{Event, Rate, Sampling};
 pub use event_syntax::EventList;
 pub use opening::counter;
-pub use sys::{Counter, cycles_per_nano, hardware_counters};
+pub use sys::{Counter, cycles_per_nano, hardware_counters, lacks_loss_counts};
 pub use uprobes::{
     Inheritance, inherits_in_place, probes, trace_event, trace_event_everywhere, uprobe,
 };

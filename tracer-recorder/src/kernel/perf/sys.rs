@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd};
 
 use anyhow::{Context, Result};
-use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, perf_event_attr};
+use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, PERF_FORMAT_LOST, perf_event_attr};
 use perf_event_open_sys::{ioctls, perf_event_open};
 
 use super::event::Encoding;
@@ -95,6 +95,21 @@ impl Counter {
     }
 }
 
+/// Returns whether the kernel lacks `PERF_FORMAT_LOST`, without which a loss at the end of a ring
+/// would go unreported.
+pub fn lacks_loss_counts() -> bool {
+    refuses_read_format(PERF_FORMAT_LOST.into())
+}
+
+/// `perf_copy_attr` refuses an unknown format with EINVAL before the thread is looked up. The
+/// thread asked for cannot exist, so no event is created, which would wait for an RCU grace period.
+fn refuses_read_format(read_format: u64) -> bool {
+    let size = size_of::<perf_event_attr>() as u32;
+    let mut attributes = perf_event_attr { size, read_format, ..Default::default() };
+    Counter::open(&mut attributes, Target::Thread(i32::MAX as u32))
+        .is_err_and(|error| error.raw_os_error() == Some(libc::EINVAL))
+}
+
 /// Opens a counter of this thread's cycles on each type of core.
 fn cycle_counters(period: u64) -> impl Iterator<Item = io::Result<Counter>> {
     Event::cycles().encodings(pmu::of_this_machine(), None).into_iter().map(move |encoding| {
@@ -123,4 +138,16 @@ pub fn cycles_per_nano() -> Option<f64> {
     while clock::thread_cpu() - start < 1_000_000 {}
     let cycles = read()?.checked_sub(before).filter(|&cycles| cycles > 0)?;
     Some(cycles as f64 / (clock::thread_cpu() - start) as f64)
+}
+
+/// A format bit that no kernel knows takes the place of `PERF_FORMAT_LOST` on an old kernel.
+#[test]
+fn only_an_unknown_read_format_counts_as_refused() {
+    assert!(!lacks_loss_counts());
+    let size = size_of::<perf_event_attr>() as u32;
+    let mut attributes = perf_event_attr { size, read_format: 1 << 63, ..Default::default() };
+    let error = Counter::open(&mut attributes, Target::ThisThread).err().unwrap();
+    // A host that denies perf events altogether must not be taken for an old one.
+    let is_denied = matches!(error.raw_os_error(), Some(libc::EPERM | libc::EACCES | libc::ENOSYS));
+    assert_eq!(refuses_read_format(1 << 63), !is_denied, "{error}");
 }

@@ -13,6 +13,7 @@ use super::code::{BREAKPOINT, Code};
 use super::events::Event;
 use super::guard::Guard;
 use super::{ProbeScope, Uprobes};
+use crate::kernel::bpf::sys::ENOTSUPP;
 use crate::kernel::mapping::Mapping;
 use crate::kernel::{ProbeSite, ProbedFile};
 use tracer_format::schema::Name;
@@ -98,8 +99,6 @@ fn purpose(site: &ProbeSite) -> (u64, u8, u8) {
 }
 
 fn remedy(error: &io::Error) -> String {
-    /// This error number is internal to the kernel, so `libc` has no name for it.
-    const ENOTSUPP: i32 = 524;
     match error.raw_os_error() {
         Some(ENOTSUPP | libc::EOPNOTSUPP | libc::ENOEXEC) => {
             "the kernel cannot step over the instruction there; leave this function out".into()
