@@ -5,7 +5,7 @@
 //! 3. Every id that a row uses exists in its table.
 //!
 //! A first pass over every table checks ids and single rows. A second follows the runs and waits
-//! in time.
+//! in time. Both derive from the declarations of the tables, and know nothing of the recorder.
 
 mod ids;
 mod rows;
@@ -22,7 +22,7 @@ use anyhow::Result;
 use self::ids::Ids;
 use self::rows::FirstPass;
 use self::source::Source;
-use self::tiling::{Stretch, Tiling};
+use self::tiling::{RunOrWait, Tiling};
 pub use self::verdict::{Broken, Rule, Verdict};
 use crate::schema::{Gap, GapReason, Nanos, Rows, Run, Wait};
 use crate::sort::sorted;
@@ -67,8 +67,8 @@ fn verify(source: &impl Source, complete_until: Nanos) -> Result<Verdict> {
     let FirstPass { ids, tiling, mut verdict, .. } = pass;
     ids.find_missing(&mut verdict);
 
-    let mut runs = sorted(|| source.read::<Run>().map(|run| Ok(Stretch::from(&run?))))?;
-    let mut waits = sorted(|| source.read::<Wait>().map(|wait| Ok(Stretch::from(&wait?))))?;
+    let mut runs = sorted(|| source.read::<Run>().map(|run| Ok(RunOrWait::from(&run?))))?;
+    let mut waits = sorted(|| source.read::<Wait>().map(|wait| Ok(RunOrWait::from(&wait?))))?;
     let earliest = || {
         let wait = waits.peek()?;
         runs.next_if(|run| wait.is_none_or(|wait| *run <= wait))?

@@ -21,7 +21,7 @@ enum Meaning {
     Other,
 }
 
-/// Reads from `source` each table that it is shown.
+/// Checks all rows of `source`. As a [`Sink`] it is passed each table, and uses only its type.
 pub struct FirstPass<'a, S> {
     pub source: &'a S,
     pub ids: Ids,

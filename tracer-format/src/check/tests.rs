@@ -74,8 +74,8 @@ fn bad_rows_are_named() {
         [
             "thread_id 1: the run 0..10 of task_id 1 and the wait 8..20 of task_id 1 overlap by 2 ns",
             "CPU 3: the run 0..10 of task_id 1 and the run 9..12 of task_id 2 overlap by 1 ns",
-            "calls.call_id 1 appears more than once",
             "tasks.task_id 2 appears more than once",
+            "calls.call_id 1 appears more than once",
             "waits.stack_id 4 is not in stacks",
             "waits: runq_dur + throttled_dur is 13 but dur is 12 at ts 8",
             "calls: dur is -1 at ts 7",
@@ -109,17 +109,17 @@ proptest! {
         turns in prop::collection::vec((0..3, 0..4i64), 1..900),
         scramble: i64,
         victim: prop::sample::Index,
-        nudge in prop::sample::select(vec![-1, 1]),
+        error in prop::sample::select(vec![-1, 1]),
     ) {
         // The last three turns put a row after every other.
         let mut rows = schedule(&[&turns[..], &[(0, 1), (1, 1), (2, 1)]].concat());
-        let mut nudged = rows.clone();
-        nudged.runs[victim.index(turns.len())].dur += nudge;
-        for rows in [&mut rows, &mut nudged] {
+        let mut wrong = rows.clone();
+        wrong.runs[victim.index(turns.len())].dur += error;
+        for rows in [&mut rows, &mut wrong] {
             rows.runs.sort_by_key(|run| run.ts.wrapping_mul(scramble));
             rows.waits.sort_by_key(|wait| wait.ts.wrapping_mul(!scramble));
         }
         prop_assert_eq!(check_rows(&rows, true), [""; 0]);
-        prop_assert!(!check_rows(&nudged, true).is_empty());
+        prop_assert!(!check_rows(&wrong, true).is_empty());
     }
 }

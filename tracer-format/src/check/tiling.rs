@@ -11,38 +11,38 @@ use crate::schema::{Class, Gap, GapReason, Name, Nanos, Run, State, Task, TaskId
 
 /// A run or a wait. They are ordered by their ends, which is how the recorder writes them.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Stretch {
+pub struct RunOrWait {
     end: Nanos,
     ts: Nanos,
     task_id: TaskId,
-    /// `None` for a wait.
+    /// The CPU of a run, or `None` for a wait.
     cpu: Option<i32>,
-    /// It was ended by the recorder, not by the scheduler.
+    /// Whether the recorder ended the row, and not the scheduler.
     cut: bool,
 }
 
-impl From<&Run> for Stretch {
+impl From<&Run> for RunOrWait {
     fn from(&Run { ts, dur, cpu, task_id, end_state }: &Run) -> Self {
         let cut = end_state == State::Running;
         Self { end: ts.saturating_add(dur.max(0)), ts, task_id, cpu: Some(cpu), cut }
     }
 }
 
-impl From<&Wait> for Stretch {
+impl From<&Wait> for RunOrWait {
     fn from(&Wait { ts, dur, task_id, cut, .. }: &Wait) -> Self {
         Self { end: ts.saturating_add(dur.max(0)), ts, task_id, cpu: None, cut }
     }
 }
 
-impl fmt::Display for Stretch {
+impl fmt::Display for RunOrWait {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let kind = if self.cpu.is_some() { "run" } else { "wait" };
         write!(f, "the {kind} {}..{} of task_id {}", self.ts, self.end, self.task_id.0)
     }
 }
 
-impl Stretch {
-    /// How long it shares with one that ends no later.
+impl RunOrWait {
+    /// For how long this row overlaps `earlier`, which ends no later.
     fn overlap(&self, earlier: &Self) -> Nanos {
         earlier.end.saturating_sub(earlier.ts.max(self.ts))
     }
@@ -76,14 +76,14 @@ impl Tiling {
 
     pub fn follow(
         mut self,
-        stretches: impl Iterator<Item = Result<Stretch>>,
+        rows: impl Iterator<Item = Result<RunOrWait>>,
         verdict: &mut Verdict,
     ) -> Result<()> {
         let moves = self.cgroup_moves();
         let gaps = Intervals::union(self.gaps);
-        let mut last_of_thread = FxHashMap::<ThreadId, Stretch>::default();
-        let mut last_on_cpu = FxHashMap::<i32, Stretch>::default();
-        for next in stretches {
+        let mut last_of_thread = FxHashMap::<ThreadId, RunOrWait>::default();
+        let mut last_on_cpu = FxHashMap::<i32, RunOrWait>::default();
+        for next in rows {
             let next = next?;
             if let Some(cpu) = next.cpu.filter(|_| next.end > next.ts)
                 && let Some(last) = last_on_cpu.insert(cpu, next)
@@ -94,7 +94,7 @@ impl Tiling {
                 });
             }
 
-            // A task that does not exist has been reported.
+            // The first pass has already reported a task that does not exist.
             let Some(&thread) = self.threads.get(&next.task_id) else { continue };
             let Some(last) = last_of_thread.insert(thread, next) else { continue };
             let id = thread.0;

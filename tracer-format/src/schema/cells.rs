@@ -13,16 +13,16 @@ pub struct Cells {
     pub present: Vec<bool>,
     /// The length of each list or map. A map's keys and values alternate in `numbers`.
     pub lengths: Vec<usize>,
-    /// Integers as they are, doubles as their bits, words by their place in their set, and strings
-    /// by their place in [`Self::texts`].
+    /// Integers as they are, doubles as their bits, words by their index in their set, and strings
+    /// by their index in [`Self::texts`].
     pub numbers: Vec<i64>,
     texts: Vec<Name>,
-    places: FxHashMap<Name, i64>,
+    indexes: FxHashMap<Name, i64>,
     text_bytes: usize,
 }
 
 impl Cells {
-    /// Takes its contents, and leaves room for as many again.
+    /// Takes the values out, and leaves room for as many again.
     pub fn take_leaving_room(&mut self) -> Self {
         let (present, numbers) = (self.present.len(), self.numbers.len());
         let (present, numbers) = (Vec::with_capacity(present), Vec::with_capacity(numbers));
@@ -34,22 +34,22 @@ impl Cells {
         &self.texts
     }
 
-    /// The place of `text` in [`Self::texts`].
+    /// Returns the index of `text` in [`Self::texts`], where it is added if it is new.
     pub fn intern(&mut self, text: &str) -> i64 {
-        // Among a few, comparing is quicker than hashing.
+        // With only a few strings, comparing is quicker than hashing.
         if self.texts.len() <= 4
-            && let Some(place) = self.texts.iter().position(|known| **known == *text)
+            && let Some(index) = self.texts.iter().position(|known| **known == *text)
         {
-            return place as i64;
+            return index as i64;
         }
-        if let Some(&place) = self.places.get(text) {
-            return place;
+        if let Some(&index) = self.indexes.get(text) {
+            return index;
         }
-        let (place, text) = (self.texts.len() as i64, Name::from(text));
+        let (index, text) = (self.texts.len() as i64, Name::from(text));
         self.text_bytes += text.len();
-        self.places.insert(text.clone(), place);
+        self.indexes.insert(text.clone(), index);
         self.texts.push(text);
-        place
+        index
     }
 
     /// Roughly the memory in use.
@@ -65,7 +65,7 @@ impl Cells {
         self.lengths.clear();
         self.numbers.clear();
         self.texts.clear();
-        self.places.clear();
+        self.indexes.clear();
         self.text_bytes = 0;
     }
 }
@@ -96,8 +96,8 @@ impl Cursor {
     }
 
     fn text(&mut self) -> Option<&Name> {
-        let place = self.number()?;
-        self.cells.texts.get(place as usize)
+        let index = self.number()?;
+        self.cells.texts.get(index as usize)
     }
 }
 
@@ -173,8 +173,8 @@ fn take_syscall(cursor: &mut Cursor) -> Option<Syscall> {
     if cursor.syscalls.is_empty() {
         cursor.syscalls.extend(cursor.cells.texts.iter().map(|name| syscall::intern(name)));
     }
-    let place = cursor.number()?;
-    cursor.syscalls.get(place as usize).cloned()
+    let index = cursor.number()?;
+    cursor.syscalls.get(index as usize).cloned()
 }
 
 impl<T: Value> Value for Option<T> {

@@ -1,4 +1,4 @@
-//! The classes that can be switched on and off while recording.
+//! The classes that can be enabled and disabled while recording.
 
 use std::fmt;
 
@@ -41,6 +41,7 @@ impl fmt::Display for OptionalClass {
     }
 }
 
+/// A set of optional classes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Classes(u8);
 
@@ -55,8 +56,9 @@ impl Classes {
     /// Whether a recording of these classes has rows of `class`, which may depend on another.
     #[inline]
     pub fn records(self, class: Class) -> bool {
-        let switch = OptionalClass::ALL.into_iter().find(|&it| class.recorded_with() == it.into());
-        switch.is_none_or(|it| self.has(it))
+        let optional =
+            OptionalClass::ALL.into_iter().find(|&it| class.recorded_with() == it.into());
+        optional.is_none_or(|it| self.has(it))
     }
 
     pub fn set(&mut self, class: OptionalClass, on: bool) {

@@ -86,13 +86,13 @@ macro_rules! tables {
         }
 
         impl Rows {
-            /// Shows every table to `sink`, even one without rows.
+            /// Passes every table to `sink`, even one without rows.
             pub fn write_to(&self, sink: &mut impl $crate::schema::Sink) -> anyhow::Result<()> {
                 $(sink.accept(&self.$table)?;)+
                 Ok(())
             }
 
-            /// Asks for the tables in the order in which [`Self::write_to`] shows them.
+            /// Asks for the tables in the order in which [`Self::write_to`] passes them.
             pub fn from_row_source(read_rows: &mut impl $crate::schema::RowSource) -> anyhow::Result<Self> {
                 Ok(Self { $($table: read_rows.read_rows()?,)+ })
             }

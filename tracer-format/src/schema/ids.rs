@@ -4,12 +4,12 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Key, Scalar, StackId, Table, TaskId};
 
-/// One bit an id when they are dense, as the recorder's are.
+/// A set that takes one bit for each id if the ids are dense, as the recorder's are.
 #[derive(Default)]
 pub struct IdSet(FxHashMap<i64, u64>);
 
 impl IdSet {
-    /// Whether `id` is new.
+    /// Returns whether `id` is new.
     #[inline]
     pub fn insert(&mut self, id: i64) -> bool {
         let (word, bit) = (self.0.entry(id >> 6).or_default(), 1 << (id & 63));
@@ -30,7 +30,7 @@ impl IdSet {
         });
     }
 
-    /// In ascending order.
+    /// The ids that `other` lacks, in ascending order.
     pub fn without(&self, other: &Self) -> impl Iterator<Item = i64> + use<> {
         let mut words: Vec<_> = (self.0.iter())
             .map(|(&index, word)| (index, word & !other.0.get(&index).unwrap_or(&0)))
@@ -43,7 +43,7 @@ impl IdSet {
     }
 }
 
-/// The tasks and stacks that some rows name.
+/// The tasks and stacks that some rows refer to.
 #[derive(Default)]
 pub struct Referenced {
     pub tasks: FxHashSet<TaskId>,

@@ -8,15 +8,15 @@ use super::{Nanos, TaskId};
 #[serde(default)]
 pub struct Incident {
     pub number: u64,
-    /// What was asked for.
+    /// The length of history that `--flight` asked for.
     pub window: Nanos,
-    /// The memory did not hold all of that.
+    /// Whether `--flight-memory` held less than the whole window.
     pub shortened: bool,
-    /// It followed others too closely to be written at once.
+    /// Whether the incident followed others too closely to be written at once.
     pub storm: bool,
-    /// How many triggers it stands for, listed or not.
+    /// How many triggers fired, including those that `triggers` leaves out.
     pub fired: u64,
-    /// How many incidents just before it the disk had no room for.
+    /// How many incidents just before this one were lost to a full disk.
     pub lost_before: u64,
     pub triggers: Vec<Trigger>,
 }
@@ -26,12 +26,12 @@ pub struct Incident {
 pub struct Trigger {
     pub rule: String,
     pub fired_at: Nanos,
-    /// The call, the part of a wait or the exit that broke the rule.
+    /// The start of the call, the part of a wait or the exit that matched the rule.
     pub ts: Nanos,
     pub dur: Option<Nanos>,
-    /// It had not ended, and `dur` is its time so far.
+    /// Whether the call or wait had not ended, so that `dur` is its time so far.
     pub unfinished: bool,
-    /// Nor was it seen to begin, so it may be no more than an idle thread.
+    /// Whether its beginning was not seen either, so that the thread may only be idle.
     pub preexisting: bool,
     pub task_id: Option<i64>,
     pub pid: Option<i32>,
@@ -44,7 +44,8 @@ pub struct Trigger {
 }
 
 impl Incident {
-    /// The trigger that stands for it: a crash, or else the longest of those that name a thread. One that may be idle comes last.
+    /// The trigger that best explains the incident: a crash, or else the longest of those that name
+    /// a thread. A thread that may only be idle is chosen last.
     pub fn cause(&self) -> Option<&Trigger> {
         self.triggers
             .iter()

@@ -31,12 +31,12 @@ pub trait Table: Clone + 'static {
     }
 }
 
-/// Takes rows of any table.
+/// Accepts rows of any table.
 pub trait Sink {
     fn accept<T: Table>(&mut self, rows: &[T]) -> anyhow::Result<()>;
 }
 
-/// Gives rows of any table.
+/// Provides rows of any table.
 pub trait RowSource {
     fn read_rows<T: Table>(&mut self) -> anyhow::Result<Vec<T>>;
 }
@@ -138,12 +138,13 @@ pub enum Shape {
 /// How a column's integers behave from row to row. It guides the encoding and never changes a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pattern {
-    /// Values may come again. The default.
+    /// Values tend to repeat. This is the default.
     Repeating,
-    /// Each is close to the one before.
+    /// Each value is close to the one before.
     Rising,
 }
 
+/// The fixed words that a column can hold: an enum, stored as strings.
 #[derive(Debug)]
 pub struct WordSet {
     pub name: &'static str,

@@ -5,11 +5,11 @@ use super::{Class, Mark};
 impl Mark {
     pub const AFTER_FULL_DISK: &str = "recording goes on after a full disk";
     pub const SHORTENED: &str = "--flight-memory shortened the window";
-    /// The function's name follows.
+    /// The start of a mark that goes on with the function's name.
     pub const OVER_RATE: &str = "--max-call-rate detached ";
-    /// The same. Only older traces have it.
+    /// The start of a mark that goes on with the function's name. Only older traces have it.
     const FILE_WRITTEN: &str = "a write to its file detached ";
-    /// The rule follows.
+    /// The start of a mark that goes on with the trigger's rule.
     pub const TRIGGER: &str = "trigger ";
 
     pub fn class_toggle_text(
@@ -21,10 +21,10 @@ impl Mark {
         format!("{who} {} {class}", if on { "enabled" } else { "disabled" })
     }
 
-    /// `rules` are those that fired, if it is of an incident.
+    /// Whether the recorder wrote this mark. In an incident, `rules` are the triggers that fired.
     pub fn is_recorders(&self, rules: &[String]) -> bool {
         let text = &*self.text;
-        let is_switch_of = |class: &str| {
+        let is_toggle_of = |class: &str| {
             let mut ways = [(false, false), (false, true), (true, false), (true, true)].into_iter();
             ways.any(|(on, for_overhead)| text == Self::class_toggle_text(class, on, for_overhead))
         };
@@ -34,6 +34,6 @@ impl Mark {
             || Class::ALL
                 .iter()
                 .map(|it| it.as_str())
-                .any(|it| text.ends_with(it) && is_switch_of(it))
+                .any(|it| text.ends_with(it) && is_toggle_of(it))
     }
 }

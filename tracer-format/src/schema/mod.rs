@@ -9,35 +9,35 @@ mod classes;
 mod clip;
 mod declare;
 mod declare_values;
+mod derived;
 mod ids;
 mod incident;
 mod info;
 mod loss;
 mod marks;
-mod meaning;
+mod open_tables;
 mod rows;
 mod syscall;
 mod tables;
 #[cfg(test)]
 mod tests;
 mod values;
-mod whole;
 
 pub use cells::{Cells, Cursor, Value};
 pub use classes::{Classes, OptionalClass};
 pub use ids::{IdSet, Referenced};
 pub use incident::{Incident, Trigger};
 pub use info::*;
+pub use open_tables::{OpenCall, OpenWait, WholeWait};
 pub use rows::clip_all;
 pub use syscall::Syscall;
 pub use tables::*;
 pub use values::*;
-pub use whole::{OpenCall, OpenWait, WholeWait};
 
 /// A time on the host's `CLOCK_MONOTONIC`, or a duration, in nanoseconds.
 pub type Nanos = i64;
 
-/// No nullable column holds more, since readers that keep those as doubles would round.
+/// The largest value of a nullable column. pandas keeps such columns as doubles, which would round a larger one.
 pub const MAX_EXACT: u64 = 1 << 53;
 
 /// A string that many rows share.

@@ -1,23 +1,23 @@
-//! What some values imply, for all who read them.
+//! What follows from the values of a row. It is here so that the recorder and all readers agree.
 
 use super::{
     Call, Class, Gap, GapReason, Name, Nanos, ProcessId, State, Task, TaskId, ThreadId, Wait,
 };
 
 impl super::Trace {
-    /// Each text of a header that was lost.
+    /// What each text column holds if the trace's own row was in a damaged file.
     pub const UNKNOWN: &str = "unknown";
 }
 
 impl State {
-    /// Whether a run that ends so ended in a recorded context switch.
+    /// Whether a run with this `end_state` ended in a recorded context switch.
     pub fn is_switch(self) -> bool {
         !matches!(self, Self::Running | Self::Unknown)
     }
 }
 
 impl Class {
-    /// The one of `--classes` that brings it.
+    /// The class that turns this one on and off, as `--classes` names it.
     pub fn recorded_with(self) -> Self {
         match self {
             Self::Wakeups | Self::Throttles => Self::Sched,
@@ -28,7 +28,7 @@ impl Class {
 }
 
 impl Task {
-    /// One of which nothing else is known.
+    /// A task of which nothing is known but its ids and its name.
     pub fn bare(
         task_id: TaskId,
         thread_id: ThreadId,
@@ -62,14 +62,14 @@ impl Task {
 }
 
 impl Call {
-    /// How long it is known to have taken, whether or not it was seen to end.
+    /// How long the call took at least, whether or not it was seen to end.
     pub fn min_known_dur(&self) -> Option<Nanos> {
         self.dur.or(self.seen_dur)
     }
 }
 
 impl Wait {
-    /// Whether it was still blocked when a trace ended at that time.
+    /// Whether the thread was still blocked when its trace ended, at `end`.
     pub fn is_unfinished_at(&self, end: Nanos) -> bool {
         let runnable = self.runq_dur.max(self.throttled_dur).unwrap_or(0) > 0;
         self.cut
@@ -80,7 +80,7 @@ impl Wait {
 }
 
 impl Gap {
-    /// Until when rows are missing. Threads that were left out for their number stay out.
+    /// Until when rows are missing. A thread that was dropped at the limit on threads is never recorded again.
     pub fn lasts_until(&self) -> Nanos {
         match (self.class, self.reason) {
             (Class::Lifecycle, GapReason::RateLimited) => Nanos::MAX,
@@ -88,10 +88,10 @@ impl Gap {
         }
     }
 
-    /// The time in which runs and waits may be missing because of it.
+    /// The start and end of the time in which runs and waits may be missing because of this gap.
     pub fn sched_gap_range(&self) -> Option<(Nanos, Nanos)> {
-        let sched_gap_range = matches!(self.class, Class::Sched | Class::Lifecycle);
-        (sched_gap_range && self.reason != GapReason::Filtered)
+        let hides_switches = matches!(self.class, Class::Sched | Class::Lifecycle);
+        (hides_switches && self.reason != GapReason::Filtered)
             .then(|| (self.ts, self.lasts_until()))
     }
 }

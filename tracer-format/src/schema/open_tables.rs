@@ -33,14 +33,14 @@ macro_rules! like {
 }
 
 like! {
-    /// A wait that an edge of its part cuts, from its real beginning. Reading the parts as one trace
-    /// takes these in place of the pieces in `waits`.
-    /// No class needs these rows, since their pieces in `waits` stand in for them.
+    /// The whole of a wait that crosses an edge of its part. A reader of several parts takes it in
+    /// place of its pieces in `waits`. If it is lost the pieces remain, so no class needs it.
     whole_waits: WholeWait(Wait), &[];
 
-    /// A wait as the first flush found it that it was open at. The row comes again once it is not.
+    /// A wait that was open at a flush. Its row is written at the first such flush, and again at
+    /// the first flush after its end.
     open_waits: OpenWait(Wait), Wait::INFO.classes;
 
-    /// The same for a call.
+    /// A call that was open at a flush, written as an open wait is.
     open_calls: OpenCall(Call), Call::INFO.classes;
 }
