@@ -1,10 +1,11 @@
 //! Writes a file that appears whole or not at all.
 
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Seek, Write};
+use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use tempfile::{Builder, TempPath};
 
 use super::output;
 
@@ -44,11 +45,13 @@ pub fn write(path: &Path, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Re
     }
 }
 
+const TEMPORARY_PREFIX: &str = ".tracer-";
+
 /// A file that replaces `target` in one step, once it is complete.
 struct AtomicFile {
-    /// The contents are first written to a file without a name, so that a command that is
-    /// interrupted or killed during a long export leaves nothing behind.
     file: File,
+    /// `None` while the file has no name, so that a kill during a long export leaves nothing behind.
+    name: Option<TempPath>,
     directory: PathBuf,
     target: PathBuf,
 }
@@ -59,26 +62,65 @@ impl AtomicFile {
         let target =
             if path.is_symlink() { path.canonicalize()? } else { std::path::absolute(path)? };
         let directory = target.parent().unwrap_or(&target).canonicalize()?;
-        Ok(Self { file: tempfile::tempfile_in(&directory)?, directory, target })
+        let (file, name) = match nameless::create(&directory) {
+            Some(file) => (file, None),
+            None => {
+                let named = Builder::new().prefix(TEMPORARY_PREFIX).tempfile_in(&directory)?;
+                let (file, name) = named.into_parts();
+                (file, Some(name))
+            }
+        };
+        Ok(Self { file, name, directory, target })
     }
 
     /// Puts the file in place, and returns its size.
-    fn commit(mut self) -> io::Result<u64> {
-        // There is no portable way to give a name to a file that has none, so the contents are
-        // copied.
-        let mut named = tempfile::Builder::new().prefix(".tracer-").tempfile_in(&self.directory)?;
-        self.file.rewind()?;
-        let size = io::copy(&mut self.file, named.as_file_mut())?;
-        drop(self.file);
+    fn commit(self) -> io::Result<u64> {
         // Some filesystems report that they are full only when the data is synced.
-        named.as_file().sync_data()?;
-        named.persist(&self.target)?;
+        self.file.sync_data()?;
+        let size = self.file.metadata()?.len();
+        let name = match self.name {
+            Some(name) => name,
+            None => Builder::new()
+                .prefix(TEMPORARY_PREFIX)
+                .make_in(&self.directory, |name| nameless::link(&self.file, name))?
+                .into_temp_path(),
+        };
+        name.persist(&self.target)?;
         // The new name survives a power failure only if its directory is synced. That is skipped if
         // the directory is unreadable, or if its filesystem cannot sync directories.
         match File::open(&self.directory).map(|directory| directory.sync_all()) {
             Ok(Err(error)) if error.kind() != io::ErrorKind::InvalidInput => Err(error),
             _ => Ok(size),
         }
+    }
+}
+
+/// Files that get their name last, which only Linux has, and not on every filesystem.
+mod nameless {
+    use std::fs::File;
+    use std::io;
+    use std::os::fd::AsRawFd;
+    use std::path::Path;
+
+    use rustix::fs::{AtFlags, CWD};
+
+    #[cfg(target_os = "linux")]
+    pub fn create(directory: &Path) -> Option<File> {
+        use rustix::fs::{Mode, OFlags};
+        let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
+        let file = rustix::fs::open(directory, flags, Mode::RUSR | Mode::WUSR).ok()?;
+        // Without `/proc`, the file could never be given a name.
+        Path::new("/proc/self/fd").is_dir().then(|| file.into())
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    pub fn create(_: &Path) -> Option<File> {
+        None
+    }
+
+    pub fn link(file: &File, name: &Path) -> io::Result<()> {
+        let open = format!("/proc/self/fd/{}", file.as_raw_fd());
+        Ok(rustix::fs::linkat(CWD, open, CWD, name, AtFlags::SYMLINK_FOLLOW)?)
     }
 }
 
