@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
-use super::{Kind, Name, Scalar, Shape, Syscall, syscall};
+use super::{Id, Kind, Name, Scalar, Shape, Syscall, syscall};
 
 /// The values of a column, flattened.
 #[derive(Debug, Default)]
@@ -175,6 +175,30 @@ fn take_syscall(cursor: &mut Cursor) -> Option<Syscall> {
     }
     let index = cursor.number()?;
     cursor.syscalls.get(index as usize).cloned()
+}
+
+impl<T: Id> Value for T {
+    const KIND: Kind = Kind::of(Scalar::Id(T::KEY));
+
+    #[inline]
+    fn put(&self, cells: &mut Cells) {
+        cells.numbers.push(self.number());
+    }
+
+    #[inline]
+    fn put_all<'a>(values: impl Iterator<Item = &'a Self> + Clone, cells: &mut Cells) {
+        cells.numbers.extend(values.map(|id| id.number()));
+    }
+
+    #[inline]
+    fn take(cursor: &mut Cursor) -> Option<Self> {
+        cursor.number().map(T::new)
+    }
+
+    #[inline]
+    fn each_integer(&self, visit: &mut impl FnMut(i64)) {
+        visit(self.number());
+    }
 }
 
 impl<T: Value> Value for Option<T> {

@@ -2,10 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Cells, Class, Cursor, Key, Nanos};
-
-/// How a word from a later version is shown.
-pub const UNRECOGNIZED: &str = "unrecognized";
+use super::{Cells, Class, Cursor, Key, Kind, Nanos, Scalar};
 
 /// A row type.
 pub trait Table: Clone + 'static {
@@ -102,39 +99,6 @@ pub struct ColumnInfo {
     pub pattern: Pattern,
 }
 
-/// A column's type.
-#[derive(Clone, Copy, Debug)]
-pub struct Kind {
-    pub scalar: Scalar,
-    pub shape: Shape,
-    pub nullable: bool,
-}
-
-impl Kind {
-    pub const fn of(scalar: Scalar) -> Self {
-        Self { scalar, shape: Shape::One, nullable: false }
-    }
-}
-
-#[derive(Clone, Copy, Debug)]
-pub enum Scalar {
-    Bool,
-    Int32,
-    Int64,
-    Double,
-    Text,
-    /// A 64-bit id.
-    Id(Key),
-    Word(&'static WordSet),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Shape {
-    One,
-    List,
-    Map,
-}
-
 /// How a column's integers behave from row to row. It guides the encoding and never changes a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pattern {
@@ -144,11 +108,9 @@ pub enum Pattern {
     Rising,
 }
 
-/// The fixed words that a column can hold: an enum, stored as strings.
-#[derive(Debug)]
-pub struct WordSet {
-    pub name: &'static str,
-    pub doc: &'static str,
-    /// Each word and its meaning.
-    pub words: &'static [(&'static str, &'static str)],
+/// The `ts` and `dur` of the part of a stretch that lies in `time`. An empty stretch lies in it if
+/// it begins there.
+pub(super) fn inside(ts: Nanos, dur: Nanos, time: &Range<Nanos>) -> Option<(Nanos, Nanos)> {
+    let (start, end) = (ts.max(time.start), ts.saturating_add(dur).min(time.end));
+    (start < end || time.contains(&ts)).then(|| (start, end.saturating_sub(start)))
 }

@@ -1,19 +1,18 @@
 //! The tables of a trace, as plain rows.
 //!
-//! `tables.rs` declares each table once: its columns, its foreign keys, its class and its time rule.
+//! `tables` declares each table once: its columns, its foreign keys, its class and its time rule.
 //! The Parquet schema, the views, the reference page, slicing, loss counts and `tracer check` all
 //! derive from that. Nothing here knows the kernel or Parquet.
 
+mod any_table;
 mod cells;
 mod classes;
-mod clip;
-mod declare;
-mod declare_values;
 mod derived;
-mod ids;
+mod id_sets;
 mod incident;
 mod info;
-mod loss;
+mod keys;
+mod kind;
 mod marks;
 mod open_tables;
 mod rows;
@@ -21,18 +20,20 @@ mod syscall;
 mod tables;
 #[cfg(test)]
 mod tests;
-mod values;
+mod words;
 
+pub use any_table::clip_all;
 pub use cells::{Cells, Cursor, Value};
 pub use classes::{Classes, OptionalClass};
-pub use ids::{IdSet, Referenced};
+pub use id_sets::{IdSet, Referenced};
 pub use incident::{Incident, Trigger};
 pub use info::*;
+pub use keys::*;
+pub use kind::*;
 pub use open_tables::{OpenCall, OpenWait, WholeWait};
-pub use rows::clip_all;
 pub use syscall::Syscall;
 pub use tables::*;
-pub use values::*;
+pub use words::*;
 
 /// A time on the host's `CLOCK_MONOTONIC`, or a duration, in nanoseconds.
 pub type Nanos = i64;

@@ -3,68 +3,8 @@
 use std::any::Any;
 use std::ops::Range;
 
+use super::any_table::AnyTable;
 use super::{Class, Classes, IdSet, Key, Nanos, Referenced, Rows, Table, TableInfo, TimeRule};
-
-/// The rows of one table, whatever their type.
-pub(super) trait AnyTable: Any {
-    fn info(&self) -> &'static TableInfo;
-    fn count(&self) -> usize;
-    fn clear(&mut self);
-    fn clip(&mut self, time: &Range<Nanos>);
-    fn keep_classes(&mut self, classes: Classes);
-    fn keep_ids(&mut self, column: usize, keep: &mut dyn FnMut(i64) -> bool);
-    fn add_references_to(&self, referenced: &mut Referenced);
-    fn each_loss(&self, visit: &mut dyn FnMut(Class, u64));
-}
-
-impl<T: Table> AnyTable for Vec<T> {
-    fn info(&self) -> &'static TableInfo {
-        T::INFO
-    }
-
-    fn count(&self) -> usize {
-        self.len()
-    }
-
-    fn clear(&mut self) {
-        Vec::clear(self);
-    }
-
-    fn clip(&mut self, time: &Range<Nanos>) {
-        clip_all(self, time);
-    }
-
-    fn keep_classes(&mut self, classes: Classes) {
-        let is_table_kept = T::INFO.classes.iter().any(|&class| classes.records(class));
-        self.retain(|row| match row.as_loss() {
-            None | Some((Class::Lifecycle, _)) => true,
-            Some((class, _)) => is_table_kept && classes.records(class),
-        });
-    }
-
-    fn keep_ids(&mut self, column: usize, keep: &mut dyn FnMut(i64) -> bool) {
-        self.retain(|row| {
-            let mut is_kept = true;
-            row.each_integer(|at, id| is_kept &= at != column || keep(id));
-            is_kept
-        });
-    }
-
-    fn add_references_to(&self, referenced: &mut Referenced) {
-        if T::INFO.time != TimeRule::Dictionary {
-            self.iter().for_each(|row| referenced.add_row(row));
-        }
-    }
-
-    fn each_loss(&self, visit: &mut dyn FnMut(Class, u64)) {
-        self.iter().filter_map(T::as_loss).for_each(|(class, records)| visit(class, records));
-    }
-}
-
-/// Leaves what belongs to `time` of each row.
-pub fn clip_all<T: Table>(rows: &mut Vec<T>, time: &Range<Nanos>) {
-    *rows = std::mem::take(rows).into_iter().filter_map(|row| row.clip(time)).collect();
-}
 
 impl Rows {
     pub fn of<T: Table>(&self) -> &[T] {

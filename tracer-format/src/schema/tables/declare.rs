@@ -1,6 +1,6 @@
 //! The macro that tables are declared with.
 
-/// Declares each table's row type, and [`Rows`](super::Rows), which holds rows of them all.
+/// Declares each table's row type, and `Rows`, which holds rows of them all.
 ///
 /// ```text
 /// /// What a row is.
@@ -11,9 +11,9 @@
 /// ```
 ///
 /// - `class` names the classes whose answers need the table. The first is the class of its rows.
-/// - `time` is a [`TimeRule`](super::TimeRule) in lower case. `stretch`, `whole` and `dictionary`
-///   can be followed by `by FUNCTION`, which then takes the place of [`Table::clip`](super::Table::clip).
-/// - `lost` is optional, and takes the place of [`Table::as_loss`](super::Table::as_loss).
+/// - `time` is a [`TimeRule`](crate::schema::TimeRule) in lower case. `stretch`, `whole` and `dictionary`
+///   can be followed by `by FUNCTION`, which then takes the place of [`Table::clip`](crate::schema::Table::clip).
+/// - `lost` is optional, and takes the place of [`Table::as_loss`](crate::schema::Table::as_loss).
 /// - A column whose type is an id is a foreign key, unless it is the column that defines that id.
 macro_rules! tables {
     ($(
@@ -34,13 +34,13 @@ macro_rules! tables {
                 const INFO: &'static $crate::schema::TableInfo = &$crate::schema::TableInfo {
                     name: stringify!($table),
                     doc: concat!($($doc),+).trim_ascii(),
-                    classes: $crate::schema::declare::classes!($($class),*),
-                    time: $crate::schema::declare::time_rule!($rule),
+                    classes: declare::classes!($($class),*),
+                    time: declare::time_rule!($rule),
                     columns: &[$($crate::schema::ColumnInfo {
                         name: stringify!($column),
                         doc: concat!($($column_doc),+).trim_ascii(),
                         kind: <$type as $crate::schema::Value>::KIND,
-                        pattern: $crate::schema::declare::pattern!($($pattern)?),
+                        pattern: declare::pattern!($($pattern)?),
                     },)+],
                 };
 
@@ -67,7 +67,7 @@ macro_rules! tables {
 
                 #[inline]
                 fn clip(self, time: &std::ops::Range<$crate::schema::Nanos>) -> Option<Self> {
-                    $crate::schema::declare::clip!(self, time, $rule $($clip)?)
+                    declare::clip!(self, time, $rule $($clip)?)
                 }
 
                 $(fn as_loss(&self) -> Option<($crate::schema::Class, u64)> {
@@ -110,11 +110,11 @@ macro_rules! tables {
                 $(self.$table.append(&mut more.$table);)+
             }
 
-            pub(super) fn tables(&self) -> [&dyn $crate::schema::rows::AnyTable; TABLES.len()] {
+            pub(super) fn tables(&self) -> [&dyn $crate::schema::any_table::AnyTable; TABLES.len()] {
                 [$(&self.$table),+]
             }
 
-            pub(super) fn tables_mut(&mut self) -> [&mut dyn $crate::schema::rows::AnyTable; TABLES.len()] {
+            pub(super) fn tables_mut(&mut self) -> [&mut dyn $crate::schema::any_table::AnyTable; TABLES.len()] {
                 [$(&mut self.$table),+]
             }
         }
@@ -152,7 +152,7 @@ macro_rules! clip {
         ($time.start..=$time.end).contains(&$row.ts).then_some($row)
     };
     ($row:ident, $time:ident, stretch) => {
-        $crate::schema::clip::inside($row.ts, $row.dur, $time).map(|(ts, dur)| Self {
+        $crate::schema::info::inside($row.ts, $row.dur, $time).map(|(ts, dur)| Self {
             ts,
             dur,
             ..$row

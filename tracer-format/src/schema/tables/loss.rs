@@ -1,6 +1,7 @@
 //! How a lost row counts in a gap, where that is not one record of its table's class.
 
-use super::{Call, CallCounter, Class, Gap, Mark, Run, Wait};
+use super::{Call, CallCounter, Gap, Mark, Run, Wait};
+use crate::schema::Class;
 
 /// A switch is counted once, with the run that it ends.
 pub fn run(run: &Run) -> (Class, u64) {

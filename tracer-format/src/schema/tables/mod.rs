@@ -2,11 +2,16 @@
 //!
 //! The doc comments are also the reference page, `docs/trace-format.md`.
 
+mod clip;
+mod declare;
+mod loss;
+
 use std::collections::BTreeMap;
 
-use super::declare::tables;
-use super::values::*;
-use super::{Name, Nanos, Syscall, clip, loss};
+use self::declare::tables;
+use super::keys::*;
+use super::words::*;
+use super::{Name, Nanos, Syscall};
 
 tables! {
     /// The trace itself.

@@ -1,20 +1,56 @@
-//! The ids and the fixed words that columns hold.
+//! The fixed words that columns hold. Each set is an enum, and is stored as strings.
 
-use super::declare_values::{ids, words};
+use super::cells::{Cells, Cursor, Value};
+use super::kind::{Kind, Scalar, UNRECOGNIZED, WordSet};
 
-ids! {
-    /// A row of `tasks`: a thread as it was named and placed.
-    TaskId in tasks.task_id;
-    /// A thread, for its whole life.
-    ThreadId in tasks.thread_id, shared;
-    /// A process, for its whole life.
-    ProcessId in tasks.process_id, shared;
-    /// A row of `stacks`.
-    StackId in stacks.stack_id;
-    /// A row of `frames`.
-    FrameId in frames.frame_id;
-    /// A row of `calls`.
-    CallId in calls.call_id;
+macro_rules! words {
+    ($(
+        $(#[doc = $doc:literal])+
+        $Set:ident { $($(#[doc = $word_doc:literal])+ $Word:ident = $text:literal,)+ }
+    )+) => {$(
+        $(#[doc = $doc])+
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum $Set {
+            $($(#[doc = $word_doc])+ $Word,)+
+            /// A word from a later version. The recorder never writes it.
+            Unrecognized,
+        }
+
+        impl $Set {
+            pub const ALL: &[Self] = &[$(Self::$Word),+];
+
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$Word => $text,)+
+                    Self::Unrecognized => UNRECOGNIZED,
+                }
+            }
+        }
+
+        impl Value for $Set {
+            const KIND: Kind = Kind::of(Scalar::Word(&WordSet {
+                name: stringify!($Set),
+                doc: concat!($($doc),+).trim_ascii(),
+                words: &[$(($text, concat!($($word_doc),+).trim_ascii()),)+],
+            }));
+
+            #[inline]
+            fn put(&self, cells: &mut Cells) {
+                cells.numbers.push(*self as i64);
+            }
+
+            #[inline]
+            fn put_all<'a>(values: impl Iterator<Item = &'a Self> + Clone, cells: &mut Cells) {
+                cells.numbers.extend(values.map(|value| *value as i64));
+            }
+
+            #[inline]
+            fn take(cursor: &mut Cursor) -> Option<Self> {
+                let word = Self::ALL.get(cursor.number()? as usize).copied();
+                Some(word.unwrap_or(Self::Unrecognized))
+            }
+        }
+    )+};
 }
 
 words! {

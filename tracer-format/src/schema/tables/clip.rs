@@ -2,13 +2,9 @@
 
 use std::ops::Range;
 
-use super::{Call, Counter, Nanos, Run, State, Task, Wait};
-
-/// The `ts` and `dur` of the part of a stretch that lies in `time`. An empty stretch lies in it if it begins there.
-pub fn inside(ts: Nanos, dur: Nanos, time: &Range<Nanos>) -> Option<(Nanos, Nanos)> {
-    let (start, end) = (ts.max(time.start), ts.saturating_add(dur).min(time.end));
-    (start < end || time.contains(&ts)).then(|| (start, end.saturating_sub(start)))
-}
+use super::{Call, Counter, Run, Task, Wait};
+use crate::schema::info::inside;
+use crate::schema::{Nanos, State};
 
 pub fn run(run: Run, time: &Range<Nanos>) -> Option<Run> {
     let (ts, dur) = inside(run.ts, run.dur, time)?;
