@@ -53,6 +53,8 @@ impl Image {
             paths.for_each(|library| install(library, library));
         }
         let name = format!("tracer-test-{}", now());
+        // Images with the same contents would share their files, and with them the uprobes.
+        fs::write(root.path().join("name"), &name).unwrap();
         let import = format!("tar -c . | docker import - {name}");
         run(Command::new("sh").args(["-c", &import]).current_dir(&root)).exited(0);
         Self { name }

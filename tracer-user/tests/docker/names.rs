@@ -7,7 +7,7 @@ use crate::engine::{Image, ask, docker, inspect, listening};
 use crate::support::*;
 
 tests! {
-    a_quota_has_its_containers_name_and_the_limit_of_that_time,
+    #[alone] a_quota_has_its_containers_name_and_the_limit_of_that_time,
     a_recorder_in_a_container_names_the_host_and_not_itself,
     #[alone] a_daemon_with_a_data_root_of_its_own_names_running_and_stopped_containers,
 }

@@ -9,7 +9,7 @@ use std::process::Command;
 use crate::support::*;
 
 tests! {
-    old_parts_go_before_the_blocks_or_the_inodes_do,
+    #[alone] old_parts_go_before_the_blocks_or_the_inodes_do,
     a_disk_that_is_full_at_the_start_costs_only_what_may_be_deleted,
     a_disk_that_another_fills_costs_old_parts_and_a_gap,
     without_a_limit_nothing_is_deleted_and_recording_goes_on_once_there_is_room,

@@ -9,12 +9,12 @@ use crate::servers::{PG_BIN, as_nobody, postgres, servers};
 use crate::support::*;
 
 tests! {
-    a_slow_request,
-    a_slow_container,
+    #[alone] a_slow_request,
+    #[alone] a_slow_container,
     a_slow_build,
     always_on,
     notebooks,
-    the_readme,
+    #[alone] the_readme,
 }
 
 /// Runs the lines that begin with `$ `, in one shell, and returns what they print.

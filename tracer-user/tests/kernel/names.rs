@@ -18,7 +18,7 @@ tests! {
     a_stalled_file_system_costs_only_names,
 }
 
-const NESTED: [&str; 4] = ["leaf", "nest", "obey", "main"];
+const NESTED: [&str; 4] = ["leaf", "nest", "run_command", "main"];
 const SPLIT: &str = "objcopy --only-keep-debug program program.debug; strip program";
 
 /// Asserts that the program's frames are all `program+0xOFFSET`, though unwound to the end.
@@ -112,7 +112,7 @@ fn an_unloaded_library_keeps_its_names_when_another_takes_its_address() {
     for (name, facts) in libraries.into_iter().zip(loads) {
         assert_chain(
             &sampled(&trace, |sample| sample.during(&facts)),
-            &[name, "load", "obey"],
+            &[name, "load", "run_command"],
             true,
         );
     }
@@ -133,7 +133,7 @@ fn a_growing_jit_map_is_found_in_a_container_that_has_gone() {
     let trace = recorder.ends();
     for (name, facts) in [("jit_1", first), ("jit_2", second)] {
         let samples = sampled(&trace, |sample| sample.during(&facts));
-        assert_chain(&samples, &["leaf", name, "framed", "obey"], true);
+        assert_chain(&samples, &["leaf", name, "framed", "run_command"], true);
     }
 }
 

@@ -13,7 +13,7 @@ tests! {
     a_wait_that_spans_three_parts_is_counted_once,
     a_call_that_spans_parts_is_whole_and_explained_while_recording,
     finished_parts_are_compact_and_the_oldest_go_whole,
-    a_limit_on_size_holds,
+    #[alone] a_limit_on_size_holds,
     readers_work_while_parts_are_swapped_and_removed,
     a_restarted_recorder_carries_on,
     a_copy_never_replaces_its_source,

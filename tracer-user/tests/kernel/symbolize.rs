@@ -33,7 +33,7 @@ fn symbolize(output: &str, flags: &str, urls: Option<&str>) -> (Trace, Output) {
 }
 
 fn assert_symbolized(trace: &Trace) {
-    assert_chain(&sampled(trace, |_| true), &["burn", "leaf", "nest", "obey", "main"], true);
+    assert_chain(&sampled(trace, |_| true), &["burn", "leaf", "nest", "run_command", "main"], true);
 }
 
 fn has_names(trace: &Trace) -> bool {

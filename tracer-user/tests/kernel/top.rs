@@ -5,8 +5,8 @@ use std::process::Command;
 use crate::support::*;
 
 tests! {
-    plain_text_names_the_culprit_the_quota_and_the_hot_function,
-    in_a_terminal_it_sorts_filters_and_drills_down,
+    #[alone] plain_text_names_the_culprit_the_quota_and_the_hot_function,
+    #[alone] in_a_terminal_it_sorts_filters_and_drills_down,
     it_ends_when_its_terminal_closes,
 }
 

@@ -16,7 +16,7 @@ tests! {
 }
 
 fn nested(depth: usize) -> Vec<&'static str> {
-    [vec!["leaf"], vec!["nest"; depth], vec!["obey", "main"]].concat()
+    [vec!["leaf"], vec!["nest"; depth], vec!["run_command", "main"]].concat()
 }
 
 fn two_hundred_frames_are_unwound() {
@@ -37,7 +37,7 @@ fn past_the_copied_bytes_a_stack_is_cut_and_says_so() {
 
 fn the_vdso_and_the_kernel_are_joined_to_their_callers() {
     let samples = profile(start(&workload("shapes")), "clock 0");
-    let whole = assert_chain(&samples, &["read_clock", "obey", "main"], true);
+    let whole = assert_chain(&samples, &["read_clock", "run_command", "main"], true);
     let in_vdso = |sample: &Sampled| sample.frames[0]["module"] == "[vdso]";
     let (all, whole) = (
         samples.iter().filter(|s| in_vdso(s)).count(),
@@ -60,7 +60,7 @@ fn the_vdso_and_the_kernel_are_joined_to_their_callers() {
 
 fn a_signal_handler_leads_to_what_it_interrupted() {
     let samples = profile(start(&workload("shapes")), "signal 0");
-    let chain = ["leaf", "handler", "*", "interrupted", "await_signal", "obey", "main"];
+    let chain = ["leaf", "handler", "*", "interrupted", "await_signal", "run_command", "main"];
     assert_chain(&samples, &chain, true);
 }
 
@@ -69,12 +69,12 @@ fn threads_realigned_frames_and_generated_code_are_complete() {
     assert_chain(&profile(start(&shapes), "thread 0"), &["leaf", "thread_body", "*", "*"], true);
     assert_chain(
         &profile(start(&shapes), "aligned 99"),
-        &["leaf", "aligned", "obey", "main"],
+        &["leaf", "aligned", "run_command", "main"],
         true,
     );
     assert_chain(
         &profile(start_jit(":"), "jit 1"),
-        &["leaf", "jit_1", "framed", "obey", "main"],
+        &["leaf", "jit_1", "framed", "run_command", "main"],
         true,
     );
 }

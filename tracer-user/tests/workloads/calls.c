@@ -134,7 +134,7 @@ static long measure(long count) {
     return sum;
 }
 
-static long obey(const char *command, long n) {
+static long run_command(const char *command, long n) {
     if (IS(command, "deep")) return f_deep(n);
     if (IS(command, "jump")) return f_jumper(n);
     if (IS(command, "returns")) return f_returns(n);
@@ -156,6 +156,6 @@ static long obey(const char *command, long n) {
 }
 
 int main(void) {
-    serve(obey);
+    serve(run_command);
     _exit(0);
 }

@@ -98,7 +98,7 @@ func digest(rounds int) int {
 	return int(binary.BigEndian.Uint32(hash.Sum(nil)))
 }
 
-func obey(command string, n int) (result int) {
+func run_command(command string, n int) (result int) {
 	var group sync.WaitGroup
 	group.Add(1)
 	// A new goroutine has a small stack.
@@ -137,6 +137,6 @@ func main() {
 	for lines := bufio.NewScanner(os.Stdin); lines.Scan(); {
 		command, n := "", 0
 		fmt.Sscan(lines.Text(), &command, &n)
-		fmt.Printf("result=%d\n", obey(command, n))
+		fmt.Printf("result=%d\n", run_command(command, n))
 	}
 }

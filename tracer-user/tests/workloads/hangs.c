@@ -122,7 +122,7 @@ PROBED long compute(void) {
     return nanos(CLOCK_THREAD_CPUTIME_ID) - before;
 }
 
-static long obey(const char *command, long n) {
+static long run_command(const char *command, long n) {
     if (IS(command, "query")) return query(n);
     if (IS(command, "migrate")) return migrate(n);
     if (IS(command, "began")) return began[n];
@@ -142,6 +142,6 @@ static long obey(const char *command, long n) {
 int main(void) {
     sem_init(&entered, 0, 0), sem_init(&released, 0, 0), sem_init(&done, 0, 0);
     sem_init(&turns[0], 0, 0), sem_init(&turns[1], 0, 0);
-    serve(obey);
+    serve(run_command);
     _exit(0);
 }

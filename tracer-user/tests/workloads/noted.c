@@ -26,7 +26,7 @@ static void *close_all(void *count) {
     return (void *)(long)gettid();
 }
 
-static long obey(const char *command, long n) {
+static long run_command(const char *command, long n) {
     if (IS(command, "listeners")) return listeners;
     if (IS(command, "gauge")) {
         for (long i = 0; i < n && listeners; i++) gauge(i - 1);
@@ -45,5 +45,5 @@ static long obey(const char *command, long n) {
 }
 
 int main(void) {
-    serve(obey);
+    serve(run_command);
 }

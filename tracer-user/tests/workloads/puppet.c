@@ -69,7 +69,7 @@ static long code_checksum(void) {
     return sum;
 }
 
-static long obey(const char *command, long a, long b) {
+static long run_command(const char *command, long a, long b) {
     long result = 0;
     if (IS(command, "nap")) {
         while (a--) usleep(b);
@@ -149,7 +149,7 @@ int main(void) {
         long a = 0, b = 0;
         sscanf(line, "%s %ld %ld", command, &a, &b);
         long faults = thread_usage().ru_minflt, cpu = nanos(CLOCK_THREAD_CPUTIME_ID), from = now();
-        long result = obey(command, a, b), to = now();
+        long result = run_command(command, a, b), to = now();
         SAY("pid=%d result=%ld from=%ld to=%ld cpu=%ld faults=%ld", getpid(), result, from, to,
             nanos(CLOCK_THREAD_CPUTIME_ID) - cpu, thread_usage().ru_minflt - faults);
     }

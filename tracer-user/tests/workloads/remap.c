@@ -41,7 +41,7 @@ static long move(const char *how) {
 
 static void count(int signal) { continued += signal == SIGCONT; }
 
-static long obey(const char *command, long n) {
+static long run_command(const char *command, long n) {
     if (IS(command, "move")) return move("mprotect");
     if (IS(command, "continued")) return continued;
     if (IS(command, "patch")) {
@@ -60,5 +60,5 @@ static long obey(const char *command, long n) {
 int main(int argc, char **argv) {
     signal(SIGCONT, count);
     if (argc > 1 && !IS(argv[1], "later")) move(argv[1]);
-    serve(obey);
+    serve(run_command);
 }

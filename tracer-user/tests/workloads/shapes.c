@@ -110,7 +110,7 @@ FRAME long load(long number) {
     return (long)function;
 }
 
-FRAME long obey(const char *verb, long number) {
+FRAME long run_command(const char *verb, long number) {
     if (IS(verb, "nest")) nest(number);
     if (IS(verb, "clock")) read_clock();
     if (IS(verb, "signal")) await_signal();
@@ -125,7 +125,7 @@ int main(void) {
     char verb[16];
     SAY("pid=%d", getpid());
     for (long number; scanf("%15s %ld %ld", verb, &number, &millis) == 3;) {
-        long from = now(), address = obey(verb, number);
+        long from = now(), address = run_command(verb, number);
         SAY("from=%ld to=%ld address=%ld", from, now(), address);
     }
 }

@@ -61,7 +61,7 @@ static void *resume_cache(void *millis) {
 
 static void ignore(int signal) { (void)signal; }
 
-static long obey(const char *command, long n) {
+static long run_command(const char *command, long n) {
     if (IS(command, "timeouts") || IS(command, "signals")) {
         pthread_t holder = start(hold, n);
         pthread_barrier_wait(&taken);
@@ -98,5 +98,5 @@ int main(void) {
         for (char byte; read(requests[0], &byte, 1) == 1;) MUST(write(answers[1], &byte, 1));
         return 0;
     }
-    serve(obey);
+    serve(run_command);
 }

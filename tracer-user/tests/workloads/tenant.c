@@ -45,7 +45,7 @@ static void read_a_map(long millis) {
         MUST(syscall(SYS_bpf, BPF_MAP_LOOKUP_ELEM, &attr, sizeof attr));
 }
 
-static long obey(const char *command, long n) {
+static long run_command(const char *command, long n) {
     if (IS(command, "map")) {
         int file = MUST(open("disk/library", O_RDONLY));
         int flags = MAP_PRIVATE | (mapped ? MAP_FIXED : 0);
@@ -76,4 +76,4 @@ static long obey(const char *command, long n) {
     return 0;
 }
 
-int main(void) { serve(obey); }
+int main(void) { serve(run_command); }

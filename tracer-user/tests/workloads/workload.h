@@ -86,13 +86,13 @@ static inline __attribute__((always_inline)) void burn(long millis) {
 }
 
 // Answers each line of input, a command and a number, with its times and its result.
-static inline void serve(long (*obey)(const char *, long)) {
+static inline void serve(long (*run_command)(const char *, long)) {
     SAY("pid=%d", getpid());
     char line[64], command[32];
     while (fgets(line, sizeof line, stdin)) {
         long n = 0, from = now();
         sscanf(line, "%31s %ld", command, &n);
-        long result = obey(command, n);
+        long result = run_command(command, n);
         SAY("from=%ld to=%ld result=%ld", from, now(), result);
     }
 }
