@@ -54,9 +54,6 @@ pub struct Settings {
     pub cpu_online: u32,
     /// `bpf_probe_read_kernel` is allowed. Lockdown refuses it.
     pub read_kernel: u32,
-    /// `sched_switch` has its fourth argument, `prev_state`. The recorder refuses a kernel without
-    /// it.
-    pub switch_has_state: u32,
     /// For each cgroup hierarchy, the offset of its pointer in `css_set`, or [`ABSENT`]. A task's
     /// description gives its cgroup in the first of these hierarchies where it is not in the root
     /// cgroup.
@@ -65,7 +62,6 @@ pub struct Settings {
     pub scope_hierarchies: u32,
     pub throttling: crate::throttling::ThrottleSettings,
     pub layout: Layout,
-    pub _pad: u32,
 }
 
 /// A key of the map of the scope's roots: the cgroups and processes that are recorded with all

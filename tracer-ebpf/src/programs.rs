@@ -23,7 +23,7 @@ static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
 
 #[btf_tracepoint]
 fn sched_switch(ctx: Context) -> i32 {
-    let state = (setting!(switch_has_state) != 0).then(|| ctx.scalar(3) as u32);
+    let state = ctx.scalar(3) as u32;
     timed!(SCHED, {
         let preempted = ctx.scalar(0) as u8 != 0;
         switch::switched(kernel::context(&ctx), preempted, ctx.task(1), ctx.task(2), state);

@@ -16,14 +16,14 @@ use crate::{
 /// Handles `sched_switch`. It returns as early as it can for switches that are not recorded, since
 /// it runs for every switch on the host.
 #[inline(always)]
-pub fn switched(ctx: Object, preempted: bool, prev: Task, next: Task, prev_state: Option<u32>) {
+pub fn switched(ctx: Object, preempted: bool, prev: Task, next: Task, prev_state: u32) {
     // A preempted task stays runnable whatever it had set its state to, and so does one that a
     // pending signal has put back to running. Otherwise the tracepoint's argument is the one to
     // trust, because a waker on another CPU may already have overwritten the field.
     let state = match prev.state() {
         0 => 0,
         _ if preempted => 0,
-        state => prev_state.unwrap_or(state),
+        _ => prev_state,
     };
     let dead = state & state::DEAD != 0;
     if !dead && out_of_scope::is_known(prev) && out_of_scope::is_known(next) {

@@ -71,7 +71,6 @@ impl Configuration {
         let read_kernel = supported(BpfHelper::BPF_FUNC_probe_read_kernel)?;
         let wait = request.wait_stacks;
         let settings = Settings {
-            _pad: 0,
             probes: probe_settings(request.probes.as_ref(), &types)?,
             wait_threshold: wait.map_or(0, |wait| clock::nanos(wait.threshold)),
             wait_stack_interval: wait.map_or(0, |wait| 1_000_000_000 / wait.per_second.max(1)),
@@ -95,7 +94,6 @@ impl Configuration {
             switch_slots: SwitchRing::slots(ring_size),
             cpu_online: types.enum_value("cpuhp_state", "CPUHP_ONLINE").unwrap_or(ABSENT),
             read_kernel: read_kernel.into(),
-            switch_has_state: 1,
             hierarchies: std::array::from_fn(|i| hierarchies.get(i).copied().unwrap_or(ABSENT)),
             scope_hierarchies: scope_hierarchies as u32,
             throttling: throttling::settings(&types, read_kernel),
