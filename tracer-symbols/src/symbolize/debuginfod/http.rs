@@ -5,10 +5,10 @@ use std::io::{self, Read};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail};
 use ureq::http::StatusCode;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
-use ureq::{Agent, Timeout};
+use ureq::{Agent, Proxy, Timeout};
 
 use super::settings::Settings;
 
@@ -25,6 +25,8 @@ pub(super) enum Download {
 
 pub(super) struct Http {
     agent: Agent,
+    http_proxy: Option<Proxy>,
+    https_proxy: Option<Proxy>,
     timeout: Option<Duration>,
     max_size: u64,
 }
@@ -44,7 +46,6 @@ impl Http {
             .unversioned_rustls_crypto_provider(Arc::new(provider));
         let config = Agent::config_builder()
             .tls_config(tls.build())
-            .proxy(settings.proxy.clone())
             .user_agent(concat!("tracer/", env!("CARGO_PKG_VERSION")))
             .http_status_as_error(false)
             .max_redirects(MAX_REDIRECTS)
@@ -57,6 +58,8 @@ impl Http {
             .timeout_global(settings.max_time);
         Self {
             agent: config.build().into(),
+            http_proxy: settings.http_proxy.clone(),
+            https_proxy: settings.https_proxy.clone(),
             timeout: settings.timeout,
             max_size: settings.max_size,
         }
@@ -65,8 +68,12 @@ impl Http {
     /// An error means that the server cannot be used, whichever file it is asked for.
     pub(super) fn get(&self, url: &str) -> Result<Download> {
         let scheme = url.split("://").next().unwrap_or_default().to_ascii_lowercase();
-        ensure!(matches!(&*scheme, "http" | "https"), "only http and https URLs are supported");
-        let response = self.agent.get(url).call().map_err(explain)?;
+        let proxy = match &*scheme {
+            "http" => self.http_proxy.clone(),
+            "https" => self.https_proxy.clone(),
+            _ => bail!("only http and https URLs are supported"),
+        };
+        let response = self.agent.get(url).config().proxy(proxy).build().call().map_err(explain)?;
         match response.status() {
             StatusCode::OK => {}
             StatusCode::NOT_FOUND => return Ok(Download::NotFound),

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use ureq::Proxy;
+use ureq::{Proxy, ProxyBuilder};
 
 const DEFAULT_TIMEOUT_SECONDS: i64 = 90;
 const DEFAULT_MAX_SECONDS: i64 = 3600;
@@ -19,17 +19,18 @@ pub(crate) struct Settings {
     /// How long one download may take in all, with its redirects.
     pub max_time: Option<Duration>,
     pub max_size: u64,
-    pub proxy: Option<Proxy>,
+    pub http_proxy: Option<Proxy>,
+    pub https_proxy: Option<Proxy>,
     /// Each message names a variable whose value was ignored.
     pub faults: Vec<String>,
 }
 
 impl Settings {
     pub(crate) fn from_env() -> Self {
-        Self { proxy: Proxy::try_from_env(), ..Self::read(|name| std::env::var_os(name)) }
+        Self::read(|name| std::env::var_os(name))
     }
 
-    /// Reads all but the proxy. An empty variable counts as unset.
+    /// An empty variable counts as unset.
     pub(super) fn read(variable: impl Fn(&str) -> Option<OsString>) -> Self {
         let variable = |name: &str| variable(name).filter(|value| !value.is_empty());
         let path = |name| variable(name).map(PathBuf::from);
@@ -37,6 +38,16 @@ impl Settings {
             let base = path("XDG_CACHE_HOME").or_else(|| Some(path("HOME")?.join(".cache")));
             Some(base?.join("debuginfod_client"))
         });
+
+        // These are curl's rules, which elfutils follows. `HTTP_PROXY` is left out, since a web
+        // server sets it from a request's header.
+        let first =
+            |names: &[&str]| names.iter().find_map(|name| variable(name)?.into_string().ok());
+        let direct = first(&["no_proxy", "NO_PROXY"]).unwrap_or_default();
+        let for_all = first(&["all_proxy", "ALL_PROXY"]);
+        let proxy_in = |names| proxy(&first(names).or(for_all.clone())?, &direct);
+        let (http_proxy, https_proxy) =
+            (proxy_in(&["http_proxy"]), proxy_in(&["https_proxy", "HTTPS_PROXY"]));
 
         // As in elfutils, zero or less means that there is no limit.
         let mut faults = Vec::new();
@@ -57,10 +68,25 @@ impl Settings {
             timeout: limit("DEBUGINFOD_TIMEOUT", DEFAULT_TIMEOUT_SECONDS).map(seconds),
             max_time: limit("DEBUGINFOD_MAXTIME", DEFAULT_MAX_SECONDS).map(seconds),
             max_size: limit("DEBUGINFOD_MAXSIZE", DEFAULT_MAX_SIZE).unwrap_or(u64::MAX),
-            proxy: None,
+            http_proxy,
+            https_proxy,
             faults,
         }
     }
+}
+
+/// The proxy at `url`, which is not used for the hosts in the list `direct` or their subdomains.
+fn proxy(url: &str, direct: &str) -> Option<Proxy> {
+    let parsed = Proxy::new(url).ok()?;
+    let mut proxy = Proxy::builder(parsed.protocol()).host(parsed.host()).port(parsed.port());
+    proxy = parsed.username().into_iter().fold(proxy, ProxyBuilder::username);
+    proxy = parsed.password().into_iter().fold(proxy, ProxyBuilder::password);
+    for host in direct.split([',', ' ']).map(|host| host.trim_start_matches('.')) {
+        if !host.is_empty() {
+            proxy = proxy.no_proxy(host).no_proxy(&format!(".{host}"));
+        }
+    }
+    proxy.build().ok()
 }
 
 fn urls(list: &str) -> Vec<String> {

@@ -181,12 +181,29 @@ fn a_redirect_is_followed_but_never_to_a_local_file() {
 }
 
 #[test]
+fn each_scheme_has_its_own_proxy_and_no_proxy_covers_subdomains() {
+    let read = |set: &[(&str, &str)]| {
+        Settings::read(|name| set.iter().find(|it| it.0 == name).map(|it| it.1.into()))
+    };
+    let settings = read(&[("https_proxy", "http://me:pw@a.test:81"), ("no_proxy", "x, b.test")]);
+    let proxy = settings.https_proxy.unwrap();
+    assert!(settings.http_proxy.is_none());
+    assert_eq!((proxy.host(), proxy.port(), proxy.password()), ("a.test", 81, Some("pw")));
+    let is_direct = |host| proxy.is_no_proxy(&format!("https://{host}/").parse().unwrap());
+    assert_eq!(["b.test", "c.b.test", "cb.test"].map(is_direct), [true, true, false]);
+
+    let settings = read(&[("ALL_PROXY", "a.test"), ("http_proxy", "b.test")]);
+    assert_eq!(settings.http_proxy.unwrap().host(), "b.test");
+    assert_eq!(settings.https_proxy.unwrap().host(), "a.test");
+}
+
+#[test]
 fn a_request_goes_through_the_proxy() {
     let (cache, proxy) = (Cache::new(), serve(vec![reply("200 OK", &RIGHT)]));
     let origin = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", origin.local_addr().unwrap());
     let through = Some(ureq::Proxy::new(&proxy.url).unwrap());
-    cache.assert_fetches(Settings { proxy: through, ..cache.settings(&url) });
+    cache.assert_fetches(Settings { http_proxy: through, ..cache.settings(&url) });
     assert_eq!(proxy.thread.join().unwrap(), [REQUEST.replace("GET ", &format!("GET {url}"))]);
 }
 
