@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::directory::Directory;
 use super::layout::MANIFEST;
 use super::role::Role;
-use super::settings::{Features, Settings};
+use super::settings::{Features, Settings, valid_keys};
 use crate::schema::Nanos;
 
 pub(crate) const FORMAT_VERSION: u64 = 1;
@@ -31,9 +31,9 @@ pub struct Manifest {
     /// Every row that ended by this time has been published.
     pub complete_until: Nanos,
     /// This is `None` if the manifest was lost, or was written by another program.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "valid_keys")]
     pub settings: Option<Settings>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "valid_keys")]
     pub features: Option<Features>,
     #[serde(default)]
     pub cost: Cost,

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use crate::mask::Argv;
 use crate::schema::{Class, Classes, Nanos, OptionalClass};
@@ -43,7 +44,7 @@ pub struct Settings {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub argv: Option<bool>,
     /// How arguments are stored in the files. If this is missing or unknown, readers mask them.
-    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "known_argv_mode")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub argv_mode: Option<Argv>,
     pub buffer_size: Option<u64>,
     pub flush_interval: Option<Nanos>,
@@ -84,10 +85,23 @@ pub struct Feature {
     pub available: bool,
     /// What the feature provides, or else why it is missing and what that costs.
     pub detail: String,
+    #[serde(flatten)]
+    pub unknown: Map<String, Value>,
 }
 
-fn known_argv_mode<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Argv>, D::Error> {
-    Ok(Argv::deserialize(Value::deserialize(from)?).ok())
+/// Reads an object, and leaves out each key whose value has the wrong type. An edited setting, or
+/// one that a later version has widened, must not cost the rest of the manifest.
+pub(super) fn valid_keys<'de, D, T>(from: D) -> Result<Option<T>, D::Error>
+where
+    D: Deserializer<'de>,
+    T: DeserializeOwned,
+{
+    let Value::Object(mut keys) = Value::deserialize(from)? else { return Ok(None) };
+    if let Ok(all) = T::deserialize(&keys) {
+        return Ok(Some(all));
+    }
+    keys.retain(|key, value| T::deserialize(json!({ key: value })).is_ok());
+    Ok(T::deserialize(keys).ok())
 }
 
 impl Settings {
@@ -123,8 +137,6 @@ impl Settings {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     fn copied(settings: &Value) -> Value {
@@ -149,8 +161,10 @@ mod tests {
     }
 
     #[test]
-    fn an_unknown_way_to_keep_arguments_is_not_trusted() {
-        let settings = Settings::deserialize(json!({ "argv_mode": "hashed" })).unwrap();
-        assert_eq!(settings.argv_mode, None);
+    fn a_value_of_the_wrong_type_costs_only_its_key() {
+        let edited = json!({ "argv_mode": "hashed", "command": "<removed>", "command_pid": 7 });
+        let expected = Settings { command_pid: Some(7), ..Settings::default() };
+        assert_eq!(valid_keys(edited).unwrap(), Some(expected));
+        assert_eq!(valid_keys::<_, Features>(json!([])).unwrap(), None);
     }
 }

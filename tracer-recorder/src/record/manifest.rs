@@ -85,7 +85,10 @@ impl ManifestTemplate {
                 .as_ref()
                 .err()
                 .map_or(feature.gives().into(), |cause| format!("{cause}: {}", feature.cost()));
-            (feature.name().to_owned(), Feature { available: status.is_ok(), detail })
+            (
+                feature.name().to_owned(),
+                Feature { available: status.is_ok(), detail, ..Feature::default() },
+            )
         });
         Self { all, features: features.collect() }
     }
