@@ -22,7 +22,7 @@ spec:
       labels: {app: tracer}
       annotations:
         # The default profile keeps it from the files of other containers' processes. Kubernetes
-        # before 1.30 refuses the field that replaces this; later releases warn, and obey it.
+        # before 1.30 refuses the field that replaces this; later releases warn, and apply it.
         container.apparmor.security.beta.kubernetes.io/tracer: unconfined
     spec:
       hostPID: true

@@ -69,12 +69,12 @@ pub fn sorted<T: Ord + Copy, I: Iterator<Item = Result<T>>>(
         }
         ready.next().map(Ok)
     });
-    Ok(as_written(rows))
+    Ok(in_stored_order(rows))
 }
 
 /// Returns the rows in their stored order, for a caller that can detect whether that order was good
 /// enough.
-pub fn as_written<T, I: Iterator<Item = Result<T>>>(rows: I) -> Sorted<T, I> {
+pub fn in_stored_order<T, I: Iterator<Item = Result<T>>>(rows: I) -> Sorted<T, I> {
     Sorted { rows, peeked: None }
 }
 

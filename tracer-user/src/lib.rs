@@ -58,7 +58,7 @@ enum Command {
     /// Record a trace
     #[cfg(target_os = "linux")]
     Record(Box<record::Args>),
-    /// Steer a running recorder
+    /// Control a running recorder
     #[cfg(target_os = "linux")]
     Ctl(ctl::Args),
     /// Show who uses the CPUs, and who waits for them because of whom, as it happens
@@ -87,7 +87,7 @@ enum Command {
     Compact(compact::Args),
     /// Copy a trace to share it, without what says whose it is
     Redact(redact::Args),
-    /// Say what this host allows, and how to mend what it does not
+    /// Say what this host allows, and how to fix what it does not
     #[cfg(target_os = "linux")]
     Doctor(doctor::Args),
     /// Make manual pages or shell completions

@@ -17,7 +17,7 @@ use crate::neighbors::{
 use crate::prefetch::prefetch;
 use crate::{QuotaLimits, Selection};
 use tracer_format::schema::{Nanos, Sample, StackId, State};
-use tracer_format::sort::{Sorted, as_written, sorted};
+use tracer_format::sort::{Sorted, in_stored_order, sorted};
 
 /// A run's start, end, CPU and task.
 type RunRow = (Nanos, Nanos, i32, u32);
@@ -32,7 +32,7 @@ pub fn annotate<'a>(
     let runnable = path.runnable.as_ref().map(|(time, _)| time.clone()).filter(|it| !it.is_empty());
     std::thread::scope(|scope| {
         let runs = prefetch(scope, || occupancy(selection, runnable))?;
-        describe(selection, span, path, as_written(runs), each)
+        describe(selection, span, path, in_stored_order(runs), each)
     })
 }
 

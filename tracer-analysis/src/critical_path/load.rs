@@ -16,7 +16,7 @@ use crate::prefetch::prefetch;
 use crate::retries::{KernelWait, Retries, Sites};
 use tracer_format::intervals::Intervals;
 use tracer_format::schema::{Nanos, Run, Wait};
-use tracer_format::sort::{Sorted, as_written, sorted};
+use tracer_format::sort::{Sorted, in_stored_order, sorted};
 
 /// Waits are read this far around the times in question, to learn which threads answer which, and
 /// how a retried wait ends.
@@ -58,7 +58,7 @@ pub fn load(selection: &Selection, sites: &Sites, times: &[Range<Nanos>]) -> Res
     let mut history = ThreadHistory::new(Lifetimes::read(selection)?);
     let was_in_order = std::thread::scope(|scope| {
         let waits = prefetch(scope, || Ok(waits()))?.map(numbered);
-        add_all(&mut history, as_written(runs()), as_written(waits), &fields, sites)
+        add_all(&mut history, in_stored_order(runs()), in_stored_order(waits), &fields, sites)
     })?;
     if !was_in_order {
         history = ThreadHistory::new(history.lifetimes);

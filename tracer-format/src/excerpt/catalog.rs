@@ -44,7 +44,7 @@ pub struct Catalog {
 
 impl Catalog {
     /// Adds the definitions in `rows`, and applies their execs and exits.
-    pub fn note(&mut self, rows: &Rows) {
+    pub fn add(&mut self, rows: &Rows) {
         for task in &rows.tasks {
             let process = self.processes.entry(task.process_id).or_default();
             if process.task.is_none() || task.pid == task.tid {

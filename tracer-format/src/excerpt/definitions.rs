@@ -21,7 +21,7 @@ impl Excerpt {
 
     /// Replaces the tasks, stacks and frames in `rows` with those that `rows` or `also` refer to
     /// and that this excerpt has not defined yet. A row of `tasks` counts as a reference to that
-    /// task. Pass `rows` to [`Catalog::note`] first.
+    /// task. Pass `rows` to [`Catalog::add`] first.
     pub fn complete(&mut self, rows: &mut Rows, mut also: Referenced, catalog: &Catalog) {
         if std::mem::replace(&mut self.generation, catalog.generation) != catalog.generation {
             self.tasks.retain(|id| catalog.task(TaskId(id)).is_some());

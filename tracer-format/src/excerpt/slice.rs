@@ -17,11 +17,11 @@ pub struct Cut {
     pub clock: Option<Clock>,
     /// The rows that were produced after `ts`, while the recorder waited to learn what had been
     /// going on at `ts`.
-    pub held: Rows,
-    /// Provisional rows for what was still open after the `held` ones.
+    pub buffered: Rows,
+    /// Provisional rows for what was still open after the `buffered` ones.
     pub open: Rows,
     /// The live threads in the recording's scope.
-    pub living: Vec<TaskId>,
+    pub live_tasks: Vec<TaskId>,
 }
 
 /// Rows that are ready to be written to one slice.
@@ -92,8 +92,8 @@ impl Slice {
     /// Ends this slice at `cut` and turns it into the next one. Returns the last rows of the old
     /// slice and the first rows of the new.
     pub fn cut(&mut self, cut: &Cut, catalog: &Catalog) -> [Sliced; 2] {
-        let (before, held, open) = (Nanos::MIN..cut.ts, &cut.held, &cut.open);
-        let mut last = held.only(|table| table.time == TimeRule::Stretch);
+        let (before, buffered, open) = (Nanos::MIN..cut.ts, &cut.buffered, &cut.open);
+        let mut last = buffered.only(|table| table.time == TimeRule::Stretch);
         last.throttles.extend_from_slice(&open.throttles);
         // A gap's count of lost records cannot be split, so it goes to the slice in which the gap
         // ends.
@@ -110,10 +110,10 @@ impl Slice {
     }
 
     fn first(&mut self, cut: &Cut, catalog: &Catalog) -> Sliced {
-        let mut first = cut.held.clone();
+        let mut first = cut.buffered.clone();
         first.waits.retain(|wait| wait.ts >= cut.ts || wait.ts + wait.dur > cut.ts);
         first.clocks.splice(..0, cut.clock.clone());
-        define_tasks(&cut.living, cut.ts, &mut first, catalog);
+        define_tasks(&cut.live_tasks, cut.ts, &mut first, catalog);
         self.finish(first, Vec::new(), catalog)
     }
 
@@ -131,7 +131,10 @@ impl Slice {
             let ts = gap.ts.max(time.start);
             (gap.ts, gap.dur) = (ts, (gap.ts + gap.dur - ts).max(0));
         }
+        // The waits, which are most of the rows, have been clipped above.
+        let waits = std::mem::take(&mut rows.waits);
         rows.clip_stretches(&time);
+        rows.waits = waits;
         let mut also = Referenced::default();
         whole.iter().for_each(|wait| also.add_row(wait));
         self.excerpt.complete(&mut rows, also, catalog);

@@ -5,6 +5,14 @@ use std::ops::Range;
 
 use super::{Class, Classes, Nanos, Referenced, Table, TableInfo, TimeRule};
 
+/// What some rows of one table and one class count for in a gap, if they are dropped.
+pub struct Loss {
+    pub table: &'static str,
+    pub class: Class,
+    pub rows: u64,
+    pub records: u64,
+}
+
 /// The rows of one table, whatever their type.
 pub(super) trait AnyTable: Any {
     fn info(&self) -> &'static TableInfo;
@@ -14,7 +22,7 @@ pub(super) trait AnyTable: Any {
     fn keep_classes(&mut self, classes: Classes);
     fn keep_ids(&mut self, column: usize, keep: &mut dyn FnMut(i64) -> bool);
     fn add_references_to(&self, referenced: &mut Referenced);
-    fn each_loss(&self, visit: &mut dyn FnMut(Class, u64));
+    fn losses(&self) -> Vec<Loss>;
 }
 
 impl<T: Table> AnyTable for Vec<T> {
@@ -56,8 +64,15 @@ impl<T: Table> AnyTable for Vec<T> {
         }
     }
 
-    fn each_loss(&self, visit: &mut dyn FnMut(Class, u64)) {
-        self.iter().filter_map(T::as_loss).for_each(|(class, records)| visit(class, records));
+    fn losses(&self) -> Vec<Loss> {
+        let mut losses = Vec::<Loss>::new();
+        for (class, records) in self.iter().filter_map(T::as_loss) {
+            match losses.iter_mut().find(|loss| loss.class == class) {
+                Some(loss) => (loss.rows, loss.records) = (loss.rows + 1, loss.records + records),
+                None => losses.push(Loss { table: T::INFO.name, class, rows: 1, records }),
+            }
+        }
+        losses
     }
 }
 

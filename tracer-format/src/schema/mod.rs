@@ -22,7 +22,7 @@ mod tables;
 mod tests;
 mod words;
 
-pub use any_table::clip_all;
+pub use any_table::{Loss, clip_all};
 pub use cells::{Cells, Cursor, Value};
 pub use classes::{Classes, OptionalClass};
 pub use id_sets::{IdSet, Referenced};

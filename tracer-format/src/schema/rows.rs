@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::ops::Range;
 
-use super::any_table::AnyTable;
+use super::any_table::{AnyTable, Loss};
 use super::{Class, Classes, IdSet, Key, Nanos, Referenced, Rows, Table, TableInfo, TimeRule};
 
 impl Rows {
@@ -64,13 +64,9 @@ impl Rows {
         }
     }
 
-    /// Calls `visit` with the table, the class and the number of records of each row whose loss
-    /// would leave a gap.
-    pub fn each_loss(&self, mut visit: impl FnMut(&'static str, Class, u64)) {
-        for rows in self.tables() {
-            let table = rows.info().name;
-            rows.each_loss(&mut |class, records| visit(table, class, records));
-        }
+    /// What would be lost if these rows were dropped.
+    pub fn losses(&self) -> impl Iterator<Item = Loss> {
+        self.tables().into_iter().flat_map(AnyTable::losses)
     }
 }
 

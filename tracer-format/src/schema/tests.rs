@@ -73,7 +73,9 @@ fn a_class_that_is_off_takes_its_rows_and_gaps_along() {
 #[test]
 fn lost_rows_count_as_the_records_that_made_them() {
     let mut records = std::collections::BTreeMap::new();
-    rows().each_loss(|_, class, count| *records.entry(class.as_str()).or_default() += count);
+    for loss in rows().losses() {
+        *records.entry(loss.class.as_str()).or_default() += loss.records;
+    }
     let expected = [
         ("calls", 5),
         ("lifecycle", 3),

@@ -8,7 +8,7 @@ const CLONE_SUFFIXES: [&[u8]; 6] =
     [b"constprop", b"isra", b"lto_priv", b"llvm", b"specialized", b"__uniq"];
 
 /// Strips the suffixes of compiler clones from a symbol: `f.constprop.0.isra.0` becomes `f`.
-pub fn original(mut raw: &[u8]) -> &[u8] {
+pub fn strip_clone_suffix(mut raw: &[u8]) -> &[u8] {
     loop {
         let mut parts = raw.rsplitn(3, |&byte| byte == b'.');
         match (parts.next(), parts.next(), parts.next()) {
@@ -86,7 +86,7 @@ fn without_signature(name: &str) -> &str {
 /// `f(int)`.
 fn without_clone_suffix(name: &str) -> &str {
     let clone = name.split_once(" [clone ").filter(|(_, kinds)| !kinds.contains(".part."));
-    clone.map_or_else(|| &name[..original(name.as_bytes()).len()], |(name, _)| name)
+    clone.map_or_else(|| &name[..strip_clone_suffix(name.as_bytes()).len()], |(name, _)| name)
 }
 
 /// A function's name as a user typed it. It matches names in a trace by every spelling that

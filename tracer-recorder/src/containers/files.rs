@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use serde::de::DeserializeOwned;
 use tracer_format::schema::Name;
 use tracer_symbols::untrusted::users::User;
-use tracer_symbols::untrusted::{Found, Root};
+use tracer_symbols::untrusted::{Root, UnopenedFile};
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
 const MAX_ENTRIES: usize = 65_536;
@@ -52,7 +52,7 @@ impl Files {
         Some(Path::new(path).strip_prefix(home).ok()?.to_str()?.into())
     }
 
-    fn find(&self, path: &str) -> Option<Found> {
+    fn find(&self, path: &str) -> Option<UnopenedFile> {
         let found = self.root.as_ref()?.find(Path::new(path)).ok()?;
         let is_own = self.user.is_none_or(|uid| uid == found.metadata.uid());
         (is_own || self.home.is_some()).then_some(found)

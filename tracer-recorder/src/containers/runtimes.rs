@@ -117,7 +117,7 @@ impl Runtimes {
             Arc::new(Mutex::new(Cache { lists: Default::default(), daemons }))
         });
         let cache = cache.clone();
-        let answer = self.worker.now(move || {
+        let answer = self.worker.run_or_drop(move || {
             let files = Files::open(&root, store.user);
             let answer = files.and_then(|files| query(&files, &mut *cache.lock().ok()?));
             drop(job);

@@ -27,7 +27,7 @@ struct Host {
 impl Host {
     fn new() -> Self {
         let root = tempfile::tempdir().unwrap();
-        let timeout = TimeoutPolicy::Always(Duration::from_secs(600));
+        let timeout = TimeoutPolicy::Fixed(Duration::from_secs(600));
         Self {
             containers: Containers::under(root.path().into(), root.path().join("proc"), timeout),
             root,
@@ -298,7 +298,7 @@ fn podman_with_either_driver_and_conmon_beside_it() {
     ] {
         assert_eq!(host.names(&inside).unwrap(), "db quay.io/db:2 -/-");
     }
-    for beside in [
+    for container_peer in [
         format!("/machine.slice/libpod-conmon-{A}.scope"),
         format!("/machine.slice/machine-libpod_pod_{B}.slice"),
         format!("/libpod_parent/{B}/conmon"),
@@ -306,7 +306,7 @@ fn podman_with_either_driver_and_conmon_beside_it() {
         "/system.slice/db.service/runtime".into(),
         format!("/system.slice/{A}.service"),
     ] {
-        assert_eq!(host.names(&beside), None, "{beside}");
+        assert_eq!(host.names(&container_peer), None, "{container_peer}");
     }
 }
 

@@ -108,7 +108,7 @@ mod tests {
         let rules = Rules::new(&[rule], &["handle".into()], 1).unwrap();
         let mut catalog = Catalog::default();
         let task = Task::bare(TaskId(1), ThreadId(1), ProcessId(1), 0, "worker".into());
-        catalog.note(&Rows { tasks: vec![task], ..Rows::default() });
+        catalog.add(&Rows { tasks: vec![task], ..Rows::default() });
         let killed = |(ts, seen_dur)| Call {
             call_id: CallId(ts),
             ts,

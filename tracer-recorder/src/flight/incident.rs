@@ -34,7 +34,7 @@ impl IncidentContents {
         pool.close_block(now)?;
         let start = pending.start.max(pool.start()).min(cut.ts);
         let mut open = cut.open.clone();
-        define_tasks(&cut.living, Nanos::MAX, &mut open, catalog);
+        define_tasks(&cut.live_tasks, Nanos::MAX, &mut open, catalog);
         open.clocks.extend(cut.clock.clone().filter(|_| start == cut.ts));
         Excerpt::default().complete(&mut open, Referenced::default(), catalog);
         let shortened = pool.evicted_until > pending.window_start;
@@ -54,7 +54,7 @@ impl IncidentContents {
         let mut excerpt = Excerpt::default();
         let mut add = |mut rows: Rows, since: Nanos| {
             let mut catalog = Catalog::default();
-            catalog.note(&rows);
+            catalog.add(&rows);
             // Blocks repeat the mappings that they need. A repeat is kept only if it predates the
             // first block.
             rows.mappings.retain(|mapping| mapping.ts >= since || mapping.ts < first);

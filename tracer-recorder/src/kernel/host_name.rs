@@ -9,7 +9,7 @@ use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use super::pid_namespace::sees_all_processes;
 use tracer_format::text::from_bytes;
-use tracer_symbols::untrusted::{Found, Pid};
+use tracer_symbols::untrusted::{Pid, UnopenedFile};
 
 /// This environment variable overrides the name. Kubernetes can give a node another name than its
 /// host name.
@@ -45,7 +45,7 @@ fn in_namespace(path: &str) -> Option<String> {
 }
 
 fn configured() -> Option<String> {
-    let found = Found::in_root(Some(Pid(1)), Path::new("/etc/hostname")).ok();
+    let found = UnopenedFile::in_root(Some(Pid(1)), Path::new("/etc/hostname")).ok();
     let file = found.filter(|found| found.metadata.len() <= 4096)?.open().ok()?;
     let text = std::io::read_to_string(file).ok()?;
     let mut names = text.lines().map(str::trim);

@@ -117,7 +117,7 @@ impl Pipeline {
         self.progress.count(rows);
         self.clock = rows.clocks.last().cloned().or(self.clock.take());
         if self.needs_catalog {
-            self.catalog.note(rows);
+            self.catalog.add(rows);
         }
         self.outputs.iter_mut().try_for_each(|output| output.take(rows, now, &self.catalog))?;
         rows.clear();
@@ -146,11 +146,11 @@ impl Pipeline {
     fn cut(&mut self) -> Result<()> {
         let Some(ts) = self.cutting.take() else { return Ok(()) };
         self.asked = None;
-        let (open, living) = (self.model.open_rows(), self.model.live_tasks());
-        let held = self.model.rows().map(std::mem::take).unwrap_or_default();
-        self.progress.count(&held);
-        self.catalog.note(&held);
-        let cut = Cut { ts, clock: self.clock.clone(), held, open, living };
+        let (open, live_tasks) = (self.model.open_rows(), self.model.live_tasks());
+        let buffered = self.model.rows().map(std::mem::take).unwrap_or_default();
+        self.progress.count(&buffered);
+        self.catalog.add(&buffered);
+        let cut = Cut { ts, clock: self.clock.clone(), buffered, open, live_tasks };
         let (now, totals) = (self.model.now(), self.totals());
         self.outputs.iter_mut().try_for_each(|output| output.cut(&cut, now, &self.catalog, &totals))
     }
@@ -174,7 +174,7 @@ impl Pipeline {
     /// Completes every output. Returns the recorder's cost, as the manifest has it.
     pub fn finish(&mut self, ts: Nanos) -> Result<Cost> {
         let (end, totals) =
-            (Cut { ts, living: self.model.live_tasks(), ..Cut::default() }, self.totals());
+            (Cut { ts, live_tasks: self.model.live_tasks(), ..Cut::default() }, self.totals());
         self.outputs
             .iter_mut()
             .try_for_each(|output| output.finish(&end, &self.catalog, &totals))?;

@@ -72,7 +72,7 @@ impl Session {
         let (machine, classes) = (proc::machine(), event_source.classes());
         let backlogged = Arc::new(AtomicBool::new(false));
         let adaptive = TimeoutPolicy::Adaptive(backlogged.clone());
-        let timeout = options.file_timeout.map_or(adaptive, TimeoutPolicy::Always);
+        let timeout = options.file_timeout.map_or(adaptive, TimeoutPolicy::Fixed);
         let mut symbols = Symbols::new(timeout.clone(), clock::now);
         if classes.has(OptionalClass::Samples)
             || classes.has(OptionalClass::WaitStacks) && classes.has(OptionalClass::Sched)

@@ -70,9 +70,9 @@ impl Host for System {
 
     fn open(&mut self, pid: Pid, region: &Region, ts: Nanos) -> (ModuleId, ModuleInfo) {
         let container = self.container_pids.container(pid);
-        let (beside, pid) =
+        let (container_peer, pid) =
             (self.container_pids.peer_of(pid), *self.live_threads.get(&pid).unwrap_or(&pid));
-        self.symbols.open(MappingProcess { pid, beside, container, ts }, region)
+        self.symbols.open(MappingProcess { pid, container_peer, container, ts }, region)
     }
 
     fn build_id(&mut self, module: ModuleId) -> Option<Name> {

@@ -43,7 +43,7 @@ pub struct MappingProcess {
     pub pid: Pid,
     /// Another process of the same container, through which the file is looked for if this one has
     /// exited.
-    pub beside: Option<Pid>,
+    pub container_peer: Option<Pid>,
     /// A hash of the id of the process's container.
     pub container: Option<u64>,
     pub ts: Nanos,

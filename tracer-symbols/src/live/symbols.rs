@@ -27,7 +27,7 @@ impl Symbols {
         &mut self,
         job: impl FnOnce() -> T + Send + 'static,
     ) -> Option<T> {
-        self.modules.worker.now(job)
+        self.modules.worker.run_or_drop(job)
     }
 
     /// Opens the file behind a new mapping. Call this soon after the mapping is made, since the

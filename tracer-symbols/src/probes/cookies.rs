@@ -42,12 +42,12 @@ pub fn arguments(site: &Site, kind: Kind, count: usize) -> Arguments {
 
 /// The distinct layouts of arguments, which become the rows of a map that cookies index.
 #[derive(Default)]
-pub struct Rows {
+pub struct ArgumentLayouts {
     pub rows: Vec<Arguments>,
     numbers: HashMap<Arguments, usize>,
 }
 
-impl Rows {
+impl ArgumentLayouts {
     /// Returns the index of `row`, which is added if it is new.
     pub fn number(&mut self, row: Arguments) -> Result<u16> {
         let number = *self.numbers.entry(row).or_insert_with(|| {

@@ -27,7 +27,7 @@ mod spelling;
 mod tests;
 mod usdt;
 
-pub use files::identity::Identity;
+pub use files::identity::InodeIdentity;
 pub use files::processes::{has_moved, runs};
 pub use files::watched::WatchedPaths;
 pub use plan::{Function, Plan, ProbedFile};

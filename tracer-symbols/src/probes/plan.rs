@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::path::PathBuf;
 
-use super::files::identity::Identity;
+use super::files::identity::InodeIdentity;
 use super::files::watched::WatchedPaths;
 use super::site::{Kind, Site};
 use tracer_format::schema::Name;
@@ -13,7 +13,7 @@ pub struct Plan {
     pub functions: Vec<Function>,
     pub files: Vec<ProbedFile>,
     /// The files that a request named, but in which nothing can be probed.
-    pub left_out: Vec<Identity>,
+    pub left_out: Vec<InodeIdentity>,
     pub watched: Vec<WatchedPaths>,
     /// Each warning says what was left out, and why.
     pub warnings: Vec<String>,
@@ -39,7 +39,7 @@ pub struct ProbedFile {
     pub file: File,
     pub path: PathBuf,
     /// The file's identity, taken before it was read.
-    pub identity: Identity,
+    pub identity: InodeIdentity,
     /// The sites, sorted by offset. An instruction may have several, such as a mark that also
     /// begins a span.
     pub sites: Vec<Site>,

@@ -2,14 +2,14 @@
 
 use crate::binary::demangle::{self, demangle};
 use tracer_format::text;
-use tracer_format::text::functions::{inherent_method_name, original, without_arguments};
+use tracer_format::text::functions::{inherent_method_name, strip_clone_suffix, without_arguments};
 
 const MAX_NEAREST: usize = 5;
 
 /// Returns the name as traces show it, followed by ever shorter spellings: without parameters, and
 /// without generic arguments.
 pub(crate) fn spellings(raw: &[u8]) -> Vec<String> {
-    let original = original(raw);
+    let original = strip_clone_suffix(raw);
     let mut all = vec![demangle(raw)];
     if original != raw {
         all.push(demangle(original));

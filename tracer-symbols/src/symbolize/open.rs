@@ -6,7 +6,7 @@ use std::path::Path;
 
 #[cfg(target_os = "linux")]
 pub(super) fn open_regular(path: &Path) -> Option<File> {
-    crate::untrusted::Found::at(path).ok()?.open().ok()
+    crate::untrusted::UnopenedFile::at(path).ok()?.open().ok()
 }
 
 /// Without `O_PATH`, the path can change between the check and the opening. So the opening does not

@@ -32,8 +32,8 @@ impl Root {
         Ok(if same { Self::Ours } else { Self::Held(theirs) })
     }
 
-    pub fn find(&self, path: &Path) -> io::Result<Found> {
-        Found::regular(self.resolve(path, FIND)?.into())
+    pub fn find(&self, path: &Path) -> io::Result<UnopenedFile> {
+        UnopenedFile::regular(self.resolve(path, FIND)?.into())
     }
 
     pub(crate) fn open(&self, path: &Path) -> io::Result<File> {
@@ -41,8 +41,8 @@ impl Root {
     }
 
     /// Finds a file directly inside the directory. A symlink is refused.
-    pub fn entry(&self, name: &str) -> io::Result<Found> {
-        Found::regular(self.resolve(Path::new(name), FIND | OFlags::NOFOLLOW)?.into())
+    pub fn entry(&self, name: &str) -> io::Result<UnopenedFile> {
+        UnopenedFile::regular(self.resolve(Path::new(name), FIND | OFlags::NOFOLLOW)?.into())
     }
 
     pub fn directory(&self, path: &Path) -> io::Result<Self> {
@@ -76,12 +76,12 @@ fn open_directory(path: &str) -> io::Result<OwnedFd> {
 }
 
 /// A regular file that has been found but not opened.
-pub struct Found {
+pub struct UnopenedFile {
     handle: File,
     pub metadata: Metadata,
 }
 
-impl Found {
+impl UnopenedFile {
     /// Finds a file, following every link. This is for the kernel's own links in `/proc`, and for
     /// paths that the user typed.
     pub fn at(path: impl AsRef<Path>) -> io::Result<Self> {

@@ -37,7 +37,7 @@ pub enum TimeoutPolicy {
     /// backlog, and waits only for the minimum of 10 ms.
     Adaptive(Arc<AtomicBool>),
     /// Each job is waited for this long.
-    Always(Duration),
+    Fixed(Duration),
 }
 
 /// Runs one job at a time on the `tracer-files` thread.
@@ -73,7 +73,7 @@ impl Worker {
             TimeoutPolicy::Adaptive(backlogged) => {
                 start.elapsed() >= budget || backlogged.load(Ordering::Relaxed)
             }
-            TimeoutPolicy::Always(limit) => start.elapsed() >= *limit,
+            TimeoutPolicy::Fixed(limit) => start.elapsed() >= *limit,
         };
         let result = loop {
             match result.recv_timeout(MIN_TIMEOUT) {
@@ -94,7 +94,7 @@ impl Worker {
     }
 
     /// Runs a job whose result is of no use later. Returns `None` if it times out.
-    pub fn now<T: Send + 'static>(
+    pub fn run_or_drop<T: Send + 'static>(
         &mut self,
         job: impl FnOnce() -> T + Send + 'static,
     ) -> Option<T> {
@@ -129,7 +129,7 @@ mod tests {
         let (release, released) = bounded(0);
         let JobResult::Late(late) = worker.run(move || released.recv()) else { panic!("not late") };
         backlogged.store(false, Ordering::Relaxed);
-        assert_eq!(worker.now(|| 2), Some(2));
+        assert_eq!(worker.run_or_drop(|| 2), Some(2));
         release.send(1).unwrap();
         assert_eq!(late.recv(), Ok(Ok(1)));
     }

@@ -164,7 +164,7 @@ impl SeriesStore {
     }
 
     /// Returns whether a recorder is still writing the member.
-    pub fn is_open(&self, name: &str) -> bool {
+    pub fn is_recording(&self, name: &str) -> bool {
         self.root.child(name).is_ok_and(|member| member.is_locked())
     }
 

@@ -26,17 +26,18 @@ fn record(steps: Steps, mut take: impl FnMut(&Cut, Option<Nanos>, &Catalog)) -> 
         (Catalog::default(), Rows::default(), None, 0);
     run(steps).script.drive(1024, |model: &mut Model, publish| {
         let ends = publish == Some(Publish::CutEnds);
-        let (open, living) =
+        let (open, live_tasks) =
             if ends { (model.open_rows(), model.live_tasks()) } else { Default::default() };
         end = model.now();
-        let Some(held) = model.rows().filter(|_| ends || cutting.is_none()).map(std::mem::take)
+        let Some(buffered) = model.rows().filter(|_| ends || cutting.is_none()).map(std::mem::take)
         else {
             return;
         };
-        catalog.note(&held);
-        let cut = Cut { ts: cutting.take().unwrap_or(end), clock: None, held, open, living };
+        catalog.add(&buffered);
+        let cut =
+            Cut { ts: cutting.take().unwrap_or(end), clock: None, buffered, open, live_tasks };
         take(&cut, ends.then_some(end), &catalog);
-        whole.append(cut.held);
+        whole.append(cut.buffered);
         catalog.keep_tasks(&model.referenced());
         if let Some(Publish::CutBegins(ts)) = publish {
             cutting = Some(ts);
@@ -63,7 +64,7 @@ fn record_parts(path: &Path, steps: Steps) -> Rows {
     let (mut slice, mut writer) = (Slice::new(START, Classes::ALL), begin(START));
     let (whole, end) = record(steps, |cut, now, catalog| {
         if now.is_none() {
-            return add(&mut writer, slice.take(&cut.held, catalog));
+            return add(&mut writer, slice.take(&cut.buffered, catalog));
         }
         let [last, first] = slice.cut(cut, catalog);
         add(&mut writer, last);
@@ -139,7 +140,7 @@ proptest! {
     ) {
         let (mut pool, mut incidents) = (Pool::new(START, window, cap), Vec::new());
         let (whole, _) = record(steps, |cut, now, catalog| {
-            pool.add(&cut.held, now.unwrap_or(cut.ts), catalog).unwrap();
+            pool.add(&cut.buffered, now.unwrap_or(cut.ts), catalog).unwrap();
             let Some(now) = now else { return };
             let mut schedule = Schedule::new(window);
             schedule.snapshot(cut.ts);

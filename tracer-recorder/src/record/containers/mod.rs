@@ -40,7 +40,7 @@ impl SelectedContainers {
             return Ok(None);
         }
         let tree = Tree::describing()?;
-        let timeout = TimeoutPolicy::Always(options.file_timeout.unwrap_or(RUNTIME_TIMEOUT));
+        let timeout = TimeoutPolicy::Fixed(options.file_timeout.unwrap_or(RUNTIME_TIMEOUT));
         let mut containers = Containers::new(timeout);
         let running = find(&tree, &mut containers);
         let among: Vec<_> = running.iter().map(|one| &*one.container).collect();

@@ -22,7 +22,7 @@ pub struct Running {
 
 /// Returns the containers that have a cgroup now.
 pub fn running_containers() -> Result<Vec<Running>> {
-    Ok(find(&Tree::describing()?, &mut Containers::new(TimeoutPolicy::Always(RUNTIME_TIMEOUT))))
+    Ok(find(&Tree::describing()?, &mut Containers::new(TimeoutPolicy::Fixed(RUNTIME_TIMEOUT))))
 }
 
 pub fn find(tree: &Tree, containers: &mut Containers) -> Vec<Running> {

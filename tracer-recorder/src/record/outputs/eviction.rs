@@ -110,11 +110,11 @@ impl Eviction {
     ) -> impl Iterator<Item = (SeriesMember, u64, Usage)> {
         self.kinds.iter().flat_map(move |&kind| {
             let mut numbers = series_store.numbers(kind).unwrap_or_default();
-            numbers.pop_if(|&mut number| series_store.is_open(&kind.name(number)));
+            numbers.pop_if(|&mut number| series_store.is_recording(&kind.name(number)));
             numbers.pop_if(|_| cause == EvictionCause::LowSpace);
             let is_idle = move |&number: &u64| {
                 let name = kind.name(number);
-                !series_store.is_open(&name)
+                !series_store.is_recording(&name)
                     && (cause == EvictionCause::WriteFailed || !series_store.is_pinned(&name))
             };
             let present = numbers.into_iter().filter(move |&it| series_store.holds(&kind.name(it)));

@@ -140,7 +140,7 @@ impl Output for Incidents {
         catalog: &Catalog,
         totals: &RecordingTotals,
     ) -> Result<()> {
-        self.take(&cut.held, now, catalog)?;
+        self.take(&cut.buffered, now, catalog)?;
         if self.due().is_some_and(|due| due <= cut.ts) {
             self.end_incident(cut, catalog, *totals)?;
         }

@@ -58,7 +58,7 @@ pub trait Output: Send {
     /// Replaces [`Self::take`] for the rows that were buffered during a cut. Another output may
     /// have asked for that cut.
     fn cut(&mut self, cut: &Cut, now: Nanos, catalog: &Catalog, _: &RecordingTotals) -> Result<()> {
-        self.take(&cut.held, now, catalog)
+        self.take(&cut.buffered, now, catalog)
     }
 
     /// Completes the output. The recording ends with a cut that leaves nothing open.

@@ -211,7 +211,7 @@ impl Output for Parts {
         totals: &RecordingTotals,
     ) -> Result<()> {
         if self.due() > Some(cut.ts) {
-            return self.take(&cut.held, now, catalog);
+            return self.take(&cut.buffered, now, catalog);
         }
         let rotated = self.rotate(cut, catalog, totals);
         self.handle_full_disk(rotated)

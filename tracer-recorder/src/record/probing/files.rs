@@ -1,7 +1,7 @@
 //! Tracks each probed file, from when it is found until it changes or goes out of use.
 
 use anyhow::{Error, Result, ensure};
-use tracer_symbols::probes::{self, Function, Identity};
+use tracer_symbols::probes::{self, Function, InodeIdentity};
 use tracer_symbols::untrusted::Pid;
 
 use super::function_ids::FunctionIds;
@@ -19,9 +19,9 @@ pub struct File {
     /// The file's probes in the kernel, or `None` while the class `calls` is disabled.
     pub attached: Option<AttachedFile>,
     /// The file's identity, as seen through a path that leads to it.
-    pub identity: Identity,
+    pub identity: InodeIdentity,
     /// The identity that the open file had when it was last checked for changes.
-    latest: Identity,
+    latest: InodeIdentity,
     /// When a path last led to the file.
     seen_at: u64,
     /// The process that was last found to run the file.
@@ -32,7 +32,7 @@ pub struct File {
 
 /// A file that has nothing that can be probed.
 struct LeftOut {
-    identity: Identity,
+    identity: InodeIdentity,
     seen_at: u64,
     _outage: Option<Outage>,
 }
@@ -50,7 +50,7 @@ impl File {
 
     /// Returns whether the file's code differs from what was decoded. A `touch` does not count.
     fn has_changed(&mut self) -> bool {
-        let now = Identity::of_file(&self.probed.file).unwrap_or(self.latest);
+        let now = InodeIdentity::of_file(&self.probed.file).unwrap_or(self.latest);
         let before = std::mem::replace(&mut self.latest, now);
         match &self.attached {
             Some(attached) => {
@@ -90,13 +90,13 @@ impl Files {
 
     /// Notes a file that cannot be probed. The `outage` lasts for as long as a path leads to the
     /// file.
-    pub fn leave_out(&mut self, identity: Identity, outage: Option<Outage>) {
+    pub fn leave_out(&mut self, identity: InodeIdentity, outage: Option<Outage>) {
         self.left_out.push(LeftOut { identity, seen_at: clock::now(), _outage: outage });
     }
 
     /// Notes that a path leads to this file. Returns whether the file is already probed or left
     /// out.
-    pub fn see(&mut self, identity: &Identity) -> bool {
+    pub fn see(&mut self, identity: &InodeIdentity) -> bool {
         let is_probed = |file: &&mut File| {
             // A touch through an overlay copies the file up, and to the kernel the copy is another
             // file.
@@ -161,7 +161,7 @@ impl Files {
         self.ids.publish(uprobes)?;
         let mut attached = uprobes.guard(&file.probed)?;
         ensure!(
-            Identity::of_file(&file.probed.file)?.has_contents_of(&file.latest),
+            InodeIdentity::of_file(&file.probed.file)?.has_contents_of(&file.latest),
             "{} was written to while it was being read",
             file.probed.shown()
         );

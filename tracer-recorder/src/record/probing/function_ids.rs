@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use anyhow::{Context, Result};
 use tracer_common::probes::{Arguments, MAX_ARGUMENTS};
 use tracer_format::schema::Name;
-use tracer_symbols::probes::cookies::{Rows, arguments, cookies};
+use tracer_symbols::probes::cookies::{ArgumentLayouts, arguments, cookies};
 use tracer_symbols::probes::{Function, Site};
 
 use crate::kernel::{ProbeSite, Uprobes};
@@ -16,7 +16,7 @@ pub struct FunctionIds {
     free: VecDeque<u16>,
     functions: HashMap<u16, Function>,
     /// The rows of the table that tells the eBPF program where each site's arguments are.
-    rows: Rows,
+    rows: ArgumentLayouts,
     /// How many of those rows the kernel has been given.
     published: usize,
     /// How many arguments are recorded for each call.

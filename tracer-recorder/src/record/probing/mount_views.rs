@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::fs;
 
 use tracer_common::alerts::Alert;
-use tracer_symbols::probes::{self, Identity, Plan, ProbeRequest, WatchedPaths};
+use tracer_symbols::probes::{self, InodeIdentity, Plan, ProbeRequest, WatchedPaths};
 use tracer_symbols::untrusted::{Pid, Root};
 
 use super::files::Files;
@@ -108,7 +108,7 @@ impl MountViews {
             roots.dedup_by_key(|(pid, _)| *pid);
             let roots = Vec::from_iter(roots.into_iter().map(|(_, tid)| tid).chain(view.thread));
             let mut is_unfinished = false;
-            let is_new = |file: &fs::File, identity: &Identity| {
+            let is_new = |file: &fs::File, identity: &InodeIdentity| {
                 let is_new = !files.see(identity);
                 let is_written = is_new && is_being_written(file);
                 is_unfinished |= is_written;
@@ -132,8 +132,9 @@ impl MountViews {
             if !all && !view.is_new {
                 return true;
             }
-            let living = members.threads_lazily().filter(|member| member.view == key);
-            let mut threads = view.thread.into_iter().chain(living.map(|member| Pid(member.tid)));
+            let live_tasks = members.threads_lazily().filter(|member| member.view == key);
+            let mut threads =
+                view.thread.into_iter().chain(live_tasks.map(|member| Pid(member.tid)));
             let Some((thread, root)) = threads.find_map(|it| Some((it, Root::of(it).ok()?))) else {
                 // The view has no process left, so what it ran can no longer be found out.
                 if view.is_new && self.watched.iter().any(|watched| !watched.is_ours()) {

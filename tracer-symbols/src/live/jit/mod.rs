@@ -52,7 +52,7 @@ impl PerfMaps {
         let ended = Vec::from_iter(self.followed.extract_if(|process, _| !live.contains(process)));
         if !ended.is_empty() {
             // Closing the last reference to a mount unmounts it, which can block.
-            worker.now(move || drop(ended));
+            worker.run_or_drop(move || drop(ended));
         }
     }
 

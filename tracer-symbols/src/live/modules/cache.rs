@@ -232,7 +232,7 @@ impl Modules {
         if let Some(binary) = module.binary.take() {
             self.files -= 1;
             // Closing a file can block too, on a network or FUSE file system.
-            self.worker.now(move || drop(binary));
+            self.worker.run_or_drop(move || drop(binary));
         }
     }
 

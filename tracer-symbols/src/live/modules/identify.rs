@@ -136,7 +136,7 @@ impl Modules {
             (module.mapper, module.region) = (mapper, region.clone());
             self.keep_open(id, located);
         } else {
-            self.worker.now(move || drop(located));
+            self.worker.run_or_drop(move || drop(located));
         }
     }
 

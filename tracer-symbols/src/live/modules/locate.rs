@@ -8,7 +8,7 @@ use rustix::io::Errno;
 use super::open_binary::OpenBinary;
 use crate::live::mapping::{MappingProcess, Region};
 use crate::live::{clock, maps};
-use crate::untrusted::{Found, Root};
+use crate::untrusted::{Root, UnopenedFile};
 use tracer_format::schema::Nanos;
 
 const BTRFS: u32 = libc::BTRFS_SUPER_MAGIC as u32;
@@ -49,16 +49,18 @@ impl Route {
 
     fn follow(
         self,
-        MappingProcess { pid, beside, .. }: MappingProcess,
+        MappingProcess { pid, container_peer, .. }: MappingProcess,
         region: &Region,
-    ) -> io::Result<Found> {
+    ) -> io::Result<UnopenedFile> {
         let path = maps::path(region);
         match self {
-            Self::Mapping => Found::at(maps::link(pid, region)),
-            Self::ProcessRoot => Found::in_root(Some(pid), path),
-            Self::Executable => Found::at(format!("/proc/{}/exe", pid.0)),
-            Self::PeerRoot => Found::in_root(Some(beside.ok_or(io::ErrorKind::NotFound)?), path),
-            Self::OurRoot => Found::in_root(None, path),
+            Self::Mapping => UnopenedFile::at(maps::link(pid, region)),
+            Self::ProcessRoot => UnopenedFile::in_root(Some(pid), path),
+            Self::Executable => UnopenedFile::at(format!("/proc/{}/exe", pid.0)),
+            Self::PeerRoot => {
+                UnopenedFile::in_root(Some(container_peer.ok_or(io::ErrorKind::NotFound)?), path)
+            }
+            Self::OurRoot => UnopenedFile::in_root(None, path),
         }
     }
 }
@@ -80,7 +82,7 @@ pub(crate) fn locate(mapper: MappingProcess, region: &Region) -> Result<Located,
 
 /// Returns the file's ctime by the clock of the records. Returns `None` for a time in the future,
 /// which another clock must have given.
-fn changed(found: &Found) -> Option<Nanos> {
+fn changed(found: &UnopenedFile) -> Option<Nanos> {
     let seconds = found.metadata.ctime().saturating_mul(1_000_000_000);
     let ts = seconds.saturating_add(found.metadata.ctime_nsec());
     Some(ts.saturating_sub(clock::realtime_offset())).filter(|&ts| ts <= clock::now() as Nanos)
@@ -111,7 +113,9 @@ fn attempt(route: Route, mapper: MappingProcess, region: &Region) -> io::Result<
         return Ok(None);
     }
     let root = match route {
-        Route::PeerRoot => mapper.beside.and_then(|beside| Root::of(beside).ok()),
+        Route::PeerRoot => {
+            mapper.container_peer.and_then(|container_peer| Root::of(container_peer).ok())
+        }
         // A process that has exited is taken to have had our root only if its file was found there.
         _ => Root::of(mapper.pid).ok().or((route == Route::OurRoot).then_some(Root::Ours)),
     };

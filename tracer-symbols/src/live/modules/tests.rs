@@ -14,12 +14,12 @@ use crate::fixtures::{MAIN, Program, code_bias, hex, lld, mutate, mutations, too
 use crate::live::clock;
 use crate::live::mapping::{FileIdentity, MappingProcess, Region};
 use crate::live::symbols::Symbols;
-use crate::untrusted::{Found, Pid, Root, TimeoutPolicy, Worker};
+use crate::untrusted::{Pid, Root, TimeoutPolicy, UnopenedFile, Worker};
 use tracer_format::schema::{Name, Nanos, ProcessId};
 
 /// No process has this pid, since it is above `PID_MAX_LIMIT`.
 const GONE: Pid = Pid(1 << 23);
-const NO_TIMEOUT: TimeoutPolicy = TimeoutPolicy::Always(std::time::Duration::MAX);
+const NO_TIMEOUT: TimeoutPolicy = TimeoutPolicy::Fixed(std::time::Duration::MAX);
 
 impl Symbols {
     fn map(&mut self, pid: Pid, region: &Region) -> ModuleId {
@@ -79,7 +79,7 @@ fn now() -> Nanos {
 }
 
 fn just_now(pid: Pid) -> MappingProcess {
-    MappingProcess { pid, beside: None, container: None, ts: now() }
+    MappingProcess { pid, container_peer: None, container: None, ts: now() }
 }
 
 #[test]
@@ -245,7 +245,7 @@ fn only_regular_files_inside_the_root_are_opened() {
     symlink(format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&held)), &magic).unwrap();
     let mut symbols = Symbols::new(NO_TIMEOUT, clock::now);
     for path in [fifo, device, magic] {
-        assert!(Found::in_root(None, &path).is_err());
+        assert!(UnopenedFile::in_root(None, &path).is_err());
         let module = symbols.map(GONE, &Region { path, ..region.clone() });
         assert_eq!(symbols.function(module, offset), None);
     }

@@ -62,8 +62,12 @@ pub(crate) fn reopen_unmapped(open: Vec<OpenFile>) -> Vec<UnmappedFile> {
             (thread, maps::executable(thread))
         });
         let region = regions.iter().find(|region| contains(region, mapping))?;
-        let mapper =
-            MappingProcess { pid: *pid, beside: None, container: None, ts: clock::now() as Nanos };
+        let mapper = MappingProcess {
+            pid: *pid,
+            container_peer: None,
+            container: None,
+            ts: clock::now() as Nanos,
+        };
         Some((mapper, region.clone(), locate::locate(mapper, region).ok()?))
     };
     let unmapped = open.into_iter().filter(|open| !open.is_mapped());

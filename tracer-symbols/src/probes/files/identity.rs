@@ -6,12 +6,12 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 
 use crate::live::mapping::Region;
-use crate::untrusted::Found;
+use crate::untrusted::UnopenedFile;
 
 const OVERLAYFS: u32 = libc::OVERLAYFS_SUPER_MAGIC as u32;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Identity {
+pub struct InodeIdentity {
     device: u64,
     inode: u64,
     overlaid: bool,
@@ -19,7 +19,7 @@ pub struct Identity {
     stamp: (u64, [i64; 2], [i64; 2]),
 }
 
-impl Identity {
+impl InodeIdentity {
     fn new(status: &Metadata, file_system: Option<u32>) -> Self {
         let written = [status.mtime(), status.mtime_nsec()];
         let stamp = (status.len(), written, [status.ctime(), status.ctime_nsec()]);
@@ -27,7 +27,7 @@ impl Identity {
         Self { device: status.dev(), inode: status.ino(), overlaid, stamp }
     }
 
-    pub(crate) fn of(found: &Found) -> Self {
+    pub(crate) fn of(found: &UnopenedFile) -> Self {
         Self::new(&found.metadata, found.file_system())
     }
 

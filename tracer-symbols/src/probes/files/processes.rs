@@ -8,7 +8,7 @@ use std::{fs, io};
 
 use procfs::process::{MMPermissions, MMapPath, MemoryMap, Process};
 
-use super::identity::Identity;
+use super::identity::InodeIdentity;
 use crate::live::mapping::Region;
 use crate::live::maps;
 use crate::untrusted::{Pid, Root};
@@ -68,7 +68,7 @@ impl MountView {
 
 /// Returns whether the process maps the file as code. A file on another disk with the same inode
 /// number gives a false positive.
-pub fn runs(pid: Pid, file: &Identity) -> bool {
+pub fn runs(pid: Pid, file: &InodeIdentity) -> bool {
     maps::executable(pid).iter().any(|region| file.may_be(region))
 }
 
@@ -76,7 +76,7 @@ pub fn runs(pid: Pid, file: &Identity) -> bool {
 /// offsets, which means that it has moved that code.
 pub fn has_moved(
     pid: Pid,
-    file: &Identity,
+    file: &InodeIdentity,
     path: &Path,
     mut offsets: impl Iterator<Item = u64>,
 ) -> bool {

@@ -11,7 +11,7 @@ use std::path::{self, Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use object::elf::{EM_AARCH64, EM_X86_64};
 
-use super::identity::Identity;
+use super::identity::InodeIdentity;
 use super::libraries;
 use super::processes::MountView;
 use crate::binary::debug_file;
@@ -19,7 +19,7 @@ use crate::binary::elf::Elf;
 use crate::live::mapping::Region;
 use crate::live::maps;
 use crate::probes::image::Image;
-use crate::untrusted::{Found, Pid, Root};
+use crate::untrusted::{Pid, Root, UnopenedFile};
 use tracer_format::text;
 
 pub(crate) const MACHINE: u16 = if cfg!(target_arch = "aarch64") { EM_AARCH64 } else { EM_X86_64 };
@@ -28,7 +28,7 @@ pub(crate) struct Binary<'a> {
     pub file: File,
     /// The path as the processes of `view` see it.
     pub path: PathBuf,
-    pub identity: Identity,
+    pub identity: InodeIdentity,
     view: &'a MountView,
 }
 
@@ -91,8 +91,8 @@ struct Files<'a, 'w> {
 }
 
 impl<'a> Files<'a, '_> {
-    fn add(&mut self, view: &'a MountView, found: &Found, path: PathBuf) -> io::Result<()> {
-        let identity = Identity::of(found);
+    fn add(&mut self, view: &'a MountView, found: &UnopenedFile, path: PathBuf) -> io::Result<()> {
+        let identity = InodeIdentity::of(found);
         if !self.found.iter().any(|known| known.identity.is(&identity)) {
             self.found.push(Binary { file: found.open()?, path, identity, view });
         }
@@ -106,7 +106,7 @@ impl<'a> Files<'a, '_> {
             return self.add(view, &found?, path);
         }
         let (found, root) = match view.is_empty() || path.is_relative() {
-            true => (Found::at(path), Root::Ours),
+            true => (UnopenedFile::at(path), Root::Ours),
             false => view.root().map(|root| (root.find(path), root))?,
         };
         let typed = path::absolute(path)?;
@@ -117,7 +117,8 @@ impl<'a> Files<'a, '_> {
             // The kernel shows the path with its links resolved. But it shows it from our root if
             // that contains the processes' root, so the path is checked.
             let leads_there = |shown: &PathBuf| {
-                root.find(shown).is_ok_and(|other| Identity::of(&other).is(&Identity::of(&found)))
+                root.find(shown)
+                    .is_ok_and(|other| InodeIdentity::of(&other).is(&InodeIdentity::of(&found)))
             };
             self.add(view, &found, shown.clone().filter(leads_there).unwrap_or(typed.clone()))
         });
@@ -184,25 +185,25 @@ impl<'a> Files<'a, '_> {
     }
 }
 
-fn mapped(pid: Pid, region: &Region) -> io::Result<Found> {
+fn mapped(pid: Pid, region: &Region) -> io::Result<UnopenedFile> {
     let exe = format!("/proc/{}/exe", pid.0);
-    Found::at(maps::link(pid, region)).or_else(|_| match fs::read_link(&exe) {
-        Ok(path) if path == region.path => Found::at(&exe),
-        _ => Found::in_root(Some(pid), &region.path),
+    UnopenedFile::at(maps::link(pid, region)).or_else(|_| match fs::read_link(&exe) {
+        Ok(path) if path == region.path => UnopenedFile::at(&exe),
+        _ => UnopenedFile::in_root(Some(pid), &region.path),
     })
 }
 
 /// Resolves `/proc/PID/exe` and `/proc/PID/root/PATH`, and returns the path that the process has
 /// for the file. If the kernel resolved the second form, an absolute symlink in it would lead into
 /// our root.
-pub(crate) fn through_proc(path: &Path) -> Option<(io::Result<Found>, PathBuf)> {
+pub(crate) fn through_proc(path: &Path) -> Option<(io::Result<UnopenedFile>, PathBuf)> {
     let mut parts = path.strip_prefix("/proc").ok()?.iter();
     let pid = Pid(parts.next()?.to_str()?.parse().ok()?);
     match parts.next()?.to_str()? {
-        "exe" => Some((Found::at(path), fs::read_link(path).unwrap_or(path.into()))),
+        "exe" => Some((UnopenedFile::at(path), fs::read_link(path).unwrap_or(path.into()))),
         "root" => {
             let inside = Path::new("/").join(parts.as_path());
-            Some((Found::in_root(Some(pid), &inside), inside))
+            Some((UnopenedFile::in_root(Some(pid), &inside), inside))
         }
         _ => None,
     }

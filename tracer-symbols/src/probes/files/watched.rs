@@ -2,9 +2,9 @@
 
 use std::path::{self, Path, PathBuf};
 
-use super::identity::Identity;
+use super::identity::InodeIdentity;
 use super::resolve;
-use crate::untrusted::{Found, Root};
+use crate::untrusted::{Root, UnopenedFile};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct WatchedPaths {
@@ -33,12 +33,12 @@ impl WatchedPaths {
     }
 
     /// Returns the identity of the file that the path leads to now.
-    pub fn identity(&self, root: &Root) -> Option<Identity> {
+    pub fn identity(&self, root: &Root) -> Option<InodeIdentity> {
         let found = match resolve::through_proc(&self.path) {
             Some((found, _)) => found,
-            None if self.is_ours() => Found::at(&self.path),
+            None if self.is_ours() => UnopenedFile::at(&self.path),
             None => root.find(&self.path),
         };
-        found.ok().as_ref().map(Identity::of)
+        found.ok().as_ref().map(InodeIdentity::of)
     }
 }

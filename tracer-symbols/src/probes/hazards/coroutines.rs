@@ -10,7 +10,7 @@ use memchr::memmem;
 use crate::binary::demangle::demangle;
 use crate::probes::decode::instruction::{Flow, Instruction};
 use crate::probes::image::{Image, dynamic};
-use tracer_format::text::functions::original;
+use tracer_format::text::functions::strip_clone_suffix;
 
 pub(crate) const REMEDY: &str = "put static probes at its start and its end and use --span with :id, \
                            or probe a function that it calls";
@@ -59,7 +59,7 @@ pub(crate) struct Coroutines {
 }
 
 fn is_rust(raw: &[u8]) -> bool {
-    let hash = original(raw).strip_suffix(b"E").and_then(|rest| rest.last_chunk::<19>());
+    let hash = strip_clone_suffix(raw).strip_suffix(b"E").and_then(|rest| rest.last_chunk::<19>());
     raw.starts_with(b"_R")
         || raw.starts_with(b"_ZN") && hash.is_some_and(|it| it.starts_with(b"17h"))
 }
@@ -73,7 +73,7 @@ fn closure_owner(name: &str) -> Option<&str> {
 fn without_step(raw: &[u8]) -> Option<&[u8]> {
     STEPS
         .iter()
-        .find_map(|step| original(raw).strip_suffix(*step))
+        .find_map(|step| strip_clone_suffix(raw).strip_suffix(*step))
         .filter(|_| raw.starts_with(b"_Z"))
 }
 
@@ -116,7 +116,7 @@ impl Coroutines {
     ) -> Option<AsyncVerdict> {
         let (what, part) = if without_step(raw).is_some() {
             ("it is one step of a coroutine, which ends at each co_await", "the single steps")
-        } else if self.ramps.contains(original(raw)) {
+        } else if self.ramps.contains(strip_clone_suffix(raw)) {
             ("it is a coroutine, which returns at its first co_await", "that much")
         } else if !is_rust(raw) {
             return None;

@@ -105,7 +105,7 @@ impl<'a> FilePlan<'a> {
         let (planned, warning) = self.planner.symbol(named)?;
         self.add_planned(name, planned, typed.is_some())?;
         let Some(typed) = typed else { return Ok(warning) };
-        let original = functions::original(&named.1);
+        let original = functions::strip_clone_suffix(&named.1);
         if demangle(original) != **name && typed != &**name && typed.as_bytes() != named.1 {
             let copy = "is probed under that name, and its arguments may differ";
             self.warn(typed, &format!("the compiler's copy {name} {copy}"));

@@ -41,7 +41,7 @@ impl<'a> FunctionIndex<'a> {
             .collect();
         let mut raw = HashMap::<_, Vec<_>>::new();
         for &named in &functions {
-            let (name, original) = (named.1.as_slice(), functions::original(&named.1));
+            let (name, original) = (named.1.as_slice(), functions::strip_clone_suffix(&named.1));
             raw.entry(name).or_default().push(named);
             if original != name {
                 raw.entry(original).or_default().push(named);

@@ -17,7 +17,7 @@ use anyhow::{Context, Error, Result, anyhow, ensure};
 
 use self::file::FilePlan;
 use self::function::FunctionPlanner;
-use super::files::identity::Identity;
+use super::files::identity::InodeIdentity;
 use super::files::processes::{self, MountView};
 use super::files::resolve::{self, Binary};
 use super::files::watched::{self, WatchedPaths};
@@ -50,7 +50,7 @@ pub fn plan_new(
     roots: &[Pid],
     watched: &[WatchedPaths],
     only_ours: bool,
-    mut is_new: impl FnMut(&File, &Identity) -> bool,
+    mut is_new: impl FnMut(&File, &InodeIdentity) -> bool,
 ) -> Result<Plan> {
     let (views, own) = (processes::views(roots)?, [MountView::default()]);
     let find = |binary: &str, _: &mut _| {

@@ -28,10 +28,10 @@ impl Dropped {
     pub fn add(&mut self, rows: &Rows, time: Range<Nanos>) -> u64 {
         self.cover(time);
         let mut all = 0;
-        rows.each_loss(|table, class, records| {
-            self.count(class, table, 1, records);
-            all += 1;
-        });
+        for loss in rows.losses() {
+            self.count(loss.class, loss.table, loss.rows, loss.records);
+            all += loss.rows;
+        }
         all
     }
 
