@@ -26,7 +26,8 @@ impl Blocked {
     }
 
     pub(crate) fn new(state: State, reason: Option<WaitReason>, syscall: Option<Syscall>) -> Self {
-        let (stopped, uninterruptible) = (state == State::Stopped, state == State::Uninterruptible);
+        let stopped = state == State::Stopped;
+        let uninterruptible = state == State::Uninterruptible;
         Self { reason, syscall, stopped, uninterruptible }
     }
 

@@ -106,7 +106,8 @@ impl Script {
     pub fn forks(&mut self, parent: i64, child: i64, ts: Nanos) -> &mut Self {
         self.rows.forks.push(Fork { ts, task_id: TaskId(parent), child_task_id: TaskId(child) });
         self.now.insert(child, ts);
-        let (waker_task_id, wake_source) = (Some(TaskId(parent)), Some(WakeSource::Task));
+        let waker_task_id = Some(TaskId(parent));
+        let wake_source = Some(WakeSource::Task);
         let row = Wait {
             state: State::New,
             waker_task_id,

@@ -80,7 +80,8 @@ struct BlockReader<'a>(&'a [u8]);
 
 impl RowSource for BlockReader<'_> {
     fn read_rows<T: Table>(&mut self) -> Result<Vec<T>> {
-        let (rows, mut cursors) = (self.count()?, Vec::new());
+        let rows = self.count()?;
+        let mut cursors = Vec::new();
         for info in T::INFO.columns.iter().filter(|_| rows > 0) {
             self.column(info.pattern, cursors.push_mut(Cursor::default()).refill())?;
         }

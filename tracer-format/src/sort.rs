@@ -42,15 +42,19 @@ impl<T: Ord + Copy> Watermark<T> {
 pub fn sorted<T: Ord + Copy, I: Iterator<Item = Result<T>>>(
     read: impl Fn() -> I,
 ) -> Result<Sorted<T, impl Iterator<Item = Result<T>>>> {
-    let (mut watermark, mut late) = (Watermark::new(), Vec::new());
+    let mut watermark = Watermark::new();
+    let mut late = Vec::new();
     for row in read() {
         let row = row?;
         late.extend(watermark.is_late(row).then_some(row));
     }
     late.sort_unstable_by(|a, b| b.cmp(a));
 
-    let (mut rows, mut watermark, mut ended) = (read(), Watermark::new(), false);
-    let (mut buffered, mut ready) = (Vec::new(), Vec::new().into_iter());
+    let mut rows = read();
+    let mut watermark = Watermark::new();
+    let mut ended = false;
+    let mut buffered = Vec::new();
+    let mut ready = Vec::new().into_iter();
     let rows = iter::from_fn(move || {
         while ready.len() == 0 && !ended {
             let before = watermark.rows;

@@ -32,7 +32,8 @@ pub fn merge(
 
 #[test]
 fn a_stream_keeps_its_order_and_wins_ties_with_later_ones() {
-    let (streams, mut merged) = ([vec![(5, 0), (2, 1), (7, 2)], vec![(3, 3), (5, 4)]], Vec::new());
+    let streams = [vec![(5, 0), (2, 1), (7, 2)], vec![(3, 3), (5, 4)]];
+    let mut merged = Vec::new();
     merge((0..).zip(streams.map(Vec::into_iter)), &mut merged);
     assert_eq!(
         Vec::from_iter(merged.iter().map(|record_ref| record_ref.position)),

@@ -27,10 +27,8 @@ impl Program {
     /// Compiles C source in a temporary directory. `flags` may choose another language with `-x`.
     pub(crate) fn compile(source: &str, flags: &str) -> Self {
         let directory = TempDir::new().unwrap();
-        let (input, path) = (
-            directory.path().join("source.c"),
-            directory.path().canonicalize().unwrap().join("program"),
-        );
+        let input = directory.path().join("source.c");
+        let path = directory.path().canonicalize().unwrap().join("program");
         fs::write(&input, source).unwrap();
         let mut command = Command::new(std::env::var_os("CC").unwrap_or("cc".into()));
         let (libraries, flags): (Vec<_>, Vec<_>) =

@@ -39,7 +39,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 fn check(trace: &Trace) -> Result<bool> {
     let verdict = check::check(trace)?;
     output::print(|out| {
-        let (runs, waits) = (units::count(verdict.runs), units::count(verdict.waits));
+        let runs = units::count(verdict.runs);
+        let waits = units::count(verdict.waits);
         writeln!(
             out,
             "{}: {runs} runs, {waits} waits",

@@ -40,7 +40,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     // The manifest of a trace that another program wrote counts no files.
     let before =
         (!trace.manifest().files.is_empty()).then(|| format!(", from {}", size_and_files(&trace)));
-    let (path, after) = (args.output.display(), size_and_files(&copy));
+    let path = args.output.display();
+    let after = size_and_files(&copy);
     output::note(&format!("wrote {path}: {after}{}", before.unwrap_or_default()));
     Ok(ExitCode::SUCCESS)
 }

@@ -57,7 +57,8 @@ fn watch<T>(
     show: impl Fn(&str) + Send,
     work: impl FnOnce(&Progress) -> T,
 ) -> T {
-    let (progress, start) = (&Progress::default(), Instant::now());
+    let progress = &Progress::default();
+    let start = Instant::now();
     thread::scope(|scope| {
         // The sender is dropped when the work ends, which wakes the other thread.
         let (_working, done) = mpsc::channel::<()>();

@@ -198,7 +198,8 @@ fn print_csv(csv: impl Read, out: &mut dyn Write) -> Result<bool> {
         csv::ErrorKind::Io(error) => error,
         other => io::Error::other(format!("{other:?}")),
     };
-    let (mut writer, mut any) = (csv::WriterBuilder::new().flexible(true).from_writer(out), false);
+    let mut writer = csv::WriterBuilder::new().flexible(true).from_writer(out);
+    let mut any = false;
     for row in records(csv, cell) {
         writer.write_record(row?).map_err(to_io)?;
         any = true;
@@ -224,8 +225,10 @@ fn print_json(objects: impl Read, out: &mut dyn Write) -> Result<bool> {
 
 /// Replaces NaN and the infinities, which DuckDB writes but JSON does not have, with `null`.
 fn null_non_finite(json: &str) -> String {
-    let (mut result, mut rest) = (String::new(), json);
-    let (mut in_string, mut escaped) = (false, false);
+    let mut result = String::new();
+    let mut rest = json;
+    let mut in_string = false;
+    let mut escaped = false;
     while let Some(next) = rest.chars().next() {
         let mut words = ["NaN", "-NaN", "Infinity", "-Infinity"].into_iter().filter(|_| !in_string);
         if let Some(after) = words.find_map(|word| rest.strip_prefix(word)) {

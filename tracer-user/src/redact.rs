@@ -33,7 +33,8 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let (trace, path) = (args.copy.open()?, &args.copy.output);
+    let trace = args.copy.open()?;
+    let path = &args.copy.output;
     ensure!(
         !lies_in(path, trace.directory().unwrap_or(trace.path())),
         "the copy cannot replace the trace itself or lie inside it; give -o another path"

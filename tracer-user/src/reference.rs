@@ -9,7 +9,8 @@ use tracer_format::fixtures::{assert_fresh, assert_kept};
 fn commands() -> Vec<(String, Command)> {
     let mut root = Cli::command().disable_help_subcommand(true);
     root.build();
-    let (mut all, mut pending) = (Vec::new(), vec![("tracer".to_owned(), root)]);
+    let mut all = Vec::new();
+    let mut pending = vec![("tracer".to_owned(), root)];
     while let Some((path, command)) = pending.pop() {
         let below = command.get_subcommands().filter(|it| it.get_name() != "help");
         let below =

@@ -43,7 +43,8 @@ pub fn besides_damage(trace: &Trace, losses: &[Loss]) -> Vec<String> {
                 format!("what fired {rule} began {} before the incident does", units::duration(dur))
             }
             Warning::Unfinished { state, error, dur, has_open_rows } => {
-                let (why, dur) = (why_unfinished(state, error.as_deref())?, units::duration(dur));
+                let why = why_unfinished(state, error.as_deref())?;
+                let dur = units::duration(dur);
                 match (state, has_open_rows) {
                     (Completion::Unknown, _) => format!("{why}; its rows cover {dur}"),
                     (_, true) => format!(

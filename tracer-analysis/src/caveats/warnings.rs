@@ -55,14 +55,16 @@ pub enum Warning {
 
 /// Returns all that is wrong with the trace. `losses` are those of the window in question.
 pub fn warnings(trace: &Trace, losses: &[Loss]) -> Vec<Warning> {
-    let (manifest, start) = (trace.manifest(), trace.header().ts);
+    let manifest = trace.manifest();
+    let start = trace.header().ts;
     let damaged = trace.damage().into_iter().map(|message| Warning::Damaged { message });
     let left_out = trace.left_out().iter().cloned().map(|message| Warning::LeftOut { message });
     let mut all = Vec::from_iter(damaged.chain(left_out));
     if let Some(incident) = &manifest.role.incident {
         all.extend(incident.shortened.then_some(Warning::Shortened { window: incident.window }));
         if let Some(trigger) = incident.triggers.first().filter(|trigger| trigger.ts < start) {
-            let (rule, dur) = (trigger.rule.to_string(), start.saturating_sub(trigger.ts));
+            let rule = trigger.rule.to_string();
+            let dur = start.saturating_sub(trigger.ts);
             all.push(Warning::EarlyTrigger { rule, dur });
         }
     }

@@ -100,8 +100,8 @@ impl TimeSeries {
         let count = max_steps.min(dur as usize).max(1);
         let step = dur / count as Nanos;
         let slices_per_step = ((step / SLICE) as usize).min(MAX_SLICES / count).max(1);
-        let (steps, slices) =
-            (Steps::new(&time, count), Steps::new(&time, count * slices_per_step));
+        let steps = Steps::new(&time, count);
+        let slices = Steps::new(&time, count * slices_per_step);
         let throttles =
             Throttles::read(trace, (step <= MAX_STEP_FOR_THROTTLES).then(|| time.clone()))?;
 
@@ -190,7 +190,8 @@ fn largest_series(
     let processes = tasks.leaders(Grouping::Process);
     let named = loads.into_iter().enumerate().filter(|(_, loads)| !loads.is_empty());
     let mut series = Vec::from_iter(named.map(|(leader, loads)| {
-        let (task, process) = (&tasks.all()[leader], &tasks.all()[processes[leader]]);
+        let task = &tasks.all()[leader];
+        let process = &tasks.all()[processes[leader]];
         Series { name: Some(task.container_label().unwrap_or(&process.comm).to_string()), loads }
     }));
     series.sort_by_cached_key(|series| {

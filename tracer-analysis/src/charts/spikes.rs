@@ -26,7 +26,8 @@ pub struct Spike {
 pub fn find(heights: &[f64], min: f64) -> Vec<usize> {
     let mut steps = Vec::from_iter(0..heights.len());
     steps.sort_by(|&a, &b| heights[b].total_cmp(&heights[a]));
-    let (highest, median) = (heights[steps[0]], heights[steps[steps.len() / 2]]);
+    let highest = heights[steps[0]];
+    let median = heights[steps[steps.len() / 2]];
     let min = min.max(MIN_TIMES_MEDIAN * median).max(highest * MIN_SHARE_OF_HIGHEST);
     // Two high steps belong to one wide spike unless the chart dips between them.
     let are_separate = |one: usize, other: usize| {

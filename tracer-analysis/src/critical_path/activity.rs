@@ -101,7 +101,9 @@ pub struct Activity {
 impl Activity {
     pub fn of_run(ts: Nanos, dur: Nanos) -> Self {
         let end = ts.saturating_add(dur);
-        let (since, requested, asked) = (ts, ts, u32::MAX);
+        let since = ts;
+        let requested = ts;
+        let asked = u32::MAX;
         Self {
             end,
             ts,

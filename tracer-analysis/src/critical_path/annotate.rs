@@ -60,9 +60,12 @@ fn describe<'a>(
     // One wait can reach `longest` into the future, and the next as far into the past.
     let mut timeline = Timeline::new(Coverage::read(selection)?, longest.saturating_mul(2));
 
-    let (mut via, mut stacks, mut held) = ((None, Vec::new()), Vec::new(), Vec::new());
+    let mut via = (None, Vec::new());
+    let mut stacks = Vec::new();
+    let mut held = Vec::new();
     while let Some(piece) = path.pieces.pop()? {
-        let (step, history) = (path.steps[piece.step], &path.history);
+        let step = path.steps[piece.step];
+        let history = &path.history;
         let task = &tasks.all()[step.task];
         if via.0 != step.link {
             let links = iter::successors(step.link, |&link| path.links[link].outer);
@@ -149,7 +152,8 @@ fn woken<'a>(selection: &'a Selection, fields: &ActivityFields) -> Option<Woken<
 }
 
 fn waiter<'a>(selection: &'a Selection, history: &ThreadHistory, link: Link) -> Waiter<'a> {
-    let (fields, unanswered) = (&history.fields[link.fields], link.unanswered);
+    let fields = &history.fields[link.fields];
+    let unanswered = link.unanswered;
     let stack = fields.wait.as_ref().and_then(|wait| wait.stack);
     Waiter {
         task: &selection.tasks.all()[fields.task],
@@ -168,7 +172,8 @@ fn holders(
     quotas: &ThrottledCgroups,
     intervals: &mut Vec<CpuSlice>,
 ) {
-    let (activity, fields) = (piece.activity, history.fields_of(&piece.activity));
+    let activity = piece.activity;
+    let fields = history.fields_of(&piece.activity);
     let wait = fields.wait.as_ref();
     let stay = RunnableSpan {
         time: activity.woke..activity.end,
@@ -194,8 +199,8 @@ fn holders(
         let throttled = shown.then(|| activity.queued.saturating_sub(activity.woke));
         let rows = timeline.throttled(stay.quota_cpu(), groups, stay.time.start);
         let outside = stay.outside(timeline, &rows, &stay.time);
-        let (mut shares, mut start) =
-            (stay.shares(outside, &rows, &stay.time, throttled), activity.queued);
+        let mut shares = stay.shares(outside, &rows, &stay.time, throttled);
+        let mut start = activity.queued;
         shares.remove(&Holder::Throttled);
         shares.retain(|_, dur| *dur > 0);
         // The order of the shares is invented, so it must not decide who is blamed for a part of

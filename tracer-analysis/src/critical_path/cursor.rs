@@ -69,7 +69,8 @@ impl Walk {
 
     /// Handles a visit whose thread has no run or wait just before now.
     pub fn emit_unrecorded(&mut self, visit: Visit, floor: Nanos) -> Result<()> {
-        let (thread, now) = (self.thread_of(visit.task), self.now);
+        let thread = self.thread_of(visit.task);
+        let now = self.now;
         let since = self.path.history.last_seen(thread, floor)?;
         let lost =
             (self.in_scope[visit.task] || visit.link.is_none()) && self.gaps.touch(since, now);

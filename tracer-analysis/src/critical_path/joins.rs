@@ -59,9 +59,10 @@ impl Joins {
         {
             self.threads[child].creators = self.threads[thread].own.saturating_add(before(ts));
         }
-        let (wait, dur) = (fields.wait.as_ref(), before(activity.end));
-        let (earlier_tries, timeouts) =
-            (activity.ts.saturating_sub(activity.since), &mut self.threads[thread].timeouts);
+        let wait = fields.wait.as_ref();
+        let dur = before(activity.end);
+        let earlier_tries = activity.ts.saturating_sub(activity.since);
+        let timeouts = &mut self.threads[thread].timeouts;
         if wait.is_some_and(WaitFields::timed_out) {
             timeouts.0 += 1;
             add(&mut timeouts.1, dur);
@@ -80,8 +81,8 @@ impl Joins {
             (own.saturating_sub(earlier_tries), timeouts.1.saturating_sub(earlier_tries));
 
         let life = activity.woke.saturating_sub(created);
-        let (half, soon) =
-            (life / 2, activity.woke.saturating_add(MAX_EXIT_DELAY.max(life / CLEANUP_DIVISOR)));
+        let half = life / 2;
+        let soon = activity.woke.saturating_add(MAX_EXIT_DELAY.max(life / CLEANUP_DIVISOR));
         let ends = lifetimes.exits.get(&waker).is_some_and(|&ts| ts <= soon);
         let (timeouts, timeout_dur) = self.threads[waker].timeouts;
         let own = self.threads[thread].own.saturating_sub(self.threads[child].creators);

@@ -27,7 +27,8 @@ pub struct Lifetimes {
 impl Lifetimes {
     pub fn read(Selection { trace, tasks, .. }: &Selection) -> Result<Self> {
         let threads = tasks.leaders(Grouping::Thread);
-        let (mut creations, mut exits) = (FxHashMap::default(), FxHashMap::default());
+        let mut creations = FxHashMap::default();
+        let mut exits = FxHashMap::default();
         for fork in trace.rows::<Fork>(None) {
             let Fork { ts, task_id, child_task_id } = fork?;
             let creation = Creation { ts, creator: tasks.position(task_id)? };

@@ -77,8 +77,8 @@ fn add_all(
     fields: &RefCell<FieldSet>,
     sites: &Sites,
 ) -> Result<bool> {
-    let (mut joins, mut retries) =
-        (Joins::new(&history.lifetimes), Retries::new(sites, history.seen.len()));
+    let mut joins = Joins::new(&history.lifetimes);
+    let mut retries = Retries::new(sites, history.seen.len());
     // By thread: the end of its latest activity, and the end and the CPU of its latest run.
     let mut latest = vec![(Nanos::MIN, (Nanos::MIN, -1)); history.seen.len()];
     loop {

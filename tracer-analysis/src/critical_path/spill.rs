@@ -82,8 +82,9 @@ fn spill_blocks<T: Pod>(
     coming: Receiver<Vec<T>>,
     going: &Sender<std::io::Result<Vec<T>>>,
 ) -> std::io::Result<()> {
-    let (mut file, bytes, mut end) =
-        (tempfile::tempfile()?, (BLOCK_LEN * size_of::<T>()) as u64, 0);
+    let mut file = tempfile::tempfile()?;
+    let bytes = (BLOCK_LEN * size_of::<T>()) as u64;
+    let mut end = 0;
     for block in coming {
         file.write_all(bytemuck::cast_slice(&block))?;
         end += bytes;

@@ -25,14 +25,16 @@ impl Walk {
         let Some(wait) = &self.path.history.fields_of(&activity).wait else {
             return self.emit(visit, Part::Running, activity.ts, activity);
         };
-        let (reason, timed_out) = (wait.reason, wait.timed_out());
+        let reason = wait.reason;
+        let timed_out = wait.timed_out();
         let is_loop = wait.syscall.as_deref().is_some_and(is_multiplexer);
         let in_loop = is_loop && visit.link.is_some();
         let only_child = self
             .only_children
             .get(&self.processes[visit.task])
             .filter(|_| wait.unfinished && reason == Some(WaitReason::Child));
-        let (waker, asked) = (wait.waker, activity.asked());
+        let waker = wait.waker;
+        let asked = activity.asked();
         // A peer that has dropped a request waits for the next one. That wait does not explain why
         // the first went unanswered.
         let is_unanswered = visit.link.is_some_and(|link| self.path.links[link].unanswered);
@@ -140,7 +142,8 @@ impl Walk {
 
     /// Returns since when the waiter had been waiting for this waker.
     fn waiting_since(&mut self, visit: Visit, wait: &Activity, waker: usize) -> Result<Nanos> {
-        let (lifetimes, waker) = (&self.path.history.lifetimes, self.thread_of(waker));
+        let lifetimes = &self.path.history.lifetimes;
+        let waker = self.thread_of(waker);
         // A step that lets the next one start is on the path, even if it has more to do.
         let joins = wait.join() == Join::Exit || (wait.join() == Join::Progress && visit.forked);
         let child =

@@ -35,7 +35,8 @@ pub fn walk(selection: &Selection, sites: &Sites, subjects: &[Subject]) -> Resul
         pieces: SpillStack::new(),
         runnable: None,
     };
-    let (gaps, in_scope) = (gaps(selection)?, in_scope(selection, &path.history));
+    let gaps = gaps(selection)?;
+    let in_scope = in_scope(selection, &path.history);
     let processes = selection.tasks.all().iter().map(|task| task.process_id).collect();
     let only_children = only_children(selection, &path.history.lifetimes);
     let mut walk = Walk {
@@ -50,7 +51,8 @@ pub fn walk(selection: &Selection, sites: &Sites, subjects: &[Subject]) -> Resul
         followed: 0,
     };
     for (index, subject) in subjects.iter().enumerate().rev() {
-        let (task, floor) = (subject.task, subject.time.start);
+        let task = subject.task;
+        let floor = subject.time.start;
         let visit = Visit::new(task, floor);
         (walk.subject, walk.now, walk.visits) = (index, subject.time.end, vec![visit]);
         if subject.call.as_ref().is_some_and(|call| !call.own_thread) {
@@ -69,7 +71,8 @@ pub fn walk(selection: &Selection, sites: &Sites, subjects: &[Subject]) -> Resul
 
 /// Returns for each task whether it was in the recorded scope.
 fn in_scope(selection: &Selection, history: &ThreadHistory) -> Vec<bool> {
-    let (tasks, all) = (selection.tasks.all(), selection.has_all_in_scope());
+    let tasks = selection.tasks.all();
+    let all = selection.has_all_in_scope();
     let seen =
         tasks.iter().zip(&history.lifetimes.threads).filter(|&(_, &thread)| history.seen[thread]);
     let processes: FxHashSet<_> = seen.map(|(task, _)| task.process_id).collect();
@@ -90,7 +93,8 @@ impl Walk {
     /// Moves time back, or moves to a thread that has not been visited at this instant. So the walk
     /// always ends.
     fn step(&mut self, visit: Visit) -> Result<()> {
-        let (thread, now) = (self.thread_of(visit.task), self.now);
+        let thread = self.thread_of(visit.task);
+        let now = self.now;
         if visit
             .ancestor
             .is_some_and(|(outer, _)| self.thread_of(self.visits[outer].task) == thread)

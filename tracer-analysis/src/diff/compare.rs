@@ -53,7 +53,8 @@ pub fn compare(
         pairs.iter().filter(|pair| pair.values[0].max(pair.values[1]) as f64 > min_change(pair));
     let shared_alpha = ALPHA / tested.count().max(1) as f64;
     let limits = [ALPHA, shared_alpha].map(|alpha| (alpha, standard_errors(alpha)));
-    let (mut rows, needed) = (Vec::new(), [50, 99].map(calls_needed));
+    let mut rows = Vec::new();
+    let needed = [50, 99].map(calls_needed);
     for pair in pairs {
         let (alpha, z) = limits[usize::from(pair.key != *metric)];
         let plain = |error| NoiseBound { usual: error, sure: error };

@@ -107,7 +107,8 @@ fn cause_of_calls(rows: &[Row], row: &Row, sides: Both<&Side>) -> Option<Cause> 
     }
     let name = row.key.name.as_ref()?;
     let [before, after] = sides.map(|side| side.calls.as_ref()?.functions.get(name));
-    let (before, after) = (before?, after?);
+    let before = before?;
+    let after = after?;
     // The calls whose CPU time is known must stand for all. Go's have none, nor has one that hangs.
     if [before, after].iter().any(|it| 10 * it.on_cpu.count < 9 * it.durations.count())
         || row.bounds[1].is_infinite()

@@ -127,7 +127,8 @@ fn scheduled(sides: Both<&Schedule>, dur: Nanos, pairs: &mut Vec<Pair>) {
         return;
     }
     for (name, times) in joined(sides.map(|side| &side.containers)) {
-        let (kind, name) = (Kind::Container, name.as_deref());
+        let kind = Kind::Container;
+        let name = name.as_deref();
         pairs.push(cpu(kind, name, times.map(|times| times.cpu)));
         pairs.push(waited(kind, name, Measure::Runq, times.map(|times| times.runq)));
         if times.iter().any(|times| times.throttled.count > 0) {
@@ -142,7 +143,8 @@ fn sampled(sides: Both<&Profile>, schedules: Option<Both<&Schedule>>, pairs: &mu
     // weight.
     let weights = [0, 1].map(|side| sides[side].weight().or(sides[1 - side].weight()));
     let Some(weights) = both(weights) else { return };
-    let (all, hidden) = (sides.map(|side| side.all.sum), sides.map(|side| side.hidden));
+    let all = sides.map(|side| side.all.sum);
+    let hidden = sides.map(|side| side.hidden);
     // This is the Poisson variance, with the larger of the two times on both sides. With each
     // side's own time, a function that a coarse profile happened to miss would seem to be known
     // exactly.

@@ -35,12 +35,14 @@ pub fn calls_needed(percent: u8) -> u64 {
 pub fn margin(sides: [&mut Distribution; 2], percent: u8, alpha: f64) -> Option<f64> {
     let [before, after] = sides;
     let at = |side: &mut Distribution| side.at_rank(rank(side.count(), percent));
-    let (was, is) = (at(before)? as f64, at(after)? as f64);
+    let was = at(before)? as f64;
+    let is = at(after)? as f64;
     let has_risen = is >= was;
     let (low, high) = if has_risen { (before, after) } else { (after, before) };
     let margins =
         significant_ranks(low.count(), high.count(), percent, alpha).filter_map(|(i, j)| {
-            let (above, below) = (low.at_rank(i)?.max(1) as f64, high.at_rank(j)?.max(1) as f64);
+            let above = low.at_rank(i)?.max(1) as f64;
+            let below = high.at_rank(j)?.max(1) as f64;
             Some(if has_risen {
                 above * is.max(1.0) / below - was
             } else {
@@ -59,7 +61,9 @@ fn significant_ranks(
     percent: u8,
     alpha: f64,
 ) -> impl Iterator<Item = (u64, u64)> {
-    let (first, last, alpha) = (rank(lows, percent), rank(highs, percent), ALPHA_OF_PAIR * alpha);
+    let first = rank(lows, percent);
+    let last = rank(highs, percent);
+    let alpha = ALPHA_OF_PAIR * alpha;
     let is_significant = move |i, j| chance_of_order(i, lows, j, highs) <= alpha;
     let furthest = first_where(first..lows, |i| is_significant(i, last));
     let mut ranks = Vec::from_iter((0..=TRIES).map(|n| first + (furthest - first) * n / TRIES));
@@ -88,7 +92,8 @@ fn chance_of_order(i: u64, m: u64, j: u64, n: u64) -> f64 {
     // Terms further than this from the mean are below 1e-21, by Hoeffding's bound.
     let reach = 5.0 * (drawn as f64).sqrt() + 1.0;
     let mean = drawn as f64 * m as f64 / (m + n) as f64;
-    let (first, last) = (i.max((mean - reach) as u64), drawn.min(m).min((mean + reach) as u64));
+    let first = i.max((mean - reach) as u64);
+    let last = drawn.min(m).min((mean + reach) as u64);
     let ways = ln_choose(m + n, drawn);
     (first..=last).map(|k| (ln_choose(m, k) + ln_choose(n, drawn - k) - ways).exp()).sum()
 }

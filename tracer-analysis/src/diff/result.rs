@@ -101,7 +101,8 @@ pub fn diff(selections: Both<&Selection>, question: &Question) -> Result<Diff> {
         ensure!(selection.window.dur() > 0 && has_tasks, NoTasks { side });
         Side::read(selection)
     };
-    let (mut before, mut after) = (read(0)?, read(1)?);
+    let mut before = read(0)?;
+    let mut after = read(1)?;
     let metric = resolve(question.metric.clone().unwrap_or(RowKey::CPU), [&before, &after])?;
     let noise =
         question.noise.unwrap_or(DEFAULT_NOISE.min(question.fail_above.unwrap_or(f64::MAX)));
@@ -115,7 +116,8 @@ pub fn diff(selections: Both<&Selection>, question: &Question) -> Result<Diff> {
     }
     let all = compare(&mut before, &mut after, tolerance, &metric);
 
-    let (sides, kind) = ([&before, &after], question.by);
+    let sides = [&before, &after];
+    let kind = question.by;
     let metric_row =
         metric.find(&all).cloned().ok_or_else(|| why_missing(&metric, selections, sides));
     let is_wanted = |row: &&Row| kind.is_none_or(|kind| row.key.kind == kind);

@@ -11,7 +11,8 @@ pub const ALPHA: f64 = 0.01;
 /// Returns the number of standard errors that a normal estimate exceeds, up or down, with
 /// probability `alpha`.
 pub fn standard_errors(alpha: f64) -> f64 {
-    let (mut low, mut high) = (0.0, 40.0);
+    let mut low = 0.0;
+    let mut high = 40.0;
     for _ in 0..50 {
         let middle = f64::midpoint(low, high);
         if erfc(middle / std::f64::consts::SQRT_2) > alpha { low = middle } else { high = middle }

@@ -88,7 +88,8 @@ fn around(
     at: At,
     notes: &mut Vec<Note>,
 ) -> Result<(Option<Nanos>, Range<Nanos>)> {
-    let (trace, whole) = (&selection.window.trace, at.moment.is_whole_second());
+    let trace = &selection.window.trace;
+    let whole = at.moment.is_whole_second();
     let resolve = |moment: Moment| {
         let ts = moment.in_trace(&selection.trace)?;
         let start = if whole { ts } else { ts.saturating_sub(SECOND / 2) };

@@ -83,7 +83,8 @@ pub enum Code {
 /// Describes a `chain` of lines, each of which waits for the next. `mix` has the lines of the thread
 /// or step that the last one waits for, if no single line stands for that. `time` is the cause's.
 pub fn clauses(tree: &PathTree, chain: &[usize], mix: &[usize], time: Nanos) -> Vec<Clause> {
-    let (mut clauses, mut previous) = (Vec::new(), None);
+    let mut clauses = Vec::new();
+    let mut previous = None;
     for at in named_links(tree, chain) {
         let line = chain[at];
         let actor = previous.replace(at).map_or(Actor::Subject, |previous| Actor::Peer {
@@ -116,7 +117,8 @@ pub fn clauses(tree: &PathTree, chain: &[usize], mix: &[usize], time: Nanos) -> 
 fn named_links(tree: &PathTree, chain: &[usize]) -> Vec<usize> {
     let line = |at: usize| &tree.lines[chain[at]];
     let passes_on = |at: usize| {
-        let (above, own) = (line(at - 1), line(at));
+        let above = line(at - 1);
+        let own = line(at);
         let place = |line: &Line| line.place.as_ref().map(|it| it.0.clone());
         above.task.process_id == own.task.process_id
             || (above.task.comm == own.task.comm
@@ -135,7 +137,8 @@ fn named_links(tree: &PathTree, chain: &[usize]) -> Vec<usize> {
 
 /// Describes the lines of one thread or step, which have `time` in all and the greatest first.
 fn mixed_action(tree: &PathTree, mix: &[usize], time: Nanos) -> Action {
-    let (line, share) = (mix[0], |part: Nanos| 100.0 * part as f64 / time.max(1) as f64);
+    let line = mix[0];
+    let share = |part: Nanos| 100.0 * part as f64 / time.max(1) as f64;
     if share(tree.excess(line)) >= DOMINANT_SHARE {
         return Action::Was { line, code: code(&tree.lines[line], true), awaited: Awaited::Nobody };
     }

@@ -58,7 +58,8 @@ pub struct Summary<'a> {
 /// serialized or summarised. If there is no subject, the error may be a [`NoSubject`].
 pub fn explain<'a>(selection: &'a Selection, question: &Question) -> Result<Explanation<'a>> {
     ensure!(!selection.lacks(Class::Sched), NoSubject::NoRows(Class::Sched));
-    let (stacks, mut notes) = (StackIndex::read(&selection.trace)?, Vec::new());
+    let stacks = StackIndex::read(&selection.trace)?;
+    let mut notes = Vec::new();
     let (subject, choice) = choose(selection, &stacks, question, &mut notes)?;
     let compared = match (&choice, question) {
         (Choice::Slowest(calls), Question::Slowest { vs_median: true, .. }) => Some(calls),
@@ -66,7 +67,8 @@ pub fn explain<'a>(selection: &'a Selection, question: &Question) -> Result<Expl
     };
     let contrast =
         compared.map(|calls| PathSummary::of_contrast(selection, &stacks, calls)).transpose()?;
-    let (task, call) = (&selection.tasks.all()[subject.task], subject.call.as_ref());
+    let task = &selection.tasks.all()[subject.task];
+    let call = subject.call.as_ref();
     Ok(Explanation {
         time: WallClock::read(&selection.trace)?.time(subject.time.start).map(|it| it.to_string()),
         ts: subject.time.start,

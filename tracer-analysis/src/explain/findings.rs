@@ -55,7 +55,8 @@ impl<'a> Findings<'a> {
         let mut rows = Vec::<(&Stall, Finding)>::new();
         for stall in &stalls.found {
             let task = &selection.tasks.all()[stall.subject.task];
-            let (what, name) = (label(stall), task.label_without_ids());
+            let what = label(stall);
+            let name = task.label_without_ids();
             let alike = rows.iter_mut().find(|(first, row)| {
                 let is_one_stop =
                     matches!(stall.kind, Kind::Stopped) && row.task.process_id == task.process_id;
@@ -99,7 +100,8 @@ impl<'a> Findings<'a> {
     pub(super) fn concurrent_with(&self, tree: &PathTree) -> Option<ConcurrentStall<'a>> {
         let notable = || tree.lines.iter().filter(|line| tree.share(line.excess()) >= 5.0);
         let is_elsewhere = |stall: &&Stall| {
-            let (time, own) = (&stall.subject.time, &tree.time);
+            let time = &stall.subject.time;
+            let own = &tree.time;
             let shared = time.end.min(own.end).saturating_sub(time.start.max(own.start));
             shared >= own.end.saturating_sub(own.start) / 2
                 && notable().all(|line| line.task.thread_id != self.task(stall).thread_id)

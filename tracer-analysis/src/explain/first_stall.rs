@@ -24,8 +24,8 @@ pub fn summarize_first<'a>(
 ) -> Result<Option<PathSummary<'a>>> {
     let Some(mut stall) = findings.first().cloned() else { return Ok(None) };
     let is_wanted = |segment: &Segment| is_part_of(&stall.kind, segment, &stacks.places);
-    let (tree, dur) =
-        (PathTree::of(selection, stacks, &stall.subject, is_wanted)?, stall.subject.dur());
+    let tree = PathTree::of(selection, stacks, &stall.subject, is_wanted)?;
+    let dur = stall.subject.dur();
     match &mut stall.kind {
         Kind::Occupied { all, .. } if queued_share(&tree) >= MIN_QUEUED_SHARE => *all = None,
         // A bound that the stall does not exceed says nothing about it.
@@ -37,8 +37,8 @@ pub fn summarize_first<'a>(
         Kind::Occupied { all: Some(_), .. } => (Headline::of_own_states(&tree), 0),
         _ => (Headline::of(&tree, None), findings.rows[0].threads - 1),
     };
-    let (topic, concurrent) =
-        (Topic::Stall { stall, similar_threads }, findings.concurrent_with(&tree));
+    let topic = Topic::Stall { stall, similar_threads };
+    let concurrent = findings.concurrent_with(&tree);
     Ok(Some(PathSummary { topic, tree, headline, steps: None, concurrent }))
 }
 

@@ -57,7 +57,8 @@ impl Headline {
         if tree.total <= 0 {
             return Self::default();
         }
-        let (mut candidates, mut unknowns) = (candidates(tree, steps), unknown_times(tree));
+        let mut candidates = candidates(tree, steps);
+        let mut unknowns = unknown_times(tree);
         let is_mostly_unknown = unknowns.iter().map(|it| tree.share(it.time)).sum::<f64>() >= 50.0;
         if is_mostly_unknown {
             // The little that is known would pass for the answer. The exception is a hog outside

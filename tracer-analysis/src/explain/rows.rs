@@ -85,7 +85,8 @@ impl Segments<'_> {
 impl Serialize for Segments<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         // The serializer's own error is passed on unchanged, since it may be a closed pipe.
-        let (mut sequence, mut own_error) = (serializer.serialize_seq(None)?, None);
+        let mut sequence = serializer.serialize_seq(None)?;
+        let mut own_error = None;
         let result = self.for_each(|row| {
             own_error = sequence.serialize_element(row).err();
             anyhow::ensure!(own_error.is_none(), "cannot serialize a segment");

@@ -172,7 +172,8 @@ impl<'a, 'p> TreeBuilder<'a, 'p> {
             lines.sort_by_key(|(_, line)| Reverse(line.excess()));
             lines.into_iter().rev().map(move |(index, line)| (index, Line { depth, ..line }))
         };
-        let (mut lines, mut pending) = (Vec::new(), Vec::from_iter(sorted(None, 0)));
+        let mut lines = Vec::new();
+        let mut pending = Vec::from_iter(sorted(None, 0));
         while let Some((index, line)) = pending.pop() {
             pending.extend(sorted(Some(index), line.depth + 1));
             lines.push(line);
@@ -181,7 +182,8 @@ impl<'a, 'p> TreeBuilder<'a, 'p> {
     }
 
     fn line(&self, node: &Node<'a>) -> Line<'a> {
-        let (places, no_stack) = (self.places, self.places.of(None));
+        let places = self.places;
+        let no_stack = self.places.of(None);
         let seen = node.places.values().map(|sums| sums[0] as f64).sum::<f64>();
         let mean =
             |sums: &[i64; 2], side: usize| sums[side] as f64 / self.sides[side].max(1) as f64;

@@ -34,7 +34,8 @@ struct Micros(Nanos);
 
 impl fmt::Display for Micros {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let (sign, nanos) = (if self.0 < 0 { "-" } else { "" }, self.0.unsigned_abs());
+        let sign = if self.0 < 0 { "-" } else { "" };
+        let nanos = self.0.unsigned_abs();
         write!(out, "{sign}{}.{:03}", nanos / 1000, nanos % 1000)
     }
 }
@@ -122,10 +123,12 @@ impl Writer<'_> {
     }
 
     fn write_slice(&mut self, row: ViewerRow, name: &str, slice: &SchedSlice) -> Result<()> {
-        let (ids, ts) = (self.ids(row)?, self.time(slice.start));
+        let ids = self.ids(row)?;
+        let ts = self.time(slice.start);
         let SchedSlice { cpu, thread, .. } = slice;
-        let (dur, tid, state) =
-            (Micros(slice.end - slice.start), thread.tid, slice.end_state.as_str());
+        let dur = Micros(slice.end - slice.start);
+        let tid = thread.tid;
+        let state = slice.end_state.as_str();
         let args = format_args!(r#""args":{{"cpu":{cpu},"tid":{tid},"end_state":"{state}"}}"#);
         self.write('X', ids, name, format_args!(r#""ts":{ts},"dur":{dur},{args}"#))
     }
@@ -145,7 +148,8 @@ impl Sink for Writer<'_> {
             };
             Some((key.to_string(), value))
         });
-        let (args, ts) = (serde_json::Value::Object(args.collect()), self.time(event.ts));
+        let args = serde_json::Value::Object(args.collect());
+        let ts = self.time(event.ts);
         let rest = format_args!(r#""ts":{ts},"args":{args}"#);
         match event.dur.map(Micros) {
             Some(dur) => self.write('X', ids, event.name, format_args!(r#""dur":{dur},{rest}"#)),
@@ -155,7 +159,8 @@ impl Sink for Writer<'_> {
 
     fn counter(&mut self, track: Track, ts: Nanos, value: f64) -> Result<()> {
         let Track::Counter { tid, event } = track else { return Ok(()) };
-        let (ids, ts) = (self.ids(ViewerRow::Thread(tid))?, self.time(ts));
+        let ids = self.ids(ViewerRow::Thread(tid))?;
+        let ts = self.time(ts);
         // In this format a counter belongs to a process, so its name must say which thread it
         // counts.
         let name = format!("{} {tid}", self.threads.thread(tid).name);
@@ -176,7 +181,8 @@ impl Sink for Writer<'_> {
         let id = self.events + 1;
         let ends = [(waker, "wakes", wakeup.ts, "out"), (wakeup.thread, "woken", wakeup.end, "in")];
         for (thread, name, ts, direction) in ends {
-            let (ids, ts) = (self.ids(ViewerRow::Thread(thread.tid))?, self.time(ts));
+            let ids = self.ids(ViewerRow::Thread(thread.tid))?;
+            let ts = self.time(ts);
             let flow =
                 format_args!(r#""cat":"wakeup","bind_id":"{id:#x}","flow_{direction}":true"#);
             self.write('X', ids, name, format_args!(r#""ts":{ts},"dur":0,{flow}"#))?;

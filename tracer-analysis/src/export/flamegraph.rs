@@ -26,7 +26,8 @@ pub fn flamegraph(
     let nodes = profile.tree(RESOLUTION);
     // A folded line needs a box's self time, which is its duration less that of its children.
     let mut self_durs: Vec<Nanos> = nodes.iter().map(|node| node.dur).collect();
-    let (mut rest, mut path) = (profile.dur(), Vec::new());
+    let mut rest = profile.dur();
+    let mut path = Vec::new();
     for (index, node) in nodes.iter().enumerate() {
         path.truncate(node.depth);
         *path.last().map_or(&mut rest, |&parent| &mut self_durs[parent]) -= node.dur;

@@ -94,7 +94,8 @@ fn into_charges<'a>(totals: BlameTotals, groups: &BlameGroups<'a>) -> Neighbors<
         Reverse(blamed_times.values().map(|blamed| blamed.dur).fold(0, Nanos::saturating_add))
     });
 
-    let (mut victims, mut charges) = (Vec::new(), Vec::new());
+    let mut victims = Vec::new();
+    let mut charges = Vec::new();
     for (victim, (group, blamed_times)) in by_victim.into_iter().enumerate() {
         let first = charges.len();
         charges.extend(blamed_times.into_iter().map(

@@ -18,7 +18,8 @@ pub struct Coverage {
 
 impl Coverage {
     pub fn read(selection: &Selection) -> Result<Self> {
-        let (trace, tasks) = (&selection.trace, selection.tasks.all());
+        let trace = &selection.trace;
+        let tasks = selection.tasks.all();
         let mut gaps = FxHashMap::<_, Vec<_>>::default();
         for gap in trace.rows::<Gap>(None) {
             let gap = gap?;

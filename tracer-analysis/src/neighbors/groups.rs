@@ -53,7 +53,8 @@ impl<'a> BlameGroups<'a> {
     }
 
     pub fn describe(&self, group: u32) -> BlameGroup<'a> {
-        let (tasks, position) = (self.tasks.all(), group as usize);
+        let tasks = self.tasks.all();
+        let position = group as usize;
         let task = match key(&tasks[position], self.unit) {
             Key::Pod(name) | Key::Container(name) | Key::Cgroup(name) => {
                 return BlameGroup { name, process: None, position };

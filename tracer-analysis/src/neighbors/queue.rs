@@ -125,8 +125,9 @@ impl RunnableSpan {
         throttled: Option<Nanos>,
     ) -> BTreeMap<Holder, Nanos> {
         let Range { start, end } = self.time;
-        let (whole, from, to) =
-            (end.saturating_sub(start), start.max(window.start), end.min(window.end));
+        let whole = end.saturating_sub(start);
+        let from = start.max(window.start);
+        let to = end.min(window.end);
         let inside = to.saturating_sub(from).max(0);
         let surplus = throttled.map_or(0, |dur| dur.min(whole) - throttles.cover(start, end));
         let throttled_inside = throttled.map_or(0, |dur| {

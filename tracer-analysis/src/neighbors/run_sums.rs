@@ -81,7 +81,8 @@ impl RunSums {
             self.summaries.retain(|block, _| timeline.remembers(block.cpu, block.first));
             self.kept = self.summaries.len();
         }
-        let (own, mut sums) = (Holder::Group(victim), Sums::new());
+        let own = Holder::Group(victim);
+        let mut sums = Sums::new();
         runnable.queues(timeline, |queue, time| {
             let time = time.start.max(window.start)..time.end.min(window.end);
             let mut summed_until = time.start;
@@ -115,7 +116,8 @@ impl RunSums {
         if let Some(known) = self.summaries.get(&block) {
             return known.clone();
         }
-        let (span, mut sums) = (block.span(timeline), Sums::new());
+        let span = block.span(timeline);
+        let mut sums = Sums::new();
         if throttled.is_some_and(|it| it.times.contain(span.start, span.end)) {
             // The victim was in no queue, so nobody is to blame.
         } else if block.len == LEAF_LEN {
@@ -196,7 +198,8 @@ struct Adder {
 impl Adder {
     /// Returns one sum for each holder that had any time, in no particular order.
     fn add_up(&mut self, parts: &Sums) -> Sums {
-        let (mut groups, mut rest) = (Vec::new(), Sums::new());
+        let mut groups = Vec::new();
+        let mut rest = Sums::new();
         for &(holder, dur) in parts {
             let Holder::Group(group) = holder else {
                 // Holders that are not groups have only a few values, so a linear search is enough.
@@ -228,7 +231,8 @@ impl Adder {
 fn merge_small_culprits(mut sums: Sums, victim: Option<u32>) -> (Sums, Sums) {
     let is_culprit = |holder| matches!(holder, Holder::Group(group) if Some(group) != victim);
     // If the sums already contain `Others`, there were too many culprits.
-    let (mut culprits, mut whole) = (0, 0);
+    let mut culprits = 0;
+    let mut whole = 0;
     for &(holder, dur) in &sums {
         culprits += if matches!(holder, Holder::Others) {
             MAX_CULPRITS + 1

@@ -139,7 +139,8 @@ pub fn attempt(
     let Selection { trace, window, tasks, .. } = selection;
     // A wait that the window cuts is followed from its start to its end, so that the results of
     // adjoining windows add up.
-    let (first, last) = (Cell::new(window.start()), Cell::new(window.end()));
+    let first = Cell::new(window.start());
+    let last = Cell::new(window.end());
     let max_lookback = Cell::new(0);
     let mut waits = sorted(|| {
         selection.rows::<Wait>().map(|wait| {
@@ -243,7 +244,8 @@ impl Sweep<'_> {
     }
 
     fn blame(&mut self, wait: &WaitFields) {
-        let (task, window) = (wait.task as usize, &self.selection.window);
+        let task = wait.task as usize;
+        let window = &self.selection.window;
         let victim = self.groups.of(task);
         if wait.runq == 0 || wait.inside == 0 {
             return self.totals.charge(victim, Holder::Throttled, wait.inside);
@@ -263,7 +265,8 @@ impl Sweep<'_> {
             queue_path: wait.queue_path,
             moved_at: wait.moved_at,
         };
-        let (timeline, bounds) = (&self.timeline, &window.bounds);
+        let timeline = &self.timeline;
+        let bounds = &window.bounds;
         let mut summed = |throttled: Option<Throttled>| {
             (self.merges_small_culprits || is_long(timeline, &runnable))
                 .then(|| self.run_sums.sum(timeline, (victim, &runnable), bounds, throttled))

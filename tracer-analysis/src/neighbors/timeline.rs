@@ -109,7 +109,8 @@ impl Timeline {
     /// Appends a slice, without any part of it that precedes the end of the CPU's latest slice.
     pub fn hold(&mut self, number: i32, CpuSlice { start, end, holder }: CpuSlice) {
         let cpu = self.cpus.entry(number).or_insert_with(Cpu::new);
-        let (free_since, start) = (cpu.end(), start.max(cpu.end()));
+        let free_since = cpu.end();
+        let start = start.max(cpu.end());
         match cpu.slices.back_mut() {
             _ if start >= end => return,
             Some(last) if (last.end, last.holder) == (start, holder) => return last.end = end,
@@ -203,8 +204,8 @@ impl Timeline {
     /// Returns slices that cover `time` with no gap or overlap.
     pub fn holders(&self, cpu: i32, time: Range<Nanos>) -> impl Iterator<Item = CpuSlice> {
         let Cpu { slices, since, .. } = self.cpu(cpu);
-        let (mut start, mut index) =
-            (time.start, partition_point(slices, |it| it.end <= time.start));
+        let mut start = time.start;
+        let mut index = partition_point(slices, |it| it.end <= time.start);
         iter::from_fn(move || {
             let (end, holder) = match slices.get(index) {
                 _ if start >= time.end => return None,

@@ -75,7 +75,8 @@ impl Place {
         let callers = callers.iter().filter(|(code, _)| Some(code.layer) == layer);
 
         let named = callers.clone().filter_map(|(code, _)| code.short_name.as_ref());
-        let (innermost, function) = (callers.clone().next().map(|it| it.0), named.clone().next());
+        let innermost = callers.clone().next().map(|it| it.0);
+        let function = named.clone().next();
         let unnamed = innermost.filter(|code| code.short_name.is_none());
         let unknown =
             unnamed.map(|code| format!("[{}]", code.file.as_deref().unwrap_or("unknown")));

@@ -178,7 +178,8 @@ fn row(stats: &CallStats, window: &Window) -> CallRow {
         start: offset(call.ts),
         tid: call.task.tid,
     };
-    let (percentiles, without_end) = (&stats.percentiles, &stats.without_end);
+    let percentiles = &stats.percentiles;
+    let without_end = &stats.without_end;
     let slowest_of_all = Vec::from_iter(stats.slowest_of_all().into_iter().map(slow_call));
     let least_max_dur = slowest_of_all.first().map(|call| call.dur);
     let may_be_slowest =

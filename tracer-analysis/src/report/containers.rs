@@ -102,7 +102,8 @@ fn read<I: Default + 'static>(
     let leaders = selection.tasks.leaders(grouping);
     let quotas = QuotaLimits::by_group(selection, |position| leaders[position])?;
     let counters = CountersByGroup::read(selection, grouping)?;
-    let (columns, percentiles) = (counters.columns.clone(), queueing.runq);
+    let columns = counters.columns.clone();
+    let percentiles = queueing.runq;
     let mut view = View::new(groups, limit, move |(group, usage)| {
         let (identity, label) = identify(group.leader);
         let runq = percentiles.get(&group.position).copied().unwrap_or_default();

@@ -49,7 +49,8 @@ impl CounterColumns {
         let groups = counts.grouped(grouping);
         let mut ratios = groups.iter().filter_map(|(_, totals)| totals.running_ratio());
         let is_scaled = ratios.any(|ratio| ratio < 1.0);
-        let (ipc, miss_rates) = (counts.ipc(), counts.miss_rates());
+        let ipc = counts.ipc();
+        let miss_rates = counts.miss_rates();
         Ok((Self { events: counts.events, is_scaled, ipc, miss_rates }, groups))
     }
 

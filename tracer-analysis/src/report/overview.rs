@@ -62,8 +62,11 @@ impl Overview {
         recorder: Option<&(Group<'a>, Usage)>,
     ) -> Result<Self> {
         let Selection { trace, window, .. } = selection;
-        let (header, manifest) = (trace.header(), trace.manifest());
-        let (mut usage, mut processes, mut threads) = (Usage::default(), 0, 0);
+        let header = trace.header();
+        let manifest = trace.manifest();
+        let mut usage = Usage::default();
+        let mut processes = 0;
+        let mut threads = 0;
         for (group, part) in chosen.iter().chain(recorder) {
             usage.merge(part);
             processes += group.processes;

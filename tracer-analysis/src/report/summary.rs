@@ -62,7 +62,8 @@ pub struct Summary {
 /// Summarizes a selection, which should come from [`Selection::without_recorder`] so that the
 /// recorder's threads do not fill the sections. The limit applies to each section but `gaps`.
 pub fn summary(selection: &Selection, losses: &[Loss], limit: Option<usize>) -> Result<Summary> {
-    let (window, max_rows) = (&selection.window, limit.unwrap_or(usize::MAX));
+    let window = &selection.window;
+    let max_rows = limit.unwrap_or(usize::MAX);
     let waits = totals::waits(selection, Grouping::Name, Detail::Locks)?;
     let commands = waits.usage.grouped(Grouping::Command);
     let recorder = waits.usage.of_recorder().filter(|_| selection.filter.is_empty());
@@ -86,7 +87,8 @@ pub fn summary(selection: &Selection, losses: &[Loss], limit: Option<usize>) -> 
     let (mut counters, counter_columns) = counters::by_command(selection)?;
     counters.truncate(max_rows);
     let calls = calls::read(selection, limit, false)?;
-    let (call_rows, marks) = (calls.rows().collect(), by_mark(selection, limit)?.rows().collect());
+    let call_rows = calls.rows().collect();
+    let marks = by_mark(selection, limit)?.rows().collect();
     Ok(Summary {
         trace,
         headline: None,

@@ -36,10 +36,13 @@ pub struct TreeRow {
 
 /// Returns the processes in depth-first order. A limit keeps the subtrees with the most CPU time.
 pub fn by_tree(selection: &Selection, limit: Option<usize>) -> Result<View<'_, TreeRow>> {
-    let (nodes, trace_start) = (tree(selection)?, selection.window.trace.start);
+    let nodes = tree(selection)?;
+    let trace_start = selection.window.trace.start;
     let ranks = ranks(&nodes);
     Ok(View::ranked(nodes, ranks, limit, move |node| {
-        let (process, exec, exit) = (node.process, node.exec.as_ref(), node.exit.as_ref());
+        let process = node.process;
+        let exec = node.exec.as_ref();
+        let exit = node.exit.as_ref();
         TreeRow {
             process_id: process.process_id.0,
             parent_process_id: process.parent_process_id.map(|id| id.0),

@@ -38,7 +38,8 @@ impl<'a, R: Default> View<'a, R> {
         limit: Option<usize>,
         row: impl Fn(&T) -> R + 'a,
     ) -> Self {
-        let (total, mut ranks) = (items.len(), ranks.into_iter());
+        let total = items.len();
+        let mut ranks = ranks.into_iter();
         items.retain(|_| ranks.next() < Some(limit.unwrap_or(total)));
         Self { total, ..Self::new(items, None, row) }
     }

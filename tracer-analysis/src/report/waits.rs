@@ -74,7 +74,9 @@ pub struct WaitRow {
 
 impl WaitRow {
     pub(super) fn new(group: &WaitGroup) -> Self {
-        let (waiter, waker, sums) = (&group.waiter, group.waker.as_ref(), &group.totals);
+        let waiter = &group.waiter;
+        let waker = group.waker.as_ref();
+        let sums = &group.totals;
         Self {
             pid: waiter.pid,
             tid: waiter.tid,

@@ -112,7 +112,8 @@ impl<'a> Retries<'a> {
     }
 
     fn blocked(&self, thread: &mut Thread, wait: &KernelWait, reason: WaitReason) -> LogicalWait {
-        let (multiplexed, site) = (wait.is_multiplexed(), self.sites.of(wait.stack));
+        let multiplexed = wait.is_multiplexed();
+        let site = self.sites.of(wait.stack);
         let location = WaitLocation { reason, multiplexed, site };
         let blocked = wait.woke.saturating_sub(wait.ts);
         let resumed =
@@ -152,7 +153,8 @@ impl<'a> Retries<'a> {
     /// Returns when an event loop, which has looped since `began`, sent the request that this
     /// wait's waker answers.
     fn requested(&self, thread: &Thread, wait: &KernelWait, began: Nanos) -> Option<Nanos> {
-        let (own, peer) = (wait.thread as u32, wait.waker? as u32);
+        let own = wait.thread as u32;
+        let peer = wait.waker? as u32;
         let (at, ran) = *self.wakeups.get(&(own, peer))?;
         let is_unanswered = self.wakeups.get(&(peer, own)).is_none_or(|&(answer, _)| answer < at);
         let idled = thread.ran.saturating_sub(ran) <= wait.woke.saturating_sub(at) / 2;
@@ -163,7 +165,8 @@ impl<'a> Retries<'a> {
         if self.wakeups.len() >= MAX_PAIRS {
             self.wakeups.clear();
         }
-        let (pair, state) = ((waker as u32, wait.thread as u32), &mut self.threads[waker]);
+        let pair = (waker as u32, wait.thread as u32);
+        let state = &mut self.threads[waker];
         self.wakeups.insert(pair, (wait.woke, state.ran));
         // The reader of a log never answers, so it is not what a later timeout was about.
         if state.asked.is_some_and(|(peer, _)| peer == wait.thread)

@@ -23,7 +23,9 @@ pub struct KernelWait<'a> {
 impl<'a> KernelWait<'a> {
     pub fn of(wait: &'a Wait, thread: usize, waker: Option<usize>) -> Self {
         let (&Wait { ts, state, reason, .. }, Split { woken, end, .. }) = (wait, Split::of(wait));
-        let (syscall, stack, source) = (wait.syscall.as_deref(), wait.stack_id, wait.wake_source);
+        let syscall = wait.syscall.as_deref();
+        let stack = wait.stack_id;
+        let source = wait.wake_source;
         let interrupted = wait.signaled == Some(true);
         Self {
             thread,

@@ -90,7 +90,8 @@ fn parse_log_time(
     let mut time = parse_clock(clock).ok_or_else(expected)?;
     let mut date = Vec::from_iter(before.split([' ', ',']).filter(|it| !it.is_empty()));
     date.retain(|word| !WEEKDAYS.contains(word));
-    let (mut offset, mut zone_name) = (None, None);
+    let mut offset = None;
+    let mut zone_name = None;
     for word in after.split([' ', ',']).filter(|it| !it.is_empty()) {
         match word.to_ascii_uppercase().as_str() {
             half @ ("AM" | "PM") if (1..=12).contains(&time.hour()) => {

@@ -26,7 +26,8 @@ impl OffCpu {
     /// Returns the part of a wait that lies in the window, with its throttled time spread evenly.
     /// `Selection::off_cpu` is more exact, since it knows when the throttles were.
     pub fn of(wait: &Wait, window: &Window) -> Self {
-        let (split, runq) = (Split::of(wait), wait.runq_dur);
+        let split = Split::of(wait);
+        let runq = wait.runq_dur;
         let inside = window.clip(wait.ts, split.end);
         let runnable_inside = window.clip(split.woken, split.end);
         let throttled = split.throttled_in(runnable_inside);

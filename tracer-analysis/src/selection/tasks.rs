@@ -59,7 +59,8 @@ impl Tasks {
     pub fn read(trace: &Trace, window: &Window, filter: &Filter) -> Result<Self> {
         let mut tasks =
             Self { all: Vec::new(), positions: FxHashMap::default(), until: window.bounds.end };
-        let (mut container_index, mut container_indexes) = (ContainerIndex::default(), Vec::new());
+        let mut container_index = ContainerIndex::default();
+        let mut container_indexes = Vec::new();
         for row in trace.rows::<schema::Task>(None) {
             let row = row?;
             container_indexes.push(container_index.add(&row));
@@ -99,7 +100,8 @@ impl Tasks {
         };
         // A filter on a process's name chooses all its threads, whatever their own names are.
         for (position, process) in tasks.leaders(Grouping::Process).into_iter().enumerate() {
-            let (task, process) = (&tasks.all[position], &tasks.all[process]);
+            let task = &tasks.all[position];
+            let process = &tasks.all[process];
             tasks.all[position].chosen = filter.matches_pid(task.pid)
                 && is_in_chosen_container(task)
                 && (filter.matches_comm(&task.comm) || filter.matches_comm(&process.comm));

@@ -52,7 +52,8 @@ impl Throttles {
             return prorated;
         }
         let Split { woken, end, throttled, .. } = Split::of(wait);
-        let (whole, inside) = (end.saturating_sub(woken), prorated.runnable());
+        let whole = end.saturating_sub(woken);
+        let inside = prorated.runnable();
         if inside == 0 || inside >= whole {
             return prorated;
         }

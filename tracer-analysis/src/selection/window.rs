@@ -20,7 +20,8 @@ pub struct Window {
 impl Window {
     /// Returns `None` if `to` is no later than `from`.
     pub fn new(trace: &Trace, from: Option<Moment>, to: Option<Moment>) -> Result<Option<Self>> {
-        let (extent, manifest) = (extent(trace), trace.manifest());
+        let extent = extent(trace);
+        let manifest = trace.manifest();
         let bound = |moment: Option<Moment>, open| moment.map_or(Ok(open), |it| it.in_trace(trace));
         let mut bounds = bound(from, Nanos::MIN)?..bound(to, Nanos::MAX)?;
         if from.and(to).is_some() && bounds.is_empty() {

@@ -41,7 +41,8 @@ pub fn classify(
     idleness: &Idleness,
 ) -> Stalls {
     let classifier = Classifier { baselines, idleness };
-    let (mut stalls, mut pauses) = (Stalls::default(), Vec::new());
+    let mut stalls = Stalls::default();
+    let mut pauses = Vec::new();
     let mut threads = Vec::from_iter(&baselines.threads);
     threads.sort_unstable_by_key(|(leader, _)| **leader);
     for &(&leader, thread) in &threads {
@@ -126,11 +127,13 @@ impl Classifier<'_> {
         baseline: &Baseline,
         wait: &Episode,
     ) -> Verdict {
-        let (idleness, kind) = (self.idleness, &self.baselines.kinds[point.kind]);
+        let idleness = self.idleness;
+        let kind = &self.baselines.kinds[point.kind];
         if kind.stopped {
             return Verdict::Stall(None);
         }
-        let (mut others, mut answered) = (baseline.others(wait), baseline.answered);
+        let mut others = baseline.others(wait);
+        let mut answered = baseline.answered;
         let short = WaitPoint { place: None, ..point };
         if let Some(short) = thread
             .points
@@ -142,7 +145,8 @@ impl Classifier<'_> {
         }
         // A wait without a stack may have been at any place with that system call.
         let point = idleness.with_stack(thread, point);
-        let (usual, is_idle) = (others.usual(), idleness.is_idle(leader, point));
+        let usual = others.usual();
+        let is_idle = idleness.is_idle(leader, point);
         let is_unusual = usual.is_none_or(|usual| wait.dur / UNUSUAL_FACTOR >= usual);
         let is_stall = match usual {
             _ if idleness.is_lock(point) => !is_idle,

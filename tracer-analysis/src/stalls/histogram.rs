@@ -57,7 +57,8 @@ impl Histogram {
 
     /// Returns a bound that so many `tenths` of the durations stay under.
     pub fn bound(&self, tenths: u64) -> Option<Nanos> {
-        let (wanted, mut seen) = ((self.count() * tenths).div_ceil(10), 0);
+        let wanted = (self.count() * tenths).div_ceil(10);
+        let mut seen = 0;
         let is_enough = |count: &u32| {
             seen += u64::from(*count);
             seen >= wanted.max(1)

@@ -52,9 +52,11 @@ impl<'a> Idleness<'a> {
             listening,
             idle_functions,
         };
-        let (mut by_point, mut by_pool) = (FxHashMap::default(), FxHashMap::default());
+        let mut by_point = FxHashMap::default();
+        let mut by_pool = FxHashMap::default();
         for (&leader, thread) in &baselines.threads {
-            let (pool, mut times) = (this.pools[leader], FxHashMap::default());
+            let pool = this.pools[leader];
+            let mut times = FxHashMap::default();
             this.members.entry(pool).or_default().push(leader);
             for (&point, baseline) in &thread.points {
                 if this.is_forced(point) {
@@ -131,7 +133,8 @@ impl<'a> Idleness<'a> {
     }
 
     pub fn is_idle(&self, thread: usize, point: WaitPoint) -> bool {
-        let (pool, kind) = (self.pools[thread], &self.baselines.kinds[point.kind]);
+        let pool = self.pools[thread];
+        let kind = &self.baselines.kinds[point.kind];
         if let Some(place) = point.place.filter(|_| self.is_lock(point)) {
             return self.is_in_idle_function(thread, place);
         }

@@ -148,7 +148,8 @@ impl<'a> BaselineBuilder<'a> {
             thread.end_sleep_loop(&self.time);
             // A thread that was not running at the end has exited, or is in its last wait.
             if let Some(burst) = thread.burst.take().filter(|_| thread.resumed >= Some(end)) {
-                let (time, unfinished) = (burst.time.start..end, end >= window.trace.end);
+                let time = burst.time.start..end;
+                let unfinished = end >= window.trace.end;
                 thread.bursts.note(Episode { time, unfinished, ..burst }, &self.time);
             }
             if let Some(period) = thread.period.take().filter(|_| thread.resumed >= Some(end)) {

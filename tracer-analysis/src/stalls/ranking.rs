@@ -20,7 +20,8 @@ const BATCH_DIVISOR: Nanos = 16;
 /// Returns how much a stall tells, as a duration. `delayed_others` is whether another stalled thread
 /// was waiting for it.
 fn weight(selection: &Selection, stall: &Stall, delayed_others: bool) -> Nanos {
-    let (dur, task) = (stall.subject.dur(), &selection.tasks.all()[stall.subject.task]);
+    let dur = stall.subject.dur();
+    let task = &selection.tasks.all()[stall.subject.task];
     let weight = match stall.kind {
         // A stop is a cause beyond doubt, so it must outrank its waiters, which may begin a little
         // earlier. Of the threads of a stopped process, the main one has the name that people know.

@@ -39,8 +39,11 @@ impl CallSample {
     /// has the slowest call.
     pub fn of(selection: &Selection, function: Option<&str>) -> Result<Option<Self>> {
         let Some(names) = names(selection, function)? else { return Ok(None) };
-        let (mut calls, mut unfinished, mut stride) = (0u64, 0, 1);
-        let (mut slowest, mut sample) = (BTreeSet::<CallKey>::new(), Vec::<CallKey>::new());
+        let mut calls = 0u64;
+        let mut unfinished = 0;
+        let mut stride = 1;
+        let mut slowest = BTreeSet::<CallKey>::new();
+        let mut sample = Vec::<CallKey>::new();
         for call in chosen(selection) {
             let call = call?;
             if !names.contains(&call.function) {
@@ -122,7 +125,8 @@ fn chosen(selection: &Selection) -> impl Iterator<Item = Result<Call>> {
 /// Returns the names of the functions that `wanted` matches, or `None` if there are no calls at
 /// all.
 fn names(selection: &Selection, wanted: Option<&str>) -> Result<Option<BTreeSet<Name>>> {
-    let (mut all, mut slowest) = (BTreeSet::new(), None);
+    let mut all = BTreeSet::new();
+    let mut slowest = None;
     for call in chosen(selection) {
         let call = call?;
         if let Some(dur) =

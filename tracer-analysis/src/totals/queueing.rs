@@ -19,7 +19,8 @@ pub struct Queueing<'a> {
 pub fn queueing(selection: &Selection, grouping: Grouping) -> Result<Queueing<'_>> {
     let Selection { window, tasks, .. } = selection;
     let leaders = tasks.leaders(grouping);
-    let (mut usage, mut runq) = (UsageByTask::from_runs(selection)?, Distributions::new());
+    let mut usage = UsageByTask::from_runs(selection)?;
+    let mut runq = Distributions::new();
     for wait in selection.rows::<Wait>() {
         let wait = wait?;
         let end = wait.ts.saturating_add(wait.dur);

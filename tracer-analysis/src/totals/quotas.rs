@@ -105,7 +105,8 @@ impl Quota {
 /// Returns `None` for a cgroup above the pod, which may hold other containers too and so is named
 /// by its path.
 fn owner(task: &Task, path: &str) -> Option<Name> {
-    let (container, cgroup) = (task.container.as_ref()?, task.cgroup.as_ref()?);
+    let container = task.container.as_ref()?;
+    let cgroup = task.cgroup.as_ref()?;
     let id_at = container.ids.iter().find_map(|id| cgroup.rfind(&**id));
     // A redacted path holds no id.
     let own_end = id_at.and_then(|at| Some(at + cgroup[at..].find('/')?)).unwrap_or(cgroup.len());

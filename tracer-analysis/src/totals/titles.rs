@@ -137,7 +137,8 @@ pub fn titles(
     let (mut by_process, mut evidence) = (FxHashMap::<ProcessId, Vec<_>>::default(), Vec::new());
     for (index, (task, _)) in asked.iter().enumerate() {
         by_process.entry(task.process_id).or_default().push(index);
-        let (program, command) = (Nanos::MIN..Nanos::MAX, task.command.clone());
+        let program = Nanos::MIN..Nanos::MAX;
+        let command = task.command.clone();
         evidence.push(Evidence {
             program,
             command,
@@ -163,7 +164,8 @@ pub fn titles(
     for row in selection.rows::<schema::Title>() {
         let schema::Title { ts, dur, task_id, title: Some(title) } = row? else { continue };
         for index in questions_about(task_id)? {
-            let (found, time) = (&mut evidence[index], &asked[index].1);
+            let found = &mut evidence[index];
+            let time = &asked[index].1;
             let inside = ts.saturating_add(dur).min(time.end).saturating_sub(ts.max(time.start));
             match found.program.contains(&ts) {
                 true if inside > 0 || time.contains(&ts) => found.inside.add(&title, inside.max(0)),

@@ -100,8 +100,8 @@ fn alive(selection: &Selection) -> Result<Vec<TreeNode<'_>>> {
     for fork in trace.rows::<Fork>(None) {
         let fork = fork?;
         if in_time(fork.ts) {
-            let (parent, child) =
-                (tasks.position(fork.task_id)?, tasks.position(fork.child_task_id)?);
+            let parent = tasks.position(fork.task_id)?;
+            let child = tasks.position(fork.child_task_id)?;
             if process_id(parent) != process_id(child) {
                 nodes.entry(process_id(child)).or_insert_with(|| new(child)).created =
                     Some(fork.ts);
@@ -131,7 +131,8 @@ fn alive(selection: &Selection) -> Result<Vec<TreeNode<'_>>> {
         let first = first_seen.entry(task.process_id).or_insert(task.since);
         *first = task.since.min(*first);
     }
-    let (mut first_loss, mut last_loss) = (Nanos::MAX, Nanos::MIN);
+    let mut first_loss = Nanos::MAX;
+    let mut last_loss = Nanos::MIN;
     for gap in trace.rows::<Gap>(None) {
         let gap = gap?;
         if gap.class == Class::Lifecycle {

@@ -84,7 +84,9 @@ impl<'a> UsageByTask<'a> {
 
     /// Returns the recorder's threads that are not chosen as one group, with their usage.
     pub(crate) fn of_recorder(&self) -> Option<(Group<'a>, Usage)> {
-        let (tasks, mut members, mut sum) = (&self.selection.tasks, Vec::new(), Usage::default());
+        let tasks = &self.selection.tasks;
+        let mut members = Vec::new();
+        let mut sum = Usage::default();
         for (position, usage) in self.iter() {
             if tasks.all()[position].recorder && !tasks.all()[position].chosen {
                 members.push(position);

@@ -161,7 +161,8 @@ pub fn waits<'a>(
     // All threads of a program stop together, so a stop is reported for the program and not for
     // each thread's name.
     let stopped = tasks.leaders(if detail == Detail::Locks { Grouping::Command } else { grouping });
-    let (calls, places) = (calls_that_waited(selection)?, Places::read(&selection.trace)?);
+    let calls = calls_that_waited(selection)?;
+    let places = Places::read(&selection.trace)?;
     let mut usage = UsageByTask::from_runs(selection)?;
     let mut sums = FxHashMap::<Key, Sum>::default();
     for wait in selection.rows::<Wait>() {

@@ -61,7 +61,9 @@ pub fn check_rows(rows: &Rows, complete: bool) -> Vec<String> {
 }
 
 fn verify(source: &impl Source, complete_until: Nanos) -> Result<Verdict> {
-    let (ids, tiling, verdict) = (Ids::default(), Tiling::new(complete_until), Verdict::default());
+    let ids = Ids::default();
+    let tiling = Tiling::new(complete_until);
+    let verdict = Verdict::default();
     let mut pass = FirstPass { source, ids, tiling, verdict };
     Rows::default().write_to(&mut pass)?;
     let FirstPass { ids, tiling, mut verdict, .. } = pass;

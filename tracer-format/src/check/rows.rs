@@ -60,7 +60,8 @@ impl<S> FirstPass<'_, S> {
         row.each_integer(|at, number| match meanings[at] {
             Meaning::Start => ts = number,
             Meaning::Duration if number < 0 || ts.checked_add(number).is_none() => {
-                let (table, column) = (T::INFO.name, T::INFO.columns[at].name);
+                let table = T::INFO.name;
+                let column = T::INFO.columns[at].name;
                 let describe = || format!("{table}: {column} is {number} at ts {ts}");
                 self.verdict.violate(Rule::Durations, describe);
             }

@@ -65,7 +65,8 @@ impl Slice {
         narrow(&mut open, &mut Vec::new(), self.classes);
         self.forget_before_break(&mut open);
         let changes = self.open_rows.changes(open);
-        let (mut named, mut ids) = (Rows::default(), Referenced::default());
+        let mut named = Rows::default();
+        let mut ids = Referenced::default();
         ids.add(&changes);
         self.excerpt.complete(&mut named, ids, catalog);
         (named, changes)
@@ -83,7 +84,9 @@ impl Slice {
         let mut rows = rows.clone();
         // The previous slice is closed and lacks its piece of this run, so a gap records the loss.
         if rows.runs.iter().any(|run| run.ts < self.start) {
-            let (ts, class, reason) = (self.start, Class::Sched, GapReason::KernelSkipped);
+            let ts = self.start;
+            let class = Class::Sched;
+            let reason = GapReason::KernelSkipped;
             rows.gaps.push(Gap { ts, dur: 0, cpu: None, class, reason, lost: None });
         }
         self.finish(rows, Vec::new(), catalog)
@@ -92,7 +95,9 @@ impl Slice {
     /// Ends this slice at `cut` and turns it into the next one. Returns the last rows of the old
     /// slice and the first rows of the new.
     pub fn cut(&mut self, cut: &Cut, catalog: &Catalog) -> [Sliced; 2] {
-        let (before, buffered, open) = (Nanos::MIN..cut.ts, &cut.buffered, &cut.open);
+        let before = Nanos::MIN..cut.ts;
+        let buffered = &cut.buffered;
+        let open = &cut.open;
         let mut last = buffered.only(|table| table.time == TimeRule::Stretch);
         last.throttles.extend_from_slice(&open.throttles);
         // A gap's count of lost records cannot be split, so it goes to the slice in which the gap

@@ -41,7 +41,8 @@ struct Scanner<'a> {
 pub(crate) fn find(text: &[u8], is_script: bool, found: &mut Vec<Span>) {
     let first_space = if is_script { 0 } else { skip(text, 0, |byte| !is_space(byte)) };
     let scanner = Scanner { text, first_space, is_script };
-    let (mut at, mut earlier) = (0, [0..0, 0..0]);
+    let mut at = 0;
+    let mut earlier = [0..0, 0..0];
     while let Some(name) = scan::next_run(text, at, is_name_byte) {
         at = name.end;
         if let Some(value) = sql::secret_after(text, &name).or_else(|| bearer(text, &name)) {
@@ -196,7 +197,8 @@ fn after_scheme(text: &[u8], start: usize) -> usize {
 }
 
 fn after_brackets(text: &[u8], start: usize) -> usize {
-    let (mut depth, mut at) = (0_usize, start);
+    let mut depth = 0_usize;
+    let mut at = start;
     while at < text.len() {
         match text[at] {
             b'{' | b'[' => depth += 1,

@@ -22,9 +22,11 @@ struct NamedClient {
 /// Finds the secrets in `words`. `find_in_word` adds those inside one word, and is told whether a
 /// shell runs that word as a script.
 pub(crate) fn find(words: &[&[u8]], find_in_word: impl Fn(&[u8], bool, &mut Vec<Span>)) -> Found {
-    let (mut found, mut inside, mut named_clients) =
-        (Found::new(), Vec::new(), Vec::<NamedClient>::new());
-    let (mut in_shell, mut in_compiler) = (false, false);
+    let mut found = Found::new();
+    let mut inside = Vec::new();
+    let mut named_clients = Vec::<NamedClient>::new();
+    let mut in_shell = false;
+    let mut in_compiler = false;
     for (index, &word) in words.iter().enumerate() {
         let previous = index.checked_sub(1).map_or(&b""[..], |before| words[before]);
         if !(names_build_id(previous) && word.iter().all(|&it| is_name_byte(it) || it == b'/')) {
@@ -111,7 +113,8 @@ fn password_of_user(previous: &[u8], word: &[u8]) -> Option<Span> {
     let value =
         word.strip_prefix(b"--user=").or(matches!(previous, b"-u" | b"--user").then_some(word))?;
     let colon = memchr::memchr(b':', value)?;
-    let (user, rest) = (&value[..colon], &value[colon + 1..]);
+    let user = &value[..colon];
+    let rest = &value[colon + 1..];
     let is_group = user == rest || user.iter().all(u8::is_ascii_digit) || rest.starts_with(b"//");
     (!is_group).then(|| word.len() - rest.len()..word.len())
 }
@@ -124,7 +127,8 @@ impl NamedClient {
     /// Scans the word at `index` as an argument of this client. Returns whether more of its
     /// arguments can follow.
     fn scan_argument(&mut self, words: &[&[u8]], index: usize, found: &mut Found) -> bool {
-        let (client, word) = (self.client, words[index]);
+        let client = self.client;
+        let word = words[index];
         let next = words.get(index + 1).copied().unwrap_or_default();
         let mut add = |index: usize, start: usize, part: Part| {
             let Some(value) = words.get(index).map(|word| &word[start..]) else { return };

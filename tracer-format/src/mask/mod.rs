@@ -143,7 +143,8 @@ fn mask_once(
 /// Replaces each span with a mask. The spans must be sorted by their starts, and those that touch
 /// share one mask.
 fn replace<'a>(word: &str, spans: impl Iterator<Item = &'a Span>) -> String {
-    let (mut masked, mut done) = (String::with_capacity(word.len()), 0);
+    let mut masked = String::with_capacity(word.len());
+    let mut done = 0;
     for span in spans {
         let start = word.floor_char_boundary(span.start);
         if start > done || masked.is_empty() {

@@ -72,7 +72,8 @@ pub(crate) fn secrecy(name: &[u8]) -> Option<Secrecy> {
 /// Returns the name in lower case, with a space between its parts: `dbPassword_2` becomes
 /// `db password`.
 fn spelled_out<'a>(name: &[u8], buffer: &'a mut [u8; 2 * MAX_NAME]) -> &'a str {
-    let (mut length, mut previous) = (0, 0_u8);
+    let mut length = 0;
+    let mut previous = 0_u8;
     for &byte in name {
         if previous.is_ascii_lowercase() && byte.is_ascii_uppercase() {
             buffer[length] = b' ';

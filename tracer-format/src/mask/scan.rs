@@ -60,7 +60,8 @@ pub(crate) fn string(text: &[u8], at: usize) -> Option<Span> {
         _ => at,
     };
     let start = after_quote(text, at)?;
-    let (quote, escapes) = (text[start - 1], start - 1 - at);
+    let quote = text[start - 1];
+    let escapes = start - 1 - at;
     let mut next = start;
     while let Some(end) = memchr::memchr(quote, &text[next..]).map(|found| next + found) {
         let backslashes = end - skip_back(text, end, |byte| byte == b'\\');

@@ -31,7 +31,8 @@ impl Word {
     /// pair, or neither.
     pub(crate) fn source(&self, span: &Span, script: &[u8]) -> Option<Span> {
         let origins = self.origins.get(span.clone())?;
-        let (first, last) = (origins.first()?, origins.last()?);
+        let first = origins.first()?;
+        let last = origins.last()?;
         let (mut start, mut end) = (first.at - usize::from(first.is_escaped), last.at + 1);
         if first.quote != last.quote {
             start -= usize::from(first.quote.is_some_and(|quote| script[start - 1] == quote));
@@ -71,7 +72,8 @@ impl Splitter {
 }
 
 pub(crate) fn split(script: &[u8]) -> Vec<Command> {
-    let (mut splitter, mut at) = (Splitter::default(), 0);
+    let mut splitter = Splitter::default();
+    let mut at = 0;
     while at < script.len() {
         let next = script.get(at + 1).copied();
         match (splitter.quote, script[at]) {

@@ -153,11 +153,13 @@ fn has_issuer_prefix(name: &[u8], min_length: usize) -> bool {
 /// Returns whether the text has both cases, changes between them often, and is not made of words.
 fn is_random(text: &[u8]) -> bool {
     let count = |test: fn(&u8) -> bool| text.iter().filter(|byte| test(byte)).count();
-    let (upper, lower) = (count(u8::is_ascii_uppercase), count(u8::is_ascii_lowercase));
+    let upper = count(u8::is_ascii_uppercase);
+    let lower = count(u8::is_ascii_lowercase);
     if upper.min(lower) * 12 < text.len() {
         return false;
     }
-    let (mut changes, mut in_words) = (0, 0);
+    let mut changes = 0;
+    let mut in_words = 0;
     for run in runs(text, |byte| byte.is_ascii_alphanumeric()) {
         let mut at = run.start;
         while at < run.end {

@@ -49,7 +49,8 @@ fn in_url(text: &[u8], start: usize, is_web: bool) -> Option<Span> {
 /// Finds the password in `user:password@host`, and in Oracle's `thin:user/password@host`.
 fn without_scheme(text: &[u8], start: usize) -> Option<Span> {
     let at = start + memrchr(b'@', &text[start..])?;
-    let (before, host) = (&text[start..at], &text[at + 1..]);
+    let before = &text[start..at];
+    let host = &text[at + 1..];
     if let Some(driver) = memmem::find(before, b"jdbc:oracle:") {
         return Some(start + driver + memchr(b'/', &before[driver..])? + 1..at);
     }

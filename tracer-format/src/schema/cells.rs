@@ -24,8 +24,10 @@ pub struct Cells {
 impl Cells {
     /// Takes the values out, and leaves room for as many again.
     pub fn take_leaving_room(&mut self) -> Self {
-        let (present, numbers) = (self.present.len(), self.numbers.len());
-        let (present, numbers) = (Vec::with_capacity(present), Vec::with_capacity(numbers));
+        let present = self.present.len();
+        let numbers = self.numbers.len();
+        let present = Vec::with_capacity(present);
+        let numbers = Vec::with_capacity(numbers);
         std::mem::replace(self, Self { present, numbers, ..Self::default() })
     }
 
@@ -45,7 +47,8 @@ impl Cells {
         if let Some(&index) = self.indexes.get(text) {
             return index;
         }
-        let (index, text) = (self.texts.len() as i64, Name::from(text));
+        let index = self.texts.len() as i64;
+        let text = Name::from(text);
         self.text_bytes += text.len();
         self.indexes.insert(text.clone(), index);
         self.texts.push(text);

@@ -12,7 +12,8 @@ impl IdSet {
     /// Returns whether `id` is new.
     #[inline]
     pub fn insert(&mut self, id: i64) -> bool {
-        let (word, bit) = (self.0.entry(id >> 6).or_default(), 1 << (id & 63));
+        let word = self.0.entry(id >> 6).or_default();
+        let bit = 1 << (id & 63);
         let new = *word & bit == 0;
         *word |= bit;
         new

@@ -144,7 +144,8 @@ impl FileName {
     pub(crate) fn parse(name: &str) -> Option<Self> {
         let mut parts = name.strip_suffix(".parquet")?.split('-');
         let mut number = |radix| u64::from_str_radix(parts.next()?, radix).ok();
-        let (sequence, checksum) = (number(10)?, number(16)? as u32);
+        let sequence = number(10)?;
+        let checksum = number(16)? as u32;
         let parsed = Self { sequence, checksum, millis: number(10).zip(number(10)) };
         (parsed.to_string() == name).then_some(parsed)
     }

@@ -41,7 +41,8 @@ impl Socket {
         let is_ours =
             FileType::from_raw_mode(stat.st_mode) == FileType::Socket && stat.st_nlink == 1;
         ensure!(is_ours, "{} was replaced while it was being created", this.0.show(SOCKET));
-        let (uid, gid) = (Uid::from_raw(owner.uid), Gid::from_raw(owner.gid));
+        let uid = Uid::from_raw(owner.uid);
+        let gid = Gid::from_raw(owner.gid);
         // A failure is ignored, since some file systems have no owners.
         let _ = fs::chownat(&file, "", Some(uid), Some(gid), AtFlags::EMPTY_PATH);
         net::listen(&socket, BACKLOG)?;

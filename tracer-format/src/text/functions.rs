@@ -36,7 +36,9 @@ pub fn inherent_method_name(name: &str) -> Option<String> {
 
 /// Drops `<int>`, `::<u8>`, `[abi:cxx11]` and Go's `[...]`, but not `<T as Trait>` or `operator<`.
 pub fn without_arguments(name: &str) -> String {
-    let (mut kept, mut depth, mut previous) = (String::new(), 0usize, ' ');
+    let mut kept = String::new();
+    let mut depth = 0usize;
+    let mut previous = ' ';
     for (at, letter) in name.char_indices() {
         match letter {
             '<' | '[' if depth > 0 => depth += 1,

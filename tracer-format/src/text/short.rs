@@ -55,7 +55,8 @@ pub fn shorten(name: &str) -> String {
 
 /// Drops each pair of brackets with what it holds.
 fn without_brackets(text: &str) -> String {
-    let (mut kept, mut open) = (String::new(), Vec::new());
+    let mut kept = String::new();
+    let mut open = Vec::new();
     for letter in text.chars() {
         if matches!(letter, '<' | '(' | '[') {
             open.push(kept.len());

@@ -54,10 +54,12 @@ impl RecordBatch {
     fn watermark(&self, streams: &[&mut dyn RecordStream], time: Range<u64>) -> u64 {
         let free_bytes = self.buffer.free_bytes();
         // The records up to `fits` fit, and those up to `too_late` do not.
-        let (mut fits, mut too_late) = (time.start, None);
+        let mut fits = time.start;
+        let mut too_late = None;
         let mut until = time.end.max(time.start);
         loop {
-            let (mut bytes, mut readable) = (0, until);
+            let mut bytes = 0;
+            let mut readable = until;
             for stream in streams {
                 let backlog = stream.backlog(until, free_bytes - bytes);
                 readable = readable.min(backlog.blocked_after.unwrap_or(until)).max(time.start);

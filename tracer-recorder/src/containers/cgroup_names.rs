@@ -30,7 +30,10 @@ pub fn is_id(text: &str) -> bool {
 
 /// Returns the candidates in a cgroup path, outermost first.
 pub(super) fn candidates(path: &str) -> Vec<Candidate<'_>> {
-    let (mut found, mut user, mut start, mut parent) = (Vec::new(), None, 0, "");
+    let mut found = Vec::new();
+    let mut user = None;
+    let mut start = 0;
+    let mut parent = "";
     for (depth, name) in path.split('/').enumerate() {
         let end = start + name.len();
         // Below a user's systemd manager, that user chooses every name, so only that user's stores

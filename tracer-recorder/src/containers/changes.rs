@@ -37,7 +37,8 @@ impl Changes {
     pub fn take(&self) -> Vec<Name> {
         let Some(inotify) = &self.0 else { return Vec::new() };
         let mut buffer = [MaybeUninit::uninit(); 4096];
-        let (mut reader, mut ids) = (inotify::Reader::new(inotify, &mut buffer), Vec::new());
+        let mut reader = inotify::Reader::new(inotify, &mut buffer);
+        let mut ids = Vec::new();
         while let Ok(event) = reader.next() {
             ids.push(event.file_name().unwrap_or_default().to_string_lossy().into());
         }

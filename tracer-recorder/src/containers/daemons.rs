@@ -69,7 +69,8 @@ impl Daemon {
         // The pid may have been reused by another process.
         Self::at(self.process.clone()).filter(|now| now.user == self.user)?;
         let files = Files::of_process(&self.process.join("root"), self.user)?;
-        let (arguments, cwd) = (self.words("cmdline"), fs::read_link(self.process.join("cwd")));
+        let arguments = self.words("cmdline");
+        let cwd = fs::read_link(self.process.join("cwd"));
         let absolute = |path: String| match &cwd {
             Ok(cwd) if !path.is_empty() => cwd.join(path).to_string_lossy().into_owned(),
             _ => path,

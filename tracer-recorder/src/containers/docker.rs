@@ -73,8 +73,8 @@ pub fn read(files: &Files, daemons: &mut Daemons, id: &str) -> Option<Container>
     });
     found.or_else(|| {
         // Wherever the data root is, a running container has its `hostname` mounted from there.
-        let (bundle, ending) =
-            (containerd::bundle_of_docker(files, id)?, format!("/containers/{id}"));
+        let bundle = containerd::bundle_of_docker(files, id)?;
+        let ending = format!("/containers/{id}");
         let mut directories = bundle.mounted().filter_map(|file| Some(file.rsplit_once('/')?.0));
         let directory = directories.find(|directory| directory.ends_with(&ending))?;
         read_in(files, directory, id, installed(files).first()?)

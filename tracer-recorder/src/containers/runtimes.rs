@@ -111,7 +111,8 @@ impl Runtimes {
             self.unanswered += 1;
             return None;
         }
-        let (root, job) = (self.root.clone(), self.in_use.entry(store).or_default().clone());
+        let root = self.root.clone();
+        let job = self.in_use.entry(store).or_default().clone();
         let cache = self.caches.entry(store).or_insert_with(|| {
             let daemons = Daemons::new(self.proc.clone());
             Arc::new(Mutex::new(Cache { lists: Default::default(), daemons }))

@@ -55,7 +55,8 @@ impl Hangs {
         catalog: &Catalog,
         mut open: impl FnMut(OpenQuery) -> Rows,
     ) -> Vec<Trigger> {
-        let (then, mut fired) = (std::mem::replace(&mut self.polled_at, now), Vec::new());
+        let then = std::mem::replace(&mut self.polled_at, now);
+        let mut fired = Vec::new();
         let had_fired = self.has_fired;
         for (index, rule) in rules.iter().enumerate().filter(|(_, rule)| rule.can_hang()) {
             let limit = rule.threshold.max(self.window);

@@ -96,8 +96,8 @@ impl Pool {
         }
         self.own_bytes += bytes.len();
         self.total_bytes.fetch_add(bytes.len(), Relaxed);
-        let (since, pool_bytes) =
-            (std::mem::replace(&mut self.since, until), self.total_bytes.clone());
+        let since = std::mem::replace(&mut self.since, until);
+        let pool_bytes = self.total_bytes.clone();
         self.blocks.push_back(Arc::new(Block { since, until, bytes, pool_bytes }));
         self.excerpt = Excerpt::default();
         Ok(())

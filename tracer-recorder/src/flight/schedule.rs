@@ -53,7 +53,8 @@ impl Schedule {
 
     /// Adds a trigger to the pending incident, or begins one.
     pub fn fire(&mut self, trigger: Trigger) {
-        let (now, period) = (trigger.fired_at, self.period());
+        let now = trigger.fired_at;
+        let period = self.period();
         let pending = self.pending.get_or_insert_with(|| {
             let storm = self.latest.filter(|&(end, _)| now - end < STORM_WINDOW);
             self.delay = storm.map_or(POST_TRIGGER, |(_, delay)| period.min(2 * delay));

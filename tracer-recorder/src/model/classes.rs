@@ -43,7 +43,8 @@ impl Model {
         if record.phase == ClassToggled::PAUSING {
             return;
         }
-        let (on, index) = (record.phase != ClassToggled::OFF, class as usize);
+        let on = record.phase != ClassToggled::OFF;
+        let index = class as usize;
         self.config.throttling = record.throttling != 0;
         if on && !self.classes.ever_on.has(class) {
             self.classes.ever_on.set(class, true);
@@ -114,7 +115,8 @@ impl Model {
     /// stays off.
     fn add_disabled(&mut self, class: OptionalClass, rest: Option<Nanos>) {
         if let Some(ts) = std::mem::replace(&mut self.classes.missing_since[class as usize], rest) {
-            let (dur, reason) = (self.now - ts, GapReason::Disabled);
+            let dur = self.now - ts;
+            let reason = GapReason::Disabled;
             // Throttled cgroups are found through their threads' switches, so they are missing too.
             let throttles = class == OptionalClass::Sched && self.config.throttling;
             for class in [class.into()].into_iter().chain(throttles.then_some(Class::Throttles)) {

@@ -13,7 +13,8 @@ impl Model {
     /// Handles the `growth` of each counter over one interval on a CPU. An interval whose thread is
     /// not certain becomes a gap.
     pub(super) fn counts(&mut self, cpu: u32, counts: &Counts, growth: &[Reading]) {
-        let (since, end) = (counts.since as Nanos, self.past(counts.ts));
+        let since = counts.since as Nanos;
+        let end = self.past(counts.ts);
         let previous = self.counted_until.insert(cpu, end).unwrap_or(0);
         // Every CPU is read just after counting starts, so an interval that began earlier can be
         // dropped: little of it lies in the trace.
@@ -26,13 +27,15 @@ impl Model {
         if counts.whole == 0 || thread.is_some_and(|thread| !thread.in_scope) {
             let entered = thread.map_or(0, |thread| thread.since);
             let ts = if since == 0 { entered.max(previous) } else { since }.clamp(self.start, end);
-            let (class, reason) = (Class::Counters, GapReason::KernelSkipped);
+            let class = Class::Counters;
+            let reason = GapReason::KernelSkipped;
             let gap = Gap { ts, dur: end - ts, cpu: Some(cpu as i32), class, reason, lost: None };
             return self.losses.add(gap, &mut self.rows);
         }
         // Another thread can rename or move this one during the interval. The counts go to the task
         // row that covers more of it.
-        let (ts, middle) = (since.min(end), since.midpoint(end));
+        let ts = since.min(end);
+        let middle = since.midpoint(end);
         let Some(task_id) = self.registry.task_at(counts.key, middle, &mut self.rows) else {
             return;
         };

@@ -71,7 +71,8 @@ impl Losses {
     }
 
     pub fn refuse_thread(&mut self, now: Nanos) {
-        let (class, reason) = (Class::Lifecycle, GapReason::RateLimited);
+        let class = Class::Lifecycle;
+        let reason = GapReason::RateLimited;
         let gap = self.refused.get_or_insert(Gap {
             ts: now,
             dur: 0,

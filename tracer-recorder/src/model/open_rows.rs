@@ -18,7 +18,8 @@ impl Model {
         let woken = self.woken(report.ts, arrival.wake, arrival.waker).unwrap_or(unwoken);
         let lost_at = (report.lost_at != 0).then(|| self.past(report.lost_at));
         if let Some(thread) = self.registry.in_scope_mut(report.key) {
-            let (since, cpu) = (thread.accounted_until, arrival.cpu);
+            let since = thread.accounted_until;
+            let cpu = arrival.cpu;
             thread.scanned_wait = Some(ScannedWait { since, woken, cpu, lost_at });
         }
     }
@@ -65,7 +66,8 @@ impl Model {
 
     /// Returns the waits and calls that were seen to begin in that time range, and have not ended.
     pub fn stuck_since(&mut self, began: Range<Nanos>) -> Rows {
-        let (waits, mut calls) = (self.waiting_since(&began, false), self.open_calls(began));
+        let waits = self.waiting_since(&began, false);
+        let mut calls = self.open_calls(began);
         calls.retain(|call| call.ended == Ended::Cut);
         Rows { waits, calls, ..Rows::default() }
     }

@@ -115,10 +115,11 @@ impl Overhead {
     /// Returns what each class has cost since the last call.
     fn costs(&mut self) -> Costs {
         let now = self.read();
-        let (before, now) = (std::mem::replace(&mut self.last, now), &self.last);
+        let before = std::mem::replace(&mut self.last, now);
+        let now = &self.last;
         let growth = |now: u64, before: u64| now.saturating_sub(before) as f64;
-        let (nanos, steady) =
-            (growth(now.ts, before.ts).max(1.0), growth(now.steady, before.steady));
+        let nanos = growth(now.ts, before.ts).max(1.0);
+        let steady = growth(now.steady, before.steady);
         let others = growth(now.all_threads, before.all_threads) - steady;
         self.bursts += (others / nanos - self.bursts) * (nanos / 1e9 / SPREAD).min(1.0);
 
@@ -130,8 +131,8 @@ impl Overhead {
         // Counters are read inside the eBPF program for switches, so their time is subtracted from
         // it.
         spent[0] = (spent[0] - spent[OptionalClass::Counters as usize]).max(0.0);
-        let (entries, hits) =
-            (growth(now.hits.0, before.hits.0), growth(now.hits.1, before.hits.1));
+        let entries = growth(now.hits.0, before.hits.0);
+        let hits = growth(now.hits.1, before.hits.1);
         if let Some(trap) =
             self.event_source.meter.as_ref().filter(|_| hits > 0.0).and_then(|meter| meter.cost())
         {
@@ -146,7 +147,8 @@ impl Overhead {
 
     /// Measures one interval, and sends the command for whatever the governor decides.
     pub fn govern(&mut self) {
-        let (costs, classes) = (self.costs(), self.event_source.classes());
+        let costs = self.costs();
+        let classes = self.event_source.classes();
         let mut state = self.shared.lock();
         state.share = costs.total();
         let (class, on, notice) = match state.governor.decide(&costs, classes) {

@@ -146,12 +146,14 @@ impl Pipeline {
     fn cut(&mut self) -> Result<()> {
         let Some(ts) = self.cutting.take() else { return Ok(()) };
         self.asked = None;
-        let (open, live_tasks) = (self.model.open_rows(), self.model.live_tasks());
+        let open = self.model.open_rows();
+        let live_tasks = self.model.live_tasks();
         let buffered = self.model.rows().map(std::mem::take).unwrap_or_default();
         self.progress.count(&buffered);
         self.catalog.add(&buffered);
         let cut = Cut { ts, clock: self.clock.clone(), buffered, open, live_tasks };
-        let (now, totals) = (self.model.now(), self.totals());
+        let now = self.model.now();
+        let totals = self.totals();
         self.outputs.iter_mut().try_for_each(|output| output.cut(&cut, now, &self.catalog, &totals))
     }
 
@@ -173,8 +175,8 @@ impl Pipeline {
 
     /// Completes every output. Returns the recorder's cost, as the manifest has it.
     pub fn finish(&mut self, ts: Nanos) -> Result<Cost> {
-        let (end, totals) =
-            (Cut { ts, live_tasks: self.model.live_tasks(), ..Cut::default() }, self.totals());
+        let end = Cut { ts, live_tasks: self.model.live_tasks(), ..Cut::default() };
+        let totals = self.totals();
         self.outputs
             .iter_mut()
             .try_for_each(|output| output.finish(&end, &self.catalog, &totals))?;

@@ -66,7 +66,8 @@ impl Progress {
     }
 
     pub fn cost(&self) -> Cost {
-        let (cpu_dur, max_rss) = (clock::process_cpu(), proc::peak_memory() as i64);
+        let cpu_dur = clock::process_cpu();
+        let max_rss = proc::peak_memory() as i64;
         Cost { cpu_dur, max_rss, records: self.records, lost: self.lost }
     }
 }

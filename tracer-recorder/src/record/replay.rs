@@ -76,7 +76,8 @@ impl Host {
             let pid = thread - thread % THREADS_A_PROCESS;
             host.own().push(&Task { ts: 1, ..script::thread_of(pid, task) });
             if pid == thread {
-                let (kind, size) = (synthetic_kind::MAPPED, 1 << 24);
+                let kind = synthetic_kind::MAPPED;
+                let size = 1 << 24;
                 let mapped = Mapped { ts: 1, kind, pid, start: CODE, size, ..Mapped::zeroed() };
                 host.own().push_bytes(bytes_of(&mapped), b"/bin/work");
             }
@@ -112,16 +113,19 @@ impl Host {
         self.queues[cpu].push(&Switch { ts, wake, waker, ..script::switch(prev, status, next) });
         self.running[cpu] = next;
 
-        let (registers, variant) = ([CODE, STACK, STACK, 0], self.below(STACKS as usize));
+        let registers = [CODE, STACK, STACK, 0];
+        let variant = self.below(STACKS as usize);
         let (stack, [sample, wait_stack]) = (cast_slice(&self.stacks[variant]), &mut self.due[cpu]);
         if ts - since >= WAIT_THRESHOLD && ts >= *wait_stack {
-            let (kind, key) = (kind::WAIT_STACK, key(next));
+            let kind = kind::WAIT_STACK;
+            let key = key(next);
             let head = WaitStack { ts, kind, key, registers, ..WaitStack::zeroed() };
             self.queues[cpu].push_bytes(bytes_of(&head), stack);
             *wait_stack = ts + BETWEEN_WAIT_STACKS;
         }
         if ts >= *sample {
-            let (kind, period) = (synthetic_kind::SAMPLE, 2 * BETWEEN_SAMPLES);
+            let kind = synthetic_kind::SAMPLE;
+            let period = 2 * BETWEEN_SAMPLES;
             let head = Sample { ts, kind, tid: next, period, ..Sample::zeroed() };
             let head = [bytes_of(&head), bytes_of(&registers)].concat();
             self.queues[CPUS + cpu].push_bytes(&head, stack);
@@ -131,7 +135,8 @@ impl Host {
 
     /// Returns the CPU time that draining took.
     fn run(mut self, switches: u64, mut pool: capture::BatchPool) -> Nanos {
-        let (mut left, mut draining) = (switches, 0);
+        let mut left = switches;
+        let mut draining = 0;
         while left > 0 {
             let began = self.now;
             while left > 0 && self.now < began + POLL {
@@ -176,7 +181,8 @@ impl Output for Writer {
 #[test]
 fn a_host_of_192_cpus_is_recorded_whole() {
     let asked = std::env::var("TRACER_REPLAY_SWITCHES").ok().map(|it| it.parse().unwrap());
-    let (switches, dir) = (asked.unwrap_or(100_000), tempfile::tempdir().unwrap());
+    let switches = asked.unwrap_or(100_000);
+    let dir = tempfile::tempdir().unwrap();
     asked.inspect(|_| heap::set_malloc_thresholds());
     let destination = Destination::check(dir.path(), false, fixtures::me()).unwrap();
     let header = tracer_format::schema::Trace { cpus: CPUS as i32, ..fixtures::header(1) };
@@ -186,7 +192,9 @@ fn a_host_of_192_cpus_is_recorded_whole() {
     let mut pipeline = Pipeline::new(script::model(config), outputs, false, Box::new(|_| {}));
 
     let (pool, batches) = capture::pool(CPUS, Default::default());
-    let (began, cpu_before, own_before) = (clock::now(), clock::process_cpu(), thread_cpu());
+    let began = clock::now();
+    let cpu_before = clock::process_cpu();
+    let own_before = thread_cpu();
     let host = std::thread::spawn(move || (Host::new().run(switches, pool), thread_cpu()));
     let end = pipeline.run(batches, &Default::default()).unwrap();
     pipeline.finish(end.unwrap()).unwrap();

@@ -69,7 +69,8 @@ impl Session {
         plan: Plan,
         events: Events,
     ) -> Result<Self> {
-        let (machine, classes) = (proc::machine(), event_source.classes());
+        let machine = proc::machine();
+        let classes = event_source.classes();
         let backlogged = Arc::new(AtomicBool::new(false));
         let adaptive = TimeoutPolicy::Adaptive(backlogged.clone());
         let timeout = options.file_timeout.map_or(adaptive, TimeoutPolicy::Fixed);
@@ -82,8 +83,9 @@ impl Session {
         let config = config(options, &event_source, plan.probed, &machine);
         let manifest = ManifestTemplate::new(options, &event_source, plan.command_pid);
 
-        let (cpus, handle, start) =
-            (event_source.online_cpus(), event_source.handle(), event_source.start()?);
+        let cpus = event_source.online_cpus();
+        let handle = event_source.handle();
+        let start = event_source.start()?;
         let origin =
             Origin { header: header(options, machine, start, cpus)?, manifest, classes, events };
         let ((pool, batches), (commands, received)) =
@@ -116,7 +118,8 @@ impl Session {
             let end = pipeline.run(batches, &watchers);
             (pipeline, end)
         })?;
-        let (incidents, stream) = (opened.incidents, opened.stream);
+        let incidents = opened.incidents;
+        let stream = opened.stream;
         Ok(Self {
             start,
             event_source: handle,

@@ -53,7 +53,8 @@ pub struct Outcome {
 /// Makes one recording, and returns when it is complete.
 pub fn run(options: &Options, observer: &mut dyn RecordingObserver) -> Result<Outcome> {
     kernel::check_core()?;
-    let (scope, caller) = (&options.scope, Account::caller());
+    let scope = &options.scope;
+    let caller = Account::caller();
     let owner = Owner { uid: caller.uid, gid: caller.gid };
     let account = scope.user.as_deref().map_or(Ok(caller), Account::named)?;
     let child = (!scope.command.is_empty())
@@ -201,7 +202,8 @@ impl Supervisor<'_> {
             self.options.duration.and_then(|d| Instant::now().checked_add(d.saturating_sub(used)));
         let [mut status, mut probe_checks, mut governing] =
             [STATUS_INTERVAL, PROBE_OVERHEAD_INTERVAL, overhead::INTERVAL].map(every);
-        let (mut ending, can_end) = (session.progress.clone(), self.options.scope.can_end());
+        let mut ending = session.progress.clone();
+        let can_end = self.options.scope.can_end();
         let mut scope_is_empty =
             async || drop(ending.wait_for(|it| can_end && it.threads == 0).await);
         loop {

@@ -70,8 +70,8 @@ impl Host for System {
 
     fn open(&mut self, pid: Pid, region: &Region, ts: Nanos) -> (ModuleId, ModuleInfo) {
         let container = self.container_pids.container(pid);
-        let (container_peer, pid) =
-            (self.container_pids.peer_of(pid), *self.live_threads.get(&pid).unwrap_or(&pid));
+        let container_peer = self.container_pids.peer_of(pid);
+        let pid = *self.live_threads.get(&pid).unwrap_or(&pid);
         self.symbols.open(MappingProcess { pid, container_peer, container, ts }, region)
     }
 

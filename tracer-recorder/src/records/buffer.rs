@@ -63,7 +63,8 @@ impl RecordBuffer {
 }
 
 pub(super) fn append(words: &mut Vec<u64>, head: &[u8], tail: &[u8]) {
-    let (start, len) = (words.len(), head.len() + tail.len());
+    let start = words.len();
+    let len = head.len() + tail.len();
     words.resize(start + RecordBuffer::words_for(len), 0);
     words[start] = len as u64;
     let bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut words[start + 1..]);

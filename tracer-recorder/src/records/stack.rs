@@ -20,7 +20,8 @@ impl<'a> SampledStack<'a> {
     pub fn decode(sample: &Sample, mut bytes: &'a [u8]) -> Option<Self> {
         let mut words =
             |count: u8| bytemuck::try_cast_slice(bytes.split_off(..usize::from(count) * 8)?).ok();
-        let (kernel, chain) = (words(sample.kernel_frames)?, words(sample.user_frames)?);
+        let kernel = words(sample.kernel_frames)?;
+        let chain = words(sample.user_frames)?;
         let user = match words(4) {
             Some(&[ip, sp, fp, lr]) => Some(UserStack { ip, sp, fp, lr, bytes }),
             _ => None,

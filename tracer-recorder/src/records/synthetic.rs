@@ -109,7 +109,8 @@ impl Skipped {
     pub const ALL_CPUS: u32 = u32::MAX;
 
     pub fn new(class: u8, why: u8, cpu: u32, time: std::ops::Range<u64>, lost: u64) -> Self {
-        let (since, ts) = (time.start, time.end);
+        let since = time.start;
+        let ts = time.end;
         Self { ts, kind: synthetic_kind::SKIPPED, class, why, _pad: 0, cpu, since, lost }
     }
 }

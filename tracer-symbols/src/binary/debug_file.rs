@@ -25,7 +25,8 @@ pub(crate) fn find(
     let by_id = id.as_ref().and_then(|id| by_build_id(Path::new(DIRECTORY), id, &open));
     by_id.or_else(|| {
         let (name, checksum) = link(file, elf)?;
-        let (name, parent) = (OsStr::from_bytes(&name), path.parent()?);
+        let name = OsStr::from_bytes(&name);
+        let parent = path.parent()?;
         let mirrored = Path::new(DIRECTORY).join(parent.strip_prefix("/").ok()?);
         [parent, &parent.join(".debug"), &mirrored].iter().find_map(|directory| {
             let other = open(&directory.join(name))?;

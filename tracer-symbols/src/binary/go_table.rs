@@ -156,7 +156,8 @@ impl GoFunction<'_> {
             }
             None
         };
-        let (mut size, mut end) = (-1i32, 0u32);
+        let mut size = -1i32;
+        let mut end = 0u32;
         for step in 0..MAX_STEPS {
             let change = varint().filter(|&change| change != 0 || step == 0)?;
             size = size.checked_add((change >> 1) as i32 ^ -((change & 1) as i32))?;

@@ -37,10 +37,12 @@ pub fn read_all() -> Reading {
     // Being preempted between the readings would skew them, so the tighter of two attempts is kept.
     let attempt = || {
         let monotonic = now();
-        let (realtime, boottime) = (read(ClockId::Realtime), read(ClockId::Boottime) - OFFSETS[1]);
+        let realtime = read(ClockId::Realtime);
+        let boottime = read(ClockId::Boottime) - OFFSETS[1];
         (now() - monotonic, Reading { monotonic, realtime, boottime })
     };
-    let (first, second) = (attempt(), attempt());
+    let first = attempt();
+    let second = attempt();
     if first.0 < second.0 { first.1 } else { second.1 }
 }
 

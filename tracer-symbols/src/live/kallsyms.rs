@@ -96,7 +96,8 @@ impl Kallsyms {
         let address = u64::from_str_radix(str::from_utf8(fields.next()?).ok()?, 16)
             .ok()
             .filter(|&at| at != 0)?;
-        let (kind, mut name) = (fields.next()?, fields.next()?);
+        let kind = fields.next()?;
+        let mut name = fields.next()?;
         let owner = fields
             .next()
             .filter(|owner| !owner.is_empty())
@@ -111,7 +112,8 @@ impl Kallsyms {
         if !matches!(kind, b"t" | b"T" | b"w" | b"W") {
             name = b"";
         }
-        let (length, owner) = (name.len().try_into().ok()?, owner.try_into().ok()?);
+        let length = name.len().try_into().ok()?;
+        let owner = owner.try_into().ok()?;
         self.entries.push(Entry {
             address,
             name: self.names.len().try_into().ok()?,

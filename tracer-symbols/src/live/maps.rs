@@ -28,7 +28,11 @@ pub(crate) fn read(maps: &str) -> Vec<Region> {
 pub(crate) fn parse(line: &[u8]) -> Option<Region> {
     let mut fields = line.splitn(6, |&byte| byte == b' ');
     let mut field = || str::from_utf8(fields.next()?).ok();
-    let (range, access, offset, device, inode) = (field()?, field()?, field()?, field()?, field()?);
+    let range = field()?;
+    let access = field()?;
+    let offset = field()?;
+    let device = field()?;
+    let inode = field()?;
     if !access.contains('x') {
         return None;
     }

@@ -63,7 +63,8 @@ impl Sections {
 /// Returns the end of the lines of discarded code. With `--gc-sections`, GNU ld leaves a discarded
 /// function's lines at address 0.
 fn discarded_extent(dwarf: &gimli::Dwarf<Slice>) -> u64 {
-    let (mut units, mut extent) = (dwarf.units(), 0);
+    let mut units = dwarf.units();
+    let mut extent = 0;
     while let Ok(Some(header)) = units.next() {
         let program = dwarf.unit(header).ok().and_then(|unit| unit.line_program);
         let sequences = program.and_then(|program| program.sequences().ok()).map(|(_, all)| all);

@@ -56,7 +56,8 @@ pub fn symbolize(trace: &Trace, search: &mut Search) -> Result<(Rows, Summary)> 
         }
     }
 
-    let (mut summary, mut inlined) = (Summary::default(), Vec::new());
+    let mut summary = Summary::default();
+    let mut inlined = Vec::new();
     // This maps each frame to those that replace it in a stack, leaf first. A name of `None` keeps
     // the one that the stack has.
     let mut expansions = FxHashMap::<FrameId, Vec<(FrameId, Option<Name>)>>::default();
@@ -76,7 +77,8 @@ pub fn symbolize(trace: &Trace, search: &mut Search) -> Result<(Rows, Summary)> 
             let expansion = expansions.entry(frame.frame_id).or_default();
             for SourceFrame { function, file, line } in inline_chain {
                 last_id = last_id.checked_add(1).context("the trace's frame ids are too large")?;
-                let (frame_id, kind) = (FrameId(last_id), FrameKind::Inlined);
+                let frame_id = FrameId(last_id);
+                let kind = FrameKind::Inlined;
                 expansion.push((frame_id, function.clone()));
                 inlined.push(Frame { frame_id, function, file, line, kind, ..frame.clone() });
             }
@@ -126,7 +128,8 @@ fn look_up(
     table.add(&file, &elf);
     let shared =
         dwarf::shared_file(&file, &elf).and_then(|(path, id)| search.debug_info(&path, &id));
-    let (own, shared) = (Sections::read(&file), shared.as_ref().map(Sections::read));
+    let own = Sections::read(&file);
+    let shared = shared.as_ref().map(Sections::read);
     let lowest = frames.iter().filter_map(|frame| frame.address).min().unwrap_or(0);
     let lines = own.lines(shared.as_ref(), lowest as u64);
     let inline_chain = |address: u64| {

@@ -33,7 +33,8 @@ impl User {
 
     fn parse(line: &str) -> Option<Self> {
         let [name, _, uid, gid, _, home, _] = *Vec::from_iter(line.split(':')) else { return None };
-        let (uid, gid) = (uid.parse().ok()?, gid.parse().ok()?);
+        let uid = uid.parse().ok()?;
+        let gid = gid.parse().ok()?;
         Some(Self { name: name.into(), uid, gid, home: home.into() })
     }
 

@@ -52,7 +52,8 @@ pub struct Worker {
 
 impl Worker {
     pub fn new(timeout: TimeoutPolicy) -> Self {
-        let (threads, refilled_at) = (Arc::new(()), Instant::now());
+        let threads = Arc::new(());
+        let refilled_at = Instant::now();
         Self { jobs: None, threads, timeout, budget: MAX_WAIT_BUDGET, refilled_at }
     }
 

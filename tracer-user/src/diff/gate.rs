@@ -67,8 +67,8 @@ pub fn missing_metric(
             trace_name(selections[side])
         ),
         MissingMetric::NoCalls { side, ref nearest } => {
-            let (trace, function) =
-                (trace_name(selections[side]), metric.name.as_deref().unwrap_or_default());
+            let trace = trace_name(selections[side]);
+            let function = metric.name.as_deref().unwrap_or_default();
             let hint = match nearest {
                 Some(nearest) => format!("; the nearest is '{nearest}'"),
                 None => ", or of any function".into(),

@@ -13,7 +13,8 @@ pub fn headline(diff: &Diff) -> Vec<String> {
 }
 
 fn sentence(Change { row, cause }: &Change) -> String {
-    let (from, to) = (units::duration(row.before), units::duration(row.after));
+    let from = units::duration(row.before);
+    let to = units::duration(row.after);
     let at_least = if row.is_lower_bound() { "at least " } else { "" };
     let share = percent(row).map(|share| format!(" ({share})")).unwrap_or_default();
     let verdict = match row.verdict {

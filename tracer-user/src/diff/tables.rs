@@ -86,7 +86,8 @@ pub fn table(rows: &[Row], kind: Kind) -> Table<'_> {
 
 /// Names a row. The measure comes first where names are long, since they are cut at their end.
 fn row_name(key: &RowKey) -> String {
-    let (name, measure) = (key.name.as_deref(), key.measure.as_str());
+    let name = key.name.as_deref();
+    let measure = key.measure.as_str();
     match (key.kind, key.measure) {
         (Kind::Total, _) => label(key),
         (Kind::Reason | Kind::Path, _) => name.unwrap_or_default().into(),

@@ -44,7 +44,8 @@ pub fn write(all_clear: &AllClear, selection: &Selection, out: &mut dyn Write) -
 }
 
 fn of_pause(selection: &Selection, pause: &Subject, next: &NextStep) -> String {
-    let (thread, dur) = (selection.tasks.all()[pause.task].label(), duration(pause.dur()));
+    let thread = selection.tasks.all()[pause.task].label();
+    let dur = duration(pause.dur());
     let middle = pause.time.start.midpoint(pause.time.end);
     let at = duration(middle.saturating_sub(selection.window.trace.start));
     let next = match next {

@@ -21,7 +21,8 @@ pub fn sentences(path: &PathSummary, has_all_in_scope: bool) -> Vec<String> {
     all.extend(shares(&headline.totals).map(|it| format!("In all, the {whole} was {it}.")));
     all.extend(shares(&headline.own_states).map(|it| format!("Meanwhile it was {it}.")));
     if let Some(stall) = concurrent {
-        let (dur, thread) = (duration(stall.dur), stall.task.label());
+        let dur = duration(stall.dur);
+        let thread = stall.task.label();
         all.push(format!("At the same time, for {dur}, {thread} was {}.", stall.what));
     }
     all
@@ -36,7 +37,8 @@ fn shares(states: &[(String, f64)]) -> Option<String> {
 /// Returns a sentence such as `For 80.0ms (96%) it was waiting on a futex for db, which was running.`
 fn cause(tree: &PathTree, cause: &Cause) -> String {
     let clause = |clause: &Clause| actor(tree, &clause.actor) + &action(tree, &clause.action);
-    let (time, text) = (duration(cause.time), String::from_iter(cause.clauses.iter().map(clause)));
+    let time = duration(cause.time);
+    let text = String::from_iter(cause.clauses.iter().map(clause));
     if tree.is_contrast {
         format!("For {time} longer than in a typical call, it{text}.")
     } else {

@@ -55,10 +55,12 @@ fn thread(selection: &Selection, tree: &PathTree, subject: &Subject) -> String {
 }
 
 fn of_subject(selection: &Selection, tree: &PathTree, subject: &Subject) -> Result<String> {
-    let (thread, dur) = (thread(selection, tree, subject), duration(subject.dur()));
+    let thread = thread(selection, tree, subject);
+    let dur = duration(subject.dur());
     let when = from_with_offset(selection, subject.time.start)?;
     let Some(call) = &subject.call else { return Ok(format!("{thread}: {dur}{when}")) };
-    let (function, id) = (&call.function, call.call_id.0);
+    let function = &call.function;
+    let id = call.call_id.0;
     let (at_least, end) = match subject.is_lower_bound() {
         false => ("", ""),
         true if call.end_task_id.is_some() => ("at least ", ", whose beginning was not seen"),
@@ -68,7 +70,8 @@ fn of_subject(selection: &Selection, tree: &PathTree, subject: &Subject) -> Resu
 }
 
 fn of_stall(selection: &Selection, tree: &PathTree, stall: &Stall) -> Result<String> {
-    let (subject, task) = (&stall.subject, &selection.tasks.all()[stall.subject.task]);
+    let subject = &stall.subject;
+    let task = &selection.tasks.all()[stall.subject.task];
     let process =
         task.pid.filter(|&pid| Some(pid) != task.tid).map(|pid| format!(" of process {pid}"));
     let thread = thread(selection, tree, subject) + &process.unwrap_or_default();
@@ -94,13 +97,15 @@ fn of_stall(selection: &Selection, tree: &PathTree, stall: &Stall) -> Result<Str
             bound(usual)
         ),
         Kind::Occupied { usual, all } => {
-            let (usual, all) = (bound(usual), all.map(too_few_workers).unwrap_or_default());
+            let usual = bound(usual);
+            let all = all.map(too_few_workers).unwrap_or_default();
             format!(
                 "{thread} did not get back to waiting for work for {dur}; 9 times in 10 it does within {usual}{all}"
             )
         }
         Kind::Pressure { resource, lost, interval_dur, threads } => {
-            let (lacked, own) = (lacked(resource), duration(tree.total));
+            let lacked = lacked(resource);
+            let own = duration(tree.total);
             let lost = format!("{} in {}", duration(lost), duration(interval_dur));
             match threads {
                 1 if subject.dur() < interval_dur => {

@@ -42,7 +42,8 @@ impl<'a> PathText<'a> {
 
     /// Returns the tree as a table of `limit` lines. 0 means all, and the default is the notable ones.
     pub fn table(&self, limit: Option<usize>) -> Table<'_> {
-        let (tree, lines) = (&self.tree, &self.tree.lines);
+        let tree = &self.tree;
+        let lines = &self.tree.lines;
         let table = if tree.is_contrast {
             (Table::of(lines).show("EXTRA", |line| Cell::Dur(line.excess())))
                 .show("SLOW", |line| Cell::Dur(line.time[0]))
@@ -100,7 +101,8 @@ impl<'a> PathText<'a> {
 /// Returns each line's rank for being shown, and the number of lines that have 1% or more.
 fn rank_lines(tree: &PathTree) -> (Vec<usize>, usize) {
     // No line outranks the one that waits for it, so that the tree stays connected.
-    let (mut weights, mut above) = (Vec::new(), Vec::<Nanos>::new());
+    let mut weights = Vec::new();
+    let mut above = Vec::<Nanos>::new();
     for line in &tree.lines {
         above.truncate(line.depth);
         above.push(line.excess().saturating_abs().min(above.last().copied().unwrap_or(Nanos::MAX)));

@@ -85,7 +85,8 @@ pub fn write_details(
     for row in view.rows().take(limit.unwrap_or(DEFAULT_HISTOGRAMS)) {
         let ended =
             row.ended.iter().map(|(how, &n)| format!("{} {}", units::count(n), how.as_str()));
-        let (function, module) = (escape_controls(&row.function), escape_controls(&row.module));
+        let function = escape_controls(&row.function);
+        let module = escape_controls(&row.module);
         writeln!(out, "\n{function} in {module}, ended: {}", Vec::from_iter(ended).join(", "))?;
         if let Some(note) = unfinished_note(&row) {
             writeln!(out, "{note}")?;

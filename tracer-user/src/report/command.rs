@@ -92,7 +92,9 @@ pub(super) fn write(
     losses: &[Loss],
     out: &mut dyn Write,
 ) -> Result<Vec<String>> {
-    let (format, limit, wall) = (args.rows.format, args.rows.max_rows(), selection.window.dur());
+    let format = args.rows.format;
+    let limit = args.rows.max_rows();
+    let wall = selection.window.dur();
     let Some(by) = args.view() else {
         return Ok(Vec::from_iter(summary::write(
             selection,
@@ -106,14 +108,16 @@ pub(super) fn write(
     let note = match by {
         By::Container => {
             let view = report::by_container(selection, limit)?;
-            let (legend, has_sched) = (counters::legend(&view.columns), view.blank.sched.is_some());
+            let legend = counters::legend(&view.columns);
+            let has_sched = view.blank.sched.is_some();
             printer.print(&view, Class::Sched, legend, |rows, counters| {
                 containers::containers(rows, counters, has_sched.then_some(wall))
             })?
         }
         By::Pod => {
             let view = report::by_pod(selection, limit)?;
-            let (legend, has_sched) = (counters::legend(&view.columns), view.blank.sched.is_some());
+            let legend = counters::legend(&view.columns);
+            let has_sched = view.blank.sched.is_some();
             printer.print(&view, Class::Sched, legend, |rows, counters| {
                 containers::pods(rows, counters, has_sched.then_some(wall))
             })?

@@ -113,7 +113,8 @@ fn write_screen(head: &[String], mut tables: Sections, out: &mut dyn Write) -> R
     head.iter().try_for_each(|line| writeln!(out, "{}", escape_controls(line)))?;
     let width = output::terminal_width().unwrap_or(SCREEN_WIDTH).min(SCREEN_WIDTH);
     for (_, table) in &mut tables {
-        let (shown, rows) = (table.shown().count(), table.rows());
+        let shown = table.shown().count();
+        let rows = table.rows();
         if shown < rows {
             table.subtitle(&format!(" ({shown} of {})", units::count(rows as u64)));
         }

@@ -23,7 +23,8 @@ pub struct Table<'a> {
 
 impl<'a> Table<'a> {
     pub fn of<R>(rows: &'a [R]) -> Builder<'a, R> {
-        let (ranks, total) = ((0..rows.len()).collect(), rows.len());
+        let ranks = (0..rows.len()).collect();
+        let total = rows.len();
         Builder { rows, table: Self { columns: Vec::new(), ranks, total, limit: usize::MAX } }
     }
 

@@ -25,7 +25,8 @@ use tracer_format::schema::Nanos;
 const EVENTS_PER_BUNDLE: usize = 256;
 
 pub fn perfetto(source: &Source, out: &mut dyn Write) -> Result<()> {
-    let (trace, start) = (&source.selection.trace, source.selection.window.start());
+    let trace = &source.selection.trace;
+    let start = source.selection.window.start();
     let threads = ExportedThreads::new(source.selection);
     let mut writer = Writer {
         out,
@@ -104,7 +105,8 @@ impl Writer<'_> {
     }
 
     fn track_event(&mut self, ts: Nanos, event: TrackEvent) -> Result<()> {
-        let (timestamp, track_event) = (Some(ts), Some(event));
+        let timestamp = Some(ts);
+        let track_event = Some(event);
         self.packet(TracePacket { timestamp, track_event, ..Default::default() })
     }
 
@@ -123,7 +125,8 @@ impl Writer<'_> {
             }
             TrackKey::Thread(tid) => {
                 let thread = self.threads.thread(tid);
-                let (pid, thread_name) = (thread.pid, thread.name.clone());
+                let pid = thread.pid;
+                let thread_name = thread.name.clone();
                 descriptor.thread = Some(ThreadDescriptor { pid, tid, thread_name });
                 Some(TrackKey::Process(pid))
             }
@@ -188,7 +191,8 @@ impl Sink for Writer<'_> {
     }
 
     fn counter(&mut self, track: Track, ts: Nanos, value: f64) -> Result<()> {
-        let (track_uuid, double_counter_value) = (self.uuid(TrackKey::Track(track))?, Some(value));
+        let track_uuid = self.uuid(TrackKey::Track(track))?;
+        let double_counter_value = Some(value);
         let event =
             TrackEvent { r#type: COUNTER, track_uuid, double_counter_value, ..Default::default() };
         self.track_event(ts, event)

@@ -50,7 +50,8 @@ pub fn read(source: &Source, query: &ProfileQuery, within: &Within) -> Result<Su
 /// If two sampled events both measure CPU time, adding them would count it twice. So only the event
 /// with the larger total is used.
 fn samples(source: &Source, within: &Within) -> Result<Sums> {
-    let (tasks, window) = (&source.selection.tasks, &source.selection.window);
+    let tasks = &source.selection.tasks;
+    let window = &source.selection.window;
     let mut events = BTreeMap::<Name, Sums>::new();
     for sample in source.rows::<Sample>() {
         let sample = sample?;
@@ -70,12 +71,14 @@ fn samples(source: &Source, within: &Within) -> Result<Sums> {
 /// together add up to the task's lifetime. A task that ran but was never sampled gets its time
 /// without a stack.
 fn fit_to_runs(source: &Source, within: &Within, sums: &mut Sums) -> Result<()> {
-    let (tasks, window) = (&source.selection.tasks, &source.selection.window);
+    let tasks = &source.selection.tasks;
+    let window = &source.selection.window;
     let (mut ran, mut sampled) = (vec![0; tasks.all().len()], vec![0; tasks.all().len()]);
     for run in source.rows::<Run>() {
         let run = run?;
         if let Some(task) = tasks.chosen(run.task_id)? {
-            let (thread, end) = (tasks.all()[task].thread_id, run.ts.saturating_add(run.dur));
+            let thread = tasks.all()[task].thread_id;
+            let end = run.ts.saturating_add(run.dur);
             ran[task] = within.clip(thread, window, run.ts, end).saturating_add(ran[task]);
         }
     }
@@ -95,7 +98,8 @@ fn fit_to_runs(source: &Source, within: &Within, sums: &mut Sums) -> Result<()> 
 }
 
 fn waits(source: &Source, query: &ProfileQuery, within: &Within, sums: &mut Sums) -> Result<()> {
-    let (tasks, window) = (&source.selection.tasks, &source.selection.window);
+    let tasks = &source.selection.tasks;
+    let window = &source.selection.window;
     for wait in source.rows::<Wait>() {
         let wait = wait?;
         let Some(task) = tasks.chosen(wait.task_id)? else { continue };

@@ -22,7 +22,9 @@ impl Profile<'_> {
     /// whole is left out, so its time looks like its parent's own.
     pub fn tree(&self, resolution: i64) -> Vec<Node<'_>> {
         let min_dur = (self.dur() / resolution).max(1);
-        let (mut nodes, mut open, mut at) = (Vec::new(), Vec::<Node>::new(), 0);
+        let mut nodes = Vec::new();
+        let mut open = Vec::<Node>::new();
+        let mut at = 0;
         // The entries are sorted by path, so a box stays open while they share its prefix. The
         // final `None` closes every box.
         for entry in self.entries.iter().map(Some).chain([None]) {

@@ -55,7 +55,8 @@ impl Within {
             {
                 continue;
             }
-            let (entered, inside) = (thread(call.task_id)?, window.clip(call.ts, end));
+            let entered = thread(call.task_id)?;
+            let inside = window.clip(call.ts, end);
             let has_moved =
                 call.end_task_id.map(thread).transpose()?.is_some_and(|it| it != entered);
             dur = dur.saturating_add(inside);

@@ -33,7 +33,8 @@ pub fn throttles(source: &Source, sink: &mut impl Sink) -> Result<()> {
         let Throttle { ts, dur, cpu, cgroup, .. } = throttle?;
         let Some((ts, dur)) = source.clip(ts, dur) else { continue };
         let subtrack = subtracks.entry(cpu).or_default().place(ts, dur, Some(0));
-        let (track, name) = (Track::Throttles { cpu, subtrack }, cgroup.as_deref());
+        let track = Track::Throttles { cpu, subtrack };
+        let name = cgroup.as_deref();
         let name = name.unwrap_or("[unknown]");
         sink.event(&Event { track, name, ts, dur: Some(dur), details: &[] })?;
     }
@@ -55,7 +56,8 @@ pub fn calls(source: &Source, threads: &ExportedThreads, sink: &mut impl Sink) -
         let subtrack = dur.map_or(0, |dur| {
             subtracks.entry((owner, call.goroutine)).or_default().place(call.ts, dur, call.depth)
         });
-        let (function, ended) = (&*call.function, call.ended.as_str());
+        let function = &*call.function;
+        let ended = call.ended.as_str();
         let name: Cow<_> = match (call.dur, dur) {
             (Some(_), _) => function.into(),
             (None, Some(_)) => format!("{function} ({ended}, at least)").into(),
@@ -114,7 +116,8 @@ pub fn counters(source: &Source, threads: &ExportedThreads, sink: &mut impl Sink
             sink.counter(track.clone(), ts, value as f64 * 1e9 / counter.dur as f64)?;
             sink.counter(track, ts.saturating_add(dur), 0.0)?;
         } else {
-            let (track, name) = (Track::Marks { tid }, &format!("{} not counted", counter.event));
+            let track = Track::Marks { tid };
+            let name = &format!("{} not counted", counter.event);
             sink.event(&Event { track, name, ts, dur: None, details: &[("dur", int(Some(dur)))] })?;
         }
     }

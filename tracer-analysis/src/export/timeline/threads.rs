@@ -66,9 +66,11 @@ impl<'a> ExportedThreads<'a> {
             processes: FxHashMap::default(),
         };
         let mut ids = IdAllocator::default();
-        let (mut pids, mut tids) = (FxHashMap::default(), FxHashMap::default());
+        let mut pids = FxHashMap::default();
+        let mut tids = FxHashMap::default();
         for (thread, process) in thread_leaders.into_iter().zip(process_leaders) {
-            let (thread, main) = (&tasks[thread], &tasks[process]);
+            let thread = &tasks[thread];
+            let main = &tasks[process];
             let pid = *pids.entry(process).or_insert_with(|| {
                 let pid = ids.allocate(main.pid);
                 let place = main.container_label().map(|it| format!(" in {it}"));

@@ -13,7 +13,8 @@ use tracer_format::sort::sorted;
 /// their call ids.
 pub fn count_calls(selection: &Selection, rows: &mut [CallStats]) -> Result<()> {
     let table = || selection.trace.rows::<CallCounter>(None);
-    let (mut events, mut event_indexes) = (Vec::<Name>::new(), FxHashMap::default());
+    let mut events = Vec::<Name>::new();
+    let mut event_indexes = FxHashMap::default();
     for row in table() {
         event_indexes.entry(row?.event).or_insert_with_key(|event| {
             events.push(event.clone());

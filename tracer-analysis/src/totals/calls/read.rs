@@ -12,8 +12,10 @@ use crate::totals::distribution::{Distribution, Distributions};
 
 /// Returns a row for each function, with the most time first.
 pub fn calls(selection: &Selection) -> Result<Vec<CallStats<'_>>> {
-    let (mut rows, mut indexes) = (Vec::<CallStats>::new(), Indexes::default());
-    let (mut durations, mut any_enclosed) = (Distributions::new(), false);
+    let mut rows = Vec::<CallStats>::new();
+    let mut indexes = Indexes::default();
+    let mut durations = Distributions::new();
+    let mut any_enclosed = false;
     for chosen in chosen(selection) {
         let (call, task) = chosen?;
         let index = *indexes.entry(key(&call)).or_insert_with_key(|key| {

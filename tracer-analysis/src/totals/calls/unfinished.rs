@@ -48,8 +48,8 @@ fn raised_percentile(timed: &mut Distribution, seen: &[Nanos], percent: u64) -> 
     let longer = &seen[seen.partition_point(|&dur| Some(dur) <= before)..];
     let rank = rank(timed.count() + longer.len() as u64);
     // A binary search finds how many of the `rank` shortest calls are in `longer`.
-    let (mut taken, mut limit) =
-        (rank.saturating_sub(timed.count()), rank.min(longer.len() as u64));
+    let mut taken = rank.saturating_sub(timed.count());
+    let mut limit = rank.min(longer.len() as u64);
     while taken < limit {
         let middle = taken.midpoint(limit);
         match timed.at_rank(rank - middle) > Some(longer[middle as usize]) {

@@ -148,7 +148,8 @@ impl Leaf {
     }
 
     fn read(&mut self, rows: usize, scalar: Scalar, cells: &mut Cells) -> Result<()> {
-        let (levels, numbers) = (&mut self.levels, &mut cells.numbers);
+        let levels = &mut self.levels;
+        let numbers = &mut cells.numbers;
         match &mut self.reader {
             ColumnReader::BoolColumnReader(reader) => {
                 numbers.extend(levels.read(reader, rows)?.into_iter().map(i64::from))

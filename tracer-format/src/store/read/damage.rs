@@ -15,7 +15,8 @@ const LOST_TASK: &str = "[lost]";
 
 /// Returns the gaps for the damage that has been found so far.
 pub(crate) fn damage_gaps(stored_trace: &StoredTrace) -> Vec<Gap> {
-    let (start, end) = (stored_trace.header.ts, stored_trace.manifest.complete_until);
+    let start = stored_trace.header.ts;
+    let end = stored_trace.manifest.complete_until;
     let mut gaps = Vec::new();
     for (&table, listing) in &stored_trace.tables {
         for (from, to) in listing.faults().filter_map(|fault| fault.lost) {
@@ -50,7 +51,8 @@ pub(crate) fn damage_gaps(stored_trace: &StoredTrace) -> Vec<Gap> {
 /// described. Each is a process of its own, with ids that no recorder gives out.
 pub(crate) fn lost_tasks(parts: &[StoredTrace]) -> Result<Vec<Task>> {
     let lacks_tasks = |part: &&StoredTrace| part.lacks_rows_of(Task::INFO);
-    let (mut known, mut lost) = (IdSet::default(), Vec::new());
+    let mut known = IdSet::default();
+    let mut lost = Vec::new();
     if parts.iter().any(|part| lacks_tasks(&part)) {
         for task in parts.iter().flat_map(|part| part.rows::<Task>(None)) {
             known.insert(task?.task_id.0);
@@ -58,7 +60,8 @@ pub(crate) fn lost_tasks(parts: &[StoredTrace]) -> Result<Vec<Task>> {
     }
     for part in parts.iter().filter(lacks_tasks) {
         for listing in part.tables.values().filter(|listing| listing.table.uses(Task::INFO)) {
-            let (mut batches, mut used) = (Batches::new(listing.clone(), None), Batch::default());
+            let mut batches = Batches::new(listing.clone(), None);
+            let mut used = Batch::default();
             while let Some(mut batch) = batches.next(used)? {
                 for (column, cursor) in listing.table.columns.iter().zip(&mut batch.cursors) {
                     if matches!(column.kind.scalar, Scalar::Id(Key::TaskId)) {

@@ -43,7 +43,8 @@ pub(crate) fn detach(
     });
     let entries = entries.collect::<Option<_>>().context("its dictionary is damaged")?;
     let integers = types::Type::primitive_type_builder(descriptor.name(), Type::INT32).build()?;
-    let (levels, path) = (descriptor.max_def_level(), descriptor.path().clone());
+    let levels = descriptor.max_def_level();
+    let path = descriptor.path().clone();
     *descriptor = Arc::new(ColumnDescriptor::new(Arc::new(integers), levels, 0, path));
     Ok(Some(entries))
 }

@@ -63,7 +63,8 @@ impl ParquetFile {
         // file may copy them unchanged.
         let pairs = metadata.file_metadata().key_value_metadata().filter(|_| is_intact.is_some());
         let value = |key| pairs?.iter().find(|pair| pair.key == key)?.value.clone();
-        let (spans, group_ends) = (list(value(SPANS_KEY)), list(value(GROUP_CHECKSUMS_KEY)));
+        let spans = list(value(SPANS_KEY));
+        let group_ends = list(value(GROUP_CHECKSUMS_KEY));
         let body_checksum = value(BODY_CHECKSUM_KEY);
         Ok(Self {
             file: Arc::new(file),
@@ -120,7 +121,8 @@ impl ParquetFile {
     /// `before` them.
     fn checksum(&self, before: u32, bytes: Range<u64>) -> Result<u32> {
         const STEP: u64 = 1 << 17;
-        let (mut hasher, mut buffer) = (crc32fast::Hasher::new_with_initial(before), Vec::new());
+        let mut hasher = crc32fast::Hasher::new_with_initial(before);
+        let mut buffer = Vec::new();
         for offset in bytes.clone().step_by(STEP as usize) {
             buffer.resize((bytes.end - offset).min(STEP) as usize, 0);
             self.file.read_exact_at(&mut buffer, offset)?;

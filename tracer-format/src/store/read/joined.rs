@@ -110,7 +110,8 @@ fn waits(parts: &[StoredTrace], window: Window) -> Boxed<'_, Wait> {
         let key = move |wait: &Wait| (wait.task_id, wait.ts.max(part.header.ts));
         let mut whole =
             IndexMap::<_, _, FxBuildHasher>::from_iter(whole.into_iter().map(|it| (key(&it), it)));
-        let (mut inner, time) = (part.rows::<Wait>(window.clone()), since..Nanos::MAX);
+        let mut inner = part.rows::<Wait>(window.clone());
+        let time = since..Nanos::MAX;
         Box::new(std::iter::from_fn(move || {
             loop {
                 let found = match inner.next() {
@@ -143,7 +144,8 @@ fn gaps_between_parts(parts: &[StoredTrace]) -> Vec<Gap> {
     for class in [Sched, Samples, WaitStacks, Counters, Calls, Lifecycle] {
         if class == Lifecycle || parts.iter().any(|part| part.records(class) == Some(true)) {
             for [before, after] in parts.array_windows() {
-                let (ts, end) = (before.manifest.complete_until, after.header.ts);
+                let ts = before.manifest.complete_until;
+                let end = after.header.ts;
                 gaps.extend((ts < end).then(|| gap(ts, end, class, GapReason::NotRecorded)));
             }
             let lacking = parts.iter().filter(|part| part.records(class) == Some(false));

@@ -70,7 +70,8 @@ impl Listing {
         manifest: &Manifest,
         live: bool,
     ) -> Result<Self> {
-        let (root, counted) = (location.open()?, manifest.files.get(table.name).copied());
+        let root = location.open()?;
+        let counted = manifest.files.get(table.name).copied();
         let mut listing = Self {
             location: location.clone(),
             table,
@@ -108,7 +109,8 @@ impl Listing {
         state: TraceState,
         live: bool,
     ) -> Result<()> {
-        let (mut found, mut next) = (found.into_iter().peekable(), 0);
+        let mut found = found.into_iter().peekable();
+        let mut next = 0;
         while let Some(entry) = found.next() {
             let sequence = entry.parsed().map(|name| name.sequence);
             // A listing of a live trace can miss a file that appears during it and yet see the next

@@ -23,7 +23,9 @@ pub(crate) fn rows<T: Table>(
     recorded: Range<Nanos>,
     window: Option<Range<Nanos>>,
 ) -> Option<Boxed<'_, T>> {
-    let (name, start, until) = (T::INFO.name, recorded.start, recorded.end);
+    let name = T::INFO.name;
+    let start = recorded.start;
+    let until = recorded.end;
     let is_of_waits = name == Wait::INFO.name || name == WholeWait::INFO.name;
     let open_table = match name {
         _ if is_of_waits => OpenWait::INFO,

@@ -145,9 +145,12 @@ pub(crate) fn open_parts(
     warnings: &mut SeriesWarnings,
 ) -> Result<(Vec<StoredTrace>, Option<anyhow::Error>)> {
     let is_there = |number| series.root.kind(SeriesMember::Part.name(number)).is_some();
-    let (mut parts, mut damage, mut failure) = (Vec::<StoredTrace>::new(), Vec::new(), None);
+    let mut parts = Vec::<StoredTrace>::new();
+    let mut damage = Vec::new();
+    let mut failure = None;
     // The oldest parts are opened first, since the recorder removes them first.
-    let (mut next, mut previous) = (numbers.first().copied(), None::<u64>);
+    let mut next = numbers.first().copied();
+    let mut previous = None::<u64>;
     while let Some(number) = next {
         let name = SeriesMember::Part.name(number);
         let opened = open_member(series, &name).transpose();

@@ -54,7 +54,8 @@ fn name(part: &StoredTrace) -> String {
 
 /// Names a range of parts, as in `part-1 to part-3`.
 fn names(parts: &[StoredTrace]) -> Option<String> {
-    let (first, last) = (name(parts.first()?), name(parts.last()?));
+    let first = name(parts.first()?);
+    let last = name(parts.last()?);
     Some(if parts.len() == 1 { last } else { format!("{first} to {last}") })
 }
 
@@ -82,10 +83,13 @@ fn replace_lost_headers(parts: &mut [StoredTrace]) {
 /// part also counts if it shares a `recording_id` with one that is kept: a recording has only one
 /// series, and that id is protected by a checksum, unlike the manifest.
 fn of_newest_series(parts: Vec<StoredTrace>, warnings: &mut SeriesWarnings) -> Vec<StoredTrace> {
-    let (mut series, mut recordings) = (FxHashSet::default(), FxHashSet::default());
-    let (mut ours, mut others) = (Vec::new(), Vec::new());
+    let mut series = FxHashSet::default();
+    let mut recordings = FxHashSet::default();
+    let mut ours = Vec::new();
+    let mut others = Vec::new();
     for part in parts.into_iter().rev() {
-        let (id, recording) = (series_id(&part), &part.header.recording_id);
+        let id = series_id(&part);
+        let recording = &part.header.recording_id;
         if series.is_empty()
             || id.is_empty()
             || series.contains(id)

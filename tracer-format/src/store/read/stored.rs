@@ -40,9 +40,11 @@ pub(crate) struct StoredTrace {
 
 impl StoredTrace {
     pub(crate) fn open(location: Location) -> Result<Self> {
-        let (root, location) = (location.open()?, Arc::new(location));
+        let root = location.open()?;
+        let location = Arc::new(location);
         if root.kind(MANIFEST).is_none() {
-            let (path, manifest) = (show(root.path()), root.show(MANIFEST));
+            let path = show(root.path());
+            let manifest = root.show(MANIFEST);
             ensure!(
                 root.kind(RESERVE).is_none(),
                 "{manifest} is missing: the recording has not begun, or was killed before it did"
@@ -72,7 +74,8 @@ impl StoredTrace {
     fn with(location: &Arc<Location>, mut manifest: Manifest, locked: bool) -> Result<Self> {
         let argv = manifest.settings.as_mut().and_then(mask_settings);
         let live = locked && manifest.state == TraceState::Recording;
-        let (root, is_part) = (location.open()?, manifest.role.part.is_some());
+        let root = location.open()?;
+        let is_part = manifest.role.part.is_some();
         let damaged = |why: &str| anyhow!("{} is damaged: {why}", location.show(MANIFEST));
         if !is_part && manifest.files.contains_key(WholeWait::INFO.name) {
             bail!(damaged("it counts the files of a part, and has no key `part`"));
@@ -84,7 +87,8 @@ impl StoredTrace {
         let tables: Tables = (publication_order(is_part).into_iter().chain(open).rev())
             .map(|it| Ok((it.name, Arc::new(Listing::new(location, it, &manifest, live)?))))
             .collect::<Result<_>>()?;
-        let (traces, clocks) = (&tables[schema::Trace::INFO.name], &tables[Clock::INFO.name]);
+        let traces = &tables[schema::Trace::INFO.name];
+        let clocks = &tables[Clock::INFO.name];
         let stored = RowReader::<schema::Trace>::new(Some(traces), None).next().transpose()?;
         let has_header = stored.is_some();
         let header = match (stored, traces.faults().next()) {

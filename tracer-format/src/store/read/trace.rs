@@ -211,7 +211,8 @@ impl Trace {
     /// and each incident.
     pub fn others(&self) -> Result<impl Iterator<Item = Result<Self>>> {
         let boots = self.warnings.earlier_boots.iter().filter_map(|numbers| {
-            let (series, mut warnings) = (self.series.clone()?, SeriesWarnings::default());
+            let series = self.series.clone()?;
+            let mut warnings = SeriesWarnings::default();
             match parts::open_parts(&series, numbers, &mut warnings) {
                 Ok((parts, failure)) if parts.is_empty() => failure.map(Err),
                 Ok((parts, _)) => Some(Self::of_parts(series, parts, warnings)),

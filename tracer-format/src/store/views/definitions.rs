@@ -57,17 +57,16 @@ CREATE OR REPLACE MACRO damage_gaps() AS TABLE FROM gaps_of_missing_files();
 
 /// Returns the text of `views.sql` for a series.
 pub(crate) fn views_of_parts(series_id: &str) -> String {
-    let (id, parts) = (
-        quoted(series_id),
-        include_str!("parts.sql").replace("{STORED}", &stored()).replace("{OPEN}", OPEN),
-    );
+    let id = quoted(series_id);
+    let parts = include_str!("parts.sql").replace("{STORED}", &stored()).replace("{OPEN}", OPEN);
     views_over(&format!("\nCREATE OR REPLACE MACRO series_id() AS {id};\n\n{parts}\n{}", joined()))
 }
 
 /// Returns the macros that find a trace's files, below the path that `trace_glob` gives.
 fn stored() -> String {
     let row = |table: &&TableInfo| {
-        let (name, classes) = (table.name, table.classes.iter());
+        let name = table.name;
+        let classes = table.classes.iter();
         classes.map(move |it| {
             format!("('{name}', '{}', '{}')", it.as_str(), it.recorded_with().as_str())
         })
@@ -112,7 +111,8 @@ fn with_every_column(table: &TableInfo) -> String {
 /// Returns the view of one table, which adds the wall clock time, the task's columns and the
 /// stack's place where they apply.
 fn table_view(table: &TableInfo) -> String {
-    let (mut columns, mut joins) = (String::new(), String::new());
+    let mut columns = String::new();
+    let mut joins = String::new();
     if let Some(moment) = ["ts", "since"].into_iter().find(|name| table.position(name).is_some()) {
         columns += &format!(", wall_clock(r.{moment}, c.steps) AS time");
         joins += "\nLEFT JOIN clock_steps() c ON c.trace_id = r.trace_id";

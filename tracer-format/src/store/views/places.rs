@@ -10,10 +10,12 @@ use crate::text::short::{ARROW, PROTECTED, placeholder};
 pub(crate) fn macros() -> String {
     let [files, prefixes, functions, suffixes, anonymous] =
         [LIBRARY_FILES, LIBRARY_PREFIXES, LIBRARY_FUNCTIONS, SUFFIXES, ANONYMOUS].map(any_of);
-    let (mut protect, mut restore) = ("function".to_owned(), "path".to_owned());
+    let mut protect = "function".to_owned();
+    let mut restore = "path".to_owned();
     let words = PROTECTED.iter().enumerate().map(|(index, &word)| (word, placeholder(index)));
     for (word, placeholder) in [("->", ARROW)].into_iter().chain(words) {
-        let (word, placeholder) = (quoted(word), u32::from(placeholder));
+        let word = quoted(word);
+        let placeholder = u32::from(placeholder);
         protect = format!("replace({protect}, {word}, chr({placeholder}))");
         restore = format!("replace({restore}, chr({placeholder}), {word})");
     }

@@ -20,11 +20,13 @@ const SPARE_DESCRIPTORS: u64 = 20;
 /// Returns the SQL of the views. It is valid only while `trace` is open.
 pub fn views_of(trace: &Trace) -> Result<String> {
     trace.verify()?;
-    let (stored, mut sql) = (trace.stored(), String::new());
+    let stored = trace.stored();
+    let mut sql = String::new();
     let directories = trace_paths(stored)?;
     let is_mixed = stored.array_windows().any(|[a, b]| a.manifest.columns != b.manifest.columns);
     for table in all_tables() {
-        let (mut paths, mut to_mask) = (Vec::new(), Vec::new());
+        let mut paths = Vec::new();
+        let mut to_mask = Vec::new();
         for (stored_trace, root) in stored.iter().zip(&directories) {
             if table.name == Exec::INFO.name && stored_trace.has_unmasked_secrets()? {
                 to_mask.push(stored_trace);

@@ -71,7 +71,9 @@ impl Encoder {
         let mut sink = TrackedWrite::new(Vec::new());
         let mut pages = SerializedPageWriter::new(&mut sink);
         let mut chunk = ColumnChunkMetaData::builder(descriptor);
-        let (mut encodings, mut uncompressed, mut offset) = (vec![Encoding::RLE], 0, None);
+        let mut encodings = vec![Encoding::RLE];
+        let mut uncompressed = 0;
+        let mut offset = None;
         if let Values::Indexes { entries } = values {
             let buf = self.zstd.compress(&self.dictionary)?.into();
             let page = Page::DictionaryPage {
@@ -130,7 +132,8 @@ impl Encoder {
             .set_total_compressed_size(bytes.len() as i64)
             .set_total_uncompressed_size(uncompressed as i64)
             .build()?;
-        let (bytes_written, rows_written) = (bytes.len() as u64, leaf.rows as u64);
+        let bytes_written = bytes.len() as u64;
+        let rows_written = leaf.rows as u64;
         Ok((
             bytes,
             ColumnCloseResult {
@@ -223,7 +226,8 @@ fn with_rows<'a>(
 /// Writes the repetition and definition levels, and returns how many there are of each. A column
 /// of lists has one page, with all the rows.
 fn levels(leaf: &Leaf, rows: Range<usize>, out: &mut Vec<u8>) -> usize {
-    let (kind, cells) = (leaf.info.kind, leaf.cells);
+    let kind = leaf.info.kind;
+    let cells = leaf.cells;
     if kind.shape == Shape::One {
         if kind.nullable {
             encode::levels(&cells.present[rows.clone()], 1, out);
@@ -231,7 +235,8 @@ fn levels(leaf: &Leaf, rows: Range<usize>, out: &mut Vec<u8>) -> usize {
         return rows.len();
     }
     let empty = u8::from(kind.nullable);
-    let (mut repetitions, mut definitions) = (Vec::new(), Vec::new());
+    let mut repetitions = Vec::new();
+    let mut definitions = Vec::new();
     let mut lengths = cells.lengths.iter();
     for row in rows {
         let (slots, definition) =

@@ -30,7 +30,8 @@ pub(crate) fn range(numbers: &[i64]) -> Option<(i64, i64)> {
 /// Returns a dictionary of the distinct numbers, and the index in it of each of `numbers`. Returns
 /// `None` if that needs more than `max_entries`.
 pub(crate) fn distinct(numbers: &[i64], max_entries: usize) -> Option<(Vec<i64>, Vec<i64>)> {
-    let (mut entries, mut index_of) = (Vec::new(), FxHashMap::default());
+    let mut entries = Vec::new();
+    let mut index_of = FxHashMap::default();
     // This cache guesses a number's index from its low bits. Most guesses are right, which saves
     // hashing.
     let (mut guesses, mut indexes) = ([0u16; 1 << 12], vec![0; numbers.len()]);
@@ -112,9 +113,11 @@ fn pack_narrow<const WIDTH: usize, T: Copy + Into<i64>>(values: &[T], out: &mut 
 
 /// Splits `numbers` into pages, each with a flag that says whether [`delta`] can encode it.
 pub(crate) fn delta_pages(numbers: &[i64]) -> Vec<(Range<usize>, bool)> {
-    let (mut pages, mut start) = (Vec::<(Range<usize>, bool)>::new(), 0);
+    let mut pages = Vec::<(Range<usize>, bool)>::new();
+    let mut start = 0;
     for run in numbers.chunk_by(|before, after| before.abs_diff(*after) < MAX_DELTA) {
-        let (end, fits) = (start + run.len(), run.len() >= MIN_DELTA_PAGE.min(numbers.len()));
+        let end = start + run.len();
+        let fits = run.len() >= MIN_DELTA_PAGE.min(numbers.len());
         match pages.last_mut() {
             Some((page, false)) if !fits => page.end = end,
             _ => pages.push((start..end, fits)),
@@ -156,7 +159,8 @@ pub(crate) fn delta(numbers: &[i64], out: &mut Vec<u8>) {
 
 /// Writes values of `width` bits each, lowest bit first, padded to a whole byte.
 pub(crate) fn pack(values: impl Iterator<Item = u64>, width: u32, out: &mut Vec<u8>) {
-    let (mut word, mut used) = (0u64, 0);
+    let mut word = 0u64;
+    let mut used = 0;
     for value in values {
         word |= value << used;
         used += width;

@@ -113,8 +113,8 @@ pub(crate) fn field(column: &ColumnInfo) -> String {
         Scalar::Text | Scalar::Word(_) => ("binary", "(STRING)"),
     };
     let leaf = |name| format!("{physical} {name} {logical};");
-    let (name, repetition) =
-        (column.name, if column.kind.nullable { "optional" } else { "required" });
+    let name = column.name;
+    let repetition = if column.kind.nullable { "optional" } else { "required" };
     match column.kind.shape {
         Shape::One => format!("{repetition} {}", leaf(name)),
         Shape::List => format!(
@@ -122,7 +122,8 @@ pub(crate) fn field(column: &ColumnInfo) -> String {
             leaf("element")
         ),
         Shape::Map => {
-            let (key, value) = (leaf("key"), leaf("value"));
+            let key = leaf("key");
+            let value = leaf("value");
             format!(
                 "{repetition} group {name} (MAP) {{ repeated group key_value {{ required {key} required {value} }} }}"
             )

@@ -32,9 +32,11 @@ pub(crate) struct Encoded {
 
 impl Group {
     pub(crate) fn encode(self, encoder: &mut Encoder) -> Result<Encoded> {
-        let (rows, mut ids) = (self.rows, Cells::default());
+        let rows = self.rows;
+        let mut ids = Cells::default();
         ids.numbers = vec![ids.intern(&self.trace_id); rows];
-        let (mut descriptors, mut chunks) = (self.descriptors.iter().cloned(), Vec::new());
+        let mut descriptors = self.descriptors.iter().cloned();
+        let mut chunks = Vec::new();
         for (info, cells) in
             [(&TRACE_ID, &ids)].into_iter().chain(self.info.columns.iter().zip(&self.columns))
         {

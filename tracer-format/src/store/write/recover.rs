@@ -44,7 +44,8 @@ pub(crate) fn can_resume(root: &Directory) -> bool {
 /// Returns the series' id, if a part records it, and the state from which to continue. Returns
 /// `None` if the directory has no members.
 pub(crate) fn recover(root: &Directory) -> Option<(Option<String>, SeriesState)> {
-    let (mut series_id, mut last_id) = (None, None);
+    let mut series_id = None;
+    let mut last_id = None;
     for kind in [SeriesMember::Part, SeriesMember::Incident] {
         // Each member may come from a different recorder, which skipped the ids that the one before
         // it reserved.

@@ -25,7 +25,8 @@ pub(crate) fn resolve(path: &Path, owner: Owner) -> Result<(Directory, Vec<OsStr
     let mut walked = PathBuf::new();
     let mut components = path.components();
     while let Some(component) = components.next() {
-        let (next, last) = (walked.join(component), components.clone().next().is_none());
+        let next = walked.join(component);
+        let last = components.clone().next().is_none();
         let Some(directory) = walk.step(&here, component.as_os_str(), &next, last)? else {
             let missing =
                 [component].into_iter().chain(components).map(|component| match component {

@@ -120,8 +120,9 @@ impl Series {
     /// Leaves the directory as it was before [`Self::open`].
     pub fn discard(mut self) {
         let Some(earlier) = self.earlier else { return self.writer.discard() };
-        let (until, cost, mut role) =
-            (earlier.complete_until, earlier.cost, self.writer.manifest.role.clone());
+        let until = earlier.complete_until;
+        let cost = earlier.cost;
+        let mut role = self.writer.manifest.role.clone();
         // If `last_part` counted a part that was never written, readers would report it as missing.
         role.series.get_or_insert_default().last_part =
             earlier.role.series.map_or(0, |state| state.last_part);

@@ -142,7 +142,8 @@ impl SeriesStore {
         let member = self.root.child(name)?;
         let own = fs::fstat(&member)?;
         let mut usage = Usage { bytes: own.st_blocks as u64 * 512, inodes: 1 };
-        let (mut linked, mut unlinked) = (0, 0);
+        let mut linked = 0;
+        let mut unlinked = 0;
         walk(&member, name.as_ref(), 2, &mut |_, stat| {
             let bytes = (stat.st_blocks as u64 * 512).max(stat.st_size as u64);
             usage = usage + Usage { bytes, inodes: 1 };
@@ -175,7 +176,8 @@ impl SeriesStore {
 
     /// Replaces the member with a copy that has one file per table.
     pub fn compact(&self, name: &str) -> Result<()> {
-        let (original, draft) = (self.root.child(name)?, format!("{DRAFT}{name}"));
+        let original = self.root.child(name)?;
+        let draft = format!("{DRAFT}{name}");
         if let Some(unknown) = first_unknown_entry(&original, false)? {
             bail!("{unknown} is not part of a trace");
         }

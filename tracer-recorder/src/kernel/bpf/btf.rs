@@ -56,7 +56,8 @@ impl<'a> Type<'a> {
     fn parse(bytes: &'a [u8]) -> Option<Self> {
         let (head, rest) = bytes.as_chunks().0.split_first_chunk()?;
         let [name, info, size] = head.map(u32::from_ne_bytes);
-        let (kind, count) = (info >> 24 & 0x7f, info as usize & 0xff_ffff);
+        let kind = info >> 24 & 0x7f;
+        let count = info as usize & 0xff_ffff;
         let words = match kind {
             kind::INT | kind::VARIABLE | kind::DECL_TAG => 1,
             kind::ARRAY => 3,
@@ -82,7 +83,8 @@ impl Types {
         let header = bytes.as_chunks().0.first_chunk()?.map(|it| u32::from_ne_bytes(it) as usize);
         let [magic, length, types_at, types_length, names_at, names_length] = header;
         let section = |at: usize, bytes: usize| length + at..length + at + bytes;
-        let (mut left, names) = (section(types_at, types_length), section(names_at, names_length));
+        let mut left = section(types_at, types_length);
+        let names = section(names_at, names_length);
         bytes.get(names.clone()).filter(|_| magic as u16 == 0xeb9f)?;
         let mut types = Self { bytes, names, starts: Vec::new(), ids: FxHashMap::default() };
         while !left.is_empty() {

@@ -55,7 +55,8 @@ impl Programs {
         debug: bool,
     ) -> Result<Self> {
         let Configuration { settings, roots, argument_rows, sites } = configuration;
-        let (probe_settings, slots) = (settings.probes, switch_rings * settings.switch_slots);
+        let probe_settings = settings.probes;
+        let slots = switch_rings * settings.switch_slots;
         let holds_entries = probe_settings.min_duration != 0;
         let log_level: u8 = if debug { u8::MAX } else { 0 };
         let mut loader: EbpfLoader = preload.loader.recv().unwrap_or_default();

@@ -25,7 +25,8 @@ pub struct Ring {
 
 impl Ring {
     pub fn new(cpu: u32, size: u32) -> io::Result<Self> {
-        let (fd, page) = (sys::create_ring(size)?, rustix::param::page_size());
+        let fd = sys::create_ring(size)?;
+        let page = rustix::param::page_size();
         let consumer = Mapping::new(&fd, 0, page, true)?;
         let data = RingData::new(&fd, page, size as usize, false)?;
         Ok(Self { cpu, fd, consumer, data })
@@ -39,7 +40,8 @@ impl Ring {
         // This pairs with the `smp_store_release` of the position in `__bpf_ringbuf_reserve`. Every
         // header before `end` is then visible, and is not left over from the ring's previous lap.
         let end = load_acquire(self.data.mapping.word(0));
-        let (mut bytes, mut latest) = (0, 0);
+        let mut bytes = 0;
+        let mut latest = 0;
         while start + (bytes as u64) < end {
             let position = start + bytes as u64;
             // This pairs with the `xchg` in `bpf_ringbuf_commit`. If the busy bit is clear, the

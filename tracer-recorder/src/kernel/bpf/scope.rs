@@ -123,7 +123,8 @@ impl Roots {
     /// Updates the maps for cgroups that have been removed or created again. Returns whether it
     /// found a new cgroup that the eBPF programs had not added to the scope as it was created.
     pub fn follow_new_cgroups(&mut self) -> Result<bool> {
-        let (mut missed, mut outdated) = (false, Vec::new());
+        let mut missed = false;
+        let mut outdated = Vec::new();
         for followed in &mut self.cgroups {
             let Followed { cgroup, space, .. } = followed;
             if cgroup.id != 0 && cgroups::id_of(&cgroup.directory) == Some(cgroup.id) {

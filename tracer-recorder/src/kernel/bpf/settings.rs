@@ -52,7 +52,8 @@ impl Configuration {
             anyhow::Ok(hierarchies.iter().take_while(|known| **known != offset).count())
         };
         let scope = &request.scope;
-        let (pids, cgroups) = (scope.pids.clone(), scope.cgroups.clone());
+        let pids = scope.pids.clone();
+        let cgroups = scope.cgroups.clone();
         let mut roots = InitialRoots { pids, cgroups, hierarchies: Vec::new() };
         for hierarchy in scope.grows_in.iter().chain(scope.cgroups.iter().map(|it| &it.hierarchy)) {
             if index_of(hierarchy)? == roots.hierarchies.len() {

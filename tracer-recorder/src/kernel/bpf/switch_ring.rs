@@ -43,7 +43,8 @@ impl SwitchRing {
         // Relaxed is enough here. Only this thread writes the tail, and the Acquire load of the
         // head has already made the slots before it visible.
         let tail = self.shared.cpus()[self.cpu as usize].switch_tail.load(Relaxed);
-        let (mut low, mut high) = (tail, self.head.get());
+        let mut low = tail;
+        let mut high = self.head.get();
         while low < high {
             let middle = low.midpoint(high);
             if self.shared.switch_rings.word(self.word(middle) + 1).load(Relaxed) <= until {
@@ -71,11 +72,11 @@ impl RecordStream for SwitchRing {
 
     fn drain(&mut self, until: u64, out: &mut RecordBuffer) {
         let pending = self.pending(until);
-        let (mut tail, end) =
-            (pending.start, pending.end.min(pending.start + (out.free_bytes() / SLOT) as u64));
+        let mut tail = pending.start;
+        let end = pending.end.min(pending.start + (out.free_bytes() / SLOT) as u64);
         while tail < end {
-            let (first, count) =
-                (self.word(tail), (end - tail).min(self.slots - tail % self.slots));
+            let first = self.word(tail);
+            let count = (end - tail).min(self.slots - tail % self.slots);
             // SAFETY: these slots lie before the head, and they are only released to the writer
             // below.
             out.extend(unsafe {

@@ -194,7 +194,8 @@ pub fn link_uprobes(
 /// Attaches a program to a perf event. The link keeps the event open.
 pub fn link_perf_event(program: BorrowedFd, event: BorrowedFd, cookie: u64) -> io::Result<OwnedFd> {
     let [low, high]: [u32; 2] = bytemuck::cast(cookie);
-    let (program, event) = (program.as_raw_fd() as u32, event.as_raw_fd() as u32);
+    let program = program.as_raw_fd() as u32;
+    let event = event.as_raw_fd() as u32;
     // SAFETY: these are the first fields of the command, and none is a pointer.
     unsafe { new_descriptor(LINK_CREATE, &mut [program, event, ATTACH_PERF_EVENT, 0, low, high]) }
 }

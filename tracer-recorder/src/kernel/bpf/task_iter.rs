@@ -15,7 +15,8 @@ impl TaskIterReader {
     /// Runs the iterator and collects at most `limit` bytes. The limit may cut the last record
     /// short.
     pub fn read(self, limit: u64) -> Result<TaskIterOutput> {
-        let (mut reader, mut output) = (self.0.take(limit), Vec::new());
+        let mut reader = self.0.take(limit);
+        let mut output = Vec::new();
         // `bpf_seq_read` returns EAGAIN after a million steps without output, and continues at the
         // next read.
         while let Err(error) = reader.read_to_end(&mut output) {

@@ -17,7 +17,8 @@ fn find(types: &Types) -> Result<ThrottleSettings> {
     let bits =
         |path: &str| types.bit_offset(path).with_context(|| format!("this kernel has no {path}"));
     let at = |path: &str| bits(path).map(|bits| bits / 8);
-    let (parked, clock_since) = (at("task_struct.throttled"), at("cfs_rq.throttled_clock_self"));
+    let parked = at("task_struct.throttled");
+    let clock_since = at("cfs_rq.throttled_clock_self");
     let style = match (&clock_since, &parked) {
         (Err(_), _) => style::UNTIMED_QUEUES,
         (Ok(_), Err(_)) => style::QUEUES,

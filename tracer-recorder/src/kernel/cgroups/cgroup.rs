@@ -31,7 +31,8 @@ impl Cgroup {
         // Each container of a pod has its own files, so no single cgroup may use up the limit.
         const MAX_PER_CGROUP: usize = 256;
         const MAX_PIDS: usize = 2048;
-        let (mut pids, mut directories) = (Vec::new(), vec![self.directory.clone()]);
+        let mut pids = Vec::new();
+        let mut directories = vec![self.directory.clone()];
         while let Some(directory) = directories.pop().filter(|_| pids.len() < MAX_PIDS) {
             let list = std::fs::read_to_string(directory.join("cgroup.procs")).unwrap_or_default();
             pids.extend(

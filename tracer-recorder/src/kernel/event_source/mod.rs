@@ -299,7 +299,8 @@ impl EventSource {
             programs.into_iter().chain([unadopted]).zip(&mut self.misses)
         {
             let Some(total) = total.filter(|total| total > reported) else { continue };
-            let (time, lost) = (self.last_tick..clock::now(), total - *reported);
+            let time = self.last_tick..clock::now();
+            let lost = total - *reported;
             self.synthetic.push(&Skipped::new(
                 class,
                 Skipped::BY_KERNEL,
@@ -322,8 +323,10 @@ impl EventSource {
         for (cpu, queue) in self.handle.shared.cpus().iter().zip(&mut self.loss_reports) {
             let open = (0..).zip(&cpu.losses).filter(|(_, losses)| losses.open.load(Relaxed) != 0);
             for (class, losses) in open {
-                let (total, last) = (losses.total.load(Relaxed), losses.last.load(Relaxed));
-                let (ts, phase) = (clock::now(), Loss::ONGOING);
+                let total = losses.total.load(Relaxed);
+                let last = losses.last.load(Relaxed);
+                let ts = clock::now();
+                let phase = Loss::ONGOING;
                 queue.push(&Loss {
                     ts,
                     kind: kind::LOSS,

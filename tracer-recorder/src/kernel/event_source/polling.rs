@@ -38,7 +38,8 @@ impl EventSource {
     /// Returns how long to sleep, and tells the eBPF programs if they must wake this thread for a
     /// lifecycle record.
     fn poll_interval(&mut self) -> Duration {
-        let (control, now) = (self.handle.shared.control(), clock::now());
+        let control = self.handle.shared.control();
+        let now = clock::now();
         // Relaxed is enough, because the state only chooses how long to sleep and the records are
         // ordered by their ring. The exchange is atomic, so it never overwrites a `RECENT_EVENT`
         // that it has not seen.

@@ -22,7 +22,8 @@ pub struct Probing {
 
 impl Probing {
     pub fn new(uprobes: &Uprobes, max_rate: Option<u64>) -> Self {
-        let (mailbox, meter) = (uprobes.mailbox.clone(), uprobes.meter.clone());
+        let mailbox = uprobes.mailbox.clone();
+        let meter = uprobes.meter.clone();
         Self { mailbox, meter, max_rate, second: (0, Vec::new()), filtered: 0, skipped: 0 }
     }
 
@@ -40,7 +41,8 @@ impl Probing {
 
     fn limit_rate(&mut self, records: &mut Queue) {
         let Some(limit) = self.max_rate else { return };
-        let (totals, now) = (self.meter.totals(), clock::now());
+        let totals = self.meter.totals();
+        let now = clock::now();
         let elapsed = now - self.second.0;
         // This poll may be late, and several seconds' calls must not be compared with the limit for
         // one.
@@ -72,7 +74,8 @@ impl Probing {
             (Skipped::FILTERED, filtered, &mut self.filtered),
             (Skipped::BY_KERNEL, skipped, &mut self.skipped),
         ] {
-            let (time, lost) = (since..clock::now(), total - std::mem::replace(reported, total));
+            let time = since..clock::now();
+            let lost = total - std::mem::replace(reported, total);
             if lost > 0 {
                 records.push(&Skipped::new(class::CALLS, why, Skipped::ALL_CPUS, time, lost));
             }

@@ -49,7 +49,8 @@ impl EventSource {
             std::thread::sleep(Duration::from_millis(1));
         }
         let mut since = std::mem::replace(&mut self.maintained_at, clock::now());
-        let (mut added, mut missed) = (Vec::new(), Vec::new());
+        let mut added = Vec::new();
+        let mut missed = Vec::new();
         if let Ok(mut updates) = self.handle.groups.lock() {
             added = std::mem::take(&mut updates.added);
             missed.extend(updates.missed_since.take());
@@ -89,7 +90,8 @@ impl EventSource {
     }
 
     fn report_missed_cgroup(&mut self, since: u64) {
-        let (class, time) = (class::LIFECYCLE, since..clock::now());
+        let class = class::LIFECYCLE;
+        let time = since..clock::now();
         self.synthetic.push(&Skipped::new(class, Skipped::BY_KERNEL, Skipped::ALL_CPUS, time, 0));
     }
 }

@@ -35,7 +35,8 @@ impl EventSource {
     }
 
     fn attach(request: &Request) -> Result<Self> {
-        let (present, online) = (cpus::present()?, cpus::online()?);
+        let present = cpus::present()?;
+        let online = cpus::online()?;
         let cpu_count = cpus::possible()?.into_iter().max().map_or(1, |last| last + 1);
         privilege::raise_file_limit(descriptors_needed(request, present.len()))?;
         let ring_size = ring_size(request.ring_size, present.len())?;

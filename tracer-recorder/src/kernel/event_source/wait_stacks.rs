@@ -52,8 +52,8 @@ impl EventSource {
         } else if wanted && self.features.get(&OptionalFeature::LastWaitStacks) == Some(&Ok(())) {
             let (timeout, limit) = if at_cut { AT_CUT } else { AT_END };
             let timeout = self.stack_timeout.map_or(timeout, |it| it.clamp(timeout, AT_END.0));
-            let (reader, handle) =
-                (self.programs.start_iterator("last_wait_stacks")?, self.handle());
+            let reader = self.programs.start_iterator("last_wait_stacks")?;
+            let handle = self.handle();
             let (done, output) = crossbeam_channel::bounded(1);
             let _ = std::thread::Builder::new().name("tracer-stacks".into()).spawn(move || {
                 let _ = reader.read(limit).map(|stacks| done.send(stacks));

@@ -78,7 +78,8 @@ impl CpuEvents {
         cpu: u32,
         size: usize,
     ) -> Result<Option<Ring>> {
-        let (mut counters, mut ids) = (Vec::new(), Vec::new());
+        let mut counters = Vec::new();
+        let mut ids = Vec::new();
         for event in &sampling.events {
             let how = sampling_attributes(event, sampling.rate, cpu)?;
             let counter =

@@ -91,8 +91,8 @@ impl Ring {
     fn samples_lost(&self, mut tail: u64) -> Option<u64> {
         let (shared, before) = self.taken.as_ref()?;
         let taken = shared.samples_taken(self.translator.cpu) - before;
-        let (head, mut kept) =
-            (self.data.mapping.word(HEAD).load(Acquire), self.translator.samples);
+        let head = self.data.mapping.word(HEAD).load(Acquire);
+        let mut kept = self.translator.samples;
         while let Some((_, record)) = locate(&self.data, tail, head) {
             kept += u64::from(self.data.word(tail).load(Relaxed) as u32 == PERF_RECORD_SAMPLE);
             tail = record.end;

@@ -134,7 +134,8 @@ pub fn cycles_per_nano() -> Option<f64> {
     let counters: Vec<_> = cycle_counters(0).flatten().collect();
     // Only the counter on this CPU's PMU advances, so the largest one is taken.
     let read = || counters.iter().filter_map(|counter| Some(counter.read().ok()?[0])).max();
-    let (start, before) = (clock::thread_cpu(), read()?);
+    let start = clock::thread_cpu();
+    let before = read()?;
     while clock::thread_cpu() - start < 1_000_000 {}
     let cycles = read()?.checked_sub(before).filter(|&cycles| cycles > 0)?;
     Some(cycles as f64 / (clock::thread_cpu() - start) as f64)

@@ -34,7 +34,8 @@ pub struct Translator {
 
 impl Translator {
     pub fn new(cpu: u32, class: u8, ids: Vec<u64>, fixed_period: Option<u64>) -> Self {
-        let (latest, head) = (clock::now(), Vec::new());
+        let latest = clock::now();
+        let head = Vec::new();
         Self {
             cpu,
             class,
@@ -96,7 +97,8 @@ impl Translator {
         };
         let Some((chain, user)) = rest.split_at_checked(frames as usize) else { return };
         let Some(event) = self.ids.iter().position(|&known| known == id) else { return };
-        let (kind, event) = (synthetic_kind::SAMPLE, event as u8);
+        let kind = synthetic_kind::SAMPLE;
+        let event = event as u8;
         let mut sample = Sample { ts, kind, event, kernel_frames: 0, user_frames: 0, tid, period };
         self.head.clear();
         self.head.resize(SAMPLE_WORDS, 0);

@@ -54,7 +54,9 @@ impl Uprobes {
             let created = self.group(&probed.file, sites, threads).map_err(|error| {
                 let site = self.first_refused(&probed.file, sites, &error);
                 let name = name(site.cookie.function).unwrap_or_default();
-                let (offset, path, remedy) = (site.offset, probed.shown(), remedy(&error));
+                let offset = site.offset;
+                let path = probed.shown();
+                let remedy = remedy(&error);
                 anyhow!(
                     "cannot probe {} at offset {offset:#x} of {path}: {remedy}",
                     escape_controls(&name)

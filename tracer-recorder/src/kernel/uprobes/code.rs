@@ -48,7 +48,8 @@ impl Code {
     /// Returns the windows of the breakpoints within these offsets, clipped to that range.
     pub fn within(&self, offsets: Range<u64>) -> impl Iterator<Item = Window<'_>> {
         self.windows.iter().filter_map(move |&(breakpoint, ref bytes)| {
-            let (from, to) = (start(breakpoint), start(breakpoint) + bytes.len() as u64);
+            let from = start(breakpoint);
+            let to = start(breakpoint) + bytes.len() as u64;
             let (start, end) = (from.max(offsets.start), to.min(offsets.end));
             (start <= breakpoint && breakpoint + BREAKPOINT.len() as u64 <= end).then(|| Window {
                 breakpoint,

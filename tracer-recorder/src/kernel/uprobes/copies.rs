@@ -35,7 +35,8 @@ pub struct Stopped {
 
 impl Stopped {
     pub fn wait_for(alert: &Alert) -> Self {
-        let (thread, began) = (alert.thread, Instant::now());
+        let thread = alert.thread;
+        let began = Instant::now();
         let is_running = |state: String| !state.starts_with(['T', 't', 'Z', 'X']);
         while Pid(thread.tid).status()("State").is_some_and(is_running)
             && began.elapsed() < STOP_TIMEOUT
@@ -49,7 +50,8 @@ impl Stopped {
     /// breakpoints it contained.
     pub fn restore(&self, placed: &AttachedFile) -> io::Result<usize> {
         let Remapped { start, end, bias } = self.place;
-        let (code, offsets) = (&placed.code, start.saturating_sub(bias)..end.saturating_sub(bias));
+        let code = &placed.code;
+        let offsets = start.saturating_sub(bias)..end.saturating_sub(bias);
         let Some(first) = code.within(offsets.clone()).next() else { return Ok(0) };
         // Only `/proc/PID/mem` can write to memory that the process itself may not write to.
         let memory =
@@ -72,7 +74,8 @@ impl Stopped {
         let plain = (window.start + after as u64..).zip(&window.bytes[after..]);
         let plain = plain.take_while(|(offset, _)| !code.is_covered(*offset)).map(|(_, byte)| byte);
         let needle = Vec::from_iter(BREAKPOINT.iter().chain(plain).copied());
-        let (finder, mut biases) = (Finder::new(&needle), Vec::new());
+        let finder = Finder::new(&needle);
+        let mut biases = Vec::new();
         let mut bytes = vec![0; CHUNK as usize + needle.len() - 1];
         let chunks = self.buffers().into_iter().flat_map(|range| range.step_by(CHUNK as usize));
         for chunk in chunks.take((MAX_SEARCHED / CHUNK) as usize) {

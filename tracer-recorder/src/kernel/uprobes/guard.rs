@@ -82,7 +82,8 @@ impl Guard {
 fn listen(group: &Fanotify, pipe: &PipeReader, written: &AtomicBool, mailbox: &Mailbox) {
     // A response identifies its event by descriptor, so the descriptors of unanswered events must
     // stay open.
-    let (mut waiting, mut deadline) = (Vec::new(), None::<Instant>);
+    let mut waiting = Vec::new();
+    let mut deadline = None::<Instant>;
     let name = |pid| Pid(pid).status()("Name");
     while deadline.is_none_or(|deadline| Instant::now() < deadline) {
         let mut ready =

@@ -59,7 +59,8 @@ impl Linker {
         // The file is named by its descriptor, so that the probes go into the same file that was
         // decoded.
         let path = CString::new(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
-        let (program, mut links) = (self.program.as_fd(), Links::default());
+        let program = self.program.as_fd();
+        let mut links = Links::default();
         for on_return in [true, false] {
             let sites = sites.iter().filter(|site| site.on_return() == on_return);
             let sites: Vec<_> = sites

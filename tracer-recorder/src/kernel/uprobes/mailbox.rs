@@ -128,14 +128,13 @@ impl Mailbox {
     /// Turns the notes, and the outages that have ended, into records. With `all`, it also reports
     /// the outages that are still going on.
     pub(in crate::kernel) fn collect(&self, all: bool, records: &mut Queue) {
-        let (mut state, now) = (self.state(), clock::now());
+        let mut state = self.state();
+        let now = clock::now();
         for note in std::mem::take(&mut state.notes) {
             match note {
                 Note::Attached { function, name, module, inode, watches_panics } => {
-                    let (head, text) = (
-                        Attached::new(now, function, inode, watches_panics),
-                        format!("{name}\0{module}"),
-                    );
+                    let head = Attached::new(now, function, inode, watches_panics);
+                    let text = format!("{name}\0{module}");
                     records.push_bytes(bytemuck::bytes_of(&head), text.as_bytes());
                 }
                 Note::Detached(function, why) => records.push(&Detached::new(now, function, why)),

@@ -25,7 +25,8 @@ pub fn mount(kind: &CStr) -> io::Result<OwnedFd> {
     // SAFETY: the only pointer is a C string, and the first and the last call return descriptors.
     unsafe {
         let context = descriptor(libc::syscall(libc::SYS_fsopen, kind.as_ptr(), FSOPEN_CLOEXEC))?;
-        let (context, none) = (context.as_raw_fd(), 0usize);
+        let context = context.as_raw_fd();
+        let none = 0usize;
         if libc::syscall(libc::SYS_fsconfig, context, FSCONFIG_CMD_CREATE, none, none, 0) != 0 {
             return Err(io::Error::last_os_error());
         }

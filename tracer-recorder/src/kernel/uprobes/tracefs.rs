@@ -64,7 +64,8 @@ impl Tracefs {
     ) -> io::Result<(Definition, u64)> {
         let name = format!("{}/e{number}_{}", self.group, seconds());
         let definition = Definition { name, definitions: self.definitions.try_clone()? };
-        let (name, fd) = (&definition.name, file.as_raw_fd());
+        let name = &definition.name;
+        let fd = file.as_raw_fd();
         for site in sites {
             let kind = if site.on_return() { 'r' } else { 'p' };
             let ProbeSite { offset, semaphore, .. } = site;

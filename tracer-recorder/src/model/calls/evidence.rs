@@ -37,7 +37,8 @@ impl Calls {
 #[cold]
 fn extend(thread: &mut Thread, now: Nanos, losses: &Losses) {
     let is_waiting = matches!(thread.activity, Activity::Waiting(_));
-    let (own, since) = (&mut thread.calls, thread.accounted_until);
+    let own = &mut thread.calls;
+    let since = thread.accounted_until;
     own.checks.open_wait.take_if(|began| !is_waiting || *began != since);
     if own.checks.open_wait.is_none() {
         return;
@@ -72,7 +73,8 @@ impl Model {
         if !self.calls.call_rows.has_functions() {
             return;
         }
-        let (ts, has_switches) = (self.past(record.ts), self.classes.on.has(OptionalClass::Sched));
+        let ts = self.past(record.ts);
+        let has_switches = self.classes.on.has(OptionalClass::Sched);
         let Some(thread) = self.registry.in_scope_mut(record.key) else { return };
         let is_waiting = has_switches && matches!(thread.activity, Activity::Waiting(_));
         // A stack from a task scan arrives late, and by then the thread may be in another wait.
@@ -129,7 +131,8 @@ impl Model {
             return;
         }
         let Some(process) = self.registry.processes.get_mut(&thread.process) else { return };
-        let (host, start_stack) = (&mut *self.host, process.image.start_stack);
+        let host = &mut *self.host;
+        let start_stack = process.image.start_stack;
         let Some(space) = current_mappings(host, process, self.now, &mut self.rows) else { return };
         let code = &mut Code { space, host, cache, start_stack };
         let unwound = code.unwind(stack);

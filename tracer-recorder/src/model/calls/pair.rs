@@ -27,7 +27,8 @@ fn is_across_loss(call: &OpenCall, record: &Call) -> bool {
 /// Returns the call as this one record describes it. For an exit whose entry was not seen, nothing
 /// more is known.
 fn opened(record: &Call, readings: &[Reading], args: &[i64], task: TaskId) -> OpenCall {
-    let (enters, own_thread) = (record.role == Call::ENTRY, has_own_thread(record));
+    let enters = record.role == Call::ENTRY;
+    let own_thread = has_own_thread(record);
     let has_args = record.flags & Call::UNREADABLE == 0
         && (!args.is_empty() || enters && !is_function(record));
     let goroutine = if record.goid != 0 { record.goid } else { record.goroutine };
@@ -56,7 +57,8 @@ impl Model {
     /// since the kernel may delay an entry.
     pub(in crate::model) fn call(&mut self, record: &Call, readings: &[Reading], args: &[i64]) {
         let readings = if self.classes.on.has(OptionalClass::Counters) { readings } else { &[] };
-        let (ts, call_rows) = (record.ts as Nanos, &mut self.calls.call_rows);
+        let ts = record.ts as Nanos;
+        let call_rows = &mut self.calls.call_rows;
         let in_trace = self.phase != Phase::Before
             && (self.start..=self.now).contains(&ts)
             && self.classes.covers(OptionalClass::Calls, ts);
@@ -90,7 +92,9 @@ impl Model {
     fn enter_call(&mut self, record: &Call, mut here: OpenCall) {
         let Calls { call_rows, processes, entry_threads, early_exits, idle, .. } = &mut self.calls;
         let Some(thread) = self.registry.in_scope_mut(record.key) else { return };
-        let (own, process, rows) = (&mut thread.calls, thread.process, &mut self.rows);
+        let own = &mut thread.calls;
+        let process = thread.process;
+        let rows = &mut self.rows;
         let early_exit = (record.pairing == pairing::STACK && call_rows.min_duration() > 0)
             .then(|| early_exits.take(process, record));
         if let Some((exit, end_task)) = early_exit.flatten() {
@@ -139,7 +143,9 @@ impl Model {
     fn leave_call(&mut self, record: &Call, readings: &[Reading], here: OpenCall) {
         let Calls { call_rows, processes, entry_threads, early_exits, idle, .. } = &mut self.calls;
         let Some(thread) = self.registry.in_scope_mut(record.key) else { return };
-        let (own, process, rows) = (&mut thread.calls, thread.process, &mut self.rows);
+        let own = &mut thread.calls;
+        let process = thread.process;
+        let rows = &mut self.rows;
         let OpenCall { function, position, ts, task, .. } = here;
         let ended = &mut |call: OpenCall, how| {
             let how = if is_across_loss(&call, record) { Ended::Cut } else { how };
@@ -148,7 +154,8 @@ impl Model {
         // Code that jumps into the middle of a function hits its exit probes without making a call.
         let is_stray = record.pairing == pairing::STACK && own.stack.has_been_above(position);
         let tracked_since = thread.since.max(own.lost_at).clamp(self.start, ts);
-        let (lost_at, mut is_moved) = (own.lost_at, false);
+        let lost_at = own.lost_at;
+        let mut is_moved = false;
         // If the entry was not seen, this becomes the time since which the call is known to have
         // lasted.
         let mut seen_since = None;

@@ -178,7 +178,8 @@ impl CallRows {
             self.native.insert((probed.inode, probed.name.clone()), function);
         }
         self.attached_later.insert(function);
-        let (functions, index) = (&mut self.probed.functions, usize::from(function));
+        let functions = &mut self.probed.functions;
+        let index = usize::from(function);
         functions.resize_with(functions.len().max(index + 1), Default::default);
         functions[index] = probed;
         self.detached.remove(&function);

@@ -47,7 +47,8 @@ impl EarlySamples {
     }
 
     fn lose(&mut self, ts: Nanos) {
-        let (class, reason) = (Class::Samples, GapReason::RateLimited);
+        let class = Class::Samples;
+        let reason = GapReason::RateLimited;
         let gap =
             self.dropped.get_or_insert(Gap { ts, dur: 0, cpu: None, class, reason, lost: None });
         let (start, end) = (gap.ts.min(ts), (gap.ts + gap.dur).max(ts));

@@ -44,7 +44,9 @@ fn skipped(cpu: u32, between: Range<Nanos>, period: Nanos) -> Option<Gap> {
     // If a hypervisor took the CPU, nothing was dropped: the sample is late, by no whole number of
     // periods.
     let is_whole_periods = (dur - periods * period).abs() <= period / 50;
-    let (cpu, class, reason) = (Some(cpu as i32), Class::Samples, GapReason::KernelSkipped);
+    let cpu = Some(cpu as i32);
+    let class = Class::Samples;
+    let reason = GapReason::KernelSkipped;
     (periods > 1 && is_whole_periods).then_some(Gap {
         ts,
         dur,
@@ -104,8 +106,10 @@ impl Model {
             }
         };
 
-        let (process, event) = (thread.process, event.name.clone());
-        let (key, stack) = (thread.key, SampledStack::decode(sample, stack));
+        let process = thread.process;
+        let event = event.name.clone();
+        let key = thread.key;
+        let stack = SampledStack::decode(sample, stack);
         if let Some(user) = stack.as_ref().and_then(|stack| stack.user) {
             self.check_calls_in_sample(key, ts, &user);
         }

@@ -37,7 +37,8 @@ impl Cpu {
 impl Model {
     pub(in crate::model) fn rate_limit(&mut self, cpu: u32, limit: &RateLimit) {
         self.sampler.reset_expected_sample(Some(cpu));
-        let (state, now) = (self.rate_limits.0.entry(cpu).or_default(), self.now);
+        let state = self.rate_limits.0.entry(cpu).or_default();
+        let now = self.now;
         state.advance(now);
         let over = state.gap.take_if(|gap| now - gap.end >= GAP_ENDS_AFTER);
         state.stopped.retain(|&event| event != limit.event);
@@ -70,7 +71,8 @@ impl Model {
     fn add_limited(&mut self, cpu: u32, time: Option<Range<Nanos>>) {
         let time = time.map(|time| time.start.max(self.start)..time.end);
         if let Some(Range { start: ts, end }) = time.filter(|time| !time.is_empty()) {
-            let (class, reason) = (Class::Samples, GapReason::RateLimited);
+            let class = Class::Samples;
+            let reason = GapReason::RateLimited;
             let gap = Gap { ts, dur: end - ts, cpu: Some(cpu as i32), class, reason, lost: None };
             self.losses.add(gap, &mut self.rows);
         }

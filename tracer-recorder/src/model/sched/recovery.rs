@@ -68,7 +68,8 @@ impl Model {
     /// Handles a record that says when the kernel lost track of a thread, and what that thread has
     /// been doing since its latest switch.
     pub(in crate::model) fn resync(&mut self, resync: &Resync) {
-        let (lost_at, since) = (self.past(resync.lost_at), self.past(resync.since));
+        let lost_at = self.past(resync.lost_at);
+        let since = self.past(resync.since);
         let Some(thread) = self.registry.in_scope_mut(resync.key) else { return };
         thread.interrupt(lost_at, State::Unknown, &mut self.cpus, &mut self.rows);
         let hole = thread.accounted_until;
@@ -109,7 +110,8 @@ impl Model {
 
     fn unexplained_gap(&mut self, ts: Nanos) {
         let ts = ts.max(self.classes.on_since[OptionalClass::Sched as usize]).min(self.now);
-        let (class, reason) = (Class::Sched, GapReason::KernelSkipped);
+        let class = Class::Sched;
+        let reason = GapReason::KernelSkipped;
         let gap = Gap { ts, dur: self.now - ts, cpu: None, class, reason, lost: None };
         self.losses.add(gap, &mut self.rows);
     }

@@ -91,7 +91,8 @@ impl Throttles {
             }
         }
         parts.sort_unstable_by_key(|part| part.start);
-        let (mut sum, mut reached) = (0, time.start);
+        let mut sum = 0;
+        let mut reached = time.start;
         for part in parts {
             let end = part.end.min(time.end);
             sum += (end - part.start.max(reached)).max(0);
@@ -154,12 +155,14 @@ impl Model {
         {
             (next.time.start, next.throughout) = (oldest.time.start, false);
         }
-        let (ts, cpu) = (since.max(self.start), queue.cpu);
+        let ts = since.max(self.start);
+        let cpu = queue.cpu;
         let dur = end - ts;
         if dur > 0 && seen {
             self.rows.throttles.push(queue.row(ts, dur));
         } else if dur > 0 {
-            let (class, reason) = (Class::Throttles, GapReason::KernelSkipped);
+            let class = Class::Throttles;
+            let reason = GapReason::KernelSkipped;
             let gap = Gap { ts, dur, cpu: Some(cpu), class, reason, lost: Some(1) };
             self.losses.add(gap, &mut self.rows);
         }

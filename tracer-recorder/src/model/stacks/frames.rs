@@ -102,7 +102,8 @@ impl Frames {
 
 fn row(last: &mut i64, function: Option<Name>, module: Name, kind: FrameKind) -> Frame {
     *last += 1;
-    let (frame_id, module) = (FrameId(*last), Some(module));
+    let frame_id = FrameId(*last);
+    let module = Some(module);
     Frame {
         frame_id,
         function,

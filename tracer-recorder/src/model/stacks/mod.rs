@@ -62,7 +62,9 @@ impl Model {
         user: Option<UserStack>,
         chain: &[u64],
     ) -> Option<StackId> {
-        let (stacks, host, rows) = (&mut self.stacks, &mut *self.host, &mut self.rows);
+        let stacks = &mut self.stacks;
+        let host = &mut *self.host;
+        let rows = &mut self.rows;
         stacks.begin();
         for (depth, address) in kernel.iter().enumerate() {
             // A return address can lie in the next function, so the byte before it is looked up.
@@ -74,7 +76,9 @@ impl Model {
         let complete = match user.filter(|user| user.ip != 0) {
             None => stacks.functions.last().is_some_and(|last| OUTERMOST.contains(&&**last)),
             Some(user) => self.registry.processes.get_mut(&process).is_some_and(|process| {
-                let (id, pid, now) = (process.id, Pid(process.pid), self.now);
+                let id = process.id;
+                let pid = Pid(process.pid);
+                let now = self.now;
                 let start_stack = process.image.start_stack;
                 current_mappings(host, process, now, rows).is_some_and(|space| {
                     let mut walk = Walk { stacks, host, rows, space, id, pid, start_stack, now };
@@ -120,7 +124,8 @@ impl Stacks {
         Some(*self.ids.entry(hash).or_insert_with(|| {
             self.last += 1;
             let stack_id = StackId(self.last);
-            let (functions, frame_ids) = (self.functions.clone(), self.frame_ids.clone());
+            let functions = self.functions.clone();
+            let frame_ids = self.frame_ids.clone();
             rows.stacks.push(Stack { stack_id, functions, frame_ids, complete });
             stack_id
         }))

@@ -171,7 +171,8 @@ impl Registry {
     /// Gives the thread a new description, whose row [`Registry::task`] makes when it is needed.
     pub fn redescribe(&mut self, key: ThreadKey, description: Description, since: Nanos) {
         let Some(thread) = self.threads.get_mut(&key) else { return };
-        let (old_tid, tid) = (thread.description.ids[1], description.ids[1]);
+        let old_tid = thread.description.ids[1];
+        let tid = description.ids[1];
         if old_tid != tid {
             remove_if(&mut self.by_tid, old_tid, key);
             self.by_tid.insert(tid, key);

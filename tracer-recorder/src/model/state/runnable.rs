@@ -24,7 +24,8 @@ impl Queueing {
         else {
             return;
         };
-        let (end, is_seen) = (wait.ts + wait.dur, self.migrated_at != 0);
+        let end = wait.ts + wait.dur;
+        let is_seen = self.migrated_at != 0;
         // A thread can stay in a run queue for a while after going to sleep. A migration then does
         // not count.
         if self.migrations == 0 || runnable == 0 || is_seen && self.migrated_at <= end - runnable {

@@ -12,7 +12,8 @@ impl Model {
     /// Handles a task description, which the kernel sends when a thread is new to the recorder,
     /// enters or leaves the scope, calls exec, or changes its cgroup.
     pub(in crate::model) fn describe(&mut self, task: &Task, cgroup: &[u8]) {
-        let (key, in_scope) = (task.key, task.flags & Task::IN_SCOPE != 0);
+        let key = task.key;
+        let in_scope = task.flags & Task::IN_SCOPE != 0;
         if self.registry.threads.get(&key).is_some_and(|known| known.process != task.process) {
             // The key has been reused, and the end of its previous thread was lost.
             self.end_thread(key, self.start, None);

@@ -53,8 +53,9 @@ impl Model {
             // The process moves on before a task scan has found its other threads, so their time
             // here is missing.
             Some(&(ts, _)) => {
-                let (ts, class, reason) =
-                    (ts.max(self.start), Class::Lifecycle, GapReason::KernelSkipped);
+                let ts = ts.max(self.start);
+                let class = Class::Lifecycle;
+                let reason = GapReason::KernelSkipped;
                 // This gap bypasses `Losses`: no record was lost, so later records are not in
                 // doubt.
                 self.rows.gaps.push(Gap {

@@ -107,7 +107,8 @@ impl Model {
             (_, Some((key, wait))) if *key == record.key => wait.ts..wait.ts + wait.dur,
             _ => return,
         };
-        let (task_id, process) = (thread.task, thread.process);
+        let task_id = thread.task;
+        let process = thread.process;
         let (Some(task_id), Some(process)) = (task_id, self.registry.processes.get_mut(&process))
         else {
             return;

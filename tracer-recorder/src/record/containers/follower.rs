@@ -97,13 +97,15 @@ impl Follower {
         kernel::raise_priority(10);
         let changes = std::sync::Arc::new(Changes::new());
         self.known.keys().for_each(|&store| containers.runtimes.watch(store, &changes));
-        let (mut changed_at, mut listed_at) = (Instant::now(), None::<Instant>);
+        let mut changed_at = Instant::now();
+        let mut listed_at = None::<Instant>;
         // The start of the latest complete poll. It does not advance while a runtime is not
         // answering.
         let mut polled_at = clock::now();
         scope.add_running(&mut containers, polled_at);
         while !scope.log.has_stopped() {
-            let (began, unanswered) = (clock::now(), containers.runtimes.unanswered);
+            let began = clock::now();
+            let unanswered = containers.runtimes.unanswered;
             // The new cgroups are taken first. A container's state is written before its cgroup is
             // created, so the changes that are taken next include it.
             let created = scope.take_created(&mut containers, polled_at);

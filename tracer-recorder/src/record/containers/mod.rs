@@ -53,7 +53,8 @@ impl SelectedContainers {
             selectors.push(ContainerSelector::pod(pod, &among)?);
         }
 
-        let (mut cgroups, mut stopped) = (Vec::new(), Vec::new());
+        let mut cgroups = Vec::new();
+        let mut stopped = Vec::new();
         for selector in &selectors {
             let matching: Vec<_> =
                 running.iter().filter(|one| selector.matches(&one.container)).collect();

@@ -117,7 +117,8 @@ impl ScopeCgroups {
             if self.resolve(&group, containers, &has_had) || group.inside {
                 continue;
             }
-            let (exists, now) = (self.exists(&group.path), clock::now());
+            let exists = self.exists(&group.path);
+            let now = clock::now();
             if !exists || now.saturating_sub(group.since) >= clock::nanos(STATE_TIMEOUT) {
                 self.log.missed(std::mem::replace(&mut group.since, now));
             }

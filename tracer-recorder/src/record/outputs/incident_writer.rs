@@ -50,7 +50,8 @@ impl IncidentWriter {
         eviction: Eviction,
         origin: Origin,
     ) -> Self {
-        let (max_incidents, max_held) = (options.max_incidents as usize, options.memory / 2);
+        let max_incidents = options.max_incidents as usize;
+        let max_held = options.memory / 2;
         let (kept, lost, written) = Default::default();
         Self { series_store, eviction, origin, max_incidents, max_held, kept, lost, written }
     }
@@ -98,7 +99,8 @@ impl IncidentWriter {
         totals: &RecordingTotals,
     ) -> Result<()> {
         self.list()?;
-        let (own, size) = (self.usage(), BARE + Usage { bytes: contents.bytes(), inodes: 0 });
+        let own = self.usage();
+        let size = BARE + Usage { bytes: contents.bytes(), inodes: 0 };
         if !self.eviction.could_fit(&self.series_store, size) {
             let cause = "the disk has no room for it, whatever is deleted";
             return Err(io::Error::new(ErrorKind::StorageFull, cause).into());
@@ -121,8 +123,8 @@ impl IncidentWriter {
     }
 
     fn publish(&self, contents: IncidentContents, totals: &RecordingTotals) -> Result<()> {
-        let (name, time) =
-            (SeriesMember::Incident.name(contents.summary.number), contents.time.clone());
+        let name = SeriesMember::Incident.name(contents.summary.number);
+        let time = contents.time.clone();
         let role = Role { incident: Some(contents.summary.clone()), ..Role::default() };
         let description = self.origin.manifest.describe(totals.classes, role);
         let draft = || {

@@ -40,7 +40,8 @@ impl Incidents {
         start: Nanos,
         writer: IncidentWriter,
     ) -> (Self, watch::Receiver<Written>) {
-        let (now, window) = (start, nanos(options.window));
+        let now = start;
+        let window = nanos(options.window);
         let watched = writer.written.subscribe();
         let this = Self {
             window,

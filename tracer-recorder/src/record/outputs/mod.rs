@@ -76,7 +76,8 @@ impl Opened {
         rules: Rules,
     ) -> Result<()> {
         let description = origin.manifest.describe(origin.classes, Role::default());
-        let (manifest, mut trace_id) = (origin.manifest.clone(), String::new());
+        let manifest = origin.manifest.clone();
+        let mut trace_id = String::new();
         match destination {
             Some(destination) if options.is_series() => {
                 let eviction = Eviction::new(options, origin.events.clone());

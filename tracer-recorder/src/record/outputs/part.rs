@@ -34,7 +34,8 @@ impl OpenPart {
     ) -> Result<Self> {
         // The number is not reserved yet, so that a part that never appears leaves no hole.
         let number = series_store.last(SeriesMember::Part) + 1;
-        let (name, series_id) = (SeriesMember::Part.name(number), series_store.series_id.clone());
+        let name = SeriesMember::Part.name(number);
+        let series_id = series_store.series_id.clone();
         let part = Part { number, series_id, realtime_offset: clock::realtime_offset() };
         let description =
             origin.manifest.describe(classes, Role { part: Some(part), ..Role::default() });
@@ -68,7 +69,8 @@ impl OpenPart {
         totals: &RecordingTotals,
         series_store: &SeriesStore,
     ) -> Result<()> {
-        let (before, now) = (self.cost_before, totals.cost);
+        let before = self.cost_before;
+        let now = totals.cost;
         let cost = Cost {
             cpu_dur: now.cpu_dur - before.cpu_dur,
             records: now.records - before.records,

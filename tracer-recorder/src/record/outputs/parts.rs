@@ -49,8 +49,10 @@ impl Parts {
         eviction: Eviction,
         origin: Origin,
     ) -> Result<Self> {
-        let (start, classes) = (origin.header.ts, origin.classes.and(options.classes));
-        let (events, first) = (origin.events.clone(), series_store.last(SeriesMember::Part) + 1);
+        let start = origin.header.ts;
+        let classes = origin.classes.and(options.classes);
+        let events = origin.events.clone();
+        let first = series_store.last(SeriesMember::Part) + 1;
         let retention =
             RetentionThread::start(series_store.clone(), options.retain, eviction.clone(), events)?;
         let open = loop {
@@ -154,7 +156,8 @@ impl Parts {
             Err(error) if is_disk_full(&error) => format!("{error:#}"),
             outcome => return outcome,
         };
-        let (mut since, mut size) = (self.slice.start, 0);
+        let mut since = self.slice.start;
+        let mut size = 0;
         if let Some(mut open) = self.open.take() {
             (since, size) = (open.until, open.writer.usage().bytes);
             open.writer.forget_open_calls();

@@ -118,7 +118,8 @@ impl RetentionThread {
 
 impl Worker {
     fn run(mut self, requests: &Receiver<RetentionRequest>) -> Result<()> {
-        let (mut request, mut timeout) = (RetentionRequest::default(), Duration::MAX);
+        let mut request = RetentionRequest::default();
+        let mut timeout = Duration::MAX;
         while request.ended.is_none() || timeout.is_zero() {
             match requests.recv_timeout(timeout) {
                 Ok(next) => request = requests.try_iter().last().unwrap_or(next),

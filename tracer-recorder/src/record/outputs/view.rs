@@ -22,7 +22,8 @@ pub struct View {
 
 impl View {
     pub fn new(options: &ViewOptions, origin: Origin) -> Self {
-        let (interval, traces) = (nanos(options.interval), options.traces.clone());
+        let interval = nanos(options.interval);
+        let traces = options.traces.clone();
         let slice = Slice::new(origin.header.ts, Classes::ALL);
         Self { interval, traces, origin, slice, rows: Rows::default() }
     }

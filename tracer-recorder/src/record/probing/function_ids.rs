@@ -30,7 +30,8 @@ pub struct FunctionIds {
 impl FunctionIds {
     pub fn new(count: u16, args: usize) -> Self {
         let (functions, rows, published, over_rate) = Default::default();
-        let (free, max_args) = ((0..count).collect(), MAX_ARGUMENTS as u32);
+        let free = (0..count).collect();
+        let max_args = MAX_ARGUMENTS as u32;
         Self { free, functions, rows, published, args, max_args, over_rate }
     }
 
@@ -53,8 +54,8 @@ impl FunctionIds {
                 let row = arguments(site, kind, self.args);
                 let row =
                     self.rows.number(Arguments { count: row.count.min(self.max_args), ..row })?;
-                let (cookies, offset) =
-                    (cookies(site, kind, ids[&site.function], row), site.offset.0);
+                let cookies = cookies(site, kind, ids[&site.function], row);
+                let offset = site.offset.0;
                 made.extend(cookies.map(|cookie| ProbeSite { offset, semaphore, cookie }));
             }
         }

@@ -71,7 +71,8 @@ impl Hazards {
         events: &Events,
     ) {
         for alert in alerts.iter().filter(|alert| alert.kind == Alert::REMAPPED) {
-            let (stopped, pid) = (Stopped::wait_for(alert), Pid(alert.thread.tid));
+            let stopped = Stopped::wait_for(alert);
+            let pid = Pid(alert.thread.tid);
             for (file, attached) in
                 files.all.iter().filter_map(|it| Some((it, it.attached.as_ref()?)))
             {

@@ -69,7 +69,8 @@ impl ProbeManager {
     /// Handles all that has happened since the last poll. The `last` poll attaches nothing, and
     /// only reports what is not probed.
     pub fn poll(&mut self, last: bool) {
-        let (wanted, before) = (self.uprobes.mailbox.is_wanted(), self.polled_at);
+        let wanted = self.uprobes.mailbox.is_wanted();
+        let before = self.polled_at;
         self.polled_at = clock::now();
         let alerts = self.handle_urgent_alerts();
         self.detach_over_rate();
@@ -115,7 +116,8 @@ impl ProbeManager {
         if !self.files.is_any_unattached() {
             return Vec::new();
         }
-        let (since, threads) = (clock::now(), Members::of(&self.uprobes).tids());
+        let since = clock::now();
+        let threads = Members::of(&self.uprobes).tids();
         let mut errors = self.files.attach(&self.uprobes, &threads);
         if self.uprobes.are_per_thread() {
             errors.extend(
@@ -183,7 +185,8 @@ impl ProbeManager {
     /// Adds the files that the probed paths newly lead to, and tells the model and the supervisor
     /// of their functions.
     fn find_new_files(&mut self, all: bool, last: bool) {
-        let (mut ids, mut watched) = (Vec::new(), Vec::new());
+        let mut ids = Vec::new();
+        let mut watched = Vec::new();
         let found = |Discovery { plan, since, _outage }, files: &mut Files| {
             let outage = || Some(self.uprobes.mailbox.outage(Skipped::FILE_CHANGED, since));
             plan.warnings.into_iter().for_each(|text| self.events.tell(Notice::LeftOut(text)));

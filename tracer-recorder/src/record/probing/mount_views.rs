@@ -89,7 +89,8 @@ impl MountViews {
         let members = Members::of(uprobes);
         let outage = |since| uprobes.mailbox.outage(Skipped::FILE_CHANGED, since);
         let mut check = |view: &mut MountView, root: &Root, key: Option<u64>| {
-            let (began, mut has_new_files) = (clock::now(), view.is_new);
+            let began = clock::now();
+            let mut has_new_files = view.is_new;
             let counts =
                 |watched: &WatchedPaths| key.is_some() || self.own_is_scope || watched.is_ours();
             for watched in &self.watched {

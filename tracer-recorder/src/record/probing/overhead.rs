@@ -29,7 +29,8 @@ pub struct ProbeOverhead {
 impl ProbeOverhead {
     /// Also returns a notice for the start, if detaching will be slow.
     pub fn new(uprobes: &Uprobes, planned: &Planned) -> (Self, Option<Notice>) {
-        let (meter, sites) = (uprobes.meter.clone(), planned.sites);
+        let meter = uprobes.meter.clone();
+        let sites = planned.sites;
         let mut overhead = Self {
             previous: (clock::now(), meter.totals()),
             meter,
@@ -43,7 +44,8 @@ impl ProbeOverhead {
     }
 
     pub fn learn(&mut self, id: u16, function: &probes::Function) {
-        let (functions, index) = (&mut self.ranking.functions, usize::from(id));
+        let functions = &mut self.ranking.functions;
+        let index = usize::from(id);
         functions.resize_with(functions.len().max(index + 1), Default::default);
         let has_return_probes =
             matches!(function.kind, Kind::Native | Kind::Go { .. }) && !self.uretprobe;
@@ -114,7 +116,8 @@ impl Ranking {
             if weight < EXPENSIVE_SHARE || self.reported == MAX_REPORTED {
                 break;
             }
-            let (function, hits) = (&mut self.functions[index], &hits[index]);
+            let function = &mut self.functions[index];
+            let hits = &hits[index];
             if !std::mem::replace(&mut function.reported, true) {
                 self.reported += 1;
                 expensive.push(ExpensiveProbe {

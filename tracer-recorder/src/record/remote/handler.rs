@@ -124,8 +124,10 @@ impl RequestHandler {
     }
 
     fn status(&self) -> Status {
-        let (progress, on) = (*self.progress.borrow(), self.event_source.classes());
-        let (cost, overhead) = (progress.cost(), self.overhead.as_ref().map(Shared::lock));
+        let progress = *self.progress.borrow();
+        let on = self.event_source.classes();
+        let cost = progress.cost();
+        let overhead = self.overhead.as_ref().map(Shared::lock);
         let state = |class| match () {
             () if on.has(class) => "on",
             () if overhead.as_ref().is_some_and(|state| state.governor.has_shed(class)) => "shed",

@@ -41,7 +41,8 @@ impl PerfMapFile {
         let process = procfs::process::Process::new(pid.0.try_into().ok()?).ok()?;
         let directory = Root::of(pid).ok()?.directory(Path::new(DIRECTORY)).ok()?;
         let directory = Some(directory).filter(|theirs| !theirs.is_at(Path::new(DIRECTORY)));
-        let (status, ticks) = (pid.status(), process.stat().ok()?.starttime);
+        let status = pid.status();
+        let ticks = process.stat().ok()?.starttime;
         // The last field is the pid in the process's own namespace, or the uid that it uses for
         // files.
         let last = |field| status(field)?.split_whitespace().last()?.parse::<u32>().ok();
@@ -65,7 +66,8 @@ impl PerfMapFile {
             Some(directory) => directory.entry(&self.name)?,
             None => Root::Ours.directory(Path::new(DIRECTORY))?.entry(&self.name)?,
         };
-        let (metadata, size) = (&found.metadata, found.metadata.len());
+        let metadata = &found.metadata;
+        let size = found.metadata.len();
         // Anyone can write to /tmp, and an earlier process with this pid may have left a map there.
         if ![0, self.owner].contains(&metadata.uid())
             || metadata.nlink() > 1

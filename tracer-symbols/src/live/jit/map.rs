@@ -49,7 +49,8 @@ fn parse(line: &[u8]) -> Option<(u64, u64, Name)> {
         let digits = str::from_utf8(fields.next()?).ok()?;
         u64::from_str_radix(digits.strip_prefix("0x").unwrap_or(digits), 16).ok()
     };
-    let (start, size) = (number()?, number().filter(|&size| size > 0)?);
+    let start = number()?;
+    let size = number().filter(|&size| size > 0)?;
     let name = Some(fields.next()?.trim_ascii()).filter(|name| !name.is_empty())?;
     let name = text::from_bytes(name.get(..4096).unwrap_or(name));
     Some((start, start.checked_add(size)?, name.into()))

@@ -61,7 +61,8 @@ impl CodeTables {
         {
             symbols.add(&other, &headers);
         }
-        let (eh_frame, go) = (EhFrameTable::read(file, &elf), GoTable::read(file, &elf));
+        let eh_frame = EhFrameTable::read(file, &elf);
+        let go = GoTable::read(file, &elf);
         let without_table = symbols.all().iter().filter(|symbol| {
             eh_frame.fde(symbol.address).is_none()
                 && go.as_ref().is_none_or(|go| go.function(symbol.address).is_none())

@@ -66,7 +66,8 @@ impl Modules {
         // A module that is about to be closed may have its file open through another mount, so the
         // file is opened again.
         let is_unused = |id: &ModuleId| self.modules[id].unused_since.is_some();
-        let (in_use, unused) = (earlier.filter(|id| !is_unused(id)), earlier.filter(is_unused));
+        let in_use = earlier.filter(|id| !is_unused(id));
+        let unused = earlier.filter(is_unused);
         if let Some(id) = in_use.filter(|&id| self.holds_unchanged(id, region)) {
             return id;
         }
@@ -111,7 +112,8 @@ impl Modules {
         mapper: MappingProcess,
         region: &Region,
     ) -> Option<ModuleId> {
-        let (place, lost) = ((mapper.container?, region.identity.inode), self.modules.get(&lost)?);
+        let place = (mapper.container?, region.identity.inode);
+        let lost = self.modules.get(&lost)?;
         let mut modules =
             self.modules.iter().filter(|(_, it)| it.binary.is_some() && lost.late.is_none());
         let (&id, earlier) =

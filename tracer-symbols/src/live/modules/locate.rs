@@ -91,8 +91,11 @@ fn changed(found: &UnopenedFile) -> Option<Nanos> {
 /// Follows one route. Returns `None` if it leads to a file that cannot be proven to be the mapped
 /// one.
 fn attempt(route: Route, mapper: MappingProcess, region: &Region) -> io::Result<Option<Located>> {
-    let (found, wanted) = (route.follow(mapper, region)?, region.identity);
-    let (device, inode, changed) = (found.metadata.dev(), found.metadata.ino(), changed(&found));
+    let found = route.follow(mapper, region)?;
+    let wanted = region.identity;
+    let device = found.metadata.dev();
+    let inode = found.metadata.ino();
+    let changed = changed(&found);
     let file_system = found.file_system();
     let exact = (device, inode) == (rustix::fs::makedev(wanted.major, wanted.minor), wanted.inode);
     // `btrfs_getattr` and `ovl_getattr` report a device of their own, and overlayfs may put a layer

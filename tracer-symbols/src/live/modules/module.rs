@@ -120,7 +120,9 @@ impl Module {
 
     /// Returns a job that finds and opens the file, or `None` if the region has no file.
     pub(crate) fn search_job(&self) -> Option<impl FnOnce() -> Outcome + use<>> {
-        let (kind, mapper, region) = (self.kind, self.mapper, self.region.clone());
+        let kind = self.kind;
+        let mapper = self.mapper;
+        let region = self.region.clone();
         (kind != RegionKind::NoFile).then_some(move || {
             Outcome::Searched(match kind {
                 RegionKind::Vdso => OpenBinary::vdso(&region)
@@ -133,7 +135,8 @@ impl Module {
 
     /// Returns a job that reads the tables, or `None` if the file is not open.
     pub(crate) fn read_job(&self) -> Option<impl FnOnce() -> Outcome + use<>> {
-        let (binary, path) = (self.binary.clone()?, maps::path(&self.region).to_owned());
+        let binary = self.binary.clone()?;
+        let path = maps::path(&self.region).to_owned();
         Some(move || {
             let tables = binary.read(&path).map(Box::new);
             if binary.is_intact() { Outcome::Read(tables) } else { Outcome::Intact(false) }

@@ -35,7 +35,8 @@ pub(crate) struct OpenBinary {
 impl FileVersion {
     fn read(file: &File, metadata: &Metadata) -> Self {
         let build_id = Elf::read(file).and_then(|elf| elf.build_id(file));
-        let (size, modified) = (metadata.len(), (metadata.mtime(), metadata.mtime_nsec()));
+        let size = metadata.len();
+        let modified = (metadata.mtime(), metadata.mtime_nsec());
         Self {
             size,
             modified,

@@ -27,7 +27,8 @@ impl Modules {
         let mut open = FxHashMap::default();
         for (&module, it) in &self.modules {
             if it.binary.is_some() && it.kind == RegionKind::File && it.late.is_none() {
-                let (mapper, region) = (it.mapper, it.region.clone());
+                let mapper = it.mapper;
+                let region = it.region.clone();
                 open.insert(module, OpenFile { module, mapper, region, uses: Vec::new() });
             }
         }

@@ -148,8 +148,10 @@ fn probeable(word: u32) -> bool {
     let allowed = matches!(word, 0xd503_201f | 0xd503_233f | 0xd503_237f)
         || is(0xffff_ff3f, 0xd503_241f)
         || is(0xffff_ffe0, 0xd53b_d040);
-    let (system, exception) = (is(0xffc0_0000, 0xd500_0000), is(0xff00_0000, 0xd400_0000));
-    let (authenticated, exclusive) = (is(0xfe00_0800, 0xd600_0800), is(0x3f80_0000, 0x0800_0000));
+    let system = is(0xffc0_0000, 0xd500_0000);
+    let exception = is(0xff00_0000, 0xd400_0000);
+    let authenticated = is(0xfe00_0800, 0xd600_0800);
+    let exclusive = is(0x3f80_0000, 0x0800_0000);
     let copies = is(0x3b20_0c00, 0x1900_0400);
     allowed || !(system || exception || authenticated || exclusive || copies || is_literal(word))
 }

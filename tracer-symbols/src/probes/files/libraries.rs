@@ -62,7 +62,8 @@ fn directories(variable: &str) -> Vec<PathBuf> {
 /// Returns the paths in `/etc/ld.so.cache`. Every format of that file ends with its paths, each
 /// ended by a zero byte.
 fn cached(root: &Root) -> Option<Vec<PathBuf>> {
-    let (file, mut bytes) = (root.open(Path::new("/etc/ld.so.cache")).ok()?, Vec::new());
+    let file = root.open(Path::new("/etc/ld.so.cache")).ok()?;
+    let mut bytes = Vec::new();
     file.take(MAX_CACHE_BYTES).read_to_end(&mut bytes).ok()?;
     let paths = bytes.split(|&byte| byte == 0).filter(|text| text.starts_with(b"/"));
     Some(paths.take(MAX_ENTRIES).map(|path| OsStr::from_bytes(path).into()).collect())

@@ -157,7 +157,8 @@ impl<'a> Files<'a, '_> {
         view: &'a MountView,
         wanted: impl Fn(&Region) -> bool,
     ) -> io::Result<bool> {
-        let (mut opened, mut hidden) = (HashSet::new(), Vec::new());
+        let mut opened = HashSet::new();
+        let mut hidden = Vec::new();
         for (pid, region) in view.mappings().iter().filter(|(_, region)| wanted(region)) {
             if opened.contains(&region.identity) {
                 continue;

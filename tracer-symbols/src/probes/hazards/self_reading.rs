@@ -81,7 +81,8 @@ impl SelfReads {
 fn scan(image: &Image, mut visit: impl FnMut(u64, &[u8])) {
     for segment in image.elf.segments.iter().filter(|segment| segment.executable) {
         for start in (0..segment.size).step_by(CHUNK as usize) {
-            let (offset, size) = (segment.offset.saturating_add(start), segment.size - start);
+            let offset = segment.offset.saturating_add(start);
+            let size = segment.size - start;
             let Some(bytes) = read_at(image.file, offset, size.min(CHUNK + 4)) else { break };
             let Some(address) = image.elf.code_address(FileOffset(offset)) else { break };
             visit(address, &bytes);

@@ -16,7 +16,8 @@ pub(crate) fn read<'a>(
     files: impl Iterator<Item = (&'a File, &'a Elf)>,
     wanted: impl Fn(&Symbol) -> bool,
 ) -> Result<Vec<NamedSymbol>> {
-    let (mut symbols, mut bytes) = (Vec::new(), 0);
+    let mut symbols = Vec::new();
+    let mut bytes = 0;
     for (file, elf) in files {
         elf.symbols(file, |symbol| {
             if wanted(&symbol)

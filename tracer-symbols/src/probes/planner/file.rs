@@ -61,7 +61,8 @@ impl<'a> FilePlan<'a> {
     fn add_functions(&mut self, wanted: &str) -> Result<()> {
         let found =
             self.index.get_or_init(|| FunctionIndex::new(self.planner.image)).find(wanted)?;
-        let (mut refused, mut maybe_async) = (Vec::new(), Vec::new());
+        let mut refused = Vec::new();
+        let mut maybe_async = Vec::new();
         for &named in &found.functions {
             let name: Name = demangle(&named.1).into();
             match self.add_symbol(named, &name, (!found.by_glob).then_some(wanted)) {
@@ -71,7 +72,8 @@ impl<'a> FilePlan<'a> {
                 Ok(_) => {}
             }
         }
-        let (count, all) = (refused.len(), found.functions.len());
+        let count = refused.len();
+        let all = found.functions.len();
         if count == all {
             let (name, error) = refused.swap_remove(0);
             return Err(match all {
@@ -88,7 +90,8 @@ impl<'a> FilePlan<'a> {
             self.warn(wanted, &format!("{count} of {all} functions are left out: {names}; {why}"));
         }
         if !maybe_async.is_empty() {
-            let (count, names) = (maybe_async.len(), first_of(maybe_async.iter()));
+            let count = maybe_async.len();
+            let names = first_of(maybe_async.iter());
             self.warn(wanted, &format!("for {count} of {all} functions ({names}): {MAYBE_ASYNC}"));
         }
         Ok(())
@@ -138,7 +141,8 @@ impl<'a> FilePlan<'a> {
         for note in usdt::find(&notes, provider, name)? {
             marks.entry(note.full_name()).or_default().push(note);
         }
-        let (all, mut refused) = (marks.len(), Vec::new());
+        let all = marks.len();
+        let mut refused = Vec::new();
         for (name, notes) in marks {
             match self.static_sites(&notes) {
                 Ok(_) if !self.statics.insert(name.clone()) => {}
@@ -159,7 +163,8 @@ impl<'a> FilePlan<'a> {
     pub(crate) fn add_span(&mut self, span: &SpanSpec) -> Result<()> {
         let notes = usdt::notes(self.planner.image);
         let find = |name| usdt::find(&notes, &span.provider, name).with_context(|| name.to_owned());
-        let (begins, ends) = (find(&span.begin)?, find(&span.end)?);
+        let begins = find(&span.begin)?;
+        let ends = find(&span.end)?;
         let name = begins[0].full_name();
         if let Some(other) = begins.iter().map(|note| note.full_name()).find(|other| *other != name)
         {
@@ -183,7 +188,8 @@ impl<'a> FilePlan<'a> {
     }
 
     fn static_sites(&mut self, notes: &[&Note]) -> Result<Vec<Site>> {
-        let (image, mut sites) = (self.planner.image, BTreeMap::new());
+        let image = self.planner.image;
+        let mut sites = BTreeMap::new();
         for note in notes {
             let (site, unread) = note.site(image)?;
             if let Some(text) = unread {

@@ -115,7 +115,8 @@ impl<'a> FunctionPlanner<'a> {
 
     /// Plans the function at these addresses.
     pub(crate) fn extent(&self, extent: Range<u64>) -> Result<PlannedCode> {
-        let (image, start) = (self.image, extent.start);
+        let image = self.image;
+        let start = extent.start;
         ensure!(!image.is_go || image.go.is_some(), OLD_GO);
         let self_reads = self.self_reads.get_or_init(|| SelfReads::find(image));
         if let Some(reason) = self_reads.refusal(image, &extent) {

@@ -88,7 +88,8 @@ pub fn list(binary: &str, wanted: Option<&str>, roots: &[Pid]) -> Result<Listing
 
 fn functions(planner: &FunctionPlanner, module: &Name, symbols: Vec<&NamedSymbol>) -> Vec<Listed> {
     let image = planner.image;
-    let (mut rows, mut verdicts) = (BTreeMap::new(), HashMap::new());
+    let mut rows = BTreeMap::new();
+    let mut verdicts = HashMap::new();
     for named @ (symbol, raw) in symbols {
         let verdict =
             verdicts.entry((symbol.address, symbol.size, symbol.kind)).or_insert_with(|| {

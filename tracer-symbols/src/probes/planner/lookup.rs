@@ -41,7 +41,8 @@ impl<'a> FunctionIndex<'a> {
             .collect();
         let mut raw = HashMap::<_, Vec<_>>::new();
         for &named in &functions {
-            let (name, original) = (named.1.as_slice(), functions::strip_clone_suffix(&named.1));
+            let name = named.1.as_slice();
+            let original = functions::strip_clone_suffix(&named.1);
             raw.entry(name).or_default().push(named);
             if original != name {
                 raw.entry(original).or_default().push(named);
@@ -186,7 +187,8 @@ impl<'a> FunctionIndex<'a> {
         let if_async =
             (wanted.contains("::") && !is_glob(wanted) && Coroutines::find(image).has_async())
                 .then(|| format!(". An async fn cannot be timed even so: {}", coroutines::REMEDY));
-        let (if_async, instead) = (if_async.unwrap_or_default(), instead.unwrap_or_default());
+        let if_async = if_async.unwrap_or_default();
+        let instead = instead.unwrap_or_default();
         format!("{reason}{if_async}{}{instead}", spelling::nearest(wanted, names))
     }
 }

@@ -52,7 +52,8 @@ pub fn plan_new(
     only_ours: bool,
     mut is_new: impl FnMut(&File, &InodeIdentity) -> bool,
 ) -> Result<Plan> {
-    let (views, own) = (processes::views(roots)?, [MountView::default()]);
+    let views = processes::views(roots)?;
+    let own = [MountView::default()];
     let find = |binary: &str, _: &mut _| {
         let is_ours = watched::is_ours(binary);
         let paths = watched.iter().filter(|it| it.binary == binary);

@@ -79,7 +79,8 @@ pub(crate) fn parse(bytes: &[u8], base: Option<u64>) -> Vec<Note> {
 pub(crate) fn find<'a>(notes: &'a [Note], provider: &str, name: &str) -> Result<Vec<&'a Note>> {
     // DTrace writes `query-start` for `query__start`.
     let pattern = |text: &str| [Pattern::new(text), Pattern::new(&text.replace('-', "__"))];
-    let (providers, names) = (pattern(provider), pattern(name));
+    let providers = pattern(provider);
+    let names = pattern(name);
     let matches = |patterns: &[Pattern; 2], text| patterns.iter().any(|each| each.matches(text));
     let found: Vec<_> = notes
         .iter()

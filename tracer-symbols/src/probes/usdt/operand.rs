@@ -96,7 +96,8 @@ fn x86(place: &str, site: u64, variables: Variables) -> Option<Operand> {
         None | Some("") => Some(Operand::NO_REGISTER),
         Some(name) => register(name, 1),
     };
-    let (base, index) = (next()?, next()?);
+    let base = next()?;
+    let index = next()?;
     let scale = parts
         .next()
         .map_or(Some(0), |scale| ["1", "2", "4", "8"].iter().position(|&known| known == scale))?;
@@ -142,7 +143,8 @@ fn arm64(place: &str, variables: Variables) -> Option<Operand> {
 /// Evaluates a sum of numbers and at most one variable, such as `16+table`. Also returns whether it
 /// had a variable.
 fn sum(text: &str, variables: Variables) -> Option<(i64, bool)> {
-    let (mut total, mut named) = (0i64, false);
+    let mut total = 0i64;
+    let mut named = false;
     for term in text.replace('-', "+-").trim_start_matches('+').split('+') {
         let value = match number(term) {
             Some(value) => value,

@@ -84,7 +84,8 @@ impl Http {
             return Ok(Download::TooLarge);
         }
         let mut file = tempfile::tempfile().context("cannot create a temporary file")?;
-        let (body, timeout) = (body.into_reader(), self.timeout);
+        let body = body.into_reader();
+        let timeout = self.timeout;
         let body = MinimumRate { body, timeout, since: Instant::now(), bytes: 0 };
         let size = io::copy(&mut body.take(self.max_size.saturating_add(1)), &mut file)
             .map_err(|error| explain(error.into()))

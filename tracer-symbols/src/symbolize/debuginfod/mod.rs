@@ -31,8 +31,8 @@ pub(super) struct Client {
 
 impl Client {
     pub(super) fn new(mut settings: Settings) -> Self {
-        let (faults, has_servers) =
-            (std::mem::take(&mut settings.faults), !settings.urls.is_empty());
+        let faults = std::mem::take(&mut settings.faults);
+        let has_servers = !settings.urls.is_empty();
         Self { settings, http: OnceCell::new(), faults, has_servers }
     }
 
@@ -61,7 +61,8 @@ impl Client {
 
     /// Asks each server in turn, until one sends the right file.
     fn download(&mut self, id: &[u8], kind: &str) -> Option<File> {
-        let (http, hex) = (self.http.get_or_init(|| Http::new(&self.settings)), hex::encode(id));
+        let http = self.http.get_or_init(|| Http::new(&self.settings));
+        let hex = hex::encode(id);
         for url in self.settings.urls.clone() {
             let fault = match http.get(&format!("{url}/buildid/{hex}/{kind}")) {
                 Ok(Download::File(file)) => match verify(&file, id) {

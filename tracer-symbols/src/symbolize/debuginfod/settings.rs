@@ -46,8 +46,8 @@ impl Settings {
         let direct = first(&["no_proxy", "NO_PROXY"]).unwrap_or_default();
         let for_all = first(&["all_proxy", "ALL_PROXY"]);
         let proxy_in = |names| proxy(&first(names).or(for_all.clone())?, &direct);
-        let (http_proxy, https_proxy) =
-            (proxy_in(&["http_proxy"]), proxy_in(&["https_proxy", "HTTPS_PROXY"]));
+        let http_proxy = proxy_in(&["http_proxy"]);
+        let https_proxy = proxy_in(&["https_proxy", "HTTPS_PROXY"]);
 
         // As in elfutils, zero or less means that there is no limit.
         let mut faults = Vec::new();

@@ -97,7 +97,9 @@ impl Args {
             rotate: rotate.max(MIN_ROTATE),
             classes,
         });
-        let (memory, rules, max_incidents) = (self.flight_memory, self.trigger, self.max_incidents);
+        let memory = self.flight_memory;
+        let rules = self.trigger;
+        let max_incidents = self.max_incidents;
         Ok((
             parts,
             self.flight.map(|window| FlightOptions { window, memory, rules, max_incidents }),
@@ -139,10 +141,9 @@ fn pool_size(text: &str) -> Result<u64, String> {
 }
 
 fn rule(text: &str) -> Result<Rule, String> {
-    let (text, expected) = (
-        text.trim(),
-        "expected call:FUNCTION>20ms, runq>50ms, throttled>50ms, blocked:REASON>1s or crash",
-    );
+    let text = text.trim();
+    let expected =
+        "expected call:FUNCTION>20ms, runq>50ms, throttled>50ms, blocked:REASON>1s or crash";
     if text == "crash" {
         return Ok(Rule { text: text.into(), condition: Condition::Crash, threshold: 0 });
     }

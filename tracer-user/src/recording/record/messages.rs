@@ -58,8 +58,9 @@ impl Terminal {
     }
 
     pub fn summary(&self, outcome: &Outcome) {
-        let (progress, cost, dur) =
-            (&outcome.trace.progress, &outcome.trace.cost, outcome.trace.dur);
+        let progress = &outcome.trace.progress;
+        let cost = &outcome.trace.cost;
+        let dur = outcome.trace.dur;
         if !self.quiet {
             note(&format!(
                 "recorded {} in {}: {}",
@@ -227,7 +228,8 @@ fn parts_plan(parts: &PartOptions) -> String {
 fn flight_plan(flight: &FlightOptions, output: &Path) -> String {
     let mut causes = Vec::from_iter(flight.rules.iter().map(|rule| rule.text.clone()));
     causes.push(format!("`tracer ctl {} snapshot`", quoted(&output.to_string_lossy())));
-    let (window, memory) = (duration(nanos(flight.window)), size(flight.memory));
+    let window = duration(nanos(flight.window));
+    let memory = size(flight.memory);
     format!(
         "keeping the last {window} in up to {memory} of memory; an incident on {}",
         causes.join(" or ")

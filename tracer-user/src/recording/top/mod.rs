@@ -79,9 +79,11 @@ struct Viewer {
 impl RecordingObserver for Viewer {
     fn started(&mut self, features: &Features, events: &Events) -> Result<()> {
         caveats(features).filter(|(matters, _)| *matters).for_each(|(_, text)| self.warn(text));
-        let (initial, traces, notices) =
-            (self.initial.clone(), self.traces.clone(), self.notices.1.clone());
-        let (full_screen, events) = (self.full_screen, events.clone());
+        let initial = self.initial.clone();
+        let traces = self.traces.clone();
+        let notices = self.notices.1.clone();
+        let full_screen = self.full_screen;
+        let events = events.clone();
         let show = move || {
             let shown = if full_screen {
                 screen::run(&initial, &traces, &notices)

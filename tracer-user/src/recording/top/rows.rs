@@ -113,7 +113,8 @@ impl IntervalView {
             )
         }));
 
-        let (found, leaders) = (neighbors(selection, unit)?, selection.tasks.leaders(grouping));
+        let found = neighbors(selection, unit)?;
+        let leaders = selection.tasks.leaders(grouping);
         let mut blamed = FxHashMap::<_, Nanos>::default();
         for charge in found.charges.iter().filter(|charge| charge.dur > 0) {
             let victim = leaders[found.victims[charge.victim].group.position];
@@ -162,7 +163,8 @@ fn culprit(charge: &Charge, level: Level) -> String {
 
 impl Row {
     fn of(group: &Group, level: Level) -> Self {
-        let (task, container) = (group.leader, group.leader.container_label().cloned());
+        let task = group.leader;
+        let container = group.leader.container_label().cloned();
         let (key, name, id) = match level {
             Level::Container => {
                 (Key::Container(container.clone()), container.clone().unwrap_or(HOST.into()), None)
@@ -171,7 +173,8 @@ impl Row {
             Level::Thread => (Key::Thread(task.thread_id.0), task.comm.clone(), task.tid),
         };
         let (cpu, runq, throttled, culprits, functions) = Default::default();
-        let (process, threads) = (task.process_id, group.threads);
+        let process = task.process_id;
+        let threads = group.threads;
         Self {
             key,
             name,

@@ -44,7 +44,9 @@ fn show(
     traces: &Receiver<Trace>,
     notices: &Receiver<String>,
 ) -> Result<()> {
-    let (mut state, mut notice, mut changed) = (State::new(initial), None, true);
+    let mut state = State::new(initial);
+    let mut notice = None;
+    let mut changed = true;
     loop {
         notice = notices.try_iter().last().or(notice);
         if changed {

@@ -36,7 +36,9 @@ pub struct State {
 impl State {
     pub fn new(initial: &InitialView) -> Self {
         let (interval, rows, opened, chosen, reversed, typing, paused) = Default::default();
-        let (level, sort, filter) = (initial.by, initial.sort, initial.filter.clone());
+        let level = initial.by;
+        let sort = initial.sort;
+        let filter = initial.filter.clone();
         Self { interval, level, rows, opened, chosen, sort, reversed, filter, typing, paused }
     }
 
@@ -126,7 +128,8 @@ impl State {
         let ((rows, chosen), level) = (self.visible(), self.level());
         let Some(row) = rows.get(chosen).filter(|_| level != Level::Thread) else { return Ok(()) };
         let name = row.id.map_or(row.name.to_string(), |id| format!("{} {id}", row.name));
-        let (key, filter) = (row.key.clone(), std::mem::take(&mut self.filter));
+        let key = row.key.clone();
+        let filter = std::mem::take(&mut self.filter);
         self.opened.push(Opened { key, name, level, filter });
         self.chosen = None;
         self.go_to(if level == Level::Container { Level::Process } else { Level::Thread })

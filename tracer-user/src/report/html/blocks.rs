@@ -21,7 +21,8 @@ pub fn note(text: &str) -> Markup {
 /// Renders a table, or nothing if it has no rows. If rows are left out, its heading says how many
 /// there are.
 pub fn table(mut table: Table, width: Width) -> Markup {
-    let (shown, rows) = (table.shown().count(), table.rows());
+    let shown = table.shown().count();
+    let rows = table.rows();
     if shown < rows {
         table.subtitle(&format!(" ({shown} of {})", units::count(rows as u64)));
     }

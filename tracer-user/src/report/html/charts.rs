@@ -84,7 +84,8 @@ impl Layout<'_> {
 
     fn describe_step(&self, step: usize) -> String {
         let Range { start, end } = self.charts.steps.time(step);
-        let (from, to) = (self.offset(start), self.offset(end));
+        let from = self.offset(start);
+        let to = self.offset(end);
         format!("{}, {from} to {to} into the trace", self.when(start))
     }
 

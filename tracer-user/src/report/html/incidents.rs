@@ -71,7 +71,8 @@ fn describe(selection: &Selection, incident: &Incident) -> Result<Description> {
 /// Draws a bar for each incident. Its height shows how long the call or wait took that fired it.
 fn timeline(list: &IncidentList<Description>, zone: &TimeZone) -> Result<Markup> {
     let margin = (list.end.duration_since(list.start) / 16).max(SignedDuration::from_millis(100));
-    let (start, end) = (list.start.saturating_sub(margin)?, list.end.saturating_add(margin)?);
+    let start = list.start.saturating_sub(margin)?;
+    let end = list.end.saturating_add(margin)?;
     let x = |time: Timestamp| {
         WIDTH * time.duration_since(start).div_duration_f64(end.duration_since(start))
     };

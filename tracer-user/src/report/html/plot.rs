@@ -75,7 +75,8 @@ impl Plot {
         let steps = axis.gaps.len();
         let highest = (0..steps).map(|step| self.height(step)).fold(0.01, f64::max);
         let scale = Scale { steps, top: round_up(highest) };
-        let (width, height) = (LEFT_MARGIN + WIDTH + 2.0, TOP_MARGIN + HEIGHT + 20.0);
+        let width = LEFT_MARGIN + WIDTH + 2.0;
+        let height = TOP_MARGIN + HEIGHT + 20.0;
         let view_box = format!("0 -{TOP_MARGIN} {width} {height}");
         html! {
             figure {
@@ -142,7 +143,8 @@ fn grid(scale: &Scale, axis: &TimeAxis) -> Markup {
 
 /// Draws the rectangle that shows a step's tooltip. It is transparent unless the step has a gap.
 fn hover_area(scale: &Scale, step: usize, has_gap: bool, lines: &[String]) -> Markup {
-    let (x, width) = (pixels(scale.x(step)), pixels(scale.x(1) - LEFT_MARGIN));
+    let x = pixels(scale.x(step));
+    let width = pixels(scale.x(1) - LEFT_MARGIN);
     let lines = Vec::from_iter(lines.iter().map(|line| escape_controls(line)));
     html! {
         rect.step.gap[has_gap] x=(x) width=(width) height=(HEIGHT) { title { (lines.join("\n")) } }

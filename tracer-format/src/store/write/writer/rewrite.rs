@@ -30,8 +30,9 @@ impl Writer {
             ..trace.manifest().clone()
         });
         let manifest = edited(&manifest, edit)?;
-        let (views, until, cost) =
-            (views_of_parts(&manifest.trace_id), manifest.complete_until, manifest.cost);
+        let views = views_of_parts(&manifest.trace_id);
+        let until = manifest.complete_until;
+        let cost = manifest.cost;
         let mut writer =
             Self::without_tables(OutputDir::claim(to)?, manifest, FileLayout::Rolling)?;
         let copied = writer.write_reserve_and_views(&views).and_then(|()| {
@@ -46,7 +47,8 @@ impl Writer {
     }
 
     fn rewrite_members(&self, root: &Directory, edit: &mut impl Edit) -> Result<Vec<String>> {
-        let (names, mut damage) = (root.names()?, Vec::new());
+        let names = root.names()?;
+        let mut damage = Vec::new();
         for member in [SeriesMember::Part, SeriesMember::Incident] {
             for name in member.numbers_in(&names).into_iter().map(|number| member.name(number)) {
                 let to = Destination {

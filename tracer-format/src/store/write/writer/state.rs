@@ -84,7 +84,8 @@ impl Writer {
 
     /// Writes the manifest into the reserved file, and renames that into place.
     fn write_last_manifest(&mut self, is_durable: bool) -> Result<()> {
-        let (manifest, root) = (self.manifest_json()?, self.output_dir.root());
+        let manifest = self.manifest_json()?;
+        let root = self.output_dir.root();
         let reserve = self.reserve.as_ref().context("the trace has ended")?;
         let written = reserve.write_all_at(&manifest, 0);
         (written.and_then(|()| reserve.set_len(manifest.len() as u64)))

@@ -188,7 +188,8 @@ impl CallStack {
             self.unseen_below = 0;
         }
         let deeper = self.open.iter().rev().take_while(|call| call.position < sp).count();
-        let (mut above, mut likely_unwound) = (sp, true);
+        let mut above = sp;
+        let mut likely_unwound = true;
         for call in self.open.drain(self.open.len() - deeper..) {
             if self.suspended.len() == MAX_OPEN {
                 let all = std::mem::take(&mut self.suspended).into_values();

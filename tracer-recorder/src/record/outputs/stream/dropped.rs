@@ -59,7 +59,8 @@ impl Dropped {
     pub fn into_gaps(self) -> impl Iterator<Item = (Gap, BTreeMap<&'static str, u64>)> {
         let Range { start: ts, end } = self.time.unwrap_or_default();
         self.classes.into_iter().map(move |(class, Tally { records, rows })| {
-            let (reason, lost) = (GapReason::PoolFull, Some(records as i64));
+            let reason = GapReason::PoolFull;
+            let lost = Some(records as i64);
             (Gap { ts, dur: end - ts, cpu: None, class, reason, lost }, rows)
         })
     }

@@ -59,7 +59,8 @@ impl Stream {
             bytes: 0,
             until: origin.header.ts,
         })?;
-        let (shared, events) = (queue.clone(), origin.events.clone());
+        let shared = queue.clone();
+        let events = origin.events.clone();
         spawn("tracer-stream", 0, move || {
             let _ = finished.send(pipe::write(&trace_id, &taken, &shared));
             events.stop();

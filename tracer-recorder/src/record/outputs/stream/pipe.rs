@@ -20,8 +20,10 @@ const IDLE: Duration = Duration::from_millis(200);
 /// Writes until there are no more batches or the reader has gone. Returns how many rows this thread
 /// dropped.
 pub fn write(trace_id: &str, batches: &Receiver<Batch>, queue: &Queue) -> Result<u64> {
-    let (mut lines, mut dropped) = (Lines::new(trace_id), Dropped::default());
-    let (mut until, mut skipped) = (0, 0);
+    let mut lines = Lines::new(trace_id);
+    let mut dropped = Dropped::default();
+    let mut until = 0;
+    let mut skipped = 0;
     loop {
         let batch = match batches.recv_timeout(IDLE) {
             Ok(batch) => Some(batch),
@@ -29,7 +31,8 @@ pub fn write(trace_id: &str, batches: &Receiver<Batch>, queue: &Queue) -> Result
             Err(RecvTimeoutError::Timeout) => continue,
             Err(RecvTimeoutError::Disconnected) => None,
         };
-        let (is_last, mut rows) = (batch.is_none(), Rows::default());
+        let is_last = batch.is_none();
+        let mut rows = Rows::default();
         if let Some(batch) = batch {
             queue.bytes.fetch_sub(batch.bytes, Relaxed);
             let since = std::mem::replace(&mut until, batch.until);
