@@ -19,7 +19,8 @@ pub fn is_stdout(path: &Path) -> bool {
 /// The file has mode 0600, because it reveals as much as the trace that it was made from.
 pub fn write(path: &Path, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<Option<u64>> {
     if is_stdout(path) {
-        return output::print(fill).map(|_| None);
+        output::print(fill)?;
+        return Ok(None);
     }
     let failure = || format!("cannot write {}", path.display());
     let stream = |file: &File| {

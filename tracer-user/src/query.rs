@@ -85,10 +85,12 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         let _ = write!(io::stderr(), "{}", escape_lines(&errors.join().unwrap_or_default()));
         bail!("duckdb failed ({status})");
     }
-    if let Some(any) = printed.filter(|_| args.format == Format::Json) {
+    if args.format == Format::Json
+        && let Some(has_rows) = printed
+    {
         // The array is closed only here, so that a query that failed does not leave well-formed
         // JSON.
-        output::print(|out| Ok(writeln!(out, "{}", if any { "\n]" } else { "[]" })?))?;
+        output::print(|out| Ok(writeln!(out, "{}", if has_rows { "\n]" } else { "[]" })?))?;
     }
     let Selection { window, filter, tasks, .. } = &selection;
     let no_task = !filter.is_empty() && !tasks.all().iter().any(|task| task.chosen);

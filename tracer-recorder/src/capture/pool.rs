@@ -77,16 +77,17 @@ impl BatchPool {
     pub fn drain(&mut self, streams: &mut [&mut dyn RecordStream], until: u64) -> Drained {
         // The duration that filled one batch is the first guess for the next, which avoids a
         // search.
-        let mut stride = u64::MAX;
+        const NO_GUESS: u64 = u64::MAX;
+        let mut stride = NO_GUESS;
         loop {
             let Some(mut batch) = self.take() else { return Drained::PoolFull };
             let free_bytes = batch.free_bytes();
             let time = self.watermark..until.min(self.watermark.saturating_add(stride));
             self.watermark = batch.fill(streams, time.clone());
-            let stuck = batch.free_bytes() == free_bytes && stride == u64::MAX;
+            let stuck = batch.free_bytes() == free_bytes && stride == NO_GUESS;
             let is_full =
                 free_bytes - batch.free_bytes() >= self.size / 2 && self.watermark > time.start;
-            stride = if is_full { self.watermark - time.start } else { u64::MAX };
+            stride = if is_full { self.watermark - time.start } else { NO_GUESS };
             if !self.send(batch) {
                 return Drained::ReaderGone;
             }

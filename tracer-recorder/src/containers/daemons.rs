@@ -75,7 +75,7 @@ impl Daemon {
             Ok(cwd) if !path.is_empty() => cwd.join(path).to_string_lossy().into_owned(),
             _ => path,
         };
-        let environment = self.user.map(|_| self.words("environ")).unwrap_or_default();
+        let environment = if self.user.is_some() { self.words("environ") } else { Vec::new() };
         let variable = |name: &str| {
             let values =
                 environment.iter().filter_map(|it| it.strip_prefix(name)?.strip_prefix('='));

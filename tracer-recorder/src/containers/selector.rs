@@ -116,7 +116,7 @@ impl ContainerSelector {
 
     /// Returns the cgroup to record for a matching container whose own cgroup is `own`.
     pub fn cgroup_to_record<'a>(&self, own: &'a str) -> &'a str {
-        pod_cgroup(own).filter(|_| self.by == MatchBy::Pod).unwrap_or(own)
+        if self.by == MatchBy::Pod { pod_cgroup(own).unwrap_or(own) } else { own }
     }
 }
 

@@ -35,7 +35,9 @@ impl IncidentContents {
         let start = pending.start.max(pool.start()).min(cut.ts);
         let mut open = cut.open.clone();
         define_tasks(&cut.live_tasks, Nanos::MAX, &mut open, catalog);
-        open.clocks.extend(cut.clock.clone().filter(|_| start == cut.ts));
+        if start == cut.ts {
+            open.clocks.extend(cut.clock.clone());
+        }
         Excerpt::default().complete(&mut open, Referenced::default(), catalog);
         let shortened = pool.evicted_until > pending.window_start;
         let summary = Incident { shortened, ..pending.summary };

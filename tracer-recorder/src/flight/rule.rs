@@ -49,6 +49,7 @@ struct RuleMatch {
     ts: Nanos,
     dur: Option<Nanos>,
     unfinished: bool,
+    /// The function's name and the call's id, if the row is a call.
     call: Option<(Name, i64)>,
     signal: Option<i32>,
 }
@@ -100,10 +101,9 @@ impl Rules {
             };
             match &rule.condition {
                 Condition::Call(_) => {
-                    let slow = rows
-                        .calls
-                        .iter()
-                        .filter(|call| call.min_known_dur() > Some(rule.threshold));
+                    let slow = rows.calls.iter().filter(|call| {
+                        call.min_known_dur().is_some_and(|dur| dur > rule.threshold)
+                    });
                     for call in slow.filter(|call| functions.contains(&call.function)) {
                         let named = Some((call.function.clone(), call.call_id.0));
                         report(RuleMatch {

@@ -35,11 +35,17 @@ pub struct PendingIncident {
 pub struct Schedule {
     window: Nanos,
     pub pending: Option<PendingIncident>,
-    /// When the latest incident ended, and how long after its first trigger it was due.
-    latest: Option<(Nanos, Nanos)>,
+    latest: Option<EndedIncident>,
     delay: Nanos,
     /// The state of the rate limit: each incident moves this time forward by one period.
     limited_until: Nanos,
+}
+
+#[derive(Clone, Copy)]
+struct EndedIncident {
+    end: Nanos,
+    /// How long after its first trigger the incident was due.
+    delay: Nanos,
 }
 
 impl Schedule {
@@ -56,8 +62,8 @@ impl Schedule {
         let now = trigger.fired_at;
         let period = self.period();
         let pending = self.pending.get_or_insert_with(|| {
-            let storm = self.latest.filter(|&(end, _)| now - end < STORM_WINDOW);
-            self.delay = storm.map_or(POST_TRIGGER, |(_, delay)| period.min(2 * delay));
+            let storm = self.latest.filter(|latest| now - latest.end < STORM_WINDOW);
+            self.delay = storm.map_or(POST_TRIGGER, |latest| period.min(2 * latest.delay));
             let due = (now + self.delay).max(self.limited_until - (BURST - 1) * period);
             let storm = due > now + POST_TRIGGER;
             let summary = Incident { window: self.window, storm, ..Incident::default() };
@@ -74,8 +80,8 @@ impl Schedule {
         // A snapshot or a crash has no duration, and counts as the longest.
         let length =
             |&index: &usize| (!listed[index].preexisting, listed[index].dur.unwrap_or(Nanos::MAX));
-        if let Some(shortest) =
-            (1..listed.len()).filter(|_| listed.len() > MAX_LISTED).min_by_key(length)
+        if listed.len() > MAX_LISTED
+            && let Some(shortest) = (1..listed.len()).min_by_key(length)
         {
             listed.remove(shortest);
         }
@@ -103,7 +109,7 @@ impl Schedule {
         // Threads that were already waiting at the start do not begin a storm.
         let can_start_storm = pending.summary.triggers.first().is_none_or(|it| !it.preexisting);
         if pending.snapshot.is_none() && can_start_storm {
-            self.latest = Some((ts, self.delay));
+            self.latest = Some(EndedIncident { end: ts, delay: self.delay });
             // A full pool forces incidents sooner. The cap keeps those from delaying later ones
             // without bound.
             self.limited_until =

@@ -32,6 +32,7 @@ impl Account {
     pub fn named(name: &str) -> Result<Self> {
         let account = match (User::named(name), name.parse()) {
             (Some(user), _) => Self { uid: user.uid, gid: user.gid, entry: Some(user) },
+            // `u32::MAX` is the uid -1, which the kernel reserves to mean "no user".
             (None, Ok(uid)) if uid != u32::MAX => Self::numbered(uid, None),
             (None, _) => {
                 bail!("there is no user {name:?}; give --user a name from `getent passwd`")

@@ -3,6 +3,15 @@
 
 use std::collections::BTreeMap;
 
+struct Facts {
+    /// The feature's name in the manifest.
+    name: &'static str,
+    gives: &'static str,
+    /// The consequence of the feature's absence.
+    cost: &'static str,
+    remedy: &'static str,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum OptionalFeature {
     KernelReads,
@@ -21,102 +30,105 @@ pub enum OptionalFeature {
 }
 
 impl OptionalFeature {
-    /// Returns the feature's name in the manifest, what it gives, what its absence costs, and the
-    /// remedy.
-    fn facts(self) -> [&'static str; 4] {
+    fn facts(self) -> Facts {
         const PERF: &str = "run with sudo, or `sysctl kernel.perf_event_paranoid=2`; in a container, \
                             allow perf_event_open";
         match self {
-            Self::KernelReads => [
-                "kernel_reads",
-                "names, arguments and cgroups read in the kernel",
-                "renames are noticed late, and short-lived tasks may lack their arguments and cgroup",
-                "boot with lockdown=integrity instead of lockdown=confidentiality",
-            ],
-            Self::WakeSources => [
-                "wake_sources",
-                "who or what woke each thread",
-                "waits name no waker, and no wake source but timers",
-                "boot without lockdown=confidentiality, on a kernel with CONFIG_FAIR_GROUP_SCHED=y",
-            ],
-            Self::PacketSenders => [
-                "packet_senders",
-                "the sender of a local packet as the waker",
-                "wakeups by local packets say `net`, with no waker",
-                "fix wake_sources, on a kernel with CONFIG_NET=y",
-            ],
-            Self::Throttling => [
-                "throttling",
-                "time held back by a CPU quota",
-                "time under a CPU quota counts as run-queue time with no culprit, and `throttles` has no rows",
-                "boot without lockdown=confidentiality, on a kernel with CONFIG_CFS_BANDWIDTH=y",
-            ],
-            Self::WaitStacks => [
-                "wait_stacks",
-                "a stack for every long wait",
-                "only a wait that follows a long one gets a stack",
-                "use Linux 6.16 or later, or allow kprobes: CONFIG_KPROBE_EVENTS=y, no lockdown, sudo",
-            ],
-            Self::LastWaitStacks => [
-                "last_wait_stacks",
-                "stacks of threads that are still waiting at the end",
-                "deadlocked and idle threads have no stack",
-                "run with --debug, which shows why the kernel refuses the program that takes them",
-            ],
-            Self::CpuHotplug => [
-                "cpu_hotplug",
-                "CPUs that come online while recording",
-                "such a CPU has no samples",
-                "use a kernel with CONFIG_HOTPLUG_CPU=y",
-            ],
-            Self::Mappings => [
-                "mappings",
-                "executable mappings, followed as they change",
-                "programs started while recording have no `exe` and no mappings",
-                PERF,
-            ],
-            Self::Samples => ["samples", "sampling with stacks", "there are no samples", PERF],
-            Self::HardwareCounters => [
-                "hardware_counters",
-                "cycles, instructions and cache events",
-                "samples are taken on cpu-clock, which misses code that runs with interrupts off",
-                "use bare metal, or a virtual machine with a virtual PMU (`qemu -cpu host`)",
-            ],
-            Self::KernelSymbols => [
-                "kernel_symbols",
-                "names for kernel frames",
-                "kernel frames have no names",
-                "run with sudo or CAP_SYSLOG, and `sysctl kernel.kptr_restrict=1`",
-            ],
-            Self::OtherProcesses => [
-                "other_processes",
-                "the binaries of other users' processes",
-                "their frames have no names, and those that ran before the start have no `exe`",
-                "run with sudo, or add CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH",
-            ],
-            Self::Probes => [
-                "probes",
-                "--probe",
-                "functions cannot be probed",
-                "run with sudo or CAP_SYS_ADMIN, on a kernel with CONFIG_UPROBE_EVENTS=y",
-            ],
+            Self::KernelReads => Facts {
+                name: "kernel_reads",
+                gives: "names, arguments and cgroups read in the kernel",
+                cost: "renames are noticed late, and short-lived tasks may lack their arguments and cgroup",
+                remedy: "boot with lockdown=integrity instead of lockdown=confidentiality",
+            },
+            Self::WakeSources => Facts {
+                name: "wake_sources",
+                gives: "who or what woke each thread",
+                cost: "waits name no waker, and no wake source but timers",
+                remedy: "boot without lockdown=confidentiality, on a kernel with CONFIG_FAIR_GROUP_SCHED=y",
+            },
+            Self::PacketSenders => Facts {
+                name: "packet_senders",
+                gives: "the sender of a local packet as the waker",
+                cost: "wakeups by local packets say `net`, with no waker",
+                remedy: "fix wake_sources, on a kernel with CONFIG_NET=y",
+            },
+            Self::Throttling => Facts {
+                name: "throttling",
+                gives: "time held back by a CPU quota",
+                cost: "time under a CPU quota counts as run-queue time with no culprit, and `throttles` has no rows",
+                remedy: "boot without lockdown=confidentiality, on a kernel with CONFIG_CFS_BANDWIDTH=y",
+            },
+            Self::WaitStacks => Facts {
+                name: "wait_stacks",
+                gives: "a stack for every long wait",
+                cost: "only a wait that follows a long one gets a stack",
+                remedy: "use Linux 6.16 or later, or allow kprobes: CONFIG_KPROBE_EVENTS=y, no lockdown, sudo",
+            },
+            Self::LastWaitStacks => Facts {
+                name: "last_wait_stacks",
+                gives: "stacks of threads that are still waiting at the end",
+                cost: "deadlocked and idle threads have no stack",
+                remedy: "run with --debug, which shows why the kernel refuses the program that takes them",
+            },
+            Self::CpuHotplug => Facts {
+                name: "cpu_hotplug",
+                gives: "CPUs that come online while recording",
+                cost: "such a CPU has no samples",
+                remedy: "use a kernel with CONFIG_HOTPLUG_CPU=y",
+            },
+            Self::Mappings => Facts {
+                name: "mappings",
+                gives: "executable mappings, followed as they change",
+                cost: "programs started while recording have no `exe` and no mappings",
+                remedy: PERF,
+            },
+            Self::Samples => Facts {
+                name: "samples",
+                gives: "sampling with stacks",
+                cost: "there are no samples",
+                remedy: PERF,
+            },
+            Self::HardwareCounters => Facts {
+                name: "hardware_counters",
+                gives: "cycles, instructions and cache events",
+                cost: "samples are taken on cpu-clock, which misses code that runs with interrupts off",
+                remedy: "use bare metal, or a virtual machine with a virtual PMU (`qemu -cpu host`)",
+            },
+            Self::KernelSymbols => Facts {
+                name: "kernel_symbols",
+                gives: "names for kernel frames",
+                cost: "kernel frames have no names",
+                remedy: "run with sudo or CAP_SYSLOG, and `sysctl kernel.kptr_restrict=1`",
+            },
+            Self::OtherProcesses => Facts {
+                name: "other_processes",
+                gives: "the binaries of other users' processes",
+                cost: "their frames have no names, and those that ran before the start have no `exe`",
+                remedy: "run with sudo, or add CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH",
+            },
+            Self::Probes => Facts {
+                name: "probes",
+                gives: "--probe",
+                cost: "functions cannot be probed",
+                remedy: "run with sudo or CAP_SYS_ADMIN, on a kernel with CONFIG_UPROBE_EVENTS=y",
+            },
         }
     }
 
     pub fn name(self) -> &'static str {
-        self.facts()[0]
+        self.facts().name
     }
 
     pub fn gives(self) -> &'static str {
-        self.facts()[1]
+        self.facts().gives
     }
 
     pub fn cost(self) -> &'static str {
-        self.facts()[2]
+        self.facts().cost
     }
 
     pub fn remedy(self) -> &'static str {
-        self.facts()[3]
+        self.facts().remedy
     }
 }
 

@@ -49,7 +49,8 @@ pub fn arguments(pid: u32, start_stack: u64) -> Option<Vec<u8>> {
     let mut arguments = Vec::new();
     let file = std::fs::File::open(format!("/proc/{pid}/cmdline")).ok()?;
     file.take(MAX_ARGV as u64 + 1).read_to_end(&mut arguments).ok()?;
-    program(pid, start_stack).map(|_| arguments)
+    let is_same_program = program(pid, start_stack).is_some();
+    is_same_program.then_some(arguments)
 }
 
 /// Returns the recorder's peak resident memory, in bytes.

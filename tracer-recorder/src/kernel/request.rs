@@ -86,7 +86,7 @@ pub struct Request {
     pub command_pid: Option<u32>,
     /// The classes that are enabled at the start. Any other class that the request configures can
     /// be enabled later.
-    pub on: Classes,
+    pub enabled_classes: Classes,
     /// The eBPF programs measure their own time.
     pub metered: bool,
     pub argv: bool,

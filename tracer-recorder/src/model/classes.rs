@@ -81,8 +81,9 @@ impl Model {
                     thread.interrupt(end, State::Unknown, &mut self.cpus, &mut self.rows);
                 }
                 for thread in self.registry.threads.values_mut() {
-                    thread.activity_before_move =
-                        thread.activity_before_move.map(|_| Activity::Unknown);
+                    if let Some(activity) = &mut thread.activity_before_move {
+                        *activity = Activity::Unknown;
+                    }
                     thread.untracked = true;
                 }
             }

@@ -62,7 +62,9 @@ impl Losses {
         let latest = self.latest.entry(gap.class).or_default();
         *latest = (gap.ts + gap.dur).max(*latest);
         if (gap.class, gap.reason) == (Class::Calls, GapReason::KernelSkipped) {
-            let recent = &mut self.rings.entry((gap.class, u32::MAX)).or_default().recent;
+            // The gap belongs to no CPU's ring, so it is kept under a number that no CPU has.
+            const NO_RING: u32 = u32::MAX;
+            let recent = &mut self.rings.entry((gap.class, NO_RING)).or_default().recent;
             recent.drain(..recent.len().saturating_sub(MAX_RECENT_GAPS - 1));
             recent.push_back(gap.ts..=gap.ts + gap.dur);
         }

@@ -133,8 +133,8 @@ impl Overhead {
         spent[0] = (spent[0] - spent[OptionalClass::Counters as usize]).max(0.0);
         let entries = growth(now.hits.0, before.hits.0);
         let hits = growth(now.hits.1, before.hits.1);
-        if let Some(trap) =
-            self.event_source.meter.as_ref().filter(|_| hits > 0.0).and_then(|meter| meter.cost())
+        if hits > 0.0
+            && let Some(trap) = self.event_source.meter.as_ref().and_then(|meter| meter.cost())
         {
             spent[OptionalClass::Calls as usize] +=
                 entries * trap.entry + (hits - entries).max(0.0) * trap.exit;

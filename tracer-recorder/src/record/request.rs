@@ -37,7 +37,7 @@ impl Options {
         let request = Request {
             scope,
             command_pid,
-            on: self.on,
+            enabled_classes: self.on,
             metered: self.max_overhead.is_some(),
             argv: self.argv != Argv::None,
             sampling: self.sampling.clone(),

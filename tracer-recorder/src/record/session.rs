@@ -48,7 +48,7 @@ pub struct Session {
     pipeline: JoinHandle<(Pipeline, Result<Option<Nanos>>)>,
 }
 
-/// What was looked up for a recording before it starts.
+/// The results of the lookups that are made before a recording starts.
 pub struct Plan {
     pub probed: Probed,
     pub rules: Rules,

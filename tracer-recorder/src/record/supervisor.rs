@@ -33,7 +33,7 @@ const STREAM_ROWS_TIMEOUT: Duration = Duration::from_secs(2);
 /// again.
 const STREAM_COUNT_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// What a command implements to show the progress of a recording.
+/// A command implements this trait to show the progress of a recording.
 pub trait RecordingObserver {
     /// Is called once the recording has begun. The observer can keep `events` to end the recording.
     fn started(&mut self, features: &Features, events: &Events) -> Result<()>;
@@ -165,8 +165,8 @@ impl Supervisor<'_> {
         }
         self.probe_thread.iter().for_each(ProbeThread::final_poll);
         session.stop();
-        if let Some(launched) =
-            self.child.as_mut().filter(|_| matches!(reason, StopReason::Done | StopReason::Signal))
+        if matches!(reason, StopReason::Done | StopReason::Signal)
+            && let Some(launched) = &mut self.child
         {
             // The command is ended only after the final stacks are taken, so that the trace has
             // them and does not show an exit that the recorder caused.

@@ -1,4 +1,4 @@
-//! What is said when nothing stands out.
+//! The text that `explain` prints when nothing stands out.
 
 use std::io::Write;
 use std::ops::Range;

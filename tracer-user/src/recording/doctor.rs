@@ -45,20 +45,33 @@ struct Finding {
     remedy: Option<String>,
 }
 
+/// Why something is not available, what its absence costs, and how to fix that.
+struct Missing {
+    cause: String,
+    cost: String,
+    remedy: String,
+}
+
 impl Finding {
-    /// `missing` is the cause, the cost and the remedy.
-    fn new(name: &'static str, gives: &'static str, missing: Option<[String; 3]>) -> Self {
-        let [cause, cost, remedy] = missing.map_or([None, None, None], |texts| texts.map(Some));
-        Self { name, available: cause.is_none(), gives, cause, cost, remedy }
+    fn new(name: &'static str, gives: &'static str, missing: Option<Missing>) -> Self {
+        let available = missing.is_none();
+        let (cause, cost, remedy) = match missing {
+            Some(Missing { cause, cost, remedy }) => (Some(cause), Some(cost), Some(remedy)),
+            None => (None, None, None),
+        };
+        Self { name, available, gives, cause, cost, remedy }
     }
 }
+
+/// The name of the finding that says whether the host can record at all.
+const RECORDING: &str = "recording";
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     if args.debug {
         debug::enable();
     }
     let findings = examine(args.debug);
-    let can_record = findings.first().is_some_and(|core| core.available);
+    let can_record = findings.iter().any(|finding| finding.name == RECORDING && finding.available);
     output::print(|out| match args.format {
         Format::Table => Ok(print(&findings, can_record, out)?),
         Format::Json => Ok(writeln!(out, "{}", serde_json::to_string_pretty(&findings)?)?),
@@ -67,42 +80,45 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 }
 
 fn examine(debug: bool) -> Vec<Finding> {
+    // Sampling and wait stacks are requested only to see whether they can be attached. The scope is
+    // empty, so their rates and the threshold are placeholders.
+    let wait_stacks = WaitStacks { threshold: Duration::MAX, per_second: 1 };
     let sampling =
         Sampling { events: vec![Event::cycles()], rate: Rate::PerSecond(1), required: false };
     let event_source = EventSource::open(&Request {
-        on: Classes::ALL,
-        wait_stacks: Some(WaitStacks { threshold: Duration::MAX, per_second: 1 }),
+        enabled_classes: Classes::ALL,
+        wait_stacks: Some(wait_stacks),
         sampling: Some(sampling),
         debug,
         ..Request::default()
     });
     let refusal = event_source.as_ref().err().map(|error| match error.downcast_ref::<Refusal>() {
-        Some(Refusal { found, needed, remedy }) => {
-            [found.clone(), format!("nothing can be recorded without {needed}"), remedy.clone()]
-        }
-        None => [
-            format!("{error:#}"),
-            "nothing can be recorded".into(),
-            "see tracer doctor --debug".into(),
-        ],
+        Some(Refusal { found, needed, remedy }) => Missing {
+            cause: found.clone(),
+            cost: format!("nothing can be recorded without {needed}"),
+            remedy: remedy.clone(),
+        },
+        None => Missing {
+            cause: format!("{error:#}"),
+            cost: "nothing can be recorded".into(),
+            remedy: "see tracer doctor --debug".into(),
+        },
     });
-    let mut findings =
-        vec![Finding::new("recording", "switches, wakeups, execs and exits", refusal)];
+    let mut findings = vec![Finding::new(RECORDING, "switches, wakeups, execs and exits", refusal)];
     for (feature, status) in event_source.iter().flat_map(|event_source| &event_source.features) {
-        let missing = status
-            .clone()
-            .err()
-            .map(|cause| [cause, feature.cost().into(), feature.remedy().into()]);
+        let missing = status.clone().err().map(|cause| Missing {
+            cause,
+            cost: feature.cost().into(),
+            remedy: feature.remedy().into(),
+        });
         findings.push(Finding::new(feature.name(), feature.gives(), missing));
     }
 
     let duckdb = Command::new("duckdb").arg("--version").stdin(Stdio::null()).output();
-    let missing = duckdb.err().map(|error| {
-        [
-            format!("cannot run duckdb: {error}"),
-            "no SQL from the command line".into(),
-            "pip install duckdb-cli".into(),
-        ]
+    let missing = duckdb.err().map(|error| Missing {
+        cause: format!("cannot run duckdb: {error}"),
+        cost: "no SQL from the command line".into(),
+        remedy: "pip install duckdb-cli".into(),
     });
     findings.push(Finding::new("duckdb", "tracer query", missing));
     findings

@@ -11,7 +11,8 @@ use tracer_format::schema::Nanos;
 
 pub struct Unusual<'a> {
     pub path: PathText<'a>,
-    /// All that stood out, of which the path is the first. It is empty for an incident's trigger.
+    /// Everything that stood out; `path` explains the first finding. The list is empty if `path`
+    /// explains an incident's trigger.
     pub findings: Vec<Finding<'a>>,
     /// The value of `--at` with which `explain` finds this path, if it needs one.
     at: Option<Nanos>,

@@ -80,12 +80,15 @@ impl Types {
     }
 
     fn parse(bytes: Vec<u8>) -> Option<Self> {
+        const BTF_MAGIC: u16 = 0xeb9f;
         let header = bytes.as_chunks().0.first_chunk()?.map(|it| u32::from_ne_bytes(it) as usize);
         let [magic, length, types_at, types_length, names_at, names_length] = header;
         let section = |at: usize, bytes: usize| length + at..length + at + bytes;
         let mut left = section(types_at, types_length);
         let names = section(names_at, names_length);
-        bytes.get(names.clone()).filter(|_| magic as u16 == 0xeb9f)?;
+        if magic as u16 != BTF_MAGIC || bytes.get(names.clone()).is_none() {
+            return None;
+        }
         let mut types = Self { bytes, names, starts: Vec::new(), ids: FxHashMap::default() };
         while !left.is_empty() {
             let Type { name, kind, items, .. } = Type::parse(types.bytes.get(left.clone())?)?;

@@ -31,7 +31,7 @@ impl Configuration {
         if let Some(name) = needed.iter().find(|name| types.tracepoint_arguments(name).is_none()) {
             return Err(Refusal::old_kernel(&format_args!("it lacks the tracepoint {name}")).into());
         }
-        if types.tracepoint_arguments("sched_switch") < Some(4) {
+        if types.tracepoint_arguments("sched_switch").is_none_or(|count| count < 4) {
             return Err(Refusal::old_kernel(&"its tracepoint sched_switch lacks prev_state").into());
         }
         // This is the newest helper that every recording needs.

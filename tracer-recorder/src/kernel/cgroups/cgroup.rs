@@ -33,7 +33,9 @@ impl Cgroup {
         const MAX_PIDS: usize = 2048;
         let mut pids = Vec::new();
         let mut directories = vec![self.directory.clone()];
-        while let Some(directory) = directories.pop().filter(|_| pids.len() < MAX_PIDS) {
+        while pids.len() < MAX_PIDS
+            && let Some(directory) = directories.pop()
+        {
             let list = std::fs::read_to_string(directory.join("cgroup.procs")).unwrap_or_default();
             pids.extend(
                 list.lines()

@@ -8,7 +8,8 @@ pub enum Hierarchy {
 }
 
 impl Hierarchy {
-    /// Returns the kernel's number for the hierarchy, as in `/proc/PID/cgroup`.
+    /// Returns the kernel's number for the hierarchy, as in `/proc/PID/cgroup`. If that file does
+    /// not list it, the result is `u32::MAX`, which matches no hierarchy.
     pub(in crate::kernel) fn number(&self) -> u32 {
         let Self::Controller(name) = self else { return 0 };
         let own = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();

@@ -21,11 +21,12 @@ impl EventSource {
     /// Returns whether the class can be enabled without a long wait. If not, the slow work has been
     /// started, and the caller should ask again later.
     pub fn prepare(&mut self, class: OptionalClass) -> bool {
-        let is_due = class == OptionalClass::Calls && !self.on.has(class);
-        self.probing.as_ref().filter(|_| is_due).is_none_or(|probing| {
-            probing.mailbox.want(true);
-            probing.mailbox.placed().is_some()
-        })
+        if class != OptionalClass::Calls || self.on.has(class) {
+            return true;
+        }
+        let Some(probing) = &self.probing else { return true };
+        probing.mailbox.want(true);
+        probing.mailbox.placed().is_some()
     }
 
     /// Enables or disables a class. The resulting gap is a little longer than the time for which
@@ -63,9 +64,11 @@ impl EventSource {
             let flushed = self.flush_counters();
             push_toggle(self, ClassToggled::OFF, clock::now());
             self.set(class, false);
-            self.probing.iter().filter(|_| class == OptionalClass::Calls).for_each(|probing| {
+            if class == OptionalClass::Calls
+                && let Some(probing) = &self.probing
+            {
                 probing.mailbox.want(false);
-            });
+            }
             return flushed;
         }
 

@@ -38,7 +38,8 @@ impl Counting {
         if let Err(error) = programs.attach_to("resume_counters", "sched_exit_tp") {
             log::debug!("{error:#}");
         }
-        let sampling = request.sampling.iter().filter(|_| request.on.has(OptionalClass::Samples));
+        let sampling =
+            request.sampling.iter().filter(|_| request.enabled_classes.has(OptionalClass::Samples));
         let sampled = sampling.flat_map(|sampling| sampling.events.clone());
         Ok(Some(Self { events, slots, pinned: !times, sampled: sampled.collect() }))
     }

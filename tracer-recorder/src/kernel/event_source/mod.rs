@@ -98,7 +98,8 @@ pub struct EventSource {
     freezer: Option<freezer::Freezer>,
     last_stacks: Option<wait_stacks::LastStacks>,
     stack_timeout: Option<Duration>,
-    /// What is sampled, and whether the machine has a PMU if any event needs one.
+    /// The sampling settings, and the result of the check for a PMU. That is `None` if no event
+    /// needs a PMU.
     sampling: Option<(Sampling, Option<Feature>)>,
     pub ring_size: u32,
     pub features: Features,

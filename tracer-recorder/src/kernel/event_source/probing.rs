@@ -13,9 +13,10 @@ pub struct Probing {
     pub mailbox: Arc<Mailbox>,
     meter: Arc<HitCounters>,
     max_rate: Option<u64>,
-    /// When the current second began, and each function's count of entries at that time. A detached
-    /// function has `None`.
-    second: (u64, Vec<Option<u64>>),
+    /// When the current second of the rate limit began.
+    second_began: u64,
+    /// Each function's count of entries at `second_began`. A detached function has `None`.
+    entries_before: Vec<Option<u64>>,
     filtered: u64,
     skipped: u64,
 }
@@ -24,13 +25,22 @@ impl Probing {
     pub fn new(uprobes: &Uprobes, max_rate: Option<u64>) -> Self {
         let mailbox = uprobes.mailbox.clone();
         let meter = uprobes.meter.clone();
-        Self { mailbox, meter, max_rate, second: (0, Vec::new()), filtered: 0, skipped: 0 }
+        Self {
+            mailbox,
+            meter,
+            max_rate,
+            second_began: 0,
+            entries_before: Vec::new(),
+            filtered: 0,
+            skipped: 0,
+        }
     }
 
     /// Discards the counts from before the trace begins.
     pub fn start(&mut self) {
         let totals = self.meter.totals();
-        self.second = (clock::now(), totals.iter().map(|total| Some(total.entries)).collect());
+        self.second_began = clock::now();
+        self.entries_before = totals.iter().map(|total| Some(total.entries)).collect();
         self.report(0, &mut Queue::default());
     }
 
@@ -43,24 +53,27 @@ impl Probing {
         let Some(limit) = self.max_rate else { return };
         let totals = self.meter.totals();
         let now = clock::now();
-        let elapsed = now - self.second.0;
+        let elapsed = now - self.second_began;
         // This poll may be late, and several seconds' calls must not be compared with the limit for
         // one.
         let allowed = (u128::from(limit) * u128::from(elapsed.max(SECOND)) / u128::from(SECOND))
             .try_into()
             .unwrap_or(u64::MAX);
-        for (function, (total, before)) in (0..=u16::MAX).zip(totals.iter().zip(&mut self.second.1))
+        for (function, (total, before)) in
+            (0..=u16::MAX).zip(totals.iter().zip(&mut self.entries_before))
         {
             if before.take_if(|before| total.entries - *before > allowed).is_some() {
                 records.push(&Detached::new(clock::now(), function, Detached::OVER_RATE));
                 self.meter.note_over_rate(function);
                 self.mailbox.wake();
-            } else if elapsed >= SECOND {
-                *before = before.map(|_| total.entries);
+            } else if elapsed >= SECOND
+                && let Some(before) = before
+            {
+                *before = total.entries;
             }
         }
         if elapsed >= SECOND {
-            self.second.0 = now;
+            self.second_began = now;
         }
     }
 

@@ -58,7 +58,9 @@ impl EventSource {
                 .unresolved_since
                 .into_iter()
                 .chain(is_unhandled(&updates).then_some(updates.handled_until));
-            missed.extend(open.filter(|_| is_end));
+            if is_end {
+                missed.extend(open);
+            }
         }
         if !is_logged && created_at > since {
             let reads_names = self.features.get(&OptionalFeature::KernelReads) == Some(&Ok(()));

@@ -59,7 +59,7 @@ impl EventSource {
         let counting = Counting::new(request, counter_times, &mut programs, cpu_count)?;
         let open = |counting: &Counting| online.iter().try_for_each(|&cpu| counting.open(cpu));
         let counting = match counting.as_ref().map_or(Ok(()), open) {
-            Err(_) if !request.on.has(OptionalClass::Counters) => None,
+            Err(_) if !request.enabled_classes.has(OptionalClass::Counters) => None,
             opened => opened.map(|()| counting)?,
         };
 
@@ -127,23 +127,27 @@ impl EventSource {
     }
 
     fn attach_classes(&mut self, request: &Request, online: &[u32]) -> Result<()> {
-        let begin = |event_source: &mut Self, class| {
-            let on = request.on.has(class);
-            on.then(|| event_source.attach_class(class))
-                .transpose()
-                .map(|_| event_source.set(class, on))
+        let begin = |event_source: &mut Self, class| -> Result<()> {
+            let on = request.enabled_classes.has(class);
+            if on {
+                event_source.attach_class(class)?;
+            }
+            event_source.set(class, on);
+            Ok(())
         };
         // The programs that are slowest to verify come first.
         let mut programs = vec!["sched_switch", "scan_tasks"];
         let lifecycle = RECORDING_PROGRAMS.iter().filter(|(_, it)| *it == class::LIFECYCLE);
         programs.extend(lifecycle.map(|(name, _)| *name));
-        if request.on.has(OptionalClass::Sched) {
+        if request.enabled_classes.has(OptionalClass::Sched) {
             programs.extend(["sched_waking", "hrtimer_expire_entry", "hrtimer_expire_exit"]);
         }
-        if request.on.has(OptionalClass::WaitStacks) {
+        if request.enabled_classes.has(OptionalClass::WaitStacks) {
             programs.extend(["sched_exit_tp", "last_wait_stacks"]);
         }
-        programs.extend(request.probes.as_ref().map(|_| call_scan::PROGRAM));
+        if request.probes.is_some() {
+            programs.push(call_scan::PROGRAM);
+        }
         self.programs.load_ahead(&programs);
         begin(self, OptionalClass::Sched)?;
         begin(self, OptionalClass::WaitStacks)?;

@@ -17,9 +17,14 @@ use tracer_format::schema::OptionalClass;
 /// kernel was compiled.
 const AFTER_SWITCH: [&str; 2] = ["finish_task_switch.isra.0", "finish_task_switch"];
 
-/// How long to wait for the stacks of open waits, and how many bytes of them to take.
-const AT_CUT: (Duration, u64) = (Duration::from_millis(300), 16 << 20);
-const AT_END: (Duration, u64) = (Duration::from_secs(30), u64::MAX);
+/// The limits on taking the stacks of open waits.
+struct Limits {
+    timeout: Duration,
+    max_bytes: u64,
+}
+
+const AT_CUT: Limits = Limits { timeout: Duration::from_millis(300), max_bytes: 16 << 20 };
+const AT_END: Limits = Limits { timeout: Duration::from_secs(30), max_bytes: u64::MAX };
 
 pub struct LastStacks {
     output: Receiver<TaskIterOutput>,
@@ -50,13 +55,14 @@ impl EventSource {
         if let Some(stuck) = self.last_stacks.take().filter(is_stuck) {
             self.last_stacks = Some(LastStacks { deadline: Instant::now(), ..stuck });
         } else if wanted && self.features.get(&OptionalFeature::LastWaitStacks) == Some(&Ok(())) {
-            let (timeout, limit) = if at_cut { AT_CUT } else { AT_END };
-            let timeout = self.stack_timeout.map_or(timeout, |it| it.clamp(timeout, AT_END.0));
+            let Limits { timeout, max_bytes } = if at_cut { AT_CUT } else { AT_END };
+            let timeout =
+                self.stack_timeout.map_or(timeout, |it| it.clamp(timeout, AT_END.timeout));
             let reader = self.programs.start_iterator("last_wait_stacks")?;
             let handle = self.handle();
             let (done, output) = crossbeam_channel::bounded(1);
             let _ = std::thread::Builder::new().name("tracer-stacks".into()).spawn(move || {
-                let _ = reader.read(limit).map(|stacks| done.send(stacks));
+                let _ = reader.read(max_bytes).map(|stacks| done.send(stacks));
                 drop(done);
                 handle.wake();
             });

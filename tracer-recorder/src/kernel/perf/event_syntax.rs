@@ -6,7 +6,7 @@ use std::str::FromStr;
 use perf_event_open_sys::bindings::{PERF_TYPE_RAW, PERF_TYPE_SOFTWARE};
 
 use super::event::{Encoding, EventKind};
-use super::pmu::{self, Pmu, nearest};
+use super::pmu::{self, Pmu, spelling_hint};
 use super::{Event, generic};
 
 /// A comma-separated list of events.
@@ -25,10 +25,10 @@ pub(super) fn parse_list(text: &str, pmus: &[Pmu]) -> Result<Vec<Event>, String>
     if text.contains(['{', '}']) {
         return Err("groups of events are not supported; leave out the braces".into());
     }
-    let mut inside = false;
+    let mut in_slashes = false;
     let separator = |character| {
-        inside ^= character == '/';
-        character == ',' && !inside
+        in_slashes ^= character == '/';
+        character == ',' && !in_slashes
     };
     text.split(separator).map(|event| parse(event.trim(), pmus)).collect()
 }
@@ -69,7 +69,7 @@ fn by_name(name: &str, pmus: &[Pmu]) -> Result<Event, String> {
     if owners.is_empty() {
         let generic = generic::all().into_iter().map(|mut event| event.names.swap_remove(0));
         let known = generic.chain(pmus.iter().flat_map(Pmu::aliases)).collect();
-        return Err(format!("unknown event {name:?}; {}", nearest(name, known)));
+        return Err(format!("unknown event {name:?}; {}", spelling_hint(name, known)));
     }
     Ok(Event::new(name, on_each(&owners, &[name])?))
 }
@@ -83,7 +83,7 @@ fn with_terms(pmu: &str, text: &str, pmus: &[Pmu]) -> Result<Event, String> {
     }
     if meant.is_empty() {
         let known = pmus.iter().map(|pmu| pmu.name.clone()).collect();
-        return Err(format!("this machine has no PMU {pmu:?}; {}", nearest(pmu, known)));
+        return Err(format!("this machine has no PMU {pmu:?}; {}", spelling_hint(pmu, known)));
     }
     let (names, terms): (Vec<_>, Vec<_>) =
         text.split(',').map(str::trim).partition(|term| term.starts_with("name="));

@@ -12,14 +12,18 @@ pub type Config = [u64; 3];
 
 const CONFIG_WORDS: [&str; 3] = ["config", "config1", "config2"];
 
+/// In sysfs, a named event has this value for a field that the user must supply, as in `core=?`.
+const USER_SUPPLIED: &str = "?";
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pmu {
     pub name: String,
+    /// The value of `perf_event_attr.type` that selects this PMU.
     pub kind: u32,
     directory: PathBuf,
-    /// This is the PMU of the CPU cores, or of one type of core.
+    /// Whether this is the PMU of the CPU cores, or of one type of core.
     pub core: bool,
-    /// This PMU counts for a whole package or device, regardless of which task runs.
+    /// Whether this PMU counts for a whole package or device, regardless of which task runs.
     pub shared: bool,
 }
 
@@ -62,9 +66,10 @@ impl Pmu {
 
     /// Returns the names of the PMU's events.
     pub fn aliases(&self) -> Vec<String> {
-        let notes = [".scale", ".unit", ".per-pkg", ".snapshot"];
+        // A file with one of these suffixes describes an event, and is not an event itself.
+        let metadata_suffixes = [".scale", ".unit", ".per-pkg", ".snapshot"];
         let mut names = names_in(&self.directory.join("events"));
-        names.retain(|name| !notes.iter().any(|note| name.ends_with(note)));
+        names.retain(|name| !metadata_suffixes.iter().any(|suffix| name.ends_with(suffix)));
         names
     }
 
@@ -79,14 +84,18 @@ impl Pmu {
     pub fn encode(&self, terms: &[&str]) -> Result<Config, String> {
         let expanded: Vec<_> =
             terms.iter().map(|&term| self.alias(term).unwrap_or_else(|| term.into())).collect();
-        let terms: Vec<_> = (expanded.iter().flat_map(|terms| terms.split(',')))
+        // A field without a value, such as `edge`, is a flag that is set to 1.
+        let assignments: Vec<_> = (expanded.iter().flat_map(|list| list.split(',')))
             .map(|term| term.split_once('=').unwrap_or((term, "1")))
             .collect();
         let mut config = Config::default();
-        for &(field, value) in &terms {
-            if value != "?" {
+        for &(field, value) in &assignments {
+            if value != USER_SUPPLIED {
                 self.set(&mut config, field, value)?;
-            } else if !terms.iter().any(|&(other, value)| other == field && value != "?") {
+            } else if !assignments
+                .iter()
+                .any(|&(other, value)| other == field && value != USER_SUPPLIED)
+            {
                 return Err(format!("this event of {} needs a value; add {field}=N", self.name));
             }
         }
@@ -106,7 +115,7 @@ impl Pmu {
             return Err(format!("an event takes no {field} of its own; use -c or -F"));
         } else {
             let known = fields.into_iter().chain(self.aliases()).collect();
-            return Err(format!("{} has no {field:?}; {}", self.name, nearest(field, known)));
+            return Err(format!("{} has no {field:?}; {}", self.name, spelling_hint(field, known)));
         };
         let (word, bits) = parse_format(&format).ok_or_else(|| {
             format!("{field} of {} has a format that is not supported", self.name)
@@ -131,6 +140,7 @@ impl Pmu {
 /// of that word that hold the value, lowest first.
 fn parse_format(format: &str) -> Option<(usize, Vec<u32>)> {
     let (word, bits) = format.split_once(':')?;
+    // The kernel writes a list of bits in the same syntax as a list of CPUs.
     let bits = cpus::parse(bits).filter(|bits| bits.iter().all(|&bit| bit < u64::BITS))?;
     Some((CONFIG_WORDS.iter().position(|&known| known == word)?, bits))
 }
@@ -138,12 +148,16 @@ fn parse_format(format: &str) -> Option<(usize, Vec<u32>)> {
 /// Parses a raw event such as `r01c2`.
 pub fn raw(text: &str) -> Option<u64> {
     let digits = text.strip_prefix("r0x").or(text.strip_prefix('r'))?;
-    u64::from_str_radix(digits, 16).ok().filter(|_| !digits.starts_with('+'))
+    // `from_str_radix` accepts a leading plus sign, but `r+1` is not a raw event.
+    if digits.starts_with('+') {
+        return None;
+    }
+    u64::from_str_radix(digits, 16).ok()
 }
 
 /// Returns the end of an error message about a name that is not among the `known`, with the most
 /// similar names.
-pub fn nearest(name: &str, mut known: Vec<String>) -> String {
+pub fn spelling_hint(name: &str, mut known: Vec<String>) -> String {
     known.sort_by_cached_key(|known| strsim::levenshtein(known, name));
     known.dedup();
     known.truncate(3);

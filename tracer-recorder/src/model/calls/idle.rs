@@ -114,7 +114,9 @@ impl IdlePlaces {
             let is_between = |&function: &u16| {
                 spans.all(|it| it.function != function || it.presence == Presence::Missed)
             };
-            if let Some(function) = ended.filter(is_between).filter(|_| !self.delays_entries) {
+            if let Some(function) = ended.filter(is_between)
+                && !self.delays_entries
+            {
                 self.spans.entry(function).or_default().learn(stack.place, false);
             }
         }

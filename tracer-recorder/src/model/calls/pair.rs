@@ -171,7 +171,9 @@ impl Model {
                 let entered = delayed_entry.map(|ts| ts as Nanos).or(latest);
                 let mut call = own.stack.leave(function, position, ended);
                 // This call's stack has been reused by a later call, which another thread entered.
-                if let Some(earlier) = call.take_if(|call| Some(call.ts) < entered) {
+                if let Some(earlier) =
+                    call.take_if(|call| entered.is_some_and(|entered| call.ts < entered))
+                {
                     ended(earlier, Ended::Unwound);
                 }
                 match (call, delayed_entry) {

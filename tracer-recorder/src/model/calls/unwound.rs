@@ -103,7 +103,7 @@ impl Program for Walk<'_, '_> {
 
     fn leave(&mut self, ip: u64, sp: Option<u64>, is_signal_frame: bool) {
         self.sp = sp;
-        if let Some(frame) = self.frames.last_mut().filter(|_| !is_signal_frame) {
+        if !is_signal_frame && let Some(frame) = self.frames.last_mut() {
             (frame.position, frame.returns_to) = (sp.and_then(|sp| sp.checked_sub(PUSHED)), ip);
         }
     }

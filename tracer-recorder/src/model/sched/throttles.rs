@@ -28,12 +28,19 @@ const CLOCK_ERROR: Nanos = 1_000_000;
 #[derive(Default)]
 pub struct Throttles(BTreeMap<u64, CfsRq>);
 
+/// A cgroup may use `quota` of CPU time in each `period`.
+#[derive(Clone, Copy)]
+struct CpuLimit {
+    quota: Nanos,
+    period: Nanos,
+}
+
 #[derive(Default)]
 struct CfsRq {
     cpu: i32,
     cgroup: Option<Name>,
     /// The quota and its period, as they were when the latest throttle was first reported.
-    limit: Option<(Nanos, Nanos)>,
+    limit: Option<CpuLimit>,
     open: Option<OpenThrottle>,
     /// The stamp of the latest throttle that ended. It filters duplicates, since two CPUs can
     /// report one.
@@ -44,7 +51,8 @@ struct CfsRq {
 
 impl CfsRq {
     fn row(&self, ts: Nanos, dur: Nanos) -> Throttle {
-        let (quota_dur, period_dur) = self.limit.unzip();
+        let quota_dur = self.limit.map(|limit| limit.quota);
+        let period_dur = self.limit.map(|limit| limit.period);
         Throttle { ts, dur, cpu: self.cpu, cgroup: self.cgroup.clone(), quota_dur, period_dur }
     }
 }
@@ -126,10 +134,10 @@ impl Model {
         if is_new {
             // A change of the quota ends a throttle, so a later record can already carry the next
             // quota.
-            let limit = (record.quota as Nanos, record.period as Nanos);
+            let limit = CpuLimit { quota: record.quota as Nanos, period: record.period as Nanos };
             let is_its_own = matches!(record.phase, Throttled::ONGOING | Throttled::ENDED);
             self.throttles.0.entry(record.queue).or_default().limit =
-                (is_its_own && limit.0 > 0 && limit.1 > 0).then_some(limit);
+                (is_its_own && limit.quota > 0 && limit.period > 0).then_some(limit);
         }
         open.due = record.until as Nanos;
         if record.phase == Throttled::ONGOING {

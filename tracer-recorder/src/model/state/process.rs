@@ -20,8 +20,8 @@ pub struct Process {
     pub threads_in_scope: usize,
     pub image: ProcessImage,
     pub title: ProcessTitle,
-    /// When the whole process last moved into the scope, and to which cgroup.
-    pub moved_in: Option<(Nanos, Option<Name>)>,
+    /// The latest move of the whole process into the scope.
+    pub moved_in: Option<CgroupMove>,
     /// At that move the process had other threads, which only a task scan is sure to find.
     pub brought_threads: bool,
     /// The CPU time of the threads that have exited.
@@ -39,8 +39,7 @@ pub struct ProcessImage {
     /// The mappings, or `None` if they are not followed or must be read again. A fork shares its
     /// parent's until either changes.
     pub space: Option<Arc<AddressSpace>>,
-    /// The start of an exec that has not ended, and what that exec has mapped so far.
-    pub exec: Option<(Nanos, Vec<Region>)>,
+    pub exec: Option<OngoingExec>,
     /// How many reads in a row have timed out, and when the last read was.
     pub timeouts: (u32, Nanos),
 }
@@ -57,6 +56,24 @@ impl ProcessImage {
     }
 }
 
+pub struct CgroupMove {
+    pub ts: Nanos,
+    pub destination: Option<Name>,
+}
+
+/// An exec that has begun and has not ended.
+pub struct OngoingExec {
+    pub began: Nanos,
+    /// The regions that the exec has mapped so far.
+    pub regions: Vec<Region>,
+}
+
+pub struct MaskedTitle {
+    /// The hash of the title as it was read, before its secrets were masked.
+    pub raw_hash: u64,
+    pub text: Name,
+}
+
 /// What is known of a process's command line and title.
 #[derive(Default)]
 pub struct ProcessTitle {
@@ -66,8 +83,7 @@ pub struct ProcessTitle {
     pub secrets: Arc<[String]>,
     /// When a thread of the process last ended.
     pub thread_left_at: Nanos,
-    /// The hash of the latest title as it was read, and its masked text.
-    pub latest: Option<(u64, Name)>,
+    pub latest: Option<MaskedTitle>,
     /// The time up to which the process has rows in `titles`.
     pub until: Nanos,
 }

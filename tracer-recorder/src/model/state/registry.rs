@@ -200,7 +200,10 @@ impl Registry {
             && let Some((key, id)) = self.dead.pop_front()
             && self.threads.get(&key).is_some_and(|thread| thread.id == id)
         {
-            self.spare.extend(self.threads.remove(&key).filter(|_| self.spare.len() < MAX_SPARE));
+            let forgotten = self.threads.remove(&key);
+            if self.spare.len() < MAX_SPARE {
+                self.spare.extend(forgotten);
+            }
         }
     }
 }

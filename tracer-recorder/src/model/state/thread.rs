@@ -117,7 +117,9 @@ impl Thread {
         let (ts, dur) = self.advance(end);
         *cpus.get(cpu) = Cpu { current: None, free_since: ts + dur };
         // An empty piece of a split run gets no row, but a run that a switch ends always gets one.
-        if let Some(task_id) = self.task.filter(|_| dur > 0 || end_state != State::Running) {
+        if let Some(task_id) = self.task
+            && (dur > 0 || end_state != State::Running)
+        {
             rows.runs.push(Run { ts, dur, cpu: cpu as i32, task_id, end_state });
         }
     }

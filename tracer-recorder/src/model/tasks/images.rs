@@ -10,7 +10,7 @@ use tracer_symbols::{Address, FileIdentity, FileOffset, LiveMapping, Region};
 
 use crate::model::Model;
 use crate::model::host::Host;
-use crate::model::state::{AddressSpace, Mapping, Process};
+use crate::model::state::{AddressSpace, Mapping, OngoingExec, Process};
 use crate::records::{Mapped, NewImage, Task};
 
 /// An exec maps the program, its loader and the vdso. More than this means that its end was lost.
@@ -25,14 +25,15 @@ impl Model {
     /// Handles the beginning of an exec. The mappings that follow are collected until it ends.
     pub(in crate::model) fn new_image(&mut self, image: &NewImage) {
         if let Some(process) = self.registry.process_of_pid(image.pid) {
-            (process.image.space, process.image.exec) = (None, Some((self.now, Vec::new())));
+            process.image.space = None;
+            process.image.exec = Some(OngoingExec { began: self.now, regions: Vec::new() });
         }
     }
 
     pub(in crate::model) fn mapped(&mut self, mapped: &Mapped, path: &[u8]) {
         let Some(process) = self.registry.process_of_pid(mapped.pid) else { return };
         match (&mut process.image.exec, &mut process.image.space) {
-            (Some((_, regions)), _) if regions.len() < MAX_EXEC_MAPPINGS => {
+            (Some(OngoingExec { regions, .. }), _) if regions.len() < MAX_EXEC_MAPPINGS => {
                 regions.push(region(mapped, path))
             }
             (Some(_), _) => process.image.mark_incomplete(),
@@ -79,7 +80,7 @@ impl Model {
         let process = self.registry.processes.get_mut(&task.process)?;
         let image = &mut process.image;
 
-        let exec_began = image.exec.as_ref().map(|(began, _)| *began);
+        let exec_began = image.exec.as_ref().map(|exec| exec.began);
         let execed = task.cause == Task::EXECED
             || exec_began.is_some_and(|began| self.losses.any_since(Class::Lifecycle, began));
         let mapped = if execed { image.exec.take() } else { None };
@@ -94,8 +95,8 @@ impl Model {
             return image.exe.clone().filter(|_| process.threads_in_scope > 0);
         }
         if image.space.is_none() && image.exec.is_none() {
-            match (mapped.filter(|(_, regions)| !regions.is_empty()), inherited) {
-                (Some((_, regions)), _) => {
+            match (mapped.filter(|exec| !exec.regions.is_empty()), inherited) {
+                (Some(OngoingExec { regions, .. }), _) => {
                     let space = space(&mut *self.host, process.pid, &regions, self.now);
                     // The program is mapped before its loader.
                     let program = space.find(regions[0].start);

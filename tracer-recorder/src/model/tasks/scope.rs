@@ -9,7 +9,7 @@ use tracer_format::schema::{Class, Ended, Gap, GapReason, Name, Nanos, OptionalC
 
 use crate::containers::Container;
 use crate::model::Model;
-use crate::model::state::{Activity, Blocked, Description, ThrottledTime};
+use crate::model::state::{Activity, Blocked, CgroupMove, Description, ThrottledTime};
 use crate::records::{Status, Task, ThreadKey};
 
 impl Model {
@@ -18,12 +18,12 @@ impl Model {
         // A thread that moved with its leader is described only at its next switch or task scan, so
         // its entry is dated back to the move.
         let moved_in = self.registry.processes.get(&task.process).and_then(|p| p.moved_in.as_ref());
-        let moved_in = moved_in.filter(|(ts, cgroup)| {
+        let moved_in = moved_in.filter(|CgroupMove { ts, destination }| {
             task.cause == Task::DISCOVERED
-                && *cgroup == description.cgroup
+                && *destination == description.cgroup
                 && !self.losses.any_since(Class::Lifecycle, *ts)
         });
-        let since = moved_in.map_or(self.now, |(ts, _)| *ts);
+        let since = moved_in.map_or(self.now, |moved| moved.ts);
         self.enter_as(task.key, description, since, state_of(task));
         if let Some(since) = self.registry.threads.get(&task.key).map(|thread| thread.since) {
             self.take_early_samples(task.ids.tid, since);
@@ -46,13 +46,15 @@ impl Model {
         let unscanned_move = process
             .moved_in
             .as_ref()
-            .filter(|(ts, _)| process.brought_threads && *ts > self.task_scan_began);
+            .filter(|moved| process.brought_threads && moved.ts > self.task_scan_began);
         match unscanned_move {
             // Under cgroup v1 a process is moved once for each hierarchy.
-            Some((ts, before)) if in_scope && before == cgroup => return *ts,
+            Some(CgroupMove { ts, destination }) if in_scope && destination == cgroup => {
+                return *ts;
+            }
             // The process moves on before a task scan has found its other threads, so their time
             // here is missing.
-            Some(&(ts, _)) => {
+            Some(&CgroupMove { ts, .. }) => {
                 let ts = ts.max(self.start);
                 let class = Class::Lifecycle;
                 let reason = GapReason::KernelSkipped;
@@ -77,7 +79,8 @@ impl Model {
     /// Resumes the runs and waits of an untracked thread, from the state in its description.
     pub(super) fn resume_tracking(&mut self, task: &Task) {
         let sched = self.classes.covers(OptionalClass::Sched, task.ts as Nanos);
-        if let Some(thread) = self.registry.in_scope_mut(task.key).filter(|_| sched)
+        if let Some(thread) = self.registry.in_scope_mut(task.key)
+            && sched
             && std::mem::take(&mut thread.untracked)
             && matches!(thread.activity, Activity::Unknown)
         {
@@ -163,7 +166,7 @@ impl Model {
     ) {
         let in_scope = leader.flags & Task::IN_SCOPE != 0;
         let Some(process) = self.registry.processes.get_mut(&leader.process) else { return };
-        process.moved_in = in_scope.then(|| (since, place.0.clone()));
+        process.moved_in = in_scope.then(|| CgroupMove { ts: since, destination: place.0.clone() });
         let others: Vec<_> =
             process.threads.iter().copied().filter(|&key| key != leader.key).collect();
         for key in others {

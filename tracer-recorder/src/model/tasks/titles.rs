@@ -14,7 +14,7 @@ use tracer_format::text::{from_bytes, until_nul};
 use tracer_symbols::untrusted::Pid;
 
 use super::execs::words;
-use crate::model::state::{Activity, Launch, ProcessTitle};
+use crate::model::state::{Activity, Launch, MaskedTitle, ProcessTitle};
 use crate::model::{Model, Phase};
 use crate::records::{MAX_ARGV, MAX_TITLE, Task, ThreadKey, WaitStack};
 
@@ -124,8 +124,8 @@ impl Model {
         if !is_rewritten || wait.end < wait.start.max(own.until) {
             return;
         }
-        let read = FxBuildHasher.hash_one(text);
-        let is_same = own.latest.as_ref().is_some_and(|(latest, _)| *latest == read);
+        let raw_hash = FxBuildHasher.hash_one(text);
+        let is_same = own.latest.as_ref().is_some_and(|latest| latest.raw_hash == raw_hash);
         let ts = match process.threads.len() {
             // Another thread may have set the title at any time until it ended.
             1 => wait.start.max(own.until).max(own.thread_left_at.min(wait.end)),
@@ -134,10 +134,11 @@ impl Model {
             _ => wait.end,
         };
         if !is_same {
-            own.latest = Some((read, title(bytes, self.config.argv, &own.secrets)));
+            let masked = title(bytes, self.config.argv, &own.secrets);
+            own.latest = Some(MaskedTitle { raw_hash, text: masked });
         }
         own.until = wait.end;
-        let title = own.latest.as_ref().map(|(_, title)| title.clone());
+        let title = own.latest.as_ref().map(|latest| latest.text.clone());
         self.rows.titles.push(Title { ts, dur: wait.end - ts, task_id, title });
     }
 }

@@ -15,7 +15,7 @@ use crate::flight::IncidentContents;
 use crate::record::notice::Notice;
 use crate::record::options::FlightOptions;
 
-/// What an incident with no rows takes on disk.
+/// The disk usage of an incident with no rows.
 const BARE: Usage = Usage { bytes: 256 << 10, inodes: 48 };
 
 /// The incidents that this recorder has written.
@@ -111,15 +111,13 @@ impl IncidentWriter {
         }
         let spare = (contents.bytes() <= self.max_held).then(|| contents.clone());
         let Err(error) = self.publish(contents, totals) else { return Ok(()) };
-        let spare = spare.filter(|_| {
-            is_disk_full(&error)
-                && self.eviction.make_room(
-                    &self.series_store,
-                    size.bytes,
-                    EvictionCause::WriteFailed,
-                )
-        });
-        self.publish(spare.ok_or(error)?, totals)
+        let Some(spare) = spare else { return Err(error) };
+        if !is_disk_full(&error) {
+            return Err(error);
+        }
+        let has_room =
+            self.eviction.make_room(&self.series_store, size.bytes, EvictionCause::WriteFailed);
+        if has_room { self.publish(spare, totals) } else { Err(error) }
     }
 
     fn publish(&self, contents: IncidentContents, totals: &RecordingTotals) -> Result<()> {

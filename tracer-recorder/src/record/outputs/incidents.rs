@@ -131,7 +131,10 @@ impl Output for Incidents {
     /// Only one incident is written at a time. Meanwhile the next one gathers the triggers that
     /// fire.
     fn due(&self) -> Option<Nanos> {
-        self.schedule.pending.as_ref().filter(|_| self.writing.is_none()).map(|pending| pending.due)
+        if self.writing.is_some() {
+            return None;
+        }
+        self.schedule.pending.as_ref().map(|pending| pending.due)
     }
 
     fn cut(

@@ -213,7 +213,7 @@ impl Output for Parts {
         catalog: &Catalog,
         totals: &RecordingTotals,
     ) -> Result<()> {
-        if self.due() > Some(cut.ts) {
+        if self.due().is_some_and(|due| due > cut.ts) {
             return self.take(&cut.buffered, now, catalog);
         }
         let rotated = self.rotate(cut, catalog, totals);

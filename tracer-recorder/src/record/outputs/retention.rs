@@ -50,7 +50,7 @@ impl Inventory {
 
     /// Returns the oldest part, unless it is also the newest.
     pub fn oldest(&self) -> Option<u64> {
-        self.parts.keys().next().copied().filter(|_| self.len() > 1)
+        if self.len() > 1 { self.parts.keys().next().copied() } else { None }
     }
 
     pub fn pop(&mut self) -> Option<u64> {

@@ -59,7 +59,10 @@ impl RequestHandler {
             Request::Disable(class) => self.toggle(class, false).await?,
             Request::Flush => {
                 self.commands.send(SessionCommand::Flush);
-                if !self.reaches(|progress| progress.complete_until >= Some(asked)).await {
+                if !self
+                    .reaches(|progress| progress.complete_until.is_some_and(|ts| ts >= asked))
+                    .await
+                {
                     self.end().await?;
                 }
                 ensure!(!self.progress.borrow().is_disk_full, "the disk has no room for it");

@@ -73,8 +73,8 @@ impl Args {
         }
         let is_about_waits =
             |rule: &&Rule| !matches!(rule.condition, Condition::Crash | Condition::Call(_));
-        if let Some(rule) =
-            self.trigger.iter().find(is_about_waits).filter(|_| !on.has(OptionalClass::Sched))
+        if !on.has(OptionalClass::Sched)
+            && let Some(rule) = self.trigger.iter().find(is_about_waits)
         {
             output::warn(&format!(
                 "--trigger {} cannot fire while the class sched is off",

@@ -174,8 +174,10 @@ pub fn describe(notice: Notice) -> String {
 impl RecordingObserver for Terminal {
     fn started(&mut self, features: &Features, _: &Events) -> anyhow::Result<()> {
         caveats(features)
-            .for_each(|(matters, text)| if matters { warn(&text) } else { note(&text) });
-        self.opening.iter().filter(|_| !self.quiet).for_each(|line| note(line));
+            .for_each(|(is_warning, text)| if is_warning { warn(&text) } else { note(&text) });
+        if !self.quiet {
+            self.opening.iter().for_each(|line| note(line));
+        }
         Ok(())
     }
 

@@ -122,6 +122,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         on: [OptionalClass::Sched, OptionalClass::Samples].into_iter().collect(),
         sampling: Some(Sampling { events: vec![Event::cycles()], rate, required: false }),
         argv: Argv::None,
+        // An endless interval turns periodic flushes off.
         flush_interval: Duration::MAX,
         view: Some(ViewOptions { interval: args.interval, traces: sender, full_screen }),
         ..Options::default()

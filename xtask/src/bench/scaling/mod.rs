@@ -80,7 +80,7 @@ impl Dimension {
     }
 }
 
-/// What one run of one thing took.
+/// The time and the peak memory of one run of a recording stage or a reader.
 #[derive(Clone, Copy)]
 struct Cost {
     seconds: f64,

@@ -18,9 +18,9 @@ pub const STAGES: [&str; 3] =
     ["record, as it grows", "  its exit, in wall time", "record, from its full size"];
 
 pub struct Recorded {
-    /// This is the workload's pid.
+    /// The workload's pid.
     pub pid: u32,
-    /// There is one for each of the [`STAGES`].
+    /// The cost of each of the [`STAGES`].
     pub costs: [Cost; 3],
 }
 
@@ -36,18 +36,19 @@ impl Drop for Workload {
 /// Leaves the first of the two recordings in the scratch directory.
 pub fn record(bench: &BenchEnv, dimension: Dimension, size: u32) -> Result<Recorded> {
     paths::empty(&bench.scratch)?;
-    let host = bench.scratch.join("host");
-    fs::create_dir(&host)?;
-    let containers =
-        (dimension == Dimension::Containers).then(|| Containers::stage(size, &host)).transpose()?;
+    let fake_root = bench.scratch.join("host");
+    fs::create_dir(&fake_root)?;
+    let containers = (dimension == Dimension::Containers)
+        .then(|| Containers::stage(size, &fake_root))
+        .transpose()?;
     let mut workload = Command::new(bench.program("scaling"));
     workload.args([dimension.name(), size.to_string()]);
-    workload.arg(containers.as_ref().map_or(&host, |it| &it.parent));
+    workload.arg(containers.as_ref().map_or(&fake_root, |it| &it.parent));
     let mut workload = Workload(workload.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?);
     let pid = workload.0.id();
 
     let flags: &[_] = if dimension == Dimension::Parts { &["--rotate", "100ms"] } else { &[] };
-    let recorder = start(bench, pid, &bench.trace(), &host, flags)?;
+    let recorder = start(bench, pid, &bench.trace(), &fake_root, flags)?;
     workload.0.stdin.as_mut().context("no pipe")?.write_all(&[0])?;
     let answer = workload.0.stdout.as_mut().context("no pipe")?.read_exact(&mut [0]);
     answer.context("the workload failed")?;
@@ -56,15 +57,22 @@ pub fn record(bench: &BenchEnv, dimension: Dimension, size: u32) -> Result<Recor
     let growing = finish(recorder)?;
     let exit = growing.get("exited")? as f64 / 1e9 - asked.as_secs_f64();
 
-    let recorder = start(bench, pid, &bench.scratch.join("grown"), &host, &[])?;
+    let recorder = start(bench, pid, &bench.scratch.join("grown"), &fake_root, &[])?;
     ensure!(workload.0.wait()?.success(), "the workload failed");
     let grown = finish(recorder)?;
+    // The exit has no memory figure of its own, and the table shows NaN as a dash.
     let costs = [Cost::of(&growing)?, Cost { seconds: exit, mib: f64::NAN }, Cost::of(&grown)?];
     Ok(Recorded { pid, costs })
 }
 
 /// Returns once it is recording.
-fn start(bench: &BenchEnv, pid: u32, trace: &Path, host: &Path, flags: &[&str]) -> Result<Child> {
+fn start(
+    bench: &BenchEnv,
+    pid: u32,
+    trace: &Path,
+    fake_root: &Path,
+    flags: &[&str],
+) -> Result<Child> {
     let program = bench.program("scaling");
     let program = program.display();
     let mut recorder = Command::new(bench.program("measure"));
@@ -73,7 +81,7 @@ fn start(bench: &BenchEnv, pid: u32, trace: &Path, host: &Path, flags: &[&str]) 
     recorder.args(["--probe", &format!("{program}:step")]);
     recorder.args(["--probe", &format!("usdt:{program}:scaling:step")]);
     let log = trace.with_extension("log");
-    recorder.env("TRACER_HOST_ROOT", host).stderr(fs::File::create(&log)?);
+    recorder.env("TRACER_HOST_ROOT", fake_root).stderr(fs::File::create(&log)?);
     let mut recorder = recorder.stdout(Stdio::piped()).spawn()?;
     while !trace.join("manifest.json").exists() {
         ensure!(recorder.try_wait()?.is_none(), "{}", fs::read_to_string(log)?);

@@ -14,7 +14,7 @@ pub const MAX_OPEN: usize = 1 << 16;
 #[derive(Clone)]
 pub struct OpenCall {
     pub function: u16,
-    /// What the entry and the exit have in common: a stack pointer or a span's id.
+    /// The value that pairs the entry with its exit: a stack pointer or a span's id.
     pub position: u64,
     pub ts: Nanos,
     pub task: TaskId,
@@ -79,29 +79,32 @@ pub type Unfinished<'a> = dyn FnMut(OpenCall, Ended) + 'a;
 /// that it has missed, and can be subtracted from the exit's only if that number is the same.
 #[derive(Clone)]
 pub struct Clocks {
-    off_cpu: (u64, u32),
-    counts: Option<(Box<[Reading]>, u32)>,
+    off_cpu: u64,
+    unseen_switches: u32,
+    counts: Option<Box<[Reading]>>,
+    uncounted_switches: u32,
 }
 
 impl Clocks {
     pub fn at_entry(entry: &records::Call, readings: &[Reading]) -> Option<Self> {
         (entry.flags & records::Call::UNTIMED == 0).then(|| Self {
-            off_cpu: (entry.off_cpu, entry.unseen_switches),
-            counts: (entry.flags & records::Call::UNCOUNTED == 0)
-                .then(|| (readings.into(), entry.uncounted_switches)),
+            off_cpu: entry.off_cpu,
+            unseen_switches: entry.unseen_switches,
+            counts: (entry.flags & records::Call::UNCOUNTED == 0).then(|| readings.into()),
+            uncounted_switches: entry.uncounted_switches,
         })
     }
 
     pub fn off_cpu_until(&self, exit: &records::Call) -> Option<Nanos> {
-        let (waited, missed) = self.off_cpu;
-        (exit.flags & records::Call::UNTIMED == 0 && exit.unseen_switches == missed)
-            .then(|| exit.off_cpu.wrapping_sub(waited) as Nanos)
+        (exit.flags & records::Call::UNTIMED == 0 && exit.unseen_switches == self.unseen_switches)
+            .then(|| exit.off_cpu.wrapping_sub(self.off_cpu) as Nanos)
     }
 
     /// Returns the counters at the entry, if no switch was missed between it and the `exit`.
     pub fn counts_before(&self, exit: &records::Call) -> Option<&[Reading]> {
-        let (readings, missed) = self.counts.as_ref()?;
-        (exit.flags & records::Call::UNCOUNTED == 0 && exit.uncounted_switches == *missed)
+        let readings = self.counts.as_ref()?;
+        (exit.flags & records::Call::UNCOUNTED == 0
+            && exit.uncounted_switches == self.uncounted_switches)
             .then_some(readings)
     }
 }

@@ -1,4 +1,4 @@
-//! What passes from the model's thread to the thread that writes the stream.
+//! The data that passes from the model's thread to the thread that writes the stream.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
