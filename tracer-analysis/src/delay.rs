@@ -4,7 +4,7 @@ use crate::blocked::Blocked;
 use crate::{Primitive, Task};
 use tracer_format::schema::{Wait, WaitReason, WakeSource};
 
-/// What the blocked part of a wait was.
+/// The kind of blocking in a wait.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Blocking {
     /// No thread chooses such a wait as a way to pass the time.

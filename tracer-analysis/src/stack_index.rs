@@ -1,4 +1,4 @@
-//! What is derived from a trace's stacks, read once for all the analyses of one question.
+//! The places and sites of a trace's stacks, read once for all the analyses of one question.
 
 use anyhow::Result;
 

@@ -42,7 +42,10 @@ impl Staging {
         let mut out = Vec::new();
         for ((rows, columns), table) in self.0.iter().zip(TABLES) {
             varint::put(*rows as u64, &mut out);
-            for (cells, info) in columns.iter().zip(table.columns).filter(|_| *rows > 0) {
+            if *rows == 0 {
+                continue;
+            }
+            for (cells, info) in columns.iter().zip(table.columns) {
                 put(cells, info.pattern, &mut out);
             }
         }
@@ -81,8 +84,11 @@ struct BlockReader<'a>(&'a [u8]);
 impl RowSource for BlockReader<'_> {
     fn read_rows<T: Table>(&mut self) -> Result<Vec<T>> {
         let rows = self.count()?;
+        if rows == 0 {
+            return Ok(Vec::new());
+        }
         let mut cursors = Vec::new();
-        for info in T::INFO.columns.iter().filter(|_| rows > 0) {
+        for info in T::INFO.columns {
             self.column(info.pattern, cursors.push_mut(Cursor::default()).refill())?;
         }
         (0..rows).map(|_| T::join(&mut cursors).context("a block is malformed")).collect()

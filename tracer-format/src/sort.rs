@@ -26,8 +26,9 @@ impl<T: Ord + Copy> Watermark<T> {
         Self { level: None, next: None, greatest: None, rows: 0 }
     }
 
+    /// Moves the watermark past `row`, and returns whether the row is late.
     fn is_late(&mut self, row: T) -> bool {
-        let late = Some(row) < self.level;
+        let late = self.level.is_some_and(|level| row < level);
         self.greatest = self.greatest.max(Some(row));
         self.rows += 1;
         if self.rows.is_multiple_of(BLOCK) {
@@ -98,7 +99,9 @@ impl<T, I: Iterator<Item = Result<T>>> Sorted<T, I> {
     where
         T: Copy,
     {
-        self.next_if(|_| false).map(|_| self.peeked)
+        // Refusing the next row leaves it in `peeked`.
+        self.next_if(|_| false)?;
+        Ok(self.peeked)
     }
 
     #[inline]

@@ -63,7 +63,9 @@ impl<T> IncidentList<T> {
         }
         let clock = WallClock::read(trace)?;
         let shown = clock.time(window.start()).zip(clock.time(window.end()));
-        if let Some((start, end)) = shown.filter(|_| !window.is_whole_trace()) {
+        if let Some((start, end)) = shown
+            && !window.is_whole_trace()
+        {
             entries.retain(|entry| (start..=end).contains(&entry.time));
         }
         entries.sort_by_key(|entry| entry.time);

@@ -18,7 +18,7 @@ pub struct ActivityFields {
     pub task: usize,
     /// The CPU of a run, or the one on which the thread ran after a wait.
     pub cpu: Option<i32>,
-    /// This is `None` for a run.
+    /// The fields that only a wait has, or `None` for a run.
     pub wait: Option<WaitFields>,
 }
 

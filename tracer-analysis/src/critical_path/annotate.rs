@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::activity::ActivityFields;
 use super::history::ThreadHistory;
-use super::path::{Link, Part, Path, Piece};
+use super::path::{Link, Part, Path, Piece, RunnableParts};
 use super::segment::{CpuHolder, Segment, ThreadState, Waiter, Woken};
 use crate::blocked::Blocked;
 use crate::neighbors::{
@@ -29,7 +29,8 @@ pub fn annotate<'a>(
     path: Path,
     each: impl FnMut(&Segment<'a>) -> Result<()>,
 ) -> Result<()> {
-    let runnable = path.runnable.as_ref().map(|(time, _)| time.clone()).filter(|it| !it.is_empty());
+    let runnable =
+        path.runnable.as_ref().map(|parts| parts.span.clone()).filter(|it| !it.is_empty());
     std::thread::scope(|scope| {
         let runs = prefetch(scope, || occupancy(selection, runnable))?;
         describe(selection, span, path, in_stored_order(runs), each)
@@ -44,7 +45,7 @@ fn describe<'a>(
     mut each: impl FnMut(&Segment<'a>) -> Result<()>,
 ) -> Result<()> {
     let Selection { trace, tasks, .. } = selection;
-    let (runnable, longest) = path.runnable.take().unwrap_or((0..0, 0));
+    let RunnableParts { span: runnable, longest } = path.runnable.take().unwrap_or_default();
     let mut samples = sorted(|| {
         let rows = trace.rows::<Sample>(Some(span.clone()));
         rows.filter(|sample| sample.as_ref().map_or(true, |it| it.cpu_dur.is_some())).map(
@@ -78,7 +79,9 @@ fn describe<'a>(
         while let Some((ts, sampled, stack)) = samples.next_if(|sample| sample.0 < piece.end)? {
             let own = ts >= piece.start
                 && history.lifetimes.threads[sampled] == history.lifetimes.threads[step.task];
-            stacks.extend(stack.filter(|_| own && step.part == Part::Running));
+            if own && step.part == Part::Running {
+                stacks.extend(stack);
+            }
         }
         let fields = || history.fields_of(&piece.activity);
         if matches!(step.part, Part::Queued | Part::Throttled | Part::Blocked) {

@@ -5,7 +5,7 @@ use bytemuck::Zeroable;
 use rustc_hash::FxHashMap;
 
 use super::activity::Activity;
-use super::path::{Part, Path, Piece, Step};
+use super::path::{Part, Path, Piece, RunnableParts, Step};
 use super::segment::Unknown;
 use tracer_format::intervals::Intervals;
 use tracer_format::schema::{Nanos, ProcessId};
@@ -19,16 +19,31 @@ pub struct Visit {
     pub floor: Nanos,
     /// The waiter that led here, as an index into [`Path::links`].
     pub link: Option<usize>,
-    /// The time at which the path came to this thread, and the wait that led here.
-    pub entered: Option<(Nanos, Activity)>,
-    /// The index of the visit that resumes when the path reaches its thread, and the time at which
-    /// its wait began.
-    pub ancestor: Option<(usize, Nanos)>,
+    pub entered: Option<Entered>,
+    pub ancestor: Option<Ancestor>,
     /// The path came to this thread from the creation of its child, and has not passed a wakeup
     /// since.
     pub forked: bool,
     /// The fields of the wait in which a timer made this event loop answer.
     pub timer: Option<u32>,
+}
+
+/// How the path came from a waiter to the thread of a visit.
+#[derive(Clone, Copy)]
+pub struct Entered {
+    pub at: Nanos,
+    /// The wait that led here. Its `woke` is `Nanos::MAX` if the thread is only inferred to be the
+    /// waker.
+    pub cause: Activity,
+}
+
+/// An earlier visit, which resumes when the path reaches its thread.
+#[derive(Clone, Copy)]
+pub struct Ancestor {
+    /// An index into [`Walk::visits`].
+    pub index: usize,
+    /// The time at which its wait began.
+    pub wait_start: Nanos,
 }
 
 impl Visit {
@@ -76,7 +91,7 @@ impl Walk {
             (self.in_scope[visit.task] || visit.link.is_none()) && self.gaps.touch(since, now);
         let exited = self.path.history.lifetimes.exits.get(&thread).is_some_and(|&ts| ts <= since);
         match visit.entered {
-            Some((_, cause)) if exited && !lost && since >= cause.since => {
+            Some(Entered { cause, .. }) if exited && !lost && since >= cause.since => {
                 self.emit_for_waiter(cause, visit, since)
             }
             _ => {
@@ -107,8 +122,10 @@ impl Walk {
         let (start, end) = (since.max(visit.floor), self.now);
         (self.now, self.followed) = (start, 0);
         if matches!(part, Part::Queued | Part::Throttled) {
-            let (span, longest) =
-                self.path.runnable.get_or_insert((activity.woke..activity.end, 0));
+            let RunnableParts { span, longest } = self
+                .path
+                .runnable
+                .get_or_insert(RunnableParts { span: activity.woke..activity.end, longest: 0 });
             *span = span.start.min(activity.woke)..span.end.max(activity.end);
             *longest = activity.end.saturating_sub(activity.woke).max(*longest);
         }

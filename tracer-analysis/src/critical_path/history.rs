@@ -1,4 +1,4 @@
-//! What every thread was doing, at a time that only moves backwards.
+//! Looks up each thread's run or wait at a given time. That time may only move backwards.
 
 use anyhow::Result;
 use rustc_hash::FxHashMap;

@@ -75,7 +75,10 @@ pub fn only_children(
     for (position, task) in selection.tasks.all().iter().enumerate() {
         let is_live =
             lifetimes.threads[position] == position && !lifetimes.exits.contains_key(&position);
-        if let Some(parent) = task.parent_process_id.filter(|_| is_live && task.pid == task.tid) {
+        if let Some(parent) = task.parent_process_id
+            && is_live
+            && task.pid == task.tid
+        {
             found.entry(parent).and_modify(|only| *only = None).or_insert(Some(position));
         }
     }

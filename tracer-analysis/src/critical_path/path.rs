@@ -60,7 +60,14 @@ pub struct Path {
     pub steps: IndexSet<Step, FxBuildHasher>,
     /// The earliest piece is on top.
     pub pieces: SpillStack<Piece>,
-    /// The time range that the runnable parts of the path's waits span, and the duration of the
-    /// longest of them.
-    pub runnable: Option<(Range<Nanos>, Nanos)>,
+    pub runnable: Option<RunnableParts>,
+}
+
+/// The parts of a path's waits in which the thread was queued or throttled.
+#[derive(Default)]
+pub struct RunnableParts {
+    /// The time range that covers them all.
+    pub span: Range<Nanos>,
+    /// The duration of the longest.
+    pub longest: Nanos,
 }

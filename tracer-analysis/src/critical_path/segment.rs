@@ -32,7 +32,7 @@ pub enum ThreadState<'a> {
     Unknown(Unknown),
 }
 
-/// What had the CPU for which a thread was queued.
+/// The occupant of the CPU for which a thread was queued.
 #[derive(Clone, Copy)]
 pub enum CpuHolder<'a> {
     Task(&'a Task),

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::activity::{Activity, Join};
-use super::cursor::{Visit, Walk};
+use super::cursor::{Ancestor, Entered, Visit, Walk};
 use super::path::{Link, Part};
 use crate::blocked::is_multiplexer;
 use tracer_format::schema::{Nanos, WaitReason};
@@ -91,7 +91,7 @@ impl Walk {
     /// Returns whether following `waker` can explain the wait, and cannot lead in a circle.
     fn should_follow(&self, waker: usize, reason: Option<WaitReason>) -> bool {
         let thread = self.thread_of(waker);
-        let just_now = |visit: &&Visit| visit.entered.is_none_or(|(at, _)| at == self.now);
+        let just_now = |visit: &&Visit| visit.entered.is_none_or(|entered| entered.at == self.now);
         let mut visited = self.visits.iter().rev().take_while(just_now);
         // These reasons say more than a waker that has no runs or waits.
         let is_self_explanatory =
@@ -111,8 +111,9 @@ impl Walk {
 
     /// Moves the path from the waiter in `visit` to its `waker`.
     fn follow(&mut self, visit: Visit, wait: Activity, waker: usize) -> Result<()> {
-        let is_resumed = |(outer, since): (usize, Nanos)| {
-            self.now <= since && self.thread_of(self.visits[outer].task) == self.thread_of(waker)
+        let is_resumed = |Ancestor { index, wait_start }| {
+            self.now <= wait_start
+                && self.thread_of(self.visits[index].task) == self.thread_of(waker)
         };
         if visit.ancestor.is_some_and(is_resumed) {
             self.visits.pop();
@@ -130,11 +131,12 @@ impl Walk {
         let returns = floor < wait.ts && !unanswered;
         self.visits.push(Visit {
             link: Some(self.path.links.insert_full(link).0),
-            entered: Some((
-                self.now,
-                if is_inferred { Activity { woke: Nanos::MAX, ..wait } } else { wait },
-            )),
-            ancestor: returns.then_some((self.visits.len() - 1, wait.ts)),
+            entered: Some(Entered {
+                at: self.now,
+                cause: if is_inferred { Activity { woke: Nanos::MAX, ..wait } } else { wait },
+            }),
+            ancestor: returns
+                .then_some(Ancestor { index: self.visits.len() - 1, wait_start: wait.ts }),
             ..Visit::new(waker, floor)
         });
         Ok(())

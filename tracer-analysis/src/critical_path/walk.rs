@@ -11,7 +11,7 @@ use indexmap::IndexSet;
 use rustc_hash::FxHashSet;
 
 use super::activity::Activity;
-use super::cursor::{Visit, Walk};
+use super::cursor::{Entered, Visit, Walk};
 use super::history::ThreadHistory;
 use super::lifetimes::only_children;
 use super::load::load;
@@ -97,7 +97,7 @@ impl Walk {
         let now = self.now;
         if visit
             .ancestor
-            .is_some_and(|(outer, _)| self.thread_of(self.visits[outer].task) == thread)
+            .is_some_and(|ancestor| self.thread_of(self.visits[ancestor.index].task) == thread)
         {
             let forked = self.visits.pop().is_some_and(|visit| visit.forked);
             self.visits.last_mut().into_iter().for_each(|creator| creator.forked = forked);
@@ -121,8 +121,9 @@ impl Walk {
             return self.emit(visit, Part::Running, activity.ts, activity);
         };
         // A packet can arrive after its sender has left the CPU.
-        if let Some((_, cause)) =
-            visit.entered.filter(|&(at, cause)| at == now && cause.woke == now)
+        if let Some(Entered { at, cause }) = visit.entered
+            && at == now
+            && cause.woke == now
             && now.abs_diff(activity.ts) <= now.abs_diff(activity.end)
         {
             return self.emit_for_waiter(cause, visit, activity.ts);

@@ -1,4 +1,4 @@
-//! What is compared of one trace's probed calls.
+//! Collects the durations and counts of one trace's probed calls, for comparison with another's.
 
 use std::collections::BTreeMap;
 
@@ -49,7 +49,7 @@ impl CallTimes {
 
     /// Returns whether a call that has not ended has taken over twice as long as any of `other`'s.
     pub fn hangs_compared_to(&self, other: &mut Self) -> bool {
-        let longest = other.percentile(100).unwrap_or(Nanos::MAX);
+        let Some(longest) = other.percentile(100) else { return false };
         self.overdue.iter().any(|&dur| dur / 2 > longest)
     }
 }

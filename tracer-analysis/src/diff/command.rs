@@ -45,7 +45,7 @@ pub fn ending(selection: &Selection) -> Result<(Option<CommandRun>, Option<Endin
     };
     let [began, ended] = [exec, exit.ts].map(|ts| window.contains(ts));
     let dur = exit.ts.saturating_sub(exec).max(0);
-    let run = exit.code.filter(|_| began && ended).map(|_| CommandRun { dur });
+    let run = (exit.code.is_some() && began && ended).then_some(CommandRun { dur });
     let ending = exit.code.map(Ending::Exit).or(exit.signal.map(Ending::Signal));
-    Ok((run, ending.filter(|_| ended)))
+    Ok((run, if ended { ending } else { None }))
 }

@@ -57,6 +57,7 @@ fn gate_of_row(rows: &[Row], metric: &Row, limit: f64) -> Gate {
         Measure::P99 => calls_needed(99),
         _ => MIN_SAMPLES,
     };
+    // A metric that has no counts always passes the test against `needed`.
     let count = metric.counts.map_or(u64::MAX, |[before, after]| before.min(after));
     let doubt = match metric.verdict {
         Verdict::Unknown(doubt) if doubt != Doubt::TooFew => Some(doubt),

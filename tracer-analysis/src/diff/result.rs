@@ -67,7 +67,7 @@ pub struct Diff {
     pub likeliest_function: Option<Name>,
 }
 
-/// What one trace holds, in its window.
+/// The duration, sample count and losses of one trace's window.
 pub struct Input {
     pub dur: Nanos,
     pub samples: Option<u64>,

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use super::findings::Findings;
 use super::question::{At, NoSubject, Note, Question};
 use crate::stack_index::StackIndex;
-use crate::subject::{CallSample, Subject};
+use crate::subject::{RankedCalls, Subject};
 use crate::{Moment, Selection};
 use tracer_format::schema::{Class, Nanos};
 
@@ -20,7 +20,7 @@ pub enum Choice<'a> {
     /// The subject is the launched command.
     Command,
     /// The subject is the slowest of these calls.
-    Slowest(CallSample),
+    Slowest(RankedCalls),
     /// The subject is the first of these stalls, or if there are none the best that there is to
     /// show.
     Unusual(Box<Findings<'a>>),
@@ -74,7 +74,7 @@ fn slowest<'a>(
     function: &str,
     notes: &mut Vec<Note>,
 ) -> Result<(Subject, Choice<'a>)> {
-    let calls = CallSample::of(selection, Some(function))?.filter(|calls| !calls.slow.is_empty());
+    let calls = RankedCalls::of(selection, Some(function))?.filter(|calls| !calls.slow.is_empty());
     let calls = calls.ok_or(NoSubject::NoRows(Class::Calls))?;
     notes.extend((calls.unfinished > 0).then_some(Note::UnfinishedCalls(calls.unfinished)));
     notes.extend(selection.min_duration().map(Note::MinDuration));

@@ -50,7 +50,7 @@ pub struct StateShare {
     pub percent: f64,
 }
 
-/// What a state was waiting for, where no further clause says so.
+/// The threads that a state was waiting for, where no further clause names them.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Awaited {
     Nobody,

@@ -34,7 +34,7 @@ pub struct Explanation<'a> {
     pub typical_calls: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub vs_median: Option<Vec<ContrastRow<'a>>>,
-    /// What stood out, if the subject was chosen by searching for stalls.
+    /// The stalls that were found, if the subject was chosen by searching for stalls.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stalls: Option<Vec<Finding<'a>>>,
     #[serde(skip)]
@@ -49,7 +49,7 @@ pub struct Explanation<'a> {
 
 /// The answer for people. At least one of its two fields is set.
 pub struct Summary<'a> {
-    /// What can be said if stalls were searched for and none was found.
+    /// The answer if stalls were searched for and none was found.
     pub all_clear: Option<AllClear>,
     pub path: Option<PathSummary<'a>>,
 }

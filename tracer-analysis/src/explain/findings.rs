@@ -119,8 +119,11 @@ impl<'a> Findings<'a> {
             _ => false,
         };
         let others = self.stalls.found.iter().filter(is_elsewhere).filter(may_be_a_cause);
-        let other = others.min_by_key(|it| !matches!(it.kind, Kind::Stopped));
-        let stall = other.filter(|_| tree.ends_without_an_answer())?;
+        // A stopped thread is preferred to any other.
+        let stall = others.min_by_key(|it| !matches!(it.kind, Kind::Stopped))?;
+        if !tree.ends_without_an_answer() {
+            return None;
+        }
         Some(ConcurrentStall {
             task: self.task(stall),
             dur: stall.subject.dur(),

@@ -1,4 +1,4 @@
-//! Summarises the path of the first stall, and corrects the stall by what that path shows.
+//! Summarises the path of the highest-ranked stall, and corrects the stall by what that path shows.
 
 use anyhow::Result;
 

@@ -1,4 +1,4 @@
-//! What can be asked, and what is reported about how it was understood.
+//! The questions that `explain` takes, and its notes and errors about how it understood them.
 
 use std::fmt;
 

@@ -10,7 +10,7 @@ use super::summary::PathSummary;
 use crate::Selection;
 use crate::stack_index::StackIndex;
 use crate::stalls::{Kind, Resource, Stall};
-use crate::subject::{CallSample, Subject};
+use crate::subject::{RankedCalls, Subject};
 use tracer_format::schema::{Class, Nanos};
 
 /// An incident's trigger, or the most unusual stall.
@@ -58,7 +58,7 @@ pub fn slowest_call(
     selection: &Selection,
     already_shown: Option<Range<Nanos>>,
 ) -> Result<Option<PathSummary<'_>>> {
-    let Some(calls) = CallSample::of(selection, None)? else { return Ok(None) };
+    let Some(calls) = RankedCalls::of(selection, None)? else { return Ok(None) };
     let slowest = calls.slow.first().filter(|call| Some(&call.time) != already_shown.as_ref());
     let Some(slowest) = slowest else { return Ok(None) };
     PathSummary::of(selection, &StackIndex::read(&selection.trace)?, slowest, Some(&calls))

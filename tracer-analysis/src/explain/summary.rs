@@ -1,4 +1,7 @@
-//! All that is said of one critical path, as data.
+//! The summary of one critical path, which the caller turns into text.
+//!
+//! A [`Subject`] is the thread and time range whose path is followed. The [`Topic`] says how that
+//! was chosen, for the opening sentence. The [`Headline`] says where the path's time went.
 
 use anyhow::{Result, ensure};
 
@@ -7,36 +10,55 @@ use super::steps::Steps;
 use super::tree::PathTree;
 use crate::stack_index::StackIndex;
 use crate::stalls::Stall;
-use crate::subject::{CallSample, Subject};
+use crate::subject::{RankedCalls, Subject};
 use crate::{Selection, Task};
 use tracer_format::schema::{Name, Nanos};
 
 #[derive(Clone)]
 pub struct PathSummary<'a> {
     pub topic: Topic,
+    /// The path's time, summed by which thread waited for which.
     pub tree: PathTree<'a>,
+    /// The main causes in the tree.
     pub headline: Headline,
     /// Only a launched command has steps.
     pub steps: Option<Steps>,
     pub concurrent: Option<ConcurrentStall<'a>>,
 }
 
-/// What the path is of.
+/// The thing that a path explains.
 #[derive(Clone)]
 pub enum Topic {
-    /// For the slowest of several calls, `median` has their number and their median.
-    Subject { subject: Subject, median: Option<(u64, Nanos)> },
-    /// The slowest of the `calls` of a function, compared with typical ones.
-    Contrast { function: Name, calls: u64, slow: CallGroup, typical: CallGroup },
-    /// The first stall. `similar_threads` is the number of other threads that stalled with it.
-    Stall { stall: Stall, similar_threads: usize },
+    /// One call, interval or command.
+    Subject {
+        subject: Subject,
+        /// If the subject is the slowest of several calls, their count and their median duration.
+        median: Option<(u64, Nanos)>,
+    },
+    /// The slowest calls of a function, compared with typical ones.
+    Contrast {
+        function: Name,
+        /// The number of calls from which both groups were picked.
+        calls: u64,
+        slow: CallGroup,
+        typical: CallGroup,
+    },
+    /// The stall that ranks highest in the findings.
+    Stall {
+        stall: Stall,
+        /// The number of other threads that stalled with it.
+        similar_threads: usize,
+    },
 }
 
+/// One side of a contrast: the slow calls, or the typical ones.
 #[derive(Clone, Copy)]
 pub struct CallGroup {
+    /// The number of calls in the group.
     pub calls: usize,
+    /// Their mean duration.
     pub mean: Nanos,
-    /// One of the calls was not seen whole.
+    /// The true mean may be greater, since one of the calls was not seen whole.
     pub is_lower_bound: bool,
 }
 
@@ -45,22 +67,30 @@ pub struct CallGroup {
 pub struct ConcurrentStall<'a> {
     pub task: &'a Task,
     pub dur: Nanos,
+    /// A short label for the kind of stall, such as `stopped or frozen`.
     pub what: String,
 }
 
 impl<'a> PathSummary<'a> {
-    /// `among` are the calls of which the subject is the slowest.
+    /// Summarises the path of `subject`. If that is the slowest call of a function, `ranked` has
+    /// the function's calls.
     pub(super) fn of(
         selection: &'a Selection,
         stacks: &StackIndex,
         subject: &Subject,
-        among: Option<&CallSample>,
+        ranked: Option<&RankedCalls>,
     ) -> Result<Self> {
-        let median = among.filter(|it| it.calls > 1).and_then(|it| Some((it.calls, it.median?)));
+        let median = match ranked {
+            Some(&RankedCalls { count, median: Some(median), .. }) if count > 1 => {
+                Some((count, median))
+            }
+            _ => None,
+        };
         let tree = PathTree::of(selection, stacks, subject, |_| true)?;
         Ok(Self::new(Topic::Subject { subject: subject.clone(), median }, tree, None))
     }
 
+    /// Summarises the path of the launched command, with its steps.
     pub(super) fn of_command(
         selection: &'a Selection,
         stacks: &StackIndex,
@@ -71,24 +101,25 @@ impl<'a> PathSummary<'a> {
         Ok(Self::new(Topic::Subject { subject: subject.clone(), median: None }, tree, steps))
     }
 
+    /// Summarises how the paths of the slow calls differ from those of the typical ones.
     pub(super) fn of_contrast(
         selection: &'a Selection,
         stacks: &StackIndex,
-        calls: &CallSample,
+        ranked: &RankedCalls,
     ) -> Result<Self> {
         ensure!(
-            !calls.typical.is_empty(),
+            !ranked.typical.is_empty(),
             "there is no typical call to compare with, besides those that overlap the slowest; leave out --vs-median"
         );
-        let [slow, typical] = [&calls.slow, &calls.typical].map(|side| CallGroup {
+        let [slow, typical] = [&ranked.slow, &ranked.typical].map(|side| CallGroup {
             calls: side.len(),
             mean: side.iter().map(|subject| subject.dur() / side.len() as Nanos).sum(),
             is_lower_bound: side.iter().any(Subject::is_lower_bound),
         });
-        let slowest = calls.slow.first().and_then(|subject| subject.call.as_ref());
+        let slowest = ranked.slow.first().and_then(|subject| subject.call.as_ref());
         let function = slowest.map(|call| call.function.clone()).unwrap_or_default();
-        let topic = Topic::Contrast { function, calls: calls.calls, slow, typical };
-        Ok(Self::new(topic, PathTree::of_contrast(selection, stacks, calls)?, None))
+        let topic = Topic::Contrast { function, calls: ranked.count, slow, typical };
+        Ok(Self::new(topic, PathTree::of_contrast(selection, stacks, ranked)?, None))
     }
 
     fn new(topic: Topic, tree: PathTree<'a>, steps: Option<Steps>) -> Self {

@@ -10,7 +10,7 @@ use super::tree_builder::TreeBuilder;
 use crate::Selection;
 use crate::critical_path::{Segment, ThreadState, Woken, critical_path};
 use crate::stack_index::StackIndex;
-use crate::subject::{CallSample, Subject};
+use crate::subject::{RankedCalls, Subject};
 use tracer_format::schema::{Nanos, WaitReason, WakeSource};
 
 #[derive(Clone)]
@@ -51,7 +51,7 @@ impl<'a> PathTree<'a> {
     pub(super) fn of_contrast(
         selection: &'a Selection,
         stacks: &StackIndex,
-        calls: &CallSample,
+        calls: &RankedCalls,
     ) -> Result<Self> {
         let sides = [&calls.slow, &calls.typical];
         let mut all: Vec<_> =

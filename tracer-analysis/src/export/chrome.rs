@@ -44,7 +44,7 @@ fn quoted(text: &str) -> serde_json::Value {
     printable(text).into()
 }
 
-/// What the viewer shows as one thread.
+/// A row of the timeline, which the viewer treats as one thread.
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum ViewerRow {
     Cpu(i32),

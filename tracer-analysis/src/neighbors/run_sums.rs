@@ -47,6 +47,7 @@ struct Block {
     cpu: i32,
     first: usize,
     len: usize,
+    /// The [`Throttled::key`] of the times that the sum leaves out, if any touch the block.
     throttled: Option<(i32, Option<usize>)>,
 }
 

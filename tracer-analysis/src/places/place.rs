@@ -21,6 +21,7 @@ enum Layer {
 pub struct Code {
     layer: Layer,
     short_name: Option<Name>,
+    /// The name and kind of the synchronization primitive, if this is a library's function for one.
     primitive: Option<(&'static str, Primitive)>,
     /// The name of the function's file, if it has one.
     file: Option<Name>,

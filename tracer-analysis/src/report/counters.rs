@@ -12,7 +12,7 @@ use crate::totals::{Counts, EventTotals, Ratio};
 use crate::{Group, Grouping, Selection};
 use tracer_format::schema::Name;
 
-/// What was counted for one row. Every field is `None` if nothing was.
+/// The perf counters of one row. Every field is `None` if nothing was counted.
 #[derive(Default, Serialize)]
 pub struct Counters {
     /// Instructions per cycle.

@@ -40,7 +40,8 @@ impl<'a, R: Default> View<'a, R> {
     ) -> Self {
         let total = items.len();
         let mut ranks = ranks.into_iter();
-        items.retain(|_| ranks.next() < Some(limit.unwrap_or(total)));
+        let limit = limit.unwrap_or(total);
+        items.retain(|_| ranks.next().is_none_or(|rank| rank < limit));
         Self { total, ..Self::new(items, None, row) }
     }
 

@@ -105,7 +105,9 @@ impl<'a> Retries<'a> {
             (thread.pending, thread.looping) = (None, None);
         }
         self.threads[wait.thread] = thread;
-        if let Some(waker) = wait.waker.filter(|_| !wait.interrupted) {
+        if let Some(waker) = wait.waker
+            && !wait.interrupted
+        {
             self.note_wakeup(waker, wait);
         }
         logical
@@ -121,14 +123,15 @@ impl<'a> Retries<'a> {
         let location =
             WaitLocation { site: site.or(resumed.and_then(|it| it.location.site)), ..location };
         let since = resumed.map_or(wait.ts, |pending| pending.since);
-        let just_asked =
-            thread.asked.filter(|&(_, at)| Some(at) >= thread.unblocked && at <= wait.ts);
+        let just_asked = thread.asked.filter(|&(_, at)| {
+            thread.unblocked.is_none_or(|unblocked| at >= unblocked) && at <= wait.ts
+        });
         let asked = (resumed.and_then(|pending| pending.asked))
             .or(just_asked.map(|(peer, _)| peer))
             .filter(|_| wait.is_for_one_peer());
 
         let elsewhere =
-            thread.pending.filter(|_| resumed.is_none()).and_then(|it| it.less(blocked));
+            if resumed.is_none() { thread.pending.and_then(|it| it.less(blocked)) } else { None };
         // A loop that only sleeps waits for nobody.
         let may_resume = wait.gave_up() && reason != WaitReason::Sleep;
         let allowance = (blocked / BETWEEN_TRIES_DIVISOR).max(MIN_BETWEEN_TRIES.min(blocked));
@@ -144,7 +147,7 @@ impl<'a> Retries<'a> {
         let busy = awake.map_or(0, |awake| wait.ts.saturating_sub(awake));
         LogicalWait {
             since,
-            requested: looping.and_then(|_| self.requested(thread, wait, began)),
+            requested: if looping.is_some() { self.requested(thread, wait, began) } else { None },
             in_idle_loop: looping.is_some() && busy <= blocked,
             asked: asked.filter(|_| wait.source.is_none() || wait.gave_up()),
         }

@@ -110,7 +110,9 @@ fn parse_log_time(
         "" => None,
         date => Some(parse_date(date, today).ok_or_else(expected)?),
     };
-    if let Some(name) = zone_name.filter(|_| offset.is_none()) {
+    if let Some(name) = zone_name
+        && offset.is_none()
+    {
         let when = day.unwrap_or(today).to_datetime(time);
         let found = local_offset(name, when, zone);
         offset = Some(found.ok_or_else(|| InvalidMoment::AmbiguousZone(name.into()))?);

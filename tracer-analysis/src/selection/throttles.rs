@@ -31,7 +31,10 @@ impl Throttles {
             for throttle in trace.rows::<Throttle>(Some(near.clone())) {
                 let Throttle { ts, dur, cpu, cgroup, .. } = throttle?;
                 let end = ts.saturating_add(dur);
-                if let Some(cgroup) = cgroup.filter(|_| ts < near.end && end > near.start) {
+                if let Some(cgroup) = cgroup
+                    && ts < near.end
+                    && end > near.start
+                {
                     rows.entry(cgroup).or_default().entry(cpu).or_default().push((ts, end));
                 }
             }

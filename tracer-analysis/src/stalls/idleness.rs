@@ -135,7 +135,9 @@ impl<'a> Idleness<'a> {
     pub fn is_idle(&self, thread: usize, point: WaitPoint) -> bool {
         let pool = self.pools[thread];
         let kind = &self.baselines.kinds[point.kind];
-        if let Some(place) = point.place.filter(|_| self.is_lock(point)) {
+        if let Some(place) = point.place
+            && self.is_lock(point)
+        {
             return self.is_in_idle_function(thread, place);
         }
         // A runtime parks a thread in one function, whatever it was called from.

@@ -60,8 +60,10 @@ impl<'a> BaselineBuilder<'a> {
         thread.resumed = thread.resumed.max(Some(end));
         thread.has_run |= wait.cpu.is_some() || ran > 0;
         thread.is_new |= wait.state == State::New;
-        thread.burst = thread.burst.take().filter(|_| resumed.is_some());
-        thread.period = thread.period.take().filter(|_| resumed.is_some());
+        if resumed.is_none() {
+            thread.burst = None;
+            thread.period = None;
+        }
         if let Some(burst) = &mut thread.burst {
             add(&mut burst.dur, ran);
             burst.time.end = wait.ts;
@@ -147,12 +149,17 @@ impl<'a> BaselineBuilder<'a> {
             }
             thread.end_sleep_loop(&self.time);
             // A thread that was not running at the end has exited, or is in its last wait.
-            if let Some(burst) = thread.burst.take().filter(|_| thread.resumed >= Some(end)) {
+            let ran_to_end = thread.resumed.is_some_and(|resumed| resumed >= end);
+            if let Some(burst) = thread.burst.take()
+                && ran_to_end
+            {
                 let time = burst.time.start..end;
                 let unfinished = end >= window.trace.end;
                 thread.bursts.note(Episode { time, unfinished, ..burst }, &self.time);
             }
-            if let Some(period) = thread.period.take().filter(|_| thread.resumed >= Some(end)) {
+            if let Some(period) = thread.period.take()
+                && ran_to_end
+            {
                 thread.end_occupied_period(
                     Episode { unfinished: end >= window.trace.end, ..period },
                     end,

@@ -132,7 +132,7 @@ impl PressureFinder {
             .for_each(|resource| self.add_loss(task, resource, wait.ts..woken, 1, ran));
         // A timer wakes a thread for background work, which can wait. But a quota throttles all
         // threads alike.
-        let is_throttled = wait.throttled_dur > Some(0);
+        let is_throttled = wait.throttled_dur.is_some_and(|dur| dur > 0);
         let is_chore = wait.wake_source == Some(WakeSource::Timer) && !is_throttled;
         if end.saturating_sub(woken) >= MIN_QUEUEING && !is_chore {
             let is_own =

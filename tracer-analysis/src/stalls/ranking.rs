@@ -132,6 +132,8 @@ fn resolve_occupied(idleness: &Idleness, threads: &[usize], found: &mut Vec<Stal
         if let (Kind::Occupied { all, .. }, Some(workers)) = (&mut stall.kind, verdict) {
             *all = workers;
         }
-        found.extend(verdict.map(|_| stall));
+        if verdict.is_some() {
+            found.push(stall);
+        }
     }
 }

@@ -44,7 +44,7 @@ impl Stall {
     }
 }
 
-/// What threads can be short of.
+/// A resource that threads can be short of.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Resource {
     Cpu,

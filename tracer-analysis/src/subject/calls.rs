@@ -18,9 +18,9 @@ const MAX_TYPICAL_CALLS: usize = 50;
 const SAMPLE_SIZE: usize = 1 << 15;
 
 /// The slowest and the typical calls of one function.
-pub struct CallSample {
+pub struct RankedCalls {
     /// The number of calls that have a duration, or a lower bound for it.
-    pub calls: u64,
+    pub count: u64,
     /// The median of the calls that were seen whole.
     pub median: Option<Nanos>,
     /// The slowest calls, with the slowest first. None overlaps another, or a typical one.
@@ -34,12 +34,12 @@ pub struct CallSample {
 /// A call's duration, start and id.
 type CallKey = (Nanos, Nanos, CallId);
 
-impl CallSample {
-    /// Samples the calls that begin in the window. With no `function`, it takes the function that
+impl RankedCalls {
+    /// Ranks the calls that begin in the window. With no `function`, it takes the function that
     /// has the slowest call.
     pub fn of(selection: &Selection, function: Option<&str>) -> Result<Option<Self>> {
         let Some(names) = names(selection, function)? else { return Ok(None) };
-        let mut calls = 0u64;
+        let mut count = 0u64;
         let mut unfinished = 0;
         let mut stride = 1;
         let mut slowest = BTreeSet::<CallKey>::new();
@@ -57,7 +57,7 @@ impl CallSample {
             if slowest.len() > MAX_SLOW_CALLS {
                 slowest.pop_first();
             }
-            calls += 1;
+            count += 1;
             if call.dur.is_none() {
                 continue;
             }
@@ -83,17 +83,18 @@ impl CallSample {
         // Typical calls come from the middle half, with those nearest the median first.
         let mut middle = sample[sample.len() / 4..sample.len() - sample.len() / 4].to_vec();
         middle.sort_by_key(|&(dur, ..)| dur.abs_diff(median.unwrap_or(0)));
-        let slow = slowest.into_iter().rev().take((calls / 100).max(1) as usize);
+        let slow = slowest.into_iter().rev().take((count / 100).max(1) as usize);
         let mut taken = Vec::<CallKey>::new();
-        let mut is_free = |key: &CallKey| {
+        let mut take_if_free = |key: &CallKey| {
             let end = |&(dur, ts, _): &CallKey| ts.saturating_add(dur);
             let free = taken.iter().all(|other| end(other) <= key.1 || end(key) <= other.1)
                 && !taken.contains(key);
             taken.extend(free.then_some(*key));
             free
         };
-        let slow: Vec<_> = slow.filter(&mut is_free).collect();
-        let typical: Vec<_> = middle.into_iter().filter(is_free).take(MAX_TYPICAL_CALLS).collect();
+        let slow: Vec<_> = slow.filter(&mut take_if_free).collect();
+        let typical: Vec<_> =
+            middle.into_iter().filter(take_if_free).take(MAX_TYPICAL_CALLS).collect();
 
         let mut sides = [Vec::new(), Vec::new()];
         for call in chosen(selection) {
@@ -110,7 +111,7 @@ impl CallSample {
         }
         let [mut slow, typical] = sides;
         slow.sort_by_key(|subject| Reverse(subject.dur()));
-        Ok(Some(Self { calls, median, slow, typical, unfinished }))
+        Ok(Some(Self { count, median, slow, typical, unfinished }))
     }
 }
 

@@ -8,5 +8,5 @@ mod interval;
 mod moments;
 mod threads;
 
-pub use self::calls::CallSample;
+pub use self::calls::RankedCalls;
 pub use self::interval::Subject;

@@ -67,7 +67,9 @@ impl Subject {
         for wait in trace.rows::<Wait>(Some(time.clone())) {
             let wait = wait?;
             let inside = window.clip(wait.ts, wait.ts.saturating_add(wait.dur));
-            if let Some(task) = tasks.chosen(wait.task_id)?.filter(|_| inside > 0) {
+            if let Some(task) = tasks.chosen(wait.task_id)?
+                && inside > 0
+            {
                 let OffCpu { runq, throttled, .. } = OffCpu::of(&wait, &window);
                 let storage = matches!(wait.reason, Some(WaitReason::Disk | WaitReason::PageFault));
                 let delayed =
@@ -78,7 +80,9 @@ impl Subject {
         for run in trace.rows::<Run>(Some(time.clone())) {
             let run = run?;
             let inside = window.clip(run.ts, run.ts.saturating_add(run.dur));
-            if let Some(task) = tasks.chosen(run.task_id)?.filter(|_| inside > 0) {
+            if let Some(task) = tasks.chosen(run.task_id)?
+                && inside > 0
+            {
                 add(&mut scores[threads[task]].get_or_insert_default().1, inside);
             }
         }

@@ -32,7 +32,10 @@ pub fn queueing(selection: &Selection, grouping: Grouping) -> Result<Queueing<'_
         usage.add_wait(position, &off_cpu);
         // A thread that was still asleep has a `runq_dur` of 0, but never queued.
         let queued = off_cpu.runnable() > 0 || (wait.cpu.is_some() && window.contains(end));
-        if let Some(dur) = wait.runq_dur.filter(|_| queued && tasks.all()[position].chosen) {
+        if let Some(dur) = wait.runq_dur
+            && queued
+            && tasks.all()[position].chosen
+        {
             runq.add(leaders[position], dur);
         }
     }

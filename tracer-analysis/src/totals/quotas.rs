@@ -81,7 +81,8 @@ impl QuotaLimits {
     /// Returns the quota that throttled the task, if only one can have done so.
     pub fn only_quota(&self, task: &Task) -> Option<Quota> {
         let mut above = self.above(task);
-        above.next().filter(|_| above.next().is_none())
+        let first = above.next()?;
+        above.next().is_none().then_some(first)
     }
 }
 

@@ -131,6 +131,7 @@ fn alive(selection: &Selection) -> Result<Vec<TreeNode<'_>>> {
         let first = first_seen.entry(task.process_id).or_insert(task.since);
         *first = task.since.min(*first);
     }
+    // With no gap in the lifecycle events, these stay at values that hide no process.
     let mut first_loss = Nanos::MAX;
     let mut last_loss = Nanos::MIN;
     for gap in trace.rows::<Gap>(None) {
@@ -147,7 +148,7 @@ fn alive(selection: &Selection) -> Result<Vec<TreeNode<'_>>> {
             || (node.exit.is_none() && last_loss >= start);
         node.dur = (!hidden).then(|| window.clip(start, end));
         // A thread still runs for a moment after its exit is recorded.
-        (window.overlaps(start, end) || node.cpu > Some(0)).then_some(node)
+        (window.overlaps(start, end) || node.cpu.is_some_and(|cpu| cpu > 0)).then_some(node)
     });
     Ok(living.collect())
 }

@@ -10,7 +10,7 @@ use super::tiling::Tiling;
 use super::verdict::{Rule, Verdict};
 use crate::schema::{Key, Run, Sink, Table, TableInfo, Wait};
 
-/// What a column's integers are, as far as a check cares.
+/// The meaning of a column's integers, which decides how they are checked.
 #[derive(Clone, Copy)]
 enum Meaning {
     Start,

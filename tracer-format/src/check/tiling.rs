@@ -85,7 +85,8 @@ impl Tiling {
         let mut last_on_cpu = FxHashMap::<i32, RunOrWait>::default();
         for next in rows {
             let next = next?;
-            if let Some(cpu) = next.cpu.filter(|_| next.end > next.ts)
+            if let Some(cpu) = next.cpu
+                && next.end > next.ts
                 && let Some(last) = last_on_cpu.insert(cpu, next)
                 && let overlap @ 1.. = next.overlap(&last)
             {

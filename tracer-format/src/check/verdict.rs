@@ -1,4 +1,4 @@
-//! What a check finds.
+//! The result of checking a trace: the violations of each rule.
 
 use std::collections::BTreeMap;
 

@@ -122,7 +122,7 @@ fn mask_once(
         found.extend(word::find_in_title(title).map(|span| (0, span)));
         found.extend(find_known(&argv[0], known).map(|span| (0, span)));
     }
-    if let Some(last) = words.last().filter(|_| truncated) {
+    if truncated && let Some(last) = words.last() {
         found.extend(word::find_in_truncated(last).map(|span| (words.len() - 1, span)));
     }
     found.retain(|(_, span)| !span.is_empty());

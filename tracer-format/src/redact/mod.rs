@@ -125,7 +125,9 @@ impl Edit for Redactor {
             mark.text = self.mark(mark).into();
         }
         for exec in any.downcast_mut::<Vec<Exec>>().into_iter().flatten() {
-            if let Some(argv) = exec.argv.as_mut().filter(|_| self.keeps(DataKind::Argv)) {
+            if let Some(argv) = exec.argv.as_mut()
+                && self.keeps(DataKind::Argv)
+            {
                 mask::arguments(argv, exec.truncated);
             }
         }

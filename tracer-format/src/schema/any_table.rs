@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::{Class, Classes, Nanos, Referenced, Table, TableInfo, TimeRule};
 
-/// What some rows of one table and one class count for in a gap, if they are dropped.
+/// The counts that a gap reports if some rows of one table and one class are dropped.
 pub struct Loss {
     pub table: &'static str,
     pub class: Class,

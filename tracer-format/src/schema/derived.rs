@@ -1,11 +1,11 @@
-//! What follows from the values of a row. It is here so that the recorder and all readers agree.
+//! Values computed from a row's columns. They are here so that the recorder and all readers agree.
 
 use super::{
     Call, Class, Gap, GapReason, Name, Nanos, ProcessId, State, Task, TaskId, ThreadId, Wait,
 };
 
 impl super::Trace {
-    /// What each text column holds if the trace's own row was in a damaged file.
+    /// The value of each text column if the trace's own row was in a damaged file.
     pub const UNKNOWN: &str = "unknown";
 }
 
@@ -80,7 +80,8 @@ impl Wait {
 }
 
 impl Gap {
-    /// Until when rows are missing. A thread that was dropped at the limit on threads is never recorded again.
+    /// Returns the time until which rows are missing. That is `Nanos::MAX` for a thread that was
+    /// dropped at the limit on threads, since it is never recorded again.
     pub fn lasts_until(&self) -> Nanos {
         match (self.class, self.reason) {
             (Class::Lifecycle, GapReason::RateLimited) => Nanos::MAX,

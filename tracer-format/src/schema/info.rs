@@ -1,4 +1,4 @@
-//! What a declaration says about a table, for code that treats all tables alike.
+//! Describes each declared table at run time, for code that treats all tables alike.
 
 use std::ops::Range;
 

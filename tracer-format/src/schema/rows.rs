@@ -1,4 +1,4 @@
-//! What can be done to the rows of all tables at once. It all follows from their declarations.
+//! Operations on the rows of all tables at once, derived from the tables' declarations.
 
 use std::any::Any;
 use std::ops::Range;
@@ -64,7 +64,7 @@ impl Rows {
         }
     }
 
-    /// What would be lost if these rows were dropped.
+    /// Returns the losses to report if these rows are dropped, by table and class.
     pub fn losses(&self) -> impl Iterator<Item = Loss> {
         self.tables().into_iter().flat_map(AnyTable::losses)
     }

@@ -141,6 +141,11 @@ impl FileName {
         Self { checksum: hasher.finalize(), ..self }
     }
 
+    /// Returns whether the checksum in this name is that of this trace, table and footer.
+    pub(crate) fn checksum_matches(self, trace_id: &str, table: &str, footer: &[u8]) -> bool {
+        self.checksum == self.with_checksum(trace_id, table, footer).checksum
+    }
+
     pub(crate) fn parse(name: &str) -> Option<Self> {
         let mut parts = name.strip_suffix(".parquet")?.split('-');
         let mut number = |radix| u64::from_str_radix(parts.next()?, radix).ok();

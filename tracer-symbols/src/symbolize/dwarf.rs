@@ -80,7 +80,10 @@ impl Lines<'_> {
     pub(crate) fn at(&self, address: u64) -> Vec<SourceFrame> {
         let read = || {
             // `addr2line` computes this sum without checking for overflow.
-            address.checked_add(1).filter(|_| address >= self.discarded_end)?;
+            address.checked_add(1)?;
+            if address < self.discarded_end {
+                return None;
+            }
             let mut frames = self.context.find_frames(address).skip_all_loads().ok()?;
             let mut inline_chain = Vec::new();
             while let Some(frame) =
@@ -132,5 +135,6 @@ fn section(file: &File, elf: &Elf, id: SectionId) -> Option<Vec<u8>> {
         _ => return None,
     };
     let mut unpacked = Vec::new();
-    decoder.take(max_size).read_to_end(&mut unpacked).ok().map(|_| unpacked)
+    decoder.take(max_size).read_to_end(&mut unpacked).ok()?;
+    Some(unpacked)
 }

@@ -26,9 +26,9 @@ impl User {
 
     /// Looks in the text of a passwd file first, and then asks `getent`, which knows the host's
     /// other sources of users.
-    fn find(passwd: &str, key: &str, is_it: impl Fn(&Self) -> bool) -> Option<Self> {
-        let among = |text: &str| text.lines().filter_map(Self::parse).find(&is_it);
-        among(passwd).or_else(|| among(&getent("passwd", key)?))
+    fn find(passwd: &str, key: &str, is_wanted: impl Fn(&Self) -> bool) -> Option<Self> {
+        let find_in = |text: &str| text.lines().filter_map(Self::parse).find(&is_wanted);
+        find_in(passwd).or_else(|| find_in(&getent("passwd", key)?))
     }
 
     fn parse(line: &str) -> Option<Self> {
@@ -50,7 +50,8 @@ impl User {
 fn groups_in(file: &str, name: &str) -> Vec<u32> {
     let with_user = |line: &str| {
         let [_, _, gid, members] = *Vec::from_iter(line.split(':')) else { return None };
-        gid.parse().ok().filter(|_| members.split(',').any(|member| member == name))
+        let is_member = members.split(',').any(|member| member == name);
+        if is_member { gid.parse().ok() } else { None }
     };
     file.lines().filter_map(with_user).collect()
 }

@@ -115,7 +115,8 @@ impl Worker {
             queue.iter().for_each(|job| job());
             drop(counted);
         };
-        thread::Builder::new().name("tracer-files".into()).spawn(work).ok().map(|_| jobs)
+        thread::Builder::new().name("tracer-files".into()).spawn(work).ok()?;
+        Some(jobs)
     }
 }
 

@@ -47,7 +47,7 @@ pub fn walk(stack: &UserStack, chain: &[u64], program: &mut impl Program) -> boo
         floor: stack.sp,
         fp: Some(stack.fp),
         bx: None,
-        lr: Some(stack.lr & ADDRESS_BITS).filter(|_| ARM64),
+        lr: ARM64.then_some(stack.lr & ADDRESS_BITS),
     };
     for _ in 0..MAX_FRAMES {
         // A return address can lie in the next function, so callers are looked up one byte earlier.
@@ -180,7 +180,7 @@ impl Frame<'_> {
         if below.any(|at| self.read(at).is_none_or(|word| mapping(word).is_some())) {
             return None;
         }
-        let sp = Some(above).filter(|_| !ARM64);
+        let sp = (!ARM64).then_some(above);
         Some(Self { ip: ip?, sp, floor: above, fp: self.read(fp), ..caller })
     }
 }

@@ -49,7 +49,7 @@ pub fn pprof(
 /// use.
 #[derive(Default)]
 struct Writer<'a> {
-    /// What has been defined since the last flush.
+    /// The part of the profile that has been defined since the last flush.
     pending: proto::Profile,
     strings: FxHashMap<String, i64>,
     /// The key is the function's name and the index in `Profile::locations`. The frame that names a

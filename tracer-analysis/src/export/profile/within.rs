@@ -71,7 +71,9 @@ impl Within {
             }
         }
         let sharing_matters = intervals.is_empty() || shared_dur > dur / 100 * MAX_SHARED_PERCENT;
-        if let Some(call) = last_shared.filter(|_| sharing_matters) {
+        if let Some(call) = last_shared
+            && sharing_matters
+        {
             // A span between two static probes is named PROVIDER:BEGIN. It is on no stack, so
             // stacks cannot decide either.
             let is_span = call.goroutine.is_none() && call.function.matches(':').count() == 1;

@@ -25,7 +25,7 @@ pub fn calls(selection: &Selection) -> Result<Vec<CallStats<'_>>> {
         });
         rows[index].add(&call, task, &selection.window);
         call.dur.into_iter().for_each(|dur| durations.add(index, dur));
-        any_enclosed |= call.depth > Some(0);
+        any_enclosed |= call.depth.is_some_and(|depth| depth > 0);
     }
     for (index, row) in rows.iter_mut().enumerate() {
         row.without_end

@@ -45,20 +45,20 @@ fn raised_percentile(timed: &mut Distribution, seen: &[Nanos], percent: u64) -> 
         return None;
     }
     let before = timed.at_rank(rank(timed.count()));
-    let longer = &seen[seen.partition_point(|&dur| Some(dur) <= before)..];
+    let longer = &seen[seen.partition_point(|&dur| before.is_some_and(|before| dur <= before))..];
     let rank = rank(timed.count() + longer.len() as u64);
     // A binary search finds how many of the `rank` shortest calls are in `longer`.
     let mut taken = rank.saturating_sub(timed.count());
     let mut limit = rank.min(longer.len() as u64);
     while taken < limit {
         let middle = taken.midpoint(limit);
-        match timed.at_rank(rank - middle) > Some(longer[middle as usize]) {
+        match timed.at_rank(rank - middle).is_some_and(|dur| dur > longer[middle as usize]) {
             true => taken = middle + 1,
             false => limit = middle,
         }
     }
     let after = timed.at_rank(rank - taken).max(longer[..taken as usize].last().copied());
-    after.filter(|_| after > before)
+    after.filter(|&after| before.is_none_or(|before| after > before))
 }
 
 #[cfg(test)]

@@ -48,7 +48,7 @@ impl Batches {
         cursors.resize_with(self.info.columns.len(), Cursor::default);
         loop {
             if self.file.is_none() {
-                if self.index == self.listing.files() {
+                if self.index == self.listing.file_count() {
                     return Ok(None);
                 }
                 self.file = self.listing.open(self.index, self.window.as_ref())?;
@@ -67,9 +67,11 @@ impl Batches {
             self.columns.clear();
             let Some(group) = file.next_group(self.window.as_ref()) else { return Ok(None) };
             self.left = group.num_rows() as usize;
-            for info in self.info.columns.iter().filter(|_| self.left > 0) {
-                let column = Column::open(file, &group, info);
-                self.columns.push(column.with_context(|| format!("column {}", info.name))?);
+            if self.left > 0 {
+                for info in self.info.columns {
+                    let column = Column::open(file, &group, info);
+                    self.columns.push(column.with_context(|| format!("column {}", info.name))?);
+                }
             }
         }
         let rows = self.left.min(BATCH_ROWS);

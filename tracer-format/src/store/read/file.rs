@@ -32,9 +32,9 @@ pub(crate) struct ParquetFile {
 }
 
 impl ParquetFile {
-    /// Opens the file. `is_intact` checks the bytes of the footer before the Parquet decoder sees
-    /// them.
-    pub(crate) fn open(file: File, is_intact: Option<impl Fn(&[u8]) -> bool>) -> Result<Self> {
+    /// Opens the file. `check_footer` returns whether the bytes of the footer are intact, before
+    /// the Parquet decoder sees them. Without it, nothing in the file is verified.
+    pub(crate) fn open(file: File, check_footer: Option<impl Fn(&[u8]) -> bool>) -> Result<Self> {
         const TRUNCATED: &str = "it is truncated, or is not a Parquet file";
         let size = file.metadata()?.len();
         let mut tail = [0; 8];
@@ -50,7 +50,7 @@ impl ParquetFile {
         );
         let mut footer = vec![0; length + 8];
         file.read_exact_at(&mut footer, body_bytes)?;
-        ensure!(is_intact.as_ref().is_none_or(|is_intact| is_intact(&footer)), ALTERED);
+        ensure!(check_footer.as_ref().is_none_or(|check| check(&footer)), ALTERED);
 
         check_schema_size(&footer)?;
         let metadata = ParquetMetaDataReader::decode_metadata(&footer[..length])?;
@@ -61,7 +61,8 @@ impl ParquetFile {
         ensure!(rows / MAX_ROWS_PER_BYTE <= size, "it claims {rows} rows in {size} bytes");
         // Our footer keys are trusted only in a verified footer, since a program that rewrites the
         // file may copy them unchanged.
-        let pairs = metadata.file_metadata().key_value_metadata().filter(|_| is_intact.is_some());
+        let is_verified = check_footer.is_some();
+        let pairs = if is_verified { metadata.file_metadata().key_value_metadata() } else { None };
         let value = |key| pairs?.iter().find(|pair| pair.key == key)?.value.clone();
         let spans = list(value(SPANS_KEY));
         let group_ends = list(value(GROUP_CHECKSUMS_KEY));
@@ -117,8 +118,8 @@ impl ParquetFile {
         Ok(false)
     }
 
-    /// Returns the checksum of the file up to the end of `bytes`, given the checksum of everything
-    /// `before` them.
+    /// Returns the checksum of the file up to the end of `bytes`, where `before` is the checksum
+    /// of the file up to their start.
     fn checksum(&self, before: u32, bytes: Range<u64>) -> Result<u32> {
         const STEP: u64 = 1 << 17;
         let mut hasher = crc32fast::Hasher::new_with_initial(before);

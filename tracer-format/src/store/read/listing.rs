@@ -1,4 +1,8 @@
 //! Lists the files of one table, and checks them against the manifest and their checksums.
+//!
+//! A table's files are numbered from 0, and the manifest says how many there are, so the listing
+//! finds missing and extra files from their names. A file's content is verified only when it is
+//! first read. Neither kind of damage is an error: it becomes a [`Fault`], and the rest is read.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -25,18 +29,28 @@ pub(crate) struct Listing {
     location: Arc<Location>,
     pub table: &'static TableInfo,
     entries: Vec<Entry>,
-    /// The `trace_id` that the checksums in the file names cover. It is `None` if the manifest does
-    /// not count this table's files, as in a trace that another program wrote. Such files are not
-    /// verified.
-    trace_id: Option<String>,
+    naming: Naming,
     /// The faults of the list itself, such as a missing or an extra file.
     faults: Vec<Fault>,
 }
 
+/// Whether the names of a table's files can be trusted to be [`FileName`]s.
+#[derive(Debug)]
+enum Naming {
+    /// Each name has a sequence number, perhaps a time span, and a checksum that covers `trace_id`.
+    Checksummed { trace_id: String },
+    /// The manifest has no count of this table's files, as in a trace that another program wrote.
+    /// The names mean nothing, and the files are not verified.
+    Arbitrary,
+}
+
+/// The reason why a file cannot be read, where the file is to blame and not this process.
+struct Damage(anyhow::Error);
+
 #[derive(Debug)]
 struct Entry {
     name: OsString,
-    /// This is set once the whole file has been verified, or any part of it has failed.
+    /// The condition is unset until the whole file has been verified, or any part of it has failed.
     condition: OnceLock<Condition>,
 }
 
@@ -51,6 +65,15 @@ impl Entry {
     fn parsed(&self) -> Option<FileName> {
         FileName::parse(self.name.to_str()?)
     }
+
+    fn sequence(&self) -> Option<u64> {
+        self.parsed().map(|name| name.sequence)
+    }
+
+    /// Records the file's condition, unless another reader of the listing has already done so.
+    fn set_condition(&self, condition: Condition) {
+        let _ = self.condition.set(condition);
+    }
 }
 
 /// Returns the names of a table's Parquet files. Hidden files are skipped, such as `.partial` and
@@ -64,32 +87,39 @@ pub(crate) fn parquet_files(root: &Directory, table: &str) -> Result<Vec<OsStrin
 }
 
 impl Listing {
+    /// Lists the table's files. `is_live` means that a recorder may be adding files meanwhile.
     pub(crate) fn new(
         location: &Arc<Location>,
         table: &'static TableInfo,
         manifest: &Manifest,
-        live: bool,
+        is_live: bool,
     ) -> Result<Self> {
         let root = location.open()?;
-        let counted = manifest.files.get(table.name).copied();
+        let expected_count = manifest.files.get(table.name).copied();
+        let naming = match expected_count {
+            Some(_) => Naming::Checksummed { trace_id: manifest.trace_id.clone() },
+            None => Naming::Arbitrary,
+        };
         let mut listing = Self {
             location: location.clone(),
             table,
             entries: Vec::new(),
-            trace_id: counted.map(|_| manifest.trace_id.clone()),
+            naming,
             faults: Vec::new(),
         };
-        // The table was added to the format after this trace was written.
-        if counted.is_none() && !manifest.files.is_empty() && root.kind(table.name).is_none() {
+        // If the manifest counts only other tables and this one has no directory, the table was
+        // added to the format after the trace was written. It is empty, and nothing is missing.
+        if expected_count.is_none() && !manifest.files.is_empty() && root.kind(table.name).is_none()
+        {
             return Ok(listing);
         }
         let entry = |name| Entry { name, condition: OnceLock::new() };
-        match (parquet_files(&root, table.name), counted) {
+        match (parquet_files(&root, table.name), expected_count) {
             (Err(error), _) if is_out_of_resources(&error) => return Err(error),
             (Err(error), _) => listing.faults.push(Fault::at_any_time(format!("{error:#}"))),
-            (Ok(names), Some(counted)) => {
+            (Ok(names), Some(expected_count)) => {
                 let found = Vec::from_iter(names.into_iter().map(entry));
-                listing.add_counted(found, counted, manifest.state, live)?;
+                listing.add_numbered_files(found, expected_count, manifest.state, is_live)?;
             }
             (Ok(names), None) if names.is_empty() => {
                 let missing = format!("{} is missing", listing.show("*.parquet"));
@@ -100,45 +130,62 @@ impl Listing {
         Ok(listing)
     }
 
-    /// Adds the files that belong to the table, of which the manifest has `counted` this many, and
-    /// records a fault for each that is missing or extra.
-    fn add_counted(
+    /// Adds those of the `found` files, which are sorted by name, that belong to the table. Records
+    /// a fault for each file that is missing or extra. `expected_count` is the manifest's count.
+    ///
+    /// A file is doubtful if the following file has the same number, or if its number is beyond the
+    /// count of a trace that is not being recorded. A doubtful file belongs only if its checksums
+    /// hold, which shows that it was written for this trace.
+    fn add_numbered_files(
         &mut self,
         found: Vec<Entry>,
-        counted: u64,
+        expected_count: u64,
         state: TraceState,
-        live: bool,
+        is_live: bool,
     ) -> Result<()> {
         let mut found = found.into_iter().peekable();
-        let mut next = 0;
+        let mut next_sequence = 0;
         while let Some(entry) = found.next() {
-            let sequence = entry.parsed().map(|name| name.sequence);
-            // A listing of a live trace can miss a file that appears during it and yet see the next
-            // one, so the list ends before such a hole.
-            if live && next >= counted && sequence > Some(next) {
-                break;
-            }
-            let is_uncounted = sequence >= Some(counted) && state != TraceState::Recording;
-            let has_duplicate =
-                found.peek().and_then(Entry::parsed).map(|it| it.sequence) == sequence;
-            let belongs = sequence >= Some(next)
-                && (!(is_uncounted || has_duplicate) || self.open_entry(&entry, None)?.is_ok());
-            let name = self.show(&entry.name);
-            let Some(sequence) = sequence.filter(|_| belongs) else {
-                self.faults.push(Fault::harmless(format!(
-                    "left out {name}, which is not one of the files that {MANIFEST} counts; move it out of the trace"
-                )));
+            let Some(sequence) = entry.sequence() else {
+                self.note_left_out(&entry);
                 continue;
             };
-            if is_uncounted {
+            // A listing of a live trace can miss a file that appears during it and yet see the next
+            // one, so the list ends before such a hole.
+            if is_live && next_sequence >= expected_count && sequence > next_sequence {
+                break;
+            }
+            // A file with this number, or a later one, has already been added.
+            if sequence < next_sequence {
+                self.note_left_out(&entry);
+                continue;
+            }
+            let is_beyond_count = sequence >= expected_count && state != TraceState::Recording;
+            let has_duplicate = found.peek().and_then(Entry::sequence) == Some(sequence);
+            if is_beyond_count || has_duplicate {
+                let opened = self.open_and_verify(&entry, None)?;
+                if opened.is_err() {
+                    self.note_left_out(&entry);
+                    continue;
+                }
+            }
+            if is_beyond_count {
+                let name = self.show(&entry.name);
                 self.faults.push(Fault::harmless(format!("{MANIFEST} does not count {name}")));
             }
-            self.note_missing(next..sequence);
-            next = sequence.saturating_add(1);
+            self.note_missing(next_sequence..sequence);
+            next_sequence = sequence.saturating_add(1);
             self.entries.push(entry);
         }
-        self.note_missing(next..counted);
+        self.note_missing(next_sequence..expected_count);
         Ok(())
+    }
+
+    fn note_left_out(&mut self, entry: &Entry) {
+        let name = self.show(&entry.name);
+        self.faults.push(Fault::harmless(format!(
+            "left out {name}, which is not one of the files that {MANIFEST} counts; move it out of the trace"
+        )));
     }
 
     fn note_missing(&mut self, sequences: Range<u64>) {
@@ -151,13 +198,16 @@ impl Listing {
         self.faults.push(Fault::at_any_time(message));
     }
 
-    pub(crate) fn files(&self) -> usize {
+    pub(crate) fn file_count(&self) -> usize {
         self.entries.len()
     }
 
     /// Returns the time span in a file's name, if the name can be trusted.
     fn span_of(&self, entry: &Entry) -> Option<Span> {
-        self.trace_id.as_ref().and_then(|_| entry.parsed()?.span())
+        match self.naming {
+            Naming::Checksummed { .. } => entry.parsed()?.span(),
+            Naming::Arbitrary => None,
+        }
     }
 
     /// Opens a file. Returns `None` if it has no row in the window, or if it is damaged, which
@@ -168,45 +218,54 @@ impl Listing {
         window: Option<&Range<Nanos>>,
     ) -> Result<Option<ParquetFile>> {
         let entry = &self.entries[index];
-        let misses = self.span_of(entry).zip(window).is_some_and(|(span, it)| !touches(span, it));
-        match entry.condition.get() {
-            _ if misses => Ok(None),
-            Some(Condition::Empty | Condition::Damaged(_)) => Ok(None),
+        if let (Some(span), Some(window)) = (self.span_of(entry), window)
+            && !touches(span, window)
+        {
+            return Ok(None);
+        }
+        let was_intact = match entry.condition.get() {
+            Some(Condition::Empty | Condition::Damaged(_)) => return Ok(None),
+            Some(Condition::Intact) => true,
+            None => false,
+        };
+        match self.open_and_verify(entry, window)? {
+            Ok(file) => Ok(Some(file)),
             // The caller may already have used rows of this file, so it can no longer be left out
             // as damaged.
-            Some(Condition::Intact) => {
-                let file = self.open_entry(entry, window)?;
-                file.map(Some).context("the trace changed while it was being read")
+            Err(Damage(error)) if was_intact => {
+                Err(error.context("the trace changed while it was being read"))
             }
-            None => Ok(self
-                .open_entry(entry, window)?
-                .map_err(|error| entry.condition.set(Condition::Damaged(format!("{error:#}"))))
-                .ok()),
+            Err(Damage(error)) => {
+                entry.set_condition(Condition::Damaged(format!("{error:#}")));
+                Ok(None)
+            }
         }
     }
 
-    /// Opens and verifies a file. The inner error means that the file is damaged, and the outer one
-    /// that the reader failed for another reason.
-    fn open_entry(
+    /// Opens a file and verifies its footer. Unless the file's condition is known, it also verifies
+    /// the row groups that `window` needs. The outer error means that the reader failed, for a
+    /// reason that says nothing about the file.
+    fn open_and_verify(
         &self,
         entry: &Entry,
         window: Option<&Range<Nanos>>,
-    ) -> Result<Result<ParquetFile>> {
-        let is_intact = self.trace_id.as_ref().map(|trace_id| {
-            move |footer: &[u8]| {
-                entry
-                    .parsed()
-                    .is_some_and(|it| it == it.with_checksum(trace_id, self.table.name, footer))
-            }
-        });
+    ) -> Result<Result<ParquetFile, Damage>> {
+        let check_footer = match &self.naming {
+            Naming::Checksummed { trace_id } => Some(move |footer: &[u8]| {
+                let name = entry.parsed();
+                name.is_some_and(|name| name.checksum_matches(trace_id, self.table.name, footer))
+            }),
+            Naming::Arbitrary => None,
+        };
         let verified = |file| {
-            let file = ParquetFile::open(file, is_intact)?;
-            if entry.condition.get().is_none() && file.verify(window)? {
-                let _ = entry.condition.set(if file.is_empty() {
-                    Condition::Empty
-                } else {
-                    Condition::Intact
-                });
+            let file = ParquetFile::open(file, check_footer)?;
+            if entry.condition.get().is_none() {
+                let is_wholly_verified = file.verify(window)?;
+                if is_wholly_verified {
+                    let condition =
+                        if file.is_empty() { Condition::Empty } else { Condition::Intact };
+                    entry.set_condition(condition);
+                }
             }
             Ok(file)
         };
@@ -217,20 +276,25 @@ impl Listing {
         });
         match file {
             Err(error) if is_out_of_resources(&error) => Err(error),
-            file => Ok(file),
+            file => Ok(file.map_err(Damage)),
         }
     }
 
     /// Finds the damage among the files that may have a row in the window.
     pub(crate) fn verify(&self, window: Option<&Range<Nanos>>) -> Result<()> {
-        let mut unknown =
-            (0..self.files()).filter(|&at| self.entries[at].condition.get().is_none());
-        unknown.try_for_each(|index| self.open(index, window).map(drop))
+        for (index, entry) in self.entries.iter().enumerate() {
+            if entry.condition.get().is_none() {
+                // Opening a file verifies it, and records any damage.
+                self.open(index, window)?;
+            }
+        }
+        Ok(())
     }
 
     /// Returns the faults that have been found so far.
     pub(crate) fn faults(&self) -> impl Iterator<Item = Fault> {
-        let has_spans = self.trace_id.is_some() && self.table.position("ts").is_some();
+        let has_spans = matches!(self.naming, Naming::Checksummed { .. })
+            && self.table.position("ts").is_some();
         let damaged = self.entries.iter().filter_map(move |entry| {
             let Condition::Damaged(message) = entry.condition.get()? else { return None };
             // In a table whose file names have spans, a file without a span has no rows.
@@ -243,6 +307,7 @@ impl Listing {
         self.faults.iter().cloned().chain(damaged)
     }
 
+    /// Returns whether any fault that has been found so far has lost rows.
     pub(crate) fn lacks_rows(&self) -> bool {
         self.faults().any(|fault| fault.lost.is_some())
     }
@@ -255,10 +320,12 @@ impl Listing {
         self.entries.iter().filter(is_intact).map(|entry| &entry.name)
     }
 
+    /// Returns the path of one of the table's files, for a message.
     fn show(&self, name: impl AsRef<Path>) -> String {
         self.location.show(Path::new(self.table.name).join(name))
     }
 
+    /// Returns the context for an error in reading a file.
     pub(crate) fn cannot_read(&self, index: usize) -> String {
         format!("cannot read {}", self.show(&self.entries[index].name))
     }

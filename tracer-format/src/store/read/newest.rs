@@ -15,8 +15,9 @@ use crate::store::layout::{MANIFEST, RESERVE, SeriesMember, VIEWS};
 pub(crate) fn newest(directory: &Path) -> Result<PathBuf> {
     let written = |path: PathBuf| {
         // Browser extensions and the like have a manifest.json too.
-        (path.join(schema::Trace::INFO.name).is_dir() || path.join(VIEWS).is_file())
-            .then_some(())?;
+        if !path.join(schema::Trace::INFO.name).is_dir() && !path.join(VIEWS).is_file() {
+            return None;
+        }
         // A trace that has lost its manifest still has its views. So has one that has not begun,
         // but that also has the reserved file.
         let views = || path.join(VIEWS).metadata().ok().filter(|_| !path.join(RESERVE).exists());
@@ -38,9 +39,8 @@ pub(crate) fn newest(directory: &Path) -> Result<PathBuf> {
         let is_ours = path.file_name()?.as_encoded_bytes().starts_with(b"trace-");
         (denied && is_ours).then_some((path.metadata().ok()?.modified().ok()?, path))
     };
-    if let Some((_, path)) =
-        paths.filter_map(inaccessible).max().filter(|it| Some(it) > found.as_ref())
-    {
+    let is_newest = |denied: &(_, PathBuf)| found.as_ref().is_none_or(|readable| denied > readable);
+    if let Some((_, path)) = paths.filter_map(inaccessible).max().filter(is_newest) {
         bail!("the newest trace, {}, belongs to another user; use sudo, or name one", show(&path));
     }
     // Parts that were copied here are read together.

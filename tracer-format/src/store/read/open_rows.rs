@@ -38,7 +38,7 @@ pub(crate) fn rows<T: Table>(
     }
     // If the note that a row closed may be lost, only the stored row shows that it did, so all
     // stored rows are read.
-    let window = window.filter(|_| !open_table.lacks_rows());
+    let window = if open_table.lacks_rows() { None } else { window };
     let stored = RowReader::<T>::new(tables.get(name), window);
     Some(if name == Wait::INFO.name {
         let pieces = |wait: Wait| wait.clip(&(start..Nanos::MAX));

@@ -26,7 +26,7 @@ pub(crate) struct SeriesWarnings {
     pub earlier_boots: Vec<Vec<u64>>,
 }
 
-/// What a series is read as.
+/// The members of a series that a reader uses.
 pub(crate) enum Members {
     /// Its parts, in the order of their numbers.
     Parts(Vec<StoredTrace>),

@@ -25,6 +25,7 @@ use crate::store::manifest::{Manifest, NewerFormat, TraceState};
 pub(crate) struct StoredTrace {
     pub location: Arc<Location>,
     pub manifest: Manifest,
+    /// A recorder held the trace's lock and was still recording when the trace was opened.
     pub live: bool,
     /// How arguments are stored in the files. If this is `None`, they are masked as they are read.
     pub argv: Option<Argv>,
@@ -136,7 +137,8 @@ impl StoredTrace {
     /// Returns whether the files hold secrets that this reader masks, but that another program
     /// would see.
     pub(crate) fn has_unmasked_secrets(&self) -> Result<bool> {
-        let listing = self.tables.get(Exec::INFO.name).filter(|_| self.argv.is_none());
+        let is_masked_on_reading = self.argv.is_none();
+        let listing = if is_masked_on_reading { self.tables.get(Exec::INFO.name) } else { None };
         for exec in RowReader::<Exec>::new(listing, None) {
             if mask_row(&mut exec?) {
                 return Ok(true);

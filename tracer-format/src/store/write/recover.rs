@@ -20,9 +20,8 @@ pub(crate) fn can_resume(root: &Directory) -> bool {
         return true;
     }
     let json = serde_json::from_slice::<serde_json::Value>(&contents(root, MANIFEST));
-    if root.kind("traces").is_some()
-        || json.is_ok_and(|json| json["format_version"].as_u64() > Some(FORMAT_VERSION))
-    {
+    let version = json.ok().and_then(|json| json["format_version"].as_u64());
+    if root.kind("traces").is_some() || version.is_some_and(|version| version > FORMAT_VERSION) {
         return false;
     }
     let has_members = || {

@@ -212,7 +212,8 @@ impl SeriesStore {
     /// Removes the members in the trash that no reader needs. Returns whether any are left because
     /// of readers.
     pub fn empty_trash(&self) -> Result<bool> {
-        self.empty_trash_after(READER_GRACE_PERIOD).map(|_| !self.trash().is_empty())
+        self.empty_trash_after(READER_GRACE_PERIOD)?;
+        Ok(!self.trash().is_empty())
     }
 
     /// Also removes the pinned members that have been in the trash for `grace`. Returns whether it

@@ -42,7 +42,7 @@ pub(crate) struct TableWriter {
     pending: VecDeque<PendingGroup>,
     /// The hidden file that is being written.
     partial: Option<ParquetFile>,
-    files: u64,
+    file_count: u64,
     published_bytes: u64,
 }
 
@@ -67,7 +67,7 @@ impl TableWriter {
             spilled_at: Instant::now(),
             pending: VecDeque::new(),
             partial: None,
-            files: 0,
+            file_count: 0,
             published_bytes: 0,
         })
     }
@@ -76,8 +76,8 @@ impl TableWriter {
         self.info.name
     }
 
-    pub(crate) fn files(&self) -> u64 {
-        self.files
+    pub(crate) fn file_count(&self) -> u64 {
+        self.file_count
     }
 
     /// Returns the memory that the buffered rows take.
@@ -156,17 +156,17 @@ impl TableWriter {
         encoders: &mut Encoders,
         syncer: Option<&Syncer>,
     ) -> Result<()> {
-        if self.rows > 0 || self.files == 0 {
+        if self.rows > 0 || self.file_count == 0 {
             self.spill(encoders)?;
         }
         self.write_pending(0)?;
         let Some(file) = self.partial.take() else { return Ok(()) };
-        let name = FileName::new(self.files, file.span());
+        let name = FileName::new(self.file_count, file.span());
         let (bytes, footer) = file.close().with_context(|| self.cannot_write())?;
         let name = name.with_checksum(&self.trace_id, self.info.name, &footer);
         self.directory.rename(PARTIAL, &name.to_string())?;
         syncer.inspect(|syncer| syncer.add(format!("{}/{name}", self.info.name)));
-        self.files += 1;
+        self.file_count += 1;
         self.published_bytes += bytes;
         Ok(())
     }

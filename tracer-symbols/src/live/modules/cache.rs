@@ -113,7 +113,7 @@ impl Modules {
         let is_fresh = module.changed.is_some_and(|ts| mapper.ts < ts + clock::file_tick());
         let is_doubtful = is_fresh && !is_alive(mapper.pid);
         ModuleInfo {
-            build_id: module.info.build_id.clone().filter(|_| !is_doubtful),
+            build_id: if is_doubtful { None } else { module.info.build_id.clone() },
             ..module.info.clone()
         }
     }
@@ -261,7 +261,9 @@ impl Modules {
             if self.table_bytes <= self.limits.table_bytes / 4 * 3 {
                 break;
             }
-            if let Some(module) = self.modules.get_mut(&id).filter(|_| id != in_use) {
+            if id != in_use
+                && let Some(module) = self.modules.get_mut(&id)
+            {
                 self.table_bytes -= module.heap_bytes();
                 module.tables = None;
             }

@@ -78,7 +78,8 @@ impl Modules {
                 let module = &self.modules[&id];
                 let content = (module.info.path.clone(), located.binary.version.content());
                 // The first mapping may have been of an earlier file with this inode.
-                let is_newer = never_found.is_some() && located.changed > Some(module.first_mapped);
+                let is_newer = never_found.is_some()
+                    && located.changed.is_some_and(|changed| changed > module.first_mapped);
                 let found = match self.ids.get(&content) {
                     Some(&same_content) => same_content,
                     None if is_newer => self.add(mapper, region),

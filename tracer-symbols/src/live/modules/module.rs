@@ -55,7 +55,7 @@ impl RegionKind {
     }
 }
 
-/// What a job found out about a module's file.
+/// The result of a job that looked at a module's file.
 pub(crate) enum Outcome {
     Searched(Result<Located, Missing>),
     Intact(bool),

@@ -171,9 +171,10 @@ impl Coroutines {
     fn is_helper(&self, image: &Image, each: &Instruction, own: &[&str]) -> bool {
         let uses_slot =
             |it: &Instruction| it.reference.is_some_and(|at| self.helper_slots.contains(&at));
-        let Some(callee) = callee(image, each).filter(|_| !uses_slot(each)) else {
-            return uses_slot(each);
-        };
+        if uses_slot(each) {
+            return true;
+        }
+        let Some(callee) = callee(image, each) else { return false };
         if image.is_stub(callee) {
             let stub = (1..=16)
                 .rev()

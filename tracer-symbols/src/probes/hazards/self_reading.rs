@@ -170,7 +170,7 @@ fn taken(image: &Image, start: u64) -> Vec<u64> {
         _ => None,
     };
     // A library takes the address of a function that it exports from a GOT slot.
-    let follow = |at| image.extent_around(at).map(|_| at).or_else(|| image.pointer(at));
+    let follow = |at| if image.extent_around(at).is_some() { Some(at) } else { image.pointer(at) };
     let plain = code.iter().flatten().filter(|each| each.flow == Flow::Next);
     plain.filter_map(|each| each.reference.map_or_else(|| constant(each), follow)).collect()
 }

@@ -84,7 +84,9 @@ pub(crate) fn versions(file: &File, elf: &Elf) -> Option<Versions> {
     })?;
     let mut versions = Versions::new();
     for (symbol, number) in symbols.iter().zip(numbers) {
-        if let Some(version) = defined.get(&number).filter(|_| number > abi::VER_NDX_GLOBAL) {
+        if let Some(version) = defined.get(&number)
+            && number > abi::VER_NDX_GLOBAL
+        {
             let name = names.offset.wrapping_add(symbol.st_name.get(LE).into());
             versions.entry((symbol.st_value.get(LE), name)).or_default().push(version.clone());
         }

@@ -56,7 +56,8 @@ impl Go {
     /// included.
     pub(crate) fn function(&self, address: u64) -> Option<GoFunction<'_>> {
         let function = self.table.function(address)?;
-        self.table.function(function.extent.start)?.frame_size().map(|_| function)
+        let has_frame_size = self.table.function(function.extent.start)?.frame_size().is_some();
+        has_frame_size.then_some(function)
     }
 
     /// Replaces the symbols of Go's functions, so that they have the names that Go's tracebacks use

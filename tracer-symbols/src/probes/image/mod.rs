@@ -42,6 +42,7 @@ pub(crate) struct Image<'a> {
     pub is_go: bool,
     /// This is `None` even for a Go program, if its table of functions cannot be read.
     pub go: Option<Go>,
+    /// The separate debug file, if one was found.
     debug: Option<(File, Elf)>,
     stubs: Vec<Range<u64>>,
     relocations: OnceCell<Vec<Relocation>>,

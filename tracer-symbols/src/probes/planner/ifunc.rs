@@ -61,7 +61,7 @@ fn choices(image: &Image, resolver: &Range<u64>, mapped_by: &[(Pid, Region)]) ->
             pid.read_memory(slot.wrapping_add(bias), &mut bytes).ok()?;
             let start = u64::from_le_bytes(bytes).wrapping_sub(bias);
             // The process may have written anything in the slot.
-            image.extent_from(start).map(|_| start).filter(|&start| start != resolver.start)
+            (image.extent_from(start).is_some() && start != resolver.start).then_some(start)
         })
     };
     mapped_by.iter().take(MAX_PROCESSES).filter_map(read).collect()

@@ -178,7 +178,7 @@ impl Writer {
 
     /// Returns an estimate of the disk space and inodes that the tables take.
     pub fn usage(&self) -> Usage {
-        let inodes = self.tables.iter().map(|table| 1 + table.files()).sum();
+        let inodes = self.tables.iter().map(|table| 1 + table.file_count()).sum();
         let bytes: u64 = self.tables.iter().map(TableWriter::bytes).sum();
         Usage { bytes: bytes + BLOCK * inodes, inodes }
     }

@@ -103,8 +103,9 @@ impl Writer {
         let counted = self
             .tables
             .iter()
-            .filter(|table| !is_open_table(table.name()) || !is_complete && table.files() > 0);
-        self.manifest.files = counted.map(|table| (table.name().into(), table.files())).collect();
+            .filter(|table| !is_open_table(table.name()) || !is_complete && table.file_count() > 0);
+        self.manifest.files =
+            counted.map(|table| (table.name().into(), table.file_count())).collect();
         self.manifest.bytes = self.bytes();
         self.manifest.to_json()
     }
