@@ -4,6 +4,9 @@
 //! answer as text or as a page. It works out nothing itself. The interface is the command line and
 //! the trace format, so the library offers only [`run`].
 
+// Some shared helpers serve only the recording commands, so unused code is looked for on Linux.
+#![cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports))]
+
 mod check;
 mod compact;
 mod copy;
