@@ -17,7 +17,7 @@ tests! {
     a_quota,
     #[alone] a_disk_wait,
     a_sleep_and_what_typical_calls_did_not_do,
-    the_long_step_of_a_parallel_make,
+    #[alone] the_long_step_of_a_parallel_make,
     a_goroutine_that_parks_is_unknown,
 }
 

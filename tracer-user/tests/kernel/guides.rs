@@ -13,7 +13,7 @@ tests! {
     #[alone] a_slow_container,
     a_slow_build,
     always_on,
-    notebooks,
+    #[alone] notebooks,
     #[alone] the_readme,
 }
 
