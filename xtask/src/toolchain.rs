@@ -6,9 +6,10 @@ use std::process::Command;
 use anyhow::Result;
 
 use crate::command::Run;
-use crate::ebpf::RUSTC_VERSION;
 use crate::paths;
 
+/// The eBPF objects are built with this compiler. Change it and rebuild them together.
+pub const RUSTC_VERSION: &str = "1.95.0";
 pub const ARM64_TARGET: &str = "aarch64-unknown-linux-gnu";
 const LIBRARY: &str = "lib/rustlib/src/rust/library";
 

@@ -28,6 +28,7 @@ fn record_stripped() -> Trace {
 fn symbolize(output: &str, flags: &str, urls: Option<&str>) -> (Trace, Output) {
     let mut command = tracer(&format!("symbolize trace -o {output} {flags}"));
     command.env_remove("DEBUGINFOD_URLS").envs(urls.map(|urls| ("DEBUGINFOD_URLS", urls)));
+    command.env("DEBUGINFOD_CACHE_PATH", std::path::absolute("cache").unwrap());
     let said = run(command.env("no_proxy", "*")).exited(0);
     (Trace::complete(output), said)
 }
@@ -93,20 +94,15 @@ fn serve(wanted: String, file: &str) -> (String, Receiver<String>) {
 }
 
 fn a_server_is_asked_only_if_named_and_believed_only_by_build_id() {
-    need_program("curl");
     record_stripped();
     let id = shell("readelf -n program | sed -n 's/.*Build ID: //p'");
     let path = format!("/buildid/{}/debuginfo", id.trim());
     compile("other", "-O1");
     shell("rm program");
 
-    // Every request is made by curl, so one that leaves a mark shows that there is none.
-    shell("mkdir bin; printf '#!/bin/sh\\n: > asked\\n' > bin/curl; chmod +x bin/curl");
-    let mut offline = tracer("symbolize trace -o offline");
-    run(offline.env_remove("DEBUGINFOD_URLS").env("PATH", "bin"))
-        .exited(0)
-        .says(&["no debug info", "/program"]);
-    assert!(!fs::exists("asked").unwrap() && !has_names(&Trace::complete("offline")));
+    let (trace, said) = symbolize("offline", "", None);
+    said.says(&["no debug info", "/program"]);
+    assert!(!has_names(&trace) && !fs::exists("cache").unwrap());
 
     let (wrong, _) = serve(path.clone(), "other");
     let (trace, said) = symbolize("misled", "", Some(&wrong));
@@ -116,6 +112,9 @@ fn a_server_is_asked_only_if_named_and_believed_only_by_build_id() {
     let (right, requests) = serve(path.clone(), "kept/program.debug");
     assert_symbolized(&symbolize("served", "", Some(&format!("{wrong} {right}"))).0);
     assert!(requests.try_iter().any(|asked| asked == path));
+
+    assert_symbolized(&symbolize("cached", "", Some(&right)).0);
+    assert!(!requests.try_iter().any(|asked| asked == path));
 }
 
 fn a_fifo_in_place_of_the_binary_gives_nothing() {

@@ -13,10 +13,10 @@ use anyhow::{Context, Result, ensure};
 
 use crate::arch::Arch;
 use crate::command::{Run, cargo};
-use crate::{paths, toolchain};
+use crate::paths;
+use crate::toolchain::{self, RUSTC_VERSION};
 
-/// Another compiler or linker makes other bytes. Change these and rebuild the objects together.
-pub const RUSTC_VERSION: &str = "1.95.0";
+/// Another linker makes other bytes. Change this and rebuild the objects together.
 pub const LINKER_VERSION: &str = "0.10.3";
 
 const TARGET: &str = "bpfel-unknown-none";
