@@ -56,6 +56,7 @@ fn growing_moving_and_panicking_calls_count_once() {
 }
 
 fn every_function_probed_changes_no_output_even_if_the_recorder_is_killed() {
+    need_full();
     if in_guest() {
         skip("thousands of probes take too long under emulation");
     }

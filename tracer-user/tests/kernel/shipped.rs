@@ -59,6 +59,7 @@ fn redis_is_complete() {
 }
 
 fn gcc_is_complete() {
+    need_full();
     need_program("gcc");
     shell("cp $(command -v gcc) gcc; cp $(gcc -print-prog-name=cc1) .");
     let function = |n| {
@@ -66,7 +67,7 @@ fn gcc_is_complete() {
             "int f{n}(int *a, int n) {{ int s = 0; while (n--) s += a[n] * {n} / (n + 1); return s; }}\n"
         )
     };
-    fs::write("many.c", (0..widened(1000, 2600)).map(function).collect::<String>()).unwrap();
+    fs::write("many.c", (0..2600).map(function).collect::<String>()).unwrap();
     assert_complete(
         &record("-F 999 -- ./gcc -B. -nostdinc -O2 -S many.c"),
         "toplev::main(int, char**)",

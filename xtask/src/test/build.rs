@@ -49,6 +49,8 @@ pub struct Executable {
 pub fn linting_cargo(subcommand: &str) -> Command {
     let mut cargo = cargo();
     cargo.args([subcommand, "--locked", "--config=build.rustc-workspace-wrapper='clippy-driver'"]);
+    // Debug info takes time to generate and link, and a panic names its line without it.
+    cargo.arg("--config=profile.dev.debug=false");
     // Keeping the state for an incremental build slows down the first build, which is CI's only one.
     cargo.arg("--config=build.incremental=false");
     cargo
