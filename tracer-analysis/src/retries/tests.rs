@@ -72,6 +72,21 @@ fn a_wait_that_is_retried_leads_to_its_last_waker() {
 }
 
 #[test]
+fn a_timeout_whose_wakeup_the_kernel_withheld_does_not_split_a_wait() {
+    let path_with_second_try_until = |end: Nanos| {
+        let mut script = Script::new(&["waiter", "holder"]);
+        script.waits(1, US..300 * MS, LOCK, Timer).waits(1, 300 * MS + US..end, LOCK, Timer);
+        script.waits(1, end + US..900 * MS, LOCK, Thread(2));
+        let second = script.rows.waits.iter_mut().find(|wait| wait.ts == 300 * MS + US).unwrap();
+        (second.wake_source, second.runq_dur, second.signaled) = (None, None, None);
+        path(&script, 0..900 * MS, 1000 * MS)
+    };
+    assert_eq!(path_with_second_try_until(600 * MS), ["waiter > holder runs 900"]);
+    // A shorter try was ended by something else, so the holder is blamed only for the last.
+    assert!(path_with_second_try_until(400 * MS).contains(&"waiter > holder runs 500".into()));
+}
+
+#[test]
 fn a_sleep_a_wait_elsewhere_and_real_work_in_between_are_no_retries() {
     let timed_out = ["waiter > holder runs 300", "waiter times out 600"];
     for places in [["nanosleep: nap; main"; 3], ["futex: nap; main", "futex: nap; main", LOCK]] {

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use super::sites::{Site, Sites};
 use super::waits::{KernelWait, LogicalWait};
 use crate::add;
-use tracer_format::schema::{Nanos, State, WaitReason};
+use tracer_format::schema::{Nanos, State, WaitReason, WakeSource};
 
 /// Between two tries of one wait, a thread may do other things for the length of the first divided
 /// by this.
@@ -53,6 +53,8 @@ struct Pending {
     asked: Option<usize>,
     /// The time for which the thread may still do other things before its next try.
     allowance: Nanos,
+    /// The length of the last try, if a timer ended it.
+    timeout: Option<Nanos>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -132,13 +134,26 @@ impl<'a> Retries<'a> {
 
         let elsewhere =
             if resumed.is_none() { thread.pending.and_then(|it| it.less(blocked)) } else { None };
+        // Some kernels withhold a wakeup. A try that lasted as long as the timeout before it has
+        // timed out too, and must not split the wait.
+        let known_timeout = resumed.and_then(|pending| pending.timeout);
+        let timeout = match wait.source {
+            Some(WakeSource::Timer) => Some(blocked),
+            Some(_) => None,
+            None => known_timeout.filter(|&known| is_same_timeout(known, blocked)),
+        };
         // A loop that only sleeps waits for nobody.
-        let may_resume = wait.gave_up() && reason != WaitReason::Sleep;
+        let may_resume = (wait.gave_up() || timeout.is_some()) && reason != WaitReason::Sleep;
         let allowance = (blocked / BETWEEN_TRIES_DIVISOR).max(MIN_BETWEEN_TRIES.min(blocked));
         // Signals can cut a long wait into short tries.
         let allowance = allowance.max(resumed.map_or(0, |pending| pending.allowance));
-        thread.pending =
-            elsewhere.or(may_resume.then_some(Pending { location, since, asked, allowance }));
+        thread.pending = elsewhere.or(may_resume.then_some(Pending {
+            location,
+            since,
+            asked,
+            allowance,
+            timeout,
+        }));
 
         let looping = thread.looping.filter(|(earlier, _)| earlier.may_be(location));
         let awake = thread.unblocked.replace(wait.end);
@@ -178,6 +193,11 @@ impl<'a> Retries<'a> {
             state.asked = Some((wait.thread, wait.woke));
         }
     }
+}
+
+/// Returns whether a try that lasted `length` is within 5% of a `known` timeout.
+fn is_same_timeout(known: Nanos, length: Nanos) -> bool {
+    known.abs_diff(length) <= known.unsigned_abs() / 20
 }
 
 impl Pending {
