@@ -33,13 +33,14 @@ fn record_private(flags: &str) -> String {
         tracer_path(),
         inner.path
     );
-    let recorder = Recorder::spawn(Command::new("sh").args(["-c", &line]));
+    let mut recorder = Recorder::spawn(Command::new("sh").args(["-c", &line]));
     puppet.ask("exec setpriv --reuid 43210 acme-dir/puppet acme-argument --token hunter2x");
     puppet.ask("call 3");
     ctl("mark deployed acme-release");
     if flags.is_empty() {
         recorder.stop();
     } else {
+        recorder.wait_for("a second part", || members("part").len() > 1);
         ctl("snapshot");
         recorder.stop_series();
     }
