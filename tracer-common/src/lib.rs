@@ -1,9 +1,10 @@
 //! The memory layouts that tracer's eBPF programs and its recorder share.
 //!
 //! Before it loads the eBPF programs, the recorder fills in their `settings`, which include those
-//! for `probes` and `throttling`. The programs then send it `records` and `alerts` through rings,
-//! and both sides use the flags and counters in `shared`. This crate only defines `repr(C)` types
-//! and constants: it knows nothing of maps, files or tables.
+//! for `probes` and `throttling`. The programs then send it `records`, `stacks` and `alerts`
+//! through rings, and both sides use the flags and counters in `shared`. The recorder describes the
+//! `runtimes` that it finds. This crate only defines `repr(C)` types and constants: it knows nothing
+//! of maps, files or tables.
 //!
 //! These layouts are internal to tracer. They change together with the compiled eBPF objects, so
 //! none of them is a stable interface.
@@ -17,8 +18,12 @@ pub mod probes;
 #[doc(hidden)]
 pub mod records;
 #[doc(hidden)]
+pub mod runtimes;
+#[doc(hidden)]
 pub mod settings;
 #[doc(hidden)]
 pub mod shared;
+#[doc(hidden)]
+pub mod stacks;
 #[doc(hidden)]
 pub mod throttling;

@@ -19,12 +19,15 @@ pub mod kind {
     pub const CALLS_LOST: u8 = 10;
     pub const TASK_SCANNED: u8 = 11;
     pub const MISSED_SWITCH_IN: u8 = 12;
+    /// The stacks of a thread that is waiting, or that was waiting until its latest switch.
     pub const WAIT_STACK: u8 = 13;
     /// This record only wakes the recorder, and has nothing after its kind.
     pub const WAKE_READER: u8 = 14;
-    /// A [`super::WaitStack`] of a thread that has been in a probed call for a long time.
+    /// The user stack of a thread that has been in a probed call for a long time.
     pub const CALL_STACK: u8 = 15;
     pub const COUNTS: u8 = 16;
+    /// A sample. Most come through perf's rings, and the recorder translates those.
+    pub const SAMPLE: u8 = 17;
     pub const THROTTLED: u8 = 32;
     pub const THROTTLED_WAIT: u8 = 33;
     pub const QUEUED: u8 = 34;
@@ -50,11 +53,6 @@ pub const MAX_ARGV: usize = 16 * 1024;
 pub const MAX_FILENAME: usize = 4096;
 /// The maximum length of a cgroup path in a record. The recorder looks up a longer one itself.
 pub const MAX_CGROUP_PATH: usize = 1024;
-/// The maximum number of bytes of user stack, and of kernel frames, in a [`WaitStack`].
-pub const MAX_WAIT_STACK: usize = 24 * 1024;
-pub const MAX_WAIT_KERNEL_FRAMES: usize = 64;
-/// The maximum number of bytes of the process's title (its first argument) in a [`WaitStack`].
-pub const MAX_TITLE: usize = 255;
 /// The maximum number of perf events that can be counted at once.
 pub const MAX_COUNTERS: usize = 16;
 
@@ -347,24 +345,6 @@ pub struct LastSwitch {
     pub lost_at: u64,
 }
 
-/// The stacks of a thread that is waiting, or that was waiting until its latest switch.
-///
-/// The record is followed by the kernel frames, leaf first, then by the user stack from the stack
-/// pointer upwards, and last by the memory of the process's first argument.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct WaitStack {
-    pub ts: u64,
-    pub kind: u8,
-    pub kernel_frames: u8,
-    pub title_len: u8,
-    pub _pad: u8,
-    pub key: ThreadKey,
-    /// The user-mode instruction pointer, stack pointer, frame pointer and link register. All are 0
-    /// for a kernel thread.
-    pub registers: [u64; 4],
-}
-
 /// A probed function is entered or left, or a static probe is hit. The record is followed by one
 /// [`Reading`] of the thread's total for each counter, and then by the arguments.
 #[repr(C)]
@@ -625,7 +605,6 @@ const _: () = {
     assert!(size_of::<Exec>() == 16);
     assert!(size_of::<Exit>() == 48);
     assert!(size_of::<LastSwitch>() == 32);
-    assert!(size_of::<WaitStack>() == 48);
     assert!(size_of::<Call>() == 72);
     assert!(size_of::<Counts>() == 24);
     assert!(size_of::<Loss>() == 32);

@@ -162,6 +162,15 @@ pub struct Layout {
     pub task_preempt_count: u32,
     /// The address of the task's thread-local storage, as of its latest switch.
     pub task_tls: u32,
+    /// The start and the size of the stack for signal handlers.
+    pub task_signal_stack: u32,
+    pub task_signal_stack_size: u32,
+    /// The task's `uprobe_task`. While the task steps a probed instruction, that structure has the
+    /// probe, the instruction's own address and the address of its copy.
+    pub task_uprobes: u32,
+    pub uprobes_active: u32,
+    pub uprobes_address: u32,
+    pub uprobes_copy: u32,
     pub task_cfs_rq: u32,
     pub cfs_rq_rq: u32,
     pub rq_clock: u32,

@@ -9,12 +9,13 @@ use aya_ebpf::programs::{BtfTracePointContext as Context, FEntryContext, ProbeCo
 use tracer_common::records::class::{CALLS, LIFECYCLE, SCHED};
 
 use crate::calls::{alerts, remapping};
-use crate::kernel::{self, Arguments, Iteration, Registers, SharedWord, Task, setting};
+use crate::kernel::{self, Arguments, Iteration, Overflow, Registers, SharedWord, setting};
 use crate::self_timing::timed;
 use crate::storage::Thread;
 use crate::throttling::{quota_waits, timers};
 use crate::{
-    calls, cgroups, counters, lifecycle, queueing, ring, switch, task_scan, wait_stacks, wake,
+    calls, cgroups, counters, lifecycle, queueing, ring, samples, switch, task_scan, wait_stacks,
+    wake,
 };
 
 #[unsafe(link_section = "license")]
@@ -250,14 +251,9 @@ fn flush_counters(_: *mut c_void) -> u32 {
 /// This program filters the sampled perf events. The kernel writes a sample only if it returns 1.
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "perf_event")]
-fn sample_filter(_: *mut c_void) -> u32 {
-    let task = Task::current();
-    let wanted = Thread::of(task).is_some_and(|thread| thread.is_in_scope_now(task));
-    if let (true, Some(cpu)) = (wanted, kernel::cpu_state(kernel::this_cpu())) {
-        // The kernel's barrier before it publishes the perf ring's head also publishes this count.
-        kernel::increment(&cpu.samples_taken);
-    }
-    wanted.into()
+fn sample_filter(ctx: *mut c_void) -> u32 {
+    // SAFETY: the kernel calls a perf event's program with a `bpf_perf_event_data`.
+    samples::filter(unsafe { Overflow::new(ctx) }).into()
 }
 
 #[unsafe(no_mangle)]

@@ -58,6 +58,16 @@ pub fn send(class: u8, ts: u64, record: Bytes) -> bool {
     ring.write(record, urgent || before < size / 4 && after >= size / 4)
 }
 
+/// Writes a large record that has another way to the recorder, so a failure is not a loss.
+#[inline(always)]
+pub fn send_if_half_empty(record: Bytes) -> bool {
+    let Some(ring) = Ring::of(kernel::this_cpu()) else { return false };
+    let size = u64::from(setting!(ring_size));
+    let before = ring.used();
+    let after = before + HEADER + record.len as u64;
+    after <= size / 2 && ring.write(record, before < size / 4 && after >= size / 4)
+}
+
 /// Notes a lifecycle event, and returns whether the recorder must be woken for it: either the
 /// recorder is polling slowly, or a container has just started and may exit soon.
 ///

@@ -3,10 +3,13 @@
 
 use tracer_common::records::{Status, class, kind};
 use tracer_common::settings::wait_stacks as mode;
+use tracer_common::stacks::{MAX_WAIT_BYTES, MAX_WAIT_KERNEL_FRAMES, MAX_WAIT_STACK};
 
-use crate::kernel::{self, Iteration, Object, SharedWord, StackBuffer, StackOwner, Task, setting};
+use crate::kernel::{
+    self, Iteration, Object, PAGE, SharedWord, StackBuffer, StackUse, Task, UserMemory, setting,
+};
 use crate::storage::Thread;
-use crate::{ring, self_timing};
+use crate::{ring, self_timing, stacks};
 
 /// The rate limit saves up unused stacks for at most this many nanoseconds, which allows a burst.
 const BURST: u64 = 1_000_000_000;
@@ -63,7 +66,7 @@ pub fn resumed(ctx: Object) {
         && thread.waited_long.get()
         && thread.lost_at.get() == 0
     {
-        self_timing::timed!(class::WAIT_STACKS, send(ctx, task, thread));
+        self_timing::timed!(class::WAIT_STACKS, send::<false>(ctx, task, thread));
     }
 }
 
@@ -76,12 +79,14 @@ pub fn leaving(ctx: Object, task: Task, thread: &Thread, status: Status) {
         && status.state != Status::DEAD
         && kernel::control().is_some_and(|control| control.stacks_on_leaving.read() != 0)
     {
-        self_timing::timed!(class::WAIT_STACKS, send(ctx, task, thread));
+        self_timing::timed!(class::WAIT_STACKS, send::<true>(ctx, task, thread));
     }
 }
 
+/// `PLAIN` leaves out the second stack and the runtime's data, for which `sched_switch` has no
+/// stack to spare.
 #[inline(never)]
-fn send(ctx: Object, task: Task, thread: &Thread) {
+fn send<const PLAIN: bool>(ctx: Object, task: Task, thread: &Thread) {
     let (true, Some(cpu)) =
         (ring::is_on(class::WAIT_STACKS), kernel::cpu_state(kernel::this_cpu()))
     else {
@@ -93,9 +98,29 @@ fn send(ctx: Object, task: Task, thread: &Thread) {
         return kernel::increment(&cpu.stacks_over_rate);
     }
     cpu.next_stack_at.write(next_stack_at + setting!(wait_stack_interval));
-    let Some(buffer) = StackBuffer::of(task, StackOwner::Current(ctx)) else { return };
+    let Some(buffer) = StackBuffer::of(StackUse::Wait, MAX_WAIT_BYTES) else { return };
+    buffer.copy_own_kernel_frames(ctx, MAX_WAIT_KERNEL_FRAMES as u32);
+    copy_user::<false, PLAIN>(buffer, UserMemory(task));
     (buffer.head.ts, buffer.head.kind, buffer.head.key) = (ts, kind::WAIT_STACK, thread.key);
     ring::send_or_lose(class::WAIT_STACKS, ts, buffer.record());
+}
+
+#[inline(always)]
+fn copy_user<const OTHER: bool, const PLAIN: bool>(
+    buffer: &mut StackBuffer,
+    memory: UserMemory<OTHER>,
+) {
+    if memory.0.is_kernel_thread() {
+        return;
+    }
+    if PLAIN {
+        stacks::plan_plain(buffer, memory);
+        stacks::copy_plain(buffer, memory, MAX_WAIT_STACK / PAGE + 1);
+    } else {
+        stacks::plan(buffer, memory, MAX_WAIT_STACK as u64);
+        stacks::copy(buffer, memory);
+    }
+    stacks::copy_title(buffer, memory);
 }
 
 /// Writes the stack of a thread that is still waiting at the end of a trace, a part or an incident.
@@ -118,8 +143,11 @@ pub fn still_waiting(step: Iteration) {
     {
         return;
     }
+    let Some(buffer) = StackBuffer::of(StackUse::OpenWait, MAX_WAIT_BYTES) else { return };
+    buffer.copy_kernel_frames(task, MAX_WAIT_KERNEL_FRAMES as u32);
+    copy_user::<true, false>(buffer, UserMemory(task));
     // The stack is only valid if the thread did not run during the copy either.
-    if let Some(buffer) = StackBuffer::of(task, StackOwner::Other).filter(|_| has_not_run()) {
+    if has_not_run() {
         (buffer.head.ts, buffer.head.kind, buffer.head.key) =
             (kernel::now(), kind::WAIT_STACK, thread.key);
         step.write(buffer.record());

@@ -5,17 +5,22 @@ use std::fs::File;
 use std::io::Write;
 use std::path::Path;
 
+use bytemuck::Zeroable;
 use rustix::fs::MemfdFlags;
+use tracer_common::stacks::UserState;
 
 use crate::address::{Address, FileOffset};
+use crate::binary::call_frames::CallFrames;
 use crate::binary::debug_file;
-use crate::binary::eh_frame::EhFrameTable;
 use crate::binary::go_table::GoTable;
 use crate::live::jit::map::PerfMap;
 use crate::live::kallsyms::Kallsyms;
 use crate::live::modules::code_tables::CodeTables;
 use crate::untrusted::Root;
-use crate::unwind::{self, Layout, Program, Register, Rule, Saved, UserStack, cfi, go};
+use crate::unwind::infer::{self, InstructionSet, MachineCode};
+use crate::unwind::{
+    self, Frame, Layout, Program, Register, Rule, Saved, Unwound, UserStack, cfi, go,
+};
 
 /// Fuzzes the parsers of headers, notes, symbols, debug links and MiniDebugInfo.
 pub fn elf(bytes: &[u8]) {
@@ -24,14 +29,26 @@ pub fn elf(bytes: &[u8]) {
     let find_debug_file =
         |elf: &_| debug_file::find(Path::new("/dev/null/input"), &file, elf, open);
     if let Some(tables) = CodeTables::read(&file, find_debug_file) {
-        sample_offsets(bytes.len() as u64).for_each(|offset| drop(tables.code(FileOffset(offset))));
+        sample_offsets(bytes.len() as u64)
+            .for_each(|offset| drop(tables.code(FileOffset(offset), offset % 2 == 0)));
     }
 }
 
+/// Fuzzes the parser of `.eh_frame` and of `.debug_frame`.
 pub fn eh_frame(bytes: &[u8]) {
-    let table = EhFrameTable::parse(bytes.to_vec(), 0x2000, object::elf::EM_X86_64);
-    for address in sample_offsets(0x4000) {
-        cfi::rule(&table, address);
+    for address in [Some(0x2000), None] {
+        let table = CallFrames::parse(bytes.to_vec(), address, object::elf::EM_X86_64, 8);
+        sample_offsets(0x4000).for_each(|site| _ = cfi::rule(&table, site, site % 3 == 0));
+    }
+}
+
+/// Fuzzes the inference of frame layouts from instructions.
+pub fn instructions(bytes: &[u8]) {
+    for set in [InstructionSet::X86_64, InstructionSet::X86, InstructionSet::Arm64] {
+        let code = MachineCode::new(set, vec![(0, bytes.to_vec())], [0]);
+        for ip in sample_offsets(bytes.len() as u64).step_by(16) {
+            infer::rule(&code, ip, ip % 3 == 0, &|address| address % 64 == 0);
+        }
     }
 }
 
@@ -62,8 +79,19 @@ pub fn maps(bytes: &[u8]) {
 /// Fuzzes the stack walker. The input is four registers, followed by a stack.
 pub fn stack(bytes: &[u8]) {
     let Some((registers, bytes)) = bytes.split_first_chunk::<32>() else { return };
-    let [ip, sp, fp, lr] = bytemuck::cast(*registers);
-    unwind::walk(&UserStack { ip, sp, fp, lr, bytes }, &[ip, lr, fp], &mut RulesFromAddresses);
+    let [ip, sp, fp, other]: [u64; 4] = bytemuck::cast(*registers);
+    let mut state = UserState {
+        ip,
+        registers: [other; 32],
+        second_stack: fp,
+        flags: other as u32,
+        ..UserState::zeroed()
+    };
+    state.registers[usize::from(Register::SP.0)] = sp;
+    state.registers[usize::from(Register::FP.0)] = fp;
+    (state.go.goroutine, state.go.ip, state.go.sp, state.go.system_sp) = (other, ip, fp, sp);
+    let stack = UserStack { state: &state, bytes, second: bytes, runtime: &[] };
+    unwind::walk(&stack, &mut RulesFromAddresses, &mut Unwound::default());
 }
 
 /// A program whose unwind rule at each address is decoded from the bytes of that address, so that
@@ -71,27 +99,39 @@ pub fn stack(bytes: &[u8]) {
 struct RulesFromAddresses;
 
 impl Program for RulesFromAddresses {
-    fn enter(&mut self, Address(address): Address) -> Option<Rule> {
-        let [kind, base, size, a, b, ..] = address.to_le_bytes();
-        let base = [Register::Sp, Register::Fp, Register::Bx][usize::from(base % 3)];
+    type Code = ();
+
+    fn enter(&mut self, frame: &Frame) -> Option<(Rule, ())> {
+        let [kind, base, size, a, b, ..] = frame.ip.to_le_bytes();
+        let base = Register(base % 40);
         let saved = |byte: u8| {
             let offset = i32::from(byte as i8 & !3);
-            [Saved::Unchanged, Saved::InFrame(offset), Saved::At(base, offset), Saved::Lost]
+            [Saved::In(base), Saved::InFrame(offset), Saved::At(base, offset), Saved::Lost]
                 [usize::from(byte & 3)]
         };
-        Some(match kind % 8 {
-            0 => Rule::SIGNAL_RETURN,
-            1 => Rule::SwitchesStacks,
+        let layout = Layout {
+            frame: (base, (size as i8).into()),
+            indirect: (kind > 200).then_some(8),
+            return_address: saved(a),
+            fp: saved(b),
+            interrupted: kind % 16 == 7,
+            ..Layout::ENTRY
+        };
+        let rule = match kind % 16 {
+            0 => Rule::SignalReturn,
+            1 => Rule::GoSwitch(layout),
             2 => Rule::FramePointer { likely: kind > 127 },
-            _ => Rule::Layout(Layout {
-                frame: (base, (size as i8).into()),
-                indirect: (kind > 200).then_some(8),
-                return_address: saved(a),
-                fp: saved(b),
-                bx: saved(a),
-                interrupted: kind % 8 == 3,
-            }),
-        })
+            3 => Rule::GoCallback(layout),
+            4 => Rule::GoPlaceholder(layout),
+            5 => Rule::Generated,
+            6 => Rule::Inferred(layout),
+            _ => Rule::Layout(layout),
+        };
+        Some((rule, ()))
+    }
+
+    fn is_return_address(&mut self, Address(address): Address) -> bool {
+        address % 4 != 0
     }
 
     fn mapping(&self, Address(address): Address) -> Option<Address> {
@@ -129,7 +169,7 @@ fn mutated_input_never_panics() {
     };
     try_all(&[elf]);
     tool("objcopy -O binary -j .eh_frame", path);
-    try_all(&[eh_frame]);
+    try_all(&[eh_frame, instructions]);
 
     let text = "1000 20 t name\n1010 8 other name\n1000-2000 r-xp 0 8:1 7 /path\n";
     std::fs::write(path, text.repeat(2)).unwrap();
@@ -143,7 +183,7 @@ fn mutated_input_never_panics() {
     std::fs::write(path, table).unwrap();
     try_all(&[go_table]);
 
-    let words: Vec<u64> = [0x0001_f910_0004, 64, 80, 2].into_iter().cycle().take(64).collect();
+    let words: Vec<u64> = [0x0001_f910_0708, 64, 80, 2].into_iter().cycle().take(64).collect();
     std::fs::write(path, bytemuck::cast_slice(&words)).unwrap();
     try_all(&[stack]);
 }

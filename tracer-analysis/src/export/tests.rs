@@ -12,7 +12,13 @@ use tracer_format::schema::*;
 
 fn stack(id: i64, root_first: &[&str]) -> Stack {
     let functions = root_first.iter().rev().map(|&name| name.into()).collect();
-    Stack { stack_id: StackId(id), functions, frame_ids: Vec::new(), complete: true }
+    Stack {
+        stack_id: StackId(id),
+        functions,
+        frame_ids: Vec::new(),
+        complete: true,
+        cut_reason: None,
+    }
 }
 
 fn sample(ts: Nanos, event: &str, stack: i64) -> Sample {

@@ -27,7 +27,7 @@ impl Sites {
         let (mut distinct, mut sites) =
             (IndexSet::<_, FxBuildHasher>::default(), FxHashMap::default());
         for stack in trace.rows::<Stack>(None) {
-            let Stack { stack_id, mut functions, frame_ids, complete } = stack?;
+            let Stack { stack_id, mut functions, frame_ids, complete, .. } = stack?;
             let kernel_frames = frame_ids.iter().take_while(|id| in_kernel.contains(id)).count();
             functions.drain(..kernel_frames.min(functions.len()));
             if !functions.is_empty() {

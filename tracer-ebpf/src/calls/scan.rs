@@ -4,8 +4,12 @@
 
 use tracer_common::probes::pairing;
 use tracer_common::records::{Call, class, kind};
+use tracer_common::stacks::{MAX_WAIT_BYTES, MAX_WAIT_STACK};
 
-use crate::kernel::{self, Iteration, SharedWord, StackBuffer, read_opaque, setting};
+use crate::kernel::{
+    self, Iteration, SharedWord, StackBuffer, StackUse, UserMemory, read_opaque, setting,
+};
+use crate::stacks;
 use crate::storage::{Frames, Progress, Thread};
 
 /// Calls younger than this many nanoseconds are skipped, since nearly all of them are about to
@@ -59,7 +63,10 @@ pub fn visit(step: Iteration) -> bool {
     if (has_switches && switches == caller.progress.scanned_at) || !has_not_run() {
         return true;
     }
-    let Some(buffer) = StackBuffer::of_caller(task) else { return true };
+    let Some(buffer) = StackBuffer::of(StackUse::LongCall, MAX_WAIT_BYTES) else { return true };
+    let memory = UserMemory::<true>(task);
+    stacks::plan(buffer, memory, MAX_WAIT_STACK as u64);
+    stacks::copy(buffer, memory);
     (buffer.head.ts, buffer.head.kind, buffer.head.key) =
         (kernel::now(), kind::CALL_STACK, thread.key);
     if has_not_run() && step.write(buffer.record()) {

@@ -6,7 +6,7 @@ use aya_ebpf::EbpfContext;
 use aya_ebpf::helpers::generated as helpers;
 use aya_ebpf::programs::BtfTracePointContext;
 
-use super::{Bytes, Object, Task};
+use super::{Bytes, Object, Task, X86};
 
 /// Returns the raw context, for a helper that takes it.
 #[inline(always)]
@@ -35,6 +35,33 @@ impl Arguments for BtfTracePointContext {
     #[inline(always)]
     fn object(&self, index: u32) -> Object {
         context(self).follow(index * 8)
+    }
+}
+
+/// The context of a program that filters a perf event's samples.
+#[derive(Clone, Copy)]
+pub struct Overflow(pub Object);
+
+impl Overflow {
+    /// # Safety
+    /// `ctx` is a `bpf_perf_event_data`.
+    #[inline(always)]
+    pub unsafe fn new(ctx: *mut c_void) -> Self {
+        Self(Object(ctx.cast()))
+    }
+
+    /// The period follows the registers.
+    #[inline(always)]
+    pub fn period(self) -> u64 {
+        self.0.get(if X86 { 168 } else { 272 })
+    }
+
+    /// Returns the event's index in the list of sampled events, which the recorder gave as the
+    /// link's cookie.
+    #[inline(always)]
+    pub fn event(self) -> u8 {
+        // SAFETY: the pointer is the program's context.
+        unsafe { helpers::bpf_get_attach_cookie(self.0.0 as _) as u8 }
     }
 }
 

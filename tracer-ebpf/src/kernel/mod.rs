@@ -18,6 +18,7 @@ mod settings;
 mod stack;
 mod task;
 mod throttling;
+mod user_memory;
 mod verifier;
 
 pub use alerts::*;
@@ -32,4 +33,5 @@ pub use settings::*;
 pub use stack::*;
 pub use task::*;
 pub use throttling::*;
+pub use user_memory::*;
 pub use verifier::*;

@@ -1,152 +1,134 @@
-//! Copies a thread's kernel and user stacks, and its process's title.
+//! The buffer in which the record of a thread's stacks is built.
 
-use aya_ebpf::btf_maps::PerCpuArray;
+use aya_ebpf::btf_maps::{Array, LruHashMap};
 use aya_ebpf::helpers::generated as helpers;
 use aya_ebpf::macros::btf_map;
-use tracer_common::records::{MAX_TITLE, MAX_WAIT_KERNEL_FRAMES, MAX_WAIT_STACK, WaitStack};
-use tracer_common::settings::ABSENT;
+use tracer_common::runtimes::{MAX_RUNTIMES, RuntimeSettings};
+use tracer_common::stacks::{MAX_SAMPLE_BYTES, StackRecord};
 
-use super::{Bytes, Object, Task, X86, at_most, field, follow, read_user, setting};
+use super::{Bytes, Object, PAGE, Task, UserMemory, at_most, read_opaque, this_cpu};
 
-/// The smallest page size. A piece that does not cross a multiple of it is either wholly readable
-/// or not at all.
-const PAGE: usize = 4096;
-const KERNEL_BYTES: usize = MAX_WAIT_KERNEL_FRAMES * 8;
-
-/// Each CPU has three buffers. The first is used with interrupts or preemption off, and each of the
-/// other two by one task iterator.
+/// Two buffers for the task iterators, and then two for each CPU. A per-CPU map cannot hold values
+/// of this size.
 #[btf_map]
-static WAIT_STACKS: PerCpuArray<StackBuffer, 3> = PerCpuArray::new();
+static STACK_BUFFERS: Array<StackBuffer, 1> = Array::new();
 
-#[repr(C)]
-pub struct StackBuffer {
-    pub head: WaitStack,
-    bytes: [u8; KERNEL_BYTES + MAX_WAIT_STACK + MAX_TITLE + PAGE],
-    /// The length is kept in the map, where the verifier does not track each value that it can
-    /// take.
-    len: usize,
+#[btf_map]
+static RUNTIMES: LruHashMap<u64, RuntimeSettings, MAX_RUNTIMES> = LruHashMap::new();
+
+/// Selects a buffer. The recorder runs each iterator on one thread at a time. A wait's stack is
+/// copied with preemption off, and only a sample can interrupt that.
+#[derive(Clone, Copy)]
+pub enum StackUse {
+    OpenWait,
+    LongCall,
+    Wait,
+    Sample,
 }
 
-/// The thread whose stack is copied.
-#[derive(Clone, Copy)]
-pub enum StackOwner {
-    /// The current thread. The value is the program's context.
-    Current(Object),
-    /// Another thread. Only a sleepable program may copy its memory.
-    Other,
+/// The numbers that change in loops are kept here, where the verifier does not track each value
+/// that they can take.
+#[repr(C)]
+pub struct StackBuffer {
+    /// How many bytes follow the record so far, and how many may.
+    pub len: usize,
+    pub limit: usize,
+    /// The part of user memory that is yet to be copied.
+    pub from: u64,
+    pub until: u64,
+    /// Where the copies of the two stacks are to end.
+    pub stack_end: u64,
+    pub second_end: u64,
+    /// Room for the state of any other loop.
+    pub scratch: [u64; 32],
+    pub head: StackRecord,
+    bytes: [u8; MAX_SAMPLE_BYTES + PAGE],
 }
 
 impl StackBuffer {
-    /// Copies the stacks and the title. The caller fills in the time, the kind and the key.
+    /// Returns an empty buffer, which takes up to `limit` bytes after the record.
     #[inline(always)]
-    pub fn of(task: Task, owner: StackOwner) -> Option<&'static mut Self> {
-        // SAFETY: see `WAIT_STACKS`.
-        let buffer =
-            unsafe { &mut *WAIT_STACKS.get_ptr_mut(matches!(owner, StackOwner::Other).into())? };
-        buffer.copy_kernel(task, owner);
-        (buffer.head.registers, buffer.head.title_len) = ([0; 4], 0);
-        if !task.is_kernel_thread() {
-            buffer.copy_user(task, owner);
-            if setting!(argv) != 0 {
-                buffer.copy_title(task, owner);
-            }
-        }
+    pub fn of(purpose: StackUse, limit: usize) -> Option<&'static mut Self> {
+        let first = match purpose {
+            StackUse::OpenWait | StackUse::LongCall => 0,
+            StackUse::Wait | StackUse::Sample => 2 * this_cpu(),
+        };
+        // SAFETY: see `StackUse`.
+        let buffer = unsafe { &mut *STACK_BUFFERS.get_ptr_mut(first + purpose as u32)? };
+        (buffer.len, buffer.limit) = (0, limit);
+        let head = &mut buffer.head;
+        (head.kernel_len, head.runtime_len, head.second_len) = (0, 0, 0);
+        (head.stack_len, head.title_len) = (0, 0);
+        (head.user.ip, head.user.second_stack, head.user.runtime_tag) = (0, 0, 0);
+        (head.user.go.goroutine, head.user.go.system_sp) = (0, 0);
         Some(buffer)
     }
 
     #[inline(always)]
     pub fn record(&self) -> Bytes {
-        let len = at_most::<{ KERNEL_BYTES + MAX_WAIT_STACK + MAX_TITLE }>(self.len);
-        Bytes::prefix(self, size_of::<WaitStack>() + len)
+        let len = at_most::<MAX_SAMPLE_BYTES>(read_opaque(&self.len));
+        Bytes::prefix(&self.head, size_of::<StackRecord>() + len)
     }
 
-    /// Copies only the user stack, for the scan of probed calls.
+    /// Begins with the kernel frames of the current task. `ctx` is the program's context.
     #[inline(always)]
-    pub fn of_caller(task: Task) -> Option<&'static mut Self> {
-        // SAFETY: see `WAIT_STACKS`.
-        let buffer = unsafe { &mut *WAIT_STACKS.get_ptr_mut(2)? };
-        buffer.len = 0;
-        buffer.copy_user(task, StackOwner::Other);
-        Some(buffer)
+    pub fn copy_own_kernel_frames(&mut self, ctx: Object, max_frames: u32) {
+        let to = self.bytes.as_mut_ptr().cast();
+        // SAFETY: the helper writes at most the size given.
+        self.note_kernel_frames(unsafe {
+            helpers::bpf_get_stack(ctx.0 as _, to, 8 * max_frames, 0)
+        });
+    }
+
+    /// Begins with the kernel frames of a task that is off the CPU.
+    #[inline(always)]
+    pub fn copy_kernel_frames(&mut self, task: Task, max_frames: u32) {
+        let to = self.bytes.as_mut_ptr().cast();
+        // SAFETY: the helper writes at most the size given.
+        let len = unsafe { helpers::bpf_get_task_stack(task.0.0 as _, to, 8 * max_frames, 0) };
+        self.note_kernel_frames(len);
     }
 
     #[inline(always)]
-    fn copy_kernel(&mut self, task: Task, owner: StackOwner) {
-        let (to, size) = (self.bytes.as_mut_ptr().cast(), KERNEL_BYTES as u32);
-        // SAFETY: the helpers write at most the size given.
-        let len = unsafe {
-            match owner {
-                StackOwner::Current(ctx) => helpers::bpf_get_stack(ctx.0 as _, to, size, 0),
-                StackOwner::Other => helpers::bpf_get_task_stack(task.0.0 as _, to, size, 0),
-            }
-        };
+    fn note_kernel_frames(&mut self, len: i64) {
         self.len = len.max(0) as usize;
-        self.head.kernel_frames = (self.len / 8) as u8;
+        self.head.kernel_len = self.len as u32;
     }
 
+    /// Appends user memory from `from` to the end of its page or to `until`. Returns whether there
+    /// was any, and it could be read.
     #[inline(always)]
-    fn copy_user(&mut self, task: Task, owner: StackOwner) {
-        // These offsets in `pt_regs` are fixed by the ptrace ABI.
-        let (ip, sp, fp) = if X86 { (128, 152, 32) } else { (256, 248, 232) };
-        let registers = task.registers();
-        let sp: u64 = registers.get(sp);
-        let lr = if X86 { 0 } else { registers.get(240) };
-        self.head.registers = [registers.get(ip), sp, registers.get(fp), lr];
-
-        // The main thread's stack ends at `start_stack`, and another thread's ends below its
-        // thread-local storage.
-        let main: u64 = field!(follow!(task.0, task_mm), mm_start_stack);
-        let local: u64 =
-            if setting!(layout.task_tls) == ABSENT { 0 } else { field!(task.0, task_tls) };
-        let to_end = main.wrapping_sub(sp).min(local.wrapping_sub(sp)).saturating_add(64);
-        let end = sp.wrapping_add(to_end.min(MAX_WAIT_STACK as u64));
-
-        let mut from = sp;
-        for _ in 0..MAX_WAIT_STACK / PAGE + 1 {
-            let in_page = PAGE - from as usize % PAGE;
-            let size = at_most::<PAGE>(in_page.min(end.wrapping_sub(from) as usize));
-            if !self.append(task, owner, from, size) {
-                break;
-            }
-            from += size as u64;
-        }
-    }
-
-    /// Copies the title without regard to `arg_end`, since a title that is longer than the original
-    /// arguments continues past their end. `ps` reads it the same way.
-    #[inline(always)]
-    fn copy_title(&mut self, task: Task, owner: StackOwner) {
-        let mut from: u64 = field!(follow!(task.0, task_mm), mm_arg_start);
-        for _ in 0..2 {
-            let left = MAX_TITLE - usize::from(super::read_opaque(&self.head.title_len));
-            let size = at_most::<MAX_TITLE>(left.min(PAGE - from as usize % PAGE));
-            if !self.append(task, owner, from, size) {
-                break;
-            }
-            self.head.title_len += size as u8;
-            from += size as u64;
-        }
-    }
-
-    #[inline(always)]
-    fn append(&mut self, task: Task, owner: StackOwner, from: u64, size: usize) -> bool {
-        let len =
-            at_most::<{ KERNEL_BYTES + MAX_WAIT_STACK + MAX_TITLE }>(super::read_opaque(&self.len));
-        let to = &mut self.bytes[len..len + size];
-        let copied = size != 0
-            && match owner {
-                // `lifecycle::send_arguments` explains why reading user memory depends on
-                // `read_kernel`.
-                StackOwner::Current(_) => setting!(read_kernel) != 0 && read_user(to, from),
-                // SAFETY: the helper writes the size given, and survives any address.
-                StackOwner::Other => unsafe {
-                    let (to, task) = (to.as_mut_ptr().cast(), task.0.0 as _);
-                    helpers::bpf_copy_from_user_task(to, size as u32, from as _, task, 0) == 0
-                },
-            };
+    pub fn copy_page<const OTHER: bool>(&mut self, memory: UserMemory<OTHER>) -> bool {
+        let from = read_opaque(&self.from);
+        let len = at_most::<MAX_SAMPLE_BYTES>(read_opaque(&self.len));
+        let wanted = (PAGE - from as usize % PAGE).min(self.until.wrapping_sub(from) as usize);
+        let size = at_most::<PAGE>(wanted.min(self.limit.wrapping_sub(len)));
+        let copied = size != 0 && memory.read(&mut self.bytes[len..len + size], from);
         if copied {
-            self.len = len + size;
+            (self.from, self.len) = (from + size as u64, len + size);
         }
         copied
     }
+
+    /// Appends words of a runtime's data. Returns false if they do not fit.
+    #[inline(always)]
+    pub fn push<const WORDS: usize>(&mut self, words: [u64; WORDS]) -> bool {
+        let len = at_most::<MAX_SAMPLE_BYTES>(read_opaque(&self.len));
+        let fits = len + 8 * WORDS <= self.limit;
+        if fits {
+            // SAFETY: the buffer has a page to spare, and all that precedes a runtime's data is a
+            // whole number of words.
+            unsafe { self.bytes.as_mut_ptr().add(len).cast::<[u64; WORDS]>().write(words) };
+            self.len = len + 8 * WORDS;
+        }
+        fits
+    }
+}
+
+/// Returns the settings of the runtime that the task's process runs.
+#[inline(always)]
+pub fn runtime_settings(task: Task) -> Option<&'static RuntimeSettings> {
+    // SAFETY: an entry's memory outlives the map. If the entry is replaced meanwhile, its numbers
+    // are wrong, but they only choose which user memory is read.
+    RUNTIMES.get_ptr(task.start_stack()).map(|settings| unsafe { &*settings })
 }

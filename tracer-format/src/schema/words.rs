@@ -134,6 +134,44 @@ words! {
         Kernel = "kernel",
         /// In the process, inlined into the next frame of its stack. `tracer symbolize` adds these.
         Inlined = "inlined",
+        /// A function that CPython runs.
+        Python = "python",
+        /// A method that HotSpot runs.
+        Java = "java",
+        /// A function that V8 runs.
+        Javascript = "javascript",
+    }
+
+    /// Why a stack ends before its outermost frame.
+    CutReason {
+        /// The stack is deeper than what is copied of it.
+        TooDeep = "too_deep",
+        /// The caller is in memory that was not copied, such as a coroutine's other stack or a page that was swapped out.
+        NotCopied = "not_copied",
+        /// No unwind table covers the code, and its instructions do not prove where it returns to.
+        NoUnwindTable = "no_unwind_table",
+        /// The binary could not be read.
+        Unreadable = "unreadable",
+        /// The return address is in no known mapping.
+        Unmapped = "unmapped",
+        /// The code was generated at run time, and keeps no frame pointer.
+        Generated = "generated",
+        /// The thread had no user stack, as in an exec or an exit.
+        NoUserStack = "no_user_stack",
+        /// Some frames of a runtime such as CPython could not be read.
+        Runtime = "runtime",
+    }
+
+    /// Why a frame has no name.
+    NamelessReason {
+        /// No symbol covers the address.
+        Stripped = "stripped",
+        /// The binary could not be read.
+        Unreadable = "unreadable",
+        /// The code was generated at run time, and nothing names it.
+        Generated = "generated",
+        /// The kernel hides its symbols, or has none for the address.
+        Hidden = "hidden",
     }
 
     /// A kind of record.

@@ -30,6 +30,7 @@ pub mod signals;
 pub mod uprobes;
 
 pub use account::Account;
+pub use bpf::RuntimeMap;
 pub use event_source::{CgroupLog, CreatedCgroup, EventSource, EventSourceHandle, ScopeAddition};
 pub use features::{Features, OptionalFeature};
 pub use perf::{

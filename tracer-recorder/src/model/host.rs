@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
-use tracer_format::schema::{Name, Nanos, ProcessId};
+use tracer_format::schema::{CutReason, Name, Nanos, ProcessId};
+use tracer_symbols::runtimes::{NativeFrame, Place, Shown};
 use tracer_symbols::untrusted::Pid;
+use tracer_symbols::unwind::{Frame, Layout, Rule, UserStack};
 use tracer_symbols::{
-    Address, Code, FileOffset, KernelFrame, LiveMapping, ModuleId, ModuleInfo, Region,
+    Address, Code, FileOffset, KernelFrame, LiveMapping, ModuleId, ModuleInfo, Region, Target,
 };
 
 use crate::containers::Container;
@@ -48,8 +50,49 @@ pub trait Host {
     fn release(&mut self, _ts: Nanos, _uses: &[LiveMapping]) {}
 
     /// Returns the function and unwind rule at an offset, or `None` while the module cannot be
-    /// read.
-    fn code(&mut self, module: ModuleId, offset: FileOffset) -> Option<Code>;
+    /// read. `is_caller` means that the offset is the byte before a return address.
+    fn code(&mut self, module: ModuleId, offset: FileOffset, is_caller: bool) -> Option<Code>;
+
+    /// Returns whether a function is known to be able to return to an offset.
+    fn is_return_address(&mut self, module: ModuleId, offset: FileOffset) -> bool;
+
+    /// Returns the id through which the process's memory can be read.
+    fn live_thread(&self, pid: Pid) -> Pid {
+        pid
+    }
+
+    /// Works out the layout of a frame of generated code from its instructions.
+    fn generated_layout(&mut self, _target: Target, _frame: &Frame) -> Option<Layout> {
+        None
+    }
+
+    /// Attaches to the runtime in a module, given an address and its offset. Returns whether the
+    /// module holds one that is supported, or `None` if that is not known yet.
+    fn attach_runtime(
+        &mut self,
+        _target: Target,
+        _module: ModuleId,
+        _at: (Address, FileOffset),
+    ) -> Option<bool> {
+        Some(false)
+    }
+
+    /// Returns the rule for a frame, if the attached runtime knows better than the native unwinder.
+    fn runtime_rule(&mut self, _target: Target, _frame: &Frame, _place: Place) -> Option<Rule> {
+        None
+    }
+
+    /// Puts the attached runtime's frames among the native ones. An error means that some are
+    /// missing.
+    fn runtime_frames(
+        &mut self,
+        _target: Target,
+        _stack: &UserStack,
+        _native: &[NativeFrame],
+        _shown: &mut Vec<Shown>,
+    ) -> Result<(), CutReason> {
+        Err(CutReason::Runtime)
+    }
 
     /// Starts following a process's JIT code, whose names may be asked for after the process has
     /// gone.

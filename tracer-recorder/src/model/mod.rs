@@ -29,7 +29,7 @@ pub mod tests;
 use tracer_format::schema::{Classes, Clock, Nanos, OptionalClass, Rows};
 use tracer_format::text::from_bytes;
 
-use crate::records::{Record, Tick};
+use crate::records::{self, Record, Tick};
 use calls::Calls;
 use classes::ClassStates;
 use counters::CountedUntil;
@@ -182,7 +182,9 @@ impl Model {
             Record::Call(call, readings, args) => self.call(call, readings, args),
             Record::Attached(attached, text) => self.calls.attached(attached, &from_bytes(text)),
             Record::Detached(detached) => self.detached(detached),
-            Record::CallStack(stack, user) => self.call_stack(stack, user),
+            Record::CallStack(record, bytes) => {
+                self.call_stack(record, records::Stacks::decode(record, bytes).user)
+            }
             Record::CallsLost(lost) => self.calls_lost(lost),
             Record::Sample(sample, stack) => self.sample(cpu, self.now, sample, stack),
             Record::Mapped(mapped, path) => self.mapped(mapped, path),
@@ -197,9 +199,10 @@ impl Model {
             Record::Skipped(skipped) => self.skipped(skipped),
             Record::Resync(resync) => self.resync(resync),
             Record::TaskScanned(scanned) => self.task_scanned(scanned),
-            Record::WaitStack(stack, kernel, user, title) => {
-                self.title(cpu, stack, title);
-                self.wait_stack(cpu, stack, kernel, user)
+            Record::WaitStack(record, bytes) => {
+                let stacks = records::Stacks::decode(record, bytes);
+                self.title(cpu, record, stacks.title);
+                self.wait_stack(cpu, record, stacks)
             }
             Record::MissedSwitchIn(late) => self.arrived(late.key, late.ts, &late.arrival),
             Record::TaskScanEnd(task_scan) => self.end_missing_threads(task_scan.began as Nanos),

@@ -113,22 +113,24 @@ impl Host {
         self.queues[cpu].push(&Switch { ts, wake, waker, ..script::switch(prev, status, next) });
         self.running[cpu] = next;
 
-        let registers = [CODE, STACK, STACK, 0];
+        let registers = [CODE, STACK, 0];
         let variant = self.below(STACKS as usize);
-        let (stack, [sample, wait_stack]) = (cast_slice(&self.stacks[variant]), &mut self.due[cpu]);
+        let (stack, [sample, wait_stack]) =
+            (cast_slice::<_, u8>(&self.stacks[variant]), &mut self.due[cpu]);
         if ts - since >= WAIT_THRESHOLD && ts >= *wait_stack {
-            let kind = kind::WAIT_STACK;
             let key = key(next);
-            let head = WaitStack { ts, kind, key, registers, ..WaitStack::zeroed() };
+            let head = StackRecord {
+                ts,
+                key,
+                ..script::user_stack(kind::WAIT_STACK, registers, stack.len())
+            };
             self.queues[cpu].push_bytes(bytes_of(&head), stack);
             *wait_stack = ts + BETWEEN_WAIT_STACKS;
         }
         if ts >= *sample {
-            let kind = synthetic_kind::SAMPLE;
-            let period = 2 * BETWEEN_SAMPLES;
-            let head = Sample { ts, kind, tid: next, period, ..Sample::zeroed() };
-            let head = [bytes_of(&head), bytes_of(&registers)].concat();
-            self.queues[CPUS + cpu].push_bytes(&head, stack);
+            let head = script::user_stack(kind::SAMPLE, registers, stack.len());
+            let head = StackRecord { ts, tid: next, period: 2 * BETWEEN_SAMPLES, ..head };
+            self.queues[CPUS + cpu].push_bytes(bytes_of(&head), stack);
             *sample = ts + BETWEEN_SAMPLES;
         }
     }

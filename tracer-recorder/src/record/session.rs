@@ -85,6 +85,7 @@ impl Session {
 
         let cpus = event_source.online_cpus();
         let handle = event_source.handle();
+        let runtime_map = event_source.runtime_map()?;
         let start = event_source.start()?;
         let origin =
             Origin { header: header(options, machine, start, cpus)?, manifest, classes, events };
@@ -107,7 +108,12 @@ impl Session {
             .and_then(|it| it.map_err(|error| origin.events.tell(unreachable(error))).ok());
         let (socket, listener) = socket.unzip();
 
-        let host = Box::new(System::new(symbols, Containers::new(timeout)));
+        let host = Box::new(System::new(
+            symbols,
+            Containers::new(timeout),
+            runtime_map,
+            origin.events.clone(),
+        ));
         let model = Model::new(model::Config { last_id: opened.last_id, ..config }, host);
         let needs_catalog = options.is_series() || options.stream || options.view.is_some();
         let cuts = commands.clone();

@@ -3,17 +3,20 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use tracer_format::schema::{Name, Nanos, ProcessId};
+use tracer_format::schema::{CutReason, Name, Nanos, ProcessId};
 use tracer_format::text::from_bytes;
+use tracer_symbols::runtimes::{NativeFrame, Place, Shown};
 use tracer_symbols::untrusted::Pid;
+use tracer_symbols::unwind::{Frame, Layout, Rule, UserStack};
 use tracer_symbols::{
     Address, Code, FileOffset, KernelFrame, LiveMapping, MappingProcess, ModuleId, ModuleInfo,
-    Region, Symbols, maps,
+    Region, RuntimeEvent, Symbols, Target, maps,
 };
 
 use super::container_pids::ContainerPids;
+use super::notice::{Events, Notice};
 use crate::containers::{Container, Containers};
-use crate::kernel::{cgroups, proc};
+use crate::kernel::{RuntimeMap, cgroups, proc};
 use crate::model::{Host, HostTimeout, Image};
 
 pub struct System {
@@ -22,15 +25,35 @@ pub struct System {
     container_pids: ContainerPids,
     /// For each process whose leader has exited, a live thread through which to read `/proc`.
     live_threads: HashMap<Pid, Pid>,
+    runtime_map: RuntimeMap,
+    events: Events,
 }
 
 impl System {
-    pub fn new(symbols: Symbols, containers: Containers) -> Self {
+    pub fn new(
+        symbols: Symbols,
+        containers: Containers,
+        runtime_map: RuntimeMap,
+        events: Events,
+    ) -> Self {
         Self {
             symbols,
             containers,
             container_pids: ContainerPids::default(),
             live_threads: HashMap::new(),
+            runtime_map,
+            events,
+        }
+    }
+
+    fn pass_on_runtime_events(&mut self) {
+        for event in self.symbols.runtime_events() {
+            match event {
+                RuntimeEvent::Settings(start_stack, settings) => {
+                    self.runtime_map.set(start_stack, &settings)
+                }
+                RuntimeEvent::Notice(text) => self.events.tell(Notice::LeftOut(text)),
+            }
         }
     }
 }
@@ -71,7 +94,7 @@ impl Host for System {
     fn open(&mut self, pid: Pid, region: &Region, ts: Nanos) -> (ModuleId, ModuleInfo) {
         let container = self.container_pids.container(pid);
         let container_peer = self.container_pids.peer_of(pid);
-        let pid = *self.live_threads.get(&pid).unwrap_or(&pid);
+        let pid = self.live_thread(pid);
         self.symbols.open(MappingProcess { pid, container_peer, container, ts }, region)
     }
 
@@ -84,8 +107,47 @@ impl Host for System {
         self.symbols.release(ts, uses);
     }
 
-    fn code(&mut self, module: ModuleId, offset: FileOffset) -> Option<Code> {
-        self.symbols.code(module, offset)
+    fn code(&mut self, module: ModuleId, offset: FileOffset, is_caller: bool) -> Option<Code> {
+        self.symbols.code(module, offset, is_caller)
+    }
+
+    fn is_return_address(&mut self, module: ModuleId, offset: FileOffset) -> bool {
+        self.symbols.is_return_address(module, offset)
+    }
+
+    fn live_thread(&self, pid: Pid) -> Pid {
+        *self.live_threads.get(&pid).unwrap_or(&pid)
+    }
+
+    fn generated_layout(&mut self, target: Target, frame: &Frame) -> Option<Layout> {
+        self.symbols.generated_layout(target, frame)
+    }
+
+    fn attach_runtime(
+        &mut self,
+        target: Target,
+        module: ModuleId,
+        at: (Address, FileOffset),
+    ) -> Option<bool> {
+        let is_attached = self.symbols.attach_runtime(target, module, at);
+        self.pass_on_runtime_events();
+        is_attached
+    }
+
+    fn runtime_rule(&mut self, target: Target, frame: &Frame, place: Place) -> Option<Rule> {
+        self.symbols.runtime_rule(target, frame, place)
+    }
+
+    fn runtime_frames(
+        &mut self,
+        target: Target,
+        stack: &UserStack,
+        native: &[NativeFrame],
+        shown: &mut Vec<Shown>,
+    ) -> Result<(), CutReason> {
+        let result = self.symbols.runtime_frames(target, stack, native, shown);
+        self.pass_on_runtime_events();
+        result
     }
 
     fn follow_jit(&mut self, process: ProcessId, pid: Pid) {

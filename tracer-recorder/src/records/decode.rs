@@ -2,6 +2,7 @@
 
 use bytemuck::Pod;
 use tracer_common::records::*;
+use tracer_common::stacks::StackRecord;
 use tracer_common::throttling::{Throttled, ThrottledWait};
 
 use super::synthetic::*;
@@ -28,10 +29,10 @@ pub enum Record<'a> {
     Resync(&'a Resync),
     CallsLost(&'a CallsLost),
     TaskScanned(&'a TaskScanned),
-    /// The slices are the kernel frames, the user stack and the process's title.
-    WaitStack(&'a WaitStack, &'a [u64], &'a [u8], &'a [u8]),
-    /// The bytes are the user stack.
-    CallStack(&'a WaitStack, &'a [u8]),
+    /// The bytes of these three are for [`super::Stacks::decode`].
+    WaitStack(&'a StackRecord, &'a [u8]),
+    CallStack(&'a StackRecord, &'a [u8]),
+    Sample(&'a StackRecord, &'a [u8]),
     MissedSwitchIn(&'a MissedSwitchIn),
     Queued(&'a Queued),
     Frozen(&'a Frozen),
@@ -39,8 +40,6 @@ pub enum Record<'a> {
     Throttled(&'a Throttled, &'a [u8]),
     /// The slice has the addresses of the thread's `cfs_rq` and of its ancestors.
     ThrottledWait(&'a ThrottledWait, &'a [u64]),
-    /// The bytes are for [`super::SampledStack::decode`].
-    Sample(&'a Sample, &'a [u8]),
     /// The bytes are the mapped file's path.
     Mapped(&'a Mapped, &'a [u8]),
     NewImage(&'a NewImage),
@@ -100,13 +99,9 @@ impl<'a> Record<'a> {
             kind::RESYNC => Self::Resync(split(bytes)?.0),
             kind::CALLS_LOST => Self::CallsLost(split(bytes)?.0),
             kind::TASK_SCANNED => Self::TaskScanned(split(bytes)?.0),
-            kind::WAIT_STACK => {
-                let (stack, rest) = split::<WaitStack>(bytes)?;
-                let (kernel, user) = rest.split_at_checked(usize::from(stack.kernel_frames) * 8)?;
-                let (user, title) = user.split_at(user.len().checked_sub(stack.title_len.into())?);
-                Self::WaitStack(stack, slice(kernel)?, user, title)
-            }
-            kind::CALL_STACK => split(bytes).map(|(stack, user)| Self::CallStack(stack, user))?,
+            kind::WAIT_STACK => split(bytes).map(|(head, stacks)| Self::WaitStack(head, stacks))?,
+            kind::CALL_STACK => split(bytes).map(|(head, stacks)| Self::CallStack(head, stacks))?,
+            kind::SAMPLE => split(bytes).map(|(head, stacks)| Self::Sample(head, stacks))?,
             kind::WAKE_READER => Self::WakeReader,
             kind::MISSED_SWITCH_IN => Self::MissedSwitchIn(split(bytes)?.0),
             kind::QUEUED => Self::Queued(split(bytes)?.0),
@@ -115,9 +110,6 @@ impl<'a> Record<'a> {
             kind::THROTTLED_WAIT => {
                 let (held, queues) = split(bytes)?;
                 Self::ThrottledWait(held, bytemuck::try_cast_slice(queues).ok()?)
-            }
-            synthetic_kind::SAMPLE => {
-                split(bytes).map(|(sample, stack)| Self::Sample(sample, stack))?
             }
             synthetic_kind::MAPPED => {
                 split(bytes).map(|(mapped, path)| Self::Mapped(mapped, path))?

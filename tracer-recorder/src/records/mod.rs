@@ -15,10 +15,11 @@ mod synthetic;
 pub use buffer::RecordBuffer;
 pub use decode::Record;
 pub use queue::Queue;
-pub use stack::{STACK_BYTES, SampledStack};
+pub use stack::Stacks;
 pub use stream::{Backlog, RecordStream};
 pub use synthetic::*;
 pub use tracer_common::records::*;
+pub use tracer_common::stacks::{MAX_SAMPLE_STACK, MAX_TITLE, StackRecord, UserState};
 pub use tracer_common::throttling::{Throttled, ThrottledWait};
 pub use tracer_symbols::unwind::UserStack;
 

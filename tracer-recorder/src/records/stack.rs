@@ -1,31 +1,45 @@
-//! The stacks in a sample. The copy of the user stack can hold secrets, so it is never written
-//! anywhere.
+//! Splits the bytes that follow a record of a thread's stacks.
 
+use tracer_common::stacks::StackRecord;
 use tracer_symbols::unwind::UserStack;
 
-use super::Sample;
+/// perf marks the parts of a call chain with numbers from this one on.
+const PERF_CONTEXT_MAX: u64 = -4095i64 as u64;
 
-/// How many bytes of the user stack a sample copies. A whole perf record must fit in 64 KiB.
-pub const STACK_BYTES: usize = 60 << 10;
-
-/// The data that follows a [`Sample`].
-pub struct SampledStack<'a> {
+#[derive(Clone, Copy)]
+pub struct Stacks<'a> {
+    /// The kernel's frames, leaf first.
     pub kernel: &'a [u64],
-    /// The user call chain that the kernel found by following frame pointers. It may be wrong.
-    pub chain: &'a [u64],
+    /// This is `None` for a thread that has no user code.
     pub user: Option<UserStack<'a>>,
+    /// The memory of the process's first argument.
+    pub title: &'a [u8],
 }
 
-impl<'a> SampledStack<'a> {
-    pub fn decode(sample: &Sample, mut bytes: &'a [u8]) -> Option<Self> {
-        let mut words =
-            |count: u8| bytemuck::try_cast_slice(bytes.split_off(..usize::from(count) * 8)?).ok();
-        let kernel = words(sample.kernel_frames)?;
-        let chain = words(sample.user_frames)?;
-        let user = match words(4) {
-            Some(&[ip, sp, fp, lr]) => Some(UserStack { ip, sp, fp, lr, bytes }),
-            _ => None,
+impl<'a> Stacks<'a> {
+    /// The result is empty if the lengths do not fit, which would be a bug in tracer.
+    pub fn decode(record: &'a StackRecord, bytes: &'a [u8]) -> Self {
+        Self::split(record, bytes).unwrap_or(Self { kernel: &[], user: None, title: &[] })
+    }
+
+    fn split(record: &'a StackRecord, mut bytes: &'a [u8]) -> Option<Self> {
+        let mut next = |len: u32| bytes.split_off(..len as usize);
+        let words = |bytes: &'a [u8]| match bytes {
+            [] => Some(&[][..]),
+            bytes => bytemuck::try_cast_slice::<u8, u64>(bytes).ok(),
         };
-        Some(Self { kernel, chain, user })
+        let kernel = match words(next(record.kernel_len)?)? {
+            [PERF_CONTEXT_MAX..=u64::MAX, frames @ ..] | frames => frames,
+        };
+        let runtime = words(next(record.runtime_len)?)?;
+        let second = next(record.second_len)?;
+        let user =
+            UserStack { state: &record.user, runtime, second, bytes: next(record.stack_len)? };
+        // The kernel's workers within a process, such as io_uring's, have registers of zero.
+        Some(Self {
+            kernel,
+            user: (record.user.ip != 0).then_some(user),
+            title: next(record.title_len)?,
+        })
     }
 }

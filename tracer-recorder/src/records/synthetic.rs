@@ -7,7 +7,6 @@ use bytemuck::{Pod, Zeroable};
 pub mod synthetic_kind {
     use tracer_common::records::kind::FIRST_SYNTHETIC as FIRST;
 
-    pub const SAMPLE: u8 = FIRST;
     pub const MAPPED: u8 = FIRST + 1;
     pub const NEW_IMAGE: u8 = FIRST + 2;
     pub const SKIPPED: u8 = FIRST + 3;
@@ -32,22 +31,6 @@ pub mod synthetic_class {
     pub const WAKEUPS: u8 = FIRST;
     pub const SAMPLES: u8 = FIRST + 1;
     pub const MAPPINGS: u8 = FIRST + 2;
-}
-
-/// A perf sample. The record is followed by the kernel's call chain, leaf first, and then by the
-/// user call chain that the kernel found by following frame pointers. For a thread with user code,
-/// `ip`, `sp`, `fp`, `lr` and a copy of its stack come last.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct Sample {
-    pub ts: u64,
-    pub kind: u8,
-    /// An index into the list of sampled events.
-    pub event: u8,
-    pub kernel_frames: u8,
-    pub user_frames: u8,
-    pub tid: u32,
-    pub period: u64,
 }
 
 /// A process mapped something executable. The record is followed by the path.

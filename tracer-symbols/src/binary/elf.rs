@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use object::read::elf::{FileHeader, NoteIterator, ProgramHeader, SectionHeader, Sym};
 use object::{Endianness, LittleEndian, Pod, elf, pod};
 
-use crate::address::FileOffset;
+use crate::address::{Address, FileOffset};
 use tracer_format::text;
 
 const MAX_SYMBOLS: u64 = 8 << 20;
@@ -47,6 +47,7 @@ pub(crate) struct Section {
     pub offset: u64,
     pub size: u64,
     pub compressed: bool,
+    executable: bool,
     name: u32,
     link: u32,
 }
@@ -99,6 +100,7 @@ impl Elf {
             offset: section.sh_offset(e).into(),
             size: section.sh_size(e).into(),
             compressed: section.sh_flags(e).into() & u64::from(elf::SHF_COMPRESSED) != 0,
+            executable: section.sh_flags(e).into() & u64::from(elf::SHF_EXECINSTR) != 0,
             name: section.sh_name(e),
             link: section.sh_link(e),
         };
@@ -146,6 +148,22 @@ impl Elf {
         })
     }
 
+    pub(crate) fn address_size(&self) -> u8 {
+        if self.is_64 { 8 } else { 4 }
+    }
+
+    /// Returns the addresses of the code. A segment can hold data too, so sections are preferred.
+    pub(crate) fn code_ranges(&self) -> Vec<Range<u64>> {
+        let sections = self.sections.iter().filter(|section| section.executable);
+        let mut sections =
+            Vec::from_iter(sections.map(|it| it.address..it.address.saturating_add(it.size)));
+        if self.sections.is_empty() {
+            let segments = self.loaded().filter(|segment| segment.executable);
+            sections.extend(segments.map(|it| it.address..it.address.saturating_add(it.size)));
+        }
+        sections
+    }
+
     fn loaded(&self) -> impl Iterator<Item = &Segment> {
         self.segments.iter().filter(|segment| segment.kind == elf::PT_LOAD)
     }
@@ -158,6 +176,21 @@ impl Elf {
                 .address
                 .checked_add(offset.0.checked_sub(segment.offset).filter(|&at| at < segment.size)?)
         })
+    }
+
+    /// Returns what a process adds to the linker's addresses, given an executable mapping of the file
+    /// that has `offset` at `start`. A mapping begins at a page, which may be before its segment.
+    pub(crate) fn load_bias(&self, start: Address, offset: FileOffset) -> Option<u64> {
+        let mut code = self.loaded().filter(|segment| segment.executable);
+        let segment =
+            code.find(|segment| offset.0 < segment.offset.saturating_add(segment.size))?;
+        Some(
+            start
+                .0
+                .wrapping_sub(offset.0)
+                .wrapping_add(segment.offset)
+                .wrapping_sub(segment.address),
+        )
     }
 
     /// Returns the file offset of a range of addresses, and the segment that holds all of it.
@@ -226,11 +259,22 @@ impl Elf {
     /// Calls `visit` for each symbol of both tables, as far as each table can be read.
     pub(crate) fn symbols(&self, file: &File, mut visit: impl FnMut(Symbol)) {
         for (table, names) in self.symbol_tables() {
-            if self.is_64 {
-                visit_table::<elf::Sym64<LittleEndian>>(file, table, names, &mut visit);
-            } else {
-                visit_table::<elf::Sym32<LittleEndian>>(file, table, names, &mut visit);
-            }
+            self.symbols_of(file, table, names, &mut visit);
+        }
+    }
+
+    /// Calls `visit` for each symbol of one of [`Self::symbol_tables`].
+    pub(crate) fn symbols_of(
+        &self,
+        file: &File,
+        table: &Section,
+        names: &Section,
+        visit: &mut impl FnMut(Symbol),
+    ) {
+        if self.is_64 {
+            visit_table::<elf::Sym64<LittleEndian>>(file, table, names, visit);
+        } else {
+            visit_table::<elf::Sym32<LittleEndian>>(file, table, names, visit);
         }
     }
 }

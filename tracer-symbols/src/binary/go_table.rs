@@ -1,10 +1,8 @@
 //! Parses `pclntab`, Go's own table of functions, as Go 1.18 and later write it. Stripping does not
 //! remove it.
 
-use std::fs::File;
 use std::ops::Range;
 
-use super::elf::{self, Elf};
 use tracer_format::text::until_nul;
 
 pub(crate) const MAX_BYTES: u64 = 128 << 20;
@@ -43,19 +41,6 @@ pub(crate) struct GoFunction<'a> {
 }
 
 impl GoTable {
-    pub(crate) fn read(file: &File, elf: &Elf) -> Option<Self> {
-        let section = elf.sections_named(file, |name| name.ends_with(b".gopclntab")).pop();
-        let section = section.filter(|section| section.size <= MAX_BYTES)?;
-        let mut table = Self::parse(elf::read_at(file, section.offset, section.size)?)?;
-        if table.text == 0 {
-            // The linker left the address to a relocation. Go's code starts where `.text` does,
-            // unless C code comes first, so the guess is checked against the entry point.
-            table.text = elf.sections_named(file, |name| name == b".text").pop()?.address;
-            table.function(elf.entry).filter(|entry| entry.name.starts_with(b"_rt0_"))?;
-        }
-        Some(table)
-    }
-
     pub(crate) fn parse(bytes: Vec<u8>) -> Option<Self> {
         let &[version, 0xff, 0xff, 0xff, 0, 0, quantum, 8] = bytes.first_chunk()? else {
             return None;

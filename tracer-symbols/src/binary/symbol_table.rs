@@ -1,6 +1,7 @@
 //! Looks up a binary's functions by address, in its ELF symbol tables.
 
 use std::fs::File;
+use std::ops::Range;
 
 use super::elf::{self, Elf, Symbol};
 
@@ -15,13 +16,14 @@ pub(crate) struct SymbolTable {
     /// The `name` of each symbol is an offset into `strings`, not into the file.
     symbols: Vec<Symbol>,
     strings: Vec<u8>,
+    dynamic_bytes: usize,
 }
 
 impl SymbolTable {
     /// Adds the symbols of a binary, or of its debug file.
     pub(crate) fn add(&mut self, file: &File, elf: &Elf) {
         let mut copied = Vec::new();
-        for (_, names) in elf.symbol_tables() {
+        for (table, names) in elf.symbol_tables() {
             let start = self.strings.len() as u64;
             if names.size <= MAX_STRINGS - start
                 && let Some(mut strings) = elf::read_at(file, names.offset, names.size)
@@ -31,6 +33,9 @@ impl SymbolTable {
                 }
                 self.strings.append(&mut strings);
                 copied.push((names, start));
+                if start == 0 && table.kind == object::elf::SHT_DYNSYM {
+                    self.dynamic_bytes = self.strings.len();
+                }
             }
         }
         elf.symbols(file, |symbol| {
@@ -50,8 +55,22 @@ impl SymbolTable {
         self.strings.shrink_to_fit();
     }
 
-    pub(crate) fn all(&self) -> &[Symbol] {
-        &self.symbols
+    pub(crate) fn starting_in(&self, range: &Range<u64>) -> &[Symbol] {
+        let rest =
+            &self.symbols[self.symbols.partition_point(|symbol| symbol.address < range.start)..];
+        &rest[..rest.partition_point(|symbol| symbol.address < range.end)]
+    }
+
+    /// Returns the name at an offset in the binary's `.dynstr`, which is copied first.
+    pub(crate) fn dynamic_name(&self, offset: u32) -> Option<&[u8]> {
+        elf::unversioned(self.strings.get(..self.dynamic_bytes)?.get(offset as usize..)?)
+    }
+
+    /// Returns whether a function has exactly this mangled name.
+    pub(crate) fn has(&self, name: &str) -> bool {
+        let name = [name.as_bytes(), b"\0"].concat();
+        let is_named = |symbol: &Symbol| self.strings[symbol.name as usize..].starts_with(&name);
+        self.symbols.iter().any(is_named)
     }
 
     pub(crate) fn heap_bytes(&self) -> usize {

@@ -18,6 +18,13 @@ pub struct Region {
     pub identity: FileIdentity,
 }
 
+impl Region {
+    /// Returns whether the region lies where a 32-bit process can reach it.
+    pub(crate) fn is_narrow(&self) -> bool {
+        self.start.0 <= u32::MAX.into()
+    }
+}
+
 /// The numbers that tell the mapped file from another one at the same path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct FileIdentity {
@@ -35,6 +42,17 @@ impl FileIdentity {
         (self.major, self.minor, self.inode) == (other.major, other.minor, other.inode)
             && self.generation.zip(other.generation).is_none_or(|(ours, theirs)| ours == theirs)
     }
+}
+
+/// A process whose stack is being unwound, and the time of that stack.
+#[derive(Clone, Copy, Debug)]
+pub struct Target {
+    pub pid: Pid,
+    /// The id through which its memory is read. That is a thread's if the main thread has exited.
+    pub live_thread: Pid,
+    /// Where its main stack begins, which tells one exec from the next.
+    pub start_stack: u64,
+    pub ts: Nanos,
 }
 
 /// The process that mapped a region, and when it did.

@@ -2,13 +2,17 @@
 //!
 //! The recorder reports each executable `mapping`, or reads a process's from `maps`. `modules` opens
 //! the binary behind it and reads its tables, `jit` names generated code, and `kallsyms` names the
-//! kernel's. `symbols` joins the three into the one object that the recorder asks. Nothing here
-//! knows of samples, threads or the trace's tables.
+//! kernel's. `attached` keeps each process's runtime, and `generated` the layouts of other generated
+//! code; both read the process's `memory`. `symbols` joins all these into the one object that the
+//! recorder asks. Nothing here knows of samples, threads or the trace's tables.
 
+pub(crate) mod attached;
 pub mod clock;
+mod generated;
 pub(crate) mod jit;
 pub(crate) mod kallsyms;
 pub(crate) mod mapping;
 pub mod maps;
+mod memory;
 pub(crate) mod modules;
 pub(crate) mod symbols;

@@ -1,25 +1,49 @@
 //! The one object through which the recorder names and unwinds code.
 
+use std::collections::HashMap;
+
+use super::attached::{AttachedRuntimes, RuntimeEvent};
+use super::generated::GeneratedLayouts;
 use super::jit::PerfMaps;
 use super::kallsyms::{KernelFrame, KernelSymbols};
-use super::mapping::{MappingProcess, Region};
+use super::mapping::{MappingProcess, Region, Target};
+use super::memory::Pages;
 use super::modules::{Code, LiveMapping, ModuleId, ModuleInfo, Modules};
 use crate::address::{Address, FileOffset};
+use crate::runtimes::{NativeFrame, Place, Shown};
 use crate::untrusted::{Pid, TimeoutPolicy, Worker};
-use tracer_format::schema::{Name, Nanos, ProcessId};
+use crate::unwind::{Frame, Layout, Rule, UserStack};
+use tracer_format::schema::{CutReason, Name, Nanos, ProcessId};
+
+/// With this many checked addresses cached, all are forgotten.
+const MAX_RETURN_ADDRESSES: usize = 1 << 16;
 
 /// Names the code of every process, and of the kernel.
 pub struct Symbols {
     pub(super) modules: Modules,
     perf_maps: PerfMaps,
     kernel: KernelSymbols,
+    /// Whether a function can return to each of these offsets. Other users choose them, so the map
+    /// uses the seeded hasher.
+    return_addresses: HashMap<(ModuleId, FileOffset), bool>,
+    generated: GeneratedLayouts,
+    runtimes: AttachedRuntimes,
+    pages: Pages,
 }
 
 impl Symbols {
     /// `now` reads the clock that the records are stamped with.
     pub fn new(timeout: TimeoutPolicy, now: fn() -> u64) -> Self {
         let modules = Modules::new(Worker::new(timeout), Default::default());
-        Self { modules, perf_maps: PerfMaps::new(now), kernel: Default::default() }
+        Self {
+            modules,
+            perf_maps: PerfMaps::new(now),
+            kernel: Default::default(),
+            return_addresses: HashMap::new(),
+            generated: Default::default(),
+            runtimes: Default::default(),
+            pages: Default::default(),
+        }
     }
 
     /// Runs `job` on the thread that reads files. Returns `None` if it takes too long.
@@ -43,12 +67,80 @@ impl Symbols {
         let generating = uses.iter().filter(|it| it.generated).map(|it| it.process);
         self.perf_maps.keep_only(&mut self.modules.worker, &generating.collect());
         self.modules.release(ts, uses);
+        self.runtimes.keep_only(&uses.iter().map(|it| it.pid).collect(), |id| self.modules.has(id));
+        self.pages.clear();
     }
 
-    /// Looks up the code at `offset`. Returns `None` if the file cannot be read, though a later
-    /// call may succeed.
-    pub fn code(&mut self, module: ModuleId, offset: FileOffset) -> Option<Code> {
-        Some(self.modules.tables(module)?.code(offset))
+    /// Looks up the code at `offset`, which with `is_caller` is the byte before a return address.
+    /// Returns `None` if the file cannot be read, though a later call may succeed.
+    pub fn code(&mut self, module: ModuleId, offset: FileOffset, is_caller: bool) -> Option<Code> {
+        Some(self.modules.tables(module)?.code(offset, is_caller))
+    }
+
+    /// Returns whether a function is known to be able to return to `offset`.
+    pub fn is_return_address(&mut self, module: ModuleId, offset: FileOffset) -> bool {
+        if let Some(&known) = self.return_addresses.get(&(module, offset)) {
+            return known;
+        }
+        let Some(found) = self.modules.is_return_address(module, offset) else { return false };
+        if self.return_addresses.len() >= MAX_RETURN_ADDRESSES {
+            self.return_addresses.clear();
+        }
+        self.return_addresses.insert((module, offset), found);
+        found
+    }
+
+    /// Works out the layout of a frame of generated code from its instructions.
+    pub fn generated_layout(&mut self, target: Target, frame: &Frame) -> Option<Layout> {
+        self.generated.layout(target, frame, &mut self.pages.of(&mut self.modules.worker, target))
+    }
+
+    /// Attaches to the runtime in `module`, whose code at an offset the process has at an address.
+    /// Returns whether it holds one that is supported, or `None` if that is not known yet.
+    pub fn attach_runtime(
+        &mut self,
+        target: Target,
+        module: ModuleId,
+        at: (Address, FileOffset),
+    ) -> Option<bool> {
+        let is_attached = self.runtimes.attach(&mut self.modules, target, module, at)?;
+        self.runtimes.poll(
+            target,
+            is_attached,
+            &mut self.pages.of(&mut self.modules.worker, target),
+        );
+        Some(is_attached)
+    }
+
+    /// Returns the rule for a frame, if the process's runtime knows better than the native unwinder.
+    pub fn runtime_rule(&mut self, target: Target, frame: &Frame, place: Place) -> Option<Rule> {
+        let memory = &mut self.pages.of(&mut self.modules.worker, target);
+        self.runtimes.of(target)?.runtime.rule(frame, place, memory)
+    }
+
+    /// Puts the runtime's frames among the native ones. An error means that some are missing.
+    pub fn runtime_frames(
+        &mut self,
+        target: Target,
+        stack: &UserStack,
+        native: &[NativeFrame],
+        shown: &mut Vec<Shown>,
+    ) -> Result<(), CutReason> {
+        let Some(attached) = self.runtimes.of(target) else {
+            shown.extend((0..native.len()).map(Shown::Native));
+            return Ok(());
+        };
+        let memory = &mut self.pages.of(&mut self.modules.worker, target);
+        let has_data = stack.state.runtime_tag == attached.tag;
+        let stack = UserStack { runtime: if has_data { stack.runtime } else { &[] }, ..*stack };
+        let result = attached.runtime.frames(&stack, native, memory, shown);
+        self.runtimes.poll(target, !has_data, memory);
+        result
+    }
+
+    /// Returns what has come up in the calls about runtimes since the last time.
+    pub fn runtime_events(&mut self) -> impl Iterator<Item = RuntimeEvent> {
+        self.runtimes.events.drain(..)
     }
 
     /// Returns the module's build id. It is known once the file has been found, which may be later

@@ -1,95 +1,123 @@
-//! Turns a row of `.eh_frame`'s call frame information into a rule. A row that is not understood
-//! ends the stack.
+//! Turns a row of call frame information into a rule. A row that is not understood ends the stack.
 
-use gimli::{AArch64, CfaRule, Operation, RegisterRule, UnwindExpression, X86_64};
+use gimli::{CfaRule, Operation, RegisterRule, UnwindExpression};
+use tracer_format::schema::CutReason;
 
-use super::rule::{ARM64, Layout, Register, Rule, Saved};
-use crate::binary::eh_frame::{EhFrameTable, Row};
+use super::registers::{ARM64, COUNT, PRESERVED, Register};
+use super::rule::{Layout, Rule, Saved, Slot};
+use crate::binary::call_frames::{CallFrames, Row};
 
-/// Linkers describe every entry of an x86-64 PLT with one DWARF expression. These are its bytes
-/// before and after the literal that says where in an entry the push is done.
+/// Linkers describe every entry of an x86 PLT with one DWARF expression. These are its bytes before
+/// and after the literal that says where in an entry the push is done, for 64 and for 32 bits.
 const PLT: [&[u8]; 2] = [&[0x77, 8, 0x80, 0, 0x3f, 0x1a], &[0x2a, 0x33, 0x24, 0x22]];
+const NARROW_PLT: [&[u8]; 2] = [&[0x74, 4, 0x78, 0, 0x3f, 0x1a], &[0x2a, 0x32, 0x24, 0x22]];
 const DW_OP_LIT0: u8 = 0x30;
+/// The 64-bit number of each register of 32-bit x86.
+const WIDENED: [u8; 8] = [0, 2, 1, 3, 7, 6, 4, 5];
 
-/// Returns the rule at `address`, or `None` if no FDE covers it.
-pub(crate) fn rule(eh_frame: &EhFrameTable, address: u64) -> Option<Rule> {
-    eh_frame.fde(address)?;
-    Some(eh_frame.row(address).and_then(|row| translate(&row, address)).unwrap_or(Rule::Stop))
+/// Returns the rule at `address`, or `None` if no FDE covers it. `is_narrow` means 32-bit x86.
+pub(crate) fn rule(table: &CallFrames, address: u64, is_narrow: bool) -> Option<Rule> {
+    table.fde(address)?;
+    let rule =
+        table.row(address).and_then(|row| Translation { row: &row, is_narrow }.rule(address));
+    Some(rule.unwrap_or(Rule::Stop(CutReason::NoUnwindTable)))
 }
 
-fn translate(row: &Row, address: u64) -> Option<Rule> {
-    if row.is_signal_return {
-        return Some(Rule::SIGNAL_RETURN);
-    }
-    let (fp, return_address) =
-        if ARM64 { (AArch64::X29, AArch64::X30) } else { (X86_64::RBP, X86_64::RA) };
-    if row.return_address != return_address {
-        return None;
-    }
-    if row.rules.register(return_address) == Some(RegisterRule::Undefined) {
-        return Some(Rule::Outermost);
-    }
-    let (frame, indirect) = match *row.rules.cfa() {
-        CfaRule::RegisterAndOffset { register: base, offset } => {
-            ((register(base)?, offset.try_into().ok()?), None)
+struct Translation<'a> {
+    row: &'a Row<'a>,
+    is_narrow: bool,
+}
+
+impl Translation<'_> {
+    fn rule(&self, address: u64) -> Option<Rule> {
+        let Row { rules, return_address, is_signal_return, .. } = self.row;
+        if *is_signal_return && !self.is_narrow {
+            return Some(Rule::SignalReturn);
         }
-        CfaRule::Expression(expression) => match plt_frame(row, expression, address) {
-            Some(size) => ((Register::Sp, size), None),
-            None => evaluate(row, expression)?,
-        },
-    };
-    let saved = |register| match row.rules.register(register) {
-        None | Some(RegisterRule::SameValue) => Saved::Unchanged,
-        Some(RegisterRule::Offset(offset)) => offset.try_into().map_or(Saved::Lost, Saved::InFrame),
-        Some(RegisterRule::Expression(expression)) => match evaluate(row, expression) {
-            Some(((base, offset), None)) => Saved::At(base, offset),
+        let return_address = match rules.register(*return_address) {
+            Some(RegisterRule::Undefined) => return Some(Rule::Outermost),
+            None | Some(RegisterRule::SameValue) => {
+                Saved::In(self.register(*return_address).filter(|_| ARM64)?)
+            }
+            Some(rule) => self.saved(rule),
+        };
+        let (frame, indirect) = match *rules.cfa() {
+            CfaRule::RegisterAndOffset { register, offset } => {
+                ((self.register(register)?, offset.try_into().ok()?), None)
+            }
+            CfaRule::Expression(expression) => match self.plt_frame(expression, address) {
+                Some(size) => ((Register::SP, size), None),
+                None => self.evaluate(expression)?,
+            },
+        };
+        Some(Rule::Layout(Layout {
+            frame,
+            indirect,
+            return_address,
+            fp: self.preserved(Register::FP),
+            others: PRESERVED.map(Register).map(|it| Slot::of(it, self.preserved(it))),
+            interrupted: *is_signal_return,
+        }))
+    }
+
+    fn register(&self, gimli::Register(number): gimli::Register) -> Option<Register> {
+        match self.is_narrow {
+            true => WIDENED.get(usize::from(number)).copied().map(Register),
+            false => (usize::from(number) < COUNT).then_some(Register(number as u8)),
+        }
+    }
+
+    fn preserved(&self, register: Register) -> Saved {
+        let mut rules = self.row.rules.registers();
+        match rules.find(|(number, _)| self.register(*number) == Some(register)) {
+            None | Some((_, RegisterRule::SameValue)) => Saved::In(register),
+            Some((_, rule)) => self.saved(rule.clone()),
+        }
+    }
+
+    fn saved(&self, rule: RegisterRule<usize>) -> Saved {
+        match rule {
+            RegisterRule::Offset(offset) => offset.try_into().map_or(Saved::Lost, Saved::InFrame),
+            RegisterRule::Register(holder) => self.register(holder).map_or(Saved::Lost, Saved::In),
+            RegisterRule::Expression(expression) => match self.evaluate(expression) {
+                Some(((base, offset), None)) => Saved::At(base, offset),
+                _ => Saved::Lost,
+            },
             _ => Saved::Lost,
-        },
-        _ => Saved::Lost,
-    };
-    Some(Rule::Layout(Layout {
-        frame,
-        indirect,
-        return_address: saved(return_address),
-        fp: saved(fp),
-        bx: saved(X86_64::RBX),
-        interrupted: false,
-    }))
-}
-
-fn register(register: gimli::Register) -> Option<Register> {
-    match (ARM64, register) {
-        (false, X86_64::RSP) | (true, AArch64::SP) => Some(Register::Sp),
-        (false, X86_64::RBP) | (true, AArch64::X29) => Some(Register::Fp),
-        (false, X86_64::RBX) => Some(Register::Bx),
-        _ => None,
-    }
-}
-
-fn plt_frame(row: &Row, expression: UnwindExpression<usize>, address: u64) -> Option<i32> {
-    let bytes = expression.get(&row.section).ok()?.0.slice();
-    let &[pushed_at] = bytes.strip_prefix(PLT[0])?.strip_suffix(PLT[1])? else { return None };
-    Some(if address % 16 >= pushed_at.checked_sub(DW_OP_LIT0)?.into() { 16 } else { 8 })
-}
-
-/// Matches the expressions `register + offset` and `*(register + offset) + constant`, which are all
-/// that compilers and OpenSSL's assembly write. Running an arbitrary expression could loop forever.
-fn evaluate(
-    row: &Row,
-    expression: UnwindExpression<usize>,
-) -> Option<((Register, i32), Option<i32>)> {
-    let mut operations = expression.get(&row.section).ok()?.operations(row.encoding);
-    let Operation::RegisterOffset { register: base, offset, .. } = operations.next().ok()?? else {
-        return None;
-    };
-    let mut next = || operations.next().ok();
-    let indirect = match (next()?, next()?, next()?) {
-        (None, ..) => None,
-        (Some(Operation::Deref { size: 8, .. }), None, _) => Some(0),
-        (Some(Operation::Deref { size: 8, .. }), Some(Operation::PlusConstant { value }), None) => {
-            Some(value.try_into().ok()?)
         }
-        _ => return None,
-    };
-    Some(((register(base)?, offset.try_into().ok()?), indirect))
+    }
+
+    fn plt_frame(&self, expression: UnwindExpression<usize>, address: u64) -> Option<i32> {
+        let ([before, after], word) = if self.is_narrow { (NARROW_PLT, 4) } else { (PLT, 8) };
+        let bytes = self.row.expression(expression)?.0.slice();
+        let &[pushed_at] = bytes.strip_prefix(before)?.strip_suffix(after)? else { return None };
+        Some(if address % 16 >= pushed_at.checked_sub(DW_OP_LIT0)?.into() {
+            2 * word
+        } else {
+            word
+        })
+    }
+
+    /// Matches the expressions `register + offset` and `*(register + offset) + constant`, which are
+    /// all that compilers and OpenSSL's assembly write. Running an arbitrary expression could loop
+    /// forever.
+    fn evaluate(
+        &self,
+        expression: UnwindExpression<usize>,
+    ) -> Option<((Register, i32), Option<i32>)> {
+        let mut operations = self.row.expression(expression)?.operations(self.row.encoding);
+        let Operation::RegisterOffset { register, offset, .. } = operations.next().ok()?? else {
+            return None;
+        };
+        let mut next = || operations.next().ok();
+        let indirect = match (next()?, next()?, next()?) {
+            (None, ..) => None,
+            (Some(Operation::Deref { .. }), None, _) => Some(0),
+            (Some(Operation::Deref { .. }), Some(Operation::PlusConstant { value }), None) => {
+                Some(value.try_into().ok()?)
+            }
+            _ => return None,
+        };
+        Some(((self.register(register)?, offset.try_into().ok()?), indirect))
+    }
 }

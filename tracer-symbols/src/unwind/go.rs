@@ -1,41 +1,60 @@
 //! Turns an entry of Go's table of functions into a rule.
 
-use super::rule::{ARM64, Layout, Register, Rule, Saved};
+use tracer_format::schema::CutReason;
+
+use super::registers::{ARM64, Register};
+use super::rule::{Layout, Rule, Saved};
 use crate::binary::go_table::{GoFunction, SP_WRITE, TOP_FRAME};
 
-/// Goroutines and threads begin in these functions. `mcall` starts the scheduler on an empty stack.
-const OUTERMOST: [&[u8]; 4] =
-    [b"runtime.goexit", b"runtime.mstart", b"runtime.rt0_go", b"runtime.mcall"];
+/// Returns whether a frame can return to the function's very first byte, which no call precedes.
+pub(crate) fn is_returned_to(function: &GoFunction) -> bool {
+    matches!(
+        function.name,
+        b"runtime.sigreturn" | b"runtime.sigreturn__sigaction" | b"runtime.systemstack_switch"
+    )
+}
 
 /// Returns the rule at the address by which `function` was looked up, or `None` for C code that
 /// Go's linker included.
 pub(crate) fn rule(function: &GoFunction) -> Option<Rule> {
-    if OUTERMOST.contains(&function.name) {
-        return Some(Rule::Outermost);
-    }
     let flags = function.flags()?;
-    // `sigtramp` is the signal handler, which the kernel starts on a stack of its own.
-    if flags & TOP_FRAME != 0 || function.name == b"runtime.sigtramp" {
-        return Some(Rule::Stop);
-    }
-    if flags & SP_WRITE != 0 {
-        return Some(Rule::SwitchesStacks);
-    }
-    let size = function.frame_size()?;
-    // The signal handler makes it look as if these had been called.
-    let interrupted = matches!(function.name, b"runtime.asyncPreempt" | b"runtime.sigpanic");
-    let (size, return_address) = match (ARM64, size) {
-        (false, _) => (size.checked_add(8)?, Saved::InFrame(-8)),
-        (true, _) if interrupted => return Some(Rule::Stop),
-        (true, 0) => (0, Saved::Unchanged),
-        (true, _) => (size, Saved::At(Register::Sp, 0)),
-    };
-    Some(Rule::Layout(Layout {
-        frame: (Register::Sp, size),
-        indirect: None,
-        return_address,
-        fp: Saved::Lost,
-        bx: Saved::Lost,
-        interrupted,
-    }))
+    let layout = layout(function.frame_size()?)?;
+    Some(match function.name {
+        // Goroutines and threads begin in these. `mcall` starts the scheduler on an empty stack.
+        b"runtime.goexit" | b"runtime.mstart" | b"runtime.rt0_go" | b"runtime.mcall" => {
+            Rule::Outermost
+        }
+        b"runtime.sigreturn" | b"runtime.sigreturn__sigaction" => Rule::SignalReturn,
+        // This is the signal handler. Go's own traceback ends there.
+        b"runtime.sigtramp" => Rule::Layout(layout),
+        b"runtime.systemstack_switch" => Rule::GoPlaceholder(layout),
+        b"runtime.cgocallback" => Rule::GoCallback(layout),
+        // The signal handler makes it look as if these had been called. On arm64 it also moves the
+        // stack pointer.
+        b"runtime.asyncPreempt" | b"runtime.sigpanic" if ARM64 => {
+            Rule::Stop(CutReason::NoUnwindTable)
+        }
+        b"runtime.asyncPreempt" | b"runtime.sigpanic" => {
+            Rule::Layout(Layout { interrupted: true, ..layout })
+        }
+        _ if flags & TOP_FRAME != 0 => Rule::Stop(CutReason::NoUnwindTable),
+        _ if flags & SP_WRITE != 0 => Rule::GoSwitch(layout),
+        _ => Rule::Layout(layout),
+    })
+}
+
+/// A function with a frame saves the frame pointer at its top on x86-64, and just below it on
+/// arm64.
+fn layout(size: i32) -> Option<Layout> {
+    let unknown = Layout::ending_at(Register::SP, size.checked_add(8)?);
+    Some(match (ARM64, size) {
+        (_, 0) => Layout { others: unknown.others, ..Layout::ENTRY },
+        (false, _) => unknown,
+        (true, _) => Layout {
+            frame: (Register::SP, size),
+            return_address: Saved::At(Register::SP, 0),
+            fp: Saved::At(Register::SP, -8),
+            ..unknown
+        },
+    })
 }

@@ -1,13 +1,23 @@
 //! Unwinds a copy of a thread's stack.
 //!
-//! `cfi` and `go` translate a binary's unwind tables into one form of [`Rule`]. [`walk`] applies a
-//! rule to each frame to get its caller's, and stops where the next frame would be a guess. The
-//! walker asks a [`Program`] for the rules, so it knows nothing of files, tables or processes.
+//! `cfi` and `go` translate a binary's unwind tables into one form of [`Rule`], and `infer` works a
+//! rule out from the instructions where there is no table. `frame` applies a rule to get a caller's
+//! registers. [`walk`] repeats that, and stops where the next frame would be a guess. The walker asks
+//! a [`Program`] for the rules, so it knows nothing of files, tables or processes.
 
 pub(crate) mod cfi;
+mod frame;
 pub(crate) mod go;
+pub(crate) mod infer;
+pub(crate) mod registers;
 pub(crate) mod rule;
+mod stack;
+#[cfg(test)]
+mod tests;
 mod walk;
 
-pub use rule::{Layout, Register, Rule, Saved};
-pub use walk::{Program, UserStack, walk};
+pub use frame::Frame;
+pub use registers::Register;
+pub use rule::{Layout, Rule, Saved};
+pub use stack::UserStack;
+pub use walk::{Program, Unwound, Walked, walk};

@@ -1,26 +1,37 @@
 //! The rules for getting from a frame to its caller's, in one form for every kind of unwind table.
 
-pub(crate) const ARM64: bool = cfg!(target_arch = "aarch64");
+use tracer_format::schema::CutReason;
 
-/// The registers that can lead to a caller.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Register {
-    Sp,
-    Fp,
-    /// This is x86-64's `rbx`, by which the dynamic loader finds its frame while it binds a symbol.
-    Bx,
-}
+use super::registers::{ARM64, PRESERVED, Register};
 
 /// Where the caller's value of a register can be found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Saved {
-    /// The register still holds it.
-    Unchanged,
+    /// A register holds it.
+    In(Register),
     /// It is stored at this offset from the caller's stack pointer.
     InFrame(i32),
     /// It is stored at this offset from a register.
     At(Register, i32),
     Lost,
+}
+
+/// Where a register that seldom leads to a caller is stored, as an offset from the caller's stack
+/// pointer. This is smaller than [`Saved`], since a rule is cached for every address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Slot(pub i16);
+
+impl Slot {
+    pub const UNCHANGED: Self = Self(0);
+    pub const LOST: Self = Self(i16::MIN);
+
+    pub(super) fn of(register: Register, saved: Saved) -> Self {
+        match saved {
+            Saved::In(holder) if holder == register => Self::UNCHANGED,
+            Saved::InFrame(offset @ ..0) => offset.try_into().map_or(Self::LOST, Self),
+            _ => Self::LOST,
+        }
+    }
 }
 
 /// How to recover the caller's registers from a frame.
@@ -33,53 +44,60 @@ pub struct Layout {
     pub indirect: Option<i32>,
     pub return_address: Saved,
     pub fp: Saved,
-    pub bx: Saved,
+    /// The other registers that a function preserves.
+    pub others: [Slot; PRESERVED.len()],
     /// Whether the caller was interrupted and made no call. Its address is then that of an
     /// instruction yet to run.
     pub interrupted: bool,
 }
 
+impl Layout {
+    /// The layout at a 64-bit function's first instruction.
+    pub const ENTRY: Self = Self {
+        frame: (Register::SP, if ARM64 { 0 } else { 8 }),
+        indirect: None,
+        return_address: if ARM64 { Saved::In(Register::LR) } else { Saved::InFrame(-8) },
+        fp: Saved::In(Register::FP),
+        others: [Slot::UNCHANGED; PRESERVED.len()],
+        interrupted: false,
+    };
+
+    /// Returns the layout of a frame that ends with the caller's frame pointer and the return
+    /// address, at `offset` from `base`. It says nothing of the other registers.
+    pub const fn ending_at(base: Register, offset: i32) -> Self {
+        Self {
+            frame: (base, offset),
+            indirect: None,
+            return_address: Saved::InFrame(-8),
+            fp: Saved::InFrame(-16),
+            others: [Slot::LOST; PRESERVED.len()],
+            interrupted: false,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rule {
+    /// A table gives the layout.
     Layout(Layout),
+    /// The layout was worked out from the instructions, so the return address must be checked.
+    Inferred(Layout),
+    /// A signal handler returns to this code, and the stack holds the kernel's `rt_sigframe`.
+    SignalReturn,
     /// A thread or a goroutine begins here.
     Outermost,
-    /// The caller is on another stack, to which only frame pointers lead.
-    SwitchesStacks,
-    /// No table covers the code. `likely` means that its prologue sets up a frame pointer.
-    FramePointer {
-        likely: bool,
-    },
+    /// Nothing gives the layout, but the code may keep a frame pointer. `likely` means that its
+    /// prologue sets one up.
+    FramePointer { likely: bool },
+    /// The code was generated at run time.
+    Generated,
+    /// This function of Go's runtime moves the thread to its system stack. The layout is that of its
+    /// frame on the stack where it was called.
+    GoSwitch(Layout),
+    /// This one moves a call from C back to the goroutine's stack, and has a frame on both.
+    GoCallback(Layout),
+    /// Go saves this address for a goroutine that is on its system stack. Nothing ever called it.
+    GoPlaceholder(Layout),
     /// The caller cannot be found.
-    Stop,
+    Stop(CutReason),
 }
-
-impl Rule {
-    /// The rule at a function's first instruction.
-    pub const ENTRY: Self = Self::Layout(Layout {
-        frame: (Register::Sp, if ARM64 { 0 } else { 8 }),
-        indirect: None,
-        return_address: if ARM64 { Saved::Unchanged } else { Saved::InFrame(-8) },
-        fp: Saved::Unchanged,
-        bx: Saved::Unchanged,
-        interrupted: false,
-    });
-
-    /// The rule where a signal handler returns to. The stack there holds the kernel's
-    /// `rt_sigframe`.
-    pub const SIGNAL_RETURN: Self = {
-        // These are the offsets of the registers in `sigcontext`, from the stack pointer.
-        let [sp, ip, fp] = if ARM64 { [560, 568, 544] } else { [160, 168, 120] };
-        Self::Layout(Layout {
-            frame: (Register::Sp, sp),
-            indirect: Some(0),
-            return_address: Saved::At(Register::Sp, ip),
-            fp: Saved::At(Register::Sp, fp),
-            bx: Saved::At(Register::Sp, 128),
-            interrupted: true,
-        })
-    };
-}
-
-/// The offset of the link register in arm64's `rt_sigframe`.
-pub(super) const INTERRUPTED_LR: u64 = 552;

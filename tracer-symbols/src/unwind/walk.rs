@@ -1,158 +1,136 @@
 //! Walks a copy of a thread's stack. Where the next frame would be a guess, the walk stops.
 
-use super::rule::{ARM64, INTERRUPTED_LR, Layout, Register, Rule, Saved};
+use tracer_common::stacks::UserState;
+use tracer_format::schema::CutReason;
+
+use super::frame::{ADDRESS_BITS, Frame};
+use super::registers::{ARM64, Register};
+use super::rule::{Layout, Rule};
+use super::stack::UserStack;
 use crate::address::Address;
 
 const MAX_FRAMES: usize = 2048;
-/// Pointer authentication signs a return address in the bits above these.
-const ADDRESS_BITS: u64 = if ARM64 { (1 << 48) - 1 } else { u64::MAX };
 
-/// A thread's registers and user stack, as the kernel copied them.
-#[derive(Clone, Copy)]
-pub struct UserStack<'a> {
-    pub ip: u64,
-    pub sp: u64,
-    pub fp: u64,
-    /// arm64's link register.
-    pub lr: u64,
-    /// The stack from `sp` upwards. The copy may be short or empty.
-    pub bytes: &'a [u8],
-}
-
-/// The process whose stack is walked. It supplies the rules and receives the frames.
+/// The process whose stack is walked.
 pub trait Program {
-    /// Records the next frame outwards, and returns its rule. If no code is mapped at `address`, it
-    /// records nothing and returns `None`.
-    fn enter(&mut self, address: Address) -> Option<Rule>;
+    /// What the caller of [`walk`] wants to keep of each frame's code.
+    type Code;
 
-    /// Reports that the frame last entered returns to `ip`, with the stack pointer `sp` if that is
-    /// known.
-    fn leave(&mut self, _ip: u64, _sp: Option<u64>, _is_signal_frame: bool) {}
+    /// Looks up the frame's code. Returns `None` if none is mapped there.
+    fn enter(&mut self, frame: &Frame) -> Option<(Rule, Self::Code)>;
 
     /// Returns the start of the executable mapping that contains `address`.
     fn mapping(&self, address: Address) -> Option<Address>;
+
+    /// Returns whether a function can return to `address`, because a call precedes it or a signal
+    /// handler returns there.
+    fn is_return_address(&mut self, address: Address) -> bool;
+
+    /// Works out the layout of a frame of generated code from its instructions. This is slow.
+    fn infer(&mut self, _frame: &Frame) -> Option<Layout> {
+        None
+    }
 
     /// Returns the stack pointer that the process started with.
     fn start_stack(&self) -> u64;
 }
 
-/// Enters each frame, leaf first, and returns whether the last one was the outermost. `chain` is
-/// the kernel's walk of the frame pointers, if there is one.
-pub fn walk(stack: &UserStack, chain: &[u64], program: &mut impl Program) -> bool {
-    let mut frame = Frame {
-        stack,
-        ip: stack.ip,
-        interrupted: true,
-        sp: Some(stack.sp),
-        floor: stack.sp,
-        fp: Some(stack.fp),
-        bx: None,
-        lr: ARM64.then_some(stack.lr & ADDRESS_BITS),
+/// A frame that the walk has passed.
+#[derive(Clone, Copy, Debug)]
+pub struct Walked {
+    pub ip: u64,
+    /// See [`Frame::site`].
+    pub site: Address,
+    pub interrupted: bool,
+    pub sp: Option<u64>,
+    pub fp: Option<u64>,
+}
+
+/// The result of a walk. It can be reused, which saves allocations.
+pub struct Unwound<Code> {
+    /// The frames, leaf first.
+    pub frames: Vec<(Walked, Code)>,
+    /// Why the last frame is not the outermost.
+    pub cut: Option<CutReason>,
+}
+
+impl<Code> Default for Unwound<Code> {
+    fn default() -> Self {
+        Self { frames: Vec::new(), cut: None }
+    }
+}
+
+pub fn walk<P: Program>(stack: &UserStack, program: &mut P, unwound: &mut Unwound<P::Code>) {
+    let mut from = |ip| {
+        unwound.frames.clear();
+        let system_sp = Some(stack.state.go.system_sp).filter(|&sp| sp != 0);
+        let mut walk =
+            Walk { program: &mut *program, system_sp, goroutine: saved_goroutine(stack) };
+        unwound.cut = walk.run(Frame::innermost(stack, ip), &mut unwound.frames).err();
+        unwound.cut
     };
-    for _ in 0..MAX_FRAMES {
-        // A return address can lie in the next function, so callers are looked up one byte earlier.
-        let site = Address(frame.ip.saturating_sub((!frame.interrupted).into()));
-        let caller = match program.enter(site) {
-            Some(Rule::Outermost) => return true,
-            Some(Rule::Layout(layout)) => frame.by_layout(&layout),
-            // The dynamic loader's entry code has no table.
-            Some(Rule::FramePointer { .. }) if frame.is_at(program.start_stack()) => return true,
-            Some(Rule::FramePointer { likely }) => frame.by_frame_pointer(likely, program),
-            Some(Rule::SwitchesStacks) => return follow(chain, frame.ip, program),
-            Some(Rule::Stop) | None => None,
-        };
-        let Some(caller) = caller else { return false };
-        program.leave(caller.ip, caller.sp, caller.interrupted);
-        frame = caller;
+    // The kernel may have run a probed instruction of one byte already. If that changed the stack,
+    // the first walk fails at once.
+    let ip = stack.state.ip;
+    let is_doubtful = stack.state.flags & UserState::AFTER_BREAKPOINT != 0;
+    if !is_doubtful || !matches!(from(ip.wrapping_sub(1)), None | Some(CutReason::TooDeep)) {
+        from(ip);
     }
-    false
 }
 
-/// Continues along the kernel's `chain` from the return address `from`, for as long as the code
-/// keeps frame pointers. Returns whether it reached the outermost frame.
-fn follow(chain: &[u64], from: u64, program: &mut impl Program) -> bool {
-    for address in chain.iter().skip(1).skip_while(|&&address| address != from).skip(1) {
-        match program.enter(Address(address.saturating_sub(1))) {
-            Some(Rule::Outermost) => return true,
-            // Go's table says nothing of the frame pointer, since Go always keeps it.
-            Some(Rule::Layout(Layout { fp: Saved::Lost, .. }) | Rule::SwitchesStacks) => {}
-            _ => break,
+/// Returns the frame at which the thread left its goroutine for the system stack.
+fn saved_goroutine<'a>(stack: &'a UserStack<'a>) -> Option<Frame<'a>> {
+    let go = &stack.state.go;
+    (go.goroutine != 0).then(|| Frame::at(stack, go.ip, go.sp).with(Register::LR, Some(go.lr)))
+}
+
+struct Walk<'a, 'p, P> {
+    program: &'p mut P,
+    /// Where the frames on Go's two stacks go on, once the walk returns to each.
+    goroutine: Option<Frame<'a>>,
+    system_sp: Option<u64>,
+}
+
+impl<'a, P: Program> Walk<'a, '_, P> {
+    fn run(
+        &mut self,
+        mut frame: Frame<'a>,
+        frames: &mut Vec<(Walked, P::Code)>,
+    ) -> Result<(), CutReason> {
+        for _ in 0..MAX_FRAMES {
+            let (rule, code) = self.program.enter(&frame).ok_or(CutReason::Unmapped)?;
+            if !matches!(rule, Rule::GoPlaceholder(_)) {
+                let Frame { ip, interrupted, .. } = frame;
+                let [sp, fp] = [Register::SP, Register::FP].map(|register| frame.get(register));
+                frames.push((Walked { ip, site: frame.site(), interrupted, sp, fp }, code));
+            }
+            frame = match rule {
+                Rule::Layout(layout) | Rule::GoPlaceholder(layout) => frame.by_layout(&layout)?,
+                Rule::Outermost => return Ok(()),
+                // The dynamic loader's entry code has no table.
+                Rule::Inferred(_) | Rule::FramePointer { .. } if self.is_at_start(&frame) => {
+                    return Ok(());
+                }
+                Rule::Inferred(layout) => self.checked(frame.by_layout(&layout)?)?,
+                Rule::SignalReturn => frame.by_signal_context()?,
+                Rule::FramePointer { likely } => self.by_frame_pointer(&frame, likely)?,
+                Rule::Generated => self.out_of_generated(&frame)?,
+                Rule::GoSwitch(layout) => self.off_system_stack(&frame, &layout)?,
+                Rule::GoCallback(layout) => self.onto_system_stack(&frame, &layout)?,
+                Rule::Stop(reason) => return Err(reason),
+            };
         }
-    }
-    false
-}
-
-/// The registers as they are in one frame, as far as they are known.
-#[derive(Clone, Copy)]
-struct Frame<'a> {
-    stack: &'a UserStack<'a>,
-    ip: u64,
-    /// Whether the frame was interrupted. Then `ip` is not a return address, and the frame may be
-    /// half built.
-    interrupted: bool,
-    sp: Option<u64>,
-    /// A lower bound on `sp`, which is known even when `sp` is not.
-    floor: u64,
-    fp: Option<u64>,
-    bx: Option<u64>,
-    lr: Option<u64>,
-}
-
-impl Frame<'_> {
-    fn read(&self, address: u64) -> Option<u64> {
-        let offset = usize::try_from(address.checked_sub(self.stack.sp)?).ok()?;
-        Some(u64::from_le_bytes(*self.stack.bytes.get(offset..)?.first_chunk()?))
+        Err(CutReason::TooDeep)
     }
 
-    fn is_at(&self, start_stack: u64) -> bool {
-        self.sp.is_some_and(|sp| sp != 0 && (start_stack & !15..=start_stack).contains(&sp))
+    fn is_at_start(&self, frame: &Frame) -> bool {
+        let start = self.program.start_stack();
+        frame.get(Register::SP).is_some_and(|sp| sp != 0 && (start & !15..=start).contains(&sp))
     }
 
-    fn offset(&self, register: Register, offset: i32) -> Option<u64> {
-        let base = match register {
-            Register::Sp => self.sp,
-            Register::Fp => self.fp,
-            Register::Bx => self.bx,
-        };
-        base?.checked_add_signed(offset.into())
-    }
-
-    /// Returns the caller's frame, by a layout from an unwind table.
-    fn by_layout(&self, layout: &Layout) -> Option<Self> {
-        let mut sp = match (self.sp, layout.fp) {
-            // arm64's frame pointer points to where it was saved, anywhere in the frame.
-            (None, Saved::InFrame(offset)) => self.offset(Register::Fp, offset.checked_neg()?)?,
-            _ => self.offset(layout.frame.0, layout.frame.1)?,
-        };
-        if let Some(offset) = layout.indirect {
-            sp = self.read(sp)?.checked_add_signed(offset.into())?;
-        }
-        let restore = |saved, current: Option<u64>| match saved {
-            Saved::Unchanged => current,
-            Saved::InFrame(offset) => match sp.checked_add_signed(offset.into())? {
-                // Compilers do not note that an epilogue has popped a register.
-                address if address < self.floor => current.filter(|_| self.interrupted),
-                address => self.read(address),
-            },
-            Saved::At(register, offset) => self.read(self.offset(register, offset)?),
-            Saved::Lost => None,
-        };
-        let ip = restore(layout.return_address, self.lr)? & ADDRESS_BITS;
-        // A signal handler can have a stack of its own, and an arm64 leaf needs none.
-        let advances =
-            layout.interrupted || sp > self.floor || sp == self.floor && self.lr.is_some();
-        let lr = (ARM64 && Rule::Layout(*layout) == Rule::SIGNAL_RETURN)
-            .then(|| Some(self.read(self.sp?.checked_add(INTERRUPTED_LR)?)? & ADDRESS_BITS));
-        advances.then(|| Self {
-            stack: self.stack,
-            ip,
-            interrupted: layout.interrupted,
-            sp: Some(sp),
-            floor: sp,
-            fp: restore(layout.fp, self.fp),
-            bx: restore(layout.bx, self.bx),
-            lr: lr.flatten(),
-        })
+    fn checked(&mut self, caller: Frame<'a>) -> Result<Frame<'a>, CutReason> {
+        let is_right = self.program.is_return_address(Address(caller.ip));
+        is_right.then_some(caller).ok_or(CutReason::NoUnwindTable)
     }
 
     /// Returns the caller's frame by the frame pointer, unless that could skip a frame.
@@ -160,27 +138,93 @@ impl Frame<'_> {
     /// A function that does not set up a frame pointer leaves its caller's in the register, and
     /// following that would skip the caller. The skipped return address gives this away: it is on
     /// the stack, or in `lr`.
-    fn by_frame_pointer(&self, likely: bool, program: &impl Program) -> Option<Self> {
-        let mapping = |address| program.mapping(Address(address & ADDRESS_BITS));
-        let fp = self.fp.filter(|&fp| fp >= self.floor && fp % 8 == 0)?;
-        let above = fp.checked_add(16)?;
-        let ip = self.read(fp + 8).map(|ip| ip & ADDRESS_BITS);
-        let caller = Self { interrupted: false, sp: None, bx: None, lr: None, ..*self };
-        if let Some(lr) = self.lr.filter(|&lr| Some(lr) != ip) {
-            // If the function had made a call of its own, `lr` would point into the function
-            // itself.
-            return (mapping(lr) != mapping(self.ip)).then_some(Self { ip: lr, ..caller });
+    fn by_frame_pointer(
+        &mut self,
+        frame: &Frame<'a>,
+        likely: bool,
+    ) -> Result<Frame<'a>, CutReason> {
+        let fp = frame
+            .get(Register::FP)
+            .filter(|&fp| fp >= frame.floor)
+            .ok_or(CutReason::NoUnwindTable)?;
+        let caller = frame.by_frame_pointer();
+        let lr = frame.get(Register::LR).map(|lr| lr & ADDRESS_BITS);
+        if let Some(lr) = lr.filter(|&lr| !caller.is_ok_and(|caller| caller.ip == lr)) {
+            // If the function had made a call of its own, `lr` would point into the function itself.
+            let [ours, theirs] = [frame.ip, lr].map(|it| self.program.mapping(Address(it)));
+            return if ours == theirs {
+                Err(CutReason::NoUnwindTable)
+            } else {
+                self.checked(frame.by_link_register(lr))
+            };
         }
-        let suspect_words = match (likely, self.interrupted) {
+        // Without a prologue that says so, the register may hold anything.
+        let caller =
+            caller.map_err(|reason| if likely { reason } else { CutReason::NoUnwindTable })?;
+        let suspect_words = match (likely, frame.interrupted) {
             (false, _) => usize::MAX,
             (true, true) => 2,
             (true, false) => 0,
         };
-        let mut below = (self.floor..fp).step_by(8).take(suspect_words);
-        if below.any(|at| self.read(at).is_none_or(|word| mapping(word).is_some())) {
-            return None;
+        for at in (frame.floor..fp).step_by(frame.stack.word_size() as usize).take(suspect_words) {
+            if self.program.is_return_address(Address(frame.stack.read(at)? & ADDRESS_BITS)) {
+                return Err(CutReason::NoUnwindTable);
+            }
         }
-        let sp = (!ARM64).then_some(above);
-        Some(Self { ip: ip?, sp, floor: above, fp: self.read(fp), ..caller })
+        self.checked(caller)
+    }
+
+    /// Most JITs keep frame pointers, but not all, and not in all their code.
+    fn out_of_generated(&mut self, frame: &Frame<'a>) -> Result<Frame<'a>, CutReason> {
+        let inferred = |walk: &mut Self| {
+            let layout = walk.program.infer(frame).ok_or(CutReason::Generated)?;
+            walk.checked(frame.by_layout(&layout)?)
+        };
+        let caller = self.by_frame_pointer(frame, false).or_else(|_| inferred(self));
+        caller.map_err(
+            |reason| if reason == CutReason::TooDeep { reason } else { CutReason::Generated },
+        )
+    }
+
+    fn off_system_stack(
+        &mut self,
+        frame: &Frame<'a>,
+        layout: &Layout,
+    ) -> Result<Frame<'a>, CutReason> {
+        let sp = frame.get(Register::SP).ok_or(CutReason::NotCopied)?;
+        let fp = frame.get(Register::FP).filter(|_| layout.frame != Layout::ENTRY.frame);
+        let has_left =
+            fp.is_some_and(|fp| frame.stack.is_in_second(fp) != frame.stack.is_in_second(sp));
+        if frame.interrupted && !has_left {
+            // The function may not have moved the stack pointer yet, or only within its stack.
+            let caller = self
+                .by_frame_pointer(frame, false)
+                .or_else(|_| self.checked(frame.by_layout(layout)?));
+            return caller.map_err(|_| CutReason::NotCopied);
+        }
+        // If the function has a frame, the frame pointer still points to it, on either stack.
+        let below_fp = if ARM64 { -8 } else { i64::from(layout.frame.1) - 16 };
+        let own = fp.map(|fp| Frame::at(frame.stack, frame.ip, fp.wrapping_add_signed(-below_fp)));
+        let caller = own.and_then(|own| self.checked(own.by_layout(layout).ok()?).ok());
+        caller.or_else(|| self.goroutine.take()).ok_or(CutReason::NotCopied)
+    }
+
+    /// Go's own traceback goes on with the goroutine here, and so skips the C code between.
+    fn onto_system_stack(
+        &mut self,
+        frame: &Frame<'a>,
+        layout: &Layout,
+    ) -> Result<Frame<'a>, CutReason> {
+        let own = frame.by_layout(layout)?;
+        // Until it has switched stacks, and afterwards, the function is like any other.
+        if !matches!(self.program.enter(&own), Some((Rule::GoPlaceholder(_) | Rule::Outermost, _)))
+        {
+            return self.checked(own);
+        }
+        let sp = self.system_sp.ok_or(CutReason::NotCopied)?;
+        self.goroutine = Some(own);
+        // The frame there holds the system stack's pointer from before this callback.
+        self.system_sp = frame.stack.word(sp.wrapping_add(if ARM64 { 16 } else { 0 }));
+        self.checked(Frame::at(frame.stack, frame.ip, sp).by_layout(layout)?)
     }
 }

@@ -24,6 +24,7 @@ fn recording([parse, render, sleeps]: [Nanos; 3], period: Nanos) -> Recording {
         functions: vec![leaf.into(), "main".into()],
         frame_ids: Vec::new(),
         complete: true,
+        cut_reason: None,
     };
     let sample = |ts| Sample {
         ts,
@@ -340,12 +341,19 @@ fn frames_that_one_recording_could_not_name_or_reach_are_no_change() {
             file: None,
             line: None,
             kind: FrameKind::User,
+            nameless_reason: None,
         };
         let Rows { frames, stacks, .. } = &mut recording.rows;
         *frames = [(1, Some("parse")), (2, None)].map(frame).into();
         stacks[0].frame_ids = vec![FrameId(1)];
         let (functions, frame_ids) = (vec!["app+0x10".into()], vec![FrameId(2)]);
-        stacks.push(Stack { stack_id: StackId(3), functions, frame_ids, complete: false });
+        stacks.push(Stack {
+            stack_id: StackId(3),
+            functions,
+            frame_ids,
+            complete: false,
+            cut_reason: None,
+        });
         recording
     };
     let mut late = framed(usual());

@@ -37,7 +37,7 @@ impl Stacks {
         let mut locations = vec![missing("[no stack]"), missing("[truncated]")];
         let mut indexes = FxHashMap::default();
         for stack in selection.trace.rows::<Stack>(None) {
-            let Stack { stack_id, functions, frame_ids, complete } = stack?;
+            let Stack { stack_id, functions, frame_ids, complete, .. } = stack?;
             let Some(slot) = stacks.get_mut(&stack_id).filter(|_| !functions.is_empty()) else {
                 continue;
             };

@@ -222,6 +222,8 @@ tables! {
         frame_ids: Vec<FrameId>,
         /// Whether the unwind reached the outermost frame.
         complete: bool,
+        /// Why the caller of the last frame is missing. NULL if the stack is complete.
+        cut_reason: Option<CutReason>,
     }
 
     /// A distinct frame.
@@ -238,12 +240,14 @@ tables! {
         file_offset: Option<i64>,
         /// The address that the linker gave it, as `addr2line` takes it.
         address: Option<i64>,
-        /// The source file, from `tracer symbolize`.
+        /// The source file: a runtime's own name for it, or else from `tracer symbolize`.
         file: Option<Name>,
-        /// The source line, from `tracer symbolize`.
+        /// The source line, from the same place.
         line: Option<i32>,
         /// Where the code lives.
         kind: FrameKind,
+        /// Why `function` is NULL.
+        nameless_reason: Option<NamelessReason>,
     }
 
     /// An executable mapping.

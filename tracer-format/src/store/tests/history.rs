@@ -52,7 +52,13 @@ fn truth(rng: &mut TestRng, first: i64, time: Range<Nanos>) -> Rows {
         }
     }
     let (frame_ids, functions) = (vec![FrameId(first)], vec!["f".into()]);
-    rows.stacks.push(Stack { stack_id: StackId(first), functions, frame_ids, complete: true });
+    rows.stacks.push(Stack {
+        stack_id: StackId(first),
+        functions,
+        frame_ids,
+        complete: true,
+        cut_reason: None,
+    });
     rows.frames.push(Frame { frame_id: FrameId(first), ..arbitrary(rng, 1).remove(0) });
     let mapping = |it| Mapping { ts: time.start, process_id: ProcessId(first), ..it };
     rows.mappings.extend(arbitrary(rng, 2).into_iter().map(mapping));

@@ -16,6 +16,7 @@ pub fn map_data<'a>(ebpf: &'a Ebpf, name: &str) -> Option<&'a MapData> {
         Map::Array(data)
         | Map::ArrayOfMaps(data)
         | Map::HashMap(data)
+        | Map::LruHashMap(data)
         | Map::PerCpuArray(data)
         | Map::Unsupported(data) => Some(data),
         _ => None,

@@ -69,6 +69,7 @@ impl Programs {
             .override_global(aya_log::LEVEL, &log_level, false)
             .map_max_entries("CPUS", cpus)
             .map_max_entries("RINGS", cpus)
+            .map_max_entries("STACK_BUFFERS", 2 + 2 * switch_rings)
             .map_max_entries("SWITCH_RINGS", slots)
             .map_max_entries("SCOPE", roots.capacity())
             .map_max_entries("EXPECTED_CGROUPS", roots.capacity())

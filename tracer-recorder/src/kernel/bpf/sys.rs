@@ -87,8 +87,8 @@ pub fn set_descriptor(map: BorrowedFd, key: u32, value: BorrowedFd) -> io::Resul
     set_value(map, key, &value.as_raw_fd())
 }
 
-/// Stores a value in an array. `T` must be the type of the array's values.
-pub fn set_value<T: NoUninit>(map: BorrowedFd, key: u32, value: &T) -> io::Result<()> {
+/// Stores a value in a map. `K` and `T` must be the types of the map's keys and values.
+pub fn set_value<K: NoUninit, T: NoUninit>(map: BorrowedFd, key: K, value: &T) -> io::Result<()> {
     let mut update = [map.as_raw_fd() as u64, &raw const key as u64, &raw const *value as u64];
     // SAFETY: the fields are the map and pointers to a key and a value, which outlive the call and
     // are only read.

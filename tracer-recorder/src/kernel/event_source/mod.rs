@@ -110,6 +110,10 @@ impl EventSource {
         self.handle.clone()
     }
 
+    pub fn runtime_map(&self) -> Result<bpf::RuntimeMap> {
+        bpf::RuntimeMap::of(&self.programs)
+    }
+
     pub fn online_cpus(&self) -> usize {
         self.events.len()
     }

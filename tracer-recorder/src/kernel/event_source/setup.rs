@@ -213,5 +213,5 @@ fn descriptors_needed(request: &Request, cpus: usize) -> u64 {
     // binaries.
     const FIXED: usize = 128;
     let events = request.sampling.as_ref().map_or(0, |sampling| sampling.events.len());
-    (FIXED + cpus * (2 + events)) as u64
+    (FIXED + cpus * (2 + 2 * events)) as u64
 }

@@ -11,6 +11,7 @@ use super::ring::Ring;
 use super::sys::{Counter, Target};
 use super::translate::Translator;
 use super::{Event, Rate, Sampling, opening, user_state};
+use crate::kernel::bpf::sys::link_perf_event;
 use crate::kernel::privilege;
 use crate::kernel::shared::Shared;
 use crate::records::synthetic_class;
@@ -79,6 +80,7 @@ impl CpuEvents {
         size: usize,
     ) -> Result<Option<Ring>> {
         let mut counters = Vec::new();
+        let mut filters = Vec::new();
         let mut ids = Vec::new();
         for event in &sampling.events {
             let how = sampling_attributes(event, sampling.rate, cpu)?;
@@ -91,7 +93,8 @@ impl CpuEvents {
                 ids.push(0);
                 continue;
             };
-            counter.filter_with(filter.program.as_fd()).context("cannot filter samples")?;
+            let link = link_perf_event(filter.program.as_fd(), counter.0.as_fd(), ids.len() as u64);
+            filters.push(link.context("cannot filter samples")?);
             ids.push(counter.id()?);
             counters.push(counter);
         }
@@ -103,9 +106,10 @@ impl CpuEvents {
             Rate::PerSecond(_) => None,
         };
         let translator = Translator::new(cpu, synthetic_class::SAMPLES, ids, period);
-        Ring::new(counters, size, translator, Some(filter.shared.clone()))
-            .map(Some)
-            .context("cannot map a perf ring; lower --buffer-size")
+        let ring = Ring::new(counters, size, translator, Some(filter.shared.clone()));
+        let mut ring = ring.context("cannot map a perf ring; lower --buffer-size")?;
+        ring.filters = filters;
+        Ok(Some(ring))
     }
 }
 

@@ -11,7 +11,7 @@
 
 use std::io;
 use std::mem::offset_of;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
@@ -21,16 +21,20 @@ use super::sys::Counter;
 use super::translate::Translator;
 use crate::kernel::mapping::RingData;
 use crate::kernel::shared::Shared;
-use crate::records::{Backlog, RecordBuffer, RecordStream, STACK_BYTES, Skipped, synthetic_class};
+use crate::records::{
+    Backlog, MAX_SAMPLE_STACK, RecordBuffer, RecordStream, Skipped, StackRecord, synthetic_class,
+};
 
 const HEAD: usize = offset_of!(perf_event_mmap_page, data_head) / 8;
 const TAIL: usize = offset_of!(perf_event_mmap_page, data_tail) / 8;
-const MIN_SIZE: usize = (2 * STACK_BYTES).next_power_of_two();
+const MIN_SIZE: usize = (2 * MAX_SAMPLE_STACK).next_power_of_two();
 
 pub struct Ring {
     data: RingData,
     /// All of these events write to the ring of the first, which always exists.
     counters: Vec<Counter>,
+    /// The links that attach the eBPF filter to those events.
+    pub filters: Vec<OwnedFd>,
     translator: Translator,
     /// A buffer for joining a record that wraps around the end of the ring.
     whole: Vec<u64>,
@@ -64,7 +68,7 @@ impl Ring {
         };
         others.iter().try_for_each(|other| other.share_ring_of(first))?;
         counters.iter().try_for_each(|counter| counter.set_enabled(true))?;
-        Ok(Self { data, counters, translator, whole: Vec::new(), taken })
+        Ok(Self { data, counters, filters: Vec::new(), translator, whole: Vec::new(), taken })
     }
 
     pub fn holds_samples(&self) -> bool {
@@ -142,14 +146,17 @@ fn locate(data: &RingData, position: u64, head: u64) -> Option<(u64, std::ops::R
 }
 
 /// Returns an upper bound on a record's size after translation: its original size, minus the unused
-/// part of a sample's space for the stack.
+/// part of a sample's space for the stack, plus the largest header.
 fn translated_size(data: &RingData, record: &std::ops::Range<u64>) -> usize {
     let size = (record.end - record.start) as usize;
     // Only a sample with a stack is this long. Its last word is the number of bytes that the kernel
     // could copy.
-    size.checked_sub(STACK_BYTES).map_or(size, |rest| {
-        rest + STACK_BYTES.min(data.word(record.end - 8).load(Relaxed) as usize).next_multiple_of(8)
-    })
+    let used = size.checked_sub(MAX_SAMPLE_STACK).map_or(size, |rest| {
+        rest + MAX_SAMPLE_STACK
+            .min(data.word(record.end - 8).load(Relaxed) as usize)
+            .next_multiple_of(8)
+    });
+    used + size_of::<StackRecord>()
 }
 
 fn contiguous<'a>(

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd};
+use std::os::fd::{AsRawFd, FromRawFd};
 
 use anyhow::{Context, Result};
 use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, PERF_FORMAT_LOST, perf_event_attr};
@@ -70,12 +70,6 @@ impl Counter {
         let mut id = 0;
         // SAFETY: the ioctl writes eight bytes to `id`.
         checked(unsafe { ioctls::ID(self.0.as_raw_fd(), &mut id) }).map(|_| id)
-    }
-
-    pub fn filter_with(&self, program: BorrowedFd) -> io::Result<()> {
-        // SAFETY: the ioctl takes two descriptors.
-        checked(unsafe { ioctls::SET_BPF(self.0.as_raw_fd(), program.as_raw_fd() as u32) })
-            .map(drop)
     }
 
     pub fn share_ring_of(&self, other: &Self) -> io::Result<()> {

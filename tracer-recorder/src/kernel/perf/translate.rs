@@ -1,18 +1,19 @@
 //! Translates perf's records into the recorder's own, so that no code outside `kernel` depends on
 //! perf's format.
 
-use bytemuck::{bytes_of, cast_slice};
+use bytemuck::{Zeroable, bytes_of, cast_slice};
 use perf_event_open_sys::bindings::*;
 
 use super::user_state;
 use crate::kernel::clock;
-use crate::records::{Mapped, NewImage, RateLimit, RecordBuffer, Sample, Skipped, synthetic_kind};
+use crate::records::{
+    Mapped, NewImage, RateLimit, RecordBuffer, Skipped, StackRecord, kind, synthetic_kind,
+};
 use tracer_format::text::until_nul;
 
 /// The number of words that `sample_id_all` appends to every record except a sample: the thread,
 /// the time and the event.
 const TRAILER: usize = 3;
-const SAMPLE_WORDS: usize = size_of::<Sample>() / 8;
 
 #[derive(Clone)]
 pub struct Translator {
@@ -97,31 +98,20 @@ impl Translator {
         };
         let Some((chain, user)) = rest.split_at_checked(frames as usize) else { return };
         let Some(event) = self.ids.iter().position(|&known| known == id) else { return };
-        let kind = synthetic_kind::SAMPLE;
-        let event = event as u8;
-        let mut sample = Sample { ts, kind, event, kernel_frames: 0, user_frames: 0, tid, period };
+        let mut sample = StackRecord {
+            ts,
+            kind: kind::SAMPLE,
+            event: event as u8,
+            tid,
+            period,
+            ..Zeroable::zeroed()
+        };
+        let stack = user_state::parse(user, &mut sample.user).unwrap_or_default();
+        (sample.kernel_len, sample.stack_len) = (size_of_val(chain) as u32, stack.len() as u32);
         self.head.clear();
-        self.head.resize(SAMPLE_WORDS, 0);
-        let mut context = 0;
-        for &entry in chain {
-            let count = match context {
-                _ if entry >= PERF_CONTEXT_MAX => {
-                    context = entry;
-                    continue;
-                }
-                PERF_CONTEXT_KERNEL => &mut sample.kernel_frames,
-                PERF_CONTEXT_USER => &mut sample.user_frames,
-                _ => continue,
-            };
-            if let Some(more) = count.checked_add(1) {
-                *count = more;
-                self.head.push(entry);
-            }
-        }
-        self.head[..SAMPLE_WORDS].copy_from_slice(cast_slice(bytes_of(&sample)));
-        let user = user_state::parse(user);
-        self.head.extend(user.iter().flat_map(|user| [user.ip, user.sp, user.fp, user.lr]));
-        out.push(cast_slice(&self.head), user.map_or(&[], |user| user.bytes));
+        self.head.extend_from_slice(cast_slice(bytes_of(&sample)));
+        self.head.extend_from_slice(chain);
+        out.push(cast_slice(&self.head), stack);
     }
 }
 

@@ -124,7 +124,7 @@ impl Uprobes {
     }
 
     pub fn set_arguments(&self, index: u16, row: &Arguments) -> Result<()> {
-        sys::set_value(self.arguments.as_fd(), index.into(), row)
+        sys::set_value(self.arguments.as_fd(), u32::from(index), row)
             .context("the probed files have too many different lists of arguments")
     }
 }

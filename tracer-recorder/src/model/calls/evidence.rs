@@ -11,10 +11,10 @@ use super::Calls;
 use super::rows::CallRows;
 use super::unwound::{Code, Frame, Unwound};
 use crate::model::losses::Losses;
+use crate::model::stacks::ProcessCode;
 use crate::model::state::{Activity, OpenCall, Presence, StackInterval, Thread};
-use crate::model::tasks::current_mappings;
 use crate::model::{Model, Phase};
-use crate::records::{ThreadKey, UserStack, WaitStack};
+use crate::records::{StackRecord, ThreadKey, UserStack};
 
 /// A thread's samples are checked at most this often, since at a high rate most would add nothing.
 const SAMPLE_INTERVAL: Nanos = 2_000_000;
@@ -51,28 +51,21 @@ fn extend(thread: &mut Thread, now: Nanos, losses: &Losses) {
     own.calls_mut().filter(is_current).for_each(|call| call.seen_until = until);
 }
 
-fn user_stack<'a>(record: &WaitStack, bytes: &'a [u8]) -> UserStack<'a> {
-    let [ip, sp, fp, lr] = record.registers;
-    UserStack { ip, sp, fp, lr, bytes }
-}
-
 impl Model {
     /// Handles a stack that a task scan took of a thread that has been in a call for a while.
-    pub(in crate::model) fn call_stack(&mut self, record: &WaitStack, bytes: &[u8]) {
-        self.check_calls_in_wait(record, bytes, None);
+    pub(in crate::model) fn call_stack(&mut self, record: &StackRecord, stack: Option<UserStack>) {
+        self.check_calls_in_wait(record, stack, None);
     }
 
     /// Checks the thread's open calls against the stack of a wait. `ended` is the start of that
     /// wait if the wait is over.
     pub(in crate::model) fn check_calls_in_wait(
         &mut self,
-        record: &WaitStack,
-        bytes: &[u8],
+        record: &StackRecord,
+        stack: Option<UserStack>,
         ended: Option<Nanos>,
     ) {
-        if !self.calls.call_rows.has_functions() {
-            return;
-        }
+        let Some(stack) = stack.filter(|_| self.calls.call_rows.has_functions()) else { return };
         let ts = self.past(record.ts);
         let has_switches = self.classes.on.has(OptionalClass::Sched);
         let Some(thread) = self.registry.in_scope_mut(record.key) else { return };
@@ -82,7 +75,7 @@ impl Model {
         let until = if ended.is_some() { thread.accounted_until } else { ts };
         let from = ended.or(open);
         let interval = StackInterval { from: from.unwrap_or(ts), until, is_wait: from.is_some() };
-        self.check_calls(record.key, interval, open, &user_stack(record, bytes));
+        self.check_calls(record.key, interval, open, &stack);
     }
 
     pub(in crate::model) fn check_calls_in_sample(
@@ -117,8 +110,7 @@ impl Model {
         let is_on = self.phase != Phase::Before && self.classes.on.has(OptionalClass::Calls);
         let Some(thread) = self.registry.threads.get_mut(&key) else { return };
         let own = &mut thread.calls;
-        if !(is_on && thread.in_scope) || stack.ip == 0 || interval.until < own.checks.checked_until
-        {
+        if !(is_on && thread.in_scope) || interval.until < own.checks.checked_until {
             return;
         }
         // With `--min-duration`, a long call's entry may still be delayed, and a short call must
@@ -132,9 +124,10 @@ impl Model {
         }
         let Some(process) = self.registry.processes.get_mut(&thread.process) else { return };
         let host = &mut *self.host;
-        let start_stack = process.image.start_stack;
-        let Some(space) = current_mappings(host, process, self.now, &mut self.rows) else { return };
-        let code = &mut Code { space, host, cache, start_stack };
+        let Some(process) = ProcessCode::of(host, process, self.now, &mut self.rows) else {
+            return;
+        };
+        let code = &mut Code { process, cache };
         let unwound = code.unwind(stack);
         (own.checks.checked_until, own.checks.open_wait) = (interval.until, open_wait);
 

@@ -5,11 +5,10 @@ use std::hash::{Hash, Hasher};
 
 use rustc_hash::{FxHashMap, FxHasher};
 use tracer_format::schema::Name;
-use tracer_symbols::unwind::{self, Program, Rule};
+use tracer_symbols::unwind::{self, Layout, Program, Rule};
 use tracer_symbols::{Address, FileOffset, ModuleId};
 
-use crate::model::host::Host;
-use crate::model::state::AddressSpace;
+use crate::model::stacks::ProcessCode;
 use crate::records::UserStack;
 
 /// On x86-64, the return address lies between a call's position and its caller's stack pointer.
@@ -38,82 +37,98 @@ pub struct Unwound {
     pub place: u64,
 }
 
-/// The function name and unwind rule of each address that has been looked up.
+/// The function name and unwind rule of each address that has been looked up, as a caller or not.
 #[derive(Default)]
-pub struct CodeCache(FxHashMap<(ModuleId, FileOffset), (Option<Name>, Rule)>);
+pub struct CodeCache(FxHashMap<(ModuleId, FileOffset, bool), (Option<Name>, Rule)>);
 
 /// The code of one process, with all that is needed to look up its addresses.
 pub struct Code<'a> {
-    pub space: &'a AddressSpace,
-    pub host: &'a mut dyn Host,
+    pub process: ProcessCode<'a>,
     pub cache: &'a mut CodeCache,
-    pub start_stack: u64,
+}
+
+/// What is kept of the code of each frame.
+pub struct FrameCode {
+    function: Option<Name>,
+    inode: u32,
+    location: (ModuleId, FileOffset),
 }
 
 impl Code<'_> {
     pub fn function_at(&mut self, address: u64) -> Option<Name> {
-        let (mapping, offset) = self.space.find(Address(address))?;
-        self.look_up(mapping.module, offset)?.0
+        let (mapping, offset) = self.process.space.find(Address(address))?;
+        self.look_up(mapping.module, offset, false)?.0
     }
 
     pub fn unwind(&mut self, stack: &UserStack) -> Unwound {
-        let (frames, place) = Default::default();
-        let mut walk = Walk { code: self, frames, place, sp: Some(stack.sp) };
-        let complete = unwind::walk(stack, &[], &mut walk);
-        let placed = walk.frames.iter().enumerate();
+        let mut walked = unwind::Unwound::default();
+        unwind::walk(stack, self, &mut walked);
+        let mut place = FxHasher::default();
+        let mut frames = Vec::new();
+        for (depth, (own, code)) in walked.frames.iter().enumerate() {
+            code.location.hash(&mut place);
+            // A frame that a signal interrupted made no call.
+            let caller = walked.frames.get(depth + 1).map(|it| it.0).filter(|it| !it.interrupted);
+            frames.push(Frame {
+                function: code.function.clone(),
+                inode: code.inode,
+                sp: own.sp,
+                position: caller.and_then(|caller| caller.sp?.checked_sub(PUSHED)),
+                returns_to: caller.map_or(0, |caller| caller.ip),
+            });
+        }
+        let placed = frames.iter().enumerate();
         let by_position = placed.filter_map(|(depth, it)| Some((it.position?, depth))).collect();
-        Unwound { frames: walk.frames, by_position, complete, place: walk.place.finish() }
+        Unwound { frames, by_position, complete: walked.cut.is_none(), place: place.finish() }
     }
 
-    fn look_up(&mut self, module: ModuleId, offset: FileOffset) -> Option<(Option<Name>, Rule)> {
+    fn look_up(
+        &mut self,
+        module: ModuleId,
+        offset: FileOffset,
+        is_caller: bool,
+    ) -> Option<(Option<Name>, Rule)> {
         let CodeCache(known) = self.cache;
-        if let Some(found) = known.get(&(module, offset)) {
+        let key = (module, offset, is_caller);
+        if let Some(found) = known.get(&key) {
             return Some(found.clone());
         }
-        let code = self.host.code(module, offset)?;
+        let code = self.process.host.code(module, offset, is_caller)?;
         if known.len() == MAX_CACHED {
             known.clear();
         }
-        Some(known.entry((module, offset)).or_insert((code.function, code.rule)).clone())
+        Some(known.entry(key).or_insert((code.function, code.rule)).clone())
     }
 }
 
-/// Collects frames while the unwinder walks one stack.
-struct Walk<'a, 'b> {
-    code: &'a mut Code<'b>,
-    frames: Vec<Frame>,
-    place: FxHasher,
-    /// The stack pointer of the next frame.
-    sp: Option<u64>,
-}
+impl Program for Code<'_> {
+    type Code = FrameCode;
 
-impl Program for Walk<'_, '_> {
-    fn enter(&mut self, address: Address) -> Option<Rule> {
-        let (mapping, offset) = self.code.space.find(address)?;
-        (mapping.module, offset).hash(&mut self.place);
-        let (function, rule) = match self.code.look_up(mapping.module, offset) {
-            Some(found) => found,
-            None if mapping.generated => (None, Rule::FramePointer { likely: true }),
-            None => (None, Rule::Stop),
+    fn enter(&mut self, frame: &unwind::Frame) -> Option<(Rule, FrameCode)> {
+        let (mapping, offset) = self.process.space.find(frame.site())?;
+        let (function, rule) = self.look_up(mapping.module, offset, !frame.interrupted).unzip();
+        let code = FrameCode {
+            function: function.flatten(),
+            inode: mapping.inode as u32,
+            location: (mapping.module, offset),
         };
-        let inode = mapping.inode as u32;
-        self.frames.push(Frame { function, inode, sp: self.sp, position: None, returns_to: 0 });
-        Some(rule)
-    }
-
-    fn leave(&mut self, ip: u64, sp: Option<u64>, is_signal_frame: bool) {
-        self.sp = sp;
-        if !is_signal_frame && let Some(frame) = self.frames.last_mut() {
-            (frame.position, frame.returns_to) = (sp.and_then(|sp| sp.checked_sub(PUSHED)), ip);
-        }
+        Some((self.process.rule(frame, mapping, rule), code))
     }
 
     fn mapping(&self, address: Address) -> Option<Address> {
-        self.code.space.find(address).map(|(mapping, _)| Address(mapping.start))
+        self.process.mapping(address)
+    }
+
+    fn is_return_address(&mut self, address: Address) -> bool {
+        self.process.is_return_address(address)
+    }
+
+    fn infer(&mut self, frame: &unwind::Frame) -> Option<Layout> {
+        self.process.infer(frame)
     }
 
     fn start_stack(&self) -> u64 {
-        self.code.start_stack
+        self.process.target.start_stack
     }
 }
 

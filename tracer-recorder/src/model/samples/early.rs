@@ -6,7 +6,7 @@
 use tracer_format::schema::{Class, Gap, GapReason, Nanos};
 
 use crate::model::Model;
-use crate::records::Sample;
+use crate::records::StackRecord;
 
 const MAX_BYTES: usize = 16 << 20;
 /// A task scan follows each such move, so a thread that is unknown after this long will stay so.
@@ -15,7 +15,7 @@ const MAX_AGE: Nanos = 10_000_000_000;
 struct EarlySample {
     cpu: u32,
     ts: Nanos,
-    sample: Sample,
+    sample: StackRecord,
     /// The sample's stack, kept as words because decoding needs their alignment.
     stack: Vec<u64>,
     len: usize,
@@ -30,7 +30,7 @@ pub struct EarlySamples {
 }
 
 impl EarlySamples {
-    pub fn buffer(&mut self, cpu: u32, ts: Nanos, sample: &Sample, bytes: &[u8]) {
+    pub fn buffer(&mut self, cpu: u32, ts: Nanos, sample: &StackRecord, bytes: &[u8]) {
         if self.bytes >= MAX_BYTES {
             return self.lose(ts);
         }

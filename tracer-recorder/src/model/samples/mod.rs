@@ -14,7 +14,7 @@ use tracer_format::schema::{Class, Gap, GapReason, Nanos, Sample};
 use super::config::PeriodUnit;
 use super::state::Activity;
 use super::{Model, Phase};
-use crate::records::{self, SampledStack};
+use crate::records::{StackRecord, Stacks};
 
 pub use early::EarlySamples;
 pub use rate_limits::RateLimits;
@@ -58,7 +58,7 @@ fn skipped(cpu: u32, between: Range<Nanos>, period: Nanos) -> Option<Gap> {
 }
 
 impl Model {
-    pub(super) fn sample(&mut self, cpu: u32, ts: Nanos, sample: &records::Sample, stack: &[u8]) {
+    pub(super) fn sample(&mut self, cpu: u32, ts: Nanos, sample: &StackRecord, stack: &[u8]) {
         if self.phase != Phase::Recording {
             return;
         }
@@ -109,14 +109,11 @@ impl Model {
         let process = thread.process;
         let event = event.name.clone();
         let key = thread.key;
-        let stack = SampledStack::decode(sample, stack);
-        if let Some(user) = stack.as_ref().and_then(|stack| stack.user) {
-            self.check_calls_in_sample(key, ts, &user);
+        let stacks = Stacks::decode(sample, stack);
+        if let Some(user) = &stacks.user {
+            self.check_calls_in_sample(key, ts, user);
         }
-        let stack_id = stack.and_then(|stack| match stack.chain {
-            [] => self.stack(process, stack.kernel, stack.user),
-            chain => self.stack_with_chain(process, stack.kernel, stack.user, chain),
-        });
+        let stack_id = self.stack(process, stacks.kernel, stacks.user);
         self.rows.samples.push(Sample {
             ts,
             cpu: cpu as i32,

@@ -6,7 +6,7 @@ use tracer_symbols::Address;
 
 use crate::model::state::Activity;
 use crate::model::{Model, Phase};
-use crate::records::{ThreadKey, UserStack, WaitStack};
+use crate::records::{StackRecord, Stacks, ThreadKey};
 
 /// For each CPU, the wait that its latest switch ended, if a stack may still arrive for that wait.
 #[derive(Default)]
@@ -50,13 +50,7 @@ impl Model {
         self.rows.waits.extend(self.pending_waits.0.drain(..).flatten().map(|(_, wait)| wait));
     }
 
-    pub(in crate::model) fn wait_stack(
-        &mut self,
-        cpu: u32,
-        record: &WaitStack,
-        kernel: &[u64],
-        bytes: &[u8],
-    ) {
+    pub(in crate::model) fn wait_stack(&mut self, cpu: u32, record: &StackRecord, stacks: Stacks) {
         let is_pending =
             self.pending_waits.of(cpu).as_ref().is_some_and(|(key, _)| *key == record.key);
         let Some(thread) = self.registry.in_scope_mut(record.key) else { return };
@@ -67,11 +61,11 @@ impl Model {
         if !(open || is_pending) || stale || self.phase == Phase::Before {
             return;
         }
-        let (process, [ip, sp, fp, lr]) = (thread.process, record.registers);
+        let process = thread.process;
         let ended = self.pending_waits.of(cpu).as_ref().filter(|_| !open).map(|(_, wait)| wait.ts);
-        self.check_calls_in_wait(record, bytes, ended);
-        let kernel = self.without_tracing_frames(kernel);
-        let stack = self.stack(process, kernel, Some(UserStack { ip, sp, fp, lr, bytes }));
+        self.check_calls_in_wait(record, stacks.user, ended);
+        let kernel = self.without_tracing_frames(stacks.kernel);
+        let stack = self.stack(process, kernel, stacks.user);
         let activity = self.registry.in_scope_mut(record.key).map(|thread| &mut thread.activity);
         if let Some(Activity::Waiting(waiting)) = activity {
             waiting.stack = stack;

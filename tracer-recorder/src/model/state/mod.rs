@@ -25,7 +25,9 @@ pub use calls::{
 };
 pub use cpus::Cpus;
 pub use names::Names;
-pub use process::{CgroupMove, Launch, MaskedTitle, OngoingExec, Process, ProcessTitle};
+pub use process::{
+    CgroupMove, Launch, MaskedTitle, OngoingExec, Process, ProcessRuntime, ProcessTitle,
+};
 pub use registry::Registry;
 pub use runnable::{Queueing, ThrottledTime};
 pub use thread::{Description, PendingExit, Thread};

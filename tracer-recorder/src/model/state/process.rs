@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 use tracer_format::schema::{Name, Nanos, ProcessId};
-use tracer_symbols::Region;
+use tracer_symbols::{ModuleId, Region};
 
 use super::address_space::AddressSpace;
 use crate::records::ThreadKey;
@@ -42,6 +42,16 @@ pub struct ProcessImage {
     pub exec: Option<OngoingExec>,
     /// How many reads in a row have timed out, and when the last read was.
     pub timeouts: (u32, Nanos),
+    pub runtime: ProcessRuntime,
+}
+
+/// What is known of an interpreter or a JIT in the program.
+#[derive(Default)]
+pub struct ProcessRuntime {
+    /// The module of the runtime that the host has attached to.
+    pub attached: Option<ModuleId>,
+    /// The modules that hold none, or one that is not supported.
+    pub refused: Vec<ModuleId>,
 }
 
 impl ProcessImage {

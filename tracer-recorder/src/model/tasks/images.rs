@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use tracer_format::schema::{self, Class, Name, Nanos, ProcessId, Rows};
 use tracer_symbols::untrusted::Pid;
-use tracer_symbols::{Address, FileIdentity, FileOffset, LiveMapping, Region};
+use tracer_symbols::{Address, FileIdentity, FileOffset, LiveMapping, Region, runtimes};
 
+use super::runtimes::attach_named_runtime;
 use crate::model::Model;
 use crate::model::host::Host;
 use crate::model::state::{AddressSpace, Mapping, OngoingExec, Process};
@@ -47,7 +48,11 @@ impl Model {
                     self.host.follow_jit(process.id, Pid(process.pid));
                 }
                 self.rows.mappings.push(row(&mapping, process.id, self.now));
+                let is_runtime = runtimes::is_named(&mapping.info.path);
                 Arc::make_mut(space).insert(mapping);
+                if is_runtime {
+                    attach_named_runtime(&mut *self.host, process, self.now);
+                }
             }
             (None, None) => {}
         }
@@ -86,6 +91,7 @@ impl Model {
         let mapped = if execed { image.exec.take() } else { None };
         if execed {
             (image.exe, image.space, image.timeouts) = (None, None, (0, 0));
+            image.runtime = Default::default();
         }
         // A task that is exiting has no stack any more.
         if task.start_stack != 0 {
@@ -110,6 +116,7 @@ impl Model {
                 }
             }
             publish_mappings(process, self.now, &mut self.rows);
+            attach_named_runtime(&mut *self.host, process, self.now);
         }
         process.image.exe.clone()
     }

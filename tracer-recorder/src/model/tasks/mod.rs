@@ -9,9 +9,11 @@ mod describe;
 mod execs;
 mod exits;
 mod images;
+mod runtimes;
 mod scope;
 mod titles;
 
 pub use describe::cgroup_path;
 pub use images::{current_mappings, publish_mappings};
+pub use runtimes::{attach_runtime, target};
 pub use titles::FoundTitles;

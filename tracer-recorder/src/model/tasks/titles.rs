@@ -16,7 +16,7 @@ use tracer_symbols::untrusted::Pid;
 use super::execs::words;
 use crate::model::state::{Activity, Launch, MaskedTitle, ProcessTitle};
 use crate::model::{Model, Phase};
-use crate::records::{MAX_ARGV, MAX_TITLE, Task, ThreadKey, WaitStack};
+use crate::records::{MAX_ARGV, MAX_TITLE, StackRecord, Task, ThreadKey};
 
 /// A process with several threads has a row at most this often while its title stays the same.
 const REPEAT_AFTER: Nanos = 1_000_000_000;
@@ -94,7 +94,7 @@ impl Model {
 
     /// Adds a row of `titles`. `bytes` are the memory of the first argument, from a wait stack's
     /// record.
-    pub(in crate::model) fn title(&mut self, cpu: u32, record: &WaitStack, bytes: &[u8]) {
+    pub(in crate::model) fn title(&mut self, cpu: u32, record: &StackRecord, bytes: &[u8]) {
         let text = until_nul(bytes);
         let thread = self.registry.in_scope_mut(record.key);
         let Some(thread) = thread.filter(|_| !text.is_empty() && self.phase != Phase::Before)

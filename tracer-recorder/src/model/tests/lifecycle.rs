@@ -34,12 +34,11 @@ fn map(script: &mut Script, ts: u64, pid: u32, start: u64, path: &str) {
 /// Adds a sample whose stack keeps frame pointers.
 fn sample(script: &mut Script, ts: u64, tid: u32, period: u64, chain: &[u64]) {
     const SP: u64 = 0x7000_0000;
-    let mut stack = Vec::new();
-    if let [ip, callers @ ..] = chain {
-        stack.extend([*ip, SP, SP, callers.first().copied().unwrap_or(0)]);
-        stack.extend((1..).zip(callers).flat_map(|(depth, &caller)| [SP + 16 * depth, caller]));
-    }
-    let sample = Sample { kind: synthetic_kind::SAMPLE, tid, period, ..Sample::zeroed() };
+    let callers = (1..).zip(chain.iter().skip(1));
+    let stack = Vec::from_iter(callers.flat_map(|(depth, &caller)| [SP + 16 * depth, caller]));
+    let [ip, lr] = [0, 1].map(|depth| chain.get(depth).copied().unwrap_or(0));
+    let sample =
+        StackRecord { tid, period, ..user_stack(kind::SAMPLE, [ip, SP, lr], 8 * stack.len()) };
     script.with_tail(ts, 0, sample, cast_slice(&stack));
 }
 

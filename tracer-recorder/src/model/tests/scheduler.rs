@@ -3,8 +3,8 @@ use syscalls::Sysno;
 
 use super::script::*;
 use crate::records::{
-    Arrival, Loss, MissedSwitchIn, Rename, Resync, Status, Switch, Task, TaskScanned, ThreadKey,
-    WaitStack, Wake, class, kind,
+    Arrival, Loss, MissedSwitchIn, Rename, Resync, StackRecord, Status, Switch, Task, TaskScanned,
+    ThreadKey, Wake, class, kind,
 };
 use tracer_format::check::check_rows;
 use tracer_format::schema::{GapReason, WaitReason, WakeSource};
@@ -80,11 +80,11 @@ fn the_task_that_was_interrupted_did_not_wake_ksoftirqd() {
 
 #[test]
 fn a_stack_belongs_to_the_wait_that_just_ended_or_is_open() {
-    let stack = |thread| WaitStack {
+    let stack = |thread| StackRecord {
         kind: kind::WAIT_STACK,
-        kernel_frames: 1,
+        kernel_len: 8,
         key: key(thread),
-        ..WaitStack::zeroed()
+        ..StackRecord::zeroed()
     };
     let frames = 0x1000u64.to_ne_bytes();
     let mut script = Script::starting_with([running(10, 0), running(11, 1)]);

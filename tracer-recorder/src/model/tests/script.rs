@@ -12,7 +12,7 @@ use crate::model::{
 use crate::records::*;
 use tracer_format::schema::{self, Classes, Name, OptionalClass, Rows};
 use tracer_symbols::untrusted::Pid;
-use tracer_symbols::unwind::Rule;
+use tracer_symbols::unwind::{Register, Rule};
 use tracer_symbols::{Address, Code, FileOffset, KernelFrame, ModuleId, ModuleInfo, Region};
 
 pub const CPUS: u32 = 4;
@@ -55,6 +55,16 @@ pub fn switch(prev: u32, status: Status, next: u32) -> Switch {
         Switch { kind: kind::SWITCH, prev: key(prev), next: key(next), ..Switch::zeroed() };
     switch.set_prev_status(status);
     switch
+}
+
+/// Returns the record of a user stack of `len` bytes, whose frame pointer is at its start.
+pub fn user_stack(kind: u8, [ip, sp, lr]: [u64; 3], len: usize) -> StackRecord {
+    let mut record = StackRecord { kind, stack_len: len as u32, ..StackRecord::zeroed() };
+    record.user.ip = ip;
+    for (Register(number), value) in [(Register::SP, sp), (Register::FP, sp), (Register::LR, lr)] {
+        record.user.registers[usize::from(number)] = value;
+    }
+    record
 }
 
 pub struct Script {
@@ -205,10 +215,14 @@ impl Host for Paths {
         (ModuleId(module as u64), ModuleInfo { path, build_id: None })
     }
 
-    fn code(&mut self, module: ModuleId, offset: FileOffset) -> Option<Code> {
+    fn code(&mut self, module: ModuleId, offset: FileOffset, _: bool) -> Option<Code> {
         let function = format!("{}#{}", self.0[module.0 as usize], offset.0 / 4096);
         let rule = Rule::FramePointer { likely: true };
-        Some(Code { function: Some(function.into()), address: None, rule })
+        Some(Code { function: Some(function.into()), address: None, rule, is_in_runtime: false })
+    }
+
+    fn is_return_address(&mut self, _: ModuleId, _: FileOffset) -> bool {
+        true
     }
 
     fn follow_jit(&mut self, _: schema::ProcessId, _: Pid) {}

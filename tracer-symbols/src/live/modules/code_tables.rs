@@ -4,22 +4,26 @@
 use std::fs::File;
 use std::ops::Range;
 
-use object::elf::{EM_AARCH64, EM_X86_64};
+use object::elf::{EM_386, EM_AARCH64, EM_X86_64};
 
+use super::uncovered;
 use crate::address::FileOffset;
+use crate::binary::call_frames::CallFrames;
 use crate::binary::demangle::demangle;
-use crate::binary::eh_frame::EhFrameTable;
-use crate::binary::elf::{self, Elf};
+use crate::binary::elf::Elf;
 use crate::binary::go_table::GoTable;
-use crate::binary::mini_debug_info;
+use crate::binary::plt::{Callee, Plt};
 use crate::binary::symbol_table::SymbolTable;
-use crate::unwind::rule::{ARM64, Rule};
-use crate::unwind::{cfi, go};
-use tracer_format::schema::Name;
+use crate::binary::{go_runtime, mini_debug_info};
+use crate::runtimes;
+use crate::unwind::infer::{self, InstructionSet, MachineCode};
+use crate::unwind::registers::ARM64;
+use crate::unwind::{Layout, Rule, cfi, go};
+use tracer_format::schema::{CutReason, Name};
 use tracer_format::text;
 
-/// Prologues are read for at most this many functions that have no unwind table.
-const MAX_PROLOGUES: usize = 1 << 16;
+/// The start-up code that every program has is shorter than this, and is not worth a debug file.
+const MIN_UNCOVERED_BYTES: u64 = 512;
 
 /// What a binary's tables say about the code at one offset.
 pub struct Code {
@@ -29,121 +33,182 @@ pub struct Code {
     pub address: Option<u64>,
     /// How to unwind a frame whose instruction pointer is there.
     pub rule: Rule,
+    /// Whether the binary holds an interpreter or a JIT.
+    pub is_in_runtime: bool,
 }
 
 pub(crate) struct CodeTables {
     elf: Elf,
     symbols: SymbolTable,
-    eh_frame: EhFrameTable,
+    plt: Plt,
+    /// `.eh_frame`, and any `.debug_frame` that covers more.
+    call_frames: Vec<CallFrames>,
     go: Option<GoTable>,
-    /// The sorted addresses of the functions that have no unwind table and begin by setting up a
-    /// frame pointer.
-    framed: Vec<u64>,
-    /// The addresses of the PLT, without its header. lld and arm64's linkers write no unwind table
-    /// for it.
-    stubs: Option<Range<u64>>,
+    /// The code that none of those covers. This is `None` if this machine cannot unwind the binary.
+    uncovered: Option<MachineCode>,
+    has_runtime: bool,
 }
 
 impl CodeTables {
-    /// Reads the tables of `file`. If it is stripped, `find_debug_file` is called to get its
-    /// symbols.
+    /// Reads the tables of `file`. If it lacks symbols or unwind tables, `find_debug_file` is called.
     pub(crate) fn read(
         file: &File,
         find_debug_file: impl FnOnce(&Elf) -> Option<File>,
     ) -> Option<Self> {
-        let mut elf = Elf::read(file)?;
-        let mut symbols = SymbolTable::default();
-        symbols.add(file, &elf);
-        if elf.is_stripped()
+        let elf = Elf::read(file)?;
+        let mut tables = Self {
+            symbols: SymbolTable::default(),
+            plt: Plt::read(file, &elf),
+            call_frames: vec![CallFrames::eh_frame(file, &elf)],
+            go: go_runtime::read_table(file, &elf),
+            uncovered: None,
+            has_runtime: false,
+            elf,
+        };
+        tables.symbols.add(file, &tables.elf);
+        // Go writes a large `.debug_frame`, which says no more than its own table.
+        if tables.go.is_none() {
+            tables.call_frames.extend(CallFrames::debug_frame(file, &tables.elf));
+        }
+        let mut holes = tables.holes();
+        let lacks_tables = tables.go.is_none()
+            && holes.first().is_some_and(|it| it.end - it.start >= MIN_UNCOVERED_BYTES);
+        if (tables.elf.is_stripped() || lacks_tables)
             && let Some(other) =
-                find_debug_file(&elf).or_else(|| mini_debug_info::unpack(file, &elf))
+                find_debug_file(&tables.elf).or_else(|| mini_debug_info::unpack(file, &tables.elf))
             && let Some(headers) = Elf::read(&other)
         {
-            symbols.add(&other, &headers);
+            if tables.elf.is_stripped() {
+                tables.symbols.add(&other, &headers);
+            }
+            tables.call_frames.extend(
+                tables.go.is_none().then(|| CallFrames::debug_frame(&other, &headers)).flatten(),
+            );
+            holes = tables.holes();
         }
-        let eh_frame = EhFrameTable::read(file, &elf);
-        let go = GoTable::read(file, &elf);
-        let without_table = symbols.all().iter().filter(|symbol| {
-            eh_frame.fde(symbol.address).is_none()
-                && go.as_ref().is_none_or(|go| go.function(symbol.address).is_none())
+        tables.uncovered = tables.instruction_set().map(|set| {
+            MachineCode::new(
+                set,
+                uncovered::read(file, &tables.elf, &holes),
+                tables.entries(&holes),
+            )
         });
-        let framed = without_table.take(MAX_PROLOGUES).filter(|symbol| {
-            let size = symbol.size.min(32).into();
-            let code =
-                elf.locate(&symbol.extent()).and_then(|(at, _)| elf::read_at(file, at.0, size));
-            code.is_some_and(|code| sets_frame_pointer(&code))
-        });
-        let framed = framed.map(|symbol| symbol.address).collect();
-        let stubs = elf.sections_named(file, |name| name == b".plt").pop().map(|plt| {
-            plt.address.saturating_add(if ARM64 { 32 } else { 16 })
-                ..plt.address.saturating_add(plt.size)
-        });
-        elf.sections = Vec::new();
-        Some(Self { elf, symbols, eh_frame, go, framed, stubs })
+        tables.has_runtime = runtimes::markers().any(|name| tables.symbols.has(name));
+        tables.elf.sections = Vec::new();
+        Some(tables)
     }
 
-    pub(crate) fn code(&self, offset: FileOffset) -> Code {
-        let address = self.elf.code_address(offset);
-        let machine = if ARM64 { EM_AARCH64 } else { EM_X86_64 };
-        let native = address.filter(|_| self.elf.is_64 && self.elf.machine == machine);
-        Code {
-            function: address.and_then(|address| self.function(address)),
-            address,
-            rule: native.map_or(Rule::Stop, |address| self.rule(address)),
+    pub(crate) fn instruction_set(&self) -> Option<InstructionSet> {
+        match (ARM64, self.elf.machine) {
+            (true, EM_AARCH64) | (false, EM_X86_64) => Some(InstructionSet::NATIVE),
+            (false, EM_386) => Some(InstructionSet::X86),
+            _ => None,
         }
+    }
+
+    fn holes(&self) -> Vec<Range<u64>> {
+        let fdes = self.call_frames.iter().flat_map(CallFrames::fdes).map(|fde| fde.extent.clone());
+        // Go's linker lists C functions in its table too, but without their frame sizes.
+        let go = self.go.iter().flat_map(GoTable::functions).filter(|it| it.frame_size().is_some());
+        let covered = fdes.chain(go.map(|function| function.extent)).collect();
+        uncovered::ranges(&self.elf, covered, |hole| !self.symbols.starting_in(hole).is_empty())
+    }
+
+    /// Returns where functions are known to begin in these ranges.
+    fn entries(&self, ranges: &[Range<u64>]) -> Vec<u64> {
+        let named =
+            ranges.iter().flat_map(|range| self.symbols.starting_in(range)).map(|it| it.address);
+        // The cold part of a function is jumped to, with a frame on the stack.
+        let is_cold = |&address: &u64| {
+            self.symbols
+                .find(address)
+                .is_some_and(|it| it.1.windows(5).any(|part| part == b".cold"))
+        };
+        let in_go_table =
+            self.go.iter().flat_map(GoTable::functions).map(|function| function.extent.start);
+        named
+            .filter(|address| !is_cold(address))
+            .chain(in_go_table)
+            .chain([self.elf.entry])
+            .collect()
+    }
+
+    /// `is_caller` means that `offset` is the byte before a return address.
+    pub(crate) fn code(&self, offset: FileOffset, is_caller: bool) -> Code {
+        let address = self.elf.code_address(offset);
+        let Some(mut site) = address else {
+            return Code {
+                function: None,
+                address,
+                rule: Rule::Stop(CutReason::Unreadable),
+                is_in_runtime: false,
+            };
+        };
+        let ip = site.saturating_add(is_caller.into());
+        if self
+            .go
+            .as_ref()
+            .and_then(|table| table.function(ip))
+            .is_some_and(|it| go::is_returned_to(&it))
+        {
+            site = ip;
+        }
+        let rule = self.rule(site, ip).unwrap_or(Rule::Stop(CutReason::NoUnwindTable));
+        // A handler returns to the very first byte of its trampoline.
+        let function = self.function(if rule == Rule::SignalReturn { ip } else { site });
+        Code { function, address, rule, is_in_runtime: self.has_runtime }
     }
 
     fn function(&self, address: u64) -> Option<Name> {
-        match self.go.as_ref().and_then(|go| go.function(address)) {
-            Some(function) if !function.name.is_empty() => {
-                Some(text::from_bytes(function.name).into())
-            }
-            _ => Some(demangle(self.symbols.find(address)?.1).into()),
+        if let Some(function) = self.go.as_ref().and_then(|go| go.function(address))
+            && !function.name.is_empty()
+        {
+            return Some(text::from_bytes(function.name).into());
         }
+        let Some(stub) = self.plt.stub(address) else {
+            return Some(demangle(self.symbols.find(address)?.1).into());
+        };
+        let callee = match stub.callee {
+            Callee::Named(name) => self.symbols.dynamic_name(name)?,
+            Callee::Resolved(resolver) => self.symbols.find(resolver)?.1,
+        };
+        Some(format!("{}@plt", demangle(callee)).into())
     }
 
-    fn rule(&self, address: u64) -> Rule {
-        // arm64's vdso has no unwind table for its signal trampoline, and a handler returns to the
-        // trampoline's very first byte.
-        let returned_to = self.symbols.find(address.saturating_add(1));
-        if ARM64 && returned_to.is_some_and(|(_, name)| name == b"__kernel_rt_sigreturn") {
-            return Rule::SIGNAL_RETURN;
+    fn rule(&self, site: u64, ip: u64) -> Option<Rule> {
+        let uncovered = self.uncovered.as_ref()?;
+        // arm64's vdso has no unwind table for its signal trampoline.
+        if ARM64 && self.symbols.find(ip).is_some_and(|(_, name)| name == b"__kernel_rt_sigreturn")
+        {
+            return Some(Rule::SignalReturn);
         }
-        let by_go = self.go.as_ref().and_then(|table| go::rule(&table.function(address)?));
-        by_go.or_else(|| cfi::rule(&self.eh_frame, address)).unwrap_or_else(|| {
-            // An x86-64 PLT stub pushes a word after its first instruction, the first time that it
-            // is called.
-            let pushed = !ARM64 && !address.is_multiple_of(16);
-            if self.stubs.as_ref().is_some_and(|stubs| stubs.contains(&address)) && !pushed {
-                return Rule::ENTRY;
-            }
-            let start = self.symbols.find(address).map(|(symbol, _)| symbol.address);
-            let likely = start.is_some_and(|start| self.framed.binary_search(&start).is_ok());
-            Rule::FramePointer { likely }
-        })
+        let is_narrow = uncovered.set == InstructionSet::X86;
+        let by_go = self.go.as_ref().and_then(|table| go::rule(&table.function(site)?));
+        let by_cfi = || self.call_frames.iter().find_map(|table| cfi::rule(table, site, is_narrow));
+        // lld and arm64's linkers write no unwind table for the PLT. An x86-64 stub pushes a word
+        // after its first instruction, the first time that it is called.
+        let stub =
+            self.plt.stub(site).filter(|stub| ARM64 || !is_narrow && site - stub.extent.start <= 6);
+        let by_stub = || stub.map(|_| Rule::Inferred(Layout::ENTRY));
+        let is_function = |address| {
+            let begins = |table: &CallFrames| {
+                table.fde(address).is_some_and(|fde| fde.extent.start == address)
+            };
+            self.plt.stub(address).is_some() || self.call_frames.iter().any(begins)
+        };
+        by_go
+            .or_else(by_cfi)
+            .or_else(by_stub)
+            .or_else(|| Some(infer::rule(uncovered, ip, ip != site, &is_function)))
     }
 
     /// Returns how much memory the tables take.
     pub(crate) fn heap_bytes(&self) -> usize {
         size_of_val(self.elf.segments.as_slice())
-            + size_of_val(self.framed.as_slice())
             + self.symbols.heap_bytes()
-            + self.eh_frame.heap_bytes()
+            + self.plt.heap_bytes()
+            + self.call_frames.iter().map(CallFrames::heap_bytes).sum::<usize>()
             + self.go.as_ref().map_or(0, GoTable::heap_bytes)
+            + self.uncovered.as_ref().map_or(0, MachineCode::heap_bytes)
     }
-}
-
-/// Returns whether `code`, the start of a function, sets up a frame pointer.
-fn sets_frame_pointer(code: &[u8]) -> bool {
-    const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
-    const PUSH_RBP: u8 = 0x55;
-    const MOV_RBP_RSP: [u8; 3] = [0x48, 0x89, 0xe5];
-    /// This is `add x29, sp, #N` with N masked out.
-    const ADD_FP_SP: u32 = 0x9100_03fd;
-    if ARM64 {
-        let mut words = code.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word));
-        return words.any(|word| word & 0xffc0_03ff == ADD_FP_SP);
-    }
-    let code = code.strip_prefix(&ENDBR64).unwrap_or(code);
-    code.first() == Some(&PUSH_RBP) && code.windows(3).any(|bytes| bytes == MOV_RBP_RSP)
 }

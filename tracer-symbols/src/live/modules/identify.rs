@@ -47,7 +47,7 @@ impl Modules {
         }
         match module.kind {
             RegionKind::NoFile => true,
-            RegionKind::Vdso => module.content.is_some(),
+            RegionKind::Vdso { .. } => module.content.is_some(),
             RegionKind::File => {
                 let is_settled = !module.may_have_snapshots && module.unused_since.is_none();
                 module.content.is_some() && is_settled && mapper.ts <= known.checked_at

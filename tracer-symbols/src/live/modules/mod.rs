@@ -14,8 +14,10 @@ mod locate;
 mod module;
 mod open_binary;
 mod release;
+mod reread;
 #[cfg(test)]
 mod tests;
+mod uncovered;
 mod unmapped;
 
 pub(crate) use cache::Modules;

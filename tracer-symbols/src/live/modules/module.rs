@@ -41,14 +41,16 @@ pub struct ModuleInfo {
 pub(crate) enum RegionKind {
     File,
     NoFile,
-    Vdso,
+    /// A 32-bit process has a vdso of its own kind.
+    Vdso {
+        is_narrow: bool,
+    },
 }
 
 impl RegionKind {
     pub(crate) fn of(region: &Region) -> Self {
         match region.path.as_os_str().as_bytes() {
-            // A 32-bit process has a 32-bit vdso, which differs from the recorder's.
-            b"[vdso]" if region.start.0 > u32::MAX.into() => Self::Vdso,
+            b"[vdso]" => Self::Vdso { is_narrow: region.is_narrow() },
             [b'/', second, ..] if *second != b'/' => Self::File,
             _ => Self::NoFile,
         }
@@ -125,7 +127,7 @@ impl Module {
         let region = self.region.clone();
         (kind != RegionKind::NoFile).then_some(move || {
             Outcome::Searched(match kind {
-                RegionKind::Vdso => OpenBinary::vdso(&region)
+                RegionKind::Vdso { .. } => OpenBinary::vdso(mapper.pid, &region)
                     .map(|binary| Located { binary, changed: None, may_have_snapshots: false })
                     .ok_or(Missing::NotFound),
                 _ => locate::locate(mapper, &region),

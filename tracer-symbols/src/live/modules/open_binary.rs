@@ -15,6 +15,8 @@ use crate::live::mapping::Region;
 use crate::live::maps;
 use crate::untrusted::{Pid, Root};
 
+const MAX_VDSO_BYTES: u64 = 1 << 20;
+
 /// The facts that tell one content of a file from the next, when the file is rewritten in place.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct FileVersion {
@@ -61,17 +63,23 @@ impl OpenBinary {
         Ok(Self { version: FileVersion::read(&file, &file.metadata()?), file, root })
     }
 
-    /// Returns a copy of the recorder's own vdso, if `region` can be the same one.
-    pub(crate) fn vdso(region: &Region) -> Option<Self> {
+    /// Returns a copy of the vdso that `pid` maps at `region`. A process can change its own, so the
+    /// recorder's is used if it can be the same one.
+    pub(crate) fn vdso(pid: Pid, region: &Region) -> Option<Self> {
         let own = maps::read("/proc/self/maps").into_iter().find(|own| own.path == region.path)?;
-        if own.size < region.size {
+        let (pid, source) = if region.is_narrow() { (pid, region) } else { (Pid::own(), &own) };
+        if source.size < region.size || source.size > MAX_VDSO_BYTES {
             return None;
         }
-        let mut image = vec![0; own.size as usize];
-        Pid::own().read_memory(own.start.0, &mut image).ok()?;
+        let mut image = vec![0; source.size as usize];
+        pid.read_memory(source.start.0, &mut image).ok()?;
         let mut file = File::from(rustix::fs::memfd_create("vdso", MemfdFlags::CLOEXEC).ok()?);
         file.write_all(&image).ok()?;
         Self::new(file, Some(Root::Ours)).ok()
+    }
+
+    pub(crate) fn file(&self) -> &File {
+        &self.file
     }
 
     /// Returns whether the file is unchanged since it was opened.

@@ -27,7 +27,7 @@ impl Symbols {
     }
 
     fn function(&mut self, module: ModuleId, offset: FileOffset) -> Option<Name> {
-        self.code(module, offset)?.function
+        self.code(module, offset, false)?.function
     }
 }
 
@@ -252,7 +252,7 @@ fn only_regular_files_inside_the_root_are_opened() {
 }
 
 #[test]
-fn the_vdso_is_named_for_64_bit_processes_only() {
+fn the_recorders_vdso_does_not_name_that_of_a_32_bit_process() {
     let running = program("work", "").start();
     let region = running.region("[vdso]");
     let mut symbols = Symbols::new(NO_TIMEOUT, clock::now);
@@ -277,8 +277,10 @@ fn churn_stays_within_the_limits_and_keeps_the_module_of_a_live_process() {
     let program = program("work", "-Wl,--build-id");
     let (region, offset) = (mapping_of(&program.path), offset_of(&program.path, "work"));
     let running = program.start();
-    let mut modules =
-        Modules::new(Worker::new(NO_TIMEOUT), Limits { files: 8, table_bytes: 9000, modules: 32 });
+    let mut modules = Modules::new(
+        Worker::new(NO_TIMEOUT),
+        Limits { files: 8, table_bytes: 12_000, modules: 32 },
+    );
     let idle = modules.open(just_now(running.pid()), &running.region("program"));
     let mut first = None;
     for index in 0..200 {
@@ -286,11 +288,14 @@ fn churn_stays_within_the_limits_and_keeps_the_module_of_a_live_process() {
         fs::hard_link(&program.path, &path).unwrap();
         let module = modules.open(just_now(GONE), &Region { path, ..region.clone() });
         first.get_or_insert(module);
-        assert_eq!(modules.tables(module).unwrap().code(offset).function.as_deref(), Some("work"));
+        assert_eq!(
+            modules.tables(module).unwrap().code(offset, false).function.as_deref(),
+            Some("work")
+        );
         let (files, bytes, count) = modules.usage();
-        assert!(files <= 8 && bytes <= 9000 && count <= 32, "{files} {bytes} {count}");
+        assert!(files <= 8 && bytes <= 12_000 && count <= 32, "{files} {bytes} {count}");
     }
-    assert_eq!(modules.tables(idle).unwrap().code(offset).function.as_deref(), Some("work"));
+    assert_eq!(modules.tables(idle).unwrap().code(offset, false).function.as_deref(), Some("work"));
     assert_eq!(modules.describe(first.unwrap(), just_now(GONE)).path.as_ref(), "[unknown]");
 }
 
@@ -303,9 +308,9 @@ fn mutated_files_cost_little_and_never_panic() {
         let binary = OpenBinary::new(File::open(path).unwrap(), Some(Root::Ours)).unwrap();
         let Some(tables) = binary.read(path) else { return };
         for offset in (offset.0 - 256..offset.0 + 64).step_by(8).chain([0, u64::MAX]) {
-            tables.code(FileOffset(offset));
+            tables.code(FileOffset(offset), offset % 16 == 0);
         }
-        named.set(named.get() + u32::from(tables.code(offset).function.is_some()));
+        named.set(named.get() + u32::from(tables.code(offset, false).function.is_some()));
         assert!(tables.heap_bytes() < 1 << 20);
     });
     assert!((1..cases).contains(&named.get()), "the mutations should break some files and not all");

@@ -8,8 +8,9 @@ use std::ops::Range;
 use memchr::memmem;
 
 use crate::binary::demangle::demangle;
+use crate::binary::dynamic;
 use crate::probes::decode::instruction::{Flow, Instruction};
-use crate::probes::image::{Image, dynamic};
+use crate::probes::image::Image;
 use tracer_format::text::functions::strip_clone_suffix;
 
 pub(crate) const REMEDY: &str = "put static probes at its start and its end and use --span with :id, \

@@ -12,9 +12,10 @@ use object::elf::PT_LOAD;
 
 use crate::address::FileOffset;
 use crate::binary::demangle::demangle;
+use crate::binary::dynamic;
 use crate::binary::elf::read_at;
 use crate::probes::decode::instruction::{Flow, Instruction};
-use crate::probes::image::{Image, dynamic};
+use crate::probes::image::Image;
 
 /// The first and the last symbol of modules that compute their own checksum, for FIPS 140.
 const CHECKSUMMED: [[&str; 2]; 2] = [

@@ -6,11 +6,11 @@ use std::collections::{BTreeSet, HashSet};
 use anyhow::Result;
 use object::elf::STT_FUNC;
 
-use super::data::StaticData;
-use super::go_runtime;
 use super::symbols::{MAX_NAME_BYTES, NamedSymbol};
 use crate::binary::elf::Symbol;
+use crate::binary::go_runtime;
 use crate::binary::go_table::{GoFunction, GoTable};
+use crate::binary::static_data::StaticData;
 use tracer_format::text;
 use tracer_format::text::functions;
 
@@ -25,11 +25,6 @@ pub(crate) struct Go {
     /// table.
     abi0: BTreeSet<u64>,
     goid_offset: OnceCell<Option<u32>>,
-}
-
-/// Returns whether only Go's linker creates a section of this name.
-pub(crate) fn is_section(name: &[u8]) -> bool {
-    name.ends_with(b".gopclntab") || matches!(name, b".go.buildinfo" | b".note.go.buildid")
 }
 
 impl Go {

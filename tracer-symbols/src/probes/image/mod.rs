@@ -1,13 +1,10 @@
 //! A binary as the loader lays it out: its code, data and symbols, by address.
 //!
-//! [`Image`] combines the ELF file with its relocations (`dynamic`), its symbols and Go's tables.
+//! [`Image`] combines the ELF file with its relocations, its symbols and Go's tables.
 //! Everything that examines a binary for probes reads it through an `Image`. Nothing here knows
 //! what a probe is.
 
-mod data;
-pub(super) mod dynamic;
 pub(super) mod go;
-mod go_runtime;
 pub(super) mod symbols;
 
 use std::cell::OnceCell;
@@ -17,17 +14,17 @@ use std::ops::Range;
 use anyhow::{Context, Result, ensure};
 use object::elf::{EM_AARCH64, EM_X86_64, PT_LOAD, STT_NOTYPE, STT_OBJECT};
 
-use self::data::StaticData;
-use self::dynamic::{Relocation, Versions};
 use self::go::Go;
 use self::symbols::NamedSymbol;
 use super::decode::instruction::Instruction;
 use super::decode::{arm64, x86};
 use crate::address::FileOffset;
-use crate::binary::eh_frame::EhFrameTable;
+use crate::binary::call_frames::CallFrames;
+use crate::binary::dynamic::{self, Relocation, Versions};
 use crate::binary::elf::{self, Elf, Symbol};
 use crate::binary::go_table::GoFunction;
-use crate::binary::mini_debug_info;
+use crate::binary::static_data::StaticData;
+use crate::binary::{go_runtime, mini_debug_info};
 
 const MAX_FUNCTION_BYTES: u64 = 4 << 20;
 
@@ -36,7 +33,7 @@ pub(crate) struct Image<'a> {
     pub elf: Elf,
     /// The functions and the imported symbols, sorted by address.
     pub symbols: Vec<NamedSymbol>,
-    pub eh_frame: EhFrameTable,
+    pub eh_frame: CallFrames,
     /// Whether only the functions that the binary exports have names.
     pub is_stripped: bool,
     pub is_go: bool,
@@ -76,9 +73,9 @@ impl<'a> Image<'a> {
         let mut image = Self {
             file,
             symbols: Vec::new(),
-            eh_frame: EhFrameTable::read(file, &elf),
+            eh_frame: CallFrames::eh_frame(file, &elf),
             is_stripped: elf.is_stripped() && debug.is_none(),
-            is_go: !elf.sections_named(file, go::is_section).is_empty(),
+            is_go: go_runtime::is_go(file, &elf),
             go: None,
             debug,
             stubs: stubs.collect(),

@@ -35,6 +35,7 @@ fn stored() -> Stored {
         functions: vec![leaf.into(), "main".into()],
         frame_ids: vec![],
         complete: true,
+        cut_reason: None,
     };
     let count = |task| Counter {
         ts: 0,

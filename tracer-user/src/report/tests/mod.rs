@@ -62,7 +62,13 @@ fn rows() -> Rows {
             process_cpu_dur: None,
             max_rss: None,
         }],
-        stacks: vec![Stack { stack_id: StackId(1), functions, frame_ids: vec![], complete: true }],
+        stacks: vec![Stack {
+            stack_id: StackId(1),
+            functions,
+            frame_ids: vec![],
+            complete: true,
+            cut_reason: None,
+        }],
         samples: vec![
             sample(150, Some(StackId(1))),
             sample(250, Some(StackId(1))),

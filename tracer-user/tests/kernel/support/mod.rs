@@ -3,6 +3,7 @@
 //! A test starts workloads as a [`Process`], records them with a [`Recorder`], and reads the result as
 //! a [`Trace`]. Nothing here uses tracer's own code, and everything here panics on failure.
 
+mod conda;
 mod environment;
 mod group;
 mod harness;
@@ -17,6 +18,7 @@ mod trace;
 
 use std::time::{Duration, Instant};
 
+pub use conda::conda;
 use environment::is_full;
 pub use environment::{in_guest, need_full, need_guest, need_program, skip, tracer_path, workload};
 pub use group::{Group, Version};

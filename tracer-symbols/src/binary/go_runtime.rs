@@ -1,17 +1,34 @@
 //! Finds the tables of Go's runtime. Stripping does not remove them, but some linkers give them no
 //! section of their own.
 
+use std::fs::File;
+
 use memchr::memmem;
 
-use super::data::StaticData;
-use crate::binary::elf::{self, Section};
-use crate::binary::go_table::{GoTable, MAX_BYTES};
+use super::dynamic;
+use super::elf::{self, Elf, Section};
+use super::go_table::{GoTable, MAX_BYTES};
+use super::static_data::StaticData;
 
 /// A search tries at most this many candidates.
 const MAX_TRIES: usize = 16;
 /// These are indexes of words in `runtime.moduledata`, which begins with a pointer to the table.
 const MODULE_NAMES: u64 = 1;
 const MODULE_TEXT: u64 = 22;
+
+/// Returns whether Go's linker had a part in the file.
+pub(crate) fn is_go(file: &File, elf: &Elf) -> bool {
+    let is_section = |name: &[u8]| {
+        name.ends_with(b".gopclntab") || matches!(name, b".go.buildinfo" | b".note.go.buildid")
+    };
+    !elf.sections_named(file, is_section).is_empty()
+}
+
+/// Returns the table of functions, if this is a Go program and has one that can be read.
+pub(crate) fn read_table(file: &File, elf: &Elf) -> Option<GoTable> {
+    let relocations = is_go(file, elf).then(|| dynamic::relocations(file, elf))?;
+    table(StaticData { file, elf, relocations: &relocations })
+}
 
 pub(crate) fn table(data: StaticData) -> Option<GoTable> {
     let mut sections = data.elf.sections_named(data.file, |name| name.ends_with(b".gopclntab"));

@@ -6,7 +6,7 @@ use std::fs::File;
 use object::elf::{self as abi, Rela64, Sym64, Verdaux, Verdef};
 use object::{LittleEndian as LE, pod};
 
-use crate::binary::elf::{self, Elf, Section};
+use super::elf::{self, Elf, Section};
 use tracer_format::text;
 
 const MAX_RELOCATIONS: u64 = 4 << 20;

@@ -3,7 +3,7 @@
 use std::fs::File;
 
 use super::dynamic::Relocation;
-use crate::binary::elf::Elf;
+use super::elf::Elf;
 
 #[derive(Clone, Copy)]
 pub(crate) struct StaticData<'a> {

@@ -1,0 +1,23 @@
+//! Reads the structures in which a runtime keeps its frames, at the moment of a stack.
+//!
+//! The recorder gives the layout for each program that needs this. All that is read is the traced
+//! program's to choose, so each walk is bounded. Nothing here makes a name.
+
+use tracer_common::runtimes::MAX_RUNTIME_DATA;
+
+use crate::kernel::{self, StackBuffer, UserMemory};
+
+/// Appends the data of the process's runtime, if the recorder has described one.
+#[inline(never)]
+pub fn copy<const OTHER: bool>(buffer: &mut StackBuffer, memory: UserMemory<OTHER>) {
+    let Some(settings) = kernel::runtime_settings(memory.0) else { return };
+    let before = buffer.len;
+    let limit = buffer.limit;
+    buffer.limit = before + MAX_RUNTIME_DATA;
+    buffer.head.user.runtime_tag = settings.tag;
+    match settings.kind {
+        _ => _ = buffer.push([0]),
+    }
+    buffer.limit = limit;
+    buffer.head.runtime_len = (kernel::read_opaque(&buffer.len) - before) as u32;
+}
