@@ -199,6 +199,13 @@ pub struct Layout {
     pub mm_arg_end: u32,
     pub mm_start_stack: u32,
     pub binprm_exec: u32,
+    pub binprm_file: u32,
+    pub file_inode: u32,
+    pub inode_number: u32,
+    pub inode_generation: u32,
+    pub inode_size: u32,
+    /// The nanoseconds of the inode's ctime.
+    pub inode_changed: u32,
     pub css_set_default: u32,
     pub css_cgroup: u32,
     pub cgroup_kn: u32,

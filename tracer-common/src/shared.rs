@@ -86,7 +86,13 @@ pub struct Control {
     /// When a process whose leader has exited was moved into the scope. The recorder resets it to 0
     /// as it reads it.
     pub leaderless_move_at: AtomicU64,
+    /// The pids of processes that have begun to run a file which the recorder may not have open.
+    /// The recorder resets each to 0 as it reads it.
+    pub new_programs: [AtomicU64; NEW_PROGRAM_SLOTS],
 }
+
+/// A pid's slot is its remainder, so processes that start together have different ones.
+pub const NEW_PROGRAM_SLOTS: usize = 32;
 
 /// The state of one CPU. It is padded so that no two CPUs share a cache line.
 #[repr(C)]

@@ -9,7 +9,7 @@ use crate::kernel::{
 };
 use crate::on_cpu::OnCpuSpan;
 use crate::storage::Thread;
-use crate::{calls, counters, describe, ring, thread};
+use crate::{calls, counters, describe, new_programs, ring, thread};
 
 const SIGNAL_GROUP_EXIT: u32 = 0x4;
 
@@ -64,6 +64,7 @@ pub fn execed(task: Task, binprm: Object) {
         && thread.in_scope.get()
     {
         send_arguments(task, thread, binprm, ts);
+        new_programs::note(binprm, thread.ids.get().pid, ts);
     }
 }
 

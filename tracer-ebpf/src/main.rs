@@ -24,6 +24,7 @@ mod freezer;
 #[allow(unsafe_code)]
 mod kernel;
 mod lifecycle;
+mod new_programs;
 mod on_cpu;
 mod out_of_scope;
 #[allow(unsafe_code)]

@@ -54,6 +54,13 @@ impl Program {
 }
 
 impl Running {
+    /// Starts a command that ends by running a program with [`MAIN`].
+    pub(crate) fn spawn(command: &mut Command) -> Self {
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        child.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
+        Self(child)
+    }
+
     pub(crate) fn pid(&self) -> Pid {
         Pid(self.0.id())
     }

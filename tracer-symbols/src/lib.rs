@@ -47,6 +47,6 @@ pub use live::{
     kallsyms::KernelFrame,
     mapping::{FileIdentity, MappingProcess, Region, Target},
     maps,
-    modules::{Code, LiveMapping, ModuleId, ModuleInfo},
+    modules::{Code, HeldPrograms, LiveMapping, ModuleId, ModuleInfo, MovedCode, moved_code},
     symbols::Symbols,
 };

@@ -70,6 +70,15 @@ static OUT_OF_SCOPE: Array<OutOfScopeTask, OUT_OF_SCOPE_SLOTS> = Array::new();
 
 const OUT_OF_SCOPE_SLOTS: usize = 1 << 15;
 
+/// Each file has two slots, so that two programs with the same index do not evict each other.
+#[btf_map]
+static RECENT_PROGRAMS: Array<[RecentProgram; 2], { 1 << PROGRAM_BITS }> = Array::new();
+
+const PROGRAM_BITS: u32 = 10;
+
+/// Multiplying by this spreads a number over the high bits.
+pub const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
+
 /// aya has no type for this kind of map. The loader reads the definition from its BTF.
 #[repr(C)]
 pub(super) struct TaskStorage<T> {
@@ -150,6 +159,18 @@ pub struct OutOfScopeTask {
     pub cgroups: AtomicU64,
 }
 
+/// One slot of the cache in [`crate::new_programs`].
+#[repr(C)]
+pub struct RecentProgram {
+    pub file: AtomicU64,
+    pub run_at: AtomicU64,
+}
+
+#[inline(always)]
+pub fn recent_programs(hash: u64) -> Option<&'static [RecentProgram; 2]> {
+    RECENT_PROGRAMS.get((hash >> (64 - PROGRAM_BITS)) as u32)
+}
+
 #[inline(always)]
 pub fn out_of_scope_slot(task: Task) -> Option<&'static OutOfScopeTask> {
     OUT_OF_SCOPE.get(task.global_tid() % OUT_OF_SCOPE_SLOTS as u32)
@@ -194,7 +215,7 @@ pub fn expected_root(name: &GroupName) -> Option<&'static Cell<ScopeRoot>> {
 /// arithmetic on a pointer, so the address must have been stored in a map and read back.
 #[inline(always)]
 pub fn packet_slot(address: u64) -> Option<&'static Packet> {
-    PACKETS.get((address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - PACKET_BITS)) as u32)
+    PACKETS.get((address.wrapping_mul(GOLDEN_RATIO) >> (64 - PACKET_BITS)) as u32)
 }
 
 #[inline(always)]

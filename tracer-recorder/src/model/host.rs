@@ -7,7 +7,8 @@ use tracer_symbols::runtimes::{NativeFrame, Place, Shown};
 use tracer_symbols::untrusted::Pid;
 use tracer_symbols::unwind::{Frame, Layout, Rule, UserStack};
 use tracer_symbols::{
-    Address, Code, FileOffset, KernelFrame, LiveMapping, ModuleId, ModuleInfo, Region, Target,
+    Address, Code, FileOffset, KernelFrame, LiveMapping, ModuleId, ModuleInfo, MovedCode, Region,
+    Target,
 };
 
 use crate::containers::Container;
@@ -40,6 +41,19 @@ pub trait Host {
 
     /// Opens the module of a region that was mapped at the time `ts`.
     fn open(&mut self, pid: Pid, region: &Region, ts: Nanos) -> (ModuleId, ModuleInfo);
+
+    /// Returns the time from which a file that changed after it was mapped can be trusted.
+    fn in_doubt_until(&mut self, _module: ModuleId) -> Option<Nanos> {
+        None
+    }
+
+    /// Returns the code of files that the process has copied into these regions.
+    fn moved_code(&mut self, _pid: Pid, _regions: Vec<Region>) -> Vec<MovedCode> {
+        Vec::new()
+    }
+
+    /// Says whose JIT code a process has: that of a followed parent, or after an exec nobody's.
+    fn inherit_jit(&mut self, _process: ProcessId, _parent: Option<ProcessId>) {}
 
     /// Returns the build id of a module that had none when it was opened.
     fn build_id(&mut self, _module: ModuleId) -> Option<Name> {

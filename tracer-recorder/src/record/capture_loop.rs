@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::Result;
-use crossbeam_channel::Receiver;
+use crossbeam_channel::{Receiver, Sender};
+use tracer_symbols::untrusted::Pid;
 
 use super::commands::{ClassToggle, SessionCommand};
 use crate::capture::{BatchPool, Drained};
@@ -31,6 +32,8 @@ pub struct CaptureLoop {
     event_source: EventSource,
     pool: BatchPool,
     commands: Receiver<SessionCommand>,
+    /// Takes the processes whose programs must be opened without waiting for the model.
+    new_programs: Sender<Pid>,
     /// The class toggles that must wait for the kernel, and any later ones of the same classes.
     toggles: Vec<ClassToggle>,
     flush: Timer,
@@ -50,6 +53,7 @@ impl CaptureLoop {
         event_source: EventSource,
         pool: BatchPool,
         commands: Receiver<SessionCommand>,
+        new_programs: Sender<Pid>,
         flush_interval: Duration,
         heartbeat_interval: Option<Duration>,
     ) -> Self {
@@ -58,6 +62,7 @@ impl CaptureLoop {
             event_source,
             pool,
             commands,
+            new_programs,
             toggles: Vec::new(),
             flush: timer(clock::nanos(flush_interval)),
             heartbeat: timer(heartbeat_interval.map_or(u64::MAX, clock::nanos)),
@@ -74,6 +79,10 @@ impl CaptureLoop {
         // `Relaxed` is enough: the flag guards no data, and the wakeup that follows it is a system
         // call.
         while !stop.load(Ordering::Relaxed) {
+            for pid in self.event_source.new_programs() {
+                // The queue is only full while a file system hangs.
+                let _ = self.new_programs.try_send(pid);
+            }
             self.event_source.maintain()?;
             self.end_cut(false)?;
             // No new tick is sent until the last is drained, so ticks do not pile up while the

@@ -32,6 +32,8 @@ use crate::model::{self, Model, Probed};
 
 /// The longest that an ended row waits before it reaches the stream or fires a trigger.
 const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(400);
+/// This many processes can wait to have their programs opened.
+const MAX_NEW_PROGRAMS: usize = 256;
 
 pub struct Session {
     pub start: u64,
@@ -92,8 +94,13 @@ impl Session {
         let ((pool, batches), (commands, received)) =
             (capture::pool(cpus, backlogged), CommandSender::new(handle.clone()));
         let heartbeat = (options.stream || options.flight.is_some()).then_some(HEARTBEAT_INTERVAL);
+        let (new_programs, pids) = crossbeam_channel::bounded(MAX_NEW_PROGRAMS);
+        let held = symbols.held_programs();
+        // Nobody waits for this thread, since a file system can hang it.
+        spawn("tracer-programs", 20, move || pids.iter().for_each(|pid| held.hold(pid)))?;
+        let flush = options.flush_interval;
         let capture =
-            CaptureLoop::new(event_source, pool, received, options.flush_interval, heartbeat);
+            CaptureLoop::new(event_source, pool, received, new_programs, flush, heartbeat);
         let stop = Arc::new(AtomicBool::new(false));
         let stopped = stop.clone();
         let capture = spawn("tracer-capture", 20, move || capture.run(&stopped))?;

@@ -10,7 +10,7 @@ use tracer_symbols::untrusted::Pid;
 use tracer_symbols::unwind::{Frame, Layout, Rule, UserStack};
 use tracer_symbols::{
     Address, Code, FileOffset, KernelFrame, LiveMapping, MappingProcess, ModuleId, ModuleInfo,
-    Region, RuntimeEvent, Symbols, Target, maps,
+    MovedCode, Region, RuntimeEvent, Symbols, Target, maps, moved_code,
 };
 
 use super::container_pids::ContainerPids;
@@ -96,6 +96,19 @@ impl Host for System {
         let container_peer = self.container_pids.peer_of(pid);
         let pid = self.live_thread(pid);
         self.symbols.open(MappingProcess { pid, container_peer, container, ts }, region)
+    }
+
+    fn in_doubt_until(&mut self, module: ModuleId) -> Option<Nanos> {
+        self.symbols.in_doubt_until(module)
+    }
+
+    fn moved_code(&mut self, pid: Pid, regions: Vec<Region>) -> Vec<MovedCode> {
+        let find = move || moved_code(pid.live_thread(), &regions);
+        self.symbols.run_with_timeout(find).unwrap_or_default()
+    }
+
+    fn inherit_jit(&mut self, process: ProcessId, parent: Option<ProcessId>) {
+        self.symbols.inherit_jit(process, parent);
     }
 
     fn build_id(&mut self, module: ModuleId) -> Option<Name> {

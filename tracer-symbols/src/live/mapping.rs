@@ -1,5 +1,6 @@
 //! An executable mapping, the file behind it, and the process that made it.
 
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use crate::address::{Address, FileOffset};
@@ -18,10 +19,43 @@ pub struct Region {
     pub identity: FileIdentity,
 }
 
+/// The names that the kernel gives to memory which no program opened as a file. The last three are
+/// shared memory, `MAP_HUGETLB` memory and System V's segments.
+const ANONYMOUS: [&str; 7] =
+    ["//anon", "[anon", "[heap]", "[stack]", "/dev/zero", "/anon_hugepage", "/SYSV"];
+
 impl Region {
     /// Returns whether the region lies where a 32-bit process can reach it.
     pub(crate) fn is_narrow(&self) -> bool {
         self.start.0 <= u32::MAX.into()
+    }
+
+    pub fn end(&self) -> u64 {
+        self.start.0.saturating_add(self.size)
+    }
+
+    /// Returns whether a file is mapped, which may be a memfd.
+    pub fn is_file(&self) -> bool {
+        self.path.is_absolute() && !self.has_prefix("//") && !self.is_anonymous()
+    }
+
+    /// Returns whether this is memory that a JIT may write code to.
+    pub fn is_generated(&self) -> bool {
+        self.is_anonymous() || self.has_prefix("/memfd:")
+    }
+
+    /// Returns whether a process may have copied a file's code to this memory. libhugetlbfs uses a
+    /// deleted file for that.
+    pub fn may_hold_moved_code(&self) -> bool {
+        self.is_generated() || super::maps::path(self) != self.path
+    }
+
+    fn is_anonymous(&self) -> bool {
+        self.path.as_os_str().is_empty() || ANONYMOUS.iter().any(|name| self.has_prefix(name))
+    }
+
+    fn has_prefix(&self, prefix: &str) -> bool {
+        self.path.as_os_str().as_bytes().starts_with(prefix.as_bytes())
     }
 }
 

@@ -1,4 +1,4 @@
-//! Lists a process's executable mappings.
+//! Lists a process's mappings.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -16,16 +16,28 @@ pub fn executable(pid: Pid) -> Vec<Region> {
     read(&format!("/proc/{}/maps", pid.0))
 }
 
-pub(crate) fn read(maps: &str) -> Vec<Region> {
-    let Ok(file) = File::open(maps) else { return Vec::new() };
-    BufReader::new(file)
-        .split(b'\n')
-        .map_while(Result::ok)
-        .filter_map(|line| parse(&line))
-        .collect()
+/// A mapping that need not be executable.
+pub(crate) struct Entry {
+    pub region: Region,
+    pub is_executable: bool,
+    pub is_writable: bool,
 }
 
-pub(crate) fn parse(line: &[u8]) -> Option<Region> {
+/// Returns the mappings of files, in order of address.
+pub(crate) fn files(pid: Pid) -> Vec<Entry> {
+    entries(&format!("/proc/{}/maps", pid.0)).filter(|entry| entry.region.is_file()).collect()
+}
+
+pub(crate) fn read(maps: &str) -> Vec<Region> {
+    entries(maps).filter(|entry| entry.is_executable).map(|entry| entry.region).collect()
+}
+
+fn entries(maps: &str) -> impl Iterator<Item = Entry> {
+    let lines = |file| BufReader::new(file).split(b'\n').map_while(Result::ok);
+    File::open(maps).into_iter().flat_map(lines).filter_map(|line| parse(&line))
+}
+
+pub(crate) fn parse(line: &[u8]) -> Option<Entry> {
     let mut fields = line.splitn(6, |&byte| byte == b' ');
     let mut field = || str::from_utf8(fields.next()?).ok();
     let range = field()?;
@@ -33,12 +45,9 @@ pub(crate) fn parse(line: &[u8]) -> Option<Region> {
     let offset = field()?;
     let device = field()?;
     let inode = field()?;
-    if !access.contains('x') {
-        return None;
-    }
     let hex = |text| u64::from_str_radix(text, 16).ok();
     let ((start, end), (major, minor)) = (range.split_once('-')?, device.split_once(':')?);
-    Some(Region {
+    let region = Region {
         start: Address(hex(start)?),
         size: hex(end)?.checked_sub(hex(start)?)?,
         file_offset: FileOffset(hex(offset)?),
@@ -49,12 +58,17 @@ pub(crate) fn parse(line: &[u8]) -> Option<Region> {
             inode: inode.parse().ok()?,
             generation: None,
         },
-    })
+    };
+    Some(Entry { region, is_executable: access.contains('x'), is_writable: access.contains('w') })
 }
 
 /// Returns the region's path without the ` (deleted)` that the kernel appends.
 pub(crate) fn path(region: &Region) -> &Path {
-    let path = region.path.as_os_str().as_bytes();
+    undeleted(&region.path)
+}
+
+pub(crate) fn undeleted(path: &Path) -> &Path {
+    let path = path.as_os_str().as_bytes();
     Path::new(OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)))
 }
 

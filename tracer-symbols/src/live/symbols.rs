@@ -8,7 +8,7 @@ use super::jit::PerfMaps;
 use super::kallsyms::{KernelFrame, KernelSymbols};
 use super::mapping::{MappingProcess, Region, Target};
 use super::memory::Pages;
-use super::modules::{Code, LiveMapping, ModuleId, ModuleInfo, Modules};
+use super::modules::{Code, HeldPrograms, LiveMapping, ModuleId, ModuleInfo, Modules};
 use crate::address::{Address, FileOffset};
 use crate::runtimes::{NativeFrame, Place, Shown};
 use crate::untrusted::{Pid, TimeoutPolicy, Worker};
@@ -147,6 +147,25 @@ impl Symbols {
     /// than its mapping.
     pub fn build_id(&self, module: ModuleId) -> Option<Name> {
         self.modules.build_id(module)
+    }
+
+    /// Returns the place where another thread can put the files of new programs, for `open`.
+    pub fn held_programs(&self) -> HeldPrograms {
+        self.modules.held.clone()
+    }
+
+    /// Returns when to open a mapping again whose file changed after it was made, and so has no
+    /// names.
+    pub fn in_doubt_until(&self, module: ModuleId) -> Option<Nanos> {
+        self.modules.in_doubt_until(module)
+    }
+
+    /// Says whose generated code a process has: that of a followed parent, or after an exec nobody's.
+    pub fn inherit_jit(&mut self, process: ProcessId, parent: Option<ProcessId>) {
+        match parent {
+            Some(parent) => self.perf_maps.inherit(process, parent),
+            None => self.perf_maps.disinherit(process),
+        }
     }
 
     /// Opens the directory in which `pid` would write a perf map. Call this soon, as with `open`.

@@ -46,11 +46,11 @@ impl FromStr for Spec {
     fn from_str(text: &str) -> Result<Self, String> {
         let halves = text.split_once(':').map(|(binary, rest)| (binary.trim(), rest.trim()));
         let (binary, target) = match halves {
-            Some(("usdt", rest)) => match fields(rest, ':').as_deref() {
-                Some([_, _, name, ..]) if name.contains(',') => {
+            Some(("usdt", rest)) => match static_fields(rest) {
+                Some([_, provider, name]) if provider.contains(',') || name.contains(',') => {
                     return Err("give one static probe to each --probe, or a pair to --span".into());
                 }
-                Some(&[binary, provider, name]) => {
+                Some([binary, provider, name]) => {
                     (binary, Target::Static { provider: provider.into(), name: name.into() })
                 }
                 _ => {
@@ -72,8 +72,27 @@ impl FromStr for Spec {
     }
 }
 
+impl Spec {
+    /// Returns the reading with the longest BINARY that `exists`. A path and a function's name can
+    /// both contain colons, so only the files tell where one ends. Parsing takes the first colon.
+    pub(super) fn with_binary(&self, exists: impl Fn(&str) -> bool) -> Self {
+        let Target::Function(rest) = &self.target else { return self.clone() };
+        let halves = rest.rmatch_indices(':').map(|(at, _)| (&rest[..at], &rest[at + 1..]));
+        let mut halves = halves.filter(|(path, function)| {
+            !path.ends_with(':') && !function.starts_with(':') && !function.trim().is_empty()
+        });
+        let longer = halves.find_map(|(path, function)| {
+            let binary = format!("{}:{}", self.binary, path.trim_end());
+            let target = function_or_offset(function.trim()).ok()?;
+            exists(&binary).then_some(Self { binary, target })
+        });
+        longer.unwrap_or_else(|| self.clone())
+    }
+}
+
 fn function_or_offset(text: &str) -> Result<Target, String> {
-    match text.strip_prefix("0x").or_else(|| text.strip_prefix("0X")) {
+    let digits = text.strip_prefix("0x").or_else(|| text.strip_prefix("0X"));
+    match digits.filter(|digits| !digits.contains(':')) {
         Some(digits) => u64::from_str_radix(digits, 16)
             .map(Target::Offset)
             .map_err(|_| "expected an offset in hexadecimal, such as ./server:0x1a40".into()),
@@ -87,11 +106,14 @@ impl FromStr for SpanSpec {
     fn from_str(text: &str) -> Result<Self, String> {
         let form = "expected usdt:BINARY:PROVIDER:BEGIN,END, with :id after it to match them by \
                     their first argument; such as usdt:postgres:postgresql:query__start,query__done";
-        let (binary, provider, pair, by_id) = match fields(text, ':').as_deref() {
-            Some(&["usdt", binary, provider, pair]) => (binary, provider, pair, false),
-            Some(&["usdt", binary, provider, pair, "id"]) => (binary, provider, pair, true),
-            _ => return Err(form.into()),
+        let Some(("usdt", rest)) = text.split_once(':').map(|(kind, rest)| (kind.trim(), rest))
+        else {
+            return Err(form.into());
         };
+        let without_id = rest.rsplit_once(':').filter(|(_, last)| last.trim() == "id");
+        let by_id = without_id.is_some();
+        let [binary, provider, pair] =
+            static_fields(without_id.map_or(rest, |(rest, _)| rest)).ok_or(form)?;
         match fields(pair, ',').as_deref() {
             Some([begin, end]) if begin == end => {
                 Err("a span needs one probe to begin it and another to end it".into())
@@ -106,6 +128,13 @@ impl FromStr for SpanSpec {
             _ => Err(form.into()),
         }
     }
+}
+
+/// Splits `BINARY:PROVIDER:NAME` from its end, since only BINARY can contain a colon.
+fn static_fields(text: &str) -> Option<[&str; 3]> {
+    let (rest, name) = text.rsplit_once(':')?;
+    let (binary, provider) = rest.rsplit_once(':')?;
+    Some([binary, provider, name].map(str::trim)).filter(|fields| !fields.contains(&""))
 }
 
 /// Splits `text` and trims each field. Returns `None` if a field is empty.

@@ -3,7 +3,7 @@
 use std::fs::{File, Metadata};
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, Mode, OFlags, ResolveFlags, StatxFlags};
 use rustix::io::Errno;
@@ -104,6 +104,16 @@ impl UnopenedFile {
     /// Returns the magic number of the file's file system.
     pub(crate) fn file_system(&self) -> Option<u32> {
         rustix::fs::fstatfs(&self.handle).ok().map(|status| status.f_type as u32)
+    }
+
+    /// Returns the same file, with the metadata that it has now.
+    pub(crate) fn again(&self) -> io::Result<Self> {
+        Self::regular(self.handle.try_clone()?)
+    }
+
+    /// Returns the file's path as `/proc` shows it to us.
+    pub(crate) fn path(&self) -> io::Result<PathBuf> {
+        std::fs::read_link(format!("/proc/self/fd/{}", self.handle.as_raw_fd()))
     }
 
     pub fn open(&self) -> io::Result<File> {

@@ -13,6 +13,7 @@ mod brief_containers;
 mod build_ids;
 mod calls;
 mod cgroups;
+mod changed_files;
 mod command;
 mod containers;
 mod counters;
@@ -38,16 +39,19 @@ mod lost_samples;
 mod machine;
 mod many_cpus;
 mod migrations;
+mod moved_code;
 mod names;
 mod neighbors;
 mod notebooks;
 mod options;
 mod overhead;
+mod overlays;
 mod page;
 mod parts;
 mod places;
 mod pmu;
 mod probe_files;
+mod probe_paths;
 mod probe_peers;
 mod probe_reach;
 mod probes;
@@ -87,6 +91,8 @@ fn main() -> ExitCode {
         samples::TESTS,
         unwinding::TESTS,
         names::TESTS,
+        moved_code::TESTS,
+        overlays::TESTS,
         wait_stacks::TESTS,
         titles::TESTS,
         counters::TESTS,
@@ -137,6 +143,8 @@ fn main() -> ExitCode {
         places::TESTS,
         shipped::TESTS,
         build_ids::TESTS,
+        changed_files::TESTS,
+        probe_paths::TESTS,
         release::TESTS,
         deploy::TESTS,
         binaries::TESTS,

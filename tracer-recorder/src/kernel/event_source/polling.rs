@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use rustix::event::{Timespec, epoll};
 use tracer_common::shared::poll_state;
+use tracer_symbols::untrusted::Pid;
 
 use super::EventSource;
 use super::freezer::Freezer;
@@ -58,6 +59,14 @@ impl EventSource {
         } else {
             IDLE_POLL
         }
+    }
+
+    /// Takes the processes that have just begun to run a program which was not in use.
+    pub fn new_programs(&self) -> impl Iterator<Item = Pid> {
+        // Relaxed is enough, since a pid means something by itself. A slot is only written if it is
+        // set, because every eBPF program reads the memory beside it.
+        let slots = self.handle.shared.control().new_programs.iter();
+        slots.filter(|slot| slot.load(Relaxed) != 0).map(|slot| Pid(slot.swap(0, Relaxed) as u32))
     }
 
     /// Adds a descriptor to those that end the sleep. It is edge-triggered, because a BPF ring

@@ -49,6 +49,12 @@ impl AddressSpace {
         Some((mapping, FileOffset(mapping.file_offset.wrapping_add(inside))))
     }
 
+    /// Returns the mappings that have some of these addresses.
+    pub fn overlapping(&self, start: u64, end: u64) -> impl Iterator<Item = &Mapping> {
+        let later = self.0.range(start.saturating_add(1)..).map(|(_, mapping)| mapping);
+        later.take_while(move |mapping| mapping.start < end)
+    }
+
     fn ending_after(&self, address: u64) -> Option<&Mapping> {
         self.0.range(address.checked_add(1)?..).next().map(|(_, mapping)| mapping)
     }

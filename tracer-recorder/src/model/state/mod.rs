@@ -26,7 +26,7 @@ pub use calls::{
 pub use cpus::Cpus;
 pub use names::Names;
 pub use process::{
-    CgroupMove, Launch, MaskedTitle, OngoingExec, Process, ProcessRuntime, ProcessTitle,
+    CgroupMove, Launch, MaskedTitle, OngoingExec, Process, ProcessRuntime, ProcessTitle, Unsettled,
 };
 pub use registry::Registry;
 pub use runnable::{Queueing, ThrottledTime};

@@ -43,6 +43,19 @@ pub struct ProcessImage {
     /// How many reads in a row have timed out, and when the last read was.
     pub timeouts: (u32, Nanos),
     pub runtime: ProcessRuntime,
+    pub unsettled: Vec<Unsettled>,
+}
+
+/// A mapping that has no names yet, and is to be looked at again.
+#[derive(Clone)]
+pub struct Unsettled {
+    pub region: Region,
+    /// The module that it has meanwhile.
+    pub module: ModuleId,
+    pub due: Nanos,
+    pub tries: u32,
+    /// It may come to hold a file's code. Otherwise it maps a file that has changed.
+    pub may_be_copy: bool,
 }
 
 /// What is known of an interpreter or a JIT in the program.

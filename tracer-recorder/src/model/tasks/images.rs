@@ -8,6 +8,7 @@ use tracer_format::schema::{self, Class, Name, Nanos, ProcessId, Rows};
 use tracer_symbols::untrusted::Pid;
 use tracer_symbols::{Address, FileIdentity, FileOffset, LiveMapping, Region, runtimes};
 
+use super::regions::Opener;
 use super::runtimes::attach_named_runtime;
 use crate::model::Model;
 use crate::model::host::Host;
@@ -33,23 +34,23 @@ impl Model {
 
     pub(in crate::model) fn mapped(&mut self, mapped: &Mapped, path: &[u8]) {
         let Some(process) = self.registry.process_of_pid(mapped.pid) else { return };
-        match (&mut process.image.exec, &mut process.image.space) {
+        let image = &mut process.image;
+        match (&mut image.exec, &image.space) {
             (Some(OngoingExec { regions, .. }), _) if regions.len() < MAX_EXEC_MAPPINGS => {
                 regions.push(region(mapped, path))
             }
-            (Some(_), _) => process.image.mark_incomplete(),
+            (Some(_), _) => image.mark_incomplete(),
             (None, Some(space)) => {
-                let Some(mapping) =
-                    open(&mut *self.host, process.pid, &region(mapped, path), self.now)
-                else {
-                    return;
-                };
-                if mapping.generated {
-                    self.host.follow_jit(process.id, Pid(process.pid));
+                let host = &mut *self.host;
+                let pid = Pid(process.pid);
+                let mut opener =
+                    Opener { host, pid, now: self.now, unsettled: &mut image.unsettled };
+                let mappings = opener.mappings(space, &region(mapped, path));
+                if mappings.iter().any(|mapping| mapping.generated) {
+                    self.host.follow_jit(process.id, pid);
                 }
-                self.rows.mappings.push(row(&mapping, process.id, self.now));
-                let is_runtime = runtimes::is_named(&mapping.info.path);
-                Arc::make_mut(space).insert(mapping);
+                let is_runtime = mappings.iter().any(|it| runtimes::is_named(&it.info.path));
+                insert(process, mappings, self.now, &mut self.rows);
                 if is_runtime {
                     attach_named_runtime(&mut *self.host, process, self.now);
                 }
@@ -80,6 +81,7 @@ impl Model {
         let creator = self.registry.threads.get(&task.creator);
         let inherited = creator.filter(|_| new_process && task.cause == Task::FORKED);
         let inherited = inherited.and_then(|creator| self.registry.processes.get(&creator.process));
+        let parent = inherited.map(|it| (it.id, Pid(it.pid), it.image.unsettled.clone()));
         let inherited =
             inherited.map(|parent| (parent.image.exe.clone(), parent.image.space.clone()));
         let process = self.registry.processes.get_mut(&task.process)?;
@@ -91,6 +93,7 @@ impl Model {
         let mapped = if execed { image.exec.take() } else { None };
         if execed {
             (image.exe, image.space, image.timeouts) = (None, None, (0, 0));
+            self.host.inherit_jit(process.id, None);
             image.runtime = Default::default();
         }
         // A task that is exiting has no stack any more.
@@ -103,13 +106,25 @@ impl Model {
         if image.space.is_none() && image.exec.is_none() {
             match (mapped.filter(|exec| !exec.regions.is_empty()), inherited) {
                 (Some(OngoingExec { regions, .. }), _) => {
-                    let space = space(&mut *self.host, process.pid, &regions, self.now);
+                    let host = &mut *self.host;
+                    let pid = Pid(process.pid);
+                    let unsettled = &mut image.unsettled;
+                    let space = Opener { host, pid, now: self.now, unsettled }.space(&regions);
                     // The program is mapped before its loader.
                     let program = space.find(regions[0].start);
                     image.exe = program.map(|(mapping, _)| mapping.info.path.clone());
                     image.space = Some(Arc::new(space));
                 }
-                (None, Some((exe, Some(space)))) => (image.exe, image.space) = (exe, Some(space)),
+                (None, Some((exe, Some(space)))) => {
+                    if let Some((parent, pid, unsettled)) = parent {
+                        image.unsettled = unsettled;
+                        if space.mappings().any(|mapping| mapping.generated) {
+                            self.host.follow_jit(parent, pid);
+                            self.host.inherit_jit(process.id, Some(parent));
+                        }
+                    }
+                    (image.exe, image.space) = (exe, Some(space));
+                }
                 (None, inherited) => {
                     image.exe = image.exe.take().or(inherited.and_then(|(exe, _)| exe));
                     read_from_proc(&mut *self.host, process, self.now);
@@ -135,7 +150,25 @@ pub fn current_mappings<'a>(
         read_from_proc(host, process, now);
         publish_mappings(process, now, rows);
     }
+    if let Some(space) = &process.image.space {
+        let unsettled = &mut process.image.unsettled;
+        let settled = Opener { host, pid: Pid(process.pid), now, unsettled }.settle(space);
+        insert(process, settled, now, rows);
+    }
     process.image.space.as_deref()
+}
+
+/// Adds mappings to the process's address space, and rows for what is then at their addresses. A
+/// later one can lie within an earlier one.
+fn insert(process: &mut Process, mappings: Vec<Mapping>, ts: Nanos, rows: &mut Rows) {
+    let start = mappings.iter().map(|mapping| mapping.start).min();
+    let end = mappings.iter().map(|mapping| mapping.end).max();
+    let (Some(space), Some(start), Some(end)) = (&mut process.image.space, start, end) else {
+        return;
+    };
+    let space = Arc::make_mut(space);
+    mappings.into_iter().for_each(|mapping| space.insert(mapping));
+    rows.mappings.extend(space.overlapping(start, end).map(|it| row(it, process.id, ts)));
 }
 
 /// Adds a row of `mappings` for each of the process's current mappings.
@@ -150,36 +183,12 @@ fn read_from_proc(host: &mut dyn Host, process: &mut Process, now: Nanos) {
         (if found.is_err() { process.image.timeouts.0.saturating_add(1) } else { 0 }, now);
     let found = found.unwrap_or_default();
     let regions = found.as_ref().map_or(&[][..], |found| &found.regions);
-    process.image.space = Some(Arc::new(space(host, process.pid, regions, now)));
+    let unsettled = &mut process.image.unsettled;
+    let space = Opener { host, pid: Pid(process.pid), now, unsettled }.space(regions);
+    process.image.space = Some(Arc::new(space));
     if let Some(found) = found {
         process.image.exe = Some(found.exe);
     }
-}
-
-fn space(host: &mut dyn Host, pid: u32, regions: &[Region], ts: Nanos) -> AddressSpace {
-    let mut space = AddressSpace::default();
-    for mapping in regions.iter().filter_map(|region| open(host, pid, region, ts)) {
-        space.insert(mapping);
-    }
-    space
-}
-
-/// Opens a region's module. Returns `None` for `[vsyscall]`, which lies in the kernel's address
-/// range.
-fn open(host: &mut dyn Host, pid: u32, region: &Region, ts: Nanos) -> Option<Mapping> {
-    let start = region.start.0;
-    let end =
-        start.checked_add(region.size).filter(|&end| end > start && end <= i64::MAX as u64)?;
-    let (module, info) = host.open(Pid(pid), region, ts);
-    // For anonymous memory, perf reports the address as the file offset.
-    let is_file =
-        region.path.is_absolute() && !region.path.as_os_str().as_bytes().starts_with(b"//");
-    let file_offset = if is_file { region.file_offset.0 } else { 0 };
-    let path = region.path.as_os_str().as_bytes();
-    let anonymous = ["//anon", "[anon", "[heap]", "/memfd:", "/dev/zero"];
-    let generated =
-        path.is_empty() || anonymous.iter().any(|name| path.starts_with(name.as_bytes()));
-    Some(Mapping { start, end, file_offset, module, info, inode: region.identity.inode, generated })
 }
 
 fn region(mapped: &Mapped, path: &[u8]) -> Region {

@@ -2,13 +2,15 @@
 //! `forks`, `execs`, `exits`, `mappings` and `titles`.
 //!
 //! A thread first appears in a description (`describe`), which may take it into the `scope`.
-//! `images` and `titles` then follow its process, until `exits` ends it. This module starts and
-//! ends a thread's timeline; the switches in between belong to `sched`.
+//! `images` and `titles` then follow its process, until `exits` ends it. `regions` gives an image's
+//! mappings their modules. This module starts and ends a thread's timeline; the switches in between
+//! belong to `sched`.
 
 mod describe;
 mod execs;
 mod exits;
 mod images;
+mod regions;
 mod runtimes;
 mod scope;
 mod titles;

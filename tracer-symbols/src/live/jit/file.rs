@@ -8,8 +8,9 @@ use std::time::{Duration, SystemTime};
 use rustix::time::{ClockId, clock_gettime};
 
 use super::map::PerfMap;
+use super::writer::Writer;
 use crate::binary::elf;
-use crate::untrusted::{Pid, Root};
+use crate::untrusted::Root;
 
 const DIRECTORY: &str = "/tmp";
 /// Past either limit, the whole map is dropped, since lines that were not read may replace those
@@ -37,12 +38,10 @@ pub(crate) struct PerfMapFile {
 
 impl PerfMapFile {
     /// Prepares to read the process's map. The file itself need not exist yet.
-    pub(crate) fn of(pid: Pid) -> Option<Self> {
-        let process = procfs::process::Process::new(pid.0.try_into().ok()?).ok()?;
+    pub(super) fn of(Writer { pid, started: ticks }: Writer) -> Option<Self> {
         let directory = Root::of(pid).ok()?.directory(Path::new(DIRECTORY)).ok()?;
         let directory = Some(directory).filter(|theirs| !theirs.is_at(Path::new(DIRECTORY)));
         let status = pid.status();
-        let ticks = process.stat().ok()?.starttime;
         // The last field is the pid in the process's own namespace, or the uid that it uses for
         // files.
         let last = |field| status(field)?.split_whitespace().last()?.parse::<u32>().ok();

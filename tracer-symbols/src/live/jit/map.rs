@@ -7,12 +7,20 @@ use tracer_format::schema::Name;
 use tracer_format::text;
 
 /// The memory that an entry takes besides its name.
-const ENTRY_BYTES: usize = 80;
+const ENTRY_BYTES: usize = 96;
+
+pub(crate) struct Function {
+    pub start: u64,
+    pub end: u64,
+    pub name: Name,
+    /// An earlier line gave some of these addresses to another function.
+    pub has_replaced: bool,
+}
 
 #[derive(Default)]
 pub(crate) struct PerfMap {
-    /// Each function's end address and name, keyed by its start address.
-    functions: BTreeMap<u64, (u64, Name)>,
+    /// The functions, keyed by their start addresses.
+    functions: BTreeMap<u64, Function>,
     bytes: usize,
 }
 
@@ -21,21 +29,27 @@ impl PerfMap {
     pub(crate) fn extend(&mut self, text: &[u8]) -> usize {
         let whole = text.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1);
         for (start, end, name) in text[..whole].split(|&byte| byte == b'\n').filter_map(parse) {
-            while let Some((&old, (_, name))) =
-                self.functions.range(..end).next_back().filter(|(_, old)| old.0 > start)
+            let mut has_replaced = false;
+            while let Some((&key, old)) =
+                self.functions.range(..end).next_back().filter(|(_, old)| old.end > start)
             {
-                self.bytes -= ENTRY_BYTES + name.len();
-                self.functions.remove(&old);
+                has_replaced |= old.has_replaced || old.name != name;
+                self.bytes -= ENTRY_BYTES + old.name.len();
+                self.functions.remove(&key);
             }
             self.bytes += ENTRY_BYTES + name.len();
-            self.functions.insert(start, (end, name));
+            self.functions.insert(start, Function { start, end, name, has_replaced });
         }
         whole
     }
 
+    pub(crate) fn find(&self, address: u64) -> Option<&Function> {
+        let (_, function) = self.functions.range(..=address).next_back()?;
+        (address < function.end).then_some(function)
+    }
+
     pub(crate) fn function(&self, address: u64) -> Option<Name> {
-        let (_, (end, name)) = self.functions.range(..=address).next_back()?;
-        (address < *end).then(|| name.clone())
+        Some(self.find(address)?.name.clone())
     }
 
     pub(crate) fn heap_bytes(&self) -> usize {

@@ -9,8 +9,9 @@ use rustc_hash::FxHashMap;
 use rustix::process::{Resource, getrlimit};
 
 use super::code_tables::CodeTables;
+use super::held::HeldPrograms;
 use super::locate::{Located, Missing};
-use super::module::{Module, ModuleId, ModuleInfo, Outcome, RegionKind};
+use super::module::{self, Module, ModuleId, ModuleInfo, Outcome, RegionKind};
 use super::open_binary::FileVersion;
 use super::unmapped::UnmappedFile;
 use crate::live::clock;
@@ -51,6 +52,7 @@ pub(crate) struct KnownFile {
 
 pub(crate) struct Modules {
     pub worker: Worker,
+    pub held: HeldPrograms,
     pub(super) limits: Limits,
     pub(super) known_files: KnownFiles,
     /// The modules by path and content. Other users choose these keys, so the map uses the seeded
@@ -72,6 +74,7 @@ impl Modules {
             Default::default();
         Self {
             worker,
+            held: HeldPrograms::default(),
             limits,
             known_files,
             ids,
@@ -120,6 +123,10 @@ impl Modules {
 
     pub(crate) fn build_id(&self, id: ModuleId) -> Option<Name> {
         self.modules.get(&id)?.info.build_id.clone()
+    }
+
+    pub(crate) fn in_doubt_until(&self, id: ModuleId) -> Option<Nanos> {
+        self.modules.get(&id).filter(|module| module.content.is_none())?.in_doubt_until
     }
 
     /// Returns the module's tables, which are read when they are first needed.
@@ -188,13 +195,17 @@ impl Modules {
         for _ in 0..2 {
             let module = self.modules.get_mut(&id)?;
             module.search_failed = true;
-            let job = module.search_job()?;
+            let job = module.search_job(self.held.clone())?;
             match self.run_job(id, job)? {
                 Outcome::Searched(Ok(located)) => return Some(located),
                 Outcome::Searched(Err(Missing::NoDescriptors)) => {
                     self.modules.get_mut(&id)?.search_failed = false;
                     // A search needs up to four descriptors at once.
                     self.close_oldest((self.files / 4).max(4));
+                }
+                Outcome::Searched(Err(Missing::InDoubtUntil(ts))) => {
+                    self.modules.get_mut(&id)?.in_doubt_until = Some(ts);
+                    return None;
                 }
                 _ => return None,
             }
@@ -217,6 +228,9 @@ impl Modules {
             self.close_oldest(self.files.div_ceil(4));
         }
         let Some(module) = self.modules.get_mut(&id) else { return false };
+        if let (None, Some(path)) = (&module.content, located.seen_path) {
+            (module.info.path, module.seen_path) = (module::name(&path), Some(path));
+        }
         self.ids.entry((module.info.path.clone(), content.clone())).or_insert(id);
         module.info.build_id = content.build_id.as_deref().map(|id| hex::encode(id).into());
         (module.content, module.changed) = (Some(content), located.changed);

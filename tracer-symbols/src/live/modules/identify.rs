@@ -6,7 +6,7 @@
 
 use super::cache::{KnownFile, Modules};
 use super::locate::Located;
-use super::module::{ModuleId, Outcome, RegionKind};
+use super::module::{self, ModuleId, Outcome, RegionKind};
 use crate::live::mapping::{FileIdentity, MappingProcess, Region};
 use crate::live::{clock, maps};
 use tracer_format::schema::Nanos;
@@ -49,7 +49,7 @@ impl Modules {
             RegionKind::NoFile => true,
             RegionKind::Vdso { .. } => module.content.is_some(),
             RegionKind::File => {
-                let is_settled = !module.may_have_snapshots && module.unused_since.is_none();
+                let is_settled = !module.is_ambiguous() && module.unused_since.is_none();
                 module.content.is_some() && is_settled && mapper.ts <= known.checked_at
             }
         }
@@ -76,7 +76,9 @@ impl Modules {
         let found = match self.search(id) {
             Some(located) => {
                 let module = &self.modules[&id];
-                let content = (module.info.path.clone(), located.binary.version.content());
+                let path = located.seen_path.as_deref().map(module::name);
+                let path = path.unwrap_or_else(|| module.info.path.clone());
+                let content = (path, located.binary.version.content());
                 // The first mapping may have been of an earlier file with this inode.
                 let is_newer = never_found.is_some()
                     && located.changed.is_some_and(|changed| changed > module.first_mapped);
@@ -135,6 +137,7 @@ impl Modules {
         module.changed = located.changed;
         module.found_in = mapper.container.zip(Some(region.identity.inode)).or(module.found_in);
         module.may_have_snapshots |= located.may_have_snapshots;
+        module.seen_path = module.seen_path.take().or_else(|| located.seen_path.clone());
         if module.binary.is_none() || module.unused_since.is_some() {
             (module.mapper, module.region) = (mapper, region.clone());
             self.keep_open(id, located);
@@ -145,7 +148,7 @@ impl Modules {
 
     /// Returns whether the module has this very file open, and the file has not been rewritten.
     fn holds_unchanged(&mut self, id: ModuleId, region: &Region) -> bool {
-        let module = self.modules.get(&id).filter(|module| !module.may_have_snapshots);
+        let module = self.modules.get(&id).filter(|module| !module.is_ambiguous());
         let module = module.filter(|module| module.region.identity.may_be(&region.identity));
         let Some(binary) = module.and_then(|module| module.binary.clone()) else { return false };
         let outcome = self.run_job(id, move || Outcome::Intact(binary.is_intact()));

@@ -1,16 +1,18 @@
 //! The state of one module, and the jobs that touch its file on the worker's thread.
 
 use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crossbeam_channel::Receiver;
 
 use super::code_tables::CodeTables;
+use super::held::HeldPrograms;
 use super::locate::{self, Located, Missing};
 use super::open_binary::{FileVersion, OpenBinary};
 use crate::address::Address;
 use crate::live::mapping::{MappingProcess, Region};
-use crate::live::maps;
+use crate::live::{clock, maps};
 use crate::untrusted::Pid;
 use tracer_format::schema::{Name, Nanos, ProcessId};
 use tracer_format::text;
@@ -51,7 +53,7 @@ impl RegionKind {
     pub(crate) fn of(region: &Region) -> Self {
         match region.path.as_os_str().as_bytes() {
             b"[vdso]" => Self::Vdso { is_narrow: region.is_narrow() },
-            [b'/', second, ..] if *second != b'/' => Self::File,
+            [b'/', ..] if region.is_file() => Self::File,
             _ => Self::NoFile,
         }
     }
@@ -77,6 +79,10 @@ pub(crate) struct Module {
     pub content: Option<FileVersion>,
     pub changed: Option<Nanos>,
     pub may_have_snapshots: bool,
+    /// The path as processes see it, if their mappings have another.
+    pub seen_path: Option<PathBuf>,
+    /// The file was found to have changed after it was mapped, and no later than this.
+    pub in_doubt_until: Option<Nanos>,
     /// The latest container in which the file was found, and its inode number there.
     pub found_in: Option<(u64, u64)>,
     pub binary: Option<Arc<OpenBinary>>,
@@ -93,11 +99,14 @@ pub(crate) struct Module {
     pub last_used: u64,
 }
 
+pub(super) fn name(path: &Path) -> Name {
+    text::from_bytes(path.as_os_str().as_bytes()).into()
+}
+
 impl Module {
     pub(crate) fn new(mapper: MappingProcess, region: &Region, last_used: u64) -> Self {
-        let path = text::from_bytes(maps::path(region).as_os_str().as_bytes()).into();
         Self {
-            info: ModuleInfo { path, build_id: None },
+            info: ModuleInfo { path: name(maps::path(region)), build_id: None },
             kind: RegionKind::of(region),
             mapper,
             region: region.clone(),
@@ -105,6 +114,8 @@ impl Module {
             content: None,
             changed: None,
             may_have_snapshots: false,
+            seen_path: None,
+            in_doubt_until: None,
             found_in: None,
             binary: None,
             unused_since: None,
@@ -115,22 +126,37 @@ impl Module {
         }
     }
 
+    /// Returns whether a mapping with the same path, device and inode can be of another module.
+    pub(crate) fn is_ambiguous(&self) -> bool {
+        self.may_have_snapshots || self.seen_path.is_some()
+    }
+
     /// Returns how much memory the module's tables take.
     pub(crate) fn heap_bytes(&self) -> usize {
         self.tables.iter().flatten().map(|tables| tables.heap_bytes()).sum()
     }
 
     /// Returns a job that finds and opens the file, or `None` if the region has no file.
-    pub(crate) fn search_job(&self) -> Option<impl FnOnce() -> Outcome + use<>> {
+    pub(crate) fn search_job(
+        &self,
+        held: HeldPrograms,
+    ) -> Option<impl FnOnce() -> Outcome + use<>> {
         let kind = self.kind;
-        let mapper = self.mapper;
+        // A content that is known proves the file, whatever has happened to it since it was mapped.
+        let ts = if self.content.is_some() { clock::now() as Nanos } else { self.mapper.ts };
+        let mapper = MappingProcess { ts, ..self.mapper };
         let region = self.region.clone();
         (kind != RegionKind::NoFile).then_some(move || {
             Outcome::Searched(match kind {
                 RegionKind::Vdso { .. } => OpenBinary::vdso(mapper.pid, &region)
-                    .map(|binary| Located { binary, changed: None, may_have_snapshots: false })
+                    .map(|binary| Located {
+                        binary,
+                        changed: None,
+                        may_have_snapshots: false,
+                        seen_path: None,
+                    })
                     .ok_or(Missing::NotFound),
-                _ => locate::locate(mapper, &region),
+                _ => locate::locate_among(&held.of(mapper.pid), mapper, &region),
             })
         })
     }
@@ -138,7 +164,7 @@ impl Module {
     /// Returns a job that reads the tables, or `None` if the file is not open.
     pub(crate) fn read_job(&self) -> Option<impl FnOnce() -> Outcome + use<>> {
         let binary = self.binary.clone()?;
-        let path = maps::path(&self.region).to_owned();
+        let path = self.seen_path.as_deref().unwrap_or(maps::path(&self.region)).to_owned();
         Some(move || {
             let tables = binary.read(&path).map(Box::new);
             if binary.is_intact() { Outcome::Read(tables) } else { Outcome::Intact(false) }

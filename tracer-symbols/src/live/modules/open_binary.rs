@@ -8,7 +8,7 @@ use std::path::Path;
 use rustix::fs::MemfdFlags;
 
 use super::code_tables::CodeTables;
-use super::inode;
+use super::{digest, inode};
 use crate::binary::debug_file;
 use crate::binary::elf::Elf;
 use crate::live::mapping::Region;
@@ -25,17 +25,20 @@ pub(crate) struct FileVersion {
     inode: u64,
     pub generation: Option<u32>,
     pub build_id: Option<Vec<u8>>,
+    symbols: Option<u32>,
 }
 
 pub(crate) struct OpenBinary {
-    file: File,
+    pub file: File,
     /// The root directory in which its debug file is looked for.
     root: Option<Root>,
     pub version: FileVersion,
+    /// The file's ctime when it was opened. Unlike its mtime, no program can set that back.
+    changed: (i64, i64),
 }
 
 impl FileVersion {
-    fn read(file: &File, metadata: &Metadata) -> Self {
+    fn read(file: &File, metadata: &Metadata, symbols: Option<u32>) -> Self {
         let build_id = Elf::read(file).and_then(|elf| elf.build_id(file));
         let size = metadata.len();
         let modified = (metadata.mtime(), metadata.mtime_nsec());
@@ -45,22 +48,29 @@ impl FileVersion {
             inode: metadata.ino(),
             generation: inode::generation(file),
             build_id,
+            symbols,
         }
     }
 
     /// Returns the part of the version that all copies of the file share, such as the copies in the
     /// containers of one image.
     pub(crate) fn content(&self) -> Self {
-        match &self.build_id {
-            Some(id) => Self { size: self.size, build_id: Some(id.clone()), ..Self::default() },
-            None => self.clone(),
+        match (&self.build_id, self.symbols) {
+            (None, _) => self.clone(),
+            (Some(_), Some(_)) => {
+                Self { modified: (0, 0), inode: 0, generation: None, ..self.clone() }
+            }
+            // An image's layers keep their files' times, and a new build has another.
+            (Some(_), None) => Self { inode: 0, generation: None, ..self.clone() },
         }
     }
 }
 
 impl OpenBinary {
     pub(crate) fn new(file: File, root: Option<Root>) -> io::Result<Self> {
-        Ok(Self { version: FileVersion::read(&file, &file.metadata()?), file, root })
+        let metadata = file.metadata()?;
+        let version = FileVersion::read(&file, &metadata, digest::of_symbols(&file));
+        Ok(Self { file, root, version, changed: (metadata.ctime(), metadata.ctime_nsec()) })
     }
 
     /// Returns a copy of the vdso that `pid` maps at `region`. A process can change its own, so the
@@ -85,7 +95,13 @@ impl OpenBinary {
     /// Returns whether the file is unchanged since it was opened.
     pub(crate) fn is_intact(&self) -> bool {
         match self.file.metadata() {
-            Ok(now) => FileVersion::read(&self.file, &now) == self.version,
+            Ok(now) => {
+                let symbols = match (now.ctime(), now.ctime_nsec()) == self.changed {
+                    true => self.version.symbols,
+                    false => digest::of_symbols(&self.file),
+                };
+                FileVersion::read(&self.file, &now, symbols) == self.version
+            }
             // fuse-overlayfs can still read a file of a deleted image, but fails `stat` on it.
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 Elf::read(&self.file).map(|elf| elf.build_id(&self.file)).as_ref()

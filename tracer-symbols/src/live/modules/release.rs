@@ -17,6 +17,11 @@ impl Modules {
     /// Closes the files that no mapping in `uses` needs. The caller promises to ask nothing more
     /// about the time before `ts`.
     pub(crate) fn release(&mut self, ts: Nanos, uses: &[LiveMapping]) {
+        let held = self.held.take_before(ts);
+        if !held.is_empty() {
+            self.worker.run_or_drop(move || drop(held));
+        }
+
         // The outcome of a job that timed out can hold a file open too, so those are collected
         // first.
         let late = self.modules.iter().filter(|(_, module)| module.late.is_some());

@@ -4,16 +4,17 @@ use std::cell::Cell;
 use std::fs::{self, File};
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::Path;
+use std::process::Command;
 
 use super::cache::{Limits, Modules};
 use super::module::{LiveMapping, ModuleId, ModuleInfo};
 use super::open_binary::OpenBinary;
 use super::{inode, locate};
 use crate::address::{Address, FileOffset};
-use crate::fixtures::{MAIN, Program, code_bias, hex, lld, mutate, mutations, tool};
-use crate::live::clock;
+use crate::fixtures::{MAIN, Program, Running, code_bias, hex, lld, mutate, mutations, tool};
 use crate::live::mapping::{FileIdentity, MappingProcess, Region};
 use crate::live::symbols::Symbols;
+use crate::live::{clock, maps};
 use crate::untrusted::{Pid, Root, TimeoutPolicy, UnopenedFile, Worker};
 use tracer_format::schema::{Name, Nanos, ProcessId};
 
@@ -32,7 +33,7 @@ impl Symbols {
 }
 
 fn program(function: &str, flags: &str) -> Program {
-    // ld's build id does not cover `.symtab`, so the name goes into the data as well.
+    // ld's build id does not cover `.symtab`, so the name goes into the data to change that too.
     Program::compile(&format!("const char *{function}(void) {{ return __func__; }}\n{MAIN}"), flags)
 }
 
@@ -143,6 +144,23 @@ fn names_outlive_the_process_and_the_file() {
 }
 
 #[test]
+fn a_program_that_is_held_as_it_starts_has_its_names_after_it_has_ended_and_been_deleted() {
+    let program = program("work", "-Wl,--build-id");
+    let offset = offset_of(&program.path, "work");
+    let mut symbols = Symbols::new(NO_TIMEOUT, clock::now);
+    let running = program.start();
+    let (mapper, region) = (just_now(running.pid()), running.region("program"));
+    symbols.held_programs().hold(running.pid());
+    drop(running);
+    fs::remove_file(&program.path).unwrap();
+    symbols.release(mapper.ts, &[]);
+    let module = symbols.open(mapper, &region).0;
+    assert_eq!(symbols.function(module, offset).as_deref(), Some("work"));
+    symbols.release(now(), &[]);
+    assert!(symbols.modules.held.of(mapper.pid).is_empty());
+}
+
+#[test]
 fn another_file_at_the_path_gives_no_names_until_the_right_one_is_mapped() {
     let (old, new) = (program("old", "-Wl,--build-id"), program("new", "-Wl,--build-id"));
     let (offset, region, aside) =
@@ -231,6 +249,35 @@ fn a_file_is_closed_after_its_last_process_and_its_tables_serve_the_next() {
     fs::rename(&copy, &program.path).unwrap();
     assert_eq!(modules.open(just_now(GONE), &mapping_of(&program.path)), module);
     assert!(tables > 0 && modules.usage().1 == tables);
+}
+
+#[test]
+fn a_path_within_a_layer_becomes_the_one_that_the_process_sees() {
+    let program = program("work", "-Wl,--build-id");
+    let directory = program.path.parent().unwrap();
+    let script = "mkdir -p lower/bin empty 'the mount'; ln program lower/bin
+        mount -t overlay -o lowerdir=lower:empty overlay 'the mount'; exec 'the mount/bin/program'";
+    let mut unshare = Command::new("unshare");
+    let running =
+        Running::spawn(unshare.args(["-Urm", "sh", "-ec", script]).current_dir(directory));
+    // This is what perf reports on Linux 6.7 to 6.17: the layer's device, inode and path.
+    let identity = mapping_of(&program.path).identity;
+    let region = Region { path: "/bin/program".into(), identity, ..running.region("program") };
+    let gone = MappingProcess { container_peer: Some(running.pid()), ..just_now(GONE) };
+    // The copy of a file in the upper layer has a number that `stat` and `/proc` do not show.
+    let identity = FileIdentity { inode: identity.inode + 1, ..identity };
+    let copied_up = Region { identity, ..region.clone() };
+    let live = just_now(running.pid());
+    // Only a mapping's own link proves such a file, and following that takes privilege.
+    let by_link = UnopenedFile::at(maps::link(running.pid(), &region)).map(|_| (live, &copied_up));
+    for (mapper, region) in [(live, &region), (gone, &region)].into_iter().chain(by_link) {
+        let mut symbols = Symbols::new(NO_TIMEOUT, clock::now);
+        let (module, info) = symbols.open(mapper, region);
+        assert_eq!(Path::new(&*info.path), directory.join("the mount/bin/program"));
+        let name = symbols.function(module, offset_of(&program.path, "work"));
+        assert_eq!(name.as_deref(), Some("work"));
+        assert_eq!(symbols.open(mapper, region).0, module);
+    }
 }
 
 #[test]

@@ -122,12 +122,17 @@ impl<'a> Files<'a, '_> {
             };
             self.add(view, &found, shown.clone().filter(leads_there).unwrap_or(typed.clone()))
         });
-        // After an upgrade, a process still runs the deleted file that used to be at the path.
-        let was_there = |region: &Region| {
-            let path = maps::path(region);
-            path != region.path && (path == typed || Some(path) == shown.as_deref())
+        // After an upgrade, a process still runs the deleted file that used to be at the path. And
+        // after a chroot, `/proc` shows its files by their paths in our root.
+        let in_our_root = result.is_err().then(|| fs::canonicalize(path).ok()).flatten();
+        let is_at_path = |region: &Region| {
+            let mapped = maps::path(region);
+            let is_named = [Some(&typed), shown.as_ref(), in_our_root.as_ref()]
+                .into_iter()
+                .any(|path| path.is_some_and(|path| path == mapped));
+            is_named && (mapped != region.path || path.is_absolute())
         };
-        if self.add_mapped(view, was_there)? { Ok(()) } else { result }
+        if self.add_mapped(view, is_at_path)? { Ok(()) } else { result }
     }
 
     /// Adds the files of a bare name: those that are mapped, or else a program on PATH, or else the
@@ -190,18 +195,27 @@ fn mapped(pid: Pid, region: &Region) -> io::Result<UnopenedFile> {
     let exe = format!("/proc/{}/exe", pid.0);
     UnopenedFile::at(maps::link(pid, region)).or_else(|_| match fs::read_link(&exe) {
         Ok(path) if path == region.path => UnopenedFile::at(&exe),
-        _ => UnopenedFile::in_root(Some(pid), &region.path),
+        _ => {
+            // The path begins at our root if the process has called chroot.
+            let is_mapped = |found: &UnopenedFile| InodeIdentity::of(found).may_be(region);
+            UnopenedFile::in_root(Some(pid), &region.path).or_else(|error| {
+                UnopenedFile::in_root(None, &region.path).ok().filter(is_mapped).ok_or(error)
+            })
+        }
     })
 }
 
-/// Resolves `/proc/PID/exe` and `/proc/PID/root/PATH`, and returns the path that the process has
-/// for the file. If the kernel resolved the second form, an absolute symlink in it would lead into
-/// our root.
+/// Resolves a process's links to files and `/proc/PID/root/PATH`, and returns the path that the
+/// process has for the file. If the kernel resolved the second form, an absolute symlink in it would
+/// lead into our root.
 pub(crate) fn through_proc(path: &Path) -> Option<(io::Result<UnopenedFile>, PathBuf)> {
     let mut parts = path.strip_prefix("/proc").ok()?.iter();
     let pid = Pid(parts.next()?.to_str()?.parse().ok()?);
     match parts.next()?.to_str()? {
-        "exe" => Some((UnopenedFile::at(path), fs::read_link(path).unwrap_or(path.into()))),
+        "exe" | "fd" | "map_files" => {
+            let target = fs::read_link(path).unwrap_or(path.into());
+            Some((UnopenedFile::at(path), maps::undeleted(&target).into()))
+        }
         "root" => {
             let inside = Path::new("/").join(parts.as_path());
             Some((UnopenedFile::in_root(Some(pid), &inside), inside))

@@ -38,7 +38,9 @@ enum Request<'a> {
 pub fn plan(wanted: &ProbeRequest, roots: &[Pid]) -> Result<Plan> {
     let views = processes::views(roots).context("cannot see the files of the traced processes")?;
     let find = |binary: &str, warnings: &mut _| resolve::binaries(binary, &views, warnings);
-    let (plan, mut unmet) = gather(wanted, &views, find)?;
+    let exists = |binary: &str| resolve::binaries(binary, &views, &mut Vec::new()).is_ok();
+    let probes = Vec::from_iter(wanted.probes.iter().map(|spec| spec.with_binary(exists)));
+    let (plan, mut unmet) = gather(&ProbeRequest { probes: &probes, ..*wanted }, &views, find)?;
     if unmet.is_empty() { Ok(plan) } else { Err(unmet.swap_remove(0)) }
 }
 
@@ -66,7 +68,9 @@ pub fn plan_new(
             .flatten();
         Ok(found.filter(|found| is_new(&found.file, &found.identity)).collect())
     };
-    let (mut plan, unmet) = gather(wanted, &views, find)?;
+    let existed = |binary: &str| watched.iter().any(|it| it.binary == binary);
+    let probes = Vec::from_iter(wanted.probes.iter().map(|spec| spec.with_binary(existed)));
+    let (mut plan, unmet) = gather(&ProbeRequest { probes: &probes, ..*wanted }, &views, find)?;
     plan.warnings.extend(unmet.iter().map(|error| format!("{error:#}")));
     Ok(plan)
 }

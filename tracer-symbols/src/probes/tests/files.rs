@@ -45,6 +45,21 @@ fn a_running_process_is_probed_in_the_file_that_it_runs_even_if_deleted_or_repla
 }
 
 #[test]
+fn the_files_tell_which_colon_ends_a_path() {
+    let source = r#"int plain(void) { return 1; } int odd(void) __asm__("\"type:eq\"");
+        int odd(void) { return 2; }"#;
+    let library = Program::compile(source, "-shared -fPIC");
+    let longer = library.path.with_file_name("program:0x1:v2");
+    fs::copy(&library.path, &longer).unwrap();
+    for path in [&library.path, &longer] {
+        for function in ["plain", "type:eq"] {
+            let plan = probe(path, &[function], &[]).unwrap();
+            assert_eq!((&plan.files[0].path, function_names(&plan)), (path, vec![function]));
+        }
+    }
+}
+
+#[test]
 fn a_library_is_found_by_its_bare_name_before_it_is_loaded() {
     let program = Program::compile(MAIN, "");
     let running = program.start();

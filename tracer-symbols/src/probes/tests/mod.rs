@@ -77,6 +77,7 @@ fn specs_are_read_as_people_type_them() {
         (" libc: malloc\r", "libc:malloc"),
         ("a:0X1F", "a:0x1f"),
         ("usdt:./a:app:done", "usdt:./a:app:done"),
+        ("usdt:./a:b: app:done", "usdt:./a:b:app:done"),
     ] {
         assert_eq!(typed.parse::<Spec>().unwrap().to_string(), meant);
     }
