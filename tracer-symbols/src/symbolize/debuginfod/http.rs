@@ -1,26 +1,29 @@
 //! Downloads one URL to a temporary file, within limits on time and size.
 
-use std::fs::File;
 use std::io::{self, Read};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
+use ureq::config::RedirectAuthHeaders;
 use ureq::http::StatusCode;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::{Agent, Proxy, Timeout};
 
+use super::Download;
+use super::headers::Header;
 use super::settings::Settings;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REDIRECTS: u32 = 50;
-/// A server that stays below this rate for the whole timeout counts as stalled.
-const MIN_BYTES_PER_SECOND: f64 = 1000.0;
+/// A server that sends less than this within the timeout counts as stalled, as in elfutils.
+const MIN_BYTES_PER_TIMEOUT: u64 = 100 << 10;
 
-pub(super) enum Download {
-    File(File),
-    NotFound,
-    TooLarge,
+/// Why one attempt failed.
+struct Failure {
+    error: anyhow::Error,
+    /// Whether another attempt might succeed.
+    is_transient: bool,
 }
 
 pub(super) struct Http {
@@ -29,6 +32,8 @@ pub(super) struct Http {
     https_proxy: Option<Proxy>,
     timeout: Option<Duration>,
     max_size: u64,
+    retries: u64,
+    headers: Vec<Header>,
 }
 
 impl Http {
@@ -49,6 +54,7 @@ impl Http {
             .user_agent(concat!("tracer/", env!("CARGO_PKG_VERSION")))
             .http_status_as_error(false)
             .max_redirects(MAX_REDIRECTS)
+            .redirect_auth_headers(RedirectAuthHeaders::SameHost)
             // An idle connection that the server closes just as it is reused would count as a failure.
             .max_idle_connections(0)
             .timeout_resolve(Some(CONNECT_TIMEOUT))
@@ -62,6 +68,8 @@ impl Http {
             https_proxy: settings.https_proxy.clone(),
             timeout: settings.timeout,
             max_size: settings.max_size,
+            retries: settings.retries,
+            headers: settings.headers.clone(),
         }
     }
 
@@ -71,26 +79,72 @@ impl Http {
         let proxy = match &*scheme {
             "http" => self.http_proxy.clone(),
             "https" => self.https_proxy.clone(),
-            _ => bail!("only http and https URLs are supported"),
+            _ => bail!("only http, https and file URLs are supported"),
         };
-        let response = self.agent.get(url).config().proxy(proxy).build().call().map_err(explain)?;
+        let mut retries = self.retries;
+        loop {
+            match self.attempt(url, proxy.clone()) {
+                Err(Failure { is_transient: true, .. }) if retries > 0 => retries -= 1,
+                outcome => return outcome.map_err(|failure| failure.error),
+            }
+        }
+    }
+
+    fn attempt(&self, url: &str, proxy: Option<Proxy>) -> Result<Download, Failure> {
+        let mut request = self.agent.get(url);
+        for (name, value) in &self.headers {
+            request = request.header(name, value);
+        }
+        if self.max_size < u64::MAX {
+            // With this, a server answers 406 and does not begin to send a larger file.
+            request = request.header("X-DEBUGINFOD-MAXSIZE", self.max_size);
+        }
+        let response = request.config().proxy(proxy).build().call()?;
         match response.status() {
             StatusCode::OK => {}
             StatusCode::NOT_FOUND => return Ok(Download::NotFound),
-            status => bail!("it answered {status}"),
+            StatusCode::NOT_ACCEPTABLE if self.max_size < u64::MAX => {
+                return Ok(Download::TooLarge);
+            }
+            status => return Err(status.into()),
         }
         let body = response.into_body();
         if body.content_length().is_some_and(|length| length > self.max_size) {
             return Ok(Download::TooLarge);
         }
-        let mut file = tempfile::tempfile().context("cannot create a temporary file")?;
+        let mut file = tempfile::tempfile()
+            .context("cannot create a temporary file")
+            .map_err(|error| Failure { error, is_transient: false })?;
         let body = body.into_reader();
         let timeout = self.timeout;
         let body = MinimumRate { body, timeout, since: Instant::now(), bytes: 0 };
-        let size = io::copy(&mut body.take(self.max_size.saturating_add(1)), &mut file)
-            .map_err(|error| explain(error.into()))
-            .context("the download did not finish")?;
+        let size = io::copy(&mut body.take(self.max_size.saturating_add(1)), &mut file);
+        let size = size.map_err(|error| {
+            let failure = Failure::from(ureq::Error::from(error));
+            Failure { error: failure.error.context("the download did not finish"), ..failure }
+        })?;
         Ok(if size > self.max_size { Download::TooLarge } else { Download::File(file) })
+    }
+}
+
+impl From<StatusCode> for Failure {
+    fn from(status: StatusCode) -> Self {
+        let remedy = match status {
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
+                "; DEBUGINFOD_HEADERS_FILE can hold an Authorization header"
+            }
+            _ => "",
+        };
+        let error = anyhow!("it answered {status}{remedy}");
+        Self { error, is_transient: status.is_server_error() }
+    }
+}
+
+impl From<ureq::Error> for Failure {
+    fn from(error: ureq::Error) -> Self {
+        // Another attempt would go beyond the time that the user allows for a file.
+        let is_transient = !matches!(error, ureq::Error::Timeout(Timeout::Global));
+        Self { error: explain(error), is_transient }
     }
 }
 
@@ -129,12 +183,10 @@ impl<R: Read> Read for MinimumRate<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let read = self.body.read(buffer)?;
         self.bytes += read as u64;
-        let elapsed = self.since.elapsed();
-        if read > 0 && self.timeout.is_some_and(|timeout| elapsed >= timeout) {
-            if (self.bytes as f64) < MIN_BYTES_PER_SECOND * elapsed.as_secs_f64() {
-                return Err(ureq::Error::Timeout(Timeout::RecvBody).into_io());
-            }
+        if self.bytes >= MIN_BYTES_PER_TIMEOUT {
             (self.since, self.bytes) = (Instant::now(), 0);
+        } else if read > 0 && self.timeout.is_some_and(|timeout| self.since.elapsed() >= timeout) {
+            return Err(ureq::Error::Timeout(Timeout::RecvBody).into_io());
         }
         Ok(read)
     }

@@ -1,10 +1,13 @@
 //! Fetches debug files and binaries by build id from debuginfod servers.
 //!
 //! `settings` reads the environment variables that elfutils defines. A file is looked for in the
-//! `cache`, and then on each server through `http`. It is used and cached only if it is complete and
-//! has the build id that was asked for. Nothing here knows of traces or DWARF.
+//! `cache`, and then at each URL: through `http` with the user's `headers`, or in a `directory`. It is
+//! used and cached only if it is complete and has the build id that was asked for. Nothing here knows
+//! of traces or DWARF.
 
 mod cache;
+mod directory;
+mod headers;
 mod http;
 mod settings;
 #[cfg(all(target_os = "linux", test))]
@@ -15,9 +18,15 @@ use std::fs::File;
 
 use anyhow::{Result, bail, ensure};
 
-use self::http::{Download, Http};
+use self::http::Http;
 pub(super) use self::settings::Settings;
 use crate::binary::elf::Elf;
+
+enum Download {
+    File(File),
+    NotFound,
+    TooLarge,
+}
 
 pub(super) struct Client {
     /// A server that fails is removed from `urls`, so that each module does not wait for it again.
@@ -61,10 +70,9 @@ impl Client {
 
     /// Asks each server in turn, until one sends the right file.
     fn download(&mut self, id: &[u8], kind: &str) -> Option<File> {
-        let http = self.http.get_or_init(|| Http::new(&self.settings));
         let hex = hex::encode(id);
         for url in self.settings.urls.clone() {
-            let fault = match http.get(&format!("{url}/buildid/{hex}/{kind}")) {
+            let fault = match self.get(&url, &format!("buildid/{hex}/{kind}")) {
                 Ok(Download::File(file)) => match verify(&file, id) {
                     Ok(()) => return Some(file),
                     Err(error) => format!("{url} sent {error}"),
@@ -82,6 +90,15 @@ impl Client {
             self.faults.push(fault);
         }
         None
+    }
+
+    fn get(&self, url: &str, path: &str) -> Result<Download> {
+        match url.split_once("://") {
+            Some((scheme, location)) if scheme.eq_ignore_ascii_case("file") => {
+                directory::get(location, path, self.settings.max_size)
+            }
+            _ => self.http.get_or_init(|| Http::new(&self.settings)).get(&format!("{url}/{path}")),
+        }
     }
 }
 

@@ -6,6 +6,9 @@ use std::time::Duration;
 
 use ureq::{Proxy, ProxyBuilder};
 
+use super::headers::{self, Header};
+
+const DEFAULT_RETRIES: i64 = 2;
 const DEFAULT_TIMEOUT_SECONDS: i64 = 90;
 const DEFAULT_MAX_SECONDS: i64 = 3600;
 const DEFAULT_MAX_SIZE: i64 = 16 << 30;
@@ -19,6 +22,9 @@ pub(crate) struct Settings {
     /// How long one download may take in all, with its redirects.
     pub max_time: Option<Duration>,
     pub max_size: u64,
+    /// How many more attempts follow one that failed.
+    pub retries: u64,
+    pub headers: Vec<Header>,
     pub http_proxy: Option<Proxy>,
     pub https_proxy: Option<Proxy>,
     /// Each message names a variable whose value was ignored.
@@ -31,10 +37,13 @@ impl Settings {
     }
 
     /// An empty variable counts as unset.
-    pub(super) fn read(variable: impl Fn(&str) -> Option<OsString>) -> Self {
+    pub(crate) fn read(variable: impl Fn(&str) -> Option<OsString>) -> Self {
         let variable = |name: &str| variable(name).filter(|value| !value.is_empty());
         let path = |name| variable(name).map(PathBuf::from);
-        let cache = path("DEBUGINFOD_CACHE_PATH").or_else(|| {
+        // elfutils keeps using the cache of its first releases, where there is one.
+        let old_cache =
+            || Some(path("HOME")?.join(".debuginfod_client_cache")).filter(|it| it.is_dir());
+        let cache = path("DEBUGINFOD_CACHE_PATH").or_else(old_cache).or_else(|| {
             let base = path("XDG_CACHE_HOME").or_else(|| Some(path("HOME")?.join(".cache")));
             Some(base?.join("debuginfod_client"))
         });
@@ -49,8 +58,12 @@ impl Settings {
         let http_proxy = proxy_in(&["http_proxy"]);
         let https_proxy = proxy_in(&["https_proxy", "HTTPS_PROXY"]);
 
-        // As in elfutils, zero or less means that there is no limit.
         let mut faults = Vec::new();
+        let urls = urls(&variable("DEBUGINFOD_URLS").unwrap_or_default().to_string_lossy());
+        let headers_file = path("DEBUGINFOD_HEADERS_FILE").filter(|_| !urls.is_empty());
+        let headers = headers_file.map_or(Vec::new(), |file| headers::read(&file, &mut faults));
+
+        // As in elfutils, zero or less means that there is no limit, or no retry.
         let mut limit = |name: &str, default: i64| {
             let value = variable(name).map_or(default, |text| {
                 text.to_string_lossy().trim().parse().unwrap_or_else(|_| {
@@ -63,11 +76,13 @@ impl Settings {
         // A longer time would overflow when it is added to the clock.
         let seconds = |seconds: u64| Duration::from_secs(seconds.min(u32::MAX.into()));
         Self {
-            urls: urls(&variable("DEBUGINFOD_URLS").unwrap_or_default().to_string_lossy()),
+            urls,
             cache,
             timeout: limit("DEBUGINFOD_TIMEOUT", DEFAULT_TIMEOUT_SECONDS).map(seconds),
             max_time: limit("DEBUGINFOD_MAXTIME", DEFAULT_MAX_SECONDS).map(seconds),
             max_size: limit("DEBUGINFOD_MAXSIZE", DEFAULT_MAX_SIZE).unwrap_or(u64::MAX),
+            retries: limit("DEBUGINFOD_RETRY_LIMIT", DEFAULT_RETRIES).unwrap_or(0),
+            headers,
             http_proxy,
             https_proxy,
             faults,
@@ -93,8 +108,8 @@ fn urls(list: &str) -> Vec<String> {
     // elfutils allows its signature policies, such as `ima:ignore`, among the URLs.
     let urls = list.split_whitespace().filter(|url| !url.starts_with("ima:"));
     let with_scheme = |url: &str| {
-        let scheme = if url.contains("://") { "" } else { "http://" };
-        format!("{scheme}{}", url.trim_end_matches('/'))
+        let (scheme, rest) = url.split_once("://").unwrap_or(("http", url));
+        format!("{scheme}://{}", rest.trim_end_matches('/'))
     };
     urls.map(with_scheme).collect()
 }

@@ -6,6 +6,7 @@ use std::io::{BufRead, BufReader, Read, Seek, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::PathBuf;
 use std::sync::LazyLock;
+use std::sync::mpsc::{Receiver, channel};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -28,20 +29,24 @@ struct Server {
     url: String,
     /// The thread ends after the last reply, and returns the first line of each request.
     thread: JoinHandle<Vec<String>>,
+    /// The headers of each request.
+    headers: Receiver<Vec<String>>,
 }
 
 /// Answers `count` requests, each by calling `reply` with its index, and then stops listening.
 fn serve_with(count: usize, reply: impl Fn(usize, TcpStream) + Send + 'static) -> Server {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
+    let (sender, headers) = channel();
     let answer = move |index| {
         let (stream, _) = listener.accept().unwrap();
         let lines = BufReader::new(&stream).lines().map(Result::unwrap);
         let mut head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+        drop(sender.send(head.split_off(1)));
         reply(index, stream);
         head.remove(0)
     };
-    Server { url, thread: thread::spawn(move || (0..count).map(answer).collect()) }
+    Server { url, headers, thread: thread::spawn(move || (0..count).map(answer).collect()) }
 }
 
 fn serve(replies: Vec<Vec<u8>>) -> Server {
@@ -70,9 +75,15 @@ impl Cache {
         Self(TempDir::new().unwrap())
     }
 
+    /// There are no retries, so that a server need only answer each request once.
     fn settings(&self, urls: &str) -> Settings {
+        self.settings_with(urls, &[("DEBUGINFOD_RETRY_LIMIT", "0")])
+    }
+
+    fn settings_with(&self, urls: &str, more: &[(&str, &str)]) -> Settings {
         let cache = self.0.path().to_str().unwrap();
-        settings(&[("DEBUGINFOD_URLS", urls), ("DEBUGINFOD_CACHE_PATH", cache)])
+        let set = [("DEBUGINFOD_URLS", urls), ("DEBUGINFOD_CACHE_PATH", cache)];
+        settings(&[&set, more].concat())
     }
 
     fn entry(&self) -> PathBuf {
@@ -112,7 +123,7 @@ fn contents(mut file: File) -> Vec<u8> {
 
 #[test]
 fn a_download_is_cached_and_needs_no_server_the_next_time() {
-    let (cache, Server { url, thread }) = (Cache::new(), serve(vec![reply("200 OK", &RIGHT)]));
+    let (cache, Server { url, thread, .. }) = (Cache::new(), serve(vec![reply("200 OK", &RIGHT)]));
     assert!(cache.assert_fetches(cache.settings(&format!("{url}/"))).is_empty());
     assert_eq!(thread.join().unwrap(), [REQUEST]);
     assert!(cache.assert_fetches(cache.settings(&url)).is_empty());
@@ -174,10 +185,79 @@ fn a_redirect_is_followed_but_never_to_a_local_file() {
         redirect(&format!("file://localhost{}", path.display())),
         redirect(&format!("{}/moved", target.url)),
     ]);
-    cache.assert_fails(cache.settings(&format!("file://{}", local.path().display())), "only http");
+    cache.assert_fails(cache.settings(&server.url.replace("http", "ftp")), "only http");
     cache.assert_fails(cache.settings(&server.url), "cannot use");
     cache.assert_fetches(cache.settings(&server.url));
     assert_eq!(target.thread.join().unwrap(), ["GET /moved HTTP/1.1"]);
+}
+
+#[test]
+fn a_file_url_is_a_directory_with_the_paths_of_a_server() {
+    let local = TempDir::new().unwrap();
+    let path = local.path().join("a b/buildid/abcd0123/debuginfo");
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    let root = format!("{}/a%20b/", local.path().display());
+    let url = format!("file://{root}");
+    let cache = Cache::new();
+
+    let mut client = Client::new(cache.settings(&url));
+    assert!(client.fetch(&ID, "debuginfo").is_none() && client.faults.is_empty());
+    cache.assert_fails(cache.settings(&format!("{url}absent")), "No such file");
+    cache.assert_fails(cache.settings("file://relative/path"), "file:///ABSOLUTE");
+    fs::write(&path, binary("abcd0124")).unwrap();
+    cache.assert_fails(cache.settings(&url), "build id is not abcd0123");
+
+    fs::write(&path, &*RIGHT).unwrap();
+    cache.assert_fails(cache.settings_with(&url, &[("DEBUGINFOD_MAXSIZE", "99")]), "MAXSIZE");
+    for url in [url, format!("FILE://localhost{root}")] {
+        let cache = Cache::new();
+        assert!(cache.assert_fetches(cache.settings(&url)).is_empty());
+    }
+}
+
+#[test]
+fn headers_are_sent_as_written_and_cannot_add_to_the_request() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let text = "Authorization: Bearer a:b \r\n\nX-Smuggled: secret\rX-Other: 1\nsecret\n\
+                Content-Length: 5\nX-Text: $(id) %0d%0a \\r\\n \u{e9}\nUser-Agent: mine";
+    fs::write(&file, text).unwrap();
+    let cache = Cache::new();
+    let server = serve(vec![reply("200 OK", &RIGHT)]);
+    let variables = [("DEBUGINFOD_HEADERS_FILE", file.path().to_str().unwrap())];
+    let faults = cache.assert_fetches(cache.settings_with(&server.url, &variables));
+    assert!(matches!(&faults[..], [only] if only.contains("line 3") && !only.contains("secret")));
+
+    let mut sent = server.headers.recv().unwrap();
+    sent.retain(|line| !["host:", "accept:", "x-debuginfod"].iter().any(|it| line.starts_with(it)));
+    sent.sort();
+    let text = "x-text: $(id) %0d%0a \\r\\n \u{e9}";
+    assert_eq!(sent, ["authorization: Bearer a:b", "user-agent: mine", text]);
+
+    for (path, cause) in [("/dev/zero", "larger than"), ("/dev/null/absent", "cannot read")] {
+        let faults = cache.settings_with(&server.url, &[("DEBUGINFOD_HEADERS_FILE", path)]).faults;
+        assert!(matches!(&faults[..], [only] if only.contains(cause)), "{faults:?}");
+    }
+}
+
+#[test]
+fn a_passing_failure_is_retried_up_to_the_limit() {
+    let whole = reply("200 OK", &RIGHT);
+    let flaky = || serve(vec![reply("503 Busy", b""), whole[..999].to_vec(), whole.clone()]);
+    let cache = Cache::new();
+    let once = cache.settings_with(&flaky().url, &[("DEBUGINFOD_RETRY_LIMIT", "1")]);
+    cache.assert_fails(once, "the download did not finish");
+    let refusing = serve(vec![reply("401 Unauthorized", b""), whole.clone()]);
+    cache.assert_fails(cache.settings_with(&refusing.url, &[]), "DEBUGINFOD_HEADERS_FILE");
+    assert!(cache.assert_fetches(cache.settings_with(&flaky().url, &[])).is_empty());
+}
+
+#[test]
+fn a_server_is_told_the_largest_size_and_may_refuse_for_it() {
+    let cache = Cache::new();
+    let server = serve(vec![reply("406 Not Acceptable", b"")]);
+    let settings = cache.settings_with(&server.url, &[("DEBUGINFOD_MAXSIZE", "99")]);
+    cache.assert_fails(settings, "raise DEBUGINFOD_MAXSIZE");
+    assert!(server.headers.recv().unwrap().contains(&"x-debuginfod-maxsize: 99".into()));
 }
 
 #[test]
@@ -288,6 +368,10 @@ fn settings_follow_the_variables_of_elfutils() {
             .map(|path| path.map(PathBuf::from))
     );
     assert_eq!(settings(&[("XDG_CACHE_HOME", "")]).cache, None);
+    let home = TempDir::new().unwrap();
+    let old = home.path().join(".debuginfod_client_cache");
+    fs::create_dir(&old).unwrap();
+    assert_eq!(settings(&[("HOME", home.path().to_str().unwrap())]).cache, Some(old));
     let urls = settings(&[("DEBUGINFOD_URLS", "ima:ignore https://a/ \n b:8002")]).urls;
     assert_eq!(urls, ["https://a", "http://b:8002"]);
 
