@@ -14,7 +14,7 @@ use crate::binary::call_frames::CallFrames;
 use crate::binary::debug_file;
 use crate::binary::go_table::GoTable;
 use crate::live::jit::map::PerfMap;
-use crate::live::kallsyms::Kallsyms;
+use crate::live::kernel::kallsyms::{Kallsyms, KernelModule};
 use crate::live::modules::code_tables::CodeTables;
 use crate::untrusted::Root;
 use crate::unwind::infer::{self, InstructionSet, MachineCode};
@@ -67,7 +67,7 @@ pub fn jit_map(bytes: &[u8]) {
 }
 
 pub fn kallsyms(bytes: &[u8]) {
-    let table = Kallsyms::parse(bytes, &String::from_utf8_lossy(bytes));
+    let table = Kallsyms::parse(bytes, &KernelModule::parse_all(&String::from_utf8_lossy(bytes)));
     sample_offsets(0x4000).for_each(|address| drop(table.function(address)));
 }
 

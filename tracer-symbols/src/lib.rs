@@ -44,7 +44,7 @@ pub use address::{Address, FileOffset};
 pub use live::{
     attached::RuntimeEvent,
     clock,
-    kallsyms::KernelFrame,
+    kernel::{KernelChange, KernelFrame},
     mapping::{FileIdentity, MappingProcess, Region, Target},
     maps,
     modules::{Code, HeldPrograms, LiveMapping, ModuleId, ModuleInfo, MovedCode, moved_code},

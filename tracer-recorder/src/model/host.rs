@@ -7,8 +7,8 @@ use tracer_symbols::runtimes::{NativeFrame, Place, Shown};
 use tracer_symbols::untrusted::Pid;
 use tracer_symbols::unwind::{Frame, Layout, Rule, UserStack};
 use tracer_symbols::{
-    Address, Code, FileOffset, KernelFrame, LiveMapping, ModuleId, ModuleInfo, MovedCode, Region,
-    Target,
+    Address, Code, FileOffset, KernelChange, KernelFrame, LiveMapping, ModuleId, ModuleInfo,
+    MovedCode, Region, Target,
 };
 
 use crate::containers::Container;
@@ -113,6 +113,14 @@ pub trait Host {
     fn follow_jit(&mut self, process: ProcessId, pid: Pid);
 
     fn jit_function(&mut self, process: ProcessId, address: Address, ts: Nanos) -> Option<Name>;
+
+    fn kernel_changed(&mut self, _change: KernelChange) {}
+
+    /// Prepares to name the kernel's addresses of the time `ts`. Returns whether any earlier answer of
+    /// [`Host::kernel_function`] no longer holds.
+    fn advance_kernel(&mut self, _ts: Nanos) -> bool {
+        false
+    }
 
     fn kernel_function(&mut self, address: Address) -> Option<KernelFrame>;
 }

@@ -16,6 +16,7 @@ mod classes;
 mod config;
 mod counters;
 mod host;
+mod kernel_code;
 mod losses;
 mod open_rows;
 mod samples;
@@ -186,7 +187,11 @@ impl Model {
                 self.call_stack(record, records::Stacks::decode(record, bytes).user)
             }
             Record::CallsLost(lost) => self.calls_lost(lost),
-            Record::Sample(sample, stack) => self.sample(cpu, self.now, sample, stack),
+            Record::Sample(sample, stack) => {
+                self.refresh_kernel_names();
+                self.sample(cpu, self.now, sample, stack)
+            }
+            Record::KernelCode(code, name) => self.kernel_code(code, name),
             Record::Mapped(mapped, path) => self.mapped(mapped, path),
             Record::NewImage(image) => self.new_image(image),
             Record::Counts(counts, growth) => self.counts(cpu, counts, growth),
@@ -200,6 +205,7 @@ impl Model {
             Record::Resync(resync) => self.resync(resync),
             Record::TaskScanned(scanned) => self.task_scanned(scanned),
             Record::WaitStack(record, bytes) => {
+                self.refresh_kernel_names();
                 let stacks = records::Stacks::decode(record, bytes);
                 self.title(cpu, record, stacks.title);
                 self.wait_stack(cpu, record, stacks)

@@ -9,8 +9,8 @@ use tracer_symbols::runtimes::{NativeFrame, Place, Shown};
 use tracer_symbols::untrusted::Pid;
 use tracer_symbols::unwind::{Frame, Layout, Rule, UserStack};
 use tracer_symbols::{
-    Address, Code, FileOffset, KernelFrame, LiveMapping, MappingProcess, ModuleId, ModuleInfo,
-    MovedCode, Region, RuntimeEvent, Symbols, Target, maps, moved_code,
+    Address, Code, FileOffset, KernelChange, KernelFrame, LiveMapping, MappingProcess, ModuleId,
+    ModuleInfo, MovedCode, Region, RuntimeEvent, Symbols, Target, maps, moved_code,
 };
 
 use super::container_pids::ContainerPids;
@@ -169,6 +169,14 @@ impl Host for System {
 
     fn jit_function(&mut self, process: ProcessId, address: Address, ts: Nanos) -> Option<Name> {
         self.symbols.jit_function(process, address, ts)
+    }
+
+    fn kernel_changed(&mut self, change: KernelChange) {
+        self.symbols.kernel_changed(change);
+    }
+
+    fn advance_kernel(&mut self, ts: Nanos) -> bool {
+        self.symbols.advance_kernel(ts)
     }
 
     fn kernel_function(&mut self, address: Address) -> Option<KernelFrame> {

@@ -42,6 +42,8 @@ pub enum Record<'a> {
     ThrottledWait(&'a ThrottledWait, &'a [u64]),
     /// The bytes are the mapped file's path.
     Mapped(&'a Mapped, &'a [u8]),
+    /// The bytes are the code's name.
+    KernelCode(&'a KernelCode, &'a [u8]),
     NewImage(&'a NewImage),
     Skipped(&'a Skipped),
     RateLimit(&'a RateLimit),
@@ -113,6 +115,9 @@ impl<'a> Record<'a> {
             }
             synthetic_kind::MAPPED => {
                 split(bytes).map(|(mapped, path)| Self::Mapped(mapped, path))?
+            }
+            synthetic_kind::KERNEL_CODE => {
+                split(bytes).map(|(code, name)| Self::KernelCode(code, name))?
             }
             synthetic_kind::NEW_IMAGE => Self::NewImage(split(bytes)?.0),
             synthetic_kind::SKIPPED => Self::Skipped(split(bytes)?.0),

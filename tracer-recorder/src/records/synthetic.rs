@@ -22,6 +22,7 @@ pub mod synthetic_kind {
     pub const RATE_LIMIT: u8 = FIRST + 16;
     pub const DETACHED: u8 = FIRST + 24;
     pub const ATTACHED: u8 = FIRST + 25;
+    pub const KERNEL_CODE: u8 = FIRST + 33;
 }
 
 /// Classes of record that only the recorder counts, numbered after those of the eBPF programs.
@@ -48,6 +49,19 @@ pub struct Mapped {
     pub minor: u32,
     pub inode: u64,
     pub generation: u64,
+}
+
+/// The kernel has added or removed a BPF program or a trampoline. The record is followed by its name.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct KernelCode {
+    pub ts: u64,
+    pub kind: u8,
+    pub is_bpf: u8,
+    pub is_removed: u8,
+    pub _pad: u8,
+    pub size: u32,
+    pub start: u64,
 }
 
 /// An exec has dropped a process's mappings. The new program's mappings follow as [`Mapped`]

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::attached::{AttachedRuntimes, RuntimeEvent};
 use super::generated::GeneratedLayouts;
 use super::jit::PerfMaps;
-use super::kallsyms::{KernelFrame, KernelSymbols};
+use super::kernel::{KernelChange, KernelFrame, KernelSymbols};
 use super::mapping::{MappingProcess, Region, Target};
 use super::memory::Pages;
 use super::modules::{Code, HeldPrograms, LiveMapping, ModuleId, ModuleInfo, Modules};
@@ -38,7 +38,7 @@ impl Symbols {
         Self {
             modules,
             perf_maps: PerfMaps::new(now),
-            kernel: Default::default(),
+            kernel: KernelSymbols::new("/".into(), now),
             return_addresses: HashMap::new(),
             generated: Default::default(),
             runtimes: Default::default(),
@@ -184,10 +184,20 @@ impl Symbols {
         self.perf_maps.function(&mut self.modules.worker, process, address, ts)
     }
 
-    /// Starts reading the kernel's symbols in the background. They are read once, so BPF programs
-    /// and kernel modules that are loaded later have no names.
+    /// Starts reading the kernel's symbols in the background.
     pub fn preload_kernel(&mut self) {
         self.kernel.preload();
+    }
+
+    /// Takes note of a BPF program or a trampoline that the kernel has added or removed.
+    pub fn kernel_changed(&mut self, change: KernelChange) {
+        self.kernel.apply(change);
+    }
+
+    /// Prepares to name the kernel's addresses of the time `ts`. Returns whether any earlier answer of
+    /// [`Self::kernel_function`] no longer holds.
+    pub fn advance_kernel(&mut self, ts: Nanos) -> bool {
+        self.kernel.advance(ts as u64)
     }
 
     /// Names a kernel address. Returns `None` outside the kernel's text, and if the kernel hides

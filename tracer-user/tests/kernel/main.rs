@@ -31,6 +31,7 @@ mod functions;
 mod go;
 mod guides;
 mod host;
+mod kernel_code;
 mod kill;
 mod lifecycle;
 mod lockdown;
@@ -95,6 +96,7 @@ fn main() -> ExitCode {
         overlays::TESTS,
         wait_stacks::TESTS,
         titles::TESTS,
+        kernel_code::TESTS,
         counters::TESTS,
         probes::TESTS,
         probe_reach::TESTS,

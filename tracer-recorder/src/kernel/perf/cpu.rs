@@ -64,6 +64,7 @@ impl CpuEvents {
         // `build_id` is not requested. `perf_event_mmap_output` would leave its flag set in the
         // records of every other consumer, and perf 6.1 crashes on those.
         attributes.set_mmap2(1);
+        attributes.set_ksymbol(1);
         attributes.set_comm(1);
         attributes.set_comm_exec(1);
         let counter = open(attributes, cpu, size).context("cannot follow mappings")?;

@@ -7,7 +7,8 @@ use perf_event_open_sys::bindings::*;
 use super::user_state;
 use crate::kernel::clock;
 use crate::records::{
-    Mapped, NewImage, RateLimit, RecordBuffer, Skipped, StackRecord, kind, synthetic_kind,
+    KernelCode, Mapped, NewImage, RateLimit, RecordBuffer, Skipped, StackRecord, kind,
+    synthetic_kind,
 };
 use tracer_format::text::until_nul;
 
@@ -59,6 +60,7 @@ impl Translator {
                 self.sample(ts, *id, (thread >> 32) as u32, rest, out);
             }
             (PERF_RECORD_MMAP2, _) => mapped(ts, body, out),
+            (PERF_RECORD_KSYMBOL, _) => kernel_code(ts, body, out),
             (PERF_RECORD_COMM, [thread, ..]) if misc & PERF_RECORD_MISC_COMM_EXEC != 0 => {
                 let image = NewImage {
                     ts,
@@ -113,6 +115,21 @@ impl Translator {
         self.head.extend_from_slice(chain);
         out.push(cast_slice(&self.head), stack);
     }
+}
+
+fn kernel_code(ts: u64, body: &[u64], out: &mut RecordBuffer) {
+    let &[start, packed, ref name @ ..] = body else { return };
+    let [_, _, source, flags]: [u16; 4] = bytemuck::cast(packed);
+    let code = KernelCode {
+        ts,
+        kind: synthetic_kind::KERNEL_CODE,
+        is_bpf: (u32::from(source) == PERF_RECORD_KSYMBOL_TYPE_BPF).into(),
+        is_removed: (u32::from(flags) & PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER != 0).into(),
+        _pad: 0,
+        size: packed as u32,
+        start,
+    };
+    out.push(bytes_of(&code), until_nul(cast_slice(name)));
 }
 
 /// Translates a `PERF_RECORD_MMAP2`. The flag `PERF_RECORD_MISC_MMAP_BUILD_ID` is ignored: the

@@ -2,6 +2,7 @@
 //! loss.
 
 use tracer_format::schema::{Class, Gap, GapReason, Nanos, OptionalClass, State};
+use tracer_symbols::KernelChange;
 
 use crate::model::losses::class_of;
 use crate::model::state::{Activity, Blocked, Resumed, Waiting, Woken};
@@ -54,6 +55,10 @@ impl Model {
             lost: (skipped.lost != 0).then_some(skipped.lost as i64),
         };
         self.losses.add(gap, &mut self.rows);
+        if class == Class::Mappings {
+            // The kernel reports its own generated code through the same ring.
+            self.host.kernel_changed(KernelChange::Unknown);
+        }
         if class == Class::Samples {
             self.forget_rate_limits(skipped.cpu);
         }
