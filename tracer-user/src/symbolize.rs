@@ -10,7 +10,7 @@ use super::{output, units, warnings};
 use tracer_format::store::Writer;
 use tracer_symbols::symbolize::{Search, Summary, symbolize};
 
-/// A warning names at most this many modules.
+/// A warning names at most this many files.
 const SHOWN: usize = 5;
 
 #[derive(clap::Args)]
@@ -20,7 +20,7 @@ pub struct Args {
     #[command(flatten)]
     copy: CopyArgs,
 
-    /// Also look here, for NAME, NAME.debug and .build-id/; repeatable
+    /// Also look here, for NAME, NAME.debug, NAME.dwp, .dwo files and .build-id/; repeatable
     #[arg(long, value_name = "DIR")]
     debug_dir: Vec<PathBuf>,
 }
@@ -42,12 +42,20 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     }
     search.faults().iter().for_each(|fault| output::warn(fault));
     warn_of(
-        &summary,
-        true,
+        missing_modules(&summary, true),
         "no debug info was found",
         "install it, or use --debug-dir or DEBUGINFOD_URLS",
     );
-    warn_of(&summary, false, "no build id was recorded", "link with --build-id, and record again");
+    warn_of(
+        missing_modules(&summary, false),
+        "no build id was recorded",
+        "link with --build-id, and record again",
+    );
+    warn_of(
+        summary.missing_split.iter().map(|path| path.display().to_string()).collect(),
+        "no split DWARF with the right id was found",
+        "name the directory of this build's .dwo files or .dwp package with --debug-dir",
+    );
     output::note(&format!(
         "wrote {}: {} of {} got a line and {} a name; {} added",
         args.copy.output.display(),
@@ -59,11 +67,14 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Warns of the modules for which nothing was found: either those with a build id, or those without
+/// Returns the modules for which nothing was found: either those with a build id, or those without
 /// one.
-fn warn_of(summary: &Summary, with_build_id: bool, cause: &str, remedy: &str) {
+fn missing_modules(summary: &Summary, with_build_id: bool) -> Vec<String> {
     let modules = summary.missing.iter().filter(|(_, has_id)| *has_id == with_build_id);
-    let mut names: Vec<_> = modules.map(|(module, _)| module.to_string()).collect();
+    modules.map(|(module, _)| module.to_string()).collect()
+}
+
+fn warn_of(mut names: Vec<String>, cause: &str, remedy: &str) {
     if names.len() > SHOWN {
         let more = names.split_off(SHOWN).len();
         names.push(format!("and {more} more"));

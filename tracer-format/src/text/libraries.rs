@@ -175,6 +175,11 @@ pub const PRIMITIVES: &[(&str, &str, Primitive)] = {
     ]
 };
 
+/// Returns whether a module is a file, as opposed to generated code or a page of the kernel's.
+pub fn is_file(module: &str) -> bool {
+    !module.is_empty() && !ANONYMOUS.iter().any(|prefix| module.starts_with(prefix))
+}
+
 pub fn is_library_file(file_name: &str) -> bool {
     LIBRARY_FILES.iter().any(|library| file_name.starts_with(library))
 }

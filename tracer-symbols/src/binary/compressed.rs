@@ -5,7 +5,7 @@ use std::io::Read;
 
 use object::elf::{ELFCOMPRESS_ZLIB, ELFCOMPRESS_ZSTD, SHT_NOBITS};
 
-use super::elf::{self, Elf};
+use super::elf::{self, Elf, Section};
 
 /// A compressed section may expand to about this many times its size.
 const MAX_EXPANSION: u64 = 100;
@@ -13,6 +13,16 @@ const MAX_EXPANSION: u64 = 100;
 /// Returns the contents of the section called `name`, if it has at most `max_bytes`.
 pub(crate) fn section(file: &File, elf: &Elf, name: &str, max_bytes: u64) -> Option<Vec<u8>> {
     let section = elf.sections_named(file, |other| other == name.as_bytes()).pop()?;
+    contents(file, elf, section, max_bytes)
+}
+
+/// Does the same for a section that has been found.
+pub(crate) fn contents(
+    file: &File,
+    elf: &Elf,
+    section: &Section,
+    max_bytes: u64,
+) -> Option<Vec<u8>> {
     if section.kind == SHT_NOBITS || section.size > file.metadata().ok()?.len().min(max_bytes) {
         return None;
     }

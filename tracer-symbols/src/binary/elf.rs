@@ -123,12 +123,24 @@ impl Elf {
         })
     }
 
-    /// Finds the build id in the note segments, as the kernel's `build_id_parse` does. A file that
-    /// `dwz` shares between debug files has no segments, so there the note sections are read.
+    /// Returns the GNU build id, or else Go's own, which is all that Go writes before 1.24.
     pub(crate) fn build_id(&self, file: &File) -> Option<Vec<u8>> {
+        let is_sized = |id: &[u8]| (1..=MAX_BUILD_ID).contains(&id.len());
+        self.note(file, elf::ELF_NOTE_GNU, elf::NT_GNU_BUILD_ID, is_sized)
+            .or_else(|| self.note(file, elf::ELF_NOTE_GO, elf::NT_GO_BUILD_ID, is_go_build_id))
+    }
+
+    /// Finds a note's contents. Sections are read too, since Go's linker leaves the GNU build id out
+    /// of the note segment, and a file that `dwz` shares between debug files has no segments.
+    fn note(
+        &self,
+        file: &File,
+        owner: &[u8],
+        kind: u32,
+        is_valid: impl Fn(&[u8]) -> bool,
+    ) -> Option<Vec<u8>> {
         let segments = self.segments.iter().filter(|segment| segment.kind == elf::PT_NOTE);
-        let sections = self.sections.iter();
-        let sections = sections.filter(|it| self.segments.is_empty() && it.kind == elf::SHT_NOTE);
+        let sections = self.sections.iter().filter(|section| section.kind == elf::SHT_NOTE);
         let segments = segments.map(|segment| (segment.offset, segment.size, segment.align));
         let notes = segments.chain(sections.map(|section| (section.offset, section.size, 4)));
         notes.take(16).find_map(|(offset, size, align)| {
@@ -137,9 +149,9 @@ impl Elf {
             let mut notes =
                 NoteIterator::<Header64>::new(Endianness::Little, align, &bytes).ok()?;
             while let Some(note) = notes.next().ok()? {
-                if note.name() == elf::ELF_NOTE_GNU
-                    && note.n_type(Endianness::Little) == elf::NT_GNU_BUILD_ID
-                    && (1..=MAX_BUILD_ID).contains(&note.desc().len())
+                if note.name() == owner
+                    && note.n_type(Endianness::Little) == kind
+                    && is_valid(note.desc())
                 {
                     return Some(note.desc().to_vec());
                 }
@@ -277,6 +289,12 @@ impl Elf {
             visit_table::<elf::Sym32<LittleEndian>>(file, table, names, visit);
         }
     }
+}
+
+/// Returns whether `id` is four hashes, as `go build` writes them. Other builds put a constant there,
+/// such as Bazel's `redacted`, which identifies nothing.
+pub(crate) fn is_go_build_id(id: &[u8]) -> bool {
+    id.split(|&byte| byte == b'/').map(<[u8]>::len).eq([20; 4])
 }
 
 fn visit_table<S: Sym<Endian = LittleEndian>>(

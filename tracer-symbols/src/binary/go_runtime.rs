@@ -2,6 +2,7 @@
 //! section of their own.
 
 use std::fs::File;
+use std::ops::Range;
 
 use memchr::memmem;
 
@@ -30,7 +31,24 @@ pub(crate) fn read_table(file: &File, elf: &Elf) -> Option<GoTable> {
     table(StaticData { file, elf, relocations: &relocations })
 }
 
+/// Returns the table, and these words of `runtime.moduledata` if that can be found.
+pub(crate) fn table_and_module_words(
+    file: &File,
+    elf: &Elf,
+    indexes: Range<u64>,
+) -> Option<(GoTable, Vec<u64>)> {
+    let relocations = is_go(file, elf).then(|| dynamic::relocations(file, elf))?;
+    let data = StaticData { file, elf, relocations: &relocations };
+    let (table, header) = table_and_address(data)?;
+    let module = module(data, header);
+    Some((table, indexes.filter_map(|index| word(data, module?, index)).collect()))
+}
+
 pub(crate) fn table(data: StaticData) -> Option<GoTable> {
+    table_and_address(data).map(|(table, _)| table)
+}
+
+fn table_and_address(data: StaticData) -> Option<(GoTable, u64)> {
     let mut sections = data.elf.sections_named(data.file, |name| name.ends_with(b".gopclntab"));
     sections.extend(data.elf.sections_named(data.file, |name| name == b".data.rel.ro"));
     sections.into_iter().take(2).find_map(|section| {
@@ -44,11 +62,12 @@ pub(crate) fn table(data: StaticData) -> Option<GoTable> {
         };
         starts.filter(is_header).take(MAX_TRIES).find_map(|at| {
             let mut table = GoTable::parse(bytes.get(at..)?.to_vec())?;
-            table.text = text(data, section.address.checked_add(at as u64)?)?;
+            let header = section.address.checked_add(at as u64)?;
+            table.text = text(data, header)?;
             // `runtime.goexit` is assembly, so this also shows that the table has the flag for
             // that.
             let goexit = table.functions().find(|function| function.name == b"runtime.goexit");
-            goexit.is_some_and(|function| function.is_assembly()).then_some(table)
+            goexit.is_some_and(|function| function.is_assembly()).then_some((table, header))
         })
     })
 }
@@ -56,13 +75,20 @@ pub(crate) fn table(data: StaticData) -> Option<GoTable> {
 /// Returns the address at which Go's code starts, given the address of the table. Newer releases
 /// store it only in `runtime.moduledata`.
 fn text(data: StaticData, header: u64) -> Option<u64> {
-    let word = |base: u64, index: u64| data.pointer(base.checked_add(8 * index)?);
-    word(header, 3).filter(|&text| text != 0).or_else(|| {
-        let names = header.checked_add(word(header, 4)?)?;
-        let sections = |name: &[u8]| matches!(name, b".go.module" | b".noptrdata");
-        let mut modules = pointers_to(data, header, sections).into_iter();
-        word(modules.find(|&module| word(module, MODULE_NAMES) == Some(names))?, MODULE_TEXT)
-    })
+    let in_header = word(data, header, 3).filter(|&text| text != 0);
+    in_header.or_else(|| word(data, module(data, header)?, MODULE_TEXT))
+}
+
+/// Returns the address of `runtime.moduledata`, given that of the table.
+fn module(data: StaticData, header: u64) -> Option<u64> {
+    let names = header.checked_add(word(data, header, 4)?)?;
+    let sections = |name: &[u8]| matches!(name, b".go.module" | b".noptrdata");
+    let mut modules = pointers_to(data, header, sections).into_iter();
+    modules.find(|&module| word(data, module, MODULE_NAMES) == Some(names))
+}
+
+fn word(data: StaticData, base: u64, index: u64) -> Option<u64> {
+    data.pointer(base.checked_add(8 * index)?)
 }
 
 /// Returns the offset of the goroutine's id in `runtime.g`, from the description of that type that

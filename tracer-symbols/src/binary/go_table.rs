@@ -7,7 +7,7 @@ use tracer_format::text::until_nul;
 
 pub(crate) const MAX_BYTES: u64 = 128 << 20;
 const MAX_NAME: usize = 16 << 10;
-/// At most this many entries are read of one function's `pcsp` table, which gives its frame sizes.
+/// At most this many entries are read of one function's table of frame sizes, lines or the like.
 const MAX_STEPS: usize = 1 << 16;
 /// These are the bits of `runtime._func.flag`.
 pub(crate) const TOP_FRAME: u8 = 1;
@@ -124,11 +124,16 @@ impl GoFunction<'_> {
         self.extent.start.checked_add(offset.into())
     }
 
-    /// Returns the size of the frame at the address that was looked up. This reads the `pcsp` table
-    /// as `runtime.pcvalue` does.
+    /// Returns the size of the frame at the address that was looked up, from the `pcsp` table.
     pub(crate) fn frame_size(&self) -> Option<i32> {
+        self.value(self.field(16)?)
+    }
+
+    /// Returns what the table at the offset `start` of `pctab` holds for the address that was looked
+    /// up, as `runtime.pcvalue` does.
+    pub(crate) fn value(&self, start: u32) -> Option<i32> {
         let table = self.table;
-        let start = table.u32_at(self.record + 16).filter(|&start| start != 0)?;
+        let start = Some(start).filter(|&start| start != 0)?;
         let mut bytes = table.bytes.get(table.values + start as usize..)?.iter();
         let mut varint = || {
             let mut value = 0u32;
@@ -141,16 +146,60 @@ impl GoFunction<'_> {
             }
             None
         };
-        let mut size = -1i32;
+        let mut current = -1i32;
         let mut end = 0u32;
         for step in 0..MAX_STEPS {
             let change = varint().filter(|&change| change != 0 || step == 0)?;
-            size = size.checked_add((change >> 1) as i32 ^ -((change & 1) as i32))?;
+            current = current.checked_add((change >> 1) as i32 ^ -((change & 1) as i32))?;
             end = end.checked_add(varint()?.checked_mul(table.quantum)?)?;
             if self.offset < end {
-                return Some(size);
+                return Some(current);
             }
         }
         None
+    }
+
+    /// Returns the 32 bits at this offset of `runtime._func`.
+    pub(crate) fn field(&self, offset: usize) -> Option<u32> {
+        self.table.u32_at(self.record + offset)
+    }
+
+    /// Returns the offset in `pctab` of one of the function's `PCDATA` tables.
+    pub(crate) fn pcdata(&self, index: usize) -> Option<u32> {
+        (index < self.field(28)? as usize).then_some(())?;
+        self.field(self.table.flags + 3 + 4 * index).filter(|&start| start != 0)
+    }
+
+    /// Returns the offset from `moduledata.gofunc` of one of the function's `FUNCDATA`.
+    pub(crate) fn funcdata(&self, index: usize) -> Option<u32> {
+        let count = *self.table.bytes.get(self.record + self.table.flags + 2)?;
+        (index < count.into()).then_some(())?;
+        let index = self.field(28)? as usize + index;
+        self.field(self.table.flags + 3 + 4 * index).filter(|&offset| offset != u32::MAX)
+    }
+}
+
+impl GoTable {
+    pub(crate) fn is_before_go_1_20(&self) -> bool {
+        self.bytes.first() == Some(&0xf0)
+    }
+
+    /// Returns the name at this offset of `funcnametab`, if one begins there.
+    pub(crate) fn function_name(&self, offset: u32) -> Option<&[u8]> {
+        let at = self.names + offset as usize;
+        (at < self.values && self.bytes.get(at.checked_sub(1)?) == Some(&0)).then_some(())?;
+        self.string_at(at)
+    }
+
+    /// Returns the file that has this index in `cutab`, which leads to `filetab`.
+    pub(crate) fn file_name(&self, index: u32) -> Option<&[u8]> {
+        let start = |word: usize| Some(self.u32_at(8 * word)? as usize);
+        let offset = self.u32_at(start(5)? + 4 * index as usize)?;
+        self.string_at(start(6)? + offset as usize)
+    }
+
+    fn string_at(&self, at: usize) -> Option<&[u8]> {
+        let rest = self.bytes.get(at..)?;
+        Some(until_nul(rest.get(..MAX_NAME).unwrap_or(rest))).filter(|text| !text.is_empty())
     }
 }

@@ -1,62 +1,48 @@
 //! Reads source lines and inlined calls from DWARF.
 
-use std::convert::Infallible;
 use std::fs::File;
-use std::io::Read;
+use std::sync::Arc;
 
-use gimli::{DwarfSections, EndianSlice, LittleEndian, SectionId};
-use object::elf::{ELFCOMPRESS_ZLIB, ELFCOMPRESS_ZSTD, SHT_NOBITS};
+use addr2line::{LookupContinuation, LookupResult};
 
+use super::sections::{self, Sections, Slice, slice};
+use super::source_frame::{MAX_INLINED, SourceFrame};
+use super::split::SplitUnits;
 use crate::binary::demangle::demangle;
 use crate::binary::elf::{self, Elf};
 use tracer_format::schema::Name;
 use tracer_format::text;
 
-const MAX_SECTION_BYTES: u64 = 4 << 30;
-/// A compressed section may expand to about this many times its size.
-const MAX_EXPANSION: u64 = 100;
 /// The lines of discarded code are taken to lie below this address.
 const MAX_DISCARDED_BYTES: u64 = 1 << 20;
-const MAX_INLINED: usize = 256;
 
-/// One function at an address, and the place in its source that the address belongs to.
-#[derive(Default)]
-pub(crate) struct SourceFrame {
-    pub function: Option<Name>,
-    pub file: Option<Name>,
-    pub line: Option<i32>,
+/// The DWARF of one binary.
+pub(super) struct DebugInfo {
+    own: Sections,
+    /// The sections of the file that `dwz` moved common parts to.
+    shared: Option<Sections>,
+    pub split: SplitUnits,
 }
 
-pub(crate) struct Sections(DwarfSections<Vec<u8>>);
-
-pub(crate) struct Lines<'a> {
+pub(super) struct Lines<'a> {
     context: addr2line::Context<Slice<'a>>,
+    split: &'a SplitUnits,
     /// Below this address, the lines of code that the linker discarded overlap those of real code.
     discarded_end: u64,
 }
 
-type Slice<'a> = EndianSlice<'a, LittleEndian>;
-
-impl Sections {
-    /// Reads the DWARF sections. A section that is missing or damaged is taken to be empty.
-    pub(crate) fn read(file: &File) -> Self {
-        let elf = Elf::read(file);
-        let load = |id| {
-            let unused = matches!(id, SectionId::DebugLoc | SectionId::DebugLocLists);
-            let bytes = elf.as_ref().filter(|_| !unused).and_then(|elf| section(file, elf, id));
-            Ok::<_, Infallible>(bytes.unwrap_or_default())
-        };
-        let Ok(sections) = DwarfSections::load(load);
-        Self(sections)
+impl DebugInfo {
+    pub(super) fn read(file: &File, shared: Option<&File>, split: SplitUnits) -> Self {
+        let read = |file| sections::read(file, |id| Some(id.name()));
+        Self { own: read(file), shared: shared.map(read), split }
     }
 
-    /// Prepares to look up addresses from `lowest` on. `shared` is the file that `dwz` moved common
-    /// parts to.
-    pub(crate) fn lines<'a>(&'a self, shared: Option<&'a Self>, lowest: u64) -> Option<Lines<'a>> {
-        let shared = shared.map(|shared| &shared.0);
-        let dwarf = self.0.borrow_with_sup(shared, |bytes| EndianSlice::new(bytes, LittleEndian));
+    /// Prepares to look up addresses from `lowest` on.
+    pub(super) fn lines(&self, lowest: u64) -> Option<Lines<'_>> {
+        let dwarf = self.own.borrow_with_sup(self.shared.as_ref(), |bytes| slice(bytes));
         let discarded_end = if lowest < MAX_DISCARDED_BYTES { discarded_extent(&dwarf) } else { 0 };
-        Some(Lines { context: addr2line::Context::from_dwarf(dwarf).ok()?, discarded_end })
+        let context = addr2line::Context::from_dwarf(dwarf).ok()?;
+        Some(Lines { context, split: &self.split, discarded_end })
     }
 }
 
@@ -77,18 +63,30 @@ fn discarded_extent(dwarf: &gimli::Dwarf<Slice>) -> u64 {
 impl Lines<'_> {
     /// Returns the functions at `address`, innermost first. There are none unless all of them can
     /// be read.
-    pub(crate) fn at(&self, address: u64) -> Vec<SourceFrame> {
+    pub(super) fn at(&self, address: u64) -> Vec<SourceFrame> {
         let read = || {
             // `addr2line` computes this sum without checking for overflow.
             address.checked_add(1)?;
             if address < self.discarded_end {
                 return None;
             }
-            let mut frames = self.context.find_frames(address).skip_all_loads().ok()?;
+            let mut lookup = self.context.find_frames(address);
+            let mut frames = loop {
+                match lookup {
+                    LookupResult::Output(frames) => break frames.ok()?,
+                    LookupResult::Load { load, continuation } => {
+                        lookup = continuation.resume(self.split.load(&load).map(Arc::new));
+                    }
+                }
+            };
             let mut inline_chain = Vec::new();
             while let Some(frame) =
                 frames.next().ok().filter(|_| inline_chain.len() < MAX_INLINED)?
             {
+                // A skeleton alone gives a line, but not which inlined function the line is in.
+                if frame.dw_die_offset.is_none() && self.split.is_any_missing() {
+                    return None;
+                }
                 let location = frame.location.as_ref();
                 inline_chain.push(SourceFrame {
                     function: frame.function.map(|function| demangle(&function.name).into()),
@@ -114,27 +112,4 @@ pub(crate) fn shared_file(file: &File, elf: &Elf) -> Option<(String, Vec<u8>)> {
     let bytes = elf::read_at(file, section.offset, section.size.min(4096))?;
     let path = text::until_nul(&bytes);
     Some((text::from_bytes(path), bytes.get(path.len() + 1..)?.to_vec()))
-}
-
-fn section(file: &File, elf: &Elf, id: SectionId) -> Option<Vec<u8>> {
-    let section = elf.sections_named(file, |name| name == id.name().as_bytes()).pop()?;
-    if section.kind == SHT_NOBITS
-        || section.size > file.metadata().ok()?.len().min(MAX_SECTION_BYTES)
-    {
-        return None;
-    }
-    let bytes = elf::read_at(file, section.offset, section.size)?;
-    if !section.compressed {
-        return Some(bytes);
-    }
-    let packed = bytes.get(if elf.is_64 { 24 } else { 12 }..)?;
-    let max_size = MAX_SECTION_BYTES.min(MAX_EXPANSION * section.size + (1 << 20));
-    let decoder: Box<dyn Read> = match u32::from_le_bytes(*bytes.first_chunk()?) {
-        ELFCOMPRESS_ZLIB => Box::new(flate2::bufread::ZlibDecoder::new(packed)),
-        ELFCOMPRESS_ZSTD => Box::new(zstd::Decoder::with_buffer(packed).ok()?),
-        _ => return None,
-    };
-    let mut unpacked = Vec::new();
-    decoder.take(max_size).read_to_end(&mut unpacked).ok()?;
-    Some(unpacked)
 }

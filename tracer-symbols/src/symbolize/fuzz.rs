@@ -1,6 +1,8 @@
 //! The entry point through which `cargo fuzz` and the tests call the reader of debug info.
 
-use super::dwarf;
+use super::dwarf::{self, DebugInfo};
+use super::go::GoLines;
+use super::split::SplitUnits;
 use crate::binary::elf::Elf;
 use crate::fuzz::{file_of, sample_offsets};
 
@@ -8,8 +10,13 @@ use crate::fuzz::{file_of, sample_offsets};
 pub fn debug_info(bytes: &[u8]) {
     let file = file_of(bytes);
     Elf::read(&file).and_then(|elf| dwarf::shared_file(&file, &elf));
-    if let Some(lines) = dwarf::Sections::read(&file).lines(None, 0) {
+    if let Some(lines) = DebugInfo::read(&file, None, SplitUnits::new("".as_ref(), &[])).lines(0) {
         sample_offsets(0x2000).for_each(|address| drop(lines.at(address)));
+    }
+    let Some(elf) = Elf::read(&file) else { return };
+    let entry = elf.entry;
+    if let Some(go) = GoLines::read(file, elf) {
+        sample_offsets(0x2000).for_each(|offset| drop(go.at(entry.wrapping_sub(offset))));
     }
 }
 

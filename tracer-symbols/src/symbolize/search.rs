@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use super::debuginfod::{Client, Settings};
 use super::dwarf::has_debug_info;
 use super::open::open_regular;
+use super::split::SplitUnits;
 use crate::binary::debug_file::{self, has_build_id};
-use crate::binary::elf::Elf;
+use crate::binary::elf::{Elf, is_go_build_id};
 
 pub struct Search {
     directories: Vec<PathBuf>,
@@ -20,6 +21,11 @@ impl Search {
     pub fn new(mut directories: Vec<PathBuf>) -> Self {
         directories.push(debug_file::DIRECTORY.into());
         Self { directories, debuginfod: Client::new(Settings::from_env()) }
+    }
+
+    #[cfg(all(target_os = "linux", test))]
+    pub(super) fn offline(directories: Vec<PathBuf>) -> Self {
+        Self { directories, debuginfod: Client::new(Settings::read(|_| None)) }
     }
 
     /// Returns a message for each thing that went wrong with the debuginfod servers or their cache.
@@ -41,7 +47,7 @@ impl Search {
         if let Some(best) = found.iter().position(has_debug_info) {
             return Some(found.swap_remove(best));
         }
-        self.debuginfod.fetch(id, "debuginfo").or_else(|| {
+        self.fetch(id, "debuginfo").or_else(|| {
             let has_symbols = |file: &File| Elf::read(file).is_some_and(|elf| !elf.is_stripped());
             found.into_iter().find(has_symbols)
         })
@@ -49,9 +55,20 @@ impl Search {
 
     /// Finds the binary itself, as it was mapped.
     pub(super) fn binary(&mut self, module: &str, id: &[u8]) -> Option<File> {
-        let has_code = |file: &File| Elf::read(file).is_some_and(|elf| elf.has_code(file));
-        let local = self.local(module, id).into_iter().find(has_code);
-        local.or_else(|| self.debuginfod.fetch(id, "executable").filter(has_code))
+        self.local_binary(module, id).or_else(|| self.fetch(id, "executable").filter(has_code))
+    }
+
+    pub(super) fn local_binary(&self, module: &str, id: &[u8]) -> Option<File> {
+        self.local(module, id).into_iter().find(has_code)
+    }
+
+    pub(super) fn split_units(&self, module: &str) -> SplitUnits {
+        SplitUnits::new(Path::new(module), &self.directories)
+    }
+
+    /// debuginfod knows only GNU build ids, and a server that refused Go's would not be asked again.
+    fn fetch(&mut self, id: &[u8], kind: &str) -> Option<File> {
+        if is_go_build_id(id) { None } else { self.debuginfod.fetch(id, kind) }
     }
 
     /// Opens the files with this build id that are at the module's path, or have its name in one of
@@ -65,6 +82,10 @@ impl Search {
         let files = paths.filter_map(|path| open_regular(&path));
         files.filter(|file| has_build_id(file, id)).collect()
     }
+}
+
+fn has_code(file: &File) -> bool {
+    Elf::read(file).is_some_and(|elf| elf.has_code(file))
 }
 
 pub(super) fn parse_build_id(text: &str) -> Option<Vec<u8>> {

@@ -13,6 +13,9 @@ tests! {
     a_server_is_asked_only_if_named_and_believed_only_by_build_id,
     a_fifo_in_place_of_the_binary_gives_nothing,
     code_that_the_linker_discarded_lends_no_lines,
+    split_dwarf_that_is_missing_is_named_and_read_once_it_is_found,
+    a_stripped_go_program_gets_its_lines_from_its_own_table,
+    generated_code_gets_no_advice_about_build_ids,
 }
 
 /// Records a stripped `./program`, whose debug info is then in `kept/program.debug`.
@@ -45,6 +48,8 @@ fn lines_and_inlined_frames_agree_with_addr2line() {
     let before = record_stripped();
     let (after, _) = symbolize("after", "--debug-dir kept", None);
     assert_symbolized(&after);
+    let disagrees = |frame: &Row| frame["function"].is_null() == frame["nameless_reason"].is_null();
+    assert!(!after.rows("frames").iter().any(disagrees));
     assert_eq!(after.manifest["trace_id"], before.manifest["trace_id"]);
     for table in Trace::TABLES.into_iter().filter(|table| !["frames", "stacks"].contains(table)) {
         assert_eq!(after.rows(table), before.rows(table));
@@ -136,4 +141,46 @@ fn code_that_the_linker_discarded_lends_no_lines() {
     let mut files =
         after.rows("frames").into_iter().filter_map(|it| it["file"].as_str().map(String::from));
     assert!(has_names(&after) && !files.any(|file| file.ends_with("unused.c")));
+}
+
+fn split_dwarf_that_is_missing_is_named_and_read_once_it_is_found() {
+    compile("program", "-gsplit-dwarf");
+    shell("mkdir kept; mv *.dwo kept");
+    profile(start("./program"), "nest 1");
+    symbolize("without", "", None).1.says(&["split DWARF", "shapes.dwo", "--debug-dir"]);
+
+    let mut again = tracer("symbolize without -o with --debug-dir kept");
+    assert!(!run(again.env_remove("DEBUGINFOD_URLS")).exited(0).stderr.contains("split DWARF"));
+    assert_symbolized(&Trace::complete("with"));
+}
+
+fn a_stripped_go_program_gets_its_lines_from_its_own_table() {
+    need_program("go");
+    let source = r#"package main
+        import "syscall"
+        func nap(time *syscall.Timespec) { syscall.Nanosleep(time, nil) }
+        func main() {
+            for i := 0; i < 20; i++ { nap(&syscall.Timespec{Nsec: 5e6}) }
+        }"#;
+    fs::write("program.go", source).unwrap();
+    shell("HOME=${HOME:-$PWD} GOPROXY=off go build -ldflags='-s -w' program.go");
+    record("-- ./program");
+    let (after, said) = symbolize("after", "", None);
+    assert!(!said.stderr.contains("/program"), "{}", said.stderr);
+    let frames = after.rows("frames");
+    let own =
+        frames.iter().filter(|it| it["file"].as_str().is_some_and(|it| it.ends_with("program.go")));
+    let own =
+        Vec::from_iter(own.map(|it| format!("{} {} {}", it["kind"], it["function"], it["line"])));
+    for expected in [r#""inlined" "main.nap" 3"#, r#""user" "main.main" 5"#] {
+        assert!(own.iter().any(|frame| frame == expected), "{own:?}");
+    }
+}
+
+fn generated_code_gets_no_advice_about_build_ids() {
+    let samples = profile(start_jit("mkfifo $map"), "jit 1");
+    let is_generated = |frame: &Row| frame["module"] == "//anon" || frame["module"] == "";
+    assert!(samples.iter().any(|sample| sample.frames.iter().any(is_generated)), "{samples:?}");
+    let (_, said) = symbolize("after", "", None);
+    assert!(!said.stderr.contains("build id"), "{}", said.stderr);
 }
