@@ -4,6 +4,7 @@
 //! is streamed as many small `Profile` messages. Each has one sample, and the strings, functions,
 //! locations and mappings that this sample is the first to use.
 
+mod program;
 mod proto;
 
 use std::io::Write;
@@ -37,6 +38,10 @@ pub fn pprof(
     writer.pending.time_nanos = start.map(|time| time.as_nanosecond() as i64);
     writer.pending.duration_nanos = Some(selection.window.dur());
     writer.pending.comment = notes.iter().map(|note| writer.string(note)).collect();
+    // pprof takes the first mapping to be the main binary.
+    if let Some((path, build_id)) = program::main_program(selection, profile)? {
+        writer.mapping(&path, build_id.as_deref());
+    }
     writer.flush(out)?;
     for entry in &profile.entries {
         writer.sample(profile, entry);
@@ -77,8 +82,6 @@ impl<'a> Writer<'a> {
 
     fn sample(&mut self, profile: &'a Profile, entry: &Entry) {
         let wait = entry.activity.frame().map(|(name, _)| name);
-        // Locations are defined from the root, because pprof takes the first mapping to be the main
-        // binary.
         let mut location_id = Vec::from_iter(entry.stack.iter().map(|&index| {
             let location = &profile.locations[index as usize];
             self.location(&location.function, Some(index), location.frame.as_ref())
@@ -116,7 +119,9 @@ impl<'a> Writer<'a> {
         let id = self.locations.len() as u64 + 1;
         let location = Location {
             id,
-            mapping_id: frame.and_then(|frame| self.mapping(frame)).unwrap_or(0),
+            mapping_id: frame
+                .and_then(|it| Some(self.mapping(it.module.as_deref()?, it.build_id.as_deref())))
+                .unwrap_or(0),
             address: frame.and_then(|frame| frame.address).unwrap_or(0) as u64,
             line: Line { function_id, line: frame.and_then(|it| it.line).unwrap_or(0).into() },
         };
@@ -125,15 +130,59 @@ impl<'a> Writer<'a> {
         id
     }
 
-    fn mapping(&mut self, frame: &Frame) -> Option<u64> {
-        let filename = self.string(frame.module.as_deref()?);
-        let build_id = self.string(frame.build_id.as_deref().unwrap_or_default());
+    fn mapping(&mut self, path: &str, build_id: Option<&str>) -> u64 {
+        let filename = self.string(path);
+        let build_id = self.string(build_id.unwrap_or_default());
         let id = self.mappings.len() as u64 + 1;
-        Some(*self.mappings.entry((filename, build_id)).or_insert_with(|| {
+        *self.mappings.entry((filename, build_id)).or_insert_with(|| {
             let mapping =
                 Mapping { id, memory_limit: u64::MAX, filename, build_id, has_functions: true };
             self.pending.mapping.push(mapping);
             id
-        }))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::export::{ProfileQuery, Source};
+    use crate::{Filter, Window};
+    use tracer_format::fixtures::{Stored, stacks, task};
+    use tracer_format::schema::{Sample, StackId, Task, TaskId};
+    use tracer_format::store::Trace;
+
+    #[test]
+    fn the_first_mapping_is_the_program_with_the_most_time() {
+        let mut rows = stacks(["f in /bin/brief", "g in /bin/node; ? in //anon"]);
+        rows.frames[1].build_id = Some("abcd".into());
+        for (id, name) in [(1, "brief"), (2, "node")] {
+            rows.tasks
+                .push(Task { exe: Some(format!("/bin/{name}").into()), ..task(id, id, name) });
+        }
+        rows.samples.extend([1, 2].map(|id| Sample {
+            ts: id,
+            cpu: 0,
+            task_id: TaskId(id),
+            event: "cpu-clock".into(),
+            period: id,
+            cpu_dur: Some(id),
+            stack_id: Some(StackId(id)),
+        }));
+        let stored = Stored::new(rows, 10, json!({}));
+        let trace = Trace::open(Some(&stored.path())).unwrap();
+        let window = Window::new(&trace, None, None).unwrap().unwrap();
+        let selection = Selection::new(trace, window, Filter::default()).unwrap();
+        let source = Source { selection: &selection, progress: &|_, _| {} };
+        let profile = Profile::read(&source, &ProfileQuery::default()).unwrap();
+
+        let mut bytes = Vec::new();
+        pprof(&selection, &profile, &[], &mut bytes).unwrap();
+        let written = proto::Profile::decode(&*bytes).unwrap();
+        let Mapping { filename, build_id, .. } = written.mapping[0];
+        let main = [filename, build_id].map(|index| &*written.string_table[index as usize]);
+        assert_eq!((main, written.mapping.len()), (["/bin/node", "abcd"], 3));
     }
 }
