@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use anyhow::Result;
 use serde::Serialize;
 
+use super::binaries::{StackFlaw, notable_flaws};
 use super::calls::{self, CallColumns, CallRow};
 use super::counters::{self, CommandCounterRow, CounterColumns};
 use super::functions::FunctionRow;
@@ -44,6 +45,8 @@ pub struct Summary {
     pub calls: Vec<CallRow>,
     pub marks: Vec<MarkRow>,
     pub gaps: Vec<Loss>,
+    /// The binaries in which many stacks are cut or nameless.
+    pub stack_flaws: Vec<StackFlaw>,
     /// The number of rows at the start of `blocked` that delayed work. The rest may be idle.
     #[serde(skip)]
     pub delayed_rows: usize,
@@ -100,6 +103,7 @@ pub fn summary(selection: &Selection, losses: &[Loss], limit: Option<usize>) -> 
         calls: call_rows,
         marks,
         gaps: losses.to_vec(),
+        stack_flaws: notable_flaws(&totals::binaries(selection, &waits.stacks)?),
         delayed_rows: delayed.min(max_rows),
         blocking_leads: blocked[..delayed].iter().any(|group| leads(group, window)),
         more_functions: profiles.collect(),

@@ -4,6 +4,7 @@
 //! are the building blocks of `report`, `diff` and the charts. They refer to the selection's tasks,
 //! and must not know how a result is limited, serialized or printed.
 
+mod binaries;
 mod calls;
 mod counters;
 mod distribution;
@@ -16,6 +17,7 @@ mod tree;
 mod usage;
 mod waits;
 
+pub(crate) use self::binaries::{Binaries, BinaryStacks, StackCounts, binaries};
 pub(crate) use self::calls::{CallStats, SlowCall, calls, count_calls};
 pub(crate) use self::counters::{Counts, EventTotals, Ratio};
 pub(crate) use self::distribution::{Distribution, Distributions};

@@ -12,6 +12,7 @@ use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use anyhow::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::binaries::StackUses;
 use super::usage::UsageByTask;
 use crate::delay::Blocking;
 use crate::{Group, Grouping, OffCpu, Places, Primitive, Selection, add};
@@ -117,6 +118,8 @@ pub struct Waits<'a> {
     pub groups: Vec<WaitGroup<'a>>,
     /// The usage is a by-product, which saves the caller another pass over the waits.
     pub usage: UsageByTask<'a>,
+    /// So is the number of chosen waits with each stack.
+    pub stacks: StackUses,
 }
 
 /// Decides which waits are grouped separately by the place where they blocked.
@@ -165,6 +168,7 @@ pub fn waits<'a>(
     let places = Places::read(&selection.trace)?;
     let mut usage = UsageByTask::from_runs(selection)?;
     let mut sums = FxHashMap::<Key, Sum>::default();
+    let mut stacks = StackUses::default();
     for wait in selection.rows::<Wait>() {
         let wait = wait?;
         if !window.overlaps(wait.ts, wait.ts.saturating_add(wait.dur)) {
@@ -176,6 +180,9 @@ pub fn waits<'a>(
         let task = &tasks.all()[waiter];
         if !task.chosen {
             continue;
+        }
+        if let Some(stack) = wait.stack_id {
+            *stacks.entry(stack).or_default() += 1;
         }
         let start = wait.ts.max(window.bounds.start);
         let woken = start.saturating_add(off_cpu.total() - off_cpu.runnable());
@@ -225,7 +232,7 @@ pub fn waits<'a>(
         on_lock: key.place.is_some_and(|place| places.primitive(place) == Some(Primitive::Lock)),
         totals: sum.totals,
     });
-    Ok(Waits { groups: groups.collect(), usage })
+    Ok(Waits { groups: groups.collect(), usage, stacks })
 }
 
 /// Counts the time on locks as delay. The idle workers of some pools queue on a lock for their turn

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::{calls, containers, counters, functions, html, summary, tree, usage, waits};
+use super::{binaries, calls, containers, counters, functions, html, summary, tree, usage, waits};
 use crate::rows::{self, RowsArgs};
 use crate::select::{SelectArgs, why_empty};
 use crate::table::{self, Format, Table};
@@ -40,6 +40,8 @@ enum By {
     Reason,
     /// Who waited, in which system call, and who woke them
     Wait,
+    /// The share of stacks that are cut or nameless in each binary, and what would fix it
+    Binary,
 }
 
 #[derive(clap::Args)]
@@ -152,6 +154,11 @@ pub(super) fn write(
         By::Function => {
             let view = report::by_function(selection, limit)?;
             printer.print(&view, Class::Samples, "", functions::table)?
+        }
+        By::Binary => {
+            let view = report::by_binary(selection, limit)?;
+            let legend = binaries::legend(view.rows());
+            printer.print(&view, Class::Samples, &legend, |rows, ()| binaries::table(rows))?
         }
         By::Call => {
             let view = report::by_call(selection, limit)?;

@@ -5,7 +5,7 @@ use std::io::Write;
 use anyhow::Result;
 
 use super::unusual::Unusual;
-use super::{calls, counters, functions, overview, usage, waits};
+use super::{binaries, calls, counters, functions, overview, usage, waits};
 use crate::select::why_empty;
 use crate::table::{self, Format, Table};
 use crate::{output, units};
@@ -21,6 +21,7 @@ const FIRST_COLUMN_WIDTH: usize = 34;
 const MAX_SECTION_ROWS: usize = 8;
 const MAX_IDLE_ROWS: usize = 3;
 const MORE: &str = "More: tracer neighbors; tracer report --by container|process|thread|tree|function|call|wait|...";
+const MORE_WITH_BINARY: &str = "More: tracer neighbors; tracer report --by binary|container|process|thread|function|call|wait|...";
 
 /// The tables of the summary, each with the name of its section.
 pub type Sections<'a> = Vec<(&'static str, Table<'a>)>;
@@ -46,13 +47,14 @@ pub fn write(
             let more = format!("`{command}` shows the path, and what else stood out.");
             head.extend([String::new(), format!("UNUSUAL: {}", unusual.headline()), more]);
         }
+        let foot = Vec::from_iter(summary.stack_flaws.iter().map(binaries::summary_line));
         let mut sections = sections(&summary);
         sections.retain(|(_, table)| table.rows() > 0);
         match limit {
             Some(limit) => sections.iter_mut().for_each(|(_, table)| table.limit(limit)),
-            None => fit_to_screen(&mut sections, head.len()),
+            None => fit_to_screen(&mut sections, head.len() + foot.len()),
         }
-        write_screen(&head, sections, out)?;
+        write_screen(&head, sections, &foot, out)?;
     }
     Ok(summary.is_empty().then(|| why_empty(selection, Class::Sched)))
 }
@@ -109,7 +111,12 @@ fn fit_to_screen(tables: &mut Sections, head_lines: usize) {
     }
 }
 
-fn write_screen(head: &[String], mut tables: Sections, out: &mut dyn Write) -> Result<()> {
+fn write_screen(
+    head: &[String],
+    mut tables: Sections,
+    foot: &[String],
+    out: &mut dyn Write,
+) -> Result<()> {
     head.iter().try_for_each(|line| writeln!(out, "{}", escape_controls(line)))?;
     let width = output::terminal_width().unwrap_or(SCREEN_WIDTH).min(SCREEN_WIDTH);
     for (_, table) in &mut tables {
@@ -122,7 +129,9 @@ fn write_screen(head: &[String], mut tables: Sections, out: &mut dyn Write) -> R
         table.write_text(out, FIRST_COLUMN_WIDTH, width)?;
     }
     if !tables.is_empty() {
-        writeln!(out, "\n{MORE}")?;
+        writeln!(out)?;
+        foot.iter().try_for_each(|line| writeln!(out, "{}", escape_controls(line)))?;
+        writeln!(out, "{}", if foot.is_empty() { MORE } else { MORE_WITH_BINARY })?;
     }
     Ok(())
 }

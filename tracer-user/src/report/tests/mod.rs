@@ -1,5 +1,6 @@
 //! Runs the command on a small trace whose every answer can be worked out by hand.
 
+mod binaries;
 mod calls;
 mod containers;
 mod night;
