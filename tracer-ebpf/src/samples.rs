@@ -36,9 +36,10 @@ fn send(ctx: Overflow, task: Task, thread: &Thread) -> bool {
     }
     let Some(buffer) = StackBuffer::of(StackUse::Sample, MAX_SAMPLE_BYTES) else { return false };
     let memory = UserMemory::<false>(task);
-    if !stacks::plan(buffer, memory, MAX_SAMPLE_STACK as u64)
-        && kernel::runtime_settings(task).is_none()
-    {
+    let needs_more = stacks::plan(buffer, memory, MAX_SAMPLE_STACK as u64)
+        || kernel::runtime_settings(task).is_some()
+        || stacks::has_hole(buffer, memory);
+    if !needs_more {
         return false;
     }
     buffer.copy_own_kernel_frames(ctx.0, MAX_SAMPLE_KERNEL_FRAMES as u32);

@@ -36,6 +36,8 @@ pub struct StackBuffer {
     /// The part of user memory that is yet to be copied.
     pub from: u64,
     pub until: u64,
+    /// Whether a page of that part which cannot be read is copied as zeros, and does not end it.
+    pub skips_holes: bool,
     /// Where the copies of the two stacks are to end.
     pub stack_end: u64,
     pub second_end: u64,
@@ -55,7 +57,7 @@ impl StackBuffer {
         };
         // SAFETY: see `StackUse`.
         let buffer = unsafe { &mut *STACK_BUFFERS.get_ptr_mut(first + purpose as u32)? };
-        (buffer.len, buffer.limit) = (0, limit);
+        (buffer.len, buffer.limit, buffer.skips_holes) = (0, limit, false);
         let head = &mut buffer.head;
         (head.kernel_len, head.runtime_len, head.second_len) = (0, 0, 0);
         (head.stack_len, head.title_len) = (0, 0);
@@ -103,7 +105,9 @@ impl StackBuffer {
         let len = at_most::<MAX_SAMPLE_BYTES>(read_opaque(&self.len));
         let wanted = (PAGE - from as usize % PAGE).min(self.until.wrapping_sub(from) as usize);
         let size = at_most::<PAGE>(wanted.min(self.limit.wrapping_sub(len)));
-        let copied = size != 0 && memory.read(&mut self.bytes[len..len + size], from);
+        // The helpers clear what they cannot read.
+        let copied =
+            size != 0 && (memory.read(&mut self.bytes[len..len + size], from) || self.skips_holes);
         if copied {
             (self.from, self.len) = (from + size as u64, len + size);
         }

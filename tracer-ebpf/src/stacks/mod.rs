@@ -60,6 +60,9 @@ pub fn plan<const OTHER: bool>(
 
     let user = &mut buffer.head.user;
     let depth = buffer.stack_end.wrapping_sub(user.registers[SP]);
+    // A large buffer that was never used leaves pages of a stack absent. If the stack's end is known,
+    // what lies above them is worth copying.
+    buffer.skips_holes = depth < MAX_DEPTH && setting!(read_kernel) != 0;
     if depth > max_stack {
         // A frame with a large buffer can reach past the copy. Its callers are near the stack's end.
         if user.second_stack == 0 && depth < MAX_DEPTH {
@@ -71,6 +74,22 @@ pub fn plan<const OTHER: bool>(
     }
     buffer.second_end = buffer.second_end.min(user.second_stack + max_stack / 2);
     is_in_probe || user.second_stack != 0
+}
+
+/// Returns whether the planned stack has a page that is absent. perf's copy would end there.
+#[inline(always)]
+pub fn has_hole(buffer: &mut StackBuffer, memory: UserMemory<false>) -> bool {
+    buffer.from = buffer.head.user.registers[SP];
+    if buffer.skips_holes {
+        kernel::repeat(MAX_SAMPLE_STACK / PAGE + 1, || {
+            if buffer.from + SLACK >= buffer.stack_end || !memory.read(&mut [0], buffer.from) {
+                return false;
+            }
+            buffer.from = (buffer.from | (PAGE as u64 - 1)) + 1;
+            true
+        });
+    }
+    buffer.skips_holes && kernel::read_opaque(&buffer.from) + SLACK < buffer.stack_end
 }
 
 /// Appends the data of the process's runtime, and the stacks that [`plan`] chose.
@@ -120,7 +139,7 @@ pub fn copy_title<const OTHER: bool>(buffer: &mut StackBuffer, memory: UserMemor
     let before = kernel::read_opaque(&buffer.len);
     buffer.limit = before + MAX_TITLE;
     buffer.from = field!(follow!(memory.0.0, task_mm), mm_arg_start);
-    buffer.until = u64::MAX;
+    (buffer.until, buffer.skips_holes) = (u64::MAX, false);
     if buffer.copy_page(memory) {
         buffer.copy_page(memory);
     }

@@ -3,11 +3,15 @@
 use std::fs::File;
 use std::ops::Range;
 
+use object::elf::{SHT_DYNSYM, STT_FUNC, STT_NOTYPE};
+
 use super::elf::{self, Elf, Symbol};
 
 /// Each symbol takes 24 bytes, so this allows 48 MiB for one file.
 const MAX_FUNCTIONS: usize = 2 << 20;
 const MAX_STRINGS: u64 = 128 << 20;
+const MAX_LABELS: usize = 1 << 14;
+const MAX_LABEL_BYTES: u64 = 4096;
 /// A lookup examines at most this many aliases and nested symbols.
 const MAX_OVERLAP: usize = 64;
 
@@ -15,6 +19,8 @@ const MAX_OVERLAP: usize = 64;
 pub(crate) struct SymbolTable {
     /// The `name` of each symbol is an offset into `strings`, not into the file.
     symbols: Vec<Symbol>,
+    /// The symbols of a full table that may be functions and have no size yet.
+    labels: Vec<Symbol>,
     strings: Vec<u8>,
     dynamic_bytes: usize,
 }
@@ -33,7 +39,7 @@ impl SymbolTable {
                 }
                 self.strings.append(&mut strings);
                 copied.push((names, start));
-                if start == 0 && table.kind == object::elf::SHT_DYNSYM {
+                if start == 0 && table.kind == SHT_DYNSYM {
                     self.dynamic_bytes = self.strings.len();
                 }
             }
@@ -42,17 +48,51 @@ impl SymbolTable {
             let name = copied.iter().find_map(|(names, start)| {
                 Some(start + symbol.name.checked_sub(names.offset).filter(|&at| at < names.size)?)
             });
-            if let Some(name) = name
-                && symbol.is_code()
-                && symbol.size > 0
-                && self.symbols.len() < MAX_FUNCTIONS
-            {
+            let Some(name) =
+                name.filter(|_| self.symbols.len() + self.labels.len() < MAX_FUNCTIONS)
+            else {
+                return;
+            };
+            let is_label = symbol.kind == STT_FUNC || symbol.kind == STT_NOTYPE && !symbol.local;
+            if symbol.is_code() && symbol.size > 0 {
                 self.symbols.push(Symbol { name, ..symbol });
+            } else if is_label && symbol.defined && !elf.is_stripped() {
+                self.labels.push(Symbol { name, ..symbol });
             }
         });
+        self.sort();
+        self.strings.shrink_to_fit();
+    }
+
+    fn sort(&mut self) {
         self.symbols.sort_unstable_by_key(|symbol| (symbol.address, !symbol.local, symbol.name));
         self.symbols.shrink_to_fit();
-        self.strings.shrink_to_fit();
+    }
+
+    /// Gives sizes to the functions that hand-written assembly leaves without one. Each reaches to
+    /// the next symbol, but not past what `end` returns for its address.
+    pub(crate) fn measure_labels(&mut self, end: impl Fn(u64) -> Option<u64>) {
+        let mut labels = std::mem::take(&mut self.labels);
+        labels.retain(|label| self.find(label.address).is_none());
+        labels.truncate(MAX_LABELS);
+        labels.sort_unstable_by_key(|label| label.address);
+        let next = |symbols: &[Symbol], address| {
+            symbols
+                .get(symbols.partition_point(|it| it.address <= address))
+                .map_or(u64::MAX, |it| it.address)
+        };
+        let measured = labels.iter().filter_map(|label| {
+            let end = end(label.address)?
+                .min(next(&labels, label.address))
+                .min(next(&self.symbols, label.address));
+            Some(Symbol {
+                size: end.checked_sub(label.address)?.min(MAX_LABEL_BYTES) as u32,
+                ..*label
+            })
+        });
+        let measured = Vec::from_iter(measured);
+        self.symbols.extend(measured);
+        self.sort();
     }
 
     pub(crate) fn starting_in(&self, range: &Range<u64>) -> &[Symbol] {

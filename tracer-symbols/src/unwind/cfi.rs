@@ -50,14 +50,32 @@ impl Translation<'_> {
                 None => self.evaluate(expression)?,
             },
         };
-        Some(Rule::Layout(Layout {
+        let mut layout = Layout {
             frame,
             indirect,
             return_address,
             fp: self.preserved(Register::FP),
             others: PRESERVED.map(Register).map(|it| Slot::of(it, self.preserved(it))),
             interrupted: *is_signal_return,
-        }))
+        };
+        // `longjmp` and signal frames can give the stack pointer a rule of its own. The canonical
+        // frame address then only locates the saved registers.
+        let rebased = |saved| match saved {
+            Saved::InFrame(offset) => {
+                frame.1.checked_add(offset).map_or(Saved::Lost, |at| Saved::At(frame.0, at))
+            }
+            saved => saved,
+        };
+        (layout.frame, layout.indirect) = match rebased(self.preserved(Register::SP)) {
+            Saved::At(base, offset) if indirect.is_none() => ((base, offset), Some(0)),
+            Saved::In(holder) if indirect.is_none() && holder != Register::SP => {
+                ((holder, 0), None)
+            }
+            _ => return Some(Rule::Layout(layout)),
+        };
+        (layout.return_address, layout.fp) = (rebased(return_address), rebased(layout.fp));
+        layout.others.fill(Slot::LOST);
+        Some(Rule::Layout(layout))
     }
 
     fn register(&self, gimli::Register(number): gimli::Register) -> Option<Register> {

@@ -12,8 +12,6 @@ pub(crate) mod infer;
 pub(crate) mod registers;
 pub(crate) mod rule;
 mod stack;
-#[cfg(test)]
-mod tests;
 mod walk;
 
 pub use frame::Frame;

@@ -98,7 +98,11 @@ impl<'a, P: Program> Walk<'a, '_, P> {
         frames: &mut Vec<(Walked, P::Code)>,
     ) -> Result<(), CutReason> {
         for _ in 0..MAX_FRAMES {
-            let (rule, code) = self.program.enter(&frame).ok_or(CutReason::Unmapped)?;
+            let (rule, code) = self.program.enter(&frame).ok_or(match frame.ip {
+                // A page that is not in memory is copied as zeros.
+                0 => CutReason::NotCopied,
+                _ => CutReason::Unmapped,
+            })?;
             if !matches!(rule, Rule::GoPlaceholder(_)) {
                 let Frame { ip, interrupted, .. } = frame;
                 let [sp, fp] = [Register::SP, Register::FP].map(|register| frame.get(register));

@@ -21,6 +21,7 @@ mod ctl;
 mod damage;
 mod deploy;
 mod diff;
+mod differential;
 mod disk;
 mod durable;
 mod explain;
@@ -29,6 +30,7 @@ mod flight;
 mod full_disk;
 mod functions;
 mod go;
+mod go_stacks;
 mod guides;
 mod host;
 mod kernel_code;
@@ -144,6 +146,8 @@ fn main() -> ExitCode {
         page::TESTS,
         places::TESTS,
         shipped::TESTS,
+        differential::TESTS,
+        go_stacks::TESTS,
         build_ids::TESTS,
         changed_files::TESTS,
         probe_paths::TESTS,

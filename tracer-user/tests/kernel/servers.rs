@@ -35,7 +35,7 @@ pub fn as_nobody(line: &str) -> Command {
     command
 }
 
-fn get(port: u16) -> Option<String> {
+pub fn get(port: u16) -> Option<String> {
     let (mut stream, mut answer) = (TcpStream::connect(("127.0.0.1", port)).ok()?, String::new());
     stream.write_all(b"GET / HTTP/1.0\r\n\r\n").unwrap();
     stream.read_to_string(&mut answer).unwrap();
@@ -48,8 +48,8 @@ fn requests(status: &str) -> usize {
     lines.nth(1).unwrap().split_whitespace().last().unwrap().parse().unwrap()
 }
 
-fn calls_equal_nginxs_own_count_of_requests() {
-    let _servers = servers();
+/// Starts the nginx of [`servers`], and returns it with its port.
+pub fn nginx() -> (Process, u16) {
     let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
     let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"];
     let temporary = temporary.map(|name| format!("{name}_temp_path temporary;")).concat();
@@ -63,7 +63,12 @@ fn calls_equal_nginxs_own_count_of_requests() {
         assert!(!nginx.has_exited(), "{}", nginx.stderr());
         fs::exists("nginx.pid").unwrap()
     });
+    (nginx, port)
+}
 
+fn calls_equal_nginxs_own_count_of_requests() {
+    let _servers = servers();
+    let (mut nginx, port) = nginx();
     let before = requests(&get(port).unwrap());
     let recorder = Recorder::attach(&nginx, "--probe disk/usr/sbin/nginx:ngx_http_process_request");
     std::thread::scope(|scope| {

@@ -14,6 +14,7 @@ pub struct Sampled {
     pub functions: Vec<String>,
     pub frames: Vec<Row>,
     pub complete: bool,
+    pub cut_reason: Option<String>,
 }
 
 #[track_caller]
@@ -59,14 +60,58 @@ pub fn profile(mut process: Process, shape: &str) -> Vec<Sampled> {
     sampled(&recorder.stop(), |sample| sample.during(&facts))
 }
 
+/// Records it asleep in one shape, and returns the stacks of its waits.
+pub fn profile_asleep(mut process: Process, shape: &str) -> Vec<Sampled> {
+    let _ = std::fs::remove_dir_all("trace");
+    let recorder = attach(&process);
+    // The kernel can hide the switch that ends a wait, and with it the stack.
+    let all = [(); 3].map(|()| process.ask(&format!("{shape} -10")));
+    let trace = recorder.stop();
+    all.iter().flat_map(|facts| waited(&trace, facts)).collect()
+}
+
 pub fn sampled(trace: &Trace, wanted: impl Fn(&Row) -> bool) -> Vec<Sampled> {
+    user_stacks(trace, &Vec::from_iter(trace.rows("samples").into_iter().filter(wanted)))
+}
+
+/// Returns the stacks of the waits that began while the workload ran a command.
+pub fn waited(trace: &Trace, facts: &Facts) -> Vec<Sampled> {
+    let waits = trace.rows("waits").into_iter();
+    user_stacks(
+        trace,
+        &Vec::from_iter(waits.filter(|it| it.during(facts) && !it["stack_id"].is_null())),
+    )
+}
+
+/// Asserts that 99% of the stacks are whole. A thread in an exec or an exit has none to unwind.
+#[track_caller]
+pub fn assert_nearly_all_whole(stacks: &[Sampled]) {
+    let has_none = |it: &&Sampled| it.cut_reason.as_deref() == Some("no_user_stack");
+    let cut = stacks.iter().filter(|it| !it.complete && !has_none(it));
+    let cut = Vec::from_iter(cut.map(|it| (&it.cut_reason, &it.functions)));
+    eprintln!("{} of {} stacks are whole", stacks.len() - cut.len(), stacks.len());
+    // One or two among a few hundred say nothing of the share.
+    assert!(
+        stacks.len() >= 100 && cut.len() <= stacks.len() / 100 + 2,
+        "of {}: {cut:#?}",
+        stacks.len()
+    );
+}
+
+/// Returns the stack of each of these samples or waits.
+pub fn user_stacks(trace: &Trace, rows: &[Row]) -> Vec<Sampled> {
     let by_id = |table, id| -> BTreeMap<_, _> {
         trace.rows(table).into_iter().map(|row| (row.int(id), row)).collect()
     };
     let (stacks, frames) = (by_id("stacks", "stack_id"), by_id("frames", "frame_id"));
-    let read = |sample: Row| {
+    let read = |sample: &Row| {
         let Some(id) = sample["stack_id"].as_i64() else {
-            return Sampled { functions: Vec::new(), frames: Vec::new(), complete: false };
+            return Sampled {
+                functions: Vec::new(),
+                frames: Vec::new(),
+                complete: false,
+                cut_reason: None,
+            };
         };
         let list = |column: &str| stacks[&id][column].as_array().unwrap();
         let (functions, frames) = (list("functions").iter().zip(list("frame_ids")))
@@ -75,9 +120,10 @@ pub fn sampled(trace: &Trace, wanted: impl Fn(&Row) -> bool) -> Vec<Sampled> {
             })
             .skip_while(|(_, frame): &(String, Row)| frame["kind"] == "kernel")
             .unzip();
-        Sampled { functions, frames, complete: stacks[&id]["complete"] == true }
+        let cut_reason = stacks[&id]["cut_reason"].as_str().map(String::from);
+        Sampled { functions, frames, complete: stacks[&id]["complete"] == true, cut_reason }
     };
-    trace.rows("samples").into_iter().filter(wanted).map(read).collect()
+    rows.iter().map(read).collect()
 }
 
 /// Asserts that most samples were taken under `chain[0]`, and that in every one of those the
@@ -88,6 +134,15 @@ pub fn assert_chain<'a>(
     chain: &[&str],
     complete: bool,
 ) -> Vec<&'a Sampled> {
+    let under = under_chain(samples, chain, complete);
+    let stacks: Vec<_> = samples.iter().map(|sample| &sample.functions).collect();
+    assert!(under.len() >= 10 && under.len() * 2 > samples.len(), "not {chain:?}: {stacks:?}");
+    under
+}
+
+/// Like [`assert_chain`], but one stack under `chain[0]` is enough.
+#[track_caller]
+pub fn under_chain<'a>(samples: &'a [Sampled], chain: &[&str], complete: bool) -> Vec<&'a Sampled> {
     let mut under = Vec::new();
     for sample in samples {
         let Some(at) = sample.functions.iter().position(|name| name == chain[0]) else { continue };
@@ -97,7 +152,6 @@ pub fn assert_chain<'a>(
         assert_eq!(sample.complete, complete, "{:?}", sample.functions);
         under.push(sample);
     }
-    let stacks: Vec<_> = samples.iter().map(|sample| &sample.functions).collect();
-    assert!(under.len() >= 10 && under.len() * 2 > samples.len(), "not {chain:?}: {stacks:?}");
+    assert!(!under.is_empty(), "not {chain:?}: {samples:?}");
     under
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::process::Command;
 
+use crate::servers::{PG_BIN, as_nobody, get, nginx, postgres, servers};
 use crate::shapes::*;
 use crate::support::*;
 
@@ -13,6 +14,9 @@ tests! {
     gcc_is_complete,
     rust_is_complete,
     stripped_go_is_complete_and_named,
+    nginx_and_postgresql_are_complete,
+    dockerd_and_containerd_are_complete_and_named,
+    a_real_program_with_musl_is_complete,
     the_top_ten_agree_with_perf,
 }
 
@@ -91,6 +95,78 @@ fn stripped_go_is_complete_and_named() {
             assert!(pair[1].ends_with(".Less"), "{:?}", sample.functions);
         }
     }
+}
+
+/// Returns the stacks of the samples and the waits of the threads of one program.
+fn stacks_of(trace: &Trace, program: &str) -> Vec<Sampled> {
+    let mut rows = [trace.rows("samples"), trace.rows("waits")].concat();
+    let is_of_program = |row: &Row| {
+        trace.task(row, "task_id")["exe"].as_str().is_some_and(|it| it.ends_with(program))
+    };
+    rows.retain(|row| !row["stack_id"].is_null() && is_of_program(row));
+    user_stacks(trace, &rows)
+}
+
+fn nginx_and_postgresql_are_complete() {
+    let _servers = servers();
+    let (mut nginx, port) = nginx();
+    let postgres = postgres();
+    let recorder = Recorder::attach(&nginx, &format!("-p {} -F 1999", postgres.pid()));
+    (0..6000).for_each(|_| _ = get(port).unwrap());
+    fs::write("script.sql", "SELECT count(*), max(relname::text) FROM pg_class JOIN pg_type ON typrelid = pg_class.oid;").unwrap();
+    run(&mut as_nobody(&format!(
+        "{PG_BIN}/pgbench -h $PWD -U tester -n -c 2 -t 600 -f script.sql postgres"
+    )))
+    .exited(0);
+    let trace = recorder.stop();
+    nginx.signal(Signal::QUIT);
+    nginx.finish().exited(0);
+    for program in ["/nginx", "/postgres"] {
+        assert_nearly_all_whole(&stacks_of(&trace, program));
+    }
+}
+
+/// Both are stripped Go with cgo. They get a network and directories of their own, can change no
+/// setting of the machine, and run no container.
+fn dockerd_and_containerd_are_complete_and_named() {
+    ["dockerd", "containerd", "docker"].into_iter().for_each(need_program);
+    let engine = "--data-root $PWD/data --exec-root $PWD/run --pidfile $PWD/pid --config-file engine.json \
+        --bridge none --iptables=false --ip6tables=false --ip-forward=false --storage-driver vfs";
+    fs::write(
+        "engine.sh",
+        format!(
+            "mount -t tmpfs tmpfs /run; mount -t tmpfs tmpfs /opt; mount -t tmpfs tmpfs /sys/kernel
+             mount --bind -o ro /proc/sys /proc/sys
+             cp $(command -v dockerd containerd) .; echo {{}} > engine.json
+             export PATH=$PWD:$PATH DOCKER_HOST=unix://$PWD/socket DOCKER_CONFIG=$PWD
+             dockerd -H $DOCKER_HOST {engine} 2> log &
+             until docker version; do kill -0 $!; sleep 0.1; done
+             tar c -C /usr/include linux | docker import - headers
+             docker save headers | wc -c
+             kill $!; wait"
+        ),
+    )
+    .unwrap();
+    let trace = record("-F 999 -- unshare --net --mount sh -e engine.sh");
+    for program in ["/dockerd", "/containerd"] {
+        let stacks = stacks_of(&trace, program);
+        assert_nearly_all_whole(&stacks);
+        let named =
+            stacks.iter().filter(|it| it.functions.iter().any(|name| name.starts_with("runtime.")));
+        assert!(named.count() * 2 > stacks.len());
+    }
+}
+
+/// ruff's makers publish a stripped build for Alpine.
+fn a_real_program_with_musl_is_complete() {
+    need_full();
+    shell(
+        "pip install -q --no-deps --only-binary :all: --platform musllinux_1_2_x86_64 --target musl ruff",
+    );
+    let trace = record(
+        "-F 1999 -- musl/bin/ruff check -qe --no-cache --isolated --select ALL /usr/lib/python3.11/email",
+    );
+    assert_nearly_all_whole(&stacks_of(&trace, "/ruff"));
 }
 
 /// Of the names for one address, tracer and perf may choose different ones.

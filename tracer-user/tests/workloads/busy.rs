@@ -1,4 +1,4 @@
-//! Fills and drains maps on two threads.
+//! Fills and drains maps on two threads. With an argument, one thread does so for ever.
 
 use std::collections::BTreeMap;
 
@@ -11,6 +11,10 @@ fn work(seed: usize) -> usize {
 }
 
 fn main() {
+    if std::env::args().len() > 1 {
+        println!("ready=1");
+        (0..).for_each(|seed| _ = std::hint::black_box(work(seed)));
+    }
     let all = || std::hint::black_box((0..1200).map(work).sum::<usize>());
     let other = std::thread::spawn(all);
     assert_eq!(all(), other.join().unwrap());

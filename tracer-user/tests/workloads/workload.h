@@ -7,6 +7,7 @@
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -35,13 +36,13 @@ static inline void unavailable(const char *reason) {
     exit(0);
 }
 
-static inline long nanos(clockid_t clock) {
+static inline int64_t nanos(clockid_t clock) {
     struct timespec time;
     clock_gettime(clock, &time);
-    return time.tv_sec * 1000000000L + time.tv_nsec;
+    return time.tv_sec * 1000000000LL + time.tv_nsec;
 }
 
-static inline long now(void) { return nanos(CLOCK_MONOTONIC); }
+static inline int64_t now(void) { return nanos(CLOCK_MONOTONIC); }
 
 static inline struct rusage thread_usage(void) {
     struct rusage usage;
@@ -80,7 +81,7 @@ static inline pthread_t start(void *(*body)(void *), long argument) {
 
 // This is inlined, so that the time is its caller's.
 static inline __attribute__((always_inline)) void burn(long millis) {
-    long end = nanos(CLOCK_THREAD_CPUTIME_ID) + millis * 1000000;
+    int64_t end = nanos(CLOCK_THREAD_CPUTIME_ID) + millis * 1000000;
     while (nanos(CLOCK_THREAD_CPUTIME_ID) < end)
         for (volatile int i = 0; i < 200000; i++) {}
 }

@@ -86,6 +86,7 @@ impl CodeTables {
             );
             holes = tables.holes();
         }
+        tables.measure_labels(&holes);
         tables.uncovered = tables.instruction_set().map(|set| {
             MachineCode::new(
                 set,
@@ -112,6 +113,18 @@ impl CodeTables {
         let go = self.go.iter().flat_map(GoTable::functions).filter(|it| it.frame_size().is_some());
         let covered = fdes.chain(go.map(|function| function.extent)).collect();
         uncovered::ranges(&self.elf, covered, |hole| !self.symbols.starting_in(hole).is_empty())
+    }
+
+    /// A function without a size ends with its FDE, or with the code that has none.
+    fn measure_labels(&mut self, holes: &[Range<u64>]) {
+        self.symbols.measure_labels(|address| {
+            let fde = self.call_frames.iter().find_map(|table| table.fde(address));
+            Some(
+                fde.map(|fde| &fde.extent)
+                    .or_else(|| holes.iter().find(|hole| hole.contains(&address)))?
+                    .end,
+            )
+        });
     }
 
     /// Returns where functions are known to begin in these ranges.
@@ -155,7 +168,9 @@ impl CodeTables {
         }
         let rule = self.rule(site, ip).unwrap_or(Rule::Stop(CutReason::NoUnwindTable));
         // A handler returns to the very first byte of its trampoline.
-        let function = self.function(if rule == Rule::SignalReturn { ip } else { site });
+        let is_trampoline =
+            matches!(rule, Rule::SignalReturn | Rule::Layout(Layout { interrupted: true, .. }));
+        let function = self.function(if is_trampoline { ip } else { site });
         Code { function, address, rule, is_in_runtime: self.has_runtime }
     }
 

@@ -99,8 +99,11 @@ fn names_agree_with_nm_however_the_program_is_linked() {
                 all.iter().filter(|&&(start, size, _)| (start..start + size).contains(&offset));
             let around: Vec<_> = around.map(|function| function.2.as_str()).collect();
             let name = symbols.function(module, FileOffset(offset));
+            // `nm` gives some assembly no size.
+            let is_label = |name| around.is_empty() && !all.iter().any(|it| it.2 == name);
             assert!(
-                name.as_deref().map_or(around.is_empty(), |name| around.contains(&name)),
+                name.as_deref()
+                    .map_or(around.is_empty(), |name| around.contains(&name) || is_label(name)),
                 "{name:?}, {around:?}"
             );
         }
@@ -108,6 +111,42 @@ fn names_agree_with_nm_however_the_program_is_linked() {
             assert_eq!(
                 symbols.function(module, offset_of(&program.path, "__libc_malloc")).as_deref(),
                 Some("malloc")
+            );
+        }
+    }
+}
+
+#[test]
+fn stubs_have_the_names_that_objdump_gives_them() {
+    let source = format!(
+        "#include <stdlib.h>\nvoid *p(void) {{ void (*volatile f)(void *) = free; free(f); return malloc(1); }}\n{MAIN}"
+    );
+    let mut binaries = Vec::from_iter(
+        ["", "-no-pie", "-fcf-protection -Wl,-z,ibtplt", "-Wl,-z,now", &lld()]
+            .map(|flags| Program::compile(&source, flags)),
+    );
+    binaries.push(Program::compile(
+        "int f(void); int g(void) { return f() + 1; }",
+        "-m32 -shared -fPIC -nostdlib",
+    ));
+    let compiled = binaries.iter().map(|it| ("objdump", it.path.as_path()));
+    let arm64 = ("aarch64-linux-gnu-objdump", Path::new("/usr/aarch64-linux-gnu/lib/libm.so.6"));
+    for (objdump, path) in compiled.chain([arm64]) {
+        let tables = OpenBinary::new(File::open(path).unwrap(), None).unwrap().read(path).unwrap();
+        let listing =
+            tool(&format!("{objdump} -dF -j .plt -j .plt.got -j .plt.sec -j .init"), path);
+        let stubs = listing.lines().filter_map(|line| {
+            let (name, offset) =
+                line.strip_suffix("):")?.split_once('<')?.1.split_once("@plt> (File Offset: ")?;
+            (!name.contains("*ABS*")).then(|| (format!("{name}@plt"), hex(offset)))
+        });
+        let stubs = Vec::from_iter(stubs);
+        assert!(!stubs.is_empty(), "{listing}");
+        for (name, offset) in stubs {
+            assert_eq!(
+                tables.code(FileOffset(offset + 4), false).function.as_deref(),
+                Some(&*name),
+                "{path:?}"
             );
         }
     }

@@ -1,91 +1,24 @@
 //! Pieces of machine code, and where functions are known to begin in them.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::instruction_set::InstructionSet;
 use super::step::{Flow, Step};
-use super::{arm64, x86};
-use crate::unwind::Register;
 
-/// No call instruction is longer than this.
-pub(crate) const CALL_BYTES: usize = 8;
+const MAX_PADDING: usize = 16;
+/// Whether a function returns is worked out from this many instructions, and calls this deep.
+const MAX_CALLEE_STEPS: usize = 256;
+const MAX_CALLEE_DEPTH: u32 = 3;
 
+/// Whether a function returns to its caller.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum InstructionSet {
-    X86_64,
-    X86,
-    Arm64,
-}
-
-impl InstructionSet {
-    pub(crate) const NATIVE: Self =
-        if cfg!(target_arch = "aarch64") { Self::Arm64 } else { Self::X86_64 };
-
-    /// Returns the size of a pointer.
-    pub(super) fn word(self) -> i32 {
-        if self == Self::X86 { 4 } else { 8 }
-    }
-
-    /// Returns how many bytes a call pushes.
-    pub(super) fn pushed(self) -> i32 {
-        if self == Self::Arm64 { 0 } else { self.word() }
-    }
-
-    pub(super) fn sp(self) -> Register {
-        if self == Self::Arm64 { arm64::SP } else { x86::SP }
-    }
-
-    pub(super) fn fp(self) -> Register {
-        Register(if self == Self::Arm64 { 29 } else { 6 })
-    }
-
-    /// Returns whether a call leaves the register as it was.
-    pub(super) fn preserves(self, Register(number): Register) -> bool {
-        match self {
-            Self::X86_64 => matches!(number, 3 | 6 | 7 | 12..),
-            Self::X86 => matches!(number, 3..=7),
-            Self::Arm64 => matches!(number, 19..=29 | 31),
-        }
-    }
-
-    fn decode(self, code: &[u8], address: u64, with_effects: bool) -> Option<Step> {
-        match self {
-            Self::Arm64 => arm64::decode(code, address),
-            _ => x86::decode(code, address, self.word(), with_effects),
-        }
-    }
-
-    /// Returns the call with which `code` can end. `end` is the address after it.
-    fn last_call(self, code: &[u8], end: u64) -> Option<Flow> {
-        // The usual length comes first, since a shorter call can hide in its operand.
-        let lengths: &[usize] = if self == Self::Arm64 { &[4] } else { &[5, 2, 3, 6, 4, 7, 8] };
-        lengths.iter().find_map(|&length| {
-            let bytes = &code[code.len().checked_sub(length)?..];
-            let step = self.decode(bytes, end.checked_sub(length as u64)?, false)?;
-            (step.next == end && matches!(step.flow, Flow::Call(_))).then_some(step.flow)
-        })
-    }
-
-    /// Returns whether a function can return to the start of `after`, which follows `before`.
-    pub(crate) fn is_return_address(self, before: &[u8], after: &[u8]) -> bool {
-        self.last_call(before, u32::MAX.into()).is_some() || self.is_signal_return(after)
-    }
-
-    pub(super) fn is_signal_return(self, code: &[u8]) -> bool {
-        match self {
-            Self::X86_64 => x86::is_signal_return(code),
-            Self::X86 => false,
-            Self::Arm64 => arm64::is_signal_return(code),
-        }
-    }
-
-    pub(super) fn sets_frame_pointer(self, code: &[u8]) -> bool {
-        let prologue = code.get(..32).unwrap_or(code);
-        if self == Self::Arm64 {
-            arm64::sets_frame_pointer(prologue)
-        } else {
-            x86::sets_frame_pointer(prologue)
-        }
-    }
+pub(super) enum Returns {
+    /// Some path through it does.
+    Yes,
+    Maybe,
+    Never,
 }
 
 pub(crate) struct MachineCode {
@@ -96,6 +29,8 @@ pub(crate) struct MachineCode {
     named: Vec<u64>,
     /// Those, and the addresses that the code calls or takes. Finding them decodes everything.
     entries: OnceCell<Vec<u64>>,
+    /// What has been found out about the functions at these entries.
+    returns: RefCell<FxHashMap<u64, Returns>>,
 }
 
 impl MachineCode {
@@ -105,7 +40,13 @@ impl MachineCode {
         named: impl IntoIterator<Item = u64>,
     ) -> Self {
         pieces.sort_unstable_by_key(|(address, _)| *address);
-        let mut code = Self { set, pieces, named: Vec::new(), entries: OnceCell::new() };
+        let mut code = Self {
+            set,
+            pieces,
+            named: Vec::new(),
+            entries: OnceCell::new(),
+            returns: RefCell::default(),
+        };
         code.named = named.into_iter().filter(|&address| code.contains(address)).collect();
         code.named.sort_unstable();
         code
@@ -142,6 +83,65 @@ impl MachineCode {
 
     pub(super) fn is_entry(&self, address: u64) -> bool {
         self.entries().binary_search(&address).is_ok()
+    }
+
+    /// Returns whether a function begins at `address`, or after the padding there.
+    pub(super) fn runs_into_entry(&self, address: u64) -> bool {
+        let after_nop =
+            |&at: &u64| self.step(at).filter(|step| step.flow == Flow::Nop).map(|nop| nop.next);
+        std::iter::successors(Some(address), after_nop)
+            .take(MAX_PADDING)
+            .any(|at| self.is_entry(at))
+    }
+
+    pub(super) fn returns(&self, entry: u64) -> Returns {
+        self.returns_within(entry, MAX_CALLEE_DEPTH)
+    }
+
+    fn returns_within(&self, entry: u64, depth: u32) -> Returns {
+        if let Some(&known) = self.returns.borrow().get(&entry) {
+            return known;
+        }
+        if depth == 0 || !self.contains(entry) {
+            return Returns::Maybe;
+        }
+        let found = self.follow_callee(entry, depth);
+        self.returns.borrow_mut().insert(entry, found);
+        found
+    }
+
+    fn follow_callee(&self, entry: u64, depth: u32) -> Returns {
+        // Each address comes with what a return there would prove. The surer paths are on top.
+        let mut open = vec![(entry, Returns::Yes)];
+        let mut seen = FxHashSet::default();
+        let mut found = Returns::Never;
+        while let Some((address, proof)) = open.pop() {
+            if seen.len() == MAX_CALLEE_STEPS {
+                return Returns::Maybe;
+            }
+            if !seen.insert(address) {
+                continue;
+            }
+            let step = self.set.decode(self.bytes_at(address), address, false);
+            let (flow, next) = step.map_or((Flow::Indirect, 0), |step| (step.flow, step.next));
+            match flow {
+                Flow::Return => return proof,
+                Flow::Next | Flow::Nop => open.push((next, proof)),
+                Flow::Jump(target) => open.push((target, proof)),
+                Flow::Branch(target) => open.extend([(target, proof), (next, proof)]),
+                Flow::Call(_) if self.runs_into_entry(next) => {}
+                Flow::Call(callee) => {
+                    match callee.map_or(Returns::Maybe, |it| self.returns_within(it, depth - 1)) {
+                        Returns::Never => {}
+                        Returns::Yes => open.push((next, proof)),
+                        Returns::Maybe => open.insert(0, (next, Returns::Maybe)),
+                    }
+                }
+                Flow::Indirect => found = Returns::Maybe,
+                Flow::Trap => {}
+            }
+        }
+        found
     }
 
     /// Returns the entries at or before `address`, nearest first.

@@ -9,6 +9,7 @@
 
 mod arm64;
 mod code;
+mod instruction_set;
 mod search;
 mod state;
 mod step;
@@ -16,5 +17,6 @@ mod step;
 mod tests;
 mod x86;
 
-pub(crate) use code::{CALL_BYTES, InstructionSet, MachineCode};
+pub(crate) use code::MachineCode;
+pub(crate) use instruction_set::{CALL_BYTES, InstructionSet};
 pub(crate) use search::{rule, to_return};

@@ -7,7 +7,8 @@ use std::collections::VecDeque;
 
 use rustc_hash::FxHashSet;
 
-use super::code::{InstructionSet, MachineCode};
+use super::code::{MachineCode, Returns};
+use super::instruction_set::InstructionSet;
 use super::state::State;
 use super::step::Flow;
 use crate::unwind::{Layout, Rule};
@@ -17,7 +18,6 @@ const MAX_STEPS: usize = 8192;
 /// This many of the nearest entries are tried, since some are only labels.
 const MAX_ENTRIES: usize = 3;
 const MAX_FUNCTION_BYTES: u64 = 256 << 10;
-const MAX_PADDING: usize = 16;
 
 /// Returns the rule for a frame whose next instruction is at `ip`. `is_caller` means that it is in a
 /// call that returns there. `is_function` says whether a PLT stub, or a function that has an unwind
@@ -38,7 +38,16 @@ pub(crate) fn rule(
             .filter(|entry| site - entry < MAX_FUNCTION_BYTES)
     };
     let from_entry = || entries().find_map(|entry| from_entry(code, entry, ip, is_caller));
-    let found = to_return(code, ip, is_caller, is_function).map(Rule::Inferred).or_else(from_entry);
+    let found = match (to_return(code, ip, is_caller, is_function), from_entry()) {
+        // One of the two has passed a call that never returns, or began at a mere label.
+        (Some(one), Some(Rule::Inferred(other)))
+            if one.frame.0 == other.frame.0 && one.frame != other.frame =>
+        {
+            None
+        }
+        (Some(layout), _) => Some(Rule::Inferred(layout)),
+        (None, rule) => rule,
+    };
     found.unwrap_or_else(|| {
         let likely =
             entries().next().is_some_and(|entry| code.set.sets_frame_pointer(code.bytes_at(entry)));
@@ -86,43 +95,17 @@ impl<'a> Search<'a> {
 
     /// Lets a path go on after a call, unless another function begins there.
     fn return_from_call(&mut self, mut path: Path, callee: Option<u64>) {
-        let mut next = path.at;
-        for _ in 0..MAX_PADDING {
-            if self.code.is_entry(next) {
-                return;
-            }
-            let Some(nop) = self.code.step(next).filter(|step| step.flow == Flow::Nop) else {
-                break;
-            };
-            next = nop.next;
+        let returns = callee.map_or(Returns::Maybe, |callee| self.code.returns(callee));
+        if returns == Returns::Never || self.code.runs_into_entry(path.at) {
+            return;
         }
         path.state.pass_call();
-        if !callee.is_some_and(|callee| surely_returns(self.code, callee)) {
+        if returns == Returns::Maybe {
             let sp = path.state.sp().filter(|(base, _)| *base == self.code.set.sp());
             path.highest_call = path.highest_call.max(sp.map(|(_, offset)| offset));
         }
         self.paths.push_back(path);
     }
-}
-
-/// Returns whether the function at `entry` can return without making a call.
-fn surely_returns(code: &MachineCode, entry: u64) -> bool {
-    const MAX_TRIED: usize = 256;
-    let mut open = vec![entry];
-    let mut seen = FxHashSet::default();
-    while let Some(address) = open.pop().filter(|_| seen.len() < MAX_TRIED) {
-        let Some(step) = seen.insert(address).then(|| code.step(address)).flatten() else {
-            continue;
-        };
-        match step.flow {
-            Flow::Return => return true,
-            Flow::Next | Flow::Nop => open.push(step.next),
-            Flow::Jump(target) => open.push(target),
-            Flow::Branch(target) => open.extend([target, step.next]),
-            Flow::Call(_) | Flow::Indirect | Flow::Trap => {}
-        }
-    }
-    false
 }
 
 /// Returns the layout at `ip` by a path from there to a return or a tail call.

@@ -1,6 +1,6 @@
 //! The registers and the stack along a path through code, in terms of the registers at its start.
 
-use super::code::InstructionSet;
+use super::instruction_set::InstructionSet;
 use super::step::Effect;
 use crate::unwind::registers::PRESERVED;
 use crate::unwind::rule::Slot;
@@ -15,10 +15,20 @@ type Place = (Register, i32);
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Value {
     Address(Place),
-    /// The word that was at this address at the start of the path.
-    Loaded(Place),
+    /// The word that was at this address at the start of the path, plus an offset.
+    Loaded(Place, i32),
     Zero,
     Unknown,
+}
+
+impl Value {
+    fn plus(self, offset: i32) -> Option<Self> {
+        match self {
+            Self::Address((base, known)) => Some(Self::Address((base, known.checked_add(offset)?))),
+            Self::Loaded(place, known) => Some(Self::Loaded(place, known.checked_add(offset)?)),
+            other => (offset == 0).then_some(other),
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -47,7 +57,7 @@ impl State {
         match self.stored.iter().find(|(at, _)| *at == place) {
             Some(&(_, value)) => value,
             None if self.stored.len() == MAX_STORED => Value::Unknown,
-            None => Value::Loaded(place),
+            None => Value::Loaded(place, 0),
         }
     }
 
@@ -57,9 +67,8 @@ impl State {
 
     pub(super) fn apply(&mut self, effect: Effect) {
         let (Register(number), value) = match effect {
-            Effect::Set(to, from, 0) => (to, self.value(from)),
             Effect::Set(to, from, offset) => {
-                (to, self.place(from, offset).map_or(Value::Unknown, Value::Address))
+                (to, self.value(from).plus(offset).unwrap_or(Value::Unknown))
             }
             Effect::Load(to, base, offset) => {
                 (to, self.place(base, offset).map_or(Value::Unknown, |at| self.load(at)))
@@ -96,21 +105,28 @@ impl State {
     /// Returns the layout at the start of the path, given that the function returns now.
     pub(super) fn layout_at_start(&self) -> Option<Layout> {
         let pushed = self.set.pushed();
-        let frame = self.place(self.set.sp(), pushed)?;
+        let (frame, indirect) = match self.value(self.set.sp()).plus(pushed)? {
+            Value::Address(place) => (place, None),
+            // A function that realigns its stack can keep the old stack pointer in its frame.
+            Value::Loaded(place, offset) => (place, Some(offset)),
+            Value::Zero | Value::Unknown => return None,
+        };
         let saved = |value| match value {
             Value::Address((holder, 0)) => Saved::In(holder),
-            Value::Loaded((base, offset)) if base == frame.0 => {
+            Value::Loaded((base, offset), 0) if base == frame.0 && indirect.is_none() => {
                 offset.checked_sub(frame.1).map_or(Saved::Lost, Saved::InFrame)
             }
-            Value::Loaded((base, offset)) => Saved::At(base, offset),
+            Value::Loaded((base, offset), 0) => Saved::At(base, offset),
             _ => Saved::Lost,
         };
-        let return_address =
-            if pushed == 0 { self.value(Register::LR) } else { self.load(self.sp()?) };
+        let return_address = match (pushed, self.sp()) {
+            (0, _) => saved(self.value(Register::LR)),
+            (_, Some(top)) => saved(self.load(top)),
+            (_, None) => Saved::InFrame(-pushed),
+        };
         let is_below = frame.0 == self.set.sp() && frame.1 < 0;
-        let return_address =
-            Some(saved(return_address)).filter(|it| *it != Saved::Lost && !is_below)?;
-        Some(self.layout(frame, return_address, |register| saved(self.value(register))))
+        let layout = self.layout(frame, return_address, |register| saved(self.value(register)));
+        (return_address != Saved::Lost && !is_below).then_some(Layout { indirect, ..layout })
     }
 
     /// Returns the rule at this point, given that the path began at the function's entry.
