@@ -82,13 +82,14 @@ fn layouts_agree_with_the_tables_of_glibc() {
         ("/usr/aarch64-linux-gnu/lib/libc.so.6", InstructionSet::Arm64),
         ("/usr/lib32/libc.so.6", InstructionSet::X86),
     ] {
-        for Tally { tried, found, wrong } in tally(path, set, if is_full() { 1 } else { 8 }) {
-            println!(
-                "{path}: {found} of {tried} found, {} wrong: {:#?}",
-                wrong.len(),
-                &wrong[..wrong.len().min(12)]
+        for Tally { tried, found, wrong } in tally(path, set, if is_full() { 1 } else { 16 }) {
+            println!("{path}: {found} of {tried} found, {} wrong", wrong.len());
+            // A 32-bit function that returns a structure pops an argument, which is not followed.
+            let max_wrong = found / if set == InstructionSet::X86 { 40 } else { 400 };
+            assert!(
+                tried > 500 && found * 10 > tried * 9 && wrong.len() <= max_wrong,
+                "{wrong:#?}"
             );
-            assert!(tried > 500);
         }
     }
 }
