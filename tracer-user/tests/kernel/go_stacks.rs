@@ -44,11 +44,11 @@ fn assert_every_shape() {
             Vec::from_iter(under.iter().filter(|it| !is_chain(it, parts)).map(|it| &it.functions));
         assert!(
             !under.is_empty() && others.len() * 10 <= under.len(),
-            "{marker}: {others:#?} of {}",
+            "{marker}: {others:?} of {}",
             under.len()
         );
     };
-    let from_c = ["main.backInGo", "runtime.cgocallback", "runtime.cgocallback", "crosscall2"];
+    let from_c = ["main.backInGo", "runtime.cgocallback", "crosscall2"];
     let back = [&from_c[..], &from_go, &["main.callsBack"], &outermost].concat();
     assert_most(samples(&in_c), "runtime.asmcgocall", &[&to_c, &outermost]);
     assert_most(waited(&trace, &asleep), "usleep", &[&to_c, &outermost]);

@@ -93,7 +93,7 @@ pub fn assert_nearly_all_whole(stacks: &[Sampled]) {
     // One or two among a few hundred say nothing of the share.
     assert!(
         stacks.len() >= 100 && cut.len() <= stacks.len() / 100 + 2,
-        "of {}: {cut:#?}",
+        "of {}: {cut:?}",
         stacks.len()
     );
 }

@@ -158,12 +158,7 @@ impl CodeTables {
             };
         };
         let ip = site.saturating_add(is_caller.into());
-        if self
-            .go
-            .as_ref()
-            .and_then(|table| table.function(ip))
-            .is_some_and(|it| go::is_returned_to(&it))
-        {
+        if is_caller && self.is_returned_to(ip) {
             site = ip;
         }
         let rule = self.rule(site, ip).unwrap_or(Rule::Stop(CutReason::NoUnwindTable));
@@ -172,6 +167,17 @@ impl CodeTables {
             matches!(rule, Rule::SignalReturn | Rule::Layout(Layout { interrupted: true, .. }));
         let function = self.function(if is_trampoline { ip } else { site });
         Code { function, address, rule, is_in_runtime: self.has_runtime }
+    }
+
+    /// Returns whether `ip` begins a function that is returned to without having made a call.
+    fn is_returned_to(&self, ip: u64) -> bool {
+        let is_trampoline = |table: &CallFrames| {
+            table.fde(ip).is_some_and(|fde| fde.extent.start == ip)
+                && table.row(ip).is_some_and(|row| row.is_signal_return)
+        };
+        let in_go = self.go.as_ref().and_then(|table| table.function(ip));
+        in_go.is_some_and(|function| go::is_returned_to(&function))
+            || self.call_frames.iter().any(is_trampoline)
     }
 
     fn function(&self, address: u64) -> Option<Name> {

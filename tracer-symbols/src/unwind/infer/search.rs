@@ -37,16 +37,16 @@ pub(crate) fn rule(
             .take(MAX_ENTRIES)
             .filter(|entry| site - entry < MAX_FUNCTION_BYTES)
     };
-    let from_entry = || entries().find_map(|entry| from_entry(code, entry, ip, is_caller));
-    let found = match (to_return(code, ip, is_caller, is_function), from_entry()) {
-        // One of the two has passed a call that never returns, or began at a mere label.
-        (Some(one), Some(Rule::Inferred(other)))
-            if one.frame.0 == other.frame.0 && one.frame != other.frame =>
-        {
-            None
+    let mut by_entries =
+        entries().filter_map(|entry| from_entry(code, entry, ip, is_caller)).peekable();
+    let found = match to_return(code, ip, is_caller, is_function) {
+        Some(layout) => {
+            // If the two differ, one has passed a call that never returns, or began at a mere label.
+            let differs = |rule| matches!(rule, Rule::Inferred(Layout { frame, .. }) if frame.0 == layout.frame.0 && frame != layout.frame);
+            (by_entries.peek().is_none() || !by_entries.all(differs))
+                .then_some(Rule::Inferred(layout))
         }
-        (Some(layout), _) => Some(Rule::Inferred(layout)),
-        (None, rule) => rule,
+        None => by_entries.next(),
     };
     found.unwrap_or_else(|| {
         let likely =

@@ -10,6 +10,8 @@ use crate::unwind::Register;
 
 pub(super) const SP: Register = Register(7);
 const FP: Register = Register(6);
+/// Linkers place a program with fixed addresses above this. Smaller constants are only numbers.
+const MIN_FIXED_ADDRESS: u64 = 0x20_0000;
 /// The DWARF number of each register, in the order of their encodings.
 const NUMBERS: [u8; 16] = [0, 2, 1, 3, 7, 6, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15];
 
@@ -53,7 +55,9 @@ pub(super) fn decode(code: &[u8], address: u64, word: i32, with_effects: bool) -
     };
     let reference = match (raw.mnemonic(), raw.op1_kind()) {
         (Mnemonic::Lea, _) if raw.is_ip_rel_memory_operand() => Some(raw.ip_rel_memory_address()),
-        (Mnemonic::Mov, OpKind::Immediate32 | OpKind::Immediate32to64) => Some(raw.immediate(1)),
+        (Mnemonic::Mov, OpKind::Immediate32 | OpKind::Immediate32to64) => {
+            Some(raw.immediate(1)).filter(|&value| value >= MIN_FIXED_ADDRESS)
+        }
         _ => None,
     };
     Some(Step { next: raw.next_ip(), flow, effects, reference })
