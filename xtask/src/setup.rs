@@ -30,7 +30,7 @@ const PACKAGES: &[(&str, &str)] = &[
     ("linux-perf", "perf --version"),
     ("make", "command -v make"),
     ("musl-tools", "command -v musl-gcc"),
-    ("openjdk-17-jre-headless", "java --version"),
+    ("openjdk-17-jdk-headless", "javac --version"),
     ("nodejs", "command -v node"),
     ("python3", "test -x /usr/bin/python3"),
     ("python3-venv", "python3 -c 'import ensurepip'"),

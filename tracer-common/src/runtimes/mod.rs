@@ -4,6 +4,8 @@
 //! recorder sees a sample. So the recorder puts [`RuntimeSettings`] for such a process in a map, and
 //! the eBPF programs add what those describe to each of its stacks.
 
+pub mod hotspot;
+
 use bytemuck::{Pod, Zeroable};
 
 /// How many bytes one stack may carry of a runtime's structures.

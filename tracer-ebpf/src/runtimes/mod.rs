@@ -3,6 +3,8 @@
 //! The recorder gives the layout for each program that needs this. All that is read is the traced
 //! program's to choose, so each walk is bounded. Nothing here makes a name.
 
+mod hotspot;
+
 use tracer_common::runtimes::MAX_RUNTIME_DATA;
 
 use crate::kernel::{self, StackBuffer, UserMemory};
@@ -16,7 +18,8 @@ pub fn copy<const OTHER: bool>(buffer: &mut StackBuffer, memory: UserMemory<OTHE
     buffer.limit = before + MAX_RUNTIME_DATA;
     buffer.head.user.runtime_tag = settings.tag;
     match settings.kind {
-        _ => _ = buffer.push([0]),
+        tracer_common::runtimes::hotspot::KIND => hotspot::copy(buffer, memory, settings),
+        _ => {}
     }
     buffer.limit = limit;
     buffer.head.runtime_len = (kernel::read_opaque(&buffer.len) - before) as u32;

@@ -5,12 +5,11 @@
 
 use std::collections::HashMap;
 
-use crossbeam_channel::Receiver;
 use tracer_format::schema::Nanos;
 
 use super::clock;
 use super::mapping::Target;
-use crate::runtimes::Memory;
+use crate::runtimes::{Memory, Times};
 use crate::untrusted::{JobResult, Pid, Worker};
 
 const PAGE: usize = 4096;
@@ -26,8 +25,9 @@ pub(crate) struct Pages {
     /// Each page, with when it was read. Other users choose the addresses, so the map uses the seeded
     /// hasher.
     pages: HashMap<(Pid, u64), (Nanos, Contents)>,
-    /// The reads that have timed out. Nothing more is read of such a process until its read ends.
-    stuck: HashMap<Pid, Receiver<Contents>>,
+    /// The reads that have timed out, each of which says whether it still runs. Nothing more is read of
+    /// such a process until then.
+    stuck: HashMap<Pid, Box<dyn Fn() -> bool + Send>>,
 }
 
 /// The memory of one process, as it is at some time after `target.ts`.
@@ -53,27 +53,40 @@ impl Pages {
 }
 
 impl ProcessMemory<'_> {
-    fn page(&mut self, address: u64) -> Option<&[u8; PAGE]> {
-        let Pages { pages, stuck } = &mut *self.pages;
+    /// Runs one read of the process on the worker.
+    fn run<T: Send + 'static>(
+        &mut self,
+        read: impl FnOnce(Pid) -> T + Send + 'static,
+    ) -> Option<T> {
+        let stuck = &mut self.pages.stuck;
         let pid = self.target.live_thread;
-        if pages.get(&(pid, address)).is_none_or(|(read_at, _)| *read_at < self.target.ts) {
-            stuck.retain(|_, late| late.try_recv().is_err_and(|error| error.is_empty()));
-            self.reads += 1;
-            if stuck.contains_key(&pid) || self.reads > MAX_READS {
-                return None;
+        stuck.retain(|_, is_running| is_running());
+        self.reads += 1;
+        if stuck.contains_key(&pid) || self.reads > MAX_READS {
+            return None;
+        }
+        match self.worker.run(move || read(pid)) {
+            JobResult::Done(result) => Some(result),
+            JobResult::Late(late) => {
+                let is_running = move || late.try_recv().is_err_and(|error| error.is_empty());
+                stuck.insert(pid, Box::new(is_running)).and(None)
             }
+            JobResult::Refused | JobResult::Failed => None,
+        }
+    }
+
+    fn page(&mut self, address: u64) -> Option<&[u8; PAGE]> {
+        let key = (self.target.live_thread, address);
+        if self.pages.pages.get(&key).is_none_or(|(read_at, _)| *read_at < self.target.ts) {
             let read_at = clock::now() as Nanos;
-            let contents = match self.worker.run(move || read_page(pid, address)) {
-                JobResult::Done(contents) => contents,
-                JobResult::Late(late) => return stuck.insert(pid, late).and(None),
-                JobResult::Refused | JobResult::Failed => return None,
-            };
+            let contents = self.run(move |pid| read_page(pid, address))?;
+            let pages = &mut self.pages.pages;
             if pages.len() >= MAX_PAGES {
                 pages.clear();
             }
-            pages.insert((pid, address), (read_at, contents));
+            pages.insert(key, (read_at, contents));
         }
-        pages.get(&(pid, address))?.1.as_deref()
+        self.pages.pages.get(&key)?.1.as_deref()
     }
 }
 
@@ -91,5 +104,14 @@ impl Memory for ProcessMemory<'_> {
             address = address.checked_add(part.len() as u64)?;
         }
         Some(())
+    }
+
+    fn read_now(&mut self, addresses: &[u64]) -> Option<Vec<Option<u64>>> {
+        let addresses = addresses.to_vec();
+        self.run(move |pid| pid.read_words(&addresses).ok())?
+    }
+
+    fn times(&self) -> Times {
+        Times { stack: self.target.ts, now: clock::now() as Nanos }
     }
 }

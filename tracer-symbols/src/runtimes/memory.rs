@@ -1,11 +1,32 @@
 //! Reads a traced process's memory, as it is some time after the stack was copied.
 
 use bytemuck::Pod;
+use tracer_format::schema::Nanos;
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Times {
+    /// When the stack was copied.
+    pub stack: Nanos,
+    pub now: Nanos,
+}
 
 pub(crate) trait Memory {
     /// Fills `to`. Returns `None` if any of it is not mapped, if the process has gone, or if one stack
     /// has read too much.
     fn read(&mut self, address: u64, to: &mut [u8]) -> Option<()>;
+
+    /// Reads the word at each address as it is now, past any cache, in about the time of one read. A word
+    /// is `None` if it is not mapped, and the whole if the process cannot be read.
+    fn read_now(&mut self, addresses: &[u64]) -> Option<Vec<Option<u64>>> {
+        let mut word = [0; 8];
+        let read = |&address| self.read(address, &mut word).map(|()| u64::from_ne_bytes(word));
+        Some(addresses.iter().map(read).collect())
+    }
+
+    /// Memory that never changes needs no times.
+    fn times(&self) -> Times {
+        Times::default()
+    }
 }
 
 impl dyn Memory + '_ {

@@ -9,15 +9,16 @@
 //! knows how files are found, how memory is read, or how records are captured.
 
 mod binary;
+mod hotspot;
 mod interface;
 mod memory;
 
 pub(crate) use binary::Binary;
 pub(crate) use interface::{Build, Family, Loaded, Runtime};
 pub use interface::{NativeFrame, Place, RuntimeFrame, Shown};
-pub(crate) use memory::Memory;
+pub(crate) use memory::{Memory, Times};
 
-const FAMILIES: &[Family] = &[];
+const FAMILIES: &[Family] = &[hotspot::FAMILY];
 
 /// Returns whether a binary's path suggests that it holds a runtime.
 pub fn is_named(path: &str) -> bool {

@@ -37,6 +37,28 @@ impl Pid {
         if read == from.len { Ok(()) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
     }
 
+    /// Reads the word at each address, in few system calls. One that is not mapped is `None`.
+    pub fn read_words(self, addresses: &[u64]) -> io::Result<Vec<Option<u64>>> {
+        /// This is the kernel's `UIO_MAXIOV`.
+        const MAX_AT_ONCE: usize = 1024;
+        let pid = nix::unistd::Pid::from_raw(self.0 as i32);
+        let mut words = Vec::with_capacity(addresses.len());
+        while words.len() < addresses.len() {
+            let next = addresses[words.len()..].iter().take(MAX_AT_ONCE);
+            let from = Vec::from_iter(next.map(|&at| RemoteIoVec { base: at as usize, len: 8 }));
+            let mut to = vec![0u64; from.len()];
+            let slice = IoSliceMut::new(bytemuck::cast_slice_mut(&mut to));
+            // The kernel stops at the first that it cannot read.
+            let count = match process_vm_readv(pid, &mut [slice], &from) {
+                Err(nix::errno::Errno::EFAULT) => 0,
+                result => result? / 8,
+            };
+            words.extend(to[..count].iter().copied().map(Some));
+            words.extend((count < from.len()).then_some(None));
+        }
+        Ok(words)
+    }
+
     /// Reads `/proc/PID/status`, and returns a function that looks up a field by name. It does not
     /// use `procfs`, since the task's name in that file need not be UTF-8.
     pub fn status(self) -> impl Fn(&str) -> Option<String> {

@@ -57,7 +57,7 @@ impl<'a> Frame<'a> {
     }
 
     /// Returns the caller's frame.
-    pub(super) fn by_layout(&self, layout: &Layout) -> Result<Self, CutReason> {
+    pub(crate) fn by_layout(&self, layout: &Layout) -> Result<Self, CutReason> {
         let mut sp = match (self.get(Register::SP), layout.frame.0, layout.fp) {
             // arm64's frame pointer points to where it was saved, anywhere in the frame.
             (None, Register::SP, Saved::InFrame(offset)) => {

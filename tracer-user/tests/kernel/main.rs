@@ -33,6 +33,7 @@ mod go;
 mod go_stacks;
 mod guides;
 mod host;
+mod java;
 mod kernel_code;
 mod kill;
 mod lifecycle;
@@ -146,6 +147,7 @@ fn main() -> ExitCode {
         page::TESTS,
         places::TESTS,
         shipped::TESTS,
+        java::TESTS,
         differential::TESTS,
         go_stacks::TESTS,
         build_ids::TESTS,

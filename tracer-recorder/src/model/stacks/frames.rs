@@ -107,7 +107,8 @@ impl Frames {
         if let Some(&known) = self.runtime.get(&frame) {
             return known;
         }
-        let module = format!("[{}]", frame.kind.as_str()).into();
+        let language = if frame.kind == FrameKind::User { "jit" } else { frame.kind.as_str() };
+        let module = format!("[{language}]").into();
         let row =
             self.new_row(frame.function.clone(), Some(frame.function.clone()), module, frame.kind);
         let id = row.frame_id;

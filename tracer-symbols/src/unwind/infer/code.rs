@@ -5,7 +5,8 @@ use std::cell::{OnceCell, RefCell};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::instruction_set::InstructionSet;
-use super::step::{Flow, Step};
+use super::step::{Effect, Flow, Step};
+use crate::unwind::Register;
 
 const MAX_PADDING: usize = 16;
 /// Whether a function returns is worked out from this many instructions, and calls this deep.
@@ -74,6 +75,20 @@ impl MachineCode {
 
     pub(super) fn step(&self, address: u64) -> Option<Step> {
         self.set.decode(self.bytes_at(address), address, true)
+    }
+
+    /// Returns where the instruction at `address` leads, and the address after it.
+    pub(crate) fn flow(&self, address: u64) -> Option<(Flow, u64)> {
+        self.set.decode(self.bytes_at(address), address, false).map(|step| (step.flow, step.next))
+    }
+
+    /// Returns whether the instruction at `address` writes to `register`.
+    pub(crate) fn sets(&self, address: u64, register: Register) -> bool {
+        self.step(address).into_iter().flat_map(|step| step.effects).any(|effect| match effect {
+            Effect::Set(to, ..) | Effect::Load(to, ..) => to == register,
+            Effect::Zero(to) | Effect::Clobber(to) => to == register,
+            Effect::Store(..) => false,
+        })
     }
 
     /// Returns the call that returns to `address`.

@@ -20,3 +20,4 @@ mod x86;
 pub(crate) use code::MachineCode;
 pub(crate) use instruction_set::{CALL_BYTES, InstructionSet};
 pub(crate) use search::{rule, to_return};
+pub(crate) use step::Flow;

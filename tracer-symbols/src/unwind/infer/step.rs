@@ -13,7 +13,7 @@ pub(super) struct Step {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Flow {
+pub(crate) enum Flow {
     Next,
     /// A no-op, which may be padding.
     Nop,

@@ -1,0 +1,157 @@
+//! Reads ahead what the stacks of blocked threads will need.
+//!
+//! A wait's stack is copied when the wait ends. For many threads that is when the JVM exits, and
+//! nothing can be read any more. So their live stacks are searched from time to time, only to fill the
+//! caches. No frame comes from here.
+
+use std::collections::HashMap;
+
+use tracer_format::schema::Nanos;
+
+use super::inlined::Position;
+use super::jvm::{Jvm, Slots};
+use super::structs::{Field, Structs};
+use crate::runtimes::Memory;
+
+const MAX_THREADS: usize = 4096;
+/// One survey searches the stacks of at most this many threads that have moved.
+const MAX_MOVED: usize = 32;
+/// It also searches this many others in turn, since two waits can be at the same depth.
+const MAX_UNMOVED: usize = 2;
+const MAX_STACK_BYTES: u64 = tracer_common::stacks::MAX_WAIT_STACK as u64;
+/// Surveys begin often, for JVMs that soon exit, and then become rarer.
+const MIN_INTERVAL: Nanos = 20_000_000;
+const MAX_INTERVAL: Nanos = 1_000_000_000;
+
+enum ThreadList {
+    /// Up to JDK 11, the threads are linked.
+    Linked {
+        head: u64,
+        next: Field,
+    },
+    Array {
+        list: u64,
+        length: Field,
+        threads: Field,
+    },
+}
+
+/// The stack pointer, the frame pointer and the address at which a thread last left Java code. The
+/// first is 0 while it runs Java code.
+type Anchor = [u64; 3];
+
+pub(super) struct Survey {
+    list: ThreadList,
+    /// The offsets of an [`Anchor`] in a `JavaThread`.
+    anchor: [u64; 3],
+    stack_base: Field,
+    /// Each thread's anchor when its stack was last searched, and when that was.
+    searched: HashMap<u64, (Anchor, Nanos)>,
+    first: Option<Nanos>,
+    due: Nanos,
+}
+
+impl Survey {
+    pub(super) fn new(structs: &Structs) -> Option<Self> {
+        let field = |names| structs.field(names).ok();
+        let list = match structs.variable(&["ThreadsSMRSupport::_java_thread_list"]) {
+            Ok(list) => ThreadList::Array {
+                list,
+                length: field(&["ThreadsList::_length"])?,
+                threads: field(&["ThreadsList::_threads"])?,
+            },
+            Err(_) => ThreadList::Linked {
+                head: structs.variable(&["Threads::_thread_list"]).ok()?,
+                next: field(&["JavaThread::_next"])?,
+            },
+        };
+        let anchor = field(&["JavaThread::_anchor"])?.offset;
+        let parts = [
+            field(&["JavaFrameAnchor::_last_Java_sp"])?,
+            field(&["JavaFrameAnchor::_last_Java_fp"])?,
+            field(&["JavaFrameAnchor::_last_Java_pc"])?,
+        ];
+        Some(Self {
+            list,
+            anchor: parts.map(|part| part.at(anchor)),
+            stack_base: field(&["JavaThread::_stack_base", "Thread::_stack_base"])?,
+            searched: HashMap::new(),
+            first: None,
+            due: Nanos::MIN,
+        })
+    }
+
+    pub(super) fn run_if_due(&mut self, jvm: &mut Jvm) {
+        let times = jvm.memory.times();
+        if times.stack >= self.due {
+            let age = times.now - *self.first.get_or_insert(times.now);
+            self.due = times.now + (age / 8).clamp(MIN_INTERVAL, MAX_INTERVAL);
+            self.run(jvm, times.now);
+        }
+    }
+
+    fn run(&mut self, jvm: &mut Jvm, now: Nanos) -> Option<()> {
+        let threads = self.threads(&mut jvm.memory)?;
+        let places = threads.iter().flat_map(|it| self.anchor.map(|part| it.wrapping_add(part)));
+        let words = jvm.memory.read_now(&Vec::from_iter(places))?;
+        let anchors = words.as_chunks().0.iter().map(|words| words.map(Option::unwrap_or_default));
+        let before = std::mem::take(&mut self.searched);
+        let mut moved = Vec::new();
+        let mut unmoved = Vec::new();
+        for (&thread, anchor) in threads.iter().zip(anchors).filter(|(_, it)| it[0] != 0) {
+            let (last, ts) = before.get(&thread).copied().unwrap_or_default();
+            self.searched.insert(thread, (last, ts));
+            if last == anchor { &mut unmoved } else { &mut moved }.push((ts, thread, anchor));
+        }
+        for (mut threads, count) in [(moved, MAX_MOVED), (unmoved, MAX_UNMOVED)] {
+            threads.sort_unstable();
+            for (_, thread, anchor) in threads.into_iter().take(count) {
+                self.searched.insert(thread, (anchor, now));
+                self.search(jvm, thread, anchor);
+            }
+        }
+        Some(())
+    }
+
+    fn threads(&self, memory: &mut dyn Memory) -> Option<Vec<u64>> {
+        match self.list {
+            ThreadList::Linked { head, next } => {
+                let all = std::iter::successors(memory.get(head), |&it| next.get(memory, it));
+                Some(all.take_while(|&thread| thread != 0).take(MAX_THREADS).collect())
+            }
+            ThreadList::Array { list, length, threads } => {
+                let list = memory.get(list)?;
+                let mut all = vec![0; MAX_THREADS.min(length.get(memory, list)? as usize)];
+                let array = threads.get(memory, list)?;
+                memory.read(array, bytemuck::cast_slice_mut(&mut all))?;
+                Some(all)
+            }
+        }
+    }
+
+    /// Looks up whatever seems to be a return address. That needs no unwinding of native frames.
+    fn search(&self, jvm: &mut Jvm, thread: u64, [sp, fp, pc]: Anchor) -> Option<()> {
+        let vm = jvm.vm;
+        // The return address of the call that left Java code is below the stack pointer.
+        let start = sp.checked_sub(16)?;
+        let size = self.stack_base.get(&mut jvm.memory, thread)?.checked_sub(start)?;
+        let mut words = vec![0u64; size.min(MAX_STACK_BYTES) as usize / 8];
+        jvm.memory.read(start, bytemuck::cast_slice_mut(&mut words))?;
+        jvm.check_blobs(bytemuck::cast_slice(&words));
+        let word = |address: u64| words.get(address.checked_sub(start)? as usize / 8).copied();
+        // A callee saves the frame pointer next to the return address.
+        let calls = words.windows(2).map(|pair| (pair[0], pair[1])).filter(|it| vm.is_code(it.1));
+        for (fp, pc) in calls.chain([(fp, pc), (fp, vm.interpreter.code.start)]) {
+            if vm.interpreter.code.contains(&pc) {
+                _ = Slots::read(vm, fp, word).map(|slots| jvm.interpreted(slots));
+            } else if let Some(blob) = jvm.blob(pc)
+                && let Some(nmethod) = blob.nmethod()
+            {
+                let scope = nmethod.scopes.at(blob.offset(pc));
+                let methods = scope.map_or(Position::Outermost, Position::Exact).methods(nmethod);
+                methods.into_iter().for_each(|(method, _)| _ = jvm.method(method));
+            }
+        }
+        Some(())
+    }
+}
