@@ -5,6 +5,7 @@
 //! the eBPF programs add what those describe to each of its stacks.
 
 pub mod hotspot;
+pub mod v8;
 
 use bytemuck::{Pod, Zeroable};
 

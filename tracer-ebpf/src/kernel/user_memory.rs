@@ -31,6 +31,13 @@ impl<const OTHER: bool> UserMemory<OTHER> {
         }
     }
 
+    #[inline(always)]
+    pub fn fill_words(self, to: &mut [u64], from: u64) -> bool {
+        // SAFETY: these are the same bytes, and any value is a valid word.
+        let to = unsafe { core::slice::from_raw_parts_mut(to.as_mut_ptr().cast(), 8 * to.len()) };
+        self.read(to, from)
+    }
+
     /// Returns the word at `address`, or 0 if it cannot be read.
     #[inline(always)]
     pub fn word(self, address: u64) -> u64 {

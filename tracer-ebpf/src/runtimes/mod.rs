@@ -4,6 +4,7 @@
 //! program's to choose, so each walk is bounded. Nothing here makes a name.
 
 mod hotspot;
+mod v8;
 
 use tracer_common::runtimes::MAX_RUNTIME_DATA;
 
@@ -19,6 +20,7 @@ pub fn copy<const OTHER: bool>(buffer: &mut StackBuffer, memory: UserMemory<OTHE
     buffer.head.user.runtime_tag = settings.tag;
     match settings.kind {
         tracer_common::runtimes::hotspot::KIND => hotspot::copy(buffer, memory, settings),
+        tracer_common::runtimes::v8::KIND => v8::copy(buffer, memory, settings),
         _ => {}
     }
     buffer.limit = limit;

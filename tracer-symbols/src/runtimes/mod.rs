@@ -12,13 +12,14 @@ mod binary;
 mod hotspot;
 mod interface;
 mod memory;
+mod v8;
 
 pub(crate) use binary::Binary;
 pub(crate) use interface::{Build, Family, Loaded, Runtime};
 pub use interface::{NativeFrame, Place, RuntimeFrame, Shown};
 pub(crate) use memory::{Memory, Times};
 
-const FAMILIES: &[Family] = &[hotspot::FAMILY];
+const FAMILIES: &[Family] = &[hotspot::FAMILY, v8::FAMILY];
 
 /// Returns whether a binary's path suggests that it holds a runtime.
 pub fn is_named(path: &str) -> bool {

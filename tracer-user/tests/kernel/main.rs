@@ -46,6 +46,7 @@ mod migrations;
 mod moved_code;
 mod names;
 mod neighbors;
+mod node;
 mod notebooks;
 mod options;
 mod overhead;
@@ -150,6 +151,7 @@ fn main() -> ExitCode {
         java::TESTS,
         differential::TESTS,
         go_stacks::TESTS,
+        node::TESTS,
         build_ids::TESTS,
         changed_files::TESTS,
         probe_paths::TESTS,

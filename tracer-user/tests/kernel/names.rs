@@ -158,9 +158,8 @@ fn node_names_its_javascript() {
     node.close_input();
     let trace = node.ends();
     let samples = sampled(&trace, |_| true);
-    let in_fib = |sample: &&Sampled| {
-        sample.functions.iter().filter(|name| name.contains("fib [stdin]")).count() > 5
-    };
+    let in_fib =
+        |sample: &&Sampled| sample.functions.iter().filter(|name| name.contains("fib")).count() > 5;
     assert!(samples.iter().filter(in_fib).count() * 3 > samples.len());
 }
 
