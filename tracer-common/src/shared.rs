@@ -69,8 +69,9 @@ pub struct Control {
     pub command_gone: AtomicU64,
     /// The number of new tasks for which the kernel could not allocate task storage.
     pub unadopted: AtomicU64,
-    /// When the first process of a PID namespace last called exec in the scope.
-    pub container_started_at: AtomicU64,
+    /// When something last happened in the scope that the recorder must follow closely: a container or
+    /// a runtime started, or a stack referred to memory that may not last.
+    pub hurried_at: AtomicU64,
     /// One of [`poll_state`].
     pub poll_state: AtomicU64,
     /// The recorder sets these two to be notified of new cgroups in one hierarchy. The first is the

@@ -9,7 +9,7 @@ use crate::kernel::{
 };
 use crate::on_cpu::OnCpuSpan;
 use crate::storage::Thread;
-use crate::{calls, counters, describe, new_programs, ring, thread};
+use crate::{calls, counters, describe, new_programs, ring, runtimes, thread};
 
 const SIGNAL_GROUP_EXIT: u32 = 0x4;
 
@@ -54,10 +54,11 @@ pub fn execed(task: Task, binprm: Object) {
         thread.decide_scope(task);
     }
     counters::split(ts, task, thread, before);
-    if let (true, Some(control)) =
-        (thread.in_scope.get() && thread.ids.get().ns_pid == 1, kernel::control())
+    if thread.in_scope.get()
+        && (thread.ids.get().ns_pid == 1 || runtimes::is_starting(task))
+        && let Some(control) = kernel::control()
     {
-        control.container_started_at.write(ts);
+        control.hurried_at.write(ts);
     }
     if (thread.known.get() || thread.in_scope.get())
         && describe::send(task, thread, records::Task::EXECED, ts, Program::Exec)

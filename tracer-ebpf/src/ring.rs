@@ -69,7 +69,7 @@ pub fn send_if_half_empty(record: Bytes) -> bool {
 }
 
 /// Notes a lifecycle event, and returns whether the recorder must be woken for it: either the
-/// recorder is polling slowly, or a container has just started and may exit soon.
+/// recorder is polling slowly, or a program has just started that it must see soon.
 ///
 /// The load and the store are not one atomic step. If the recorder begins to poll slowly between
 /// them, it misses this wakeup, and reads the record one slow interval later at worst.
@@ -81,7 +81,7 @@ fn note_lifecycle_event(ts: u64) -> bool {
     if before != poll_state::RECENT_EVENT {
         control.poll_state.write(poll_state::RECENT_EVENT);
     }
-    before == poll_state::SLOW_POLLING || control.container_started_at.read() == ts
+    before == poll_state::SLOW_POLLING || control.hurried_at.read() == ts
 }
 
 /// Wakes the recorder for an event that is as urgent as a lifecycle record, but has no record of
@@ -89,6 +89,20 @@ fn note_lifecycle_event(ts: u64) -> bool {
 #[inline(always)]
 pub fn wake_if_slow_polling(ts: u64) {
     if note_lifecycle_event(ts) {
+        send_wakeup(ts);
+    }
+}
+
+/// Has the recorder read its rings every few milliseconds for a while, because a record refers to
+/// memory that may not last.
+#[inline(always)]
+pub fn hurry(ts: u64) {
+    /// The recorder is still polling quickly for this long after the last time.
+    const STILL_QUICK: u64 = 30_000_000;
+    if let Some(control) = kernel::control()
+        && ts.wrapping_sub(control.hurried_at.read()) > STILL_QUICK
+    {
+        control.hurried_at.write(ts);
         send_wakeup(ts);
     }
 }

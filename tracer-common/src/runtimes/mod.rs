@@ -4,6 +4,7 @@
 //! recorder sees a sample. So the recorder puts [`RuntimeSettings`] for such a process in a map, and
 //! the eBPF programs add what those describe to each of its stacks.
 
+pub mod cpython;
 pub mod hotspot;
 pub mod v8;
 

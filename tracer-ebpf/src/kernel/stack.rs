@@ -1,12 +1,14 @@
 //! The buffer in which the record of a thread's stacks is built.
 
+use core::sync::atomic::AtomicU64;
+
 use aya_ebpf::btf_maps::{Array, LruHashMap};
 use aya_ebpf::helpers::generated as helpers;
 use aya_ebpf::macros::btf_map;
-use tracer_common::runtimes::{MAX_RUNTIMES, RuntimeSettings};
+use tracer_common::runtimes::{MAX_RUNTIMES, RuntimeSettings, cpython};
 use tracer_common::stacks::{MAX_SAMPLE_BYTES, StackRecord};
 
-use super::{Bytes, Object, PAGE, Task, UserMemory, at_most, read_opaque, this_cpu};
+use super::{Bytes, Object, PAGE, Task, UserMemory, X86, at_most, read_opaque, this_cpu};
 
 /// Two buffers for the task iterators, and then two for each CPU. A per-CPU map cannot hold values
 /// of this size.
@@ -15,6 +17,11 @@ static STACK_BUFFERS: Array<StackBuffer, 1> = Array::new();
 
 #[btf_map]
 static RUNTIMES: LruHashMap<u64, RuntimeSettings, MAX_RUNTIMES> = LruHashMap::new();
+
+const NOTE_BITS: u32 = 15;
+
+#[btf_map]
+static RUNTIME_NOTES: Array<AtomicU64, { 1 << NOTE_BITS }> = Array::new();
 
 /// Selects a buffer. The recorder runs each iterator on one thread at a time. A wait's stack is
 /// copied with preemption off, and only a sample can interrupt that.
@@ -43,6 +50,7 @@ pub struct StackBuffer {
     pub second_end: u64,
     /// Room for the state of any other loop.
     pub scratch: [u64; 32],
+    pub python: cpython::Walk,
     pub head: StackRecord,
     bytes: [u8; MAX_SAMPLE_BYTES + PAGE],
 }
@@ -70,6 +78,15 @@ impl StackBuffer {
     pub fn record(&self) -> Bytes {
         let len = at_most::<MAX_SAMPLE_BYTES>(read_opaque(&self.len));
         Bytes::prefix(&self.head, size_of::<StackRecord>() + len)
+    }
+
+    /// Returns how many bytes the copies of the two stacks will take.
+    #[inline(always)]
+    pub fn planned_bytes(&self) -> u64 {
+        let user = &self.head.user;
+        let second_end = if user.second_stack == 0 { 0 } else { self.second_end };
+        let first = self.stack_end.wrapping_sub(user.registers[if X86 { 7 } else { 31 }]);
+        first.wrapping_add(second_end.wrapping_sub(user.second_stack))
     }
 
     /// Begins with the kernel frames of the current task. `ctx` is the program's context.
@@ -135,4 +152,11 @@ pub fn runtime_settings(task: Task) -> Option<&'static RuntimeSettings> {
     // SAFETY: an entry's memory outlives the map. If the entry is replaced meanwhile, its numbers
     // are wrong, but they only choose which user memory is read.
     RUNTIMES.get_ptr(task.start_stack()).map(|settings| unsafe { &*settings })
+}
+
+/// Returns the word in which a runtime remembers something about `key`, whose top bits must be a hash.
+/// Other keys share the word, so its value must show which one it is about.
+#[inline(always)]
+pub fn runtime_note(key: u64) -> Option<&'static AtomicU64> {
+    RUNTIME_NOTES.get((key >> (64 - NOTE_BITS)) as u32)
 }

@@ -4,7 +4,7 @@ use aya_ebpf::helpers::generated as helpers;
 use tracer_common::settings::ABSENT;
 use tracer_common::stacks::UserState;
 
-use super::{Task, X86, field, follow, read_user, setting};
+use super::{Task, X86, at_most, field, follow, read_user, setting};
 
 /// The smallest page size. A piece that does not cross a multiple of it is either wholly readable
 /// or not at all.
@@ -36,6 +36,20 @@ impl<const OTHER: bool> UserMemory<OTHER> {
         // SAFETY: these are the same bytes, and any value is a valid word.
         let to = unsafe { core::slice::from_raw_parts_mut(to.as_mut_ptr().cast(), 8 * to.len()) };
         self.read(to, from)
+    }
+
+    /// Fills the first `len` bytes of `to`, which has `BYTES` in all.
+    #[inline(always)]
+    pub fn read_words<const WORDS: usize, const BYTES: usize>(
+        self,
+        to: &mut [u64; WORDS],
+        len: u32,
+        from: u64,
+    ) -> bool {
+        const { assert!(BYTES == 8 * WORDS) };
+        let len = at_most::<BYTES>(len as usize);
+        // SAFETY: the bytes lie within the words, and any bytes make valid words.
+        self.read(unsafe { core::slice::from_raw_parts_mut(to.as_mut_ptr().cast(), len) }, from)
     }
 
     /// Returns the word at `address`, or 0 if it cannot be read.

@@ -3,9 +3,12 @@
 //! The recorder gives the layout for each program that needs this. All that is read is the traced
 //! program's to choose, so each walk is bounded. Nothing here makes a name.
 
+mod cpython;
 mod hotspot;
+mod startup;
 mod v8;
 
+pub use startup::is_starting;
 use tracer_common::runtimes::MAX_RUNTIME_DATA;
 
 use crate::kernel::{self, StackBuffer, UserMemory};
@@ -21,6 +24,7 @@ pub fn copy<const OTHER: bool>(buffer: &mut StackBuffer, memory: UserMemory<OTHE
     match settings.kind {
         tracer_common::runtimes::hotspot::KIND => hotspot::copy(buffer, memory, settings),
         tracer_common::runtimes::v8::KIND => v8::copy(buffer, memory, settings),
+        tracer_common::runtimes::cpython::KIND => cpython::copy(buffer, memory, settings, limit),
         _ => {}
     }
     buffer.limit = limit;

@@ -9,6 +9,7 @@
 //! knows how files are found, how memory is read, or how records are captured.
 
 mod binary;
+mod cpython;
 mod hotspot;
 mod interface;
 mod memory;
@@ -19,7 +20,7 @@ pub(crate) use interface::{Build, Family, Loaded, Runtime};
 pub use interface::{NativeFrame, Place, RuntimeFrame, Shown};
 pub(crate) use memory::{Memory, Times};
 
-const FAMILIES: &[Family] = &[hotspot::FAMILY, v8::FAMILY];
+const FAMILIES: &[Family] = &[cpython::FAMILY, hotspot::FAMILY, v8::FAMILY];
 
 /// Returns whether a binary's path suggests that it holds a runtime.
 pub fn is_named(path: &str) -> bool {

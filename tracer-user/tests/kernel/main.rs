@@ -61,6 +61,7 @@ mod probe_peers;
 mod probe_reach;
 mod probes;
 mod promises;
+mod python;
 mod readers;
 mod redact;
 mod refusals;
@@ -152,6 +153,7 @@ fn main() -> ExitCode {
         differential::TESTS,
         go_stacks::TESTS,
         node::TESTS,
+        python::TESTS,
         build_ids::TESTS,
         changed_files::TESTS,
         probe_paths::TESTS,

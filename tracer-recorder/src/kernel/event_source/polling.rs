@@ -14,9 +14,10 @@ use super::freezer::Freezer;
 use crate::kernel::clock;
 
 /// A process's files are easiest to open while it lives, and a container's can only be opened then.
-/// So the rings are polled more often after a container starts, and after any lifecycle record.
-/// Each pair is the poll interval and for how long it applies.
-const NEW_CONTAINER: [Duration; 2] = [Duration::from_millis(3), Duration::from_millis(60)];
+/// A runtime's frames are only read once it is known. So the rings are polled more often after a
+/// container or a runtime starts, and after any lifecycle record. Each pair is the poll interval and
+/// for how long it applies.
+const HURRIED_POLL: [Duration; 2] = [Duration::from_millis(3), Duration::from_millis(60)];
 const ACTIVE_POLL: [Duration; 2] = [Duration::from_millis(50), Duration::from_secs(1)];
 /// The poll interval at other times. Each poll costs two wakeups, which on an idle machine are most
 /// of the recorder's cost.
@@ -48,8 +49,8 @@ impl EventSource {
         if change(poll_state::RECENT_EVENT, poll_state::POLLING).is_ok() || !self.may_poll_slowly {
             self.active_at = now;
         }
-        let started = control.container_started_at.load(Relaxed);
-        for (since, [interval, dur]) in [(started, NEW_CONTAINER), (self.active_at, ACTIVE_POLL)] {
+        let hurried = control.hurried_at.load(Relaxed);
+        for (since, [interval, dur]) in [(hurried, HURRIED_POLL), (self.active_at, ACTIVE_POLL)] {
             if now.saturating_sub(since) < clock::nanos(dur) {
                 return interval;
             }

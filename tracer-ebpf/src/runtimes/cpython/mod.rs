@@ -1,0 +1,60 @@
+//! Sends a thread's Python frames.
+//!
+//! `threads` finds the thread's own state, `frames` follows the list that begins there, and `code`
+//! identifies what each frame runs. One loop does both the search and the walk, since a thread can
+//! have frames in several interpreters.
+
+mod code;
+mod frames;
+mod read;
+mod threads;
+
+use tracer_common::runtimes::RuntimeSettings;
+use tracer_common::runtimes::cpython::{Layout, MAX_FRAMES, end, item};
+use tracer_common::stacks::MAX_TITLE;
+
+use crate::kernel::{self, StackBuffer, UserMemory, read_opaque};
+use crate::ring;
+
+/// How many thread states are searched for the thread's own.
+const MAX_THREADS: usize = 4096;
+/// Definitions leave this many bytes for the frames that are yet to come.
+const FRAME_ROOM: u64 = 2 << 10;
+
+/// Frames may fill the record up to `limit`, at the expense of the native stack. Definitions get only
+/// the room that the native stack leaves.
+#[inline(always)]
+pub fn copy<const OTHER: bool>(
+    buffer: &mut StackBuffer,
+    memory: UserMemory<OTHER>,
+    settings: &RuntimeSettings,
+    limit: usize,
+) {
+    let Some(layout) = settings.layout::<Layout>() else { return };
+    let native = buffer.planned_bytes();
+    buffer.limit = limit - MAX_TITLE;
+    let walk = &mut buffer.python;
+    walk.room = (buffer.limit as u64).saturating_sub(native + FRAME_ROOM);
+    (walk.frames, walk.is_lacking, walk.file) = (0, 0, 0);
+    (walk.end, walk.now) = (end::OUTERMOST, kernel::now());
+    walk.recent.iter_mut().for_each(|recent| recent[0] = u64::MAX);
+
+    threads::begin(buffer, memory, layout);
+    kernel::repeat(MAX_THREADS + MAX_FRAMES as usize, || match read_opaque(&buffer.python.frame) {
+        0 => threads::step(buffer, memory, layout),
+        _ => frames::step(buffer, memory, layout),
+    });
+
+    let walk = &buffer.python;
+    let is_unfinished = read_opaque(&walk.frame) | walk.thread | walk.next_interpreter != 0;
+    let why = if is_unfinished && walk.end == end::OUTERMOST { end::BROKEN } else { walk.end };
+    let gil = match layout.gil {
+        0 => memory.word(walk.own_interpreter + u64::from(layout.interpreter_gil)),
+        gil => gil,
+    };
+    buffer.limit = limit;
+    buffer.push([why << item::BITS | item::END, gil]);
+    if !OTHER && buffer.python.is_lacking != 0 {
+        ring::hurry(buffer.python.now);
+    }
+}

@@ -1,0 +1,18 @@
+//! Reads a structure in one piece, since each read costs as much as copying a few hundred bytes.
+
+use tracer_common::runtimes::cpython::MAX_TEXT;
+
+use crate::kernel::{PAGE, StackBuffer, UserMemory};
+
+/// Reads `len` bytes into the walk's block, and returns whether it could.
+#[inline(always)]
+pub fn fetch<const OTHER: bool>(
+    buffer: &mut StackBuffer,
+    memory: UserMemory<OTHER>,
+    address: u64,
+    len: u32,
+) -> bool {
+    // A read that faults is slow.
+    address >= PAGE as u64
+        && memory.read_words::<_, { MAX_TEXT as usize }>(&mut buffer.python.block.0, len, address)
+}

@@ -1,0 +1,79 @@
+//! Makes one list of the Python frames and the native ones.
+//!
+//! Between two Python frames, the interpreter's own frames are left out and all others stay. Inside the
+//! innermost one they stay too, since they say what it is doing, such as collecting or waiting.
+
+use std::ops::Range;
+
+use tracer_format::schema::CutReason;
+
+use super::place::{Call, is_loop};
+use crate::runtimes::{NativeFrame, Place, Shown};
+
+/// The beginnings of the names of functions that only pass a call on, or are part of the loop.
+const PLUMBING: [&str; 13] = [
+    "_TAIL_CALL_",
+    "_PyJit_Entry",
+    "PyObject_Call",
+    "_PyObject_Call",
+    "PyObject_Vectorcall",
+    "_PyObject_Vectorcall",
+    "_PyObject_MakeTpCall",
+    "_Py_VectorCall",
+    "call_function",
+    "do_call_core",
+    "cfunction_call",
+    "cfunction_vectorcall",
+    "method_vectorcall",
+];
+
+/// Lists the frames up to the outermost call, and with `is_whole` the native ones beyond it. The list
+/// ends early at a call of the loop whose Python frames are missing.
+pub(super) fn merge(
+    calls: Vec<Call>,
+    native: &[NativeFrame],
+    is_whole: bool,
+    shown: &mut Vec<Shown>,
+) -> Result<(), CutReason> {
+    let mut is_missing =
+        Vec::from_iter(native.iter().map(|it| is_loop(it) && !it.walked.interrupted));
+    for index in calls.iter().filter_map(|call| call.native) {
+        is_missing[index] = false;
+    }
+    let mut calls = calls.into_iter().filter(|call| !call.frames.is_empty()).peekable();
+    if calls.peek().is_none() {
+        shown.extend((0..native.len()).map(Shown::Native));
+        return if is_missing.contains(&true) { Err(CutReason::Runtime) } else { Ok(()) };
+    }
+    let show = |range: Range<usize>, with_own: bool, shown: &mut Vec<Shown>| {
+        for index in range {
+            if is_missing[index] {
+                return Err(CutReason::Runtime);
+            }
+            if with_own || native[index].place != Place::Own {
+                shown.push(Shown::Native(index));
+            }
+        }
+        Ok(())
+    };
+    let mut start = 0;
+    for (depth, call) in calls.enumerate() {
+        let end = call.native.unwrap_or(native.len()).max(start);
+        let plumbing = native[start..end].iter().rev().take_while(|it| is_plumbing(it)).count();
+        show(start..end - plumbing, depth == 0, shown)?;
+        shown.extend(call.frames.into_iter().map(Shown::Runtime));
+        // With `-X perf`, the loop is called through a trampoline that is named after the function.
+        let is_trampoline = native.get(end + 1).is_some_and(|it| it.place == Place::Generated);
+        start = native.len().min(end + 1 + usize::from(is_trampoline));
+    }
+    if is_whole { show(start..native.len(), true, shown) } else { Ok(()) }
+}
+
+/// Generated code that the loop calls directly is the JIT's version of the Python function.
+fn is_plumbing(frame: &NativeFrame) -> bool {
+    match frame.place {
+        Place::Own => PLUMBING.iter().any(|name| frame.function.starts_with(name)),
+        Place::Generated => true,
+        Place::Other => false,
+    }
+}
