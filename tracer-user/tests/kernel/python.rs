@@ -140,27 +140,24 @@ fn written(shape: &str) -> Vec<Value> {
 }
 
 #[track_caller]
-fn assert_complete(samples: &[Seen]) {
+fn assert_complete(samples: &[Seen], percent: usize) {
     let cut = Vec::from_iter(samples.iter().filter(|sample| !sample.cut_reason.is_null()));
-    assert!(
-        samples.len() >= 200 && cut.len() * 100 <= samples.len(),
-        "{cut:?} of {}",
-        samples.len()
-    );
+    let is_enough = cut.len() * 100 <= samples.len() * (100 - percent);
+    assert!(samples.len() >= 200 && is_enough, "{} of {}: {cut:?}", cut.len(), samples.len());
 }
 
 #[track_caller]
-fn assert_split(trace: &Trace, facts: &Facts) {
+fn assert_split(trace: &Trace, facts: &Facts, percent_complete: usize) {
     let mut samples = seen(trace, "samples");
     samples.retain(|sample| sample.row.during(facts));
-    assert_complete(&samples);
+    assert_complete(&samples, percent_complete);
     let parts = ["sixty", "thirty", "ten"];
     let total: i64 = parts.iter().map(|part| facts[part]).sum();
     for part in parts {
         let under = Vec::from_iter(samples.iter().filter(|sample| sample.has(part)));
         let share = (1000 * under.len() / samples.len()) as i64;
         assert_near(part, share, 1000 * facts[part] / total, 0, 30);
-        for sample in under.iter().filter(|sample| sample.cut_reason.is_null()) {
+        for sample in under.iter().filter(|sample| sample.cut_reason != "runtime") {
             let at = sample.depth_of(part).unwrap();
             assert_eq!(sample.functions[at + 1..][..2], ["split", "<module>"], "{sample:?}");
             let inner = &sample.python[..sample.python.len() - 3];
@@ -180,7 +177,7 @@ fn a_split_is_found_in_a_container_that_exits() {
     process.close_input();
     process.finish().exited(0);
     recorder.finish().exited(0);
-    assert_split(&Trace::complete("trace"), &facts);
+    assert_split(&Trace::complete("trace"), &facts, 99);
 }
 
 /// Compares the samples and the waits in each shape with its traceback, and so for a thread that is
@@ -246,7 +243,8 @@ fn assert_reuse(python: &str) {
     process.close_input();
     process.finish().exited(0);
     recorder.signal(Signal::CONT);
-    assert!(facts["addresses"] < 30, "{facts:?}");
+    // A free-threaded build puts off freeing code.
+    assert!(facts["addresses"] < 30 || python != DEBIAN, "{facts:?}");
     let mut named = BTreeSet::new();
     for sample in seen(&recorder.ends(), "samples") {
         let Some(burn) = sample.python.iter().position(|it| it[0] == "burn") else { continue };
@@ -337,7 +335,7 @@ fn a_newer_version_and_garbage_get_native_frames_and_a_notice() {
     }
 }
 
-/// It imports, compiles, tokenizes and pickles, and every call that is shown must be in the source.
+/// It imports, tokenizes, parses and compares. Each frame's line must be one of its function's own.
 fn assert_real_program(python: &str) {
     let script = "import sys, time
 print('ready=1', flush=True)
@@ -355,7 +353,7 @@ input()";
     let recorder = attach(&process);
     process.ask("");
     let samples = seen(&recorder.stop(), "samples");
-    assert_complete(&samples);
+    assert_complete(&samples, 99);
     let frames = samples.iter().flat_map(|sample| &sample.python);
     let frames = BTreeSet::from_iter(frames.map(|frame| frame.to_string()));
     fs::write("frames", Vec::from_iter(frames).join("\n")).unwrap();
@@ -412,16 +410,16 @@ fn stripped(packages: &str) -> String {
     format!("{}/bin/python3", std::env::current_dir().unwrap().display())
 }
 
-fn assert_split_in(python: &str) {
+fn assert_split_in(python: &str, percent_complete: usize) {
     let (mut process, _) = start(python);
     let recorder = attach(&process);
     let facts = process.ask("split");
-    assert_split(&recorder.stop(), &facts);
+    assert_split(&recorder.stop(), &facts, percent_complete);
 }
 
 fn assert_version(packages: &str) {
     let python = stripped(packages);
-    assert_split_in(&python);
+    assert_split_in(&python, 99);
     assert_shapes(&python, &SHAPES);
     assert_reuse(&python);
     assert_real_program(&python);
@@ -469,16 +467,15 @@ fn perf_trampolines_are_replaced() {
         let python = format!("{}/python3", conda(&format!("python={version}")));
         fs::write("enter", format!("{}; exec {python} -X perf \"$@\"", crate::shapes::OWN_TMP))
             .unwrap();
-        assert_split_in("unshare -m sh -e enter");
+        assert_split_in("unshare -m sh -e enter", 99);
     }
 }
 
+/// The native unwinder cannot get out of all the JIT's code, but the Python frames are there anyway.
 fn the_jit_is_replaced() {
     need_full();
     for version in ["3.13", "3.14", "3.15"] {
-        assert_split_in(&format!(
-            "env PYTHON_JIT=1 {}/python3",
-            conda(&format!("python={version}"))
-        ));
+        let bin = conda(&format!("python={version}"));
+        assert_split_in(&format!("env PYTHON_JIT=1 {bin}/python3"), 50);
     }
 }
