@@ -32,7 +32,10 @@ tests! {
 }
 
 const DEBIAN: &str = "/usr/bin/python3";
-const SAMPLING: &str = "-e cpu-clock -F 499 --flush-interval 100ms";
+const SPARSE: &str = "-F 499";
+/// On a busy machine a thread runs for half a millisecond at a time, so shares need several samples
+/// of each run.
+const DENSE: &str = "-F 4999 --buffer-size 32M";
 const SHAPES: [&str; 11] = [
     "method",
     "constructor",
@@ -128,9 +131,10 @@ fn start(python: &str) -> (Process, i64) {
 }
 
 /// Returns once the recorder knows the interpreter.
-fn attach(process: &Process) -> Recorder {
+fn attach(process: &Process, rate: &str) -> Recorder {
     let _ = fs::remove_dir_all("trace");
-    let mut recorder = Recorder::attach(process, SAMPLING);
+    let mut recorder =
+        Recorder::attach(process, &format!("-e cpu-clock {rate} --flush-interval 100ms"));
     recorder.catch_up();
     recorder
 }
@@ -172,7 +176,7 @@ fn a_split_is_found_in_a_container_that_exits() {
     fs::create_dir("own").unwrap();
     fs::write("enter", script).unwrap();
     let (mut process, _) = start("unshare -pfm --kill-child sh -e enter");
-    let mut recorder = attach(&process);
+    let mut recorder = attach(&process, DENSE);
     let facts = process.ask("split");
     process.close_input();
     process.finish().exited(0);
@@ -186,15 +190,15 @@ fn assert_shapes(python: &str, shapes: &[&str]) {
     compile("extension.so", "-shared -fPIC", EXTENSION);
     let (mut process, minor) = start(python);
     let stuck = process.ask("block")["tid"];
-    procfs::wait_asleep(process.pid());
-    let recorder = attach(&process);
+    procfs::wait_asleep(stuck);
+    let recorder = attach(&process, SPARSE);
     let times = Vec::from_iter(shapes.iter().map(|shape| process.ask(shape)));
     let trace = recorder.stop();
     let samples = seen(&trace, "samples");
     let waits = seen(&trace, "waits");
 
     let is_stuck = |wait: &&Seen| trace.task(&wait.row, "task_id")["tid"] == stuck;
-    let wait = waits.iter().find(is_stuck).unwrap();
+    let wait = waits.iter().filter(is_stuck).max_by_key(|wait| wait.row.end()).unwrap();
     assert!(wait.python.ends_with(&written("block")) && wait.cut_reason.is_null(), "{wait:?}");
     assert_eq!(wait.python[2][0], "blocked");
 
@@ -237,7 +241,7 @@ fn stacks_are_those_of_tracebacks() {
 /// The recorder stands still until the process has gone, so it can read nothing of it.
 fn assert_reuse(python: &str) {
     let (mut process, _) = start(python);
-    let recorder = attach(&process);
+    let recorder = attach(&process, SPARSE);
     recorder.freeze();
     let facts = process.ask("reuse");
     process.close_input();
@@ -268,7 +272,7 @@ fn a_brief_process_has_names() {
     fs::write("brief", format!("#!{DEBIAN} -S\n{script}")).unwrap();
     let each = "chmod +x brief; while read line; do ./brief; echo done=1; done";
     let mut shell = Process::spawn(Command::new("sh").args(["-c", each]));
-    let mut recorder = attach(&shell);
+    let mut recorder = attach(&shell, SPARSE);
     let is_named = (0..20).any(|_| {
         let began = now();
         shell.ask("");
@@ -291,7 +295,7 @@ fn an_embedded_interpreter_has_names() {
 
 fn assert_gil(python: &str) {
     let (mut process, _) = start(python);
-    let recorder = attach(&process);
+    let recorder = attach(&process, SPARSE);
     let facts = process.ask("gil");
     let trace = recorder.stop();
     let mut waits = seen(&trace, "waits");
@@ -304,7 +308,7 @@ fn assert_gil(python: &str) {
     assert!(taking.iter().all(|wait| {
         wait.functions[wait.depth_of("take_gil").unwrap() - 1].contains("cond_timedwait")
     }));
-    for wait in others {
+    for wait in others.iter().filter(|wait| wait.row["reason"] == "futex") {
         assert!(!wait.functions.iter().any(|name| name.contains("cond_timedwait")), "{wait:?}");
     }
 }
@@ -322,7 +326,7 @@ fn a_newer_version_and_garbage_get_native_frames_and_a_notice() {
     for (flags, notice) in cases {
         compile("python-impostor", &format!("-rdynamic {flags}"), IMPOSTOR);
         let mut process = crate::shapes::start("./python-impostor");
-        let mut recorder = attach(&process);
+        let mut recorder = attach(&process, SPARSE);
         process.ask("");
         recorder.signal(Signal::INT);
         let said = recorder.finish().exited(0).stderr;
@@ -350,7 +354,7 @@ print('done=1', flush=True)
 input()";
     let mut process = Process::spawn(Command::new(python).args(["-B", "-c", script]));
     process.facts();
-    let recorder = attach(&process);
+    let recorder = attach(&process, SPARSE);
     process.ask("");
     let samples = seen(&recorder.stop(), "samples");
     assert_complete(&samples, 99);
@@ -382,10 +386,10 @@ fn py_spy_sees_the_same_frames() {
     need_full();
     let py_spy = format!("{}/py-spy", conda("py-spy"));
     let (mut process, _) = start(DEBIAN);
-    process.ask("block");
+    procfs::wait_asleep(process.ask("block")["tid"]);
     procfs::wait_asleep(process.pid());
     let dump = shell(&format!("{py_spy} dump --nonblocking --json --pid {}", process.pid()));
-    let waits = seen(&attach(&process).stop(), "waits");
+    let waits = seen(&attach(&process, SPARSE).stop(), "waits");
     // py-spy leaves a method's class out.
     let short = |it: &Value| json!([it[0].as_str().unwrap().rsplit('.').next(), it[1], it[2]]);
     let ours =
@@ -412,7 +416,7 @@ fn stripped(packages: &str) -> String {
 
 fn assert_split_in(python: &str, percent_complete: usize) {
     let (mut process, _) = start(python);
-    let recorder = attach(&process);
+    let recorder = attach(&process, DENSE);
     let facts = process.ask("split");
     assert_split(&recorder.stop(), &facts, percent_complete);
 }

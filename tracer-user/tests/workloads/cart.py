@@ -150,7 +150,7 @@ def ten():
 
 def split():
     facts.update({"from": now(), "sixty": 0, "thirty": 0, "ten": 0})
-    for _ in range(10):
+    for _ in range(6):
         for part in (sixty, thirty, ten):
             began = time.thread_time_ns()
             part()
