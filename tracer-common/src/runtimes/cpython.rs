@@ -54,6 +54,8 @@ pub struct Layout {
     pub code_file: u32,
     pub code_table: u32,
     pub code_first_line: u32,
+    /// From 3.12 on, an interpreter numbers its code objects. Before that this is 0.
+    pub code_version: u32,
     pub code_instructions: u32,
     pub code_copies: u32,
     pub bytes_len: u32,
@@ -65,7 +67,6 @@ pub struct Layout {
     /// The sizes of `PyASCIIObject` and `PyCompactUnicodeObject`.
     pub ascii_size: u32,
     pub compact_size: u32,
-    pub _pad: u32,
 }
 
 impl Layout {
@@ -231,7 +232,8 @@ pub struct Walk {
     pub room: u64,
     /// The record's length before the definition that is being appended.
     pub len_before: u64,
-    pub now: u64,
+    /// The number of the period of time in which a definition is sent once.
+    pub period: u64,
     /// Whether the recorder will have to read a code object itself.
     pub is_lacking: u64,
     /// The first word of the current frame's item.
@@ -250,5 +252,10 @@ pub struct Walk {
     pub to_hash: u32,
     /// Some code objects of this walk, with their keys, so that recursion is cheap.
     pub recent: [[u64; 2]; 8],
+    /// A hash of what tells the current code object from all others in this period, or 0.
+    pub serial: u64,
+    /// The memory that the block holds, if that is a string or a table.
+    pub block_address: u64,
+    pub block_len: u64,
     pub block: Block,
 }

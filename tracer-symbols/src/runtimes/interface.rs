@@ -87,6 +87,8 @@ pub struct NativeFrame<'a> {
 pub enum Shown {
     /// The native frame with this index.
     Native(usize),
+    /// A function that is stripped or inlined, in the binary of the native frame with this index.
+    Within(usize, &'static str),
     Runtime(RuntimeFrame),
 }
 

@@ -1,11 +1,13 @@
 //! Sends a thread's Python frames.
 //!
-//! `threads` finds the thread's own state, `frames` follows the list that begins there, and `code`
-//! identifies what each frame runs. One loop does both the search and the walk, since a thread can
-//! have frames in several interpreters.
+//! `threads` finds the thread's own state, and `frames` follows the list that begins there. One loop
+//! does both, since a thread can have frames in several interpreters. `code` identifies what each frame
+//! runs by a `hash`, and `define` sends the names of code that is new.
 
 mod code;
+mod define;
 mod frames;
+mod hash;
 mod read;
 mod threads;
 
@@ -20,6 +22,8 @@ use crate::ring;
 const MAX_THREADS: usize = 4096;
 /// Definitions leave this many bytes for the frames that are yet to come.
 const FRAME_ROOM: u64 = 2 << 10;
+/// A definition is sent again every 2^31 ns, since its record may have been lost or forgotten.
+const PERIOD_BITS: u32 = 31;
 
 /// Frames may fill the record up to `limit`, at the expense of the native stack. Definitions get only
 /// the room that the native stack leaves.
@@ -36,7 +40,7 @@ pub fn copy<const OTHER: bool>(
     let walk = &mut buffer.python;
     walk.room = (buffer.limit as u64).saturating_sub(native + FRAME_ROOM);
     (walk.frames, walk.is_lacking, walk.file) = (0, 0, 0);
-    (walk.end, walk.now) = (end::OUTERMOST, kernel::now());
+    (walk.end, walk.period) = (end::OUTERMOST, kernel::now() >> PERIOD_BITS);
     walk.recent.iter_mut().for_each(|recent| recent[0] = u64::MAX);
 
     threads::begin(buffer, memory, layout);
@@ -55,6 +59,6 @@ pub fn copy<const OTHER: bool>(
     buffer.limit = limit;
     buffer.push([why << item::BITS | item::END, gil]);
     if !OTHER && buffer.python.is_lacking != 0 {
-        ring::hurry(buffer.python.now);
+        ring::hurry(kernel::now());
     }
 }

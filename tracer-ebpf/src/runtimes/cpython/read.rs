@@ -16,3 +16,17 @@ pub fn fetch<const OTHER: bool>(
     address >= PAGE as u64
         && memory.read_words::<_, { MAX_TEXT as usize }>(&mut buffer.python.block.0, len, address)
 }
+
+/// Reads a header of `len` bytes, and as much of what follows on its page as most texts need.
+#[inline(always)]
+pub fn fetch_ahead<const OTHER: bool>(
+    buffer: &mut StackBuffer,
+    memory: UserMemory<OTHER>,
+    address: u64,
+    len: u32,
+) -> bool {
+    const AHEAD: u64 = 160;
+    let len = AHEAD.min(PAGE as u64 - address % PAGE as u64).max(len.into());
+    (buffer.python.block_address, buffer.python.block_len) = (address, len);
+    fetch(buffer, memory, address, len as u32)
+}

@@ -25,7 +25,7 @@ pub fn begin<const OTHER: bool>(
 ) {
     let newest = memory.word(layout.interpreters);
     let walk = &mut buffer.python;
-    (walk.next_interpreter, walk.own_interpreter) = (newest, newest);
+    (walk.next_interpreter, walk.interpreter, walk.own_interpreter) = (newest, newest, newest);
     (walk.thread, walk.frame) = (0, 0);
     let key = note_key(memory, memory.0.thread_pointer());
     let noted = kernel::runtime_note(key).map_or(0, SharedWord::read) ^ key << 16 & !ADDRESS;

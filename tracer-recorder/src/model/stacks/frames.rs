@@ -103,6 +103,10 @@ impl Frames {
         self.function(Some(function), "[jit]".into(), FrameKind::User, rows)
     }
 
+    pub fn within(&mut self, mapping: &Mapping, function: Name, rows: &mut Rows) -> FrameId {
+        self.function(Some(function), mapping.info.path.clone(), FrameKind::User, rows)
+    }
+
     pub fn runtime(&mut self, frame: RuntimeFrame, rows: &mut Rows) -> FrameId {
         if let Some(&known) = self.runtime.get(&frame) {
             return known;

@@ -39,6 +39,10 @@ impl UserWalk<'_> {
             self.process.host.runtime_frames(self.process.target, stack, &native, &mut shown);
         ids.extend(shown.into_iter().filter_map(|frame| match frame {
             Shown::Native(index) => self.native(unwound.frames.get(index)?),
+            Shown::Within(index, function) => {
+                let (mapping, _) = self.process.space.find(unwound.frames.get(index)?.0.site)?;
+                Some(self.frames.within(mapping, function.into(), self.rows))
+            }
             Shown::Runtime(frame) => Some(self.frames.runtime(frame, self.rows)),
         }));
         result.err().or(unwound.cut)

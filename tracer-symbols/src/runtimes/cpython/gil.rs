@@ -1,9 +1,6 @@
 //! Names the function in which a thread waits for the GIL, whether it is stripped or inlined.
 
-use tracer_format::schema::FrameKind;
-
-use super::place::is_nameless;
-use crate::runtimes::{NativeFrame, Place, RuntimeFrame, Shown};
+use crate::runtimes::{NativeFrame, Place, Shown};
 use crate::unwind::UserStack;
 
 /// The size of `_gil_runtime_state`, which holds two conditions and their mutexes.
@@ -38,10 +35,7 @@ pub(super) fn name_wait(
         |index| shown.iter().position(|it| matches!(it, Shown::Native(it) if *it == index));
     let at = position(callee)? + 1;
     // The optimiser adds suffixes to the name, as in `take_gil.lto_priv.0`.
-    let is_same =
-        position(index).is_some() && (is_nameless(caller) || caller.function.starts_with(name));
-    let frame =
-        RuntimeFrame { kind: FrameKind::User, function: name.into(), file: None, line: None };
-    shown.splice(at..at + usize::from(is_same), [Shown::Runtime(frame)]);
+    let is_same = position(index).is_some() && caller.function.starts_with(name);
+    shown.splice(at..at + usize::from(is_same), [Shown::Within(index, name)]);
     Some(())
 }

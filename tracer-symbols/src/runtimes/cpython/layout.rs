@@ -108,6 +108,7 @@ fn v12() -> Layout {
         frame_code: 0,
         frame_mark: 70,
         code_first_line: 68,
+        code_version: 92,
         code_instructions: 192,
         ascii_size: 40,
         compact_size: 56,
@@ -179,6 +180,8 @@ fn from_stated(version: Version, words: &[u64; STATED_WORDS], order: &Order) -> 
         code_file: at(code + 1),
         code_table: at(code + 4),
         code_first_line: at(code + 5),
+        // This field comes just before `co_localsplusnames`.
+        code_version: at(code + 7).saturating_sub(4),
         code_instructions: at(code + 9),
         code_copies: if has_copies { at(code + 10) } else { 0 },
         bytes_len: at(bytes + 1),
@@ -196,6 +199,7 @@ fn from_stated(version: Version, words: &[u64; STATED_WORDS], order: &Order) -> 
     let is_in_order = [layout.thread_next, layout.frame_previous, layout.frame_code] == [8, 8, 0]
         && at(thread_id + 1) == layout.thread_id + 8
         && layout.code_table == layout.code_file + 24
+        && layout.code_version == layout.code_first_line + 24
         && [layout.object_type + 8, layout.bytes_len, layout.text_len] == [header; 3];
     let sizes = [layout.thread_id + 8, layout.frame_size, layout.code_size, layout.ascii_size];
     (is_in_order && sizes.iter().all(|&size| u64::from(size) <= MAX_TEXT)).then_some(layout)

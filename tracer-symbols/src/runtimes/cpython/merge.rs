@@ -1,13 +1,13 @@
 //! Makes one list of the Python frames and the native ones.
 //!
 //! Between two Python frames, the interpreter's own frames are left out and all others stay. Inside the
-//! innermost one they stay too, since they say what it is doing, such as collecting or waiting.
+//! innermost one, those with a name stay too, since they say what it is doing, such as collecting.
 
 use std::ops::Range;
 
 use tracer_format::schema::CutReason;
 
-use super::place::{Call, is_loop};
+use super::place::{Call, is_loop, is_nameless};
 use crate::runtimes::{NativeFrame, Place, Shown};
 
 /// The beginnings of the names of functions that only pass a call on, or are part of the loop.
@@ -45,34 +45,41 @@ pub(super) fn merge(
         shown.extend((0..native.len()).map(Shown::Native));
         return if is_missing.contains(&true) { Err(CutReason::Runtime) } else { Ok(()) };
     }
-    let show = |range: Range<usize>, with_own: bool, shown: &mut Vec<Shown>| {
-        for index in range {
-            if is_missing[index] {
-                return Err(CutReason::Runtime);
+    let show =
+        |range: Range<usize>, keeps_own: fn(&NativeFrame) -> bool, shown: &mut Vec<Shown>| {
+            for index in range {
+                if is_missing[index] {
+                    return Err(CutReason::Runtime);
+                }
+                if native[index].place != Place::Own || keeps_own(&native[index]) {
+                    shown.push(Shown::Native(index));
+                }
             }
-            if with_own || native[index].place != Place::Own {
-                shown.push(Shown::Native(index));
-            }
-        }
-        Ok(())
-    };
+            Ok(())
+        };
     let mut start = 0;
     for (depth, call) in calls.enumerate() {
         let end = call.native.unwrap_or(native.len()).max(start);
         let plumbing = native[start..end].iter().rev().take_while(|it| is_plumbing(it)).count();
-        show(start..end - plumbing, depth == 0, shown)?;
+        show(
+            start..end - plumbing,
+            if depth == 0 { |it| !is_nameless(it) } else { |_| false },
+            shown,
+        )?;
         shown.extend(call.frames.into_iter().map(Shown::Runtime));
         // With `-X perf`, the loop is called through a trampoline that is named after the function.
         let is_trampoline = native.get(end + 1).is_some_and(|it| it.place == Place::Generated);
         start = native.len().min(end + 1 + usize::from(is_trampoline));
     }
-    if is_whole { show(start..native.len(), true, shown) } else { Ok(()) }
+    if is_whole { show(start..native.len(), |_| true, shown) } else { Ok(()) }
 }
 
 /// Generated code that the loop calls directly is the JIT's version of the Python function.
 fn is_plumbing(frame: &NativeFrame) -> bool {
     match frame.place {
-        Place::Own => PLUMBING.iter().any(|name| frame.function.starts_with(name)),
+        Place::Own => {
+            is_nameless(frame) || PLUMBING.iter().any(|name| frame.function.starts_with(name))
+        }
         Place::Generated => true,
         Place::Other => false,
     }

@@ -91,6 +91,7 @@ fn show(minor: u32, native: &str, data: &[u64], heap: &mut Heap) -> (String, Opt
         build.attach(Loaded { bias: 0, start_stack: 0 }).frames(&stack, &frames, heap, &mut shown);
     let names = shown.iter().map(|frame| match frame {
         Shown::Native(index) => frames[*index].function.replace(LOOP, "loop"),
+        Shown::Within(_, function) => (*function).into(),
         Shown::Runtime(frame) => frame.function.to_uppercase(),
     });
     (Vec::from_iter(names).join(" "), result.err())
@@ -100,13 +101,13 @@ fn show(minor: u32, native: &str, data: &[u64], heap: &mut Heap) -> (String, Opt
 fn frames_replace_the_calls_that_hold_their_entries() {
     let mut heap = Heap::default();
     let [a, b, c] = ["a", "b", "c"].map(|name| heap.frame(&layout(12), name));
-    let data = [&a[..], &b, &entry(2), &c, &entry(6), &END].concat();
-    let native = "collect cfunction_call python+0x1 call ext call loop run ext_main";
+    let data = [&a[..], &b, &entry(3), &c, &entry(7), &END].concat();
+    let native = "python+0x2 collect cfunction_call python+0x1 call ext call loop run ext_main";
     assert_eq!(show(12, native, &data, &mut heap), ("collect A B ext C run ext_main".into(), None));
     // The walker gives the reason if the native stack ends early.
     assert_eq!(
-        show(12, "collect call loop call", &data, &mut heap),
-        ("collect call A B C".into(), None)
+        show(12, "collect call call loop call", &data, &mut heap),
+        ("collect call call A B C".into(), None)
     );
 }
 

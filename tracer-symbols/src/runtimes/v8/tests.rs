@@ -143,7 +143,7 @@ impl Scene {
         let mut shown = Vec::new();
         let result = process.frames(&stack, &native, &mut self.memory, &mut shown);
         let text = |frame| match frame {
-            Shown::Native(_) => "native".into(),
+            Shown::Native(_) | Shown::Within(..) => "native".into(),
             Shown::Runtime(it) => {
                 format!("{} {}:{}", it.function, it.file.unwrap_or_default(), it.line.unwrap_or(0))
             }
