@@ -14,6 +14,8 @@ use crate::stacks::{FP, SP};
 const MAX_STEPS: usize = 2048;
 /// A caller's frame is closer than this.
 const MAX_FRAME_BYTES: u64 = 1 << 20;
+/// On arm64, the bits above these can sign a return address.
+const ADDRESS_BITS: u64 = (1 << 48) - 1;
 
 /// The places in `scratch`. These are the next frame and its instruction address, or 0.
 const FRAME: usize = 0;
@@ -123,7 +125,8 @@ fn visit<const OTHER: bool>(
         return false;
     }
     let closure = state[WINDOW];
-    (state[FRAME], state[SITE]) = (state[WINDOW + 2], state[WINDOW + 3].wrapping_sub(1));
+    state[FRAME] = state[WINDOW + 2];
+    state[SITE] = state[WINDOW + 3].wrapping_sub(1) & ADDRESS_BITS;
     state[FLOOR] = frame + 8;
     if !v8::is_object(closure) || !v8::is_object(state[WINDOW + 1]) {
         return true;

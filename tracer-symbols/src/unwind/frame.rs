@@ -8,7 +8,7 @@ use super::stack::UserStack;
 use crate::address::Address;
 
 /// Pointer authentication signs a return address in the bits above these.
-pub(super) const ADDRESS_BITS: u64 = if ARM64 { (1 << 48) - 1 } else { u64::MAX };
+pub(crate) const ADDRESS_BITS: u64 = if ARM64 { (1 << 48) - 1 } else { u64::MAX };
 
 #[derive(Clone, Copy)]
 pub struct Frame<'a> {

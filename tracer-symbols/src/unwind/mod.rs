@@ -14,6 +14,7 @@ pub(crate) mod rule;
 mod stack;
 mod walk;
 
+pub(crate) use frame::ADDRESS_BITS;
 pub use frame::Frame;
 pub use registers::Register;
 pub use rule::{Layout, Rule, Saved};

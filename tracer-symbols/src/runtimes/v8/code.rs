@@ -4,6 +4,7 @@
 //! code replaced since the call. So the code's header is searched for below the address. What is
 //! cached counts only for the same function, and while the instructions are the same.
 
+use std::cmp::Ordering;
 use std::collections::{BTreeMap, HashSet};
 
 use tracer_common::runtimes::v8::{self, BLOCK_BYTES, BLOCK_WORDS, is_object};
@@ -88,6 +89,9 @@ impl CompiledCode {
             return Ok(code.location(site, is_caller));
         }
         now.ok_or(Miss::Other)?;
+        if functions.budget.is_exhausted() {
+            return Err(Miss::Lost);
+        }
         let code = read(site, owner, functions, heap)?;
         functions.budget.spend(code.bytes());
         let overlapping = self.by_start.range(..code.end).rev();
@@ -108,9 +112,10 @@ impl CompiledCode {
     ) -> Option<Location> {
         // Each try costs a read, and most words are small integers or objects.
         let nearby = word.saturating_sub(MAX_CODE_RANGE)..word.saturating_add(MAX_CODE_RANGE);
-        let is_likely = self.by_start.range(nearby).next().is_some() || !is_object(word);
         let is_address = word as u32 != 0 && word >> 48 == 0 && word >> 16 != 0;
-        if !is_address || !is_likely || self.not_code.contains(&word) {
+        let is_likely =
+            is_address && (!is_object(word) || self.by_start.range(nearby).next().is_some());
+        if !is_likely || self.not_code.contains(&word) {
             return None;
         }
         let before = heap.memory.get::<[u8; CALL_BYTES]>(word - CALL_BYTES as u64);
@@ -200,12 +205,14 @@ fn read(
     let (code, start, end) = find(site, heap).ok_or(Miss::Lost)?;
     let data = heap.word(code, layout.version.code_data).ok_or(Miss::Lost)?;
     let kind = heap.half(code, layout.code_flags).ok_or(Miss::Lost)? & KIND_MASK;
-    let is_baseline = kind == layout.baseline_kind;
-    let is_owned = match is_baseline {
-        true if !owner.key.is_at(owner.shared, heap) => return Err(Miss::Lost),
-        true => heap.word(owner.shared, FUNCTION_DATA) == Some(code),
-        false => {
-            function_at(data, layout.owner_index, heap).is_some_and(|it| owner.key.is_at(it, heap))
+    // The kinds below the baseline's are stubs and regular expressions, and those above are optimised.
+    let is_owned = match kind.cmp(&layout.baseline_kind) {
+        Ordering::Less => false,
+        Ordering::Equal if !owner.key.is_at(owner.shared, heap) => return Err(Miss::Lost),
+        Ordering::Equal => heap.word(owner.shared, FUNCTION_DATA) == Some(code),
+        Ordering::Greater => {
+            let function = function_at(data, layout.owner_index, heap);
+            function.and_then(|it| owner.key.sibling(it, heap)).ok_or(Miss::Lost)? == owner.key
         }
     };
     if !is_owned {
@@ -213,7 +220,7 @@ fn read(
     }
     let table = heap.word(code, layout.version.code_data + 8).and_then(|it| heap.byte_array(it));
     let table = table.ok_or(Miss::Lost)?;
-    let tier = if is_baseline {
+    let tier = if kind == layout.baseline_kind {
         Tier::Baseline(baseline(&table, data, heap).unwrap_or_default())
     } else {
         // Maglev's kind follows the baseline's, and its safepoints follow the instructions.

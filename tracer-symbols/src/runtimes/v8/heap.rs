@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use tracer_common::runtimes::v8::{self, field, is_object};
 
+use super::budget::Metered;
 use super::layout::Layout;
-use crate::runtimes::Memory;
 
 /// An array has its length here, and its elements in the next word.
 const ARRAY_LENGTH: u64 = 8;
@@ -34,7 +34,7 @@ const MAX_STRING_PIECES: usize = 256;
 const MAX_NAME_UNITS: u32 = 512;
 
 pub(super) struct Heap<'a> {
-    pub memory: &'a mut dyn Memory,
+    pub memory: Metered<'a>,
     pub layout: &'a Layout,
 }
 

@@ -23,10 +23,8 @@ pub(super) struct Version {
     pub has_fixed_scope_header: bool,
     /// Whether a table of positions has two bits of flags below each offset, and not one in its sign.
     pub has_position_flags: bool,
-    /// Whether `maglev` can decode this version's tables. Translations are needed only where Maglev
-    /// records no positions.
-    pub has_known_safepoints: bool,
-    pub has_known_translations: bool,
+    /// Whether `maglev` can decode this version's tables.
+    pub has_known_maglev: bool,
     /// The constants that this version lacks.
     missing: &'static [(&'static str, i32)],
 }
@@ -40,8 +38,7 @@ const NODE_18: Version = Version {
     has_streams: false,
     has_fixed_scope_header: false,
     has_position_flags: false,
-    has_known_safepoints: false,
-    has_known_translations: false,
+    has_known_maglev: false,
     missing: &[
         ("DeoptimizationDataLiteralArrayIndex", 2),
         ("DeoptimizationDataSharedFunctionInfoIndex", 6),
@@ -63,15 +60,9 @@ const NODE_22: Version = Version {
     missing: &[],
     ..NODE_20
 };
-const NODE_24: Version = Version {
-    number: (13, 6),
-    has_fixed_scope_header: true,
-    has_known_safepoints: true,
-    has_known_translations: true,
-    ..NODE_22
-};
-const NODE_25: Version =
-    Version { number: (14, 1), has_position_flags: true, has_known_translations: false, ..NODE_24 };
+const NODE_24: Version =
+    Version { number: (13, 6), has_fixed_scope_header: true, has_known_maglev: true, ..NODE_22 };
+const NODE_25: Version = Version { number: (14, 1), has_position_flags: true, ..NODE_24 };
 const NODE_26: Version = Version { number: (14, 6), ..NODE_25 };
 const VERSIONS: [Version; 6] = [NODE_18, NODE_20, NODE_22, NODE_24, NODE_25, NODE_26];
 

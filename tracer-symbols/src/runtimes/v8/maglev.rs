@@ -1,12 +1,12 @@
 //! Decodes what Maglev keeps for each call: a safepoint, and the frames that a deoptimisation there
 //! would rebuild. The latter is V8's "translation".
 
+use super::budget::Metered;
 use super::positions::unsigned;
-use crate::runtimes::Memory;
 
 const MAX_CALLS: u32 = 8192;
 const MAX_OPERATIONS: usize = 4096;
-/// How many operands each opcode of a translation has in V8 13.6.
+/// How many operands each opcode of a translation has, from V8 13.6 on.
 const OPERAND_COUNTS: [u8; 45] = [
     6, 4, 3, 3, 2, 1, 3, 4, 3, 3, 3, 1, 0, 0, 3, 3, 1, 1, 1, 0, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1,
     1, 1, 1, 1, 1, 0, 1, 1, 1, 1, 1, 2, 1,
@@ -29,7 +29,7 @@ pub(super) struct Call {
 }
 
 /// Reads the safepoint table at `address`.
-pub(super) fn calls(address: u64, memory: &mut dyn Memory) -> Option<Vec<Call>> {
+pub(super) fn calls(address: u64, memory: &mut Metered) -> Option<Vec<Call>> {
     let [_, count, format, _] = memory.get::<[u32; 4]>(address)?;
     let [registers, offset, index] = [1, 4, 7].map(|shift| (format >> shift & 7) as usize);
     if format & 1 == 0 {
@@ -57,13 +57,17 @@ struct Operation {
 
 /// Returns the frames of the translation at `start`, innermost first. Each is its function's index
 /// among the literals, and its bytecode offset.
-pub(super) fn frames(translations: &[u8], start: usize) -> Option<Vec<(u64, Option<i32>)>> {
+pub(super) fn frames(
+    translations: &[u8],
+    start: usize,
+    meter: &mut Metered,
+) -> Option<Vec<(u64, Option<i32>)>> {
     let distance = operation(&mut translations.get(start..)?)?.operands[0];
     let earlier = match distance {
         0 => Vec::new(),
-        _ => operations(translations.get(start.checked_sub(distance as usize)?..)?, &[])?,
+        _ => operations(translations.get(start.checked_sub(distance as usize)?..)?, &[], meter)?,
     };
-    let mut operations = operations(&translations[start..], &earlier)?;
+    let mut operations = operations(&translations[start..], &earlier, meter)?;
     operations.retain(|operation| operation.opcode < FIRST_NON_FRAME);
     // These operands have their sign in the lowest bit.
     let frame = |&Operation { opcode, operands: [offset, literal, ..] }| {
@@ -87,12 +91,16 @@ fn operation(bytes: &mut &[u8]) -> Option<Operation> {
 }
 
 /// Returns the operations of the first translation in `bytes`, after the one that begins it.
-fn operations(mut bytes: &[u8], earlier: &[Operation]) -> Option<Vec<Operation>> {
+fn operations(
+    mut bytes: &[u8],
+    earlier: &[Operation],
+    meter: &mut Metered,
+) -> Option<Vec<Operation>> {
     operation(&mut bytes).filter(|first| BEGIN.contains(&first.opcode))?;
     let mut operations = Vec::new();
     for _ in 0..MAX_OPERATIONS {
         if bytes.first().is_none_or(|opcode| BEGIN.contains(opcode)) {
-            return Some(operations);
+            return meter.charge(8 * operations.len()).map(|()| operations);
         }
         match operation(&mut bytes)? {
             Operation { opcode: REPEAT, operands: [count, ..] } => {

@@ -33,7 +33,8 @@ pub(super) struct Optimised {
     /// end. These are the offset of the first exit, and each one's with the original.
     exits_start: u32,
     exits: Vec<(u32, u32)>,
-    /// The frames at each return address, for code that has no positions.
+    /// The frames at each of Maglev's return addresses. V8 13 records no positions for that code, and
+    /// V8 14 can give an inlined call the position of an earlier statement.
     calls: Vec<(u32, Inlined)>,
 }
 
@@ -59,8 +60,8 @@ impl Reader<'_, '_> {
     /// `table` has the source positions. Maglev's code has `safepoints`.
     pub(super) fn read(mut self, table: &[u8], safepoints: Option<u64>) -> Option<Optimised> {
         let version = self.heap.layout.version;
-        let mut count = |index| self.number(index).filter(|&it| it <= MAX_EXITS).unwrap_or(0);
-        let [eager, lazy] = [EAGER_COUNT, LAZY_COUNT].map(&mut count);
+        let count = |index| self.number(index).filter(|&it| it <= MAX_EXITS).unwrap_or(0);
+        let [eager, lazy] = [EAGER_COUNT, LAZY_COUNT].map(count);
         let exits_start =
             self.number(EXITS_START).filter(|_| eager + lazy != 0).unwrap_or(u32::MAX);
         let mut code = Optimised {
@@ -70,19 +71,22 @@ impl Reader<'_, '_> {
             exits: Vec::new(),
             calls: Vec::new(),
         };
-        let Some(safepoints) = safepoints else {
-            code.exits.extend((eager..eager + lazy).filter_map(|exit| {
-                let returns = self.number(FIRST_RETURN + EXIT_WORDS * u64::from(exit))?;
-                Some((exits_start.checked_add(EXIT_BYTES * exit)?, returns))
-            }));
-            return Some(code);
-        };
-        if version.has_known_safepoints {
-            let calls = maglev::calls(safepoints, self.heap.memory)?;
-            code.exits.extend(calls.iter().map(|call| (call.exit, call.returns)));
-            if table.is_empty() && version.has_known_translations {
-                code.calls = self.frames_of(&calls)?;
+        match safepoints {
+            Some(address) if version.has_known_maglev => {
+                let calls = maglev::calls(address, &mut self.heap.memory)?;
+                code.exits.extend(calls.iter().map(|call| (call.exit, call.returns)));
+                if table.is_empty() || !code.inlinings.is_empty() {
+                    code.calls = self.frames_of(&calls).unwrap_or_default();
+                }
             }
+            // On arm64, the size of a lazy exit depends on how V8 was built.
+            None if cfg!(target_arch = "x86_64") => {
+                code.exits.extend((eager..eager + lazy).filter_map(|exit| {
+                    let returns = self.number(FIRST_RETURN + EXIT_WORDS * u64::from(exit))?;
+                    Some((exits_start.checked_add(EXIT_BYTES * exit)?, returns))
+                }));
+            }
+            _ => {}
         }
         Some(code)
     }
@@ -120,7 +124,10 @@ impl Reader<'_, '_> {
         let mut count = 0;
         for call in calls {
             let start = self.number(FIRST_TRANSLATION + EXIT_WORDS * u64::from(call.index))?;
-            let Some(frames) = maglev::frames(&translations, start as usize) else { continue };
+            let Some(frames) = maglev::frames(&translations, start as usize, &mut self.heap.memory)
+            else {
+                break;
+            };
             count += frames.len();
             if count > MAX_CALL_FRAMES {
                 break;
@@ -156,9 +163,11 @@ impl Optimised {
         if next >= self.exits_start {
             next = self.exits.iter().find(|&&(exit, _)| is_caller && exit == next)?.1;
         }
+        if let Some((_, frames)) = self.calls.iter().find(|call| is_caller && call.0 == next) {
+            return Some(frames.clone());
+        }
         if self.positions.bytes() == 0 {
-            let call = self.calls.iter().find(|&&(returns, _)| is_caller && returns == next);
-            return call.map(|(_, frames)| frames.clone());
+            return None;
         }
         let mut frames = Vec::new();
         let mut position =

@@ -6,6 +6,7 @@ use tracer_common::runtimes::RuntimeSettings;
 use tracer_common::runtimes::v8::{Closure, KIND};
 use tracer_format::schema::CutReason;
 
+use super::budget::Metered;
 use super::builtins::{Builtins, Copies};
 use super::code::{CompiledCode, Location, Miss};
 use super::functions::{FunctionKey, Functions, Owner};
@@ -185,13 +186,13 @@ impl Runtime for V8Process {
         }
         self.functions.has_searched = false;
         let build = self.build.clone();
-        let heap = &mut Heap { memory, layout: &build.layout };
+        let heap = &mut Heap { memory: Metered::new(memory), layout: &build.layout };
         let mut is_whole = true;
         let mut floor = stack.sp();
         for (index, &NativeFrame { walked, place, .. }) in native.iter().enumerate() {
             floor = walked.sp.unwrap_or(floor);
             let fp = walked.fp.unwrap_or(0);
-            match self.kind(stack, (walked.site.0, walked.fp), place, heap.memory) {
+            match self.kind(stack, (walked.site.0, walked.fp), place, heap.memory.unmetered) {
                 Some(Kind::Function(closure)) => {
                     let frame = Activation { stack, index, walked, fp, floor, closure };
                     is_whole &= self.show(&frame, heap, shown);

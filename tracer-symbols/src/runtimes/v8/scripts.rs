@@ -14,7 +14,6 @@ const NAME: u64 = 16;
 const LINE_OFFSET: u64 = 24;
 /// This much of a source is read at a time, so that a large bundle does not hold the recorder up.
 const MAX_PIECE_UNITS: u32 = 2 << 20;
-const MAX_LINES: usize = 1 << 20;
 
 pub(super) struct Script {
     /// Code from `eval` has none.
@@ -61,7 +60,7 @@ impl Script {
     /// Finds the lines in the next piece of the source.
     pub(super) fn search(&mut self, heap: &mut Heap, budget: &mut Budget) -> Option<()> {
         let (shared, identity) = self.function;
-        if self.is_whole || self.ends.len() >= MAX_LINES || heap.identity(shared)? != identity {
+        if self.is_whole || budget.is_exhausted() || heap.identity(shared)? != identity {
             return None;
         }
         let object = heap.script_of(shared)?;

@@ -4,7 +4,7 @@ use tracer_common::runtimes::v8::is_object;
 
 use super::heap::small_integer;
 use super::layout::Layout;
-use crate::unwind::{Register, UserStack, Walked};
+use crate::unwind::{ADDRESS_BITS, Register, UserStack, Walked};
 
 /// How far below the frame pointer each slot is. The last two are the interpreter's.
 const CONTEXT_OR_TYPE: u64 = 8;
@@ -59,7 +59,8 @@ pub(super) fn pushed<'a>(
     let has_link_register = cfg!(target_arch = "aarch64") && walked.ip == stack.state.ip;
     let lr = has_link_register.then(|| stack.state.registers[usize::from(Register::LR.0)]);
     let addresses = (floor..fp.saturating_sub(CLOSURE)).step_by(8).take(MAX_PUSHED_WORDS);
-    lr.into_iter().chain(addresses.filter_map(|address| stack.word(address)))
+    let words = lr.into_iter().chain(addresses.filter_map(|address| stack.word(address)));
+    words.map(|word| word & ADDRESS_BITS)
 }
 
 /// Returns an interpreted frame's offsets in its bytecode, the better one first. The interpreter

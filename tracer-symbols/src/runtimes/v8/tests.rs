@@ -8,6 +8,7 @@ use tracer_common::runtimes::v8::fingerprint;
 use tracer_common::stacks::UserState;
 use tracer_format::schema::CutReason;
 
+use super::budget::Metered;
 use super::builtins::Builtins;
 use super::heap::Heap;
 use super::layout::Layout;
@@ -221,7 +222,7 @@ fn strings_of_every_kind_are_read() {
     let cons = memory.object(1, &[smi(12), left, external]);
     let endless = memory.end() + 17;
     assert_eq!(memory.object(5, &[smi(1), endless]), endless);
-    let mut heap = Heap { memory: &mut memory, layout: &layout() };
+    let mut heap = Heap { memory: Metered::new(&mut memory), layout: &layout() };
     assert_eq!(heap.name(cons).unwrap(), "234größe合計01");
     assert_eq!(String::from_utf16(&heap.units(cons, 8..11).unwrap()).unwrap(), "合計0");
     assert_eq!([heap.name(uncached), heap.name(endless)], [None, None]);
@@ -242,9 +243,11 @@ fn a_translation_repeats_an_earlier_one() {
     let translations = "0e0004040106020002260428032805260625252501 0e00020126 08260a28052606252701
         0e2404043c 0e290404011602000237 1e0a30";
     let translations = hex::decode(translations.replace([' ', '\n'], "")).unwrap();
-    assert_eq!(maglev::frames(&translations, 0).unwrap(), [(0, Some(7)), (1, Some(3))]);
-    assert_eq!(maglev::frames(&translations, 36).unwrap(), [(0, Some(7)), (1, Some(3))]);
-    assert_eq!(maglev::frames(&translations, 41).unwrap(), [(0, Some(7)), (1, Some(11))]);
+    let mut memory = Words::new();
+    let mut frames = |start| maglev::frames(&translations, start, &mut Metered::new(&mut memory));
+    assert_eq!(frames(0).unwrap(), [(0, Some(7)), (1, Some(3))]);
+    assert_eq!(frames(36).unwrap(), [(0, Some(7)), (1, Some(3))]);
+    assert_eq!(frames(41).unwrap(), [(0, Some(7)), (1, Some(11))]);
 }
 
 /// Returns a word that is often a pointer into the heap or a small integer.
@@ -285,8 +288,9 @@ proptest! {
         prop_assert!(table.is_none_or(|table| table.bytes() <= 8 * bytes.len()));
         let offsets = positions::bytecode_offsets(&bytes, &bytes, &bytes);
         prop_assert!(offsets.is_none_or(|offsets| offsets.bytes() <= 8 * bytes.len()));
-        prop_assert!(maglev::frames(&bytes, start).is_none_or(|frames| frames.len() <= bytes.len()));
         let mut memory = Words(bytes.iter().map(|&byte| u64::from(byte) * 0x1_0000_0003).collect());
-        prop_assert!(maglev::calls(BASE, &mut memory).is_none_or(|calls| calls.len() < 256));
+        let meter = &mut Metered::new(&mut memory);
+        prop_assert!(maglev::frames(&bytes, start, meter).is_none_or(|frames| frames.len() <= bytes.len()));
+        prop_assert!(maglev::calls(BASE, meter).is_none_or(|calls| calls.len() < 256));
     }
 }
