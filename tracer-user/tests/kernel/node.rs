@@ -17,6 +17,7 @@ tests! {
     a_name_is_never_stale,
     waits_have_their_functions,
     a_server_in_a_container_is_complete,
+    a_brief_process_has_names,
     a_build_that_is_not_understood_gets_a_notice,
     node_18,
     node_20_as_a_library,
@@ -338,6 +339,24 @@ fn server(node: &str) {
         leftovers.filter(|it| it["module"] == "[jit]" || it["nameless_reason"] == "generated");
     // Before V8 11, the frames of regular expressions cannot be told from those of other JITs.
     assert!(leftovers.count() * 20 < samples.len());
+}
+
+/// The recorder must get a CPU while the process lives, so on a busy machine this takes several tries.
+fn a_brief_process_has_names() {
+    let spin = "const start = process.cpuUsage(); while (process.cpuUsage(start).user < 60000);";
+    fs::write("brief.js", format!("(function brief() {{ {spin} }})()")).unwrap();
+    let each = format!("while read line; do {} brief.js; echo done=1; done", system_node());
+    let mut shell = Process::spawn(Command::new("sh").args(["-c", &each]));
+    let mut recorder = attach(&[shell.pid()]);
+    let is_named = (0..20).any(|_| {
+        let began = now();
+        shell.ask("");
+        recorder.catch_up();
+        let samples = sampled(&Trace::open("trace"), |sample| sample.int("ts") > began);
+        let named = samples.iter().filter(|it| it.complete && names(it).contains(&"brief"));
+        named.count() >= 20
+    });
+    assert!(is_named, "{:?}", sampled(&recorder.stop(), |_| true).last());
 }
 
 /// Returns the file that holds V8.
