@@ -58,6 +58,14 @@ fn attach(pids: &[i64]) -> Recorder {
     record_pids(pids, "10min")
 }
 
+/// Has the app run a command, and waits until the recorder has read all that it needs of that. Code
+/// that is collected while the recorder lags is lost, and the first stacks make it lag for seconds.
+fn follow(app: &mut Process, recorder: &mut Recorder, line: &str) -> Facts {
+    let facts = app.ask(line);
+    recorder.catch_up();
+    facts
+}
+
 /// Returns the names of the JavaScript frames, leaf first.
 fn names(sample: &Sampled) -> Vec<&str> {
     javascript(sample).map(|frame| frame["function"].as_str().unwrap()).collect()
@@ -100,8 +108,7 @@ fn split(node: &str) {
         start(&command(node, "--cpu-prof --cpu-prof-name=profile --cpu-prof-interval=20000"));
     app.ask("split 1");
     let mut recorder = attach(&[app.pid()]);
-    let used = app.ask("split 6");
-    recorder.catch_up();
+    let used = follow(&mut app, &mut recorder, "split 6");
     app.tell("exit");
     let trace = recorder.ends();
     let samples = sampled(&trace, |sample| sample.during(&used));
@@ -203,14 +210,14 @@ fn shapes(node: &str) {
         ("callback 60", &["toJSON", "encode", "burn"]),
         ("regexp 60", &["test", "matches", "burn"]),
         ("wasm 60", &["count", "burn", "wasm"]),
-        ("collect 300", &["allocate", "fill", "burn", "collect"]),
+        ("collect 200", &["allocate", "fill", "burn", "collect"]),
         ("deoptimised 60", &["work", "inlined", "outer", "(anonymous)", "deoptimised"]),
         ("deep 60 200", &["burn", "deep"]),
     ];
-    let runs = chains.map(|(line, _)| app.ask(line));
-    let workers = app.ask("workers 100");
-    let too_deep = app.ask("deep 60 3000");
-    recorder.catch_up();
+    let mut run = |line| follow(&mut app, &mut recorder, line);
+    run("collect 100");
+    let runs = chains.map(|(line, _)| run(line));
+    let [workers, too_deep] = ["workers 200", "deep 60 3000"].map(run);
     let trace = recorder.stop();
     let during = |run: &Facts| sampled(&trace, |sample| sample.during(run));
     runs.iter().zip(chains).for_each(|(run, (_, chain))| assert_calls(&during(run), chain));
@@ -247,6 +254,7 @@ fn a_name_is_never_stale() {
 fn churn(node: &str) {
     let (mut app, _) = start(&command(node, "--stress-compaction"));
     let mut recorder = attach(&[app.pid()]);
+    follow(&mut app, &mut recorder, "unicode 20");
     let mut rounds = Vec::new();
     for number in 0..10 {
         rounds.push(app.ask(&format!("fresh 40 {number}")));
@@ -319,8 +327,8 @@ fn server(node: &str) {
     app.ask("serve 200");
     let child = fs::read_to_string(format!("/proc/{0}/task/{0}/children", app.pid())).unwrap();
     let mut recorder = attach(&[child.trim().parse().unwrap()]);
-    let served = app.ask("serve 3000");
-    recorder.catch_up();
+    follow(&mut app, &mut recorder, "serve 500");
+    let served = follow(&mut app, &mut recorder, "serve 2500");
     app.close_input();
     app.finish().exited(0);
     let samples = sampled(&recorder.ends(), |sample| sample.during(&served));

@@ -141,7 +141,7 @@ const commands = {
   },
   // The threads run at once, and their scripts differ only in a name.
   workers: (ms) => Promise.all(['first', 'other'].map((name) => new Promise((done) => {
-    const source = `(function ${name}() { const end = Date.now() + ${ms}; while (Date.now() < end); })();
+    const source = `(function ${name}() { for (let i = 0, x = 0; i < ${ms} * 100000; i++) x = (x * 31 + i) & 0xffff; })();
       require('worker_threads').parentPort.postMessage(0); setInterval(() => {}, 1e6);`;
     new threads.Worker(source, { eval: true }).on('message', done);
   }))).then(() => {}),

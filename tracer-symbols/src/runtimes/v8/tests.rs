@@ -138,8 +138,9 @@ impl Scene {
         let words = [0x5001_u64, 0x6001, 0, 0];
         let bytes = bytemuck::cast_slice(&words);
         let stack = UserStack { state: &state, bytes, second: &[], runtime: &self.runtime };
-        let (ip, sp, fp) = (self.site, Some(SP), Some(SP + 16));
-        let walked = Walked { ip, site: Address(ip), interrupted: true, sp, fp };
+        let ip = self.site;
+        let walked =
+            Walked { ip, site: Address(ip), interrupted: true, sp: Some(SP), fp: Some(SP + 16) };
         let native = [NativeFrame { walked, place: Place::Generated, function: "" }];
         let mut shown = Vec::new();
         let result = process.frames(&stack, &native, &mut self.memory, &mut shown);
@@ -284,7 +285,7 @@ proptest! {
         bytes in prop::collection::vec(prop_oneof![any::<u8>(), 0..48_u8], 0..64),
         start in 0..64_usize,
     ) {
-        let table = positions::source_positions(&bytes, start % 2 == 0);
+        let table = positions::source_positions(&bytes, start.is_multiple_of(2));
         prop_assert!(table.is_none_or(|table| table.bytes() <= 8 * bytes.len()));
         let offsets = positions::bytecode_offsets(&bytes, &bytes, &bytes);
         prop_assert!(offsets.is_none_or(|offsets| offsets.bytes() <= 8 * bytes.len()));
