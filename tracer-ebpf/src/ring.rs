@@ -50,7 +50,7 @@ pub fn send(class: u8, ts: u64, record: Bytes) -> bool {
     }
     if losses.open.read() != 0 {
         losses.open.write(0);
-        mark(losses, class, Loss::ENDED, ts);
+        mark(losses, [class, Loss::ENDED], ts);
     }
     // The recorder polls on a timer. Waking it costs more than a record and disturbs the scheduler
     // being measured, so it is woken only once as the ring fills, and for records that cannot wait.
@@ -133,7 +133,7 @@ pub fn lose_interval(class: u8, since: u64, ts: u64, mark_again: bool) {
     if mark_again || losses.open.read() == 0 {
         losses.last.write(since);
         losses.open.write(1);
-        mark(losses, class, Loss::BEGINS, ts);
+        mark(losses, [class, Loss::BEGINS], ts);
     }
     losses.last.write(ts);
 }
@@ -153,9 +153,10 @@ fn losses(cpu: u32, class: u8) -> Option<&'static Losses> {
 }
 
 /// Writes a [`Loss`] marker, using the space that is reserved for that. The beginning of a loss
-/// wakes the recorder.
+/// wakes the recorder. This ends the deepest chain of calls, and two arguments share a register so
+/// that its frame stays within 32 bytes.
 #[inline(never)]
-fn mark(losses: &Losses, class: u8, phase: u8, ts: u64) {
+fn mark(losses: &Losses, [class, phase]: [u8; 2], ts: u64) {
     let (Some(ring), Some(control)) = (Ring::of(kernel::this_cpu()), kernel::control()) else {
         return;
     };

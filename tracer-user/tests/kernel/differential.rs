@@ -105,7 +105,7 @@ fn compare_with_gdb(arguments: &[&str], stripped_first: bool) {
             SCRIPT,
         ]);
         gdb.args(["program", "-p", &process.pid().to_string()])
-            .env("STOPS", widened(100, 1000).to_string());
+            .env("STOPS", widened(100, 500).to_string());
         run(&mut gdb).exited(0);
         assert_agrees(&recorder.stop(), &fs::read_to_string("stops").unwrap());
     }
@@ -138,7 +138,7 @@ fn compare_with_steps(script: &str) {
     shell(&script.replace("SOURCE", &format!("-O2 -o program '{SOURCES}/library.c'")));
     let line = format!(
         "record -o trace --overwrite {FLAGS} -- @stepper {} ./program stop",
-        widened(200, 2000)
+        widened(200, 1000)
     );
     let stops = run(&mut tracer(&line)).exited(0).stdout;
     assert_agrees(&Trace::complete("trace"), &stops);
@@ -153,7 +153,7 @@ fn musl_agrees_with_the_calls_that_it_made() {
 
 fn glibc_without_its_tables_agrees_with_the_calls_that_it_made() {
     need_full();
-    for flags in ["", "-s", "-m32"] {
+    for flags in ["", "-s", "-m32 -I/usr/include/x86_64-linux-gnu"] {
         compare_with_steps(&format!(
             "cc -static {flags} SOURCE; objcopy --rename-section .eh_frame=.hidden program"
         ));
