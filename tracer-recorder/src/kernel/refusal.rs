@@ -70,7 +70,11 @@ impl Refusal {
             Some(libc::ENOMEM) => error.context("the kernel is out of memory; lower --buffer-size"),
             _ if verifier_refused => {
                 log::debug!("{error:#}");
-                Self::old_kernel(&format_args!("{error} (--debug shows why)")).into()
+                let log = format!("{error:#}");
+                let reason =
+                    log.split("Verifier output:").nth(1).and_then(|it| it.trim().lines().next());
+                let reason = reason.unwrap_or_default();
+                Self::old_kernel(&format_args!("{error}: {reason} (--debug shows more)")).into()
             }
             _ => error,
         }

@@ -64,7 +64,12 @@ impl Programs {
             .btf(None)
             // This is for task storage, which aya can create but has no type for.
             .allow_unsupported_maps()
-            .verifier_log_level(VerifierLogLevel::DEBUG)
+            // With the full log, a refused program is verified again until the buffer is large enough.
+            .verifier_log_level(if debug {
+                VerifierLogLevel::DEBUG
+            } else {
+                VerifierLogLevel::STATS
+            })
             .override_global("SETTINGS", bytemuck::bytes_of(&settings), true)
             .override_global(aya_log::LEVEL, &log_level, false)
             .map_max_entries("CPUS", cpus)
