@@ -6,7 +6,7 @@ use tracer_common::settings::wait_stacks as mode;
 use tracer_common::stacks::{MAX_WAIT_BYTES, MAX_WAIT_KERNEL_FRAMES, MAX_WAIT_STACK};
 
 use crate::kernel::{
-    self, Iteration, Object, PAGE, SharedWord, StackBuffer, StackUse, Task, UserMemory, setting,
+    self, Iteration, Object, SharedWord, StackBuffer, StackUse, Task, UserMemory, setting,
 };
 use crate::storage::Thread;
 use crate::{ring, self_timing, stacks};
@@ -115,7 +115,7 @@ fn copy_user<const OTHER: bool, const PLAIN: bool>(
     }
     if PLAIN {
         stacks::plan_plain(buffer, memory);
-        stacks::copy_plain(buffer, memory, MAX_WAIT_STACK / PAGE + 1);
+        stacks::copy_plain(buffer, memory, MAX_WAIT_STACK as u64);
     } else {
         stacks::plan(buffer, memory, MAX_WAIT_STACK as u64);
         stacks::copy(buffer, memory);

@@ -52,6 +52,7 @@ pub fn build<const N: usize>(cargo: &mut Command, names: [&str; N]) -> Result<[P
 pub fn compile_workloads(cc: &Path, sources: &Path, output: &Path) -> Result<()> {
     for source in paths::files_below(sources)? {
         if let Some(name) = source.file_stem()
+            && source.parent() == Some(sources)
             && source.extension().is_some_and(|extension| extension == "c")
         {
             Command::new(cc)

@@ -114,14 +114,22 @@ impl StackBuffer {
         self.head.kernel_len = self.len as u32;
     }
 
+    /// Chooses the user memory that [`Self::copy_page`] is to append, as far as it fits.
+    #[inline(always)]
+    pub fn aim(&mut self, from: u64, until: u64) {
+        let room = self.limit.wrapping_sub(self.len) as u64;
+        (self.from, self.until) = (from, from.wrapping_add(until.wrapping_sub(from).min(room)));
+    }
+
     /// Appends user memory from `from` to the end of its page or to `until`. Returns whether there
     /// was any, and it could be read.
     #[inline(always)]
     pub fn copy_page<const OTHER: bool>(&mut self, memory: UserMemory<OTHER>) -> bool {
         let from = read_opaque(&self.from);
         let len = at_most::<MAX_SAMPLE_BYTES>(read_opaque(&self.len));
-        let wanted = (PAGE - from as usize % PAGE).min(self.until.wrapping_sub(from) as usize);
-        let size = at_most::<PAGE>(wanted.min(self.limit.wrapping_sub(len)));
+        let size = at_most::<PAGE>(
+            (PAGE - from as usize % PAGE).min(self.until.wrapping_sub(from) as usize),
+        );
         // The helpers clear what they cannot read.
         let copied =
             size != 0 && (memory.read(&mut self.bytes[len..len + size], from) || self.skips_holes);

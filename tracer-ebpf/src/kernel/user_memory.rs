@@ -52,14 +52,12 @@ impl<const OTHER: bool> UserMemory<OTHER> {
         self.read(unsafe { core::slice::from_raw_parts_mut(to.as_mut_ptr().cast(), len) }, from)
     }
 
-    /// Returns the word at `address`, or 0 if it cannot be read.
+    /// Returns the word at `address`, or 0 if it cannot be read. A read that faults is slow, but a
+    /// test for null here would double the verifier's states at each use.
     #[inline(always)]
     pub fn word(self, address: u64) -> u64 {
         let mut bytes = [0; 8];
-        // A read that faults is slow, and fields of null pointers are often asked for.
-        if address >= PAGE as u64 {
-            self.read(&mut bytes, address);
-        }
+        self.read(&mut bytes, address);
         u64::from_ne_bytes(bytes)
     }
 }

@@ -39,7 +39,7 @@ pub fn plan<const OTHER: bool>(buffer: &mut StackBuffer, memory: UserMemory<OTHE
     let system = memory.word(thread);
     let mut moved = 0;
     let mut current = memory.word(thread + CURRENT_GOROUTINE);
-    if memory.word(current + THREAD) != thread {
+    if current == 0 || memory.word(current + THREAD) != thread {
         moved = 8;
         current = memory.word(thread + CURRENT_GOROUTINE - moved);
     }
@@ -50,7 +50,7 @@ pub fn plan<const OTHER: bool>(buffer: &mut StackBuffer, memory: UserMemory<OTHE
     if memory.0.thread_pointer().wrapping_sub(thread) < CURRENT_GOROUTINE && system_top > sp {
         buffer.stack_end = system_top + MIN_CALLBACK_BYTES;
     }
-    if memory.word(current + THREAD) != thread {
+    if current == 0 || memory.word(current + THREAD) != thread {
         return;
     }
 

@@ -97,51 +97,39 @@ pub fn has_hole(buffer: &mut StackBuffer, memory: UserMemory<false>) -> bool {
 pub fn copy<const OTHER: bool>(buffer: &mut StackBuffer, memory: UserMemory<OTHER>) {
     runtimes::copy(buffer, memory);
     if buffer.head.user.second_stack != 0 {
-        (buffer.from, buffer.until) = (buffer.head.user.second_stack, buffer.second_end);
+        buffer.aim(buffer.head.user.second_stack, buffer.second_end);
         buffer.head.second_len = copy_range(buffer, memory);
     }
-    (buffer.from, buffer.until) = (buffer.head.user.registers[SP], buffer.stack_end);
-    buffer.head.stack_len = copy_range(buffer, memory);
+    copy_plain(buffer, memory, u64::MAX);
 }
 
-#[inline(never)]
-fn copy_range<const OTHER: bool>(buffer: &mut StackBuffer, memory: UserMemory<OTHER>) -> u32 {
-    let before = buffer.len;
-    kernel::repeat(MAX_SAMPLE_STACK / PAGE + 1, || buffer.copy_page(memory));
-    (kernel::read_opaque(&buffer.len) - before) as u32
-}
-
-/// Appends `pages` pages of the stack that [`plan_plain`] chose. It calls no function, for programs
-/// that have no stack to spare.
+/// Appends at most `max_stack` bytes of the stack above the stack pointer.
 #[inline(always)]
 pub fn copy_plain<const OTHER: bool>(
     buffer: &mut StackBuffer,
     memory: UserMemory<OTHER>,
-    pages: usize,
+    max_stack: u64,
 ) {
-    let before = buffer.len;
-    (buffer.from, buffer.until) = (buffer.head.user.registers[SP], buffer.stack_end);
-    for _ in 0..pages {
-        if !buffer.copy_page(memory) {
-            break;
-        }
-    }
-    buffer.head.stack_len = (buffer.len - before) as u32;
+    let sp = buffer.head.user.registers[SP];
+    buffer.aim(sp, buffer.stack_end.min(sp.saturating_add(max_stack)));
+    buffer.head.stack_len = copy_range(buffer, memory);
 }
 
 /// Appends the title without regard to `arg_end`, since a title that is longer than the original
 /// arguments continues past their end. `ps` reads it the same way.
 #[inline(always)]
 pub fn copy_title<const OTHER: bool>(buffer: &mut StackBuffer, memory: UserMemory<OTHER>) {
-    if setting!(argv) == 0 {
-        return;
+    if setting!(argv) != 0 {
+        buffer.from = field!(follow!(memory.0.0, task_mm), mm_arg_start);
+        (buffer.until, buffer.skips_holes) = (buffer.from + MAX_TITLE as u64, false);
+        buffer.head.title_len = copy_range(buffer, memory);
     }
-    let before = kernel::read_opaque(&buffer.len);
-    buffer.limit = before + MAX_TITLE;
-    buffer.from = field!(follow!(memory.0.0, task_mm), mm_arg_start);
-    (buffer.until, buffer.skips_holes) = (u64::MAX, false);
-    if buffer.copy_page(memory) {
-        buffer.copy_page(memory);
-    }
-    buffer.head.title_len = (buffer.len - before) as u32;
+}
+
+/// The verifier of Linux 6.1 runs out of steps on this loop if it is unrolled.
+#[inline(never)]
+fn copy_range<const OTHER: bool>(buffer: &mut StackBuffer, memory: UserMemory<OTHER>) -> u32 {
+    let before = buffer.len;
+    kernel::repeat(MAX_SAMPLE_STACK / PAGE + 1, || buffer.copy_page(memory));
+    (kernel::read_opaque(&buffer.len) - before) as u32
 }
