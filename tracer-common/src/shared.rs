@@ -50,9 +50,6 @@ pub struct Control {
     pub pool_full: AtomicU64,
     /// The recorder sets this to the purpose of the [`task_scan`] that it is about to run.
     pub task_scan: AtomicU64,
-    /// The recorder sets this if no eBPF program runs when a thread resumes, so that wait stacks
-    /// must be taken when the thread leaves the CPU.
-    pub stacks_on_leaving: AtomicU64,
     /// The bits of the preempt count that mean a hardware interrupt. It is 0 until the recorder has
     /// measured them.
     pub hardirq_mask: AtomicU64,

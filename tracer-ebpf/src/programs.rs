@@ -27,7 +27,7 @@ fn sched_switch(ctx: Context) -> i32 {
     let state = ctx.scalar(3) as u32;
     timed!(SCHED, {
         let preempted = ctx.scalar(0) as u8 != 0;
-        switch::switched(kernel::context(&ctx), preempted, ctx.task(1), ctx.task(2), state);
+        switch::switched(preempted, ctx.task(1), ctx.task(2), state);
     });
     0
 }
@@ -42,6 +42,13 @@ fn sched_exit_tp(ctx: Context) -> i32 {
 #[kprobe]
 fn finish_task_switch(ctx: ProbeContext) -> u32 {
     wait_stacks::resumed(kernel::context(&ctx));
+    0
+}
+
+/// This program is attached to `sched_switch`, on kernels that refuse that kprobe too.
+#[btf_tracepoint]
+fn leaving_stacks(ctx: Context) -> i32 {
+    wait_stacks::leaving(kernel::context(&ctx), ctx.task(1));
     0
 }
 

@@ -6,7 +6,7 @@ use tracer_common::records::{
 };
 use tracer_common::settings::wait_stacks::NEVER;
 
-use crate::kernel::{self, Bytes, Object, Program, SharedWord, Task, field, setting, state};
+use crate::kernel::{self, Bytes, Program, SharedWord, Task, field, setting, state};
 use crate::storage::Thread;
 use crate::throttling::quota_waits;
 use crate::{
@@ -16,7 +16,7 @@ use crate::{
 /// Handles `sched_switch`. It returns as early as it can for switches that are not recorded, since
 /// it runs for every switch on the host.
 #[inline(always)]
-pub fn switched(ctx: Object, preempted: bool, prev: Task, next: Task, prev_state: u32) {
+pub fn switched(preempted: bool, prev: Task, next: Task, prev_state: u32) {
     // A preempted task stays runnable whatever it had set its state to, and so does one that a
     // pending signal has put back to running. Otherwise the tracepoint's argument is the one to
     // trust, because a waker on another CPU may already have overwritten the field.
@@ -38,7 +38,7 @@ pub fn switched(ctx: Object, preempted: bool, prev: Task, next: Task, prev_state
     }
     let leaving = Thread::of(prev);
     if wanted {
-        record(ctx, prev, leaving, next, state);
+        record(prev, leaving, next, state);
     }
     if let (true, Some(thread)) = (dead, leaving) {
         send_last_switch(prev, thread);
@@ -48,7 +48,7 @@ pub fn switched(ctx: Object, preempted: bool, prev: Task, next: Task, prev_state
 /// Brings both threads' descriptions up to date, and sends the switch if either is in the scope.
 /// Any records that explain the switch are sent before it.
 #[inline(always)]
-fn record(ctx: Object, prev: Task, leaving: Option<&Thread>, next: Task, state: u32) {
+fn record(prev: Task, leaving: Option<&Thread>, next: Task, state: u32) {
     let arriving = Thread::of(next);
     if let Some(thread) = arriving {
         thread.notice_move(next);
@@ -142,9 +142,6 @@ fn record(ctx: Object, prev: Task, leaving: Option<&Thread>, next: Task, state: 
     if can_send
         && (plain && switch_ring::send(&switch) || ring::send(class::SCHED, ts, Bytes::of(&switch)))
     {
-        if let Some(thread) = leaving {
-            wait_stacks::leaving(ctx, prev, thread, switch.prev_status());
-        }
         return;
     }
     // A thread can enter the scope in the middle of a loss, and the end of its run then needs a

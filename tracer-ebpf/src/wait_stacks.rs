@@ -1,12 +1,11 @@
 //! Copies the stack on which a thread waited. The stack is the same when the thread resumes as when
 //! it left the CPU, and by then the wait's length is known, so only long waits cost a copy.
 
-use tracer_common::records::{Status, class, kind};
-use tracer_common::settings::wait_stacks as mode;
+use tracer_common::records::{class, kind};
 use tracer_common::stacks::{MAX_WAIT_BYTES, MAX_WAIT_KERNEL_FRAMES, MAX_WAIT_STACK};
 
 use crate::kernel::{
-    self, Iteration, Object, SharedWord, StackBuffer, StackUse, Task, UserMemory, setting,
+    self, Iteration, Object, SharedWord, StackBuffer, StackUse, Task, UserMemory, setting, state,
 };
 use crate::storage::Thread;
 use crate::{ring, self_timing, stacks};
@@ -66,27 +65,28 @@ pub fn resumed(ctx: Object) {
         && thread.waited_long.get()
         && thread.lost_at.get() == 0
     {
-        self_timing::timed!(class::WAIT_STACKS, send::<false>(ctx, task, thread));
+        self_timing::timed!(class::WAIT_STACKS, send(ctx, task, thread));
     }
 }
 
 /// Sends the stack as a wait begins, on kernels where no program runs when a thread resumes. The
-/// wait is predicted to be long if the thread's previous one was.
+/// wait is predicted to be long if the thread's previous one was. This runs just after the program
+/// that records the switch.
 #[inline(always)]
-pub fn leaving(ctx: Object, task: Task, thread: &Thread, status: Status) {
-    if setting!(wait_stacks) == mode::ON_RESUME_IF_ALLOWED
+pub fn leaving(ctx: Object, task: Task) {
+    if let Some(thread) = Thread::of(task)
+        && thread.in_scope.get()
         && thread.waited_long.get()
-        && status.state != Status::DEAD
-        && kernel::control().is_some_and(|control| control.stacks_on_leaving.read() != 0)
+        && thread.lost_at.get() == 0
+        && task.state() & state::DEAD == 0
+        && ring::wants(class::SCHED)
     {
-        self_timing::timed!(class::WAIT_STACKS, send::<true>(ctx, task, thread));
+        self_timing::timed!(class::WAIT_STACKS, send(ctx, task, thread));
     }
 }
 
-/// `PLAIN` leaves out the second stack and the runtime's data, for which `sched_switch` has no
-/// stack to spare.
-#[inline(never)]
-fn send<const PLAIN: bool>(ctx: Object, task: Task, thread: &Thread) {
+#[inline(always)]
+fn send(ctx: Object, task: Task, thread: &Thread) {
     let (true, Some(cpu)) =
         (ring::is_on(class::WAIT_STACKS), kernel::cpu_state(kernel::this_cpu()))
     else {
@@ -100,27 +100,18 @@ fn send<const PLAIN: bool>(ctx: Object, task: Task, thread: &Thread) {
     cpu.next_stack_at.write(next_stack_at + setting!(wait_stack_interval));
     let Some(buffer) = StackBuffer::of(StackUse::Wait, MAX_WAIT_BYTES) else { return };
     buffer.copy_own_kernel_frames(ctx, MAX_WAIT_KERNEL_FRAMES as u32);
-    copy_user::<false, PLAIN>(buffer, UserMemory(task));
+    copy_user(buffer, UserMemory::<false>(task));
     (buffer.head.ts, buffer.head.kind, buffer.head.key) = (ts, kind::WAIT_STACK, thread.key);
     ring::send_or_lose(class::WAIT_STACKS, ts, buffer.record());
 }
 
 #[inline(always)]
-fn copy_user<const OTHER: bool, const PLAIN: bool>(
-    buffer: &mut StackBuffer,
-    memory: UserMemory<OTHER>,
-) {
-    if memory.0.is_kernel_thread() {
-        return;
-    }
-    if PLAIN {
-        stacks::plan_plain(buffer, memory);
-        stacks::copy_plain(buffer, memory, MAX_WAIT_STACK as u64);
-    } else {
+fn copy_user<const OTHER: bool>(buffer: &mut StackBuffer, memory: UserMemory<OTHER>) {
+    if !memory.0.is_kernel_thread() {
         stacks::plan(buffer, memory, MAX_WAIT_STACK as u64);
         stacks::copy(buffer, memory);
+        stacks::copy_title(buffer, memory);
     }
-    stacks::copy_title(buffer, memory);
 }
 
 /// Writes the stack of a thread that is still waiting at the end of a trace, a part or an incident.
@@ -145,7 +136,7 @@ pub fn still_waiting(step: Iteration) {
     }
     let Some(buffer) = StackBuffer::of(StackUse::OpenWait, MAX_WAIT_BYTES) else { return };
     buffer.copy_kernel_frames(task, MAX_WAIT_KERNEL_FRAMES as u32);
-    copy_user::<true, false>(buffer, UserMemory(task));
+    copy_user(buffer, UserMemory::<true>(task));
     // The stack is only valid if the thread did not run during the copy either.
     if has_not_run() {
         (buffer.head.ts, buffer.head.kind, buffer.head.key) =

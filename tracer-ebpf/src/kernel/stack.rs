@@ -8,7 +8,7 @@ use aya_ebpf::macros::btf_map;
 use tracer_common::runtimes::{MAX_RUNTIMES, RuntimeSettings, cpython};
 use tracer_common::stacks::{MAX_SAMPLE_BYTES, StackRecord};
 
-use super::{Bytes, Object, PAGE, Task, UserMemory, X86, at_most, read_opaque, this_cpu};
+use super::{Bytes, Object, PAGE, Task, UserMemory, X86, at_most, clear, read_opaque, this_cpu};
 
 /// Two buffers for the task iterators, and then two for each CPU. A per-CPU map cannot hold values
 /// of this size.
@@ -66,11 +66,18 @@ impl StackBuffer {
         // SAFETY: see `StackUse`.
         let buffer = unsafe { &mut *STACK_BUFFERS.get_ptr_mut(first + purpose as u32)? };
         (buffer.len, buffer.limit, buffer.skips_holes) = (0, limit, false);
-        let head = &mut buffer.head;
-        (head.kernel_len, head.runtime_len, head.second_len) = (0, 0, 0);
-        (head.stack_len, head.title_len) = (0, 0);
-        (head.user.ip, head.user.second_stack, head.user.runtime_tag) = (0, 0, 0);
-        (head.user.go.goroutine, head.user.go.system_sp) = (0, 0);
+        let StackRecord { kernel_len, runtime_len, second_len, stack_len, title_len, user, .. } =
+            &mut buffer.head;
+        for number in
+            [kernel_len, runtime_len, second_len, stack_len, title_len, &mut user.runtime_tag]
+        {
+            clear(number);
+        }
+        for address in
+            [&mut user.ip, &mut user.second_stack, &mut user.go.goroutine, &mut user.go.system_sp]
+        {
+            clear(address);
+        }
         Some(buffer)
     }
 

@@ -11,6 +11,14 @@ pub fn read_opaque<T: Copy>(value: &T) -> T {
     unsafe { core::ptr::read_volatile(value) }
 }
 
+/// Stores zero by itself. The compiler would merge several such stores into a call of `memset`, whose
+/// loop the verifier follows byte by byte.
+#[inline(always)]
+pub fn clear<T: Default>(value: &mut T) {
+    // SAFETY: a reference is valid for writes.
+    unsafe { core::ptr::write_volatile(value, T::default()) }
+}
+
 /// Clamps the value to `LIMIT` in a way that the verifier can follow. The verifier cannot see what
 /// the compiler infers, and it loses a bound that was checked on a copy of the register.
 #[inline(always)]

@@ -22,13 +22,6 @@ const MAX_DEPTH: u64 = 16 << 20;
 /// The outermost frames can reach this far past the stack's end.
 const SLACK: u64 = 64;
 
-/// Reads the registers, and plans a copy of the stack above them.
-#[inline(always)]
-pub fn plan_plain<const OTHER: bool>(buffer: &mut StackBuffer, memory: UserMemory<OTHER>) {
-    memory.0.copy_registers(&mut buffer.head.user);
-    buffer.stack_end = stack_end(memory, buffer.head.user.registers[SP]);
-}
-
 /// Returns where a stack ends. The main thread's ends at `start_stack`, and another thread's below
 /// its thread-local storage.
 #[inline(always)]
@@ -46,7 +39,8 @@ pub fn plan<const OTHER: bool>(
     memory: UserMemory<OTHER>,
     max_stack: u64,
 ) -> bool {
-    plan_plain(buffer, memory);
+    memory.0.copy_registers(&mut buffer.head.user);
+    buffer.stack_end = stack_end(memory, buffer.head.user.registers[SP]);
     let is_in_probe = uprobe::correct(&mut buffer.head.user, memory);
     let signal_stack: u64 = field!(memory.0.0, task_signal_stack);
     if signal_stack != 0 && buffer.head.user.flags & UserState::NARROW == 0 {
@@ -100,18 +94,7 @@ pub fn copy<const OTHER: bool>(buffer: &mut StackBuffer, memory: UserMemory<OTHE
         buffer.aim(buffer.head.user.second_stack, buffer.second_end);
         buffer.head.second_len = copy_range(buffer, memory);
     }
-    copy_plain(buffer, memory, u64::MAX);
-}
-
-/// Appends at most `max_stack` bytes of the stack above the stack pointer.
-#[inline(always)]
-pub fn copy_plain<const OTHER: bool>(
-    buffer: &mut StackBuffer,
-    memory: UserMemory<OTHER>,
-    max_stack: u64,
-) {
-    let sp = buffer.head.user.registers[SP];
-    buffer.aim(sp, buffer.stack_end.min(sp.saturating_add(max_stack)));
+    buffer.aim(buffer.head.user.registers[SP], buffer.stack_end);
     buffer.head.stack_len = copy_range(buffer, memory);
 }
 

@@ -71,8 +71,8 @@ impl Refusal {
             _ if verifier_refused => {
                 log::debug!("{error:#}");
                 let log = format!("{error:#}");
-                let reason =
-                    log.split("Verifier output:").nth(1).and_then(|it| it.trim().lines().next());
+                // The verifier's last words come before its statistics.
+                let reason = log.split("verification time").next().and_then(|it| it.lines().last());
                 let reason = reason.unwrap_or_default();
                 Self::old_kernel(&format_args!("{error}: {reason} (--debug shows more)")).into()
             }

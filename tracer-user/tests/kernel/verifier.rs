@@ -44,6 +44,8 @@ fn is_unused(name: &str, is_loaded: impl Fn(&str) -> bool) -> bool {
         "finish_task_switch" => is_loaded("sched_exit_tp"),
         "sys_enter" => is_loaded("sys_mmap"),
         _ if name.starts_with("sys_") => is_loaded("sys_enter"),
+        // It serves only under lockdown, whose own test shows that it is accepted.
+        "leaving_stacks" => true,
         "alert_fork" => !keeps_to_scope(),
         _ => false,
     }

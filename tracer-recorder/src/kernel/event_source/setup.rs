@@ -150,7 +150,6 @@ impl EventSource {
         }
         self.programs.load_ahead(&programs);
         begin(self, OptionalClass::Sched)?;
-        begin(self, OptionalClass::WaitStacks)?;
         if self.counting.is_some() {
             begin(self, OptionalClass::Counters)?;
         }
@@ -164,6 +163,9 @@ impl EventSource {
                 self.programs.attach(name)?;
             }
         }
+        // A tracepoint's programs run in the order in which they were attached, and a stack must
+        // follow its switch.
+        begin(self, OptionalClass::WaitStacks)?;
         self.programs.load_iterator("scan_tasks")?;
         let any_cpu = *online.first().context("no CPU is online")?;
         let allowed = tried(&perf::probes());

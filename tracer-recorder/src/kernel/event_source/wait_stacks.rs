@@ -38,9 +38,10 @@ impl EventSource {
         } else {
             self.programs.attach_kprobe("finish_task_switch", &AFTER_SWITCH)
         };
-        // Relaxed is enough: the flag publishes nothing, and a program that reads it late only
-        // omits a stack as if the class had been enabled a moment later.
-        self.handle.shared.control().stacks_on_leaving.store(on_resume.is_err().into(), Relaxed);
+        if on_resume.is_err() {
+            // If this fails too, there are only the last stacks, and the feature says why.
+            let _ = self.programs.attach_to("leaving_stacks", "sched_switch");
+        }
         self.features.insert(OptionalFeature::WaitStacks, tried(&on_resume));
         let last = self.programs.load_iterator("last_wait_stacks");
         self.features.insert(OptionalFeature::LastWaitStacks, tried(&last));
