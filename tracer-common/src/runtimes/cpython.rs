@@ -21,6 +21,8 @@ pub struct Layout {
     /// The address of the pointer to the newest interpreter.
     pub interpreters: u64,
     pub code_type: u64,
+    /// The address of `_PyEval_EvalFrameDefault`.
+    pub loop_start: u64,
     /// The address of the GIL, or 0 if each interpreter points to its own.
     pub gil: u64,
     /// An odd number that is kept from the traced programs, so that none can forge another's key.
@@ -186,6 +188,8 @@ pub mod item {
     /// One call of the interpreter's loop runs all the frames since the previous entry. The rest of
     /// the word is an address in that call's native frame.
     pub const ENTRY: u64 = 1;
+    /// This entry withdraws those frames instead, since their call had not really begun.
+    pub const WITHDRAWN: u64 = ENTRY;
     /// A [`super::Definition`] follows, for the next frame.
     pub const DEFINITION: u64 = 2;
     /// The rest of the word is one of [`super::end`]. The address of the GIL follows.
@@ -225,6 +229,8 @@ pub struct Walk {
     /// The interpreter in which the thread runs, or else any.
     pub own_interpreter: u64,
     pub cframe: u64,
+    /// Whether the innermost `_PyCFrame` may be linked but not yet filled in.
+    pub is_doubtful: u64,
     pub frames: u64,
     /// One of [`end`].
     pub end: u64,
@@ -232,8 +238,8 @@ pub struct Walk {
     pub room: u64,
     /// The record's length before the definition that is being appended.
     pub len_before: u64,
-    /// The number of the period of time in which a definition is sent once.
-    pub period: u64,
+    /// Identifies the kind of record and the period of time, in which a definition is sent once.
+    pub series: u64,
     /// Whether the recorder will have to read a code object itself.
     pub is_lacking: u64,
     /// The first word of the current frame's item.
@@ -252,7 +258,7 @@ pub struct Walk {
     pub to_hash: u32,
     /// Some code objects of this walk, with their keys, so that recursion is cheap.
     pub recent: [[u64; 2]; 8],
-    /// A hash of what tells the current code object from all others in this period, or 0.
+    /// A hash of what tells the current code object from all others in this series, or 0.
     pub serial: u64,
     /// The memory that the block holds, if that is a string or a table.
     pub block_address: u64,

@@ -37,6 +37,8 @@ pub enum StackUse {
 /// that they can take.
 #[repr(C)]
 pub struct StackBuffer {
+    /// The number of its [`StackUse`].
+    pub purpose: u64,
     /// How many bytes follow the record so far, and how many may.
     pub len: usize,
     pub limit: usize,
@@ -66,6 +68,7 @@ impl StackBuffer {
         // SAFETY: see `StackUse`.
         let buffer = unsafe { &mut *STACK_BUFFERS.get_ptr_mut(first + purpose as u32)? };
         (buffer.len, buffer.limit, buffer.skips_holes) = (0, limit, false);
+        buffer.purpose = purpose as u64;
         let StackRecord { kernel_len, runtime_len, second_len, stack_len, title_len, user, .. } =
             &mut buffer.head;
         for number in

@@ -14,6 +14,7 @@ tests! {
     stacks_are_those_of_tracebacks,
     reused_code_keeps_its_name_after_the_process_has_gone,
     a_brief_process_has_names,
+    calls_in_progress_give_no_false_frame,
     an_embedded_interpreter_has_names,
     a_wait_for_the_gil_is_named,
     a_newer_version_and_garbage_get_native_frames_and_a_notice,
@@ -265,6 +266,35 @@ fn reused_code_keeps_its_name_after_the_process_has_gone() {
     assert_reuse(DEBIAN);
 }
 
+/// Most samples land where a frame is being linked or unlinked, in calls from C and from Python.
+fn assert_churn(python: &str, percent_complete: usize) {
+    const CALLS: [[&str; 2]; 5] = [
+        ["identity", "sorting"],
+        ["numbers", "summing"],
+        ["__del__", "dropping"],
+        ["sorting summing dropping", "churn"],
+        ["churn", "<module>"],
+    ];
+    let (mut process, _) = start(python);
+    let recorder = attach(&process, DENSE);
+    let facts = process.ask("churn");
+    let mut samples = seen(&recorder.stop(), "samples");
+    samples.retain(|sample| sample.row.during(&facts));
+    assert_complete(&samples, percent_complete);
+    for sample in &samples {
+        let names =
+            sample.python.iter().map(|it| it[0].as_str().unwrap().rsplit('.').next().unwrap());
+        for pair in Vec::from_iter(names).windows(2) {
+            let is_call = CALLS.iter().any(|call| call[0].contains(pair[0]) && call[1] == pair[1]);
+            assert!(is_call, "{sample:?}");
+        }
+    }
+}
+
+fn calls_in_progress_give_no_false_frame() {
+    assert_churn(DEBIAN, 99);
+}
+
 /// How soon the recorder runs depends on the machine's load, so one of several tries is enough.
 fn a_brief_process_has_names() {
     need_program(DEBIAN);
@@ -426,6 +456,7 @@ fn assert_version(packages: &str) {
     assert_split_in(&python, 99);
     assert_shapes(&python, &SHAPES);
     assert_reuse(&python);
+    assert_churn(&python, if packages == "python=3.12" { 95 } else { 99 });
     assert_real_program(&python);
     assert_gil(&format!(
         "{python}{}",

@@ -21,7 +21,9 @@ tests! {
 }
 
 const SCRIPT: &str = "import json, re
-for i in range(450000):
+print('ready=1', flush=True)
+input()
+for i in range(300000):
     re.sub('[0-9]+', 'n', str(json.loads(json.dumps({'key': [i, i / 7]}))))
 ";
 
@@ -46,7 +48,13 @@ fn copy_python() {
 
 fn python_is_complete() {
     copy_python();
-    assert_complete(&record("-F 999 -- ./python3 work.py"), "PyEval_EvalCode");
+    let mut python = Process::spawn(Command::new("./python3").arg("work.py"));
+    python.facts();
+    let mut recorder = Recorder::attach(&python, "-F 999 --flush-interval 100ms");
+    // Until the recorder knows the interpreter, stacks lack their Python frames.
+    recorder.catch_up();
+    python.tell("");
+    assert_complete(&recorder.ends(), "PyEval_EvalCode");
 }
 
 fn redis_is_complete() {

@@ -3,6 +3,8 @@
 A shape ends in `leaf`, which writes its callers to `SHAPE.json` as Python itself sees them.
 """
 
+# ruff: noqa: S102
+
 import json
 import os
 import sys
@@ -155,6 +157,52 @@ def split():
             began = time.thread_time_ns()
             part()
             facts[part.__name__] += time.thread_time_ns() - began
+    facts["to"] = now()
+
+
+class Brief:
+    def __del__(self):
+        pass
+
+
+def identity(value):
+    return value
+
+
+def numbers():
+    number = 0
+    while number < 10:
+        yield (number := number + 1)
+
+
+def sorting():
+    sorted(range(20), key=identity)
+
+
+def summing():
+    sum(numbers())
+    for _ in numbers():
+        pass
+
+
+def dropping():
+    for _ in range(5):
+        Brief()
+
+
+def churn():
+    import gc
+
+    # A collection could run another module's finalizer anywhere.
+    gc.collect()
+    gc.disable()
+    facts["from"] = now()
+    end = time.thread_time_ns() + 250 * MS
+    while time.thread_time_ns() < end:
+        for _ in range(100):
+            sorting()
+            summing()
+            dropping()
     facts["to"] = now()
 
 

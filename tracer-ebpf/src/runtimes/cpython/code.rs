@@ -49,7 +49,7 @@ fn slot(code: u64) -> usize {
     (code.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 61) as usize
 }
 
-/// Returns a hash that only the code object in the block has, and only in this period. It is 0 if the
+/// Returns a hash that only the code object in the block has, and only in this series. It is 0 if the
 /// object has no number, since another could then have all the same fields.
 #[inline(always)]
 fn serial<const OTHER: bool>(
@@ -63,7 +63,8 @@ fn serial<const OTHER: bool>(
         return 0;
     }
     let process = u64::from(memory.0.leader().global_tid());
-    let mut hash = layout.mix(process << 32 | number, walk.period << 48 ^ walk.code);
+    let mut hash = layout.mix(process << 32 | number, walk.code);
+    hash = layout.mix(hash, walk.series);
     hash = layout.mix(hash, walk.interpreter);
     layout.mix(hash, walk.block.word(layout.code_file))
 }

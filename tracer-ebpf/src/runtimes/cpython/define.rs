@@ -10,16 +10,17 @@ use crate::kernel::{self, PAGE, SharedWord, StackBuffer, UserMemory, read_opaque
 /// Of a longer line table, only the hashed part is sent.
 const MAX_SENT_TABLE: usize = 32 << 10;
 
-/// Returns whether the definition of the walk's key has been sent in this period, now or earlier.
+/// Returns whether the definition of the walk's key has been sent in this series, now or earlier.
 #[inline(always)]
 pub fn once<const OTHER: bool>(buffer: &mut StackBuffer, memory: UserMemory<OTHER>) -> bool {
-    let Some(note) = kernel::runtime_note(buffer.python.key) else { return false };
-    if note.read() == buffer.python.key ^ buffer.python.period {
+    let mark = |buffer: &StackBuffer| buffer.python.key ^ buffer.python.series;
+    let Some(note) = kernel::runtime_note(mark(buffer)) else { return false };
+    if note.read() == mark(buffer) {
         return true;
     }
     let is_sent = define(buffer, memory);
     if is_sent {
-        note.write(buffer.python.key ^ buffer.python.period);
+        note.write(mark(buffer));
     }
     is_sent
 }

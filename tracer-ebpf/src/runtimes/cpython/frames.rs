@@ -1,10 +1,10 @@
 //! Sends one frame of a thread's list, and where on the C stack it is run.
 
-use tracer_common::runtimes::cpython::{Layout, MAX_FRAMES, end, item};
+use tracer_common::runtimes::cpython::{Layout, MAX_FRAMES, Walk, end, item};
 
 use super::code;
 use super::read::fetch;
-use crate::kernel::{StackBuffer, UserMemory};
+use crate::kernel::{StackBuffer, UserMemory, read_opaque};
 
 /// From 3.12 on, a frame with at least this `owner` lies on the C stack and runs no code.
 const OWNED_BY_C: u8 = 3;
@@ -26,8 +26,22 @@ pub fn step<const OTHER: bool>(
     } else {
         send(buffer, memory, layout)
     };
-    buffer.python.end = why;
+    let walk = &mut buffer.python;
+    let is_lost = why == end::BROKEN || read_opaque(&walk.frame) == 0;
+    if is_lost && read_opaque(&walk.is_doubtful) != 0 {
+        skip_call(walk, memory, layout);
+        return buffer.push([item::WITHDRAWN]);
+    }
+    walk.end = why;
     why == end::OUTERMOST
+}
+
+/// Goes on with the frames that called the current call of the loop.
+#[inline(always)]
+pub fn skip_call<const OTHER: bool>(walk: &mut Walk, memory: UserMemory<OTHER>, layout: &Layout) {
+    walk.is_doubtful = 0;
+    walk.cframe = memory.word(walk.cframe + u64::from(layout.cframe_previous));
+    walk.frame = memory.word(walk.cframe + u64::from(layout.thread_frame));
 }
 
 /// Returns how the list ends if this frame is its last.
@@ -45,7 +59,7 @@ fn send<const OTHER: bool>(
     walk.frame = walk.block.word(layout.frame_previous);
     let mark = walk.block.from(layout.frame_mark) as u8;
     if layout.minor >= 12 && mark >= OWNED_BY_C {
-        return push_entry(buffer, frame);
+        return end_call(buffer, memory, layout, frame);
     }
     walk.code = walk.block.word(layout.frame_code) & !REFERENCE_FLAGS;
     buffer.python.word = item::frame(walk.code, instruction(buffer, memory, layout));
@@ -58,19 +72,26 @@ fn send<const OTHER: bool>(
     if layout.minor != 10 && (layout.minor != 11 || mark == 0) {
         return end::OUTERMOST;
     }
-    let walk = &mut buffer.python;
-    let cframe = walk.cframe;
-    walk.cframe = memory.word(cframe + u64::from(layout.cframe_previous));
-    // 3.11 links a `_PyCFrame` before it fills it in, so the frame may be left from an earlier call.
-    if layout.minor == 11 && memory.word(walk.cframe + u64::from(layout.thread_frame)) != walk.frame
-    {
-        return end::BROKEN;
-    }
-    push_entry(buffer, cframe)
+    end_call(buffer, memory, layout, buffer.python.cframe)
 }
 
+/// Sends the entry of the current call of the loop, which has a structure at `address`.
 #[inline(always)]
-fn push_entry(buffer: &mut StackBuffer, address: u64) -> u64 {
+fn end_call<const OTHER: bool>(
+    buffer: &mut StackBuffer,
+    memory: UserMemory<OTHER>,
+    layout: &Layout,
+    address: u64,
+) -> u64 {
+    let walk = &mut buffer.python;
+    if layout.minor <= 12 {
+        let outer = memory.word(walk.cframe + u64::from(layout.cframe_previous));
+        // Frames that are left from an earlier call do not lead to this one's caller.
+        if layout.minor >= 11 && memory.word(outer + u64::from(layout.thread_frame)) != walk.frame {
+            return end::BROKEN;
+        }
+        (walk.cframe, walk.is_doubtful) = (outer, 0);
+    }
     if buffer.push([address << item::BITS | item::ENTRY]) { end::OUTERMOST } else { end::TOO_DEEP }
 }
 

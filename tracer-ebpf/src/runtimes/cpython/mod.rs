@@ -40,7 +40,9 @@ pub fn copy<const OTHER: bool>(
     let walk = &mut buffer.python;
     walk.room = (buffer.limit as u64).saturating_sub(native + FRAME_ROOM);
     (walk.frames, walk.is_lacking, walk.file) = (0, 0, 0);
-    (walk.end, walk.period) = (end::OUTERMOST, kernel::now() >> PERIOD_BITS);
+    walk.end = end::OUTERMOST;
+    // A sample cannot rely on a wait's record, which it may have interrupted, or which may be dropped.
+    walk.series = buffer.purpose << 62 | kernel::now() >> PERIOD_BITS;
     walk.recent.iter_mut().for_each(|recent| recent[0] = u64::MAX);
 
     threads::begin(buffer, memory, layout);

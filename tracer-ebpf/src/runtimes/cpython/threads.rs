@@ -7,12 +7,15 @@
 
 use tracer_common::runtimes::cpython::Layout;
 
+use super::frames;
 use super::read::fetch;
 use crate::kernel::{self, SharedWord, StackBuffer, UserMemory, X86};
 
 /// On arm64, the C library's structure of a thread lies below the thread pointer, and is smaller than
 /// this.
 const MAX_PTHREAD_SIZE: u64 = if X86 { 1 } else { 4096 };
+/// 3.11 and 3.12 link a `_PyCFrame` before they fill it in, within this many bytes of the loop's start.
+const PROLOGUE: u64 = 256;
 /// A note holds an address, and above it some bits that tell one thread from another.
 const ADDRESS: u64 = (1 << 48) - 1;
 
@@ -92,6 +95,11 @@ fn examine<const OTHER: bool>(
         11 | 12 => memory.word(walk.cframe + u64::from(layout.thread_frame)),
         _ => walk.block.word(layout.thread_frame),
     };
+    let is_entering = buffer.head.user.ip.wrapping_sub(layout.loop_start) < PROLOGUE;
+    walk.is_doubtful = (is_entering && matches!(layout.minor, 11 | 12)).into();
+    if walk.frame == 0 && walk.is_doubtful != 0 {
+        frames::skip_call(walk, memory, layout);
+    }
     // From 3.15 on, a state always has one frame, which runs nothing.
     if layout.minor >= 15 && memory.word(walk.frame + u64::from(layout.frame_previous)) == 0 {
         walk.frame = 0;

@@ -7,6 +7,7 @@ use super::code::RawCode;
 pub(super) enum Item<'a> {
     Frame { code: u64, index: u64, key: u64 },
     Entry { address: u64 },
+    Withdrawn,
     Definition(RawCode<&'a [u8]>),
     End { why: u64, gil: u64 },
 }
@@ -23,6 +24,7 @@ fn next<'a>(words: &mut &'a [u64]) -> Option<Item<'a>> {
             let (code, index) = item::split_frame(rest);
             Item::Frame { code, index, key: *words.split_off_first()? }
         }
+        _ if first == item::WITHDRAWN => Item::Withdrawn,
         item::ENTRY => Item::Entry { address: rest },
         item::DEFINITION => {
             let mut take = |len: u32| {

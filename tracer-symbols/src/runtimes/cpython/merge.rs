@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use tracer_format::schema::CutReason;
 
-use super::place::{Call, is_loop, is_nameless};
+use super::place::{Call, is_loop, is_nameless, may_be_unlinked};
 use crate::runtimes::{NativeFrame, Place, Shown};
 
 /// The beginnings of the names of functions that only pass a call on, or are part of the loop.
@@ -35,8 +35,8 @@ pub(super) fn merge(
     is_whole: bool,
     shown: &mut Vec<Shown>,
 ) -> Result<(), CutReason> {
-    let mut is_missing =
-        Vec::from_iter(native.iter().map(|it| is_loop(it) && !it.walked.interrupted));
+    let has_frames = |index: usize| is_loop(&native[index]) && !may_be_unlinked(native, index);
+    let mut is_missing = Vec::from_iter((0..native.len()).map(has_frames));
     for index in calls.iter().filter_map(|call| call.native) {
         is_missing[index] = false;
     }

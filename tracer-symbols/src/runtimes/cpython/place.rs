@@ -25,6 +25,13 @@ pub(super) fn is_loop(frame: &NativeFrame) -> bool {
     frame.place == Place::Own && frame.function.starts_with(LOOP)
 }
 
+/// Returns whether the call of the loop with this index may not have linked its frame yet, or may have
+/// unlinked it already.
+pub(super) fn may_be_unlinked(native: &[NativeFrame], index: usize) -> bool {
+    native[index].walked.interrupted
+        || index == 1 && native[0].function == "_Py_CheckFunctionResult"
+}
+
 /// Such a frame's text is a file's name and an offset.
 pub(super) fn is_nameless(frame: &NativeFrame) -> bool {
     frame.function.contains("+0x")
@@ -81,8 +88,6 @@ pub(super) fn by_count(calls: &mut [Call], native: &[NativeFrame], loop_size: Op
         first = index + 1;
     }
     let mut loops = Vec::from_iter((0..native.len()).filter(|&index| is_run[index]));
-    let is_unlinked =
-        |loops: &[usize]| loops.first().is_some_and(|&it| native[it].walked.interrupted);
     if loops.len() < calls.len() && loop_size.is_some() {
         let is_cold = |index: usize| {
             let frame = &native[index];
@@ -90,8 +95,7 @@ pub(super) fn by_count(calls: &mut [Call], native: &[NativeFrame], loop_size: Op
         };
         loops = Vec::from_iter((0..native.len()).filter(|&index| is_run[index] || is_cold(index)));
     }
-    // The innermost call may not have linked its frame yet, or have unlinked it already.
-    let skipped = usize::from(loops.len() > calls.len() && is_unlinked(&loops));
+    let skipped = usize::from(loops.len() > calls.len() && may_be_unlinked(native, loops[0]));
     for (call, &index) in calls.iter_mut().zip(&loops[skipped..]) {
         call.native = Some(index);
     }

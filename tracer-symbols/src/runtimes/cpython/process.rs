@@ -46,6 +46,7 @@ pub(super) fn examine(binary: &Binary) -> Result<Arc<dyn Build>, String> {
             interpreters: runtime.wrapping_add(offsets.interpreters),
             gil: if offsets.gil == 0 { 0 } else { runtime.wrapping_add(offsets.gil) },
             code_type: binary.symbol("PyCode_Type")?.address,
+            loop_start: binary.symbol(place::LOOP)?.address,
             seed: *SEED,
             ..offsets
         };
@@ -67,6 +68,7 @@ impl Build for Interpreter {
             interpreters: moved(self.layout.interpreters),
             gil: moved(self.layout.gil),
             code_type: moved(self.layout.code_type),
+            loop_start: moved(self.layout.loop_start),
             ..self.layout
         };
         let data = moved(self.data.start)..moved(self.data.end);
@@ -158,14 +160,19 @@ impl Process {
                     listed.calls.push(Call { address: Some(address), ..std::mem::take(&mut open) });
                 }
                 Item::Entry { .. } => {}
+                Item::Withdrawn => (open, listed.cut) = (Call::default(), None),
             }
         }
-        if why == end::TOO_DEEP {
-            listed.calls.extend((!open.frames.is_empty()).then_some(open));
-            listed.cut.get_or_insert(CutReason::TooDeep);
-        } else if why != end::OUTERMOST || !open.frames.is_empty() {
-            listed.cut = Some(CutReason::Runtime);
+        let ended = match why {
+            end::TOO_DEEP => Some(CutReason::TooDeep),
+            // As a generator yields, 3.12 unlinks its frame while that is still the current one.
+            end::OUTERMOST => (!open.frames.is_empty()).then_some(CutReason::Runtime),
+            _ => Some(CutReason::Runtime),
+        };
+        if why != end::BROKEN && !open.frames.is_empty() {
+            listed.calls.push(open);
         }
+        listed.cut = listed.cut.or(ended);
         listed
     }
 

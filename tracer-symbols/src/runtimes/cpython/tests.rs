@@ -122,6 +122,17 @@ fn a_call_whose_frames_are_missing_ends_the_stack() {
 }
 
 #[test]
+fn the_frames_of_a_call_that_had_not_begun_are_withdrawn() {
+    let mut heap = Heap::default();
+    let [stale, caller] = ["stale", "caller"].map(|name| heap.frame(&layout(12), name));
+    let data = [&stale[..], &[0, NO_KEY, item::WITHDRAWN], &caller, &entry(2), &END].concat();
+    assert_eq!(
+        show(12, "loop ext loop run", &data, &mut heap),
+        ("loop ext CALLER run".into(), None)
+    );
+}
+
+#[test]
 fn frames_of_3_9_are_counted_off() {
     let mut heap = Heap::default();
     let [a, b] = ["a", "b"].map(|name| heap.frame(&layout(9), name));
@@ -129,6 +140,7 @@ fn frames_of_3_9_are_counted_off() {
     for (native, expected) in [
         ("loop ext loop run", "A ext B run"),
         ("loop call loop ext loop run", "loop call A ext B run"),
+        ("_Py_CheckFunctionResult loop loop loop run", "_Py_CheckFunctionResult loop A B run"),
         ("work python+0x1 ext loop run", "work A ext B run"),
     ] {
         assert_eq!(show(9, native, &data, &mut heap), (expected.into(), None));
