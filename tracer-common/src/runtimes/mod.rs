@@ -8,7 +8,8 @@ pub mod cpython;
 pub mod hotspot;
 pub mod v8;
 
-use bytemuck::{Pod, Zeroable};
+pub use bytemuck::Pod;
+use bytemuck::Zeroable;
 
 /// How many bytes one stack may carry of a runtime's structures.
 pub const MAX_RUNTIME_DATA: usize = 12 << 10;
@@ -35,10 +36,5 @@ impl RuntimeSettings {
         bytemuck::bytes_of_mut(&mut settings.layout)[..size_of::<T>()]
             .copy_from_slice(bytemuck::bytes_of(layout));
         settings
-    }
-
-    #[inline(always)]
-    pub fn layout<T: Pod>(&self) -> Option<&T> {
-        bytemuck::try_from_bytes(bytemuck::bytes_of(&self.layout).get(..size_of::<T>())?).ok()
     }
 }

@@ -5,7 +5,7 @@ use core::sync::atomic::AtomicU64;
 use aya_ebpf::btf_maps::{Array, LruHashMap};
 use aya_ebpf::helpers::generated as helpers;
 use aya_ebpf::macros::btf_map;
-use tracer_common::runtimes::{MAX_RUNTIMES, RuntimeSettings, cpython};
+use tracer_common::runtimes::{MAX_RUNTIMES, Pod, RuntimeSettings, cpython};
 use tracer_common::stacks::{MAX_SAMPLE_BYTES, StackRecord};
 
 use super::{Bytes, Object, PAGE, Task, UserMemory, X86, at_most, clear, read_opaque, this_cpu};
@@ -177,4 +177,13 @@ pub fn runtime_settings(task: Task) -> Option<&'static RuntimeSettings> {
 #[inline(always)]
 pub fn runtime_note(key: u64) -> Option<&'static AtomicU64> {
     RUNTIME_NOTES.get((key >> (64 - NOTE_BITS)) as u32)
+}
+
+/// Returns a runtime's own structure. A checked cast would test the pointer's low bits, which the
+/// verifier of Linux 6.1 refuses.
+#[inline(always)]
+pub fn runtime_layout<T: Pod>(settings: &RuntimeSettings) -> &T {
+    const { assert!(size_of::<T>() <= size_of::<RuntimeSettings>() - 8 && align_of::<T>() <= 8) };
+    // SAFETY: the words are as many and as aligned as `T` needs, and any bytes make a `T`.
+    unsafe { &*settings.layout.as_ptr().cast() }
 }

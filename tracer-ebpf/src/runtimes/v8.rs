@@ -41,7 +41,7 @@ pub fn copy<const OTHER: bool>(
     memory: UserMemory<OTHER>,
     settings: &RuntimeSettings,
 ) {
-    let Some(layout) = settings.layout() else { return };
+    let layout = kernel::runtime_layout(settings);
     // Each worker thread has an isolate of its own, which numbers its scripts from 1.
     buffer.push([memory.0.global_tid().into()]);
     let user = &buffer.head.user;

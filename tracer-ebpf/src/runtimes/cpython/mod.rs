@@ -34,7 +34,7 @@ pub fn copy<const OTHER: bool>(
     settings: &RuntimeSettings,
     limit: usize,
 ) {
-    let Some(layout) = settings.layout::<Layout>() else { return };
+    let layout: &Layout = kernel::runtime_layout(settings);
     let native = buffer.planned_bytes();
     buffer.limit = limit - MAX_TITLE;
     let walk = &mut buffer.python;
