@@ -48,5 +48,6 @@ pub use live::{
     mapping::{FileIdentity, MappingProcess, Region, Target},
     maps,
     modules::{Code, HeldPrograms, LiveMapping, ModuleId, ModuleInfo, MovedCode, moved_code},
+    running::{RunningRuntime, running_runtimes},
     symbols::Symbols,
 };

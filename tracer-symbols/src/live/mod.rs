@@ -15,4 +15,5 @@ pub(crate) mod mapping;
 pub mod maps;
 mod memory;
 pub(crate) mod modules;
+pub(crate) mod running;
 pub(crate) mod symbols;

@@ -1,5 +1,5 @@
 //! `tracer doctor`: reports what this host can record. It attaches what `record` would, with an
-//! empty scope, so nothing is recorded.
+//! empty scope, so nothing is recorded. It also lists the runtimes that are running.
 
 use std::io::Write;
 use std::process::{Command, ExitCode, Stdio};
@@ -16,6 +16,7 @@ use tracer_format::text::escape_controls;
 use tracer_recorder::kernel::{
     Event, EventSource, Rate, Refusal, Request, Sampling, WaitStacks, proc,
 };
+use tracer_symbols::{RunningRuntime, running_runtimes};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -38,7 +39,7 @@ enum Format {
 struct Finding {
     name: &'static str,
     available: bool,
-    gives: &'static str,
+    gives: String,
     /// `cause`, `cost` and `remedy` are set only for what is missing.
     cause: Option<String>,
     cost: Option<String>,
@@ -53,13 +54,13 @@ struct Missing {
 }
 
 impl Finding {
-    fn new(name: &'static str, gives: &'static str, missing: Option<Missing>) -> Self {
+    fn new(name: &'static str, gives: &str, missing: Option<Missing>) -> Self {
         let available = missing.is_none();
         let (cause, cost, remedy) = match missing {
             Some(Missing { cause, cost, remedy }) => (Some(cause), Some(cost), Some(remedy)),
             None => (None, None, None),
         };
-        Self { name, available, gives, cause, cost, remedy }
+        Self { name, available, gives: gives.into(), cause, cost, remedy }
     }
 }
 
@@ -121,7 +122,25 @@ fn examine(debug: bool) -> Vec<Finding> {
         remedy: "pip install duckdb-cli".into(),
     });
     findings.push(Finding::new("duckdb", "tracer query", missing));
+    findings.extend(running_runtimes().into_iter().map(runtime));
     findings
+}
+
+fn runtime(RunningRuntime { path, processes, name }: RunningRuntime) -> Finding {
+    let plural = if processes == 1 { "" } else { "es" };
+    let place = format!("{processes} process{plural} of {path}");
+    match name {
+        Ok(name) => Finding::new("runtime", &format!("{name}'s own frames in {place}"), None),
+        Err(cause) => {
+            let cost = "its stacks have only native frames".into();
+            let remedy = "run a supported version, or have it write /tmp/perf-PID.map".into();
+            Finding::new(
+                "runtime",
+                &format!("the runtime's own frames in {place}"),
+                Some(Missing { cause, cost, remedy }),
+            )
+        }
+    }
 }
 
 fn print(findings: &[Finding], can_record: bool, out: &mut dyn Write) -> std::io::Result<()> {
@@ -133,7 +152,7 @@ fn print(findings: &[Finding], can_record: bool, out: &mut dyn Write) -> std::io
     )?;
     for finding in findings {
         let mark = if finding.available { "ok" } else { "MISSING" };
-        writeln!(out, "{mark:<8}{:<19}{}", finding.name, finding.gives)?;
+        writeln!(out, "{mark:<8}{:<19}{}", finding.name, escape_controls(&finding.gives))?;
         for (label, text) in
             [("found", &finding.cause), ("cost", &finding.cost), ("remedy", &finding.remedy)]
         {

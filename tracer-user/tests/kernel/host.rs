@@ -17,6 +17,7 @@ tests! {
     two_capabilities_are_enough,
     the_capabilities_can_be_the_files,
     doctor_lists_what_the_manifest_does,
+    doctor_lists_the_runtimes_that_are_running,
 }
 
 fn cannot_record(how: &str, phrases: &[&str]) {
@@ -92,6 +93,26 @@ fn the_capabilities_can_be_the_files() {
     }
     run(&mut confined("nobody", "record -o trace -- true")).exited(0);
     assert_eq!(Trace::complete("trace").rows("exits").len(), 1);
+}
+
+fn doctor_lists_the_runtimes_that_are_running() {
+    ["python3", "node"].into_iter().for_each(need_program);
+    let python = ("/usr/bin/python3", "-c", "print('ready=1', flush=True); input()");
+    let node = ("node", "-e", "console.log('ready=1'); process.stdin.resume()");
+    let _running = [python, python, node].map(|(program, flag, script)| {
+        let mut process = Process::spawn(std::process::Command::new(program).args([flag, script]));
+        process.facts();
+        process
+    });
+    let text = run(&mut tracer("doctor")).exited(0).stdout;
+    let lines = Vec::from_iter(text.lines().filter(|line| line.starts_with("ok      runtime")));
+    assert_eq!(lines.len(), 2, "{text}");
+    assert!(
+        lines[0].contains("CPython 3.") && lines[0].contains("2 processes of /usr/bin/python3"),
+        "{text}"
+    );
+    assert!(lines[1].contains("1 process of"), "{text}");
+    eprintln!("{text}");
 }
 
 fn doctor_lists_what_the_manifest_does() {

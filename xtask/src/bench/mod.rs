@@ -13,6 +13,7 @@ mod pingpong;
 mod probes;
 mod readers;
 mod recorders;
+mod runtimes;
 mod scaling;
 mod servers;
 mod stacks;
@@ -34,7 +35,7 @@ use bench_env::BenchEnv;
 pub struct Options {
     /// Only this benchmark
     name: Option<Benchmark>,
-    /// pingpong, events, servers: runs under each recorder [default: 9]; scaling: at each size [default: 3]
+    /// pingpong, events, servers, runtimes: runs under each recorder [default: 9]; scaling: at each size [default: 3]
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
     runs: Option<u32>,
     /// pingpong: round trips in a run
@@ -78,6 +79,8 @@ enum Benchmark {
     Outside,
     /// The cost of a profile with full stacks, beside perf's
     Stacks,
+    /// The cost of the stacks of Python, Java and Node, beside py-spy's
+    Runtimes,
     /// The cost of a probed call and of attaching many probes, beside bpftrace's
     Probes,
     /// Whether memory stays flat under forks and switches
@@ -137,7 +140,9 @@ fn measure(options: &Options, tracer: PathBuf, programs: PathBuf) -> Result<()> 
     ensure!(process::id() == 1, "{INSIDE} is for internal use; unset it");
     let bench = BenchEnv::new(tracer, programs)?;
     println!("{}", bench_env::describe_machine()?);
-    for peer in ["perf", "bpftrace", "wprof"].into_iter().filter(|peer| !bench_env::on_path(peer)) {
+    for peer in
+        ["perf", "bpftrace", "wprof", "py-spy"].into_iter().filter(|peer| !bench_env::on_path(peer))
+    {
         println!("{peer} is not on PATH, and is left out");
     }
     let chosen = options.name.as_ref().map_or(Benchmark::value_variants(), std::slice::from_ref);
@@ -151,6 +156,7 @@ fn measure(options: &Options, tracer: PathBuf, programs: PathBuf) -> Result<()> 
         Benchmark::Readers => readers::run(&bench, options.switches),
         Benchmark::Outside => outside::run(&bench),
         Benchmark::Stacks => stacks::run(&bench),
+        Benchmark::Runtimes => runtimes::run(&bench, runs),
         Benchmark::Probes => probes::run(&bench),
         Benchmark::Storm => storm::plain(&bench, options.seconds.unwrap_or(300)),
         Benchmark::AlwaysOn => storm::always_on(&bench, options.seconds.unwrap_or(1200)),
