@@ -27,6 +27,7 @@ const PACKAGES: &[(&str, &str)] = &[
     ("iproute2", "command -v ip"),
     ("libc6-arm64-cross", "test -e /usr/aarch64-linux-gnu/lib/libc.so.6"),
     ("libc6-dev", "test -e /usr/include/stdio.h"),
+    ("libpython3.11", "ls /usr/lib/*/libpython3.11.so.1.0"),
     ("linux-perf", "perf --version"),
     ("make", "command -v make"),
     ("musl-tools", "command -v musl-gcc"),

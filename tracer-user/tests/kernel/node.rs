@@ -45,9 +45,9 @@ fn start(script: &str) -> (Process, i64) {
 
 /// Returns once the recorder knows the runtime of each. A sample loses its functions if the ring is
 /// half full, so the ring has room for a recorder that falls behind on a busy machine.
-fn record_pids(pids: &[i64], wait_threshold: &str) -> Recorder {
+fn record_pids(pids: &[i64], rate: i64, wait_threshold: &str) -> Recorder {
     let pids = Vec::from_iter(pids.iter().map(i64::to_string)).join(",");
-    let flags = "-e cpu-clock -F 499 --flush-interval 100ms --buffer-size 32M";
+    let flags = format!("-e cpu-clock -F {rate} --flush-interval 100ms --buffer-size 32M");
     let mut recorder =
         Recorder::start(&format!("-p {pids} {flags} --wait-threshold {wait_threshold}"));
     recorder.catch_up();
@@ -55,7 +55,7 @@ fn record_pids(pids: &[i64], wait_threshold: &str) -> Recorder {
 }
 
 fn attach(pids: &[i64]) -> Recorder {
-    record_pids(pids, "10min")
+    record_pids(pids, 499, "10min")
 }
 
 /// Has the app run a command, and waits until the recorder has read all that it needs of that. Code
@@ -105,18 +105,19 @@ fn a_planted_split_is_found() {
 
 fn split(node: &str) {
     let (mut app, _) =
-        start(&command(node, "--cpu-prof --cpu-prof-name=profile --cpu-prof-interval=20000"));
+        start(&command(node, "--cpu-prof --cpu-prof-name=profile --cpu-prof-interval=5000"));
     app.ask("split 1");
-    let mut recorder = attach(&[app.pid()]);
-    let used = follow(&mut app, &mut recorder, "split 6");
+    // With 4,800 samples, three points are over four standard deviations.
+    let mut recorder = record_pids(&[app.pid()], 2999, "10min");
+    let runs = [(); 8].map(|()| follow(&mut app, &mut recorder, "split 1"));
     app.tell("exit");
     let trace = recorder.ends();
-    let samples = sampled(&trace, |sample| sample.during(&used));
+    let samples = sampled(&trace, |sample| runs.iter().any(|run| sample.during(run)));
     assert_complete(&samples);
     let parts = ["sixty", "thirty", "ten"];
     let counts =
         parts.map(|part| samples.iter().filter(|it| names(it).contains(&part)).count() as i64);
-    let times = parts.map(|part| used[part]);
+    let times = parts.map(|part| runs.iter().map(|run| run[part]).sum());
     for (index, part) in parts.into_iter().enumerate() {
         let [found, expected] = [counts, times].map(|it| 1000 * it[index] / it.iter().sum::<i64>());
         assert_near(part, found, expected, 0, 30);
@@ -203,21 +204,21 @@ fn shapes(node: &str) {
     let (mut app, _) = start(&command(node, ""));
     let mut recorder = attach(&[app.pid()]);
     let chains: [(_, &[_]); 10] = [
-        ("generator 60", &["produce", "next", "consume", "burn"]),
-        ("coroutine 60", &["burn", "resumed"]),
-        ("unicode 60", &["größe", "合計", "burn"]),
-        ("sorted 60", &["compare", "sort", "order", "burn"]),
-        ("callback 60", &["toJSON", "encode", "burn"]),
-        ("regexp 60", &["test", "matches", "burn"]),
-        ("wasm 60", &["count", "burn", "wasm"]),
+        ("generator 150", &["produce", "next", "consume", "burn"]),
+        ("coroutine 150", &["burn", "resumed"]),
+        ("unicode 150", &["größe", "合計", "burn"]),
+        ("sorted 150", &["compare", "sort", "order", "burn"]),
+        ("callback 150", &["toJSON", "encode", "burn"]),
+        ("regexp 150", &["test", "matches", "burn"]),
+        ("wasm 150", &["count", "burn", "wasm"]),
         ("collect 200", &["allocate", "fill", "burn", "collect"]),
-        ("deoptimised 60", &["work", "inlined", "outer", "(anonymous)", "deoptimised"]),
-        ("deep 60 200", &["burn", "deep"]),
+        ("deoptimised 150", &["work", "inlined", "outer", "(anonymous)", "deoptimised"]),
+        ("deep 150 200", &["burn", "deep"]),
     ];
     let mut run = |line| follow(&mut app, &mut recorder, line);
     run("collect 100");
     let runs = chains.map(|(line, _)| run(line));
-    let [workers, too_deep] = ["workers 200", "deep 60 3000"].map(run);
+    let [workers, too_deep] = ["workers 200", "deep 150 3000"].map(run);
     let trace = recorder.stop();
     let during = |run: &Facts| sampled(&trace, |sample| sample.during(run));
     runs.iter().zip(chains).for_each(|(run, (_, chain))| assert_calls(&during(run), chain));
@@ -257,7 +258,7 @@ fn churn(node: &str) {
     follow(&mut app, &mut recorder, "unicode 20");
     let mut rounds = Vec::new();
     for number in 0..10 {
-        rounds.push(app.ask(&format!("fresh 40 {number}")));
+        rounds.push(app.ask(&format!("fresh 150 {number}")));
         match number {
             ..4 => recorder.catch_up(),
             4 => recorder.freeze(),
@@ -299,7 +300,7 @@ fn waits(node: &str) {
             .nth(2)
             .is_some_and(|it| it == "0x189" || it == "0x89")
     });
-    let mut recorder = record_pids(&[hung.pid(), napping.pid()], "1ms");
+    let mut recorder = record_pids(&[hung.pid(), napping.pid()], 499, "1ms");
     napping.ask("naps 20");
     recorder.catch_up();
     let trace = recorder.stop();

@@ -33,11 +33,11 @@ tests! {
 }
 
 const DEBIAN: &str = "/usr/bin/python3";
-const SPARSE: &str = "-F 499";
+const SPARSE: i64 = 499;
 /// On a busy machine a thread runs for half a millisecond at a time, so shares need several samples
-/// of each run.
-const DENSE: &str = "-F 4999 --buffer-size 32M";
-const SHAPES: [&str; 11] = [
+/// of each run. The split gets 4,500, so that three points are four standard deviations.
+const DENSE: i64 = 4999;
+const SHAPES: [&str; 12] = [
     "method",
     "constructor",
     "unicode",
@@ -49,10 +49,22 @@ const SHAPES: [&str; 11] = [
     "extension",
     "thread",
     "fork",
+    "crowd",
 ];
 
-const EXTENSION: &str = "void *PyObject_CallNoArgs(void *);
-int calls_back(void *function) { return PyObject_CallNoArgs(function) != 0; }";
+const EXTENSION: &str = "#include <pthread.h>
+#include <time.h>
+void *PyObject_CallNoArgs(void *);
+int calls_back(void *function) { return PyObject_CallNoArgs(function) != 0; }
+static void *work(void *function) {
+    for (clock_t end = clock() + 20000; clock() < end;) {}
+    ((void (*)(void))function)();
+    return 0;
+}
+int in_thread(void *function) {
+    pthread_t thread;
+    return pthread_create(&thread, 0, work, function) || pthread_join(thread, 0);
+}";
 
 const EMBEDDER: &str = "#include <dlfcn.h>
 int main(int count, char **words) {
@@ -131,11 +143,12 @@ fn start(python: &str) -> (Process, i64) {
     (process, minor)
 }
 
-/// Returns once the recorder knows the interpreter.
-fn attach(process: &Process, rate: &str) -> Recorder {
+/// Returns once the recorder knows the interpreter. A sample loses its functions if the ring is half
+/// full, so the ring has room for a recorder that falls behind on a busy machine.
+fn attach(process: &Process, rate: i64) -> Recorder {
     let _ = fs::remove_dir_all("trace");
-    let mut recorder =
-        Recorder::attach(process, &format!("-e cpu-clock {rate} --flush-interval 100ms"));
+    let flags = format!("-e cpu-clock -F {rate} --flush-interval 100ms --buffer-size 32M");
+    let mut recorder = Recorder::attach(process, &flags);
     recorder.catch_up();
     recorder
 }
@@ -192,8 +205,9 @@ fn assert_shapes(python: &str, shapes: &[&str]) {
     let (mut process, minor) = start(python);
     let stuck = process.ask("block")["tid"];
     procfs::wait_asleep(stuck);
-    let recorder = attach(&process, SPARSE);
+    let mut recorder = attach(&process, SPARSE);
     let times = Vec::from_iter(shapes.iter().map(|shape| process.ask(shape)));
+    recorder.catch_up();
     let trace = recorder.stop();
     let samples = seen(&trace, "samples");
     let waits = seen(&trace, "waits");
@@ -384,8 +398,9 @@ print('done=1', flush=True)
 input()";
     let mut process = Process::spawn(Command::new(python).args(["-B", "-c", script]));
     process.facts();
-    let recorder = attach(&process, SPARSE);
+    let mut recorder = attach(&process, SPARSE);
     process.ask("");
+    recorder.catch_up();
     let samples = seen(&recorder.stop(), "samples");
     assert_complete(&samples, 99);
     let frames = samples.iter().flat_map(|sample| &sample.python);
@@ -401,7 +416,7 @@ def places(file):
     codes = walk(compile(open(file).read(), file, 'exec'))
     return {(getattr(code, 'co_qualname', code.co_name), line) for code in codes
         for line in [None, code.co_firstlineno, *dict(dis.findlinestarts(code)).values()]}
-frames = [frame for frame in map(json.loads, open('frames')) if frame[1].startswith('/')]
+frames = [frame for frame in map(json.loads, open('frames')) if str(frame[1]).startswith('/')]
 wrong = [frame for frame in frames if (frame[0], frame[2]) not in places(frame[1])]
 assert not wrong and sum(frame[2] is not None for frame in frames) > 50, (wrong, frames)";
     run(Command::new(python).args(["-B", "-c", check])).exited(0);

@@ -25,6 +25,8 @@ print('ready=1', flush=True)
 input()
 for i in range(300000):
     re.sub('[0-9]+', 'n', str(json.loads(json.dumps({'key': [i, i / 7]}))))
+print('done=1', flush=True)
+input()
 ";
 
 /// Asserts that 99% of the samples are complete, and that many are under a function.
@@ -50,11 +52,12 @@ fn python_is_complete() {
     copy_python();
     let mut python = Process::spawn(Command::new("./python3").arg("work.py"));
     python.facts();
-    let mut recorder = Recorder::attach(&python, "-F 999 --flush-interval 100ms");
+    let mut recorder = Recorder::attach(&python, "-F 999 --buffer-size 32M --flush-interval 100ms");
     // Until the recorder knows the interpreter, stacks lack their Python frames.
     recorder.catch_up();
-    python.tell("");
-    assert_complete(&recorder.ends(), "PyEval_EvalCode");
+    python.ask("");
+    recorder.catch_up();
+    assert_complete(&recorder.stop(), "PyEval_EvalCode");
 }
 
 fn redis_is_complete() {
@@ -65,7 +68,7 @@ fn redis_is_complete() {
     let server =
         Process::spawn(server.args(["--port", "0", "--unixsocket", "socket", "--save", ""]));
     wait_until("redis listens", || fs::exists("socket").unwrap());
-    let recorder = Recorder::attach(&server, "-F 999");
+    let recorder = Recorder::attach(&server, "-F 999 --buffer-size 32M");
     shell("redis-benchmark -s socket -q -n 400000 -P 16 -r 100000 -t set,get,zadd,lpush");
     assert_complete(&recorder.stop(), "aeMain");
 }
@@ -81,7 +84,7 @@ fn gcc_is_complete() {
     };
     fs::write("many.c", (0..2600).map(function).collect::<String>()).unwrap();
     assert_complete(
-        &record("-F 999 -- ./gcc -B. -nostdinc -O2 -S many.c"),
+        &record("-F 999 --buffer-size 32M -- ./gcc -B. -nostdinc -O2 -S many.c"),
         "toplev::main(int, char**)",
     );
 }
@@ -89,13 +92,13 @@ fn gcc_is_complete() {
 fn rust_is_complete() {
     need_program("rustc");
     shell(&format!("rustc -O --edition 2021 '{SOURCES}/busy.rs'"));
-    assert_complete(&record("-F 999 -- ./busy"), "busy::work");
+    assert_complete(&record("-F 999 --buffer-size 32M -- ./busy"), "busy::work");
 }
 
 fn stripped_go_is_complete_and_named() {
     need_program("go");
     shell(&format!("HOME=$PWD GOPROXY=off go build -ldflags='-s -w' '{SOURCES}/busy.go'"));
-    let trace = record("-F 999 -- ./busy");
+    let trace = record("-F 999 --buffer-size 32M -- ./busy");
     assert_complete(&trace, "main.work");
     // A function without a frame is where frame pointers would lose its caller.
     for sample in sampled(&trace, |_| true).iter().filter(|sample| sample.complete) {
@@ -119,7 +122,8 @@ fn nginx_and_postgresql_are_complete() {
     let _servers = servers();
     let (mut nginx, port) = nginx();
     let postgres = postgres();
-    let recorder = Recorder::attach(&nginx, &format!("-p {} -F 1999", postgres.pid()));
+    let recorder =
+        Recorder::attach(&nginx, &format!("-p {} -F 1999 --buffer-size 32M", postgres.pid()));
     (0..6000).for_each(|_| _ = get(port).unwrap());
     fs::write("script.sql", "SELECT count(*), max(relname::text) FROM pg_class JOIN pg_type ON typrelid = pg_class.oid;").unwrap();
     run(&mut as_nobody(&format!(
@@ -155,7 +159,7 @@ fn dockerd_and_containerd_are_complete_and_named() {
         ),
     )
     .unwrap();
-    let trace = record("-F 999 -- unshare --net --mount sh -e engine.sh");
+    let trace = record("-F 999 --buffer-size 32M -- unshare --net --mount sh -e engine.sh");
     for program in ["/dockerd", "/containerd"] {
         let stacks = stacks_of(&trace, program);
         assert_nearly_all_whole(&stacks);
@@ -172,7 +176,7 @@ fn a_real_program_with_musl_is_complete() {
         "pip install -q --no-deps --only-binary :all: --platform musllinux_1_2_x86_64 --target musl ruff",
     );
     let trace = record(
-        "-F 1999 -- musl/bin/ruff check -qe --no-cache --isolated --select ALL /usr/lib/python3.11/email",
+        "-F 1999 --buffer-size 32M -- musl/bin/ruff check -qe --no-cache --isolated --select ALL /usr/lib/python3.11/email",
     );
     assert_nearly_all_whole(&stacks_of(&trace, "/ruff"));
 }
@@ -188,7 +192,7 @@ fn the_top_ten_agree_with_perf() {
     need_program("rustc");
     shell(&format!("rustc -O --edition 2021 '{SOURCES}/busy.rs'"));
     let perf = "perf record -q --no-buildid-cache -e cpu-clock -F 2503 -o perf.data";
-    let trace = record(&format!("-e cpu-clock -F 1999 -- {perf} ./busy"));
+    let trace = record(&format!("-e cpu-clock -F 1999 --buffer-size 32M -- {perf} ./busy"));
     let report = shell(
         "perf report -i perf.data --stdio -q --sort dso,sym --no-demangle -t , -F overhead,dso,sym",
     );

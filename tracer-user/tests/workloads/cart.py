@@ -13,6 +13,7 @@ import time
 
 now = time.monotonic_ns
 MS = 1_000_000
+kept = []
 
 
 def burn(ms):
@@ -112,8 +113,9 @@ def abyss():
 
 
 def long():
-    """The table of lines is too long to be sent with a wait."""
-    exec(compile("if not now: now(1, 2, 3)\n" * 3000 + "leaf()", "long.py", "exec"))
+    """The table of lines is too long to be sent with a wait, so the code is kept for the recorder."""
+    kept.append(compile("if not now: now(1, 2, 3)\n" * 3000 + "leaf()", "long.py", "exec"))
+    exec(kept[-1])
 
 
 def extension():
@@ -126,6 +128,17 @@ def thread():
     worker = threading.Thread(target=method)
     worker.start()
     worker.join()
+
+
+def crowd():
+    """A thread of C is searched for in vain among many others, and then calls Python."""
+    import ctypes
+
+    done = threading.Event()
+    for _ in range(100):
+        threading.Thread(target=done.wait).start()
+    ctypes.CDLL("./extension.so").in_thread(ctypes.CFUNCTYPE(None)(method))
+    done.set()
 
 
 def fork():
@@ -152,7 +165,7 @@ def ten():
 
 def split():
     facts.update({"from": now(), "sixty": 0, "thirty": 0, "ten": 0})
-    for _ in range(6):
+    for _ in range(9):
         for part in (sixty, thirty, ten):
             began = time.thread_time_ns()
             part()
