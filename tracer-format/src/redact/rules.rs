@@ -17,7 +17,7 @@ pub(crate) enum Action {
     Pod,
     /// Replace each name in a cgroup's path with an alias, so that the hierarchy stays.
     Cgroup,
-    /// Keep only the file name of a path.
+    /// Keep only the file name of a path. Anything but a plain name gets an alias.
     FileName,
     /// Keep only the file name, and add a number if another file has the same name.
     Module,

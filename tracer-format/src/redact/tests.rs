@@ -81,6 +81,10 @@ fn names_lose_their_directories_and_addresses() {
     for (name, expected) in [
         ("py::total:/home/me/my shop/cart.py", "py::total:cart.py"),
         ("JS:*total file:///srv/cart.js:1:2", "JS:*total file:cart.js:1:2"),
+        ("JS:*total file:///srv/cart.mjs?token=a/b:1:2", "JS:*total file:cart.mjs"),
+        ("Cart.total.<locals>.<lambda>", "Cart.total.<locals>.<lambda>"),
+        ("com.shop.Calls$$Lambda.applyAsLong", "com.shop.Calls$$Lambda.applyAsLong"),
+        ("GET /acme/cart?token=1", "GET cart"),
         ("total ../src/cart.rb", "total cart.rb"),
         ("net/http.(*Server).Serve", "net/http.(*Server).Serve"),
         ("operator/(A, B)", "operator/(A, B)"),
@@ -96,6 +100,23 @@ fn names_lose_their_directories_and_addresses() {
         ("/home/me/app", false),
     ] {
         assert_eq!(redactor.text(name, Action::ThreadName) == name, stays, "{name}");
+    }
+}
+
+#[test]
+fn only_a_plain_file_name_stays() {
+    let mut redactor = redactor(&[]);
+    for (path, expected) in [
+        ("/srv/my shop/cart.py", "cart.py"),
+        ("file:///srv/cart.mjs", "cart.mjs"),
+        ("node:events", "node:events"),
+        ("<frozen os>", "<frozen os>"),
+    ] {
+        assert_eq!(redactor.text(path, Action::FileName), expected);
+    }
+    for path in ["key == 'a/acme'", "m.mjs?token=a/acme", "https://acme.com", "<rule of acme>"] {
+        let alias = redactor.text(path, Action::FileName);
+        assert!(alias.starts_with("file-") && !alias.contains("acme"), "{alias}");
     }
 }
 

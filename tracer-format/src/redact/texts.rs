@@ -44,6 +44,19 @@ fn has_address(name: &str) -> bool {
     numbers.any(|number| number.split('.').filter(|part| !part.is_empty()).count() >= 3)
 }
 
+/// Returns whether a source's name is a path that ends in an ordinary file name, or a runtime's own
+/// label. A program can give its code any name, such as a URL with a token.
+fn is_plain_file(path: &str) -> bool {
+    let is_plain = |it: &str| it.chars().all(|it| it.is_alphanumeric() || "._-+".contains(it));
+    let name = file_name(path);
+    let label = name.strip_prefix('<').and_then(|it| it.strip_suffix('>'));
+    let label = label.map(|it| it.trim_start_matches("frozen "));
+    let is_host = path.split_once("://").is_some_and(|(_, rest)| !rest.contains('/'));
+    !is_host
+        && !path.contains(['?', '#', '"', '\'', '\n'])
+        && is_plain(label.unwrap_or(name.trim_start_matches("node:")))
+}
+
 impl Redactor {
     pub(super) fn text(&mut self, text: &str, action: Action) -> String {
         match action {
@@ -63,7 +76,8 @@ impl Redactor {
                 };
                 Vec::from_iter(text.split('/').map(alias)).join("/")
             }
-            Action::FileName => file_name(text).into(),
+            Action::FileName if is_plain_file(text) => file_name(text).into(),
+            Action::FileName => self.aliases.name("file", text),
             Action::Module => self.modules.name(text),
             Action::Function => self.function(text),
             Action::Probe => {
@@ -89,7 +103,11 @@ impl Redactor {
             return format!("{}+0x{}", file_name(module), self.aliases.id(offset));
         }
         match path_start(name).filter(|_| !self.keeps(DataKind::Paths)) {
-            Some(start) => format!("{}{}", &name[..start], file_name(name)),
+            Some(start) => {
+                // The path can be a URL, whose query is private too.
+                let end = name[start..].find(['?', '#']).map_or(name.len(), |at| start + at);
+                format!("{}{}", &name[..start], file_name(&name[..end]))
+            }
             None => name.into(),
         }
     }
