@@ -13,6 +13,8 @@ pub const MAX_FRAMES: u64 = 1200;
 pub const MAX_TEXT: u64 = 512;
 /// This many bytes of a line table are part of the key.
 pub const MAX_HASHED_TABLE: u64 = 128;
+/// Of a longer table, this many bytes at the end are hashed too.
+pub const HASHED_TAIL: u32 = 64;
 
 /// The addresses in one process, and the offsets of one version's fields.
 #[repr(C)]
@@ -111,14 +113,25 @@ impl Layout {
         twice ^ twice >> 32
     }
 
-    /// Returns a code object's key, which is never [`NO_KEY`]. A digest is a part's `shape`, mixed
-    /// with each word of its hashed bytes.
+    /// Returns the start of a part's digest, into which each word of its hashed bytes is then mixed.
+    /// The plain shape would not do, since the first word could undo a change in it.
+    #[inline(always)]
+    pub fn begin_digest(&self, part: &Part) -> u64 {
+        self.mix(self.seed, part.shape())
+    }
+
+    /// Returns what stands in for the middle of a long table, given the digest of its tail. A fork has
+    /// its parent's addresses, so the process is part of it.
+    #[inline(always)]
+    pub fn stamp(&self, table: &Part, tail: u64, process: u32) -> u64 {
+        self.mix(self.mix(tail, table.address), process.into())
+    }
+
+    /// Returns a code object's key, which is never [`NO_KEY`].
     #[inline(always)]
     pub fn key(&self, code: &Definition, digests: &[u64; 3]) -> u64 {
-        // The end of a long table is not hashed, so its address stands in for that.
-        let is_long = u64::from(code.table.len) > MAX_HASHED_TABLE;
         let mut hash = u64::from(self.minor) << 32 | u64::from(code.first_line);
-        for word in [digests[0], digests[1], digests[2], u64::from(is_long) * code.table.address] {
+        for word in [digests[0], digests[1], digests[2], code.stamp] {
             hash = self.mix(hash, word);
         }
         hash | 1
@@ -174,6 +187,8 @@ pub struct Definition {
     pub first_line: u32,
     /// How many bytes of the table follow: all of them, or only those that are hashed.
     pub sent_table: u32,
+    /// See [`Layout::stamp`]. This is 0 if the whole table is hashed.
+    pub stamp: u64,
 }
 
 /// The key of a code object that lies on a page which could not be read.
@@ -192,7 +207,7 @@ pub mod item {
     pub const WITHDRAWN: u64 = ENTRY;
     /// A [`super::Definition`] follows, for the next frame.
     pub const DEFINITION: u64 = 2;
-    /// The rest of the word is one of [`super::end`]. The address of the GIL follows.
+    /// The word also has one of [`super::end`] and the process's id. The address of the GIL follows.
     pub const END: u64 = 3;
 
     const INDEX_BITS: u32 = 17;
@@ -202,6 +217,16 @@ pub mod item {
     #[inline(always)]
     pub fn frame(code: u64, index: u64) -> u64 {
         (code >> 3 << INDEX_BITS | index.min(NO_INDEX)) << BITS | FRAME
+    }
+
+    #[inline(always)]
+    pub fn end(why: u64, process: u32) -> u64 {
+        u64::from(process) << 32 | why << BITS | END
+    }
+
+    /// Returns why the list ends, and the process's id.
+    pub fn split_end(word: u64) -> (u64, u32) {
+        (u64::from(word as u32 >> BITS), (word >> 32) as u32)
     }
 
     /// Returns the code object's address and the index, given the rest of a frame's word.
@@ -228,6 +253,10 @@ pub struct Walk {
     pub interpreter: u64,
     /// The interpreter in which the thread runs, or else any.
     pub own_interpreter: u64,
+    /// Whether the process has only one interpreter.
+    pub is_single: u64,
+    /// How many steps the search for the thread's state has taken.
+    pub searched: u64,
     pub cframe: u64,
     /// Whether the innermost `_PyCFrame` may be linked but not yet filled in.
     pub is_doubtful: u64,

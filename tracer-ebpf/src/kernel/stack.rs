@@ -50,6 +50,11 @@ pub struct StackBuffer {
     /// Where the copies of the two stacks are to end.
     pub stack_end: u64,
     pub second_end: u64,
+    /// The steps of a runtime's walk so far, the time that counts against its deadline, and when that
+    /// was last added to.
+    pub steps: u64,
+    pub spent: u64,
+    pub checked_at: u64,
     /// Room for the state of any other loop.
     pub scratch: [u64; 32],
     pub python: cpython::Walk,

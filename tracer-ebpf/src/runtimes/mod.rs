@@ -4,6 +4,7 @@
 //! program's to choose, so each walk is bounded. Nothing here makes a name.
 
 mod cpython;
+mod deadline;
 mod hotspot;
 mod startup;
 mod v8;
@@ -21,12 +22,15 @@ pub fn copy<const OTHER: bool>(buffer: &mut StackBuffer, memory: UserMemory<OTHE
     let limit = buffer.limit;
     buffer.limit = before + MAX_RUNTIME_DATA;
     buffer.head.user.runtime_tag = settings.tag;
+    // Zeros in place of an absent page would be taken for the runtime's data.
+    let skips_holes = core::mem::take(&mut buffer.skips_holes);
+    deadline::start::<OTHER>(buffer);
     match settings.kind {
         tracer_common::runtimes::hotspot::KIND => hotspot::copy(buffer, memory, settings),
         tracer_common::runtimes::v8::KIND => v8::copy(buffer, memory, settings),
         tracer_common::runtimes::cpython::KIND => cpython::copy(buffer, memory, settings, limit),
         _ => {}
     }
-    buffer.limit = limit;
+    (buffer.limit, buffer.skips_holes) = (limit, skips_holes);
     buffer.head.runtime_len = (kernel::read_opaque(&buffer.len) - before) as u32;
 }

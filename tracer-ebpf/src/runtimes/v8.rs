@@ -66,6 +66,9 @@ fn step<const OTHER: bool>(
     memory: UserMemory<OTHER>,
     layout: &V8Layout,
 ) -> bool {
+    if super::deadline::has_passed::<OTHER>(buffer) {
+        return false;
+    }
     if read_opaque(&buffer.scratch[RESUME]) == 0 {
         if !skip_to_copied(buffer) {
             return false;

@@ -10,6 +10,7 @@
 
 mod binary;
 mod cpython;
+mod file_names;
 mod hotspot;
 mod interface;
 mod memory;

@@ -49,7 +49,7 @@ fn define<const OTHER: bool>(buffer: &mut StackBuffer, memory: UserMemory<OTHER>
         )+};
     }
     push!(name file table);
-    buffer.push([sizes]);
+    buffer.push([sizes, buffer.python.definition.stamp]);
     macro_rules! append {
         ($part:ident, $($len:ident).+) => {{
             buffer.from = buffer.python.definition.$part.address;

@@ -1,6 +1,6 @@
 //! Finds and hashes the three parts of a code object.
 
-use tracer_common::runtimes::cpython::{Block, Layout, MAX_HASHED_TABLE};
+use tracer_common::runtimes::cpython::{Block, HASHED_TAIL, Layout, MAX_HASHED_TABLE};
 
 use super::read::{fetch, fetch_ahead};
 use crate::kernel::{self, StackBuffer, UserMemory, read_opaque};
@@ -39,8 +39,20 @@ pub fn parts<const OTHER: bool>(
     walk.part = layout.table(read_opaque(&walk.block_address), walk.block.word(layout.bytes_len));
     walk.definition.table = walk.part;
     walk.to_hash = walk.part.len.min(MAX_HASHED_TABLE as u32);
+    if !part(buffer, memory, layout) {
+        return false;
+    }
+    let walk = &mut buffer.python;
+    (walk.digests[2], walk.definition.stamp) = (walk.hash, 0);
+    if u64::from(read_opaque(&walk.part.len)) <= MAX_HASHED_TABLE {
+        return true;
+    }
+    walk.part.address += u64::from(walk.part.len - HASHED_TAIL);
+    (walk.to_hash, walk.block_len) = (HASHED_TAIL, 0);
     let is_read = part(buffer, memory, layout);
-    buffer.python.digests[2] = buffer.python.hash;
+    let process = memory.0.leader().global_tid();
+    let walk = &mut buffer.python;
+    walk.definition.stamp = layout.stamp(&walk.definition.table, walk.hash, process);
     is_read
 }
 
@@ -70,7 +82,7 @@ fn part<const OTHER: bool>(
 ) -> bool {
     let walk = &mut buffer.python;
     let start = walk.part.address.wrapping_sub(walk.block_address);
-    (walk.hash, walk.hashed) = (walk.part.shape(), start as u32);
+    (walk.hash, walk.hashed) = (layout.begin_digest(&walk.part), start as u32);
     if !start.is_multiple_of(8) || start.saturating_add(walk.to_hash.into()) > walk.block_len {
         walk.hashed = 0;
         if !fetch(buffer, memory, buffer.python.part.address, buffer.python.to_hash) {

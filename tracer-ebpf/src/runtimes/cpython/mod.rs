@@ -15,6 +15,7 @@ use tracer_common::runtimes::RuntimeSettings;
 use tracer_common::runtimes::cpython::{Layout, MAX_FRAMES, end, item};
 use tracer_common::stacks::MAX_TITLE;
 
+use super::deadline;
 use crate::kernel::{self, StackBuffer, UserMemory, read_opaque};
 use crate::ring;
 
@@ -46,20 +47,30 @@ pub fn copy<const OTHER: bool>(
     walk.recent.iter_mut().for_each(|recent| recent[0] = u64::MAX);
 
     threads::begin(buffer, memory, layout);
-    kernel::repeat(MAX_THREADS + MAX_FRAMES as usize, || match read_opaque(&buffer.python.frame) {
-        0 => threads::step(buffer, memory, layout),
-        _ => frames::step(buffer, memory, layout),
+    kernel::repeat(MAX_THREADS + MAX_FRAMES as usize, || {
+        match (deadline::has_passed::<OTHER>(buffer), read_opaque(&buffer.python.frame)) {
+            (false, 0) => threads::step(buffer, memory, layout),
+            (false, _) => frames::step(buffer, memory, layout),
+            (true, 0) => false,
+            (true, _) => {
+                buffer.python.end = end::TOO_DEEP;
+                false
+            }
+        }
     });
 
-    let walk = &buffer.python;
+    let walk = &mut buffer.python;
     let is_unfinished = read_opaque(&walk.frame) | walk.thread | walk.next_interpreter != 0;
-    let why = if is_unfinished && walk.end == end::OUTERMOST { end::BROKEN } else { walk.end };
+    if is_unfinished && walk.end == end::OUTERMOST {
+        walk.end = end::BROKEN;
+    }
+    threads::note_if_vain(walk, memory, layout);
     let gil = match layout.gil {
         0 => memory.word(walk.own_interpreter + u64::from(layout.interpreter_gil)),
         gil => gil,
     };
     buffer.limit = limit;
-    buffer.push([why << item::BITS | item::END, gil]);
+    buffer.push([item::end(buffer.python.end, memory.0.leader().global_tid()), gil]);
     if !OTHER && buffer.python.is_lacking != 0 {
         ring::hurry(kernel::now());
     }

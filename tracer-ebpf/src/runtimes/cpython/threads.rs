@@ -5,11 +5,11 @@
 //! with its `pthread_t`, and that is the thread pointer or just below it. The search leaves a note of
 //! each state that it passes, so a thread seldom needs one.
 
-use tracer_common::runtimes::cpython::Layout;
+use tracer_common::runtimes::cpython::{Layout, Walk, end};
 
 use super::frames;
 use super::read::fetch;
-use crate::kernel::{self, SharedWord, StackBuffer, UserMemory, X86};
+use crate::kernel::{self, SharedWord, StackBuffer, UserMemory, X86, read_opaque};
 
 /// On arm64, the C library's structure of a thread lies below the thread pointer, and is smaller than
 /// this.
@@ -18,6 +18,9 @@ const MAX_PTHREAD_SIZE: u64 = if X86 { 1 } else { 4096 };
 const PROLOGUE: u64 = 256;
 /// A note holds an address, and above it some bits that tell one thread from another.
 const ADDRESS: u64 = (1 << 48) - 1;
+/// After a search in vain, a thread's next ones take only this many steps. A new state is put first in
+/// its list, so those still find it.
+const SHORT_SEARCH: u64 = 64;
 
 /// Begins the walk at the state that was noted for the thread, or else begins the search.
 #[inline(always)]
@@ -29,10 +32,11 @@ pub fn begin<const OTHER: bool>(
     let newest = memory.word(layout.interpreters);
     let walk = &mut buffer.python;
     (walk.next_interpreter, walk.interpreter, walk.own_interpreter) = (newest, newest, newest);
-    (walk.thread, walk.frame) = (0, 0);
+    (walk.thread, walk.frame, walk.searched) = (0, 0, 0);
+    walk.is_single = (memory.word(newest + u64::from(layout.interpreter_next)) == 0).into();
     let key = note_key(memory, memory.0.thread_pointer());
     let noted = kernel::runtime_note(key).map_or(0, SharedWord::read) ^ key << 16 & !ADDRESS;
-    if noted <= ADDRESS && memory.word(newest + u64::from(layout.interpreter_next)) == 0 {
+    if noted <= ADDRESS && read_opaque(&walk.is_single) != 0 {
         walk.thread = noted;
         let is_found = examine(buffer, memory, layout);
         buffer.python.thread = 0;
@@ -50,6 +54,15 @@ pub fn step<const OTHER: bool>(
     layout: &Layout,
 ) -> bool {
     let walk = &mut buffer.python;
+    walk.searched += 1;
+    if !OTHER && walk.searched == SHORT_SEARCH && walk.frames == 0 {
+        let key = vain_key(walk, memory, layout);
+        let earlier = kernel::runtime_note(key).map_or(0, SharedWord::read) ^ key;
+        if earlier <= end::BROKEN {
+            (walk.thread, walk.next_interpreter, walk.end) = (0, 0, earlier);
+            return false;
+        }
+    }
     if walk.thread == 0 {
         let interpreter = walk.next_interpreter;
         walk.interpreter = interpreter;
@@ -64,6 +77,27 @@ pub fn step<const OTHER: bool>(
         buffer.python.own_interpreter = buffer.python.interpreter;
     }
     true
+}
+
+/// Remembers, for this series, how a long search ended that found no frames. With several interpreters,
+/// only a search finds a state that has got frames since, so there it is noted only if it had no end.
+#[inline(always)]
+pub fn note_if_vain<const OTHER: bool>(walk: &Walk, memory: UserMemory<OTHER>, layout: &Layout) {
+    if !OTHER
+        && read_opaque(&walk.searched) > SHORT_SEARCH
+        && walk.frames == 0
+        && walk.is_single | walk.end != 0
+    {
+        let key = vain_key(walk, memory, layout);
+        if let Some(note) = kernel::runtime_note(key) {
+            note.write(key ^ walk.end);
+        }
+    }
+}
+
+#[inline(always)]
+fn vain_key<const OTHER: bool>(walk: &Walk, memory: UserMemory<OTHER>, layout: &Layout) -> u64 {
+    layout.mix(layout.mix(layout.seed, memory.0.global_tid().into()), walk.series)
 }
 
 /// Returns whether the current thread state is the thread's own and has frames, and then ends the

@@ -1,6 +1,6 @@
 //! Keeps the code objects of all processes by their keys.
 //!
-//! A key is a hash of the contents, so a hundred workers that run the same code cost as much as one.
+//! A key is a hash of the contents, so workers that run the same code share its short functions.
 //! That is why there is one cache, and one seed, for the whole recorder.
 
 use std::hash::{BuildHasher, RandomState};

@@ -16,6 +16,11 @@ pub(super) fn items(mut words: &[u64]) -> impl Iterator<Item = Item<'_>> {
     std::iter::from_fn(move || next(&mut words))
 }
 
+/// Returns the id of the process, which is in the last item.
+pub(super) fn process(words: &[u64]) -> u32 {
+    words.last_chunk().map_or(0, |&[end, _gil]| item::split_end(end).1)
+}
+
 fn next<'a>(words: &mut &'a [u64]) -> Option<Item<'a>> {
     let first = *words.split_off_first()?;
     let rest = first >> item::BITS;
@@ -40,6 +45,6 @@ fn next<'a>(words: &mut &'a [u64]) -> Option<Item<'a>> {
                 table: take(definition.sent_table)?,
             })
         }
-        _ => Item::End { why: rest, gil: *words.split_off_first()? },
+        _ => Item::End { why: item::split_end(first).0, gil: *words.split_off_first()? },
     })
 }

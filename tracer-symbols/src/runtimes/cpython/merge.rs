@@ -35,16 +35,16 @@ pub(super) fn merge(
     is_whole: bool,
     shown: &mut Vec<Shown>,
 ) -> Result<(), CutReason> {
+    if calls.iter().all(|call| call.frames.is_empty()) {
+        shown.extend((0..native.len()).map(Shown::Native));
+        return if native.iter().any(is_loop) { Err(CutReason::Runtime) } else { Ok(()) };
+    }
     let has_frames = |index: usize| is_loop(&native[index]) && !may_be_unlinked(native, index);
     let mut is_missing = Vec::from_iter((0..native.len()).map(has_frames));
     for index in calls.iter().filter_map(|call| call.native) {
         is_missing[index] = false;
     }
-    let mut calls = calls.into_iter().filter(|call| !call.frames.is_empty()).peekable();
-    if calls.peek().is_none() {
-        shown.extend((0..native.len()).map(Shown::Native));
-        return if is_missing.contains(&true) { Err(CutReason::Runtime) } else { Ok(()) };
-    }
+    let calls = calls.into_iter().filter(|call| !call.frames.is_empty());
     let show =
         |range: Range<usize>, keeps_own: fn(&NativeFrame) -> bool, shown: &mut Vec<Shown>| {
             for index in range {

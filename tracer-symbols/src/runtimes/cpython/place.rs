@@ -25,6 +25,14 @@ pub(super) fn is_loop(frame: &NativeFrame) -> bool {
     frame.place == Place::Own && frame.function.starts_with(LOOP)
 }
 
+/// Returns whether the frame is the loop or one of its usual callers. In a stripped binary, only those
+/// show that a nameless frame is the loop's cold part.
+pub(super) fn runs_python(frame: &NativeFrame) -> bool {
+    const NAMES: [&str; 5] =
+        [LOOP, "_TAIL_CALL_", "PyEval_EvalCode", "_PyEval_Vector", "_PyFunction_Vectorcall"];
+    frame.place == Place::Own && NAMES.iter().any(|name| frame.function.starts_with(name))
+}
+
 /// Returns whether the call of the loop with this index may not have linked its frame yet, or may have
 /// unlinked it already.
 pub(super) fn may_be_unlinked(native: &[NativeFrame], index: usize) -> bool {

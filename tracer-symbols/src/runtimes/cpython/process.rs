@@ -8,7 +8,7 @@ use tracer_common::runtimes::cpython::{KIND, Layout, NO_KEY, end};
 use tracer_format::schema::CutReason;
 
 use super::cache::{Cache, SEED};
-use super::code::{Code, RawCode};
+use super::code::{Code, MAX_TABLE, RawCode};
 use super::data::{self, Item};
 use super::layout::{self, NEWEST, OLDEST, STATED_WORDS};
 use super::place::{self, Call};
@@ -19,6 +19,8 @@ use crate::unwind::UserStack;
 
 /// One stack reads at most this many code objects from the process's memory.
 const MAX_READS: u32 = 128;
+/// It reads at most this many bytes of their long tables. The rest get their lines from a later stack.
+const MAX_TABLE_BYTES: u32 = 2 * MAX_TABLE;
 /// If this many stacks in a row pass through the loop and have no Python frame, the user is told.
 const MAX_FAILURES: u32 = 20;
 
@@ -93,6 +95,14 @@ struct Listed {
     gil: u64,
 }
 
+/// Reads code objects for one stack, and counts what it may still read.
+struct Reader<'a> {
+    memory: &'a mut dyn Memory,
+    process: u32,
+    reads: u32,
+    table_bytes: u32,
+}
+
 impl Runtime for Process {
     fn settings(&mut self, _: &mut dyn Memory) -> Option<RuntimeSettings> {
         Some(RuntimeSettings::new(KIND, &self.layout))
@@ -106,7 +116,9 @@ impl Runtime for Process {
         shown: &mut Vec<Shown>,
     ) -> Result<(), CutReason> {
         if stack.runtime.is_empty() {
-            return merge::merge(Vec::new(), native, true, shown);
+            shown.extend((0..native.len()).map(Shown::Native));
+            let is_lacking = native.iter().any(place::runs_python);
+            return if is_lacking { Err(CutReason::Runtime) } else { Ok(()) };
         }
         let Listed { mut calls, cut, gil } = self.list(stack.runtime, memory);
         let placed = self.place(&mut calls, stack, native);
@@ -138,7 +150,8 @@ impl Process {
         let mut cache = Cache::lock();
         let mut listed = Listed { calls: Vec::new(), cut: None, gil: 0 };
         let mut open = Call::default();
-        let mut reads = 0;
+        let process = data::process(words);
+        let mut reader = Reader { memory, process, reads: MAX_READS, table_bytes: MAX_TABLE_BYTES };
         let mut why = end::BROKEN;
         for item in data::items(words) {
             match item {
@@ -147,7 +160,7 @@ impl Process {
                 Item::Frame { code, index, key } => {
                     // The callers of a frame that has no name are read too, since that brings their
                     // pages in for the next stack.
-                    let code = self.code(code, key, &mut cache, memory, &mut reads);
+                    let code = self.code(code, key, &mut cache, &mut reader);
                     match code.filter(|_| listed.cut.is_none()) {
                         Some(code) => open.frames.extend(code.frame(index)),
                         None => listed.cut = Some(CutReason::Runtime),
@@ -194,19 +207,33 @@ impl Process {
         address: u64,
         key: u64,
         cache: &mut Cache,
-        memory: &mut dyn Memory,
-        reads: &mut u32,
+        reader: &mut Reader,
     ) -> Option<Arc<Code>> {
         let known = cache.get(key);
-        if known.as_ref().is_some_and(|code| code.has_lines()) || *reads >= MAX_READS {
+        if known.as_ref().is_some_and(|code| code.has_lines()) {
             return known;
         }
-        *reads += 1;
-        let raw = RawCode::read(&self.layout, address, memory);
+        self.read(address, key, cache, reader).or(known)
+    }
+
+    /// A long table is read last, so that code which is of no use costs little.
+    fn read(
+        &self,
+        address: u64,
+        key: u64,
+        cache: &mut Cache,
+        reader: &mut Reader,
+    ) -> Option<Arc<Code>> {
+        reader.reads = reader.reads.checked_sub(1)?;
+        let mut raw = RawCode::read(&self.layout, reader.process, address, reader.memory)?;
         // 3.11 and 3.12 have the code of some modules in their binary, where it is never freed.
         let is_fixed = key == NO_KEY && self.data.contains(&address);
-        let found = raw.and_then(|raw| self.define(&raw, cache));
-        found.filter(|(now, _)| is_fixed || *now == key).map(|(_, code)| code).or(known)
+        let (key, code) = self.define(&raw, cache).filter(|(now, _)| is_fixed || *now == key)?;
+        let left = reader.table_bytes.checked_sub(raw.definition.table.len);
+        let Some(left) = left.filter(|_| !code.has_lines()) else { return Some(code) };
+        reader.table_bytes = left;
+        let whole = raw.read_whole_table(reader.memory).and_then(|()| self.define(&raw, cache));
+        Some(whole.filter(|(now, _)| *now == key).map_or(code, |(_, whole)| whole))
     }
 
     fn place(

@@ -23,12 +23,13 @@ const STACK: u64 = 0x7000_0000;
 const BLOCK: usize = 512;
 const END: [u64; 2] = [end::OUTERMOST << item::BITS | item::END, 0];
 
-/// A process's memory, from address 0.
+/// A process's memory, from address 0, and how many bytes have been read of it.
 #[derive(Default)]
-struct Heap(Vec<u8>);
+struct Heap(Vec<u8>, usize);
 
 impl Memory for Heap {
     fn read(&mut self, address: u64, to: &mut [u8]) -> Option<()> {
+        self.1 += to.len();
         to.copy_from_slice(self.0.get(usize::try_from(address).ok()?..)?.get(..to.len())?);
         Some(())
     }
@@ -37,13 +38,18 @@ impl Memory for Heap {
 impl Heap {
     /// Adds a code object, and returns the item of a frame that runs it.
     fn frame(&mut self, layout: &Layout, name: &str) -> [u64; 2] {
+        self.frame_with_table(layout, name, 0)
+    }
+
+    fn frame_with_table(&mut self, layout: &Layout, name: &str, len: usize) -> [u64; 2] {
         let code = self.0.len();
         let [text, file, table] = [code + 256, code + 352, code + 448];
-        self.0.resize(code + BLOCK, 0);
+        self.0.resize(code + BLOCK + len, 0);
         let mut put = |object: usize, offset: u32, bytes: &[u8]| {
             self.0[object + offset as usize..][..bytes.len()].copy_from_slice(bytes);
         };
         put(code, layout.code_table, &table.to_le_bytes());
+        put(table, layout.bytes_len, &len.to_le_bytes());
         for (field, object, value) in
             [(layout.code_name, text, name), (layout.code_file, file, "a.py")]
         {
@@ -52,7 +58,7 @@ impl Heap {
             put(object, layout.text_state, &[0b110_0100]);
             put(object, layout.ascii_size, value.as_bytes());
         }
-        let key = RawCode::read(layout, code as u64, self).unwrap().key(layout);
+        let key = RawCode::read(layout, 0, code as u64, self).unwrap().key(layout);
         [item::frame(code as u64, 0), key]
     }
 }
@@ -119,6 +125,10 @@ fn a_call_whose_frames_are_missing_ends_the_stack() {
     assert_eq!(show(12, "loop ext loop run", &data, &mut heap), ("A ext".into(), cut));
     assert_eq!(show(12, "work loop run", &[], &mut heap), ("work loop run".into(), cut));
     assert_eq!(show(12, "work run", &[], &mut heap), ("work run".into(), None));
+    for data in [&[][..], &END] {
+        assert_eq!(show(12, "loop run", data, &mut heap), ("loop run".into(), cut));
+    }
+    assert_eq!(show(12, "python+0x1 PyEval_EvalCode", &[], &mut heap).1, cut);
 }
 
 #[test]
@@ -162,6 +172,35 @@ fn code_that_has_been_replaced_gives_no_name() {
 }
 
 #[test]
+fn a_name_cannot_undo_a_change_of_its_length() {
+    let key = |name| Heap::default().frame(&layout(11), name)[1];
+    assert_ne!(key("total"), key("wotal\0"));
+}
+
+#[test]
+fn the_key_of_a_long_table_depends_on_its_process_and_its_end() {
+    let layout = layout(11);
+    let mut heap = Heap::default();
+    let [_, key] = heap.frame_with_table(&layout, "long", 1000);
+    assert_ne!(RawCode::read(&layout, 1, 0, &mut heap).unwrap().key(&layout), key);
+    heap.0[448 + layout.bytes_data as usize + 999] = 1;
+    assert_ne!(RawCode::read(&layout, 0, 0, &mut heap).unwrap().key(&layout), key);
+}
+
+#[test]
+fn one_stack_reads_few_long_tables_and_none_of_nameless_code() {
+    const TABLE: usize = 400_000;
+    for (name, tables) in [("", 0), ("vast", 2)] {
+        let mut heap = Heap::default();
+        let frames = [(); 8].map(|()| heap.frame_with_table(&layout(11), name, TABLE));
+        let data = [frames.as_flattened(), &entry(0), &END].concat();
+        let (shown, _) = show(11, "loop run", &data, &mut heap);
+        assert_eq!(heap.1 / TABLE, tables);
+        assert_eq!(shown.matches("VAST").count(), if name.is_empty() { 0 } else { 8 });
+    }
+}
+
+#[test]
 fn unsettled_and_unknown_versions_have_no_layout() {
     let beta = Version { minor: 12, hex: Some(0x030c_00b1) };
     assert_eq!(beta.to_string(), "CPython 3.12.0b1");
@@ -186,7 +225,7 @@ fn words(len: usize) -> impl Strategy<Value = Vec<u64>> {
 proptest! {
     #[test]
     fn random_data_and_memory_give_no_name(minor in 9..13u32, data in words(64), memory in words(256)) {
-        let mut heap = Heap(bytemuck::cast_slice(&memory).to_vec());
+        let mut heap = Heap(bytemuck::cast_slice(&memory).to_vec(), 0);
         let native = "work loop ext loop run";
         prop_assert_eq!(show(minor, native, &data, &mut heap).0, native);
     }

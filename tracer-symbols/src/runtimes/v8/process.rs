@@ -18,6 +18,8 @@ use crate::unwind::{self, Frame, Register, Rule, UserStack, Walked};
 
 /// If this many functions make no sense before any has, the heap is not what the version suggests.
 const MAX_GARBLED: u32 = 32;
+/// Each frame can stand for many inlined functions, so the copy of the stack is no bound on these.
+const MAX_SHOWN: usize = 4096;
 
 /// What the processes of one binary share.
 pub(super) struct V8Build {
@@ -200,6 +202,10 @@ impl Runtime for V8Process {
                 // A stack that ends here would otherwise lose its last frame, or its only one.
                 Some(Kind::Machinery) if index + 1 < native.len() => {}
                 _ => shown.push(Shown::Native(index)),
+            }
+            if shown.len() > MAX_SHOWN {
+                shown.truncate(MAX_SHOWN);
+                return Err(CutReason::TooDeep);
             }
             floor = floor.max(fp.saturating_add(16));
         }

@@ -7,6 +7,7 @@ use tracer_format::schema::Name;
 
 use super::budget::Budget;
 use super::heap::Heap;
+use crate::runtimes::file_names;
 
 /// The fields of a `Script`.
 const SOURCE: u64 = 8;
@@ -32,12 +33,10 @@ impl Script {
         let object = heap.script_of(function.0)?;
         let name = heap.word(object, NAME)?;
         heap.type_of(name)?;
-        let file = heap.name(name).filter(|name| !name.is_empty());
-        // Such a URL is the source itself.
-        let file = file.map(|name| if name.starts_with("data:") { "data:".into() } else { name });
-        budget.spend(file.as_ref().map_or(0, String::len));
+        let file = heap.name(name).and_then(|name| file_names::of(&name));
+        budget.spend(file.as_ref().map_or(0, |file| file.len()));
         let mut script = Self {
-            file: file.map(Name::from),
+            file,
             function,
             first_line: ((heap.word(object, LINE_OFFSET)? >> 32) as i32).checked_add(1)?,
             ends: Vec::new(),

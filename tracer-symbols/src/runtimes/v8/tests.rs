@@ -106,6 +106,8 @@ struct Scene {
     script: u64,
     site: u64,
     runtime: [u64; 5],
+    /// How many times the frame is on the stack.
+    depth: usize,
 }
 
 impl Scene {
@@ -128,7 +130,7 @@ impl Scene {
         let site = memory.object(252, &[code]) + 15 + 20;
         memory.0.extend(instructions);
         let code = site << 32 | u64::from(fingerprint(&instructions));
-        Self { memory, script, site, runtime: [1, 0x5001, outer, smi(7) | 1, code] }
+        Self { memory, script, site, runtime: [1, 0x5001, outer, smi(7) | 1, code], depth: 1 }
     }
 
     /// Returns each frame as `name file:line`, or as `native`.
@@ -141,7 +143,8 @@ impl Scene {
         let ip = self.site;
         let walked =
             Walked { ip, site: Address(ip), interrupted: true, sp: Some(SP), fp: Some(SP + 16) };
-        let native = [NativeFrame { walked, place: Place::Generated, function: "" }];
+        let frame = |_| NativeFrame { walked, place: Place::Generated, function: "" };
+        let native = Vec::from_iter((0..self.depth).map(frame));
         let mut shown = Vec::new();
         let result = process.frames(&stack, &native, &mut self.memory, &mut shown);
         let text = |frame| match frame {
@@ -167,6 +170,12 @@ fn inlined_frames_are_named_and_outlast_the_process() {
     assert_eq!(scene.frames(&mut process), expected);
     scene.memory.0.clear();
     assert_eq!(scene.frames(&mut process), expected);
+}
+
+#[test]
+fn inlined_frames_count_towards_the_depth() {
+    let (frames, result) = Scene { depth: 3000, ..Scene::new() }.frames(&mut process());
+    assert_eq!((frames.len(), result), (4096, Err(CutReason::TooDeep)));
 }
 
 #[test]
