@@ -88,6 +88,12 @@ impl Blocked {
                     Some(Primitive::Semaphore) => "a semaphore",
                     Some(Primitive::Barrier) => "a barrier",
                     Some(Primitive::Join) => "a join",
+                    Some(Primitive::Monitor) => "a monitor",
+                    Some(Primitive::Sleep) => return "sleeping".into(),
+                    Some(Primitive::Gil) => "the GIL",
+                    Some(Primitive::Safepoint) => return "waiting at a safepoint".into(),
+                    Some(Primitive::Collection) => "a garbage collection",
+                    Some(Primitive::Allocation) => "an allocation",
                     None => "a futex",
                 };
                 return format!("waiting on {what}");

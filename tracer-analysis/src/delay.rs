@@ -34,9 +34,11 @@ impl Blocking {
             // This is a lock in the kernel, or a frozen file system. But some kernel threads idle
             // in this state.
             _ if blocked.uninterruptible && !task.kernel_thread => Self::Forced,
-            (Some(WaitReason::Futex), Some(Primitive::Lock)) => Self::Lock,
+            (Some(WaitReason::Futex), Some(it)) if it.is_imposed() => Self::Forced,
+            (Some(WaitReason::Futex), Some(it)) if it.is_lock() => Self::Lock,
             _ if blocked.is_for_a_file_lock() => Self::Forced,
             (_, Some(Primitive::Condition)) => Self::ForWork,
+            (_, Some(Primitive::Sleep)) => Self::Passive,
             // A thread also enters an io_uring to wait for I/O of its own.
             _ if blocked.is_listening() && !blocked.is_in(&["io_uring_enter"]) => Self::ForWork,
             // A parent waits for its children with these too, and has handed the work on.

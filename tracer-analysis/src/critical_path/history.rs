@@ -4,6 +4,7 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::activity::{Activity, ActivityFields, FieldSet, WaitFields};
+use super::gil::GilEvidence;
 use super::lifetimes::Lifetimes;
 use super::spill::SortingSpillStack;
 use tracer_format::schema::Nanos;
@@ -11,6 +12,7 @@ use tracer_format::schema::Nanos;
 pub struct ThreadHistory {
     pub fields: FieldSet,
     pub lifetimes: Lifetimes,
+    pub gil: GilEvidence,
     /// By thread: whether it has any runs or waits.
     pub seen: Vec<bool>,
     /// The activities that time has not yet moved back to.
@@ -25,6 +27,7 @@ impl ThreadHistory {
     pub fn new(lifetimes: Lifetimes) -> Self {
         Self {
             fields: FieldSet::default(),
+            gil: GilEvidence::default(),
             seen: vec![false; lifetimes.threads.len()],
             earlier: SortingSpillStack::new(),
             current: vec![None; lifetimes.threads.len()],

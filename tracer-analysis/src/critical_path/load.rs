@@ -11,9 +11,9 @@ use super::activity::{Activity, ActivityFields, FieldSet, WaitFields};
 use super::history::ThreadHistory;
 use super::joins::{Joins, MAX_EXIT_DELAY};
 use super::lifetimes::Lifetimes;
-use crate::Selection;
 use crate::prefetch::prefetch;
 use crate::retries::{KernelWait, Retries, Sites};
+use crate::{Selection, Task};
 use tracer_format::intervals::Intervals;
 use tracer_format::schema::{Nanos, Run, Wait};
 use tracer_format::sort::{Sorted, in_stored_order, sorted};
@@ -58,13 +58,28 @@ pub fn load(selection: &Selection, sites: &Sites, times: &[Range<Nanos>]) -> Res
     let mut history = ThreadHistory::new(Lifetimes::read(selection)?);
     let was_in_order = std::thread::scope(|scope| {
         let waits = prefetch(scope, || Ok(waits()))?.map(numbered);
-        add_all(&mut history, in_stored_order(runs()), in_stored_order(waits), &fields, sites)
+        add_all(
+            &mut history,
+            in_stored_order(runs()),
+            in_stored_order(waits),
+            &fields,
+            sites,
+            tasks.all(),
+        )
     })?;
     if !was_in_order {
         history = ThreadHistory::new(history.lifetimes);
-        add_all(&mut history, sorted(runs)?, sorted(|| waits().map(numbered))?, &fields, sites)?;
+        add_all(
+            &mut history,
+            sorted(runs)?,
+            sorted(|| waits().map(numbered))?,
+            &fields,
+            sites,
+            tasks.all(),
+        )?;
     }
     history.fields = fields.take();
+    history.gil.finish(selection, sites, &history.lifetimes.threads, span.unwrap_or(0..0))?;
     Ok(history)
 }
 
@@ -76,6 +91,7 @@ fn add_all(
     mut waits: Sorted<Activity, impl Iterator<Item = Result<Activity>>>,
     fields: &RefCell<FieldSet>,
     sites: &Sites,
+    tasks: &[Task],
 ) -> Result<bool> {
     let mut joins = Joins::new(&history.lifetimes);
     let mut retries = Retries::new(sites, history.seen.len());
@@ -100,6 +116,7 @@ fn add_all(
         }
         history.seen[thread] = true;
         if let Some(wait) = &fields.wait {
+            history.gil.add(sites, (tasks[fields.task].process_id, thread), &activity, wait);
             let wait = kernel_wait(&history.lifetimes, thread, &activity, wait);
             activity.set_logical_wait(retries.add(&wait));
         }

@@ -11,6 +11,8 @@
 mod activity;
 mod annotate;
 mod cursor;
+mod gil;
+mod gil_holders;
 mod history;
 mod joins;
 mod lifetimes;

@@ -83,13 +83,13 @@ impl Walk {
     }
 
     /// Returns whether the thread is not itself one of the waiters.
-    fn is_not_waiting(&self, task: usize) -> bool {
+    pub fn is_not_waiting(&self, task: usize) -> bool {
         let mut waiters = self.visits.iter().rev().take(MAX_WAITERS);
         waiters.all(|visit| self.thread_of(visit.task) != self.thread_of(task))
     }
 
     /// Returns whether following `waker` can explain the wait, and cannot lead in a circle.
-    fn should_follow(&self, waker: usize, reason: Option<WaitReason>) -> bool {
+    pub fn should_follow(&self, waker: usize, reason: Option<WaitReason>) -> bool {
         let thread = self.thread_of(waker);
         let just_now = |visit: &&Visit| visit.entered.is_none_or(|entered| entered.at == self.now);
         let mut visited = self.visits.iter().rev().take_while(just_now);
@@ -119,18 +119,14 @@ impl Walk {
             self.visits.pop();
             return Ok(());
         }
-        self.followed += 1;
-        // The visit at each depth has a chain of as many waiters.
-        let kept = if self.path.links.len() < MAX_LINKS { MAX_WAITERS - 1 } else { 1 };
-        let outer = self.visits.get(kept).map_or(visit.link, |visit| visit.link);
         let unanswered = wait.asked().is_some();
-        let link = Link { outer, fields: wait.fields as usize, unanswered };
+        let link = self.link(visit, &wait, unanswered);
         let floor = self.waiting_since(visit, &wait, waker)?.max(visit.floor);
         let fields = self.path.history.fields_of(&wait);
         let is_inferred = fields.wait.as_ref().is_some_and(|it| it.waker != Some(waker));
         let returns = floor < wait.ts && !unanswered;
         self.visits.push(Visit {
-            link: Some(self.path.links.insert_full(link).0),
+            link: Some(link),
             entered: Some(Entered {
                 at: self.now,
                 cause: if is_inferred { Activity { woke: Nanos::MAX, ..wait } } else { wait },
@@ -140,6 +136,15 @@ impl Walk {
             ..Visit::new(waker, floor)
         });
         Ok(())
+    }
+
+    /// Adds the waiter in `visit` to its chain of waiters, and returns the index of that link.
+    pub fn link(&mut self, visit: Visit, wait: &Activity, unanswered: bool) -> usize {
+        self.followed += 1;
+        // The visit at each depth has a chain of as many waiters.
+        let kept = if self.path.links.len() < MAX_LINKS { MAX_WAITERS - 1 } else { 1 };
+        let outer = self.visits.get(kept).map_or(visit.link, |visit| visit.link);
+        self.path.links.insert_full(Link { outer, fields: wait.fields as usize, unanswered }).0
     }
 
     /// Returns since when the waiter had been waiting for this waker.

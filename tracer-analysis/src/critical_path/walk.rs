@@ -137,6 +137,8 @@ impl Walk {
         } else if wait.state == State::Stopped {
             // The thread that continued a stopped thread is not what delayed it.
             self.emit(visit, Part::Blocked, activity.ts, activity)
+        } else if self.path.history.gil.is_waited_for(wait) {
+            self.waits_for_gil(visit, activity)
         } else {
             // How this try ended matters only if what followed it is on the path.
             let history = &self.path.history;

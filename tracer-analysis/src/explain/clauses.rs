@@ -4,6 +4,7 @@ use rustc_hash::FxHashSet;
 
 use super::commands::Command;
 use super::line::{Line, Role, sum_by_key};
+use super::runtime_code::RuntimeCode;
 use super::tree::PathTree;
 use crate::critical_path::{ThreadState, Woken};
 use tracer_format::schema::{Name, Nanos};
@@ -46,6 +47,8 @@ pub enum Action {
 #[derive(Clone)]
 pub struct StateShare {
     pub label: String,
+    /// What the thread was running, if that is code in Python, Java or JavaScript.
+    pub code: Option<Code>,
     pub awaited: Awaited,
     pub percent: f64,
 }
@@ -74,7 +77,9 @@ pub struct Peer {
 pub enum Code {
     /// The function that was running.
     Function(Name),
-    /// The place at which the thread was blocked.
+    /// The same in Python, Java or JavaScript.
+    InRuntime(RuntimeCode),
+    /// The place at which the thread was blocked, or collected garbage.
     Place(Name),
     /// The running code has no names. `is_cause` is set if the chain ends there.
     Unnamed { file: Option<Name>, is_cause: bool },
@@ -151,13 +156,16 @@ fn mixed_action(tree: &PathTree, mix: &[usize], time: Nanos) -> Action {
         };
         ((tree.state_label(&tree.lines[line]), awaited), tree.excess(line))
     }));
-    let mut states = Vec::from_iter(
-        states.into_iter().take(MAX_STATES).map(|((label, awaited), time)| StateShare {
-            label,
-            awaited,
-            percent: share(time),
-        }),
-    );
+    let running = |label: &str| {
+        let mut lines =
+            mix.iter().map(|&it| &tree.lines[it]).filter(|it| tree.state_label(it) == label);
+        let only = lines.next().filter(|_| lines.next().is_none())?;
+        code(only, false).filter(|_| only.runtime_code.is_some())
+    };
+    let mut states =
+        Vec::from_iter(states.into_iter().take(MAX_STATES).map(|((label, awaited), time)| {
+            StateShare { code: running(&label), label, awaited, percent: share(time) }
+        }));
     states.truncate(states.partition_point(|state| state.percent >= MIN_STATE_SHARE).max(1));
     Action::Mixed(states)
 }
@@ -202,7 +210,10 @@ fn code(line: &Line, is_cause: bool) -> Option<Code> {
     fn most<T: Clone>(found: &Option<(T, f64)>) -> Option<T> {
         found.clone().filter(|(_, share)| *share >= 0.5).map(|(code, _)| code)
     }
+    let in_runtime = line.runtime_code.clone();
     match &line.role {
+        _ if line.is_collecting() => in_runtime.map(|code| Code::Place(code.function)),
+        Role::Does(ThreadState::Running) if in_runtime.is_some() => in_runtime.map(Code::InRuntime),
         Role::Does(ThreadState::Running) => (most(&line.unnamed)
             .map(|file| Code::Unnamed { file, is_cause }))
         .or_else(|| most(&line.function).map(Code::Function)),

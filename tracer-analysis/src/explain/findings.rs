@@ -113,7 +113,7 @@ impl<'a> Findings<'a> {
                 (blocked.is_writing()
                     || blocked.is_for_a_file_lock()
                     || blocked.uninterruptible
-                    || *primitive == Some(Primitive::Lock))
+                    || primitive.is_some_and(Primitive::is_lock))
                     && notable().all(|line| line.place.as_ref().map(|it| &it.0) != place.as_ref())
             }
             _ => false,
@@ -151,5 +151,6 @@ fn label(stall: &Stall) -> String {
         Kind::Pressure { resource: Resource::Disk, .. } => "often waiting for a slow disk".into(),
         Kind::Pressure { resource: Resource::Memory, .. } => "often waiting for pages".into(),
         Kind::Pressure { resource: Resource::Lock(_), .. } => "often waiting for a lock".into(),
+        Kind::Pressure { resource: Resource::Gil, .. } => "often waiting for the GIL".into(),
     }
 }

@@ -10,8 +10,8 @@ use super::tree::PathTree;
 use crate::critical_path::{Segment, ThreadState};
 use crate::stack_index::StackIndex;
 use crate::stalls::{Kind, Resource};
-use crate::{Places, Selection};
-use tracer_format::schema::WaitReason;
+use crate::{Places, Primitive, Selection};
+use tracer_format::schema::{Name, WaitReason};
 
 /// Workers that wait for a CPU for this percentage of their time are short of CPU, and not too few.
 const MIN_QUEUED_SHARE: f64 = 33.0;
@@ -37,9 +37,19 @@ pub fn summarize_first<'a>(
         Kind::Occupied { all: Some(_), .. } => (Headline::of_own_states(&tree), 0),
         _ => (Headline::of(&tree, None), findings.rows[0].threads - 1),
     };
+    let loop_holder = loop_holder(&tree).filter(|_| stall.in_event_loop);
+    let headline = Headline { loop_holder, ..headline };
     let topic = Topic::Stall { stall, similar_threads };
     let concurrent = findings.concurrent_with(&tree);
     Ok(Some(PathSummary { topic, tree, headline, steps: None, concurrent }))
+}
+
+/// Returns the runtime's function in which the subject ran, if it ran for half of the path.
+fn loop_holder(tree: &PathTree) -> Option<Name> {
+    let mut own = tree.lines.iter().filter(|line| line.depth == 0);
+    let running = own.find(|line| matches!(line.role, Role::Does(ThreadState::Running)))?;
+    let code = running.runtime_code.as_ref().filter(|_| tree.share(running.excess()) >= 50.0)?;
+    Some(code.function.clone())
 }
 
 /// Returns the percentage of the path in which the subject itself waited for a CPU.
@@ -60,6 +70,8 @@ fn is_part_of(kind: &Kind, segment: &Segment, places: &Places) -> bool {
         _ => None,
     };
     let reason = segment.via.first().map(|waiter| &waiter.blocked).or(own).map(|it| it.reason);
+    let stack = segment.via.first().map_or(segment.stacks.first().map(|it| it.0), |it| it.stack);
+    let futex_at = (reason == Some(Some(WaitReason::Futex))).then(|| places.of(stack));
     match resource {
         Resource::Cpu => {
             reason.is_none()
@@ -67,10 +79,7 @@ fn is_part_of(kind: &Kind, segment: &Segment, places: &Places) -> bool {
         }
         Resource::Memory => reason == Some(Some(WaitReason::PageFault)),
         Resource::Disk => reason == Some(Some(WaitReason::Disk)),
-        Resource::Lock(place) => {
-            let stack =
-                segment.via.first().map_or(segment.stacks.first().map(|it| it.0), |it| it.stack);
-            reason == Some(Some(WaitReason::Futex)) && places.of(stack) == *place
-        }
+        Resource::Lock(place) => futex_at == Some(*place),
+        Resource::Gil => futex_at.and_then(|it| places.primitive(it)) == Some(Primitive::Gil),
     }
 }

@@ -10,7 +10,7 @@ use super::steps::Steps;
 use super::tree::PathTree;
 use super::unknowns::{UnknownCause, UnknownTime, unknown_times};
 use crate::critical_path::{CpuHolder, ThreadState, Woken};
-use tracer_format::schema::{Nanos, WakeSource};
+use tracer_format::schema::{Name, Nanos, WakeSource};
 
 /// The percentage of the path that a cause needs to be named.
 const NOTABLE_SHARE: f64 = 20.0;
@@ -26,14 +26,16 @@ pub struct Headline {
     /// Most of the path ends in the timeout of another thread's event loop. The trace cannot tell
     /// whether the loop chose that delay, or gave up on a peer.
     pub ends_in_loop_timeout: bool,
+    /// The function in Python, Java or JavaScript that kept an event loop from its events.
+    pub loop_holder: Option<Name>,
     /// The greatest unknown time, if at least half of the path is unknown.
     pub main_unknown: Option<UnknownTime>,
     pub other_unknowns: Vec<UnknownTime>,
     /// The commonest states of the path, each with its percentage. They are given only if the
     /// causes leave much of the path out.
     pub totals: Vec<(String, f64)>,
-    /// The subject's own states, each with its percentage. If these are given, all the other fields
-    /// are empty.
+    /// The subject's own states, each with its percentage. If these are given, there are no
+    /// causes, unknowns or totals.
     pub own_states: Vec<(String, f64)>,
 }
 
@@ -89,6 +91,7 @@ impl Headline {
         Self {
             causes: candidates.iter().map(cause).collect(),
             ends_in_loop_timeout: candidates.first().is_some_and(|it| it.is_loop_timeout(tree)),
+            loop_holder: None,
             main_unknown,
             other_unknowns: unknowns,
             totals,

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use super::runtime_code::RuntimeCode;
 use crate::blocked::Blocked;
 use crate::critical_path::{CpuHolder, ThreadState, Unknown, Woken};
 use crate::{Primitive, Task};
@@ -36,6 +37,7 @@ pub struct Line<'a> {
     /// The commonest place in that function, with its share of the line.
     pub place: Option<(Name, f64)>,
     pub primitive: Option<Primitive>,
+    pub runtime_code: Option<RuntimeCode>,
     /// The file that has most of the code without names, and the share of the line in all such
     /// code.
     pub unnamed: Option<(Option<Name>, f64)>,
@@ -47,6 +49,12 @@ impl Line<'_> {
         self.time[0].saturating_sub(self.time[1])
     }
 
+    /// Returns whether the thread mostly ran its runtime's garbage collector.
+    pub(super) fn is_collecting(&self) -> bool {
+        matches!(self.role, Role::Does(ThreadState::Running))
+            && self.primitive == Some(Primitive::Collection)
+    }
+
     /// Names the thread's state, in words that follow "was". `with_id` adds the ids of the threads
     /// that it mentions.
     pub fn label(&self, with_id: bool) -> String {
@@ -55,6 +63,7 @@ impl Line<'_> {
             Role::Does(state) => state,
         };
         match state {
+            ThreadState::Running if self.is_collecting() => "collecting garbage".into(),
             ThreadState::Running => "running".into(),
             ThreadState::Queued(CpuHolder::Task(task)) if self.holders > 1 => {
                 format!(

@@ -20,6 +20,9 @@ mod headline;
 mod line;
 mod question;
 mod rows;
+mod runtime_code;
+#[cfg(test)]
+mod runtime_tests;
 mod standout;
 mod steps;
 mod summary;
@@ -38,6 +41,7 @@ pub use self::headline::{Cause, Headline};
 pub use self::line::{Line, Role};
 pub use self::question::{At, NoSubject, Note, Question};
 pub use self::rows::{ContrastRow, SegmentRow, Segments, WaiterRow};
+pub use self::runtime_code::RuntimeCode;
 pub use self::standout::{Standout, slowest_call, standout};
 pub use self::steps::{Step, Steps};
 pub use self::summary::{CallGroup, ConcurrentStall, PathSummary, Topic};

@@ -11,11 +11,12 @@ use std::ops::Range;
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::line::{Line, Role};
+use super::line::{Line, Role, sum_by_key};
+use super::runtime_code::RuntimeCode;
 use crate::blocked::Blocked;
 use crate::critical_path::{CpuHolder, Segment, ThreadState, Unknown, Woken};
-use crate::{Places, Task, add};
-use tracer_format::schema::{Name, Nanos, ThreadId, WakeSource};
+use crate::{Places, Primitive, Task, add};
+use tracer_format::schema::{Name, Nanos, StackId, ThreadId, WaitReason, WakeSource};
 
 /// With fewer samples than this, the function that a thread mostly ran is a guess.
 const MIN_SAMPLES: f64 = 5.0;
@@ -65,9 +66,11 @@ pub struct TreeBuilder<'a, 'p> {
     places: &'p Places,
     /// The number of subjects on each side.
     sides: [usize; 2],
-    /// The key begins with the index of the node's parent.
-    nodes: IndexMap<(Option<usize>, NodeThread<'a>, NodeState<'a>), Node<'a>, FxBuildHasher>,
+    nodes: IndexMap<NodeKey<'a>, Node<'a>, FxBuildHasher>,
 }
+
+/// The index of the node's parent, its thread, its state, and what its runtime made it wait on.
+type NodeKey<'a> = (Option<usize>, NodeThread<'a>, NodeState<'a>, Option<Primitive>);
 
 impl<'a, 'p> TreeBuilder<'a, 'p> {
     pub fn new(places: &'p Places, sides: [usize; 2]) -> Self {
@@ -79,18 +82,24 @@ impl<'a, 'p> TreeBuilder<'a, 'p> {
         let mut parent = None;
         for waiter in &segment.via {
             let role = Role::Waits(waiter.blocked.clone());
-            let node =
-                self.node(parent, waiter.task, (role, waiter.unanswered), side, &segment.time);
+            let node = self.node(
+                parent,
+                waiter.task,
+                (role, waiter.unanswered, waiter.stack),
+                side,
+                &segment.time,
+            );
             add(
                 &mut self.nodes[node].places.entry(self.places.of(waiter.stack)).or_default()[side],
                 dur,
             );
             parent = Some(node);
         }
+        let stack = segment.stacks.first().map(|&(stack, _)| stack);
         let node = self.node(
             parent,
             segment.task,
-            (Role::Does(segment.state.clone()), false),
+            (Role::Does(segment.state.clone()), false, stack),
             side,
             &segment.time,
         );
@@ -103,7 +112,6 @@ impl<'a, 'p> TreeBuilder<'a, 'p> {
                 places.entry(self.places.of(Some(stack))).or_default()[side] += count as i64;
             }
         } else {
-            let stack = segment.stacks.first().map(|&(stack, _)| stack);
             add(&mut places.entry(self.places.of(stack)).or_default()[side], dur);
         }
     }
@@ -113,13 +121,24 @@ impl<'a, 'p> TreeBuilder<'a, 'p> {
         &mut self,
         parent: Option<usize>,
         task: &'a Task,
-        (role, unanswered): (Role<'a>, bool),
+        (role, unanswered, stack): (Role<'a>, bool, Option<StackId>),
         side: usize,
         time: &Range<Nanos>,
     ) -> usize {
         let apart = self.sides == [1, 0];
         let who = |task: &'a Task| {
             NodeThread(apart.then_some(task.thread_id), &task.comm, task.container_label())
+        };
+        let is_futex = matches!(&role, Role::Waits(blocked) | Role::Does(ThreadState::Blocked(blocked, _))
+            if blocked.reason == Some(WaitReason::Futex));
+        let imposed = is_futex.then(|| self.places.primitive(self.places.of(stack))).flatten();
+        let imposed = imposed.filter(|it| it.is_imposed());
+        let role = match role {
+            // How a try for the GIL ended says nothing of who had it.
+            Role::Does(ThreadState::Blocked(blocked, _)) if imposed == Some(Primitive::Gil) => {
+                Role::Does(ThreadState::Blocked(blocked, None))
+            }
+            role => role,
         };
         let what = match role.clone() {
             Role::Waits(blocked) => NodeState::Waits(blocked, unanswered),
@@ -144,7 +163,7 @@ impl<'a, 'p> TreeBuilder<'a, 'p> {
             },
             Role::Does(ThreadState::Unknown(why)) => NodeState::Unknown(why),
         };
-        let entry = self.nodes.entry((parent, who(task), what));
+        let entry = self.nodes.entry((parent, who(task), what, imposed));
         let index = entry.index();
         let node = entry.or_insert_with(|| Node {
             task,
@@ -213,6 +232,17 @@ impl<'a, 'p> TreeBuilder<'a, 'p> {
         let inside = known().filter(|(place, _)| top.is_some_and(|(top, _)| *top == code(**place)));
         let place = inside.max_by(|a, b| excess(a.1).total_cmp(&excess(b.1)).then(b.0.cmp(a.0)));
 
+        // A runtime does its work all over a program, so that is summed over the places.
+        let imposed = known().filter_map(|(&place, sums)| {
+            Some((places.primitive(place).filter(|it| it.is_imposed())?, sums[0]))
+        });
+        let imposed = sum_by_key(imposed)
+            .first()
+            .filter(|it| is_sampled && it.1 as f64 >= seen / 2.0)
+            .map(|it| it.0);
+        let in_runtime = known().map(|(&place, sums)| (places.runtime_functions(place), sums[0]));
+        let runtime_code = RuntimeCode::of(in_runtime, seen).filter(|_| is_sampled);
+
         let holder = node.holders.values().max_by_key(|(dur, task)| (*dur, task.task_id));
         Line {
             depth: 0,
@@ -230,7 +260,10 @@ impl<'a, 'p> TreeBuilder<'a, 'p> {
             place: place
                 .and_then(|(&place, sums)| Some((places.name(place)?, sums[0] as f64 / seen))),
             primitive: (place.filter(|(_, sums)| sums[0] as f64 >= seen / 2.0))
-                .and_then(|(&place, _)| places.primitive(place)),
+                .and_then(|(&place, _)| places.primitive(place))
+                .filter(|it| !it.is_imposed())
+                .or(imposed),
+            runtime_code,
             unnamed,
         }
     }

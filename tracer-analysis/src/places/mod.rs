@@ -1,7 +1,8 @@
 //! Names where in its code a thread was, in a few words.
 //!
 //! A *place* is the synchronisation primitive that a stack is in, if any, and the innermost few
-//! frames of the program's own code. [`Places::read`] reduces every stack of a trace to one, and
+//! frames of the program's own code. In a stack with frames of Python, Java or JavaScript, only those
+//! are its own. [`Places::read`] reduces every stack of a trace to one, and
 //! analyses then group by its index. This module knows nothing of waits or samples. The view in
 //! `places.sql` of `tracer-format` follows the same rules, and `sql_tests` compares the two.
 
@@ -19,6 +20,7 @@ use self::place::{Code, Place};
 use tracer_format::schema::{Frame, FrameId, FrameKind, Name, Stack, StackId};
 use tracer_format::store::Trace;
 use tracer_format::text::libraries::Primitive;
+use tracer_format::text::runtimes::is_runtime;
 
 /// The places of a trace's stacks. In a trace without stacks, every wait is in one place.
 #[derive(Default)]
@@ -33,17 +35,18 @@ impl Places {
         let (mut functions, mut by_frame) =
             (IndexSet::<_, FxBuildHasher>::default(), FxHashMap::<FrameId, usize>::default());
         for frame in trace.rows::<Frame>(None) {
-            let Frame { frame_id, function, module, kind, .. } = frame?;
-            let key = (function, module, kind == FrameKind::Kernel);
+            let Frame { frame_id, function, module, kind, file, .. } = frame?;
+            let source = file.filter(|_| module.as_deref().is_some_and(is_runtime));
+            let key = (function, module, source, kind == FrameKind::Kernel);
             by_frame.insert(frame_id, functions.insert_full(key).0);
         }
-        let code = Vec::from_iter(functions.iter().map(|(function, module, in_kernel)| {
-            Code::new(function.as_ref(), module.as_deref().unwrap_or_default(), *in_kernel)
+        let code = Vec::from_iter(functions.iter().map(|(function, module, source, in_kernel)| {
+            let [module, source] = [module, source].map(|it| it.as_deref().unwrap_or_default());
+            Code::new(function.as_ref(), module, source, *in_kernel)
         }));
 
         let mut this = Self::default();
-        let name = "[no stack]".into();
-        this.places.insert(Place { name, primitive: None, function: None, module: None });
+        this.places.insert(Place { name: "[no stack]".into(), ..Place::default() });
         for stack in trace.rows::<Stack>(None) {
             let stack = stack?;
             let frames = stack.frame_ids.iter().zip(&stack.functions);
@@ -74,6 +77,11 @@ impl Places {
     /// name has none, since the runtime function that entered it says nothing about it.
     pub fn function(&self, place: usize) -> Option<Name> {
         self.places.get_index(place)?.function.clone()
+    }
+
+    /// Returns that function and its callers in the place's name, if they are a runtime's frames.
+    pub fn runtime_functions(&self, place: usize) -> &[Name] {
+        self.places.get_index(place).map_or(&[], |place| &place.runtime_functions)
     }
 
     /// Returns the file name of the innermost frame of the program's own code, if that is in a

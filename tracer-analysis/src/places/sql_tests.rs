@@ -8,6 +8,7 @@ use tracer_format::fixtures::{Stored, stacks, task, wait};
 use tracer_format::schema::{Rows, Sample, StackId, TaskId, Wait};
 use tracer_format::store::Trace;
 use tracer_format::text::libraries::{LIBRARY_FUNCTIONS, LIBRARY_PREFIXES, PRIMITIVES};
+use tracer_format::text::runtimes::{CALLED, DECISIVE};
 use tracer_format::text::short::EXAMPLES;
 
 #[test]
@@ -18,6 +19,19 @@ fn sql_finds_the_places_that_reports_show() {
     ];
     const MODULES: [&str; 6] =
         ["/bin/app", "/bin/app", "/l/libc.so.6", "[jit]", "//anon", "[kernel]"];
+    const FOLDERS: [&str; 4] =
+        ["/usr/lib/python3.9", "/v/lib/python3.9/site-packages", "/app", "/v/trio/_core"];
+    const RUNTIME_FRAMES: [&str; 9] = [
+        "<module> at /a.py in [python]",
+        "<module> at <frozen os> in [python]",
+        "? in /l/_queue.cpython-311.so",
+        "a.B$$Lambda.run in [java]",
+        "a.B.<init> in [java]",
+        "? in [java]",
+        "(anonymous) at /a.js in [javascript]",
+        "emit at node:events in [javascript]",
+        "get [a] in [javascript]",
+    ];
     let mut rng = TestRng::from_seed(RngAlgorithm::ChaCha, &[15; 32]);
     let mut pick = |among: &[&'static str]| among[rng.next_u32() as usize % among.len()];
     let mut words = Vec::from_iter(PRIMITIVES.iter().map(|it| it.0));
@@ -28,6 +42,24 @@ fn sql_finds_the_places_that_reports_show() {
         let mut frame = |_| {
             let (word, suffix) = (pick(&words), pick(&["", "", "", "@1", ".f", "<T>()"]));
             format!("{word}{suffix} in {}", pick(&MODULES))
+        };
+        all.push(Vec::from_iter((0..1 + size % 7).map(&mut frame)).join("; "));
+    }
+    let rules = Vec::from_iter(CALLED.iter().chain(DECISIVE).chain(DECISIVE).map(|it| it.0));
+    for size in 0..1000 {
+        let mut frame = |_| match (pick(&["rule", "rule", "native", "own"]), pick(&rules)) {
+            ("native", _) => format!("{} in {}", pick(&words), pick(&MODULES)),
+            ("own", _) => pick(&RUNTIME_FRAMES).to_owned(),
+            (_, rule) => match rule.split_once(".py:") {
+                Some((file, function)) => {
+                    format!("{function} at {}/{file}.py in [python]", pick(&FOLDERS))
+                }
+                None => format!(
+                    "{}{rule} in {}",
+                    pick(&["", "java"]),
+                    pick(&["[java]", "/bin/app", "[jit]"])
+                ),
+            },
         };
         all.push(Vec::from_iter((0..1 + size % 7).map(&mut frame)).join("; "));
     }

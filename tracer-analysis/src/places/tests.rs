@@ -2,7 +2,7 @@ use super::*;
 use tracer_format::fixtures::{Stored, stacks};
 
 /// Stacks, each with its place and its primitive.
-const STACKS: [(&str, &str, Option<Primitive>); 14] = [
+const STACKS: [(&str, &str, Option<Primitive>); 24] = [
     (
         "futex_wait in [kernel]; ? in /lib/libc.so.6; pthread_mutex_lock in /lib/libc.so.6; lookup; handle; \
          start_thread in /lib/libc.so.6",
@@ -53,6 +53,53 @@ const STACKS: [(&str, &str, Option<Primitive>); 14] = [
     ("? in //anon; ? in //anon; JavaCalls::call(int)", "[unknown] < JavaCalls::call", None),
     ("py::<module>:/a.py in [jit]", "py::<module>:/a.py", None),
     ("schedule in [kernel]; kthread in [kernel]", "schedule < kthread", None),
+    (
+        "PyObject_Malloc; dumps at /usr/lib/python3.11/json/__init__.py in [python]; \
+         get at /v/lib/python3.11/site-packages/api.py in [python]; <module> at /a.py in [python]; Py_RunMain",
+        "get < <module>",
+        None,
+    ),
+    (
+        "PyThread_acquire_lock_timed; pay at /a.py in [python]",
+        "Lock.acquire < pay",
+        Some(Primitive::Lock),
+    ),
+    (
+        "PyThread_acquire_lock_timed; Condition.wait at /usr/lib/python3.11/threading.py in [python]; \
+         Queue.get at /usr/lib/python3.11/queue.py in [python]; work at /a.py in [python]",
+        "Queue.get < work",
+        Some(Primitive::Condition),
+    ),
+    (
+        "pthread_cond_timedwait; take_gil; Queue.get at /usr/lib/python3.11/queue.py in [python]; \
+         work at /a.py in [python]",
+        "take_gil < work",
+        Some(Primitive::Gil),
+    ),
+    // Without Python's frames, nothing shows whether the lock is used as one.
+    (
+        "sem_wait; PyThread_acquire_lock_timed",
+        "sem_wait < PyThread_acquire_lock_timed",
+        Some(Primitive::Semaphore),
+    ),
+    ("Queue.get at /app/queue.py in [python]", "Queue.get", None),
+    (
+        "pthread_cond_timedwait; JVM_Sleep; java.lang.Thread.sleep in [java]; a.B.<init> in [java]; \
+         a.B$$Lambda.run in [java]; java.lang.Thread.run in [java]; JavaCalls::call",
+        "Thread.sleep < a.B.<init>",
+        Some(Primitive::Sleep),
+    ),
+    (
+        "pthread_cond_wait; java.lang.Object.wait in [java]; java.util.TimerThread.run in [java]; thread_entry",
+        "Object.wait < java.util.TimerThread.run",
+        Some(Primitive::Condition),
+    ),
+    (
+        "v8::internal::Heap::CollectGarbage(int); push in [javascript]; (anonymous) at /a.js in [javascript]",
+        "[gc] < (anonymous)",
+        Some(Primitive::Collection),
+    ),
+    ("write in /lib/libc.so.6; emit at node:events in [javascript]; uv_run", "emit", None),
 ];
 
 #[test]

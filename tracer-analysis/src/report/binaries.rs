@@ -148,11 +148,18 @@ fn matters(count: u64, all: u64) -> bool {
 fn cut_fix(binary: &BinaryStacks) -> Option<Fix> {
     let in_file = binary.module.as_deref().is_some_and(is_file);
     match most_common(&binary.cut_reasons)? {
+        CutReason::NoUnwindTable if binary.module.as_deref().is_some_and(has_builtins) => None,
         CutReason::NoUnwindTable if in_file => Some(Fix::UnwindTables),
         CutReason::Unreadable if in_file => Some(Fix::FileTimeout),
         CutReason::Generated => Some(Fix::FramePointers),
         _ => None,
     }
+}
+
+/// Returns whether the binary has V8's builtins, to which no compiler flag gives unwind tables.
+fn has_builtins(module: &str) -> bool {
+    let file_name = module.rsplit('/').next().unwrap_or_default();
+    matches!(file_name, "node" | "nodejs") || file_name.starts_with("libnode.")
 }
 
 fn nameless_fix(binary: &BinaryStacks) -> Option<Fix> {
@@ -161,6 +168,8 @@ fn nameless_fix(binary: &BinaryStacks) -> Option<Fix> {
     match most_common(&binary.nameless_reasons)? {
         // The pages that the kernel maps, such as `[vdso]` and `[uprobes]`, are not the user's to mend.
         NamelessReason::Generated if module.starts_with('[') && !is_own_memory(module) => None,
+        // A runtime whose frames are read needs no map. What is left is stubs, and code that was gone.
+        NamelessReason::Generated if 2 * binary.nameless_in_runtime > both(binary).nameless => None,
         NamelessReason::Generated => Some(Fix::PerfMap),
         // A kernel that shows its symbols still has none for some code, such as seccomp filters.
         NamelessReason::Hidden => (!binary.has_names).then_some(Fix::KernelSymbols),

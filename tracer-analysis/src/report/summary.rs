@@ -82,7 +82,7 @@ pub fn summary(selection: &Selection, losses: &[Loss], limit: Option<usize>) -> 
     blocked.sort_by_key(|group| group.totals.blocked_rank(min));
     let delayed = blocked.partition_point(|group| group.totals.blocked_delay() >= min);
 
-    let mut costs = totals::functions(selection, UnnamedFrames::ByModule)?;
+    let mut costs = totals::functions(selection, UnnamedFrames::InSummary)?;
     costs.retain(|cost| cost.own.samples > 0);
     let mut profiles = (costs.chunk_by(|a, b| a.event == b.event))
         .map(|event| Vec::from_iter(event.iter().take(max_rows).map(FunctionRow::new)));

@@ -64,9 +64,9 @@ pub struct WaitRow {
     pub waiter: GroupName,
     #[serde(skip)]
     pub waker: Option<GroupName>,
-    /// Whether the place is a mutex or a read-write lock.
+    /// The primitive, if the threads waited on a lock or their runtime made them wait.
     #[serde(skip)]
-    pub on_lock: bool,
+    pub held_by: Option<&'static str>,
     /// The part of `delay_dur` that was not spent waiting for a CPU.
     #[serde(skip)]
     pub blocked_delay_dur: Nanos,
@@ -98,7 +98,7 @@ impl WaitRow {
             waker_container: waker.and_then(|waker| waker.leader.container_label().cloned()),
             waiter: GroupName::of(waiter),
             waker: waker.map(GroupName::of),
-            on_lock: group.on_lock,
+            held_by: group.held_by.map(|primitive| primitive.as_str()),
             blocked_delay_dur: sums.blocked_delay(),
         }
     }

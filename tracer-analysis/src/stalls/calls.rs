@@ -65,6 +65,7 @@ pub fn stalls(
                 let unfinished = subject.is_lower_bound() && subject.time.end >= window.trace.end;
                 let throughout = unfinished && subject.time.start <= window.trace.start;
                 found.push(Stall {
+                    in_event_loop: false,
                     subject,
                     kind: Kind::Call { usual },
                     unfinished,

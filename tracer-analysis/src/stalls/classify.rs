@@ -90,18 +90,23 @@ pub fn classify(
         awaited.entry(stall.peer).or_default().push(stall.subject.time.clone());
     }
     for (&leader, thread) in threads {
+        let in_event_loop = idleness.is_event_loop(leader);
         for burst in &thread.bursts.long {
             let waits = awaited.get(&Some(leader)).into_iter().flatten();
             let is_awaited =
                 waits.map(|wait| overlap(wait, &burst.time)).any(|it| it >= burst.dur / 2);
             if let Some(usual) = classifier.burst(leader, thread, burst, is_awaited) {
-                stalls.found.push(Stall { peer: None, ..stall(burst, Kind::Busy { usual }) });
+                stalls.found.push(Stall {
+                    peer: None,
+                    in_event_loop,
+                    ..stall(burst, Kind::Busy { usual })
+                });
             }
         }
         for period in &thread.occupied_periods.long {
             if let Some(usual) = classifier.occupied_period(leader, thread, period) {
                 let kind = Kind::Occupied { usual, all: None };
-                stalls.found.push(Stall { peer: None, ..stall(period, kind) });
+                stalls.found.push(Stall { peer: None, in_event_loop, ..stall(period, kind) });
             }
         }
     }
@@ -129,7 +134,7 @@ impl Classifier<'_> {
     ) -> Verdict {
         let idleness = self.idleness;
         let kind = &self.baselines.kinds[point.kind];
-        if kind.stopped {
+        if kind.stopped || idleness.is_imposed(point) {
             return Verdict::Stall(None);
         }
         let mut others = baseline.others(wait);
@@ -162,7 +167,7 @@ impl Classifier<'_> {
             _ if is_idle => false,
             // The thread chose to sleep for so long, which is a stall only in the middle of serving
             // others.
-            _ if kind.reason == Some(WaitReason::Sleep) || (wait.timed_out && answered == 0) => {
+            _ if idleness.is_sleep(point) || (wait.timed_out && answered == 0) => {
                 self.is_serving(leader, baseline)
                     && self.is_within_work(leader, point, baseline, wait)
             }
@@ -277,8 +282,8 @@ impl Classifier<'_> {
     ) -> Option<Nanos> {
         let others = thread.bursts.others(burst);
         let usual = others.usual().filter(|&usual| burst.dur / UNUSUAL_FACTOR >= usual)?;
-        let (idle_point, _) = self.idleness.idle_point(leader)?;
-        let is_loop = self.baselines.kinds[idle_point.kind].is_event_loop();
+        self.idleness.idle_point(leader)?;
+        let is_loop = self.idleness.is_event_loop(leader);
         let has_history = others.count() >= MIN_HISTORY && !is_starting(thread, burst);
         (has_history && (is_loop || is_awaited)).then_some(usual)
     }

@@ -98,7 +98,9 @@ impl<'a> Idleness<'a> {
         for ((pool, point), time) in by_point {
             let kind = &baselines.kinds[point.kind];
             let divisor = match (kind.reason, this.primitive(point)) {
-                (Some(WaitReason::Futex), Some(Primitive::Condition)) => RARE_IDLING_DIVISOR,
+                (Some(WaitReason::Futex), Some(Primitive::Condition | Primitive::Sleep)) => {
+                    RARE_IDLING_DIVISOR
+                }
                 (Some(WaitReason::Futex), None) => SHARED_IDLING_DIVISOR,
                 _ if kind.is_event_loop() => SHARED_IDLING_DIVISOR,
                 _ => continue,
@@ -117,9 +119,7 @@ impl<'a> Idleness<'a> {
             self.idle.insert((pool, point));
             self.listening.extend(self.baselines.kinds[point.kind].is_listening().then_some(pool));
             // A sleep is no wait for work: the holder of a lock may sleep in the function that takes it.
-            let place = point
-                .place
-                .filter(|_| self.baselines.kinds[point.kind].reason != Some(WaitReason::Sleep));
+            let place = point.place.filter(|_| !self.is_sleep(point));
             let function = place.and_then(|place| self.places.function(place));
             self.idle_functions.extend(function.map(|function| (pool, function)));
         }
@@ -190,8 +190,9 @@ impl<'a> Idleness<'a> {
         if point.place.is_some() {
             return point;
         }
-        let alike =
-            thread.points.iter().filter(|(it, _)| it.kind == point.kind && it.place.is_some());
+        let alike = thread.points.iter().filter(|(it, _)| {
+            it.kind == point.kind && it.place.is_some() && !self.is_imposed(**it)
+        });
         let commonest = alike
             .max_by_key(|(it, baseline)| (baseline.durations.count(), -baseline.longest, **it));
         commonest.map_or(point, |(point, _)| *point)
@@ -205,11 +206,27 @@ impl<'a> Idleness<'a> {
             Some(WaitReason::PageFault) => true,
             reason => kind.uninterruptible && reason != Some(WaitReason::Child),
         };
-        kind.stopped || is_kernels || kind.is_writing()
+        kind.stopped || is_kernels || kind.is_writing() || self.is_imposed(point)
+    }
+
+    /// Returns whether the runtime made the thread wait, for its GIL or for a collection.
+    pub fn is_imposed(&self, point: WaitPoint) -> bool {
+        self.baselines.kinds[point.kind].reason == Some(WaitReason::Futex)
+            && self.primitive(point).is_some_and(Primitive::is_imposed)
+    }
+
+    pub fn is_sleep(&self, point: WaitPoint) -> bool {
+        self.baselines.kinds[point.kind].reason == Some(WaitReason::Sleep)
+            || self.primitive(point) == Some(Primitive::Sleep)
+    }
+
+    pub fn is_event_loop(&self, thread: usize) -> bool {
+        let idle_point = self.idle_points.get(&thread);
+        idle_point.is_some_and(|point| self.baselines.kinds[point.kind].is_event_loop())
     }
 
     pub fn is_lock(&self, point: WaitPoint) -> bool {
-        self.primitive(point) == Some(Primitive::Lock)
+        self.primitive(point).is_some_and(Primitive::is_lock)
     }
 
     pub fn primitive(&self, point: WaitPoint) -> Option<Primitive> {

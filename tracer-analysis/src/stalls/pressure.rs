@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use indexmap::IndexMap;
-use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::criteria::{MIN_STALL, UNUSUAL_FACTOR, overlap};
 use super::histogram::Histogram;
@@ -28,9 +28,14 @@ const MIN_IDLING_DIVISOR: Nanos = 5;
 impl Resource {
     /// Pressure costs at least its interval divided by the first number, and at least the time that
     /// its threads ran in it divided by the second. The bar is lower for memory, since a program
-    /// that has warmed up should not wait for pages at all.
+    /// that has warmed up should not wait for pages at all. It is lower for the GIL, since the thread
+    /// that keeps it runs all the while, and mostly has the same name as those that wait.
     fn divisors(self) -> (Nanos, Nanos) {
-        if self == Self::Memory { (10, 4) } else { (4, 1) }
+        match self {
+            Self::Memory => (10, 4),
+            Self::Gil => (4, 4),
+            _ => (4, 1),
+        }
     }
 }
 
@@ -54,6 +59,8 @@ struct PressureInterval {
     ran: [Nanos; 2],
     /// The duration, the end and the task of the longest wait in the interval.
     worst: (Nanos, Nanos, usize),
+    /// The task that lost the most, after whether it does more than chores and how much it lost.
+    most_delayed: (bool, Nanos, usize),
 }
 
 impl PressureInterval {
@@ -67,8 +74,8 @@ impl PressureInterval {
 struct Search {
     current: PressureInterval,
     worst: PressureInterval,
-    /// The tasks that lost time in the current interval.
-    tasks: FxHashSet<usize>,
+    /// By task: the time that it lost in the current interval.
+    tasks: FxHashMap<usize, Nanos>,
 }
 
 pub struct PressureFinder {
@@ -78,6 +85,8 @@ pub struct PressureFinder {
     pools: FxHashMap<usize, Pool>,
     /// By task: all its time, and the part that it chose to wait.
     idling: Vec<(Nanos, Nanos)>,
+    /// By task: whether a timer ended the last wait that it chose.
+    does_chore: Vec<bool>,
     searches: IndexMap<(usize, Resource), Search, FxBuildHasher>,
 }
 
@@ -86,7 +95,8 @@ impl PressureFinder {
         let leaders = selection.tasks.leaders(Grouping::Name);
         let (idling, pools, searches) =
             (vec![(0, 0); leaders.len()], FxHashMap::default(), IndexMap::default());
-        Self { time, leaders, pools, idling, searches }
+        let does_chore = vec![false; leaders.len()];
+        Self { time, leaders, pools, idling, does_chore, searches }
     }
 
     /// Adds a wait, with how long its thread `ran` before it and the `holder` of the CPU at its
@@ -104,25 +114,26 @@ impl PressureFinder {
         let (blocked, (all, idled)) = (woken.saturating_sub(wait.ts), &mut self.idling[task]);
         add(&mut pool.ran, ran);
         add(all, ran.saturating_add(end.saturating_sub(wait.ts)));
-        let lock = || {
-            Some(places.of(wait.stack_id))
-                .filter(|&it| places.primitive(it) == Some(Primitive::Lock))
-        };
+        let place = places.of(wait.stack_id);
+        let primitive = places.primitive(place);
         let resource = match wait.reason {
             Some(WaitReason::PageFault) => Some(Resource::Memory),
             Some(WaitReason::Disk) if !Blocked::of(wait).collects_completions() => {
                 pool.disk_waits.add(blocked);
                 Some(Resource::Disk)
             }
+            Some(WaitReason::Futex) if primitive == Some(Primitive::Gil) => Some(Resource::Gil),
             // A long wait for a lock is a stall by itself.
             Some(WaitReason::Futex)
-                if blocked < MIN_STALL
-                    && let Some(place) = lock() =>
+                if blocked < MIN_STALL && primitive.is_some_and(Primitive::is_lock) =>
             {
                 Some(Resource::Lock(place))
             }
             _ => {
                 add(idled, blocked);
+                if wait.reason.is_some() && wait.stack_id.is_some() {
+                    self.does_chore[task] = wait.wake_source == Some(WakeSource::Timer);
+                }
                 None
             }
         };
@@ -158,6 +169,7 @@ impl PressureFinder {
         }
         let time = time.start.max(self.time.start)..time.end.min(self.time.end);
         let worst = (lost, time.end, task);
+        let serves = !self.does_chore[task];
         let alone = PressureInterval {
             time: time.clone(),
             lost,
@@ -166,19 +178,22 @@ impl PressureFinder {
             threads: 1,
             ran: [ran; 2],
             worst,
+            most_delayed: (serves, lost, task),
         };
         let Search { current, worst, tasks } =
             self.searches.entry((self.leaders[task], resource)).or_insert_with(|| {
                 let empty = PressureInterval { counted: 0, ..alone.clone() };
-                Search { current: empty.clone(), worst: empty, tasks: FxHashSet::default() }
+                Search { current: empty.clone(), worst: empty, tasks: FxHashMap::default() }
             });
         if current.excess(resource, time.start) <= 0 {
-            (*current, *tasks) = (alone, FxHashSet::from_iter([task]));
+            (*current, *tasks) = (alone, FxHashMap::from_iter([(task, lost)]));
         } else {
             current.time = current.time.start.min(time.start)..current.time.end.max(time.end);
             add(&mut current.lost, lost);
             add(&mut current.counted, alone.counted);
-            tasks.insert(task);
+            let own = tasks.entry(task).or_default();
+            add(own, lost);
+            current.most_delayed = current.most_delayed.max((serves, *own, task));
             (current.waits, current.threads) = (current.waits + 1, tasks.len());
             (current.ran[1], current.worst) = (ran, current.worst.max(alone.worst));
         }
@@ -204,7 +219,10 @@ impl PressureFinder {
                 threads,
                 ran: [before, after],
                 worst: (_, at, task),
+                most_delayed: (.., most_delayed),
             } = worst.clone();
+            // A timer cuts all waits for the GIL to one length, so the longest says nothing.
+            let task = if resource == Resource::Gil { most_delayed } else { task };
             let is_usual = match resource {
                 Resource::Lock(place) => idleness.is_in_idle_function(task, place),
                 // Some threads are there to wait for a disk, so it must have become slower.
@@ -212,7 +230,7 @@ impl PressureFinder {
                     .disk_waits
                     .bound(5)
                     .is_none_or(|it| lost / waits / UNUSUAL_FACTOR < it / 2),
-                Resource::Cpu | Resource::Memory => false,
+                Resource::Cpu | Resource::Memory | Resource::Gil => false,
             };
             if counted < MIN_LOST
                 || counted < after.saturating_sub(before) / resource.divisors().1

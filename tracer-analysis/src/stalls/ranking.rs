@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::criteria::{MIN_STALL, is_chosen, overlap};
 use super::idleness::Idleness;
-use super::stall::{Kind, Stall};
+use super::stall::{Kind, Resource, Stall};
 use crate::{Grouping, Selection, add};
 use tracer_format::schema::Nanos;
 
@@ -31,10 +31,12 @@ fn weight(selection: &Selection, stall: &Stall, delayed_others: bool) -> Nanos {
         }
         // Pressure that is spread thinly over threads and time harms no one piece of work much. If
         // it causes a stall, the path of that stall shows it.
-        Kind::Pressure { lost, interval_dur, threads, .. } => {
+        Kind::Pressure { resource, lost, interval_dur, threads } => {
             let each = lost as f64 / threads.max(1) as f64;
             let weight = (each * each / interval_dur.max(1) as f64) as Nanos;
-            weight.min(interval_dur).max(MIN_STALL * 3 / 2)
+            // If the GIL's holder is short of CPU, the path of its waiters shows both.
+            let least = if resource == Resource::Gil { MIN_STALL * 2 } else { MIN_STALL * 3 / 2 };
+            weight.min(interval_dur).max(least)
         }
         _ => dur,
     };

@@ -17,6 +17,8 @@ pub struct Stall {
     pub unfinished: bool,
     /// The stall spans the whole trace, so it explains nothing that changed during it.
     pub throughout: bool,
+    /// The thread is an event loop, which was kept from waiting for events.
+    pub in_event_loop: bool,
     /// The thread that ended the stall, or that did not answer.
     pub(super) peer: Option<usize>,
     /// The thread never idles, so it is always short of something, and is often the cause itself.
@@ -26,7 +28,15 @@ pub struct Stall {
 impl Stall {
     pub(super) fn new(task: usize, time: Range<Nanos>, kind: Kind) -> Self {
         let subject = Subject { time, task, call: None };
-        Self { subject, kind, unfinished: false, throughout: false, peer: None, batch: false }
+        Self {
+            subject,
+            kind,
+            unfinished: false,
+            throughout: false,
+            in_event_loop: false,
+            peer: None,
+            batch: false,
+        }
     }
 
     pub fn overlaps(&self, other: &Self) -> bool {
@@ -53,6 +63,8 @@ pub enum Resource {
     Disk,
     /// The threads wait for a lock at this one of the [`Places`](crate::Places).
     Lock(usize),
+    /// The threads wait for CPython's global interpreter lock, wherever in their code.
+    Gil,
 }
 
 /// The kinds of stall. `usual` is a bound on the 90th percentile of the others of that kind, or
@@ -92,6 +104,7 @@ impl Kind {
             Self::Pressure { resource: Resource::Disk, .. } => "disk",
             Self::Pressure { resource: Resource::Memory, .. } => "page_faults",
             Self::Pressure { resource: Resource::Lock(_), .. } => "lock",
+            Self::Pressure { resource: Resource::Gil, .. } => "gil",
         }
     }
 }

@@ -10,6 +10,7 @@ use tracer_format::schema::{
     CutReason, Frame, FrameKind, Name, NamelessReason, Sample, Stack, StackId,
 };
 use tracer_format::text::libraries::is_file;
+use tracer_format::text::runtimes::is_runtime;
 
 /// How many samples, or how many waits, have each stack.
 pub type StackUses = FxHashMap<StackId, u64>;
@@ -37,6 +38,8 @@ pub struct BinaryStacks {
     pub cut_reasons: BTreeMap<CutReason, u64>,
     pub nameless_reasons: BTreeMap<NamelessReason, u64>,
     pub has_names: bool,
+    /// The samples and waits that are nameless here although their runtime's frames are read.
+    pub nameless_in_runtime: u64,
 }
 
 pub struct Binaries {
@@ -50,6 +53,7 @@ struct FrameFacts {
     /// The index of the frame's binary.
     binary: usize,
     is_kernel: bool,
+    is_runtime: bool,
     nameless: Option<NamelessReason>,
 }
 
@@ -70,6 +74,7 @@ pub fn binaries(selection: &Selection, waits: &StackUses) -> Result<Binaries> {
     for frame in selection.trace.rows::<Frame>(None) {
         let frame = frame?;
         let nameless = nameless_reason(&frame);
+        let is_runtime = frame.module.as_deref().is_some_and(is_runtime);
         let binary = *indexes.entry((frame.module, frame.build_id)).or_insert_with_key(|key| {
             let (module, build_id) = key.clone();
             binaries.push(BinaryStacks { module, build_id, ..BinaryStacks::default() });
@@ -77,7 +82,7 @@ pub fn binaries(selection: &Selection, waits: &StackUses) -> Result<Binaries> {
         });
         binaries[binary].has_names |= frame.function.is_some();
         let is_kernel = frame.kind == FrameKind::Kernel;
-        frames.insert(frame.frame_id, FrameFacts { binary, is_kernel, nameless });
+        frames.insert(frame.frame_id, FrameFacts { binary, is_kernel, is_runtime, nameless });
     }
     let mut waits = waits.clone();
     let mut samples = samples;
@@ -135,6 +140,8 @@ fn charge(binaries: &mut [BinaryStacks], stack: &Stack, frames: &[&FrameFacts], 
         *first = first.or(frame.nameless.map(|reason| (reason, is_leaf)));
     }
     let cut_in = frames.last().filter(|_| !stack.complete).map(|frame| frame.binary);
+    let in_runtime =
+        stack.cut_reason == Some(CutReason::Runtime) || frames.iter().any(|it| it.is_runtime);
     let total: u64 = uses.iter().sum();
     for (index, nameless) in nameless {
         let binary = &mut binaries[index];
@@ -150,6 +157,7 @@ fn charge(binaries: &mut [BinaryStacks], stack: &Stack, frames: &[&FrameFacts], 
         }
         if let Some((reason, _)) = nameless {
             *binary.nameless_reasons.entry(reason).or_default() += total;
+            binary.nameless_in_runtime += total * u64::from(in_runtime);
         }
     }
 }

@@ -8,6 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{Grouping, Selection, add, add_known};
 use tracer_format::schema::{Frame, FrameId, Name, Nanos, Sample, Stack, StackId};
+use tracer_format::text::runtimes::{is_runtime, is_standard};
 
 /// This name stands for all the frames of a module that have no name.
 pub const UNNAMED: &str = "[unnamed]";
@@ -20,6 +21,9 @@ pub enum UnnamedFrames {
     /// Each module gets one row, so that a busy stripped program is not scattered over many small
     /// rows.
     ByModule,
+    /// The same, for a summary. A stack with frames of Python, Java or JavaScript also begins at the
+    /// program's innermost one, since what the runtime does for a function is part of its cost.
+    InSummary,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -104,7 +108,7 @@ pub fn functions(
 /// Does the same as [`functions`] for each group of tasks, one group after another.
 pub fn functions_by(selection: &Selection, grouping: Grouping) -> Result<Vec<FunctionCost>> {
     let leaders = selection.tasks.leaders(grouping);
-    profile(selection, UnnamedFrames::ByModule, |position| leaders[position])
+    profile(selection, UnnamedFrames::InSummary, |position| leaders[position])
 }
 
 fn profile(
@@ -160,9 +164,16 @@ fn charge_stacks(
 ) -> Result<()> {
     let unnamed = Name::from(UNNAMED);
     let mut frames = FxHashMap::<FrameId, (bool, Option<Name>)>::default();
+    // By runtime frame: whether it is of the standard library.
+    let mut in_runtime = FxHashMap::default();
     for frame in selection.trace.rows::<Frame>(None) {
         let frame = frame?;
-        let folded = unnamed_frames == UnnamedFrames::ByModule && frame.function.is_none();
+        let [module, function, source] =
+            [&frame.module, &frame.function, &frame.file].map(|it| it.as_deref().unwrap_or(""));
+        if unnamed_frames == UnnamedFrames::InSummary && is_runtime(module) {
+            in_runtime.insert(frame.frame_id, is_standard(module, function, source));
+        }
+        let folded = unnamed_frames != UnnamedFrames::ByAddress && frame.function.is_none();
         frames.insert(frame.frame_id, (folded, frame.module));
     }
     let mut profiles = Vec::from_iter(profiles.values_mut());
@@ -185,7 +196,10 @@ fn charge_stacks(
         for &index in indexes.into_iter().flatten() {
             let profile = &mut *profiles[index];
             if let Some(cost) = profile.stacks.remove(&Some(stack.stack_id)) {
-                profile.charge(stack.functions.iter().enumerate().map(function), &cost);
+                let ids = stack.frame_ids.iter().take(stack.functions.len()).enumerate();
+                let own = ids.filter_map(|(depth, id)| Some((*in_runtime.get(id)?, depth))).min();
+                let frames = stack.functions.iter().enumerate().skip(own.map_or(0, |it| it.1));
+                profile.charge(frames.map(function), &cost);
             }
         }
     }

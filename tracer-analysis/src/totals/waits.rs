@@ -1,7 +1,7 @@
 //! Groups waits by waiter, cause and waker, and ranks the waits that delayed work above idle ones.
 //!
 //! Time is *delay* when the trace proves that work was held up: the thread was runnable or stopped,
-//! or waited for a lock, a disk or a page fault, or was inside a probed call. Any other wait that a
+//! or waited for a lock, a disk, a page fault or its runtime, or was inside a probed call. Any other wait that a
 //! thread or a packet ended is a *handoff*: it may have been for an answer or for new work. A
 //! handoff is not delay, but it raises a row's rank by at most the waiter's own CPU time, which
 //! keeps threads that do no work at the bottom.
@@ -17,7 +17,9 @@ use super::usage::UsageByTask;
 use crate::delay::Blocking;
 use crate::{Group, Grouping, OffCpu, Places, Primitive, Selection, add};
 use tracer_format::intervals::Intervals;
-use tracer_format::schema::{Call, Name, Nanos, State, Syscall, ThreadId, Wait, WakeSource};
+use tracer_format::schema::{
+    Call, Name, Nanos, State, Syscall, ThreadId, Wait, WaitReason, WakeSource,
+};
 
 /// The maximum number of probed calls that are searched for waits. The calls that spent longest off
 /// the CPU are kept.
@@ -109,8 +111,8 @@ pub struct WaitGroup<'a> {
     pub waker: Option<Group<'a>>,
     /// The place in the code where the threads blocked.
     pub place: Option<Name>,
-    /// Whether that place is a mutex or a read-write lock.
-    pub on_lock: bool,
+    /// The primitive, if the threads waited on a lock or their runtime made them wait.
+    pub held_by: Option<Primitive>,
     pub totals: WaitTotals,
 }
 
@@ -140,6 +142,8 @@ struct Key {
     wake_source: Option<WakeSource>,
     waker: Option<usize>,
     place: Option<usize>,
+    /// The primitive, if the runtime made the threads wait.
+    imposed: Option<Primitive>,
 }
 
 #[derive(Default)]
@@ -200,6 +204,8 @@ pub fn waits<'a>(
             // scatter its rows.
             place: wait.reason.filter(|_| wait.state != State::Stopped).map(|_| place),
             waker: waker.map(|waker| leaders[waker]),
+            imposed: (places.primitive(place))
+                .filter(|it| it.is_imposed() && wait.reason == Some(WaitReason::Futex)),
         };
         let sum = sums.entry(key).or_default();
         sum.totals.merge(&totals);
@@ -229,7 +235,9 @@ pub fn waits<'a>(
             .waker
             .map(|waker| tasks.group(waker, &Vec::from_iter(sum.wakers.iter().copied()))),
         place: key.place.or(sum.main_place()).and_then(|place| places.name(place)),
-        on_lock: key.place.is_some_and(|place| places.primitive(place) == Some(Primitive::Lock)),
+        held_by: key
+            .imposed
+            .or(key.place.and_then(|it| places.primitive(it)).filter(|it| it.is_lock())),
         totals: sum.totals,
     });
     Ok(Waits { groups: groups.collect(), usage, stacks })
@@ -256,7 +264,10 @@ fn merge_places(sums: FxHashMap<Key, Sum>, places: &Places) -> FxHashMap<Key, Su
     let mut merged = FxHashMap::<Key, Sum>::default();
     for (key, Sum { totals, waiters, wakers, .. }) in sums {
         let known = key.place.filter(|&place| place != places.of(None));
-        let place = known.filter(|&place| places.primitive(place) == Some(Primitive::Lock));
+        let place = known.filter(|&place| places.primitive(place).is_some_and(Primitive::is_lock));
+        // A timer ends most waits for the GIL, and the waker of the rest is whoever had it last.
+        let is_gil = key.imposed == Some(Primitive::Gil);
+        let key = if is_gil { Key { wake_source: None, waker: None, ..key } } else { key };
         let sum = merged.entry(Key { place, ..key }).or_default();
         sum.top_place = sum
             .top_place

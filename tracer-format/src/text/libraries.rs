@@ -74,6 +74,8 @@ pub const LIBRARY_FUNCTIONS: &[&str] = &[
     "__sem_wait",
     "__sem_timedwait",
     "___sem_timedwait",
+    "take_gil",
+    "drop_gil",
 ];
 
 /// The ways in which such a suffix begins. A dot alone is not enough, since Go has a package named
@@ -90,9 +92,31 @@ pub enum Primitive {
     Semaphore,
     Join,
     Barrier,
+    /// A sleep that a runtime builds on another primitive.
+    Sleep,
+    /// The lock of Java's `synchronized`.
+    Monitor,
+    /// CPython's global interpreter lock.
+    Gil,
+    /// A runtime has stopped its threads, for a collection or another operation.
+    Safepoint,
+    /// A garbage collection.
+    Collection,
+    /// The JVM's slow path of allocation, where no frame shows whether that needed a collection.
+    Allocation,
 }
 
 impl Primitive {
+    /// Returns whether the program took a lock of its own.
+    pub fn is_lock(self) -> bool {
+        matches!(self, Self::Lock | Self::Monitor)
+    }
+
+    /// Returns whether it is the runtime that makes a thread wait here, and not the program.
+    pub fn is_imposed(self) -> bool {
+        matches!(self, Self::Gil | Self::Safepoint | Self::Collection | Self::Allocation)
+    }
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Lock => "lock",
@@ -100,6 +124,12 @@ impl Primitive {
             Self::Semaphore => "semaphore",
             Self::Join => "join",
             Self::Barrier => "barrier",
+            Self::Sleep => "sleep",
+            Self::Monitor => "monitor",
+            Self::Gil => "gil",
+            Self::Safepoint => "safepoint",
+            Self::Collection => "gc",
+            Self::Allocation => "allocation",
         }
     }
 }
@@ -172,6 +202,9 @@ pub const PRIMITIVES: &[(&str, &str, Primitive)] = {
         named("runtime.notesleep", Condition),
         named("runtime.notetsleep", Condition),
         named("runtime.lock", Lock),
+        // A thread may wait for the GIL before it has any Python frame.
+        named("take_gil", Gil),
+        named("drop_gil", Gil),
     ]
 };
 

@@ -7,6 +7,7 @@
 pub mod functions;
 pub mod libraries;
 mod pattern;
+pub mod runtimes;
 pub mod short;
 pub mod units;
 

@@ -25,7 +25,7 @@ pub(crate) fn placeholder(index: usize) -> char {
 /// `<app::Cache<u8> as core::ops::Index>::get` become `app::Cache::get`.
 pub fn shorten(name: &str) -> String {
     // In Go's `main.(*T).serve`, the brackets hold the most informative part.
-    if !name.contains(['<', '(', '[']) || name.contains(".(*") {
+    if !name.contains(['<', '(', '[']) || name.contains(".(*") || has_bracketed_word(name) {
         return name.into();
     }
     let mut text = name.replace("->", ARROW.encode_utf8(&mut [0; 4]));
@@ -53,6 +53,13 @@ pub fn shorten(name: &str) -> String {
     if short.is_empty() { name.into() } else { short }
 }
 
+/// Returns whether the brackets are those of Python's `<module>` and `f.<locals>.g`, or of Java's
+/// `Cart.<init>`.
+fn has_bracketed_word(name: &str) -> bool {
+    let word = name.strip_prefix('<').and_then(|rest| rest.strip_suffix('>'));
+    name.contains(".<") || word.is_some_and(|it| it.bytes().all(|byte| byte.is_ascii_lowercase()))
+}
+
 /// Drops each pair of brackets with what it holds.
 fn without_brackets(text: &str) -> String {
     let mut kept = String::new();
@@ -71,7 +78,7 @@ fn without_brackets(text: &str) -> String {
 
 /// Names with their short forms, against which both this code and the SQL are tested.
 #[doc(hidden)]
-pub const EXAMPLES: [(&str, &str); 17] = [
+pub const EXAMPLES: [(&str, &str); 20] = [
     ("lookup", "lookup"),
     ("inner(std::map<int, std::less<int> >&, void (*)(char))", "inner"),
     ("long app::twice<long>(long)", "app::twice"),
@@ -92,6 +99,9 @@ pub const EXAMPLES: [(&str, &str); 17] = [
     ("main.Larger[go.shape.int]", "main.Larger"),
     ("net/http.(*conn).serve", "net/http.(*conn).serve"),
     ("[bpf]", "[bpf]"),
+    ("<module>", "<module>"),
+    ("total.<locals>.<genexpr>", "total.<locals>.<genexpr>"),
+    ("(anonymous)", "(anonymous)"),
 ];
 
 #[test]

@@ -4,13 +4,16 @@ use super::unknowns::cannot_tell;
 use crate::units::{duration, quantity};
 use tracer_analysis::explain::{
     Action, Actor, Awaited, Cause, Clause, Code, Command, Line, PathSummary, PathTree, Peer, Role,
-    StateShare, ThreadState, Unknown,
+    RuntimeCode, StateShare, ThreadState, Unknown,
 };
 
 /// Returns the sentences that follow the opening one.
 pub fn sentences(path: &PathSummary, has_all_in_scope: bool) -> Vec<String> {
     let PathSummary { tree, headline, concurrent, .. } = path;
     let mut all = Vec::from_iter(headline.causes.iter().map(|it| cause(tree, it)));
+    if let Some(function) = &headline.loop_holder {
+        all.push(format!("Its event loop was held by {function}, in one call or in many."));
+    }
     if headline.ends_in_loop_timeout {
         all.push("An event loop's timeout may be a delay that it chose, or the end of its patience with a peer.".into());
     }
@@ -69,8 +72,9 @@ fn action(tree: &PathTree, action: &Action) -> String {
             format!(" was {}{code}{}", state(tree, &tree.lines[*line]), for_awaited(awaited))
         }
         Action::Mixed(states) => {
-            let part = |StateShare { label, awaited, percent }: &StateShare| {
-                format!("{label}{} ({percent:.0}%)", for_awaited(awaited))
+            let part = |StateShare { label, code, awaited, percent }: &StateShare| {
+                let code = code.as_ref().map(in_code).unwrap_or_default();
+                format!("{label}{code}{} ({percent:.0}%)", for_awaited(awaited))
             };
             format!(" was {}", Vec::from_iter(states.iter().map(part)).join(", "))
         }
@@ -91,14 +95,18 @@ fn in_code(code: &Code) -> String {
     const UNNAMED: &str = " code that has no names";
     match code {
         Code::Function(function) => format!(" {function}"),
+        Code::InRuntime(RuntimeCode { function, caller: None }) => format!(" {function}"),
+        Code::InRuntime(RuntimeCode { function, caller: Some(caller) }) => {
+            format!(" {function}, called from {caller}")
+        }
         Code::Place(place) => format!(", in {place}"),
         Code::Unnamed { is_cause: false, .. } => UNNAMED.into(),
         Code::Unnamed { file: Some(file), .. } => {
             format!("{UNNAMED} (`tracer symbolize` adds them from the debug symbols of {file})")
         }
-        Code::Unnamed { file: None, .. } => format!(
-            "{UNNAMED} (a perf map gives them: `node --perf-basic-prof`, `jcmd PID Compiler.perfmap`)"
-        ),
+        Code::Unnamed { file: None, .. } => {
+            format!("{UNNAMED} (its runtime can give them in a perf map, /tmp/perf-PID.map)")
+        }
     }
 }
 

@@ -137,6 +137,7 @@ fn lacked(resource: Resource) -> &'static str {
         Resource::Memory => "kept waiting for pages",
         Resource::Disk => "kept waiting for a disk that was slower than usual",
         Resource::Lock(_) => "kept waiting for a lock",
+        Resource::Gil => "kept waiting for the GIL",
     }
 }
 

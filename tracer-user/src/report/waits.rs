@@ -6,7 +6,7 @@ use crate::table::{Cell, Table};
 use tracer_analysis::report::{ReasonRow, WaitRow};
 
 pub const LEGEND: &str = "
-DELAY held up work: stopped, waiting for a CPU, a lock, a disk or a page, or inside a probed call.
+DELAY held up work: stopped, waiting for a CPU, a lock, a disk, a page or a runtime, or in a probed call.
 Rows with delay, and busy threads woken by other threads, come first; idle waits come last.
 ";
 
@@ -38,7 +38,7 @@ pub fn blocked_section(rows: &[WaitRow]) -> Table<'_> {
         .show("WHO WAS BLOCKED", |row| labels::threads(&row.waiter))
         .show("TIME", |row| Cell::Dur(row.blocked_delay_dur))
         .show("WAITS", |row| Cell::Count(row.waits))
-        .show("REASON", |row| if row.on_lock { Cell::text("lock") } else { cause(row) })
+        .show("REASON", |row| row.held_by.map_or_else(|| cause(row), Cell::text))
         .show("WHERE, OR WOKEN BY", |row| row.place.as_ref().map_or(waker(row), Cell::text))
         .done()
 }

@@ -86,6 +86,8 @@ fn each_cause_has_its_own_fix_or_none() {
     for (stack, cut_reason, fix) in [
         ("?", None, json!("keep_symbols")),
         ("? in //anon", None, json!("perf_map")),
+        ("? in //anon", Some(CutReason::Runtime), Value::Null),
+        ("Builtins_JSEntry in /bin/node", Some(CutReason::NoUnwindTable), Value::Null),
         ("f in [jit]", Some(CutReason::Generated), json!("frame_pointers")),
         ("? in [kernel]", None, json!("kernel_symbols")),
         ("? in [kernel]; seccomp in [kernel]", None, Value::Null),
