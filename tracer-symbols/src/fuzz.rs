@@ -119,7 +119,7 @@ impl Program for RulesFromAddresses {
         };
         let rule = match kind % 16 {
             0 => Rule::SignalReturn,
-            1 => Rule::GoSwitch(layout),
+            1 => Rule::GoSwitch { layout, saves_goroutine: kind > 127 },
             2 => Rule::FramePointer { likely: kind > 127 },
             3 => Rule::GoCallback(layout),
             4 => Rule::GoPlaceholder(layout),
@@ -130,8 +130,8 @@ impl Program for RulesFromAddresses {
         Some((rule, ()))
     }
 
-    fn is_return_address(&mut self, Address(address): Address) -> bool {
-        address % 4 != 0
+    fn is_return_address(&mut self, Address(address): Address) -> Option<bool> {
+        (address % 64 != 1).then_some(address % 4 != 0)
     }
 
     fn mapping(&self, Address(address): Address) -> Option<Address> {

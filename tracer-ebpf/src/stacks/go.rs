@@ -106,7 +106,7 @@ fn running_goroutine<const OTHER: bool>(
     let step: i64 = if X86 { -8 } else { 8 };
     buffer.from = memory.0.thread_pointer() + if X86 { 0 } else { 8 };
     buffer.until = 0;
-    kernel::repeat(MAX_LOCAL_WORDS, || {
+    kernel::repeat(if memory.0.thread_pointer() == 0 { 0 } else { MAX_LOCAL_WORDS }, || {
         buffer.from = buffer.from.wrapping_add_signed(step);
         let candidate = memory.word(buffer.from);
         let is_found = is_goroutine(memory, candidate);

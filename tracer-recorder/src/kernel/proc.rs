@@ -33,13 +33,8 @@ pub fn processes() -> Vec<u32> {
 /// `start_stack`. Otherwise the process has called exec since.
 pub fn program(pid: u32, start_stack: u64) -> Option<Vec<u8>> {
     let link = std::fs::read_link(format!("/proc/{pid}/exe")).ok()?;
-    let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
-    // The name is the second field and can contain anything. `startstack` is the 26th field after
-    // it.
-    let after_name = stat.rsplit(|&byte| byte == b')').next()?;
-    let field = str::from_utf8(after_name).ok()?.split_whitespace().nth(25)?;
     let path = link.as_os_str().as_bytes();
-    (field.parse() == Ok(start_stack))
+    (Pid(pid).start_stack() == Some(start_stack))
         .then(|| path.strip_suffix(b" (deleted)").unwrap_or(path).into())
 }
 

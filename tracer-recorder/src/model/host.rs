@@ -67,8 +67,8 @@ pub trait Host {
     /// read. `is_caller` means that the offset is the byte before a return address.
     fn code(&mut self, module: ModuleId, offset: FileOffset, is_caller: bool) -> Option<Code>;
 
-    /// Returns whether a function is known to be able to return to an offset.
-    fn is_return_address(&mut self, module: ModuleId, offset: FileOffset) -> bool;
+    /// Returns whether a function can return to an offset, or `None` while the module cannot be read.
+    fn is_return_address(&mut self, module: ModuleId, offset: FileOffset) -> Option<bool>;
 
     /// Returns the id through which the process's memory can be read.
     fn live_thread(&self, pid: Pid) -> Pid {

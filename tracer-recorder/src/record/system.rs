@@ -124,7 +124,7 @@ impl Host for System {
         self.symbols.code(module, offset, is_caller)
     }
 
-    fn is_return_address(&mut self, module: ModuleId, offset: FileOffset) -> bool {
+    fn is_return_address(&mut self, module: ModuleId, offset: FileOffset) -> Option<bool> {
         self.symbols.is_return_address(module, offset)
     }
 

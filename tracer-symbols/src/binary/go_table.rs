@@ -151,7 +151,8 @@ impl GoFunction<'_> {
         for step in 0..MAX_STEPS {
             let change = varint().filter(|&change| change != 0 || step == 0)?;
             current = current.checked_add((change >> 1) as i32 ^ -((change & 1) as i32))?;
-            end = end.checked_add(varint()?.checked_mul(table.quantum)?)?;
+            end =
+                end.checked_add(varint()?.checked_mul(table.quantum).filter(|&bytes| bytes != 0)?)?;
             if self.offset < end {
                 return Some(current);
             }

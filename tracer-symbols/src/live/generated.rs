@@ -33,7 +33,7 @@ impl GeneratedLayouts {
             return layout;
         }
         // If the process has gone, the code is most likely what it was.
-        let layout = match code_around(frame.ip, memory) {
+        let layout = match code_around(frame, memory) {
             Some(code) => infer::to_return(&code, frame.ip, !frame.interrupted, &|_| false),
             None => known?.1,
         };
@@ -45,8 +45,8 @@ impl GeneratedLayouts {
     }
 }
 
-fn code_around(ip: u64, memory: &mut dyn Memory) -> Option<MachineCode> {
-    let own = ip - ip % PIECE;
+fn code_around(frame: &Frame, memory: &mut dyn Memory) -> Option<MachineCode> {
+    let own = frame.ip - frame.ip % PIECE;
     let mut piece = |address| memory.bytes(address, PIECE as usize);
     let mut bytes = piece(own.checked_sub(PIECE)?).unwrap_or_default();
     let start = own - bytes.len() as u64;
@@ -54,5 +54,10 @@ fn code_around(ip: u64, memory: &mut dyn Memory) -> Option<MachineCode> {
     bytes.extend(
         (1..MAX_PIECES).map_while(|index| piece(own.checked_add(index * PIECE)?)).flatten(),
     );
-    Some(MachineCode::new(InstructionSet::NATIVE, vec![(start, bytes)], []))
+    let set = match (frame.stack.is_narrow(), InstructionSet::NATIVE) {
+        (false, native) => native,
+        (true, InstructionSet::X86_64) => InstructionSet::X86,
+        (true, _) => return None,
+    };
+    Some(MachineCode::new(set, vec![(start, bytes)], []))
 }

@@ -25,6 +25,8 @@ pub(crate) struct Pages {
     /// Each page, with when it was read. Other users choose the addresses, so the map uses the seeded
     /// hasher.
     pages: HashMap<(Pid, u64), (Nanos, Contents)>,
+    /// The `start_stack` that each id was last found to have, and when.
+    identities: HashMap<Pid, (Nanos, Option<u64>)>,
     /// The reads that have timed out, each of which says whether it still runs. Nothing more is read of
     /// such a process until then.
     stuck: HashMap<Pid, Box<dyn Fn() -> bool + Send>>,
@@ -48,13 +50,30 @@ impl Pages {
     }
 
     pub(crate) fn clear(&mut self) {
-        self.pages = HashMap::new();
+        (self.pages, self.identities) = Default::default();
     }
 }
 
 impl ProcessMemory<'_> {
-    /// Runs one read of the process on the worker.
+    /// Runs one read of the process, unless it has called exec since the stack or its id has been
+    /// reused. Then the memory would be another program's.
     fn run<T: Send + 'static>(
+        &mut self,
+        read: impl FnOnce(Pid) -> T + Send + 'static,
+    ) -> Option<T> {
+        let Target { live_thread, start_stack, ts, .. } = self.target;
+        let known =
+            self.pages.identities.get(&live_thread).filter(|(checked_at, _)| *checked_at >= ts);
+        if let Some(&(_, found)) = known {
+            return (found == Some(start_stack)).then(|| self.run_on_worker(read))?;
+        }
+        let checked_at = clock::now() as Nanos;
+        let (result, found) = self.run_on_worker(move |pid| (read(pid), pid.start_stack()))?;
+        self.pages.identities.insert(live_thread, (checked_at, found));
+        (found == Some(start_stack)).then_some(result)
+    }
+
+    fn run_on_worker<T: Send + 'static>(
         &mut self,
         read: impl FnOnce(Pid) -> T + Send + 'static,
     ) -> Option<T> {

@@ -77,17 +77,17 @@ impl Symbols {
         Some(self.modules.tables(module)?.code(offset, is_caller))
     }
 
-    /// Returns whether a function is known to be able to return to `offset`.
-    pub fn is_return_address(&mut self, module: ModuleId, offset: FileOffset) -> bool {
+    /// Returns whether a function can return to `offset`, or `None` if the file cannot be read.
+    pub fn is_return_address(&mut self, module: ModuleId, offset: FileOffset) -> Option<bool> {
         if let Some(&known) = self.return_addresses.get(&(module, offset)) {
-            return known;
+            return Some(known);
         }
-        let Some(found) = self.modules.is_return_address(module, offset) else { return false };
+        let found = self.modules.is_return_address(module, offset)?;
         if self.return_addresses.len() >= MAX_RETURN_ADDRESSES {
             self.return_addresses.clear();
         }
         self.return_addresses.insert((module, offset), found);
-        found
+        Some(found)
     }
 
     /// Works out the layout of a frame of generated code from its instructions.

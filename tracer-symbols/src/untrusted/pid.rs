@@ -28,6 +28,16 @@ impl Pid {
         threads.find(has_memory).map_or(self, Self)
     }
 
+    /// Returns where the main stack of the thread's process begins, which tells one exec from another.
+    pub fn start_stack(self) -> Option<u64> {
+        // The process's own file would add up the times of all its threads.
+        let stat = std::fs::read(format!("/proc/{0}/task/{0}/stat", self.0)).ok()?;
+        // The name is the second field and can contain anything. `startstack` is the 26th field after
+        // it.
+        let after_name = stat.rsplit(|&byte| byte == b')').next()?;
+        str::from_utf8(after_name).ok()?.split_whitespace().nth(25)?.parse().ok()
+    }
+
     /// Reads the process's memory. It does not use `/proc/PID/mem`, since a program with file
     /// capabilities may not open its own.
     pub fn read_memory(self, address: u64, to: &mut [u8]) -> io::Result<()> {

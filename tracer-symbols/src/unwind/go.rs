@@ -37,8 +37,26 @@ pub(crate) fn rule(function: &GoFunction) -> Option<Rule> {
         b"runtime.asyncPreempt" | b"runtime.sigpanic" => {
             Rule::Layout(Layout { interrupted: true, ..layout })
         }
+        // On arm64 these move the stack pointer themselves, so their return address is not at its
+        // usual place.
+        b"crosscall2" if ARM64 && layout.frame != Layout::ENTRY.frame => Rule::Inferred(Layout {
+            return_address: Saved::InFrame(-8),
+            fp: Saved::InFrame(-16),
+            ..layout
+        }),
+        b"runtime.callCgoMmap"
+        | b"runtime.callCgoMunmap"
+        | b"runtime.callCgoSigaction"
+        | b"runtime.asmcgocall_no_g"
+            if ARM64 =>
+        {
+            Rule::Stop(CutReason::NoUnwindTable)
+        }
+        b"runtime.systemstack" | b"runtime.morestack" | b"runtime.asmcgocall" => {
+            Rule::GoSwitch { layout, saves_goroutine: true }
+        }
         _ if flags & TOP_FRAME != 0 => Rule::Stop(CutReason::NoUnwindTable),
-        _ if flags & SP_WRITE != 0 => Rule::GoSwitch(layout),
+        _ if flags & SP_WRITE != 0 => Rule::GoSwitch { layout, saves_goroutine: false },
         _ => Rule::Layout(layout),
     })
 }

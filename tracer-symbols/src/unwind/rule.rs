@@ -91,9 +91,13 @@ pub enum Rule {
     FramePointer { likely: bool },
     /// The code was generated at run time.
     Generated,
-    /// This function of Go's runtime moves the thread to its system stack. The layout is that of its
+    /// This function of Go's runtime can move the thread to its system stack. The layout is that of its
     /// frame on the stack where it was called.
-    GoSwitch(Layout),
+    GoSwitch {
+        layout: Layout,
+        /// Whether it first saves the goroutine's registers.
+        saves_goroutine: bool,
+    },
     /// This one moves a call from C back to the goroutine's stack, and has a frame on both.
     GoCallback(Layout),
     /// Go saves this address for a goroutine that is on its system stack. Nothing ever called it.

@@ -26,7 +26,7 @@ impl UserStack<'_> {
         self.state.registers[usize::from(Register::SP.0)]
     }
 
-    pub(super) fn is_narrow(&self) -> bool {
+    pub(crate) fn is_narrow(&self) -> bool {
         self.state.flags & UserState::NARROW != 0
     }
 

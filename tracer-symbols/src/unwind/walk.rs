@@ -10,6 +10,10 @@ use super::stack::UserStack;
 use crate::address::Address;
 
 const MAX_FRAMES: usize = 2048;
+/// One walk searches at most this many words for skipped callers. A word that points into code may
+/// take a read of a file, and counts as many.
+const MAX_SCANNED: usize = 1 << 15;
+const CHECK_COST: usize = 128;
 
 /// The process whose stack is walked.
 pub trait Program {
@@ -23,8 +27,8 @@ pub trait Program {
     fn mapping(&self, address: Address) -> Option<Address>;
 
     /// Returns whether a function can return to `address`, because a call precedes it or a signal
-    /// handler returns there.
-    fn is_return_address(&mut self, address: Address) -> bool;
+    /// handler returns there. It is `None` if the code cannot be read.
+    fn is_return_address(&mut self, address: Address) -> Option<bool>;
 
     /// Works out the layout of a frame of generated code from its instructions. This is slow.
     fn infer(&mut self, _frame: &Frame) -> Option<Layout> {
@@ -64,8 +68,12 @@ pub fn walk<P: Program>(stack: &UserStack, program: &mut P, unwound: &mut Unwoun
     let mut from = |ip| {
         unwound.frames.clear();
         let system_sp = Some(stack.state.go.system_sp).filter(|&sp| sp != 0);
-        let mut walk =
-            Walk { program: &mut *program, system_sp, goroutine: saved_goroutine(stack) };
+        let mut walk = Walk {
+            program: &mut *program,
+            system_sp,
+            goroutine: saved_goroutine(stack),
+            scanned: 0,
+        };
         unwound.cut = walk.run(Frame::innermost(stack, ip), &mut unwound.frames).err();
         unwound.cut
     };
@@ -89,6 +97,7 @@ struct Walk<'a, 'p, P> {
     /// Where the frames on Go's two stacks go on, once the walk returns to each.
     goroutine: Option<Frame<'a>>,
     system_sp: Option<u64>,
+    scanned: usize,
 }
 
 impl<'a, P: Program> Walk<'a, '_, P> {
@@ -119,7 +128,22 @@ impl<'a, P: Program> Walk<'a, '_, P> {
                 Rule::SignalReturn => frame.by_signal_context()?,
                 Rule::FramePointer { likely } => self.by_frame_pointer(&frame, likely)?,
                 Rule::Generated => self.out_of_generated(&frame)?,
-                Rule::GoSwitch(layout) => self.off_system_stack(&frame, &layout)?,
+                // On arm64 the frame pointer is that of the system stack by now.
+                Rule::GoSwitch { saves_goroutine: true, .. }
+                    if ARM64 && self.goroutine.is_some() =>
+                {
+                    self.goroutine
+                        .take()
+                        .filter(|_| !frame.interrupted)
+                        .ok_or(CutReason::NotCopied)?
+                }
+                Rule::GoSwitch { layout, saves_goroutine } => {
+                    match self.by_own_frame(&frame, &layout) {
+                        None if saves_goroutine && !frame.interrupted => self.goroutine.take(),
+                        caller => caller,
+                    }
+                    .ok_or(CutReason::NotCopied)?
+                }
                 Rule::GoCallback(layout) => self.onto_system_stack(&frame, &layout)?,
                 Rule::Stop(reason) => return Err(reason),
             };
@@ -133,7 +157,7 @@ impl<'a, P: Program> Walk<'a, '_, P> {
     }
 
     fn checked(&mut self, caller: Frame<'a>) -> Result<Frame<'a>, CutReason> {
-        let is_right = self.program.is_return_address(Address(caller.ip));
+        let is_right = self.program.is_return_address(Address(caller.ip)) == Some(true);
         is_right.then_some(caller).ok_or(CutReason::NoUnwindTable)
     }
 
@@ -171,7 +195,12 @@ impl<'a, P: Program> Walk<'a, '_, P> {
             (true, false) => 0,
         };
         for at in (frame.floor..fp).step_by(frame.stack.word_size() as usize).take(suspect_words) {
-            if self.program.is_return_address(Address(frame.stack.read(at)? & ADDRESS_BITS)) {
+            let word = Address(frame.stack.read(at)? & ADDRESS_BITS);
+            let is_code = self.program.mapping(word).is_some();
+            self.scanned += if is_code { CHECK_COST } else { 1 };
+            if self.scanned > MAX_SCANNED
+                || is_code && self.program.is_return_address(word) != Some(false)
+            {
                 return Err(CutReason::NoUnwindTable);
             }
         }
@@ -190,27 +219,21 @@ impl<'a, P: Program> Walk<'a, '_, P> {
         )
     }
 
-    fn off_system_stack(
-        &mut self,
-        frame: &Frame<'a>,
-        layout: &Layout,
-    ) -> Result<Frame<'a>, CutReason> {
-        let sp = frame.get(Register::SP).ok_or(CutReason::NotCopied)?;
+    /// Returns the caller of a function that may have moved the stack pointer to another stack.
+    fn by_own_frame(&mut self, frame: &Frame<'a>, layout: &Layout) -> Option<Frame<'a>> {
+        let sp = frame.get(Register::SP)?;
         let fp = frame.get(Register::FP).filter(|_| layout.frame != Layout::ENTRY.frame);
         let has_left =
             fp.is_some_and(|fp| frame.stack.is_in_second(fp) != frame.stack.is_in_second(sp));
         if frame.interrupted && !has_left {
             // The function may not have moved the stack pointer yet, or only within its stack.
-            let caller = self
-                .by_frame_pointer(frame, false)
-                .or_else(|_| self.checked(frame.by_layout(layout)?));
-            return caller.map_err(|_| CutReason::NotCopied);
+            let by_pointer = fp.and_then(|_| self.by_frame_pointer(frame, false).ok());
+            return by_pointer.or_else(|| self.checked(frame.by_layout(layout).ok()?).ok());
         }
         // If the function has a frame, the frame pointer still points to it, on either stack.
         let below_fp = if ARM64 { -8 } else { i64::from(layout.frame.1) - 16 };
-        let own = fp.map(|fp| Frame::at(frame.stack, frame.ip, fp.wrapping_add_signed(-below_fp)));
-        let caller = own.and_then(|own| self.checked(own.by_layout(layout).ok()?).ok());
-        caller.or_else(|| self.goroutine.take()).ok_or(CutReason::NotCopied)
+        let own = Frame::at(frame.stack, frame.ip, fp?.wrapping_add_signed(-below_fp));
+        self.checked(own.by_layout(layout).ok()?).ok()
     }
 
     /// Go's own traceback goes on with the goroutine here, and so skips the C code between.

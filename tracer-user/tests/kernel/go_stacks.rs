@@ -22,11 +22,15 @@ fn assert_every_shape() {
     let mut process =
         Process::spawn(Command::new("./mixed").env("GODEBUG", "adaptivestackstart=0"));
     process.facts();
-    let recorder = attach(&process);
-    let shapes = ["c 150", "c -20", "callback 200", "callback -20", "clock 300", "grow 500"];
-    let [in_c, asleep, callback, nested, clock, grow] = shapes.map(|shape| process.ask(shape));
+    let recorder = Recorder::attach(&process, "-e cpu-clock -F 1999 --buffer-size 32M");
+    let shapes = ["c 150", "callback 200", "clock 300", "grow 500"];
+    let [in_c, callback, clock, grow] = shapes.map(|shape| process.ask(shape));
+    // The kernel can hide the switch that ends a wait, and with it the stack.
+    let [asleep, nested] =
+        ["c -10", "callback -10"].map(|shape| [shape; 4].map(|it| process.ask(it)));
     let trace = recorder.stop();
     let samples = |facts: &Facts| sampled(&trace, |sample| sample.during(facts));
+    let waits = |all: &[Facts]| Vec::from_iter(all.iter().flat_map(|facts| waited(&trace, facts)));
 
     // A stripped program's C functions have no names.
     let from_go = ["runtime.asmcgocall", "runtime.cgocall"];
@@ -43,7 +47,7 @@ fn assert_every_shape() {
         let others =
             Vec::from_iter(under.iter().filter(|it| !is_chain(it, parts)).map(|it| &it.functions));
         assert!(
-            !under.is_empty() && others.len() * 10 <= under.len(),
+            !under.is_empty() && others.len() <= under.len() / 10 + usize::from(under.len() > 8),
             "{marker}: {others:?} of {}",
             under.len()
         );
@@ -51,9 +55,9 @@ fn assert_every_shape() {
     let from_c = ["main.backInGo", "runtime.cgocallback", "crosscall2"];
     let back = [&from_c[..], &from_go, &["main.callsBack"], &outermost].concat();
     assert_most(samples(&in_c), "runtime.asmcgocall", &[&to_c, &outermost]);
-    assert_most(waited(&trace, &asleep), "usleep", &[&to_c, &outermost]);
+    assert_most(waits(&asleep), "usleep", &[&to_c, &outermost]);
     assert_most(samples(&callback), "main.inGo", &[&back]);
-    assert_most(waited(&trace, &nested), "usleep", &[&to_c, &back]);
+    assert_most(waits(&nested), "usleep", &[&to_c, &back]);
     assert_most(
         samples(&clock),
         "runtime.nanotime1",

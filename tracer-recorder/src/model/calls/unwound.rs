@@ -119,7 +119,7 @@ impl Program for Code<'_> {
         self.process.mapping(address)
     }
 
-    fn is_return_address(&mut self, address: Address) -> bool {
+    fn is_return_address(&mut self, address: Address) -> Option<bool> {
         self.process.is_return_address(address)
     }
 

@@ -70,9 +70,13 @@ impl<'a> ProcessCode<'a> {
     }
 
     /// Generated code is not read for this, so any address in it passes.
-    pub fn is_return_address(&mut self, address: Address) -> bool {
-        let Some((mapping, offset)) = self.space.find(address) else { return false };
-        mapping.generated || self.host.is_return_address(mapping.module, offset)
+    pub fn is_return_address(&mut self, address: Address) -> Option<bool> {
+        let Some((mapping, offset)) = self.space.find(address) else { return Some(false) };
+        if mapping.generated {
+            Some(true)
+        } else {
+            self.host.is_return_address(mapping.module, offset)
+        }
     }
 
     pub fn infer(&mut self, frame: &Frame) -> Option<Layout> {

@@ -88,7 +88,7 @@ impl Program for UserWalk<'_> {
         self.process.mapping(address)
     }
 
-    fn is_return_address(&mut self, address: Address) -> bool {
+    fn is_return_address(&mut self, address: Address) -> Option<bool> {
         self.process.is_return_address(address)
     }
 

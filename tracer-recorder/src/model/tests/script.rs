@@ -221,8 +221,8 @@ impl Host for Paths {
         Some(Code { function: Some(function.into()), address: None, rule, is_in_runtime: false })
     }
 
-    fn is_return_address(&mut self, _: ModuleId, _: FileOffset) -> bool {
-        true
+    fn is_return_address(&mut self, _: ModuleId, _: FileOffset) -> Option<bool> {
+        Some(true)
     }
 
     fn follow_jit(&mut self, _: schema::ProcessId, _: Pid) {}

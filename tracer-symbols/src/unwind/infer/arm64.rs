@@ -73,7 +73,7 @@ fn effects(word: u32) -> Vec<Effect> {
             vec![Effect::Zero(rd)]
         }
         // svc
-        _ if is(0xffe0_001f, 0xd400_0001) => vec![Effect::Clobber(Register(0))],
+        _ if is(0xffe0_001f, 0xd400_0001) => vec![Effect::Clobber(Register(0)), Effect::SystemCall],
         // mrs, and then the other system instructions
         _ if is(0xfff0_0000, 0xd530_0000) => clobber(),
         _ if is(0x1c00_0000, 0x1400_0000) => Vec::new(),

@@ -1,6 +1,6 @@
 //! Pieces of machine code, and where functions are known to begin in them.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -12,6 +12,9 @@ const MAX_PADDING: usize = 16;
 /// Whether a function returns is worked out from this many instructions, and calls this deep.
 const MAX_CALLEE_STEPS: usize = 256;
 const MAX_CALLEE_DEPTH: u32 = 3;
+/// One search decodes at most this many instructions of all its callees.
+const MAX_ALL_CALLEE_STEPS: usize = 1 << 15;
+const MAX_KNOWN_CALLEES: usize = 1 << 14;
 
 /// Whether a function returns to its caller.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,6 +35,7 @@ pub(crate) struct MachineCode {
     entries: OnceCell<Vec<u64>>,
     /// What has been found out about the functions at these entries.
     returns: RefCell<FxHashMap<u64, Returns>>,
+    callee_steps: Cell<usize>,
 }
 
 impl MachineCode {
@@ -47,6 +51,7 @@ impl MachineCode {
             named: Vec::new(),
             entries: OnceCell::new(),
             returns: RefCell::default(),
+            callee_steps: Cell::new(0),
         };
         code.named = named.into_iter().filter(|&address| code.contains(address)).collect();
         code.named.sort_unstable();
@@ -87,7 +92,7 @@ impl MachineCode {
         self.step(address).into_iter().flat_map(|step| step.effects).any(|effect| match effect {
             Effect::Set(to, ..) | Effect::Load(to, ..) => to == register,
             Effect::Zero(to) | Effect::Clobber(to) => to == register,
-            Effect::Store(..) => false,
+            Effect::Store(..) | Effect::SystemCall => false,
         })
     }
 
@@ -109,6 +114,10 @@ impl MachineCode {
             .any(|at| self.is_entry(at))
     }
 
+    pub(super) fn begin_search(&self) {
+        self.callee_steps.set(0);
+    }
+
     pub(super) fn returns(&self, entry: u64) -> Returns {
         self.returns_within(entry, MAX_CALLEE_DEPTH)
     }
@@ -121,7 +130,10 @@ impl MachineCode {
             return Returns::Maybe;
         }
         let found = self.follow_callee(entry, depth);
-        self.returns.borrow_mut().insert(entry, found);
+        let mut known = self.returns.borrow_mut();
+        if known.len() < MAX_KNOWN_CALLEES && self.callee_steps.get() <= MAX_ALL_CALLEE_STEPS {
+            known.insert(entry, found);
+        }
         found
     }
 
@@ -131,7 +143,8 @@ impl MachineCode {
         let mut seen = FxHashSet::default();
         let mut found = Returns::Never;
         while let Some((address, proof)) = open.pop() {
-            if seen.len() == MAX_CALLEE_STEPS {
+            self.callee_steps.update(|steps| steps + 1);
+            if seen.len() == MAX_CALLEE_STEPS || self.callee_steps.get() > MAX_ALL_CALLEE_STEPS {
                 return Returns::Maybe;
             }
             if !seen.insert(address) {

@@ -72,6 +72,7 @@ struct Search<'a> {
 
 impl<'a> Search<'a> {
     fn new(code: &'a MachineCode, at: u64) -> Self {
+        code.begin_search();
         let path = Path { at, state: State::new(code.set), highest_call: None };
         Self { code, paths: [path].into(), seen: FxHashSet::default() }
     }

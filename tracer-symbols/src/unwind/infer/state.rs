@@ -36,12 +36,13 @@ pub(super) struct State {
     set: InstructionSet,
     registers: [Value; 32],
     stored: Vec<(Place, Value)>,
+    made_system_call: bool,
 }
 
 impl State {
     pub(super) fn new(set: InstructionSet) -> Self {
         let registers = std::array::from_fn(|number| Value::Address((Register(number as u8), 0)));
-        Self { set, registers, stored: Vec::new() }
+        Self { set, registers, stored: Vec::new(), made_system_call: false }
     }
 
     fn value(&self, Register(number): Register) -> Value {
@@ -76,6 +77,7 @@ impl State {
             Effect::Store(from, base, offset) => {
                 return self.store(self.place(base, offset), self.value(from));
             }
+            Effect::SystemCall => return self.made_system_call = true,
             Effect::Zero(to) => (to, Value::Zero),
             Effect::Clobber(to) => (to, Value::Unknown),
         };
@@ -152,13 +154,11 @@ impl State {
         if self.value(fp) == Value::Zero && saved(fp) == Saved::Lost {
             return Some(Rule::Outermost);
         }
-        // Nor may any other make a call without saving its return address.
+        // musl's `clone` calls the new thread's function without saving a return address.
         if return_address == Saved::Lost {
-            return self
-                .stored
-                .iter()
-                .all(|(_, it)| *it != Value::Address((Register::LR, 0)))
-                .then_some(Rule::Outermost);
+            let is_clone =
+                self.made_system_call && self.sp().is_some_and(|(_, offset)| offset >= 0);
+            return is_clone.then_some(Rule::Outermost);
         }
         let frame = [sp, fp].into_iter().find_map(|register| {
             let (_, offset) =

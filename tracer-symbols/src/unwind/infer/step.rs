@@ -40,4 +40,6 @@ pub(super) enum Effect {
     Zero(Register),
     /// The register gets a value that is not followed.
     Clobber(Register),
+    /// On arm64, this may start a thread.
+    SystemCall,
 }
