@@ -90,6 +90,11 @@ impl Line<'_> {
                         &format!(" until {} let it go on", thread_label(task, with_id))
                     }
                     (Some(WaitReason::Sleep), Some(Woken::Source(WakeSource::Timer))) => "",
+                    (_, Some(Woken::Source(WakeSource::Timer)))
+                        if self.primitive == Some(Primitive::Sleep) =>
+                    {
+                        ""
+                    }
                     (Some(WaitReason::Disk), Some(Woken::Source(_))) => "",
                     (_, Some(Woken::Source(WakeSource::Timer))) => " until a timeout",
                     (_, Some(Woken::Source(WakeSource::Net))) => " until a packet came",

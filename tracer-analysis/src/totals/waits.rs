@@ -1,10 +1,10 @@
 //! Groups waits by waiter, cause and waker, and ranks the waits that delayed work above idle ones.
 //!
 //! Time is *delay* when the trace proves that work was held up: the thread was runnable or stopped,
-//! or waited for a lock, a disk, a page fault or its runtime, or was inside a probed call. Any other wait that a
-//! thread or a packet ended is a *handoff*: it may have been for an answer or for new work. A
-//! handoff is not delay, but it raises a row's rank by at most the waiter's own CPU time, which
-//! keeps threads that do no work at the bottom.
+//! or waited for a lock, a disk, a page fault or its runtime, or was inside a probed call. Any
+//! other wait that a thread or a packet ended is a *handoff*: it may have been for an answer or for
+//! new work. A handoff is not delay, but it raises a row's rank by at most the waiter's own CPU time,
+//! which keeps threads that do no work at the bottom.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
