@@ -28,6 +28,9 @@ pub(crate) fn rule(function: &GoFunction) -> Option<Rule> {
         // This is the signal handler. Go's own traceback ends there.
         b"runtime.sigtramp" => Rule::Layout(layout),
         b"runtime.systemstack_switch" => Rule::GoPlaceholder(layout),
+        b"runtime.schedule" | b"runtime.goschedImpl" | b"runtime.preemptPark" => {
+            Rule::GoScheduler(layout)
+        }
         b"runtime.cgocallback" => Rule::GoCallback(layout),
         // The signal handler makes it look as if these had been called. On arm64 it also moves the
         // stack pointer.
@@ -67,6 +70,12 @@ fn layout(size: i32) -> Option<Layout> {
     let unknown = Layout::ending_at(Register::SP, size.checked_add(8)?);
     Some(match (ARM64, size) {
         (_, 0) => Layout { others: unknown.others, ..Layout::ENTRY },
+        // `vfork` keeps its return address in `r12`, since the child shares the stack.
+        (false, -8) => Layout {
+            frame: (Register::SP, 0),
+            return_address: Saved::In(Register(12)),
+            ..Layout::ENTRY
+        },
         (false, _) => unknown,
         (true, _) => Layout {
             frame: (Register::SP, size),

@@ -100,6 +100,8 @@ pub enum Rule {
     },
     /// This one moves a call from C back to the goroutine's stack, and has a frame on both.
     GoCallback(Layout),
+    /// This one has given up the goroutine that the thread came from, and may have chosen another.
+    GoScheduler(Layout),
     /// Go saves this address for a goroutine that is on its system stack. Nothing ever called it.
     GoPlaceholder(Layout),
     /// The caller cannot be found.

@@ -106,6 +106,7 @@ impl<'a, P: Program> Walk<'a, '_, P> {
         mut frame: Frame<'a>,
         frames: &mut Vec<(Walked, P::Code)>,
     ) -> Result<(), CutReason> {
+        let mut is_in_scheduler = false;
         for _ in 0..MAX_FRAMES {
             let (rule, code) = self.program.enter(&frame).ok_or(match frame.ip {
                 // A page that is not in memory is copied as zeros.
@@ -128,6 +129,12 @@ impl<'a, P: Program> Walk<'a, '_, P> {
                 Rule::SignalReturn => frame.by_signal_context()?,
                 Rule::FramePointer { likely } => self.by_frame_pointer(&frame, likely)?,
                 Rule::Generated => self.out_of_generated(&frame)?,
+                Rule::GoScheduler(layout) => {
+                    is_in_scheduler = true;
+                    frame.by_layout(&layout)?
+                }
+                // A goroutine that is preempted enters the scheduler through `morestack`.
+                Rule::GoSwitch { saves_goroutine: true, .. } if is_in_scheduler => return Ok(()),
                 // On arm64 the frame pointer is that of the system stack by now.
                 Rule::GoSwitch { saves_goroutine: true, .. }
                     if ARM64 && self.goroutine.is_some() =>

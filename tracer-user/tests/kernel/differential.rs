@@ -72,8 +72,7 @@ fn assert_agrees(trace: &Trace, stops: &str) {
     }
     eprintln!("{} of {compared} stacks are whole", compared - cut.len());
     assert!(compared * 2 > stops.lines().count(), "{compared}");
-    // One or two among a few hundred say nothing of the share.
-    assert!(cut.len() <= compared / 100 + 2, "{cut:?}");
+    assert!(cut.len() <= max_cut(compared), "{cut:?}");
 }
 
 /// Compares `./program` with gdb, and under `--full` a stripped copy too. gdb always gets the symbols.

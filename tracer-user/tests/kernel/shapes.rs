@@ -83,6 +83,11 @@ pub fn waited(trace: &Trace, facts: &Facts) -> Vec<Sampled> {
     )
 }
 
+/// Returns how many of these stacks may be cut if 1% is, given three standard deviations of chance.
+pub fn max_cut(stacks: usize) -> usize {
+    stacks / 100 + 1 + 3 * stacks.isqrt() / 10
+}
+
 /// Asserts that 99% of the stacks are whole. A thread in an exec or an exit has none to unwind.
 #[track_caller]
 pub fn assert_nearly_all_whole(stacks: &[Sampled]) {
@@ -90,9 +95,8 @@ pub fn assert_nearly_all_whole(stacks: &[Sampled]) {
     let cut = stacks.iter().filter(|it| !it.complete && !has_none(it));
     let cut = Vec::from_iter(cut.map(|it| (&it.cut_reason, &it.functions)));
     eprintln!("{} of {} stacks are whole", stacks.len() - cut.len(), stacks.len());
-    // One or two among a few hundred say nothing of the share.
     assert!(
-        stacks.len() >= 100 && cut.len() <= stacks.len() / 100 + 2,
+        stacks.len() >= 100 && cut.len() <= max_cut(stacks.len()),
         "of {}: {cut:?}",
         stacks.len()
     );

@@ -161,7 +161,9 @@ fn dockerd_and_containerd_are_complete_and_named() {
     .unwrap();
     let trace = record("-F 999 --buffer-size 32M -- unshare --net --mount sh -e engine.sh");
     for program in ["/dockerd", "/containerd"] {
-        let stacks = stacks_of(&trace, program);
+        let mut stacks = stacks_of(&trace, program);
+        // As they start, they compile patterns some 1,000 calls deep.
+        stacks.retain(|it| it.cut_reason.as_deref() != Some("too_deep"));
         assert_nearly_all_whole(&stacks);
         let named =
             stacks.iter().filter(|it| it.functions.iter().any(|name| name.starts_with("runtime.")));

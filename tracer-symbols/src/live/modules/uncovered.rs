@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use crate::binary::elf::{self, Elf};
 
-/// A shorter hole between two functions is only padding, unless a symbol begins there.
+/// A shorter hole between two functions is only padding, unless it aligns nothing or a symbol begins
+/// there. glibc leaves such a hole after the system call in `clone`.
 const MIN_BYTES: u64 = 16;
 /// The largest pieces are kept, within these limits.
 const MAX_PIECES: usize = 1024;
@@ -25,7 +26,9 @@ pub(super) fn ranges(
             covered.iter().filter(|range| range.end > code.start && range.start < code.end);
         for range in inside.chain([&(code.end..code.end)]) {
             let hole = from..range.start;
-            if !hole.is_empty() && (hole.end - hole.start >= MIN_BYTES || has_symbol(&hole)) {
+            if !hole.is_empty()
+                && (hole.end - hole.start >= MIN_BYTES || hole.end % 8 != 0 || has_symbol(&hole))
+            {
                 holes.push(hole);
             }
             from = from.max(range.end);
