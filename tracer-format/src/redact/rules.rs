@@ -63,7 +63,9 @@ pub(crate) fn of_column(table: &TableInfo, column: &ColumnInfo) -> Option<Rule> 
         ("tasks", "namespace") => unless(Pods, Alias("namespace")),
         ("tasks" | "throttles", "cgroup") => unless(Cgroups, Cgroup),
         ("tasks", "exe") | ("execs", "filename") => unless(Paths, Remove),
-        ("execs", "argv") | ("tasks", "command") | ("titles", "title") => unless(Argv, Remove),
+        ("execs", "argv") | ("tasks", "command" | "thread_name") | ("titles", "title") => {
+            unless(Argv, Remove)
+        }
         ("frames" | "calls", "module") | ("mappings", "path") => unless(Paths, Module),
         ("frames", "file") => unless(Paths, FileName),
         ("frames" | "calls", "function") | ("stacks", "functions") => always(Function),

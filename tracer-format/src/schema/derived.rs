@@ -57,6 +57,7 @@ impl Task {
             pod: None,
             namespace: None,
             command: None,
+            thread_name: None,
         }
     }
 }

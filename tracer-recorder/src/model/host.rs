@@ -96,6 +96,11 @@ pub trait Host {
         None
     }
 
+    /// Returns the attached runtime's name for the thread that the process knows as `tid`.
+    fn runtime_thread_name(&mut self, _target: Target, _tid: u32) -> Option<String> {
+        None
+    }
+
     /// Puts the attached runtime's frames among the native ones. An error means that some are
     /// missing.
     fn runtime_frames(

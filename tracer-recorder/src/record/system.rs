@@ -151,6 +151,10 @@ impl Host for System {
         self.symbols.runtime_rule(target, frame, place)
     }
 
+    fn runtime_thread_name(&mut self, target: Target, tid: u32) -> Option<String> {
+        self.symbols.runtime_thread_name(target, tid)
+    }
+
     fn runtime_frames(
         &mut self,
         target: Target,

@@ -138,6 +138,12 @@ impl Symbols {
         result
     }
 
+    /// Returns the runtime's name for the thread that the process knows as `tid`.
+    pub fn runtime_thread_name(&mut self, target: Target, tid: u32) -> Option<String> {
+        let memory = &mut self.pages.of(&mut self.modules.worker, target);
+        self.runtimes.of(target)?.runtime.thread_name(tid, memory)
+    }
+
     /// Returns what has come up in the calls about runtimes since the last time.
     pub fn runtime_events(&mut self) -> impl Iterator<Item = RuntimeEvent> {
         self.runtimes.events.drain(..)

@@ -62,6 +62,11 @@ pub(crate) trait Runtime: Send {
         shown: &mut Vec<Shown>,
     ) -> Result<(), CutReason>;
 
+    /// Returns the runtime's name for the thread that the process knows as `tid`.
+    fn thread_name(&mut self, _tid: u32, _memory: &mut dyn Memory) -> Option<String> {
+        None
+    }
+
     /// Returns, once, why the process gets only native frames after all.
     fn take_failure(&mut self) -> Option<String> {
         None

@@ -20,6 +20,7 @@ tests!(
     unloaded_classes_leave_no_stale_names,
     waits_agree_with_jstack_in_a_stripped_jvm,
     waits_that_end_with_the_jvm_are_named,
+    threads_get_their_whole_names,
     javac_is_followed_from_its_start,
     an_unknown_version_gets_native_frames_and_a_notice,
     flight_recorder_agrees,
@@ -291,6 +292,25 @@ fn exit(jdk: &Jdk) {
     }
 }
 
+fn threads_get_their_whole_names() {
+    thread_names(&Jdk::system(), "");
+}
+
+/// The JVM's own threads are there before the recording, and the workload's begin in it.
+fn thread_names(jdk: &Jdk, options: &str) {
+    let (mut java, pid) = jdk.start_contained(options);
+    let (trace, _) = record_commands(&mut java, pid, &["block 0"]);
+    let tasks = trace.rows("tasks");
+    let name = |comm: &str| {
+        let task = tasks.iter().find(|task| task["comm"].as_str().unwrap().starts_with(comm));
+        task.unwrap()["thread_name"].as_str()
+    };
+    assert_eq!(name("Reference Handl"), Some("Reference Handler"));
+    assert_eq!(name("inventory-refre"), Some("inventory-refresh-worker-12"));
+    assert_eq!(name("größenberechn"), Some("größenberechnung-für-körbe-€"));
+    assert_eq!(name("holder"), None);
+}
+
 fn javac_is_followed_from_its_start() {
     javac(&Jdk::system());
 }
@@ -311,9 +331,8 @@ fn javac(jdk: &Jdk) {
 }
 
 fn an_unknown_version_gets_native_frames_and_a_notice() {
-    let jdk = Jdk::system();
-    let major = jdk.major;
-    let jdk = jdk.with_library(&format!("sed -i 's/ VM ({major}\\./ VM (99./' libjvm.so"));
+    let jdk =
+        Jdk::system().with_library(r"LC_ALL=C sed -i 's/ VM ([12][0-9]\./ VM (99./' libjvm.so");
     let mut java = jdk.start("");
     let mut recorder = Recorder::attach(&java, SAMPLING);
     java.ask("split 100");
@@ -359,6 +378,7 @@ fn each_collector_and_compiler() {
         println!("{options}");
         short_calls(&jdk, options);
     }
+    thread_names(&jdk, "-XX:-UseCompressedOops -XX:-UseCompressedClassPointers");
     inlined(&jdk, "-XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints");
 }
 
@@ -384,9 +404,15 @@ fn every_case(major: u32) {
     inlined(jdk, "");
     short_calls(jdk, "");
     waits(jdk);
+    if major > 8 {
+        thread_names(jdk, "");
+    }
     javac(jdk);
     if major >= 21 {
         virtual_threads(jdk);
+    }
+    if major >= 25 {
+        thread_names(jdk, "-XX:+UseCompactObjectHeaders");
     }
     for case in [churn, exit] {
         fs::remove_dir_all("trace").unwrap();

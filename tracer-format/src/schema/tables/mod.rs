@@ -78,6 +78,8 @@ tables! {
         namespace: Option<Name>,
         /// The start of the command line, [masked](privacy.md#masking), of a program that began before the recording followed it. NULL for one that is in `execs` or had set its title, and under `--argv none`.
         command: Option<Name>,
+        /// The whole of a name that `comm` has cut, [masked](privacy.md#masking), if the thread's runtime gave it.
+        thread_name: Option<Name>,
     }
 
     /// A stretch on a CPU. Idle time has none.

@@ -129,6 +129,7 @@ impl Registry {
             accounted_until: self.start,
             activity_before_move: None,
             untracked: true,
+            name_lookups: 0,
             scanned_wait: None,
             calls: ThreadCalls::default(),
             exit: None,

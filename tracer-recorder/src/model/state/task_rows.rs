@@ -43,8 +43,17 @@ impl Registry {
             process.published = true;
         }
         let parent = self.processes.get(&thread.parent).filter(|parent| parent.published);
-        let Description { ids, comm, exe, command, uid, kernel_thread, cgroup, container } =
-            thread.description.clone();
+        let Description {
+            ids,
+            comm,
+            thread_name,
+            exe,
+            command,
+            uid,
+            kernel_thread,
+            cgroup,
+            container,
+        } = thread.description.clone();
         let container = container.as_deref();
         let [pid, tid, ns_pid, ns_tid] = ids.map(|id| (id != 0).then_some(id as i32));
         rows.tasks.push(Task {
@@ -55,6 +64,7 @@ impl Registry {
             ns_tid,
             exe,
             command,
+            thread_name,
             uid: Some(uid.into()),
             kernel_thread: Some(kernel_thread),
             cgroup,

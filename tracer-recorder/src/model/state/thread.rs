@@ -21,6 +21,7 @@ pub struct Description {
     /// `pid`, `tid`, `ns_pid` and `ns_tid`, each 0 if it is unknown.
     pub ids: [u32; 4],
     pub comm: Name,
+    pub thread_name: Option<Name>,
     pub exe: Option<Name>,
     pub command: Option<Name>,
     pub uid: u32,
@@ -61,6 +62,8 @@ pub struct Thread {
     /// The thread's switches were not recorded for a while, so its next description gives its
     /// state.
     pub untracked: bool,
+    /// How often its runtime has been asked for its name since it was first described.
+    pub name_lookups: u8,
     pub scanned_wait: Option<ScannedWait>,
     pub calls: ThreadCalls,
     pub exit: Option<PendingExit>,

@@ -39,6 +39,7 @@ impl Model {
         let description = Description {
             ids: bytemuck::cast(task.ids),
             comm: self.names.share(comm(&task.comm)),
+            thread_name: self.described_thread_name(task, was_in_scope == Some(true)),
             exe,
             command: self.command(task, new_process),
             uid: task.uid,
@@ -77,9 +78,10 @@ impl Model {
     }
 
     pub(in crate::model) fn rename(&mut self, rename: &Rename) {
+        let thread_name = self.changed_thread_name(rename);
         let Some(thread) = self.registry.threads.get(&rename.key) else { return };
         let comm = self.names.share(comm(&rename.comm));
-        self.change(rename.key, Description { comm, ..thread.description.clone() });
+        self.change(rename.key, Description { comm, thread_name, ..thread.description.clone() });
     }
 
     /// Asks again for the names of containers whose runtime was slow to answer.

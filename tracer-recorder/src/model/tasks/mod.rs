@@ -3,8 +3,8 @@
 //!
 //! A thread first appears in a description (`describe`), which may take it into the `scope`.
 //! `images` and `titles` then follow its process, until `exits` ends it. `regions` gives an image's
-//! mappings their modules. This module starts and ends a thread's timeline; the switches in between
-//! belong to `sched`.
+//! mappings their modules, and `thread_names` asks a runtime for the names that the kernel cuts.
+//! This module starts and ends a thread's timeline; the switches in between belong to `sched`.
 
 mod describe;
 mod execs;
@@ -13,6 +13,7 @@ mod images;
 mod regions;
 mod runtimes;
 mod scope;
+mod thread_names;
 mod titles;
 
 pub use describe::cgroup_path;

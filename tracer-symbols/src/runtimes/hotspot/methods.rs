@@ -45,8 +45,7 @@ impl Method {
             FileIndex::InPool(field) => field.get(memory, pool)?,
             FileIndex::InClass(field) => field.get(memory, class)?,
         };
-        let file = slot(offsets, pool, file_index, memory)
-            .and_then(|slot| symbol_in(offsets, slot, memory));
+        let file = constant_text(offsets, pool, file_index, memory);
 
         let start = constant.checked_add(offsets.const_method_size)?;
         let code = start..start.checked_add(offsets.code_size.get(memory, constant)?)?;
@@ -85,6 +84,16 @@ impl Method {
         let Self { function, file, .. } = self;
         RuntimeFrame { kind: FrameKind::Java, function: function.clone(), file: file.clone(), line }
     }
+}
+
+/// Reads an entry of a constant pool that is a text.
+pub(super) fn constant_text(
+    offsets: &MethodOffsets,
+    pool: u64,
+    index: u64,
+    memory: &mut dyn Memory,
+) -> Option<String> {
+    symbol_in(offsets, slot(offsets, pool, index, memory)?, memory)
 }
 
 /// Returns the address of an entry of a constant pool. The first is never used.

@@ -11,11 +11,13 @@
 //! it. `vm` and `codelets` hold what is fixed once the JVM has started. `blobs` reads generated code
 //! with its `scopes`, and `methods` reads `names` and lines. `jvm` keeps both in a `cache` that
 //! notices when an address is reused. `unwind` finds each frame's caller, and `inlined` its inlined
-//! methods. `runtime` lists the frames. `survey` reads ahead for the threads that are blocked.
+//! methods. `runtime` lists the frames. `survey` reads ahead for the `threads` that are blocked, and
+//! `thread_names` finds their names through the `fields` of Java classes.
 
 mod blobs;
 mod cache;
 mod codelets;
+mod fields;
 mod inlined;
 mod jvm;
 mod machine;
@@ -29,6 +31,8 @@ mod structs;
 mod survey;
 #[cfg(test)]
 mod tests;
+mod thread_names;
+mod threads;
 mod unwind;
 mod version;
 mod vm;

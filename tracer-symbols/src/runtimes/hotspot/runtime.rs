@@ -10,11 +10,13 @@ use super::jvm::{Jvm, Known};
 use super::machine::Instructions;
 use super::structs::{Exports, Structs};
 use super::survey::Survey;
+use super::thread_names::ThreadNames;
+use super::threads::Threads;
 use super::unwind::{Activation, Bytecode, Unwinder};
 use super::version::Version;
 use super::vm::Vm;
 use crate::runtimes::{Memory, NativeFrame, Place, Runtime, RuntimeFrame, Shown};
-use crate::unwind::{Frame, Register, Rule, UserStack};
+use crate::unwind::{Frame, Register, Rule, UserStack, Walked};
 
 /// The loader may not have relocated the tables yet, so reading them is tried this often.
 const MAX_ATTEMPTS: u32 = 4;
@@ -37,11 +39,13 @@ struct Started {
     known: Known,
     instructions: Instructions,
     loops: Loops,
+    threads: Option<Threads>,
     survey: Option<Survey>,
+    thread_names: Option<ThreadNames>,
     /// The time and the stack pointer of the stack that is being walked.
     stack: Option<(Nanos, u64)>,
-    /// Its frames so far, by address and stack pointer.
-    walked: HashMap<(u64, Option<u64>), Activation>,
+    /// Its frames so far, by address, stack pointer and whether they were interrupted.
+    walked: HashMap<(u64, Option<u64>, bool), Activation>,
 }
 
 impl HotSpot {
@@ -88,8 +92,12 @@ impl HotSpot {
             return Ok(());
         }
         structs.is_unchanged(memory).then_some(()).ok_or("table of structures")?;
+        let major = self.version.major;
+        let vm = Vm::read(&structs, major, memory)?;
         self.started = Some(Box::new(Started {
-            vm: Vm::read(&structs, self.version.major, memory)?,
+            threads: Threads::new(&structs),
+            thread_names: ThreadNames::new(&structs, &vm.offsets, major, memory),
+            vm,
             known: Known::default(),
             instructions: Instructions::default(),
             loops: Loops::default(),
@@ -104,8 +112,8 @@ impl HotSpot {
 impl Started {
     fn survey(&mut self, data: &[u64], memory: &mut dyn Memory) {
         self.known.begin_stack();
-        if let Some(survey) = &mut self.survey {
-            survey.run_if_due(&mut Jvm::new(&self.vm, &mut self.known, data, memory));
+        if let (Some(survey), Some(threads)) = (&mut self.survey, &mut self.threads) {
+            survey.run_if_due(&mut Jvm::new(&self.vm, &mut self.known, data, memory), threads);
         }
     }
 
@@ -122,13 +130,14 @@ impl Started {
             if shown.len() >= MAX_SHOWN {
                 return Err(CutReason::TooDeep);
             }
-            let Some(activation) = self.walked.get(&(frame.walked.ip, frame.walked.sp)) else {
+            let Walked { ip, sp, interrupted, .. } = frame.walked;
+            let Some(activation) = self.walked.get(&(ip, sp, interrupted)) else {
                 shown.push(Shown::Native(index));
                 continue;
             };
             let calls_jvm = native[..index].last().is_some_and(|it| it.place == Place::Own);
-            if calls_jvm && !frame.walked.interrupted {
-                shown.extend(self.vm.interpreter.request(frame.walked.ip).map(stub));
+            if calls_jvm && !interrupted {
+                shown.extend(self.vm.interpreter.request(ip).map(stub));
             }
             let Some(frames) = frames_of(activation, &mut jvm) else {
                 shown.push(Shown::Native(index));
@@ -166,7 +175,7 @@ impl Runtime for HotSpot {
             jvm.check_blobs(frame.stack.bytes);
         }
         let (activation, layout) = Unwinder { jvm, instructions, loops }.step(frame);
-        walked.insert((frame.ip, frame.get(Register::SP)), activation);
+        walked.insert((frame.ip, frame.get(Register::SP), frame.interrupted), activation);
         Some(layout.map_or_else(Rule::Stop, Rule::Inferred))
     }
 
@@ -188,6 +197,11 @@ impl Runtime for HotSpot {
         started.walked.clear();
         started.survey(stack.runtime, memory);
         result
+    }
+
+    fn thread_name(&mut self, tid: u32, memory: &mut dyn Memory) -> Option<String> {
+        let Started { thread_names, threads, .. } = self.started(memory)?;
+        thread_names.as_mut()?.name(threads.as_mut()?, tid, memory)
     }
 
     fn take_failure(&mut self) -> Option<String> {

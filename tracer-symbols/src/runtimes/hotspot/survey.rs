@@ -11,9 +11,9 @@ use tracer_format::schema::Nanos;
 use super::inlined::Position;
 use super::jvm::{Jvm, Slots};
 use super::structs::{Field, Structs};
+use super::threads::Threads;
 use crate::runtimes::Memory;
 
-const MAX_THREADS: usize = 4096;
 /// One survey searches the stacks of at most this many threads that have moved.
 const MAX_MOVED: usize = 32;
 /// It also searches this many others in turn, since two waits can be at the same depth.
@@ -23,25 +23,11 @@ const MAX_STACK_BYTES: u64 = tracer_common::stacks::MAX_WAIT_STACK as u64;
 const MIN_INTERVAL: Nanos = 20_000_000;
 const MAX_INTERVAL: Nanos = 1_000_000_000;
 
-enum ThreadList {
-    /// Up to JDK 11, the threads are linked.
-    Linked {
-        head: u64,
-        next: Field,
-    },
-    Array {
-        list: u64,
-        length: Field,
-        threads: Field,
-    },
-}
-
 /// The stack pointer, the frame pointer and the address at which a thread last left Java code. The
 /// first is 0 while it runs Java code.
 type Anchor = [u64; 3];
 
 pub(super) struct Survey {
-    list: ThreadList,
     /// The offsets of an [`Anchor`] in a `JavaThread`.
     anchor: [u64; 3],
     stack_base: Field,
@@ -54,17 +40,6 @@ pub(super) struct Survey {
 impl Survey {
     pub(super) fn new(structs: &Structs) -> Option<Self> {
         let field = |names| structs.field(names).ok();
-        let list = match structs.variable(&["ThreadsSMRSupport::_java_thread_list"]) {
-            Ok(list) => ThreadList::Array {
-                list,
-                length: field(&["ThreadsList::_length"])?,
-                threads: field(&["ThreadsList::_threads"])?,
-            },
-            Err(_) => ThreadList::Linked {
-                head: structs.variable(&["Threads::_thread_list"]).ok()?,
-                next: field(&["JavaThread::_next"])?,
-            },
-        };
         let anchor = field(&["JavaThread::_anchor"])?.offset;
         let parts = [
             field(&["JavaFrameAnchor::_last_Java_sp"])?,
@@ -72,7 +47,6 @@ impl Survey {
             field(&["JavaFrameAnchor::_last_Java_pc"])?,
         ];
         Some(Self {
-            list,
             anchor: parts.map(|part| part.at(anchor)),
             stack_base: field(&["JavaThread::_stack_base", "Thread::_stack_base"])?,
             searched: HashMap::new(),
@@ -81,17 +55,17 @@ impl Survey {
         })
     }
 
-    pub(super) fn run_if_due(&mut self, jvm: &mut Jvm) {
+    pub(super) fn run_if_due(&mut self, jvm: &mut Jvm, threads: &mut Threads) {
         let times = jvm.memory.times();
         if times.stack >= self.due {
             let age = times.now - *self.first.get_or_insert(times.now);
             self.due = times.now + (age / 8).clamp(MIN_INTERVAL, MAX_INTERVAL);
-            self.run(jvm, times.now);
+            self.run(jvm, threads, times.now);
         }
     }
 
-    fn run(&mut self, jvm: &mut Jvm, now: Nanos) -> Option<()> {
-        let threads = self.threads(&mut jvm.memory)?;
+    fn run(&mut self, jvm: &mut Jvm, threads: &mut Threads, now: Nanos) -> Option<()> {
+        let threads = threads.list(&mut jvm.memory)?;
         let places = threads.iter().flat_map(|it| self.anchor.map(|part| it.wrapping_add(part)));
         let words = jvm.memory.read_now(&Vec::from_iter(places))?;
         let anchors = words.as_chunks().0.iter().map(|words| words.map(Option::unwrap_or_default));
@@ -111,22 +85,6 @@ impl Survey {
             }
         }
         Some(())
-    }
-
-    fn threads(&self, memory: &mut dyn Memory) -> Option<Vec<u64>> {
-        match self.list {
-            ThreadList::Linked { head, next } => {
-                let all = std::iter::successors(memory.get(head), |&it| next.get(memory, it));
-                Some(all.take_while(|&thread| thread != 0).take(MAX_THREADS).collect())
-            }
-            ThreadList::Array { list, length, threads } => {
-                let list = memory.get(list)?;
-                let mut all = vec![0; MAX_THREADS.min(length.get(memory, list)? as usize)];
-                let array = threads.get(memory, list)?;
-                memory.read(array, bytemuck::cast_slice_mut(&mut all))?;
-                Some(all)
-            }
-        }
     }
 
     /// Looks up whatever seems to be a return address. That needs no unwinding of native frames.

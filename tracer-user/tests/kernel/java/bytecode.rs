@@ -16,7 +16,9 @@ pub fn assert_possible(jdk: &Jdk, samples: &[Sampled]) {
     for sample in samples {
         for (names, frames) in sample.functions.windows(2).zip(sample.frames.windows(2)) {
             let is_java = frames.iter().all(|frame| frame["kind"] == "java");
-            if is_java && !names.iter().any(|name| is_generated(name)) {
+            // This native method is generated code, which calls Java directly.
+            let is_native = names[1].ends_with("Continuation.enterSpecial");
+            if is_java && !is_native && !names.iter().any(|name| is_generated(name)) {
                 let callee = names[0].rsplit('.').next().unwrap().to_owned();
                 let line = frames[1]["line"].as_i64().unwrap_or(0);
                 seen.insert((names[1].clone(), line, callee), &sample.functions);

@@ -14,7 +14,6 @@ const OPTIONS: &str = "-Xbatch -Xmx64m -XX:CompileCommand=quiet \
     -XX:CompileCommand=exclude,*::neverCompiled*";
 
 pub struct Jdk {
-    pub major: u32,
     home: PathBuf,
 }
 
@@ -31,11 +30,7 @@ impl Jdk {
     }
 
     fn at(javac: &str) -> Self {
-        let home = fs::canonicalize(javac).unwrap().ancestors().nth(2).unwrap().to_owned();
-        let release = fs::read_to_string(home.join("release")).unwrap();
-        let version = release.split("JAVA_VERSION=\"").nth(1).unwrap().trim_start_matches("1.");
-        let major = version.split(['.', '"', '-']).next().unwrap().parse().unwrap();
-        Self { major, home }
+        Self { home: fs::canonicalize(javac).unwrap().ancestors().nth(2).unwrap().into() }
     }
 
     /// Returns a JDK of links to this one, with a `libjvm.so` of its own that `script` has changed.
@@ -49,7 +44,7 @@ impl Jdk {
             cp -Lr --remove-destination '{home}'/lib/jvm.cfg* lib 2>/dev/null || true
             cd lib/server; {script}"
         ));
-        Self { major: self.major, home: fs::canonicalize("jdk").unwrap() }
+        Self { home: fs::canonicalize("jdk").unwrap() }
     }
 
     pub fn tool(&self, name: &str) -> Command {

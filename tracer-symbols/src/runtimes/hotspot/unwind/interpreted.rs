@@ -59,11 +59,25 @@ impl Unwinder<'_> {
         let pointers = [vm.offsets.frame.sender_sp, first, second].map(|register| (register, 0));
         match (layout.map_or_else(|| self.out_of_transit(frame, &pointers), Ok), slots) {
             // The frame is about to make its call, or has just come back from it.
-            (Err(_), Some(slots)) if self.skips_nothing(frame, fixed_part, |_| false) => {
+            (Err(_), Some(slots)) if self.has_no_callee(frame) => {
                 self.whole(frame, slots, Bytecode::Saved)
             }
             (layout, _) => (Activation::Stub(names::of_stub("interpreter")), layout),
         }
+    }
+
+    /// Returns whether no compiled frame lies between the stack pointer and the interpreted frame at
+    /// the frame pointer. The frame's own operands can be stale return addresses, so they are left out.
+    pub(super) fn has_no_callee(&self, frame: &Frame) -> bool {
+        let Some(fp) = frame.get(Register::FP) else { return false };
+        let fixed_part = fp.saturating_sub(self.jvm.vm.offsets.frame.bcp);
+        let operands = match frame.stack.word(fp.wrapping_sub(InterpreterFrame::LAST_SP)) {
+            None | Some(0) => fixed_part,
+            // From JDK 22 it is in words from the frame pointer.
+            Some(words) if (words as i64) < 0 => fp.wrapping_add(words.wrapping_mul(8)),
+            Some(address) => address,
+        };
+        self.skips_nothing(frame, operands.min(fixed_part), |_| false)
     }
 
     fn whole(&mut self, frame: &Frame, slots: Slots, bytecode: Bytecode) -> Step {

@@ -14,8 +14,9 @@ pub(super) const BY_FRAME_POINTER: Layout = Layout::ending_at(Register::FP, 16);
 pub(super) const UNMOVED: [(Register, i32); 2] = [Layout::ENTRY.frame, (Register::SP, 0)];
 
 /// On the way into compiled code, x86-64 moves arguments through `r13`, and has the old stack pointer in
-/// `r11`.
-const INTO_COMPILED: &[(Register, i32)] = if ARM64 { &[] } else { &[(Register(11), 8)] };
+/// `r11` and then in `rax`.
+const INTO_COMPILED: &[(Register, i32)] =
+    if ARM64 { &[] } else { &[(Register(11), 8), (Register(0), 8)] };
 
 /// Where code without a frame can have the return address, and where the caller's frame pointer then
 /// is. x86-64 pops the address into `rax` or `r13` while it moves the stack pointer.
@@ -115,10 +116,13 @@ impl Unwinder<'_> {
     /// A caller that is found by its frame pointer may have compiled frames below it.
     fn is_next(&self, caller: &Frame) -> bool {
         let vm = self.jvm.vm;
-        if !vm.interpreter.code.contains(&caller.ip) && caller.ip != vm.call_stub_return {
-            return vm.is_code(caller.ip);
+        if caller.ip == vm.call_stub_return {
+            let fp = caller.get(Register::FP);
+            return fp.is_some_and(|fp| self.skips_nothing(caller, fp, |_| false));
         }
-        let fixed_part = caller.get(Register::FP).map(|fp| fp.saturating_sub(vm.offsets.frame.bcp));
-        fixed_part.is_some_and(|end| self.skips_nothing(caller, end, |_| false))
+        match vm.interpreter.code.contains(&caller.ip) {
+            true => self.has_no_callee(caller),
+            false => vm.is_code(caller.ip),
+        }
     }
 }
