@@ -2,7 +2,8 @@
 
 use tracer_common::runtimes::RuntimeSettings;
 
-use crate::kernel::{StackBuffer, UserMemory};
+use crate::kernel::{self, StackBuffer, UserMemory};
+use crate::ring;
 
 #[inline(always)]
 pub fn copy<const OTHER: bool>(
@@ -12,7 +13,16 @@ pub fn copy<const OTHER: bool>(
 ) {
     let [counter, ..] = settings.layout;
     let mut count = [0; 8];
-    if memory.read(&mut count, counter) {
+    if counter != 0 && memory.read(&mut count, counter) {
         buffer.push([counter, u64::from_ne_bytes(count)]);
+    }
+    // Names can only be read while the JVM lives, so its stacks must not lie in the ring for long.
+    if !OTHER {
+        let now = kernel::now();
+        if super::is_young(memory.0, now) {
+            ring::hurry(now);
+        } else {
+            ring::wake_if_slow_polling(now);
+        }
     }
 }

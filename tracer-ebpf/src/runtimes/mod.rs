@@ -10,6 +10,7 @@ mod startup;
 mod v8;
 
 pub use startup::is_starting;
+use startup::is_young;
 use tracer_common::runtimes::MAX_RUNTIME_DATA;
 
 use crate::kernel::{self, StackBuffer, UserMemory};

@@ -5,7 +5,7 @@ use tracer_common::records::MAX_FILENAME;
 use crate::kernel::{self, Task, field, follow, setting};
 
 /// The first letters of the runtimes' programs.
-const NAMES: [[u8; 4]; 2] = [*b"pyth", *b"node"];
+const NAMES: [[u8; 4]; 3] = [*b"pyth", *b"node", *b"java"];
 
 /// Looks for a name near the end of the first argument, which for a script is its interpreter. A wrong
 /// guess only changes how soon the recorder reads its rings.
@@ -26,4 +26,13 @@ pub fn is_starting(task: Task) -> bool {
         (low, high) = (low >> 8 | high << 56, high >> 8);
         NAMES.iter().any(|&name| letters == u32::from_le_bytes(name))
     })
+}
+
+/// Names can only be read while a process lives. A young one may be about to end, and few of its
+/// functions are known yet.
+#[inline(always)]
+pub fn is_young(task: Task, now: u64) -> bool {
+    const BRIEF: u64 = 1_000_000_000;
+    let started: u64 = field!(task.leader().0, task_start_time);
+    now.wrapping_sub(started) < BRIEF
 }

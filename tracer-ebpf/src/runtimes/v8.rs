@@ -7,13 +7,10 @@
 use tracer_common::runtimes::RuntimeSettings;
 use tracer_common::runtimes::v8::{self, BLOCK_BYTES, BLOCK_WORDS, V8Layout};
 
-use crate::kernel::{self, StackBuffer, UserMemory, at_most, field, read_opaque};
+use crate::kernel::{self, StackBuffer, UserMemory, at_most, read_opaque};
 use crate::ring;
 use crate::stacks::{FP, SP};
 
-/// Names can only be read while the process lives. One that is younger than this may be about to end,
-/// and few of its functions are known yet.
-const BRIEF: u64 = 1_000_000_000;
 /// One step visits a frame or searches a window.
 const MAX_STEPS: usize = 2048;
 /// A caller's frame is closer than this.
@@ -53,8 +50,7 @@ pub fn copy<const OTHER: bool>(
     kernel::repeat(MAX_STEPS, || step(buffer, memory, layout));
     if !OTHER && read_opaque(&buffer.len) != before {
         let now = kernel::now();
-        let started: u64 = field!(memory.0.leader().0, task_start_time);
-        if now.wrapping_sub(started) < BRIEF {
+        if super::is_young(memory.0, now) {
             ring::hurry(now);
         }
     }

@@ -9,7 +9,7 @@ use tracer_format::schema::Nanos;
 
 use super::clock;
 use super::mapping::Target;
-use crate::runtimes::{Memory, Times};
+use crate::runtimes::{Direct, Job, Memory, Times};
 use crate::untrusted::{JobResult, Pid, Worker};
 
 const PAGE: usize = 4096;
@@ -130,7 +130,30 @@ impl Memory for ProcessMemory<'_> {
         self.run(move |pid| pid.read_words(&addresses).ok())?
     }
 
+    fn direct(&mut self) -> Option<&mut dyn Direct> {
+        Some(self)
+    }
+
     fn times(&self) -> Times {
         Times { stack: self.target.ts, now: clock::now() as Nanos }
+    }
+}
+
+impl Direct for ProcessMemory<'_> {
+    fn run_job(&mut self, job: Job) -> Option<()> {
+        self.run(|pid| job(&mut Uncached { pid, reads: 0 }))
+    }
+}
+
+/// A process's memory, for a job on the worker. Each read is a system call.
+struct Uncached {
+    pid: Pid,
+    reads: u32,
+}
+
+impl Memory for Uncached {
+    fn read(&mut self, address: u64, to: &mut [u8]) -> Option<()> {
+        self.reads += to.len().div_ceil(PAGE) as u32;
+        (self.reads <= MAX_READS).then(|| self.pid.read_memory(address, to).ok())?
     }
 }

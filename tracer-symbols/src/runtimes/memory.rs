@@ -23,13 +23,37 @@ pub(crate) trait Memory {
         Some(addresses.iter().map(read).collect())
     }
 
+    /// Returns a way to run jobs where reads are direct. Without one, a job reads from this memory.
+    fn direct(&mut self) -> Option<&mut dyn Direct> {
+        None
+    }
+
     /// Memory that never changes needs no times.
     fn times(&self) -> Times {
         Times::default()
     }
 }
 
+pub(crate) type Job = Box<dyn FnOnce(&mut dyn Memory) + Send>;
+
+pub(crate) trait Direct {
+    /// Returns `None` if the job took too long, or what it read was not of the stack's program.
+    fn run_job(&mut self, job: Job) -> Option<()>;
+}
+
 impl dyn Memory + '_ {
+    /// Runs a job that follows pointers through many pages, in about the time of one read. It sees the
+    /// memory as it is now.
+    pub(crate) fn chase<T: Send + 'static>(
+        &mut self,
+        job: impl FnOnce(&mut dyn Memory) -> Option<T> + Send + 'static,
+    ) -> Option<T> {
+        let Some(direct) = self.direct() else { return job(self) };
+        let (reply, result) = crossbeam_channel::bounded(1);
+        direct.run_job(Box::new(move |memory| _ = reply.send(job(memory))))?;
+        result.try_recv().ok()?
+    }
+
     pub(crate) fn get<T: Pod>(&mut self, address: u64) -> Option<T> {
         let mut value = T::zeroed();
         self.read(address, bytemuck::bytes_of_mut(&mut value))?;

@@ -19,7 +19,7 @@ mod v8;
 pub(crate) use binary::Binary;
 pub(crate) use interface::{Build, Family, Loaded, Runtime};
 pub use interface::{NativeFrame, Place, RuntimeFrame, Shown};
-pub(crate) use memory::{Memory, Times};
+pub(crate) use memory::{Direct, Job, Memory, Times};
 
 const FAMILIES: &[Family] = &[cpython::FAMILY, hotspot::FAMILY, v8::FAMILY];
 

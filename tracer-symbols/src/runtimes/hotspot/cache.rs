@@ -57,14 +57,18 @@ struct Entry<T> {
     bytes: usize,
     /// Before this, the address may have held something else.
     since: Moment,
+    /// When its witnesses last held, and the count of the stack for which they were read.
     checked: Moment,
+    /// The count at which it was last known to be alive. Freed memory can stay as it was for a while, so
+    /// witnesses do not show that.
+    alive_at: Option<u64>,
     used: Nanos,
     has_changed: bool,
 }
 
 impl<T> Entry<T> {
     fn needs_check(&self, moment: Moment) -> bool {
-        let is_calm = moment.unloaded.is_some() && moment.unloaded == self.checked.unloaded;
+        let is_calm = moment.unloaded.is_some() && moment.unloaded == self.alive_at;
         !(self.has_changed || moment.ts <= self.checked.ts || is_calm || moment.unloaded == Some(0))
     }
 }
@@ -85,6 +89,10 @@ impl<T> Cache<T> {
     fn entry(&self, address: u64) -> Option<(u64, &Entry<T>)> {
         let (start, entry) = self.entries.range(..=address).next_back()?;
         (address < entry.end).then_some((*start, entry))
+    }
+
+    pub(super) fn lacks(&self, address: u64) -> bool {
+        self.entry(address).is_none_or(|(_, entry)| entry.has_changed)
     }
 
     /// Reads the witnesses of the entries at these addresses, all at once, unless they are known to
@@ -110,7 +118,6 @@ impl<T> Cache<T> {
             for (_, expected) in &entry.witnesses {
                 entry.has_changed |= words.next().flatten() != Some(*expected);
             }
-            // Freed memory can stay as it was for a while, so only the stack's own count is proven.
             entry.checked = Moment { ts, unloaded: moment.unloaded.or(entry.checked.unloaded) };
         }
     }
@@ -130,13 +137,24 @@ impl<T> Cache<T> {
         };
         entry.used = moment.ts;
         // If the process has gone, an entry stands unless classes are known to have been unloaded.
-        if moment.is_before(entry.since) || entry.needs_check(moment) && moment.unloaded.is_some() {
+        let has_unloaded = moment.unloaded.is_some() && moment.unloaded != entry.checked.unloaded;
+        if moment.is_before(entry.since) || entry.needs_check(moment) && has_unloaded {
             return Lookup::Doubtful;
         }
         Lookup::Found(entry.value.clone())
     }
 
-    /// Adds what was read between `moment` and `now`. Returns it, unless the address may have held
+    /// Notes that a stack had the entry at `address`. It needs no check until a class is unloaded.
+    pub(super) fn prove(&mut self, address: u64, moment: Moment) {
+        if let Some(entry) = self.entries.get_mut(&address)
+            && moment.ts <= entry.checked.ts
+            && !moment.is_before(entry.since)
+        {
+            entry.alive_at = moment.unloaded.or(entry.alive_at);
+        }
+    }
+
+    /// Adds what was read at `now`, for a stack at `moment`. Returns it, unless the address may have held
     /// something else at `moment`.
     pub(super) fn insert(
         &mut self,
@@ -164,7 +182,12 @@ impl<T> Cache<T> {
             witnesses,
             bytes,
             since: if is_doubtful { now } else { Moment::at(Nanos::MIN) },
-            checked: if is_doubtful { Moment::at(moment.ts) } else { moment },
+            checked: if is_doubtful {
+                Moment::at(moment.ts)
+            } else {
+                Moment { ts: now.ts, ..moment }
+            },
+            alive_at: None,
             used: moment.ts,
             has_changed: false,
         };

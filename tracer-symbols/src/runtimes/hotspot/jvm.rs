@@ -4,14 +4,15 @@ use std::sync::Arc;
 
 use super::blobs::Blob;
 use super::cache::{Cache, Lookup, Moment};
+use super::metered::Metered;
 use super::methods::Method;
 use super::offsets::InterpreterFrame;
 use super::vm::Vm;
-use crate::runtimes::{Memory, Times};
+use crate::runtimes::Memory;
 use crate::unwind::UserStack;
 
-/// One stack reads at most this many bytes, which also bounds the work on them.
-const MAX_READ_BYTES: usize = 16 << 20;
+/// A method takes some 25 reads, and one job may make only so many.
+const MAX_METHODS_AT_ONCE: usize = 64;
 
 /// What has been read of one process.
 #[derive(Default)]
@@ -31,30 +32,8 @@ impl Known {
     }
 }
 
-/// Memory that fails once a stack has read too much.
-pub(super) struct Metered<'a> {
-    memory: &'a mut dyn Memory,
-    bytes_read: &'a mut usize,
-}
-
-impl Memory for Metered<'_> {
-    fn read(&mut self, address: u64, to: &mut [u8]) -> Option<()> {
-        // A small read takes as long as copying some hundred bytes.
-        *self.bytes_read += to.len().max(128);
-        (*self.bytes_read <= MAX_READ_BYTES).then(|| self.memory.read(address, to))?
-    }
-
-    fn read_now(&mut self, addresses: &[u64]) -> Option<Vec<Option<u64>>> {
-        self.memory.read_now(addresses)
-    }
-
-    fn times(&self) -> Times {
-        self.memory.times()
-    }
-}
-
 pub(super) struct Jvm<'a> {
-    pub vm: &'a Vm,
+    pub vm: &'a Arc<Vm>,
     pub memory: Metered<'a>,
     moment: Moment,
     blobs: &'a mut Cache<Blob>,
@@ -65,7 +44,7 @@ pub(super) struct Jvm<'a> {
 impl<'a> Jvm<'a> {
     /// `data` is what the eBPF programs sent with the stack.
     pub(super) fn new(
-        vm: &'a Vm,
+        vm: &'a Arc<Vm>,
         known: &'a mut Known,
         data: &[u64],
         memory: &'a mut dyn Memory,
@@ -87,9 +66,33 @@ impl<'a> Jvm<'a> {
         self.blobs.check(code, Moment::at(self.moment.ts), &mut self.memory);
     }
 
-    /// The same for methods.
-    pub(super) fn check_methods(&mut self, methods: impl IntoIterator<Item = u64>) {
-        self.methods.check(methods, self.moment, &mut self.memory);
+    /// Checks or reads all these methods, which is quicker than one by one.
+    pub(super) fn prepare_methods(&mut self, methods: impl IntoIterator<Item = u64>) {
+        let mut methods = Vec::from_iter(methods);
+        methods.sort_unstable();
+        methods.dedup();
+        self.methods.check(methods.iter().copied(), self.moment, &mut self.memory);
+        methods.retain(|&address| self.methods.lacks(address));
+        methods.chunks(MAX_METHODS_AT_ONCE).for_each(|some| _ = self.read_methods(some.to_vec()));
+    }
+
+    /// Notes that these methods, which have been prepared, really are on the stack.
+    pub(super) fn prove_methods(&mut self, methods: &[u64]) {
+        methods.iter().for_each(|&address| self.methods.prove(address, self.moment));
+    }
+
+    fn read_methods(&mut self, addresses: Vec<u64>) -> Option<()> {
+        let vm = self.vm.clone();
+        let ts = self.memory.times().now;
+        let (methods, unloaded) = self.memory.chase(move |memory| {
+            let read = |address| Method::read(&vm.offsets, address, memory);
+            let methods = Vec::from_iter(addresses.into_iter().filter_map(read));
+            Some((methods, vm.unloaded_classes.and_then(|counter| memory.get(counter))))
+        })?;
+        for fresh in methods {
+            self.methods.insert(fresh, self.moment, Moment { ts, unloaded });
+        }
+        Some(())
     }
 
     pub(super) fn blob(&mut self, address: u64) -> Option<Arc<Blob>> {
@@ -99,25 +102,25 @@ impl<'a> Jvm<'a> {
             Lookup::Doubtful => return None,
             Lookup::Absent => *self.blobs_read += 1,
         }
-        let fresh = Blob::read(self.vm, address, *self.blobs_read, &mut self.memory)?;
+        let vm = self.vm.clone();
+        let serial = *self.blobs_read;
+        let now = Moment::at(self.memory.times().now);
+        let fresh = self.memory.chase(move |memory| Blob::read(&vm, address, serial, memory))?;
         if let Some(nmethod) = fresh.value.nmethod() {
             // Redefining a class frees its methods too, and is not counted.
             let methods = nmethod.scopes.methods().chain([nmethod.method]);
             self.methods.check(methods, moment, &mut self.memory);
         }
-        self.blobs.insert(fresh, moment, Moment::at(self.memory.times().now))
+        self.blobs.insert(fresh, moment, now)
     }
 
     pub(super) fn method(&mut self, address: u64) -> Option<Arc<Method>> {
-        match self.methods.get(address, self.moment, &mut self.memory) {
-            Lookup::Found(method) => return Some(method),
-            Lookup::Doubtful => return None,
-            Lookup::Absent => {}
+        let mut found = self.methods.get(address, self.moment, &mut self.memory);
+        if let Lookup::Absent = found {
+            self.read_methods(vec![address])?;
+            found = self.methods.get(address, self.moment, &mut self.memory);
         }
-        let fresh = Method::read(&self.vm.offsets, address, &mut self.memory)?;
-        let counter = self.moment.unloaded.and(self.vm.unloaded_classes);
-        let unloaded = counter.and_then(|counter| *self.memory.read_now(&[counter])?.first()?);
-        self.methods.insert(fresh, self.moment, Moment { ts: self.memory.times().now, unloaded })
+        if let Lookup::Found(method) = found { Some(method) } else { None }
     }
 
     /// Returns the method of an interpreted frame, and the index of the bytecode at which it last made

@@ -21,6 +21,7 @@ mod fields;
 mod inlined;
 mod jvm;
 mod machine;
+mod metered;
 mod methods;
 mod names;
 mod offsets;

@@ -1,6 +1,7 @@
 //! Follows one JVM from its start, and lists the frames of its stacks.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use tracer_common::runtimes::{RuntimeSettings, hotspot};
 use tracer_format::schema::{CutReason, FrameKind, Name, Nanos};
@@ -35,7 +36,7 @@ pub(super) struct HotSpot {
 }
 
 struct Started {
-    vm: Vm,
+    vm: Arc<Vm>,
     known: Known,
     instructions: Instructions,
     loops: Loops,
@@ -93,7 +94,7 @@ impl HotSpot {
         }
         structs.is_unchanged(memory).then_some(()).ok_or("table of structures")?;
         let major = self.version.major;
-        let vm = Vm::read(&structs, major, memory)?;
+        let vm = Arc::new(Vm::read(&structs, major, memory)?);
         self.started = Some(Box::new(Started {
             threads: Threads::new(&structs),
             thread_names: ThreadNames::new(&structs, &vm.offsets, major, memory),
@@ -125,7 +126,10 @@ impl Started {
         shown: &mut Vec<Shown>,
     ) -> Result<(), CutReason> {
         let mut jvm = Jvm::new(&self.vm, &mut self.known, stack.runtime, memory);
-        jvm.check_methods(self.walked.values().flat_map(methods_of).map(|(method, _)| method));
+        let methods =
+            Vec::from_iter(self.walked.values().flat_map(methods_of).map(|(method, _)| method));
+        jvm.prepare_methods(methods.iter().copied());
+        jvm.prove_methods(&methods);
         for (index, frame) in native.iter().enumerate() {
             if shown.len() >= MAX_SHOWN {
                 return Err(CutReason::TooDeep);
@@ -153,7 +157,7 @@ impl Runtime for HotSpot {
     fn settings(&mut self, memory: &mut dyn Memory) -> Option<RuntimeSettings> {
         let started = self.started(memory)?;
         started.survey(&[], memory);
-        Some(RuntimeSettings::new(hotspot::KIND, &started.vm.unloaded_classes?))
+        Some(RuntimeSettings::new(hotspot::KIND, &started.vm.unloaded_classes.unwrap_or(0)))
     }
 
     fn rule(&mut self, frame: &Frame, place: Place, memory: &mut dyn Memory) -> Option<Rule> {

@@ -99,17 +99,19 @@ impl Survey {
         let word = |address: u64| words.get(address.checked_sub(start)? as usize / 8).copied();
         // A callee saves the frame pointer next to the return address.
         let calls = words.windows(2).map(|pair| (pair[0], pair[1])).filter(|it| vm.is_code(it.1));
+        let mut methods = Vec::new();
         for (fp, pc) in calls.chain([(fp, pc), (fp, vm.interpreter.code.start)]) {
             if vm.interpreter.code.contains(&pc) {
-                _ = Slots::read(vm, fp, word).map(|slots| jvm.interpreted(slots));
+                methods.extend(Slots::read(vm, fp, word).map(|slots| slots.method));
             } else if let Some(blob) = jvm.blob(pc)
                 && let Some(nmethod) = blob.nmethod()
             {
                 let scope = nmethod.scopes.at(blob.offset(pc));
-                let methods = scope.map_or(Position::Outermost, Position::Exact).methods(nmethod);
-                methods.into_iter().for_each(|(method, _)| _ = jvm.method(method));
+                let inlined = scope.map_or(Position::Outermost, Position::Exact).methods(nmethod);
+                methods.extend(inlined.into_iter().map(|(method, _)| method));
             }
         }
+        jvm.prepare_methods(methods);
         Some(())
     }
 }

@@ -146,6 +146,16 @@ fn a_reused_address_never_gives_the_wrong_tenant() {
     assert_eq!(get(cache, counted(30, 4), Uniform(Some(1), 40)), Ok(1));
     assert_eq!(get(cache, counted(50, 4), Uniform(None, 60)), Ok(1));
     assert_eq!(get(cache, counted(55, 5), Uniform(None, 60)), Err("doubtful"));
+
+    // Only a method that a stack really had is spared the check. Another may have been dead already.
+    for (is_on_stack, expected) in [(true, Ok(1)), (false, Err("absent"))] {
+        let cache = &mut Cache::default();
+        cache.insert(fresh(1), counted(10, 3), counted(20, 3));
+        if is_on_stack {
+            cache.prove(8, counted(10, 3));
+        }
+        assert_eq!(get(cache, counted(30, 3), Uniform(Some(2), 40)), expected);
+    }
 }
 
 /// `jar`, blocked in reading its input, with some of its frames compiled.
