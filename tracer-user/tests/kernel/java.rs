@@ -34,7 +34,7 @@ tests!(
     java_25,
 );
 
-const SAMPLING: &str = "-e cpu-clock -F 999";
+const SAMPLING: &str = "-e cpu-clock -F 999 --buffer-size 32M";
 
 /// Records a JVM in `commands`, and returns the trace with each command's answer.
 fn record_commands(java: &mut Process, pid: i64, commands: &[&str]) -> (Trace, Vec<Facts>) {
@@ -64,18 +64,13 @@ fn percent(samples: &[Sampled], is_counted: impl Fn(&Sampled) -> bool) -> f64 {
     100.0 * samples.iter().filter(|sample| is_counted(sample)).count() as f64 / samples.len() as f64
 }
 
+/// Asserts that this percentage of stacks are complete, and that none of those lacks its outer frames.
 #[track_caller]
 fn assert_complete(samples: &[Sampled], at_least: f64) {
     let cut = samples.iter().filter(|it| !it.complete).map(|it| &it.functions);
     let share = percent(samples, |sample| sample.complete);
     println!("{share:.2}% of {} stacks are complete", samples.len());
     assert!(share >= at_least, "{share}% are complete; not: {:#?}", Vec::from_iter(cut.take(40)));
-}
-
-/// Asserts that a complete stack lacks no outer frame, and that each call is in the class files.
-#[track_caller]
-fn assert_right(jdk: &Jdk, samples: &[Sampled], at_least: f64) {
-    assert_complete(samples, at_least);
     for sample in samples.iter().filter(|sample| sample.complete) {
         assert_eq!(
             java_frames(sample).last(),
@@ -84,6 +79,11 @@ fn assert_right(jdk: &Jdk, samples: &[Sampled], at_least: f64) {
             sample.functions
         );
     }
+}
+
+#[track_caller]
+fn assert_right(jdk: &Jdk, samples: &[Sampled], at_least: f64) {
+    assert_complete(samples, at_least);
     assert_possible(jdk, samples);
 }
 
@@ -271,7 +271,8 @@ fn waits_that_end_with_the_jvm_are_named() {
 
 /// The recorder is stopped while the JVM exits, so it reads nothing after the threads have woken.
 fn exit(jdk: &Jdk) {
-    let mut java = jdk.start("");
+    // Code that is compiled again meanwhile would be new to it.
+    let mut java = jdk.start("-XX:TieredStopAtLevel=1");
     java.ask("block 0");
     let mut recorder = Recorder::attach(&java, SAMPLING);
     java.ask("split 100");
@@ -327,7 +328,11 @@ fn javac(jdk: &Jdk) {
     let samples = of_main(&recorder.ends(), &facts);
     let is_compiling = |it: &Sampled| it.functions.iter().any(|it| it.contains(".JavaCompiler."));
     assert!(percent(&samples, is_compiling) > 30.0);
-    assert_right(jdk, &samples, 97.0);
+    assert_complete(&samples, 97.0);
+    // Listing all of its bytecode takes longer than the rest.
+    if is_full() {
+        assert_possible(jdk, &samples);
+    }
 }
 
 fn an_unknown_version_gets_native_frames_and_a_notice() {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::jdk::{Jdk, classes};
+use super::jdk::Jdk;
 use crate::shapes::Sampled;
 use crate::support::*;
 
@@ -27,7 +27,9 @@ pub fn assert_possible(jdk: &Jdk, samples: &[Sampled]) {
     }
     let callers = BTreeSet::from_iter(seen.keys().map(|call| call.0.rsplit_once('.').unwrap().0));
     let mut javap = jdk.tool("javap");
-    javap.args(["-J-XX:TieredStopAtLevel=1", "-c", "-l", "-p", "-cp", &classes()]).args(callers);
+    javap
+        .args(["-J-XX:TieredStopAtLevel=1", "-c", "-l", "-p", "-cp", &jdk.class_path()])
+        .args(callers);
     let calls = parse(&run(&mut javap).exited(0).stdout);
     assert!(seen.len() >= 3, "{seen:?}");
     seen.retain(|call, _| !calls.contains(call));

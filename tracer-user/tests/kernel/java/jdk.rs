@@ -53,6 +53,11 @@ impl Jdk {
         command
     }
 
+    /// JDK 8 has its compiler in a file of its own.
+    pub fn class_path(&self) -> String {
+        format!("{}:{}/lib/tools.jar", classes(), self.home.display())
+    }
+
     /// Returns the command line of the workload.
     pub fn cart(&self, options: &str) -> String {
         let java = self.home.join("bin/java");
@@ -85,7 +90,7 @@ fn spawn(line: &str) -> Process {
 }
 
 /// Returns the directory of the workload's classes and its C library, which all tests share.
-pub fn classes() -> String {
+fn classes() -> String {
     let sources = format!("{SOURCES}/java");
     let mut hasher = DefaultHasher::new();
     shell(&format!("cat '{sources}'/*")).hash(&mut hasher);

@@ -19,8 +19,9 @@ mod trace;
 use std::time::{Duration, Instant};
 
 pub use conda::conda;
-use environment::is_full;
-pub use environment::{in_guest, need_full, need_guest, need_program, skip, tracer_path, workload};
+pub use environment::{
+    in_guest, is_full, need_full, need_guest, need_program, skip, tracer_path, workload,
+};
 pub use group::{Group, Version};
 pub(crate) use harness::tests;
 pub use harness::{Isolation, Test, main};
