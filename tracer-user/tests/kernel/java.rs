@@ -172,7 +172,8 @@ fn short_calls(jdk: &Jdk, options: &str) {
     let pid = java.pid();
     let (trace, facts) = record_commands(&mut java, pid, &["calls 1500"]);
     let samples = of_main(&trace, &facts[0]);
-    assert_right(jdk, &samples, 97.0);
+    // Shenandoah's barrier in an adapter saves all the registers, which is not followed.
+    assert_right(jdk, &samples, if options.contains("Shenandoah") { 70.0 } else { 97.0 });
     assert!(samples.iter().any(|sample| has(sample, "[jvm interpreter]")));
     if !options.contains("-Xint") {
         assert!(samples.iter().any(|sample| has(sample, "[jvm adapter]")));

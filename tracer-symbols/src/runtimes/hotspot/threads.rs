@@ -38,26 +38,30 @@ impl Threads {
         })
     }
 
-    /// Returns their addresses. Threads come and go meanwhile, so some may be wrong.
+    /// Returns their addresses as of now. Threads come and go meanwhile, so some may be wrong.
     pub(super) fn list(&mut self, memory: &mut dyn Memory) -> Option<Vec<u64>> {
-        match self {
-            Self::Linked { head, next, last } => {
+        let mut word = |address| *memory.read_now(&[address])?.first()?;
+        match *self {
+            Self::Linked { head, next, ref mut last } => {
+                let first = word(head);
                 // Each thread is on a page of its own, so the links that are known are read at once.
                 let links = memory.read_now(&Vec::from_iter(last.iter().map(|&it| next.at(it))))?;
                 let links: HashMap<_, _> = last.iter().copied().zip(links).collect();
-                let first = memory.get(*head);
-                let after =
-                    |&it: &u64| links.get(&it).copied().unwrap_or_else(|| next.get(memory, it));
+                let after = |&thread: &u64| match links.get(&thread) {
+                    Some(&link) => link,
+                    None => *memory.read_now(&[next.at(thread)])?.first()?,
+                };
                 let all = std::iter::successors(first, after).take_while(|&thread| thread != 0);
                 *last = all.take(MAX_THREADS).collect();
                 Some(last.clone())
             }
             Self::Array { list, length, threads } => {
-                let list = memory.get(*list)?;
-                let mut all = vec![0; MAX_THREADS.min(length.get(memory, list)? as usize)];
-                let array = threads.get(memory, list)?;
-                memory.read(array, bytemuck::cast_slice_mut(&mut all))?;
-                Some(all)
+                let list = word(list)?;
+                let count = word(length.at(list))? as u32 as usize;
+                let array = word(threads.at(list))?;
+                let places =
+                    (0..count.min(MAX_THREADS) as u64).map(|it| array.wrapping_add(8 * it));
+                memory.read_now(&Vec::from_iter(places))?.into_iter().collect()
             }
         }
     }
