@@ -79,7 +79,9 @@ pub enum Code {
     Function(Name),
     /// The same in Python, Java or JavaScript.
     InRuntime(RuntimeCode),
-    /// The place at which the thread was blocked, or collected garbage.
+    /// The code of such a runtime in which the thread waited for a CPU, or collected garbage.
+    PausedIn(RuntimeCode),
+    /// The place at which the thread was blocked.
     Place(Name),
     /// The running code has no names. `is_cause` is set if the chain ends there.
     Unnamed { file: Option<Name>, is_cause: bool },
@@ -212,7 +214,10 @@ fn code(line: &Line, is_cause: bool) -> Option<Code> {
     }
     let in_runtime = line.runtime_code.clone();
     match &line.role {
-        _ if line.is_collecting() => in_runtime.map(|code| Code::Place(code.function)),
+        _ if line.is_collecting() => in_runtime.map(Code::PausedIn),
+        Role::Does(ThreadState::Queued(_) | ThreadState::Throttled(_)) if is_cause => {
+            in_runtime.map(Code::PausedIn)
+        }
         Role::Does(ThreadState::Running) if in_runtime.is_some() => in_runtime.map(Code::InRuntime),
         Role::Does(ThreadState::Running) => (most(&line.unnamed)
             .map(|file| Code::Unnamed { file, is_cause }))

@@ -57,7 +57,8 @@ fn answer(script: &Script) -> Vec<String> {
         let Action::Was { line, code, .. } = &clause.action else { panic!("no state stands out") };
         let line = &tree.lines[*line];
         let code = match code {
-            Some(Code::InRuntime(RuntimeCode { function, caller })) => {
+            Some(Code::InRuntime(code) | Code::PausedIn(code)) => {
+                let RuntimeCode { function, caller } = code;
                 format!(" {function} < {}", caller.as_deref().unwrap_or("?"))
             }
             _ => String::new(),
@@ -87,6 +88,19 @@ fn the_gil_is_held_by_the_thread_that_interprets_and_not_by_any_that_runs() {
         answer(&contended(HOG)),
         ["gil", "victim waiting on the GIL", "other running render < handle"]
     );
+}
+
+#[test]
+fn a_holder_that_is_preempted_keeps_the_gil() {
+    let mut script = contended(HOG);
+    for ts in (0..100).map(|turn| 1000 * MS + turn * 10 * MS) {
+        script.queues(3, ts + MS..ts + 10 * MS, 2);
+    }
+    let stack_id = Some(script.stack(HOG));
+    let preemptions = script.rows.waits.iter_mut().filter(|wait| wait.reason.is_none());
+    preemptions.for_each(|wait| wait.stack_id = stack_id);
+    let holder = answer(&script).into_iter().find(|it| it.starts_with("other queued"));
+    assert!(holder.is_some_and(|it| it.ends_with(" render < handle")));
 }
 
 #[test]

@@ -95,10 +95,8 @@ fn in_code(code: &Code) -> String {
     const UNNAMED: &str = " code that has no names";
     match code {
         Code::Function(function) => format!(" {function}"),
-        Code::InRuntime(RuntimeCode { function, caller: None }) => format!(" {function}"),
-        Code::InRuntime(RuntimeCode { function, caller: Some(caller) }) => {
-            format!(" {function}, called from {caller}")
-        }
+        Code::InRuntime(code) => format!(" {}", with_caller(code)),
+        Code::PausedIn(code) => format!(", in {}", with_caller(code)),
         Code::Place(place) => format!(", in {place}"),
         Code::Unnamed { is_cause: false, .. } => UNNAMED.into(),
         Code::Unnamed { file: Some(file), .. } => {
@@ -108,6 +106,11 @@ fn in_code(code: &Code) -> String {
             format!("{UNNAMED} (its runtime can give them in a perf map, /tmp/perf-PID.map)")
         }
     }
+}
+
+fn with_caller(RuntimeCode { function, caller }: &RuntimeCode) -> String {
+    let caller = caller.as_ref().map(|caller| format!(", called from {caller}"));
+    format!("{function}{}", caller.unwrap_or_default())
 }
 
 fn for_awaited(awaited: &Awaited) -> String {
