@@ -108,10 +108,13 @@ fn split(jdk: &Jdk, options: &str) {
     let (mut java, pid) = jdk.start_contained(options);
     java.ask("split 20");
     java.ask("jni 20");
-    let commands = ["split 1000", "jni 300", "deep 100", "deep 5000"];
+    // Either margin is four standard deviations.
+    let long_split = format!("split {}", widened(1000, 4500));
+    let points = widened(65, 30) as f64 / 10.0;
+    let commands = [long_split.as_str(), "jni 300", "deep 100", "deep 5000"];
     let (trace, facts) = record_commands(&mut java, pid, &commands);
     let [split, jni, deep, too_deep] = [0, 1, 2, 3].map(|index| of_main(&trace, &facts[index]));
-    assert_split(&split, &shares_of(&facts[0]), 3.0);
+    assert_split(&split, &shares_of(&facts[0]), points);
 
     let source = fs::read_to_string(format!("{SOURCES}/java/Cart.java")).unwrap();
     let line = source.lines().position(|line| line.contains("tax(second")).unwrap() + 1;

@@ -8,8 +8,9 @@ use std::process::Command;
 use crate::shapes::{SOURCES, shell};
 use crate::support::*;
 
-/// These make what is compiled, and when, the same on every machine.
-const OPTIONS: &str = "-Xbatch -Xmx64m -XX:CompileCommand=quiet \
+/// These make what is compiled, and when, the same on every machine. Tests have the same pids and
+/// share `/tmp`, where a JVM would find its file of counters locked and say so on its output.
+const OPTIONS: &str = "-Xbatch -Xmx64m -XX:+PerfDisableSharedMem -XX:CompileCommand=quiet \
     -XX:CompileCommand=dontinline,*::neverInlined* -XX:CompileCommand=dontinline,*::neverCompiled* \
     -XX:CompileCommand=exclude,*::neverCompiled*";
 
