@@ -38,6 +38,11 @@ pub use words::*;
 /// A time on the host's `CLOCK_MONOTONIC`, or a duration, in nanoseconds.
 pub type Nanos = i64;
 
+/// Converts a duration. One of more than 292 years is cut to that.
+pub fn nanos(duration: std::time::Duration) -> Nanos {
+    duration.as_nanos().try_into().unwrap_or(Nanos::MAX)
+}
+
 /// The largest value of a nullable column. pandas keeps such columns as doubles, which would round a larger one.
 pub const MAX_EXACT: u64 = 1 << 53;
 

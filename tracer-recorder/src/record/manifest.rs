@@ -1,9 +1,7 @@
 //! Builds the part of a manifest that says how the trace was recorded.
 
-use std::time::Duration;
-
 use tracer_format::mask::{self, Argv};
-use tracer_format::schema::{Classes, Nanos};
+use tracer_format::schema::{Classes, nanos};
 use tracer_format::store::{self, Description, Feature, Features, Role};
 use tracer_format::text::from_bytes;
 
@@ -105,10 +103,6 @@ impl ManifestTemplate {
             role,
         }
     }
-}
-
-fn nanos(duration: Duration) -> Nanos {
-    duration.as_nanos().try_into().unwrap_or(Nanos::MAX)
 }
 
 fn texts(items: impl IntoIterator<Item = impl ToString>) -> Vec<String> {

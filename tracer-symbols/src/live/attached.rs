@@ -10,7 +10,7 @@ use super::mapping::Target;
 use super::modules::{ModuleId, Modules};
 use crate::address::{Address, FileOffset};
 use crate::binary::elf::Elf;
-use crate::runtimes::{self, Binary, Build, Loaded, Memory, Runtime};
+use crate::runtimes::{self, Binary, Build, Memory, Runtime};
 use crate::untrusted::Pid;
 
 const MAX_NOTICES: usize = 64;
@@ -71,7 +71,7 @@ impl AttachedRuntimes {
         };
         let bias = elf.load_bias(address, offset)?;
         let start_stack = target.start_stack;
-        let runtime = build.attach(Loaded { bias, start_stack });
+        let runtime = build.attach(bias);
         let tag = FxBuildHasher.hash_one((module, bias)) as u32 | 1;
         self.processes.insert(target.pid, Attached { runtime, start_stack, tag });
         Some(true)

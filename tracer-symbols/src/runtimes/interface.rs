@@ -26,16 +26,8 @@ pub(crate) trait Build: Send + Sync {
     /// Returns the runtime and its version, as in `CPython 3.12.1`.
     fn name(&self) -> String;
 
-    fn attach(self: Arc<Self>, loaded: Loaded) -> Box<dyn Runtime>;
-}
-
-/// Where a process has the runtime's binary.
-#[derive(Clone, Copy)]
-pub(crate) struct Loaded {
-    /// This is added to an address from the linker to get the process's.
-    pub bias: u64,
-    /// Where the main stack begins. An exec changes that, and a fork does not.
-    pub start_stack: u64,
+    /// `bias` is added to an address from the linker to get the process's.
+    fn attach(self: Arc<Self>, bias: u64) -> Box<dyn Runtime>;
 }
 
 /// The runtime of one process. It may not have started up yet.

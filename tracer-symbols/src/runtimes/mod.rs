@@ -17,7 +17,7 @@ mod memory;
 mod v8;
 
 pub(crate) use binary::Binary;
-pub(crate) use interface::{Build, Family, Loaded, Runtime};
+pub(crate) use interface::{Build, Family, Runtime};
 pub use interface::{NativeFrame, Place, RuntimeFrame, Shown};
 pub(crate) use memory::{Direct, Job, Memory, Times};
 

@@ -14,7 +14,7 @@ use super::layout::{self, NEWEST, OLDEST, STATED_WORDS};
 use super::place::{self, Call};
 use super::version::Version;
 use super::{gil, merge};
-use crate::runtimes::{Binary, Build, Loaded, Memory, NativeFrame, Runtime, Shown};
+use crate::runtimes::{Binary, Build, Memory, NativeFrame, Runtime, Shown};
 use crate::unwind::UserStack;
 
 /// One stack reads at most this many code objects from the process's memory.
@@ -64,7 +64,7 @@ impl Build for Interpreter {
         self.version.to_string()
     }
 
-    fn attach(self: Arc<Self>, Loaded { bias, .. }: Loaded) -> Box<dyn Runtime> {
+    fn attach(self: Arc<Self>, bias: u64) -> Box<dyn Runtime> {
         let moved = |address: u64| if address == 0 { 0 } else { address.wrapping_add(bias) };
         let layout = Layout {
             interpreters: moved(self.layout.interpreters),

@@ -15,7 +15,7 @@ use super::place::LOOP;
 use super::process::Interpreter;
 use super::version::Version;
 use crate::address::Address;
-use crate::runtimes::{Build, Loaded, Memory, NativeFrame, Place, Shown};
+use crate::runtimes::{Build, Memory, NativeFrame, Place, Shown};
 use crate::unwind::{UserStack, Walked};
 
 const STACK: u64 = 0x7000_0000;
@@ -93,8 +93,7 @@ fn show(minor: u32, native: &str, data: &[u64], heap: &mut Heap) -> (String, Opt
         Arc::new(Interpreter { version: version(minor), layout: layout(minor), data: 0..0 });
     let stack = UserStack { state: &UserState::zeroed(), bytes: &[], second: &[], runtime: data };
     let mut shown = Vec::new();
-    let result =
-        build.attach(Loaded { bias: 0, start_stack: 0 }).frames(&stack, &frames, heap, &mut shown);
+    let result = build.attach(0).frames(&stack, &frames, heap, &mut shown);
     let names = shown.iter().map(|frame| match frame {
         Shown::Native(index) => frames[*index].function.replace(LOOP, "loop"),
         Shown::Within(_, function) => (*function).into(),

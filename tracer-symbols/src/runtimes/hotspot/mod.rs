@@ -43,7 +43,7 @@ use std::sync::Arc;
 use self::runtime::HotSpot;
 use self::structs::Exports;
 use self::version::Version;
-use super::{Binary, Build, Family, Loaded, Runtime};
+use super::{Binary, Build, Family, Runtime};
 
 pub(super) const FAMILY: Family =
     Family { is_named: |name| name.starts_with("libjvm.so"), marker: "AsyncGetCallTrace", examine };
@@ -66,7 +66,7 @@ impl Build for LibJvm {
         self.version.to_string()
     }
 
-    fn attach(self: Arc<Self>, loaded: Loaded) -> Box<dyn Runtime> {
-        Box::new(HotSpot::new(self.version.clone(), self.exports.moved_by(loaded.bias)))
+    fn attach(self: Arc<Self>, bias: u64) -> Box<dyn Runtime> {
+        Box::new(HotSpot::new(self.version.clone(), self.exports.moved_by(bias)))
     }
 }

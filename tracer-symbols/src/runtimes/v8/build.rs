@@ -6,7 +6,7 @@ use super::builtins::Builtins;
 use super::layout::Layout;
 use super::process::{V8Build, V8Process, notice};
 use crate::binary::elf::{self, Symbol};
-use crate::runtimes::{Binary, Build, Loaded, Runtime};
+use crate::runtimes::{Binary, Build, Runtime};
 
 const BYTECODE_SIZES: &str = "_ZN2v88internal11interpreter9Bytecodes14kBytecodeSizesE";
 const MAX_BYTECODE_SIZES: u32 = 3 * 256;
@@ -64,7 +64,7 @@ impl Build for V8Build {
         self.name.clone()
     }
 
-    fn attach(self: Arc<Self>, loaded: Loaded) -> Box<dyn Runtime> {
-        Box::new(V8Process::new(self, loaded.bias))
+    fn attach(self: Arc<Self>, bias: u64) -> Box<dyn Runtime> {
+        Box::new(V8Process::new(self, bias))
     }
 }

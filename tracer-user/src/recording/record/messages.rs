@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::output::{note, warn};
 use crate::units::{count, duration, percent, quantity, size};
 use crate::{incident, warnings};
-use tracer_format::schema::{Incident, Nanos};
+use tracer_format::schema::{Incident, Nanos, nanos};
 use tracer_format::store::{SeriesMember, Trace};
 use tracer_recorder::kernel::{Features, OptionalFeature};
 use tracer_recorder::record::{
@@ -253,10 +253,6 @@ fn slowed_by(probe: &ExpensiveProbe) -> String {
         text += &format!(", and all probes together {}", percent(share_of_all));
     }
     text + "; probe a function that is called less often, or set --max-call-rate"
-}
-
-fn nanos(duration: Duration) -> Nanos {
-    duration.as_nanos().try_into().unwrap_or(Nanos::MAX)
 }
 
 fn counts(progress: &Progress) -> String {
