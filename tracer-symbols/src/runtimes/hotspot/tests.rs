@@ -267,8 +267,8 @@ impl Program for Generated<'_> {
         None
     }
 
-    fn is_return_address(&mut self, _: Address) -> bool {
-        true
+    fn is_return_address(&mut self, _: Address) -> Option<bool> {
+        Some(true)
     }
 
     fn start_stack(&self) -> u64 {

@@ -50,6 +50,8 @@ impl Jdk {
 
     pub fn tool(&self, name: &str) -> Command {
         let mut command = Command::new(self.home.join("bin").join(name));
+        // JVMs in different PID namespaces would share a file in /tmp, and warn of it in their output.
+        command.arg("-J-XX:+PerfDisableSharedMem");
         command.env("LC_ALL", "C.UTF-8").env_remove("JAVA_TOOL_OPTIONS");
         command
     }
