@@ -60,6 +60,9 @@ pub struct Baseline {
     pub depth: Option<usize>,
     /// The longest episodes that overlap the time in question.
     pub long: Vec<Episode>,
+    /// The candidate of a Boyer-Moore majority vote among the episodes' peers, and its lead.
+    leading_peer: Option<usize>,
+    lead: u64,
 }
 
 #[derive(Default)]
@@ -131,6 +134,11 @@ impl Baseline {
         if !episode.unfinished {
             self.durations.add(episode.dur);
             self.answered += u64::from(!episode.timed_out);
+            if self.lead == 0 {
+                self.leading_peer = episode.peer;
+            }
+            self.lead =
+                if self.leading_peer == episode.peer { self.lead + 1 } else { self.lead - 1 };
         }
         if episode.from_start {
             self.from_start = episode.dur;
@@ -140,6 +148,11 @@ impl Baseline {
         if episode.dur >= MIN_STALL && overlap(&episode.time, time) > 0 {
             keep_longest(&mut self.long, episode, |episode| episode.dur);
         }
+    }
+
+    /// Returns the thread that ended most of the episodes, if one clearly did.
+    pub fn usual_peer(&self) -> Option<usize> {
+        self.leading_peer.filter(|_| self.lead > self.durations.count() / 2)
     }
 
     /// Returns the durations of all episodes but this one.

@@ -185,7 +185,7 @@ impl<'a> Idleness<'a> {
     }
 
     /// Fills in a missing place. A wait too short for a stack is taken to be at the thread's
-    /// commonest place with that system call.
+    /// commonest place with that system call, and preferably one where the same thread wakes it.
     pub fn with_stack(&self, thread: &ThreadBaseline, point: WaitPoint) -> WaitPoint {
         if point.place.is_some() {
             return point;
@@ -193,8 +193,11 @@ impl<'a> Idleness<'a> {
         let alike = thread.points.iter().filter(|(it, _)| {
             it.kind == point.kind && it.place.is_some() && !self.is_imposed(**it)
         });
-        let commonest = alike
-            .max_by_key(|(it, baseline)| (baseline.durations.count(), -baseline.longest, **it));
+        let peer = thread.points.get(&point).and_then(Baseline::usual_peer);
+        let commonest = alike.max_by_key(|(it, baseline)| {
+            let has_same_peer = peer.is_some() && baseline.usual_peer() == peer;
+            (has_same_peer, baseline.durations.count(), -baseline.longest, **it)
+        });
         commonest.map_or(point, |(point, _)| *point)
     }
 

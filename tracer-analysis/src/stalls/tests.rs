@@ -319,3 +319,21 @@ proptest! {
         prop_assert!(found.iter().all(|stall| stall.subject.dur() > 0));
     }
 }
+
+#[test]
+fn waits_without_a_stack_count_at_the_place_that_has_their_waker() {
+    const COMMAND: &str = "read: main";
+    const LOOK_UP: &str = "read: look_up; main";
+    let mut script = Script::new(&["app", "cache", "shell"]);
+    script.waits(1, 0..600 * MS, COMMAND, Thread(3));
+    script.waits(1, 601 * MS..603 * MS, COMMAND, Thread(3));
+    let mut now = 604 * MS;
+    for round in 0..100 {
+        let answered = now + 5100 * US + if round == 50 { 1500 * MS } else { 10 * US };
+        script.waits(1, now..now + 5 * MS, "nanosleep: usleep; pace; main", Timer);
+        script.waits(1, now + 5100 * US..answered, LOOK_UP, Thread(2));
+        now = answered + 100 * US;
+    }
+    script.waits(1, now..END, COMMAND, Nothing);
+    assert_eq!(found(&script), ["app wait"]);
+}
