@@ -136,7 +136,8 @@ fn a_killed_recorder_leaves_no_trace_event() {
     let defined = || fs::read_to_string("disk/uprobe_events").unwrap();
     let maps = run(Command::new("sh").args(["-c", "cat /proc/[0-9]*/cmdline"])).stdout;
     let group = maps.split('\0').skip_while(|word| *word != "tracer-cleaner").nth(1).unwrap();
-    assert!(defined().contains(group));
+    // A reading of the list can skip an event while other tests remove theirs.
+    wait_until("its events are listed", || defined().contains(group));
     recorder.signal(Signal::KILL);
     recorder.finish();
     wait_until("its events are gone", || !defined().contains(group));
