@@ -1,9 +1,9 @@
-// Works for 3 s under 25 frames, and prints the median time of a round.
+// Works for so many seconds under 25 frames, and prints the median time of a round.
 
 import java.util.ArrayList;
 
 public class Deep {
-    static long sink;
+    static long sink, seconds;
 
     static void work() {
         for (int number = 0; number < 200000; number++) sink = (sink * 31 + number) % 1000003;
@@ -11,7 +11,7 @@ public class Deep {
 
     static void rounds() {
         var times = new ArrayList<Long>();
-        for (long end = System.nanoTime() + 3_000_000_000L; System.nanoTime() < end; ) {
+        for (long end = System.nanoTime() + seconds * 1_000_000_000L; System.nanoTime() < end; ) {
             long start = System.nanoTime();
             work();
             times.add(System.nanoTime() - start);
@@ -26,6 +26,7 @@ public class Deep {
     }
 
     public static void main(String[] arguments) {
+        seconds = Long.parseLong(arguments[0]);
         level(22);
     }
 }

@@ -1,4 +1,4 @@
-// Works for 3 s under 25 different functions, and prints the median time of a round.
+// Works for so many seconds under 25 different functions, and prints the median time of a round.
 
 function work() {
   let sum = 0;
@@ -8,7 +8,7 @@ function work() {
 
 function rounds() {
   const times = [];
-  for (const end = Date.now() + 3000; Date.now() < end; ) {
+  for (const end = Date.now() + 1000 * process.argv[2]; Date.now() < end; ) {
     const start = performance.now();
     globalThis.sink = work();
     times.push(performance.now() - start);

@@ -1,7 +1,8 @@
-"""Works for 3 s under 25 different functions, and prints the median time of a round."""
+"""Works for so many seconds under 25 different functions, and prints the median time of a round."""
 
 import json
 import statistics
+import sys
 import time
 from collections.abc import Callable
 
@@ -12,7 +13,7 @@ def work() -> int:
 
 def rounds() -> None:
     times = []
-    end = time.monotonic() + 3
+    end = time.monotonic() + int(sys.argv[1])
     while time.monotonic() < end:
         start = time.thread_time_ns()
         work()

@@ -11,6 +11,10 @@ use crate::{paths, table};
 const HZ: u32 = 99;
 /// A loss of 1% drowns in the noise, so it is measured at this many times the rate and divided.
 const MAGNIFIED: u32 = 50;
+/// A recorder's CPU time is taken over this many seconds, since its start would dominate fewer.
+const SECONDS: u32 = 10;
+/// The time of a round needs only this many.
+const ROUND_SECONDS: u32 = 2;
 
 /// Each workload is its interpreter and a file in `xtask/workloads`.
 const WORKLOADS: [(&str, &str); 3] =
@@ -34,7 +38,7 @@ struct Runs {
 }
 
 pub fn run(bench: &BenchEnv, runs: u32) -> Result<()> {
-    println!("\nruntimes: 3 s under 25 functions at {HZ} Hz, {runs} runs");
+    println!("\nruntimes: {SECONDS} s under 25 functions at {HZ} Hz, {runs} runs");
     let titles =
         ["", "program's time, %", "recorder, ms", "py-spy, ms", "recorder, MiB", "complete, %"];
     let mut rows = vec![Vec::from(titles.map(String::from))];
@@ -85,6 +89,8 @@ fn measure(
         }
     };
     command.args(["--", interpreter]).arg(paths::root().join("xtask/workloads").join(file));
+    let is_timing_rounds = matches!(profiler, Profiler::None | Profiler::Magnified);
+    command.arg(if is_timing_rounds { ROUND_SECONDS } else { SECONDS }.to_string());
     let figures = bench.measure_quietly(&command)?;
     runs.round.push(figures.get("round")? as f64);
     if profiler == Profiler::PySpy {
