@@ -93,3 +93,10 @@ fn layouts_agree_with_the_tables_of_glibc() {
         }
     }
 }
+
+#[test]
+fn a_call_of_the_next_instruction_returns_there_only_in_64_bit_code() {
+    let (call, after) = ([0xe8, 0, 0, 0, 0], [0x90]);
+    assert!(InstructionSet::X86_64.is_return_address(&call, &after));
+    assert!(!InstructionSet::X86.is_return_address(&call, &after));
+}

@@ -34,8 +34,9 @@ pub(super) fn decode(code: &[u8], address: u64, word: i32, with_effects: bool) -
             effects.extend(lost.iter().map(|&number| Effect::Clobber(Register(number))));
             Flow::Next
         }
-        // 32-bit code finds its own address this way.
-        (Mnemonic::Call, _) if target == Some(raw.next_ip()) => {
+        // 32-bit code finds its own address this way. In 64-bit code it is a real call, as in musl's
+        // `_start`.
+        (Mnemonic::Call, _) if word == 4 && target == Some(raw.next_ip()) => {
             effects.push(Effect::Set(SP, SP, -word));
             Flow::Next
         }
