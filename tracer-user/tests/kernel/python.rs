@@ -28,7 +28,7 @@ tests! {
     version_3_14,
     version_3_14_free_threaded,
     version_3_15,
-    perf_trampolines_are_replaced,
+    perf_trampolines_hide_no_caller,
     the_jit_is_replaced,
 }
 
@@ -511,7 +511,7 @@ fn version_3_15() {
     assert_version("python=3.15");
 }
 
-fn perf_trampolines_are_replaced() {
+fn perf_trampolines_hide_no_caller() {
     need_full();
     for version in ["3.12", "3.15"] {
         let python = format!("{}/python3", conda(&format!("python={version}")));

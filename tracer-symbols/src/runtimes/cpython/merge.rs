@@ -68,7 +68,9 @@ pub(super) fn merge(
         )?;
         shown.extend(call.frames.into_iter().map(Shown::Runtime));
         // With `-X perf`, the loop is called through a trampoline that is named after the function.
+        // It stays, since whoever passes that flag looks for those names.
         let is_trampoline = native.get(end + 1).is_some_and(|it| it.place == Place::Generated);
+        shown.extend(is_trampoline.then_some(Shown::Native(end + 1)));
         start = native.len().min(end + 1 + usize::from(is_trampoline));
     }
     if is_whole { show(start..native.len(), |_| true, shown) } else { Ok(()) }
