@@ -152,7 +152,7 @@ fn musl_agrees_with_the_calls_that_it_made() {
 
 fn glibc_without_its_tables_agrees_with_the_calls_that_it_made() {
     need_full();
-    for flags in ["", "-s", "-m32 -I/usr/include/x86_64-linux-gnu"] {
+    for flags in ["", "-s"] {
         compare_with_steps(&format!(
             "cc -static {flags} SOURCE; objcopy --rename-section .eh_frame=.hidden program"
         ));

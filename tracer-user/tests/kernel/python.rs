@@ -177,7 +177,8 @@ fn assert_split(trace: &Trace, facts: &Facts, percent_complete: usize) {
         assert_near(part, share, 1000 * facts[part] / total, 0, 30);
         for sample in under.iter().filter(|sample| sample.cut_reason != "runtime") {
             let at = sample.depth_of(part).unwrap();
-            assert_eq!(sample.functions[at + 1..][..2], ["split", "<module>"], "{sample:?}");
+            let callers = sample.functions[at + 1..].iter().filter(|it| !it.starts_with("py::"));
+            assert_eq!(Vec::from_iter(callers.take(2)), ["split", "<module>"], "{sample:?}");
             let inner = &sample.python[..sample.python.len() - 3];
             assert!(inner.len() <= 1 && inner.iter().all(|it| it[0] == "burn"), "{sample:?}");
         }
