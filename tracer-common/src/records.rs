@@ -44,7 +44,8 @@ pub mod class {
     pub const COUNTERS: u8 = 3;
     pub const WAIT_STACKS: u8 = 4;
     pub const THROTTLES: u8 = 5;
-    pub const COUNT: usize = 6;
+    pub const REQUESTS: u8 = 6;
+    pub const COUNT: usize = 7;
 }
 
 /// The maximum number of bytes of arguments that are kept for one exec.

@@ -155,6 +155,7 @@ fn effect(loss: &Loss) -> &'static str {
         Class::Lifecycle => "some processes, names or exits are missing",
         Class::Samples => "function times are too low",
         Class::Calls => "some calls are missing or have no duration",
+        Class::Requests => "some requests are missing or have no duration",
         Class::Counters => "counts are too low",
         Class::WaitStacks => "some waits have no stack",
         Class::Mappings => "some frames have no name",

@@ -30,6 +30,7 @@ impl Ids {
     }
 
     pub fn find_missing(mut self, verdict: &mut Verdict) {
+        self.used.retain(|(_, key, _)| !key.may_be_elsewhere());
         self.used.sort_by_key(|&(_, key, _)| key);
         for (column, key, used) in self.used {
             let (table, _) = key.home();

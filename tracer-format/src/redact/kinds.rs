@@ -12,11 +12,14 @@ pub enum DataKind {
     /// The paths of programs, libraries and sources
     #[value(alias = "path")]
     Paths,
-    /// Addresses and offsets of code, and network addresses in threads' names
+    /// Addresses and offsets of code, and network addresses
     #[value(alias = "address")]
     Addresses,
     /// The arguments and return values of what was probed
     Values,
+    /// Requests' names and trace ids
+    #[value(alias = "request", alias = "names")]
+    Requests,
     /// The host's name
     #[value(alias = "host")]
     Hosts,

@@ -76,6 +76,9 @@ pub(crate) fn of_column(table: &TableInfo, column: &ColumnInfo) -> Option<Rule> 
         ("frames" | "mappings", "build_id") | ("frames", "line") | ("mappings", "size") => PUBLIC,
         ("calls" | "marks", "args") | ("calls", "retval") => unless(Values, Remove),
         ("calls", "goroutine") => unless(Addresses, Goroutine),
+        ("requests", "name" | "otel_trace_id") => unless(Requests, Remove),
+        ("requests", "local" | "remote") => unless(Addresses, Remove),
+        ("requests", "status" | "bytes_in" | "bytes_out" | "connection") => PUBLIC,
         // `Redactor::mark` has already redacted this column.
         ("marks", "text") => PUBLIC,
         ("waits" | "whole_waits", "syscall" | "migrations" | "first_cpu" | "migrated_ts")

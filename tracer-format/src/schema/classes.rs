@@ -12,11 +12,12 @@ pub enum OptionalClass {
     WaitStacks,
     Counters,
     Calls,
+    Requests,
 }
 
 impl OptionalClass {
-    pub const ALL: [Self; 5] =
-        [Self::Sched, Self::Samples, Self::WaitStacks, Self::Counters, Self::Calls];
+    pub const ALL: [Self; 6] =
+        [Self::Sched, Self::Samples, Self::WaitStacks, Self::Counters, Self::Calls, Self::Requests];
 
     pub fn name(self) -> &'static str {
         Class::from(self).as_str()
@@ -31,6 +32,7 @@ impl From<OptionalClass> for Class {
             OptionalClass::WaitStacks => Self::WaitStacks,
             OptionalClass::Counters => Self::Counters,
             OptionalClass::Calls => Self::Calls,
+            OptionalClass::Requests => Self::Requests,
         }
     }
 }

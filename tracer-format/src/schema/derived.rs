@@ -1,7 +1,8 @@
 //! Values computed from a row's columns. They are here so that the recorder and all readers agree.
 
 use super::{
-    Call, Class, Gap, GapReason, Name, Nanos, ProcessId, State, Task, TaskId, ThreadId, Wait,
+    Call, Class, Gap, GapReason, Name, Nanos, ProcessId, Request, State, Task, TaskId, ThreadId,
+    Wait,
 };
 
 impl super::Trace {
@@ -64,6 +65,13 @@ impl Task {
 
 impl Call {
     /// How long the call took at least, whether or not it was seen to end.
+    pub fn min_known_dur(&self) -> Option<Nanos> {
+        self.dur.or(self.seen_dur)
+    }
+}
+
+impl Request {
+    /// How long the request took at least, whether or not it was answered.
     pub fn min_known_dur(&self) -> Option<Nanos> {
         self.dur.or(self.seen_dur)
     }

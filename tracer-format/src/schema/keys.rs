@@ -61,4 +61,14 @@ ids! {
     FrameId in frames.frame_id;
     /// A row of `calls`.
     CallId in calls.call_id;
+    /// A row of `requests`.
+    RequestId in requests.request_id;
+}
+
+impl Key {
+    /// Whether a row may refer to an id that its trace lacks. A request is in the part in which it
+    /// ends, and those that it is linked to may end in another.
+    pub fn may_be_elsewhere(self) -> bool {
+        self == Self::RequestId
+    }
 }

@@ -126,6 +126,44 @@ words! {
         Unknown = "unknown",
     }
 
+    /// The end of a socket at which a request was seen.
+    Side {
+        /// It received the request.
+        Server = "server",
+        /// It sent the request.
+        Client = "client",
+    }
+
+    /// What a request was spoken in.
+    Protocol {
+        /// HTTP/1.0 or HTTP/1.1.
+        Http = "http",
+        /// HTTP/2.
+        Http2 = "http2",
+        /// gRPC.
+        Grpc = "grpc",
+        /// PostgreSQL's.
+        Postgres = "postgres",
+        /// MySQL's and MariaDB's.
+        Mysql = "mysql",
+        /// Redis's.
+        Redis = "redis",
+        /// DNS.
+        Dns = "dns",
+        /// Encrypted or custom. It is timed by its turns.
+        Unknown = "unknown",
+    }
+
+    /// How a request ended.
+    RequestEnded {
+        /// It was answered.
+        Response = "response",
+        /// Its socket was closed, or its stream reset, before the answer was whole.
+        Closed = "closed",
+        /// Its end lies outside the trace, or in a gap.
+        Cut = "cut",
+    }
+
     /// Where a frame's code lives.
     FrameKind {
         /// In the process.
@@ -194,6 +232,8 @@ words! {
         Calls = "calls",
         /// Executable mappings.
         Mappings = "mappings",
+        /// Reads and writes of sockets, from which requests are made.
+        Requests = "requests",
     }
 
     /// Why records are missing.

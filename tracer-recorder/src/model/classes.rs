@@ -99,7 +99,7 @@ impl Model {
                 self.rate_limits = Default::default();
                 self.sampler.reset_expected_sample(None);
             }
-            OptionalClass::WaitStacks | OptionalClass::Counters => {}
+            OptionalClass::WaitStacks | OptionalClass::Counters | OptionalClass::Requests => {}
         }
     }
 

@@ -18,6 +18,7 @@ pub fn class_of(class: u8) -> Option<Class> {
         class::WAIT_STACKS => Class::WaitStacks,
         class::THROTTLES => Class::Throttles,
         class::CALLS => Class::Calls,
+        class::REQUESTS => Class::Requests,
         class::COUNTERS => Class::Counters,
         synthetic_class::WAKEUPS => Class::Wakeups,
         synthetic_class::SAMPLES => Class::Samples,

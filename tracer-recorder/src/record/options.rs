@@ -41,6 +41,8 @@ pub struct Options {
     pub wait_stacks: Option<WaitStacks>,
     pub counters: Vec<Event>,
     pub probing: ProbeOptions,
+    /// Whether the class `requests` probes OpenSSL, to name what is encrypted.
+    pub tls_probes: bool,
     pub argv: Argv,
     pub buffer_size: Option<u64>,
     pub flush_interval: Duration,

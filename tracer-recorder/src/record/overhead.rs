@@ -25,7 +25,9 @@ const STEADY_THREADS: [&str; 3] = ["tracer-capture", "tracer-model", "tracer-str
 const SPREAD: f64 = 300.0;
 /// The cost in the steady threads of one record of each class, and last of a fork, exec or exit,
 /// relative to that of a switch.
-const WEIGHTS: [f64; 6] = [1.0, 60.0, 60.0, 0.5, 3.0, 20.0];
+const WEIGHTS: [f64; SHARES] = [1.0, 60.0, 60.0, 0.5, 3.0, 4.0, 20.0];
+/// The cost has a share for each class, and a last one for the rest.
+const SHARES: usize = OptionalClass::ALL.len() + 1;
 /// The cost in the steady threads of one second with no records, in the same unit.
 const IDLE_WEIGHT: f64 = 3000.0;
 
@@ -33,10 +35,9 @@ const IDLE_WEIGHT: f64 = 3000.0;
 #[derive(Default)]
 struct Reading {
     ts: u64,
-    /// The time in the eBPF programs. This and `records` have an entry for each class, and a last
-    /// one for the rest.
-    in_kernel: [u64; 6],
-    records: [u64; 6],
+    /// The time in the eBPF programs.
+    in_kernel: [u64; SHARES],
+    records: [u64; SHARES],
     /// How many hits of probes were entries, and how many hits there were in all.
     hits: (u64, u64),
     steady: u64,
@@ -93,8 +94,17 @@ impl Overhead {
         let totals = self.event_source.meter.iter().flat_map(|meter| meter.totals());
         let add =
             |sum: (u64, u64), it: HitTotals| (sum.0 + it.entries, sum.1 + it.inside + it.outside);
-        let Progress { switches, samples, wait_stacks, counts, calls, marks, changes, .. } =
-            progress;
+        let Progress {
+            switches,
+            samples,
+            wait_stacks,
+            counts,
+            calls,
+            marks,
+            requests,
+            changes,
+            ..
+        } = progress;
         Reading {
             ts: clock::now(),
             in_kernel: [
@@ -103,9 +113,10 @@ impl Overhead {
                 spent(class::WAIT_STACKS),
                 spent(class::COUNTERS),
                 spent(class::CALLS),
+                spent(class::REQUESTS),
                 spent(class::LIFECYCLE),
             ],
-            records: [switches, samples, wait_stacks, counts, calls + marks, changes],
+            records: [switches, samples, wait_stacks, counts, calls + marks, requests, changes],
             hits: totals.fold((0, 0), add),
             steady: proc::cpu_of_own_threads(&STEADY_THREADS),
             all_threads: clock::process_cpu() as u64,
@@ -123,10 +134,10 @@ impl Overhead {
         let others = growth(now.all_threads, before.all_threads) - steady;
         self.bursts += (others / nanos - self.bursts) * (nanos / 1e9 / SPREAD).min(1.0);
 
-        let mut work: [f64; 6] =
+        let mut work: [f64; SHARES] =
             std::array::from_fn(|at| WEIGHTS[at] * growth(now.records[at], before.records[at]));
-        work[5] += IDLE_WEIGHT * nanos / 1e9;
-        let mut spent: [f64; 6] =
+        work[SHARES - 1] += IDLE_WEIGHT * nanos / 1e9;
+        let mut spent: [f64; SHARES] =
             std::array::from_fn(|at| growth(now.in_kernel[at], before.in_kernel[at]));
         // Counters are read inside the eBPF program for switches, so their time is subtracted from
         // it.
@@ -140,7 +151,7 @@ impl Overhead {
                 entries * trap.entry + (hits - entries).max(0.0) * trap.exit;
         }
         let all_work: f64 = work.iter().sum();
-        let [classes @ .., rest]: [f64; 6] =
+        let [classes @ .., rest]: [f64; SHARES] =
             std::array::from_fn(|at| (spent[at] + steady * work[at] / all_work) / nanos);
         Costs { classes, rest: rest + self.bursts.max(0.0) }
     }

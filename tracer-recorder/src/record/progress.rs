@@ -21,6 +21,7 @@ pub struct Progress {
     pub counts: u64,
     pub calls: u64,
     pub marks: u64,
+    pub requests: u64,
     /// The calls that were shorter than `--min-duration`. They do not count as lost.
     pub short_calls: u64,
     pub lost: u64,
@@ -57,6 +58,7 @@ impl Progress {
         self.counts += rows.counters.len() as u64;
         self.calls += rows.calls.len() as u64;
         self.marks += rows.marks.len() as u64;
+        self.requests += rows.requests.len() as u64;
         for gap in &rows.gaps {
             match gap.reason {
                 GapReason::Filtered => self.short_calls += gap.lost.unwrap_or(0) as u64 / 2,

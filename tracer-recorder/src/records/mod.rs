@@ -33,5 +33,6 @@ pub fn class_number(class: OptionalClass) -> u8 {
         OptionalClass::WaitStacks => class::WAIT_STACKS,
         OptionalClass::Counters => class::COUNTERS,
         OptionalClass::Calls => class::CALLS,
+        OptionalClass::Requests => class::REQUESTS,
     }
 }

@@ -9,6 +9,7 @@ pub enum Class {
     WaitStacks,
     Counters,
     Calls,
+    Requests,
     Lifecycle,
 }
 

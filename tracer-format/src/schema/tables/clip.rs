@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Call, Counter, Run, Task, Wait};
+use super::{Call, Counter, Request, Run, Task, Wait};
 use crate::schema::info::inside;
 use crate::schema::{Nanos, State};
 
@@ -46,6 +46,12 @@ pub fn task(task: Task, time: &Range<Nanos>) -> Option<Task> {
 pub fn call(call: Call, time: &Range<Nanos>) -> Option<Call> {
     let touches = call.ts <= time.end && call.dur.is_none_or(|dur| call.ts + dur >= time.start);
     touches.then(|| Call { seen_dur: call.seen_dur.map(|dur| dur.min(time.end - call.ts)), ..call })
+}
+
+/// A request belongs to every range that it touches.
+pub fn request(request: Request, time: &Range<Nanos>) -> Option<Request> {
+    let end = request.ts.saturating_add(request.min_known_dur().unwrap_or(0));
+    (request.ts <= time.end && end >= time.start).then_some(request)
 }
 
 /// A count belongs to the range in which it was read.

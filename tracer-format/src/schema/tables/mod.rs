@@ -333,6 +333,56 @@ tables! {
         value: Option<i64>,
     }
 
+    /// A [request](requests.md) and its answer, as one end of a socket saw them.
+    requests: Request, class(Requests), time(whole by clip::request) {
+        /// This row.
+        request_id: RequestId = Rising,
+        /// For a server, when its first byte arrived at the socket. For a client, its first write.
+        ts: Nanos = Rising,
+        /// Until the server wrote the answer's last byte, or the client read it. NULL unless `ended` is `response`.
+        dur: Option<Nanos>,
+        /// The thread that read its first byte, or for a client wrote it.
+        task_id: TaskId,
+        /// The thread that wrote the answer's last byte, or for a client read it, or that closed the socket.
+        end_task_id: Option<TaskId>,
+        /// Which end this is.
+        side: Side,
+        /// What was spoken.
+        protocol: Protocol,
+        /// The route, method, statement or command, [without its values](requests.md#names). NULL in a redacted copy.
+        name: Option<Name>,
+        /// The protocol's status.
+        status: Option<Name>,
+        /// Whether the status is an error, or the request was `closed`. NULL if that is not known.
+        failed: Option<bool>,
+        /// This end's `ADDRESS:PORT`, or the path of a Unix socket.
+        local: Option<Name>,
+        /// The other end's.
+        remote: Option<Name>,
+        /// The bytes that this end received: a server's request, or a client's answer.
+        bytes_in: i64,
+        /// The bytes that it sent.
+        bytes_out: i64,
+        /// For a server, the time from `ts` until the program read it. Where NULL, `ts` is that read.
+        queue_dur: Option<Nanos>,
+        /// The other end's row. It can lie in another part.
+        peer_request_id: Option<RequestId> = Rising,
+        /// For a client, the server's request that it was made for, [where that is sure](requests.md#links). It can lie in another part.
+        parent_request_id: Option<RequestId> = Rising,
+        /// The trace id in its `traceparent` header, in hexadecimal.
+        otel_trace_id: Option<String>,
+        /// How it ended.
+        ended: RequestEnded,
+        /// For a request with no `dur`, how long it was seen to be under way. It took at least that long.
+        seen_dur: Option<Nanos>,
+        /// The time from `ts` until the answer's first byte was written, or for a client read.
+        first_byte_dur: Option<Nanos>,
+        /// Whether it asks to wait for news, as an event stream or `BLPOP` does, so that its length is no delay.
+        open_ended: bool,
+        /// The same for all requests of one socket.
+        connection: i64,
+    }
+
     /// A quota throttle on one CPU.
     throttles: Throttle, class(Throttles), time(stretch) {
         /// When it began.

@@ -122,6 +122,7 @@ impl EventSource {
             _ if self.attached.has(class) => {}
             OptionalClass::Sched => self.attach_sched()?,
             OptionalClass::Samples => self.attach_sampling()?,
+            OptionalClass::Requests => {}
             OptionalClass::WaitStacks => {
                 ensure!(
                     self.wait_stacks != wait_stacks::NEVER,

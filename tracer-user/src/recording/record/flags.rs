@@ -29,6 +29,7 @@ const MIN_FLUSH_INTERVAL: Duration = Duration::from_millis(10);
                       tracer record <--container NAME | --pod NAMESPACE/NAME> [OPTIONS] [-- COMMAND...]\n       \
                       tracer record [OPTIONS] -- COMMAND...",
     after_help = "Examples:\n  sudo tracer record -a -d 10s\n  sudo tracer record -- make -j8\n  \
+                  sudo tracer record -a --requests -d 30s\n  \
                   sudo tracer record -p 4242 --probe ./server:handle_request\n  \
                   sudo tracer record -a --span usdt:postgres:postgresql:query__start,query__done\n  \
                   sudo tracer record -a --retain 24h -o /var/lib/tracer\n  \
@@ -45,6 +46,14 @@ pub struct Args {
     /// Only these classes; lifecycle is always on [default: all that apply]
     #[arg(long, value_name = "LIST", value_delimiter = ',', help_heading = WHAT)]
     classes: Option<Vec<Class>>,
+
+    /// Record the requests that go through sockets: HTTP, gRPC, SQL, Redis, DNS and others
+    #[arg(long, help_heading = WHAT)]
+    requests: bool,
+
+    /// Time encrypted requests without naming them, which takes probes in OpenSSL
+    #[arg(long, help_heading = WHAT)]
+    no_tls_probes: bool,
 
     /// Sample this event, as perf spells it; repeatable [default: cycles, or cpu-clock with no PMU]
     #[arg(short, long, help_heading = WHAT)]
@@ -137,6 +146,8 @@ pub struct Args {
 impl Args {
     pub fn into_options(self) -> Result<Options, clap::Error> {
         let mut classes = self.classes.as_deref().map_or(Classes::ALL, Class::optional);
+        let is_listed = self.classes.is_some() && classes.has(OptionalClass::Requests);
+        classes.set(OptionalClass::Requests, self.requests || is_listed);
         let on = |class| classes.has(class);
         let unused = |flags, class| {
             output::warn(&format!(
@@ -196,6 +207,7 @@ impl Args {
             wait_stacks: Some(wait_stacks),
             counters: distinct(self.counters),
             probing,
+            tls_probes: !self.no_tls_probes,
             parts,
             flight,
             stream: self.stream,
