@@ -14,4 +14,5 @@ mod slice;
 pub use catalog::Catalog;
 pub use definitions::{Excerpt, define_tasks};
 pub use open_rows::OpenRowTracker;
+pub(crate) use open_rows::request_key;
 pub use slice::{Cut, Slice, Sliced};

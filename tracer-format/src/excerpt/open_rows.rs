@@ -1,16 +1,19 @@
-//! Remembers which waits and calls were open at a trace's last flush, so that the next flush writes
+//! Remembers which waits, calls and requests were open at a trace's last flush, so that the next flush writes
 //! only what has changed.
 
 use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
 
-use crate::schema::{Call, Ended, Name, Nanos, Rows, TaskId, Wait};
+use crate::schema::{
+    Call, Ended, Name, Nanos, Request, RequestEnded, RequestId, Rows, TaskId, Wait,
+};
 
 #[derive(Default)]
 pub struct OpenRowTracker {
     waits: Known<(TaskId, Nanos), Wait>,
     calls: Known<CallKey, Call>,
+    requests: Known<RequestKey, Request>,
     flushes: u64,
 }
 
@@ -19,11 +22,19 @@ pub struct OpenRowTracker {
 /// written.
 type CallKey = (TaskId, Nanos, Name, Option<i32>, Ended, bool, Option<Nanos>);
 
+/// Identifies an open request, and what may be learned about it while it is open. `open.sql` has the
+/// same columns.
+pub(crate) type RequestKey = (RequestId, Option<Name>, RequestEnded, Option<Nanos>, bool);
+
+pub(crate) fn request_key(request: &Request) -> RequestKey {
+    (request.request_id, request.name.clone(), request.ended, request.dur, request.open_ended)
+}
+
 /// Each open row, with the number of the last flush at which it was open.
 type Known<K, T> = FxHashMap<K, (T, u64)>;
 
 impl OpenRowTracker {
-    /// Returns the waits and calls that are new in `open`, and repeats the earlier rows of those
+    /// Returns the rows that are new in `open`, and repeats the earlier rows of those
     /// that are no longer in it.
     pub fn changes(&mut self, open: Rows) -> Rows {
         self.flushes += 1;
@@ -36,6 +47,7 @@ impl OpenRowTracker {
                 (wait.task_id, wait.ts)
             }),
             calls: update(&mut self.calls, open.calls, self.flushes, call_key),
+            requests: update(&mut self.requests, open.requests, self.flushes, request_key),
             ..Rows::default()
         }
     }

@@ -59,7 +59,7 @@ impl Slice {
         (slice, first)
     }
 
-    /// Compares the waits and calls that are `open` with those at the last flush. Returns the tasks
+    /// Compares the rows that are `open` with those at the last flush. Returns the tasks
     /// and stacks that the changes refer to, and then the changes.
     pub fn changes(&mut self, mut open: Rows, catalog: &Catalog) -> (Rows, Rows) {
         narrow(&mut open, &mut Vec::new(), self.classes);

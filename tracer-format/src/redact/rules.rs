@@ -23,6 +23,10 @@ pub(crate) enum Action {
     Module,
     /// Remove the directories and addresses that generated code has in its function names.
     Function,
+    /// Replace the host and the port of `ADDRESS:PORT`, or else a socket's path, with aliases.
+    Socket,
+    /// Replace the name in a rule about requests with its alias. Treat other rules as functions.
+    TriggerRule,
     /// Remove the binary's directory from `BINARY:FUNCTION`.
     Probe,
     /// Keep a thread's name, unless it holds a path, an address or a secret.
@@ -76,8 +80,9 @@ pub(crate) fn of_column(table: &TableInfo, column: &ColumnInfo) -> Option<Rule> 
         ("frames" | "mappings", "build_id") | ("frames", "line") | ("mappings", "size") => PUBLIC,
         ("calls" | "marks", "args") | ("calls", "retval") => unless(Values, Remove),
         ("calls", "goroutine") => unless(Addresses, Goroutine),
-        ("requests", "name" | "otel_trace_id") => unless(Requests, Remove),
-        ("requests", "local" | "remote") => unless(Addresses, Remove),
+        ("requests", "name") => unless(Requests, Alias("request")),
+        ("requests", "otel_trace_id") => unless(Requests, Remove),
+        ("requests", "local" | "remote") => unless(Addresses, Socket),
         ("requests", "status" | "bytes_in" | "bytes_out" | "connection") => PUBLIC,
         // `Redactor::mark` has already redacted this column.
         ("marks", "text") => PUBLIC,
@@ -112,9 +117,9 @@ pub(crate) fn of_manifest(path: &[&str]) -> Option<Rule> {
         ["settings", "scope", "containers"] | ["incident", "triggers", "container"] => {
             unless(Containers, Alias("container"))
         }
-        ["settings", "triggers"] | ["incident", "triggers", "rule" | "function"] => {
-            always(Function)
-        }
+        ["settings", "triggers"] | ["incident", "triggers", "rule"] => always(TriggerRule),
+        ["incident", "triggers", "function"] => always(Function),
+        ["incident", "triggers", "request"] => unless(Requests, Alias("request")),
         ["incident", "triggers", "comm"] => always(ThreadName),
         _ => None,
     }

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::*;
-use crate::fixtures::{call, contained, header, task};
+use crate::fixtures::{call, contained, header, request, task};
 use crate::schema::{TABLES, Task, TaskId, WholeWait};
 
 fn redactor(keep: &[DataKind]) -> Redactor {
@@ -65,6 +65,41 @@ fn aliases_keep_who_is_who_and_the_hierarchy_of_cgroups() {
     assert_eq!(redactor(&[]).rows(tasks[2..].to_vec()).unwrap()[0], copy[2]);
     let all = <DataKind as clap::ValueEnum>::value_variants();
     assert_eq!(redactor(all).rows(tasks.clone()).unwrap(), tasks);
+}
+
+#[test]
+fn a_request_has_one_alias_in_its_rows_its_rules_and_their_marks() {
+    let name = "SELECT * FROM acme WHERE a > ?";
+    let rule = format!("request : {name} >1s");
+    let trigger = json!({"rule": rule, "request": name});
+    let original = json!({"settings": {"triggers": [rule]}, "incident": {"triggers": [trigger]}});
+    let from = |remote: &str| schema::Request {
+        local: Some("/run/acme:1".into()),
+        remote: Some(remote.into()),
+        otel_trace_id: Some("acme".into()),
+        ..request(1, 1, schema::Side::Server, name, 0, 1)
+    };
+    let rows = ["10.9.8.7:40001", "10.9.8.7:40002"].map(from).to_vec();
+    let mark =
+        |task_id| Mark { ts: 0, task_id, text: format!("trigger {rule}").into(), args: None };
+
+    let (mut all, mut manifest) = (redactor(&[]), original.clone());
+    all.manifest(&mut manifest);
+    let copy = all.rows(rows.clone()).unwrap();
+    let marks = all.rows(vec![mark(None), mark(Some(TaskId(1)))]).unwrap();
+    let text = format!("{manifest} {copy:?} {marks:?}");
+    assert!(["acme", "10.9", ":4000"].iter().all(|it| !text.contains(it)), "{text}");
+    let alias = copy[0].name.as_deref().unwrap();
+    let aliased = json!({"rule": format!("request:{alias}>1s"), "request": alias});
+    assert_eq!(manifest["incident"]["triggers"][0], aliased);
+    assert!(marks.iter().all(|mark| mark.text.contains(alias)));
+    let [one, other] = [0, 1].map(|at| copy[at].remote.as_ref().unwrap().split_once(':').unwrap());
+    assert!(one.0 == other.0 && one.1 != other.1);
+
+    let (mut some, mut manifest) = (redactor(&[DataKind::Requests]), original.clone());
+    some.manifest(&mut manifest);
+    assert_eq!(manifest["incident"], original["incident"]);
+    assert_eq!(some.rows(rows).unwrap()[0].name.as_deref(), Some(name));
 }
 
 #[test]

@@ -6,6 +6,7 @@ use super::modules::file_name;
 use super::rules::Action;
 use crate::mask;
 use crate::schema::{Mark, Name};
+use crate::text::split_port;
 
 pub(crate) const REDACTED: &str = "[redacted]";
 
@@ -80,6 +81,14 @@ impl Redactor {
             Action::FileName => self.aliases.name("file", text),
             Action::Module => self.modules.name(text),
             Action::Function => self.function(text),
+            Action::Socket => match split_port(text) {
+                Some((host, port)) => {
+                    let host = self.aliases.name("address", host);
+                    format!("{host}:{}", self.aliases.name("port", port))
+                }
+                None => self.aliases.name("socket", text),
+            },
+            Action::TriggerRule => self.request_rule(text).unwrap_or_else(|| self.function(text)),
             Action::Probe => {
                 let kind = if text.starts_with("usdt:") { "usdt:" } else { "" };
                 let binary = &text[..text.rfind(':').unwrap_or(text.len())];
@@ -92,6 +101,16 @@ impl Redactor {
             }
             Action::Remove | Action::User | Action::Goroutine => REDACTED.into(),
         }
+    }
+
+    /// Returns `None` unless the rule is `request:NAME>DURATION`.
+    fn request_rule(&self, rule: &str) -> Option<String> {
+        let (kind, rest) = rule.split_once(':')?;
+        let (name, threshold) = rest.rsplit_once('>').filter(|_| kind.trim() == "request")?;
+        Some(match self.keeps(DataKind::Requests) || name.trim() == "*" {
+            true => rule.into(),
+            false => format!("request:{}>{threshold}", self.aliases.name("request", name.trim())),
+        })
     }
 
     fn function(&self, name: &str) -> String {
@@ -127,7 +146,11 @@ impl Redactor {
     /// readable.
     pub(super) fn mark(&self, mark: &Mark) -> String {
         let text = &*mark.text;
-        if mark.task_id.is_some() || mark.is_recorders(&self.triggers) {
+        if let Some(rule) = text.strip_prefix(Mark::TRIGGER).and_then(|it| self.request_rule(it))
+            && (mark.task_id.is_some() || mark.is_recorders(&self.triggers))
+        {
+            format!("{}{rule}", Mark::TRIGGER)
+        } else if mark.task_id.is_some() || mark.is_recorders(&self.triggers) {
             self.function(text)
         } else if self.keeps(DataKind::Marks) {
             mask::text(text).into()

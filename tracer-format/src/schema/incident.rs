@@ -26,10 +26,10 @@ pub struct Incident {
 pub struct Trigger {
     pub rule: String,
     pub fired_at: Nanos,
-    /// The start of the call, the part of a wait or the exit that matched the rule.
+    /// The start of the call or request, the part of a wait or the exit that matched the rule.
     pub ts: Nanos,
     pub dur: Option<Nanos>,
-    /// Whether the call or wait had not ended, so that `dur` is its time so far.
+    /// Whether the call or wait had not ended, or the request had no answer, so that `dur` is its time so far.
     pub unfinished: bool,
     /// Whether its beginning was not seen either, so that the thread may only be idle.
     pub preexisting: bool,
@@ -40,6 +40,9 @@ pub struct Trigger {
     pub container: Option<String>,
     pub function: Option<String>,
     pub call_id: Option<i64>,
+    /// The name of the server's request that matched the rule. Its `ts` is its arrival.
+    pub request: Option<String>,
+    pub request_id: Option<i64>,
     pub signal: Option<i32>,
 }
 

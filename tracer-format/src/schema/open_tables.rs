@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Call, Cells, Cursor, Nanos, Table, TableInfo, Wait};
+use super::{Call, Cells, Cursor, Nanos, Request, Table, TableInfo, Wait};
 
 macro_rules! like {
     ($($(#[doc = $doc:literal])+ $table:ident: $Row:ident($Like:ident), $classes:expr;)+) => {$(
@@ -43,4 +43,7 @@ like! {
 
     /// A call that was open at a flush, written as an open wait is.
     open_calls: OpenCall(Call), Call::INFO.classes;
+
+    /// A request that was open at a flush, written as an open wait is.
+    open_requests: OpenRequest(Request), Request::INFO.classes;
 }

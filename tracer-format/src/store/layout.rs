@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::fmt;
 use std::ops::Range;
 
-use crate::schema::{Nanos, OpenCall, OpenWait, TABLES, Table, TableInfo, WholeWait};
+use crate::schema::{Nanos, OpenCall, OpenRequest, OpenWait, TABLES, Table, TableInfo, WholeWait};
 
 pub(crate) const MANIFEST: &str = "manifest.json";
 pub(crate) const VIEWS: &str = "views.sql";
@@ -64,12 +64,23 @@ pub(crate) fn is_member(name: &OsStr) -> bool {
 
 /// Returns the tables of every trace, and then those that only parts and unfinished traces have.
 pub(crate) fn all_tables() -> impl DoubleEndedIterator<Item = &'static TableInfo> {
-    TABLES.iter().copied().chain([WholeWait::INFO, OpenWait::INFO, OpenCall::INFO])
+    TABLES.iter().copied().chain([
+        WholeWait::INFO,
+        OpenWait::INFO,
+        OpenCall::INFO,
+        OpenRequest::INFO,
+    ])
 }
 
-/// Returns whether the table holds the waits or calls that were still open at a flush.
+/// Returns whether the table holds the waits, calls or requests that were still open at a flush.
 pub(crate) fn is_open_table(name: &str) -> bool {
-    [OpenWait::INFO.name, OpenCall::INFO.name].contains(&name)
+    name == OpenWait::INFO.name || is_open_whole_table(name)
+}
+
+/// Returns whether the table holds open rows that are never split among parts. Each of those gets
+/// its row in the part in which it ends.
+pub(crate) fn is_open_whole_table(name: &str) -> bool {
+    [OpenCall::INFO.name, OpenRequest::INFO.name].contains(&name)
 }
 
 /// This footer key holds the checksum of all the bytes before the footer.

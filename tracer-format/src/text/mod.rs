@@ -34,6 +34,11 @@ pub fn until_nul(bytes: &[u8]) -> &[u8] {
     bytes.split(|&byte| byte == 0).next().unwrap_or(bytes)
 }
 
+/// Splits `ADDRESS:PORT`. Returns `None` for the path or the abstract name of a Unix socket.
+pub fn split_port(socket: &str) -> Option<(&str, &str)> {
+    socket.rsplit_once(':').filter(|_| !socket.contains(['/', '@']))
+}
+
 /// Returns text that a terminal only displays. Any character that would move the cursor, start an
 /// escape sequence, break the line or reorder it is spelled out, as `\n`, `\x1b` or `\u{202e}`.
 pub fn escape_controls(text: &str) -> Cow<'_, str> {

@@ -48,10 +48,11 @@ pub fn call(call: Call, time: &Range<Nanos>) -> Option<Call> {
     touches.then(|| Call { seen_dur: call.seen_dur.map(|dur| dur.min(time.end - call.ts)), ..call })
 }
 
-/// A request belongs to every range that it touches.
+/// A request belongs to every range that it touches, as a call does.
 pub fn request(request: Request, time: &Range<Nanos>) -> Option<Request> {
     let end = request.ts.saturating_add(request.min_known_dur().unwrap_or(0));
-    (request.ts <= time.end && end >= time.start).then_some(request)
+    let seen_dur = request.seen_dur.map(|dur| dur.min(time.end.saturating_sub(request.ts)));
+    (request.ts <= time.end && end >= time.start).then_some(Request { seen_dur, ..request })
 }
 
 /// A count belongs to the range in which it was read.

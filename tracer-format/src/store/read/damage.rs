@@ -5,8 +5,8 @@ use anyhow::Result;
 use super::batches::{Batch, Batches};
 use super::stored::StoredTrace;
 use crate::schema::{
-    Call, Gap, GapReason, IdSet, Key, Nanos, ProcessId, Scalar, Table, Task, TaskId, ThreadId,
-    Value,
+    Call, Gap, GapReason, IdSet, Key, Nanos, ProcessId, Request, Scalar, Table, Task, TaskId,
+    ThreadId, Value,
 };
 use crate::store::layout::is_open_table;
 
@@ -20,11 +20,10 @@ pub(crate) fn damage_gaps(stored_trace: &StoredTrace) -> Vec<Gap> {
     let mut gaps = Vec::new();
     for (&table, listing) in &stored_trace.tables {
         for (from, to) in listing.faults().filter_map(|fault| fault.lost) {
-            // A call is stored in the part in which it ended, however early it began.
-            let is_early_call =
-                table == Call::INFO.name && stored_trace.manifest.role.part.is_some();
-            let ts =
-                if is_early_call && from >= 0 { from.min(end) } else { from.clamp(start, end) };
+            // A call or request is stored in the part in which it ended, however early it began.
+            let may_be_early = [Call::INFO.name, Request::INFO.name].contains(&table)
+                && stored_trace.manifest.role.part.is_some();
+            let ts = if may_be_early && from >= 0 { from.min(end) } else { from.clamp(start, end) };
             // A row that was open at a flush may have stayed open until the end.
             let to = if is_open_table(table) { end } else { to };
             let dur = to.clamp(ts, end).saturating_sub(ts);

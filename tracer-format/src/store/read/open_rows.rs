@@ -1,5 +1,5 @@
-//! Adds to an unfinished trace the waits and calls that were open at its last flush, as cut rows.
-//! `open.sql` does the same for DuckDB.
+//! Adds to an unfinished trace the waits, calls and requests that were open at its last flush, as
+//! cut rows. `open.sql` does the same for DuckDB.
 
 use std::any::Any;
 use std::cell::RefCell;
@@ -14,7 +14,10 @@ use indexmap::IndexMap;
 use super::any_rows::{Boxed, cast};
 use super::listing::Tables;
 use super::rows::RowReader;
-use crate::schema::{Call, Nanos, OpenCall, OpenWait, Table, Wait, WholeWait};
+use crate::excerpt::request_key;
+use crate::schema::{
+    Call, Nanos, OpenCall, OpenRequest, OpenWait, Request, RequestEnded, Table, Wait, WholeWait,
+};
 
 /// Returns the table's stored rows and then its open ones, or `None` if it has no open ones.
 /// `recorded` runs from the start of the trace to its last flush.
@@ -30,6 +33,7 @@ pub(crate) fn rows<T: Table>(
     let open_table = match name {
         _ if is_of_waits => OpenWait::INFO,
         _ if name == Call::INFO.name => OpenCall::INFO,
+        _ if name == Request::INFO.name => OpenRequest::INFO,
         _ => return None,
     };
     let open_table = tables.get(open_table.name)?;
@@ -48,6 +52,17 @@ pub(crate) fn rows<T: Table>(
         let open =
             waits(tables, until).map(|all| all.filter(|it| it.ts < start).map(WholeWait).collect());
         stored_then_open(stored, open, |wait: &WholeWait| (wait.0.task_id, wait.0.ts))
+    } else if name == Request::INFO.name {
+        let extend_to_flush = |OpenRequest(mut request)| {
+            if request.ended == RequestEnded::Cut {
+                let so_far = until.saturating_sub(request.ts);
+                request.seen_dur = request.seen_dur.map(|dur| dur.max(so_far));
+            }
+            request
+        };
+        let open = still_open(tables, |request: &OpenRequest| request_key(&request.0));
+        let open = open.map(|requests| requests.map(extend_to_flush).collect());
+        stored_then_open(stored, open, |request: &Request| request.request_id)
     } else {
         let extend_to_flush = |OpenCall(call)| {
             let seen_dur = call.dur.map(|dur| dur.max(until.saturating_sub(call.ts)));

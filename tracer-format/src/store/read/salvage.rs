@@ -99,7 +99,7 @@ pub(crate) fn extent(tables: &Tables) -> Result<Option<Span>> {
     let mut spans = Vec::new();
     for (&name, listing) in tables {
         // Rows of these tables may lie outside the time of their trace.
-        if !["clocks", "mappings", "calls", WholeWait::INFO.name].contains(&name) {
+        if !["clocks", "mappings", "calls", "requests", WholeWait::INFO.name].contains(&name) {
             for index in 0..listing.file_count() {
                 spans.extend(listing.open(index, None)?.and_then(|file| file.span()));
             }

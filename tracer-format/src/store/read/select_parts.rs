@@ -31,7 +31,7 @@ pub(crate) fn select(
     for at in 1..parts.len() {
         let (earlier, later) = parts.split_at_mut(at);
         if let Some(next) = later.iter().find(|part| part.has_header) {
-            earlier[at - 1].defer_open_calls_to(next);
+            earlier[at - 1].defer_whole_rows_to(next);
         }
     }
     for [before, _] in parts.array_windows() {

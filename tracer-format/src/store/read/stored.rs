@@ -14,10 +14,10 @@ use super::masking::{mask_row, mask_settings};
 use super::rows::RowReader;
 use super::{open_rows, salvage};
 use crate::mask::Argv;
-use crate::schema::{self, Class, Clock, Exec, Nanos, OpenCall, Table, TableInfo, WholeWait};
+use crate::schema::{self, Class, Clock, Exec, Nanos, Table, TableInfo, WholeWait};
 use crate::store::directory::{Directory, show};
 use crate::store::layout::{
-    MANIFEST, RESERVE, VIEWS, all_tables, is_open_table, publication_order,
+    MANIFEST, RESERVE, VIEWS, all_tables, is_open_table, is_open_whole_table, publication_order,
 };
 use crate::store::manifest::{Manifest, NewerFormat, TraceState};
 
@@ -147,18 +147,18 @@ impl StoredTrace {
         Ok(false)
     }
 
-    pub(crate) fn has_open_calls(&self) -> bool {
-        self.tables.contains_key(OpenCall::INFO.name)
+    pub(crate) fn has_open_whole_rows(&self) -> bool {
+        self.tables.keys().any(|name| is_open_whole_table(name))
     }
 
-    /// Drops this part's open calls if its recording continued in `next`, since they get their rows
-    /// in a later part.
-    pub(crate) fn defer_open_calls_to(&mut self, next: &Self) {
+    /// Drops this part's open calls and requests if its recording continued in `next`, since they
+    /// get their rows in a later part.
+    pub(crate) fn defer_whole_rows_to(&mut self, next: &Self) {
         if self.has_header
             && next.has_header
             && self.header.recording_id == next.header.recording_id
         {
-            self.tables.remove(OpenCall::INFO.name);
+            self.tables.retain(|name, _| !is_open_whole_table(name));
         }
     }
 

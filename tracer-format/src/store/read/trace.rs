@@ -77,14 +77,14 @@ impl Trace {
         trace.damage().into_iter().next().map_or(Ok(trace), |damage| bail!(damage))
     }
 
-    /// Drops the open calls of a part if its recording continued in `next`, where they get their
-    /// rows. A compact copy of the part would otherwise keep them permanently.
-    pub(crate) fn defer_open_calls_to(&mut self, next: Directory) {
+    /// Drops the open calls and requests of a part if its recording continued in `next`, where they
+    /// get their rows. A compact copy of the part would otherwise keep them permanently.
+    pub(crate) fn defer_whole_rows_to(&mut self, next: Directory) {
         if let Source::Single(stored_trace) = &mut self.source
-            && stored_trace.has_open_calls()
+            && stored_trace.has_open_whole_rows()
             && let Ok(next) = StoredTrace::open(Location::of(next))
         {
-            stored_trace.defer_open_calls_to(&next);
+            stored_trace.defer_whole_rows_to(&next);
         }
     }
 

@@ -5,9 +5,9 @@ use std::process::Command;
 
 use super::*;
 use crate::excerpt::OpenRowTracker;
-use crate::fixtures::{call, task, wait};
+use crate::fixtures::{call, request, task, wait};
 
-/// Returns the waits and calls as sorted lines of text, after checking that all three readers agree
+/// Returns the waits, calls and requests as sorted lines of text, after checking that all three readers agree
 /// on them.
 fn waits_and_calls(path: &Path) -> Vec<String> {
     let trace = Trace::open(Some(path)).unwrap();
@@ -26,14 +26,20 @@ fn waits_and_calls(path: &Path) -> Vec<String> {
         let seen = it.seen_dur.map(|dur| format!(" seen {dur} {}", it.dur.is_none()));
         format!("call {} {} {}{}", it.task_id.0, it.ts, it.ended.as_str(), seen.unwrap_or_default())
     });
-    let mut rows = Vec::from_iter(waits.chain(calls));
+    let requests = read::<Request>(&trace).unwrap().into_iter().map(|it| {
+        let (name, dur) = (it.name.as_deref().unwrap(), it.min_known_dur().unwrap());
+        format!("request {} {name} {} {dur}", it.request_id.0, it.ended.as_str())
+    });
+    let mut rows = Vec::from_iter(waits.chain(calls).chain(requests));
     rows.sort();
     let sql =
         "SELECT concat_ws(' ', 'wait', task_id, ts, dur, coalesce(runq_dur, -1), cut) FROM waits
+        UNION ALL SELECT concat_ws(' ', 'request', request_id, name, ended, coalesce(dur, seen_dur)) FROM requests
         UNION ALL SELECT concat_ws(' ', 'call', task_id, ts, ended, 'seen ' || seen_dur || ' ' || (dur IS NULL)) FROM calls ORDER BY 1;";
     let scratch = tempfile::NamedTempFile::new().unwrap();
     for views in [fs::read_to_string(path.join("views.sql")).unwrap(), views_of(&trace).unwrap()] {
-        fs::write(&scratch, only_table_views(&views, &["waits", "calls"]) + sql).unwrap();
+        fs::write(&scratch, only_table_views(&views, &["waits", "calls", "requests"]) + sql)
+            .unwrap();
         let mut duckdb = Command::new("duckdb");
         duckdb.current_dir(path).args(["-init", "/dev/null", "-bail", "-list", "-noheader", "-f"]);
         let output = duckdb.arg(scratch.path()).output().expect("`duckdb` on PATH");
@@ -54,6 +60,11 @@ fn open_wait(task: i64, since: Nanos, now: Nanos) -> Wait {
 
 fn open_call(id: i64, task: i64, since: Nanos) -> Call {
     Call { call_id: CallId(id), ended: Ended::Cut, ..call(id, task, "f", since, None) }
+}
+
+fn open_request(id: i64, name: &str, since: Nanos, now: Nanos) -> Request {
+    let row = request(id, 1, Side::Server, name, since, now);
+    Request { dur: None, seen_dur: row.dur, ended: RequestEnded::Cut, ..row }
 }
 
 /// Records from time 1000 on, without finishing. Task 1 has waited since `since`, task 2 is
@@ -131,6 +142,42 @@ fn a_call_that_goes_on_is_noted_once_and_lasts_until_the_last_flush() {
 }
 
 #[test]
+fn an_open_request_comes_once_as_it_was_last_known() {
+    let dir = tempfile::tempdir().unwrap();
+    let (mut writer, mut tracker) = (create(dir.path()), OpenRowTracker::default());
+    writer.append(&Rows { tasks: vec![task(1, 1, "t")], ..Rows::default() }).unwrap();
+    let turn = request(3, 1, Side::Server, ":443", 1700, 1750);
+    for (now, name) in [(2000, "b"), (3000, "a"), (4000, "a")] {
+        let requests = vec![
+            open_request(1, "hangs", 1500, now),
+            open_request(2, name, 1600, now),
+            turn.clone(),
+            open_request(now, "brief", now - 10, now),
+        ];
+        writer.note_open(tracker.changes(Rows { requests, ..Rows::default() })).unwrap();
+        writer.flush(now, &Cost::default()).unwrap();
+        let requests = vec![request(now, 1, Side::Server, "brief", now - 10, now + 10)];
+        writer.append(&Rows { requests, ..Rows::default() }).unwrap();
+    }
+    let mut expected = [
+        "request 1 hangs cut 2500",
+        "request 2 a cut 2400",
+        "request 2000 brief response 20",
+        "request 3 :443 response 50",
+        "request 3000 brief response 20",
+        "request 4000 brief cut 10",
+    ];
+    assert_eq!(waits_and_calls(dir.path()), expected);
+
+    // Simulate a recorder that is killed in the next flush, after the rows and before the manifest.
+    let manifest = fs::read(dir.path().join("manifest.json")).unwrap();
+    writer.flush(5000, &Cost::default()).unwrap();
+    fs::write(dir.path().join("manifest.json"), manifest).unwrap();
+    expected[5] = "request 4000 brief response 20";
+    assert_eq!(waits_and_calls(dir.path()), expected);
+}
+
+#[test]
 fn a_wait_in_the_open_part_is_whole_in_the_directory_and_a_piece_in_the_part() {
     let dir = tempfile::tempdir().unwrap();
     let destination = Destination::check_for_series(dir.path(), false, me()).unwrap();
@@ -167,23 +214,28 @@ fn a_wait_in_the_open_part_is_whole_in_the_directory_and_a_piece_in_the_part() {
     series_store.compact("part-2").unwrap();
     assert_eq!(waits_and_calls(dir.path()), before);
 
-    // The manifest of the third still counts a call that ends in the fourth.
+    // The manifest of the third still counts a call and a request that end in the fourth.
     let (mut third, mut fourth) = (begin(3, 3000), begin(4, 4000));
     let tasks = Rows { tasks: vec![task(1, 1, "t")], ..Rows::default() };
     third.append(&tasks).unwrap();
-    third.note_open(Rows { calls: vec![open_call(30, 1, 3500)], ..Rows::default() }).unwrap();
+    let (calls, requests) = (vec![open_call(30, 1, 3500)], vec![open_request(1, "a", 3500, 4000)]);
+    third.note_open(Rows { calls, requests, ..Rows::default() }).unwrap();
     third.flush(4000, &Cost::default()).unwrap();
     drop(third);
-    fourth.append(&Rows { calls: vec![call(31, 1, "f", 3500, Some(900))], ..tasks }).unwrap();
+    let calls = vec![call(31, 1, "f", 3500, Some(900))];
+    let requests = vec![request(1, 1, Side::Server, "a", 3500, 4400)];
+    fourth.append(&Rows { calls, requests, ..tasks }).unwrap();
     fourth.finish(5000, &Cost::default()).unwrap();
     let calls = || {
         Vec::from_iter(
-            waits_and_calls(dir.path()).into_iter().filter(|it| it.starts_with("call 1")),
+            waits_and_calls(dir.path())
+                .into_iter()
+                .filter(|it| it.starts_with("call 1") || it.starts_with("request")),
         )
     };
-    assert_eq!(calls(), ["call 1 3500 return"]);
+    assert_eq!(calls(), ["call 1 3500 return", "request 1 a response 900"]);
     series_store.compact("part-3").unwrap();
-    assert_eq!(calls(), ["call 1 3500 return"]);
+    assert_eq!(calls(), ["call 1 3500 return", "request 1 a response 900"]);
     assert_eq!(Trace::open_from_part(dir.path(), 3).unwrap().header().ts, 3000);
 }
 

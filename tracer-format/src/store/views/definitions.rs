@@ -2,7 +2,7 @@
 
 use super::places;
 use super::sql::{no_rows, quoted};
-use crate::schema::{Call, Gap, Stack, TABLES, Table, TableInfo, Task};
+use crate::schema::{Call, Gap, Request, Stack, TABLES, Table, TableInfo, Task};
 
 const HEADING: &str = "\
 -- Views over a trace, for DuckDB. Read this file from inside the trace, or first name the trace:
@@ -122,7 +122,9 @@ fn table_view(table: &TableInfo) -> String {
     if table.position("ts").is_some() && !["traces", "mappings", "clocks"].contains(&table.name) {
         let lasts = table.position("dur").is_some();
         conditions.push(match lasts {
-            _ if table.name == Call::INFO.name => "in_window(r.ts, coalesce(r.dur, r.seen_dur))",
+            _ if [Call::INFO.name, Request::INFO.name].contains(&table.name) => {
+                "in_window(r.ts, coalesce(r.dur, r.seen_dur))"
+            }
             true => "in_window(r.ts, r.dur)",
             false => "in_window(r.ts, 0)",
         });

@@ -31,6 +31,17 @@ FROM (
     QUALIFY count(*) OVER (PARTITION BY trace_id, call_id) = 1
 ) ANTI JOIN published(name) USING (trace_id, task_id, ts, function);
 
+-- A request is noted afresh when more is learned about it, and its earlier note is then repeated.
+CREATE OR REPLACE MACRO requests_cut(name) AS TABLE
+FROM (
+    SELECT * EXCLUDE (began, until) REPLACE (
+        CASE WHEN ended = 'cut' AND seen_dur < until - ts THEN until - ts ELSE seen_dur END AS seen_dur
+    )
+    FROM noted(name) n JOIN unfinished(name) USING (trace_id)
+    WINDOW same AS (PARTITION BY trace_id, request_id, n.name, ended, dur, open_ended)
+    QUALIFY count(*) OVER same % 2 = 1 AND row_number() OVER same = 1
+) ANTI JOIN published(name) USING (trace_id, request_id);
+
 CREATE OR REPLACE MACRO with_open_rows(name) AS TABLE
 FROM query('FROM published(''' || name || ''')'
-    || CASE WHEN name IN ('waits', 'whole_waits', 'calls') THEN ' UNION ALL BY NAME FROM ' || name || '_cut(''' || name || ''')' ELSE '' END);
+    || CASE WHEN name IN ('waits', 'whole_waits', 'calls', 'requests') THEN ' UNION ALL BY NAME FROM ' || name || '_cut(''' || name || ''')' ELSE '' END);

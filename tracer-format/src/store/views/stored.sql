@@ -49,12 +49,12 @@ FROM (
 )
 WHERE coalesce(len([it FOR it IN sequences IF it < counted]), 0) < counted;
 
--- A pattern must match some file, and most traces have no open_waits or open_calls.
+-- A pattern must match some file, and most traces have no table of open rows.
 CREATE OR REPLACE MACRO noted(name) AS TABLE
 SELECT * EXCLUDE (stored_in) FROM stored_table('*' || name) WHERE regexp_matches(stored_in, '(^|/)open_[a-z]+/[^/]+$');
 
--- A call that was open in one part has its row in a later one, if that recording has any.
+-- A call or request that was open in one part has its row in a later one, if that recording has any.
 CREATE OR REPLACE MACRO unfinished(name) AS TABLE
 SELECT trace_id, t.ts AS began, until FROM manifests()
 JOIN (SELECT *, max(ts) OVER (PARTITION BY recording_id) AS last_began FROM stored_table('traces')) t USING (trace_id)
-WHERE (json -> 'files' ->> ('open_' || name)) IS NOT NULL AND (name <> 'calls' OR t.ts = last_began);
+WHERE (json -> 'files' ->> ('open_' || name)) IS NOT NULL AND (name = 'waits' OR t.ts = last_began);

@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use crate::schema::{Call, Frame, Stack, Table, Task};
+use crate::schema::{Call, Frame, Request, Stack, Table, Task};
 use crate::store::directory::Directory;
 use crate::store::layout::{MANIFEST, RESERVE, SeriesMember, VIEWS};
 use crate::store::manifest::{FORMAT_VERSION, MAX_MANIFEST_BYTES, Manifest};
@@ -75,6 +75,7 @@ fn highest_id(trace: &Trace) -> Option<i64> {
         highest(trace, |stack: Stack| stack.stack_id.0)?,
         highest(trace, |frame: Frame| frame.frame_id.0)?,
         highest(trace, |call: Call| call.call_id.0)?,
+        highest(trace, |request: Request| request.request_id.0)?,
     ];
     all.into_iter().max()
 }

@@ -185,7 +185,7 @@ impl SeriesStore {
         let number = trace.manifest().role.part.as_ref().map(|part| part.number.saturating_add(1));
         if let Some(next) = number.and_then(|it| self.root.child(SeriesMember::Part.name(it)).ok())
         {
-            trace.defer_open_calls_to(next);
+            trace.defer_whole_rows_to(next);
         }
         let swapped = Writer::compact(&trace, self.draft(name)?)
             .and_then(|()| self.root.exchange(&draft, name));

@@ -1,21 +1,22 @@
-//! Writes `open_waits` and `open_calls`, from which a reader recovers the rows that a killed
-//! recorder never ended. Each table is created when it gets its first row.
+//! Writes `open_waits`, `open_calls` and `open_requests`, from which a reader recovers the rows that
+//! a killed recorder never ended. Each table is created when it gets its first row.
 
 use anyhow::Result;
 
 use super::Writer;
-use crate::schema::{OpenCall, OpenWait, Rows, Sink, Table};
-use crate::store::layout::is_open_table;
+use crate::schema::{OpenCall, OpenRequest, OpenWait, Rows, Sink, Table};
+use crate::store::layout::{is_open_table, is_open_whole_table};
 use crate::store::write::entries::remove_table;
 use crate::store::write::table::TableWriter;
 
 impl Writer {
-    /// Records the waits and calls that have opened since the last flush, and repeats the rows of
+    /// Records the rows that have opened since the last flush, and repeats the rows of
     /// those that have closed. Call it just before a flush.
     pub fn note_open(&mut self, changes: Rows) -> Result<()> {
         self.manifest.open_rows = true;
         self.accept_open(&Vec::from_iter(changes.waits.into_iter().map(OpenWait)))?;
-        self.accept_open(&Vec::from_iter(changes.calls.into_iter().map(OpenCall)))
+        self.accept_open(&Vec::from_iter(changes.calls.into_iter().map(OpenCall)))?;
+        self.accept_open(&Vec::from_iter(changes.requests.into_iter().map(OpenRequest)))
     }
 
     fn accept_open<T: Table>(&mut self, rows: &[T]) -> Result<()> {
@@ -31,10 +32,10 @@ impl Writer {
         self.accept(rows)
     }
 
-    /// Leaves the open calls out of a part that fails while its recorder continues. Those calls get
-    /// their rows in a later part.
-    pub fn forget_open_calls(&mut self) {
-        self.tables.retain(|table| table.name() != OpenCall::INFO.name);
+    /// Leaves the open calls and requests out of a part that fails while its recorder continues.
+    /// They get their rows in a later part.
+    pub fn forget_open_whole_rows(&mut self) {
+        self.tables.retain(|table| !is_open_whole_table(table.name()));
     }
 
     /// Removes the tables of open rows, once the manifest no longer counts them. They stay if a
