@@ -31,6 +31,10 @@ fn describe(trigger: &Trigger) -> String {
     let place = trigger.container.as_ref().map(|container| format!(" in {container}"));
     let who = format!("{comm} {}{}", trigger.tid.unwrap_or(0), place.unwrap_or_default());
     let dur = duration(trigger.dur.unwrap_or(0));
+    if let Some(request) = &trigger.request {
+        let how = if trigger.unfinished { "had no answer after" } else { "took" };
+        return format!("{rule} fired: {request} {how} {dur} in {who}");
+    }
     let what = match (&trigger.function, trigger.signal, trigger.unfinished) {
         (_, Some(signal), _) => format!("{who} died of signal {signal}"),
         (Some(function), _, false) => format!("{function} took {dur} in {who}"),

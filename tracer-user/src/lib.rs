@@ -29,6 +29,7 @@ mod reference;
 mod report;
 mod rows;
 mod select;
+mod shell;
 mod symbolize;
 mod table;
 mod titles;

@@ -1,4 +1,4 @@
-//! Decides when a wait or a call that has not ended fires its rule.
+//! Decides when a wait, call or request that has not ended fires its rule.
 
 use std::ops::Range;
 
@@ -8,15 +8,15 @@ use tracer_format::schema::{Nanos, Rows, TaskId, Trigger};
 
 use super::rule::{Condition, Rules};
 
-/// Says which of the open waits and calls the caller is to return.
+/// Says which of the open rows the caller is to return.
 pub enum OpenQuery {
-    /// The waits and calls that were seen to begin in this time range.
+    /// The waits, calls and requests that were seen to begin in this time range.
     Begun(Range<Nanos>),
     /// The waits that were found already under way in this time range.
     Found(Range<Nanos>),
 }
 
-/// Remembers which open waits and calls have fired, so that each fires a rule only once.
+/// Remembers which open rows have fired, so that each fires a rule only once.
 pub struct Hangs {
     window: Nanos,
     polled_at: Nanos,
@@ -27,22 +27,27 @@ pub struct Hangs {
     found: FxHashSet<(usize, TaskId)>,
     /// The rules that each open call has fired, by its task and its start.
     calls: FxHashMap<(TaskId, Nanos), Vec<String>>,
+    /// The same for each open request, by its task and its id.
+    requests: FxHashMap<(TaskId, i64), Vec<String>>,
 }
 
 impl Hangs {
     pub fn new(start: Nanos, window: Nanos) -> Self {
-        let (found, calls) = Default::default();
-        Self { window, polled_at: start, has_fired: false, found, calls }
+        let (found, calls, requests) = Default::default();
+        Self { window, polled_at: start, has_fired: false, found, calls, requests }
     }
 
-    /// Returns whether the trigger is for a call that never returned, and that already fired this
-    /// rule while it hung.
+    /// Returns whether the trigger is for a call that never returned or a request that was never
+    /// answered, and that already fired this rule while it hung.
     pub fn is_repeat(&self, trigger: &Trigger) -> bool {
-        let rules = trigger.task().and_then(|task| self.calls.get(&(task, trigger.ts)));
+        let rules = trigger.task().and_then(|task| match trigger.request_id {
+            Some(id) => self.requests.get(&(task, id)),
+            None => self.calls.get(&(task, trigger.ts)),
+        });
         trigger.unfinished && rules.is_some_and(|rules| rules.contains(&trigger.rule))
     }
 
-    /// Returns the triggers of the waits and calls that hang. A hang fires when it is about to
+    /// Returns the triggers of the open rows that hang. A hang fires when it is about to
     /// outlast the window, or at the `last` poll, since it may never end.
     ///
     /// Many blocked threads are merely idle, and their incident must not follow one that matters
@@ -60,7 +65,7 @@ impl Hangs {
         let had_fired = self.has_fired;
         for (index, rule) in rules.iter().enumerate().filter(|(_, rule)| rule.can_hang()) {
             let limit = rule.threshold.max(self.window);
-            let is_due = last && (!had_fired || matches!(rule.condition, Condition::Call(_)));
+            let is_due = last && (!had_fired || !matches!(rule.condition, Condition::Blocked(_)));
             let begun = then - limit..now - if is_due { rule.threshold } else { limit };
             fired.extend(rules.check_stuck(index, &open(OpenQuery::Begun(begun)), now, catalog));
 
@@ -72,10 +77,14 @@ impl Hangs {
         self.has_fired |= fired.iter().any(|trigger| !trigger.preexisting);
         self.found.retain(|&(_, task)| catalog.task(task).is_some());
         self.calls.retain(|&(task, _), _| catalog.task(task).is_some());
-        for trigger in fired.iter().filter(|trigger| trigger.function.is_some()) {
-            if let Some(task) = trigger.task() {
-                self.calls.entry((task, trigger.ts)).or_default().push(trigger.rule.clone());
-            }
+        self.requests.retain(|&(task, _), _| catalog.task(task).is_some());
+        for trigger in &fired {
+            let rules = match (trigger.task(), trigger.request_id, &trigger.function) {
+                (Some(task), Some(id), _) => self.requests.entry((task, id)),
+                (Some(task), _, Some(_)) => self.calls.entry((task, trigger.ts)),
+                _ => continue,
+            };
+            rules.or_default().push(trigger.rule.clone());
         }
         fired
     }
@@ -84,6 +93,11 @@ impl Hangs {
     pub fn note(&mut self, rows: &Rows, rules: &Rules) {
         if !self.calls.is_empty() {
             rows.calls.iter().for_each(|call| _ = self.calls.remove(&(call.task_id, call.ts)));
+        }
+        if !self.requests.is_empty() {
+            for request in &rows.requests {
+                self.requests.remove(&(request.task_id, request.request_id.0));
+            }
         }
         if self.found.is_empty() {
             return;
@@ -100,7 +114,49 @@ impl Hangs {
 mod tests {
     use super::*;
     use crate::flight::rule::Rule;
-    use tracer_format::schema::{Call, CallId, Ended, ProcessId, Task, ThreadId};
+    use tracer_format::fixtures::{request, task};
+    use tracer_format::schema::{
+        Call, CallId, Ended, ProcessId, Protocol, Request, RequestEnded, Side, Task, ThreadId,
+    };
+
+    #[test]
+    fn only_a_servers_slow_request_fires_and_one_that_hangs_fires_once() {
+        let condition = Condition::Request("*".into());
+        let rule = Rule { text: "request:*>20ns".into(), condition, threshold: 20 };
+        let rules = Rules::new(&[rule], &[], 9).unwrap();
+        let mut catalog = Catalog::default();
+        catalog.add(&Rows { tasks: vec![task(1, 1, "web")], ..Rows::default() });
+        let served = |id, ts, end| request(id, 1, Side::Server, "GET /a", ts, end);
+        let unanswered = |ended, it: Request| Request { dur: None, seen_dur: it.dur, ended, ..it };
+        let turn = |it| Request { protocol: Protocol::Unknown, name: Some(":443".into()), ..it };
+        let hung = [
+            served(1, 10, 205),
+            Request { open_ended: true, ..served(2, 10, 205) },
+            Request { side: Side::Client, ..served(3, 10, 205) },
+            turn(served(4, 10, 205)),
+        ];
+
+        let mut hangs = Hangs::new(0, 100);
+        let fired = hangs.poll((205, false), &rules, &catalog, |open| {
+            let cut = hung.clone().map(|it| unanswered(RequestEnded::Cut, it));
+            let mut requests = [&cut[..], &[turn(served(5, 10, 15))]].concat();
+            requests.retain(|it| matches!(&open, OpenQuery::Begun(time) if time.contains(&it.ts)));
+            Rows { requests, ..Rows::default() }
+        });
+        let facts = |it: &Trigger| (it.request_id.unwrap(), it.dur.unwrap(), it.unfinished);
+        assert_eq!(Vec::from_iter(fired.iter().map(facts)), [(1, 195, true)]);
+        assert_eq!(fired[0].request.as_deref(), Some("GET /a"));
+
+        let mut requests = Vec::from(hung.map(|it| unanswered(RequestEnded::Closed, it)));
+        requests.extend([served(6, 10, 30), served(7, 10, 31), turn(served(8, 10, 50))]);
+        requests.push(unanswered(RequestEnded::Closed, served(9, 10, 60)));
+        let (rows, mut fired) = (Rows { requests, ..Rows::default() }, Vec::new());
+        rules
+            .check(&rows, &catalog, |it| fired.extend((!hangs.is_repeat(&it)).then(|| facts(&it))));
+        assert_eq!(fired, [(7, 21, false), (8, 40, false), (9, 50, true)]);
+        hangs.note(&rows, &rules);
+        assert!(hangs.requests.is_empty());
+    }
 
     #[test]
     fn a_call_that_is_killed_past_its_threshold_fires_once() {

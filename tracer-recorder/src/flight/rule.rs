@@ -3,8 +3,11 @@
 use anyhow::{Result, bail};
 use rustc_hash::FxHashSet;
 use tracer_format::excerpt::Catalog;
-use tracer_format::schema::{Name, Nanos, Rows, TaskId, Trigger, Wait, WaitReason};
-use tracer_format::text::Function;
+use tracer_format::schema::{
+    Call, Name, Nanos, Protocol, Request, RequestEnded, Rows, Side, TaskId, Trigger, Wait,
+    WaitReason,
+};
+use tracer_format::text::{Function, Pattern};
 
 /// The signals whose default action is to dump core, from the kernel's `SIG_KERNEL_COREDUMP_MASK`.
 const CRASHES: [i32; 10] = {
@@ -15,6 +18,8 @@ const CRASHES: [i32; 10] = {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Condition {
     Call(String),
+    /// A server's request with this name, or one that matches it as a glob.
+    Request(String),
     Runq,
     Throttled,
     Blocked(WaitReason),
@@ -30,96 +35,124 @@ pub struct Rule {
 }
 
 impl Rule {
-    /// Returns whether a wait or a call that never ends can match the rule.
+    /// Returns whether a wait, call or request that never ends can match the rule.
     pub fn can_hang(&self) -> bool {
-        matches!(self.condition, Condition::Call(_) | Condition::Blocked(_))
+        matches!(self.condition, Condition::Call(_) | Condition::Request(_) | Condition::Blocked(_))
     }
 }
 
 pub struct Rules {
-    /// The rules, each with the probed functions that it names.
-    rules: Vec<(Rule, FxHashSet<Name>)>,
+    rules: Vec<(Rule, Names)>,
     /// The recorder's pid. Its own threads fire no trigger, since they wait for work all the time.
     recorder: i32,
 }
 
-/// A row that matches a rule.
-struct RuleMatch {
-    task: TaskId,
-    ts: Nanos,
-    dur: Option<Nanos>,
-    unfinished: bool,
-    /// The function's name and the call's id, if the row is a call.
-    call: Option<(Name, i64)>,
-    signal: Option<i32>,
+/// What a rule names.
+enum Names {
+    Nothing,
+    Functions(FxHashSet<Name>),
+    Requests { typed: String, glob: Pattern },
+}
+
+impl Names {
+    fn of(rule: &Rule, probed: &[Name]) -> Result<Self> {
+        let wanted = match &rule.condition {
+            Condition::Call(wanted) => wanted,
+            Condition::Request(typed) => {
+                return Ok(Self::Requests { typed: typed.clone(), glob: Pattern::new(typed) });
+            }
+            _ => return Ok(Self::Nothing),
+        };
+        let found = Function::new(wanted).among(probed.iter());
+        if found.is_empty() {
+            let likeness = |name: &&Name| (strsim::jaro_winkler(wanted, name) * 1e6) as u64;
+            let nearest = probed.iter().max_by_key(likeness);
+            let hint = nearest.map(|name| format!(" (the nearest name is {name})"));
+            bail!(
+                "--trigger {} could never fire: {wanted} is not probed{}; add a --probe or --span for it",
+                rule.text,
+                hint.unwrap_or_default()
+            );
+        }
+        Ok(Self::Functions(found.into_iter().cloned().collect()))
+    }
+
+    fn has_call(&self, call: &Call) -> bool {
+        matches!(self, Self::Functions(all) if all.contains(&call.function))
+    }
+
+    fn has_request(&self, request: &Request) -> bool {
+        let (Self::Requests { typed, glob }, Some(name)) = (self, &request.name) else {
+            return false;
+        };
+        // Bytes of an unknown protocol may need no answer, as a stream of logs does not.
+        let may_be_one_way = request.protocol == Protocol::Unknown && request.dur.is_none();
+        request.side == Side::Server
+            && !request.open_ended
+            && if may_be_one_way { **typed == **name } else { glob.matches(name) }
+    }
+}
+
+/// Returns what a trigger says of any row that matches a rule.
+fn of_row(task: TaskId, ts: Nanos, dur: Option<Nanos>) -> Trigger {
+    let fired_at = ts + dur.unwrap_or(0);
+    Trigger { task_id: Some(task.0), ts, dur, fired_at, ..Trigger::default() }
+}
+
+fn of_request(request: &Request, dur: Option<Nanos>) -> Trigger {
+    Trigger {
+        unfinished: request.dur.is_none(),
+        request: request.name.as_deref().map(Into::into),
+        request_id: Some(request.request_id.0),
+        ..of_row(request.task_id, request.ts, dur)
+    }
 }
 
 impl Rules {
     pub fn new(rules: &[Rule], probed: &[Name], recorder: u32) -> Result<Self> {
-        let with_functions = |rule: &Rule| {
-            let Condition::Call(wanted) = &rule.condition else {
-                return Ok((rule.clone(), FxHashSet::default()));
-            };
-            let found = Function::new(wanted).among(probed.iter());
-            if found.is_empty() {
-                let likeness = |name: &&Name| (strsim::jaro_winkler(wanted, name) * 1e6) as u64;
-                let nearest = probed.iter().max_by_key(likeness);
-                let hint = nearest.map(|name| format!(" (the nearest name is {name})"));
-                bail!(
-                    "--trigger {} could never fire: {wanted} is not probed{}; add a --probe or --span for it",
-                    rule.text,
-                    hint.unwrap_or_default()
-                );
-            }
-            Ok((rule.clone(), found.into_iter().cloned().collect()))
-        };
-        let rules = rules.iter().map(with_functions).collect::<Result<_>>()?;
-        Ok(Self { rules, recorder: recorder as i32 })
+        let rules = rules.iter().map(|rule| Ok((rule.clone(), Names::of(rule, probed)?)));
+        Ok(Self { rules: rules.collect::<Result<_>>()?, recorder: recorder as i32 })
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Rule> {
         self.rules.iter().map(|(rule, _)| rule)
     }
 
-    /// Fires a trigger for each ended row that matches a rule. A call without a return counts for
-    /// as long as it was seen to last.
+    /// Fires a trigger for each ended row that matches a rule. A call without a return, or a
+    /// request without an answer, counts for as long as it was seen to last.
     pub fn check(&self, rows: &Rows, catalog: &Catalog, mut fire: impl FnMut(Trigger)) {
-        for (rule, functions) in &self.rules {
-            let mut report = |matched: RuleMatch| {
-                let fired_at = matched.ts + matched.dur.unwrap_or(0);
-                if let Some(trigger) = self.describe(rule, matched, fired_at, catalog) {
+        for (rule, names) in &self.rules {
+            let mut report = |matched: Trigger| {
+                if let Some(trigger) = self.describe(rule, matched, catalog) {
                     fire(trigger);
                 }
             };
-            let plain = |task, ts, dur| RuleMatch {
-                task,
-                ts,
-                dur,
-                unfinished: false,
-                call: None,
-                signal: None,
-            };
+            let is_slow = |dur: Option<Nanos>| dur.is_some_and(|dur| dur > rule.threshold);
             match &rule.condition {
                 Condition::Call(_) => {
-                    let slow = rows.calls.iter().filter(|call| {
-                        call.min_known_dur().is_some_and(|dur| dur > rule.threshold)
-                    });
-                    for call in slow.filter(|call| functions.contains(&call.function)) {
-                        let named = Some((call.function.clone(), call.call_id.0));
-                        report(RuleMatch {
-                            call: named,
+                    let slow = rows.calls.iter().filter(|call| is_slow(call.min_known_dur()));
+                    for call in slow.filter(|call| names.has_call(call)) {
+                        report(Trigger {
+                            function: Some(call.function.to_string()),
+                            call_id: Some(call.call_id.0),
                             unfinished: call.dur.is_none(),
-                            ..plain(call.task_id, call.ts, call.min_known_dur())
+                            ..of_row(call.task_id, call.ts, call.min_known_dur())
                         });
+                    }
+                }
+                Condition::Request(_) => {
+                    let slow = rows.requests.iter().filter(|it| is_slow(it.min_known_dur()));
+                    for request in slow.filter(|request| names.has_request(request)) {
+                        report(of_request(request, request.min_known_dur()));
                     }
                 }
                 Condition::Crash => {
                     let ends = rows.exits.iter().filter(|exit| exit.process_exit);
                     for exit in ends.filter(|it| it.signal.is_some_and(|it| CRASHES.contains(&it)))
                     {
-                        report(RuleMatch {
+                        report(Trigger {
                             signal: exit.signal,
-                            ..plain(exit.task_id, exit.ts, None)
+                            ..of_row(exit.task_id, exit.ts, None)
                         });
                     }
                 }
@@ -130,7 +163,7 @@ impl Rules {
                         if let Some((ts, dur)) =
                             part_of(wait, condition).filter(|it| it.1 > rule.threshold)
                         {
-                            report(plain(wait.task_id, ts, Some(dur)));
+                            report(of_row(wait.task_id, ts, Some(dur)));
                         }
                     }
                 }
@@ -138,8 +171,7 @@ impl Rules {
         }
     }
 
-    /// Returns the triggers of the rule at `index`, for waits and calls that are `stuck` as of
-    /// `now`.
+    /// Returns the triggers of the rule at `index`, for the rows that are `stuck` as of `now`.
     pub fn check_stuck(
         &self,
         index: usize,
@@ -147,51 +179,32 @@ impl Rules {
         now: Nanos,
         catalog: &Catalog,
     ) -> Vec<Trigger> {
-        let (rule, functions) = &self.rules[index];
-        let calls = stuck.calls.iter().filter(|call| functions.contains(&call.function));
+        let (rule, names) = &self.rules[index];
+        let so_far = |task, ts| Trigger { unfinished: true, ..of_row(task, ts, Some(now - ts)) };
+        let calls = stuck.calls.iter().filter(|call| names.has_call(call)).map(|call| Trigger {
+            function: Some(call.function.to_string()),
+            ..so_far(call.task_id, call.ts)
+        });
+        let requests = (stuck.requests.iter())
+            .filter(|request| request.ended == RequestEnded::Cut && names.has_request(request))
+            .map(|request| of_request(request, Some(now - request.ts)));
         let is_it =
             |wait: &&Wait| wait.reason.map(Condition::Blocked).as_ref() == Some(&rule.condition);
-        let waits = stuck.waits.iter().filter(is_it).map(|wait| (wait.task_id, wait.ts, None));
-        let all =
-            calls.map(|call| (call.task_id, call.ts, Some(call.function.to_string()))).chain(waits);
-        let triggers = all.filter_map(|(task, ts, function)| {
-            let matched = RuleMatch {
-                task,
-                ts,
-                dur: Some(now - ts),
-                unfinished: true,
-                call: None,
-                signal: None,
-            };
-            Some(Trigger { function, ..self.describe(rule, matched, now, catalog)? })
-        });
-        triggers.collect()
+        let waits = stuck.waits.iter().filter(is_it).map(|wait| so_far(wait.task_id, wait.ts));
+        let all = calls.chain(requests).chain(waits);
+        all.filter_map(|matched| self.describe(rule, matched, catalog)).collect()
     }
 
-    fn describe(
-        &self,
-        rule: &Rule,
-        matched: RuleMatch,
-        fired_at: Nanos,
-        catalog: &Catalog,
-    ) -> Option<Trigger> {
-        let task = catalog.task(matched.task).filter(|task| task.pid != Some(self.recorder))?;
-        let (function, call_id) = matched.call.map(|(name, id)| (name.to_string(), id)).unzip();
+    /// Adds the rule and the thread's description to a trigger.
+    fn describe(&self, rule: &Rule, matched: Trigger, catalog: &Catalog) -> Option<Trigger> {
+        let task = catalog.task(matched.task()?).filter(|task| task.pid != Some(self.recorder))?;
         Some(Trigger {
             rule: rule.text.clone(),
-            fired_at,
-            ts: matched.ts,
-            dur: matched.dur,
-            unfinished: matched.unfinished,
-            preexisting: false,
-            task_id: Some(task.task_id.0),
             pid: task.pid,
             tid: task.tid,
             comm: Some(task.comm.to_string()),
             container: task.container.as_deref().map(Into::into),
-            function,
-            call_id,
-            signal: matched.signal,
+            ..matched
         })
     }
 }

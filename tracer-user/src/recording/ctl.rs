@@ -111,6 +111,7 @@ fn write_status(status: &Status, out: &mut dyn Write) -> Result<()> {
         quantity(status.execs, "exec", "execs"),
         quantity(status.samples, "sample", "samples"),
         quantity(status.calls, "call", "calls"),
+        quantity(status.requests, "request", "requests"),
     ];
     let threads = quantity(status.threads, "thread", "threads");
     let part = status.part.map(|number| match &*status.state {

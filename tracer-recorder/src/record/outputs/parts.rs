@@ -160,7 +160,7 @@ impl Parts {
         let mut size = 0;
         if let Some(mut open) = self.open.take() {
             (since, size) = (open.until, open.writer.usage().bytes);
-            open.writer.forget_open_calls();
+            open.writer.forget_open_whole_rows();
             open.fail(&cause, &self.series_store);
         }
         self.uncounted += u64::from(self.outages.current.is_none());

@@ -57,6 +57,11 @@ impl Output for View {
         catalog: &Catalog,
         totals: &RecordingTotals,
     ) -> Result<()> {
+        // A request that hangs would otherwise be in no interval.
+        let hung =
+            cut.open.requests.iter().filter(|it| it.dur.is_none() && it.ts < self.slice.start);
+        let hung = Rows { requests: hung.cloned().collect(), ..Rows::default() };
+        self.rows.append(self.slice.take(&hung, catalog).rows);
         let (start, [last, first]) = (self.slice.start, self.slice.cut(cut, catalog));
         self.rows.append(last.rows);
         self.show(start, cut.ts, totals);

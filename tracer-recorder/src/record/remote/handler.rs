@@ -149,6 +149,7 @@ impl RequestHandler {
             execs: progress.execs,
             samples: progress.samples,
             calls: progress.calls,
+            requests: progress.requests,
             lost: progress.lost.max(self.event_source.lost()),
             bytes: progress.bytes,
             cpu_dur: cost.cpu_dur,

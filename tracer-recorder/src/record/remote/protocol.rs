@@ -48,6 +48,7 @@ pub struct Status {
     pub execs: u64,
     pub samples: u64,
     pub calls: u64,
+    pub requests: u64,
     pub lost: u64,
     pub bytes: u64,
     pub cpu_dur: Nanos,

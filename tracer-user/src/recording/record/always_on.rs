@@ -8,6 +8,7 @@ use crate::recording::class::Class;
 use crate::recording::values::{positive, positive_duration};
 use crate::{output, units};
 use tracer_format::schema::{Classes, Nanos, OptionalClass, WaitReason};
+use tracer_format::text::escape_controls;
 use tracer_recorder::flight::{Condition, Rule};
 use tracer_recorder::record::{FlightOptions, PartOptions, Retain};
 
@@ -37,7 +38,7 @@ pub struct Args {
     #[arg(long, value_name = "WINDOW", value_parser = positive_duration, help_heading = HEADING)]
     flight: Option<Duration>,
 
-    /// One of call:FUNCTION>20ms, runq>50ms, throttled>50ms, blocked:REASON>1s and crash; quote it. Repeatable
+    /// One of request:GLOB>100ms, call:FUNCTION>20ms, runq>50ms, throttled>50ms, blocked:REASON>1s and crash; quote it. Repeatable
     #[arg(long, value_name = "RULE", value_parser = rule, requires = "flight", help_heading = HEADING)]
     trigger: Vec<Rule>,
 
@@ -71,8 +72,25 @@ impl Args {
                 "--persist wait-stacks needs sched too, since they are the stacks of waits\n";
             return Err(clap::Error::raw(ErrorKind::ArgumentConflict, message));
         }
-        let is_about_waits =
-            |rule: &&Rule| !matches!(rule.condition, Condition::Crash | Condition::Call(_));
+        let is_about_requests = |rule: &&Rule| matches!(rule.condition, Condition::Request(_));
+        if !on.has(OptionalClass::Requests) {
+            let rule = self.trigger.iter().find(is_about_requests);
+            let is_persisted = self.persist.is_some() && classes.has(OptionalClass::Requests);
+            if let Some(rule) = rule {
+                let rule = escape_controls(&rule.text);
+                let message = format!(
+                    "--trigger {rule} could never fire: no requests are recorded; add --requests\n"
+                );
+                return Err(clap::Error::raw(ErrorKind::MissingRequiredArgument, message));
+            } else if is_persisted {
+                output::warn(
+                    "--persist requests keeps nothing while that class is off; add --requests",
+                );
+            }
+        }
+        let is_about_waits = |rule: &&Rule| {
+            matches!(rule.condition, Condition::Runq | Condition::Throttled | Condition::Blocked(_))
+        };
         if !on.has(OptionalClass::Sched)
             && let Some(rule) = self.trigger.iter().find(is_about_waits)
         {
@@ -142,8 +160,7 @@ fn pool_size(text: &str) -> Result<u64, String> {
 
 fn rule(text: &str) -> Result<Rule, String> {
     let text = text.trim();
-    let expected =
-        "expected call:FUNCTION>20ms, runq>50ms, throttled>50ms, blocked:REASON>1s or crash";
+    let expected = "expected request:GLOB>100ms, call:FUNCTION>20ms, runq>50ms, throttled>50ms, blocked:REASON>1s or crash";
     if text == "crash" {
         return Ok(Rule { text: text.into(), condition: Condition::Crash, threshold: 0 });
     }
@@ -155,6 +172,7 @@ fn rule(text: &str) -> Result<Rule, String> {
         .map_or((what.trim(), None), |(kind, of)| (kind, Some(of.trim())))
     {
         ("call", Some(function)) if !function.is_empty() => Condition::Call(function.into()),
+        ("request", Some(name)) if !name.is_empty() => Condition::Request(name.into()),
         ("runq", None) => Condition::Runq,
         ("throttled", None) => Condition::Throttled,
         ("blocked", Some(reason)) => {
@@ -199,6 +217,9 @@ mod tests {
         let parsed = |text| rule(text).map(|rule| (rule.condition, rule.threshold));
         let template = Condition::Call("ns::f<std::vector<int>>".into());
         assert_eq!(parsed("call:ns::f<std::vector<int>>>20ms"), Ok((template, 20_000_000)));
+        let statement = Condition::Request("SELECT a::int WHERE b > ?".into());
+        assert_eq!(parsed("request:SELECT a::int WHERE b > ?>1us"), Ok((statement, 1000)));
+        assert_eq!(parsed("request::8443>1us"), Ok((Condition::Request(":8443".into()), 1000)));
         assert_eq!(parsed(" runq > 1 "), Ok((Condition::Runq, 1_000_000_000)));
         assert_eq!(
             parsed("blocked:page_fault>5us"),
@@ -211,6 +232,7 @@ mod tests {
             "runq<5ms",
             "call:>1s",
             "call>1s",
+            "request:>1s",
             "blocked:lock>1s",
             "crash>1s",
             "runq:x>1s",

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::output::{note, warn};
 use crate::units::{count, duration, percent, quantity, size};
-use crate::{incident, warnings};
+use crate::{incident, shell, warnings};
 use tracer_format::schema::{Incident, Nanos, nanos};
 use tracer_format::store::{SeriesMember, Trace};
 use tracer_recorder::kernel::{Features, OptionalFeature};
@@ -98,9 +98,12 @@ impl Terminal {
                 warn(&format!("records were lost, and reading which failed: {error:#}"));
             }
         }
-        let path = quoted(&self.output.to_string_lossy());
+        let path = shell::path(&self.output);
         match incidents {
             _ if self.quiet => {}
+            None if progress.requests > 0 => {
+                note(&format!("next: tracer report --by request {path}"))
+            }
             None => note(&format!("next: tracer report {path}")),
             Some(0) => note("no trigger fired, so nothing was written"),
             Some(count) => note(&format!(
@@ -229,7 +232,7 @@ fn parts_plan(parts: &PartOptions) -> String {
 
 fn flight_plan(flight: &FlightOptions, output: &Path) -> String {
     let mut causes = Vec::from_iter(flight.rules.iter().map(|rule| rule.text.clone()));
-    causes.push(format!("`tracer ctl {} snapshot`", quoted(&output.to_string_lossy())));
+    causes.push(format!("`tracer ctl {} snapshot`", shell::path(output)));
     let window = duration(nanos(flight.window));
     let memory = size(flight.memory);
     format!(
@@ -258,6 +261,7 @@ fn slowed_by(probe: &ExpensiveProbe) -> String {
 fn counts(progress: &Progress) -> String {
     let counts = [
         (progress.switches, "switch", "switches"),
+        (progress.requests, "request", "requests"),
         (progress.execs, "exec", "execs"),
         (progress.samples, "sample", "samples"),
         (progress.calls, "call", "calls"),
@@ -267,11 +271,4 @@ fn counts(progress: &Progress) -> String {
         counts.into_iter().enumerate().filter(|(index, (number, ..))| *index == 0 || *number > 0);
     let shown = shown.map(|(_, (number, one, many))| quantity(number, one, many));
     shown.collect::<Vec<_>>().join(", ")
-}
-
-/// Quotes a path so that it can be typed into a shell.
-fn quoted(word: &str) -> String {
-    let word = if word.starts_with('-') { format!("./{word}") } else { word.into() };
-    let plain = word.chars().all(|c| c.is_alphanumeric() || "-_./=:+,@".contains(c));
-    if plain { word } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }
