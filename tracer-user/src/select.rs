@@ -82,6 +82,7 @@ pub fn why_empty(selection: &Selection, class: Class) -> String {
         WhyEmpty::NotRecorded => match class {
             Class::Counters => "nothing was counted; record with --counters LIST".into(),
             Class::Calls => "no calls were recorded; record with --probe BINARY:FUNCTION".into(),
+            Class::Requests => "no requests were recorded; record with --requests".into(),
             _ => format!("the class {} was not recorded; add it to --classes", class.as_str()),
         },
         WhyEmpty::EmptyTrace => "the trace covers no time yet".into(),
@@ -108,6 +109,7 @@ pub fn why_empty(selection: &Selection, class: Class) -> String {
 fn no_rows(Selection { window, filter, .. }: &Selection, class: Class) -> String {
     let what = match class {
         Class::Calls => "probed calls",
+        Class::Requests => "requests",
         Class::Samples => "samples",
         Class::Lifecycle => "processes",
         Class::Counters => "counts",

@@ -11,6 +11,7 @@ use super::counters::{self, CommandCounterRow, CounterColumns};
 use super::functions::FunctionRow;
 use super::marks::{MarkRow, by_mark};
 use super::overview::Overview;
+use super::requests::{RequestRow, Requests};
 use super::usage::CommandRow;
 use super::waits::WaitRow;
 use crate::totals::{self, Detail, UnnamedFrames, WaitGroup};
@@ -47,6 +48,10 @@ pub struct Summary {
     pub gaps: Vec<Loss>,
     /// The binaries in which many stacks are cut or nameless.
     pub stack_flaws: Vec<StackFlaw>,
+    pub requests: Vec<RequestRow>,
+    /// The row that has the request most worth explaining.
+    #[serde(skip)]
+    pub slowest_request: Option<RequestRow>,
     /// The number of rows at the start of `blocked` that delayed work. The rest may be idle.
     #[serde(skip)]
     pub delayed_rows: usize,
@@ -92,6 +97,8 @@ pub fn summary(selection: &Selection, losses: &[Loss], limit: Option<usize>) -> 
     let calls = calls::read(selection, limit, false)?;
     let call_rows = calls.rows().collect();
     let marks = by_mark(selection, limit)?.rows().collect();
+    let requests = Requests::read(selection)?;
+    let request_rows = requests.by_request(limit).rows().collect();
     Ok(Summary {
         trace,
         headline: None,
@@ -104,6 +111,8 @@ pub fn summary(selection: &Selection, losses: &[Loss], limit: Option<usize>) -> 
         marks,
         gaps: losses.to_vec(),
         stack_flaws: notable_flaws(&totals::binaries(selection, &waits.stacks)?),
+        requests: request_rows,
+        slowest_request: requests.slowest(),
         delayed_rows: delayed.min(max_rows),
         blocking_leads: blocked[..delayed].iter().any(|group| leads(group, window)),
         more_functions: profiles.collect(),
@@ -121,8 +130,8 @@ fn leads(WaitGroup { totals, reason, .. }: &WaitGroup, window: &Window) -> bool 
 impl Summary {
     /// Returns whether no section has a row.
     pub fn is_empty(&self) -> bool {
-        let Self { cpu, runq, blocked, counters, functions, calls, marks, .. } = self;
+        let Self { cpu, runq, blocked, counters, functions, calls, marks, requests, .. } = self;
         let lens = [cpu.len(), runq.len(), blocked.len(), counters.len(), functions.len()];
-        lens.into_iter().chain([calls.len(), marks.len()]).all(|len| len == 0)
+        lens.into_iter().chain([calls.len(), marks.len(), requests.len()]).all(|len| len == 0)
     }
 }

@@ -57,11 +57,7 @@ impl<K: Eq + Hash> Distributions<K> {
     }
 
     pub fn finish(self) -> impl Iterator<Item = (K, Percentiles)> {
-        self.all.into_iter().map(|(key, (mut values, max))| {
-            // The middle of a bucket can lie above every value in it.
-            let [p50, p99] = [50, 99].map(|percent| values.percentile(percent).min(Some(max)));
-            (key, Percentiles { p50, p99, approximate: !values.is_exact() })
-        })
+        self.all.into_iter().map(|(key, (mut values, max))| (key, values.percentiles(max)))
     }
 }
 
@@ -113,14 +109,28 @@ impl Distribution {
 
     /// Uses the nearest-rank method: the result is the smallest value that at least `percent` of
     /// all values do not exceed.
-    fn percentile(&mut self, percent: u8) -> Option<Nanos> {
+    pub fn percentile(&mut self, percent: u8) -> Option<Nanos> {
         self.at_rank((self.count() * u64::from(percent)).div_ceil(100))
+    }
+
+    /// `max` is the greatest value, since the middle of a bucket can lie above every value in it.
+    pub fn percentiles(&mut self, max: Nanos) -> Percentiles {
+        let [p50, p99] = [50, 99].map(|percent| self.percentile(percent).min(Some(max)));
+        Percentiles { p50, p99, approximate: !self.is_exact() }
     }
 
     pub fn count(&self) -> u64 {
         match self {
             Self::Exact(values) => values.len() as u64,
             Self::Buckets(counts) => counts.values().sum(),
+        }
+    }
+
+    /// Returns the number of values that do not exceed `limit`.
+    pub fn count_up_to(&self, limit: Nanos) -> u64 {
+        match self {
+            Self::Exact(values) => values.iter().filter(|&&value| value <= limit).count() as u64,
+            Self::Buckets(counts) => counts.iter().filter(|it| *it.0 <= limit).map(|it| it.1).sum(),
         }
     }
 

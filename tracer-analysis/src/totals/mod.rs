@@ -1,4 +1,5 @@
-//! Sums the rows of a selection: CPU time, waits, samples, counters, calls, marks and processes.
+//! Sums the rows of a selection: CPU time, waits, samples, counters, calls, requests, marks and
+//! processes.
 //!
 //! Each file streams the tables that it needs, and returns totals by task, group or function. These
 //! are the building blocks of `report`, `diff` and the charts. They refer to the selection's tasks,
@@ -9,9 +10,11 @@ mod calls;
 mod counters;
 mod distribution;
 mod functions;
+mod lower_bounds;
 mod marks;
 mod queueing;
 mod quotas;
+pub(crate) mod requests;
 mod titles;
 mod tree;
 mod usage;

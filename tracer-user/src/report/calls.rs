@@ -57,8 +57,8 @@ pub fn table<'a>(rows: &'a [CallRow], columns: &'a CallColumns, title: &str) -> 
     table.done()
 }
 
-/// Shows the lower bound instead of the finished calls' percentile if unfinished calls raise it.
-fn percentile(finished: Option<Nanos>, lower_bound: Option<Nanos>) -> Option<Cell> {
+/// Shows the lower bound instead of the percentile if unfinished calls or requests raise it.
+pub fn percentile(finished: Option<Nanos>, lower_bound: Option<Nanos>) -> Option<Cell> {
     match lower_bound.filter(|_| lower_bound != finished) {
         Some(dur) => Some(Cell::Figure(format!(">={}", units::duration(dur)))),
         None => finished.map(Cell::Dur),

@@ -7,7 +7,9 @@ use std::process::ExitCode;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::{binaries, calls, containers, counters, functions, html, summary, tree, usage, waits};
+use super::{
+    binaries, calls, containers, counters, functions, html, requests, summary, tree, usage, waits,
+};
 use crate::rows::{self, RowsArgs};
 use crate::select::{SelectArgs, why_empty};
 use crate::table::{self, Format, Table};
@@ -18,6 +20,10 @@ use tracer_format::schema::Class;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum By {
+    /// Rate, errors and latency of each route, statement or command, in each service
+    Request,
+    /// The same for each service that calls another
+    Caller,
     /// CPU, run-queue latency, throttling, top functions and counts of each container
     Container,
     /// The same for each pod
@@ -108,6 +114,22 @@ pub(super) fn write(
     };
     let mut printer = Printer { format, selection, out };
     let note = match by {
+        By::Request => {
+            let all = report::Requests::read(selection)?;
+            let view = all.by_request(limit);
+            let note =
+                printer.print(&view, Class::Requests, "", |rows, ()| requests::table(rows))?;
+            if format == Format::Table && view.total > 0 {
+                let shown = Vec::from_iter(view.rows());
+                requests::write_details(selection, &all, &shown, args.rows.limit(), printer.out)?;
+            }
+            note
+        }
+        By::Caller => {
+            let all = report::Requests::read(selection)?;
+            let view = all.by_caller(limit)?;
+            printer.print(&view, Class::Requests, "", |rows, ()| requests::callers(rows))?
+        }
         By::Container => {
             let view = report::by_container(selection, limit)?;
             let legend = counters::legend(&view.columns);

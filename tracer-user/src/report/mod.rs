@@ -13,6 +13,7 @@ mod functions;
 mod html;
 mod labels;
 mod overview;
+pub mod requests;
 mod summary;
 #[cfg(test)]
 mod tests;

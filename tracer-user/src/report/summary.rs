@@ -5,7 +5,7 @@ use std::io::Write;
 use anyhow::Result;
 
 use super::unusual::Unusual;
-use super::{binaries, calls, counters, functions, overview, usage, waits};
+use super::{binaries, calls, counters, functions, overview, requests, usage, waits};
 use crate::select::why_empty;
 use crate::table::{self, Format, Table};
 use crate::{output, units};
@@ -19,8 +19,11 @@ const SCREEN_WIDTH: usize = 100;
 /// The first column of every section is at least this wide, so that the sections line up.
 const FIRST_COLUMN_WIDTH: usize = 34;
 const MAX_SECTION_ROWS: usize = 8;
+const MAX_REQUEST_ROWS: usize = 5;
 const MAX_IDLE_ROWS: usize = 3;
 const MORE: &str = "More: tracer neighbors; tracer report --by container|process|thread|tree|function|call|wait|...";
+const MORE_WITH_REQUESTS: &str =
+    "More: tracer neighbors; tracer report --by request|caller|container|process|function|wait|...";
 const MORE_WITH_BINARY: &str = "More: tracer neighbors; tracer report --by binary|container|process|thread|function|call|wait|...";
 
 /// The tables of the summary, each with the name of its section.
@@ -42,6 +45,7 @@ pub fn write(
         table::write_json_document(&summary, out)?;
     } else if !summary.is_empty() || !is_narrowed {
         let mut head = overview::lines(selection, &summary);
+        head.extend(request_lines(selection, &summary, limit)?);
         if let Some(unusual) = unusual {
             let command = unusual.command(selection);
             let more = format!("`{command}` shows the path, and what else stood out.");
@@ -54,9 +58,30 @@ pub fn write(
             Some(limit) => sections.iter_mut().for_each(|(_, table)| table.limit(limit)),
             None => fit_to_screen(&mut sections, head.len() + foot.len()),
         }
-        write_screen(&head, sections, &foot, out)?;
+        let more = match (foot.is_empty(), summary.requests.is_empty()) {
+            (false, _) => MORE_WITH_BINARY,
+            (true, false) => MORE_WITH_REQUESTS,
+            (true, true) => MORE,
+        };
+        write_screen(&head, sections, &foot, more, out)?;
     }
     Ok(summary.is_empty().then(|| why_empty(selection, Class::Sched)))
+}
+
+/// Returns the table of requests, with which the summary opens, and the command for the slowest.
+fn request_lines(
+    selection: &Selection,
+    summary: &Summary,
+    limit: Option<usize>,
+) -> Result<Vec<String>> {
+    let mut text = Vec::new();
+    if !summary.requests.is_empty() {
+        let mut table = requests::section(&summary.requests);
+        table.limit(limit.unwrap_or(MAX_REQUEST_ROWS));
+        write_section(&mut table, &mut text)?;
+    }
+    let slowest = summary.slowest_request.iter().filter_map(|it| requests::slowest(selection, it));
+    Ok(String::from_utf8(text)?.lines().map(String::from).chain(slowest.flatten()).collect())
 }
 
 /// Computes the summary, while another thread looks for what stands out.
@@ -115,23 +140,26 @@ fn write_screen(
     head: &[String],
     mut tables: Sections,
     foot: &[String],
+    more: &str,
     out: &mut dyn Write,
 ) -> Result<()> {
     head.iter().try_for_each(|line| writeln!(out, "{}", escape_controls(line)))?;
-    let width = output::terminal_width().unwrap_or(SCREEN_WIDTH).min(SCREEN_WIDTH);
-    for (_, table) in &mut tables {
-        let shown = table.shown().count();
-        let rows = table.rows();
-        if shown < rows {
-            table.subtitle(&format!(" ({shown} of {})", units::count(rows as u64)));
-        }
-        writeln!(out)?;
-        table.write_text(out, FIRST_COLUMN_WIDTH, width)?;
-    }
+    tables.iter_mut().try_for_each(|(_, table)| write_section(table, out))?;
     if !tables.is_empty() {
         writeln!(out)?;
         foot.iter().try_for_each(|line| writeln!(out, "{}", escape_controls(line)))?;
-        writeln!(out, "{}", if foot.is_empty() { MORE } else { MORE_WITH_BINARY })?;
+        writeln!(out, "{more}")?;
     }
     Ok(())
+}
+
+fn write_section(table: &mut Table, out: &mut dyn Write) -> Result<()> {
+    let shown = table.shown().count();
+    let rows = table.rows();
+    if shown < rows {
+        table.subtitle(&format!(" ({shown} of {})", units::count(rows as u64)));
+    }
+    writeln!(out)?;
+    let width = output::terminal_width().unwrap_or(SCREEN_WIDTH).min(SCREEN_WIDTH);
+    Ok(table.write_text(out, FIRST_COLUMN_WIDTH, width)?)
 }

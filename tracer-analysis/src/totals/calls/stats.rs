@@ -119,7 +119,7 @@ impl<'a> CallStats<'a> {
         self.unfinished += 1;
         let (&Call { call_id, ts, .. }, all) = (call, &mut self.without_end);
         if let Some(dur) = call.seen_dur.map(|dur| dur.max(0)) {
-            all.seen.push(dur);
+            all.seen.add(dur);
             add(&mut all.total, window.clip(ts, end(call)));
             let slow = SlowCall { call_id, ts, dur, at_least: true, cpu: None, task };
             keep_if_slow(&mut all.slowest, slow);

@@ -4,6 +4,7 @@ mod binaries;
 mod calls;
 mod containers;
 mod night;
+mod requests;
 mod summary;
 
 use std::path::Path;

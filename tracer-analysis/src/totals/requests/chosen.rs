@@ -1,0 +1,50 @@
+//! Reads the requests that a selection chooses, and finds their services and names.
+
+use anyhow::Result;
+
+use crate::{Grouping, Selection};
+use tracer_format::schema::{Name, Nanos, Request};
+use tracer_format::text::Pattern;
+
+/// Returns the latest time at which the request is known to have been under way.
+pub fn end(request: &Request) -> Nanos {
+    request.ts.saturating_add(request.min_known_dur().unwrap_or(0))
+}
+
+pub fn is_chosen(selection: &Selection, request: &Request) -> Result<bool> {
+    Ok(selection.window.overlaps(request.ts, end(request))
+        && selection.tasks.chosen(request.task_id)?.is_some())
+}
+
+pub fn chosen(selection: &Selection) -> impl Iterator<Item = Result<Request>> {
+    let choose = |request: Request| Ok(is_chosen(selection, &request)?.then_some(request));
+    selection.rows::<Request>().filter_map(move |request| request.and_then(choose).transpose())
+}
+
+/// Returns the names that `typed` stands for. A statement has `*` and `?` of its own, so `typed` is
+/// a glob only if no name equals it.
+pub fn named<'a>(typed: &str, names: impl Iterator<Item = &'a Name>) -> Vec<&'a Name> {
+    let glob = Pattern::new(typed);
+    let mut found = Vec::from_iter(names.filter(|name| glob.matches(name)));
+    if found.iter().any(|name| ***name == *typed) {
+        found.retain(|name| ***name == *typed);
+    }
+    found
+}
+
+/// Finds the service of a request.
+pub struct Services<'a> {
+    selection: &'a Selection,
+    leaders: Vec<usize>,
+}
+
+impl<'a> Services<'a> {
+    pub fn new(selection: &'a Selection) -> Self {
+        Self { selection, leaders: selection.tasks.leaders(Grouping::Command) }
+    }
+
+    /// Returns the position of the task that gives the service its name.
+    pub fn of(&self, request: &Request) -> Result<usize> {
+        Ok(self.leaders[self.selection.tasks.position(request.task_id)?])
+    }
+}

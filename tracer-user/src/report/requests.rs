@@ -1,0 +1,137 @@
+//! The text tables of requests, and of who calls whom.
+
+use std::io::Write;
+
+use anyhow::Result;
+
+use super::calls::percentile;
+use crate::table::{Builder, Cell, Table};
+use crate::{rows, shell, units};
+use tracer_analysis::Selection;
+use tracer_analysis::report::{CallerRow, Figures, RequestRow, Requests};
+use tracer_format::schema::Protocol;
+use tracer_format::text::escape_controls;
+
+/// The number of callers below the table of requests, unless `-n` gives another.
+const DEFAULT_CALLERS: usize = 10;
+
+pub fn name(row: &RequestRow) -> &str {
+    row.name.as_deref().unwrap_or("[unnamed]")
+}
+
+/// Says why a row's times need care, if they do.
+fn remark(row: &RequestRow) -> Option<&'static str> {
+    [
+        (row.open_ended, "open-ended"),
+        (row.long_poll, "long poll?"),
+        (row.protocol == Protocol::Unknown.as_str(), "turns"),
+    ]
+    .into_iter()
+    .find_map(|(holds, remark)| holds.then_some(remark))
+}
+
+/// Adds the columns that say whose requests a row has. `title` is the heading of their name.
+pub fn identity<'a, R>(
+    table: Builder<'a, R>,
+    title: &str,
+    row: fn(&R) -> &RequestRow,
+) -> Builder<'a, R> {
+    table
+        .show(title, move |it| match remark(row(it)) {
+            // The remark comes first, since a long name is cut at its end.
+            Some(remark) => Cell::Text(format!("[{remark}] {}", name(row(it)))),
+            None => Cell::text(name(row(it))),
+        })
+        .show("SIDE", move |it| Cell::text(row(it).side))
+        .show("SERVICE", move |it| Cell::text(&row(it).service))
+}
+
+pub fn rate(figures: &Figures) -> Option<Cell> {
+    figures.rate.map(|rate| match rate < 100.0 {
+        true => Cell::Figure(format!("{rate:.*}", if rate < 1.0 { 2 } else { 1 })),
+        false => Cell::Count(rate.round() as u64),
+    })
+}
+
+fn counts<'a, R>(table: Builder<'a, R>, of: fn(&R) -> &Figures) -> Builder<'a, R> {
+    table
+        .show("COUNT", move |row| Cell::Count(of(row).count))
+        .show("PER S", move |row| rate(of(row)))
+        .show("FAILED", move |row| Cell::Count(of(row).failed))
+}
+
+fn latencies<'a, R>(table: Builder<'a, R>, of: fn(&R) -> &Figures) -> Builder<'a, R> {
+    table
+        .show("P50", move |row| percentile(of(row).p50, of(row).least_p50))
+        .show("P99", move |row| percentile(of(row).p99, of(row).least_p99))
+        .show("MAX", move |row| percentile(of(row).max, of(row).least_max))
+}
+
+/// Returns the summary's table, which has fewer columns.
+pub fn section(rows: &[RequestRow]) -> Table<'_> {
+    let table = identity(Table::of(rows), "REQUESTS", |row| row);
+    latencies(counts(table, |row| &row.figures), |row| &row.figures).done()
+}
+
+pub fn table(rows: &[RequestRow]) -> Table<'_> {
+    let table = counts(identity(Table::of(rows), "REQUEST", |row| row), |row| &row.figures)
+        .show("NO ANSWER", |row| Cell::Count(row.figures.unanswered))
+        .sparse();
+    latencies(table, |row| &row.figures)
+        .show("QUEUE P99", |row| row.queue_p99.map(Cell::Dur))
+        .sparse()
+        .show("SLOWEST ID", |row| row.figures.slowest_request_id.map(Cell::Int))
+        .done()
+}
+
+pub fn callers(rows: &[CallerRow]) -> Table<'_> {
+    let table = Table::of(rows)
+        .show("CALLER", |row| Cell::text(&row.caller))
+        .show("CALLEE", |row| Cell::text(&row.callee))
+        .show("PROTOCOL", |row| Cell::text(row.protocol));
+    latencies(counts(table, |row| &row.figures), |row| &row.figures).done()
+}
+
+/// Explains the remarks that these rows have.
+pub fn legend(rows: &[RequestRow]) -> Vec<&'static str> {
+    let has = |word| rows.iter().any(|row| remark(row) == Some(word));
+    [
+        (has("turns"), "[turns] are of an encrypted or custom protocol, timed from each message to its reply."),
+        (has("open-ended"), "[open-ended] requests ask to wait for news, so their length is no delay."),
+        (has("long poll?"), "[long poll?] is always slow while its server seems idle. It may wait for news, or just sleep."),
+    ]
+    .into_iter()
+    .filter_map(|(holds, text)| holds.then_some(text))
+    .collect()
+}
+
+/// Describes a row's slowest request, and gives the command that explains it. The command has the
+/// request's id, since a name comes from the network and should not be pasted into a shell.
+pub fn slowest(selection: &Selection, row: &RequestRow) -> Option<[String; 2]> {
+    let Figures { max, least_max, slowest_request_id, .. } = row.figures;
+    let how = if max == least_max { "took" } else { "had no answer after" };
+    let (path, id) = (shell::path(selection.trace.path()), slowest_request_id?);
+    Some([
+        format!("Slowest: {} {how} {} at {}.", name(row), units::duration(least_max?), row.service),
+        format!("`tracer explain {path} --request {id}` shows why."),
+    ])
+}
+
+/// Prints what follows the table of requests: its legend, who calls whom, and the next command.
+pub fn write_details(
+    selection: &Selection,
+    requests: &Requests,
+    shown: &[RequestRow],
+    limit: Option<usize>,
+    out: &mut dyn Write,
+) -> Result<()> {
+    legend(shown).iter().try_for_each(|line| writeln!(out, "{line}"))?;
+    let view = requests.by_caller(limit.or(Some(DEFAULT_CALLERS)))?;
+    writeln!(out)?;
+    rows::print_table(&callers(&Vec::from_iter(view.rows())).out_of(view.total), out)?;
+    if let Some(lines) = requests.slowest().and_then(|row| slowest(selection, &row)) {
+        writeln!(out)?;
+        lines.iter().try_for_each(|line| writeln!(out, "{}", escape_controls(line)))?;
+    }
+    Ok(())
+}
