@@ -1,4 +1,5 @@
 //! Collects the durations and counts of one trace's probed calls, for comparison with another's.
+//! Requests are compared in the same form.
 
 use std::collections::BTreeMap;
 
@@ -36,6 +37,8 @@ pub struct CallTimes {
     pub overdue: Vec<Nanos>,
     /// The number of calls that an exception or an exit unwound.
     pub unwound: u64,
+    /// The number of requests that failed.
+    pub failed: u64,
     /// The CPU time of the calls for which it is known.
     pub on_cpu: RunningVariance,
     /// The rest of the time of those calls.
@@ -45,6 +48,13 @@ pub struct CallTimes {
 impl CallTimes {
     pub fn percentile(&mut self, percent: u8) -> Option<Nanos> {
         self.durations.at_rank(rank(self.durations.count(), percent))
+    }
+
+    /// Adds the `overdue` calls that outlasted the median to `durations`, and forgets the others.
+    pub fn rank_overdue(&mut self) {
+        let median = self.percentile(50).unwrap_or(0);
+        self.overdue.retain(|&dur| dur > median);
+        self.overdue.iter().for_each(|&dur| self.durations.add(dur));
     }
 
     /// Returns whether a call that has not ended has taken over twice as long as any of `other`'s.
@@ -92,21 +102,49 @@ impl Calls {
         for (function, durations) in durations.into_each() {
             this.functions.entry(function).or_default().durations = durations;
         }
-        for times in this.functions.values_mut() {
-            let median = times.percentile(50).unwrap_or(0);
-            times.overdue.retain(|&dur| dur > median);
-            times.overdue.iter().for_each(|&dur| times.durations.add(dur));
-        }
-        for loss in losses.iter().filter(|it| it.class == Class::Calls && !it.was_asked_for()) {
-            let counted = loss.uncounted_gaps == 0 && loss.reason != GapReason::RateLimited;
-            this.lost += loss.lost.filter(|_| counted).map_or(f64::INFINITY, |lost| lost as f64);
-        }
+        this.functions.values_mut().for_each(CallTimes::rank_overdue);
+        this.lost = lost(losses, Class::Calls);
         this.short = losses.iter().filter_map(Loss::short_calls).fold(0, u64::saturating_add);
         let settings = trace.manifest().settings();
         let specs = settings.probes.iter().chain(&settings.spans);
-        let targets = specs.filter_map(|spec| spec.trim_start_matches("usdt:").split_once(':'));
-        this.probes = targets.map(|(_, target)| target.to_owned()).collect();
+        this.probes = specs.filter_map(|spec| target(spec)).map(Into::into).collect();
         this.probes.sort();
         Ok(this)
+    }
+}
+
+/// Returns the number of lost records of a class. It is infinite if that is unknown.
+pub fn lost(losses: &[Loss], class: Class) -> f64 {
+    let losses = losses.iter().filter(|it| it.class == class && !it.was_asked_for());
+    losses.fold(0.0, |sum, loss| {
+        let counted = loss.uncounted_gaps == 0 && loss.reason != GapReason::RateLimited;
+        sum + loss.lost.filter(|_| counted).map_or(f64::INFINITY, |lost| lost as f64)
+    })
+}
+
+/// Returns a probe's spec without its binary. A path can have colons too, so the spec is split from
+/// its end.
+fn target(spec: &str) -> Option<&str> {
+    let is_static = spec.starts_with("usdt:");
+    let fields = spec.strip_suffix(":id").filter(|_| is_static).unwrap_or(spec);
+    let is_alone = |&at: &usize| !spec[..at].ends_with(':') && !spec[at + 1..].starts_with(':');
+    let mut colons = fields.rmatch_indices(':').map(|(at, _)| at).filter(is_alone);
+    Some(&spec[colons.nth(usize::from(is_static))? + 1..])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_colon_in_a_binarys_path_is_no_part_of_the_target() {
+        for (spec, expected) in [
+            ("/builds/12:30/app:ns::f", "ns::f"),
+            ("./app:net/http.Get", "net/http.Get"),
+            ("usdt:/a:b/db:pg:query", "pg:query"),
+            ("usdt:/a:b/db:pg:start,done:id", "pg:start,done:id"),
+        ] {
+            assert_eq!(target(spec), Some(expected));
+        }
     }
 }

@@ -96,6 +96,7 @@ pub fn why_no_rows(kind: Kind, selections: Both<&Selection>, sides: Both<&Side>)
     let class = match kind {
         Kind::Function => Class::Samples,
         Kind::Call => Class::Calls,
+        Kind::Request => Class::Requests,
         Kind::Total | Kind::Path | Kind::Reason | Kind::Container => Class::Sched,
     };
     match (selections.iter().position(|it| it.lacks(class)), kind) {

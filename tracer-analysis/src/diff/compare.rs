@@ -125,7 +125,7 @@ fn error_of_percentile(
     alpha: f64,
 ) -> Option<f64> {
     let name = pair.key.name.as_ref()?;
-    let [before, after] = sides.map(|side| side.calls.as_mut()?.functions.get_mut(name));
+    let [before, after] = sides.map(|side| side.timed_mut(pair.key.kind)?.functions.get_mut(name));
     percentiles::margin([&mut before?.durations, &mut after?.durations], percent, alpha)
 }
 
@@ -148,11 +148,13 @@ fn compare_pair(
 ) -> Row {
     let [before, after] = pair.values;
     let change = (after - before) as f64;
+    let unbounded = |sides: Both<bool>| sides.map(|it| if it { f64::INFINITY } else { 0.0 });
     let causes = [
         (pair.hidden, Doubt::Gaps),
         (pair.obscured, Doubt::Stacks),
         (unrecorded, Doubt::Length),
-        (pair.is_lower_bound.map(|it| if it { f64::INFINITY } else { 0.0 }), Doubt::Unfinished),
+        (unbounded(pair.is_lower_bound), Doubt::Unfinished),
+        (unbounded(pair.has_failures), Doubt::Failed),
     ];
     let missing = [0, 1].map(|side| causes.iter().map(|(missing, _)| missing[side]).sum::<f64>());
     let bounds = [change - missing[0], change + missing[1]];

@@ -106,7 +106,7 @@ fn cause_of_calls(rows: &[Row], row: &Row, sides: Both<&Side>) -> Option<Cause> 
         return Some(Cause::SlowerMedian(Box::new(median.clone())));
     }
     let name = row.key.name.as_ref()?;
-    let [before, after] = sides.map(|side| side.calls.as_ref()?.functions.get(name));
+    let [before, after] = sides.map(|side| side.timed(row.key.kind)?.functions.get(name));
     let before = before?;
     let after = after?;
     // The calls whose CPU time is known must stand for all. Go's have none, nor has one that hangs.

@@ -5,9 +5,11 @@ use std::collections::BTreeSet;
 use anyhow::{Result, bail};
 
 use super::caveats::{NoRows, why_no_rows};
+use super::requests::MainRows;
 use super::row::{Both, Kind, Measure, RowKey};
 use super::side::Side;
 use crate::Selection;
+use crate::totals::requests::named;
 use tracer_format::schema::Name;
 use tracer_format::text::Function;
 
@@ -18,7 +20,8 @@ pub enum MissingMetric {
     NoCommand {
         side: usize,
     },
-    /// The trace has no timed call of the function. `nearest` is the most similar name that has one.
+    /// The trace has no timed call or request of that name. `nearest` is the most similar name that
+    /// has one.
     NoCalls {
         side: usize,
         nearest: Option<Name>,
@@ -26,17 +29,43 @@ pub enum MissingMetric {
     NoRows(NoRows),
 }
 
-/// Gives the metric's function the full name that the traces have for it.
-pub fn resolve(metric: RowKey, sides: Both<&Side>) -> Result<RowKey> {
+/// Finds the function or the request that the metric names, and gives it the name of its row. An
+/// exact name comes before a glob, and then a function before a request, unless `by` asks for those.
+pub fn resolve(
+    metric: RowKey,
+    by: Option<Kind>,
+    sides: Both<&Side>,
+    requests: &MainRows,
+) -> Result<RowKey> {
     let Some(typed) = &metric.name else { return Ok(metric) };
-    let calls = sides.iter().flat_map(|side| &side.calls);
-    let all = BTreeSet::from_iter(calls.flat_map(|calls| calls.functions.keys()));
-    match Function::new(typed).among(all.iter().copied())[..] {
-        [only] => Ok(RowKey { name: Some(only.clone()), ..metric }),
-        [one, other, ..] if !all.contains(typed) => {
+    let rows = |kind| {
+        let all = sides.into_iter().filter_map(|side| side.timed(kind));
+        BTreeSet::from_iter(all.flat_map(|calls| calls.functions.keys()))
+    };
+    let (functions, request_rows) = (rows(Kind::Call), rows(Kind::Request));
+    let (of_requests, is_request) = match request_rows.get(typed) {
+        Some(&row) if !requests.contains_key(typed) => (vec![row], true),
+        _ => {
+            let names = named(typed, requests.keys()).into_iter();
+            (names.map(|name| &requests[name]).collect(), requests.contains_key(typed))
+        }
+    };
+    let of_calls = match functions.get(typed) {
+        Some(&function) => vec![function],
+        None => Function::new(typed).among(functions.iter().copied()),
+    };
+    let prefers_requests = by == Some(Kind::Request)
+        || (is_request && !functions.contains(typed))
+        || (of_calls.is_empty() && !of_requests.is_empty())
+        || (functions.is_empty() && sides.iter().any(|side| side.has_requests));
+    let (kind, found) =
+        if prefers_requests { (Kind::Request, of_requests) } else { (Kind::Call, of_calls) };
+    match found[..] {
+        [] => Ok(RowKey { kind, ..metric }),
+        [only] => Ok(RowKey { kind, name: Some(only.clone()), ..metric }),
+        [one, other, ..] => {
             bail!("'{typed}' fits both '{one}' and '{other}'; give --metric one of them")
         }
-        _ => Ok(metric),
     }
 }
 
@@ -45,11 +74,11 @@ pub fn why_missing(
     selections: Both<&Selection>,
     sides: Both<&Side>,
 ) -> MissingMetric {
-    for (side, Side { command, calls, .. }) in sides.into_iter().enumerate() {
-        if metric.measure == Measure::Wall && command.is_none() {
+    for (side, own) in sides.into_iter().enumerate() {
+        if metric.measure == Measure::Wall && own.command.is_none() {
             return MissingMetric::NoCommand { side };
         }
-        if let Some((function, calls)) = metric.name.as_ref().zip(calls.as_ref()) {
+        if let Some((function, calls)) = metric.name.as_ref().zip(own.timed(metric.kind)) {
             let timed = calls.functions.iter().filter(|(_, times)| times.durations.count() > 0);
             let similar = timed.map(|(name, _)| (strsim::jaro_winkler(function, name), name));
             let nearest = similar.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| name);
@@ -58,6 +87,6 @@ pub fn why_missing(
             }
         }
     }
-    let kind = if metric.kind == Kind::Call { Kind::Call } else { Kind::Reason };
+    let kind = if metric.name.is_some() { metric.kind } else { Kind::Reason };
     MissingMetric::NoRows(why_no_rows(kind, selections, sides))
 }

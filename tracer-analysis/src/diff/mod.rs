@@ -16,6 +16,7 @@ mod metric;
 mod pairs;
 mod path;
 mod percentiles;
+mod requests;
 mod result;
 mod row;
 mod side;

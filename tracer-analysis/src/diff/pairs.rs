@@ -20,6 +20,8 @@ pub struct Pair {
     pub obscured: Both<f64>,
     /// A call that has not ended could make the value any larger.
     pub is_lower_bound: Both<bool>,
+    /// So many more requests failed than on the other side that the value could be any larger.
+    pub has_failures: Both<bool>,
     /// The total that the values are part of. A change that is tiny beside it is not reported.
     pub whole: Nanos,
     /// Why the values cannot be compared at all, if they cannot.
@@ -56,6 +58,7 @@ impl Pair {
             hidden: [0.0; 2],
             obscured: [0.0; 2],
             is_lower_bound: [false; 2],
+            has_failures: [false; 2],
             whole: 0,
             incomparable: None,
         }
@@ -80,8 +83,10 @@ pub fn pairs(sides: Both<&mut Side>) -> Vec<Pair> {
     if let Some(profiles) = both([before.profile.as_ref(), after.profile.as_ref()]) {
         sampled(profiles, schedules, &mut pairs);
     }
-    if let Some(calls) = both([before.calls.as_mut(), after.calls.as_mut()]) {
-        probed(calls, &mut pairs);
+    for kind in [Kind::Call, Kind::Request] {
+        if let Some(calls) = both([before.timed_mut(kind), after.timed_mut(kind)]) {
+            timed(kind, calls, &mut pairs);
+        }
     }
     pairs
 }
@@ -205,8 +210,8 @@ fn sampled(sides: Both<&Profile>, schedules: Option<Both<&Schedule>>, pairs: &mu
     }
 }
 
-/// Adds the pairs that come from probed calls.
-fn probed(mut sides: Both<&mut Calls>, pairs: &mut Vec<Pair>) {
+/// Adds the pairs that come from probed calls, or from requests.
+fn timed(kind: Kind, mut sides: Both<&mut Calls>, pairs: &mut Vec<Pair>) {
     let names: BTreeSet<Name> =
         sides.iter().flat_map(|side| side.functions.keys().cloned()).collect();
     let lost = sides.each_ref().map(|side| side.lost);
@@ -217,24 +222,27 @@ fn probed(mut sides: Both<&mut Calls>, pairs: &mut Vec<Pair>) {
         let mut times: Both<&mut CallTimes> =
             sides.each_mut().map(|side| side.functions.entry(name.clone()).or_default());
         let counts = times.each_ref().map(|times| times.durations.count());
-        // Some programs throw all the time, so only the unwound calls beyond the other side's share
-        // count.
-        let unwound = [0, 1].map(|side| {
-            let [own, other] = [side, 1 - side].map(|side| times[side].unwound as f64);
-            let expected = other * counts[side] as f64 / counts[1 - side].max(1) as f64;
-            (own - expected - 4.0 * (2.0 * expected).sqrt()).max(0.0)
-        });
+        // Some programs throw or fail all the time, so only those beyond the other side's share count.
+        let excess = |of: fn(&CallTimes) -> u64| {
+            [0, 1].map(|side| {
+                let [own, other] = [side, 1 - side].map(|side| of(times[side]) as f64);
+                let expected = other * counts[side] as f64 / counts[1 - side].max(1) as f64;
+                (own - expected - 4.0 * (2.0 * expected).sqrt()).max(0.0)
+            })
+        };
+        let (unwound, failed) = (excess(|it| it.unwound), excess(|it| it.failed));
         let hangs = {
             let [before, after] = &mut times;
             [before.hangs_compared_to(after), after.hangs_compared_to(before)]
         };
         let pair = |measure, percent: u8, values, error, unfinished: Both<usize>| {
             // Missing calls may all be slow ones, so they must be few beside those above the percentile.
-            let are_many = |missing: Both<f64>| {
-                (0..2).any(|side| {
+            let many = |missing: Both<f64>| {
+                [0, 1].map(|side| {
                     missing[side] > counts[side] as f64 * f64::from(100 - percent) / 1000.0
                 })
             };
+            let are_many = |missing| many(missing).contains(&true);
             let doubts = [
                 (
                     !same_filter || are_many(short) || (!same_probes && counts.contains(&0)),
@@ -247,8 +255,8 @@ fn probed(mut sides: Both<&mut Calls>, pairs: &mut Vec<Pair>) {
                 ),
             ];
             let incomparable = doubts.into_iter().find_map(|(holds, doubt)| holds.then_some(doubt));
-            let pair = Pair::new(Kind::Call, Some(&name), measure, values);
-            Pair { counts: Some(counts), error, incomparable, ..pair }
+            let pair = Pair::new(kind, Some(&name), measure, values);
+            Pair { counts: Some(counts), error, incomparable, has_failures: many(failed), ..pair }
         };
         for (measure, percent) in [(Measure::P50, 50), (Measure::P99, 99)] {
             if let Some(values) = both(times.each_mut().map(|times| times.percentile(percent))) {

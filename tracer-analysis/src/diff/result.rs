@@ -11,10 +11,11 @@ use super::gate::{Gate, gate};
 use super::headline::{Change, headline};
 use super::metric::{MissingMetric, resolve, why_missing};
 use super::path::PathTimes;
+use super::requests::{MainRows, RequestTimes, name_rows};
 use super::row::{Both, FlatRow, Kind, Row, RowKey};
 use super::side::Side;
 use crate::{Loss, Selection};
-use tracer_format::schema::{Name, Nanos};
+use tracer_format::schema::{Class, Name, Nanos};
 
 /// The default of [`Question::noise`].
 const DEFAULT_NOISE: f64 = 10.0;
@@ -103,7 +104,15 @@ pub fn diff(selections: Both<&Selection>, question: &Question) -> Result<Diff> {
     };
     let mut before = read(0)?;
     let mut after = read(1)?;
-    let metric = resolve(question.metric.clone().unwrap_or(RowKey::CPU), [&before, &after])?;
+    let mut requests = MainRows::new();
+    if selections.iter().all(|it| !it.lacks(Class::Requests)) {
+        let of = |side: usize, own: &Side| RequestTimes::read(selections[side], &own.losses);
+        let rows;
+        (rows, requests) = name_rows([of(0, &before)?, of(1, &after)?]);
+        [before.requests, after.requests] = rows.map(Some);
+    }
+    let metric = question.metric.clone().unwrap_or(RowKey::CPU);
+    let metric = resolve(metric, question.by, [&before, &after], &requests)?;
     let noise =
         question.noise.unwrap_or(DEFAULT_NOISE.min(question.fail_above.unwrap_or(f64::MAX)));
     let limit = question.fail_above.map(|percent| percent / 100.0);

@@ -23,6 +23,7 @@ pub enum Kind {
     Reason,
     Container,
     Call,
+    Request,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -69,6 +70,8 @@ pub enum Doubt {
     Settings,
     /// A call hangs, or too many were not seen to end.
     Unfinished,
+    /// One side has many more requests that failed, and a failure can be quick.
+    Failed,
     /// There are too few calls or waits to tell a change of that size from chance.
     TooFew,
 }
@@ -160,6 +163,7 @@ impl Kind {
             Self::Reason => "reason",
             Self::Container => "container",
             Self::Call => "call",
+            Self::Request => "request",
         }
     }
 }
@@ -198,6 +202,7 @@ impl Verdict {
             Doubt::Length => "length",
             Doubt::Settings => "settings",
             Doubt::Unfinished => "unfinished",
+            Doubt::Failed => "failed",
             Doubt::TooFew => "too_few",
         })
     }

@@ -8,7 +8,7 @@ use rustc_hash::FxHashSet;
 use super::calls::Calls;
 use super::command::{CommandRun, Ending, ending};
 use super::path::PathTimes;
-use super::row::{RUNQ, THROTTLED};
+use super::row::{Kind, RUNQ, THROTTLED};
 use super::statistics::RunningVariance;
 use crate::{Grouping, Loss, Selection, UNNAMED, UnnamedFrames, add, functions, losses};
 use crate::{OffCpu, UsageByTask};
@@ -26,6 +26,10 @@ pub struct Side {
     pub schedule: Option<Schedule>,
     pub profile: Option<Profile>,
     pub calls: Option<Calls>,
+    /// The names of these rows depend on both traces, so this too is left for the caller.
+    pub requests: Option<Calls>,
+    /// Whether requests were recorded, even if the other trace has none to compare them with.
+    pub has_requests: bool,
     pub losses: Vec<Loss>,
 }
 
@@ -104,8 +108,20 @@ impl Side {
             schedule: has(Class::Sched).map(Schedule::read).transpose()?,
             profile: has(Class::Samples).map(Profile::read).transpose()?.flatten(),
             calls: has(Class::Calls).map(|it| Calls::read(it, &losses)).transpose()?,
+            requests: None,
+            has_requests: selection.trace.manifest().settings().records(Class::Requests)
+                == Some(true),
             losses,
         })
+    }
+
+    /// Returns the requests for [`Kind::Request`], and otherwise the probed calls.
+    pub fn timed(&self, kind: Kind) -> Option<&Calls> {
+        if kind == Kind::Request { &self.requests } else { &self.calls }.as_ref()
+    }
+
+    pub fn timed_mut(&mut self, kind: Kind) -> Option<&mut Calls> {
+        if kind == Kind::Request { &mut self.requests } else { &mut self.calls }.as_mut()
     }
 }
 

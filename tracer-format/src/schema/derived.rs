@@ -71,6 +71,11 @@ impl Call {
 }
 
 impl Request {
+    /// Whether its status is an error, or it was closed without an answer.
+    pub fn has_failed(&self) -> bool {
+        self.failed == Some(true) || self.ended == super::RequestEnded::Closed
+    }
+
     /// How long the request took at least, whether or not it was answered.
     pub fn min_known_dur(&self) -> Option<Nanos> {
         self.dur.or(self.seen_dur)

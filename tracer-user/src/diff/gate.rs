@@ -39,12 +39,22 @@ pub fn failure(
         ),
         Gate::TooFew(needed) => format!(
             "there are too few {} ({}); it needs about {} in each trace",
-            if diff.metric.kind == Kind::Call { "calls" } else { "samples" },
+            match diff.metric.kind {
+                Kind::Call => "calls",
+                Kind::Request => "requests",
+                _ => "samples",
+            },
             row()?.counts.unwrap_or_default().map(units::count).join(", then "),
             units::count(*needed)
         ),
         Gate::CannotTell(doubt) => String::from(match doubt {
             Doubt::Settings => "the calls were probed differently, or with --min-duration",
+            Doubt::Unfinished if diff.metric.kind == Kind::Request => {
+                "a request hangs, or too many had no answer; see `tracer report --by request`"
+            }
+            Doubt::Failed => {
+                "many more requests failed in one trace; see `tracer report --by request`"
+            }
             Doubt::Unfinished => {
                 "a call hangs, or too many were not seen to end; see `tracer report --by call`"
             }
@@ -69,11 +79,15 @@ pub fn missing_metric(
         MissingMetric::NoCalls { side, ref nearest } => {
             let trace = trace_name(selections[side]);
             let function = metric.name.as_deref().unwrap_or_default();
+            let (what, any) = match metric.kind {
+                Kind::Request => ("request named", ", nor any other"),
+                _ => ("call of", ", or of any function"),
+            };
             let hint = match nearest {
                 Some(nearest) => format!("; the nearest is '{nearest}'"),
-                None => ", or of any function".into(),
+                None => any.into(),
             };
-            anyhow!("{trace} has no timed call of '{function}'{hint}")
+            anyhow!("{trace} has no timed {what} '{function}'{hint}")
         }
         MissingMetric::NoRows(why) => {
             anyhow!("{} cannot be compared: {}", label(metric), no_rows(why, selections))

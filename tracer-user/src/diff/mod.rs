@@ -43,6 +43,8 @@ enum By {
     Container,
     /// Each probed function's median, 99th percentile and total
     Call,
+    /// The same for each route, statement or command
+    Request,
 }
 
 #[derive(clap::Args)]
@@ -61,7 +63,7 @@ pub struct Args {
     #[arg(long, value_name = "KIND")]
     by: Option<By>,
 
-    /// What to judge by: cpu, wall, p50:FUNCTION or p99:FUNCTION [default: cpu]
+    /// What to judge by: cpu, wall, p50:NAME or p99:NAME, of a request or a probed function [default: cpu]
     #[arg(long, value_parser = parse_metric)]
     metric: Option<RowKey>,
 
@@ -89,6 +91,7 @@ impl Args {
                 By::Reason => Kind::Reason,
                 By::Container => Kind::Container,
                 By::Call => Kind::Call,
+                By::Request => Kind::Request,
             }),
             metric: self.metric.clone(),
             fail_above: self.fail_above,

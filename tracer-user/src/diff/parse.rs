@@ -2,6 +2,7 @@
 
 use tracer_analysis::diff::{Kind, Measure, RowKey};
 
+/// A name is taken for a function's here. Only the traces tell whether it is a request's.
 pub fn parse_metric(text: &str) -> Result<RowKey, String> {
     let call = |measure, name: &str| RowKey { kind: Kind::Call, name: Some(name.into()), measure };
     match text.split_once(':') {
@@ -9,7 +10,7 @@ pub fn parse_metric(text: &str) -> Result<RowKey, String> {
         None if text == "wall" => Ok(RowKey::WALL),
         Some(("p50", name)) if !name.is_empty() => Ok(call(Measure::P50, name)),
         Some(("p99", name)) if !name.is_empty() => Ok(call(Measure::P99, name)),
-        _ => Err("expected cpu, wall, p50:FUNCTION or p99:FUNCTION".into()),
+        _ => Err("expected cpu, wall, p50:NAME or p99:NAME, where NAME is a request or a probed function".into()),
     }
 }
 

@@ -66,6 +66,7 @@ pub fn table(rows: &[Row], kind: Kind) -> Table<'_> {
         Kind::Reason => ("WAIT REASON", "WAITS"),
         Kind::Container => ("CONTAINER", "WAITS"),
         Kind::Call => ("CALL", "CALLS"),
+        Kind::Request => ("REQUEST", "REQUESTS"),
     };
     Table::of(rows)
         .show(heading, |row| Cell::Text(row_name(&row.key)))

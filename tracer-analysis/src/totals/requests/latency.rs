@@ -62,10 +62,9 @@ impl Latencies {
     pub fn count(&mut self, row: usize, request: &Request) {
         self.rows.resize_with(self.rows.len().max(row + 1), Latency::default);
         let row = &mut self.rows[row];
-        let is_closed = request.ended == RequestEnded::Closed;
         row.count += 1;
-        row.failed += u64::from(is_closed || request.failed == Some(true));
-        row.closed += u64::from(is_closed);
+        row.failed += u64::from(request.has_failed());
+        row.closed += u64::from(request.ended == RequestEnded::Closed);
         row.unanswered += u64::from(request.dur.is_none());
     }
 

@@ -1,3 +1,5 @@
+mod requests;
+
 use clap::Parser;
 use serde_json::{Value, json};
 
@@ -107,6 +109,10 @@ fn compared(before: Recording, after: Recording, flags: &str) -> Outcome {
     let stored = [before, after].map(|it| Stored::new(it.rows, it.end, it.settings));
     let paths = stored.each_ref().map(|it| it.path().to_str().unwrap().to_owned());
     let words = ["diff", &paths[0], &paths[1]].into_iter().chain(flags.split_whitespace());
+    // A `~` stands for a space inside a word.
+    let words = words.map(|word| {
+        if paths.iter().any(|it| it == word) { word.into() } else { word.replace('~', " ") }
+    });
     let (args, mut out) = (Cli::try_parse_from(words).unwrap().args, Vec::new());
     let mut said = Vec::new();
     let gate = compare(&args).and_then(|(selections, diff)| {
