@@ -15,7 +15,7 @@ use flate2::write::GzEncoder;
 
 use super::select::{SelectArgs, why_empty};
 use super::{file, output, progress, units, warnings};
-use tracer_analysis::export::{self, Profile, ProfileQuery, Reason, Source, Time};
+use tracer_analysis::export::{self, Profile, ProfileQuery, Reason, RouteCoverage, Source, Time};
 use tracer_analysis::{Loss, Selection};
 use tracer_format::schema::Class;
 
@@ -57,8 +57,8 @@ pub struct Args {
     #[arg(value_parser = one_of(&Reason::ALL, |reason| reason.as_str().into()))]
     reason: Vec<Reason>,
 
-    /// Only time inside this function, a name or a glob: its probed calls, else stacks that have it
-    #[arg(long, value_name = "FUNCTION", help_heading = PROFILES)]
+    /// Only the work of these requests, or time inside this function: a name or a glob
+    #[arg(long, value_name = "NAME", help_heading = PROFILES)]
     #[arg(value_parser = NonEmptyStringValueParser::new())]
     within: Option<String>,
 
@@ -207,11 +207,13 @@ fn why_no_time(
         "--exclude-stack matches every stack".into()
     } else if Profile::read(source, &unnarrowed)?.entries.is_empty() {
         why_empty(source.selection, class)
+    } else if let Some(route) = &profile.route {
+        format!("no {time} time is known to be that of those requests; {}", coverage(route))
     } else if let Some(function) = &query.within {
         let and = if query.reasons.is_empty() { "" } else { " with that --reason" };
         format!(
-            "no {time} time{and} is inside '{function}'; `tracer report --by function` and \
-             `--by call` list the names. The waits of a goroutine or an async task are not seen"
+            "no {time} time{and} is inside '{function}'; `tracer report --by function`, \
+             `--by call` and `--by request` list the names. The waits of a goroutine or an async task are not seen"
         )
     } else {
         "no wait has that --reason; `tracer report --by reason` lists those there are".into()
@@ -230,7 +232,7 @@ fn trace_warnings(selection: &Selection, losses: &[Loss]) -> Vec<String> {
 
 /// Returns notes on the time that `--within` and `--exclude-stack` left out or could not place.
 fn omissions(profile: &Profile) -> Vec<String> {
-    let mut notes = Vec::new();
+    let mut notes = Vec::from_iter(profile.route.iter().map(coverage));
     if profile.calls_of_unknown_length > 0 {
         let calls = units::quantity(profile.calls_of_unknown_length, "call", "calls");
         notes.push(format!("--within leaves out {calls} of unknown length"));
@@ -249,6 +251,18 @@ fn omissions(profile: &Profile) -> Vec<String> {
         notes.push(format!("--exclude-stack left out {}", units::duration(profile.excluded)));
     }
     notes
+}
+
+fn coverage(&RouteCoverage { requests, dur, attributed }: &RouteCoverage) -> String {
+    let requests = units::quantity(requests, "request", "requests");
+    let took = format!("{requests} took {} from first read to answer", units::duration(dur));
+    if attributed == dur {
+        return format!("{took}, all of it attributed");
+    }
+    format!(
+        "{took}; {} of that could not be attributed, since it waited for a thread or shared one",
+        units::percent((dur - attributed) as f64 / dur as f64)
+    )
 }
 
 fn title(query: &ProfileQuery, profile: &Profile) -> String {

@@ -12,12 +12,15 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::names::printable;
 use super::source::Source;
 use super::timeline::{
-    self, Event, ExportedThreads, FIRST_UNUSED_ID, SchedSlice, Sink, Track, Value, Wakeup,
+    self, Event, ExportedThreads, FIRST_UNUSED_ID, Flow, SchedSlice, Sink, Track, Value, Wakeup,
 };
 use tracer_format::schema::{MAX_EXACT, Nanos};
 
 /// This made-up process holds the tracks of the CPUs, and all others that belong to no task.
 const MACHINE_PID: i32 = FIRST_UNUSED_ID;
+
+/// This bit keeps the ids of the arrows between requests apart from those of wakeups.
+const LINK_BIT: u64 = 1 << 62;
 
 pub fn chrome(source: &Source, out: &mut dyn Write) -> Result<()> {
     let threads = ExportedThreads::new(source.selection);
@@ -110,6 +113,9 @@ impl Writer<'_> {
             }
             ViewerRow::Other(Track::GlobalMarks) => (MACHINE_PID, "Marks".into()),
             ViewerRow::Other(Track::Goroutine { pid, id, .. }) => (pid, format!("goroutine {id}")),
+            ViewerRow::Other(Track::Requests { pid, side, .. }) => {
+                (pid, format!("{} requests", side.as_str()))
+            }
             ViewerRow::Other(Track::Calls { tid, .. }) => of_thread(tid, "calls"),
             ViewerRow::Other(Track::Marks { tid }) => of_thread(tid, "marks"),
         };
@@ -135,7 +141,7 @@ impl Writer<'_> {
 }
 
 impl Sink for Writer<'_> {
-    fn event(&mut self, event: &Event) -> Result<()> {
+    fn linked_event(&mut self, event: &Event, flow: Option<Flow>) -> Result<()> {
         let ids = self.ids(ViewerRow::Other(event.track.clone()))?;
         let args = event.details.iter().filter_map(|(key, value)| {
             let value = match value.as_ref()? {
@@ -150,7 +156,15 @@ impl Sink for Writer<'_> {
         });
         let args = serde_json::Value::Object(args.collect());
         let ts = self.time(event.ts);
-        let rest = format_args!(r#""ts":{ts},"args":{args}"#);
+        let link = |id: u64, direction| {
+            format!(r#","cat":"request","bind_id":"{:#x}","flow_{direction}":true"#, id | LINK_BIT)
+        };
+        let link = match flow {
+            Some(Flow::From(id)) => link(id, "out"),
+            Some(Flow::To(id)) => link(id, "in"),
+            None => String::new(),
+        };
+        let rest = format_args!(r#""ts":{ts},"args":{args}{link}"#);
         match event.dur.map(Micros) {
             Some(dur) => self.write('X', ids, event.name, format_args!(r#""dur":{dur},{rest}"#)),
             None => self.write('i', ids, event.name, format_args!(r#""s":"t",{rest}"#)),

@@ -29,5 +29,5 @@ pub use self::flamegraph::flamegraph;
 pub use self::folded::folded;
 pub use self::perfetto::perfetto;
 pub use self::pprof::pprof;
-pub use self::profile::{Profile, ProfileQuery, Reason, Time};
+pub use self::profile::{Profile, ProfileQuery, Reason, RouteCoverage, Time};
 pub use self::source::Source;

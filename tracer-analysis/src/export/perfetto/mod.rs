@@ -18,7 +18,7 @@ use self::ftrace::CurrentThread;
 use self::proto::*;
 use super::names::printable;
 use super::source::Source;
-use super::timeline::{self, Event, ExportedThreads, SchedSlice, Sink, Track, Value, Wakeup};
+use super::timeline::{self, Event, ExportedThreads, Flow, SchedSlice, Sink, Track, Value, Wakeup};
 use crate::WallClock;
 use tracer_format::schema::Nanos;
 
@@ -159,6 +159,9 @@ impl Writer<'_> {
             Track::Throttles { cpu, .. } => (format!("Throttled on CPU {cpu}"), None),
             Track::GlobalMarks => ("Marks".into(), None),
             Track::Goroutine { pid, .. } => ("goroutines".into(), Some(TrackKey::Process(pid))),
+            Track::Requests { pid, side, .. } => {
+                (format!("{} requests", side.as_str()), Some(TrackKey::Process(pid)))
+            }
             Track::Waits { tid } => of_thread(tid, "waits"),
             Track::Calls { tid, .. } => of_thread(tid, "calls"),
             Track::Marks { tid } => of_thread(tid, "marks"),
@@ -168,7 +171,7 @@ impl Writer<'_> {
 }
 
 impl Sink for Writer<'_> {
-    fn event(&mut self, event: &Event) -> Result<()> {
+    fn linked_event(&mut self, event: &Event, flow: Option<Flow>) -> Result<()> {
         let track_uuid = self.uuid(TrackKey::Track(event.track.clone()))?;
         let annotations = event.details.iter().filter_map(|(name, value)| {
             let (int_value, string_value) = match value.as_ref()? {
@@ -177,13 +180,18 @@ impl Sink for Writer<'_> {
             };
             Some(DebugAnnotation { name: (*name).into(), int_value, string_value })
         });
-        let begin = TrackEvent {
+        let mut begin = TrackEvent {
             r#type: if event.dur.is_some() { SLICE_BEGIN } else { INSTANT },
             track_uuid,
             name: printable(event.name).into(),
             debug_annotations: annotations.collect(),
-            double_counter_value: None,
+            ..Default::default()
         };
+        match flow {
+            Some(Flow::From(id)) => begin.flow_id = Some(id),
+            Some(Flow::To(id)) => begin.terminating_flow_id = Some(id),
+            None => {}
+        }
         self.track_event(event.ts, begin)?;
         let Some(dur) = event.dur else { return Ok(()) };
         let end = TrackEvent { r#type: SLICE_END, track_uuid, ..Default::default() };

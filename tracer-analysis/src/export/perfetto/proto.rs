@@ -171,6 +171,10 @@ pub struct TrackEvent {
     pub name: String,
     #[prost(double, optional, tag = "44")]
     pub double_counter_value: Option<f64>,
+    #[prost(fixed64, optional, tag = "47")]
+    pub flow_id: Option<u64>,
+    #[prost(fixed64, optional, tag = "48")]
+    pub terminating_flow_id: Option<u64>,
 }
 
 #[derive(Message)]

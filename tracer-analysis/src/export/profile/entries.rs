@@ -9,6 +9,7 @@ use rustc_hash::FxHashSet;
 use super::activity::Activity;
 use super::kind::Kind;
 use super::query::{ProfileQuery, Time};
+use super::route::RouteCoverage;
 use super::stacks::{self, Location, Stacks};
 use super::sums::{self, total};
 use super::within::{Within, only_cpu_time};
@@ -36,6 +37,8 @@ pub struct Profile<'a> {
     pub calls_of_unknown_length: u64,
     /// How many are left out because their threads may have done other work during the call.
     pub calls_on_shared_threads: u64,
+    /// This is set if the query's `within` names requests.
+    pub route: Option<RouteCoverage>,
     /// The time that is kept although it has no stack, and so may lie outside the query's `within`.
     pub kept_without_stack: Nanos,
     /// The time that the query's `exclude` removed.
@@ -62,6 +65,7 @@ impl<'a> Profile<'a> {
             entries: Vec::new(),
             calls_of_unknown_length: within.calls_of_unknown_length,
             calls_on_shared_threads: within.calls_on_shared_threads,
+            route: within.route,
             kept_without_stack: 0,
             excluded: 0,
         };

@@ -10,7 +10,7 @@ pub struct ProfileQuery {
     pub time: Time,
     /// Which parts of waits count. An empty list means all of them.
     pub reasons: Vec<Reason>,
-    /// Only time inside the function with this name or glob counts.
+    /// Only time inside the function or the requests with this name or glob counts.
     pub within: Option<String>,
     /// A stack is left out if one of its functions matches one of these globs.
     pub exclude: Vec<String>,

@@ -1,10 +1,12 @@
 //! Decides which time lies inside a function. If the function was probed, that is the time during
-//! its calls. Otherwise it is the time whose stack contains the function.
+//! its calls. Otherwise it is the time whose stack contains the function. The name may also be
+//! that of a `route`.
 
 use anyhow::{Result, anyhow, ensure};
 use rustc_hash::FxHashMap;
 
 use super::query::{ProfileQuery, Time};
+use super::route::{Route, RouteCoverage};
 use crate::export::source::Source;
 use crate::{Selection, Window};
 use tracer_format::intervals::Intervals;
@@ -14,12 +16,14 @@ use tracer_format::text::Function;
 /// The default value restricts nothing.
 #[derive(Default)]
 pub struct Within {
-    /// When each thread was in a call of the function. It is set if calls decide.
+    /// When each thread was in a call of the function, or worked for the route. It is not set if
+    /// stacks decide.
     calls: Option<FxHashMap<ThreadId, Intervals>>,
     /// The function that a stack must contain. It is set if stacks decide.
     pub on_stack: Option<Function>,
     pub calls_of_unknown_length: u64,
     pub calls_on_shared_threads: u64,
+    pub route: Option<RouteCoverage>,
 }
 
 /// A goroutine or coroutine shares its thread with other work, so the thread's time during such a
@@ -40,6 +44,19 @@ pub fn only_cpu_time(function: &str, runs_as: &str) -> anyhow::Error {
 impl Within {
     pub fn read(source: &Source, query: &ProfileQuery) -> Result<Self> {
         let Some(pattern) = query.within.as_deref() else { return Ok(Self::default()) };
+        // An exact name comes first, then probed calls, then a glob of requests, and last stacks.
+        let route = match Route::find(source, pattern)? {
+            Some(route) if route.is_exact => route,
+            route => match (Self::of_function(source, query, pattern)?, route) {
+                (within, Some(route)) if within.calls.is_none() => route,
+                (within, _) => return Ok(within),
+            },
+        };
+        let (threads, coverage) = route.intervals(source)?;
+        Ok(Self { calls: Some(threads), route: Some(coverage), ..Self::default() })
+    }
+
+    fn of_function(source: &Source, query: &ProfileQuery, pattern: &str) -> Result<Self> {
         let (function, Selection { tasks, window, .. }) =
             (Function::new(pattern), source.selection);
         let thread = |id| tasks.position(id).map(|position| tasks.all()[position].thread_id);

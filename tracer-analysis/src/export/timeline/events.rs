@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use anyhow::Result;
 
 use super::threads::ExportedThread;
-use tracer_format::schema::{Name, Nanos, State};
+use tracer_format::schema::{Name, Nanos, Side, State};
 
 /// A row of the timeline. The slices of one track nest or are disjoint; slices that would cross are
 /// put on tracks that differ only in `subtrack`.
@@ -33,6 +33,12 @@ pub enum Track {
         id: i64,
         subtrack: usize,
     },
+    /// A request can change threads too.
+    Requests {
+        pid: i32,
+        side: Side,
+        subtrack: usize,
+    },
     Marks {
         tid: i32,
     },
@@ -56,6 +62,13 @@ pub struct Event<'a> {
     pub dur: Option<Nanos>,
     /// The arguments that a viewer shows. A value that is unknown is `None`, and is not written.
     pub details: &'a [(&'static str, Option<Value<'a>>)],
+}
+
+/// One end of an arrow between two slices. Both ends have the same id.
+#[derive(Clone, Copy)]
+pub enum Flow {
+    From(u64),
+    To(u64),
 }
 
 /// A thread's time on a CPU from one context switch to the next. It may consist of several rows of
@@ -89,7 +102,11 @@ pub struct Wakeup<'a> {
 /// Events arrive table by table, and not in order of time. Events that have the same track and the
 /// same time arrive in the order in which they happened.
 pub trait Sink {
-    fn event(&mut self, event: &Event) -> Result<()>;
+    fn event(&mut self, event: &Event) -> Result<()> {
+        self.linked_event(event, None)
+    }
+    /// Receives an event at which an arrow may begin or end.
+    fn linked_event(&mut self, event: &Event, flow: Option<Flow>) -> Result<()>;
     /// Sets the value of a [`Track::Counter`] from `ts` on.
     fn counter(&mut self, track: Track, ts: Nanos, value: f64) -> Result<()>;
     /// Receives an interval in which a selected thread waited for a CPU and was not throttled.
