@@ -1,9 +1,10 @@
-//! Computes what the web page plots against time: load, the slowest calls, and incidents.
+//! Computes what the web page plots against time: load, requests, the slowest calls, and incidents.
 //!
 //! The window is divided into equal *steps* (`steps`). Runs and waits are summed by step into one
 //! *series* for each container or command (`series`), and then turned into numbers of threads
 //! (`load`). `calls` keeps the slowest call of each step, and `spikes` picks the steps that deserve
-//! a label. `incidents` lists the incidents of a directory in order of time.
+//! a label. `requests` counts and times requests in steps of its own. `incidents` lists the
+//! incidents of a directory in order of time.
 //!
 //! The results are plain, serializable values. This module knows nothing of HTML, pixels or
 //! time zones.
@@ -11,6 +12,7 @@
 mod calls;
 mod incidents;
 mod load;
+mod requests;
 mod series;
 mod spikes;
 mod steps;
@@ -21,6 +23,7 @@ use serde::Serialize;
 pub use self::calls::{CallChart, SlowestCall};
 pub use self::incidents::{IncidentEntry, IncidentList};
 pub use self::load::{LoadChart, Peak};
+pub use self::requests::{RequestCharts, RequestSeries, RequestStep, SlowestRequest};
 pub use self::series::Measure;
 use self::series::TimeSeries;
 pub use self::spikes::Spike;
@@ -59,7 +62,7 @@ impl Charts {
             loads.extend(LoadChart::read(selection, &places, &sums, measure)?);
         }
         Ok(Some(Self {
-            gaps: gaps(selection, &sums.steps)?,
+            gaps: gaps(selection, &sums.steps, &[Class::Sched, Class::Wakeups])?,
             calls: CallChart::read(selection, &sums.steps)?,
             loads,
             series: sums.series.into_iter().map(|series| series.name).collect(),
@@ -68,11 +71,11 @@ impl Charts {
     }
 }
 
-fn gaps(selection: &Selection, steps: &Steps) -> Result<Vec<bool>> {
+fn gaps(selection: &Selection, steps: &Steps, classes: &[Class]) -> Result<Vec<bool>> {
     let mut lost = vec![false; steps.count()];
     for gap in selection.rows::<Gap>() {
         let Gap { ts, dur, class, reason, .. } = gap?;
-        if matches!(class, Class::Sched | Class::Wakeups) && reason != GapReason::Filtered {
+        if classes.contains(&class) && reason != GapReason::Filtered {
             let time = ts..ts.saturating_add(dur.max(1));
             steps.overlapping(&time).for_each(|step| lost[step] = true);
         }

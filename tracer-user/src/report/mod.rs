@@ -5,7 +5,7 @@
 //! uses too. Nothing here decides which rows there are, or their order.
 
 mod binaries;
-mod calls;
+pub mod calls;
 mod command;
 mod containers;
 mod counters;

@@ -30,20 +30,18 @@ fn remark(row: &RequestRow) -> Option<&'static str> {
     .find_map(|(holds, remark)| holds.then_some(remark))
 }
 
-/// Adds the columns that say whose requests a row has. `title` is the heading of their name.
-pub fn identity<'a, R>(
-    table: Builder<'a, R>,
-    title: &str,
-    row: fn(&R) -> &RequestRow,
-) -> Builder<'a, R> {
-    table
-        .show(title, move |it| match remark(row(it)) {
-            // The remark comes first, since a long name is cut at its end.
-            Some(remark) => Cell::Text(format!("[{remark}] {}", name(row(it)))),
-            None => Cell::text(name(row(it))),
-        })
-        .show("SIDE", move |it| Cell::text(row(it).side))
-        .show("SERVICE", move |it| Cell::text(&row(it).service))
+/// Returns the name with its remark. The remark comes first, since a long name is cut at its end.
+pub fn label(row: &RequestRow) -> Cell {
+    let remark = remark(row).map(|remark| format!("[{remark}] "));
+    Cell::Text(remark.unwrap_or_default() + name(row))
+}
+
+/// Begins a table with the columns that say whose requests a row has.
+fn identity<'a>(rows: &'a [RequestRow], title: &str) -> Builder<'a, RequestRow> {
+    Table::of(rows)
+        .show(title, label)
+        .show("SIDE", |row| Cell::text(row.side))
+        .show("SERVICE", |row| Cell::text(&row.service))
 }
 
 pub fn rate(figures: &Figures) -> Option<Cell> {
@@ -69,12 +67,12 @@ fn latencies<'a, R>(table: Builder<'a, R>, of: fn(&R) -> &Figures) -> Builder<'a
 
 /// Returns the summary's table, which has fewer columns.
 pub fn section(rows: &[RequestRow]) -> Table<'_> {
-    let table = identity(Table::of(rows), "REQUESTS", |row| row);
+    let table = identity(rows, "REQUESTS");
     latencies(counts(table, |row| &row.figures), |row| &row.figures).done()
 }
 
 pub fn table(rows: &[RequestRow]) -> Table<'_> {
-    let table = counts(identity(Table::of(rows), "REQUEST", |row| row), |row| &row.figures)
+    let table = counts(identity(rows, "REQUEST"), |row| &row.figures)
         .show("NO ANSWER", |row| Cell::Count(row.figures.unanswered))
         .sparse();
     latencies(table, |row| &row.figures)

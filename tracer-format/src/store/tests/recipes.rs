@@ -2,12 +2,12 @@
 
 use super::duckdb_oracle::duckdb;
 use super::*;
-use crate::fixtures::{Stored, call, contained, gap, run, stacks, task, wait};
+use crate::fixtures::{Stored, call, contained, gap, request, run, stacks, task, wait};
 
 const PAGE: &str = include_str!("../../../../docs/recipes.md");
 const MS: Nanos = 1_000_000;
 
-const ANSWERS: [(&str, &str); 14] = [
+const ANSWERS: [(&str, &str); 17] = [
     ("What was lost", "samples|ring_full|2|7"),
     ("CPU time in each second", "0|db|600.0\n0|web|300.0\n1|web|500.0\n1|db|200.0"),
     (
@@ -29,6 +29,9 @@ const ANSWERS: [(&str, &str); 14] = [
     ),
     ("What calls waited for", "handle|futex|1|700.0\nquery|futex|1|600.0"),
     ("Latency by first argument", "query|NULL|1|1250.0\nhandle|7|1|800.0\nhandle|8|2|20.0"),
+    ("What each route spends in other services", "GET /cart|SELECT ?|1|700.0"),
+    ("Where the time between a client and its server goes", "SELECT ?|1|700.0|90.0|110.0"),
+    ("Requests that failed", "app|web|GET /cart|500|1|1"),
     ("Processes that failed", "2|db --fast|NULL|11"),
     ("Programs that were started most often", "/bin/db|2\n/bin/web|1"),
     ("The share of runnable time that a quota took", "shop|web-0|app|6.0"),
@@ -90,6 +93,22 @@ fn rows() -> Rows {
         ..call(4, 2, "query", 750 * MS, None)
     };
     let handled = [(1, 50, 800, 100, 7), (2, 900, 10, 10, 8), (3, 950, 20, 20, 8)].map(handle);
+    let requests = vec![
+        Request {
+            status: Some("500".into()),
+            failed: Some(true),
+            ..request(1, 1, Side::Server, "GET /cart", 50 * MS, 850 * MS)
+        },
+        Request {
+            parent_request_id: Some(RequestId(1)),
+            peer_request_id: Some(RequestId(3)),
+            ..request(2, 1, Side::Client, "SELECT ?", 100 * MS, 800 * MS)
+        },
+        Request {
+            queue_dur: Some(90 * MS),
+            ..request(3, 2, Side::Server, "SELECT ?", 110 * MS, 700 * MS)
+        },
+    ];
     let stacks = stacks([
         "futex_wait in [kernel]; pthread_mutex_lock; get; handle",
         "memcpy; walk; walk; main",
@@ -114,6 +133,7 @@ fn rows() -> Rows {
         waits: vec![on_lock, asleep, idle],
         samples: [2, 2, 3, 4].map(sample).into(),
         calls: handled.into_iter().chain([stuck]).collect(),
+        requests,
         execs: [(0, 1, "web"), (0, 2, "db"), (1, 2, "db --fast")].map(exec).into(),
         exits: [(1, Some(0), None), (2, None, Some(11))].map(exit).into(),
         gaps: [3, 4].map(|lost| gap(Class::Samples, 0, 1, Some(lost))).into(),

@@ -5,7 +5,7 @@ use super::rows::{Level, Sort};
 /// What the view shows at first.
 #[derive(Clone, clap::Args)]
 pub struct InitialView {
-    /// What a row is [default: containers if there are any, else processes; in plain text, all three]
+    /// What a row is [default: requests with --requests, else containers if there are any, else processes; in plain text, all]
     #[arg(long, value_name = "UNIT")]
     pub by: Option<Level>,
 

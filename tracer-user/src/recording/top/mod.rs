@@ -1,4 +1,4 @@
-//! `tracer top`: a live view of who uses the CPUs and who waits for them.
+//! `tracer top`: a live view of who uses the CPUs and who waits for them, and of requests.
 //!
 //! The recorder sends a small trace of each interval, in memory. A thread turns it into `rows`, and
 //! shows them on a full `screen` or as `plain` text. The view reads only those traces, never the
@@ -6,6 +6,7 @@
 
 mod initial_view;
 mod plain;
+mod requests;
 mod rows;
 mod screen;
 mod state;
@@ -41,8 +42,8 @@ const EXIT_TIMEOUT: Duration = Duration::from_secs(10);
 #[command(
     group = ArgGroup::new("scope").multiple(true),
     after_help = "With no scope, it is -a. Nothing is written to disk. Where standard output is not a terminal, \
-                  it prints plain tables.\n\nKeys: arrows choose a row, Enter opens it and Esc goes back; c, p and t show \
-                  containers, processes and threads; s sorts, r reverses, / filters, space pauses, q quits."
+                  it prints plain tables.\n\nKeys: arrows choose a row, Enter opens it and Esc goes back; c, p, t and e show \
+                  containers, processes, threads and requests; s sorts, r reverses, / filters, space pauses, q quits."
 )]
 pub struct Args {
     #[command(flatten)]
@@ -50,6 +51,14 @@ pub struct Args {
 
     #[command(flatten)]
     initial: InitialView,
+
+    /// Also watch the requests that go through sockets: their rate, errors and latency
+    #[arg(long, required_if_eq("by", "request"))]
+    requests: bool,
+
+    /// Time encrypted requests without naming them, which takes probes in OpenSSL
+    #[arg(long)]
+    no_tls_probes: bool,
 
     /// How long each refresh covers
     #[arg(short, long, value_name = "DURATION", default_value = "1s", value_parser = interval)]
@@ -116,10 +125,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
         io::stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
     let (sender, traces) = crossbeam_channel::bounded(1);
     let rate = Rate::PerSecond(DEFAULT_FREQUENCY);
+    let requests = args.requests.then_some(OptionalClass::Requests);
     let options = Options {
         scope,
         duration: args.duration,
-        on: [OptionalClass::Sched, OptionalClass::Samples].into_iter().collect(),
+        on: [OptionalClass::Sched, OptionalClass::Samples].into_iter().chain(requests).collect(),
+        tls_probes: !args.no_tls_probes,
         sampling: Some(Sampling { events: vec![Event::cycles()], rate, required: false }),
         argv: Argv::None,
         // An endless interval turns periodic flushes off.

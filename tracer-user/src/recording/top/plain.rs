@@ -14,14 +14,16 @@ pub fn run(initial: &InitialView, traces: &Receiver<Trace>) -> Result<()> {
     for trace in traces {
         let interval = IntervalView::new(trace)?;
         let all = [Level::Container, Level::Process, Level::Thread];
-        let levels = initial
-            .by
-            .as_ref()
-            .map_or(&all[usize::from(!interval.has_containers())..], std::slice::from_ref);
+        let requests = interval.has_requests().then_some(Level::Request);
+        let tasks = &all[usize::from(!interval.has_containers())..];
+        let levels = match initial.by {
+            Some(level) => vec![level],
+            None => requests.into_iter().chain(tasks.iter().copied()).collect(),
+        };
         let printed = output::print(|out| {
             writeln!(out, "{}", escape_controls(&interval.heading))?;
             interval.warnings.iter().try_for_each(|warning| writeln!(out, "GAPS: {warning}"))?;
-            for &level in levels {
+            for &level in &levels {
                 let rows = interval.rows(level)?;
                 let mut rows =
                     Vec::from_iter(rows.iter().filter(|row| row.matches(&initial.filter)));

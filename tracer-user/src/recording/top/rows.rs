@@ -7,13 +7,14 @@ use anyhow::{Context, Result};
 use jiff::tz::TimeZone;
 use rustc_hash::FxHashMap;
 
+use super::requests::{self, RequestDetails};
 use crate::table::{Cell, Table};
 use crate::{units, warnings};
 use tracer_analysis::neighbors::{Cause, Charge, Unit, neighbors};
 use tracer_analysis::{
     Filter, Group, Grouping, Selection, UNNAMED, UsageByTask, WallClock, Window,
 };
-use tracer_format::schema::{Name, Nanos, ProcessId};
+use tracer_format::schema::{Class, Name, Nanos, ProcessId};
 use tracer_format::store::Trace;
 
 /// The name of the row for the tasks that are in no container.
@@ -24,14 +25,33 @@ pub enum Level {
     Container,
     Process,
     Thread,
+    /// It needs --requests
+    Request,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum Sort {
+    /// For requests, their total time
     Cpu,
     Runq,
     Throttled,
     Name,
+    /// Of requests
+    Rate,
+    /// Of requests
+    Failed,
+    /// Of requests
+    P99,
+}
+
+impl Level {
+    /// Returns the columns that the level can be sorted by, in the order in which `s` takes them.
+    pub fn sorts(self) -> &'static [Sort] {
+        match self {
+            Self::Request => &[Sort::Cpu, Sort::Rate, Sort::Failed, Sort::P99, Sort::Name],
+            _ => &[Sort::Cpu, Sort::Runq, Sort::Throttled, Sort::Name],
+        }
+    }
 }
 
 /// The identity of a row, which stays the same from one interval to the next.
@@ -40,6 +60,8 @@ pub enum Key {
     Container(Option<Name>),
     Process(ProcessId),
     Thread(i64),
+    /// The name, the side, the service, and whether it is open-ended.
+    Request(Name, &'static str, String, bool),
 }
 
 pub struct Row {
@@ -47,7 +69,7 @@ pub struct Row {
     pub name: Name,
     /// The pid of a process, or the tid of a thread.
     pub id: Option<i32>,
-    pub process: ProcessId,
+    pub process: Option<ProcessId>,
     pub container: Option<Name>,
     pub threads: u64,
     pub cpu: Nanos,
@@ -57,6 +79,8 @@ pub struct Row {
     pub culprits: Vec<(String, Nanos)>,
     /// The functions in which samples fell, with the largest share first.
     pub functions: Vec<(String, f64)>,
+    /// This is set at the level of requests, where the figures above are empty.
+    pub request: Option<RequestDetails>,
 }
 
 /// The trace of one interval, from which the rows of any level can be computed.
@@ -92,11 +116,21 @@ impl IntervalView {
         self.selection.tasks.all().iter().any(|task| task.container.is_some())
     }
 
+    pub fn has_requests(&self) -> bool {
+        !self.selection.lacks(Class::Requests)
+    }
+
     pub fn rows(&self, level: Level) -> Result<Vec<Row>> {
         let (grouping, unit) = match level {
             Level::Container => (Grouping::Container, Unit::Container),
             Level::Process => (Grouping::Process, Unit::Process),
             Level::Thread => (Grouping::Thread, Unit::Thread),
+            Level::Request => {
+                return Ok(requests::read(&self.selection)?
+                    .into_iter()
+                    .map(Row::of_request)
+                    .collect());
+            }
         };
         let selection = &self.selection;
         let groups = UsageByTask::read(selection)?.grouped(grouping).into_iter();
@@ -170,11 +204,24 @@ impl Row {
                 (Key::Container(container.clone()), container.clone().unwrap_or(HOST.into()), None)
             }
             Level::Process => (Key::Process(task.process_id), task.comm.clone(), task.pid),
-            Level::Thread => (Key::Thread(task.thread_id.0), task.comm.clone(), task.tid),
+            _ => (Key::Thread(task.thread_id.0), task.comm.clone(), task.tid),
         };
+        let process = Some(task.process_id);
+        Self { id, process, container, threads: group.threads, ..Self::empty(key, name) }
+    }
+
+    fn of_request(request: RequestDetails) -> Self {
+        let row = &request.row;
+        let name = Name::from(crate::report::requests::name(row));
+        let key = Key::Request(name.clone(), row.side, row.service.clone(), row.open_ended);
+        // The filter looks here for the service's name too.
+        let container = Some(row.service.as_str().into());
+        Self { container, request: Some(request), ..Self::empty(key, name) }
+    }
+
+    fn empty(key: Key, name: Name) -> Self {
+        let (id, process, container, threads, request) = Default::default();
         let (cpu, runq, throttled, culprits, functions) = Default::default();
-        let process = task.process_id;
-        let threads = group.threads;
         Self {
             key,
             name,
@@ -187,14 +234,15 @@ impl Row {
             throttled,
             culprits,
             functions,
+            request,
         }
     }
 
     pub fn is_within(&self, outer: &Key) -> bool {
         match outer {
             Key::Container(container) => self.container == *container,
-            Key::Process(process) => self.process == *process,
-            Key::Thread(_) => self.key == *outer,
+            Key::Process(process) => self.process == Some(*process),
+            Key::Thread(_) | Key::Request(..) => self.key == *outer,
         }
     }
 
@@ -209,8 +257,11 @@ impl Row {
 
     /// Orders names ascending and times descending.
     pub fn compare(&self, other: &Self, sort: Sort) -> Ordering {
+        if let Some((own, others)) = self.request.as_ref().zip(other.request.as_ref()) {
+            return own.compare(others, sort);
+        }
         let first = match sort {
-            Sort::Cpu => other.cpu.cmp(&self.cpu),
+            Sort::Cpu | Sort::Rate | Sort::Failed | Sort::P99 => other.cpu.cmp(&self.cpu),
             Sort::Runq => other.runq.cmp(&self.runq),
             Sort::Throttled => other.throttled.cmp(&self.throttled),
             Sort::Name => self.name.cmp(&other.name),
@@ -233,6 +284,9 @@ pub fn table<'a>(
 ) -> Table<'a> {
     let heading =
         |column, text: &str| format!("{text}{}", if column == sort { marker } else { "" });
+    if level == Level::Request {
+        return requests::table(rows, heading);
+    }
     let name = heading(Sort::Name, ["CONTAINER", "PROCESS", "THREAD"][level as usize]);
     let mut table = Table::of(rows).show(&name, |row| Cell::text(&row.name));
     if level != Level::Container {

@@ -12,7 +12,7 @@ use ratatui::text::{Line, Text};
 use ratatui::{DefaultTerminal, Frame};
 
 use super::initial_view::InitialView;
-use super::rows::{IntervalView, Row, table};
+use super::rows::{IntervalView, Level, Row, table};
 use super::state::State;
 use crate::units;
 use tracer_format::store::Trace;
@@ -23,7 +23,7 @@ const POLL: Duration = Duration::from_millis(100);
 /// The height of the details of the chosen row. They need a terminal at least three times as high.
 const DETAILS: u16 = 7;
 const KEYS: &str =
-    "Enter open  Esc back  c/p/t level  s sort  r reverse  / filter  Space pause  q quit";
+    "Enter open  Esc back  c/p/t/e level  s sort  r reverse  / filter  Space pause  q quit";
 
 /// Returns when the traces end, or the user quits.
 pub fn run(
@@ -128,7 +128,13 @@ fn draw(frame: &mut Frame, state: &State, notice: Option<&str>) {
 
 /// Describes what is listed, as in `threads of web > nginx 4021, matching "work"`.
 fn place(state: &State) -> String {
-    let mut text = ["containers", "processes", "threads"][state.level() as usize].to_owned();
+    let mut text =
+        ["containers", "processes", "threads", "requests"][state.level() as usize].to_owned();
+    if state.level() == Level::Request
+        && state.interval.as_ref().is_some_and(|it| !it.has_requests())
+    {
+        text += " are not watched without --requests";
+    }
     if !state.opened.is_empty() {
         text +=
             &format!(" of {}", Vec::from_iter(state.opened.iter().map(|it| &*it.name)).join(" > "));
@@ -153,6 +159,11 @@ fn draw_details(frame: &mut Frame, row: &Row, area: Rect) {
             area,
         );
     };
+    if let Some(request) = &row.request {
+        let title = format!("{} was called by", request.row.service);
+        pane(title, &mut request.callers.iter().cloned(), left);
+        return pane("and called".into(), &mut request.callees.iter().cloned(), right);
+    }
     pane(format!("{} waited for", row.name), &mut { culprits }, left);
     pane("and ran in".into(), &mut { functions }, right);
 }

@@ -47,7 +47,9 @@ impl State {
     }
 
     pub fn show(&mut self, interval: IntervalView) -> Result<()> {
-        let level = self.level.unwrap_or(if interval.has_containers() {
+        let level = self.level.unwrap_or(if interval.has_requests() {
+            Level::Request
+        } else if interval.has_containers() {
             Level::Container
         } else {
             Level::Process
@@ -58,6 +60,9 @@ impl State {
 
     fn go_to(&mut self, level: Level) -> Result<()> {
         self.level = Some(level);
+        if !level.sorts().contains(&self.sort) {
+            self.sort = Sort::Cpu;
+        }
         self.rows =
             self.interval.as_ref().map(|it| it.rows(level)).transpose()?.unwrap_or_default();
         Ok(())
@@ -94,12 +99,13 @@ impl State {
             (KeyCode::Char(' '), _) => self.paused ^= true,
             (KeyCode::Char('r'), _) => self.reversed ^= true,
             (KeyCode::Char('s'), _) => {
-                self.sort =
-                    [Sort::Runq, Sort::Throttled, Sort::Name, Sort::Cpu][self.sort as usize];
+                let mut later = self.level().sorts().iter().skip_while(|&&it| it != self.sort);
+                self.sort = later.nth(1).copied().unwrap_or(Sort::Cpu);
             }
             (KeyCode::Char('c'), _) => self.leave_for(Level::Container)?,
             (KeyCode::Char('p'), _) => self.leave_for(Level::Process)?,
             (KeyCode::Char('t'), _) => self.leave_for(Level::Thread)?,
+            (KeyCode::Char('e'), _) => self.leave_for(Level::Request)?,
             (KeyCode::Up | KeyCode::Char('k'), _) => self.step(-1),
             (KeyCode::Down | KeyCode::Char('j'), _) => self.step(1),
             (KeyCode::PageUp, _) => self.step(-PAGE),
@@ -126,7 +132,8 @@ impl State {
 
     fn open(&mut self) -> Result<()> {
         let ((rows, chosen), level) = (self.visible(), self.level());
-        let Some(row) = rows.get(chosen).filter(|_| level != Level::Thread) else { return Ok(()) };
+        let has_inner = matches!(level, Level::Container | Level::Process);
+        let Some(row) = rows.get(chosen).filter(|_| has_inner) else { return Ok(()) };
         let name = row.id.map_or(row.name.to_string(), |id| format!("{} {id}", row.name));
         let key = row.key.clone();
         let filter = std::mem::take(&mut self.filter);

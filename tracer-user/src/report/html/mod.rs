@@ -13,7 +13,9 @@ mod charts;
 mod flames;
 mod incidents;
 mod plot;
+mod requests;
 mod sections;
+mod times;
 
 use std::path::Path;
 
@@ -73,6 +75,8 @@ fn page(
     }
     progress.stage("reading the incidents");
     body.extend(incidents::section(selection)?);
+    progress.stage("timing requests");
+    body.extend(requests::section(selection, max_rows)?);
     body.extend(unusual);
     let has_switches = !selection.lacks(Class::Sched);
     if has_switches {

@@ -23,7 +23,7 @@ pub struct TimeAxis {
 }
 
 pub struct Plot {
-    pub title: &'static str,
+    pub title: String,
     pub unit: &'static str,
     /// For each series, a value for each step. They are stacked from the bottom up, in the colours
     /// of the legend.
@@ -78,10 +78,11 @@ impl Plot {
         let width = LEFT_MARGIN + WIDTH + 2.0;
         let height = TOP_MARGIN + HEIGHT + 20.0;
         let view_box = format!("0 -{TOP_MARGIN} {width} {height}");
+        let title = escape_controls(&self.title);
         html! {
             figure {
-                figcaption { (self.title) " " small { (self.unit) } }
-                svg viewBox=(view_box) role="img" aria-label=(self.title) {
+                figcaption { (title) " " small { (self.unit) } }
+                svg viewBox=(view_box) role="img" aria-label=(title) {
                     (grid(&scale, axis))
                     @for area in self.areas(&scale) { (area) }
                     @for SpikeLabel { step, time, cause } in &self.labels {
@@ -109,7 +110,8 @@ impl Plot {
         if !self.peaks.is_empty() {
             areas.push(scale.area("peak", &floors, &self.peaks));
         }
-        for (index, layer) in self.layers.iter().enumerate() {
+        let has_values = |(_, layer): &(usize, &Vec<f64>)| layer.iter().any(|&value| value > 0.0);
+        for (index, layer) in self.layers.iter().enumerate().filter(has_values) {
             areas.push(scale.area(&format!("s{index}"), &floors, layer));
             floors.iter_mut().zip(layer).for_each(|(floor, value)| *floor += value);
         }

@@ -150,6 +150,30 @@ fn a_strangers_name_stays_text() {
 }
 
 #[test]
+fn the_page_has_the_table_the_callers_and_the_charts_and_names_stay_text() {
+    let name = "GET /</title><script>\x1b";
+    let mut requests = vec![served(1, 2, name, 0, 10), served(2, 2, name, 50, 350)];
+    requests.push(Request { failed: Some(true), ..served(3, 2, name, 60, 80) });
+    requests.extend(query(10, 2, 8));
+    let (stored, directory) = (store(requests, vec![]), TempDir::new().unwrap());
+    let path = directory.path().join("page.html");
+    html::save(&path, &parse(&stored.path(), "").open().unwrap(), &[], None).unwrap();
+    let page = std::fs::read_to_string(path).unwrap();
+    assert!(page.matches("<script>").count() == 1 && !page.contains('\x1b'));
+    let name = "GET /&lt;/title&gt;&lt;script&gt;\\x1b";
+    for text in [
+        "CALLEE",
+        "postgres in db",
+        "p50 20.0ms, p99 300ms",
+        &format!("\n3 {name} at java in app"),
+        &format!("\n1 {name} at java in app"),
+        &format!("{name} took 300ms, as request 2"),
+    ] {
+        assert!(page.contains(text), "{text}");
+    }
+}
+
+#[test]
 fn the_figures_are_those_of_duckdb() {
     let requests = (1..5000).map(|id: i64| {
         let name = ["GET /a", "GET /b", "GET /c"][(id * id % 7 % 3) as usize];
