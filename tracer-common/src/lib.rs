@@ -1,8 +1,8 @@
 //! The memory layouts that tracer's eBPF programs and its recorder share.
 //!
 //! Before it loads the eBPF programs, the recorder fills in their `settings`, which include those
-//! for `probes` and `throttling`. The programs then send it `records`, `stacks` and `alerts`
-//! through rings, and both sides use the flags and counters in `shared`. The recorder describes the
+//! for `probes` and `throttling`. The programs then send it `records`, `stacks`, `alerts` and
+//! the traffic of `sockets` through rings, and both sides use the flags and counters in `shared`. The recorder describes the
 //! `runtimes` that it finds. This crate only defines `repr(C)` types and constants: it knows nothing
 //! of maps, files or tables.
 //!
@@ -23,6 +23,8 @@ pub mod runtimes;
 pub mod settings;
 #[doc(hidden)]
 pub mod shared;
+#[doc(hidden)]
+pub mod sockets;
 #[doc(hidden)]
 pub mod stacks;
 #[doc(hidden)]

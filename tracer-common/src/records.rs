@@ -32,6 +32,9 @@ pub mod kind {
     pub const THROTTLED_WAIT: u8 = 33;
     pub const QUEUED: u8 = 34;
     pub const FROZEN: u8 = 35;
+    pub const TRANSFER: u8 = 48;
+    pub const SHUTDOWN: u8 = 49;
+    pub const SOCKET_PATH: u8 = 50;
     /// Kinds from this value on belong to records that the recorder creates itself.
     pub const FIRST_SYNTHETIC: u8 = 128;
 }

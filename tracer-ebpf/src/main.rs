@@ -34,6 +34,7 @@ mod ring;
 mod runtimes;
 mod samples;
 mod self_timing;
+mod sockets;
 mod stacks;
 mod storage;
 mod switch;

@@ -4,13 +4,16 @@
 
 use core::ffi::c_void;
 
-use aya_ebpf::macros::{btf_tracepoint, fentry, kprobe, uprobe};
-use aya_ebpf::programs::{BtfTracePointContext as Context, FEntryContext, ProbeContext};
-use tracer_common::records::class::{CALLS, LIFECYCLE, SCHED};
+use aya_ebpf::macros::{btf_tracepoint, fentry, fexit, kprobe, uprobe};
+use aya_ebpf::programs::{
+    BtfTracePointContext as Context, FEntryContext, FExitContext, ProbeContext,
+};
+use tracer_common::records::class::{CALLS, LIFECYCLE, REQUESTS, SCHED};
 
 use crate::calls::{alerts, remapping};
-use crate::kernel::{self, Arguments, Iteration, Overflow, Registers, SharedWord, setting};
+use crate::kernel::{self, Arguments, Iteration, Overflow, Registers, SharedWord, Socket, setting};
 use crate::self_timing::timed;
+use crate::sockets::{self, Call, arrival, shutdown};
 use crate::storage::Thread;
 use crate::throttling::{quota_waits, timers};
 use crate::{
@@ -167,6 +170,82 @@ fn cpuhp_exit(ctx: Context) -> i32 {
         ring::wake_if_slow_polling(kernel::now());
     }
     0
+}
+
+#[btf_tracepoint]
+fn sock_send_length(ctx: Context) -> i32 {
+    let call = Call::<true> { result: ctx.scalar(1) as i32, flags: 0 };
+    timed!(REQUESTS, sockets::moved(Socket(ctx.object(0)), call));
+    0
+}
+
+#[btf_tracepoint]
+fn sock_recv_length(ctx: Context) -> i32 {
+    let call = Call::<false> { result: ctx.scalar(1) as i32, flags: ctx.scalar(2) as u32 };
+    timed!(REQUESTS, sockets::moved(Socket(ctx.object(0)), call));
+    0
+}
+
+#[btf_tracepoint]
+fn sk_data_ready(ctx: Context) -> i32 {
+    arrival::arrived(Socket(ctx.object(0)));
+    0
+}
+
+#[btf_tracepoint]
+fn inet_sock_set_state(ctx: Context) -> i32 {
+    shutdown::state_changed(Socket(ctx.object(0)), ctx.scalar(1) as u32, ctx.scalar(2) as u32);
+    0
+}
+
+#[btf_tracepoint]
+fn tcp_destroy_sock(ctx: Context) -> i32 {
+    shutdown::released(Socket(ctx.object(0)), false);
+    0
+}
+
+/// This program and those below are named after their kernel functions. No tracepoint shows the end
+/// of a Unix socket.
+#[fentry]
+fn unix_release(ctx: FEntryContext) -> i32 {
+    if let Some(socket) = Socket::of(kernel::context(&ctx).follow(0)) {
+        shutdown::released(socket, true);
+    }
+    0
+}
+
+/// This program replaces `sk_data_ready` on kernels that lack that tracepoint.
+#[fentry]
+fn sock_def_readable(ctx: FEntryContext) -> i32 {
+    arrival::arrived(Socket(kernel::context(&ctx).follow(0)));
+    0
+}
+
+/// Defines the programs that replace `sock_send_length` and `sock_recv_length` on those kernels. Each
+/// function takes a `struct socket` first, and a read takes its flags last.
+macro_rules! on_socket_call {
+    ($($name:ident: $arguments:literal, $sent:literal;)*) => {$(
+        #[fexit]
+        fn $name(ctx: FExitContext) -> i32 {
+            let ctx = kernel::context(&ctx);
+            let flags = if $sent { 0 } else { ctx.get::<u64>(8 * ($arguments - 1)) as u32 };
+            let call = Call::<$sent> { result: ctx.get::<u64>(8 * $arguments) as i32, flags };
+            if let Some(socket) = Socket::of(ctx.follow(0)) {
+                timed!(REQUESTS, sockets::moved(socket, call));
+            }
+            0
+        }
+    )*};
+}
+on_socket_call! {
+    inet_sendmsg: 3, true;
+    inet6_sendmsg: 3, true;
+    unix_stream_sendmsg: 3, true;
+    inet_sendpage: 5, true;
+    unix_stream_sendpage: 5, true;
+    inet_recvmsg: 4, false;
+    inet6_recvmsg: 4, false;
+    unix_stream_recvmsg: 4, false;
 }
 
 #[uprobe]

@@ -31,8 +31,8 @@ pub fn is_on(class: u8) -> bool {
 }
 
 /// Writes a record, and returns false if the ring is too full for its class. The last quarter is
-/// reserved for lifecycle records, so overload drops them last. Wait stacks are large, so they are
-/// dropped first.
+/// reserved for lifecycle records, so overload drops them last. Wait stacks and payloads are
+/// large, so they are dropped first.
 #[inline(always)]
 pub fn send(class: u8, ts: u64, record: Bytes) -> bool {
     let cpu = kernel::this_cpu();
@@ -41,6 +41,7 @@ pub fn send(class: u8, ts: u64, record: Bytes) -> bool {
     let limit = match class {
         class::LIFECYCLE => size - MARKER_ROOM,
         class::WAIT_STACKS => size / 2,
+        class::REQUESTS => size / 2 + size / 8,
         _ => size - size / 4,
     };
     let before = ring.used();
@@ -66,6 +67,11 @@ pub fn send_if_half_empty(record: Bytes) -> bool {
     let before = ring.used();
     let after = before + HEADER + record.len as u64;
     after <= size / 2 && ring.write(record, before < size / 4 && after >= size / 4)
+}
+
+#[inline(always)]
+pub fn is_nearly_empty() -> bool {
+    Ring::of(kernel::this_cpu()).is_some_and(|it| it.used() < u64::from(setting!(ring_size) / 3))
 }
 
 /// Notes a lifecycle event, and returns whether the recorder must be woken for it: either the

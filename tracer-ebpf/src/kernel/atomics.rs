@@ -37,9 +37,15 @@ pub fn increment(counter: &AtomicU64) {
 /// a full barrier.
 #[inline(always)]
 pub fn publish(word: &AtomicU64, value: u64) {
+    exchange(word, value);
+}
+
+/// Works like [`publish`], and returns the word's earlier value.
+#[inline(always)]
+pub fn exchange(word: &AtomicU64, value: u64) -> u64 {
     use core::intrinsics::{AtomicOrdering, atomic_xchg};
     // SAFETY: the pointer comes from a reference to an atomic.
-    unsafe { atomic_xchg::<u64, { AtomicOrdering::SeqCst }>(word.as_ptr(), value) };
+    unsafe { atomic_xchg::<u64, { AtomicOrdering::SeqCst }>(word.as_ptr(), value) }
 }
 
 /// Keeps the compiler from moving loads and stores past this point. It does not order them in the

@@ -39,6 +39,14 @@ pub const FIRST_FAIR_PRIORITY: i32 = 100;
 #[derive(Clone, Copy)]
 pub struct Task(pub Object);
 
+/// A system call's number, and some of its arguments.
+pub struct SystemCall {
+    pub number: u32,
+    pub second: u64,
+    pub third: u64,
+    pub fifth: u64,
+}
+
 /// Reads a field by its name in `Layout`.
 macro_rules! field {
     ($object:expr, $name:ident) => {
@@ -161,6 +169,24 @@ impl Task {
     pub fn registers(self) -> Object {
         // SAFETY: the pointer is a task.
         Object(unsafe { helpers::bpf_task_pt_regs(self.0.0 as _) } as _)
+    }
+
+    /// Returns the 64-bit system call that the current task is in. One that has returned does not
+    /// count: `io_uring` does its work on the way back to user code.
+    #[inline(always)]
+    pub fn system_call(self) -> Option<SystemCall> {
+        const ENOSYS: i64 = -38;
+        let saved = self.registers();
+        let word = |x86: u32, arm64: u32| saved.get::<u64>(if X86 { x86 } else { arm64 });
+        // The result takes the place of a mark on x86-64, and of the first argument on arm64.
+        let before = if X86 { ENOSYS as u64 } else { word(0, 272) };
+        let compat: u32 = field!(self.0, task_compat);
+        (word(80, 0) == before && compat & COMPAT == 0).then(|| SystemCall {
+            number: field!(saved, regs_syscall),
+            second: word(104, 8),
+            third: word(96, 16),
+            fifth: word(72, 32),
+        })
     }
 
     /// Returns what a task that is off the CPU in this `state` is doing.

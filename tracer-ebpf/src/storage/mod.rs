@@ -1,11 +1,13 @@
-//! The state that the eBPF programs keep for each task, in BPF task storage.
+//! The state that the eBPF programs keep for each task and socket, in BPF local storage.
 //!
 //! `kernel` declares the maps that hold these types, and the modules for each kind of event add
 //! their methods. The types are defined apart from both so that neither has to import the other.
 //! This module calls nothing in the kernel.
 
 mod caller;
+mod socket;
 mod thread;
 
 pub use caller::*;
+pub use socket::*;
 pub use thread::*;

@@ -27,6 +27,8 @@ pub enum OptionalFeature {
     KernelSymbols,
     OtherProcesses,
     Probes,
+    Requests,
+    UnixCloses,
 }
 
 impl OptionalFeature {
@@ -111,6 +113,18 @@ impl OptionalFeature {
                 gives: "--probe",
                 cost: "functions cannot be probed",
                 remedy: "run with sudo or CAP_SYS_ADMIN, on a kernel with CONFIG_UPROBE_EVENTS=y",
+            },
+            Self::Requests => Facts {
+                name: "requests",
+                gives: "--requests",
+                cost: "requests cannot be recorded",
+                remedy: "use Linux 6.3 or later, or on x86-64 a kernel with CONFIG_FUNCTION_TRACER=y",
+            },
+            Self::UnixCloses => Facts {
+                name: "unix_closes",
+                gives: "the closing of Unix sockets, for --requests",
+                cost: "a request on one that is closed unanswered is `cut`, unless its other end is recorded",
+                remedy: "use a kernel that allows fentry programs: CONFIG_FUNCTION_TRACER=y",
             },
         }
     }

@@ -99,6 +99,8 @@ pub struct Request {
     pub probes: Option<Probes>,
     /// The size of each CPU's ring. It is rounded up to a size that the kernel accepts.
     pub ring_size: Option<u64>,
+    /// Nothing will be recorded, so a class that the kernel refuses is only a missing feature.
+    pub is_trial: bool,
     /// The eBPF programs' log lines are passed on to the recorder's log.
     pub debug: bool,
 }

@@ -46,6 +46,7 @@ impl Model {
         let on = record.phase != ClassToggled::OFF;
         let index = class as usize;
         self.config.throttling = record.throttling != 0;
+        self.config.sees_unix_closes = record.sees_unix_closes != 0;
         if on && !self.classes.ever_on.has(class) {
             self.classes.ever_on.set(class, true);
             self.classes.missing_since[index] = Some(self.start);
@@ -99,7 +100,8 @@ impl Model {
                 self.rate_limits = Default::default();
                 self.sampler.reset_expected_sample(None);
             }
-            OptionalClass::WaitStacks | OptionalClass::Counters | OptionalClass::Requests => {}
+            OptionalClass::Requests => self.end_requests(),
+            OptionalClass::WaitStacks | OptionalClass::Counters => {}
         }
     }
 

@@ -16,6 +16,8 @@ pub struct Config {
     pub last_id: i64,
     /// Whether the kernel reports throttling by CPU quotas.
     pub throttling: bool,
+    /// Whether the kernel reports that a Unix socket is closed.
+    pub sees_unix_closes: bool,
     pub argv: tracer_format::mask::Argv,
     /// The minimum duration of a wait that gets a stack.
     pub wait_threshold: Nanos,

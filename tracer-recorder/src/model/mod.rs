@@ -1,7 +1,7 @@
 //! Turns the kernel's records, in order of time, into the rows of a trace.
 //!
 //! [`Model::feed`] passes each record to the module for its kind: `tasks`, `sched`, `samples`,
-//! `calls` or `counters`. These are `impl Model` blocks that update `state` and append rows, which
+//! `calls`, `requests` or `counters`. These are `impl Model` blocks that update `state` and append rows, which
 //! the caller takes with [`Model::rows`]. `stacks` unwinds for them, and `losses` accounts for what
 //! is missing.
 //!
@@ -19,6 +19,7 @@ mod host;
 mod kernel_code;
 mod losses;
 mod open_rows;
+mod requests;
 mod samples;
 mod sched;
 mod stacks;
@@ -35,6 +36,7 @@ use calls::Calls;
 use classes::ClassStates;
 use counters::CountedUntil;
 use losses::Losses;
+use requests::Requests;
 use samples::{EarlySamples, RateLimits, Sampler};
 use sched::Throttles;
 use stacks::{PendingWaits, Stacks};
@@ -97,6 +99,7 @@ pub struct Model {
     throttles: Throttles,
     stacks: Stacks,
     calls: Calls,
+    requests: Requests,
     pending_waits: PendingWaits,
     found_titles: FoundTitles,
     rows: Rows,
@@ -106,6 +109,7 @@ impl Model {
     pub fn new(config: Config, host: Box<dyn Host + Send>) -> Self {
         Self {
             calls: Calls::new(&config),
+            requests: Requests::after(config.last_id),
             classes: ClassStates::new(config.on),
             registry: Registry::after(config.last_id),
             config,
@@ -152,7 +156,8 @@ impl Model {
 
     /// Returns the highest id of any kind that has been used.
     pub fn last_id(&self) -> i64 {
-        self.registry.last_id().max(self.stacks.last_id()).max(self.calls.last_id())
+        let rows = self.calls.last_id().max(self.requests.last_id());
+        self.registry.last_id().max(self.stacks.last_id()).max(rows)
     }
 
     /// Returns how many lost records the rows of `gaps` count.
@@ -187,6 +192,9 @@ impl Model {
                 self.call_stack(record, records::Stacks::decode(record, bytes).user)
             }
             Record::CallsLost(lost) => self.calls_lost(lost),
+            Record::Transfer(transfer, bytes) => self.transfer(transfer, bytes),
+            Record::Shutdown(shutdown) => self.shutdown(shutdown),
+            Record::SocketPath(record, path) => self.socket_path(record, path),
             Record::Sample(sample, stack) => {
                 self.refresh_kernel_names();
                 self.sample(cpu, self.now, sample, stack)
@@ -262,8 +270,10 @@ impl Model {
         self.emit_pending_waits();
         self.flush_exits();
         self.flush_calls();
+        self.flush_requests();
         self.flush_disabled();
         if self.phase == Phase::Stopped {
+            self.end_requests();
             for key in self.registry.keys_in_scope() {
                 self.close(key, self.now);
             }

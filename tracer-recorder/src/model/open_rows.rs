@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use tracer_format::schema::{Ended, Nanos, Referenced, Rows, State, TaskId, Wait};
+use tracer_format::schema::{Ended, Nanos, Referenced, RequestEnded, Rows, State, TaskId, Wait};
 
 use super::state::{Activity, ScannedWait, Thread, ThrottledTime, Woken};
 use super::{Model, Phase};
@@ -32,7 +32,7 @@ impl Model {
         tasks
     }
 
-    /// Returns the open waits, calls and throttles, cut as of now. Call this when a cut ends.
+    /// Returns the open waits, calls, requests and throttles, cut as of now. Call this when a cut ends.
     pub fn open_rows(&mut self) -> Rows {
         let mut rows = Rows::default();
         if self.phase != Phase::Recording {
@@ -44,11 +44,12 @@ impl Model {
             rows.waits.extend(open_wait(thread, scanned_wait, self.now, self.config.throttling));
         }
         rows.calls = self.open_calls(Nanos::MIN..Nanos::MAX);
+        rows.requests = self.open_requests(Nanos::MIN..Nanos::MAX);
         rows.throttles = self.open_throttles();
         rows
     }
 
-    /// Returns the waits and calls that are open at a flush, cut as of now.
+    /// Returns the waits, calls and requests that are open at a flush, cut as of now.
     pub fn open_at_flush(&mut self) -> Rows {
         if self.phase != Phase::Recording {
             return Rows::default();
@@ -61,15 +62,18 @@ impl Model {
         for call in &mut calls {
             call.dur = call.seen_dur.take_if(|dur| call.ts + *dur >= self.now);
         }
-        Rows { waits, calls, ..Rows::default() }
+        let requests = self.open_requests(Nanos::MIN..Nanos::MAX);
+        Rows { waits, calls, requests, ..Rows::default() }
     }
 
-    /// Returns the waits and calls that were seen to begin in that time range, and have not ended.
+    /// Returns the waits, calls and requests that were seen to begin in that time range, and have not ended.
     pub fn stuck_since(&mut self, began: Range<Nanos>) -> Rows {
         let waits = self.waiting_since(&began, false);
-        let mut calls = self.open_calls(began);
+        let mut calls = self.open_calls(began.clone());
         calls.retain(|call| call.ended == Ended::Cut);
-        Rows { waits, calls, ..Rows::default() }
+        let mut requests = self.open_requests(began);
+        requests.retain(|request| request.ended == RequestEnded::Cut);
+        Rows { waits, calls, requests, ..Rows::default() }
     }
 
     /// Returns the waits that were found already under way in that time range, and have not ended.
@@ -108,7 +112,7 @@ impl Model {
                 }
             }
         }
-        ids.tasks.extend(self.tasks_in_calls());
+        ids.tasks.extend(self.tasks_in_calls().chain(self.requests.tasks()));
         self.pending_waits.all().for_each(|wait| ids.add_row(wait));
         ids
     }

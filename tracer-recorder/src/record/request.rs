@@ -46,6 +46,7 @@ impl Options {
             counters: self.counters.clone(),
             probes,
             ring_size: self.buffer_size,
+            is_trial: false,
             debug: self.debug,
         };
         Ok((request, planned))

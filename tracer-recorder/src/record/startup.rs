@@ -21,6 +21,7 @@ pub fn config(
         on: event_source.classes(),
         last_id: 0,
         throttling: event_source.sees_throttling(),
+        sees_unix_closes: event_source.sees_unix_closes(),
         argv: options.argv,
         wait_threshold: threshold.min(Nanos::MAX as u64) as Nanos,
         page_size: machine.page_size,

@@ -2,6 +2,7 @@
 
 use bytemuck::Pod;
 use tracer_common::records::*;
+use tracer_common::sockets::{Shutdown, SocketPath, Transfer};
 use tracer_common::stacks::StackRecord;
 use tracer_common::throttling::{Throttled, ThrottledWait};
 
@@ -40,6 +41,11 @@ pub enum Record<'a> {
     Throttled(&'a Throttled, &'a [u8]),
     /// The slice has the addresses of the thread's `cfs_rq` and of its ancestors.
     ThrottledWait(&'a ThrottledWait, &'a [u64]),
+    /// The bytes are those that the call moved.
+    Transfer(&'a Transfer, &'a [u8]),
+    Shutdown(&'a Shutdown),
+    /// The bytes are the path.
+    SocketPath(&'a SocketPath, &'a [u8]),
     /// The bytes are the mapped file's path.
     Mapped(&'a Mapped, &'a [u8]),
     /// The bytes are the code's name.
@@ -113,6 +119,9 @@ impl<'a> Record<'a> {
                 let (held, queues) = split(bytes)?;
                 Self::ThrottledWait(held, bytemuck::try_cast_slice(queues).ok()?)
             }
+            kind::TRANSFER => split(bytes).map(|(head, bytes)| Self::Transfer(head, bytes))?,
+            kind::SHUTDOWN => Self::Shutdown(split(bytes)?.0),
+            kind::SOCKET_PATH => split(bytes).map(|(head, path)| Self::SocketPath(head, path))?,
             synthetic_kind::MAPPED => {
                 split(bytes).map(|(mapped, path)| Self::Mapped(mapped, path))?
             }

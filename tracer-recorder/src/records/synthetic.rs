@@ -193,7 +193,8 @@ pub struct ClassToggled {
     pub for_overhead: u8,
     /// The eBPF programs can observe throttling by CPU quotas.
     pub throttling: u8,
-    pub _pad: [u8; 3],
+    pub sees_unix_closes: u8,
+    pub _pad: [u8; 2],
 }
 
 impl ClassToggled {

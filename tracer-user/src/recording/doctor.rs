@@ -90,6 +90,7 @@ fn examine(debug: bool) -> Vec<Finding> {
         enabled_classes: Classes::ALL,
         wait_stacks: Some(wait_stacks),
         sampling: Some(sampling),
+        is_trial: true,
         debug,
         ..Request::default()
     });

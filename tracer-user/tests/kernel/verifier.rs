@@ -46,6 +46,13 @@ fn is_unused(name: &str, is_loaded: impl Fn(&str) -> bool) -> bool {
         _ if name.starts_with("sys_") => is_loaded("sys_enter"),
         // It serves only under lockdown, whose own test shows that it is accepted.
         "leaving_stacks" => true,
+        "sock_send_length" | "sock_recv_length" | "sk_data_ready" => is_loaded("inet_sendmsg"),
+        "sock_def_readable" => is_loaded("sk_data_ready"),
+        _ if ["sendmsg", "sendpage", "recvmsg"].iter().any(|call| name.ends_with(call)) => {
+            is_loaded("sk_data_ready")
+        }
+        // The kernel refuses fentry programs.
+        "unix_release" => is_loaded("sys_enter"),
         "alert_fork" => !keeps_to_scope(),
         _ => false,
     }
@@ -57,7 +64,7 @@ fn every_program_is_loaded_with_every_setting_on() {
     let group = Group::new(Version::V2);
     let mut puppet = group.puppet();
     let probe = format!("--probe {}:doze --args 2 --min-duration 1ms", workload("puppet"));
-    let others = "-e cpu-clock --counters page-faults --max-overhead 100";
+    let others = "-e cpu-clock --counters page-faults --max-overhead 100 --requests";
     let recorder = Recorder::start(&format!("--cgroup {} {probe} {others}", group.dir()));
     let loaded = loaded();
     puppet.ask("doze 50000");

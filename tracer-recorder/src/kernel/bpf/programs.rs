@@ -11,7 +11,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use aya::maps::Map;
 use aya::programs::links::FdLink;
 use aya::programs::tp_btf::BtfTracePointLinkId;
-use aya::programs::{BtfTracePoint, FEntry, Iter, KProbe, PerfEvent, Program, RawTracePoint};
+use aya::programs::{BtfTracePoint, Iter, KProbe, PerfEvent, Program, RawTracePoint};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::EbpfLogger;
 use tracer_common::alerts::Alert;
@@ -54,7 +54,7 @@ impl Programs {
         [cpus, switch_rings]: [u32; 2],
         debug: bool,
     ) -> Result<Self> {
-        let Configuration { settings, roots, argument_rows, sites } = configuration;
+        let Configuration { settings, roots, argument_rows, sites, .. } = configuration;
         let probe_settings = settings.probes;
         let slots = switch_rings * settings.switch_slots;
         let holds_entries = probe_settings.min_duration != 0;
@@ -157,11 +157,27 @@ impl Programs {
     /// keeps the link.
     pub(super) fn link_system_call(&mut self, name: &str) -> Result<FdLink> {
         let prefix = if cfg!(target_arch = "x86_64") { "__x64" } else { "__arm64" };
+        self.link_function(name, &format!("{prefix}_{name}"))
+    }
+
+    /// Attaches an fentry or fexit program to a kernel function, for as long as the caller keeps the
+    /// link.
+    pub(super) fn link_function(&mut self, name: &str, function: &str) -> Result<FdLink> {
         let btf = types(&mut self.btf)?;
-        let program: &mut FEntry = program(&mut self.ebpf, name)?.try_into()?;
-        program.load(&format!("{prefix}_{name}"), btf)?;
-        let link = program.attach()?;
-        Ok(program.take_link(link)?.into())
+        macro_rules! link {
+            ($program:ident) => {{
+                if $program.fd().is_err() {
+                    $program.load(function, btf)?;
+                }
+                let link = $program.attach()?;
+                Ok($program.take_link(link)?.into())
+            }};
+        }
+        match program(&mut self.ebpf, name)? {
+            Program::FEntry(program) => link!(program),
+            Program::FExit(program) => link!(program),
+            _ => Err(anyhow!("{name} is not a program for a kernel function")),
+        }
     }
 
     fn attached(

@@ -11,7 +11,7 @@ use tracer_common::settings::{ABSENT, MAX_HIERARCHIES, Settings, wait_stacks};
 use super::btf::{self, Types};
 use super::layout::{alerts_layout, controller_offset, layout};
 use super::scope::InitialRoots;
-use super::{SwitchRing, throttling};
+use super::{SocketHooks, SwitchRing, sockets, throttling};
 use crate::kernel::cgroups::{self, Hierarchy};
 use crate::kernel::{Probes, Refusal, Request, clock, confining_uid};
 
@@ -20,6 +20,7 @@ pub struct Configuration {
     pub roots: InitialRoots,
     pub argument_rows: u32,
     pub sites: u32,
+    pub socket_hooks: SocketHooks,
 }
 
 impl Configuration {
@@ -71,6 +72,7 @@ impl Configuration {
         let namespace = std::fs::metadata("/proc/self/ns/pid").context("cannot read /proc/self")?;
         let read_kernel = supported(BpfHelper::BPF_FUNC_probe_read_kernel)?;
         let wait = request.wait_stacks;
+        let (sockets, socket_hooks) = sockets::find(&types);
         let settings = Settings {
             probes: probe_settings(request.probes.as_ref(), &types)?,
             wait_threshold: wait.map_or(0, |wait| clock::nanos(wait.threshold)),
@@ -98,10 +100,11 @@ impl Configuration {
             hierarchies: std::array::from_fn(|i| hierarchies.get(i).copied().unwrap_or(ABSENT)),
             scope_hierarchies: scope_hierarchies as u32,
             throttling: throttling::settings(&types, read_kernel),
+            sockets,
             layout,
         };
         let Probes { argument_rows, sites, .. } = request.probes.unwrap_or_default();
-        Ok(Self { settings, roots, argument_rows, sites })
+        Ok(Self { settings, roots, argument_rows, sites, socket_hooks })
     }
 }
 

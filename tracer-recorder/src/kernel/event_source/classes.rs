@@ -48,7 +48,8 @@ impl EventSource {
                 phase,
                 for_overhead: for_overhead.into(),
                 throttling: event_source.sees_throttling().into(),
-                _pad: [0; 3],
+                sees_unix_closes: event_source.sees_unix_closes().into(),
+                _pad: [0; 2],
             };
             event_source.synthetic.push(&toggled);
         };
@@ -64,6 +65,9 @@ impl EventSource {
             let flushed = self.flush_counters();
             push_toggle(self, ClassToggled::OFF, clock::now());
             self.set(class, false);
+            if class == OptionalClass::Requests {
+                self.detach_sockets();
+            }
             if class == OptionalClass::Calls
                 && let Some(probing) = &self.probing
             {
@@ -119,10 +123,10 @@ impl EventSource {
                 // the recording.
                 return mailbox.placed().unwrap_or(Ok(())).inspect_err(|_| mailbox.want(false));
             }
+            OptionalClass::Requests => self.attach_sockets()?,
             _ if self.attached.has(class) => {}
             OptionalClass::Sched => self.attach_sched()?,
             OptionalClass::Samples => self.attach_sampling()?,
-            OptionalClass::Requests => {}
             OptionalClass::WaitStacks => {
                 ensure!(
                     self.wait_stacks != wait_stacks::NEVER,

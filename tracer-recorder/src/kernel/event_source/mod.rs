@@ -21,6 +21,7 @@ mod probing;
 mod sampling;
 mod scope;
 mod setup;
+mod sockets;
 mod throttling;
 mod wait_stacks;
 
@@ -95,6 +96,9 @@ pub struct EventSource {
     /// first enabled.
     throttling: u32,
     wait_stacks: u32,
+    socket_hooks: bpf::SocketHooks,
+    /// The programs for sockets are attached only while their class is enabled.
+    socket_links: Option<bpf::SocketLinks>,
     freezer: Option<freezer::Freezer>,
     last_stacks: Option<wait_stacks::LastStacks>,
     stack_timeout: Option<Duration>,
@@ -250,6 +254,7 @@ impl EventSource {
         }
         self.flush_counters()?;
         self.report_misses();
+        self.report_socket_misses();
         self.report_stacks_over_rate();
         self.report_open_losses();
         self.report_refused_cgroups();

@@ -46,6 +46,7 @@ impl EventSource {
         let reads = configuration.settings.read_kernel != 0;
         let throttling = configuration.settings.throttling.style;
         let wait_stacks = configuration.settings.wait_stacks;
+        let socket_hooks = configuration.socket_hooks.clone();
         let counter_times = configuration.settings.counter_times != 0;
         let switch_rings = present.iter().max().map_or(1, |last| last + 1);
         let mut programs =
@@ -88,6 +89,8 @@ impl EventSource {
             probing: None,
             call_scan: None,
             uprobes: None,
+            socket_hooks,
+            socket_links: None,
             freezer: None,
             last_stacks: None,
             stack_timeout: request.stack_timeout,
@@ -148,6 +151,9 @@ impl EventSource {
         if request.probes.is_some() {
             programs.push(call_scan::PROGRAM);
         }
+        if request.enabled_classes.has(OptionalClass::Requests) {
+            programs.extend(self.socket_hooks.tracepoints());
+        }
         self.programs.load_ahead(&programs);
         begin(self, OptionalClass::Sched)?;
         if self.counting.is_some() {
@@ -184,6 +190,10 @@ impl EventSource {
             begin(self, OptionalClass::Calls)?;
         }
         self.features.insert(OptionalFeature::Probes, allowed);
+        let requests = begin(self, OptionalClass::Requests);
+        if !request.is_trial {
+            requests?;
+        }
         self.programs.done_attaching();
 
         let mappings = tried(&CpuEvents::mappings(any_cpu, self.plan.mappings_ring));

@@ -1,6 +1,6 @@
 //! Handles context switches: each ends one thread's run and the next thread's wait.
 
-use tracer_format::schema::{Nanos, State, WakeSource};
+use tracer_format::schema::{Nanos, OptionalClass, State, WakeSource};
 
 use crate::model::Model;
 use crate::model::state::{Activity, Blocked, Resumed, Woken};
@@ -34,6 +34,9 @@ impl Model {
             thread.begin_run(self.now, cpu, false, &mut self.cpus);
         }
         let blocked = Blocked::of(switch.prev_status());
+        if self.classes.on.has(OptionalClass::Requests) {
+            thread.sleeps.note(&blocked, self.now);
+        }
         thread.end_run(self.now, blocked.state, &mut self.cpus, &mut self.rows);
         if blocked.state != State::Exited {
             thread.begin_wait(self.now, blocked, false);

@@ -97,6 +97,14 @@ impl Blocked {
         Self { state, reason: Some(reason), syscall }
     }
 
+    /// Returns whether the thread waits for any of many descriptors that it has registered.
+    #[inline]
+    pub fn is_in_event_loop(&self) -> bool {
+        let is_registered = |name: &str| name.starts_with("epoll") || name.starts_with("io_uring");
+        self.reason == Some(WaitReason::Poll)
+            && self.syscall.is_some_and(|it| is_registered(&it.name))
+    }
+
     pub fn is_frozen(&self) -> bool {
         self.reason == Some(WaitReason::Frozen)
     }

@@ -14,6 +14,7 @@ mod names;
 mod process;
 mod registry;
 mod runnable;
+mod sleeps;
 mod task_rows;
 mod thread;
 
@@ -30,4 +31,5 @@ pub use process::{
 };
 pub use registry::Registry;
 pub use runnable::{Queueing, ThrottledTime};
+pub use sleeps::Sleeps;
 pub use thread::{Description, PendingExit, Thread};

@@ -132,6 +132,7 @@ impl Registry {
             name_lookups: 0,
             scanned_wait: None,
             calls: ThreadCalls::default(),
+            sleeps: Default::default(),
             exit: None,
             exited: false,
             gone: false,

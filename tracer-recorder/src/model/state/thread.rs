@@ -12,6 +12,7 @@ use super::blocked::Blocked;
 use super::calls::ThreadCalls;
 use super::cpus::{Cpu, Cpus};
 use super::runnable::{Queueing, ThrottledTime};
+use super::sleeps::Sleeps;
 use crate::containers::Container;
 use crate::records::{ProcessKey, ThreadKey};
 
@@ -66,6 +67,8 @@ pub struct Thread {
     pub name_lookups: u8,
     pub scanned_wait: Option<ScannedWait>,
     pub calls: ThreadCalls,
+    /// This is only kept while requests are recorded.
+    pub sleeps: Sleeps,
     pub exit: Option<PendingExit>,
     /// The thread has called exit, though it may still be running.
     pub exited: bool,

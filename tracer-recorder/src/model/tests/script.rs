@@ -170,6 +170,7 @@ pub fn config() -> Config {
         on: Classes::ALL,
         last_id: 0,
         throttling: true,
+        sees_unix_closes: true,
         argv: tracer_format::mask::Argv::Masked,
         wait_threshold: 50,
         page_size: 4096,

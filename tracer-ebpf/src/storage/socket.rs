@@ -1,0 +1,29 @@
+//! The state that a socket has while requests are recorded.
+
+use core::cell::Cell;
+
+use super::Flag;
+
+/// It begins as zeros, when bytes first arrive or a thread of the scope first uses the socket.
+#[repr(C)]
+pub struct SocketState {
+    /// The socket's cookie, or 0 until a thread of the scope has used it.
+    pub cookie: Cell<u64>,
+    /// When the oldest unread byte arrived, or 0 if that is not known.
+    pub arrived_at: Cell<u64>,
+    pub last_arrived_at: Cell<u64>,
+    /// For TCP, the sequence number of that byte. For UDP, the number of unread datagrams.
+    pub unread: Cell<u32>,
+    /// The bytes that have been read and written, in a stream that has no sequence numbers.
+    pub positions: [Cell<u32>; 2],
+    /// Which message the next read and the next write are, in a call that moves several.
+    pub messages: [Cell<u16>; 2],
+    /// When the path of a Unix socket was last sent.
+    pub named_at: Cell<u64>,
+    /// The flags of the shutdowns that have been sent.
+    pub shut: Cell<u8>,
+    /// A record was lost, and none has been sent since.
+    pub lost: Flag,
+    /// It carries HTTP/1 or TLS, whose long calls seldom hold more than a body.
+    pub is_bulk: Flag,
+}

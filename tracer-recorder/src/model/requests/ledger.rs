@@ -1,0 +1,185 @@
+//! Holds each request from its first byte until its row is final.
+//!
+//! A request that has ended lingers while a link to it may still be found, since a row cannot be
+//! changed once it is made.
+
+use std::collections::VecDeque;
+
+use rustc_hash::FxHashMap;
+use tracer_format::schema::{Nanos, Request, RequestEnded, RequestId, Side};
+use tracer_protocols::Outcome;
+
+use crate::records::{ProcessKey, ThreadKey};
+
+/// A request lingers for at most this long, and at most this many do.
+const LINGER: Nanos = 1_000_000_000;
+const MAX_LINGERING: usize = 1 << 14;
+
+pub struct Entry {
+    pub row: Request,
+    pub socket: u64,
+    pub thread: ThreadKey,
+    pub process: ProcessKey,
+    /// When the first and the latest part of the answer passed.
+    pub answered: Option<[Nanos; 2]>,
+    /// For a server, when its client had read the whole answer.
+    pub answered_by: Option<Nanos>,
+    pub target: Option<u64>,
+    pub trace_id: Option<[u8; 16]>,
+    /// For a client, the only request that its thread was serving when it began.
+    pub served: Option<RequestId>,
+    /// For a client, whether its process was serving any.
+    pub may_have_parent: bool,
+    pub awaits_peer: bool,
+    pub awaits_parent: bool,
+    /// When it ended. For a request that was cut, the last time at which it was known to be open.
+    pub ended_at: Option<Nanos>,
+}
+
+impl Entry {
+    pub fn is_server(&self) -> bool {
+        self.row.side == Side::Server
+    }
+
+    /// Returns when the program read or wrote the request's first byte.
+    pub fn handled_at(&self) -> Nanos {
+        self.row.ts + self.row.queue_dur.unwrap_or(0)
+    }
+
+    /// Returns the row of the request, if it ends like this at `ts`.
+    pub fn provisional_row(&self, outcome: Outcome, ts: Nanos) -> Request {
+        let mut row = self.row.clone();
+        row.otel_trace_id = self.trace_id.map(hex::encode);
+        describe(&mut row, outcome);
+        let end = end_of(&row, self.answered, ts);
+        timed(row, self.answered, end)
+    }
+
+    pub fn end(&mut self, outcome: Outcome, ts: Nanos) {
+        describe(&mut self.row, outcome);
+        self.ended_at = Some(end_of(&self.row, self.answered, ts));
+    }
+}
+
+fn describe(row: &mut Request, outcome: Outcome) {
+    let Outcome { ended, status, failed, request_bytes, answer_bytes } = outcome;
+    let [request, answer] = [request_bytes, answer_bytes].map(|bytes| bytes as i64);
+    (row.bytes_in, row.bytes_out) =
+        if row.side == Side::Server { (request, answer) } else { (answer, request) };
+    (row.ended, row.status) = (ended, status);
+    row.failed = if ended == RequestEnded::Closed { Some(true) } else { failed };
+}
+
+fn end_of(row: &Request, answered: Option<[Nanos; 2]>, ts: Nanos) -> Nanos {
+    answered.filter(|_| row.ended == RequestEnded::Response).map_or(ts, |[_, latest]| latest)
+}
+
+fn timed(mut row: Request, answered: Option<[Nanos; 2]>, end: Nanos) -> Request {
+    let dur = (end - row.ts).max(row.queue_dur.unwrap_or(0));
+    row.first_byte_dur = answered.map(|[first, _]| (first - row.ts).clamp(0, dur));
+    match row.ended {
+        RequestEnded::Response => row.dur = Some(dur),
+        RequestEnded::Closed => row.seen_dur = Some(dur),
+        _ => (row.seen_dur, row.end_task_id) = (Some(dur), None),
+    }
+    row
+}
+
+pub struct Ledger {
+    entries: FxHashMap<RequestId, Box<Entry>>,
+    /// The requests that did not get their row as they ended, and when that was.
+    lingering: VecDeque<(Nanos, RequestId)>,
+    pub last_id: i64,
+}
+
+impl Ledger {
+    pub fn after(last_id: i64) -> Self {
+        Self { entries: FxHashMap::default(), lingering: VecDeque::new(), last_id }
+    }
+
+    pub fn next_id(&mut self) -> RequestId {
+        self.last_id += 1;
+        RequestId(self.last_id)
+    }
+
+    pub fn add(&mut self, entry: Entry) {
+        self.entries.insert(entry.row.request_id, Box::new(entry));
+    }
+
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub fn get(&self, id: RequestId) -> Option<&Entry> {
+        self.entries.get(&id).map(Box::as_ref)
+    }
+
+    pub fn get_mut(&mut self, id: RequestId) -> Option<&mut Entry> {
+        self.entries.get_mut(&id).map(Box::as_mut)
+    }
+
+    pub fn pair_mut(&mut self, ids: [RequestId; 2]) -> Option<[&mut Entry; 2]> {
+        let [first, second] = self.entries.get_disjoint_mut(ids.each_ref());
+        Some([first?, second?])
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.values().map(Box::as_ref)
+    }
+
+    /// Forgets what turned out to be no request.
+    pub fn discard(&mut self, id: RequestId) {
+        let peer = self.entries.remove(&id).and_then(|entry| entry.row.peer_request_id);
+        if let Some(peer) = peer.and_then(|peer| self.get_mut(peer)) {
+            peer.row.peer_request_id = None;
+        }
+    }
+
+    /// Makes the row of a request that has just ended, or lets it linger.
+    pub fn close(&mut self, id: RequestId, now: Nanos, rows: &mut Vec<Request>) {
+        if !self.settle(id, rows) {
+            self.lingering.push_back((now, id));
+        }
+    }
+
+    /// Makes the request's row if it has ended and awaits no link. Returns whether it did.
+    pub fn settle(&mut self, id: RequestId, rows: &mut Vec<Request>) -> bool {
+        let is_final = |it: &Entry| it.ended_at.is_some() && !it.awaits_peer && !it.awaits_parent;
+        let is_final = self.get(id).is_some_and(is_final);
+        if is_final {
+            self.emit(id, rows);
+        }
+        is_final
+    }
+
+    /// Makes the rows of the requests that have lingered for too long.
+    pub fn expire(&mut self, now: Nanos, rows: &mut Vec<Request>) {
+        while let Some(&(since, id)) = self.lingering.front()
+            && (now - since > LINGER || self.lingering.len() > MAX_LINGERING)
+        {
+            self.lingering.pop_front();
+            self.emit(id, rows);
+        }
+    }
+
+    pub fn flush(&mut self, rows: &mut Vec<Request>) {
+        for (_, id) in std::mem::take(&mut self.lingering) {
+            self.emit(id, rows);
+        }
+    }
+
+    fn emit(&mut self, id: RequestId, rows: &mut Vec<Request>) {
+        let Some(entry) = self.entries.remove(&id) else { return };
+        let Entry { mut row, answered, answered_by, trace_id, ended_at, .. } = *entry;
+        let end = ended_at.unwrap_or(row.ts).min(answered_by.unwrap_or(Nanos::MAX));
+        row.otel_trace_id = trace_id.map(hex::encode);
+        // A write is timed as it returns, which can be after the client has read it.
+        if row.side == Side::Client
+            && row.ended == RequestEnded::Response
+            && let Some(server) = row.peer_request_id.and_then(|peer| self.get_mut(peer))
+        {
+            server.answered_by = Some(end);
+        }
+        rows.push(timed(row, answered, end));
+    }
+}
