@@ -8,9 +8,10 @@ use indexmap::IndexSet;
 use serde_json::json;
 
 use super::{Filter, Selection, Window};
-use tracer_format::fixtures::{Stored, exit, run, stacks, task, wait};
+use tracer_format::fixtures::{Stored, exit, request, run, stacks, task, wait};
 use tracer_format::schema::{
-    Fork, Nanos, Rows, StackId, State, TaskId, Wait, WaitReason, WakeSource,
+    Fork, Nanos, Request, RequestId, Rows, Side, StackId, State, TaskId, Wait, WaitReason,
+    WakeSource,
 };
 use tracer_format::store::Trace;
 
@@ -122,6 +123,27 @@ impl Script {
         self.now.remove(&thread);
         self.rows.exits.push(exit(thread, ts));
         self
+    }
+
+    /// Adds a request that a thread reads at once and answers. Ids count from 1.
+    pub fn serves(&mut self, thread: i64, name: &str, time: Range<Nanos>) -> &mut Request {
+        let id = self.rows.requests.len() as i64 + 1;
+        self.rows.requests.push_mut(request(id, thread, Side::Server, name, time.start, time.end))
+    }
+
+    /// Adds a client's request, with the ids of its parent and its peer, or 0 where it has none.
+    pub fn asks(
+        &mut self,
+        thread: i64,
+        name: &str,
+        time: Range<Nanos>,
+        links: [i64; 2],
+    ) -> &mut Request {
+        let row = self.serves(thread, name, time);
+        (row.side, row.queue_dur) = (Side::Client, None);
+        [row.parent_request_id, row.peer_request_id] =
+            links.map(|id| (id > 0).then_some(RequestId(id)));
+        row
     }
 
     fn push(&mut self, thread: i64, row: Wait) -> &mut Self {

@@ -2,12 +2,15 @@
 
 use std::iter;
 use std::ops::Range;
+use std::sync::Arc;
 
 use anyhow::Result;
+use rustc_hash::FxHashMap;
 
 use super::activity::ActivityFields;
 use super::history::ThreadHistory;
 use super::path::{Link, Part, Path, Piece, RunnableParts};
+use super::requests::{FullPool, Queue};
 use super::segment::{CpuHolder, Segment, ThreadState, Waiter, Woken};
 use crate::blocked::Blocked;
 use crate::neighbors::{
@@ -21,6 +24,9 @@ use tracer_format::sort::{Sorted, in_stored_order, sorted};
 
 /// A run's start, end, CPU and task.
 type RunRow = (Nanos, Nanos, i32, u32);
+
+/// By request and queue: the pool that it was queued for, if that was full.
+type FullPools = FxHashMap<(usize, Queue), Option<Arc<FullPool>>>;
 
 /// Turns the pieces of `path`, which lie within `span`, into segments, and calls `each` with them.
 pub fn annotate<'a>(
@@ -64,6 +70,7 @@ fn describe<'a>(
     let mut via = (None, Vec::new());
     let mut stacks = Vec::new();
     let mut held = Vec::new();
+    let mut pools = FullPools::default();
     while let Some(piece) = path.pieces.pop()? {
         let step = path.steps[piece.step];
         let history = &path.history;
@@ -72,7 +79,7 @@ fn describe<'a>(
             let links = iter::successors(step.link, |&link| path.links[link].outer);
             via.0 = step.link;
             via.1.clear();
-            via.1.extend(links.map(|link| waiter(selection, history, path.links[link])));
+            via.1.extend(links.map(|link| waiter(selection, &path, path.links[link], &mut pools)));
             via.1.reverse();
         }
         stacks.clear();
@@ -93,6 +100,7 @@ fn describe<'a>(
             task,
             state: ThreadState::Running,
             stacks: tally(&mut stacks),
+            duty: step.duty.map(|request| path.requests.all[request].info.clone()),
             via: std::mem::take(&mut via.1),
         };
         match step.part {
@@ -154,7 +162,17 @@ fn woken<'a>(selection: &'a Selection, fields: &ActivityFields) -> Option<Woken<
     waker.or(wait.source.map(Woken::Source)).or(wait.unfinished.then_some(Woken::NotYet))
 }
 
-fn waiter<'a>(selection: &'a Selection, history: &ThreadHistory, link: Link) -> Waiter<'a> {
+fn waiter<'a>(
+    selection: &'a Selection,
+    path: &Path,
+    link: Link,
+    pools: &mut FullPools,
+) -> Waiter<'a> {
+    let Path { history, requests, .. } = path;
+    let pool = link.duty.serving.zip(link.duty.queue()).and_then(|(request, queue)| {
+        let find = || requests.full_pool(request, queue, &history.lifetimes).map(Arc::new);
+        pools.entry((request, queue)).or_insert_with(find).clone()
+    });
     let fields = &history.fields[link.fields];
     let unanswered = link.unanswered;
     let stack = fields.wait.as_ref().and_then(|wait| wait.stack);
@@ -163,6 +181,8 @@ fn waiter<'a>(selection: &'a Selection, history: &ThreadHistory, link: Link) -> 
         blocked: blocked(fields),
         stack,
         unanswered,
+        duty: link.duty.map(|request| requests.all[request].info.clone()),
+        pool,
     }
 }
 

@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::activity::Activity;
 use super::path::{Part, Path, Piece, RunnableParts, Step};
+use super::requests::{Duty, Plan};
 use super::segment::Unknown;
 use tracer_format::intervals::Intervals;
 use tracer_format::schema::{Nanos, ProcessId};
@@ -26,6 +27,10 @@ pub struct Visit {
     pub forked: bool,
     /// The fields of the wait in which a timer made this event loop answer.
     pub timer: Option<u32>,
+    /// The request that the visit follows from thread to thread, as an index into [`Path::requests`].
+    pub request: Option<usize>,
+    /// This is set afresh for each step.
+    pub duty: Duty<usize>,
 }
 
 /// How the path came from a waiter to the thread of a visit.
@@ -48,7 +53,17 @@ pub struct Ancestor {
 
 impl Visit {
     pub fn new(task: usize, floor: Nanos) -> Self {
-        Self { task, floor, link: None, entered: None, ancestor: None, forked: false, timer: None }
+        Self {
+            task,
+            floor,
+            link: None,
+            entered: None,
+            ancestor: None,
+            forked: false,
+            timer: None,
+            request: None,
+            duty: Duty::default(),
+        }
     }
 }
 
@@ -61,6 +76,8 @@ pub struct Walk {
     /// By task: its process.
     pub processes: Vec<ProcessId>,
     pub only_children: FxHashMap<ProcessId, Option<usize>>,
+    /// The plans of the requests that the path has entered.
+    pub plans: FxHashMap<usize, Plan>,
     pub subject: usize,
     pub visits: Vec<Visit>,
     /// The time that the walk has moved back to.
@@ -104,8 +121,9 @@ impl Walk {
     /// Charges the time from `since` to the waiter, since the waker in `visit` had done its part by
     /// then and yet the wait went on.
     pub fn emit_for_waiter(&mut self, wait: Activity, visit: Visit, since: Nanos) -> Result<()> {
-        let link = visit.link.and_then(|link| self.path.links[link].outer);
-        let waiter = Visit { task: self.path.history.fields_of(&wait).task, link, ..visit };
+        let own = visit.link.map(|link| self.path.links[link]);
+        let (link, duty) = own.map(|it| (it.outer, it.duty)).unwrap_or_default();
+        let waiter = Visit { task: self.path.history.fields_of(&wait).task, link, duty, ..visit };
         self.emit(waiter, Part::Blocked, since.max(wait.since), wait)
     }
 
@@ -117,7 +135,8 @@ impl Walk {
         since: Nanos,
         activity: Activity,
     ) -> Result<()> {
-        let step = Step { subject: self.subject, task: visit.task, part, link: visit.link };
+        let Visit { task, link, duty, .. } = visit;
+        let step = Step { subject: self.subject, task, part, link, duty };
         let step = self.path.steps.insert_full(step).0;
         let (start, end) = (since.max(visit.floor), self.now);
         (self.now, self.followed) = (start, 0);

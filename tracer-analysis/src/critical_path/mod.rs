@@ -3,7 +3,8 @@
 //! A wait records who ended it, so the path is found backwards in time. `load` reads the runs and
 //! waits into a `history`, `walk` goes back through that from waiter to waker, and `annotate` goes
 //! forwards along the result to add stacks and the holders of CPUs. Each reversal spills to a
-//! temporary file if it is long, so memory does not grow with the path.
+//! temporary file if it is long, so memory does not grow with the path. If the subject is a request,
+//! `requests` tells the walk which thread has it and what it waits for.
 //!
 //! The segments *tile* the subject's time: they cover it with no gap and no overlap. This module
 //! knows nothing of how a subject is chosen, or of how segments are summed and printed.
@@ -18,6 +19,7 @@ mod joins;
 mod lifetimes;
 mod load;
 mod path;
+mod requests;
 mod segment;
 mod spill;
 #[cfg(test)]
@@ -27,6 +29,7 @@ mod walk;
 
 use anyhow::Result;
 
+pub use self::requests::{Duty, FullPool, Hold, Queue, RequestInfo};
 pub use self::segment::{CpuHolder, Segment, ThreadState, Unknown, Waiter, Woken};
 use crate::Selection;
 use crate::retries::Sites;

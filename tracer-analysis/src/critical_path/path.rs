@@ -8,6 +8,7 @@ use rustc_hash::FxBuildHasher;
 
 use super::activity::Activity;
 use super::history::ThreadHistory;
+use super::requests::{Duty, NearRequests};
 use super::segment::Unknown;
 use super::spill::SpillStack;
 use tracer_format::schema::Nanos;
@@ -21,6 +22,7 @@ pub struct Link {
     pub fields: usize,
     /// No wakeup shows which thread it waited for, but it had just sent the next one a request.
     pub unanswered: bool,
+    pub duty: Duty<usize>,
 }
 
 /// The part of a run or a wait that the path is in.
@@ -41,6 +43,7 @@ pub struct Step {
     pub part: Part,
     /// The innermost waiter, as an index into [`Path::links`].
     pub link: Option<usize>,
+    pub duty: Duty<usize>,
 }
 
 #[repr(C)]
@@ -56,6 +59,7 @@ pub struct Piece {
 
 pub struct Path {
     pub history: ThreadHistory,
+    pub requests: NearRequests,
     pub links: IndexSet<Link, FxBuildHasher>,
     pub steps: IndexSet<Step, FxBuildHasher>,
     /// The earliest piece is on top.

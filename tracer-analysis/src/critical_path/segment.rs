@@ -1,7 +1,9 @@
 //! The segments of which a critical path consists.
 
 use std::ops::Range;
+use std::sync::Arc;
 
+use super::requests::{Duty, FullPool, RequestInfo};
 use crate::blocked::Blocked;
 use crate::{Quota, Task};
 use tracer_format::schema::{Nanos, StackId, WakeSource};
@@ -15,6 +17,7 @@ pub struct Segment<'a> {
     pub state: ThreadState<'a>,
     /// The stacks of the thread, each with how often it was seen. The commonest comes first.
     pub stacks: Vec<(StackId, usize)>,
+    pub duty: Duty<RequestInfo>,
     /// The threads that wait meanwhile: each for the next, and the last for `task`.
     pub via: Vec<Waiter<'a>>,
 }
@@ -58,13 +61,18 @@ pub enum Unknown {
     Scope,
     /// A goroutine, a coroutine or an async span can be parked while its thread does other work.
     NoThread,
+    /// The trace has requests, but no runs or waits.
+    NoSched,
 }
 
-/// A thread that is blocked while the path is in another thread.
+/// A thread that is blocked, or whose request is held up, while the path is elsewhere.
 pub struct Waiter<'a> {
     pub task: &'a Task,
     pub blocked: Blocked,
     pub stack: Option<StackId>,
     /// No wakeup shows which thread it waited for, but it had just sent the next one a request.
     pub unanswered: bool,
+    pub duty: Duty<RequestInfo>,
+    /// The pool that the request is queued for, if that is full.
+    pub pool: Option<Arc<FullPool>>,
 }

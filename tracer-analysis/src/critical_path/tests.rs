@@ -26,7 +26,7 @@ fn path(mut rows: Rows, time: Range<Nanos>) -> Vec<(Range<Nanos>, i32, String)> 
     critical_path(
         &selection,
         &sites,
-        &[Subject { time: time.clone(), task: 0, call: None }],
+        &[Subject { time: time.clone(), task: 0, call: None, request: None }],
         |segment| {
             let state = match &segment.state {
                 ThreadState::Running => "running".into(),
@@ -118,7 +118,7 @@ fn a_chain_of_any_length_is_followed_to_its_end_and_its_segments_stay_small() {
     critical_path(
         &selection,
         &sites,
-        &[Subject { time: 0..end, task: 0, call: None }],
+        &[Subject { time: 0..end, task: 0, call: None, request: None }],
         |segment| {
             let id = segment.task.task_id.0;
             let expected = (1..id).filter(|&it| it < wakers::MAX_WAITERS as i64 || it == id - 1);

@@ -102,9 +102,11 @@ impl Walk {
                 && self.visits.iter().rev().take(MAX_WAITERS).any(|visit| {
                     lifetimes.child_toward(self.thread_of(visit.task), thread).is_some()
                 });
+        // A thread can be visited for a request, for its queue, and as a waker.
+        let visits_each = if self.path.requests.is_empty() { 1 } else { 3 };
         (self.path.history.seen[thread] || !is_self_explanatory)
             && !is_future_descendant
-            && self.visits.len().max(self.followed) <= self.path.history.seen.len()
+            && self.visits.len().max(self.followed) <= visits_each * self.path.history.seen.len()
             && self.visits.last().is_none_or(|own| self.thread_of(own.task) != thread)
             && visited.all(|visit| self.thread_of(visit.task) != thread)
     }
@@ -144,7 +146,10 @@ impl Walk {
         // The visit at each depth has a chain of as many waiters.
         let kept = if self.path.links.len() < MAX_LINKS { MAX_WAITERS - 1 } else { 1 };
         let outer = self.visits.get(kept).map_or(visit.link, |visit| visit.link);
-        self.path.links.insert_full(Link { outer, fields: wait.fields as usize, unanswered }).0
+        self.path
+            .links
+            .insert_full(Link { outer, fields: wait.fields as usize, unanswered, duty: visit.duty })
+            .0
     }
 
     /// Returns since when the waiter had been waiting for this waker.

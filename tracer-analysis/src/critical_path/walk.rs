@@ -8,7 +8,7 @@
 use anyhow::Result;
 use bytemuck::Zeroable;
 use indexmap::IndexSet;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::activity::Activity;
 use super::cursor::{Entered, Visit, Walk};
@@ -16,6 +16,7 @@ use super::history::ThreadHistory;
 use super::lifetimes::only_children;
 use super::load::load;
 use super::path::{Part, Path};
+use super::requests::NearRequests;
 use super::segment::Unknown;
 use super::spill::SpillStack;
 use crate::Selection;
@@ -28,8 +29,10 @@ use tracer_format::store::TraceState;
 /// Finds the paths of the `subjects`, which must be in order and must not overlap.
 pub fn walk(selection: &Selection, sites: &Sites, subjects: &[Subject]) -> Result<Path> {
     let times: Vec<_> = subjects.iter().map(|subject| subject.time.clone()).collect();
+    let mut history = load(selection, sites, &times)?;
     let path = Path {
-        history: load(selection, sites, &times)?,
+        requests: NearRequests::read(selection, sites, subjects, &mut history.fields)?,
+        history,
         links: IndexSet::default(),
         steps: IndexSet::default(),
         pieces: SpillStack::new(),
@@ -45,6 +48,7 @@ pub fn walk(selection: &Selection, sites: &Sites, subjects: &[Subject]) -> Resul
         in_scope,
         processes,
         only_children,
+        plans: FxHashMap::default(),
         subject: 0,
         visits: Vec::new(),
         now: 0,
@@ -53,7 +57,9 @@ pub fn walk(selection: &Selection, sites: &Sites, subjects: &[Subject]) -> Resul
     for (index, subject) in subjects.iter().enumerate().rev() {
         let task = subject.task;
         let floor = subject.time.start;
-        let visit = Visit::new(task, floor);
+        let request =
+            subject.request.as_ref().and_then(|it| walk.path.requests.index(it.request_id));
+        let visit = Visit { request, ..Visit::new(task, floor) };
         (walk.subject, walk.now, walk.visits) = (index, subject.time.end, vec![visit]);
         if subject.call.as_ref().is_some_and(|call| !call.own_thread) {
             walk.emit(visit, Part::Unknown(Unknown::NoThread), floor, Activity::zeroed())?;
@@ -110,7 +116,18 @@ impl Walk {
             self.visits.push(Visit { task, entered: None, forked: true, timer: None, ..visit });
             return Ok(());
         }
+        if self.path.requests.is_empty() {
+            self.step_thread(visit)
+        } else {
+            self.step_among_requests(visit)
+        }
+    }
+
+    /// Takes a step by the thread's runs and waits alone.
+    pub fn step_thread(&mut self, visit: Visit) -> Result<()> {
+        let (thread, now) = (self.thread_of(visit.task), self.now);
         let Some(activity) = self.path.history.before(thread, now)? else {
+            let creation = self.path.history.lifetimes.creation(thread);
             let floor =
                 creation.map(|creation| creation.ts).filter(|&ts| ts < now).unwrap_or(Nanos::MIN);
             return self.emit_unrecorded(visit, floor.max(visit.floor));

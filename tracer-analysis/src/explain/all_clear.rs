@@ -16,6 +16,8 @@ pub enum AllClear {
     Gaps { time: Range<Nanos>, gap_dur: Nanos },
     /// The trace cannot tell idle from stuck, since none of the threads ran.
     NoneRan { time: Range<Nanos>, threads: usize },
+    /// None of so many `requests` stands out, though the threads of some stalls may.
+    NoSlowRequest { time: Range<Nanos>, requests: u64, has_stalls: bool },
     /// Nothing stands out. `pause` is a long wait that may only have been a lack of work.
     Nothing { time: Range<Nanos>, threads: usize, pause: Option<Box<Subject>>, next: NextStep },
 }

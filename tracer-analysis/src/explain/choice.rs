@@ -2,14 +2,15 @@
 
 use std::ops::Range;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::findings::Findings;
 use super::question::{At, NoSubject, Note, Question};
 use crate::stack_index::StackIndex;
-use crate::subject::{RankedCalls, Subject};
+use crate::stalls::Stall;
+use crate::subject::{Ranked, RequestCatalog, Subject, WantedName};
 use crate::{Moment, Selection};
-use tracer_format::schema::{Class, Nanos};
+use tracer_format::schema::{Class, Nanos, Request};
 
 const SECOND: Nanos = 1_000_000_000;
 
@@ -19,11 +20,13 @@ pub enum Choice<'a> {
     Given,
     /// The subject is the launched command.
     Command,
-    /// The subject is the slowest of these calls.
-    Slowest(RankedCalls),
+    /// The subject is the slowest of these calls or requests.
+    Slowest(Ranked),
     /// The subject is the first of these stalls, or if there are none the best that there is to
     /// show.
     Unusual(Box<Findings<'a>>),
+    /// The subject is the slowest request, which does not stand out. Some stalls may.
+    UsualRequest(Box<Findings<'a>>),
 }
 
 pub fn choose<'a>(
@@ -33,7 +36,21 @@ pub fn choose<'a>(
     notes: &mut Vec<Note>,
 ) -> Result<(Subject, Choice<'a>)> {
     let (tid, at) = match *question {
-        Question::Slowest { ref function, .. } => return slowest(selection, function, notes),
+        Question::Slowest { ref name, .. } => {
+            let ranked = slowest(selection, name, notes)?;
+            return Ok((ranked.slow[0].clone(), Choice::Slowest(ranked)));
+        }
+        Question::Request(id) => {
+            ensure_requests(selection)?;
+            return Ok((Subject::request(selection, id)?, Choice::Given));
+        }
+        Question::OtelTrace(ref id) => {
+            ensure_requests(selection)?;
+            let found = Subject::in_otel_trace(selection, id)?.with_context(|| {
+                format!("no request has the trace id {id}; only a `traceparent` header that could be read gives one")
+            })?;
+            return Ok((found, Choice::Given));
+        }
         Question::Call(id) => return Ok((Subject::call(selection, id)?, Choice::Given)),
         Question::Thread { tid, at } => (Some(tid), at),
         Question::At(at) => (None, Some(at)),
@@ -47,7 +64,8 @@ pub fn choose<'a>(
     if let Some(tid) = tid {
         return Ok((Subject::thread(selection, tid, time)?, Choice::Given));
     }
-    if at.is_none() && selection.filter.is_empty() {
+    let is_bare = at.is_none() && selection.filter.is_empty();
+    if is_bare {
         if let Some(incident) = &selection.trace.manifest().role.incident {
             notes.push(Note::Incident);
             if let Some(trigger) = Subject::trigger(selection, incident, time.clone())? {
@@ -58,7 +76,15 @@ pub fn choose<'a>(
         }
     }
 
-    let findings = Box::new(Findings::of(selection, stacks, time.clone())?);
+    let findings = Box::new(Findings::with_requests(selection, stacks, time.clone())?);
+    notes.extend(findings.requests.long_poll.clone().map(Note::LongPoll));
+    // With a time or a filter, a stall of any kind is a better answer than a usual request.
+    let stands_out = |stall: &Stall| !is_bare || stall.subject.request.is_some();
+    if let Some(slowest) = findings.requests.slowest.clone()
+        && !findings.first().is_some_and(stands_out)
+    {
+        return Ok((slowest, Choice::UsualRequest(findings)));
+    }
     let subject = match findings.first().or(findings.stalls.pause.as_ref()) {
         Some(stall) => Some(stall.subject.clone()),
         None if at.is_some() || selection.filter.is_empty() => {
@@ -69,16 +95,54 @@ pub fn choose<'a>(
     Ok((subject.ok_or(NoSubject::NoRows(Class::Sched))?, Choice::Unusual(findings)))
 }
 
-fn slowest<'a>(
-    selection: &Selection,
-    function: &str,
-    notes: &mut Vec<Note>,
-) -> Result<(Subject, Choice<'a>)> {
-    let calls = RankedCalls::of(selection, Some(function))?.filter(|calls| !calls.slow.is_empty());
-    let calls = calls.ok_or(NoSubject::NoRows(Class::Calls))?;
-    notes.extend((calls.unfinished > 0).then_some(Note::UnfinishedCalls(calls.unfinished)));
-    notes.extend(selection.min_duration().map(Note::MinDuration));
-    Ok((calls.slow[0].clone(), Choice::Slowest(calls)))
+fn ensure_requests(selection: &Selection) -> Result<()> {
+    let has_any = selection.trace.rows::<Request>(None).next().is_some();
+    ensure!(has_any, NoSubject::NoRows(Class::Requests));
+    Ok(())
+}
+
+/// A request's exact name comes first, then a function, and then any other fit to a request.
+fn slowest(selection: &Selection, name: &str, notes: &mut Vec<Note>) -> Result<Ranked> {
+    let (catalog, wanted) = (RequestCatalog::read(selection)?, WantedName::new(name));
+    let requests = catalog.find(&wanted);
+    let is_exact = requests.as_ref().is_some_and(|it| it.is_exact);
+    let calls = if is_exact { Ok(None) } else { Ranked::calls(selection, Some(name)) };
+    let no_request = || format!("there is no request `{name}`; {}", catalog.suggestions(&wanted));
+    match (calls, requests) {
+        (Ok(Some(calls)), _) => {
+            notes.extend((calls.unfinished > 0).then_some(Note::UnfinishedCalls(calls.unfinished)));
+            notes.extend(selection.min_duration().map(Note::MinDuration));
+            Ok(calls)
+        }
+        (_, Some(found)) => {
+            let ranked = Ranked::requests(selection, &found)?;
+            notes.extend(
+                (ranked.unfinished > 0).then_some(Note::UnfinishedRequests(ranked.unfinished)),
+            );
+            notes.extend(found.inner.map(|leader| {
+                let task = &selection.tasks.all()[leader];
+                Note::InnerService {
+                    comm: task.comm.clone(),
+                    container: task.container_label().cloned(),
+                }
+            }));
+            Ok(ranked)
+        }
+        (Err(no_call), None) if catalog.is_empty() => Err(no_call),
+        (Err(no_call), None) => bail!("{}; and {no_call:#}", no_request()),
+        (Ok(None), None) if !catalog.is_empty() => bail!(no_request()),
+        (Ok(None), None) if !wanted.looks_like_a_request() => {
+            bail!(NoSubject::NoRows(Class::Calls))
+        }
+        (Ok(None), None) => {
+            let first = selection.rows::<Request>().next().transpose()?;
+            ensure!(
+                first.is_none_or(|request| request.name.is_some()),
+                "the requests of a redacted trace have no names; leave out --slowest, or give --request ID"
+            );
+            bail!(NoSubject::NoRows(Class::Requests))
+        }
+    }
 }
 
 /// Returns the instant that `at` names, unless it is a whole second or minute, and the time range

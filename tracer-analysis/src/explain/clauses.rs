@@ -30,6 +30,10 @@ pub enum Actor {
     Subject,
     /// The thread that the previous one waited for, by way of `skipped` more.
     Peer { peer: Peer, skipped: usize },
+    /// The request that the previous thread asked for, as this one received it.
+    Request(Peer),
+    /// The thread for which a request was queued. It is named unless the previous clause did that.
+    Taker(Option<String>),
     /// The step of a build that the subject waited for, given by the index of its greatest line.
     Step(usize),
 }
@@ -59,7 +63,7 @@ pub enum Awaited {
     Nobody,
     One(Peer),
     /// This many threads, in turn.
-    Several(usize),
+    Several(usize, Relation),
 }
 
 /// A thread that another waited for.
@@ -68,8 +72,17 @@ pub struct Peer {
     pub thread: String,
     /// The title or command line of its process, where that adds something.
     pub command: Option<Command>,
-    /// No wakeup shows that it was waited for, but it had been sent a request and did not answer.
-    pub unanswered: bool,
+    pub relation: Relation,
+}
+
+/// What shows that a thread was waited for.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Relation {
+    Waker,
+    /// No wakeup does, but it had been sent a request and did not answer.
+    Unanswered,
+    /// It served a request that the waiter's label names.
+    Server,
 }
 
 /// The code in which a line spent most of its time.
@@ -94,9 +107,8 @@ pub fn clauses(tree: &PathTree, chain: &[usize], mix: &[usize], time: Nanos) -> 
     let mut previous = None;
     for at in named_links(tree, chain) {
         let line = chain[at];
-        let actor = previous.replace(at).map_or(Actor::Subject, |previous| Actor::Peer {
-            peer: peer(tree, chain[previous], line),
-            skipped: at - previous - 1,
+        let actor = previous.replace(at).map_or(Actor::Subject, |previous| {
+            actor(tree, (chain[previous], line), at - previous - 1, true)
         });
         if at > 0 && has_dropped_request(&tree.lines[chain[at - 1]], &tree.lines[line]) {
             clauses.push(Clause { actor, action: Action::DroppedRequest });
@@ -109,7 +121,7 @@ pub fn clauses(tree: &PathTree, chain: &[usize], mix: &[usize], time: Nanos) -> 
     }
     if let Some(&first) = mix.first() {
         let actor = match chain.last() {
-            Some(&last) => Actor::Peer { peer: peer(tree, last, first), skipped: 0 },
+            Some(&last) => actor(tree, (last, first), 0, false),
             None if tree.lines[first].task.process_id == tree.lines[0].task.process_id => {
                 Actor::Subject
             }
@@ -120,6 +132,22 @@ pub fn clauses(tree: &PathTree, chain: &[usize], mix: &[usize], time: Nanos) -> 
     clauses
 }
 
+/// Describes the thread of a line that a waiter waited for. `is_alone` is false if other lines of
+/// that thread go with it.
+fn actor(tree: &PathTree, (waiter, line): (usize, usize), skipped: usize, is_alone: bool) -> Actor {
+    let (above, own) = (&tree.lines[waiter], &tree.lines[line]);
+    let mut peer = peer(tree, waiter, line);
+    if skipped > 0 {
+        peer.relation = if above.unanswered { Relation::Unanswered } else { Relation::Waker };
+    } else if above.requests.duty.queue().is_some() {
+        let is_named = above.depth > 0 && above.task.thread_id == own.task.thread_id;
+        return Actor::Taker((!is_named).then_some(peer.thread));
+    } else if is_alone && own.requests.duty.queue().is_some() {
+        return Actor::Request(peer);
+    }
+    Actor::Peer { peer, skipped }
+}
+
 /// Returns the indices in the chain of the threads that are worth naming.
 fn named_links(tree: &PathTree, chain: &[usize]) -> Vec<usize> {
     let line = |at: usize| &tree.lines[chain[at]];
@@ -127,17 +155,22 @@ fn named_links(tree: &PathTree, chain: &[usize]) -> Vec<usize> {
         let above = line(at - 1);
         let own = line(at);
         let place = |line: &Line| line.place.as_ref().map(|it| it.0.clone());
-        above.task.process_id == own.task.process_id
-            || (above.task.comm == own.task.comm
-                && place(above).is_some()
-                && place(above) == place(own))
+        let is_plain = |line: &Line| line.requests.duty.hold.is_none();
+        is_plain(above)
+            && is_plain(own)
+            && (above.task.process_id == own.task.process_id
+                || (above.task.comm == own.task.comm
+                    && place(above).is_some()
+                    && place(above) == place(own)))
     };
     let is_kept = |&at: &usize| {
         chain.len() <= MAX_LINKS || at == 0 || at + 1 == chain.len() || !passes_on(at)
     };
     let mut named = Vec::from_iter((0..chain.len()).filter(is_kept));
-    if named.len() > 2 * MAX_LINKS {
-        named.drain(MAX_LINKS..named.len() - MAX_LINKS);
+    // Each service that a request passes through is part of the answer.
+    let kept = if tree.is_request { MAX_LINKS + 1 } else { MAX_LINKS };
+    if named.len() > 2 * kept {
+        named.drain(kept..named.len() - kept);
     }
     named
 }
@@ -151,6 +184,7 @@ fn mixed_action(tree: &PathTree, mix: &[usize], time: Nanos) -> Action {
     }
     let states = sum_by_key(mix.iter().map(|&line| {
         let awaited = match tree.children(line).first() {
+            _ if tree.lines[line].requests.duty.queue().is_some() => Awaited::Nobody,
             Some(&next) if tree.excess(next) >= tree.excess(line) / 2 => {
                 Awaited::One(peer(tree, line, next))
             }
@@ -187,23 +221,37 @@ fn peer(tree: &PathTree, waiter: usize, line: usize) -> Peer {
     let is_last_process = onwards.all(|later| process(later) == process(line));
     // A title may say what a thread in the middle of the chain was doing, but its command line
     // would only lengthen the sentence.
+    let relation = relation(&tree.lines[waiter]);
     let is_telling = |command: &Command| {
-        (command.is_title || is_last_process) && process(line) != process(waiter)
+        (command.is_title || is_last_process)
+            && process(line) != process(waiter)
+            && relation != Relation::Server
     };
     Peer {
         thread: tree.thread_label(&tree.lines[line]),
         command: tree.commands[line].clone().filter(is_telling),
-        unanswered: tree.lines[waiter].unanswered,
+        relation,
+    }
+}
+
+fn relation(waiter: &Line) -> Relation {
+    match waiter.requests.duty.awaited() {
+        Some(_) => Relation::Server,
+        None if waiter.unanswered => Relation::Unanswered,
+        None => Relation::Waker,
     }
 }
 
 fn awaited(tree: &PathTree, line: usize) -> Awaited {
     let mut threads =
         tree.children(line).iter().map(|&child| tree.thread_label(&tree.lines[child]));
+    let duty = &tree.lines[line].requests.duty;
+    let relation = if duty.awaited().is_some() { Relation::Server } else { Relation::Waker };
     match (threads.clone().collect::<FxHashSet<_>>().len(), threads.next()) {
         (_, None) => Awaited::Nobody,
-        (1, Some(thread)) => Awaited::One(Peer { thread, command: None, unanswered: false }),
-        (several, _) => Awaited::Several(several),
+        _ if duty.queue().is_some() => Awaited::Nobody,
+        (1, Some(thread)) => Awaited::One(Peer { thread, command: None, relation }),
+        (several, _) => Awaited::Several(several, relation),
     }
 }
 

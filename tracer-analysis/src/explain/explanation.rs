@@ -7,12 +7,14 @@ use super::all_clear::AllClear;
 use super::choice::{Choice, choose};
 use super::findings::{Finding, Findings};
 use super::first_stall::summarize_first;
+use super::headline::Headline;
 use super::question::{NoSubject, Note, Question};
 use super::rows::{ContrastRow, Segments};
 use super::summary::PathSummary;
 use crate::stack_index::StackIndex;
+use crate::stalls::MIN_STALL;
 use crate::{Loss, Selection, WallClock, Window, losses};
-use tracer_format::schema::{Class, Name, Nanos};
+use tracer_format::schema::{Class, Name, Nanos, Request};
 
 /// Serializing this gives the JSON of `tracer explain`, whose keys `docs/explain.md` describes.
 #[derive(Serialize)]
@@ -25,7 +27,12 @@ pub struct Explanation<'a> {
     pub tid: Option<i32>,
     pub function: Option<Name>,
     pub call_id: Option<i64>,
-    /// The subject is a call that was not seen whole.
+    pub request_id: Option<i64>,
+    /// The request's name, and the end at which it was seen.
+    pub name: Option<Name>,
+    pub side: Option<&'static str>,
+    pub otel_trace_id: Option<String>,
+    /// The subject is a call or a request that was not seen whole.
     pub at_least: bool,
     pub segments: Segments<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -57,10 +64,13 @@ pub struct Summary<'a> {
 /// Finds the subject that the question is about. Its path is followed only when the result is
 /// serialized or summarised. If there is no subject, the error may be a [`NoSubject`].
 pub fn explain<'a>(selection: &'a Selection, question: &Question) -> Result<Explanation<'a>> {
-    ensure!(!selection.lacks(Class::Sched), NoSubject::NoRows(Class::Sched));
+    let lacks_sched = selection.lacks(Class::Sched);
+    let has_requests = || selection.trace.rows::<Request>(None).next().is_some();
+    ensure!(!lacks_sched || has_requests(), NoSubject::NoRows(Class::Sched));
     let stacks = StackIndex::read(&selection.trace)?;
     let mut notes = Vec::new();
     let (subject, choice) = choose(selection, &stacks, question, &mut notes)?;
+    ensure!(!lacks_sched || subject.request.is_some(), NoSubject::NoRows(Class::Sched));
     let compared = match (&choice, question) {
         (Choice::Slowest(calls), Question::Slowest { vs_median: true, .. }) => Some(calls),
         _ => None,
@@ -69,6 +79,7 @@ pub fn explain<'a>(selection: &'a Selection, question: &Question) -> Result<Expl
         compared.map(|calls| PathSummary::of_contrast(selection, &stacks, calls)).transpose()?;
     let task = &selection.tasks.all()[subject.task];
     let call = subject.call.as_ref();
+    let request = subject.request.as_deref();
     Ok(Explanation {
         time: WallClock::read(&selection.trace)?.time(subject.time.start).map(|it| it.to_string()),
         ts: subject.time.start,
@@ -77,13 +88,19 @@ pub fn explain<'a>(selection: &'a Selection, question: &Question) -> Result<Expl
         tid: task.tid,
         function: call.map(|call| call.function.clone()),
         call_id: call.map(|call| call.call_id.0),
+        request_id: request.map(|request| request.request_id.0),
+        name: request.and_then(|request| request.name.clone()),
+        side: request.map(|request| request.side.as_str()),
+        otel_trace_id: request.and_then(|request| request.otel_trace_id.clone()),
         at_least: subject.is_lower_bound(),
         segments: Segments { selection, stacks, subject },
         slow_calls: compared.map(|calls| calls.slow.len()),
         typical_calls: compared.map(|calls| calls.typical.len()),
         vs_median: contrast.as_ref().map(|it| it.tree.lines.iter().map(ContrastRow::of).collect()),
         stalls: match &choice {
-            Choice::Unusual(findings) => Some(findings.rows.clone()),
+            Choice::Unusual(findings) | Choice::UsualRequest(findings) => {
+                Some(findings.rows.clone())
+            }
             _ => None,
         },
         notes,
@@ -105,12 +122,37 @@ impl<'a> Explanation<'a> {
             }
             (_, Choice::Command) => PathSummary::of_command(selection, stacks, subject)?,
             (_, Choice::Unusual(findings)) => return self.summary_of_findings(findings),
+            (_, Choice::UsualRequest(findings)) => return self.summary_of_usual_request(findings),
         };
         if !path.tree.is_contrast && path.tree.ends_without_an_answer() {
             let findings = Findings::of(selection, stacks, path.tree.time.clone())?;
             path.concurrent = findings.concurrent_with(&path.tree);
         }
         Ok(Summary { all_clear: None, path: Some(path) })
+    }
+
+    fn summary_of_usual_request(&self, findings: &Findings<'a>) -> Result<Summary<'a>> {
+        let Segments { selection, ref stacks, ref subject } = self.segments;
+        let mut path = PathSummary::of(selection, stacks, subject, None)?;
+        // Whatever delayed a quick request a little would pass for a culprit.
+        if subject.dur() < MIN_STALL {
+            path.headline = Headline::default();
+        }
+        let all_clear = AllClear::NoSlowRequest {
+            time: findings.time.clone(),
+            requests: findings.requests.count,
+            has_stalls: !findings.rows.is_empty(),
+        };
+        Ok(Summary { all_clear: Some(all_clear), path: Some(path) })
+    }
+
+    /// Returns the stalls that were found, besides the one that is explained.
+    pub fn other_stalls(&self) -> &[Finding<'a>] {
+        match &self.choice {
+            Choice::Unusual(findings) => findings.rows.get(1..).unwrap_or_default(),
+            Choice::UsualRequest(findings) => &findings.rows,
+            _ => &[],
+        }
     }
 
     fn summary_of_findings(&self, findings: &Findings<'a>) -> Result<Summary<'a>> {
@@ -129,7 +171,7 @@ impl<'a> Explanation<'a> {
     }
 
     /// Returns the losses that can affect this answer: those in the time that it covers, and lost
-    /// calls anywhere in the window if one of them could have been the subject.
+    /// calls or requests anywhere in the window if one of them could have been the subject.
     pub fn losses(&self) -> Result<Vec<Loss>> {
         let Segments { selection: Selection { trace, window, .. }, subject, .. } = &self.segments;
         let time = match (&self.contrast, &self.choice) {
@@ -139,8 +181,19 @@ impl<'a> Explanation<'a> {
         };
         let mut found = losses(trace, &Window { bounds: time.clone(), ..window.clone() })?;
         found.retain(|loss| !matches!(loss.class, Class::Counters | Class::Calls));
+        let is_named = matches!(self.choice, Choice::Given | Choice::Command);
+        let may_be_a_request = subject.request.is_some() || subject.call.is_none();
+        if !is_named || subject.request.is_none() {
+            found.retain(|loss| loss.class != Class::Requests);
+        }
+        if !is_named && may_be_a_request {
+            found.extend(
+                losses(trace, window)?.into_iter().filter(|it| it.class == Class::Requests),
+            );
+        }
         if let Question::Slowest { .. } | Question::At(_) | Question::Thread { at: Some(_), .. } =
             self.question
+            && subject.request.is_none()
         {
             found.extend(losses(trace, window)?.into_iter().filter(|it| it.class == Class::Calls));
         }

@@ -6,6 +6,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde::Serialize;
 
+use super::slow_request::RequestSearch;
 use super::summary::ConcurrentStall;
 use super::tree::PathTree;
 use crate::stack_index::StackIndex;
@@ -41,16 +42,43 @@ pub struct Findings<'a> {
     /// The time range that was searched.
     pub time: Range<Nanos>,
     pub(super) stalls: Stalls,
+    pub(super) requests: RequestSearch,
     selection: &'a Selection,
 }
 
 impl<'a> Findings<'a> {
+    /// Finds the stalls of threads and calls.
     pub(super) fn of(
         selection: &'a Selection,
         stacks: &StackIndex,
         time: Range<Nanos>,
     ) -> Result<Self> {
-        let stalls = stalls(selection, stacks, time.clone())?;
+        Self::list(
+            selection,
+            stalls(selection, stacks, time.clone())?,
+            RequestSearch::default(),
+            time,
+        )
+    }
+
+    /// Finds those too, but puts first a request that stands out: it is what somebody waited for.
+    pub(super) fn with_requests(
+        selection: &'a Selection,
+        stacks: &StackIndex,
+        time: Range<Nanos>,
+    ) -> Result<Self> {
+        let mut stalls = stalls(selection, stacks, time.clone())?;
+        let (requests, unusual) = RequestSearch::of(selection, stacks, &time)?;
+        stalls.found.splice(..0, unusual);
+        Self::list(selection, stalls, requests, time)
+    }
+
+    fn list(
+        selection: &'a Selection,
+        stalls: Stalls,
+        requests: RequestSearch,
+        time: Range<Nanos>,
+    ) -> Result<Self> {
         let clock = WallClock::read(&selection.trace)?;
         let mut rows = Vec::<(&Stall, Finding)>::new();
         for stall in &stalls.found {
@@ -84,7 +112,13 @@ impl<'a> Findings<'a> {
             };
             rows.push((stall, row));
         }
-        Ok(Self { rows: rows.into_iter().map(|(_, row)| row).collect(), time, stalls, selection })
+        Ok(Self {
+            rows: rows.into_iter().map(|(_, row)| row).collect(),
+            time,
+            stalls,
+            requests,
+            selection,
+        })
     }
 
     pub(super) fn first(&self) -> Option<&Stall> {
@@ -140,6 +174,10 @@ fn label(stall: &Stall) -> String {
                 "in a call of {}",
                 stall.subject.call.as_ref().map_or("", |call| &call.function)
             )
+        }
+        Kind::Request { .. } => {
+            let name = stall.subject.request.as_ref().and_then(|request| request.name.as_deref());
+            name.map_or("in a request".into(), |name| format!("in the request {name}"))
         }
         Kind::Wait { blocked, place: Some(place), primitive, .. } => {
             format!("{}, in {place}", blocked.label(*primitive))

@@ -5,6 +5,7 @@ use anyhow::Result;
 use super::findings::Findings;
 use super::headline::Headline;
 use super::line::{Line, Role};
+use super::queues::MIN_HINDERED_SHARE;
 use super::summary::{PathSummary, Topic};
 use super::tree::PathTree;
 use crate::critical_path::{Segment, ThreadState};
@@ -12,9 +13,6 @@ use crate::stack_index::StackIndex;
 use crate::stalls::{Kind, Resource};
 use crate::{Places, Primitive, Selection};
 use tracer_format::schema::{Name, WaitReason};
-
-/// Workers that wait for a CPU for this percentage of their time are short of CPU, and not too few.
-const MIN_QUEUED_SHARE: f64 = 33.0;
 
 /// Returns `None` if nothing stands out.
 pub fn summarize_first<'a>(
@@ -27,7 +25,7 @@ pub fn summarize_first<'a>(
     let tree = PathTree::of(selection, stacks, &stall.subject, is_wanted)?;
     let dur = stall.subject.dur();
     match &mut stall.kind {
-        Kind::Occupied { all, .. } if queued_share(&tree) >= MIN_QUEUED_SHARE => *all = None,
+        Kind::Occupied { all, .. } if queued_share(&tree) >= MIN_HINDERED_SHARE => *all = None,
         // A bound that the stall does not exceed says nothing about it.
         Kind::Call { usual } | Kind::Wait { usual, .. } => *usual = usual.filter(|&it| it < dur),
         _ => {}

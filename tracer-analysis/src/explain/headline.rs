@@ -6,10 +6,11 @@ use indexmap::IndexMap;
 
 use super::clauses::{Clause, DOMINANT_SHARE, clauses};
 use super::line::{Line, Role, sum_by_key};
+use super::queues::{PoolFinding, full_pools, is_overloaded, time_in_socket};
 use super::steps::Steps;
 use super::tree::PathTree;
 use super::unknowns::{UnknownCause, UnknownTime, unknown_times};
-use crate::critical_path::{CpuHolder, ThreadState, Woken};
+use crate::critical_path::{CpuHolder, ThreadState, Unknown, Woken};
 use tracer_format::schema::{Name, Nanos, WakeSource};
 
 /// The percentage of the path that a cause needs to be named.
@@ -23,6 +24,15 @@ const MAX_TOTALS: usize = 4;
 pub struct Headline {
     /// The greatest cause comes first.
     pub causes: Vec<Cause>,
+    /// The time that a request spent in its socket's queue, if that is too short to be a cause.
+    pub in_socket: Option<Nanos>,
+    pub full_pools: Vec<PoolFinding>,
+    /// The time that is only inferred to be the request's, if it is notable, and its greatest line.
+    pub inferred: Option<(Nanos, usize)>,
+    /// The greatest line that waits for a server which is not in the trace, if it is notable.
+    pub unseen_server: Option<usize>,
+    /// The trace has no runs or waits, so the path has only what requests show.
+    pub lacks_sched: bool,
     /// Most of the path ends in the timeout of another thread's event loop. The trace cannot tell
     /// whether the loop chose that delay, or gave up on a peer.
     pub ends_in_loop_timeout: bool,
@@ -78,9 +88,12 @@ impl Headline {
         unknowns.retain(|unknown| tree.share(unknown.time) >= MIN_SHARE);
         let main_unknown = (is_mostly_unknown && !unknowns.is_empty()).then(|| unknowns.remove(0));
 
-        let named_share: f64 = candidates.iter().map(|it| tree.share(it.time)).sum();
+        // A request's cause that stops at a wait for another service has yet to say what was done.
+        let named = candidates.iter().filter(|it| !tree.is_request || it.reaches_an_end(tree));
+        let named_share: f64 = named.map(|it| tree.share(it.time)).sum();
+        let lacks_sched = tree.lines.iter().any(is_unrecorded);
         let mut totals = Vec::new();
-        if main_unknown.is_none() && named_share < DOMINANT_SHARE {
+        if main_unknown.is_none() && !lacks_sched && named_share < DOMINANT_SHARE {
             let leaves = tree.lines.iter().filter(|line| matches!(line.role, Role::Does(_)));
             totals.extend(shares(tree, leaves, Line::general_label).take(MAX_TOTALS));
         }
@@ -90,6 +103,12 @@ impl Headline {
         };
         Self {
             causes: candidates.iter().map(cause).collect(),
+            in_socket: Some(time_in_socket(tree))
+                .filter(|&it| (1.0..NOTABLE_SHARE).contains(&tree.share(it))),
+            full_pools: full_pools(tree, NOTABLE_SHARE),
+            inferred: inferred(tree).filter(|&(time, _)| tree.share(time) >= NOTABLE_SHARE),
+            unseen_server: unseen_server(tree),
+            lacks_sched,
             ends_in_loop_timeout: candidates.first().is_some_and(|it| it.is_loop_timeout(tree)),
             loop_holder: None,
             main_unknown,
@@ -111,6 +130,11 @@ impl Headline {
 }
 
 impl Candidate {
+    fn reaches_an_end(&self, tree: &PathTree) -> bool {
+        let last = self.mix.first().or(self.chain.last());
+        last.is_some_and(|&last| tree.children(last).is_empty() || is_overloaded(tree, last))
+    }
+
     fn is_loop_timeout(&self, tree: &PathTree) -> bool {
         let Some(&last) = self.chain.last() else { return false };
         let Line {
@@ -121,7 +145,11 @@ impl Candidate {
         else {
             return false;
         };
-        self.mix.is_empty() && tree.share(self.time) >= 50.0 && blocked.is_in(&["epoll_"])
+        let is_asking = tree.lines[last].requests.duty.awaited().is_some();
+        !is_asking
+            && self.mix.is_empty()
+            && tree.share(self.time) >= 50.0
+            && blocked.is_in(&["epoll_"])
     }
 }
 
@@ -154,17 +182,53 @@ fn extend_chain(tree: &PathTree, chain: Vec<usize>, found: &mut Vec<Candidate>) 
         own.push(line);
     }
     threads.retain(|_, (time, _)| tree.share(*time) >= NOTABLE_SHARE);
-    if threads.is_empty() {
+    let is_queue = tree.lines[last].requests.duty.queue().is_some();
+    threads.retain(|_, (_, own)| !(is_queue && is_unrecorded(&tree.lines[own[0]])));
+    if threads.is_empty() || is_overloaded(tree, last) {
         return found.push(Candidate { time: tree.excess(last), chain, mix: Vec::new() });
     }
     for (time, own) in threads.into_values() {
         let greatest = tree.excess(own[0]);
-        if 100.0 * greatest as f64 >= DOMINANT_SHARE * time as f64 || tree.share(greatest) >= 50.0 {
+        let notable =
+            &own[..own.partition_point(|&it| tree.share(tree.excess(it)) >= NOTABLE_SHARE)];
+        // A request's stay in a queue and its wait for another service are different causes.
+        if tree.is_request && notable.iter().any(|&it| tree.lines[it].requests.duty.hold.is_some())
+        {
+            notable.iter().for_each(|&it| extend_chain(tree, [&chain[..], &[it]].concat(), found));
+        } else if 100.0 * greatest as f64 >= DOMINANT_SHARE * time as f64
+            || tree.share(greatest) >= 50.0
+        {
             extend_chain(tree, [&chain[..], &own[..1]].concat(), found);
         } else {
             found.push(Candidate { chain: chain.clone(), mix: own, time });
         }
     }
+}
+
+fn is_unrecorded(line: &Line) -> bool {
+    matches!(line.role, Role::Does(ThreadState::Unknown(Unknown::NoSched)))
+}
+
+/// Returns the time of the outermost lines that are inferred, and the greatest of them.
+fn inferred(tree: &PathTree) -> Option<(Nanos, usize)> {
+    let (mut pending, mut found) = (tree.roots().to_vec(), Vec::new());
+    while let Some(line) = pending.pop() {
+        match tree.lines[line].requests.duty.inferred {
+            true => found.push(line),
+            false => pending.extend(tree.children(line)),
+        }
+    }
+    let time = found.iter().map(|&line| tree.excess(line)).fold(0, Nanos::saturating_add);
+    Some((time, found.into_iter().max_by_key(|&line| tree.excess(line))?))
+}
+
+fn unseen_server(tree: &PathTree) -> Option<usize> {
+    let is_unseen = |&line: &usize| {
+        tree.children(line).is_empty()
+            && tree.lines[line].requests.duty.awaited().is_some_and(|request| !request.has_peer)
+    };
+    let greatest = (0..tree.lines.len()).filter(is_unseen).max_by_key(|&line| tree.excess(line));
+    greatest.filter(|&line| tree.share(tree.excess(line)) >= NOTABLE_SHARE)
 }
 
 /// Sums the lines by their `label`, and returns the notable sums as percentages of the path.

@@ -4,11 +4,15 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use super::line_requests::LineRequests;
 use super::runtime_code::RuntimeCode;
 use crate::blocked::Blocked;
 use crate::critical_path::{CpuHolder, ThreadState, Unknown, Woken};
 use crate::{Primitive, Task};
 use tracer_format::schema::{Name, Nanos, WaitReason, WakeSource};
+
+/// The functions in which PostgreSQL and MySQL wait for a lock on a row or a table.
+const DATABASE_LOCKS: &[&str] = &["ProcSleep", "WaitOnLock", "lock_wait", "MDL_wait"];
 
 #[derive(Clone)]
 pub enum Role<'a> {
@@ -41,6 +45,7 @@ pub struct Line<'a> {
     /// The file that has most of the code without names, and the share of the line in all such
     /// code.
     pub unnamed: Option<(Option<Name>, f64)>,
+    pub requests: LineRequests,
 }
 
 impl Line<'_> {
@@ -58,8 +63,24 @@ impl Line<'_> {
     /// Names the thread's state, in words that follow "was". `with_id` adds the ids of the threads
     /// that it mentions.
     pub fn label(&self, with_id: bool) -> String {
+        self.requests.label(self.state_label(with_id), with_id, matches!(self.role, Role::Does(_)))
+    }
+
+    /// A database builds its locks on other waits, which only the stack tells apart.
+    fn wait_label(&self, blocked: &Blocked) -> String {
+        let place = self.place.as_ref().filter(|(_, share)| *share >= 0.5);
+        let is_lock = self.requests.duty.serving.as_ref().is_some_and(|it| it.is_sql())
+            && place.is_some_and(|(place, _)| DATABASE_LOCKS.iter().any(|it| place.contains(it)));
+        if is_lock && !blocked.stopped {
+            "waiting on a lock".into()
+        } else {
+            blocked.label(self.primitive)
+        }
+    }
+
+    fn state_label(&self, with_id: bool) -> String {
         let state = match &self.role {
-            Role::Waits(blocked) => return blocked.label(self.primitive),
+            Role::Waits(blocked) => return self.wait_label(blocked),
             Role::Does(state) => state,
         };
         match state {
@@ -80,7 +101,7 @@ impl Line<'_> {
             ThreadState::Throttled(None) => "throttled by a CPU quota".into(),
             ThreadState::Throttled(Some(quota)) => format!("throttled by the CPU quota of {quota}"),
             ThreadState::Blocked(blocked, Some(Woken::NotYet)) => {
-                format!("{} until the trace ended", blocked.label(self.primitive))
+                format!("{} until the trace ended", self.wait_label(blocked))
             }
             ThreadState::Blocked(blocked, woken) => {
                 let until = match (blocked.reason, woken) {
@@ -104,10 +125,11 @@ impl Line<'_> {
                         &format!(" until {} woke it", thread_label(task, with_id))
                     }
                 };
-                blocked.label(self.primitive) + until
+                self.wait_label(blocked) + until
             }
             ThreadState::Unknown(Unknown::Gap) => "unknown: in a gap".into(),
             ThreadState::Unknown(Unknown::Scope) => "unknown: outside the scope".into(),
+            ThreadState::Unknown(Unknown::NoSched) => "serving it".into(),
             ThreadState::Unknown(Unknown::NoThread) => {
                 "unknown: it had no thread of its own".into()
             }
@@ -120,7 +142,7 @@ impl Line<'_> {
             Role::Does(ThreadState::Queued(CpuHolder::Task(task))) => {
                 format!("queued behind {}", task.container_label().unwrap_or(&task.comm))
             }
-            Role::Does(ThreadState::Running) => {
+            Role::Does(ThreadState::Running) if !self.requests.duty.inferred => {
                 format!("running {}", self.task.label_without_ids())
             }
             _ => self.label(false),

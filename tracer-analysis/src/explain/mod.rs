@@ -1,7 +1,8 @@
 //! Answers why something took as long as it did, or what was unusual.
 //!
 //! [`explain`] takes a [`Question`]. `choice` decides which subject is meant, searching for stalls
-//! (`findings`) if the question names none. The resulting [`Explanation`] serializes every segment
+//! (`findings`) and for a `slow_request` if the question names none.
+//! The resulting [`Explanation`] serializes every segment
 //! of the subject's critical path (`rows`). For people, [`Explanation::summary`] sums the segments
 //! into a `tree` of which thread waited for which, and the `headline` picks out the causes that are
 //! worth a sentence. [`standout`] is the same answer for the top of a report.
@@ -18,11 +19,18 @@ mod findings;
 mod first_stall;
 mod headline;
 mod line;
+mod line_requests;
 mod question;
+mod queues;
+#[cfg(test)]
+mod request_choice_tests;
+#[cfg(test)]
+mod request_tests;
 mod rows;
 mod runtime_code;
 #[cfg(test)]
 mod runtime_tests;
+mod slow_request;
 mod standout;
 mod steps;
 mod summary;
@@ -33,14 +41,16 @@ mod tree_builder;
 mod unknowns;
 
 pub use self::all_clear::{AllClear, NextStep};
-pub use self::clauses::{Action, Actor, Awaited, Clause, Code, Peer, StateShare};
+pub use self::clauses::{Action, Actor, Awaited, Clause, Code, Peer, Relation, StateShare};
 pub use self::commands::Command;
 pub use self::explanation::{Explanation, Summary, explain};
 pub use self::findings::{Finding, Findings};
 pub use self::headline::{Cause, Headline};
 pub use self::line::{Line, Role};
+pub use self::line_requests::{LineRequests, Served};
 pub use self::question::{At, NoSubject, Note, Question};
-pub use self::rows::{ContrastRow, SegmentRow, Segments, WaiterRow};
+pub use self::queues::PoolFinding;
+pub use self::rows::{ContrastRow, RequestRow, SegmentRow, Segments, WaiterRow};
 pub use self::runtime_code::RuntimeCode;
 pub use self::standout::{Standout, slowest_call, standout};
 pub use self::steps::{Step, Steps};
@@ -48,5 +58,7 @@ pub use self::summary::{CallGroup, ConcurrentStall, PathSummary, Topic};
 pub use self::tree::PathTree;
 pub use self::unknowns::{UnknownCause, UnknownTime};
 pub use crate::blocked::Blocked;
-pub use crate::critical_path::{CpuHolder, ThreadState, Unknown, Woken};
+pub use crate::critical_path::{
+    CpuHolder, Duty, FullPool, Hold, Queue, RequestInfo, ThreadState, Unknown, Woken,
+};
 pub use crate::subject::Subject;

@@ -3,12 +3,12 @@
 use std::fmt;
 
 use crate::Moment;
-use tracer_format::schema::{CallId, Class, Nanos};
+use tracer_format::schema::{CallId, Class, Name, Nanos, RequestId};
 
 #[derive(Clone)]
 pub enum Question {
     /// Asks about an incident's trigger or the launched command. If there is neither, or the
-    /// selection has a filter, it asks about the most unusual stall.
+    /// selection has a filter, it asks about the slowest request or the most unusual stall.
     Anything,
     /// Asks what was unusual at a time.
     At(At),
@@ -18,10 +18,13 @@ pub enum Question {
         at: Option<At>,
     },
     Call(CallId),
-    /// Asks about the slowest call of a function. With `vs_median`, it also asks what the slowest
-    /// calls spent time on that typical ones did not.
+    Request(RequestId),
+    /// Asks about the outermost request that has this trace id, in hexadecimal.
+    OtelTrace(String),
+    /// Asks about the slowest request of a name, or call of a function. With `vs_median`, it also
+    /// asks what the slowest spent time on that typical ones did not.
     Slowest {
-        function: String,
+        name: String,
         vs_median: bool,
     },
 }
@@ -36,7 +39,7 @@ pub struct At {
 }
 
 /// Something to know about how the subject was chosen.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub enum Note {
     /// The trace is an incident, which its manifest describes.
     Incident,
@@ -44,6 +47,14 @@ pub enum Note {
     TakenAsUtc,
     /// This many calls have no duration, and may have been slower than the subject.
     UnfinishedCalls(u64),
+    UnfinishedRequests(u64),
+    /// This service has such requests too, from the one that was explained.
+    InnerService {
+        comm: Name,
+        container: Option<Name>,
+    },
+    /// The requests of this name were taken for long polls, and passed over.
+    LongPoll(Name),
     /// Calls shorter than this were not recorded, so the median is that of the rest.
     MinDuration(Nanos),
 }

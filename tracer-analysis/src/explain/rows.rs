@@ -7,7 +7,7 @@ use serde::{Serialize, Serializer};
 
 use super::line::{Line, Role};
 use crate::critical_path::{
-    CpuHolder, Segment, ThreadState, Unknown, Waiter, Woken, critical_path,
+    CpuHolder, Duty, Hold, RequestInfo, Segment, ThreadState, Unknown, Waiter, Woken, critical_path,
 };
 use crate::stack_index::StackIndex;
 use crate::subject::Subject;
@@ -35,6 +35,19 @@ pub struct SegmentRow<'a> {
     pub quota: Option<&'a Name>,
     /// The threads that wait meanwhile, outermost first.
     pub via: Vec<WaiterRow<'a>>,
+    /// The requests that the segment is within, outermost first.
+    pub requests: Vec<RequestRow<'a>>,
+    /// The outermost queue that a request stands in meanwhile.
+    pub queue: Option<&'static str>,
+    /// Only the order of reads and writes ties the segment to the subject.
+    pub inferred: bool,
+}
+
+#[derive(Serialize)]
+pub struct RequestRow<'a> {
+    pub request_id: i64,
+    pub name: Option<&'a Name>,
+    pub side: &'static str,
 }
 
 #[derive(Serialize)]
@@ -44,6 +57,12 @@ pub struct WaiterRow<'a> {
     pub reason: Option<&'static str>,
     pub tid: Option<i32>,
     pub unanswered: bool,
+    /// The request that the thread serves, or that is queued for it.
+    pub request_id: Option<i64>,
+    pub queue: Option<&'static str>,
+    /// The number of workers, if the request is queued because all of them are busy.
+    pub workers: Option<usize>,
+    pub idle_in_transaction: bool,
 }
 
 /// A line of the comparison of slow calls with typical ones. Its times are means.
@@ -60,6 +79,9 @@ pub struct ContrastRow<'a> {
     pub culprit: Option<String>,
     #[serde(rename = "where")]
     pub place: Option<Name>,
+    /// The name of the request whose answer the line waits for.
+    pub awaits: Option<Name>,
+    pub queue: Option<&'static str>,
 }
 
 /// The segments of a subject's path. They are found again each time that they are iterated or
@@ -105,15 +127,20 @@ impl<'a> SegmentRow<'a> {
         start: Nanos,
         functions: &'a FxHashMap<StackId, Vec<Name>>,
     ) -> Self {
-        let Segment { time, task, state, stacks, via, .. } = segment;
+        let Segment { time, task, state, stacks, via, duty, .. } = segment;
+        let duties = || via.iter().map(|waiter| &waiter.duty).chain([duty]);
         let culprit = culprit(state, task).and_then(Result::ok);
         let stack = stacks.first().and_then(|(stack, _)| functions.get(stack));
-        let waiter = |Waiter { task, blocked, unanswered, .. }: &'a Waiter| WaiterRow {
+        let waiter = |Waiter { task, blocked, unanswered, duty, pool, .. }: &'a Waiter| WaiterRow {
             comm: &task.comm,
             pid: task.pid,
             reason: blocked.reason.map(|reason| reason.as_str()),
             tid: task.tid,
             unanswered: *unanswered,
+            request_id: duty.serving.as_ref().map(|request| request.id.0),
+            queue: queue_name(duty),
+            workers: pool.as_ref().map(|pool| pool.workers),
+            idle_in_transaction: matches!(duty.hold, Some(Hold::Transaction)),
         };
         Self {
             start: time.start.saturating_sub(start),
@@ -134,7 +161,21 @@ impl<'a> SegmentRow<'a> {
                 _ => None,
             },
             via: via.iter().map(waiter).collect(),
+            requests: duties().flat_map(RequestRow::of).collect(),
+            queue: duties().find_map(queue_name),
+            inferred: duties().any(|duty| duty.inferred),
         }
+    }
+}
+
+impl<'a> RequestRow<'a> {
+    fn of(duty: &'a Duty<RequestInfo>) -> impl Iterator<Item = Self> {
+        let serving = duty.serving.iter().filter(|_| duty.or.is_none());
+        serving.chain(duty.awaited()).map(|request| Self {
+            request_id: request.id.0,
+            name: request.name.as_ref(),
+            side: request.side.as_str(),
+        })
     }
 }
 
@@ -155,8 +196,14 @@ impl<'a> ContrastRow<'a> {
             reason: reason(state),
             culprit: culprit_name(state, line.task),
             place: line.place.as_ref().map(|(place, _)| place.clone()),
+            awaits: line.requests.duty.awaited().and_then(|request| request.name.clone()),
+            queue: queue_name(&line.requests.duty),
         }
     }
+}
+
+fn queue_name(duty: &Duty<RequestInfo>) -> Option<&'static str> {
+    duty.queue().map(|queue| queue.as_str())
 }
 
 fn state_name(state: &ThreadState) -> &'static str {
@@ -175,6 +222,7 @@ fn reason(state: &ThreadState) -> Option<&'static str> {
         ThreadState::Unknown(Unknown::Gap) => Some("gap"),
         ThreadState::Unknown(Unknown::Scope) => Some("out_of_scope"),
         ThreadState::Unknown(Unknown::NoThread) => Some("no_thread"),
+        ThreadState::Unknown(Unknown::NoSched) => Some("no_sched"),
         ThreadState::Running | ThreadState::Queued(_) | ThreadState::Throttled(_) => None,
     }
 }

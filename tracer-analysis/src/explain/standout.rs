@@ -10,7 +10,7 @@ use super::summary::PathSummary;
 use crate::Selection;
 use crate::stack_index::StackIndex;
 use crate::stalls::{Kind, Resource, Stall};
-use crate::subject::{RankedCalls, Subject};
+use crate::subject::{Ranked, Subject};
 use tracer_format::schema::{Class, Nanos};
 
 /// An incident's trigger, or the most unusual stall.
@@ -38,7 +38,7 @@ pub fn standout(selection: &Selection) -> Result<Option<Standout<'_>>> {
         let path = PathSummary::of(selection, &stacks, &trigger, None)?;
         return Ok(Some(Standout { path, findings: Vec::new(), at: None }));
     }
-    let findings = Findings::of(selection, &stacks, time)?;
+    let findings = Findings::with_requests(selection, &stacks, time)?;
     // A build queues behind its own jobs, and `explain` gives the steps of a launched command instead.
     let is_of_command = filter.is_empty() && trace.manifest().settings().command_pid.is_some();
     let is_queued =
@@ -48,7 +48,8 @@ pub fn standout(selection: &Selection) -> Result<Option<Standout<'_>>> {
     }
     let Some(path) = summarize_first(selection, &stacks, &findings)? else { return Ok(None) };
     let middle = path.tree.time.start.midpoint(path.tree.time.end);
-    let needs_time = is_of_command || !filter.is_empty() || !window.is_whole_trace();
+    let is_hidden = findings.requests.slowest.is_some() && !path.tree.is_request;
+    let needs_time = is_hidden || is_of_command || !filter.is_empty() || !window.is_whole_trace();
     let at = needs_time.then(|| middle.saturating_sub(window.trace.start));
     Ok(Some(Standout { path, findings: findings.rows, at }))
 }
@@ -58,7 +59,7 @@ pub fn slowest_call(
     selection: &Selection,
     already_shown: Option<Range<Nanos>>,
 ) -> Result<Option<PathSummary<'_>>> {
-    let Some(calls) = RankedCalls::of(selection, None)? else { return Ok(None) };
+    let Some(calls) = Ranked::calls(selection, None)? else { return Ok(None) };
     let slowest = calls.slow.first().filter(|call| Some(&call.time) != already_shown.as_ref());
     let Some(slowest) = slowest else { return Ok(None) };
     PathSummary::of(selection, &StackIndex::read(&selection.trace)?, slowest, Some(&calls))

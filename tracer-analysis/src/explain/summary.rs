@@ -10,7 +10,7 @@ use super::steps::Steps;
 use super::tree::PathTree;
 use crate::stack_index::StackIndex;
 use crate::stalls::Stall;
-use crate::subject::{RankedCalls, Subject};
+use crate::subject::{Ranked, Subject};
 use crate::{Selection, Task};
 use tracer_format::schema::{Name, Nanos};
 
@@ -29,15 +29,17 @@ pub struct PathSummary<'a> {
 /// The thing that a path explains.
 #[derive(Clone)]
 pub enum Topic {
-    /// One call, interval or command.
+    /// One request, call, interval or command.
     Subject {
         subject: Subject,
         /// If the subject is the slowest of several calls, their count and their median duration.
         median: Option<(u64, Nanos)>,
     },
-    /// The slowest calls of a function, compared with typical ones.
+    /// The slowest calls of a function or requests of a name, compared with typical ones.
     Contrast {
-        function: Name,
+        name: Name,
+        /// A glob chose requests of several names, and `name` is the slowest one's.
+        has_other_names: bool,
         /// The number of calls from which both groups were picked.
         calls: u64,
         slow: CallGroup,
@@ -78,12 +80,10 @@ impl<'a> PathSummary<'a> {
         selection: &'a Selection,
         stacks: &StackIndex,
         subject: &Subject,
-        ranked: Option<&RankedCalls>,
+        ranked: Option<&Ranked>,
     ) -> Result<Self> {
         let median = match ranked {
-            Some(&RankedCalls { count, median: Some(median), .. }) if count > 1 => {
-                Some((count, median))
-            }
+            Some(&Ranked { count, median: Some(median), .. }) if count > 1 => Some((count, median)),
             _ => None,
         };
         let tree = PathTree::of(selection, stacks, subject, |_| true)?;
@@ -105,20 +105,28 @@ impl<'a> PathSummary<'a> {
     pub(super) fn of_contrast(
         selection: &'a Selection,
         stacks: &StackIndex,
-        ranked: &RankedCalls,
+        ranked: &Ranked,
     ) -> Result<Self> {
+        let kind =
+            if ranked.slow.iter().any(|it| it.request.is_some()) { "request" } else { "call" };
         ensure!(
             !ranked.typical.is_empty(),
-            "there is no typical call to compare with, besides those that overlap the slowest; leave out --vs-median"
+            "there is no typical {kind} to compare with, besides those that overlap the slowest; leave out --vs-median"
         );
         let [slow, typical] = [&ranked.slow, &ranked.typical].map(|side| CallGroup {
             calls: side.len(),
             mean: side.iter().map(|subject| subject.dur() / side.len() as Nanos).sum(),
             is_lower_bound: side.iter().any(Subject::is_lower_bound),
         });
-        let slowest = ranked.slow.first().and_then(|subject| subject.call.as_ref());
-        let function = slowest.map(|call| call.function.clone()).unwrap_or_default();
-        let topic = Topic::Contrast { function, calls: ranked.count, slow, typical };
+        let name = |subject: &Subject| match (&subject.call, &subject.request) {
+            (Some(call), _) => Some(call.function.clone()),
+            (_, request) => request.as_ref()?.name.clone(),
+        };
+        let name = ranked.slow.first().and_then(name).unwrap_or_default();
+        let is_other =
+            |it: &Subject| it.request.as_ref().is_some_and(|it| it.name.as_ref() != Some(&name));
+        let has_other_names = ranked.slow.iter().chain(&ranked.typical).any(is_other);
+        let topic = Topic::Contrast { name, has_other_names, calls: ranked.count, slow, typical };
         Ok(Self::new(topic, PathTree::of_contrast(selection, stacks, ranked)?, None))
     }
 

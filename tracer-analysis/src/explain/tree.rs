@@ -8,9 +8,9 @@ use super::commands::{Command, commands};
 use super::line::{Line, Role, thread_label};
 use super::tree_builder::TreeBuilder;
 use crate::Selection;
-use crate::critical_path::{Segment, ThreadState, Woken, critical_path};
+use crate::critical_path::{Segment, ThreadState, Unknown, Woken, critical_path};
 use crate::stack_index::StackIndex;
-use crate::subject::{RankedCalls, Subject};
+use crate::subject::{Ranked, Subject};
 use tracer_format::schema::{Nanos, WaitReason, WakeSource};
 
 #[derive(Clone)]
@@ -24,6 +24,8 @@ pub struct PathTree<'a> {
     pub total: Nanos,
     /// The tree compares slow calls with typical ones, so each line stands for several threads.
     pub is_contrast: bool,
+    /// The subjects are requests.
+    pub is_request: bool,
     /// By line: the lines directly below it. One more entry, at the end, has the lines at depth 0.
     children: Vec<Vec<usize>>,
 }
@@ -43,7 +45,7 @@ impl<'a> PathTree<'a> {
             }
             Ok(())
         })?;
-        let tree = Self::new(builder.lines(), subject.time.clone(), false);
+        let tree = Self::new(builder.lines(), subject.time.clone(), subject, false);
         Ok(Self { commands: commands(selection, &tree.lines)?, ..tree })
     }
 
@@ -51,7 +53,7 @@ impl<'a> PathTree<'a> {
     pub(super) fn of_contrast(
         selection: &'a Selection,
         stacks: &StackIndex,
-        calls: &RankedCalls,
+        calls: &Ranked,
     ) -> Result<Self> {
         let sides = [&calls.slow, &calls.typical];
         let mut all: Vec<_> =
@@ -64,10 +66,10 @@ impl<'a> PathTree<'a> {
             Ok(())
         })?;
         let time = subjects[0].time.start..subjects[subjects.len() - 1].time.end;
-        Ok(Self::new(builder.lines(), time, true))
+        Ok(Self::new(builder.lines(), time, &subjects[0], true))
     }
 
-    fn new(lines: Vec<Line<'a>>, time: Range<Nanos>, is_contrast: bool) -> Self {
+    fn new(lines: Vec<Line<'a>>, time: Range<Nanos>, subject: &Subject, is_contrast: bool) -> Self {
         let (mut children, mut ancestors) = (vec![Vec::new(); lines.len() + 1], Vec::new());
         for (index, line) in lines.iter().enumerate() {
             ancestors.truncate(line.depth);
@@ -76,7 +78,16 @@ impl<'a> PathTree<'a> {
         }
         let roots = lines.iter().filter(|line| line.depth == 0);
         let total = roots.map(Line::excess).fold(0, Nanos::saturating_add);
-        Self { commands: vec![None; lines.len()], lines, time, total, is_contrast, children }
+        let is_request = subject.request.is_some();
+        Self {
+            commands: vec![None; lines.len()],
+            lines,
+            time,
+            total,
+            is_contrast,
+            is_request,
+            children,
+        }
     }
 
     /// Returns `time` as a percentage of the total.
@@ -110,13 +121,15 @@ impl<'a> PathTree<'a> {
         &self.children[self.lines.len()]
     }
 
-    /// Returns whether most of the path ends in waits that timed out or never ended.
+    /// Returns whether most of the path ends in waits that timed out or never ended, or where a
+    /// request cannot be followed.
     pub(super) fn ends_without_an_answer(&self) -> bool {
         let is_unanswered = |line: &&Line| match &line.role {
             Role::Does(ThreadState::Blocked(
                 blocked,
                 Some(Woken::NotYet | Woken::Source(WakeSource::Timer)),
             )) => blocked.is_for_a_thread(),
+            Role::Does(ThreadState::Unknown(Unknown::NoThread)) => self.is_request,
             _ => false,
         };
         self.lines.iter().filter(is_unanswered).map(|line| self.share(line.excess())).sum::<f64>()

@@ -12,9 +12,12 @@ use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::line::{Line, Role, sum_by_key};
+use super::line_requests::RequestSums;
 use super::runtime_code::RuntimeCode;
 use crate::blocked::Blocked;
-use crate::critical_path::{CpuHolder, Segment, ThreadState, Unknown, Woken};
+use crate::critical_path::{
+    CpuHolder, Duty, Hold, RequestInfo, Segment, ThreadState, Unknown, Woken,
+};
 use crate::{Places, Primitive, Task, add};
 use tracer_format::schema::{Name, Nanos, StackId, ThreadId, WaitReason, WakeSource};
 
@@ -37,6 +40,8 @@ impl Hash for NodeThread<'_> {
 #[derive(PartialEq, Eq, Hash)]
 enum NodeState<'a> {
     Waits(Blocked, bool),
+    /// The thread waits for an answer, in whatever way. The path ends there if this is set.
+    Asking(bool),
     Running,
     /// The thread was queued behind any thread of another container, or else behind any of one name
     /// but for a trailing number.
@@ -60,6 +65,8 @@ struct Node<'a> {
     places: FxHashMap<usize, [i64; 2]>,
     /// The threads that this one was queued behind, and for how long.
     holders: FxHashMap<ThreadId, (Nanos, &'a Task)>,
+    duty: Duty<RequestInfo>,
+    requests: RequestSums,
 }
 
 pub struct TreeBuilder<'a, 'p> {
@@ -69,8 +76,12 @@ pub struct TreeBuilder<'a, 'p> {
     nodes: IndexMap<NodeKey<'a>, Node<'a>, FxBuildHasher>,
 }
 
-/// The index of the node's parent, its thread, its state, and what its runtime made it wait on.
-type NodeKey<'a> = (Option<usize>, NodeThread<'a>, NodeState<'a>, Option<Primitive>);
+/// The index of the node's parent, its thread, its state, what its runtime made it wait on, and its duty.
+type NodeKey<'a> = (Option<usize>, NodeThread<'a>, NodeState<'a>, Option<Primitive>, NodeDuty);
+
+/// What holds a node up, with a request as its name and whether it was closed; and whether that is
+/// inferred.
+type NodeDuty = (Option<Hold<(Option<Name>, bool)>>, bool);
 
 impl<'a, 'p> TreeBuilder<'a, 'p> {
     pub fn new(places: &'p Places, sides: [usize; 2]) -> Self {
@@ -80,12 +91,12 @@ impl<'a, 'p> TreeBuilder<'a, 'p> {
     pub fn add(&mut self, segment: &Segment<'a>, side: usize) {
         let dur = segment.time.end.saturating_sub(segment.time.start);
         let mut parent = None;
-        for waiter in &segment.via {
+        for (index, waiter) in segment.via.iter().enumerate() {
             let role = Role::Waits(waiter.blocked.clone());
             let node = self.node(
                 parent,
                 waiter.task,
-                (role, waiter.unanswered, waiter.stack),
+                (role, waiter.unanswered, waiter.stack, &waiter.duty),
                 side,
                 &segment.time,
             );
@@ -93,17 +104,24 @@ impl<'a, 'p> TreeBuilder<'a, 'p> {
                 &mut self.nodes[node].places.entry(self.places.of(waiter.stack)).or_default()[side],
                 dur,
             );
+            let next = segment.via.get(index + 1).map_or(&segment.duty, |next| &next.duty);
+            if side == 0 {
+                self.nodes[node].requests.add(&waiter.duty, Some(next), waiter.pool.as_ref(), dur);
+            }
             parent = Some(node);
         }
         let stack = segment.stacks.first().map(|&(stack, _)| stack);
         let node = self.node(
             parent,
             segment.task,
-            (Role::Does(segment.state.clone()), false, stack),
+            (Role::Does(segment.state.clone()), false, stack, &segment.duty),
             side,
             &segment.time,
         );
-        let Node { places, holders, .. } = &mut self.nodes[node];
+        let Node { places, holders, requests, .. } = &mut self.nodes[node];
+        if side == 0 {
+            requests.add(&segment.duty, None, None, dur);
+        }
         if let ThreadState::Queued(CpuHolder::Task(holder)) = segment.state {
             add(&mut holders.entry(holder.thread_id).or_insert((0, holder)).0, dur);
         }
@@ -121,7 +139,7 @@ impl<'a, 'p> TreeBuilder<'a, 'p> {
         &mut self,
         parent: Option<usize>,
         task: &'a Task,
-        (role, unanswered, stack): (Role<'a>, bool, Option<StackId>),
+        (role, unanswered, stack, duty): (Role<'a>, bool, Option<StackId>, &Duty<RequestInfo>),
         side: usize,
         time: &Range<Nanos>,
     ) -> usize {
@@ -141,6 +159,7 @@ impl<'a, 'p> TreeBuilder<'a, 'p> {
             role => role,
         };
         let what = match role.clone() {
+            role if duty.awaited().is_some() => NodeState::Asking(matches!(role, Role::Does(_))),
             Role::Waits(blocked) => NodeState::Waits(blocked, unanswered),
             Role::Does(ThreadState::Running) => NodeState::Running,
             Role::Does(ThreadState::Queued(CpuHolder::Task(holder))) => {
@@ -163,7 +182,9 @@ impl<'a, 'p> TreeBuilder<'a, 'p> {
             },
             Role::Does(ThreadState::Unknown(why)) => NodeState::Unknown(why),
         };
-        let entry = self.nodes.entry((parent, who(task), what, imposed));
+        let hold =
+            duty.hold.clone().map(|hold| hold.map(|request| (request.name, request.is_closed)));
+        let entry = self.nodes.entry((parent, who(task), what, imposed, (hold, duty.inferred)));
         let index = entry.index();
         let node = entry.or_insert_with(|| Node {
             task,
@@ -173,6 +194,8 @@ impl<'a, 'p> TreeBuilder<'a, 'p> {
             span: time.clone(),
             places: FxHashMap::default(),
             holders: FxHashMap::default(),
+            duty: duty.clone(),
+            requests: RequestSums::default(),
         });
         add(&mut node.time[side], time.end.saturating_sub(time.start));
         node.span.end = time.end;
@@ -265,6 +288,7 @@ impl<'a, 'p> TreeBuilder<'a, 'p> {
                 .or(imposed),
             runtime_code,
             unnamed,
+            requests: node.requests.finish(&node.duty, node.time[0]),
         }
     }
 }

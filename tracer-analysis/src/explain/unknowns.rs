@@ -15,7 +15,7 @@ pub enum UnknownCause {
     Scope,
     /// Records are missing.
     Gap,
-    /// The call can be parked while its thread does other work.
+    /// The call or the request can be parked while its thread does other work.
     NoThread,
     /// The holder of the CPU is unknown.
     Queue,
@@ -35,6 +35,8 @@ pub struct UnknownTime {
 impl UnknownCause {
     pub(super) fn of(line: &Line) -> Option<Self> {
         match line.role {
+            // The request says what the wait was for.
+            Role::Does(ThreadState::Blocked(..)) if line.requests.duty.awaited().is_some() => None,
             Role::Does(ThreadState::Unknown(Unknown::Scope)) => Some(Self::Scope),
             Role::Does(ThreadState::Unknown(Unknown::Gap)) => Some(Self::Gap),
             Role::Does(ThreadState::Unknown(Unknown::NoThread)) => Some(Self::NoThread),

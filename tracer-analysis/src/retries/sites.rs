@@ -1,5 +1,5 @@
 //! Identifies the call sites at which threads wait, by all of their user frames, and notes what a stack
-//! shows of CPython's GIL.
+//! shows of CPython's GIL and of Go.
 
 use anyhow::Result;
 use indexmap::IndexSet;
@@ -7,6 +7,9 @@ use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use tracer_format::schema::{Frame, FrameKind, Name, Stack, StackId};
 use tracer_format::store::Trace;
+
+/// The functions in which Go's threads wait when they have no goroutine to run.
+const GO_IDLING: &[&str] = &["runtime.futex", "runtime.netpoll", "runtime.usleep"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Site {
@@ -27,6 +30,7 @@ pub enum GilUse {
 pub struct Sites {
     sites: FxHashMap<StackId, Site>,
     gil_uses: FxHashMap<StackId, GilUse>,
+    in_go: FxHashSet<StackId>,
 }
 
 impl Sites {
@@ -34,6 +38,7 @@ impl Sites {
         let mut in_kernel = FxHashSet::default();
         let mut in_python = FxHashSet::default();
         let mut gil_uses = FxHashMap::default();
+        let mut in_go = FxHashSet::default();
         for frame in trace.rows::<Frame>(None) {
             let frame = frame?;
             in_kernel.extend((frame.kind == FrameKind::Kernel).then_some(frame.frame_id));
@@ -56,16 +61,23 @@ impl Sites {
             } else if python == Some(0) || in_api {
                 gil_uses.insert(stack_id, GilUse::Holding);
             }
+            if functions.iter().any(|name| GO_IDLING.iter().any(|it| name.starts_with(it))) {
+                in_go.insert(stack_id);
+            }
             if !functions.is_empty() {
                 let depth = complete.then_some(functions.len());
                 sites.insert(stack_id, Site { id: distinct.insert_full(functions).0, depth });
             }
         }
-        Ok(Self { sites, gil_uses })
+        Ok(Self { sites, gil_uses, in_go })
     }
 
     pub fn of(&self, stack: Option<StackId>) -> Option<Site> {
         self.sites.get(&stack?).copied()
+    }
+
+    pub fn is_in_go(&self, stack: Option<StackId>) -> bool {
+        stack.is_some_and(|stack| self.in_go.contains(&stack))
     }
 
     pub fn gil_use(&self, stack: Option<StackId>) -> Option<GilUse> {

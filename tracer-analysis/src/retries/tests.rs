@@ -22,7 +22,7 @@ fn path(script: &Script, time: Range<Nanos>, end: Nanos) -> Vec<String> {
     critical_path(
         &selection,
         &sites,
-        &[Subject { time: time.clone(), task: 0, call: None }],
+        &[Subject { time: time.clone(), task: 0, call: None, request: None }],
         |segment| {
             assert_eq!(std::mem::replace(&mut at, segment.time.end), segment.time.start);
             assert!(!segment.time.is_empty());

@@ -6,7 +6,8 @@
 //!
 //! One pass over the waits feeds `learn`, which builds the baselines, and `pressure`, which sums
 //! short waits. Then `idleness` finds where each thread idles, `classify` decides which long waits
-//! and runs were stalls, `calls` adds slow probed calls, and `ranking` puts them all in order. This
+//! and runs were stalls, `calls` adds slow probed calls, and `ranking` puts them all in order.
+//! `requests` is a search of its own, since a slow request comes before any of those. This
 //! module never follows a critical path, so it knows that a thread stalled but not why.
 
 mod baseline;
@@ -18,6 +19,7 @@ mod idleness;
 mod learn;
 mod pressure;
 mod ranking;
+mod requests;
 mod stall;
 #[cfg(test)]
 mod tests;
@@ -26,11 +28,13 @@ use std::ops::Range;
 
 use anyhow::Result;
 
+pub(crate) use self::criteria::MIN_STALL;
 use self::criteria::{BASELINE_MARGIN, is_victim};
 use self::idleness::Idleness;
 use self::learn::BaselineBuilder;
 use self::pressure::PressureFinder;
 pub use self::ranking::MAX_PER_PROCESS;
+pub(crate) use self::requests::{SlowestRequest, slowest_requests};
 pub use self::stall::{Kind, Resource, Stall, Stalls};
 use crate::Selection;
 use crate::stack_index::StackIndex;

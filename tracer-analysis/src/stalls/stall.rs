@@ -27,7 +27,7 @@ pub struct Stall {
 
 impl Stall {
     pub(super) fn new(task: usize, time: Range<Nanos>, kind: Kind) -> Self {
-        let subject = Subject { time, task, call: None };
+        let subject = Subject { time, task, call: None, request: None };
         Self {
             subject,
             kind,
@@ -75,6 +75,8 @@ pub enum Kind {
     Stopped,
     /// A probed call was slow.
     Call { usual: Option<Nanos> },
+    /// A request was slow. `median` is a bound on that of the others of its name.
+    Request { median: Option<Nanos> },
     /// One wait was long, counting all its tries.
     Wait {
         blocked: Blocked,
@@ -97,6 +99,7 @@ impl Kind {
         match self {
             Self::Stopped => "stopped",
             Self::Call { .. } => "call",
+            Self::Request { .. } => "request",
             Self::Wait { .. } => "wait",
             Self::Busy { .. } => "busy",
             Self::Occupied { .. } => "occupied",

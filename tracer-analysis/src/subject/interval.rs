@@ -1,8 +1,8 @@
-//! The thing to explain: an interval of one thread.
+//! The thing to explain: an interval of one thread, or of one request.
 
 use std::ops::Range;
 
-use tracer_format::schema::{Call, Nanos};
+use tracer_format::schema::{Call, Nanos, Request};
 
 #[derive(Clone)]
 pub struct Subject {
@@ -11,12 +11,16 @@ pub struct Subject {
     pub task: usize,
     /// The probed call that the interval is, if it is one.
     pub call: Option<Call>,
+    /// The request that it is. Its path can begin in another thread.
+    pub request: Option<Box<Request>>,
 }
 
 impl Subject {
-    /// Returns whether this is a call that was not seen whole, and so took at least [`Self::dur`].
+    /// Returns whether this is a call or a request that was not seen whole, and so took at least
+    /// [`Self::dur`].
     pub fn is_lower_bound(&self) -> bool {
         self.call.as_ref().is_some_and(|call| call.dur.is_none())
+            || self.request.as_ref().is_some_and(|request| request.dur.is_none())
     }
 
     pub fn dur(&self) -> Nanos {

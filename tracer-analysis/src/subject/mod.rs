@@ -1,4 +1,4 @@
-//! Finds a subject to explain: a call, an interval of a thread, a moment or the launched command.
+//! Finds a subject to explain: a request, a call, an interval of a thread, a moment or the launched command.
 //!
 //! Each file reads the tables that it needs, and returns a [`Subject`]: a time range and the thread
 //! in which the critical path ends. This module knows nothing of paths or stalls.
@@ -6,7 +6,13 @@
 mod calls;
 mod interval;
 mod moments;
+mod ranking;
+mod request_catalog;
+mod request_names;
+mod requests;
 mod threads;
 
-pub use self::calls::RankedCalls;
 pub use self::interval::Subject;
+pub use self::ranking::Ranked;
+pub use self::request_catalog::RequestCatalog;
+pub use self::request_names::WantedName;

@@ -29,6 +29,23 @@ pub fn write(all_clear: &AllClear, selection: &Selection, out: &mut dyn Write) -
             count(threads),
             range(time)?
         )],
+        AllClear::NoSlowRequest { time, requests, has_stalls } => {
+            let requests = quantity(*requests, "request", "requests");
+            let (among, stalls) = match has_stalls {
+                true => {
+                    (" among the requests", " The threads that stalled meanwhile are listed last.")
+                }
+                false => ("", ""),
+            };
+            vec![
+                format!(
+                    "Nothing stands out{among} in {}: of {requests}, none was both slow and far slower than usual.{stalls}",
+                    range(time)?
+                ),
+                "This was the slowest:".into(),
+                String::new(),
+            ]
+        }
         AllClear::Nothing { time, threads, pause, next } => {
             let mut lines = vec![format!(
                 "Nothing stands out in {}: of {}, none was stopped or starved of CPU, or waited far longer than it usually does.",
@@ -69,7 +86,7 @@ fn next_step(next: &NextStep) -> Vec<String> {
         ],
         NextStep::TrySlowest(function) => vec![format!("{LIMITS}: try `tracer explain --slowest '{function}'`.")],
         NextStep::TryReport => vec![format!(
-            "{LIMITS}: `tracer report` shows where the time goes, and `tracer record --probe` times a function."
+            "{LIMITS}: `tracer report` shows where the time goes, and `tracer record` times requests with --requests and a function with --probe."
         )],
     }
 }

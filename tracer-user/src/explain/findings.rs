@@ -14,7 +14,11 @@ const DEFAULT_ROWS: usize = 5;
 
 /// Returns a table of up to `limit` findings after the first.
 pub fn other_stalls<'a>(findings: &'a [Finding], limit: usize) -> Table<'a> {
-    let mut table = Table::of(findings.get(1..).unwrap_or_default())
+    table(findings.get(1..).unwrap_or_default(), limit)
+}
+
+fn table<'a>(findings: &'a [Finding], limit: usize) -> Table<'a> {
+    let mut table = Table::of(findings)
         .show("OTHER STALLS", |row| row.time.map(time_of_day).map(Cell::Text))
         .show("FOR", |row| {
             Cell::Figure(format!("{}{}", if row.unfinished { "≥" } else { "" }, duration(row.dur)))
@@ -31,7 +35,7 @@ pub fn other_stalls<'a>(findings: &'a [Finding], limit: usize) -> Table<'a> {
 
 pub fn write(findings: &[Finding], limit: Option<usize>, out: &mut dyn Write) -> Result<()> {
     let table =
-        other_stalls(findings, limit.map_or(DEFAULT_ROWS, |n| if n == 0 { usize::MAX } else { n }));
+        table(findings, limit.map_or(DEFAULT_ROWS, |n| if n == 0 { usize::MAX } else { n }));
     if table.rows() > 0 {
         writeln!(out)?;
         table.write_text(out, 0, output::terminal_width().unwrap_or(usize::MAX))?;

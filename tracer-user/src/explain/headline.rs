@@ -3,14 +3,23 @@
 use super::unknowns::cannot_tell;
 use crate::units::{duration, quantity};
 use tracer_analysis::explain::{
-    Action, Actor, Awaited, Cause, Clause, Code, Command, Line, PathSummary, PathTree, Peer, Role,
-    RuntimeCode, StateShare, ThreadState, Unknown,
+    Action, Actor, Awaited, Cause, Clause, Code, Command, Line, PathSummary, PathTree, Peer,
+    PoolFinding, Relation, Role, RuntimeCode, StateShare, ThreadState, Unknown,
 };
 
 /// Returns the sentences that follow the opening one.
 pub fn sentences(path: &PathSummary, has_all_in_scope: bool) -> Vec<String> {
     let PathSummary { tree, headline, concurrent, .. } = path;
     let mut all = Vec::from_iter(headline.causes.iter().map(|it| cause(tree, it)));
+    all.extend(headline.full_pools.iter().map(full_pool));
+    all.extend(headline.in_socket.map(|time| {
+        let extra = if tree.is_contrast { " longer" } else { "" };
+        format!(
+            "First it spent {}{extra} ({:.0}%) in the socket's queue.",
+            duration(time),
+            tree.share(time)
+        )
+    }));
     if let Some(function) = &headline.loop_holder {
         all.push(format!("Its event loop was held by {function}, in one call or in many."));
     }
@@ -19,6 +28,20 @@ pub fn sentences(path: &PathSummary, has_all_in_scope: bool) -> Vec<String> {
     }
     if let Some(unknown) = &headline.main_unknown {
         all.push(format!("The {}.", cannot_tell(unknown, tree, has_all_in_scope)));
+    }
+    if let Some((time, line)) = headline.inferred {
+        all.push(format!(
+            "The trace cannot tell for sure that {} of that was for this request: {} takes turns at its work, and only the order of its reads and writes suggests it.",
+            duration(time),
+            tree.thread_label(&tree.lines[line])
+        ));
+    }
+    let unseen = headline.unseen_server.and_then(|line| tree.lines[line].requests.duty.awaited());
+    all.extend(unseen.map(|request| {
+        format!("The server's end of {} is not in the trace, so that time may be the server's or the network's.", request.label())
+    }));
+    if headline.lacks_sched {
+        all.push("The trace cannot tell what the threads did meanwhile, as the class sched was not recorded.".into());
     }
     let whole = if tree.is_contrast { "extra time" } else { "path" };
     all.extend(shares(&headline.totals).map(|it| format!("In all, the {whole} was {it}.")));
@@ -29,6 +52,18 @@ pub fn sentences(path: &PathSummary, has_all_in_scope: bool) -> Vec<String> {
         all.push(format!("At the same time, for {dur}, {thread} was {}.", stall.what));
     }
     all
+}
+
+fn full_pool(PoolFinding { pool, service, is_overloaded }: &PoolFinding) -> String {
+    let busy = match pool.workers {
+        1 => format!("The only worker of {service} was busy"),
+        workers => format!("The pool of {service} was full: all {workers} workers were busy"),
+    };
+    let verdict = match is_overloaded {
+        true => " There are too few for the load, or the work has become slower.",
+        false => "",
+    };
+    format!("{busy} with other requests ({}).{verdict}", pool.serving.join(", "))
 }
 
 /// Returns `60% queued behind hog, 30% running`, or `None` for an empty list.
@@ -43,7 +78,8 @@ fn cause(tree: &PathTree, cause: &Cause) -> String {
     let time = duration(cause.time);
     let text = String::from_iter(cause.clauses.iter().map(clause));
     if tree.is_contrast {
-        format!("For {time} longer than in a typical call, it{text}.")
+        let kind = if tree.is_request { "request" } else { "call" };
+        format!("For {time} longer than in a typical {kind}, it{text}.")
     } else {
         format!("For {time} ({:.0}%) it{text}.", tree.share(cause.time))
     }
@@ -56,6 +92,10 @@ fn actor(tree: &PathTree, actor: &Actor) -> String {
         Actor::Peer { ref peer, skipped } => {
             let skipped = quantity(skipped as u64, "more thread", "more threads");
             format!(", by way of {skipped},{}, which", for_peer(peer))
+        }
+        Actor::Request(ref peer) => format!("{}, where it", for_peer(peer)),
+        Actor::Taker(ref thread) => {
+            format!(", while {}", thread.as_deref().unwrap_or("that thread"))
         }
         Actor::Step(line) => {
             let command = tree.commands[line].as_ref().map(Command::to_string);
@@ -117,12 +157,17 @@ fn for_awaited(awaited: &Awaited) -> String {
     match awaited {
         Awaited::Nobody => String::new(),
         Awaited::One(peer) => for_peer(peer),
-        Awaited::Several(threads) => format!(" for {threads} threads in turn"),
+        Awaited::Several(threads, Relation::Server) => format!(" from {threads} threads in turn"),
+        Awaited::Several(threads, _) => format!(" for {threads} threads in turn"),
     }
 }
 
-fn for_peer(Peer { thread, command, unanswered }: &Peer) -> String {
-    let answer = if *unanswered { "an answer from " } else { "" };
+fn for_peer(Peer { thread, command, relation }: &Peer) -> String {
+    let preposition = match relation {
+        Relation::Waker => "for",
+        Relation::Unanswered => "for an answer from",
+        Relation::Server => "from",
+    };
     let command = command.as_ref().map(|command| format!(" ({command})"));
-    format!(" for {answer}{thread}{}", command.unwrap_or_default())
+    format!(" {preposition} {thread}{}", command.unwrap_or_default())
 }

@@ -28,24 +28,33 @@ use crate::table::{self, Format, RowWriter};
 use crate::{incident, output, units, warnings};
 use tracer_analysis::explain::{At, Explanation, NoSubject, Note, Question, SegmentRow, explain};
 use tracer_analysis::{Loss, Selection};
-use tracer_format::schema::CallId;
+use tracer_format::schema::{CallId, Class, RequestId};
 
 #[derive(clap::Args)]
 #[command(
     group = ArgGroup::new("a_call").conflicts_with_all(["tid", "at"]),
-    after_help = "With nothing to explain given, it is the launched command, what triggered an incident, or else the most unusual stall.\n\nExamples:\n  \
+    after_help = "With nothing to explain given, it is the launched command, what triggered an incident, the slowest request, or else the most unusual stall.\n\nExamples:\n  \
+                  tracer explain --slowest 'GET /checkout'\n  \
                   tracer explain --container web\n  \
                   tracer explain --slowest handle_request --vs-median\n  \
                   tracer explain --tid 4242 --from 1.5s --to 2s\n  tracer explain --at 14:03:07"
 )]
 pub struct Args {
-    /// The slowest call of this probed function or span, even one that has not ended
-    #[arg(long, value_name = "FUNCTION", group = "a_call")]
+    /// The slowest request of this name, path or glob, or call of this probed function, even one that has not ended
+    #[arg(long, value_name = "NAME", group = "a_call")]
     slowest: Option<String>,
 
-    /// Say what the slowest calls spent time on that typical ones did not
+    /// Say what the slowest requests or calls spent time on that typical ones did not
     #[arg(long, requires = "slowest")]
     vs_median: bool,
+
+    /// The request with this request_id
+    #[arg(long, value_name = "ID", group = "a_call")]
+    request: Option<i64>,
+
+    /// The outermost request with this OpenTelemetry trace id, or that of this traceparent header
+    #[arg(long, value_name = "ID", group = "a_call", value_parser = parse_trace_id)]
+    otel_trace: Option<String>,
 
     /// The call with this call_id
     #[arg(long, value_name = "ID", group = "a_call")]
@@ -76,10 +85,22 @@ fn parse_at(text: &str) -> Result<At, String> {
     Ok(At { moment: parse_moment(text)?, is_minute: is_whole_minute(text) })
 }
 
+fn parse_trace_id(text: &str) -> Result<String, String> {
+    let is_id = |part: &&str| part.len() == 32 && part.bytes().all(|it| it.is_ascii_hexdigit());
+    let id = text.split(['-', ':', ' ']).find(is_id);
+    id.map(str::to_ascii_lowercase).ok_or_else(|| {
+        "give 32 hexadecimal digits, or a whole traceparent value such as 00-TRACE_ID-PARENT_ID-01".into()
+    })
+}
+
 impl Args {
     fn question(&self) -> Question {
+        let request = self.request.map(|id| Question::Request(RequestId(id)));
+        if let Some(question) = request.or(self.otel_trace.clone().map(Question::OtelTrace)) {
+            return question;
+        }
         match (self.slowest.clone(), self.call, self.tid, self.at) {
-            (Some(function), ..) => Question::Slowest { function, vs_median: self.vs_median },
+            (Some(name), ..) => Question::Slowest { name, vs_median: self.vs_median },
             (_, Some(id), ..) => Question::Call(CallId(id)),
             (_, _, Some(tid), at) => Question::Thread { tid, at },
             (.., Some(at)) => Question::At(at),
@@ -107,7 +128,7 @@ fn write(
 ) -> Result<(Vec<String>, Vec<Loss>)> {
     let answer =
         explain(selection, &args.question()).map_err(|error| with_remedy(error, selection))?;
-    let mut notes = Vec::from_iter(answer.notes.iter().filter_map(|&it| note(it, selection)));
+    let mut notes = Vec::from_iter(answer.notes.iter().filter_map(|it| note(it, selection)));
     match args.format {
         Format::Json => write_json(&answer, out)?,
         Format::Csv => write_csv(&answer, out)?,
@@ -146,12 +167,12 @@ fn write_text(
     summary.all_clear.iter().try_for_each(|it| all_clear::write(it, selection, out))?;
     let path = summary.path.map(|path| PathText::new(selection, path)).transpose()?;
     path.iter().try_for_each(|path| path.write(out, limit))?;
-    findings::write(answer.stalls.as_deref().unwrap_or_default(), limit, out)?;
+    findings::write(answer.other_stalls(), limit, out)?;
     Ok(path.map(|path| path.advice).unwrap_or_default())
 }
 
-fn note(note: Note, selection: &Selection) -> Option<String> {
-    Some(match note {
+fn note(note: &Note, selection: &Selection) -> Option<String> {
+    Some(match *note {
         Note::Incident => incident::summary(selection.trace.manifest().role.incident.as_ref()?),
         Note::TakenAsUtc => {
             "--at lies outside the trace as local time, so it is taken as UTC".into()
@@ -160,6 +181,21 @@ fn note(note: Note, selection: &Selection) -> Option<String> {
             let calls = units::quantity(calls, "call has", "calls have");
             format!("{calls} no duration, and may have been slower")
         }
+        Note::UnfinishedRequests(requests) => {
+            let requests = units::quantity(requests, "request has", "requests have");
+            format!("{requests} no duration, and may have been slower")
+        }
+        Note::InnerService { container: Some(ref container), ref comm } => {
+            format!(
+                "{comm} in {container} serves such requests too, further in; --container {container} starts there"
+            )
+        }
+        Note::InnerService { ref comm, .. } => {
+            format!("{comm} serves such requests too, further in; --comm {comm} starts there")
+        }
+        Note::LongPoll(ref name) => format!(
+            "`{name}` is always slow and idle meanwhile, like a long poll, so it was passed over; --slowest explains it"
+        ),
         Note::MinDuration(dur) => {
             let dur = units::duration(dur);
             format!("calls under {dur} were not recorded, so the median is that of the rest")
@@ -170,6 +206,9 @@ fn note(note: Note, selection: &Selection) -> Option<String> {
 /// Rewords a [`NoSubject`] in terms of the flags. Any other error is returned as it is.
 fn with_remedy(error: anyhow::Error, selection: &Selection) -> anyhow::Error {
     match error.downcast_ref() {
+        Some(NoSubject::NoRows(Class::Requests)) if selection.lacks(Class::Requests) => {
+            anyhow!("no requests were recorded; record with --requests")
+        }
         Some(&NoSubject::NoRows(class)) => anyhow!(why_empty(selection, class)),
         Some(NoSubject::OutsideTrace) => match times::from(selection, selection.window.trace.start)
         {

@@ -7,7 +7,7 @@ use crate::units::{count, duration, quantity};
 use tracer_analysis::Selection;
 use tracer_analysis::explain::{CallGroup, PathSummary, PathTree, Subject, Topic};
 use tracer_analysis::stalls::{Kind, MAX_PER_PROCESS, Resource, Stall};
-use tracer_format::schema::Nanos;
+use tracer_format::schema::{Nanos, Request, RequestEnded, Side};
 
 pub fn opening(
     selection: &Selection,
@@ -20,14 +20,22 @@ pub fn opening(
             });
             format!("{}{}.", of_subject(selection, tree, subject)?, median.unwrap_or_default())
         }
-        Topic::Contrast { function, calls, slow, typical } => {
+        Topic::Contrast { name, has_other_names, calls, slow, typical } => {
+            let all = match (tree.is_request, has_other_names) {
+                (false, _) => format!("{} of {name}", quantity(*calls, "call", "calls")),
+                (true, false) => {
+                    format!("{} named {name}", quantity(*calls, "request", "requests"))
+                }
+                (true, true) => {
+                    format!("{} such as {name}", quantity(*calls, "request", "requests"))
+                }
+            };
             let slowest = match slow.calls {
                 1 => format!("the slowest took {}", mean(slow)),
                 several => format!("{several} of the slowest took {} each", mean(slow)),
             };
             format!(
-                "Of {} of {function}, {slowest}, and {} {} each.",
-                quantity(*calls, "call", "calls"),
+                "Of {all}, {slowest}, and {} {} each.",
                 quantity(typical.calls as u64, "typical one", "typical ones"),
                 mean(typical),
             )
@@ -58,6 +66,10 @@ fn of_subject(selection: &Selection, tree: &PathTree, subject: &Subject) -> Resu
     let thread = thread(selection, tree, subject);
     let dur = duration(subject.dur());
     let when = from_with_offset(selection, subject.time.start)?;
+    if let Some(request) = &subject.request {
+        let thread = selection.tasks.all()[subject.task].label();
+        return Ok(of_request(request, &dur, &format!("{thread}{when}")));
+    }
     let Some(call) = &subject.call else { return Ok(format!("{thread}: {dur}{when}")) };
     let function = &call.function;
     let id = call.call_id.0;
@@ -67,6 +79,26 @@ fn of_subject(selection: &Selection, tree: &PathTree, subject: &Subject) -> Resu
         true => ("at least ", ", which was not seen to end"),
     };
     Ok(format!("{function} took {at_least}{dur} in {thread}{when}, as call {id}{end}"))
+}
+
+/// `place` has the thread and the time.
+fn of_request(request: &Request, dur: &str, place: &str) -> String {
+    let name = request.name.as_deref().unwrap_or("A request");
+    let remote = request.remote.as_ref().filter(|_| request.side == Side::Client);
+    let remote = remote.map(|remote| format!(" to {remote}")).unwrap_or_default();
+    let at_least = if request.dur.is_none() { "at least " } else { "" };
+    let end = match (request.ended, &request.status) {
+        (RequestEnded::Response, Some(status)) if request.failed == Some(true) => {
+            format!(", which failed with {status}")
+        }
+        (RequestEnded::Response, _) => String::new(),
+        (RequestEnded::Closed, _) => ", which was closed before it was answered".into(),
+        _ => ", which was not seen to end".into(),
+    };
+    format!(
+        "{name}{remote} took {at_least}{dur} in {place}, as request {}{end}",
+        request.request_id.0
+    )
 }
 
 fn of_stall(selection: &Selection, tree: &PathTree, stall: &Stall) -> Result<String> {
@@ -86,6 +118,11 @@ fn of_stall(selection: &Selection, tree: &PathTree, stall: &Stall) -> Result<Str
         Kind::Call { usual } => {
             let usual = usual.map(|usual| format!("; 9 in 10 take under {}", bound(usual)));
             of_subject(selection, tree, subject)? + &usual.unwrap_or_default()
+        }
+        Kind::Request { median } => {
+            let median =
+                median.map(|median| format!("; half of the others take under {}", bound(median)));
+            of_subject(selection, tree, subject)? + &median.unwrap_or_default()
         }
         Kind::Wait { usual: Some(usual), .. } => {
             let usual = bound(usual);

@@ -56,6 +56,8 @@ impl<'a> PathText<'a> {
         let mut table = table
             .show("THREAD", |line| Cell::Text("  ".repeat(line.depth) + &tree.thread_label(line)))
             .show("WAS", |line| Cell::Text(tree.state_label(line)))
+            .show("SERVING", |line| serving(tree, line))
+            .sparse()
             .show("COMMAND", |line| {
                 let index = lines.element_offset(line)?;
                 let is_new = index == 0 || line.task.process_id != lines[0].task.process_id;
@@ -113,6 +115,16 @@ fn rank_lines(tree: &PathTree) -> (Vec<usize>, usize) {
     let mut ranks = vec![0; order.len()];
     order.iter().enumerate().for_each(|(rank, &line)| ranks[line] = rank);
     (ranks, weights.iter().filter(|&&weight| weight >= tree.total / 100).count())
+}
+
+/// Names what a thread served, unless the line above it, or the opening sentence, says that.
+fn serving(tree: &PathTree, line: &Line) -> Option<Cell> {
+    let earlier = &tree.lines[..tree.lines.element_offset(line)?];
+    let waiter = earlier.iter().rfind(|it| it.depth < line.depth)?;
+    let (above, own) = (&waiter.requests.duty, &line.requests);
+    let is_news =
+        above.awaited().is_none() && above.queue().is_none() && !own.served.names.is_empty();
+    is_news.then(|| Cell::Text(own.served.names.join(", ").replace('`', "")))
 }
 
 fn place(line: &Line) -> Option<Cell> {

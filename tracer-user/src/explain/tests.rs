@@ -2,10 +2,11 @@ use clap::Parser;
 use serde_json::{Value, json};
 
 use super::*;
-use tracer_format::fixtures::{Stored, call, contained, run, stacks, task, wait};
+use tracer_format::fixtures::{Stored, call, contained, request, run, stacks, task, wait};
 use tracer_format::schema::State::Sleeping;
 use tracer_format::schema::{
-    Call, Clock, Nanos, Rows, Sample, StackId, TaskId, Wait, WaitReason, WakeSource,
+    Call, Clock, Nanos, Request, RequestId, Rows, Sample, Side, StackId, TaskId, Wait, WaitReason,
+    WakeSource,
 };
 
 const MS: Nanos = 1_000_000;
@@ -149,6 +150,66 @@ fn what_cannot_be_explained_is_refused_with_a_remedy() {
         ("--call 1 --tid 1", "cannot be used with"),
     ] {
         let error = format!("{:#}", explained(unfinished.clone(), flags).unwrap_err());
+        assert!(error.contains(expected), "{flags}: {error}");
+    }
+}
+
+const TRACE_ID: &str = "4bf92f3577b34da6a3ce929d0e0e4736";
+
+/// Returns the same, with each call as a request. The fifth waits for a query of `db`.
+fn with_requests() -> Rows {
+    let mut rows = rows();
+    for Call { call_id, ts, dur, .. } in std::mem::take(&mut rows.calls) {
+        rows.requests.push(request(
+            call_id.0,
+            1,
+            Side::Server,
+            "GET /users/{id}",
+            ts,
+            ts + dur.unwrap(),
+        ));
+    }
+    rows.requests[4].otel_trace_id = Some(TRACE_ID.into());
+    rows.requests[4].queue_dur = Some(MS);
+    rows.waits[0].reason = Some(WaitReason::Io);
+    let query = |id, task, side| request(id, task, side, "UPDATE \x1b[0m", 401 * MS, 481 * MS);
+    rows.requests
+        .push(Request { peer_request_id: Some(RequestId(11)), ..query(10, 1, Side::Client) });
+    rows.requests.push(query(11, 3, Side::Server));
+    rows
+}
+
+#[test]
+fn a_request_is_explained_by_its_route_its_id_or_its_trace() {
+    let text = explained(with_requests(), "--slowest /users/42?x=1").unwrap();
+    let lines: Vec<_> = text.lines().collect();
+    assert!(lines[0].starts_with("GET /users/{id} took 83.0ms in server 1 from "), "{text}");
+    assert!(lines[0].ends_with("as request 4; the median of 9 is 1.00ms."), "{text}");
+    assert_eq!(
+        lines[1..3],
+        [
+            r"For 80.0ms (96%) it was waiting for the answer to `UPDATE \x1b[0m` from worker\x1b[0m 3 in db, which was running checkpoint.",
+            "First it spent 1.00ms (1%) in the socket's queue."
+        ]
+    );
+    assert!(!text.contains('\x1b'), "{text}");
+    let parent = format!("--otel-trace 00-{}-00f067aa0ba902b7-01", TRACE_ID.to_uppercase());
+    for flags in ["--request 4", &format!("--otel-trace {TRACE_ID}"), &parent, ""] {
+        assert_eq!(as_json(with_requests(), flags)["request_id"], 4, "{flags}");
+    }
+    assert!(explained(with_requests(), "").unwrap().starts_with("Nothing stands out in "));
+}
+
+#[test]
+fn a_request_that_is_not_there_is_refused_with_a_remedy() {
+    for (flags, expected) in [
+        ("--slowest /usres/1", "there is no request `/usres/1`; there are `GET /users/{id}`"),
+        ("--request 77", "there is no request 77"),
+        ("--otel-trace 12", "32 hexadecimal digits"),
+        (&format!("--otel-trace {}", "0".repeat(32)), "no request has the trace id"),
+        ("--request 4 --call 4", "cannot be used with"),
+    ] {
+        let error = format!("{:#}", explained(with_requests(), flags).unwrap_err());
         assert!(error.contains(expected), "{flags}: {error}");
     }
 }

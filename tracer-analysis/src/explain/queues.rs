@@ -1,0 +1,60 @@
+//! Decides what is said of the queues that a request stood in.
+
+use std::sync::Arc;
+
+use super::line::{Line, Role};
+use super::tree::PathTree;
+use crate::critical_path::{FullPool, Queue, ThreadState};
+use tracer_format::schema::Nanos;
+
+/// Workers that are kept from running for this percentage of their time are not too few.
+pub const MIN_HINDERED_SHARE: f64 = 33.0;
+/// A request that queued behind this many others was not delayed by any one of them.
+const MIN_AHEAD: usize = 3;
+
+#[derive(Clone)]
+pub struct PoolFinding {
+    pub pool: Arc<FullPool>,
+    /// The name and the container of the workers.
+    pub service: String,
+    /// They got through one request after another, and still could not keep up.
+    pub is_overloaded: bool,
+}
+
+/// Returns the full pools for which the path queued for `min_share` percent of its time.
+pub fn full_pools(tree: &PathTree, min_share: f64) -> Vec<PoolFinding> {
+    let mut found = Vec::<PoolFinding>::new();
+    for (index, line) in tree.lines.iter().enumerate() {
+        let Some(pool) = line.requests.pool.clone() else { continue };
+        let service = line.task.label_without_ids();
+        if tree.share(line.excess()) >= min_share && found.iter().all(|it| it.service != service) {
+            found.push(PoolFinding { pool, service, is_overloaded: is_overloaded(tree, index) });
+        }
+    }
+    found
+}
+
+/// Returns whether the line is a queue that only the amount of work explains. What each piece of
+/// work waited for is then no cause.
+pub fn is_overloaded(tree: &PathTree, index: usize) -> bool {
+    let line = &tree.lines[index];
+    let served = &line.requests.served;
+    let is_hindered = |it: &&Line| match &it.role {
+        Role::Does(ThreadState::Queued(_) | ThreadState::Throttled(_)) => true,
+        Role::Does(ThreadState::Blocked(blocked, _)) => blocked.stopped || blocked.uninterruptible,
+        _ => false,
+    };
+    let below = tree.lines[index + 1..].iter().take_while(|it| it.depth > line.depth);
+    let hindered: f64 = below.filter(is_hindered).map(|it| it.time[0] as f64).sum();
+    line.requests.pool.is_some()
+        && served.count >= MIN_AHEAD
+        && served.longest < line.time[0] / 2
+        && 100.0 * hindered < MIN_HINDERED_SHARE * line.time[0] as f64
+}
+
+/// Returns how long the subject itself was in its socket's queue.
+pub fn time_in_socket(tree: &PathTree) -> Nanos {
+    let own = tree.roots().iter().map(|&root| &tree.lines[root]);
+    let queued = own.filter(|line| line.requests.duty.queue() == Some(Queue::Socket));
+    queued.map(Line::excess).fold(0, Nanos::saturating_add)
+}
