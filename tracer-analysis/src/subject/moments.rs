@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::interval::Subject;
 use crate::Selection;
-use tracer_format::schema::{CallId, Incident, Nanos};
+use tracer_format::schema::{CallId, Incident, Nanos, RequestId};
 
 impl Subject {
     /// Chooses a subject for a time at which nothing was unusual. It is the longest call under way
@@ -36,6 +36,9 @@ impl Subject {
         };
         if let Some(id) = trigger.call_id {
             return Self::call(selection, CallId(id)).map(Some);
+        }
+        if let Some(id) = trigger.request_id {
+            return Self::request(selection, RequestId(id)).map(Some);
         }
         let start = if trigger.dur.is_some() {
             trigger.ts
