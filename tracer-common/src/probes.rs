@@ -7,6 +7,29 @@ use bytemuck::{Pod, Zeroable};
 /// The maximum number of arguments that a call or a static probe keeps, as in `sys/sdt.h`.
 pub const MAX_ARGUMENTS: usize = 12;
 
+/// The maximum number of those arguments that are strings.
+pub const MAX_TEXTS: usize = 4;
+
+/// Returns how many bytes are kept of each string, if a call has so many. They share 1 KiB.
+#[inline(always)]
+pub const fn text_limit(texts: u32) -> usize {
+    match texts {
+        1 => 1024,
+        2 => 512,
+        _ => 256,
+    }
+}
+
+/// Returns how many words of a record each of so many strings may take: its head, its bytes, and a
+/// word in which to see whether it goes on.
+#[inline(always)]
+pub const fn text_words(texts: u32) -> usize {
+    text_limit(texts) / 8 + 2
+}
+
+/// The maximum number of words that the strings of a record take.
+pub const MAX_TEXT_WORDS: usize = MAX_TEXTS * text_words(MAX_TEXTS as u32);
+
 /// How many words of `pt_regs` an [`Operand`] can name. On x86-64 only the first 21 are registers.
 pub const REGISTERS: usize = 33;
 
@@ -64,6 +87,18 @@ pub struct Arguments {
     /// The offset of the goroutine's id in `runtime.g`, or 0.
     pub goid_offset: u32,
     pub operands: [Operand; MAX_ARGUMENTS],
+    pub texts: [TextArgument; MAX_TEXTS],
+}
+
+/// Which of a site's arguments are a string.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
+pub struct TextArgument {
+    /// The index of the pointer.
+    pub first: u8,
+    /// It is 2 if the length follows the pointer, 1 if the string ends at a NUL, and 0 after the
+    /// last string.
+    pub words: u8,
 }
 
 /// The ways to pair an exit with its entry.
@@ -143,6 +178,9 @@ pub struct ProbeSettings {
     pub shards: u32,
     /// The largest number of arguments that any site has.
     pub max_arguments: u32,
+    /// How many of them are strings.
+    pub texts: u32,
+    pub _pad: u32,
     pub page_shift: u32,
     /// The only user from whose processes the recorder can remove copied breakpoints, or
     /// [`crate::settings::ABSENT`] if it can for all users.

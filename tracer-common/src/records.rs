@@ -350,7 +350,8 @@ pub struct LastSwitch {
 }
 
 /// A probed function is entered or left, or a static probe is hit. The record is followed by one
-/// [`Reading`] of the thread's total for each counter, and then by the arguments.
+/// [`Reading`] of the thread's total for each counter, then by the arguments, and last by a
+/// [`Text`] for each string among them.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Call {
@@ -383,7 +384,26 @@ pub struct Call {
     pub arguments: u8,
     /// Any of the constants from [`Call::UNTIMED`] on.
     pub flags: u8,
-    pub _pad: u8,
+    /// The length of the strings at the record's end, in words.
+    pub text_words: u8,
+}
+
+/// The head of a string argument. Its bytes follow it.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Text {
+    pub len: u16,
+    /// One of the constants below.
+    pub state: u16,
+    /// The distance from this head to the next, in words.
+    pub words: u32,
+}
+
+impl Text {
+    pub const WHOLE: u16 = 0;
+    pub const CUT: u16 = 1;
+    pub const NULL: u16 = 2;
+    pub const UNREADABLE: u16 = 3;
 }
 
 impl Call {

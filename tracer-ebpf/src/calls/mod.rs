@@ -1,7 +1,7 @@
 //! The eBPF program for uprobes: entries into probed functions, exits from them, and static probes.
 //!
-//! `hit` builds a record from the registers, with help from `arguments`, `clocks` and `frames`, and
-//! `sender` sends it. `scan` reports calls that have been open for a long time. `alerts` and
+//! `hit` builds a record from the registers, with help from `arguments`, `texts`, `clocks` and
+//! `frames`, and `sender` sends it. `scan` reports calls that have been open for a long time. `alerts` and
 //! `remapping` help the recorder to keep its breakpoints in place and harmless. The recorder pairs
 //! entries with exits.
 //!
@@ -15,6 +15,7 @@ mod frames;
 pub mod remapping;
 pub mod scan;
 pub mod sender;
+mod texts;
 
 use tracer_common::probes::{Cookie, Hits, pairing};
 use tracer_common::records::{Call, class, kind};
@@ -84,7 +85,7 @@ fn report(registers: Registers, thread: &Thread, hits: &Hits, cookie: &Cookie) {
         pairing: cookie.pairing,
         arguments: 0,
         flags: 0,
-        _pad: 0,
+        text_words: 0,
     };
     // The clocks are read last at an entry and first at an exit, so that little of this program's
     // own time is charged to the call.
@@ -93,6 +94,9 @@ fn report(registers: Registers, thread: &Thread, hits: &Hits, cookie: &Cookie) {
     }
     if role == Call::ENTRY || cookie.pairing == pairing::ID {
         arguments::read(registers, cookie.arguments, &mut caller.registers, record);
+    }
+    if role == Call::ENTRY && setting!(probes.texts) != 0 {
+        texts::read(cookie.arguments, record);
     }
     let regular = cookie.pairing != pairing::STACK
         || caller.frames.follow(registers, cookie.uretprobe != 0, &mut record.call);

@@ -8,7 +8,7 @@
 //! entry is also *listed* in a map by its position on the stack, where an exit on any thread can
 //! find its time.
 
-use tracer_common::probes::{Hits, pairing};
+use tracer_common::probes::{Hits, pairing, text_words};
 use tracer_common::records::{Call, CallsLost, Reading, class, kind};
 
 use crate::kernel::{self, Bytes, HeldEntry, Iteration, SharedWord, Task, read_opaque, setting};
@@ -21,6 +21,7 @@ fn stride() -> usize {
     size_of::<Call>()
         + setting!(counters) as usize * size_of::<Reading>()
         + setting!(probes.max_arguments) as usize * 8
+        + setting!(probes.texts) as usize * text_words(setting!(probes.texts)) * 8
 }
 
 impl CallSender {

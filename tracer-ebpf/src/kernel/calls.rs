@@ -7,8 +7,10 @@ use aya_ebpf::btf_maps::{Array, HashMap};
 use aya_ebpf::helpers::generated as helpers;
 use aya_ebpf::macros::btf_map;
 use aya_ebpf::programs::ProbeContext;
-use tracer_common::probes::{Arguments, Cookie, Hits, MAX_ARGUMENTS, REGISTERS, pairing, site_key};
-use tracer_common::records::{Call, MAX_COUNTERS, ProcessKey, Reading};
+use tracer_common::probes::{
+    Arguments, Cookie, Hits, MAX_ARGUMENTS, MAX_TEXT_WORDS, REGISTERS, pairing, site_key,
+};
+use tracer_common::records::{Call, MAX_COUNTERS, ProcessKey, Reading, Text};
 
 use super::maps::{MMAPABLE, TaskStorage};
 use super::{Bytes, Object, Task, X86, at_most, context, read_user_word, setting, this_cpu};
@@ -183,10 +185,24 @@ impl CallBuffer {
         unsafe { &mut *self.tail.as_mut_ptr().add(3 * setting!(counters) as usize).cast() }
     }
 
+    /// Returns the head of the string that begins so many words after the arguments, and `len`
+    /// bytes for it.
+    #[inline(always)]
+    pub fn text(&mut self, offset: usize, len: usize) -> (&'static mut Text, &'static mut [u8]) {
+        let arguments = at_most::<MAX_ARGUMENTS>(self.call.arguments.into());
+        // SAFETY: the verifier checks the bounds, and the storage outlives the program's run.
+        unsafe {
+            let words = 3 * setting!(counters) as usize + arguments + offset;
+            let head = self.tail.as_mut_ptr().add(words);
+            (&mut *head.cast(), core::slice::from_raw_parts_mut(head.add(1).cast(), len))
+        }
+    }
+
     #[inline(always)]
     pub fn bytes(&self) -> Bytes {
         let arguments = at_most::<MAX_ARGUMENTS>(self.call.arguments.into());
-        let words = 3 * setting!(counters) as usize + arguments;
+        let texts = at_most::<MAX_TEXT_WORDS>(self.call.text_words.into());
+        let words = 3 * setting!(counters) as usize + arguments + texts;
         Bytes::prefix(self, size_of::<Call>() + 8 * words)
     }
 }

@@ -37,6 +37,23 @@ pub fn at_most<const LIMIT: usize>(mut value: usize) -> usize {
     value
 }
 
+/// Returns the first `len` bytes, or all if there are fewer. It works like [`at_most`], for a
+/// length that only the verifier knows to be constant.
+#[inline(always)]
+pub fn up_to(bytes: &mut [u8], mut len: usize) -> &mut [u8] {
+    // SAFETY: touches one register, which then is at most the length.
+    unsafe {
+        core::arch::asm!(
+            "if {len} <= {limit} goto +1",
+            "{len} = {limit}",
+            len = inout(reg) len,
+            limit = in(reg) bytes.len(),
+            options(nomem, nostack),
+        );
+        bytes.get_unchecked_mut(..len)
+    }
+}
+
 /// Calls `step` until it returns false, at most `times`. The verifier does not unroll this loop.
 #[inline(always)]
 pub fn repeat<F: FnMut() -> bool>(times: usize, mut step: F) {

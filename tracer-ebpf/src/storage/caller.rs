@@ -1,7 +1,7 @@
 //! The state that only some tasks have, when functions are probed.
 
 use tracer_common::alerts::Remapped;
-use tracer_common::probes::{MAX_ARGUMENTS, REGISTERS};
+use tracer_common::probes::{MAX_ARGUMENTS, MAX_TEXT_WORDS, REGISTERS};
 use tracer_common::records::{Call, MAX_COUNTERS, Reading};
 
 /// The state of a thread that has hit a probe. It begins as zeros.
@@ -63,11 +63,11 @@ pub struct CallSender {
     pub buffers: CallBuffers,
 }
 
-/// A call record with space for its counter readings and arguments.
+/// A call record with space for its counter readings, arguments and strings.
 #[repr(C)]
 pub struct CallBuffer {
     pub call: Call,
-    pub tail: [u64; 3 * MAX_COUNTERS + MAX_ARGUMENTS],
+    pub tail: [u64; 3 * MAX_COUNTERS + MAX_ARGUMENTS + MAX_TEXT_WORDS],
 }
 
 /// Call records laid end to end. The settings determine the length of each.

@@ -78,7 +78,7 @@ pub(crate) fn of_column(table: &TableInfo, column: &ColumnInfo) -> Option<Rule> 
             unless(Addresses, Remove)
         }
         ("frames" | "mappings", "build_id") | ("frames", "line") | ("mappings", "size") => PUBLIC,
-        ("calls" | "marks", "args") | ("calls", "retval") => unless(Values, Remove),
+        ("calls" | "marks", "args" | "text_args") | ("calls", "retval") => unless(Values, Remove),
         ("calls", "goroutine") => unless(Addresses, Goroutine),
         ("requests", "name") => unless(Requests, Alias("request")),
         ("requests", "otel_trace_id") => unless(Requests, Remove),
@@ -110,6 +110,7 @@ pub(crate) fn of_manifest(path: &[&str]) -> Option<Rule> {
         // These strings quote the system's errors, which can name anything.
         ["error"] | ["features", _, "detail"] => always(Remove),
         ["settings", "argv_mode" | "classes" | "events" | "counters" | "redacted"] => PUBLIC,
+        ["settings", "arg_types"] => PUBLIC,
         ["settings", "command"] => unless(Argv, Remove),
         ["settings", "probes" | "spans"] => unless(Paths, Probe),
         ["settings", "scope", "cgroups"] => unless(Cgroups, Cgroup),

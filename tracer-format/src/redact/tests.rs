@@ -80,8 +80,13 @@ fn a_request_has_one_alias_in_its_rows_its_rules_and_their_marks() {
         ..request(1, 1, schema::Side::Server, name, 0, 1)
     };
     let rows = ["10.9.8.7:40001", "10.9.8.7:40002"].map(from).to_vec();
-    let mark =
-        |task_id| Mark { ts: 0, task_id, text: format!("trigger {rule}").into(), args: None };
+    let mark = |task_id| Mark {
+        ts: 0,
+        task_id,
+        text: format!("trigger {rule}").into(),
+        args: None,
+        text_args: None,
+    };
 
     let (mut all, mut manifest) = (redactor(&[]), original.clone());
     all.manifest(&mut manifest);
@@ -165,7 +170,7 @@ fn only_a_users_own_marks_are_replaced() {
         ("ctl disabled acme", None, false),
         ("trigger deploy", None, false),
     ] {
-        let mark = Mark { ts: 0, task_id: task, text: text.into(), args: None };
+        let mark = Mark { ts: 0, task_id: task, text: text.into(), args: None, text_args: None };
         assert_eq!(redactor(&[]).mark(&mark) == text, stays, "{text}");
     }
 }

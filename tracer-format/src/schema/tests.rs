@@ -4,7 +4,7 @@ use super::*;
 use crate::fixtures::{call, exit, gap, run, task, throttle, wait};
 
 fn mark(ts: Nanos, task_id: Option<TaskId>) -> Mark {
-    Mark { ts, task_id, text: "m".into(), args: None }
+    Mark { ts, task_id, text: "m".into(), args: None, text_args: None }
 }
 
 fn rows() -> Rows {

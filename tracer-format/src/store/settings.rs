@@ -37,6 +37,9 @@ pub struct Settings {
     pub probes: Vec<String>,
     pub spans: Vec<String>,
     pub args: usize,
+    /// The list that `--args` was given, if it has strings.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub arg_types: Option<String>,
     pub uretprobe: bool,
     pub min_duration: Option<Nanos>,
     pub max_call_rate: Option<u64>,

@@ -179,6 +179,7 @@ mod tests {
             ended: Ended::Unwound,
             cpu_dur: None,
             args: None,
+            text_args: None,
             retval: None,
             own_thread: true,
             seen_dur: Some(seen_dur),

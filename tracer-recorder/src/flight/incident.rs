@@ -74,12 +74,14 @@ impl IncidentContents {
             task_id: trigger.task().filter(|&task| excerpt.has_task(task)),
             text: format!("{}{}", Mark::TRIGGER, trigger.rule).into(),
             args: None,
+            text_args: None,
         });
         let shortened = self.summary.shortened.then(|| Mark {
             ts: self.time.start,
             task_id: None,
             text: Mark::SHORTENED.into(),
             args: None,
+            text_args: None,
         });
         write(&Rows { marks: shortened.into_iter().chain(triggers).collect(), ..Rows::default() })
     }

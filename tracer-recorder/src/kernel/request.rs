@@ -36,6 +36,8 @@ pub struct Probes {
     /// in a row.
     pub argument_rows: u32,
     pub arguments: u32,
+    /// How many of the arguments are strings.
+    pub texts: u32,
     pub min_duration: Option<Duration>,
     /// A function that is entered more often than this in a second is detached.
     pub max_rate: Option<u64>,

@@ -68,7 +68,13 @@ impl Model {
 
     /// Adds a mark that belongs to no thread.
     pub(super) fn note(&mut self, text: &str) {
-        self.rows.marks.push(Mark { ts: self.now, task_id: None, text: text.into(), args: None });
+        self.rows.marks.push(Mark {
+            ts: self.now,
+            task_id: None,
+            text: text.into(),
+            args: None,
+            text_args: None,
+        });
     }
 
     /// Ends whatever is open in a class that is being enabled or disabled.

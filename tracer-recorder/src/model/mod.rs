@@ -185,7 +185,7 @@ impl Model {
             Record::Exec(exec, filename, argv) => self.exec(exec, filename, argv),
             Record::Exit(exit) => self.exit(exit),
             Record::LastSwitch(last) => self.last_switch(last),
-            Record::Call(call, readings, args) => self.call(call, readings, args),
+            Record::Call(call, readings, args, texts) => self.call(call, readings, args, texts),
             Record::Attached(attached, text) => self.calls.attached(attached, &from_bytes(text)),
             Record::Detached(detached) => self.detached(detached),
             Record::CallStack(record, bytes) => {

@@ -19,8 +19,8 @@ pub enum Record<'a> {
     Exec(&'a Exec, &'a [u8], &'a [u8]),
     Exit(&'a Exit),
     LastSwitch(&'a LastSwitch),
-    /// The slices are the counters' totals and the arguments.
-    Call(&'a Call, &'a [Reading], &'a [i64]),
+    /// The slices are the counters' totals, the arguments, and the strings among them.
+    Call(&'a Call, &'a [Reading], &'a [i64], &'a [u8]),
     /// The bytes are the function's name, a NUL and its module.
     Attached(&'a Attached, &'a [u8]),
     Detached(&'a Detached),
@@ -91,9 +91,11 @@ impl<'a> Record<'a> {
             kind::LAST_SWITCH => Self::LastSwitch(split(bytes)?.0),
             kind::CALL => {
                 let (call, rest) = split::<Call>(bytes)?;
+                let texts = rest.len().checked_sub(usize::from(call.text_words) * 8)?;
+                let (rest, texts) = rest.split_at(texts);
                 let readings = rest.len().checked_sub(usize::from(call.arguments) * 8)?;
                 let (readings, arguments) = rest.split_at(readings);
-                Self::Call(call, slice(readings)?, slice(arguments)?)
+                Self::Call(call, slice(readings)?, slice(arguments)?, texts)
             }
             synthetic_kind::ATTACHED => {
                 split(bytes).map(|(head, text)| Self::Attached(head, text))?

@@ -8,6 +8,7 @@ use bytemuck::Zeroable;
 use tracer_common::probes::{Arguments, Cookie, MAX_ARGUMENTS, Operand, pairing};
 use tracer_common::records::Call;
 
+use super::arg_types::ArgTypes;
 use super::site::{Exit, Kind, Site};
 
 /// The registers that carry the integer arguments of C and of Go, as indexes of words in `pt_regs`.
@@ -19,9 +20,11 @@ const GO_REGISTERS: &[u8] =
 const STACK: (u8, i64) = if X86 { (19, 8) } else { (31, 0) };
 const X86: bool = cfg!(target_arch = "x86_64");
 
-/// Returns where the site's arguments are. `count` is how many are recorded of a function's
-/// arguments.
-pub fn arguments(site: &Site, kind: Kind, count: usize) -> Arguments {
+/// Returns where the site's arguments are. A function keeps only those that have `types`, and a
+/// static probe all.
+pub fn arguments(site: &Site, kind: Kind, types: &ArgTypes) -> Arguments {
+    let is_go = matches!(kind, Kind::Go { .. });
+    let count = types.words(is_go);
     let in_registers = |registers: &'static [u8]| registers.iter().copied().map(Operand::register);
     let on_stack = (0..).map(|slot| Operand::memory(STACK.0, STACK.1 + 8 * slot));
     let operands: Vec<_> = match kind {
@@ -34,6 +37,7 @@ pub fn arguments(site: &Site, kind: Kind, count: usize) -> Arguments {
     let mut row = Arguments::zeroed();
     row.count = operands.len().min(MAX_ARGUMENTS) as u32;
     row.operands.iter_mut().zip(operands).for_each(|(slot, operand)| *slot = operand);
+    row.texts.iter_mut().zip(types.texts(is_go)).for_each(|(slot, text)| *slot = text);
     if let Kind::Go { goid_offset } = kind {
         row.goid_offset = goid_offset.unwrap_or(0);
     }

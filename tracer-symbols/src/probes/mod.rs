@@ -10,6 +10,7 @@
 //! and `usdt` finds static probes. The result is a [`Plan`]. Nothing here attaches a probe, or knows
 //! what becomes of its hits.
 
+mod arg_types;
 pub mod cookies;
 mod decode;
 mod files;
@@ -27,6 +28,7 @@ mod spelling;
 mod tests;
 mod usdt;
 
+pub use arg_types::ArgTypes;
 pub use files::identity::InodeIdentity;
 pub use files::processes::{has_moved, runs};
 pub use files::watched::WatchedPaths;

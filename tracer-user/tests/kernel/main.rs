@@ -80,6 +80,7 @@ mod stops;
 mod stream;
 mod stuck_calls;
 mod symbolize;
+mod text_args;
 mod throttling;
 mod titles;
 mod top;
@@ -109,6 +110,7 @@ fn main() -> ExitCode {
         calls::TESTS,
         stuck_calls::TESTS,
         static_probes::TESTS,
+        text_args::TESTS,
         go::TESTS,
         scopes::TESTS,
         cgroups::TESTS,
@@ -163,6 +165,7 @@ fn main() -> ExitCode {
         probe_peers::TESTS,
         servers::TESTS,
         titles::portable::TESTS,
+        text_args::portable::TESTS,
         guides::TESTS,
         explain::TESTS,
         stalls::TESTS,

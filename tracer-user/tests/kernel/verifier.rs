@@ -63,7 +63,10 @@ fn every_program_is_loaded_with_every_setting_on() {
     need_guest();
     let group = Group::new(Version::V2);
     let mut puppet = group.puppet();
-    let probe = format!("--probe {}:doze --args 2 --min-duration 1ms", workload("puppet"));
+    let probe = format!(
+        "--probe {}:doze --args int,str,str+len,str,str --min-duration 1ms",
+        workload("puppet")
+    );
     let others = "-e cpu-clock --counters page-faults --max-overhead 100 --requests";
     let recorder = Recorder::start(&format!("--cgroup {} {probe} {others}", group.dir()));
     let loaded = loaded();

@@ -130,3 +130,8 @@ pub fn text(text: Option<&str>) -> Option<Value<'_>> {
 pub fn list<'a>(numbers: &Option<Vec<i64>>) -> Option<Value<'a>> {
     numbers.as_ref().map(|numbers| Value::Text(format!("{numbers:?}").into()))
 }
+
+/// Writes the strings as a JSON array, so that a comma in one does not look like its end.
+pub fn texts(values: &Option<Vec<String>>) -> Option<Value<'static>> {
+    Some(Value::Text(serde_json::to_string(values.as_ref()?).ok()?.into()))
+}

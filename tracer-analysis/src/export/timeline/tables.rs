@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use super::events::{Event, Sink, Track, int, list, text};
+use super::events::{Event, Sink, Track, int, list, text, texts};
 use super::subtracks::Subtracks;
 use super::threads::{ExportedThread, ExportedThreads};
 use crate::export::source::Source;
@@ -78,6 +78,7 @@ pub fn calls(source: &Source, threads: &ExportedThreads, sink: &mut impl Sink) -
                 ("ended", text(Some(call.ended.as_str()))),
                 ("cpu_dur", int(call.cpu_dur)),
                 ("args", list(&call.args)),
+                ("text_args", texts(&call.text_args)),
                 ("retval", int(call.retval)),
                 ("goroutine", int(call.goroutine)),
                 ("entry_tid", int(call.goroutine.map(|_| thread.tid))),
@@ -90,14 +91,14 @@ pub fn calls(source: &Source, threads: &ExportedThreads, sink: &mut impl Sink) -
 
 pub fn marks(source: &Source, threads: &ExportedThreads, sink: &mut impl Sink) -> Result<()> {
     for mark in source.rows::<Mark>() {
-        let Mark { ts, task_id, text, args } = mark?;
+        let Mark { ts, task_id, text, args, text_args } = mark?;
         let track = match task_id.map(|id| threads.of_task(id)).transpose()? {
             None => Track::GlobalMarks,
             Some((thread, true)) => Track::Marks { tid: thread.tid },
             Some((_, false)) => continue,
         };
         if source.selection.window.contains(ts) {
-            let details = &[("args", list(&args))];
+            let details = &[("args", list(&args)), ("text_args", texts(&text_args))];
             sink.event(&Event { track, name: &text, ts, dur: None, details })?;
         }
     }

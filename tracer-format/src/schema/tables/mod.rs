@@ -303,6 +303,8 @@ tables! {
         own_thread: bool,
         /// For a call with no `dur`, how long it was seen to be under way. It took at least that long.
         seen_dur: Option<Nanos>,
+        /// The [strings](probes.md#strings) among its arguments, [masked](privacy.md#masking).
+        text_args: Option<Vec<String>>,
     }
 
     /// A counter, from one switch to the next.
@@ -409,6 +411,8 @@ tables! {
         text: Name,
         /// The probe's arguments.
         args: Option<Vec<i64>>,
+        /// The [strings](probes.md#strings) among them, [masked](privacy.md#masking).
+        text_args: Option<Vec<String>>,
     }
 
     /// A loss.

@@ -119,6 +119,8 @@ fn probe_settings(probes: Option<&Probes>, types: &Types) -> Result<ProbeSetting
         functions,
         shards: 1 << (MAX_HIT_COUNTERS / functions).clamp(1, 256).ilog2(),
         max_arguments: probes.arguments,
+        texts: probes.texts,
+        _pad: 0,
         page_shift: rustix::param::page_size().ilog2(),
         repairs_uid: confining_uid().unwrap_or(ABSENT),
         layout: alerts_layout(types).map_err(|error| Refusal::old_kernel(&error))?,

@@ -12,6 +12,7 @@ mod evidence;
 mod idle;
 mod pair;
 mod rows;
+mod texts;
 mod unwound;
 
 use std::ops::Range;

@@ -8,6 +8,7 @@ use tracer_format::schema::{Class, Ended, MAX_EXACT, Nanos, OptionalClass, TaskI
 
 use super::Calls;
 use super::evidence::seen_until;
+use super::texts::text_args;
 use crate::model::state::{Clocks, OpenCall, Presence, Process, is_function};
 use crate::model::{Model, Phase};
 use crate::records::{Call, Reading};
@@ -41,6 +42,7 @@ fn opened(record: &Call, readings: &[Reading], args: &[i64], task: TaskId) -> Op
         goroutine: (is_go && (1..MAX_EXACT).contains(&goroutine)).then_some(goroutine as i64),
         depth: None,
         args: has_args.then(|| args.to_vec()),
+        text_args: None,
         clocks: (enters && own_thread).then(|| Clocks::at_entry(record, readings)).flatten(),
         own_thread,
         losses: record.losses,
@@ -55,7 +57,13 @@ fn opened(record: &Call, readings: &[Reading], args: &[i64], task: TaskId) -> Op
 impl Model {
     /// Handles a probe's record. The call's times are the records' own rather than the model's,
     /// since the kernel may delay an entry.
-    pub(in crate::model) fn call(&mut self, record: &Call, readings: &[Reading], args: &[i64]) {
+    pub(in crate::model) fn call(
+        &mut self,
+        record: &Call,
+        readings: &[Reading],
+        args: &[i64],
+        texts: &[u8],
+    ) {
         let readings = if self.classes.on.has(OptionalClass::Counters) { readings } else { &[] };
         let ts = record.ts as Nanos;
         let call_rows = &mut self.calls.call_rows;
@@ -78,7 +86,8 @@ impl Model {
             thread.calls.entered_at = ts;
         }
         let Some(task) = self.registry.task_at(record.key, ts, &mut self.rows) else { return };
-        let here = opened(record, readings, args, task);
+        let text_args = text_args(texts, self.config.argv);
+        let here = OpenCall { text_args, ..opened(record, readings, args, task) };
         match record.role {
             _ if record.pairing == pairing::NONE => call_rows.mark(here, &mut self.rows),
             _ if was_open => call_rows.unfinished(here, Ended::Cut, None, &mut self.rows),

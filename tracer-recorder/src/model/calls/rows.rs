@@ -90,7 +90,13 @@ impl CallRows {
 
     pub fn mark(&self, hit: OpenCall, rows: &mut Rows) {
         let text = self.name(hit.function).clone();
-        rows.marks.push(Mark { ts: hit.ts, task_id: Some(hit.task), text, args: hit.args });
+        rows.marks.push(Mark {
+            ts: hit.ts,
+            task_id: Some(hit.task),
+            text,
+            args: hit.args,
+            text_args: hit.text_args,
+        });
     }
 
     /// Adds the row of a call whose duration is unknown. `end_task` is the thread that ended it, if
@@ -166,6 +172,7 @@ impl CallRows {
             ended: if was_left && ended == Ended::Cut { Ended::Unknown } else { ended },
             cpu_dur: None,
             args: call.args,
+            text_args: call.text_args,
             retval: None,
             own_thread: call.own_thread,
             seen_dur: Some(call.seen_until - call.ts).filter(|&dur| dur > 0),
@@ -201,7 +208,13 @@ impl CallRows {
             }
             self.limited_since.get_or_insert(now);
             let text = format!("{}{}", Mark::OVER_RATE, self.name(record.function));
-            rows.marks.push(Mark { ts: now, task_id: None, text: text.into(), args: None });
+            rows.marks.push(Mark {
+                ts: now,
+                task_id: None,
+                text: text.into(),
+                args: None,
+                text_args: None,
+            });
         }
     }
 

@@ -134,7 +134,13 @@ impl Parts {
         } else {
             (self.slice, first) = Slice::resume(cut, self.options.classes, catalog);
             let text = Mark::AFTER_FULL_DISK.into();
-            first.rows.marks.push(Mark { ts: cut.ts, task_id: None, text, args: None });
+            first.rows.marks.push(Mark {
+                ts: cut.ts,
+                task_id: None,
+                text,
+                args: None,
+                text_args: None,
+            });
         }
         if self.keeps_all() {
             self.series_store.space().check(self.retention.usage())?;

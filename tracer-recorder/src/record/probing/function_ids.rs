@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use tracer_common::probes::{Arguments, MAX_ARGUMENTS};
 use tracer_format::schema::Name;
 use tracer_symbols::probes::cookies::{ArgumentLayouts, arguments, cookies};
-use tracer_symbols::probes::{Function, Site};
+use tracer_symbols::probes::{ArgTypes, Function, Site};
 
 use crate::kernel::{ProbeSite, Uprobes};
 
@@ -19,8 +19,7 @@ pub struct FunctionIds {
     rows: ArgumentLayouts,
     /// How many of those rows the kernel has been given.
     published: usize,
-    /// How many arguments are recorded for each call.
-    args: usize,
+    args: ArgTypes,
     /// How many arguments the eBPF program was loaded to hold.
     max_args: u32,
     /// The functions that passed `--max-call-rate`. They stay detached in later files too.
@@ -28,7 +27,7 @@ pub struct FunctionIds {
 }
 
 impl FunctionIds {
-    pub fn new(count: u16, args: usize) -> Self {
+    pub fn new(count: u16, args: ArgTypes) -> Self {
         let (functions, rows, published, over_rate) = Default::default();
         let free = (0..count).collect();
         let max_args = MAX_ARGUMENTS as u32;
@@ -51,7 +50,7 @@ impl FunctionIds {
             let semaphore = together.iter().find_map(|site| site.semaphore).map_or(0, |at| at.0);
             for site in together {
                 let kind = functions[site.function as usize].kind;
-                let row = arguments(site, kind, self.args);
+                let row = arguments(site, kind, &self.args);
                 let row =
                     self.rows.number(Arguments { count: row.count.min(self.max_args), ..row })?;
                 let cookies = cookies(site, kind, ids[&site.function], row);

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use tracer_format::schema::Nanos;
-use tracer_symbols::probes::{self, Function, Kind, ProbeRequest, SpanSpec, Spec, WatchedPaths};
+use tracer_symbols::probes::{
+    self, ArgTypes, Function, Kind, ProbeRequest, SpanSpec, Spec, WatchedPaths,
+};
 use tracer_symbols::untrusted::Pid;
 
 use super::files::Files;
@@ -19,8 +21,8 @@ const MAX_FUNCTIONS: usize = u16::MAX as usize;
 pub struct ProbeOptions {
     pub probes: Vec<Spec>,
     pub spans: Vec<SpanSpec>,
-    /// How many arguments are recorded for each call.
-    pub args: usize,
+    /// The arguments that are recorded for each call.
+    pub args: ArgTypes,
     pub uretprobe: bool,
     pub min_duration: Option<Duration>,
     pub max_call_rate: Option<u64>,
@@ -63,7 +65,7 @@ impl ProbeOptions {
             "{count} functions match, and at most {MAX_FUNCTIONS} can be probed; use a narrower glob"
         );
         let ids = with_headroom(count).min(MAX_FUNCTIONS) as u16;
-        let mut files = Files::new(FunctionIds::new(ids, self.args));
+        let mut files = Files::new(FunctionIds::new(ids, self.args.clone()));
         for file in plan.files {
             files.add(file, &plan.functions, None)?;
         }
@@ -76,6 +78,7 @@ impl ProbeOptions {
             sites: 4 * with_headroom(sites) as u32,
             argument_rows: with_headroom(rows).min(1 << u16::BITS) as u32,
             arguments,
+            texts: self.args.texts(false).count() as u32,
             min_duration: self.min_duration,
             max_rate: self.max_call_rate,
         };

@@ -3,11 +3,10 @@
 use std::time::Duration;
 
 use clap::ArgGroup;
-use tracer_common::probes::MAX_ARGUMENTS;
 
 use crate::recording::values::{positive, positive_duration};
 use tracer_recorder::record::ProbeOptions;
-use tracer_symbols::probes::{SpanSpec, Spec};
+use tracer_symbols::probes::{ArgTypes, SpanSpec, Spec};
 
 const PROBES: &str = "Probes";
 
@@ -25,10 +24,10 @@ pub struct Args {
     #[arg(help_heading = PROBES)]
     span: Vec<SpanSpec>,
 
-    /// Keep the first N integer arguments of each call, up to 12
-    #[arg(long, value_name = "N", requires = "probed", help_heading = PROBES)]
-    #[arg(value_parser = clap::value_parser!(u8).range(0..=MAX_ARGUMENTS as i64))]
-    args: Option<u8>,
+    /// Keep the first N integer arguments of each call, up to 12. Or give their types, such as
+    /// int,str, to keep strings too; str+len is a pointer and a length
+    #[arg(long, value_name = "N|TYPES", requires = "probed", help_heading = PROBES)]
+    args: Option<ArgTypes>,
 
     /// Leave out shorter calls, and count them
     #[arg(long, value_name = "DURATION", requires = "probed", value_parser = positive_duration)]
@@ -51,7 +50,7 @@ impl Args {
         ProbeOptions {
             probes: self.probe,
             spans: self.span,
-            args: self.args.unwrap_or(0).into(),
+            args: self.args.unwrap_or_default(),
             uretprobe: self.uretprobe,
             min_duration: self.min_duration,
             max_call_rate: self.max_call_rate,

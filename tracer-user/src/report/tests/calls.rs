@@ -167,6 +167,7 @@ fn the_summary_counts_marks_by_text() {
         task_id: task.map(TaskId),
         text: text.into(),
         args: None,
+        text_args: None,
     };
     let marks =
         vec![mark(1, None, "deploy"), mark(2, Some(1), "app:hit"), mark(3, Some(2), "app:hit")];

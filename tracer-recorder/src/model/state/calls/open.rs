@@ -21,6 +21,7 @@ pub struct OpenCall {
     pub goroutine: Option<i64>,
     pub depth: Option<i32>,
     pub args: Option<Vec<i64>>,
+    pub text_args: Option<Vec<String>>,
     /// The call has had its thread to itself. Otherwise the thread's clocks do not measure it.
     pub own_thread: bool,
     pub clocks: Option<Clocks>,
@@ -60,6 +61,7 @@ impl OpenCall {
             goroutine: None,
             depth: None,
             args: None,
+            text_args: None,
             own_thread: true,
             clocks: None,
             losses: 0,
