@@ -10,11 +10,17 @@ use crate::apt::Apt;
 use crate::command::Run;
 use crate::paths;
 
-const PACKAGES: [&str; 3] = ["nginx", "postgresql-15", "postgresql-client-15"];
+const PACKAGES: [&str; 5] = [
+    "mariadb-client-core",
+    "mariadb-server-core",
+    "nginx",
+    "postgresql-15",
+    "postgresql-client-15",
+];
 
 /// Leaves them unpacked in `target/servers`.
 pub fn fetch() -> Result<()> {
-    let dir = paths::cached("servers", |dir| {
+    let dir = paths::cached(&PACKAGES.join("+"), |dir| {
         eprintln!("Fetching {}", PACKAGES.join(", "));
         let apt = Apt::get()?;
         apt.unpack(&apt.with_dependencies(&PACKAGES)?, dir)?;

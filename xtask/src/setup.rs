@@ -25,6 +25,7 @@ const PACKAGES: &[(&str, &str)] = &[
     ("git", "command -v git"),
     ("golang-go", "command -v go"),
     ("iproute2", "command -v ip"),
+    ("iptables", "command -v iptables"),
     ("libc6-arm64-cross", "test -e /usr/aarch64-linux-gnu/lib/libc.so.6"),
     ("libc6-dev", "test -e /usr/include/stdio.h"),
     ("libpython3.11", "ls /usr/lib/*/libpython3.11.so.1.0"),

@@ -67,6 +67,8 @@ mod redact;
 mod refusals;
 mod release;
 mod report;
+mod request_links;
+mod request_servers;
 mod samples;
 mod sched;
 mod scopes;
@@ -74,6 +76,7 @@ mod secrets;
 mod servers;
 mod shapes;
 mod shipped;
+mod sockets;
 mod stalls;
 mod static_probes;
 mod stops;
@@ -112,6 +115,7 @@ fn main() -> ExitCode {
         static_probes::TESTS,
         text_args::TESTS,
         go::TESTS,
+        sockets::TESTS,
         scopes::TESTS,
         cgroups::TESTS,
         containers::TESTS,
@@ -164,6 +168,8 @@ fn main() -> ExitCode {
         binaries::TESTS,
         probe_peers::TESTS,
         servers::TESTS,
+        request_servers::TESTS,
+        request_links::TESTS,
         titles::portable::TESTS,
         text_args::portable::TESTS,
         guides::TESTS,

@@ -43,7 +43,7 @@ pub fn get(port: u16) -> Option<String> {
 }
 
 /// The last number on the line after `server accepts handled requests`.
-fn requests(status: &str) -> usize {
+pub fn requests(status: &str) -> usize {
     let mut lines = status.lines().skip_while(|line| !line.contains("handled requests"));
     lines.nth(1).unwrap().split_whitespace().last().unwrap().parse().unwrap()
 }

@@ -1,12 +1,14 @@
 //! Which tests run where there is no time for all. A recording takes some ten seconds under emulation.
 
 /// The first of these shows that the verifier accepts every eBPF program. The others take the paths
-/// that a recent host never does: wait stacks by a kprobe, whole queues throttled, and `-a` on a machine.
+/// that a recent host never does: wait stacks by a kprobe, whole queues throttled, `-a` on a machine, and
+/// sockets by fexit.
 pub const SMOKE: &[&str] = &[
     "verifier::",
     "wait_stacks::long_waits",
     "throttling::agrees_with_cpu_stat",
     "machine::all_includes",
+    "sockets::every_kind",
 ];
 
 /// There is about one of these for each thing that differs between kernels.
@@ -31,6 +33,9 @@ pub const CORE: &[&str] = &[
     "probe_files::a_file_that_is_overwritten",
     "static_probes::marks",
     "go::growing",
+    "sockets::every_kind",
+    "sockets::a_unix_socket",
+    "sockets::the_queue",
     "scopes::a_pid_namespace",
     "cgroups::v2_moves",
     "containers::crun_containers",

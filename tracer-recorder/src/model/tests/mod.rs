@@ -7,6 +7,7 @@ mod excerpts;
 mod lifecycle;
 mod properties;
 mod queueing;
+mod requests;
 mod scheduler;
 pub mod script;
 mod simulation;

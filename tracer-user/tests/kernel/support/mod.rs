@@ -14,6 +14,7 @@ pub mod procfs;
 mod python;
 mod quota;
 mod recorder;
+mod requests;
 mod trace;
 
 use std::time::{Duration, Instant};
@@ -33,6 +34,8 @@ pub use process::{Facts, Output, Process, run};
 pub use python::python;
 pub use quota::Limited;
 pub use recorder::{Recorder, confined, ctl, json, record, tracer};
+#[allow(unused_imports, reason = "tests/docker does not use them all")]
+pub use requests::{REQUESTS, free_port, read_message};
 pub use rustix::process::Signal;
 pub use trace::{Row, Trace, manifest, members, sum};
 
