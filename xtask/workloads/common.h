@@ -1,4 +1,5 @@
 // Shared by the benchmarks' programs. Every time is in nanoseconds.
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
@@ -27,6 +28,19 @@ static inline long cpu_time(const struct rusage *usage) {
     return (usage->ru_utime.tv_sec + usage->ru_stime.tv_sec) * 1000000000 +
            (usage->ru_utime.tv_usec + usage->ru_stime.tv_usec) * 1000;
 }
+
+#ifdef _GNU_SOURCE
+// This takes the last CPU that is allowed, since the first tends to take the interrupts.
+static inline void pin_to_one_cpu(void) {
+    cpu_set_t cpus;
+    check(sched_getaffinity(0, sizeof cpus, &cpus) == 0, "sched_getaffinity");
+    int cpu = CPU_SETSIZE - 1;
+    while (!CPU_ISSET(cpu, &cpus)) cpu--;
+    CPU_ZERO(&cpus);
+    CPU_SET(cpu, &cpus);
+    check(sched_setaffinity(0, sizeof cpus, &cpus) == 0, "sched_setaffinity");
+}
+#endif
 
 static inline int ascending(const void *a, const void *b) {
     return (*(long *)a > *(long *)b) - (*(long *)a < *(long *)b);

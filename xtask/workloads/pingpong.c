@@ -1,21 +1,9 @@
 // pingpong ROUNDS: two processes on one CPU pass a byte back and forth through pipes.
 // Prints its own account as JSON. Times of day are comparable with those of measure.c.
 #define _GNU_SOURCE
-#include <sched.h>
 #include <sys/wait.h>
 
 #include "common.h"
-
-// Both use the last CPU that they may, since the first tends to take the interrupts.
-static void pin_to_one_cpu(void) {
-    cpu_set_t cpus;
-    check(sched_getaffinity(0, sizeof cpus, &cpus) == 0, "sched_getaffinity");
-    int cpu = CPU_SETSIZE - 1;
-    while (!CPU_ISSET(cpu, &cpus)) cpu--;
-    CPU_ZERO(&cpus);
-    CPU_SET(cpu, &cpus);
-    check(sched_setaffinity(0, sizeof cpus, &cpus) == 0, "sched_setaffinity");
-}
 
 static int ping[2], pong[2];
 static char byte;

@@ -13,6 +13,7 @@ mod pingpong;
 mod probes;
 mod readers;
 mod recorders;
+mod requests;
 mod runtimes;
 mod scaling;
 mod servers;
@@ -35,7 +36,7 @@ use bench_env::BenchEnv;
 pub struct Options {
     /// Only this benchmark
     name: Option<Benchmark>,
-    /// pingpong, events, servers, runtimes: runs under each recorder [default: 9]; scaling: at each size [default: 3]
+    /// pingpong, events, servers, runtimes, requests: runs under each recorder [default: 9]; scaling: at each size [default: 3]
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
     runs: Option<u32>,
     /// pingpong: round trips in a run
@@ -83,6 +84,8 @@ enum Benchmark {
     Runtimes,
     /// The cost of a probed call and of attaching many probes, beside bpftrace's
     Probes,
+    /// What --requests adds to a request, beside perf on the same tracepoints
+    Requests,
     /// Whether memory stays flat under forks and switches
     Storm,
     /// Whether memory and disk stay flat for 20 minutes with a flight recorder, triggers and parts
@@ -158,6 +161,7 @@ fn measure(options: &Options, tracer: PathBuf, programs: PathBuf) -> Result<()> 
         Benchmark::Stacks => stacks::run(&bench),
         Benchmark::Runtimes => runtimes::run(&bench, runs),
         Benchmark::Probes => probes::run(&bench),
+        Benchmark::Requests => requests::run(&bench, runs),
         Benchmark::Storm => storm::plain(&bench, options.seconds.unwrap_or(300)),
         Benchmark::AlwaysOn => storm::always_on(&bench, options.seconds.unwrap_or(1200)),
         Benchmark::Threads => threads::run(&bench, options.threads),

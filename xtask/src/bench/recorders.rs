@@ -49,6 +49,10 @@ fn inspect_tracer(bench: &BenchEnv) -> Result<Recording> {
 }
 
 pub fn perf(bench: &BenchEnv) -> Result<Command> {
+    perf_events(bench, "sched:sched_switch,sched:sched_waking")
+}
+
+pub fn perf_events(bench: &BenchEnv, tracepoints: &str) -> Result<Command> {
     paths::empty(&bench.scratch)?;
     // The benchmarks have a mount namespace of their own.
     if !Path::new("/sys/kernel/tracing/events").exists() {
@@ -56,7 +60,7 @@ pub fn perf(bench: &BenchEnv) -> Result<Command> {
     }
     let mut perf = Command::new("perf");
     perf.args(["record", "-q", "--no-buildid-cache"])
-        .args(["-e", "sched:sched_switch", "-e", "sched:sched_waking", "-o"])
+        .args(["-e", tracepoints, "-o"])
         .arg(bench.scratch.join("perf.data"));
     Ok(perf)
 }
