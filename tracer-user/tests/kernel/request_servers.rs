@@ -197,7 +197,7 @@ fn redis_counts_the_same_and_a_subscription_adds_none() {
     };
     wait_until("Redis is ready", || ask("ping").contains("PONG"));
 
-    let recorder = record_all("");
+    let recorder = record_all("--argv none");
     let _subscriber =
         Process::spawn(Command::new("redis-cli").args(["-p", &port, "subscribe", "news"]));
     wait_until("it has subscribed", || ask(&format!("publish news {SECRET}")).trim() == "1");
@@ -267,6 +267,8 @@ fn four_languages_have_their_clients_percentiles() {
     services.extend(others.map(|(interpreter, file)| service(interpreter, file, "")));
 
     let recorder = record_all("");
+    // The users' own waits for a CPU would count as the servers' time.
+    run(Command::new("chrt").args(["--fifo", "--pid", "1", &std::process::id().to_string()]));
     let path = |user, round| format!("/sleep/{}", 2 + (user + 7 * round) % 20);
     let times = Vec::from_iter(services.iter().map(|(_, port)| load(*port, [4, 50], path)));
     let trace = recorder.stop();

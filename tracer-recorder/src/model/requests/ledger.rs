@@ -137,8 +137,21 @@ impl Ledger {
 
     /// Makes the row of a request that has just ended, or lets it linger.
     pub fn close(&mut self, id: RequestId, now: Nanos, rows: &mut Vec<Request>) {
+        self.bound_server(id);
         if !self.settle(id, rows) {
             self.lingering.push_back((now, id));
+        }
+    }
+
+    /// Has a client's request that was answered end its server's. A write is timed as it returns, which
+    /// can be after the client has read it.
+    pub fn bound_server(&mut self, id: RequestId) {
+        let is_answered = |it: &&Entry| !it.is_server() && it.row.ended == RequestEnded::Response;
+        let client = self.get(id).filter(is_answered);
+        if let Some((peer, end)) = client.and_then(|it| it.row.peer_request_id.zip(it.ended_at))
+            && let Some(server) = self.get_mut(peer)
+        {
+            server.answered_by = Some(end);
         }
     }
 
@@ -173,13 +186,6 @@ impl Ledger {
         let Entry { mut row, answered, answered_by, trace_id, ended_at, .. } = *entry;
         let end = ended_at.unwrap_or(row.ts).min(answered_by.unwrap_or(Nanos::MAX));
         row.otel_trace_id = trace_id.map(hex::encode);
-        // A write is timed as it returns, which can be after the client has read it.
-        if row.side == Side::Client
-            && row.ended == RequestEnded::Response
-            && let Some(server) = row.peer_request_id.and_then(|peer| self.get_mut(peer))
-        {
-            server.answered_by = Some(end);
-        }
         rows.push(timed(row, answered, end));
     }
 }

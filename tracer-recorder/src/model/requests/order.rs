@@ -37,6 +37,7 @@ pub enum Step<'a> {
     Lost,
 }
 
+#[derive(Default)]
 pub struct Order {
     /// Where each stream's next record should begin.
     pub sent: u32,
@@ -56,16 +57,19 @@ pub fn ahead(position: u32, other: u32) -> i32 {
 impl Order {
     /// Whatever came before the socket's `first` record is taken to be from before the recording.
     pub fn new(first: &Transfer) -> Self {
-        let is_write = first.has(Transfer::SENT);
-        let [own, other] = [first.position, first.reverse];
-        Self {
-            sent: if is_write { own } else { other },
-            received: if is_write { other } else { own },
-            delivered_at: if is_write { 0 } else { first.delivered_at },
-            has_sent: false,
-            is_shut_for_writes: false,
-            held: VecDeque::new(),
-        }
+        let mut order = Self::default();
+        order.resume_at(first);
+        order
+    }
+
+    /// Takes both streams to have got as far as this record says.
+    fn resume_at(&mut self, transfer: &Transfer) {
+        let Transfer { position, reverse, delivered_at, .. } = *transfer;
+        (self.sent, self.received, self.delivered_at) = match direction(transfer) {
+            Direction::Sent => (position, reverse, 0),
+            Direction::Received => (reverse, position, delivered_at),
+        };
+        self.has_sent = false;
     }
 
     pub fn held(&self) -> impl Iterator<Item = &Call> {
@@ -123,6 +127,7 @@ impl Order {
         // A FIN takes up a sequence number, which no write accounts for.
         let is_ahead = |sent| !self.is_shut_for_writes && ahead(sent, self.sent) > 0;
         match call {
+            Call::Transfer(read, _) if read.has(Transfer::AFTER_LOSS) => false,
             Call::Transfer(read, _) if read.transport == transport::UNIX => {
                 read.delivered_at > self.delivered_at
             }
@@ -154,6 +159,7 @@ impl Order {
         match call {
             Call::Transfer(transfer, _) => {
                 if transfer.has(Transfer::AFTER_LOSS) {
+                    self.resume_at(transfer);
                     each(Step::Lost);
                 }
                 if !self.advance(transfer, bytes, each) {

@@ -179,7 +179,6 @@ pub fn link(
         if distance == 0 {
             join([request, served], ledger);
         }
-        // The client's row comes first, since it bounds the server's.
         for (link, is_passed) in [(&mut *client, distance <= 0), (&mut *server, distance >= 0)] {
             if is_passed && let Some((_, _, id)) = link.unlinked.pop_front() {
                 ledger.get_mut(id).into_iter().for_each(|entry| entry.awaits_peer = false);
@@ -201,4 +200,5 @@ fn join([client_id, server_id]: [RequestId; 2], ledger: &mut Ledger) {
     (client.row.peer_request_id, server.row.peer_request_id) = (Some(server_id), Some(client_id));
     // A write is timed as it returns, which on one host is after its bytes have arrived.
     client.row.ts = client.row.ts.min(server.row.ts);
+    ledger.bound_server(client_id);
 }
