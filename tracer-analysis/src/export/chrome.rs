@@ -19,8 +19,9 @@ use tracer_format::schema::{MAX_EXACT, Nanos};
 /// This made-up process holds the tracks of the CPUs, and all others that belong to no task.
 const MACHINE_PID: i32 = FIRST_UNUSED_ID;
 
-/// This bit keeps the ids of the arrows between requests apart from those of wakeups.
-const LINK_BIT: u64 = 1 << 62;
+/// The ids of wakeups' arrows begin here. Perfetto numbers the arrows between requests itself, from
+/// 0, and takes the two kinds from one set of ids.
+const FIRST_WAKEUP_ID: u64 = 1 << 40;
 
 pub fn chrome(source: &Source, out: &mut dyn Write) -> Result<()> {
     let threads = ExportedThreads::new(source.selection);
@@ -156,19 +157,19 @@ impl Sink for Writer<'_> {
         });
         let args = serde_json::Value::Object(args.collect());
         let ts = self.time(event.ts);
-        let link = |id: u64, direction| {
-            format!(r#","cat":"request","bind_id":"{:#x}","flow_{direction}":true"#, id | LINK_BIT)
-        };
-        let link = match flow {
-            Some(Flow::From(id)) => link(id, "out"),
-            Some(Flow::To(id)) => link(id, "in"),
-            None => String::new(),
-        };
-        let rest = format_args!(r#""ts":{ts},"args":{args}{link}"#);
+        let rest = format_args!(r#""ts":{ts},"args":{args}"#);
         match event.dur.map(Micros) {
-            Some(dur) => self.write('X', ids, event.name, format_args!(r#""dur":{dur},{rest}"#)),
-            None => self.write('i', ids, event.name, format_args!(r#""s":"t",{rest}"#)),
+            Some(dur) => self.write('X', ids, event.name, format_args!(r#""dur":{dur},{rest}"#))?,
+            None => self.write('i', ids, event.name, format_args!(r#""s":"t",{rest}"#))?,
         }
+        // An arrow has events of its own, since a viewer reorders slices that begin together.
+        let (phase, id) = match flow {
+            Some(Flow::From(id)) => ('s', id),
+            Some(Flow::To(id)) => ('f', id),
+            None => return Ok(()),
+        };
+        let rest = format_args!(r#""cat":"request","id":"{id:#x}","bp":"e","ts":{ts}"#);
+        self.write(phase, ids, "request", rest)
     }
 
     fn counter(&mut self, track: Track, ts: Nanos, value: f64) -> Result<()> {
@@ -192,7 +193,7 @@ impl Sink for Writer<'_> {
         let Some(waker) = wakeup.waker.filter(|_| wakeup.chosen && wakeup.ts < wakeup.end) else {
             return Ok(());
         };
-        let id = self.events + 1;
+        let id = FIRST_WAKEUP_ID + self.events;
         let ends = [(waker, "wakes", wakeup.ts, "out"), (wakeup.thread, "woken", wakeup.end, "in")];
         for (thread, name, ts, direction) in ends {
             let ids = self.ids(ViewerRow::Thread(thread.tid))?;

@@ -14,16 +14,14 @@ use tracer_format::schema::{IdSet, Request, Side};
 
 /// A request that the window cuts is drawn whole, as a call is.
 pub fn requests(source: &Source, threads: &ExportedThreads, sink: &mut impl Sink) -> Result<()> {
-    // An arrow needs both of its ends, and a peer may be in another part or filtered out.
-    let mut linked = IdSet::default();
-    for request in source.rows::<Request>() {
-        let request = request?;
-        if request.peer_request_id.is_some() && is_chosen(source.selection, &request)? {
-            linked.insert(request.request_id.0);
-        }
-    }
     let mut subtracks = FxHashMap::<_, Subtracks>::default();
-    for request in source.rows::<Request>() {
+    // The clients' requests at which an arrow begins. A server's may have its peer in another part.
+    let mut senders = IdSet::default();
+    // On one host both ends begin at the same instant, and an arrow's start must be written first.
+    let rows = [Side::Client, Side::Server].into_iter().flat_map(|side| {
+        source.rows::<Request>().filter(move |row| row.as_ref().map_or(true, |it| it.side == side))
+    });
+    for request in rows {
         let request = request?;
         if !is_chosen(source.selection, &request)? {
             continue;
@@ -38,10 +36,9 @@ pub fn requests(source: &Source, threads: &ExportedThreads, sink: &mut impl Sink
             Some(_) => name.into(),
             None => format!("{name} ({}, at least)", ended.as_str()).into(),
         };
-        let peer = request.peer_request_id.filter(|peer| linked.contains(peer.0));
-        let flow = peer.map(|peer| match side {
-            Side::Server => Flow::To(peer.0 as u64),
-            _ => Flow::From(request_id.0 as u64),
+        let flow = request.peer_request_id.and_then(|peer| match side {
+            Side::Server => senders.contains(peer.0).then_some(Flow::To(peer.0 as u64)),
+            _ => senders.insert(request_id.0).then_some(Flow::From(request_id.0 as u64)),
         });
         let details = &[
             ("request_id", int(Some(request_id.0))),
