@@ -9,7 +9,7 @@ use super::requests::MainRows;
 use super::row::{Both, Kind, Measure, RowKey};
 use super::side::Side;
 use crate::Selection;
-use crate::totals::requests::named;
+use crate::subject::WantedName;
 use tracer_format::schema::Name;
 use tracer_format::text::Function;
 
@@ -46,7 +46,7 @@ pub fn resolve(
     let (of_requests, is_request) = match request_rows.get(typed) {
         Some(&row) if !requests.contains_key(typed) => (vec![row], true),
         _ => {
-            let names = named(typed, requests.keys()).into_iter();
+            let names = WantedName::new(typed).among(requests.keys()).into_iter();
             (names.map(|name| &requests[name]).collect(), requests.contains_key(typed))
         }
     };

@@ -1,5 +1,6 @@
 //! Matches what a user types against the names of requests.
 
+use tracer_format::schema::Name;
 use tracer_format::text::Pattern;
 
 /// The ways in which a name can match, with the best first.
@@ -60,6 +61,14 @@ impl<'a> WantedName<'a> {
         } else {
             placeholders(path, target?.split(['?', '#']).next()?).map(Fit::Route)
         }
+    }
+
+    /// Returns the names that fit best. A function such as `select` is no loose match for a command.
+    pub fn among<'n>(&self, names: impl Iterator<Item = &'n Name>) -> Vec<&'n Name> {
+        let fits = names.filter_map(|name| Some((self.fit(name)?, name)));
+        let fits = Vec::from_iter(fits.filter(|it| it.0 != Fit::Loose || self.target.is_some()));
+        let best = fits.iter().map(|(fit, _)| *fit).min();
+        fits.into_iter().filter(|(fit, _)| Some(*fit) == best).map(|(_, name)| name).collect()
     }
 
     /// Returns from 0 to 1 how much the name is like the text.

@@ -1,10 +1,9 @@
-//! Reads the requests that a selection chooses, and finds their services and names.
+//! Reads the requests that a selection chooses, and finds their services.
 
 use anyhow::Result;
 
 use crate::{Grouping, Selection};
-use tracer_format::schema::{Name, Nanos, Request};
-use tracer_format::text::Pattern;
+use tracer_format::schema::{Nanos, Request};
 
 /// Returns the latest time at which the request is known to have been under way.
 pub fn end(request: &Request) -> Nanos {
@@ -19,17 +18,6 @@ pub fn is_chosen(selection: &Selection, request: &Request) -> Result<bool> {
 pub fn chosen(selection: &Selection) -> impl Iterator<Item = Result<Request>> {
     let choose = |request: Request| Ok(is_chosen(selection, &request)?.then_some(request));
     selection.rows::<Request>().filter_map(move |request| request.and_then(choose).transpose())
-}
-
-/// Returns the names that `typed` stands for. A statement has `*` and `?` of its own, so `typed` is
-/// a glob only if no name equals it.
-pub fn named<'a>(typed: &str, names: impl Iterator<Item = &'a Name>) -> Vec<&'a Name> {
-    let glob = Pattern::new(typed);
-    let mut found = Vec::from_iter(names.filter(|name| glob.matches(name)));
-    if found.iter().any(|name| ***name == *typed) {
-        found.retain(|name| ***name == *typed);
-    }
-    found
 }
 
 /// Finds the service of a request.

@@ -12,6 +12,6 @@ mod latency;
 mod long_polls;
 
 pub use self::callers::{Edge, Party, callers};
-pub use self::chosen::{Services, chosen, end, is_chosen, named};
+pub use self::chosen::{Services, chosen, end, is_chosen};
 pub use self::groups::{RequestGroup, RequestGroups, Waiting};
 pub use self::latency::Latency;

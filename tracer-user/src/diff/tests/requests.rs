@@ -44,6 +44,7 @@ fn a_metric_names_a_request_exactly_or_by_a_glob() {
     };
     gate(shop("app", [10, 2]), "GET /a").is(0, "");
     gate(shop("app", [20, 2]), "GET*").is(3, "p99 of GET /a [at proxy] rose by 83.3%");
+    gate(shop("app", [20, 2]), "/a?page=2").is(3, "p99 of GET /a [at proxy] rose");
     gate(shop("app", [20, 2]), "GET /a [at app]").is(3, "p99 of GET /a [at app] rose");
     gate(shop("renamed", [10, 4]), STAR).is(3, &format!("p99 of {STAR} rose"));
     gate(shop("app", [10, 2]), "SELECT*").is(1, "fits both");

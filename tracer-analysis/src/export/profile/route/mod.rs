@@ -16,7 +16,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use self::roles::Roles;
 use crate::add;
 use crate::export::source::Source;
-use crate::totals::requests::{end, is_chosen, named};
+use crate::subject::WantedName;
+use crate::totals::requests::{end, is_chosen};
 use tracer_format::intervals::Intervals;
 use tracer_format::schema::{Name, Nanos, Request, Side, ThreadId};
 
@@ -56,7 +57,8 @@ impl Route {
             }
         }
         let is_exact = names.iter().any(|name| **name == *typed);
-        let names = FxHashSet::from_iter(named(typed, names.iter()).into_iter().cloned());
+        let names =
+            FxHashSet::from_iter(WantedName::new(typed).among(names.iter()).into_iter().cloned());
         Ok((!names.is_empty()).then_some(Self { names, is_exact, roles }))
     }
 

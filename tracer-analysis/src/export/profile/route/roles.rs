@@ -3,8 +3,8 @@
 use anyhow::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::{Selection, Task};
-use tracer_format::schema::{ProcessId, Request, ThreadId};
+use crate::{Selection, Task, add};
+use tracer_format::schema::{Nanos, ProcessId, Request, ThreadId};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
@@ -16,11 +16,17 @@ pub enum Role {
     Shared,
 }
 
+/// A pool may answer the odd request on another thread, as for an asynchronous servlet. A process is
+/// a runtime that moves requests only if such requests have more than this share of the time.
+const MAX_MOVED_PERCENT: Nanos = 5;
+
 #[derive(Default)]
 pub struct Roles {
     readers: FxHashSet<ThreadId>,
-    /// The threads that answered a request which another had read, with their processes.
-    takers: FxHashMap<ThreadId, ProcessId>,
+    /// For each thread, the time of the requests that it answered and another had read.
+    taken: FxHashMap<(ProcessId, ThreadId), Nanos>,
+    /// The time of each process's answered requests.
+    totals: FxHashMap<ProcessId, Nanos>,
 }
 
 impl Roles {
@@ -30,21 +36,33 @@ impl Roles {
         let reader = task(request.task_id)?.thread_id;
         self.readers.insert(reader);
         // A socket may be closed by a thread that did no work for its request.
-        let writer = request.end_task_id.filter(|_| request.dur.is_some()).map(task).transpose()?;
-        if let Some(writer) = writer.filter(|writer| writer.thread_id != reader) {
-            self.takers.insert(writer.thread_id, writer.process_id);
+        if let Some((writer, dur)) = request.end_task_id.zip(request.dur) {
+            let &Task { process_id, thread_id, .. } = task(writer)?;
+            let dur = if request.open_ended { 0 } else { dur };
+            add(self.totals.entry(process_id).or_default(), dur);
+            if thread_id != reader {
+                add(self.taken.entry((process_id, thread_id)).or_default(), dur);
+            }
         }
         Ok(())
     }
 
     /// Returns the role of each of the tasks.
     pub fn of(&self, tasks: &[Task]) -> Vec<Role> {
-        let both = self.takers.iter().filter(|(thread, _)| self.readers.contains(thread));
-        let shared = FxHashSet::from_iter(both.map(|(_, process)| process));
-        let role = |task: &Task| match task {
-            _ if shared.contains(&task.process_id) => Role::Shared,
-            _ if self.takers.contains_key(&task.thread_id) => Role::Worker,
-            _ => Role::Reader,
+        let mut moved = FxHashMap::<_, Nanos>::default();
+        for (&(process, thread), &dur) in &self.taken {
+            if self.readers.contains(&thread) {
+                add(moved.entry(process).or_default(), dur);
+            }
+        }
+        moved.retain(|process, dur| *dur > self.totals[process] / 100 * MAX_MOVED_PERCENT);
+        let role = |&Task { process_id, thread_id, .. }: &Task| {
+            let has_taken = self.taken.contains_key(&(process_id, thread_id));
+            match has_taken && !self.readers.contains(&thread_id) {
+                _ if moved.contains_key(&process_id) => Role::Shared,
+                true => Role::Worker,
+                false => Role::Reader,
+            }
         };
         tasks.iter().map(role).collect()
     }

@@ -41,6 +41,12 @@ fn a_thread_that_serves_one_at_a_time_is_exact_and_an_exact_name_is_no_glob() {
 }
 
 #[test]
+fn one_request_that_moves_does_not_make_a_pool_a_runtime() {
+    let script = server(&[("a", 1, 1, 10, 500), ("b", 2, 1, 600, 610), ("a", 2, 2, 20, 70)]);
+    assert_eq!(own(&script, "a"), (vec![(1, 10, 500), (2, 20, 70)], 0));
+}
+
+#[test]
 fn a_worker_counts_from_when_it_takes_the_request() {
     let mut script = server(&[("a", 1, 2, 10, 50), ("b", 1, 2, 20, 80), ("a", 1, 2, 30, 100)]);
     script.waits(1, 11 * MS..19 * MS, "accept", By::Packet);
