@@ -9,7 +9,7 @@ use crate::table::{Builder, Cell, Table};
 use crate::{rows, shell, units};
 use tracer_analysis::Selection;
 use tracer_analysis::report::{CallerRow, Figures, RequestRow, Requests};
-use tracer_format::schema::Protocol;
+use tracer_format::schema::{Protocol, Side};
 use tracer_format::text::escape_controls;
 
 /// The number of callers below the table of requests, unless `-n` gives another.
@@ -103,15 +103,37 @@ pub fn legend(rows: &[RequestRow]) -> Vec<&'static str> {
     .collect()
 }
 
-/// Describes a row's slowest request, and gives the command that explains it. The command has the
-/// request's id, since a name comes from the network and should not be pasted into a shell.
+/// Names the row with the most failures, among rows that a table has no room for. A failure can be
+/// quick, and so rank low.
+pub fn failures(hidden: &[RequestRow]) -> Option<String> {
+    let failing = || hidden.iter().filter(|row| row.figures.failed > 0);
+    let row = failing().rev().max_by_key(|row| row.figures.failed)?;
+    let [failed, count] = [row.figures.failed, row.figures.count].map(units::count);
+    let place = if row.side == Side::Server.as_str() { "at" } else { "from" };
+    let more = match failing().count() as u64 - 1 {
+        0 => String::new(),
+        rows => format!(", and some of {}", units::quantity(rows, "other row", "other rows")),
+    };
+    Some(format!(
+        "Not shown: {failed} of {count} {} failed {place} {}{more}.",
+        name(row),
+        row.service
+    ))
+}
+
+/// Returns the command that explains a request. It has the request's id, since a name comes from the
+/// network and should not be pasted into a shell.
+pub fn command(selection: &Selection, id: i64) -> String {
+    format!("tracer explain {} --request {id}", shell::path(selection.trace.path()))
+}
+
+/// Describes a row's slowest request, and gives the command that explains it.
 pub fn slowest(selection: &Selection, row: &RequestRow) -> Option<[String; 2]> {
     let Figures { max, least_max, slowest_request_id, .. } = row.figures;
     let how = if max == least_max { "took" } else { "had no answer after" };
-    let (path, id) = (shell::path(selection.trace.path()), slowest_request_id?);
     Some([
         format!("Slowest: {} {how} {} at {}.", name(row), units::duration(least_max?), row.service),
-        format!("`tracer explain {path} --request {id}` shows why."),
+        format!("`{}` shows why.", command(selection, slowest_request_id?)),
     ])
 }
 

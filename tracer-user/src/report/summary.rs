@@ -45,10 +45,21 @@ pub fn write(
         table::write_json_document(&summary, out)?;
     } else if !summary.is_empty() || !is_narrowed {
         let mut head = overview::lines(selection, &summary);
-        head.extend(request_lines(selection, &summary, limit)?);
+        head.extend(request_lines(&summary, limit)?);
+        let slowest = summary.slowest_request.as_ref();
+        let explained = unusual.as_ref().and_then(|unusual| unusual.request_id);
+        let slowest = slowest.filter(|row| row.figures.slowest_request_id != explained);
+        head.extend(
+            slowest.and_then(|row| requests::slowest(selection, row)).into_iter().flatten(),
+        );
         if let Some(unusual) = unusual {
-            let command = unusual.command(selection);
-            let more = format!("`{command}` shows the path, and what else stood out.");
+            let more = match explained {
+                Some(id) => format!("`{}` shows the path.", requests::command(selection, id)),
+                None => format!(
+                    "`{}` shows the path, and what else stood out.",
+                    unusual.command(selection)
+                ),
+            };
             head.extend([String::new(), format!("UNUSUAL: {}", unusual.headline()), more]);
         }
         let foot = Vec::from_iter(summary.stack_flaws.iter().map(binaries::summary_line));
@@ -68,20 +79,16 @@ pub fn write(
     Ok(summary.is_empty().then(|| why_empty(selection, Class::Sched)))
 }
 
-/// Returns the table of requests, with which the summary opens, and the command for the slowest.
-fn request_lines(
-    selection: &Selection,
-    summary: &Summary,
-    limit: Option<usize>,
-) -> Result<Vec<String>> {
-    let mut text = Vec::new();
+/// Returns the table of requests, with which the summary opens, and any failures that it hides.
+fn request_lines(summary: &Summary, limit: Option<usize>) -> Result<Vec<String>> {
+    let (mut text, shown) = (Vec::new(), limit.unwrap_or(MAX_REQUEST_ROWS));
     if !summary.requests.is_empty() {
         let mut table = requests::section(&summary.requests);
-        table.limit(limit.unwrap_or(MAX_REQUEST_ROWS));
+        table.limit(shown);
         write_section(&mut table, &mut text)?;
     }
-    let slowest = summary.slowest_request.iter().filter_map(|it| requests::slowest(selection, it));
-    Ok(String::from_utf8(text)?.lines().map(String::from).chain(slowest.flatten()).collect())
+    let failures = requests::failures(summary.requests.get(shown..).unwrap_or_default());
+    Ok(String::from_utf8(text)?.lines().map(String::from).chain(failures).collect())
 }
 
 /// Computes the summary, while another thread looks for what stands out.

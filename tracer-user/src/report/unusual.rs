@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow};
 
 use crate::explain::PathText;
 use tracer_analysis::Selection;
-use tracer_analysis::explain::{Finding, Standout, standout};
+use tracer_analysis::explain::{Finding, Standout, Topic, standout};
 use tracer_format::schema::Nanos;
 
 pub struct Unusual<'a> {
@@ -16,12 +16,20 @@ pub struct Unusual<'a> {
     pub findings: Vec<Finding<'a>>,
     /// The value of `--at` with which `explain` finds this path, if it needs one.
     at: Option<Nanos>,
+    /// The request that `path` explains, if it explains one.
+    pub request_id: Option<i64>,
 }
 
 impl<'a> Unusual<'a> {
     pub fn find(selection: &'a Selection) -> Result<Option<Self>> {
         let Some(Standout { path, findings, at }) = standout(selection)? else { return Ok(None) };
-        Ok(Some(Self { path: PathText::new(selection, path)?, findings, at }))
+        let request = match &path.topic {
+            Topic::Subject { subject, .. } => subject.request.as_ref(),
+            Topic::Stall { stall, .. } => stall.subject.request.as_ref(),
+            Topic::Contrast { .. } => None,
+        };
+        let request_id = request.map(|request| request.request_id.0);
+        Ok(Some(Self { path: PathText::new(selection, path)?, findings, at, request_id }))
     }
 
     /// Runs [`Self::find`] on another thread during `work`, since it reads all the waits again.

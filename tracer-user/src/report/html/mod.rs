@@ -27,6 +27,7 @@ use crate::progress::{self, Progress};
 use crate::select::why_empty;
 use crate::{file, output, units, warnings};
 use tracer_analysis::export::Source;
+use tracer_analysis::report::Requests;
 use tracer_analysis::{Loss, Selection};
 use tracer_format::schema::Class;
 use tracer_format::store::Trace;
@@ -68,6 +69,7 @@ fn page(
     let overview = overview::lines(selection, &summary);
     let summary = sections::summary(summary::sections(&summary), max_rows);
     let explained = unusual.as_ref().map(|unusual| unusual.path.tree.time.clone());
+    let explained_request = unusual.as_ref().and_then(|unusual| unusual.request_id);
     let unusual = unusual.map(|unusual| sections::unusual(&unusual, max_rows));
     let mut body = vec![introduction(&selection.trace, &overview, losses)];
     if summary.is_none() {
@@ -76,8 +78,10 @@ fn page(
     progress.stage("reading the incidents");
     body.extend(incidents::section(selection)?);
     progress.stage("timing requests");
-    body.extend(requests::section(selection, max_rows)?);
+    let all_requests = Requests::read(selection)?;
+    body.extend(requests::section(selection, &all_requests, max_rows)?);
     body.extend(unusual);
+    body.extend(sections::slowest_request(selection, &all_requests, explained_request)?);
     let has_switches = !selection.lacks(Class::Sched);
     if has_switches {
         progress.stage("explaining the slowest call");

@@ -19,9 +19,8 @@ use tracer_format::text::escape_controls;
 const LATENCY_CHARTS: usize = 3;
 
 /// Returns `None` if there are no requests.
-pub fn section(selection: &Selection, max_rows: usize) -> Result<Option<Markup>> {
-    let all = Requests::read(selection)?;
-    let Some(charts) = &RequestCharts::read(selection, &all, MAX_SERIES)? else { return Ok(None) };
+pub fn section(selection: &Selection, all: &Requests, max_rows: usize) -> Result<Option<Markup>> {
+    let Some(charts) = &RequestCharts::read(selection, all, MAX_SERIES)? else { return Ok(None) };
     let (view, callers) = (all.by_request(Some(max_rows)), all.by_caller(Some(max_rows))?);
     let (rows, edges) = (Vec::from_iter(view.rows()), Vec::from_iter(callers.rows()));
     let slowest = all.slowest().and_then(|row| requests::slowest(selection, &row));

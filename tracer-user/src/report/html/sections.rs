@@ -12,9 +12,9 @@ use crate::report::summary::Sections;
 use crate::report::unusual::Unusual;
 use crate::{neighbors, units};
 use tracer_analysis::neighbors::{Question, Threshold, Unit};
-use tracer_analysis::report::{CallRow, by_call};
+use tracer_analysis::report::{CallRow, Requests, by_call};
 use tracer_analysis::{Selection, explain};
-use tracer_format::schema::Nanos;
+use tracer_format::schema::{Nanos, RequestId};
 use tracer_format::text::escape_controls;
 
 /// Renders the tables of the terminal's summary, except for calls, which have their own section.
@@ -90,6 +90,25 @@ pub fn slowest_call(
     Ok(Some(html! {
         section #slowest {
             h2 { "The slowest call" }
+            (critical_path(&path))
+        }
+    }))
+}
+
+/// Renders the critical path of the slowest request, unless that is the one already `explained`.
+pub fn slowest_request(
+    selection: &Selection,
+    requests: &Requests,
+    explained: Option<i64>,
+) -> Result<Option<Markup>> {
+    let slowest = requests.slowest().and_then(|row| row.figures.slowest_request_id);
+    let Some(id) = slowest.filter(|&id| Some(id) != explained) else { return Ok(None) };
+    let answer = explain::explain(selection, &explain::Question::Request(RequestId(id)))?;
+    let Some(path) = answer.summary()?.path else { return Ok(None) };
+    let path = PathText::new(selection, path)?;
+    Ok(Some(html! {
+        section #slowest-request {
+            h2 { "The slowest request" }
             (critical_path(&path))
         }
     }))

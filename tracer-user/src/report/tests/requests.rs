@@ -126,14 +126,18 @@ fn a_linked_request_counts_once_and_any_other_goes_by_its_address() {
 #[test]
 fn the_summary_opens_with_requests_and_leads_to_the_slowest() {
     let stored = shop();
-    for flags in ["", "--by request"] {
-        let screen = report_on(&stored.path(), flags).0;
-        assert!(screen.contains("Slowest: GET /cart had no answer after 400ms at java in app."));
-        assert!(screen.contains(" --request 4` shows why"), "{screen}");
-    }
+    let screen = report_on(&stored.path(), "--by request").0;
+    assert!(screen.contains("Slowest: GET /cart had no answer after 400ms at java in app."));
+    assert!(screen.contains(" --request 4` shows why"), "{screen}");
     let screen = report_on(&stored.path(), "").0;
     assert!(screen.split("\n\n").nth(1).unwrap().starts_with("REQUESTS (5 of 6)"), "{screen}");
     assert!(screen.lines().count() <= 30, "{screen}");
+    assert_eq!(screen.matches(" --request 4` shows").count(), 1, "{screen}");
+
+    let failed = Request { failed: Some(true), ..served(2, 2, "GET /b", 0, 1) };
+    let stored = store(vec![served(1, 2, "GET /a", 0, 2), failed], vec![]);
+    let screen = report_on(&stored.path(), "-n 1").0;
+    assert!(screen.contains("Not shown: 1 of 1 GET /b failed at java in app."), "{screen}");
 
     let without = Stored::new(rows(), 1000, json!({"classes": ["sched"]}));
     assert!(report_on(&without.path(), "--by request").1.unwrap().ends_with("with --requests"));
