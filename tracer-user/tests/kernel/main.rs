@@ -68,6 +68,7 @@ mod refusals;
 mod release;
 mod report;
 mod request_links;
+mod request_readers;
 mod request_servers;
 mod samples;
 mod sched;
@@ -145,6 +146,7 @@ fn main() -> ExitCode {
         refusals::TESTS,
         readers::TESTS,
         report::TESTS,
+        request_readers::TESTS,
         secrets::TESTS,
         redact::TESTS,
         damage::TESTS,
