@@ -68,17 +68,23 @@ fn is_letters(part: &[u8]) -> bool {
                     || part.get(end + 1).is_some_and(u8::is_ascii_lowercase))
         });
         if begins_word {
-            if !is_pronounceable(&part[start..end]) {
+            let word = &part[start..end];
+            let is_acronym = word.len() >= 2 && word.iter().all(u8::is_ascii_uppercase);
+            let is_alone = word.len() == part.len();
+            if !is_pronounceable(word) || !(is_alone || is_acronym || word.iter().any(is_vowel)) {
                 return false;
             }
             (start, words) = (end, words + 1);
         }
     }
-    words == 1 || words * 3 <= part.len()
+    words == 1 || words * 5 <= part.len() * 2
+}
+
+fn is_vowel(letter: &u8) -> bool {
+    b"aeiouy".contains(&letter.to_ascii_lowercase())
 }
 
 fn is_pronounceable(word: &[u8]) -> bool {
-    let is_vowel = |letter: &u8| b"aeiouy".contains(&letter.to_ascii_lowercase());
     let vowels = word.iter().filter(|letter| is_vowel(letter)).count();
     let rare = word.iter().filter(|letter| b"jqxz".contains(&letter.to_ascii_lowercase())).count();
     let letters_per_vowel = if word.len() < 14 { 7 } else { 4 };

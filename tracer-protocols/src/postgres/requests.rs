@@ -192,8 +192,11 @@ impl Postgres {
                 step.statement = Some(name);
             }
             b'D' if step.statement.is_none() => {
-                let table = if body.byte() == Ok(b'S') { &self.statements } else { &self.portals };
-                step.statement = body.c_string().ok().map(|name| table.name(hash(name), names));
+                step.statement = Some(match (body.byte(), body.c_string()) {
+                    (Ok(b'S'), Ok(name)) => self.statements.name(hash(name), names),
+                    // No Bind came with it, so it is most likely one that DECLARE made.
+                    _ => names.fixed("(cursor)"),
+                });
             }
             b'E' => {
                 let name = match body.c_string() {

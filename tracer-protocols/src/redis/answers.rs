@@ -77,6 +77,7 @@ impl Answers {
             }
             Some(request) => {
                 self.is_subscribed &= request.detail.kind != Kind::Reset;
+                request.status = request.status.take().or_else(|| names.status("OK", false));
                 open.end(0, RequestEnded::Response, out);
             }
             None if is_answer => out.ledger.pairing.note_stray(),
@@ -129,7 +130,7 @@ impl Answers {
             }
             _ => Role::Answer,
         };
-        if let Some(request) = request {
+        if let Some(request) = request.filter(|_| self.role == Role::Answer) {
             request.status = match line {
                 [b'-', error @ ..] => error_status(error, names),
                 [b'!', ..] => error_status(b"", names),

@@ -20,13 +20,18 @@ use crate::wire::{Cursor, Input, Mismatch, Verdict, number, require, upper};
 
 /// Judges whether the bytes begin an array with a command, or two inline commands.
 pub fn is_request(bytes: &[u8]) -> Verdict {
-    let mut cursor = Cursor(bytes);
-    if bytes.first() != Some(&b'*') {
-        // One alone is too like other protocols' commands. Its answer decides.
-        let first = inline_command(&mut cursor)?;
-        let second = inline_command(&mut cursor)?;
-        return require(first.iter().chain(second).all(u8::is_ascii_uppercase));
+    if bytes.starts_with(b"*") {
+        return is_array(bytes);
     }
+    // One alone is too like other protocols' commands. Its answer decides.
+    let mut cursor = Cursor(bytes);
+    let first = inline_command(&mut cursor)?;
+    let second = inline_command(&mut cursor)?;
+    require(first.iter().chain(second).all(u8::is_ascii_uppercase))
+}
+
+fn is_array(bytes: &[u8]) -> Verdict {
+    let mut cursor = Cursor(bytes);
     let mut header = |kind| {
         cursor.expect(kind)?;
         let count = number(cursor.run(7, |byte| byte.is_ascii_digit())?, 10).filter(|&it| it > 0);
@@ -58,10 +63,10 @@ pub fn is_inline_exchange(request: &[u8], answer: u8) -> bool {
         && inline_command(&mut Cursor(request)).is_ok_and(|word| !is_pop3(word))
 }
 
-/// Judges whether the bytes begin a command, on a connection that is known to be Redis's.
-fn is_next_request(bytes: &[u8]) -> Verdict {
+/// Judges whether the bytes begin a command of a client that is known to send inline ones.
+fn is_any_request(bytes: &[u8]) -> Verdict {
     match bytes.first() {
-        Some(b'*') => is_request(bytes),
+        Some(b'*') => is_array(bytes),
         _ => require(inline_command(&mut Cursor(bytes))?.iter().all(u8::is_ascii_uppercase)),
     }
 }
@@ -110,7 +115,8 @@ impl Parser for Redis {
     }
 
     fn recognizer(&self) -> Option<fn(&[u8]) -> Verdict> {
-        Some(is_next_request)
+        // A word of an array, or a value, can look like an inline command.
+        Some(if self.calls.is_inline { is_any_request } else { is_array })
     }
 
     fn restart(&mut self, from: Party) {

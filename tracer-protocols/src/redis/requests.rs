@@ -31,11 +31,13 @@ pub struct Calls {
     /// The command's name, while another of its words may change that.
     name: Option<Name>,
     replies: Replies,
+    /// The latest command was a line and not an array.
+    pub is_inline: bool,
 }
 
 impl Calls {
     pub fn restart(&mut self) {
-        *self = Self { replies: self.replies, ..Self::default() };
+        *self = Self { replies: self.replies, is_inline: self.is_inline, ..Self::default() };
     }
 
     /// Reads up to the end of a command.
@@ -56,6 +58,7 @@ impl Calls {
                 _ => return Err(Stop::Garbage),
             }
             (self.words, self.kind) = (0, Kind::Plain);
+            self.is_inline = input.peek() != Some(b'*');
         }
         let at = input.at;
         let is_whole = self.read_words(input, open, names, out);
@@ -105,6 +108,7 @@ impl Calls {
         let mut buffer = [0; MAX_WORD];
         let capitals = upper(word, &mut buffer);
         let Command { name, kind } = match (self.name.take(), self.kind, capitals) {
+            (None, _, []) => Command { name: names.fixed("(unknown command)"), kind: Kind::Plain },
             (None, ..) => names.redis.find(capitals, capitals == word),
             (Some(name), Kind::Container, _) => names.redis.find_within(&name, capitals),
             (Some(name), Kind::MayBlock, b"BLOCK") => Command { name, kind: Kind::Blocking },

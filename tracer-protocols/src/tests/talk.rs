@@ -15,8 +15,9 @@ pub enum Step {
     Holed(Party, Vec<u8>, usize, usize),
     /// A call that is lost, or that came before the recording.
     Unseen(Party, usize),
+    /// The last call of a loss.
+    Lost(Party, usize),
     Missed(Party, usize),
-    Lose,
     Close(Party),
     Wait(Nanos),
 }
@@ -58,7 +59,7 @@ impl Talk {
     }
 
     pub fn lose(self) -> Self {
-        self.then(Step::Lose)
+        self.then(Step::Lost(Client, 0))
     }
 
     pub fn close(self) -> Self {
@@ -99,7 +100,10 @@ impl Talk {
                 Step::Holed(from, ref bytes, ..) => observer.feed(from, 0, bytes, true, names),
                 Step::Unseen(from, bytes) => observer.pass(from, bytes as u64),
                 Step::Missed(from, bytes) => observer.missed(from, bytes as u64),
-                Step::Lose => observer.lose(),
+                Step::Lost(from, bytes) => {
+                    observer.pass(from, bytes as u64);
+                    observer.lose();
+                }
                 Step::Close(from) => observer.close(from),
                 Step::Wait(dur) => observer.wait(dur),
             }

@@ -18,6 +18,9 @@ use crate::reporter::Reporter;
 use crate::session::{Next, Parser};
 use crate::wire::{Input, Mismatch, Sniffer};
 
+/// MySQL's compressed protocol has a header of this size, and a plain packet after it.
+const COMPRESSED_HEADER: u64 = 7;
+
 pub struct Unknown {
     turns: Turns,
     tls: Option<Tls>,
@@ -87,10 +90,13 @@ impl Unknown {
             self.turns.note_known_answer();
         }
         let verdict = self.sniffer.offer(input, |bytes| recognize(bytes, *from, self.may_be_plain));
-        let starts_turn = self.turn == Some((*from, self.sniffer.at));
+        let in_turn = self.turn.map_or(0, |(_, start)| self.sniffer.at.saturating_sub(start));
+        let starts_turn = in_turn == 0;
         match verdict {
             // Within a turn, what looks like the other side's message is more likely a payload.
-            Ok((found, sender)) if sender == *from || starts_turn => {
+            Ok((found, sender))
+                if starts_turn || (sender == *from && in_turn != COMPRESSED_HEADER) =>
+            {
                 if sender != *from {
                     self.turns.abandon(None, out);
                     out.ledger.side = out.ledger.side.other();

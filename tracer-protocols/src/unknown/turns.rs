@@ -13,7 +13,7 @@ const SILENCE: Nanos = 1_000_000_000;
 /// How long an answer is awaited after what may have been only a session ticket.
 const SILENCE_AFTER_TICKET: Nanos = 60 * SILENCE;
 /// An unanswered last message of at most this size is a goodbye, such as `QUIT`.
-const MAX_GOODBYE: u64 = 8;
+const MAX_GOODBYE: u64 = 12;
 const MAX_TLS_GOODBYE: u64 = 40;
 /// After so many turns of WebSocket frames in a row, the connection is taken for a WebSocket.
 const WEBSOCKET_TURNS: u8 = 3;
@@ -120,9 +120,13 @@ impl Turns {
 
     fn finish(&mut self, request: Request<Turn>, ended: RequestEnded, out: &mut Reporter) {
         let is_websocket = request.detail.frames.iter().all(Walker::is_whole);
+        if self.gets_row(&request) {
+            out.end(request, ended);
+        } else {
+            out.discard(request);
+        }
         self.websocket_turns =
             if is_websocket { self.websocket_turns.saturating_add(1) } else { 0 };
-        if self.gets_row(&request) { out.end(request, ended) } else { out.discard(request) }
     }
 
     fn gets_row(&self, request: &Request<Turn>) -> bool {

@@ -1,18 +1,19 @@
 //! HTTP/1.0 and HTTP/1.1.
 
+mod answers;
 mod message;
+mod requests;
 
-use memchr::memchr;
 use tracer_format::schema::{Protocol, RequestEnded};
 
-use self::message::{MAX_START_LINE, Message, Part, Step, Upgrade};
-use super::v2::Http2;
-use super::{METHODS, Target, method, pathless_name, status};
+use self::answers::status_code;
+use self::message::{Message, Part, Step};
+use super::{METHODS, Target, pathless_name};
 use crate::party::Party;
 use crate::queue::{Queue, Requests};
 use crate::reporter::{Reporter, Request};
-use crate::session::{Ending, Next, Parser, Stop};
-use crate::wire::{Cursor, Input, Mismatch, Verdict, WINDOW, hash, number, require};
+use crate::session::{Ending, Parser, Stop};
+use crate::wire::{Cursor, Input, Mismatch, Verdict, WINDOW, hash, require};
 use crate::{Names, Naming};
 
 pub fn is_request(bytes: &[u8]) -> Verdict {
@@ -69,114 +70,6 @@ pub struct Http1 {
     code: u16,
     /// The client was refused before it sent its body, and may never send it.
     may_skip_body: bool,
-}
-
-impl Http1 {
-    fn request_line(&mut self, line: &[u8], names: &mut Names) -> Result<(), Stop> {
-        let (word, rest) = line.split_at(memchr(b' ', line).ok_or(Stop::Garbage)?);
-        let target =
-            match rest[1..].strip_suffix(b" HTTP/1.1").or(rest[1..].strip_suffix(b" HTTP/1.0")) {
-                Some(target) => target,
-                None if line.len() >= MAX_START_LINE - 1 => &rest[1..],
-                None => return Err(Stop::Garbage),
-            };
-        if !word.iter().all(|&byte| byte.is_ascii_uppercase() || b"-_".contains(&byte)) {
-            return Err(Stop::Garbage);
-        }
-        if let Some(Request { detail, .. }) = self.open.back_mut() {
-            (detail.method, detail.target) = (method(word), Some(Target::new(target, names)));
-        }
-        Ok(())
-    }
-
-    fn read_request(
-        &mut self,
-        input: &mut Input,
-        names: &mut Names,
-        out: &mut Reporter,
-    ) -> Result<(), Stop> {
-        let at = input.at;
-        let step = self.request.read(input);
-        self.open.sent(input.at - at);
-        match step {
-            Ok(Step::StartLine(line)) => self.request_line(&line, names)?,
-            Ok(Step::TraceId(id)) => {
-                if let Some(request) = self.open.back_mut() {
-                    (request.detail.trace_id, request.is_named) = (Some(id), false);
-                }
-            }
-            Ok(Step::EndOfHead) => {
-                self.request.begin_body(false);
-                self.announce_newest(names, out);
-            }
-            Ok(Step::More | Step::End) => {}
-            Err(Stop::Hole) if self.request.lines.held().len() == MAX_START_LINE => {
-                let lines = std::mem::take(&mut self.request.lines);
-                self.request_line(lines.held(), names)?;
-                return Err(Stop::Hole);
-            }
-            Err(stop) => return Err(stop),
-        }
-        Ok(())
-    }
-
-    fn announce_newest(&mut self, names: &mut Names, out: &mut Reporter) {
-        if let Some(request) = self.open.back_mut().filter(|it| !it.is_named) {
-            request.announce(names, out);
-        }
-    }
-
-    fn end_of_head(&mut self, names: &mut Names, out: &mut Reporter) -> Result<(), Stop> {
-        let code = self.code;
-        if code < 200 && code != 101 {
-            self.answer.restart();
-            self.request.head.expects_continue &= code != 100;
-            return Ok(());
-        }
-        let Some(request) = self.open.front_mut() else { return Err(Stop::Garbage) };
-        let is_trusted = out.trusts(request);
-        let Exchange { method, target, is_event_stream, .. } = &mut request.detail;
-        let method = *method;
-        let is_renamed =
-            is_trusted && target.as_mut().is_some_and(|it| it.note_status(code, method, names));
-        *is_event_stream = is_trusted && self.answer.head.is_event_stream;
-        if is_renamed || *is_event_stream {
-            request.announce(names, out);
-        }
-        let next = match (code, self.answer.head.upgrade) {
-            (101, Upgrade::Http2) => {
-                let first = self.open.take_oldest();
-                return Err(Stop::Switch(Next::Parser(Box::new(Http2::new(first)))));
-            }
-            (101, Upgrade::WebSocket) => Some(Next::Silent),
-            (101, Upgrade::Other) => Some(Next::Opaque),
-            (200..300, _) if method == "CONNECT" => Some(Next::Opaque),
-            _ => None,
-        };
-        request.status = status(code, names);
-        let is_bodiless = next.is_some() || method == "HEAD" || matches!(code, 204 | 304);
-        if is_bodiless || !self.answer.begin_body(true) {
-            self.end_of_answer(out);
-        }
-        next.map_or(Ok(()), |next| Err(Stop::Switch(next)))
-    }
-
-    fn end_of_answer(&mut self, out: &mut Reporter) {
-        self.answer.restart();
-        self.open.end(0, RequestEnded::Response, out);
-        self.may_skip_body = self.open.is_empty()
-            && self.request.head.expects_continue
-            && !self.request.is_between();
-    }
-}
-
-fn status_code(line: &[u8]) -> Option<u16> {
-    match line.strip_prefix(b"HTTP/1.")? {
-        [_, b' ', code @ ..] if matches!(code.get(3), None | Some(b' ')) => {
-            number(code.get(..3)?, 10).filter(|&code| code >= 100).map(|code| code as u16)
-        }
-        _ => None,
-    }
 }
 
 impl Parser for Http1 {

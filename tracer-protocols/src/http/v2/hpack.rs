@@ -48,20 +48,23 @@ pub enum Field {
 
 struct Entry {
     kind: Kind,
-    field: Field,
+    /// `None` for a field that does not matter, as most do not.
+    field: Option<Box<Field>>,
     /// Less than the encoder counts for it, which is its name and its value without compression.
     size: u16,
 }
 
 pub struct Table {
     entries: VecDeque<Entry>,
+    /// How many of them hold a field.
+    fields: usize,
     size: usize,
     max_size: usize,
 }
 
 impl Default for Table {
     fn default() -> Self {
-        Self { entries: VecDeque::new(), size: 0, max_size: DEFAULT_SIZE }
+        Self { entries: VecDeque::new(), fields: 0, size: 0, max_size: DEFAULT_SIZE }
     }
 }
 
@@ -85,7 +88,7 @@ enum Instruction<'a> {
 
 impl Table {
     pub fn clear(&mut self) {
-        (self.entries, self.size) = (VecDeque::new(), 0);
+        *self = Self { max_size: self.max_size, ..Self::default() };
     }
 
     /// Visits a block's fields. It fails if the block is cut short or invalid.
@@ -112,7 +115,7 @@ impl Table {
                         let size = ENTRY_OVERHEAD + value.bytes.len();
                         self.add(Entry {
                             kind,
-                            field: field.clone(),
+                            field: (!matches!(field, Field::Other)).then(|| field.clone().into()),
                             size: size.min(MAX_SIZE) as u16,
                         });
                     }
@@ -129,7 +132,9 @@ impl Table {
             && let Some(oldest) = self.entries.pop_back()
         {
             self.size -= usize::from(oldest.size);
+            self.fields -= usize::from(oldest.field.is_some());
         }
+        self.fields += usize::from(entry.field.is_some());
         self.entries.push_front(entry);
     }
 
@@ -154,15 +159,15 @@ impl Table {
             6 | 7 => Field::Scheme,
             8..=14 => Field::Status([200, 204, 206, 304, 400, 404, 500][index - 8]),
             ..=STATIC_ENTRIES => Field::Other,
-            _ => {
-                let entry = self.entries.get(index - STATIC_ENTRIES - 1);
-                entry.map_or(Field::Unknown, |entry| entry.field.clone())
-            }
+            _ => match self.entries.get(index - STATIC_ENTRIES - 1) {
+                Some(entry) => entry.field.as_deref().cloned().unwrap_or(Field::Other),
+                None => Field::Unknown,
+            },
         }
     }
 
     pub fn heap_bytes(&self) -> usize {
-        self.entries.capacity() * size_of::<Entry>()
+        self.entries.capacity() * size_of::<Entry>() + self.fields * size_of::<Field>()
     }
 }
 

@@ -1,0 +1,5 @@
+#![no_main]
+
+use tracer_protocols::fuzz;
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| fuzz::stream(fuzz::HTTP1, bytes));

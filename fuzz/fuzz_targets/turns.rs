@@ -1,0 +1,8 @@
+#![no_main]
+
+use tracer_protocols::fuzz;
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    fuzz::stream(b"", bytes);
+    fuzz::stream(fuzz::TLS, bytes);
+});
