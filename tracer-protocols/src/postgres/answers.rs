@@ -28,6 +28,10 @@ impl Postgres {
         out: &mut Reporter,
     ) -> Result<(), Stop> {
         let at = input.at;
+        if self.answers.is_between() && skip_rows(input) {
+            self.open.answered(input.at - at, out);
+            return Ok(());
+        }
         if self.answers.is_between() && !KINDS.contains(&input.peek().ok_or(Stop::Hole)?) {
             return Err(Stop::Garbage);
         }
@@ -130,6 +134,18 @@ impl Postgres {
             }
         }
     }
+}
+
+/// Passes whole rows, which are most of a large answer. Returns whether there were any.
+fn skip_rows(input: &mut Input) -> bool {
+    let mut rest = input.bytes;
+    while let [b'D', a, b, c, d, ..] = *rest
+        && let length @ 4.. = u32::from_be_bytes([a, b, c, d]) as usize
+        && let Some(after) = rest.get(1 + length..)
+    {
+        rest = after;
+    }
+    input.skipped == 0 && input.skip((input.bytes.len() - rest.len()) as u64) > 0
 }
 
 fn error_status(fields: &[u8], names: &mut Names) -> Option<Status> {

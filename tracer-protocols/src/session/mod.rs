@@ -107,7 +107,7 @@ impl Session {
         }
         match search.sniffer.offer(input, recognizer) {
             Ok(()) => {
-                let Sniffer { held, at } = std::mem::take(&mut search.sniffer);
+                let Sniffer { held, at, .. } = std::mem::take(&mut search.sniffer);
                 self.search = None;
                 return self.parser.read_requests(&mut Input::replay(at, &held), names, out);
             }

@@ -104,6 +104,15 @@ fn tickets_that_cross_the_first_request_are_not_its_answer() {
 }
 
 #[test]
+fn javas_padded_alerts_are_no_request() {
+    let alerts = data(35).repeat(2);
+    let new = hello().client(join([&record(20, 1), &data(85)])).client(data(100)).server(data(300));
+    tls_gives(new.client(&alerts).server(&alerts).close(), &[":8443 => 4-5"]);
+    let old = talk().client(data(100)).server(data(300));
+    tls_gives(old.client(&alerts).server(data(19)).close(), &[":8443 => 1-2"]);
+}
+
+#[test]
 fn an_old_tls_connection_is_timed() {
     let talk =
         talk().server("the end of a record").client(data(100)).server(data(16_401).repeat(3));

@@ -127,7 +127,7 @@ impl Unknown {
                 self.sniffer.clear();
             }
             Found::Tls => {
-                let Sniffer { held, at } = std::mem::take(&mut self.sniffer);
+                let Sniffer { held, at, .. } = std::mem::take(&mut self.sniffer);
                 self.turns.begin_tls(from, at, held.len() as u64, out);
                 self.tls = Some(Tls::new(from));
                 self.read_tls(from, &mut Input::replay(at, &held), out);
@@ -137,7 +137,7 @@ impl Unknown {
     }
 
     fn switch(&mut self, parser: Box<dyn Parser>, from: Party, out: &mut Reporter) -> Next {
-        let Sniffer { held, at } = std::mem::take(&mut self.sniffer);
+        let Sniffer { held, at, .. } = std::mem::take(&mut self.sniffer);
         self.turns.abandon((from == Party::Client).then_some(at), out);
         Next::Recognized { parser, from, at, held }
     }

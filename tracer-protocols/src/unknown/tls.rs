@@ -15,8 +15,11 @@ const MAX_RECORD: usize = (1 << 14) + 2048;
 
 /// The size of an alert in TLS 1.3.
 const ALERT: u16 = 19;
+/// Java pads each record, so its alerts have the size of other programs' short messages.
+const PADDED_ALERT: u16 = 35;
+const PADDED_FINISHED: u16 = 85;
 /// The sizes of a Finished message with SHA-256 and with SHA-384, and of the latter with Java's padding.
-const FINISHED: [u16; 3] = [53, 69, 85];
+const FINISHED: [u16; 3] = [53, 69, PADDED_FINISHED];
 /// No ClientHello is this small, and no Finished message of TLS 1.2 is larger.
 const MAX_OLD_FINISHED: u16 = 96;
 const MAX_TICKET: u16 = 4096;
@@ -66,12 +69,19 @@ struct Half {
 pub struct Tls {
     halves: [Half; 2],
     stage: Stage,
+    client_pads: bool,
+    has_alerted: bool,
 }
 
 impl Tls {
     /// A record from that side comes next.
     pub fn new(from: Party) -> Self {
-        let mut tls = Self { halves: Default::default(), stage: Stage::Joined };
+        let mut tls = Self {
+            halves: Default::default(),
+            stage: Stage::Joined,
+            client_pads: false,
+            has_alerted: false,
+        };
         tls.halves[from.other() as usize].is_lost = true;
         tls
     }
@@ -162,9 +172,15 @@ impl Tls {
             };
             return Content::Control;
         }
+        self.client_pads |=
+            is_client && size == PADDED_FINISHED && matches!(self.stage, Hello { .. });
+        let may_pad = self.has_alerted || (is_client && self.client_pads);
+        if size == ALERT || (size == PADDED_ALERT && may_pad) {
+            self.has_alerted = true;
+            return Content::Control;
+        }
         let content;
         (self.stage, content) = match self.stage {
-            _ if size == ALERT => return Content::Control,
             Hello { .. } | Certificate(_) if !is_client => return Content::Control,
             Hello { .. } | Certificate(_) if FINISHED.contains(&size) => {
                 (Finished, Content::Control)

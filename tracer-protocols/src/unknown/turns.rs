@@ -15,6 +15,8 @@ const SILENCE_AFTER_TICKET: Nanos = 60 * SILENCE;
 /// An unanswered last message of at most this size is a goodbye, such as `QUIT`.
 const MAX_GOODBYE: u64 = 12;
 const MAX_TLS_GOODBYE: u64 = 40;
+/// The two padded alerts with which Java closes a TLS connection.
+const JAVA_GOODBYE: u64 = 80;
 /// After so many turns of WebSocket frames in a row, the connection is taken for a WebSocket.
 const WEBSOCKET_TURNS: u8 = 3;
 
@@ -137,6 +139,7 @@ impl Turns {
             None => {
                 self.has_answered
                     && request.request_bytes > max_goodbye
+                    && !(self.is_tls && request.request_bytes == JAVA_GOODBYE)
                     && !(self.websocket_turns > 0 && frames[Party::Client as usize].is_whole())
             }
         }

@@ -27,11 +27,18 @@ impl Frames {
     }
 
     /// Returns whether the header is whole. The caller must then call [`Self::expect_body`].
+    #[inline]
     pub fn read_header(&mut self, input: &mut Input, size: usize) -> Result<bool, Stop> {
         if input.skipped > 0 {
             return Err(Stop::Hole);
         }
         let filled = usize::from(self.filled);
+        // A copy of a fixed size is quicker.
+        if let (0, Some(header)) = (filled, input.bytes.first_chunk()) {
+            self.header = *header;
+            input.skip(size as u64);
+            return Ok(true);
+        }
         let bytes = input.take(size.saturating_sub(filled));
         self.header[filled..filled + bytes.len()].copy_from_slice(bytes);
         self.filled += bytes.len() as u8;
@@ -45,6 +52,7 @@ impl Frames {
     }
 
     /// Returns the wanted part of the body, up to its first hole, once all of the body has passed.
+    #[inline]
     pub fn read_body<'a>(&mut self, input: &mut Input<'a>) -> Option<Cow<'a, [u8]>> {
         if input.skipped > 0 {
             self.wanted = 0;

@@ -11,6 +11,8 @@ pub struct Sniffer {
     pub held: Vec<u8>,
     /// Where the latest candidate began.
     pub at: u64,
+    /// A bit for each of the first held bytes that began a later call, and so is a candidate too.
+    starts: u64,
 }
 
 impl Sniffer {
@@ -21,17 +23,23 @@ impl Sniffer {
             Err(Mismatch::TooShort) if bytes.len() >= WINDOW => Err(Mismatch::No),
             verdict => verdict,
         };
-        let before = self.held.len();
-        if before > 0 && input.skipped == 0 {
+        while !self.held.is_empty() && input.skipped == 0 {
+            let before = self.held.len();
             self.held.extend_from_slice(prefix(input.bytes, WINDOW - before));
-            match judge(&self.held) {
-                Err(Mismatch::No) => {}
-                Err(Mismatch::TooShort) => return Err(Mismatch::TooShort),
-                found => {
-                    self.held.truncate(before);
-                    return found;
-                }
+            let verdict = judge(&self.held);
+            if matches!(verdict, Err(Mismatch::TooShort)) {
+                self.starts |= u64::from(input.starts_call).unbounded_shl(before as u32);
+                return verdict;
             }
+            self.held.truncate(before);
+            if verdict.is_ok() {
+                return verdict;
+            }
+            let next =
+                if self.starts == 0 { before } else { self.starts.trailing_zeros() as usize };
+            self.held.drain(..next);
+            self.at += next as u64;
+            self.starts = self.starts.unbounded_shr(next as u32) & !1;
         }
         self.clear();
         if !input.starts_call || input.skipped > 0 {
@@ -46,6 +54,6 @@ impl Sniffer {
     }
 
     pub fn clear(&mut self) {
-        self.held = Vec::new();
+        (self.held, self.starts) = (Vec::new(), 0);
     }
 }

@@ -41,7 +41,7 @@ impl Http2 {
         }
         match sniffer.offer(input, |bytes| is_next_frame(bytes, latest)) {
             Ok(()) => {
-                let Sniffer { held, at } = std::mem::take(&mut **sniffer);
+                let Sniffer { held, at, .. } = std::mem::take(&mut **sniffer);
                 *search = None;
                 return self.read(from, &mut Input::replay(at, &held), names, out);
             }
