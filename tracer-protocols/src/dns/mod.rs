@@ -3,6 +3,8 @@
 mod datagrams;
 mod message;
 
+use std::borrow::Cow;
+
 use tracer_format::schema::{Protocol, RequestEnded};
 
 pub use self::datagrams::Datagrams;
@@ -30,11 +32,10 @@ pub struct Stream {
     answers: Frames,
 }
 
-/// Returns the beginning of a message and its whole size, once it has passed.
-fn read<'a>(
-    frames: &mut Frames,
-    input: &mut Input<'a>,
-) -> Result<Option<(std::borrow::Cow<'a, [u8]>, u64)>, Stop> {
+/// The beginning of a message, and its whole size.
+type Passed<'a> = (Cow<'a, [u8]>, u64);
+
+fn read<'a>(frames: &mut Frames, input: &mut Input<'a>) -> Result<Option<Passed<'a>>, Stop> {
     let length =
         |frames: &Frames| usize::from(u16::from_be_bytes([frames.header[0], frames.header[1]]));
     if !frames.in_body() {

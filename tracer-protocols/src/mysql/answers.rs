@@ -75,7 +75,10 @@ impl Mysql {
         if let Stage::Authentication { will_compress } = self.stage {
             return match body.first() {
                 Some(&OK) if will_compress => Err(Stop::Switch(Next::Opaque)),
-                Some(&(OK | ERROR)) => Ok(self.stage = Stage::Commands),
+                Some(&(OK | ERROR)) => {
+                    self.stage = Stage::Commands;
+                    Ok(())
+                }
                 _ => Ok(()),
             };
         }
@@ -175,7 +178,10 @@ impl Mysql {
                 }
                 (definitions > 0).then_some(Expected::Definitions(definitions as u32))
             }
-            (Expected::Definitions(_), _) if is_eof => return Ok(self.has_eofs = Some(true)),
+            (Expected::Definitions(_), _) if is_eof => {
+                self.has_eofs = Some(true);
+                return Ok(());
+            }
             (Expected::Definitions(1), _) => {
                 self.may_owe_eof = self.has_eofs.is_none() && is_last_of_call;
                 self.has_eofs.unwrap_or(!is_last_of_call).then_some(Expected::Eof)
