@@ -10,7 +10,11 @@ mod support;
 mod containers;
 mod engine;
 mod names;
+mod requests;
 
 fn main() -> std::process::ExitCode {
-    support::main(support::Isolation::None, [containers::TESTS, names::TESTS].concat())
+    support::main(
+        support::Isolation::None,
+        [containers::TESTS, names::TESTS, requests::TESTS].concat(),
+    )
 }

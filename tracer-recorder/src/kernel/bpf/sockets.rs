@@ -125,7 +125,8 @@ impl SocketHooks {
 
 impl SocketLinks {
     pub fn watch_unix_closes(&mut self, programs: &mut Programs) -> Result<()> {
-        self.links.push(programs.link_function("unix_release", "unix_release")?);
+        let link = programs.link_function("unix_release", "unix_release");
+        self.links.push(link.context("the kernel refused an fentry program")?);
         Ok(())
     }
 }

@@ -123,6 +123,7 @@ pub fn caveats(features: &Features) -> impl Iterator<Item = (bool, String)> {
             // a message.
             OptionalFeature::Probes
             | OptionalFeature::PacketSenders
+            | OptionalFeature::UnixCloses
             | OptionalFeature::CpuHotplug => None,
             OptionalFeature::HardwareCounters
                 if features.get(&OptionalFeature::Samples) != Some(&Ok(())) =>
