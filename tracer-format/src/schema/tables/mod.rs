@@ -351,7 +351,7 @@ tables! {
         side: Side,
         /// What was spoken.
         protocol: Protocol,
-        /// The route, method, statement or command, [without its values](requests.md#names). An alias in a redacted copy.
+        /// The route, method, statement or command, [without its values](protocols.md#names). An alias in a redacted copy.
         name: Option<Name>,
         /// The protocol's status.
         status: Option<Name>,

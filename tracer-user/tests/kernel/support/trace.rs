@@ -104,7 +104,7 @@ pub struct Trace {
 }
 
 impl Trace {
-    pub const TABLES: [&str; 19] = [
+    pub const TABLES: [&str; 20] = [
         "traces",
         "tasks",
         "runs",
@@ -120,6 +120,7 @@ impl Trace {
         "calls",
         "counters",
         "call_counters",
+        "requests",
         "throttles",
         "marks",
         "gaps",
