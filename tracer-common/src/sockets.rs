@@ -76,7 +76,7 @@ impl Transfer {
     pub const ENDS_CALL: u8 = 4;
     /// An earlier record of the socket was lost.
     pub const AFTER_LOSS: u8 = 8;
-    /// The read left nothing in the socket.
+    /// Nothing is left to read in the socket.
     pub const DRAINED: u8 = 16;
 
     pub const fn has(&self, flag: u8) -> bool {

@@ -67,6 +67,11 @@ impl Connection {
         out.ledger.pairing.note_chunk(sender(out.ledger.side, chunk.direction), chunk.ts);
     }
 
+    /// The next chunk is a write that was made while received bytes were unread.
+    pub fn note_unread(&mut self) {
+        self.ledger.pairing.has_unread = self.ledger.side == Party::Client;
+    }
+
     /// So many bytes passed unseen, at some time since the latest chunk. Unless they lie within a body
     /// of a known length, this is as [`Self::lose`].
     pub fn missed(&mut self, direction: Direction, bytes: u64, events: &mut Vec<Event>) {
@@ -145,6 +150,7 @@ impl Connection {
     }
 
     /// Returns whether it will carry no more requests, as a WebSocket or a replication link.
+    #[cfg(test)]
     pub fn is_silent(&self) -> bool {
         matches!(self.state, State::Silent(_))
     }

@@ -7,8 +7,10 @@
 use crate::party::Party;
 use tracer_format::schema::Nanos;
 
-/// After so long a silence, a request that we do not know of is taken to have been answered.
+/// After so much silence, a request that we do not know of is taken to have been answered.
 const QUIET: Nanos = 100_000_000;
+/// A pause counts toward that if it is this long, and twice as long as the latest wait for an answer.
+const MIN_PAUSE: Nanos = 200_000;
 /// After so many requests in turns, a client that was never seen to pipeline is taken not to.
 const TURNS: u8 = 8;
 
@@ -23,6 +25,13 @@ pub struct Pairing {
     strays: u8,
     /// The time of the latest chunk, if that was the server's and nothing was lost since.
     answered_at: Option<Nanos>,
+    /// The time of the latest chunk, if that was the client's.
+    asked_at: Option<Nanos>,
+    latest_wait: Nanos,
+    /// The sum of the pauses since the doubt began.
+    paused: Nanos,
+    /// Bytes wait unread in the socket, so the silence before the next chunk was none.
+    pub has_unread: bool,
 }
 
 impl Pairing {
@@ -40,7 +49,7 @@ impl Pairing {
     }
 
     pub fn doubt(&mut self) {
-        (self.is_unsure, self.turns) = (true, 0);
+        (self.is_unsure, self.turns, self.paused) = (true, 0, 0);
     }
 
     pub fn lose(&mut self) {
@@ -49,7 +58,12 @@ impl Pairing {
     }
 
     pub fn note_chunk(&mut self, from: Party, ts: Nanos) {
+        if let (Party::Server, Some(asked_at)) = (from, self.asked_at) {
+            self.latest_wait = ts.saturating_sub(asked_at);
+        }
         self.answered_at = (from == Party::Server).then_some(ts);
+        self.asked_at = (from == Party::Client).then_some(ts);
+        self.has_unread = false;
     }
 
     /// Returns whether the server sent the latest chunk.
@@ -58,12 +72,20 @@ impl Pairing {
     }
 
     pub fn is_quiet(&self, now: Nanos) -> bool {
-        self.answered_at.is_some_and(|ts| now.saturating_sub(ts) >= QUIET)
+        self.pause(now) >= QUIET
+    }
+
+    fn pause(&self, now: Nanos) -> Nanos {
+        self.answered_at.filter(|_| !self.has_unread).map_or(0, |ts| now.saturating_sub(ts))
     }
 
     /// The client sends something while no request is open.
     pub fn note_idle(&mut self, now: Nanos) {
-        self.is_unsure = self.is_unsure && !self.is_quiet(now);
+        let pause = self.pause(now);
+        if pause >= self.latest_wait.saturating_mul(2).clamp(MIN_PAUSE, QUIET) {
+            self.paused = self.paused.saturating_add(pause);
+        }
+        self.is_unsure &= self.paused < QUIET;
     }
 
     pub fn note_request(&mut self, overlaps: bool) {

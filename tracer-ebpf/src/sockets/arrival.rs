@@ -69,14 +69,13 @@ pub fn take_tcp(state: &SocketState, sequence: Sequence, record: &mut Transfer) 
 
 /// Works like [`take_tcp`], for a socket that has no sequence numbers.
 #[inline(always)]
-pub fn take(socket: Socket, state: &SocketState, record: &mut Transfer) {
+pub fn take(state: &SocketState, record: &mut Transfer) {
     record.last_arrived_at = state.last_arrived_at.get();
     if record.transport == transport::UDP {
         // Only the latest datagram's time is kept.
         let unread = state.unread.replace(state.unread.get().saturating_sub(1));
         record.arrived_at = if unread == 1 { record.last_arrived_at } else { 0 };
-    } else if socket.queue_len() == 0 {
-        record.flags |= Transfer::DRAINED;
+    } else if record.has(Transfer::DRAINED) {
         record.arrived_at = state.arrived_at.replace(0);
     } else {
         record.arrived_at = state.arrived_at.replace(record.last_arrived_at);

@@ -126,7 +126,11 @@ fn describe<const SENT: bool>(
             record.flags |= Transfer::ACCEPTED;
         }
     }
-    if let Some(sequence) = socket.sequence() {
+    let sequence = socket.sequence();
+    if sequence.map_or_else(|| socket.queue_len(), |sequence| sequence.unread) == 0 {
+        record.flags |= Transfer::DRAINED;
+    }
+    if let Some(sequence) = sequence {
         let (own, other) = match SENT {
             true => (sequence.written, sequence.read),
             false => (sequence.read, sequence.written),
@@ -140,7 +144,7 @@ fn describe<const SENT: bool>(
         record.position = own.replace(own.get().wrapping_add(len));
         record.reverse = state.positions[usize::from(!SENT)].get();
         if !SENT {
-            arrival::take(socket, state, record);
+            arrival::take(state, record);
         }
     }
     true

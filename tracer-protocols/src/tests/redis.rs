@@ -1,4 +1,4 @@
-use super::talk::{Talk, talk};
+use super::talk::{Talk, line, talk};
 use crate::party::Party::{Client, Server};
 use crate::queue::MAX_OPEN;
 use tracer_format::schema::RequestEnded;
@@ -169,6 +169,20 @@ fn a_sliding_window_is_cut_after_a_loss_until_it_pauses() {
         "GET => 6-cut",
         "GET => OK 10-11",
     ]);
+}
+
+#[test]
+fn many_short_pauses_are_as_good_as_a_long_one() {
+    let turn = |talk: Talk, [wait, pause]: [i64; 2]| {
+        talk.client(commands("GET a; GET b")).wait(wait).server("_\r\n_\r\n").wait(pause)
+    };
+    let is_trusted = |times| {
+        let talk = (0..30).fold(talk().server(":1\r\n"), |talk, _| turn(talk, times));
+        let rows = talk.rows();
+        [&rows[10], &rows[59]].map(|row| !line(row).ends_with("cut"))
+    };
+    assert_eq!(is_trusted([0, 5]), [false, true]);
+    assert_eq!(is_trusted([5, 5]), [false, false]);
 }
 
 #[test]

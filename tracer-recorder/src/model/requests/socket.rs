@@ -142,6 +142,9 @@ impl Socket {
                     bytes,
                     ends_call: transfer.has(Transfer::ENDS_CALL),
                 };
+                if transfer.has(Transfer::SENT) && !transfer.has(Transfer::DRAINED) {
+                    self.parser.note_unread();
+                }
                 self.parser.feed(chunk, &mut shared.names, events);
                 Some(call)
             }

@@ -34,7 +34,9 @@ pub fn connection(number: u32, [client, server]: [u32; 2]) -> [End; 2] {
     [(0, client), (1, server)].map(|(own, thread)| End {
         record: Transfer {
             kind: kind::TRANSFER,
-            flags: Transfer::ENDS_CALL | if own == 1 { Transfer::ACCEPTED } else { 0 },
+            flags: Transfer::ENDS_CALL
+                | Transfer::DRAINED
+                | if own == 1 { Transfer::ACCEPTED } else { 0 },
             transport: transport::TCP,
             key: key(thread),
             socket: u64::from(2 * number) + own as u64,

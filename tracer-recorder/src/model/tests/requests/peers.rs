@@ -58,7 +58,6 @@ fn a_unix_request_that_was_on_its_way_at_the_start_shifts_no_link() {
         let end = &mut ends[own];
         (end.record.transport, end.record.peer, end.sent, end.received) =
             (transport::UNIX, peer, 0, 0);
-        end.record.flags |= Transfer::DRAINED;
     }
     let [client, server] = &mut ends;
     for (round, path) in ["/a", "/b", "/c"].into_iter().enumerate() {
