@@ -116,6 +116,8 @@ pub mod pairing {
     pub const NONE: u8 = 4;
     /// The cookie belongs to a trace event with many sites. See [`super::site_key`].
     pub const BY_SITE: u8 = 5;
+    /// The site is in OpenSSL, and belongs to the class `requests`. See [`crate::openssl`].
+    pub const OPENSSL: u8 = 6;
 }
 
 /// Describes a site in one word, which is given to the kernel as the probe's BPF cookie.
@@ -174,13 +176,14 @@ pub struct ProbeSettings {
     /// Calls shorter than this many nanoseconds are left out.
     pub min_duration: u64,
     pub functions: u32,
+    /// So many of the first ids are for the class `calls`. The next are for files with OpenSSL.
+    pub call_functions: u32,
     /// Each function has this many [`Hits`], a power of two, so that CPUs seldom share one.
     pub shards: u32,
     /// The largest number of arguments that any site has.
     pub max_arguments: u32,
     /// How many of them are strings.
     pub texts: u32,
-    pub _pad: u32,
     pub page_shift: u32,
     /// The only user from whose processes the recorder can remove copied breakpoints, or
     /// [`crate::settings::ABSENT`] if it can for all users.

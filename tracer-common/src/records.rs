@@ -35,6 +35,7 @@ pub mod kind {
     pub const TRANSFER: u8 = 48;
     pub const SHUTDOWN: u8 = 49;
     pub const SOCKET_PATH: u8 = 50;
+    pub const SSL_CALL: u8 = 56;
     /// Kinds from this value on belong to records that the recorder creates itself.
     pub const FIRST_SYNTHETIC: u8 = 128;
 }

@@ -26,6 +26,7 @@ mod kernel;
 mod lifecycle;
 mod new_programs;
 mod on_cpu;
+mod openssl;
 mod out_of_scope;
 #[allow(unsafe_code)]
 mod programs;

@@ -8,6 +8,7 @@ use aya_ebpf::macros::{btf_tracepoint, fentry, fexit, kprobe, uprobe};
 use aya_ebpf::programs::{
     BtfTracePointContext as Context, FEntryContext, FExitContext, ProbeContext,
 };
+use tracer_common::probes::pairing;
 use tracer_common::records::class::{CALLS, LIFECYCLE, REQUESTS, SCHED};
 
 use crate::calls::{alerts, remapping};
@@ -250,7 +251,13 @@ on_socket_call! {
 
 #[uprobe]
 fn probe(ctx: ProbeContext) -> u32 {
-    timed!(CALLS, calls::hit(Registers::of(&ctx)));
+    let registers = Registers::of(&ctx);
+    let Some(cookie) = registers.cookie() else { return 0 };
+    if cookie.pairing == pairing::OPENSSL {
+        timed!(REQUESTS, crate::openssl::hit(registers, &{ cookie }));
+    } else if setting!(probes.call_functions) != 0 {
+        timed!(CALLS, calls::hit(registers, cookie));
+    }
     0
 }
 

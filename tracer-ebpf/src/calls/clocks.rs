@@ -12,7 +12,7 @@ use crate::storage::{CallBuffer, Counted, Thread};
 /// thread's switches.
 #[inline(always)]
 pub fn arriving(thread: &Thread, switches: u64, ts: u64) {
-    if setting!(probes.functions) != 0 && switches != 0 && thread.switches.get() == switches {
+    if setting!(probes.call_functions) != 0 && switches != 0 && thread.switches.get() == switches {
         add_wait(thread, ts.saturating_sub(thread.switched_at.get()));
         thread.left_at.set(0);
     }
@@ -21,7 +21,7 @@ pub fn arriving(thread: &Thread, switches: u64, ts: u64) {
 /// Notes that the thread is leaving its CPU. The kernel has already counted that switch.
 #[inline(always)]
 pub fn leaving(task: Task, thread: &Thread) {
-    if setting!(probes.functions) != 0 {
+    if setting!(probes.call_functions) != 0 {
         note_departure(task, thread);
     }
 }
@@ -57,7 +57,7 @@ fn unseen_wait(task: Task, thread: &Thread, switches: u64) -> Option<u64> {
 /// interval was observed.
 #[inline(always)]
 pub fn interval_ended(growth: Option<&[Reading; MAX_COUNTERS]>, switched: bool) {
-    if setting!(probes.functions) == 0 {
+    if setting!(probes.call_functions) == 0 {
         return;
     }
     let Some(caller) = kernel::caller(Task::current(), false) else { return };

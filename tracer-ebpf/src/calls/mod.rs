@@ -26,9 +26,8 @@ use crate::storage::{CallBuffer, Thread};
 
 /// Counts a hit of a uprobe, and records it if the thread is in the scope.
 #[inline(always)]
-pub fn hit(registers: Registers) {
-    let (true, Some(cookie)) = (ring::recording(), registers.cookie()) else { return };
-    let Some(hits) = kernel::hits(cookie.function) else { return };
+pub fn hit(registers: Registers, cookie: Cookie) {
+    let (true, Some(hits)) = (ring::recording(), kernel::hits(cookie.function)) else { return };
     let thread = Thread::of(Task::current());
     if thread.is_some_and(Thread::is_recorder) {
         return;

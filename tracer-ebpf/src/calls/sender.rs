@@ -123,7 +123,7 @@ fn unlist(thread: &Thread, entry: &Call) {
 /// recorded.
 #[inline(always)]
 pub fn release(task: Task, thread: &Thread) {
-    if setting!(probes.functions) != 0
+    if setting!(probes.call_functions) != 0
         && let Some(caller) = kernel::caller(task, false)
     {
         caller.frames.forget();

@@ -14,10 +14,13 @@ use tracer_common::records::{Call, MAX_COUNTERS, ProcessKey, Reading, Text};
 
 use super::maps::{MMAPABLE, TaskStorage};
 use super::{Bytes, Object, Task, X86, at_most, context, read_user_word, setting, this_cpu};
-use crate::storage::{CallBuffer, CallBuffers, Caller};
+use crate::storage::{CallBuffer, CallBuffers, Caller, SslThread};
 
 #[btf_map]
 static CALLERS: TaskStorage<Caller> = TaskStorage::new();
+
+#[btf_map]
+static SSL_THREADS: TaskStorage<SslThread> = TaskStorage::new();
 
 #[btf_map]
 static ARGUMENTS: Array<Arguments, 1> = Array::new();
@@ -79,6 +82,12 @@ pub fn caller(task: Task, create: bool) -> Option<&'static mut Caller> {
 }
 
 #[inline(always)]
+pub fn ssl_thread(task: Task) -> Option<&'static mut SslThread> {
+    // SAFETY: only the uprobe program uses it, and only on its own thread.
+    unsafe { SSL_THREADS.of(task, true) }
+}
+
+#[inline(always)]
 pub fn arguments(row: u16) -> Option<&'static Arguments> {
     ARGUMENTS.get(row.into())
 }
@@ -124,6 +133,12 @@ impl Registers {
     #[inline(always)]
     pub fn return_value(self) -> u64 {
         self.word(10, 0)
+    }
+
+    /// Returns one of a C function's first five integer arguments, at its entry.
+    #[inline(always)]
+    pub fn argument<const INDEX: usize>(self) -> u64 {
+        self.word([14, 13, 12, 11, 9][INDEX], INDEX as u32)
     }
 
     /// Returns the address of the current goroutine, which Go keeps in `r14` or `x28`.

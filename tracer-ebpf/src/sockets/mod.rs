@@ -121,6 +121,8 @@ fn describe<const SENT: bool>(
         let Some(link) = socket.unix_link() else { return false };
         describe_unix(link, state, record);
     } else {
+        // The buffer may last have held the record of a Unix socket.
+        (record.peer, record.delivered_at) = (0, 0);
         socket.copy_endpoints(&mut record.local, &mut record.remote);
         if socket.has_backlog() {
             record.flags |= Transfer::ACCEPTED;

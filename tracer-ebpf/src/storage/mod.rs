@@ -5,9 +5,11 @@
 //! This module calls nothing in the kernel.
 
 mod caller;
+mod openssl;
 mod socket;
 mod thread;
 
 pub use caller::*;
+pub use openssl::*;
 pub use socket::*;
 pub use thread::*;

@@ -28,7 +28,9 @@ pub struct Scope {
 /// given to `Uprobes` later, as they are found.
 #[derive(Clone, Copy, Default)]
 pub struct Probes {
+    /// How many ids there are for the functions of the class `calls`, and for files with OpenSSL.
     pub functions: u32,
+    pub openssl_files: u32,
     /// How many of the functions are known at the start.
     pub first_functions: usize,
     pub sites: u32,
@@ -41,6 +43,13 @@ pub struct Probes {
     pub min_duration: Option<Duration>,
     /// A function that is entered more often than this in a second is detached.
     pub max_rate: Option<u64>,
+}
+
+impl Request {
+    /// Returns whether the user has asked for probes. Those in OpenSSL do not count.
+    pub(super) fn probes_calls(&self) -> bool {
+        self.probes.is_some_and(|probes| probes.functions > 0)
+    }
 }
 
 pub struct ProbedFile {

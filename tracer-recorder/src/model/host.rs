@@ -42,6 +42,9 @@ pub trait Host {
     /// Opens the module of a region that was mapped at the time `ts`.
     fn open(&mut self, pid: Pid, region: &Region, ts: Nanos) -> (ModuleId, ModuleInfo);
 
+    /// Says that a process has begun to speak TLS, so that its OpenSSL can be probed.
+    fn speaks_tls(&mut self, _pid: Pid) {}
+
     /// Returns the time from which a file that changed after it was mapped can be trusted.
     fn in_doubt_until(&mut self, _module: ModuleId) -> Option<Nanos> {
         None

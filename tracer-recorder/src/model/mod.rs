@@ -193,6 +193,7 @@ impl Model {
             }
             Record::CallsLost(lost) => self.calls_lost(lost),
             Record::Transfer(transfer, bytes) => self.transfer(transfer, bytes),
+            Record::SslCall(call, bytes) => self.ssl_call(call, bytes),
             Record::Shutdown(shutdown) => self.shutdown(shutdown),
             Record::SocketPath(record, path) => self.socket_path(record, path),
             Record::Sample(sample, stack) => {

@@ -31,6 +31,9 @@ const SHARES: usize = OptionalClass::ALL.len() + 1;
 /// The cost in the steady threads of one second with no records, in the same unit.
 const IDLE_WEIGHT: f64 = 3000.0;
 
+/// The classes that have probes.
+const PROBED: [OptionalClass; 2] = [OptionalClass::Calls, OptionalClass::Requests];
+
 /// The running totals at one moment. Times are in nanoseconds.
 #[derive(Default)]
 struct Reading {
@@ -38,8 +41,9 @@ struct Reading {
     /// The time in the eBPF programs.
     in_kernel: [u64; SHARES],
     records: [u64; SHARES],
-    /// How many hits of probes were entries, and how many hits there were in all.
-    hits: (u64, u64),
+    /// How many hits of probes were entries, and how many hits there were in all, for each of
+    /// [`PROBED`].
+    hits: [(u64, u64); 2],
     steady: u64,
     all_threads: u64,
 }
@@ -91,7 +95,8 @@ impl Overhead {
     fn read(&self) -> Reading {
         let progress = *self.progress.borrow();
         let spent = |class| self.event_source.spent(class);
-        let totals = self.event_source.meter.iter().flat_map(|meter| meter.totals());
+        let meter = self.event_source.meter.as_ref();
+        let totals = meter.map(|it| [it.totals(), it.openssl_totals()]).unwrap_or_default();
         let add =
             |sum: (u64, u64), it: HitTotals| (sum.0 + it.entries, sum.1 + it.inside + it.outside);
         let Progress {
@@ -117,7 +122,7 @@ impl Overhead {
                 spent(class::LIFECYCLE),
             ],
             records: [switches, samples, wait_stacks, counts, calls + marks, requests, changes],
-            hits: totals.fold((0, 0), add),
+            hits: totals.map(|totals| totals.into_iter().fold((0, 0), add)),
             steady: proc::cpu_of_own_threads(&STEADY_THREADS),
             all_threads: clock::process_cpu() as u64,
         }
@@ -142,13 +147,15 @@ impl Overhead {
         // Counters are read inside the eBPF program for switches, so their time is subtracted from
         // it.
         spent[0] = (spent[0] - spent[OptionalClass::Counters as usize]).max(0.0);
-        let entries = growth(now.hits.0, before.hits.0);
-        let hits = growth(now.hits.1, before.hits.1);
-        if hits > 0.0
-            && let Some(trap) = self.event_source.meter.as_ref().and_then(|meter| meter.cost())
+        for (class, (now, before)) in PROBED.into_iter().zip(now.hits.into_iter().zip(before.hits))
         {
-            spent[OptionalClass::Calls as usize] +=
-                entries * trap.entry + (hits - entries).max(0.0) * trap.exit;
+            let (entries, hits) = (growth(now.0, before.0), growth(now.1, before.1));
+            if hits > 0.0
+                && let Some(trap) = self.event_source.meter.as_ref().and_then(|meter| meter.cost())
+            {
+                spent[class as usize] +=
+                    entries * trap.entry + (hits - entries).max(0.0) * trap.exit;
+            }
         }
         let all_work: f64 = work.iter().sum();
         let [classes @ .., rest]: [f64; SHARES] =

@@ -1,12 +1,15 @@
 //! Turns the options into a request for the event source, which checks them before anything starts.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use tracer_format::mask::Argv;
+use tracer_format::schema::OptionalClass;
 use tracer_symbols::untrusted::Pid;
 
 use super::containers::SelectedContainers;
 use super::options::Options;
-use super::probing::Planned;
+use super::probing::{OpenSslOptions, Planned};
 use crate::kernel::{self, Request, cgroups, proc};
 
 impl Options {
@@ -26,13 +29,24 @@ impl Options {
         }
         scope.command = !named.command.is_empty() && named.is_empty();
 
+        let openssl = (self.tls_probes && self.on.has(OptionalClass::Requests)).then(|| {
+            let command = named.command.first().filter(|_| scope.command || named.all);
+            OpenSslOptions {
+                command: command.map(|program| program.to_string_lossy().into()),
+                patience: self.file_timeout.unwrap_or(Duration::from_secs(1)),
+            }
+        });
         let (probes, planned) = if self.probing.is_empty() {
-            (None, None)
+            openssl.map(|it| self.probing.plan(&[], Some(it))).transpose()?.unzip()
         } else {
             let members = scope.cgroups.iter().flat_map(|cgroup| cgroup.members());
             let everyone = if named.all { proc::processes() } else { Vec::new() };
             let roots = scope.pids.iter().copied().chain(members).chain(everyone);
-            Some(self.probing.plan(&Vec::from_iter(roots.map(Pid).map(Pid::live_thread)))?).unzip()
+            Some(
+                self.probing
+                    .plan(&Vec::from_iter(roots.map(Pid).map(Pid::live_thread)), openssl)?,
+            )
+            .unzip()
         };
         let request = Request {
             scope,

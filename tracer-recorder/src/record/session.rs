@@ -27,6 +27,7 @@ use super::threads::{join, spawn};
 use crate::capture;
 use crate::containers::Containers;
 use crate::flight::Rules;
+use crate::kernel::uprobes::Mailbox;
 use crate::kernel::{EventSource, EventSourceHandle, clock, proc};
 use crate::model::{self, Model, Probed};
 
@@ -53,6 +54,8 @@ pub struct Session {
 /// The results of the lookups that are made before a recording starts.
 pub struct Plan {
     pub probed: Probed,
+    /// Where to say which processes may use OpenSSL, if that is to be probed.
+    pub hints: Option<Arc<Mailbox>>,
     pub rules: Rules,
     pub command_pid: Option<u32>,
     pub destination: Option<Destination>,
@@ -119,6 +122,7 @@ impl Session {
             symbols,
             Containers::new(timeout),
             runtime_map,
+            plan.hints,
             origin.events.clone(),
         ));
         let model = Model::new(model::Config { last_id: opened.last_id, ..config }, host);

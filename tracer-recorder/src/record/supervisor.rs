@@ -79,6 +79,12 @@ pub fn run(options: &Options, observer: &mut dyn RecordingObserver) -> Result<Ou
         selected.follow(&mut event_source)?;
     }
     let ((events, inbox), mut probes) = (Events::new(), None);
+    if planned.is_some() && event_source.uprobes.is_none() {
+        let text = "TLS requests get no names, since OpenSSL cannot be probed; see `tracer doctor`";
+        observer.notice(Notice::LeftOut(text.into()));
+    }
+    let hints = event_source.uprobes.as_ref().filter(|it| !it.meter.openssl_ids().is_empty());
+    let hints = hints.map(|uprobes| uprobes.mailbox.clone());
     if let Some((planned, uprobes)) = planned.zip(event_source.uprobes.take()) {
         let (probe_overhead, notice) = ProbeOverhead::new(&uprobes, &planned);
         notice.into_iter().for_each(|notice| observer.notice(notice));
@@ -88,8 +94,9 @@ pub fn run(options: &Options, observer: &mut dyn RecordingObserver) -> Result<Ou
         ));
     }
     let (probe_overhead, manager) = probes.unzip();
+    let probe_overhead = probe_overhead.filter(|_| !options.probing.is_empty());
     let probe_thread = manager.map(ProbeThread::start).transpose()?;
-    let plan = Plan { probed, rules, command_pid: request.command_pid, destination };
+    let plan = Plan { probed, hints, rules, command_pid: request.command_pid, destination };
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(async {

@@ -1,6 +1,7 @@
 //! Decodes the bytes of a record.
 
 use bytemuck::Pod;
+use tracer_common::openssl::SslCall;
 use tracer_common::records::*;
 use tracer_common::sockets::{Shutdown, SocketPath, Transfer};
 use tracer_common::stacks::StackRecord;
@@ -44,6 +45,8 @@ pub enum Record<'a> {
     /// The bytes are those that the call moved.
     Transfer(&'a Transfer, &'a [u8]),
     Shutdown(&'a Shutdown),
+    /// The bytes are plaintext.
+    SslCall(&'a SslCall, &'a [u8]),
     /// The bytes are the path.
     SocketPath(&'a SocketPath, &'a [u8]),
     /// The bytes are the mapped file's path.
@@ -122,6 +125,7 @@ impl<'a> Record<'a> {
                 Self::ThrottledWait(held, bytemuck::try_cast_slice(queues).ok()?)
             }
             kind::TRANSFER => split(bytes).map(|(head, bytes)| Self::Transfer(head, bytes))?,
+            kind::SSL_CALL => split(bytes).map(|(head, bytes)| Self::SslCall(head, bytes))?,
             kind::SHUTDOWN => Self::Shutdown(split(bytes)?.0),
             kind::SOCKET_PATH => split(bytes).map(|(head, path)| Self::SocketPath(head, path))?,
             synthetic_kind::MAPPED => {

@@ -87,6 +87,7 @@ mod symbolize;
 mod text_args;
 mod throttling;
 mod titles;
+mod tls;
 mod top;
 mod unwinding;
 mod verifier;
@@ -183,6 +184,7 @@ fn main() -> ExitCode {
         durable::TESTS,
         stream::TESTS,
         top::TESTS,
+        tls::TESTS,
     ];
     let portable = if support::in_guest() { Vec::new() } else { portable.concat() };
     support::main(support::Isolation::Namespaces, [topics.concat(), portable].concat())

@@ -3,9 +3,8 @@
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::Relaxed;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use aya::maps::{MapData, RingBuf};
-use aya::programs::links::FdLink;
 use tracer_common::alerts::{Alert, AlertState, Member};
 
 use super::{Programs, TaskIterReader, sys};
@@ -20,36 +19,55 @@ pub struct Alerts {
     ring: RingBuf<MapData>,
     state: Mapping,
     list_members: OwnedFd,
+    tracepoints: Vec<OwnedFd>,
+    /// The programs for [`REMAPPING_CALLS`], if the kernel takes them, and the one for `sys_enter`.
+    system_calls: (Result<Vec<OwnedFd>>, OwnedFd),
     /// The links are owned here and not by [`Programs`], so that these programs stay attached for
     /// as long as any breakpoint exists.
-    links: Vec<FdLink>,
+    links: Vec<OwnedFd>,
 }
 
 impl Alerts {
+    /// Loads the programs. They cost nothing until [`Self::attach`] is called.
     pub fn new(programs: &mut Programs) -> Result<Self> {
         let state = programs.map_fd("ALERT_STATE")?;
         let state = Mapping::new(state, 0, size_of::<AlertState>(), false)?;
         let list_members = programs.iterator("list_members")?;
-        let mut links = vec![
-            programs.link("alert_exec", "sched_process_exec")?,
-            programs.link("alert_move", "cgroup_attach_task")?,
-            programs.link("signal_generate", "signal_generate")?,
+        let tracepoints = vec![
+            programs.load_tracepoint("alert_exec", "sched_process_exec")?,
+            programs.load_tracepoint("alert_move", "cgroup_attach_task")?,
+            programs.load_tracepoint("signal_generate", "signal_generate")?,
         ];
-        // A program on `sys_enter` slows every system call on the host, so it is the last resort.
-        let each = REMAPPING_CALLS.iter().map(|name| programs.link_system_call(name));
-        match each.collect::<Result<Vec<_>>>() {
-            Ok(each) => links.extend(each),
-            Err(error) => {
-                log::debug!("no fentry: {error:#}");
-                links.push(programs.link("sys_enter", "sys_enter")?);
-            }
-        }
-        Ok(Self { ring: programs.take_map("ALERTS")?.try_into()?, state, list_members, links })
+        let each = REMAPPING_CALLS.iter().map(|name| programs.load_system_call(name)).collect();
+        let system_calls = (each, programs.load_tracepoint("sys_enter", "sys_enter")?);
+        let ring = programs.take_map("ALERTS")?.try_into()?;
+        Ok(Self { ring, state, list_members, tracepoints, system_calls, links: Vec::new() })
     }
 
-    /// Enables alerts for new threads, which only probes that are tied to threads need.
+    /// Adds alerts for new threads, which only probes that are tied to threads need.
     pub fn report_forks(&mut self, programs: &mut Programs) -> Result<()> {
-        self.links.push(programs.link("alert_fork", "task_newtask")?);
+        self.tracepoints.push(programs.load_tracepoint("alert_fork", "task_newtask")?);
+        Ok(())
+    }
+
+    /// Attaches the programs, unless they are attached already.
+    pub fn attach(&mut self) -> Result<()> {
+        if !self.links.is_empty() {
+            return Ok(());
+        }
+        let link = |programs: &[OwnedFd]| {
+            let links = programs.iter().map(|program| sys::link_tracing(program.as_fd()));
+            links.collect::<Result<Vec<_>, _>>().context("cannot watch the probed processes")
+        };
+        let mut links = link(&self.tracepoints)?;
+        let (each, any) = &self.system_calls;
+        let each = each.as_ref().map_err(|error| anyhow!("{error:#}")).and_then(|it| link(it));
+        // A program on `sys_enter` slows every system call on the host, so it is the last resort.
+        links.extend(each.or_else(|error| {
+            log::debug!("no fentry: {error:#}");
+            link(std::slice::from_ref(any))
+        })?);
+        self.links = links;
         Ok(())
     }
 

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use aya::maps::Map;
 use aya::programs::links::FdLink;
 use aya::programs::tp_btf::BtfTracePointLinkId;
-use aya::programs::{BtfTracePoint, Iter, KProbe, PerfEvent, Program, RawTracePoint};
+use aya::programs::{BtfTracePoint, FEntry, Iter, KProbe, PerfEvent, Program, RawTracePoint};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::EbpfLogger;
 use tracer_common::alerts::Alert;
@@ -153,11 +153,22 @@ impl Programs {
         Ok(program.take_link(link)?.into())
     }
 
-    /// Attaches the fentry program that is named after a system call, for as long as the caller
-    /// keeps the link.
-    pub(super) fn link_system_call(&mut self, name: &str) -> Result<FdLink> {
+    /// Loads a tracepoint's program, which any thread can pass to [`sys::link_tracing`].
+    pub(super) fn load_tracepoint(&mut self, name: &str, tracepoint: &str) -> Result<OwnedFd> {
+        let btf = types(&mut self.btf)?;
+        let program: &mut BtfTracePoint = program(&mut self.ebpf, name)?.try_into()?;
+        let loaded = program.load(tracepoint, btf);
+        loaded.with_context(|| format!("the kernel refused the program for {tracepoint}"))?;
+        Ok(program.fd()?.as_fd().try_clone_to_owned()?)
+    }
+
+    /// Works like [`Self::load_tracepoint`], for the fentry program that is named after a system call.
+    pub(super) fn load_system_call(&mut self, name: &str) -> Result<OwnedFd> {
         let prefix = if cfg!(target_arch = "x86_64") { "__x64" } else { "__arm64" };
-        self.link_function(name, &format!("{prefix}_{name}"))
+        let btf = types(&mut self.btf)?;
+        let program: &mut FEntry = program(&mut self.ebpf, name)?.try_into()?;
+        program.load(&format!("{prefix}_{name}"), btf)?;
+        Ok(program.fd()?.as_fd().try_clone_to_owned()?)
     }
 
     /// Attaches an fentry or fexit program to a kernel function, for as long as the caller keeps the

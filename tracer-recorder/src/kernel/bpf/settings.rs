@@ -113,14 +113,14 @@ fn probe_settings(probes: Option<&Probes>, types: &Types) -> Result<ProbeSetting
     const MAX_HIT_COUNTERS: u32 = 1 << 14;
     let Some(probes) = probes else { return Ok(ProbeSettings::default()) };
     // One extra function id is used for measuring what a hit costs.
-    let functions = probes.functions + 1;
+    let functions = probes.functions + probes.openssl_files + 1;
     Ok(ProbeSettings {
         min_duration: probes.min_duration.map_or(0, clock::nanos),
         functions,
+        call_functions: probes.functions,
         shards: 1 << (MAX_HIT_COUNTERS / functions).clamp(1, 256).ilog2(),
         max_arguments: probes.arguments,
         texts: probes.texts,
-        _pad: 0,
         page_shift: rustix::param::page_size().ilog2(),
         repairs_uid: confining_uid().unwrap_or(ABSENT),
         layout: alerts_layout(types).map_err(|error| Refusal::old_kernel(&error))?,

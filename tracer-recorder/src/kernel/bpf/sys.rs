@@ -15,6 +15,7 @@ const MAP_UPDATE_ELEM: i32 = 2;
 const MAP_DELETE_ELEM: i32 = 3;
 const PROG_LOAD: i32 = 5;
 const PROG_TEST_RUN: i32 = 10;
+const RAW_TRACEPOINT_OPEN: i32 = 17;
 const MAP_UPDATE_BATCH: i32 = 26;
 const LINK_CREATE: i32 = 28;
 const ITER_CREATE: i32 = 33;
@@ -198,4 +199,10 @@ pub fn link_perf_event(program: BorrowedFd, event: BorrowedFd, cookie: u64) -> i
     let event = event.as_raw_fd() as u32;
     // SAFETY: these are the first fields of the command, and none is a pointer.
     unsafe { new_descriptor(LINK_CREATE, &mut [program, event, ATTACH_PERF_EVENT, 0, low, high]) }
+}
+
+/// Attaches a `tp_btf` or fentry program to what it was loaded for.
+pub fn link_tracing(program: BorrowedFd) -> io::Result<OwnedFd> {
+    // SAFETY: these are the first fields of the command, and its one pointer is null.
+    unsafe { new_descriptor(RAW_TRACEPOINT_OPEN, &mut [0, 0, program.as_raw_fd() as u32, 0]) }
 }

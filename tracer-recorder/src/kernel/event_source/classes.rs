@@ -24,7 +24,9 @@ impl EventSource {
         if class != OptionalClass::Calls || self.on.has(class) {
             return true;
         }
-        let Some(probing) = &self.probing else { return true };
+        let Some(probing) = self.probing.as_ref().filter(|it| it.mailbox.has_calls) else {
+            return true;
+        };
         probing.mailbox.want(true);
         probing.mailbox.placed().is_some()
     }
@@ -114,7 +116,7 @@ impl EventSource {
     pub(super) fn attach_class(&mut self, class: OptionalClass) -> Result<()> {
         match class {
             OptionalClass::Calls => {
-                let probing = self.probing.as_mut();
+                let probing = self.probing.as_ref().filter(|it| it.mailbox.has_calls);
                 let probing =
                     probing.ok_or_else(|| anyhow!("the recorder has no --probe or --span"));
                 let mailbox = &probing?.mailbox;

@@ -14,7 +14,7 @@ use crate::kernel::bpf::{self, Configuration, Programs};
 use crate::kernel::features::{self, tried};
 use crate::kernel::perf::{self, CpuEvents};
 use crate::kernel::uprobes::Uprobes;
-use crate::kernel::{Features, OptionalFeature, Refusal, Request, cpus, heap, privilege};
+use crate::kernel::{Features, OptionalFeature, Probes, Refusal, Request, cpus, heap, privilege};
 use crate::records::{Queue, class, synthetic_class};
 use tracer_format::schema::{Classes, OptionalClass};
 
@@ -102,7 +102,7 @@ impl EventSource {
             last_tick: 0,
             maintained_at: 0,
             active_at: 0,
-            may_poll_slowly: !has_groups && request.probes.is_none(),
+            may_poll_slowly: !has_groups && !request.probes_calls(),
             misses: Default::default(),
             on: Classes::default(),
             attached: Classes::default(),
@@ -129,6 +129,15 @@ impl EventSource {
         Ok(event_source)
     }
 
+    fn prepare_uprobes(&mut self, probes: &Probes, all: bool, cpu: u32) -> Result<()> {
+        self.adopt()?;
+        let uprobes = Uprobes::new(probes, all, &mut self.programs, cpu)?;
+        self.handle.meter = Some(uprobes.meter.clone());
+        self.probing = Some(Probing::new(&uprobes, probes.max_rate));
+        self.uprobes = Some(uprobes);
+        Ok(())
+    }
+
     fn attach_classes(&mut self, request: &Request, online: &[u32]) -> Result<()> {
         let begin = |event_source: &mut Self, class| -> Result<()> {
             let on = request.enabled_classes.has(class);
@@ -148,7 +157,7 @@ impl EventSource {
         if request.enabled_classes.has(OptionalClass::WaitStacks) {
             programs.extend(["sched_exit_tp", "last_wait_stacks"]);
         }
-        if request.probes.is_some() {
+        if request.probes_calls() {
             programs.push(call_scan::PROGRAM);
         }
         if request.enabled_classes.has(OptionalClass::Requests) {
@@ -176,12 +185,14 @@ impl EventSource {
         let any_cpu = *online.first().context("no CPU is online")?;
         let allowed = tried(&perf::probes());
         if let Some(probes) = &request.probes {
-            allowed.clone().map_err(|cause| Refusal::missing(OptionalFeature::Probes, &cause))?;
-            self.adopt()?;
-            let uprobes = Uprobes::new(probes, request.scope.all, &mut self.programs, any_cpu)?;
-            self.handle.meter = Some(uprobes.meter.clone());
-            self.probing = Some(Probing::new(&uprobes, probes.max_rate));
-            self.uprobes = Some(uprobes);
+            let allowed =
+                allowed.clone().map_err(|cause| Refusal::missing(OptionalFeature::Probes, &cause));
+            match allowed.and_then(|()| self.prepare_uprobes(probes, request.scope.all, any_cpu)) {
+                Err(error) if !request.probes_calls() => log::debug!("no probes: {error:#}"),
+                prepared => prepared?,
+            }
+        }
+        if request.probes_calls() {
             let scan = self.programs.load_iterator(call_scan::PROGRAM);
             if scan.is_err() {
                 self.features.insert(OptionalFeature::LastWaitStacks, tried(&scan));

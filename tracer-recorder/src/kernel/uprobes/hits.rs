@@ -2,6 +2,7 @@
 //! counts.
 
 use std::io;
+use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, OnceLock, PoisonError};
@@ -27,6 +28,8 @@ pub struct HitCounters {
     /// The number of function ids. The last one belongs to no function, and counts the hits with
     /// which their cost is measured.
     slots: usize,
+    /// So many of the first ids are for the class `calls`, and the others for files with OpenSSL.
+    calls: usize,
     pub(super) linker: Linker,
     cost: OnceLock<Option<TrapCost>>,
     over_rate: Mutex<Vec<u16>>,
@@ -41,16 +44,34 @@ impl HitCounters {
         let slots = settings.functions as usize;
         let hits =
             Mapping::new(map, 0, slots * settings.shards as usize * size_of::<Hits>(), true)?;
-        Ok(Self { hits, slots, linker, cost: OnceLock::new(), over_rate: Mutex::default() })
+        let calls = settings.call_functions as usize;
+        Ok(Self { hits, slots, calls, linker, cost: OnceLock::new(), over_rate: Mutex::default() })
     }
 
-    /// Returns the totals, indexed by function id. The loads are Relaxed, because each counter only
-    /// grows and publishes no other memory.
+    /// Returns the totals of the class `calls`, indexed by function id.
     pub fn totals(&self) -> Vec<HitTotals> {
-        let mut totals = vec![HitTotals::default(); self.slots - 1];
+        self.totals_of(0..self.calls)
+    }
+
+    pub fn openssl_ids(&self) -> Range<u16> {
+        self.calls as u16..(self.slots - 1) as u16
+    }
+
+    pub fn openssl_totals(&self) -> Vec<HitTotals> {
+        self.totals_of(self.calls..self.slots - 1)
+    }
+
+    /// Returns how many calls the probes with this id have seen.
+    pub fn openssl_calls(&self, id: u16) -> u64 {
+        self.totals_of(id.into()..usize::from(id) + 1)[0].entries
+    }
+
+    /// The loads are Relaxed, because each counter only grows and publishes no other memory.
+    fn totals_of(&self, ids: Range<usize>) -> Vec<HitTotals> {
+        let mut totals = vec![HitTotals::default(); ids.len()];
         // SAFETY: `Hits` is made of atomic words.
         for shard in unsafe { self.hits.as_atomics::<Hits>() }.chunks(self.slots) {
-            for (total, hits) in totals.iter_mut().zip(shard) {
+            for (total, hits) in totals.iter_mut().zip(&shard[ids.clone()]) {
                 total.entries += hits.entries.load(Relaxed);
                 total.inside += hits.inside.load(Relaxed);
                 total.outside += hits.outside.load(Relaxed);

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::PathBuf;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -12,6 +13,7 @@ use rustix::event::{EventfdFlags, eventfd};
 use crate::kernel::clock;
 use crate::records::{Attached, Detached, Queue, Skipped, class};
 use tracer_format::schema::Name;
+use tracer_symbols::untrusted::Pid;
 
 /// The capture thread only takes this long if it has ended.
 const DELIVERY_TIMEOUT: Duration = Duration::from_secs(1);
@@ -29,8 +31,21 @@ pub enum Note {
     Detached(u16, u8),
 }
 
+/// A process that may use OpenSSL, and why it is thought to.
+#[derive(PartialEq)]
+pub enum Hint {
+    Runs(Pid),
+    /// It has mapped the file with this path and this inode number.
+    Mapped(Pid, PathBuf, u64),
+    SpeaksTls(Pid),
+}
+
+/// So many hints can wait for the thread that manages the probes.
+const MAX_HINTS: usize = 1024;
+
 #[derive(Default)]
 struct State {
+    hints: Vec<Hint>,
     wanted: bool,
     /// The result of placing the probes since they were last asked for, if there is one yet.
     placed: Option<Result<(), String>>,
@@ -42,6 +57,8 @@ struct State {
 }
 
 pub struct Mailbox {
+    /// Whether there are probes of the class `calls`. Without any, an outage is no gap.
+    pub has_calls: bool,
     state: Mutex<State>,
     delivered: Condvar,
     wake: OwnedFd,
@@ -55,9 +72,9 @@ pub struct Outage {
 }
 
 impl Mailbox {
-    pub(super) fn new() -> io::Result<Self> {
+    pub(super) fn new(has_calls: bool) -> io::Result<Self> {
         let wake = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-        Ok(Self { state: Mutex::default(), delivered: Condvar::new(), wake })
+        Ok(Self { has_calls, state: Mutex::default(), delivered: Condvar::new(), wake })
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -109,6 +126,18 @@ impl Mailbox {
         self.state().grown_since.take()
     }
 
+    pub fn hint(&self, hint: Hint) {
+        let hints = &mut self.state().hints;
+        if hints.len() < MAX_HINTS && hints.last() != Some(&hint) {
+            hints.push(hint);
+            self.wake();
+        }
+    }
+
+    pub fn take_hints(&self) -> Vec<Hint> {
+        std::mem::take(&mut self.state().hints)
+    }
+
     /// Sends notes, and returns once they have become records, so that they precede any later hit.
     pub fn deliver(&self, notes: impl IntoIterator<Item = Note>, wake_capture: impl FnOnce()) {
         let mut state = self.state();
@@ -142,7 +171,7 @@ impl Mailbox {
             self.delivered.notify_all();
         }
         state.outages.retain(|&why, (open, since)| {
-            if all || *open == 0 {
+            if self.has_calls && (all || *open == 0) {
                 let time = std::mem::replace(since, now)..now;
                 records.push(&Skipped::new(class::CALLS, why, Skipped::ALL_CPUS, time, 0));
             }

@@ -32,7 +32,7 @@ pub use copies::Stopped;
 pub use cost::TrapCost;
 pub use guard::is_being_written;
 pub use hits::{HitCounters, HitTotals};
-pub use mailbox::{Mailbox, Note, Outage};
+pub use mailbox::{Hint, Mailbox, Note, Outage};
 pub use mounts::unpinned;
 pub use tracefs::{CLEANER, clean_up};
 use tracer_common::alerts::{Alert, Member};
@@ -89,6 +89,9 @@ impl Uprobes {
             Some(Err(error)) => ProbeScope::File(Some(format!("{error:#}"))),
             None => ProbeScope::File(None),
         };
+        if probes.functions > 0 {
+            alerts.attach()?;
+        }
         let linker = Linker::new(program, cpu);
         Ok(Self {
             meter: Arc::new(HitCounters::new(
@@ -96,7 +99,7 @@ impl Uprobes {
                 programs.probe_settings,
                 linker,
             )?),
-            mailbox: Arc::new(Mailbox::new()?),
+            mailbox: Arc::new(Mailbox::new(probes.functions > 0)?),
             alerts,
             probe_scope,
             arguments: programs.map_fd("ARGUMENTS")?.try_clone_to_owned()?,

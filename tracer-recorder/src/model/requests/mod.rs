@@ -5,22 +5,28 @@
 //! row is final, while `peers` and `parents` look for the rows that it is linked to. `table` holds the
 //! sockets, and this file connects it to the model.
 //!
+//! For TLS, `table::openssl` finds the socket of each `message` that the probes in OpenSSL have seen,
+//! and `socket::plaintext` parses it in place of the ciphertext.
+//!
 //! No byte of a payload outlives its parsing, and none reaches a row.
 
 mod caller;
 mod ledger;
+mod message;
 mod order;
 mod parents;
 mod peers;
 mod socket;
 mod table;
+mod tls_records;
 
 use std::ops::Range;
 
 use tracer_format::schema::{Nanos, OptionalClass, Request};
+use tracer_symbols::untrusted::Pid;
 
 use super::{Model, Phase};
-use crate::records::{Shutdown, SocketPath, ThreadKey, Transfer};
+use crate::records::{Shutdown, SocketPath, SslCall, ThreadKey, Transfer};
 use caller::Caller;
 use order::Call;
 use socket::Context;
@@ -40,6 +46,20 @@ impl Model {
                 bytes,
                 &mut context,
             );
+            if std::mem::take(&mut self.requests.sessions.has_new_process)
+                && let Some(process) = self.registry.processes.get(&caller.process)
+            {
+                self.host.speaks_tls(Pid(process.pid));
+            }
+        }
+    }
+
+    pub(super) fn ssl_call(&mut self, call: &SslCall, bytes: &[u8]) {
+        if self.records_requests(call.ts)
+            && let Some(caller) = self.caller(call.key, call.ts)
+        {
+            let (requests, mut context) = self.requests_in_context();
+            requests.ssl_call(call, &caller, bytes, &mut context);
         }
     }
 

@@ -1,5 +1,7 @@
 //! One socket: passes its bytes to its parser, and keeps the ledger in step with what that finds.
 
+mod plaintext;
+
 use std::collections::VecDeque;
 use std::net::{Ipv6Addr, SocketAddr};
 
@@ -14,6 +16,7 @@ use super::peers::{Link, Peers};
 use crate::model::losses::Losses;
 use crate::model::state::Registry;
 use crate::records::{Endpoint, ProcessKey, Shutdown, Transfer, transport};
+pub use plaintext::Ssl;
 
 /// For this long after a loss, a process may be serving requests that were not seen.
 const IN_DOUBT: Nanos = 1_000_000_000;
@@ -42,14 +45,16 @@ pub struct Shared {
 struct Open {
     key: Key,
     id: RequestId,
-    /// What identifies a DNS query in a datagram.
+    /// What identifies a DNS query in a datagram. In a stream, it is the offset of its first byte.
     hash: i64,
 }
 
 pub struct Socket {
     id: u64,
     pub transport: u8,
+    description: tracer_protocols::Socket,
     parser: Connection,
+    pub tls: Option<Box<plaintext::Tls>>,
     local: Option<Name>,
     remote: Option<Name>,
     open: VecDeque<Open>,
@@ -80,10 +85,13 @@ impl Socket {
             (address(&first.local), address(&first.remote), format!(":{port}").into())
         };
         let side = if is_server { Side::Server } else { Side::Client };
+        let description = tracer_protocols::Socket { is_datagram, side, service };
         Self {
             id: first.socket,
             transport: first.transport,
-            parser: Connection::new(tracer_protocols::Socket { is_datagram, side, service }),
+            parser: Connection::new(description.clone()),
+            description,
+            tls: None,
             local,
             remote,
             open: VecDeque::new(),
@@ -119,7 +127,9 @@ impl Socket {
     }
 
     pub fn heap_bytes(&self) -> usize {
-        size_of::<Self>() + self.parser.heap_bytes()
+        size_of::<Self>()
+            + self.parser.heap_bytes()
+            + self.tls.as_ref().map_or(0, |tls| tls.heap_bytes())
     }
 
     pub fn step(&mut self, step: Step, shared: &mut Shared, context: &mut Context) {
@@ -161,6 +171,7 @@ impl Socket {
             }
         };
         self.handle_events(call, shared, context);
+        self.follow_tls(&step, shared, context);
     }
 
     /// Ends what only time can end.
@@ -168,6 +179,7 @@ impl Socket {
         if self.transport == transport::UDP || !self.is_in_doubt(context) {
             self.parser.expire(context.now, &mut shared.events);
             self.handle_events(None, shared, context);
+            self.expire_plaintext(shared, context);
         }
     }
 
@@ -189,7 +201,9 @@ impl Socket {
             let until = if goes_on { context.now } else { self.seen_until(context) };
             Some((id, Outcome { ended, ..progress.outcome }, until))
         };
-        self.parser.open().into_iter().filter_map(outlook).collect()
+        let named = self.tls.iter().flat_map(|tls| tls.open()).filter_map(outlook);
+        let named = named.map(|outlook| self.as_far_as_seen(outlook));
+        self.parser.open().into_iter().filter_map(outlook).chain(named).collect()
     }
 
     /// Returns the time up to which nothing that happened to the socket can have been missed.
@@ -230,7 +244,8 @@ impl Socket {
             match (event, transfer.zip(caller)) {
                 (Event::Began { key, side, offset }, Some((transfer, caller))) => {
                     let id = self.begin(side, offset, transfer, caller, shared, context);
-                    self.open.push_back(Open { key, id, hash: offset });
+                    let index = self.open.partition_point(|open| open.key < key);
+                    self.open.insert(index, Open { key, id, hash: offset });
                     concerned = Some(id);
                 }
                 (Event::Named(key, naming), _) => {
@@ -266,7 +281,9 @@ impl Socket {
         let Some(call) = call else { return };
         self.used_at = call.ts();
         self.process = caller.map(|caller| caller.process).or(self.process);
-        if let Some(caller) = caller.filter(|_| transfer.is_some() || concerned.is_some()) {
+        let is_parsed =
+            transfer.is_some() && !self.tls.as_ref().is_some_and(|it| it.awaits_plaintext());
+        if let Some(caller) = caller.filter(|_| is_parsed || concerned.is_some()) {
             shared.parents.called(caller, self.id, self.used_at, concerned);
         }
     }

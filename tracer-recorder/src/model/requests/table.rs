@@ -1,5 +1,7 @@
 //! Holds the sockets that the scope has used, within a bound on memory.
 
+mod openssl;
+
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
@@ -29,6 +31,7 @@ pub struct Requests {
     /// The paths of Unix sockets whose first transfer is about to come, and when they were sent.
     paths: FxHashMap<u64, (Name, Nanos)>,
     shared: Shared,
+    pub sessions: openssl::Sessions,
     /// Open requests that were cut because their sockets were forgotten, and since when.
     evicted: Option<Gap>,
 }
@@ -38,7 +41,7 @@ impl Requests {
     pub fn after(last_id: i64) -> Self {
         let (sockets, paths, names, peers, parents, events) = Default::default();
         let shared = Shared { ledger: Ledger::after(last_id), names, peers, parents, events };
-        Self { sockets, paths, shared, evicted: None }
+        Self { sockets, paths, shared, sessions: Default::default(), evicted: None }
     }
 
     pub fn last_id(&self) -> i64 {
@@ -82,6 +85,10 @@ impl Requests {
         };
         let Tracked { order, socket } = &mut **tracked;
         order.accept(call, bytes, &mut |step| socket.step(step, &mut self.shared, context));
+        if let Call::Transfer(transfer, caller) = &call {
+            self.note_transfer(transfer, caller, bytes, context);
+        }
+        let Some(Tracked { socket, .. }) = self.sockets.get(&id).map(Box::as_ref) else { return };
         let (transport, is_closed) = (socket.transport, socket.is_closed());
         let peer = socket.link.peer.filter(|&peer| peer != id);
         if let Some(peer) =
@@ -169,6 +176,7 @@ impl Requests {
             self.evict(context);
         }
         self.renew_links();
+        self.prune_sessions(context);
 
         let Shared { ledger, parents, peers, .. } = &mut self.shared;
         ledger.flush(context.rows);
@@ -192,7 +200,7 @@ impl Requests {
     pub(super) fn end_all(&mut self, context: &mut Context) {
         self.ids(|_| true).into_iter().for_each(|id| self.forget(id, context));
         self.flush(context);
-        (self.sockets, self.shared.parents) = Default::default();
+        (self.sockets, self.shared.parents, self.sessions) = Default::default();
     }
 
     pub(super) fn open_rows(&self, began: Range<Nanos>, context: &Context) -> Vec<Request> {

@@ -6,8 +6,9 @@ use tracer_symbols::untrusted::Pid;
 
 use super::function_ids::FunctionIds;
 use super::members::Members;
+use super::openssl::Usage;
 use crate::kernel::uprobes::{AttachedFile, Outage, unpinned};
-use crate::kernel::{ProbedFile, Uprobes, clock};
+use crate::kernel::{ProbeSite, ProbedFile, Uprobes, clock};
 use crate::records::Skipped;
 
 /// A file that no path leads to is kept for this long, in case its container is only restarting.
@@ -26,6 +27,7 @@ pub struct File {
     seen_at: u64,
     /// The process that was last found to run the file.
     user: Option<Pid>,
+    pub usage: Usage,
     /// Keeps a gap open until the file's probes are attached.
     _outage: Option<Outage>,
 }
@@ -38,18 +40,48 @@ struct LeftOut {
 }
 
 pub struct Files {
+    /// The files with probes of the class `calls`.
     pub all: Vec<File>,
+    /// The files with probes in OpenSSL, which `openssl` manages.
+    pub openssl: Vec<File>,
     pub ids: FunctionIds,
     left_out: Vec<LeftOut>,
 }
 
 impl File {
+    pub fn new(
+        found: probes::ProbedFile,
+        functions: Vec<u16>,
+        sites: Vec<ProbeSite>,
+        outage: Option<Outage>,
+    ) -> Self {
+        let probes::ProbedFile { file, path, identity, .. } = found;
+        Self {
+            probed: ProbedFile { file: unpinned(file), path, sites },
+            functions,
+            attached: None,
+            identity,
+            latest: identity,
+            seen_at: clock::now(),
+            user: None,
+            usage: Usage::default(),
+            _outage: outage,
+        }
+    }
+
+    /// Returns whether a path with this identity leads to the file.
+    pub fn is(&self, identity: &InodeIdentity) -> bool {
+        // A touch through an overlay copies the file up, and to the kernel the copy is another file.
+        let is_inode = self.identity.has_same_inode_as(identity) && !identity.is_overlaid();
+        is_inode || self.identity.is_unchanged(identity)
+    }
+
     pub fn is_run_by(&self, pid: Pid) -> bool {
         probes::runs(pid, &self.identity)
     }
 
     /// Returns whether the file's code differs from what was decoded. A `touch` does not count.
-    fn has_changed(&mut self) -> bool {
+    pub fn has_changed(&mut self) -> bool {
         let now = InodeIdentity::of_file(&self.probed.file).unwrap_or(self.latest);
         let before = std::mem::replace(&mut self.latest, now);
         match &self.attached {
@@ -63,7 +95,7 @@ impl File {
 
 impl Files {
     pub fn new(ids: FunctionIds) -> Self {
-        Self { all: Vec::new(), ids, left_out: Vec::new() }
+        Self { all: Vec::new(), openssl: Vec::new(), ids, left_out: Vec::new() }
     }
 
     /// Adds a file, and returns the ids of its functions.
@@ -73,18 +105,8 @@ impl Files {
         functions: &[Function],
         outage: Option<Outage>,
     ) -> Result<Vec<u16>> {
-        let probes::ProbedFile { file, path, identity, sites } = found;
-        let (functions, sites) = self.ids.assign(functions, &sites)?;
-        self.all.push(File {
-            probed: ProbedFile { file: unpinned(file), path, sites },
-            functions: functions.clone(),
-            attached: None,
-            identity,
-            latest: identity,
-            seen_at: clock::now(),
-            user: None,
-            _outage: outage,
-        });
+        let (functions, sites) = self.ids.assign(functions, &found.sites)?;
+        self.all.push(File::new(found, functions.clone(), sites, outage));
         Ok(functions)
     }
 
@@ -97,20 +119,16 @@ impl Files {
     /// Notes that a path leads to this file. Returns whether the file is already probed or left
     /// out.
     pub fn see(&mut self, identity: &InodeIdentity) -> bool {
-        let is_probed = |file: &&mut File| {
-            // A touch through an overlay copies the file up, and to the kernel the copy is another
-            // file.
-            let is_inode = file.identity.has_same_inode_as(identity) && !identity.is_overlaid();
-            is_inode || file.identity.is_unchanged(identity)
-        };
-        let probed = self.all.iter_mut().filter(is_probed).map(|file| &mut file.seen_at);
+        let probed =
+            self.all.iter_mut().filter(|file| file.is(identity)).map(|file| &mut file.seen_at);
         let left_out = self.left_out.iter_mut().filter(|file| file.identity.is_unchanged(identity));
         let same = probed.chain(left_out.map(|file| &mut file.seen_at));
         same.map(|seen_at| *seen_at = clock::now()).count() > 0
     }
 
+    /// Returns the probes of either kind.
     pub fn attached(&mut self) -> impl Iterator<Item = &mut AttachedFile> {
-        self.all.iter_mut().filter_map(|file| file.attached.as_mut())
+        self.all.iter_mut().chain(&mut self.openssl).filter_map(|file| file.attached.as_mut())
     }
 
     pub fn is_any_unattached(&self) -> bool {
@@ -172,11 +190,16 @@ impl Files {
         Ok(attached)
     }
 
-    /// Removes all breakpoints. The files stay guarded, and their code stays known, until
+    /// Removes all breakpoints of calls. The files stay guarded, and their code stays known, until
     /// [`Self::forget_attachments`].
     pub fn remove_probes(&mut self, members: &Members) {
-        self.attached().for_each(|attached| attached.prepare_to_close(members.processes().count()));
-        AttachedFile::remove_probes(self.attached());
+        Self::remove_probes_of(&mut self.all, members);
+    }
+
+    pub fn remove_probes_of(files: &mut [File], members: &Members) {
+        let mut all = Vec::from_iter(files.iter_mut().filter_map(|file| file.attached.as_mut()));
+        all.iter_mut().for_each(|attached| attached.prepare_to_close(members.processes().count()));
+        AttachedFile::remove_probes(all.into_iter());
     }
 
     pub fn forget_attachments(&mut self) {

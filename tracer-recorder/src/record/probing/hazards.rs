@@ -73,11 +73,13 @@ impl Hazards {
         for alert in alerts.iter().filter(|alert| alert.kind == Alert::REMAPPED) {
             let stopped = Stopped::wait_for(alert);
             let pid = Pid(alert.thread.tid);
-            for (file, attached) in
-                files.all.iter().filter_map(|it| Some((it, it.attached.as_ref()?)))
+            let of_calls = files.all.iter().map(|file| (file, true));
+            for (file, has_calls) in of_calls.chain(files.openssl.iter().map(|file| (file, false)))
             {
+                let Some(attached) = &file.attached else { continue };
                 match stopped.restore(attached) {
                     Ok(0) => {}
+                    Ok(_) if !has_calls => {}
                     Ok(_) if Members::of(uprobes).tids().contains(&pid.0) => {
                         self.note_move((pid, alert.ts), file, uprobes, events)
                     }

@@ -3,11 +3,13 @@
 
 use anyhow::{Error, Result};
 use tracer_common::alerts::Alert;
+use tracer_format::schema::OptionalClass;
 
 use super::files::{File, Files};
 use super::hazards::{self, Hazards};
 use super::members::Members;
 use super::mount_views::{Discovery, MountViews};
+use super::openssl::OpenSsl;
 use super::plan::{Planned, ProbeOptions};
 use super::scope::ProbedThreads;
 use crate::kernel::uprobes::{AttachedFile, Note, Outage};
@@ -15,11 +17,15 @@ use crate::kernel::{EventSourceHandle, Uprobes, clock};
 use crate::record::notice::{Event, Events, Notice};
 use crate::records::{Detached, Skipped};
 
+/// For how many nanoseconds one poll goes on looking for OpenSSL, since alerts wait meanwhile.
+const SEARCH_TIME: u64 = 20_000_000;
+
 pub struct ProbeManager {
     probing: ProbeOptions,
     /// This field is dropped before `uprobes`, whose cleaner process must outlive every perf event.
     files: Files,
     pub uprobes: Uprobes,
+    openssl: Option<OpenSsl>,
     views: MountViews,
     probed_threads: ProbedThreads,
     hazards: Hazards,
@@ -40,9 +46,16 @@ impl ProbeManager {
         event_source: EventSourceHandle,
         events: Events,
     ) -> Result<Self> {
-        let Planned { probing, files, watched, own_is_scope, .. } = planned;
+        let Planned { probing, mut files, watched, own_is_scope, .. } = planned;
         let members = Members::of(&uprobes);
-        hazards::check_privilege(&members, &events);
+        if !probing.is_empty() {
+            hazards::check_privilege(&members, &events);
+        }
+        let openssl = planned.openssl.map(|options| {
+            let mut openssl = OpenSsl::new(&uprobes, events.clone());
+            openssl.start(&options, &mut files.openssl, &uprobes);
+            openssl
+        });
         let views = MountViews::new(watched, own_is_scope, &members);
         let (probed_threads, hazards, polled_at, lost_alerts, over_rate, unprobed_threads) =
             Default::default();
@@ -50,6 +63,7 @@ impl ProbeManager {
             probing,
             files,
             uprobes,
+            openssl,
             views,
             probed_threads,
             hazards,
@@ -63,20 +77,56 @@ impl ProbeManager {
         if manager.uprobes.mailbox.is_wanted() {
             manager.attach().into_iter().next().map_or(Ok(()), Err)?;
         }
+        manager.follow_openssl();
         Ok(manager)
+    }
+
+    /// Returns whether only a wakeup through the mailbox, or a class being enabled, can bring work.
+    pub fn is_idle(&self) -> bool {
+        self.probing.is_empty()
+            && self.files.openssl.iter().all(|file| file.attached.is_none())
+            && !self.openssl.as_ref().is_some_and(OpenSsl::has_work)
     }
 
     /// Handles all that has happened since the last poll. The `last` poll attaches nothing, and
     /// only reports what is not probed.
     pub fn poll(&mut self, last: bool) {
-        let wanted = self.uprobes.mailbox.is_wanted();
         let before = self.polled_at;
         self.polled_at = clock::now();
         let alerts = self.handle_urgent_alerts();
         self.detach_over_rate();
-        self.views.note(&alerts);
         self.follow_scope(&alerts, before);
+        if !self.probing.is_empty() {
+            self.follow_calls(&alerts, before, last);
+        }
+        if !last {
+            self.follow_openssl();
+        }
+    }
 
+    fn follow_openssl(&mut self) {
+        let Self { openssl: Some(openssl), files, uprobes, .. } = self else { return };
+        openssl.maintain(&mut files.openssl, uprobes);
+        if self.event_source.classes().has(OptionalClass::Requests) {
+            openssl.find(clock::now() + SEARCH_TIME, &mut files.openssl, uprobes);
+            if let Some(threads) = openssl.attach(&mut files.openssl, uprobes)
+                && uprobes.are_per_thread()
+            {
+                // A failure is retried by the next renewal.
+                let _ = self.probed_threads.catch_up(&threads, files, uprobes);
+            }
+        } else {
+            openssl.skip_hints(uprobes);
+            openssl.detach(&mut files.openssl, uprobes, |_| true);
+        }
+        if self.probing.is_empty() && files.attached().next().is_none() {
+            uprobes.alerts.detach();
+        }
+    }
+
+    fn follow_calls(&mut self, alerts: &[Alert], before: u64, last: bool) {
+        let wanted = self.uprobes.mailbox.is_wanted();
+        self.views.note(alerts);
         let mut changed = self.files.take_changed();
         let _outage = (!changed.is_empty())
             .then(|| self.uprobes.mailbox.outage(Skipped::FILE_CHANGED, before));
@@ -98,7 +148,7 @@ impl ProbeManager {
             let mut unused = self.files.take_unused(self.polled_at, &Members::of(&self.uprobes));
             self.retire(&mut unused);
         }
-        self.hazards.follow(&alerts, &self.files, &self.uprobes, &self.events);
+        self.hazards.follow(alerts, &self.files, &self.uprobes, &self.events);
     }
 
     /// Returns the new alerts, after handling those that cannot wait.
@@ -146,7 +196,7 @@ impl ProbeManager {
         let unreported_since = uprobes.mailbox.take_growth().or(has_lost.then_some(before));
         let _outage =
             unreported_since.map(|since| uprobes.mailbox.outage(Skipped::NOT_PROBED, since));
-        if let Some(since) = unreported_since {
+        if let Some(since) = unreported_since.filter(|_| !self.probing.is_empty()) {
             let members = Members::of(uprobes);
             members.threads().iter().for_each(|it| self.views.add(it.view, it.tid, since));
         }
@@ -161,7 +211,7 @@ impl ProbeManager {
             self.unprobed_threads = None;
         } else if self.unprobed_threads.is_none() {
             self.unprobed_threads = Some(uprobes.mailbox.outage(Skipped::NOT_PROBED, before));
-            if let Err(error) = followed {
+            if let (Err(error), false) = (followed, self.probing.is_empty()) {
                 self.warn(&error);
             }
         }
@@ -226,6 +276,7 @@ impl Drop for ProbeManager {
         // This order leaves no process stopped, and none with a breakpoint that is no longer
         // watched.
         self.files.remove_probes(&Members::of(&self.uprobes));
+        Files::remove_probes_of(&mut self.files.openssl, &Members::of(&self.uprobes));
         self.uprobes.alerts.detach();
         self.handle_urgent_alerts();
     }

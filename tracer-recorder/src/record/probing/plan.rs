@@ -11,11 +11,15 @@ use tracer_symbols::untrusted::Pid;
 
 use super::files::Files;
 use super::function_ids::FunctionIds;
+use super::openssl::OpenSslOptions;
 use crate::kernel::{Probes, clock};
 use crate::model::{Probed, ProbedFunction};
 
 /// A function's id has 16 bits, and one id is reserved for measuring what a hit costs.
 const MAX_FUNCTIONS: usize = u16::MAX as usize;
+/// So many files can have probes in OpenSSL at once, and each has about so many sites.
+const OPENSSL_FILES: usize = 256;
+const OPENSSL_SITES: usize = 32;
 
 #[derive(Clone, Default)]
 pub struct ProbeOptions {
@@ -31,6 +35,7 @@ pub struct ProbeOptions {
 /// The files and functions to probe, as found before the recording starts.
 pub struct Planned {
     pub(super) probing: ProbeOptions,
+    pub(super) openssl: Option<OpenSslOptions>,
     pub(super) files: Files,
     pub(super) watched: Vec<WatchedPaths>,
     pub(super) own_is_scope: bool,
@@ -57,14 +62,21 @@ impl ProbeOptions {
     }
 
     /// Finds the functions to probe. Binaries are looked up as the processes in `roots` see them.
-    pub(in crate::record) fn plan(&self, roots: &[Pid]) -> Result<(Probes, Planned)> {
-        let plan = probes::plan(&self.wanted(), roots)?;
+    pub(in crate::record) fn plan(
+        &self,
+        roots: &[Pid],
+        openssl: Option<OpenSslOptions>,
+    ) -> Result<(Probes, Planned)> {
+        let plan =
+            if self.is_empty() { Default::default() } else { probes::plan(&self.wanted(), roots)? };
         let count = plan.functions.len();
         ensure!(
             count <= MAX_FUNCTIONS,
             "{count} functions match, and at most {MAX_FUNCTIONS} can be probed; use a narrower glob"
         );
-        let ids = with_headroom(count).min(MAX_FUNCTIONS) as u16;
+        let ids = if self.is_empty() { 0 } else { with_headroom(count).min(MAX_FUNCTIONS) as u16 };
+        let openssl_files =
+            openssl.as_ref().map_or(0, |_| OPENSSL_FILES.min(MAX_FUNCTIONS - usize::from(ids)));
         let mut files = Files::new(FunctionIds::new(ids, self.args.clone()));
         for file in plan.files {
             files.add(file, &plan.functions, None)?;
@@ -74,9 +86,14 @@ impl ProbeOptions {
         let (rows, arguments) = files.ids.freeze_capacity();
         let probes = Probes {
             functions: ids.into(),
+            openssl_files: openssl_files as u32,
             first_functions: count,
-            sites: 4 * with_headroom(sites) as u32,
-            argument_rows: with_headroom(rows).min(1 << u16::BITS) as u32,
+            sites: (4 * with_headroom(sites) + OPENSSL_SITES * openssl_files) as u32,
+            argument_rows: if ids == 0 {
+                0
+            } else {
+                with_headroom(rows).min(1 << u16::BITS) as u32
+            },
             arguments,
             texts: self.args.texts(false).count() as u32,
             min_duration: self.min_duration,
@@ -84,6 +101,7 @@ impl ProbeOptions {
         };
         let planned = Planned {
             probing: self.clone(),
+            openssl,
             functions: (0..ids).map_while(|it| files.ids.function(it)).cloned().collect(),
             files,
             watched: plan.watched,

@@ -14,6 +14,7 @@ use crate::kernel::uprobes::Mailbox;
 use crate::record::threads::spawn;
 
 const INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
+const IDLE_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 500_000_000 };
 const STOPPING_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 1_000_000 };
 /// If the final poll takes longer, the manager is attaching probes, and so already has a gap open.
 const FINAL_POLL_TIMEOUT: Duration = Duration::from_millis(500);
@@ -65,7 +66,7 @@ fn run(mut manager: ProbeManager, ends: &Receiver<Sender<()>>) {
             Err(TryRecvError::Disconnected) => return,
             Err(TryRecvError::Empty) => manager.poll(false),
         }
-        wait(&manager, &INTERVAL);
+        wait(&manager, if manager.is_idle() { &IDLE_INTERVAL } else { &INTERVAL });
     };
     manager.poll(true);
     let _ = done.send(());

@@ -27,7 +27,7 @@ impl InodeIdentity {
         Self { device: status.dev(), inode: status.ino(), overlaid, stamp }
     }
 
-    pub(crate) fn of(found: &UnopenedFile) -> Self {
+    pub fn of(found: &UnopenedFile) -> Self {
         Self::new(&found.metadata, found.file_system())
     }
 
@@ -69,7 +69,7 @@ impl InodeIdentity {
 
     /// Returns whether a mapping with this inode number may be of this file. A mapping shows
     /// another device on overlays and on btrfs, so only the inode can be compared.
-    pub(crate) fn may_have(&self, inode: u64) -> bool {
+    pub fn may_have(&self, inode: u64) -> bool {
         inode as u32 == self.inode as u32
     }
 

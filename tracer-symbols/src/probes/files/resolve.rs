@@ -85,6 +85,13 @@ pub(crate) fn binaries<'a>(
     )
 }
 
+/// Returns the files that the view's processes run, of those whose paths are `wanted`.
+pub(crate) fn mapped_files(view: &MountView, wanted: impl Fn(&Path) -> bool) -> Vec<Binary<'_>> {
+    let mut files = Files { found: Vec::new(), warnings: &mut Vec::new() };
+    let _ = files.add_mapped(view, |region| region.is_file() && wanted(maps::path(region)));
+    files.found
+}
+
 struct Files<'a, 'w> {
     found: Vec<Binary<'a>>,
     warnings: &'w mut Vec<String>,

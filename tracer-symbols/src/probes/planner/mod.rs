@@ -9,6 +9,7 @@ pub(super) mod function;
 mod ifunc;
 pub(super) mod listing;
 pub(super) mod lookup;
+pub mod openssl;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::File;

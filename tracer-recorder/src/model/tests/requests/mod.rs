@@ -3,6 +3,7 @@
 mod network;
 mod parents;
 mod peers;
+mod tls;
 
 use bytemuck::Zeroable;
 use tracer_format::schema::{Class, GapReason, OptionalClass, RequestEnded, Side};
