@@ -126,7 +126,7 @@ impl<'a> Explanation<'a> {
         };
         if !path.tree.is_contrast && path.tree.ends_without_an_answer() {
             let findings = Findings::of(selection, stacks, path.tree.time.clone())?;
-            path.concurrent = findings.concurrent_with(&path.tree);
+            path.concurrent = findings.concurrent_with(&path.tree)?;
         }
         Ok(Summary { all_clear: None, path: Some(path) })
     }

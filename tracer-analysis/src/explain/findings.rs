@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::slow_request::RequestSearch;
 use super::summary::ConcurrentStall;
+use super::transactions::idle_transaction;
 use super::tree::PathTree;
 use crate::stack_index::StackIndex;
 use crate::stalls::{Kind, Resource, Stall, Stalls, stalls};
@@ -131,7 +132,14 @@ impl<'a> Findings<'a> {
 
     /// Returns a stall of another thread at the time of the path, if that ends in a timeout or a
     /// hang. Such a stall is the next thing to look at.
-    pub(super) fn concurrent_with(&self, tree: &PathTree) -> Option<ConcurrentStall<'a>> {
+    pub(super) fn concurrent_with(&self, tree: &PathTree) -> Result<Option<ConcurrentStall<'a>>> {
+        if !tree.ends_without_an_answer() {
+            return Ok(None);
+        }
+        Ok(idle_transaction(self.selection, tree)?.or_else(|| self.stall_during(tree)))
+    }
+
+    fn stall_during(&self, tree: &PathTree) -> Option<ConcurrentStall<'a>> {
         let notable = || tree.lines.iter().filter(|line| tree.share(line.excess()) >= 5.0);
         let is_elsewhere = |stall: &&Stall| {
             let time = &stall.subject.time;
@@ -155,9 +163,6 @@ impl<'a> Findings<'a> {
         let others = self.stalls.found.iter().filter(is_elsewhere).filter(may_be_a_cause);
         // A stopped thread is preferred to any other.
         let stall = others.min_by_key(|it| !matches!(it.kind, Kind::Stopped))?;
-        if !tree.ends_without_an_answer() {
-            return None;
-        }
         Some(ConcurrentStall {
             task: self.task(stall),
             dur: stall.subject.dur(),

@@ -38,7 +38,7 @@ pub fn summarize_first<'a>(
     let loop_holder = loop_holder(&tree).filter(|_| stall.in_event_loop);
     let headline = Headline { loop_holder, ..headline };
     let topic = Topic::Stall { stall, similar_threads };
-    let concurrent = findings.concurrent_with(&tree);
+    let concurrent = findings.concurrent_with(&tree)?;
     Ok(Some(PathSummary { topic, tree, headline, steps: None, concurrent }))
 }
 

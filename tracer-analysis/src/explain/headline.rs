@@ -6,7 +6,9 @@ use indexmap::IndexMap;
 
 use super::clauses::{Clause, DOMINANT_SHARE, clauses};
 use super::line::{Line, Role, sum_by_key};
-use super::queues::{PoolFinding, full_pools, is_overloaded, time_in_socket};
+use super::queues::{
+    PoolFinding, full_pools, is_behind_many, is_hindered, is_overloaded, time_in_socket,
+};
 use super::steps::Steps;
 use super::tree::PathTree;
 use super::unknowns::{UnknownCause, UnknownTime, unknown_times};
@@ -93,7 +95,12 @@ impl Headline {
         let named_share: f64 = named.map(|it| tree.share(it.time)).sum();
         let lacks_sched = tree.lines.iter().any(is_unrecorded);
         let mut totals = Vec::new();
-        if main_unknown.is_none() && !lacks_sched && named_share < DOMINANT_SHARE {
+        // A hog delays a request a little in each service, so only the totals may show it.
+        let may_show_a_hog = |it: &UnknownTime| tree.is_request && it.cause == UnknownCause::Queue;
+        if main_unknown.as_ref().is_none_or(may_show_a_hog)
+            && !lacks_sched
+            && named_share < DOMINANT_SHARE
+        {
             let leaves = tree.lines.iter().filter(|line| matches!(line.role, Role::Does(_)));
             totals.extend(shares(tree, leaves, Line::general_label).take(MAX_TOTALS));
         }
@@ -130,9 +137,13 @@ impl Headline {
 }
 
 impl Candidate {
+    /// Returns the line that the cause comes down to.
+    fn last(&self) -> Option<usize> {
+        self.mix.first().or(self.chain.last()).copied()
+    }
+
     fn reaches_an_end(&self, tree: &PathTree) -> bool {
-        let last = self.mix.first().or(self.chain.last());
-        last.is_some_and(|&last| tree.children(last).is_empty() || is_overloaded(tree, last))
+        self.last().is_some_and(|last| tree.children(last).is_empty() || is_overloaded(tree, last))
     }
 
     fn is_loop_timeout(&self, tree: &PathTree) -> bool {
@@ -187,6 +198,7 @@ fn extend_chain(tree: &PathTree, chain: Vec<usize>, found: &mut Vec<Candidate>) 
     if threads.is_empty() || is_overloaded(tree, last) {
         return found.push(Candidate { time: tree.excess(last), chain, mix: Vec::new() });
     }
+    let earlier = found.len();
     for (time, own) in threads.into_values() {
         let greatest = tree.excess(own[0]);
         let notable =
@@ -202,6 +214,14 @@ fn extend_chain(tree: &PathTree, chain: Vec<usize>, found: &mut Vec<Candidate>) 
         } else {
             found.push(Candidate { chain: chain.clone(), mix: own, time });
         }
+    }
+    if is_behind_many(&tree.lines[last]) {
+        let mut below = found.split_off(earlier);
+        below.retain(|it| it.last().is_some_and(|line| is_hindered(&tree.lines[line])));
+        if below.is_empty() {
+            below.push(Candidate { time: tree.excess(last), chain, mix: Vec::new() });
+        }
+        found.extend(below);
     }
 }
 

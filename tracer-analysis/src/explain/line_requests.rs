@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::line::sum_by_key;
 use crate::add;
 use crate::critical_path::{Duty, FullPool, Hold, Queue, RequestInfo};
-use tracer_format::schema::{Name, Nanos, RequestId};
+use tracer_format::schema::{Name, Nanos, RequestEnded, RequestId};
 
 /// A name is given if it has the line's time divided by this.
 const NAME_DIVISOR: Nanos = 5;
@@ -30,6 +30,8 @@ pub struct Served {
     /// The number of requests, and the most time that any one of them had.
     pub count: usize,
     pub longest: Nanos,
+    /// No one of them had three quarters of the time.
+    pub is_shared: bool,
 }
 
 /// The requests of one node of the tree.
@@ -72,10 +74,12 @@ impl RequestSums {
     pub fn finish(&self, duty: &Duty<RequestInfo>, total: Nanos) -> LineRequests {
         let names = sum_by_key(self.names.values().map(|(time, label)| (label, *time)));
         let names = names.into_iter().filter(|&(_, time)| time >= total / NAME_DIVISOR);
+        let longest = self.served.values().copied().max().unwrap_or(0);
         let served = Served {
             names: names.map(|(label, _)| label.clone()).collect(),
             count: self.served.len(),
-            longest: self.served.values().copied().max().unwrap_or(0),
+            longest,
+            is_shared: longest < total / 4 * 3,
         };
         LineRequests { duty: duty.clone(), answers: self.answers, served, pool: self.pool.clone() }
     }
@@ -90,7 +94,7 @@ impl LineRequests {
             Some(Hold::Transaction) => format!("idle in a transaction, {state}"),
             Some(Hold::Queue(queue)) => self.queue_label(*queue, is_one),
             Some(Hold::Answer(request)) => {
-                let vain = if request.is_closed { " in vain" } else { "" };
+                let vain = if request.ended == RequestEnded::Closed { " in vain" } else { "" };
                 let answers = match self.answers {
                     several @ 2.. if is_one => format!("{several} answers"),
                     _ => "the answer".into(),
@@ -110,10 +114,12 @@ impl LineRequests {
             Queue::Loop => "waiting its turn on the event loop",
             Queue::Pipeline => "in its connection's pipeline",
         };
-        let Served { names, count, .. } = &self.served;
+        let Served { names, count, is_shared, .. } = &self.served;
         match (names.join(", "), count) {
             (names, _) if names.is_empty() => place.into(),
-            (names, 2..) if is_one => format!("{place} behind {count} requests ({names})"),
+            (names, 2..) if is_one && *is_shared => {
+                format!("{place} behind {count} requests ({names})")
+            }
             (names, _) => format!("{place} behind {names}"),
         }
     }

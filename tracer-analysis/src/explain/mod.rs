@@ -36,6 +36,7 @@ mod steps;
 mod summary;
 #[cfg(test)]
 mod tests;
+mod transactions;
 mod tree;
 mod tree_builder;
 mod unknowns;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::line::{Line, Role};
+use super::line_requests::LineRequests;
 use super::tree::PathTree;
 use crate::critical_path::{FullPool, Queue, ThreadState};
 use tracer_format::schema::Nanos;
@@ -34,22 +35,28 @@ pub fn full_pools(tree: &PathTree, min_share: f64) -> Vec<PoolFinding> {
     found
 }
 
-/// Returns whether the line is a queue that only the amount of work explains. What each piece of
-/// work waited for is then no cause.
-pub fn is_overloaded(tree: &PathTree, index: usize) -> bool {
-    let line = &tree.lines[index];
-    let served = &line.requests.served;
-    let is_hindered = |it: &&Line| match &it.role {
+/// Returns whether the line is the queue of a full pool, in which no one request was the delay. What
+/// each of those waited for is then no cause.
+pub fn is_behind_many(line: &Line) -> bool {
+    let LineRequests { pool, served, .. } = &line.requests;
+    pool.is_some() && served.count >= MIN_AHEAD && served.longest < line.time[0] / 2
+}
+
+/// Returns whether the thread was kept from running, which slows whatever work it has.
+pub fn is_hindered(line: &Line) -> bool {
+    match &line.role {
         Role::Does(ThreadState::Queued(_) | ThreadState::Throttled(_)) => true,
         Role::Does(ThreadState::Blocked(blocked, _)) => blocked.stopped || blocked.uninterruptible,
         _ => false,
-    };
+    }
+}
+
+/// Returns whether the line is a queue that only the amount of work explains.
+pub fn is_overloaded(tree: &PathTree, index: usize) -> bool {
+    let line = &tree.lines[index];
     let below = tree.lines[index + 1..].iter().take_while(|it| it.depth > line.depth);
-    let hindered: f64 = below.filter(is_hindered).map(|it| it.time[0] as f64).sum();
-    line.requests.pool.is_some()
-        && served.count >= MIN_AHEAD
-        && served.longest < line.time[0] / 2
-        && 100.0 * hindered < MIN_HINDERED_SHARE * line.time[0] as f64
+    let hindered = below.filter(|it| is_hindered(it)).map(|it| it.time[0] as f64);
+    is_behind_many(line) && 100.0 * hindered.sum::<f64>() < MIN_HINDERED_SHARE * line.time[0] as f64
 }
 
 /// Returns how long the subject itself was in its socket's queue.

@@ -100,6 +100,28 @@ fn a_query_leads_to_the_holder_of_its_lock() {
 }
 
 #[test]
+fn a_query_that_hangs_names_a_session_that_is_idle_in_a_transaction() {
+    let hint = |statements: &[&str]| {
+        let mut script = Script::new(&["postgres", "postgres"]);
+        never_answered(script.serves(1, "UPDATE stock", ms(500..1000)), RequestEnded::Cut);
+        script.waits(1, ms(501..1000), "epoll_wait: ProcSleep; main", By::Nothing);
+        for (start, statement) in (100..).zip(statements) {
+            script.serves(2, statement, ms(start..start + 1)).connection = 2;
+        }
+        script.rows.requests.iter_mut().for_each(|row| row.protocol = Protocol::Postgres);
+        let (_stored, selection) = script.open(END);
+        let path = explain(&selection, &FIRST).unwrap().summary().unwrap().path.unwrap();
+        path.concurrent.map(|stall| stall.what)
+    };
+    assert_eq!(
+        hint(&["BEGIN", "LOCK stock"]).unwrap(),
+        "idle in a transaction, after `LOCK stock`"
+    );
+    assert_eq!(hint(&["BEGIN", "LOCK stock", "COMMIT"]), None);
+    assert_eq!(hint(&["BEGIN; LOCK stock; COMMIT"]), None);
+}
+
+#[test]
 fn without_runs_and_waits_the_rows_alone_are_followed() {
     let mut rows = row_lock().rows(END);
     (rows.runs, rows.waits) = Default::default();
@@ -232,6 +254,10 @@ fn a_busy_loop_states_no_guess_as_fact() {
     asking.rows.requests[3].ts = 201 * MS;
     asking.rows.requests[3].dur = Some(200 * MS);
     assert!(path(&asking).iter().all(|line| !line.contains("SELECT")));
+
+    let mut connecting = crowded_loop();
+    connecting.waits(1, ms(210..400), EPOLL, By::Thread(3));
+    assert_eq!(path(&connecting)[0], "298 node unknown: it had no thread of its own");
 
     let mut sleeping = crowded_loop();
     sleeping.waits(1, ms(210..400), EPOLL, By::Timer);

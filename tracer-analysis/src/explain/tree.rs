@@ -125,6 +125,9 @@ impl<'a> PathTree<'a> {
     /// request cannot be followed.
     pub(super) fn ends_without_an_answer(&self) -> bool {
         let is_unanswered = |line: &&Line| match &line.role {
+            Role::Does(_) if line.requests.duty.awaited().is_some_and(|it| !it.is_answered()) => {
+                true
+            }
             Role::Does(ThreadState::Blocked(
                 blocked,
                 Some(Woken::NotYet | Woken::Source(WakeSource::Timer)),

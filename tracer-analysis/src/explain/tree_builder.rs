@@ -19,7 +19,7 @@ use crate::critical_path::{
     CpuHolder, Duty, Hold, RequestInfo, Segment, ThreadState, Unknown, Woken,
 };
 use crate::{Places, Primitive, Task, add};
-use tracer_format::schema::{Name, Nanos, StackId, ThreadId, WaitReason, WakeSource};
+use tracer_format::schema::{Name, Nanos, RequestEnded, StackId, ThreadId, WaitReason, WakeSource};
 
 /// With fewer samples than this, the function that a thread mostly ran is a guess.
 const MIN_SAMPLES: f64 = 5.0;
@@ -79,9 +79,9 @@ pub struct TreeBuilder<'a, 'p> {
 /// The index of the node's parent, its thread, its state, what its runtime made it wait on, and its duty.
 type NodeKey<'a> = (Option<usize>, NodeThread<'a>, NodeState<'a>, Option<Primitive>, NodeDuty);
 
-/// What holds a node up, with a request as its name and whether it was closed; and whether that is
+/// What holds a node up, with a request as its name and how it ended; and whether that is
 /// inferred.
-type NodeDuty = (Option<Hold<(Option<Name>, bool)>>, bool);
+type NodeDuty = (Option<Hold<(Option<Name>, RequestEnded)>>, bool);
 
 impl<'a, 'p> TreeBuilder<'a, 'p> {
     pub fn new(places: &'p Places, sides: [usize; 2]) -> Self {
@@ -182,8 +182,7 @@ impl<'a, 'p> TreeBuilder<'a, 'p> {
             },
             Role::Does(ThreadState::Unknown(why)) => NodeState::Unknown(why),
         };
-        let hold =
-            duty.hold.clone().map(|hold| hold.map(|request| (request.name, request.is_closed)));
+        let hold = duty.hold.clone().map(|hold| hold.map(|request| (request.name, request.ended)));
         let entry = self.nodes.entry((parent, who(task), what, imposed, (hold, duty.inferred)));
         let index = entry.index();
         let node = entry.or_insert_with(|| Node {

@@ -38,7 +38,7 @@ pub fn sentences(path: &PathSummary, has_all_in_scope: bool) -> Vec<String> {
     }
     let unseen = headline.unseen_server.and_then(|line| tree.lines[line].requests.duty.awaited());
     all.extend(unseen.map(|request| {
-        format!("The server's end of {} is not in the trace, so that time may be the server's or the network's.", request.label())
+        format!("The trace lacks the server's end of {}, which is on another host, outside the scope, or has not read it.", request.label())
     }));
     if headline.lacks_sched {
         all.push("The trace cannot tell what the threads did meanwhile, as the class sched was not recorded.".into());

@@ -1,6 +1,6 @@
 //! What the requests say of a thread on the path.
 
-use tracer_format::schema::{Name, Protocol, RequestId, Side};
+use tracer_format::schema::{Name, Protocol, Request, RequestEnded, RequestId, Side};
 
 /// A longer name is cut in a label.
 const MAX_NAME_CHARS: usize = 60;
@@ -49,8 +49,7 @@ pub struct RequestInfo {
     pub remote: Option<Name>,
     /// The trace has the other end's row.
     pub has_peer: bool,
-    /// Its socket was closed before the answer was whole.
-    pub is_closed: bool,
+    pub ended: RequestEnded,
     pub open_ended: bool,
 }
 
@@ -108,6 +107,19 @@ impl Queue {
 }
 
 impl RequestInfo {
+    pub fn of(row: &Request) -> Self {
+        Self {
+            id: row.request_id,
+            side: row.side,
+            protocol: row.protocol,
+            name: row.name.clone(),
+            remote: row.remote.clone(),
+            has_peer: row.peer_request_id.is_some(),
+            ended: row.ended,
+            open_ended: row.open_ended,
+        }
+    }
+
     /// Returns the name as a sentence has it: `` `GET /cart` ``.
     pub fn label(&self) -> String {
         let Some(name) = &self.name else { return "a request".into() };
@@ -115,6 +127,25 @@ impl RequestInfo {
             Some((end, _)) => format!("`{}…`", &name[..end]),
             None => format!("`{name}`"),
         }
+    }
+
+    /// Returns true for a statement that begins a transaction, and false for one that ends it.
+    pub fn opens_transaction(&self) -> Option<bool> {
+        let name = self.name.as_deref().filter(|_| self.is_sql())?;
+        // Of several statements in one request, the last of that kind holds.
+        name.rsplit(';').find_map(|statement| {
+            let statement = statement.trim().to_ascii_lowercase();
+            match Vec::from_iter(statement.split(' ').take(2))[..] {
+                ["begin", ..] | ["start", "transaction"] => Some(true),
+                ["rollback", "to"] => None,
+                ["commit" | "rollback" | "end", ..] => Some(false),
+                _ => None,
+            }
+        })
+    }
+
+    pub fn is_answered(&self) -> bool {
+        self.ended == RequestEnded::Response
     }
 
     pub fn is_sql(&self) -> bool {

@@ -51,10 +51,7 @@ impl Walk {
                 self.move_to(task);
                 self.follow_suspension(on(task, inferred), wait)
             }
-            Phase::Parked => {
-                let visit = on(visit.task, false);
-                self.emit(visit, Part::Unknown(Unknown::NoThread), visit.floor, Activity::zeroed())
-            }
+            Phase::Parked => self.emit_parked(on(visit.task, false)),
         }
     }
 
@@ -74,9 +71,9 @@ impl Walk {
             return self.emit(visit, Part::Running, activity.ts.max(since), activity);
         };
         let is_blocked = now <= activity.woke && wait.state != State::Stopped;
-        // What holds up the whole thread holds up each of its requests.
-        visit.duty.inferred &= is_blocked;
         let style = requests.style(visit.task);
+        // What holds up an event loop holds up each of its requests.
+        visit.duty.inferred &= is_blocked || style == Style::Scheduler;
         let reads = is_blocked && matches!(wait.reason, Some(WaitReason::Io | WaitReason::Poll));
         let is_looping =
             style == Style::Loop && wait.syscall.as_deref().is_some_and(is_multiplexer);
@@ -143,8 +140,17 @@ impl Walk {
     }
 
     /// Charges a request's suspension to whatever ended the `wait` of its event loop.
-    fn follow_suspension(&mut self, visit: Visit, wait: Activity) -> Result<()> {
-        let waker = self.path.history.fields_of(&wait).wait.as_ref().and_then(|it| it.waker);
+    fn follow_suspension(&mut self, mut visit: Visit, wait: Activity) -> Result<()> {
+        let fields = self.path.history.fields_of(&wait).wait.as_ref();
+        let (waker, timed_out) = fields.map_or((None, false), |it| (it.waker, it.timed_out()));
+        let is_own = |waker: usize| self.processes[waker] == self.processes[visit.task];
+        // Any client that connects wakes the loop too, and leaves no mark.
+        if !timed_out
+            && !waker.is_some_and(is_own)
+            && std::mem::replace(&mut visit.duty.inferred, true)
+        {
+            return self.emit_parked(visit);
+        }
         match waker.filter(|&waker| self.should_follow(waker, None)) {
             Some(waker) => {
                 self.enter(visit, &wait, Visit::new(waker, visit.floor));
@@ -152,6 +158,11 @@ impl Walk {
             }
             None => self.emit(visit, Part::Blocked, visit.floor, wait),
         }
+    }
+
+    fn emit_parked(&mut self, mut visit: Visit) -> Result<()> {
+        visit.duty.inferred = false;
+        self.emit(visit, Part::Unknown(Unknown::NoThread), visit.floor, Activity::zeroed())
     }
 
     /// Steps back in a request that one thread read and another answered. A thread that was woken

@@ -160,16 +160,7 @@ impl NearRequests {
         let Some(thread) = self.marks_of(task).filter(|it| it.style == Style::Blocking) else {
             return false;
         };
-        let begins = |&request: &usize| {
-            let info = &self.all[request].info;
-            let name = info.name.as_deref().filter(|_| info.is_sql())?;
-            let word = name.split(|it: char| !it.is_ascii_alphabetic()).next()?;
-            let is_one_of = |words: &[&str]| words.iter().any(|it| word.eq_ignore_ascii_case(it));
-            let begins = is_one_of(&["begin", "start"]);
-            // Several statements in one request may be a whole transaction.
-            let is_alone = !name.trim_end_matches([';', ' ']).contains(';');
-            (is_alone && (begins || is_one_of(&["commit", "rollback", "end"]))).then_some(begins)
-        };
+        let begins = |&request: &usize| self.all[request].info.opens_transaction();
         let (earlier, later) = thread.served.split_at(self.served_before(thread, now));
         match earlier.iter().rev().take(MAX_STATEMENTS).find_map(begins) {
             Some(true) => true,

@@ -13,7 +13,7 @@ use crate::retries::Sites;
 use crate::subject::Subject;
 use crate::{Grouping, Selection};
 use tracer_format::intervals::Intervals;
-use tracer_format::schema::{Class, Nanos, Protocol, Request, RequestEnded, RequestId, Side};
+use tracer_format::schema::{Class, Nanos, Protocol, Request, RequestId, Side};
 
 /// The habits of threads are learned from this much time on each side of a subject.
 const HABITS_MARGIN: Nanos = 1_000_000_000;
@@ -33,7 +33,6 @@ pub struct NearRequest {
     pub end: Nanos,
     pub task: usize,
     pub end_task: Option<usize>,
-    pub is_answered: bool,
     /// Requests of one lane are answered in turn. That is a connection, unless it is multiplexed.
     pub lane: i64,
     peer: Option<RequestId>,
@@ -47,23 +46,13 @@ impl NearRequest {
         let is_multiplexed =
             matches!(row.protocol, Protocol::Http2 | Protocol::Grpc | Protocol::Dns);
         Ok(Self {
-            info: RequestInfo {
-                id: row.request_id,
-                side: row.side,
-                protocol: row.protocol,
-                name: row.name.clone(),
-                remote: row.remote.clone(),
-                has_peer: row.peer_request_id.is_some(),
-                is_closed: row.ended == RequestEnded::Closed,
-                open_ended: row.open_ended,
-            },
+            info: RequestInfo::of(row),
             ts: row.ts,
             read: row.queue_dur.filter(|_| row.side == Side::Server).map_or(row.ts, after),
             first_byte: row.first_byte_dur.map(after),
             end,
             task: tasks.position(row.task_id)?,
             end_task: row.end_task_id.map(|id| tasks.position(id)).transpose()?,
-            is_answered: row.ended == RequestEnded::Response,
             lane: if is_multiplexed { !row.request_id.0 } else { row.connection },
             peer: row.peer_request_id,
             parent: row.parent_request_id,

@@ -121,7 +121,7 @@ impl NearRequests {
         let own = &self.all[server];
         asked.retain(|&(client, _)| {
             let child = &self.all[client];
-            !(own.is_answered && child.is_answered && child.end > own.end)
+            !(own.info.is_answered() && child.info.is_answered() && child.end > own.end)
         });
         asked.sort_by_key(|&(client, _)| self.all[client].end);
         for (client, inferred) in asked {

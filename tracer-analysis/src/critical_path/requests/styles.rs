@@ -82,7 +82,7 @@ impl<'a> Habits<'a> {
         if !request.is_server() {
             return;
         }
-        if first != last && request.is_answered {
+        if first != last && request.info.is_answered() {
             self.habits.entry(first).or_default().hands_to.insert(last);
         }
         let task = &self.selection.tasks.all()[last];
@@ -187,7 +187,7 @@ impl<'a> Habits<'a> {
 /// Returns whether a thread read one request before it had answered another of a different lane.
 /// The requests are in order of their ends.
 fn interleaves(served: &[&NearRequest], was_read_here: impl Fn(&NearRequest) -> bool) -> bool {
-    let whole = served.iter().filter(|it| it.is_answered && was_read_here(it));
+    let whole = served.iter().filter(|it| it.info.is_answered() && was_read_here(it));
     whole.clone().zip(whole.skip(1)).any(|(one, next)| next.read < one.end && next.lane != one.lane)
 }
 
