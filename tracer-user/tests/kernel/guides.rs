@@ -5,6 +5,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::process::Command;
 
 use crate::containers::Pod;
+use crate::explain_requests::slow_server;
 use crate::servers::{PG_BIN, as_nobody, postgres, servers};
 use crate::support::*;
 
@@ -27,7 +28,7 @@ fn follow(page: &str) -> String {
     assert!(commands.len() >= 2, "{page} shows no commands");
     // The tests are root already, and have a debug build, which is slow to read binaries.
     let tracer = format!(
-        "[ $1 = record ] && shift && set -- record --file-timeout 60s \"$@\"; exec '{}' \"$@\"",
+        "[ $1 = record ] && shift && set -- record --file-timeout 60s --no-tls-probes \"$@\"; exec '{}' \"$@\"",
         tracer_path()
     );
     fs::create_dir_all("bin").unwrap();
@@ -84,8 +85,15 @@ fn with_postgres(page: &str) -> String {
 }
 
 fn a_slow_request() {
-    let said = with_postgres("docs/guides/slow-request");
-    assert_has(&said, &["postgresql:query__done", "query__start took", "queued behind hog"]);
+    let _shop = slow_server("shop");
+    let said = follow("docs/guides/slow-request");
+    let phrases = [
+        "GET /checkout took",
+        "the answer to `GET /price/{id}` from pricing",
+        "for reloader",
+        "than in a typical request",
+    ];
+    assert_has(&said, &phrases);
 }
 
 fn the_readme() {

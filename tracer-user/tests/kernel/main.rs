@@ -25,6 +25,7 @@ mod differential;
 mod disk;
 mod durable;
 mod explain;
+mod explain_requests;
 mod exports;
 mod flight;
 mod full_disk;
@@ -177,6 +178,7 @@ fn main() -> ExitCode {
         text_args::portable::TESTS,
         guides::TESTS,
         explain::TESTS,
+        explain_requests::TESTS,
         stalls::TESTS,
         symbolize::TESTS,
         parts::TESTS,
