@@ -18,7 +18,7 @@ tar -C "$SERVERS" -c --exclude=bitcode --exclude='llvmjit*' --exclude=man usr/{l
 stdlib=$(/usr/bin/python3 -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')
 tar -C / -c --exclude='config-*' --exclude=test "${stdlib#/}" | tar -x
 mkdir -p usr/share/zoneinfo
-cp -r "$PYTHON_PACKAGES"/. "$here"/{shop.py,jobs.py,nginx.conf,schema.sql} "$here/../load.py" app
+cp -r "$PYTHON_PACKAGES"/. "$here"/{shop.py,jobs.py,pricing.py,nginx.conf,schema.sql} "$here/../load.py" app
 
 { LD_LIBRARY_PATH=$SERVERS/usr/lib/x86_64-linux-gnu ldd usr/{bin,sbin}/* usr/lib/postgresql/*/bin/* \
     ".$stdlib"/lib-dynload/* $(find app -name '*.so') 2> /dev/null || true; } |

@@ -4,7 +4,6 @@ source "$(dirname "$0")/../scenario.sh"
 
 shop=shop$$
 PG=/usr/lib/postgresql/15/bin
-QUERIES=usdt:$PG/postgres:postgresql:query__start,query__done
 # The shop is as small on a large machine.
 cpus=$(python3 -c 'import os; print(*sorted(os.sched_getaffinity(0))[:2], sep=",")')
 
@@ -75,7 +74,7 @@ begin() {
     for role in web app db cache jobs; do scope+=(--container "$shop-$role"); done
     fact analytics "$(backend_of analytics)"
     wait_until is_calm
-    start_recording "${scope[@]}" --span "$QUERIES" "$@"
+    start_recording "${scope[@]}" --requests --no-tls-probes "$@"
     began=$EPOCHREALTIME
     sleep 2.5
 }
@@ -165,8 +164,22 @@ shop_redis_paused() {
     expect_slow 0.8
 }
 
+# The application gives up on a price after 0.4 s, and the pricing service takes twice that.
+shop_dependency_timeout() {
+    start pricing "exec python3 pricing.py"
+    fact pricing "$shop-pricing"
+    wait_until inside pricing sh -c 'test -e /tmp/listening'
+    start buyers "exec python3 load.py --users 1 web /quote > /dev/null"
+    begin --container "$shop-pricing"
+    inside pricing sh -c ': > /tmp/stale'
+    end 2
+    docker rm -f "$shop-buyers" "$shop-pricing" > /dev/null
+    grep -q '/quote .* 504 ' "$out/log" || spoil "no request for a price timed out"
+    expect_slow 0.4
+}
+
 shop_night_flight() {
-    begin --flight 3s --trigger 'call:query__start>500ms'
+    begin --flight 3s --trigger 'request:GET /order>500ms'
     sleep 2
     lock_row 1.3
     wait_until test -e "$out/trace/incident-1"
@@ -183,11 +196,11 @@ shop_night_parts() {
 }
 
 shop_few_workers() {
-    for workers in 3 2 1; do resize TTOU $workers; done
+    for workers in 3 2; do resize TTOU $workers; done
     begin
-    inside users timeout 3 python3 load.py --users 20 --think 0.02 web /search &> /dev/null || true
+    inside users timeout 3 python3 load.py --users 30 --think 0.02 web /search &> /dev/null || true
     end
-    for workers in 2 3 4; do resize TTIN $workers; done
+    for workers in 3 4; do resize TTIN $workers; done
     expect_slow 0.15
 }
 

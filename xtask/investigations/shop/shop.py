@@ -1,5 +1,6 @@
 """The shop's application, which each of gunicorn's workers imports."""
 
+import http.client
 import mmap
 import random
 
@@ -43,6 +44,18 @@ def thumbnail() -> flask.Response:
 def order() -> flask.Response:
     cache.incr("orders")
     return flask.jsonify(query("UPDATE items SET stock = stock - 1 WHERE id = 1 RETURNING stock"))
+
+
+@app.get("/quote")
+def quote() -> tuple[bytes, int]:
+    pricing = http.client.HTTPConnection("pricing", timeout=0.4)
+    try:
+        pricing.request("GET", f"/price/{random.randint(1, 1000)}")
+        return pricing.getresponse().read(), 200
+    except TimeoutError:
+        return b"", 504
+    finally:
+        pricing.close()
 
 
 @app.get("/search")

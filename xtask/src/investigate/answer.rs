@@ -57,8 +57,12 @@ fn first_lines(reader: &str, output: &str) -> String {
         "neighbors" => paragraph.filter(|line| !line.starts_with("VICTIM")).take(1).collect(),
         // The first two lines of `diff` only describe the traces.
         "diff" => paragraph.skip(2).collect(),
-        // Below the description of the trace is a finding, or else a table's title and first row.
-        "report" => output.lines().skip(paragraph.count() + 1).take(2).collect(),
+        // Below the description of the trace and its requests is a finding, or else a table's title
+        // and first row.
+        "report" => {
+            let rest = output.split("\n\n").skip(1).find(|part| !part.starts_with("REQUESTS"));
+            rest.unwrap_or_default().lines().take(2).collect()
+        }
         _ => paragraph.collect(),
     };
     lines.join("\n")
@@ -79,6 +83,7 @@ fn visible_text(html: &str) -> Result<String> {
 #[test]
 fn only_the_first_lines_are_read() {
     assert_eq!(first_lines("report", "t: 5s\n\nWHO\nweb\ndb\n"), "WHO\nweb");
+    assert_eq!(first_lines("report", "t: 5s\n\nREQUESTS\nGET /\n\nWHO\nweb\n"), "WHO\nweb");
     assert_eq!(
         first_lines("explain", "It took 2s.\nIt slept.\n\nTIME\n"),
         "It took 2s.\nIt slept."
