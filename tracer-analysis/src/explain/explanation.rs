@@ -8,6 +8,7 @@ use super::choice::{Choice, choose};
 use super::findings::{Finding, Findings};
 use super::first_stall::summarize_first;
 use super::headline::Headline;
+use super::outsiders::busiest_outsider;
 use super::question::{NoSubject, Note, Question};
 use super::rows::{ContrastRow, Segments};
 use super::summary::PathSummary;
@@ -127,6 +128,8 @@ impl<'a> Explanation<'a> {
         if !path.tree.is_contrast && path.tree.ends_without_an_answer() {
             let findings = Findings::of(selection, stacks, path.tree.time.clone())?;
             path.concurrent = findings.concurrent_with(&path.tree)?;
+        } else if !path.tree.is_contrast {
+            path.concurrent = busiest_outsider(selection, &path.tree)?;
         }
         Ok(Summary { all_clear: None, path: Some(path) })
     }

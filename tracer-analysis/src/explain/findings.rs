@@ -6,6 +6,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde::Serialize;
 
+use super::outsiders::busiest_outsider;
 use super::slow_request::RequestSearch;
 use super::summary::ConcurrentStall;
 use super::transactions::idle_transaction;
@@ -131,10 +132,10 @@ impl<'a> Findings<'a> {
     }
 
     /// Returns a stall of another thread at the time of the path, if that ends in a timeout or a
-    /// hang. Such a stall is the next thing to look at.
+    /// hang, or else a hog that the path may have missed. That is the next thing to look at.
     pub(super) fn concurrent_with(&self, tree: &PathTree) -> Result<Option<ConcurrentStall<'a>>> {
         if !tree.ends_without_an_answer() {
-            return Ok(None);
+            return busiest_outsider(self.selection, tree);
         }
         Ok(idle_transaction(self.selection, tree)?.or_else(|| self.stall_during(tree)))
     }

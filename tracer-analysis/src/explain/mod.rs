@@ -20,6 +20,7 @@ mod first_stall;
 mod headline;
 mod line;
 mod line_requests;
+mod outsiders;
 mod question;
 mod queues;
 #[cfg(test)]

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::*;
 use crate::script::{By, MS, Script, quick_or_wide};
 use crate::{Filter, Selection, Window};
-use tracer_format::fixtures::Stored;
+use tracer_format::fixtures::{Stored, task};
 use tracer_format::schema::{Nanos, Protocol, Request, RequestEnded, RequestId, TaskId};
 use tracer_format::store::Trace;
 
@@ -119,6 +119,19 @@ fn a_query_that_hangs_names_a_session_that_is_idle_in_a_transaction() {
     );
     assert_eq!(hint(&["BEGIN", "LOCK stock", "COMMIT"]), None);
     assert_eq!(hint(&["BEGIN; LOCK stock; COMMIT"]), None);
+}
+
+#[test]
+fn a_hog_outside_the_scope_is_named_from_the_waits_of_other_threads() {
+    let mut script = Script::new(&["app", "other"]);
+    script.rows.tasks.extend([task(3, 3, "xz"), task(4, 4, "cron")]);
+    script.serves(1, "GET /item", ms(100..400));
+    script.queues(1, ms(101..399), 4).queues(2, ms(200..250), 3);
+    script.rows.waits[0].prev_dur = Some(MS);
+    script.rows.waits[1].prev_dur = Some(40 * MS);
+    let (_stored, selection) = script.open(END);
+    let path = explain(&selection, &FIRST).unwrap().summary().unwrap().path.unwrap();
+    assert_eq!(path.concurrent.map(|it| (&*it.task.comm, it.dur)), Some(("xz", 40 * MS)));
 }
 
 #[test]
