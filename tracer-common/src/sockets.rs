@@ -56,7 +56,8 @@ pub struct Transfer {
     pub reverse: u32,
     /// So many bytes, which were not copied, come before those that follow the record.
     pub skipped: u64,
-    /// When a read's first byte arrived, or 0 if that is not known.
+    /// When a read's first byte arrived, or 0 if that is not known. For a write to a Unix socket, when
+    /// bytes arrived that have gone with no record so far, or 0.
     pub arrived_at: u64,
     /// When bytes last arrived.
     pub last_arrived_at: u64,
@@ -109,6 +110,10 @@ impl Shutdown {
     pub const REFUSED: u8 = 4;
     /// An earlier record of the socket was lost.
     pub const AFTER_LOSS: u8 = 8;
+    /// That stream was broken off, and not ended by its writer.
+    pub const READS_ABORTED: u8 = 16;
+    pub const WRITES_ABORTED: u8 = 32;
+    pub const RESET: u8 = Self::BOTH | Self::READS_ABORTED | Self::WRITES_ABORTED;
 
     pub const fn has(&self, flag: u8) -> bool {
         self.flags & flag != 0

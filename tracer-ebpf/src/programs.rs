@@ -201,7 +201,7 @@ fn inet_sock_set_state(ctx: Context) -> i32 {
 
 #[btf_tracepoint]
 fn tcp_destroy_sock(ctx: Context) -> i32 {
-    shutdown::released(Socket(ctx.object(0)), false);
+    shutdown::tcp_destroyed(Socket(ctx.object(0)));
     0
 }
 
@@ -210,7 +210,7 @@ fn tcp_destroy_sock(ctx: Context) -> i32 {
 #[fentry]
 fn unix_release(ctx: FEntryContext) -> i32 {
     if let Some(socket) = Socket::of(kernel::context(&ctx).follow(0)) {
-        shutdown::released(socket, true);
+        shutdown::unix_released(socket);
     }
     0
 }

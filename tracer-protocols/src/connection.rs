@@ -104,9 +104,20 @@ impl Connection {
     /// No more bytes will pass in that direction. That ends an answer that has no length, and closes
     /// the requests that can no longer be answered.
     pub fn close(&mut self, direction: Direction, events: &mut Vec<Event>) {
+        self.shut(direction, false, events);
+    }
+
+    /// Works like [`Self::close`] after a reset, or when the reader has given up. An answer that has
+    /// no length is then not whole.
+    pub fn abort(&mut self, direction: Direction, events: &mut Vec<Event>) {
+        self.shut(direction, true, events);
+    }
+
+    fn shut(&mut self, direction: Direction, is_aborted: bool, events: &mut Vec<Event>) {
         // A client that has shut down its own direction can still be answered.
         let ends_answers = sender(self.ledger.side, direction) == Party::Server;
         let out = &mut Reporter::new(&mut self.ledger, events, 0, 0);
+        out.is_aborted = is_aborted;
         match &mut self.state {
             State::Datagrams(datagrams) => return datagrams.close(direction, out),
             _ if !ends_answers => return,

@@ -91,11 +91,13 @@ pub struct Reporter<'a> {
     /// The position of the chunk in its stream.
     chunk_at: u64,
     answering: Option<Key>,
+    /// The connection is being closed, and not by the end that was sending.
+    pub is_aborted: bool,
 }
 
 impl<'a> Reporter<'a> {
     pub fn new(ledger: &'a mut Ledger, events: &'a mut Vec<Event>, ts: Nanos, at: u64) -> Self {
-        Self { ledger, events, ts, chunk_at: at, answering: None }
+        Self { ledger, events, ts, chunk_at: at, answering: None, is_aborted: false }
     }
 
     /// Begins a request whose first byte is at that position.

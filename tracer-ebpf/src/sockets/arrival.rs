@@ -81,3 +81,14 @@ pub fn take(state: &SocketState, record: &mut Transfer) {
         record.arrived_at = state.arrived_at.replace(record.last_arrived_at);
     }
 }
+
+/// Puts into the record of a write when bytes arrived that have gone without a record. Either
+/// another thread's read is about to return, or they were taken unseen, as by `splice`.
+#[inline(always)]
+pub fn note_unaccounted(state: &SocketState, record: &mut Transfer) {
+    const LONG_AGO: u64 = 1_000_000;
+    let is_gone =
+        record.has(Transfer::DRAINED) && state.last_arrived_at.get() + LONG_AGO < record.ts;
+    record.arrived_at = if is_gone { state.arrived_at.get() } else { 0 };
+    record.last_arrived_at = record.arrived_at;
+}

@@ -44,16 +44,18 @@ pub fn find<const SENT: bool>(state: &SocketState, copied: bool, buffer: &mut Tr
     let mut destination = 0;
     match number {
         _ if !copied => {}
-        READ | WRITE | RECVFROM => cursor.piece = [second, cursor.left],
-        SENDTO => (cursor.piece, destination) = ([second, cursor.left], fifth),
+        READ | WRITE | RECVFROM => cursor.piece = [second, third],
+        SENDTO => (cursor.piece, destination) = ([second, third], fifth),
         READV | WRITEV | PREADV2 | PWRITEV2 => cursor.vectors = second,
         SENDMSG | RECVMSG | SENDMMSG | RECVMMSG => {
             let mut header = second;
             if matches!(number, SENDMMSG | RECVMMSG) {
                 // Such a call ends with its last message or with an error, which resets the count.
                 let next = &state.messages[usize::from(SENT)];
-                let index = u64::from(next.get());
-                next.set(if index + 1 < third { index as u16 + 1 } else { 0 });
+                let call = (second >> 3) as u16 ^ task.global_tid() as u16;
+                let [latest, index] = next.get();
+                let index = if latest == call { u64::from(index) } else { 0 };
+                next.set([call, if index + 1 < third { index as u16 + 1 } else { 0 }]);
                 header += index * MESSAGE;
             }
             let mut fields = [0; 3];

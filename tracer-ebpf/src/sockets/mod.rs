@@ -19,7 +19,7 @@ use crate::{out_of_scope, ring};
 
 /// `MSG_OOB`, `MSG_PEEK` and `MSG_ERRQUEUE`: a read with one of these takes nothing from the stream.
 const BESIDE_STREAM: u32 = 0x1 | 0x2 | 0x2000;
-/// `MSG_TRUNC`: the read's result counts bytes that it did not copy.
+/// `MSG_TRUNC`: a read of TCP drops its bytes instead of copying them.
 const DISCARDS: u32 = 0x20;
 const EAGAIN: i32 = -11;
 
@@ -66,7 +66,8 @@ fn record<const SENT: bool>(socket: Socket, transport: u8, call: &Call<SENT>) {
     }
     (buffer.transfer.transport, buffer.transfer.key) = (transport, thread.key);
     if describe(socket, state, call, buffer) {
-        buffers::find::<SENT>(state, call.flags & DISCARDS == 0, buffer);
+        let is_tcp = matches!(transport, transport::TCP | transport::MPTCP);
+        buffers::find::<SENT>(state, !is_tcp || call.flags & DISCARDS == 0, buffer);
         payload::send(state, buffer);
     }
     kernel::barrier();
@@ -83,15 +84,23 @@ fn failed<const SENT: bool>(
     key: ThreadKey,
 ) {
     const EPIPE: i32 = -32;
+    const ENETUNREACH: i32 = -101;
     const ECONNRESET: i32 = -104;
     const ETIMEDOUT: i32 = -110;
-    state.messages[usize::from(SENT)].set(0);
+    const ECONNREFUSED: i32 = -111;
+    const EHOSTUNREACH: i32 = -113;
+    state.messages[usize::from(SENT)].set([0, 0]);
     let flags = match (call.result, SENT) {
         (EAGAIN, false) if transport == transport::UDP => return state.unread.set(0),
+        // No answer will come to what has been sent, though the socket can still be used.
+        (ECONNREFUSED | ENETUNREACH | EHOSTUNREACH, _) if transport == transport::UDP => {
+            state.shut.set(0);
+            Shutdown::READS
+        }
         _ if transport == transport::UDP => return,
         (0, false) if socket.is_shut_for_reads() => Shutdown::READS,
-        (ECONNRESET | ETIMEDOUT, false) => Shutdown::BOTH,
-        (EPIPE | ECONNRESET | ETIMEDOUT, true) => Shutdown::WRITES,
+        (ECONNRESET | ETIMEDOUT, false) => Shutdown::RESET,
+        (EPIPE | ECONNRESET | ETIMEDOUT, true) => Shutdown::WRITES | Shutdown::WRITES_ABORTED,
         _ => return,
     };
     shutdown::report(socket, state, flags, key);
@@ -124,7 +133,7 @@ fn describe<const SENT: bool>(
         // The buffer may last have held the record of a Unix socket.
         (record.peer, record.delivered_at) = (0, 0);
         socket.copy_endpoints(&mut record.local, &mut record.remote);
-        if socket.has_backlog() {
+        if socket.has_backlog() || state.is_accepted.get() {
             record.flags |= Transfer::ACCEPTED;
         }
     }
@@ -147,6 +156,8 @@ fn describe<const SENT: bool>(
         record.reverse = state.positions[usize::from(!SENT)].get();
         if !SENT {
             arrival::take(state, record);
+        } else {
+            arrival::note_unaccounted(state, record);
         }
     }
     true

@@ -8,6 +8,7 @@ use crate::ring;
 use crate::storage::{SocketState, Thread};
 
 /// States of TCP, from `include/net/tcp_states.h`.
+const SYN_RECV: u32 = 3;
 const FIN_WAIT1: u32 = 4;
 const CLOSE: u32 = 7;
 const CLOSE_WAIT: u32 = 8;
@@ -17,26 +18,53 @@ const LAST_ACK: u32 = 9;
 /// bytes may be left: the read that finds none does, or the socket's end.
 #[inline(always)]
 pub fn state_changed(socket: Socket, old: u32, new: u32) {
+    if old == SYN_RECV
+        && new != CLOSE
+        && !socket.has_backlog()
+        && let Some(state) = socket.state(true)
+    {
+        state.is_accepted.set(true);
+    }
     if !matches!(new, FIN_WAIT1 | LAST_ACK | CLOSE) {
         return;
     }
     let Some(state) = socket.state(false) else { return };
-    let is_read =
-        || socket.is_shut_for_reads() && socket.sequence().is_none_or(|it| it.unread == 0);
-    let (flags, key) = match (old, new) {
-        (CLOSE_WAIT, CLOSE) => (Shutdown::WRITES | Shutdown::REFUSED, ThreadKey::NONE),
-        (_, CLOSE) => (Shutdown::WRITES, ThreadKey::NONE),
+    if new != CLOSE {
         // Only the program's own `close` or `shutdown` leads to the other two states.
-        _ => (if is_read() { Shutdown::BOTH } else { Shutdown::WRITES }, current()),
-    };
-    report(socket, state, flags, key);
+        let is_read =
+            socket.is_shut_for_reads() && socket.sequence().is_none_or(|it| it.unread == 0);
+        let reads = match (is_read, new) {
+            (false, _) => 0,
+            (true, LAST_ACK) => Shutdown::READS,
+            (true, _) => Shutdown::READS | Shutdown::READS_ABORTED,
+        };
+        report(socket, state, Shutdown::WRITES | reads, current());
+    } else if socket.has_backlog() || state.is_accepted.get() {
+        // A client's write that is refused is still a request, which its next read finds closed.
+        let refused = if old == CLOSE_WAIT { Shutdown::REFUSED } else { 0 };
+        report(
+            socket,
+            state,
+            Shutdown::WRITES | Shutdown::WRITES_ABORTED | refused,
+            ThreadKey::NONE,
+        );
+    }
 }
 
-/// Handles the end of a socket. `by_current` means that the current thread has closed it.
 #[inline(always)]
-pub fn released(socket: Socket, by_current: bool) {
+pub fn tcp_destroyed(socket: Socket) {
     if let Some(state) = socket.state(false) {
-        report(socket, state, Shutdown::BOTH, if by_current { current() } else { ThreadKey::NONE });
+        report(socket, state, Shutdown::RESET, ThreadKey::NONE);
+    }
+}
+
+/// Handles the current thread's closing of a Unix socket.
+#[inline(always)]
+pub fn unix_released(socket: Socket) {
+    if let Some(state) = socket.state(false) {
+        let is_read = socket.is_shut_for_reads() && socket.queue_len() == 0;
+        let aborted = if is_read { 0 } else { Shutdown::READS_ABORTED };
+        report(socket, state, Shutdown::BOTH | aborted, current());
     }
 }
 

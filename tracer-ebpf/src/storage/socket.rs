@@ -16,14 +16,16 @@ pub struct SocketState {
     pub unread: Cell<u32>,
     /// The bytes that have been read and written, in a stream that has no sequence numbers.
     pub positions: [Cell<u32>; 2],
-    /// Which message the next read and the next write are, in a call that moves several.
-    pub messages: [Cell<u16>; 2],
+    /// For reads and for writes that move several messages: a hash of the call, and the next message.
+    pub messages: [Cell<[u16; 2]>; 2],
     /// When the path of a Unix socket was last sent.
     pub named_at: Cell<u64>,
     /// The flags of the shutdowns that have been sent.
     pub shut: Cell<u8>,
     /// A record was lost, and none has been sent since.
     pub lost: Flag,
+    /// It came from `accept`, though its listener has no backlog to show that.
+    pub is_accepted: Flag,
     /// It carries HTTP/1 or TLS, whose long calls seldom hold more than a body.
     pub is_bulk: Flag,
 }

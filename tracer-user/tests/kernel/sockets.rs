@@ -11,6 +11,7 @@ use std::thread;
 use std::time::Duration;
 
 use rustix::net::{self, MMsgHdr, RecvFlags, SendAncillaryBuffer, SendFlags};
+use rustix::pipe::{SpliceFlags, splice};
 
 use crate::support::*;
 
@@ -20,9 +21,13 @@ tests! {
     a_descriptor_is_followed_when_duplicated_inherited_or_reused,
     the_queue_is_timed_from_before_the_accept,
     either_end_may_give_up,
+    a_request_on_a_connection_that_was_closed_fails,
+    an_answer_with_no_length_is_not_whole_if_it_is_broken_off,
     a_unix_socket_has_its_path_and_its_peer,
+    an_answer_that_is_taken_unseen_shifts_no_other,
     a_connection_may_be_older_than_the_recording,
     dns_in_datagrams_is_matched_by_id,
+    a_refused_query_fails_at_once,
     a_custom_protocol_is_timed_by_its_turns,
     a_loss_is_a_gap_and_pairs_nothing_wrongly,
     the_class_can_be_enabled_and_disabled_while_recording,
@@ -214,6 +219,47 @@ fn either_end_may_give_up() {
     }
 }
 
+fn a_request_on_a_connection_that_was_closed_fails() {
+    let recorder = record_self(REQUESTS);
+    let ends = connect("127.0.0.1:0");
+    exchange(&ends, "/a");
+    let [mut client, server] = ends;
+    drop(server);
+    client.write_all(get("/b").as_bytes()).unwrap();
+    assert!(client.read(&mut [0]).is_err() || client.read(&mut [0]).is_ok_and(|len| len == 0));
+    drop(client);
+    assert_eq!(recorder.stop().outline("client"), ["GET /a 200 response", "GET /b - closed"]);
+}
+
+fn an_answer_with_no_length_is_not_whole_if_it_is_broken_off() {
+    let recorder = record_self(REQUESTS);
+    let [client, mut server] = connect("127.0.0.1:0");
+    pass(&client, &server, &get("/a"));
+    pass(&server, &client, "HTTP/1.0 200 OK\r\n\r\nsome");
+    drop(client);
+    while server.write_all(b"more").is_ok() {}
+    drop(server);
+    let trace = recorder.stop();
+    assert_eq!(trace.outline("server"), ["GET /a 200 closed"]);
+    trace.assert_linked();
+}
+
+fn an_answer_that_is_taken_unseen_shifts_no_other() {
+    let recorder = record_self(REQUESTS);
+    let listener = UnixListener::bind("service.sock").unwrap();
+    let ends @ [client, server] =
+        &[UnixStream::connect("service.sock").unwrap(), listener.accept().unwrap().0];
+    pass(client, server, &get("/a"));
+    (&*server).write_all(OK.replace("200", "404").as_bytes()).unwrap();
+    let (_reader, writer) = std::io::pipe().unwrap();
+    splice(client, None, writer, None, OK.len(), SpliceFlags::empty()).unwrap();
+    // Bytes that have only just gone may be in another thread's read.
+    thread::sleep(Duration::from_millis(5));
+    ["/b", "/c"].into_iter().for_each(|path| exchange(ends, path));
+    let outline = recorder.stop().outline("client");
+    assert_eq!(outline[..2], ["GET /a - cut", "GET /b - cut"]);
+}
+
 fn a_unix_socket_has_its_path_and_its_peer() {
     let recorder = record_self(REQUESTS);
     let listener = UnixListener::bind("service.sock").unwrap();
@@ -271,7 +317,7 @@ fn dns_in_datagrams_is_matched_by_id() {
     for (mut answer, code) in [(six.clone(), 2), (four.clone(), 0)] {
         (answer[2], answer[3]) = (0x81, code);
         server.send_to(&answer, sources[0]).unwrap();
-        client.recv(&mut [0; 512]).unwrap();
+        net::recv(&client, &mut [0; 512], RecvFlags::TRUNC).unwrap();
     }
 
     let trace = recorder.stop();
@@ -283,9 +329,24 @@ fn dns_in_datagrams_is_matched_by_id() {
     assert_eq!(trace.requests("server")[0]["remote"], sources[0].to_string());
 }
 
+fn a_refused_query_fails_at_once() {
+    let recorder = record_self(REQUESTS);
+    let client = UdpSocket::bind("127.0.0.1:0").unwrap();
+    client.connect(UdpSocket::bind("127.0.0.1:0").unwrap().local_addr().unwrap()).unwrap();
+    client.send(b"\0\x07\x01\0\0\x01\0\0\0\0\0\0\x02db\0\0\x01\0\x01").unwrap();
+    client.recv(&mut [0; 512]).unwrap_err();
+    let refused = now();
+    let row = &recorder.stop().requests("client")[0];
+    assert!(row["ended"] == "closed" && row.int("ts") + row.int("seen_dur") < refused, "{row:?}");
+}
+
 fn a_custom_protocol_is_timed_by_its_turns() {
     let recorder = record_self(REQUESTS);
-    let [client, server] = connect("127.0.0.1:0");
+    // With no backlog to inherit, the server's end is known only by how it was opened.
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    net::listen(&listener, 0).unwrap();
+    let client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    let server = listener.accept().unwrap().0;
     let mut ends = Vec::new();
     for _ in 0..3 {
         pass(&client, &server, "\u{7f}what is it?");

@@ -19,7 +19,7 @@ impl Http1 {
         out: &mut Reporter,
     ) -> Result<(), Stop> {
         let code = self.code;
-        if code < 200 && code != 101 {
+        if is_interim(code) {
             self.answer.restart();
             self.request.head.expects_continue &= code != 100;
             return Ok(());
@@ -59,6 +59,10 @@ impl Http1 {
             && self.request.head.expects_continue
             && !self.request.is_between();
     }
+}
+
+pub fn is_interim(code: u16) -> bool {
+    code < 200 && code != 101
 }
 
 pub fn status_code(line: &[u8]) -> Option<u16> {

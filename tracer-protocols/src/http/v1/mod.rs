@@ -6,7 +6,7 @@ mod requests;
 
 use tracer_format::schema::{Protocol, RequestEnded};
 
-use self::answers::status_code;
+use self::answers::{is_interim, status_code};
 use self::message::{Message, Part, Step};
 use super::{METHODS, Target, pathless_name};
 use crate::party::Party;
@@ -129,12 +129,20 @@ impl Parser for Http1 {
             }
             let at = input.at;
             let step = self.answer.read(input);
-            self.open.answered(input.at - at, out);
+            if let Ok(Step::StartLine(line)) = &step {
+                self.code = status_code(line).ok_or(Stop::Garbage)?;
+            }
+            // The answer has not begun with `100 Continue`, nor before its status shows what it is.
+            let has_status = self.answer.part != Part::StartLine || matches!(step, Ok(Step::End));
+            if has_status && !is_interim(self.code) {
+                self.open.answered(input.at - at, out);
+            } else {
+                self.open.add_bytes(Party::Server, input.at - at);
+            }
             match step? {
-                Step::StartLine(line) => self.code = status_code(&line).ok_or(Stop::Garbage)?,
                 Step::EndOfHead => self.end_of_head(names, out)?,
                 Step::End => self.end_of_answer(out),
-                Step::More | Step::TraceId(_) => {}
+                Step::StartLine(_) | Step::More | Step::TraceId(_) => {}
             }
         }
         Ok(())
@@ -161,7 +169,7 @@ impl Parser for Http1 {
     }
 
     fn close(&mut self, out: &mut Reporter) {
-        if self.answer.part == Part::UntilClose {
+        if self.answer.part == Part::UntilClose && !out.is_aborted {
             self.end_of_answer(out);
         }
         self.open.end_all(RequestEnded::Closed, out);

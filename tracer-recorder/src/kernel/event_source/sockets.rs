@@ -2,6 +2,7 @@
 //! while it is disabled.
 
 use anyhow::Result;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::EventSource;
 use crate::kernel::features::tried;
@@ -10,6 +11,8 @@ use crate::records::{Skipped, class};
 
 impl EventSource {
     pub(super) fn attach_sockets(&mut self) -> Result<()> {
+        // Payloads are about to pass through this process, and a core dump would keep them.
+        setrlimit(Resource::Core, Rlimit { current: Some(0), ..getrlimit(Resource::Core) })?;
         let attached = self.socket_hooks.attach(&mut self.programs);
         let feature = tried(&attached);
         self.features.insert(OptionalFeature::Requests, feature.clone());

@@ -5,8 +5,8 @@
 
 use std::collections::VecDeque;
 
-use rustc_hash::FxHashMap;
-use tracer_format::schema::{Nanos, Request, RequestEnded, RequestId, Side};
+use rustc_hash::{FxHashMap, FxHashSet};
+use tracer_format::schema::{Nanos, Protocol, Request, RequestEnded, RequestId, Side};
 use tracer_protocols::Outcome;
 
 use crate::records::{ProcessKey, ThreadKey};
@@ -14,6 +14,18 @@ use crate::records::{ProcessKey, ThreadKey};
 /// A request lingers for at most this long, and at most this many do.
 const LINGER: Nanos = 1_000_000_000;
 const MAX_LINGERING: usize = 1 << 14;
+
+/// How a request stands to those that its process serves.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Standing {
+    /// It is one of them.
+    Served,
+    /// It is a client's, and began while the process served some, or none.
+    WhileServing,
+    WhileIdle,
+    /// Records were lost lately, or it is served no more.
+    Unknown,
+}
 
 pub struct Entry {
     pub row: Request,
@@ -28,8 +40,8 @@ pub struct Entry {
     pub trace_id: Option<[u8; 16]>,
     /// For a client, the only request that its thread was serving when it began.
     pub served: Option<RequestId>,
-    /// For a client, whether its process was serving any.
-    pub may_have_parent: bool,
+    pub standing: Standing,
+    pub is_encrypted: bool,
     pub awaits_peer: bool,
     pub awaits_parent: bool,
     /// When it ended. For a request that was cut, the last time at which it was known to be open.
@@ -39,6 +51,12 @@ pub struct Entry {
 impl Entry {
     pub fn is_server(&self) -> bool {
         self.row.side == Side::Server
+    }
+
+    /// Returns whether it may get no row, as bytes that are never answered do.
+    fn is_tentative(&self) -> bool {
+        let is_open = self.answered.is_none() && self.ended_at.is_none();
+        is_open && self.row.protocol == Protocol::Unknown && !self.is_encrypted
     }
 
     /// Returns when the program read or wrote the request's first byte.
@@ -89,12 +107,15 @@ pub struct Ledger {
     entries: FxHashMap<RequestId, Box<Entry>>,
     /// The requests that did not get their row as they ended, and when that was.
     lingering: VecDeque<(Nanos, RequestId)>,
+    /// What turned out to be no request since the last flush, and may have been taken for a parent.
+    discarded: FxHashSet<RequestId>,
     pub last_id: i64,
 }
 
 impl Ledger {
     pub fn after(last_id: i64) -> Self {
-        Self { entries: FxHashMap::default(), lingering: VecDeque::new(), last_id }
+        let (entries, lingering, discarded) = Default::default();
+        Self { entries, lingering, discarded, last_id }
     }
 
     pub fn next_id(&mut self) -> RequestId {
@@ -129,9 +150,12 @@ impl Ledger {
 
     /// Forgets what turned out to be no request.
     pub fn discard(&mut self, id: RequestId) {
-        let peer = self.entries.remove(&id).and_then(|entry| entry.row.peer_request_id);
-        if let Some(peer) = peer.and_then(|peer| self.get_mut(peer)) {
+        let Some(entry) = self.entries.remove(&id) else { return };
+        if let Some(peer) = entry.row.peer_request_id.and_then(|peer| self.get_mut(peer)) {
             peer.row.peer_request_id = None;
+        }
+        if entry.is_server() {
+            self.discarded.insert(id);
         }
     }
 
@@ -157,12 +181,21 @@ impl Ledger {
 
     /// Makes the request's row if it has ended and awaits no link. Returns whether it did.
     pub fn settle(&mut self, id: RequestId, rows: &mut Vec<Request>) -> bool {
-        let is_final = |it: &Entry| it.ended_at.is_some() && !it.awaits_peer && !it.awaits_parent;
-        let is_final = self.get(id).is_some_and(is_final);
+        let is_final = self.get(id).is_some_and(|entry| {
+            let links = [entry.row.peer_request_id, entry.row.parent_request_id];
+            entry.ended_at.is_some()
+                && !(entry.awaits_peer || entry.awaits_parent)
+                && !links.into_iter().flatten().any(|link| self.is_unsure(link))
+        });
         if is_final {
             self.emit(id, rows);
         }
         is_final
+    }
+
+    /// Returns whether a link to this request may lead to no row.
+    fn is_unsure(&self, id: RequestId) -> bool {
+        self.get(id).is_some_and(Entry::is_tentative) || self.discarded.contains(&id)
     }
 
     /// Makes the rows of the requests that have lingered for too long.
@@ -179,6 +212,11 @@ impl Ledger {
         for (_, id) in std::mem::take(&mut self.lingering) {
             self.emit(id, rows);
         }
+        let discarded = std::mem::take(&mut self.discarded);
+        for entry in self.entries.values_mut().filter(|_| !discarded.is_empty()) {
+            entry.row.parent_request_id.take_if(|id| discarded.contains(id));
+            entry.served.take_if(|id| discarded.contains(id));
+        }
     }
 
     fn emit(&mut self, id: RequestId, rows: &mut Vec<Request>) {
@@ -186,6 +224,9 @@ impl Ledger {
         let Entry { mut row, answered, answered_by, trace_id, ended_at, .. } = *entry;
         let end = ended_at.unwrap_or(row.ts).min(answered_by.unwrap_or(Nanos::MAX));
         row.otel_trace_id = trace_id.map(hex::encode);
+        for link in [&mut row.peer_request_id, &mut row.parent_request_id] {
+            link.take_if(|id| self.is_unsure(*id));
+        }
         rows.push(timed(row, answered, end));
     }
 }

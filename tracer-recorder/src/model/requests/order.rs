@@ -45,6 +45,11 @@ pub struct Order {
     /// For a Unix socket, when the latest write that has a record reached the peer.
     delivered_at: u64,
     has_sent: bool,
+    /// For a Unix socket, when the bytes of the latest read arrived, and those that a write has found
+    /// gone since.
+    read_arrival: u64,
+    gone_arrival: Option<u64>,
+    is_datagram: bool,
     is_shut_for_writes: bool,
     held: VecDeque<(Call, Box<[u8]>)>,
 }
@@ -57,7 +62,8 @@ pub fn ahead(position: u32, other: u32) -> i32 {
 impl Order {
     /// Whatever came before the socket's `first` record is taken to be from before the recording.
     pub fn new(first: &Transfer) -> Self {
-        let mut order = Self::default();
+        let is_datagram = first.transport == transport::UDP;
+        let mut order = Self { is_datagram, ..Self::default() };
         order.resume_at(first);
         order
     }
@@ -77,17 +83,22 @@ impl Order {
     }
 
     pub fn accept(&mut self, mut call: Call, bytes: &[u8], each: &mut impl FnMut(Step)) {
+        if self.is_datagram {
+            if matches!(call, Call::Transfer(transfer, _) if transfer.has(Transfer::AFTER_LOSS)) {
+                each(Step::Lost);
+            }
+            return each(Step::Call(&call, bytes));
+        }
         let is_due = self.held.is_empty() && !self.awaits_write(&call);
         match &mut call {
-            Call::Transfer(transfer, _) if transfer.transport == transport::UDP => {
-                return each(Step::Call(&call, bytes));
-            }
             Call::Transfer(write, _) if write.has(Transfer::SENT) => {
                 if write.has(Transfer::AFTER_LOSS) || ahead(write.position, self.sent) > 0 {
                     self.release(each);
                 }
-                // The write began before whatever has waited for it.
-                write.ts = self.held().fold(write.ts, |ts, held| ts.min(held.ts() as u64));
+                // A request began before whatever has waited for it, but an answer ends as it returns.
+                if !write.has(Transfer::ACCEPTED) {
+                    write.ts = self.held().fold(write.ts, |ts, held| ts.min(held.ts() as u64));
+                }
                 self.apply(&call, bytes, each);
             }
             _ if is_due => self.apply(&call, bytes, each),
@@ -162,6 +173,9 @@ impl Order {
                     self.resume_at(transfer);
                     each(Step::Lost);
                 }
+                if transfer.transport == transport::UNIX && self.misses_read(transfer) {
+                    each(Step::Lost);
+                }
                 if !self.advance(transfer, bytes, each) {
                     return each(Step::Lost);
                 }
@@ -178,6 +192,18 @@ impl Order {
             }
         }
         each(Step::Call(call, bytes));
+    }
+
+    /// Returns whether this is a read that shows an earlier one to have had no record.
+    fn misses_read(&mut self, transfer: &Transfer) -> bool {
+        let arrival = transfer.arrived_at;
+        if direction(transfer) == Direction::Sent {
+            let is_gone = arrival != 0 && arrival != self.read_arrival;
+            self.gone_arrival = self.gone_arrival.or(is_gone.then_some(arrival));
+            return false;
+        }
+        self.read_arrival = arrival;
+        self.gone_arrival.take().is_some_and(|gone| gone != arrival)
     }
 
     /// Moves past the record's bytes. Returns false if what followed them has been handled already.

@@ -2,9 +2,10 @@
 //!
 //! No record says so, and a wrong parent is worse than none. So a request gets one only by these rules:
 //!
-//! - *The trace id* or *the target*: exactly one request that the process serves has the same.
-//! - *A proxy*: of several with that target, the one that is answered in the thread's next call, while
-//!   no other answer with that target waits to be passed on.
+//! - *The trace id*: exactly one request that the process serves has the same.
+//! - *A proxy* passes a request on with the same target. Either that is the only one with this target,
+//!   and the thread's previous call read it. Or the thread's next call passes the answer on to it,
+//!   while no other answer with that target waits.
 //! - *A blocking thread* serves one request at a time, and sleeps on the socket for each answer.
 //! - *A chain*: the process serves just one request, and every step from its read to its answer
 //!   follows from the one before, with no sleep and no other socket in between.
@@ -14,10 +15,10 @@
 use std::hash::Hash;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tracer_format::schema::{Name, Nanos, Request, RequestId};
+use tracer_format::schema::{Name, Nanos, Protocol, Request, RequestId};
 
 use super::caller::Caller;
-use super::ledger::{Entry, Ledger};
+use super::ledger::{Entry, Ledger, Standing};
 use crate::records::{ProcessKey, ThreadKey};
 
 const MAX_BACKGROUND_NAMES: usize = 256;
@@ -79,6 +80,7 @@ struct Target {
 
 #[derive(Default)]
 struct Service {
+    /// A request that is being answered stays here, since it may still make calls.
     serving: Sole,
     targets: FxHashMap<u64, Target>,
     traces: FxHashMap<[u8; 16], Sole>,
@@ -90,6 +92,30 @@ struct Service {
 pub struct Parents {
     workers: FxHashMap<ThreadKey, Worker>,
     services: FxHashMap<ProcessKey, Service>,
+}
+
+/// What a server's request must have in common with a client's that is made for it.
+struct Cause {
+    handled_at: Nanos,
+    local: Option<Name>,
+    trace_id: Option<[u8; 16]>,
+}
+
+impl Cause {
+    fn of(parent: &Entry) -> Self {
+        Self {
+            handled_at: parent.handled_at(),
+            local: parent.row.local.clone(),
+            trace_id: parent.trace_id,
+        }
+    }
+
+    /// A process that calls itself serves requests that are like the call, and are not its cause.
+    fn fits(&self, child: &Entry) -> bool {
+        self.handled_at <= child.row.ts
+            && (self.local.is_none() || self.local != child.row.remote)
+            && self.trace_id.zip(child.trace_id).is_none_or(|(own, other)| own == other)
+    }
 }
 
 impl Worker {
@@ -130,9 +156,13 @@ impl Parents {
             service.serving.add(id);
             service.chain.clear();
             service.chain.push(id);
-        } else if service.serving.count > 0 && is_complete() {
-            entry.served = worker.serving.get();
-            entry.may_have_parent = true;
+            entry.standing = Standing::Served;
+        } else if !is_complete() {
+            entry.standing = Standing::Unknown;
+        } else if service.serving.count == 0 {
+            entry.standing = Standing::WhileIdle;
+        } else {
+            (entry.standing, entry.served) = (Standing::WhileServing, worker.serving.get());
             if service.chain.first().copied() == service.serving.get()
                 && service.chain.last().copied() == worker.cause(caller)
                 && (1..MAX_CHAIN).contains(&service.chain.len())
@@ -151,31 +181,28 @@ impl Parents {
         else {
             return;
         };
-        if entry.is_server() {
-            if entry.answered.is_none() {
+        match entry.standing {
+            Standing::WhileServing => {}
+            Standing::Served => {
                 entry.target.inspect(|&it| service.targets.entry(it).or_default().serving.add(id));
                 entry.trace_id.inspect(|&it| service.traces.entry(it).or_default().add(id));
+                return;
             }
-            return;
-        }
-        if !entry.may_have_parent {
-            if worker.is_known && worker.background.len() < MAX_BACKGROUND_NAMES {
-                worker.background.extend(entry.row.name.clone());
+            Standing::WhileIdle
+                if worker.is_known && worker.background.len() < MAX_BACKGROUND_NAMES =>
+            {
+                return worker.background.extend(entry.row.name.clone());
             }
-            return;
+            Standing::WhileIdle | Standing::Unknown => return,
         }
-        let by_trace = entry.trace_id.and_then(|it| service.traces.get(&it).copied());
+        let by_trace = entry.trace_id.and_then(|it| service.traces.get(&it)?.get());
         let by_target = entry.target.and_then(|it| Some(service.targets.get(&it)?.serving));
-        // A process that calls itself serves requests with the same target, which are not the cause.
-        let is_cause = |parent: &RequestId| {
-            ledger.get(*parent).is_some_and(|parent| {
-                parent.row.local != entry.row.remote && parent.handled_at() <= entry.row.ts
-            })
-        };
-        let parent = [by_trace, by_target]
+        let just_read = by_target.and_then(Sole::get).filter(|&it| worker.last.request == Some(it));
+        let blocking = caller.and_then(|caller| worker.blocking_parent(entry, caller));
+        let parent = [by_trace, blocking, just_read]
             .into_iter()
-            .find_map(|serving| serving?.get().filter(is_cause))
-            .or_else(|| worker.blocking_parent(entry, caller?));
+            .flatten()
+            .find(|&parent| ledger.get(parent).is_some_and(|parent| Cause::of(parent).fits(entry)));
         if let Some(entry) = ledger.get_mut(id) {
             entry.row.parent_request_id = parent;
             entry.awaits_parent = parent.is_none() && (entry.awaits_parent || by_target.is_some());
@@ -192,9 +219,25 @@ impl Parents {
         rows: &mut Vec<Request>,
     ) {
         match ledger.get_mut(id) {
-            Some(entry) if entry.is_server() => self.gave_answer(id, caller, ledger, rows),
+            Some(entry) if entry.is_server() => {
+                self.gave_answer(id, caller, ledger, rows);
+                // The end of a turn is only known at the next.
+                let turn = ledger.get_mut(id).filter(|it| it.row.protocol == Protocol::Unknown);
+                turn.into_iter().for_each(|turn| self.ended(turn));
+            }
             Some(entry) => self.got_answer(entry, caller),
             None => {}
+        }
+    }
+
+    pub fn ended(&mut self, entry: &mut Entry) {
+        let id = entry.row.request_id;
+        if std::mem::replace(&mut entry.standing, Standing::Unknown) == Standing::Served
+            && let Some(service) = self.services.get_mut(&entry.process)
+        {
+            service.serving.remove(id);
+            leave(&mut service.traces, entry.trace_id, id, |serving| serving);
+            leave(&mut service.targets, entry.target, id, |target| &mut target.serving);
         }
     }
 
@@ -232,30 +275,31 @@ impl Parents {
             reader.interleaves |= caller.is_some_and(|caller| caller.thread != entry.thread);
         }
         let Some(service) = self.services.get_mut(&entry.process) else { return };
-        service.serving.remove(id);
-        leave(&mut service.traces, entry.trace_id, id, |serving| serving);
         let passed_on =
             entry.target.and_then(|it| service.targets.get_mut(&it)).and_then(|target| {
                 target.ready = target.ready.saturating_sub(1);
                 target.only_ready.take()
             });
-        leave(&mut service.targets, entry.target, id, |target| &mut target.serving);
 
         let Some((caller, writer)) =
             caller.and_then(|it| Some((it, self.workers.get(&it.thread)?)))
         else {
             return;
         };
-        let (handled_at, local) = (entry.handled_at(), entry.row.local.clone());
+        if passed_on.is_none() && service.chain.len() < 2 {
+            return;
+        }
+        let cause = Cause::of(entry);
         let mut adopt = |child, is_sure: &dyn Fn(&Entry) -> bool| {
-            if let Some(entry) = ledger.get_mut(child).filter(|it| it.awaits_parent && is_sure(it))
+            if let Some(entry) =
+                ledger.get_mut(child).filter(|it| it.awaits_parent && cause.fits(it) && is_sure(it))
             {
                 (entry.row.parent_request_id, entry.awaits_parent) = (Some(id), false);
                 ledger.settle(child, rows);
             }
         };
         if let Some(child) = passed_on.filter(|&child| writer.last.request == Some(child)) {
-            adopt(child, &|child| child.row.ts >= handled_at && child.row.remote != local);
+            adopt(child, &|_| true);
         }
         if let [first, children @ ..] = &service.chain[..]
             && *first == id

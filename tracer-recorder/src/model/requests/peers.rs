@@ -66,6 +66,11 @@ impl Link {
         self.unlinked.push_back((position, side, id));
     }
 
+    /// Forgets the requests that have their rows, which a stream that stays open would keep.
+    pub fn prune(&mut self, ledger: &Ledger) {
+        self.unlinked.retain(|&(_, _, id)| ledger.get(id).is_some());
+    }
+
     pub fn has_unlinked(&self) -> bool {
         !self.unlinked.is_empty()
     }

@@ -9,17 +9,19 @@ use tracer_format::schema::{Class, Name, Nanos, Protocol, Request, RequestEnded,
 use tracer_protocols::{Chunk, Connection, Direction, Event, Key, Names, Naming, Outcome};
 
 use super::caller::Caller;
-use super::ledger::{Entry, Ledger};
+use super::ledger::{Entry, Ledger, Standing};
 use super::order::{self, Call, Step};
 use super::parents::Parents;
 use super::peers::{Link, Peers};
 use crate::model::losses::Losses;
-use crate::model::state::Registry;
+use crate::model::state::{Activity, Registry};
 use crate::records::{Endpoint, ProcessKey, Shutdown, Transfer, transport};
 pub use plaintext::Ssl;
 
 /// For this long after a loss, a process may be serving requests that were not seen.
 const IN_DOUBT: Nanos = 1_000_000_000;
+/// A thread that sleeps this soon after a call is taken not to have closed the socket first.
+const SOON: Nanos = 10_000_000;
 
 /// What the sockets need of the model.
 pub struct Context<'a> {
@@ -159,10 +161,13 @@ impl Socket {
                 Some(call)
             }
             Step::Call(call @ Call::Shutdown(shutdown, _), _) => {
-                let ways =
-                    [(Shutdown::WRITES, Direction::Sent), (Shutdown::READS, Direction::Received)];
-                for (flag, direction) in ways {
-                    if shutdown.has(flag) && self.shut & flag == 0 {
+                for (flag, aborted, direction) in [
+                    (Shutdown::WRITES, Shutdown::WRITES_ABORTED, Direction::Sent),
+                    (Shutdown::READS, Shutdown::READS_ABORTED, Direction::Received),
+                ] {
+                    if shutdown.has(aborted) {
+                        self.parser.abort(direction, events);
+                    } else if shutdown.has(flag) {
                         self.parser.close(direction, events);
                     }
                 }
@@ -176,7 +181,9 @@ impl Socket {
 
     /// Ends what only time can end.
     pub fn expire(&mut self, shared: &mut Shared, context: &mut Context) {
-        if self.transport == transport::UDP || !self.is_in_doubt(context) {
+        if self.transport == transport::UDP && self.is_in_doubt(context) {
+            self.step(Step::Lost, shared, context);
+        } else if !self.is_in_doubt(context) {
             self.parser.expire(context.now, &mut shared.events);
             self.handle_events(None, shared, context);
             self.expire_plaintext(shared, context);
@@ -191,14 +198,12 @@ impl Socket {
     /// Returns how each open request would end if nothing more came, and when.
     fn outlook(&self, ledger: &Ledger, context: &Context) -> Vec<(RequestId, Outcome, Nanos)> {
         let is_in_doubt = self.is_in_doubt(context);
-        let is_watched = self.transport != transport::UNIX || context.sees_unix_closes;
         let outlook = |progress: tracer_protocols::Progress| {
             let id = self.open[self.find(progress.key)?].id;
-            let process = context.registry.processes.get(&ledger.get(id)?.process);
-            let is_in_scope = process.is_some_and(|process| process.threads_in_scope > 0);
+            let entry = ledger.get(id)?;
             let ended = if is_in_doubt { RequestEnded::Cut } else { progress.outcome.ended };
-            let goes_on = is_in_scope && !is_in_doubt && (is_watched || self.link.is_paired);
-            let until = if goes_on { context.now } else { self.seen_until(context) };
+            let goes_on = !is_in_doubt && self.would_show_end(entry, context);
+            let until = if goes_on { context.now } else { self.seen_until(entry, context) };
             Some((id, Outcome { ended, ..progress.outcome }, until))
         };
         let named = self.tls.iter().flat_map(|tls| tls.open()).filter_map(outlook);
@@ -206,9 +211,36 @@ impl Socket {
         self.parser.open().into_iter().filter_map(outlook).chain(named).collect()
     }
 
-    /// Returns the time up to which nothing that happened to the socket can have been missed.
-    fn seen_until(&self, context: &Context) -> Nanos {
-        context.losses.first_since(Class::Requests, self.used_at).unwrap_or(self.used_at)
+    /// Returns whether a record would have shown it, if the request had been answered or given up.
+    fn would_show_end(&self, entry: &Entry, context: &Context) -> bool {
+        let registry = context.registry;
+        let has_not_run = || {
+            registry.threads.get(&entry.thread).is_some_and(|thread| {
+                matches!(thread.activity, Activity::Waiting(_))
+                    && thread.accounted_until - self.used_at < SOON
+            })
+        };
+        let is_watched = match self.transport {
+            transport::UDP => false,
+            // A client finds its socket closed at once, and a busy server does not.
+            transport::UNIX if !context.sees_unix_closes => {
+                entry.is_server() && self.link.is_paired || has_not_run()
+            }
+            _ => true,
+        };
+        is_watched
+            && registry.processes.get(&entry.process).is_some_and(|it| it.threads_in_scope > 0)
+    }
+
+    /// Returns the last time at which the request is known to have been open, if its end was missed.
+    fn seen_until(&self, entry: &Entry, context: &Context) -> Nanos {
+        let own = entry.answered.map_or(entry.handled_at(), |[_, latest]| latest);
+        match self.transport {
+            // A resolver asks again on the same socket, while a server's socket is every client's.
+            transport::UDP if entry.is_server() => own,
+            transport::UDP => self.used_at,
+            _ => context.losses.first_since(Class::Requests, self.used_at).unwrap_or(own),
+        }
     }
 
     pub fn open_rows(&self, ledger: &Ledger, context: &Context) -> Vec<Request> {
@@ -263,8 +295,11 @@ impl Socket {
                     let Some(Open { id, .. }) = self.take(key) else { continue };
                     let (ts, closer) = match (outcome.ended, call) {
                         (RequestEnded::Closed, Some(call)) => (call.ts(), caller),
-                        (RequestEnded::Closed, None) => (context.now, None),
-                        _ => (self.seen_until(context), None),
+                        (RequestEnded::Response, _) => (self.used_at, None),
+                        _ => (
+                            shared.ledger.get(id).map_or(0, |it| self.seen_until(it, context)),
+                            None,
+                        ),
                     };
                     concerned = closer.map(|_| id).or(concerned);
                     end(id, Some((outcome, ts)), closer, shared, context);
@@ -345,7 +380,8 @@ impl Socket {
             target: None,
             trace_id: None,
             served: None,
-            may_have_parent: false,
+            standing: Standing::Unknown,
+            is_encrypted: self.parser.is_tls(),
             awaits_peer: !is_datagram && self.link.is_hopeful(),
             awaits_parent: false,
             ended_at: None,
@@ -411,6 +447,7 @@ fn end(
     if ledger.get(id).is_some_and(|entry| entry.answered.is_none()) {
         parents.answered(id, closer, ledger, context.rows);
     }
+    ledger.get_mut(id).into_iter().for_each(|entry| parents.ended(entry));
     let Some(((outcome, ts), entry)) = outcome.zip(ledger.get_mut(id)) else {
         return ledger.discard(id);
     };

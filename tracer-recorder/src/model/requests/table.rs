@@ -118,8 +118,10 @@ impl Requests {
         let Some(Tracked { order, socket }) = self.sockets.get_mut(&peer).map(Box::as_mut) else {
             return;
         };
-        let flags = if found.has(Shutdown::WRITES) { Shutdown::BOTH } else { Shutdown::WRITES };
-        let shutdown = Shutdown { flags, key: ThreadKey::NONE, sent: order.sent, ..*found };
+        let flags = if found.has(Shutdown::WRITES) { Shutdown::RESET } else { Shutdown::WRITES };
+        // It may have been closed at any time since its latest call.
+        let (ts, key, sent) = (socket.used_at as u64, ThreadKey::NONE, order.sent);
+        let shutdown = Shutdown { ts, flags, key, sent, ..*found };
         let step = &mut |step: super::order::Step| socket.step(step, &mut self.shared, context);
         order.accept(Call::Shutdown(shutdown, None), &[], step);
     }
@@ -180,6 +182,7 @@ impl Requests {
 
         let Shared { ledger, parents, peers, .. } = &mut self.shared;
         ledger.flush(context.rows);
+        self.sockets.values_mut().for_each(|it| it.socket.link.prune(ledger));
         peers.flush();
         peers.forget_queries(ledger);
         let registry = context.registry;

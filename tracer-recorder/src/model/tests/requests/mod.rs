@@ -60,6 +60,17 @@ fn an_answer_that_is_read_before_its_request_is_recorded_waits_for_it() {
 }
 
 #[test]
+fn an_answer_that_blocks_ends_as_it_returns() {
+    let (mut network, [_, mut server]) = two_processes();
+    network.read(&mut server, &get("/a"));
+    let blocked = server.writing(OK);
+    network.read(&mut server, &get("/b"));
+    network.now += 700;
+    network.record(blocked, OK);
+    assert_eq!(network.end().requests[0].dur, Some(720));
+}
+
+#[test]
 fn a_first_request_that_is_recorded_after_its_answer_takes_no_later_answer() {
     let (mut network, [mut client, _]) = two_processes();
     let late = client.writing(&get("/a"));

@@ -110,6 +110,31 @@ fn a_proxy_passes_on_equal_targets_in_any_order() {
     assert_eq!(parents(network), [Some(1), Some(2), Some(3)]);
 }
 
+#[test]
+fn an_equal_target_alone_makes_no_parent() {
+    let mut network = Network::of([task(20)]);
+    let (mut other, mut page, mut outbound) = (inbound(1, 20), inbound(2, 20), outbound(1, 20));
+    network.read(&mut other, &get("/graphql"));
+    network.read(&mut page, &get("/page"));
+    network.write(&mut outbound, &get("/graphql"));
+    network.read(&mut outbound, OK);
+    network.write(&mut page, OK);
+    assert_eq!(parents(network), [None]);
+}
+
+#[test]
+fn a_request_whose_answer_has_begun_is_still_a_rival() {
+    for early in ["HTTP/1.1 100 Continue\r\n\r\n", "HTTP/1.1 200 OK\r\n\r\n"] {
+        let mut network = Network::of([task(20)]);
+        let mut first = inbound(1, 20);
+        network.read(&mut first, &get("/upload"));
+        network.write(&mut first, early);
+        network.read(&mut inbound(2, 20), &get("/upload"));
+        network.write(&mut outbound(1, 20), &get("/upload"));
+        assert_eq!(parents(network), [None]);
+    }
+}
+
 proptest! {
     #![proptest_config(Config { rng_seed: RngSeed::Fixed(19), ..Config::with_cases(300) })]
 

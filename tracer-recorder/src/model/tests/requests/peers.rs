@@ -78,6 +78,17 @@ fn a_unix_request_that_was_on_its_way_at_the_start_shifts_no_link() {
     assert_eq!(Vec::from_iter(names), [Some("GET /b"), Some("GET /c")]);
 }
 
+#[test]
+fn no_link_leads_to_bytes_that_get_no_row() {
+    let (mut network, [mut proxy, mut server]) = two_processes();
+    let spliced = Transfer { skipped: get("/a").len() as u64, ..proxy.writing(&get("/a")) };
+    network.record(spliced, "");
+    network.read(&mut server, &get("/a"));
+    network.write(&mut server, OK);
+    let rows = network.end();
+    assert_eq!(Vec::from_iter(rows.requests.iter().map(|it| it.peer_request_id)), [None]);
+}
+
 proptest! {
     #![proptest_config(Config { rng_seed: RngSeed::Fixed(19), ..Config::with_cases(200) })]
 
