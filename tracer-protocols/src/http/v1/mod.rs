@@ -136,7 +136,7 @@ impl Parser for Http1 {
             let has_status = self.answer.part != Part::StartLine || matches!(step, Ok(Step::End));
             if has_status && !is_interim(self.code) {
                 self.open.answered(input.at - at, out);
-            } else {
+            } else if self.open.front().is_some_and(|request| out.trusts(request)) {
                 self.open.add_bytes(Party::Server, input.at - at);
             }
             match step? {
