@@ -3,7 +3,7 @@
 pub mod v1;
 pub mod v2;
 
-use memchr::{memchr, memchr2};
+use memchr::memchr2;
 
 use crate::Names;
 use crate::names::Route;
@@ -81,7 +81,8 @@ fn without_origin(target: &[u8]) -> Option<&[u8]> {
     if target.starts_with(b"/") {
         return Some(target);
     }
-    let host = target[memchr(b':', target)?..].strip_prefix(b"://")?;
+    let scheme = target.iter().take_while(|byte| byte.is_ascii_alphabetic()).count();
+    let host = target[scheme..].strip_prefix(b"://")?;
     let end = host.iter().position(|byte| b"/?#".contains(byte)).unwrap_or(host.len());
     Some(&host[end..])
 }

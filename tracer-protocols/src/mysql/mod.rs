@@ -45,6 +45,18 @@ pub fn is_greeting(bytes: &[u8]) -> Verdict {
     body.expect(&[0])
 }
 
+/// Judges whether the bytes begin the client's login. In TLS, that is the first plaintext.
+pub fn is_login(bytes: &[u8]) -> Verdict {
+    const CLIENT_PROTOCOL_41: usize = 1 << 9;
+    let mut cursor = Cursor(bytes);
+    let length = cursor.little_endian(2)?;
+    cursor.expect(&[0, 2])?;
+    require(length > 32 && cursor.little_endian(4)? & CLIENT_PROTOCOL_41 != 0)?;
+    cursor.take(5)?;
+    // MariaDB uses the last four bytes of this filler.
+    cursor.expect(&[0; 19])
+}
+
 /// Judges whether the bytes begin a request, on a connection that could be anything.
 pub fn is_request(bytes: &[u8]) -> Verdict {
     let (length, mut body) = first_packet(bytes)?;

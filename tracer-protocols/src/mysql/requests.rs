@@ -69,7 +69,7 @@ impl Mysql {
             request.detail.sequence = is_last.then_some(sequence.wrapping_add(1));
         }
         match self.stage {
-            Stage::Greeted => return self.capabilities(&body),
+            Stage::Greeted => return self.capabilities(&body, sequence),
             Stage::File if length == 0 && !continued => self.stage = Stage::Commands,
             Stage::Commands if self.is_command => {
                 return self.command(Cursor(&body), body.len() < length, names, out);
@@ -79,9 +79,10 @@ impl Mysql {
         Ok(())
     }
 
-    fn capabilities(&mut self, body: &[u8]) -> Result<(), Stop> {
+    fn capabilities(&mut self, body: &[u8], sequence: u8) -> Result<(), Stop> {
         let capabilities = Cursor(body).little_endian(4).map_err(|_| Stop::Garbage)?;
-        if capabilities & CLIENT_SSL != 0 {
+        // The login that follows in TLS has the same flag.
+        if capabilities & CLIENT_SSL != 0 && sequence == 1 {
             return Err(Stop::Switch(Next::Opaque));
         }
         // A client may offer what the server does not have, so only its absence is sure.

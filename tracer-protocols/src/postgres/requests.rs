@@ -7,6 +7,7 @@ use super::{HEADER, Last, Postgres, Stage, Step, body_length};
 use crate::names::sql::{self, MAX_TEXT};
 use crate::reporter::{Reporter, Request};
 use crate::session::Stop;
+use crate::statements::Statements;
 use crate::wire::{Cursor, Input, hash};
 use crate::{Names, Naming};
 
@@ -161,7 +162,7 @@ impl Postgres {
         let step = &mut request.detail;
         match kind {
             b'Q' => {
-                let name = read_text(body, step, names);
+                let name = read_text(body, step, &mut self.statements, names);
                 // These give the names of statements to others.
                 let verb = name.as_bytes().first_chunk::<7>().map(|verb| verb.map(|it| it | 0x20));
                 if matches!(verb.as_ref(), Some(b"prepare" | b"discard")) {
@@ -176,7 +177,7 @@ impl Postgres {
                     self.statements.clear();
                     return self.statements.note_missed();
                 };
-                let name = read_text(body, step, names);
+                let name = read_text(body, step, &mut self.statements, names);
                 self.statements.insert(id, name.clone());
                 (step.parsed, step.statement) = (Some(id), Some(name));
             }
@@ -211,10 +212,30 @@ impl Postgres {
     }
 }
 
-fn read_text(mut body: Cursor, step: &mut Step, names: &mut Names) -> Name {
+fn read_text(
+    mut body: Cursor,
+    step: &mut Step,
+    statements: &mut Statements,
+    names: &mut Names,
+) -> Name {
     let (text, is_cut) = body.c_string().map_or((body.0, true), |text| (text, false));
     step.trace_id = sql::trace_id(text);
+    deallocate(text, statements);
     names.postgres.name(text, is_cut)
+}
+
+/// Follows `DEALLOCATE`, which clients of libpq send in place of Close. PHP does so for each query.
+fn deallocate(text: &[u8], statements: &mut Statements) {
+    let Some((verb, rest)) = text.trim_ascii_start().split_first_chunk::<11>() else { return };
+    if !verb.eq_ignore_ascii_case(b"DEALLOCATE ") {
+        return;
+    }
+    let mut words = rest.split(|byte| b" ;\"".contains(byte)).filter(|word| !word.is_empty());
+    match words.find(|word| !word.eq_ignore_ascii_case(b"PREPARE")) {
+        Some(word) if word.eq_ignore_ascii_case(b"ALL") => statements.clear(),
+        Some(word) => statements.remove(hash(word)),
+        None => {}
+    }
 }
 
 fn announce(request: &mut Request<Step>, name: Name, out: &mut Reporter) {

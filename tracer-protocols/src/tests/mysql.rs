@@ -185,3 +185,11 @@ fn a_replica_invents_no_rows() {
         .server(packets(1, &[OK, OK]));
     talk.client(command(0xef, [0; 9])).server(packets(3, &[OK])).close().gives(&[]);
 }
+
+#[test]
+fn the_login_that_is_the_first_plaintext_in_tls_is_no_request() {
+    let login = join([&0xa00_u32.to_le_bytes(), b"\0\0\0\x01\xff", &[0; 23], b"bob\0\x06hunter"]);
+    let talk = talk().client(packets(2, &[&login])).server(packets(3, &[b"\x01\x04"]));
+    let talk = talk.client(packets(4, &[b"hunter\0"])).server(packets(5, &[OK]));
+    talk.client(command(0x0e, "")).server(packets(1, &[OK])).gives(&["PING => OK 5-6"]);
+}

@@ -101,3 +101,10 @@ fn the_number_of_served_routes_is_bounded() {
     assert_eq!(seen.len(), MAX_NAMES + 1);
     assert!(seen.contains("GET {other}"));
 }
+
+#[test]
+fn a_url_in_the_query_is_not_taken_for_the_target() {
+    let mut names = Names::default();
+    assert_eq!(&*request("home?next=https://a/hunter", 400, &mut names), "GET");
+    assert_eq!(&*request("https://bob:hunter@a/b?next=https://a/c", 200, &mut names), "GET /b");
+}

@@ -242,3 +242,16 @@ fn after_a_loss_a_batch_is_cut_until_ready_for_query() {
         &whole("6-7"),
     ]);
 }
+
+#[test]
+fn deallocated_statements_make_room_for_others() {
+    let mut talk = talk();
+    for number in 0..2100 {
+        let name = format!("pdo_stmt_{number:08x}");
+        talk = talk.client(join([&parse(&name, "TABLE a"), &SYNC])).server(replies("1Z"));
+        talk = talk.client(join([&execute(&name, "x"), &SYNC])).server(replies("2nCZ"));
+        talk = talk.client(query(&format!("DEALLOCATE {name}"))).server(replies("CZ"));
+    }
+    let rows = talk.rows();
+    assert_eq!(rows.iter().filter(|row| &*row.naming.name == "TABLE a").count(), 2100);
+}

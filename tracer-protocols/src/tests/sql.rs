@@ -119,3 +119,32 @@ fn the_number_of_names_is_bounded() {
     assert!(names.contains("SELECT {other}"));
     assert_eq!(*name(0), format!("select * from {}", super::paths::word(0)));
 }
+
+#[test]
+fn a_quote_that_was_not_escaped_ends_the_name_at_the_first_string() {
+    for dialect in BOTH {
+        for values in [
+            "'O'hunter', 'hunter'",
+            "'it's a hunter', 'D'hunter'",
+            "'James' hunter', ' hunter '",
+            "'James' hunter and Chris' hunter'",
+            "'a ' hunter; hunter '",
+        ] {
+            let text = format!("INSERT INTO t VALUES (7, {values})");
+            let name = Catalog::new(dialect).name(text.as_bytes(), false);
+            assert_eq!(&*name, "INSERT INTO t VALUES (?, ? …", "{text}");
+        }
+    }
+}
+
+#[test]
+fn a_string_may_hide_the_end_of_a_comment_that_holds_code() {
+    check(
+        &[Dialect::Mysql],
+        r"
+        CREATE /*!50003 TRIGGER a SET b = '*/ hunter' */ ==> CREATE …
+        SELECT /*+ SET_VAR(a = 'b') */ c FROM t ==> SELECT c FROM t
+        /*M!999999\- sandbox */ SELECT a ==> SELECT a
+    ",
+    );
+}

@@ -39,12 +39,13 @@ const CLIENT: Sender = Sender::Always(Party::Client);
 const TLS: [Test; 2] =
     [(tls::is_client_hello, CLIENT, Found::Tls), (tls::is_record, Sender::Either, Found::Tls)];
 
-const PLAIN: [Test; 10] = [
+const PLAIN: [Test; 11] = [
     (http::v1::is_request, CLIENT, parser::<http::v1::Http1>()),
     (redis::is_request, Sender::Only(Party::Client), parser::<redis::Redis>()),
     (postgres::is_startup, CLIENT, Found::Protocol(|| Box::new(postgres::Postgres::starting()))),
     (postgres::is_request, CLIENT, parser::<postgres::Postgres>()),
     (mysql::is_greeting, Sender::Always(Party::Server), Found::Protocol(mysql::Mysql::greeted)),
+    (mysql::is_login, Sender::Only(Party::Client), Found::Protocol(mysql::Mysql::greeted)),
     (mysql::is_request, CLIENT, parser::<mysql::Mysql>()),
     (http::v2::is_preface, CLIENT, Found::Protocol(|| Box::new(http::v2::Http2::new(None)))),
     (http::v2::is_request, CLIENT, parser::<http::v2::Http2>()),

@@ -1,6 +1,6 @@
 //! Splits SQL into tokens, and drops its comments.
 
-use memchr::{memchr, memmem};
+use memchr::{memchr, memchr_iter, memmem};
 
 use super::Dialect;
 
@@ -28,6 +28,10 @@ pub struct Lexer<'a> {
     pub is_spaced: bool,
     /// There has been a literal or a comment.
     pub has_values: bool,
+    /// How much was left after the quote that opened the first string.
+    first_string: Option<usize>,
+    /// A quote seems to be part of a value, as in `'O'Brien'`.
+    is_misquoted: bool,
 }
 
 fn is_word_byte(byte: u8) -> bool {
@@ -37,7 +41,25 @@ fn is_word_byte(byte: u8) -> bool {
 impl<'a> Lexer<'a> {
     pub fn new(rest: &'a [u8], dialect: Dialect, is_cut: bool) -> Self {
         let (has_token, in_versioned, is_spaced, has_values) = Default::default();
-        Self { rest, dialect, is_cut, has_token, in_versioned, is_spaced, has_values }
+        let (first_string, is_misquoted) = (None, false);
+        Self {
+            rest,
+            dialect,
+            is_cut,
+            has_token,
+            in_versioned,
+            is_spaced,
+            has_values,
+            first_string,
+            is_misquoted,
+        }
+    }
+
+    /// Reads to the end, and returns how much of the end cannot be trusted. Where a program has not
+    /// escaped a quote, any word after the start of the first string may be part of a value.
+    pub fn doubtful_end(&mut self) -> Option<usize> {
+        self.for_each(drop);
+        self.first_string.filter(|_| self.is_misquoted)
     }
 
     pub fn is_before_digit(&self) -> bool {
@@ -80,6 +102,9 @@ impl<'a> Lexer<'a> {
                 [b'*', b'/', rest @ ..] if self.in_versioned => {
                     (self.rest, self.in_versioned) = (rest, false);
                 }
+                [b'/', b'*', b'!' | b'+', ..] | [b'/', b'*', b'M', b'!', ..] if is_mysql => {
+                    self.skip_code();
+                }
                 [b'/', b'*', ..] => self.skip_comment(),
                 _ => break,
             }
@@ -111,13 +136,31 @@ impl<'a> Lexer<'a> {
         }
     }
 
+    /// Passes a comment that the server reads as code, so that a `*/` in a string does not end it.
+    fn skip_code(&mut self) {
+        let before = self.rest;
+        self.skip_comment();
+        let code = &before[..before.len() - self.rest.len()];
+        let may_be_open = |quote| {
+            memchr_iter(quote, code).count() % 2 == 1
+                || memmem::find(code, &[b'\\', quote]).is_some()
+        };
+        if may_be_open(b'\'') || may_be_open(b'"') {
+            self.give_up();
+        }
+    }
+
     /// Reads a string. Whether a backslash escapes a quote depends on the session's settings and
     /// character set, unless `has_escapes` says that it does.
     fn string(&mut self, quote: u8, has_escapes: bool) -> Token<'a> {
         self.has_values = true;
         self.advance(1);
+        self.first_string.get_or_insert(self.rest.len());
         loop {
-            let Some(end) = memchr(quote, self.rest) else { return self.give_up() };
+            let Some(end) = memchr(quote, self.rest) else {
+                self.is_misquoted |= !self.is_cut;
+                return self.give_up();
+            };
             let text = &self.advance(end + 1)[..end];
             let backslashes = text.iter().rev().take_while(|&&byte| byte == b'\\').count();
             // In Shift JIS and GBK, a character can end in the byte of a backslash.
@@ -129,7 +172,10 @@ impl<'a> Lexer<'a> {
             if !is_escaped {
                 match self.rest {
                     [next, rest @ ..] if *next == quote => self.rest = rest,
-                    _ => return Token::Value,
+                    rest => {
+                        self.is_misquoted |= rest.first().is_some_and(|&it| is_word_byte(it));
+                        return Token::Value;
+                    }
                 }
             }
         }
@@ -189,7 +235,10 @@ impl<'a> Lexer<'a> {
                 self.advance(1);
                 self.string(b'\'', false)
             }
-            _ => Token::Word(word),
+            (_, rest) => {
+                self.is_misquoted |= self.first_string.is_some() && rest.starts_with(b"'");
+                Token::Word(word)
+            }
         }
     }
 }

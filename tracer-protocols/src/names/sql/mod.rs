@@ -50,6 +50,11 @@ impl Catalog {
         let mut lexer = Lexer::new(text, self.dialect, is_cut);
         self.scratch.clear();
         writer::write(&mut lexer, &mut self.scratch);
+        if let Some(doubtful) = lexer.doubtful_end() {
+            let start = &text[..text.len() - doubtful];
+            self.scratch.clear();
+            writer::write(&mut Lexer::new(start, self.dialect, true), &mut self.scratch);
+        }
         let name = self.intern(0);
         if !is_cut && !lexer.has_values && self.cached_bytes < MAX_CACHED_BYTES {
             self.cached_bytes += text.len() + 64;
