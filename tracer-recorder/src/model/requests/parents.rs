@@ -209,6 +209,16 @@ impl Parents {
         }
     }
 
+    /// Handles a trace id that came after the name, as one behind long cookies does.
+    pub fn traced(&mut self, id: RequestId, caller: Option<&Caller>, ledger: &mut Ledger) {
+        let Some(entry) = ledger.get(id) else { return };
+        if entry.standing != Standing::Served {
+            self.named(id, caller, ledger);
+        } else if let Some(service) = self.services.get_mut(&entry.process) {
+            entry.trace_id.inspect(|&it| service.traces.entry(it).or_default().add(id));
+        }
+    }
+
     /// Handles the beginning of a request's answer, or its end if it got none. `caller` is the thread
     /// that has passed the answer or closed the socket.
     pub fn answered(

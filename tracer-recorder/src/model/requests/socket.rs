@@ -432,6 +432,9 @@ fn name(id: RequestId, naming: Naming, caller: Option<&Caller>, shared: &mut Sha
     if is_first {
         (entry.target, entry.trace_id) = (naming.target, naming.trace_id);
         shared.parents.named(id, caller, &mut shared.ledger);
+    } else if entry.trace_id.is_none() && naming.trace_id.is_some() {
+        entry.trace_id = naming.trace_id;
+        shared.parents.traced(id, caller, &mut shared.ledger);
     }
 }
 

@@ -98,6 +98,23 @@ fn a_trace_id_names_the_parent_among_many() {
 }
 
 #[test]
+fn a_trace_id_counts_though_it_comes_after_the_name() {
+    let mut network = Network::of([task(20)]);
+    let rest = |id: u32| format!("traceparent: 00-{id:032x}-00f067aa0ba902b7-01\r\n\r\n");
+    for id in [1, 2] {
+        let mut end = inbound(id, 20);
+        network.read(&mut end, "GET /a HTTP/1.1\r\n");
+        network.read(&mut end, &rest(id));
+    }
+    for id in [2, 1] {
+        let mut end = outbound(id, 20);
+        network.write(&mut end, "GET /db HTTP/1.1\r\n");
+        network.write(&mut end, &rest(id));
+    }
+    assert_eq!(parents(network), [Some(2), Some(1)]);
+}
+
+#[test]
 fn a_proxy_passes_on_equal_targets_in_any_order() {
     let mut network = Network::of([task(20)]);
     let mut pairs = [1, 2, 3].map(|it| (inbound(it, 20), outbound(it, 20)));
