@@ -5,17 +5,21 @@
 //! takes over the turn's entry, with its times and its links, and a turn whose plaintext begins no
 //! request is dropped. So a turn only gets a row of its own if its plaintext was not seen.
 
-use std::collections::VecDeque;
+mod ending;
+mod queue;
+mod takeover;
+
 use std::ops::Range;
 
-use tracer_format::schema::{Class, Nanos, RequestEnded, RequestId, Side};
-use tracer_protocols::{Chunk, Connection, Direction, Event, Key, Outcome, Progress};
+use tracer_format::schema::{Class, Nanos, Side};
+use tracer_protocols::{Chunk, Connection, Direction, Key, Progress};
 
-use super::{Context, Open, Shared, Socket, end};
+use self::queue::Queue;
+use super::{Context, Shared, Socket, end};
 use crate::model::requests::caller::Caller;
 use crate::model::requests::message::Message;
 use crate::model::requests::order::{self, Call, Step};
-use crate::model::requests::tls_records::{MAX_PLAINTEXT, Record, Records, encrypted_len};
+use crate::model::requests::tls_records::Records;
 use crate::records::{ProcessKey, Shutdown, Transfer};
 
 /// This bit sets the second parser's keys apart.
@@ -24,10 +28,6 @@ const PLAIN: u64 = 1 << 63;
 const ALERTS: [u64; 3] = [23, 24, 31];
 /// So much can be sent before the first plaintext, as session tickets.
 const TICKETS: u64 = 4096;
-/// How long ciphertext may wait for its plaintext.
-const PATIENCE: Nanos = 1_000_000_000;
-/// Beyond this, only the lengths of the messages that wait to be sent are kept.
-const MAX_QUEUED_BYTES: usize = 1 << 20;
 
 const DIRECTIONS: [Direction; 2] = [Direction::Received, Direction::Sent];
 
@@ -57,11 +57,7 @@ pub struct Tls {
     /// It exists from the first plaintext of a request on.
     parser: Option<Connection>,
     explained_at: Nanos,
-    /// What was written to a memory BIO and has not reached the socket, and the memory that it takes.
-    queued: VecDeque<Message>,
-    queued_bytes: usize,
-    /// How much ciphertext of the first of those has.
-    sent: u64,
+    queue: Queue,
     is_reporting: bool,
 }
 
@@ -99,7 +95,7 @@ impl Tls {
     pub(super) fn heap_bytes(&self) -> usize {
         let records: usize = self.streams.iter().map(|it| it.records.heap_bytes()).sum();
         let parser = self.parser.as_ref().map_or(0, Connection::heap_bytes);
-        size_of::<Self>() + records + parser + self.queued_bytes
+        size_of::<Self>() + records + parser + self.queue.heap_bytes
     }
 }
 
@@ -123,7 +119,12 @@ impl Socket {
                 }
                 self.close_plaintext(Some(call), shared, context);
             }
-            Step::Lost | Step::Missed(..) => self.lose_plaintext(shared, context),
+            Step::Missed(Direction::Received, _) => self.lose_plaintext(shared, context),
+            Step::Lost | Step::Missed(Direction::Sent, _) => {
+                // What was queued may have been sent, and would be taken for the next write's.
+                self.tls.iter_mut().for_each(|tls| tls.queue = Queue::default());
+                self.lose_plaintext(shared, context);
+            }
         }
     }
 
@@ -172,38 +173,6 @@ impl Socket {
             self.tls.iter_mut().for_each(|tls| tls.streams[direction as usize].records.clear());
         }
         self.close_plaintext(None, shared, context);
-    }
-
-    /// Keeps a message until the socket sends it.
-    pub fn queue(&mut self, mut message: Message) {
-        let Some(tls) = self.tls.as_mut().filter(|_| message.len > 0) else { return };
-        if tls.queued_bytes > MAX_QUEUED_BYTES {
-            message.forget_bytes();
-        }
-        tls.queued_bytes += message.heap_bytes();
-        tls.queued.push_back(message);
-    }
-
-    /// Parses as much of the queued messages as so many bytes of ciphertext have carried.
-    pub fn send_queued(&mut self, mut bytes: u64, shared: &mut Shared, context: &mut Context) {
-        while bytes > 0
-            && let Some(tls) = &mut self.tls
-            && let Some(message) = tls.queued.pop_front()
-        {
-            let (before, all) = (tls.sent, encrypted_len(message.len));
-            let after = all.min(before + bytes);
-            bytes -= after - before;
-            // The last byte is held back until the last record has been sent.
-            let carried = |sent: u64| sent.min((message.len - u32::from(sent < all)).into()) as u32;
-            self.feed(Direction::Sent, &message, carried(before)..carried(after), shared, context);
-            let Some(tls) = &mut self.tls else { return };
-            if after < all {
-                tls.sent = after;
-                tls.queued.push_front(message);
-            } else {
-                (tls.sent, tls.queued_bytes) = (0, tls.queued_bytes - message.heap_bytes());
-            }
-        }
     }
 
     fn feed(
@@ -260,159 +229,7 @@ impl Socket {
         }
     }
 
-    /// A server that reads its first request with the end of the handshake sends session tickets
-    /// before it decrypts that, and the first parser may have taken them for the answer. No answer
-    /// can precede the plaintext of its turn's first record.
-    fn take_back_answer(&mut self, caller: &Caller, shared: &mut Shared) {
-        let turn = self.turn().and_then(|index| shared.ledger.get_mut(self.open[index].id));
-        if let Some(entry) = turn.filter(|entry| entry.answered.is_some()) {
-            (entry.answered, entry.row.end_task_id) = (None, None);
-            shared.parents.began(entry, caller, || true);
-        }
-    }
-
     fn plain_parser(&mut self) -> Option<&mut Connection> {
         self.tls.as_mut()?.parser.as_mut()
     }
-
-    /// Returns where the first parser's latest turn is among the open requests.
-    fn turn(&self) -> Option<usize> {
-        self.open.partition_point(|open| open.key.0 < PLAIN).checked_sub(1)
-    }
-
-    /// Handles the second parser's events. `record` is the one that their chunk begins with.
-    fn report(
-        &mut self,
-        events: Vec<Event>,
-        call: Option<&Call>,
-        record: Option<&Record>,
-        shared: &mut Shared,
-        context: &mut Context,
-    ) {
-        self.tls.iter_mut().for_each(|tls| tls.is_reporting = true);
-        for mut event in events {
-            let (Event::Began { key, .. }
-            | Event::Named(key, _)
-            | Event::Answering(key)
-            | Event::Ended(key, _)
-            | Event::Dropped(key)) = &mut event;
-            key.0 |= PLAIN;
-            let Event::Began { key, side, offset } = event else {
-                shared.events.push(event);
-                continue;
-            };
-            if !shared.events.is_empty() {
-                self.handle_events(call, shared, context);
-            }
-            if !self.take_over(key, side, shared, context) {
-                shared.events.push(event);
-                self.handle_events(first_call(offset, record, call).as_ref(), shared, context);
-            }
-        }
-        self.handle_events(call, shared, context);
-        self.tls.iter_mut().for_each(|tls| tls.is_reporting = false);
-    }
-
-    /// Gives a new request the entry of the turn that it is in. Returns false if it needs its own.
-    fn take_over(
-        &mut self,
-        key: Key,
-        side: Side,
-        shared: &mut Shared,
-        context: &mut Context,
-    ) -> bool {
-        let Some(turn) = self.turn().and_then(|index| self.open.remove(index)) else {
-            return false;
-        };
-        match shared.ledger.get_mut(turn.id) {
-            Some(entry) if entry.row.side == side && entry.answered.is_none() => {
-                entry.row.name = None;
-                self.open.push_back(Open { key, ..turn });
-                true
-            }
-            _ => {
-                end(turn.id, None, None, shared, context);
-                false
-            }
-        }
-    }
-
-    /// Cuts the named requests, since plaintext has passed unseen.
-    fn lose_plaintext(&mut self, shared: &mut Shared, context: &mut Context) {
-        let Some(tls) = &mut self.tls else { return };
-        let Some(parser) = &mut tls.parser else { return };
-        let mut events = Vec::new();
-        parser.lose(&mut events);
-        for stream in &mut tls.streams {
-            stream.unexplained = 0;
-            stream.records.clear();
-        }
-        // They are only known to have been open while the plaintext was still seen.
-        let seen_until = std::mem::replace(&mut tls.explained_at, context.now).min(self.used_at);
-        let used_at = std::mem::replace(&mut self.used_at, seen_until);
-        self.report(events, None, None, shared, context);
-        self.used_at = used_at;
-    }
-
-    /// Tells the parser of the directions that are closed. A write's plaintext can come after the
-    /// peer's reset, so it is awaited until the socket is gone.
-    fn close_plaintext(&mut self, call: Option<&Call>, shared: &mut Shared, context: &mut Context) {
-        let is_gone = self.is_closed();
-        for direction in DIRECTIONS {
-            let Some(Tls { streams, parser: Some(parser), .. }) = self.tls.as_deref_mut() else {
-                return;
-            };
-            let stream = &mut streams[direction as usize];
-            let carries_answers =
-                (self.description.side == Side::Server) == (direction == Direction::Sent);
-            if stream.is_closing && (!stream.may_hide_plaintext() || !carries_answers) {
-                let mut events = Vec::new();
-                stream.is_closing = false;
-                parser.close(direction, &mut events);
-                self.report(events, call, None, shared, context);
-            } else if stream.is_closing && is_gone {
-                self.lose_plaintext(shared, context);
-            }
-        }
-    }
-
-    /// Corrects how a named request would end, if its answer may have passed unseen.
-    pub(super) fn as_far_as_seen(
-        &self,
-        (id, outcome, ts): (RequestId, Outcome, Nanos),
-    ) -> (RequestId, Outcome, Nanos) {
-        match &self.tls {
-            Some(tls) if tls.streams.iter().any(Stream::may_hide_plaintext) => {
-                (id, Outcome { ended: RequestEnded::Cut, ..outcome }, ts.min(tls.explained_at))
-            }
-            _ => (id, outcome, ts),
-        }
-    }
-
-    pub(super) fn expire_plaintext(&mut self, shared: &mut Shared, context: &mut Context) {
-        let Some(tls) = &mut self.tls else { return };
-        if !tls.misses_plaintext() {
-            let mut events = Vec::new();
-            tls.parser.iter_mut().for_each(|parser| parser.expire(context.now, &mut events));
-            self.report(events, None, None, shared, context);
-        } else if context.now - tls.explained_at.max(self.used_at) > PATIENCE {
-            self.lose_plaintext(shared, context);
-        }
-    }
-}
-
-/// Returns the call that moved a request's first byte, which is `offset` bytes into the plaintext of
-/// the `record`. Both ends see the same records, so they agree on the position that this gives it.
-fn first_call(offset: i64, record: Option<&Record>, latest: Option<&Call>) -> Option<Call> {
-    if let Some(record) = record.filter(|_| (0..MAX_PLAINTEXT.into()).contains(&offset)) {
-        return Some(Call::Transfer(record.transfer, record.caller));
-    }
-    let &Call::Transfer(transfer, caller) = latest? else { return None };
-    // The position is not known, so it gets one that lies behind and differs between the two ends.
-    let behind = 1 + u32::from(transfer.has(Transfer::SENT));
-    let position = transfer.position.wrapping_sub(behind).wrapping_sub(offset as u32);
-    Some(Call::Transfer(
-        Transfer { position, arrived_at: transfer.last_arrived_at, ..transfer },
-        caller,
-    ))
 }

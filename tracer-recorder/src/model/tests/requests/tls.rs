@@ -155,6 +155,28 @@ fn a_proxys_request_has_its_parent() {
     assert_eq!((Vec::from_iter(parents), rows.requests.len()), (Vec::from_iter(servers), 4));
 }
 
+#[test]
+fn plaintext_whose_write_was_missed_does_not_name_the_next() {
+    let (mut network, [end, _]) = two_processes();
+    let mut client = Secure::new(end, 1);
+    let exchange = |client: &mut Secure, network: &mut Network, path, status| {
+        client.in_memory(network, WRITE, &get(path));
+        client.cipher(network, WRITE, &get(path));
+        client.cipher(network, READ, &answer(status));
+        client.in_memory(network, READ, &answer(status));
+    };
+    exchange(&mut client, &mut network, "/a", 200);
+    client.in_memory(&mut network, WRITE, &get("/b"));
+    client.end.writing(&"?".repeat(get("/b").len() + 22));
+    client.cipher(&mut network, READ, OK);
+    client.in_memory(&mut network, READ, OK);
+    exchange(&mut client, &mut network, "/c", 404);
+    exchange(&mut client, &mut network, "/d", 500);
+    // The missed write only shows at the next, whose plaintext is waiting by then.
+    let expected = ["GET /a 200 response", ":8020 - response", "GET /d 500 response"];
+    assert_eq!(outline(&network.end(), Side::Client), expected);
+}
+
 /// An event loop with memory BIOs takes the steps of its connections in any order, and all their
 /// messages have the same lengths. Addresses of `SSL`s are reused, also while the probes are away.
 #[test]
