@@ -221,6 +221,9 @@ impl Socket {
             let (skipped, ends_call) = (skipped.into(), at == message.len);
             let mut events = Vec::new();
             let chunk = Chunk { direction, ts: call.ts(), skipped, bytes, ends_call };
+            if direction == Direction::Sent && !transfer.has(Transfer::DRAINED) {
+                parser.note_unread();
+            }
             parser.feed(chunk, &mut shared.names, &mut events);
             self.report(events, Some(&call), record.as_ref(), shared, context);
         }

@@ -177,6 +177,23 @@ fn plaintext_whose_write_was_missed_does_not_name_the_next() {
     assert_eq!(outline(&network.end(), Side::Client), expected);
 }
 
+#[test]
+fn a_pipeline_is_not_trusted_after_a_pause_in_which_answers_wait_unread() {
+    let last_row = |unset: u8| {
+        let (mut network, [end, _]) = two_processes();
+        let mut client = Secure::new(end, 1);
+        client.call(&mut network, WRITE, &get("/a").repeat(2));
+        client.cipher(&mut network, WRITE, &get("/b"));
+        client.call(&mut network, READ, OK);
+        network.now += 200_000_000;
+        client.end.record.flags &= !unset;
+        client.call(&mut network, WRITE, &get("/c"));
+        client.call(&mut network, READ, OK);
+        outline(&network.end(), Side::Client).pop().unwrap()
+    };
+    assert_eq!([0, Transfer::DRAINED].map(last_row), ["GET /c 200 response", "GET /c - cut"]);
+}
+
 /// An event loop with memory BIOs takes the steps of its connections in any order, and all their
 /// messages have the same lengths. Addresses of `SSL`s are reused, also while the probes are away.
 #[test]
