@@ -14,8 +14,6 @@ use crate::records::{Backlog, RecordBuffer, RecordStream};
 /// This bit is set in a record's header until the record is committed. The discard bit is not
 /// checked, because the eBPF programs never discard a record.
 const BUSY: u64 = 1 << 31;
-const CACHE_LINE: u64 = 64;
-const READ_AHEAD: u64 = 2048;
 
 pub struct Ring {
     cpu: u32,
@@ -44,15 +42,8 @@ impl Ring {
         let end = load_acquire(self.data.mapping.word(0));
         let mut bytes = 0;
         let mut latest = 0;
-        let mut fetched = start;
         while start + (bytes as u64) < end {
             let position = start + bytes as u64;
-            // Each header says where the next is, so alone they would miss the cache one at a time.
-            fetched = fetched.max(position);
-            while fetched < end.min(position + READ_AHEAD) {
-                std::hint::black_box(self.data.word(fetched).load(Relaxed));
-                fetched += CACHE_LINE;
-            }
             // This pairs with the `xchg` in `bpf_ringbuf_commit`. If the busy bit is clear, the
             // record's bytes are visible, so its time can be read with a Relaxed load.
             let header = load_acquire(self.data.word(position));
