@@ -393,11 +393,18 @@ fn a_loss_is_a_gap_and_pairs_nothing_wrongly() {
 fn the_class_can_be_enabled_and_disabled_while_recording() {
     let recorder = record_self("--no-tls-probes");
     let ends = connect("127.0.0.1:0");
+    let links = || {
+        let descriptors = fs::read_dir(format!("/proc/{}/fdinfo", recorder.pid())).unwrap();
+        let texts = descriptors.filter_map(|entry| fs::read_to_string(entry.ok()?.path()).ok());
+        texts.filter(|text| text.contains("link_type") && !text.contains("iter")).count()
+    };
+    let while_off = links();
     for (path, next) in
         [("/off", "enable"), ("/on", "disable"), ("/off", "enable"), ("/again", "disable")]
     {
         exchange(&ends, path);
         ctl(&format!("{next} requests"));
+        assert_eq!(links() > while_off, next == "enable");
     }
     let trace = recorder.stop();
     assert_eq!(trace.outline("server"), answered(&["/on", "/again"]));
