@@ -15,7 +15,8 @@ use tracer_format::schema::{Class, Nanos, Side};
 use tracer_protocols::{Chunk, Connection, Direction, Key, Progress};
 
 use self::queue::Queue;
-use super::{Context, Shared, Socket, end};
+use super::events::end;
+use super::{Context, Shared, Socket};
 use crate::model::requests::caller::Caller;
 use crate::model::requests::message::Message;
 use crate::model::requests::order::{self, Call, Step};

@@ -6,7 +6,8 @@ use tracer_protocols::{Event, Key};
 use super::PLAIN;
 use crate::model::requests::caller::Caller;
 use crate::model::requests::order::Call;
-use crate::model::requests::socket::{Context, Open, Shared, Socket, end};
+use crate::model::requests::socket::events::end;
+use crate::model::requests::socket::{Context, Open, Shared, Socket};
 use crate::model::requests::tls_records::{MAX_PLAINTEXT, Record};
 use crate::records::Transfer;
 
