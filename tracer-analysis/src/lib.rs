@@ -22,6 +22,7 @@ mod delay;
 pub mod diff;
 pub mod explain;
 pub mod export;
+mod long_polls;
 pub mod neighbors;
 mod places;
 mod prefetch;

@@ -170,7 +170,9 @@ fn waiter<'a>(
 ) -> Waiter<'a> {
     let Path { history, requests, .. } = path;
     let pool = link.duty.serving.zip(link.duty.queue()).and_then(|(request, queue)| {
-        let find = || requests.full_pool(request, queue, &history.lifetimes).map(Arc::new);
+        let find = || {
+            requests.full_pool(request, queue, &history.lifetimes, &selection.tasks).map(Arc::new)
+        };
         pools.entry((request, queue)).or_insert_with(find).clone()
     });
     let fields = &history.fields[link.fields];

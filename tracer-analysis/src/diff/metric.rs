@@ -9,9 +9,8 @@ use super::requests::MainRows;
 use super::row::{Both, Kind, Measure, RowKey};
 use super::side::Side;
 use crate::Selection;
-use crate::subject::WantedName;
 use tracer_format::schema::Name;
-use tracer_format::text::Function;
+use tracer_format::text::{Function, WantedName};
 
 /// Why the metric has no row. `side` is 0 for the trace before, and 1 for that after.
 #[derive(Clone, Debug)]

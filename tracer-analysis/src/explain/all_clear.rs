@@ -17,7 +17,9 @@ pub enum AllClear {
     /// The trace cannot tell idle from stuck, since none of the threads ran.
     NoneRan { time: Range<Nanos>, threads: usize },
     /// None of so many `requests` stands out, though the threads of some stalls may.
-    NoSlowRequest { time: Range<Nanos>, requests: u64, has_stalls: bool },
+    NoSlowRequest { time: Range<Nanos>, requests: u64, has_stalls: bool, has_long_polls: bool },
+    /// None stands out, unless it is the subject, which either hangs or is a long poll.
+    HangOrPoll { time: Range<Nanos> },
     /// Nothing stands out. `pause` is a long wait that may only have been a lack of work.
     Nothing { time: Range<Nanos>, threads: usize, pause: Option<Box<Subject>>, next: NextStep },
 }

@@ -6,11 +6,13 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::findings::Findings;
 use super::question::{At, NoSubject, Note, Question};
+use super::slow_request::RequestSearch;
 use crate::stack_index::StackIndex;
 use crate::stalls::Stall;
-use crate::subject::{Ranked, RequestCatalog, Subject, WantedName};
+use crate::subject::{Ranked, RequestCatalog, Subject};
 use crate::{Moment, Selection};
 use tracer_format::schema::{Class, Nanos, Request};
+use tracer_format::text::WantedName;
 
 const SECOND: Nanos = 1_000_000_000;
 
@@ -25,7 +27,8 @@ pub enum Choice<'a> {
     /// The subject is the first of these stalls, or if there are none the best that there is to
     /// show.
     Unusual(Box<Findings<'a>>),
-    /// The subject is the slowest request, which does not stand out. Some stalls may.
+    /// The subject is the slowest request, which does not stand out or may be a long poll. Some stalls may
+    /// stand out.
     UsualRequest(Box<Findings<'a>>),
 }
 
@@ -77,14 +80,19 @@ pub fn choose<'a>(
     }
 
     let findings = Box::new(Findings::with_requests(selection, stacks, time.clone())?);
-    notes.extend(findings.requests.long_poll.clone().map(Note::LongPoll));
+    let RequestSearch { slowest, unanswered, long_polls, .. } = &findings.requests;
+    notes.extend((!long_polls.is_empty()).then(|| Note::LongPolls(long_polls.clone())));
     // With a time or a filter, a stall of any kind is a better answer than a usual request.
     let stands_out = |stall: &Stall| !is_bare || stall.subject.request.is_some();
-    if let Some(slowest) = findings.requests.slowest.clone()
+    if let Some(slowest) = unanswered.clone().or(slowest.clone())
         && !findings.first().is_some_and(stands_out)
     {
         return Ok((slowest, Choice::UsualRequest(findings)));
     }
+    notes.extend(unanswered.as_ref().and_then(|it| {
+        let request = it.request.as_ref()?;
+        Some(Note::HangOrPoll { id: request.request_id, name: request.name.clone(), dur: it.dur() })
+    }));
     let subject = match findings.first().or(findings.stalls.pause.as_ref()) {
         Some(stall) => Some(stall.subject.clone()),
         None if at.is_some() || selection.filter.is_empty() => {

@@ -141,10 +141,15 @@ impl<'a> Explanation<'a> {
         if subject.dur() < MIN_STALL {
             path.headline = Headline::default();
         }
-        let all_clear = AllClear::NoSlowRequest {
-            time: findings.time.clone(),
-            requests: findings.requests.count,
-            has_stalls: !findings.rows.is_empty(),
+        let time = findings.time.clone();
+        let all_clear = match findings.requests.unanswered {
+            Some(_) => AllClear::HangOrPoll { time },
+            None => AllClear::NoSlowRequest {
+                time,
+                requests: findings.requests.count,
+                has_stalls: !findings.rows.is_empty(),
+                has_long_polls: !findings.requests.long_polls.is_empty(),
+            },
         };
         Ok(Summary { all_clear: Some(all_clear), path: Some(path) })
     }

@@ -243,8 +243,11 @@ fn inferred(tree: &PathTree) -> Option<(Nanos, usize)> {
 }
 
 fn unseen_server(tree: &PathTree) -> Option<usize> {
+    let is_outside = |&line: &usize| {
+        matches!(tree.lines[line].role, Role::Does(ThreadState::Unknown(Unknown::Scope)))
+    };
     let is_unseen = |&line: &usize| {
-        tree.children(line).is_empty()
+        tree.children(line).iter().all(is_outside)
             && tree.lines[line].requests.duty.awaited().is_some_and(|request| !request.has_peer)
     };
     let greatest = (0..tree.lines.len()).filter(is_unseen).max_by_key(|&line| tree.excess(line));

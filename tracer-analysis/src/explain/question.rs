@@ -53,8 +53,14 @@ pub enum Note {
         comm: Name,
         container: Option<Name>,
     },
-    /// The requests of this name were taken for long polls, and passed over.
-    LongPoll(Name),
+    /// The requests of these names were taken for long polls, and passed over.
+    LongPolls(Vec<Name>),
+    /// This request was passed over, and either hangs or is a long poll.
+    HangOrPoll {
+        id: RequestId,
+        name: Option<Name>,
+        dur: Nanos,
+    },
     /// Calls shorter than this were not recorded, so the median is that of the rest.
     MinDuration(Nanos),
 }

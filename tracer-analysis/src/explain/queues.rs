@@ -16,8 +16,6 @@ const MIN_AHEAD: usize = 3;
 #[derive(Clone)]
 pub struct PoolFinding {
     pub pool: Arc<FullPool>,
-    /// The name and the container of the workers.
-    pub service: String,
     /// They got through one request after another, and still could not keep up.
     pub is_overloaded: bool,
 }
@@ -27,9 +25,10 @@ pub fn full_pools(tree: &PathTree, min_share: f64) -> Vec<PoolFinding> {
     let mut found = Vec::<PoolFinding>::new();
     for (index, line) in tree.lines.iter().enumerate() {
         let Some(pool) = line.requests.pool.clone() else { continue };
-        let service = line.task.label_without_ids();
-        if tree.share(line.excess()) >= min_share && found.iter().all(|it| it.service != service) {
-            found.push(PoolFinding { pool, service, is_overloaded: is_overloaded(tree, index) });
+        if tree.share(line.excess()) >= min_share
+            && found.iter().all(|it| it.pool.service != pool.service)
+        {
+            found.push(PoolFinding { pool, is_overloaded: is_overloaded(tree, index) });
         }
     }
     found

@@ -1,10 +1,12 @@
 //! Which request a question is about. All times are in milliseconds.
 
+use std::ops::Range;
+
 use super::request_tests::{ms, never_answered};
 use super::*;
 use crate::script::{By, MS, Script};
 use crate::{Filter, Moment, Selection};
-use tracer_format::schema::{Nanos, Protocol, RequestEnded};
+use tracer_format::schema::{Nanos, Protocol, Request, RequestEnded, RequestId};
 
 const END: Nanos = 5000 * MS;
 
@@ -59,7 +61,7 @@ fn with_no_name_it_is_the_slowest_that_somebody_waited_for() {
     let mut script = healthy();
     script.serves(2, "GET /events", ms(0..4900)).open_ended = true;
     script.serves(2, ":8443", ms(0..4800)).protocol = Protocol::Unknown;
-    for time in [1000..1010, 1100..2900, 3000..4900] {
+    for time in [900..1100, 1100..2900, 3000..4900] {
         script.serves(3, "GET /poll", ms(time.clone()));
         script.waits(3, ms(time), "nanosleep: await_news; main", By::Timer);
     }
@@ -75,6 +77,99 @@ fn with_no_name_it_is_the_slowest_that_somebody_waited_for() {
     assert_eq!(chosen(&script, &Question::Anything), (19, false));
     let at = At { moment: Moment::AfterStart(4300 * MS), is_minute: false };
     assert_eq!(chosen(&script, &Question::At(at)), (18, false));
+}
+
+/// Adds requests of the thread `poller`, each with one wait at `place`.
+fn with_waits(name: &str, place: &str, times: &[Range<Nanos>]) -> Script {
+    let mut script = healthy();
+    for time in times {
+        script.serves(3, name, ms(time.clone()));
+        script.waits(3, ms(time.clone()), place, By::Timer);
+    }
+    script
+}
+
+/// Returns the request that bare `explain` shows, after checking that `report` leads to it too.
+fn leader(script: &Script) -> (i64, bool) {
+    let found = chosen(script, &Question::Anything);
+    let (_stored, selection) = script.open(END);
+    let slowest = crate::report::Requests::read(&selection).unwrap().slowest().unwrap();
+    assert_eq!(slowest.figures.slowest_request_id, Some(found.0));
+    found
+}
+
+const NEWS: &str = "futex: await_news; main";
+
+#[test]
+fn a_long_poll_may_have_its_news_early_but_a_route_that_is_often_quick_is_none() {
+    let poll = with_waits("GET /poll", NEWS, &[10..200, 200..500, 500..3000]);
+    assert_eq!(leader(&poll), (5, true));
+    let stalled = with_waits("GET /a", NEWS, &[10..12, 20..22, 30..1500, 1500..3000, 3000..4900]);
+    assert_eq!(leader(&stalled).0, 14);
+    assert_eq!(leader(&with_waits("GET /a", NEWS, &[10..610, 700..1400])).0, 11);
+
+    let mut works = with_waits("GET /a", NEWS, std::slice::from_ref(&(1000..3000)));
+    works.serves(3, "GET /a", ms(100..250));
+    works.serves(3, "GET /a", ms(300..450));
+    assert_eq!(leader(&works), (10, false));
+}
+
+#[test]
+fn what_is_always_slow_for_a_reason_is_no_long_poll() {
+    let times = [10..2000, 2000..4500];
+    let edited = |edit: fn(&mut Request)| {
+        let mut script = with_waits("GET /a", NEWS, &times);
+        script.rows.requests[9..].iter_mut().for_each(edit);
+        leader(&script).0
+    };
+    assert_eq!(edited(|_| {}), 5);
+    assert_eq!(edited(|it| it.protocol = Protocol::Mysql), 11);
+    assert_eq!(edited(|it| it.failed = Some(true)), 11);
+    assert_eq!(edited(|it| it.queue_dur = it.dur), 11);
+
+    for (backend, expected) in [("GET /b", 11), ("GET /a", 5)] {
+        let mut script = with_waits("GET /a", "recvfrom: get; main", &times);
+        for (id, time) in [10, 11].into_iter().zip(&times) {
+            let time = ms(time.start + 1..time.end);
+            let peer = script.serves(2, backend, time.clone()).request_id.0;
+            script.asks(3, backend, time.clone(), [id, peer]);
+            script.waits(2, time, NEWS, By::Timer);
+        }
+        assert_eq!(leader(&script).0, expected);
+    }
+}
+
+#[test]
+fn a_goroutine_may_have_waited_for_a_call_of_no_known_parent() {
+    let mut script = healthy();
+    script.rows.tasks[2].comm = "tokio-worker".into();
+    for time in [10..2000, 2000..4500] {
+        script.serves(3, "GET /a", ms(time.clone()));
+        script.waits(3, ms(time.start + 1..time.end - 1), NEWS, By::Timer);
+    }
+    assert_eq!(leader(&script).0, 5);
+    script.asks(3, "GET /b", ms(2100..4000), [0, 0]);
+    assert_eq!(leader(&script).0, 11);
+}
+
+#[test]
+fn a_request_with_no_answer_may_hang_and_a_stream_does_not() {
+    let mut script = with_waits("GET /a", NEWS, std::slice::from_ref(&(1000..5000)));
+    never_answered(&mut script.rows.requests[9], RequestEnded::Cut);
+    assert_eq!(leader(&script), (10, true));
+    let (_stored, selection) = script.open(END);
+    let summary = explain(&selection, &Question::Anything).unwrap().summary().unwrap();
+    assert!(matches!(summary.all_clear, Some(AllClear::HangOrPoll { .. })));
+
+    let mut stream = script.clone();
+    stream.rows.requests[9].first_byte_dur = Some(MS);
+    assert_eq!(leader(&stream), (5, true));
+
+    script.serves(1, "GET /item", ms(500..800));
+    let (_stored, selection) = script.open(END);
+    let answer = explain(&selection, &Question::Anything).unwrap();
+    assert_eq!(answer.request_id, Some(11));
+    assert!(matches!(answer.notes[..], [Note::HangOrPoll { id: RequestId(10), .. }]));
 }
 
 #[test]

@@ -192,6 +192,9 @@ fn a_pool_is_full_only_if_every_worker_was_busy() {
     );
     assert_eq!(causes[0].clauses.len(), 1);
 
+    script.rows.tasks = vec![task(3, 1, "thread-1"), task(3, 2, "thread-2"), task(3, 3, "java")];
+    assert_eq!(headline(&script).full_pools[0].pool.service, "java");
+
     script.rows.requests.retain(|it| it.task_id == TaskId(1) || it.ts == 100 * MS);
     assert!(headline(&script).full_pools.is_empty());
 }

@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use super::findings::{Finding, Findings};
 use super::first_stall::summarize_first;
+use super::slow_request::RequestSearch;
 use super::summary::PathSummary;
 use crate::Selection;
 use crate::stack_index::StackIndex;
@@ -48,7 +49,8 @@ pub fn standout(selection: &Selection) -> Result<Option<Standout<'_>>> {
     }
     let Some(path) = summarize_first(selection, &stacks, &findings)? else { return Ok(None) };
     let middle = path.tree.time.start.midpoint(path.tree.time.end);
-    let is_hidden = findings.requests.slowest.is_some() && !path.tree.is_request;
+    let RequestSearch { slowest, unanswered, .. } = &findings.requests;
+    let is_hidden = (slowest.is_some() || unanswered.is_some()) && !path.tree.is_request;
     let needs_time = is_hidden || is_of_command || !filter.is_empty() || !window.is_whole_trace();
     let at = needs_time.then(|| middle.saturating_sub(window.trace.start));
     Ok(Some(Standout { path, findings: findings.rows, at }))

@@ -113,7 +113,7 @@ impl<'a> PathTree<'a> {
     }
 
     /// Returns the lines that `line` waited for, with the greatest first.
-    pub(super) fn children(&self, line: usize) -> &[usize] {
+    pub fn children(&self, line: usize) -> &[usize] {
         &self.children[line]
     }
 

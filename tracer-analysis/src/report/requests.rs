@@ -6,6 +6,9 @@ use serde::Serialize;
 use super::identity::PodColumns;
 use super::view::View;
 use crate::Selection;
+use crate::long_polls::{MIN_POLL, long_polls};
+use crate::stack_index::StackIndex;
+use crate::stalls::slowest_requests;
 use crate::totals::requests::{
     Edge, Latency, Party, RequestGroup, RequestGroups, Waiting, callers,
 };
@@ -27,6 +30,8 @@ pub struct RequestRow {
     pub protocol: String,
     pub open_ended: bool,
     pub long_poll: bool,
+    /// It is like a long poll, but none has had an answer.
+    pub may_hang: bool,
     #[serde(flatten)]
     pub pod: PodColumns,
     /// The service, as in `nginx in web`.
@@ -82,9 +87,39 @@ pub struct Requests<'a> {
     pub(crate) groups: RequestGroups<'a>,
 }
 
+/// Marks the servers' groups that `explain` takes for long polls, and the clients' of a name that is
+/// one at every server.
+fn mark_long_polls(selection: &Selection, groups: &mut [RequestGroup]) -> Result<()> {
+    let is_served =
+        |it: &RequestGroup| it.side == Side::Server && it.waiting != Some(Waiting::OpenEnded);
+    let is_long =
+        |it: &RequestGroup| it.latency.slowest_of_all().is_some_and(|it| it.0 >= MIN_POLL);
+    if !groups.iter().any(|it| is_served(it) && is_long(it)) {
+        return Ok(());
+    }
+    let (_, names) =
+        slowest_requests(selection, &(selection.window.start()..selection.window.end()))?;
+    for poll in long_polls(selection, &StackIndex::read(&selection.trace)?, &names)? {
+        let slowest = &names[poll.index];
+        let name = slowest.subject.request.as_ref().and_then(|it| it.name.as_ref());
+        let mut named = Vec::from_iter(groups.iter_mut().filter(|it| it.name.as_ref() == name));
+        named.retain(|it| it.waiting.is_none());
+        let is_own = |it: &RequestGroup| is_served(it) && it.service == slowest.service;
+        let is_last = named.iter().all(|it| is_own(it) || !is_served(it));
+        for group in named.into_iter().filter(|it| is_last || is_own(it)) {
+            group.waiting =
+                Some(if poll.may_hang { Waiting::HangOrPoll } else { Waiting::LongPoll });
+        }
+    }
+    Ok(())
+}
+
 impl<'a> Requests<'a> {
     pub fn read(selection: &'a Selection) -> Result<Self> {
-        Ok(Self { selection, groups: RequestGroups::read(selection)? })
+        Ok(Self {
+            selection,
+            groups: RequestGroups::read(selection, |all| mark_long_polls(selection, all))?,
+        })
     }
 
     /// Returns a row for each name, side and service. Servers come first, with the most time first.
@@ -108,7 +143,7 @@ impl<'a> Requests<'a> {
                 && it.latency.slowest_of_all().is_some()
         });
         let rank = |it: &&RequestGroup| {
-            (it.waiting.is_none(), !it.is_unknown(), it.latency.slowest_of_all())
+            (it.waiting != Some(Waiting::LongPoll), !it.is_unknown(), it.latency.slowest_of_all())
         };
         served.max_by_key(rank).map(|group| self.row(group))
     }
@@ -126,6 +161,7 @@ impl<'a> Requests<'a> {
             protocol: Vec::from_iter(group.protocols.iter().map(|it| it.as_str())).join(","),
             open_ended: group.waiting == Some(Waiting::OpenEnded),
             long_poll: group.waiting == Some(Waiting::LongPoll),
+            may_hang: group.waiting == Some(Waiting::HangOrPoll),
             pod: PodColumns::of(task),
             service: task.label_without_ids(),
         }

@@ -23,10 +23,18 @@ const MIN_OTHERS: u64 = 2;
 /// The slowest request that one service had of one name.
 pub struct SlowestRequest {
     pub subject: Subject,
+    /// The position of the task that gives the service its name.
+    pub service: usize,
     /// The number of such requests, around the time in question.
     pub count: u64,
-    /// A bound on their median, in which one that did not end counts for as long as it was seen.
-    pub median: Nanos,
+    /// The quickest of them that was answered and is long enough for a stall.
+    pub least_slow: Option<Subject>,
+    /// Seven in ten of those that were answered are that long.
+    pub is_seldom_quick: bool,
+    /// One of them has had at least the beginning of an answer.
+    pub has_answered: bool,
+    /// One of them has an error for a status.
+    pub has_errors: bool,
     /// A bound on the median of the others that ended.
     usual: Option<Nanos>,
 }
@@ -34,7 +42,10 @@ pub struct SlowestRequest {
 #[derive(Default)]
 struct Requests {
     whole: Histogram,
-    all: Histogram,
+    count: u64,
+    least_slow: Option<Request>,
+    has_answered: bool,
+    has_errors: bool,
     /// The number of those in the time in question, and the slowest of them.
     inside: u64,
     slowest: Option<Request>,
@@ -63,8 +74,15 @@ pub fn slowest_requests(
         }
         let tier = (request.protocol == Protocol::Unknown, request.side != Side::Server);
         let own = by_name.entry((tier, request.name.clone(), services[task])).or_default();
-        own.all.add(dur);
-        request.dur.into_iter().for_each(|dur| own.whole.add(dur));
+        own.count += 1;
+        own.has_answered |= request.dur.or(request.first_byte_dur).is_some();
+        own.has_errors |= request.failed == Some(true);
+        if let Some(dur) = request.dur {
+            own.whole.add(dur);
+            if dur >= MIN_STALL && own.least_slow.as_ref().is_none_or(|it| Some(dur) < it.dur) {
+                own.least_slow = Some(request.clone());
+            }
+        }
         if touches(time) {
             own.inside += 1;
             if Some(dur) > own.slowest.as_ref().and_then(Request::min_known_dur) {
@@ -74,14 +92,20 @@ pub fn slowest_requests(
     }
     let best = by_name.iter().filter(|(_, it)| it.inside > 0).map(|((tier, ..), _)| *tier).min();
     let (mut count, mut found) = (0, Vec::new());
-    for ((tier, ..), Requests { whole, all, inside, slowest }) in by_name {
+    let subject = |request| Subject::of_request(selection, request);
+    for ((tier, _, service), own) in by_name {
+        let Requests { whole, inside, slowest, least_slow, has_answered, has_errors, .. } = own;
         let Some(request) = slowest.filter(|_| Some(tier) == best) else { continue };
         let others = request.dur.map_or_else(|| whole.clone(), |dur| whole.without(dur));
         count += inside;
         found.push(SlowestRequest {
-            subject: Subject::of_request(selection, request)?,
-            count: all.count(),
-            median: all.bound(5).unwrap_or(0),
+            subject: subject(request)?,
+            service,
+            count: own.count,
+            least_slow: least_slow.map(subject).transpose()?,
+            is_seldom_quick: whole.bound(3).is_none_or(|bound| bound > MIN_STALL),
+            has_answered,
+            has_errors,
             usual: others.bound(5).filter(|_| others.count() >= MIN_OTHERS),
         });
     }

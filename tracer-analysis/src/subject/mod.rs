@@ -8,11 +8,9 @@ mod interval;
 mod moments;
 mod ranking;
 mod request_catalog;
-mod request_names;
 mod requests;
 mod threads;
 
 pub use self::interval::Subject;
 pub use self::ranking::Ranked;
 pub use self::request_catalog::RequestCatalog;
-pub use self::request_names::WantedName;

@@ -6,10 +6,10 @@ use anyhow::Result;
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
-use super::request_names::{Fit, WantedName};
 use super::requests::chosen;
 use crate::{Grouping, Selection};
 use tracer_format::schema::{Name, Request, RequestId, Side};
+use tracer_format::text::{Fit, WantedName};
 
 /// Who calls whom is learned from this many rows of each name and service.
 const MAX_LINKED: usize = 32;
@@ -103,7 +103,9 @@ impl RequestCatalog {
     /// Returns words such as ``the nearest names are `GET /cart`, `GET /card` ``.
     pub fn suggestions(&self, wanted: &WantedName) -> String {
         let names = FxHashSet::from_iter(self.entries.keys().map(|(_, name, _)| name));
-        let mut names = Vec::from_iter(names.into_iter().map(|it| (wanted.similarity(it), it)));
+        let similarity = |[text, name]: [String; 2]| strsim::jaro_winkler(&text, &name);
+        let mut names =
+            Vec::from_iter(names.into_iter().map(|it| (similarity(wanted.comparable(it)), it)));
         names.sort_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(b.1)));
         let which =
             if names.len() > MAX_SUGGESTIONS { "the nearest names are" } else { "there are" };

@@ -2,11 +2,12 @@
 //!
 //! Names from the kernel are arbitrary bytes. This file turns them into UTF-8 for the recorder, and
 //! escapes them for terminals, CSV and JSON. The other files match and shorten the names of
-//! functions. All of it is pure functions on strings, which know nothing of traces.
+//! functions and requests. All of it is pure functions on strings, which know nothing of traces.
 
 pub mod functions;
 pub mod libraries;
 mod pattern;
+mod requests;
 pub mod runtimes;
 pub mod short;
 pub mod units;
@@ -16,6 +17,7 @@ use std::fmt::Write;
 
 pub use functions::Function;
 pub use pattern::{Pattern, is_glob};
+pub use requests::{Fit, WantedName};
 
 /// Returns valid UTF-8 as it is, and writes any other byte as `\xNN`.
 pub fn from_bytes(bytes: &[u8]) -> String {

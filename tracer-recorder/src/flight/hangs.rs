@@ -159,6 +159,24 @@ mod tests {
     }
 
     #[test]
+    fn a_rule_names_a_request_as_explain_does() {
+        let mut catalog = Catalog::default();
+        catalog.add(&Rows { tasks: vec![task(1, 1, "web")], ..Rows::default() });
+        let requests = vec![request(1, 1, Side::Server, "GET /users/{id}", 10, 50)];
+        let rows = Rows { requests, ..Rows::default() };
+        let fires = |typed: &str| {
+            let condition = Condition::Request(typed.into());
+            let rules =
+                Rules::new(&[Rule { text: typed.into(), condition, threshold: 20 }], &[], 9);
+            let mut fired = false;
+            rules.unwrap().check(&rows, &catalog, |_| fired = true);
+            fired
+        };
+        assert_eq!(["/users/{id}", "get /users/*", "/users/42?x=y"].map(fires), [true; 3]);
+        assert_eq!(["POST /users/{id}", "/users/me", "/users"].map(fires), [false; 3]);
+    }
+
+    #[test]
     fn a_call_that_is_killed_past_its_threshold_fires_once() {
         let condition = Condition::Call("handle".into());
         let rule = Rule { text: "call:handle>20ns".into(), condition, threshold: 20 };

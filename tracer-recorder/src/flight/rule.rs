@@ -7,7 +7,7 @@ use tracer_format::schema::{
     Call, Name, Nanos, Protocol, Request, RequestEnded, Rows, Side, TaskId, Trigger, Wait,
     WaitReason,
 };
-use tracer_format::text::{Function, Pattern};
+use tracer_format::text::{Fit, Function, WantedName};
 
 /// The signals whose default action is to dump core, from the kernel's `SIG_KERNEL_COREDUMP_MASK`.
 const CRASHES: [i32; 10] = {
@@ -18,7 +18,7 @@ const CRASHES: [i32; 10] = {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Condition {
     Call(String),
-    /// A server's request with this name, or one that matches it as a glob.
+    /// A server's request with a name that this text fits, as a name, a glob or a path.
     Request(String),
     Runq,
     Throttled,
@@ -51,7 +51,7 @@ pub struct Rules {
 enum Names {
     Nothing,
     Functions(FxHashSet<Name>),
-    Requests { typed: String, glob: Pattern },
+    Requests(WantedName),
 }
 
 impl Names {
@@ -59,7 +59,7 @@ impl Names {
         let wanted = match &rule.condition {
             Condition::Call(wanted) => wanted,
             Condition::Request(typed) => {
-                return Ok(Self::Requests { typed: typed.clone(), glob: Pattern::new(typed) });
+                return Ok(Self::Requests(WantedName::new(typed)));
             }
             _ => return Ok(Self::Nothing),
         };
@@ -82,14 +82,18 @@ impl Names {
     }
 
     fn has_request(&self, request: &Request) -> bool {
-        let (Self::Requests { typed, glob }, Some(name)) = (self, &request.name) else {
+        let (Self::Requests(wanted), Some(name)) = (self, &request.name) else {
             return false;
         };
         // Bytes of an unknown protocol may need no answer, as a stream of logs does not.
         let may_be_one_way = request.protocol == Protocol::Unknown && request.dur.is_none();
-        request.side == Side::Server
-            && !request.open_ended
-            && if may_be_one_way { **typed == **name } else { glob.matches(name) }
+        let fits = |fit| match fit {
+            Fit::Exact => true,
+            // With no list of the names to choose from, `/users/me` would mean `/users/{id}` too.
+            Fit::Route(1..) => wanted.text().contains(|it: char| it.is_ascii_digit()),
+            _ => !may_be_one_way,
+        };
+        request.side == Side::Server && !request.open_ended && wanted.fit(name).is_some_and(fits)
     }
 }
 

@@ -29,7 +29,7 @@ pub fn write(all_clear: &AllClear, selection: &Selection, out: &mut dyn Write) -
             count(threads),
             range(time)?
         )],
-        AllClear::NoSlowRequest { time, requests, has_stalls } => {
+        AllClear::NoSlowRequest { time, requests, has_stalls, has_long_polls } => {
             let requests = quantity(*requests, "request", "requests");
             let (among, stalls) = match has_stalls {
                 true => {
@@ -42,10 +42,20 @@ pub fn write(all_clear: &AllClear, selection: &Selection, out: &mut dyn Write) -
                     "Nothing stands out{among} in {}: of {requests}, none was both slow and far slower than usual.{stalls}",
                     range(time)?
                 ),
-                "This was the slowest:".into(),
+                match has_long_polls {
+                    true => "Apart from what may be long polls, this was the slowest:".into(),
+                    false => "This was the slowest:".into(),
+                },
                 String::new(),
             ]
         }
+        AllClear::HangOrPoll { time } => vec![
+            format!(
+                "The trace cannot tell whether this request hangs or is a long poll: none of its name was answered, and no work was seen for it. No other stands out in {}.",
+                range(time)?
+            ),
+            String::new(),
+        ],
         AllClear::Nothing { time, threads, pause, next } => {
             let mut lines = vec![format!(
                 "Nothing stands out in {}: of {}, none was stopped or starved of CPU, or waited far longer than it usually does.",

@@ -36,10 +36,7 @@ pub fn sentences(path: &PathSummary, has_all_in_scope: bool) -> Vec<String> {
             tree.thread_label(&tree.lines[line])
         ));
     }
-    let unseen = headline.unseen_server.and_then(|line| tree.lines[line].requests.duty.awaited());
-    all.extend(unseen.map(|request| {
-        format!("The trace lacks the server's end of {}, which is on another host, outside the scope, or has not read it.", request.label())
-    }));
+    all.extend(headline.unseen_server.and_then(|line| unseen_server(tree, line)));
     if headline.lacks_sched {
         all.push("The trace cannot tell what the threads did meanwhile, as the class sched was not recorded.".into());
     }
@@ -54,7 +51,20 @@ pub fn sentences(path: &PathSummary, has_all_in_scope: bool) -> Vec<String> {
     all
 }
 
-fn full_pool(PoolFinding { pool, service, is_overloaded }: &PoolFinding) -> String {
+fn unseen_server(tree: &PathTree, line: usize) -> Option<String> {
+    let request = tree.lines[line].requests.duty.awaited()?;
+    let name = request.label();
+    if tree.children(line).is_empty() {
+        return Some(format!(
+            "The trace lacks the server's end of {name}, which is on another host, outside the scope, or has not read it."
+        ));
+    }
+    // The line names the task that answered, which the trace may know nothing of.
+    request.remote.as_ref().map(|remote| format!("{name} was sent to {remote}."))
+}
+
+fn full_pool(PoolFinding { pool, is_overloaded }: &PoolFinding) -> String {
+    let service = &pool.service;
     let busy = match pool.workers {
         1 => format!("The only worker of {service} was busy"),
         workers => format!("The pool of {service} was full: all {workers} workers were busy"),

@@ -193,8 +193,15 @@ fn note(note: &Note, selection: &Selection) -> Option<String> {
         Note::InnerService { ref comm, .. } => {
             format!("{comm} serves such requests too, further in; --comm {comm} starts there")
         }
-        Note::LongPoll(ref name) => format!(
-            "`{name}` is always slow and idle meanwhile, like a long poll, so it was passed over; --slowest explains it"
+        Note::LongPolls(ref names) => format!(
+            "passed over as slow by habit with no work seen, like a long poll: `{}`; --slowest NAME explains one",
+            names.join("`, `")
+        ),
+        Note::HangOrPoll { id, ref name, dur } => format!(
+            "{} had no answer after {}, and hangs or is a long poll; --request {} explains it",
+            name.as_ref().map_or("a request".into(), |name| format!("`{name}`")),
+            units::duration(dur),
+            id.0
         ),
         Note::MinDuration(dur) => {
             let dur = units::duration(dur);

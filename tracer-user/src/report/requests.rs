@@ -24,6 +24,7 @@ fn remark(row: &RequestRow) -> Option<&'static str> {
     [
         (row.open_ended, "open-ended"),
         (row.long_poll, "long poll?"),
+        (row.may_hang, "hang or poll?"),
         (row.protocol == Protocol::Unknown.as_str(), "turns"),
     ]
     .into_iter()
@@ -96,7 +97,8 @@ pub fn legend(rows: &[RequestRow]) -> Vec<&'static str> {
     [
         (has("turns"), "[turns] are of an encrypted or custom protocol, timed from each message to its reply."),
         (has("open-ended"), "[open-ended] requests ask to wait for news, so their length is no delay."),
-        (has("long poll?"), "[long poll?] is always slow while its server seems idle. It may wait for news, or just sleep."),
+        (has("long poll?"), "[long poll?] is slow by habit, with no work seen for it. It may wait for news, or just sleep."),
+        (has("hang or poll?"), "[hang or poll?] has had no answer, and no work was seen for it. It hangs, or waits for news."),
     ]
     .into_iter()
     .filter_map(|(holds, text)| holds.then_some(text))
@@ -105,8 +107,14 @@ pub fn legend(rows: &[RequestRow]) -> Vec<&'static str> {
 
 /// Names the row with the most failures, among rows that a table has no room for. A failure can be
 /// quick, and so rank low.
-pub fn failures(hidden: &[RequestRow]) -> Option<String> {
-    let failing = || hidden.iter().filter(|row| row.figures.failed > 0);
+pub fn failures(rows: &[RequestRow], shown: usize) -> Option<String> {
+    let (shown, hidden) = rows.split_at_checked(shown)?;
+    // A client's failures are no news if its server's row has as many.
+    let is_echo = |row: &RequestRow| {
+        let is_like = |it: &RequestRow| it.name == row.name && it.side != row.side;
+        shown.iter().any(|it| is_like(it) && it.figures.failed >= row.figures.failed)
+    };
+    let failing = || hidden.iter().filter(|row| row.figures.failed > 0 && !is_echo(row));
     let row = failing().rev().max_by_key(|row| row.figures.failed)?;
     let [failed, count] = [row.figures.failed, row.figures.count].map(units::count);
     let place = if row.side == Side::Server.as_str() { "at" } else { "from" };
@@ -131,8 +139,10 @@ pub fn command(selection: &Selection, id: i64) -> String {
 pub fn slowest(selection: &Selection, row: &RequestRow) -> Option<[String; 2]> {
     let Figures { max, least_max, slowest_request_id, .. } = row.figures;
     let how = if max == least_max { "took" } else { "had no answer after" };
+    let doubt = if row.may_hang { ": a hang, or a long poll" } else { "" };
+    let dur = units::duration(least_max?);
     Some([
-        format!("Slowest: {} {how} {} at {}.", name(row), units::duration(least_max?), row.service),
+        format!("Slowest: {} {how} {dur} at {}{doubt}.", name(row), row.service),
         format!("`{}` shows why.", command(selection, slowest_request_id?)),
     ])
 }

@@ -87,7 +87,7 @@ fn request_lines(summary: &Summary, limit: Option<usize>) -> Result<Vec<String>>
         table.limit(shown);
         write_section(&mut table, &mut text)?;
     }
-    let failures = requests::failures(summary.requests.get(shown..).unwrap_or_default());
+    let failures = requests::failures(&summary.requests, shown);
     Ok(String::from_utf8(text)?.lines().map(String::from).chain(failures).collect())
 }
 

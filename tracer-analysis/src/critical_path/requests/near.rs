@@ -75,6 +75,8 @@ pub struct NearRequests {
     pub all: Vec<NearRequest>,
     /// By task: its thread.
     pub(super) threads: Vec<usize>,
+    /// By task: the one that gives its service its name.
+    pub(super) services: Vec<usize>,
     pub(super) marks: FxHashMap<usize, ThreadMarks>,
     /// By pool: the threads that answer its requests.
     pub(super) pools: FxHashMap<usize, Vec<usize>>,
@@ -116,6 +118,7 @@ impl NearRequests {
 
         let threads = selection.tasks.leaders(Grouping::Thread);
         this.threads = threads.clone();
+        this.services = selection.tasks.leaders(Grouping::Command);
         this.lacks_sched = selection.lacks(Class::Sched);
         let mut habits = Habits::new(selection, &threads);
         let mut min_dur: Nanos = 0;

@@ -7,8 +7,8 @@ use std::ops::Range;
 use super::duty::Queue;
 use super::near::NearRequests;
 use super::styles::Style;
-use crate::add;
 use crate::critical_path::lifetimes::Lifetimes;
+use crate::{Tasks, add};
 use tracer_format::schema::Nanos;
 
 /// A shorter stay in a queue says nothing of the pool.
@@ -20,12 +20,20 @@ const MAX_NAMES: usize = 3;
 /// A pool in which each worker served other requests for most of the time that one was queued.
 pub struct FullPool {
     pub workers: usize,
+    /// The name and the container of their processes.
+    pub service: String,
     /// The labels of what they served, with the greatest first.
     pub serving: Vec<String>,
 }
 
 impl NearRequests {
-    pub fn full_pool(&self, at: usize, queue: Queue, lifetimes: &Lifetimes) -> Option<FullPool> {
+    pub fn full_pool(
+        &self,
+        at: usize,
+        queue: Queue,
+        lifetimes: &Lifetimes,
+        tasks: &Tasks,
+    ) -> Option<FullPool> {
         let request = &self.all[at];
         let (time, task) = match queue {
             Queue::Socket => (request.ts..request.read, request.task),
@@ -72,6 +80,7 @@ impl NearRequests {
         names.sort_by_key(|&(_, time)| Reverse(time));
         names.truncate(names.partition_point(|it| it.1 >= notable).clamp(1, MAX_NAMES));
         let serving = names.into_iter().map(|(name, _)| name).collect();
-        Some(FullPool { workers: workers.len(), serving })
+        let service = tasks.all()[self.services[task]].label_without_ids();
+        Some(FullPool { workers: workers.len(), service, serving })
     }
 }

@@ -8,7 +8,6 @@ use rustc_hash::FxHashMap;
 
 use super::chosen::{Services, chosen};
 use super::latency::{Latencies, Latency};
-use super::long_polls;
 use crate::Selection;
 use tracer_format::schema::{Name, Protocol, Request, Side};
 
@@ -19,6 +18,8 @@ pub enum Waiting {
     OpenEnded,
     /// They seem to, by their times.
     LongPoll,
+    /// They seem to, but none has had an answer, so they may as well hang.
+    HangOrPoll,
 }
 
 #[derive(Clone)]
@@ -46,15 +47,19 @@ fn key(request: &Request, service: usize) -> Key {
 }
 
 pub struct RequestGroups<'a> {
-    /// Servers come before clients, and on each side named requests before turns. Those that wait
-    /// for news come last. Within each of these, the most time comes first.
+    /// Servers come before clients, and on each side named requests before turns and what may hang.
+    /// Those that wait for news come last. Within each of these, the most time comes first.
     pub all: Vec<RequestGroup>,
     pub services: Services<'a>,
     positions: FxHashMap<Key, usize>,
 }
 
 impl<'a> RequestGroups<'a> {
-    pub fn read(selection: &'a Selection) -> Result<Self> {
+    /// `mark` sets `waiting` for the groups that only seem to wait for news.
+    pub fn read(
+        selection: &'a Selection,
+        mark: impl FnOnce(&mut [RequestGroup]) -> Result<()>,
+    ) -> Result<Self> {
         let services = Services::new(selection);
         let (mut all, mut latencies) = (Vec::new(), Latencies::new());
         let mut indexes = FxHashMap::default();
@@ -76,9 +81,15 @@ impl<'a> RequestGroups<'a> {
             latencies.add(index, &request);
         }
         all.iter_mut().zip(latencies.finish()).for_each(|(group, it)| group.latency = it);
-        long_polls::mark(selection, &mut all)?;
+        mark(&mut all)?;
         all.sort_by_cached_key(|it| {
-            let rank = (it.waiting.is_some(), it.side != Side::Server, it.is_unknown());
+            let is_last = matches!(it.waiting, Some(Waiting::OpenEnded | Waiting::LongPoll));
+            let rank = (
+                is_last,
+                it.side != Side::Server,
+                it.waiting.is_some() != is_last,
+                it.is_unknown(),
+            );
             (rank, Reverse(it.latency.total), it.name.clone(), it.service)
         });
         let positions = all.iter().enumerate().map(|(position, it)| {

@@ -18,8 +18,7 @@ pub struct Latency {
     pub unanswered: u64,
     /// The time of all the requests, with the unanswered ones for as long as they were seen.
     pub total: Nanos,
-    /// These three are of the answered requests.
-    pub p10: Option<Nanos>,
+    /// These two are of the answered requests.
     pub percentiles: Percentiles,
     pub slowest: Option<(Nanos, RequestId)>,
     pub longest_unanswered: Option<(Nanos, RequestId)>,
@@ -91,7 +90,6 @@ impl Latencies {
                 [Measure::Answered, Measure::Unanswered, Measure::Queued]
                     .map(|measure| durations.remove(&(index, measure)).unwrap_or_default());
             let longest = row.slowest_of_all().map_or(0, |(dur, _)| dur);
-            row.p10 = answered.percentile(10);
             row.percentiles = answered.percentiles(row.max().unwrap_or(0));
             row.queue = queued.percentiles(Nanos::MAX);
             [row.raised.p50, row.raised.p99] = [50, 99].map(|percent| {

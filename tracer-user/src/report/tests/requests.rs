@@ -1,7 +1,7 @@
 //! Tests the views of requests.
 
 use super::*;
-use tracer_format::fixtures::{duckdb, request};
+use tracer_format::fixtures::{duckdb, request, wait};
 
 const MS: Nanos = 1_000_000;
 const END: Nanos = 10_000 * MS;
@@ -37,7 +37,8 @@ fn store(requests: Vec<Request>, runs: Vec<Run>) -> Stored {
         app(4, 5, "pool-1-thread-1"),
         contained(task(7, 7, "postgres"), "bb", "db", None),
     ];
-    Stored::new(Rows { tasks, requests, runs, ..Rows::default() }, END, json!({}))
+    let waits = vec![wait(5, 200 * MS, 6000 * MS, Some(WaitReason::Futex), 0)];
+    Stored::new(Rows { tasks, requests, runs, waits, ..Rows::default() }, END, json!({}))
 }
 
 fn shop() -> Stored {
@@ -88,23 +89,8 @@ fn a_service_is_one_row_and_what_waits_for_news_comes_last() {
     );
     assert_eq!(
         view(&stored, "--by request --pid 4 --from 110ms --to 2s", "name count max long_poll"),
-        json!([["GET /poll", 1, 3000 * MS, false], ["GET /cart", 1, 30 * MS, false]])
+        json!([["GET /cart", 1, 30 * MS, false], ["GET /poll", 1, 3000 * MS, true]])
     );
-}
-
-#[test]
-fn a_route_that_is_always_slow_for_a_reason_is_no_long_poll() {
-    let slow = || vec![served(1, 2, "GET /a", 0, 2000), served(2, 2, "GET /a", 2000, 4000)];
-    let is_long_poll = |requests, runs| {
-        view(&store(requests, runs), "--by request --comm java", "long_poll")[0][0] == true
-    };
-    let with = |edit: fn(Request) -> Request| slow().into_iter().map(edit).collect();
-    assert!(is_long_poll(slow(), vec![]));
-    assert!(!is_long_poll(slow(), vec![run(2, 0, 0, 3000 * MS, State::Sleeping)]));
-    assert!(!is_long_poll([slow(), query(3, 10, 1900).into()].concat(), vec![]));
-    assert!(!is_long_poll(with(|it| Request { queue_dur: it.dur, ..it }), vec![]));
-    assert!(!is_long_poll(with(|it| Request { failed: Some(true), ..it }), vec![]));
-    assert!(!is_long_poll(with(|it| unanswered(RequestEnded::Cut, it)), vec![]));
 }
 
 #[test]
@@ -138,6 +124,9 @@ fn the_summary_opens_with_requests_and_leads_to_the_slowest() {
     let stored = store(vec![served(1, 2, "GET /a", 0, 2), failed], vec![]);
     let screen = report_on(&stored.path(), "-n 1").0;
     assert!(screen.contains("Not shown: 1 of 1 GET /b failed at java in app."), "{screen}");
+    let failed = |id, side| Request { side, failed: Some(true), ..served(id, 2, "GET /b", 0, 1) };
+    let stored = store(vec![failed(1, Side::Server), failed(2, Side::Client)], vec![]);
+    assert!(!report_on(&stored.path(), "-n 1").0.contains("Not shown"));
 
     let without = Stored::new(rows(), 1000, json!({"classes": ["sched"]}));
     assert!(report_on(&without.path(), "--by request").1.unwrap().ends_with("with --requests"));

@@ -16,10 +16,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use self::roles::Roles;
 use crate::add;
 use crate::export::source::Source;
-use crate::subject::WantedName;
 use crate::totals::requests::{end, is_chosen};
 use tracer_format::intervals::Intervals;
 use tracer_format::schema::{Name, Nanos, Request, Side, ThreadId};
+use tracer_format::text::{Pattern, WantedName};
 
 /// How much of a route's time a profile could place on threads.
 #[derive(Clone, Copy, Debug, Default)]
@@ -57,8 +57,15 @@ impl Route {
             }
         }
         let is_exact = names.iter().any(|name| **name == *typed);
+        let wanted = WantedName::new(typed);
+        // A function such as `select` or `get_*` does not mean a command in another case.
+        let is_meant = |name: &&Name| {
+            wanted.looks_like_a_request()
+                || typed.contains(' ')
+                || Pattern::new(typed).matches(name)
+        };
         let names =
-            FxHashSet::from_iter(WantedName::new(typed).among(names.iter()).into_iter().cloned());
+            FxHashSet::from_iter(wanted.among(names.iter().filter(is_meant)).into_iter().cloned());
         Ok((!names.is_empty()).then_some(Self { names, is_exact, roles }))
     }
 
