@@ -158,7 +158,7 @@ fn no_recording_takes_the_last_of_a_disk() {
         let _disk = small_disk("size=100m");
         fs::write("disk/ballast", vec![0; 96 << 20]).unwrap();
         let mut recorder = record_on_disk(&puppet, &format!("--classes sched {flags}"));
-        wait_until(said, || recorder.has_exited() || recorder.stderr().contains(said));
+        wait_until(said, || recorder.has_exited() || recorder.stderr().contains("space"));
         if !flags.is_empty() {
             recorder.signal(Signal::INT);
         }

@@ -172,7 +172,8 @@ impl Parts {
         self.uncounted += u64::from(self.outages.current.is_none());
         let has_room =
             self.eviction.make_room(&self.series_store, size, EvictionCause::WriteFailed);
-        let warning = match has_room {
+        // Emptying the trash counts as making room too, but without `--retain` no part goes.
+        let warning = match has_room && self.options.retain.is_some() {
             true => format!("{cause}; the parts have a gap here, and old ones make room"),
             false => format!("{cause}; no part is written until there is room again"),
         };
