@@ -17,6 +17,11 @@ pub fn target() -> PathBuf {
     root().join(env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
 }
 
+/// This program. A build beside it replaces its file, after which `current_exe` names a deleted one.
+pub fn xtask() -> Result<PathBuf> {
+    Ok(std::path::absolute(env::args_os().next().context("xtask was started with no name")?)?)
+}
+
 /// `cargo xtask test` keeps the output of each step here.
 pub fn test_logs() -> PathBuf {
     target().join("test-logs")

@@ -6,8 +6,8 @@
 mod strip;
 pub mod wrapper;
 
+use std::fs;
 use std::process::Command;
-use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
@@ -134,7 +134,7 @@ fn cargo_for_bpf(subcommand: &str, arch: Arch) -> Result<Command> {
         .arg(paths::target().join("ebpf"))
         .env("CARGO_INCREMENTAL", "0")
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
-        .env("RUSTC_WRAPPER", env::current_exe()?)
+        .env("RUSTC_WRAPPER", paths::xtask()?)
         .env(wrapper::REQUEST, "1");
     toolchain::build_std(&mut cargo, "core")?;
     Ok(cargo)

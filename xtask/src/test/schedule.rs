@@ -3,8 +3,8 @@
 use std::fs::{self, File};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{env, thread};
 
 use anyhow::{Context, Result};
 
@@ -49,8 +49,7 @@ struct Running {
 
 /// Returns the steps in the order in which they started.
 pub fn run(steps: &[&'static Step], full: bool) -> Result<Vec<Finished>> {
-    // The build replaces this program's file, after which `current_exe` names a deleted one.
-    let (xtask, began) = (env::current_exe()?, Instant::now());
+    let (xtask, began) = (paths::xtask()?, Instant::now());
     fs::create_dir_all(paths::test_logs())?;
     let (mut waiting, mut running, mut finished) = (steps.to_vec(), Vec::new(), Vec::new());
     while !waiting.is_empty() || !running.is_empty() {
