@@ -18,6 +18,17 @@ tests! {
     views_and_reports_agree_over_the_parts_of_several_recorders,
 }
 
+const ONE_REQUEST: &str = r"
+import socket
+listener = socket.create_server(('127.0.0.1', 0))
+client = socket.create_connection(listener.getsockname())
+server, _ = listener.accept()
+client.send(b'GET /a HTTP/1.1\r\nHost: b\r\n\r\n')
+server.recv(99)
+server.send(b'HTTP/1.1 204 No Content\r\n\r\n')
+client.recv(99)
+";
+
 /// Records a trace with rows from all four sources.
 fn varied() -> Trace {
     let probe = format!("--probe {}:triple", workload("puppet"));
@@ -52,10 +63,12 @@ fn assert_same_values(readers: &[&str]) {
     let marks = format!("--probe usdt:{}:shop:gauge", workload("noted"));
     let line = format!(
         "record -o trace {probes} {marks} --args 1 --min-duration 50ms --counters page-faults \
-         --label a=é --flush-interval 100ms -- sh -c"
+         --requests --label a=é --flush-interval 100ms -- sh -c"
     );
-    let script = "echo gauge 3 | $0; printf 'spin 200\\ncall 10\\nrename 1\\nnap 5 1000\\n' | $1";
-    run(tracer(&line).args([script, &workload("noted"), &workload("puppet")])).exited(0);
+    let script = "echo gauge 3 | $0; printf 'spin 200\\ncall 10\\nrename 1\\nnap 5 1000\\n' | $1; \
+                  python3 -S -c \"$2\"";
+    run(tracer(&line).args([script, &workload("noted"), &workload("puppet"), ONE_REQUEST]))
+        .exited(0);
     let trace = Trace::complete("trace");
     let read = json(python.args(["-c", include_str!("read_tables.py"), "trace"]).args(readers));
     for table in Trace::TABLES {
@@ -140,7 +153,9 @@ fn a_compact_copy_has_the_same_rows_in_one_file_a_table() {
         let mut compact = tracer(&format!("compact trace --overwrite -o {inside}"));
         run(&mut compact).exited(1).says(&["another path"]);
     }
-    run(&mut tracer("compact trace -o copy")).exited(0).says(&["19 files"]);
+    run(&mut tracer("compact trace -o copy"))
+        .exited(0)
+        .says(&[&format!("{} files", Trace::TABLES.len())]);
     run(&mut tracer("compact trace -o copy")).exited(1).says(&["--overwrite"]);
     let copy = Trace::complete("copy");
     assert_eq!(copy.manifest["trace_id"], trace.manifest["trace_id"]);

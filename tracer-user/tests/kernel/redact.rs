@@ -69,9 +69,10 @@ fn figures(value: Value) -> Value {
 }
 
 fn assert_same_figures(original: &Trace, copy: &Trace) {
-    // The stored trace has no table of titles.
-    let is_there =
-        |table: &&str| *table != "titles" || !original.manifest["files"][table].is_null();
+    // The stored trace has no tables of titles and requests.
+    let is_there = |table: &&str| {
+        !["titles", "requests"].contains(table) || !original.manifest["files"][table].is_null()
+    };
     for table in Trace::TABLES.into_iter().filter(is_there) {
         let rows = |trace: &Trace| figures(trace.rows(table).iter().map(Row::to_json).collect());
         assert_eq!(rows(original), rows(copy), "{table}");
@@ -158,8 +159,17 @@ fn what_is_kept_stays_but_for_secrets() {
     ] {
         assert_eq!(!holding("copy", private).is_empty(), is_kept, "{private}");
     }
-    let lacks =
-        ["paths", "addresses", "values", "users", "containers", "pods", "cgroups", "labels"];
+    let lacks = [
+        "paths",
+        "addresses",
+        "values",
+        "requests",
+        "users",
+        "containers",
+        "pods",
+        "cgroups",
+        "labels",
+    ];
     assert_eq!(manifest("copy")["settings"]["redacted"], json!(lacks));
 }
 
