@@ -14,6 +14,8 @@
 #[doc(hidden)]
 pub mod alerts;
 #[doc(hidden)]
+pub mod async_tasks;
+#[doc(hidden)]
 pub mod openssl;
 #[doc(hidden)]
 pub mod probes;

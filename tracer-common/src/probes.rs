@@ -118,6 +118,8 @@ pub mod pairing {
     pub const BY_SITE: u8 = 5;
     /// The site is in OpenSSL, and belongs to the class `requests`. See [`crate::openssl`].
     pub const OPENSSL: u8 = 6;
+    /// The site is in the scheduler of an async runtime, which the cookie's `condition` names.
+    pub const ASYNC: u8 = 7;
 }
 
 /// Describes a site in one word, which is given to the kernel as the probe's BPF cookie.

@@ -119,6 +119,7 @@ pub struct CpuState {
     pub switch_tail: AtomicU64,
     /// How many samples the eBPF filter has accepted.
     pub samples_taken: AtomicU64,
+    pub _pad: [u64; 3],
 }
 
 /// One slot of a switch ring. It is laid out like a record in a BPF ring, so the recorder copies
@@ -154,4 +155,4 @@ pub struct Interrupt {
     pub scratch: AtomicU64,
 }
 
-const _: () = assert!(size_of::<CpuState>() == 384);
+const _: () = assert!(size_of::<CpuState>().is_multiple_of(64));

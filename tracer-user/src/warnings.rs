@@ -156,6 +156,7 @@ fn effect(loss: &Loss) -> &'static str {
         Class::Samples => "function times are too low",
         Class::Calls => "some calls are missing or have no duration",
         Class::Requests => "some requests are missing or have no duration",
+        Class::Async => "some runs and waits of async tasks are missing",
         Class::Counters => "counts are too low",
         Class::WaitStacks => "some waits have no stack",
         Class::Mappings => "some frames have no name",

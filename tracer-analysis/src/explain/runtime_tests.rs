@@ -33,6 +33,7 @@ fn sample(script: &mut Script, thread: i64, time: Range<Nanos>, frames: &str) {
         period: 1,
         cpu_dur: Some(10 * MS),
         stack_id,
+        async_id: None,
     }));
 }
 

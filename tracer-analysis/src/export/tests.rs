@@ -23,7 +23,16 @@ fn stack(id: i64, root_first: &[&str]) -> Stack {
 
 fn sample(ts: Nanos, event: &str, stack: i64) -> Sample {
     let (task_id, stack_id) = (TaskId(1), Some(StackId(stack)));
-    Sample { ts, cpu: 0, task_id, event: event.into(), period: 1, cpu_dur: Some(100), stack_id }
+    Sample {
+        ts,
+        cpu: 0,
+        task_id,
+        event: event.into(),
+        period: 1,
+        cpu_dur: Some(100),
+        stack_id,
+        async_id: None,
+    }
 }
 
 /// Task 1, `app`, is in a call of `serve` from 100 to 800. Task 2, `idle`, runs in a container,

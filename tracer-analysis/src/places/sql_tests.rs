@@ -72,6 +72,7 @@ fn sql_finds_the_places_that_reports_show() {
         period: 1,
         cpu_dur: None,
         stack_id,
+        async_id: None,
     };
     let rows = Rows {
         tasks: vec![task(1, 1, "app")],

@@ -46,6 +46,9 @@ pub mod kind {
     pub const SHUTDOWN: u8 = 49;
     pub const SOCKET_PATH: u8 = 50;
     pub const SSL_CALL: u8 = 56;
+    pub const ASYNC: u8 = 64;
+    /// The stack on which an async task parked. The record's `period` is the task's number.
+    pub const ASYNC_STACK: u8 = 65;
     /// Kinds from this value on belong to records that the recorder creates itself.
     pub const FIRST_SYNTHETIC: u8 = 128;
 }
@@ -59,7 +62,8 @@ pub mod class {
     pub const WAIT_STACKS: u8 = 4;
     pub const THROTTLES: u8 = 5;
     pub const REQUESTS: u8 = 6;
-    pub const COUNT: usize = 7;
+    pub const ASYNC: u8 = 7;
+    pub const COUNT: usize = 8;
 }
 
 /// The maximum number of bytes of arguments that are kept for one exec.

@@ -72,7 +72,10 @@ pub(crate) fn of_column(table: &TableInfo, column: &ColumnInfo) -> Option<Rule> 
         }
         ("frames" | "calls", "module") | ("mappings", "path") => unless(Paths, Module),
         ("frames", "file") => unless(Paths, FileName),
-        ("frames" | "calls", "function") | ("stacks", "functions") => always(Function),
+        ("frames" | "calls", "function")
+        | ("stacks", "functions")
+        | ("async_runs" | "async_waits", "name") => always(Function),
+        (_, "async_id" | "end_async_id" | "waker_async_id") | ("async_waits", "detail") => PUBLIC,
         // In anonymous memory, an offset is an address.
         ("frames", "address" | "file_offset") | ("mappings", "start" | "file_offset") => {
             unless(Addresses, Remove)

@@ -13,11 +13,19 @@ pub enum OptionalClass {
     Counters,
     Calls,
     Requests,
+    Async,
 }
 
 impl OptionalClass {
-    pub const ALL: [Self; 6] =
-        [Self::Sched, Self::Samples, Self::WaitStacks, Self::Counters, Self::Calls, Self::Requests];
+    pub const ALL: [Self; 7] = [
+        Self::Sched,
+        Self::Samples,
+        Self::WaitStacks,
+        Self::Counters,
+        Self::Calls,
+        Self::Requests,
+        Self::Async,
+    ];
 
     pub fn name(self) -> &'static str {
         Class::from(self).as_str()
@@ -33,6 +41,7 @@ impl From<OptionalClass> for Class {
             OptionalClass::Counters => Self::Counters,
             OptionalClass::Calls => Self::Calls,
             OptionalClass::Requests => Self::Requests,
+            OptionalClass::Async => Self::Async,
         }
     }
 }

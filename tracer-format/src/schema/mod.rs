@@ -5,6 +5,7 @@
 //! derive from that. Nothing here knows the kernel or Parquet.
 
 mod any_table;
+mod async_id;
 mod cells;
 mod classes;
 mod derived;
@@ -23,6 +24,7 @@ mod tests;
 mod words;
 
 pub use any_table::{Loss, clip_all};
+pub use async_id::AsyncId;
 pub use cells::{Cells, Cursor, Value};
 pub use classes::{Classes, OptionalClass};
 pub use id_sets::{IdSet, Referenced};

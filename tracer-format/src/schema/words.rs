@@ -164,6 +164,50 @@ words! {
         Cut = "cut",
     }
 
+    /// What schedules an async task.
+    AsyncRuntime {
+        /// The task is a goroutine.
+        Go = "go",
+        /// It is a task of Rust's tokio.
+        Tokio = "tokio",
+        /// It is a virtual thread.
+        Java = "java",
+    }
+
+    /// How an async task's run ended, and so how the wait after it began.
+    AsyncState {
+        /// It waits until something makes it ready.
+        Parked = "parked",
+        /// It yielded or was preempted, and is still ready.
+        Yielded = "yielded",
+        /// The task's last run.
+        Exited = "exited",
+        /// Cut by a flush, a new task row or the end. The task kept its thread.
+        Running = "running",
+        /// It is not known.
+        Unknown = "unknown",
+        /// The wait between a task's creation and its first run.
+        New = "new",
+    }
+
+    /// Why an async task parked.
+    ParkReason {
+        /// A lock.
+        Mutex = "mutex",
+        /// Sending to a channel, or receiving from one.
+        Channel = "channel",
+        /// Several things at once.
+        Select = "select",
+        /// A socket, or another descriptor that the runtime polls.
+        Net = "net",
+        /// It asked to sleep.
+        Sleep = "sleep",
+        /// Garbage collection.
+        Gc = "gc",
+        /// Anything else; `detail` may say more.
+        Other = "other",
+    }
+
     /// Where a frame's code lives.
     FrameKind {
         /// In the process.
@@ -234,6 +278,8 @@ words! {
         Mappings = "mappings",
         /// Reads and writes of sockets, from which requests are made.
         Requests = "requests",
+        /// The scheduling of goroutines and other async tasks.
+        Async = "async",
     }
 
     /// Why records are missing.

@@ -125,7 +125,7 @@ impl Settings {
         let mut it = Self { classes: Some(names.map(String::from).collect()), ..self.clone() };
         for class in OptionalClass::ALL.into_iter().filter(|&class| !classes.has(class)) {
             match class {
-                OptionalClass::Sched | OptionalClass::Requests => {}
+                OptionalClass::Sched | OptionalClass::Requests | OptionalClass::Async => {}
                 OptionalClass::Samples => (it.events, it.frequency, it.period) = Default::default(),
                 OptionalClass::WaitStacks => (it.wait_threshold, it.wait_stack_rate) = (None, None),
                 OptionalClass::Counters => it.counters.clear(),

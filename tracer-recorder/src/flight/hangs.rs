@@ -201,6 +201,7 @@ mod tests {
             retval: None,
             own_thread: true,
             seen_dur: Some(seen_dur),
+            async_id: None,
         };
         let calls = [(10, 200), (180, 30), (200, 10)].map(killed);
 

@@ -107,7 +107,7 @@ impl Model {
                 self.sampler.reset_expected_sample(None);
             }
             OptionalClass::Requests => self.end_requests(),
-            OptionalClass::WaitStacks | OptionalClass::Counters => {}
+            OptionalClass::WaitStacks | OptionalClass::Counters | OptionalClass::Async => {}
         }
     }
 

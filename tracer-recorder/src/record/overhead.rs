@@ -25,7 +25,7 @@ const STEADY_THREADS: [&str; 3] = ["tracer-capture", "tracer-model", "tracer-str
 const SPREAD: f64 = 300.0;
 /// The cost in the steady threads of one record of each class, and last of a fork, exec or exit,
 /// relative to that of a switch.
-const WEIGHTS: [f64; SHARES] = [1.0, 60.0, 60.0, 0.5, 3.0, 4.0, 20.0];
+const WEIGHTS: [f64; SHARES] = [1.0, 60.0, 60.0, 0.5, 3.0, 4.0, 1.0, 20.0];
 /// The cost has a share for each class, and a last one for the rest.
 const SHARES: usize = OptionalClass::ALL.len() + 1;
 /// The cost in the steady threads of one second with no records, in the same unit.
@@ -119,9 +119,10 @@ impl Overhead {
                 spent(class::COUNTERS),
                 spent(class::CALLS),
                 spent(class::REQUESTS),
+                spent(class::ASYNC),
                 spent(class::LIFECYCLE),
             ],
-            records: [switches, samples, wait_stacks, counts, calls + marks, requests, changes],
+            records: [switches, samples, wait_stacks, counts, calls + marks, requests, 0, changes],
             hits: totals.map(|totals| totals.into_iter().fold((0, 0), add)),
             steady: proc::cpu_of_own_threads(&STEADY_THREADS),
             all_threads: clock::process_cpu() as u64,

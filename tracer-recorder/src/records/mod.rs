@@ -36,5 +36,6 @@ pub fn class_number(class: OptionalClass) -> u8 {
         OptionalClass::Counters => class::COUNTERS,
         OptionalClass::Calls => class::CALLS,
         OptionalClass::Requests => class::REQUESTS,
+        OptionalClass::Async => class::ASYNC,
     }
 }

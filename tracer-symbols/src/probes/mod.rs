@@ -34,6 +34,6 @@ pub use files::processes::{has_moved, runs};
 pub use files::watched::WatchedPaths;
 pub use plan::{Function, Plan, ProbedFile};
 pub use planner::listing::{Listed, Listing, list};
-pub use planner::{openssl, plan, plan_new};
+pub use planner::{openssl, plan, plan_new, runtimes};
 pub use site::{Exit, Kind, Site};
 pub use spec::{ProbeRequest, SpanSpec, Spec};

@@ -37,6 +37,7 @@ fn rows() -> Rows {
         period: 1,
         cpu_dur: Some(MS),
         stack_id: Some(StackId(1)),
+        async_id: None,
     }));
     let dur = |n| Some(if n == 4 { 83 * MS } else { MS });
     rows.calls.extend((0..9).map(|n| call(n, 1, "handle(int)", n * 100 * MS, dur(n))));

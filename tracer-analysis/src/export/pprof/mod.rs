@@ -170,6 +170,7 @@ mod tests {
             period: id,
             cpu_dur: Some(id),
             stack_id: Some(StackId(id)),
+            async_id: None,
         }));
         let stored = Stored::new(rows, 10, json!({}));
         let trace = Trace::open(Some(&stored.path())).unwrap();

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use super::{Call, Counter, Request, Run, Task, Wait};
+use super::{AsyncRun, AsyncWait, Call, Counter, Request, Run, Task, Wait};
 use crate::schema::info::inside;
-use crate::schema::{Nanos, State};
+use crate::schema::{AsyncState, Nanos, State};
 
 pub fn run(run: Run, time: &Range<Nanos>) -> Option<Run> {
     let (ts, dur) = inside(run.ts, run.dur, time)?;
@@ -36,6 +36,28 @@ pub fn wait(mut wait: Wait, time: &Range<Nanos>) -> Option<Wait> {
         (wait.waker_task_id, wait.wake_source, wait.signaled) = (None, None, None);
     }
     Some(Wait { ts, dur, cut: true, ..wait })
+}
+
+pub fn async_run(run: AsyncRun, time: &Range<Nanos>) -> Option<AsyncRun> {
+    let (ts, dur) = inside(run.ts, run.dur, time)?;
+    let goes_on = run.ts.saturating_add(run.dur) > time.end;
+    let end_state = if goes_on { AsyncState::Running } else { run.end_state };
+    Some(AsyncRun { ts, dur, end_state, ..run })
+}
+
+pub fn async_wait(mut wait: AsyncWait, time: &Range<Nanos>) -> Option<AsyncWait> {
+    let (ts, dur) = inside(wait.ts, wait.dur, time)?;
+    if (ts, dur) == (wait.ts, wait.dur) {
+        return Some(wait);
+    }
+    let queued = wait.runq_dur.unwrap_or(0);
+    let woken = wait.ts.saturating_add(wait.dur).saturating_sub(queued);
+    let kept = inside(woken, queued, time).map_or(0, |(_, kept)| kept.min(dur));
+    wait.runq_dur = wait.runq_dur.map(|_| kept);
+    if woken > time.end {
+        (wait.wake_source, wait.waker_async_id, wait.waker_task_id) = (None, None, None);
+    }
+    Some(AsyncWait { ts, dur, cut: true, ..wait })
 }
 
 pub fn task(task: Task, time: &Range<Nanos>) -> Option<Task> {

@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use self::declare::tables;
 use super::keys::*;
 use super::words::*;
-use super::{Name, Nanos, Syscall};
+use super::{AsyncId, Name, Nanos, Syscall};
 
 tables! {
     /// The trace itself.
@@ -138,6 +138,8 @@ tables! {
         maybe_throttled: Option<bool>,
         /// Whether it woke with a signal to handle. NULL if no wakeup was seen.
         signaled: Option<bool>,
+        /// The [async task](async.md) that the thread carried, where that is known.
+        async_id: Option<AsyncId>,
     }
 
     /// A new thread or process.
@@ -212,6 +214,8 @@ tables! {
         cpu_dur: Option<Nanos>,
         /// Where it was.
         stack_id: Option<StackId>,
+        /// The [async task](async.md) that was running, where that is known.
+        async_id: Option<AsyncId>,
     }
 
     /// A distinct stack.
@@ -305,6 +309,8 @@ tables! {
         seen_dur: Option<Nanos>,
         /// The [strings](probes.md#strings) among its arguments, [masked](privacy.md#masking).
         text_args: Option<Vec<String>>,
+        /// The [async task](async.md) that entered it, where that is known.
+        async_id: Option<AsyncId>,
     }
 
     /// A counter, from one switch to the next.
@@ -383,6 +389,62 @@ tables! {
         open_ended: bool,
         /// The same for all requests of one socket.
         connection: i64,
+        /// The [async task](async.md) that `task_id` carried then, where that is known.
+        async_id: Option<AsyncId>,
+        /// The same for `end_task_id`.
+        end_async_id: Option<AsyncId>,
+    }
+
+    /// A stretch for which an [async task](async.md) had a thread, also while that thread was off the CPU.
+    async_runs: AsyncRun, class(Async), time(stretch by clip::async_run) {
+        /// When it began.
+        ts: Nanos = Rising,
+        /// How long it lasted.
+        dur: Nanos,
+        /// The task. The last eleven digits are its runtime's own number for it.
+        async_id: AsyncId,
+        /// What schedules it.
+        runtime: AsyncRuntime,
+        /// The thread that carried it.
+        task_id: TaskId,
+        /// The function with which the task began.
+        name: Option<Name>,
+        /// How the run ended.
+        end_state: AsyncState,
+    }
+
+    /// A stretch for which an [async task](async.md) had no thread: parked first, then ready for its last `runq_dur`.
+    async_waits: AsyncWait, class(Async), time(stretch by clip::async_wait) {
+        /// When it began.
+        ts: Nanos = Rising,
+        /// How long it lasted.
+        dur: Nanos,
+        /// The task.
+        async_id: AsyncId,
+        /// What schedules it.
+        runtime: AsyncRuntime,
+        /// A thread of its process: the one that it left, if that is known.
+        task_id: TaskId,
+        /// The function with which the task began.
+        name: Option<Name>,
+        /// The `end_state` before it, or `new`.
+        state: AsyncState,
+        /// Why it parked. NULL if it did not, or if that is not known.
+        reason: Option<ParkReason>,
+        /// The runtime's own words for that.
+        detail: Option<Name>,
+        /// Time ready but waiting in its runtime's queue. NULL if it was not seen to become ready.
+        runq_dur: Option<Nanos>,
+        /// What made it ready.
+        wake_source: Option<WakeSource>,
+        /// The task that made it ready or created it, if `wake_source` is `task` and a task did.
+        waker_async_id: Option<AsyncId>,
+        /// The thread that did, if `wake_source` is `task`.
+        waker_task_id: Option<TaskId>,
+        /// Where it parked.
+        stack_id: Option<StackId>,
+        /// Clipped by the trace's start or end, a gap, or a change of scope or classes.
+        cut: bool,
     }
 
     /// A quota throttle on one CPU.

@@ -39,6 +39,7 @@ fn truth(rng: &mut TestRng, first: i64, time: Range<Nanos>) -> Rows {
                 period: 1,
                 cpu_dur,
                 stack_id,
+                async_id: None,
             });
             now = (ran + rng.random_range(1..25) * MS).min(time.end);
             let runq = rng.random_range(0..=now - ran);

@@ -48,6 +48,7 @@ fn rows() -> Rows {
         period: 10 * MS,
         cpu_dur: Some(10 * MS),
         stack_id: Some(StackId(stack)),
+        async_id: None,
     };
     let handle = |(id, from, dur, cpu, argument): (i64, Nanos, Nanos, Nanos, i64)| Call {
         cpu_dur: Some(cpu * MS),

@@ -126,6 +126,7 @@ impl EventSource {
                 return mailbox.placed().unwrap_or(Ok(())).inspect_err(|_| mailbox.want(false));
             }
             OptionalClass::Requests => self.attach_sockets()?,
+            OptionalClass::Async => {}
             _ if self.attached.has(class) => {}
             OptionalClass::Sched => self.attach_sched()?,
             OptionalClass::Samples => self.attach_sampling()?,

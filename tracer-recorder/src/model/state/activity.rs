@@ -75,6 +75,7 @@ impl Waiting {
                 Woken::At { signaled, .. } if wake_source.is_some() => Some(signaled),
                 _ => None,
             },
+            async_id: None,
         };
         queueing.describe(&mut wait, runnable);
         Some(wait)

@@ -10,6 +10,7 @@ mod ifunc;
 pub(super) mod listing;
 pub(super) mod lookup;
 pub mod openssl;
+pub mod runtimes;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::File;

@@ -36,6 +36,7 @@ fn recording([parse, render, sleeps]: [Nanos; 3], period: Nanos) -> Recording {
         period,
         cpu_dur: Some(period),
         stack_id: Some(StackId(1 + i64::from(ts >= parse * MS))),
+        async_id: None,
     };
     let sleep = |n| {
         let [from, to] = [n, n + 1].map(|n| cpu + n * sleeps * MS / 10);

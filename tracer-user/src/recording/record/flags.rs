@@ -148,6 +148,7 @@ impl Args {
         let mut classes = self.classes.as_deref().map_or(Classes::ALL, Class::optional);
         let is_listed = self.classes.is_some() && classes.has(OptionalClass::Requests);
         classes.set(OptionalClass::Requests, self.requests || is_listed);
+        classes.set(OptionalClass::Async, false);
         let on = |class| classes.has(class);
         let unused = |flags, class| {
             output::warn(&format!(

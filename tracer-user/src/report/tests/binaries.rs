@@ -39,6 +39,7 @@ fn rows(cases: &[Case]) -> Rows {
                 period: 1,
                 cpu_dur: Some(1),
                 stack_id,
+                async_id: None,
             });
         }
         for _ in 0..waits {

@@ -29,6 +29,7 @@ fn stored() -> Stored {
         period: 10,
         cpu_dur: Some(10),
         stack_id: Some(StackId(stack)),
+        async_id: None,
     };
     let stack = |id, leaf: &str| Stack {
         stack_id: StackId(id),

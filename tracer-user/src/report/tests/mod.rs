@@ -36,6 +36,7 @@ fn rows() -> Rows {
         period: 10,
         cpu_dur: Some(10),
         stack_id,
+        async_id: None,
     };
     let functions = ["parse", "parse", "main"].map(Name::from).to_vec();
     Rows {

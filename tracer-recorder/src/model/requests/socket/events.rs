@@ -125,6 +125,8 @@ impl Socket {
                 first_byte_dur: None,
                 open_ended: false,
                 connection: self.id as i64,
+                async_id: None,
+                end_async_id: None,
             },
             socket: self.id,
             thread: caller.thread,

@@ -1,0 +1,94 @@
+//! The records and settings of the class `async`: goroutines, tokio's tasks and virtual threads.
+//!
+//! Each runtime's probes describe its scheduler in the same few events, so the model knows no
+//! runtime's internals.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::records::ThreadKey;
+
+/// The runtimes whose tasks can be followed.
+pub mod async_runtime {
+    pub const GO: u8 = 1;
+    pub const TOKIO: u8 = 2;
+    pub const JAVA: u8 = 3;
+}
+
+/// What can happen to a task.
+pub mod async_event {
+    /// The task was created, and is ready.
+    pub const SPAWN: u8 = 1;
+    /// The thread begins to run the task.
+    pub const START: u8 = 2;
+    /// The task leaves the thread, and waits until it is made ready.
+    pub const PARK: u8 = 3;
+    /// The task leaves the thread, and is still ready.
+    pub const YIELD: u8 = 4;
+    /// The task leaves the thread for good.
+    pub const EXIT: u8 = 5;
+    /// The task was made ready.
+    pub const READY: u8 = 6;
+    /// No task of the process may run from now on. The event names no task.
+    pub const STOP_WORLD: u8 = 7;
+    pub const START_WORLD: u8 = 8;
+}
+
+/// Why a task parked.
+pub mod park_reason {
+    /// This event does not say. Another event of the same wait may.
+    pub const UNKNOWN: u8 = 0;
+    pub const MUTEX: u8 = 1;
+    pub const CHANNEL: u8 = 2;
+    pub const SELECT: u8 = 3;
+    pub const NET: u8 = 4;
+    pub const SLEEP: u8 = 5;
+    pub const GC: u8 = 6;
+    pub const OTHER: u8 = 7;
+}
+
+/// What made a task ready.
+pub mod ready_source {
+    pub const UNKNOWN: u8 = 0;
+    /// The thread that sent the event, or the task that it was running.
+    pub const CALLER: u8 = 1;
+    pub const TIMER: u8 = 2;
+    pub const POLLER: u8 = 3;
+}
+
+/// A change in the state of a task.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct AsyncEvent {
+    pub ts: u64,
+    pub kind: u8,
+    /// One of [`async_event`].
+    pub event: u8,
+    /// One of [`async_runtime`].
+    pub runtime: u8,
+    /// One of [`park_reason`].
+    pub reason: u8,
+    /// The thread on which it happened.
+    pub key: ThreadKey,
+    /// The runtime's own number for the task, such as a goroutine's id.
+    pub task: u64,
+    /// The address of the code by which the task is named, or 0.
+    pub entry: u64,
+    /// How long before `ts` the task became ready, if that is known to be earlier, as for a timer.
+    pub late: u32,
+    /// One of [`ready_source`].
+    pub source: u8,
+    /// The runtime's own words for the reason, as an index into [`DETAILS`].
+    pub detail: u8,
+    pub _pad: [u8; 2],
+}
+
+/// The words for `async_waits.detail`. The first stands for none.
+pub const DETAILS: &[&str] = &[""];
+
+/// What a runtime's eBPF code needs to know of one probed file. Each runtime gives the words its
+/// own meaning.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct AsyncLayout(pub [u64; 32]);
+
+const _: () = assert!(size_of::<AsyncEvent>() == 40);

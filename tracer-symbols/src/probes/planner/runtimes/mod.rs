@@ -1,0 +1,37 @@
+//! Finds the async runtime in a file, and the sites at which its scheduler can be followed.
+
+use std::fs::File;
+
+use anyhow::Result;
+use tracer_common::async_tasks::AsyncLayout;
+
+use crate::FileOffset;
+
+/// An instruction in a runtime's scheduler.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RuntimeSite {
+    pub offset: FileOffset,
+    /// The runtime's eBPF code gets these two in the cookie's `roles` and `arguments`.
+    pub role: u8,
+    pub value: u16,
+}
+
+/// How to follow one runtime in one file.
+#[derive(Clone, Debug)]
+pub struct RuntimePlan {
+    /// One of [`tracer_common::async_tasks::async_runtime`].
+    pub runtime: u8,
+    pub sites: Vec<RuntimeSite>,
+    pub layout: AsyncLayout,
+}
+
+/// A planner returns `None`, and does so cheaply, if the file lacks its runtime. An error says why
+/// the runtime cannot be followed, and what the user can do.
+type Planner = fn(&File) -> Result<Option<RuntimePlan>>;
+
+const PLANNERS: &[Planner] = &[];
+
+/// Plans the file's runtime, if it has one.
+pub fn plan(file: &File) -> Result<Option<RuntimePlan>> {
+    PLANNERS.iter().find_map(|planner| planner(file).transpose()).transpose()
+}
