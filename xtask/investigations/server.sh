@@ -9,7 +9,8 @@ echo 20000 > /proc/sys/kernel/ns_last_pid
 get() { curl --silent --fail --max-time 30 "http://127.0.0.1:8000$1" > /dev/null; }
 has_answered() { (($(wc -l < answers) >= $1)); }
 
-# Starts the server and its users, and records an undisturbed stretch. `others` are more pids for the scope.
+# Starts the server and its users, and records an undisturbed stretch. `others` are more pids for the scope,
+# and `flags` are more flags for the recorder.
 begin() {
     "$@" > facts &
     server=$!
@@ -18,7 +19,7 @@ begin() {
     python3 "$scenarios/load.py" 127.0.0.1:8000 /item >> answers &
     users=$!
     wait_until has_answered "${warm_up:-20}"
-    start_recording -p "$server${others:+,$others}"
+    start_recording -p "$server${others:+,$others}" ${flags:-}
     answered=$(wc -l < answers)
     sleep 2
 }
@@ -40,9 +41,22 @@ healthy() {
 }
 
 # planted PATH SECONDS SERVER...: asking for PATH holds other requests up for at least SECONDS.
+# The recording goes on for `aftermath` seconds after the answer.
 planted() {
     begin "${@:3}"
     get "$1"
-    end
+    end "${aftermath:-1}"
     expect_slow "$2"
+}
+
+with_requests() { flags="$flags --requests" "$@"; }
+
+# Starts copies of a program, under names of their own, as the two services that the server asks.
+start_backends() {
+    cp "$1" pricing
+    cp "$1" reviews
+    ./pricing 8001 &
+    others=$!
+    ./reviews 8002 &
+    others+=,$!
 }
