@@ -85,6 +85,15 @@ pub struct AsyncEvent {
 /// The words for `async_waits.detail`. The first stands for none.
 pub const DETAILS: &[&str] = &[""];
 
+/// A cookie's `condition` has this bit beside the runtime if the kernel has to single-step the site.
+pub const STEPPED_SITE: u8 = 0x80;
+
+/// Returns the key of a row that belongs to the file whose cookies have this `function`.
+#[inline(always)]
+pub const fn table_key(function: u16, key: u32) -> u64 {
+    (function as u64) << 32 | key as u64
+}
+
 /// What a runtime's eBPF code needs to know of one probed file. Each runtime gives the words its
 /// own meaning.
 #[repr(C)]

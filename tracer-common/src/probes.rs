@@ -186,6 +186,10 @@ pub struct ProbeSettings {
     pub max_arguments: u32,
     /// How many of them are strings.
     pub texts: u32,
+    /// So many ids are for files with an async runtime. They follow those for OpenSSL.
+    pub async_files: u32,
+    /// Whether any probes are placed automatically, so that an exec cannot wait.
+    pub automatic: u32,
     pub page_shift: u32,
     /// The only user from whose processes the recorder can remove copied breakpoints, or
     /// [`crate::settings::ABSENT`] if it can for all users.

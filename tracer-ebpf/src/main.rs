@@ -16,6 +16,7 @@
 #![feature(asm_experimental_arch, core_intrinsics)]
 #![allow(internal_features)]
 
+mod async_tasks;
 mod calls;
 mod cgroups;
 mod counters;

@@ -9,7 +9,7 @@ use aya_ebpf::programs::{
     BtfTracePointContext as Context, FEntryContext, FExitContext, ProbeContext,
 };
 use tracer_common::probes::pairing;
-use tracer_common::records::class::{CALLS, LIFECYCLE, REQUESTS, SCHED};
+use tracer_common::records::class::{ASYNC, CALLS, LIFECYCLE, REQUESTS, SCHED};
 
 use crate::calls::{alerts, remapping};
 use crate::kernel::{self, Arguments, Iteration, Overflow, Registers, SharedWord, Socket, setting};
@@ -255,6 +255,10 @@ fn probe(ctx: ProbeContext) -> u32 {
     let Some(cookie) = registers.cookie() else { return 0 };
     if cookie.pairing == pairing::OPENSSL {
         timed!(REQUESTS, crate::openssl::hit(registers, &{ cookie }));
+    } else if cookie.pairing == pairing::ASYNC {
+        if setting!(probes.async_files) != 0 {
+            timed!(ASYNC, crate::async_tasks::hit(registers, &{ cookie }));
+        }
     } else if setting!(probes.call_functions) != 0 {
         timed!(CALLS, calls::hit(registers, cookie));
     }

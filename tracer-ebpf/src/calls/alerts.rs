@@ -98,7 +98,9 @@ fn in_scope(task: Task) -> Option<&'static Thread> {
 /// is an atomic add that needs no ordering, since the recorder only checks whether it has grown.
 #[inline(never)]
 fn send(kind: u64, task: Task, thread: &Thread, urgent: bool) {
-    let urgent = urgent && ring::wants(class::CALLS);
+    // A new program may need automatic probes at once, or have to lose those of the last.
+    let urgent = urgent && ring::wants(class::CALLS)
+        || kind == Alert::EXECED && setting!(probes.automatic) != 0;
     let (ring, remapped) = (kernel::alerts(), Remapped::default());
     let alert = Alert { ts: kernel::now(), kind, thread: member(task, thread), remapped };
     let sent =

@@ -7,6 +7,7 @@
 //! 0.
 
 mod alerts;
+mod async_files;
 mod atomics;
 mod calls;
 mod context;
@@ -23,6 +24,7 @@ mod user_memory;
 mod verifier;
 
 pub use alerts::*;
+pub use async_files::*;
 pub use atomics::*;
 pub use calls::*;
 pub use context::*;

@@ -28,9 +28,11 @@ pub struct Scope {
 /// given to `Uprobes` later, as they are found.
 #[derive(Clone, Copy, Default)]
 pub struct Probes {
-    /// How many ids there are for the functions of the class `calls`, and for files with OpenSSL.
+    /// How many ids there are for the functions of the class `calls`, for files with OpenSSL, and
+    /// for files with an async runtime.
     pub functions: u32,
     pub openssl_files: u32,
+    pub async_files: u32,
     /// How many of the functions are known at the start.
     pub first_functions: usize,
     pub sites: u32,
@@ -45,8 +47,19 @@ pub struct Probes {
     pub max_rate: Option<u64>,
 }
 
+impl Probes {
+    /// Returns whether files that nobody has named are to be probed.
+    pub(super) fn has_automatic(&self) -> bool {
+        self.openssl_files + self.async_files > 0
+    }
+}
+
 impl Request {
-    /// Returns whether the user has asked for probes. Those in OpenSSL do not count.
+    pub(super) fn probes_runtimes(&self) -> bool {
+        self.probes.is_some_and(|probes| probes.async_files > 0)
+    }
+
+    /// Returns whether the user has asked for probes of calls.
     pub(super) fn probes_calls(&self) -> bool {
         self.probes.is_some_and(|probes| probes.functions > 0)
     }

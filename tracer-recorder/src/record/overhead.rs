@@ -25,14 +25,15 @@ const STEADY_THREADS: [&str; 3] = ["tracer-capture", "tracer-model", "tracer-str
 const SPREAD: f64 = 300.0;
 /// The cost in the steady threads of one record of each class, and last of a fork, exec or exit,
 /// relative to that of a switch.
-const WEIGHTS: [f64; SHARES] = [1.0, 60.0, 60.0, 0.5, 3.0, 4.0, 1.0, 20.0];
+const WEIGHTS: [f64; SHARES] = [1.0, 60.0, 60.0, 0.5, 3.0, 4.0, 3.0, 20.0];
 /// The cost has a share for each class, and a last one for the rest.
 const SHARES: usize = OptionalClass::ALL.len() + 1;
 /// The cost in the steady threads of one second with no records, in the same unit.
 const IDLE_WEIGHT: f64 = 3000.0;
 
 /// The classes that have probes.
-const PROBED: [OptionalClass; 2] = [OptionalClass::Calls, OptionalClass::Requests];
+const PROBED: [OptionalClass; 3] =
+    [OptionalClass::Calls, OptionalClass::Requests, OptionalClass::Async];
 
 /// The running totals at one moment. Times are in nanoseconds.
 #[derive(Default)]
@@ -43,7 +44,7 @@ struct Reading {
     records: [u64; SHARES],
     /// How many hits of probes were entries, and how many hits there were in all, for each of
     /// [`PROBED`].
-    hits: [(u64, u64); 2],
+    hits: [(u64, u64); PROBED.len()],
     steady: u64,
     all_threads: u64,
 }
@@ -96,7 +97,7 @@ impl Overhead {
         let progress = *self.progress.borrow();
         let spent = |class| self.event_source.spent(class);
         let meter = self.event_source.meter.as_ref();
-        let totals = meter.map(|it| [it.totals(), it.openssl_totals()]).unwrap_or_default();
+        let totals = meter.map(|it| PROBED.map(|class| it.totals_of(class))).unwrap_or_default();
         let add =
             |sum: (u64, u64), it: HitTotals| (sum.0 + it.entries, sum.1 + it.inside + it.outside);
         let Progress {
@@ -107,6 +108,7 @@ impl Overhead {
             calls,
             marks,
             requests,
+            async_runs,
             changes,
             ..
         } = progress;
@@ -122,7 +124,16 @@ impl Overhead {
                 spent(class::ASYNC),
                 spent(class::LIFECYCLE),
             ],
-            records: [switches, samples, wait_stacks, counts, calls + marks, requests, 0, changes],
+            records: [
+                switches,
+                samples,
+                wait_stacks,
+                counts,
+                calls + marks,
+                requests,
+                async_runs,
+                changes,
+            ],
             hits: totals.map(|totals| totals.into_iter().fold((0, 0), add)),
             steady: proc::cpu_of_own_threads(&STEADY_THREADS),
             all_threads: clock::process_cpu() as u64,

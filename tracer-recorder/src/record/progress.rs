@@ -22,6 +22,7 @@ pub struct Progress {
     pub calls: u64,
     pub marks: u64,
     pub requests: u64,
+    pub async_runs: u64,
     /// The calls that were shorter than `--min-duration`. They do not count as lost.
     pub short_calls: u64,
     pub lost: u64,
@@ -59,6 +60,7 @@ impl Progress {
         self.calls += rows.calls.len() as u64;
         self.marks += rows.marks.len() as u64;
         self.requests += rows.requests.len() as u64;
+        self.async_runs += rows.async_runs.len() as u64;
         for gap in &rows.gaps {
             match gap.reason {
                 GapReason::Filtered => self.short_calls += gap.lost.unwrap_or(0) as u64 / 2,

@@ -4,12 +4,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use tracer_format::mask::Argv;
-use tracer_format::schema::OptionalClass;
 use tracer_symbols::untrusted::Pid;
 
 use super::containers::SelectedContainers;
 use super::options::Options;
-use super::probing::{OpenSslOptions, Planned};
+use super::probing::{AutomaticOptions, Planned, Purpose};
 use crate::kernel::{self, Request, cgroups, proc};
 
 impl Options {
@@ -29,22 +28,25 @@ impl Options {
         }
         scope.command = !named.command.is_empty() && named.is_empty();
 
-        let openssl = (self.tls_probes && self.on.has(OptionalClass::Requests)).then(|| {
-            let command = named.command.first().filter(|_| scope.command || named.all);
-            OpenSslOptions {
-                command: command.map(|program| program.to_string_lossy().into()),
-                patience: self.file_timeout.unwrap_or(Duration::from_secs(1)),
-            }
+        let purposes = [Purpose::Runtimes, Purpose::OpenSsl].into_iter().filter(|&purpose| {
+            self.on.has(purpose.class()) && (purpose != Purpose::OpenSsl || self.tls_probes)
         });
+        let program = named.command.first().filter(|_| scope.command || named.all);
+        let automatic = AutomaticOptions {
+            purposes: purposes.collect(),
+            command: command_pid.map(Pid).zip(program.map(|it| it.to_string_lossy().into())),
+            patience: self.file_timeout.unwrap_or(Duration::from_secs(1)),
+        };
         let (probes, planned) = if self.probing.is_empty() {
-            openssl.map(|it| self.probing.plan(&[], Some(it))).transpose()?.unzip()
+            let has_any = !automatic.purposes.is_empty();
+            has_any.then(|| self.probing.plan(&[], automatic)).transpose()?.unzip()
         } else {
             let members = scope.cgroups.iter().flat_map(|cgroup| cgroup.members());
             let everyone = if named.all { proc::processes() } else { Vec::new() };
             let roots = scope.pids.iter().copied().chain(members).chain(everyone);
             Some(
                 self.probing
-                    .plan(&Vec::from_iter(roots.map(Pid).map(Pid::live_thread)), openssl)?,
+                    .plan(&Vec::from_iter(roots.map(Pid).map(Pid::live_thread)), automatic)?,
             )
             .unzip()
         };

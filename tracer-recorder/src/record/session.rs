@@ -20,6 +20,7 @@ use super::notice::{Events, Notice};
 use super::options::Options;
 use super::outputs::{self, Draining, Origin, Written};
 use super::pipeline::Pipeline;
+use super::probing::Hints;
 use super::progress::Progress;
 use super::startup::{config, header};
 use super::system::System;
@@ -27,7 +28,6 @@ use super::threads::{join, spawn};
 use crate::capture;
 use crate::containers::Containers;
 use crate::flight::Rules;
-use crate::kernel::uprobes::Mailbox;
 use crate::kernel::{EventSource, EventSourceHandle, clock, proc};
 use crate::model::{self, Model, Probed};
 
@@ -54,8 +54,8 @@ pub struct Session {
 /// The results of the lookups that are made before a recording starts.
 pub struct Plan {
     pub probed: Probed,
-    /// Where to say which processes may use OpenSSL, if that is to be probed.
-    pub hints: Option<Arc<Mailbox>>,
+    /// Where to say which processes may need automatic probes.
+    pub hints: Option<Hints>,
     pub rules: Rules,
     pub command_pid: Option<u32>,
     pub destination: Option<Destination>,

@@ -16,7 +16,7 @@ use super::notice::{Event, Events, Notice};
 use super::options::Options;
 use super::outputs::Draining;
 use super::overhead::{self, Overhead};
-use super::probing::{ProbeManager, ProbeOverhead, ProbeThread};
+use super::probing::{Hints, ProbeManager, ProbeOverhead, ProbeThread};
 use super::progress::Progress;
 use super::remote::Server;
 use super::session::{Finished, Plan, Session};
@@ -83,8 +83,8 @@ pub fn run(options: &Options, observer: &mut dyn RecordingObserver) -> Result<Ou
         let text = "TLS requests get no names, since OpenSSL cannot be probed; see `tracer doctor`";
         observer.notice(Notice::LeftOut(text.into()));
     }
-    let hints = event_source.uprobes.as_ref().filter(|it| !it.meter.openssl_ids().is_empty());
-    let hints = hints.map(|uprobes| uprobes.mailbox.clone());
+    let hints = (planned.as_ref().zip(event_source.uprobes.as_ref()))
+        .map(|(planned, uprobes)| Hints::new(planned, uprobes));
     if let Some((planned, uprobes)) = planned.zip(event_source.uprobes.take()) {
         let (probe_overhead, notice) = ProbeOverhead::new(&uprobes, &planned);
         notice.into_iter().for_each(|notice| observer.notice(notice));

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use tracer_format::schema::{CutReason, Name, Nanos, ProcessId};
 use tracer_format::text::from_bytes;
-use tracer_symbols::probes::openssl;
 use tracer_symbols::runtimes::{NativeFrame, Place, Shown};
 use tracer_symbols::untrusted::Pid;
 use tracer_symbols::unwind::{Frame, Layout, Rule, UserStack};
@@ -16,8 +15,8 @@ use tracer_symbols::{
 
 use super::container_pids::ContainerPids;
 use super::notice::{Events, Notice};
+use super::probing::Hints;
 use crate::containers::{Container, Containers};
-use crate::kernel::uprobes::{Hint, Mailbox};
 use crate::kernel::{RuntimeMap, cgroups, proc};
 use crate::model::{Host, HostTimeout, Image};
 
@@ -28,7 +27,7 @@ pub struct System {
     /// For each process whose leader has exited, a live thread through which to read `/proc`.
     live_threads: HashMap<Pid, Pid>,
     runtime_map: RuntimeMap,
-    hints: Option<Arc<Mailbox>>,
+    hints: Option<Hints>,
     events: Events,
 }
 
@@ -37,7 +36,7 @@ impl System {
         symbols: Symbols,
         containers: Containers,
         runtime_map: RuntimeMap,
-        hints: Option<Arc<Mailbox>>,
+        hints: Option<Hints>,
         events: Events,
     ) -> Self {
         Self {
@@ -99,15 +98,13 @@ impl Host for System {
     fn open(&mut self, pid: Pid, region: &Region, ts: Nanos) -> (ModuleId, ModuleInfo) {
         let container = self.container_pids.container(pid);
         let container_peer = self.container_pids.peer_of(pid);
+        self.hints.iter().for_each(|hints| hints.mapped(pid, region, ts));
         let pid = self.live_thread(pid);
-        if let Some(hints) = self.hints.as_ref().filter(|_| openssl::is_likely(&region.path)) {
-            hints.hint(Hint::Mapped(pid, region.path.clone(), region.identity.inode));
-        }
         self.symbols.open(MappingProcess { pid, container_peer, container, ts }, region)
     }
 
     fn speaks_tls(&mut self, pid: Pid) {
-        self.hints.iter().for_each(|hints| hints.hint(Hint::SpeaksTls(pid)));
+        self.hints.iter().for_each(|hints| hints.speaks_tls(pid));
     }
 
     fn in_doubt_until(&mut self, module: ModuleId) -> Option<Nanos> {

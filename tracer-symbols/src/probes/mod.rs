@@ -33,6 +33,7 @@ pub use files::identity::InodeIdentity;
 pub use files::processes::{has_moved, runs};
 pub use files::watched::WatchedPaths;
 pub use plan::{Function, Plan, ProbedFile};
+pub use planner::candidates::Candidate;
 pub use planner::listing::{Listed, Listing, list};
 pub use planner::{openssl, plan, plan_new, runtimes};
 pub use site::{Exit, Kind, Site};

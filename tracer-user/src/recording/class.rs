@@ -10,6 +10,7 @@ pub enum Class {
     Counters,
     Calls,
     Requests,
+    Async,
     Lifecycle,
 }
 

@@ -24,7 +24,8 @@ pub struct Alerts {
     system_calls: (Result<Vec<OwnedFd>>, OwnedFd),
     /// The links are owned here and not by [`Programs`], so that these programs stay attached for
     /// as long as any breakpoint exists.
-    links: Vec<OwnedFd>,
+    task_links: Vec<OwnedFd>,
+    code_links: Vec<OwnedFd>,
 }
 
 impl Alerts {
@@ -41,39 +42,56 @@ impl Alerts {
         let each = REMAPPING_CALLS.iter().map(|name| programs.load_system_call(name)).collect();
         let system_calls = (each, programs.load_tracepoint("sys_enter", "sys_enter")?);
         let ring = programs.take_map("ALERTS")?.try_into()?;
-        Ok(Self { ring, state, list_members, tracepoints, system_calls, links: Vec::new() })
+        Ok(Self {
+            ring,
+            state,
+            list_members,
+            tracepoints,
+            system_calls,
+            task_links: Vec::new(),
+            code_links: Vec::new(),
+        })
     }
 
-    /// Adds alerts for new threads, which only probes that are tied to threads need.
+    /// Adds alerts for new threads, which probes in the whole file do not need.
     pub fn report_forks(&mut self, programs: &mut Programs) -> Result<()> {
         self.tracepoints.push(programs.load_tracepoint("alert_fork", "task_newtask")?);
         Ok(())
     }
 
-    /// Attaches the programs, unless they are attached already.
+    /// Attaches the programs that report forks, execs and moves, unless they are attached already.
+    pub fn watch_tasks(&mut self) -> Result<()> {
+        if self.task_links.is_empty() {
+            self.task_links = link(&self.tracepoints)?;
+        }
+        Ok(())
+    }
+
+    /// Attaches all the programs, as must be done before any breakpoint is placed.
     pub fn attach(&mut self) -> Result<()> {
-        if !self.links.is_empty() {
+        self.watch_tasks()?;
+        if !self.code_links.is_empty() {
             return Ok(());
         }
-        let link = |programs: &[OwnedFd]| {
-            let links = programs.iter().map(|program| sys::link_tracing(program.as_fd()));
-            links.collect::<Result<Vec<_>, _>>().context("cannot watch the probed processes")
-        };
-        let mut links = link(&self.tracepoints)?;
         let (each, any) = &self.system_calls;
         let each = each.as_ref().map_err(|error| anyhow!("{error:#}")).and_then(|it| link(it));
         // A program on `sys_enter` slows every system call on the host, so it is the last resort.
-        links.extend(each.or_else(|error| {
+        self.code_links = each.or_else(|error| {
             log::debug!("no fentry: {error:#}");
             link(std::slice::from_ref(any))
-        })?);
-        self.links = links;
+        })?;
         Ok(())
     }
 
     /// Detaches the programs. No more alerts arrive once this returns.
     pub fn detach(&mut self) {
-        if std::mem::take(&mut self.links).is_empty() {
+        self.task_links.clear();
+        self.stop_watching_code();
+    }
+
+    /// Detaches the programs that watch for code being moved.
+    pub fn stop_watching_code(&mut self) {
+        if std::mem::take(&mut self.code_links).is_empty() {
             return;
         }
         // Closing a link does not wait for a program that is still running, which takes
@@ -100,6 +118,11 @@ impl Alerts {
         let output = TaskIterReader(reader.into()).read(u64::MAX)?;
         Ok(output.records().map(bytemuck::pod_read_unaligned).collect())
     }
+}
+
+fn link(programs: &[OwnedFd]) -> Result<Vec<OwnedFd>> {
+    let links = programs.iter().map(|program| sys::link_tracing(program.as_fd()));
+    links.collect::<Result<_, _>>().context("cannot watch the probed processes")
 }
 
 impl AsFd for Alerts {

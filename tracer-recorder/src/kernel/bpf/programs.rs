@@ -82,6 +82,9 @@ impl Programs {
             .map_max_entries("ARGUMENTS", argument_rows.max(1))
             .map_max_entries("SITES", sites.max(1))
             .map_max_entries("ALERTS", if sites > 0 { Alert::RING_BYTES } else { 1 })
+            .map_max_entries("ASYNC_LAYOUTS", probe_settings.async_files.max(1))
+            .map_max_entries("ASYNC_TABLES", (256 * probe_settings.async_files).max(1))
+            .map_max_entries("ASYNC_PROCESSES", (16 * probe_settings.async_files).max(1))
             .map_max_entries("HELD_ENTRIES", if holds_entries { MAX_HELD_ENTRIES } else { 1 })
             .map_max_entries("HITS", (probe_settings.functions * probe_settings.shards).max(1))
             .load(OBJECT)?;

@@ -113,7 +113,7 @@ fn probe_settings(probes: Option<&Probes>, types: &Types) -> Result<ProbeSetting
     const MAX_HIT_COUNTERS: u32 = 1 << 14;
     let Some(probes) = probes else { return Ok(ProbeSettings::default()) };
     // One extra function id is used for measuring what a hit costs.
-    let functions = probes.functions + probes.openssl_files + 1;
+    let functions = probes.functions + probes.openssl_files + probes.async_files + 1;
     Ok(ProbeSettings {
         min_duration: probes.min_duration.map_or(0, clock::nanos),
         functions,
@@ -121,6 +121,8 @@ fn probe_settings(probes: Option<&Probes>, types: &Types) -> Result<ProbeSetting
         shards: 1 << (MAX_HIT_COUNTERS / functions).clamp(1, 256).ilog2(),
         max_arguments: probes.arguments,
         texts: probes.texts,
+        async_files: probes.async_files,
+        automatic: probes.has_automatic().into(),
         page_shift: rustix::param::page_size().ilog2(),
         repairs_uid: confining_uid().unwrap_or(ABSENT),
         layout: alerts_layout(types).map_err(|error| Refusal::old_kernel(&error))?,

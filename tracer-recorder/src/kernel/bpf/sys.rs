@@ -96,7 +96,7 @@ pub fn set_value<K: NoUninit, T: NoUninit>(map: BorrowedFd, key: K, value: &T) -
     unsafe { bpf(MAP_UPDATE_ELEM, &mut update) }.map(drop)
 }
 
-pub fn delete(map: BorrowedFd, key: u32) -> io::Result<()> {
+pub fn delete<K: NoUninit>(map: BorrowedFd, key: K) -> io::Result<()> {
     // SAFETY: the fields are the map and a pointer to a key that outlives the call.
     unsafe { bpf(MAP_DELETE_ELEM, &mut [map.as_raw_fd() as u64, &raw const key as u64]) }.map(drop)
 }

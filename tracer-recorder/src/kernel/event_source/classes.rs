@@ -111,6 +111,7 @@ impl EventSource {
         if class == OptionalClass::Samples {
             self.set_sampling(on);
         }
+        self.probing.iter().for_each(|probing| probing.mailbox.wake());
     }
 
     pub(super) fn attach_class(&mut self, class: OptionalClass) -> Result<()> {
@@ -126,7 +127,11 @@ impl EventSource {
                 return mailbox.placed().unwrap_or(Ok(())).inspect_err(|_| mailbox.want(false));
             }
             OptionalClass::Requests => self.attach_sockets()?,
-            OptionalClass::Async => {}
+            OptionalClass::Async => {
+                let has_ids =
+                    self.handle.meter.as_ref().is_some_and(|it| !it.ids_of(class).is_empty());
+                ensure!(has_ids, "the recorder was not started with --async");
+            }
             _ if self.attached.has(class) => {}
             OptionalClass::Sched => self.attach_sched()?,
             OptionalClass::Samples => self.attach_sampling()?,

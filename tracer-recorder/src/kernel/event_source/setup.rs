@@ -188,7 +188,9 @@ impl EventSource {
             let allowed =
                 allowed.clone().map_err(|cause| Refusal::missing(OptionalFeature::Probes, &cause));
             match allowed.and_then(|()| self.prepare_uprobes(probes, request.scope.all, any_cpu)) {
-                Err(error) if !request.probes_calls() => log::debug!("no probes: {error:#}"),
+                Err(error) if !request.probes_calls() && !request.probes_runtimes() => {
+                    log::debug!("no probes: {error:#}")
+                }
                 prepared => prepared?,
             }
         }
@@ -199,6 +201,9 @@ impl EventSource {
             }
             self.call_scan = scan.is_ok().then(call_scan::CallScan::new);
             begin(self, OptionalClass::Calls)?;
+        }
+        if request.probes_runtimes() {
+            begin(self, OptionalClass::Async)?;
         }
         self.features.insert(OptionalFeature::Probes, allowed);
         let requests = begin(self, OptionalClass::Requests);

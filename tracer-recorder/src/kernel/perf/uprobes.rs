@@ -17,6 +17,10 @@ pub enum Inheritance {
     /// They inherit it, but no breakpoint is placed until another event is opened. Placing
     /// breakpoints visits every process that maps the file, which is best done only once.
     ProbedLater,
+    /// Nobody inherits it, and no breakpoint is placed until another event is opened.
+    Later,
+    /// They inherit it, and lose it at an exec. The thread itself does not.
+    UntilExec,
 }
 
 fn attributes(type_: u32, config: u64) -> perf_event_attr {
@@ -32,8 +36,11 @@ fn on_thread(
     inheritance: Inheritance,
 ) -> io::Result<Counter> {
     attributes.set_disabled(1);
-    attributes.set_inherit((inheritance != Inheritance::None).into());
-    attributes.set_enable_on_exec((inheritance == Inheritance::ProbedLater).into());
+    attributes.set_inherit((!matches!(inheritance, Inheritance::None | Inheritance::Later)).into());
+    attributes.set_enable_on_exec(
+        matches!(inheritance, Inheritance::ProbedLater | Inheritance::Later).into(),
+    );
+    attributes.set_remove_on_exec((inheritance == Inheritance::UntilExec).into());
     // Without `PERF_SAMPLE_READ`, `perf_event_context_sched_out` lets a parent and its child swap
     // their events, and the one that exits first takes the other's breakpoints with it.
     attributes.sample_type = u64::from(PERF_SAMPLE_READ | PERF_SAMPLE_TID);

@@ -71,7 +71,7 @@ impl Uprobes {
         let mut group = Group::default();
         match &self.probe_scope {
             ProbeScope::Scope(scoped) => {
-                group.events = Event::for_sites(scoped, file, sites, threads)?
+                group.events = Event::for_sites(scoped, file, sites, Some(threads))?
             }
             ProbeScope::File(_) => group.links = self.meter.linker.link(file, sites)?,
         }
@@ -100,7 +100,7 @@ fn purpose(site: &ProbeSite) -> (u64, u8, u8) {
     (site.offset, site.cookie.roles, site.cookie.pairing)
 }
 
-fn remedy(error: &io::Error) -> String {
+pub(super) fn remedy(error: &io::Error) -> String {
     match error.raw_os_error() {
         Some(ENOTSUPP | libc::EOPNOTSUPP | libc::ENOEXEC) => {
             "the kernel cannot step over the instruction there; leave this function out".into()
@@ -120,7 +120,7 @@ fn remedy(error: &io::Error) -> String {
 }
 
 /// A file as the processes that run it see it, breakpoints included.
-struct View<'a> {
+pub(super) struct View<'a> {
     file: &'a File,
     mapping: Mapping,
 }
@@ -129,7 +129,7 @@ impl<'a> View<'a> {
     /// Maps the file. The kernel examines a probed instruction only when some process maps it, and
     /// it silently skips one that it refuses later. With this mapping in place, a refusal is
     /// reported at once.
-    fn of(probed: &'a ProbedFile) -> Result<Self> {
+    pub(super) fn of(probed: &'a ProbedFile) -> Result<Self> {
         let file = &probed.file;
         let mapping = file.metadata().and_then(|it| Mapping::private(file, it.len() as usize));
         Ok(Self {

@@ -20,7 +20,7 @@ pub(super) struct Group {
 pub struct AttachedFile {
     /// The key is the function's id if functions can be detached singly, and otherwise 0 for all.
     pub(super) groups: BTreeMap<u16, Group>,
-    pub(super) code: Code,
+    pub code: Code,
     pub(super) guard: Guard,
     /// The file relies on sites that were placed through another path, which an overlay mount leads
     /// to the same inode.

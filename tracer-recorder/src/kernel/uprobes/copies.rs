@@ -14,7 +14,6 @@ use procfs::process::{MMPermissions, MMapPath, Process};
 use rustix::process::{Signal, kill_process};
 use tracer_common::alerts::{Alert, Remapped};
 
-use super::AttachedFile;
 use super::code::{BREAKPOINT, Code, Window};
 use tracer_symbols::untrusted::Pid;
 
@@ -48,9 +47,8 @@ impl Stopped {
 
     /// Restores the original instructions in the copy, and returns how many of the file's
     /// breakpoints it contained.
-    pub fn restore(&self, placed: &AttachedFile) -> io::Result<usize> {
+    pub fn restore(&self, code: &Code) -> io::Result<usize> {
         let Remapped { start, end, bias } = self.place;
-        let code = &placed.code;
         let offsets = start.saturating_sub(bias)..end.saturating_sub(bias);
         let Some(first) = code.within(offsets.clone()).next() else { return Ok(0) };
         // Only `/proc/PID/mem` can write to memory that the process itself may not write to.

@@ -83,12 +83,13 @@ pub struct Event {
 }
 
 impl Event {
-    /// Creates the smallest number of events that can hold all of the sites.
+    /// Creates the smallest number of events that can hold all of the sites. They are for
+    /// these `threads` and the recorder, or without a list for no process at all.
     pub fn for_sites(
         scoped: &Arc<Scoped>,
         file: &File,
         sites: &[ProbeSite],
-        threads: &[u32],
+        threads: Option<&[u32]>,
     ) -> io::Result<Vec<Self>> {
         split_into_events(sites)
             .iter()
@@ -100,21 +101,26 @@ impl Event {
         scoped: &Arc<Scoped>,
         file: &File,
         sites: &[ProbeSite],
-        threads: &[u32],
+        threads: Option<&[u32]>,
     ) -> io::Result<Self> {
         let rows = Rows::new(scoped, sites)?;
         let (definition, id) = scoped.tracefs.define(rows.number, file, sites)?;
-        let threads = open(id, threads, Inheritance::ProbedLater)?;
-        // Opening this perf event makes the kernel place the breakpoints for all the threads at
-        // once. It also carries the eBPF program.
-        let own = perf::trace_event(id, std::process::id(), Inheritance::None)?;
+        let counters = open(id, threads.unwrap_or_default(), Inheritance::ProbedLater)?;
         let cookie =
             Cookie { function: rows.number, pairing: pairing::BY_SITE, ..Cookie::zeroed() };
-        let link =
-            sys::link_perf_event(scoped.program.as_fd(), own.0.as_fd(), bytemuck::cast(cookie))?;
+        // Opening this perf event makes the kernel place the breakpoints for all the threads at
+        // once. It also carries the eBPF program.
+        let carry = |tid| {
+            let own = perf::trace_event(id, tid, Inheritance::None)?;
+            sys::link_perf_event(scoped.program.as_fd(), own.0.as_fd(), bytemuck::cast(cookie))
+        };
+        let link = match threads {
+            Some(_) => carry(std::process::id())?,
+            None => on_brief_thread(|| carry(0))?,
+        };
         let plain_sites = sites.iter().filter(|site| !site.on_return()).count();
         Ok(Self {
-            threads,
+            threads: counters,
             stale: 0,
             everywhere: None,
             _link: link,
@@ -123,6 +129,17 @@ impl Event {
             _definition: definition,
             _rows: rows,
         })
+    }
+
+    /// Opens a perf event that the caller must close before this is dropped.
+    pub fn open(&self, tid: u32, inheritance: Inheritance) -> io::Result<Counter> {
+        perf::trace_event(self.id, tid, inheritance)
+    }
+
+    /// Has the kernel place the breakpoints in every process that has a perf event. It does that
+    /// when one more process gets an event, so the recorder must have none.
+    pub fn place(&self) -> io::Result<()> {
+        on_brief_thread(|| self.open(0, Inheritance::None)).map(drop)
     }
 
     pub fn add_threads(&mut self, threads: &[u32]) -> io::Result<()> {
@@ -150,6 +167,21 @@ impl Event {
     pub fn close_stale(&mut self) {
         self.threads.drain(..std::mem::take(&mut self.stale));
     }
+}
+
+/// Runs `work` on a thread that has gone when this returns. A perf event of that thread then stands
+/// for no process, and closing it costs nothing.
+fn on_brief_thread<T: Send>(work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
+    let (tid, result) = std::thread::scope(|scope| {
+        let work = || (rustix::thread::gettid().as_raw_pid(), work());
+        let thread = std::thread::Builder::new().stack_size(128 << 10).spawn_scoped(scope, work)?;
+        thread.join().map_err(|_| io::Error::other("a thread crashed"))
+    })?;
+    // A thread is joined a little before it lets go of the address space.
+    while std::fs::read_link(format!("/proc/self/task/{tid}/exe")).is_ok() {
+        std::thread::sleep(std::time::Duration::from_micros(50));
+    }
+    result
 }
 
 fn open(id: u64, threads: &[u32], inheritance: Inheritance) -> io::Result<Vec<Counter>> {

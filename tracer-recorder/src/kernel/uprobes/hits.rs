@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use tracer_common::probes::{Hits, ProbeSettings};
+use tracer_format::schema::OptionalClass;
 
 use super::cost::{self, TrapCost};
 use super::links::Linker;
@@ -28,8 +29,9 @@ pub struct HitCounters {
     /// The number of function ids. The last one belongs to no function, and counts the hits with
     /// which their cost is measured.
     slots: usize,
-    /// So many of the first ids are for the class `calls`, and the others for files with OpenSSL.
-    calls: usize,
+    /// The ids of the class `calls` come first. Those of files with OpenSSL, and then those of files
+    /// with an async runtime, begin at these.
+    first_ids: [u16; 2],
     pub(super) linker: Linker,
     cost: OnceLock<Option<TrapCost>>,
     over_rate: Mutex<Vec<u16>>,
@@ -44,30 +46,45 @@ impl HitCounters {
         let slots = settings.functions as usize;
         let hits =
             Mapping::new(map, 0, slots * settings.shards as usize * size_of::<Hits>(), true)?;
-        let calls = settings.call_functions as usize;
-        Ok(Self { hits, slots, calls, linker, cost: OnceLock::new(), over_rate: Mutex::default() })
+        let first_ids = [settings.call_functions, settings.functions - 1 - settings.async_files]
+            .map(|it| it as u16);
+        Ok(Self {
+            hits,
+            slots,
+            first_ids,
+            linker,
+            cost: OnceLock::new(),
+            over_rate: Mutex::default(),
+        })
     }
 
     /// Returns the totals of the class `calls`, indexed by function id.
     pub fn totals(&self) -> Vec<HitTotals> {
-        self.totals_of(0..self.calls)
+        self.totals_of(OptionalClass::Calls)
     }
 
-    pub fn openssl_ids(&self) -> Range<u16> {
-        self.calls as u16..(self.slots - 1) as u16
+    pub fn ids_of(&self, class: OptionalClass) -> Range<u16> {
+        let [openssl, runtimes] = self.first_ids;
+        match class {
+            OptionalClass::Calls => 0..openssl,
+            OptionalClass::Requests => openssl..runtimes,
+            OptionalClass::Async => runtimes..(self.slots - 1) as u16,
+            _ => 0..0,
+        }
     }
 
-    pub fn openssl_totals(&self) -> Vec<HitTotals> {
-        self.totals_of(self.calls..self.slots - 1)
+    pub fn totals_of(&self, class: OptionalClass) -> Vec<HitTotals> {
+        let ids = self.ids_of(class);
+        self.sum(ids.start.into()..ids.end.into())
     }
 
     /// Returns how many calls the probes with this id have seen.
-    pub fn openssl_calls(&self, id: u16) -> u64 {
-        self.totals_of(id.into()..usize::from(id) + 1)[0].entries
+    pub fn entries(&self, id: u16) -> u64 {
+        self.sum(id.into()..usize::from(id) + 1)[0].entries
     }
 
     /// The loads are Relaxed, because each counter only grows and publishes no other memory.
-    fn totals_of(&self, ids: Range<usize>) -> Vec<HitTotals> {
+    fn sum(&self, ids: Range<usize>) -> Vec<HitTotals> {
         let mut totals = vec![HitTotals::default(); ids.len()];
         // SAFETY: `Hits` is made of atomic words.
         for shard in unsafe { self.hits.as_atomics::<Hits>() }.chunks(self.slots) {

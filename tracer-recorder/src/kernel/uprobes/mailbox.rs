@@ -31,13 +31,21 @@ pub enum Note {
     Detached(u16, u8),
 }
 
-/// A process that may use OpenSSL, and why it is thought to.
-#[derive(PartialEq)]
-pub enum Hint {
-    Runs(Pid),
+/// A process that may need automatic probes, from this time on.
+#[derive(Clone)]
+pub struct Hint {
+    pub pid: Pid,
+    pub since: u64,
+    pub clue: Clue,
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Clue {
+    Runs,
+    Execed,
     /// It has mapped the file with this path and this inode number.
-    Mapped(Pid, PathBuf, u64),
-    SpeaksTls(Pid),
+    Mapped(PathBuf, u64),
+    SpeaksTls,
 }
 
 /// So many hints can wait for the thread that manages the probes.
@@ -46,29 +54,30 @@ const MAX_HINTS: usize = 1024;
 #[derive(Default)]
 struct State {
     hints: Vec<Hint>,
+    dropped_since: Option<u64>,
     wanted: bool,
     /// The result of placing the probes since they were last asked for, if there is one yet.
     placed: Option<Result<(), String>>,
     notes: Vec<Note>,
     grown_since: Option<u64>,
-    /// For each `Skipped::why`, how many outages are going on, and since when they have not been
-    /// reported.
-    outages: BTreeMap<u8, (usize, u64)>,
+    /// For each class and `Skipped::why`, how many outages are going on, and since when they have
+    /// not been reported.
+    outages: BTreeMap<(u8, u8), (usize, u64)>,
 }
 
 pub struct Mailbox {
-    /// Whether there are probes of the class `calls`. Without any, an outage is no gap.
+    /// Whether there are probes of the class `calls`. Without any, their outage is no gap.
     pub has_calls: bool,
     state: Mutex<State>,
     delivered: Condvar,
     wake: OwnedFd,
 }
 
-/// A time in which calls may be missing from the trace. It lasts until this value is dropped, and
+/// A time in which records may be missing from the trace. It lasts until this value is dropped, and
 /// becomes a gap.
 pub struct Outage {
     mailbox: Arc<Mailbox>,
-    why: u8,
+    key: (u8, u8),
 }
 
 impl Mailbox {
@@ -127,15 +136,20 @@ impl Mailbox {
     }
 
     pub fn hint(&self, hint: Hint) {
-        let hints = &mut self.state().hints;
-        if hints.len() < MAX_HINTS && hints.last() != Some(&hint) {
-            hints.push(hint);
+        let mut state = self.state();
+        let is_repeated = |last: &Hint| (last.pid, &last.clue) == (hint.pid, &hint.clue);
+        if state.hints.len() == MAX_HINTS {
+            state.dropped_since.get_or_insert(hint.since);
+        } else if !state.hints.last().is_some_and(is_repeated) {
+            state.hints.push(hint);
             self.wake();
         }
     }
 
-    pub fn take_hints(&self) -> Vec<Hint> {
-        std::mem::take(&mut self.state().hints)
+    /// Returns the hints, and the time of the first that did not fit.
+    pub fn take_hints(&self) -> (Vec<Hint>, Option<u64>) {
+        let mut state = self.state();
+        (std::mem::take(&mut state.hints), state.dropped_since.take())
     }
 
     /// Sends notes, and returns once they have become records, so that they precede any later hit.
@@ -147,11 +161,16 @@ impl Mailbox {
         drop(self.delivered.wait_timeout_while(state, DELIVERY_TIMEOUT, is_waiting));
     }
 
+    /// Begins an outage of the class `calls`.
     pub fn outage(self: &Arc<Self>, why: u8, since: u64) -> Outage {
+        self.outage_of(class::CALLS, why, since)
+    }
+
+    pub fn outage_of(self: &Arc<Self>, class: u8, why: u8, since: u64) -> Outage {
         let mut state = self.state();
-        let (open, from) = state.outages.entry(why).or_insert((0, since));
+        let (open, from) = state.outages.entry((class, why)).or_insert((0, since));
         (*open, *from) = (*open + 1, since.min(*from));
-        Outage { mailbox: self.clone(), why }
+        Outage { mailbox: self.clone(), key: (class, why) }
     }
 
     /// Turns the notes, and the outages that have ended, into records. With `all`, it also reports
@@ -170,10 +189,10 @@ impl Mailbox {
             }
             self.delivered.notify_all();
         }
-        state.outages.retain(|&why, (open, since)| {
-            if self.has_calls && (all || *open == 0) {
+        state.outages.retain(|&(class, why), (open, since)| {
+            if (self.has_calls || class != class::CALLS) && (all || *open == 0) {
                 let time = std::mem::replace(since, now)..now;
-                records.push(&Skipped::new(class::CALLS, why, Skipped::ALL_CPUS, time, 0));
+                records.push(&Skipped::new(class, why, Skipped::ALL_CPUS, time, 0));
             }
             *open > 0
         });
@@ -188,6 +207,6 @@ impl AsFd for Mailbox {
 
 impl Drop for Outage {
     fn drop(&mut self) {
-        self.mailbox.state().outages.entry(self.why).and_modify(|(open, _)| *open -= 1);
+        self.mailbox.state().outages.entry(self.key).and_modify(|(open, _)| *open -= 1);
     }
 }

@@ -6,7 +6,6 @@ use tracer_symbols::untrusted::Pid;
 
 use super::function_ids::FunctionIds;
 use super::members::Members;
-use super::openssl::Usage;
 use crate::kernel::uprobes::{AttachedFile, Outage, unpinned};
 use crate::kernel::{ProbeSite, ProbedFile, Uprobes, clock};
 use crate::records::Skipped;
@@ -27,7 +26,6 @@ pub struct File {
     seen_at: u64,
     /// The process that was last found to run the file.
     user: Option<Pid>,
-    pub usage: Usage,
     /// Keeps a gap open until the file's probes are attached.
     _outage: Option<Outage>,
 }
@@ -42,8 +40,6 @@ struct LeftOut {
 pub struct Files {
     /// The files with probes of the class `calls`.
     pub all: Vec<File>,
-    /// The files with probes in OpenSSL, which `openssl` manages.
-    pub openssl: Vec<File>,
     pub ids: FunctionIds,
     left_out: Vec<LeftOut>,
 }
@@ -64,16 +60,8 @@ impl File {
             latest: identity,
             seen_at: clock::now(),
             user: None,
-            usage: Usage::default(),
             _outage: outage,
         }
-    }
-
-    /// Returns whether a path with this identity leads to the file.
-    pub fn is(&self, identity: &InodeIdentity) -> bool {
-        // A touch through an overlay copies the file up, and to the kernel the copy is another file.
-        let is_inode = self.identity.has_same_inode_as(identity) && !identity.is_overlaid();
-        is_inode || self.identity.is_unchanged(identity)
     }
 
     pub fn is_run_by(&self, pid: Pid) -> bool {
@@ -95,7 +83,7 @@ impl File {
 
 impl Files {
     pub fn new(ids: FunctionIds) -> Self {
-        Self { all: Vec::new(), openssl: Vec::new(), ids, left_out: Vec::new() }
+        Self { all: Vec::new(), ids, left_out: Vec::new() }
     }
 
     /// Adds a file, and returns the ids of its functions.
@@ -119,16 +107,18 @@ impl Files {
     /// Notes that a path leads to this file. Returns whether the file is already probed or left
     /// out.
     pub fn see(&mut self, identity: &InodeIdentity) -> bool {
-        let probed =
-            self.all.iter_mut().filter(|file| file.is(identity)).map(|file| &mut file.seen_at);
+        let probed = self
+            .all
+            .iter_mut()
+            .filter(|file| file.identity.leads_to(identity))
+            .map(|file| &mut file.seen_at);
         let left_out = self.left_out.iter_mut().filter(|file| file.identity.is_unchanged(identity));
         let same = probed.chain(left_out.map(|file| &mut file.seen_at));
         same.map(|seen_at| *seen_at = clock::now()).count() > 0
     }
 
-    /// Returns the probes of either kind.
     pub fn attached(&mut self) -> impl Iterator<Item = &mut AttachedFile> {
-        self.all.iter_mut().chain(&mut self.openssl).filter_map(|file| file.attached.as_mut())
+        self.all.iter_mut().filter_map(|file| file.attached.as_mut())
     }
 
     pub fn is_any_unattached(&self) -> bool {
@@ -193,11 +183,7 @@ impl Files {
     /// Removes all breakpoints of calls. The files stay guarded, and their code stays known, until
     /// [`Self::forget_attachments`].
     pub fn remove_probes(&mut self, members: &Members) {
-        Self::remove_probes_of(&mut self.all, members);
-    }
-
-    pub fn remove_probes_of(files: &mut [File], members: &Members) {
-        let mut all = Vec::from_iter(files.iter_mut().filter_map(|file| file.attached.as_mut()));
+        let mut all = Vec::from_iter(self.attached());
         all.iter_mut().for_each(|attached| attached.prepare_to_close(members.processes().count()));
         AttachedFile::remove_probes(all.into_iter());
     }

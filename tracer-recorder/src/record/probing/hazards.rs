@@ -11,10 +11,11 @@ use tracer_format::text::escape_controls;
 use tracer_symbols::probes;
 use tracer_symbols::untrusted::Pid;
 
+use super::automatic::Follower;
 use super::files::{File, Files};
 use super::members::Members;
 use crate::kernel::uprobes::{Outage, Stopped};
-use crate::kernel::{Uprobes, clock, confining_uid};
+use crate::kernel::{ProbedFile, Uprobes, clock, confining_uid};
 use crate::record::notice::{Events, Notice};
 use crate::records::Skipped;
 
@@ -66,18 +67,20 @@ impl Hazards {
     pub fn resume_stopped(
         &mut self,
         alerts: &[Alert],
-        files: &Files,
+        (files, automatic): (&Files, &[Follower]),
         uprobes: &Uprobes,
         events: &Events,
     ) {
         for alert in alerts.iter().filter(|alert| alert.kind == Alert::REMAPPED) {
             let stopped = Stopped::wait_for(alert);
             let pid = Pid(alert.thread.tid);
-            let of_calls = files.all.iter().map(|file| (file, true));
-            for (file, has_calls) in of_calls.chain(files.openssl.iter().map(|file| (file, false)))
-            {
-                let Some(attached) = &file.attached else { continue };
-                match stopped.restore(attached) {
+            let of_calls = files
+                .all
+                .iter()
+                .filter_map(|file| Some(((&file.probed, &file.attached.as_ref()?.code), true)));
+            let others = automatic.iter().flat_map(Follower::attached).map(|it| (it, false));
+            for ((file, code), has_calls) in of_calls.chain(others) {
+                match stopped.restore(code) {
                     Ok(0) => {}
                     Ok(_) if !has_calls => {}
                     Ok(_) if Members::of(uprobes).tids().contains(&pid.0) => {
@@ -88,7 +91,7 @@ impl Hazards {
                         "{} has copied the code of {}, and may die of the breakpoints in the copy, \
                          which cannot be taken out: {error}; start it before the recording",
                         name(pid),
-                        file.probed.shown()
+                        file.shown()
                     ))),
                 }
             }
@@ -100,7 +103,7 @@ impl Hazards {
     pub fn find_moves(&mut self, since: u64, files: &Files, uprobes: &Uprobes, events: &Events) {
         let members = Members::of(uprobes);
         match members.processes().find_map(|pid| Some((pid, moved_from(pid, files)?))) {
-            Some((pid, file)) => self.note_move((pid, since), file, uprobes, events),
+            Some((pid, file)) => self.note_move((pid, since), &file.probed, uprobes, events),
             None => self.moved = None,
         }
     }
@@ -108,7 +111,7 @@ impl Hazards {
     fn note_move(
         &mut self,
         (pid, since): (Pid, u64),
-        file: &File,
+        file: &ProbedFile,
         uprobes: &Uprobes,
         events: &Events,
     ) {
@@ -118,7 +121,7 @@ impl Hazards {
                 "{} runs a copy of the code of {}, as on huge pages, where the kernel has no probes; \
                  to record those calls, start it without moving its code",
                 name(pid),
-                file.probed.shown()
+                file.shown()
             )));
         }
     }

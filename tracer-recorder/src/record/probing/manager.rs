@@ -5,11 +5,11 @@ use anyhow::{Error, Result};
 use tracer_common::alerts::Alert;
 use tracer_format::schema::OptionalClass;
 
+use super::automatic::{Follower, News, Purpose};
 use super::files::{File, Files};
 use super::hazards::{self, Hazards};
 use super::members::Members;
 use super::mount_views::{Discovery, MountViews};
-use super::openssl::OpenSsl;
 use super::plan::{Planned, ProbeOptions};
 use super::scope::ProbedThreads;
 use crate::kernel::uprobes::{AttachedFile, Note, Outage};
@@ -17,15 +17,12 @@ use crate::kernel::{EventSourceHandle, Uprobes, clock};
 use crate::record::notice::{Event, Events, Notice};
 use crate::records::{Detached, Skipped};
 
-/// For how many nanoseconds one poll goes on looking for OpenSSL, since alerts wait meanwhile.
-const SEARCH_TIME: u64 = 20_000_000;
-
 pub struct ProbeManager {
     probing: ProbeOptions,
-    /// This field is dropped before `uprobes`, whose cleaner process must outlive every perf event.
+    /// These two fields are dropped before `uprobes`, whose cleaner process must outlive every perf event.
     files: Files,
+    automatic: Vec<Follower>,
     pub uprobes: Uprobes,
-    openssl: Option<OpenSsl>,
     views: MountViews,
     probed_threads: ProbedThreads,
     hazards: Hazards,
@@ -42,28 +39,28 @@ impl ProbeManager {
     /// Attaches the probes if the class `calls` is enabled. Fails if the kernel refuses one.
     pub fn new(
         planned: Planned,
-        uprobes: Uprobes,
+        mut uprobes: Uprobes,
         event_source: EventSourceHandle,
         events: Events,
     ) -> Result<Self> {
-        let Planned { probing, mut files, watched, own_is_scope, .. } = planned;
+        let Planned { probing, files, watched, automatic, own_is_scope, .. } = planned;
         let members = Members::of(&uprobes);
         if !probing.is_empty() {
             hazards::check_privilege(&members, &events);
         }
-        let openssl = planned.openssl.map(|options| {
-            let mut openssl = OpenSsl::new(&uprobes, events.clone());
-            openssl.start(&options, &mut files.openssl, &uprobes);
-            openssl
-        });
         let views = MountViews::new(watched, own_is_scope, &members);
+        if automatic.purposes.contains(&Purpose::Runtimes) {
+            uprobes.alerts.watch_tasks()?;
+        }
+        let start = |&purpose| Follower::start(purpose, &automatic, &mut uprobes, events.clone());
+        let automatic = automatic.purposes.iter().map(start).collect();
         let (probed_threads, hazards, polled_at, lost_alerts, over_rate, unprobed_threads) =
             Default::default();
         let mut manager = Self {
             probing,
             files,
             uprobes,
-            openssl,
+            automatic,
             views,
             probed_threads,
             hazards,
@@ -77,15 +74,13 @@ impl ProbeManager {
         if manager.uprobes.mailbox.is_wanted() {
             manager.attach().into_iter().next().map_or(Ok(()), Err)?;
         }
-        manager.follow_openssl();
         Ok(manager)
     }
 
     /// Returns whether only a wakeup through the mailbox, or a class being enabled, can bring work.
     pub fn is_idle(&self) -> bool {
         self.probing.is_empty()
-            && self.files.openssl.iter().all(|file| file.attached.is_none())
-            && !self.openssl.as_ref().is_some_and(OpenSsl::has_work)
+            && self.automatic.iter().all(|it| it.attached().next().is_none() && !it.has_work())
     }
 
     /// Handles all that has happened since the last poll. The `last` poll attaches nothing, and
@@ -95,32 +90,40 @@ impl ProbeManager {
         self.polled_at = clock::now();
         let alerts = self.handle_urgent_alerts();
         self.detach_over_rate();
-        self.follow_scope(&alerts, before);
+        let lost = self.uprobes.alerts.lost();
+        let has_lost = std::mem::replace(&mut self.lost_alerts, lost) != lost;
+        let unreported_since = self.uprobes.mailbox.take_growth().or(has_lost.then_some(before));
+        self.follow_scope(&alerts, unreported_since, before);
         if !self.probing.is_empty() {
             self.follow_calls(&alerts, before, last);
         }
-        if !last {
-            self.follow_openssl();
-        }
+        self.follow_automatic(&alerts, unreported_since, last);
     }
 
-    fn follow_openssl(&mut self) {
-        let Self { openssl: Some(openssl), files, uprobes, .. } = self else { return };
-        openssl.maintain(&mut files.openssl, uprobes);
-        if self.event_source.classes().has(OptionalClass::Requests) {
-            openssl.find(clock::now() + SEARCH_TIME, &mut files.openssl, uprobes);
-            if let Some(threads) = openssl.attach(&mut files.openssl, uprobes)
-                && uprobes.are_per_thread()
-            {
-                // A failure is retried by the next renewal.
-                let _ = self.probed_threads.catch_up(&threads, files, uprobes);
-            }
-        } else {
-            openssl.skip_hints(uprobes);
-            openssl.detach(&mut files.openssl, uprobes, |_| true);
+    fn follow_automatic(&mut self, alerts: &[Alert], unreported_since: Option<u64>, last: bool) {
+        let Self { automatic, uprobes, .. } = self;
+        let (hints, dropped_since) = uprobes.mailbox.take_hints();
+        let unreported_since = unreported_since.into_iter().chain(dropped_since).min();
+        let news = News { alerts, hints: &hints, unreported_since };
+        let classes = self.event_source.classes();
+        let watches_tasks = classes.has(OptionalClass::Async);
+        if watches_tasks {
+            // The model's hints stand in for the alerts until this works.
+            let _ = uprobes.alerts.watch_tasks();
         }
-        if self.probing.is_empty() && files.attached().next().is_none() {
-            uprobes.alerts.detach();
+        for follower in automatic.iter_mut() {
+            let on = classes.has(follower.purpose.class());
+            if last {
+                follower.finish(&news, on, uprobes)
+            } else {
+                follower.poll(&news, on, uprobes)
+            }
+        }
+        if self.probing.is_empty() && automatic.iter().all(|it| it.attached().next().is_none()) {
+            uprobes.alerts.stop_watching_code();
+            if !watches_tasks {
+                uprobes.alerts.detach();
+            }
         }
     }
 
@@ -154,7 +157,8 @@ impl ProbeManager {
     /// Returns the new alerts, after handling those that cannot wait.
     pub fn handle_urgent_alerts(&mut self) -> Vec<Alert> {
         let alerts = self.uprobes.alerts.take();
-        self.hazards.resume_stopped(&alerts, &self.files, &self.uprobes, &self.events);
+        let files = (&self.files, &self.automatic[..]);
+        self.hazards.resume_stopped(&alerts, files, &self.uprobes, &self.events);
         alerts
     }
 
@@ -189,11 +193,8 @@ impl ProbeManager {
     }
 
     /// Gives the probes to threads that entered the scope, or to all threads if alerts were lost.
-    fn follow_scope(&mut self, alerts: &[Alert], before: u64) {
+    fn follow_scope(&mut self, alerts: &[Alert], unreported_since: Option<u64>, before: u64) {
         let Self { files, uprobes, probed_threads, .. } = self;
-        let lost = uprobes.alerts.lost();
-        let has_lost = std::mem::replace(&mut self.lost_alerts, lost) != lost;
-        let unreported_since = uprobes.mailbox.take_growth().or(has_lost.then_some(before));
         let _outage =
             unreported_since.map(|since| uprobes.mailbox.outage(Skipped::NOT_PROBED, since));
         if let Some(since) = unreported_since.filter(|_| !self.probing.is_empty()) {
@@ -211,7 +212,7 @@ impl ProbeManager {
             self.unprobed_threads = None;
         } else if self.unprobed_threads.is_none() {
             self.unprobed_threads = Some(uprobes.mailbox.outage(Skipped::NOT_PROBED, before));
-            if let (Err(error), false) = (followed, self.probing.is_empty()) {
+            if let Err(error) = followed {
                 self.warn(&error);
             }
         }
@@ -276,7 +277,7 @@ impl Drop for ProbeManager {
         // This order leaves no process stopped, and none with a breakpoint that is no longer
         // watched.
         self.files.remove_probes(&Members::of(&self.uprobes));
-        Files::remove_probes_of(&mut self.files.openssl, &Members::of(&self.uprobes));
+        self.automatic.iter_mut().for_each(|follower| follower.detach(&self.uprobes));
         self.uprobes.alerts.detach();
         self.handle_urgent_alerts();
     }

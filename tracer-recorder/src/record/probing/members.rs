@@ -3,6 +3,7 @@
 use std::cell::OnceCell;
 use std::collections::HashSet;
 
+use procfs::process::{Process, StatFlags};
 use tracer_common::alerts::Member;
 use tracer_symbols::untrusted::Pid;
 
@@ -46,7 +47,23 @@ impl<'a> Members<'a> {
         self.threads().iter().filter(move |it| seen.insert(it.pid)).map(|it| Pid(it.tid))
     }
 
+    pub fn pids(&self) -> impl Iterator<Item = Pid> {
+        let mut seen = HashSet::new();
+        self.threads().iter().map(|it| Pid(it.pid)).filter(move |pid| seen.insert(*pid))
+    }
+
+    pub fn has(&self, pid: Pid) -> bool {
+        self.threads().iter().any(|it| it.pid == pid.0)
+    }
+
     pub fn tids(&self) -> Vec<u32> {
         self.threads().iter().map(|member| member.tid).collect()
     }
+}
+
+/// Returns whether the process has a thread that is neither exiting nor about to.
+pub fn is_alive(pid: Pid) -> bool {
+    let stat = Process::new(pid.live_thread().0 as i32).and_then(|thread| thread.stat());
+    let ending = (StatFlags::PF_EXITING | StatFlags::PF_SIGNALED).bits();
+    stat.is_ok_and(|stat| stat.flags & ending == 0 && stat.signal >> (libc::SIGKILL - 1) & 1 == 0)
 }

@@ -9,17 +9,18 @@ use tracer_symbols::probes::{
 };
 use tracer_symbols::untrusted::Pid;
 
+use super::automatic::{AutomaticOptions, Purpose};
 use super::files::Files;
 use super::function_ids::FunctionIds;
-use super::openssl::OpenSslOptions;
 use crate::kernel::{Probes, clock};
 use crate::model::{Probed, ProbedFunction};
 
 /// A function's id has 16 bits, and one id is reserved for measuring what a hit costs.
 const MAX_FUNCTIONS: usize = u16::MAX as usize;
-/// So many files can have probes in OpenSSL at once, and each has about so many sites.
-const OPENSSL_FILES: usize = 256;
-const OPENSSL_SITES: usize = 32;
+/// So many files can have automatic probes at once for each purpose. They have about so many sites
+/// on average.
+const AUTOMATIC_FILES: usize = 256;
+const AUTOMATIC_SITES: usize = 64;
 
 #[derive(Clone, Default)]
 pub struct ProbeOptions {
@@ -35,7 +36,7 @@ pub struct ProbeOptions {
 /// The files and functions to probe, as found before the recording starts.
 pub struct Planned {
     pub(super) probing: ProbeOptions,
-    pub(super) openssl: Option<OpenSslOptions>,
+    pub(super) automatic: AutomaticOptions,
     pub(super) files: Files,
     pub(super) watched: Vec<WatchedPaths>,
     pub(super) own_is_scope: bool,
@@ -65,7 +66,7 @@ impl ProbeOptions {
     pub(in crate::record) fn plan(
         &self,
         roots: &[Pid],
-        openssl: Option<OpenSslOptions>,
+        automatic: AutomaticOptions,
     ) -> Result<(Probes, Planned)> {
         let plan =
             if self.is_empty() { Default::default() } else { probes::plan(&self.wanted(), roots)? };
@@ -75,8 +76,9 @@ impl ProbeOptions {
             "{count} functions match, and at most {MAX_FUNCTIONS} can be probed; use a narrower glob"
         );
         let ids = if self.is_empty() { 0 } else { with_headroom(count).min(MAX_FUNCTIONS) as u16 };
-        let openssl_files =
-            openssl.as_ref().map_or(0, |_| OPENSSL_FILES.min(MAX_FUNCTIONS - usize::from(ids)));
+        let each = AUTOMATIC_FILES.min((MAX_FUNCTIONS - usize::from(ids)) / 2);
+        let [openssl_files, async_files] = [Purpose::OpenSsl, Purpose::Runtimes]
+            .map(|purpose| if automatic.purposes.contains(&purpose) { each } else { 0 });
         let mut files = Files::new(FunctionIds::new(ids, self.args.clone()));
         for file in plan.files {
             files.add(file, &plan.functions, None)?;
@@ -87,8 +89,10 @@ impl ProbeOptions {
         let probes = Probes {
             functions: ids.into(),
             openssl_files: openssl_files as u32,
+            async_files: async_files as u32,
             first_functions: count,
-            sites: (4 * with_headroom(sites) + OPENSSL_SITES * openssl_files) as u32,
+            sites: (4 * with_headroom(sites) + AUTOMATIC_SITES * (openssl_files + async_files))
+                as u32,
             argument_rows: if ids == 0 {
                 0
             } else {
@@ -101,7 +105,7 @@ impl ProbeOptions {
         };
         let planned = Planned {
             probing: self.clone(),
-            openssl,
+            automatic,
             functions: (0..ids).map_while(|it| files.ids.function(it)).cloned().collect(),
             files,
             watched: plan.watched,

@@ -54,13 +54,15 @@ impl InodeIdentity {
         self.is(other) && self.stamp == other.stamp
     }
 
+    /// Returns whether this probed file is the one that a path with the `found` identity leads to.
+    pub fn leads_to(&self, found: &Self) -> bool {
+        // A touch through an overlay copies the file up, and to the kernel the copy is another file.
+        self.has_same_inode_as(found) && !found.overlaid || self.is_unchanged(found)
+    }
+
     /// Given two identities of one file, returns whether it was not written between them.
     pub fn has_contents_of(&self, other: &Self) -> bool {
         (self.stamp.0, self.stamp.1) == (other.stamp.0, other.stamp.1)
-    }
-
-    pub fn is_overlaid(&self) -> bool {
-        self.overlaid
     }
 
     pub fn size(&self) -> u64 {
@@ -73,7 +75,7 @@ impl InodeIdentity {
         inode as u32 == self.inode as u32
     }
 
-    pub(crate) fn may_be(&self, region: &Region) -> bool {
+    pub fn may_be(&self, region: &Region) -> bool {
         self.may_have(region.identity.inode)
     }
 }

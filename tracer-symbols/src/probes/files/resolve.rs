@@ -85,11 +85,18 @@ pub(crate) fn binaries<'a>(
     )
 }
 
-/// Returns the files that the view's processes run, of those whose paths are `wanted`.
-pub(crate) fn mapped_files(view: &MountView, wanted: impl Fn(&Path) -> bool) -> Vec<Binary<'_>> {
+/// Returns the files that the view's processes run, of those whose mappings are `wanted`.
+pub(crate) fn mapped_files(view: &MountView, wanted: impl Fn(&Region) -> bool) -> Vec<Binary<'_>> {
     let mut files = Files { found: Vec::new(), warnings: &mut Vec::new() };
-    let _ = files.add_mapped(view, |region| region.is_file() && wanted(maps::path(region)));
+    let _ = files.add_mapped(view, |region| region.is_file() && wanted(region));
     files.found
+}
+
+/// Returns the library that the loader would find under this name.
+pub(crate) fn library<'a>(view: &'a MountView, name: &str) -> Option<Binary<'a>> {
+    let mut files = Files { found: Vec::new(), warnings: &mut Vec::new() };
+    files.add_library(view, &view.root().ok()?, name).ok()?;
+    files.found.into_iter().next()
 }
 
 struct Files<'a, 'w> {
@@ -152,12 +159,16 @@ impl<'a> Files<'a, '_> {
         if let Some(path) = libraries::programs(name).find(|path| root.find(path).is_ok()) {
             return self.add_path(view, &path);
         }
+        self.add_library(view, &root, name)
+    }
+
+    fn add_library(&mut self, view: &'a MountView, root: &Root, name: &str) -> io::Result<()> {
         // Linker scripts and 32-bit libraries have the same names as the libraries that we want.
         let is_loadable = |path: &PathBuf| {
             let elf = root.open(path).ok().and_then(|f| Elf::read(&f));
             elf.is_some_and(|elf| elf.is_64 && elf.machine == MACHINE)
         };
-        let mut places = libraries::libraries(&root, name)
+        let mut places = libraries::libraries(root, name)
             .map(|paths| paths.into_iter().filter(is_loadable).collect::<Vec<_>>());
         let paths = places.find(|paths| !paths.is_empty()).unwrap_or_default();
         paths.iter().try_for_each(|path| self.add_path(view, path))

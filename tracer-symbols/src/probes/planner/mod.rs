@@ -4,6 +4,7 @@
 //! to symbols, `function` finds each symbol's sites or the reason to refuse it, and `file` adds
 //! them to the plan. Nothing here attaches a probe.
 
+pub(super) mod candidates;
 mod file;
 pub(super) mod function;
 mod ifunc;

@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use memchr::memmem;
@@ -15,13 +15,9 @@ use tracer_common::openssl::operation::{COUNT_SHIFT, FREE, READ, WRITE};
 use super::function::FunctionPlanner;
 use crate::binary::elf::{Elf, read_at};
 use crate::live::maps;
-use crate::probes::files::identity::InodeIdentity;
-use crate::probes::files::processes;
-use crate::probes::files::resolve::{self, Binary};
+use crate::probes::files::resolve;
 use crate::probes::image::Image;
-use crate::probes::plan::ProbedFile;
 use crate::probes::site::{Exit, Site};
-use crate::untrusted::Pid;
 
 /// Each function, with what it does. The `_ex` forms give their count through an argument.
 const FUNCTIONS: [(&str, u8); 6] = [
@@ -36,13 +32,6 @@ const FUNCTIONS: [(&str, u8); 6] = [
 const REQUIRED: usize = 3;
 const MAX_STRING_TABLE: u64 = 64 << 20;
 
-/// An open file that may have OpenSSL in it.
-pub struct Candidate {
-    pub file: File,
-    pub path: PathBuf,
-    pub identity: InodeIdentity,
-}
-
 /// Returns whether files of this name usually have OpenSSL in them.
 pub fn is_likely(path: &Path) -> bool {
     let name = maps::undeleted(path).file_name().unwrap_or_default().as_bytes();
@@ -50,54 +39,36 @@ pub fn is_likely(path: &Path) -> bool {
         || matches!(name, b"node" | b"nodejs")
 }
 
-/// Returns the files that a process runs, of those whose paths are `wanted`.
-pub fn mapped(pid: Pid, wanted: impl Fn(&Path) -> bool) -> Vec<Candidate> {
-    let views = processes::views(&[pid]).unwrap_or_default();
-    let files = views.iter().flat_map(|view| resolve::mapped_files(view, &wanted));
-    files.map(Candidate::from).collect()
+/// Finds the sites, if the file has OpenSSL in it. The `function` of each is one of
+/// [`tracer_common::openssl::operation`].
+pub fn plan(file: &File) -> Result<Option<Vec<Site>>> {
+    if !has_openssl(file) {
+        return Ok(None);
+    }
+    let mut sites = sites(&Image::read(file, |_| None)?)?;
+    sites.sort_by_key(|site| site.offset);
+    let is_shared = sites.windows(2).any(|pair| pair[0].offset == pair[1].offset);
+    ensure!(!is_shared, "its functions share code");
+    Ok(Some(sites))
 }
 
-/// Returns the files that a path or a bare name means to these processes, or to us if there are none.
-pub fn named(name: &str, pids: &[Pid]) -> Vec<Candidate> {
-    let views = processes::views(pids).unwrap_or_default();
-    let files = resolve::binaries(name, &views, &mut Vec::new()).unwrap_or_default();
-    files.into_iter().map(Candidate::from).collect()
-}
-
-impl From<Binary<'_>> for Candidate {
-    fn from(Binary { file, path, identity, .. }: Binary) -> Self {
-        Self { file, path, identity }
-    }
-}
-
-impl Candidate {
-    /// Returns whether the file defines `SSL_write`. That takes much less than planning it.
-    pub fn has_openssl(&self) -> bool {
-        let Some(elf) = Elf::read(&self.file).filter(|it| it.machine == resolve::MACHINE) else {
-            return false;
-        };
-        elf.symbol_tables().any(|(table, names)| {
-            let text = read_at(&self.file, names.offset, names.size.min(MAX_STRING_TABLE));
-            let places = memmem::find_iter(text.as_deref().unwrap_or_default(), b"SSL_write\0");
-            let places = HashSet::<u64>::from_iter(places.map(|at| names.offset + at as u64));
-            let mut is_defined = false;
-            if !places.is_empty() {
-                elf.symbols_of(&self.file, table, names, &mut |symbol| {
-                    is_defined |= symbol.is_code() && places.contains(&symbol.name);
-                });
-            }
-            is_defined
-        })
-    }
-
-    /// Finds the sites. The `function` of each is one of [`tracer_common::openssl::operation`].
-    pub fn plan(self) -> Result<ProbedFile> {
-        let mut sites = sites(&Image::read(&self.file, |_| None)?)?;
-        sites.sort_by_key(|site| site.offset);
-        let is_shared = sites.windows(2).any(|pair| pair[0].offset == pair[1].offset);
-        ensure!(!is_shared, "its functions share code");
-        Ok(ProbedFile { file: self.file, path: self.path, identity: self.identity, sites })
-    }
+/// Returns whether the file defines `SSL_write`. That takes much less than planning it.
+fn has_openssl(file: &File) -> bool {
+    let Some(elf) = Elf::read(file).filter(|it| it.machine == resolve::MACHINE) else {
+        return false;
+    };
+    elf.symbol_tables().any(|(table, names)| {
+        let text = read_at(file, names.offset, names.size.min(MAX_STRING_TABLE));
+        let places = memmem::find_iter(text.as_deref().unwrap_or_default(), b"SSL_write\0");
+        let places = HashSet::<u64>::from_iter(places.map(|at| names.offset + at as u64));
+        let mut is_defined = false;
+        if !places.is_empty() {
+            elf.symbols_of(file, table, names, &mut |symbol| {
+                is_defined |= symbol.is_code() && places.contains(&symbol.name);
+            });
+        }
+        is_defined
+    })
 }
 
 fn sites(image: &Image) -> Result<Vec<Site>> {

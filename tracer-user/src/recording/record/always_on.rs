@@ -88,6 +88,12 @@ impl Args {
                 );
             }
         }
+        if self.persist.is_some()
+            && classes.has(OptionalClass::Async)
+            && !on.has(OptionalClass::Async)
+        {
+            output::warn("--persist async keeps nothing without --async");
+        }
         let is_about_waits = |rule: &&Rule| {
             matches!(rule.condition, Condition::Runq | Condition::Throttled | Condition::Blocked(_))
         };

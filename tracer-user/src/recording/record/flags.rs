@@ -55,6 +55,10 @@ pub struct Args {
     #[arg(long, help_heading = WHAT)]
     no_tls_probes: bool,
 
+    /// Record when goroutines and other async tasks run and why they wait, with probes in their runtime
+    #[arg(long = "async", help_heading = WHAT)]
+    async_tasks: bool,
+
     /// Sample this event, as perf spells it; repeatable [default: cycles, or cpu-clock with no PMU]
     #[arg(short, long, help_heading = WHAT)]
     event: Vec<EventList>,
@@ -146,9 +150,11 @@ pub struct Args {
 impl Args {
     pub fn into_options(self) -> Result<Options, clap::Error> {
         let mut classes = self.classes.as_deref().map_or(Classes::ALL, Class::optional);
-        let is_listed = self.classes.is_some() && classes.has(OptionalClass::Requests);
-        classes.set(OptionalClass::Requests, self.requests || is_listed);
-        classes.set(OptionalClass::Async, false);
+        let flagged =
+            [(OptionalClass::Requests, self.requests), (OptionalClass::Async, self.async_tasks)];
+        for (class, has_flag) in flagged {
+            classes.set(class, has_flag || self.classes.is_some() && classes.has(class));
+        }
         let on = |class| classes.has(class);
         let unused = |flags, class| {
             output::warn(&format!(

@@ -263,6 +263,7 @@ fn counts(progress: &Progress) -> String {
     let counts = [
         (progress.switches, "switch", "switches"),
         (progress.requests, "request", "requests"),
+        (progress.async_runs, "async run", "async runs"),
         (progress.execs, "exec", "execs"),
         (progress.samples, "sample", "samples"),
         (progress.calls, "call", "calls"),

@@ -1,11 +1,14 @@
 //! Finds the async runtime in a file, and the sites at which its scheduler can be followed.
 
 use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use anyhow::Result;
 use tracer_common::async_tasks::AsyncLayout;
 
 use crate::FileOffset;
+use crate::live::maps;
 
 /// An instruction in a runtime's scheduler.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,6 +26,8 @@ pub struct RuntimePlan {
     pub runtime: u8,
     pub sites: Vec<RuntimeSite>,
     pub layout: AsyncLayout,
+    /// Rows that the runtime's eBPF code can look up by their keys.
+    pub table: Vec<(u32, u64)>,
 }
 
 /// A planner returns `None`, and does so cheaply, if the file lacks its runtime. An error says why
@@ -30,6 +35,13 @@ pub struct RuntimePlan {
 type Planner = fn(&File) -> Result<Option<RuntimePlan>>;
 
 const PLANNERS: &[Planner] = &[];
+
+/// Returns whether a mapped file of this name is looked at: a program, or the JVM's library.
+pub fn is_likely(path: &Path) -> bool {
+    let name = maps::undeleted(path).file_name().unwrap_or_default().as_bytes();
+    let is_library = name.ends_with(b".so") || memchr::memmem::find(name, b".so.").is_some();
+    !is_library || name == b"libjvm.so"
+}
 
 /// Plans the file's runtime, if it has one.
 pub fn plan(file: &File) -> Result<Option<RuntimePlan>> {

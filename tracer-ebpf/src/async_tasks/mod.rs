@@ -1,0 +1,40 @@
+//! The eBPF program for the probes in async runtimes, of the class `async`.
+//!
+//! [`hit`] decides whether a hit counts, and passes it to the module of its runtime. That describes
+//! what the scheduler did as [`AsyncEvent`]s.
+
+use tracer_common::async_tasks::{AsyncEvent, STEPPED_SITE};
+use tracer_common::probes::Cookie;
+use tracer_common::records::{class, kind};
+
+use crate::kernel::{self, Bytes, Registers, Task};
+use crate::ring;
+use crate::storage::Thread;
+
+#[inline(always)]
+pub fn hit(registers: Registers, cookie: &Cookie) {
+    let Some(hits) = kernel::hits(cookie.function) else { return };
+    // The recorder prices a hit as an entry if the kernel emulates its instruction.
+    if cookie.condition & STEPPED_SITE == 0 {
+        kernel::increment(&hits.entries);
+    }
+    let Some(thread) = Thread::of(Task::current()).filter(|thread| thread.in_scope.get()) else {
+        return kernel::increment(&hits.outside);
+    };
+    kernel::increment(&hits.inside);
+    // Breakpoints are placed one by one, and the events of only some would tell a false story.
+    if !ring::wants(class::ASYNC) || !kernel::is_followed(thread.ids.get().pid, cookie.function) {
+        return;
+    }
+    let Some(layout) = kernel::async_layout(cookie.function) else { return };
+    match cookie.condition & !STEPPED_SITE {
+        _ => _ = (registers, layout),
+    }
+}
+
+/// Sends an event of the current thread, as of now, or counts it as lost.
+#[inline(never)]
+pub fn send(thread: &Thread, event: &mut AsyncEvent) {
+    (event.ts, event.kind, event.key) = (kernel::now(), kind::ASYNC, thread.key);
+    ring::send_or_lose(class::ASYNC, event.ts, Bytes::of(event));
+}

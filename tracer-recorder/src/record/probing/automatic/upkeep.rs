@@ -1,0 +1,130 @@
+//! Takes the probes from the processes that have ended or left the scope, and from the files that
+//! have changed, are out of use or are too busy.
+
+use std::collections::HashSet;
+
+use tracer_common::alerts::Alert;
+use tracer_symbols::untrusted::Pid;
+
+use super::{Follower, Purpose};
+use crate::kernel::uprobes::{Clue, Hint};
+use crate::kernel::{Uprobes, clock};
+use crate::record::probing::members::{Members, is_alive};
+use crate::records::{Skipped, class};
+
+const SECOND: u64 = 1_000_000_000;
+/// Above so many calls in a second, OpenSSL's probes are removed for a `PAUSE`. At 8 to 15 µs a call,
+/// they then take up to a third of a CPU.
+const MAX_RATE: u64 = 20_000;
+const PAUSE: u64 = 60 * SECOND;
+/// A file that no process runs is kept for this long, since a build runs its compiler over and over.
+const KEPT_UNUSED: u64 = 20 * SECOND;
+/// The model has reported a process's mappings within this time.
+const HINT_DELAY: u64 = SECOND;
+
+impl Follower {
+    pub(super) fn maintain(&mut self, alerts: &[Alert], uprobes: &Uprobes) {
+        let now = clock::now();
+        // This is checked at each poll, so that a gap ends soon after its process.
+        self.unprobed.retain(|pid, _| is_alive(*pid));
+        let has_left = alerts.iter().any(|alert| alert.kind == Alert::LEFT);
+        if has_left || now - self.swept_at > SECOND {
+            self.sweep(has_left, uprobes);
+        }
+        let mut over = Vec::new();
+        for file in &mut self.files.taken {
+            let idle = now.saturating_sub(file.used_at.max(file.paused_until));
+            if file.has_changed() || file.runners.is_empty() && idle > KEPT_UNUSED {
+                over.push((file.id, Vec::from_iter(file.runners.keys().copied())));
+            }
+        }
+        for (id, runners) in over {
+            self.look_again(runners, now, uprobes);
+            self.files.forget(id, uprobes);
+        }
+        if self.purpose == Purpose::OpenSsl {
+            self.limit_rate(uprobes);
+        }
+    }
+
+    /// Forgets the processes that have ended or left the scope.
+    fn sweep(&mut self, has_left: bool, uprobes: &Uprobes) {
+        let (now, members) = (clock::now(), Members::of(uprobes));
+        let before = std::mem::replace(&mut self.swept_at, now);
+        let has_runners = self.files.taken.iter().any(|file| !file.runners.is_empty());
+        if !has_runners && self.unprobed.is_empty() || !members.are_known() {
+            return;
+        }
+        let (pids, tids) = (HashSet::<Pid>::from_iter(members.pids()), members.tids());
+        let tids = HashSet::<u32>::from_iter(tids);
+        self.unprobed.retain(|pid, _| pids.contains(pid));
+        let mut orphaned = Vec::new();
+        for file in &mut self.files.taken {
+            let gone = file.runners.iter().filter(|(_, it)| {
+                let is_due = has_left || it.added_at + HINT_DELAY < now;
+                is_due && !tids.contains(&it.thread.0)
+            });
+            for pid in Vec::from_iter(gone.map(|(pid, _)| *pid)) {
+                file.remove(pid, uprobes);
+                // Only the thread on which the probes depended has ended.
+                orphaned.extend(pids.get(&pid));
+            }
+            if let (true, Some(probes)) = (has_left, &mut file.probes) {
+                probes.revoke_bequests();
+            }
+        }
+        self.look_again(orphaned, before, uprobes);
+    }
+
+    /// Queues the processes that have lost their probes, of those that still live.
+    fn look_again(&mut self, pids: Vec<Pid>, since: u64, uprobes: &Uprobes) {
+        for pid in pids {
+            if is_alive(pid) {
+                self.note_interruption(since, uprobes);
+                self.leads.push(Hint { pid, since, clue: Clue::Runs });
+            }
+        }
+    }
+
+    /// Tells the model that a process has lost its probes, so that it cuts the open rows of tasks.
+    pub(super) fn note_interruption(&self, since: u64, uprobes: &Uprobes) {
+        if self.purpose == Purpose::Runtimes {
+            drop(uprobes.mailbox.outage_of(class::ASYNC, Skipped::FILE_CHANGED, since));
+        }
+    }
+
+    /// Forgets an earlier process with the pid of one that was forked at `ts`.
+    pub(super) fn forget_namesake(&mut self, pid: Pid, ts: u64, uprobes: &Uprobes) {
+        for file in &mut self.files.taken {
+            if file.runners.get(&pid).is_some_and(|runner| runner.added_at < ts) {
+                file.remove(pid, uprobes);
+            }
+        }
+    }
+
+    fn limit_rate(&mut self, uprobes: &Uprobes) {
+        let (now, mut paused) = (clock::now(), Vec::new());
+        for file in &mut self.files.taken {
+            if (1..=now).contains(&file.paused_until) {
+                (file.paused_until, file.used_at) = (0, now);
+                self.leads.need_scan(now);
+            }
+            if file.probes.is_none() {
+                continue;
+            }
+            let (calls, (before, since)) = (uprobes.meter.entries(file.id), file.second);
+            let elapsed = now.saturating_sub(since).max(SECOND);
+            if (calls - before) as f64 > MAX_RATE as f64 * (elapsed as f64 / SECOND as f64) {
+                file.paused_until = now + PAUSE;
+                paused.push(file.probed.path.clone());
+                file.detach(uprobes);
+            } else if elapsed > SECOND {
+                file.second = (calls, now);
+            }
+        }
+        for path in paused {
+            let why = format!("it is called over {MAX_RATE} times a second, so its probes pause");
+            self.files.tell(&path, &why);
+        }
+    }
+}
