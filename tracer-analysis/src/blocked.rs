@@ -2,7 +2,7 @@
 //!
 //! System calls are matched by the names that the trace holds, never by the reader's own numbers.
 
-use tracer_format::schema::{State, Syscall, Wait, WaitReason};
+use tracer_format::schema::{Name, ParkReason, State, Syscall, Wait, WaitReason};
 use tracer_format::text::libraries::Primitive;
 
 /// The kind of a wait in which a thread was blocked.
@@ -13,6 +13,45 @@ pub struct Blocked {
     /// A signal, a debugger or the freezer stopped the thread.
     pub stopped: bool,
     pub uninterruptible: bool,
+    /// It is an async task that waits, and no thread. The other fields then say nothing.
+    pub parked: Option<Parked>,
+}
+
+/// Why an async task has no thread.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Parked {
+    /// It is in its runtime's queue.
+    Ready,
+    /// The second value has the runtime's own words for the reason.
+    For(Option<ParkReason>, Option<Name>),
+}
+
+impl Parked {
+    pub fn reason(&self) -> Option<ParkReason> {
+        match *self {
+            Self::Ready => None,
+            Self::For(reason, _) => reason,
+        }
+    }
+
+    fn label(&self) -> String {
+        let Self::For(reason, detail) = self else { return "in the runtime's queue".into() };
+        let says = |word: &str| detail.as_ref().is_some_and(|it| it.to_lowercase().contains(word));
+        let label = match reason {
+            Some(ParkReason::Mutex) => "waiting on a mutex",
+            Some(ParkReason::Channel) if says("send") => "waiting to send on a full channel",
+            Some(ParkReason::Channel) if says("rec") => "waiting to receive from a channel",
+            Some(ParkReason::Channel) => "waiting on a channel",
+            Some(ParkReason::Select) => "waiting in a select",
+            Some(ParkReason::Net) => "waiting on the network",
+            Some(ParkReason::Sleep) => "sleeping",
+            Some(ParkReason::Gc) => "waiting on a garbage collection",
+            _ if says("waitgroup") => "waiting on a WaitGroup",
+            _ if says("cond") => "waiting on a condition variable",
+            _ => return detail.as_ref().map_or("parked".into(), |it| format!("parked ({it})")),
+        };
+        label.into()
+    }
 }
 
 /// Returns whether an event loop waits in this system call, for all of its descriptors at once.
@@ -28,7 +67,30 @@ impl Blocked {
     pub(crate) fn new(state: State, reason: Option<WaitReason>, syscall: Option<Syscall>) -> Self {
         let stopped = state == State::Stopped;
         let uninterruptible = state == State::Uninterruptible;
-        Self { reason, syscall, stopped, uninterruptible }
+        Self { reason, syscall, stopped, uninterruptible, parked: None }
+    }
+
+    /// Returns the wait of an async task.
+    pub fn parked(reason: Option<ParkReason>, detail: Option<Name>) -> Self {
+        Self { parked: Some(Parked::For(reason, detail)), ..Self::new(State::Sleeping, None, None) }
+    }
+
+    pub fn park_reason(&self) -> Option<ParkReason> {
+        self.parked.as_ref()?.reason()
+    }
+
+    /// Returns whether this is an async task in its runtime's queue.
+    pub fn is_ready(&self) -> bool {
+        self.parked == Some(Parked::Ready)
+    }
+
+    /// Returns the word of `waits.reason` or `async_waits.reason`, or `runtime` for that one's queue.
+    pub fn reason_name(&self) -> Option<&'static str> {
+        match &self.parked {
+            Some(Parked::Ready) => Some("runtime"),
+            Some(Parked::For(reason, _)) => reason.map(|it| it.as_str()),
+            None => self.reason.map(|it| it.as_str()),
+        }
     }
 
     /// Returns whether the name of the system call begins with one of the `prefixes`.
@@ -70,12 +132,17 @@ impl Blocked {
     /// Returns whether it may take another thread to end the wait.
     pub fn is_for_a_thread(&self) -> bool {
         use WaitReason::{Child, Futex, Io, Poll};
+        let is_for_a_task = |it| !matches!(it, ParkReason::Sleep | ParkReason::Gc);
         self.is_for_a_file_lock()
+            || self.park_reason().is_some_and(is_for_a_task)
             || matches!(self.reason, Some(Futex | Poll | Io | Child)) && !self.stopped
     }
 
     /// Names the wait, as in `waiting on a lock`. `primitive` is the one that its stack shows.
     pub fn label(&self, primitive: Option<Primitive>) -> String {
+        if let Some(parked) = &self.parked {
+            return parked.label();
+        }
         let what = match self.reason {
             Some(WaitReason::Frozen) => return "frozen".into(),
             _ if self.stopped => return "stopped".into(),

@@ -6,13 +6,14 @@ use std::ops::Range;
 
 use anyhow::Result;
 
+use crate::blocked::Blocked;
 use crate::critical_path::{Duty, Hold, RequestInfo, Segment, ThreadState, Unknown, critical_path};
 use crate::stack_index::StackIndex;
 use crate::stalls::SlowestRequest;
 use crate::subject::Subject;
 use crate::totals::requests::end;
 use crate::{Primitive, Selection, add};
-use tracer_format::schema::{Class, Nanos, Protocol, Request, Side, WaitReason};
+use tracer_format::schema::{Class, Nanos, ParkReason, Protocol, Request, Side, WaitReason};
 
 const SECOND: Nanos = 1_000_000_000;
 /// The slowest request of a long poll takes this long.
@@ -104,7 +105,12 @@ fn waits_for_news(segment: &Segment, request: &Request, stacks: &StackIndex) -> 
         ThreadState::Unknown(why) => *why != Unknown::Gap,
         _ => false,
     };
+    let is_held = |it: &Blocked| {
+        it.is_ready() || matches!(it.park_reason(), Some(ParkReason::Mutex | ParkReason::Gc))
+    };
     is_passive
+        && !matches!(&segment.state, ThreadState::Blocked(blocked, _) if is_held(blocked))
+        && !segment.via.iter().any(|waiter| is_held(&waiter.blocked))
         && is_free(&segment.duty, segment.stacks.first().map(|it| it.0))
         && segment.via.iter().all(|waiter| is_free(&waiter.duty, waiter.stack))
 }

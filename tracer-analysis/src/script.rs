@@ -1,12 +1,15 @@
 //! Builds traces for tests from each thread's waits. Whenever a thread does not wait, it runs on a
 //! CPU of its own.
 
+mod async_tasks;
+
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 use indexmap::IndexSet;
 use serde_json::json;
 
+pub use self::async_tasks::{Readied, go};
 use super::{Filter, Selection, Window};
 use tracer_format::fixtures::{Stored, exit, request, run, stacks, task, wait};
 use tracer_format::schema::{
@@ -164,6 +167,8 @@ impl Script {
         self.now.keys().for_each(|&thread| script.run_until(thread, end, State::Running));
         script.rows.runs.sort_by_key(|run| run.ts.saturating_add(run.dur));
         script.rows.waits.sort_by_key(|wait| wait.ts.saturating_add(wait.dur));
+        script.rows.async_runs.sort_by_key(|run| run.ts.saturating_add(run.dur));
+        script.rows.async_waits.sort_by_key(|wait| wait.ts.saturating_add(wait.dur));
         let Rows { stacks, frames, .. } = stacks(&self.stacks);
         Rows { stacks, frames, ..script.rows }
     }

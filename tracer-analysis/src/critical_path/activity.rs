@@ -6,6 +6,7 @@ use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
 
 use super::spill::Timed;
+use crate::blocked::Parked;
 use crate::neighbors::QueuePath;
 use crate::retries::LogicalWait;
 use crate::{Selection, Split};
@@ -13,7 +14,7 @@ use tracer_format::schema::{Nanos, StackId, State, Syscall, Wait, WaitReason, Wa
 
 /// All of a run or a wait but its times. Many activities share one of these. Tasks are given by
 /// their position.
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct ActivityFields {
     pub task: usize,
     /// The CPU of a run, or the one on which the thread ran after a wait.
@@ -33,6 +34,7 @@ impl ActivityFields {
             state: wait.state,
             reason: wait.reason,
             syscall: wait.syscall,
+            parked: None,
             has_wakeup_time: wait.runq_dur.is_some(),
             has_throttled_dur: wait.throttled_dur.is_some(),
             waker: wait.waker_task_id.map(|id| tasks.position(id)).transpose()?,
@@ -44,11 +46,13 @@ impl ActivityFields {
     }
 }
 
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct WaitFields {
     pub state: State,
     pub reason: Option<WaitReason>,
     pub syscall: Option<Syscall>,
+    /// The wait is an async task's.
+    pub parked: Option<Parked>,
     /// The trace shows where the blocked part of the wait ends.
     pub has_wakeup_time: bool,
     /// The trace shows for how long the thread was throttled.

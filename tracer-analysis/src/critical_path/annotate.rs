@@ -11,15 +11,15 @@ use super::activity::ActivityFields;
 use super::history::ThreadHistory;
 use super::path::{Link, Part, Path, Piece, RunnableParts};
 use super::requests::{FullPool, Queue};
-use super::segment::{CpuHolder, Segment, ThreadState, Waiter, Woken};
+use super::segment::{AsyncTask, CpuHolder, Segment, ThreadState, Waiter, Woken};
 use crate::blocked::Blocked;
 use crate::neighbors::{
     Coverage, CpuSlice, Holder, NoCulprit, QueuePath, RunnableSpan, ThrottledCgroups, Timeline,
     occupancy,
 };
 use crate::prefetch::prefetch;
-use crate::{QuotaLimits, Selection};
-use tracer_format::schema::{Nanos, Sample, StackId, State};
+use crate::{Grouping, QuotaLimits, Selection};
+use tracer_format::schema::{AsyncId, AsyncRuntime, Nanos, Sample, StackId, State};
 use tracer_format::sort::{Sorted, in_stored_order, sorted};
 
 /// A run's start, end, CPU and task.
@@ -67,6 +67,7 @@ fn describe<'a>(
     // One wait can reach `longest` into the future, and the next as far into the past.
     let mut timeline = Timeline::new(Coverage::read(selection)?, longest.saturating_mul(2));
 
+    let processes = tasks.leaders(Grouping::Process);
     let mut via = (None, Vec::new());
     let mut stacks = Vec::new();
     let mut held = Vec::new();
@@ -79,7 +80,11 @@ fn describe<'a>(
             let links = iter::successors(step.link, |&link| path.links[link].outer);
             via.0 = step.link;
             via.1.clear();
-            via.1.extend(links.map(|link| waiter(selection, &path, path.links[link], &mut pools)));
+            via.1.extend(
+                links.map(|link| {
+                    waiter(selection, (&path, &processes), path.links[link], &mut pools)
+                }),
+            );
             via.1.reverse();
         }
         stacks.clear();
@@ -98,6 +103,9 @@ fn describe<'a>(
             subject: step.subject,
             time: piece.start..piece.end,
             task,
+            async_task: step
+                .async_id
+                .map(|id| async_task(selection, (&path, &processes), id, step.task)),
             state: ThreadState::Running,
             stacks: tally(&mut stacks),
             duty: step.duty.map(|request| path.requests.all[request].info.clone()),
@@ -151,7 +159,10 @@ fn tally(stacks: &mut [StackId]) -> Vec<(StackId, usize)> {
 
 fn blocked(fields: &ActivityFields) -> Blocked {
     match &fields.wait {
-        Some(wait) => Blocked::new(wait.state, wait.reason, wait.syscall.clone()),
+        Some(wait) => Blocked {
+            parked: wait.parked.clone(),
+            ..Blocked::new(wait.state, wait.reason, wait.syscall.clone())
+        },
         None => Blocked::new(State::Running, None, None),
     }
 }
@@ -162,9 +173,28 @@ fn woken<'a>(selection: &'a Selection, fields: &ActivityFields) -> Option<Woken<
     waker.or(wait.source.map(Woken::Source)).or(wait.unfinished.then_some(Woken::NotYet))
 }
 
+/// `processes` has each task's main thread, and `task` is a thread of the async task's process.
+fn async_task<'a>(
+    Selection { tasks, .. }: &'a Selection,
+    (path, processes): (&Path, &[usize]),
+    id: AsyncId,
+    task: usize,
+) -> AsyncTask<'a> {
+    let life = path.tasks.lives.get(id);
+    // Only goroutines and virtual threads have ids without having runs.
+    let is_java = || tasks.all()[task].comm.starts_with("ForkJoinPool");
+    let guess = || if is_java() { AsyncRuntime::Java } else { AsyncRuntime::Go };
+    AsyncTask {
+        id,
+        runtime: life.map_or_else(guess, |life| life.runtime),
+        name: life.and_then(|life| life.name.clone()),
+        process: &tasks.all()[processes[task]],
+    }
+}
+
 fn waiter<'a>(
     selection: &'a Selection,
-    path: &Path,
+    (path, processes): (&Path, &[usize]),
     link: Link,
     pools: &mut FullPools,
 ) -> Waiter<'a> {
@@ -180,6 +210,9 @@ fn waiter<'a>(
     let stack = fields.wait.as_ref().and_then(|wait| wait.stack);
     Waiter {
         task: &selection.tasks.all()[fields.task],
+        async_task: link
+            .async_id
+            .map(|id| async_task(selection, (path, processes), id, fields.task)),
         blocked: blocked(fields),
         stack,
         unanswered,

@@ -5,17 +5,26 @@ use bytemuck::Zeroable;
 use rustc_hash::FxHashMap;
 
 use super::activity::Activity;
+use super::async_tasks::{Sightings, Who};
 use super::path::{Part, Path, Piece, RunnableParts, Step};
 use super::requests::{Duty, Plan};
 use super::segment::Unknown;
+use super::wakers::MAX_WAITERS;
 use tracer_format::intervals::Intervals;
-use tracer_format::schema::{Nanos, ProcessId};
+use tracer_format::schema::{AsyncId, Nanos, ProcessId};
 
-/// The path's stay in one thread. Following a waker pushes a visit, and returning to the waiter
+/// The path passes through at most this many async tasks at one instant.
+const MAX_TASKS_AT_ONCE: usize = 4096;
+
+/// The path's stay in one thread or async task. Following a waker pushes a visit, and returning to the waiter
 /// pops it.
 #[derive(Clone, Copy)]
 pub struct Visit {
+    /// For an async task, this is the thread that last carried it or another of its process.
     pub task: usize,
+    pub async_id: Option<AsyncId>,
+    /// The bytes that the async task reads next are known to have come.
+    pub has_input: bool,
     /// The path leaves this thread when it has moved back to this time.
     pub floor: Nanos,
     /// The waiter that led here, as an index into [`Path::links`].
@@ -49,12 +58,16 @@ pub struct Ancestor {
     pub index: usize,
     /// The time at which its wait began.
     pub wait_start: Nanos,
+    /// That wait is an async task's, so its thread means nothing.
+    pub is_task: bool,
 }
 
 impl Visit {
     pub fn new(task: usize, floor: Nanos) -> Self {
         Self {
             task,
+            async_id: None,
+            has_input: false,
             floor,
             link: None,
             entered: None,
@@ -78,6 +91,9 @@ pub struct Walk {
     pub only_children: FxHashMap<ProcessId, Option<usize>>,
     /// The plans of the requests that the path has entered.
     pub plans: FxHashMap<usize, Plan>,
+    /// The plan of the subject, if that is an async task without runs or waits.
+    pub own_plan: Option<Plan>,
+    pub sightings: Sightings,
     pub subject: usize,
     pub visits: Vec<Visit>,
     /// The time that the walk has moved back to.
@@ -97,6 +113,45 @@ impl Walk {
 
     pub fn thread_of(&self, task: usize) -> usize {
         self.path.history.lifetimes.threads[task]
+    }
+
+    pub fn who(&self, visit: &Visit) -> Who {
+        visit.async_id.map_or_else(|| Who::Thread(self.thread_of(visit.task)), Who::Task)
+    }
+
+    /// Returns the latest visit, which exists during every step.
+    pub fn top(&mut self) -> &mut Visit {
+        let last = self.visits.len() - 1;
+        &mut self.visits[last]
+    }
+
+    /// Notes which task has the request or the async task of the latest visit.
+    pub fn move_to(&mut self, task: usize) {
+        self.top().task = task;
+    }
+
+    /// Returns whether the path has gone through more wakers than there are, and so in a circle.
+    pub fn is_exhausted(&self) -> bool {
+        // A thread can be visited for a request, for its queue, and as a waker.
+        let visits_each = if self.path.requests.is_empty() { 1 } else { 3 };
+        let (threads, tasks) = (self.path.history.seen.len(), self.path.tasks.lives.len());
+        self.visits.len() > visits_each * (threads + tasks)
+            || self.followed > visits_each * (threads + tasks.min(MAX_TASKS_AT_ONCE))
+    }
+
+    /// Returns whether the path can go to `who` without coming back to where it is at this instant.
+    pub fn is_new(&self, who: Who) -> bool {
+        let just_now = |visit: &&Visit| visit.entered.is_none_or(|entered| entered.at == self.now);
+        let reach = if who.task().is_some() { MAX_WAITERS } else { usize::MAX };
+        let visited = self.visits.iter().rev().take_while(just_now).take(reach);
+        !self.is_exhausted() && visited.chain(self.visits.last()).all(|it| self.who(it) != who)
+    }
+
+    /// Begins the visit `next`, to which no wakeup leads, while the one in `visit` is in `wait`.
+    pub fn enter(&mut self, visit: Visit, wait: &Activity, next: Visit) {
+        let link = Some(self.link(visit, wait, false));
+        let cause = Activity { woke: Nanos::MAX, since: Nanos::MAX, ..*wait };
+        self.visits.push(Visit { link, entered: Some(Entered { at: self.now, cause }), ..next });
     }
 
     /// Handles a visit whose thread has no run or wait just before now.
@@ -123,7 +178,9 @@ impl Walk {
     pub fn emit_for_waiter(&mut self, wait: Activity, visit: Visit, since: Nanos) -> Result<()> {
         let own = visit.link.map(|link| self.path.links[link]);
         let (link, duty) = own.map(|it| (it.outer, it.duty)).unwrap_or_default();
-        let waiter = Visit { task: self.path.history.fields_of(&wait).task, link, duty, ..visit };
+        let (task, async_id) =
+            (self.path.history.fields_of(&wait).task, own.and_then(|it| it.async_id));
+        let waiter = Visit { task, async_id, link, duty, ..visit };
         self.emit(waiter, Part::Blocked, since.max(wait.since), wait)
     }
 
@@ -135,8 +192,8 @@ impl Walk {
         since: Nanos,
         activity: Activity,
     ) -> Result<()> {
-        let Visit { task, link, duty, .. } = visit;
-        let step = Step { subject: self.subject, task, part, link, duty };
+        let Visit { task, async_id, link, duty, .. } = visit;
+        let step = Step { subject: self.subject, task, async_id, part, link, duty };
         let step = self.path.steps.insert_full(step).0;
         let (start, end) = (since.max(visit.floor), self.now);
         (self.now, self.followed) = (start, 0);

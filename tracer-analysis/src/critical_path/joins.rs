@@ -14,7 +14,7 @@ use tracer_format::schema::Nanos;
 /// Before Linux 6.16 a thread wakes its joiner first, and its exit is recorded a little later.
 pub const MAX_EXIT_DELAY: Nanos = 20_000_000;
 /// A thread that reports its result and then exits may take its lifetime divided by this to do so.
-const CLEANUP_DIVISOR: Nanos = 10;
+pub const CLEANUP_DIVISOR: Nanos = 10;
 
 #[derive(Clone, Default)]
 struct Thread {

@@ -7,7 +7,7 @@ use crate::{Grouping, Selection};
 use tracer_format::schema::{Exit, Fork, Nanos, ProcessId};
 
 /// The maximum number of creators that are searched for an ancestor.
-const MAX_GENERATIONS: usize = 32;
+pub const MAX_GENERATIONS: usize = 32;
 
 #[derive(Clone, Copy)]
 pub struct Creation {

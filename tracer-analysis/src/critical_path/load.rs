@@ -20,7 +20,7 @@ use tracer_format::sort::{Sorted, in_stored_order, sorted};
 
 /// Waits are read this far around the times in question, to learn which threads answer which, and
 /// how a retried wait ends.
-const MARGIN: Nanos = 1_000_000_000;
+pub const MARGIN: Nanos = 1_000_000_000;
 
 /// Reads the history of the given `times`, which are in order.
 pub fn load(selection: &Selection, sites: &Sites, times: &[Range<Nanos>]) -> Result<ThreadHistory> {

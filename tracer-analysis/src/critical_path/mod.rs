@@ -4,13 +4,15 @@
 //! waits into a `history`, `walk` goes back through that from waiter to waker, and `annotate` goes
 //! forwards along the result to add stacks and the holders of CPUs. Each reversal spills to a
 //! temporary file if it is long, so memory does not grow with the path. If the subject is a request,
-//! `requests` tells the walk which thread has it and what it waits for.
+//! `requests` tells the walk which thread has it and what it waits for. `async_tasks` leads it from
+//! a goroutine or the like to its thread, and back.
 //!
 //! The segments *tile* the subject's time: they cover it with no gap and no overlap. This module
 //! knows nothing of how a subject is chosen, or of how segments are summed and printed.
 
 mod activity;
 mod annotate;
+mod async_tasks;
 mod cursor;
 mod gil;
 mod gil_holders;
@@ -30,7 +32,7 @@ mod walk;
 use anyhow::Result;
 
 pub use self::requests::{Duty, FullPool, Hold, Queue, RequestInfo};
-pub use self::segment::{CpuHolder, Segment, ThreadState, Unknown, Waiter, Woken};
+pub use self::segment::{AsyncTask, CpuHolder, Segment, ThreadState, Unknown, Waiter, Woken};
 use crate::Selection;
 use crate::retries::Sites;
 use crate::subject::Subject;

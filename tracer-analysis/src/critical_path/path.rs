@@ -7,11 +7,12 @@ use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
 
 use super::activity::Activity;
+use super::async_tasks::TaskHistory;
 use super::history::ThreadHistory;
 use super::requests::{Duty, NearRequests};
 use super::segment::Unknown;
 use super::spill::SpillStack;
-use tracer_format::schema::Nanos;
+use tracer_format::schema::{AsyncId, Nanos};
 
 /// A thread that is blocked while the path is in another thread. Links form chains of waiters.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -20,6 +21,7 @@ pub struct Link {
     pub outer: Option<usize>,
     /// The wait, as an index into [`ThreadHistory::fields`].
     pub fields: usize,
+    pub async_id: Option<AsyncId>,
     /// No wakeup shows which thread it waited for, but it had just sent the next one a request.
     pub unanswered: bool,
     pub duty: Duty<usize>,
@@ -40,6 +42,7 @@ pub enum Part {
 pub struct Step {
     pub subject: usize,
     pub task: usize,
+    pub async_id: Option<AsyncId>,
     pub part: Part,
     /// The innermost waiter, as an index into [`Path::links`].
     pub link: Option<usize>,
@@ -59,6 +62,7 @@ pub struct Piece {
 
 pub struct Path {
     pub history: ThreadHistory,
+    pub tasks: TaskHistory,
     pub requests: NearRequests,
     pub links: IndexSet<Link, FxBuildHasher>,
     pub steps: IndexSet<Step, FxBuildHasher>,

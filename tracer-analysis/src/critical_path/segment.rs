@@ -6,20 +6,33 @@ use std::sync::Arc;
 use super::requests::{Duty, FullPool, RequestInfo};
 use crate::blocked::Blocked;
 use crate::{Quota, Task};
-use tracer_format::schema::{Nanos, StackId, WakeSource};
+use tracer_format::schema::{AsyncId, AsyncRuntime, Name, Nanos, StackId, WakeSource};
 
-/// An interval of the path, in which one thread was in one state.
+/// An interval of the path, in which one thread or async task was in one state.
 pub struct Segment<'a> {
     /// The index of the subject whose path this is.
     pub subject: usize,
     pub time: Range<Nanos>,
+    /// For an async task this is its carrier, or while it has none another thread of its process.
     pub task: &'a Task,
+    pub async_task: Option<AsyncTask<'a>>,
     pub state: ThreadState<'a>,
     /// The stacks of the thread, each with how often it was seen. The commonest comes first.
     pub stacks: Vec<(StackId, usize)>,
     pub duty: Duty<RequestInfo>,
     /// The threads that wait meanwhile: each for the next, and the last for `task`.
     pub via: Vec<Waiter<'a>>,
+}
+
+/// A goroutine or the like.
+#[derive(Clone)]
+pub struct AsyncTask<'a> {
+    pub id: AsyncId,
+    pub runtime: AsyncRuntime,
+    /// The function with which it began.
+    pub name: Option<Name>,
+    /// The main thread of its process.
+    pub process: &'a Task,
 }
 
 #[derive(Clone)]
@@ -30,9 +43,18 @@ pub enum ThreadState<'a> {
     /// A CPU quota throttled the thread. The quota is known if only one of those that apply to the
     /// thread was reached.
     Throttled(Option<Quota>),
-    /// The thread was blocked. The second value is what ended the wait.
+    /// The thread was blocked, or the async task had none. The second value is what ended the wait.
     Blocked(Blocked, Option<Woken<'a>>),
     Unknown(Unknown),
+}
+
+impl ThreadState<'_> {
+    pub fn blocked(&self) -> Option<&Blocked> {
+        match self {
+            Self::Blocked(blocked, _) => Some(blocked),
+            _ => None,
+        }
+    }
 }
 
 /// The occupant of the CPU for which a thread was queued.
@@ -68,6 +90,7 @@ pub enum Unknown {
 /// A thread that is blocked, or whose request is held up, while the path is elsewhere.
 pub struct Waiter<'a> {
     pub task: &'a Task,
+    pub async_task: Option<AsyncTask<'a>>,
     pub blocked: Blocked,
     pub stack: Option<StackId>,
     /// No wakeup shows which thread it waited for, but it had just sent the next one a request.

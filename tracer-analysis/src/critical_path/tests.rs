@@ -23,27 +23,20 @@ fn path(mut rows: Rows, time: Range<Nanos>) -> Vec<(Range<Nanos>, i32, String)> 
     let selection = Selection::new(trace, window, Filter::default()).unwrap();
     let mut found = Vec::new();
     let sites = Sites::read(&selection.trace).unwrap();
-    critical_path(
-        &selection,
-        &sites,
-        &[Subject { time: time.clone(), task: 0, call: None, request: None }],
-        |segment| {
-            let state = match &segment.state {
-                ThreadState::Running => "running".into(),
-                ThreadState::Queued(CpuHolder::Task(task)) => {
-                    format!("behind {}", task.tid.unwrap())
-                }
-                ThreadState::Queued(_) => "behind ?".into(),
-                ThreadState::Throttled(_) => "throttled".into(),
-                ThreadState::Blocked(blocked, _) => {
-                    blocked.reason.map_or("?", |it| it.as_str()).into()
-                }
-                ThreadState::Unknown(why) => format!("{why:?}"),
-            };
-            found.push((segment.time.clone(), segment.task.tid.unwrap(), state));
-            Ok(())
-        },
-    )
+    critical_path(&selection, &sites, &[Subject::of_task(0, time.clone())], |segment| {
+        let state = match &segment.state {
+            ThreadState::Running => "running".into(),
+            ThreadState::Queued(CpuHolder::Task(task)) => {
+                format!("behind {}", task.tid.unwrap())
+            }
+            ThreadState::Queued(_) => "behind ?".into(),
+            ThreadState::Throttled(_) => "throttled".into(),
+            ThreadState::Blocked(blocked, _) => blocked.reason.map_or("?", |it| it.as_str()).into(),
+            ThreadState::Unknown(why) => format!("{why:?}"),
+        };
+        found.push((segment.time.clone(), segment.task.tid.unwrap(), state));
+        Ok(())
+    })
     .unwrap();
     let end = found.iter().try_fold(time.start, |at, (next, ..)| {
         (next.start == at && next.end > at).then_some(next.end)
@@ -115,18 +108,13 @@ fn a_chain_of_any_length_is_followed_to_its_end_and_its_segments_stay_small() {
     let selection = Selection::new(trace, window, Filter::default()).unwrap();
     let mut path = Vec::new();
     let sites = Sites::read(&selection.trace).unwrap();
-    critical_path(
-        &selection,
-        &sites,
-        &[Subject { time: 0..end, task: 0, call: None, request: None }],
-        |segment| {
-            let id = segment.task.task_id.0;
-            let expected = (1..id).filter(|&it| it < wakers::MAX_WAITERS as i64 || it == id - 1);
-            assert!(segment.via.iter().map(|waiter| waiter.task.task_id.0).eq(expected));
-            path.push(id);
-            Ok(())
-        },
-    )
+    critical_path(&selection, &sites, &[Subject::of_task(0, 0..end)], |segment| {
+        let id = segment.task.task_id.0;
+        let expected = (1..id).filter(|&it| it < wakers::MAX_WAITERS as i64 || it == id - 1);
+        assert!(segment.via.iter().map(|waiter| waiter.task.task_id.0).eq(expected));
+        path.push(id);
+        Ok(())
+    })
     .unwrap();
     assert!(path.into_iter().eq((1..=last).rev()));
 }

@@ -3,10 +3,11 @@
 use anyhow::Result;
 
 use super::activity::{Activity, Join};
+use super::async_tasks::Who;
 use super::cursor::{Ancestor, Entered, Visit, Walk};
 use super::path::{Link, Part};
 use crate::blocked::is_multiplexer;
-use tracer_format::schema::{Nanos, WaitReason};
+use tracer_format::schema::{AsyncId, Nanos, WaitReason};
 
 /// In a lock convoy nearly every chain of waiters is new. Past this many links, a chain keeps only
 /// its two ends.
@@ -59,11 +60,23 @@ impl Walk {
         if let Some(top) = self.visits.last_mut() {
             (top.forked, top.timer) = (false, (in_loop && timed_out).then_some(activity.fields));
         }
-        match peer.filter(|&peer| self.should_follow(peer, reason)) {
-            Some(peer) if !must_not_be_waiting || self.is_not_waiting(peer) => {
-                self.follow(visit, activity, peer)
+        let Some(peer) = peer else { return self.emit(visit, Part::Blocked, since, activity) };
+        // What a waker's thread did before it took up its async task was for other tasks.
+        let (own, thread) = (Who::Thread(self.thread_of(visit.task)), self.thread_of(peer));
+        let who = match Some(peer) == waker {
+            true => self.path.tasks.waker(own, (thread, activity.woke), self.now)?,
+            false => Some(Who::Thread(thread)),
+        };
+        let may_follow = |&who: &Who| match who {
+            Who::Task(_) => self.is_new(who),
+            Who::Thread(_) => {
+                self.should_follow(peer, reason)
+                    && (!must_not_be_waiting || self.is_not_waiting(peer))
             }
-            _ => self.emit(visit, Part::Blocked, since, activity),
+        };
+        match who.filter(may_follow) {
+            Some(who) => self.follow(visit, activity, peer, who.task()),
+            None => self.emit(visit, Part::Blocked, since, activity),
         }
     }
 
@@ -91,8 +104,6 @@ impl Walk {
     /// Returns whether following `waker` can explain the wait, and cannot lead in a circle.
     pub fn should_follow(&self, waker: usize, reason: Option<WaitReason>) -> bool {
         let thread = self.thread_of(waker);
-        let just_now = |visit: &&Visit| visit.entered.is_none_or(|entered| entered.at == self.now);
-        let mut visited = self.visits.iter().rev().take_while(just_now);
         // These reasons say more than a waker that has no runs or waits.
         let is_self_explanatory =
             matches!(reason, Some(WaitReason::Disk | WaitReason::PageFault | WaitReason::Sleep));
@@ -102,21 +113,21 @@ impl Walk {
                 && self.visits.iter().rev().take(MAX_WAITERS).any(|visit| {
                     lifetimes.child_toward(self.thread_of(visit.task), thread).is_some()
                 });
-        // A thread can be visited for a request, for its queue, and as a waker.
-        let visits_each = if self.path.requests.is_empty() { 1 } else { 3 };
         (self.path.history.seen[thread] || !is_self_explanatory)
             && !is_future_descendant
-            && self.visits.len().max(self.followed) <= visits_each * self.path.history.seen.len()
-            && self.visits.last().is_none_or(|own| self.thread_of(own.task) != thread)
-            && visited.all(|visit| self.thread_of(visit.task) != thread)
+            && self.is_new(Who::Thread(thread))
     }
 
-    /// Moves the path from the waiter in `visit` to its `waker`.
-    fn follow(&mut self, visit: Visit, wait: Activity, waker: usize) -> Result<()> {
-        let is_resumed = |Ancestor { index, wait_start }| {
-            self.now <= wait_start
-                && self.thread_of(self.visits[index].task) == self.thread_of(waker)
-        };
+    /// Moves the path from the waiter in `visit` to its `waker`, or to the async task that this carried.
+    fn follow(
+        &mut self,
+        visit: Visit,
+        wait: Activity,
+        waker: usize,
+        async_id: Option<AsyncId>,
+    ) -> Result<()> {
+        let next = Visit { async_id, ..Visit::new(waker, visit.floor) };
+        let is_resumed = |it: Ancestor| self.now <= it.wait_start && self.is_back_at(it, &next);
         if visit.ancestor.is_some_and(is_resumed) {
             self.visits.pop();
             return Ok(());
@@ -133,11 +144,24 @@ impl Walk {
                 at: self.now,
                 cause: if is_inferred { Activity { woke: Nanos::MAX, ..wait } } else { wait },
             }),
-            ancestor: returns
-                .then_some(Ancestor { index: self.visits.len() - 1, wait_start: wait.ts }),
-            ..Visit::new(waker, floor)
+            ancestor: returns.then_some(Ancestor {
+                index: self.visits.len() - 1,
+                wait_start: wait.ts,
+                is_task: false,
+            }),
+            floor,
+            ..next
         });
         Ok(())
+    }
+
+    /// Returns whether a visit is in the thread or the async task of its ancestor.
+    pub fn is_back_at(&self, ancestor: Ancestor, visit: &Visit) -> bool {
+        let earlier = &self.visits[ancestor.index];
+        match visit.async_id {
+            Some(id) => earlier.async_id == Some(id),
+            None => !ancestor.is_task && self.thread_of(earlier.task) == self.thread_of(visit.task),
+        }
     }
 
     /// Adds the waiter in `visit` to its chain of waiters, and returns the index of that link.
@@ -146,10 +170,9 @@ impl Walk {
         // The visit at each depth has a chain of as many waiters.
         let kept = if self.path.links.len() < MAX_LINKS { MAX_WAITERS - 1 } else { 1 };
         let outer = self.visits.get(kept).map_or(visit.link, |visit| visit.link);
-        self.path
-            .links
-            .insert_full(Link { outer, fields: wait.fields as usize, unanswered, duty: visit.duty })
-            .0
+        let Visit { async_id, duty, .. } = visit;
+        let fields = wait.fields as usize;
+        self.path.links.insert_full(Link { outer, fields, async_id, unanswered, duty }).0
     }
 
     /// Returns since when the waiter had been waiting for this waker.

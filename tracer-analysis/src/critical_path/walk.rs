@@ -11,6 +11,7 @@ use indexmap::IndexSet;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::activity::Activity;
+use super::async_tasks::{Sightings, load_tasks};
 use super::cursor::{Entered, Visit, Walk};
 use super::history::ThreadHistory;
 use super::lifetimes::only_children;
@@ -23,7 +24,7 @@ use crate::Selection;
 use crate::retries::Sites;
 use crate::subject::Subject;
 use tracer_format::intervals::Intervals;
-use tracer_format::schema::{Nanos, State};
+use tracer_format::schema::{AsyncId, Nanos, State};
 use tracer_format::store::TraceState;
 
 /// Finds the paths of the `subjects`, which must be in order and must not overlap.
@@ -32,6 +33,7 @@ pub fn walk(selection: &Selection, sites: &Sites, subjects: &[Subject]) -> Resul
     let mut history = load(selection, sites, &times)?;
     let path = Path {
         requests: NearRequests::read(selection, sites, subjects, &mut history.fields)?,
+        tasks: load_tasks(selection, sites, &times, &mut history.fields)?,
         history,
         links: IndexSet::default(),
         steps: IndexSet::default(),
@@ -42,6 +44,12 @@ pub fn walk(selection: &Selection, sites: &Sites, subjects: &[Subject]) -> Resul
     let in_scope = in_scope(selection, &path.history);
     let processes = selection.tasks.all().iter().map(|task| task.process_id).collect();
     let only_children = only_children(selection, &path.history.lifetimes);
+    let is_unfollowed = |id: &AsyncId| !path.tasks.follows(*id);
+    let mut unfollowed = path.requests.unfollowed(&path.tasks);
+    unfollowed.extend(subjects.iter().filter_map(|it| it.async_id).filter(is_unfollowed));
+    let threads = &path.history.lifetimes.threads;
+    let sightings =
+        Sightings::read(selection, subjects, threads, &unfollowed, path.requests.sightings())?;
     let mut walk = Walk {
         path,
         gaps,
@@ -49,6 +57,8 @@ pub fn walk(selection: &Selection, sites: &Sites, subjects: &[Subject]) -> Resul
         processes,
         only_children,
         plans: FxHashMap::default(),
+        own_plan: None,
+        sightings,
         subject: 0,
         visits: Vec::new(),
         now: 0,
@@ -59,9 +69,13 @@ pub fn walk(selection: &Selection, sites: &Sites, subjects: &[Subject]) -> Resul
         let floor = subject.time.start;
         let request =
             subject.request.as_ref().and_then(|it| walk.path.requests.index(it.request_id));
-        let visit = Visit { request, ..Visit::new(task, floor) };
+        let async_id = subject.async_id;
+        walk.own_plan = async_id
+            .filter(|id| unfollowed.contains(id))
+            .map(|id| walk.path.requests.plan_for_task(id, subject.time.clone(), &walk.sightings));
+        let visit = Visit { request, async_id, ..Visit::new(task, floor) };
         (walk.subject, walk.now, walk.visits) = (index, subject.time.end, vec![visit]);
-        if subject.call.as_ref().is_some_and(|call| !call.own_thread) {
+        if async_id.is_none() && subject.call.as_ref().is_some_and(|call| !call.own_thread) {
             walk.emit(visit, Part::Unknown(Unknown::NoThread), floor, Activity::zeroed())?;
         }
         while let Some(&visit) = walk.visits.last() {
@@ -96,21 +110,25 @@ fn gaps(selection: &Selection) -> Result<Intervals> {
 }
 
 impl Walk {
-    /// Moves time back, or moves to a thread that has not been visited at this instant. So the walk
+    /// Moves time back, or moves to a thread or a task that has not been visited at this instant. So the walk
     /// always ends.
     fn step(&mut self, visit: Visit) -> Result<()> {
         let thread = self.thread_of(visit.task);
         let now = self.now;
-        if visit
-            .ancestor
-            .is_some_and(|ancestor| self.thread_of(self.visits[ancestor.index].task) == thread)
-        {
+        if visit.ancestor.is_some_and(|ancestor| self.is_back_at(ancestor, &visit)) {
             let forked = self.visits.pop().is_some_and(|visit| visit.forked);
             self.visits.last_mut().into_iter().for_each(|creator| creator.forked = forked);
             return Ok(());
         }
+        if let Some(id) = visit.async_id.filter(|_| visit.request.is_none()) {
+            if let Some(plan) = self.own_plan.as_ref().filter(|_| !self.path.tasks.follows(id)) {
+                return self.step_in_phase(visit, plan.before(now));
+            }
+            let (duty, since) = self.path.requests.duty_of_task(id, now);
+            return self.step_task(Visit { duty, floor: visit.floor.max(since), ..visit }, id);
+        }
         let creation = self.path.history.lifetimes.creation(thread);
-        if let Some(creation) = creation.filter(|creation| creation.ts >= now) {
+        if let Some(creation) = creation.filter(|it| it.ts >= now && visit.async_id.is_none()) {
             self.visits.pop();
             let task = creation.creator;
             self.visits.push(Visit { task, entered: None, forked: true, timer: None, ..visit });

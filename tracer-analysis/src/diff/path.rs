@@ -34,6 +34,7 @@ impl PathTimes {
                 ThreadState::Running => RUNNING,
                 ThreadState::Queued(_) => RUNQ,
                 ThreadState::Throttled(_) => THROTTLED,
+                ThreadState::Blocked(blocked, _) if blocked.is_ready() => RUNQ,
                 ThreadState::Blocked(blocked, _) if blocked.stopped => STOPPED,
                 ThreadState::Blocked(blocked, _) => {
                     blocked.reason.map_or("other", |it| it.as_str())

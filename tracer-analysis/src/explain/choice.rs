@@ -56,6 +56,7 @@ pub fn choose<'a>(
         }
         Question::Call(id) => return Ok((Subject::call(selection, id)?, Choice::Given)),
         Question::Thread { tid, at } => (Some(tid), at),
+        Question::AsyncTask { at, .. } => (None, at),
         Question::At(at) => (None, Some(at)),
         Question::Anything => (None, None),
     };
@@ -67,6 +68,10 @@ pub fn choose<'a>(
     if let Some(tid) = tid {
         return Ok((Subject::thread(selection, tid, time)?, Choice::Given));
     }
+    if let Question::AsyncTask { id, .. } = *question {
+        ensure!(!selection.lacks(Class::Async), NoSubject::NoRows(Class::Async));
+        return Ok((Subject::async_task(selection, id, time)?, Choice::Given));
+    }
     let is_bare = at.is_none() && selection.filter.is_empty();
     if is_bare {
         if let Some(incident) = &selection.trace.manifest().role.incident {
@@ -75,7 +80,7 @@ pub fn choose<'a>(
                 return Ok((trigger, Choice::Given));
             }
         } else if let Some(command) = Subject::command(selection)? {
-            return Ok((command, Choice::Command));
+            return Ok((command.in_main_goroutine(selection)?, Choice::Command));
         }
     }
 

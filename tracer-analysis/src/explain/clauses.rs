@@ -1,9 +1,10 @@
 //! Decides what is said of one cause: which of its threads are named, and with what detail.
 
-use rustc_hash::FxHashSet;
+use rustc_hash::FxHashMap;
 
 use super::commands::Command;
 use super::line::{Line, Role, sum_by_key};
+use super::line_tasks::noun;
 use super::runtime_code::RuntimeCode;
 use super::tree::PathTree;
 use crate::critical_path::{ThreadState, Woken};
@@ -62,14 +63,16 @@ pub struct StateShare {
 pub enum Awaited {
     Nobody,
     One(Peer),
-    /// This many threads, in turn.
-    Several(usize, Relation),
+    /// This many threads or async tasks, in turn, with the word for one of them.
+    Several(usize, &'static str, Relation),
 }
 
 /// A thread that another waited for.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Peer {
     pub thread: String,
+    /// It is several async tasks.
+    pub is_plural: bool,
     /// The title or command line of its process, where that adds something.
     pub command: Option<Command>,
     pub relation: Relation,
@@ -83,6 +86,8 @@ pub enum Relation {
     Unanswered,
     /// It served a request that the waiter's label names.
     Server,
+    /// It had the runtime's thread for which the waiter was queued.
+    Holder,
 }
 
 /// The code in which a line spent most of its time.
@@ -96,6 +101,8 @@ pub enum Code {
     PausedIn(RuntimeCode),
     /// The place at which the thread was blocked.
     Place(Name),
+    /// The function in which an async task parked.
+    ParkedIn(Name),
     /// The running code has no names. `is_cause` is set if the chain ends there.
     Unnamed { file: Option<Name>, is_cause: bool },
 }
@@ -140,7 +147,8 @@ fn actor(tree: &PathTree, (waiter, line): (usize, usize), skipped: usize, is_alo
     if skipped > 0 {
         peer.relation = if above.unanswered { Relation::Unanswered } else { Relation::Waker };
     } else if above.requests.duty.queue().is_some() {
-        let is_named = above.depth > 0 && above.task.thread_id == own.task.thread_id;
+        let is_named =
+            above.depth > 0 && own.tasks.is_none() && above.task.thread_id == own.task.thread_id;
         return Actor::Taker((!is_named).then_some(peer.thread));
     } else if is_alone && own.requests.duty.queue().is_some() {
         return Actor::Request(peer);
@@ -156,7 +164,9 @@ fn named_links(tree: &PathTree, chain: &[usize]) -> Vec<usize> {
         let own = line(at);
         let place = |line: &Line| line.place.as_ref().map(|it| it.0.clone());
         let is_plain = |line: &Line| line.requests.duty.hold.is_none();
-        is_plain(above)
+        // Each wait of a task says something, unless the one above it is the same.
+        (own.tasks.is_none() || own.role.blocked() == above.role.blocked())
+            && is_plain(above)
             && is_plain(own)
             && (above.task.process_id == own.task.process_id
                 || (above.task.comm == own.task.comm
@@ -226,9 +236,12 @@ fn peer(tree: &PathTree, waiter: usize, line: usize) -> Peer {
         (command.is_title || is_last_process)
             && process(line) != process(waiter)
             && relation != Relation::Server
+            && tree.lines[line].tasks.is_none()
     };
     Peer {
         thread: tree.thread_label(&tree.lines[line]),
+        is_plural: !tree.is_contrast
+            && tree.lines[line].tasks.as_ref().is_some_and(|it| it.one.is_none()),
         command: tree.commands[line].clone().filter(is_telling),
         relation,
     }
@@ -237,22 +250,29 @@ fn peer(tree: &PathTree, waiter: usize, line: usize) -> Peer {
 fn relation(waiter: &Line) -> Relation {
     match waiter.requests.duty.awaited() {
         Some(_) => Relation::Server,
+        None if waiter.is_ready() => Relation::Holder,
         None if waiter.unanswered => Relation::Unanswered,
         None => Relation::Waker,
     }
 }
 
 fn awaited(tree: &PathTree, line: usize) -> Awaited {
-    let mut threads =
-        tree.children(line).iter().map(|&child| tree.thread_label(&tree.lines[child]));
-    let duty = &tree.lines[line].requests.duty;
-    let relation = if duty.awaited().is_some() { Relation::Server } else { Relation::Waker };
-    match (threads.clone().collect::<FxHashSet<_>>().len(), threads.next()) {
-        (_, None) => Awaited::Nobody,
-        _ if duty.queue().is_some() => Awaited::Nobody,
-        (1, Some(thread)) => Awaited::One(Peer { thread, command: None, relation }),
-        (several, _) => Awaited::Several(several, relation),
+    let (own, children) = (&tree.lines[line], tree.children(line));
+    let Some(&first) = children.first().filter(|_| own.requests.duty.queue().is_none()) else {
+        return Awaited::Nobody;
+    };
+    let relation = Some(relation(own)).filter(|&it| it != Relation::Unanswered);
+    let relation = relation.unwrap_or(Relation::Waker);
+    let count =
+        |it: &Line| it.tasks.as_ref().filter(|it| it.one.is_none()).map_or(1, |it| it.count);
+    let counts =
+        children.iter().map(|&it| &tree.lines[it]).map(|it| (tree.thread_label(it), count(it)));
+    let counts = FxHashMap::from_iter(counts);
+    if counts.len() == 1 {
+        return Awaited::One(Peer { command: None, relation, ..peer(tree, line, first) });
     }
+    let noun = tree.lines[first].tasks.as_ref().map_or("thread", |it| noun(it.runtime));
+    Awaited::Several(counts.values().sum(), noun, relation)
 }
 
 /// Returns the code that has at least half of the line. Only the cause itself gets a place.
@@ -274,6 +294,11 @@ fn code(line: &Line, is_cause: bool) -> Option<Code> {
             if is_cause && !blocked.stopped && line.function.is_some() =>
         {
             most(&line.place).map(Code::Place)
+        }
+        Role::Waits(_) if !line.is_ready() => {
+            // The label of any task but the subject has its name already.
+            let name = line.tasks.as_ref()?.name.as_ref().filter(|_| line.depth > 0);
+            most(&line.function).filter(|it| Some(it) != name).map(Code::ParkedIn)
         }
         _ => None,
     }

@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use indexmap::IndexMap;
 
 use super::clauses::{Clause, DOMINANT_SHARE, clauses};
+use super::collection::CollectionTime;
 use super::line::{Line, Role, sum_by_key};
 use super::queues::{
     PoolFinding, full_pools, is_behind_many, is_hindered, is_overloaded, time_in_socket,
@@ -19,6 +20,8 @@ use tracer_format::schema::{Name, Nanos, WakeSource};
 const NOTABLE_SHARE: f64 = 20.0;
 /// The percentage of the path that a total or an unknown time needs to be mentioned.
 const MIN_SHARE: f64 = 5.0;
+/// The percentage of the path that garbage collection needs to be mentioned.
+const MIN_COLLECTION_SHARE: f64 = 10.0;
 const MAX_CAUSES: usize = 3;
 const MAX_TOTALS: usize = 4;
 
@@ -28,6 +31,7 @@ pub struct Headline {
     pub causes: Vec<Cause>,
     /// The time that a request spent in its socket's queue, if that is too short to be a cause.
     pub in_socket: Option<Nanos>,
+    pub collection: Option<CollectionTime>,
     pub full_pools: Vec<PoolFinding>,
     /// The time that is only inferred to be the request's, if it is notable, and its greatest line.
     pub inferred: Option<(Nanos, usize)>,
@@ -112,6 +116,8 @@ impl Headline {
             causes: candidates.iter().map(cause).collect(),
             in_socket: Some(time_in_socket(tree))
                 .filter(|&it| (1.0..NOTABLE_SHARE).contains(&tree.share(it))),
+            collection: Some(CollectionTime::of(tree))
+                .filter(|it| !is_mostly_unknown && tree.share(it.total()) >= MIN_COLLECTION_SHARE),
             full_pools: full_pools(tree, NOTABLE_SHARE),
             inferred: inferred(tree).filter(|&(time, _)| tree.share(time) >= NOTABLE_SHARE),
             unseen_server: unseen_server(tree),

@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::line_requests::LineRequests;
+use super::line_tasks::LineTasks;
 use super::runtime_code::RuntimeCode;
 use crate::blocked::Blocked;
 use crate::critical_path::{CpuHolder, ThreadState, Unknown, Woken};
 use crate::{Primitive, Task};
-use tracer_format::schema::{Name, Nanos, WaitReason, WakeSource};
+use tracer_format::schema::{Name, Nanos, ParkReason, WaitReason, WakeSource};
 
 /// The functions in which PostgreSQL and MySQL wait for a lock on a row or a table.
 const DATABASE_LOCKS: &[&str] = &["ProcSleep", "WaitOnLock", "lock_wait", "MDL_wait"];
@@ -22,10 +23,21 @@ pub enum Role<'a> {
     Does(ThreadState<'a>),
 }
 
+impl Role<'_> {
+    pub fn blocked(&self) -> Option<&Blocked> {
+        match self {
+            Self::Waits(blocked) => Some(blocked),
+            Self::Does(state) => state.blocked(),
+        }
+    }
+}
+
 #[derive(Clone)]
 pub struct Line<'a> {
     pub depth: usize,
     pub task: &'a Task,
+    /// The async tasks that the line is about, in place of that thread.
+    pub tasks: Option<LineTasks<'a>>,
     pub role: Role<'a>,
     /// The number of threads that this one was queued behind. `role` names the one that delayed it
     /// longest.
@@ -41,6 +53,8 @@ pub struct Line<'a> {
     /// The commonest place in that function, with its share of the line.
     pub place: Option<(Name, f64)>,
     pub primitive: Option<Primitive>,
+    /// The share of the line that is in a garbage collector.
+    pub collecting: f64,
     pub runtime_code: Option<RuntimeCode>,
     /// The file that has most of the code without names, and the share of the line in all such
     /// code.
@@ -60,6 +74,20 @@ impl Line<'_> {
             && self.primitive == Some(Primitive::Collection)
     }
 
+    pub(super) fn park_reason(&self) -> Option<ParkReason> {
+        self.role.blocked()?.park_reason()
+    }
+
+    /// Returns whether the line is an async task in its runtime's queue.
+    pub(super) fn is_ready(&self) -> bool {
+        self.role.blocked().is_some_and(Blocked::is_ready)
+    }
+
+    /// Names the thread or the async tasks.
+    pub(super) fn actor_label(&self, with_id: bool) -> String {
+        self.tasks.as_ref().map_or_else(|| thread_label(self.task, with_id), |it| it.label(with_id))
+    }
+
     /// Names the thread's state, in words that follow "was". `with_id` adds the ids of the threads
     /// that it mentions.
     pub fn label(&self, with_id: bool) -> String {
@@ -73,6 +101,8 @@ impl Line<'_> {
             && place.is_some_and(|(place, _)| DATABASE_LOCKS.iter().any(|it| place.contains(it)));
         if is_lock && !blocked.stopped {
             "waiting on a lock".into()
+        } else if !blocked.stopped && self.tasks.as_ref().is_some_and(|it| it.hold_threads) {
+            format!("blocking the runtime's thread, {}", blocked.label(self.primitive))
         } else {
             blocked.label(self.primitive)
         }
@@ -110,6 +140,9 @@ impl Line<'_> {
                     (_, Some(Woken::Task(task))) if blocked.stopped => {
                         &format!(" until {} let it go on", thread_label(task, with_id))
                     }
+                    _ if matches!(self.park_reason(), Some(ParkReason::Sleep | ParkReason::Gc)) => {
+                        ""
+                    }
                     (Some(WaitReason::Sleep), Some(Woken::Source(WakeSource::Timer))) => "",
                     (_, Some(Woken::Source(WakeSource::Timer)))
                         if self.primitive == Some(Primitive::Sleep) =>
@@ -143,7 +176,12 @@ impl Line<'_> {
                 format!("queued behind {}", task.container_label().unwrap_or(&task.comm))
             }
             Role::Does(ThreadState::Running) if !self.requests.duty.inferred => {
-                format!("running {}", self.task.label_without_ids())
+                match self.tasks.as_ref().map(|it| it.name.as_ref().ok_or(it.process)) {
+                    _ if self.tasks.is_some() && self.is_collecting() => self.label(false),
+                    Some(Ok(name)) => format!("running {name}"),
+                    Some(Err(process)) => format!("running {}", process.label_without_ids()),
+                    None => format!("running {}", self.task.label_without_ids()),
+                }
             }
             _ => self.label(false),
         }

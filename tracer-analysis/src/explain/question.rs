@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::Moment;
-use tracer_format::schema::{CallId, Class, Name, Nanos, RequestId};
+use tracer_format::schema::{AsyncId, CallId, Class, Name, Nanos, RequestId};
 
 #[derive(Clone)]
 pub enum Question {
@@ -15,6 +15,11 @@ pub enum Question {
     /// Asks about a thread, around a time or else throughout the window.
     Thread {
         tid: i32,
+        at: Option<At>,
+    },
+    /// Asks the same about an async task. The id may be only its runtime's own number.
+    AsyncTask {
+        id: AsyncId,
         at: Option<At>,
     },
     Call(CallId),

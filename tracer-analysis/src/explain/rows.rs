@@ -6,8 +6,10 @@ use serde::ser::{Error, SerializeSeq};
 use serde::{Serialize, Serializer};
 
 use super::line::{Line, Role};
+use crate::blocked::Blocked;
 use crate::critical_path::{
-    CpuHolder, Duty, Hold, RequestInfo, Segment, ThreadState, Unknown, Waiter, Woken, critical_path,
+    AsyncTask, CpuHolder, Duty, Hold, RequestInfo, Segment, ThreadState, Unknown, Waiter, Woken,
+    critical_path,
 };
 use crate::stack_index::StackIndex;
 use crate::subject::Subject;
@@ -41,6 +43,9 @@ pub struct SegmentRow<'a> {
     pub queue: Option<&'static str>,
     /// Only the order of reads and writes ties the segment to the subject.
     pub inferred: bool,
+    /// The goroutine or the like that `state` and `reason` describe.
+    pub async_id: Option<i64>,
+    pub culprit_async_id: Option<i64>,
 }
 
 #[derive(Serialize)]
@@ -63,6 +68,7 @@ pub struct WaiterRow<'a> {
     /// The number of workers, if the request is queued because all of them are busy.
     pub workers: Option<usize>,
     pub idle_in_transaction: bool,
+    pub async_id: Option<i64>,
 }
 
 /// A line of the comparison of slow calls with typical ones. Its times are means.
@@ -127,26 +133,33 @@ impl<'a> SegmentRow<'a> {
         start: Nanos,
         functions: &'a FxHashMap<StackId, Vec<Name>>,
     ) -> Self {
-        let Segment { time, task, state, stacks, via, duty, .. } = segment;
+        let Segment { time, task, async_task, state, stacks, via, duty, .. } = segment;
         let duties = || via.iter().map(|waiter| &waiter.duty).chain([duty]);
+        let own = state.blocked();
         let culprit = culprit(state, task).and_then(Result::ok);
         let stack = stacks.first().and_then(|(stack, _)| functions.get(stack));
-        let waiter = |Waiter { task, blocked, unanswered, duty, pool, .. }: &'a Waiter| WaiterRow {
-            comm: &task.comm,
-            pid: task.pid,
-            reason: blocked.reason.map(|reason| reason.as_str()),
-            tid: task.tid,
-            unanswered: *unanswered,
-            request_id: duty.serving.as_ref().map(|request| request.id.0),
-            queue: queue_name(duty),
-            workers: pool.as_ref().map(|pool| pool.workers),
-            idle_in_transaction: matches!(duty.hold, Some(Hold::Transaction)),
-        };
-        Self {
+        let id = |task: &Option<AsyncTask>| task.as_ref().map(|it| it.id.0);
+        let runtime_queue =
+            |blocked: Option<&Blocked>| blocked.filter(|it| it.is_ready())?.reason_name();
+        let queue_of = |it: &Waiter| queue_name(&it.duty).or(runtime_queue(Some(&it.blocked)));
+        let waiter =
+            |it @ Waiter { task, blocked, unanswered, duty, pool, .. }: &'a Waiter| WaiterRow {
+                comm: &task.comm,
+                pid: task.pid,
+                reason: blocked.reason_name(),
+                tid: task.tid.filter(|_| blocked.parked.is_none()),
+                async_id: id(&it.async_task),
+                unanswered: *unanswered,
+                request_id: duty.serving.as_ref().map(|request| request.id.0),
+                queue: queue_of(it),
+                workers: pool.as_ref().map(|pool| pool.workers),
+                idle_in_transaction: matches!(duty.hold, Some(Hold::Transaction)),
+            };
+        let mut row = Self {
             start: time.start.saturating_sub(start),
             dur: time.end.saturating_sub(time.start),
             pid: task.pid,
-            tid: task.tid,
+            tid: task.tid.filter(|_| own.is_none_or(|it| it.parked.is_none())),
             comm: &task.comm,
             container: task.container_label(),
             state: state_name(state),
@@ -162,9 +175,23 @@ impl<'a> SegmentRow<'a> {
             },
             via: via.iter().map(waiter).collect(),
             requests: duties().flat_map(RequestRow::of).collect(),
-            queue: duties().find_map(queue_name),
+            queue: via.iter().find_map(queue_of).or(queue_name(duty)).or(runtime_queue(own)),
             inferred: duties().any(|duty| duty.inferred),
+            async_id: id(async_task),
+            culprit_async_id: None,
+        };
+        // As in the kernel's queue, one that merely runs ahead is the culprit of the one that is ready.
+        let ready = via.last().filter(|it| it.blocked.is_ready());
+        if let Some(ready) = ready.filter(|_| matches!(state, ThreadState::Running)) {
+            row.via.pop();
+            row.culprit =
+                Some(async_task.as_ref().map_or_else(|| task.comm.to_string(), AsyncTask::label));
+            (row.culprit_pid, row.culprit_container) = (row.pid, row.container);
+            (row.culprit_tid, row.culprit_async_id) = (row.tid.take(), row.async_id);
+            (row.state, row.reason) = ("runq", ready.blocked.reason_name());
+            row.async_id = id(&ready.async_task);
         }
+        row
     }
 }
 
@@ -211,6 +238,7 @@ fn state_name(state: &ThreadState) -> &'static str {
         ThreadState::Running => "running",
         ThreadState::Queued(_) => "runq",
         ThreadState::Throttled(_) => "throttled",
+        ThreadState::Blocked(blocked, _) if blocked.is_ready() => "runq",
         ThreadState::Blocked(..) => "blocked",
         ThreadState::Unknown(_) => "unknown",
     }
@@ -218,7 +246,7 @@ fn state_name(state: &ThreadState) -> &'static str {
 
 fn reason(state: &ThreadState) -> Option<&'static str> {
     match state {
-        ThreadState::Blocked(blocked, _) => blocked.reason.map(|reason| reason.as_str()),
+        ThreadState::Blocked(blocked, _) => blocked.reason_name(),
         ThreadState::Unknown(Unknown::Gap) => Some("gap"),
         ThreadState::Unknown(Unknown::Scope) => Some("out_of_scope"),
         ThreadState::Unknown(Unknown::NoThread) => Some("no_thread"),

@@ -5,13 +5,14 @@ use std::ops::Range;
 use anyhow::Result;
 
 use super::commands::{Command, commands};
-use super::line::{Line, Role, thread_label};
+use super::line::{Line, Role};
+use super::line_tasks::{LineTasks, noun};
 use super::tree_builder::TreeBuilder;
 use crate::Selection;
 use crate::critical_path::{Segment, ThreadState, Unknown, Woken, critical_path};
 use crate::stack_index::StackIndex;
 use crate::subject::{Ranked, Subject};
-use tracer_format::schema::{Nanos, WaitReason, WakeSource};
+use tracer_format::schema::{AsyncId, AsyncRuntime, Class, Nanos, WaitReason, WakeSource};
 
 #[derive(Clone)]
 pub struct PathTree<'a> {
@@ -26,6 +27,7 @@ pub struct PathTree<'a> {
     pub is_contrast: bool,
     /// The subjects are requests.
     pub is_request: bool,
+    lacks_async: bool,
     /// By line: the lines directly below it. One more entry, at the end, has the lines at depth 0.
     children: Vec<Vec<usize>>,
 }
@@ -45,7 +47,7 @@ impl<'a> PathTree<'a> {
             }
             Ok(())
         })?;
-        let tree = Self::new(builder.lines(), subject.time.clone(), subject, false);
+        let tree = Self::new(selection, builder.lines(), subject.time.clone(), subject, false);
         Ok(Self { commands: commands(selection, &tree.lines)?, ..tree })
     }
 
@@ -66,10 +68,16 @@ impl<'a> PathTree<'a> {
             Ok(())
         })?;
         let time = subjects[0].time.start..subjects[subjects.len() - 1].time.end;
-        Ok(Self::new(builder.lines(), time, &subjects[0], true))
+        Ok(Self::new(selection, builder.lines(), time, &subjects[0], true))
     }
 
-    fn new(lines: Vec<Line<'a>>, time: Range<Nanos>, subject: &Subject, is_contrast: bool) -> Self {
+    fn new(
+        selection: &Selection,
+        lines: Vec<Line<'a>>,
+        time: Range<Nanos>,
+        subject: &Subject,
+        is_contrast: bool,
+    ) -> Self {
         let (mut children, mut ancestors) = (vec![Vec::new(); lines.len() + 1], Vec::new());
         for (index, line) in lines.iter().enumerate() {
             ancestors.truncate(line.depth);
@@ -86,6 +94,7 @@ impl<'a> PathTree<'a> {
             total,
             is_contrast,
             is_request,
+            lacks_async: selection.lacks(Class::Async),
             children,
         }
     }
@@ -96,7 +105,22 @@ impl<'a> PathTree<'a> {
     }
 
     pub fn thread_label(&self, line: &Line) -> String {
-        thread_label(line.task, !self.is_contrast)
+        line.actor_label(!self.is_contrast)
+    }
+
+    /// Returns `goroutine 17 of gateway 4250`, if the path begins in an async task.
+    pub fn task_label(&self, id: AsyncId) -> Option<String> {
+        let tasks = self.roots().iter().find_map(|&root| self.lines[root].tasks.as_ref())?;
+        Some(format!("{} {} of {}", noun(tasks.runtime), id.number(), tasks.process.label()))
+    }
+
+    /// Returns whether the line is unknown only because the class `async` was not recorded.
+    pub fn needs_async(&self, line: &Line) -> bool {
+        let is_go = |it: &LineTasks| it.runtime == AsyncRuntime::Go;
+        self.lacks_async
+            && matches!(line.role, Role::Does(ThreadState::Unknown(Unknown::NoThread)))
+            && (line.tasks.as_ref().is_some_and(is_go)
+                || (self.is_request && line.task.comm.starts_with("tokio-")))
     }
 
     pub fn state_label(&self, line: &Line) -> String {
@@ -142,6 +166,7 @@ impl<'a> PathTree<'a> {
     /// Returns whether the thread did little but wait for others, or for time to pass.
     pub(super) fn is_mostly_idle(&self) -> bool {
         let is_active = |line: &&Line| match &line.role {
+            _ if line.is_ready() => true,
             Role::Waits(_) => false,
             Role::Does(ThreadState::Blocked(blocked, _)) => {
                 matches!(blocked.reason, Some(WaitReason::Disk | WaitReason::PageFault))

@@ -13,13 +13,16 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::line::{Line, Role, sum_by_key};
 use super::line_requests::RequestSums;
+use super::line_tasks::{LineTasks, TaskSums};
 use super::runtime_code::RuntimeCode;
 use crate::blocked::Blocked;
 use crate::critical_path::{
-    CpuHolder, Duty, Hold, RequestInfo, Segment, ThreadState, Unknown, Woken,
+    AsyncTask, CpuHolder, Duty, Hold, RequestInfo, Segment, ThreadState, Unknown, Woken,
 };
 use crate::{Places, Primitive, Task, add};
-use tracer_format::schema::{Name, Nanos, RequestEnded, StackId, ThreadId, WaitReason, WakeSource};
+use tracer_format::schema::{
+    Name, Nanos, ParkReason, RequestEnded, StackId, ThreadId, WaitReason, WakeSource,
+};
 
 /// With fewer samples than this, the function that a thread mostly ran is a guess.
 const MIN_SAMPLES: f64 = 5.0;
@@ -35,6 +38,23 @@ impl Hash for NodeThread<'_> {
             None => (self.1, self.2).hash(state),
         }
     }
+}
+
+#[derive(PartialEq, Eq, Hash)]
+enum NodeActor<'a> {
+    Thread(NodeThread<'a>),
+    /// An index into [`TreeBuilder::groups`].
+    Tasks(usize),
+}
+
+/// A thread or an async task as one segment has it: a waiter, or the one that the path is in.
+struct Stop<'s, 'a> {
+    task: &'a Task,
+    async_task: Option<&'s AsyncTask<'a>>,
+    role: Role<'a>,
+    unanswered: bool,
+    stack: Option<StackId>,
+    duty: &'s Duty<RequestInfo>,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -74,10 +94,12 @@ pub struct TreeBuilder<'a, 'p> {
     /// The number of subjects on each side.
     sides: [usize; 2],
     nodes: IndexMap<NodeKey<'a>, Node<'a>, FxBuildHasher>,
+    /// The async tasks below one node, by their process and the function with which they began.
+    groups: IndexMap<(Option<usize>, NodeThread<'a>, Option<Name>), TaskSums<'a>, FxBuildHasher>,
 }
 
 /// The index of the node's parent, its thread, its state, what its runtime made it wait on, and its duty.
-type NodeKey<'a> = (Option<usize>, NodeThread<'a>, NodeState<'a>, Option<Primitive>, NodeDuty);
+type NodeKey<'a> = (Option<usize>, NodeActor<'a>, NodeState<'a>, Option<Primitive>, NodeDuty);
 
 /// What holds a node up, with a request as its name and how it ended; and whether that is
 /// inferred.
@@ -85,52 +107,81 @@ type NodeDuty = (Option<Hold<(Option<Name>, RequestEnded)>>, bool);
 
 impl<'a, 'p> TreeBuilder<'a, 'p> {
     pub fn new(places: &'p Places, sides: [usize; 2]) -> Self {
-        Self { places, sides, nodes: IndexMap::default() }
+        Self { places, sides, nodes: IndexMap::default(), groups: IndexMap::default() }
     }
 
     pub fn add(&mut self, segment: &Segment<'a>, side: usize) {
         let dur = segment.time.end.saturating_sub(segment.time.start);
+        let stack = segment.stacks.first().map(|&(stack, _)| stack);
+        let waiters = segment.via.iter().map(|it| Stop {
+            task: it.task,
+            async_task: it.async_task.as_ref(),
+            role: Role::Waits(it.blocked.clone()),
+            unanswered: it.unanswered,
+            stack: it.stack,
+            duty: &it.duty,
+        });
+        let last = Stop {
+            task: segment.task,
+            async_task: segment.async_task.as_ref(),
+            role: Role::Does(segment.state.clone()),
+            unanswered: false,
+            stack,
+            duty: &segment.duty,
+        };
+        let mut stops = waiters.chain([last]).enumerate().peekable();
         let mut parent = None;
-        for (index, waiter) in segment.via.iter().enumerate() {
-            let role = Role::Waits(waiter.blocked.clone());
-            let node = self.node(
-                parent,
-                waiter.task,
-                (role, waiter.unanswered, waiter.stack, &waiter.duty),
-                side,
-                &segment.time,
-            );
-            add(
-                &mut self.nodes[node].places.entry(self.places.of(waiter.stack)).or_default()[side],
-                dur,
-            );
-            let next = segment.via.get(index + 1).map_or(&segment.duty, |next| &next.duty);
+        while let Some((mut index, mut stop)) = stops.next() {
+            if let Some((next, reader)) = stops.next_if(|(_, next)| self.reads_for(next, &stop)) {
+                (index, stop.role, stop.duty) = (next, reader.role, reader.duty);
+            }
+            let node = self.node(parent, &stop, side, &segment.time);
+            let Some((_, next)) = stops.peek() else {
+                return self.add_last(node, &stop, segment, side);
+            };
+            let place = self.place(&stop, stop.stack);
+            let Node { places, requests, .. } = &mut self.nodes[node];
+            add(&mut places.entry(place).or_default()[side], dur);
             if side == 0 {
-                self.nodes[node].requests.add(&waiter.duty, Some(next), waiter.pool.as_ref(), dur);
+                requests.add(stop.duty, Some(next.duty), segment.via[index].pool.as_ref(), dur);
             }
             parent = Some(node);
         }
-        let stack = segment.stacks.first().map(|&(stack, _)| stack);
-        let node = self.node(
-            parent,
-            segment.task,
-            (Role::Does(segment.state.clone()), false, stack, &segment.duty),
-            side,
-            &segment.time,
-        );
-        let Node { places, holders, requests, .. } = &mut self.nodes[node];
+    }
+
+    /// Returns whether a library's own goroutine reads a socket for the one that called that library, as
+    /// in Go's HTTP client. To a person, it is the caller that waits for the network.
+    fn reads_for(&self, reader: &Stop, caller: &Stop) -> bool {
+        let reason = |stop: &Stop| stop.role.blocked().and_then(Blocked::park_reason);
+        reason(reader) == Some(ParkReason::Net)
+            && matches!(reason(caller), Some(ParkReason::Select | ParkReason::Channel))
+            && reader.task.process_id == caller.task.process_id
+            && self.places.task_code(reader.stack).is_some_and(|it| it.owner.is_none())
+            && self.places.task_code(caller.stack).is_some_and(|it| it.is_in_library)
+    }
+
+    fn place(&self, stop: &Stop, stack: Option<StackId>) -> usize {
+        if stop.async_task.is_some() { self.places.of_task(stack) } else { self.places.of(stack) }
+    }
+
+    /// Adds the details of the `stop` that the path is in to its node.
+    fn add_last(&mut self, node: usize, stop: &Stop, segment: &Segment<'a>, side: usize) {
+        let dur = segment.time.end.saturating_sub(segment.time.start);
+        if matches!(segment.state, ThreadState::Running) {
+            for &(stack, count) in &segment.stacks {
+                let place = self.place(stop, Some(stack));
+                self.nodes[node].places.entry(place).or_default()[side] += count as i64;
+            }
+        } else {
+            let place = self.place(stop, stop.stack);
+            add(&mut self.nodes[node].places.entry(place).or_default()[side], dur);
+        }
+        let Node { holders, requests, .. } = &mut self.nodes[node];
         if side == 0 {
             requests.add(&segment.duty, None, None, dur);
         }
         if let ThreadState::Queued(CpuHolder::Task(holder)) = segment.state {
             add(&mut holders.entry(holder.thread_id).or_insert((0, holder)).0, dur);
-        }
-        if matches!(segment.state, ThreadState::Running) {
-            for &(stack, count) in &segment.stacks {
-                places.entry(self.places.of(Some(stack))).or_default()[side] += count as i64;
-            }
-        } else {
-            add(&mut places.entry(self.places.of(stack)).or_default()[side], dur);
         }
     }
 
@@ -138,11 +189,13 @@ impl<'a, 'p> TreeBuilder<'a, 'p> {
     fn node(
         &mut self,
         parent: Option<usize>,
-        task: &'a Task,
-        (role, unanswered, stack, duty): (Role<'a>, bool, Option<StackId>, &Duty<RequestInfo>),
+        stop: &Stop<'_, 'a>,
         side: usize,
         time: &Range<Nanos>,
     ) -> usize {
+        let &Stop { task, unanswered, stack, duty, .. } = stop;
+        let role = stop.role.clone();
+        let dur = time.end.saturating_sub(time.start);
         let apart = self.sides == [1, 0];
         let who = |task: &'a Task| {
             NodeThread(apart.then_some(task.thread_id), &task.comm, task.container_label())
@@ -183,7 +236,17 @@ impl<'a, 'p> TreeBuilder<'a, 'p> {
             Role::Does(ThreadState::Unknown(why)) => NodeState::Unknown(why),
         };
         let hold = duty.hold.clone().map(|hold| hold.map(|request| (request.name, request.ended)));
-        let entry = self.nodes.entry((parent, who(task), what, imposed, (hold, duty.inferred)));
+        let actor = match stop.async_task {
+            None => NodeActor::Thread(who(task)),
+            Some(own) => {
+                let group = self.groups.entry((parent, who(own.process), own.name.clone()));
+                let index = group.index();
+                let owner = self.places.task_code(stack).and_then(|it| it.owner.as_ref());
+                group.or_insert_with(|| TaskSums::new(own)).add(own.id, owner, dur);
+                NodeActor::Tasks(index)
+            }
+        };
+        let entry = self.nodes.entry((parent, actor, what, imposed, (hold, duty.inferred)));
         let index = entry.index();
         let node = entry.or_insert_with(|| Node {
             task,
@@ -196,7 +259,7 @@ impl<'a, 'p> TreeBuilder<'a, 'p> {
             duty: duty.clone(),
             requests: RequestSums::default(),
         });
-        add(&mut node.time[side], time.end.saturating_sub(time.start));
+        add(&mut node.time[side], dur);
         node.span.end = time.end;
         index
     }
@@ -205,8 +268,20 @@ impl<'a, 'p> TreeBuilder<'a, 'p> {
     /// excess comes first.
     pub fn lines(&self) -> Vec<Line<'a>> {
         let mut children = FxHashMap::<_, Vec<_>>::default();
-        for (index, ((parent, ..), node)) in self.nodes.iter().enumerate() {
-            children.entry(*parent).or_default().push((index, self.line(node)));
+        let groups = Vec::from_iter(self.groups.iter().map(|((parent, ..), sums)| {
+            let above = parent.map(|it| &self.nodes[it]);
+            let is_ready = |it: &Node| it.role.blocked().is_some_and(Blocked::is_ready);
+            let tasks = sums.finish(above.is_some_and(is_ready));
+            let is_elsewhere =
+                above.is_some_and(|it| it.task.process_id != tasks.process.process_id);
+            LineTasks { is_elsewhere, ..tasks }
+        }));
+        for (index, ((parent, actor, ..), node)) in self.nodes.iter().enumerate() {
+            let tasks = match *actor {
+                NodeActor::Thread(_) => None,
+                NodeActor::Tasks(group) => Some(groups[group].clone()),
+            };
+            children.entry(*parent).or_default().push((index, Line { tasks, ..self.line(node) }));
         }
         let mut sorted = |parent, depth| {
             let mut lines = children.remove(&parent).unwrap_or_default();
@@ -262,6 +337,9 @@ impl<'a, 'p> TreeBuilder<'a, 'p> {
             .first()
             .filter(|it| is_sampled && it.1 as f64 >= seen / 2.0)
             .map(|it| it.0);
+        let is_collecting = |place: usize| places.primitive(place) == Some(Primitive::Collection);
+        let collecting = known().filter(|it| is_collecting(*it.0)).map(|it| it.1[0] as f64);
+        let collecting = if is_sampled { collecting.sum::<f64>() / seen.max(1.0) } else { 0.0 };
         let in_runtime = known().map(|(&place, sums)| (places.runtime_functions(place), sums[0]));
         let runtime_code = RuntimeCode::of(in_runtime, seen).filter(|_| is_sampled);
 
@@ -269,6 +347,7 @@ impl<'a, 'p> TreeBuilder<'a, 'p> {
         Line {
             depth: 0,
             task: node.task,
+            tasks: None,
             role: holder.map_or(node.role.clone(), |it| {
                 Role::Does(ThreadState::Queued(CpuHolder::Task(it.1)))
             }),
@@ -285,6 +364,7 @@ impl<'a, 'p> TreeBuilder<'a, 'p> {
                 .and_then(|(&place, _)| places.primitive(place))
                 .filter(|it| !it.is_imposed())
                 .or(imposed),
+            collecting,
             runtime_code,
             unnamed,
             requests: node.requests.finish(&node.duty, node.time[0]),

@@ -6,6 +6,7 @@
 //! analyses then group by its index. This module knows nothing of waits or samples. The view in
 //! `places.sql` of `tracer-format` follows the same rules, and `sql_tests` compares the two.
 
+mod in_tasks;
 mod place;
 #[cfg(test)]
 mod sql_tests;
@@ -16,7 +17,8 @@ use anyhow::Result;
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use self::place::{Code, Place};
+pub use self::in_tasks::{TaskCode, without_closures};
+use self::place::{Code, Layer, Place};
 use tracer_format::schema::{Frame, FrameId, FrameKind, Name, Stack, StackId};
 use tracer_format::store::Trace;
 use tracer_format::text::libraries::Primitive;
@@ -26,6 +28,8 @@ use tracer_format::text::runtimes::is_runtime;
 #[derive(Default)]
 pub struct Places {
     by_stack: FxHashMap<StackId, usize>,
+    /// The same for stacks that are an async task's. It is empty unless the trace may have those.
+    in_tasks: FxHashMap<StackId, (usize, TaskCode)>,
     /// The first place is that of waits without a stack.
     places: IndexSet<Place, FxBuildHasher>,
 }
@@ -45,14 +49,24 @@ impl Places {
             Code::new(function.as_ref(), module, source, *in_kernel)
         }));
 
+        let mut names = functions.iter().filter_map(|it| it.0.as_deref());
+        let has_tasks = names.any(in_tasks::is_of_a_runtime);
+        let in_task = Vec::from_iter(code.iter().filter(|_| has_tasks).map(Code::in_task));
+
         let mut this = Self::default();
         this.places.insert(Place { name: "[no stack]".into(), ..Place::default() });
         for stack in trace.rows::<Stack>(None) {
             let stack = stack?;
             let frames = stack.frame_ids.iter().zip(&stack.functions);
-            let frames = frames.filter_map(|(id, shown)| Some((&code[*by_frame.get(id)?], shown)));
-            if let Some(place) = Place::of(&Vec::from_iter(frames)) {
+            let frames = frames.filter_map(|(id, shown)| Some((*by_frame.get(id)?, shown)));
+            let own = Vec::from_iter(frames.clone().map(|(at, shown)| (&code[at], shown)));
+            if let Some(place) = Place::of(&own) {
                 this.by_stack.insert(stack.stack_id, this.places.insert_full(place).0);
+            }
+            if has_tasks && own.iter().all(|(code, _)| code.layer <= Layer::Program) {
+                let own = Vec::from_iter(frames.map(|(at, shown)| (&in_task[at], shown)));
+                let place = Place::of(&own).map_or(0, |it| this.places.insert_full(it).0);
+                this.in_tasks.insert(stack.stack_id, (place, TaskCode::of(&own)));
             }
         }
         Ok(this)
@@ -61,6 +75,16 @@ impl Places {
     /// Returns the index of a stack's place.
     pub fn of(&self, stack: Option<StackId>) -> usize {
         stack.and_then(|stack| self.by_stack.get(&stack)).copied().unwrap_or(0)
+    }
+
+    /// Does the same for the stack of a goroutine or of a task of tokio. The place leaves out the frames
+    /// of the runtime, and of Go's standard library if the program has any of its own.
+    pub fn of_task(&self, stack: Option<StackId>) -> usize {
+        stack.and_then(|stack| self.in_tasks.get(&stack)).map_or_else(|| self.of(stack), |it| it.0)
+    }
+
+    pub fn task_code(&self, stack: Option<StackId>) -> Option<&TaskCode> {
+        Some(&self.in_tasks.get(&stack?)?.1)
     }
 
     /// Returns a name such as `pthread_mutex_lock < lookup < handle`.

@@ -12,7 +12,7 @@ const MAX_FRAMES: usize = 3;
 
 /// The owner of a frame's code. The most informative sorts last.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Layer {
+pub(super) enum Layer {
     Kernel,
     Library,
     Program,
@@ -26,15 +26,15 @@ type Called = Option<(&'static str, Primitive)>;
 
 /// What the frames of one function have in common.
 pub struct Code {
-    layer: Layer,
-    short_name: Option<Name>,
+    pub(super) layer: Layer,
+    pub(super) short_name: Option<Name>,
     /// The primitive, if this is a library's function for one.
-    primitive: Called,
+    pub(super) primitive: Called,
     /// These two hold only in a stack with runtime frames.
-    runtime_primitive: Called,
-    decisive_primitive: Called,
+    pub(super) runtime_primitive: Called,
+    pub(super) decisive_primitive: Called,
     /// The name of the function's file, if it has one.
-    file: Option<Name>,
+    pub(super) file: Option<Name>,
 }
 
 #[derive(Default, PartialEq, Eq, Hash)]

@@ -31,6 +31,7 @@ pub struct Sites {
     sites: FxHashMap<StackId, Site>,
     gil_uses: FxHashMap<StackId, GilUse>,
     in_go: FxHashSet<StackId>,
+    between_requests: FxHashSet<StackId>,
 }
 
 impl Sites {
@@ -39,6 +40,7 @@ impl Sites {
         let mut in_python = FxHashSet::default();
         let mut gil_uses = FxHashMap::default();
         let mut in_go = FxHashSet::default();
+        let mut between_requests = FxHashSet::default();
         for frame in trace.rows::<Frame>(None) {
             let frame = frame?;
             in_kernel.extend((frame.kind == FrameKind::Kernel).then_some(frame.frame_id));
@@ -64,12 +66,17 @@ impl Sites {
             if functions.iter().any(|name| GO_IDLING.iter().any(|it| name.starts_with(it))) {
                 in_go.insert(stack_id);
             }
+            if functions.iter().any(|name| name.starts_with("net/http.(*conn).serve"))
+                && !functions.iter().any(|name| name.contains("ServeHTTP"))
+            {
+                between_requests.insert(stack_id);
+            }
             if !functions.is_empty() {
                 let depth = complete.then_some(functions.len());
                 sites.insert(stack_id, Site { id: distinct.insert_full(functions).0, depth });
             }
         }
-        Ok(Self { sites, gil_uses, in_go })
+        Ok(Self { sites, gil_uses, in_go, between_requests })
     }
 
     pub fn of(&self, stack: Option<StackId>) -> Option<Site> {
@@ -78,6 +85,11 @@ impl Sites {
 
     pub fn is_in_go(&self, stack: Option<StackId>) -> bool {
         stack.is_some_and(|stack| self.in_go.contains(&stack))
+    }
+
+    /// Returns whether the stack is in Go's HTTP server, and in none of its handlers.
+    pub fn is_between_requests(&self, stack: Option<StackId>) -> bool {
+        stack.is_some_and(|stack| self.between_requests.contains(&stack))
     }
 
     pub fn gil_use(&self, stack: Option<StackId>) -> Option<GilUse> {

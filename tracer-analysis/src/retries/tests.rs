@@ -19,28 +19,23 @@ fn path(script: &Script, time: Range<Nanos>, end: Nanos) -> Vec<String> {
     let (_stored, selection) = script.open(end);
     let (mut times, mut at) = (BTreeMap::<String, Nanos>::new(), time.start);
     let sites = Sites::read(&selection.trace).unwrap();
-    critical_path(
-        &selection,
-        &sites,
-        &[Subject { time: time.clone(), task: 0, call: None, request: None }],
-        |segment| {
-            assert_eq!(std::mem::replace(&mut at, segment.time.end), segment.time.start);
-            assert!(!segment.time.is_empty());
-            let state = match segment.state {
-                ThreadState::Running => "runs",
-                ThreadState::Blocked(ref blocked, _) if blocked.stopped => "is stopped",
-                ThreadState::Blocked(_, Some(Woken::Source(WakeSource::Timer))) => "times out",
-                ThreadState::Blocked(_, Some(Woken::NotYet)) => "still waits",
-                _ => "waits",
-            };
-            let arrow = |unanswered| if unanswered { "?" } else { ">" };
-            let via =
-                segment.via.iter().map(|it| format!("{} {} ", it.task.comm, arrow(it.unanswered)));
-            let line = format!("{}{} {state}", String::from_iter(via), segment.task.comm);
-            *times.entry(line).or_default() += segment.time.end - segment.time.start;
-            Ok(())
-        },
-    )
+    critical_path(&selection, &sites, &[Subject::of_task(0, time.clone())], |segment| {
+        assert_eq!(std::mem::replace(&mut at, segment.time.end), segment.time.start);
+        assert!(!segment.time.is_empty());
+        let state = match segment.state {
+            ThreadState::Running => "runs",
+            ThreadState::Blocked(ref blocked, _) if blocked.stopped => "is stopped",
+            ThreadState::Blocked(_, Some(Woken::Source(WakeSource::Timer))) => "times out",
+            ThreadState::Blocked(_, Some(Woken::NotYet)) => "still waits",
+            _ => "waits",
+        };
+        let arrow = |unanswered| if unanswered { "?" } else { ">" };
+        let via =
+            segment.via.iter().map(|it| format!("{} {} ", it.task.comm, arrow(it.unanswered)));
+        let line = format!("{}{} {state}", String::from_iter(via), segment.task.comm);
+        *times.entry(line).or_default() += segment.time.end - segment.time.start;
+        Ok(())
+    })
     .unwrap();
     assert_eq!(at, time.end);
     times.retain(|_, time| *time >= 10 * MS);

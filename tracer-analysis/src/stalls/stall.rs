@@ -27,7 +27,7 @@ pub struct Stall {
 
 impl Stall {
     pub(super) fn new(task: usize, time: Range<Nanos>, kind: Kind) -> Self {
-        let subject = Subject { time, task, call: None, request: None };
+        let subject = Subject::of_task(task, time);
         Self {
             subject,
             kind,

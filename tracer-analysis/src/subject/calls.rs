@@ -116,6 +116,8 @@ impl Subject {
         Ok(Self {
             time: call.ts..call.ts.saturating_add(dur.max(0)),
             task,
+            // A span with an id can end in another task than it began in.
+            async_id: call.async_id.filter(|_| call.goroutine.is_some()),
             call: Some(call),
             request: None,
         })

@@ -1,14 +1,16 @@
-//! The thing to explain: an interval of one thread, or of one request.
+//! The thing to explain: an interval of one thread, of one async task, or of one request.
 
 use std::ops::Range;
 
-use tracer_format::schema::{Call, Nanos, Request};
+use tracer_format::schema::{AsyncId, Call, Nanos, Request};
 
 #[derive(Clone)]
 pub struct Subject {
     pub time: Range<Nanos>,
     /// The position of the task that the path ends in.
     pub task: usize,
+    /// The async task that the path ends in. `task` is then any thread of its process.
+    pub async_id: Option<AsyncId>,
     /// The probed call that the interval is, if it is one.
     pub call: Option<Call>,
     /// The request that it is. Its path can begin in another thread.
@@ -16,6 +18,11 @@ pub struct Subject {
 }
 
 impl Subject {
+    /// Returns an interval of the thread that has the task at this position.
+    pub fn of_task(task: usize, time: Range<Nanos>) -> Self {
+        Self { time, task, async_id: None, call: None, request: None }
+    }
+
     /// Returns whether this is a call or a request that was not seen whole, and so took at least
     /// [`Self::dur`].
     pub fn is_lower_bound(&self) -> bool {

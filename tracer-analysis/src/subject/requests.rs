@@ -75,6 +75,6 @@ impl Subject {
             )
         })?;
         let time = request.ts..request.ts.saturating_add(dur.max(0));
-        Ok(Self { time, task, call: None, request: Some(Box::new(request)) })
+        Ok(Self { request: Some(Box::new(request)), ..Self::of_task(task, time) })
     }
 }

@@ -51,12 +51,7 @@ impl Subject {
             // is just one that was killed.
             let end = Self::recorded_span(selection, last, time)?.map_or(0, |last| last.time.end);
             if end.saturating_sub(main.time.end) > main.dur() / 10 {
-                return Ok(Some(Self {
-                    time: main.time.start..end,
-                    task: last,
-                    call: None,
-                    request: None,
-                }));
+                return Ok(Some(Self::of_task(last, main.time.start..end)));
             }
         }
         Ok(Some(main))
@@ -143,12 +138,7 @@ impl Subject {
             let (start, end) = (ts.max(time.start), ts.saturating_add(dur).min(time.end));
             let position = tasks.position(id)?;
             if start < end && tasks.all()[position].thread_id == tasks.all()[task].thread_id {
-                let span = span.get_or_insert(Self {
-                    time: start..end,
-                    task: position,
-                    call: None,
-                    request: None,
-                });
+                let span = span.get_or_insert(Self::of_task(position, start..end));
                 span.time.start = span.time.start.min(start);
                 if end > span.time.end {
                     (span.time.end, span.task) = (end, position);

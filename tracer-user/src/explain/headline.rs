@@ -3,14 +3,15 @@
 use super::unknowns::cannot_tell;
 use crate::units::{duration, quantity};
 use tracer_analysis::explain::{
-    Action, Actor, Awaited, Cause, Clause, Code, Command, Line, PathSummary, PathTree, Peer,
-    PoolFinding, Relation, Role, RuntimeCode, StateShare, ThreadState, Unknown,
+    Action, Actor, Awaited, Cause, Clause, Code, CollectionTime, Command, Line, PathSummary,
+    PathTree, Peer, PoolFinding, Relation, Role, RuntimeCode, StateShare, ThreadState, Unknown,
 };
 
 /// Returns the sentences that follow the opening one.
 pub fn sentences(path: &PathSummary, has_all_in_scope: bool) -> Vec<String> {
     let PathSummary { tree, headline, concurrent, .. } = path;
     let mut all = Vec::from_iter(headline.causes.iter().map(|it| cause(tree, it)));
+    all.extend(headline.collection.map(|it| collection(tree, it)));
     all.extend(headline.full_pools.iter().map(full_pool));
     all.extend(headline.in_socket.map(|time| {
         let extra = if tree.is_contrast { " longer" } else { "" };
@@ -51,6 +52,22 @@ pub fn sentences(path: &PathSummary, has_all_in_scope: bool) -> Vec<String> {
     all
 }
 
+fn collection(tree: &PathTree, time: CollectionTime) -> String {
+    let parts = [
+        (time.waiting, "in pauses and waits for it"),
+        (time.working, "in its workers and in assists"),
+    ];
+    let parts = parts
+        .iter()
+        .filter(|it| it.0 > 0)
+        .map(|(time, what)| format!("{} {what}", duration(*time)));
+    format!(
+        "Garbage collection took {:.0}% of the time: {}.",
+        tree.share(time.total()),
+        Vec::from_iter(parts).join(", and ")
+    )
+}
+
 fn unseen_server(tree: &PathTree, line: usize) -> Option<String> {
     let request = tree.lines[line].requests.duty.awaited()?;
     let name = request.label();
@@ -84,7 +101,11 @@ fn shares(states: &[(String, f64)]) -> Option<String> {
 
 /// Returns a sentence such as `For 80.0ms (96%) it was waiting on a futex for db, which was running.`
 fn cause(tree: &PathTree, cause: &Cause) -> String {
-    let clause = |clause: &Clause| actor(tree, &clause.actor) + &action(tree, &clause.action);
+    let clause = |clause: &Clause| {
+        let is_plural = matches!(&clause.actor, Actor::Peer { peer, .. } if peer.is_plural);
+        let was = if is_plural { "were" } else { "was" };
+        actor(tree, &clause.actor) + &action(tree, was, &clause.action)
+    };
     let time = duration(cause.time);
     let text = String::from_iter(cause.clauses.iter().map(clause));
     if tree.is_contrast {
@@ -115,18 +136,18 @@ fn actor(tree: &PathTree, actor: &Actor) -> String {
     }
 }
 
-fn action(tree: &PathTree, action: &Action) -> String {
+fn action(tree: &PathTree, was: &str, action: &Action) -> String {
     match action {
         Action::Was { line, code, awaited } => {
             let code = code.as_ref().map(in_code).unwrap_or_default();
-            format!(" was {}{code}{}", state(tree, &tree.lines[*line]), for_awaited(awaited))
+            format!(" {was} {}{code}{}", state(tree, &tree.lines[*line]), for_awaited(awaited))
         }
         Action::Mixed(states) => {
             let part = |StateShare { label, code, awaited, percent }: &StateShare| {
                 let code = code.as_ref().map(in_code).unwrap_or_default();
                 format!("{label}{code}{} ({percent:.0}%)", for_awaited(awaited))
             };
-            format!(" was {}", Vec::from_iter(states.iter().map(part)).join(", "))
+            format!(" {was} {}", Vec::from_iter(states.iter().map(part)).join(", "))
         }
         Action::DroppedRequest => " did not give one, and went back to waiting for requests".into(),
     }
@@ -148,6 +169,7 @@ fn in_code(code: &Code) -> String {
         Code::InRuntime(code) => format!(" {}", with_caller(code)),
         Code::PausedIn(code) => format!(", in {}", with_caller(code)),
         Code::Place(place) => format!(", in {place}"),
+        Code::ParkedIn(function) => format!(" in {function}"),
         Code::Unnamed { is_cause: false, .. } => UNNAMED.into(),
         Code::Unnamed { file: Some(file), .. } => {
             format!("{UNNAMED} (`tracer symbolize` adds them from the debug symbols of {file})")
@@ -167,17 +189,23 @@ fn for_awaited(awaited: &Awaited) -> String {
     match awaited {
         Awaited::Nobody => String::new(),
         Awaited::One(peer) => for_peer(peer),
-        Awaited::Several(threads, Relation::Server) => format!(" from {threads} threads in turn"),
-        Awaited::Several(threads, _) => format!(" for {threads} threads in turn"),
+        Awaited::Several(count, noun, relation) => {
+            format!(" {} {count} {noun}s in turn", preposition(*relation))
+        }
     }
 }
 
-fn for_peer(Peer { thread, command, relation }: &Peer) -> String {
-    let preposition = match relation {
+fn preposition(relation: Relation) -> &'static str {
+    match relation {
         Relation::Waker => "for",
         Relation::Unanswered => "for an answer from",
         Relation::Server => "from",
-    };
+        Relation::Holder => "behind",
+    }
+}
+
+fn for_peer(Peer { thread, command, relation, .. }: &Peer) -> String {
+    let preposition = preposition(*relation);
     let command = command.as_ref().map(|command| format!(" ({command})"));
     format!(" {preposition} {thread}{}", command.unwrap_or_default())
 }

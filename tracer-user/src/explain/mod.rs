@@ -28,11 +28,11 @@ use crate::table::{self, Format, RowWriter};
 use crate::{incident, output, units, warnings};
 use tracer_analysis::explain::{At, Explanation, NoSubject, Note, Question, SegmentRow, explain};
 use tracer_analysis::{Loss, Selection};
-use tracer_format::schema::{CallId, Class, RequestId};
+use tracer_format::schema::{AsyncId, CallId, Class, RequestId};
 
 #[derive(clap::Args)]
 #[command(
-    group = ArgGroup::new("a_call").conflicts_with_all(["tid", "at"]),
+    group = ArgGroup::new("a_call").conflicts_with_all(["tid", "async_id", "at"]),
     after_help = "With nothing to explain given, it is the launched command, what triggered an incident, the slowest request, or else the most unusual stall.\n\nExamples:\n  \
                   tracer explain --slowest 'GET /checkout'\n  \
                   tracer explain --container web\n  \
@@ -63,6 +63,10 @@ pub struct Args {
     /// This thread, between --from and --to, or in the second around --at
     #[arg(long, value_name = "N")]
     tid: Option<i32>,
+
+    /// This goroutine or async task, as for --tid: its async_id, or its number in a dump of goroutines
+    #[arg(long, value_name = "ID", visible_alias = "goroutine", conflicts_with = "tid")]
+    async_id: Option<i64>,
 
     /// What was unusual at this time; given as for --from, or as a log writes it
     #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = parse_at)]
@@ -98,6 +102,9 @@ impl Args {
         let request = self.request.map(|id| Question::Request(RequestId(id)));
         if let Some(question) = request.or(self.otel_trace.clone().map(Question::OtelTrace)) {
             return question;
+        }
+        if let Some(id) = self.async_id {
+            return Question::AsyncTask { id: AsyncId(id), at: self.at };
         }
         match (self.slowest.clone(), self.call, self.tid, self.at) {
             (Some(name), ..) => Question::Slowest { name, vs_median: self.vs_median },
@@ -215,6 +222,9 @@ fn with_remedy(error: anyhow::Error, selection: &Selection) -> anyhow::Error {
     match error.downcast_ref() {
         Some(NoSubject::NoRows(Class::Requests)) if selection.lacks(Class::Requests) => {
             anyhow!("no requests were recorded; record with --requests")
+        }
+        Some(NoSubject::NoRows(Class::Async)) if selection.lacks(Class::Async) => {
+            anyhow!("no goroutines or async tasks were recorded; record with --async")
         }
         Some(&NoSubject::NoRows(class)) => anyhow!(why_empty(selection, class)),
         Some(NoSubject::OutsideTrace) => match times::from(selection, selection.window.trace.start)

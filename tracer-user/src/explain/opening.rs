@@ -56,10 +56,11 @@ fn mean(calls: &CallGroup) -> String {
     format!("{}{}", if calls.is_lower_bound { "at least " } else { "" }, duration(calls.mean))
 }
 
-/// Names the subject's thread, with the title that its process gave itself.
+/// Names the subject's thread or async task, with the title that its process gave itself.
 fn thread(selection: &Selection, tree: &PathTree, subject: &Subject) -> String {
     let title = tree.title().map(|title| format!(" ({title})"));
-    selection.tasks.all()[subject.task].label() + &title.unwrap_or_default()
+    let task = subject.async_id.and_then(|id| tree.task_label(id));
+    task.unwrap_or_else(|| selection.tasks.all()[subject.task].label()) + &title.unwrap_or_default()
 }
 
 fn of_subject(selection: &Selection, tree: &PathTree, subject: &Subject) -> Result<String> {
@@ -67,7 +68,8 @@ fn of_subject(selection: &Selection, tree: &PathTree, subject: &Subject) -> Resu
     let dur = duration(subject.dur());
     let when = from_with_offset(selection, subject.time.start)?;
     if let Some(request) = &subject.request {
-        let thread = selection.tasks.all()[subject.task].label();
+        let task = request.async_id.and_then(|id| tree.task_label(id));
+        let thread = task.unwrap_or_else(|| selection.tasks.all()[subject.task].label());
         return Ok(of_request(request, &dur, &format!("{thread}{when}")));
     }
     let Some(call) = &subject.call else { return Ok(format!("{thread}: {dur}{when}")) };

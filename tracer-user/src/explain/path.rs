@@ -55,12 +55,16 @@ impl<'a> PathText<'a> {
         let (ranks, notable) = rank_lines(tree);
         let mut table = table
             .show("THREAD", |line| Cell::Text("  ".repeat(line.depth) + &tree.thread_label(line)))
-            .show("WAS", |line| Cell::Text(tree.state_label(line)))
+            .show("WAS", |line| match tree.needs_async(line) {
+                true => Cell::text("unknown: --async would explain it"),
+                false => Cell::Text(tree.state_label(line)),
+            })
             .show("SERVING", |line| serving(tree, line))
             .sparse()
             .show("COMMAND", |line| {
                 let index = lines.element_offset(line)?;
                 let is_new = index == 0 || line.task.process_id != lines[0].task.process_id;
+                let is_new = is_new && line.tasks.is_none();
                 tree.commands[index].as_ref().filter(|_| is_new).map(|it| Cell::Text(it.unquoted()))
             })
             .sparse()

@@ -16,6 +16,9 @@ pub fn cannot_tell(unknown: &UnknownTime, tree: &PathTree, has_all_in_scope: boo
         UnknownCause::Queue if has_all_in_scope => format!("who had the CPU for {part}; `tracer neighbors` says why"),
         UnknownCause::Queue => format!("who had the CPU for {part}, as tasks outside the scope have no runs; {ALL} takes them in"),
         UnknownCause::Gap => format!("what happened for {part}, as records are missing; `tracer report` says why"),
+        UnknownCause::NoThread if tree.needs_async(&tree.lines[unknown.line]) => format!(
+            "what it waited for during {part}, as a goroutine or a task is parked without its thread; `tracer record --async` would explain that"
+        ),
         UnknownCause::NoThread if tree.is_request => format!(
             "what the request waited for during {part}, as a goroutine or a callback can be parked while its thread \
              does other work; `tracer report --by function` with --from and --to shows what ran meanwhile"

@@ -9,7 +9,7 @@ use super::plan::Phase;
 use super::styles::Style;
 use crate::blocked::is_multiplexer;
 use crate::critical_path::activity::{Activity, ActivityFields};
-use crate::critical_path::cursor::{Entered, Visit, Walk};
+use crate::critical_path::cursor::{Visit, Walk};
 use crate::critical_path::path::Part;
 use crate::critical_path::segment::Unknown;
 use crate::critical_path::wakers::MAX_WAITERS;
@@ -23,9 +23,16 @@ impl Walk {
             let (duty, since) = requests.duty(visit.task, self.now);
             return self.step_on_duty(Visit { duty, ..visit }, since);
         };
-        let plan = self.plans.entry(request).or_insert_with(|| requests.plan(request));
-        let (start, phase) = plan.before(self.now);
-        let serving = requests.all[request].is_server().then_some(request);
+        let new = || requests.plan(request, &self.path.tasks, &self.sightings);
+        let phase = self.plans.entry(request).or_insert_with(new).before(self.now);
+        let async_id = visit.async_id.or(requests.all[request].only_async_id());
+        self.step_in_phase(Visit { async_id, ..visit }, phase)
+    }
+
+    /// Takes one step in a phase, which began at `start`, of the visit's request or async task.
+    pub fn step_in_phase(&mut self, visit: Visit, (start, phase): (Nanos, Phase)) -> Result<()> {
+        let requests = &self.path.requests;
+        let serving = visit.request.filter(|&it| requests.all[it].is_server());
         let on = |task, inferred| Visit {
             task,
             floor: start.max(visit.floor),
@@ -35,11 +42,29 @@ impl Walk {
         };
         match phase {
             Phase::Queued { queue, task } => self.follow_queue(on(task, false), queue),
+            Phase::InTasks { last } => {
+                let id = *self.top().async_id.get_or_insert(last);
+                self.step_task(Visit { async_id: Some(id), ..on(visit.task, false) }, id)
+            }
+            Phase::Unread { reader } => {
+                let mut visit = Visit { async_id: Some(reader), ..on(visit.task, false) };
+                visit.duty.hold = Some(Hold::Queue(Queue::Socket));
+                let (wait, next) = (self.no_wait(visit.task), Visit::new(visit.task, visit.floor));
+                self.enter(visit, &wait, Visit { async_id: Some(reader), has_input: true, ..next });
+                Ok(())
+            }
+            Phase::On { task, inferred } if visit.async_id.is_some() && !requests.lacks_sched => {
+                self.move_to(task);
+                self.step_thread(on(task, inferred))
+            }
             Phase::On { task, inferred } => {
                 self.move_to(task);
                 self.step_on_duty(on(task, inferred), Nanos::MIN)
             }
-            Phase::Handed { free } => self.step_handed(on(visit.task, false), request, free),
+            Phase::Handed { free } => match visit.request {
+                Some(request) => self.step_handed(on(visit.task, false), request, free),
+                None => self.emit_parked(on(visit.task, false)),
+            },
             Phase::Asking { client, inferred } => {
                 let task = requests.all[client].task;
                 let wait = self.no_wait(task);
@@ -111,7 +136,12 @@ impl Walk {
 
     /// Moves the path into the server's request, for as long as that lasted. Before and after it,
     /// and if the trace lacks it, the wait itself is the path.
-    fn follow_answer(&mut self, mut visit: Visit, client: usize, wait: Activity) -> Result<()> {
+    pub(super) fn follow_answer(
+        &mut self,
+        mut visit: Visit,
+        client: usize,
+        wait: Activity,
+    ) -> Result<()> {
         visit.duty.hold = Some(Hold::Answer(client));
         let requests = &self.path.requests;
         // A damaged trace can lead in a circle.
@@ -162,7 +192,7 @@ impl Walk {
 
     fn emit_parked(&mut self, mut visit: Visit) -> Result<()> {
         visit.duty.inferred = false;
-        self.emit(visit, Part::Unknown(Unknown::NoThread), visit.floor, Activity::zeroed())
+        self.emit_unfollowed(visit, visit.floor)
     }
 
     /// Steps back in a request that one thread read and another answered. A thread that was woken
@@ -201,18 +231,6 @@ impl Walk {
             }
             None => self.step_on_duty(visit, Nanos::MIN),
         }
-    }
-
-    /// Notes which task has the request of the latest visit.
-    fn move_to(&mut self, task: usize) {
-        self.visits.last_mut().into_iter().for_each(|visit| visit.task = task);
-    }
-
-    /// Begins the visit `next`, to which no wakeup leads, while the one in `visit` is in `wait`.
-    fn enter(&mut self, visit: Visit, wait: &Activity, next: Visit) {
-        let link = Some(self.link(visit, wait, false));
-        let cause = Activity { woke: Nanos::MAX, since: Nanos::MAX, ..*wait };
-        self.visits.push(Visit { link, entered: Some(Entered { at: self.now, cause }), ..next });
     }
 
     /// Returns what stands for a wait of a request, during which its thread need not be blocked.

@@ -3,9 +3,10 @@
 //!
 //! `near` reads the requests around the subjects, and `marks` holds each thread's reads and writes of
 //! them in order. From those, `plan` divides a request's time into phases, with `loops` for a thread
-//! that serves many at once. `follow` is the part of the walk that goes through the phases. What
+//! that serves many at once, and `async_tasks` for a goroutine or the like. `follow` is the part of the walk that goes through the phases. What
 //! all this says of one thread at one time is its [`Duty`].
 
+mod async_tasks;
 mod duty;
 mod follow;
 mod loops;

@@ -5,6 +5,7 @@ use std::ops::Range;
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
+use super::async_tasks::TaskRequests;
 use super::duty::RequestInfo;
 use super::marks::{Event, Mark, ThreadMarks};
 use super::styles::{Habits, Style};
@@ -13,7 +14,7 @@ use crate::retries::Sites;
 use crate::subject::Subject;
 use crate::{Grouping, Selection};
 use tracer_format::intervals::Intervals;
-use tracer_format::schema::{Class, Nanos, Protocol, Request, RequestId, Side};
+use tracer_format::schema::{AsyncId, Class, Nanos, Protocol, Request, RequestId, Side};
 
 /// The habits of threads are learned from this much time on each side of a subject.
 const HABITS_MARGIN: Nanos = 1_000_000_000;
@@ -33,6 +34,8 @@ pub struct NearRequest {
     pub end: Nanos,
     pub task: usize,
     pub end_task: Option<usize>,
+    pub async_id: Option<AsyncId>,
+    pub end_async_id: Option<AsyncId>,
     /// Requests of one lane are answered in turn. That is a connection, unless it is multiplexed.
     pub lane: i64,
     peer: Option<RequestId>,
@@ -53,6 +56,8 @@ impl NearRequest {
             end,
             task: tasks.position(row.task_id)?,
             end_task: row.end_task_id.map(|id| tasks.position(id)).transpose()?,
+            async_id: row.async_id,
+            end_async_id: row.end_async_id,
             lane: if is_multiplexed { !row.request_id.0 } else { row.connection },
             peer: row.peer_request_id,
             parent: row.parent_request_id,
@@ -83,7 +88,8 @@ pub struct NearRequests {
     /// Some marks were dropped, so two that are next to each other may not have been.
     pub(super) is_thinned: bool,
     /// The trace has no runs or waits.
-    pub(super) lacks_sched: bool,
+    pub lacks_sched: bool,
+    pub(super) by_task: TaskRequests,
     indices: FxHashMap<RequestId, usize>,
     /// By client's request: the server's.
     peers: FxHashMap<usize, usize>,
@@ -91,7 +97,7 @@ pub struct NearRequests {
 }
 
 impl NearRequests {
-    /// Reads nothing unless a subject is a request. `fields` gains those of the waits in which event
+    /// Reads nothing unless a subject is a request or an async task. `fields` gains those of the waits in which event
     /// loops idled.
     pub fn read(
         selection: &Selection,
@@ -101,7 +107,8 @@ impl NearRequests {
     ) -> Result<Self> {
         let mut this = Self::default();
         let own = Vec::from_iter(subjects.iter().filter_map(|it| it.request.as_deref()));
-        let Some((first, last)) = subjects.first().zip(subjects.last()).filter(|_| !own.is_empty())
+        let is_wanted = !own.is_empty() || subjects.iter().any(|it| it.async_id.is_some());
+        let Some((first, last)) = subjects.first().zip(subjects.last()).filter(|_| is_wanted)
         else {
             return Ok(this);
         };
@@ -143,7 +150,11 @@ impl NearRequests {
         for row in own {
             this.all.push(NearRequest::of(selection, row)?);
         }
+        if this.is_empty() {
+            return Ok(this);
+        }
         this.link();
+        this.by_task = TaskRequests::new(&this.all);
         this.is_thinned |= !habits.read_waits(sites, start..end, (&near, &kept), fields)?;
         this.mark();
         this.pools = habits.finish(&this.all, &mut this.marks);

@@ -7,7 +7,8 @@ use super::duty::Queue;
 use super::marks::Event;
 use super::near::NearRequests;
 use super::styles::Style;
-use tracer_format::schema::Nanos;
+use crate::critical_path::async_tasks::{Sightings, TaskHistory};
+use tracer_format::schema::{AsyncId, Nanos};
 
 /// Tasks are given by their position. `inferred` is as in a [`Duty`](super::Duty).
 #[derive(Clone, Copy, PartialEq)]
@@ -23,6 +24,10 @@ pub enum Phase {
     Asking { client: usize, inferred: bool },
     /// It has left its event loop, and goes on after a wait of the loop that has these fields.
     Suspended { fields: u32, inferred: bool },
+    /// Async tasks have it, and their runs and waits lead back from the `last` of them.
+    InTasks { last: AsyncId },
+    /// It waits for this async task to read it.
+    Unread { reader: AsyncId },
     /// No thread is known to have it.
     Parked,
 }
@@ -36,7 +41,7 @@ impl Plan {
     }
 
     /// Returns the phase just before `now`, and when it began.
-    pub(super) fn before(&self, now: Nanos) -> (Nanos, Phase) {
+    pub fn before(&self, now: Nanos) -> (Nanos, Phase) {
         let found = self.0.range(..now).next_back();
         found.map_or((Nanos::MIN, Phase::Parked), |(&start, &phase)| (start, phase))
     }
@@ -60,7 +65,10 @@ impl Plan {
 }
 
 impl NearRequests {
-    pub(super) fn plan(&self, at: usize) -> Plan {
+    pub(super) fn plan(&self, at: usize, tasks: &TaskHistory, sightings: &Sightings) -> Plan {
+        if let Some(plan) = self.plan_in_tasks(at, tasks) {
+            return plan;
+        }
         let request = &self.all[at];
         if !request.is_server() {
             return self.plan_for_client(at);
@@ -73,6 +81,10 @@ impl NearRequests {
         let mut plan = match (self.style(reader), self.style(writer)) {
             _ if self.lacks_sched => {
                 self.with_answers(at, Plan::new(Phase::On { task: writer, inferred: false }), &[])
+            }
+            _ if let Some(id) = request.only_async_id() => {
+                let plan = self.with_answers(at, Plan::new(Phase::Parked), &[]);
+                plan.with_sightings(id, request.read..request.end, sightings)
             }
             (Style::Scheduler, _) | (_, Style::Scheduler) | (_, Style::Loop) if self.is_thinned => {
                 self.with_answers(at, Plan::new(Phase::Parked), &[])
