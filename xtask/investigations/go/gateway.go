@@ -27,7 +27,7 @@ import (
 	"time"
 )
 
-const pricing, reviews = "http://127.0.0.1:8001", "http://127.0.0.1:8002"
+var pricing, reviews = "http://" + address("PRICING", 8001), "http://" + address("REVIEWS", 8002)
 
 var (
 	index    sync.Mutex
@@ -76,6 +76,16 @@ func rebuildIndex() {
 	defer index.Unlock()
 	hash(1200 * time.Millisecond)
 }
+
+//go:noinline
+func refreshPrices() {
+	index.Lock()
+	defer index.Unlock()
+	ask(pricing + "/recompute")
+}
+
+//go:noinline
+func recompute() { hash(1200 * time.Millisecond) }
 
 func writeAudit() {
 	for {
@@ -148,6 +158,7 @@ func backend(port string) {
 		defer table.RUnlock()
 		time.Sleep(2 * time.Millisecond)
 	})
+	route("/recompute", recompute)
 	route("/ratings", func() { time.Sleep(300 * time.Millisecond) })
 	route("/stall", func() {
 		table.Lock()
@@ -168,6 +179,10 @@ func setting(name string, usual int) int {
 	return usual
 }
 
+func address(name string, usual int) string {
+	return "127.0.0.1:" + strconv.Itoa(setting(name, usual))
+}
+
 func main() {
 	if len(os.Args) > 1 {
 		backend(os.Args[1])
@@ -183,10 +198,11 @@ func main() {
 	}
 	http.HandleFunc("/item", item)
 	route("/reindex", rebuildIndex)
+	route("/refresh", refreshPrices)
 	route("/rotate", func() { rotation <- struct{}{} })
 	route("/stall", func() { ask(pricing + "/stall") })
 	route("/thumbnails", makeThumbnails)
 	route("/expire", func() { expired.Store(1) })
 	route("/enlarge", func() { pageSize.Store(200 << 20) })
-	log.Fatal(http.ListenAndServe("127.0.0.1:8000", nil))
+	log.Fatal(http.ListenAndServe(address("PORT", 8000), nil))
 }
