@@ -82,6 +82,33 @@ pub struct AsyncEvent {
     pub _pad: [u8; 2],
 }
 
+impl AsyncEvent {
+    /// As the `late` of a wake without a source, this says that the task only let others go first.
+    pub const ALL_ALONG: u32 = u32::MAX;
+}
+
+/// The first thing that a task did with a socket after it resumed was to read these bytes.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct AsyncArrival {
+    pub ts: u64,
+    pub kind: u8,
+    pub _pad: [u8; 3],
+    /// The thread that read them.
+    pub key: ThreadKey,
+    /// When the first of them reached the socket.
+    pub arrived_at: u64,
+    /// The local thread that sent it, or none.
+    pub sender: ThreadKey,
+    pub _pad2: u32,
+}
+
+/// The mark of a lost event also stands for those that its CPU loses until this time, about 4 ms
+/// later at most. So the recorder knows that events are missing before it handles any later one.
+pub const fn end_of_marked_loss(ts: u64) -> u64 {
+    (ts | ((1 << 22) - 1)).wrapping_add(1)
+}
+
 /// The words for `async_waits.detail`. The first stands for none.
 pub const DETAILS: &[&str] = &[""];
 

@@ -49,6 +49,7 @@ pub mod kind {
     pub const ASYNC: u8 = 64;
     /// The stack on which an async task parked. The record's `period` is the task's number.
     pub const ASYNC_STACK: u8 = 65;
+    pub const ASYNC_ARRIVAL: u8 = 70;
     /// Kinds from this value on belong to records that the recorder creates itself.
     pub const FIRST_SYNTHETIC: u8 = 128;
 }

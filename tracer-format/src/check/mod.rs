@@ -1,12 +1,13 @@
 //! Verifies that nothing is damaged or missing, and the invariants of the trace format:
 //!
-//! 1. A thread's runs and waits tile its recorded life.
-//! 2. Runs on one CPU never overlap.
+//! 1. A thread's runs and waits tile its recorded life, and so do an async task's.
+//! 2. Runs on one CPU never overlap, and neither do those of async tasks on one thread.
 //! 3. Every id that a row uses exists in its table.
 //!
 //! A first pass over every table checks ids and single rows. A second follows the runs and waits
 //! in time. Both derive from the declarations of the tables, and know nothing of the recorder.
 
+mod async_tiling;
 mod ids;
 mod rows;
 mod source;
@@ -66,8 +67,9 @@ fn verify(source: &impl Source, complete_until: Nanos) -> Result<Verdict> {
     let verdict = Verdict::default();
     let mut pass = FirstPass { source, ids, tiling, verdict };
     Rows::default().write_to(&mut pass)?;
-    let FirstPass { ids, tiling, mut verdict, .. } = pass;
+    let FirstPass { ids, mut tiling, mut verdict, .. } = pass;
     ids.find_missing(&mut verdict);
+    async_tiling::follow(source, &mut tiling, &mut verdict)?;
 
     let mut runs = sorted(|| source.read::<Run>().map(|run| Ok(RunOrWait::from(&run?))))?;
     let mut waits = sorted(|| source.read::<Wait>().map(|wait| Ok(RunOrWait::from(&wait?))))?;

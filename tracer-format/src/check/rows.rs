@@ -8,7 +8,7 @@ use super::ids::Ids;
 use super::source::Source;
 use super::tiling::Tiling;
 use super::verdict::{Rule, Verdict};
-use crate::schema::{Key, Run, Sink, Table, TableInfo, Wait};
+use crate::schema::{AsyncWait, Key, Run, Sink, Table, TableInfo, Wait};
 
 /// The meaning of a column's integers, which decides how they are checked.
 #[derive(Clone, Copy)]
@@ -83,6 +83,13 @@ impl<S> FirstPass<'_, S> {
                     format!(
                         "waits: runq_dur + throttled_dur is {runnable} but dur is {dur} at ts {ts}"
                     )
+                });
+            }
+        } else if let Some(&AsyncWait { ts, dur, runq_dur: Some(queued), .. }) = row.downcast_ref()
+        {
+            if (0..queued).contains(&dur) {
+                self.verdict.violate(Rule::Durations, || {
+                    format!("async_waits: runq_dur is {queued} but dur is {dur} at ts {ts}")
                 });
             }
         } else if let Some(gap) = row.downcast_ref() {

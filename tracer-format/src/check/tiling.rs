@@ -49,18 +49,24 @@ impl RunOrWait {
 }
 
 pub struct Tiling {
-    complete_until: Nanos,
+    pub complete_until: Nanos,
     gaps: Vec<(Nanos, Nanos)>,
-    threads: FxHashMap<TaskId, ThreadId>,
+    /// The gaps across which the rows of async tasks may have holes.
+    pub async_gaps: Vec<(Nanos, Nanos)>,
+    pub threads: FxHashMap<TaskId, ThreadId>,
     placements: Vec<(ThreadId, Nanos, TaskId, Option<Name>)>,
 }
 
 impl Tiling {
     pub fn new(complete_until: Nanos) -> Self {
-        Self { complete_until, gaps: vec![], threads: FxHashMap::default(), placements: vec![] }
+        let (gaps, async_gaps, threads, placements) = Default::default();
+        Self { complete_until, gaps, async_gaps, threads, placements }
     }
 
     pub fn add_gap(&mut self, gap: &Gap) {
+        if gap.class == Class::Async {
+            self.async_gaps.push((gap.ts, gap.ts.saturating_add(gap.dur)));
+        }
         // A thread's rows also fall apart where a file of its task rows is lost.
         let hides_rows = gap.class == Class::Sched
             || (gap.class == Class::Lifecycle && gap.reason == GapReason::Damaged);
@@ -120,7 +126,7 @@ impl Tiling {
     }
 
     /// When threads changed cgroup, and so may have left the scope or come back.
-    fn cgroup_moves(&mut self) -> FxHashSet<(ThreadId, Nanos)> {
+    pub fn cgroup_moves(&mut self) -> FxHashSet<(ThreadId, Nanos)> {
         self.placements.sort_unstable();
         (self.placements.array_windows())
             .filter(|[before, after]| before.0 == after.0 && before.3 != after.3)

@@ -6,12 +6,14 @@ use std::hash::Hash;
 use rustc_hash::FxHashMap;
 
 use crate::schema::{
-    Call, Ended, Name, Nanos, Request, RequestEnded, RequestId, Rows, TaskId, Wait,
+    AsyncId, AsyncWait, Call, Ended, Name, Nanos, Request, RequestEnded, RequestId, Rows, TaskId,
+    Wait,
 };
 
 #[derive(Default)]
 pub struct OpenRowTracker {
     waits: Known<(TaskId, Nanos), Wait>,
+    async_waits: Known<(AsyncId, Nanos), AsyncWait>,
     calls: Known<CallKey, Call>,
     requests: Known<RequestKey, Request>,
     flushes: u64,
@@ -45,6 +47,9 @@ impl OpenRowTracker {
         Rows {
             waits: update(&mut self.waits, open.waits, self.flushes, |wait| {
                 (wait.task_id, wait.ts)
+            }),
+            async_waits: update(&mut self.async_waits, open.async_waits, self.flushes, |wait| {
+                (wait.async_id, wait.ts)
             }),
             calls: update(&mut self.calls, open.calls, self.flushes, call_key),
             requests: update(&mut self.requests, open.requests, self.flushes, request_key),

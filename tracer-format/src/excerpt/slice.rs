@@ -103,9 +103,11 @@ impl Slice {
         // A gap's count of lost records cannot be split, so it goes to the slice in which the gap
         // ends.
         last.gaps.retain(|gap| gap.lost.is_none());
+        last.async_waits.extend_from_slice(&open.async_waits);
         let mut unfinished = open.waits.clone();
         unfinished.extend(last.waits.extract_if(.., |wait| wait.ts + wait.dur > cut.ts));
         last.clip_stretches(&before);
+        last.gaps.extend_from_slice(&open.gaps);
         clip_all(&mut unfinished, &before);
         clip_all(&mut unfinished, &(self.unbroken_since..Nanos::MAX));
         let last = self.finish(last, unfinished.into_iter().map(WholeWait).collect(), catalog);

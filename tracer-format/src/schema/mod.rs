@@ -32,7 +32,7 @@ pub use incident::{Incident, Trigger};
 pub use info::*;
 pub use keys::*;
 pub use kind::*;
-pub use open_tables::{OpenCall, OpenRequest, OpenWait, WholeWait};
+pub use open_tables::{AsyncOpenWait, OpenCall, OpenRequest, OpenWait, WholeWait};
 pub use syscall::Syscall;
 pub use tables::*;
 pub use words::*;

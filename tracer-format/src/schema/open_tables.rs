@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Call, Cells, Cursor, Nanos, Request, Table, TableInfo, Wait};
+use super::{AsyncWait, Call, Cells, Cursor, Nanos, Request, Table, TableInfo, Wait};
 
 macro_rules! like {
     ($($(#[doc = $doc:literal])+ $table:ident: $Row:ident($Like:ident), $classes:expr;)+) => {$(
@@ -46,4 +46,8 @@ like! {
 
     /// A request that was open at a flush, written as an open wait is.
     open_requests: OpenRequest(Request), Request::INFO.classes;
+
+    /// An async task's wait that was open at a flush, written as a thread's is. The name does not
+    /// begin with `open_`, so that a pattern of paths can tell it from the tables of threads' waits.
+    async_open_waits: AsyncOpenWait(AsyncWait), AsyncWait::INFO.classes;
 }

@@ -5,7 +5,9 @@ use std::ffi::OsStr;
 use std::fmt;
 use std::ops::Range;
 
-use crate::schema::{Nanos, OpenCall, OpenRequest, OpenWait, TABLES, Table, TableInfo, WholeWait};
+use crate::schema::{
+    AsyncOpenWait, Nanos, OpenCall, OpenRequest, OpenWait, TABLES, Table, TableInfo, WholeWait,
+};
 
 pub(crate) const MANIFEST: &str = "manifest.json";
 pub(crate) const VIEWS: &str = "views.sql";
@@ -69,12 +71,13 @@ pub(crate) fn all_tables() -> impl DoubleEndedIterator<Item = &'static TableInfo
         OpenWait::INFO,
         OpenCall::INFO,
         OpenRequest::INFO,
+        AsyncOpenWait::INFO,
     ])
 }
 
 /// Returns whether the table holds the waits, calls or requests that were still open at a flush.
 pub(crate) fn is_open_table(name: &str) -> bool {
-    name == OpenWait::INFO.name || is_open_whole_table(name)
+    [OpenWait::INFO.name, AsyncOpenWait::INFO.name].contains(&name) || is_open_whole_table(name)
 }
 
 /// Returns whether the table holds open rows that are never split among parts. Each of those gets

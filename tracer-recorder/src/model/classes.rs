@@ -107,7 +107,8 @@ impl Model {
                 self.sampler.reset_expected_sample(None);
             }
             OptionalClass::Requests => self.end_requests(),
-            OptionalClass::WaitStacks | OptionalClass::Counters | OptionalClass::Async => {}
+            OptionalClass::WaitStacks | OptionalClass::Counters => {}
+            OptionalClass::Async => self.end_async_tasks(),
         }
     }
 

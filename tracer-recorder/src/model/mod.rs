@@ -1,9 +1,9 @@
 //! Turns the kernel's records, in order of time, into the rows of a trace.
 //!
 //! [`Model::feed`] passes each record to the module for its kind: `tasks`, `sched`, `samples`,
-//! `calls`, `requests` or `counters`. These are `impl Model` blocks that update `state` and append rows, which
-//! the caller takes with [`Model::rows`]. `stacks` unwinds for them, and `losses` accounts for what
-//! is missing.
+//! `calls`, `requests`, `async_tasks` or `counters`. These are `impl Model` blocks that update
+//! `state` and append rows, which the caller takes with [`Model::rows`]. `stacks` unwinds for them,
+//! and `losses` accounts for what is missing.
 //!
 //! The *scope* is the set of tasks being recorded. A *cut* is a moment at which a part or an
 //! incident ends while the recording goes on; a row is *cut* if its real start or end was not seen.
@@ -11,6 +11,7 @@
 //! The model has no clock, does no I/O and knows nothing of eBPF or Parquet. Time arrives as
 //! records, and other questions go to a [`Host`], so tests replay records without privilege.
 
+mod async_tasks;
 mod calls;
 mod classes;
 mod config;
@@ -32,6 +33,7 @@ use tracer_format::schema::{Classes, Clock, Nanos, OptionalClass, Rows};
 use tracer_format::text::from_bytes;
 
 use crate::records::{self, Record, Tick};
+use async_tasks::AsyncTasks;
 use calls::Calls;
 use classes::ClassStates;
 use counters::CountedUntil;
@@ -100,6 +102,7 @@ pub struct Model {
     stacks: Stacks,
     calls: Calls,
     requests: Requests,
+    async_tasks: AsyncTasks,
     pending_waits: PendingWaits,
     found_titles: FoundTitles,
     rows: Rows,
@@ -110,6 +113,7 @@ impl Model {
         Self {
             calls: Calls::new(&config),
             requests: Requests::after(config.last_id),
+            async_tasks: AsyncTasks::after(config.last_id),
             classes: ClassStates::new(config.on),
             registry: Registry::after(config.last_id),
             config,
@@ -156,7 +160,8 @@ impl Model {
 
     /// Returns the highest id of any kind that has been used.
     pub fn last_id(&self) -> i64 {
-        let rows = self.calls.last_id().max(self.requests.last_id());
+        let rows =
+            self.calls.last_id().max(self.requests.last_id()).max(self.async_tasks.last_id());
         self.registry.last_id().max(self.stacks.last_id()).max(rows)
     }
 
@@ -196,6 +201,11 @@ impl Model {
             Record::SslCall(call, bytes) => self.ssl_call(call, bytes),
             Record::Shutdown(shutdown) => self.shutdown(shutdown),
             Record::SocketPath(record, path) => self.socket_path(record, path),
+            Record::Async(event) => self.async_event(event),
+            Record::AsyncStack(record, bytes) => {
+                self.async_stack(record, records::Stacks::decode(record, bytes))
+            }
+            Record::AsyncArrival(arrival) => self.async_arrival(arrival),
             Record::Sample(sample, stack) => {
                 self.refresh_kernel_names();
                 self.sample(cpu, self.now, sample, stack)
@@ -275,6 +285,8 @@ impl Model {
         self.flush_disabled();
         if self.phase == Phase::Stopped {
             self.end_requests();
+            self.end_async_tasks();
+            self.flush_async_tasks();
             for key in self.registry.keys_in_scope() {
                 self.close(key, self.now);
             }
@@ -283,6 +295,9 @@ impl Model {
         self.name_containers();
         self.flush_runs();
         self.cutting = tick.purpose == Tick::CUT;
+        if self.cutting {
+            self.async_tasks.cut_begins(self.now);
+        }
         match tick.purpose {
             Tick::HEARTBEAT => Publish::Heartbeat(self.now),
             Tick::CUT => Publish::CutBegins(self.now),
@@ -293,6 +308,7 @@ impl Model {
     /// Makes the rows of all runs up to now, and of the waits before them.
     fn flush_runs(&mut self) {
         self.emit_pending_waits();
+        self.flush_async_tasks();
         for key in self.cpus.current_threads() {
             if let Some(thread) = self.registry.threads.get_mut(&key) {
                 thread.split_run(self.now, &mut self.cpus, &mut self.rows);

@@ -46,6 +46,7 @@ impl Model {
         rows.calls = self.open_calls(Nanos::MIN..Nanos::MAX);
         rows.requests = self.open_requests(Nanos::MIN..Nanos::MAX);
         rows.throttles = self.open_throttles();
+        self.async_tasks.add_open_at_cut(self.now, &mut rows);
         rows
     }
 
@@ -63,7 +64,8 @@ impl Model {
             call.dur = call.seen_dur.take_if(|dur| call.ts + *dur >= self.now);
         }
         let requests = self.open_requests(Nanos::MIN..Nanos::MAX);
-        Rows { waits, calls, requests, ..Rows::default() }
+        let async_waits = self.async_tasks.open_at_flush(self.now);
+        Rows { waits, calls, requests, async_waits, ..Rows::default() }
     }
 
     /// Returns the waits, calls and requests that were seen to begin in that time range, and have not ended.
@@ -113,6 +115,7 @@ impl Model {
             }
         }
         ids.tasks.extend(self.tasks_in_calls().chain(self.requests.tasks()));
+        self.async_tasks.add_referenced(&mut ids);
         self.pending_waits.all().for_each(|wait| ids.add_row(wait));
         ids
     }

@@ -1,6 +1,7 @@
 //! Decodes the bytes of a record.
 
 use bytemuck::Pod;
+use tracer_common::async_tasks::{AsyncArrival, AsyncEvent};
 use tracer_common::openssl::SslCall;
 use tracer_common::records::*;
 use tracer_common::sockets::{Shutdown, SocketPath, Transfer};
@@ -49,6 +50,10 @@ pub enum Record<'a> {
     SslCall(&'a SslCall, &'a [u8]),
     /// The bytes are the path.
     SocketPath(&'a SocketPath, &'a [u8]),
+    Async(&'a AsyncEvent),
+    /// The bytes are for [`super::Stacks::decode`].
+    AsyncStack(&'a StackRecord, &'a [u8]),
+    AsyncArrival(&'a AsyncArrival),
     /// The bytes are the mapped file's path.
     Mapped(&'a Mapped, &'a [u8]),
     /// The bytes are the code's name.
@@ -128,6 +133,9 @@ impl<'a> Record<'a> {
             kind::SSL_CALL => split(bytes).map(|(head, bytes)| Self::SslCall(head, bytes))?,
             kind::SHUTDOWN => Self::Shutdown(split(bytes)?.0),
             kind::SOCKET_PATH => split(bytes).map(|(head, path)| Self::SocketPath(head, path))?,
+            kind::ASYNC => Self::Async(split(bytes)?.0),
+            kind::ASYNC_STACK => split(bytes).map(|(head, stack)| Self::AsyncStack(head, stack))?,
+            kind::ASYNC_ARRIVAL => Self::AsyncArrival(split(bytes)?.0),
             synthetic_kind::MAPPED => {
                 split(bytes).map(|(mapped, path)| Self::Mapped(mapped, path))?
             }

@@ -18,6 +18,7 @@ pub use queue::Queue;
 pub use stack::Stacks;
 pub use stream::{Backlog, RecordStream};
 pub use synthetic::*;
+pub use tracer_common::async_tasks::{AsyncArrival, AsyncEvent};
 pub use tracer_common::openssl::{SslCall, operation};
 pub use tracer_common::records::*;
 pub use tracer_common::sockets::{Endpoint, Shutdown, SocketPath, Transfer, transport};

@@ -54,7 +54,8 @@ pub fn async_wait(mut wait: AsyncWait, time: &Range<Nanos>) -> Option<AsyncWait>
     let woken = wait.ts.saturating_add(wait.dur).saturating_sub(queued);
     let kept = inside(woken, queued, time).map_or(0, |(_, kept)| kept.min(dur));
     wait.runq_dur = wait.runq_dur.map(|_| kept);
-    if woken > time.end {
+    // A wake is dated by `runq_dur`, so only the piece in which it came can name its waker.
+    if woken > time.end || woken < time.start {
         (wait.wake_source, wait.waker_async_id, wait.waker_task_id) = (None, None, None);
     }
     Some(AsyncWait { ts, dur, cut: true, ..wait })

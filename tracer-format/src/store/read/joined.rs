@@ -140,8 +140,8 @@ fn gaps_between_parts(parts: &[StoredTrace]) -> Vec<Gap> {
         lost: None,
     };
     let mut gaps = Vec::new();
-    use Class::{Calls, Counters, Lifecycle, Requests, Samples, Sched, WaitStacks};
-    for class in [Sched, Samples, WaitStacks, Counters, Calls, Requests, Lifecycle] {
+    use Class::{Async, Calls, Counters, Lifecycle, Requests, Samples, Sched, WaitStacks};
+    for class in [Sched, Samples, WaitStacks, Counters, Calls, Requests, Async, Lifecycle] {
         if class == Lifecycle || parts.iter().any(|part| part.records(class) == Some(true)) {
             for [before, after] in parts.array_windows() {
                 let ts = before.manifest.complete_until;

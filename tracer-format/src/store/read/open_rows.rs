@@ -16,7 +16,8 @@ use super::listing::Tables;
 use super::rows::RowReader;
 use crate::excerpt::request_key;
 use crate::schema::{
-    Call, Nanos, OpenCall, OpenRequest, OpenWait, Request, RequestEnded, Table, Wait, WholeWait,
+    AsyncOpenWait, AsyncWait, Call, Nanos, OpenCall, OpenRequest, OpenWait, Request, RequestEnded,
+    Table, Wait, WholeWait,
 };
 
 /// Returns the table's stored rows and then its open ones, or `None` if it has no open ones.
@@ -32,6 +33,7 @@ pub(crate) fn rows<T: Table>(
     let is_of_waits = name == Wait::INFO.name || name == WholeWait::INFO.name;
     let open_table = match name {
         _ if is_of_waits => OpenWait::INFO,
+        _ if name == AsyncWait::INFO.name => AsyncOpenWait::INFO,
         _ if name == Call::INFO.name => OpenCall::INFO,
         _ if name == Request::INFO.name => OpenRequest::INFO,
         _ => return None,
@@ -52,6 +54,16 @@ pub(crate) fn rows<T: Table>(
         let open =
             waits(tables, until).map(|all| all.filter(|it| it.ts < start).map(WholeWait).collect());
         stored_then_open(stored, open, |wait: &WholeWait| (wait.0.task_id, wait.0.ts))
+    } else if name == AsyncWait::INFO.name {
+        let extend_to_flush = |AsyncOpenWait(wait)| {
+            let more = until.saturating_sub(wait.ts.saturating_add(wait.dur)).max(0);
+            let runq_dur = wait.runq_dur.map(|dur| dur.saturating_add(more));
+            let wait = AsyncWait { dur: wait.dur.saturating_add(more), runq_dur, ..wait };
+            wait.clip(&(start..Nanos::MAX))
+        };
+        let open = still_open(tables, |wait: &AsyncOpenWait| (wait.0.async_id, wait.0.ts));
+        let open = open.map(|waits| waits.filter_map(extend_to_flush).collect());
+        stored_then_open(stored, open, |wait: &AsyncWait| (wait.async_id, wait.ts))
     } else if name == Request::INFO.name {
         let extend_to_flush = |OpenRequest(mut request)| {
             if request.ended == RequestEnded::Cut {

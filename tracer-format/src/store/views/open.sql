@@ -21,6 +21,24 @@ FROM (
 CREATE OR REPLACE MACRO whole_waits_cut(name) AS TABLE
 SELECT * EXCLUDE (began) FROM (FROM waits_open(replace(name, 'whole_', '')) WHERE ts < began) ANTI JOIN published(name) USING (trace_id, task_id, ts);
 
+-- As in any piece of an async task's wait, a wake that came before the trace began is left out.
+CREATE OR REPLACE MACRO async_waits_cut(which) AS TABLE
+FROM (
+    SELECT * EXCLUDE (began, until, ended, ready) REPLACE (
+        greatest(ts, began) AS ts, ended - greatest(ts, began) AS dur,
+        CASE WHEN ready IS NOT NULL THEN ended - greatest(ready, began) END AS runq_dur,
+        CASE WHEN coalesce(ready >= began, true) THEN wake_source END AS wake_source,
+        CASE WHEN coalesce(ready >= began, true) THEN waker_async_id END AS waker_async_id,
+        CASE WHEN coalesce(ready >= began, true) THEN waker_task_id END AS waker_task_id
+    )
+    FROM (
+        SELECT *, greatest(until, ts + dur) AS ended, ts + dur - runq_dur AS ready
+        FROM noted(which) JOIN unfinished(which) USING (trace_id)
+        QUALIFY count(*) OVER (PARTITION BY trace_id, async_id, ts) = 1
+    )
+    WHERE ended > began
+) ANTI JOIN published(which) USING (trace_id, async_id, ts);
+
 -- A noted call has a `dur` if it was seen to go on. Earlier versions noted no `seen_dur`.
 CREATE OR REPLACE MACRO calls_cut(name) AS TABLE
 FROM (
@@ -44,4 +62,4 @@ FROM (
 
 CREATE OR REPLACE MACRO with_open_rows(name) AS TABLE
 FROM query('FROM published(''' || name || ''')'
-    || CASE WHEN name IN ('waits', 'whole_waits', 'calls', 'requests') THEN ' UNION ALL BY NAME FROM ' || name || '_cut(''' || name || ''')' ELSE '' END);
+    || CASE WHEN name IN ('waits', 'whole_waits', 'async_waits', 'calls', 'requests') THEN ' UNION ALL BY NAME FROM ' || name || '_cut(''' || name || ''')' ELSE '' END);

@@ -87,6 +87,29 @@ SELECT comm, reason, syscall, count(*) AS waits,
 FROM waits WHERE reason IS NOT NULL
 GROUP BY ALL ORDER BY blocked_dur DESC;
 
+-- Each async task, with its time running, parked, and ready in its runtime's queue. `number` is the runtime's own.
+CREATE OR REPLACE VIEW async_tasks AS
+WITH stretches AS (
+    SELECT trace_id, async_id, runtime, name, pid, container, ts, dur, dur AS run_dur, end_state FROM async_runs
+    UNION ALL BY NAME
+    SELECT trace_id, async_id, runtime, name, pid, container, ts, dur, runq_dur, dur - coalesce(runq_dur, 0) AS parked_dur,
+        CASE WHEN state = 'new' THEN waker_async_id END AS creator
+    FROM async_waits
+)
+SELECT trace_id, async_id, async_id % 100000000000 AS number, runtime, max(name) AS name, max(pid) AS pid,
+    max(container) AS container, min(ts) AS ts, max(ts + dur) - min(ts) AS dur, sum(run_dur)::BIGINT AS run_dur,
+    sum(parked_dur)::BIGINT AS parked_dur, sum(runq_dur)::BIGINT AS runq_dur, max(runq_dur) AS max_runq_dur,
+    max(creator) AS parent_async_id, coalesce(bool_or(end_state = 'exited'), false) AS exited
+FROM stretches
+GROUP BY trace_id, async_id, runtime ORDER BY sum(run_dur) DESC NULLS LAST, async_id;
+
+-- Why async tasks parked, and for how long before they were ready. The waits that a trace holds only in part, as of idle tasks, are counted apart.
+CREATE OR REPLACE VIEW parked_by_reason AS
+SELECT runtime, name, reason, detail, count(*) FILTER (NOT cut) AS waits,
+    (sum(dur - coalesce(runq_dur, 0)) FILTER (NOT cut))::BIGINT AS parked_dur, count(*) FILTER (cut) AS cut_waits
+FROM async_waits WHERE state = 'parked' OR reason IS NOT NULL
+GROUP BY ALL ORDER BY parked_dur DESC NULLS LAST;
+
 -- The functions that samples landed in.
 CREATE OR REPLACE VIEW hot_functions AS
 SELECT event, functions[1] AS function, count(*) AS samples, sum(cpu_dur)::BIGINT AS cpu_dur

@@ -49,12 +49,16 @@ FROM (
 )
 WHERE coalesce(len([it FOR it IN sequences IF it < counted]), 0) < counted;
 
--- A pattern must match some file, and most traces have no table of open rows.
+-- A pattern must match some file, and most traces have no table of open rows. So it also matches
+-- the table itself, but none that has other columns.
 CREATE OR REPLACE MACRO noted(name) AS TABLE
-SELECT * EXCLUDE (stored_in) FROM stored_table('*' || name) WHERE regexp_matches(stored_in, '(^|/)open_[a-z]+/[^/]+$');
+SELECT * EXCLUDE (stored_in)
+FROM stored_table(CASE name WHEN 'waits' THEN '[ow]*aits' WHEN 'async_waits' THEN 'async*_waits' ELSE '*' || name END)
+WHERE regexp_matches(stored_in, '(^|/)(async_)?open_[a-z]+/[^/]+$');
 
 -- A call or request that was open in one part has its row in a later one, if that recording has any.
 CREATE OR REPLACE MACRO unfinished(name) AS TABLE
 SELECT trace_id, t.ts AS began, until FROM manifests()
 JOIN (SELECT *, max(ts) OVER (PARTITION BY recording_id) AS last_began FROM stored_table('traces')) t USING (trace_id)
-WHERE (json -> 'files' ->> ('open_' || name)) IS NOT NULL AND (name = 'waits' OR t.ts = last_began);
+WHERE (json -> 'files' ->> replace('open_' || name, 'open_async', 'async_open')) IS NOT NULL
+    AND (name IN ('waits', 'async_waits') OR t.ts = last_began);

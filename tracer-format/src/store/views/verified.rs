@@ -117,7 +117,7 @@ fn open_rows(stored: &[StoredTrace]) -> Option<String> {
     }));
     let unfinished = (!rows.is_empty()).then(|| values("trace_id, began, until", &rows))?;
     Some(format!(
-        "CREATE MACRO noted(name) AS TABLE FROM published('open_' || name);
+        "CREATE MACRO noted(name) AS TABLE FROM published(replace('open_' || name, 'open_async', 'async_open'));
 CREATE MACRO unfinished(name) AS TABLE FROM {unfinished};\n{OPEN}"
     ))
 }

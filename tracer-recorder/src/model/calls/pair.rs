@@ -40,6 +40,7 @@ fn opened(record: &Call, readings: &[Reading], args: &[i64], task: TaskId) -> Op
         ts: record.ts as Nanos,
         task,
         goroutine: (is_go && (1..MAX_EXACT).contains(&goroutine)).then_some(goroutine as i64),
+        async_id: None,
         depth: None,
         args: has_args.then(|| args.to_vec()),
         text_args: None,
@@ -66,6 +67,7 @@ impl Model {
     ) {
         let readings = if self.classes.on.has(OptionalClass::Counters) { readings } else { &[] };
         let ts = record.ts as Nanos;
+        let async_id = self.carried_at(record.key, ts);
         let call_rows = &mut self.calls.call_rows;
         let in_trace = self.phase != Phase::Before
             && (self.start..=self.now).contains(&ts)
@@ -87,7 +89,7 @@ impl Model {
         }
         let Some(task) = self.registry.task_at(record.key, ts, &mut self.rows) else { return };
         let text_args = text_args(texts, self.config.argv);
-        let here = OpenCall { text_args, ..opened(record, readings, args, task) };
+        let here = OpenCall { text_args, async_id, ..opened(record, readings, args, task) };
         match record.role {
             _ if record.pairing == pairing::NONE => call_rows.mark(here, &mut self.rows),
             _ if was_open => call_rows.unfinished(here, Ended::Cut, None, &mut self.rows),

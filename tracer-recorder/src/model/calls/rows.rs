@@ -176,7 +176,7 @@ impl CallRows {
             retval: None,
             own_thread: call.own_thread,
             seen_dur: Some(call.seen_until - call.ts).filter(|&dur| dur > 0),
-            async_id: None,
+            async_id: call.async_id,
         }
     }
 

@@ -1,6 +1,6 @@
 //! The thread that has read from a socket, written to it or closed it.
 
-use tracer_format::schema::TaskId;
+use tracer_format::schema::{AsyncId, TaskId};
 
 use crate::model::state::Sleeps;
 use crate::records::{ProcessKey, ThreadKey};
@@ -11,6 +11,7 @@ pub struct Caller {
     pub thread: ThreadKey,
     pub process: ProcessKey,
     pub task: TaskId,
+    pub async_id: Option<AsyncId>,
     /// `None` if switches are not recorded.
     pub sleeps: Option<Sleeps>,
 }

@@ -98,7 +98,7 @@ fn timed(mut row: Request, answered: Option<[Nanos; 2]>, end: Nanos) -> Request 
     match row.ended {
         RequestEnded::Response => row.dur = Some(dur),
         RequestEnded::Closed => row.seen_dur = Some(dur),
-        _ => (row.seen_dur, row.end_task_id) = (Some(dur), None),
+        _ => (row.seen_dur, row.end_task_id, row.end_async_id) = (Some(dur), None, None),
     }
     row
 }

@@ -86,7 +86,8 @@ impl Model {
         let task = self.registry.task_at(key, ts as Nanos, &mut self.rows)?;
         let thread = self.registry.threads.get(&key)?;
         let sleeps = self.classes.on.has(OptionalClass::Sched).then_some(thread.sleeps);
-        Some(Caller { thread: key, process: thread.process, task, sleeps })
+        let async_id = self.carried_at(key, ts as Nanos);
+        Some(Caller { thread: key, process: thread.process, task, async_id, sleeps })
     }
 
     fn requests_in_context(&mut self) -> (&mut Requests, Context<'_>) {

@@ -122,7 +122,7 @@ impl Model {
             period: sample.period as i64,
             cpu_dur,
             stack_id,
-            async_id: None,
+            async_id: self.carried_at(key, ts),
         });
     }
 }

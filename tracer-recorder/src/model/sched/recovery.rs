@@ -16,7 +16,10 @@ const STOP_TOLERANCE: Nanos = 1_000_000;
 
 impl Model {
     pub(in crate::model) fn loss(&mut self, cpu: u32, loss: &Loss) {
-        let last = self.past(loss.last);
+        let last = match loss.class {
+            class::ASYNC => self.async_loss(cpu, loss),
+            _ => self.past(loss.last),
+        };
         self.losses.update(cpu, loss, last, self.now, &mut self.rows);
         // The first switch that a CPU loses is the end of its current thread's run.
         if (loss.class, loss.phase) == (class::SCHED, Loss::BEGINS)
@@ -58,6 +61,9 @@ impl Model {
         if class == Class::Mappings {
             // The kernel reports its own generated code through the same ring.
             self.host.kernel_changed(KernelChange::Unknown);
+        }
+        if class == Class::Async {
+            self.async_skipped(skipped);
         }
         if class == Class::Samples {
             self.forget_rate_limits(skipped.cpu);

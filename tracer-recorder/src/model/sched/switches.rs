@@ -40,6 +40,10 @@ impl Model {
         thread.end_run(self.now, blocked.state, &mut self.cpus, &mut self.rows);
         if blocked.state != State::Exited {
             thread.begin_wait(self.now, blocked, false);
+            if let Activity::Waiting(waiting) = &mut thread.activity {
+                waiting.async_id =
+                    self.async_tasks.carried_at(thread.process, thread.key, self.now);
+            }
         }
     }
 

@@ -1,6 +1,6 @@
 //! What a thread is doing: it is in a run (on a CPU), in a wait (off the CPU), or untracked.
 
-use tracer_format::schema::{Nanos, StackId, State, TaskId, Wait, WakeSource};
+use tracer_format::schema::{AsyncId, Nanos, StackId, State, TaskId, Wait, WakeSource};
 
 use super::blocked::Blocked;
 use super::runnable::{Queueing, ThrottledTime};
@@ -28,6 +28,7 @@ pub struct Waiting {
     pub throttled: ThrottledTime,
     pub queueing: Queueing,
     pub stack: Option<StackId>,
+    pub async_id: Option<AsyncId>,
     /// The beginning of the wait was not seen.
     pub cut: bool,
     /// The wait comes from a task description, which can be one switch ahead of the switch records.
@@ -75,7 +76,7 @@ impl Waiting {
                 Woken::At { signaled, .. } if wake_source.is_some() => Some(signaled),
                 _ => None,
             },
-            async_id: None,
+            async_id: self.async_id,
         };
         queueing.describe(&mut wait, runnable);
         Some(wait)

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
-use tracer_format::schema::{Name, Nanos, ProcessId};
+use tracer_format::schema::{AsyncRuntime, Name, Nanos, ProcessId};
 use tracer_symbols::{ModuleId, Region};
 
 use super::address_space::AddressSpace;
@@ -65,6 +65,8 @@ pub struct ProcessRuntime {
     pub attached: Option<ModuleId>,
     /// The modules that hold none, or one that is not supported.
     pub refused: Vec<ModuleId>,
+    /// The serial number in the ids of each async runtime's tasks.
+    pub async_serials: Vec<(AsyncRuntime, u32)>,
 }
 
 impl ProcessImage {

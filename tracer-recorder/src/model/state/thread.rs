@@ -111,6 +111,7 @@ impl Thread {
             throttled: if cut { ThrottledTime::Unknown } else { ThrottledTime::SoFar(0) },
             queueing: Queueing::default(),
             stack: None,
+            async_id: None,
             cut,
             assumed: false,
         };

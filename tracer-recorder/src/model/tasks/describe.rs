@@ -64,6 +64,7 @@ impl Model {
             }
             _ if task.cause == Task::EXECED => {
                 self.end_calls(key, Ended::Unwound);
+                self.end_schedulers(task.process, true);
                 self.new_row(key, description);
             }
             _ => self.change(key, description),
@@ -116,6 +117,7 @@ impl Model {
         self.registry.redescribe(key, description, self.now);
         if in_scope.is_some() {
             self.registry.task(key, &mut self.rows);
+            self.redescribe_carrier(key);
         }
     }
 

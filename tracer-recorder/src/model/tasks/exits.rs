@@ -1,6 +1,6 @@
 //! Handles the end of a thread: its exit, and a little later its last switch.
 
-use tracer_format::schema::{Class, Ended, Exit, Nanos, State};
+use tracer_format::schema::{AsyncState, Class, Ended, Exit, Nanos, State};
 
 use crate::model::Model;
 use crate::model::state::PendingExit;
@@ -9,6 +9,7 @@ use crate::records::{self, LastSwitch, ThreadKey};
 impl Model {
     pub(in crate::model) fn exit(&mut self, exit: &records::Exit) {
         self.end_calls(exit.key, Ended::Unwound);
+        self.end_carrier(exit.key, AsyncState::Exited);
         let Some(thread) = self.registry.in_scope_mut(exit.key) else { return };
         thread.exited = true;
         let (Some(task_id), key) = (thread.task, thread.process) else { return };
@@ -57,6 +58,7 @@ impl Model {
     ) {
         self.write_exit(key, cpu_time);
         self.end_calls(key, Ended::Unknown);
+        self.end_carrier(key, AsyncState::Unknown);
         if let Some(thread) = self.registry.in_scope_mut(key) {
             thread.interrupt(lost_at, State::Unknown, &mut self.cpus, &mut self.rows);
         }

@@ -151,6 +151,9 @@ impl Model {
     /// Cuts what the thread has open, since the trace follows the thread no further.
     pub(in crate::model) fn close(&mut self, key: ThreadKey, end: Nanos) {
         self.end_calls(key, Ended::Cut);
+        if let Some(process) = self.registry.threads.get(&key).map(|thread| thread.process) {
+            self.end_schedulers(process, false);
+        }
         if let Some(thread) = self.registry.in_scope_mut(key) {
             thread.interrupt(end, State::Running, &mut self.cpus, &mut self.rows);
         }

@@ -6,6 +6,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::properties::{Steps, run, steps_with};
+use super::script::Script;
 use super::simulation::Step;
 use crate::flight::{IncidentContents, Pool, Schedule};
 use crate::model::{Model, Publish};
@@ -21,10 +22,13 @@ const START: Nanos = 100;
 
 /// Passes the rows to `take` after each record, or at the end of a cut. The catalog forgets as much
 /// as it is allowed to.
-fn record(steps: Steps, mut take: impl FnMut(&Cut, Option<Nanos>, &Catalog)) -> (Rows, Nanos) {
+pub fn record(
+    script: Script,
+    mut take: impl FnMut(&Cut, Option<Nanos>, &Catalog),
+) -> (Rows, Nanos) {
     let (mut catalog, mut whole, mut cutting, mut end) =
         (Catalog::default(), Rows::default(), None, 0);
-    run(steps).script.drive(1024, |model: &mut Model, publish| {
+    script.drive(1024, |model: &mut Model, publish| {
         let ends = publish == Some(Publish::CutEnds);
         let (open, live_tasks) =
             if ends { (model.open_rows(), model.live_tasks()) } else { Default::default() };
@@ -62,7 +66,7 @@ fn record_parts(path: &Path, steps: Steps) -> Rows {
         writer.accept(&sliced.whole).and_then(|()| writer.append(&sliced.rows)).unwrap();
     };
     let (mut slice, mut writer) = (Slice::new(START, Classes::ALL), begin(START));
-    let (whole, end) = record(steps, |cut, now, catalog| {
+    let (whole, end) = record(run(steps).script, |cut, now, catalog| {
         if now.is_none() {
             return add(&mut writer, slice.take(&cut.buffered, catalog));
         }
@@ -139,7 +143,7 @@ proptest! {
         steps in steps_with(1, Step::Cut), window in 1..3000i64, cap in 600..20_000usize,
     ) {
         let (mut pool, mut incidents) = (Pool::new(START, window, cap), Vec::new());
-        let (whole, _) = record(steps, |cut, now, catalog| {
+        let (whole, _) = record(run(steps).script, |cut, now, catalog| {
             pool.add(&cut.buffered, now.unwrap_or(cut.ts), catalog).unwrap();
             let Some(now) = now else { return };
             let mut schedule = Schedule::new(window);

@@ -1,6 +1,7 @@
 //! Tests of the model: short scripts of records for single cases, and a simulated kernel for the
 //! invariants. None needs privilege.
 
+mod async_tasks;
 mod calls;
 mod counters;
 mod excerpts;

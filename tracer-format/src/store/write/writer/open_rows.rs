@@ -1,10 +1,10 @@
-//! Writes `open_waits`, `open_calls` and `open_requests`, from which a reader recovers the rows that
+//! Writes the tables of open rows, such as `open_waits`, from which a reader recovers the rows that
 //! a killed recorder never ended. Each table is created when it gets its first row.
 
 use anyhow::Result;
 
 use super::Writer;
-use crate::schema::{OpenCall, OpenRequest, OpenWait, Rows, Sink, Table};
+use crate::schema::{AsyncOpenWait, OpenCall, OpenRequest, OpenWait, Rows, Sink, Table};
 use crate::store::layout::{is_open_table, is_open_whole_table};
 use crate::store::write::entries::remove_table;
 use crate::store::write::table::TableWriter;
@@ -15,6 +15,7 @@ impl Writer {
     pub fn note_open(&mut self, changes: Rows) -> Result<()> {
         self.manifest.open_rows = true;
         self.accept_open(&Vec::from_iter(changes.waits.into_iter().map(OpenWait)))?;
+        self.accept_open(&Vec::from_iter(changes.async_waits.into_iter().map(AsyncOpenWait)))?;
         self.accept_open(&Vec::from_iter(changes.calls.into_iter().map(OpenCall)))?;
         self.accept_open(&Vec::from_iter(changes.requests.into_iter().map(OpenRequest)))
     }

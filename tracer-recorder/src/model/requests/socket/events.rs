@@ -125,7 +125,7 @@ impl Socket {
                 first_byte_dur: None,
                 open_ended: false,
                 connection: self.id as i64,
-                async_id: None,
+                async_id: caller.async_id,
                 end_async_id: None,
             },
             socket: self.id,
@@ -170,6 +170,7 @@ impl Socket {
         let (ts, first) = (transfer.ts as Nanos, entry.answered.map(|[first, _]| first));
         (entry.answered, entry.row.end_task_id) =
             (Some([first.unwrap_or(ts), ts]), Some(caller.task));
+        entry.row.end_async_id = caller.async_id;
         if first.is_some() {
             return;
         }
@@ -212,6 +213,7 @@ pub fn end(
     };
     if outcome.ended == RequestEnded::Closed {
         entry.row.end_task_id = closer.map(|caller| caller.task);
+        entry.row.end_async_id = closer.and_then(|caller| caller.async_id);
     }
     entry.end(outcome, ts);
     ledger.close(id, context.now, context.rows);

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use tracer_common::probes::pairing;
-use tracer_format::schema::{Ended, Nanos, TaskId};
+use tracer_format::schema::{AsyncId, Ended, Nanos, TaskId};
 
 use crate::records::{self, Reading};
 
@@ -19,6 +19,7 @@ pub struct OpenCall {
     pub ts: Nanos,
     pub task: TaskId,
     pub goroutine: Option<i64>,
+    pub async_id: Option<AsyncId>,
     pub depth: Option<i32>,
     pub args: Option<Vec<i64>>,
     pub text_args: Option<Vec<String>>,
@@ -59,6 +60,7 @@ impl OpenCall {
             ts: time.start,
             task,
             goroutine: None,
+            async_id: None,
             depth: None,
             args: None,
             text_args: None,

@@ -18,7 +18,7 @@ impl Socket {
     pub(super) fn take_back_answer(&mut self, caller: &Caller, shared: &mut Shared) {
         let turn = self.turn().and_then(|index| shared.ledger.get_mut(self.open[index].id));
         if let Some(entry) = turn.filter(|entry| entry.answered.is_some()) {
-            (entry.answered, entry.row.end_task_id) = (None, None);
+            (entry.answered, entry.row.end_task_id, entry.row.end_async_id) = (None, None, None);
             shared.parents.began(entry, caller, || true);
         }
     }
