@@ -110,7 +110,51 @@ pub const fn end_of_marked_loss(ts: u64) -> u64 {
 }
 
 /// The words for `async_waits.detail`. The first stands for none.
-pub const DETAILS: &[&str] = &[""];
+pub const DETAILS: &[&str] = &[
+    "",
+    // These are Go's own words, and two for what it has no word for.
+    "IO wait",
+    "chan receive (nil chan)",
+    "chan send (nil chan)",
+    "panicwait",
+    "select",
+    "select (no cases)",
+    "GC assist wait",
+    "GC sweep wait",
+    "GC scavenge wait",
+    "chan receive",
+    "chan send",
+    "finalizer wait",
+    "force gc (idle)",
+    "semacquire",
+    "sleep",
+    "sync.Cond.Wait",
+    "trace reader (blocked)",
+    "wait for GC cycle",
+    "GC worker (idle)",
+    "preempted",
+    "debug call",
+    "sync.Mutex.Lock",
+    "sync.RWMutex.RLock",
+    "sync.RWMutex.Lock",
+    "trace goroutine status",
+    "coroutine",
+    "GC weak to strong wait",
+    "sync.WaitGroup.Wait",
+    "synctest.Run",
+    "synctest.Wait",
+    "chan receive (synctest)",
+    "chan send (synctest)",
+    "select (synctest)",
+    "GOMAXPROCS updater (idle)",
+    "chan receive (durable)",
+    "chan send (durable)",
+    "select (durable)",
+    "sync.WaitGroup.Wait (durable)",
+    "cleanup wait",
+    "syscall",
+    "cgo callback (idle)",
+];
 
 /// A cookie's `condition` has this bit beside the runtime if the kernel has to single-step the site.
 pub const STEPPED_SITE: u8 = 0x80;

@@ -16,6 +16,8 @@ pub mod alerts;
 #[doc(hidden)]
 pub mod async_tasks;
 #[doc(hidden)]
+pub mod goroutines;
+#[doc(hidden)]
 pub mod openssl;
 #[doc(hidden)]
 pub mod probes;

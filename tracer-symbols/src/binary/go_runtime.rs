@@ -94,6 +94,11 @@ fn word(data: StaticData, base: u64, index: u64) -> Option<u64> {
 /// Returns the offset of the goroutine's id in `runtime.g`, from the description of that type that
 /// reflection uses.
 pub(crate) fn goid_offset(data: StaticData) -> Option<u32> {
+    goid_field(data)?.1.try_into().ok()
+}
+
+/// Returns the address of the description of that field, and the field's offset.
+pub(crate) fn goid_field(data: StaticData) -> Option<(u64, u64)> {
     let sections = |name: &[u8]| matches!(name, b".rodata" | b".data.rel.ro" | b".go.type");
     // Each field is described by three words: its name, its type and its offset. A name is a byte
     // of flags, a length and the letters.
@@ -105,16 +110,20 @@ pub(crate) fn goid_offset(data: StaticData) -> Option<u32> {
             return None;
         }
         match word(5)?.checked_sub(word(2)?)? {
-            8 => word(2),
+            8 => Some((field, word(2)?)),
             // Go 1.18 keeps a flag in the lowest bit.
-            16 => word(2).map(|offset| offset >> 1),
+            16 => Some((field, word(2)? >> 1)),
             _ => None,
         }
     });
-    offsets.next().filter(|&first| offsets.all(|other| other == first))?.try_into().ok()
+    offsets.next().filter(|first| offsets.all(|other| other.1 == first.1))
 }
 
-fn pointers_to(data: StaticData, target: u64, sections: impl Fn(&[u8]) -> bool) -> Vec<u64> {
+pub(crate) fn pointers_to(
+    data: StaticData,
+    target: u64,
+    sections: impl Fn(&[u8]) -> bool,
+) -> Vec<u64> {
     let relocated = data.relocations.iter().filter(|each| each.value == target);
     let mut found = find(data, &target.to_le_bytes(), sections);
     found.extend(relocated.take(MAX_TRIES).map(|each| each.address));
@@ -122,7 +131,7 @@ fn pointers_to(data: StaticData, target: u64, sections: impl Fn(&[u8]) -> bool) 
 }
 
 /// Returns the addresses at which the bytes `wanted` occur in these sections.
-fn find(data: StaticData, wanted: &[u8], sections: impl Fn(&[u8]) -> bool) -> Vec<u64> {
+pub(crate) fn find(data: StaticData, wanted: &[u8], sections: impl Fn(&[u8]) -> bool) -> Vec<u64> {
     let mut found = Vec::new();
     for section in data.elf.sections_named(data.file, sections).into_iter().take(3) {
         let bytes = contents(data, section).unwrap_or_default();

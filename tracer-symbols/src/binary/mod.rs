@@ -13,6 +13,7 @@ pub(crate) mod dynamic;
 pub(crate) mod elf;
 pub(crate) mod go_runtime;
 pub(crate) mod go_table;
+pub(crate) mod go_types;
 #[cfg(target_os = "linux")]
 pub(crate) mod mini_debug_info;
 pub(crate) mod plt;

@@ -1,5 +1,7 @@
 //! Finds the async runtime in a file, and the sites at which its scheduler can be followed.
 
+mod go;
+
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -34,7 +36,7 @@ pub struct RuntimePlan {
 /// the runtime cannot be followed, and what the user can do.
 type Planner = fn(&File) -> Result<Option<RuntimePlan>>;
 
-const PLANNERS: &[Planner] = &[];
+const PLANNERS: &[Planner] = &[go::plan];
 
 /// Returns whether a mapped file of this name is looked at: a program, or the JVM's library.
 pub fn is_likely(path: &Path) -> bool {
