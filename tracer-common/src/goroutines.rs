@@ -1,6 +1,7 @@
 //! What the eBPF code for Go's scheduler is told about each site and each program.
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::Pod;
+pub use bytemuck::Zeroable;
 
 use crate::async_tasks::{AsyncLayout, DETAILS};
 

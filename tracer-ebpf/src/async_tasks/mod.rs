@@ -3,7 +3,9 @@
 //! [`hit`] decides whether a hit counts, and passes it to the module of its runtime. That describes
 //! what the scheduler did as [`AsyncEvent`]s.
 
-use tracer_common::async_tasks::{AsyncEvent, STEPPED_SITE};
+mod go;
+
+use tracer_common::async_tasks::{AsyncEvent, STEPPED_SITE, async_runtime};
 use tracer_common::probes::Cookie;
 use tracer_common::records::{class, kind};
 
@@ -28,7 +30,8 @@ pub fn hit(registers: Registers, cookie: &Cookie) {
     }
     let Some(layout) = kernel::async_layout(cookie.function) else { return };
     match cookie.condition & !STEPPED_SITE {
-        _ => _ = (registers, layout),
+        async_runtime::GO => go::hit(registers, thread, layout, cookie),
+        _ => {}
     }
 }
 

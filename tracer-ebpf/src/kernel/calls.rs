@@ -14,13 +14,16 @@ use tracer_common::records::{Call, MAX_COUNTERS, ProcessKey, Reading, Text};
 
 use super::maps::{MMAPABLE, TaskStorage};
 use super::{Bytes, Object, Task, X86, at_most, context, read_user_word, setting, this_cpu};
-use crate::storage::{CallBuffer, CallBuffers, Caller, SslThread};
+use crate::storage::{CallBuffer, CallBuffers, Caller, GoThread, SslThread};
 
 #[btf_map]
 static CALLERS: TaskStorage<Caller> = TaskStorage::new();
 
 #[btf_map]
 static SSL_THREADS: TaskStorage<SslThread> = TaskStorage::new();
+
+#[btf_map]
+static GO_THREADS: TaskStorage<GoThread> = TaskStorage::new();
 
 #[btf_map]
 static ARGUMENTS: Array<Arguments, 1> = Array::new();
@@ -88,6 +91,12 @@ pub fn ssl_thread(task: Task) -> Option<&'static mut SslThread> {
 }
 
 #[inline(always)]
+pub fn go_thread(task: Task, create: bool) -> Option<&'static mut GoThread> {
+    // SAFETY: only the uprobe program uses it, and only on its own thread.
+    unsafe { GO_THREADS.of(task, create) }
+}
+
+#[inline(always)]
 pub fn arguments(row: u16) -> Option<&'static Arguments> {
     ARGUMENTS.get(row.into())
 }
@@ -139,6 +148,17 @@ impl Registers {
     #[inline(always)]
     pub fn argument<const INDEX: usize>(self) -> u64 {
         self.word([14, 13, 12, 11, 9][INDEX], INDEX as u32)
+    }
+
+    /// Returns one of a Go function's first three integer arguments, at its entry or at a call of it.
+    #[inline(always)]
+    pub fn go_argument<const INDEX: usize>(self) -> u64 {
+        self.word([10, 5, 11][INDEX], INDEX as u32)
+    }
+
+    #[inline(always)]
+    pub fn frame_pointer(self) -> u64 {
+        self.word(4, 29)
     }
 
     /// Returns the address of the current goroutine, which Go keeps in `r14` or `x28`.

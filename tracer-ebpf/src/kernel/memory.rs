@@ -101,3 +101,12 @@ pub fn read_user_word(address: u64) -> Option<u64> {
     let mut bytes = [0; 8];
     read_user(&mut bytes, address).then(|| u64::from_ne_bytes(bytes))
 }
+
+/// Returns the saved frame pointer and the return address at `link`, or zeros.
+#[inline(always)]
+pub fn read_user_frame(link: u64) -> [u64; 2] {
+    let mut words = [0; 2];
+    // SAFETY: as in `read_kernel`.
+    unsafe { helpers::bpf_probe_read_user(words.as_mut_ptr().cast(), 16, link as _) };
+    words
+}

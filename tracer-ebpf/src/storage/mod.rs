@@ -5,11 +5,13 @@
 //! This module calls nothing in the kernel.
 
 mod caller;
+mod go;
 mod openssl;
 mod socket;
 mod thread;
 
 pub use caller::*;
+pub use go::*;
 pub use openssl::*;
 pub use socket::*;
 pub use thread::*;

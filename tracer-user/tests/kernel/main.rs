@@ -8,6 +8,7 @@ mod support;
 
 use std::process::ExitCode;
 
+mod async_go;
 mod binaries;
 mod brief_containers;
 mod build_ids;
@@ -118,6 +119,7 @@ fn main() -> ExitCode {
         static_probes::TESTS,
         text_args::TESTS,
         go::TESTS,
+        async_go::TESTS,
         sockets::TESTS,
         scopes::TESTS,
         cgroups::TESTS,

@@ -69,12 +69,12 @@ impl Root {
         }
         let workloads = paths::root().join("tracer-user/tests/workloads");
         command::compile_workloads(&compiler.cc, &workloads, &dir.join("opt/workloads"))?;
-        let mut go = Command::new("go");
-        go.args(["build", "-ldflags=-s -w", "-o"]).arg(dir.join("opt/workloads"));
-        go.envs([("GOARCH", arch.debian()), ("CGO_ENABLED", "0"), ("GOPROXY", "off")]);
-        go.env("GOCACHE", paths::target().join("vm/go"))
-            .arg(workloads.join("goroutines.go"))
-            .run()?;
+        for source in ["goroutines.go", "scheduled.go"] {
+            let mut go = Command::new("go");
+            go.args(["build", "-ldflags=-s -w", "-o"]).arg(dir.join("opt/workloads"));
+            go.envs([("GOARCH", arch.debian()), ("CGO_ENABLED", "0"), ("GOPROXY", "off")]);
+            go.env("GOCACHE", paths::target().join("vm/go")).arg(workloads.join(source)).run()?;
+        }
 
         // Whatever the umask here, tests also run programs as nobody.
         Command::new("chmod").args(["-R", "a+rX"]).arg(dir).run()?;
