@@ -26,6 +26,7 @@ pub mod records;
 #[doc(hidden)]
 pub mod runtimes;
 #[doc(hidden)]
+pub mod seen_task;
 pub mod settings;
 #[doc(hidden)]
 pub mod shared;

@@ -6,6 +6,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::records::ThreadKey;
+use crate::seen_task::SeenTask;
 
 /// The most bytes that follow one [`Transfer`]. So many of each call are always copied.
 pub const CHUNK: usize = 4096;
@@ -64,6 +65,8 @@ pub struct Transfer {
     /// The other end of a Unix socket, and when bytes last arrived there. Each is 0 if it is not known.
     pub peer: u64,
     pub delivered_at: u64,
+    /// The async task that made the call.
+    pub task: SeenTask,
     pub local: Endpoint,
     pub remote: Endpoint,
 }
@@ -164,4 +167,4 @@ pub struct SocketLayout {
     pub _pad: u32,
 }
 
-const _: () = assert!(size_of::<Transfer>() == 112 && size_of::<Shutdown>() == 32);
+const _: () = assert!(size_of::<Transfer>() == 120 && size_of::<Shutdown>() == 32);

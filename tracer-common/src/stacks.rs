@@ -3,6 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::records::ThreadKey;
+use crate::seen_task::SeenTask;
 
 /// How many bytes above the stack pointer are copied for a sample. A whole perf record must fit in
 /// 64 KiB.
@@ -54,6 +55,7 @@ pub struct UserState {
     /// Where the copy of another stack that holds some of the callers begins, or 0.
     pub second_stack: u64,
     pub go: GoState,
+    pub task: SeenTask,
     /// The [`crate::runtimes::RuntimeSettings::tag`] by which the runtime's structures were read,
     /// or 0.
     pub runtime_tag: u32,

@@ -22,6 +22,7 @@ mod cgroups;
 mod counters;
 mod describe;
 mod freezer;
+mod goroutines;
 #[allow(unsafe_code)]
 mod kernel;
 mod lifecycle;

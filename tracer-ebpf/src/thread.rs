@@ -46,6 +46,7 @@ impl Thread {
             switches_when_described: Cell::new(0),
             is_command: Flag::new(false),
             frozen: Flag::new(false),
+            vain_searches: Cell::new(0),
             migrations: Migrations::new(task),
             lost_status: Cell::new(Status::plain(Status::UNKNOWN)),
             lost_cpu: Cell::new(0),
@@ -56,6 +57,7 @@ impl Thread {
             ids: Cell::new(ids),
             process: task.process_key(),
             quota_wait: QuotaWait::new(),
+            java_thread: Cell::new(0),
         };
         let thread = kernel::storage(task, Some(&initial));
         if thread.is_none() {

@@ -6,7 +6,7 @@ use aya_ebpf::btf_maps::{Array, LruHashMap};
 use aya_ebpf::helpers::generated as helpers;
 use aya_ebpf::macros::btf_map;
 use tracer_common::runtimes::{MAX_RUNTIMES, Pod, RuntimeSettings, cpython};
-use tracer_common::stacks::{MAX_SAMPLE_BYTES, StackRecord};
+use tracer_common::stacks::{MAX_SAMPLE_BYTES, StackRecord, UserState};
 
 use super::{Bytes, Object, PAGE, Task, UserMemory, X86, at_most, clear, read_opaque, this_cpu};
 
@@ -81,10 +81,9 @@ impl StackBuffer {
         {
             clear(number);
         }
-        for address in
-            [&mut user.ip, &mut user.second_stack, &mut user.go.goroutine, &mut user.go.system_sp]
-        {
-            clear(address);
+        let UserState { ip, second_stack, go, task, .. } = user;
+        for word in [ip, second_stack, &mut go.goroutine, &mut go.system_sp, &mut task.0] {
+            clear(word);
         }
         Some(buffer)
     }

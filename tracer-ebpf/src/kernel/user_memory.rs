@@ -75,6 +75,13 @@ impl Task {
         field!(follow!(self.0, task_mm), mm_start_stack)
     }
 
+    /// Returns two saved user registers: the one in which Go keeps its goroutine, and the stack pointer.
+    #[inline(always)]
+    pub fn goroutine_and_stack_pointer(self) -> (u64, u64) {
+        let saved = self.registers();
+        if X86 { (saved.get(8), saved.get(152)) } else { (saved.get(224), saved.get(248)) }
+    }
+
     /// Copies the saved user registers. The offsets in `pt_regs` are fixed by the ptrace ABI.
     #[inline(always)]
     pub fn copy_registers(self, to: &mut UserState) {

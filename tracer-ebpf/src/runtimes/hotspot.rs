@@ -1,7 +1,10 @@
-//! Reads a JVM's count of unloaded classes. Its frames are all in the copy of the stack.
+//! Reads a JVM's count of unloaded classes, and the thread's virtual thread. Its frames are all in the
+//! copy of the stack.
 
 use tracer_common::runtimes::RuntimeSettings;
+use tracer_common::runtimes::hotspot::Layout;
 
+use super::virtual_threads;
 use crate::kernel::{self, StackBuffer, UserMemory};
 use crate::ring;
 
@@ -11,7 +14,9 @@ pub fn copy<const OTHER: bool>(
     memory: UserMemory<OTHER>,
     settings: &RuntimeSettings,
 ) {
-    let [counter, ..] = settings.layout;
+    let layout: &Layout = kernel::runtime_layout(settings);
+    virtual_threads::note(buffer, memory, &layout.carriers);
+    let counter = layout.unloaded_classes;
     let mut count = [0; 8];
     if counter != 0 && memory.read(&mut count, counter) {
         buffer.push([counter, u64::from_ne_bytes(count)]);

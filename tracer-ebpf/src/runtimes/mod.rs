@@ -8,6 +8,7 @@ mod deadline;
 mod hotspot;
 mod startup;
 mod v8;
+pub mod virtual_threads;
 
 pub use startup::is_starting;
 use startup::is_young;

@@ -11,11 +11,13 @@ mod payload;
 pub mod shutdown;
 
 use tracer_common::records::{ThreadKey, class, kind};
+use tracer_common::seen_task::SeenTask;
 use tracer_common::sockets::{MAX_PATH, Shutdown, SocketPath, Transfer, transport};
 
 use crate::kernel::{self, Bytes, SharedWord, Socket, Task, TransferBuffer, UnixLink, setting};
+use crate::runtimes::virtual_threads;
 use crate::storage::{SocketState, Thread};
-use crate::{out_of_scope, ring};
+use crate::{goroutines, out_of_scope, ring};
 
 /// `MSG_OOB`, `MSG_PEEK` and `MSG_ERRQUEUE`: a read with one of these takes nothing from the stream.
 const BESIDE_STREAM: u32 = 0x1 | 0x2 | 0x2000;
@@ -66,6 +68,13 @@ fn record<const SENT: bool>(socket: Socket, transport: u8, call: &Call<SENT>) {
     }
     (buffer.transfer.transport, buffer.transfer.key) = (transport, thread.key);
     if describe(socket, state, call, buffer) {
+        buffer.transfer.task = if thread.java_thread.get() != 0 {
+            virtual_threads::of_caller(thread)
+        } else if goroutines::may_be_go(task) {
+            goroutines::of_caller(thread, &mut buffer.cursor.piece)
+        } else {
+            SeenTask::NONE
+        };
         let is_tcp = matches!(transport, transport::TCP | transport::MPTCP);
         buffers::find::<SENT>(state, !is_tcp || call.flags & DISCARDS == 0, buffer);
         payload::send(state, buffer);

@@ -12,7 +12,7 @@ mod uprobe;
 use tracer_common::stacks::{MAX_SAMPLE_STACK, MAX_TITLE, UserState};
 
 use crate::kernel::{self, PAGE, StackBuffer, UserMemory, X86, field, follow, setting};
-use crate::runtimes;
+use crate::{goroutines, runtimes};
 
 /// The DWARF numbers of the stack pointer and the frame pointer.
 pub const SP: usize = if X86 { 7 } else { 31 };
@@ -44,11 +44,13 @@ pub fn plan<const OTHER: bool>(
     let is_in_probe = uprobe::correct(&mut buffer.head.user, memory);
     let signal_stack: u64 = field!(memory.0.0, task_signal_stack);
     if signal_stack != 0 && buffer.head.user.flags & UserState::NARROW == 0 {
-        if signal::is_in_handler(buffer, memory) {
+        let is_in_handler = signal::is_in_handler(buffer, memory);
+        if is_in_handler {
             signal::find_interrupted(buffer, memory);
             buffer.second_end = stack_end(memory, buffer.head.user.second_stack);
-        } else {
-            go::plan(buffer, memory);
+        }
+        if goroutines::may_be_go(memory.0) {
+            go::plan(buffer, memory, is_in_handler);
         }
     }
 
@@ -67,7 +69,7 @@ pub fn plan<const OTHER: bool>(
         buffer.stack_end = user.registers[SP] + max_stack;
     }
     buffer.second_end = buffer.second_end.min(user.second_stack + max_stack / 2);
-    is_in_probe || user.second_stack != 0
+    is_in_probe || user.second_stack != 0 || user.task.number() != 0
 }
 
 /// Returns whether the planned stack has a page that is absent. perf's copy would end there.

@@ -4,6 +4,9 @@ use core::cell::Cell;
 
 use tracer_common::records::{Ids, ProcessKey, Status, ThreadKey};
 
+/// A thread pays for no more than this many [`Thread::vain_searches`].
+pub const MAX_VAIN_SEARCHES: u8 = 4;
+
 /// The state of each task in the recorder's PID namespace. The fields that every switch needs come
 /// first.
 #[repr(C)]
@@ -40,6 +43,8 @@ pub struct Thread {
     pub is_command: Flag,
     /// The recorder may believe that the cgroup v1 freezer has frozen the thread.
     pub frozen: Flag,
+    /// How many searches in a row for its structures in its runtime have found none.
+    pub vain_searches: Cell<u8>,
     pub migrations: Migrations,
     /// The thread's status since its latest lost switch, and the CPU of that switch.
     pub lost_status: Cell<Status>,
@@ -59,6 +64,8 @@ pub struct Thread {
     pub ids: Cell<Ids>,
     pub process: ProcessKey,
     pub quota_wait: QuotaWait,
+    /// The address of its `JavaThread` in a JVM with virtual threads, once a stack has found that.
+    pub java_thread: Cell<u64>,
 }
 
 /// A boolean that the compiler cannot assume to be 0 or 1. Each has a byte to itself, so CPUs that

@@ -83,6 +83,12 @@ pub trait Host {
         None
     }
 
+    /// Returns the offset of a goroutine's id in its structure, if the module is Go, says so, and can
+    /// be read now.
+    fn goid_offset(&mut self, _module: ModuleId) -> Option<u32> {
+        None
+    }
+
     /// Attaches to the runtime in a module, given an address and its offset. Returns whether the
     /// module holds one that is supported, or `None` if that is not known yet.
     fn attach_runtime(

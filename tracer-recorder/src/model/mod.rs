@@ -23,6 +23,7 @@ mod open_rows;
 mod requests;
 mod samples;
 mod sched;
+mod seen_tasks;
 mod stacks;
 mod state;
 mod tasks;

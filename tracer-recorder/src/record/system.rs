@@ -145,6 +145,10 @@ impl Host for System {
         self.symbols.generated_layout(target, frame)
     }
 
+    fn goid_offset(&mut self, module: ModuleId) -> Option<u32> {
+        self.symbols.goid_offset(module)
+    }
+
     fn attach_runtime(
         &mut self,
         target: Target,

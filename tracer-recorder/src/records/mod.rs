@@ -21,6 +21,7 @@ pub use synthetic::*;
 pub use tracer_common::async_tasks::{AsyncArrival, AsyncEvent};
 pub use tracer_common::openssl::{SslCall, operation};
 pub use tracer_common::records::*;
+pub use tracer_common::seen_task::SeenTask;
 pub use tracer_common::sockets::{Endpoint, Shutdown, SocketPath, Transfer, transport};
 pub use tracer_common::stacks::{MAX_SAMPLE_STACK, MAX_TITLE, StackRecord, UserState};
 pub use tracer_common::throttling::{Throttled, ThrottledWait};

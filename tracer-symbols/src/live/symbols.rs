@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use super::attached::{AttachedRuntimes, RuntimeEvent};
 use super::generated::GeneratedLayouts;
+use super::goroutines::GoidOffsets;
 use super::jit::PerfMaps;
 use super::kernel::{KernelChange, KernelFrame, KernelSymbols};
 use super::mapping::{MappingProcess, Region, Target};
@@ -28,6 +29,7 @@ pub struct Symbols {
     return_addresses: HashMap<(ModuleId, FileOffset), bool>,
     generated: GeneratedLayouts,
     runtimes: AttachedRuntimes,
+    goid_offsets: GoidOffsets,
     pages: Pages,
 }
 
@@ -42,6 +44,7 @@ impl Symbols {
             return_addresses: HashMap::new(),
             generated: Default::default(),
             runtimes: Default::default(),
+            goid_offsets: Default::default(),
             pages: Default::default(),
         }
     }
@@ -68,6 +71,7 @@ impl Symbols {
         self.perf_maps.keep_only(&mut self.modules.worker, &generating.collect());
         self.modules.release(ts, uses);
         self.runtimes.keep_only(&uses.iter().map(|it| it.pid).collect(), |id| self.modules.has(id));
+        self.goid_offsets.keep_only(|id| self.modules.has(id));
         self.pages.clear();
     }
 
@@ -93,6 +97,12 @@ impl Symbols {
     /// Works out the layout of a frame of generated code from its instructions.
     pub fn generated_layout(&mut self, target: Target, frame: &Frame) -> Option<Layout> {
         self.generated.layout(target, frame, &mut self.pages.of(&mut self.modules.worker, target))
+    }
+
+    /// Returns the offset of the id in the module's `runtime.g`, if it is Go and describes that type.
+    /// If the file cannot be read, a later call may succeed.
+    pub fn goid_offset(&mut self, module: ModuleId) -> Option<u32> {
+        self.goid_offsets.of(&mut self.modules, module)
     }
 
     /// Attaches to the runtime in `module`, whose code at an offset the process has at an address.

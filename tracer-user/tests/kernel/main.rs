@@ -33,6 +33,7 @@ mod full_disk;
 mod functions;
 mod go;
 mod go_stacks;
+mod goroutine_ids;
 mod guides;
 mod host;
 mod java;
@@ -164,6 +165,7 @@ fn main() -> ExitCode {
         java::TESTS,
         differential::TESTS,
         go_stacks::TESTS,
+        goroutine_ids::TESTS,
         node::TESTS,
         python::TESTS,
         build_ids::TESTS,

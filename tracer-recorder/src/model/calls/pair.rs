@@ -4,7 +4,7 @@
 //! the thread's spans, or among the process's spans by id.
 
 use tracer_common::probes::pairing;
-use tracer_format::schema::{Class, Ended, MAX_EXACT, Nanos, OptionalClass, TaskId};
+use tracer_format::schema::{AsyncRuntime, Class, Ended, MAX_EXACT, Nanos, OptionalClass, TaskId};
 
 use super::Calls;
 use super::evidence::seen_until;
@@ -67,7 +67,10 @@ impl Model {
     ) {
         let readings = if self.classes.on.has(OptionalClass::Counters) { readings } else { &[] };
         let ts = record.ts as Nanos;
-        let async_id = self.carried_at(record.key, ts);
+        let async_id = match (record.pairing, record.goid) {
+            (pairing::GOROUTINE, goid @ 1..) => self.async_id(process, AsyncRuntime::Go, goid),
+            _ => self.carried_at(record.key, ts),
+        };
         let call_rows = &mut self.calls.call_rows;
         let in_trace = self.phase != Phase::Before
             && (self.start..=self.now).contains(&ts)
@@ -87,6 +90,7 @@ impl Model {
             }
             thread.calls.entered_at = ts;
         }
+        let process = thread.process;
         let Some(task) = self.registry.task_at(record.key, ts, &mut self.rows) else { return };
         let text_args = text_args(texts, self.config.argv);
         let here = OpenCall { text_args, async_id, ..opened(record, readings, args, task) };

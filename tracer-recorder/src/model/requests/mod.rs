@@ -26,7 +26,7 @@ use tracer_format::schema::{Nanos, OptionalClass, Request};
 use tracer_symbols::untrusted::Pid;
 
 use super::{Model, Phase};
-use crate::records::{Shutdown, SocketPath, SslCall, ThreadKey, Transfer};
+use crate::records::{SeenTask, Shutdown, SocketPath, SslCall, ThreadKey, Transfer};
 use caller::Caller;
 use order::Call;
 use socket::Context;
@@ -38,7 +38,7 @@ impl Model {
             return;
         }
         // If the thread's description was lost, the socket's next record shows that bytes are missing.
-        if let Some(caller) = self.caller(transfer.key, transfer.ts) {
+        if let Some(caller) = self.caller(transfer.key, transfer.ts, transfer.task) {
             let (requests, mut context) = self.requests_in_context();
             requests.handle(
                 transfer.socket,
@@ -56,7 +56,7 @@ impl Model {
 
     pub(super) fn ssl_call(&mut self, call: &SslCall, bytes: &[u8]) {
         if self.records_requests(call.ts)
-            && let Some(caller) = self.caller(call.key, call.ts)
+            && let Some(caller) = self.caller(call.key, call.ts, SeenTask::NONE)
         {
             let (requests, mut context) = self.requests_in_context();
             requests.ssl_call(call, &caller, bytes, &mut context);
@@ -66,7 +66,9 @@ impl Model {
     pub(super) fn shutdown(&mut self, shutdown: &Shutdown) {
         if self.records_requests(shutdown.ts) {
             let is_in_scope = self.registry.in_scope_mut(shutdown.key).is_some();
-            let caller = is_in_scope.then(|| self.caller(shutdown.key, shutdown.ts)).flatten();
+            let caller = is_in_scope
+                .then(|| self.caller(shutdown.key, shutdown.ts, SeenTask::NONE))
+                .flatten();
             let (requests, mut context) = self.requests_in_context();
             requests.handle(shutdown.socket, Call::Shutdown(*shutdown, caller), &[], &mut context);
         }
@@ -82,12 +84,13 @@ impl Model {
             && self.classes.covers(OptionalClass::Requests, ts as Nanos)
     }
 
-    fn caller(&mut self, key: ThreadKey, ts: u64) -> Option<Caller> {
+    fn caller(&mut self, key: ThreadKey, ts: u64, seen: SeenTask) -> Option<Caller> {
         let task = self.registry.task_at(key, ts as Nanos, &mut self.rows)?;
         let thread = self.registry.threads.get(&key)?;
         let sleeps = self.classes.on.has(OptionalClass::Sched).then_some(thread.sleeps);
-        let async_id = self.carried_at(key, ts as Nanos);
-        Some(Caller { thread: key, process: thread.process, task, async_id, sleeps })
+        let process = thread.process;
+        let async_id = self.seen_task(process, seen).or(self.carried_at(key, ts as Nanos));
+        Some(Caller { thread: key, process, task, async_id, sleeps })
     }
 
     fn requests_in_context(&mut self) -> (&mut Requests, Context<'_>) {

@@ -114,6 +114,7 @@ impl Model {
             self.check_calls_in_sample(key, ts, user);
         }
         let stack_id = self.stack(process, stacks.kernel, stacks.user);
+        let async_id = self.seen_task(process, sample.user.task).or(self.carried_at(key, ts));
         self.rows.samples.push(Sample {
             ts,
             cpu: cpu as i32,
@@ -122,7 +123,7 @@ impl Model {
             period: sample.period as i64,
             cpu_dur,
             stack_id,
-            async_id: self.carried_at(key, ts),
+            async_id,
         });
     }
 }

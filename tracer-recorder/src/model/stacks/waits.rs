@@ -66,11 +66,12 @@ impl Model {
         self.check_calls_in_wait(record, stacks.user, ended);
         let kernel = self.without_tracing_frames(stacks.kernel);
         let stack = self.stack(process, kernel, stacks.user);
+        let seen = self.seen_task(process, record.user.task);
         let activity = self.registry.in_scope_mut(record.key).map(|thread| &mut thread.activity);
         if let Some(Activity::Waiting(waiting)) = activity {
-            waiting.stack = stack;
+            (waiting.stack, waiting.async_id) = (stack, waiting.async_id.or(seen));
         } else if let Some((_, wait)) = self.pending_waits.of(cpu) {
-            wait.stack_id = stack;
+            (wait.stack_id, wait.async_id) = (stack, wait.async_id.or(seen));
             self.emit_pending_wait(cpu);
         }
     }

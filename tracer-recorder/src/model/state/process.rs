@@ -67,6 +67,8 @@ pub struct ProcessRuntime {
     pub refused: Vec<ModuleId>,
     /// The serial number in the ids of each async runtime's tasks.
     pub async_serials: Vec<(AsyncRuntime, u32)>,
+    /// Where its Go code keeps a goroutine's id, once a module has said so.
+    pub goid_offset: Option<u32>,
 }
 
 impl ProcessImage {

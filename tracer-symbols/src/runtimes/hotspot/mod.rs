@@ -12,12 +12,15 @@
 //! with its `scopes`, and `methods` reads `names` and lines. `jvm` keeps both in a `cache` that
 //! notices when an address is reused. `unwind` finds each frame's caller, and `inlined` its inlined
 //! methods. `runtime` lists the frames. `survey` reads ahead for the `threads` that are blocked, and
-//! `thread_names` finds their names through the `fields` of Java classes.
+//! `thread_names` finds their names through the `fields` of Java classes in the `heap`. `carriers`
+//! finds the way to their virtual threads.
 
 mod blobs;
 mod cache;
+mod carriers;
 mod codelets;
 mod fields;
+mod heap;
 mod inlined;
 mod jvm;
 mod machine;

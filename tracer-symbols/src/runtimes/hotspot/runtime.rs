@@ -6,6 +6,7 @@ use std::sync::Arc;
 use tracer_common::runtimes::{RuntimeSettings, hotspot};
 use tracer_format::schema::{CutReason, FrameKind, Name, Nanos};
 
+use super::carriers;
 use super::inlined::Loops;
 use super::jvm::{Jvm, Known};
 use super::machine::Instructions;
@@ -43,6 +44,7 @@ struct Started {
     threads: Option<Threads>,
     survey: Option<Survey>,
     thread_names: Option<ThreadNames>,
+    carriers: hotspot::Carriers,
     /// The time and the stack pointer of the stack that is being walked.
     stack: Option<(Nanos, u64)>,
     /// Its frames so far, by address, stack pointer and whether they were interrupted.
@@ -98,6 +100,7 @@ impl HotSpot {
         self.started = Some(Box::new(Started {
             threads: Threads::new(&structs),
             thread_names: ThreadNames::new(&structs, &vm.offsets, major, memory),
+            carriers: carriers::layout(&structs, &vm.offsets, major, memory).unwrap_or_default(),
             vm,
             known: Known::default(),
             instructions: Instructions::default(),
@@ -157,7 +160,9 @@ impl Runtime for HotSpot {
     fn settings(&mut self, memory: &mut dyn Memory) -> Option<RuntimeSettings> {
         let started = self.started(memory)?;
         started.survey(&[], memory);
-        Some(RuntimeSettings::new(hotspot::KIND, &started.vm.unloaded_classes.unwrap_or(0)))
+        let unloaded_classes = started.vm.unloaded_classes.unwrap_or(0);
+        let layout = hotspot::Layout { unloaded_classes, carriers: started.carriers };
+        Some(RuntimeSettings::new(hotspot::KIND, &layout))
     }
 
     fn rule(&mut self, frame: &Frame, place: Place, memory: &mut dyn Memory) -> Option<Rule> {
