@@ -25,9 +25,8 @@ impl Model {
         if process.image.runtime.goid_offset.is_none() {
             // Go's code can also be in a library.
             let space = current_mappings(host, process, self.now, &mut self.rows)?;
-            let mut files = space.mappings().filter(|mapping| !mapping.generated);
-            let offset = files.find_map(|mapping| host.goid_offset(mapping.module));
-            drop(files);
+            let files = space.mappings().filter(|mapping| !mapping.generated);
+            let offset = files.map(|it| it.module).find_map(|module| host.goid_offset(module));
             process.image.runtime.goid_offset = offset;
         }
         process.image.runtime.goid_offset

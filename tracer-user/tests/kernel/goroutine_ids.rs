@@ -23,7 +23,7 @@ fn build(go: &str, flags: &str) {
 }
 
 /// Returns the numbers of the rows of one command that have this function in their stacks.
-fn numbers(trace: &Trace, table: &str, facts: &Facts, function: &str) -> BTreeSet<Option<i64>> {
+pub fn numbers(trace: &Trace, table: &str, facts: &Facts, function: &str) -> BTreeSet<Option<i64>> {
     let rows = Vec::from_iter(trace.rows(table).into_iter().filter(|row| row.during(facts)));
     let rows = rows.iter().zip(user_stacks(trace, &rows));
     let wanted = rows.filter(|(_, stack)| stack.functions.iter().any(|name| name == function));

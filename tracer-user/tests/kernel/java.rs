@@ -3,7 +3,7 @@
 //! Each case runs on Debian's JDK, and in the full tests on those of conda-forge too.
 
 mod bytecode;
-mod jdk;
+pub mod jdk;
 
 use std::collections::BTreeMap;
 use std::fs;

@@ -87,6 +87,7 @@ mod stops;
 mod stream;
 mod stuck_calls;
 mod symbolize;
+mod task_parents;
 mod text_args;
 mod throttling;
 mod titles;
@@ -94,6 +95,7 @@ mod tls;
 mod top;
 mod unwinding;
 mod verifier;
+mod virtual_threads;
 mod wait_stacks;
 mod wakes;
 
@@ -178,6 +180,8 @@ fn main() -> ExitCode {
         servers::TESTS,
         request_servers::TESTS,
         request_links::TESTS,
+        task_parents::TESTS,
+        virtual_threads::TESTS,
         titles::portable::TESTS,
         text_args::portable::TESTS,
         guides::TESTS,

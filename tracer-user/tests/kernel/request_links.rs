@@ -21,7 +21,7 @@ fn record_all() -> Recorder {
 }
 
 /// Returns each client's row that has a parent, with that parent.
-fn families(trace: &Trace) -> Vec<(Row, Row)> {
+pub fn families(trace: &Trace) -> Vec<(Row, Row)> {
     let servers = trace.requests("server").into_iter().map(|row| (row.int("request_id"), row));
     let servers = BTreeMap::from_iter(servers);
     let family =

@@ -79,6 +79,7 @@ impl Model {
         all.sort_unstable_by_key(|scheduler| scheduler.image);
         all.into_iter().for_each(|scheduler| scheduler.cut(end, state, &mut self.rows));
         self.async_tasks.tasks_at_most = 0;
+        self.requests.forget_scheduling();
     }
 
     /// Ends the tasks of a process whose image `is_gone`, or else is followed no further.

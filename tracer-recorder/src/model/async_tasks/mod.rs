@@ -23,7 +23,7 @@ use tracer_format::schema::{AsyncId, Class, Gap, Nanos, OptionalClass};
 use super::{Model, Phase};
 use crate::records::{AsyncEvent, ProcessKey, ThreadKey};
 use cuts::{Blindness, MAX_ASYNC_TASKS};
-use scheduler::Scheduler;
+use scheduler::{Scheduler, Task};
 use transitions::Step;
 
 #[derive(Default)]
@@ -109,10 +109,19 @@ impl Model {
             ids::function_at(event.entry, &mut *self.host, process, self.now, &mut self.rows)
         });
         let step = Step { event, now: self.now, task_id, name };
+        let carried = || scheduler.run_on(event.key).map(|run| run.number);
+        let number = Some(event.task).filter(|&number| number != 0).or_else(carried);
         let tasks_before = scheduler.tasks.len();
         let unseen_since = scheduler.apply(&step, &mut self.rows);
         self.async_tasks.tasks_at_most += scheduler.tasks.len();
         self.async_tasks.tasks_at_most -= tasks_before;
+        if let Some(number) = number.filter(|_| self.requests.has_serving_tasks()) {
+            let reason = match scheduler.tasks.get(&number) {
+                Some(Task::Waiting(wait)) => wait.reason,
+                _ => None,
+            };
+            self.note_scheduling(event, AsyncId::new(image, number), reason);
+        }
         if let Some(since) = unseen_since {
             self.note_unfollowed(since);
         }

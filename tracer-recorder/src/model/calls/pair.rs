@@ -67,11 +67,7 @@ impl Model {
     ) {
         let readings = if self.classes.on.has(OptionalClass::Counters) { readings } else { &[] };
         let ts = record.ts as Nanos;
-        let async_id = match (record.pairing, record.goid) {
-            (pairing::GOROUTINE, goid @ 1..) => self.async_id(process, AsyncRuntime::Go, goid),
-            _ => self.carried_at(record.key, ts),
-        };
-        let call_rows = &mut self.calls.call_rows;
+        let call_rows = &self.calls.call_rows;
         let in_trace = self.phase != Phase::Before
             && (self.start..=self.now).contains(&ts)
             && self.classes.covers(OptionalClass::Calls, ts);
@@ -93,6 +89,11 @@ impl Model {
         let process = thread.process;
         let Some(task) = self.registry.task_at(record.key, ts, &mut self.rows) else { return };
         let text_args = text_args(texts, self.config.argv);
+        let async_id = match (record.pairing, record.goid) {
+            (pairing::GOROUTINE, goid @ 1..) => self.async_id(process, AsyncRuntime::Go, goid),
+            _ => self.carried_at(record.key, ts),
+        };
+        let call_rows = &mut self.calls.call_rows;
         let here = OpenCall { text_args, async_id, ..opened(record, readings, args, task) };
         match record.role {
             _ if record.pairing == pairing::NONE => call_rows.mark(here, &mut self.rows),

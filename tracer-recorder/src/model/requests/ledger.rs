@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tracer_format::schema::{Nanos, Protocol, Request, RequestEnded, RequestId, Side};
+use tracer_format::schema::{AsyncId, Nanos, Protocol, Request, RequestEnded, RequestId, Side};
 use tracer_protocols::Outcome;
 
 use crate::records::{ProcessKey, ThreadKey};
@@ -40,6 +40,12 @@ pub struct Entry {
     pub trace_id: Option<[u8; 16]>,
     /// For a client, the only request that its thread was serving when it began.
     pub served: Option<RequestId>,
+    /// For a server, the async task that is counted as serving it.
+    pub served_by: Option<AsyncId>,
+    /// Its parent is from `by_task`, which may yet take that back.
+    pub has_task_parent: bool,
+    /// Another request has been open on its socket at the same time.
+    pub shares_socket: bool,
     pub standing: Standing,
     pub is_encrypted: bool,
     pub awaits_peer: bool,

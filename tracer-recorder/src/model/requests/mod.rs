@@ -2,14 +2,15 @@
 //!
 //! Each record goes to its `socket`. There `order` puts it in its place and finds what is missing,
 //! and `tracer-protocols` finds the requests in its bytes. The `ledger` holds each request until its
-//! row is final, while `peers` and `parents` look for the rows that it is linked to. `table` holds the
-//! sockets, and this file connects it to the model.
+//! row is final, while `peers`, `parents` and `by_task` look for the rows that it is linked to. `table`
+//! holds the sockets, and this file connects it to the model.
 //!
 //! For TLS, `table::openssl` finds the socket of each `message` that the probes in OpenSSL have seen,
 //! and `socket::plaintext` parses it in place of the ciphertext.
 //!
 //! No byte of a payload outlives its parsing, and none reaches a row.
 
+mod by_task;
 mod caller;
 mod ledger;
 mod message;
@@ -22,11 +23,13 @@ mod tls_records;
 
 use std::ops::Range;
 
-use tracer_format::schema::{Nanos, OptionalClass, Request};
+use tracer_common::async_tasks::{async_event, ready_source};
+use tracer_format::schema::{AsyncId, Nanos, OptionalClass, ParkReason, Request};
 use tracer_symbols::untrusted::Pid;
 
 use super::{Model, Phase};
-use crate::records::{SeenTask, Shutdown, SocketPath, SslCall, ThreadKey, Transfer};
+use crate::records::{AsyncEvent, SeenTask, Shutdown, SocketPath, SslCall, ThreadKey, Transfer};
+use by_task::Scheduling;
 use caller::Caller;
 use order::Call;
 use socket::Context;
@@ -76,6 +79,29 @@ impl Model {
 
     pub(super) fn socket_path(&mut self, record: &SocketPath, path: &[u8]) {
         self.requests.name_socket(record.socket, path, self.now);
+    }
+
+    /// Handles an event of `task`, whose wait has this reason if it is waiting.
+    pub(super) fn note_scheduling(
+        &mut self,
+        event: &AsyncEvent,
+        task: AsyncId,
+        reason: Option<ParkReason>,
+    ) {
+        let ts = event.ts as Nanos;
+        let caller =
+            || self.carried_at(event.key, ts).filter(|_| event.source == ready_source::CALLER);
+        let what = match event.event {
+            _ if matches!(reason, Some(ParkReason::Mutex | ParkReason::Gc)) => None,
+            async_event::SPAWN => caller().map(Scheduling::CreatedBy),
+            async_event::READY => caller().map(Scheduling::ReadiedBy),
+            async_event::PARK => Some(Scheduling::Parked),
+            async_event::EXIT => Some(Scheduling::Ended),
+            _ => None,
+        };
+        if let Some(what) = what {
+            self.requests.scheduled((task, what, ts), &mut self.rows.requests);
+        }
     }
 
     fn records_requests(&self, ts: u64) -> bool {

@@ -27,6 +27,20 @@ impl Call {
             Self::Shutdown(shutdown, _) => shutdown.ts,
         }) as Nanos
     }
+
+    pub fn transfer(&self) -> Option<&Transfer> {
+        match self {
+            Self::Transfer(transfer, _) => Some(transfer),
+            Self::Shutdown(..) => None,
+        }
+    }
+
+    pub fn caller(&self) -> Option<&Caller> {
+        match self {
+            Self::Transfer(_, caller) => Some(caller),
+            Self::Shutdown(_, caller) => caller.as_ref(),
+        }
+    }
 }
 
 /// What happened to a socket, in order.

@@ -10,7 +10,8 @@
 //! - *A chain*: the process serves just one request, and every step from its read to its answer
 //!   follows from the one before, with no sleep and no other socket in between.
 //!
-//! The last two leave out a name that the thread has also sent while it served nothing.
+//! The last two leave out a name that the thread has also sent while it served nothing. The rules
+//! for async tasks are in `by_task`.
 
 use std::hash::Hash;
 
@@ -21,26 +22,26 @@ use super::caller::Caller;
 use super::ledger::{Entry, Ledger, Standing};
 use crate::records::{ProcessKey, ThreadKey};
 
-const MAX_BACKGROUND_NAMES: usize = 256;
+pub const MAX_BACKGROUND_NAMES: usize = 256;
 const MAX_CHAIN: usize = 1024;
 
 /// A set of requests that can only name its member while it has exactly one.
 #[derive(Clone, Copy, Default)]
-struct Sole {
-    count: u32,
+pub struct Sole {
+    pub count: u32,
     ids: i64,
 }
 
 impl Sole {
-    fn add(&mut self, id: RequestId) {
+    pub fn add(&mut self, id: RequestId) {
         (self.count, self.ids) = (self.count + 1, self.ids ^ id.0);
     }
 
-    fn remove(&mut self, id: RequestId) {
+    pub fn remove(&mut self, id: RequestId) {
         (self.count, self.ids) = (self.count.saturating_sub(1), self.ids ^ id.0);
     }
 
-    fn get(self) -> Option<RequestId> {
+    pub fn get(self) -> Option<RequestId> {
         (self.count == 1).then_some(RequestId(self.ids))
     }
 }
@@ -95,14 +96,14 @@ pub struct Parents {
 }
 
 /// What a server's request must have in common with a client's that is made for it.
-struct Cause {
+pub struct Cause {
     handled_at: Nanos,
     local: Option<Name>,
     trace_id: Option<[u8; 16]>,
 }
 
 impl Cause {
-    fn of(parent: &Entry) -> Self {
+    pub fn of(parent: &Entry) -> Self {
         Self {
             handled_at: parent.handled_at(),
             local: parent.row.local.clone(),
@@ -111,7 +112,7 @@ impl Cause {
     }
 
     /// A process that calls itself serves requests that are like the call, and are not its cause.
-    fn fits(&self, child: &Entry) -> bool {
+    pub fn fits(&self, child: &Entry) -> bool {
         self.handled_at <= child.row.ts
             && (self.local.is_none() || self.local != child.row.remote)
             && self.trace_id.zip(child.trace_id).is_none_or(|(own, other)| own == other)
@@ -162,7 +163,9 @@ impl Parents {
         } else if service.serving.count == 0 {
             entry.standing = Standing::WhileIdle;
         } else {
-            (entry.standing, entry.served) = (Standing::WhileServing, worker.serving.get());
+            // What a thread has read says nothing of the task that it carries now.
+            let served = worker.serving.get().filter(|_| caller.async_id.is_none());
+            (entry.standing, entry.served) = (Standing::WhileServing, served);
             if service.chain.first().copied() == service.serving.get()
                 && service.chain.last().copied() == worker.cause(caller)
                 && (1..MAX_CHAIN).contains(&service.chain.len())
@@ -204,7 +207,7 @@ impl Parents {
             .flatten()
             .find(|&parent| ledger.get(parent).is_some_and(|parent| Cause::of(parent).fits(entry)));
         if let Some(entry) = ledger.get_mut(id) {
-            entry.row.parent_request_id = parent;
+            (entry.row.parent_request_id, entry.has_task_parent) = (parent, false);
             entry.awaits_parent = parent.is_none() && (entry.awaits_parent || by_target.is_some());
         }
     }

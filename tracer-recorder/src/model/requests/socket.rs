@@ -10,6 +10,7 @@ use std::net::{Ipv6Addr, SocketAddr};
 use tracer_format::schema::{Class, Name, Nanos, Protocol, Request, RequestId, Side};
 use tracer_protocols::{Chunk, Connection, Direction, Event, Key, Names};
 
+use super::by_task::TaskParents;
 use super::ledger::Ledger;
 use super::order::{self, Call, Step};
 use super::parents::Parents;
@@ -36,6 +37,7 @@ pub struct Shared {
     pub names: Names,
     pub peers: Peers,
     pub parents: Parents,
+    pub task_parents: TaskParents,
     pub events: Vec<Event>,
 }
 

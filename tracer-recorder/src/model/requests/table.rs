@@ -5,9 +5,10 @@ mod openssl;
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
-use tracer_format::schema::{Class, Gap, GapReason, Name, Nanos, Request, TaskId};
+use tracer_format::schema::{AsyncId, Class, Gap, GapReason, Name, Nanos, Request, TaskId};
 use tracer_format::text::{from_bytes, until_nul};
 
+use super::by_task::Scheduling;
 use super::ledger::Ledger;
 use super::order::{Call, Order};
 use super::peers;
@@ -39,8 +40,9 @@ pub struct Requests {
 impl Requests {
     /// Returns an empty table, whose requests' ids are above `last_id`.
     pub fn after(last_id: i64) -> Self {
-        let (sockets, paths, names, peers, parents, events) = Default::default();
-        let shared = Shared { ledger: Ledger::after(last_id), names, peers, parents, events };
+        let (sockets, paths, names, peers, parents, task_parents, events) = Default::default();
+        let shared =
+            Shared { ledger: Ledger::after(last_id), names, peers, parents, task_parents, events };
         Self { sockets, paths, shared, sessions: Default::default(), evicted: None }
     }
 
@@ -61,6 +63,19 @@ impl Requests {
                 Call::Shutdown(_, caller) => caller.map(|caller| caller.task),
             });
         rows.flat_map(|row| [Some(row.task_id), row.end_task_id]).flatten().chain(held)
+    }
+
+    /// Returns whether any task serves a request, so that what the scheduler does may matter.
+    pub fn has_serving_tasks(&self) -> bool {
+        !self.shared.task_parents.is_empty()
+    }
+
+    pub fn scheduled(&mut self, event: (AsyncId, Scheduling, Nanos), rows: &mut Vec<Request>) {
+        self.shared.task_parents.scheduled(event, &mut self.shared.ledger, rows);
+    }
+
+    pub fn forget_scheduling(&mut self) {
+        self.shared.task_parents.forget_scheduling();
     }
 
     pub fn name_socket(&mut self, id: u64, path: &[u8], now: Nanos) {
@@ -180,8 +195,9 @@ impl Requests {
         self.renew_links();
         self.prune_sessions(context);
 
-        let Shared { ledger, parents, peers, .. } = &mut self.shared;
+        let Shared { ledger, parents, task_parents, peers, .. } = &mut self.shared;
         ledger.flush(context.rows);
+        task_parents.flush(context.now, ledger);
         self.sockets.values_mut().for_each(|it| it.socket.link.prune(ledger));
         peers.flush();
         peers.forget_queries(ledger);
@@ -203,7 +219,8 @@ impl Requests {
     pub(super) fn end_all(&mut self, context: &mut Context) {
         self.ids(|_| true).into_iter().for_each(|id| self.forget(id, context));
         self.flush(context);
-        (self.sockets, self.shared.parents, self.sessions) = Default::default();
+        (self.sockets, self.shared.parents, self.shared.task_parents, self.sessions) =
+            Default::default();
     }
 
     pub(super) fn open_rows(&self, began: Range<Nanos>, context: &Context) -> Vec<Request> {

@@ -56,6 +56,14 @@ impl Jdk {
         command
     }
 
+    /// Returns a command that runs a class in the current directory.
+    pub fn java(&self, options: &str) -> Command {
+        let mut command = Command::new(self.home.join("bin/java"));
+        command.args(["-Xmx64m", "-XX:+PerfDisableSharedMem", "-cp", "."]);
+        command.args(options.split_whitespace()).env_remove("JAVA_TOOL_OPTIONS");
+        command
+    }
+
     /// JDK 8 has its compiler in a file of its own.
     pub fn class_path(&self) -> String {
         format!("{}:{}/lib/tools.jar", classes(), self.home.display())

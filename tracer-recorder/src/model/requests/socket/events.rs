@@ -19,11 +19,7 @@ impl Socket {
         shared: &mut Shared,
         context: &mut Context,
     ) {
-        let (transfer, caller) = match call {
-            Some(Call::Transfer(transfer, caller)) => (Some(transfer), Some(caller)),
-            Some(Call::Shutdown(_, caller)) => (None, caller.as_ref()),
-            None => (None, None),
-        };
+        let (transfer, caller) = (call.and_then(Call::transfer), call.and_then(Call::caller));
         let mut events = std::mem::take(&mut shared.events);
         let mut concerned = None;
         for event in events.drain(..) {
@@ -36,7 +32,7 @@ impl Socket {
                 }
                 (Event::Named(key, naming), _) => {
                     if let Some(index) = self.find(key) {
-                        name(self.open[index].id, naming, caller, shared);
+                        name(self.open[index].id, naming, call, shared, context);
                     }
                 }
                 (Event::Answering(key), Some((transfer, caller))) => {
@@ -136,12 +132,18 @@ impl Socket {
             target: None,
             trace_id: None,
             served: None,
+            served_by: None,
+            has_task_parent: false,
+            shares_socket: !self.open.is_empty(),
             standing: Standing::Unknown,
             is_encrypted: self.parser.is_tls(),
             awaits_peer: !is_datagram && self.link.is_hopeful(),
             awaits_parent: false,
             ended_at: None,
         };
+        if let Some(earlier) = self.open.back().and_then(|open| shared.ledger.get_mut(open.id)) {
+            earlier.shares_socket = true;
+        }
         if entry.awaits_peer {
             self.link.began(
                 transfer.position.wrapping_add(offset as u32),
@@ -178,20 +180,41 @@ impl Socket {
             entry.row.remote = address(&transfer.remote);
             shared.peers.answered(open.hash, transfer.remote.port, open.id, &mut shared.ledger);
         }
-        shared.parents.answered(open.id, Some(caller), &mut shared.ledger, context.rows);
+        let Shared { ledger, parents, task_parents, .. } = shared;
+        task_parents.answered(open.id, caller.async_id, ledger, context.rows);
+        parents.answered(open.id, Some(caller), ledger, context.rows);
+        // The end of a turn is only known at the next.
+        let turn = ledger.get_mut(open.id).filter(|it| it.row.protocol == Protocol::Unknown);
+        turn.into_iter().for_each(|turn| task_parents.ended(turn));
     }
 }
 
-fn name(id: RequestId, naming: Naming, caller: Option<&Caller>, shared: &mut Shared) {
+fn name(
+    id: RequestId,
+    naming: Naming,
+    call: Option<&Call>,
+    shared: &mut Shared,
+    context: &mut Context,
+) {
     let Some(entry) = shared.ledger.get_mut(id) else { return };
+    let caller = call.and_then(Call::caller);
     let is_first = entry.row.name.replace(naming.name).is_none();
     (entry.row.protocol, entry.row.open_ended) = (naming.protocol, naming.open_ended);
     if is_first {
         (entry.target, entry.trace_id) = (naming.target, naming.trace_id);
+        // Go's server watches for a close on another goroutine, which can get a request's first byte.
+        let reads = call.and_then(Call::transfer).is_some_and(|it| !it.has(Transfer::SENT));
+        if reads && entry.is_server() && entry.served_by.is_none() {
+            entry.row.async_id = caller.and_then(|caller| caller.async_id);
+        }
         shared.parents.named(id, caller, &mut shared.ledger);
+        shared.task_parents.named(id, &mut shared.ledger, context.rows);
     } else if entry.trace_id.is_none() && naming.trace_id.is_some() {
         entry.trace_id = naming.trace_id;
         shared.parents.traced(id, caller, &mut shared.ledger);
+        if shared.ledger.get(id).is_some_and(|entry| !entry.is_server()) {
+            shared.task_parents.named(id, &mut shared.ledger, context.rows);
+        }
     }
 }
 
@@ -203,11 +226,14 @@ pub fn end(
     shared: &mut Shared,
     context: &mut Context,
 ) {
-    let Shared { ledger, parents, .. } = shared;
+    let Shared { ledger, parents, task_parents, .. } = shared;
     if ledger.get(id).is_some_and(|entry| entry.answered.is_none()) {
         parents.answered(id, closer, ledger, context.rows);
     }
-    ledger.get_mut(id).into_iter().for_each(|entry| parents.ended(entry));
+    if let Some(entry) = ledger.get_mut(id) {
+        parents.ended(entry);
+        task_parents.ended(entry);
+    }
     let Some(((outcome, ts), entry)) = outcome.zip(ledger.get_mut(id)) else {
         return ledger.discard(id);
     };

@@ -3,6 +3,7 @@
 mod network;
 mod parents;
 mod peers;
+mod task_parents;
 mod tls;
 
 use bytemuck::Zeroable;

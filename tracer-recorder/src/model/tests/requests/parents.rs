@@ -10,20 +10,20 @@ use crate::model::tests::script::*;
 
 const EPOLL: Sysno = Sysno::epoll_pwait;
 
-fn inbound(number: u32, thread: u32) -> End {
+pub fn inbound(number: u32, thread: u32) -> End {
     connection(number, [10, thread])[1]
 }
 
-fn outbound(number: u32, thread: u32) -> End {
+pub fn outbound(number: u32, thread: u32) -> End {
     connection(1000 + number, [thread, 30])[0]
 }
 
-fn parent<'a>(rows: &'a Rows, child: &Request) -> Option<&'a Request> {
+pub fn parent<'a>(rows: &'a Rows, child: &Request) -> Option<&'a Request> {
     rows.requests.iter().find(|it| Some(it.request_id) == child.parent_request_id)
 }
 
 /// Returns the connection of each client request's parent, by its number.
-fn parents(network: Network) -> Vec<Option<i64>> {
+pub fn parents(network: Network) -> Vec<Option<i64>> {
     let rows = network.end();
     let children = of_side(&rows, Side::Client).into_iter();
     children.map(|child| Some(parent(&rows, child)?.connection / 2)).collect()
