@@ -16,7 +16,9 @@ tests! {
     node_is_named,
     a_program_that_starts_later_is_found_and_a_disabled_class_has_no_probes,
     a_file_that_is_too_busy_loses_its_probes_and_no_request,
-    probes_that_would_reach_beyond_the_scope_are_not_placed,
+    the_probes_stay_in_the_scope_even_if_those_of_calls_do_not,
+    a_tool_that_copies_the_library_through_a_mapping_gets_its_bytes,
+    the_brief_clients_of_a_script_are_named,
 }
 
 const LIBSSL: &str = "/usr/lib/x86_64-linux-gnu/libssl.so.3";
@@ -244,16 +246,60 @@ fn a_file_that_is_too_busy_loses_its_probes_and_no_request() {
     }
 }
 
-fn probes_that_would_reach_beyond_the_scope_are_not_placed() {
+fn the_probes_stay_in_the_scope_even_if_those_of_calls_do_not() {
     prepare();
     shell("mkdir other && cp libssl.so.3 other");
     let [server, mut client] = start(&mut service("asyncio"), &mut service("asyncio"));
-    // With so many functions and a rate, every probe goes into all processes that run its file.
+    // With so many functions and a rate, these probes go into all processes that run their file.
     let calls = "--probe other/libssl.so.3:SSL_CTX_* --max-call-rate 1000";
     let recorder = Recorder::attach(&server, &format!("--requests --classes calls {calls}"));
     client.ask("/a 2");
-    assert!(!has_breakpoints(&server) && !has_breakpoints(&client));
-    wait_until("it says so", || recorder.stderr().contains("would slow other processes too"));
+    assert!(has_breakpoints(&server) && !has_breakpoints(&client));
     let rows = recorder.stop().requests("server");
-    assert!(rows.len() == 16 && rows.iter().all(|row| row["protocol"] == "unknown"), "{rows:?}");
+    assert!(rows.len() == 16 && rows.iter().all(|row| row["protocol"] == "http"), "{rows:?}");
+}
+
+/// The copier is the launched command, its child, and the child of a process that has the probes.
+fn a_tool_that_copies_the_library_through_a_mapping_gets_its_bytes() {
+    prepare();
+    let copier = format!("{} {LIBSSL}", workload("copier"));
+    let parent = format!(
+        "import os, ssl, time\n\
+         with open('{LIBSSL}', 'rb') as file, open('/proc/self/mem', 'rb', 0) as memory:\n \
+           line = next(it for it in open('/proc/self/maps') if 'r-xp' in it and 'libssl' in it)\n \
+           start, end = (int(it, 16) for it in line.split()[0].split('-'))\n \
+           code = os.pread(file.fileno(), end - start, int(line.split()[2], 16))\n \
+           while os.pread(memory.fileno(), end - start, start) == code: time.sleep(0.01)\n\
+         os.system('{copier} spawned')\n\
+         os.wait() if os.fork() else os.execv('/bin/sh', ['sh', '-c', 'exec {copier} forked'])\n"
+    );
+    fs::write("parent.py", parent).unwrap();
+    fs::write("script", format!("{copier} scripted; /usr/bin/python3 parent.py")).unwrap();
+    for command in [format!("{copier} launched"), "sh script".into()] {
+        let line = format!("record -o trace --overwrite {FLAGS} -- {command}");
+        run(&mut tracer(&line)).exited(0);
+    }
+    let differs = |copy: &&str| fs::read(copy).unwrap() != fs::read(LIBSSL).unwrap();
+    let wrong =
+        Vec::from_iter(["launched", "scripted", "spawned", "forked"].into_iter().filter(differs));
+    assert!(wrong.is_empty(), "{wrong:?}");
+}
+
+fn the_brief_clients_of_a_script_are_named() {
+    need_program("curl");
+    prepare();
+    let mut server = Process::spawn(&mut service("asyncio"));
+    let port = server.facts()["port"];
+    let curl = format!("curl -q -sk --noproxy * -o /dev/null https://127.0.0.1:{port}/a/same");
+    fs::write("script", format!("set -f; for i in $(seq 20); do {curl}; done")).unwrap();
+    let named = |command: &str| {
+        let trace = record(&format!("--overwrite {FLAGS} -- {command}"));
+        let rows = trace.requests("client");
+        (rows.iter().filter(|row| row["protocol"] == "http").count(), rows.len())
+    };
+    assert_eq!(named(&curl), (1, 1));
+    // Each gets its probes just after its exec, which on a busy machine can be too late.
+    let (found, all) = named("sh script");
+    eprintln!("{found} of {all} are named");
+    assert!(found >= 10 && all == 20, "{found} of {all}");
 }
