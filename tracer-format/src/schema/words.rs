@@ -298,7 +298,7 @@ words! {
         Filtered = "filtered",
         /// A probed file was rewritten or replaced, and the new code had no probes.
         FileChanged = "file_changed",
-        /// A process had no probes: it had just entered the scope, or it had moved its code.
+        /// A process had no probes: it had just begun or entered the scope, it had moved its code, or its async runtime cannot be followed.
         NotProbed = "not_probed",
         /// No part of a directory covers this time. `tracer` adds these as it reads the directory.
         NotRecorded = "not_recorded",

@@ -112,6 +112,7 @@ fn write_status(status: &Status, out: &mut dyn Write) -> Result<()> {
         quantity(status.samples, "sample", "samples"),
         quantity(status.calls, "call", "calls"),
         quantity(status.requests, "request", "requests"),
+        quantity(status.async_runs, "async run", "async runs"),
     ];
     let threads = quantity(status.threads, "thread", "threads");
     let part = status.part.map(|number| match &*status.state {

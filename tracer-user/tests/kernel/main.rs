@@ -9,6 +9,7 @@ mod support;
 use std::process::ExitCode;
 
 mod async_go;
+mod async_placing;
 mod binaries;
 mod brief_containers;
 mod build_ids;
@@ -123,6 +124,7 @@ fn main() -> ExitCode {
         text_args::TESTS,
         go::TESTS,
         async_go::TESTS,
+        async_placing::TESTS,
         sockets::TESTS,
         scopes::TESTS,
         cgroups::TESTS,

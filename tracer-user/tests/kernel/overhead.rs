@@ -7,12 +7,12 @@ tests! {
     #[alone] time_in_the_kernel_counts,
 }
 
-fn state(class: &str) -> serde_json::Value {
+pub fn state(class: &str) -> serde_json::Value {
     json("ctl trace status")["classes"][class].clone()
 }
 
 /// Checks that the class was the first to go, and that a gap covers the time until it came back.
-fn assert_shed(trace: &Trace, class: &str) {
+pub fn assert_shed(trace: &Trace, class: &str) {
     let marks = trace.rows("marks");
     let when =
         |verb| marks.iter().find(|mark| mark["text"] == format!("--max-overhead {verb} {class}"));

@@ -157,6 +157,7 @@ impl ProbeManager {
     /// Returns the new alerts, after handling those that cannot wait.
     pub fn handle_urgent_alerts(&mut self) -> Vec<Alert> {
         let alerts = self.uprobes.alerts.take();
+        self.automatic.iter_mut().for_each(|follower| follower.release(&alerts, &self.uprobes));
         let files = (&self.files, &self.automatic[..]);
         self.hazards.resume_stopped(&alerts, files, &self.uprobes, &self.events);
         alerts

@@ -150,6 +150,7 @@ impl RequestHandler {
             samples: progress.samples,
             calls: progress.calls,
             requests: progress.requests,
+            async_runs: progress.async_runs,
             lost: progress.lost.max(self.event_source.lost()),
             bytes: progress.bytes,
             cpu_dur: cost.cpu_dur,

@@ -49,6 +49,8 @@ pub struct Status {
     pub samples: u64,
     pub calls: u64,
     pub requests: u64,
+    #[serde(default)]
+    pub async_runs: u64,
     pub lost: u64,
     pub bytes: u64,
     pub cpu_dur: Nanos,

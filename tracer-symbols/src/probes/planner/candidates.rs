@@ -47,6 +47,10 @@ impl Candidate {
         files.into_iter().map(Self::from).collect()
     }
 
+    pub fn program(pid: Pid) -> Option<Self> {
+        Self::named(&format!("/proc/{}/exe", pid.0), &[]).pop()
+    }
+
     /// Returns the first library with a `wanted` name that the loader is likely to give this
     /// program, in the root of `pid`, directly or for another library.
     pub fn linked(&self, pid: Pid, wanted: impl Fn(&str) -> bool) -> Option<Self> {

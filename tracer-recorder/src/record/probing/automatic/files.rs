@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use tracer_symbols::probes::{Candidate, InodeIdentity};
+use tracer_symbols::probes::{Candidate, InodeIdentity, runs};
 use tracer_symbols::untrusted::Pid;
 
 use super::file::File;
@@ -129,20 +129,38 @@ impl Files {
         library.map_or(Verdict::Plain, |library| self.consider(library))
     }
 
+    /// Returns whether the program of a process is this file, or is known to load it.
+    pub fn is_run_by(&self, id: u16, pid: Pid) -> bool {
+        let is_it = |file: &InodeIdentity| self.recall(file) == Some(Verdict::Taken(id));
+        Candidate::program(pid).is_some_and(|Candidate { identity, .. }| {
+            let linked = self.linked.iter().find(|it| it.0.is_unchanged(&identity));
+            is_it(&identity) || linked.and_then(|it| it.1).is_some_and(|it| is_it(&it))
+        })
+    }
+
+    /// Returns whether a process that was found to need this file's probes has not called exec or
+    /// ended since. A launched command still runs the recorder's program.
+    pub fn is_still_needed_by(&self, id: u16, pid: Pid) -> bool {
+        let thread = pid.live_thread();
+        self.taken.iter().any(|file| file.id == id && runs(thread, &file.identity))
+            || self.is_run_by(id, thread)
+            || self.own.is_some_and(|own| runs(thread, &own))
+    }
+
     fn pass_over(&mut self, identity: InodeIdentity, path: PathBuf, verdict: Verdict) -> Verdict {
         self.passed_over.truncate(MAX_PASSED_OVER);
         self.passed_over.push_front((identity, path, verdict));
         verdict
     }
 
-    /// Returns the file once the kernel has prepared its probes. If that fails, it is refused.
-    pub fn attach(&mut self, id: u16, uprobes: &mut Uprobes) -> Option<&mut File> {
-        if let Err(error) = self.get(id)?.attach(uprobes) {
-            let File { identity, probed, .. } = self.forget(id, uprobes)?;
+    /// Has the kernel prepare a file's probes. If that fails, the file is refused.
+    pub fn attach(&mut self, id: u16, uprobes: &mut Uprobes) {
+        if let Some(Err(error)) = self.get(id).map(|file| file.attach(uprobes))
+            && let Some(File { identity, probed, .. }) = self.forget(id, uprobes)
+        {
             self.tell(&probed.path, &format!("{error:#}"));
             self.pass_over(identity, probed.path, Verdict::Refused);
         }
-        self.get(id)
     }
 
     /// Removes a file's probes. It is read again if a process is found to run it.

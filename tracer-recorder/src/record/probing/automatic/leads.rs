@@ -38,9 +38,8 @@ impl Leads {
         }
     }
 
-    /// Takes the lead that an alert gives. The process goes first if it `has_probes`, which it may
-    /// have to lose.
-    pub fn note(&mut self, alert: &Alert, has_probes: bool) {
+    /// Takes the lead that an alert gives.
+    pub fn note(&mut self, alert: &Alert) {
         let (pid, since) = (Pid(alert.thread.pid), alert.ts);
         let clue = match alert.kind {
             Alert::FORKED if alert.thread.pid == alert.thread.tid => {
@@ -55,10 +54,7 @@ impl Leads {
             Alert::REMAPPED => Clue::Runs,
             _ => return,
         };
-        match has_probes {
-            true => self.queue.push_front(Hint { pid, since, clue }),
-            false => self.push(Hint { pid, since, clue }),
-        }
+        self.push(Hint { pid, since, clue });
     }
 
     /// Queues the children that are old enough, and all `processes` if a scan is needed.

@@ -30,24 +30,18 @@ impl Follower {
 
     /// Wants the probes for a process that is about to run this `program`.
     pub(super) fn expect(&mut self, pid: Pid, program: &str, uprobes: &mut Uprobes) {
+        let is_openssl = self.purpose == Purpose::OpenSsl;
         // A script's children may be too brief to wait until their library has been read.
-        let libraries = (self.purpose == Purpose::OpenSsl).then(|| Candidate::named("libssl", &[]));
+        let libraries = is_openssl.then(|| Candidate::named("libssl", &[]));
         for library in libraries.into_iter().flatten() {
             if let Verdict::Taken(id) = self.files.consider(library) {
                 self.files.attach(id, uprobes);
             }
         }
         for program in Candidate::named(program, &[]) {
-            let linked = self.linked(&program, pid);
-            let verdicts = [linked, self.files.consider(program)];
+            let linked = is_openssl.then(|| self.files.consider_linked(&program, pid));
+            let verdicts = Vec::from_iter(linked.into_iter().chain([self.files.consider(program)]));
             self.want(pid, &verdicts, clock::now(), uprobes);
-        }
-    }
-
-    fn linked(&mut self, program: &Candidate, pid: Pid) -> Verdict {
-        match self.purpose {
-            Purpose::OpenSsl => self.files.consider_linked(program, pid),
-            Purpose::Runtimes => Verdict::Plain,
         }
     }
 
@@ -61,12 +55,9 @@ impl Follower {
         let found = Candidate::mapped(thread, is_wanted);
         let mut verdicts = Vec::new();
         match &clue {
-            Clue::Execed => {
-                if self.purpose == Purpose::OpenSsl {
-                    let program = Candidate::named(&format!("/proc/{}/exe", thread.0), &[]);
-                    verdicts.extend(program.first().map(|program| self.linked(program, thread)));
-                }
-                self.drop_former_files(pid, &found, &verdicts, uprobes);
+            Clue::Execed if self.purpose == Purpose::OpenSsl => {
+                let program = Candidate::program(thread);
+                verdicts.extend(program.map(|it| self.files.consider_linked(&it, thread)));
             }
             Clue::Mapped(path, inode) if !found.iter().any(|it| it.identity.may_have(*inode)) => {
                 self.note_missed((path, *inode), since, members, uprobes);
@@ -82,24 +73,6 @@ impl Follower {
         let has_any = verdicts.iter().any(|it| *it != Verdict::Plain);
         if has_any && (clue == Clue::Execed || members.has(pid)) {
             self.want(pid, &verdicts, since, uprobes);
-        }
-    }
-
-    /// After an exec, takes away the probes of the files that the new program does not run.
-    fn drop_former_files(
-        &mut self,
-        pid: Pid,
-        mapped: &[Candidate],
-        linked: &[Verdict],
-        uprobes: &Uprobes,
-    ) {
-        self.unprobed.remove(&pid);
-        for file in self.files.taken.iter_mut().filter(|it| it.runners.contains_key(&pid)) {
-            let runs_it = mapped.iter().any(|it| file.identity.leads_to(&it.identity));
-            // One that has ended stays known for now, lest its mappings be taken for unprobed ones.
-            if !runs_it && !linked.contains(&Verdict::Taken(file.id)) && is_alive(pid) {
-                file.remove(pid, uprobes);
-            }
         }
     }
 
@@ -155,8 +128,12 @@ impl Follower {
     pub(super) fn give_probes(&mut self, uprobes: &mut Uprobes) {
         for id in BTreeSet::from_iter(self.wanted.keys().map(|(id, _)| *id)) {
             let mut wanted = Vec::from_iter(self.wanted.extract_if(|key, _| key.0 == id));
+            self.files.attach(id, uprobes);
+            // Reading and attaching a file can take a second.
+            let is_refused = self.files.get(id).is_none();
+            wanted.retain(|&((_, pid), _)| is_refused || self.files.is_still_needed_by(id, pid));
             let pids = Vec::from_iter(wanted.iter().map(|((_, pid), _)| *pid));
-            if let Some(file) = self.files.attach(id, uprobes) {
+            if let Some(file) = self.files.get(id) {
                 let (failed, path) = (file.add(&pids, uprobes), file.probed.path.clone());
                 failed.iter().for_each(|(_, why)| self.files.tell(&path, why));
                 wanted.retain(|((_, pid), _)| failed.iter().any(|it| it.0 == *pid));

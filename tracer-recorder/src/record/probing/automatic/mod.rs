@@ -96,7 +96,7 @@ impl Follower {
             self.maintain(news.alerts, uprobes);
             return self.leads.skip_until(clock::now());
         }
-        self.take(news, uprobes);
+        self.take(news);
         self.maintain(news.alerts, uprobes);
         self.search(clock::now() + SEARCH_TIME, uprobes);
         self.give_probes(uprobes);
@@ -105,7 +105,7 @@ impl Follower {
     /// Reports what has gone unprobed at the end of the recording.
     pub fn finish(&mut self, news: &News, on: bool, uprobes: &Uprobes) {
         if on {
-            self.take(news, uprobes);
+            self.take(news);
             self.search(clock::now() + LAST_SEARCH_TIME, uprobes);
         }
         if self.purpose == Purpose::Runtimes && !self.files.has_found_any {
@@ -117,16 +117,9 @@ impl Follower {
         }
     }
 
-    fn take(&mut self, news: &News, uprobes: &Uprobes) {
+    fn take(&mut self, news: &News) {
         news.unreported_since.into_iter().for_each(|since| self.leads.need_scan(since));
-        for alert in news.alerts {
-            let pid = Pid(alert.thread.pid);
-            if alert.kind == Alert::FORKED && alert.thread.tid == pid.0 {
-                self.forget_namesake(pid, alert.ts, uprobes);
-            }
-            let has_probes = self.files.taken.iter().any(|file| file.runners.contains_key(&pid));
-            self.leads.note(alert, has_probes);
-        }
+        news.alerts.iter().for_each(|alert| self.leads.note(alert));
         for hint in news.hints {
             if self.is_worth_a_look(hint) {
                 self.leads.push(hint.clone());

@@ -23,6 +23,30 @@ const KEPT_UNUSED: u64 = 20 * SECOND;
 const HINT_DELAY: u64 = SECOND;
 
 impl Follower {
+    /// Takes a file's probes from each process that has called exec and no longer runs it. That
+    /// cannot wait, since the new program may read the file.
+    pub fn release(&mut self, alerts: &[Alert], uprobes: &Uprobes) {
+        for alert in alerts {
+            let pid = Pid(alert.thread.pid);
+            // A new process may have the pid of one that has ended.
+            let is_new = alert.kind == Alert::FORKED && alert.thread.tid == pid.0;
+            if alert.kind != Alert::EXECED && !is_new {
+                continue;
+            }
+            self.unprobed.remove(&pid);
+            let had = self.files.taken.iter().filter(|file| {
+                file.runners.get(&pid).is_some_and(|runner| !is_new || runner.added_at < alert.ts)
+            });
+            for id in Vec::from_iter(had.map(|file| file.id)) {
+                // One that has ended stays known for now, lest its mappings be taken for unprobed.
+                let stays = !is_new && (self.files.is_run_by(id, pid) || !is_alive(pid));
+                if let (false, Some(file)) = (stays, self.files.get(id)) {
+                    file.remove(pid, uprobes);
+                }
+            }
+        }
+    }
+
     pub(super) fn maintain(&mut self, alerts: &[Alert], uprobes: &Uprobes) {
         let now = clock::now();
         // This is checked at each poll, so that a gap ends soon after its process.
@@ -90,15 +114,6 @@ impl Follower {
     pub(super) fn note_interruption(&self, since: u64, uprobes: &Uprobes) {
         if self.purpose == Purpose::Runtimes {
             drop(uprobes.mailbox.outage_of(class::ASYNC, Skipped::FILE_CHANGED, since));
-        }
-    }
-
-    /// Forgets an earlier process with the pid of one that was forked at `ts`.
-    pub(super) fn forget_namesake(&mut self, pid: Pid, ts: u64, uprobes: &Uprobes) {
-        for file in &mut self.files.taken {
-            if file.runners.get(&pid).is_some_and(|runner| runner.added_at < ts) {
-                file.remove(pid, uprobes);
-            }
         }
     }
 
