@@ -193,6 +193,7 @@ impl Model {
             Record::LastSwitch(last) => self.last_switch(last),
             Record::Call(call, readings, args, texts) => self.call(call, readings, args, texts),
             Record::Attached(attached, text) => self.calls.attached(attached, &from_bytes(text)),
+            Record::Unprobed(unprobed) => self.unprobed(unprobed.pid),
             Record::Detached(detached) => self.detached(detached),
             Record::CallStack(record, bytes) => {
                 self.call_stack(record, records::Stacks::decode(record, bytes).user)

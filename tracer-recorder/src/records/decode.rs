@@ -26,6 +26,7 @@ pub enum Record<'a> {
     /// The bytes are the function's name, a NUL and its module.
     Attached(&'a Attached, &'a [u8]),
     Detached(&'a Detached),
+    Unprobed(&'a Unprobed),
     /// The slice is the growth of each counter.
     Counts(&'a Counts, &'a [Reading]),
     Loss(&'a Loss),
@@ -108,6 +109,7 @@ impl<'a> Record<'a> {
             synthetic_kind::ATTACHED => {
                 split(bytes).map(|(head, text)| Self::Attached(head, text))?
             }
+            synthetic_kind::UNPROBED => Self::Unprobed(split(bytes)?.0),
             synthetic_kind::DETACHED => Self::Detached(split(bytes)?.0),
             kind::COUNTS => {
                 let (counts, growth) = split(bytes)?;

@@ -22,6 +22,7 @@ pub mod synthetic_kind {
     pub const RATE_LIMIT: u8 = FIRST + 16;
     pub const DETACHED: u8 = FIRST + 24;
     pub const ATTACHED: u8 = FIRST + 25;
+    pub const UNPROBED: u8 = FIRST + 26;
     pub const KERNEL_CODE: u8 = FIRST + 33;
 }
 
@@ -176,6 +177,22 @@ impl Attached {
             function,
             inode,
         }
+    }
+}
+
+/// A process that goes on running has lost the probes in its async runtime.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Unprobed {
+    pub ts: u64,
+    pub kind: u8,
+    pub _pad: [u8; 3],
+    pub pid: u32,
+}
+
+impl Unprobed {
+    pub fn new(ts: u64, pid: u32) -> Self {
+        Self { ts, kind: synthetic_kind::UNPROBED, _pad: [0; 3], pid }
     }
 }
 

@@ -11,14 +11,14 @@ use anyhow::{Result, anyhow};
 use rustix::event::{EventfdFlags, eventfd};
 
 use crate::kernel::clock;
-use crate::records::{Attached, Detached, Queue, Skipped, class};
+use crate::records::{Attached, Detached, Queue, Skipped, Unprobed, class};
 use tracer_format::schema::Name;
 use tracer_symbols::untrusted::Pid;
 
 /// The capture thread only takes this long if it has ended.
 const DELIVERY_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// A change in what a function id means, which the model must be told.
+/// A change in the probes, which the model must be told.
 pub enum Note {
     Attached {
         function: u16,
@@ -29,6 +29,8 @@ pub enum Note {
     },
     /// The values are the function's id and its `Detached::why`.
     Detached(u16, u8),
+    /// The process has lost the probes in its async runtime.
+    Unprobed(Pid),
 }
 
 /// A process that may need automatic probes, from this time on.
@@ -186,6 +188,7 @@ impl Mailbox {
                     records.push_bytes(bytemuck::bytes_of(&head), text.as_bytes());
                 }
                 Note::Detached(function, why) => records.push(&Detached::new(now, function, why)),
+                Note::Unprobed(pid) => records.push(&Unprobed::new(now, pid.0)),
             }
             self.delivered.notify_all();
         }

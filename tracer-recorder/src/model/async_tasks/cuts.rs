@@ -82,6 +82,14 @@ impl Model {
         self.requests.forget_scheduling();
     }
 
+    /// Cuts the tasks of a process that has lost its probes.
+    pub(in crate::model) fn unprobed(&mut self, pid: u32) {
+        let found = self.registry.processes.iter().filter(|(_, process)| process.pid == pid);
+        for process in Vec::from_iter(found.map(|(key, _)| *key)) {
+            self.end_schedulers(process, false);
+        }
+    }
+
     /// Ends the tasks of a process whose image `is_gone`, or else is followed no further.
     pub(in crate::model) fn end_schedulers(&mut self, process: ProcessKey, is_gone: bool) {
         let state = if is_gone { AsyncState::Exited } else { AsyncState::Running };

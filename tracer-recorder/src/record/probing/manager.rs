@@ -52,7 +52,14 @@ impl ProbeManager {
         if automatic.purposes.contains(&Purpose::Runtimes) {
             uprobes.alerts.watch_tasks()?;
         }
-        let start = |&purpose| Follower::start(purpose, &automatic, &mut uprobes, events.clone());
+        let start = |&purpose| {
+            Follower::start(
+                purpose,
+                &automatic,
+                &mut uprobes,
+                (event_source.clone(), events.clone()),
+            )
+        };
         let automatic = automatic.purposes.iter().map(start).collect();
         let (probed_threads, hazards, polled_at, lost_alerts, over_rate, unprobed_threads) =
             Default::default();

@@ -62,6 +62,18 @@ fn other_classes_losses_and_a_process_without_probes_cut_nothing() {
 }
 
 #[test]
+fn only_the_process_that_loses_its_probes_is_cut() {
+    let mut script = one_runs_and_one_is_parked();
+    send(&mut script, &[(250, OTHER, event(START, 3))]);
+    script.at(300, 3, crate::records::Unprobed::new(300, A));
+    send(&mut script, &[(500, A, event(START, 1))]);
+    let rows = finish(script, 1000);
+    assert_eq!(life(&rows, 1), ["220-300 on 10 running", "500-1000 on 10 running"]);
+    assert_eq!(life(&rows, 2)[1..], ["210-300 parked cut"]);
+    assert_eq!(life(&rows, 3), ["250-1000 on 12 running"]);
+}
+
+#[test]
 fn no_row_spans_a_time_in_which_the_class_was_disabled() {
     let mut script = one_runs_and_one_is_parked();
     script.toggle_class(300, OptionalClass::Async, ClassToggled::OFF);

@@ -112,7 +112,7 @@ impl Follower {
                             continue;
                         }
                         file.remove(pid, uprobes);
-                        self.note_interruption(since, uprobes);
+                        self.note_unprobed(&[pid], uprobes);
                     }
                     self.wanted.insert((id, pid), self.outage(since, uprobes));
                 }

@@ -23,7 +23,7 @@ use self::leads::Leads;
 pub use self::purpose::Purpose;
 use super::members::Members;
 use crate::kernel::uprobes::{Code, Hint, Outage};
-use crate::kernel::{ProbedFile, Uprobes, clock};
+use crate::kernel::{EventSourceHandle, ProbedFile, Uprobes, clock};
 use crate::record::notice::{Events, Notice};
 use crate::records::{Skipped, class};
 
@@ -58,6 +58,7 @@ pub struct Follower {
     /// The processes whose runtime cannot be followed. Each keeps a gap open.
     unprobed: HashMap<Pid, Outage>,
     swept_at: u64,
+    event_source: EventSourceHandle,
     events: Events,
 }
 
@@ -67,7 +68,7 @@ impl Follower {
         purpose: Purpose,
         options: &AutomaticOptions,
         uprobes: &mut Uprobes,
-        events: Events,
+        (event_source, events): (EventSourceHandle, Events),
     ) -> Self {
         let (now, ids) = (clock::now(), uprobes.meter.ids_of(purpose.class()));
         let mut this = Self {
@@ -77,6 +78,7 @@ impl Follower {
             wanted: HashMap::new(),
             unprobed: HashMap::new(),
             swept_at: now,
+            event_source,
             events,
         };
         if let Some((pid, program)) = &options.command {

@@ -7,10 +7,9 @@ use tracer_common::alerts::Alert;
 use tracer_symbols::untrusted::Pid;
 
 use super::{Follower, Purpose};
-use crate::kernel::uprobes::{Clue, Hint};
+use crate::kernel::uprobes::{Clue, Hint, Note};
 use crate::kernel::{Uprobes, clock};
 use crate::record::probing::members::{Members, is_alive};
-use crate::records::{Skipped, class};
 
 const SECOND: u64 = 1_000_000_000;
 /// Above so many calls in a second, OpenSSL's probes are removed for a `PAUSE`. At 8 to 15 µs a call,
@@ -63,6 +62,8 @@ impl Follower {
             }
         }
         for (id, runners) in over {
+            // The events stop at once, whereas the kernel is slow to remove the probes.
+            runners.iter().for_each(|pid| uprobes.async_files.unfollow(id, *pid));
             self.look_again(runners, now, uprobes);
             self.files.forget(id, uprobes);
         }
@@ -101,19 +102,17 @@ impl Follower {
     }
 
     /// Queues the processes that have lost their probes, of those that still live.
-    fn look_again(&mut self, pids: Vec<Pid>, since: u64, uprobes: &Uprobes) {
-        for pid in pids {
-            if is_alive(pid) {
-                self.note_interruption(since, uprobes);
-                self.leads.push(Hint { pid, since, clue: Clue::Runs });
-            }
-        }
+    fn look_again(&mut self, mut pids: Vec<Pid>, since: u64, uprobes: &Uprobes) {
+        pids.retain(|pid| is_alive(*pid));
+        self.note_unprobed(&pids, uprobes);
+        pids.into_iter().for_each(|pid| self.leads.push(Hint { pid, since, clue: Clue::Runs }));
     }
 
-    /// Tells the model that a process has lost its probes, so that it cuts the open rows of tasks.
-    pub(super) fn note_interruption(&self, since: u64, uprobes: &Uprobes) {
-        if self.purpose == Purpose::Runtimes {
-            drop(uprobes.mailbox.outage_of(class::ASYNC, Skipped::FILE_CHANGED, since));
+    /// Has the model cut the open rows of these processes' tasks, before any gets probes again.
+    pub(super) fn note_unprobed(&self, pids: &[Pid], uprobes: &Uprobes) {
+        if self.purpose == Purpose::Runtimes && !pids.is_empty() {
+            let notes = pids.iter().copied().map(Note::Unprobed);
+            uprobes.mailbox.deliver(notes, || self.event_source.wake());
         }
     }
 
