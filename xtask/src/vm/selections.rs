@@ -1,14 +1,15 @@
 //! Which tests run where there is no time for all. A recording takes some ten seconds under emulation.
 
 /// The first of these shows that the verifier accepts every eBPF program. The others take the paths
-/// that a recent host never does: wait stacks by a kprobe, whole queues throttled, `-a` on a machine, and
-/// sockets by fexit.
+/// that a recent host never does: wait stacks by a kprobe, whole queues throttled, `-a` on a machine,
+/// sockets by fexit, and probes in chosen processes where no event can be inherited.
 pub const SMOKE: &[&str] = &[
     "verifier::",
     "wait_stacks::long_waits",
     "throttling::agrees_with_cpu_stat",
     "machine::all_includes",
     "sockets::every_kind",
+    "async_placing::only_the_scopes",
 ];
 
 /// There is about one of these for each thing that differs between kernels.
@@ -33,6 +34,8 @@ pub const CORE: &[&str] = &[
     "probe_files::a_file_that_is_overwritten",
     "static_probes::marks",
     "go::growing",
+    "async_placing::only_the_scopes",
+    "async_placing::a_launched",
     "sockets::every_kind",
     "sockets::a_unix_socket",
     "sockets::the_queue",
