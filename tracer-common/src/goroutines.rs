@@ -7,10 +7,20 @@ use crate::async_tasks::{AsyncLayout, DETAILS};
 
 /// At most so many return addresses follow the event of a goroutine that parks.
 pub const MAX_PARK_FRAMES: usize = 64;
+/// A mutex parks through `gopark`, `semacquire1` and then the function that gives it away.
+pub const MUTEX_FRAME: usize = 2;
+/// The fields of `runtime.g` up to `startpc`, which are all that most events need, fit in this.
+pub const G_BYTES: usize = 384;
+/// The offset of `stack.hi` in `runtime.g`, on which Go's compiler relies.
+pub const STACK_TOP: u16 = 8;
 /// Go 1.26 has 47 reasons to wait.
 pub const MAX_WAIT_REASONS: usize = 64;
 
-/// What a hit of a site means. The goroutine is the first argument, unless the role says otherwise.
+/// This is the value of a site that is a call. Of `casgstatus`, the further arguments are the old
+/// status and the new. Of `runqput`, the goroutine is the second.
+pub const AT_CALL: u16 = 1;
+
+/// What a hit of a site means. The goroutine is in the register of the first argument.
 pub mod role {
     pub const START: u8 = 1;
     pub const PARK: u8 = 2;
@@ -21,11 +31,10 @@ pub mod role {
     /// It is stopped so that its stack can be read.
     pub const SUSPEND: u8 = 5;
     pub const EXIT: u8 = 6;
-    /// The second argument is a new goroutine.
     pub const SPAWN: u8 = 7;
-    /// A call of `casgstatus` on behalf of whoever asked the runtime to make it ready.
+    /// It is made ready, on behalf of whoever asked the runtime for that.
     pub const READY: u8 = 8;
-    /// A call of `casgstatus` by the scheduler, through which the network poller's goroutines pass.
+    /// The scheduler makes it ready, as it does all that the network poller has found.
     pub const INJECT: u8 = 9;
     /// It hands its thread to its coroutine.
     pub const SWITCH: u8 = 10;
@@ -41,8 +50,6 @@ pub mod role {
 /// The values of `g.atomicstatus`.
 pub mod status {
     pub const RUNNABLE: u32 = 1;
-    pub const RUNNING: u32 = 2;
-    pub const SYSCALL: u32 = 3;
     pub const WAITING: u32 = 4;
     /// The collector adds this while it reads the goroutine's stack.
     pub const SCAN: u32 = 0x1000;
@@ -66,12 +73,13 @@ pub struct GoLayout {
     pub coroutine_next: u16,
     pub m_current: u16,
     pub m_preempt_off: u16,
-    pub m_tid: u16,
     pub timer_when: u16,
+    pub _pad: u16,
     /// Go 1.19 says `semacquire` for a mutex too. These are the length of the function through which
-    /// a mutex parks, and its distance from the site [`role::PARK`].
+    /// a mutex parks, and its distances from the site [`role::PARK`] and the program's entry point.
     pub mutex_len: u16,
-    pub mutex_distance: i64,
+    pub mutex_from_site: i32,
+    pub mutex_from_entry: i32,
     /// The [`crate::async_tasks::park_reason`] and the index into [`DETAILS`] of each `g.waitreason`.
     pub reasons: [u8; MAX_WAIT_REASONS],
     pub details: [u8; MAX_WAIT_REASONS],

@@ -44,6 +44,7 @@ pub use address::{Address, FileOffset};
 pub use live::{
     attached::RuntimeEvent,
     clock,
+    go_census::{Census, ParkedGoroutine},
     kernel::{KernelChange, KernelFrame},
     mapping::{FileIdentity, MappingProcess, Region, Target},
     maps,

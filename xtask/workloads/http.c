@@ -65,9 +65,10 @@ int main(int argc, char **argv) {
     // The recorder reads the programs' symbols meanwhile.
     for (began = now(CLOCK_MONOTONIC), rate = 2000; sent < 1000;) request();
 
-    long server = atol(argv[2]), programs = cpu_of(server) + cpu_of(getpid()), recorder = cpu_of(getppid());
+    long server = atol(argv[2]), served = cpu_of(server), own = cpu_of(getpid()), recorder = cpu_of(getppid());
     began = now(CLOCK_MONOTONIC), sent = 0, rate = atol(argv[4]);
     time_steps(atol(argv[3]), request);
-    printf("{\"programs\": %ld, \"recorder\": %ld}\n", cpu_of(server) + cpu_of(getpid()) - programs,
+    served = cpu_of(server) - served;
+    printf("{\"server\": %ld, \"programs\": %ld, \"recorder\": %ld}\n", served, served + cpu_of(getpid()) - own,
            cpu_of(getppid()) - recorder);
 }

@@ -9,7 +9,7 @@ use tracer_common::async_tasks::{AsyncEvent, STEPPED_SITE, async_runtime};
 use tracer_common::probes::Cookie;
 use tracer_common::records::{class, kind};
 
-use crate::kernel::{self, Bytes, Registers, Task};
+use crate::kernel::{self, Bytes, Registers, Task, at_most};
 use crate::ring;
 use crate::storage::Thread;
 
@@ -36,8 +36,21 @@ pub fn hit(registers: Registers, cookie: &Cookie) {
 }
 
 /// Sends an event of the current thread, as of now, or counts it as lost.
-#[inline(never)]
+#[inline(always)]
 pub fn send(thread: &Thread, event: &mut AsyncEvent) {
+    send_with::<0>(thread, event, 0);
+}
+
+/// Works like [`send`], for an event that is followed by `len` bytes of at most `LIMIT`.
+#[inline(never)]
+fn send_with<const LIMIT: usize>(thread: &Thread, event: &mut AsyncEvent, len: usize) {
     (event.ts, event.kind, event.key) = (kernel::now(), kind::ASYNC, thread.key);
-    ring::send_or_lose(class::ASYNC, event.ts, Bytes::of(event));
+    let record = Bytes::prefix(event, size_of::<AsyncEvent>() + at_most::<LIMIT>(len));
+    ring::send_or_lose(class::ASYNC, event.ts, record);
+}
+
+/// Counts an event that could not be made.
+#[inline(always)]
+fn lose() {
+    ring::lose(class::ASYNC, kernel::now(), true);
 }

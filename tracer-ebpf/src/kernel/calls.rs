@@ -91,9 +91,9 @@ pub fn ssl_thread(task: Task) -> Option<&'static mut SslThread> {
 }
 
 #[inline(always)]
-pub fn go_thread(task: Task, create: bool) -> Option<&'static mut GoThread> {
+pub fn go_thread(task: Task) -> Option<&'static mut GoThread> {
     // SAFETY: only the uprobe program uses it, and only on its own thread.
-    unsafe { GO_THREADS.of(task, create) }
+    unsafe { GO_THREADS.of(task, true) }
 }
 
 #[inline(always)]

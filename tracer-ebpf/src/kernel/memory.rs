@@ -102,11 +102,9 @@ pub fn read_user_word(address: u64) -> Option<u64> {
     read_user(&mut bytes, address).then(|| u64::from_ne_bytes(bytes))
 }
 
-/// Returns the saved frame pointer and the return address at `link`, or zeros.
+/// Fills the first `len` bytes of `to`. The verifier checks that it has so many.
 #[inline(always)]
-pub fn read_user_frame(link: u64) -> [u64; 2] {
-    let mut words = [0; 2];
-    // SAFETY: as in `read_kernel`.
-    unsafe { helpers::bpf_probe_read_user(words.as_mut_ptr().cast(), 16, link as _) };
-    words
+pub fn read_user_words(to: &mut [u64], len: usize, address: u64) -> bool {
+    // SAFETY: as in `read_kernel`, and any bytes make valid words.
+    unsafe { helpers::bpf_probe_read_user(to.as_mut_ptr().cast(), len as u32, address as _) == 0 }
 }

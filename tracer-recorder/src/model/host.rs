@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use tracer_common::goroutines::GoLayout;
 use tracer_format::schema::{CutReason, Name, Nanos, ProcessId};
 use tracer_symbols::runtimes::{NativeFrame, Place, Shown};
 use tracer_symbols::untrusted::Pid;
 use tracer_symbols::unwind::{Frame, Layout, Rule, UserStack};
 use tracer_symbols::{
-    Address, Code, FileOffset, KernelChange, KernelFrame, LiveMapping, ModuleId, ModuleInfo,
-    MovedCode, Region, Target,
+    Address, Census, Code, FileOffset, KernelChange, KernelFrame, LiveMapping, ModuleId,
+    ModuleInfo, MovedCode, Region, Target,
 };
 
 use crate::containers::Container;
@@ -69,6 +70,16 @@ pub trait Host {
     /// Returns the function and unwind rule at an offset, or `None` while the module cannot be
     /// read. `is_caller` means that the offset is the byte before a return address.
     fn code(&mut self, module: ModuleId, offset: FileOffset, is_caller: bool) -> Option<Code>;
+
+    /// Returns the function that a `go` statement names, if `entry` is the compiler's wrapper for it.
+    fn go_wrapped(&mut self, _module: ModuleId, _entry: FileOffset) -> Option<FileOffset> {
+        None
+    }
+
+    /// Lists the goroutines that are parked now, which is later than the model's time.
+    fn go_census(&mut self, _target: Target, _layout: &GoLayout) -> Option<Census> {
+        None
+    }
 
     /// Returns whether a function can return to an offset, or `None` while the module cannot be read.
     fn is_return_address(&mut self, module: ModuleId, offset: FileOffset) -> Option<bool>;

@@ -203,7 +203,8 @@ impl Model {
             Record::SslCall(call, bytes) => self.ssl_call(call, bytes),
             Record::Shutdown(shutdown) => self.shutdown(shutdown),
             Record::SocketPath(record, path) => self.socket_path(record, path),
-            Record::Async(event) => self.async_event(event),
+            Record::Async(event, frames) => self.async_event(event, frames),
+            Record::AsyncFollowed(record, layout) => self.async_followed(record, layout),
             Record::AsyncStack(record, bytes) => {
                 self.async_stack(record, records::Stacks::decode(record, bytes))
             }
@@ -270,6 +271,7 @@ impl Model {
             thread.clip(self.now);
         }
         self.publish_found_titles();
+        self.keep_censuses();
     }
 
     /// Makes every row that is complete by now. The tick after the stop also ends all that is open.
@@ -285,6 +287,7 @@ impl Model {
         self.flush_calls();
         self.flush_requests();
         self.flush_disabled();
+        self.keep_censuses();
         if self.phase == Phase::Stopped {
             self.end_requests();
             self.end_async_tasks();

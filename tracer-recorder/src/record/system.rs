@@ -3,14 +3,15 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use tracer_common::goroutines::GoLayout;
 use tracer_format::schema::{CutReason, Name, Nanos, ProcessId};
 use tracer_format::text::from_bytes;
 use tracer_symbols::runtimes::{NativeFrame, Place, Shown};
 use tracer_symbols::untrusted::Pid;
 use tracer_symbols::unwind::{Frame, Layout, Rule, UserStack};
 use tracer_symbols::{
-    Address, Code, FileOffset, KernelChange, KernelFrame, LiveMapping, MappingProcess, ModuleId,
-    ModuleInfo, MovedCode, Region, RuntimeEvent, Symbols, Target, maps, moved_code,
+    Address, Census, Code, FileOffset, KernelChange, KernelFrame, LiveMapping, MappingProcess,
+    ModuleId, ModuleInfo, MovedCode, Region, RuntimeEvent, Symbols, Target, maps, moved_code,
 };
 
 use super::container_pids::ContainerPids;
@@ -131,6 +132,14 @@ impl Host for System {
 
     fn code(&mut self, module: ModuleId, offset: FileOffset, is_caller: bool) -> Option<Code> {
         self.symbols.code(module, offset, is_caller)
+    }
+
+    fn go_wrapped(&mut self, module: ModuleId, entry: FileOffset) -> Option<FileOffset> {
+        self.symbols.go_wrapped(module, entry)
+    }
+
+    fn go_census(&mut self, target: Target, layout: &GoLayout) -> Option<Census> {
+        self.symbols.go_census(target, *layout)
     }
 
     fn is_return_address(&mut self, module: ModuleId, offset: FileOffset) -> Option<bool> {

@@ -1,7 +1,7 @@
 //! Decodes the bytes of a record.
 
 use bytemuck::Pod;
-use tracer_common::async_tasks::{AsyncArrival, AsyncEvent};
+use tracer_common::async_tasks::{AsyncArrival, AsyncEvent, AsyncLayout};
 use tracer_common::openssl::SslCall;
 use tracer_common::records::*;
 use tracer_common::sockets::{Shutdown, SocketPath, Transfer};
@@ -51,7 +51,9 @@ pub enum Record<'a> {
     SslCall(&'a SslCall, &'a [u8]),
     /// The bytes are the path.
     SocketPath(&'a SocketPath, &'a [u8]),
-    Async(&'a AsyncEvent),
+    /// The words are the return addresses of a goroutine that parks.
+    Async(&'a AsyncEvent, &'a [u64]),
+    AsyncFollowed(&'a AsyncFollowed, &'a AsyncLayout),
     /// The bytes are for [`super::Stacks::decode`].
     AsyncStack(&'a StackRecord, &'a [u8]),
     AsyncArrival(&'a AsyncArrival),
@@ -135,7 +137,14 @@ impl<'a> Record<'a> {
             kind::SSL_CALL => split(bytes).map(|(head, bytes)| Self::SslCall(head, bytes))?,
             kind::SHUTDOWN => Self::Shutdown(split(bytes)?.0),
             kind::SOCKET_PATH => split(bytes).map(|(head, path)| Self::SocketPath(head, path))?,
-            kind::ASYNC => Self::Async(split(bytes)?.0),
+            kind::ASYNC => {
+                let (event, frames) = split(bytes)?;
+                Self::Async(event, slice(frames)?)
+            }
+            synthetic_kind::ASYNC_FOLLOWED => {
+                let (record, layout) = split(bytes)?;
+                Self::AsyncFollowed(record, split(layout)?.0)
+            }
             kind::ASYNC_STACK => split(bytes).map(|(head, stack)| Self::AsyncStack(head, stack))?,
             kind::ASYNC_ARRIVAL => Self::AsyncArrival(split(bytes)?.0),
             synthetic_kind::MAPPED => {

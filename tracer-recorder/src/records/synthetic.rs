@@ -24,6 +24,7 @@ pub mod synthetic_kind {
     pub const ATTACHED: u8 = FIRST + 25;
     pub const UNPROBED: u8 = FIRST + 26;
     pub const KERNEL_CODE: u8 = FIRST + 33;
+    pub const ASYNC_FOLLOWED: u8 = FIRST + 48;
 }
 
 /// Classes of record that only the recorder counts, numbered after those of the eBPF programs.
@@ -177,6 +178,23 @@ impl Attached {
             function,
             inode,
         }
+    }
+}
+
+/// A process has all the probes of its async runtime. The record is followed by their `AsyncLayout`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct AsyncFollowed {
+    pub ts: u64,
+    pub kind: u8,
+    pub runtime: u8,
+    pub _pad: [u8; 2],
+    pub pid: u32,
+}
+
+impl AsyncFollowed {
+    pub fn new(ts: u64, runtime: u8, pid: u32) -> Self {
+        Self { ts, kind: synthetic_kind::ASYNC_FOLLOWED, runtime, _pad: [0; 2], pid }
     }
 }
 

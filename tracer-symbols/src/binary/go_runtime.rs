@@ -16,6 +16,8 @@ const MAX_TRIES: usize = 16;
 /// These are indexes of words in `runtime.moduledata`, which begins with a pointer to the table.
 const MODULE_NAMES: u64 = 1;
 const MODULE_TEXT: u64 = 22;
+/// `gofunc` is one of these words. Which one depends on the release.
+pub(crate) const MODULE_FUNCDATA: Range<u64> = 38..46;
 
 /// Returns whether Go's linker had a part in the file.
 pub(crate) fn is_go(file: &File, elf: &Elf) -> bool {

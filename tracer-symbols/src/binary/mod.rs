@@ -14,6 +14,7 @@ pub(crate) mod elf;
 pub(crate) mod go_runtime;
 pub(crate) mod go_table;
 pub(crate) mod go_types;
+pub(crate) mod go_wrappers;
 #[cfg(target_os = "linux")]
 pub(crate) mod mini_debug_info;
 pub(crate) mod plt;

@@ -10,6 +10,8 @@
 pub(crate) mod attached;
 pub mod clock;
 mod generated;
+pub(crate) mod go_census;
+mod go_wrappers;
 mod goroutines;
 pub(crate) mod jit;
 pub(crate) mod kernel;

@@ -4,6 +4,8 @@ use std::collections::HashMap;
 
 use super::attached::{AttachedRuntimes, RuntimeEvent};
 use super::generated::GeneratedLayouts;
+use super::go_census::{self, Census};
+use super::go_wrappers::GoWrappers;
 use super::goroutines::GoidOffsets;
 use super::jit::PerfMaps;
 use super::kernel::{KernelChange, KernelFrame, KernelSymbols};
@@ -14,6 +16,7 @@ use crate::address::{Address, FileOffset};
 use crate::runtimes::{NativeFrame, Place, Shown};
 use crate::untrusted::{Pid, TimeoutPolicy, Worker};
 use crate::unwind::{Frame, Layout, Rule, UserStack};
+use tracer_common::goroutines::GoLayout;
 use tracer_format::schema::{CutReason, Name, Nanos, ProcessId};
 
 /// With this many checked addresses cached, all are forgotten.
@@ -31,6 +34,7 @@ pub struct Symbols {
     runtimes: AttachedRuntimes,
     goid_offsets: GoidOffsets,
     pages: Pages,
+    go_wrappers: GoWrappers,
 }
 
 impl Symbols {
@@ -46,6 +50,7 @@ impl Symbols {
             runtimes: Default::default(),
             goid_offsets: Default::default(),
             pages: Default::default(),
+            go_wrappers: Default::default(),
         }
     }
 
@@ -71,6 +76,7 @@ impl Symbols {
         self.perf_maps.keep_only(&mut self.modules.worker, &generating.collect());
         self.modules.release(ts, uses);
         self.runtimes.keep_only(&uses.iter().map(|it| it.pid).collect(), |id| self.modules.has(id));
+        self.go_wrappers.keep_only(|id| self.modules.has(id));
         self.goid_offsets.keep_only(|id| self.modules.has(id));
         self.pages.clear();
     }
@@ -79,6 +85,16 @@ impl Symbols {
     /// Returns `None` if the file cannot be read, though a later call may succeed.
     pub fn code(&mut self, module: ModuleId, offset: FileOffset, is_caller: bool) -> Option<Code> {
         Some(self.modules.tables(module)?.code(offset, is_caller))
+    }
+
+    /// Returns the function that a `go` statement names, if `entry` is the compiler's wrapper for it.
+    pub fn go_wrapped(&mut self, module: ModuleId, entry: FileOffset) -> Option<FileOffset> {
+        self.go_wrappers.wrapped(&mut self.modules, module, entry)
+    }
+
+    /// Lists the goroutines that are parked now.
+    pub fn go_census(&mut self, target: Target, layout: GoLayout) -> Option<Census> {
+        self.run_with_timeout(move || go_census::take(target, &layout))?
     }
 
     /// Returns whether a function can return to `offset`, or `None` if the file cannot be read.

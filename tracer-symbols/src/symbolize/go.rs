@@ -4,7 +4,7 @@ use std::fs::File;
 
 use super::source_frame::{MAX_INLINED, SourceFrame};
 use crate::binary::elf::Elf;
-use crate::binary::go_runtime;
+use crate::binary::go_runtime::{self, MODULE_FUNCDATA};
 use crate::binary::go_table::{GoFunction, GoTable};
 use tracer_format::text;
 
@@ -15,8 +15,6 @@ const CU_OFFSET: usize = 32;
 /// These are `PCDATA_InlTreeIndex` and `FUNCDATA_InlTree`.
 const INLINE_INDEX: usize = 2;
 const INLINE_TREE: usize = 3;
-/// `gofunc` is one of these words of `runtime.moduledata`. Which one depends on the release.
-const MODULE_FUNCDATA: std::ops::Range<u64> = 38..46;
 /// An address counts as `gofunc` if the inlined calls of this many functions make sense from it.
 const CHECKED_FUNCTIONS: usize = 64;
 

@@ -21,6 +21,7 @@ tests! {
     a_newer_release_is_refused_and_runs_as_usual,
     #[alone]
     so_it_is_in_every_release_and_way_of_linking,
+    so_it_is_where_a_profile_has_guided_the_build,
 }
 
 /// A compiler, and what the program that it builds can do.
@@ -210,4 +211,15 @@ fn so_it_is_in_every_release_and_way_of_linking() {
             }
         }
     }
+}
+
+fn so_it_is_where_a_profile_has_guided_the_build() {
+    need_full();
+    if in_guest() {
+        skip("guests have no compiler");
+    }
+    let command = format!("{}/go", conda("go-nocgo=1.26"));
+    Go::build(&command, false, "");
+    start().ask("profile 4000000");
+    cases::assert_all(&Go::build(&command, false, "-pgo=go.pprof"));
 }

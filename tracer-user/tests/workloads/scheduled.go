@@ -10,6 +10,7 @@ import (
 	"net"
 	"os"
 	"runtime"
+	"runtime/pprof"
 	"runtime/trace"
 	"strconv"
 	"strings"
@@ -25,7 +26,7 @@ type facts map[string]int64
 var commands = map[string]func(count int, said facts){
 	"mutex": mutex, "channel": channel, "timers": timers, "poller": poller, "preempt": preempt,
 	"syscall": blockInSyscall, "reuse": reuse, "park": park, "pauses": pauses, "move": move,
-	"traced": traced, "stress": stress,
+	"traced": traced, "profile": profile, "stress": stress,
 }
 
 // Other files add what the stress does between its rounds.
@@ -275,13 +276,16 @@ func pauses(count int, said facts) {
 	<-ids
 }
 
+// Go's tracer does not say when a timer was due, so a worker leaves sleeping to another goroutine.
 func work(rounds int, lock *sync.Mutex, jobs chan int, ids chan int64) {
 	for i := 0; i < rounds; i++ {
 		<-jobs
 		spin(time.Millisecond)
 		lock.Lock()
 		spin(500 * time.Microsecond)
-		time.Sleep(time.Millisecond)
+		rested := make(chan bool)
+		time.AfterFunc(time.Millisecond, func() { close(rested) })
+		<-rested
 		lock.Unlock()
 		runtime.Gosched()
 	}
@@ -307,6 +311,21 @@ func traced(rounds int, said facts) {
 	}
 	time.Sleep(10 * time.Millisecond)
 	trace.Stop()
+	check(file.Close())
+}
+
+// Writes `go.pprof`, in which the scheduler is hot, so that a build that it guides inlines there.
+func profile(rounds int, _ facts) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	file, err := os.Create("go.pprof")
+	check(err)
+	check(pprof.StartCPUProfile(file))
+	for done := make(chan bool); rounds > 0; rounds-- {
+		go func() { done <- true }()
+		<-done
+		runtime.Gosched()
+	}
+	pprof.StopCPUProfile()
 	check(file.Close())
 }
 

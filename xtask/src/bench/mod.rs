@@ -4,6 +4,7 @@
 //! is a module that runs workloads through a `BenchEnv` and prints a table. docs/performance.md
 //! describes the method.
 
+mod async_tasks;
 mod bench_env;
 mod events;
 mod extremes;
@@ -36,7 +37,7 @@ use bench_env::BenchEnv;
 pub struct Options {
     /// Only this benchmark
     name: Option<Benchmark>,
-    /// pingpong, events, servers, runtimes, requests: runs under each recorder [default: 9]; scaling: at each size [default: 3]
+    /// pingpong, events, servers, runtimes, requests, async: runs under each recorder [default: 9]; scaling: at each size [default: 3]
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
     runs: Option<u32>,
     /// pingpong: round trips in a run
@@ -86,6 +87,8 @@ enum Benchmark {
     Probes,
     /// What --requests adds to a request, beside perf on the same tracepoints
     Requests,
+    /// What --async adds to a task switch and to a Go HTTP server, beside runtime/trace
+    Async,
     /// Whether memory stays flat under forks and switches
     Storm,
     /// Whether memory and disk stay flat for 20 minutes with a flight recorder, triggers and parts
@@ -122,6 +125,9 @@ fn prepare_and_enter(options: &Options, programs: &Path) -> Result<()> {
         let build = ["test", "--release", "--package=tracer-recorder", "--lib", "--no-run"];
         let [tests] = command::build(cargo().args(build), ["tracer_recorder"])?;
         fs::copy(tests, programs.join("unit-tests"))?;
+    }
+    if options.name.is_none_or(|name| name == Benchmark::Async) {
+        async_tasks::build(programs)?;
     }
     command::compile_workloads("cc".as_ref(), &paths::root().join("xtask/workloads"), programs)?;
 
@@ -162,6 +168,7 @@ fn measure(options: &Options, tracer: PathBuf, programs: PathBuf) -> Result<()> 
         Benchmark::Runtimes => runtimes::run(&bench, runs),
         Benchmark::Probes => probes::run(&bench),
         Benchmark::Requests => requests::run(&bench, runs),
+        Benchmark::Async => async_tasks::run(&bench, runs),
         Benchmark::Storm => storm::plain(&bench, options.seconds.unwrap_or(300)),
         Benchmark::AlwaysOn => storm::always_on(&bench, options.seconds.unwrap_or(1200)),
         Benchmark::Threads => threads::run(&bench, options.threads),

@@ -26,9 +26,9 @@ enum Recorder {
     Perf,
 }
 
-struct Server {
-    process: Child,
-    port: String,
+pub struct Server {
+    pub process: Child,
+    pub port: String,
 }
 
 impl Drop for Server {

@@ -1,132 +1,97 @@
 //! Turns the hits of the probes in Go's scheduler into events.
 //!
-//! `parking` adds where a goroutine parks, and `waking` who made it ready. Each site comes before the
-//! change that it reports, so no other thread can act on the change first, and events are in order.
+//! `hit` reads the runtime's structures. `parking` adds where a goroutine parks, and `waking` who made
+//! it ready. Each site comes before the change that it reports, so no other thread can act on the
+//! change first, and events are in order.
 
+mod hit;
 mod parking;
 mod waking;
 
 use tracer_common::async_tasks::async_event::*;
-use tracer_common::async_tasks::{
-    AsyncEvent, AsyncLayout, async_runtime, park_reason, ready_source,
-};
-use tracer_common::goroutines::{GoLayout, MAX_WAIT_REASONS, Zeroable, detail, role, status};
+use tracer_common::async_tasks::{AsyncLayout, park_reason, ready_source};
+use tracer_common::goroutines::{AT_CALL, GoLayout, detail, role, status};
 use tracer_common::probes::Cookie;
 
-use super::send;
-use crate::kernel::{Registers, read_user_word};
+use self::hit::{Hit, field};
+use crate::kernel::{self, Registers, Task};
 use crate::storage::Thread;
-
-/// What every step of one hit needs.
-#[derive(Clone, Copy)]
-struct Hit<'a> {
-    registers: Registers,
-    thread: &'a Thread,
-    layout: &'a GoLayout,
-}
-
-#[inline(never)]
-pub fn hit(registers: Registers, thread: &Thread, layout: &AsyncLayout, cookie: &Cookie) {
-    let role = cookie.roles;
-    let hit = &Hit { registers, thread, layout: GoLayout::of(layout) };
-    let g = registers.go_argument::<0>();
-    match role {
-        role::START => hit.report(g, START, 0),
-        role::PARK => parking::park(hit, g),
-        role::YIELD => {
-            let is_preempted = field(g, hit.layout.g_preempt) as u8 != 0;
-            hit.report(g, YIELD, if is_preempted { PREEMPTED } else { 0 });
-        }
-        role::LOSES_PROCESSOR => hit.report(g, YIELD, const { detail("syscall") }),
-        role::SUSPEND => hit.report(g, PARK, PREEMPTED),
-        role::EXIT => hit.report(g, EXIT, 0),
-        role::SPAWN => waking::wake(hit, registers.go_argument::<1>(), role),
-        role::READY | role::INJECT if registers.go_argument::<1>() as u32 == status::WAITING => {
-            if registers.go_argument::<2>() as u32 == status::RUNNABLE {
-                waking::wake(hit, g, role);
-            }
-        }
-        role::SWITCH => hit.switch(g),
-        role::BORROW => {
-            hit.report(g, READY, NO_CALLBACK);
-            hit.report(g, START, 0);
-        }
-        role::GIVE_BACK => hit.report(g, PARK, NO_CALLBACK),
-        role::TIMER => waking::timer_fires(hit, cookie.arguments),
-        role::STOP_WORLD => hit.report_world(STOP_WORLD),
-        role::START_WORLD => hit.report_world(START_WORLD),
-        _ => {}
-    }
-}
 
 const PREEMPTED: u8 = detail("preempted");
 const NO_CALLBACK: u8 = detail("cgo callback (idle)");
 const COROUTINE: u8 = detail("coroutine");
 
-/// Returns the word at this offset of a structure, or 0.
-#[inline(always)]
-fn field(structure: u64, offset: u16) -> u64 {
-    read_user_word(structure.wrapping_add(offset.into())).unwrap_or(0)
+#[inline(never)]
+pub fn hit(registers: Registers, thread: &Thread, layout: &AsyncLayout, cookie: &Cookie) {
+    let Some(state) = kernel::go_thread(Task::current()) else { return super::lose() };
+    let hit = &mut Hit { registers, thread, layout: GoLayout::of(layout), state };
+    let (g, second) = (registers.go_argument::<0>(), registers.go_argument::<1>());
+    let third = registers.go_argument::<2>();
+    let is_call = cookie.arguments == AT_CALL;
+    let becomes_ready =
+        !is_call || (second as u32, third as u32) == (status::WAITING, status::RUNNABLE);
+    match cookie.roles {
+        role::START => report(hit, g, START, 0),
+        role::PARK => parking::park(hit, g),
+        role::YIELD => report(hit, g, YIELD, 0),
+        role::LOSES_PROCESSOR => report(hit, g, YIELD, const { detail("syscall") }),
+        role::SUSPEND => report(hit, g, PARK, PREEMPTED),
+        role::EXIT => report(hit, g, EXIT, 0),
+        role::SPAWN => waking::wake(hit, if is_call { second } else { g }, role::SPAWN),
+        role @ (role::READY | role::INJECT) if becomes_ready => waking::wake(hit, g, role),
+        role::SWITCH => switch(hit, g),
+        role::BORROW => {
+            report(hit, g, READY, NO_CALLBACK);
+            report(hit, g, START, 0);
+        }
+        role::GIVE_BACK => report(hit, g, PARK, NO_CALLBACK),
+        role::TIMER if cookie.arguments == 0 => waking::timer_fires(hit, g, second),
+        role::TIMER => waking::timer_fires(hit, second, third),
+        role::STOP_WORLD => report_world(hit, STOP_WORLD),
+        role::START_WORLD => report_world(hit, START_WORLD),
+        _ => {}
+    }
 }
 
-#[inline(always)]
-fn blank(event: u8) -> AsyncEvent {
-    AsyncEvent { event, runtime: async_runtime::GO, ..Zeroable::zeroed() }
+#[inline(never)]
+fn report(hit: &mut Hit, g: u64, event: u8, detail: u8) {
+    if !hit.begin(g, event) {
+        return;
+    }
+    let is_preempted = event == YIELD && detail == 0 && hit.byte(hit.layout.g_preempt) != 0;
+    let draft = &mut hit.state.event;
+    draft.detail = if is_preempted { PREEMPTED } else { detail };
+    if detail == NO_CALLBACK || detail == COROUTINE {
+        draft.reason = park_reason::OTHER;
+    }
+    if event == READY {
+        draft.source = ready_source::CALLER;
+    }
+    hit.send(0);
 }
 
-impl Hit<'_> {
-    #[inline(always)]
-    fn event(&self, g: u64, event: u8) -> AsyncEvent {
-        let (task, entry) = (field(g, self.layout.g_id), field(g, self.layout.g_entry));
-        AsyncEvent { task, entry, ..blank(event) }
+/// A switch to a coroutine bypasses the scheduler, and all of it follows from this one site.
+#[inline(always)]
+fn switch(hit: &mut Hit, g: u64) {
+    let next = field(field(g, hit.layout.g_coroutine), hit.layout.coroutine_next);
+    if next == 0 {
+        return super::lose();
     }
+    report(hit, next, READY, COROUTINE);
+    match field(g, hit.layout.g_coroutine_exits) as u8 {
+        0 => report(hit, g, PARK, COROUTINE),
+        _ => report(hit, g, EXIT, 0),
+    }
+    report(hit, next, START, 0);
+}
 
-    /// Returns the reason and the detail for which the goroutine waits, or last waited.
-    #[inline(always)]
-    fn wait_reason(&self, g: u64) -> (u8, u8) {
-        let number = field(g, self.layout.g_wait_reason) as usize % MAX_WAIT_REASONS;
-        (self.layout.reasons[number], self.layout.details[number])
-    }
-
-    /// Returns the thread's `runtime.m`.
-    #[inline(always)]
-    fn machine(&self) -> u64 {
-        field(self.registers.goroutine(), self.layout.g_thread)
-    }
-
-    #[inline(never)]
-    fn report(&self, g: u64, event: u8, detail: u8) {
-        let mut event = AsyncEvent { detail, ..self.event(g, event) };
-        if detail == NO_CALLBACK || detail == COROUTINE {
-            event.reason = park_reason::OTHER;
-        }
-        if event.event == READY {
-            event.source = ready_source::CALLER;
-        }
-        send(self.thread, &mut event);
-    }
-
-    /// A switch to a coroutine bypasses the scheduler, and all of it follows from this one site.
-    #[inline(always)]
-    fn switch(&self, g: u64) {
-        let next = field(field(g, self.layout.g_coroutine), self.layout.coroutine_next);
-        if next == 0 {
-            return;
-        }
-        self.report(next, READY, COROUTINE);
-        match field(g, self.layout.g_coroutine_exits) as u8 {
-            0 => self.report(g, PARK, COROUTINE),
-            _ => self.report(g, EXIT, 0),
-        }
-        self.report(next, START, 0);
-    }
-
-    /// Whoever stops the world says why in `m.preemptoff`. The collector leaves that empty as a cycle
-    /// begins, and writes `gcing` as it ends. No other reason has that length.
-    #[inline(never)]
-    fn report_world(&self, event: u8) {
-        let len = field(self.machine(), self.layout.m_preempt_off + 8);
-        let reason = if len == 0 || len == 5 { park_reason::GC } else { park_reason::OTHER };
-        send(self.thread, &mut AsyncEvent { reason, ..blank(event) });
-    }
+/// Whoever stops the world says why in `m.preemptoff`. The collector leaves that empty as a cycle
+/// begins, and writes `gcing` as it ends. No other reason has that length.
+#[inline(never)]
+fn report_world(hit: &mut Hit, event: u8) {
+    let len = field(hit.machine(), hit.layout.m_preempt_off + 8);
+    hit.clear(event);
+    hit.state.event.reason =
+        if len == 0 || len == 5 { park_reason::GC } else { park_reason::OTHER };
+    hit.send(0);
 }

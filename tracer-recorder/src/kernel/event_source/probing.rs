@@ -46,6 +46,7 @@ impl Probing {
 
     pub fn maintain(&mut self, records: &mut Queue) {
         self.mailbox.collect(false, records);
+        self.mailbox.collect_followed(records);
         self.limit_rate(records);
     }
 

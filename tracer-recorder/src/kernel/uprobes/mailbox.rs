@@ -11,7 +11,8 @@ use anyhow::{Result, anyhow};
 use rustix::event::{EventfdFlags, eventfd};
 
 use crate::kernel::clock;
-use crate::records::{Attached, Detached, Queue, Skipped, Unprobed, class};
+use crate::records::{AsyncFollowed, Attached, Detached, Queue, Skipped, Unprobed, class};
+use tracer_common::async_tasks::AsyncLayout;
 use tracer_format::schema::Name;
 use tracer_symbols::untrusted::Pid;
 
@@ -61,6 +62,7 @@ struct State {
     /// The result of placing the probes since they were last asked for, if there is one yet.
     placed: Option<Result<(), String>>,
     notes: Vec<Note>,
+    followed: Vec<(Pid, u8, AsyncLayout)>,
     grown_since: Option<u64>,
     /// For each class and `Skipped::why`, how many outages are going on, and since when they have
     /// not been reported.
@@ -152,6 +154,19 @@ impl Mailbox {
     pub fn take_hints(&self) -> (Vec<Hint>, Option<u64>) {
         let mut state = self.state();
         (std::mem::take(&mut state.hints), state.dropped_since.take())
+    }
+
+    /// Reports that a process has all the probes of an async runtime.
+    pub fn follows(&self, pid: Pid, runtime: u8, layout: AsyncLayout) {
+        self.state().followed.push((pid, runtime, layout));
+    }
+
+    /// Turns those reports into records. Unlike notes, they outlast the start of the trace.
+    pub(in crate::kernel) fn collect_followed(&self, records: &mut Queue) {
+        for (Pid(pid), runtime, layout) in std::mem::take(&mut self.state().followed) {
+            let head = AsyncFollowed::new(clock::now(), runtime, pid);
+            records.push_bytes(bytemuck::bytes_of(&head), bytemuck::bytes_of(&layout));
+        }
     }
 
     /// Sends notes, and returns once they have become records, so that they precede any later hit.

@@ -84,6 +84,7 @@ impl Model {
 
     /// Cuts the tasks of a process that has lost its probes.
     pub(in crate::model) fn unprobed(&mut self, pid: u32) {
+        self.async_tasks.censuses.forget(pid);
         let found = self.registry.processes.iter().filter(|(_, process)| process.pid == pid);
         for process in Vec::from_iter(found.map(|(key, _)| *key)) {
             self.end_schedulers(process, false);

@@ -68,11 +68,14 @@ impl TaskNames {
 
 pub fn function_at(
     address: u64,
+    runtime: AsyncRuntime,
     host: &mut dyn Host,
     process: &mut Process,
     now: Nanos,
     rows: &mut Rows,
 ) -> Option<Option<Name>> {
     let (mapping, offset) = current_mappings(host, process, now, rows)?.find(Address(address))?;
+    let wrapped = (runtime == AsyncRuntime::Go).then(|| host.go_wrapped(mapping.module, offset));
+    let offset = wrapped.flatten().unwrap_or(offset);
     Some(host.code(mapping.module, offset, false)?.function)
 }

@@ -3,10 +3,12 @@
 //! Each event goes to the `scheduler` of its process, where `transitions` moves a task between a
 //! thread and a `wait`. `pauses` finds the stops of the world within a wait, and `evidence` adds
 //! its stack and the arrival of its bytes. `cuts` ends rows wherever events are missing, and
-//! `open_rows` serves flushes, parts and incidents. `ids` and `words` name what the events number.
+//! `open_rows` serves flushes, parts and incidents. `census` finds the goroutines that no event names.
+//! `ids` and `words` name what the events number.
 //!
 //! Nothing here knows a runtime's internals: each runtime's probes send the same few events.
 
+mod census;
 pub(super) mod cuts;
 mod evidence;
 mod ids;
@@ -22,6 +24,7 @@ use tracer_format::schema::{AsyncId, Class, Gap, Nanos, OptionalClass};
 
 use super::{Model, Phase};
 use crate::records::{AsyncEvent, ProcessKey, ThreadKey};
+use census::Censuses;
 use cuts::{Blindness, MAX_ASYNC_TASKS};
 use scheduler::{Scheduler, Task};
 use transitions::Step;
@@ -35,6 +38,7 @@ pub struct AsyncTasks {
     /// The counter from which the serial numbers of images come.
     last_image: i64,
     blindness: Blindness,
+    censuses: Censuses,
     /// The gap for the events since the latest flush that could not be followed.
     unfollowed: Option<Gap>,
     /// When the latest cut began.
@@ -74,7 +78,7 @@ impl Model {
         self.async_tasks.carried_at(self.registry.threads.get(&key)?.process, key, ts)
     }
 
-    pub(super) fn async_event(&mut self, event: &AsyncEvent) {
+    pub(super) fn async_event(&mut self, event: &AsyncEvent, frames: &[u64]) {
         let Some(runtime) = words::runtime(event.runtime).filter(|_| self.follows_async(event.ts))
         else {
             return;
@@ -93,6 +97,9 @@ impl Model {
             return;
         };
 
+        self.check_censuses(process, event);
+        let stack = frames.first().and_then(|_| self.parked_stack(process, image, frames));
+
         let known = self.async_tasks.schedulers.get(&process).into_iter().flatten();
         // The record of an exec can be lost, but its new image cannot go unnoticed.
         if known.into_iter().any(|it| it.runtime == runtime && it.image != image) {
@@ -106,13 +113,24 @@ impl Model {
         let scheduler = &mut schedulers[index];
         let name = scheduler.names.of(event.entry, || {
             let process = self.registry.processes.get_mut(&process)?;
-            ids::function_at(event.entry, &mut *self.host, process, self.now, &mut self.rows)
+            ids::function_at(
+                event.entry,
+                runtime,
+                &mut *self.host,
+                process,
+                self.now,
+                &mut self.rows,
+            )
         });
         let step = Step { event, now: self.now, task_id, name };
         let carried = || scheduler.run_on(event.key).map(|run| run.number);
         let number = Some(event.task).filter(|&number| number != 0).or_else(carried);
         let tasks_before = scheduler.tasks.len();
         let unseen_since = scheduler.apply(&step, &mut self.rows);
+        if let Some(Task::Waiting(wait)) = stack.and_then(|_| scheduler.tasks.get_mut(&event.task))
+        {
+            wait.set_stack(stack);
+        }
         self.async_tasks.tasks_at_most += scheduler.tasks.len();
         self.async_tasks.tasks_at_most -= tasks_before;
         if let Some(number) = number.filter(|_| self.requests.has_serving_tasks()) {

@@ -5,6 +5,7 @@
 //! stacks to waits. Names and unwind rules come from the `Host`; nothing here reads a binary.
 
 mod frames;
+mod parked;
 mod process;
 mod user;
 mod waits;
@@ -35,6 +36,8 @@ pub struct Stacks {
     frames: Frames,
     /// The ids by a keyed hash of the frames. Of a billion full tables, two would hold a collision.
     ids: FxHashMap<u64, StackId>,
+    /// The same by a hash of the addresses, for `parked` goroutines.
+    parked: FxHashMap<u64, StackId>,
     hasher: RandomState,
     last: i64,
     /// These two are kept only to reuse their memory.
@@ -89,6 +92,7 @@ impl Stacks {
 
     /// Forgets all stacks and frames, which then get new rows as they recur.
     pub fn forget(&mut self) {
+        self.parked = FxHashMap::default();
         (self.ids, self.frames) = (FxHashMap::default(), Frames::after(self.frames.last_id()));
     }
 

@@ -10,10 +10,14 @@ use crate::model::{
     Config, Host, Image, Model, PeriodUnit, Probed, ProbedFunction, Publish, SampledEvent,
 };
 use crate::records::*;
+use tracer_common::goroutines::GoLayout;
 use tracer_format::schema::{self, Classes, Name, OptionalClass, Rows};
 use tracer_symbols::untrusted::Pid;
 use tracer_symbols::unwind::{Register, Rule};
-use tracer_symbols::{Address, Code, FileOffset, KernelFrame, ModuleId, ModuleInfo, Region};
+use tracer_symbols::{
+    Address, Census, Code, FileOffset, KernelFrame, ModuleId, ModuleInfo, ParkedGoroutine, Region,
+    Target,
+};
 
 pub const CPUS: u32 = 4;
 pub const IDLE: u32 = 0;
@@ -220,6 +224,12 @@ impl Host for Paths {
         let function = format!("{}#{}", self.0[module.0 as usize], offset.0 / 4096);
         let rule = Rule::FramePointer { likely: true };
         Some(Code { function: Some(function.into()), address: None, rule, is_in_runtime: false })
+    }
+
+    fn go_census(&mut self, target: Target, _: &GoLayout) -> Option<Census> {
+        let reason = tracer_common::async_tasks::park_reason::CHANNEL;
+        let parked = |id| ParkedGoroutine { id, entry: 0, reason, detail: 0, frames: None };
+        Some(Census { parked: (1..=4).map(parked).collect(), ended_at: target.ts + 100 })
     }
 
     fn is_return_address(&mut self, _: ModuleId, _: FileOffset) -> Option<bool> {

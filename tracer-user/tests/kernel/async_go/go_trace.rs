@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use rustix::process::{getpriority_process, setpriority_process};
+
 use super::{Go, finish, launch};
 use crate::support::*;
 
@@ -14,15 +16,18 @@ const QUEUED: usize = 2;
 type Change = (i64, i64, Option<usize>);
 
 pub fn assert_agreement(go: &Go) {
+    // The two read the clock a microsecond apart, which becomes a whole time slice if other work
+    // takes the CPU just then.
+    let usual = getpriority_process(None).unwrap();
+    setpriority_process(None, -20).unwrap();
     let mut recorder = launch("--buffer-size 16M");
+    setpriority_process(None, usual).unwrap();
     let said = recorder.ask("traced 100");
     let all = finish(recorder);
     let theirs = totals(go);
     for id in (0..4).map(|index| said[&*format!("id{index}")]) {
         let (runs, waits) = (all.runs_of(id), all.waits_of(id));
-        // Go's tracer counts a goroutine as blocked until its timer is run, and not until that is due.
-        let queued =
-            sum(waits.iter().copied().filter(|it| it["wake_source"] != "timer"), "runq_dur");
+        let queued = sum(waits.iter().copied(), "runq_dur");
         let ours = [sum(runs, "dur"), sum(waits, "dur") - queued, queued];
         println!(
             "goroutine {id} ran, was blocked and queued for {ours:?}; Go says {:?}",

@@ -1,5 +1,6 @@
 //! Tests of async tasks: scripts for single cases, and a simulated runtime for the invariants.
 
+mod census;
 mod edges;
 mod events;
 mod network;

@@ -134,7 +134,10 @@ impl File {
     }
 
     fn follow(&self, pid: Pid, uprobes: &Uprobes) -> io::Result<()> {
-        self.runtime.iter().try_for_each(|_| uprobes.async_files.follow(self.id, pid))
+        let Some(plan) = &self.runtime else { return Ok(()) };
+        uprobes.async_files.follow(self.id, pid)?;
+        uprobes.mailbox.follows(pid, plan.runtime, plan.layout);
+        Ok(())
     }
 
     pub fn remove(&mut self, pid: Pid, uprobes: &Uprobes) {

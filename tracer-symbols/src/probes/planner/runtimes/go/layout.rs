@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use bytemuck::Zeroable;
-use tracer_common::goroutines::GoLayout;
+use tracer_common::goroutines::{G_BYTES, GoLayout};
 
 use super::reasons;
 use super::sites::Scheduler;
@@ -14,7 +14,8 @@ pub(super) fn read(data: StaticData, scheduler: &Scheduler, release: u32) -> Res
         .context("it does not describe the types of Go's runtime")?;
     reasons::read(data, &mut layout).context("it lacks Go's words for why a goroutine waits")?;
     if let (19, Some(mutex)) = (release, scheduler.outside("sync.runtime_SemacquireMutex")) {
-        layout.mutex_distance = mutex.start.wrapping_sub(scheduler.entry("park_m")?) as i64;
+        layout.mutex_from_site = mutex.start.wrapping_sub(scheduler.entry("park_m")?) as i32;
+        layout.mutex_from_entry = mutex.start.wrapping_sub(data.elf.entry) as i32;
         layout.mutex_len = mutex.end.saturating_sub(mutex.start).try_into().unwrap_or(0);
     }
     let variables = variables(scheduler).unwrap_or_default().into_iter();
@@ -39,7 +40,6 @@ fn offsets(data: StaticData, has_coroutines: bool) -> Option<GoLayout> {
         g_thread: g.offset("m")?,
         m_current: m.offset("curg")?,
         m_preempt_off: m.offset("preemptoff")?,
-        m_tid: m.offset("procid")?,
         timer_when: g.target("timer")?.offset("when")?,
         ..GoLayout::zeroed()
     };
@@ -48,7 +48,7 @@ fn offsets(data: StaticData, has_coroutines: bool) -> Option<GoLayout> {
         layout.g_coroutine_exits = g.offset("coroexit")?;
         layout.coroutine_next = g.target("coroarg")?.offset("gp")?;
     }
-    Some(layout)
+    (usize::from(layout.g_entry) < G_BYTES).then_some(layout)
 }
 
 /// Returns the addresses of the variables that `allgadd` uses. A stripped program does not name the

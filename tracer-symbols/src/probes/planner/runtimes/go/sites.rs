@@ -8,6 +8,7 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, bail, ensure};
 use object::elf::EM_X86_64;
+use tracer_common::goroutines::AT_CALL;
 use tracer_common::goroutines::role::*;
 
 use crate::binary::elf;
@@ -30,13 +31,19 @@ const ENTRIES: [(&str, u8); 6] = [
     ("startTheWorldWithSema", START_WORLD),
 ];
 
-/// Each of these groups must have a call of `casgstatus`. Releases differ in which of its functions
-/// they have, and a build that a profile guided may have copied the first into the others.
-const CHANGES: [(&[&str], u8); 7] = [
-    (&["goschedImpl", "gosched_m", "goschedguarded_m", "gopreempt_m"], YIELD),
-    (&["goyield_m"], YIELD),
+/// These take a goroutine and change its status, by a call of `casgstatus`. A build that a profile
+/// guided may have copied that into them, and their entry then serves. Releases have one of the names.
+const CHANGES: [(&[&str], u8); 3] = [
+    (&["goschedImpl"], YIELD),
     (&["exitsyscall0", "exitsyscallNoP"], LOSES_PROCESSOR),
-    (&["ready", "*goready.func1", "resumeG", "gcFlushBgCredit"], READY),
+    (&["ready"], READY),
+];
+
+/// These have further calls of `casgstatus`, some only if such a build has copied one of those above
+/// into them. Where it has left no call, the trace says that the change was not seen.
+const CALLERS: [(&[&str], u8); 5] = [
+    (&["goyield_m", "gosched_m", "goschedguarded_m", "gopreempt_m"], YIELD),
+    (&["*goready.func1", "resumeG", "gcFlushBgCredit"], READY),
     (&["injectglist", "findRunnable", "(*gcControllerState).findRunnableGCWorker"], INJECT),
     (&["needm"], BORROW),
     (&["dropm"], GIVE_BACK),
@@ -62,20 +69,23 @@ impl<'a> Scheduler<'a> {
         for (name, role) in ENTRIES {
             sites.push((self.entry(name)?, role, 0));
         }
+        let at_calls = |calls: Vec<Instruction>, role| {
+            calls.into_iter().map(move |call| (call.address, role, AT_CALL))
+        };
         for (names, role) in CHANGES {
-            let calls = self.calls(names, "casgstatus")?;
-            // The linker drops `goyield_m` from a program that cannot reach it.
-            let is_dropped = names == ["goyield_m"] && !self.has("goyield_m");
-            ensure!(is_dropped || !calls.is_empty(), "{} does not call casgstatus", names[0]);
-            sites.extend(calls.into_iter().map(|call| (call, role, 0)));
+            let name = names.iter().find(|name| self.has(name)).unwrap_or(&names[0]);
+            let calls = self.calls(&[*name], "casgstatus")?;
+            if calls.is_empty() {
+                sites.push((self.entry(name)?, role, 0));
+            }
+            sites.extend(at_calls(calls, role));
+        }
+        for (names, role) in CALLERS {
+            sites.extend(at_calls(self.calls(names, "casgstatus")?, role));
         }
         // The first call parks the goroutine. The second takes that back, if it need not wait after all.
-        let undoing = self.calls(&["park_m"], "casgstatus")?.into_iter().skip(1);
-        sites.extend(undoing.map(|call| (call, INJECT, 0)));
-        // When `newproc1` changes a goroutine's status, that may still have the id of its last life.
-        let queueing = self.calls(&["newproc.func1"], "runqput")?;
-        ensure!(!queueing.is_empty(), "newproc does not call runqput");
-        sites.extend(queueing.into_iter().map(|call| (call, SPAWN, 0)));
+        sites.extend(at_calls(self.calls(&["park_m"], "casgstatus")?, INJECT).skip(1));
+        sites.push(self.spawn()?);
         sites.push(match self.has("runOneTimer") {
             true => (self.entry("runOneTimer")?, TIMER, 1),
             false => (self.entry("(*timer).unlockAndRun")?, TIMER, 0),
@@ -90,6 +100,18 @@ impl<'a> Scheduler<'a> {
             Ok(RuntimeSite { offset: self.locate(&(address..address + 1))?, role, value })
         };
         sites.into_iter().map(site).collect()
+    }
+
+    /// When `newproc1` changes a goroutine's status, that may still have the id of its last life. So
+    /// the site is where it is queued, or else where `newproc1` has returned it.
+    fn spawn(&self) -> Result<(u64, u8, u16)> {
+        if let [call] = &self.calls(&["newproc.func1"], "runqput").unwrap_or_default()[..] {
+            return Ok((call.address, SPAWN, AT_CALL));
+        }
+        let call = self.calls(&["newproc.func1"], "newproc1")?.pop().map(|call| call.end);
+        let mut body = self.decode(&self.function("newproc.func1")?)?.into_iter();
+        let next = body.find(|each| Some(each.address) == call && each.probeable);
+        Ok((next.context("newproc calls neither runqput nor newproc1")?.address, SPAWN, 0))
     }
 
     pub(super) fn has(&self, name: &str) -> bool {
@@ -137,13 +159,13 @@ impl<'a> Scheduler<'a> {
         Ok(site.with_context(|| format!("runtime.{name} cannot be probed"))?.address)
     }
 
-    fn calls(&self, callers: &[&str], callee: &str) -> Result<Vec<u64>> {
+    fn calls(&self, callers: &[&str], callee: &str) -> Result<Vec<Instruction>> {
         let call = Flow::Call(Some(self.function(callee)?.start));
         let mut calls = Vec::new();
         for extent in callers.iter().flat_map(|name| self.named(name)) {
             for each in self.decode(extent)?.into_iter().filter(|each| each.flow == call) {
                 ensure!(each.probeable, "a call of runtime.{callee} cannot be probed");
-                calls.push(each.address);
+                calls.push(each);
             }
         }
         Ok(calls)
