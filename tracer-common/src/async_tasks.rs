@@ -154,6 +154,16 @@ pub const DETAILS: &[&str] = &[
     "cleanup wait",
     "syscall",
     "cgo callback (idle)",
+    // These are the primitives through which tokio's tasks are woken.
+    "abort",
+    "broadcast",
+    "duplex",
+    "join",
+    "mpsc",
+    "notify",
+    "oneshot",
+    "semaphore",
+    "watch",
 ];
 
 /// A cookie's `condition` has this bit beside the runtime if the kernel has to single-step the site.

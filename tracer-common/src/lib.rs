@@ -36,3 +36,5 @@ pub mod sockets;
 pub mod stacks;
 #[doc(hidden)]
 pub mod throttling;
+#[doc(hidden)]
+pub mod tokio;

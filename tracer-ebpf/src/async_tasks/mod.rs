@@ -4,6 +4,7 @@
 //! what the scheduler did as [`AsyncEvent`]s.
 
 mod go;
+mod tokio;
 
 use tracer_common::async_tasks::{AsyncEvent, STEPPED_SITE, async_runtime};
 use tracer_common::probes::Cookie;
@@ -31,6 +32,7 @@ pub fn hit(registers: Registers, cookie: &Cookie) {
     let Some(layout) = kernel::async_layout(cookie.function) else { return };
     match cookie.condition & !STEPPED_SITE {
         async_runtime::GO => go::hit(registers, thread, layout, cookie),
+        async_runtime::TOKIO => tokio::hit(registers, thread, layout, cookie),
         _ => {}
     }
 }

@@ -14,7 +14,7 @@ use tracer_common::records::{Call, MAX_COUNTERS, ProcessKey, Reading, Text};
 
 use super::maps::{MMAPABLE, TaskStorage};
 use super::{Bytes, Object, Task, X86, at_most, context, read_user_word, setting, this_cpu};
-use crate::storage::{CallBuffer, CallBuffers, Caller, GoThread, SslThread};
+use crate::storage::{CallBuffer, CallBuffers, Caller, GoThread, SslThread, TokioThread};
 
 #[btf_map]
 static CALLERS: TaskStorage<Caller> = TaskStorage::new();
@@ -24,6 +24,9 @@ static SSL_THREADS: TaskStorage<SslThread> = TaskStorage::new();
 
 #[btf_map]
 static GO_THREADS: TaskStorage<GoThread> = TaskStorage::new();
+
+#[btf_map]
+static TOKIO_THREADS: TaskStorage<TokioThread> = TaskStorage::new();
 
 #[btf_map]
 static ARGUMENTS: Array<Arguments, 1> = Array::new();
@@ -94,6 +97,12 @@ pub fn ssl_thread(task: Task) -> Option<&'static mut SslThread> {
 pub fn go_thread(task: Task) -> Option<&'static mut GoThread> {
     // SAFETY: only the uprobe program uses it, and only on its own thread.
     unsafe { GO_THREADS.of(task, true) }
+}
+
+#[inline(always)]
+pub fn tokio_thread(task: Task) -> Option<&'static mut TokioThread> {
+    // SAFETY: as for `ssl_thread`.
+    unsafe { TOKIO_THREADS.of(task, true) }
 }
 
 #[inline(always)]

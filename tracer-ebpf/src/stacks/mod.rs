@@ -25,7 +25,7 @@ const SLACK: u64 = 64;
 /// Returns where a stack ends. The main thread's ends at `start_stack`, and another thread's below
 /// its thread-local storage.
 #[inline(always)]
-fn stack_end<const OTHER: bool>(memory: UserMemory<OTHER>, sp: u64) -> u64 {
+pub fn stack_end<const OTHER: bool>(memory: UserMemory<OTHER>, sp: u64) -> u64 {
     let to_main = memory.0.start_stack().wrapping_sub(sp);
     let to_local = memory.0.thread_pointer().wrapping_sub(sp);
     sp.wrapping_add(to_main.min(to_local).min(MAX_DEPTH) + SLACK)

@@ -9,9 +9,11 @@ mod go;
 mod openssl;
 mod socket;
 mod thread;
+mod tokio;
 
 pub use caller::*;
 pub use go::*;
 pub use openssl::*;
 pub use socket::*;
 pub use thread::*;
+pub use tokio::*;

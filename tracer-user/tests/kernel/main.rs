@@ -93,6 +93,7 @@ mod text_args;
 mod throttling;
 mod titles;
 mod tls;
+mod tokio;
 mod top;
 mod unwinding;
 mod verifier;
@@ -197,6 +198,7 @@ fn main() -> ExitCode {
         stream::TESTS,
         top::TESTS,
         tls::TESTS,
+        tokio::TESTS,
     ];
     let portable = if support::in_guest() { Vec::new() } else { portable.concat() };
     support::main(support::Isolation::Namespaces, [topics.concat(), portable].concat())

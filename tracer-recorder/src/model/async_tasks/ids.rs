@@ -5,6 +5,7 @@ use std::num::NonZeroU16;
 use indexmap::IndexMap;
 use tracer_format::schema::{AsyncId, AsyncRuntime, Name, Nanos, Rows};
 use tracer_symbols::Address;
+use tracer_symbols::probes::runtimes::tokio_task_name;
 
 use crate::model::state::Process;
 use crate::model::tasks::current_mappings;
@@ -77,5 +78,7 @@ pub fn function_at(
     let (mapping, offset) = current_mappings(host, process, now, rows)?.find(Address(address))?;
     let wrapped = (runtime == AsyncRuntime::Go).then(|| host.go_wrapped(mapping.module, offset));
     let offset = wrapped.flatten().unwrap_or(offset);
-    Some(host.code(mapping.module, offset, false)?.function)
+    let symbol = host.code(mapping.module, offset, false)?.function;
+    let is_tokio = runtime == AsyncRuntime::Tokio;
+    Some(symbol.map(|symbol| if is_tokio { tokio_task_name(&symbol).into() } else { symbol }))
 }

@@ -1,6 +1,7 @@
 //! Finds the async runtime in a file, and the sites at which its scheduler can be followed.
 
 mod go;
+mod tokio;
 
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
@@ -9,6 +10,7 @@ use std::path::Path;
 use anyhow::Result;
 use tracer_common::async_tasks::AsyncLayout;
 
+pub use self::tokio::task_name::task_name as tokio_task_name;
 use crate::FileOffset;
 use crate::live::maps;
 
@@ -36,7 +38,7 @@ pub struct RuntimePlan {
 /// the runtime cannot be followed, and what the user can do.
 type Planner = fn(&File) -> Result<Option<RuntimePlan>>;
 
-const PLANNERS: &[Planner] = &[go::plan];
+const PLANNERS: &[Planner] = &[go::plan, tokio::plan];
 
 /// Returns whether a mapped file of this name is looked at: a program, or the JVM's library.
 pub fn is_likely(path: &Path) -> bool {
