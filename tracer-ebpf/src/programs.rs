@@ -11,6 +11,7 @@ use aya_ebpf::programs::{
 use tracer_common::probes::pairing;
 use tracer_common::records::class::{ASYNC, CALLS, LIFECYCLE, REQUESTS, SCHED};
 
+use crate::async_tasks::network;
 use crate::calls::{alerts, remapping};
 use crate::kernel::{self, Arguments, Iteration, Overflow, Registers, SharedWord, Socket, setting};
 use crate::self_timing::timed;
@@ -222,31 +223,64 @@ fn sock_def_readable(ctx: FEntryContext) -> i32 {
     0
 }
 
-/// Defines the programs that replace `sock_send_length` and `sock_recv_length` on those kernels. Each
-/// function takes a `struct socket` first, and a read takes its flags last.
+/// Defines the programs that replace `sock_send_length` and `sock_recv_length` on those kernels, for
+/// the classes `requests` and `async`. Each function takes a `struct socket` first, and a read takes
+/// its flags last.
 macro_rules! on_socket_call {
-    ($($name:ident: $arguments:literal, $sent:literal;)*) => {$(
+    ($($name:ident, $for_async:ident: $arguments:literal, $sent:literal;)*) => {$(
+        on_socket_call!($name, REQUESTS, sockets::moved, $arguments, $sent);
+        on_socket_call!($for_async, ASYNC, network::moved, $arguments, $sent);
+    )*};
+    ($name:ident, $class:ident, $moved:path, $arguments:literal, $sent:literal) => {
         #[fexit]
         fn $name(ctx: FExitContext) -> i32 {
             let ctx = kernel::context(&ctx);
             let flags = if $sent { 0 } else { ctx.get::<u64>(8 * ($arguments - 1)) as u32 };
             let call = Call::<$sent> { result: ctx.get::<u64>(8 * $arguments) as i32, flags };
             if let Some(socket) = Socket::of(ctx.follow(0)) {
-                timed!(REQUESTS, sockets::moved(socket, call));
+                timed!($class, $moved(socket, call));
             }
             0
         }
-    )*};
+    };
 }
 on_socket_call! {
-    inet_sendmsg: 3, true;
-    inet6_sendmsg: 3, true;
-    unix_stream_sendmsg: 3, true;
-    inet_sendpage: 5, true;
-    unix_stream_sendpage: 5, true;
-    inet_recvmsg: 4, false;
-    inet6_recvmsg: 4, false;
-    unix_stream_recvmsg: 4, false;
+    inet_sendmsg, async_inet_sendmsg: 3, true;
+    inet6_sendmsg, async_inet6_sendmsg: 3, true;
+    unix_stream_sendmsg, async_unix_stream_sendmsg: 3, true;
+    inet_sendpage, async_inet_sendpage: 5, true;
+    unix_stream_sendpage, async_unix_stream_sendpage: 5, true;
+    inet_recvmsg, async_inet_recvmsg: 4, false;
+    inet6_recvmsg, async_inet6_recvmsg: 4, false;
+    unix_stream_recvmsg, async_unix_stream_recvmsg: 4, false;
+}
+
+/// This program and the next three serve the class `async`, at the places that follow `async_` in
+/// their names.
+#[btf_tracepoint]
+fn async_sock_send_length(ctx: Context) -> i32 {
+    let call = Call::<true> { result: ctx.scalar(1) as i32, flags: 0 };
+    network::moved(Socket(ctx.object(0)), call);
+    0
+}
+
+#[btf_tracepoint]
+fn async_sock_recv_length(ctx: Context) -> i32 {
+    let call = Call::<false> { result: ctx.scalar(1) as i32, flags: ctx.scalar(2) as u32 };
+    timed!(ASYNC, network::moved(Socket(ctx.object(0)), call));
+    0
+}
+
+#[btf_tracepoint]
+fn async_sk_data_ready(ctx: Context) -> i32 {
+    network::arrived(Socket(ctx.object(0)));
+    0
+}
+
+#[fentry]
+fn async_sock_def_readable(ctx: FEntryContext) -> i32 {
+    network::arrived(Socket(kernel::context(&ctx).follow(0)));
+    0
 }
 
 #[uprobe]

@@ -2,6 +2,7 @@
 //!
 //! `bpf_ringbuf_output` orders a record's bytes for the reader, so nothing here needs a barrier.
 
+use tracer_common::async_tasks::end_of_marked_loss;
 use tracer_common::records::{Loss, class, kind};
 use tracer_common::shared::{Losses, poll_state};
 
@@ -128,7 +129,11 @@ pub fn send_wakeup(ts: u64) {
 /// loss, and for any with `mark_again`.
 #[inline(always)]
 pub fn lose(class: u8, ts: u64, mark_again: bool) {
-    lose_interval(class, ts, ts, mark_again);
+    // The recorder trusts async events again soon after a mark, even if the loss is never ended.
+    let is_unmarked = |it: &Losses| ts >= end_of_marked_loss(it.last.read());
+    let is_due =
+        class == class::ASYNC && losses(kernel::this_cpu(), class).is_some_and(is_unmarked);
+    lose_interval(class, ts, ts, mark_again || is_due);
 }
 
 /// Works like [`lose`], for a record that covers all the time from `since` to `ts`.

@@ -47,6 +47,7 @@ impl Thread {
             is_command: Flag::new(false),
             frozen: Flag::new(false),
             vain_searches: Cell::new(0),
+            resumed_in: Cell::new(0),
             migrations: Migrations::new(task),
             lost_status: Cell::new(Status::plain(Status::UNKNOWN)),
             lost_cpu: Cell::new(0),

@@ -130,6 +130,24 @@ pub fn waking(task: Task) {
     quota_waits::woken(task, thread, thread.woken_at.get());
 }
 
+/// Returns the local thread whose bytes are now being put into a socket, or none. A write to a Unix
+/// socket delivers them itself. For any other, a task may only be working off a backlog.
+#[inline(always)]
+pub fn sender_of_bytes(is_unix: bool) -> ThreadKey {
+    let current = Task::current();
+    if is_unix {
+        return describe::ensure_described(current, Program::Arrival);
+    }
+    let (true, Some(interrupt)) = (ring::wants(class::SCHED), interrupt()) else {
+        return ThreadKey::NONE;
+    };
+    match context(current) {
+        Context::Napi => sender(interrupt),
+        Context::Softirq if interrupt.softirq.read() as u32 == vector::NET_RX => sender(interrupt),
+        _ => ThreadKey::NONE,
+    }
+}
+
 #[inline(always)]
 pub fn softirq_begins(vector: u32) {
     if let Some(interrupt) = interrupt() {

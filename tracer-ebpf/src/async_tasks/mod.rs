@@ -4,9 +4,10 @@
 //! what the scheduler did as [`AsyncEvent`]s.
 
 mod go;
+pub mod network;
 mod tokio;
 
-use tracer_common::async_tasks::{AsyncEvent, STEPPED_SITE, async_runtime};
+use tracer_common::async_tasks::{AsyncEvent, STEPPED_SITE, async_event, async_runtime};
 use tracer_common::probes::Cookie;
 use tracer_common::records::{class, kind};
 
@@ -47,6 +48,9 @@ pub fn send(thread: &Thread, event: &mut AsyncEvent) {
 #[inline(never)]
 fn send_with<const LIMIT: usize>(thread: &Thread, event: &mut AsyncEvent, len: usize) {
     (event.ts, event.kind, event.key) = (kernel::now(), kind::ASYNC, thread.key);
+    if event.event == async_event::START {
+        thread.resumed_in.set(event.runtime);
+    }
     let record = Bytes::prefix(event, size_of::<AsyncEvent>() + at_most::<LIMIT>(len));
     ring::send_or_lose(class::ASYNC, event.ts, record);
 }

@@ -122,6 +122,7 @@ pub enum Program {
     Switch,
     Waking,
     Packet,
+    Arrival,
     Fork,
     Exec,
     Exit,

@@ -12,15 +12,13 @@ use tracer_common::settings::ABSENT;
 use tracer_common::sockets::{CHUNK, Endpoint, MAX_PATH, Transfer, transport};
 
 use super::{GOLDEN_RATIO, Object, at_most, read_kernel, setting};
-use crate::storage::SocketState;
+use crate::storage::{SocketState, Unread};
 
 #[btf_map]
-static SOCKETS: SocketStorage = SocketStorage {
-    r#type: ptr::null(),
-    key: ptr::null(),
-    value: ptr::null(),
-    map_flags: ptr::null(),
-};
+static SOCKETS: SocketStorage<SocketState> = SocketStorage::new();
+
+#[btf_map]
+static UNREAD: SocketStorage<Unread> = SocketStorage::new();
 
 /// One buffer for reads and one for writes.
 #[btf_map]
@@ -45,15 +43,34 @@ pub fn delivery_slot(cookie: u64) -> Option<&'static Delivery> {
 
 /// aya's type for this kind of map only serves programs on cgroups.
 #[repr(C)]
-struct SocketStorage {
+struct SocketStorage<T> {
     r#type: *const [i32; BPF_MAP_TYPE_SK_STORAGE as usize],
     key: *const i32,
-    value: *const SocketState,
+    value: *const T,
     map_flags: *const [i32; BPF_F_NO_PREALLOC as usize],
 }
 
 // SAFETY: the pointers only carry types, and are never read.
-unsafe impl Sync for SocketStorage {}
+unsafe impl<T> Sync for SocketStorage<T> {}
+
+impl<T> SocketStorage<T> {
+    const fn new() -> Self {
+        Self { r#type: ptr::null(), key: ptr::null(), value: ptr::null(), map_flags: ptr::null() }
+    }
+
+    /// Returns the socket's value. With `create`, a missing value is created as zeros.
+    #[inline(always)]
+    fn of(&self, socket: Socket, create: bool) -> Option<&'static T> {
+        let map = ptr::from_ref(self).cast_mut().cast();
+        let flags = if create { BPF_LOCAL_STORAGE_GET_F_CREATE } else { 0 };
+        // SAFETY: the storage outlives the program's run, and every field of it is a `Cell`.
+        unsafe {
+            helpers::bpf_sk_storage_get(map, socket.0.0 as _, ptr::null_mut(), flags.into())
+                .cast::<T>()
+                .as_ref()
+        }
+    }
+}
 
 /// The scratch buffer in which the records of one call are built.
 #[repr(C)]
@@ -145,14 +162,12 @@ impl Socket {
 
     #[inline(always)]
     pub fn state(self, create: bool) -> Option<&'static SocketState> {
-        let map = (&raw const SOCKETS).cast_mut().cast();
-        let flags = if create { BPF_LOCAL_STORAGE_GET_F_CREATE } else { 0 };
-        // SAFETY: the storage outlives the program's run, and every field of it is a `Cell`.
-        unsafe {
-            helpers::bpf_sk_storage_get(map, self.0.0 as _, ptr::null_mut(), flags.into())
-                .cast::<SocketState>()
-                .as_ref()
-        }
+        SOCKETS.of(self, create)
+    }
+
+    #[inline(always)]
+    pub fn unread(self) -> Option<&'static Unread> {
+        UNREAD.of(self, true)
     }
 
     #[inline(always)]

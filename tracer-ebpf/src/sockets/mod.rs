@@ -20,10 +20,10 @@ use crate::storage::{SocketState, Thread};
 use crate::{goroutines, out_of_scope, ring};
 
 /// `MSG_OOB`, `MSG_PEEK` and `MSG_ERRQUEUE`: a read with one of these takes nothing from the stream.
-const BESIDE_STREAM: u32 = 0x1 | 0x2 | 0x2000;
+pub const BESIDE_STREAM: u32 = 0x1 | 0x2 | 0x2000;
 /// `MSG_TRUNC`: a read of TCP drops its bytes instead of copying them.
 const DISCARDS: u32 = 0x20;
-const EAGAIN: i32 = -11;
+pub const EAGAIN: i32 = -11;
 
 /// A write, if `SENT`, or else a read, that has returned.
 #[derive(Clone, Copy)]

@@ -1,6 +1,8 @@
-//! The state that a socket has while requests are recorded.
+//! The state that a socket has while requests or async tasks are recorded.
 
 use core::cell::Cell;
+
+use tracer_common::records::ThreadKey;
 
 use super::Flag;
 
@@ -28,4 +30,14 @@ pub struct SocketState {
     pub is_accepted: Flag,
     /// It carries HTTP/1 or TLS, whose long calls seldom hold more than a body.
     pub is_bulk: Flag,
+}
+
+/// What has come to a socket since a thread of the scope last read it, for the class `async`.
+#[repr(C)]
+pub struct Unread {
+    /// When the first byte arrived, or 0 if none has.
+    pub since: Cell<u64>,
+    pub sender: Cell<ThreadKey>,
+    /// That read found nothing.
+    pub is_awaited: Flag,
 }

@@ -45,6 +45,8 @@ pub struct Thread {
     pub frozen: Flag,
     /// How many searches in a row for its structures in its runtime have found none.
     pub vain_searches: Cell<u8>,
+    /// The runtime whose task the thread has just resumed, until that task uses a socket. Else 0.
+    pub resumed_in: Cell<u8>,
     pub migrations: Migrations,
     /// The thread's status since its latest lost switch, and the CPU of that switch.
     pub lost_status: Cell<Status>,

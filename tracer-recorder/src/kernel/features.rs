@@ -29,6 +29,7 @@ pub enum OptionalFeature {
     Probes,
     Requests,
     UnixCloses,
+    AsyncSenders,
 }
 
 impl OptionalFeature {
@@ -125,6 +126,12 @@ impl OptionalFeature {
                 gives: "the closing of Unix sockets, for --requests",
                 cost: "a request on one that is closed unanswered is `cut`, unless its other end is recorded",
                 remedy: "use a kernel that allows fentry programs: CONFIG_FUNCTION_TRACER=y",
+            },
+            Self::AsyncSenders => Facts {
+                name: "async_senders",
+                gives: "when the bytes came that a task waited for, and from whom, for --async",
+                cost: "a `net` wait names no waker, and includes the delay of the runtime's poller",
+                remedy: "use Linux 6.3 or later, or on x86-64 a kernel with CONFIG_FUNCTION_TRACER=y",
             },
         }
     }

@@ -10,6 +10,7 @@ use std::process::ExitCode;
 
 mod async_go;
 mod async_placing;
+mod async_rows;
 mod binaries;
 mod brief_containers;
 mod build_ids;
@@ -150,6 +151,7 @@ fn main() -> ExitCode {
     ];
     // These are the same on every kernel, and a recording takes seconds under emulation.
     let portable = [
+        async_rows::TESTS,
         command::TESTS,
         functions::TESTS,
         options::TESTS,

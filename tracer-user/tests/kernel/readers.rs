@@ -63,10 +63,11 @@ fn assert_same_values(readers: &[&str]) {
     let marks = format!("--probe usdt:{}:shop:gauge", workload("noted"));
     let line = format!(
         "record -o trace {probes} {marks} --args 1 --min-duration 50ms --counters page-faults \
-         --requests --label a=é --flush-interval 100ms -- sh -c"
+         --requests --async --label a=é --flush-interval 100ms -- sh -c"
     );
     let script = "echo gauge 3 | $0; printf 'spin 200\\ncall 10\\nrename 1\\nnap 5 1000\\n' | $1; \
-                  python3 -S -c \"$2\"";
+                  python3 -S -c \"$2\"; (for _ in $(seq 20); do echo ping 2; sleep .05; done) | ./parked";
+    crate::async_rows::build();
     run(tracer(&line).args([script, &workload("noted"), &workload("puppet"), ONE_REQUEST]))
         .exited(0);
     let trace = Trace::complete("trace");

@@ -39,7 +39,7 @@ fn loaded() -> BTreeSet<String> {
 
 /// Returns whether this kernel has no use for the program, given the others that are loaded.
 fn is_unused(name: &str, is_loaded: impl Fn(&str) -> bool) -> bool {
-    match name {
+    match name.trim_start_matches("async_") {
         "sched_exit_tp" | "resume_counters" => is_loaded("finish_task_switch"),
         "finish_task_switch" => is_loaded("sched_exit_tp"),
         "sys_enter" => is_loaded("sys_mmap"),
@@ -67,7 +67,7 @@ fn every_program_is_loaded_with_every_setting_on() {
         "--probe {}:doze --args int,str,str+len,str,str --min-duration 1ms",
         workload("puppet")
     );
-    let others = "-e cpu-clock --counters page-faults --max-overhead 100 --requests";
+    let others = "-e cpu-clock --counters page-faults --max-overhead 100 --requests --async";
     let recorder = Recorder::start(&format!("--cgroup {} {probe} {others}", group.dir()));
     let loaded = loaded();
     puppet.ask("doze 50000");

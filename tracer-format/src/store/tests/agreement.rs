@@ -56,7 +56,7 @@ fn assert_agrees(trace: &Trace, views: &str) {
 }
 
 #[track_caller]
-fn assert_all_agree(path: &Path) -> Trace {
+pub fn assert_all_agree(path: &Path) -> Trace {
     let trace = Trace::open(Some(path)).unwrap();
     assert_agrees(&trace, &views_of(&trace).unwrap());
     assert_agrees(&trace, &views_at(path));

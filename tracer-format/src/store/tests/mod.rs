@@ -2,6 +2,7 @@
 //! holds the helpers that they share.
 
 mod agreement;
+mod async_waits;
 mod compact;
 mod damage;
 mod damaged_parts;

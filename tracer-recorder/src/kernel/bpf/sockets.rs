@@ -121,6 +121,21 @@ impl SocketHooks {
         }
         Ok(SocketLinks { links, recording, misses: 0 })
     }
+
+    /// Attaches the programs that find the senders of the bytes that async tasks wait for. Those
+    /// for transfers come first, so that no arrival is noted whose read could be missed.
+    pub fn attach_for_async(&self, programs: &mut Programs) -> Result<Vec<FdLink>> {
+        let name = |place| format!("async_{place}");
+        match self {
+            Self::Tracepoints => (TRANSFERS.into_iter().chain([ARRIVALS]))
+                .map(|place| programs.link(&name(place), place))
+                .collect(),
+            Self::Functions(functions) => (functions.iter().copied().chain(["sock_def_readable"]))
+                .map(|place| programs.link_function(&name(place), place))
+                .collect(),
+            Self::Missing(cause) => Err(anyhow!("{cause}")),
+        }
+    }
 }
 
 impl SocketLinks {

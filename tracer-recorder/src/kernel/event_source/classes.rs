@@ -70,6 +70,9 @@ impl EventSource {
             if class == OptionalClass::Requests {
                 self.detach_sockets();
             }
+            if class == OptionalClass::Async {
+                self.async_socket_links.clear();
+            }
             if class == OptionalClass::Calls
                 && let Some(probing) = &self.probing
             {
@@ -131,6 +134,7 @@ impl EventSource {
                 let has_ids =
                     self.handle.meter.as_ref().is_some_and(|it| !it.ids_of(class).is_empty());
                 ensure!(has_ids, "the recorder was not started with --async");
+                self.attach_async_sockets();
             }
             _ if self.attached.has(class) => {}
             OptionalClass::Sched => self.attach_sched()?,

@@ -99,6 +99,7 @@ pub struct EventSource {
     socket_hooks: bpf::SocketHooks,
     /// The programs for sockets are attached only while their class is enabled.
     socket_links: Option<bpf::SocketLinks>,
+    async_socket_links: Vec<aya::programs::links::FdLink>,
     freezer: Option<freezer::Freezer>,
     last_stacks: Option<wait_stacks::LastStacks>,
     stack_timeout: Option<Duration>,

@@ -91,6 +91,7 @@ impl EventSource {
             uprobes: None,
             socket_hooks,
             socket_links: None,
+            async_socket_links: Vec::new(),
             freezer: None,
             last_stacks: None,
             stack_timeout: request.stack_timeout,

@@ -1,5 +1,5 @@
-//! Attaches the eBPF programs of the class `requests`, and detaches them, so that it costs nothing
-//! while it is disabled.
+//! Attaches the eBPF programs for sockets, and detaches them, so that their classes cost nothing
+//! while they are disabled.
 
 use anyhow::Result;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -28,6 +28,13 @@ impl EventSource {
     pub(super) fn detach_sockets(&mut self) {
         self.report_socket_misses();
         self.socket_links = None;
+    }
+
+    /// Async tasks can be followed without these programs, so a refusal is only noted.
+    pub(super) fn attach_async_sockets(&mut self) {
+        let attached = self.socket_hooks.attach_for_async(&mut self.programs);
+        self.features.insert(OptionalFeature::AsyncSenders, tried(&attached));
+        self.async_socket_links = attached.unwrap_or_default();
     }
 
     pub fn sees_unix_closes(&self) -> bool {

@@ -104,7 +104,7 @@ pub struct Trace {
 }
 
 impl Trace {
-    pub const TABLES: [&str; 20] = [
+    pub const TABLES: [&str; 22] = [
         "traces",
         "tasks",
         "runs",
@@ -121,6 +121,8 @@ impl Trace {
         "counters",
         "call_counters",
         "requests",
+        "async_runs",
+        "async_waits",
         "throttles",
         "marks",
         "gaps",

@@ -55,7 +55,10 @@ fn assert_true(rows: &Rows, truth: &Runtime, is_whole: bool) {
         let Stretch { ready, waker, .. } = true_stretch(life(wait.async_id), ts, dur, None);
         let queued_from = wait.runq_dur.map(|queued| (ts + dur - queued) as u64);
         if wait.reason == Some(ParkReason::Gc) {
-            let covers = |&(from, to): &(u64, u64)| from <= ts as u64 && queued_from.unwrap() <= to;
+            let covers = |&(from, to): &(u64, u64)| {
+                // A part can begin after the pause, and then holds only the queueing.
+                from <= ts as u64 && queued_from.unwrap() <= to.max(ts as u64)
+            };
             assert!(ready <= Some(ts as u64) && truth.pauses.iter().any(covers), "{wait:?}");
         } else if wait.runq_dur > Some(0) || is_whole && queued_from.is_some() {
             assert_eq!(queued_from, ready.map(|ready| ready.max(ts as u64)), "{wait:?}");
