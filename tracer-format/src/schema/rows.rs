@@ -61,6 +61,7 @@ impl Rows {
         self.tables_mut().into_iter().for_each(|rows| rows.keep_classes(classes));
         if !classes.records(Class::WaitStacks) {
             self.waits.iter_mut().for_each(|wait| wait.stack_id = None);
+            self.async_waits.iter_mut().for_each(|wait| wait.stack_id = None);
         }
     }
 

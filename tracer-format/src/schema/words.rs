@@ -294,7 +294,7 @@ words! {
         RateLimited = "rate_limited",
         /// The class was switched off.
         Disabled = "disabled",
-        /// Left out on request. It cuts nothing.
+        /// Left out on request, or as the oldest of [many parked tasks](async.md#limits). It cuts nothing.
         Filtered = "filtered",
         /// A probed file was rewritten or replaced, and the new code had no probes.
         FileChanged = "file_changed",

@@ -11,6 +11,7 @@ tests! {
     many_parked_goroutines_fill_neither_the_memory_nor_each_part,
     a_killed_recorder_leaves_the_open_waits,
     no_row_spans_a_loss_and_tasks_are_followed_again_after_it,
+    each_recipe_on_the_page_finds_its_tasks,
 }
 
 /// An id ends in the runtime's own number for its task.
@@ -154,4 +155,23 @@ fn no_row_spans_a_loss_and_tasks_are_followed_again_after_it() {
     assert_eq!(idle(&trace).iter().filter(is_cut_there).count(), 5);
     let is_pong = |run: &&Row| run["name"] == "main.pong" && run.during(&after);
     assert!(trace.rows("async_runs").iter().filter(is_pong).count() >= 20);
+}
+
+fn each_recipe_on_the_page_finds_its_tasks() {
+    need_program("duckdb");
+    build();
+    let mut recorder = Recorder::start("--async --flush-interval 100ms -- ./parked");
+    recorder.facts();
+    recorder.ask("ping 50");
+    recorder.catch_up();
+    recorder.close_input();
+    recorder.ends();
+    let page = include_str!("../../../docs/async.md");
+    let recipes = page.split("```sql").skip(1).map(|rest| rest.split_once("```").unwrap().0);
+    let expected = ["main.pong,", "main.pong,channel,runtime.main,", "runtime.main,read,"];
+    assert_eq!(recipes.clone().count(), expected.len());
+    for (sql, row) in recipes.zip(expected) {
+        let rows = run(tracer("query --format csv").args([sql, "trace"])).exited(0).stdout;
+        assert!(rows.lines().any(|line| line.starts_with(row)), "{sql}{rows}");
+    }
 }
