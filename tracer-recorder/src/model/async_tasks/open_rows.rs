@@ -25,7 +25,9 @@ impl AsyncTasks {
         for (scheduler, number, wait) in latest {
             scheduler.end_wait(number, wait, now, false, rows);
         }
-        rows.gaps.extend((!is_all).then(|| gap(self.cut_at, self.cut_at, GapReason::Filtered)));
+        // An instant at the very end of an incident would lie outside it.
+        let left_out = gap(self.cut_at - 1, self.cut_at, GapReason::Filtered);
+        rows.gaps.extend((!is_all).then_some(left_out));
     }
 
     /// Returns the long waits that are open at a flush, cut as of `now`.

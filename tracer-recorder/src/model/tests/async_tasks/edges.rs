@@ -162,5 +162,5 @@ fn a_cut_and_a_flush_have_rows_for_only_the_latest_of_many_parked_tasks() {
         assert_eq!(open.async_waits[0].async_id.number(), 2 * MAX_OPEN_ASYNC_WAITS as i64 + 1);
         assert!(open.async_waits.iter().all(|it| it.cut && it.state == AsyncState::Parked));
     }
-    assert_eq!((seen[0].gaps[0].ts, seen[0].gaps[0].reason), (200_000_000, GapReason::Filtered));
+    assert_eq!((seen[0].gaps[0].ts, seen[0].gaps[0].reason), (199_999_999, GapReason::Filtered));
 }
