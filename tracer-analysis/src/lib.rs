@@ -24,6 +24,7 @@ pub mod explain;
 pub mod export;
 mod long_polls;
 pub mod neighbors;
+mod parking;
 mod places;
 mod prefetch;
 pub mod report;

@@ -66,6 +66,14 @@ pub struct Args {
     #[arg(long, value_name = "GLOB", help_heading = PROFILES)]
     #[arg(value_parser = NonEmptyStringValueParser::new())]
     exclude_stack: Vec<String>,
+
+    /// Keep the time in which async tasks only waited for work
+    #[arg(long, help_heading = PROFILES)]
+    idle: bool,
+
+    /// Show the waits of threads, and not those of the async tasks that they carried
+    #[arg(long, help_heading = PROFILES, conflicts_with = "idle")]
+    threads: bool,
 }
 
 /// Returns a parser that accepts the name of one of `values`, and lists them all in the help.
@@ -96,11 +104,13 @@ impl Args {
     fn conflict(&self) -> Option<&'static str> {
         let has_profile_flags = self.time.is_some()
             || self.within.is_some()
+            || self.idle
+            || self.threads
             || !(self.reason.is_empty() && self.exclude_stack.is_empty());
         let is_binary = matches!(self.format, Format::Perfetto | Format::Pprof);
         if self.is_timeline() && has_profile_flags {
             Some(
-                "--time, --reason, --within and --exclude-stack are for pprof, folded and flamegraph",
+                "--time, --reason, --within, --exclude-stack, --idle and --threads are for pprof, folded and flamegraph",
             )
         } else if self.time == Some(Time::Cpu) && !self.reason.is_empty() {
             Some("--reason chooses among waits; use it with --time wait or --time wall")
@@ -117,6 +127,8 @@ impl Args {
             reasons: self.reason.clone(),
             within: self.within.clone(),
             exclude: self.exclude_stack.clone(),
+            threads: self.threads,
+            idle: self.idle,
         }
     }
 }
@@ -171,10 +183,16 @@ fn write(
         let has_any = selection.window.dur() > 0 && (any_chosen || selection.filter.is_empty());
         ensure!(has_any, "nothing to export: {}", why_empty(selection, Class::Lifecycle));
         let write = if args.format == Format::Chrome { export::chrome } else { export::perfetto };
-        write(source, out)?;
-        return Ok(Vec::from_iter(
-            selection.lacks(Class::Sched).then(|| why_empty(selection, Class::Sched)),
-        ));
+        let left_out = write(source, out)?;
+        let no_sched = selection.lacks(Class::Sched).then(|| why_empty(selection, Class::Sched));
+        let crowded = (left_out > 0).then(|| {
+            format!(
+                "too many async tasks lived at once for each to have a track, so the timeline lacks {}; \
+                 their runs are on their threads' tracks",
+                units::quantity(left_out, "wait", "waits")
+            )
+        });
+        return Ok(no_sched.into_iter().chain(crowded).collect());
     }
 
     let query = args.query();
@@ -205,6 +223,8 @@ fn why_no_time(
     let time = query.time.as_str();
     Ok(if profile.excluded > 0 {
         "--exclude-stack matches every stack".into()
+    } else if profile.idle > 0 {
+        "the async tasks only waited for work; --idle keeps that time".into()
     } else if Profile::read(source, &unnarrowed)?.entries.is_empty() {
         why_empty(source.selection, class)
     } else if let Some(route) = &profile.route {
@@ -213,7 +233,7 @@ fn why_no_time(
         let and = if query.reasons.is_empty() { "" } else { " with that --reason" };
         format!(
             "no {time} time{and} is inside '{function}'; `tracer report --by function`, \
-             `--by call` and `--by request` list the names. The waits of a goroutine or an async task are not seen"
+             `--by call` and `--by request` list the names. The waits of a goroutine or an async task take `tracer record --async`"
         )
     } else {
         "no wait has that --reason; `tracer report --by reason` lists those there are".into()
@@ -230,7 +250,7 @@ fn trace_warnings(selection: &Selection, losses: &[Loss]) -> Vec<String> {
         .collect()
 }
 
-/// Returns notes on the time that `--within` and `--exclude-stack` left out or could not place.
+/// Returns notes on the time that was left out, or that `--within` could not place.
 fn omissions(profile: &Profile) -> Vec<String> {
     let mut notes = Vec::from_iter(profile.route.iter().map(coverage));
     if profile.calls_of_unknown_length > 0 {
@@ -249,6 +269,12 @@ fn omissions(profile: &Profile) -> Vec<String> {
     }
     if profile.excluded > 0 {
         notes.push(format!("--exclude-stack left out {}", units::duration(profile.excluded)));
+    }
+    if profile.idle > 0 {
+        let idle = units::duration(profile.idle);
+        notes.push(format!(
+            "async tasks waited for work for {idle}, which is left out; --idle keeps it"
+        ));
     }
     notes
 }

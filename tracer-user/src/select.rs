@@ -83,6 +83,7 @@ pub fn why_empty(selection: &Selection, class: Class) -> String {
             Class::Counters => "nothing was counted; record with --counters LIST".into(),
             Class::Calls => "no calls were recorded; record with --probe BINARY:FUNCTION".into(),
             Class::Requests => "no requests were recorded; record with --requests".into(),
+            Class::Async => "no async tasks were recorded; record with --async".into(),
             _ => format!("the class {} was not recorded; add it to --classes", class.as_str()),
         },
         WhyEmpty::EmptyTrace => "the trace covers no time yet".into(),
@@ -110,6 +111,7 @@ fn no_rows(Selection { window, filter, .. }: &Selection, class: Class) -> String
     let what = match class {
         Class::Calls => "probed calls",
         Class::Requests => "requests",
+        Class::Async => "waits of async tasks",
         Class::Samples => "samples",
         Class::Lifecycle => "processes",
         Class::Counters => "counts",

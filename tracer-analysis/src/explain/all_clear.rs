@@ -21,7 +21,13 @@ pub enum AllClear {
     /// None stands out, unless it is the subject, which either hangs or is a long poll.
     HangOrPoll { time: Range<Nanos> },
     /// Nothing stands out. `pause` is a long wait that may only have been a lack of work.
-    Nothing { time: Range<Nanos>, threads: usize, pause: Option<Box<Subject>>, next: NextStep },
+    Nothing {
+        time: Range<Nanos>,
+        threads: usize,
+        pause: Option<Box<Subject>>,
+        next: NextStep,
+        has_tasks: bool,
+    },
 }
 
 /// The path that is shown although nothing stands out, or else what to try.
@@ -41,7 +47,7 @@ impl AllClear {
         findings: &Findings,
         shown: Option<&Subject>,
     ) -> Result<Self> {
-        let Stalls { threads, never_ran, ref pause, gap_dur, .. } = findings.stalls;
+        let Stalls { threads, never_ran, ref pause, gap_dur, has_tasks, .. } = findings.stalls;
         let time = findings.time.clone();
         if gap_dur >= time.end.saturating_sub(time.start) / 2 {
             return Ok(Self::Gaps { time, gap_dur });
@@ -59,6 +65,6 @@ impl AllClear {
             },
         };
         let pause = pause.as_ref().map(|pause| Box::new(pause.subject.clone()));
-        Ok(Self::Nothing { time, threads, pause, next })
+        Ok(Self::Nothing { time, threads, pause, next, has_tasks })
     }
 }

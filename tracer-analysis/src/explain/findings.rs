@@ -11,8 +11,9 @@ use super::slow_request::RequestSearch;
 use super::summary::ConcurrentStall;
 use super::transactions::idle_transaction;
 use super::tree::PathTree;
+use crate::parking::task_name;
 use crate::stack_index::StackIndex;
-use crate::stalls::{Kind, Resource, Stall, Stalls, stalls};
+use crate::stalls::{Kind, Resource, Stall, Stalls, TaskStall, TaskStallKind, stalls};
 use crate::{Primitive, Selection, Task, WallClock};
 use tracer_format::schema::{Name, Nanos};
 
@@ -31,6 +32,9 @@ pub struct Finding<'a> {
     pub unfinished: bool,
     /// The label of the stall, in words that follow "was".
     pub what: String,
+    /// The async task and its name, if the stall is one's. `threads` then counts tasks.
+    pub async_id: Option<i64>,
+    pub async_name: Option<Name>,
     #[serde(skip)]
     pub task: &'a Task,
     /// The wall-clock time at `ts`.
@@ -87,28 +91,37 @@ impl<'a> Findings<'a> {
             let task = &selection.tasks.all()[stall.subject.task];
             let what = label(stall);
             let name = task.label_without_ids();
+            let (async_name, threads) = match &stall.kind {
+                Kind::Task(it) => {
+                    (Some(task_name(it.name.as_ref(), it.runtime)), it.others as usize + 1)
+                }
+                _ => (None, 1),
+            };
             let alike = rows.iter_mut().find(|(first, row)| {
                 let is_one_stop =
                     matches!(stall.kind, Kind::Stopped) && row.task.process_id == task.process_id;
                 row.what == what
+                    && row.async_name == async_name
                     && first.overlaps(stall)
                     && (is_one_stop || row.task.label_without_ids() == name)
             });
             if let Some((_, row)) = alike {
-                row.threads += 1;
+                row.threads += threads;
                 continue;
             }
             let row = Finding {
                 ts: stall.subject.time.start,
                 dur: stall.subject.dur(),
                 pid: task.pid,
-                tid: task.tid,
+                tid: task.tid.filter(|_| stall.is_of_thread()),
                 comm: &task.comm,
                 container: task.container_label(),
-                threads: 1,
+                threads,
                 kind: stall.kind.as_str(),
                 unfinished: stall.unfinished,
                 what,
+                async_id: stall.subject.async_id.map(|id| id.0),
+                async_name,
                 task,
                 time: clock.time(stall.subject.time.start),
             };
@@ -196,5 +209,14 @@ fn label(stall: &Stall) -> String {
         Kind::Pressure { resource: Resource::Memory, .. } => "often waiting for pages".into(),
         Kind::Pressure { resource: Resource::Lock(_), .. } => "often waiting for a lock".into(),
         Kind::Pressure { resource: Resource::Gil, .. } => "often waiting for the GIL".into(),
+        Kind::Task(TaskStall { kind, .. }) => match kind {
+            TaskStallKind::Parked { label, place: Some(place), .. } => {
+                format!("{label}, in {place}")
+            }
+            TaskStallKind::Parked { label, .. } => label.clone(),
+            TaskStallKind::Queued => "in its runtime's queue".into(),
+            TaskStallKind::BlockedExecutor => "blocking its executor's thread".into(),
+            TaskStallKind::KeptThread { .. } => "on its thread without a break".into(),
+        },
     }
 }

@@ -54,6 +54,7 @@ pub use self::headline::{Cause, Headline};
 pub use self::line::{Line, Role};
 pub use self::line_requests::{LineRequests, Served};
 pub use self::line_tasks::LineTasks;
+pub use self::line_tasks::noun;
 pub use self::question::{At, NoSubject, Note, Question};
 pub use self::queues::PoolFinding;
 pub use self::rows::{ContrastRow, RequestRow, SegmentRow, Segments, WaiterRow};

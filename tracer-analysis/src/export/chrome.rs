@@ -23,14 +23,16 @@ const MACHINE_PID: i32 = FIRST_UNUSED_ID;
 /// 0, and takes the two kinds from one set of ids.
 const FIRST_WAKEUP_ID: u64 = 1 << 40;
 
-pub fn chrome(source: &Source, out: &mut dyn Write) -> Result<()> {
+/// Returns the number of async tasks' waits that are left out, since too many tasks lived at once.
+pub fn chrome(source: &Source, out: &mut dyn Write) -> Result<u64> {
     let threads = ExportedThreads::new(source.selection);
     let origin = source.selection.window.trace.start;
     write!(out, r#"{{"displayTimeUnit":"ns","otherData":{{"ts":"{origin}"}},"traceEvents":["#)?;
     let (rows, processes) = Default::default();
     let mut writer = Writer { out, threads: &threads, origin, rows, processes, events: 0 };
-    timeline::draw(source, &threads, &mut writer)?;
-    Ok(writeln!(out, "\n]}}")?)
+    let left_out = timeline::draw(source, &threads, &mut writer)?;
+    writeln!(out, "\n]}}")?;
+    Ok(left_out)
 }
 
 /// Prints nanoseconds as microseconds, without the rounding of a float.
@@ -117,6 +119,10 @@ impl Writer<'_> {
             ViewerRow::Other(Track::Requests { pid, side, .. }) => {
                 (pid, format!("{} requests", side.as_str()))
             }
+            ViewerRow::Other(Track::Carried { tid }) => of_thread(tid, "tasks"),
+            ViewerRow::Other(Track::AsyncTask { pid, ref name, lane }) => {
+                (pid, format!("{name} #{lane}"))
+            }
             ViewerRow::Other(Track::Calls { tid, .. }) => of_thread(tid, "calls"),
             ViewerRow::Other(Track::Marks { tid }) => of_thread(tid, "marks"),
         };
@@ -157,16 +163,25 @@ impl Sink for Writer<'_> {
         });
         let args = serde_json::Value::Object(args.collect());
         let ts = self.time(event.ts);
-        let rest = format_args!(r#""ts":{ts},"args":{args}"#);
+        let bound = match flow {
+            Some(Flow::Wakes(id)) => {
+                format!(r#","cat":"wakeup","bind_id":"{id:#x}","flow_out":true"#)
+            }
+            Some(Flow::Woken(id)) => {
+                format!(r#","cat":"wakeup","bind_id":"{id:#x}","flow_in":true"#)
+            }
+            _ => String::new(),
+        };
+        let rest = format_args!(r#""ts":{ts},"args":{args}{bound}"#);
         match event.dur.map(Micros) {
             Some(dur) => self.write('X', ids, event.name, format_args!(r#""dur":{dur},{rest}"#))?,
             None => self.write('i', ids, event.name, format_args!(r#""s":"t",{rest}"#))?,
         }
-        // An arrow has events of its own, since a viewer reorders slices that begin together.
+        // A request's arrow has events of its own, since a viewer reorders slices that begin together.
         let (phase, id) = match flow {
             Some(Flow::From(id)) => ('s', id),
             Some(Flow::To(id)) => ('f', id),
-            None => return Ok(()),
+            _ => return Ok(()),
         };
         let rest = format_args!(r#""cat":"request","id":"{id:#x}","bp":"e","ts":{ts}"#);
         self.write(phase, ids, "request", rest)

@@ -16,6 +16,8 @@ pub struct FlameData {
     pub time: Time,
     /// The time that the whole width stands for.
     pub dur: Nanos,
+    /// The time that is left out because async tasks only waited for work.
+    pub idle: Nanos,
     /// Each distinct label of a box, with what it names.
     pub names: Vec<(String, Kind)>,
     /// Each box as its index in `names`, its depth, its start and its duration. A box comes before
@@ -37,7 +39,7 @@ pub fn flame_data(source: &Source) -> Result<Vec<FlameData>> {
             (name, node.depth, node.start, node.dur)
         }));
         let names = names.into_iter().map(|(name, kind)| (name.to_owned(), kind)).collect();
-        graphs.push(FlameData { time, dur: profile.dur(), names, boxes });
+        graphs.push(FlameData { time, dur: profile.dur(), idle: profile.idle, names, boxes });
     }
     Ok(graphs)
 }

@@ -10,6 +10,8 @@
 //! Exports read a [`Source`] and write to any `Write`. They need no privilege, and know nothing of
 //! files, flags or how the trace was recorded.
 
+#[cfg(test)]
+mod async_tests;
 mod chrome;
 mod flame_data;
 mod flamegraph;

@@ -228,7 +228,7 @@ fn a_box_too_narrow_to_draw_is_left_to_its_parent() {
 }
 
 fn chrome_events(rows: Rows, from: Nanos) -> Vec<Value> {
-    let text = exported(rows, from, |source, out| chrome(source, out)).unwrap();
+    let text = exported(rows, from, |source, out| chrome(source, out).map(drop)).unwrap();
     serde_json::from_str::<Value>(&text).unwrap()["traceEvents"].as_array().unwrap().clone()
 }
 
@@ -266,7 +266,7 @@ fn runs_that_overlap_are_an_error_and_extreme_numbers_no_panic() {
     let mut damaged = rows();
     damaged.runs[3].cpu = 0;
     damaged.runs[3].dur = 200;
-    let error = exported(damaged, 0, |source, out| perfetto(source, out)).unwrap_err();
+    let error = exported(damaged, 0, |source, out| perfetto(source, out).map(drop)).unwrap_err();
     assert!(error.to_string().contains("overlap on CPU 0"));
 
     for (ts, dur) in [(Nanos::MIN, Nanos::MAX), (1, Nanos::MAX), (Nanos::MAX, 1), (5, Nanos::MIN)] {

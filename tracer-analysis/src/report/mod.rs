@@ -6,6 +6,7 @@
 //! scripts. The fields of a nested object are in alphabetical order. A field with `#[serde(skip)]`
 //! is there only for text tables. This module must not know about flags, wording or terminals.
 
+mod async_waits;
 mod binaries;
 mod calls;
 mod containers;
@@ -21,6 +22,7 @@ mod usage;
 mod view;
 mod waits;
 
+pub use self::async_waits::{AsyncWaitRow, by_async};
 pub use self::binaries::{BinaryRow, Fix, Flaw, StackFlaw, by_binary};
 pub use self::calls::{
     Bucket, CallColumns, CallCounters, CallRow, SlowCallRow, UnfinishedCallRow, by_call,

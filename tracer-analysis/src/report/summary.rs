@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use anyhow::Result;
 use serde::Serialize;
 
+use super::async_waits::{AsyncWaitRow, by_async};
 use super::binaries::{StackFlaw, notable_flaws};
 use super::calls::{self, CallColumns, CallRow};
 use super::counters::{self, CommandCounterRow, CounterColumns};
@@ -49,6 +50,8 @@ pub struct Summary {
     /// The binaries in which many stacks are cut or nameless.
     pub stack_flaws: Vec<StackFlaw>,
     pub requests: Vec<RequestRow>,
+    /// The waits of async tasks, without those that were idle or negligible.
+    pub async_waits: Vec<AsyncWaitRow>,
     /// The row that has the request most worth explaining.
     #[serde(skip)]
     pub slowest_request: Option<RequestRow>,
@@ -99,6 +102,8 @@ pub fn summary(selection: &Selection, losses: &[Loss], limit: Option<usize>) -> 
     let marks = by_mark(selection, limit)?.rows().collect();
     let requests = Requests::read(selection)?;
     let request_rows = requests.by_request(limit).rows().collect();
+    let async_waits = by_async(selection, limit)?;
+    let async_waits = async_waits.rows().filter(|row| row.busy_dur() >= min).collect();
     Ok(Summary {
         trace,
         headline: None,
@@ -112,6 +117,7 @@ pub fn summary(selection: &Selection, losses: &[Loss], limit: Option<usize>) -> 
         gaps: losses.to_vec(),
         stack_flaws: notable_flaws(&totals::binaries(selection, &waits.stacks)?),
         requests: request_rows,
+        async_waits,
         slowest_request: requests.slowest(),
         delayed_rows: delayed.min(max_rows),
         blocking_leads: blocked[..delayed].iter().any(|group| leads(group, window)),

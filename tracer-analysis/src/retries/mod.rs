@@ -14,6 +14,6 @@ mod tests;
 mod tracker;
 mod waits;
 
-pub use self::sites::{GilUse, Sites};
+pub use self::sites::{GilUse, Site, Sites};
 pub use self::tracker::Retries;
 pub use self::waits::{KernelWait, LogicalWait};

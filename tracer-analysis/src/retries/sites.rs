@@ -11,7 +11,7 @@ use tracer_format::store::Trace;
 /// The functions in which Go's threads wait when they have no goroutine to run.
 const GO_IDLING: &[&str] = &["runtime.futex", "runtime.netpoll", "runtime.usleep"];
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Site {
     id: usize,
     /// The number of its user frames, if the stack is whole.

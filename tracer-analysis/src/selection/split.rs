@@ -5,6 +5,7 @@ use tracer_format::schema::{Nanos, Wait};
 
 /// The thread is blocked until `woken`, and queued or throttled from then until `end`. An unknown
 /// duration is 0.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Split {
     pub woken: Nanos,
     pub end: Nanos,

@@ -6,10 +6,12 @@
 //!
 //! One pass over the waits feeds `learn`, which builds the baselines, and `pressure`, which sums
 //! short waits. Then `idleness` finds where each thread idles, `classify` decides which long waits
-//! and runs were stalls, `calls` adds slow probed calls, and `ranking` puts them all in order.
+//! and runs were stalls, `calls` adds slow probed calls, `async_tasks` adds those of goroutines and
+//! the like, and `ranking` puts them all in order.
 //! `requests` is a search of its own, since a slow request comes before any of those. This
 //! module never follows a critical path, so it knows that a thread stalled but not why.
 
+mod async_tasks;
 mod baseline;
 mod calls;
 mod classify;
@@ -28,8 +30,9 @@ use std::ops::Range;
 
 use anyhow::Result;
 
-pub(crate) use self::criteria::MIN_STALL;
-use self::criteria::{BASELINE_MARGIN, is_victim};
+pub use self::async_tasks::{TaskStall, TaskStallKind};
+use self::criteria::is_victim;
+pub(crate) use self::criteria::{BASELINE_MARGIN, MIN_STALL};
 use self::idleness::Idleness;
 use self::learn::BaselineBuilder;
 use self::pressure::PressureFinder;
@@ -73,6 +76,7 @@ pub(crate) fn stalls(
     stalls.found.iter_mut().for_each(|stall| {
         stall.batch = stall.is_for_a_resource() && pressure.never_idles(stall.subject.task)
     });
+    async_tasks::add_to(&mut stalls, selection, stacks, &time, around.clone())?;
     stalls.found.extend(calls::stalls(selection, &time, around)?);
     ranking::rank(selection, &idleness, &mut stalls.found);
     Ok(Stalls { gap_dur: gaps.cover(time.start, time.end), ..stalls })

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 
+use super::async_tasks::{TaskStall, TaskStallKind};
 use super::criteria::{MIN_STALL, is_chosen, overlap};
 use super::idleness::Idleness;
 use super::stall::{Kind, Resource, Stall};
@@ -38,6 +39,10 @@ fn weight(selection: &Selection, stall: &Stall, delayed_others: bool) -> Nanos {
             let least = if resource == Resource::Gil { MIN_STALL * 2 } else { MIN_STALL * 3 / 2 };
             weight.min(interval_dur).max(least)
         }
+        // It must outrank the tasks that it kept waiting.
+        Kind::Task(TaskStall { kind: TaskStallKind::BlockedExecutor, .. }) => {
+            dur.saturating_add(dur / 4)
+        }
         _ => dur,
     };
     let weight = if stall.batch { weight / BATCH_DIVISOR } else { weight };
@@ -52,9 +57,14 @@ fn covers(stall: &Stall, other: &Stall, divisor: Nanos) -> bool {
 /// Sorts the stalls, and removes those that repeat another or are irrelevant to the first.
 pub fn rank(selection: &Selection, idleness: &Idleness, found: &mut Vec<Stall>) {
     let threads = selection.tasks.leaders(Grouping::Thread);
-    let thread = |stall: &Stall| threads[stall.subject.task];
+    let thread = |stall: &Stall| stall.is_of_thread().then(|| threads[stall.subject.task]);
+    let are_of_one = |one: &Stall, other: &Stall| {
+        let task = one.subject.async_id;
+        (task.is_some() && task == other.subject.async_id)
+            || (one.is_of_thread() && thread(one) == thread(other))
+    };
     let waited_for = |waiter: &Stall, stall: &Stall| {
-        waiter.peer == Some(thread(stall)) && covers(waiter, stall, 2)
+        waiter.peer.is_some() && waiter.peer == thread(stall) && covers(waiter, stall, 2)
     };
     let is_other = |stall: &Stall| !is_chosen(selection, stall.subject.task);
     found.sort_by_key(|it| {
@@ -71,7 +81,7 @@ pub fn rank(selection: &Selection, idleness: &Idleness, found: &mut Vec<Stall>) 
     resolve_occupied(idleness, &threads, found);
     // A slow call and the wait inside it are one stall.
     for stall in std::mem::take(found) {
-        if !found.iter().any(|known| thread(known) == thread(&stall) && known.overlaps(&stall)) {
+        if !found.iter().any(|known| are_of_one(known, &stall) && known.overlaps(&stall)) {
             found.push(stall);
         }
     }

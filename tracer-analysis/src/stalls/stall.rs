@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::async_tasks::{TaskStall, TaskStallKind};
 use super::criteria::overlap;
 use crate::Primitive;
 use crate::blocked::Blocked;
@@ -41,6 +42,11 @@ impl Stall {
 
     pub fn overlaps(&self, other: &Self) -> bool {
         overlap(&self.subject.time, &other.subject.time) > 0
+    }
+
+    /// Returns whether the subject's thread stalled, and not just an async task of its process.
+    pub fn is_of_thread(&self) -> bool {
+        !matches!(&self.kind, Kind::Task(task) if !task.is_on_its_thread())
     }
 
     pub(super) fn is_for_a_resource(&self) -> bool {
@@ -92,6 +98,8 @@ pub enum Kind {
     /// The `threads` of one name together `lost` this time in many waits. They did so in an
     /// interval of `interval_dur`, which contains the subject's.
     Pressure { resource: Resource, lost: Nanos, interval_dur: Nanos, threads: usize },
+    /// An async task stalled.
+    Task(TaskStall),
 }
 
 impl Kind {
@@ -108,6 +116,12 @@ impl Kind {
             Self::Pressure { resource: Resource::Memory, .. } => "page_faults",
             Self::Pressure { resource: Resource::Lock(_), .. } => "lock",
             Self::Pressure { resource: Resource::Gil, .. } => "gil",
+            Self::Task(TaskStall { kind, .. }) => match kind {
+                TaskStallKind::Parked { .. } => "parked",
+                TaskStallKind::Queued => "runtime_queue",
+                TaskStallKind::BlockedExecutor => "blocked_executor",
+                TaskStallKind::KeptThread { .. } => "kept_thread",
+            },
         }
     }
 }
@@ -126,4 +140,6 @@ pub struct Stalls {
     pub never_ran: usize,
     /// The part of the time that lies in gaps.
     pub gap_dur: Nanos,
+    /// Whether async tasks were searched too.
+    pub has_tasks: bool,
 }

@@ -56,14 +56,15 @@ pub fn write(all_clear: &AllClear, selection: &Selection, out: &mut dyn Write) -
             ),
             String::new(),
         ],
-        AllClear::Nothing { time, threads, pause, next } => {
+        AllClear::Nothing { time, threads, pause, next, has_tasks } => {
+            let and_tasks = if *has_tasks { " and their async tasks" } else { "" };
             let mut lines = vec![format!(
-                "Nothing stands out in {}: of {}, none was stopped or starved of CPU, or waited far longer than it usually does.",
+                "Nothing stands out in {}: of {}{and_tasks}, none was stopped or starved of CPU, or waited far longer than it usually does.",
                 range(time)?,
                 count(threads)
             )];
             lines.extend(pause.as_ref().map(|pause| of_pause(selection, pause, next)));
-            lines.extend(next_step(next));
+            lines.extend(next_step(next, *has_tasks));
             lines
         }
     };
@@ -85,8 +86,13 @@ fn of_pause(selection: &Selection, pause: &Subject, next: &NextStep) -> String {
 }
 
 /// A line that introduces a path is followed by an empty one.
-fn next_step(next: &NextStep) -> Vec<String> {
-    const LIMITS: &str = "What is always slow, was stuck before the trace, or waits inside a runtime such as Go's may not stand out";
+fn next_step(next: &NextStep, has_tasks: bool) -> Vec<String> {
+    let limits = match has_tasks {
+        true => "What is always slow, or was stuck before the trace, may not stand out",
+        false => {
+            "What is always slow, was stuck before the trace, or waits inside Go or tokio and was recorded without --async may not stand out"
+        }
+    };
     match next {
         NextStep::ShowPause => vec![String::new()],
         NextStep::ShowLongestCall => vec!["This was the longest call then:".into(), String::new()],
@@ -94,9 +100,9 @@ fn next_step(next: &NextStep) -> Vec<String> {
             "This thread waited longest for a CPU or a disk, or failing that ran longest; --tid chooses another:".into(),
             String::new(),
         ],
-        NextStep::TrySlowest(function) => vec![format!("{LIMITS}: try `tracer explain --slowest '{function}'`.")],
+        NextStep::TrySlowest(function) => vec![format!("{limits}: try `tracer explain --slowest '{function}'`.")],
         NextStep::TryReport => vec![format!(
-            "{LIMITS}: `tracer report` shows where the time goes, and `tracer record` times requests with --requests and a function with --probe."
+            "{limits}: `tracer report` shows where the time goes, and `tracer record` times requests with --requests and a function with --probe."
         )],
     }
 }

@@ -5,8 +5,8 @@ use anyhow::Result;
 use super::times::from_with_offset;
 use crate::units::{count, duration, quantity};
 use tracer_analysis::Selection;
-use tracer_analysis::explain::{CallGroup, PathSummary, PathTree, Subject, Topic};
-use tracer_analysis::stalls::{Kind, MAX_PER_PROCESS, Resource, Stall};
+use tracer_analysis::explain::{CallGroup, PathSummary, PathTree, Subject, Topic, noun};
+use tracer_analysis::stalls::{Kind, MAX_PER_PROCESS, Resource, Stall, TaskStall, TaskStallKind};
 use tracer_format::schema::{Nanos, Request, RequestEnded, Side};
 
 pub fn opening(
@@ -38,6 +38,17 @@ pub fn opening(
                 "Of {all}, {slowest}, and {} {} each.",
                 quantity(typical.calls as u64, "typical one", "typical ones"),
                 mean(typical),
+            )
+        }
+        Topic::Stall {
+            stall: stall @ Stall { kind: Kind::Task(task), .. },
+            similar_threads: others @ 1..,
+        } => {
+            let (noun, plural) = (noun(task.runtime), if *others == 1 { "" } else { "s" });
+            let others = count(*others as u64);
+            format!(
+                "{}. The same goes for {others} other {noun}{plural} like it.",
+                of_stall(selection, tree, stall)?
             )
         }
         Topic::Stall { stall, similar_threads: 0 } => of_stall(selection, tree, stall)? + ".",
@@ -106,8 +117,10 @@ fn of_request(request: &Request, dur: &str, place: &str) -> String {
 fn of_stall(selection: &Selection, tree: &PathTree, stall: &Stall) -> Result<String> {
     let subject = &stall.subject;
     let task = &selection.tasks.all()[stall.subject.task];
-    let process =
-        task.pid.filter(|&pid| Some(pid) != task.tid).map(|pid| format!(" of process {pid}"));
+    let process = task
+        .pid
+        .filter(|&pid| Some(pid) != task.tid && subject.async_id.is_none())
+        .map(|pid| format!(" of process {pid}"));
     let thread = thread(selection, tree, subject) + &process.unwrap_or_default();
     let when = from_with_offset(selection, subject.time.start)?;
     let dur = match (stall.throughout, stall.unfinished) {
@@ -116,6 +129,7 @@ fn of_stall(selection: &Selection, tree: &PathTree, stall: &Stall) -> Result<Str
         _ => format!("{}{when}", duration(subject.dur())),
     };
     Ok(match stall.kind {
+        Kind::Task(ref task) => of_task_stall(task, &thread, &dur),
         Kind::Stopped => format!("{thread} was stopped or frozen for {dur}"),
         Kind::Call { usual } => {
             let usual = usual.map(|usual| format!("; 9 in 10 take under {}", bound(usual)));
@@ -158,6 +172,26 @@ fn of_stall(selection: &Selection, tree: &PathTree, stall: &Stall) -> Result<Str
             }
         }
     })
+}
+
+fn of_task_stall(TaskStall { name, kind, .. }: &TaskStall, task: &str, dur: &str) -> String {
+    let task = name.as_ref().map_or(task.into(), |name| format!("{task}, which began in {name},"));
+    match *kind {
+        TaskStallKind::Parked { usual: Some(usual), .. } => {
+            format!("{task} stalled for {dur}; 9 in 10 such waits take under {}", bound(usual))
+        }
+        TaskStallKind::Parked { usual: None, .. } => format!("{task} stalled for {dur}"),
+        TaskStallKind::Queued => format!("{task} was ready but got no thread for {dur}"),
+        TaskStallKind::BlockedExecutor => {
+            format!(
+                "{task} blocked its executor's thread for {dur}, so no other task could run there"
+            )
+        }
+        TaskStallKind::KeptThread { usual } => format!(
+            "{task} stayed on its thread for {dur}; 9 times in 10 it parks or ends within {}",
+            bound(usual)
+        ),
+    }
 }
 
 fn too_few_workers(workers: usize) -> String {

@@ -8,7 +8,8 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::{
-    binaries, calls, containers, counters, functions, html, requests, summary, tree, usage, waits,
+    async_waits, binaries, calls, containers, counters, functions, html, requests, summary, tree,
+    usage, waits,
 };
 use crate::rows::{self, RowsArgs};
 use crate::select::{SelectArgs, why_empty};
@@ -46,6 +47,8 @@ enum By {
     Reason,
     /// Who waited, in which system call, and who woke them
     Wait,
+    /// Where goroutines and other async tasks parked, and how long they then queued
+    Async,
     /// The share of stacks that are cut or nameless in each binary, and what would fix it
     Binary,
 }
@@ -204,6 +207,12 @@ pub(super) fn write(
         By::Reason => {
             let view = report::by_reason(selection, limit)?;
             printer.print(&view, Class::Sched, waits::LEGEND, |rows, ()| waits::reasons(rows))?
+        }
+        By::Async => {
+            let view = report::by_async(selection, limit)?;
+            printer.print(&view, Class::Async, async_waits::LEGEND, |rows, ()| {
+                async_waits::table(rows)
+            })?
         }
         By::Wait => {
             let view = report::by_wait(selection, limit)?;

@@ -4,6 +4,7 @@
 //! JSON or CSV. The other files only lay those rows out as text tables, which the page in `html`
 //! uses too. Nothing here decides which rows there are, or their order.
 
+mod async_waits;
 mod binaries;
 pub mod calls;
 mod command;

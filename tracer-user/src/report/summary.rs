@@ -5,7 +5,7 @@ use std::io::Write;
 use anyhow::Result;
 
 use super::unusual::Unusual;
-use super::{binaries, calls, counters, functions, overview, requests, usage, waits};
+use super::{async_waits, binaries, calls, counters, functions, overview, requests, usage, waits};
 use crate::select::why_empty;
 use crate::table::{self, Format, Table};
 use crate::{output, units};
@@ -24,6 +24,7 @@ const MAX_IDLE_ROWS: usize = 3;
 const MORE: &str = "More: tracer neighbors; tracer report --by container|process|thread|tree|function|call|wait|...";
 const MORE_WITH_REQUESTS: &str =
     "More: tracer neighbors; tracer report --by request|caller|container|process|function|wait|...";
+const MORE_WITH_TASKS: &str = "More: tracer neighbors; tracer report --by async|request|container|process|function|binary|...";
 const MORE_WITH_BINARY: &str = "More: tracer neighbors; tracer report --by binary|container|process|thread|function|call|wait|...";
 
 /// The tables of the summary, each with the name of its section.
@@ -70,6 +71,7 @@ pub fn write(
             None => fit_to_screen(&mut sections, head.len() + foot.len()),
         }
         let more = match (foot.is_empty(), summary.requests.is_empty()) {
+            _ if !summary.async_waits.is_empty() => MORE_WITH_TASKS,
             (false, _) => MORE_WITH_BINARY,
             (true, false) => MORE_WITH_REQUESTS,
             (true, true) => MORE,
@@ -111,6 +113,7 @@ pub fn sections(summary: &Summary) -> Sections<'_> {
     ];
     let blocked_index = if summary.blocking_leads { 0 } else { sections.len() };
     sections.insert(blocked_index, ("blocked", waits::blocked_section(delayed)));
+    sections.push(("async", async_waits::section(&summary.async_waits)));
     sections.push(("counters", counters::section(&summary.counters, &summary.counter_columns)));
     let several_events = !summary.more_functions.is_empty();
     for rows in [&summary.functions].into_iter().chain(&summary.more_functions) {

@@ -205,7 +205,7 @@ fn overlapping_spans_goroutines_and_gaps_import_cleanly() {
 }
 
 /// The cumulative nanoseconds of each function, and under `""` the total.
-fn pprof(flags: &str) -> BTreeMap<String, i64> {
+pub fn pprof(flags: &str) -> BTreeMap<String, i64> {
     export(&format!("--format pprof -o profile {flags}")).exited(0);
     let mut pprof = Command::new("go");
     pprof.args(["tool", "pprof", "-top", "-unit=ns", "-nodefraction=0", "-nodecount=0", "profile"]);

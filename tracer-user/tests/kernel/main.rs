@@ -8,6 +8,7 @@ mod support;
 
 use std::process::ExitCode;
 
+mod async_exports;
 mod async_go;
 mod async_placing;
 mod async_rows;
@@ -166,6 +167,7 @@ fn main() -> ExitCode {
         diff::TESTS,
         notebooks::TESTS,
         exports::TESTS,
+        async_exports::TESTS,
         page::TESTS,
         places::TESTS,
         shipped::TESTS,

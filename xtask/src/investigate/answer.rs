@@ -6,6 +6,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use regex_lite::Regex;
+use serde_json::Value;
 
 pub enum Answer {
     Lines(String),
@@ -49,6 +50,17 @@ pub fn ask(tracer: &Path, dir: &Path, arguments: &[String], read: Option<&str>) 
         (Some(lines), None) => Answer::Lines(lines),
         (Some(lines), Some(code)) => Answer::Lines(format!("{lines}\nexit {code}")),
     })
+}
+
+/// Returns the percentage of the path that is unknown, in the answer of `explain` to these arguments.
+pub fn unknown_share(tracer: &Path, dir: &Path, arguments: &[String]) -> Result<f64> {
+    let mut command = Command::new(tracer);
+    let output = command.args(arguments).args(["--format", "json"]).current_dir(dir).output()?;
+    let answer: Value = serde_json::from_slice(&output.stdout).context("it printed no JSON")?;
+    let segments = answer["segments"].as_array().context("its JSON has no segments")?;
+    let dur = |it: &Value| it["dur"].as_f64().unwrap_or_default();
+    let unknown: f64 = segments.iter().filter(|it| it["state"] == "unknown").map(dur).sum();
+    Ok(100.0 * unknown.abs() / dur(&answer).max(1.0))
 }
 
 fn first_lines(reader: &str, output: &str) -> String {

@@ -140,7 +140,12 @@ fn judge_run(row: &Row, tracer: &Path, dir: &Path, verbose: bool) -> Result<Outc
     for (judge, line, may_find) in row.commands() {
         let arguments = facts.arguments(line)?;
         let answer = answer::ask(tracer, dir, &arguments, judge.read.as_deref())?;
-        let Verdict { outcome, reason } = judge::judge(row.expect, judge, &facts, &answer)?;
+        let Verdict { mut outcome, mut reason } = judge::judge(row.expect, judge, &facts, &answer)?;
+        if let Some(most) = judge.max_unknown.filter(|_| outcome == Outcome::Found) {
+            let share = answer::unknown_share(tracer, dir, &arguments)?;
+            reason += &format!(", and {share:.1}% of the path is unknown");
+            outcome = if share > most { Outcome::NotFound } else { outcome };
+        }
         shown += &format!("  $ tracer {}\n", truth::quote(&arguments));
         shown.extend(answer.text().lines().map(|line| format!("    {line}\n")));
         shown += &format!("    => {}: {reason}\n", outcome.name());

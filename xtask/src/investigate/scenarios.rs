@@ -66,6 +66,8 @@ pub struct Judge {
     pub decoys: Vec<String>,
     /// Each of these is true, and stops short of a cause.
     pub fair: Vec<String>,
+    /// `explain` has not found the cause if more than this percentage of its path is unknown.
+    pub max_unknown: Option<f64>,
 }
 
 impl Scenario {

@@ -24,7 +24,8 @@ use tracer_format::schema::Nanos;
 
 const EVENTS_PER_BUNDLE: usize = 256;
 
-pub fn perfetto(source: &Source, out: &mut dyn Write) -> Result<()> {
+/// Returns the number of async tasks' waits that are left out, since too many tasks lived at once.
+pub fn perfetto(source: &Source, out: &mut dyn Write) -> Result<u64> {
     let trace = &source.selection.trace;
     let start = source.selection.window.start();
     let threads = ExportedThreads::new(source.selection);
@@ -53,12 +54,13 @@ pub fn perfetto(source: &Source, out: &mut dyn Write) -> Result<()> {
         let clock_snapshot = Some(ClockSnapshot { clocks });
         writer.packet(TracePacket { clock_snapshot, ..Default::default() })?;
     }
-    timeline::draw(source, &threads, &mut writer)?;
+    let left_out = timeline::draw(source, &threads, &mut writer)?;
     for (cpu, current) in std::mem::take(&mut writer.current) {
         writer.ftrace(cpu, current.switch_to_idle())?;
     }
     let bundles = std::mem::take(&mut writer.bundles);
-    bundles.into_iter().try_for_each(|(cpu, events)| writer.bundle(cpu, events))
+    bundles.into_iter().try_for_each(|(cpu, events)| writer.bundle(cpu, events))?;
+    Ok(left_out)
 }
 
 /// Identifies something that has a `TrackDescriptor`, and so a uuid.
@@ -162,6 +164,10 @@ impl Writer<'_> {
             Track::Requests { pid, side, .. } => {
                 (format!("{} requests", side.as_str()), Some(TrackKey::Process(pid)))
             }
+            Track::Carried { tid } => of_thread(tid, "tasks"),
+            Track::AsyncTask { pid, ref name, lane } => {
+                (format!("{} #{lane}", printable(name)), Some(TrackKey::Process(pid)))
+            }
             Track::Waits { tid } => of_thread(tid, "waits"),
             Track::Calls { tid, .. } => of_thread(tid, "calls"),
             Track::Marks { tid } => of_thread(tid, "marks"),
@@ -188,8 +194,8 @@ impl Sink for Writer<'_> {
             ..Default::default()
         };
         match flow {
-            Some(Flow::From(id)) => begin.flow_id = Some(id),
-            Some(Flow::To(id)) => begin.terminating_flow_id = Some(id),
+            Some(Flow::From(id) | Flow::Wakes(id)) => begin.flow_id = Some(id),
+            Some(Flow::To(id) | Flow::Woken(id)) => begin.terminating_flow_id = Some(id),
             None => {}
         }
         self.track_event(event.ts, begin)?;

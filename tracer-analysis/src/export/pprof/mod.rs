@@ -57,8 +57,8 @@ struct Writer<'a> {
     /// The part of the profile that has been defined since the last flush.
     pending: proto::Profile,
     strings: FxHashMap<String, i64>,
-    /// The key is the function's name and the index in `Profile::locations`. The frame that names a
-    /// wait has no such index.
+    /// The key is the function's name and the index in `Profile::locations`. A frame that names a
+    /// wait or an async task has no such index.
     locations: FxHashMap<(&'a str, Option<u32>), u64>,
     /// The key is the function's name and its source file.
     functions: FxHashMap<(i64, i64), u64>,
@@ -80,9 +80,11 @@ impl<'a> Writer<'a> {
         })
     }
 
-    fn sample(&mut self, profile: &'a Profile, entry: &Entry) {
+    fn sample(&mut self, profile: &'a Profile, entry: &'a Entry) {
         let wait = entry.activity.frame().map(|(name, _)| name);
-        let mut location_id = Vec::from_iter(entry.stack.iter().map(|&index| {
+        let root = entry.async_name.as_deref().map(|name| self.location(name, None, None));
+        let mut location_id = Vec::from_iter(root);
+        location_id.extend(entry.stack.iter().map(|&index| {
             let location = &profile.locations[index as usize];
             self.location(&location.function, Some(index), location.frame.as_ref())
         }));
@@ -93,7 +95,8 @@ impl<'a> Writer<'a> {
         let labels = [
             ("comm", Some(&*task.comm)),
             ("pid", pid.as_deref()),
-            ("tid", tid.as_deref()),
+            ("tid", tid.as_deref().filter(|_| root.is_none())),
+            ("task", entry.async_name.as_deref()),
             ("container", task.container_label().map(|label| &**label)),
             ("state", Some(wait.map_or("running", |name| name.trim_matches(['[', ']'])))),
         ];

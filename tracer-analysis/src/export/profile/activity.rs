@@ -1,7 +1,7 @@
-//! What a thread was doing during a part of a profile's time, and the frame that shows it.
+//! What a thread or an async task was doing during a part of a profile's time, and the frame that shows it.
 
 use super::kind::Kind;
-use tracer_format::schema::WaitReason;
+use tracer_format::schema::{ParkReason, WaitReason};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Activity {
@@ -12,25 +12,36 @@ pub enum Activity {
     Unsplit(Option<WaitReason>),
     Queued,
     Throttled,
+    /// These three are an async task's, while it has no thread.
+    Parked(Option<ParkReason>),
+    ParkedOrQueued(Option<ParkReason>),
+    InRuntimeQueue,
 }
 
 macro_rules! frames {
-    ($($Reason:ident $word:literal)*) => {
-        /// Returns the names of the frames for `Activity::Blocked` and for `Activity::Unsplit`.
-        fn frames(reason: Option<WaitReason>) -> [&'static str; 2] {
+    ($function:ident, $Set:ident, $queue:literal: $($Reason:ident $word:literal)*) => {
+        /// Returns the names of the frames for such a wait alone, and together with the queueing
+        /// after it.
+        fn $function(reason: Option<$Set>) -> [&'static str; 2] {
             match reason {
-                $(Some(WaitReason::$Reason) => {
-                    [concat!("[", $word, "]"), concat!("[", $word, " or runq]")]
+                $(Some($Set::$Reason) => {
+                    [concat!("[", $word, "]"), concat!("[", $word, " or ", $queue, "]")]
                 })*
-                Some(WaitReason::Unrecognized) | None => ["[unknown]"; 2],
+                Some($Set::Unrecognized) | None => ["[unknown]"; 2],
             }
         }
     };
 }
 
 frames! {
+    frames, WaitReason, "runq":
     Futex "futex" Sleep "sleep" Poll "poll" Io "io" Disk "disk" PageFault "page_fault"
     Child "child" Frozen "frozen" Stopped "stopped" Other "other"
+}
+
+frames! {
+    park_frames, ParkReason, "runtime queue":
+    Mutex "mutex" Channel "channel" Select "select" Net "net" Sleep "sleep" Gc "gc" Other "other"
 }
 
 impl Activity {
@@ -42,6 +53,9 @@ impl Activity {
             Self::Unsplit(reason) => Some((frames(reason)[1], Kind::Blocked)),
             Self::Queued => Some(("[runq]", Kind::Queued)),
             Self::Throttled => Some(("[throttled]", Kind::Queued)),
+            Self::Parked(reason) => Some((park_frames(reason)[0], Kind::Blocked)),
+            Self::ParkedOrQueued(reason) => Some((park_frames(reason)[1], Kind::Blocked)),
+            Self::InRuntimeQueue => Some(("[runtime queue]", Kind::Queued)),
         }
     }
 }

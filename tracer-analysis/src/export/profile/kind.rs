@@ -8,6 +8,8 @@ use serde::Serialize;
 pub enum Kind {
     Container,
     Thread,
+    /// The name of async tasks.
+    Task,
     User,
     Kernel,
     /// The frame is one of the placeholders `[no stack]` and `[truncated]`.

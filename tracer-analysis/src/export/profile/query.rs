@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::activity::Activity;
-use tracer_format::schema::{Class, State, WaitReason};
+use tracer_format::schema::{Class, ParkReason, State, WaitReason};
 
 #[derive(Default)]
 pub struct ProfileQuery {
@@ -14,6 +14,10 @@ pub struct ProfileQuery {
     pub within: Option<String>,
     /// A stack is left out if one of its functions matches one of these globs.
     pub exclude: Vec<String>,
+    /// Waits are those of threads, even where the trace has the async tasks that they carried.
+    pub threads: bool,
+    /// The time in which async tasks only waited for work counts too.
+    pub idle: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize)]
@@ -45,7 +49,7 @@ impl Time {
     }
 }
 
-/// Selects some of the time that threads spent off the CPU.
+/// Selects some of the time that threads or async tasks spent off the CPU.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Reason {
     /// The part of a wait in which the thread was blocked for this reason.
@@ -54,14 +58,19 @@ pub enum Reason {
     Runq,
     /// The part of a wait in which a CPU quota throttled the thread.
     Throttled,
-    /// All of a wait that began with a preemption.
+    /// The part of an async task's wait in which it was parked for this reason. `sleep` and `other`
+    /// are those of `Blocked`.
+    Parked(ParkReason),
+    /// The part of an async task's wait that was spent in its runtime's queue.
+    RuntimeQueue,
+    /// All of a wait that began with a preemption, or with a task's yield.
     Preempted,
-    /// All of the wait before a new thread's first run.
+    /// All of the wait before a new thread's or task's first run.
     New,
 }
 
 impl Reason {
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 20] = [
         Self::Blocked(WaitReason::Futex),
         Self::Blocked(WaitReason::Sleep),
         Self::Blocked(WaitReason::Poll),
@@ -76,11 +85,19 @@ impl Reason {
         Self::Throttled,
         Self::Preempted,
         Self::New,
+        Self::Parked(ParkReason::Mutex),
+        Self::Parked(ParkReason::Channel),
+        Self::Parked(ParkReason::Select),
+        Self::Parked(ParkReason::Net),
+        Self::Parked(ParkReason::Gc),
+        Self::RuntimeQueue,
     ];
 
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Blocked(reason) => reason.as_str(),
+            Self::Parked(reason) => reason.as_str(),
+            Self::RuntimeQueue => "runtime_queue",
             Self::Runq => "runq",
             Self::Throttled => "throttled",
             Self::Preempted => "preempted",
@@ -91,10 +108,16 @@ impl Reason {
     /// Returns whether this reason selects the part `activity` of a wait that began in `state`.
     pub(super) fn selects(self, activity: Activity, state: State) -> bool {
         match self {
-            Self::Blocked(reason) => {
-                [Activity::Blocked(Some(reason)), Activity::Unsplit(Some(reason))]
-                    .contains(&activity)
-            }
+            Self::Blocked(_) | Self::Parked(_) => match activity {
+                Activity::Blocked(Some(it)) | Activity::Unsplit(Some(it)) => {
+                    it.as_str() == self.as_str()
+                }
+                Activity::Parked(Some(it)) | Activity::ParkedOrQueued(Some(it)) => {
+                    it.as_str() == self.as_str()
+                }
+                _ => false,
+            },
+            Self::RuntimeQueue => activity == Activity::InRuntimeQueue,
             Self::Runq => activity == Activity::Queued,
             Self::Throttled => activity == Activity::Throttled,
             Self::Preempted => state == State::Preempted,

@@ -5,12 +5,13 @@
 use anyhow::{Result, anyhow, ensure};
 use rustc_hash::FxHashMap;
 
+use super::carried::AsyncTasks;
 use super::query::{ProfileQuery, Time};
 use super::route::{Route, RouteCoverage};
 use crate::export::source::Source;
-use crate::{Selection, Window};
+use crate::{Selection, Task, Window};
 use tracer_format::intervals::Intervals;
-use tracer_format::schema::{Call, Name, Nanos, ThreadId};
+use tracer_format::schema::{AsyncId, Call, Name, Nanos, ThreadId};
 use tracer_format::text::Function;
 
 /// The default value restricts nothing.
@@ -19,6 +20,8 @@ pub struct Within {
     /// When each thread was in a call of the function, or worked for the route. It is not set if
     /// stacks decide.
     calls: Option<FxHashMap<ThreadId, Intervals>>,
+    /// The same for the async tasks that can be followed from thread to thread.
+    tasks: FxHashMap<AsyncId, Intervals>,
     /// The function that a stack must contain. It is set if stacks decide.
     pub on_stack: Option<Function>,
     pub calls_of_unknown_length: u64,
@@ -34,33 +37,48 @@ const MAX_SHARED_PERCENT: Nanos = 5;
 /// Returns the error that says why only the CPU time of a function can be shown, and what to do
 /// instead.
 pub fn only_cpu_time(function: &str, runs_as: &str) -> anyhow::Error {
+    let record = if runs_as == "goroutine" { "record with --async, or " } else { "" };
     anyhow!(
         "cannot tell what '{function}' waited for: it runs in a {runs_as}, and while that is \
-         suspended its thread works for others; use --time cpu, and `tracer report --by call` for \
+         suspended its thread works for others; {record}use --time cpu, and `tracer report --by call` for \
          the whole time of its probed calls"
     )
 }
 
 impl Within {
-    pub fn read(source: &Source, query: &ProfileQuery) -> Result<Self> {
+    pub fn read(
+        source: &Source,
+        query: &ProfileQuery,
+        async_tasks: Option<&AsyncTasks>,
+    ) -> Result<Self> {
+        // A sample says which task it is of. A task's waits take the class `async`.
+        let follows = &|thread: &Task| {
+            query.time == Time::Cpu || async_tasks.is_some_and(|it| it.carriers.has(thread))
+        };
         let Some(pattern) = query.within.as_deref() else { return Ok(Self::default()) };
         // An exact name comes first, then probed calls, then a glob of requests, and last stacks.
         let route = match Route::find(source, pattern)? {
             Some(route) if route.is_exact => route,
-            route => match (Self::of_function(source, query, pattern)?, route) {
+            route => match (Self::of_function(source, query, pattern, follows)?, route) {
                 (within, Some(route)) if within.calls.is_none() => route,
                 (within, _) => return Ok(within),
             },
         };
-        let (threads, coverage) = route.intervals(source)?;
-        Ok(Self { calls: Some(threads), route: Some(coverage), ..Self::default() })
+        let (threads, tasks, coverage) = route.intervals(source, follows)?;
+        Ok(Self { calls: Some(threads), tasks, route: Some(coverage), ..Self::default() })
     }
 
-    fn of_function(source: &Source, query: &ProfileQuery, pattern: &str) -> Result<Self> {
+    fn of_function(
+        source: &Source,
+        query: &ProfileQuery,
+        pattern: &str,
+        follows: &dyn Fn(&Task) -> bool,
+    ) -> Result<Self> {
         let (function, Selection { tasks, window, .. }) =
             (Function::new(pattern), source.selection);
         let thread = |id| tasks.position(id).map(|position| tasks.all()[position].thread_id);
         let mut intervals = FxHashMap::<_, Vec<_>>::default();
+        let mut by_task = FxHashMap::<_, Vec<_>>::default();
         let (mut within, mut matches) = (Self::default(), FxHashMap::<Name, bool>::default());
         let (mut dur, mut shared_dur, mut last_shared): (Nanos, Nanos, _) = (0, 0, None);
         for call in source.rows::<Call>() {
@@ -77,7 +95,14 @@ impl Within {
             let has_moved =
                 call.end_task_id.map(thread).transpose()?.is_some_and(|it| it != entered);
             dur = dur.saturating_add(inside);
-            if !call.own_thread || has_moved || call.goroutine.is_some() {
+            let is_followed =
+                call.goroutine.is_some() && follows(&tasks.all()[tasks.position(call.task_id)?]);
+            if let Some(id) = call.async_id.filter(|_| is_followed) {
+                match call.min_known_dur() {
+                    Some(_) => by_task.entry(id).or_default().push((call.ts, end)),
+                    None => within.calls_of_unknown_length += 1,
+                }
+            } else if !call.own_thread || has_moved || call.goroutine.is_some() {
                 within.calls_on_shared_threads += 1;
                 shared_dur = shared_dur.saturating_add(inside);
                 last_shared = Some(call);
@@ -87,7 +112,8 @@ impl Within {
                 within.calls_of_unknown_length += 1;
             }
         }
-        let sharing_matters = intervals.is_empty() || shared_dur > dur / 100 * MAX_SHARED_PERCENT;
+        let sharing_matters = (intervals.is_empty() && by_task.is_empty())
+            || shared_dur > dur / 100 * MAX_SHARED_PERCENT;
         if let Some(call) = last_shared
             && sharing_matters
         {
@@ -103,26 +129,47 @@ impl Within {
             let runs_as = if call.goroutine.is_some() { "goroutine" } else { "coroutine" };
             ensure!(query.time == Time::Cpu, only_cpu_time(pattern, runs_as));
             intervals.clear();
+            by_task.clear();
         }
-        if intervals.is_empty() {
+        if intervals.is_empty() && by_task.is_empty() {
             return Ok(Self { on_stack: Some(function), ..Self::default() });
         }
         let calls =
             intervals.into_iter().map(|(thread, intervals)| (thread, Intervals::union(intervals)));
-        Ok(Self { calls: Some(calls.collect()), ..within })
+        let tasks = by_task.into_iter().map(|(id, intervals)| (id, Intervals::union(intervals)));
+        Ok(Self { calls: Some(calls.collect()), tasks: tasks.collect(), ..within })
     }
 
-    pub fn contains(&self, thread: ThreadId, ts: Nanos) -> bool {
-        let Some(calls) = &self.calls else { return true };
-        calls.get(&thread).is_some_and(|calls| calls.touch(ts, ts))
+    fn calls_of(
+        &self,
+        thread: Option<ThreadId>,
+        task: Option<AsyncId>,
+    ) -> impl Iterator<Item = &Intervals> {
+        let of_thread = thread.and_then(|thread| self.calls.as_ref()?.get(&thread));
+        of_thread.into_iter().chain(task.and_then(|task| self.tasks.get(&task)))
+    }
+
+    /// `task` is the async task that the thread carried.
+    pub fn contains(&self, thread: ThreadId, task: Option<AsyncId>, ts: Nanos) -> bool {
+        self.calls.is_none() || self.calls_of(Some(thread), task).any(|calls| calls.touch(ts, ts))
     }
 
     /// Returns how much of `start..end` lies in the window and, if calls decide, in one of the
     /// calls.
-    pub fn clip(&self, thread: ThreadId, window: &Window, start: Nanos, end: Nanos) -> Nanos {
+    pub fn clip(
+        &self,
+        thread: Option<ThreadId>,
+        task: Option<AsyncId>,
+        window: &Window,
+        start: Nanos,
+        end: Nanos,
+    ) -> Nanos {
         let inside = window.clip(start, end);
-        let Some(calls) = self.calls.as_ref().filter(|_| inside > 0) else { return inside };
+        if self.calls.is_none() || inside == 0 {
+            return inside;
+        }
         let start = start.max(window.bounds.start);
-        calls.get(&thread).map_or(0, |calls| calls.cover(start, start.saturating_add(inside)))
+        let cover = |calls: &Intervals| calls.cover(start, start.saturating_add(inside));
+        self.calls_of(thread, task).map(cover).max().unwrap_or(0)
     }
 }

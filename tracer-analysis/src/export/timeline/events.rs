@@ -33,6 +33,16 @@ pub enum Track {
         id: i64,
         subtrack: usize,
     },
+    /// The async tasks that a thread carried.
+    Carried {
+        tid: i32,
+    },
+    /// The runs and waits of async tasks of one name, one task after another.
+    AsyncTask {
+        pid: i32,
+        name: Name,
+        lane: usize,
+    },
     /// A request can change threads too.
     Requests {
         pid: i32,
@@ -67,8 +77,12 @@ pub struct Event<'a> {
 /// One end of an arrow between two slices. Both ends have the same id.
 #[derive(Clone, Copy)]
 pub enum Flow {
+    /// These two lead from a client's request to its server's.
     From(u64),
     To(u64),
+    /// These two lead from whatever made an async task ready to that task's next run.
+    Wakes(u64),
+    Woken(u64),
 }
 
 /// A thread's time on a CPU from one context switch to the next. It may consist of several rows of

@@ -21,7 +21,7 @@ function shade(name) {
 function flames(graphs) {
   const [flame, detail, search, tabs] =
     ["flame", "detail", "search", "tabs"].map((id) => document.getElementById(id));
-  let boxes, focus;
+  let boxes, focus, idle;
 
   const end = (box) => box.start + box.dur;
   const isFound = (box) => search.value !== "" && box.depth > 0 && box.name.includes(search.value);
@@ -33,7 +33,8 @@ function flames(graphs) {
     for (const box of boxes.filter(isFound)) {
       if (box.start >= counted) [found, counted] = [found + box.dur, end(box)];
     }
-    detail.textContent = search.value ? `Found: ${share(found)}` : HINT;
+    const leftOut = idle ? ` Async tasks waited for work for ${duration(idle)}, which is left out.` : "";
+    detail.textContent = search.value ? `Found: ${share(found)}` : HINT + leftOut;
   }
 
   function element(box) {
@@ -83,6 +84,7 @@ function flames(graphs) {
         return { name, kind, depth: depth + 1, start, dur };
       });
       boxes = [{ name: "all", kind: "missing", depth: 0, start: 0, dur: graph.dur }, ...rest];
+      idle = graph.idle;
       draw(boxes[0]);
     };
   }

@@ -6,7 +6,8 @@ use rustc_hash::FxHashMap;
 
 use super::roles::Role;
 use super::stretch::{Evidence, Owner, Stretch};
-use super::{Route, first_read};
+use super::{Route, first_read, own_task};
+use crate::Task;
 use crate::export::source::Source;
 use crate::totals::requests::end;
 use tracer_format::schema::{Nanos, Request, Side, ThreadId};
@@ -42,13 +43,19 @@ struct Event {
     stays: bool,
 }
 
-fn events_of(source: &Source, route: &Route, request: &Request) -> Result<[Event; 2]> {
+fn events_of(
+    source: &Source,
+    route: &Route,
+    request: &Request,
+    follows: &dyn Fn(&Task) -> bool,
+) -> Result<[Event; 2]> {
     let tasks = &source.selection.tasks;
     let first = tasks.position(request.task_id)?;
     let answerer = request.end_task_id.filter(|_| request.dur.is_some());
     let last = answerer.map_or(Ok(first), |id| tasks.position(id))?;
     let stays = tasks.all()[first].thread_id == tasks.all()[last].thread_id;
-    let (from, to, is_of_route) = (first_read(request), end(request), route.has(request));
+    let is_of_route = route.has(request) && own_task(source.selection, request, follows)?.is_none();
+    let (from, to) = (first_read(request), end(request));
     let event = |ts, kind, task| Event { ts, kind, task, request: (from, to), is_of_route, stays };
     Ok(match (request.side, answerer) {
         (Side::Server, Some(_)) => [event(from, Kind::Read, first), event(to, Kind::Answer, last)],
@@ -118,15 +125,21 @@ impl Thread {
 }
 
 /// Returns each thread's stretches, in order of time.
-pub fn stretches(source: &Source, route: &Route) -> Result<FxHashMap<ThreadId, Vec<Stretch>>> {
+pub fn stretches(
+    source: &Source,
+    route: &Route,
+    follows: &dyn Fn(&Task) -> bool,
+) -> Result<FxHashMap<ThreadId, Vec<Stretch>>> {
     let tasks = source.selection.tasks.all();
     let roles = route.roles.of(tasks);
     let mut events = sorted(|| {
         source
             .rows::<Request>()
-            .flat_map(|row| match row.and_then(|request| events_of(source, route, &request)) {
-                Ok(both) => both.map(|event| Some(Ok(event))),
-                Err(error) => [Some(Err(error)), None],
+            .flat_map(|row| {
+                match row.and_then(|request| events_of(source, route, &request, follows)) {
+                    Ok(both) => both.map(|event| Some(Ok(event))),
+                    Err(error) => [Some(Err(error)), None],
+                }
             })
             .flatten()
     })?;

@@ -3,6 +3,7 @@
 //! A row shows only who read a request and who wrote its answer, and when. `roles` tells from the
 //! rows how each thread works. `events` cuts each thread's time into stretches at its reads and
 //! writes, and says what those show of each. `stretch` then leaves out where the thread was idle.
+//! None of that is needed for a request that one async task read and answered.
 
 mod events;
 mod roles;
@@ -14,11 +15,11 @@ use anyhow::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::roles::Roles;
-use crate::add;
 use crate::export::source::Source;
 use crate::totals::requests::{end, is_chosen};
+use crate::{Selection, Task, add};
 use tracer_format::intervals::Intervals;
-use tracer_format::schema::{Name, Nanos, Request, Side, ThreadId};
+use tracer_format::schema::{AsyncId, Name, Nanos, Protocol, Request, Side, ThreadId};
 use tracer_format::text::{Pattern, WantedName};
 
 /// How much of a route's time a profile could place on threads.
@@ -42,6 +43,21 @@ pub struct Route {
 fn first_read(request: &Request) -> Nanos {
     request.ts.saturating_add(request.queue_dur.unwrap_or(0)).min(end(request))
 }
+
+/// Returns the async task that served the request alone, if `follows` accepts its thread. The task
+/// that reads an HTTP/2 connection does so for many requests at once.
+fn own_task(
+    Selection { tasks, .. }: &Selection,
+    request: &Request,
+    follows: &dyn Fn(&Task) -> bool,
+) -> Result<Option<AsyncId>> {
+    let is_alone = !matches!(request.protocol, Protocol::Http2 | Protocol::Grpc)
+        && (request.dur.is_none() || request.end_async_id == request.async_id);
+    let is_followed = follows(&tasks.all()[tasks.position(request.task_id)?]);
+    Ok(request.async_id.filter(|_| is_alone && is_followed))
+}
+
+type Times<K> = FxHashMap<K, Intervals>;
 
 impl Route {
     /// Returns `None` if no chosen request of a server has such a name.
@@ -77,17 +93,24 @@ impl Route {
     pub fn intervals(
         &self,
         source: &Source,
-    ) -> Result<(FxHashMap<ThreadId, Intervals>, RouteCoverage)> {
+        follows: &dyn Fn(&Task) -> bool,
+    ) -> Result<(Times<ThreadId>, Times<AsyncId>, RouteCoverage)> {
         let selection = source.selection;
         let mut coverage = RouteCoverage::default();
+        let mut tasks = FxHashMap::<_, Vec<_>>::default();
         for request in source.rows::<Request>() {
             let request = request?;
             if self.has(&request) && is_chosen(selection, &request)? {
                 coverage.requests += 1;
-                add(&mut coverage.dur, selection.window.clip(first_read(&request), end(&request)));
+                let (from, to) = (first_read(&request), end(&request));
+                add(&mut coverage.dur, selection.window.clip(from, to));
+                if let Some(id) = own_task(selection, &request, follows)? {
+                    tasks.entry(id).or_default().push((from, to));
+                    add(&mut coverage.attributed, selection.window.clip(from, to));
+                }
             }
         }
-        let mut stretches = events::stretches(source, self)?;
+        let mut stretches = events::stretches(source, self, follows)?;
         stretch::note_waits(source, &mut stretches)?;
         let chosen = selection.tasks.all().iter().filter(|task| task.chosen);
         let chosen = FxHashSet::from_iter(chosen.map(|task| task.thread_id));
@@ -99,6 +122,7 @@ impl Route {
             (thread, own)
         }));
         coverage.attributed = coverage.attributed.min(coverage.dur);
-        Ok((threads, coverage))
+        let tasks = tasks.into_iter().map(|(id, times)| (id, Intervals::union(times)));
+        Ok((threads, tasks.collect(), coverage))
     }
 }

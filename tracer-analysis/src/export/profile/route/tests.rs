@@ -23,7 +23,7 @@ fn own(script: &Script, name: &str) -> (Vec<(i64, Nanos, Nanos)>, Nanos) {
     let (_stored, selection) = script.open(1000 * MS);
     let source = Source { selection: &selection, progress: &|_, _| {} };
     let route = Route::find(&source, name).unwrap().unwrap();
-    let (threads, coverage) = route.intervals(&source).unwrap();
+    let (threads, _, coverage) = route.intervals(&source, &|_| false).unwrap();
     let mut all = Vec::from_iter(threads.iter().flat_map(|(thread, own)| {
         own.touching(0, Nanos::MAX).map(|(from, to)| (thread.0, from / MS, to / MS))
     }));
