@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use anyhow::Result;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{TaskStall, TaskStallKind};
 use crate::blocked::Blocked;
@@ -112,8 +112,16 @@ impl ParkFinder {
         for (point, baseline) in at_work.clone() {
             by_name.entry((point.service, &point.name)).or_default().merge(&baseline.durations);
         }
+        let idling = (0..idle.len()).filter(|&index| idle[index]).map(|index| points.point(index));
+        let idling = FxHashSet::from_iter(idling.map(|it| (it.service, &it.name, it.reason)));
+        // A wait without a stack may have been at any place with that reason.
+        let may_be_idle = |point: &Point| {
+            point.site.is_none()
+                && !point.is_forced()
+                && idling.contains(&(point.service, &point.name, point.reason))
+        };
         let mut found = Vec::new();
-        for (point, baseline) in at_work {
+        for (point, baseline) in at_work.filter(|(point, _)| !may_be_idle(point)) {
             for wave in &baseline.long {
                 let [here, anywhere] =
                     [&baseline.durations, &by_name[&(point.service, &point.name)]].map(|all| {
