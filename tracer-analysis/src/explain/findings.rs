@@ -214,7 +214,7 @@ fn label(stall: &Stall) -> String {
                 format!("{label}, in {place}")
             }
             TaskStallKind::Parked { label, .. } => label.clone(),
-            TaskStallKind::Queued => "in its runtime's queue".into(),
+            TaskStallKind::Queued { .. } => "in its runtime's queue".into(),
             TaskStallKind::BlockedExecutor => "blocking its executor's thread".into(),
             TaskStallKind::KeptThread { .. } => "on its thread without a break".into(),
         },

@@ -15,6 +15,8 @@ use tracer_format::store::Trace;
 pub const MIN_LOOP: u8 = 4;
 /// The loops of servers and clients wait for a connection within this many frames. A query is deeper.
 const MAX_IDLE_DEPTH: usize = 6;
+/// Within this many, the goroutine is a connection's reader, wherever else it waits.
+const MAX_READER_DEPTH: usize = 4;
 
 /// What the other points of a name are like.
 struct Siblings {
@@ -45,6 +47,13 @@ pub fn of(trace: &Trace, points: &[(&Point, &Habit)]) -> Result<Vec<bool>> {
         habit.from_start
             || match *shape {
                 Some(Shape { in_handler: true, .. }) => false,
+                // Nothing says that these tasks ever wanted to go on.
+                _ if !habit.has_whole => true,
+                Some(Shape { depth: ..=MAX_READER_DEPTH, .. })
+                    if point.reason == Some(ParkReason::Net) =>
+                {
+                    true
+                }
                 Some(Shape { depth, .. }) if depth > all.least_depth.min(MAX_IDLE_DEPTH) => false,
                 Some(_) if loops || point.reason == Some(ParkReason::Net) => true,
                 // Such a goroutine takes jobs or ticks, or watches for the end of another's work.

@@ -59,6 +59,8 @@ pub(super) struct Habit {
     pub longest: Nanos,
     /// A task was parked here for long from before it was first seen.
     pub from_start: bool,
+    /// A wait here was seen from its start to its end.
+    pub has_whole: bool,
     /// The most visits that one task made.
     pub visits: u8,
 }
@@ -114,6 +116,7 @@ impl<'a> Points<'a> {
         let parked = Parts::of(wait).woken.saturating_sub(wait.ts);
         habit.stack = habit.stack.or(wait.stack_id);
         add(&mut habit.total, parked);
+        habit.has_whole |= !wait.cut;
         habit.longest = habit.longest.max(parked);
         let trace = &self.selection.window.trace;
         habit.from_start |= wait.cut

@@ -43,6 +43,10 @@ fn weight(selection: &Selection, stall: &Stall, delayed_others: bool) -> Nanos {
         Kind::Task(TaskStall { kind: TaskStallKind::BlockedExecutor, .. }) => {
             dur.saturating_add(dur / 4)
         }
+        // A full queue delays all tasks alike, and the name that has the most of them matters most.
+        Kind::Task(TaskStall { kind: TaskStallKind::Queued { lost }, .. }) => {
+            (lost / 4).max(dur / 2).min(dur.saturating_add(dur / 5))
+        }
         _ => dur,
     };
     let weight = if stall.batch { weight / BATCH_DIVISOR } else { weight };

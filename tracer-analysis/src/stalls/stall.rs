@@ -118,7 +118,7 @@ impl Kind {
             Self::Pressure { resource: Resource::Gil, .. } => "gil",
             Self::Task(TaskStall { kind, .. }) => match kind {
                 TaskStallKind::Parked { .. } => "parked",
-                TaskStallKind::Queued => "runtime_queue",
+                TaskStallKind::Queued { .. } => "runtime_queue",
                 TaskStallKind::BlockedExecutor => "blocked_executor",
                 TaskStallKind::KeptThread { .. } => "kept_thread",
             },

@@ -181,7 +181,7 @@ fn of_task_stall(TaskStall { name, kind, .. }: &TaskStall, task: &str, dur: &str
             format!("{task} stalled for {dur}; 9 in 10 such waits take under {}", bound(usual))
         }
         TaskStallKind::Parked { usual: None, .. } => format!("{task} stalled for {dur}"),
-        TaskStallKind::Queued => format!("{task} was ready but got no thread for {dur}"),
+        TaskStallKind::Queued { .. } => format!("{task} was ready but got no thread for {dur}"),
         TaskStallKind::BlockedExecutor => {
             format!(
                 "{task} blocked its executor's thread for {dur}, so no other task could run there"

@@ -40,8 +40,9 @@ pub struct TaskStall {
 pub enum TaskStallKind {
     /// `label` is in words that follow "was".
     Parked { label: String, place: Option<Name>, usual: Option<Nanos> },
-    /// It was ready, and waited in its runtime's queue.
-    Queued,
+    /// It was ready, and waited in its runtime's queue. The tasks of its name `lost` this time there, in
+    /// that wait and those around it.
+    Queued { lost: Nanos },
     /// It kept a thread on which other tasks take turns, and which nothing takes from it.
     BlockedExecutor,
     /// It kept its thread, as in a system call or a call into C, while others could use other threads.

@@ -93,8 +93,8 @@ impl QueueFinder {
     pub fn found(self) -> impl Iterator<Item = Stall> {
         self.by_name.into_iter().flat_map(|((_, runtime, name), mut spells)| {
             spells.end();
-            spells.long.into_iter().map(move |Spell { id, thread, time, .. }| {
-                let (name, kind) = (name.clone(), TaskStallKind::Queued);
+            spells.long.into_iter().map(move |Spell { id, thread, time, lost, .. }| {
+                let (name, kind) = (name.clone(), TaskStallKind::Queued { lost });
                 TaskStall { id, runtime, name, others: 0, kind }.during(thread, time)
             })
         })

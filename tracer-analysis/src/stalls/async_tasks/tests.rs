@@ -33,6 +33,7 @@ impl Server {
             this.parks(connection, "serve", at + 5 * MS + US..at + 20 * MS, QUERY, Net);
             this.runs(connection, "serve", at..at + US);
         }
+        this.parks(connection, "serve", 0..US, "select: serve", Net);
         this.parks(connection, "serve", 4000 * MS..5900 * MS, NEXT_REQUEST, Net);
         let (ticker, sync) = (this.task(), this.task());
         for at in (0..5).map(|second| 200 * MS + second * 1000 * MS) {
@@ -53,7 +54,7 @@ impl Server {
     fn has_idle_workers(&mut self, count: usize) {
         for _ in 0..count {
             let worker = self.task();
-            self.parks(worker, "mailer", 0..END, "channel: take; mailer", Never);
+            self.parks(worker, "mailer", MS..END, "channel: take; mailer", Never);
         }
     }
 
@@ -201,6 +202,7 @@ fn a_crowd_of_parked_tasks_is_one_row_of_a_report_and_does_not_lead_it() {
         ("janitor", "channel", true),
         ("sync", "channel", true),
         ("serve", "net", true),
+        ("serve", "select", true),
     ];
     assert_eq!(Vec::from_iter(shown), expected);
     assert_eq!((rows[0].delay_dur, rows[1].delay_dur), (rows[0].parked_dur, 0));
