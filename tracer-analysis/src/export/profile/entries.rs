@@ -19,7 +19,8 @@ use crate::export::source::Source;
 use tracer_format::schema::{Name, Nanos};
 use tracer_format::text::Function;
 
-const TOKIO_POLL: &str = "tokio::runtime::task::raw::poll";
+const TOKIO_POLLS: &[&str] =
+    &["tokio::runtime::task::raw::poll", "tokio::runtime::task::core::Core"];
 
 pub struct Entry<'a> {
     /// The thread, or for async tasks the main thread of their process.
@@ -136,11 +137,11 @@ impl<'a> Profile<'a> {
     /// Removes the frames by which a runtime enters a task, so that its runs and its waits line up.
     fn trim(&self, entry: &mut Entry) {
         let Some(name) = &entry.async_name else { return };
-        let find = |wanted: &dyn Fn(&str) -> bool| {
-            entry.stack.iter().position(|&index| wanted(&self.locations[index as usize].function))
-        };
-        let first = find(&|function| function == &**name)
-            .or_else(|| find(&|function| function.starts_with(TOKIO_POLL)));
+        let functions = || entry.stack.iter().map(|&it| &*self.locations[it as usize].function);
+        let is_first = |function: &str| function.trim_end_matches("::{{closure}}") == &**name;
+        // A worker of tokio is itself a task, so the innermost poll is the one.
+        let polls = |function: &str| TOKIO_POLLS.iter().any(|it| function.starts_with(it));
+        let first = functions().position(is_first).or_else(|| functions().rposition(polls));
         if let Some(first) = first {
             entry.stack = entry.stack[first + 1..].into();
         }
