@@ -28,6 +28,8 @@ const WINDOW: u64 = 4096;
 pub struct Census {
     pub parked: Vec<ParkedGoroutine>,
     pub ended_at: Nanos,
+    /// It has looked at every goroutine.
+    pub is_whole: bool,
 }
 
 pub struct ParkedGoroutine {
@@ -54,10 +56,12 @@ pub(crate) fn take(target: Target, layout: &GoLayout) -> Option<Census> {
     let (pid, began) = (target.live_thread, clock::now());
     let mut reader = Reader { pid, layout, origin: entry_point(pid)?, stacks: HashSet::new() };
     let all = layout.goroutine_lists.iter().find_map(|&distance| reader.list(distance))?;
-    let in_time = all.into_iter().take_while(|_| clock::now() - began < MAX_TIME);
+    let in_time = all.iter().copied().take_while(|_| clock::now() - began < MAX_TIME);
     let parked = Vec::from_iter(in_time.filter_map(|address| reader.parked(address)));
+    let ended_at = clock::now();
+    let is_whole = (all.len() as u64) < MAX_GOROUTINES && ended_at - began < MAX_TIME;
     let is_same_image = pid.start_stack() == Some(target.start_stack);
-    is_same_image.then(|| Census { parked, ended_at: clock::now() as Nanos })
+    is_same_image.then_some(Census { parked, ended_at: ended_at as Nanos, is_whole })
 }
 
 fn entry_point(Pid(pid): Pid) -> Option<u64> {

@@ -94,7 +94,8 @@ impl Symbols {
 
     /// Lists the goroutines that are parked now.
     pub fn go_census(&mut self, target: Target, layout: GoLayout) -> Option<Census> {
-        self.run_with_timeout(move || go_census::take(target, &layout))?
+        let too_slow = Census { parked: Vec::new(), ended_at: target.ts, is_whole: false };
+        self.run_with_timeout(move || go_census::take(target, &layout)).unwrap_or(Some(too_slow))
     }
 
     /// Returns whether a function can return to `offset`, or `None` if the file cannot be read.

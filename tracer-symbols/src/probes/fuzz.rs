@@ -14,6 +14,8 @@ const MAX_FUNCTIONS: usize = 64;
 /// Fuzzes the parsers of code, jump tables, relocations, versions, Go's tables and static probes.
 pub fn binary(bytes: &[u8]) {
     let file = file_of(bytes);
+    let scheduler = super::runtimes::plan(&file).ok().flatten().map(|plan| plan.sites);
+    assert!(scheduler.iter().flatten().all(|site| site.offset.0 < bytes.len() as u64));
     let Ok(image) = Image::read(&file, |_| None) else { return };
     let index = FunctionIndex::new(&image);
     let mut sites = Vec::new();

@@ -272,6 +272,7 @@ func pauses(count int, said facts) {
 		time.Sleep(time.Millisecond)
 		runtime.GC()
 	}
+	said["collected"] = now()
 	stopped.Store(true)
 	<-ids
 }

@@ -34,6 +34,8 @@ pub const CORE: &[&str] = &[
     "probe_files::a_file_that_is_overwritten",
     "static_probes::marks",
     "go::growing",
+    "async_go::every_way",
+    "async_go::goroutines_that_parked",
     "async_placing::only_the_scopes",
     "async_placing::a_launched",
     "sockets::every_kind",

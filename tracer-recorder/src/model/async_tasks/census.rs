@@ -8,10 +8,10 @@ use std::collections::{BTreeMap, HashMap};
 
 use tracer_common::async_tasks::{AsyncLayout, async_event, async_runtime};
 use tracer_common::goroutines::GoLayout;
-use tracer_format::schema::{AsyncRuntime, AsyncState, Nanos, OptionalClass, TaskId};
+use tracer_format::schema::{AsyncRuntime, AsyncState, GapReason, Nanos, OptionalClass, TaskId};
 use tracer_symbols::ParkedGoroutine;
 
-use super::cuts::MAX_ASYNC_TASKS;
+use super::cuts::{MAX_ASYNC_TASKS, gap};
 use super::scheduler::{Scheduler, Task};
 use super::wait::Waiting;
 use super::{ids, words};
@@ -111,6 +111,9 @@ impl Model {
         *taken_at = Some(self.now);
         let target = target(&*self.host, self.registry.processes.get(&process)?, self.now);
         let census = self.host.go_census(target, layout)?;
+        if !census.is_whole {
+            self.rows.gaps.push(gap(self.now, self.now, GapReason::Filtered));
+        }
 
         let image = self.async_id(process, AsyncRuntime::Go, 0)?.image() as u32;
         let schedulers = self.async_tasks.schedulers.entry(process).or_default();

@@ -229,7 +229,11 @@ impl Host for Paths {
     fn go_census(&mut self, target: Target, _: &GoLayout) -> Option<Census> {
         let reason = tracer_common::async_tasks::park_reason::CHANNEL;
         let parked = |id| ParkedGoroutine { id, entry: 0, reason, detail: 0, frames: None };
-        Some(Census { parked: (1..=4).map(parked).collect(), ended_at: target.ts + 100 })
+        Some(Census {
+            parked: (1..=4).map(parked).collect(),
+            ended_at: target.ts + 100,
+            is_whole: true,
+        })
     }
 
     fn is_return_address(&mut self, _: ModuleId, _: FileOffset) -> Option<bool> {

@@ -132,7 +132,8 @@ fn reuse(all: &Goroutines, said: &Facts) {
 
 /// `ReadMemStats` stops the world too, but is not the collector.
 fn pauses(all: &Goroutines, said: &Facts) {
-    let waits = all.waits_of(said["spinner"]);
+    let mut waits = all.waits_of(said["spinner"]);
+    waits.retain(|wait| wait.int("ts") < said["collected"]);
     let (earlier, later): (Vec<_>, Vec<_>) =
         waits.into_iter().partition(|wait| wait.int("ts") < said["collecting"]);
     let count = |waits: &[&Row], reason| waits.iter().filter(|it| it["reason"] == reason).count();
