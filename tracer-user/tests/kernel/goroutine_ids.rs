@@ -16,10 +16,11 @@ pub fn number(row: &Row, column: &str) -> Option<i64> {
     Some(row[column].as_i64()? % 100_000_000_000)
 }
 
-fn build(go: &str, flags: &str) {
+/// Builds a stripped workload. With `gcc`, Debian's Go need not compile its library again.
+pub fn build_go(go: &str, flags: &str, source: &str) {
     need_program("go");
-    let environment = "HOME=$PWD GOPROXY=off CGO_ENABLED=1 CC=cc";
-    shell(&format!("{environment} {go} build {flags} -o ids '{SOURCES}/goroutine_ids.go'"));
+    let environment = "HOME=$PWD GOPROXY=off CGO_ENABLED=1 CC=gcc";
+    shell(&format!("{environment} {go} build -ldflags='-s -w' {flags} '{SOURCES}/{source}'"));
 }
 
 /// Returns the numbers of the rows of one command that have this function in their stacks.
@@ -88,12 +89,12 @@ fn assert_ids() {
 }
 
 fn samples_waits_calls_and_requests_know_their_goroutine() {
-    build("go", "-ldflags='-s -w'");
+    build_go("go", "-o ids", "goroutine_ids.go");
     assert_ids();
 }
 
 fn a_program_that_does_not_describe_its_goroutines_gets_no_ids() {
-    build("go", "-ldflags='-s -w'");
+    build_go("go", "-o ids", "goroutine_ids.go");
     shell(r"sed -i 's/\x04goid/\x04gxid/g' ids");
     let mut process = start("./ids");
     let recorder = Recorder::attach(&process, &format!("-e cpu-clock -F 999 {REQUESTS}"));
@@ -109,7 +110,7 @@ fn so_do_those_of_every_release() {
     for minor in 20..=26 {
         let go = format!("{}/go", conda(&format!("go-nocgo=1.{minor}")));
         let mode = if minor % 2 == 0 { "pie" } else { "exe" };
-        build(&go, &format!("-buildmode={mode} -ldflags='-s -w'"));
+        build_go(&go, &format!("-o ids -buildmode={mode}"), "goroutine_ids.go");
         assert_ids();
     }
 }

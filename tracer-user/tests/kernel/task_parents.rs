@@ -4,15 +4,16 @@
 use std::collections::BTreeMap;
 use std::process::Command;
 
+use crate::goroutine_ids::build_go;
 use crate::request_links::families;
 use crate::request_servers::load;
-use crate::shapes::{SOURCES, shell};
 use crate::support::*;
 
 tests! {
     a_goroutine_gives_its_own_calls_their_parent,
     with_async_so_do_the_goroutines_that_work_for_it,
     so_do_those_of_the_newest_go,
+    so_do_the_tasks_of_tokio,
 }
 
 const USERS: usize = 100;
@@ -57,9 +58,7 @@ pub fn percent_with_parents<const N: usize>(trace: &Trace, ways: [&str; N]) -> [
 }
 
 fn record_go(go: &str, flags: &str) -> [usize; 6] {
-    need_program("go");
-    let source = format!("{SOURCES}/services/fanning.go");
-    shell(&format!("HOME=$PWD GOPROXY=off CGO_ENABLED=0 {go} build -ldflags='-s -w' '{source}'"));
+    build_go(go, "", "services/fanning.go");
     let (_backend, port) = serve(&mut Command::new("./fanning"));
     let (front, port) = serve(Command::new("./fanning").arg(port.to_string()));
     // The goroutines of a new connection are created by a handler, and seem to be its helpers.
@@ -85,4 +84,17 @@ fn with_async_so_do_the_goroutines_that_work_for_it() {
 fn so_do_those_of_the_newest_go() {
     need_full();
     assert_helpers_count(&format!("{}/go", conda("go-nocgo=1.26")));
+}
+
+fn so_do_the_tasks_of_tokio() {
+    crate::tokio::build::build("asking", "dev");
+    build_go("go", "", "services/fanning.go");
+    let (_backend, port) = serve(&mut Command::new("./fanning"));
+    let (front, port) = serve(Command::new("./asking").arg(port.to_string()));
+    let ways = ["direct", "spawned", "client", "pooled"];
+    ask(port, "client");
+    let recorder = Recorder::attach(&front, &format!("--buffer-size 64M {REQUESTS} --async"));
+    ways.iter().for_each(|way| ask(port, way));
+    let [direct, spawned, client, _] = percent_with_parents(&recorder.stop(), ways);
+    assert!(direct >= 95 && spawned >= 70 && client >= 70);
 }

@@ -28,10 +28,14 @@ fn assert_ids(major: u32, options: &str) {
     let trace = recorder.stop();
 
     let only = |number| BTreeSet::from([number]);
-    assert_eq!(numbers(&trace, "samples", &fresh, "Virtual.work"), only(Some(fresh["id"])));
-    // While a collector moves a thread's object, the thread has no id.
-    let moved = numbers(&trace, "samples", &resumed, "Virtual.work");
-    assert_eq!(&moved - &only(None), only(Some(resumed["id"])));
+    for facts in [&fresh, &resumed] {
+        let mut found = numbers(&trace, "samples", facts, "Virtual.work");
+        // These collectors move a thread's object while it runs.
+        if options.contains("ZGC") || options.contains("Shenandoah") {
+            found.remove(&None);
+        }
+        assert_eq!(found, only(Some(facts["id"])));
+    }
     assert_eq!(numbers(&trace, "samples", &platform, "Virtual.work"), only(None));
     let held = numbers(&trace, "waits", &pinned, "java.lang.VirtualThread.parkOnCarrierThread");
     assert_eq!(held, only(Some(pinned["id"])));
