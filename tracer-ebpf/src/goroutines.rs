@@ -12,6 +12,7 @@ use crate::storage::{MAX_VAIN_SEARCHES, Thread};
 pub const STACK_LOW: u64 = 0;
 pub const STACK_HIGH: u64 = 8;
 pub const THREAD: u64 = 48;
+pub const SAVED_SP: u64 = 56;
 /// The id is here or, in Go 1.23 and 1.24, one word further. The status is in the word before it.
 const ID: u8 = 152;
 /// The offset of `m.curg`. Go 1.25 dropped a word from `gobuf`, which moved it down by 8 bytes.
@@ -95,18 +96,27 @@ pub fn current<const OTHER: bool>(memory: UserMemory<OTHER>, thread: u64) -> (u6
 pub fn id<const OTHER: bool>(memory: UserMemory<OTHER>, goroutine: u64) -> SeenTask {
     /// The collector adds this bit to a status while it scans the stack.
     const SCANNED: u64 = 0x1000;
+    const IN_SYSCALL: u64 = 3;
+    const EMPTY_STACK: u64 = 32;
     let mut words = [0; 3];
     if goroutine == 0 || !memory.fill_words(&mut words, goroutine + u64::from(ID) - 8) {
         return SeenTask::NONE;
     }
-    // A thread that C created keeps its goroutine between callbacks, as a dead one: 6 or 11.
-    let is_live = |status: u64| matches!(status & !SCANNED, 1..=5 | 7..=9);
-    match words {
-        [status @ 1..0x2000, id, _] if is_live(status) => SeenTask::goroutine(id, ID),
+    let (status, seen) = match words {
+        [status @ 1..0x2000, id, _] => (status, SeenTask::goroutine(id, ID)),
         // What precedes the status is a pointer.
-        [0 | 0x2000.., status, id] if is_live(status) => SeenTask::goroutine(id, ID + 8),
-        _ => SeenTask::NONE,
-    }
+        [_, status, id] => (status, SeenTask::goroutine(id, ID + 8)),
+    };
+    // A thread that C created keeps its goroutine between callbacks. That is then dead (6 or 11), or
+    // in a system call with nothing on its stack.
+    let is_live = match status & !SCANNED {
+        IN_SYSCALL => {
+            let top = memory.word(goroutine + STACK_HIGH);
+            top.wrapping_sub(memory.word(goroutine + SAVED_SP)) > EMPTY_STACK
+        }
+        status => matches!(status, 1..=5 | 7..=9),
+    };
+    if is_live { seen } else { SeenTask::NONE }
 }
 
 /// A read that faults is slow, so what cannot be a pointer is not tried.

@@ -2,11 +2,10 @@
 //! the runtime and C code run.
 
 use super::{FP, SP};
-use crate::goroutines::{self, CURRENT_GOROUTINE, STACK_HIGH, STACK_LOW, THREAD};
+use crate::goroutines::{self, CURRENT_GOROUTINE, SAVED_SP, STACK_HIGH, STACK_LOW, THREAD};
 use crate::kernel::{StackBuffer, UserMemory, X86};
 
 /// Offsets in `runtime.g`. The last is 8 less from Go 1.25 on.
-const SAVED_SP: u64 = 56;
 const SAVED_IP: u64 = 64;
 const SAVED_LR: u64 = 96;
 /// Go code keeps the goroutine in `r14` or `x28`.
