@@ -96,7 +96,7 @@ impl Model {
             async_event::SPAWN => caller().map(Scheduling::CreatedBy),
             async_event::READY => caller().map(Scheduling::ReadiedBy),
             async_event::PARK => Some(Scheduling::Parked),
-            async_event::EXIT => Some(Scheduling::Ended),
+            async_event::EXIT => Some(Scheduling::Ended(event.entry)),
             _ => None,
         };
         if let Some(what) = what {

@@ -2,9 +2,10 @@
 //!
 //! - A *connection's task* belongs to no request. It writes for the task that has just readied it, if
 //!   that is also the first to exchange a wakeup with the reader of the answer.
-//! - A *helper* is created for a request. A pool's worker may be too, and goes on to do the work of
-//!   others. So a helper's requests count only once it has ended, without having exchanged a wakeup
-//!   with another request's tasks. If it made several, it must also have exchanged one with its own.
+//! - A *helper* is created for a request. A pool's worker may be too, and then does the work of others.
+//!   So a helper's requests become its creator's only once it has ended, without having exchanged a
+//!   wakeup with another request's tasks, and only if its creator has waited for it. Of those that a
+//!   `WaitGroup` waits for, only the last shows that, so it vouches for all with its function.
 
 use rustc_hash::FxHashMap;
 use tracer_format::schema::{AsyncId, Nanos, Request, RequestId};
@@ -22,13 +23,16 @@ pub enum Scheduling {
     CreatedBy(AsyncId),
     ReadiedBy(AsyncId),
     Parked,
-    Ended,
+    /// It began with the function at this address, or 0 if that is not known.
+    Ended(u64),
 }
 
 struct Helper {
     request: RequestId,
+    creator: AsyncId,
     children: Vec<RequestId>,
-    has_reported: bool,
+    /// It has exchanged a wakeup with its creator.
+    is_awaited: bool,
 }
 
 /// A task, and the request that it works for.
@@ -37,6 +41,9 @@ pub type Asker = (AsyncId, RequestId);
 #[derive(Default)]
 pub struct Helpers {
     by_task: FxHashMap<AsyncId, Helper>,
+    /// For the helpers that have ended, by request, creator and function: their requests that nothing
+    /// vouches for yet, and whether one of them was awaited.
+    ended: FxHashMap<(RequestId, AsyncId, u64), (Vec<RequestId>, bool)>,
     /// Who has readied each task, and when. That holds until it parks or writes a request.
     readied: FxHashMap<AsyncId, (Asker, Nanos)>,
     /// Who is thought to have asked for each request that awaits its answer.
@@ -58,6 +65,7 @@ impl Helpers {
     pub(super) fn flush(&mut self, ledger: &Ledger) {
         let is_open = |id| ledger.get(id).is_some();
         self.by_task.retain(|_, helper| is_open(helper.request));
+        self.ended.retain(|(request, ..), _| is_open(*request));
         self.readied.retain(|_, ((_, request), _)| is_open(*request));
         self.asked.retain(|&child, _| is_open(child));
         self.read.retain(|_, (child, _)| is_open(*child));
@@ -81,7 +89,8 @@ impl TaskParents {
                 if let Some(request) = self.works_for(creator, ledger)
                     && self.helpers.by_task.len() < MAX_FOLLOWED
                 {
-                    let helper = Helper { request, children: Vec::new(), has_reported: false };
+                    let helper =
+                        Helper { request, creator, children: Vec::new(), is_awaited: false };
                     self.helpers.by_task.insert(task, helper);
                 }
             }
@@ -99,7 +108,7 @@ impl TaskParents {
             }
             Scheduling::ReadiedBy(_) => {}
             Scheduling::Parked => drop(self.helpers.readied.remove(&task)),
-            Scheduling::Ended => self.helper_ends(task, ledger, rows),
+            Scheduling::Ended(function) => self.helper_ends((task, function), ledger, rows),
         }
     }
 
@@ -135,7 +144,7 @@ impl TaskParents {
         if own != Some(other.1) {
             self.helpers.by_task.remove(&task);
         } else if let Some(helper) = self.helpers.by_task.get_mut(&task) {
-            helper.has_reported = true;
+            helper.is_awaited |= helper.creator == other.0;
         }
         if let Some((child, _)) = self.helpers.read.remove(&task).filter(|it| it.1 == other) {
             match self.servers.get_mut(&other.0) {
@@ -158,15 +167,33 @@ impl TaskParents {
         }
     }
 
-    fn helper_ends(&mut self, task: AsyncId, ledger: &mut Ledger, rows: &mut Vec<Request>) {
-        let helper = self.helpers.by_task.remove(&task);
-        let Some(helper) = helper.filter(|it| it.has_reported || it.children.len() == 1) else {
+    fn helper_ends(
+        &mut self,
+        (task, function): (AsyncId, u64),
+        ledger: &mut Ledger,
+        rows: &mut Vec<Request>,
+    ) {
+        let Helpers { by_task, ended, .. } = &mut self.helpers;
+        let helper = by_task.remove(&task).filter(|helper| !helper.children.is_empty());
+        let Some(Helper { request, creator, mut children, mut is_awaited }) = helper else {
             return;
         };
-        for id in helper.children {
-            if let Some(child) = ledger.get_mut(id).filter(|it| it.row.parent_request_id.is_none())
-            {
-                (child.row.parent_request_id, child.awaits_parent) = (Some(helper.request), false);
+        if function != 0 && ended.len() < MAX_FOLLOWED {
+            let (siblings, any_awaited) = ended.entry((request, creator, function)).or_default();
+            *any_awaited |= is_awaited;
+            is_awaited = *any_awaited;
+            if is_awaited {
+                children.append(siblings);
+            } else if siblings.len() < MAX_CHILDREN {
+                siblings.append(&mut children);
+            }
+        }
+        for id in children.into_iter().filter(|_| is_awaited) {
+            if !self.servers.contains_key(&creator) {
+                self.add_to_helper(creator, id, ledger);
+            } else if let Some(child) = ledger.get_mut(id) {
+                child.row.parent_request_id.get_or_insert(request);
+                child.awaits_parent = false;
                 ledger.settle(id, rows);
             }
         }

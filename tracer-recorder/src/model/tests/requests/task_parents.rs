@@ -16,10 +16,11 @@ const WRITER: u64 = 50;
 const READER: u64 = 51;
 
 impl Network {
+    /// Tasks whose numbers differ only in the last digit have the same function.
     fn event(&mut self, event: u8, task: u64, reason: u8) {
-        let (runtime, source) = (async_runtime::GO, ready_source::CALLER);
+        let (runtime, source, entry) = (async_runtime::GO, ready_source::CALLER, task / 10);
         let blank = AsyncEvent { kind: kind::ASYNC, key: key(20), ..AsyncEvent::zeroed() };
-        self.record(AsyncEvent { event, task, reason, runtime, source, ..blank }, "");
+        self.record(AsyncEvent { event, task, reason, runtime, source, entry, ..blank }, "");
     }
 
     /// Runs a task until it parks. The thread then sleeps, so no rule for threads applies.
@@ -108,23 +109,36 @@ fn a_connections_tasks_work_for_the_one_at_both_ends() {
 }
 
 #[test]
-fn a_helper_counts_only_if_it_ends_without_having_worked_for_others() {
-    for (calls, readied, end, expected) in [
-        (1, None, EXIT, Some(1)),
-        (2, Some(1), EXIT, Some(1)),
-        (2, None, EXIT, None),
-        (1, Some(2), EXIT, None),
-        (1, Some(1), PARK, None),
-    ] {
+fn a_helper_counts_only_if_it_is_awaited_and_ends_without_having_worked_for_others() {
+    for (readied, end, expected) in
+        [(&[1][..], EXIT, Some(1)), (&[], EXIT, None), (&[2, 1], EXIT, None), (&[1], PARK, None)]
+    {
         let (mut network, _) = serving();
         network.run(1, |it| it.event(SPAWN, 8, 0));
-        network.run_until(8, (EXIT, 0), |it| it.event(SPAWN, 9, 0));
-        network.run_until(9, (end, 0), |it| {
-            (0..calls).for_each(|number| it.call(number));
-            readied.into_iter().for_each(|task| it.event(READY, task, 0));
+        network.run(8, |it| it.event(SPAWN, 9, 0));
+        network.run_until(9, (EXIT, 0), |it| {
+            it.call(1);
+            it.event(READY, 8, 0);
         });
-        assert_eq!(parents(network), vec![expected; calls as usize]);
+        network.run_until(8, (end, 0), |it| {
+            it.call(2);
+            readied.iter().for_each(|&task| it.event(READY, task, 0));
+        });
+        assert_eq!(parents(network), [expected; 2]);
     }
+}
+
+#[test]
+fn the_last_helper_of_a_group_vouches_for_those_with_its_function() {
+    let (mut network, _) = serving();
+    network.run(1, |it| [10, 20, 11].into_iter().for_each(|task| it.event(SPAWN, task, 0)));
+    network.run_until(10, (EXIT, 0), |it| it.call(1));
+    network.run_until(20, (EXIT, 0), |it| it.call(2));
+    network.run_until(11, (EXIT, 0), |it| {
+        it.call(3);
+        it.event(READY, 1, 0);
+    });
+    assert_eq!(parents(network), [Some(1), None, Some(1)]);
 }
 
 proptest! {
