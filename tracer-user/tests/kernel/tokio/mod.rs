@@ -1,7 +1,7 @@
 //! `--async` for tokio, against the program's own clock, counts and ids.
 
 mod account;
-mod build;
+pub mod build;
 
 use std::collections::BTreeSet;
 use std::process::Command;
