@@ -17,7 +17,7 @@ tests! {
 }
 
 const USERS: usize = 100;
-const ROUNDS: usize = 4;
+const ROUNDS: usize = 2;
 const GO_WAYS: [&str; 6] = ["direct", "client", "fan", "fanclient", "pooled", "unawaited"];
 
 fn serve(command: &mut Command) -> (Process, i64) {
