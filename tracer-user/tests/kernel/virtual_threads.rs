@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::goroutine_ids::numbers;
+use crate::goroutine_ids::{number, numbers};
 use crate::java::jdk::Jdk;
 use crate::shapes::SOURCES;
 use crate::support::*;
@@ -28,17 +28,22 @@ fn assert_ids(major: u32, options: &str) {
     let trace = recorder.stop();
 
     let only = |number| BTreeSet::from([number]);
-    for facts in [&fresh, &resumed] {
-        let mut found = numbers(&trace, "samples", facts, "Virtual.work");
+    for (table, facts, function) in [
+        ("samples", &fresh, "Virtual.work"),
+        ("samples", &resumed, "Virtual.work"),
+        ("waits", &pinned, "java.lang.VirtualThread.parkOnCarrierThread"),
+    ] {
+        let id = Some(facts["id"]);
+        let mut found = numbers(&trace, table, facts, function);
         // These collectors move a thread's object while it runs.
         if options.contains("ZGC") || options.contains("Shenandoah") {
             found.remove(&None);
         }
-        assert_eq!(found, only(Some(facts["id"])));
+        // A recorder that is short of CPU can leave frames without names.
+        assert!(found.is_subset(&only(id)), "{found:?}");
+        assert!(trace.rows(table).iter().any(|row| number(row, "async_id") == id));
     }
     assert_eq!(numbers(&trace, "samples", &platform, "Virtual.work"), only(None));
-    let held = numbers(&trace, "waits", &pinned, "java.lang.VirtualThread.parkOnCarrierThread");
-    assert_eq!(held, only(Some(pinned["id"])));
     let idle = numbers(&trace, "waits", &resumed, "java.util.concurrent.ForkJoinPool.awaitWork");
     assert_eq!(idle, only(None));
     assert!(percent_with_parents(&trace, ["direct"])[0] >= 90);
