@@ -6,7 +6,7 @@ go_channel() { aftermath=2.5 planted /rotate 0.8 ./gateway; }
 go_backend() { planted /stall 0.8 ./gateway; }
 go_starved() { aftermath=2.5 planted /thumbnails 0.8 env GOMAXPROCS=1 ./gateway; }
 go_cgo() { aftermath=2.5 planted /expire 0.8 ./gateway; }
-go_gc() { aftermath=2.5 planted /enlarge 0.2 env CACHE_ENTRIES=1000000 ./gateway; }
+go_gc() { aftermath=4 planted /enlarge 0.2 env CACHE_ENTRIES=1000000 ./gateway; }
 go_healthy() { healthy ./gateway; }
 go_healthy_crowd() { healthy env MAILERS=100000 ./gateway; }
 
