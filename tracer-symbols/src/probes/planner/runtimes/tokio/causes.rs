@@ -1,6 +1,6 @@
 //! What it says about a wake that a function is on its stack.
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Cause {
     /// The function only passes a wake on.
     Passes,
@@ -15,6 +15,8 @@ pub(super) enum Cause {
     Channel(&'static str),
     Other(&'static str),
 }
+
+pub(super) const CALL_ONCE: &str = "core::ops::function::FnOnce::call_once";
 
 /// Each row has the start of a path within tokio, a text that the rest must have, and the cause. A
 /// function into which both drivers can be inlined is not listed.
@@ -58,7 +60,7 @@ impl Cause {
         });
         // Other crates put wakers of their own before a task's, as `FuturesUnordered` does.
         let passes = path.rsplit("::").next().is_some_and(|last| last.starts_with("wake"))
-            || path == "core::ops::function::FnOnce::call_once";
+            || path == CALL_ONCE;
         listed.map(|&(_, _, cause)| cause).or(passes.then_some(Self::Passes))
     }
 }

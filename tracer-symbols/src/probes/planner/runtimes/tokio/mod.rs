@@ -54,7 +54,7 @@ pub(super) fn plan(file: &File) -> Result<Option<RuntimePlan>> {
 
 fn follow(code: &Code) -> Result<RuntimePlan> {
     let vtables = vtables::find(code);
-    ensure!(!vtables.is_empty(), "their layout is not known; tokio 1.22 or later is needed");
+    ensure!(!vtables.is_empty(), "their layout is not known; tokio 1.23 or later is needed");
     let tasks = names::name(code, vtables);
     let polls::Polls { mut roles, probed } = polls::find(code, &tasks)?;
     for task in tasks.iter().filter(|task| !task.vtable.is_blocking) {

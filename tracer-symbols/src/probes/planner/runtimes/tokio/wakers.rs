@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use tracer_common::async_tasks::{DETAILS, park_reason, ready_source};
 use tracer_common::tokio::CallSite;
 
-use super::causes::Cause;
+use super::causes::{CALL_ONCE, Cause};
 use super::code::Code;
 use super::{polls, scan};
 use crate::probes::decode::instruction::Flow;
@@ -17,6 +17,9 @@ use crate::unwind::{Register, Rule, Saved, cfi};
 
 /// The eBPF program walks no more frames than this.
 const MAX_FRAMES: usize = 12;
+/// The table is shared with other files. Beyond this, the cause that has the most sites loses some,
+/// and its wakes there have no reason.
+const MAX_CALL_SITES: usize = 1 << 15;
 const RELEASES: [&str; 2] = [
     "tokio::sync::batch_semaphore::Semaphore::release",
     "tokio::sync::batch_semaphore::Semaphore::add_permits_locked",
@@ -54,7 +57,12 @@ pub(super) fn call_sites(code: &Code) -> BTreeMap<u64, CallSite> {
         };
         causes.insert(at, cause);
     }
-    causes.into_iter().map(|(at, cause)| (at, call_site(code, at, cause))).collect()
+    let mut counts = HashMap::<Cause, usize>::new();
+    causes.values().for_each(|&cause| *counts.entry(cause).or_default() += 1);
+    let mut causes = Vec::from_iter(causes);
+    causes.sort_by_key(|(_, cause)| (*cause != Cause::Passes, counts.get(cause).copied()));
+    let kept = causes.into_iter().take(MAX_CALL_SITES);
+    kept.map(|(at, cause)| (at, call_site(code, at, cause))).collect()
 }
 
 /// Returns the functions that call through a pointer, as a wake does, and those that lead to them.
@@ -79,6 +87,11 @@ fn wakers(code: &Code) -> HashMap<u64, Waker> {
                 }
                 _ => {}
             }
+        }
+        // There is one of these for each closure, and only those that call a waker by name matter.
+        if code.is_in(start, CALL_ONCE) {
+            waker.calls.retain(|(_, target)| target.is_some());
+            waker.jumps.retain(Option::is_some);
         }
         Some((start, waker))
     };
