@@ -4,7 +4,7 @@
 //! reports. So a task can be made ready just before it parks, or just after it has started.
 
 use tracer_common::async_tasks::{async_event, ready_source};
-use tracer_format::schema::{AsyncState, Nanos, Rows, TaskId, WakeSource};
+use tracer_format::schema::{AsyncRuntime, AsyncState, Nanos, Rows, TaskId, WakeSource};
 
 use super::ids::NameIndex;
 use super::scheduler::{Running, Scheduler, Task, detail};
@@ -83,7 +83,8 @@ impl Scheduler {
     }
 
     fn spawn(&mut self, step: &Step, rows: &mut Rows) {
-        self.sees_spawns = true;
+        // A build of tokio may show the spawns on only some of its schedulers.
+        self.sees_spawns = self.runtime != AsyncRuntime::Tokio;
         let number = step.event.task;
         let mut since = step.edge().max(self.known_since);
         match self.tasks.get(&number) {

@@ -20,12 +20,13 @@ pub(super) const CALL_ONCE: &str = "core::ops::function::FnOnce::call_once";
 
 /// Each row has the start of a path within tokio, a text that the rest must have, and the cause. A
 /// function into which both drivers can be inlined is not listed.
-const PATHS: [(&str, &str, Cause); 19] = [
+const PATHS: [(&str, &str, Cause); 20] = [
     ("runtime::io::scheduled_io::ScheduledIo::", "", Cause::Poller),
     ("runtime::io::driver::Driver::turn", "", Cause::Poller),
     ("runtime::time::", "::process", Cause::Timer),
     ("runtime::time::", "::reregister", Cause::Timer),
     ("runtime::scheduler::defer::Defer::wake", "", Cause::Deferred),
+    ("runtime::defer::Defer::wake", "", Cause::Deferred),
     ("runtime::task::", "wake_join", Cause::Other("join")),
     ("runtime::task::harness::Harness::complete", "", Cause::Other("join")),
     ("runtime::task::raw::RawTask::schedule", "", Cause::Passes),

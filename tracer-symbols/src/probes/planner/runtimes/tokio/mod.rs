@@ -60,7 +60,7 @@ fn follow(code: &Code) -> Result<RuntimePlan> {
     for task in tasks.iter().filter(|task| !task.vtable.is_blocking) {
         roles.insert(code.entry_site(task.vtable.schedule)?, role::WAKE);
     }
-    for spawner in SPAWNERS.into_iter().flat_map(|name| code.named(name)) {
+    for spawner in spawners(code) {
         roles.extend(code.entry_site(spawner).ok().map(|site| (site, role::SPAWN)));
     }
 
@@ -91,6 +91,23 @@ fn follow(code: &Code) -> Result<RuntimePlan> {
     };
     let sites = roles.into_iter().map(site).collect::<Result<_>>()?;
     Ok(RuntimePlan { runtime: async_runtime::TOKIO, sites, layout, table: Vec::from_iter(table) })
+}
+
+/// Without the first of [`SPAWNERS`], a new task is seen as its scheduler queues it, at the price
+/// of a hit for each wake too.
+fn spawners(code: &Code) -> Vec<u64> {
+    let mut found = Vec::from_iter(SPAWNERS.into_iter().flat_map(|name| code.named(name)));
+    if !code.has_any_in(SPAWNERS[0]) {
+        let queues = |path: &String| {
+            path.strip_prefix("tokio::runtime::scheduler::").is_some_and(|rest| {
+                rest.ends_with("::schedule_task")
+                    || rest.starts_with("current_thread") && rest.ends_with("::schedule")
+            })
+        };
+        let functions = code.paths.iter().filter(|(_, paths)| paths.iter().any(queues));
+        found.extend(functions.map(|(&start, _)| start));
+    }
+    found
 }
 
 /// The compiler signs the section `.comment`, which stripping keeps. A file without one may be
