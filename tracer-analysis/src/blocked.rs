@@ -34,7 +34,7 @@ impl Parked {
         }
     }
 
-    fn label(&self) -> String {
+    fn label(&self, primitive: Option<Primitive>) -> String {
         let Self::For(reason, detail) = self else { return "in the runtime's queue".into() };
         let says = |word: &str| detail.as_ref().is_some_and(|it| it.to_lowercase().contains(word));
         let label = match reason {
@@ -46,7 +46,10 @@ impl Parked {
             Some(ParkReason::Net) => "waiting on the network",
             Some(ParkReason::Sleep) => "sleeping",
             Some(ParkReason::Gc) => "waiting on a garbage collection",
-            _ if says("waitgroup") => "waiting on a WaitGroup",
+            _ if says("waitgroup") || primitive == Some(Primitive::Join) => {
+                "waiting on a WaitGroup"
+            }
+            _ if says("semacquire") => "waiting on a semaphore",
             _ if says("cond") => "waiting on a condition variable",
             _ => return detail.as_ref().map_or("parked".into(), |it| format!("parked ({it})")),
         };
@@ -141,7 +144,7 @@ impl Blocked {
     /// Names the wait, as in `waiting on a lock`. `primitive` is the one that its stack shows.
     pub fn label(&self, primitive: Option<Primitive>) -> String {
         if let Some(parked) = &self.parked {
-            return parked.label();
+            return parked.label(primitive);
         }
         let what = match self.reason {
             Some(WaitReason::Frozen) => return "frozen".into(),

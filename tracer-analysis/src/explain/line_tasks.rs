@@ -5,10 +5,9 @@
 use rustc_hash::FxHashMap;
 
 use crate::critical_path::AsyncTask;
-use crate::places::without_closures;
+use crate::places::task_name;
 use crate::{Task, add};
 use tracer_format::schema::{AsyncId, AsyncRuntime, Name, Nanos};
-use tracer_format::text::short::shorten;
 
 /// The percentage of their time that one of several tasks needs to stand for them.
 const DOMINANT_SHARE: Nanos = 90;
@@ -94,7 +93,7 @@ impl LineTasks<'_> {
 
 impl AsyncTask<'_> {
     fn short_name(&self) -> Option<Name> {
-        self.name.as_ref().map(|name| without_closures(&shorten(name)).into())
+        self.name.as_deref().map(task_name)
     }
 
     /// Returns `goroutine 17 (main.rebuild)`.

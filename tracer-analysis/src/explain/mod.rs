@@ -11,6 +11,8 @@
 //! words are the short labels by which it groups, such as `waiting on a lock`.
 
 mod all_clear;
+#[cfg(test)]
+mod async_tests;
 mod choice;
 mod clauses;
 mod collection;

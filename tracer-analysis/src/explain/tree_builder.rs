@@ -26,6 +26,13 @@ use tracer_format::schema::{
 
 /// With fewer samples than this, the function that a thread mostly ran is a guess.
 const MIN_SAMPLES: f64 = 5.0;
+/// The functions with which the goroutines of Go's HTTP client begin.
+const HTTP_CLIENT: &[&str] = &[
+    "net/http.(*Transport)",
+    "net/http.(*persistConn)",
+    "net/http.(*http2Transport)",
+    "net/http.(*http2ClientConn)",
+];
 
 /// A node's thread id, name and container. The id is left out when several calls are summed.
 #[derive(PartialEq, Eq)]
@@ -132,7 +139,7 @@ impl<'a, 'p> TreeBuilder<'a, 'p> {
         let mut stops = waiters.chain([last]).enumerate().peekable();
         let mut parent = None;
         while let Some((mut index, mut stop)) = stops.next() {
-            if let Some((next, reader)) = stops.next_if(|(_, next)| self.reads_for(next, &stop)) {
+            if let Some((next, reader)) = stops.next_if(|(_, next)| Self::reads_for(next, &stop)) {
                 (index, stop.role, stop.duty) = (next, reader.role, reader.duty);
             }
             let node = self.node(parent, &stop, side, &segment.time);
@@ -149,15 +156,14 @@ impl<'a, 'p> TreeBuilder<'a, 'p> {
         }
     }
 
-    /// Returns whether a library's own goroutine reads a socket for the one that called that library, as
-    /// in Go's HTTP client. To a person, it is the caller that waits for the network.
-    fn reads_for(&self, reader: &Stop, caller: &Stop) -> bool {
+    /// Returns whether a goroutine of Go's HTTP client reads a socket for the one that called it. To a
+    /// person, it is the caller that waits for the network.
+    fn reads_for(reader: &Stop, caller: &Stop) -> bool {
         let reason = |stop: &Stop| stop.role.blocked().and_then(Blocked::park_reason);
+        let name = reader.async_task.and_then(|it| it.name.as_deref()).unwrap_or_default();
         reason(reader) == Some(ParkReason::Net)
-            && matches!(reason(caller), Some(ParkReason::Select | ParkReason::Channel))
-            && reader.task.process_id == caller.task.process_id
-            && self.places.task_code(reader.stack).is_some_and(|it| it.owner.is_none())
-            && self.places.task_code(caller.stack).is_some_and(|it| it.is_in_library)
+            && reason(caller) == Some(ParkReason::Select)
+            && HTTP_CLIENT.iter().any(|it| name.starts_with(it))
     }
 
     fn place(&self, stop: &Stop, stack: Option<StackId>) -> usize {
@@ -241,7 +247,7 @@ impl<'a, 'p> TreeBuilder<'a, 'p> {
             Some(own) => {
                 let group = self.groups.entry((parent, who(own.process), own.name.clone()));
                 let index = group.index();
-                let owner = self.places.task_code(stack).and_then(|it| it.owner.as_ref());
+                let owner = self.places.owner(stack);
                 group.or_insert_with(|| TaskSums::new(own)).add(own.id, owner, dur);
                 NodeActor::Tasks(index)
             }

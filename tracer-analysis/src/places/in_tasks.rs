@@ -2,9 +2,10 @@
 //!
 //! These are all linked into one file, so only their names tell them apart.
 
-use super::place::{Code, Layer};
+use super::place::{Code, Layer, Place};
 use tracer_format::schema::Name;
 use tracer_format::text::libraries::Primitive;
+use tracer_format::text::short::shorten;
 
 const RUNTIME_PREFIXES: &[&str] = &[
     "runtime.",
@@ -35,14 +36,8 @@ const COLLECTOR: &[&str] = &[
     "runtime.GC",
 ];
 
-/// What a stack says of the task as a whole.
-#[derive(Clone, Default)]
-pub struct TaskCode {
-    /// The outermost function of the program's own, by which a person knows the task.
-    pub owner: Option<Name>,
-    /// The program called its standard library, and not the runtime itself.
-    pub is_in_library: bool,
-}
+/// Before Go 1.24 the runtime's own words for this wait are only `semacquire`.
+const WAIT_GROUP: &str = "sync.(*WaitGroup).Wait";
 
 /// Returns whether a trace that has this function may have async tasks.
 pub fn is_of_a_runtime(function: &str) -> bool {
@@ -53,22 +48,23 @@ impl Code {
     /// Returns this code as it counts in a task. Its layers are those of Python or Java.
     pub(super) fn in_task(&self) -> Self {
         let name = self.short_name.as_deref().unwrap_or_default();
-        let package = name.split_once(['.', '/']).map(|it| it.0);
         let layer = match self.layer {
             Layer::Program if RUNTIME_PREFIXES.iter().any(|it| name.starts_with(it)) => {
                 Layer::Library
             }
-            Layer::Program if GO_STANDARD.split(' ').any(|it| Some(it) == package) => {
-                Layer::StandardLibrary
-            }
+            Layer::Program if is_standard(name) => Layer::StandardLibrary,
             Layer::Program => Layer::InRuntime,
             layer => layer,
         };
         let collector = COLLECTOR.iter().find(|&&it| name.starts_with(it));
+        let join = (name == WAIT_GROUP).then_some((WAIT_GROUP, Primitive::Join));
         Self {
             layer,
             short_name: self.short_name.as_deref().map(|it| without_closures(it).into()),
-            primitive: collector.map(|&name| (name, Primitive::Collection)).or(self.primitive),
+            primitive: collector
+                .map(|&name| (name, Primitive::Collection))
+                .or(join)
+                .or(self.primitive),
             runtime_primitive: None,
             decisive_primitive: None,
             file: self.file.clone(),
@@ -76,22 +72,45 @@ impl Code {
     }
 }
 
-impl TaskCode {
-    /// The frames are given leaf first.
-    pub(super) fn of(frames: &[(&Code, &Name)]) -> Self {
-        let code = || frames.iter().map(|it| it.0);
-        let own = code().rev().filter(|it| it.layer == Layer::InRuntime);
-        let mut own = own.filter_map(|it| it.short_name.as_ref());
-        let innermost = code().find(|it| it.layer >= Layer::StandardLibrary);
-        Self {
-            owner: own.clone().find(|it| !is_anonymous(it)).or_else(|| own.next()).cloned(),
-            is_in_library: innermost.is_some_and(|it| it.layer == Layer::StandardLibrary),
+impl Place {
+    /// The frames are given leaf first, each as it counts in a task.
+    pub(super) fn of_task(frames: &[(&Code, &Name)]) -> Option<Self> {
+        let place = Self::of(frames)?;
+        // The runtime's own tasks have no other code, and would pass for code without names.
+        let is_runtimes = frames.iter().all(|(code, _)| code.layer <= Layer::Library);
+        let innermost = frames.iter().find(|(code, _)| code.layer == Layer::Library);
+        let innermost = innermost.and_then(|(code, _)| code.short_name.clone());
+        Some(Self { function: if is_runtimes { innermost } else { place.function }, ..place })
+    }
+}
+
+/// Returns the outermost function of the program's own, by which a person knows a task.
+pub(super) fn owner(frames: &[(&Code, &Name)]) -> Option<Name> {
+    let own = frames.iter().rev().filter(|(code, _)| code.layer == Layer::InRuntime);
+    let mut own = own.filter_map(|(code, _)| code.short_name.as_ref());
+    own.clone().find(|it| !is_anonymous(it)).or_else(|| own.next()).cloned()
+}
+
+fn is_standard(function: &str) -> bool {
+    let package = function.split_once(['.', '/']).map(|it| it.0);
+    GO_STANDARD.split(' ').any(|it| Some(it) == package)
+}
+
+/// Shortens the function with which a task began. One of Go's standard library is mostly a nameless
+/// wrapper, so its package says as much.
+pub fn task_name(function: &str) -> Name {
+    let short = shorten(function);
+    match short.split_once('.') {
+        Some(("runtime", "main")) => "main.main".into(),
+        Some((package, _)) if is_standard(&short) && !package.starts_with("vendor") => {
+            package.into()
         }
+        _ => without_closures(&short).into(),
     }
 }
 
 /// The body of Rust's `async fn handle` is `handle::{{closure}}`.
-pub fn without_closures(mut name: &str) -> &str {
+fn without_closures(mut name: &str) -> &str {
     while let Some((outer, _)) = name.rsplit_once("::").filter(|it| it.1.starts_with('{')) {
         name = outer;
     }

@@ -17,7 +17,7 @@ use anyhow::Result;
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-pub use self::in_tasks::{TaskCode, without_closures};
+pub use self::in_tasks::task_name;
 use self::place::{Code, Layer, Place};
 use tracer_format::schema::{Frame, FrameId, FrameKind, Name, Stack, StackId};
 use tracer_format::store::Trace;
@@ -28,8 +28,8 @@ use tracer_format::text::runtimes::is_runtime;
 #[derive(Default)]
 pub struct Places {
     by_stack: FxHashMap<StackId, usize>,
-    /// The same for stacks that are an async task's. It is empty unless the trace may have those.
-    in_tasks: FxHashMap<StackId, (usize, TaskCode)>,
+    /// The same for stacks that are an async task's, each with its owner. It is empty unless the trace may have those.
+    in_tasks: FxHashMap<StackId, (usize, Option<Name>)>,
     /// The first place is that of waits without a stack.
     places: IndexSet<Place, FxBuildHasher>,
 }
@@ -65,8 +65,8 @@ impl Places {
             }
             if has_tasks && own.iter().all(|(code, _)| code.layer <= Layer::Program) {
                 let own = Vec::from_iter(frames.map(|(at, shown)| (&in_task[at], shown)));
-                let place = Place::of(&own).map_or(0, |it| this.places.insert_full(it).0);
-                this.in_tasks.insert(stack.stack_id, (place, TaskCode::of(&own)));
+                let place = Place::of_task(&own).map_or(0, |it| this.places.insert_full(it).0);
+                this.in_tasks.insert(stack.stack_id, (place, in_tasks::owner(&own)));
             }
         }
         Ok(this)
@@ -83,8 +83,9 @@ impl Places {
         stack.and_then(|stack| self.in_tasks.get(&stack)).map_or_else(|| self.of(stack), |it| it.0)
     }
 
-    pub fn task_code(&self, stack: Option<StackId>) -> Option<&TaskCode> {
-        Some(&self.in_tasks.get(&stack?)?.1)
+    /// Returns the outermost function of the program's own in the stack of such a task.
+    pub fn owner(&self, stack: Option<StackId>) -> Option<&Name> {
+        self.in_tasks.get(&stack?)?.1.as_ref()
     }
 
     /// Returns a name such as `pthread_mutex_lock < lookup < handle`.

@@ -29,6 +29,7 @@ mod differential;
 mod disk;
 mod durable;
 mod explain;
+mod explain_async;
 mod explain_requests;
 mod exports;
 mod flight;
@@ -193,6 +194,7 @@ fn main() -> ExitCode {
         text_args::portable::TESTS,
         guides::TESTS,
         explain::TESTS,
+        explain_async::TESTS,
         explain_requests::TESTS,
         stalls::TESTS,
         symbolize::TESTS,

@@ -41,6 +41,13 @@ impl Walk {
         if now > event.woke {
             return self.step_ready(visit, event, event.woke);
         }
+        // Any other worker may have done the collecting while this one was parked.
+        let cause = visit.entered.map(|it| it.cause);
+        if let Some(cause) =
+            cause.filter(|it| it.since < now && self.park_reason(it) == Some(ParkReason::Gc))
+        {
+            return self.emit_for_waiter(cause, visit, event.ts);
+        }
         let reason = self.park_reason(&event.activity());
         let source = self.wait_fields(event.fields).and_then(|it| it.source);
         // A runtime whose threads are all taken does not look for the bytes that have come.

@@ -118,7 +118,8 @@ impl Runtime {
         (self.open[task], self.carried[thread]) = ((now, None), Some((task, now + 1)));
     }
 
-    /// Returns the path of a task in the nanosecond from `ts`, or `None` if it meets a wait that has no row.
+    /// Returns the path of a task in the nanosecond from `ts`, or `None` if it meets a wait that has no row,
+    /// or a queue beside a free thread.
     fn path(&self, task: usize, ts: usize) -> Option<String> {
         let has_row = self.open[task].0 > ts as Nanos;
         let on = |thread| {
@@ -133,8 +134,8 @@ impl Runtime {
             Truth::Ready { thread } => {
                 // Go gives the turn of a thread in a system call to another.
                 let is_running = |&it: &usize| matches!(self.truth[it][ts], Truth::Running { .. });
-                let (own, other) = (on((*thread)?), on(1 - (*thread)?));
-                let holder = own.filter(is_running).or(other.filter(is_running)).or(own)?;
+                let (own, other) = (on((*thread)?)?, on(1 - (*thread)?)?);
+                let holder = [own, other].into_iter().find(is_running).unwrap_or(own);
                 format!("runtime > {}", self.path(holder, ts)?)
             }
         };
