@@ -22,6 +22,8 @@ pub struct Blocked {
 pub enum Parked {
     /// It is in its runtime's queue.
     Ready,
+    /// It waits for a socket or a timer, at which its runtime has had no free thread to look.
+    Unpolled,
     /// The second value has the runtime's own words for the reason.
     For(Option<ParkReason>, Option<Name>),
 }
@@ -29,13 +31,17 @@ pub enum Parked {
 impl Parked {
     pub fn reason(&self) -> Option<ParkReason> {
         match *self {
-            Self::Ready => None,
+            Self::Ready | Self::Unpolled => None,
             Self::For(reason, _) => reason,
         }
     }
 
     fn label(&self, primitive: Option<Primitive>) -> String {
-        let Self::For(reason, detail) = self else { return "in the runtime's queue".into() };
+        let (reason, detail) = match self {
+            Self::Ready => return "in the runtime's queue".into(),
+            Self::Unpolled => return "queued for the runtime's next poll".into(),
+            Self::For(reason, detail) => (reason, detail),
+        };
         let says = |word: &str| detail.as_ref().is_some_and(|it| it.to_lowercase().contains(word));
         let label = match reason {
             Some(ParkReason::Mutex) => "waiting on a mutex",
@@ -50,6 +56,7 @@ impl Parked {
                 "waiting on a WaitGroup"
             }
             _ if says("semacquire") => "waiting on a semaphore",
+            _ if says("join") => "waiting on a join",
             _ if says("cond") => "waiting on a condition variable",
             _ => return detail.as_ref().map_or("parked".into(), |it| format!("parked ({it})")),
         };
@@ -82,15 +89,16 @@ impl Blocked {
         self.parked.as_ref()?.reason()
     }
 
-    /// Returns whether this is an async task in its runtime's queue.
+    /// Returns whether this is an async task that waits for a thread of its runtime.
     pub fn is_ready(&self) -> bool {
-        self.parked == Some(Parked::Ready)
+        matches!(self.parked, Some(Parked::Ready | Parked::Unpolled))
     }
 
-    /// Returns the word of `waits.reason` or `async_waits.reason`, or `runtime` for that one's queue.
+    /// Returns the word of `waits.reason` or `async_waits.reason`, or else `runtime` or `unpolled`.
     pub fn reason_name(&self) -> Option<&'static str> {
         match &self.parked {
             Some(Parked::Ready) => Some("runtime"),
+            Some(Parked::Unpolled) => Some("unpolled"),
             Some(Parked::For(reason, _)) => reason.map(|it| it.as_str()),
             None => self.reason.map(|it| it.as_str()),
         }

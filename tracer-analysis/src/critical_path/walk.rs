@@ -112,7 +112,7 @@ fn gaps(selection: &Selection) -> Result<Intervals> {
 impl Walk {
     /// Moves time back, or moves to a thread or a task that has not been visited at this instant. So the walk
     /// always ends.
-    fn step(&mut self, visit: Visit) -> Result<()> {
+    fn step(&mut self, mut visit: Visit) -> Result<()> {
         let thread = self.thread_of(visit.task);
         let now = self.now;
         if visit.ancestor.is_some_and(|ancestor| self.is_back_at(ancestor, &visit)) {
@@ -133,6 +133,11 @@ impl Walk {
             let task = creation.creator;
             self.visits.push(Visit { task, entered: None, forked: true, timer: None, ..visit });
             return Ok(());
+        }
+        // A runtime's thread that is waited for as such is shown with each task that it carried.
+        if visit.link.is_some() && visit.request.is_none() && self.path.tasks.is_carrier(thread) {
+            let (async_id, since) = self.path.tasks.carried(thread, now)?;
+            visit = Visit { async_id, floor: visit.floor.max(since), ..visit };
         }
         if self.path.requests.is_empty() {
             self.step_thread(visit)

@@ -140,7 +140,7 @@ impl<'a> SegmentRow<'a> {
         let stack = stacks.first().and_then(|(stack, _)| functions.get(stack));
         let id = |task: &Option<AsyncTask>| task.as_ref().map(|it| it.id.0);
         let runtime_queue =
-            |blocked: Option<&Blocked>| blocked.filter(|it| it.is_ready())?.reason_name();
+            |blocked: Option<&Blocked>| blocked.filter(|it| it.is_ready()).map(|_| "runtime");
         let queue_of = |it: &Waiter| queue_name(&it.duty).or(runtime_queue(Some(&it.blocked)));
         let waiter =
             |it @ Waiter { task, blocked, unanswered, duty, pool, .. }: &'a Waiter| WaiterRow {

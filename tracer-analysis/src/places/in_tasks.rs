@@ -84,11 +84,12 @@ impl Place {
     }
 }
 
-/// Returns the outermost function of the program's own, by which a person knows a task.
+/// Returns the outermost function of the program's own, by which a person knows a task. Of closures,
+/// the innermost says most.
 pub(super) fn owner(frames: &[(&Code, &Name)]) -> Option<Name> {
     let own = frames.iter().rev().filter(|(code, _)| code.layer == Layer::InRuntime);
-    let mut own = own.filter_map(|(code, _)| code.short_name.as_ref());
-    own.clone().find(|it| !is_anonymous(it)).or_else(|| own.next()).cloned()
+    let own = own.filter_map(|(code, _)| code.short_name.as_ref());
+    own.clone().find(|it| !is_anonymous(it)).or_else(|| own.clone().next_back()).cloned()
 }
 
 fn is_standard(function: &str) -> bool {

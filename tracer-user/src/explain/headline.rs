@@ -157,6 +157,9 @@ fn state(tree: &PathTree, line: &Line) -> String {
     match line.role {
         Role::Does(ThreadState::Unknown(Unknown::Gap)) => "in a gap".into(),
         Role::Does(ThreadState::Unknown(Unknown::Scope)) => "outside the scope".into(),
+        Role::Does(ThreadState::Unknown(Unknown::NoThread)) if line.tasks.is_some() => {
+            "not seen on any thread".into()
+        }
         Role::Does(ThreadState::Unknown(Unknown::NoThread)) => "without a thread of its own".into(),
         _ => tree.state_label(line),
     }

@@ -20,6 +20,8 @@ pub enum Kind {
     Wakeup,
     /// A wait for a mutex, which ends here at its wakeup.
     Release,
+    /// tokio looked at its sockets and timers, as a wakeup by one of them shows.
+    Poll,
 }
 
 /// A task is parked from `ts`, and in its runtime's queue from `woke` until `end`.
@@ -52,7 +54,8 @@ impl Event {
     }
 
     pub fn kind(&self) -> Kind {
-        [Kind::Run, Kind::Wait, Kind::CutWait, Kind::Wakeup, Kind::Release][self.kind as usize]
+        [Kind::Run, Kind::Wait, Kind::CutWait, Kind::Wakeup, Kind::Release, Kind::Poll]
+            [self.kind as usize]
     }
 
     pub fn id(&self) -> AsyncId {

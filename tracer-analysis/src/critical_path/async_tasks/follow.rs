@@ -150,7 +150,18 @@ impl Walk {
             }
         }
         let activity = wait.activity();
-        if let Some(client) = self.awaited_by_task(visit, &activity, waker.is_some()) {
+        let client = self.awaited_by_task(visit, &activity, waker.is_some());
+        let answered = client.and_then(|it| self.path.requests.answered_at(it));
+        if waker.is_none()
+            && let Some(ts) = answered.filter(|&ts| (wait.ts..self.now).contains(&ts))
+            && self.park_reason(&activity) == Some(ParkReason::Net)
+        {
+            return self.step_ready(visit, wait, ts);
+        }
+        if answered.is_none() && self.step_unpolled(visit, wait)? {
+            return Ok(());
+        }
+        if let Some(client) = client {
             match self.step_awaiting(&mut visit, client, activity)? {
                 Some(since) => floor = floor.max(since),
                 None => return Ok(()),

@@ -25,6 +25,14 @@ pub(super) struct Carrier {
     pub last_end: Nanos,
 }
 
+/// A time at which a runtime is known to have polled.
+#[derive(Clone, Copy)]
+pub(super) struct Poll {
+    pub ts: Nanos,
+    /// The number of the runtime's runs that have been popped since.
+    pub runs: usize,
+}
+
 pub struct TaskHistory {
     pub lives: Lives,
     /// The times at which runs and waits may be missing.
@@ -40,6 +48,8 @@ pub struct TaskHistory {
     pub(super) idle_waits: FxHashSet<u32>,
     /// By process image and stack: the earliest popped release of a mutex that was waited for there.
     pub(super) releases: FxHashMap<(i64, i64), Event>,
+    /// By process image: its earliest popped poll.
+    pub(super) polls: FxHashMap<i64, Poll>,
     /// The events that time has not yet moved back to.
     pub(super) earlier: SortingSpillStack<Event>,
     /// By task: the earliest of its events that has been popped.
@@ -50,7 +60,7 @@ pub struct TaskHistory {
 
 impl TaskHistory {
     pub(super) fn new(threads: Vec<usize>, read: Intervals, gaps: Intervals) -> Self {
-        let (lives, carriers, executors, idle_waits, releases, current, wakers) =
+        let (lives, carriers, executors, idle_waits, releases, polls, current, wakers) =
             Default::default();
         let earlier = SortingSpillStack::new();
         Self {
@@ -62,10 +72,15 @@ impl TaskHistory {
             executors,
             idle_waits,
             releases,
+            polls,
             earlier,
             current,
             wakers,
         }
+    }
+
+    pub fn is_carrier(&self, thread: usize) -> bool {
+        self.carriers.contains_key(&thread)
     }
 
     /// Returns whether the task has runs or waits.
@@ -81,7 +96,7 @@ impl TaskHistory {
     }
 
     /// Returns the task that a thread carried just before `ts`, if any, and since when that holds.
-    pub(super) fn carried(&mut self, thread: usize, ts: Nanos) -> Result<(Option<AsyncId>, Nanos)> {
+    pub fn carried(&mut self, thread: usize, ts: Nanos) -> Result<(Option<AsyncId>, Nanos)> {
         self.move_to(ts)?;
         let free_since = match self.carriers.get(&thread) {
             Some(Carrier { run: Some(run), .. }) if run.ts < ts => {
@@ -102,7 +117,7 @@ impl TaskHistory {
         (thread, woke): (usize, Nanos),
         now: Nanos,
     ) -> Result<Option<Who>> {
-        if !self.carriers.contains_key(&thread) {
+        if !self.is_carrier(thread) {
             return Ok(Some(Who::Thread(thread)));
         }
         self.move_to(now)?;
@@ -115,11 +130,21 @@ impl TaskHistory {
     /// Returns when the task was last seen, or `floor` if that is later. Time moves back to the result.
     pub(super) fn last_seen(&mut self, id: AsyncId, floor: Nanos) -> Result<Nanos> {
         while let Some(event) = self.take_if(|event| event.end > floor)? {
-            if event.id() == id && !matches!(event.kind(), Kind::Wakeup | Kind::Release) {
+            if event.id() == id && matches!(event.kind(), Kind::Run | Kind::Wait | Kind::CutWait) {
                 return Ok(event.end);
             }
         }
         Ok(floor)
+    }
+
+    /// Returns when the latest event that has not been popped ends.
+    pub(super) fn last_change(&mut self) -> Result<Nanos> {
+        let mut end = Nanos::MIN;
+        self.take_if(|event| {
+            end = event.end;
+            false
+        })?;
+        Ok(end)
     }
 
     fn move_to(&mut self, ts: Nanos) -> Result<()> {
@@ -144,7 +169,11 @@ impl TaskHistory {
             Kind::Release => {
                 self.releases.insert((event.id().image(), event.earlier), event);
             }
+            Kind::Poll => {
+                self.polls.insert(event.id().image(), Poll { ts: event.end, runs: 0 });
+            }
             Kind::Run => {
+                self.polls.entry(event.id().image()).and_modify(|poll| poll.runs += 1);
                 self.carriers.entry(thread).and_modify(|carrier| carrier.run = Some(event));
                 self.current.insert(event.id(), event);
             }

@@ -12,8 +12,8 @@ use crate::retries::Sites;
 use crate::{Grouping, Selection, Split};
 use tracer_format::intervals::Intervals;
 use tracer_format::schema::{
-    AsyncId, AsyncRun, AsyncState, AsyncWait, Class, Gap, GapReason, Nanos, ParkReason, Wait,
-    WakeSource,
+    AsyncId, AsyncRun, AsyncRuntime, AsyncState, AsyncWait, Class, Gap, GapReason, Nanos,
+    ParkReason, Wait, WakeSource,
 };
 use tracer_format::sort::in_stored_order;
 use tracer_format::store::TraceState;
@@ -128,6 +128,10 @@ impl TaskHistory {
         if let Some(stack) = wait.stack_id.filter(|_| wait.reason == Some(ParkReason::Mutex)) {
             let kind = Kind::Release as u64;
             self.earlier.push(Event { end: event.woke, earlier: stack.0, kind, ..event })?;
+        }
+        let is_polled = matches!(wait.wake_source, Some(WakeSource::Net | WakeSource::Timer));
+        if is_polled && wait.runtime == AsyncRuntime::Tokio {
+            self.earlier.push(Event { end: event.woke, kind: Kind::Poll as u64, ..event })?;
         }
         event.earlier = self.lives.add(&event, wait.runtime, wait.name).own();
         if is_first {

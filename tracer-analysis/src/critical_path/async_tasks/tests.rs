@@ -237,6 +237,33 @@ fn a_ready_task_waits_for_the_one_that_blocks_its_thread() {
 }
 
 #[test]
+fn a_task_of_tokio_waits_for_a_poll_only_while_no_thread_is_seen_to_poll() {
+    let mut script = script();
+    script.parks(go(1, 1), 0..900 * MS, "net", Readied::Net);
+    script.carries(1, go(1, 1), 900 * MS..950 * MS);
+    script.carries(1, go(1, 2), 100 * MS..900 * MS);
+    script.waits(1, 0..100 * MS, "epoll_wait", By::Packet);
+    script.waits(1, 100 * MS..900 * MS, "nanosleep", By::Timer);
+    let path = |mut script: Script| {
+        script.rows.async_runs.iter_mut().for_each(|run| run.runtime = AsyncRuntime::Tokio);
+        script.rows.async_waits.iter_mut().for_each(|wait| wait.runtime = AsyncRuntime::Tokio);
+        path_of(&script, END * MS, |it| Subject::async_task(it, go(1, 1), 0..900 * MS).unwrap())
+    };
+    assert_eq!(
+        path(script.clone()),
+        ["0..100 g1 net [net]", "100..900 g1 unpolled > g2 sleep [timer]"]
+    );
+
+    let mut polled = script.clone();
+    polled.parks(go(1, 3), 0..800 * MS, "sleep", Readied::Timer);
+    assert_eq!(path(polled), ["0..800 g1 net [net]", "800..900 g1 unpolled > g2 sleep [timer]"]);
+
+    script.carries(2, go(1, 3), 0..MS);
+    script.waits(2, MS..900 * MS, "epoll_wait", By::Packet);
+    assert_eq!(path(script), ["0..900 g1 net [net]"]);
+}
+
+#[test]
 fn a_ready_task_follows_a_thread_that_the_kernel_holds_back_and_blames_no_idle_one() {
     let mut script = script();
     script.parks(go(1, 1), 0..100, "sleep", Readied::Timer);

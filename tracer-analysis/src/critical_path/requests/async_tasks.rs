@@ -70,6 +70,11 @@ impl NearRequests {
         later.iter().copied().take(MAX_OPEN).filter(move |&it| self.all[it].ts < now)
     }
 
+    /// Returns when the server wrote the end of its answer to a client's request.
+    pub fn answered_at(&self, client: usize) -> Option<Nanos> {
+        Some(&self.all[self.peer(client)?]).filter(|it| it.info.is_answered()).map(|it| it.end)
+    }
+
     /// Returns the tasks of servers' requests that have no runs or waits.
     pub fn unfollowed(&self, tasks: &TaskHistory) -> FxHashSet<AsyncId> {
         let served = self.all.iter().filter(|it| it.is_server());
