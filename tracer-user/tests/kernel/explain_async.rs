@@ -16,8 +16,8 @@ tests! {
     the_holder_of_a_mutex,
     the_slow_consumer_of_a_full_channel,
     the_last_of_a_fan_out_waits_for_a_slow_backend,
-    the_goroutines_that_starve_the_scheduler,
-    a_garbage_collection,
+    #[alone] the_goroutines_that_starve_the_scheduler,
+    #[alone] a_garbage_collection,
     a_mutex_whose_holder_waits_for_a_throttled_backend,
     without_the_flag_a_call_into_c_is_explained_and_a_mutex_asks_for_it,
 }
@@ -26,6 +26,9 @@ const SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../xtask/investigatio
 const DECOYS: [&str; 5] = ["reviews", "collectMetrics", "syncRatings", "janitor", "mailer"];
 /// Each cause but a collection holds a request up for over a second.
 const SLOW: i64 = 700 * MS;
+
+/// These are more than the channel holds.
+const USERS: usize = 10;
 
 struct Shop {
     port: u16,
@@ -72,10 +75,19 @@ impl Shop {
         let pids = self.servers.each_ref().map(|it| it.pid().to_string()).join(",");
         let recorder = Recorder::start(&format!("-p {pids} {REQUESTS} {flags}"));
         (0..3).for_each(|_| _ = Self::get(port, "/item"));
-        std::thread::scope(|scope| {
-            let planter = scope.spawn(|| Self::get(port, plant));
-            wait_until("a request is slow", || Self::get(port, "/item") >= slow);
-            planter.join().unwrap();
+        wait_until("a request is slow", || {
+            std::thread::scope(|scope| {
+                let planter = scope.spawn(|| Self::get(port, plant));
+                // Some causes begin only once their request has been answered.
+                let (mut slowest, mut is_last) = (Duration::ZERO, false);
+                while !is_last {
+                    is_last = planter.is_finished();
+                    let users = [(); USERS].map(|()| scope.spawn(|| Self::get(port, "/item")));
+                    slowest =
+                        users.into_iter().fold(slowest, |most, it| most.max(it.join().unwrap()));
+                }
+                slowest >= slow
+            })
         });
         recorder.stop();
         Answer::to("explain trace --slowest /item")
