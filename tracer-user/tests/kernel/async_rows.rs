@@ -47,7 +47,7 @@ fn a_net_wait_ends_when_its_bytes_arrive_and_their_sender_is_its_waker() {
         (network, writer.ask("write"), reader.facts()["goroutine"])
     });
     let trace = recorder.stop();
-    let (waits, runs) = (trace.rows("async_waits"), trace.rows("async_runs"));
+    let (waits, mut queued) = (trace.rows("async_waits"), 0);
     for (network, write, goroutine) in exchanges {
         let is_read = |wait: &&Row| {
             let is_own = trace.task(wait, "task_id")["pid"] == reader.pid();
@@ -57,14 +57,10 @@ fn a_net_wait_ends_when_its_bytes_arrive_and_their_sender_is_its_waker() {
         let ready = wait.end() - wait.int("runq_dur");
         assert!((write["from"]..write["to"]).contains(&ready), "{network}: {wait:?} {write:?}");
         assert_eq!(trace.task(wait, "waker_task_id")["pid"], writer.pid(), "{network}");
-        // The writer's goroutine may have had its thread since before the recording.
-        let sending = runs.iter().find(|run| {
-            run["task_id"] == wait["waker_task_id"] && (run.int("ts")..run.end()).contains(&ready)
-        });
-        assert_eq!(wait["waker_async_id"].as_i64(), sending.map(|run| run.int("async_id")));
-        assert!(sending.is_none_or(|run| run.int("async_id") % NUMBERS == write["goroutine"]));
+        assert_eq!(wait.int("waker_async_id") % NUMBERS, write["goroutine"], "{network}");
+        queued += wait.int("runq_dur");
     }
-    assert!(trace.rows("requests").is_empty());
+    assert!(queued > MS, "the late poller made the readers queue for only {queued} ns");
 }
 
 fn many_parked_goroutines_fill_neither_the_memory_nor_each_part() {

@@ -102,7 +102,7 @@ func main() {
 		var command, network string
 		var number int
 		fmt.Sscan(lines.Text(), &command, &number, &network)
-		from := now()
+		from, goroutine := now(), id()
 		switch command {
 		case "park":
 			started.Add(number)
@@ -128,8 +128,13 @@ func main() {
 			read()
 			continue
 		case "write":
-			must(socket.Write([]byte{0}))
+			writer := make(chan int)
+			go func() {
+				must(socket.Write([]byte{0}))
+				writer <- id()
+			}()
+			goroutine = <-writer
 		}
-		fmt.Printf("from=%d to=%d goroutine=%d\n", from, now(), id())
+		fmt.Printf("from=%d to=%d goroutine=%d\n", from, now(), goroutine)
 	}
 }
