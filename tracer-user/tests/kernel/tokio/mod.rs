@@ -98,6 +98,7 @@ fn assert_wakes(account: &Account, names: Names) {
     }
     assert!(sleep["reason"] == "sleep" && sleep["wake_source"] == "timer", "{sleep:?}");
     assert_eq!(socket["reason"], "net");
+    assert_eq!(number(socket, "waker_async_id"), sender, "{socket:?}");
     if names == Names::All || !thread["wake_source"].is_null() {
         assert_eq!(account.tid(thread, "waker_task_id"), account.said("thread-waker")["tid"]);
     }
