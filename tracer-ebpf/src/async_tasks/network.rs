@@ -38,14 +38,15 @@ pub fn moved<const SENT: bool>(socket: Socket, call: Call<SENT>) {
         return;
     }
     let Some(unread) = socket.unread() else { return };
-    let was_awaited = unread.is_awaited.get();
-    unread.is_awaited.set(call.result == EAGAIN);
+    let was_awaited = !unread.is_unawaited.get();
+    unread.is_unawaited.set(call.result != EAGAIN);
     // Bytes may have come since this read looked, and their arrival must stay noted.
     if call.result == EAGAIN && socket.queue_len() != 0 {
         return;
     }
     let (sender, arrived_at) = (unread.sender.get(), unread.since.replace(0));
-    // A goroutine parks on a socket only after a read has found it empty.
+    // A goroutine parks on a socket only after a read has found it empty, which may have been
+    // before the recording.
     let may_be_cause = resumed_in != 0 && (was_awaited || resumed_in != async_runtime::GO);
     if may_be_cause && call.result >= 0 && arrived_at != 0 {
         report(thread.key, arrived_at, sender);

@@ -38,6 +38,6 @@ pub struct Unread {
     /// When the first byte arrived, or 0 if none has.
     pub since: Cell<u64>,
     pub sender: Cell<ThreadKey>,
-    /// That read found nothing.
-    pub is_awaited: Flag,
+    /// There has been such a read, and it did not find the socket empty.
+    pub is_unawaited: Flag,
 }

@@ -68,8 +68,8 @@ impl Model {
             None => wait.reason == Some(ParkReason::Net),
             source => source == Some(WakeSource::Net),
         };
-        let could_wake = (wait.cut || arrived >= wait.since - PARKING)
-            && arrived <= seen.ts.map_or(end, |ts| ts.min(end));
+        let could_wake =
+            arrived >= wait.since - PARKING && arrived <= seen.ts.map_or(end, |ts| ts.min(end));
         if !(is_by_poller && could_wake && wait.state == AsyncState::Parked) {
             return;
         }
