@@ -4,6 +4,7 @@ package main
 
 import (
 	"bufio"
+	"bytes"
 	"fmt"
 	"net"
 	"os"
@@ -84,7 +85,10 @@ func read() {
 		must(socket.Read(make([]byte, 1)))
 		done <- own
 	}()
-	time.Sleep(5 * time.Millisecond)
+	dump := make([]byte, 1<<16)
+	for !bytes.Contains(dump[:runtime.Stack(dump, true)], []byte("[IO wait]")) {
+		time.Sleep(time.Millisecond)
+	}
 	fmt.Printf("parked=%d\n", now())
 	for {
 		select {
