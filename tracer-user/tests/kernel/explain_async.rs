@@ -25,12 +25,12 @@ tests! {
 const SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../xtask/investigations/go/gateway.go");
 const DECOYS: [&str; 5] = ["reviews", "collectMetrics", "syncRatings", "janitor", "mailer"];
 /// Each cause but a collection holds a request up for over a second.
-const SLOW: i64 = 700 * MS;
+pub const SLOW: i64 = 700 * MS;
 
 /// These are more than the channel holds.
 const USERS: usize = 10;
 
-struct Shop {
+pub struct Shop {
     port: u16,
     /// The gateway, `pricing` and `reviews`.
     servers: [Process; 3],
@@ -43,8 +43,13 @@ impl Shop {
         shell(&format!(
             "HOME=$PWD GOPROXY=off go build '{SOURCE}'; cp gateway pricing; cp gateway reviews"
         ));
+        Self::run("./gateway", settings)
+    }
+
+    /// Starts a server, and the copies of it that are `./pricing` and `./reviews`.
+    pub fn run(program: &str, settings: &[(&str, &str)]) -> Self {
         let ports = [(); 3].map(|()| free_port());
-        let mut gateway = Command::new("./gateway");
+        let mut gateway = Command::new(program);
         gateway
             .envs(["PORT", "PRICING", "REVIEWS"].into_iter().zip(ports.map(|it| it.to_string())));
         let servers = [
@@ -65,12 +70,12 @@ impl Shop {
         stream.write_all(request.as_bytes()).unwrap();
         let mut answer = String::new();
         stream.read_to_string(&mut answer).unwrap();
-        assert!(answer.starts_with("HTTP/1.1 200"), "{answer}");
+        assert!(answer.split(' ').nth(1) == Some("200"), "{answer}");
         start.elapsed()
     }
 
     /// Records users of `/item` while `plant` is asked for, until one of them has waited for `slow`.
-    fn record(&self, flags: &str, plant: &str, slow: i64) -> Answer {
+    pub fn record(&self, flags: &str, plant: &str, slow: i64) -> Answer {
         let (port, slow) = (self.port, Duration::from_nanos(slow as u64));
         let pids = self.servers.each_ref().map(|it| it.pid().to_string()).join(",");
         let recorder = Recorder::start(&format!("-p {pids} {REQUESTS} {flags}"));
@@ -94,9 +99,9 @@ impl Shop {
     }
 }
 
-struct Answer {
+pub struct Answer {
     json: Value,
-    text: String,
+    pub text: String,
 }
 
 impl Answer {
@@ -118,7 +123,7 @@ impl Answer {
     /// Asserts that the first cause has the `words` in this order and no decoy, that the segments which
     /// are `planted` took `least`, and that at most 5% of the path is unknown.
     #[track_caller]
-    fn names(&self, words: &[&str], least: i64, planted: impl Fn(&Value) -> bool) {
+    pub fn names(&self, words: &[&str], least: i64, planted: impl Fn(&Value) -> bool) {
         let cause = self.text.lines().nth(1).unwrap();
         let rest = words.iter().try_fold(cause, |rest, word| Some(rest.split_once(word)?.1));
         assert!(rest.is_some() && !DECOYS.iter().any(|it| cause.contains(it)), "{}", self.text);
@@ -132,7 +137,7 @@ impl Answer {
 }
 
 /// Returns whether tasks wait for these reasons, in this order, during a segment.
-fn is_via(segment: &Value, reasons: &[&str]) -> bool {
+pub fn is_via(segment: &Value, reasons: &[&str]) -> bool {
     let mut waiters = segment["via"].as_array().unwrap().iter();
     reasons
         .iter()

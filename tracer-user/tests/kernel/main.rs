@@ -205,6 +205,7 @@ fn main() -> ExitCode {
         top::TESTS,
         tls::TESTS,
         tokio::TESTS,
+        tokio::explain::TESTS,
     ];
     let portable = if support::in_guest() { Vec::new() } else { portable.concat() };
     support::main(support::Isolation::Namespaces, [topics.concat(), portable].concat())

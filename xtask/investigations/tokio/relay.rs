@@ -3,7 +3,7 @@
 //! one way.
 
 use std::hint::black_box;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 use std::{env, io, thread};
 
@@ -13,8 +13,12 @@ use tokio::sync::{Mutex, Notify, RwLock, mpsc};
 use tokio::task::yield_now;
 use tokio::time::{interval, sleep};
 
-const PRICING: u16 = 8001;
-const REVIEWS: u16 = 8002;
+static PRICING: LazyLock<u16> = LazyLock::new(|| port("PRICING", 8001));
+static REVIEWS: LazyLock<u16> = LazyLock::new(|| port("REVIEWS", 8002));
+
+fn port(variable: &str, usual: u16) -> u16 {
+    env::var(variable).ok().and_then(|port| port.parse().ok()).unwrap_or(usual)
+}
 
 const fn millis(count: u64) -> Duration {
     Duration::from_millis(count)
@@ -48,8 +52,8 @@ async fn ask(port: u16, path: &str) -> io::Result<()> {
 
 async fn item(service: &Service) -> io::Result<()> {
     drop(service.index.lock().await);
-    let reviews = tokio::spawn(ask(REVIEWS, "/"));
-    ask(PRICING, "/").await?;
+    let reviews = tokio::spawn(ask(*REVIEWS, "/"));
+    ask(*PRICING, "/").await?;
     reviews.await??;
     service.audit.send(Audit::Line).await.map_err(io::Error::other)
 }
@@ -108,7 +112,7 @@ async fn answer(mut client: TcpStream, service: Arc<Service>) -> io::Result<()> 
         b"/item" => item(&service).await?,
         b"/reindex" => reindex(&service).await,
         b"/rotate" => service.audit.send(Audit::Rotate).await.map_err(io::Error::other)?,
-        b"/stall" => ask(PRICING, "/vacuum").await?,
+        b"/stall" => ask(*PRICING, "/vacuum").await?,
         b"/thumbnails" => {
             let end = Instant::now() + millis(1500);
             (0..60).for_each(|_| drop(tokio::spawn(make_thumbnail(end))));
@@ -133,7 +137,7 @@ async fn sync_ratings() {
     let mut ticks = interval(millis(700));
     loop {
         ticks.tick().await;
-        _ = ask(REVIEWS, "/ratings").await;
+        _ = ask(*REVIEWS, "/ratings").await;
     }
 }
 
@@ -172,5 +176,5 @@ fn main() -> io::Result<()> {
     runtime.spawn(write_audit(lines));
     runtime.spawn(sync_ratings());
     (0..100).for_each(|_| drop(runtime.spawn(mailer(service.clone()))));
-    runtime.block_on(listen("8000".into(), service))
+    runtime.block_on(listen(port("PORT", 8000).to_string(), service))
 }

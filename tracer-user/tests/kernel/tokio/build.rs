@@ -1,4 +1,4 @@
-//! Builds the programs in `workloads/tokio`, and keeps them for later tests.
+//! Builds the programs that use tokio, and keeps them for later tests.
 
 use std::fs::{self, File};
 use std::os::unix::fs::{MetadataExt, chown};
@@ -9,6 +9,8 @@ use std::process::Command;
 use crate::shapes::SOURCES;
 use crate::support::*;
 
+const RELAY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../xtask/investigations/tokio/relay.rs");
+
 /// Builds `./NAME` with a profile of cargo's: `dev`, `release` or `lto`. With the workspace's lock
 /// file, its crates are those that building tracer has already downloaded.
 pub fn build(name: &str, profile: &str) {
@@ -17,9 +19,10 @@ pub fn build(name: &str, profile: &str) {
     fs::create_dir_all(&package).unwrap();
     let lock = File::open(&package).unwrap();
     lock.lock().unwrap();
+    let source = if name == "relay" { RELAY.into() } else { format!("{SOURCES}/tokio/{name}.rs") };
     let manifest = format!(
         r#"
-        bin = [{{ name = "{name}", path = "{SOURCES}/tokio/{name}.rs" }}]
+        bin = [{{ name = "{name}", path = "{source}" }}]
         package = {{ name = "workloads", edition = "2024" }}
         [dependencies.tokio]
         version = "1"

@@ -2,6 +2,7 @@
 
 mod account;
 pub mod build;
+pub mod explain;
 
 use std::collections::BTreeSet;
 use std::process::Command;
