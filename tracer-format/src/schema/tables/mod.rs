@@ -389,9 +389,9 @@ tables! {
         open_ended: bool,
         /// The same for all requests of one socket.
         connection: i64,
-        /// The [async task](async.md) that `task_id` carried then, where that is known.
+        /// The [async task](requests.md#goroutines-and-tasks) that wrote it, or for a server read its name, where that is known.
         async_id: Option<AsyncId>,
-        /// The same for `end_task_id`.
+        /// The async task that `end_task_id` carried then.
         end_async_id: Option<AsyncId>,
     }
 
