@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use tracer_symbols::probes::{Candidate, InodeIdentity, runs};
-use tracer_symbols::untrusted::Pid;
+use tracer_symbols::untrusted::{Pid, UnopenedFile};
 
 use super::file::File;
 use super::purpose::Purpose;
@@ -47,14 +47,13 @@ pub struct Files {
 
 impl Files {
     pub fn new(purpose: Purpose, ids: Range<u16>, uprobes: &Uprobes, events: Events) -> Self {
-        let own = std::fs::File::open("/proc/self/exe").and_then(|it| InodeIdentity::of_file(&it));
         Self {
             purpose,
             taken: Vec::new(),
             passed_over: VecDeque::new(),
             free_ids: ids.collect(),
             linked: VecDeque::new(),
-            own: own.ok(),
+            own: program_of(Pid::own()),
             obstacle: uprobes.why_not_for_processes(),
             has_found_any: false,
             told: Vec::new(),
@@ -129,13 +128,28 @@ impl Files {
         library.map_or(Verdict::Plain, |library| self.consider(library))
     }
 
+    /// Returns what a program is known to load: `Some(None)` if that is nothing to probe.
+    fn library_of(&self, program: &InodeIdentity) -> Option<Option<InodeIdentity>> {
+        self.linked.iter().find(|it| it.0.is_unchanged(program)).map(|it| it.1)
+    }
+
+    /// Returns whether the process's program is known to need no probes. That is all the work that
+    /// most of a build's processes cause.
+    pub fn has_plain_program(&self, pid: Pid) -> bool {
+        program_of(pid).is_some_and(|program| match (self.recall(&program), self.purpose) {
+            (Some(Verdict::Plain), Purpose::Runtimes) => true,
+            (Some(Verdict::Plain) | None, Purpose::OpenSsl) => {
+                self.library_of(&program) == Some(None)
+            }
+            _ => false,
+        })
+    }
+
     /// Returns whether the program of a process is this file, or is known to load it.
     pub fn is_run_by(&self, id: u16, pid: Pid) -> bool {
-        let is_it = |file: &InodeIdentity| self.recall(file) == Some(Verdict::Taken(id));
-        Candidate::program(pid).is_some_and(|Candidate { identity, .. }| {
-            let linked = self.linked.iter().find(|it| it.0.is_unchanged(&identity));
-            is_it(&identity) || linked.and_then(|it| it.1).is_some_and(|it| is_it(&it))
-        })
+        let is_it = |file: InodeIdentity| self.recall(&file) == Some(Verdict::Taken(id));
+        program_of(pid)
+            .is_some_and(|it| is_it(it) || self.library_of(&it).flatten().is_some_and(is_it))
     }
 
     /// Returns whether a process that was found to need this file's probes has not called exec or
@@ -178,4 +192,8 @@ impl Files {
             self.events.tell(Notice::LeftOut(self.purpose.refusal(path, why)));
         }
     }
+}
+
+fn program_of(pid: Pid) -> Option<InodeIdentity> {
+    UnopenedFile::at(format!("/proc/{}/exe", pid.0)).ok().map(|found| InodeIdentity::of(&found))
 }

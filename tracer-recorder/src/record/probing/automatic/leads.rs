@@ -8,9 +8,6 @@ use tracer_symbols::untrusted::Pid;
 use crate::kernel::uprobes::{Clue, Hint};
 
 const MAX_LEADS: usize = 16_384;
-/// A child is looked at once it has lived this long without an exec. Most call exec sooner, and must
-/// not take probes into their new program.
-const FORK_PATIENCE: u64 = 30_000_000;
 
 #[derive(Default)]
 pub struct Leads {
@@ -57,9 +54,10 @@ impl Leads {
         self.push(Hint { pid, since, clue });
     }
 
-    /// Queues the children that are old enough, and all `processes` if a scan is needed.
-    pub fn add_due<I: Iterator<Item = Pid>>(&mut self, now: u64, processes: impl FnOnce() -> I) {
-        let due = Vec::from_iter(self.forks.extract_if(|_, ts| *ts + FORK_PATIENCE < now));
+    /// Queues the children that were forked `before` this time, and all `processes` if a scan is
+    /// needed.
+    pub fn add_due<I: Iterator<Item = Pid>>(&mut self, before: u64, processes: impl FnOnce() -> I) {
+        let due = Vec::from_iter(self.forks.extract_if(|_, ts| *ts < before));
         due.into_iter().for_each(|(pid, since)| self.push(Hint { pid, since, clue: Clue::Runs }));
         if let Some(since) = self.scan_since.take_if(|_| self.queue.len() < MAX_LEADS / 2) {
             self.queue.extend(processes().map(|pid| Hint { pid, since, clue: Clue::Runs }));

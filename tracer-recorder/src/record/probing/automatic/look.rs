@@ -47,6 +47,9 @@ impl Follower {
 
     pub(super) fn look(&mut self, lead: Hint, members: &Members, uprobes: &Uprobes) {
         let Hint { pid, since, clue } = lead;
+        if clue == Clue::Execed && self.files.has_plain_program(pid) {
+            return;
+        }
         let thread = pid.live_thread();
         let is_wanted = |region: &Region| {
             self.purpose.is_likely(&region.path)

@@ -131,7 +131,8 @@ impl Follower {
 
     fn search(&mut self, deadline: u64, uprobes: &Uprobes) {
         let members = Members::of(uprobes);
-        self.leads.add_due(clock::now(), || members.pids());
+        self.leads
+            .add_due(clock::now().saturating_sub(self.purpose.fork_patience()), || members.pids());
         while clock::now() < deadline
             && let Some(lead) = self.leads.pop()
         {

@@ -44,6 +44,16 @@ impl Purpose {
         }
     }
 
+    /// Returns for how many nanoseconds a child must live without an exec to be looked at. Most call
+    /// exec sooner, and must not take probes into their new program.
+    pub fn fork_patience(self) -> u64 {
+        match self {
+            Self::OpenSsl => 30_000_000,
+            // A child that is slow to reach its exec would make a gap in which nothing is missing.
+            Self::Runtimes => 250_000_000,
+        }
+    }
+
     /// Returns `None`, and does so cheaply, if the file has nothing of this kind.
     pub fn plan(self, found: &Candidate) -> Result<Option<Sites>> {
         Ok(match self {
