@@ -7,12 +7,14 @@ use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use tracer_common::async_tasks::AsyncLayout;
 
 pub use self::tokio::task_name::task_name as tokio_task_name;
 use crate::FileOffset;
+use crate::binary::elf::Elf;
 use crate::live::maps;
+use crate::probes::files::resolve;
 
 /// An instruction in a runtime's scheduler.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,5 +51,9 @@ pub fn is_likely(path: &Path) -> bool {
 
 /// Plans the file's runtime, if it has one.
 pub fn plan(file: &File) -> Result<Option<RuntimePlan>> {
-    PLANNERS.iter().find_map(|planner| planner(file).transpose()).transpose()
+    let plan = PLANNERS.iter().find_map(|planner| planner(file).transpose()).transpose()?;
+    // An emulator maps such a program as data, and would run our breakpoints as its instructions.
+    let is_native = || Elf::read(file).is_some_and(|elf| elf.machine == resolve::MACHINE);
+    ensure!(plan.is_none() || is_native(), "it is built for another processor");
+    Ok(plan)
 }

@@ -70,6 +70,8 @@ fn check(arch: &str, objdump: &str) {
     let [whole, stripped] = ["", "-s -w"].map(|flags| build(&directory, arch, flags));
     let plan = plan(&File::open(&stripped).unwrap()).unwrap().unwrap();
     assert_layout(GoLayout::of(&plan.layout), &whole);
+    let is_offered = crate::probes::runtimes::plan(&File::open(&stripped).unwrap()).is_ok();
+    assert_eq!(is_offered, (arch == "arm64") == cfg!(target_arch = "aarch64"));
 
     let (listing, bias) = (tool(&format!("{objdump} -d"), &whole), code_bias(&stripped));
     for site in &plan.sites {
