@@ -4,6 +4,7 @@
 //! reports. So a task can be made ready just before it parks, or just after it has started.
 
 use tracer_common::async_tasks::{async_event, ready_source};
+use tracer_common::goroutines;
 use tracer_format::schema::{AsyncRuntime, AsyncState, Nanos, Rows, TaskId, WakeSource};
 
 use super::ids::NameIndex;
@@ -77,7 +78,10 @@ impl Scheduler {
 
     /// Returns the wait of a task that is first seen in the middle of its life.
     fn found_waiting(&self, step: &Step, state: AsyncState) -> Waiting {
-        let mut wait = Waiting::new(self.known_since, state, step.task_id, step.name);
+        // A coroutine's creation is not reported, so it may not have existed until now.
+        let is_coroutine = step.event.detail == const { goroutines::detail("coroutine") };
+        let since = if is_coroutine { step.now } else { self.known_since };
+        let mut wait = Waiting::new(since, state, step.task_id, step.name);
         wait.cut = true;
         wait
     }

@@ -117,6 +117,18 @@ fn a_task_found_in_mid_life_has_a_cut_wait_only_if_it_cannot_be_new() {
 }
 
 #[test]
+fn a_coroutine_has_no_wait_from_before_it_was_first_switched_to() {
+    let detail = tracer_common::goroutines::detail("coroutine");
+    let rows = replay(&[
+        (200, A, event(START, 1)),
+        (500, A, AsyncEvent { detail, ..event(READY, 2) }),
+        (501, A, event(PARK, 1)),
+        (502, A, event(START, 2)),
+    ]);
+    assert_eq!(life(&rows, 2)[0], "500-502 parked ready 500 by task 1 on 10 cut");
+}
+
+#[test]
 fn a_stop_of_the_world_is_a_gc_wait_for_each_task_that_it_keeps_from_running() {
     let rows = replay(&[
         (200, A, event(START, 1)),
