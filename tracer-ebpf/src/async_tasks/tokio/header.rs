@@ -61,7 +61,7 @@ impl TokioTask {
     pub fn lives(&self, state: u64) -> bool {
         (REFERENCE..1 << 32).contains(&state) && state & COMPLETE == 0 && {
             let link = word(self.header + LINK);
-            link == 0 || state & (NOTIFIED | RUNNING) != 0 && link % 128 == 0
+            link == 0 || state & (NOTIFIED | RUNNING) != 0 && link.is_multiple_of(128)
         }
     }
 }
