@@ -101,12 +101,16 @@ fn only_the_scopes_processes_are_probed_and_a_killed_recorder_leaves_nothing() {
     let (mut inside, mut earlier) = (go::start(), spawn("exec ./goroutines"));
     let digest = inside.ask("digest 5")["result"];
     let recorder = Recorder::attach(&inside, FLAGS);
+    // On a slow machine the recording starts before the probes are in place, with a gap.
+    run_until_followed(&mut inside);
+    let followed_at = now();
     let mut later = spawn("exec ./goroutines");
     let ran = [&mut inside, &mut earlier, &mut later].map(Ran::on);
     assert_eq!([&inside, &earlier, &later].map(has_breakpoints), [true, false, false]);
     let trace = recorder.stop();
     assert_eq!(ran.map(|it| it.is_recorded(&trace)), [true, false, false]);
-    assert!(gaps(&trace).is_empty() && !has_breakpoints(&inside), "{:?}", gaps(&trace));
+    assert!(gaps(&trace).iter().all(|gap| gap.end() < followed_at), "{:?}", gaps(&trace));
+    assert!(!has_breakpoints(&inside));
     fs::remove_dir_all("trace").unwrap();
 
     let _tracefs = Mount::new("-t tracefs tracefs");
@@ -114,7 +118,7 @@ fn only_the_scopes_processes_are_probed_and_a_killed_recorder_leaves_nothing() {
     let commands = run(Command::new("sh").args(["-c", "cat /proc/[0-9]*/cmdline"])).stdout;
     let group = commands.split('\0').skip_while(|word| *word != "tracer-cleaner").nth(1).unwrap();
     let is_defined = || fs::read_to_string("disk/uprobe_events").unwrap().contains(group);
-    wait_until("its events are listed", is_defined);
+    wait_until("it is probed", || is_defined() && has_breakpoints(&inside));
     inside.tell("digest 5");
     recorder.signal(Signal::KILL);
     recorder.finish();

@@ -111,7 +111,7 @@ impl ProbeManager {
         let Self { automatic, uprobes, .. } = self;
         let (hints, dropped_since) = uprobes.mailbox.take_hints();
         let unreported_since = unreported_since.into_iter().chain(dropped_since).min();
-        let news = News { alerts, hints: &hints, unreported_since };
+        let news = News { alerts, hints: &hints, unreported_since, as_of: clock::now() };
         let classes = self.event_source.classes();
         let watches_tasks = classes.has(OptionalClass::Async);
         if watches_tasks {

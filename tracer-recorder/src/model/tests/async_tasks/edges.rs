@@ -66,6 +66,8 @@ fn only_the_process_that_loses_its_probes_is_cut() {
     let mut script = one_runs_and_one_is_parked();
     send(&mut script, &[(250, OTHER, event(START, 3))]);
     script.at(300, 3, crate::records::Unprobed::new(300, A));
+    let gap = Skipped::new(class::ASYNC, Skipped::NOT_PROBED, Skipped::ALL_CPUS, 300..500, 0);
+    script.at(500, 3, gap);
     send(&mut script, &[(500, A, event(START, 1))]);
     let rows = finish(script, 1000);
     assert_eq!(life(&rows, 1), ["220-300 on 10 running", "500-1000 on 10 running"]);

@@ -47,6 +47,8 @@ pub struct News<'a> {
     pub hints: &'a [Hint],
     /// Some alerts or hints from this time on are missing.
     pub unreported_since: Option<u64>,
+    /// A time before the classes were read. One that was off then may be on again by now.
+    pub as_of: u64,
 }
 
 pub struct Follower {
@@ -96,7 +98,7 @@ impl Follower {
             self.unprobed.clear();
             self.detach(uprobes);
             self.maintain(news.alerts, uprobes);
-            return self.leads.skip_until(clock::now());
+            return self.leads.skip_until(news.as_of);
         }
         self.take(news);
         self.maintain(news.alerts, uprobes);
