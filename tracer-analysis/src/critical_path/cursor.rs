@@ -23,6 +23,8 @@ pub struct Visit {
     /// For an async task, this is the thread that last carried it or another of its process.
     pub task: usize,
     pub async_id: Option<AsyncId>,
+    /// The visit is to this process as a whole, for which a main goroutine may stand.
+    pub process: Option<ProcessId>,
     /// The bytes that the async task reads next are known to have come.
     pub has_input: bool,
     /// The path leaves this thread when it has moved back to this time.
@@ -67,6 +69,7 @@ impl Visit {
         Self {
             task,
             async_id: None,
+            process: None,
             has_input: false,
             floor,
             link: None,

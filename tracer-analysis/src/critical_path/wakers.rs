@@ -137,6 +137,10 @@ impl Walk {
         let floor = self.waiting_since(visit, &wait, waker)?.max(visit.floor);
         let fields = self.path.history.fields_of(&wait);
         let is_inferred = fields.wait.as_ref().is_some_and(|it| it.waker != Some(waker));
+        let is_for_child =
+            fields.wait.as_ref().is_some_and(|it| it.reason == Some(WaitReason::Child));
+        let process = Some(self.processes[waker])
+            .filter(|&it| is_for_child && it != self.processes[visit.task]);
         let returns = floor < wait.ts && !unanswered;
         self.visits.push(Visit {
             link: Some(link),
@@ -150,6 +154,7 @@ impl Walk {
                 is_task: false,
             }),
             floor,
+            process,
             ..next
         });
         Ok(())

@@ -73,7 +73,8 @@ pub fn walk(selection: &Selection, sites: &Sites, subjects: &[Subject]) -> Resul
         walk.own_plan = async_id
             .filter(|id| unfollowed.contains(id))
             .map(|id| walk.path.requests.plan_for_task(id, subject.time.clone(), &walk.sightings));
-        let visit = Visit { request, async_id, ..Visit::new(task, floor) };
+        let process = subject.is_process.then(|| walk.processes[task]);
+        let visit = Visit { request, async_id, process, ..Visit::new(task, floor) };
         (walk.subject, walk.now, walk.visits) = (index, subject.time.end, vec![visit]);
         if async_id.is_none() && subject.call.as_ref().is_some_and(|call| !call.own_thread) {
             walk.emit(visit, Part::Unknown(Unknown::NoThread), floor, Activity::zeroed())?;
@@ -112,7 +113,8 @@ fn gaps(selection: &Selection) -> Result<Intervals> {
 impl Walk {
     /// Moves time back, or moves to a thread or a task that has not been visited at this instant. So the walk
     /// always ends.
-    fn step(&mut self, mut visit: Visit) -> Result<()> {
+    fn step(&mut self, visit: Visit) -> Result<()> {
+        let (mut visit, main_end) = self.in_process(visit);
         let thread = self.thread_of(visit.task);
         let now = self.now;
         if visit.ancestor.is_some_and(|ancestor| self.is_back_at(ancestor, &visit)) {
@@ -134,6 +136,7 @@ impl Walk {
             self.visits.push(Visit { task, entered: None, forked: true, timer: None, ..visit });
             return Ok(());
         }
+        visit.floor = visit.floor.max(main_end);
         // A runtime's thread that is waited for as such is shown with each task that it carried.
         if visit.link.is_some() && visit.request.is_none() && self.path.tasks.is_carrier(thread) {
             let (async_id, since) = self.path.tasks.carried(thread, now)?;

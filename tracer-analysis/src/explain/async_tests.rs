@@ -28,6 +28,16 @@ fn explained(script: &Script) -> (Vec<String>, Option<CollectionTime>, Value) {
 }
 
 #[test]
+fn a_goroutine_is_not_named_after_a_function_in_c() {
+    let mut script = script();
+    script.carries(1, go(1, 1), 0..800 * MS).name = Some("runtime.main".into());
+    script.samples_task(1, go(1, 1), 0..100 * MS, "main.work; main.main; runtime.main");
+    script.samples_task(1, go(1, 1), 100 * MS..800 * MS, "_cgo_sys_thread_start");
+    let (lines, ..) = explained(&script);
+    assert!(lines[0].starts_with("0 goroutine 1 (main."), "{lines:?}");
+}
+
+#[test]
 fn the_tasks_that_starve_a_runtime_share_a_line_and_are_its_culprits() {
     let mut script = script();
     script.parks(go(1, 1), 0..0, "sleep", Readied::Timer);

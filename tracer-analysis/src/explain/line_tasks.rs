@@ -49,6 +49,8 @@ impl<'a> TaskSums<'a> {
         if self.by_id.len() < MAX_COUNTED || self.by_id.contains_key(&id) {
             add(self.by_id.entry(id).or_default(), dur);
         }
+        // A stack in C may not reach the goroutine's own functions, whose names have a package.
+        let owner = owner.filter(|it| self.first.runtime != AsyncRuntime::Go || it.contains('.'));
         owner.into_iter().for_each(|it| add(self.by_owner.entry(it.clone()).or_default(), dur));
     }
 

@@ -44,7 +44,7 @@ impl Subject {
         };
         let found = Self::async_spans(selection, self.time.clone(), is_main)?;
         let main = found.into_iter().find(|it| it.dur() >= self.dur() / 10 * 9);
-        Ok(Self { async_id: main.and_then(|it| it.async_id), ..self })
+        Ok(Self { is_process: main.is_some(), async_id: main.and_then(|it| it.async_id), ..self })
     }
 
     /// Returns for each wanted task the part of `time` from its first run or wait to its last.

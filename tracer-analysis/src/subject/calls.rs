@@ -116,6 +116,7 @@ impl Subject {
         Ok(Self {
             time: call.ts..call.ts.saturating_add(dur.max(0)),
             task,
+            is_process: false,
             // A span with an id can end in another task than it began in.
             async_id: call.async_id.filter(|_| call.goroutine.is_some()),
             call: Some(call),

@@ -11,6 +11,8 @@ pub struct Subject {
     pub task: usize,
     /// The async task that the path ends in. `task` is then any thread of its process.
     pub async_id: Option<AsyncId>,
+    /// That task stands for its whole process, which begins before it and ends after it.
+    pub is_process: bool,
     /// The probed call that the interval is, if it is one.
     pub call: Option<Call>,
     /// The request that it is. Its path can begin in another thread.
@@ -20,7 +22,7 @@ pub struct Subject {
 impl Subject {
     /// Returns an interval of the thread that has the task at this position.
     pub fn of_task(task: usize, time: Range<Nanos>) -> Self {
-        Self { time, task, async_id: None, call: None, request: None }
+        Self { time, task, async_id: None, is_process: false, call: None, request: None }
     }
 
     /// Returns whether this is a call or a request that was not seen whole, and so took at least

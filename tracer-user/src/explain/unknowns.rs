@@ -8,6 +8,7 @@ pub fn cannot_tell(unknown: &UnknownTime, tree: &PathTree, has_all_in_scope: boo
     const ALL: &str = "`sudo tracer record -a`";
     let part = format!("{} ({:.0}%)", duration(unknown.time), tree.share(unknown.time));
     let thread = tree.thread_label(&tree.lines[unknown.line]);
+    let view = if tree.lines[unknown.line].tasks.is_some() { "async" } else { "wait" };
     let rest = match unknown.cause {
         UnknownCause::Scope if has_all_in_scope => format!(
             "what {thread} and other tasks that were not recorded did for {part}; run {ALL} on the host itself"
@@ -27,7 +28,7 @@ pub fn cannot_tell(unknown: &UnknownTime, tree: &PathTree, has_all_in_scope: boo
              its thread does other work; `tracer report --by function` with --from and --to shows what ran meanwhile"
             .into(),
         UnknownCause::Unfinished => format!(
-            "whom {thread} was waiting for, as only the end of a wait shows that; `tracer report --by wait` shows where the others waited"
+            "whom {thread} was waiting for, as only the end of a wait shows that; `tracer report --by {view}` shows where the others waited"
         ),
     };
     format!("trace cannot tell {rest}")

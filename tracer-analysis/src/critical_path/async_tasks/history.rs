@@ -6,9 +6,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::event::{Event, Kind};
 use super::lives::Lives;
+use super::processes::MainGoroutine;
 use crate::critical_path::spill::SortingSpillStack;
 use tracer_format::intervals::Intervals;
-use tracer_format::schema::{AsyncId, Nanos};
+use tracer_format::schema::{AsyncId, Nanos, ProcessId};
 
 /// What the path can be in.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -42,6 +43,7 @@ pub struct TaskHistory {
     /// By task: its thread.
     pub(super) threads: Vec<usize>,
     pub(super) carriers: FxHashMap<usize, Carrier>,
+    pub(super) mains: FxHashMap<ProcessId, MainGoroutine>,
     /// By process image: a task of each of its carriers.
     pub(super) executors: FxHashMap<i64, Vec<usize>>,
     /// The fields of the waits in which a server's library waits for a connection's next request.
@@ -69,6 +71,7 @@ impl TaskHistory {
             read,
             threads,
             carriers,
+            mains: FxHashMap::default(),
             executors,
             idle_waits,
             releases,

@@ -33,6 +33,8 @@ pub fn load_tasks(
     let threads = tasks.leaders(Grouping::Thread);
     let mut history = TaskHistory::new(threads.clone(), near(), gaps(selection)?);
     let near = near();
+    let leaders = tasks.leaders(Grouping::Process);
+    let leader = |task: usize| (leaders[task], &tasks.all()[leaders[task]]);
     let is_near = |ts: Nanos, dur: Nanos| near.touch(ts, ts.saturating_add(dur.max(0)));
 
     let runs = trace.rows::<AsyncRun>(span.clone());
@@ -61,11 +63,16 @@ pub fn load_tasks(
         };
         while let Some(run) = runs.next_if(|it| it.ts.saturating_add(it.dur) <= until)? {
             catch_up(&mut history, run.ts.saturating_add(run.dur))?;
-            history.add_run(tasks.position(run.task_id)?, run)?;
+            let (task, time) =
+                (tasks.position(run.task_id)?, run.ts..run.ts.saturating_add(run.dur));
+            history.note_main((run.async_id, run.runtime), leader(task), time);
+            history.add_run(task, run)?;
         }
         let Some(wait) = wait else { return Ok(history) };
         catch_up(&mut history, until)?;
-        history.add_wait(ActivityFields::of_parked(&wait, selection)?, wait, sites, fields)?;
+        let own = ActivityFields::of_parked(&wait, selection)?;
+        history.note_main((wait.async_id, wait.runtime), leader(own.task), wait.ts..until);
+        history.add_wait(own, wait, sites, fields)?;
     }
 }
 

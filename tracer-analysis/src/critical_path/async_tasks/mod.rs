@@ -3,6 +3,7 @@
 //!
 //! `load` reads their runs and waits into a `history`, and notes in `lives` who created whom. `follow`
 //! is the part of the walk that is in a task, with `locks` for a mutex and `executors` for a runtime's queue.
+//! `processes` lets a main goroutine stand for its process.
 //! For a task that has no such rows, `sightings` finds the stretches that other tables account for.
 
 mod event;
@@ -12,6 +13,7 @@ mod history;
 mod lives;
 mod load;
 mod locks;
+mod processes;
 mod sightings;
 #[cfg(test)]
 mod simulation;

@@ -112,6 +112,54 @@ fn a_task_that_changes_threads_and_blocks_in_the_kernel_has_one_account() {
     );
 }
 
+/// The main goroutine lives from 200 to 800, while the main thread idles.
+fn go_command() -> Script {
+    let mut script = script();
+    script.forks(4, 1, 100);
+    script.carries(1, go(1, 1), 200..300);
+    script.parks(go(1, 1), 300..700, "sleep", Readied::Timer);
+    script.carries(2, go(1, 1), 700..800);
+    script.waits(1, 300..850, "epoll_wait", By::Timer).exits(1, 900);
+    script
+}
+
+#[test]
+fn a_wait_for_a_go_child_leads_to_its_main_goroutine_and_not_to_its_idle_thread() {
+    let mut script = go_command();
+    script.waits(4, 150..900, "wait4", By::Thread(1));
+    assert_eq!(
+        path_of(&script, END, |_| Subject::of_task(3, 150..900)),
+        [
+            "150..200 t4 child > t1 running",
+            "200..300 t4 child > g1 running on 1",
+            "300..700 t4 child > g1 sleep [timer]",
+            "700..800 t4 child > g1 running on 2",
+            "800..850 t4 child > t1 poll [timer]",
+            "850..900 t4 child > t1 running"
+        ]
+    );
+}
+
+#[test]
+fn a_go_command_is_its_thread_before_and_after_its_main_goroutine() {
+    let command = |_: &Selection| Subject {
+        async_id: Some(go(1, 1)),
+        is_process: true,
+        ..Subject::of_task(0, 150..900)
+    };
+    assert_eq!(
+        path_of(&go_command(), END, command),
+        [
+            "150..200 t1 running",
+            "200..300 g1 running on 1",
+            "300..700 g1 sleep [timer]",
+            "700..800 g1 running on 2",
+            "800..850 t1 poll [timer]",
+            "850..900 t1 running"
+        ]
+    );
+}
+
 #[test]
 fn a_mutex_leads_to_its_holder_and_on_to_a_throttled_backend() {
     let mut script = script();
