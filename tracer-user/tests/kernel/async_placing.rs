@@ -230,7 +230,9 @@ fn the_recorder_does_not_follow_its_own_tokio() {
 fn a_busy_runtime_is_shed_and_restored() {
     let (mut quiet, mut load) = (go::start(), spawn("exec ./goroutines"));
     let limit = scaled(5, 30);
-    let recorder = Recorder::start(&format!("-a {FLAGS} --max-overhead {limit}%"));
+    // With `-a`, the execs of the test's own polling would keep the cost above the limit.
+    let scope = format!("-p {},{}", quiet.pid(), load.pid());
+    let recorder = Recorder::start(&format!("{scope} {FLAGS} --max-overhead {limit}%"));
     load.tell("digest 1000000000");
     wait_until("the class is shed", || state("async") == "shed");
     wait_until("its probes are gone", || !has_breakpoints(&load));

@@ -4,7 +4,7 @@ flags=--async
 tokio_mutex() { planted /reindex 0.8 ./relay; }
 tokio_channel() { aftermath=2.5 planted /rotate 0.8 ./relay; }
 tokio_backend() { planted /stall 0.8 ./relay; }
-tokio_starved() { aftermath=2.5 planted /thumbnails 0.8 ./relay; }
+tokio_starved() { aftermath=2.5 planted /thumbnails 0.5 ./relay; }
 tokio_blocking() { planted /reload 0.8 ./relay; }
 tokio_healthy() { healthy ./relay; }
 
