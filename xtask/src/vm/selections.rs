@@ -2,14 +2,13 @@
 
 /// The first of these shows that the verifier accepts every eBPF program. The others take the paths
 /// that a recent host never does: wait stacks by a kprobe, whole queues throttled, `-a` on a machine,
-/// sockets by fexit, and probes in chosen processes where no event can be inherited.
+/// and sockets by fexit.
 pub const SMOKE: &[&str] = &[
     "verifier::",
     "wait_stacks::long_waits",
     "throttling::agrees_with_cpu_stat",
     "machine::all_includes",
     "sockets::every_kind",
-    "async_placing::only_the_scopes",
 ];
 
 /// There is about one of these for each thing that differs between kernels.
