@@ -180,6 +180,10 @@ impl Blocked {
             Some(WaitReason::PageFault) => return "waiting in a page fault".into(),
             Some(WaitReason::Child) => return "waiting on a child".into(),
             Some(WaitReason::Disk) => "waiting on a disk",
+            Some(WaitReason::Memory) => return "waiting for memory".into(),
+            Some(WaitReason::Writeback) => "held back for dirty pages",
+            Some(WaitReason::FileLock) => return "waiting on a file lock".into(),
+            Some(WaitReason::KernelLock) => "waiting on a kernel lock",
             Some(WaitReason::Poll | WaitReason::Io) => "waiting",
             Some(WaitReason::Other | WaitReason::Unrecognized) | None => "blocked",
         };

@@ -94,6 +94,14 @@ words! {
         Frozen = "frozen",
         /// A signal or a debugger stopped it.
         Stopped = "stopped",
+        /// A lack of memory: reclaim, a cgroup's limit, swap, or pages that were evicted while in use.
+        Memory = "memory",
+        /// It was held back for writing dirty pages faster than the disk takes them.
+        Writeback = "writeback",
+        /// A lock on a file, from `flock` or `fcntl`.
+        FileLock = "file_lock",
+        /// A lock inside the kernel.
+        KernelLock = "kernel_lock",
         /// Anything else; `syscall` may say more.
         Other = "other",
     }

@@ -70,7 +70,7 @@ pub enum Reason {
 }
 
 impl Reason {
-    pub const ALL: [Self; 20] = [
+    pub const ALL: [Self; 24] = [
         Self::Blocked(WaitReason::Futex),
         Self::Blocked(WaitReason::Sleep),
         Self::Blocked(WaitReason::Poll),
@@ -80,6 +80,10 @@ impl Reason {
         Self::Blocked(WaitReason::Child),
         Self::Blocked(WaitReason::Frozen),
         Self::Blocked(WaitReason::Stopped),
+        Self::Blocked(WaitReason::Memory),
+        Self::Blocked(WaitReason::Writeback),
+        Self::Blocked(WaitReason::FileLock),
+        Self::Blocked(WaitReason::KernelLock),
         Self::Blocked(WaitReason::Other),
         Self::Runq,
         Self::Throttled,

@@ -34,6 +34,7 @@ pub fn wait(mut wait: Wait, time: &Range<Nanos>) -> Option<Wait> {
     }
     if woken > time.end {
         (wait.waker_task_id, wait.wake_source, wait.signaled) = (None, None, None);
+        wait.waker_stack_id = None;
     }
     Some(Wait { ts, dur, cut: true, ..wait })
 }

@@ -140,6 +140,18 @@ tables! {
         signaled: Option<bool>,
         /// The [async task](async.md) that the thread carried, where that is known.
         async_id: Option<AsyncId>,
+        /// What a long wait was for: a file's path, a socket's peer, or a lock's symbol or address.
+        object: Option<Name>,
+        /// The same for every wait on one lock or file, in any process.
+        object_id: Option<i64>,
+        /// Who held the lock, where the kernel or the lock itself says so.
+        holder_task_id: Option<TaskId>,
+        /// Where its waker was when it woke it, for a long wait.
+        waker_stack_id: Option<StackId>,
+        /// A finer cause than `reason`.
+        detail: Option<Name>,
+        /// The cgroup whose memory limit caused it.
+        limit_cgroup: Option<Name>,
     }
 
     /// A new thread or process.

@@ -72,6 +72,12 @@ impl Waiting {
             first_cpu: None,
             migrated_ts: None,
             maybe_throttled: None,
+            object: None,
+            object_id: None,
+            holder_task_id: None,
+            waker_stack_id: None,
+            detail: None,
+            limit_cgroup: None,
             signaled: match woken {
                 Woken::At { signaled, .. } if wake_source.is_some() => Some(signaled),
                 _ => None,
