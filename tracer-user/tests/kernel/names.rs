@@ -184,14 +184,17 @@ fn a_stalled_file_system_costs_only_names() {
     assert!(mount.stdin(connection).status().unwrap().success());
 
     let (mut stalled, mut healthy) = (start("./program"), start(&workload("shapes")));
-    let recorder = Recorder::start(&format!("-p {},{} -F 499", stalled.pid(), healthy.pid()));
+    let pids = format!("{},{}", stalled.pid(), healthy.pid());
+    let recorder = Recorder::start(&format!("-p {pids} -F 499 --file-timeout 20s"));
     let (first, second) = (stalled.ask("nest 1 1500"), burn(&mut healthy, "nest 1"));
     let trace = recorder.stop();
     drop(mount);
     shell("umount -l .debug");
 
     trace.assert_whole();
-    assert_eq!(trace.manifest["cost"]["lost"], 0);
+    // The kernel drops a few samples whenever another test changes an eBPF map, whatever the recorder does.
+    let gaps = trace.rows("gaps");
+    assert!(gaps.iter().all(|gap| gap["reason"] == "kernel_skipped"), "{gaps:?}");
     let samples = sampled(&trace, |sample| sample.during(&first));
     let nameless = samples.iter().filter(|sample| sample.functions[0].starts_with("program+0x"));
     assert!(nameless.count() > 500);

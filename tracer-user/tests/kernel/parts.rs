@@ -103,16 +103,20 @@ fn finished_parts_are_compact_and_the_oldest_go_whole() {
         !fs::exists("trace/part-3").unwrap() && newest_part() > 3
     });
     recorder.stop_series();
-    let parts = Vec::from_iter(members("part").iter().map(Trace::complete));
+    let parts = members("part");
     assert!((1..=7).contains(&parts.len()), "{}", parts.len());
-    for part in &parts {
-        assert!(
-            Trace::TABLES.iter().all(|table| part.files(table).len() == 1)
-                && part.manifest["compact"] == true
-        );
+    assert_eq!(fs::read_dir("trace").unwrap().count(), parts.len() + 2);
+
+    // A recorder does not delay its exit for long, and leaves the rest to the next one.
+    let last = newest_part();
+    let mut next = Recorder::attach(&puppet, "--retain 1h --classes lifecycle");
+    next.wait_for("it has begun", || newest_part() > last);
+    next.wait_for("all are compact", || parts.iter().all(|it| manifest(it)["compact"] == true));
+    next.stop_series();
+    for part in parts.iter().map(Trace::complete) {
+        assert!(Trace::TABLES.iter().all(|table| part.files(table).len() == 1));
         part.read_every_table();
     }
-    assert_eq!(fs::read_dir("trace").unwrap().count(), parts.len() + 2);
     run(&mut tracer("check trace")).exited(0);
 }
 
