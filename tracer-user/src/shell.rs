@@ -4,7 +4,10 @@ use std::path::Path;
 
 pub fn path(path: &Path) -> String {
     let word = path.to_string_lossy();
-    let word = if word.starts_with('-') { format!("./{word}") } else { word.into() };
+    if word.starts_with('-') { self::word(&format!("./{word}")) } else { self::word(&word) }
+}
+
+pub fn word(word: &str) -> String {
     let plain = word.chars().all(|c| c.is_alphanumeric() || "-_./=:+,@".contains(c));
-    if plain { word } else { format!("'{}'", word.replace('\'', r"'\''")) }
+    if plain { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }

@@ -42,6 +42,17 @@ pub struct Finding<'a> {
     pub time: Option<Timestamp>,
 }
 
+impl Finding<'_> {
+    /// Names the threads or async tasks that stalled.
+    pub fn who(&self) -> String {
+        let who = match &self.async_name {
+            Some(name) => format!("{name} of {}", self.task.label_without_ids()),
+            None => self.task.label(),
+        };
+        if self.threads > 1 { format!("{who} and {} more", self.threads - 1) } else { who }
+    }
+}
+
 pub struct Findings<'a> {
     /// The most informative finding comes first.
     pub rows: Vec<Finding<'a>>,

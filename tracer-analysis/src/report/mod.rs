@@ -11,6 +11,7 @@ mod binaries;
 mod calls;
 mod containers;
 mod counters;
+mod crashes;
 mod functions;
 mod identity;
 mod marks;
@@ -31,12 +32,13 @@ pub use self::containers::{
     ContainerColumns, ContainerRow, RunQueue, TopFunction, by_container, by_pod,
 };
 pub use self::counters::{CommandCounterRow, CounterColumns, CounterRow, Counters, by_counter};
+pub use self::crashes::{Crash, crashes};
 pub use self::functions::{FunctionRow, OneClock, by_function};
 pub use self::identity::{GroupName, Placement, PodColumns};
 pub use self::marks::{MarkRow, by_mark};
 pub use self::overview::Overview;
 pub use self::requests::{CallerRow, Figures, RequestRow, Requests};
-pub use self::summary::{Summary, summary};
+pub use self::summary::{Finding, Summary, summary};
 pub use self::tree::{TreeRow, by_tree};
 pub use self::usage::{CommandRow, ProcessRow, TaskColumns, ThreadRow, by_process, by_thread};
 pub use self::view::View;

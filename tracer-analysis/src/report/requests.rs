@@ -12,7 +12,11 @@ use crate::stalls::slowest_requests;
 use crate::totals::requests::{
     Edge, Latency, Party, RequestGroup, RequestGroups, Waiting, callers,
 };
-use tracer_format::schema::{Name, Nanos, Side};
+use tracer_format::schema::{Name, Nanos, Protocol, Side};
+
+/// A route is failing if it answers with this many errors, and with one in so many requests.
+const MIN_ERRORS: u64 = 5;
+const MAX_REQUESTS_PER_ERROR: u64 = 20;
 
 /// The requests of one name, on one side of one service.
 #[derive(Clone, Default, Serialize)]
@@ -146,6 +150,20 @@ impl<'a> Requests<'a> {
             (it.waiting != Some(Waiting::LongPoll), !it.is_unknown(), it.latency.slowest_of_all())
         };
         served.max_by_key(rank).map(|group| self.row(group))
+    }
+
+    /// Returns the route that answered with the most errors, if it did so often. Databases and DNS
+    /// are left out, since their clients expect errors, and so are requests that a client gave up.
+    pub fn failing(&self) -> Option<RequestRow> {
+        let errors = |it: &&RequestGroup| it.latency.failed.saturating_sub(it.latency.closed);
+        let is_route =
+            |it: &Protocol| matches!(it, Protocol::Http | Protocol::Http2 | Protocol::Grpc);
+        let failing = self.groups.all.iter().filter(|it| {
+            it.side == Side::Server
+                && it.protocols.iter().all(is_route)
+                && errors(it) >= MIN_ERRORS.max(it.latency.count / MAX_REQUESTS_PER_ERROR)
+        });
+        failing.max_by_key(errors).map(|group| self.row(group))
     }
 
     fn row(&self, group: &RequestGroup) -> RequestRow {

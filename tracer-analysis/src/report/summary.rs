@@ -1,6 +1,7 @@
 //! The report without `--by`: an overview, and the top of several views.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use anyhow::Result;
 use serde::Serialize;
@@ -16,7 +17,7 @@ use super::requests::{RequestRow, Requests};
 use super::usage::CommandRow;
 use super::waits::WaitRow;
 use crate::totals::{self, Detail, UnnamedFrames, WaitGroup};
-use crate::{Grouping, Loss, Selection, Window};
+use crate::{Grouping, Loss, Selection, Window, add};
 use tracer_format::schema::{Nanos, WaitReason};
 
 /// Blocked time is negligible below the window's length divided by this, or below the next constant,
@@ -29,6 +30,17 @@ const LEADING_DIVISOR: Nanos = 20;
 const LEADING_DIVISOR_FOR_DISK: Nanos = 2;
 /// Blocking also leads the summary after a single forced wait of this length.
 const MIN_LEADING_WAIT: Nanos = 500_000_000;
+
+/// Something that went wrong, in a sentence or a few.
+#[derive(Serialize)]
+pub struct Finding {
+    /// The command that shows more.
+    pub command: String,
+    /// For how long it delayed work. It is `None` for what ended work, as a crash or a deadlock does.
+    pub dur: Option<Nanos>,
+    pub kind: &'static str,
+    pub text: String,
+}
 
 #[derive(Serialize)]
 pub struct Summary {
@@ -52,6 +64,16 @@ pub struct Summary {
     pub requests: Vec<RequestRow>,
     /// The waits of async tasks, without those that were idle or negligible.
     pub async_waits: Vec<AsyncWaitRow>,
+    /// The worst comes first. Like the headline, these are left to the caller.
+    pub findings: Vec<Finding>,
+    /// All blocked time, by the word for its reason.
+    #[serde(skip)]
+    pub blocked_by_reason: BTreeMap<&'static str, Nanos>,
+    /// All time in which the chosen threads were runnable and had no CPU.
+    #[serde(skip)]
+    pub cpu_delay: Nanos,
+    #[serde(skip)]
+    pub failing_request: Option<RequestRow>,
     /// The row that has the request most worth explaining.
     #[serde(skip)]
     pub slowest_request: Option<RequestRow>,
@@ -86,6 +108,11 @@ pub fn summary(selection: &Selection, losses: &[Loss], limit: Option<usize>) -> 
 
     let mut blocked = waits.groups;
     blocked.retain(|group| group.totals.blocked() > 0);
+    let (mut blocked_by_reason, mut cpu_delay) = (BTreeMap::new(), 0);
+    for WaitGroup { reason, totals, .. } in &blocked {
+        add(blocked_by_reason.entry(reason.unwrap_or_default()).or_default(), totals.blocked());
+    }
+    queued.iter().for_each(|(_, usage)| add(&mut cpu_delay, usage.off_cpu.runnable()));
     let min = (window.dur() / NEGLIGIBLE_DIVISOR).clamp(1, MAX_NEGLIGIBLE);
     blocked.sort_by_key(|group| group.totals.blocked_rank(min));
     let delayed = blocked.partition_point(|group| group.totals.blocked_delay() >= min);
@@ -118,6 +145,10 @@ pub fn summary(selection: &Selection, losses: &[Loss], limit: Option<usize>) -> 
         stack_flaws: notable_flaws(&totals::binaries(selection, &waits.stacks)?),
         requests: request_rows,
         async_waits,
+        findings: Vec::new(),
+        blocked_by_reason,
+        cpu_delay,
+        failing_request: requests.failing(),
         slowest_request: requests.slowest(),
         delayed_rows: delayed.min(max_rows),
         blocking_leads: blocked[..delayed].iter().any(|group| leads(group, window)),

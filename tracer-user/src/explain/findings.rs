@@ -23,17 +23,7 @@ fn table<'a>(findings: &'a [Finding], limit: usize) -> Table<'a> {
         .show("FOR", |row| {
             Cell::Figure(format!("{}{}", if row.unfinished { "≥" } else { "" }, duration(row.dur)))
         })
-        .show("THREAD", |row| {
-            let who = match &row.async_name {
-                Some(name) => format!("{name} of {}", row.task.label_without_ids()),
-                None => row.task.label(),
-            };
-            Cell::Text(if row.threads > 1 {
-                format!("{who} and {} more", row.threads - 1)
-            } else {
-                who
-            })
-        })
+        .show("THREAD", |row| Cell::Text(row.who()))
         .show("WAS", |row| Cell::text(&row.what))
         .done();
     table.limit(limit);

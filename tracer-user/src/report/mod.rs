@@ -10,6 +10,7 @@ pub mod calls;
 mod command;
 mod containers;
 mod counters;
+mod findings;
 mod functions;
 mod html;
 mod labels;

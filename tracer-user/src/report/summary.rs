@@ -4,6 +4,7 @@ use std::io::Write;
 
 use anyhow::Result;
 
+use super::findings::{self, Context};
 use super::unusual::Unusual;
 use super::{async_waits, binaries, calls, counters, functions, overview, requests, usage, waits};
 use crate::select::why_empty;
@@ -39,13 +40,15 @@ pub fn write(
     out: &mut dyn Write,
 ) -> Result<Option<String>> {
     // A text table is limited as it is laid out, since its heading says how many rows it has in all.
-    let (mut summary, unusual) = read(selection, losses, limit.filter(|_| format == Format::Json))?;
+    let (summary, unusual) = read(selection, losses, limit.filter(|_| format == Format::Json))?;
     let is_narrowed = !selection.filter.is_empty() || !selection.window.is_whole_trace();
     if format == Format::Json {
-        summary.headline = unusual.as_ref().map(Unusual::headline);
         table::write_json_document(&summary, out)?;
     } else if !summary.is_empty() || !is_narrowed {
         let mut head = overview::lines(selection, &summary);
+        let findings = findings::lines(&Context { selection, summary: &summary })?;
+        head.extend((!findings.is_empty()).then(String::new));
+        head.extend(findings);
         head.extend(request_lines(&summary, limit)?);
         let slowest = summary.slowest_request.as_ref();
         let explained = unusual.as_ref().and_then(|unusual| unusual.request_id);
@@ -53,16 +56,6 @@ pub fn write(
         head.extend(
             slowest.and_then(|row| requests::slowest(selection, row)).into_iter().flatten(),
         );
-        if let Some(unusual) = unusual {
-            let more = match explained {
-                Some(id) => format!("`{}` shows the path.", requests::command(selection, id)),
-                None => format!(
-                    "`{}` shows the path, and what else stood out.",
-                    unusual.command(selection)
-                ),
-            };
-            head.extend([String::new(), format!("UNUSUAL: {}", unusual.headline()), more]);
-        }
         let foot = Vec::from_iter(summary.stack_flaws.iter().map(binaries::summary_line));
         let mut sections = sections(&summary);
         sections.retain(|(_, table)| table.rows() > 0);
@@ -81,7 +74,7 @@ pub fn write(
     Ok(summary.is_empty().then(|| why_empty(selection, Class::Sched)))
 }
 
-/// Returns the table of requests, with which the summary opens, and any failures that it hides.
+/// Returns the table of requests, and any failures that it hides.
 fn request_lines(summary: &Summary, limit: Option<usize>) -> Result<Vec<String>> {
     let (mut text, shown) = (Vec::new(), limit.unwrap_or(MAX_REQUEST_ROWS));
     if !summary.requests.is_empty() {
@@ -99,9 +92,12 @@ pub fn read<'a>(
     losses: &[Loss],
     limit: Option<usize>,
 ) -> Result<(Summary, Option<Unusual<'a>>)> {
-    Unusual::during(selection, |unusual| {
+    let (mut summary, unusual) = Unusual::during(selection, |unusual| {
         Ok((report::summary(selection, losses, limit)?, unusual()?))
-    })
+    })?;
+    summary.headline = unusual.as_ref().map(Unusual::headline);
+    summary.findings = findings::find(&Context { selection, summary: &summary }, unusual.as_ref())?;
+    Ok((summary, unusual))
 }
 
 /// Returns the tables in the order in which they are shown. Some may be empty.

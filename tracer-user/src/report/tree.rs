@@ -33,8 +33,12 @@ pub fn table(rows: &[TreeRow]) -> Table<'_> {
 
 fn status(row: &TreeRow) -> Option<Cell> {
     let Some(signal) = row.signal else { return row.code.map(Cell::int) };
+    Some(Cell::Figure(signal_name(signal)))
+}
+
+pub fn signal_name(signal: i32) -> String {
     let name = (1..).zip(SIGNALS).find(|&(number, _)| number == signal);
-    Some(Cell::Figure(name.map_or(format!("SIG{signal}"), |(_, name)| format!("SIG{name}"))))
+    name.map_or(format!("SIG{signal}"), |(_, name)| format!("SIG{name}"))
 }
 
 fn command(row: &TreeRow) -> Cell {

@@ -15,7 +15,7 @@ pub struct Unusual<'a> {
     /// explains an incident's trigger.
     pub findings: Vec<Finding<'a>>,
     /// The value of `--at` with which `explain` finds this path, if it needs one.
-    at: Option<Nanos>,
+    pub at: Option<Nanos>,
     /// The request that `path` explains, if it explains one.
     pub request_id: Option<i64>,
 }
@@ -49,14 +49,5 @@ impl<'a> Unusual<'a> {
 
     pub fn headline(&self) -> String {
         self.path.sentences.join(" ")
-    }
-
-    /// Returns the command that shows the path.
-    pub fn command(&self, selection: &Selection) -> String {
-        let same = if selection.filter.is_empty() { "" } else { " with the same filter" };
-        match self.at {
-            Some(at) => format!("tracer explain --at {:.3}s{same}", at as f64 / 1e9),
-            None => "tracer explain".into(),
-        }
     }
 }

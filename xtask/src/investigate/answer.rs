@@ -43,7 +43,7 @@ pub fn ask(tracer: &Path, dir: &Path, arguments: &[String], read: Option<&str>) 
             let found = Regex::new(read)?.captures(&all);
             found.and_then(|it| it.iter().flatten().last()).map(|it| it.as_str().to_owned())
         }
-        None => Some(first_lines(reader, &all)),
+        None => Some(first_lines(reader, arguments.iter().any(|it| it == "--by"), &all)),
     };
     Ok(match (lines.filter(|lines| !lines.trim().is_empty()), gate) {
         (None, _) => Answer::Error(format!("it printed nothing to judge:\n{all:.1000}{stderr}")),
@@ -63,18 +63,16 @@ pub fn unknown_share(tracer: &Path, dir: &Path, arguments: &[String]) -> Result<
     Ok(100.0 * unknown.abs() / dur(&answer).max(1.0))
 }
 
-fn first_lines(reader: &str, output: &str) -> String {
+fn first_lines(reader: &str, is_view: bool, output: &str) -> String {
     let paragraph = output.lines().take_while(|line| !line.trim().is_empty());
     let lines: Vec<_> = match reader {
         "neighbors" => paragraph.filter(|line| !line.starts_with("VICTIM")).take(1).collect(),
         // The first two lines of `diff` only describe the traces.
         "diff" => paragraph.skip(2).collect(),
-        // Below the description of the trace and its requests is a finding, or else a table's title
-        // and first row.
-        "report" => {
-            let rest = output.split("\n\n").skip(1).find(|part| !part.starts_with("REQUESTS"));
-            rest.unwrap_or_default().lines().take(2).collect()
-        }
+        // A view has its title and first row at the top. The summary has its worst finding below the
+        // description of the trace.
+        "report" if is_view => paragraph.take(2).collect(),
+        "report" => output.split("\n\n").skip(1).take(1).flat_map(str::lines).take(1).collect(),
         _ => paragraph.collect(),
     };
     lines.join("\n")
@@ -94,15 +92,21 @@ fn visible_text(html: &str) -> Result<String> {
 
 #[test]
 fn only_the_first_lines_are_read() {
-    assert_eq!(first_lines("report", "t: 5s\n\nWHO\nweb\ndb\n"), "WHO\nweb");
-    assert_eq!(first_lines("report", "t: 5s\n\nREQUESTS\nGET /\n\nWHO\nweb\n"), "WHO\nweb");
     assert_eq!(
-        first_lines("explain", "It took 2s.\nIt slept.\n\nTIME\n"),
+        first_lines("report", false, "t: 5s\n\n* It hung.\n  $ tracer\n\nWHO\n"),
+        "* It hung."
+    );
+    assert_eq!(first_lines("report", true, "LOCK\na\nb\n"), "LOCK\na");
+    assert_eq!(
+        first_lines("explain", false, "It took 2s.\nIt slept.\n\nTIME\n"),
         "It took 2s.\nIt slept."
     );
-    assert_eq!(first_lines("neighbors", "VICTIM  RAN\nweb  1s\ndb  2s\n\nVICTIM\n"), "web  1s");
     assert_eq!(
-        first_lines("diff", "before  a\nafter  b\nCPU time rose\n\nIN ALL\n"),
+        first_lines("neighbors", false, "VICTIM  RAN\nweb  1s\ndb  2s\n\nVICTIM\n"),
+        "web  1s"
+    );
+    assert_eq!(
+        first_lines("diff", false, "before  a\nafter  b\nCPU time rose\n\nIN ALL\n"),
         "CPU time rose"
     );
     let page =

@@ -67,11 +67,13 @@ fn page(
     progress.stage("summing up");
     let (summary, unusual) = summary::read(selection, losses, None)?;
     let overview = overview::lines(selection, &summary);
+    let findings = sections::findings(&summary.findings);
     let summary = sections::summary(summary::sections(&summary), max_rows);
     let explained = unusual.as_ref().map(|unusual| unusual.path.tree.time.clone());
     let explained_request = unusual.as_ref().and_then(|unusual| unusual.request_id);
     let unusual = unusual.map(|unusual| sections::unusual(&unusual, max_rows));
     let mut body = vec![introduction(&selection.trace, &overview, losses)];
+    body.extend(findings);
     if summary.is_none() {
         body.push(blocks::note(&why_empty(selection, Class::Sched)));
     }

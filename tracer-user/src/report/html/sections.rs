@@ -12,7 +12,7 @@ use crate::report::summary::Sections;
 use crate::report::unusual::Unusual;
 use crate::{neighbors, units};
 use tracer_analysis::neighbors::{Question, Threshold, Unit};
-use tracer_analysis::report::{CallRow, Requests, by_call};
+use tracer_analysis::report::{CallRow, Finding, Requests, by_call};
 use tracer_analysis::{Selection, explain};
 use tracer_format::schema::{Nanos, RequestId};
 use tracer_format::text::escape_controls;
@@ -66,6 +66,21 @@ fn histogram(row: &CallRow) -> Markup {
             }
         }
     }
+}
+
+/// Renders the findings that are no stalls, since those have a section of their own.
+pub fn findings(findings: &[Finding]) -> Option<Markup> {
+    let findings = Vec::from_iter(findings.iter().filter(|it| it.kind != "stall"));
+    (!findings.is_empty()).then(|| {
+        html! {
+            section #findings {
+                h2 { "Findings" }
+                @for finding in findings {
+                    p { (escape_controls(&finding.text)) " " code { (escape_controls(&finding.command)) } }
+                }
+            }
+        }
+    })
 }
 
 pub fn unusual(Unusual { path, findings, .. }: &Unusual, max_rows: usize) -> Markup {

@@ -94,6 +94,30 @@ fn a_service_is_one_row_and_what_waits_for_news_comes_last() {
 }
 
 #[test]
+fn a_route_that_often_answers_with_errors_is_a_finding_and_a_database_is_not() {
+    let findings = |protocol, errors| {
+        let row = |id| Request {
+            protocol,
+            failed: Some(id <= errors),
+            ..served(id, 2, "GET /cart", id, id + 1)
+        };
+        let stored = store((1..=200).map(row).collect(), vec![]);
+        let summary = report_on(&stored.path(), "--format json").0;
+        let mut findings = serde_json::from_str::<Value>(&summary).unwrap()["findings"].take();
+        findings.as_array_mut().unwrap().retain(|it| it["kind"] == "failures");
+        pick(&findings, "text")
+    };
+    assert_eq!(
+        findings(Protocol::Http, 10),
+        json!([["10 of 200 GET /cart failed at java in app."]])
+    );
+    assert_eq!(
+        [findings(Protocol::Http, 9), findings(Protocol::Redis, 50)],
+        [json!([]), json!([])]
+    );
+}
+
+#[test]
 fn a_linked_request_counts_once_and_any_other_goes_by_its_address() {
     let keys = "caller_comm caller_address callee_comm callee_address protocol count failed max";
     let linked = json!(["java", null, "postgres", null, "postgres", 1, 0, 6 * MS]);

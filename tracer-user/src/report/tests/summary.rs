@@ -1,9 +1,9 @@
 //! Tests what comes first in the summary of a whole host.
 
 use super::*;
-use tracer_format::fixtures::stacks;
-use tracer_format::schema::Call;
+use tracer_format::fixtures::{exit, stacks};
 use tracer_format::schema::WaitReason::{Child, Disk, Io, Other, PageFault};
+use tracer_format::schema::{Call, Exit};
 
 const MS: Nanos = 1_000_000;
 const END: Nanos = 10_000 * MS;
@@ -63,7 +63,7 @@ fn first_table(screen: &str) -> [String; 2] {
 fn on_a_healthy_host_no_wait_leads_and_the_recorder_has_one_line() {
     let stored = stored(healthy_host());
     let screen = report_on(&stored.path(), "").0;
-    assert!(!screen.contains("UNUSUAL"), "{screen}");
+    assert!(screen.split("\n\n").nth(1).unwrap().starts_with("Nothing stands out: "), "{screen}");
     assert!(first_table(&screen)[0].starts_with("WHO USED THE CPU"), "{screen}");
     assert!(!screen.contains("tracer 7"), "{screen}");
     let blocked = screen.split("\n\n").find(|table| table.starts_with("WHO WAS BLOCKED")).unwrap();
@@ -140,13 +140,34 @@ fn what_stands_out_comes_before_any_table() {
     let stored = stored(rows);
     let screen = report_on(&stored.path(), "").0;
     let lead = screen.split("\n\n").nth(1).unwrap();
-    assert!(lead.starts_with("UNUSUAL: app 20 was stopped or frozen for 600ms"), "{screen}");
+    assert!(lead.starts_with("* app 20 was stopped or frozen for 600ms"), "{screen}");
     assert!(screen.lines().count() <= 30, "{screen}");
     for (flags, stands_out) in [("", true), ("--from 1s", false), ("--comm nginx", false)] {
         let summary = report_on(&stored.path(), &format!("--format json {flags}")).0;
         let summary: Value = serde_json::from_str(&summary).unwrap();
         assert_eq!(summary["headline"].is_string(), stands_out, "{flags}");
     }
+}
+
+#[test]
+fn a_crash_comes_before_a_stall_and_each_command_keeps_the_selection() {
+    let mut rows = healthy_host();
+    rows.waits.push(Wait { state: State::Stopped, ..wait(20, 0, 600 * MS, Some(Other), 0) });
+    rows.tasks.extend([task(21, 21, "it's"), task(22, 22, "app")]);
+    let died = |id, signal| Exit { code: None, signal: Some(signal), ..exit(id, 2000 * MS) };
+    rows.exits = vec![died(21, 11), died(22, 15)];
+    let stored = stored(rows);
+    let findings = |flags: &str| {
+        let summary = report_on(&stored.path(), &format!("--format json {flags}")).0;
+        serde_json::from_str::<Value>(&summary).unwrap()["findings"].take()
+    };
+    let all = findings("");
+    assert_eq!(pick(&all, "kind dur"), json!([["crash", null], ["stall", 600 * MS]]));
+    assert_eq!(all[0]["text"], "it's 21 died of SIGSEGV, 2.00s into the trace.");
+    let command = findings("--from 1s --comm it's")[0]["command"].take();
+    let flags = r"--by tree --from 1.000s --to 10.000s --comm='it'\''s'";
+    assert!(command.as_str().unwrap().ends_with(flags), "{command}");
+    assert_eq!(findings("--from 3s"), json!([]));
 }
 
 #[test]
@@ -159,7 +180,10 @@ fn a_launched_build_that_queues_behind_itself_is_not_unusual() {
     }
     let stored = Stored::new(rows, END, json!({"command_pid": 1}));
     let screen = report_on(&stored.path(), "").0;
-    assert!(screen.contains("WHO WAITED FOR A CPU") && !screen.contains("UNUSUAL"), "{screen}");
+    assert!(
+        screen.contains("Nothing stands out, though threads waited 10.0s in all for CPUs"),
+        "{screen}"
+    );
 }
 
 #[test]
