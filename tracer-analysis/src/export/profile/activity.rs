@@ -36,7 +36,8 @@ macro_rules! frames {
 frames! {
     frames, WaitReason, "runq":
     Futex "futex" Sleep "sleep" Poll "poll" Io "io" Disk "disk" PageFault "page_fault"
-    Child "child" Frozen "frozen" Stopped "stopped" Other "other"
+    Child "child" Frozen "frozen" Stopped "stopped" Memory "memory" Writeback "writeback"
+    FileLock "file_lock" KernelLock "kernel_lock" Other "other"
 }
 
 frames! {
