@@ -7,7 +7,7 @@ use crate::report::{by_function, summary};
 use crate::script::By::{Nothing, Packet, Thread, Timer};
 use crate::script::{MS, Script, US};
 use tracer_format::fixtures::task;
-use tracer_format::schema::{Nanos, Sample, TaskId};
+use tracer_format::schema::Nanos;
 
 const END: Nanos = 3000 * MS;
 const GIL: &str = "futex: pthread_cond_timedwait; take_gil; look_up at /a.py in [python]";
@@ -21,20 +21,6 @@ fn process(names: &[&str]) -> Script {
     let mut script = Script::new(names);
     script.rows.tasks = (1..).zip(names).map(|(tid, name)| task(1, tid, name)).collect();
     script
-}
-
-fn sample(script: &mut Script, thread: i64, time: Range<Nanos>, frames: &str) {
-    let stack_id = Some(script.stack(frames));
-    script.rows.samples.extend(time.step_by(10 * MS as usize).map(|ts| Sample {
-        ts,
-        cpu: thread as i32,
-        task_id: TaskId(thread),
-        event: "cpu-clock".into(),
-        period: 1,
-        cpu_dur: Some(10 * MS),
-        stack_id,
-        async_id: None,
-    }));
 }
 
 /// Makes thread 1 ask for the GIL every 5 ms.
@@ -78,8 +64,8 @@ fn contended(other: &str) -> Script {
         tries(&mut script, ts..ts + 5 * MS);
     }
     script.waits(1, 2010 * MS..END, IDLE, Nothing);
-    sample(&mut script, 2, 0..END, HASH);
-    sample(&mut script, 3, 0..END, other);
+    script.samples_task(2, None, 0..END, HASH);
+    script.samples_task(3, None, 0..END, other);
     script
 }
 
@@ -115,8 +101,8 @@ fn native_code_that_keeps_the_gil_is_known_by_its_release() {
     script.waits(1, 0..1000 * MS, IDLE, Thread(3));
     tries(&mut script, 1001 * MS..2001 * MS);
     script.waits(1, 2001 * MS..2003 * MS, GIL, Thread(3)).waits(1, 2010 * MS..END, IDLE, Nothing);
-    sample(&mut script, 2, 0..END, HASH);
-    sample(&mut script, 3, 0..END, "scan in /l/_json.so; load at /a.py in [python]");
+    script.samples_task(2, None, 0..END, HASH);
+    script.samples_task(3, None, 0..END, "scan in /l/_json.so; load at /a.py in [python]");
     assert_eq!(answer(&script), ["wait", "victim waiting on the GIL", "parser running load < ?"]);
 }
 
@@ -156,9 +142,9 @@ fn a_wait_in_a_jvm_is_named_and_leads_to_whoever_ended_it() {
         let mut script = process(&["victim", "other"]);
         let place = format!("futex: pthread_cond_wait; ?; {inside}; a.B.get in [java]");
         script.waits(1, 1000 * MS..1200 * MS, &place, Thread(2));
-        sample(
-            &mut script,
+        script.samples_task(
             2,
+            None,
             0..END,
             "java.lang.Math.sqrt in [java]; a.B.sum in [java]; a.B.all in [java]",
         );
@@ -180,7 +166,7 @@ fn an_event_loop_is_held_by_the_function_whose_callees_share_the_time() {
             "sort in [javascript]; {leaf} at /a.js in [javascript]; page at /a.js in [javascript]; \
              emit at node:events in [javascript]; uv_run"
         );
-        sample(&mut script, 1, ts..ts + 300 * MS, &frames);
+        script.samples_task(1, None, ts..ts + 300 * MS, &frames);
     }
     assert_eq!(answer(&script), ["busy", "node running page < ?", "held by page"]);
 }

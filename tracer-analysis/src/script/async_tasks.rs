@@ -101,8 +101,14 @@ impl Script {
     }
 
     /// Adds a sample for each 10 ms of `time`.
-    pub fn samples_task(&mut self, thread: i64, id: AsyncId, time: Range<Nanos>, frames: &str) {
-        let stack_id = Some(self.stack(frames));
+    pub fn samples_task(
+        &mut self,
+        thread: i64,
+        id: impl Into<Option<AsyncId>>,
+        time: Range<Nanos>,
+        frames: &str,
+    ) {
+        let (stack_id, async_id) = (Some(self.stack(frames)), id.into());
         self.rows.samples.extend(time.step_by(10 * MS as usize).map(|ts| Sample {
             ts,
             cpu: thread as i32,
@@ -111,7 +117,7 @@ impl Script {
             period: 1,
             cpu_dur: Some(10 * MS),
             stack_id,
-            async_id: Some(id),
+            async_id,
         }));
     }
 }
