@@ -79,12 +79,17 @@ pub struct AsyncEvent {
     pub source: u8,
     /// The runtime's own words for the reason, as an index into [`DETAILS`].
     pub detail: u8,
-    pub _pad: [u8; 2],
+    /// The bits of that time above those of `late`.
+    pub late_high: u16,
 }
 
 impl AsyncEvent {
     /// As the `late` of a wake without a source, this says that the task only let others go first.
     pub const ALL_ALONG: u32 = u32::MAX;
+
+    pub const fn lateness(&self) -> u64 {
+        (self.late_high as u64) << 32 | self.late as u64
+    }
 }
 
 /// The first thing that a task did with a socket after it resumed was to read these bytes.

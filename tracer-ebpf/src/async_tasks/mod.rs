@@ -22,13 +22,17 @@ pub fn hit(registers: Registers, cookie: &Cookie) {
     if cookie.condition & STEPPED_SITE == 0 {
         kernel::increment(&hits.entries);
     }
-    let Some(thread) = Thread::of(Task::current()).filter(|thread| thread.in_scope.get()) else {
+    let Some(thread) = Thread::of(Task::current()) else {
         return kernel::increment(&hits.outside);
     };
-    kernel::increment(&hits.inside);
+    kernel::increment(if thread.in_scope.get() { &hits.inside } else { &hits.outside });
     // Breakpoints are placed one by one, and the events of only some would tell a false story.
     if !ring::wants(class::ASYNC) || !kernel::is_followed(thread.ids.get().pid, cookie.function) {
         return;
+    }
+    // A threaded cgroup can hold only some of a process's threads, and any of them may run any task.
+    if !thread.in_scope.get() {
+        return lose();
     }
     let Some(layout) = kernel::async_layout(cookie.function) else { return };
     match cookie.condition & !STEPPED_SITE {

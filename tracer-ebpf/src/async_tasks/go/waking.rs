@@ -25,7 +25,7 @@ pub(super) fn wake(hit: &mut Hit, g: u64, role: u8) {
         hit.state.event.source = ready_source::POLLER;
     } else if is_in_timer(hit) {
         let late = kernel::now().saturating_sub(hit.state.timer_due_at);
-        hit.state.event.late = late.min(u32::MAX.into()) as u32;
+        (hit.state.event.late, hit.state.event.late_high) = (late as u32, (late >> 32) as u16);
         hit.state.event.source = ready_source::TIMER;
     } else {
         credit_caller(hit);

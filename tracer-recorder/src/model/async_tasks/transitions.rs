@@ -25,13 +25,13 @@ pub struct Step<'a> {
 impl Step<'_> {
     /// Returns the time that the event speaks of, which can be earlier than its own.
     fn dated(&self) -> Nanos {
-        (self.event.ts as Nanos).min(self.now) - Nanos::from(self.event.late)
+        (self.event.ts as Nanos).min(self.now) - self.event.lateness() as Nanos
     }
 
     /// Works like [`Self::dated`], for the end of a row. Unless the event is dated back, this is the
     /// model's time, which never goes back.
     fn edge(&self) -> Nanos {
-        self.now - Nanos::from(self.event.late)
+        self.now - self.event.lateness() as Nanos
     }
 }
 
@@ -129,7 +129,7 @@ impl Scheduler {
             wait.explain(event);
             // The thread that starts a task is not the one that made it ready.
             let source = words::source(event.source).filter(|&it| it != WakeSource::Task);
-            let ts = (event.late != 0).then(|| step.dated());
+            let ts = (event.lateness() != 0).then(|| step.dated());
             if source.is_some() || ts.is_some() {
                 wait.make_ready(Wake { ts, source, ..Wake::default() }, event);
             }

@@ -33,6 +33,19 @@ fn a_task_that_moves_between_threads_has_one_unbroken_account() {
 }
 
 #[test]
+fn a_timer_can_be_late_by_more_than_32_bits() {
+    let late = AsyncEvent { late_high: 1, ..ready(1, ready_source::TIMER, 70) };
+    let rows = replay(&[
+        (200, A, event(START, 1)),
+        (330, A, park(0, park_reason::SLEEP)),
+        (500, B, late),
+        (510, B, event(START, 1)),
+    ]);
+    // It was due before the task parked.
+    assert_eq!(life(&rows, 1)[1], "330-510 parked sleep ready 330 by timer");
+}
+
+#[test]
 fn a_wake_that_precedes_the_parking_ends_that_wait() {
     let by_channel = AsyncEvent { reason: park_reason::CHANNEL, ..event(READY, 1) };
     let rows = replay(&[

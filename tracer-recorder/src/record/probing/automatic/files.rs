@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use tracer_format::text::escape_controls;
 use tracer_symbols::probes::{Candidate, InodeIdentity, runs};
 use tracer_symbols::untrusted::{Pid, UnopenedFile};
 
@@ -100,6 +101,13 @@ impl Files {
             (_, Some(why)) => why.clone(),
             (Ok(sites), None) => match self.free_ids.pop_front() {
                 Some(id) => {
+                    if let Some(caveat) = sites.runtime.as_ref().and_then(|plan| plan.caveat) {
+                        let path = found.path.to_string_lossy();
+                        self.tell_once(
+                            &found.path,
+                            format!("{}: {caveat}", escape_controls(&path)),
+                        );
+                    }
                     self.taken.push(File::new(found, sites, id));
                     return Verdict::Taken(id);
                 }
@@ -187,9 +195,13 @@ impl Files {
 
     /// Tells the user, once, why a file has no probes.
     pub fn tell(&mut self, path: &Path, why: &str) {
+        self.tell_once(path, self.purpose.refusal(path, why));
+    }
+
+    fn tell_once(&mut self, path: &Path, text: String) {
         if self.told.len() < self.purpose.max_notices() && !self.told.iter().any(|it| it == path) {
             self.told.push(path.into());
-            self.events.tell(Notice::LeftOut(self.purpose.refusal(path, why)));
+            self.events.tell(Notice::LeftOut(text));
         }
     }
 }

@@ -34,6 +34,8 @@ pub struct RuntimePlan {
     pub layout: AsyncLayout,
     /// Rows that the runtime's eBPF code can look up by their keys.
     pub table: Vec<(u32, u64)>,
+    /// What the rows will lack, and what the user can do about it.
+    pub caveat: Option<&'static str>,
 }
 
 /// A planner returns `None`, and does so cheaply, if the file lacks its runtime. An error says why

@@ -45,7 +45,13 @@ pub(super) fn plan(file: &File) -> Result<Option<RuntimePlan>> {
     let scheduler = Scheduler::new(data, &table);
     let sites = scheduler.sites().context("its scheduler is not as Go's compiler builds it")?;
     let layout = bytemuck::cast(layout::read(data, &scheduler, release)?);
-    Ok(Some(RuntimePlan { runtime: async_runtime::GO, sites, layout, table: Vec::new() }))
+    Ok(Some(RuntimePlan {
+        runtime: async_runtime::GO,
+        sites,
+        layout,
+        table: Vec::new(),
+        caveat: None,
+    }))
 }
 
 /// Returns 22 for a program that was built by `go1.22.3`, `go1.22rc1` or `devel go1.22-abc`.

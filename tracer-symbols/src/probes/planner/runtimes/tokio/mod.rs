@@ -43,6 +43,9 @@ const SPAWNERS: [&str; 3] = [
 /// A future calls this to keep the waker of its task before it waits.
 const CLONE: &str = "tokio::runtime::task::waker::clone_waker";
 
+const STRIPPED: &str = "it is stripped, so its tasks have no names or reasons; to keep its symbols, \
+                        build it with strip = \"debuginfo\"";
+
 pub(super) fn plan(file: &File) -> Result<Option<RuntimePlan>> {
     let Some(elf) = Elf::read(file).filter(|elf| is_rust(file, elf)) else { return Ok(None) };
     if find_text(file, &elf, STARTS_POLL).is_empty() {
@@ -90,7 +93,8 @@ fn follow(code: &Code) -> Result<RuntimePlan> {
         Ok(RuntimeSite { offset, role, value })
     };
     let sites = roles.into_iter().map(site).collect::<Result<_>>()?;
-    Ok(RuntimePlan { runtime: async_runtime::TOKIO, sites, layout, table: Vec::from_iter(table) })
+    let (table, caveat) = (Vec::from_iter(table), code.paths.is_empty().then_some(STRIPPED));
+    Ok(RuntimePlan { runtime: async_runtime::TOKIO, sites, layout, table, caveat })
 }
 
 /// Without the first of [`SPAWNERS`], a new task is seen as its scheduler queues it, at the price
