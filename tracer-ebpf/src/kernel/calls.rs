@@ -210,8 +210,15 @@ impl Registers {
         if cookie.pairing != pairing::BY_SITE {
             return Some(cookie);
         }
-        // SAFETY: as above. An entry of the map outlives the run of a program that has found it.
-        unsafe { SITES.get(site_key(cookie.function, helpers::bpf_get_func_ip(context))).copied() }
+        // SAFETY: as above.
+        let site = match unsafe { helpers::bpf_get_func_ip(context) } {
+            // The helper knows uprobes from Linux 6.6 on. Before that, such events have no
+            // uretprobes, so the thread is at the site.
+            0 => self.instruction_pointer(),
+            site => site,
+        };
+        // SAFETY: an entry of the map outlives the run of a program that has found it.
+        unsafe { SITES.get(site_key(cookie.function, site)).copied() }
     }
 }
 

@@ -2,13 +2,14 @@
 
 /// The first of these shows that the verifier accepts every eBPF program. The others take the paths
 /// that a recent host never does: wait stacks by a kprobe, whole queues throttled, `-a` on a machine,
-/// and sockets by fexit.
+/// sockets by fexit, and a probe's site found by the thread's own address.
 pub const SMOKE: &[&str] = &[
     "verifier::",
     "wait_stacks::long_waits",
     "throttling::agrees_with_cpu_stat",
     "machine::all_includes",
     "sockets::every_kind",
+    "async_placing::a_launched",
 ];
 
 /// There is about one of these for each thing that differs between kernels.

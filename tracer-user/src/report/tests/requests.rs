@@ -134,15 +134,15 @@ fn a_linked_request_counts_once_and_any_other_goes_by_its_address() {
 }
 
 #[test]
-fn the_summary_opens_with_requests_and_leads_to_the_slowest() {
+fn the_summary_leads_to_the_slowest_request_and_then_lists_all() {
     let stored = shop();
     let screen = report_on(&stored.path(), "--by request").0;
     assert!(screen.contains("Slowest: GET /cart had no answer after 400ms at java in app."));
     assert!(screen.contains(" --request 4` shows why"), "{screen}");
     let screen = report_on(&stored.path(), "").0;
-    assert!(screen.split("\n\n").nth(1).unwrap().starts_with("REQUESTS (5 of 6)"), "{screen}");
+    assert!(screen.split("\n\n").nth(2).unwrap().starts_with("REQUESTS (5 of 6)"), "{screen}");
     assert!(screen.lines().count() <= 30, "{screen}");
-    assert_eq!(screen.matches(" --request 4` shows").count(), 1, "{screen}");
+    assert_eq!(screen.matches(" --request 4").count(), 1, "{screen}");
 
     let failed = Request { failed: Some(true), ..served(2, 2, "GET /b", 0, 1) };
     let stored = store(vec![served(1, 2, "GET /a", 0, 2), failed], vec![]);
