@@ -85,8 +85,13 @@ fn poller(all: &Goroutines, said: &Facts) {
     let mut waits = all.waits_of(said["reader"]);
     waits.retain(|wait| wait["reason"] == "net");
     assert!(waits.len() == 6 && waits[0]["detail"] == "IO wait", "{waits:?}");
-    for wait in &waits[..5] {
-        if wait["wake_source"] != "net" {
+    for wait in waits[..5].iter().filter(|wait| wait["wake_source"] != "net") {
+        // Long after the bytes came, the recorder still knows the sender's thread, but not its task.
+        let sent = wait.end() - wait.int("runq_dur");
+        let is_senders = |run: &&Row| {
+            run["task_id"] == wait["waker_task_id"] && (run.int("ts")..=run.end()).contains(&sent)
+        };
+        if !(wait["waker_async_id"].is_null() && all.runs_of(said["self"]).iter().any(is_senders)) {
             assert_woken_by(wait, said["self"]);
         }
     }
