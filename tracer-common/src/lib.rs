@@ -18,6 +18,8 @@ pub mod async_tasks;
 #[doc(hidden)]
 pub mod goroutines;
 #[doc(hidden)]
+pub mod memory;
+#[doc(hidden)]
 pub mod openssl;
 #[doc(hidden)]
 pub mod probes;
@@ -34,6 +36,8 @@ pub mod shared;
 pub mod sockets;
 #[doc(hidden)]
 pub mod stacks;
+#[doc(hidden)]
+pub mod taken;
 #[doc(hidden)]
 pub mod throttling;
 #[doc(hidden)]

@@ -61,6 +61,7 @@ pub struct Settings {
     /// How many of those hierarchies, counted from the first, hold a cgroup of the scope.
     pub scope_hierarchies: u32,
     pub throttling: crate::throttling::ThrottleSettings,
+    pub memory: crate::memory::MemoryLayout,
     pub sockets: crate::sockets::SocketLayout,
     pub layout: Layout,
 }

@@ -99,6 +99,7 @@ pub struct CpuState {
     /// When this CPU last took a step towards going offline or online.
     pub hotplug_at: AtomicU64,
     pub interrupt: Interrupt,
+    pub taken: crate::taken::TakenClocks,
     /// The thread that is getting this CPU has waited long enough to have its stack taken.
     pub stack_wanted: AtomicU64,
     /// This limits the rate of wait stacks. Each stack advances it by one interval, and none is

@@ -26,6 +26,7 @@ mod goroutines;
 #[allow(unsafe_code)]
 mod kernel;
 mod lifecycle;
+mod memory;
 mod new_programs;
 mod on_cpu;
 mod openssl;
@@ -42,6 +43,7 @@ mod stacks;
 mod storage;
 mod switch;
 mod switch_ring;
+mod taken;
 mod task_scan;
 mod thread;
 mod throttling;

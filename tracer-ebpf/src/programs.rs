@@ -19,7 +19,7 @@ use crate::sockets::{self, Call, arrival, shutdown};
 use crate::storage::Thread;
 use crate::throttling::{quota_waits, timers};
 use crate::{
-    calls, cgroups, counters, lifecycle, queueing, ring, samples, switch, task_scan, wait_stacks,
+    calls, cgroups, counters, lifecycle, queueing, ring, samples, switch, taken, task_scan, wait_stacks,
     wake,
 };
 
@@ -105,6 +105,63 @@ fn cgroup_mkdir(ctx: Context) -> i32 {
 #[btf_tracepoint]
 fn softirq_entry(ctx: Context) -> i32 {
     wake::softirq_begins(ctx.scalar(0) as u32);
+    taken::softirq_begins(ctx.scalar(0) as u32);
+    0
+}
+
+#[btf_tracepoint]
+fn softirq_exit(_: Context) -> i32 {
+    taken::softirq_ends();
+    0
+}
+
+#[btf_tracepoint]
+fn irq_handler_entry(_: Context) -> i32 {
+    taken::handler_begins();
+    0
+}
+
+#[btf_tracepoint]
+fn irq_handler_exit(_: Context) -> i32 {
+    taken::handler_ends();
+    0
+}
+
+/// This program and the next three are attached to the tracepoints of their names, after `mm_vmscan_`.
+#[btf_tracepoint]
+fn direct_reclaim_begin(_: Context) -> i32 {
+    crate::memory::reclaim_begins(kernel::LimitUse::HostReclaim);
+    0
+}
+
+#[btf_tracepoint]
+fn direct_reclaim_end(_: Context) -> i32 {
+    crate::memory::reclaim_ends();
+    0
+}
+
+#[btf_tracepoint]
+fn memcg_reclaim_begin(_: Context) -> i32 {
+    crate::memory::reclaim_begins(kernel::LimitUse::CgroupReclaim);
+    0
+}
+
+#[btf_tracepoint]
+fn memcg_reclaim_end(_: Context) -> i32 {
+    crate::memory::reclaim_ends();
+    0
+}
+
+#[btf_tracepoint]
+fn balance_dirty_pages(ctx: Context) -> i32 {
+    crate::memory::dirty_pages_balanced(kernel::context(&ctx));
+    0
+}
+
+/// This program is attached to `block_bio_queue`.
+#[btf_tracepoint]
+fn page_reads(ctx: Context) -> i32 {
+    crate::memory::reads::submitted(ctx.object(0));
     0
 }
 

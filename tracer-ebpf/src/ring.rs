@@ -31,6 +31,12 @@ pub fn is_on(class: u8) -> bool {
     kernel::control().is_some_and(|control| control.off.read() & 1 << class == 0)
 }
 
+/// Returns whether the class is wanted, and this CPU is not in the middle of losing its records.
+#[inline(always)]
+pub fn is_intact(class: u8) -> bool {
+    wants(class) && losses(kernel::this_cpu(), class).is_some_and(|it| it.open.read() == 0)
+}
+
 /// Writes a record, and returns false if the ring is too full for its class. The last quarter is
 /// reserved for lifecycle records, so overload drops them last. Wait stacks and payloads are
 /// large, so they are dropped first.

@@ -10,7 +10,7 @@ use crate::kernel::{self, Bytes, Program, SharedWord, Task, field, setting, stat
 use crate::storage::Thread;
 use crate::throttling::quota_waits;
 use crate::{
-    calls, counters, describe, out_of_scope, queueing, ring, self_timing, switch_ring, wait_stacks,
+    calls, counters, describe, out_of_scope, queueing, ring, self_timing, switch_ring, taken, wait_stacks,
 };
 
 /// Handles `sched_switch`. It returns as early as it can for switches that are not recorded, since
@@ -101,7 +101,8 @@ fn record(prev: Task, leaving: Option<&Thread>, next: Task, state: u32) {
     };
     // The switch is only sent if every record that must precede it was sent. Otherwise the recorder
     // would misread it, so it is counted as lost.
-    let mut can_send = true;
+    let mut can_send = taken::leaving(prev, leaving, state, ts);
+    taken::arriving(arriving, ts);
     if let Some(thread) = leaving {
         let status = prev.status(state);
         switch.set_prev_status(status);

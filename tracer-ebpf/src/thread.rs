@@ -8,7 +8,7 @@ use tracer_common::settings::{ABSENT, MAX_HIERARCHIES, ScopeRoot};
 
 use crate::kernel::{self, Object, Task, field, follow, setting};
 use crate::out_of_scope;
-use crate::storage::{Flag, Migrations, QuotaWait, Thread};
+use crate::storage::{Flag, Migrations, Paging, QuotaWait, Thread};
 
 /// A cgroup that is nested deeper than this below a root of the scope is not recognized as inside
 /// it.
@@ -48,6 +48,7 @@ impl Thread {
             frozen: Flag::new(false),
             vain_searches: Cell::new(0),
             resumed_in: Cell::new(0),
+            paging: Paging::new(),
             migrations: Migrations::new(task),
             lost_status: Cell::new(Status::plain(Status::UNKNOWN)),
             lost_cpu: Cell::new(0),

@@ -11,14 +11,14 @@ use tracer_common::shared::Interrupt;
 use crate::kernel::{self, Object, Program, SharedWord, Task, field};
 use crate::storage::Thread;
 use crate::throttling::quota_waits;
-use crate::{describe, freezer, out_of_scope, ring};
+use crate::{describe, freezer, out_of_scope, ring, taken};
 
 /// `SOFTIRQ_OFFSET`: this bit of the preempt count means that a softirq is being served, and not
 /// merely disabled.
 const SERVING_SOFTIRQ: u32 = 0x100;
 
 /// Softirq vectors, from `include/linux/interrupt.h`.
-mod vector {
+pub mod vector {
     pub const TIMER: u32 = 1;
     pub const NET_TX: u32 = 2;
     pub const NET_RX: u32 = 3;
@@ -175,8 +175,9 @@ pub fn timer_begins() {
 
 #[inline(always)]
 pub fn timer_ends() {
-    if let Some(interrupt) = interrupt() {
+    if let Some(interrupt) = interrupt().filter(|interrupt| interrupt.hard_timer.read() != 0) {
         interrupt.hard_timer.write(0);
+        taken::timer_ends();
     }
 }
 
@@ -189,6 +190,7 @@ pub fn packet_queued(packet: Object) {
     let sender = match context(current) {
         // A kernel thread only passes on what came from elsewhere.
         Context::Task if !current.is_kernel_thread() => {
+            taken::own_packet_queued();
             describe::ensure_described(current, Program::Packet)
         }
         // The packet is being forwarded from one device to the next, or it answers the packet being

@@ -50,6 +50,8 @@ pub mod kind {
     /// The stack on which an async task parked. The record's `period` is the task's number.
     pub const ASYNC_STACK: u8 = 65;
     pub const ASYNC_ARRIVAL: u8 = 70;
+    pub const TAKEN: u8 = 88;
+    pub const MEMORY_LIMIT: u8 = 89;
     /// Kinds from this value on belong to records that the recorder creates itself.
     pub const FIRST_SYNTHETIC: u8 = 128;
 }

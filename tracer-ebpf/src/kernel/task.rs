@@ -16,6 +16,7 @@ pub mod state {
     pub const TRACED: u32 = 0x8;
     pub const PARKED: u32 = 0x40;
     pub const DEAD: u32 = 0x80;
+    pub const WAKEKILL: u32 = 0x100;
     pub const WAKING: u32 = 0x200;
     pub const NOLOAD: u32 = 0x400;
     pub const RTLOCK_WAIT: u32 = 0x1000;

@@ -47,6 +47,7 @@ pub struct Thread {
     pub vain_searches: Cell<u8>,
     /// The runtime whose task the thread has just resumed, until that task uses a socket. Else 0.
     pub resumed_in: Cell<u8>,
+    pub paging: Paging,
     pub migrations: Migrations,
     /// The thread's status since its latest lost switch, and the CPU of that switch.
     pub lost_status: Cell<Status>,
@@ -88,6 +89,35 @@ impl Flag {
     #[inline(always)]
     pub fn set(&self, value: bool) {
         self.0.set(value.into());
+    }
+}
+
+/// What a thread is doing about memory.
+#[repr(C)]
+pub struct Paging {
+    pub reclaiming: Flag,
+    /// `balance_dirty_pages` is about to put it to sleep.
+    pub pausing: Flag,
+    /// One of the constants below, for the latest read that it has submitted.
+    pub reading: Cell<u8>,
+    /// Identifies the limit that the recorder was last told of, or is 0 for none.
+    pub limit: Cell<u32>,
+}
+
+impl Paging {
+    pub const NOTHING: u8 = 0;
+    pub const EVICTED: u8 = 1;
+    pub const SWAP: u8 = 2;
+    /// It is a read from swap, and the thread has not blocked since.
+    pub const SWAP_JUST_NOW: u8 = 3;
+
+    pub const fn new() -> Self {
+        Self {
+            reclaiming: Flag::new(false),
+            pausing: Flag::new(false),
+            reading: Cell::new(Self::NOTHING),
+            limit: Cell::new(0),
+        }
     }
 }
 

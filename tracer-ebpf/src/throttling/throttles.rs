@@ -7,7 +7,7 @@ use tracer_common::throttling::{MAX_DEPTH, Throttled};
 
 use super::clock;
 use crate::kernel::{
-    self, Bytes, CfsRq, QueueWalk, SharedWord, Throttle, at_most, read_kernel, read_opaque, setting,
+    self, Bytes, CfsRq, QueueWalk, SharedWord, Throttle, at_most,
 };
 use crate::ring;
 
@@ -82,7 +82,7 @@ fn send(queue: CfsRq, stamp: u64, phase: u8, until: u64, walk: &mut QueueWalk) {
     record.period = queue.group().period();
 
     (walk.path_node, walk.path_len) = (queue.group().node(), 0);
-    kernel::repeat(MAX_DEPTH + 1, || add_name(walk));
+    kernel::repeat(MAX_DEPTH + 1, || kernel::add_cgroup_name(&mut walk.path_node, &mut walk.path, &mut walk.path_len));
     let whole = walk.path_node == 0 && walk.path_len <= MAX_CGROUP_PATH;
     let len = at_most::<MAX_CGROUP_PATH>(if whole { walk.path_len } else { 0 });
     let record = Bytes::prefix(&walk.throttled, size_of::<Throttled>() + len);
@@ -91,18 +91,4 @@ fn send(queue: CfsRq, stamp: u64, phase: u8, until: u64, walk: &mut QueueWalk) {
     {
         shared.lost_at.write(walk.wait.ts);
     }
-}
-
-/// Appends one name to the cgroup's path and moves to its parent. Returns false at the root.
-#[inline(always)]
-fn add_name(walk: &mut QueueWalk) -> bool {
-    let node = walk.path_node;
-    walk.path_node = read_kernel(node.wrapping_add(setting!(layout.kernfs_parent).into()));
-    if walk.path_node == 0 {
-        return false;
-    }
-    let name = read_kernel(node.wrapping_add(setting!(layout.kernfs_name).into()));
-    let len = at_most::<MAX_CGROUP_PATH>(read_opaque(&walk.path_len));
-    walk.path_len = len + kernel::read_kernel_string(&mut walk.path[len..len + 256], name);
-    true
 }

@@ -73,8 +73,15 @@ impl<S> FirstPass<'_, S> {
 
     #[inline]
     fn check_by_type(&mut self, row: &dyn Any) {
-        if row.is::<Run>() {
+        if let Some(&Run { ts, dur, irq_dur, steal_dur, reclaim_dur, .. }) = row.downcast_ref() {
             self.verdict.runs += 1;
+            let parts = [irq_dur, steal_dur, reclaim_dur].into_iter().flatten();
+            let taken = parts.fold(0, i64::saturating_add);
+            if (0..taken).contains(&dur) {
+                self.verdict.violate(Rule::Durations, || {
+                    format!("runs: its parts add up to {taken} but dur is {dur} at ts {ts}")
+                });
+            }
         } else if let Some(&Wait { ts, dur, runq_dur, throttled_dur, .. }) = row.downcast_ref() {
             self.verdict.waits += 1;
             let runnable = runq_dur.unwrap_or(0).saturating_add(throttled_dur.unwrap_or(0));

@@ -22,7 +22,7 @@ pub struct RunOrWait {
 }
 
 impl From<&Run> for RunOrWait {
-    fn from(&Run { ts, dur, cpu, task_id, end_state }: &Run) -> Self {
+    fn from(&Run { ts, dur, cpu, task_id, end_state, .. }: &Run) -> Self {
         let cut = end_state == State::Running;
         Self { end: ts.saturating_add(dur.max(0)), ts, task_id, cpu: Some(cpu), cut }
     }

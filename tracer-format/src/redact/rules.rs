@@ -66,7 +66,7 @@ pub(crate) fn of_column(table: &TableInfo, column: &ColumnInfo) -> Option<Rule> 
         ("tasks", "pod") => unless(Pods, Alias("pod")),
         ("tasks", "namespace") => unless(Pods, Alias("namespace")),
         ("tasks" | "throttles", "cgroup") => unless(Cgroups, Cgroup),
-        ("waits" | "whole_waits", "limit_cgroup") => unless(Cgroups, Cgroup),
+        ("runs" | "waits" | "whole_waits", "limit_cgroup") => unless(Cgroups, Cgroup),
         ("waits" | "whole_waits", "object") => unless(Paths, Alias("object")),
         ("waits" | "whole_waits", "object_id" | "detail") => PUBLIC,
         ("tasks", "exe") | ("execs", "filename") => unless(Paths, Remove),

@@ -1,7 +1,7 @@
 //! Values computed from a row's columns. They are here so that the recorder and all readers agree.
 
 use super::{
-    Call, Class, Gap, GapReason, Name, Nanos, ProcessId, Request, State, Task, TaskId, ThreadId,
+    Call, Class, Gap, GapReason, Name, Nanos, ProcessId, Request, Run, State, Task, TaskId, ThreadId,
     Wait,
 };
 
@@ -60,6 +60,20 @@ impl Task {
             command: None,
             thread_name: None,
         }
+    }
+}
+
+impl Run {
+    /// Returns `irq_dur`, `steal_dur` and `reclaim_dur` for a piece of this length. The row does not
+    /// say when that time was taken, so each piece has its share.
+    #[inline]
+    pub fn taken_in(&self, piece: Nanos) -> [Option<Nanos>; 3] {
+        let share = |taken: Nanos| match taken.min(self.dur) {
+            ..=0 => 0,
+            taken if piece >= self.dur => taken,
+            taken => (i128::from(taken) * i128::from(piece) / i128::from(self.dur)) as Nanos,
+        };
+        [self.irq_dur, self.steal_dur, self.reclaim_dur].map(|taken| taken.map(share))
     }
 }
 

@@ -18,6 +18,8 @@ pub enum OptionalFeature {
     WakeSources,
     PacketSenders,
     Throttling,
+    InterruptTime,
+    MemoryStalls,
     WaitStacks,
     LastWaitStacks,
     CpuHotplug,
@@ -60,6 +62,18 @@ impl OptionalFeature {
                 gives: "time held back by a CPU quota",
                 cost: "time under a CPU quota counts as run-queue time with no culprit, and `throttles` has no rows",
                 remedy: "boot without lockdown=confidentiality, on a kernel with CONFIG_CFS_BANDWIDTH=y",
+            },
+            Self::InterruptTime => Facts {
+                name: "interrupt_time",
+                gives: "the time that interrupts take from a run",
+                cost: "that time counts as the thread's own",
+                remedy: "fix packet_senders",
+            },
+            Self::MemoryStalls => Facts {
+                name: "memory_stalls",
+                gives: "reclaim, swap, thrashing and pauses for dirty pages, with the cgroup at its limit",
+                cost: "most waits for memory count as page faults or waits for a disk",
+                remedy: "boot without lockdown=confidentiality, on a kernel with CONFIG_BLOCK=y",
             },
             Self::WaitStacks => Facts {
                 name: "wait_stacks",

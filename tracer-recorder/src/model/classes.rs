@@ -47,6 +47,7 @@ impl Model {
         let index = class as usize;
         self.config.throttling = record.throttling != 0;
         self.config.sees_unix_closes = record.sees_unix_closes != 0;
+        self.cpus.measured |= record.measured;
         if on && !self.classes.ever_on.has(class) {
             self.classes.ever_on.set(class, true);
             self.classes.missing_since[index] = Some(self.start);

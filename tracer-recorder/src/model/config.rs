@@ -18,6 +18,8 @@ pub struct Config {
     pub throttling: bool,
     /// Whether the kernel reports that a Unix socket is closed.
     pub sees_unix_closes: bool,
+    /// The kinds of time taken from runs that the kernel reports, as bits of `taken::measured`.
+    pub measured: u8,
     pub argv: tracer_format::mask::Argv,
     /// The minimum duration of a wait that gets a stack.
     pub wait_threshold: Nanos,

@@ -137,5 +137,5 @@ fn open_wait(
         matches!(waiting.woken, Woken::NotYet) && waiting.blocked.state != State::Preempted;
     waiting.throttled =
         if is_asleep && throttling { ThrottledTime::Final(0) } else { ThrottledTime::Unknown };
-    waiting.row(thread.accounted_until, end - thread.accounted_until, None)
+    waiting.row(thread.accounted_until, end - thread.accounted_until, None, thread.limit.as_ref())
 }

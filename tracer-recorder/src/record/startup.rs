@@ -22,6 +22,7 @@ pub fn config(
         last_id: 0,
         throttling: event_source.sees_throttling(),
         sees_unix_closes: event_source.sees_unix_closes(),
+        measured: event_source.measured(),
         argv: options.argv,
         wait_threshold: threshold.min(Nanos::MAX as u64) as Nanos,
         page_size: machine.page_size,

@@ -2,10 +2,12 @@
 
 use bytemuck::Pod;
 use tracer_common::async_tasks::{AsyncArrival, AsyncEvent, AsyncLayout};
+use tracer_common::memory::MemoryLimit;
 use tracer_common::openssl::SslCall;
 use tracer_common::records::*;
 use tracer_common::sockets::{Shutdown, SocketPath, Transfer};
 use tracer_common::stacks::StackRecord;
+use tracer_common::taken::Taken;
 use tracer_common::throttling::{Throttled, ThrottledWait};
 
 use super::synthetic::*;
@@ -40,6 +42,9 @@ pub enum Record<'a> {
     MissedSwitchIn(&'a MissedSwitchIn),
     Queued(&'a Queued),
     Frozen(&'a Frozen),
+    Taken(&'a Taken),
+    /// The bytes are the names along the cgroup's path.
+    MemoryLimit(&'a MemoryLimit, &'a [u8]),
     /// The bytes are the names along the throttled cgroup's path.
     Throttled(&'a Throttled, &'a [u8]),
     /// The slice has the addresses of the thread's `cfs_rq` and of its ancestors.
@@ -128,6 +133,8 @@ impl<'a> Record<'a> {
             kind::MISSED_SWITCH_IN => Self::MissedSwitchIn(split(bytes)?.0),
             kind::QUEUED => Self::Queued(split(bytes)?.0),
             kind::FROZEN => Self::Frozen(split(bytes)?.0),
+            kind::TAKEN => Self::Taken(split(bytes)?.0),
+            kind::MEMORY_LIMIT => split(bytes).map(|(head, path)| Self::MemoryLimit(head, path))?,
             kind::THROTTLED => split(bytes).map(|(record, path)| Self::Throttled(record, path))?,
             kind::THROTTLED_WAIT => {
                 let (held, queues) = split(bytes)?;

@@ -19,11 +19,13 @@ pub use stack::Stacks;
 pub use stream::{Backlog, RecordStream};
 pub use synthetic::*;
 pub use tracer_common::async_tasks::{AsyncArrival, AsyncEvent};
+pub use tracer_common::memory::{MemoryLimit, stall};
 pub use tracer_common::openssl::{SslCall, operation};
 pub use tracer_common::records::*;
 pub use tracer_common::seen_task::SeenTask;
 pub use tracer_common::sockets::{Endpoint, Shutdown, SocketPath, Transfer, transport};
 pub use tracer_common::stacks::{MAX_SAMPLE_STACK, MAX_TITLE, StackRecord, UserState};
+pub use tracer_common::taken::{Taken, measured};
 pub use tracer_common::throttling::{Throttled, ThrottledWait};
 pub use tracer_symbols::unwind::UserStack;
 

@@ -229,7 +229,9 @@ pub struct ClassToggled {
     /// The eBPF programs can observe throttling by CPU quotas.
     pub throttling: u8,
     pub sees_unix_closes: u8,
-    pub _pad: [u8; 2],
+    /// The bits of [`tracer_common::taken::measured`].
+    pub measured: u8,
+    pub _pad: u8,
 }
 
 impl ClassToggled {

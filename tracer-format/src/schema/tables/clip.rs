@@ -6,8 +6,10 @@ use super::{AsyncRun, AsyncWait, Call, Counter, Request, Run, Task, Wait};
 use crate::schema::info::inside;
 use crate::schema::{AsyncState, Nanos, State};
 
-pub fn run(run: Run, time: &Range<Nanos>) -> Option<Run> {
+/// A piece of a run keeps its share of the time that was taken from the run.
+pub fn run(mut run: Run, time: &Range<Nanos>) -> Option<Run> {
     let (ts, dur) = inside(run.ts, run.dur, time)?;
+    [run.irq_dur, run.steal_dur, run.reclaim_dur] = run.taken_in(dur);
     let goes_on = run.ts.saturating_add(run.dur) > time.end;
     Some(Run { ts, dur, end_state: if goes_on { State::Running } else { run.end_state }, ..run })
 }
@@ -86,8 +88,18 @@ pub fn counter(counter: Counter, time: &Range<Nanos>) -> Option<Counter> {
 
 #[cfg(test)]
 mod tests {
-    use crate::fixtures::wait;
-    use crate::schema::{Table, TaskId, Wait, WaitReason};
+    use crate::fixtures::{run, wait};
+    use crate::schema::{Run, State, Table, TaskId, Wait, WaitReason};
+
+    #[test]
+    fn the_pieces_of_a_run_share_what_was_taken_from_it() {
+        let whole = run(1, 0, 100, 200, State::Sleeping);
+        let whole = Run { irq_dur: Some(70), reclaim_dur: Some(30), ..whole };
+        let taken = |time| whole.clone().clip(&time).map(|it| it.taken_in(it.dur));
+        assert_eq!(taken(0..110), Some([Some(7), None, Some(3)]));
+        assert_eq!(taken(110..300), Some([Some(63), None, Some(27)]));
+        assert_eq!(taken(0..300), Some([Some(70), None, Some(30)]));
+    }
 
     #[test]
     fn the_pieces_of_a_wait_add_up_and_know_nothing_of_the_future() {

@@ -94,6 +94,14 @@ tables! {
         task_id: TaskId,
         /// How it ended.
         end_state: State,
+        /// The part of `dur` that [interrupts](memory.md#time-taken-from-a-run) took. NULL if not measured.
+        irq_dur: Option<Nanos>,
+        /// The part of `dur` that the hypervisor took. NULL if not measured.
+        steal_dur: Option<Nanos>,
+        /// The part of `dur` in which the thread reclaimed memory. NULL if not measured.
+        reclaim_dur: Option<Nanos>,
+        /// The cgroup whose memory limit made it reclaim.
+        limit_cgroup: Option<Name>,
     }
 
     /// A stretch off the CPU: blocked first, then runnable for its last `runq_dur + throttled_dur`.

@@ -164,5 +164,5 @@ fn joined(batches: &[Rows]) -> String {
 }
 
 fn run(ts: Nanos, dur: Nanos) -> Run {
-    Run { ts, dur, cpu: 0, task_id: TaskId(1), end_state: State::Sleeping }
+    Run { dur, ..crate::fixtures::run(1, 0, ts, ts, State::Sleeping) }
 }

@@ -11,6 +11,7 @@ mod btf_preload;
 mod counters;
 mod layout;
 mod maps;
+mod memory;
 mod probe;
 mod programs;
 mod ring;

@@ -11,7 +11,7 @@ use tracer_common::settings::{ABSENT, MAX_HIERARCHIES, Settings, wait_stacks};
 use super::btf::{self, Types};
 use super::layout::{alerts_layout, controller_offset, layout};
 use super::scope::InitialRoots;
-use super::{SocketHooks, SwitchRing, sockets, throttling};
+use super::{SocketHooks, SwitchRing, memory, sockets, throttling};
 use crate::kernel::cgroups::{self, Hierarchy};
 use crate::kernel::{Probes, Refusal, Request, clock, confining_uid};
 
@@ -100,6 +100,7 @@ impl Configuration {
             hierarchies: std::array::from_fn(|i| hierarchies.get(i).copied().unwrap_or(ABSENT)),
             scope_hierarchies: scope_hierarchies as u32,
             throttling: throttling::settings(&types, read_kernel),
+            memory: memory::layout(&types),
             sockets,
             layout,
         };

@@ -51,7 +51,8 @@ impl EventSource {
                 for_overhead: for_overhead.into(),
                 throttling: event_source.sees_throttling().into(),
                 sees_unix_closes: event_source.sees_unix_closes().into(),
-                _pad: [0; 2],
+                measured: event_source.measured(),
+                _pad: 0,
             };
             event_source.synthetic.push(&toggled);
         };
@@ -178,6 +179,7 @@ impl EventSource {
         };
         self.features.insert(OptionalFeature::WakeSources, tried(&sources));
         self.features.insert(OptionalFeature::PacketSenders, tried(&senders));
-        programs.attach("sched_waking")
+        self.attach_taken_time();
+        self.programs.attach("sched_waking")
     }
 }

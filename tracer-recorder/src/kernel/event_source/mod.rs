@@ -16,6 +16,7 @@ mod counting;
 mod freezer;
 mod handle;
 mod hotplug;
+mod memory;
 mod polling;
 mod probing;
 mod sampling;
@@ -95,6 +96,9 @@ pub struct EventSource {
     /// The settings that the eBPF programs were loaded with. They are needed when the classes are
     /// first enabled.
     throttling: u32,
+    memory: tracer_common::memory::MemoryLayout,
+    /// The kinds of taken time that are measured, as bits of [`tracer_common::taken::measured`].
+    measured: u8,
     wait_stacks: u32,
     socket_hooks: bpf::SocketHooks,
     /// The programs for sockets are attached only while their class is enabled.

@@ -45,6 +45,7 @@ impl EventSource {
             Configuration::new(request, ring_size, &RECORDING_PROGRAMS.map(|(name, _)| name))?;
         let reads = configuration.settings.read_kernel != 0;
         let throttling = configuration.settings.throttling.style;
+        let memory = configuration.settings.memory;
         let wait_stacks = configuration.settings.wait_stacks;
         let socket_hooks = configuration.socket_hooks.clone();
         let counter_times = configuration.settings.counter_times != 0;
@@ -108,6 +109,8 @@ impl EventSource {
             on: Classes::default(),
             attached: Classes::default(),
             throttling,
+            memory,
+            measured: 0,
             wait_stacks,
             sampling: request.sampling.clone().map(sampling::resolve),
             ring_size,

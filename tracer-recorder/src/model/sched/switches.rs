@@ -3,8 +3,10 @@
 use tracer_format::schema::{Nanos, OptionalClass, State, WakeSource};
 
 use crate::model::Model;
-use crate::model::state::{Activity, Blocked, Resumed, Woken};
-use crate::records::{Switch, ThreadKey, Wake};
+use crate::model::state::{Activity, Blocked, MAJOR_FAULT, Resumed, Woken};
+use crate::records::{Status, Switch, ThreadKey, Wake};
+
+const IN_MAJOR_FAULT: u8 = Status::IN_FAULT | Status::IOWAIT;
 
 impl Model {
     #[inline]
@@ -38,9 +40,16 @@ impl Model {
             thread.sleeps.note(&blocked, self.now);
         }
         thread.end_run(self.now, blocked.state, &mut self.cpus, &mut self.rows);
+        let stall = match thread.stall {
+            _ if !matches!(blocked.state, State::Sleeping | State::Uninterruptible) => 0,
+            (ts, stall @ 1..) if ts == switch.ts => stall,
+            _ if switch.prev_status().flags & IN_MAJOR_FAULT == IN_MAJOR_FAULT => MAJOR_FAULT,
+            _ => 0,
+        };
         if blocked.state != State::Exited {
             thread.begin_wait(self.now, blocked, false);
             if let Activity::Waiting(waiting) = &mut thread.activity {
+                waiting.stall = stall;
                 waiting.async_id =
                     self.async_tasks.carried_at(thread.process, thread.key, self.now);
             }

@@ -4,6 +4,7 @@ use tracer_format::schema::{AsyncId, Nanos, StackId, State, TaskId, Wait, WakeSo
 
 use super::blocked::Blocked;
 use super::runnable::{Queueing, ThrottledTime};
+use super::stall::{self, Limit};
 
 /// `Unknown` means that the thread is untracked, so its time gets no row.
 #[derive(Clone, Copy)]
@@ -29,6 +30,8 @@ pub struct Waiting {
     pub queueing: Queueing,
     pub stack: Option<StackId>,
     pub async_id: Option<AsyncId>,
+    /// Why memory blocks the thread, or 0.
+    pub stall: u8,
     /// The beginning of the wait was not seen.
     pub cut: bool,
     /// The wait comes from a task description, which can be one switch ahead of the switch records.
@@ -39,7 +42,7 @@ impl Waiting {
     /// Returns the wait's row. A wait of no length gets one only if a switch has `resumed` the
     /// thread.
     #[inline]
-    pub fn row(self, ts: Nanos, dur: Nanos, resumed: Option<Resumed>) -> Option<Wait> {
+    pub fn row(self, ts: Nanos, dur: Nanos, resumed: Option<Resumed>, limit: Option<&Limit>) -> Option<Wait> {
         let Self { blocked, task, woken, throttled, queueing, stack, cut, .. } = self;
         let task_id = task.filter(|_| dur > 0 || resumed.is_some())?;
         let (runnable, wake_source, waker_task_id) = match (blocked.state, woken) {
@@ -85,6 +88,9 @@ impl Waiting {
             async_id: self.async_id,
         };
         queueing.describe(&mut wait, runnable);
+        if self.stall != 0 {
+            stall::describe(&mut wait, self.stall, limit);
+        }
         Some(wait)
     }
 }

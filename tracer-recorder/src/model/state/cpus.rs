@@ -13,20 +13,27 @@ pub struct Cpu {
     pub free_since: Nanos,
 }
 
-#[derive(Default)]
-pub struct Cpus(Vec<Cpu>);
+pub struct Cpus {
+    all: Vec<Cpu>,
+    /// The kinds of time taken from runs that the kernel reports, as bits of `taken::measured`.
+    pub measured: u8,
+}
 
 impl Cpus {
+    pub fn measuring(measured: u8) -> Self {
+        Self { all: Vec::new(), measured }
+    }
+
     #[inline]
     pub fn get(&mut self, cpu: u32) -> &mut Cpu {
         let index = cpu as usize;
-        if index >= self.0.len() {
-            self.0.resize(index + 1, Cpu::default());
+        if index >= self.all.len() {
+            self.all.resize(index + 1, Cpu::default());
         }
-        &mut self.0[index]
+        &mut self.all[index]
     }
 
     pub fn current_threads(&self) -> Vec<ThreadKey> {
-        self.0.iter().filter_map(|cpu| cpu.current).collect()
+        self.all.iter().filter_map(|cpu| cpu.current).collect()
     }
 }

@@ -15,6 +15,8 @@ mod process;
 mod registry;
 mod runnable;
 mod sleeps;
+mod stall;
+mod taken;
 mod task_rows;
 mod thread;
 
@@ -32,4 +34,6 @@ pub use process::{
 pub use registry::Registry;
 pub use runnable::{Queueing, ThrottledTime};
 pub use sleeps::Sleeps;
+pub use stall::{Limit, MAJOR_FAULT};
+pub use taken::MIN_STRETCH;
 pub use thread::{Description, PendingExit, Thread};

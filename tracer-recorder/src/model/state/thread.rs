@@ -13,6 +13,8 @@ use super::calls::ThreadCalls;
 use super::cpus::{Cpu, Cpus};
 use super::runnable::{Queueing, ThrottledTime};
 use super::sleeps::Sleeps;
+use super::stall::Limit;
+use super::taken::{MIN_STRETCH, TakenTime};
 use crate::containers::Container;
 use crate::records::{ProcessKey, ThreadKey};
 
@@ -55,6 +57,10 @@ pub struct Thread {
     /// The time up to which the thread's runs and waits have rows. The open activity began here.
     pub accounted_until: Nanos,
     pub activity: Activity,
+    pub taken: TakenTime,
+    /// The stall that the thread's switch at this time begins. That switch may have been lost.
+    pub stall: (u64, u8),
+    pub limit: Option<Limit>,
     /// The thread's row in `tasks` before `since`.
     pub earlier_task: Option<TaskId>,
     /// What the thread was doing when its leader's move took it out of the scope. Its own next
@@ -112,6 +118,7 @@ impl Thread {
             queueing: Queueing::default(),
             stack: None,
             async_id: None,
+            stall: 0,
             cut,
             assumed: false,
         };
@@ -120,22 +127,40 @@ impl Thread {
 
     #[inline]
     pub fn end_run(&mut self, end: Nanos, end_state: State, cpus: &mut Cpus, rows: &mut Rows) {
+        self.end_burst(end, cpus, rows);
+        self.end_row(end, end_state, cpus, rows);
+        self.taken = TakenTime::default();
+    }
+
+    #[inline]
+    fn end_row(&mut self, end: Nanos, end_state: State, cpus: &mut Cpus, rows: &mut Rows) {
         let Activity::Running { cpu, .. } = self.activity else { return };
         let (ts, dur) = self.advance(end);
+        let [irq_dur, steal_dur, reclaim_dur] = self.taken.take(dur, cpus.measured);
         *cpus.get(cpu) = Cpu { current: None, free_since: ts + dur };
         // An empty piece of a split run gets no row, but a run that a switch ends always gets one.
         if let Some(task_id) = self.task
             && (dur > 0 || end_state != State::Running)
         {
-            rows.runs.push(Run { ts, dur, cpu: cpu as i32, task_id, end_state });
+            let limit = self.limit.as_ref().filter(|_| reclaim_dur > Some(0));
+            rows.runs.push(Run { ts, dur, cpu: cpu as i32, task_id, end_state, irq_dur, steal_dur, reclaim_dur, limit_cgroup: limit.map(|limit| limit.cgroup.clone()) });
         }
     }
 
     /// Ends the row of the current run at `ts`, and continues the run in a new row.
     pub fn split_run(&mut self, ts: Nanos, cpus: &mut Cpus, rows: &mut Rows) {
         if let Activity::Running { cpu, assumed } = self.activity {
-            self.end_run(ts, State::Running, cpus, rows);
+            self.end_burst(ts, cpus, rows);
+            self.end_row(ts, State::Running, cpus, rows);
             self.begin_run(ts, cpu, assumed, cpus);
+        }
+    }
+
+    /// Ends the run's row where its burst of losses ended, if that was well before `ts`.
+    #[inline]
+    pub fn end_burst(&mut self, ts: Nanos, cpus: &mut Cpus, rows: &mut Rows) {
+        if let Some(end) = self.taken.burst_until.take_if(|end| ts - *end >= MIN_STRETCH) {
+            self.split_run(end, cpus, rows);
         }
     }
 
@@ -144,7 +169,7 @@ impl Thread {
     pub fn end_wait(&mut self, end: Nanos, resumed: Option<Resumed>, rows: &mut Rows) {
         let Activity::Waiting(waiting) = self.activity else { return };
         let (ts, dur) = self.advance(end);
-        if let Some(row) = waiting.row(ts, dur, resumed) {
+        if let Some(row) = waiting.row(ts, dur, resumed, self.limit.as_ref()) {
             rows.waits.push(row);
         }
     }
@@ -158,6 +183,7 @@ impl Thread {
     /// Drops everything about the thread from before `start`, when the trace begins.
     pub fn clip(&mut self, start: Nanos) {
         self.accounted_until = start;
+        self.taken = TakenTime::default();
         (self.exit, self.calls) = (None, Default::default());
         if let Activity::Waiting(waiting) = &mut self.activity {
             (waiting.task, waiting.stack, waiting.cut) = (self.task, None, true);

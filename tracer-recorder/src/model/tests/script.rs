@@ -175,6 +175,7 @@ pub fn config() -> Config {
         last_id: 0,
         throttling: true,
         sees_unix_closes: true,
+        measured: measured::IRQ | measured::RECLAIM,
         argv: tracer_format::mask::Argv::Masked,
         wait_threshold: 50,
         page_size: 4096,
