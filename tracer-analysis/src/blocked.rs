@@ -2,6 +2,7 @@
 //!
 //! System calls are matched by the names that the trace holds, never by the reader's own numbers.
 
+use crate::shortage::Shortage;
 use tracer_format::schema::{Name, ParkReason, State, Syscall, Wait, WaitReason};
 use tracer_format::text::libraries::Primitive;
 
@@ -13,6 +14,8 @@ pub struct Blocked {
     /// A signal, a debugger or the freezer stopped the thread.
     pub stopped: bool,
     pub uninterruptible: bool,
+    /// What a wait for memory or a major fault was for.
+    pub shortage: Option<Shortage>,
     /// It is an async task that waits, and no thread. The other fields then say nothing.
     pub parked: Option<Parked>,
 }
@@ -71,13 +74,14 @@ pub fn is_multiplexer(syscall: &str) -> bool {
 
 impl Blocked {
     pub fn of(wait: &Wait) -> Self {
-        Self::new(wait.state, wait.reason, wait.syscall.clone())
+        let shortage = Shortage::of(wait, None);
+        Self { shortage, ..Self::new(wait.state, wait.reason, wait.syscall.clone()) }
     }
 
     pub(crate) fn new(state: State, reason: Option<WaitReason>, syscall: Option<Syscall>) -> Self {
         let stopped = state == State::Stopped;
         let uninterruptible = state == State::Uninterruptible;
-        Self { reason, syscall, stopped, uninterruptible, parked: None }
+        Self { reason, syscall, stopped, uninterruptible, shortage: None, parked: None }
     }
 
     /// Returns the wait of an async task.
@@ -153,6 +157,9 @@ impl Blocked {
     pub fn label(&self, primitive: Option<Primitive>) -> String {
         if let Some(parked) = &self.parked {
             return parked.label(primitive);
+        }
+        if let Some(shortage) = &self.shortage {
+            return shortage.label();
         }
         let what = match self.reason {
             Some(WaitReason::Frozen) => return "frozen".into(),

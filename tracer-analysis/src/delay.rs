@@ -30,7 +30,15 @@ impl Blocking {
                 let completed = wait.wake_source.is_some_and(|source| source != WakeSource::Timer);
                 if completed { Self::Forced } else { Self::ForWork }
             }
-            (Some(WaitReason::Disk | WaitReason::PageFault), _) => Self::Forced,
+            (
+                Some(
+                    WaitReason::Disk
+                    | WaitReason::PageFault
+                    | WaitReason::Memory
+                    | WaitReason::Writeback,
+                ),
+                _,
+            ) => Self::Forced,
             // This is a lock in the kernel, or a frozen file system. But some kernel threads idle
             // in this state.
             _ if blocked.uninterruptible && !task.kernel_thread => Self::Forced,

@@ -32,10 +32,12 @@ mod retries;
 #[cfg(test)]
 pub mod script;
 mod selection;
+mod shortage;
 mod stack_index;
 pub mod stalls;
 mod subject;
 mod sums;
+mod taken;
 mod totals;
 
 pub use caveats::{Completion, Loss, Warning, WhyEmpty, losses, warnings};
@@ -43,6 +45,8 @@ pub use selection::{
     Filter, Group, Grouping, InvalidMoment, Moment, OffCpu, Selection, Task, WallClock, Window,
     is_whole_minute, parse_moment,
 };
+pub use shortage::{Lack, MemoryLimit};
+pub use taken::{TakenTime, Taker};
 pub use totals::{FunctionCost, Quota, Title, UNNAMED, Usage, UsageByTask, functions_by};
 
 use places::Places;

@@ -19,8 +19,8 @@ use crate::sockets::{self, Call, arrival, shutdown};
 use crate::storage::Thread;
 use crate::throttling::{quota_waits, timers};
 use crate::{
-    calls, cgroups, counters, lifecycle, queueing, ring, samples, switch, taken, task_scan, wait_stacks,
-    wake,
+    calls, cgroups, counters, lifecycle, queueing, ring, samples, switch, taken, task_scan,
+    wait_stacks, wake,
 };
 
 #[unsafe(link_section = "license")]

@@ -10,7 +10,8 @@ use crate::kernel::{self, Bytes, Program, SharedWord, Task, field, setting, stat
 use crate::storage::Thread;
 use crate::throttling::quota_waits;
 use crate::{
-    calls, counters, describe, out_of_scope, queueing, ring, self_timing, switch_ring, taken, wait_stacks,
+    calls, counters, describe, out_of_scope, queueing, ring, self_timing, switch_ring, taken,
+    wait_stacks,
 };
 
 /// Handles `sched_switch`. It returns as early as it can for switches that are not recorded, since

@@ -6,11 +6,13 @@ use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
 
 use super::spill::Timed;
+use super::taken::TakenShares;
 use crate::blocked::Parked;
 use crate::neighbors::QueuePath;
 use crate::retries::LogicalWait;
+use crate::shortage::Shortage;
 use crate::{Selection, Split};
-use tracer_format::schema::{Nanos, StackId, State, Syscall, Wait, WaitReason, WakeSource};
+use tracer_format::schema::{Name, Nanos, StackId, State, Syscall, Wait, WaitReason, WakeSource};
 
 /// All of a run or a wait but its times. Many activities share one of these. Tasks are given by
 /// their position.
@@ -21,13 +23,17 @@ pub struct ActivityFields {
     pub cpu: Option<i32>,
     /// The fields that only a wait has, or `None` for a run.
     pub wait: Option<WaitFields>,
+    /// The cgroup whose memory limit made a run reclaim.
+    pub limit: Option<Name>,
 }
 
 pub type FieldSet = IndexSet<ActivityFields, FxBuildHasher>;
 
 impl ActivityFields {
     pub fn of(wait: Wait, Selection { tasks, window, .. }: &Selection) -> Result<Self> {
+        let task = tasks.position(wait.task_id)?;
         let waited = WaitFields {
+            shortage: Shortage::of(&wait, Some(&tasks.all()[task])),
             queue_path: QueuePath::of(&wait),
             unfinished: wait.is_unfinished_at(window.trace.end),
             interrupted: wait.signaled == Some(true),
@@ -42,7 +48,7 @@ impl ActivityFields {
             stack: wait.stack_id,
             ended_idle: wait.prev_task_id.is_none(),
         };
-        Ok(Self { task: tasks.position(wait.task_id)?, cpu: wait.cpu, wait: Some(waited) })
+        Ok(Self { task, cpu: wait.cpu, wait: Some(waited), limit: None })
     }
 }
 
@@ -51,6 +57,7 @@ pub struct WaitFields {
     pub state: State,
     pub reason: Option<WaitReason>,
     pub syscall: Option<Syscall>,
+    pub shortage: Option<Shortage>,
     /// The wait is an async task's.
     pub parked: Option<Parked>,
     /// The trace shows where the blocked part of the wait ends.
@@ -100,6 +107,7 @@ pub struct Activity {
     pub in_idle_loop: u16,
     /// A [`Join`], as a number.
     pub join: u16,
+    pub taken: TakenShares,
 }
 
 impl Activity {

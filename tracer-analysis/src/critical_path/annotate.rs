@@ -12,6 +12,7 @@ use super::history::ThreadHistory;
 use super::path::{Link, Part, Path, Piece, RunnableParts};
 use super::requests::{FullPool, Queue};
 use super::segment::{AsyncTask, CpuHolder, Segment, ThreadState, Waiter, Woken};
+use super::taken;
 use crate::blocked::Blocked;
 use crate::neighbors::{
     Coverage, CpuSlice, Holder, NoCulprit, QueuePath, RunnableSpan, ThrottledCgroups, Timeline,
@@ -112,7 +113,21 @@ fn describe<'a>(
             via: std::mem::take(&mut via.1),
         };
         match step.part {
-            Part::Running => {}
+            Part::Running if piece.taken == [0; 3] => {}
+            Part::Running => {
+                let (parts, own) = taken::split(&piece, task, fields().limit.as_ref());
+                let stacks = std::mem::take(&mut segment.stacks);
+                for (time, taker) in parts {
+                    (segment.time, segment.state) = (time, ThreadState::Taken(taker));
+                    if segment.time.end < piece.end {
+                        each(&segment)?;
+                    }
+                }
+                if own < piece.end {
+                    (segment.time, segment.state) = (own..piece.end, ThreadState::Running);
+                    segment.stacks = stacks;
+                }
+            }
             Part::Throttled => segment.state = ThreadState::Throttled(limits.only_quota(task)),
             Part::Blocked => {
                 segment.state = ThreadState::Blocked(blocked(fields()), woken(selection, fields()))
@@ -161,6 +176,7 @@ fn blocked(fields: &ActivityFields) -> Blocked {
     match &fields.wait {
         Some(wait) => Blocked {
             parked: wait.parked.clone(),
+            shortage: wait.shortage.clone(),
             ..Blocked::new(wait.state, wait.reason, wait.syscall.clone())
         },
         None => Blocked::new(State::Running, None, None),

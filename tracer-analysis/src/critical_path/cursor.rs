@@ -208,13 +208,19 @@ impl Walk {
             *span = span.start.min(activity.woke)..span.end.max(activity.end);
             *longest = activity.end.saturating_sub(activity.woke).max(*longest);
         }
+        let taken = activity.taken.times(end.saturating_sub(start));
         match self.path.pieces.last()? {
             // A flush of the recorder cuts a run in two, and this joins the halves.
             Some(next) if next.step == step && matches!(part, Part::Running | Part::Unknown(_)) => {
                 next.start = start;
+                // The half that reclaimed the most names the limit.
+                if taken[2] > next.taken[2] {
+                    next.activity = activity;
+                }
+                next.taken.iter_mut().zip(taken).for_each(|(sum, dur)| crate::add(sum, dur));
                 Ok(())
             }
-            _ => self.path.pieces.push(Piece { start, end, step, activity }),
+            _ => self.path.pieces.push(Piece { start, end, step, activity, taken }),
         }
     }
 }

@@ -11,6 +11,7 @@ use super::activity::{Activity, ActivityFields, FieldSet, WaitFields};
 use super::history::ThreadHistory;
 use super::joins::{Joins, MAX_EXIT_DELAY};
 use super::lifetimes::Lifetimes;
+use super::taken::TakenShares;
 use crate::prefetch::prefetch;
 use crate::retries::{KernelWait, Retries, Sites};
 use crate::{Selection, Task};
@@ -40,10 +41,16 @@ pub fn load(selection: &Selection, sites: &Sites, times: &[Range<Nanos>]) -> Res
     let runs = || {
         let rows = trace.rows::<Run>(span.clone());
         rows.filter(|run| run.as_ref().map_or(true, |it| is_wanted(it.ts, it.dur))).map(|run| {
-            let Run { ts, dur, cpu, task_id, .. } = run?;
-            let fields =
-                ActivityFields { task: tasks.position(task_id)?, cpu: Some(cpu), wait: None };
-            numbered(Ok((Activity::of_run(ts, dur), fields)))
+            let run = run?;
+            let taken = TakenShares::of(&run);
+            let Run { ts, dur, cpu, task_id, limit_cgroup: limit, .. } = run;
+            let fields = ActivityFields {
+                task: tasks.position(task_id)?,
+                cpu: Some(cpu),
+                wait: None,
+                limit,
+            };
+            numbered(Ok((Activity { taken, ..Activity::of_run(ts, dur) }, fields)))
         })
     };
     let waits = || {

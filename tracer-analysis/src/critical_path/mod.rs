@@ -24,6 +24,7 @@ mod path;
 mod requests;
 mod segment;
 mod spill;
+mod taken;
 #[cfg(test)]
 mod tests;
 mod wakers;

@@ -58,6 +58,8 @@ pub struct Piece {
     pub step: usize,
     /// The run or wait that the piece is part of. It is all zeros if that is unknown.
     pub activity: Activity,
+    /// How much of a running piece went to interrupts, the hypervisor and reclaim.
+    pub taken: [Nanos; 3],
 }
 
 pub struct Path {

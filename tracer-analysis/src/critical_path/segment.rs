@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::requests::{Duty, FullPool, RequestInfo};
 use crate::blocked::Blocked;
-use crate::{Quota, Task};
+use crate::{Quota, Taker, Task};
 use tracer_format::schema::{AsyncId, AsyncRuntime, Name, Nanos, StackId, WakeSource};
 
 /// An interval of the path, in which one thread or async task was in one state.
@@ -38,6 +38,8 @@ pub struct AsyncTask<'a> {
 #[derive(Clone)]
 pub enum ThreadState<'a> {
     Running,
+    /// The thread had the CPU, and something else used it.
+    Taken(Taker),
     /// The thread was runnable, in a run queue.
     Queued(CpuHolder<'a>),
     /// A CPU quota throttled the thread. The quota is known if only one of those that apply to the

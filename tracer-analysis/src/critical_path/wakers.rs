@@ -105,8 +105,16 @@ impl Walk {
     pub fn should_follow(&self, waker: usize, reason: Option<WaitReason>) -> bool {
         let thread = self.thread_of(waker);
         // These reasons say more than a waker that has no runs or waits.
-        let is_self_explanatory =
-            matches!(reason, Some(WaitReason::Disk | WaitReason::PageFault | WaitReason::Sleep));
+        let is_self_explanatory = matches!(
+            reason,
+            Some(
+                WaitReason::Disk
+                    | WaitReason::PageFault
+                    | WaitReason::Memory
+                    | WaitReason::Writeback
+                    | WaitReason::Sleep
+            )
+        );
         let lifetimes = &self.path.history.lifetimes;
         let is_future_descendant =
             !self.is_created(waker)

@@ -31,7 +31,7 @@ impl PathTimes {
         critical_path(selection, &Sites::read(&selection.trace)?, &[command], |segment| {
             let dur = segment.time.end.saturating_sub(segment.time.start);
             let state = match &segment.state {
-                ThreadState::Running => RUNNING,
+                ThreadState::Running | ThreadState::Taken(_) => RUNNING,
                 ThreadState::Queued(_) => RUNQ,
                 ThreadState::Throttled(_) => THROTTLED,
                 ThreadState::Blocked(blocked, _) if blocked.is_ready() => RUNQ,

@@ -11,7 +11,7 @@ use super::tree::PathTree;
 use crate::critical_path::{Segment, ThreadState};
 use crate::stack_index::StackIndex;
 use crate::stalls::{Kind, Resource};
-use crate::{Places, Primitive, Selection};
+use crate::{Places, Primitive, Selection, Taker};
 use tracer_format::schema::{Name, WaitReason};
 
 /// Returns `None` if nothing stands out.
@@ -75,8 +75,11 @@ fn is_part_of(kind: &Kind, segment: &Segment, places: &Places) -> bool {
             reason.is_none()
                 && matches!(segment.state, ThreadState::Queued(_) | ThreadState::Throttled(_))
         }
-        Resource::Memory => reason == Some(Some(WaitReason::PageFault)),
-        Resource::Disk => reason == Some(Some(WaitReason::Disk)),
+        Resource::Memory => match reason {
+            Some(reason) => matches!(reason, Some(WaitReason::PageFault | WaitReason::Memory)),
+            None => matches!(segment.state, ThreadState::Taken(Taker::Reclaim(_))),
+        },
+        Resource::Disk => matches!(reason, Some(Some(WaitReason::Disk | WaitReason::Writeback))),
         Resource::Lock(place) => futex_at == Some(*place),
         Resource::Gil => futex_at.and_then(|it| places.primitive(it)) == Some(Primitive::Gil),
     }

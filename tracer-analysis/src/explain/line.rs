@@ -116,6 +116,7 @@ impl Line<'_> {
         match state {
             ThreadState::Running if self.is_collecting() => "collecting garbage".into(),
             ThreadState::Running => "running".into(),
+            ThreadState::Taken(taker) => taker.label(),
             ThreadState::Queued(CpuHolder::Task(task)) if self.holders > 1 => {
                 format!(
                     "queued behind {} ({} threads in turn)",
@@ -147,6 +148,9 @@ impl Line<'_> {
                     (_, Some(Woken::Source(WakeSource::Timer)))
                         if self.primitive == Some(Primitive::Sleep) =>
                     {
+                        ""
+                    }
+                    (Some(WaitReason::Memory | WaitReason::Writeback), Some(Woken::Source(_))) => {
                         ""
                     }
                     (Some(WaitReason::Disk), Some(Woken::Source(_))) => "",

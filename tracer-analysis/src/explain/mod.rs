@@ -24,6 +24,8 @@ mod headline;
 mod line;
 mod line_requests;
 mod line_tasks;
+#[cfg(test)]
+mod memory_tests;
 mod outsiders;
 mod question;
 mod queues;

@@ -44,7 +44,9 @@ pub fn is_behind_many(line: &Line) -> bool {
 /// Returns whether the thread was kept from running, which slows whatever work it has.
 pub fn is_hindered(line: &Line) -> bool {
     match &line.role {
-        Role::Does(ThreadState::Queued(_) | ThreadState::Throttled(_)) => true,
+        Role::Does(ThreadState::Queued(_) | ThreadState::Throttled(_) | ThreadState::Taken(_)) => {
+            true
+        }
         Role::Does(ThreadState::Blocked(blocked, _)) => blocked.stopped || blocked.uninterruptible,
         _ => false,
     }

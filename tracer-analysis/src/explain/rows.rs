@@ -13,7 +13,7 @@ use crate::critical_path::{
 };
 use crate::stack_index::StackIndex;
 use crate::subject::Subject;
-use crate::{Selection, Task};
+use crate::{Selection, Taker, Task};
 use tracer_format::schema::{Name, Nanos, Stack, StackId};
 
 #[derive(Default, Serialize)]
@@ -46,6 +46,8 @@ pub struct SegmentRow<'a> {
     /// The goroutine or the like that `state` and `reason` describe.
     pub async_id: Option<i64>,
     pub culprit_async_id: Option<i64>,
+    /// The cgroup whose memory limit made the thread wait or reclaim.
+    pub limit_cgroup: Option<&'a Name>,
 }
 
 #[derive(Serialize)]
@@ -179,10 +181,15 @@ impl<'a> SegmentRow<'a> {
             inferred: duties().any(|duty| duty.inferred),
             async_id: id(async_task),
             culprit_async_id: None,
+            limit_cgroup: match state {
+                ThreadState::Taken(Taker::Reclaim(limit)) => limit.as_ref(),
+                _ => own.and_then(|it| it.shortage.as_ref()?.limit.as_ref()),
+            }
+            .map(|limit| &limit.cgroup),
         };
         // As in the kernel's queue, one that merely runs ahead is the culprit of the one that is ready.
         let ready = via.last().filter(|it| it.blocked.is_ready());
-        if let Some(ready) = ready.filter(|_| matches!(state, ThreadState::Running)) {
+        if let Some(ready) = ready.filter(|_| state_name(state) == "running") {
             row.via.pop();
             row.culprit =
                 Some(async_task.as_ref().map_or_else(|| task.comm.to_string(), AsyncTask::label));
@@ -235,7 +242,7 @@ fn queue_name(duty: &Duty<RequestInfo>) -> Option<&'static str> {
 
 fn state_name(state: &ThreadState) -> &'static str {
     match state {
-        ThreadState::Running => "running",
+        ThreadState::Running | ThreadState::Taken(_) => "running",
         ThreadState::Queued(_) => "runq",
         ThreadState::Throttled(_) => "throttled",
         ThreadState::Blocked(blocked, _) if blocked.is_ready() => "runq",
@@ -247,6 +254,7 @@ fn state_name(state: &ThreadState) -> &'static str {
 fn reason(state: &ThreadState) -> Option<&'static str> {
     match state {
         ThreadState::Blocked(blocked, _) => blocked.reason_name(),
+        ThreadState::Taken(taker) => Some(taker.as_str()),
         ThreadState::Unknown(Unknown::Gap) => Some("gap"),
         ThreadState::Unknown(Unknown::Scope) => Some("out_of_scope"),
         ThreadState::Unknown(Unknown::NoThread) => Some("no_thread"),
@@ -261,11 +269,14 @@ fn culprit<'a>(state: &ThreadState<'a>, own: &'a Task) -> Option<Result<&'a Task
         ThreadState::Queued(CpuHolder::Task(task))
         | ThreadState::Blocked(_, Some(Woken::Task(task))) => Ok(task),
         ThreadState::Unknown(Unknown::Scope) => Ok(own),
+        ThreadState::Taken(Taker::Interrupts) => Err("interrupt"),
+        ThreadState::Taken(Taker::Hypervisor) => Err("hypervisor"),
         ThreadState::Queued(CpuHolder::Idle) => Err("idle"),
         ThreadState::Queued(CpuHolder::Unknown) => Err("unknown"),
         ThreadState::Throttled(_) => Err("throttled"),
         ThreadState::Blocked(_, Some(Woken::Source(source))) => Err(source.as_str()),
         ThreadState::Running
+        | ThreadState::Taken(Taker::Reclaim(_))
         | ThreadState::Blocked(_, None | Some(Woken::NotYet))
         | ThreadState::Unknown(_) => {
             return None;

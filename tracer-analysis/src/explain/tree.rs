@@ -169,7 +169,15 @@ impl<'a> PathTree<'a> {
             _ if line.is_ready() => true,
             Role::Waits(_) => false,
             Role::Does(ThreadState::Blocked(blocked, _)) => {
-                matches!(blocked.reason, Some(WaitReason::Disk | WaitReason::PageFault))
+                matches!(
+                    blocked.reason,
+                    Some(
+                        WaitReason::Disk
+                            | WaitReason::PageFault
+                            | WaitReason::Memory
+                            | WaitReason::Writeback
+                    )
+                )
             }
             Role::Does(_) => true,
         };

@@ -19,7 +19,7 @@ use crate::blocked::Blocked;
 use crate::critical_path::{
     AsyncTask, CpuHolder, Duty, Hold, RequestInfo, Segment, ThreadState, Unknown, Woken,
 };
-use crate::{Places, Primitive, Task, add};
+use crate::{Places, Primitive, Taker, Task, add};
 use tracer_format::schema::{
     Name, Nanos, ParkReason, RequestEnded, StackId, ThreadId, WaitReason, WakeSource,
 };
@@ -70,6 +70,7 @@ enum NodeState<'a> {
     /// The thread waits for an answer, in whatever way. The path ends there if this is set.
     Asking(bool),
     Running,
+    Taken(Taker),
     /// The thread was queued behind any thread of another container, or else behind any of one name
     /// but for a trailing number.
     Behind(Option<&'a Name>, &'a str),
@@ -221,6 +222,7 @@ impl<'a, 'p> TreeBuilder<'a, 'p> {
             role if duty.awaited().is_some() => NodeState::Asking(matches!(role, Role::Does(_))),
             Role::Waits(blocked) => NodeState::Waits(blocked, unanswered),
             Role::Does(ThreadState::Running) => NodeState::Running,
+            Role::Does(ThreadState::Taken(taker)) => NodeState::Taken(taker),
             Role::Does(ThreadState::Queued(CpuHolder::Task(holder))) => {
                 match holder.container_label() {
                     Some(other) if Some(other) != task.container_label() => {

@@ -6,7 +6,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 
-use crate::{Completion, Group, Loss, Selection, Usage, WallClock};
+use crate::{Completion, Group, Loss, Selection, TakenTime, Usage, WallClock};
 use tracer_format::schema::{Class, Incident, Name, Nanos};
 use tracer_format::store::Features;
 
@@ -36,6 +36,9 @@ pub struct Overview {
     pub runq_dur: Option<Nanos>,
     pub state: Completion,
     pub switches: Option<u64>,
+    /// The parts of `cpu_dur` that were not the tasks' own work.
+    #[serde(flatten)]
+    pub taken: TakenTime,
     pub threads: Option<u64>,
     /// The wall-clock time at which the window starts.
     #[serde(serialize_with = "as_text")]
@@ -92,6 +95,7 @@ impl Overview {
             runq_dur: has_sched.then_some(usage.off_cpu.runq),
             state: Completion::of(trace),
             switches: has_sched.then_some(usage.switches),
+            taken: usage.taken,
             threads: has_sched.then_some(threads),
             time: WallClock::read(trace)?.time(window.start()),
             trace_id: manifest.trace_id.clone(),

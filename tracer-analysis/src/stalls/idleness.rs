@@ -206,7 +206,7 @@ impl<'a> Idleness<'a> {
         let kind = &self.baselines.kinds[point.kind];
         let is_kernels = match kind.reason {
             Some(WaitReason::Disk) => !kind.collects_completions(),
-            Some(WaitReason::PageFault) => true,
+            Some(WaitReason::PageFault | WaitReason::Memory | WaitReason::Writeback) => true,
             reason => kind.uninterruptible && reason != Some(WaitReason::Child),
         };
         kind.stopped || is_kernels || kind.is_writing() || self.is_imposed(point)

@@ -117,8 +117,10 @@ impl PressureFinder {
         let place = places.of(wait.stack_id);
         let primitive = places.primitive(place);
         let resource = match wait.reason {
-            Some(WaitReason::PageFault) => Some(Resource::Memory),
-            Some(WaitReason::Disk) if !Blocked::of(wait).collects_completions() => {
+            Some(WaitReason::PageFault | WaitReason::Memory) => Some(Resource::Memory),
+            Some(WaitReason::Disk | WaitReason::Writeback)
+                if !Blocked::of(wait).collects_completions() =>
+            {
                 pool.disk_waits.add(blocked);
                 Some(Resource::Disk)
             }

@@ -52,7 +52,8 @@ impl Stall {
     pub(super) fn is_for_a_resource(&self) -> bool {
         match &self.kind {
             Kind::Wait { blocked, .. } => {
-                blocked.reason == Some(WaitReason::Disk) || blocked.is_writing()
+                matches!(blocked.reason, Some(WaitReason::Disk | WaitReason::Writeback))
+                    || blocked.is_writing()
             }
             Kind::Pressure { resource, .. } => matches!(resource, Resource::Cpu | Resource::Disk),
             _ => false,
@@ -64,7 +65,7 @@ impl Stall {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Resource {
     Cpu,
-    /// The threads wait in page faults.
+    /// The threads wait in page faults, or for memory.
     Memory,
     Disk,
     /// The threads wait for a lock at this one of the [`Places`](crate::Places).

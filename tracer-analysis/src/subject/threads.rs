@@ -71,7 +71,15 @@ impl Subject {
                 && inside > 0
             {
                 let OffCpu { runq, throttled, .. } = OffCpu::of(&wait, &window);
-                let storage = matches!(wait.reason, Some(WaitReason::Disk | WaitReason::PageFault));
+                let storage = matches!(
+                    wait.reason,
+                    Some(
+                        WaitReason::Disk
+                            | WaitReason::PageFault
+                            | WaitReason::Memory
+                            | WaitReason::Writeback
+                    )
+                );
                 let delayed =
                     if storage { inside } else { runq.saturating_add(throttled.unwrap_or(0)) };
                 add(&mut scores[threads[task]].get_or_insert_default().0, delayed);

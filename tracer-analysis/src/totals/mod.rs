@@ -29,7 +29,7 @@ pub(crate) use self::functions::{UnnamedFrames, functions};
 pub(crate) use self::marks::marks;
 pub(crate) use self::queueing::queueing;
 pub use self::quotas::Quota;
-pub(crate) use self::quotas::QuotaLimits;
+pub(crate) use self::quotas::{QuotaLimits, owner};
 pub use self::titles::Title;
 pub(crate) use self::titles::{process_titles, titles};
 pub(crate) use self::tree::{TreeNode, tree};

@@ -105,7 +105,7 @@ impl Quota {
 
 /// Returns `None` for a cgroup above the pod, which may hold other containers too and so is named
 /// by its path.
-fn owner(task: &Task, path: &str) -> Option<Name> {
+pub(crate) fn owner(task: &Task, path: &str) -> Option<Name> {
     let container = task.container.as_ref()?;
     let cgroup = task.cgroup.as_ref()?;
     let id_at = container.ids.iter().find_map(|id| cgroup.rfind(&**id));

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use serde::Serialize;
 
-use crate::{Group, Grouping, OffCpu, Selection, add};
+use crate::{Group, Grouping, OffCpu, Selection, TakenTime, add};
 use tracer_format::schema::{Nanos, Run, State, Wait};
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -20,6 +20,9 @@ pub struct Usage {
     pub max_runq: Nanos,
     pub switches: u64,
     pub preemptions: u64,
+    /// The parts of `cpu` that were not the tasks' own work.
+    #[serde(flatten)]
+    pub taken: TakenTime,
 }
 
 impl Usage {
@@ -29,6 +32,7 @@ impl Usage {
         self.max_runq = self.max_runq.max(other.max_runq);
         self.switches += other.switches;
         self.preemptions += other.preemptions;
+        self.taken.merge(&other.taken);
     }
 }
 
@@ -63,7 +67,9 @@ impl<'a> UsageByTask<'a> {
             let switched = window.contains(end) && run.end_state.is_switch();
             if switched || window.overlaps(run.ts, end) {
                 let usage = usage[tasks.position(run.task_id)?].get_or_insert_default();
-                add(&mut usage.cpu, window.clip(run.ts, end));
+                let dur = window.clip(run.ts, end);
+                add(&mut usage.cpu, dur);
+                usage.taken.merge(&TakenTime::of(&run, dur));
                 usage.switches += u64::from(switched);
                 usage.preemptions += u64::from(switched && run.end_state == State::Preempted);
             }

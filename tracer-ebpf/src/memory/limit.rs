@@ -9,9 +9,7 @@ use tracer_common::settings::ABSENT;
 use tracer_common::throttling::MAX_DEPTH;
 
 use super::peek;
-use crate::kernel::{
-    self, Bytes, LimitUse, Task, at_most, read_kernel, setting,
-};
+use crate::kernel::{self, Bytes, LimitUse, Task, at_most, read_kernel, setting};
 use crate::ring;
 use crate::storage::Thread;
 
@@ -52,7 +50,11 @@ pub fn reached(task: Task) -> u64 {
 /// next call tries again.
 #[inline(never)]
 pub fn report(thread: &Thread, found: u64, user: LimitUse) {
-    let cgroup: u64 = read_kernel((found & !IS_HIGH).wrapping_add(setting!(layout.css_cgroup).into()));
+    if found == 0 && thread.paging.limit.get() == 0 {
+        return;
+    }
+    let cgroup: u64 =
+        read_kernel((found & !IS_HIGH).wrapping_add(setting!(layout.css_cgroup).into()));
     let node: u64 = read_kernel(cgroup.wrapping_add(setting!(layout.cgroup_kn).into()));
     let id: u32 = read_kernel(node.wrapping_add(setting!(layout.kernfs_id).into()));
     let tag = if found == 0 { 0 } else { id << 1 | (found & IS_HIGH) as u32 };
@@ -64,7 +66,9 @@ pub fn report(thread: &Thread, found: u64, user: LimitUse) {
     buffer.record =
         MemoryLimit { ts, kind: kind::MEMORY_LIMIT, is_high, _pad: [0; 2], key: thread.key };
     (buffer.node, buffer.path_len) = (if found == 0 { 0 } else { node }, 0);
-    kernel::repeat(MAX_DEPTH + 1, || kernel::add_cgroup_name(&mut buffer.node, &mut buffer.path, &mut buffer.path_len));
+    kernel::repeat(MAX_DEPTH + 1, || {
+        kernel::add_cgroup_name(&mut buffer.node, &mut buffer.path, &mut buffer.path_len)
+    });
     let whole = buffer.node == 0 && buffer.path_len <= MAX_CGROUP_PATH;
     let len = at_most::<MAX_CGROUP_PATH>(if whole { buffer.path_len } else { 0 });
     if ring::send(class::SCHED, ts, Bytes::prefix(&buffer.record, size_of::<MemoryLimit>() + len)) {

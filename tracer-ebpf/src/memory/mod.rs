@@ -17,9 +17,10 @@ use crate::taken;
 /// Reads a field by its name in `MemoryLayout`, from the structure at an address.
 macro_rules! peek {
     ($address:expr, $name:ident) => {
-        $crate::kernel::read_kernel(
-            u64::wrapping_add($address, $crate::kernel::setting!(memory.$name).into()),
-        )
+        $crate::kernel::read_kernel(u64::wrapping_add(
+            $address,
+            $crate::kernel::setting!(memory.$name).into(),
+        ))
     };
 }
 use peek;
@@ -98,7 +99,11 @@ pub fn stall_of(task: Task, thread: &Thread, state: u32) -> u8 {
         (true, _) if in_memstall(task) => stall::THRASHING,
         (true, Paging::EVICTED) if killable => stall::REFAULT,
         (false, _) if in_memstall(task) => {
-            if killable { stall::PENALTY } else { stall::OTHER }
+            if killable {
+                stall::PENALTY
+            } else {
+                stall::OTHER
+            }
         }
         _ => stall::NONE,
     }

@@ -6,9 +6,7 @@ use tracer_common::records::{MAX_CGROUP_PATH, class, kind};
 use tracer_common::throttling::{MAX_DEPTH, Throttled};
 
 use super::clock;
-use crate::kernel::{
-    self, Bytes, CfsRq, QueueWalk, SharedWord, Throttle, at_most,
-};
+use crate::kernel::{self, Bytes, CfsRq, QueueWalk, SharedWord, Throttle, at_most};
 use crate::ring;
 
 /// Reports any change in a queue's throttle, as of `walk.wait.ts`. A throttle that began and ended
@@ -82,7 +80,9 @@ fn send(queue: CfsRq, stamp: u64, phase: u8, until: u64, walk: &mut QueueWalk) {
     record.period = queue.group().period();
 
     (walk.path_node, walk.path_len) = (queue.group().node(), 0);
-    kernel::repeat(MAX_DEPTH + 1, || kernel::add_cgroup_name(&mut walk.path_node, &mut walk.path, &mut walk.path_len));
+    kernel::repeat(MAX_DEPTH + 1, || {
+        kernel::add_cgroup_name(&mut walk.path_node, &mut walk.path, &mut walk.path_len)
+    });
     let whole = walk.path_node == 0 && walk.path_len <= MAX_CGROUP_PATH;
     let len = at_most::<MAX_CGROUP_PATH>(if whole { walk.path_len } else { 0 });
     let record = Bytes::prefix(&walk.throttled, size_of::<Throttled>() + len);

@@ -1,8 +1,8 @@
 //! Values computed from a row's columns. They are here so that the recorder and all readers agree.
 
 use super::{
-    Call, Class, Gap, GapReason, Name, Nanos, ProcessId, Request, Run, State, Task, TaskId, ThreadId,
-    Wait,
+    Call, Class, Gap, GapReason, Name, Nanos, ProcessId, Request, Run, State, Task, TaskId,
+    ThreadId, Wait,
 };
 
 impl super::Trace {

@@ -62,6 +62,8 @@ fn of_part(part: &PathPart) -> &'static str {
             "futex" => "waiting on a lock or futex",
             "disk" => "waiting on a disk",
             "page_fault" => "waiting in page faults",
+            "memory" => "waiting for memory",
+            "writeback" => "held back for dirty pages",
             "poll" | "io" => "waiting for input or a timeout",
             "child" => "waiting on a child",
             _ => "blocked in the kernel",

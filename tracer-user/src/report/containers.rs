@@ -2,6 +2,7 @@
 
 use super::counters;
 use super::labels::file_name;
+use super::usage::taken_columns;
 use crate::table::{Builder, Cell, Table};
 use tracer_analysis::report::{
     ContainerColumns, ContainerRow, CounterColumns, PodColumns, TopFunction,
@@ -45,7 +46,8 @@ fn columns<'a, I>(
         let usage = |row: &'a ContainerRow<I>| row.sched.as_ref().map(|sched| &sched.usage);
         table = table
             .show("CPU", move |row| Some(Cell::Dur(usage(row)?.cpu)))
-            .show("CPU%", move |row| Some(Cell::Share(usage(row)?.cpu, wall)))
+            .show("CPU%", move |row| Some(Cell::Share(usage(row)?.cpu, wall)));
+        table = taken_columns(table, usage)
             .show("THROTTLED", move |row| usage(row)?.off_cpu.throttled.map(Cell::Dur))
             .show("QUOTA", move |row| Quota::list(&row.quotas, own_quota(row)).map(Cell::Text))
             .sparse()

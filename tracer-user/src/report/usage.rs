@@ -3,8 +3,8 @@
 use super::{counters, labels};
 use crate::table::{Builder, Cell, Table};
 use crate::titles;
-use tracer_analysis::OffCpu;
 use tracer_analysis::report::{CommandRow, CounterColumns, ProcessRow, TaskColumns, ThreadRow};
+use tracer_analysis::{OffCpu, TakenTime, Usage};
 use tracer_format::schema::Nanos;
 
 /// `wall` is the length of the window, here and below.
@@ -43,11 +43,31 @@ fn task_columns<'a, R>(
         .sparse()
         .show("CPU", move |row| Cell::Dur(task(row).usage.cpu))
         .show("CPU%", move |row| Cell::Share(task(row).usage.cpu, wall));
+    let table = taken_columns(table, move |row| Some(&task(row).usage));
     let table = off_cpu_columns(table, move |row| task(row).usage.off_cpu)
         .show("MAX RUNQ", move |row| Cell::Dur(task(row).usage.max_runq))
         .show("SWITCHES", move |row| Cell::Count(task(row).usage.switches))
         .show("PREEMPTED", move |row| Cell::Count(task(row).usage.preemptions));
     counters::columns(table, events, usize::MAX, move |row| &task(row).counters)
+}
+
+/// Adds the parts of the CPU time that were not a row's own work. Some of that is normal, so a cell
+/// is filled only from a twentieth of that time and 10 ms.
+pub fn taken_columns<'a, R>(
+    table: Builder<'a, R>,
+    usage: impl Fn(&'a R) -> Option<&'a Usage> + Copy + 'a,
+) -> Builder<'a, R> {
+    let cell = move |row: &'a R, part: fn(&TakenTime) -> Option<Nanos>| {
+        let usage = usage(row)?;
+        part(&usage.taken).filter(|&dur| dur >= (usage.cpu / 20).max(10_000_000)).map(Cell::Dur)
+    };
+    table
+        .show("IRQ", move |row| cell(row, |it| it.irq_dur))
+        .sparse()
+        .show("STEAL", move |row| cell(row, |it| it.steal_dur))
+        .sparse()
+        .show("RECLAIM", move |row| cell(row, |it| it.reclaim_dur))
+        .sparse()
 }
 
 pub fn off_cpu_columns<'a, R>(
@@ -64,10 +84,11 @@ pub fn off_cpu_columns<'a, R>(
 }
 
 pub fn cpu_section(rows: &[CommandRow], wall: Nanos) -> Table<'_> {
-    Table::of(rows)
+    let table = Table::of(rows)
         .show("WHO USED THE CPU", |row| labels::processes(&row.name))
         .show("CPU", |row| Cell::Dur(row.usage.cpu))
-        .show("CPU%", move |row| Cell::Share(row.usage.cpu, wall))
+        .show("CPU%", move |row| Cell::Share(row.usage.cpu, wall));
+    taken_columns(table, |row| Some(&row.usage))
         .show("THREADS", |row| Cell::Count(row.threads))
         .show("SWITCHES", |row| Cell::Count(row.usage.switches))
         .done()

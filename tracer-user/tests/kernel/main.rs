@@ -49,6 +49,7 @@ mod loss;
 mod lost_samples;
 mod machine;
 mod many_cpus;
+mod memory;
 mod migrations;
 mod moved_code;
 mod names;
@@ -91,6 +92,7 @@ mod stops;
 mod stream;
 mod stuck_calls;
 mod symbolize;
+mod taken_time;
 mod task_parents;
 mod text_args;
 mod throttling;
@@ -137,6 +139,8 @@ fn main() -> ExitCode {
         neighbors::TESTS,
         migrations::TESTS,
         throttling::TESTS,
+        memory::TESTS,
+        taken_time::TESTS,
         loss::TESTS,
         lost_samples::TESTS,
         disk::TESTS,

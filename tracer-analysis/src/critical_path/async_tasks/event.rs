@@ -86,6 +86,7 @@ impl WaitFields {
             state: State::Sleeping,
             reason: None,
             syscall: None,
+            shortage: None,
             parked: Some(parked),
             has_wakeup_time: true,
             has_throttled_dur: false,
@@ -118,6 +119,6 @@ impl ActivityFields {
             unfinished: is_open && wait.ts.saturating_add(wait.dur) >= window.trace.end,
             ..WaitFields::parked(parked)
         };
-        Ok(Self { task: tasks.position(wait.task_id)?, cpu: None, wait: Some(fields) })
+        Ok(Self { task: tasks.position(wait.task_id)?, cpu: None, wait: Some(fields), limit: None })
     }
 }

@@ -75,7 +75,8 @@ impl Walk {
         let stack =
             self.path.history.fields[wait.fields as usize].wait.as_ref().and_then(|it| it.stack);
         let queued = WaitFields { stack, ..WaitFields::parked(why) };
-        let fields = ActivityFields { task: visit.task, cpu: None, wait: Some(queued) };
+        let fields =
+            ActivityFields { task: visit.task, cpu: None, wait: Some(queued), limit: None };
         let fields = self.path.history.fields.insert_full(fields).0 as u32;
         let activity = Activity { fields, ..wait.activity() };
         let who =

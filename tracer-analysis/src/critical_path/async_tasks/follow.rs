@@ -189,9 +189,9 @@ impl Walk {
     /// Returns the fields of a wait, as if `source` had ended it.
     fn ended_by(&mut self, fields: u32, source: Option<WakeSource>) -> u32 {
         let all = &mut self.path.history.fields;
-        let ActivityFields { task, cpu, wait } = all[fields as usize].clone();
+        let ActivityFields { task, cpu, wait, limit } = all[fields as usize].clone();
         let wait = wait.map(|wait| WaitFields { source, waker: None, ..wait });
-        all.insert_full(ActivityFields { task, cpu, wait }).0 as u32
+        all.insert_full(ActivityFields { task, cpu, wait, limit }).0 as u32
     }
 
     /// Moves the path from the parked task in `visit` to its `waker`, as far back as `floor`.

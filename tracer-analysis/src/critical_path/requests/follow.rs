@@ -235,7 +235,7 @@ impl Walk {
 
     /// Returns what stands for a wait of a request, during which its thread need not be blocked.
     fn no_wait(&mut self, task: usize) -> Activity {
-        let fields = ActivityFields { task, cpu: None, wait: None };
+        let fields = ActivityFields { task, cpu: None, wait: None, limit: None };
         Activity {
             fields: self.path.history.fields.insert_full(fields).0 as u32,
             ..Activity::zeroed()

@@ -32,9 +32,7 @@ impl EventSource {
         // Without them, the delivery of a thread's own packets would pass for an interruption.
         ensure!(self.has(OptionalFeature::PacketSenders), "the senders of packets are missing");
         // There a handler can be preempted, and mostly has a thread of its own, with its own runs.
-        if std::fs::read("/sys/kernel/realtime").is_ok_and(|it| it.starts_with(b"1"))
-            || rustix::system::uname().version().to_string_lossy().contains("PREEMPT_RT")
-        {
+        if rustix::system::uname().version().to_string_lossy().contains("PREEMPT_RT") {
             return Ok(());
         }
         for name in ["softirq_exit", "irq_handler_exit", "irq_handler_entry"] {

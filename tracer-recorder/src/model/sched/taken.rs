@@ -7,7 +7,8 @@ use crate::model::state::{Activity, Limit, MIN_STRETCH};
 use crate::model::tasks::cgroup_path;
 use crate::records::{MemoryLimit, Taken, measured};
 
-/// A burst of losses takes at least its time divided by this.
+/// A record shows a burst if it has lost this much, and also its time divided by the next number.
+const MIN_BURST: Nanos = 100_000;
 const BURST_DIVISOR: Nanos = 10;
 
 impl Model {
@@ -25,8 +26,7 @@ impl Model {
         thread.end_burst(since, &mut self.cpus, &mut self.rows);
         let span = self.now - since;
         let durs = [record.irq, record.steal, record.reclaim].map(|dur| dur as Nanos);
-        let is_burst = durs.iter().sum::<Nanos>() * BURST_DIVISOR > span;
-        if is_burst {
+        if durs.iter().sum::<Nanos>() >= MIN_BURST.max(span / BURST_DIVISOR) {
             if thread.taken.burst_until.is_none() && since - thread.accounted_until >= MIN_STRETCH {
                 thread.split_run(since, &mut self.cpus, &mut self.rows);
             }

@@ -42,7 +42,13 @@ impl Waiting {
     /// Returns the wait's row. A wait of no length gets one only if a switch has `resumed` the
     /// thread.
     #[inline]
-    pub fn row(self, ts: Nanos, dur: Nanos, resumed: Option<Resumed>, limit: Option<&Limit>) -> Option<Wait> {
+    pub fn row(
+        self,
+        ts: Nanos,
+        dur: Nanos,
+        resumed: Option<Resumed>,
+        limit: Option<&Limit>,
+    ) -> Option<Wait> {
         let Self { blocked, task, woken, throttled, queueing, stack, cut, .. } = self;
         let task_id = task.filter(|_| dur > 0 || resumed.is_some())?;
         let (runnable, wake_source, waker_task_id) = match (blocked.state, woken) {

@@ -20,7 +20,9 @@ static DETAILS: LazyLock<[Option<Name>; 9]> = LazyLock::new(|| {
         (stall::DIRTY_PAGES, "dirty_pages"),
         (MAJOR_FAULT, "major_fault"),
     ];
-    std::array::from_fn(|at| details.iter().find(|it| usize::from(it.0) == at).map(|it| it.1.into()))
+    std::array::from_fn(|at| {
+        details.iter().find(|it| usize::from(it.0) == at).map(|it| it.1.into())
+    })
 });
 
 /// The cgroup whose memory limit a thread has run into.

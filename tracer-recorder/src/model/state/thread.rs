@@ -143,7 +143,17 @@ impl Thread {
             && (dur > 0 || end_state != State::Running)
         {
             let limit = self.limit.as_ref().filter(|_| reclaim_dur > Some(0));
-            rows.runs.push(Run { ts, dur, cpu: cpu as i32, task_id, end_state, irq_dur, steal_dur, reclaim_dur, limit_cgroup: limit.map(|limit| limit.cgroup.clone()) });
+            rows.runs.push(Run {
+                ts,
+                dur,
+                cpu: cpu as i32,
+                task_id,
+                end_state,
+                irq_dur,
+                steal_dur,
+                reclaim_dur,
+                limit_cgroup: limit.map(|limit| limit.cgroup.clone()),
+            });
         }
     }
 

@@ -12,4 +12,5 @@ mod requests;
 mod scheduler;
 pub mod script;
 mod simulation;
+mod taken;
 mod throttles;

@@ -7,6 +7,7 @@ mod all_clear;
 mod context;
 mod crashes;
 mod failures;
+mod memory;
 mod stalls;
 
 use std::cmp::Reverse;
@@ -32,6 +33,8 @@ const SOURCES: &[Source] = &[
     crashes::find,
     failures::find,
     // These delay it.
+    memory::find,
+    memory::find_taken_time,
 ];
 
 pub fn find(context: &Context, unusual: Option<&Unusual>) -> Result<Vec<Finding>> {

@@ -221,6 +221,12 @@ impl Trace {
         ids.map(|id| serde_json::from_value(stacks[&id]["functions"].clone()).unwrap()).collect()
     }
 
+    /// Returns the flags for the time between a workload's `from` and `to`.
+    pub fn window(&self, facts: &Facts) -> String {
+        let start = self.rows("traces")[0].int("ts");
+        format!("--from {}ns --to {}ns", facts["from"] - start, facts["to"] - start)
+    }
+
     pub fn has_feature(&self, name: &str) -> bool {
         self.manifest["features"][name]["available"].as_bool().expect("the manifest names it")
     }

@@ -66,14 +66,21 @@ impl Stretch {
     }
 }
 
-/// Tells each stretch when its thread was blocked, other than by a disk or a page fault.
+/// Tells each stretch when its thread was blocked, other than by a disk or by memory.
 pub fn note_waits(source: &Source, threads: &mut FxHashMap<ThreadId, Vec<Stretch>>) -> Result<()> {
     let tasks = &source.selection.tasks;
     for wait in source.rows::<Wait>() {
         let wait = wait?;
         let thread = tasks.all()[tasks.position(wait.task_id)?].thread_id;
-        let may_be_idle =
-            wait.reason.is_some_and(|it| !matches!(it, WaitReason::Disk | WaitReason::PageFault));
+        let may_be_idle = wait.reason.is_some_and(|it| {
+            !matches!(
+                it,
+                WaitReason::Disk
+                    | WaitReason::PageFault
+                    | WaitReason::Memory
+                    | WaitReason::Writeback
+            )
+        });
         let Some(stretches) = threads.get_mut(&thread).filter(|_| may_be_idle) else { continue };
         let woken = Split::of(&wait).woken;
         let first = stretches.partition_point(|stretch| stretch.end <= wait.ts);
