@@ -177,7 +177,12 @@ fn blocked(fields: &ActivityFields) -> Blocked {
         Some(wait) => Blocked {
             parked: wait.parked.clone(),
             shortage: wait.shortage.clone(),
-            ..Blocked::new(wait.state, wait.reason, wait.syscall.clone())
+            // A lack of memory is one cause, in whichever call it shows.
+            ..Blocked::new(
+                wait.state,
+                wait.reason,
+                wait.syscall.clone().filter(|_| wait.shortage.is_none()),
+            )
         },
         None => Blocked::new(State::Running, None, None),
     }

@@ -151,10 +151,10 @@ fn stalls_agree_with_the_pressure_file_and_memory_stat() {
     let mut pager = group.pager("data", 16);
     unified.iter().for_each(|unified| unified.take(&pager));
     pager.ask("stay");
-    pager.ask("look-up 12000");
+    pager.ask("sample 12000");
     let recorder = Recorder::attach(&pager, "--classes sched");
     let before = (stalled(), group.refaults());
-    let facts = pager.ask("look-up 12000");
+    let facts = pager.ask("sample 12000");
     let (stalled, refaults) = (stalled() - before.0, group.refaults() - before.1);
     let trace = recorder.stop();
 
@@ -162,10 +162,17 @@ fn stalls_agree_with_the_pressure_file_and_memory_stat() {
     waits.retain(|wait| wait["reason"] == "memory");
     let reads = waits.iter().filter(|wait| wait["detail"] != "reclaim").count() as i64;
     waits.retain(|wait| wait["detail"] != "refault");
+    assert!(waits.iter().any(|wait| wait["detail"] == "thrashing"));
     let found = sum(&waits, "dur") + sum(&trace.of("runs", pager.pid()), "reclaim_dur");
     println!("{reads} of {refaults} refaults; {found} of {stalled} ns");
-    assert_near("waits for refaults", reads, refaults, 5, 200);
-    assert_near("stalled time", found, stalled, 5, 0);
+    // A read can be over before its thread has blocked, and `memory.stat` lags by a batch.
+    let unblocked = facts["result"] - blocked(&trace, &pager, &facts).len() as i64;
+    assert_near("waits for refaults", reads, refaults, 5, 300 + unblocked.max(0));
+    // The kernel also counts a preemption in the middle of reclaim.
+    let mut preempted = trace.of("waits", pager.pid());
+    preempted.retain(|wait| wait["state"] == "preempted");
+    assert!(found <= stalled + stalled / 20, "{found} of {stalled}");
+    assert_near("stalled time", found, stalled, 5, sum(&preempted, "dur"));
 }
 
 /// Asserts that the waits with this detail are those whose stacks have one of the kernel's functions.

@@ -1,5 +1,7 @@
 //! The time that interrupts and the hypervisor take from runs. The oracle is `/proc/stat`.
 
+use rustix::process::{Pid, setpriority_process};
+
 use crate::support::*;
 
 tests! {
@@ -16,6 +18,8 @@ fn during(trace: &Trace, process: &Process, facts: &Facts) -> Vec<Row> {
 fn a_flood_on_a_victims_cpu_is_interrupt_time() {
     let (mut victim, (mut flood, _)) = (Process::puppet(), Process::workload("flood", &[]));
     victim.ask("stay");
+    // The kernel's count is of the whole CPU, so the victim should have all of that.
+    setpriority_process(Pid::from_raw(victim.pid() as i32), -20).unwrap();
     let cpu = procfs::status(victim.pid(), "Cpus_allowed_list").remove(0);
     flood.ask(&format!("steer {cpu}"));
     let stolen = procfs::stolen();

@@ -22,6 +22,18 @@ static __attribute__((noipa)) long look_up(long times) {
     return thread_usage().ru_majflt - before;
 }
 
+// Reads random bytes of the file, and returns the number of pages that came from the disk. Each is read
+// several times, which puts its page on the active list.
+static long sample(long times) {
+    long size = lseek(file, 0, SEEK_END), before = thread_usage().ru_inblock;
+    posix_fadvise(file, 0, 0, POSIX_FADV_RANDOM);
+    while (times--) {
+        long at = random() % size;
+        for (int again = 0; again < 3; again++) MUST(pread(file, block, 1, at));
+    }
+    return (thread_usage().ru_inblock - before) * 512 / getpagesize();
+}
+
 // Writes to each page of some anonymous memory, and then reads them all.
 static long grow(long megabytes) {
     long size = megabytes << 20, before = thread_usage().ru_majflt;
@@ -51,6 +63,8 @@ static long run_command(const char *command, long n) {
             for (long at = 0; MUST(pread(file, block, sizeof block, at)); at += sizeof block) {}
     } else if (IS(command, "look-up")) {
         return look_up(n);
+    } else if (IS(command, "sample")) {
+        return sample(n);
     } else if (IS(command, "grow")) {
         return grow(n);
     } else if (IS(command, "stay")) {
