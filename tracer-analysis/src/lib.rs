@@ -20,6 +20,7 @@ pub mod charts;
 mod critical_path;
 mod delay;
 pub mod diff;
+mod disks;
 pub mod explain;
 pub mod export;
 mod long_polls;
@@ -41,6 +42,7 @@ mod taken;
 mod totals;
 
 pub use caveats::{Completion, Loss, Warning, WhyEmpty, losses, warnings};
+pub use disks::IoLimit;
 pub use selection::{
     Filter, Group, Grouping, InvalidMoment, Moment, OffCpu, Selection, Task, WallClock, Window,
     is_whole_minute, parse_moment,

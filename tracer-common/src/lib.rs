@@ -16,6 +16,8 @@ pub mod alerts;
 #[doc(hidden)]
 pub mod async_tasks;
 #[doc(hidden)]
+pub mod disks;
+#[doc(hidden)]
 pub mod goroutines;
 #[doc(hidden)]
 pub mod memory;

@@ -60,6 +60,7 @@ pub struct Settings {
     pub hierarchies: [u32; MAX_HIERARCHIES],
     /// How many of those hierarchies, counted from the first, hold a cgroup of the scope.
     pub scope_hierarchies: u32,
+    pub disks: crate::disks::DiskLayout,
     pub throttling: crate::throttling::ThrottleSettings,
     pub memory: crate::memory::MemoryLayout,
     pub sockets: crate::sockets::SocketLayout,

@@ -6,7 +6,7 @@ use tracer_common::settings::MAX_HIERARCHIES;
 
 use crate::kernel::{self, Bytes, Description, Program, Task, at_most, field, follow, setting};
 use crate::storage::Thread;
-use crate::{freezer, ring, thread};
+use crate::{disks, freezer, ring, thread};
 
 /// The maximum depth of a cgroup path. The recorder looks up a deeper one itself. Each level costs
 /// the verifier time at every start.
@@ -117,6 +117,9 @@ pub fn fill(task: Task, thread: &Thread, description: &mut Description) {
     if !copy_cgroup(task, description) {
         description.task.flags |= records::Task::NO_CGROUP;
         description.cgroup_len = 0;
+    }
+    if thread.in_scope.get() {
+        disks::note_scope(task);
     }
 }
 

@@ -21,6 +21,7 @@ mod calls;
 mod cgroups;
 mod counters;
 mod describe;
+mod disks;
 mod freezer;
 mod goroutines;
 #[allow(unsafe_code)]

@@ -9,10 +9,11 @@ use aya_ebpf::programs::{
     BtfTracePointContext as Context, FEntryContext, FExitContext, ProbeContext,
 };
 use tracer_common::probes::pairing;
-use tracer_common::records::class::{ASYNC, CALLS, LIFECYCLE, REQUESTS, SCHED};
+use tracer_common::records::class::{ASYNC, CALLS, DISK, LIFECYCLE, REQUESTS, SCHED};
 
 use crate::async_tasks::network;
 use crate::calls::{alerts, remapping};
+use crate::disks;
 use crate::kernel::{self, Arguments, Iteration, Overflow, Registers, SharedWord, Socket, setting};
 use crate::self_timing::timed;
 use crate::sockets::{self, Call, arrival, shutdown};
@@ -99,6 +100,36 @@ fn cgroup_attach_task(ctx: Context) -> i32 {
 #[btf_tracepoint]
 fn cgroup_mkdir(ctx: Context) -> i32 {
     cgroups::created(ctx.object(0), ctx.scalar(1));
+    0
+}
+
+#[btf_tracepoint]
+fn block_bio_queue(ctx: Context) -> i32 {
+    timed!(DISK, disks::submitted(kernel::Bio(ctx.object(0))));
+    0
+}
+
+#[btf_tracepoint]
+fn block_split(ctx: Context) -> i32 {
+    disks::split(kernel::Bio(ctx.object(0)));
+    0
+}
+
+#[btf_tracepoint]
+fn block_rq_issue(ctx: Context) -> i32 {
+    timed!(DISK, disks::issued(kernel::Request(ctx.object(0))));
+    0
+}
+
+#[btf_tracepoint]
+fn block_rq_complete(ctx: Context) -> i32 {
+    timed!(DISK, disks::completed(kernel::Request(ctx.object(0)), ctx.scalar(2) as u32));
+    0
+}
+
+#[btf_tracepoint]
+fn writeback_dirty_folio(ctx: Context) -> i32 {
+    timed!(DISK, disks::dirtied(ctx.object(1).address()));
     0
 }
 

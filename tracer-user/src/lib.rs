@@ -11,6 +11,7 @@ mod check;
 mod compact;
 mod copy;
 mod diff;
+mod disks;
 mod explain;
 mod export;
 mod file;
@@ -72,7 +73,7 @@ enum Command {
     Report(report::Args),
     /// Say why a call, a thread or the launched command took as long as it did
     Explain(explain::Args),
-    /// Say who kept whom waiting for a CPU: a neighbor, or a quota
+    /// Say who kept whom waiting for a CPU or a disk: a neighbor, or a limit
     Neighbors(neighbors::Args),
     /// Say what changed between two traces, and what is only noise
     Diff(diff::Args),

@@ -112,6 +112,7 @@ fn no_rows(Selection { window, filter, .. }: &Selection, class: Class) -> String
         Class::Calls => "probed calls",
         Class::Requests => "requests",
         Class::Async => "waits of async tasks",
+        Class::Disk => "disk requests",
         Class::Samples => "samples",
         Class::Lifecycle => "processes",
         Class::Counters => "counts",

@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 
 use super::clauses::{Clause, DOMINANT_SHARE, clauses};
 use super::collection::CollectionTime;
+use super::disks::DiskFinding;
 use super::line::{Line, Role, sum_by_key};
 use super::queues::{
     PoolFinding, full_pools, is_behind_many, is_hindered, is_overloaded, time_in_socket,
@@ -33,6 +34,7 @@ pub struct Headline {
     pub in_socket: Option<Nanos>,
     pub collection: Option<CollectionTime>,
     pub full_pools: Vec<PoolFinding>,
+    pub disks: Vec<DiskFinding>,
     /// The time that is only inferred to be the request's, if it is notable, and its greatest line.
     pub inferred: Option<(Nanos, usize)>,
     /// The greatest line that waits for a server which is not in the trace, if it is notable.
@@ -119,6 +121,7 @@ impl Headline {
             collection: Some(CollectionTime::of(tree))
                 .filter(|it| !is_mostly_unknown && tree.share(it.total()) >= MIN_COLLECTION_SHARE),
             full_pools: full_pools(tree, NOTABLE_SHARE),
+            disks: tree.disks.clone(),
             inferred: inferred(tree).filter(|&(time, _)| tree.share(time) >= NOTABLE_SHARE),
             unseen_server: unseen_server(tree),
             lacks_sched,

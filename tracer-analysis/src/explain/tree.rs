@@ -5,6 +5,7 @@ use std::ops::Range;
 use anyhow::Result;
 
 use super::commands::{Command, commands};
+use super::disks::{DiskFinding, DiskSums};
 use super::line::{Line, Role};
 use super::line_tasks::{LineTasks, noun};
 use super::tree_builder::TreeBuilder;
@@ -27,6 +28,7 @@ pub struct PathTree<'a> {
     pub is_contrast: bool,
     /// The subjects are requests.
     pub is_request: bool,
+    pub(super) disks: Vec<DiskFinding>,
     lacks_async: bool,
     /// By line: the lines directly below it. One more entry, at the end, has the lines at depth 0.
     children: Vec<Vec<usize>>,
@@ -41,13 +43,16 @@ impl<'a> PathTree<'a> {
         is_wanted: impl Fn(&Segment) -> bool,
     ) -> Result<Self> {
         let mut builder = TreeBuilder::new(&stacks.places, [1, 0]);
+        let mut disks = DiskSums::new(selection, subject.time.clone());
         critical_path(selection, &stacks.sites, std::slice::from_ref(subject), |segment| {
             if is_wanted(segment) {
                 builder.add(segment, 0);
+                disks.add(segment)?;
             }
             Ok(())
         })?;
         let tree = Self::new(selection, builder.lines(), subject.time.clone(), subject, false);
+        let tree = Self { disks: disks.findings(tree.total), ..tree };
         Ok(Self { commands: commands(selection, &tree.lines)?, ..tree })
     }
 
@@ -94,6 +99,7 @@ impl<'a> PathTree<'a> {
             total,
             is_contrast,
             is_request,
+            disks: Vec::new(),
             lacks_async: selection.lacks(Class::Async),
             children,
         }

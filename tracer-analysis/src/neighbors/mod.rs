@@ -7,12 +7,13 @@
 //! `sweep` goes through the waits in the order in which they end, while `timeline` remembers the
 //! recent runs of each CPU. `queue` works out which run queue a wait was spent in, and `run_sums`
 //! adds up long waits quickly. `blame` turns the totals into victims and charges, and `view` makes
-//! serializable rows of them. Nothing here knows how they are printed.
+//! serializable rows of them. `disks` asks the same of disks. Nothing here knows how they are printed.
 
 mod blame;
 mod cgroups;
 mod charge;
 mod coverage;
+mod disks;
 mod groups;
 mod holder;
 mod migrations;
@@ -34,6 +35,9 @@ pub use self::blame::{Caveat, Neighbors, neighbors};
 pub(crate) use self::cgroups::ThrottledCgroups;
 pub use self::charge::{Cause, Charge};
 pub(crate) use self::coverage::Coverage;
+pub use self::disks::{
+    DISK_CLASSES, DiskCharge, DiskCulprit, DiskNeighbors, DiskVictim, disk_neighbors,
+};
 pub use self::groups::{BlameGroup, Unit};
 pub(crate) use self::holder::Holder;
 pub use self::holder::NoCulprit;

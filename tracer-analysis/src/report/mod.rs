@@ -12,6 +12,7 @@ mod calls;
 mod containers;
 mod counters;
 mod crashes;
+mod disks;
 mod functions;
 mod identity;
 mod marks;
@@ -34,6 +35,7 @@ pub use self::containers::{
 };
 pub use self::counters::{CommandCounterRow, CounterColumns, CounterRow, Counters, by_counter};
 pub use self::crashes::{Crash, crashes};
+pub use self::disks::{DiskRow, by_disk};
 pub use self::functions::{FunctionRow, OneClock, by_function};
 pub use self::identity::{GroupName, Placement, PodColumns};
 pub use self::marks::{MarkRow, by_mark};

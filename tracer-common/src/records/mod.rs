@@ -52,6 +52,9 @@ pub mod kind {
     pub const ASYNC_ARRIVAL: u8 = 70;
     pub const TAKEN: u8 = 88;
     pub const MEMORY_LIMIT: u8 = 89;
+    pub const DISK_REQUEST: u8 = 80;
+    pub const DISK_CGROUP: u8 = 81;
+    pub const DISK_LIMIT: u8 = 82;
     /// Kinds from this value on belong to records that the recorder creates itself.
     pub const FIRST_SYNTHETIC: u8 = 128;
 }
@@ -66,7 +69,8 @@ pub mod class {
     pub const THROTTLES: u8 = 5;
     pub const REQUESTS: u8 = 6;
     pub const ASYNC: u8 = 7;
-    pub const COUNT: usize = 8;
+    pub const DISK: u8 = 8;
+    pub const COUNT: usize = 9;
 }
 
 /// The maximum number of bytes of arguments that are kept for one exec.

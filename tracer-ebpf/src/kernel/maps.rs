@@ -123,6 +123,8 @@ pub enum Program {
     Waking,
     Packet,
     Arrival,
+    Bio,
+    Dirty,
     Fork,
     Exec,
     Exit,

@@ -69,6 +69,8 @@ pub(crate) fn of_column(table: &TableInfo, column: &ColumnInfo) -> Option<Rule> 
         ("runs" | "waits" | "whole_waits", "limit_cgroup") => unless(Cgroups, Cgroup),
         ("waits" | "whole_waits", "object") => unless(Paths, Alias("object")),
         ("waits" | "whole_waits", "object_id" | "detail") => PUBLIC,
+        ("disk_io", "cgroup" | "limit_cgroup") => unless(Cgroups, Cgroup),
+        ("disk_io", "device" | "bytes" | "limit_bps" | "limit_iops") => PUBLIC,
         ("tasks", "exe") | ("execs", "filename") => unless(Paths, Remove),
         ("execs", "argv") | ("tasks", "command" | "thread_name") | ("titles", "title") => {
             unless(Argv, Remove)

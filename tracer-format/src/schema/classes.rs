@@ -14,10 +14,11 @@ pub enum OptionalClass {
     Calls,
     Requests,
     Async,
+    Disk,
 }
 
 impl OptionalClass {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Sched,
         Self::Samples,
         Self::WaitStacks,
@@ -25,6 +26,7 @@ impl OptionalClass {
         Self::Calls,
         Self::Requests,
         Self::Async,
+        Self::Disk,
     ];
 
     pub fn name(self) -> &'static str {
@@ -42,6 +44,7 @@ impl From<OptionalClass> for Class {
             OptionalClass::Calls => Self::Calls,
             OptionalClass::Requests => Self::Requests,
             OptionalClass::Async => Self::Async,
+            OptionalClass::Disk => Self::Disk,
         }
     }
 }
@@ -54,7 +57,7 @@ impl fmt::Display for OptionalClass {
 
 /// A set of optional classes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Classes(u8);
+pub struct Classes(u16);
 
 impl Classes {
     pub const ALL: Self = Self((1 << OptionalClass::ALL.len()) - 1);
@@ -73,7 +76,7 @@ impl Classes {
     }
 
     pub fn set(&mut self, class: OptionalClass, on: bool) {
-        self.0 = self.0 & !(1 << class as u8) | u8::from(on) << class as u8;
+        self.0 = self.0 & !(1 << class as u8) | u16::from(on) << class as u8;
     }
 
     pub fn and(self, other: Self) -> Self {

@@ -120,6 +120,32 @@ words! {
         Interrupt = "interrupt",
     }
 
+    /// What a disk was asked to do.
+    DiskOp {
+        /// To read.
+        Read = "read",
+        /// To write.
+        Write = "write",
+        /// To make lasting what is in its cache, as `fsync` asks.
+        Flush = "flush",
+        /// To forget blocks that are no longer used.
+        Discard = "discard",
+        /// Anything else, such as to write zeros.
+        Other = "other",
+    }
+
+    /// How a disk request came about.
+    DiskOrigin {
+        /// A task submitted it.
+        Task = "task",
+        /// A kernel thread wrote a file's dirty pages. They are charged to the file's last writer.
+        Writeback = "writeback",
+        /// A kernel thread wrote a file system's journal or metadata, which all of its users share.
+        Journal = "journal",
+        /// Any other work of a kernel thread, such as a loop device's use of its backing file.
+        Kernel = "kernel",
+    }
+
     /// How a probed call ended.
     Ended {
         /// It returned.
@@ -288,6 +314,8 @@ words! {
         Requests = "requests",
         /// The scheduling of goroutines and other async tasks.
         Async = "async",
+        /// Requests to disks.
+        Disk = "disk",
     }
 
     /// Why records are missing.

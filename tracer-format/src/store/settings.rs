@@ -126,6 +126,7 @@ impl Settings {
         for class in OptionalClass::ALL.into_iter().filter(|&class| !classes.has(class)) {
             match class {
                 OptionalClass::Sched | OptionalClass::Requests | OptionalClass::Async => {}
+                OptionalClass::Disk => {}
                 OptionalClass::Samples => (it.events, it.frequency, it.period) = Default::default(),
                 OptionalClass::WaitStacks => (it.wait_threshold, it.wait_stack_rate) = (None, None),
                 OptionalClass::Counters => it.counters.clear(),

@@ -20,6 +20,8 @@ pub enum OptionalFeature {
     Throttling,
     InterruptTime,
     MemoryStalls,
+    Disks,
+    DiskLimits,
     WaitStacks,
     LastWaitStacks,
     CpuHotplug,
@@ -74,6 +76,18 @@ impl OptionalFeature {
                 gives: "reclaim, swap, thrashing and pauses for dirty pages, with the cgroup at its limit",
                 cost: "most waits for memory count as page faults or waits for a disk",
                 remedy: "boot without lockdown=confidentiality, on a kernel with CONFIG_BLOCK=y",
+            },
+            Self::Disks => Facts {
+                name: "disks",
+                gives: "each disk request, and who caused it",
+                cost: "`disk_io` has no rows, and nobody is blamed for a wait for a disk",
+                remedy: "use a kernel with CONFIG_BLOCK=y; --debug shows why this one is refused",
+            },
+            Self::DiskLimits => Facts {
+                name: "disk_limits",
+                gives: "the I/O limit that held a request back",
+                cost: "time under `io.max` has no known cause",
+                remedy: "boot without lockdown=confidentiality, on a kernel with CONFIG_BLK_DEV_THROTTLING=y",
             },
             Self::WaitStacks => Facts {
                 name: "wait_stacks",

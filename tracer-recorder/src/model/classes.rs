@@ -108,7 +108,7 @@ impl Model {
                 self.sampler.reset_expected_sample(None);
             }
             OptionalClass::Requests => self.end_requests(),
-            OptionalClass::WaitStacks | OptionalClass::Counters => {}
+            OptionalClass::WaitStacks | OptionalClass::Counters | OptionalClass::Disk => {}
             OptionalClass::Async => self.end_async_tasks(),
         }
     }

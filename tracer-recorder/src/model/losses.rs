@@ -17,6 +17,7 @@ pub fn class_of(class: u8) -> Option<Class> {
         class::SCHED => Class::Sched,
         class::WAIT_STACKS => Class::WaitStacks,
         class::THROTTLES => Class::Throttles,
+        class::DISK => Class::Disk,
         class::CALLS => Class::Calls,
         class::REQUESTS => Class::Requests,
         class::ASYNC => Class::Async,

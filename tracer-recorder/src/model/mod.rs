@@ -16,6 +16,7 @@ mod calls;
 mod classes;
 mod config;
 mod counters;
+mod disks;
 mod host;
 mod kernel_code;
 mod losses;
@@ -100,6 +101,7 @@ pub struct Model {
     counted_until: CountedUntil,
     rate_limits: RateLimits,
     throttles: Throttles,
+    disks: disks::Disks,
     stacks: Stacks,
     calls: Calls,
     requests: Requests,
@@ -132,6 +134,7 @@ impl Model {
             counted_until: Default::default(),
             rate_limits: Default::default(),
             throttles: Default::default(),
+            disks: Default::default(),
             stacks: Default::default(),
             pending_waits: Default::default(),
             found_titles: Default::default(),
@@ -220,6 +223,9 @@ impl Model {
             Record::RateLimit(limit) => self.rate_limit(cpu, limit),
             Record::Throttled(throttled, path) => self.throttled(throttled, path),
             Record::ThrottledWait(wait, queues) => self.throttled_wait(wait, queues),
+            Record::DiskRequest(request) => self.disk_request(request),
+            Record::DiskCgroup(cgroup, path) => self.disks.name_cgroup(cgroup, path),
+            Record::DiskLimit(limit) => self.disks.note_limit(limit),
             Record::Queued(queued) => self.queued(queued),
             Record::Frozen(frozen) => self.frozen(frozen),
             Record::Taken(taken) => self.taken(cpu, taken),

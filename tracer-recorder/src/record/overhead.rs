@@ -25,7 +25,7 @@ const STEADY_THREADS: [&str; 3] = ["tracer-capture", "tracer-model", "tracer-str
 const SPREAD: f64 = 300.0;
 /// The cost in the steady threads of one record of each class, and last of a fork, exec or exit,
 /// relative to that of a switch.
-const WEIGHTS: [f64; SHARES] = [1.0, 60.0, 60.0, 0.5, 3.0, 4.0, 3.0, 20.0];
+const WEIGHTS: [f64; SHARES] = [1.0, 60.0, 60.0, 0.5, 3.0, 4.0, 3.0, 1.0, 20.0];
 /// The cost has a share for each class, and a last one for the rest.
 const SHARES: usize = OptionalClass::ALL.len() + 1;
 /// The cost in the steady threads of one second with no records, in the same unit.
@@ -109,6 +109,7 @@ impl Overhead {
             marks,
             requests,
             async_runs,
+            disk_io,
             changes,
             ..
         } = progress;
@@ -122,6 +123,7 @@ impl Overhead {
                 spent(class::CALLS),
                 spent(class::REQUESTS),
                 spent(class::ASYNC),
+                spent(class::DISK),
                 spent(class::LIFECYCLE),
             ],
             records: [
@@ -132,6 +134,7 @@ impl Overhead {
                 calls + marks,
                 requests,
                 async_runs,
+                disk_io,
                 changes,
             ],
             hits: totals.map(|totals| totals.into_iter().fold((0, 0), add)),

@@ -23,6 +23,7 @@ pub struct Progress {
     pub marks: u64,
     pub requests: u64,
     pub async_runs: u64,
+    pub disk_io: u64,
     /// The calls that were shorter than `--min-duration`. They do not count as lost.
     pub short_calls: u64,
     pub lost: u64,
@@ -61,6 +62,7 @@ impl Progress {
         self.marks += rows.marks.len() as u64;
         self.requests += rows.requests.len() as u64;
         self.async_runs += rows.async_runs.len() as u64;
+        self.disk_io += rows.disk_io.len() as u64;
         for gap in &rows.gaps {
             match gap.reason {
                 GapReason::Filtered => self.short_calls += gap.lost.unwrap_or(0) as u64 / 2,

@@ -2,6 +2,7 @@
 
 use bytemuck::Pod;
 use tracer_common::async_tasks::{AsyncArrival, AsyncEvent, AsyncLayout};
+use tracer_common::disks::{DiskCgroup, DiskLimit, DiskRequest};
 use tracer_common::memory::MemoryLimit;
 use tracer_common::openssl::SslCall;
 use tracer_common::records::*;
@@ -49,6 +50,10 @@ pub enum Record<'a> {
     Throttled(&'a Throttled, &'a [u8]),
     /// The slice has the addresses of the thread's `cfs_rq` and of its ancestors.
     ThrottledWait(&'a ThrottledWait, &'a [u64]),
+    DiskRequest(&'a DiskRequest),
+    /// The bytes are the names along the cgroup's path.
+    DiskCgroup(&'a DiskCgroup, &'a [u8]),
+    DiskLimit(&'a DiskLimit),
     /// The bytes are those that the call moved.
     Transfer(&'a Transfer, &'a [u8]),
     Shutdown(&'a Shutdown),
@@ -140,6 +145,9 @@ impl<'a> Record<'a> {
                 let (held, queues) = split(bytes)?;
                 Self::ThrottledWait(held, bytemuck::try_cast_slice(queues).ok()?)
             }
+            kind::DISK_REQUEST => Self::DiskRequest(split(bytes)?.0),
+            kind::DISK_CGROUP => split(bytes).map(|(head, path)| Self::DiskCgroup(head, path))?,
+            kind::DISK_LIMIT => Self::DiskLimit(split(bytes)?.0),
             kind::TRANSFER => split(bytes).map(|(head, bytes)| Self::Transfer(head, bytes))?,
             kind::SSL_CALL => split(bytes).map(|(head, bytes)| Self::SslCall(head, bytes))?,
             kind::SHUTDOWN => Self::Shutdown(split(bytes)?.0),

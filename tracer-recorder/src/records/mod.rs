@@ -19,6 +19,7 @@ pub use stack::Stacks;
 pub use stream::{Backlog, RecordStream};
 pub use synthetic::*;
 pub use tracer_common::async_tasks::{AsyncArrival, AsyncEvent};
+pub use tracer_common::disks::{DiskCgroup, DiskLimit, DiskRequest};
 pub use tracer_common::memory::{MemoryLimit, stall};
 pub use tracer_common::openssl::{SslCall, operation};
 pub use tracer_common::records::*;
@@ -41,5 +42,6 @@ pub fn class_number(class: OptionalClass) -> u8 {
         OptionalClass::Calls => class::CALLS,
         OptionalClass::Requests => class::REQUESTS,
         OptionalClass::Async => class::ASYNC,
+        OptionalClass::Disk => class::DISK,
     }
 }

@@ -11,6 +11,7 @@ use tracer_analysis::explain::{
 pub fn sentences(path: &PathSummary, has_all_in_scope: bool) -> Vec<String> {
     let PathSummary { tree, headline, concurrent, .. } = path;
     let mut all = Vec::from_iter(headline.causes.iter().map(|it| cause(tree, it)));
+    all.extend(headline.disks.iter().map(|it| super::disks::sentence(tree, it)));
     all.extend(headline.collection.map(|it| collection(tree, it)));
     all.extend(headline.full_pools.iter().map(full_pool));
     all.extend(headline.in_socket.map(|time| {

@@ -5,6 +5,7 @@
 //! module decides nothing about what the answer is, and reads no table but the clock's.
 
 mod all_clear;
+mod disks;
 mod findings;
 mod headline;
 mod opening;

@@ -26,8 +26,20 @@ enum By {
     Process,
 }
 
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Resource {
+    /// Who had the CPU while a thread was runnable
+    Cpu,
+    /// Whose requests a disk served while a thread waited for it
+    Disk,
+}
+
 #[derive(clap::Args)]
 pub struct Args {
+    /// What was waited for
+    #[arg(long, default_value = "cpu")]
+    resource: Resource,
+
     /// What counts as one victim or culprit
     #[arg(long, value_name = "UNIT", default_value = "container")]
     by: By,
@@ -42,7 +54,11 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<ExitCode> {
     let selection = args.select.open()?;
     let mut losses = tracer_analysis::losses(&selection.trace, &selection.window)?;
-    losses.retain(|loss| neighbors::CLASSES.contains(&loss.class));
+    let classes = match args.resource {
+        Resource::Cpu => neighbors::CLASSES,
+        Resource::Disk => neighbors::DISK_CLASSES,
+    };
+    losses.retain(|loss| classes.contains(&loss.class));
     let notes = output::print(|out| write(args, &selection, out))?;
     notes.iter().flatten().for_each(|note| output::note(note));
     warnings::warn(&selection.trace, &losses);
@@ -68,6 +84,9 @@ pub(super) fn write(
         limit: args.rows.max_rows(),
         with_titles: true,
     };
+    if args.resource == Resource::Disk {
+        return super::disks::write(selection, question.unit, &args.rows, out);
+    }
     let view = neighbors::view(selection, &question)?;
     let mut notes = Vec::new();
     if format == Format::Table {

@@ -69,7 +69,7 @@ pub fn charges<'a>(view: &'a NeighborsView<'a>) -> Table<'a> {
 }
 
 /// Returns a label such as `web`, `make 4021` or `nginx 4022 in web`.
-fn label(group: &BlameGroup) -> String {
+pub fn label(group: &BlameGroup) -> String {
     let pid = group.process.and_then(|task| task.pid).map(|pid| format!(" {pid}"));
     let place = group.process.map(|task| task.place());
     format!("{}{}{}", group.name, pid.unwrap_or_default(), place.unwrap_or_default())

@@ -11,6 +11,7 @@ pub enum Class {
     Calls,
     Requests,
     Async,
+    Disk,
     Lifecycle,
 }
 

@@ -47,6 +47,8 @@ enum By {
     Reason,
     /// Who waited, in which system call, and who woke them
     Wait,
+    /// Bytes, requests and latency of each process on each disk
+    Disk,
     /// Where goroutines and other async tasks parked, and how long they then queued
     Async,
     /// The share of stacks that are cut or nameless in each binary, and what would fix it
@@ -207,6 +209,11 @@ pub(super) fn write(
         By::Reason => {
             let view = report::by_reason(selection, limit)?;
             printer.print(&view, Class::Sched, waits::LEGEND, |rows, ()| waits::reasons(rows))?
+        }
+        By::Disk => {
+            let view = report::by_disk(selection, limit)?;
+            let legend = super::disks::LEGEND;
+            printer.print(&view, Class::Disk, legend, |rows, ()| super::disks::table(rows))?
         }
         By::Async => {
             let view = report::by_async(selection, limit)?;

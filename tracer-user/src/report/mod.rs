@@ -10,6 +10,7 @@ pub mod calls;
 mod command;
 mod containers;
 mod counters;
+mod disks;
 mod findings;
 mod functions;
 mod html;

@@ -27,6 +27,7 @@ mod deploy;
 mod diff;
 mod differential;
 mod disk;
+mod disk_io;
 mod durable;
 mod explain;
 mod explain_async;
@@ -144,6 +145,7 @@ fn main() -> ExitCode {
         loss::TESTS,
         lost_samples::TESTS,
         disk::TESTS,
+        disk_io::TESTS,
         host::TESTS,
         kill::TESTS,
         ctl::TESTS,

@@ -6,6 +6,7 @@
 
 mod async_tasks;
 mod bench_env;
+mod disk;
 mod events;
 mod extremes;
 mod large_host;
@@ -37,7 +38,7 @@ use bench_env::BenchEnv;
 pub struct Options {
     /// Only this benchmark
     name: Option<Benchmark>,
-    /// pingpong, events, servers, runtimes, requests, async: runs under each recorder [default: 9]; scaling: at each size [default: 3]
+    /// pingpong, events, servers, runtimes, requests, async, disk: runs under each recorder [default: 9]; scaling: at each size [default: 3]
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
     runs: Option<u32>,
     /// pingpong: round trips in a run
@@ -79,6 +80,8 @@ enum Benchmark {
     LargeHost,
     /// What recording one container costs a process outside it
     Outside,
+    /// What the class disk adds to a disk request
+    Disk,
     /// The cost of a profile with full stacks, beside perf's
     Stacks,
     /// The cost of the stacks of Python, Java and Node, beside py-spy's
@@ -164,6 +167,7 @@ fn measure(options: &Options, tracer: PathBuf, programs: PathBuf) -> Result<()> 
         Benchmark::Extremes => extremes::run(&bench),
         Benchmark::Readers => readers::run(&bench, options.switches),
         Benchmark::Outside => outside::run(&bench),
+        Benchmark::Disk => disk::run(&bench, runs),
         Benchmark::Stacks => stacks::run(&bench),
         Benchmark::Runtimes => runtimes::run(&bench, runs),
         Benchmark::Probes => probes::run(&bench),

@@ -14,7 +14,7 @@ use crate::command::Run;
 const RUNS: usize = 61;
 const ROUND_TRIPS: u32 = 10_000;
 /// The first set of classes is the default.
-const CLASSES: [&str; 2] = ["sched,samples,wait-stacks", "sched,samples"];
+const CLASSES: [&str; 2] = ["sched,samples,wait-stacks,disk", "sched,samples"];
 
 /// A cgroup with one sleeping process. Both go when it is dropped.
 struct Container {

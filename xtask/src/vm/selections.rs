@@ -45,6 +45,8 @@ pub const CORE: &[&str] = &[
     "cgroups::v2_moves",
     "containers::crun_containers",
     "throttling::agrees_with_cpu_stat",
+    "disk_io::bytes_agree",
+    "disk_io::a_limit",
     "loss::switches_recorded",
     "memory::thrashing",
     "memory::swap",

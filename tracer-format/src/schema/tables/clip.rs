@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{AsyncRun, AsyncWait, Call, Counter, Request, Run, Task, Wait};
+use super::{AsyncRun, AsyncWait, Call, Counter, DiskIo, Request, Run, Task, Wait};
 use crate::schema::info::inside;
 use crate::schema::{AsyncState, Nanos, State};
 
@@ -84,6 +84,12 @@ pub fn request(request: Request, time: &Range<Nanos>) -> Option<Request> {
 /// A count belongs to the range in which it was read.
 pub fn counter(counter: Counter, time: &Range<Nanos>) -> Option<Counter> {
     (time.start..=time.end).contains(&(counter.ts + counter.dur)).then_some(counter)
+}
+
+/// A disk request belongs to the one range in which it completed, so that its bytes count once.
+pub fn disk_io(request: DiskIo, time: &Range<Nanos>) -> Option<DiskIo> {
+    let end = request.ts.saturating_add(request.dur);
+    (time.start < end && end <= time.end).then_some(request)
 }
 
 #[cfg(test)]

@@ -483,6 +483,36 @@ tables! {
         period_dur: Option<Nanos>,
     }
 
+    /// A [request to a disk](disks.md) that completed.
+    disk_io: DiskIo, class(Disk), time(whole by clip::disk_io) {
+        /// When it entered the block layer, after any I/O limit had released it.
+        ts: Nanos = Rising,
+        /// Until it completed.
+        dur: Nanos,
+        /// The part of `dur` before the device got it. The rest is service time. NULL for a flush, or if that was not seen.
+        queue_dur: Option<Nanos>,
+        /// Who caused it. NULL if no task is known to have.
+        task_id: Option<TaskId>,
+        /// The cgroup that caused it. NULL if none is known to have, and for `[outside]`.
+        cgroup: Option<Name>,
+        /// The whole disk, as `/proc/diskstats` names it. For device-mapper it is the disk below.
+        device: Name,
+        /// What it asked for.
+        op: DiskOp,
+        /// Its size.
+        bytes: i64,
+        /// How it came about. NULL if its submission was not seen.
+        origin: Option<DiskOrigin>,
+        /// Whether an I/O limit, such as `io.max`, held it back before `ts`.
+        throttled: bool,
+        /// The cgroup that has that limit.
+        limit_cgroup: Option<Name>,
+        /// The bytes a second that the limit allows in this direction.
+        limit_bps: Option<i64>,
+        /// The requests a second that it allows.
+        limit_iops: Option<i64>,
+    }
+
     /// A user's note, a static probe's hit, or a change of settings.
     marks: Mark, class(Calls), time(instant), lost(loss::mark) {
         /// When.

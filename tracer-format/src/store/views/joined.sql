@@ -37,7 +37,7 @@ FROM latest WHERE kept > 0 OR ts >= reach;
 -- The times between two parts, and the classes that only some parts have.
 CREATE OR REPLACE VIEW joined.gaps AS
 WITH recorded AS (
-    SELECT unnest(list_intersect(classes, ['sched', 'samples', 'wait-stacks', 'counters', 'calls', 'requests', 'async'])) AS class FROM parts
+    SELECT unnest(list_intersect(classes, ['sched', 'samples', 'wait-stacks', 'counters', 'calls', 'requests', 'async', 'disk'])) AS class FROM parts
     UNION SELECT 'lifecycle'
 )
 FROM rows_of_parts('gaps')

@@ -9,6 +9,7 @@ mod alerts;
 mod btf;
 mod btf_preload;
 mod counters;
+mod disks;
 mod layout;
 mod maps;
 mod memory;

@@ -99,6 +99,7 @@ impl Configuration {
             read_kernel: read_kernel.into(),
             hierarchies: std::array::from_fn(|i| hierarchies.get(i).copied().unwrap_or(ABSENT)),
             scope_hierarchies: scope_hierarchies as u32,
+            disks: super::disks::layout(&types, read_kernel),
             throttling: throttling::settings(&types, read_kernel),
             memory: memory::layout(&types),
             sockets,

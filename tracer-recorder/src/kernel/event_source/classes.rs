@@ -140,6 +140,7 @@ impl EventSource {
             _ if self.attached.has(class) => {}
             OptionalClass::Sched => self.attach_sched()?,
             OptionalClass::Samples => self.attach_sampling()?,
+            OptionalClass::Disk => self.attach_disks()?,
             OptionalClass::WaitStacks => {
                 ensure!(
                     self.wait_stacks != wait_stacks::NEVER,

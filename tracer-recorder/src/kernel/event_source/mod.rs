@@ -13,6 +13,7 @@ mod cgroup_log;
 mod cgroup_updates;
 mod classes;
 mod counting;
+mod disks;
 mod freezer;
 mod handle;
 mod hotplug;
@@ -105,6 +106,7 @@ pub struct EventSource {
     socket_links: Option<bpf::SocketLinks>,
     async_socket_links: Vec<aya::programs::links::FdLink>,
     freezer: Option<freezer::Freezer>,
+    disks: disks::Disks,
     last_stacks: Option<wait_stacks::LastStacks>,
     stack_timeout: Option<Duration>,
     /// The sampling settings, and the result of the check for a PMU. That is `None` if no event
@@ -260,6 +262,7 @@ impl EventSource {
         self.flush_counters()?;
         self.report_misses();
         self.report_socket_misses();
+        self.report_disk_misses();
         self.report_stacks_over_rate();
         self.report_open_losses();
         self.report_refused_cgroups();

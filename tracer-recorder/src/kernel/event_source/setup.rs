@@ -47,6 +47,7 @@ impl EventSource {
         let throttling = configuration.settings.throttling.style;
         let memory = configuration.settings.memory;
         let wait_stacks = configuration.settings.wait_stacks;
+        let disks = super::disks::Disks::new(configuration.settings.disks);
         let socket_hooks = configuration.socket_hooks.clone();
         let counter_times = configuration.settings.counter_times != 0;
         let switch_rings = present.iter().max().map_or(1, |last| last + 1);
@@ -94,6 +95,7 @@ impl EventSource {
             socket_links: None,
             async_socket_links: Vec::new(),
             freezer: None,
+            disks,
             last_stacks: None,
             stack_timeout: request.stack_timeout,
             retired: Vec::new(),
@@ -161,6 +163,9 @@ impl EventSource {
         if request.enabled_classes.has(OptionalClass::WaitStacks) {
             programs.extend(["sched_exit_tp", "last_wait_stacks"]);
         }
+        if request.enabled_classes.has(OptionalClass::Disk) {
+            programs.extend(super::disks::PROGRAMS);
+        }
         if request.probes_calls() {
             programs.push(call_scan::PROGRAM);
         }
@@ -185,6 +190,10 @@ impl EventSource {
         // A tracepoint's programs run in the order in which they were attached, and a stack must
         // follow its switch.
         begin(self, OptionalClass::WaitStacks)?;
+        // A recording goes on without this class, and its list of features says why.
+        if begin(self, OptionalClass::Disk).is_err() {
+            self.set(OptionalClass::Disk, false);
+        }
         self.programs.load_iterator("scan_tasks")?;
         let any_cpu = *online.first().context("no CPU is online")?;
         let allowed = tried(&perf::probes());

@@ -4,6 +4,7 @@
 mod async_tasks;
 mod calls;
 mod counters;
+mod disks;
 mod excerpts;
 mod lifecycle;
 mod properties;

@@ -124,6 +124,7 @@ pub fn caveats(features: &Features) -> impl Iterator<Item = (bool, String)> {
             OptionalFeature::Probes
             | OptionalFeature::PacketSenders
             | OptionalFeature::UnixCloses
+            | OptionalFeature::DiskLimits
             | OptionalFeature::CpuHotplug => None,
             OptionalFeature::HardwareCounters
                 if features.get(&OptionalFeature::Samples) != Some(&Ok(())) =>

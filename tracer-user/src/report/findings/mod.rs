@@ -6,6 +6,7 @@
 mod all_clear;
 mod context;
 mod crashes;
+mod disks;
 mod failures;
 mod memory;
 mod stalls;
@@ -35,6 +36,7 @@ const SOURCES: &[Source] = &[
     // These delay it.
     memory::find,
     memory::find_taken_time,
+    disks::find,
 ];
 
 pub fn find(context: &Context, unusual: Option<&Unusual>) -> Result<Vec<Finding>> {

@@ -104,7 +104,7 @@ pub struct Trace {
 }
 
 impl Trace {
-    pub const TABLES: [&str; 22] = [
+    pub const TABLES: [&str; 23] = [
         "traces",
         "tasks",
         "runs",
@@ -124,6 +124,7 @@ impl Trace {
         "async_runs",
         "async_waits",
         "throttles",
+        "disk_io",
         "marks",
         "gaps",
         "clocks",
@@ -200,7 +201,7 @@ impl Trace {
     pub fn of(&self, table: &str, tid: i64) -> Vec<Row> {
         let ids: Vec<_> = self.thread(tid).iter().map(|task| task.int("task_id")).collect();
         let mut rows = self.rows(table);
-        rows.retain(|row| ids.contains(&row.int("task_id")));
+        rows.retain(|row| row["task_id"].as_i64().is_some_and(|id| ids.contains(&id)));
         rows.sort_by_key(|row| row.int("ts"));
         rows
     }
@@ -237,7 +238,8 @@ impl Trace {
     pub fn assert_whole(&self) {
         let gaps = self.rows("gaps");
         assert!(
-            gaps.iter().all(|gap| gap["class"] == "samples" || gap["class"] == "wait-stacks"),
+            gaps.iter()
+                .all(|gap| ["samples", "wait-stacks", "disk"].iter().any(|it| gap["class"] == *it)),
             "{gaps:?}"
         );
         let threads: BTreeMap<_, _> =
