@@ -32,6 +32,7 @@ fn path(mut rows: Rows, time: Range<Nanos>) -> Vec<(Range<Nanos>, i32, String)> 
             ThreadState::Queued(_) => "behind ?".into(),
             ThreadState::Throttled(_) => "throttled".into(),
             ThreadState::Blocked(blocked, _) => blocked.reason.map_or("?", |it| it.as_str()).into(),
+            ThreadState::Taken(taker) => taker.label(),
             ThreadState::Unknown(why) => format!("{why:?}"),
         };
         found.push((segment.time.clone(), segment.task.tid.unwrap(), state));

@@ -49,6 +49,7 @@ pub fn segments(selection: &Selection, subject: &Subject) -> Vec<(Range<Nanos>, 
                 };
                 format!("{}{until}", blocked.reason_name().unwrap_or("?"))
             }
+            ThreadState::Taken(taker) => taker.label(),
             ThreadState::Unknown(why) => format!("{why:?}"),
         };
         format!("{via}{} {state}", who(segment.task, id))
