@@ -8,6 +8,9 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::records::ThreadKey;
 
+/// The requests of others are recorded for this many nanoseconds after the scope has used a device.
+pub const LINGER: u64 = 3_000_000_000;
+
 /// The values of [`DiskRequest::op`], which are the kernel's `req_op`.
 pub mod op {
     pub const READ: u8 = 0;

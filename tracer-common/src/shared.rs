@@ -84,6 +84,8 @@ pub struct Control {
     /// When a process whose leader has exited was moved into the scope. The recorder resets it to 0
     /// as it reads it.
     pub leaderless_move_at: AtomicU64,
+    /// When the scope last used any disk, to within a few milliseconds, or 0.
+    pub disk_used_at: AtomicU64,
     /// The pids of processes that have begun to run a file which the recorder may not have open.
     /// The recorder resets each to 0 as it reads it.
     pub new_programs: [AtomicU64; NEW_PROGRAM_SLOTS],

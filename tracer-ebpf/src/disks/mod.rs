@@ -7,7 +7,7 @@
 mod cause;
 mod cgroups;
 
-use tracer_common::disks::{DiskRequest, op, origin};
+use tracer_common::disks::{DiskRequest, LINGER, op, origin};
 use tracer_common::records::{ThreadKey, class, kind};
 
 use crate::kernel::{self, Bio, Bytes, Queue, Request, SharedWord, setting};
@@ -16,8 +16,6 @@ use crate::ring;
 pub use cause::dirtied;
 pub use cgroups::note_scope;
 
-/// The requests of others are recorded for this many nanoseconds after the scope has used a device.
-const LINGER: u64 = 3_000_000_000;
 /// The time of the scope's last use is only this exact, so that CPUs seldom write the shared word.
 const LINGER_STEP: u64 = 10_000_000;
 /// `PROC_PID_INIT_INO`: the inode of the PID namespace that holds every task.
@@ -105,6 +103,9 @@ fn note_use(queue: Queue, ts: u64) {
         && ts > used_at.read() + LINGER_STEP
     {
         used_at.write(ts);
+        if let Some(control) = kernel::control() {
+            control.disk_used_at.write(ts);
+        }
     }
 }
 

@@ -194,7 +194,7 @@ pub fn last_writer(mapping: u64) -> Option<Cause> {
     // SAFETY: the entry outlives the program's run, and is one aligned word.
     WRITERS
         .get_ptr(mapping)
-        .map(|it| unsafe { core::mem::transmute(it.cast::<u64>().read_volatile()) })
+        .map(|it| unsafe { core::mem::transmute::<u64, Cause>(it.cast::<u64>().read_volatile()) })
 }
 
 #[inline(always)]

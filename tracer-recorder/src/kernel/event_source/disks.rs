@@ -1,7 +1,9 @@
 //! Attaches the eBPF programs for disks.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use anyhow::{Result, ensure};
-use tracer_common::disks::DiskLayout;
+use tracer_common::disks::{DiskLayout, LINGER};
 
 use super::EventSource;
 use crate::kernel::features::tried;
@@ -56,7 +58,9 @@ impl EventSource {
     pub(super) fn report_disk_misses(&mut self) {
         let Some(total) = self.programs.misses("block_rq_complete") else { return };
         let lost = total.saturating_sub(std::mem::replace(&mut self.disks.misses, total));
-        if lost > 0 {
+        // The count is of the whole host's requests, which only matter while the scope uses a disk.
+        let used_at = self.handle.shared.control().disk_used_at.load(Relaxed);
+        if lost > 0 && used_at != 0 && used_at + LINGER >= self.last_tick {
             let (why, time) = (Skipped::BY_KERNEL, self.last_tick..clock::now());
             self.synthetic.push(&Skipped::new(class::DISK, why, Skipped::ALL_CPUS, time, lost));
         }
