@@ -23,6 +23,7 @@ pub mod diff;
 mod disks;
 pub mod explain;
 pub mod export;
+pub mod locks;
 mod long_polls;
 pub mod neighbors;
 mod parking;

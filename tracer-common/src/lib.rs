@@ -44,3 +44,5 @@ pub mod taken;
 pub mod throttling;
 #[doc(hidden)]
 pub mod tokio;
+#[doc(hidden)]
+pub mod wait_objects;

@@ -64,6 +64,7 @@ pub struct Settings {
     pub throttling: crate::throttling::ThrottleSettings,
     pub memory: crate::memory::MemoryLayout,
     pub sockets: crate::sockets::SocketLayout,
+    pub objects: crate::wait_objects::ObjectLayout,
     pub layout: Layout,
 }
 

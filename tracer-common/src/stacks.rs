@@ -20,7 +20,8 @@ pub const MAX_SAMPLE_KERNEL_FRAMES: usize = 127;
 /// The maximum number of bytes of the process's title, which is its first argument.
 pub const MAX_TITLE: usize = 255;
 
-/// A thread's stacks. Five parts follow the record, in the order of their lengths here.
+/// A thread's stacks. Six parts follow the record: a wait's object comes after the kernel's frames,
+/// and the others are in the order of their lengths here.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct StackRecord {
@@ -28,7 +29,8 @@ pub struct StackRecord {
     pub kind: u8,
     /// For a sample, an index into the list of sampled events.
     pub event: u8,
-    pub _pad: [u8; 2],
+    /// A [`crate::wait_objects::WaitObject`] with its names. The length is a multiple of 8.
+    pub object_len: u16,
     /// A sample has no key, since perf knows a thread only by its id.
     pub key: ThreadKey,
     pub period: u64,

@@ -48,8 +48,10 @@ mod taken;
 mod task_scan;
 mod thread;
 mod throttling;
+mod wait_objects;
 mod wait_stacks;
 mod wake;
+mod waker_stacks;
 
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo) -> ! {

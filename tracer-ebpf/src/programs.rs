@@ -21,7 +21,7 @@ use crate::storage::Thread;
 use crate::throttling::{quota_waits, timers};
 use crate::{
     calls, cgroups, counters, lifecycle, queueing, ring, samples, switch, taken, task_scan,
-    wait_stacks, wake,
+    wait_stacks, wake, waker_stacks,
 };
 
 #[unsafe(link_section = "license")]
@@ -61,6 +61,13 @@ fn leaving_stacks(ctx: Context) -> i32 {
 #[btf_tracepoint]
 fn sched_waking(ctx: Context) -> i32 {
     timed!(SCHED, wake::waking(ctx.task(0)));
+    0
+}
+
+/// This program is attached to `sched_waking`, and runs after the one above.
+#[btf_tracepoint]
+fn waker_stacks(ctx: Context) -> i32 {
+    waker_stacks::woke(kernel::context(&ctx), ctx.task(0));
     0
 }
 

@@ -8,7 +8,7 @@ use crate::kernel::{
     self, Iteration, Object, SharedWord, StackBuffer, StackUse, Task, UserMemory, setting, state,
 };
 use crate::storage::Thread;
-use crate::{ring, self_timing, stacks};
+use crate::{ring, self_timing, stacks, wait_objects};
 
 /// The rate limit saves up unused stacks for at most this many nanoseconds, which allows a burst.
 const BURST: u64 = 1_000_000_000;
@@ -93,11 +93,8 @@ fn send(ctx: Object, task: Task, thread: &Thread) {
         return;
     };
     let ts = kernel::now();
-    let next_stack_at = cpu.next_stack_at.read().max(ts.saturating_sub(BURST));
-    if next_stack_at > ts {
-        return kernel::increment(&cpu.stacks_over_rate);
-    }
-    cpu.next_stack_at.write(next_stack_at + setting!(wait_stack_interval));
+    let Some(next) = next_within_rate(cpu.next_stack_at.read(), ts) else { return };
+    cpu.next_stack_at.write(next);
     let Some(buffer) = StackBuffer::of(StackUse::Wait, MAX_WAIT_BYTES) else { return };
     buffer.copy_own_kernel_frames(ctx, MAX_WAIT_KERNEL_FRAMES as u32);
     copy_user(buffer, UserMemory::<false>(task));
@@ -105,9 +102,22 @@ fn send(ctx: Object, task: Task, thread: &Thread) {
     ring::send_or_lose(class::WAIT_STACKS, ts, buffer.record());
 }
 
+/// Takes the time from which a stack is due, and returns that of the next. A stack that is not due
+/// yet is counted as lost.
+#[inline(always)]
+pub fn next_within_rate(due: u64, ts: u64) -> Option<u64> {
+    let due = due.max(ts.saturating_sub(BURST));
+    if due > ts {
+        kernel::increment(&kernel::cpu_state(kernel::this_cpu())?.stacks_over_rate);
+        return None;
+    }
+    Some(due + setting!(wait_stack_interval))
+}
+
 #[inline(always)]
 fn copy_user<const OTHER: bool>(buffer: &mut StackBuffer, memory: UserMemory<OTHER>) {
     if !memory.0.is_kernel_thread() {
+        wait_objects::append(buffer, memory);
         stacks::plan(buffer, memory, MAX_WAIT_STACK as u64);
         stacks::copy(buffer, memory);
         stacks::copy_title(buffer, memory);

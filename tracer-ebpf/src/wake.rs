@@ -11,7 +11,7 @@ use tracer_common::shared::Interrupt;
 use crate::kernel::{self, Object, Program, SharedWord, Task, field};
 use crate::storage::Thread;
 use crate::throttling::quota_waits;
-use crate::{describe, freezer, out_of_scope, ring, taken};
+use crate::{describe, freezer, out_of_scope, ring, taken, waker_stacks};
 
 /// `SOFTIRQ_OFFSET`: this bit of the preempt count means that a softirq is being served, and not
 /// merely disabled.
@@ -106,7 +106,8 @@ pub fn waking(task: Task) {
         waker = sender(interrupt);
         if waker == ThreadKey::NONE { Wake::NET } else { Wake::TASK }
     };
-    let source = match context(current) {
+    let context = context(current);
+    let source = match context {
         Context::Hardirq | Context::Unknown if interrupt.hard_timer.read() != 0 => Wake::TIMER,
         Context::Hardirq | Context::IrqThread => device(),
         Context::Napi => packet(),
@@ -127,6 +128,9 @@ pub fn waking(task: Task) {
     thread.woken_at.set(kernel::now());
     thread.waker.set(waker);
     thread.wake_source.set(if task.has_signal() { source | Wake::SIGNAL } else { source });
+    if context == Context::Task && source == Wake::TASK {
+        waker_stacks::waking(task, thread);
+    }
     quota_waits::woken(task, thread, thread.woken_at.get());
 }
 

@@ -46,6 +46,8 @@ impl ActivityFields {
             waker: wait.waker_task_id.map(|id| tasks.position(id)).transpose()?,
             source: wait.wake_source,
             stack: wait.stack_id,
+            object: wait.object,
+            holder: wait.holder_task_id.map(|id| tasks.position(id)).transpose()?,
             ended_idle: wait.prev_task_id.is_none(),
         };
         Ok(Self { task, cpu: wait.cpu, wait: Some(waited), limit: None })
@@ -67,6 +69,9 @@ pub struct WaitFields {
     pub waker: Option<usize>,
     pub source: Option<WakeSource>,
     pub stack: Option<StackId>,
+    pub object: Option<Name>,
+    /// Who still had the lock when the wait was cut or interrupted.
+    pub holder: Option<usize>,
     /// The CPU was idle just before the thread got it.
     pub ended_idle: bool,
     pub queue_path: QueuePath,

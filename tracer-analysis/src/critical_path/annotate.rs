@@ -20,7 +20,7 @@ use crate::neighbors::{
 };
 use crate::prefetch::prefetch;
 use crate::{Grouping, QuotaLimits, Selection};
-use tracer_format::schema::{AsyncId, AsyncRuntime, Nanos, Sample, StackId, State};
+use tracer_format::schema::{AsyncId, AsyncRuntime, Name, Nanos, Sample, StackId, State};
 use tracer_format::sort::{Sorted, in_stored_order, sorted};
 
 /// A run's start, end, CPU and task.
@@ -109,6 +109,11 @@ fn describe<'a>(
                 .map(|id| async_task(selection, (&path, &processes), id, step.task)),
             state: ThreadState::Running,
             stacks: tally(&mut stacks),
+            object: (step.part == Part::Blocked).then(|| object(fields())).flatten(),
+            lock_holder: (step.part == Part::Blocked)
+                .then(|| fields().wait.as_ref().filter(|wait| wait.unfinished)?.holder)
+                .flatten()
+                .map(|holder| &tasks.all()[holder]),
             duty: step.duty.map(|request| path.requests.all[request].info.clone()),
             via: std::mem::take(&mut via.1),
         };
@@ -188,6 +193,10 @@ fn blocked(fields: &ActivityFields) -> Blocked {
     }
 }
 
+fn object(fields: &ActivityFields) -> Option<Name> {
+    fields.wait.as_ref()?.object.clone()
+}
+
 fn woken<'a>(selection: &'a Selection, fields: &ActivityFields) -> Option<Woken<'a>> {
     let wait = fields.wait.as_ref()?;
     let waker = wait.waker.map(|waker| Woken::Task(&selection.tasks.all()[waker]));
@@ -236,6 +245,7 @@ fn waiter<'a>(
             .map(|id| async_task(selection, (path, processes), id, fields.task)),
         blocked: blocked(fields),
         stack,
+        object: object(fields),
         unanswered,
         duty: link.duty.map(|request| requests.all[request].info.clone()),
         pool,

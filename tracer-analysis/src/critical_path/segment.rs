@@ -19,6 +19,10 @@ pub struct Segment<'a> {
     pub state: ThreadState<'a>,
     /// The stacks of the thread, each with how often it was seen. The commonest comes first.
     pub stacks: Vec<(StackId, usize)>,
+    /// What a blocked thread waits on.
+    pub object: Option<Name>,
+    /// Who still had that lock when the trace ended.
+    pub lock_holder: Option<&'a Task>,
     pub duty: Duty<RequestInfo>,
     /// The threads that wait meanwhile: each for the next, and the last for `task`.
     pub via: Vec<Waiter<'a>>,
@@ -95,6 +99,7 @@ pub struct Waiter<'a> {
     pub async_task: Option<AsyncTask<'a>>,
     pub blocked: Blocked,
     pub stack: Option<StackId>,
+    pub object: Option<Name>,
     /// No wakeup shows which thread it waited for, but it had just sent the next one a request.
     pub unanswered: bool,
     pub duty: Duty<RequestInfo>,

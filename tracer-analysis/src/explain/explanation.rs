@@ -5,6 +5,7 @@ use serde::Serialize;
 
 use super::all_clear::AllClear;
 use super::choice::{Choice, choose};
+use super::deadlock::{choose_deadlock, is_open};
 use super::findings::{Finding, Findings};
 use super::first_stall::summarize_first;
 use super::headline::Headline;
@@ -12,8 +13,10 @@ use super::outsiders::busiest_outsider;
 use super::question::{NoSubject, Note, Question};
 use super::rows::{ContrastRow, Segments};
 use super::summary::PathSummary;
+use crate::locks::{Deadlock, deadlocks};
 use crate::stack_index::StackIndex;
 use crate::stalls::MIN_STALL;
+use crate::subject::Subject;
 use crate::{Loss, Selection, WallClock, Window, losses};
 use tracer_format::schema::{Class, Name, Nanos, Request};
 
@@ -36,6 +39,8 @@ pub struct Explanation<'a> {
     pub otel_trace_id: Option<String>,
     /// The subject is a call or a request that was not seen whole.
     pub at_least: bool,
+    /// The threads that wait for each other, if some do.
+    pub deadlock: Option<Deadlock<'a>>,
     pub segments: Segments<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub slow_calls: Option<usize>,
@@ -71,7 +76,18 @@ pub fn explain<'a>(selection: &'a Selection, question: &Question) -> Result<Expl
     ensure!(!lacks_sched || has_requests(), NoSubject::NoRows(Class::Sched));
     let stacks = StackIndex::read(&selection.trace)?;
     let mut notes = Vec::new();
-    let (subject, choice) = choose(selection, &stacks, question, &mut notes)?;
+    let (mut subject, mut choice) = choose(selection, &stacks, question, &mut notes)?;
+    let open_time = is_open(question).then(|| match &choice {
+        Choice::Unusual(findings) | Choice::UsualRequest(findings) => findings.time.clone(),
+        _ => selection.window.start()..selection.window.end(),
+    });
+    let deadlock = choose_deadlock(selection, deadlocks(selection)?, &subject, open_time);
+    if let (Some(deadlock), Choice::Unusual(findings)) = (&deadlock, &choice)
+        && let (None, Some(tid)) = (findings.first(), deadlock.threads[0].tid)
+    {
+        (subject, choice) =
+            (Subject::thread(selection, tid, deadlock.time.clone())?, Choice::Given);
+    }
     ensure!(!lacks_sched || subject.request.is_some(), NoSubject::NoRows(Class::Sched));
     let compared = match (&choice, question) {
         (Choice::Slowest(calls), Question::Slowest { vs_median: true, .. }) => Some(calls),
@@ -96,6 +112,7 @@ pub fn explain<'a>(selection: &'a Selection, question: &Question) -> Result<Expl
         side: request.map(|request| request.side.as_str()),
         otel_trace_id: request.and_then(|request| request.otel_trace_id.clone()),
         at_least: subject.is_lower_bound(),
+        deadlock,
         segments: Segments { selection, stacks, subject },
         slow_calls: compared.map(|calls| calls.slow.len()),
         typical_calls: compared.map(|calls| calls.typical.len()),

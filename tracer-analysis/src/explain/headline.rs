@@ -8,6 +8,7 @@ use super::clauses::{Clause, DOMINANT_SHARE, clauses};
 use super::collection::CollectionTime;
 use super::disks::DiskFinding;
 use super::line::{Line, Role, sum_by_key};
+use super::objects::{WaitObject, objects};
 use super::queues::{
     PoolFinding, full_pools, is_behind_many, is_hindered, is_overloaded, time_in_socket,
 };
@@ -61,6 +62,8 @@ pub struct Headline {
 pub struct Cause {
     pub time: Nanos,
     pub clauses: Vec<Clause>,
+    /// What its threads waited on, outermost first.
+    pub objects: Vec<WaitObject>,
 }
 
 /// A possible cause, as indices of lines.
@@ -113,6 +116,7 @@ impl Headline {
         let cause = |Candidate { chain, mix, time }: &Candidate| Cause {
             time: *time,
             clauses: clauses(tree, chain, mix, *time),
+            objects: objects(tree, chain, mix, *time),
         };
         Self {
             causes: candidates.iter().map(cause).collect(),

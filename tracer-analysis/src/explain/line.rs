@@ -53,6 +53,10 @@ pub struct Line<'a> {
     /// The commonest place in that function, with its share of the line.
     pub place: Option<(Name, f64)>,
     pub primitive: Option<Primitive>,
+    /// What the thread waited on for at least half of the line.
+    pub object: Option<Name>,
+    /// Who still had that lock when the trace ended.
+    pub lock_holder: Option<&'a Task>,
     /// The share of the line that is in a garbage collector.
     pub collecting: f64,
     pub runtime_code: Option<RuntimeCode>,

@@ -48,6 +48,8 @@ pub struct SegmentRow<'a> {
     pub culprit_async_id: Option<i64>,
     /// The cgroup whose memory limit made the thread wait or reclaim.
     pub limit_cgroup: Option<&'a Name>,
+    /// The file, the peer or the lock that a blocked thread waits on.
+    pub object: Option<&'a Name>,
 }
 
 #[derive(Serialize)]
@@ -71,6 +73,7 @@ pub struct WaiterRow<'a> {
     pub workers: Option<usize>,
     pub idle_in_transaction: bool,
     pub async_id: Option<i64>,
+    pub object: Option<&'a Name>,
 }
 
 /// A line of the comparison of slow calls with typical ones. Its times are means.
@@ -151,6 +154,7 @@ impl<'a> SegmentRow<'a> {
                 reason: blocked.reason_name(),
                 tid: task.tid.filter(|_| blocked.parked.is_none()),
                 async_id: id(&it.async_task),
+                object: it.object.as_ref(),
                 unanswered: *unanswered,
                 request_id: duty.serving.as_ref().map(|request| request.id.0),
                 queue: queue_of(it),
@@ -186,6 +190,7 @@ impl<'a> SegmentRow<'a> {
                 _ => own.and_then(|it| it.shortage.as_ref()?.limit.as_ref()),
             }
             .map(|limit| &limit.cgroup),
+            object: segment.object.as_ref(),
         };
         // As in the kernel's queue, one that merely runs ahead is the culprit of the one that is ready.
         let ready = via.last().filter(|it| it.blocked.is_ready());

@@ -14,6 +14,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use super::line::{Line, Role, sum_by_key};
 use super::line_requests::RequestSums;
 use super::line_tasks::{LineTasks, TaskSums};
+use super::objects::main_object;
 use super::runtime_code::RuntimeCode;
 use crate::blocked::Blocked;
 use crate::critical_path::{
@@ -61,6 +62,7 @@ struct Stop<'s, 'a> {
     role: Role<'a>,
     unanswered: bool,
     stack: Option<StackId>,
+    object: Option<&'s Name>,
     duty: &'s Duty<RequestInfo>,
 }
 
@@ -91,6 +93,10 @@ struct Node<'a> {
     span: Range<Nanos>,
     /// By place and side: the number of samples there, or for a wait its time there.
     places: FxHashMap<usize, [i64; 2]>,
+    /// The time on each object, in the subjects.
+    objects: FxHashMap<Name, Nanos>,
+    /// The lock for which it still waited when the trace ended, and who had that.
+    held: Option<(Name, &'a Task)>,
     /// The threads that this one was queued behind, and for how long.
     holders: FxHashMap<ThreadId, (Nanos, &'a Task)>,
     duty: Duty<RequestInfo>,
@@ -127,6 +133,7 @@ impl<'a, 'p> TreeBuilder<'a, 'p> {
             role: Role::Waits(it.blocked.clone()),
             unanswered: it.unanswered,
             stack: it.stack,
+            object: it.object.as_ref(),
             duty: &it.duty,
         });
         let last = Stop {
@@ -135,6 +142,7 @@ impl<'a, 'p> TreeBuilder<'a, 'p> {
             role: Role::Does(segment.state.clone()),
             unanswered: false,
             stack,
+            object: segment.object.as_ref(),
             duty: &segment.duty,
         };
         let mut stops = waiters.chain([last]).enumerate().peekable();
@@ -183,7 +191,9 @@ impl<'a, 'p> TreeBuilder<'a, 'p> {
             let place = self.place(stop, stop.stack);
             add(&mut self.nodes[node].places.entry(place).or_default()[side], dur);
         }
-        let Node { holders, requests, .. } = &mut self.nodes[node];
+        let Node { holders, requests, held, .. } = &mut self.nodes[node];
+        *held =
+            segment.lock_holder.and_then(|it| Some((segment.object.clone()?, it))).or(held.take());
         if side == 0 {
             requests.add(&segment.duty, None, None, dur);
         }
@@ -263,11 +273,16 @@ impl<'a, 'p> TreeBuilder<'a, 'p> {
             time: [0; 2],
             span: time.clone(),
             places: FxHashMap::default(),
+            objects: FxHashMap::default(),
+            held: None,
             holders: FxHashMap::default(),
             duty: duty.clone(),
             requests: RequestSums::default(),
         });
         add(&mut node.time[side], dur);
+        if let (0, Some(object)) = (side, stop.object) {
+            add(node.objects.entry(object.clone()).or_default(), dur);
+        }
         node.span.end = time.end;
         index
     }
@@ -351,6 +366,7 @@ impl<'a, 'p> TreeBuilder<'a, 'p> {
         let in_runtime = known().map(|(&place, sums)| (places.runtime_functions(place), sums[0]));
         let runtime_code = RuntimeCode::of(in_runtime, seen).filter(|_| is_sampled);
 
+        let object = main_object(&node.objects, node.time[0]);
         let holder = node.holders.values().max_by_key(|(dur, task)| (*dur, task.task_id));
         Line {
             depth: 0,
@@ -372,6 +388,12 @@ impl<'a, 'p> TreeBuilder<'a, 'p> {
                 .and_then(|(&place, _)| places.primitive(place))
                 .filter(|it| !it.is_imposed())
                 .or(imposed),
+            lock_holder: node
+                .held
+                .as_ref()
+                .filter(|it| Some(&it.0) == object.as_ref())
+                .map(|it| it.1),
+            object,
             collecting,
             runtime_code,
             unnamed,

@@ -37,6 +37,8 @@ impl UnknownCause {
         match line.role {
             // The request says what the wait was for.
             Role::Does(ThreadState::Blocked(..)) if line.requests.duty.awaited().is_some() => None,
+            // The lock says who has it.
+            _ if line.lock_holder.is_some() && line.notable_object().is_some() => None,
             Role::Does(ThreadState::Unknown(Unknown::Scope)) => Some(Self::Scope),
             Role::Does(ThreadState::Unknown(Unknown::Gap)) => Some(Self::Gap),
             Role::Does(ThreadState::Unknown(Unknown::NoThread)) => Some(Self::NoThread),

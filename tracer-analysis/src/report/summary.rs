@@ -69,6 +69,11 @@ pub struct Summary {
     /// All blocked time, by the word for its reason.
     #[serde(skip)]
     pub blocked_by_reason: BTreeMap<&'static str, Nanos>,
+    /// The part of that which was for a mutex or a monitor, and whether any wait names a holder.
+    #[serde(skip)]
+    pub mutex_dur: Nanos,
+    #[serde(skip)]
+    pub has_holders: bool,
     /// All time in which the chosen threads were runnable and had no CPU.
     #[serde(skip)]
     pub cpu_delay: Nanos,
@@ -112,6 +117,9 @@ pub fn summary(selection: &Selection, losses: &[Loss], limit: Option<usize>) -> 
     for WaitGroup { reason, totals, .. } in &blocked {
         add(blocked_by_reason.entry(reason.unwrap_or_default()).or_default(), totals.blocked());
     }
+    let on_mutexes = blocked.iter().filter(|it| it.held_by.is_some_and(|it| it.is_lock()));
+    let mutex_dur =
+        on_mutexes.fold(0, |sum: Nanos, it| sum.saturating_add(it.totals.blocked_delay()));
     queued.iter().for_each(|(_, usage)| add(&mut cpu_delay, usage.off_cpu.runnable()));
     let min = (window.dur() / NEGLIGIBLE_DIVISOR).clamp(1, MAX_NEGLIGIBLE);
     blocked.sort_by_key(|group| group.totals.blocked_rank(min));
@@ -147,6 +155,8 @@ pub fn summary(selection: &Selection, losses: &[Loss], limit: Option<usize>) -> 
         async_waits,
         findings: Vec::new(),
         blocked_by_reason,
+        mutex_dur,
+        has_holders: waits.has_holders,
         cpu_delay,
         failing_request: requests.failing(),
         slowest_request: requests.slowest(),

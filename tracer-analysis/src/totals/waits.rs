@@ -122,6 +122,8 @@ pub struct Waits<'a> {
     pub usage: UsageByTask<'a>,
     /// So is the number of chosen waits with each stack.
     pub stacks: StackUses,
+    /// So is whether any wait names a holder, without which no deadlock is found.
+    pub has_holders: bool,
 }
 
 /// Decides which waits are grouped separately by the place where they blocked.
@@ -172,12 +174,13 @@ pub fn waits<'a>(
     let places = Places::read(&selection.trace)?;
     let mut usage = UsageByTask::from_runs(selection)?;
     let mut sums = FxHashMap::<Key, Sum>::default();
-    let mut stacks = StackUses::default();
+    let (mut stacks, mut has_holders) = (StackUses::default(), false);
     for wait in selection.rows::<Wait>() {
         let wait = wait?;
         if !window.overlaps(wait.ts, wait.ts.saturating_add(wait.dur)) {
             continue;
         }
+        has_holders |= wait.holder_task_id.is_some();
         let waiter = tasks.position(wait.task_id)?;
         let off_cpu = selection.off_cpu(&wait, waiter);
         usage.add_wait(waiter, &off_cpu);
@@ -240,7 +243,7 @@ pub fn waits<'a>(
             .or(key.place.and_then(|it| places.primitive(it)).filter(|it| it.is_lock())),
         totals: sum.totals,
     });
-    Ok(Waits { groups: groups.collect(), usage, stacks })
+    Ok(Waits { groups: groups.collect(), usage, stacks, has_holders })
 }
 
 /// Counts the time on locks as delay. The idle workers of some pools queue on a lock for their turn

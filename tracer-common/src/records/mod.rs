@@ -50,6 +50,10 @@ pub mod kind {
     /// The stack on which an async task parked. The record's `period` is the task's number.
     pub const ASYNC_STACK: u8 = 65;
     pub const ASYNC_ARRIVAL: u8 = 70;
+    /// The stack of a thread that ends a long wait. The record's `tid` is the woken thread's key.
+    pub const WAKER_STACK: u8 = 72;
+    /// The same with no frames, which are those of this CPU's previous one.
+    pub const SAME_WAKER_STACK: u8 = 73;
     pub const TAKEN: u8 = 88;
     pub const MEMORY_LIMIT: u8 = 89;
     pub const DISK_REQUEST: u8 = 80;
@@ -111,6 +115,10 @@ impl ProcessKey {
     /// values on to the new leader.
     pub const fn new(global_pid: u32, leader_start_time: u64) -> Self {
         Self(leader_start_time << 22 | global_pid as u64)
+    }
+
+    pub const fn global_pid(self) -> u32 {
+        self.0 as u32 & ((1 << 22) - 1)
     }
 }
 

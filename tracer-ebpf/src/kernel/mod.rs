@@ -25,6 +25,7 @@ mod task;
 mod throttling;
 mod user_memory;
 mod verifier;
+mod wait_objects;
 
 pub use alerts::*;
 pub use async_files::*;
@@ -45,3 +46,4 @@ pub use task::*;
 pub use throttling::*;
 pub use user_memory::*;
 pub use verifier::*;
+pub use wait_objects::*;

@@ -115,7 +115,7 @@ macro_rules! get {
     };
 }
 
-const AF_UNIX: u16 = 1;
+pub const AF_UNIX: u16 = 1;
 pub const AF_INET: u16 = 2;
 pub const AF_INET6: u16 = 10;
 /// The third word of an IPv4 address that is mapped into IPv6.

@@ -8,7 +8,10 @@ use aya_ebpf::macros::btf_map;
 use tracer_common::runtimes::{MAX_RUNTIMES, Pod, RuntimeSettings, cpython};
 use tracer_common::stacks::{MAX_SAMPLE_BYTES, StackRecord, UserState};
 
-use super::{Bytes, Object, PAGE, Task, UserMemory, X86, at_most, clear, read_opaque, this_cpu};
+use super::{
+    Bytes, Object, ObjectSearch, PAGE, Task, UserMemory, X86, at_most, clear, read_kernel_bytes,
+    read_kernel_string, read_opaque, this_cpu,
+};
 
 /// Two buffers for the task iterators, and then two for each CPU. A per-CPU map cannot hold values
 /// of this size.
@@ -58,6 +61,7 @@ pub struct StackBuffer {
     /// Room for the state of any other loop.
     pub scratch: [u64; 32],
     pub python: cpython::Walk,
+    pub search: ObjectSearch,
     pub head: StackRecord,
     bytes: [u8; MAX_SAMPLE_BYTES + PAGE],
 }
@@ -74,6 +78,7 @@ impl StackBuffer {
         let buffer = unsafe { &mut *STACK_BUFFERS.get_ptr_mut(first + purpose as u32)? };
         (buffer.len, buffer.limit, buffer.skips_holes) = (0, limit, false);
         buffer.purpose = purpose as u64;
+        clear(&mut buffer.head.object_len);
         let StackRecord { kernel_len, runtime_len, second_len, stack_len, title_len, user, .. } =
             &mut buffer.head;
         for number in
@@ -151,6 +156,32 @@ impl StackBuffer {
             (self.from, self.len) = (from + size as u64, len + size);
         }
         copied
+    }
+
+    /// Appends a file's name with its NUL, from a kernel address.
+    #[inline(always)]
+    pub fn push_name(&mut self, address: u64) {
+        const NAME_MAX: usize = 255;
+        let len = at_most::<MAX_SAMPLE_BYTES>(read_opaque(&self.len));
+        self.len = len + read_kernel_string(&mut self.bytes[len..len + NAME_MAX + 1], address);
+    }
+
+    /// Appends a few bytes from a kernel address.
+    #[inline(always)]
+    pub fn push_bytes(&mut self, address: u64, size: usize) {
+        let (len, size) =
+            (at_most::<MAX_SAMPLE_BYTES>(read_opaque(&self.len)), at_most::<256>(size));
+        read_kernel_bytes(&mut self.bytes[len..len + size], address);
+        self.len = len + size;
+    }
+
+    /// Appends the object that was searched for, after its names.
+    #[inline(never)]
+    pub fn end_object(&mut self) {
+        self.search.object.names_len = (self.len - self.search.start) as u16;
+        self.len = (self.len + 7) & !7;
+        self.push_bytes((&raw const self.search.object) as u64, size_of_val(&self.search.object));
+        self.head.object_len = (self.len - self.search.start) as u16;
     }
 
     /// Appends words of a runtime's data. Returns false if they do not fit.

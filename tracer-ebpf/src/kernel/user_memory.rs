@@ -82,6 +82,21 @@ impl Task {
         if X86 { (saved.get(8), saved.get(152)) } else { (saved.get(224), saved.get(248)) }
     }
 
+    /// Returns the saved stack pointer, instruction pointer and first argument, which tell one system
+    /// call from the next.
+    #[inline(always)]
+    pub fn call_site(self) -> [u64; 3] {
+        let saved = self.registers();
+        let word = |x86: u32, arm64: u32| saved.get::<u64>(if X86 { x86 } else { arm64 });
+        [word(152, 248), word(128, 256), word(112, 272)]
+    }
+
+    /// Returns false for a kernel thread, and for a thread that has got far with its exit.
+    #[inline(always)]
+    pub fn has_user_memory(self) -> bool {
+        !self.is_kernel_thread() && !follow!(self.0, task_mm).is_null()
+    }
+
     /// Copies the saved user registers. The offsets in `pt_regs` are fixed by the ptrace ABI.
     #[inline(always)]
     pub fn copy_registers(self, to: &mut UserState) {

@@ -71,6 +71,16 @@ pub trait Host {
     /// read. `is_caller` means that the offset is the byte before a return address.
     fn code(&mut self, module: ModuleId, offset: FileOffset, is_caller: bool) -> Option<Code>;
 
+    /// Returns the name of the module's variable at an address, given where some of its code is.
+    fn variable(
+        &mut self,
+        _module: ModuleId,
+        _code: (Address, FileOffset),
+        _at: Address,
+    ) -> Option<Name> {
+        None
+    }
+
     /// Returns the function that a `go` statement names, if `entry` is the compiler's wrapper for it.
     fn go_wrapped(&mut self, _module: ModuleId, _entry: FileOffset) -> Option<FileOffset> {
         None

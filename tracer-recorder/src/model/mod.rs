@@ -30,6 +30,7 @@ mod state;
 mod tasks;
 #[cfg(test)]
 pub mod tests;
+mod wait_objects;
 
 use tracer_format::schema::{Classes, Clock, Nanos, OptionalClass, Rows};
 use tracer_format::text::from_bytes;
@@ -46,6 +47,7 @@ use sched::Throttles;
 use stacks::{PendingWaits, Stacks};
 use state::{Cpus, Names, Registry};
 use tasks::{FoundTitles, publish_mappings};
+use wait_objects::WaitObjects;
 
 pub use config::{Config, MAX_THREADS, PeriodUnit, Probed, ProbedFunction, SampledEvent};
 pub use host::{Host, HostTimeout, Image};
@@ -107,6 +109,7 @@ pub struct Model {
     requests: Requests,
     async_tasks: AsyncTasks,
     pending_waits: PendingWaits,
+    wait_objects: WaitObjects,
     found_titles: FoundTitles,
     rows: Rows,
 }
@@ -137,6 +140,7 @@ impl Model {
             disks: Default::default(),
             stacks: Default::default(),
             pending_waits: Default::default(),
+            wait_objects: Default::default(),
             found_titles: Default::default(),
             rows: Rows::default(),
         }
@@ -189,7 +193,10 @@ impl Model {
             | Record::Frozen(_)
                 if !self.classes.covers(OptionalClass::Sched, ts as Nanos) => {}
             Record::Switch(switch) => self.switch(cpu, switch),
-            Record::Task(task, cgroup) => self.describe(task, cgroup),
+            Record::Task(task, cgroup) => {
+                self.wait_objects.forget_threads();
+                self.describe(task, cgroup)
+            }
             Record::Rename(rename) => self.rename(rename),
             Record::Exec(exec, filename, argv) => self.exec(exec, filename, argv),
             Record::Exit(exit) => self.exit(exit),
@@ -239,6 +246,10 @@ impl Model {
                 let stacks = records::Stacks::decode(record, bytes);
                 self.title(cpu, record, stacks.title);
                 self.wait_stack(cpu, record, stacks)
+            }
+            Record::WakerStack(record, bytes) => {
+                self.refresh_kernel_names();
+                self.waker_stack(cpu, record, records::Stacks::decode(record, bytes))
             }
             Record::MissedSwitchIn(late) => self.arrived(late.key, late.ts, &late.arrival),
             Record::TaskScanEnd(task_scan) => self.end_missing_threads(task_scan.began as Nanos),

@@ -42,6 +42,8 @@ impl Model {
             let Some(thread) = self.registry.in_scope_mut(key) else { continue };
             let scanned_wait = thread.take_scanned_wait();
             rows.waits.extend(open_wait(thread, scanned_wait, self.now, self.config.throttling));
+            // The lock may change hands before the next cut.
+            thread.awaited.iter_mut().for_each(|awaited| awaited.holder = None);
         }
         rows.calls = self.open_calls(Nanos::MIN..Nanos::MAX);
         rows.requests = self.open_requests(Nanos::MIN..Nanos::MAX);
@@ -106,6 +108,10 @@ impl Model {
         for thread in self.registry.threads.values() {
             ids.tasks.extend([thread.task, thread.earlier_task].into_iter().flatten());
             ids.tasks.extend(thread.exit.as_ref().map(|exit| exit.row.task_id));
+            if let Some(awaited) = &thread.awaited {
+                ids.tasks.extend(awaited.holder);
+                ids.stacks.extend(awaited.waker_stack);
+            }
             if let Activity::Waiting(waiting) = thread.activity {
                 ids.tasks.extend(waiting.task);
                 ids.stacks.extend(waiting.stack);
@@ -137,5 +143,12 @@ fn open_wait(
         matches!(waiting.woken, Woken::NotYet) && waiting.blocked.state != State::Preempted;
     waiting.throttled =
         if is_asleep && throttling { ThrottledTime::Final(0) } else { ThrottledTime::Unknown };
-    waiting.row(thread.accounted_until, end - thread.accounted_until, None, thread.limit.as_ref())
+    let mut row = waiting.row(
+        thread.accounted_until,
+        end - thread.accounted_until,
+        None,
+        thread.limit.as_ref(),
+    )?;
+    thread.awaited.iter().for_each(|awaited| awaited.describe(&mut row));
+    Some(row)
 }

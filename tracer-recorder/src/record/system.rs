@@ -134,6 +134,15 @@ impl Host for System {
         self.symbols.code(module, offset, is_caller)
     }
 
+    fn variable(
+        &mut self,
+        module: ModuleId,
+        code: (Address, FileOffset),
+        at: Address,
+    ) -> Option<Name> {
+        self.symbols.variable(module, code, at)
+    }
+
     fn go_wrapped(&mut self, module: ModuleId, entry: FileOffset) -> Option<FileOffset> {
         self.symbols.go_wrapped(module, entry)
     }

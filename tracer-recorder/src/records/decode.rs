@@ -36,8 +36,9 @@ pub enum Record<'a> {
     Resync(&'a Resync),
     CallsLost(&'a CallsLost),
     TaskScanned(&'a TaskScanned),
-    /// The bytes of these three are for [`super::Stacks::decode`].
+    /// The bytes of these four are for [`super::Stacks::decode`].
     WaitStack(&'a StackRecord, &'a [u8]),
+    WakerStack(&'a StackRecord, &'a [u8]),
     CallStack(&'a StackRecord, &'a [u8]),
     Sample(&'a StackRecord, &'a [u8]),
     MissedSwitchIn(&'a MissedSwitchIn),
@@ -132,6 +133,9 @@ impl<'a> Record<'a> {
             kind::CALLS_LOST => Self::CallsLost(split(bytes)?.0),
             kind::TASK_SCANNED => Self::TaskScanned(split(bytes)?.0),
             kind::WAIT_STACK => split(bytes).map(|(head, stacks)| Self::WaitStack(head, stacks))?,
+            kind::WAKER_STACK | kind::SAME_WAKER_STACK => {
+                split(bytes).map(|(head, stacks)| Self::WakerStack(head, stacks))?
+            }
             kind::CALL_STACK => split(bytes).map(|(head, stacks)| Self::CallStack(head, stacks))?,
             kind::SAMPLE => split(bytes).map(|(head, stacks)| Self::Sample(head, stacks))?,
             kind::WAKE_READER => Self::WakeReader,

@@ -8,6 +8,7 @@
 mod buffer;
 mod decode;
 mod queue;
+mod socket_names;
 mod stack;
 mod stream;
 mod synthetic;
@@ -15,7 +16,8 @@ mod synthetic;
 pub use buffer::RecordBuffer;
 pub use decode::Record;
 pub use queue::Queue;
-pub use stack::Stacks;
+pub use socket_names::{endpoint_name, unix_name};
+pub use stack::{FoundObject, Stacks};
 pub use stream::{Backlog, RecordStream};
 pub use synthetic::*;
 pub use tracer_common::async_tasks::{AsyncArrival, AsyncEvent};

@@ -1,14 +1,15 @@
-//! Looks up a binary's functions by address, in its ELF symbol tables.
+//! Looks up a binary's functions and variables by address, in its ELF symbol tables.
 
 use std::fs::File;
 use std::ops::Range;
 
-use object::elf::{SHT_DYNSYM, STT_FUNC, STT_NOTYPE};
+use object::elf::{PT_LOAD, SHT_DYNSYM, STT_FUNC, STT_NOTYPE, STT_OBJECT};
 
 use super::elf::{self, Elf, Symbol};
 
 /// Each symbol takes 24 bytes, so this allows 48 MiB for one file.
 const MAX_FUNCTIONS: usize = 2 << 20;
+const MAX_VARIABLES: usize = 1 << 18;
 const MAX_STRINGS: u64 = 128 << 20;
 const MAX_LABELS: usize = 1 << 14;
 const MAX_LABEL_BYTES: u64 = 4096;
@@ -21,6 +22,8 @@ pub(crate) struct SymbolTable {
     symbols: Vec<Symbol>,
     /// The symbols of a full table that may be functions and have no size yet.
     labels: Vec<Symbol>,
+    /// The variables that can be written, and so can be locks.
+    variables: Vec<Symbol>,
     strings: Vec<u8>,
     dynamic_bytes: usize,
 }
@@ -44,6 +47,8 @@ impl SymbolTable {
                 }
             }
         }
+        let writable = elf.segments.iter().filter(|it| it.kind == PT_LOAD && it.writable);
+        let data = writable.map(|segment| segment.address).min().unwrap_or(u64::MAX);
         elf.symbols(file, |symbol| {
             let name = copied.iter().find_map(|(names, start)| {
                 Some(start + symbol.name.checked_sub(names.offset).filter(|&at| at < names.size)?)
@@ -58,9 +63,18 @@ impl SymbolTable {
                 self.symbols.push(Symbol { name, ..symbol });
             } else if is_label && symbol.defined && !elf.is_stripped() {
                 self.labels.push(Symbol { name, ..symbol });
+            } else if symbol.kind == STT_OBJECT
+                && symbol.defined
+                && symbol.size > 0
+                && symbol.address >= data
+                && self.variables.len() < MAX_VARIABLES
+            {
+                self.variables.push(Symbol { name, ..symbol });
             }
         });
         self.sort();
+        self.variables.sort_unstable_by_key(|symbol| (symbol.address, !symbol.local, symbol.name));
+        self.variables.shrink_to_fit();
         self.strings.shrink_to_fit();
     }
 
@@ -114,7 +128,16 @@ impl SymbolTable {
     }
 
     pub(crate) fn heap_bytes(&self) -> usize {
-        size_of_val(self.symbols.as_slice()) + self.strings.len()
+        size_of_val(self.symbols.as_slice())
+            + size_of_val(self.variables.as_slice())
+            + self.strings.len()
+    }
+
+    /// Returns the variable that contains `address`, and its mangled name.
+    pub(crate) fn variable(&self, address: u64) -> Option<(&Symbol, &[u8])> {
+        let before = &self.variables[..self.variables.partition_point(|it| it.address <= address)];
+        let symbol = before.last().filter(|symbol| symbol.extent().contains(&address))?;
+        Some((symbol, elf::unversioned(self.strings.get(symbol.name as usize..)?)?))
     }
 
     /// Returns the innermost function that contains `address`, and its mangled name.

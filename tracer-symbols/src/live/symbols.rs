@@ -87,6 +87,17 @@ impl Symbols {
         Some(self.modules.tables(module)?.code(offset, is_caller))
     }
 
+    /// Returns the name of the module's variable at an address. The process has the module's `code` of
+    /// that offset at that address.
+    pub fn variable(
+        &mut self,
+        module: ModuleId,
+        code: (Address, FileOffset),
+        at: Address,
+    ) -> Option<Name> {
+        self.modules.tables(module)?.variable(code, at)
+    }
+
     /// Returns the function that a `go` statement names, if `entry` is the compiler's wrapper for it.
     pub fn go_wrapped(&mut self, module: ModuleId, entry: FileOffset) -> Option<FileOffset> {
         self.go_wrappers.wrapped(&mut self.modules, module, entry)

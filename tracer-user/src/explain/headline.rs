@@ -1,5 +1,6 @@
 //! Puts the headline of a path into sentences.
 
+use super::objects;
 use super::unknowns::cannot_tell;
 use crate::units::{duration, quantity};
 use tracer_analysis::explain::{
@@ -109,11 +110,12 @@ fn cause(tree: &PathTree, cause: &Cause) -> String {
     };
     let time = duration(cause.time);
     let text = String::from_iter(cause.clauses.iter().map(clause));
+    let objects = objects::sentence(&cause.objects);
     if tree.is_contrast {
         let kind = if tree.is_request { "request" } else { "call" };
-        format!("For {time} longer than in a typical {kind}, it{text}.")
+        format!("For {time} longer than in a typical {kind}, it{text}.{objects}")
     } else {
-        format!("For {time} ({:.0}%) it{text}.", tree.share(cause.time))
+        format!("For {time} ({:.0}%) it{text}.{objects}", tree.share(cause.time))
     }
 }
 

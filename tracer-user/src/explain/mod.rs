@@ -5,9 +5,11 @@
 //! module decides nothing about what the answer is, and reads no table but the clock's.
 
 mod all_clear;
+mod deadlock;
 mod disks;
 mod findings;
 mod headline;
+mod objects;
 mod opening;
 mod path;
 #[cfg(test)]
@@ -21,6 +23,7 @@ use std::process::ExitCode;
 use anyhow::{Result, anyhow};
 use clap::ArgGroup;
 
+pub use self::deadlock::sentences as deadlock_sentences;
 pub use self::findings::other_stalls;
 pub use self::path::PathText;
 use crate::moment::{is_whole_minute, parse_moment};
@@ -30,6 +33,7 @@ use crate::{incident, output, units, warnings};
 use tracer_analysis::explain::{At, Explanation, NoSubject, Note, Question, SegmentRow, explain};
 use tracer_analysis::{Loss, Selection};
 use tracer_format::schema::{AsyncId, CallId, Class, RequestId};
+use tracer_format::text::escape_controls;
 
 #[derive(clap::Args)]
 #[command(
@@ -172,7 +176,14 @@ fn write_text(
     out: &mut dyn Write,
 ) -> Result<Vec<String>> {
     let summary = answer.summary()?;
-    summary.all_clear.iter().try_for_each(|it| all_clear::write(it, selection, out))?;
+    if let Some(deadlock) = &answer.deadlock {
+        for sentence in deadlock_sentences(selection, deadlock)? {
+            writeln!(out, "{}", escape_controls(&sentence))?;
+        }
+        writeln!(out)?;
+    } else if let Some(all_clear) = &summary.all_clear {
+        all_clear::write(all_clear, selection, out)?;
+    }
     let path = summary.path.map(|path| PathText::new(selection, path)).transpose()?;
     path.iter().try_for_each(|path| path.write(out, limit))?;
     findings::write(answer.other_stalls(), limit, out)?;

@@ -59,6 +59,8 @@ impl<'a> PathText<'a> {
                 true => Cell::text("unknown: --async would explain it"),
                 false => Cell::Text(tree.state_label(line)),
             })
+            .show("ON", |line| line.notable_object().map(|(_, object)| Cell::text(object)))
+            .sparse()
             .show("SERVING", |line| serving(tree, line))
             .sparse()
             .show("COMMAND", |line| {

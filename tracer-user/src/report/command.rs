@@ -8,8 +8,8 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::{
-    async_waits, binaries, calls, containers, counters, functions, html, requests, summary, tree,
-    usage, waits,
+    async_waits, binaries, calls, containers, counters, functions, html, locks, requests, summary,
+    tree, usage, waits,
 };
 use crate::rows::{self, RowsArgs};
 use crate::select::{SelectArgs, why_empty};
@@ -49,6 +49,10 @@ enum By {
     Wait,
     /// Bytes, requests and latency of each process on each disk
     Disk,
+    /// The locks that delayed work, with who waited and where they were held
+    Lock,
+    /// The files for which threads waited, to read, write, sync or lock them
+    File,
     /// Where goroutines and other async tasks parked, and how long they then queued
     Async,
     /// The share of stacks that are cut or nameless in each binary, and what would fix it
@@ -215,6 +219,24 @@ pub(super) fn write(
             let legend = super::disks::LEGEND;
             printer.print(&view, Class::Disk, legend, |rows, ()| super::disks::table(rows))?
         }
+        By::Lock => {
+            let view = report::by_lock(selection, limit)?;
+            let note =
+                printer.print(&view, Class::WaitStacks, "", |rows, ()| locks::locks(rows))?;
+            if format == Format::Table && view.total > 0 {
+                locks::write_details(&Vec::from_iter(view.rows()), printer.out)?;
+                printer.out.write_all(locks::LEGEND.as_bytes())?;
+            }
+            let is_none = view.total == 0 && has_wait_stacks(selection);
+            if is_none { Some(locks::NO_LOCKS.into()) } else { note }
+        }
+        By::File => {
+            let view = report::by_file(selection, limit)?;
+            let note = printer
+                .print(&view, Class::WaitStacks, locks::LEGEND, |rows, ()| locks::files(rows))?;
+            let is_none = view.total == 0 && has_wait_stacks(selection);
+            if is_none { Some(locks::NO_FILES.into()) } else { note }
+        }
         By::Async => {
             let view = report::by_async(selection, limit)?;
             printer.print(&view, Class::Async, async_waits::LEGEND, |rows, ()| {
@@ -227,6 +249,10 @@ pub(super) fn write(
         }
     };
     Ok(Vec::from_iter(note))
+}
+
+fn has_wait_stacks(selection: &Selection) -> bool {
+    !selection.lacks(Class::Sched) && !selection.lacks(Class::WaitStacks)
 }
 
 struct Printer<'a> {

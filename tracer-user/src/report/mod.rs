@@ -15,6 +15,7 @@ mod findings;
 mod functions;
 mod html;
 mod labels;
+mod locks;
 mod overview;
 pub mod requests;
 mod summary;

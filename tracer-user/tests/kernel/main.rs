@@ -46,6 +46,7 @@ mod kernel_code;
 mod kill;
 mod lifecycle;
 mod lockdown;
+mod locks;
 mod loss;
 mod lost_samples;
 mod machine;
@@ -142,6 +143,7 @@ fn main() -> ExitCode {
         throttling::TESTS,
         memory::TESTS,
         taken_time::TESTS,
+        locks::TESTS,
         loss::TESTS,
         lost_samples::TESTS,
         disk::TESTS,

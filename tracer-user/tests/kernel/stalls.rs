@@ -58,7 +58,7 @@ fn a_call_that_is_stuck_at_the_end_is_the_slowest() {
         let text = headline(&format!("trace {question}"));
         assert_says(
             &text,
-            &["handle took at least", "in stuck", "pthread_mutex_lock", "cannot tell whom"],
+            &["handle took at least", "in stuck", "pthread_mutex_lock", "still held"],
         );
     }
     assert_eq!(json("explain trace --slowest handle")["at_least"], true);

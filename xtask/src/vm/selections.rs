@@ -26,6 +26,7 @@ pub const CORE: &[&str] = &[
     "unwinding::a_signal_handler",
     "wait_stacks::long_waits",
     "wait_stacks::deadlocked",
+    "locks::waits_name",
     "counters::page_faults_agree",
     "calls::recursion",
     "calls::arguments",

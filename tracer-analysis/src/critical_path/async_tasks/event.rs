@@ -93,6 +93,8 @@ impl WaitFields {
             waker: None,
             source: None,
             stack: None,
+            object: None,
+            holder: None,
             ended_idle: false,
             queue_path: QueuePath::Unknown,
             interrupted: false,

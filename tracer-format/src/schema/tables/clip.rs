@@ -35,6 +35,8 @@ pub fn wait(mut wait: Wait, time: &Range<Nanos>) -> Option<Wait> {
         (wait.cpu, wait.prev_task_id, wait.prev_dur) = (None, None, None);
     }
     if woken > time.end {
+        // A holder that was seen when a signal came may not have had the lock earlier.
+        wait.holder_task_id = wait.holder_task_id.filter(|_| wait.signaled != Some(true));
         (wait.waker_task_id, wait.wake_source, wait.signaled) = (None, None, None);
         wait.waker_stack_id = None;
     }

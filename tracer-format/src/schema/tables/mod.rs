@@ -152,7 +152,7 @@ tables! {
         object: Option<Name>,
         /// The same for every wait on one lock or file, in any process.
         object_id: Option<i64>,
-        /// Who held the lock, where the kernel or the lock itself says so.
+        /// Who still [held the lock](locks.md#holders) when a wait with no timeout was cut or interrupted. Otherwise the waker let go of it.
         holder_task_id: Option<TaskId>,
         /// Where its waker was when it woke it, for a long wait.
         waker_stack_id: Option<StackId>,

@@ -24,6 +24,7 @@ mod switch_ring;
 pub mod sys;
 mod task_iter;
 mod throttling;
+mod wait_objects;
 
 pub use alerts::Alerts;
 pub use btf_preload::BtfPreload;

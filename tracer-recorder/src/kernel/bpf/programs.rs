@@ -125,7 +125,7 @@ impl Programs {
         let work = || {
             while let Some((name, program)) = next() {
                 let _ = match program {
-                    Program::BtfTracePoint(program) => program.load(name, btf),
+                    Program::BtfTracePoint(program) => program.load(tracepoint_of(name), btf),
                     Program::Iter(program) => program.load("task", btf),
                     _ => Ok(()),
                 };
@@ -333,6 +333,11 @@ impl Programs {
             logger.flush();
         }
     }
+}
+
+/// Returns the tracepoint of a program that is loaded ahead.
+fn tracepoint_of(name: &str) -> &str {
+    if name == "waker_stacks" { "sched_waking" } else { name }
 }
 
 fn types(btf: &mut Option<aya::Btf>) -> Result<&aya::Btf> {

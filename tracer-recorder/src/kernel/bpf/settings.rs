@@ -11,7 +11,7 @@ use tracer_common::settings::{ABSENT, MAX_HIERARCHIES, Settings, wait_stacks};
 use super::btf::{self, Types};
 use super::layout::{alerts_layout, controller_offset, layout};
 use super::scope::InitialRoots;
-use super::{SocketHooks, SwitchRing, memory, sockets, throttling};
+use super::{SocketHooks, SwitchRing, memory, sockets, throttling, wait_objects};
 use crate::kernel::cgroups::{self, Hierarchy};
 use crate::kernel::{Probes, Refusal, Request, clock, confining_uid};
 
@@ -103,6 +103,7 @@ impl Configuration {
             throttling: throttling::settings(&types, read_kernel),
             memory: memory::layout(&types),
             sockets,
+            objects: wait_objects::layout(&types, read_kernel),
             layout,
         };
         let Probes { argument_rows, sites, .. } = request.probes.unwrap_or_default();

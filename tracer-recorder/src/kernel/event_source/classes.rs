@@ -155,7 +155,14 @@ impl EventSource {
                 )
             }
         }
+        let has_both =
+            |it: Classes| it.has(OptionalClass::Sched) && it.has(OptionalClass::WaitStacks);
+        let had_both = has_both(self.attached);
         self.attached.set(class, true);
+        if has_both(self.attached) && !had_both {
+            // It must run after the program for `sched_waking`. If it is refused, no waker has a stack.
+            let _ = self.programs.attach_to("waker_stacks", "sched_waking");
+        }
         Ok(())
     }
 

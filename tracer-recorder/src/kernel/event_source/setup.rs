@@ -161,7 +161,7 @@ impl EventSource {
             programs.extend(["sched_waking", "hrtimer_expire_entry", "hrtimer_expire_exit"]);
         }
         if request.enabled_classes.has(OptionalClass::WaitStacks) {
-            programs.extend(["sched_exit_tp", "last_wait_stacks"]);
+            programs.extend(["sched_exit_tp", "last_wait_stacks", "waker_stacks"]);
         }
         if request.enabled_classes.has(OptionalClass::Disk) {
             programs.extend(super::disks::PROGRAMS);

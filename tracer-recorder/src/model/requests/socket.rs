@@ -5,7 +5,6 @@ mod outlook;
 mod plaintext;
 
 use std::collections::VecDeque;
-use std::net::{Ipv6Addr, SocketAddr};
 
 use tracer_format::schema::{Class, Name, Nanos, Protocol, Request, RequestId, Side};
 use tracer_protocols::{Chunk, Connection, Direction, Event, Key, Names};
@@ -17,7 +16,7 @@ use super::parents::Parents;
 use super::peers::{Link, Peers};
 use crate::model::losses::Losses;
 use crate::model::state::Registry;
-use crate::records::{Endpoint, ProcessKey, Shutdown, Transfer, transport};
+use crate::records::{Endpoint, ProcessKey, Shutdown, Transfer, endpoint_name, transport};
 pub use plaintext::Ssl;
 
 /// What the sockets need of the model.
@@ -67,8 +66,7 @@ pub struct Socket {
 }
 
 fn address(endpoint: &Endpoint) -> Option<Name> {
-    let ip = Ipv6Addr::from(bytemuck::cast::<_, [u8; 16]>(endpoint.address)).to_canonical();
-    (endpoint.port != 0).then(|| SocketAddr::new(ip, endpoint.port as u16).to_string().into())
+    endpoint_name(endpoint).map(Name::from)
 }
 
 impl Socket {

@@ -6,14 +6,13 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 use tracer_format::schema::{AsyncId, Class, Gap, GapReason, Name, Nanos, Request, TaskId};
-use tracer_format::text::{from_bytes, until_nul};
 
 use super::by_task::Scheduling;
 use super::ledger::Ledger;
 use super::order::{Call, Order};
 use super::peers;
 use super::socket::{Context, Shared, Socket};
-use crate::records::{Shutdown, ThreadKey, transport};
+use crate::records::{Shutdown, ThreadKey, transport, unix_name};
 
 /// Beyond any of these, the sockets that were used longest ago are forgotten.
 const MAX_SOCKETS: usize = 1 << 17;
@@ -80,12 +79,7 @@ impl Requests {
 
     pub fn name_socket(&mut self, id: u64, path: &[u8], now: Nanos) {
         if !self.sockets.contains_key(&id) {
-            // A name in the abstract namespace begins with a NUL, which is written as `@`.
-            let path = match path {
-                [0, name @ ..] => format!("@{}", from_bytes(until_nul(name))),
-                _ => from_bytes(until_nul(path)),
-            };
-            self.paths.insert(id, (path.into(), now));
+            self.paths.insert(id, (unix_name(path).into(), now));
         }
     }
 

@@ -9,11 +9,12 @@ mod parked;
 mod process;
 mod user;
 mod waits;
+mod wakers;
 
 use std::hash::{BuildHasher, RandomState};
 
 use rustc_hash::FxHashMap;
-use tracer_format::schema::{CutReason, FrameId, Rows, Stack, StackId};
+use tracer_format::schema::{CutReason, FrameId, Name, Rows, Stack, StackId};
 use tracer_symbols::Address;
 use tracer_symbols::unwind::Unwound;
 
@@ -21,6 +22,7 @@ use super::Model;
 use crate::records::{ProcessKey, UserStack};
 use frames::Frames;
 use user::{FrameCode, UserWalk};
+use wakers::LatestWakers;
 
 pub use process::ProcessCode;
 pub use waits::PendingWaits;
@@ -38,6 +40,7 @@ pub struct Stacks {
     ids: FxHashMap<u64, StackId>,
     /// The same by a hash of the addresses, for `parked` goroutines.
     parked: FxHashMap<u64, StackId>,
+    latest_wakers: LatestWakers,
     hasher: RandomState,
     last: i64,
     /// These two are kept only to reuse their memory.
@@ -92,8 +95,13 @@ impl Stacks {
 
     /// Forgets all stacks and frames, which then get new rows as they recur.
     pub fn forget(&mut self) {
-        self.parked = FxHashMap::default();
+        (self.parked, self.latest_wakers) = Default::default();
         (self.ids, self.frames) = (FxHashMap::default(), Frames::after(self.frames.last_id()));
+    }
+
+    /// Returns the first `count` functions of the latest stack, leaf first.
+    fn latest_functions(&self, count: usize) -> Vec<Name> {
+        self.frame_ids.iter().take(count).map(|&id| self.frames.text(id).clone()).collect()
     }
 
     fn begin(&mut self) {

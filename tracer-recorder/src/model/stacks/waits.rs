@@ -4,9 +4,10 @@
 use tracer_format::schema::{Nanos, OptionalClass, Wait};
 use tracer_symbols::Address;
 
-use crate::model::state::Activity;
+use crate::model::state::{Activity, Awaited};
+use crate::model::wait_objects::SeenWait;
 use crate::model::{Model, Phase};
-use crate::records::{StackRecord, Stacks, ThreadKey};
+use crate::records::{FoundObject, StackRecord, Stacks, ThreadKey};
 
 /// For each CPU, the wait that its latest switch ended, if a stack may still arrive for that wait.
 #[derive(Default)]
@@ -64,8 +65,11 @@ impl Model {
         let process = thread.process;
         let ended = self.pending_waits.of(cpu).as_ref().filter(|_| !open).map(|(_, wait)| wait.ts);
         self.check_calls_in_wait(record, stacks.user, ended);
-        let kernel = self.without_tracing_frames(stacks.kernel);
+        let kernel = self.frames_above("__schedule", stacks.kernel);
         let stack = self.stack(process, kernel, stacks.user);
+        if let Some(found) = stacks.object {
+            self.add_object(cpu, record.key, kernel.len(), found);
+        }
         let seen = self.seen_task(process, record.user.task);
         let activity = self.registry.in_scope_mut(record.key).map(|thread| &mut thread.activity);
         if let Some(Activity::Waiting(waiting)) = activity {
@@ -76,13 +80,35 @@ impl Model {
         }
     }
 
-    /// Drops the kernel frames of taking the stack and of the switch itself, which every wait has.
-    fn without_tracing_frames<'a>(&mut self, kernel: &'a [u64]) -> &'a [u64] {
+    /// Adds the object of the wait whose stack was just made.
+    fn add_object(&mut self, cpu: u32, key: ThreadKey, kernel_frames: usize, found: FoundObject) {
+        const USER_FRAMES: usize = 16;
+        let activity = self.registry.in_scope_mut(key).map(|thread| thread.activity);
+        let (state, reason) = match (activity, self.pending_waits.of(cpu)) {
+            (Some(Activity::Waiting(it)), _) => (it.blocked.state, it.blocked.reason),
+            (_, Some((_, wait))) => (wait.state, wait.reason),
+            _ => return,
+        };
+        let functions = self.stacks.latest_functions(kernel_frames + USER_FRAMES);
+        let (kernel, user) = functions.split_at(kernel_frames.min(functions.len()));
+        let awaited = self.awaited(&SeenWait { key, state, reason, kernel, user }, found);
+        match (activity, self.registry.in_scope_mut(key), self.pending_waits.of(cpu)) {
+            (Some(Activity::Waiting(_)), Some(thread), _) => {
+                let waker_stack = thread.awaited.as_ref().and_then(|it| it.waker_stack);
+                thread.awaited = Some(Box::new(Awaited { waker_stack, ..awaited }));
+            }
+            (.., Some((_, wait))) => awaited.describe(wait),
+            _ => {}
+        }
+    }
+
+    /// Drops the kernel frames of taking the stack, up to the `function` that all such stacks have.
+    pub(super) fn frames_above<'a>(&mut self, function: &str, kernel: &'a [u64]) -> &'a [u64] {
         const MAX_FRAMES_SEARCHED: usize = 10;
-        let switch = kernel.iter().take(MAX_FRAMES_SEARCHED).position(|&address| {
+        let found = kernel.iter().take(MAX_FRAMES_SEARCHED).position(|&address| {
             let frame = self.host.kernel_function(Address(address.saturating_sub(1)));
-            frame.is_some_and(|frame| &*frame.function == "__schedule")
+            frame.is_some_and(|frame| &*frame.function == function)
         });
-        &kernel[switch.map_or(0, |depth| depth + 1)..]
+        &kernel[found.map_or(0, |depth| depth + 1)..]
     }
 }

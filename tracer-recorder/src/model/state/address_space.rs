@@ -55,6 +55,11 @@ impl AddressSpace {
         later.take_while(move |mapping| mapping.start < end)
     }
 
+    /// Returns the last mapping that ends at or before the address.
+    pub fn before(&self, address: u64) -> Option<&Mapping> {
+        self.0.range(..=address).next_back().map(|(_, mapping)| mapping)
+    }
+
     fn ending_after(&self, address: u64) -> Option<&Mapping> {
         self.0.range(address.checked_add(1)?..).next().map(|(_, mapping)| mapping)
     }

@@ -55,6 +55,7 @@ fn reason_of(syscall: &str) -> WaitReason {
         | "splice" | "tee" | "vmsplice" | "sendfile" | "sendfile64" => WaitReason::Io,
         "fsync" | "fdatasync" | "sync" | "syncfs" | "sync_file_range" | "msync"
         | "io_getevents" | "io_pgetevents" => WaitReason::Disk,
+        "flock" | "fcntl" | "fcntl64" => WaitReason::FileLock,
         "wait4" | "waitid" | "waitpid" | "vfork" | "clone" | "clone3" => WaitReason::Child,
         _ => WaitReason::Other,
     }

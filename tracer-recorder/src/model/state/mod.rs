@@ -7,6 +7,7 @@
 
 mod activity;
 mod address_space;
+mod awaited;
 mod blocked;
 mod calls;
 mod cpus;
@@ -22,6 +23,7 @@ mod thread;
 
 pub use activity::{Activity, Resumed, ScannedWait, Waiting, Woken};
 pub use address_space::{AddressSpace, Mapping};
+pub use awaited::Awaited;
 pub use blocked::Blocked;
 pub use calls::{
     Clocks, OpenCall, Presence, ProcessCalls, RecentWaits, StackInterval, ThreadCalls, is_function,

@@ -72,6 +72,11 @@ impl Registry {
         self.by_tid.get(&tid).copied()
     }
 
+    /// Returns the threads that have died, latest first.
+    pub fn dead_threads(&self) -> impl Iterator<Item = ThreadKey> {
+        self.dead.iter().rev().map(|&(key, _)| key)
+    }
+
     pub fn process_of_pid(&mut self, pid: u32) -> Option<&mut Process> {
         self.processes.get_mut(self.by_pid.get(&pid)?)
     }
@@ -126,6 +131,7 @@ impl Registry {
             in_scope: false,
             runs_softirqs: description.runs_softirqs(),
             activity: Activity::Unknown,
+            awaited: None,
             accounted_until: self.start,
             activity_before_move: None,
             untracked: true,

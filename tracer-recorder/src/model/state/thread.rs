@@ -8,6 +8,7 @@ use std::sync::Arc;
 use tracer_format::schema::{Exit, Name, Nanos, ProcessId, Rows, Run, State, TaskId, ThreadId};
 
 use super::activity::{Activity, Resumed, ScannedWait, Waiting, Woken};
+use super::awaited::Awaited;
 use super::blocked::Blocked;
 use super::calls::ThreadCalls;
 use super::cpus::{Cpu, Cpus};
@@ -61,6 +62,8 @@ pub struct Thread {
     /// The stall that the thread's switch at this time begins. That switch may have been lost.
     pub stall: (u64, u8),
     pub limit: Option<Limit>,
+    /// What stacks have shown of the open wait.
+    pub awaited: Option<Box<Awaited>>,
     /// The thread's row in `tasks` before `since`.
     pub earlier_task: Option<TaskId>,
     /// What the thread was doing when its leader's move took it out of the scope. Its own next
@@ -110,6 +113,7 @@ impl Thread {
     #[inline]
     pub fn begin_wait(&mut self, ts: Nanos, blocked: Blocked, cut: bool) {
         self.accounted_until = ts.max(self.accounted_until);
+        self.awaited = None;
         let waiting = Waiting {
             blocked,
             task: self.task,
@@ -179,7 +183,11 @@ impl Thread {
     pub fn end_wait(&mut self, end: Nanos, resumed: Option<Resumed>, rows: &mut Rows) {
         let Activity::Waiting(waiting) = self.activity else { return };
         let (ts, dur) = self.advance(end);
-        if let Some(row) = waiting.row(ts, dur, resumed, self.limit.as_ref()) {
+        if let Some(mut row) = waiting.row(ts, dur, resumed, self.limit.as_ref()) {
+            if let Some(awaited) = self.awaited.take() {
+                awaited.describe(&mut row);
+                row.holder_task_id = row.holder_task_id.filter(|_| row.cpu.is_none());
+            }
             rows.waits.push(row);
         }
     }
@@ -194,7 +202,7 @@ impl Thread {
     pub fn clip(&mut self, start: Nanos) {
         self.accounted_until = start;
         self.taken = TakenTime::default();
-        (self.exit, self.calls) = (None, Default::default());
+        (self.exit, self.awaited, self.calls) = (None, None, Default::default());
         if let Activity::Waiting(waiting) = &mut self.activity {
             (waiting.task, waiting.stack, waiting.cut) = (self.task, None, true);
             waiting.throttled = ThrottledTime::SoFar(0);

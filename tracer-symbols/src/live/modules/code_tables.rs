@@ -7,7 +7,7 @@ use std::ops::Range;
 use object::elf::{EM_386, EM_AARCH64, EM_X86_64};
 
 use super::uncovered;
-use crate::address::FileOffset;
+use crate::address::{Address, FileOffset};
 use crate::binary::call_frames::CallFrames;
 use crate::binary::demangle::demangle;
 use crate::binary::elf::Elf;
@@ -167,6 +167,23 @@ impl CodeTables {
             matches!(rule, Rule::SignalReturn | Rule::Layout(Layout { interrupted: true, .. }));
         let function = self.function(if is_trampoline { ip } else { site });
         Code { function, address, rule, is_in_runtime: self.has_runtime }
+    }
+
+    /// Returns `name`, or `name+0x40` within a variable that is large enough to hold several locks.
+    pub(crate) fn variable(
+        &self,
+        (start, offset): (Address, FileOffset),
+        at: Address,
+    ) -> Option<Name> {
+        const LARGEST_LOCK: u32 = 56;
+        let address = at.0.wrapping_sub(self.elf.load_bias(start, offset)?);
+        let (symbol, name) = self.symbols.variable(address)?;
+        Some(match address - symbol.address {
+            inside @ 1.. if symbol.size > LARGEST_LOCK => {
+                format!("{}+{inside:#x}", demangle(name)).into()
+            }
+            _ => demangle(name).into(),
+        })
     }
 
     /// Returns whether `ip` begins a function that is returned to without having made a call.

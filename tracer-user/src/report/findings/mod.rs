@@ -8,6 +8,7 @@ mod context;
 mod crashes;
 mod disks;
 mod failures;
+mod locks;
 mod memory;
 mod stalls;
 
@@ -31,12 +32,14 @@ type Source = fn(&Context) -> Result<Vec<Finding>>;
 
 const SOURCES: &[Source] = &[
     // These end work.
+    locks::deadlocks,
     crashes::find,
     failures::find,
     // These delay it.
     memory::find,
     memory::find_taken_time,
     disks::find,
+    locks::contended,
 ];
 
 pub fn find(context: &Context, unusual: Option<&Unusual>) -> Result<Vec<Finding>> {
