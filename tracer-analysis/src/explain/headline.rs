@@ -8,6 +8,7 @@ use super::clauses::{Clause, DOMINANT_SHARE, clauses};
 use super::collection::CollectionTime;
 use super::disks::DiskFinding;
 use super::line::{Line, Role, sum_by_key};
+use super::memory::MemoryTime;
 use super::objects::{WaitObject, objects};
 use super::queues::{
     PoolFinding, full_pools, is_behind_many, is_hindered, is_overloaded, time_in_socket,
@@ -34,6 +35,8 @@ pub struct Headline {
     /// The time that a request spent in its socket's queue, if that is too short to be a cause.
     pub in_socket: Option<Nanos>,
     pub collection: Option<CollectionTime>,
+    /// The time that a memory limit cost, unless one line that is a cause has nearly all of it.
+    pub memory: Option<MemoryTime>,
     pub full_pools: Vec<PoolFinding>,
     pub disks: Vec<DiskFinding>,
     /// The time that is only inferred to be the request's, if it is notable, and its greatest line.
@@ -124,6 +127,10 @@ impl Headline {
                 .filter(|&it| (1.0..NOTABLE_SHARE).contains(&tree.share(it))),
             collection: Some(CollectionTime::of(tree))
                 .filter(|it| !is_mostly_unknown && tree.share(it.total()) >= MIN_COLLECTION_SHARE),
+            memory: MemoryTime::of(tree).filter(|it| {
+                let (all, greatest) = (tree.share(it.time), tree.share(it.greatest));
+                all >= MIN_SHARE && (greatest < 50.0 || all - greatest >= MIN_SHARE)
+            }),
             full_pools: full_pools(tree, NOTABLE_SHARE),
             disks: tree.disks.clone(),
             inferred: inferred(tree).filter(|&(time, _)| tree.share(time) >= NOTABLE_SHARE),

@@ -47,7 +47,9 @@ fn a_path_shows_what_was_taken_apart_unless_it_is_little() {
             json!([100, "running", null, null]),
         ]
     );
-    let tree = explain(&selection, &CLIENT).unwrap().summary().unwrap().path.unwrap().tree;
+    let path = explain(&selection, &CLIENT).unwrap().summary().unwrap().path.unwrap();
+    let (tree, memory) = (path.tree, path.headline.memory.unwrap());
+    assert_eq!((&*memory.limit.owner, memory.time), ("/app", 500 * MS));
     assert_eq!(
         Vec::from_iter(tree.lines[1..4].iter().map(|line| line.label(false))),
         [

@@ -26,6 +26,7 @@ mod headline;
 mod line;
 mod line_requests;
 mod line_tasks;
+mod memory;
 #[cfg(test)]
 mod memory_tests;
 mod objects;
@@ -63,6 +64,7 @@ pub use self::line::{Line, Role};
 pub use self::line_requests::{LineRequests, Served};
 pub use self::line_tasks::LineTasks;
 pub use self::line_tasks::noun;
+pub use self::memory::MemoryTime;
 pub use self::objects::{ObjectKind, WaitObject};
 pub use self::question::{At, NoSubject, Note, Question};
 pub use self::queues::PoolFinding;

@@ -14,6 +14,14 @@ pub fn sentences(path: &PathSummary, has_all_in_scope: bool) -> Vec<String> {
     let mut all = Vec::from_iter(headline.causes.iter().map(|it| cause(tree, it)));
     all.extend(headline.disks.iter().map(|it| super::disks::sentence(tree, it)));
     all.extend(headline.collection.map(|it| collection(tree, it)));
+    all.extend(headline.memory.as_ref().map(|it| {
+        format!(
+            "The memory limit of {} cost {} ({:.0}%) in waits and reclaim.",
+            it.limit.owner,
+            duration(it.time),
+            tree.share(it.time)
+        )
+    }));
     all.extend(headline.full_pools.iter().map(full_pool));
     all.extend(headline.in_socket.map(|time| {
         let extra = if tree.is_contrast { " longer" } else { "" };

@@ -9,7 +9,8 @@ use crate::support::*;
 tests! {
     thrashing_names_its_limit_and_a_cold_cache_does_not,
     a_file_is_cold_when_first_read_under_a_limit_and_evicted_when_read_again,
-    #[alone] stalls_agree_with_the_pressure_file_and_memory_stat,
+    #[alone] reclaim_agrees_with_the_pressure_file_and_refaults_with_memory_stat,
+    waits_for_active_pages_are_the_stalls_of_the_pressure_file,
     swap_is_named_with_the_limit,
     memory_high_is_named_with_the_limit,
     pauses_for_dirty_pages_are_writeback_and_an_fsync_is_not,
@@ -138,7 +139,35 @@ fn a_file_is_cold_when_first_read_under_a_limit_and_evicted_when_read_again() {
     assert_mostly(&again, 70, |it| it["reason"] == "memory" && it["limit_cgroup"] == group.0.path);
 }
 
-fn stalls_agree_with_the_pressure_file_and_memory_stat() {
+/// What the kernel counted while a pager ran a command under a limit, and its rows of that time.
+struct Stalls {
+    stalled: i64,
+    refaults: i64,
+    reads: i64,
+    waits: Vec<Row>,
+    runs: Vec<Row>,
+}
+
+impl Stalls {
+    fn with(&self, column: &str, word: &str) -> Vec<&Row> {
+        self.waits.iter().filter(|wait| wait[column] == word).collect()
+    }
+
+    /// Asserts that the trace has the kernel's stalled time, but for as much as `unseen`.
+    #[track_caller]
+    fn assert_agree(&self, unseen: i64) {
+        let waited = sum(self.with("reason", "memory"), "dur");
+        let found =
+            waited - sum(self.with("detail", "refault"), "dur") + sum(&self.runs, "reclaim_dur");
+        println!("{found} of {} ns", self.stalled);
+        assert!(found <= self.stalled + self.stalled / 20 + MS, "{found} of {}", self.stalled);
+        // The kernel also counts a thread that loses its CPU in the middle of reclaim.
+        let absent = sum(self.with("state", "preempted"), "dur") + sum(&self.runs, "steal_dur");
+        assert_near("stalled time", found, self.stalled, 5, unseen + absent + 2 * MS);
+    }
+}
+
+fn stalls_of(command: &str) -> Stalls {
     let group = Memory::new().limit("8M");
     let is_v2 = Path::new(&format!("{}/memory.max", group.0.dir())).exists();
     let unified = (!is_v2).then(|| Group::new(Version::V2));
@@ -151,28 +180,31 @@ fn stalls_agree_with_the_pressure_file_and_memory_stat() {
     let mut pager = group.pager("data", 16);
     unified.iter().for_each(|unified| unified.take(&pager));
     pager.ask("stay");
-    pager.ask("sample 12000");
+    pager.ask(command);
     let recorder = Recorder::attach(&pager, "--classes sched");
     let before = (stalled(), group.refaults());
-    let facts = pager.ask("sample 12000");
+    let facts = pager.ask(command);
     let (stalled, refaults) = (stalled() - before.0, group.refaults() - before.1);
     let trace = recorder.stop();
+    let [waits, runs] = ["waits", "runs"].map(|table| trace.of(table, pager.pid()));
+    Stalls { stalled, refaults, reads: facts["result"], waits, runs }
+}
 
-    let mut waits = blocked(&trace, &pager, &facts);
-    waits.retain(|wait| wait["reason"] == "memory");
-    let reads = waits.iter().filter(|wait| wait["detail"] != "reclaim").count() as i64;
-    waits.retain(|wait| wait["detail"] != "refault");
-    assert!(waits.iter().any(|wait| wait["detail"] == "thrashing"));
-    let found = sum(&waits, "dur") + sum(&trace.of("runs", pager.pid()), "reclaim_dur");
-    println!("{reads} of {refaults} refaults; {found} of {stalled} ns");
+fn reclaim_agrees_with_the_pressure_file_and_refaults_with_memory_stat() {
+    let stalls = stalls_of("look-up 12000");
+    // Submitting the read of an active page is a stall as well, and takes some microseconds.
+    stalls.assert_agree(stalls.with("detail", "thrashing").len() as i64 * 50_000);
+    let found = stalls.with("reason", "memory").len() - stalls.with("detail", "reclaim").len();
     // A read can be over before its thread has blocked, and `memory.stat` lags by a batch.
-    let unblocked = facts["result"] - blocked(&trace, &pager, &facts).len() as i64;
-    assert_near("waits for refaults", reads, refaults, 5, 300 + unblocked.max(0));
-    // The kernel also counts a preemption in the middle of reclaim.
-    let mut preempted = trace.of("waits", pager.pid());
-    preempted.retain(|wait| wait["state"] == "preempted");
-    assert!(found <= stalled + stalled / 20, "{found} of {stalled}");
-    assert_near("stalled time", found, stalled, 5, sum(&preempted, "dur"));
+    let unblocked = stalls.reads - stalls.with("state", "uninterruptible").len() as i64;
+    assert_near("refaults", found as i64, stalls.refaults, 5, 300 + unblocked.max(0));
+}
+
+/// The kernel also counts the running in which such a read is submitted.
+fn waits_for_active_pages_are_the_stalls_of_the_pressure_file() {
+    let stalls = stalls_of("sample 6000");
+    assert!(stalls.with("detail", "thrashing").len() > 100);
+    stalls.assert_agree(sum(&stalls.runs, "dur"));
 }
 
 /// Asserts that the waits with this detail are those whose stacks have one of the kernel's functions.

@@ -45,7 +45,8 @@ static void flood(long millis, long max_pause) {
     }
 }
 
-// A flood returns the milliseconds that the receiving CPU spent in softirqs, by /proc/stat.
+// A flood lasts until the receiving CPU has spent N milliseconds in softirqs, by /proc/stat, and
+// returns how many it has.
 static long run_command(const char *command, long n) {
     static int receiving = -1;
     if (IS(command, "steer")) {
@@ -55,7 +56,11 @@ static long run_command(const char *command, long n) {
     int is_own = receiving < 0, cpu = is_own ? sched_getcpu() : receiving;
     if (is_own) pin(cpu);
     long before = cpu_ticks(cpu, 6);
-    flood(n, is_own ? 1 : 600000);
+    int64_t deadline = now() + 60000000000;
+    while ((cpu_ticks(cpu, 6) - before) * 10 < n) {
+        if (now() > deadline) unavailable("the kernel does not count the time of softirqs");
+        flood(20, is_own ? 1 : 400000);
+    }
     return (cpu_ticks(cpu, 6) - before) * 10;
 }
 
