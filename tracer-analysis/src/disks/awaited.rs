@@ -75,6 +75,8 @@ pub fn awaited(wait: &DiskWait, log: &Log, catalog: &Catalog, tasks: &Tasks) -> 
             request.process == Some(task.process_id) && wait.is_surely_for_a_disk()
         }
         None => false,
+        // Any change to a file system can have to wait for a block that its journal is writing.
+        Some(DiskOrigin::Journal) if wait.kind == WaitKind::Other => true,
         _ => is_served && previous.is_none_or(|it| it.device == request.device),
     };
     let waker = last(List::All, WAKE_DELAY).filter(is_for_it);
