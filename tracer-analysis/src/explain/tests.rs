@@ -45,7 +45,7 @@ fn an_explanation_serializes_its_segments_and_only_the_parts_that_were_asked_for
 fn the_summary_names_the_cause_as_data() {
     let (_stored, selection) = script().open(END);
     let path = explain(&selection, &CLIENT).unwrap().summary().unwrap().path.unwrap();
-    let Cause { time, clauses } = &path.headline.causes[0];
+    let Cause { time, clauses, .. } = &path.headline.causes[0];
     let [Clause { actor: Actor::Subject, .. }, Clause { actor: Actor::Peer { peer, .. }, .. }] =
         &clauses[..]
     else {
