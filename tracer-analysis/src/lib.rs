@@ -21,6 +21,7 @@ mod critical_path;
 mod delay;
 pub mod diff;
 mod disks;
+mod events;
 pub mod explain;
 pub mod export;
 pub mod locks;

@@ -18,6 +18,8 @@ pub mod async_tasks;
 #[doc(hidden)]
 pub mod disks;
 #[doc(hidden)]
+pub mod events;
+#[doc(hidden)]
 pub mod goroutines;
 #[doc(hidden)]
 pub mod memory;

@@ -120,6 +120,10 @@ pub mod pairing {
     pub const OPENSSL: u8 = 6;
     /// The site is in the scheduler of an async runtime, which the cookie's `condition` names.
     pub const ASYNC: u8 = 7;
+    /// The call is a system call. Both records have the time of the entry as their position.
+    pub const SYSCALL: u8 = 8;
+    /// The call is of a kernel function. Both records have the same place on the kernel's stack.
+    pub const KERNEL: u8 = 9;
 }
 
 /// Describes a site in one word, which is given to the kernel as the probe's BPF cookie.

@@ -24,6 +24,7 @@ pub mod wait_stacks {
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Settings {
     pub probes: ProbeSettings,
+    pub events: crate::events::EventSettings,
     /// A wait of at least this many nanoseconds gets a stack.
     pub wait_threshold: u64,
     /// On average, a CPU takes at most one wait stack in this many nanoseconds.

@@ -122,7 +122,7 @@ pub struct CpuState {
     pub switch_tail: AtomicU64,
     /// How many samples the eBPF filter has accepted.
     pub samples_taken: AtomicU64,
-    pub _pad: [u64; 6],
+    pub _pad: [u64; 1],
 }
 
 /// One slot of a switch ring. It is laid out like a record in a BPF ring, so the recorder copies

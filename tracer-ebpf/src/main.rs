@@ -22,6 +22,7 @@ mod cgroups;
 mod counters;
 mod describe;
 mod disks;
+mod events;
 mod freezer;
 mod goroutines;
 #[allow(unsafe_code)]

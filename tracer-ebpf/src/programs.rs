@@ -6,14 +6,16 @@ use core::ffi::c_void;
 
 use aya_ebpf::macros::{btf_tracepoint, fentry, fexit, kprobe, uprobe};
 use aya_ebpf::programs::{
-    BtfTracePointContext as Context, FEntryContext, FExitContext, ProbeContext,
+    BtfTracePointContext as Context, FEntryContext, FExitContext, ProbeContext, TracePointContext,
 };
 use tracer_common::probes::pairing;
+use tracer_common::records;
 use tracer_common::records::class::{ASYNC, CALLS, DISK, LIFECYCLE, REQUESTS, SCHED};
 
 use crate::async_tasks::network;
-use crate::calls::{alerts, remapping};
+use crate::calls::{alerts, in_kernel, remapping};
 use crate::disks;
+use crate::events::{oom, owners, retransmits, tracepoints};
 use crate::kernel::{self, Arguments, Iteration, Overflow, Registers, SharedWord, Socket, setting};
 use crate::self_timing::timed;
 use crate::sockets::{self, Call, arrival, shutdown};
@@ -444,6 +446,90 @@ on_system_call!(
 #[btf_tracepoint]
 fn sys_enter(ctx: Context) -> i32 {
     remapping::system_call(ctx.scalar(1), ctx.object(0));
+    0
+}
+
+/// This program is attached to `signal_generate`.
+#[btf_tracepoint]
+fn oom_signal(ctx: Context) -> i32 {
+    oom::signalled(ctx.scalar(0) as u32, ctx.scalar(1), ctx.task(2));
+    0
+}
+
+#[btf_tracepoint]
+fn mark_victim(ctx: Context) -> i32 {
+    let is_task = setting!(events.layout.victim_is_task) != 0;
+    oom::marked(if is_task { ctx.task(0).global_tid() } else { ctx.scalar(0) as u32 });
+    0
+}
+
+/// This program is attached to `inet_sock_set_state`.
+#[btf_tracepoint]
+fn claim_socket(ctx: Context) -> i32 {
+    owners::state_changed(Socket(ctx.object(0)), ctx.scalar(1) as u32, ctx.scalar(2) as u32);
+    0
+}
+
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "iter/task_file")]
+fn scan_sockets(ctx: *mut c_void) -> u32 {
+    // SAFETY: the kernel calls such an iterator with a `bpf_iter__task_file`.
+    if let Some((task, socket)) = unsafe { kernel::open_socket(ctx) } {
+        owners::found(task, socket);
+    }
+    0
+}
+
+#[btf_tracepoint]
+fn tcp_retransmit_skb(ctx: Context) -> i32 {
+    if setting!(events.layout.retransmit_has_error) == 0 || ctx.scalar(2) as u32 == 0 {
+        retransmits::retransmitted(Socket(ctx.object(0)));
+    }
+    0
+}
+
+/// This program is attached to each tracepoint that the user names. If it returned 0, the kernel
+/// would withhold the event from every other user of perf. aya's macro always returns 0.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "tracepoint")]
+fn any_tracepoint(ctx: *mut c_void) -> u32 {
+    timed!(CALLS, tracepoints::hit(kernel::context(&TracePointContext::new(ctx))));
+    1
+}
+
+/// This program and the next are attached to `sys_enter` and `sys_exit`.
+#[btf_tracepoint]
+fn syscall_enter(ctx: Context) -> i32 {
+    timed!(CALLS, in_kernel::syscall_entered(ctx.object(0), ctx.scalar(1) as u32));
+    0
+}
+
+#[btf_tracepoint]
+fn syscall_exit(ctx: Context) -> i32 {
+    timed!(CALLS, in_kernel::syscall_left(ctx.object(0), ctx.scalar(1)));
+    0
+}
+
+/// If this iterator returns 1, the kernel discards the step's output and repeats the step.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "iter/task")]
+fn scan_syscalls(ctx: *mut c_void) -> u32 {
+    // SAFETY: the kernel calls a task iterator with a `bpf_iter__task`.
+    unsafe { Iteration::new(ctx) }.is_some_and(|step| !in_kernel::scan(step)).into()
+}
+
+/// This program and the next are loaded once for each kernel function that the user names.
+#[fentry]
+fn function_entry(ctx: FEntryContext) -> i32 {
+    let function = kernel::Function(kernel::context(&ctx));
+    timed!(CALLS, in_kernel::function_hit(function, records::Call::ENTRY));
+    0
+}
+
+#[fexit]
+fn function_exit(ctx: FExitContext) -> i32 {
+    let function = kernel::Function(kernel::context(&ctx));
+    timed!(CALLS, in_kernel::function_hit(function, records::Call::RETURN));
     0
 }
 

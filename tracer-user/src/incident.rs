@@ -36,6 +36,7 @@ fn describe(trigger: &Trigger) -> String {
         return format!("{rule} fired: {request} {how} {dur} in {who}");
     }
     let what = match (&trigger.function, trigger.signal, trigger.unfinished) {
+        _ if rule == "oom" => format!("{who} was killed for lack of memory"),
         (_, Some(signal), _) => format!("{who} died of signal {signal}"),
         (Some(function), _, false) => format!("{function} took {dur} in {who}"),
         (Some(function), _, true) => format!("{who} had been in {function} for {dur}"),

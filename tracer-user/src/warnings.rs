@@ -158,6 +158,7 @@ fn effect(loss: &Loss) -> &'static str {
         Class::Requests => "some requests are missing or have no duration",
         Class::Async => "some runs and waits of async tasks are missing",
         Class::Disk => "some disk requests are missing, and their causes get no blame",
+        Class::Events => "some events are missing",
         Class::Counters => "counts are too low",
         Class::WaitStacks => "some waits have no stack",
         Class::Mappings => "some frames have no name",

@@ -6,6 +6,7 @@ use serde::Serialize;
 use super::all_clear::AllClear;
 use super::choice::{Choice, choose};
 use super::deadlock::{choose_deadlock, is_open};
+use super::events::PathEvents;
 use super::findings::{Finding, Findings};
 use super::first_stall::summarize_first;
 use super::headline::Headline;
@@ -51,6 +52,8 @@ pub struct Explanation<'a> {
     /// The stalls that were found, if the subject was chosen by searching for stalls.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stalls: Option<Vec<Finding<'a>>>,
+    #[serde(flatten)]
+    pub events: PathEvents<'a>,
     #[serde(skip)]
     pub notes: Vec<Note>,
     #[serde(skip)]
@@ -95,6 +98,11 @@ pub fn explain<'a>(selection: &'a Selection, question: &Question) -> Result<Expl
     };
     let contrast =
         compared.map(|calls| PathSummary::of_contrast(selection, &stacks, calls)).transpose()?;
+    let searched = match &choice {
+        Choice::Unusual(findings) | Choice::UsualRequest(findings) => Some(&findings.time),
+        _ => None,
+    };
+    let events = PathEvents::of(selection, &stacks, &subject, searched)?;
     let task = &selection.tasks.all()[subject.task];
     let call = subject.call.as_ref();
     let request = subject.request.as_deref();
@@ -123,6 +131,7 @@ pub fn explain<'a>(selection: &'a Selection, question: &Question) -> Result<Expl
             }
             _ => None,
         },
+        events,
         notes,
         question: question.clone(),
         choice,

@@ -19,6 +19,7 @@ mod collection;
 mod commands;
 mod deadlock;
 mod disks;
+mod events;
 mod explanation;
 mod findings;
 mod first_stall;
@@ -57,6 +58,7 @@ pub use self::clauses::{Action, Actor, Awaited, Clause, Code, Peer, Relation, St
 pub use self::collection::CollectionTime;
 pub use self::commands::Command;
 pub use self::disks::{DiskCause, DiskFinding};
+pub use self::events::{AwaitedRetransmits, Awaiter, PathEvents};
 pub use self::explanation::{Explanation, Summary, explain};
 pub use self::findings::{Finding, Findings};
 pub use self::headline::{Cause, Headline};
@@ -79,4 +81,5 @@ pub use crate::blocked::Blocked;
 pub use crate::critical_path::{
     CpuHolder, Duty, FullPool, Hold, Queue, RequestInfo, ThreadState, Unknown, Woken,
 };
+pub use crate::events::OomKill;
 pub use crate::subject::Subject;

@@ -13,6 +13,7 @@ mod containers;
 mod counters;
 mod crashes;
 mod disks;
+mod events;
 mod files;
 mod functions;
 mod identity;
@@ -38,6 +39,7 @@ pub use self::containers::{
 pub use self::counters::{CommandCounterRow, CounterColumns, CounterRow, Counters, by_counter};
 pub use self::crashes::{Crash, crashes};
 pub use self::disks::{DiskRow, by_disk};
+pub use self::events::{EventRow, Timeouts, by_event, killed_programs, retransmit_timeouts};
 pub use self::files::{FileRow, by_file};
 pub use self::functions::{FunctionRow, OneClock, by_function};
 pub use self::identity::{GroupName, Placement, PodColumns};

@@ -10,6 +10,7 @@ use super::async_waits::{AsyncWaitRow, by_async};
 use super::binaries::{StackFlaw, notable_flaws};
 use super::calls::{self, CallColumns, CallRow};
 use super::counters::{self, CommandCounterRow, CounterColumns};
+use super::events::{EventRow, by_event};
 use super::functions::FunctionRow;
 use super::marks::{MarkRow, by_mark};
 use super::overview::Overview;
@@ -64,6 +65,8 @@ pub struct Summary {
     pub requests: Vec<RequestRow>,
     /// The waits of async tasks, without those that were idle or negligible.
     pub async_waits: Vec<AsyncWaitRow>,
+    /// The events of probed tracepoints. The others make findings.
+    pub tracepoints: Vec<EventRow>,
     /// The worst comes first. Like the headline, these are left to the caller.
     pub findings: Vec<Finding>,
     /// All blocked time, by the word for its reason.
@@ -135,6 +138,9 @@ pub fn summary(selection: &Selection, losses: &[Loss], limit: Option<usize>) -> 
     let calls = calls::read(selection, limit, false)?;
     let call_rows = calls.rows().collect();
     let marks = by_mark(selection, limit)?.rows().collect();
+    let tracepoints = by_event(selection, None)?;
+    let tracepoints = tracepoints.rows().filter(|row| row.name.contains(':'));
+    let tracepoints = tracepoints.take(max_rows).collect();
     let requests = Requests::read(selection)?;
     let request_rows = requests.by_request(limit).rows().collect();
     let async_waits = by_async(selection, limit)?;
@@ -153,6 +159,7 @@ pub fn summary(selection: &Selection, losses: &[Loss], limit: Option<usize>) -> 
         stack_flaws: notable_flaws(&totals::binaries(selection, &waits.stacks)?),
         requests: request_rows,
         async_waits,
+        tracepoints,
         findings: Vec::new(),
         blocked_by_reason,
         mutex_dur,
@@ -179,6 +186,8 @@ impl Summary {
     pub fn is_empty(&self) -> bool {
         let Self { cpu, runq, blocked, counters, functions, calls, marks, requests, .. } = self;
         let lens = [cpu.len(), runq.len(), blocked.len(), counters.len(), functions.len()];
-        lens.into_iter().chain([calls.len(), marks.len(), requests.len()]).all(|len| len == 0)
+        lens.into_iter()
+            .chain([calls.len(), marks.len(), requests.len(), self.tracepoints.len()])
+            .all(|len| len == 0)
     }
 }

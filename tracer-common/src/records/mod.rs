@@ -59,6 +59,11 @@ pub mod kind {
     pub const DISK_REQUEST: u8 = 80;
     pub const DISK_CGROUP: u8 = 81;
     pub const DISK_LIMIT: u8 = 82;
+    pub const OOM_KILL: u8 = 96;
+    pub const RETRANSMIT: u8 = 97;
+    pub const TRACEPOINT: u8 = 98;
+    /// The stack of the tracepoint that comes next on this CPU.
+    pub const EVENT_STACK: u8 = 99;
     /// Kinds from this value on belong to records that the recorder creates itself.
     pub const FIRST_SYNTHETIC: u8 = 128;
 }
@@ -74,7 +79,8 @@ pub mod class {
     pub const REQUESTS: u8 = 6;
     pub const ASYNC: u8 = 7;
     pub const DISK: u8 = 8;
-    pub const COUNT: usize = 9;
+    pub const EVENTS: u8 = 9;
+    pub const COUNT: usize = 10;
 }
 
 /// The maximum number of bytes of arguments that are kept for one exec.

@@ -8,11 +8,16 @@ use crate::kernel::{self, Counters, SharedWord, Task, setting};
 use crate::on_cpu::OnCpuSpan;
 use crate::storage::{CallBuffer, Counted, Thread};
 
+#[inline(always)]
+fn are_kept() -> bool {
+    setting!(probes.call_functions) | setting!(events.has_calls) != 0
+}
+
 /// Adds the wait that ends as the thread gets a CPU. `switches` is the kernel's count of the
 /// thread's switches.
 #[inline(always)]
 pub fn arriving(thread: &Thread, switches: u64, ts: u64) {
-    if setting!(probes.call_functions) != 0 && switches != 0 && thread.switches.get() == switches {
+    if are_kept() && switches != 0 && thread.switches.get() == switches {
         add_wait(thread, ts.saturating_sub(thread.switched_at.get()));
         thread.left_at.set(0);
     }
@@ -21,7 +26,7 @@ pub fn arriving(thread: &Thread, switches: u64, ts: u64) {
 /// Notes that the thread is leaving its CPU. The kernel has already counted that switch.
 #[inline(always)]
 pub fn leaving(task: Task, thread: &Thread) {
-    if setting!(probes.call_functions) != 0 {
+    if are_kept() {
         note_departure(task, thread);
     }
 }
@@ -57,7 +62,7 @@ fn unseen_wait(task: Task, thread: &Thread, switches: u64) -> Option<u64> {
 /// interval was observed.
 #[inline(always)]
 pub fn interval_ended(growth: Option<&[Reading; MAX_COUNTERS]>, switched: bool) {
-    if setting!(probes.call_functions) == 0 {
+    if !are_kept() {
         return;
     }
     let Some(caller) = kernel::caller(Task::current(), false) else { return };

@@ -2,8 +2,8 @@
 //!
 //! `hit` builds a record from the registers, with help from `arguments`, `texts`, `clocks` and
 //! `frames`, and `sender` sends it. `scan` reports calls that have been open for a long time. `alerts` and
-//! `remapping` help the recorder to keep its breakpoints in place and harmless. The recorder pairs
-//! entries with exits.
+//! `remapping` help the recorder to keep its breakpoints in place and harmless. `in_kernel` builds the
+//! same records for system calls and kernel functions. The recorder pairs entries with exits.
 //!
 //! This program can be preempted, though not moved to another CPU. Per-CPU buffers would therefore
 //! not be safe, and its buffers are in the thread's own storage.
@@ -12,6 +12,7 @@ pub mod alerts;
 mod arguments;
 pub mod clocks;
 mod frames;
+pub mod in_kernel;
 pub mod remapping;
 pub mod scan;
 pub mod sender;

@@ -9,21 +9,39 @@ use crate::storage::CallBuffer;
 /// Adds the strings that `row` describes to a record that has its arguments.
 #[inline(never)]
 pub fn read(row: u16, record: &mut CallBuffer) {
-    let Some(row) = kernel::arguments(row) else { return };
+    if let Some(row) = kernel::arguments(row) {
+        copy_all(|index| row.texts[index], record);
+    }
+}
+
+/// Works like [`read`], for a system call or a kernel function. Returns whether all could be read.
+#[inline(always)]
+pub fn read_in_kernel(record: &mut CallBuffer) -> bool {
+    let argument = |index: usize| TextArgument {
+        first: setting!(events.texts[index].first),
+        words: setting!(events.texts[index].words),
+    };
+    setting!(read_kernel) == 0 || copy_all(argument, record)
+}
+
+#[inline(always)]
+fn copy_all(argument: impl Fn(usize) -> TextArgument, record: &mut CallBuffer) -> bool {
+    let mut is_readable = true;
     for index in 0..MAX_TEXTS {
-        let argument = row.texts[index];
+        let argument = argument(index);
         if index >= setting!(probes.texts) as usize
             || argument.words == 0
             || argument.first.wrapping_add(argument.words) > record.call.arguments
         {
             break;
         }
-        copy(argument, index, record);
+        is_readable &= copy(argument, index, record);
     }
+    is_readable
 }
 
 #[inline(always)]
-fn copy(argument: TextArgument, index: usize, record: &mut CallBuffer) {
+fn copy(argument: TextArgument, index: usize, record: &mut CallBuffer) -> bool {
     let mut word = |at: u8| record.arguments()[at_most::<{ MAX_ARGUMENTS - 1 }>(at.into())];
     let address = word(argument.first);
     // The upper half of the register of an `int` is undefined. C says "up to the NUL" with -1.
@@ -58,4 +76,5 @@ fn copy(argument: TextArgument, index: usize, record: &mut CallBuffer) {
     head.len = found.min(limit) as u16;
     let used = 1 + usize::from(head.len).div_ceil(8);
     record.call.text_words = (index * words + used) as u8;
+    head.state != Text::UNREADABLE
 }

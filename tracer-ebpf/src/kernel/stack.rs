@@ -34,6 +34,8 @@ pub enum StackUse {
     LongCall,
     Wait,
     Sample,
+    /// These buffers follow all others, and are only used with the buffer for tracepoints.
+    Event,
 }
 
 /// The numbers that change in loops are kept here, where the verifier does not track each value
@@ -73,6 +75,9 @@ impl StackBuffer {
         let first = match purpose {
             StackUse::OpenWait | StackUse::LongCall => 0,
             StackUse::Wait | StackUse::Sample => 2 * this_cpu(),
+            StackUse::Event => {
+                super::setting!(events.first_stack_buffer) + this_cpu() - purpose as u32
+            }
         };
         // SAFETY: see `StackUse`.
         let buffer = unsafe { &mut *STACK_BUFFERS.get_ptr_mut(first + purpose as u32)? };

@@ -102,6 +102,13 @@ impl Task {
         exit_state != 0
     }
 
+    /// Returns whether the task's system call is one of a 32-bit program.
+    #[inline(always)]
+    pub fn is_compat(self) -> bool {
+        let compat: u32 = field!(self.0, task_compat);
+        compat & COMPAT != 0
+    }
+
     #[inline(always)]
     pub fn in_iowait(self) -> bool {
         self.0.bit(setting!(layout.task_in_iowait_bit))

@@ -15,7 +15,7 @@ pub enum DataKind {
     /// Addresses and offsets of code, and network addresses
     #[value(alias = "address")]
     Addresses,
-    /// The arguments, strings too, and return values of what was probed
+    /// The arguments, strings too, and return values of what was probed, and the fields of events
     Values,
     /// Requests' names and trace ids
     #[value(alias = "request", alias = "names")]

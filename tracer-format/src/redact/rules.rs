@@ -87,6 +87,8 @@ pub(crate) fn of_column(table: &TableInfo, column: &ColumnInfo) -> Option<Rule> 
         }
         ("frames" | "mappings", "build_id") | ("frames", "line") | ("mappings", "size") => PUBLIC,
         ("calls" | "marks", "args" | "text_args") | ("calls", "retval") => unless(Values, Remove),
+        ("events", "name") => PUBLIC,
+        ("events", "fields") => unless(Values, Remove),
         ("calls", "goroutine") => unless(Addresses, Goroutine),
         ("requests", "name") => unless(Requests, Alias("request")),
         ("requests", "otel_trace_id") => unless(Requests, Remove),

@@ -22,7 +22,7 @@ impl Class {
     pub fn recorded_with(self) -> Self {
         match self {
             Self::Wakeups | Self::Throttles => Self::Sched,
-            Self::Mappings => Self::Lifecycle,
+            Self::Mappings | Self::Events => Self::Lifecycle,
             _ => self,
         }
     }

@@ -316,6 +316,8 @@ words! {
         Async = "async",
         /// Requests to disks.
         Disk = "disk",
+        /// Kills for lack of memory, retransmits and tracepoints.
+        Events = "events",
     }
 
     /// Why records are missing.

@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use rustc_hash::FxHashSet;
 use tracer_format::excerpt::Catalog;
 use tracer_format::schema::{
-    Call, Name, Nanos, Protocol, Request, RequestEnded, Rows, Side, TaskId, Trigger, Wait,
+    Call, Event, Name, Nanos, Protocol, Request, RequestEnded, Rows, Side, TaskId, Trigger, Wait,
     WaitReason,
 };
 use tracer_format::text::{Fit, Function, WantedName};
@@ -24,6 +24,7 @@ pub enum Condition {
     Throttled,
     Blocked(WaitReason),
     Crash,
+    Oom,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -158,6 +159,12 @@ impl Rules {
                             signal: exit.signal,
                             ..of_row(exit.task_id, exit.ts, None)
                         });
+                    }
+                }
+                Condition::Oom => {
+                    let kills = rows.events.iter().filter(|it| &*it.name == Event::OOM_KILL);
+                    for (task, ts) in kills.filter_map(|it| Some((it.task_id?, it.ts))) {
+                        report(Trigger { signal: Some(libc::SIGKILL), ..of_row(task, ts, None) });
                     }
                 }
                 // A wait without a CPU was cut by the recorder, and has not really ended.

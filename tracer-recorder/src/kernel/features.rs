@@ -34,6 +34,8 @@ pub enum OptionalFeature {
     Requests,
     UnixCloses,
     AsyncSenders,
+    OomKills,
+    Retransmits,
 }
 
 impl OptionalFeature {
@@ -154,6 +156,18 @@ impl OptionalFeature {
                 gives: "the closing of Unix sockets, for --requests",
                 cost: "a request on one that is closed unanswered is `cut`, unless its other end is recorded",
                 remedy: "use a kernel that allows fentry programs: CONFIG_FUNCTION_TRACER=y",
+            },
+            Self::OomKills => Facts {
+                name: "oom_kills",
+                gives: "kills for lack of memory",
+                cost: "such a kill looks like any other SIGKILL, and --trigger oom never fires",
+                remedy: "run with --debug, which shows why the kernel refuses the programs",
+            },
+            Self::Retransmits => Facts {
+                name: "retransmits",
+                gives: "retransmits on the scope's TCP connections",
+                cost: "a wait for a lost packet looks like one for a slow peer",
+                remedy: "use a kernel with CONFIG_INET=y and CONFIG_NET_NS=y",
             },
             Self::AsyncSenders => Facts {
                 name: "async_senders",

@@ -18,6 +18,7 @@ mod event_source;
 mod features;
 pub mod heap;
 mod host_name;
+mod kernel_probes;
 mod mapping;
 mod perf;
 mod pid_namespace;
@@ -33,6 +34,7 @@ pub use account::Account;
 pub use bpf::RuntimeMap;
 pub use event_source::{CgroupLog, CreatedCgroup, EventSource, EventSourceHandle, ScopeAddition};
 pub use features::{Features, OptionalFeature};
+pub use kernel_probes::{KernelProbes, KernelSpec};
 pub use perf::{
     Event, EventList, ListedEvent, Rate, Sampling, catalog, cycles_per_nano, max_samples_per_second,
 };

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tracer_common::probes::Cookie;
 
 use super::cgroups::{Cgroup, Hierarchy};
-use super::{Event, Sampling};
+use super::{Event, KernelProbes, Sampling};
 use crate::records::Call;
 use tracer_format::schema::Classes;
 use tracer_format::text::escape_controls;
@@ -121,6 +121,7 @@ pub struct Request {
     pub stack_timeout: Option<Duration>,
     pub counters: Vec<Event>,
     pub probes: Option<Probes>,
+    pub kernel_probes: KernelProbes,
     /// The size of each CPU's ring. It is rounded up to a size that the kernel accepts.
     pub ring_size: Option<u64>,
     /// Nothing will be recorded, so a class that the kernel refuses is only a missing feature.

@@ -130,7 +130,10 @@ impl Model {
             let reason = GapReason::Disabled;
             // Throttled cgroups are found through their threads' switches, so they are missing too.
             let throttles = class == OptionalClass::Sched && self.config.throttling;
-            for class in [class.into()].into_iter().chain(throttles.then_some(Class::Throttles)) {
+            let events =
+                class == OptionalClass::Calls && !self.config.probed.tracepoints.is_empty();
+            let others = [throttles.then_some(Class::Throttles), events.then_some(Class::Events)];
+            for class in [class.into()].into_iter().chain(others.into_iter().flatten()) {
                 self.rows.gaps.push(Gap { ts, dur, cpu: None, class, reason, lost: None });
             }
         }

@@ -2,6 +2,8 @@
 
 use tracer_format::schema::{Classes, Name, Nanos};
 
+use crate::records::TracepointFormat;
+
 /// With this many threads alive at once, new ones are left out and counted as a `rate_limited` gap.
 pub const MAX_THREADS: usize = 1 << 20;
 
@@ -65,6 +67,8 @@ pub struct Probed {
     pub uretprobe: bool,
     /// Whether the two probes of some span are matched by thread, rather than by an id.
     pub has_thread_spans: bool,
+    /// The tracepoints, indexed as in their records.
+    pub tracepoints: Vec<TracepointFormat>,
 }
 
 #[derive(Clone, Default)]

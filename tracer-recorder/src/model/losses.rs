@@ -21,6 +21,7 @@ pub fn class_of(class: u8) -> Option<Class> {
         class::CALLS => Class::Calls,
         class::REQUESTS => Class::Requests,
         class::ASYNC => Class::Async,
+        class::EVENTS => Class::Events,
         class::COUNTERS => Class::Counters,
         synthetic_class::WAKEUPS => Class::Wakeups,
         synthetic_class::SAMPLES => Class::Samples,

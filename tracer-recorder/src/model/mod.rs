@@ -1,7 +1,7 @@
 //! Turns the kernel's records, in order of time, into the rows of a trace.
 //!
 //! [`Model::feed`] passes each record to the module for its kind: `tasks`, `sched`, `samples`,
-//! `calls`, `requests`, `async_tasks` or `counters`. These are `impl Model` blocks that update
+//! `calls`, `requests`, `async_tasks`, `events` or `counters`. These are `impl Model` blocks that update
 //! `state` and append rows, which the caller takes with [`Model::rows`]. `stacks` unwinds for them,
 //! and `losses` accounts for what is missing.
 //!
@@ -17,6 +17,7 @@ mod classes;
 mod config;
 mod counters;
 mod disks;
+mod events;
 mod host;
 mod kernel_code;
 mod losses;
@@ -40,6 +41,7 @@ use async_tasks::AsyncTasks;
 use calls::Calls;
 use classes::ClassStates;
 use counters::CountedUntil;
+use events::EventStacks;
 use losses::Losses;
 use requests::Requests;
 use samples::{EarlySamples, RateLimits, Sampler};
@@ -106,6 +108,7 @@ pub struct Model {
     disks: disks::Disks,
     stacks: Stacks,
     calls: Calls,
+    event_stacks: EventStacks,
     requests: Requests,
     async_tasks: AsyncTasks,
     pending_waits: PendingWaits,
@@ -139,6 +142,7 @@ impl Model {
             throttles: Default::default(),
             disks: Default::default(),
             stacks: Default::default(),
+            event_stacks: Default::default(),
             pending_waits: Default::default(),
             wait_objects: Default::default(),
             found_titles: Default::default(),
@@ -222,6 +226,12 @@ impl Model {
             Record::Sample(sample, stack) => {
                 self.refresh_kernel_names();
                 self.sample(cpu, self.now, sample, stack)
+            }
+            Record::OomKill(kill, path) => self.oom_kill(cpu, kill, path),
+            Record::Retransmit(retransmit) => self.retransmit(cpu, retransmit),
+            Record::Tracepoint(hit, entry) => self.tracepoint(cpu, hit, entry),
+            Record::EventStack(record, bytes) => {
+                self.event_stack(cpu, record, records::Stacks::decode(record, bytes))
             }
             Record::KernelCode(code, name) => self.kernel_code(code, name),
             Record::Mapped(mapped, path) => self.mapped(mapped, path),

@@ -59,7 +59,7 @@ impl ManifestTemplate {
             wait_threshold: wait_stacks.map(|wait| nanos(wait.threshold)),
             wait_stack_rate: wait_stacks.map(|wait| wait.per_second),
             counters: texts(&options.counters),
-            probes: texts(&probing.probes),
+            probes: [texts(&probing.probes), texts(&probing.kernel)].concat(),
             spans: texts(&probing.spans),
             args: probing.args.words(false),
             arg_types: probing.args.texts(false).next().map(|_| probing.args.to_string()),

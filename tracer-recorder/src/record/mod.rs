@@ -33,6 +33,7 @@ mod supervisor;
 mod system;
 mod threads;
 
+pub use crate::kernel::KernelSpec;
 pub use containers::{Running, running_containers};
 pub use launched::CommandEnd;
 pub use notice::{Events, ExpensiveProbe, Notice};

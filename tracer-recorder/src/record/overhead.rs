@@ -131,7 +131,7 @@ impl Overhead {
                 samples,
                 wait_stacks,
                 counts,
-                calls + marks,
+                calls + marks + progress.events,
                 requests,
                 async_runs,
                 disk_io,

@@ -21,6 +21,7 @@ pub struct Progress {
     pub counts: u64,
     pub calls: u64,
     pub marks: u64,
+    pub events: u64,
     pub requests: u64,
     pub async_runs: u64,
     pub disk_io: u64,
@@ -60,6 +61,7 @@ impl Progress {
         self.counts += rows.counters.len() as u64;
         self.calls += rows.calls.len() as u64;
         self.marks += rows.marks.len() as u64;
+        self.events += rows.events.len() as u64;
         self.requests += rows.requests.len() as u64;
         self.async_runs += rows.async_runs.len() as u64;
         self.disk_io += rows.disk_io.len() as u64;

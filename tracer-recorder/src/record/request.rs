@@ -60,6 +60,7 @@ impl Options {
             wait_stacks: self.wait_stacks,
             stack_timeout: self.file_timeout,
             counters: self.counters.clone(),
+            kernel_probes: self.probing.plan_kernel(probes.as_ref())?,
             probes,
             ring_size: self.buffer_size,
             is_trial: false,

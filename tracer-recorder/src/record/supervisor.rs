@@ -69,11 +69,14 @@ pub fn run(options: &Options, observer: &mut dyn RecordingObserver) -> Result<Ou
         options.request(child.as_ref().map(Child::pid), selected.as_ref())?;
     let warnings = planned.iter_mut().flat_map(|planned| planned.warnings.drain(..));
     warnings.for_each(|warning| observer.notice(Notice::LeftOut(warning)));
-    let probed = planned.as_ref().map(|planned| planned.probed()).unwrap_or_default();
-    let names = Vec::from_iter(probed.functions.iter().map(|it| it.name.clone()));
+    let probed = options.probing.probed(planned.as_ref(), &request.kernel_probes);
+    let mut names = Vec::from_iter(probed.functions.iter().map(|it| it.name.clone()));
+    names.retain(|name| !name.is_empty());
     let rules = options.flight.as_ref().map_or(&[][..], |flight| &flight.rules);
     let rules = Rules::new(rules, &names, std::process::id())?;
     let mut event_source = EventSource::open(&request)?;
+    let refused = event_source.kernel_links.left_out.drain(..);
+    refused.for_each(|warning| observer.notice(Notice::LeftOut(warning)));
     if let Some(selected) = selected {
         selected.notices().for_each(|notice| observer.notice(Notice::LeftOut(notice)));
         selected.follow(&mut event_source)?;

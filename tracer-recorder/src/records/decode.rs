@@ -3,6 +3,7 @@
 use bytemuck::Pod;
 use tracer_common::async_tasks::{AsyncArrival, AsyncEvent, AsyncLayout};
 use tracer_common::disks::{DiskCgroup, DiskLimit, DiskRequest};
+use tracer_common::events::{OomKill, Retransmit, TracepointHit};
 use tracer_common::memory::MemoryLimit;
 use tracer_common::openssl::SslCall;
 use tracer_common::records::*;
@@ -68,6 +69,13 @@ pub enum Record<'a> {
     /// The bytes are for [`super::Stacks::decode`].
     AsyncStack(&'a StackRecord, &'a [u8]),
     AsyncArrival(&'a AsyncArrival),
+    /// The bytes are the names along the path of the cgroup that was at its limit.
+    OomKill(&'a OomKill, &'a [u8]),
+    Retransmit(&'a Retransmit),
+    /// The bytes are the tracepoint's entry.
+    Tracepoint(&'a TracepointHit, &'a [u8]),
+    /// The bytes are for [`super::Stacks::decode`].
+    EventStack(&'a StackRecord, &'a [u8]),
     /// The bytes are the mapped file's path.
     Mapped(&'a Mapped, &'a [u8]),
     /// The bytes are the code's name.
@@ -166,6 +174,10 @@ impl<'a> Record<'a> {
             }
             kind::ASYNC_STACK => split(bytes).map(|(head, stack)| Self::AsyncStack(head, stack))?,
             kind::ASYNC_ARRIVAL => Self::AsyncArrival(split(bytes)?.0),
+            kind::OOM_KILL => split(bytes).map(|(head, path)| Self::OomKill(head, path))?,
+            kind::RETRANSMIT => Self::Retransmit(split(bytes)?.0),
+            kind::TRACEPOINT => split(bytes).map(|(head, entry)| Self::Tracepoint(head, entry))?,
+            kind::EVENT_STACK => split(bytes).map(|(head, stack)| Self::EventStack(head, stack))?,
             synthetic_kind::MAPPED => {
                 split(bytes).map(|(mapped, path)| Self::Mapped(mapped, path))?
             }

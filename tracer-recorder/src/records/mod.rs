@@ -12,6 +12,7 @@ mod socket_names;
 mod stack;
 mod stream;
 mod synthetic;
+mod tracepoint;
 
 pub use buffer::RecordBuffer;
 pub use decode::Record;
@@ -20,8 +21,10 @@ pub use socket_names::{endpoint_name, unix_name};
 pub use stack::{FoundObject, Stacks};
 pub use stream::{Backlog, RecordStream};
 pub use synthetic::*;
+pub use tracepoint::{Content, Field, Place, TracepointFormat};
 pub use tracer_common::async_tasks::{AsyncArrival, AsyncEvent};
 pub use tracer_common::disks::{DiskCgroup, DiskLimit, DiskRequest};
+pub use tracer_common::events::{OomKill, Retransmit, TracepointHit};
 pub use tracer_common::memory::{MemoryLimit, stall};
 pub use tracer_common::openssl::{SslCall, operation};
 pub use tracer_common::records::*;

@@ -38,3 +38,4 @@ pub use planner::listing::{Listed, Listing, list};
 pub use planner::{openssl, plan, plan_new, runtimes};
 pub use site::{Exit, Kind, Site};
 pub use spec::{ProbeRequest, SpanSpec, Spec};
+pub use spelling::nearest;

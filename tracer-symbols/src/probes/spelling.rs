@@ -28,7 +28,7 @@ pub(crate) fn spellings(raw: &[u8]) -> Vec<String> {
 
 /// Returns a sentence with the names that are most like `wanted`, or an empty string. Each of
 /// `names` is a pair of the name to compare and the name to show.
-pub(crate) fn nearest(wanted: &str, names: impl Iterator<Item = (String, String)>) -> String {
+pub fn nearest(wanted: &str, names: impl Iterator<Item = (String, String)>) -> String {
     let wanted = wanted.replace(['*', '?'], "").to_lowercase();
     let rate = |(short, shown): (String, String)| {
         Some((distance(&short.replace('*', "").to_lowercase(), &wanted)?, shown))

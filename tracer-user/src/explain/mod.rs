@@ -7,6 +7,7 @@
 mod all_clear;
 mod deadlock;
 mod disks;
+mod events;
 mod findings;
 mod headline;
 mod objects;
@@ -24,6 +25,7 @@ use anyhow::{Result, anyhow};
 use clap::ArgGroup;
 
 pub use self::deadlock::sentences as deadlock_sentences;
+pub use self::events::shortage;
 pub use self::findings::other_stalls;
 pub use self::path::PathText;
 use crate::moment::{is_whole_minute, parse_moment};
@@ -176,6 +178,9 @@ fn write_text(
     out: &mut dyn Write,
 ) -> Result<Vec<String>> {
     let summary = answer.summary()?;
+    for sentence in events::kills(&answer.events.oom_kills, selection.window.trace.start) {
+        writeln!(out, "{}", escape_controls(&sentence))?;
+    }
     if let Some(deadlock) = &answer.deadlock {
         for sentence in deadlock_sentences(selection, deadlock)? {
             writeln!(out, "{}", escape_controls(&sentence))?;
@@ -184,7 +189,10 @@ fn write_text(
     } else if let Some(all_clear) = &summary.all_clear {
         all_clear::write(all_clear, selection, out)?;
     }
-    let path = summary.path.map(|path| PathText::new(selection, path)).transpose()?;
+    let mut path = summary.path.map(|path| PathText::new(selection, path)).transpose()?;
+    if let Some(path) = path.as_mut().filter(|path| !path.tree.is_contrast) {
+        path.sentences.extend(events::retransmits(&answer.events.retransmits, answer.ts));
+    }
     path.iter().try_for_each(|path| path.write(out, limit))?;
     findings::write(answer.other_stalls(), limit, out)?;
     Ok(path.map(|path| path.advice).unwrap_or_default())

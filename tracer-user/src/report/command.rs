@@ -8,8 +8,8 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::{
-    async_waits, binaries, calls, containers, counters, functions, html, locks, requests, summary,
-    tree, usage, waits,
+    async_waits, binaries, calls, containers, counters, events, functions, html, locks, requests,
+    summary, tree, usage, waits,
 };
 use crate::rows::{self, RowsArgs};
 use crate::select::{SelectArgs, why_empty};
@@ -43,6 +43,8 @@ enum By {
     Call,
     /// How often each static probe was hit
     Mark,
+    /// Kills for lack of memory, retransmits and probed tracepoints, for each program
+    Event,
     /// Time off the CPU, by why the thread left it
     Reason,
     /// Who waited, in which system call, and who woke them
@@ -209,6 +211,11 @@ pub(super) fn write(
             let note = printer.print_rows(&view, |rows, ()| calls::marks(rows, "MARK"))?;
             let none = "there are no marks here; they come from --probe usdt:BINARY:PROVIDER:NAME";
             note.or((view.total == 0).then(|| none.into()))
+        }
+        By::Event => {
+            let view = report::by_event(selection, limit)?;
+            let note = printer.print_rows(&view, |rows, ()| events::table(rows, "EVENT"))?;
+            note.or((view.total == 0).then(|| events::NONE.into()))
         }
         By::Reason => {
             let view = report::by_reason(selection, limit)?;

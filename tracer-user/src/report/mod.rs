@@ -11,6 +11,7 @@ mod command;
 mod containers;
 mod counters;
 mod disks;
+mod events;
 mod findings;
 mod functions;
 mod html;

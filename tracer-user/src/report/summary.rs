@@ -6,7 +6,9 @@ use anyhow::Result;
 
 use super::findings::{self, Context};
 use super::unusual::Unusual;
-use super::{async_waits, binaries, calls, counters, functions, overview, requests, usage, waits};
+use super::{
+    async_waits, binaries, calls, counters, events, functions, overview, requests, usage, waits,
+};
 use crate::select::why_empty;
 use crate::table::{self, Format, Table};
 use crate::{output, units};
@@ -118,6 +120,7 @@ pub fn sections(summary: &Summary) -> Sections<'_> {
     sections.extend([
         ("calls", calls::table(&summary.calls, &summary.call_columns, "PROBED CALLS")),
         ("marks", calls::marks(&summary.marks, "MARKS")),
+        ("tracepoints", events::table(&summary.tracepoints, "TRACEPOINTS")),
         ("idle", waits::idle_section(idle)),
     ]);
     sections

@@ -102,7 +102,7 @@ fn a_full_quota_is_a_gap_and_old_parts_go() {
 
 fn any_limit_on_open_files_is_lived_with_or_named() {
     let mut outcomes = Vec::new();
-    for limit in [40, 70, 90, 110, 200] {
+    for limit in [40, 70, 90, 110, 200, 320] {
         let script = format!("ulimit -n {limit} && exec \"$0\" \"$@\"");
         let tracer = tracer("record -o trace --rotate 100ms --classes sched -- sleep 0.3");
         let mut shell = Command::new("sh");

@@ -51,7 +51,7 @@ fn a_low_file_limit() {
 }
 
 fn no_file_limit_fails_obscurely() {
-    for limit in (8..256).step_by(scaled(12, 60) as usize) {
+    for limit in (8..320).step_by(scaled(12, 60) as usize) {
         let output = run(&mut confined(&format!("files={limit}"), "record -o trace -- true"));
         if output.code == Some(0) {
             let trace = Trace::complete("trace");

@@ -43,6 +43,7 @@ mod guides;
 mod host;
 mod java;
 mod kernel_code;
+mod kernel_probes;
 mod kill;
 mod lifecycle;
 mod lockdown;
@@ -58,6 +59,7 @@ mod names;
 mod neighbors;
 mod node;
 mod notebooks;
+mod oom;
 mod options;
 mod overhead;
 mod overlays;
@@ -80,6 +82,7 @@ mod report;
 mod request_links;
 mod request_readers;
 mod request_servers;
+mod retransmits;
 mod samples;
 mod sched;
 mod scopes;
@@ -130,6 +133,9 @@ fn main() -> ExitCode {
         stuck_calls::TESTS,
         static_probes::TESTS,
         text_args::TESTS,
+        kernel_probes::TESTS,
+        oom::TESTS,
+        retransmits::TESTS,
         go::TESTS,
         async_go::TESTS,
         async_placing::TESTS,

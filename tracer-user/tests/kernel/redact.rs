@@ -71,7 +71,7 @@ fn figures(value: Value) -> Value {
 fn assert_same_figures(original: &Trace, copy: &Trace) {
     // The stored trace has none of the tables that were added after it.
     let is_there = |table: &&str| {
-        !["titles", "disk_io", "requests", "async_runs", "async_waits"].contains(table)
+        !["titles", "disk_io", "requests", "async_runs", "async_waits", "events"].contains(table)
             || !original.manifest["files"][table].is_null()
     };
     for table in Trace::TABLES.into_iter().filter(is_there) {

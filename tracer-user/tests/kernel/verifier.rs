@@ -53,6 +53,7 @@ fn is_unused(name: &str, is_loaded: impl Fn(&str) -> bool) -> bool {
         }
         // The kernel refuses fentry programs.
         "unix_release" => is_loaded("sys_enter"),
+        "function_entry" | "function_exit" => !cfg!(target_arch = "x86_64"),
         "alert_fork" => !keeps_to_scope(),
         _ => false,
     }
@@ -68,7 +69,10 @@ fn every_program_is_loaded_with_every_setting_on() {
         workload("puppet")
     );
     let others = "-e cpu-clock --counters page-faults --max-overhead 100 --requests --async";
-    let recorder = Recorder::start(&format!("--cgroup {} {probe} {others}", group.dir()));
+    // The guests on arm64 refuse fentry programs.
+    let function = if cfg!(target_arch = "x86_64") { "--probe kernel:ksys_sync" } else { "" };
+    let kernel = format!("--probe syscall:sync --probe tracepoint:task:task_rename {function}");
+    let recorder = Recorder::start(&format!("--cgroup {} {probe} {kernel} {others}", group.dir()));
     let loaded = loaded();
     puppet.ask("doze 50000");
     assert_eq!(recorder.stop().rows("calls").len(), 1);

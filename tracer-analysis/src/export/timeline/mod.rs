@@ -30,6 +30,7 @@ pub fn draw(source: &Source, threads: &ExportedThreads, sink: &mut impl Sink) ->
     tables::calls(source, threads, sink)?;
     requests::requests(source, threads, sink)?;
     tables::marks(source, threads, sink)?;
+    tables::events(source, threads, sink)?;
     tables::counters(source, threads, sink)?;
     async_tasks::draw(source, threads, sink)
 }

@@ -1,4 +1,4 @@
-//! Puts gaps, throttles, calls, marks and counters on the timeline.
+//! Puts gaps, throttles, calls, marks, events and counters on the timeline.
 
 use std::borrow::Cow;
 
@@ -9,7 +9,7 @@ use super::events::{Event, Sink, Track, int, list, text, texts};
 use super::subtracks::Subtracks;
 use super::threads::{ExportedThread, ExportedThreads};
 use crate::export::source::Source;
-use tracer_format::schema::{Call, Counter, Gap, Mark, Throttle};
+use tracer_format::schema::{self, Call, Counter, Gap, Mark, Throttle};
 
 pub fn gaps(source: &Source, sink: &mut impl Sink) -> Result<()> {
     let mut subtracks = Subtracks::default();
@@ -100,6 +100,23 @@ pub fn marks(source: &Source, threads: &ExportedThreads, sink: &mut impl Sink) -
         if source.selection.window.contains(ts) {
             let details = &[("args", list(&args)), ("text_args", texts(&text_args))];
             sink.event(&Event { track, name: &text, ts, dur: None, details })?;
+        }
+    }
+    Ok(())
+}
+
+/// The kernel's events share the tracks of marks.
+pub fn events(source: &Source, threads: &ExportedThreads, sink: &mut impl Sink) -> Result<()> {
+    for event in source.rows::<schema::Event>() {
+        let schema::Event { ts, cpu, task_id, name, fields, .. } = event?;
+        let track = match task_id.map(|id| threads.of_task(id)).transpose()? {
+            None if source.selection.filter.is_empty() => Track::GlobalMarks,
+            Some((thread, true)) => Track::Marks { tid: thread.tid },
+            _ => continue,
+        };
+        if source.selection.window.contains(ts) {
+            let details = &[("cpu", int(Some(cpu))), ("fields", text(fields.as_deref()))];
+            sink.event(&Event { track, name: &name, ts, dur: None, details })?;
         }
     }
     Ok(())

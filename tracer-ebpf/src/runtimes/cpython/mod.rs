@@ -43,7 +43,7 @@ pub fn copy<const OTHER: bool>(
     (walk.frames, walk.is_lacking, walk.file) = (0, 0, 0);
     walk.end = end::OUTERMOST;
     // A sample cannot rely on a wait's record, which it may have interrupted, or which may be dropped.
-    walk.series = buffer.purpose << 62 | kernel::now() >> PERIOD_BITS;
+    walk.series = buffer.purpose << 60 | kernel::now() >> PERIOD_BITS;
     walk.recent.iter_mut().for_each(|recent| recent[0] = u64::MAX);
 
     threads::begin(buffer, memory, layout);

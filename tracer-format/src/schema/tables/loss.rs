@@ -1,6 +1,6 @@
 //! How a lost row counts in a gap, where that is not one record of its table's class.
 
-use super::{Call, CallCounter, Gap, Mark, Run, Wait};
+use super::{Call, CallCounter, Event, Gap, Mark, Run, Wait};
 use crate::schema::Class;
 
 /// A switch is counted once, with the run that it ends.
@@ -25,6 +25,11 @@ pub fn call_counter(_: &CallCounter) -> (Class, u64) {
 /// A mark with a task is a static probe's hit. Any other is a note, which is always recorded.
 pub fn mark(mark: &Mark) -> (Class, u64) {
     (if mark.task_id.is_some() { Class::Calls } else { Class::Lifecycle }, 1)
+}
+
+/// A tracepoint is recorded with the other probes.
+pub fn event(event: &Event) -> (Class, u64) {
+    (if event.is_tracepoint() { Class::Calls } else { Class::Events }, 1)
 }
 
 /// A gap stands for the records that were lost before it.

@@ -513,6 +513,22 @@ tables! {
         limit_iops: Option<i64>,
     }
 
+    /// An [event in the kernel](events.md): a kill for lack of memory, a retransmit, or a tracepoint that was probed.
+    events: Event, class(Events), time(instant), lost(loss::event) {
+        /// When.
+        ts: Nanos = Rising,
+        /// The CPU.
+        cpu: i32,
+        /// The victim of a kill, the thread that waited on or opened the socket of a retransmit, or the thread that was running at a tracepoint. NULL if there is none.
+        task_id: Option<TaskId>,
+        /// `oom_kill`, `tcp_retransmit`, or a tracepoint's `GROUP:NAME`.
+        name: Name,
+        /// Its fields as a JSON object, with strings [masked](privacy.md#masking). NULL in a redacted copy.
+        fields: Option<String>,
+        /// Where a tracepoint fired, for as many as `--wait-stack-rate` allows.
+        stack_id: Option<StackId>,
+    }
+
     /// A user's note, a static probe's hit, or a change of settings.
     marks: Mark, class(Calls), time(instant), lost(loss::mark) {
         /// When.

@@ -9,7 +9,7 @@ use std::ops::Range;
 use anyhow::{Context, Result};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use tracer_format::text::until_nul;
+use tracer_format::text::{from_bytes, until_nul};
 
 pub const PATH: &str = "/sys/kernel/btf/vmlinux";
 
@@ -22,6 +22,7 @@ mod kind {
     pub const ENUM: u32 = 6;
     pub const TYPEDEF: u32 = 8;
     pub const RESTRICT: u32 = 11;
+    pub const FUNCTION: u32 = 12;
     pub const PROTOTYPE: u32 = 13;
     pub const VARIABLE: u32 = 14;
     pub const SECTION: u32 = 15;
@@ -175,6 +176,11 @@ impl Types {
         self.named(kind::SECTION, ".data..percpu")?.items().find_map(|[id, offset, _]| {
             (self.name(self.get(id)?.name) == variable.as_bytes()).then_some(offset)
         })
+    }
+
+    pub fn functions(&self) -> impl Iterator<Item = String> {
+        let all = (1..=self.starts.len() as u32).filter_map(|id| self.get(id));
+        all.filter(|it| it.kind == kind::FUNCTION).map(|it| from_bytes(self.name(it.name)))
     }
 
     /// Returns how many arguments a tracepoint has, or `None` if there is no such tracepoint.

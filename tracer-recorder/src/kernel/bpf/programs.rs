@@ -11,7 +11,9 @@ use anyhow::{Context, Result, anyhow, ensure};
 use aya::maps::Map;
 use aya::programs::links::FdLink;
 use aya::programs::tp_btf::BtfTracePointLinkId;
-use aya::programs::{BtfTracePoint, FEntry, Iter, KProbe, PerfEvent, Program, RawTracePoint};
+use aya::programs::{
+    BtfTracePoint, FEntry, Iter, KProbe, PerfEvent, Program, RawTracePoint, TracePoint,
+};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::EbpfLogger;
 use tracer_common::alerts::Alert;
@@ -54,7 +56,10 @@ impl Programs {
         [cpus, switch_rings]: [u32; 2],
         debug: bool,
     ) -> Result<Self> {
-        let Configuration { settings, roots, argument_rows, sites, .. } = configuration;
+        let Configuration { mut settings, roots, argument_rows, sites, has_tracepoints, .. } =
+            configuration;
+        settings.events.first_stack_buffer = 2 + 2 * switch_rings;
+        let event_stacks = if has_tracepoints { switch_rings } else { 0 };
         let probe_settings = settings.probes;
         let slots = switch_rings * settings.switch_slots;
         let holds_entries = probe_settings.min_duration != 0;
@@ -74,7 +79,8 @@ impl Programs {
             .override_global(aya_log::LEVEL, &log_level, false)
             .map_max_entries("CPUS", cpus)
             .map_max_entries("RINGS", cpus)
-            .map_max_entries("STACK_BUFFERS", 2 + 2 * switch_rings)
+            .map_max_entries("STACK_BUFFERS", settings.events.first_stack_buffer + event_stacks)
+            .map_max_entries("EVENT_COUNTS", cpus)
             .map_max_entries("SWITCH_RINGS", slots)
             .map_max_entries("SCOPE", roots.capacity())
             .map_max_entries("EXPECTED_CGROUPS", roots.capacity())
@@ -194,6 +200,31 @@ impl Programs {
         }
     }
 
+    /// Loads a new copy of an fentry or fexit program, for [`sys::link_function`].
+    pub(super) fn load_for_function(&mut self, name: &str, function: &str) -> Result<OwnedFd> {
+        let btf = types(&mut self.btf)?;
+        macro_rules! load {
+            ($program:ident) => {{
+                $program.load(function, btf)?;
+                let loaded = $program.fd()?.as_fd().try_clone_to_owned();
+                $program.unload()?;
+                Ok(loaded?)
+            }};
+        }
+        match program(&mut self.ebpf, name)? {
+            Program::FEntry(program) => load!(program),
+            Program::FExit(program) => load!(program),
+            _ => Err(anyhow!("{name} is not a program for a kernel function")),
+        }
+    }
+
+    /// Loads the program that [`sys::link_perf_event`] can attach to any tracepoint.
+    pub(super) fn load_any_tracepoint(&mut self) -> Result<OwnedFd> {
+        let program: &mut TracePoint = program(&mut self.ebpf, "any_tracepoint")?.try_into()?;
+        program.load().context("the kernel refused the program for tracepoints")?;
+        Ok(program.fd()?.as_fd().try_clone_to_owned()?)
+    }
+
     fn attached(
         &mut self,
         name: &str,
@@ -256,9 +287,14 @@ impl Programs {
     }
 
     pub fn load_iterator(&mut self, name: &str) -> Result<()> {
+        self.load_iterator_of(name, "task")
+    }
+
+    /// `target` is the kernel's name for what the iterator visits.
+    pub fn load_iterator_of(&mut self, name: &str, target: &str) -> Result<()> {
         let btf = types(&mut self.btf)?;
         let program: &mut Iter = program(&mut self.ebpf, name)?.try_into()?;
-        let loaded = if program.fd().is_ok() { Ok(()) } else { program.load("task", btf) };
+        let loaded = if program.fd().is_ok() { Ok(()) } else { program.load(target, btf) };
         loaded.with_context(|| format!("the kernel refused the program {name}"))
     }
 
@@ -323,9 +359,7 @@ impl Programs {
 
     /// Returns how often the kernel skipped a program because it was already running on that CPU.
     pub fn misses(&self, tracepoint: &str) -> Option<u64> {
-        let fd = self.ebpf.program(tracepoint)?.fd().ok()?.as_fd().as_raw_fd();
-        let info = std::fs::read_to_string(format!("/proc/self/fdinfo/{fd}")).ok()?;
-        info.lines().find_map(|line| line.strip_prefix("recursion_misses:"))?.trim().parse().ok()
+        misses(self.ebpf.program(tracepoint)?.fd().ok()?.as_fd())
     }
 
     pub fn forward_log(&mut self) {
@@ -338,6 +372,12 @@ impl Programs {
 /// Returns the tracepoint of a program that is loaded ahead.
 fn tracepoint_of(name: &str) -> &str {
     if name == "waker_stacks" { "sched_waking" } else { name }
+}
+
+pub(super) fn misses(program: BorrowedFd) -> Option<u64> {
+    let info =
+        std::fs::read_to_string(format!("/proc/self/fdinfo/{}", program.as_raw_fd())).ok()?;
+    info.lines().find_map(|line| line.strip_prefix("recursion_misses:"))?.trim().parse().ok()
 }
 
 fn types(btf: &mut Option<aya::Btf>) -> Result<&aya::Btf> {

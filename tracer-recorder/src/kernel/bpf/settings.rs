@@ -11,8 +11,9 @@ use tracer_common::settings::{ABSENT, MAX_HIERARCHIES, Settings, wait_stacks};
 use super::btf::{self, Types};
 use super::layout::{alerts_layout, controller_offset, layout};
 use super::scope::InitialRoots;
-use super::{SocketHooks, SwitchRing, memory, sockets, throttling, wait_objects};
+use super::{SocketHooks, SwitchRing, events, memory, sockets, throttling, wait_objects};
 use crate::kernel::cgroups::{self, Hierarchy};
+use crate::kernel::features::Feature;
 use crate::kernel::{Probes, Refusal, Request, clock, confining_uid};
 
 pub struct Configuration {
@@ -21,6 +22,9 @@ pub struct Configuration {
     pub argument_rows: u32,
     pub sites: u32,
     pub socket_hooks: SocketHooks,
+    /// Whether the kernel has the fields that retransmits need.
+    pub socket_fields: Feature,
+    pub has_tracepoints: bool,
 }
 
 impl Configuration {
@@ -73,8 +77,12 @@ impl Configuration {
         let read_kernel = supported(BpfHelper::BPF_FUNC_probe_read_kernel)?;
         let wait = request.wait_stacks;
         let (sockets, socket_hooks) = sockets::find(&types);
+        let (events, socket_fields) = events::settings(request, &types, namespace.ino() as u32);
+        let mut probes = probe_settings(request.probes.as_ref(), &types)?;
+        probes.texts = probes.texts.max(request.kernel_probes.args.texts(false).count() as u32);
         let settings = Settings {
-            probes: probe_settings(request.probes.as_ref(), &types)?,
+            probes,
+            events,
             wait_threshold: wait.map_or(0, |wait| clock::nanos(wait.threshold)),
             wait_stack_interval: wait.map_or(0, |wait| 1_000_000_000 / wait.per_second.max(1)),
             wait_stacks: match (wait, types.tracepoint_arguments("sched_exit_tp")) {
@@ -107,7 +115,16 @@ impl Configuration {
             layout,
         };
         let Probes { argument_rows, sites, .. } = request.probes.unwrap_or_default();
-        Ok(Self { settings, roots, argument_rows, sites, socket_hooks })
+        let has_tracepoints = !request.kernel_probes.tracepoints.is_empty();
+        Ok(Self {
+            settings,
+            roots,
+            argument_rows,
+            sites,
+            socket_fields,
+            has_tracepoints,
+            socket_hooks,
+        })
     }
 }
 

@@ -20,6 +20,8 @@ const MAP_UPDATE_BATCH: i32 = 26;
 const LINK_CREATE: i32 = 28;
 const ITER_CREATE: i32 = 33;
 const PROG_TYPE_KPROBE: u32 = 2;
+pub const ATTACH_FENTRY: u32 = 24;
+pub const ATTACH_FEXIT: u32 = 25;
 const ATTACH_ITERATOR: u32 = 28;
 const ATTACH_PERF_EVENT: u32 = 41;
 const ATTACH_UPROBE_MULTI: u32 = 48;
@@ -205,4 +207,12 @@ pub fn link_perf_event(program: BorrowedFd, event: BorrowedFd, cookie: u64) -> i
 pub fn link_tracing(program: BorrowedFd) -> io::Result<OwnedFd> {
     // SAFETY: these are the first fields of the command, and its one pointer is null.
     unsafe { new_descriptor(RAW_TRACEPOINT_OPEN, &mut [0, 0, program.as_raw_fd() as u32, 0]) }
+}
+
+/// Attaches an fentry or fexit program to the function that it was loaded for.
+pub fn link_function(program: BorrowedFd, attach_type: u32, cookie: u64) -> io::Result<OwnedFd> {
+    let [low, high]: [u32; 2] = bytemuck::cast(cookie);
+    let mut attributes = [program.as_raw_fd() as u32, 0, attach_type, 0, 0, 0, low, high];
+    // SAFETY: these are the first fields of the command, and none is a pointer.
+    unsafe { new_descriptor(LINK_CREATE, &mut attributes) }
 }

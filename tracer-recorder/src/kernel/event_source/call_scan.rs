@@ -44,9 +44,18 @@ impl EventSource {
 
     /// Runs a scan now. If it takes longer than `timeout`, its output is added later.
     pub(super) fn scan_calls(&mut self, timeout: Duration) {
+        self.scan_syscalls();
         self.collect_call_scan(timeout);
         self.start_call_scan();
         self.collect_call_scan(timeout);
+    }
+
+    /// Sends the held entries of long system calls. That reads no process's memory, so it cannot block.
+    fn scan_syscalls(&mut self) {
+        let Some(scan) = self.kernel_links.scan() else { return };
+        if let Ok(output) = self.programs.start_iterator(scan).and_then(|it| it.read(MAX_BYTES)) {
+            output.add_to(&mut self.synthetic);
+        }
     }
 
     /// Starts a scan on another thread, because reading a process's memory can block indefinitely.

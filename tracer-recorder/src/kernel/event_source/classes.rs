@@ -71,6 +71,9 @@ impl EventSource {
             if class == OptionalClass::Requests {
                 self.detach_sockets();
             }
+            if class == OptionalClass::Calls {
+                self.kernel_links.detach_syscalls();
+            }
             if class == OptionalClass::Async {
                 self.async_socket_links.clear();
             }
@@ -122,13 +125,15 @@ impl EventSource {
         match class {
             OptionalClass::Calls => {
                 let probing = self.probing.as_ref().filter(|it| it.mailbox.has_calls);
-                let probing =
-                    probing.ok_or_else(|| anyhow!("the recorder has no --probe or --span"));
-                let mailbox = &probing?.mailbox;
-                mailbox.want(true);
-                // At the start the probes' thread has not answered yet, and a failure there ends
-                // the recording.
-                return mailbox.placed().unwrap_or(Ok(())).inspect_err(|_| mailbox.want(false));
+                let has_any = probing.is_some() || self.kernel_links.is_wanted;
+                ensure!(has_any, "the recorder has no --probe or --span");
+                if let Some(mailbox) = probing.map(|it| &it.mailbox) {
+                    mailbox.want(true);
+                    // At the start the probes' thread has not answered yet, and a failure there
+                    // ends the recording.
+                    mailbox.placed().unwrap_or(Ok(())).inspect_err(|_| mailbox.want(false))?;
+                }
+                return self.kernel_links.attach_syscalls(&mut self.programs);
             }
             OptionalClass::Requests => self.attach_sockets()?,
             OptionalClass::Async => {

@@ -14,6 +14,7 @@ mod cgroup_updates;
 mod classes;
 mod counting;
 mod disks;
+mod events;
 mod freezer;
 mod handle;
 mod hotplug;
@@ -105,6 +106,11 @@ pub struct EventSource {
     /// The programs for sockets are attached only while their class is enabled.
     socket_links: Option<bpf::SocketLinks>,
     async_socket_links: Vec<aya::programs::links::FdLink>,
+    socket_fields: Feature,
+    event_counters: bpf::EventCounters,
+    /// The misses reported so far for each of the programs for events, and last for kernel functions.
+    event_misses: [u64; events::PROGRAMS.len() + 1],
+    pub kernel_links: bpf::KernelLinks,
     freezer: Option<freezer::Freezer>,
     disks: disks::Disks,
     last_stacks: Option<wait_stacks::LastStacks>,
@@ -146,6 +152,7 @@ impl EventSource {
     pub fn start(&mut self) -> Result<u64> {
         self.adopt()?;
         self.programs.run_task_scan(task_scan::REPORT, Some(&mut self.synthetic))?;
+        self.scan_sockets()?;
         // The counters are flushed twice: first so that every running thread has an open interval,
         // and again so that the interval begins inside the trace.
         self.flush_counters()?;
@@ -263,6 +270,7 @@ impl EventSource {
         self.report_misses();
         self.report_socket_misses();
         self.report_disk_misses();
+        self.report_missing_events();
         self.report_stacks_over_rate();
         self.report_open_losses();
         self.report_refused_cgroups();

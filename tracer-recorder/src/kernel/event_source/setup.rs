@@ -49,6 +49,7 @@ impl EventSource {
         let wait_stacks = configuration.settings.wait_stacks;
         let disks = super::disks::Disks::new(configuration.settings.disks);
         let socket_hooks = configuration.socket_hooks.clone();
+        let socket_fields = configuration.socket_fields.clone();
         let counter_times = configuration.settings.counter_times != 0;
         let switch_rings = present.iter().max().map_or(1, |last| last + 1);
         let mut programs =
@@ -82,6 +83,10 @@ impl EventSource {
                 groups: Arc::default(),
                 has_last_stacks: Arc::default(),
             },
+            socket_fields,
+            event_counters: bpf::EventCounters::of(&programs)?,
+            event_misses: Default::default(),
+            kernel_links: Default::default(),
             programs,
             rings,
             switch_rings,
@@ -172,6 +177,7 @@ impl EventSource {
         if request.enabled_classes.has(OptionalClass::Requests) {
             programs.extend(self.socket_hooks.tracepoints());
         }
+        programs.extend(["mark_victim", "tcp_retransmit_skb"]);
         self.programs.load_ahead(&programs);
         begin(self, OptionalClass::Sched)?;
         if self.counting.is_some() {
@@ -195,6 +201,8 @@ impl EventSource {
             self.set(OptionalClass::Disk, false);
         }
         self.programs.load_iterator("scan_tasks")?;
+        self.attach_events();
+        self.attach_kernel_probes(&request.kernel_probes)?;
         let any_cpu = *online.first().context("no CPU is online")?;
         let allowed = tried(&perf::probes());
         if let Some(probes) = &request.probes {
@@ -213,6 +221,8 @@ impl EventSource {
                 self.features.insert(OptionalFeature::LastWaitStacks, tried(&scan));
             }
             self.call_scan = scan.is_ok().then(call_scan::CallScan::new);
+        }
+        if request.probes_calls() || self.kernel_links.is_wanted {
             begin(self, OptionalClass::Calls)?;
         }
         if request.probes_runtimes() {
@@ -252,7 +262,9 @@ fn ring_size(asked: Option<u64>, cpus: usize) -> Result<u32> {
 fn descriptors_needed(request: &Request, cpus: usize) -> u64 {
     // This covers the eBPF programs with their links and maps, the trace's files, and a few
     // binaries.
-    const FIXED: usize = 128;
+    const FIXED: usize = 224;
     let events = request.sampling.as_ref().map_or(0, |sampling| sampling.events.len());
-    (FIXED + cpus * (2 + 2 * events)) as u64
+    let probes = &request.kernel_probes;
+    let in_kernel = probes.tracepoints.len() + 4 * probes.functions.len();
+    (FIXED + in_kernel + cpus * (2 + 2 * events)) as u64
 }

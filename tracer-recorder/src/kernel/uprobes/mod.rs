@@ -21,7 +21,7 @@ mod guard;
 mod hits;
 mod links;
 mod mailbox;
-mod mounts;
+pub(super) mod mounts;
 mod processes;
 mod tracefs;
 

@@ -12,7 +12,7 @@ use super::rows::CallRows;
 use super::unwound::{Code, Frame, Unwound};
 use crate::model::losses::Losses;
 use crate::model::stacks::ProcessCode;
-use crate::model::state::{Activity, OpenCall, Presence, StackInterval, Thread};
+use crate::model::state::{Activity, OpenCall, Presence, StackInterval, Thread, is_in_kernel};
 use crate::model::{Model, Phase};
 use crate::records::{StackRecord, ThreadKey, UserStack};
 
@@ -119,7 +119,7 @@ impl Model {
         let is_long = interval.until - interval.from >= min_duration;
         let searches = call_rows.has_native()
             && if min_duration > 0 { is_long } else { own.checks.searches < MAX_SEARCHES };
-        if !(searches || own.calls().next().is_some() || interval.is_wait && idle.is_wanted()) {
+        if !(searches || own.calls_mut().next().is_some() || interval.is_wait && idle.is_wanted()) {
             return;
         }
         let Some(process) = self.registry.processes.get_mut(&thread.process) else { return };
@@ -215,8 +215,12 @@ fn note(call: &mut OpenCall, is_there: bool, unwound: &Unwound, interval: StackI
 }
 
 /// Returns the time up to which an open call is known to have lasted. A goroutine leaves a call
-/// only by an exit or a panic. Both have probes, so its calls need no stack as proof.
+/// only by an exit or a panic. Both have probes, so its calls need no stack as proof. Nor do those in
+/// the kernel.
 pub fn seen_until(call: &OpenCall, now: Nanos, call_rows: &CallRows, losses: &Losses) -> Nanos {
+    if is_in_kernel(call.pairing) {
+        return losses.first_since(Class::Calls, call.ts).map_or(now, |lost| lost.min(now));
+    }
     if call.pairing != pairing::GOROUTINE || call.presence == Presence::Missed {
         return call.seen_until;
     }

@@ -1,6 +1,7 @@
 //! Turns the records of probes into rows of `calls`, `call_counters` and `marks`.
 //!
-//! `pair` matches each exit with its entry. For a call without an exit, `evidence` and `idle` use
+//! `pair` matches each exit with its entry, or `in_kernel` does for system calls and kernel functions.
+//! For a call without an exit, `evidence` and `idle` use
 //! the thread's stacks to tell how long it lasted. `rows` makes the rows. This file handles
 //! whatever else ends a call: a loss, the end of a thread, or a detached probe.
 //!
@@ -10,6 +11,7 @@
 mod entry_threads;
 mod evidence;
 mod idle;
+mod in_kernel;
 mod pair;
 mod rows;
 mod texts;
@@ -30,6 +32,7 @@ use rows::CallRows;
 use unwound::CodeCache;
 
 use evidence::seen_until;
+pub(super) use texts::shown;
 
 /// The state for calls that does not belong to any one thread.
 pub struct Calls {

@@ -9,14 +9,14 @@ use tracer_format::schema::{AsyncRuntime, Class, Ended, MAX_EXACT, Nanos, Option
 use super::Calls;
 use super::evidence::seen_until;
 use super::texts::text_args;
-use crate::model::state::{Clocks, OpenCall, Presence, Process, is_function};
+use crate::model::state::{Clocks, OpenCall, Presence, Process, is_function, is_in_kernel};
 use crate::model::{Model, Phase};
 use crate::records::{Call, Reading};
 
 /// Returns whether the call is expected to stay on one thread, unlike a goroutine's or a span
 /// matched by id.
 fn has_own_thread(record: &Call) -> bool {
-    matches!(record.pairing, pairing::STACK | pairing::THREAD)
+    matches!(record.pairing, pairing::STACK | pairing::THREAD) || is_in_kernel(record.pairing)
 }
 
 /// Returns whether records were lost between the call's entry and this record. Losses on a thread's
@@ -27,7 +27,7 @@ fn is_across_loss(call: &OpenCall, record: &Call) -> bool {
 
 /// Returns the call as this one record describes it. For an exit whose entry was not seen, nothing
 /// more is known.
-fn opened(record: &Call, readings: &[Reading], args: &[i64], task: TaskId) -> OpenCall {
+pub(super) fn opened(record: &Call, readings: &[Reading], args: &[i64], task: TaskId) -> OpenCall {
     let enters = record.role == Call::ENTRY;
     let own_thread = has_own_thread(record);
     let has_args = record.flags & Call::UNREADABLE == 0
@@ -66,6 +66,9 @@ impl Model {
         texts: &[u8],
     ) {
         let readings = if self.classes.on.has(OptionalClass::Counters) { readings } else { &[] };
+        if is_in_kernel(record.pairing) {
+            return self.call_in_kernel(record, readings, args, texts);
+        }
         let ts = record.ts as Nanos;
         let call_rows = &self.calls.call_rows;
         let in_trace = self.phase != Phase::Before

@@ -84,7 +84,7 @@ impl CallRows {
         self.detached.get(&function).is_some_and(|&since| ts < since)
     }
 
-    fn name(&self, function: u16) -> &Name {
+    pub fn name(&self, function: u16) -> &Name {
         &self.probed.functions[usize::from(function)].name
     }
 

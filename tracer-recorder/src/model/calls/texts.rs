@@ -23,7 +23,8 @@ pub fn text_args(mut bytes: &[u8], argv: Argv) -> Option<Vec<String>> {
     (!texts.is_empty()).then_some(texts)
 }
 
-fn shown(bytes: &[u8], is_cut: bool, argv: Argv) -> String {
+/// Returns one string as a row has it.
+pub fn shown(bytes: &[u8], is_cut: bool, argv: Argv) -> String {
     let mut text = String::from_utf8_lossy(bytes).into_owned();
     if is_cut && text.ends_with(char::REPLACEMENT_CHARACTER) {
         // The cut has split a character.

@@ -27,6 +27,7 @@ pub use awaited::Awaited;
 pub use blocked::Blocked;
 pub use calls::{
     Clocks, OpenCall, Presence, ProcessCalls, RecentWaits, StackInterval, ThreadCalls, is_function,
+    is_in_kernel,
 };
 pub use cpus::Cpus;
 pub use names::Names;

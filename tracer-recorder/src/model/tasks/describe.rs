@@ -1,6 +1,6 @@
 //! Handles the records that say who a thread is: descriptions, forks and renames.
 
-use tracer_format::schema::{Ended, Fork, Name, Nanos, State, WakeSource};
+use tracer_format::schema::{Fork, Name, Nanos, State, WakeSource};
 use tracer_format::text::{from_bytes, until_nul};
 use tracer_symbols::untrusted::Pid;
 
@@ -63,7 +63,7 @@ impl Model {
                 self.leave_scope(key, description, end);
             }
             _ if task.cause == Task::EXECED => {
-                self.end_calls(key, Ended::Unwound);
+                self.end_calls_at_exec(key);
                 self.end_schedulers(task.process, true);
                 self.new_row(key, description);
             }

@@ -342,3 +342,32 @@ fn any_program_that_calls_returns_and_unwinds_gets_its_true_calls() {
         prop_assert_eq!(calls(&script.end(3000)), truth);
     });
 }
+
+#[test]
+fn a_lost_exit_in_the_kernel_cuts_its_call_and_no_other() {
+    let system = |call: Call| Call { pairing: pairing::SYSCALL, ..call };
+    let kernel = |losses, call: Call| Call { pairing: pairing::KERNEL, losses, ..call };
+    let steps = [
+        // The first system call has lost its exit.
+        system(enter(OUTER, 200)),
+        system(enter(OUTER, 210)),
+        kernel(0, enter(INNER, 900)),
+        kernel(0, leave(INNER, 900)),
+        // Records were lost between these two, so they may be of different calls.
+        kernel(0, enter(INNER, 900)),
+        kernel(2, leave(INNER, 900)),
+        system(leave(OUTER, 210)),
+        system(enter(OUTER, 270)),
+    ];
+    let rows = script(&steps).end(400);
+    let expected = [
+        "outer cut depth 0 dur -",
+        "outer return depth 0 dur 50",
+        "inner return depth 1 dur 10",
+        "inner cut depth 1 dur -",
+        "outer cut depth 0 dur -",
+    ];
+    assert_eq!(calls(&rows), expected);
+    let seen = rows.calls.iter().filter_map(|call| Some((call.ts, call.seen_dur?)));
+    assert_eq!(Vec::from_iter(seen), [(270, 130)]);
+}

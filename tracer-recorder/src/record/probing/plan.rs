@@ -12,7 +12,7 @@ use tracer_symbols::untrusted::Pid;
 use super::automatic::{AutomaticOptions, Purpose};
 use super::files::Files;
 use super::function_ids::FunctionIds;
-use crate::kernel::{Probes, clock};
+use crate::kernel::{KernelProbes, KernelSpec, Probes, clock};
 use crate::model::{Probed, ProbedFunction};
 
 /// A function's id has 16 bits, and one id is reserved for measuring what a hit costs.
@@ -26,6 +26,7 @@ const AUTOMATIC_SITES: usize = 64;
 pub struct ProbeOptions {
     pub probes: Vec<Spec>,
     pub spans: Vec<SpanSpec>,
+    pub kernel: Vec<KernelSpec>,
     /// The arguments that are recorded for each call.
     pub args: ArgTypes,
     pub uretprobe: bool,
@@ -54,8 +55,52 @@ fn with_headroom(count: usize) -> usize {
 }
 
 impl ProbeOptions {
+    /// Returns whether nothing in any program is to be probed.
     pub fn is_empty(&self) -> bool {
         self.probes.is_empty() && self.spans.is_empty()
+    }
+
+    /// Returns whether anything is to be probed, in a program or in the kernel.
+    pub fn has_any(&self) -> bool {
+        !(self.is_empty() && self.kernel.is_empty())
+    }
+
+    /// Finds what is to be probed in the kernel. Its function ids follow those of the `probes`.
+    pub(in crate::record) fn plan_kernel(&self, probes: Option<&Probes>) -> Result<KernelProbes> {
+        let first_id = probes.map_or(0, |it| it.functions + it.openssl_files + it.async_files + 1);
+        KernelProbes::find(&self.kernel, first_id, &self.args, self.min_duration)
+    }
+
+    /// Returns what the model must know about all the probes.
+    pub(in crate::record) fn probed(
+        &self,
+        planned: Option<&Planned>,
+        kernel: &KernelProbes,
+    ) -> Probed {
+        let in_programs = planned.map_or(&[][..], |planned| &planned.functions);
+        let mut functions = Vec::from_iter(in_programs.iter().map(|it| ProbedFunction {
+            name: it.name.clone(),
+            module: it.module.clone(),
+            inode: it.inode,
+            watches_panics: it.watches_panics,
+        }));
+        if kernel.has_calls() {
+            functions.resize_with(kernel.first_id.into(), Default::default);
+        }
+        for (module, names) in [("[syscall]", &kernel.syscalls), ("[kernel]", &kernel.functions)] {
+            functions.extend(names.iter().map(|name| ProbedFunction {
+                name: name.as_str().into(),
+                module: module.into(),
+                ..Default::default()
+            }));
+        }
+        Probed {
+            functions,
+            min_duration: self.min_duration.map_or(0, clock::nanos).min(Nanos::MAX as u64) as Nanos,
+            uretprobe: self.uretprobe,
+            has_thread_spans: in_programs.iter().any(|it| it.kind == Kind::Span { by_id: false }),
+            tracepoints: kernel.tracepoints.clone(),
+        }
     }
 
     pub(super) fn wanted(&self) -> ProbeRequest<'_> {
@@ -114,30 +159,5 @@ impl ProbeOptions {
             warnings: plan.warnings,
         };
         Ok((probes, planned))
-    }
-}
-
-impl Planned {
-    /// Returns what the model must know about the probes.
-    pub fn probed(&self) -> Probed {
-        let ProbeOptions { min_duration, uretprobe, .. } = self.probing;
-        Probed {
-            functions: self
-                .functions
-                .iter()
-                .map(|it| ProbedFunction {
-                    name: it.name.clone(),
-                    module: it.module.clone(),
-                    inode: it.inode,
-                    watches_panics: it.watches_panics,
-                })
-                .collect(),
-            min_duration: min_duration.map_or(0, clock::nanos).min(Nanos::MAX as u64) as Nanos,
-            uretprobe,
-            has_thread_spans: self
-                .functions
-                .iter()
-                .any(|it| it.kind == Kind::Span { by_id: false }),
-        }
     }
 }

@@ -38,7 +38,7 @@ pub struct Args {
     #[arg(long, value_name = "WINDOW", value_parser = positive_duration, help_heading = HEADING)]
     flight: Option<Duration>,
 
-    /// One of request:GLOB>100ms, call:FUNCTION>20ms, runq>50ms, throttled>50ms, blocked:REASON>1s and crash; quote it. Repeatable
+    /// One of request:GLOB>100ms, call:FUNCTION>20ms, runq>50ms, throttled>50ms, blocked:REASON>1s, crash and oom; quote it. Repeatable
     #[arg(long, value_name = "RULE", value_parser = rule, requires = "flight", help_heading = HEADING)]
     trigger: Vec<Rule>,
 
@@ -166,9 +166,10 @@ fn pool_size(text: &str) -> Result<u64, String> {
 
 fn rule(text: &str) -> Result<Rule, String> {
     let text = text.trim();
-    let expected = "expected request:GLOB>100ms, call:FUNCTION>20ms, runq>50ms, throttled>50ms, blocked:REASON>1s or crash";
-    if text == "crash" {
-        return Ok(Rule { text: text.into(), condition: Condition::Crash, threshold: 0 });
+    let expected = "expected request:GLOB>100ms, call:FUNCTION>20ms, runq>50ms, throttled>50ms, blocked:REASON>1s, crash or oom";
+    let deaths = [("crash", Condition::Crash), ("oom", Condition::Oom)];
+    if let Some((_, condition)) = deaths.into_iter().find(|(name, _)| *name == text) {
+        return Ok(Rule { text: text.into(), condition, threshold: 0 });
     }
     let (what, threshold) =
         text.rsplit_once('>').ok_or(format!("{expected}; in a shell, quote it for its >"))?;

@@ -166,7 +166,7 @@ impl Args {
             unused("-e, -F and -c do", OptionalClass::Samples);
         }
         let probing = self.probing.into_probing();
-        if !probing.is_empty() && !on(OptionalClass::Calls) {
+        if probing.has_any() && !on(OptionalClass::Calls) {
             unused("--probe and --span do", OptionalClass::Calls);
         }
         if !self.counters.is_empty() && !on(OptionalClass::Counters) {
@@ -197,7 +197,7 @@ impl Args {
             OptionalClass::Counters,
             classes.has(OptionalClass::Counters) && !self.counters.is_empty(),
         );
-        classes.set(OptionalClass::Calls, classes.has(OptionalClass::Calls) && !probing.is_empty());
+        classes.set(OptionalClass::Calls, classes.has(OptionalClass::Calls) && probing.has_any());
         let (parts, flight) = self.always_on.resolve(classes)?;
         if probing.min_duration.is_some() && (parts.is_some() || flight.is_some()) {
             output::warn(

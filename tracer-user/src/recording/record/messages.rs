@@ -269,6 +269,7 @@ fn counts(progress: &Progress) -> String {
         (progress.samples, "sample", "samples"),
         (progress.calls, "call", "calls"),
         (progress.marks, "mark", "marks"),
+        (progress.events, "event", "events"),
     ];
     let shown =
         counts.into_iter().enumerate().filter(|(index, (number, ..))| *index == 0 || *number > 0);

@@ -7,6 +7,7 @@ mod all_clear;
 mod context;
 mod crashes;
 mod disks;
+mod events;
 mod failures;
 mod locks;
 mod memory;
@@ -33,6 +34,7 @@ type Source = fn(&Context) -> Result<Vec<Finding>>;
 const SOURCES: &[Source] = &[
     // These end work.
     locks::deadlocks,
+    events::kills,
     crashes::find,
     failures::find,
     // These delay it.
@@ -40,6 +42,7 @@ const SOURCES: &[Source] = &[
     memory::find_taken_time,
     disks::find,
     locks::contended,
+    events::retransmits,
 ];
 
 pub fn find(context: &Context, unusual: Option<&Unusual>) -> Result<Vec<Finding>> {

@@ -104,7 +104,7 @@ pub struct Trace {
 }
 
 impl Trace {
-    pub const TABLES: [&str; 23] = [
+    pub const TABLES: [&str; 24] = [
         "traces",
         "tasks",
         "runs",
@@ -125,6 +125,7 @@ impl Trace {
         "async_waits",
         "throttles",
         "disk_io",
+        "events",
         "marks",
         "gaps",
         "clocks",

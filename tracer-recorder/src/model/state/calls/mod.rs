@@ -10,5 +10,5 @@ mod owners;
 mod stack;
 
 pub use checks::{RecentWaits, StackInterval};
-pub use open::{Clocks, OpenCall, Presence, is_function};
+pub use open::{Clocks, OpenCall, Presence, is_function, is_in_kernel};
 pub use owners::{ProcessCalls, ThreadCalls};

@@ -115,5 +115,10 @@ impl Clocks {
 
 /// Returns whether the record comes from a function's probe, rather than from a static probe.
 pub fn is_function(record: &records::Call) -> bool {
-    matches!(record.pairing, pairing::STACK | pairing::GOROUTINE)
+    matches!(record.pairing, pairing::STACK | pairing::GOROUTINE) || is_in_kernel(record.pairing)
+}
+
+/// Returns whether a call with this pairing is of a system call or a kernel function.
+pub fn is_in_kernel(paired_by: u8) -> bool {
+    matches!(paired_by, pairing::SYSCALL | pairing::KERNEL)
 }

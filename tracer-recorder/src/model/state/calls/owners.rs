@@ -24,6 +24,10 @@ pub struct ThreadCalls {
     /// The open spans, oldest first. They need not nest.
     pub spans: Vec<OpenCall>,
     pub inferred: Vec<InferredCall>,
+    /// The open system call and kernel functions, oldest first.
+    pub in_kernel: Vec<OpenCall>,
+    /// The time of the latest system call's entry. No earlier one can still be open.
+    pub syscall_at: Nanos,
     pub checks: StackChecks,
     pub waits: RecentWaits,
     /// The time of the thread's latest entry. The kernel can send a delayed entry more than once.
@@ -39,9 +43,10 @@ impl ThreadCalls {
     /// Returns every open call, each with whether it is suspended.
     pub fn calls(&self) -> impl Iterator<Item = (&OpenCall, bool)> {
         let others = self.spans.iter().chain(self.inferred.iter().map(|inferred| &inferred.call));
-        self.stack.calls().chain(others.map(|call| (call, false)))
+        self.stack.calls().chain(others.chain(&self.in_kernel).map(|call| (call, false)))
     }
 
+    /// Returns the open calls that a user stack can show.
     pub fn calls_mut(&mut self) -> impl Iterator<Item = &mut OpenCall> {
         let others = self.spans.iter_mut().chain(self.inferred.iter_mut().map(|it| &mut it.call));
         self.stack.calls_mut().map(|(call, _)| call).chain(others)
@@ -103,6 +108,8 @@ impl ThreadCalls {
     pub fn end_all(&mut self, how: Ended, now: Nanos, ended: &mut Unfinished) {
         self.stack.end_all(how, ended);
         std::mem::take(&mut self.spans).into_iter().for_each(|span| ended(span, how));
+        self.in_kernel.drain(..).for_each(|call| ended(call, how));
+        self.syscall_at = now;
         self.cut_inferred(|_| true, ended);
         (self.checks, self.waits, self.ended_at) =
             (StackChecks::default(), RecentWaits::default(), now);
