@@ -26,7 +26,7 @@ fn an_explanation_serializes_its_segments_and_only_the_parts_that_were_asked_for
     keys.sort_unstable();
     assert_eq!(
         keys.join(" "),
-        "async_id at_least call_id dur function name otel_trace_id pid request_id segments side tid time ts"
+        "async_id at_least call_id deadlock dur function name otel_trace_id pid request_id segments side tid time ts"
     );
     let segments = found["segments"].as_array().unwrap().iter();
     let segments = segments.map(|it| json!([it["comm"], it["dur"], it["via"][0]["comm"]]));

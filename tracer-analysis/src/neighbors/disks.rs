@@ -119,12 +119,11 @@ pub fn disk_neighbors(selection: &Selection, unit: Unit) -> Result<DiskNeighbors
     Ok(DiskNeighbors { victims, charges, titles: FxHashMap::default() })
 }
 
-/// Sums the waits of the chosen tasks by group, device and holder. A task is given as its group.
-fn sweep(
-    selection: &Selection,
-    groups: &BlameGroups,
-    blame: &mut DiskBlame,
-) -> Result<FxHashMap<(u32, Option<u32>, DiskHolder), Nanos>> {
+/// Time by group, device and holder. A task is given as its group.
+type Sums = FxHashMap<(u32, Option<u32>, DiskHolder), Nanos>;
+
+/// Sums the waits of the chosen tasks.
+fn sweep(selection: &Selection, groups: &BlameGroups, blame: &mut DiskBlame) -> Result<Sums> {
     let (mut sums, window) = (FxHashMap::default(), &selection.window);
     let has_requests = blame.has_requests();
     for wait in selection.rows::<Wait>().take_while(|_| has_requests) {

@@ -156,8 +156,8 @@ impl OwnedSocket {
     /// Returns false if a map is full.
     #[inline(always)]
     pub fn add(&self) -> bool {
-        OWNED_SOCKETS.insert(&self.address, self, 0).is_ok()
-            && (self.hash == 0 || CONNECTIONS.insert(&self.hash, self, 0).is_ok())
+        OWNED_SOCKETS.insert(self.address, self, 0).is_ok()
+            && (self.hash == 0 || CONNECTIONS.insert(self.hash, self, 0).is_ok())
     }
 
     /// A later listener on the same port keeps its place.

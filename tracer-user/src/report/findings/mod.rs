@@ -47,12 +47,16 @@ const SOURCES: &[Source] = &[
 
 pub fn find(context: &Context, unusual: Option<&Unusual>) -> Result<Vec<Finding>> {
     let mut ranked = Vec::new();
+    for source in SOURCES {
+        ranked.extend(source(context)?.into_iter().take(MAX_PER_SOURCE).map(|it| (it.dur, it)));
+    }
+    // The threads of a deadlock are stuck, which would only say the same again.
+    let has_deadlock = ranked.iter().any(|(_, it)| it.kind == "deadlock");
+    let is_stuck = |it: &Unusual| it.findings.first().is_some_and(|stall| stall.unfinished);
+    let unusual = unusual.filter(|it| !(has_deadlock && is_stuck(it)));
     for (at, stall) in unusual.iter().flat_map(|it| stalls::find(context, it)).enumerate() {
         let factor = if at == 0 { STALL_FACTOR } else { 1 };
         ranked.push((stall.dur.map(|dur| dur.saturating_mul(factor)), stall));
-    }
-    for source in SOURCES {
-        ranked.extend(source(context)?.into_iter().take(MAX_PER_SOURCE).map(|it| (it.dur, it)));
     }
     // A finding without a duration is of work that never got done, and `None` sorts first.
     ranked.sort_by_key(|(weight, _)| weight.map(Reverse));
