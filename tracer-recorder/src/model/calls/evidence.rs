@@ -110,7 +110,9 @@ impl Model {
         let is_on = self.phase != Phase::Before && self.classes.on.has(OptionalClass::Calls);
         let Some(thread) = self.registry.threads.get_mut(&key) else { return };
         let own = &mut thread.calls;
-        if !(is_on && thread.in_scope) || interval.until < own.checks.checked_until {
+        // A thread can wait while it exits, with the frames of its ended calls still on its stack.
+        if !(is_on && thread.in_scope) || thread.exited || interval.until < own.checks.checked_until
+        {
             return;
         }
         // With `--min-duration`, a long call's entry may still be delayed, and a short call must
