@@ -1,4 +1,4 @@
-//! Which tests run where there is no time for all. A recording takes some ten seconds under emulation.
+//! Which tests run where there is no time for all. A recording takes most of a minute under emulation.
 
 /// The first of these shows that the verifier accepts every eBPF program. The others take the paths
 /// that a recent host never does: wait stacks by a kprobe, whole queues throttled, `-a` on a machine,

@@ -42,8 +42,10 @@ pub use trace::{Row, Trace, manifest, members, sum};
 pub const MS: i64 = 1_000_000;
 pub const NOBODY: u32 = 65534;
 
-/// Only a hang takes this long.
-const TIMEOUT: Duration = Duration::from_secs(600);
+/// Only a hang takes this long. A guest that shares its CPU takes minutes to verify the eBPF programs.
+fn timeout() -> Duration {
+    Duration::from_secs(scaled(600, 1500) as u64)
+}
 
 /// Guests are emulated, and tens of times slower.
 pub fn scaled(on_a_host: i64, in_a_guest: i64) -> i64 {
@@ -59,7 +61,7 @@ pub fn widened(usually: i64, in_full: i64) -> i64 {
 pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {
-        assert!(start.elapsed() < TIMEOUT, "timed out waiting until {what}");
+        assert!(start.elapsed() < timeout(), "timed out waiting until {what}");
         std::thread::sleep(Duration::from_millis(scaled(3, 30) as u64));
     }
 }

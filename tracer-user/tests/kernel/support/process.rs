@@ -10,7 +10,7 @@ use std::sync::mpsc::{Receiver, channel};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::{TIMEOUT, skip, wait_until, workload};
+use super::{skip, timeout, wait_until, workload};
 
 /// A workload answers with a line of `name=integer` pairs, which this holds.
 #[derive(Debug)]
@@ -111,7 +111,7 @@ impl Process {
 
     #[track_caller]
     pub fn facts(&mut self) -> Facts {
-        match self.lines.recv_timeout(TIMEOUT) {
+        match self.lines.recv_timeout(timeout()) {
             Ok(line) => Facts::parse(&line),
             Err(error) => panic!("no answer ({error}); standard error:\n{}", self.stderr()),
         }
@@ -150,7 +150,7 @@ impl Process {
     pub fn finish(&mut self) -> Output {
         wait_until("the process exits", || self.has_exited());
         self.close_input();
-        let lines = std::iter::from_fn(|| self.lines.recv_timeout(TIMEOUT).ok());
+        let lines = std::iter::from_fn(|| self.lines.recv_timeout(timeout()).ok());
         let stdout = lines.map(|line| line + "\n").collect();
         Output { code: self.child.wait().unwrap().code(), stdout, stderr: self.stderr() }
     }
